@@ -1,0 +1,78 @@
+"""Pickle and deepcopy for graphs of any depth.
+
+Both recurse into whatever an object holds, and remember what they have seen. So each node first
+lists its ancestors that are still to be written, oldest first: by the time a node's turn comes
+its inputs are remembered, and the recursion stays one level deep.
+"""
+
+import copyreg
+import pickle
+import threading
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+from microgrid import custom, ops
+from microgrid.derivatives import Gate
+from microgrid.engine import Value, next_serial, topological_order
+from microgrid.operation import Op
+
+_SLOTS = [slot for slot in Value.__slots__ if slot != "serial"]
+
+
+class _Written(set[Value]):
+    """The nodes that a pickler has been given. Its memo keeps this set alive until it is done."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        self.clear()  # a pickler asks this once, so a new one has begun
+        return tuple, ()
+
+
+_written_by_thread: weakref.WeakValueDictionary[int, _Written] = weakref.WeakValueDictionary()
+
+
+def _reduce_value(node: Value) -> tuple[Any, ...]:
+    fields = [getattr(node, slot) for slot in _SLOTS]
+    if node.op is None:
+        return _restore_value, (fields,)
+    written = _written_by_thread.setdefault(threading.get_ident(), _Written())
+    written.discard(node)
+    ancestors = topological_order(node, stop=written.__contains__)[:-1]
+    written.add(node)
+    return _restore_value, (written, [x for x in ancestors if x not in written], fields)
+
+
+def _restore_value(*parts: Sequence[Any]) -> Value:
+    node = object.__new__(Value)
+    for slot, content in zip(_SLOTS, parts[-1], strict=True):
+        setattr(node, slot, content)
+    node.serial = next_serial()  # another process counts from zero
+    return node
+
+
+def _reduce_op(op: Op) -> tuple[Any, ...]:
+    """Ops hold lambdas, so they travel by name."""
+    if isinstance(op, Gate):
+        return Gate, (op.name, op.value(), op.partials())
+    if ops.TABLE.get(op.name) is op:
+        return _built_in_op, (op.name,)
+    if custom.DEFINED.get(op.name) is op:
+        return _defined_op, (op.name,)
+    raise pickle.PicklingError(
+        f"op {op.name!r} has been defined again since this graph was built: build the graph anew"
+    )
+
+
+def _built_in_op(name: str) -> Op:
+    return ops.TABLE[name]
+
+
+def _defined_op(name: str) -> Op:
+    if name not in custom.DEFINED:
+        raise pickle.UnpicklingError(f"this graph uses the op {name!r}: call its define_op first")
+    return custom.DEFINED[name]
+
+
+copyreg.pickle(Value, _reduce_value)
+copyreg.pickle(Op, _reduce_op)
+copyreg.pickle(Gate, _reduce_op)

@@ -1,0 +1,315 @@
+"""`Value`: a number that remembers how it was made, and backpropagation through that record.
+
+Each op on Values makes a new Value, a node that holds the op, its operands and the numbers they
+had at that moment. `backward` visits the nodes in reverse and applies the chain rule:
+
+    gradient of an input += upstream gradient × local gradient
+
+The local gradients come from the table in `ops`.
+"""
+
+from __future__ import annotations
+
+import itertools
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn, Self
+
+from microgrid import ops
+from microgrid.operation import MATH_ERRORS, NUMBER, Op, Operand, as_float
+from microgrid.tracing import refuse_under_compile, tracer
+
+# A node is always younger than its inputs, so sorting by this count is a topological sort.
+next_serial = itertools.count().__next__
+
+
+def _unary(op: Op) -> Callable[[Value], Value]:
+    def method(x: Value) -> Value:
+        return _record(op, x, None, x._data, None)
+
+    return method
+
+
+def _binary(op: Op) -> Callable[[Value, Value | float], Value]:
+    def method(a: Value, b: Any) -> Any:
+        if isinstance(b, Value):
+            return _record(op, a, b, a._data, b._data)
+        return _record(op, a, None, a._data, float(b)) if isinstance(b, NUMBER) else NotImplemented
+
+    return method
+
+
+def _reflected(op: Op) -> Callable[[Value, float], Value]:
+    def method(b: Value, a: Any) -> Any:
+        return _record(op, None, b, float(a), b._data) if isinstance(a, NUMBER) else NotImplemented
+
+    return method
+
+
+def _comparison(relation: Callable[[Any, Any], Any], kinds: Any) -> Callable[[Value, Any], bool]:
+    def method(a: Value, b: Any) -> Any:
+        if not isinstance(b, kinds):
+            return NotImplemented
+        if trace := tracer.get():
+            return trace.compare(relation, a, b)
+        return relation(a._data, b._data if isinstance(b, Value) else float(b))
+
+    return method
+
+
+class Value(Operand):
+    """A scalar in a computation graph.
+
+    >>> x = Value(3.0)
+    >>> y = x * x + 2 * x
+    >>> y.backward()
+    >>> y.data, x.grad
+    (15.0, 8.0)
+    """
+
+    # Operands sit in fixed slots, since a tuple for each node would double the collector's work.
+    # A constant has a number and no node. Three or more operands go into `_a` as one tuple.
+    __slots__ = (
+        "_a", "_a_data", "_b", "_b_data", "_data", "_grad", "_output",
+        "label", "op", "role", "serial",
+    )  # fmt: skip
+    _a: Any
+    _b: Value | None
+    _a_data: Any
+    _b_data: float | None
+
+    def __init__(self, data: float, label: str | None = None) -> None:
+        self._data = self._output = data if type(data) is float else as_float(data)
+        self._grad = 0.0
+        self._a = self._b = self._a_data = self._b_data = None
+        self.op: Op | None = None  # None for a leaf
+        self.label = label
+        self.role: Any = None  # a network marks each neuron's z and a, for pictures
+        self.serial = next_serial()
+
+    @property
+    def data(self) -> float:
+        """The number. Changing it leaves the nodes already made from it as they are."""
+        refuse_under_compile("Reading .data")
+        return self._data
+
+    @data.setter
+    def data(self, number: float) -> None:
+        refuse_under_compile("Setting .data")
+        self._data = number if type(number) is float else as_float(number)
+
+    @property
+    def grad(self) -> float:
+        """The gradient that `backward` left here."""
+        refuse_under_compile("Reading .grad")
+        return self._grad
+
+    @grad.setter
+    def grad(self, number: float) -> None:
+        self._grad = number if type(number) is float else as_float(number)
+
+    def item(self) -> float:
+        return self.data
+
+    def named(self, label: str) -> Self:
+        """Label this Value and return it."""
+        self.label = label
+        return self
+
+    def detach(self) -> Value:
+        """The same number as a new leaf, so that no gradient flows back through it."""
+        trace = tracer.get()
+        return trace.detach(self) if trace else Value(self._data, self.label)
+
+    # The record of the forward pass
+
+    @property
+    def output(self) -> float:
+        """The number that the op gave, whatever has been written to `data` since."""
+        return self._data if self.op is None else self._output
+
+    @property
+    def operand_data(self) -> tuple[float, ...]:
+        """The numbers that the op was given."""
+        if self._b_data is not None:
+            return self._a_data, self._b_data
+        if type(self._a_data) is tuple:
+            return self._a_data
+        return () if self.op is None else (self._a_data,)
+
+    @property
+    def operands(self) -> tuple[Value | float, ...]:
+        """What the op was given: Values, and constants as plain numbers."""
+        a, b = self._a, self._b
+        if self._b_data is not None:
+            return self._a_data if a is None else a, self._b_data if b is None else b
+        if type(a) is tuple:
+            return a
+        return () if a is None else (a,)
+
+    @property
+    def inputs(self) -> tuple[Value, ...]:
+        """The operands that are Values. One that is used twice is listed twice."""
+        return tuple(x for x in self.operands if isinstance(x, Value))
+
+    @property
+    def local_grads(self) -> tuple[float, ...]:
+        """∂output/∂input for each of `inputs`."""
+        partials = self.op.local_grads(self._output, *self.operand_data) if self.op else ()
+        pairs = zip(self.operands, partials, strict=True)
+        return tuple(local for x, local in pairs if isinstance(x, Value))
+
+    # The backward pass
+
+    def backward(self) -> None:
+        """Find ∂self/∂node for every node. Leaves add it to their `grad`; the rest replace it."""
+        refuse_under_compile("Calling backward()")
+        order = topological_order(self)
+        held = []
+        for node in order:
+            if node.op is None:
+                held.append((node, node._grad))
+            node._grad = 0.0
+        self._grad = 1.0
+        try:
+            _apply_chain_rule(order)
+        except BaseException:
+            for leaf, _ in held:
+                leaf._grad = 0.0  # half a pass is worse than none
+            raise
+        finally:
+            for leaf, earlier in held:
+                leaf._grad += earlier
+
+    # Ops
+
+    @classmethod
+    def apply(cls, op: Op, operands: Sequence[Any]) -> Value:
+        numbers = [x._data if isinstance(x, Value) else as_float(x) for x in operands]
+        return _record(op, tuple(operands), None, tuple(numbers), None)
+
+    __add__, __radd__ = _binary(ops.add), _reflected(ops.add)
+    __sub__, __rsub__ = _binary(ops.sub), _reflected(ops.sub)
+    __mul__, __rmul__ = _binary(ops.mul), _reflected(ops.mul)
+    __truediv__, __rtruediv__ = _binary(ops.div), _reflected(ops.div)
+    __pow__, __rpow__ = _binary(ops.power), _reflected(ops.power)
+    __neg__, __pos__, __abs__ = _unary(ops.neg), _unary(ops.identity), _unary(ops.absolute)
+    exp, log, sqrt = _unary(ops.exp), _unary(ops.log), _unary(ops.sqrt)
+    expm1, log1p = _unary(ops.expm1), _unary(ops.log1p)
+    sin, cos, tan = _unary(ops.sin), _unary(ops.cos), _unary(ops.tan)
+    tanh, sigmoid, softplus = _unary(ops.tanh), _unary(ops.sigmoid), _unary(ops.softplus)
+    relu, sign = _unary(ops.relu), _unary(ops.sign)
+
+    def leaky_relu(self, slope: Value | float = ops.leaky_relu.defaults["slope"]) -> Value:
+        return self.apply(ops.leaky_relu, (self, slope))
+
+    def elu(self, gamma: Value | float = ops.elu.defaults["gamma"]) -> Value:
+        return self.apply(ops.elu, (self, gamma))
+
+    def swish(self, beta: Value | float = ops.swish.defaults["beta"]) -> Value:
+        return self.apply(ops.swish, (self, beta))
+
+    # Behaving like a number
+
+    __lt__ = _comparison(operator.lt, (Operand, *NUMBER))
+    __le__ = _comparison(operator.le, (Operand, *NUMBER))
+    __gt__ = _comparison(operator.gt, (Operand, *NUMBER))
+    __ge__ = _comparison(operator.ge, (Operand, *NUMBER))
+    # Between two Values, == is identity: equal weights are still different weights.
+    __eq__ = _comparison(operator.eq, NUMBER)
+    __ne__ = _comparison(operator.ne, NUMBER)
+    __hash__ = object.__hash__
+
+    def __bool__(self) -> bool:
+        refuse_under_compile("A Python branch on a Value (if, while, and, or, max, min)")
+        return self._data != 0
+
+    def __float__(self) -> NoReturn:
+        raise TypeError(
+            "turning a Value into a float would drop its gradient. Use mg.exp, mg.log and the "
+            "like in place of math's functions, or .data if you want the bare number"
+        )
+
+    def __format__(self, spec: str) -> str:
+        return format(self._data, spec) if spec else repr(self)
+
+    def __repr__(self) -> str:
+        label = "" if self.label is None else f", label={self.label!r}"
+        return f"Value(data={self._data!r}, grad={self._grad!r}{label})"
+
+
+def _record(op: Op, a: Any, b: Value | None, a_data: Any, b_data: float | None) -> Value:
+    """The forward pass of one op: compute its output and keep what the backward pass needs."""
+    if b_data is not None:
+        numbers = a_data, b_data
+    else:
+        numbers = a_data if type(a_data) is tuple else (a_data,)
+    try:
+        output = op.value(*numbers)
+    except (*MATH_ERRORS, TypeError):
+        output = op.evaluate(*numbers)  # slower, but knows overflow and names what went wrong
+    node = object.__new__(Value)
+    node._data = node._output = output
+    node._grad = 0.0
+    node._a = a
+    node._b = b
+    node._a_data = a_data
+    node._b_data = b_data
+    node.op = op
+    node.label = node.role = None
+    node.serial = next_serial()
+    return node
+
+
+def _apply_chain_rule(order: list[Value]) -> None:
+    """From the output back, each node hands its gradient on to its inputs."""
+    for node in reversed(order):
+        op = node.op
+        if op is None:
+            continue
+        upstream, a, b = node._grad, node._a, node._b
+        if node._b_data is not None:
+            try:
+                local_a, local_b = op.partials(node._output, node._a_data, node._b_data)
+            except MATH_ERRORS:
+                local_a, local_b = op.local_grads(node._output, node._a_data, node._b_data)
+            if a is not None:
+                a._grad += upstream * local_a
+            if b is not None:
+                b._grad += upstream * local_b
+        elif type(a) is tuple:
+            for x, local in zip(a, op.local_grads(node._output, *node._a_data)):
+                if isinstance(x, Value):
+                    x._grad += upstream * local
+        else:
+            a._grad += upstream * op.local_grads(node._output, node._a_data)[0]
+
+
+def topological_order(root: Value, *, stop: Callable[[Value], bool] | None = None) -> list[Value]:
+    """Every node that `root` was made from, each after its inputs, and `root` last.
+
+    The search does not look behind a node for which `stop` is true.
+
+    >>> a = Value(2.0, "a")
+    >>> b = (a + 1).named("b")
+    >>> [node.label for node in topological_order((a * b).named("c"))]
+    ['a', 'b', 'c']
+    """
+    found, seen = [root], {root}
+    for node in found:  # the list grows as we go: no recursion, so no limit on depth
+        if stop is not None and stop(node):
+            continue
+        a, b = node._a, node._b
+        if type(a) is tuple:
+            for x in a:
+                if x not in seen and isinstance(x, Value):
+                    seen.add(x)
+                    found.append(x)
+        elif a is not None and a not in seen:
+            seen.add(a)
+            found.append(a)
+        if b is not None and b not in seen:
+            seen.add(b)
+            found.append(b)
+    found.sort(key=operator.attrgetter("serial"))
+    return found

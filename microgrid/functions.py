@@ -1,0 +1,60 @@
+"""Ways to make Values that are more than one call of an op."""
+
+import inspect
+from collections.abc import Iterable
+from types import BuiltinFunctionType, FunctionType, ModuleType
+from typing import Any
+
+from microgrid import operation, ops
+from microgrid.engine import Value
+from microgrid.operation import NUMBER, Op
+
+
+def variables(**numbers: float) -> tuple[Value, ...]:
+    """Labelled leaves, in the order given.
+
+    >>> w, x = variables(w=2, x=-1)
+    >>> w
+    Value(data=2.0, grad=0.0, label='w')
+    """
+    return tuple(Value(number, label) for label, number in numbers.items())
+
+
+def dot(ws: Iterable[Any], xs: Iterable[Any], bias: Any = 0.0) -> Any:
+    """w₀x₀ + w₁x₁ + … + bias, as one node however long it is."""
+    ws, xs = tuple(ws), tuple(xs)
+    if len(ws) != len(xs):
+        raise ValueError(f"dot needs as many weights as inputs, got {len(ws)} and {len(xs)}")
+    return ops.dot(*ws, *xs, bias)
+
+
+def sum(values: Iterable[Any]) -> Any:
+    """The sum, as one node however long it is."""
+    return ops.total(*values)
+
+
+def where(condition: Any, if_true: Any, if_false: Any) -> Any:
+    """One of two branches. A branch that is a function counts only where it is chosen.
+
+    >>> x = Value(-1.0)
+    >>> where(x > 0, lambda: x.log(), 0).data
+    0.0
+    """
+    result = operation.where(condition, if_true, if_false)
+    if isinstance(result, Value):
+        return ops.chosen(result)
+    if not isinstance(result, NUMBER):
+        return result
+    # The result should be of one kind whichever way the condition falls.
+    number = float(result)
+    return Value(number) if any(map(_may_give_value, (if_true, if_false))) else number
+
+
+def _may_give_value(branch: Any) -> bool:
+    """Judge a branch without calling it: by whether it can see anything but numbers and code."""
+    if not isinstance(branch, FunctionType):
+        return not isinstance(branch, NUMBER)
+    names = inspect.getclosurevars(branch)
+    visible = [*names.nonlocals.values(), *names.globals.values(), *(branch.__defaults__ or ())]
+    plain = (*NUMBER, Op, ModuleType, FunctionType, BuiltinFunctionType)
+    return not all(isinstance(thing, plain) for thing in visible)

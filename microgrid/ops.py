@@ -1,0 +1,179 @@
+"""The table of operations. Every derivative in microgrid is written here, once.
+
+A row gives an op's name, its value and its local gradients: `lambda y, *operands`, where y is the
+op's output. Rules branch with `where`, never `if`, so that they also run on arrays and symbols.
+"""
+
+import math
+import operator
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from microgrid.operation import Op, where
+
+TABLE: dict[str, Op] = {}
+
+
+def row(
+    name: str, value: Callable[..., Any], partials: Callable[..., Sequence[Any]], **details: Any
+) -> Op:
+    TABLE[name] = Op(name, value, partials, **details)
+    return TABLE[name]
+
+
+# Arithmetic
+
+add = row("add", operator.add, lambda y, a, b: (1.0, 1.0), symbol="+")
+sub = row("sub", operator.sub, lambda y, a, b: (1.0, -1.0), symbol="−")
+mul = row("mul", operator.mul, lambda y, a, b: (b, a), symbol="×")
+div = row("div", operator.truediv, lambda y, a, b: (1 / b, -y / b), symbol="÷",
+          domain="division by zero")  # fmt: skip
+neg = row("neg", operator.neg, lambda y, x: (-1.0,), symbol="−")
+identity = row("identity", operator.pos, lambda y, x: (1.0,), symbol="=", notation="{0}")
+
+
+def _power_partials(y: Any, x: Any, n: Any) -> tuple[Any, Any]:
+    base = where((n == 0) & (abs(x) < sys.float_info.min), 1.0, x)  # x⁰ is flat, even at 0
+    log_x = where(x > 0, lambda: log(x), where(x < 0, math.nan, 0.0))  # and so is 0ⁿ
+    return n * base ** (n - 1), y * log_x
+
+
+power = row(
+    "pow",
+    lambda x, n: math.pow(x, n) if x == x and n == n else math.nan,  # C has it that NaN⁰ is 1
+    _power_partials,
+    array=lambda x, n: np.where(np.isnan(x) | np.isnan(n), np.nan, np.power(x, n)),
+    symbol="^",
+    domain="a negative base needs a whole exponent, and 0 cannot take a negative one",
+)
+
+
+# Any number of operands
+
+
+def _dot(*operands: Any) -> Any:
+    n = len(operands) // 2  # n weights, n inputs, then the bias
+    return sum(map(operator.mul, operands[:n], operands[n:])) + operands[-1]
+
+
+def _dot_partials(y: Any, *operands: Any) -> tuple[Any, ...]:
+    n = len(operands) // 2
+    return operands[n:-1] + operands[:n] + (1.0,)
+
+
+dot = row("dot", _dot, _dot_partials, symbol="w·x + b")
+total = row("sum", lambda *xs: sum(xs, 0.0), lambda y, *xs: (1.0,) * len(xs), symbol="Σ")
+
+
+# Elementary functions
+
+# fmt: off
+exp = row("exp", math.exp, lambda y, x: (y,), array=np.exp)
+expm1 = row("expm1", math.expm1, lambda y, x: (exp(x),), array=np.expm1, notation="exp({0}) − 1")
+log = row("log", math.log, lambda y, x: (1 / x,), array=np.log, domain="it needs x > 0")
+log1p = row("log1p", math.log1p, lambda y, x: (1 / (1 + x),), array=np.log1p,
+            notation="log(1 + {0})", domain="it needs x > −1")
+sqrt = row("sqrt", math.sqrt, lambda y, x: (1 / (2 * y),), array=np.sqrt, symbol="√",
+           domain="it needs x ≥ 0")
+sin = row("sin", math.sin, lambda y, x: (cos(x),), array=np.sin, domain="it needs a finite x")
+cos: Op = row("cos", math.cos, lambda y, x: (-sin(x),), array=np.cos, domain="it needs a finite x")
+tan = row("tan", math.tan, lambda y, x: (1 + y * y,), array=np.tan, domain="it needs a finite x")
+# fmt: on
+
+
+# Functions with a kink. Each value is phrased so that a NaN passes through.
+
+
+def _share(a: Any, b: Any) -> Any:
+    """How much of the gradient goes to a when the larger of the two wins. A tie splits evenly."""
+    return where(a > b, 1.0, where(a < b, 0.0, 0.5))
+
+
+absolute = row("abs", abs, lambda y, x: (sign(x),), array=np.abs, notation="|{0}|")
+sign: Op = row(
+    "sign",
+    lambda x: where(x > 0, 1.0, where(x < 0, -1.0, abs(x))),
+    lambda y, x: (0.0,),
+    array=np.sign,
+)
+maximum = row(
+    "maximum",
+    lambda a, b: where((a > b) | (a != a), a, b),
+    lambda y, a, b: (_share(a, b), _share(b, a)),
+    array=np.maximum,
+    symbol="max",
+)
+minimum = row(
+    "minimum",
+    lambda a, b: where((a < b) | (a != a), a, b),
+    lambda y, a, b: (_share(b, a), _share(a, b)),
+    array=np.minimum,
+    symbol="min",
+)
+
+
+# Activations. They take exp only of −|x|, which cannot overflow.
+
+
+def _sigmoid(x: Any) -> Any:
+    small = exp(-abs(x))
+    return where(x > 0, 1.0, small) / (1 + small)
+
+
+def _sech_squared(x: Any) -> Any:
+    small = exp(-2 * abs(x))
+    return 4 * small / ((1 + small) * (1 + small))
+
+
+def _swish_partials(y: Any, x: Any, beta: Any) -> tuple[Any, Any]:
+    rest = one_minus_sigmoid(beta * x)
+    return sigmoid(beta * x) + beta * (y * rest), x * (y * rest)
+
+
+sigmoid = row("sigmoid", _sigmoid, lambda y, x: (y * one_minus_sigmoid(x),), symbol="σ")
+tanh = row("tanh", math.tanh, lambda y, x: (one_minus_tanh_squared(x),), array=np.tanh)
+softplus = row("softplus", lambda x: relu(x) + log1p(exp(-abs(x))), lambda y, x: (sigmoid(x),))
+relu: Op = row(
+    "relu",
+    lambda x: where(x <= 0.0, 0.0, x),
+    lambda y, x: (where(x > 0.0, 1.0, 0.0),),
+    array=lambda x: np.maximum(x, 0.0),
+    symbol="ReLU",
+)
+leaky_relu = row(
+    "leaky_relu",
+    lambda x, slope: where(x > 0, 1.0, slope) * x,
+    lambda y, x, slope: (where(x > 0, 1.0, slope), where(x > 0, 0.0, x)),
+    defaults={"slope": 0.1},
+    symbol="LeakyReLU",
+)
+elu = row(
+    "elu",
+    lambda x, gamma: where(x > 0, x, gamma * expm1(-abs(x))),
+    lambda y, x, gamma: (where(x > 0, 1.0, lambda: gamma * exp(x)), expm1(minimum(x, 0.0))),
+    defaults={"gamma": 1.0},
+    symbol="ELU",
+)
+swish = row("swish", lambda x, beta: x * sigmoid(beta * x), _swish_partials, defaults={"beta": 1.0})
+
+# Far from 0, subtracting from 1 would round these two factors of the textbook slopes to nothing.
+one_minus_sigmoid: Op = row(
+    "one_minus_sigmoid",
+    lambda x: _sigmoid(-x),
+    lambda y, x: (-y * sigmoid(x),),
+    symbol="1 − σ",
+    notation="1 − σ({0})",
+)
+one_minus_tanh_squared: Op = row(
+    "one_minus_tanh_squared",
+    _sech_squared,
+    lambda y, x: (-2 * y * tanh(x),),
+    symbol="1 − tanh²",
+    notation="1 − tanh²({0})",
+)
+
+# The branch that `mg.where` took. The other one is no input, so it cannot touch a gradient.
+chosen = row("where", operator.pos, lambda y, x: (1.0,), notation="{0}")

@@ -1,0 +1,1 @@
+"""Views of a graph for people: pictures, steps and worked solutions."""
