@@ -1,0 +1,62 @@
+"""Well-known small examples, ready to draw, step through and explain. Each returns its output."""
+
+from microgrid import ops
+from microgrid.derivatives import gate
+from microgrid.engine import Value
+from microgrid.functions import dot, variables
+
+
+def sigmoid(*, folded: bool = False, as_printed: bool = False) -> Value:
+    """f(w, x) = 1 / (1 + e^−(w₀x₀ + w₁x₁ + w₂)) at w = (2, −3, −3) and x = (−1, −2).
+
+    `folded` shows the sigmoid as one gate. `as_printed` leaves the minus out of the exponent, as
+    the lecture notes do, which gives 1 − f and flips the sign of every input's gradient.
+
+    >>> round(sigmoid().data, 4), round(sigmoid(as_printed=True).data, 4)
+    (0.7311, 0.2689)
+    """
+
+    def sigmoid(z: Value) -> Value:
+        return 1 / (1 + (z if as_printed else -z).exp())
+
+    w0, x0, w1, x1, w2 = variables(w0=2, x0=-1, w1=-3, x1=-2, w2=-3)
+    z = (w0 * x0 + w1 * x1 + w2).named("z")
+    return (gate(sigmoid) if folded else sigmoid)(z).named("f")
+
+
+def shared_input() -> Value:
+    """e = (a + b)(b + 1), where two paths add up to b's gradient.
+
+    From C. Olah, "Calculus on Computational Graphs".
+    """
+    a, b = variables(a=2, b=1)
+    return ((a + b).named("c") * (b + 1).named("d")).named("e")
+
+
+def max_gate() -> Value:
+    """f = 2(xy + max(z, w)): + hands a gradient on, × swaps, and max routes it to the winner.
+
+    From Stanford's CS231n course notes.
+    """
+    x, y, z, w = variables(x=3, y=-4, z=2, w=-1)
+    f: Value = (x * y + ops.maximum(z, w)) * 2
+    return f.named("f")
+
+
+def network() -> Value:
+    """Half the squared error of a 2-2-2 sigmoid network whose layers each share one bias.
+
+    From M. Mazur, "A Step by Step Backpropagation Example". See it with `detail="neurons"`.
+
+    >>> round(network().data, 6)
+    0.298371
+    """
+    inputs = variables(i1=0.05, i2=0.1)
+    w = variables(w1=0.15, w2=0.2, w3=0.25, w4=0.3, w5=0.4, w6=0.45, w7=0.5, w8=0.55)
+    b1, b2 = variables(b1=0.35, b2=0.6)
+    h1 = dot(w[0:2], inputs, b1).sigmoid().named("h1")
+    h2 = dot(w[2:4], inputs, b1).sigmoid().named("h2")
+    o1 = dot(w[4:6], (h1, h2), b2).sigmoid().named("o1")
+    o2 = dot(w[6:8], (h1, h2), b2).sigmoid().named("o2")
+    loss: Value = 0.5 * ((o1 - 0.01) ** 2 + (o2 - 0.99) ** 2)
+    return loss.named("L")

@@ -1,0 +1,272 @@
+"""From parts to a scene: each part's box with its numbers, and the edges between the boxes."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from itertools import count
+
+from microgrid.engine import Value
+from microgrid.viz.naming import Names, neuron_index, write_op
+from microgrid.viz.neurons import Network, Site, flag_of, local_grads_across
+from microgrid.viz.parts import Cluster, Part, Partition
+from microgrid.viz.scene import Box, Edge, Number, NumberKind, Parameter, Scene, Unit
+from microgrid.viz.text import counted, printable, subscript
+
+
+class Assembly:
+    def __init__(self, partition: Partition, network: Network, names: Names) -> None:
+        self.partition, self.network, self.names = partition, network, names
+        self.record = network.record
+        self.boxes = {part: _bare_box(i, part) for i, part in enumerate(partition.inputs)}
+        self.owner = {node: box for box in self.boxes.values() for node in box.members}
+        self.edges: list[Edge] = []
+
+    def scene(self) -> Scene:
+        outputs = self._outputs()
+        for part, box in self.boxes.items():
+            if len(outputs[box]) == 1 and not (isinstance(part, Cluster) and part.constants):
+                (box.node,) = outputs[box]
+                box.value, box.grad = self.record.values[box.node], self.record.grads[box.node]
+            if isinstance(part, Value):
+                self._fill_op(box, part)
+            elif part.kind == "neuron":
+                self._fill_neuron(box, part.sites[0])
+            elif part.kind == "layer":
+                self._fill_layer(box, part)
+            else:
+                self._fill_group(box, part, outputs[box])
+        for node, flag in self.record.faults.items():
+            if node in self.owner:
+                self.owner[node].flag = flag
+        for part, box in self.boxes.items():
+            self._connect(part, box)
+        boxes = list(self.boxes.values())
+        _name_the_rest(boxes)
+        return Scene(self.partition.level, boxes, self.edges, self._legend(boxes[-1]))
+
+    def _outputs(self) -> dict[Box, list[Value]]:
+        """The members of each box that another box uses."""
+        owner, used = self.owner, {self.record.root}
+        for node, box in owner.items():
+            for x in self.record.inputs[node]:
+                if owner.get(x, box) is not box:
+                    used.add(x)
+        return {box: [node for node in box.members if node in used] for box in self.boxes.values()}
+
+    def _legend(self, root: Box) -> dict[str, str]:
+        name = root.name if root.named and root.kind != "layer" and root.name.isalnum() else "out"
+        slope = "slope f′(z), local gradient" if self.partition.level != "ops" else "local gradient"
+        gradient = "stored .grad" if self.record.stored else f"gradient ∂{name}/∂node"
+        return {
+            "parameter": "weight, bias",
+            "value": "value",
+            "grad": gradient,
+            "local": f"{slope} ∂output/∂input",
+        }
+
+    # Boxes
+
+    def _fill_op(self, box: Box, node: Value) -> None:
+        box.name = self.names(node)
+        inline = [x for x in self.record.inputs[node] if x not in self.owner]
+        box.operation, box.spelt_out = write_op(node, self.names)
+        if inline:
+            box.parameters = [self._parameter(x, "") for x in dict.fromkeys(inline)]
+            listed = ", ".join(parameter.name for parameter in box.parameters[:3])
+            few = len(box.parameters) < 3 and all(p.name for p in box.parameters)
+            box.holds = [f"of {listed if few else counted(len(box.parameters), 'parameter')}"]
+        if self.record.inputs[node][:1] == node.operands[:1] != ():
+            box.flag = flag_of(node.op, node.local_grads[0])
+        self._add_value_and_grad(box, [node])
+
+    def _fill_group(self, box: Box, part: Cluster, outputs: list[Value]) -> None:
+        box.name = part.name or (self.names(box.node) if box.node is not None else "")
+        box.operation, box.holds = part.operation, part.holds
+        if part.constants and not outputs:
+            box.value = part.constants[0] if part.kind == "constant" else None
+            _add(box, "value", "value", part.constants)
+        else:
+            self._add_value_and_grad(box, outputs)
+
+    def _add_value_and_grad(self, box: Box, nodes: list[Value]) -> None:
+        _add(box, "value", "value", [self.record.values[node] for node in nodes])
+        _add(box, "grad", "grad", [self.record.grads[node] for node in nodes])
+
+    def _fill_neuron(self, box: Box, site: Site) -> None:
+        box.units = (unit,) = [self._unit(site)]
+        box.name = self.names.given(unit.a_node) or f"a{unit.index}"
+        box.operation, box.flag = unit.activation or "linear", unit.flag
+        box.bias = bias = self._parameter(site.bias, f"b{unit.index}")
+        extras = dict.fromkeys(self.network.extra_parameters(site))
+        box.parameters = [self._parameter(x, f"γ{unit.index}") for x in extras]
+        _add(box, "bias", "parameter", [bias.value], "b")
+        for i, extra in enumerate(box.parameters):
+            _add(box, f"extra{i}", "parameter", [extra.value], extra.name)
+        if unit.activation:
+            _add(box, "z", "value", [unit.z], "z")
+            _add(box, "value", "value", [unit.a], "a")
+            _add(box, "grad", "grad", [unit.grad], "∂a")
+            _add(box, "slope", "local", [unit.slope], "f′(z)")
+        else:
+            _add(box, "value", "value", [unit.a], "z = a")
+        _add(box, "delta", "grad", [unit.delta], "δ")
+        if bias.grad is not None and (bias.shared or self.record.stored):  # otherwise it is δ
+            _add(box, "bias-grad", "grad", [bias.grad], "∂b")
+        for i, extra in enumerate(box.parameters):
+            _add(box, f"extra{i}-grad", "grad", [extra.grad or 0.0], f"∂{extra.name}")
+
+    def _fill_layer(self, box: Box, part: Cluster) -> None:
+        box.units = units = [self._unit(site) for site in part.sites]
+        sites_of = defaultdict(list)
+        for site in part.sites:
+            sites_of[site.neuron].append(site)
+        samples = max(map(len, sites_of.values()))
+        # A neuron counts as dead or saturated only if it is so on every sample.
+        flags = Counter(
+            sites[0].flag
+            for sites in sites_of.values()
+            if sites[0].flag and len({site.flag for site in sites}) == 1
+        )
+        box.name = part.name
+        box.operation = ", ".join(dict.fromkeys(unit.activation or "linear" for unit in units))
+        box.holds = [
+            counted(len(sites_of), "neuron") + f" × {counted(samples, 'sample')}" * (samples > 1),
+            *(f"{number:,} {flag}" for flag, number in sorted(flags.items())),
+        ]
+        if len(sites_of) in flags.values():
+            (box.flag,) = flags
+        weights = [w for sites in sites_of.values() for w in sites[0].weights]
+        values, grads = self.record.values, self.record.grads
+        _add(
+            box,
+            "weight",
+            "parameter",
+            [values[w] if isinstance(w, Value) else w for w in weights],
+            "W",
+        )
+        _add(box, "z", "value", [unit.z for unit in units], "z")
+        _add(box, "value", "value", [unit.a for unit in units], "a")
+        _add(box, "delta", "grad", [unit.delta for unit in units], "δ")
+        _add(box, "weight-grad", "grad", [grads[w] for w in weights if isinstance(w, Value)], "∂W")
+
+    def _unit(self, site: Site) -> Unit:
+        z, a = site.members[0], site.members[-1]
+        values, grads = self.record.values, self.record.grads
+        return Unit(
+            neuron_index(site.layer, site.index),
+            printable(site.activation),
+            z_node=z,
+            a_node=a,
+            z=values[z],
+            a=values[a],
+            slope=site.slope,
+            grad=grads[a],
+            delta=grads[z],
+            flag=site.flag,
+        )
+
+    def _parameter(self, x: Value | float, fallback: str) -> Parameter:
+        if not isinstance(x, Value):
+            return Parameter(fallback, None, float(x), None, shared=False)
+        record = self.record
+        name = self.names.given(x) or fallback or self.names(x)
+        return Parameter(name, x, record.values[x], record.grads[x], record.uses[x] > 1)
+
+    # Edges
+
+    def _connect(self, part: Part, box: Box) -> None:
+        """Give a box its incoming edges: one for each use of a number, one for a whole vector."""
+        start = len(self.edges)
+        if isinstance(part, Value):
+            positions = [i for i, x in enumerate(part.operands) if isinstance(x, Value)]
+            for position, x, local in zip(positions, part.inputs, part.local_grads, strict=True):
+                if x in self.owner and self.owner[x].node is x:
+                    self._edge(self.owner[x], box, local, position)
+        elif part.kind == "neuron":
+            self._connect_neuron(part, box)
+        else:
+            self._connect_cluster(part, box)
+        joined = {edge.source for edge in self.edges[start:]}
+        for source in self._sources(part):
+            if source not in joined:
+                self._edge(source, box)
+
+    def _sources(self, part: Part) -> list[Box]:
+        return [self.boxes[x] for x in dict.fromkeys(self.partition.inputs[part])]
+
+    def _connect_neuron(self, part: Cluster, box: Box) -> None:
+        (site,) = part.sites
+        sources = self._sources(part)
+        constants = {s.name: s for s in sources if s.kind == "constant"}
+        z = site.members[0]
+        slopes = z.op.local_grads(z.output, *z.operand_data)[len(site.weights) :] if z.op else ()
+        for i, (w, x, slope) in enumerate(zip(site.weights, site.inputs, slopes)):
+            source = self.owner[x] if isinstance(x, Value) else constants.get("x" + subscript(i))
+            if source is not None and source.value is not None:
+                weight = self._parameter(w, "w" + neuron_index(site.layer, site.index, i))
+                self._edge(source, box, site.slope * slope, i, weight)
+        activation = site.members[1:]
+        for x, local in local_grads_across(activation).items() if activation else ():
+            if self.owner.get(x, box) is not box and self.owner[x].node is x:
+                self._edge(self.owner[x], box, local)  # the activation takes it, and not z
+
+    def _connect_cluster(self, part: Cluster, box: Box) -> None:
+        scalars = {s.node: s for s in self._sources(part) if s.node is not None}
+        if not scalars:
+            return
+        if box.node is not None:
+            local_grads = local_grads_across(box.members)
+            for node, source in scalars.items():
+                self._edge(source, box, local_grads[node])
+            return
+        flows = dict.fromkeys(scalars, 0.0)
+        for member in box.members:
+            inputs = self.record.inputs[member]
+            if not flows.keys().isdisjoint(inputs):
+                for x, local in zip(inputs, member.local_grads, strict=True):
+                    if x in flows:
+                        flows[x] += self.record.grads[member] * local
+        for node, source in scalars.items():
+            edge = self._edge(source, box)
+            edge.flow = flows[node]
+            _add(edge, "flow", "grad", [edge.flow])
+
+    def _edge(
+        self,
+        source: Box,
+        target: Box,
+        local: float | None = None,
+        position: int | None = None,
+        weight: Parameter | None = None,
+    ) -> Edge:
+        edge = Edge(f"e{len(self.edges)}", source, target, local, None, position, weight)
+        if local is not None and target.grad is not None:
+            edge.flow = target.grad * local
+        if weight:
+            _add(edge, "weight", "parameter", [weight.value])
+            _add(edge, "weight-grad", "grad", [] if weight.grad is None else [weight.grad])
+        elif local is not None:
+            _add(edge, "local", "local", [local])
+        self.edges.append(edge)
+        return edge
+
+
+def _bare_box(i: int, part: Part) -> Box:
+    if isinstance(part, Value):
+        return Box(f"n{i}", "op" if part.op else "input", "", members=[part])
+    return Box(f"n{i}", part.kind, "", members=part.members)
+
+
+def _add(
+    owner: Box | Edge, key: str, kind: NumberKind, entries: Sequence[float], caption: str = ""
+) -> None:
+    if entries:
+        owner.numbers.append(Number(f"{owner.id}-{key}", kind, entries, caption))
+
+
+def _name_the_rest(boxes: list[Box]) -> None:
+    taken = {box.name for box in boxes}
+    fresh = (name for i in count(1) if (name := "v" + subscript(i)) not in taken)
+    for box in boxes:
+        if not box.name:
+            box.named = False
+            box.name = "out" if box is boxes[-1] and "out" not in taken else next(fresh)

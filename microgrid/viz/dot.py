@@ -1,0 +1,204 @@
+"""A scene as DOT: the whole look of the pictures is here."""
+
+from __future__ import annotations
+
+import html
+import textwrap
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Literal
+
+from microgrid.viz import fonts
+from microgrid.viz.extent import far_edges
+from microgrid.viz.scene import Box, Edge, Number, Scene
+from microgrid.viz.text import NOT_YET, format_entries, printable
+
+if TYPE_CHECKING:
+    import graphviz
+
+Grads = bool | Literal["stored", "blank"]
+Positions = Mapping[str, Mapping[str, str]]  # DOT attributes that fix each node and edge, by id
+
+# Hue is never the only cue: gradients are italic, and local gradients stand on the edges.
+COLOURS = {"value": "#0b5cad", "parameter": "#1f2933", "grad": "#b34700", "local": "#6b3fa0"}
+INK, MUTED, LINE, ACTIVE = "#1f2933", "#5f6b7a", "#8792a2", "#00796b"
+FILLS = {"input": "#eaf1f8", "constant": "#f4f5f7", "group": "#f4f5f7"}
+ROOT_FILL, ACTIVE_FILL = "#fff4d6", "#dff5ef"
+FLAG_FILLS = {"dead": "#d9dde3", "off": "#eceef1", "saturated": "#fde8d7"}
+ALARM, ALARM_FILL = "#b3261e", "#ffe5e5"
+CLEAR = "#ffffff01"  # Graphviz leaves out a wholly clear cell, and `svg` needs its outline
+
+POINTS = 12
+LONGEST_LINE = 90
+MOST_DIGITS = 17
+
+
+@dataclass(frozen=True)
+class Style:
+    """How a scene is drawn. The first three are `draw`'s arguments."""
+
+    grads: Grads = True
+    direction: str = "LR"
+    digits: int = 3
+    all_names: bool = False  # show made-up names too, so that text can refer to every box
+
+    def __post_init__(self) -> None:
+        if self.grads not in (True, False, "stored", "blank"):
+            raise ValueError(f'grads must be True, False, "stored" or "blank", not {self.grads!r}')
+        if self.direction not in ("LR", "RL", "TB", "BT"):
+            raise ValueError(f'direction must be "LR", "RL", "TB" or "BT", not {self.direction!r}')
+        if self.digits not in range(1, MOST_DIGITS + 1) or isinstance(self.digits, bool | float):
+            raise ValueError(
+                f"digits must be a whole number from 1 to {MOST_DIGITS}, not {self.digits!r}"
+            )
+
+
+@dataclass(frozen=True)
+class Frame:
+    """One moment of a pass. The default is the finished picture."""
+
+    pending: Collection[str] = frozenset()  # ids of the numbers that show as NOT_YET
+    texts: Mapping[str, str] = field(default_factory=dict)  # by id, in place of a final number
+    active: Collection[str] = frozenset()  # ids of the boxes and edges that stand out
+    caption: str = ""  # below the picture; it may have several lines
+
+
+FINISHED = Frame()
+
+
+def to_dot(
+    scene: Scene, style: Style, frame: Frame = FINISHED, positions: Positions | None = None
+) -> graphviz.Digraph:
+    """The DOT of one frame. Every box, edge and number carries its id from the scene."""
+    import graphviz
+
+    painter, placed = _Painter(scene, style, frame), positions or {}
+    font = {"fontname": fonts.FAMILY, "fontsize": str(POINTS)}
+    graph = graphviz.Digraph(
+        graph_attr=font | {"rankdir": style.direction, "bgcolor": "white", "pad": "0.12"},
+        node_attr=font | {"shape": "box", "margin": "0.05,0.04", "width": "0.6", "height": "0.3"},
+        edge_attr=font | {"color": LINE, "arrowsize": "0.65"},
+    )
+    graph.attr(ranksep="0.12", nodesep="0.16", label=painter.footer(), **placed.get("graph", {}))
+    for box in scene.boxes:
+        graph.node(box.id, id=box.id, **painter.box(box), **placed.get(box.id, {}))
+    far = far_edges(scene)
+    for edge in scene.edges:
+        source = edge.source.id
+        if edge in far:
+            source = f"{edge.id}-source"
+            graph.node(source, id=source, **painter.echo(edge), **placed.get(source, {}))
+        attributes = painter.edge(edge) | dict(placed.get(edge.id, {}))
+        graph.edge(source, edge.target.id, id=edge.id, **attributes)
+    return graph
+
+
+def caption_lines(caption: str) -> list[str]:
+    return [part for line in caption.splitlines() for part in _wrap(line) or [""]]
+
+
+class _Painter:
+    """The DOT attributes of each part of one frame."""
+
+    def __init__(self, scene: Scene, style: Style, frame: Frame) -> None:
+        self.scene, self.style, self.frame = scene, style, frame
+        self.answers = style.grads in (True, "stored")
+        self.echoed = {edge.source for edge in far_edges(scene)}
+
+    def box(self, box: Box) -> dict[str, str]:
+        numbers = self._shown(box.numbers)
+        span = 2 if any(number.caption for number in numbers) else 1
+        rows = [
+            _cell(f"{box.id}-title{i or ''}", line, INK, "b", span)
+            for i, line in enumerate(_wrap(self._title(box)) or [""])
+        ]
+        rows += [
+            _cell(f"{box.id}-holds{i}", line, MUTED, span=span) for i, line in enumerate(box.holds)
+        ]
+        for number in numbers:
+            caption = _cell(f"{number.id}-caption", number.caption, MUTED) if span == 2 else ""
+            rows.append(caption + self._number(number))
+        # A flag would give away a gradient on a worksheet, or one that is yet to come.
+        flag = box.flag if self.answers or box.flag == "not finite" else ""
+        if any(number.id in self.frame.pending for number in numbers):
+            flag = ""
+        alarm = flag.startswith("not finite")
+        if flag:
+            rows.append(_cell(f"{box.id}-flag", flag, ALARM if alarm else INK, span=span))
+        fill = ROOT_FILL if box is self.scene.root else FILLS.get(box.kind, "white")
+        look = {
+            "label": _table(rows),
+            "style": "rounded,filled" + ",dashed" * (box.kind == "group" or flag == "dead"),
+            "fillcolor": ALARM_FILL if alarm else FLAG_FILLS.get(flag, fill),
+            "color": ALARM if alarm else LINE,
+        }
+        if box.id in self.frame.active:
+            look |= {"color": ACTIVE, "fillcolor": ACTIVE_FILL, "penwidth": "2.5"}
+        return look
+
+    def edge(self, edge: Edge) -> dict[str, str]:
+        look = {}
+        if cells := [self._number(number) for number in self._shown(edge.numbers)]:
+            look["label"] = _table(["".join(cells)], padding=2)
+        if edge.id in self.frame.active:
+            look |= {"color": ACTIVE, "penwidth": "2.5"}
+        return look
+
+    def echo(self, edge: Edge) -> dict[str, str]:
+        """The name of a far-off source, which stands in for it."""
+        name = textwrap.shorten(edge.source.name, LONGEST_LINE, placeholder="…")
+        label = _table([_cell(f"{edge.id}-source-title", name, MUTED, "b")])
+        return {"label": label, "style": "rounded,dotted", "color": LINE, "width": "0.3"}
+
+    def footer(self) -> str:
+        kinds = {number.kind for number in self._shown(self.scene.numbers)}
+        legend = "".join(
+            _cell(f"legend-{kind}", f"  {meaning}  ", COLOURS[kind], "i" * (kind == "grad"))
+            for kind, meaning in self.scene.legend.items()
+            if kind in kinds
+        )
+        notes = [line for note in self.scene.notes for line in _wrap(note)]
+        rows = ['<td height="6"></td>']
+        rows += [f"<td>{_table([legend])[1:-1]}</td>"] if legend else []
+        rows += [_cell(f"note{i}", line, MUTED) for i, line in enumerate(notes)]
+        captions = caption_lines(self.frame.caption)
+        rows += [_cell(f"caption{i}", line, INK) for i, line in enumerate(captions)]
+        return _table(rows, padding=1)
+
+    def _title(self, box: Box) -> str:
+        everyone = self.style.all_names or self.style.grads == "blank"
+        name = box.name if box.named or everyone or box in self.echoed else ""
+        joint = " = " if box.spelt_out else ": "
+        return joint.join(part for part in (name, box.operation) if part)
+
+    def _shown(self, numbers: Iterable[Number]) -> list[Number]:
+        return [n for n in numbers if self.style.grads or n.kind in ("parameter", "value")]
+
+    def _number(self, number: Number) -> str:
+        colour = COLOURS[number.kind]
+        if self.style.grads == "blank" and number.kind in ("grad", "local"):
+            return f'<td border="1" color="{colour}" bgcolor="white" width="44" height="20"></td>'
+        if number.id in self.frame.pending:
+            return _cell(number.id, NOT_YET, MUTED)
+        text = self.frame.texts.get(number.id) or format_entries(number.entries, self.style.digits)
+        return _cell(number.id, text, colour, "i" * (number.kind == "grad"))
+
+
+def _wrap(text: str) -> list[str]:
+    return textwrap.wrap(printable(text), LONGEST_LINE, max_lines=12, placeholder=" …")
+
+
+def _cell(name: str, text: str, colour: str, tag: str = "", span: int = 1) -> str:
+    """A table cell with one run of text. Graphviz keeps a cell's id only if it has a link."""
+    markup = html.escape(text if text.strip() else "\u00a0").replace("\\", "\\\\")
+    markup = f"<{tag}>{markup}</{tag}>" if tag else markup
+    wide = f' colspan="{span}"' * (span > 1)
+    return (
+        f'<td id="{name}" href="#" bgcolor="{CLEAR}"{wide}>'
+        f'<font color="{colour}">{markup}</font></td>'
+    )
+
+
+def _table(rows: Iterable[str], padding: int = 1) -> str:
+    body = "".join(f"<tr>{row}</tr>" for row in rows)
+    return f'<<table border="0" cellspacing="0" cellpadding="{padding}">{body}</table>>'

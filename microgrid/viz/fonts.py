@@ -1,0 +1,54 @@
+"""The font of the pictures, which comes with matplotlib, and the characters that no font has."""
+
+import html
+import importlib.util
+import os
+import warnings
+from pathlib import Path
+
+# DejaVu Sans is wide, so text still fits its box where a browser puts another font in its place.
+FAMILY = "DejaVu Sans,Verdana,sans-serif"
+
+_OUR_OWN = frozenset("₀₁₂₃₄₅₆₇₈₉⁰¹²³⁴⁵⁶⁷⁸⁹⁻−×÷·…∂∞′√Σδσ→\u00a0")  # DejaVu Sans has them all
+
+
+def _bundled() -> list[Path]:
+    spec = importlib.util.find_spec("matplotlib")  # finding it is quick, importing it is not
+    folders = (spec and spec.submodule_search_locations) or ()
+    return [Path(folder, "mpl-data", "fonts", "ttf") for folder in folders]
+
+
+def write_config(folder: Path) -> Path:
+    """A Fontconfig file that adds matplotlib's fonts to the system's, of which there may be none."""
+    system = os.environ.get("FONTCONFIG_FILE", "/etc/fonts/fonts.conf")
+    path = folder / "fonts.conf"
+    path.write_text(
+        f'<fontconfig><include ignore_missing="yes">{html.escape(system)}</include>'
+        + "".join(f"<dir>{html.escape(str(fonts))}</dir>" for fonts in _bundled())
+        + '<cachedir prefix="xdg">fontconfig</cachedir></fontconfig>',
+        encoding="utf-8",
+    )
+    return path
+
+
+def warn_of_missing(text: str) -> None:
+    """Say so if `text` has characters that a png, pdf or gif would show as empty boxes."""
+    missing = {c for c in text if not c.isascii()} - _OUR_OWN
+    if not missing:
+        return
+    from matplotlib import font_manager, ft2font
+
+    bundled = [path for folder in _bundled() for path in folder.glob("DejaVu*.ttf")]
+    for path in [*bundled, *font_manager.findSystemFonts()]:
+        try:
+            font = ft2font.FT2Font(str(path))
+        except (OSError, RuntimeError):
+            continue  # Graphviz cannot use a broken font either
+        missing = {c for c in missing if not font.get_char_index(ord(c))}
+        if not missing:
+            return
+    warnings.warn(
+        f"no installed font has {' '.join(sorted(missing))}, so png, pdf and gif show boxes in "
+        "their place. Install a font that does (such as Noto), or save as svg",
+        stacklevel=3,
+    )

@@ -1,0 +1,105 @@
+"""`build_scene`: choosing how much of a graph to show."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, get_args
+
+from microgrid.engine import Value
+from microgrid.viz.boxes import Assembly
+from microgrid.viz.extent import readable
+from microgrid.viz.folding import Folder
+from microgrid.viz.naming import Names
+from microgrid.viz.neurons import Network
+from microgrid.viz.parts import Partition, by_layers, by_neurons, by_ops
+from microgrid.viz.record import Record
+from microgrid.viz.scene import Detail, Scene
+from microgrid.viz.text import counted
+
+MOST_BOXES = 2_000  # at a level that was asked for by name
+MOST_EDGES = 4_000
+_MOST_ON_A_SCREEN = 200  # boxes; not worth building a larger scene to find that it does not fit
+
+
+def build_scene(
+    root: Value,
+    detail: Detail = "auto",
+    names: Mapping[str, Any] | None = None,
+    *,
+    stored: bool = False,
+) -> Scene:
+    """What a view of `root` shows. `stored` takes the gradients from `.grad`.
+
+    "ops" never folds. "neurons" and "layers" fold the repeats of a batch or a chain where the
+    whole would not fit a screen. "auto" takes the finest of them all that fits.
+
+    >>> from microgrid import variables
+    >>> a, b = variables(a=2, b=3)
+    >>> scene = build_scene(a * b + 1)
+    >>> [(box.name, box.operation, box.value, box.grad) for box in scene.boxes[1:]]
+    [('b', '', 3.0, 2.0), ('v₁', '×', 6.0, 1.0), ('out', '(·) + 1', 7.0, 1.0)]
+    """
+    if not isinstance(root, Value):
+        hint = "combine several with mg.sum" if isinstance(root, list | tuple) else "the output"
+        raise TypeError(f"expected one Value ({hint}), got {type(root).__name__} {root!r:.60}")
+    if detail not in get_args(Detail):
+        raise ValueError(f'detail must be "auto", "ops", "neurons" or "layers", not {detail!r}')
+    record = Record(root, stored)
+    network, namer = Network(record), Names(record, names)
+    if detail in ("neurons", "layers") and not network.sites:
+        raise ValueError(
+            f'detail="{detail}" needs neurons, and this graph has none. Build them with mg.nn or '
+            'mg.dot, or use detail="auto"'
+        )
+    for partition, last_resort in _choices(detail, network, namer):
+        if last_resort:
+            _check_size(partition)
+        if last_resort or len(partition.inputs) <= _MOST_ON_A_SCREEN:
+            scene = Assembly(partition, network, namer).scene()
+            if last_resort or readable(scene):
+                break
+    scene.notes = _notes(scene, partition, detail, record)
+    return scene
+
+
+def _choices(detail: Detail, network: Network, names: Names) -> Iterator[tuple[Partition, bool]]:
+    """Partitions from fine to coarse, each with whether to take it even if it does not fit."""
+    partition = by_ops(network.record)
+    if detail in ("auto", "ops"):
+        yield partition, detail == "ops"
+    if network.sites:
+        partition = by_neurons(network)
+        if detail != "layers":
+            yield partition, False
+            sample = Folder(partition, names.given).first_term()
+            if sample:
+                yield sample, False
+            if detail == "neurons":
+                yield sample or partition, True
+        layers = by_layers(network, partition)
+        yield layers, False
+        if detail == "layers" or len(network.sites) > 2 * len(layers.inputs):
+            partition = layers
+    folder = Folder(partition, names.given)
+    if not network.sites and (term := folder.first_term()):
+        yield term, False
+    yield folder.ends(), False
+    yield folder.least(), True
+
+
+def _check_size(partition: Partition) -> None:
+    boxes, edges = len(partition.inputs), sum(map(len, partition.inputs.values()))
+    if boxes > MOST_BOXES or edges > MOST_EDGES:
+        raise ValueError(
+            f'detail="{partition.level}" would show {boxes:,} boxes and {edges:,} edges, and the '
+            f'limits are {MOST_BOXES:,} and {MOST_EDGES:,}. Use detail="auto", which folds the graph'
+        )
+
+
+def _notes(scene: Scene, partition: Partition, detail: Detail, record: Record) -> list[str]:
+    notes = []
+    if detail == "auto" and (scene.level != "ops" or partition.notes):
+        size = counted(len(record.order), "node")
+        notes.append(f"{size}{'' if scene.level == 'ops' else f', shown as {scene.level}'}.")
+    notes += partition.notes
+    if any(edge.weight and edge.weight.shared for edge in scene.edges):
+        notes.append("A shared parameter's gradient is the sum over all its uses.")
+    return [" ".join(notes)] if notes else []

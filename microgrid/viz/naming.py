@@ -1,0 +1,126 @@
+"""What boxes are called, and how their ops are written."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from microgrid import ops
+from microgrid.engine import Value
+from microgrid.viz.record import Record
+from microgrid.viz.text import format_number, printable, subscript, superscript, typeset
+
+HOLE = "(·)"  # an input with no name. A letter could be taken for one of the user's variables.
+
+_INFIX = {ops.add: "{} + {}", ops.sub: "{} − {}", ops.mul: "{} × {}", ops.div: "{}/{}"}
+_LONGEST_OPERAND = 8
+_CONSTANT_DIGITS = 6
+
+
+def neuron_index(layer: int, *indices: int | None) -> str:
+    """The layer above the line and the rest below it, leaving out what a lone neuron lacks.
+
+    >>> "w" + neuron_index(2, 0, 1), "w" + neuron_index(0, None, 1)
+    ('w²₀₁', 'w₁')
+    """
+    return superscript(layer) * (layer > 0) + subscript(*(i for i in indices if i is not None))
+
+
+class Names:
+    """A node's name: its label, else its variable in `names`, else its place in a network."""
+
+    def __init__(self, record: Record, names: Mapping[str, Any] | None) -> None:
+        if names is not None and not isinstance(names, Mapping):
+            raise TypeError(f"names must map names to Values, as locals() does, not {names!r:.60}")
+        self._variables: dict[Value, tuple[str, tuple[int, ...]]] = {}
+        for name, thing in list((names or {}).items()):
+            if isinstance(name, str) and not name.startswith("_"):  # IPython's _, __ and _7
+                for indices, node in _values_in(thing):
+                    self._variables.setdefault(node, (name, indices))
+        self._owners: dict[Value, Value] = {}  # a parameter, and the z of a neuron that has it
+        for z in record.order:
+            if z.role and z.op is ops.dot and (operands := z.operands)[0] not in self._owners:
+                own = (*operands[: len(operands) // 2], operands[-1])
+                self._owners |= {x: z for x in own if isinstance(x, Value) and x.op is None}
+
+    def given(self, node: Value) -> str:
+        """The name that the user gave, if any."""
+        if node.label is not None and str(node.label).strip():
+            return typeset(node.label)
+        if node not in self._variables:
+            return ""
+        name, indices = self._variables[node]
+        if indices and len(typeset(name)) > 1:
+            return printable(name) + "".join(f"[{i}]" for i in indices)
+        return typeset(name) + subscript(*indices)
+
+    def __call__(self, node: Value) -> str:
+        if given := self.given(node):
+            return given
+        if role := node.role:
+            return role.part + neuron_index(role.layer, role.index)
+        if (z := self._owners.get(node)) is not None:
+            if node is z.operands[-1]:
+                return "b" + neuron_index(z.role.layer, z.role.index)
+            position = next(i for i, x in enumerate(z.operands) if x is node)
+            return "w" + neuron_index(z.role.layer, z.role.index, position)
+        return ""
+
+
+def _values_in(thing: Any, depth: int = 2) -> Iterator[tuple[tuple[int, ...], Value]]:
+    """A Value, or those in a vector or matrix of them, each with its indices."""
+    if isinstance(thing, Value):
+        yield (), thing
+    elif depth and _may_hold_values(thing):
+        for i, entry in enumerate(thing):
+            found = list(_values_in(entry, depth - 1))
+            if not found:
+                return  # some other data, which may be huge
+            yield from (((i, *indices), node) for indices, node in found)
+
+
+def _may_hold_values(thing: Any) -> bool:
+    if isinstance(thing, np.ndarray):
+        return thing.dtype == object and thing.ndim > 0
+    return isinstance(thing, list | tuple)
+
+
+def write_op(node: Value, name: Callable[[Value], str]) -> tuple[str, bool]:
+    """How a box shows its op, and whether that is a formula.
+
+    The bare symbol serves unless it would hide a constant or the order of the operands.
+    """
+    op, operands = node.op, node.operands
+    if op is None:
+        return "", False
+    symbol = printable(op.symbol)
+    words = [_write_operand(x, name) for x in operands]
+    constants = [not isinstance(x, Value) for x in operands]
+    if op is ops.neg:
+        return f"−{words[0]}", True
+    if op is ops.identity:
+        return words[0], True
+    if op is ops.dot or op is ops.total or len(operands) > 3:
+        return symbol, False
+    ordered = op in (ops.sub, ops.div, ops.power) and set(words) != {HOLE}
+    if not (ordered or any(constants)):
+        return symbol, False
+    if op is ops.power:
+        exponent = words[1].replace("−", "-")
+        whole = constants[1] and exponent.lstrip("-").isdecimal()
+        raised = superscript(int(exponent)) if whole else f"^{_bracketed(words[1])}"
+        return _bracketed(words[0]) + raised, True
+    if op in _INFIX:
+        return _INFIX[op].format(words[0], _bracketed(words[1])), True
+    return f"{symbol}({', '.join(words).replace(HOLE, '·')})", True
+
+
+def _write_operand(operand: Value | float, name: Callable[[Value], str]) -> str:
+    if not isinstance(operand, Value):
+        return format_number(float(operand), _CONSTANT_DIGITS)
+    word = name(operand)
+    return word if word.isalnum() and len(word) <= _LONGEST_OPERAND else HOLE
+
+
+def _bracketed(word: str) -> str:
+    return f"({word})" if word.startswith("−") else word

@@ -1,0 +1,43 @@
+"""Both passes of one graph, worked out once for a view. No `.grad` or `.data` is touched."""
+
+from collections import Counter
+from functools import cached_property
+from itertools import chain
+from math import isfinite
+
+from microgrid.derivatives import forward_values, gradients
+from microgrid.engine import Value, topological_order
+from microgrid.viz.scene import Flag
+
+
+class Record:
+    def __init__(self, root: Value, stored: bool) -> None:
+        self.root = root
+        self.stored = stored  # whether the gradients are those in `.grad`
+        self.order = topological_order(root)
+        self.inputs = {node: node.inputs for node in self.order}
+        self.values = forward_values(self.order)
+        self.grads = {node: node.grad for node in self.order} if stored else gradients(root)
+
+    @cached_property
+    def uses(self) -> Counter[Value]:
+        return Counter(chain.from_iterable(self.inputs.values()))
+
+    @cached_property
+    def faults(self) -> dict[Value, Flag]:
+        """The nodes at which a number that is not finite first appears."""
+        values, grads = self.values, self.grads
+        if not all(map(isfinite, values.values())):
+            return {
+                node: "not finite"
+                for node, inputs in self.inputs.items()
+                if not isfinite(values[node]) and all(isfinite(values[x]) for x in inputs)
+            }
+        if all(map(isfinite, grads.values())):
+            return {}
+        return {
+            node: "not finite going back"
+            for node in self.order
+            if isfinite(grads[node])
+            and not all(isfinite(grads[node] * local) for local in node.local_grads)
+        }

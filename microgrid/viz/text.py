@@ -1,0 +1,103 @@
+"""How numbers and names are written, in every view."""
+
+import math
+import re
+import unicodedata
+from collections.abc import Sequence
+
+NOT_YET = "?"  # in place of a number that a pass has not reached
+
+_SMALL_GREEK = dict(
+    zip(
+        "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi omicron pi rho "  # noqa: SIM905
+        "sigma tau upsilon phi chi psi omega".split(),
+        "αβγδεζηθικλμνξοπρστυφχψω",
+        strict=True,
+    )
+)
+GREEK = _SMALL_GREEK | {
+    name.title(): letter.upper()
+    for name, letter in _SMALL_GREEK.items()
+    if letter in "γδθλξπσφψω"  # the other capitals look like Latin ones
+}
+
+_INDEXED = re.compile(r"([^\W\d_]+)_?([0-9]+)")
+_SUBSCRIPTS = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
+_SUPERSCRIPTS = str.maketrans("0123456789-", "⁰¹²³⁴⁵⁶⁷⁸⁹⁻")
+_LONGEST_VECTOR = 4
+
+
+def format_number(number: float, digits: int = 3) -> str:
+    """A number to `digits` significant digits. Below a million, no whole digit is rounded away.
+
+    >>> [format_number(x) for x in (-0.19661, 1234.0, 1e-5, 1e300, -0.0, -math.inf, math.nan)]
+    ['−0.197', '1234', '1e−5', '1e300', '0', '−∞', 'NaN']
+    """
+    if math.isnan(number):
+        return "NaN"
+    mantissa, _, exponent = f"{number + 0.0:.{digits}g}".partition("e")
+    if exponent and 1 <= abs(number) < 1e6:
+        mantissa = f"{number:.0f}"
+    elif exponent:
+        mantissa += f"e{int(exponent)}"
+    return mantissa.replace("-", "−").replace("inf", "∞")
+
+
+def format_entries(entries: Sequence[float], digits: int = 3) -> str:
+    """One number, a short vector, or the range of a long one.
+
+    >>> format_entries([1.0, -2.0]), format_entries(range(100))
+    ('(1, −2)', '0 … 99')
+    """
+    if len(entries) <= _LONGEST_VECTOR:
+        listed = ", ".join(format_number(x, digits) for x in entries)
+        return listed if len(entries) == 1 else f"({listed})"
+    numbers = [x for x in entries if x == x]
+    ends = [min(numbers), max(numbers)] if numbers else []
+    span = " … ".join(dict.fromkeys(format_number(x, digits) for x in ends))
+    return span if len(numbers) == len(entries) else f"{span}, NaN".removeprefix(", ")
+
+
+def typeset(label: object) -> str:
+    """A label as a textbook prints it: a letter's index goes down, and Greek names become letters.
+
+    Any other text stays as typed.
+
+    >>> [typeset(label) for label in ("w0", "w_12", "theta1", "Delta", "w_{1}", "layer2")]
+    ['w₀', 'w₁₂', 'θ₁', 'Δ', 'w_{1}', 'layer2']
+    """
+    text = str(label)
+    indexed = _INDEXED.fullmatch(text)
+    if indexed and len(letter := GREEK.get(indexed[1], indexed[1])) == 1:
+        return letter + indexed[2].translate(_SUBSCRIPTS)
+    return GREEK.get(text) or printable(text)
+
+
+def printable(text: str) -> str:
+    r"""Spell out the characters that no format can show, as Python does: a tab becomes \t."""
+    return "".join(
+        ascii(c)[1:-1] if unicodedata.category(c) in ("Cc", "Cs") or c in "\ufffe\uffff" else c
+        for c in text
+    )
+
+
+def subscript(*indices: int) -> str:
+    """Indices below the line, with commas only where they would run together.
+
+    >>> subscript(0, 1), subscript(1, 12)
+    ('₀₁', '₁,₁₂')
+    """
+    separator = "," if any(index > 9 for index in indices) else ""
+    return separator.join(map(str, indices)).translate(_SUBSCRIPTS)
+
+
+def superscript(number: int) -> str:
+    return str(number).translate(_SUPERSCRIPTS)
+
+
+def counted(count: int, noun: str) -> str:
+    """
+    >>> counted(1, "op"), counted(1200, "more term")
+    ('1 op', '1,200 more terms')
+    """
+    return f"{count:,} {noun}{'s' * (count != 1)}"
