@@ -1,20 +1,24 @@
 """Neurons, layers and multilayer perceptrons, built from Values."""
 
-import math
-import random
-from collections.abc import Callable, Iterable, Sequence
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+import numpy as np
 
 from microgrid import ops
 from microgrid.engine import Value
+from microgrid.files import StrPath
+from microgrid.nn import activations, prediction, storage
+from microgrid.nn.activations import Activation
+from microgrid.nn.data import Seed, count, generator
+from microgrid.operation import NUMBER, Array
 
-Activation = str | Callable[[Value], Any] | None
-
-ACTIVATIONS = {
-    name: ops.TABLE[name]
-    for name in ("relu", "leaky_relu", "elu", "swish", "softplus", "sigmoid", "tanh")
-} | {"prelu": ops.leaky_relu}
+if TYPE_CHECKING:
+    from microgrid.nn.history import History
 
 
 @dataclass(frozen=True)
@@ -31,8 +35,11 @@ class Role:
 
 
 class Module:
+    """Anything with parameters."""
+
     def parameters(self) -> list[Value]:
-        raise NotImplementedError
+        """Every Value that training changes. A tied one is listed once."""
+        return []
 
     def zero_grad(self) -> None:
         for parameter in self.parameters():
@@ -40,79 +47,231 @@ class Module:
 
 
 class Neuron(Module):
-    """a = f(z), where z = w·x + b."""
+    """a = f(z), where z = w·x + b. `nonlin=False` is micrograd's way to say `activation=None`.
 
-    def __init__(self, nin: int, activation: Activation = "relu", seed: Any = None) -> None:
-        gauss = (random if seed is None else random.Random(seed)).gauss
-        self.w = [Value(gauss(0, math.sqrt(2 / nin))) for _ in range(nin)]
+    >>> neuron = Neuron(2)
+    >>> neuron.w = [Value(2.0), Value(-3.0)]
+    >>> neuron([4, 1]).data
+    5.0
+    """
+
+    def __init__(
+        self,
+        nin: int,
+        activation: Activation = "relu",
+        seed: Seed = None,
+        *,
+        nonlin: bool = True,
+        fan_out: int = 1,  # the width of the neuron's layer, which Xavier's rule needs
+    ) -> None:
+        nin = count("a neuron's number of inputs", nin)
+        activation = activations.standard(activation) if nonlin else None
+        spread = activations.initial_spread(activation, nin, fan_out)
+        self.w = list(map(Value, generator(seed).normal(0, spread, nin).tolist()))
         self.b = Value(0.0)
-        self.slope = Value(0.25) if activation == "prelu" else None
+        self.slope: Value | None = None
+        self._place: tuple[int, int | None] = 0, None
         self.activation = activation
-        self.place(0, None)
 
-    def place(self, layer: int, index: int | None) -> None:
-        name = self.activation or ""
-        name = name if isinstance(name, str) else getattr(name, "name", "f")
-        self._roles = Role("z", layer, index, name), Role("a", layer, index, name)
+    def __call__(self, x: Any) -> Value:
+        return self.fire(_as_inputs(x))
 
-    def __call__(self, x: Sequence[Any]) -> Value:
+    def fire(self, x: Sequence[Any]) -> Value:
+        """The output for a list of inputs."""
+        if len(x) != len(self.w):
+            raise ValueError(
+                f"a neuron with {len(self.w)} weight(s) was given {len(x)} input(s). "
+                "Pass one sample at a time; an MLP's predict takes many"
+            )
         z = Value.apply(ops.dot, (*self.w, *x, self.b))
-        z.role = self._roles[0]
-        if self.activation is None:
+        z.role = self._z_role
+        if self._f is None:
             return z
-        f = ACTIVATIONS[self.activation] if isinstance(self.activation, str) else self.activation
-        a: Value = f(z) if self.slope is None else z.leaky_relu(self.slope)
-        a.role = self._roles[1]
+        a = self._f(z) if self.slope is None else self._f(z, self.slope)
+        a.role = self._a_role
         return a
 
     def parameters(self) -> list[Value]:
-        return [*self.w, self.b] + ([] if self.slope is None else [self.slope])
+        return _distinct([self])
+
+    @property
+    def activation(self) -> Activation:
+        return self._activation
+
+    @activation.setter
+    def activation(self, activation: Activation) -> None:
+        self._activation = activations.standard(activation)
+        self._f = activations.on_values(self._activation)
+        if self._activation != "prelu":
+            self.slope = None
+        elif self.slope is None:
+            self.slope = Value(activations.INITIAL_SLOPE)
+        self.place(*self._place)
+
+    @property
+    def nonlin(self) -> bool:
+        return self.activation is not None
+
+    def place(self, layer: int, index: int | None) -> None:
+        """Tell the neuron where it sits, for the roles of its nodes."""
+        self._place = layer, index
+        name = activations.name_of(self.activation)
+        self._z_role, self._a_role = Role("z", layer, index, name), Role("a", layer, index, name)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_f": None}  # it does not pickle, and follows from the activation
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._f = activations.on_values(self._activation)
+
+    def __repr__(self) -> str:
+        return f"Neuron({len(self.w)}, activation={_shown([self])})"
 
 
 class Layer(Module):
+    """`nout` neurons on the same inputs. Calling it gives a list, even of one."""
+
     def __init__(
-        self, nin: int, nout: int, activation: Activation = "relu", seed: Any = None
+        self,
+        nin: int,
+        nout: int,
+        activation: Activation = "relu",
+        seed: Seed = None,
+        *,
+        nonlin: bool = True,
     ) -> None:
-        self.neurons = [Neuron(nin, activation, seed and f"{seed}/{i}") for i in range(nout)]
+        nout, draws = count(f"the width of a layer on {nin} input(s)", nout), generator(seed)
+        self.neurons = [
+            Neuron(nin, activation, draws, nonlin=nonlin, fan_out=nout) for _ in range(nout)
+        ]
         self.place(0)
+
+    def __call__(self, x: Any) -> list[Value]:
+        x = _as_inputs(x)
+        return [neuron.fire(x) for neuron in self.neurons]
+
+    def parameters(self) -> list[Value]:
+        return _distinct(self.neurons)
+
+    @property
+    def activation(self) -> Activation:
+        """The activation that the neurons share."""
+        first = self.neurons[0].activation
+        if any(neuron.activation != first for neuron in self.neurons):
+            raise ValueError(
+                f"this needs one activation for a whole layer, and {self!r} mixes several: "
+                "set layer.activation"
+            )
+        return first
+
+    @activation.setter
+    def activation(self, activation: Activation) -> None:
+        for neuron in self.neurons:
+            neuron.activation = activation
 
     def place(self, layer: int) -> None:
         for index, neuron in enumerate(self.neurons):
             neuron.place(layer, index)
 
-    def __call__(self, x: Sequence[Any]) -> list[Value]:
-        return [neuron(x) for neuron in self.neurons]
-
-    def parameters(self) -> list[Value]:
-        return [p for neuron in self.neurons for p in neuron.parameters()]
+    def __repr__(self) -> str:
+        sizes = f"{len(self.neurons[0].w)}, {len(self.neurons)}"
+        return f"Layer({sizes}, activation={_shown(self.neurons)})"
 
 
 class MLP(Module):
+    """Layers of the widths `nouts`, each feeding the next. `output` is the last one's activation.
+
+    >>> model = MLP(2, [3, 1], activation="tanh")
+    >>> model, len(model.parameters())
+    (MLP(2, [3, 1], activation='tanh'), 13)
+    """
+
+    # What `fit` notes about its data and its run.
+    classes: Sequence[Any] | None = None  # the label of each output; low and high for one output
+    threshold: float | None = None  # the output above which a sample is of the high class
+    features: Sequence[str] | None = None  # a data frame's columns
+    history: History | None = None
+
     def __init__(
         self,
         nin: int,
         nouts: Iterable[int],
         activation: Activation = "relu",
         output: Activation = None,
-        seed: Any = None,
+        seed: Seed = None,
     ) -> None:
-        sizes = [nin, *nouts]
-        self.layers = [
-            Layer(
-                sizes[i - 1],
-                sizes[i],
-                activation if i < len(sizes) - 1 else output,
-                None if seed is None else f"{seed}/{i}",
-            )
-            for i in range(1, len(sizes))
-        ]
+        widths = list(nouts) if isinstance(nouts, Iterable) else []
+        if not widths:
+            raise ValueError(f"nouts lists each layer's width, as in MLP(2, [16, 1]), not {nouts}")
+        kinds = [activations.standard(activation)] * (len(widths) - 1) + [output]
+        draws = generator(seed)
+        self.layers = [Layer(*shape, draws) for shape in zip([nin, *widths], widths, kinds)]
         for number, layer in enumerate(self.layers, 1):
             layer.place(number)
 
-    def __call__(self, x: Sequence[Any]) -> Any:
+    def __call__(self, x: Any) -> Any:
+        """The outputs for one sample: a list of Values, or a bare Value if there is only one."""
         for layer in self.layers:
             x = layer(x)
         return x[0] if len(x) == 1 else x
 
     def parameters(self) -> list[Value]:
-        return [p for layer in self.layers for p in layer.parameters()]
+        return _distinct(neuron for layer in self.layers for neuron in layer.neurons)
+
+    @property
+    def sizes(self) -> list[int]:
+        """The number of inputs, then each layer's width."""
+        return [len(self.layers[0].neurons[0].w), *(len(layer.neurons) for layer in self.layers)]
+
+    def predict(self, X: Any) -> Array:
+        """The outputs for each row of X, as an array: flat if the model has one output."""
+        return prediction.predict(self, X)
+
+    def classify(self, X: Any) -> Array:
+        """The label for each row of X, of the kind that `fit` was given."""
+        return prediction.classify(self, X)
+
+    def save(self, path: StrPath) -> Path:
+        """Write the weights, activations, ties and labels to a JSON file."""
+        return storage.save(self, path)
+
+    @classmethod
+    def load(
+        cls, path: StrPath, activations: Mapping[str, Callable[[Value], Any]] | None = None
+    ) -> Self:
+        """Read a saved model. `activations` supplies, by name, any that are the user's own."""
+        return storage.load(cls, path, activations or {})
+
+    def __repr__(self) -> str:
+        hidden = [neuron for layer in self.layers[:-1] for neuron in layer.neurons]
+        last = _shown(self.layers[-1].neurons)
+        activation = f", activation={_shown(hidden)}" if hidden else ""
+        output = "" if last == "None" else f", output={last}"
+        return f"MLP({self.sizes[0]}, {self.sizes[1:]}{activation}{output})"
+
+
+def _as_inputs(x: Any) -> Sequence[Any]:
+    if type(x) is list:
+        return x
+    if isinstance(x, np.ndarray):
+        return list(np.atleast_1d(x).tolist())
+    if isinstance(x, (Value, *NUMBER)):
+        return [x]
+    if isinstance(x, str | Mapping | set) or not isinstance(x, Iterable):
+        raise TypeError(f"the inputs must be a sequence of numbers or Values, not {x!r:.60}")
+    return list(x)
+
+
+def _distinct(neurons: Iterable[Neuron]) -> list[Value]:
+    found: list[Value] = []
+    for neuron in neurons:
+        found += neuron.w
+        found += [neuron.b] if neuron.slope is None else [neuron.b, neuron.slope]
+    return found if len(set(found)) == len(found) else list(dict.fromkeys(found))
+
+
+def _shown(neurons: Iterable[Neuron]) -> str:
+    kinds = (neuron.activation for neuron in neurons)
+    names = (activations.name_of(kind) if callable(kind) else repr(kind) for kind in kinds)
+    return " and ".join(dict.fromkeys(names))

@@ -1,0 +1,149 @@
+"""Activations: from a name, an op or a function to its forms on Values and on arrays."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from microgrid import ops
+from microgrid.derivatives import gate
+from microgrid.engine import Value
+from microgrid.nn.own import OwnFunction
+from microgrid.operation import NUMBER, Array, Op
+
+Activation = str | Callable[[Value], Any] | None
+
+RECTIFIERS = ("relu", "leaky_relu", "prelu", "elu", "swish", "softplus")
+NAMES = (*RECTIFIERS, "sigmoid", "tanh", "sign")
+INITIAL_SLOPE = 0.25  # of a PReLU
+
+
+def sign(z: Any) -> Any:
+    """The perceptron's unit: 1 above 0, and −1 at 0 or below."""
+    return ops.sign(ops.sign(z) - 0.5)
+
+
+def standard(activation: Any) -> Activation:
+    """What the user passed, checked, with each built-in activation as its name."""
+    if isinstance(activation, bool):  # micrograd's `nonlin`
+        return "relu" if activation else None
+    if isinstance(activation, str):
+        key = activation.lower().replace("_", "").replace("-", "").replace(" ", "")
+        spellings: dict[str, str | None] = {name.replace("_", ""): name for name in NAMES}
+        spellings |= {"logistic": "sigmoid", "linear": None, "identity": None, "none": None}
+        if key in spellings:
+            return spellings[key]
+        hint = " (the cross-entropy loss applies softmax itself)" * (key == "softmax")
+        raise ValueError(
+            f"there is no activation {activation!r}{hint}. "
+            f"Use one of {', '.join(NAMES)}, a function of a Value, or None"
+        )
+    if activation is not None and not callable(activation):
+        raise TypeError(f"an activation is a name, a function or None, not {activation!r:.60}")
+    for name in NAMES:
+        if name not in ("prelu", "sign") and activation in (ops.TABLE[name], getattr(Value, name)):
+            return name
+    return activation  # type: ignore[no-any-return]
+
+
+def name_of(activation: Activation) -> str:
+    if activation is None or isinstance(activation, str):
+        return activation or ""
+    name = activation.name if isinstance(activation, Op) else getattr(activation, "__name__", "f")
+    return name.replace("<lambda>", "f")
+
+
+def initial_spread(activation: Activation, nin: int, nout: int) -> float:
+    """The standard deviation of new weights: He's for rectifiers, Xavier's for the rest."""
+    return math.sqrt(2 / nin if activation in RECTIFIERS else 2 / (nin + nout))
+
+
+def on_values(activation: Activation) -> Callable[..., Value] | None:
+    """A function from z (and a PReLU's slope) to a node of its own."""
+    if activation is None:
+        return None
+    if activation == "sign":
+        return gate(sign)
+    if isinstance(activation, str):
+        method: Callable[..., Value] = getattr(Value, activation.replace("prelu", "leaky_relu"))
+        return method
+    return functools.partial(_new_node, activation)
+
+
+def _new_node(function: Callable[[Value], Any], z: Value) -> Value:
+    a = function(z)
+    if isinstance(a, Value):
+        return a if a.serial > z.serial else +a  # z itself, say, already has a role
+    if isinstance(a, NUMBER):
+        return Value(float(a))
+    raise TypeError(f"the activation {name_of(function)} must return one Value, not {a!r:.60}")
+
+
+def squashes(activation: Activation) -> bool:
+    """Whether the activation keeps even a large z close to 0."""
+    if activation is None or isinstance(activation, str):
+        return activation in ("sigmoid", "tanh", "sign")
+    try:
+        return all(abs(_new_node(activation, Value(z)).data) <= 2 for z in (-1e4, 1e4))
+    except ArithmeticError:
+        return False
+
+
+def centre(activation: Activation) -> float:
+    """The output that divides low from high."""
+    function = on_values(activation)
+    return function(Value(0.0)).data if function and squashes(activation) else 0.0
+
+
+class OnArrays:
+    """An activation for a whole layer, with a row for each neuron and a column for each sample.
+
+    `slopes` holds a PReLU's slopes, and is empty for any other activation.
+    """
+
+    def __init__(self, op: Op, function: Callable[..., Any], constants: Sequence[float]) -> None:
+        self.op, self.function, self.constants = op, function, constants
+
+    def output(self, z: Array, *slopes: Array) -> Any:
+        return self.function(z, *(slopes or self.constants))
+
+    def with_local_grads(self, z: Array, *slopes: Array) -> tuple[Array, Sequence[Any]]:
+        operands = slopes or self.constants
+        a = self.function(z, *operands)
+        return a, self.op.partials(a, z, *operands)
+
+    def captured(self) -> set[Value]:
+        """The Values from outside that the activation uses."""
+        return set()
+
+
+class OwnOnArrays(OnArrays):
+    """The same for a function that the user wrote on Values."""
+
+    def __init__(self, function: Callable[[Value], Any]) -> None:
+        self.own = OwnFunction(function)
+
+    def output(self, z: Array, *slopes: Array) -> Any:
+        return self.with_local_grads(z)[0]
+
+    def with_local_grads(self, z: Array, *slopes: Array) -> tuple[Array, Sequence[Any]]:
+        a, local = self.own.batch(z.ravel())
+        return a.reshape(z.shape), (local.reshape(z.shape),)
+
+    def captured(self) -> set[Value]:
+        return self.own.captured(0.0)
+
+
+def on_arrays(activation: Activation) -> OnArrays | None:
+    if activation is None:
+        return None
+    if activation == "sign":
+        return OnArrays(ops.sign, sign, ())
+    if isinstance(activation, str):
+        op = ops.TABLE[activation.replace("prelu", "leaky_relu")]
+        return OnArrays(op, op.array or op.value, tuple(op.defaults.values()))
+    if isinstance(activation, Op):
+        # The op itself checks its domain; transposed, its errors name (sample, neuron).
+        constants = tuple(activation.defaults.values())
+        return OnArrays(activation, lambda z, *rest: activation(z.T, *rest).T, constants)
+    return OwnOnArrays(activation)

@@ -1,0 +1,122 @@
+"""`backprop`: one pass of the matrix form, with every table on show."""
+
+import html
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from microgrid.nn.batch_losses import Loss
+from microgrid.nn.data import Samples
+from microgrid.nn.matrix import MatrixForm, MatrixLayer, positions, require_mlp
+from microgrid.nn.network import MLP
+from microgrid.nn.targets import Task
+from microgrid.operation import Array
+from microgrid.optim import setting
+
+SHOWN = 6  # rows and columns of a table; the rest are left out
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class LayerPass:
+    """One layer's numbers. z, a and delta have a row for each sample, as X has."""
+
+    number: int  # from 1, as in zˡ
+    z: Array
+    a: Array
+    delta: Array  # ∂loss/∂z. The loss is a mean, so this holds the 1/N
+    dW: Array  # out × in
+    db: Array
+    dslope: Array | None  # of a PReLU
+
+    def _tables(self) -> dict[str, Array]:
+        tables = {"z": self.z, "a": self.a, "δ": self.delta, "dW": self.dW, "db": self.db[:, None]}
+        return tables if self.dslope is None else {**tables, "dslope": self.dslope[:, None]}
+
+    def __repr__(self) -> str:
+        lines = [f"Layer {self.number}"]
+        for name, table in self._tables().items():
+            lines.append(f"  {name} ({_shape(name, table)})")
+            lines += ["".join(f"{cell:>12}" for cell in row) for row in _cells(table)]
+        return "\n".join(lines)
+
+    def _repr_html_(self) -> str:
+        tables = []
+        for name, table in self._tables().items():
+            rows = "".join(f"<tr><td>{'</td><td>'.join(row)}</td></tr>" for row in _cells(table))
+            title = f"<b>{html.escape(name)}</b><sup>{self.number}</sup><br>{_shape(name, table)}"
+            tables.append(f'<div style="white-space:nowrap">{title}<table>{rows}</table></div>')
+        row = f'<div style="display:flex;flex-wrap:wrap;gap:0 2em">{"".join(tables)}</div>'
+        return f"<h4>Layer {self.number}</h4>{row}"
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Pass:
+    """The result of `backprop`. `layers[0]` is the first layer, as in `model.layers`."""
+
+    loss: float
+    layers: list[LayerPass]
+
+    def __repr__(self) -> str:
+        return "\n".join([f"loss = {self.loss:.6g}", *map(repr, self.layers)])
+
+    def _repr_html_(self) -> str:
+        layers = "".join(layer._repr_html_() for layer in self.layers)
+        return f"<p>loss = {self.loss:.6g}</p>{layers}"
+
+
+def backprop(model: MLP, X: Any, y: Any, loss: Loss = "cross_entropy", l2: float = 0.0) -> Pass:
+    """The mean loss over X plus ½·l2·‖W‖², and each layer's z, a, δ, dW and db.
+
+    The numbers are those that `backward()` gives on Values. The model is left as it was.
+
+    >>> model = MLP(1, [1])
+    >>> model.layers[0].neurons[0].w[0].data = 2.0
+    >>> result = backprop(model, [[3.0]], [5.0], loss="squared_error")
+    >>> result.loss, result.layers[0].dW.tolist()
+    (0.5, [[3.0]])
+    """
+    require_mlp(model)
+    samples = Samples(X, model.sizes[0], model.features)
+    y = samples.column(y)
+    task = Task(model, loss, y)
+    if task.has_labels and not task.known and len(task.classes or ()) < task.outputs:
+        raise ValueError(
+            f"the labels {task.classes} do not say which of the {task.outputs} outputs each "
+            f"belongs to. Use indices from 0 to {task.outputs - 1}, or set model.classes"
+        )
+    targets = task.targets(y)
+    form = MatrixForm(model, l2=setting("l2", l2))
+    captured = form.captured(task.batch_loss, len(targets.table))
+    if captured and not captured.isdisjoint(form.slots):
+        raise ValueError(
+            "the loss or an activation uses the model's parameters directly, and the matrix form "
+            "would miss that part of their gradient. Use l2= for a penalty, or backward() on Values"
+        )
+    with np.errstate(all="ignore"):
+        value = form.backpropagate(samples.rows, targets.table[:, targets.codes], task.batch_loss)
+    if len(set(form.slots)) < len(form.slots):  # a tied weight's gradient is the sum over its uses
+        first = positions(form.slots, form.slots)
+        form.grad[:] = np.bincount(first, form.grad)[first]
+    return Pass(value, [_record(number, layer) for number, layer in enumerate(form.layers, 1)])
+
+
+def _record(number: int, layer: MatrixLayer) -> LayerPass:
+    arrays = layer.z.T, layer.a.T, layer.delta.T, layer.dW, layer.db
+    z, a, delta, dW, db = (array + 0.0 for array in arrays)  # a copy, with no −0.0
+    return LayerPass(number, z, a, delta, dW, db, layer.grads[:, -1] if layer.slopes else None)
+
+
+def _shape(name: str, table: Array) -> str:
+    rows, columns = table.shape
+    if name == "dW":
+        return f"{rows} out × {columns} in"
+    if name in ("db", "dslope"):
+        return f"{rows} out"
+    return f"{rows} sample{'s' * (rows > 1)} × {columns} out"
+
+
+def _cells(table: Array) -> list[list[str]]:
+    more_rows, more_columns = (size > SHOWN for size in table.shape)
+    cells = [[f"{x:.4g}" for x in row] + ["…"] * more_columns for row in table[:SHOWN, :SHOWN]]
+    return cells + [["⋮"] * len(cells[0])] * more_rows

@@ -1,0 +1,154 @@
+"""Reading what users pass: tables of numbers, labels, counts and seeds."""
+
+from __future__ import annotations
+
+import math
+import random
+from collections.abc import Iterator, Sequence
+from decimal import Decimal
+from numbers import Integral
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from microgrid.operation import NUMBER, Array
+
+Seed: TypeAlias = "int | np.random.Generator | None"
+
+
+def generator(seed: Seed) -> np.random.Generator:
+    """Random numbers. With no seed they follow from Python's `random`."""
+    try:
+        return np.random.default_rng(random.getrandbits(128) if seed is None else seed)
+    except (TypeError, ValueError):
+        raise ValueError(f"seed must be a whole number from 0 up, or None, not {seed!r}") from None
+
+
+def count(name: str, number: Any) -> int:
+    if isinstance(number, bool) or not isinstance(number, Integral) or number < 1:
+        raise ValueError(f"{name} must be a whole number, at least 1, not {number!r:.60}")
+    return int(number)
+
+
+def as_array(data: Any, name: str) -> Array:
+    """An array of whatever `data` holds, with numbers among text left as numbers."""
+    if isinstance(data, Iterator):
+        data = list(data)
+    try:
+        array = np.asarray(data)
+    except ValueError:
+        lengths = [len(row) if hasattr(row, "__len__") else 1 for row in data]
+        odd = next((i for i, length in enumerate(lengths) if length != lengths[0]), None)
+        detail = f"row 0 has {lengths[0]} entries and row {odd} has {lengths[odd]}" if odd else ""
+        raise ValueError(f"{name} is not a table: {detail or 'it has lists in cells'}") from None
+    if array.size == 0:
+        raise ValueError(f"{name} is empty: pass at least one sample")
+    if np.ma.is_masked(data):
+        return np.where(data.mask, None, array)  # type: ignore[call-overload,no-any-return]
+    return np.array(data, object) if array.dtype.kind in "US" else array
+
+
+def holds_numbers(array: Array) -> bool:
+    if array.dtype != object:
+        return array.dtype.kind in "biuf"
+    return all(issubclass(kind, (*NUMBER, Decimal)) for kind in set(map(type, array.flat)))
+
+
+def copy_numbers(table: Array, name: str, out: Array) -> Array:
+    """Copy a table into `out`, refusing anything but finite numbers."""
+    if holds_numbers(table):
+        with np.errstate(over="ignore"):
+            out[...] = table
+        sound = np.isfinite(out)
+    else:
+        sound = np.vectorize(_is_finite_number, [bool])(table)
+    if not sound.all():
+        row, column = np.argwhere(~sound)[0]
+        place = f"row {row}" + (f", column {column}" if table.shape[1] > 1 else "")
+        raise ValueError(
+            f"{name} has {table.item(row, column)!r:.60} in {place} (counting from 0), where a "
+            f"finite {out.dtype} number is needed: fill it in, encode it as numbers or drop the row"
+        )
+    return out
+
+
+def _is_finite_number(entry: Any) -> bool:
+    return isinstance(entry, (*NUMBER, Decimal)) and math.isfinite(entry)
+
+
+class Samples:
+    """X as rows of numbers, each followed by the 1 that the bias multiplies."""
+
+    def __init__(
+        self,
+        X: Any,
+        nin: int,
+        features: Sequence[str] | None = None,
+        dtype: DTypeLike = float,
+        name: str = "X",
+    ) -> None:
+        columns = list(getattr(X, "columns", ()))
+        named = bool(columns) and all(isinstance(column, str) for column in columns)
+        self.features = features or (tuple(columns) if named else None)
+        if named and features and columns != list(features):
+            if sorted(columns) != sorted(features):
+                raise ValueError(
+                    f"the columns of {name} are not those the model was trained on: they differ "
+                    f"in {sorted({*columns} ^ {*features})}. Use model.features or an array"
+                )
+            X = X[list(features)]
+        table = as_array(X, name)
+        self.single = table.ndim == (0 if nin == 1 else 1)  # one sample, not a list of them
+        if table.shape[1:] != (nin,) and not (table.ndim < 2 and nin in (1, table.size)):
+            got = f"shape {table.shape}" if table.ndim else f"type {type(X).__name__}"
+            raise ValueError(
+                f"the model takes {nin} input(s), so {name} needs a row of {nin} number(s) for "
+                f"each sample, and it has {got}"
+            )
+        table = table.reshape(-1, nin)
+        self.rows = np.empty((len(table), nin + 1), dtype)
+        self.rows[:, nin] = 1
+        copy_numbers(table, name, self.rows[:, :nin])
+
+    def column(self, y: Any, name: str = "y") -> Array:
+        """The y of these samples: flat if there is one entry for each, else a table."""
+        array = as_array(y, name)
+        if array.ndim == 0 or (array.ndim == 1 and self.single):
+            array = array[np.newaxis]
+        if len(array) != len(self.rows):
+            raise ValueError(
+                f"there are {len(self.rows)} sample(s) and {name} has {len(array)} row(s): "
+                "give one target for each sample"
+            )
+        if array.ndim > 2:
+            raise ValueError(f"{name} must be a column or a table, not of shape {array.shape}")
+        return array[:, 0] if array.shape[1:] == (1,) else array
+
+
+def distinct_labels(y: Array, name: str) -> tuple[list[Any], Array]:
+    """The labels in y, sorted, and each sample's place among them."""
+    if y.dtype != object:
+        distinct, codes = np.unique(y, return_inverse=True)
+        labels = distinct.tolist() if holds_numbers(y) else list(distinct)
+    else:
+        entries = [x.item() if isinstance(x, np.generic) else x for x in y]
+        labels = list(dict.fromkeys(entries))
+        try:
+            labels.sort()
+        except TypeError:
+            labels.sort(key=repr)
+        places = {label: place for place, label in enumerate(labels)}
+        codes = np.array([places[entry] for entry in entries])
+    for place, label in enumerate(labels):
+        # NaN is not itself, and pandas' NA will not even say so.
+        if label is None or not isinstance(same := label == label, bool | np.bool_) or not same:
+            row = np.argmax(codes == place)
+            raise ValueError(f"{name} has {label!r} in row {row}: give it a label or drop the row")
+    return labels, codes
+
+
+def label_array(classes: Sequence[Any]) -> Array:
+    """Labels as an array that gives each back as it was."""
+    alike = len(set(map(type, classes))) == 1 and np.isscalar(classes[0])
+    return np.array(classes) if alike else np.fromiter(classes, object)

@@ -1,0 +1,205 @@
+"""The losses of one sample, on Values. They are made of ordinary ops, so they draw and step.
+
+Plain numbers work too. Logarithms are natural.
+"""
+
+import functools
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from microgrid import functions, ops
+from microgrid.engine import Value
+from microgrid.functions import dot, where
+from microgrid.operation import NUMBER, as_float
+from microgrid.tracing import tracer
+
+SUM_TOLERANCE = 1e-5  # how far from 1 a distribution's sum may be: float32 rounds this much
+
+
+def softmax(scores: Iterable[Any]) -> list[Any]:
+    """Scores as probabilities: exp(sⱼ) / Σ exp(s).
+
+    >>> [round(p, 3) for p in softmax([10, 9, 9])]
+    [0.576, 0.212, 0.212]
+    """
+    powers = [ops.exp(s) for s in _shifted(_entries(scores))]
+    total = functions.sum(powers)
+    return [power / total for power in powers]
+
+
+def cross_entropy(scores: Iterable[Any], target: Any) -> Any:
+    """−Σ pⱼ log softmax(s)ⱼ, where the target p is a class index or a distribution.
+
+    >>> cross_entropy([Value(1000), Value(0)], 1).data
+    1000.0
+    """
+    scores = _entries(scores)
+    if len(scores) == 1:
+        raise ValueError(
+            "cross_entropy needs a score for each class, and on one score it is always 0. "
+            "Use binary_cross_entropy, or squared_error for regression"
+        )
+    shifted = _shifted(scores)
+    log_total = ops.log(functions.sum(map(ops.exp, shifted)))
+    if not _is_single(target):
+        p = _distribution(target, len(scores))
+    elif _is_traced(target):
+        p = _one_hot(target, len(scores))
+    else:
+        return log_total - shifted[_class_index(target, len(scores))]
+    kept = [j for j in range(len(p)) if isinstance(p[j], Value) or p[j] != 0]
+    return dot([p[j] for j in kept], [log_total - shifted[j] for j in kept])
+
+
+def hinge(scores: Any, target: Any) -> Any:
+    """The SVM loss Σⱼ≠ᵧ max(0, sⱼ − sᵧ + 1). For one score and y = ±1 it is max(0, 1 − ys).
+
+    >>> hinge([10, 9, 9], 0), hinge([1, 3, -2], 0)
+    (0.0, 3.0)
+    """
+    scores = _entries(scores)
+    if len(scores) == 1:
+        (y,) = _entries(target, 1)
+        if not _is_traced(y) and y not in (-1, 1):
+            raise ValueError(f"hinge on one score needs a target of −1 or 1, not {y!r}")
+        return ops.relu(1 - y * scores[0])
+    if _is_traced(target):
+        p = _one_hot(target, len(scores))
+        right = dot(p, scores)
+        return dot([1 - share for share in p], [ops.relu(s - right + 1) for s in scores])
+    right = scores.pop(_class_index(target, len(scores)))
+    return functions.sum(ops.relu(s - right + 1) for s in scores)
+
+
+def binary_cross_entropy(score: Any, target: Any) -> Any:
+    """−y log σ(s) − (1 − y) log(1 − σ(s)), from the score s itself. Several scores are summed.
+
+    >>> binary_cross_entropy(-1000, 1)
+    1000.0
+    """
+    scores, terms = _entries(score), []
+    for s, y in zip(scores, _entries(target, len(scores))):
+        if not _is_traced(y) and not 0 <= y <= 1:
+            raise ValueError(f"binary_cross_entropy needs a target from 0 to 1, not {y!r}")
+        if isinstance(y, Value) or 0 < y < 1:
+            terms.append(y * ops.softplus(-s) + (1 - y) * ops.softplus(s))
+        else:
+            terms.append(ops.softplus(-s if y else s))
+    return _total(terms)
+
+
+def squared_error(prediction: Any, target: Any) -> Any:
+    """Half the squared error, ½ Σ (ŷ − y)², so that its gradient is ŷ − y.
+
+    >>> squared_error([1, 2], [0, 5])
+    5.0
+    """
+    outputs = _entries(prediction)
+    pairs = zip(outputs, _entries(target, len(outputs)))
+    return 0.5 * _total([ops.power(output - y, 2.0) for output, y in pairs])
+
+
+def entropy(p: Iterable[Any]) -> Any:
+    """H(p) = −Σ pⱼ log pⱼ, where 0 log 0 is 0.
+
+    >>> entropy([0.5, 0.5]) == math.log(2)
+    True
+    """
+    p = _distribution(p)
+    return 0 - dot(p, [_log_where(share, share) for share in p])
+
+
+def kl_divergence(p: Iterable[Any], q: Iterable[Any]) -> Any:
+    """KL(p‖q) = Σ pⱼ (log pⱼ − log qⱼ). It is infinite if q rules out something that p allows.
+
+    >>> kl_divergence([1, 0], [0.5, 0.5]) == math.log(2)
+    True
+    """
+    p = _distribution(p)
+    pairs = zip(p, _distribution(q, len(p)))
+    return dot(p, [_log_where(a, a) - _log_where(a, b) for a, b in pairs])
+
+
+def l2(weights: Any, strength: Any = 1.0) -> Any:
+    """The penalty ½λ Σ w², on a list of weights or on a network's weights without its biases.
+
+    >>> l2([3, 4], 0.1)
+    1.25
+    """
+    if hasattr(weights, "parameters"):
+        layers = getattr(weights, "layers", [weights])
+        neurons = [neuron for layer in layers for neuron in getattr(layer, "neurons", [layer])]
+        weights = dict.fromkeys(w for neuron in neurons for w in neuron.w)
+    weights = _entries(weights)
+    return 0.5 * strength * dot(weights, weights)
+
+
+def _shifted(scores: Sequence[Any]) -> list[Any]:
+    """The scores less the largest. Softmax is the same, and exp cannot overflow."""
+    largest = functools.reduce(ops.maximum, scores)
+    if isinstance(largest, Value):  # any shift would do, so no gradient flows through it
+        largest = largest.detach() if _is_traced(largest) else largest.data
+    return [s - largest for s in scores]
+
+
+def _log_where(weight: Any, x: Any) -> Any:
+    """log x, or 0 where its weight is 0."""
+    return where(weight == 0, 0.0, lambda: where(x == 0, -math.inf, lambda: ops.log(x)))
+
+
+def _total(terms: Sequence[Any]) -> Any:
+    return terms[0] if len(terms) == 1 else functions.sum(terms)
+
+
+def _is_traced(x: Any) -> bool:
+    """Whether x stands for numbers that `compile` will be given later."""
+    return isinstance(x, Value) and tracer.get() is not None
+
+
+def _is_single(x: Any) -> bool:
+    return isinstance(x, str) or not isinstance(x, Iterable) or getattr(x, "ndim", 1) == 0
+
+
+def _entries(given: Any, size: int | None = None) -> list[Any]:
+    """One number or several as a list of Values and floats."""
+    items = [given] if _is_single(given) else given
+    entries = [x if isinstance(x, Value) else as_float(x) for x in items]
+    if not entries:
+        raise ValueError("a loss needs at least one number, and was given none")
+    if size not in (None, len(entries)):
+        raise ValueError(f"expected {size} target(s), one for each output, got {len(entries)}")
+    return entries
+
+
+def _distribution(given: Any, size: int | None = None) -> list[Any]:
+    p = _entries(given, size)
+    if any(map(_is_traced, p)):
+        return p
+    numbers = [x.data if isinstance(x, Value) else x for x in p]
+    # Values get more room, since a gradient check nudges them one at a time.
+    plain, total = not any(isinstance(x, Value) for x in p), math.fsum(numbers)
+    if min(numbers) < 0 or not abs(total - 1) <= (SUM_TOLERANCE if plain else 1e-2):
+        raise ValueError(
+            f"{np.array(numbers)} is not a distribution: the entries must be at least 0 and sum "
+            "to 1. Turn scores into one with softmax"
+        )
+    return [x / total for x in p] if plain else p
+
+
+def _class_index(target: Any, classes: int) -> int:
+    index = target.data if isinstance(target, Value) else np.asarray(target, object).tolist()
+    if not isinstance(index, NUMBER) or float(index) not in range(classes):
+        raise ValueError(
+            f"with {classes} scores the class must be a whole number from 0 to {classes - 1}, "
+            f"not {target!r:.60}"
+        )
+    return int(float(index))
+
+
+def _one_hot(target: Value, classes: int) -> list[Any]:
+    hits = [where(target == j, 1.0, 0.0) for j in range(classes)]
+    total = functions.sum(hits)  # 0 for a class that does not exist, so dividing by it raises
+    return [hit / total for hit in hits]

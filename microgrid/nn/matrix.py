@@ -1,0 +1,156 @@
+"""The matrix form of a network: the same forward and backward passes, a layer at a time.
+
+    zˡ = Wˡaˡ⁻¹ + bˡ        δˡ = f′(zˡ) ⊙ (Wˡ⁺¹)ᵀδˡ⁺¹        ∂L/∂Wˡ = δˡ(aˡ⁻¹)ᵀ
+    aˡ = f(zˡ)                                               ∂L/∂bˡ = δˡ
+
+Each sample is a column. b is kept as one more column of W, and a as having one more row, of
+ones, so that a single product serves for both weights and biases.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from microgrid.engine import Value
+from microgrid.nn import activations
+from microgrid.nn.batch_losses import BatchLoss, OwnLoss
+from microgrid.operation import Array
+from microgrid.optim import gather, require_leaves
+
+if TYPE_CHECKING:
+    from microgrid.nn.network import MLP
+
+NUMBERS_AT_A_TIME = 2**18  # for one layer's outputs, when a whole data set is run
+
+
+class MatrixLayer:
+    """A layer's part of the flat arrays, and what the latest pass left in it."""
+
+    z: Array
+    a: Array
+    delta: Array
+
+    def __init__(self, nin: int, activation: activations.Activation, block: Array, grads: Array):
+        self.f = activations.on_arrays(activation)
+        self.block, self.grads = block, grads  # a row for each neuron: w, b and any slope
+        self.W, self.b, self.Wb = block[:, :nin], block[:, nin], block[:, : nin + 1]
+        self.dW, self.db, self.dWb = grads[:, :nin], grads[:, nin], grads[:, : nin + 1]
+        self.slopes = (block[:, -1:],) if activation == "prelu" else ()
+        self._over_ones = np.ones((len(block) + 1, 0), block.dtype)
+
+    def forward(self, inputs: Array, for_backward: bool) -> None:
+        self.inputs = inputs
+        self.a = self.z = self.Wb @ inputs
+        if self.f is None:
+            return
+        if for_backward:
+            self.a, self.local_grads = self.f.with_local_grads(self.z, *self.slopes)
+        else:
+            self.a = self.f.output(self.z, *self.slopes)
+
+    def a_over_ones(self) -> Array:
+        if self._over_ones.shape[1] != self.a.shape[1]:
+            self._over_ones = np.ones((len(self.a) + 1, self.a.shape[1]), self.block.dtype)
+        self._over_ones[:-1] = self.a
+        return self._over_ones
+
+    def backward(self, upstream: Array) -> None:
+        """From ∂L/∂a, which becomes δ in place, to the gradients of the parameters."""
+        if self.slopes:
+            self.grads[:, -1] = np.add.reduce(upstream * self.local_grads[1], axis=1)
+        if self.f is not None:
+            upstream *= self.local_grads[0]
+        self.delta = upstream
+        np.matmul(upstream, self.inputs.T, out=self.dWb)
+
+
+class MatrixForm:
+    """A copy of a model's numbers in one flat array, in the order of `slots`."""
+
+    def __init__(self, model: MLP, dtype: DTypeLike = float, l2: float = 0.0) -> None:
+        self.slots = slots(model)
+        self.theta = gather(self.slots).astype(dtype, copy=False)
+        self.grad = np.zeros_like(self.theta)
+        self.layers: list[MatrixLayer] = []
+        start, is_weight = 0, np.zeros(len(self.slots), bool)
+        for nin, layer in zip(model.sizes, model.layers):
+            shape = len(layer.neurons), nin + 1 + (layer.activation == "prelu")
+            part = slice(start, start := start + shape[0] * shape[1])
+            block, grads = self.theta[part].reshape(shape), self.grad[part].reshape(shape)
+            self.layers.append(MatrixLayer(nin, layer.activation, block, grads))
+            is_weight[part].reshape(shape)[:, :nin] = True
+        self.decay = None
+        if l2:
+            if len(set(self.slots)) < len(self.slots):  # a tied weight is penalised once
+                places = np.flatnonzero(is_weight)
+                is_weight[places] = False
+                is_weight[list({self.slots[i]: i for i in places}.values())] = True
+            self.decay = (l2 * is_weight).astype(dtype)
+
+    def forward(self, rows: Array, for_backward: bool = False) -> Array:
+        """The outputs, a column for each of `Samples.rows`."""
+        below = None
+        for layer in self.layers:
+            layer.forward(rows.T if below is None else below.a_over_ones(), for_backward)
+            below = layer
+        return layer.a
+
+    def outputs(self, rows: Array) -> Array:
+        """The same for any number of rows, in bounded memory."""
+        size = max(64, NUMBERS_AT_A_TIME // max(len(layer.block) for layer in self.layers))
+        return np.hstack([self.forward(rows[i : i + size]) for i in range(0, len(rows), size)])
+
+    def backpropagate(self, rows: Array, y: Array, loss: BatchLoss) -> float:
+        """The mean loss with its penalty. Its gradient is left in `grad`, one entry a slot."""
+        total, upstream = loss(self.forward(rows, for_backward=True), y)
+        upstream = np.multiply(upstream, 1 / len(rows), dtype=self.theta.dtype)
+        above = None
+        for layer in reversed(self.layers):
+            layer.backward(upstream if above is None else above.W.T @ above.delta)
+            above = layer
+        if self.decay is None:
+            return total / len(rows)
+        pull = self.decay * self.theta
+        self.grad += pull
+        return total / len(rows) + 0.5 * float(pull @ self.theta)
+
+    def captured(self, loss: BatchLoss, targets: int) -> set[Value]:
+        """The Values from outside that the user's own activations and loss use."""
+        found = set().union(*(layer.f.captured() for layer in self.layers if layer.f))
+        if isinstance(loss, OwnLoss):
+            found |= loss.captured(len(self.layers[-1].block), targets)
+        return found
+
+
+def require_mlp(model: Any) -> None:
+    if not hasattr(model, "sizes"):
+        raise TypeError(
+            f"the model must be an MLP, not {model!r:.60}. One neuron is MLP(nin, [1]), and one "
+            "layer is MLP(nin, [nout])"
+        )
+
+
+def slots(model: MLP) -> list[Value]:
+    """The Value in each place of the network, neuron by neuron. A tied one is in several."""
+    found: list[Value] = []
+    for number, (nin, layer) in enumerate(zip(model.sizes, model.layers), 1):
+        for index, neuron in enumerate(layer.neurons):
+            if len(neuron.w) != nin:
+                raise ValueError(
+                    f"neuron {index} of layer {number} has {len(neuron.w)} weight(s) for {nin} "
+                    "input(s): give it one for each"
+                )
+            found += neuron.w
+            found += [neuron.b] if neuron.slope is None else [neuron.b, neuron.slope]
+    require_leaves(found)
+    return found
+
+
+def positions(values: Sequence[Value], among: Sequence[Value]) -> Array:
+    """Where each of `values` first is in `among`, or −1."""
+    places = dict(zip(reversed(among), range(len(among) - 1, -1, -1)))
+    return np.array([places.get(value, -1) for value in values])

@@ -1,0 +1,144 @@
+"""The perceptron: a sign unit, and the rule that trains it without any gradient."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from microgrid import ops
+from microgrid.nn.data import Samples, count, distinct_labels, label_array
+from microgrid.nn.network import MLP, Layer, Neuron
+from microgrid.nn.targets import choose_classes
+from microgrid.operation import Array
+from microgrid.optim import gather, require_leaves, scatter, setting
+
+
+@dataclass(frozen=True)
+class Update:
+    """One use of the rule: the sample that was wrong, and the weights after it."""
+
+    epoch: int  # from 1
+    row: int  # of X, from 0
+    w: tuple[float, ...]
+    b: float
+
+
+@dataclass(repr=False)
+class PerceptronHistory:
+    start: tuple[float, ...]  # the weights and then the bias, before any update
+    updates: list[Update]
+    mistakes: list[int]  # in each epoch
+
+    @property
+    def converged(self) -> bool:
+        """Whether a whole epoch passed without a mistake."""
+        return self.mistakes[-1] == 0
+
+    @property
+    def epochs(self) -> int:
+        return len(self.mistakes)
+
+    @property
+    def lines(self) -> Array:
+        """A row (w₀, w₁, …, b) for the line w·x + b = 0, at the start and after each update."""
+        return np.array([self.start, *((*update.w, update.b) for update in self.updates)])
+
+    def __repr__(self) -> str:
+        effort = f"{self.epochs} epoch(s) and {len(self.updates)} update(s)"
+        if self.converged:
+            return f"Converged after {effort}."
+        return (
+            f"Did not converge: {self.mistakes[-1]} mistake(s) in the last of {effort}. "
+            "Either no line separates the classes, or it needs more epochs."
+        )
+
+
+class Perceptron(Neuron):
+    """A neuron that gives 1 where w·x + b > 0, and −1 elsewhere. Its weights start at 0.
+
+    >>> corners = [[0, 0], [0, 1], [1, 0], [1, 1]]
+    >>> unit = Perceptron(2)
+    >>> unit.fit(corners, [0, 0, 0, 1]).converged, unit.classify(corners).tolist()
+    (True, [0, 0, 0, 1])
+    """
+
+    classes: Sequence[Any] | None = None  # the labels that −1 and 1 stand for
+    features: Sequence[str] | None = None
+
+    def __init__(self, nin: int) -> None:
+        super().__init__(nin, "sign", seed=0)
+        scatter(self.w, np.zeros(nin))
+
+    def fit(self, X: Any, y: Any, *, lr: float = 1.0, epochs: int = 100) -> PerceptronHistory:
+        """Go through the samples in order until all are right. With y = ±1, a mistake does
+
+        w ← w + ηyx
+        b ← b + ηy
+        """
+        lr, epochs = setting("lr", lr), count("epochs", epochs)
+        samples = Samples(X, len(self.w), self.features)
+        self.classes, signs = self._signs(samples.column(y))
+        self.features, rows = samples.features, samples.rows[:, :-1].tolist()
+        *w, b = self._line()
+        history = PerceptronHistory((*w, b), [], [])
+        try:
+            for epoch in range(1, epochs + 1):
+                before = len(history.updates)
+                for row, (x, sign) in enumerate(zip(rows, signs)):
+                    if _fires(w, x, b) != (sign > 0):
+                        w, b = [wi + lr * sign * xi for wi, xi in zip(w, x)], b + lr * sign
+                        history.updates.append(Update(epoch, row, tuple(w), b))
+                history.mistakes.append(len(history.updates) - before)
+                if history.converged:
+                    break
+        finally:
+            scatter([*self.w, self.b], np.array([*w, b]))
+        return history
+
+    def classify(self, X: Any) -> Array:
+        """The label for each row of X: −1 or 1, or of the kind that `fit` was given."""
+        samples, (*w, b) = Samples(X, len(self.w), self.features), self._line()
+        high = [int(_fires(w, x, b)) for x in samples.rows[:, :-1].tolist()]
+        return label_array(self.classes or (-1, 1))[high[0] if samples.single else high]
+
+    def _line(self) -> list[float]:
+        require_leaves([*self.w, self.b])
+        line: list[float] = gather([*self.w, self.b]).tolist()
+        return line
+
+    def _signs(self, y: Array) -> tuple[Sequence[Any], list[int]]:
+        if y.ndim > 1:
+            raise ValueError(f"a perceptron needs one label a sample, and y has shape {y.shape}")
+        labels, codes = distinct_labels(y, "y")
+        known = self.classes is not None and set(labels) <= set(self.classes)
+        classes = self.classes if known and self.classes else choose_classes(labels, 1)
+        if len(classes) != 2:
+            raise ValueError(f"a perceptron tells two classes apart, and y has {len(classes)}")
+        return classes, [1 if labels[code] == classes[1] else -1 for code in codes]
+
+    def __repr__(self) -> str:
+        return f"Perceptron({len(self.w)})"
+
+
+def _fires(w: Sequence[float], x: Sequence[float], b: float) -> bool:
+    # The same sum as on Values: a matrix product may round a point on the line to the other side.
+    return bool(ops.dot.value(*w, *x, b) > 0)
+
+
+def separating_lines(model: Neuron | Layer | MLP) -> Array:
+    """A row (w₀, w₁, …, b) for each neuron of the first layer: where its z is 0."""
+    first = model.layers[0] if isinstance(model, MLP) else model
+    neurons = first.neurons if isinstance(first, Layer) else [first]
+    return np.array([gather([*neuron.w, neuron.b]) for neuron in neurons])
+
+
+def xor_network() -> MLP:
+    """Two layers of sign units that give XOR of inputs 0 and 1: OR and NAND, then AND of those.
+
+    >>> xor_network().classify([[0, 0], [0, 1], [1, 0], [1, 1]]).tolist()
+    [-1, 1, 1, -1]
+    """
+    model = MLP(2, [2, 1], activation="sign", output="sign", seed=0)
+    scatter(model.parameters(), np.ravel([[1, 1, -0.5], [-1, -1, 1.5], [1, 1, -1.0]]))
+    return model

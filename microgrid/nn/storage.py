@@ -1,0 +1,175 @@
+"""The model file: JSON, as docs/model-file.md describes."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+
+from microgrid.engine import Value
+from microgrid.files import StrPath, write_whole
+from microgrid.nn import activations
+from microgrid.nn.matrix import positions, slots
+from microgrid.operation import Array
+from microgrid.optim import gather, scatter
+
+if TYPE_CHECKING:
+    from microgrid.nn.network import MLP, Layer
+
+Model = TypeVar("Model", bound="MLP")
+
+FORMAT, VERSION = "microgrid-mlp", 1
+LABEL_KINDS = (str, int, float, bool)
+
+
+def save(model: MLP, path: StrPath) -> Path:
+    values = slots(model)
+    if not np.isfinite(gather(values)).all():
+        raise ValueError("the model has weights that are not finite, so it was not saved")
+    own: dict[str, Any] = {}
+    document = {
+        "format": FORMAT,
+        "version": VERSION,
+        "classes": None if model.classes is None else [_plain(x) for x in model.classes],
+        "threshold": model.threshold,
+        "features": None if model.features is None else list(model.features),
+        "ties": _ties(values),
+        "layers": [_layer_entry(layer, own) for layer in model.layers],
+    }
+    return write_whole(path, (json.dumps(document, allow_nan=False) + "\n").encode())
+
+
+def _plain(label: Any) -> Any:
+    plain = label.item() if isinstance(label, np.number | np.bool_ | np.str_) else label
+    if type(plain) not in LABEL_KINDS:
+        raise TypeError(
+            f"a model file holds labels that are text, numbers or booleans, not {label!r}. "
+            "Set model.classes to such labels, in the same order"
+        )
+    return plain
+
+
+def _ties(values: list[Value]) -> list[list[int]]:
+    if len(set(values)) == len(values):
+        return []
+    firsts = positions(values, values).tolist()
+    return [[place, first] for place, first in enumerate(firsts) if place != first]
+
+
+def _layer_entry(layer: Layer, own: dict[str, Any]) -> dict[str, Any]:
+    activation: Any = layer.activation
+    if callable(activation):
+        name = activations.name_of(activation)
+        while own.setdefault(name, activation) != activation:  # two functions of one name
+            name += "_"
+        activation = {"own": name}
+    entry = {
+        "activation": activation,
+        "weights": [gather(neuron.w).tolist() for neuron in layer.neurons],
+        "biases": [neuron.b.data for neuron in layer.neurons],
+    }
+    slopes = [neuron.slope.data for neuron in layer.neurons if neuron.slope is not None]
+    return {**entry, "slopes": slopes} if slopes else entry
+
+
+def load(kind: type[Model], path: StrPath, own: Mapping[str, Callable[[Value], Any]]) -> Model:
+    try:
+        document = json.loads(Path(path).expanduser().read_bytes())
+    except (ValueError, RecursionError):
+        raise ValueError(f"{path} is cut short, or is not a microgrid model file") from None
+    if not isinstance(document, dict) or document.get("format") != FORMAT:
+        raise ValueError(f"{path} is not a microgrid model file: load what model.save wrote")
+    if document.get("version") != VERSION:
+        raise ValueError(
+            f"{path} is a model file of version {document.get('version')!r}, and this microgrid "
+            f"reads version {VERSION}: upgrade microgrid"
+        )
+    try:
+        model, wanted = _build(kind, document)
+    except (KeyError, TypeError, ValueError, OverflowError) as error:
+        reason = f"{error} is missing" if isinstance(error, KeyError) else error
+        raise ValueError(f"{path} is damaged: {reason}. Save the model again") from None
+    if missing := [name for name in dict.fromkeys(wanted.values()) if name not in own]:
+        example = ", ".join(f"{name!r}: ..." for name in missing)
+        raise ValueError(f"{path} uses activations of your own: pass activations={{{example}}}")
+    for index, name in wanted.items():
+        model.layers[index].activation = own[name]
+    return model
+
+
+def _build(kind: type[Model], document: dict[str, Any]) -> tuple[Model, dict[int, str]]:
+    """The model, and the name of the user's own activation for each layer that has one."""
+    entries = document["layers"]
+    _require(isinstance(entries, list) and entries, "it has no layers")
+    sizes, blocks = [_numbers(entries[0], "weights", 2).shape[1]], []
+    for number, entry in enumerate(entries, 1):
+        weights = _numbers(entry, "weights", 2)
+        names = ["biases", "slopes"] if entry["activation"] == "prelu" else ["biases"]
+        columns = [_numbers(entry, name, 1) for name in names]
+        fits = all(weights.shape == (len(column), sizes[-1]) for column in columns)
+        _require(fits, f"the sizes in layer {number} do not fit")
+        sizes.append(len(weights))
+        blocks.append(np.column_stack([weights, *columns]).ravel())
+    model, wanted = kind(sizes[0], sizes[1:], activation=None, seed=0), {}
+    for index, entry in enumerate(entries):
+        activation = entry["activation"]
+        if isinstance(activation, dict):
+            wanted[index] = str(activation["own"])
+        else:
+            _require(activation in (None, *activations.NAMES), f"{activation!r} is no activation")
+            model.layers[index].activation = activation
+    numbers = np.concatenate(blocks)
+    scatter(slots(model), numbers)
+    _tie(model, document["ties"], numbers)
+    _label(model, document["classes"], document["threshold"], document["features"])
+    return model, wanted
+
+
+def _numbers(entry: dict[str, Any], key: str, ndim: int) -> Array:
+    array = np.array(entry[key])
+    sound = array.dtype.kind in "if" and array.ndim == ndim and np.isfinite(array).all()
+    _require(sound and array.size, f"the {key} of a layer are not a full set of finite numbers")
+    return array.astype(float)
+
+
+def _tie(model: MLP, ties: Any, numbers: Array) -> None:
+    values = slots(model)
+    for place, first in sorted(ties):
+        sound = type(place) is type(first) is int and 0 <= first < place < len(values)
+        _require(sound and numbers[place] == numbers[first], f"the tie {[place, first]} is false")
+        values[place] = values[first]
+    remaining = iter(values)
+    for layer in model.layers:
+        for neuron in layer.neurons:
+            neuron.w = [next(remaining) for _ in neuron.w]
+            neuron.b = next(remaining)
+            neuron.slope = None if neuron.slope is None else next(remaining)
+
+
+def _label(model: MLP, classes: Any, threshold: Any, features: Any) -> None:
+    nin, *_, nout = model.sizes
+    if threshold is not None:
+        _require(type(threshold) in (int, float) and math.isfinite(threshold), "bad threshold")
+        model.threshold = float(threshold)
+    if classes is not None:
+        _require(_is_list_of(classes, LABEL_KINDS), "the classes are not a list of labels")
+        counts = (0, 2) if nout == 1 or threshold is not None else range(nout + 1)
+        _require(len(set(classes)) == len(classes) in counts, "the classes do not fit the outputs")
+        model.classes = tuple(classes)
+    if features is not None:
+        sound = _is_list_of(features, (str,)) and len(features) == nin
+        _require(sound, "the features do not fit the inputs")
+        model.features = tuple(features)
+
+
+def _is_list_of(items: Any, kinds: tuple[type, ...]) -> bool:
+    return isinstance(items, list) and all(isinstance(item, kinds) for item in items)
+
+
+def _require(condition: Any, fault: str) -> None:
+    if not condition:
+        raise ValueError(fault)

@@ -1,0 +1,216 @@
+"""From the user's y to what a loss compares the outputs with, refusing pairs that do not fit."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from microgrid.derivatives import scalar_result
+from microgrid.engine import Value
+from microgrid.nn import activations, batch_losses
+from microgrid.nn.data import copy_numbers, distinct_labels, holds_numbers
+from microgrid.nn.losses import SUM_TOLERANCE
+from microgrid.operation import NUMBER, Array
+
+if TYPE_CHECKING:
+    from microgrid.nn.network import MLP
+
+
+@dataclass(frozen=True)
+class Targets:
+    """Sample i has the target `table[:, codes[i]]`, so labels need one column for each class."""
+
+    table: Array
+    codes: Array
+    truth: Array | None = None  # each sample's class index, where accuracy has a meaning
+
+    def subset(self, rows: Array) -> Targets:
+        truth = None if self.truth is None else self.truth[rows]
+        return replace(self, codes=self.codes[rows], truth=truth)
+
+
+class Task:
+    """A model, a loss and how y is to be read for them. The first y settles the reading."""
+
+    def __init__(self, model: MLP, loss: Any, y: Array) -> None:
+        self.loss = batch_losses.standard(loss)
+        self.outputs, self.output = model.sizes[-1], model.layers[-1].activation
+        self._check_model()
+        self.known = tuple(() if model.classes is None else model.classes)
+        self.classes: tuple[Any, ...] | None = None
+        self.threshold: float | None = None
+        self.columns = y.shape[1:]
+        self.has_labels = y.ndim == 1 and self._reads_as_labels(y)
+        if self.has_labels:
+            self.classes = self.known or choose_classes(distinct_labels(y, "y")[0], self.outputs)
+            self._check_classes(self.classes)
+            if self.outputs == 1:
+                self.threshold = self._boundary(*self._low_and_high())
+        elif self.loss == "binary_cross_entropy":
+            self.classes, self.threshold = (0, 1), 0.0
+        elif self.outputs > 1:
+            self.classes = self.known or None
+        else:  # regression, unless there are only two targets
+            levels = np.unique(self._numbers(y, "y")).tolist()
+            given = tuple(distinct_labels(y, "y")[0]) if y.ndim == 1 and len(levels) <= 2 else ()
+            self.classes = given if len(given) == 2 else ()
+            self.threshold = self._boundary(*levels) if self.classes else None
+        indexed = len(self.classes or ()) if self.has_labels and self.outputs > 1 else 0
+        self.batch_loss = (
+            batch_losses.OwnLoss(self.loss, indexed)
+            if callable(self.loss)
+            else batch_losses.BY_NAME[self.loss]
+        )
+
+    def targets(self, y: Array, dtype: Any = float, name: str = "y") -> Targets:
+        if y.shape[1:] != self.columns:
+            raise ValueError(f"{name} has shape {y.shape}: give it the form of the training y")
+        if self.has_labels:
+            return self._label_targets(y, dtype, name)
+        numbers = self._checked(self._numbers(y, name, dtype), name)
+        truth = None
+        if self.outputs == 1 and self.threshold is not None and self.classes:
+            truth = (numbers[:, 0] > np.mean(np.array(self.classes, float))).astype(int)
+        elif self.threshold is None and self.columns == (self.outputs,):
+            is_classification = self.loss == "cross_entropy" or _is_one_hot(numbers).all()
+            truth = numbers.argmax(axis=1) if is_classification else None
+        return Targets(np.ascontiguousarray(numbers.T), np.arange(len(y)), truth)
+
+    def _check_model(self) -> None:
+        if self.loss == "cross_entropy" and self.outputs == 1:
+            raise ValueError(
+                "cross_entropy needs an output for each class, and the model has one. Use "
+                'loss="binary_cross_entropy" for two classes, or "squared_error" for regression'
+            )
+        from_scores = self.loss in ("cross_entropy", "binary_cross_entropy")
+        if from_scores and activations.squashes(self.output):
+            raise ValueError(
+                f"{self.loss} squashes raw scores itself, and the model's output has already been "
+                f"through {activations.name_of(self.output)}. Build the model with output=None, "
+                'or use loss="squared_error"'
+            )
+
+    def _reads_as_labels(self, y: Array) -> bool:
+        if not holds_numbers(y):
+            # Numbers with a stray word or gap among them are a regression's y with a fault.
+            return not any(_is_fraction(entry) for entry in y.flat) or bool(self.known)
+        if self.outputs == 1 and self.loss not in ("hinge", "binary_cross_entropy"):
+            return False
+        levels = np.unique(self._numbers(y, "y"))
+        if self.known and set(levels.tolist()) <= set(self.known):
+            return True
+        whole = bool((levels % 1 == 0).all())
+        return whole and not (callable(self.loss) and len(levels) > self.outputs)
+
+    def _check_classes(self, classes: Sequence[Any]) -> None:
+        if self.outputs == 1 and len(classes) < 2:
+            raise ValueError(f"y has only the class {classes[0]!r}: set model.classes to the two")
+        if len(classes) > max(self.outputs, 2):
+            numeric = all(isinstance(label, NUMBER) for label in classes)
+            raise ValueError(
+                f"y has {len(classes)} classes ({_some(classes)}) and the model has {self.outputs} "
+                f'output(s). Give it {len(classes)}, with loss="cross_entropy"'
+                + '; for regression give it one, with loss="squared_error"'
+                * numeric
+            )
+
+    def _label_targets(self, y: Array, dtype: Any, name: str) -> Targets:
+        labels, codes = distinct_labels(y, name)
+        places = {label: place for place, label in enumerate(self.classes or ())}
+        for code, label in enumerate(labels):
+            if label not in places:
+                raise ValueError(
+                    f"{name} has the unseen label {label!r} in row {np.argmax(codes == code)}; the "
+                    f"classes are {_some(list(places))}. Correct it, or set model.classes"
+                )
+        indices = np.array([places[label] for label in labels])
+        if self.outputs == 1:
+            table = np.array([self._low_and_high()])[:, indices]
+        elif callable(self.loss):
+            table = indices[np.newaxis]
+        else:
+            table = np.where(
+                np.arange(self.outputs)[:, None] == indices, 1.0, self._low_and_high()[0]
+            )
+        return Targets(np.ascontiguousarray(table, dtype), codes, indices[codes])
+
+    def _low_and_high(self) -> tuple[float, float]:
+        """The targets that stand for "not this class" and "this class"."""
+        if self.loss == "hinge":
+            return (-1.0 if self.outputs == 1 else 0.0), 1.0
+        return (-1.0 if self.output == "tanh" else 0.0), 1.0
+
+    def _boundary(self, low: float, high: float) -> float:
+        """The single output at which the loss cannot tell the two targets apart."""
+        loss, middle, centre = self.loss, (low + high) / 2, activations.centre(self.output)
+        if isinstance(loss, str):
+            return middle if loss == "squared_error" else centre
+
+        def gap(output: float) -> float:
+            try:
+                a, b = (scalar_result(loss(Value(output), Value(y))).data for y in (low, high))
+            except ArithmeticError:
+                return math.inf
+            return abs(a - b)
+
+        return min(centre, middle, key=gap)
+
+    def _numbers(self, y: Array, name: str, dtype: Any = float) -> Array:
+        table = y.reshape(len(y), -1)
+        return copy_numbers(table, name, np.empty(table.shape, dtype))
+
+    def _checked(self, y: Array, name: str) -> Array:
+        """Targets that are numbers, not labels, if they suit the loss."""
+        if self.loss in ("cross_entropy", "hinge") and y.shape[1] == 1:
+            _require(y[:, 0] % 1 == 0, y, name, f"{self.loss} needs class labels")
+        if isinstance(self.loss, str) and y.shape[1] != self.outputs:
+            raise ValueError(
+                f"{name} has {y.shape[1]} number(s) for each sample and the model has "
+                f"{self.outputs} output(s): give it {y.shape[1]}"
+            )
+        if self.loss == "cross_entropy":
+            totals = y.sum(axis=1, keepdims=True)
+            sound = (y >= 0).all(axis=1) & (abs(totals[:, 0] - 1) <= SUM_TOLERANCE)
+            _require(sound, y, name, "cross_entropy needs labels or rows that are distributions")
+            y /= totals
+        elif self.loss == "hinge":
+            _require(_is_one_hot(y), y, name, "hinge needs labels or one-hot rows")
+        elif self.loss == "binary_cross_entropy":
+            sound = ((y >= 0) & (y <= 1)).all(axis=1)
+            _require(sound, y, name, "binary_cross_entropy needs two labels or numbers from 0 to 1")
+        return y
+
+
+def choose_classes(labels: Sequence[Any], outputs: int) -> tuple[Any, ...]:
+    """The sorted labels, except that indices keep their own outputs even when some are absent."""
+    kind = type(labels[0])
+    if kind in (int, float) or (kind is bool and outputs <= 2):
+        for usual in [range(outputs)] if outputs > 1 else [(0, 1), (-1, 1)]:
+            if set(labels) <= set(usual):
+                return tuple(map(kind, usual))
+    return tuple(labels)
+
+
+def _require(sound: Any, y: Array, name: str, need: str) -> None:
+    if not sound.all():
+        row = np.argmin(sound)
+        raise ValueError(
+            f"{need}, and row {row} of {name} is {y[row].squeeze()}. For regression use "
+            'loss="squared_error"; for several labels a sample, "binary_cross_entropy"'
+        )
+
+
+def _is_one_hot(y: Array) -> Any:
+    return ((y == 0) | (y == 1)).all(axis=1) & (y.sum(axis=1) == 1)
+
+
+def _is_fraction(entry: Any) -> bool:
+    return isinstance(entry, float) and entry % 1 > 0
+
+
+def _some(labels: Sequence[Any]) -> str:
+    return ", ".join(map(repr, labels[:10])) + ", …" * (len(labels) > 10)
