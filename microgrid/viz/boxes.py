@@ -2,14 +2,15 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import count
 
 from microgrid.engine import Value
-from microgrid.viz.naming import Names, neuron_index, write_op
+from microgrid.viz.naming import Names, is_word, neuron_index, write_op
 from microgrid.viz.neurons import Network, Site, flag_of, local_grads_across
 from microgrid.viz.parts import Cluster, Part, Partition
 from microgrid.viz.scene import Box, Edge, Number, NumberKind, Parameter, Scene, Unit
-from microgrid.viz.text import counted, printable, subscript
+from microgrid.viz.text import counted, printable, subscript, superscript
 
 
 class Assembly:
@@ -37,10 +38,14 @@ class Assembly:
         for node, flag in self.record.faults.items():
             if node in self.owner:
                 self.owner[node].flag = flag
+        boxes = list(self.boxes.values())
+        self._number_namesakes()
+        _name_the_rest(boxes)
         for part, box in self.boxes.items():
             self._connect(part, box)
-        boxes = list(self.boxes.values())
-        _name_the_rest(boxes)
+            if isinstance(part, Value):
+                box.operation, box.spelt_out = write_op(part, self._real_name, box.named)
+                box.formula, _ = write_op(part, self._any_name, named=True)
         return Scene(self.partition.level, boxes, self.edges, self._legend(boxes[-1]))
 
     def _outputs(self) -> dict[Box, list[Value]]:
@@ -53,7 +58,7 @@ class Assembly:
         return {box: [node for node in box.members if node in used] for box in self.boxes.values()}
 
     def _legend(self, root: Box) -> dict[str, str]:
-        name = root.name if root.named and root.kind != "layer" and root.name.isalnum() else "out"
+        name = root.name if root.named and root.kind != "layer" and is_word(root.name) else "out"
         slope = "slope f′(z), local gradient" if self.partition.level != "ops" else "local gradient"
         gradient = "stored .grad" if self.record.stored else f"gradient ∂{name}/∂node"
         return {
@@ -63,17 +68,36 @@ class Assembly:
             "local": f"{slope} ∂output/∂input",
         }
 
+    # Names
+
+    def _any_name(self, node: Value) -> str:
+        box = self.owner.get(node)
+        return self.names(node) if box is None or box.node is not node else box.name
+
+    def _real_name(self, node: Value) -> str:
+        return self._any_name(node) if node not in self.owner or self.owner[node].named else ""
+
+    def _number_namesakes(self) -> None:
+        """Tell one neuron's samples apart as a⁽¹⁾, a⁽²⁾. The user's own names stay as they are."""
+        namesakes = defaultdict(list)
+        for box in self.boxes.values():
+            if box.name and not (box.node is not None and self.names.given(box.node)):
+                namesakes[box.name].append(box)
+        for boxes in namesakes.values():
+            for i, box in enumerate(boxes if len(boxes) > 1 else (), 1):
+                mark = f"⁽{superscript(i)}⁾"
+                box.name += mark
+                box.units = [replace(unit, index=unit.index + mark) for unit in box.units]
+
     # Boxes
 
     def _fill_op(self, box: Box, node: Value) -> None:
         box.name = self.names(node)
         inline = [x for x in self.record.inputs[node] if x not in self.owner]
-        box.operation, box.spelt_out = write_op(node, self.names)
         if inline:
             box.parameters = [self._parameter(x, "") for x in dict.fromkeys(inline)]
-            listed = ", ".join(parameter.name for parameter in box.parameters[:3])
-            few = len(box.parameters) < 3 and all(p.name for p in box.parameters)
-            box.holds = [f"of {listed if few else counted(len(box.parameters), 'parameter')}"]
+            if len(node.operands) > 2:
+                box.holds = [f"of {counted(len(box.parameters), 'parameter')}"]
         if self.record.inputs[node][:1] == node.operands[:1] != ():
             box.flag = flag_of(node.op, node.local_grads[0])
         self._add_value_and_grad(box, [node])
@@ -104,15 +128,15 @@ class Assembly:
         if unit.activation:
             _add(box, "z", "value", [unit.z], "z")
             _add(box, "value", "value", [unit.a], "a")
-            _add(box, "grad", "grad", [unit.grad], "∂a")
+            _add(box, "grad", "grad", [unit.grad], "∂/∂a")
             _add(box, "slope", "local", [unit.slope], "f′(z)")
         else:
             _add(box, "value", "value", [unit.a], "z = a")
         _add(box, "delta", "grad", [unit.delta], "δ")
         if bias.grad is not None and (bias.shared or self.record.stored):  # otherwise it is δ
-            _add(box, "bias-grad", "grad", [bias.grad], "∂b")
+            _add(box, "bias-grad", "grad", [bias.grad], "∂/∂b")
         for i, extra in enumerate(box.parameters):
-            _add(box, f"extra{i}-grad", "grad", [extra.grad or 0.0], f"∂{extra.name}")
+            _add(box, f"extra{i}-grad", "grad", [extra.grad or 0.0], f"∂/∂{extra.name}")
 
     def _fill_layer(self, box: Box, part: Cluster) -> None:
         box.units = units = [self._unit(site) for site in part.sites]
@@ -146,7 +170,9 @@ class Assembly:
         _add(box, "z", "value", [unit.z for unit in units], "z")
         _add(box, "value", "value", [unit.a for unit in units], "a")
         _add(box, "delta", "grad", [unit.delta for unit in units], "δ")
-        _add(box, "weight-grad", "grad", [grads[w] for w in weights if isinstance(w, Value)], "∂W")
+        _add(
+            box, "weight-grad", "grad", [grads[w] for w in weights if isinstance(w, Value)], "∂/∂W"
+        )
 
     def _unit(self, site: Site) -> Unit:
         z, a = site.members[0], site.members[-1]
@@ -195,12 +221,13 @@ class Assembly:
 
     def _connect_neuron(self, part: Cluster, box: Box) -> None:
         (site,) = part.sites
-        sources = self._sources(part)
-        constants = {s.name: s for s in sources if s.kind == "constant"}
+        constants = {
+            x.position: self.boxes[x] for x in self.partition.inputs[part] if isinstance(x, Cluster)
+        }
         z = site.members[0]
         slopes = z.op.local_grads(z.output, *z.operand_data)[len(site.weights) :] if z.op else ()
         for i, (w, x, slope) in enumerate(zip(site.weights, site.inputs, slopes)):
-            source = self.owner[x] if isinstance(x, Value) else constants.get("x" + subscript(i))
+            source = self.owner[x] if isinstance(x, Value) else constants.get(i)
             if source is not None and source.value is not None:
                 weight = self._parameter(w, "w" + neuron_index(site.layer, site.index, i))
                 self._edge(source, box, site.slope * slope, i, weight)
@@ -242,7 +269,8 @@ class Assembly:
         if local is not None and target.grad is not None:
             edge.flow = target.grad * local
         if weight:
-            _add(edge, "weight", "parameter", [weight.value])
+            given = "" if weight.node is None else self.names.given(weight.node)
+            _add(edge, "weight", "parameter", [weight.value], given)
             _add(edge, "weight-grad", "grad", [] if weight.grad is None else [weight.grad])
         elif local is not None:
             _add(edge, "local", "local", [local])

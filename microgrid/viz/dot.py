@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import html
 import textwrap
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import TYPE_CHECKING, Literal
 
 from microgrid.viz import fonts
-from microgrid.viz.extent import far_edges
+from microgrid.viz.extent import columns, far_edges
 from microgrid.viz.scene import Box, Edge, Number, Scene
 from microgrid.viz.text import NOT_YET, format_entries, printable
 
@@ -27,6 +29,8 @@ ROOT_FILL, ACTIVE_FILL = "#fff4d6", "#dff5ef"
 FLAG_FILLS = {"dead": "#d9dde3", "off": "#eceef1", "saturated": "#fde8d7"}
 ALARM, ALARM_FILL = "#b3261e", "#ffe5e5"
 CLEAR = "#ffffff01"  # Graphviz leaves out a wholly clear cell, and `svg` needs its outline
+
+_SIDES = {"LR": "ew", "RL": "we", "TB": "sn", "BT": "ns"}  # where edges leave and arrive
 
 POINTS = 12
 LONGEST_LINE = 90
@@ -76,21 +80,60 @@ def to_dot(
     font = {"fontname": fonts.FAMILY, "fontsize": str(POINTS)}
     graph = graphviz.Digraph(
         graph_attr=font | {"rankdir": style.direction, "bgcolor": "white", "pad": "0.12"},
-        node_attr=font | {"shape": "box", "margin": "0.05,0.04", "width": "0.6", "height": "0.3"},
+        node_attr=font | {"shape": "box", "margin": "0.06,0.04", "width": "0.62", "height": "0.3"},
         edge_attr=font | {"color": LINE, "arrowsize": "0.65"},
     )
-    graph.attr(ranksep="0.12", nodesep="0.16", label=painter.footer(), **placed.get("graph", {}))
+    # Labels on edges push the columns apart by themselves.
+    gap = "0.12" if any(not edge.weight and painter.label(edge) for edge in scene.edges) else "0.3"
+    graph.attr(ranksep=gap, nodesep="0.16", label=painter.footer(), **placed.get("graph", {}))
+
+    def node(name: str, look: dict[str, str]) -> None:
+        graph.node(name, id=name, **look | dict(placed.get(name, {})))
+
+    def line(name: str, source: str, target: str, look: dict[str, str]) -> None:
+        graph.edge(source, target, id=name, **look | dict(placed.get(name, {})))
+
     for box in scene.boxes:
-        graph.node(box.id, id=box.id, **painter.box(box), **placed.get(box.id, {}))
-    far = far_edges(scene)
+        node(box.id, painter.box(box))
     for edge in scene.edges:
         source = edge.source.id
-        if edge in far:
-            source = f"{edge.id}-source"
-            graph.node(source, id=source, **painter.echo(edge), **placed.get(source, {}))
-        attributes = painter.edge(edge) | dict(placed.get(edge.id, {}))
-        graph.edge(source, edge.target.id, id=edge.id, **attributes)
+        if edge in painter.far:
+            node(source := f"{edge.id}-source", painter.echo(edge))
+        if edge.weight:
+            # Labels beside crossing edges are a puzzle. A tag that the edge runs through is not.
+            node(tag := f"{edge.id}-tag", painter.tag(edge))
+            tail, head = _SIDES[style.direction]
+            lead = {"arrowhead": "none", "tailport": tail, "headport": head, "minlen": "4"}
+            line(f"{edge.id}-lead", source, tag, painter.line(edge) | lead)
+            line(
+                edge.id,
+                tag,
+                edge.target.id,
+                painter.line(edge) | {"tailport": tail, "weight": "20"},
+            )
+        else:
+            line(edge.id, source, edge.target.id, painter.line(edge) | painter.label(edge))
+    if not positions:
+        _line_up(graph, scene)
     return graph
+
+
+def _line_up(graph: graphviz.Digraph, scene: Scene) -> None:
+    """Keep each layer's neurons, their inputs and their weights in order."""
+    column = columns(scene)
+    rows: dict[float, dict[str, None]] = defaultdict(dict)
+    for edge in scene.edges:
+        if edge.weight:
+            rows[column[edge.target]][edge.target.id] = None
+            rows[column[edge.target] + 0.5][f"{edge.id}-tag"] = None
+            if edge.source.kind != "neuron":
+                rows[column[edge.source] + 0.25][edge.source.id] = None
+    if rows:
+        graph.attr(splines="polyline")
+    for names in rows.values():
+        with graph.subgraph(graph_attr={"rank": "same"}) as row:
+            for first, second in pairwise(names):
+                row.edge(first, second, style="invis", minlen="0")
 
 
 def caption_lines(caption: str) -> list[str]:
@@ -103,7 +146,8 @@ class _Painter:
     def __init__(self, scene: Scene, style: Style, frame: Frame) -> None:
         self.scene, self.style, self.frame = scene, style, frame
         self.answers = style.grads in (True, "stored")
-        self.echoed = {edge.source for edge in far_edges(scene)}
+        self.far = far_edges(scene)
+        self.echoed = {edge.source for edge in self.far}
 
     def box(self, box: Box) -> dict[str, str]:
         numbers = self._shown(box.numbers)
@@ -116,7 +160,9 @@ class _Painter:
             _cell(f"{box.id}-holds{i}", line, MUTED, span=span) for i, line in enumerate(box.holds)
         ]
         for number in numbers:
-            caption = _cell(f"{number.id}-caption", number.caption, MUTED) if span == 2 else ""
+            caption = (
+                _cell(f"{number.id}-caption", f"{number.caption} ", MUTED) if span == 2 else ""
+            )
             rows.append(caption + self._number(number))
         # A flag would give away a gradient on a worksheet, or one that is yet to come.
         flag = box.flag if self.answers or box.flag == "not finite" else ""
@@ -125,10 +171,11 @@ class _Painter:
         alarm = flag.startswith("not finite")
         if flag:
             rows.append(_cell(f"{box.id}-flag", flag, ALARM if alarm else INK, span=span))
-        fill = ROOT_FILL if box is self.scene.root else FILLS.get(box.kind, "white")
+        is_root = box is self.scene.root and "value" in self.scene.legend  # a bare model has none
+        fill = ROOT_FILL if is_root else FILLS.get(box.kind, "white")
         look = {
             "label": _table(rows),
-            "style": "rounded,filled" + ",dashed" * (box.kind == "group" or flag == "dead"),
+            "style": "rounded,filled" + ",dashed" * (box.kind == "group" and box.operation != "Σ"),
             "fillcolor": ALARM_FILL if alarm else FLAG_FILLS.get(flag, fill),
             "color": ALARM if alarm else LINE,
         }
@@ -136,17 +183,24 @@ class _Painter:
             look |= {"color": ACTIVE, "fillcolor": ACTIVE_FILL, "penwidth": "2.5"}
         return look
 
-    def edge(self, edge: Edge) -> dict[str, str]:
-        look = {}
-        if cells := [self._number(number) for number in self._shown(edge.numbers)]:
-            look["label"] = _table(["".join(cells)], padding=2)
-        if edge.id in self.frame.active:
-            look |= {"color": ACTIVE, "penwidth": "2.5"}
-        return look
+    def line(self, edge: Edge) -> dict[str, str]:
+        return {"color": ACTIVE, "penwidth": "2.5"} if edge.id in self.frame.active else {}
+
+    def label(self, edge: Edge) -> dict[str, str]:
+        cells = [self._number(number) for number in self._shown(edge.numbers)]
+        return {"label": _table(["".join(cells)], padding=2)} if cells else {}
+
+    def tag(self, edge: Edge) -> dict[str, str]:
+        cells = [
+            (_cell(f"{number.id}-caption", number.caption, MUTED) if number.caption else "")
+            + self._number(number)
+            for number in self._shown(edge.numbers)
+        ]
+        return {"label": _table(["".join(cells)], padding=3), "shape": "plain"}
 
     def echo(self, edge: Edge) -> dict[str, str]:
         """The name of a far-off source, which stands in for it."""
-        name = textwrap.shorten(edge.source.name, LONGEST_LINE, placeholder="…")
+        name = _wrap(edge.source.name)[0]
         label = _table([_cell(f"{edge.id}-source-title", name, MUTED, "b")])
         return {"label": label, "style": "rounded,dotted", "color": LINE, "width": "0.3"}
 
@@ -168,6 +222,10 @@ class _Painter:
     def _title(self, box: Box) -> str:
         everyone = self.style.all_names or self.style.grads == "blank"
         name = box.name if box.named or everyone or box in self.echoed else ""
+        if everyone and box.formula:
+            return f"{name} = {box.formula}"
+        if box.kind == "neuron":
+            return f"{name} = {box.operation}(z)" if box.operation != "linear" else f"{name} = z"
         joint = " = " if box.spelt_out else ": "
         return joint.join(part for part in (name, box.operation) if part)
 
@@ -191,11 +249,13 @@ def _wrap(text: str) -> list[str]:
 def _cell(name: str, text: str, colour: str, tag: str = "", span: int = 1) -> str:
     """A table cell with one run of text. Graphviz keeps a cell's id only if it has a link."""
     markup = html.escape(text if text.strip() else "\u00a0").replace("\\", "\\\\")
-    markup = f"<{tag}>{markup}</{tag}>" if tag else markup
+    # Within <i>, Graphviz sets text on a higher baseline than its neighbours'.
+    face = f' face="{fonts.FAMILY} Italic"' * (tag == "i")
+    markup = f"<b>{markup}</b>" if tag == "b" else markup
     wide = f' colspan="{span}"' * (span > 1)
     return (
         f'<td id="{name}" href="#" bgcolor="{CLEAR}"{wide}>'
-        f'<font color="{colour}">{markup}</font></td>'
+        f'<font color="{colour}"{face}>{markup}</font></td>'
     )
 
 

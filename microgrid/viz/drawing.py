@@ -6,7 +6,7 @@ import base64
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from microgrid.engine import Value
 from microgrid.files import StrPath, write_whole
@@ -17,6 +17,8 @@ from microgrid.viz.scene import Detail, Scene
 
 if TYPE_CHECKING:
     import graphviz
+
+    from microgrid.nn import Module
 
 
 class Drawing:
@@ -44,7 +46,7 @@ class Drawing:
         if suffix not in (".png", ".pdf"):
             raise ValueError(f"cannot save {str(path)!r}: end the name in .svg, .png, .pdf or .dot")
         fonts.warn_of_missing(self.dot.source)
-        kind = "png" if suffix == ".png" else "pdf"
+        kind: Literal["png", "pdf"] = "png" if suffix == ".png" else "pdf"
         return write_whole(path, picture.to_bytes(self.scene, self.style, kind))
 
     def _repr_mimebundle_(self, **_: Any) -> tuple[dict[str, str], dict[str, Any]]:
@@ -60,7 +62,7 @@ class Drawing:
 
 
 def draw(
-    root: Value,
+    root: Value | Module,
     *,
     grads: Grads = True,
     detail: Detail = "auto",
@@ -83,4 +85,9 @@ def draw(
     True
     """
     style = Style(grads, direction, digits)
-    return Drawing(build_scene(root, detail, names, stored=grads == "stored"), style)
+    stored = grads == "stored"
+    if isinstance(root, Value) or not hasattr(root, "parameters"):
+        return Drawing(build_scene(root, detail, names, stored=stored), style)
+    from microgrid.viz.architecture import build_architecture  # loads nn, which graphs do not need
+
+    return Drawing(build_architecture(root, detail, names, stored=stored), style)

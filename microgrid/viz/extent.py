@@ -1,44 +1,58 @@
 """How large a scene will be on the page, judged before Graphviz is asked."""
 
-from collections import Counter
+from collections import defaultdict
 
-from microgrid.viz.scene import Box, Edge, Scene
+from microgrid.viz.scene import Box, Edge, Number, Scene
+from microgrid.viz.text import format_entries
 
-# Text keeps about 14 px when this much is scaled to fit 1,920 × 1,080.
-MOST_COLUMNS = 17
-MOST_LINES = 52
+# In pixels. Text of 16 keeps 14 when this much is scaled to fit 1,920 × 1,080.
+WIDTH, HEIGHT = 2190, 1230
+_LETTER, _LINE, _GAP = 9.5, 22, 20
+_WRAPPED = 12  # a long label is the user's choice, and no reason to fold
 
 # Graphviz's time follows the total length of the edges, counted in columns.
 _QUICK_LENGTH = 1200
 _NEAR = 4
 
 
-def _columns(scene: Scene) -> dict[Box, int]:
+def columns(scene: Scene) -> dict[Box, int]:
     """Each box's distance from the root, by the longest path."""
-    columns = dict.fromkeys(scene.boxes, 0)
+    column = dict.fromkeys(scene.boxes, 0)
     for edge in reversed(scene.edges):
-        columns[edge.source] = max(columns[edge.source], columns[edge.target] + 1)
-    return columns
+        column[edge.source] = max(column[edge.source], column[edge.target] + 1)
+    return column
 
 
 def readable(scene: Scene) -> bool:
-    """Whether the scene fits one screen."""
-    columns = _columns(scene)
-    lines: Counter[float] = Counter()
+    """Whether the scene fits one screen. Edges' numbers take the half-columns between boxes."""
+    column = columns(scene)
+    widths, heights = defaultdict[float, float](float), defaultdict[float, float](float)
+
+    def put(place: float, lines: list[str]) -> None:
+        widths[place] = max(widths[place], _GAP + _LETTER * max(map(len, lines), default=0))
+        heights[place] += _GAP + _LINE * len(lines)
+
     for box in scene.boxes:
-        lines[columns[box]] += 2 + len(box.holds) + len(box.numbers) + bool(box.flag)
+        title = f"{box.name * box.named} {box.operation}"[:_WRAPPED]
+        flag = [box.flag] if box.flag else []
+        put(column[box], [title, *box.holds, *map(_text, box.numbers), *flag])
     for edge in scene.edges:
-        start, end = columns[edge.target], columns[edge.source]
-        for column in range(start, end):
-            lines[column + 0.5] += 2 if edge.numbers else 1
-            lines[column] += column > start
-    width = (1 + max(columns.values())) * (1 if scene.level == "ops" else 1.5)
-    return width <= MOST_COLUMNS and max(lines.values()) <= MOST_LINES
+        start, end = column[edge.target], column[edge.source]
+        text = " ".join(map(_text, edge.numbers)) + " " * 9 * bool(edge.weight)
+        put(start + 0.5, [text] if text else [])
+        for passed in range(start + 1, end):
+            heights[passed] += _GAP
+    footer = _GAP + _LINE * 3
+    return sum(widths.values()) <= WIDTH and max(heights.values()) + footer <= HEIGHT
+
+
+def _text(number: Number) -> str:
+    return number.caption + format_entries(number.entries)
 
 
 def far_edges(scene: Scene) -> set[Edge]:
     """The edges to cut short, by repeating their source's name, where they would be too slow."""
-    columns = _columns(scene)
-    lengths = {edge: columns[edge.source] - columns[edge.target] for edge in scene.edges}
+    column = columns(scene)
+    lengths = {edge: column[edge.source] - column[edge.target] for edge in scene.edges}
     far = {edge for edge, length in lengths.items() if length > _NEAR}
     return far if sum(lengths[edge] for edge in far) > _QUICK_LENGTH else set()

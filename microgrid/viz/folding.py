@@ -139,7 +139,7 @@ class Folder:
         return chosen if head or chosen else set((named or others)[:_FAN])
 
     def _split(self, middle: list[Part], tail: list[_Block]) -> list[list[Part]]:
-        """Keep apart what feeds different fans, such as the data's loss and the weights' penalty."""
+        """Keep apart what feeds different fans, such as a batch and a penalty."""
         if not middle:
             return []
         if sum(bool(block.terms) for block in tail) < 2:

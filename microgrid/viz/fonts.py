@@ -9,7 +9,7 @@ from pathlib import Path
 # DejaVu Sans is wide, so text still fits its box where a browser puts another font in its place.
 FAMILY = "DejaVu Sans,Verdana,sans-serif"
 
-_OUR_OWN = frozenset("₀₁₂₃₄₅₆₇₈₉⁰¹²³⁴⁵⁶⁷⁸⁹⁻−×÷·…∂∞′√Σδσ→\u00a0")  # DejaVu Sans has them all
+_OUR_OWN = frozenset("₀₁₂₃₄₅₆₇₈₉⁰¹²³⁴⁵⁶⁷⁸⁹⁻⁽⁾−×÷·…∂∞′√Σδσ→\u00a0")  # DejaVu Sans has them all
 
 
 def _bundled() -> list[Path]:
@@ -19,7 +19,7 @@ def _bundled() -> list[Path]:
 
 
 def write_config(folder: Path) -> Path:
-    """A Fontconfig file that adds matplotlib's fonts to the system's, of which there may be none."""
+    """A Fontconfig file that adds matplotlib's fonts to the system's, if it has any."""
     system = os.environ.get("FONTCONFIG_FILE", "/etc/fonts/fonts.conf")
     path = folder / "fonts.conf"
     path.write_text(

@@ -16,7 +16,7 @@ from microgrid.viz.text import counted
 
 MOST_BOXES = 2_000  # at a level that was asked for by name
 MOST_EDGES = 4_000
-_MOST_ON_A_SCREEN = 200  # boxes; not worth building a larger scene to find that it does not fit
+MOST_ON_A_SCREEN = 200  # boxes; not worth building a larger scene to find that it does not fit
 
 
 def build_scene(
@@ -40,8 +40,7 @@ def build_scene(
     if not isinstance(root, Value):
         hint = "combine several with mg.sum" if isinstance(root, list | tuple) else "the output"
         raise TypeError(f"expected one Value ({hint}), got {type(root).__name__} {root!r:.60}")
-    if detail not in get_args(Detail):
-        raise ValueError(f'detail must be "auto", "ops", "neurons" or "layers", not {detail!r}')
+    check_detail(detail)
     record = Record(root, stored)
     network, namer = Network(record), Names(record, names)
     if detail in ("neurons", "layers") and not network.sites:
@@ -51,8 +50,8 @@ def build_scene(
         )
     for partition, last_resort in _choices(detail, network, namer):
         if last_resort:
-            _check_size(partition)
-        if last_resort or len(partition.inputs) <= _MOST_ON_A_SCREEN:
+            check_size(partition)
+        if last_resort or len(partition.inputs) <= MOST_ON_A_SCREEN:
             scene = Assembly(partition, network, namer).scene()
             if last_resort or readable(scene):
                 break
@@ -85,12 +84,17 @@ def _choices(detail: Detail, network: Network, names: Names) -> Iterator[tuple[P
     yield folder.least(), True
 
 
-def _check_size(partition: Partition) -> None:
+def check_detail(detail: Detail) -> None:
+    if detail not in get_args(Detail):
+        raise ValueError(f'detail must be "auto", "ops", "neurons" or "layers", not {detail!r}')
+
+
+def check_size(partition: Partition) -> None:
     boxes, edges = len(partition.inputs), sum(map(len, partition.inputs.values()))
     if boxes > MOST_BOXES or edges > MOST_EDGES:
         raise ValueError(
             f'detail="{partition.level}" would show {boxes:,} boxes and {edges:,} edges, and the '
-            f'limits are {MOST_BOXES:,} and {MOST_EDGES:,}. Use detail="auto", which folds the graph'
+            f'limits are {MOST_BOXES:,} and {MOST_EDGES:,}. Use detail="auto" to fold the graph'
         )
 
 
@@ -99,7 +103,7 @@ def _notes(scene: Scene, partition: Partition, detail: Detail, record: Record) -
     if detail == "auto" and (scene.level != "ops" or partition.notes):
         size = counted(len(record.order), "node")
         notes.append(f"{size}{'' if scene.level == 'ops' else f', shown as {scene.level}'}.")
-    notes += partition.notes
+    notes = [" ".join(notes + partition.notes)] if notes or partition.notes else []
     if any(edge.weight and edge.weight.shared for edge in scene.edges):
         notes.append("A shared parameter's gradient is the sum over all its uses.")
-    return [" ".join(notes)] if notes else []
+    return notes

@@ -13,6 +13,8 @@ from microgrid.viz.text import format_number, printable, subscript, superscript,
 HOLE = "(·)"  # an input with no name. A letter could be taken for one of the user's variables.
 
 _INFIX = {ops.add: "{} + {}", ops.sub: "{} − {}", ops.mul: "{} × {}", ops.div: "{}/{}"}
+_WORD_MARKS = str.maketrans("", "", "_,[]⁽⁾")
+_MOST_OPERANDS = 3
 _LONGEST_OPERAND = 8
 _CONSTANT_DIGITS = 6
 
@@ -39,7 +41,7 @@ class Names:
                     self._variables.setdefault(node, (name, indices))
         self._owners: dict[Value, Value] = {}  # a parameter, and the z of a neuron that has it
         for z in record.order:
-            if z.role and z.op is ops.dot and (operands := z.operands)[0] not in self._owners:
+            if z.role and z.role.part == "z" and (operands := z.operands)[0] not in self._owners:
                 own = (*operands[: len(operands) // 2], operands[-1])
                 self._owners |= {x: z for x in own if isinstance(x, Value) and x.op is None}
 
@@ -58,7 +60,7 @@ class Names:
         if given := self.given(node):
             return given
         if role := node.role:
-            return role.part + neuron_index(role.layer, role.index)
+            return f"{role.part}{neuron_index(role.layer, role.index)}"
         if (z := self._owners.get(node)) is not None:
             if node is z.operands[-1]:
                 return "b" + neuron_index(z.role.layer, z.role.index)
@@ -85,25 +87,25 @@ def _may_hold_values(thing: Any) -> bool:
     return isinstance(thing, list | tuple)
 
 
-def write_op(node: Value, name: Callable[[Value], str]) -> tuple[str, bool]:
-    """How a box shows its op, and whether that is a formula.
+def write_op(node: Value, name: Callable[[Value], str], named: bool) -> tuple[str, bool]:
+    """How a box shows its op, and whether that is a formula and not the bare symbol.
 
-    The bare symbol serves unless it would hide a constant or the order of the operands.
+    The symbol serves where a formula would add nothing but holes. A `named` box reads "y = …".
     """
     op, operands = node.op, node.operands
     if op is None:
         return "", False
     symbol = printable(op.symbol)
+    if op is ops.dot or op is ops.total or not 0 < len(operands) <= _MOST_OPERANDS:
+        return symbol, named
     words = [_write_operand(x, name) for x in operands]
     constants = [not isinstance(x, Value) for x in operands]
     if op is ops.neg:
         return f"−{words[0]}", True
     if op is ops.identity:
         return words[0], True
-    if op is ops.dot or op is ops.total or len(operands) > 3:
-        return symbol, False
-    ordered = op in (ops.sub, ops.div, ops.power) and set(words) != {HOLE}
-    if not (ordered or any(constants)):
+    order_shows = op in (ops.sub, ops.div, ops.power) and set(words) != {HOLE}
+    if not (named or order_shows or any(constants) or HOLE not in words):
         return symbol, False
     if op is ops.power:
         exponent = words[1].replace("−", "-")
@@ -119,7 +121,12 @@ def _write_operand(operand: Value | float, name: Callable[[Value], str]) -> str:
     if not isinstance(operand, Value):
         return format_number(float(operand), _CONSTANT_DIGITS)
     word = name(operand)
-    return word if word.isalnum() and len(word) <= _LONGEST_OPERAND else HOLE
+    return word if is_word(word) and len(word) <= _LONGEST_OPERAND else HOLE
+
+
+def is_word(name: str) -> bool:
+    """Whether a name can stand in a formula and not be taken for several things."""
+    return name.translate(_WORD_MARKS).isalnum()
 
 
 def _bracketed(word: str) -> str:

@@ -38,14 +38,14 @@ class Site:
 
     @property
     def activation(self) -> str:
-        z, a = self.members[0], self.members[-1]
-        if a is z or a.op is None:
+        a = self.members[-1]
+        if len(self.members) == 1 or a.op is None:
             return ""
-        return a.op.symbol if len(self.members) == 2 and a.op in _ACTIVATIONS else _own_name(a)
+        return activation_symbol(a.role.activation) if a.role else a.op.symbol
 
 
-def _own_name(a: Value) -> str:
-    return str(a.role.activation or "f")
+def activation_symbol(name: str) -> str:
+    return ops.TABLE[name].symbol if name in ops.TABLE else name.replace("prelu", "PReLU")
 
 
 def flag_of(op: Op | None, slope: float) -> Flag:
@@ -70,18 +70,30 @@ class Network:
         self._number_and_flag()
 
     def _find_sites(self) -> list[Site]:
-        order, sites = self.record.order, {}
-        places = {}
+        order, sites = self.record.order, dict[Value, Site]()
+        latest = 0  # where the last z that `nn` marked stands in the order
         for place, node in enumerate(order):
-            if node.op is ops.dot and (site := _site_of(node)):
-                sites[node], places[node], latest = site, place, node
-            elif node.op and sites:
-                first = node.operands[0] if node.op in _ACTIVATIONS else None
-                if isinstance(first, Value) and first in sites and (node.role or not first.role):
+            if node.op is None:
+                continue
+            if node.role and node.role.part == "a":
+                # An activation runs right after its z, so it made all the nodes in between.
+                z = order[latest]
+                if z in sites and z.role and len(sites[z].members) == 1:
+                    self._activate(sites[z], order[latest + 1 : place + 1])
+            elif node.op is ops.dot:
+                latest = place if node.role else latest
+                if site := _site_of(node):
+                    sites[node] = site
+            elif sites and node.op in _ACTIVATIONS:
+                first = node.operands[0]
+                if isinstance(first, Value) and first in sites and not first.role:
                     self._activate(sites[first], [node])
-                elif node.role and latest.role:  # the user's own activation ran right after its z
-                    self._activate(sites[latest], order[places[latest] + 1 : place + 1])
-        return list(sites.values())
+        # A bare w·x, with neither bias nor activation, may be any weighted sum.
+        return [
+            site
+            for z, site in sites.items()
+            if z.role or len(site.members) > 1 or isinstance(site.bias, Value)
+        ]
 
     def _activate(self, site: Site, nodes: list[Value]) -> None:
         """Take an activation's nodes into the neuron, if nothing else uses what is inside."""

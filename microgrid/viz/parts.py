@@ -28,6 +28,7 @@ class Cluster:
     holds: Sequence[str] = ()
     sites: Sequence[Site] = ()
     constants: Sequence[float] = ()
+    position: int | None = None  # of a constant, among a neuron's inputs
 
 
 Part = Value | Cluster
@@ -87,7 +88,8 @@ def by_neurons(network: Network) -> Partition:
     def part_of(x: Value | float, position: int) -> Part:
         if isinstance(x, Value):
             return owner[x]
-        constant = Cluster("constant", [], "x" + subscript(position), constants=[float(x)])
+        name = "x" + subscript(position)
+        constant = Cluster("constant", [], name, constants=[float(x)], position=position)
         graph[constant] = ()
         return constant
 

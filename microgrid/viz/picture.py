@@ -80,11 +80,11 @@ def _lay_out(source: str) -> tuple[Positions, list[str]]:
     """Where everything goes, and two opposite corners of the whole."""
     layout = json.loads(render([(source, "json0")])[0], strict=False)
     positions = {"graph": {"lp": layout["lp"]}}
-    for node in layout["objects"]:
+    for node in layout["objects"][layout["_subgraph_cnt"] :]:
         place = {name: node[name] for name in ("pos", "width", "height")}
         positions[node["id"]] = place | {"fixedsize": "shape"}
     for edge in layout.get("edges", ()):
-        positions[edge["id"]] = {name: edge[name] for name in ("pos", "lp") if name in edge}
+        positions[edge.get("id", "")] = {name: edge[name] for name in ("pos", "lp") if name in edge}
     left, bottom, right, top = map(float, layout["bb"].split(","))
     return positions, [f"{left - 24},{bottom - 2}", f"{right + 24},{top + 2}"]
 

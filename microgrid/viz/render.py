@@ -56,7 +56,7 @@ def _run(command: list[str], given: bytes, seconds: float) -> subprocess.Complet
             )
         except subprocess.TimeoutExpired:
             raise RenderError(
-                f'Graphviz did not finish in {seconds:g} s. Use detail="auto", which folds the graph'
+                f'Graphviz did not finish in {seconds:g} s. Use detail="auto" to fold the graph'
             ) from None
 
 

@@ -82,6 +82,7 @@ class Box:
     named: bool = True  # false for those made-up names
     operation: str = ""  # "×", "1 + (·)", "tanh", "98 more terms"; empty for an input
     spelt_out: bool = False  # whether `operation` is a formula, and not a bare symbol
+    formula: str = ""  # of an op, over the names of its inputs, made-up ones too: "v₁ + w₂"
     members: Sequence[Value] = ()  # the nodes inside, in topological order
     node: Value | None = None  # the one whose number leaves the box; None if several do
     value: float | None = None  # of `node`, or of a constant

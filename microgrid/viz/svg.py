@@ -19,6 +19,7 @@ def tidy(raw: bytes, description: str) -> str:
         element.tag = element.tag.removeprefix(f"{{{_NAMESPACE}}}")
     for group in list(svg.iter("g")):
         group[:] = [_unwrapped(child) for child in group if child.tag != "title"]
+    _join_tags(svg[0])
     svg.attrib |= {
         "xmlns": _NAMESPACE,
         "role": "img",
@@ -31,6 +32,17 @@ def tidy(raw: bytes, description: str) -> str:
     return ElementTree.tostring(svg, encoding="unicode")
 
 
+def _join_tags(graph: Element) -> None:
+    """In DOT an edge with a weight is a lead, a tag and an arrow. Here they become one edge."""
+    groups = {group.get("id", ""): group for group in graph.findall("g")}
+    for name, edge in groups.items():
+        if f"{name}-tag" in groups:
+            lead, tag = groups[f"{name}-lead"], groups[f"{name}-tag"]
+            edge[0].set("d", f"{lead[0].attrib['d']} {edge[0].attrib['d']}")
+            edge.extend(tag)
+    graph[:] = [part for part in graph if not part.get("id", "").endswith(("-lead", "-tag"))]
+
+
 def _unwrapped(element: Element) -> Element:
     outline, run = element.find("a/polygon"), element.find("a/text")
     if outline is None or run is None:
@@ -38,7 +50,9 @@ def _unwrapped(element: Element) -> Element:
     xs = [float(point.split(",")[0]) for point in outline.attrib["points"].split()]
     text = Element("text", id=element.attrib["id"].removeprefix("a_"))
     text.set("x", f"{(min(xs) + max(xs)) / 2:.1f}")
-    for name in ("y", "fill", "font-weight", "font-style"):
+    if run.attrib["font-family"].endswith("Italic"):
+        text.set("font-style", "italic")
+    for name in ("y", "fill", "font-weight"):
         if name in run.attrib:
             text.set(name, run.attrib[name])
     text.text, text.tail = run.text, "\n"
