@@ -52,7 +52,7 @@ def build_architecture(
             return scene
     layers = by_layers(network, neurons)
     scene = assemble(layers)
-    return scene if readable(scene) else assemble(Folder(layers, namer.given).ends())
+    return scene if readable(scene) else assemble(next(Folder(layers, namer.given).ends()))
 
 
 def _forget_the_pass(scene: Scene, stored: bool) -> None:

@@ -39,7 +39,8 @@ class Assembly:
             if node in self.owner:
                 self.owner[node].flag = flag
         boxes = list(self.boxes.values())
-        self._number_namesakes()
+        if not self.partition.notes:  # a fold would hide some of the numbers
+            self._number_namesakes()
         _name_the_rest(boxes)
         for part, box in self.boxes.items():
             self._connect(part, box)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import html
 import textwrap
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import pairwise
@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Literal
 
 from microgrid.viz import fonts
 from microgrid.viz.extent import columns, far_edges
+from microgrid.viz.neurons import SATURATED
 from microgrid.viz.scene import Box, Edge, Number, Scene
 from microgrid.viz.text import NOT_YET, format_entries, printable
 
@@ -30,7 +31,14 @@ FLAG_FILLS = {"dead": "#d9dde3", "off": "#eceef1", "saturated": "#fde8d7"}
 ALARM, ALARM_FILL = "#b3261e", "#ffe5e5"
 CLEAR = "#ffffff01"  # Graphviz leaves out a wholly clear cell, and `svg` needs its outline
 
+_MEANINGS = {
+    "dead": "slope 0 on every sample here",
+    "off": "slope 0 on this sample",
+    "saturated": f"slope below {SATURATED}",
+}
 _SIDES = {"LR": "ew", "RL": "we", "TB": "sn", "BT": "ns"}  # where edges leave and arrive
+
+_MANY_EDGES = 400
 
 POINTS = 12
 LONGEST_LINE = 90
@@ -83,8 +91,10 @@ def to_dot(
         node_attr=font | {"shape": "box", "margin": "0.06,0.04", "width": "0.62", "height": "0.3"},
         edge_attr=font | {"color": LINE, "arrowsize": "0.65"},
     )
-    # Labels on edges push the columns apart by themselves.
-    gap = "0.12" if any(not edge.weight and painter.label(edge) for edge in scene.edges) else "0.3"
+    # Labels on edges push the columns apart by themselves, but edges that cross need more room.
+    labelled = any(not edge.weight and painter.label(edge) for edge in scene.edges)
+    crowded = max(Counter(e.target for e in scene.edges if not e.weight).values(), default=0) > 3
+    gap = "0.6" if crowded else "0.12" if labelled else "0.3"
     graph.attr(ranksep=gap, nodesep="0.16", label=painter.footer(), **placed.get("graph", {}))
 
     def node(name: str, look: dict[str, str]) -> None:
@@ -93,6 +103,8 @@ def to_dot(
     def line(name: str, source: str, target: str, look: dict[str, str]) -> None:
         graph.edge(source, target, id=name, **look | dict(placed.get(name, {})))
 
+    if len(scene.edges) > _MANY_EDGES:  # settle for a rougher layout, in a fraction of the time
+        graph.attr(nslimit="2", mclimit="0.1", splines="line")
     for box in scene.boxes:
         node(box.id, painter.box(box))
     for edge in scene.edges:
@@ -112,7 +124,9 @@ def to_dot(
                 painter.line(edge) | {"tailport": tail, "weight": "20"},
             )
         else:
-            line(edge.id, source, edge.target.id, painter.line(edge) | painter.label(edge))
+            # Stand-ins give way, so that a long chain runs straight.
+            pull = {"weight": "4"} if painter.far and edge not in painter.far else {}
+            line(edge.id, source, edge.target.id, painter.line(edge) | painter.label(edge) | pull)
     if not positions:
         _line_up(graph, scene)
     return graph
@@ -128,8 +142,8 @@ def _line_up(graph: graphviz.Digraph, scene: Scene) -> None:
             rows[column[edge.target] + 0.5][f"{edge.id}-tag"] = None
             if edge.source.kind != "neuron":
                 rows[column[edge.source] + 0.25][edge.source.id] = None
-    if rows:
-        graph.attr(splines="polyline")
+    if rows and all(column[edge.source] - column[edge.target] == 1 for edge in scene.edges):
+        graph.attr(splines="line")  # none has a box in its way
     for names in rows.values():
         with graph.subgraph(graph_attr={"rank": "same"}) as row:
             for first, second in pairwise(names):
@@ -154,7 +168,7 @@ class _Painter:
         span = 2 if any(number.caption for number in numbers) else 1
         rows = [
             _cell(f"{box.id}-title{i or ''}", line, INK, "b", span)
-            for i, line in enumerate(_wrap(self._title(box)) or [""])
+            for i, line in enumerate(_wrap(self._title(box)))
         ]
         rows += [
             _cell(f"{box.id}-holds{i}", line, MUTED, span=span) for i, line in enumerate(box.holds)
@@ -211,7 +225,10 @@ class _Painter:
             for kind, meaning in self.scene.legend.items()
             if kind in kinds
         )
-        notes = [line for note in self.scene.notes for line in _wrap(note)]
+        said = " ".join(f"{box.flag} {' '.join(box.holds)}" for box in self.scene.boxes).split()
+        flags = [f"{flag}: {meaning}" for flag, meaning in _MEANINGS.items() if flag in said]
+        notes = [*self.scene.notes, "; ".join(flags) * self.answers]
+        notes = [line for note in notes for line in _wrap(note)]
         rows = ['<td height="6"></td>']
         rows += [f"<td>{_table([legend])[1:-1]}</td>"] if legend else []
         rows += [_cell(f"note{i}", line, MUTED) for i, line in enumerate(notes)]
@@ -235,7 +252,8 @@ class _Painter:
     def _number(self, number: Number) -> str:
         colour = COLOURS[number.kind]
         if self.style.grads == "blank" and number.kind in ("grad", "local"):
-            return f'<td border="1" color="{colour}" bgcolor="white" width="44" height="20"></td>'
+            space = f'<td border="1" color="{colour}" bgcolor="white" width="48" height="20"></td>'
+            return f'<td><table border="0" cellspacing="2"><tr>{space}</tr></table></td>'
         if number.id in self.frame.pending:
             return _cell(number.id, NOT_YET, MUTED)
         text = self.frame.texts.get(number.id) or format_entries(number.entries, self.style.digits)

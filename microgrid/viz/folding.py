@@ -7,23 +7,23 @@ term is then the head: one sample stands for the batch.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
 
 from microgrid import ops
 from microgrid.engine import Value
-from microgrid.viz.parts import Cluster, Part, Partition, gather, merged
+from microgrid.viz.parts import Block, Cluster, Part, Partition, gather, merged
 from microgrid.viz.text import counted, printable
 
 _FAN = 3  # terms
 _TAIL = 5  # ops
-_LONGEST_TERM = 60  # parts
 _LONGEST_TURN = 100  # ops
 _LEAVES = 8  # shown beside those of the head
 _GROUPS = 4
+_WORTH_RETRYING = 1_000  # ops; each try at a fold takes a pass over them all
 
 
-class _Block:
+class _Link:
     """One box of the tail. Only a fan has terms."""
 
     def __init__(self, parts: list[Part], terms: list[Part]) -> None:
@@ -46,53 +46,63 @@ class Folder:
         self.leaves = [part for part in self.inputs if _is_leaf(part)]
         self.steps = [part for part in self.inputs if not _is_leaf(part)]
 
-    def first_term(self) -> Partition | None:
-        """One term of the sum in full. None if there is no sum, or the term is too large."""
+    def first_term(self, most: int) -> Partition | None:
+        """One term of the sum in full. None if there is no sum, or it has over `most` parts."""
         tail = self._tail(_TAIL)
-        terms = [x for block in tail for x in block.terms if not _is_leaf(x)]
+        terms = [x for link in tail for x in link.terms if not _is_leaf(x)]
         if not terms:
             return None
-        head = [min(terms, key=_serial)]
-        for part in head:
-            head += [x for x in dict.fromkeys(self.inputs[part]) if x not in head]
-            if len(head) > _LONGEST_TERM:
+        found = [min(terms, key=_serial)]
+        head = set(found)
+        for part in found:
+            found += set(self.inputs[part]) - head
+            head.update(self.inputs[part])
+            if len(head) > most:
                 return None
-        return self._fold(set(head), tail, _LEAVES)
+        if self.partition.level == "neurons" and "neuron" not in map(_symbol, head):
+            return None  # a term of the penalty, which is no sample
+        return self._fold(head, tail, _LEAVES)
 
-    def ends(self) -> Partition:
-        """The first and the last few ops: whole turns, if the graph repeats a short one."""
-        centre = len(self.steps) // 2
-        turn = _period([_symbol(part) for part in self.steps[centre // 2 :][: min(centre, 600)]])
-        first, last = 3, 3
+    def ends(self) -> Iterator[Partition]:
+        """The first and the last few ops: one turn, if the graph repeats a short one."""
+        quarter = len(self.steps) // 4
+        turn = _period([_symbol(part) for part in self.steps[quarter:][: min(2 * quarter, 600)]])
         if 0 < turn <= _TAIL:
             first = max(turn, 2)
-            last = first + (len(self.steps) - 2 * first) % turn
+            yield self._ends(first, first + (len(self.steps) - 2 * first) % turn)
+        elif len(self.steps) <= _WORTH_RETRYING:
+            yield from (
+                self._ends(size, size) for size in (16, 10, 6) if 2 * size < len(self.steps)
+            )
+        yield self._ends(3, 3)
+
+    def _ends(self, first: int, last: int) -> Partition:
         tail, head = self._tail(last), set[Part]()
-        taken = set(chain.from_iterable(block.parts for block in tail))
+        taken = set(chain.from_iterable(link.parts for link in tail))
         for part in self.steps[:first]:
-            if part in taken or len(head) + len(self.inputs[part]) > 2 * _LEAVES - first:
+            if part in taken or len(self.inputs[part]) > _LEAVES:
                 break
             head.update([part, *self.inputs[part]])
-        return self._fold(head, tail, _LEAVES)
+        return self._fold(head, tail, max(_LEAVES, last))
 
     def least(self) -> Partition:
         """The output alone, which always fits."""
         return self._fold(set(), self._tail(1), _FAN)
 
-    def _tail(self, size: int) -> list[_Block]:
+    def _tail(self, size: int) -> list[_Link]:
         """The last ops, latest first. An op joins once all that use it have."""
-        tail: list[_Block] = []
+        tail: list[_Link] = []
         ready, seen = self.steps[-1:], Counter[Part]()
         while ready and len(tail) < size:
             ready.sort(key=_serial)
-            tail.append(block := self._block(ready.pop()))
-            if not block.terms:
-                inputs = self.inputs[block.parts[0]]
+            tail.append(link := self._link(ready.pop()))
+            if not link.terms:
+                inputs = self.inputs[link.parts[0]]
                 seen.update(inputs)
                 ready += [x for x in set(inputs) if seen[x] == self.uses[x] and not _is_leaf(x)]
         return tail
 
-    def _block(self, last: Part) -> _Block:
+    def _link(self, last: Part) -> _Link:
         """A part by itself, or with the run of + and − that ends in it and adds up many terms."""
         run = [last]
         while _adds(run[-1]):
@@ -104,14 +114,14 @@ class Folder:
         run.reverse()
         terms = list({x: None for part in run for x in self.inputs[part] if x not in inside})
         if len(terms) < _FAN or not isinstance(last, Value):
-            return _Block([last], [])
-        return _Block(run, terms)
+            return _Link([last], [])
+        return _Link(run, terms)
 
-    def _fold(self, head: set[Part], tail: list[_Block], leaves: int) -> Partition:
+    def _fold(self, head: set[Part], tail: list[_Link], leaves: int) -> Partition:
         head = head | self._leaves_to_show(head, tail, leaves)
-        shown = head.union(*(block.parts for block in tail))
+        shown = head.union(*(link.parts for link in tail))
         middle = [part for part in self.inputs if part not in shown]
-        blocks: list[tuple[Part, Iterable[Part]]] = [(p, [p]) for p in self.inputs if p in head]
+        blocks: list[Block] = [(p, [p]) for p in self.inputs if p in head]
         folded = []
         for parts in self._split(middle, tail):
             if len(parts) == 1:
@@ -119,16 +129,16 @@ class Folder:
             else:
                 blocks.append((group := _describe(parts, tail), parts))
                 folded.append(group.operation)
-        blocks += [(block.as_part(), block.parts) for block in reversed(tail)]
+        blocks += [(link.as_part(), link.parts) for link in reversed(tail)]
         notes = [f"Folded: {'; '.join(folded)}."] * bool(folded)
         return Partition(self.partition.level, merged(self.inputs, blocks), notes)
 
-    def _leaves_to_show(self, head: set[Part], tail: list[_Block], most: int) -> set[Part]:
+    def _leaves_to_show(self, head: set[Part], tail: list[_Link], most: int) -> set[Part]:
         """All the other leaves if they are few. Else the tail's, and the shared or named ones."""
         others = [leaf for leaf in self.leaves if leaf not in head]
         if len(others) <= most // 2:
             return set(others)
-        of_tail = {x for block in tail if not block.terms for x in self.inputs[block.parts[0]]}
+        of_tail = {x for link in tail if not link.terms for x in self.inputs[link.parts[0]]}
         near = [leaf for leaf in others if leaf in of_tail]
         shared = [leaf for leaf in others if self.uses[leaf] > 1 and isinstance(leaf, Value)]
         named = [leaf for leaf in others if isinstance(leaf, Value) and self.is_named(leaf)]
@@ -138,16 +148,16 @@ class Folder:
                 chosen.update(kind)
         return chosen if head or chosen else set((named or others)[:_FAN])
 
-    def _split(self, middle: list[Part], tail: list[_Block]) -> list[list[Part]]:
+    def _split(self, middle: list[Part], tail: list[_Link]) -> list[list[Part]]:
         """Keep apart what feeds different fans, such as a batch and a penalty."""
         if not middle:
             return []
-        if sum(bool(block.terms) for block in tail) < 2:
+        if sum(bool(link.terms) for link in tail) < 2:
             return [middle]
         feeds: dict[Part, int] = defaultdict(int)  # a bit for each fan, and one for the other ops
-        for i, block in enumerate(tail, 1):
-            for x in block.terms or self.inputs[block.parts[0]]:
-                feeds[x] |= 1 << i if block.terms else 1
+        for i, link in enumerate(tail, 1):
+            for x in link.terms or self.inputs[link.parts[0]]:
+                feeds[x] |= 1 << i if link.terms else 1
         for part in reversed(middle):
             for x in self.inputs[part]:
                 feeds[x] |= feeds[part]
@@ -159,7 +169,7 @@ class Folder:
         return [groups[bits] for bits in sorted(groups, key=lambda bits: -bits.bit_count())]
 
 
-def _describe(parts: list[Part], tail: list[_Block]) -> Cluster:
+def _describe(parts: list[Part], tail: list[_Link]) -> Cluster:
     """A group of these parts, which says what it holds."""
     group = gather(parts)
     symbols = [_symbol(part) for part in parts if not _is_leaf(part)]
@@ -170,11 +180,11 @@ def _describe(parts: list[Part], tail: list[_Block]) -> Cluster:
     kinds["input"] = len(parts) - len(symbols)
     holds = [counted(count, kind) for kind, count in kinds.items() if count]
     inside = set(parts)
-    terms = max((block.terms for block in tail), key=lambda terms: len(inside.intersection(terms)))
+    terms = max((link.terms for link in tail), key=lambda terms: len(inside.intersection(terms)))
     count = len(inside.intersection(terms))
     if symbols and count >= max(2, len(terms) / 2):
         holds.insert(0, counted(count, "more term" if count < len(terms) else "term"))
-    elif turn := _period(symbols):
+    elif (turn := _period(symbols)) and (turn > 1 or kinds["op"]):
         turns = "about " * bool(len(symbols) % turn) + counted(len(symbols) // turn, "turn")
         spelt = printable(" ".join(symbols[:turn]))
         holds.insert(1, f"{turns} of {spelt if len(spelt) <= 16 else counted(turn, 'op')}")

@@ -9,14 +9,17 @@ from microgrid.viz.extent import readable
 from microgrid.viz.folding import Folder
 from microgrid.viz.naming import Names
 from microgrid.viz.neurons import Network
-from microgrid.viz.parts import Partition, by_layers, by_neurons, by_ops
+from microgrid.viz.parts import Partition, by_layers, by_neurons, by_ops, with_loss_folded
 from microgrid.viz.record import Record
 from microgrid.viz.scene import Detail, Scene
 from microgrid.viz.text import counted
 
 MOST_BOXES = 2_000  # at a level that was asked for by name
 MOST_EDGES = 4_000
+MOST_WEIGHTS = 1_000
 MOST_ON_A_SCREEN = 200  # boxes; not worth building a larger scene to find that it does not fit
+_LONGEST_TERM = 60  # boxes
+_DEEP = 10  # neurons; a deeper network with only one or two in a layer is drawn as a chain
 
 
 def build_scene(
@@ -66,21 +69,23 @@ def _choices(detail: Detail, network: Network, names: Names) -> Iterator[tuple[P
         yield partition, detail == "ops"
     if network.sites:
         partition = by_neurons(network)
+        depth = max(site.depth for site in network.sites)
+        is_chain = depth > _DEEP and len(network.sites) <= 2 * depth
         if detail != "layers":
             yield partition, False
-            sample = Folder(partition, names.given).first_term()
+            most = MOST_BOXES if detail == "neurons" else _LONGEST_TERM
+            sample = Folder(partition, names.given).first_term(most) if network.repeats else None
             if sample:
-                yield sample, False
-            if detail == "neurons":
-                yield sample or partition, True
-        layers = by_layers(network, partition)
-        yield layers, False
-        if detail == "layers" or len(network.sites) > 2 * len(layers.inputs):
-            partition = layers
+                yield sample, detail == "neurons"
+            if not is_chain and (detail == "neurons" or len(network.sites) <= MOST_ON_A_SCREEN):
+                yield with_loss_folded(partition), detail == "neurons"
+        if detail == "layers" or not is_chain:
+            partition = by_layers(network, partition)
+            yield partition, False
     folder = Folder(partition, names.given)
-    if not network.sites and (term := folder.first_term()):
+    if not network.sites and (term := folder.first_term(_LONGEST_TERM)):
         yield term, False
-    yield folder.ends(), False
+    yield from ((ends, False) for ends in folder.ends())
     yield folder.least(), True
 
 
@@ -90,12 +95,20 @@ def check_detail(detail: Detail) -> None:
 
 
 def check_size(partition: Partition) -> None:
-    boxes, edges = len(partition.inputs), sum(map(len, partition.inputs.values()))
-    if boxes > MOST_BOXES or edges > MOST_EDGES:
-        raise ValueError(
-            f'detail="{partition.level}" would show {boxes:,} boxes and {edges:,} edges, and the '
-            f'limits are {MOST_BOXES:,} and {MOST_EDGES:,}. Use detail="auto" to fold the graph'
-        )
+    """Refuse what Graphviz would take too long over."""
+    graph = partition.inputs
+    weights = (x for part, x in graph.items() if getattr(part, "kind", "") == "neuron")
+    sizes = {
+        "boxes": (len(graph), MOST_BOXES),
+        "edges": (sum(map(len, graph.values())), MOST_EDGES),
+        "weights": (sum(map(len, weights)), MOST_WEIGHTS),
+    }
+    for what, (size, limit) in sizes.items():
+        if size > limit:
+            raise ValueError(
+                f'detail="{partition.level}" would show {size:,} {what}, and the limit is '
+                f'{limit:,}. Use detail="auto" to fold the graph'
+            )
 
 
 def _notes(scene: Scene, partition: Partition, detail: Detail, record: Record) -> list[str]:
@@ -103,7 +116,12 @@ def _notes(scene: Scene, partition: Partition, detail: Detail, record: Record) -
     if detail == "auto" and (scene.level != "ops" or partition.notes):
         size = counted(len(record.order), "node")
         notes.append(f"{size}{'' if scene.level == 'ops' else f', shown as {scene.level}'}.")
-    notes = [" ".join(notes + partition.notes)] if notes or partition.notes else []
+    notes += partition.notes
+    if notes and detail == "auto" and len(record.order) <= MOST_ON_A_SCREEN:
+        notes.append('detail="ops" shows them all.')
+    notes = [" ".join(notes)] if notes else []
     if any(edge.weight and edge.weight.shared for edge in scene.edges):
         notes.append("A shared parameter's gradient is the sum over all its uses.")
+    if any(edge.local is None and edge.numbers for edge in scene.edges):
+        notes.append("An edge into a fold shows the part of the gradient that comes back along it.")
     return notes

@@ -1,5 +1,6 @@
 """What boxes are called, and how their ops are written."""
 
+import functools
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -19,6 +20,7 @@ _LONGEST_OPERAND = 8
 _CONSTANT_DIGITS = 6
 
 
+@functools.lru_cache(maxsize=4096)  # a batch asks for the same few again and again
 def neuron_index(layer: int, *indices: int | None) -> str:
     """The layer above the line and the rest below it, leaving out what a lone neuron lacks.
 
@@ -119,7 +121,10 @@ def write_op(node: Value, name: Callable[[Value], str], named: bool) -> tuple[st
 
 def _write_operand(operand: Value | float, name: Callable[[Value], str]) -> str:
     if not isinstance(operand, Value):
-        return format_number(float(operand), _CONSTANT_DIGITS)
+        number = float(operand)
+        if float(f"{number:.{_CONSTANT_DIGITS}g}") == number:
+            return format_number(number, _CONSTANT_DIGITS)
+        return format_number(number) + "…" * (number == number)
     word = name(operand)
     return word if is_word(word) and len(word) <= _LONGEST_OPERAND else HOLE
 

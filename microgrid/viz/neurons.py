@@ -68,6 +68,7 @@ class Network:
             self.parameters = self._find_parameters()
         self.depths = self._measure_depths()
         self._number_and_flag()
+        self.repeats = len({id(site.weights[0]) for site in self.sites}) < len(self.sites)
 
     def _find_sites(self) -> list[Site]:
         order, sites = self.record.order, dict[Value, Site]()

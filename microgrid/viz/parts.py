@@ -32,6 +32,7 @@ class Cluster:
 
 
 Part = Value | Cluster
+Block = tuple[Part, list[Part]]  # a new part, and the old ones that it replaces
 
 
 @dataclass
@@ -57,10 +58,8 @@ def gather(parts: Iterable[Part], kind: Literal["layer", "group"] = "group") -> 
     return Cluster(kind, members, sites=sites, constants=constants)
 
 
-def merged(
-    inputs: Mapping[Any, Sequence[Part]], blocks: Iterable[tuple[Part, Iterable[Part]]]
-) -> dict[Part, list[Part]]:
-    """The graph of new parts, each given with the old ones that it replaces, in order."""
+def merged(inputs: Mapping[Any, Sequence[Part]], blocks: Iterable[Block]) -> dict[Part, list[Part]]:
+    """The graph of the new parts, which must come in topological order."""
     owner: dict[Part, Part] = {}
     graph = {}
     for new, olds in blocks:
@@ -108,22 +107,26 @@ def by_neurons(network: Network) -> Partition:
     return Partition("neurons", graph)
 
 
+def with_loss_folded(neurons: Partition) -> Partition:
+    """Every neuron, and one group for all that comes after them."""
+    before, loss = _split_off_loss(neurons)
+    blocks = [(part, [part]) for part in before] + loss
+    notes = [
+        f"Folded: {part.operation} of the loss." for part, _ in loss if isinstance(part, Cluster)
+    ]
+    return Partition("neurons", merged(neurons.inputs, blocks), notes)
+
+
 def by_layers(network: Network, neurons: Partition) -> Partition:
     """The inputs, each depth's neurons, any ops between two depths, and the loss."""
-    feeding: set[Part] = set()
-    for part, inputs in reversed(list(neurons.inputs.items())):
-        if part in feeding or (isinstance(part, Cluster) and part.sites):
-            feeding.update(inputs)
+    before, loss = _split_off_loss(neurons)
     stages: dict[float, list[Part]] = defaultdict(list)
-    loss = []
-    for part in neurons.inputs:
+    for part in before:
         if isinstance(part, Cluster):
             stages[part.sites[0].depth if part.sites else 0].append(part)
-        elif part in feeding:
-            stages[network.depths[part] + 0.5 * bool(part.op)].append(part)
         else:
-            loss.append(part)
-    blocks: list[tuple[Part, Iterable[Part]]] = []
+            stages[network.depths[part] + 0.5 * bool(part.op)].append(part)
+    blocks: list[Block] = []
     for depth, parts in sorted(stages.items()):
         cluster = gather(parts, "layer" if depth and depth % 1 == 0 else "group")
         if cluster.kind == "layer":
@@ -131,10 +134,20 @@ def by_layers(network: Network, neurons: Partition) -> Partition:
         else:
             cluster.operation = counted(len(parts), "op" if depth else "input")
         blocks.append((cluster, parts))
+    return Partition("layers", merged(neurons.inputs, blocks + loss))
+
+
+def _split_off_loss(neurons: Partition) -> tuple[list[Part], list[Block]]:
+    """The neurons with all that feeds them, and the rest: as one group, unless it is short."""
+    feeding: set[Part] = set()
+    for part, inputs in reversed(list(neurons.inputs.items())):
+        if part in feeding or isinstance(part, Cluster):
+            feeding.add(part)
+            feeding.update(inputs)
+    before = [part for part in neurons.inputs if part in feeding]
+    loss = [part for part in neurons.inputs if part not in feeding]
     if len(loss) <= _SHORT_LOSS:
-        blocks += [(node, [node]) for node in loss]
-    else:
-        cluster = gather(loss)
-        cluster.operation = counted(sum(bool(node.op) for node in loss), "op")
-        blocks.append((cluster, loss))
-    return Partition("layers", merged(neurons.inputs, blocks))
+        return before, [(node, [node]) for node in loss]
+    cluster = gather(loss)
+    cluster.operation = counted(sum(bool(node.op) for node in loss), "op")
+    return before, [(cluster, loss)]

@@ -75,6 +75,8 @@ def typeset(label: object) -> str:
 
 def printable(text: str) -> str:
     r"""Spell out the characters that no format can show, as Python does: a tab becomes \t."""
+    if text.isprintable():
+        return text
     return "".join(
         ascii(c)[1:-1] if unicodedata.category(c) in ("Cc", "Cs") or c in "\ufffe\uffff" else c
         for c in text
