@@ -1,0 +1,153 @@
+"""What is said at each step, and which numbers it writes into the picture."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from microgrid.viz import vectors
+from microgrid.viz.algebra import Term, added, with_numbers
+from microgrid.viz.scene import Box, Edge, Number
+from microgrid.viz.text import counted, format_entries, format_number
+from microgrid.viz.working import Link, Stage, Variable, Working
+from microgrid.viz.writing import Equation, Line, worked
+
+Phase = Literal["forward", "backward"]
+
+
+@dataclass
+class Move:
+    """One part of a step. A move with a link sends a gradient along it."""
+
+    lines: Sequence[Line]
+    writes: dict[str, str] = field(default_factory=dict)  # texts, by their ids in the picture
+    link: Link | None = None
+    held: float = 0.0  # the gradient that the link's source had before
+
+
+@dataclass
+class Visit:
+    phase: Phase
+    stage: Stage
+    title: Line
+    moves: list[Move]
+
+    @property
+    def active_edges(self) -> list[Edge]:
+        """Those into the box, or where a finished gradient is only added up, those out of it."""
+        if self.stage.edges or self.phase == "forward":
+            return self.stage.edges
+        return [link.edge for x in self.stage.variables for link in x.uses if link.edge]
+
+
+def narrate(working: Working, digits: int) -> list[Visit]:
+    narrator = _Narrator(working, digits)
+    stages = working.stages
+    return [*map(narrator.forward, stages), *map(narrator.backward, reversed(stages))]
+
+
+class _Narrator:
+    def __init__(self, working: Working, digits: int) -> None:
+        self.working, self.digits = working, digits
+        self.held: dict[Variable, float] = {}
+        self.paths: dict[Variable, int] = {}  # how many have arrived
+        self.weight_places: dict[object, list[Number]] = {}
+        for edge in working.scene.edges:
+            if edge.weight:
+                self.weight_places.setdefault(edge.weight.node, []).extend(
+                    _places(edge, "weight-grad")
+                )
+        for box in working.scene.boxes:
+            if box.bias:
+                self.weight_places.setdefault(box.bias.node, []).extend(_places(box, "bias-grad"))
+
+    def forward(self, stage: Stage) -> Visit:
+        box = stage.box
+        lines: list[Line] = [[worked(x.value, x.definition)] for x in stage.variables]
+        if stage.is_vector:
+            lines = [[statement] for statement in vectors.forward(stage)]
+        elif box.kind == "constant" and box.value is not None:
+            lines = [[worked(Term(box.value, box.name, "value"), None)]]
+        title = ["Compute " if stage.edges else "Take ", *_subject(box)]
+        writes = self._final([n for n in box.numbers if n.kind == "value"])
+        return Visit("forward", stage, title, [Move(lines, writes)])
+
+    def backward(self, stage: Stage) -> Visit:
+        box = stage.box
+        if stage.is_vector:
+            opening = Move([[statement] for statement in vectors.backward(stage, self.working)])
+        elif stage.variables:
+            opening = Move([self._gathered(stage.variables[-1])])
+        else:
+            opening = Move([["A plain number takes no gradient."]])
+        opening.writes = self._final(_places(box, "grad"))
+        moves = [opening, *(self._send(stage, link) for link in stage.links)]
+        # Whatever the lines did not name, such as a layer's vectors, is known by now too.
+        told = {name for move in moves for name in move.writes}
+        numbers = box.numbers + [n for edge in stage.edges for n in edge.numbers]
+        rest = [n for n in numbers if n.id not in told]
+        moves[-1].writes |= self._final([n for n in rest if n.kind in ("grad", "local")])
+        title = ["Back through " if stage.edges else "Arrive at ", *_subject(box)]
+        return Visit("backward", stage, title, moves)
+
+    def _gathered(self, x: Variable) -> Line:
+        """A variable's gradient, which is complete when the pass arrives at it."""
+        if not x.uses:
+            return [worked(x.grad, None), " starts the backward pass."]
+        if len(x.uses) == 1:
+            return [worked(x.grad, None), ", the upstream gradient." if x.links else ", complete."]
+        flows = added([Term(link.flow, quantity="grad") for link in x.uses])
+        return [worked(x.grad, flows), f", the sum of {counted(len(x.uses), 'path')}."]
+
+    def _send(self, stage: Stage, link: Link) -> Move:
+        x = link.source
+        held = self.held.get(x, 0.0)
+        self.held[x] = total = held + link.flow
+        self.paths[x] = path = self.paths.get(x, 0) + 1
+        lines = [] if link.evident or link.local is None else [link.local_line()]
+        if len(x.uses) == 1 and not x.folded_flow:
+            lines.append([worked(x.grad, link.product)])
+        else:
+            lines.append(list(_addition(link, held, path)))
+        writes = self._final(_places(link.edge, "local", "flow"))
+        if x in stage.variables:  # a neuron's z
+            writes |= self._final(_places(stage.box, "slope", "delta"))
+        places = _places(x.box, "grad") if x.box else self.weight_places.get(x.node, [])
+        if path == len(x.uses):
+            writes |= self._final(places)
+        else:
+            writes |= {place.id: f"{format_number(total, self.digits)} + …" for place in places}
+        return Move(lines, writes, link, held)
+
+    def _final(self, numbers: Sequence[Number]) -> dict[str, str]:
+        return {number.id: format_entries(number.entries, self.digits) for number in numbers}
+
+
+def _addition(link: Link, held: float, path: int) -> Iterator[str | Equation]:
+    """One of several paths joins a gradient."""
+    x, flow = link.source, Term(link.flow, quantity="grad")
+    yield Equation([x.grad, link.product, with_numbers(link.product), flow], sign="+=")
+    yield ", which makes "
+    running = added([Term(held, quantity="grad"), flow])
+    yield Equation([running, Term(running.number, quantity="grad")])
+    if not x.folded_flow:
+        yield f" (path {path} of {len(x.uses)})"
+    elif path == len(x.uses):
+        yield ". With its folded uses, "
+        yield worked(x.grad, None)
+
+
+def _subject(box: Box) -> Line:
+    name = Term(0.0, box.name)
+    if box.kind in ("input", "constant"):
+        return ["the input ", name]
+    if box.kind == "neuron":
+        return ["neuron ", name]
+    return [box.name, f" ({box.operation})"] if box.kind != "op" else [name]
+
+
+def _places(owner: Box | Edge | None, *keys: str) -> list[Number]:
+    if owner is None:
+        return []
+    return [n for n in owner.numbers if n.id.removeprefix(f"{owner.id}-") in keys]
