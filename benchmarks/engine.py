@@ -27,12 +27,16 @@ def expression(leaf):
     return out, a
 
 
+def swing(k, damping, x, v):
+    """One time step of a damped spring: seven ops."""
+    v = v - (k * x + damping * v) * 0.001
+    return x + v * 0.001, v
+
+
 def spring(leaf, ops=10_000):
-    """A damped spring, at seven ops a time step."""
     k, damping, x, v = leaf(4.0), leaf(0.1), leaf(1.0), leaf(0.0)
     for _ in range(ops // 7):
-        v = v - (k * x + damping * v) * 0.001
-        x = x + v * 0.001
+        x, v = swing(k, damping, x, v)
     x.backward()
     return x, k
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from microgrid.engine import Value
 from microgrid.operation import MATH_ERRORS, NUMBER, Op, Operand
 
 DEFINED: dict[str, Op] = {}  # the latest op of each name, so that pickles can refer to it
@@ -110,6 +111,8 @@ class UserFunction:
 def _real(result: Any) -> float:
     if isinstance(result, np.ndarray) and result.ndim == 0:
         result = result.item()
+    if isinstance(result, Value) and result.op is None:  # a constant from `where`
+        result = result.output
     if isinstance(result, complex):
         raise ValueError("the result is complex")
     if not isinstance(result, NUMBER):

@@ -20,17 +20,17 @@ Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 Argnums = int | Sequence[int]
 
-_nested: ContextVar[bool] = ContextVar("nested", default=False)
+nested: ContextVar[bool] = ContextVar("nested", default=False)
 
 
 @contextmanager
 def differentiating() -> Iterator[None]:
     """Mark a call whose graph will be differentiated: in it `grad` gives Values and gates open."""
-    token = _nested.set(True)
+    token = nested.set(True)
     try:
         yield
     finally:
-        _nested.reset(token)
+        nested.reset(token)
 
 
 def backpropagate(
@@ -164,7 +164,7 @@ def value_and_grad(fn: Callable[..., Any], argnums: Argnums = 0) -> Callable[...
         point = Point(arguments, argnums)
         with differentiating():
             root = scalar_result(fn(*point.arguments, **named))
-        if _nested.get() or point.holds_values:
+        if nested.get() or point.holds_values:
             graph = _gradient_graph(root, point.sources, since)
             return root, point.arrange(lambda x: scalar_result(graph.get(x, 0.0)))
         grads = gradients(root, since)
@@ -196,7 +196,7 @@ def hessian(fn: Callable[..., Any], argnums: Argnums = 0) -> Callable[..., Any]:
         with differentiating():
             root = scalar_result(fn(*point.arguments, **named))
         slopes = _gradient_graph(root, point.sources, since)
-        keep_graph = _nested.get() or point.holds_values
+        keep_graph = nested.get() or point.holds_values
 
         @functools.cache
         def row(x: Value) -> dict[Value, Any]:
@@ -252,7 +252,7 @@ def gate(fn: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     def folded(*arguments: Arguments.args, **named: Arguments.kwargs) -> Any:
         since = next_serial()
         result = fn(*arguments, **named)
-        if _nested.get():  # no one will look at this graph, and higher orders need its inside
+        if nested.get():  # no one will look at this graph, and higher orders need its inside
             return result
         given = (*arguments, *named.values())
         if type(result) in (list, tuple):

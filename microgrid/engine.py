@@ -11,16 +11,22 @@ The local gradients come from the table in `ops`.
 from __future__ import annotations
 
 import itertools
+import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn, Self
 
 from microgrid import ops
-from microgrid.operation import MATH_ERRORS, NUMBER, Op, Operand, as_float
+from microgrid.operation import MATH_ERRORS, NUMBER, Op, Operand, as_float, where
 from microgrid.tracing import refuse_under_compile, tracer
 
 # A node is always younger than its inputs, so sorting by this count is a topological sort.
 next_serial = itertools.count().__next__
+_by_age = operator.attrgetter("serial")
+_new_node = object.__new__
+
+EQUALITIES = (operator.eq, operator.ne)
+Vector = tuple[tuple["Value | None", ...], tuple[float, ...]]
 
 
 def _unary(op: Op) -> Callable[[Value], Value]:
@@ -46,13 +52,16 @@ def _reflected(op: Op) -> Callable[[Value, float], Value]:
     return method
 
 
-def _comparison(relation: Callable[[Any, Any], Any], kinds: Any) -> Callable[[Value, Any], bool]:
+def _comparison(relation: Callable[[Any, Any], Any]) -> Callable[[Value, Any], bool]:
     def method(a: Value, b: Any) -> Any:
-        if not isinstance(b, kinds):
+        if not isinstance(b, (Value, *NUMBER)):
             return NotImplemented
         if trace := tracer.get():
             return trace.compare(relation, a, b)
-        return relation(a._data, b._data if isinstance(b, Value) else float(b))
+        if not isinstance(b, Value):
+            return relation(a._data, float(b))
+        # Between two Values, == is identity: equal weights are still different weights.
+        return NotImplemented if relation in EQUALITIES else relation(a._data, b._data)
 
     return method
 
@@ -68,15 +77,16 @@ class Value(Operand):
     """
 
     # Operands sit in fixed slots, since a tuple for each node would double the collector's work.
-    # A constant has a number and no node. Three or more operands go into `_a` as one tuple.
+    # A constant has a number and no node. A long list of operands goes into `_a` as one tuple,
+    # and a dot product has two: its weights and its inputs.
     __slots__ = (
         "_a", "_a_data", "_b", "_b_data", "_data", "_grad", "_output",
         "label", "op", "role", "serial",
     )  # fmt: skip
     _a: Any
-    _b: Value | None
+    _b: Any
     _a_data: Any
-    _b_data: float | None
+    _b_data: Any
 
     def __init__(self, data: float, label: str | None = None) -> None:
         self._data = self._output = data if type(data) is float else as_float(data)
@@ -131,33 +141,32 @@ class Value(Operand):
     @property
     def operand_data(self) -> tuple[float, ...]:
         """The numbers that the op was given."""
-        if self._b_data is not None:
-            return self._a_data, self._b_data
-        if type(self._a_data) is tuple:
-            return self._a_data
-        return () if self.op is None else (self._a_data,)
+        return self._flatten(self._a_data, self._b_data)
 
     @property
     def operands(self) -> tuple[Value | float, ...]:
         """What the op was given: Values, and constants as plain numbers."""
-        a, b = self._a, self._b
-        if self._b_data is not None:
-            return self._a_data if a is None else a, self._b_data if b is None else b
-        if type(a) is tuple:
-            return a
-        return () if a is None else (a,)
+        pairs = zip(self._flatten(self._a, self._b), self.operand_data)
+        return tuple([number if x is None else x for x, number in pairs])
 
     @property
     def inputs(self) -> tuple[Value, ...]:
         """The operands that are Values. One that is used twice is listed twice."""
-        return tuple(x for x in self.operands if isinstance(x, Value))
+        return tuple([x for x in self._flatten(self._a, self._b) if x is not None])
 
     @property
     def local_grads(self) -> tuple[float, ...]:
         """∂output/∂input for each of `inputs`."""
         partials = self.op.local_grads(self._output, *self.operand_data) if self.op else ()
-        pairs = zip(self.operands, partials, strict=True)
-        return tuple(local for x, local in pairs if isinstance(x, Value))
+        pairs = zip(self._flatten(self._a, self._b), partials, strict=True)
+        return tuple([local for x, local in pairs if x is not None])
+
+    def _flatten(self, a: Any, b: Any) -> tuple[Any, ...]:
+        if type(a) is tuple:
+            return a if b is None else (*a[:-1], *b[:-1], a[-1])  # weights, inputs, bias
+        if self._b_data is not None:
+            return a, b
+        return () if a is None else (a,)
 
     # The backward pass
 
@@ -185,8 +194,10 @@ class Value(Operand):
 
     @classmethod
     def apply(cls, op: Op, operands: Sequence[Any]) -> Value:
-        numbers = [x._data if isinstance(x, Value) else as_float(x) for x in operands]
-        return _record(op, tuple(operands), None, tuple(numbers), None)
+        if len(operands) == 1 and isinstance(x := operands[0], Value):
+            return _record(op, x, None, x._data, None)
+        nodes, numbers = gather(operands)
+        return _record(op, nodes, None, numbers, None)
 
     __add__, __radd__ = _binary(ops.add), _reflected(ops.add)
     __sub__, __rsub__ = _binary(ops.sub), _reflected(ops.sub)
@@ -211,18 +222,19 @@ class Value(Operand):
 
     # Behaving like a number
 
-    __lt__ = _comparison(operator.lt, (Operand, *NUMBER))
-    __le__ = _comparison(operator.le, (Operand, *NUMBER))
-    __gt__ = _comparison(operator.gt, (Operand, *NUMBER))
-    __ge__ = _comparison(operator.ge, (Operand, *NUMBER))
-    # Between two Values, == is identity: equal weights are still different weights.
-    __eq__ = _comparison(operator.eq, NUMBER)
-    __ne__ = _comparison(operator.ne, NUMBER)
+    __lt__, __le__ = _comparison(operator.lt), _comparison(operator.le)
+    __gt__, __ge__ = _comparison(operator.gt), _comparison(operator.ge)
+    __eq__, __ne__ = _comparison(operator.eq), _comparison(operator.ne)
     __hash__ = object.__hash__
 
     def __bool__(self) -> bool:
         refuse_under_compile("A Python branch on a Value (if, while, and, or, max, min)")
         return self._data != 0
+
+    def choose(self, if_true: Any, if_false: Any) -> Any:
+        if trace := tracer.get():
+            return trace.choose(self, if_true, if_false)
+        return where(bool(self), if_true, if_false)
 
     def __float__(self) -> NoReturn:
         raise TypeError(
@@ -238,24 +250,41 @@ class Value(Operand):
         return f"Value(data={self._data!r}, grad={self._grad!r}{label})"
 
 
-def _record(op: Op, a: Any, b: Value | None, a_data: Any, b_data: float | None) -> Value:
-    """The forward pass of one op: compute its output and keep what the backward pass needs."""
-    if b_data is not None:
-        numbers = a_data, b_data
-    else:
-        numbers = a_data if type(a_data) is tuple else (a_data,)
+def gather(operands: Sequence[Any]) -> Vector:
+    """The nodes among `operands` (None for a constant), and the number that each has now."""
     try:
-        output = op.value(*numbers)
-    except (*MATH_ERRORS, TypeError):
-        output = op.evaluate(*numbers)  # slower, but knows overflow and names what went wrong
-    node = object.__new__(Value)
-    node._data = node._output = output
-    node._grad = 0.0
+        return tuple(operands), tuple([x._data for x in operands])
+    except AttributeError:
+        nodes = [x if isinstance(x, Value) else None for x in operands]
+        numbers = [x._data if isinstance(x, Value) else as_float(x) for x in operands]
+        return tuple(nodes), tuple(numbers)
+
+
+def weighted_sum(weights: Vector, inputs: Vector) -> Value:
+    """The `dot` of (*w, bias) and (*x, 1). A layer gathers its inputs once for all its neurons."""
+    node = _record(ops.inner_product, weights[0], inputs[0], weights[1], inputs[1])
+    node.op = ops.dot
+    return node
+
+
+def _record(op: Op, a: Any, b: Any, a_data: Any, b_data: Any) -> Value:
+    """The forward pass of one op: compute its output and keep what the backward pass needs."""
+    node = _new_node(Value)
+    node.op = op
     node._a = a
     node._b = b
     node._a_data = a_data
     node._b_data = b_data
-    node.op = op
+    value = op.value
+    try:
+        if b_data is not None:
+            output = value(a_data, b_data)
+        else:
+            output = value(*a_data) if type(a_data) is tuple else value(a_data)
+    except (*MATH_ERRORS, TypeError):
+        output = op.evaluate(*node.operand_data)  # slower, but names what went wrong
+    node._data = node._output = output
+    node._grad = 0.0
     node.label = node.role = None
     node.serial = next_serial()
     return node
@@ -268,21 +297,35 @@ def _apply_chain_rule(order: list[Value]) -> None:
         if op is None:
             continue
         upstream, a, b = node._grad, node._a, node._b
-        if node._b_data is not None:
-            try:
-                local_a, local_b = op.partials(node._output, node._a_data, node._b_data)
-            except MATH_ERRORS:
-                local_a, local_b = op.local_grads(node._output, node._a_data, node._b_data)
-            if a is not None:
-                a._grad += upstream * local_a
-            if b is not None:
-                b._grad += upstream * local_b
-        elif type(a) is tuple:
-            for x, local in zip(a, op.local_grads(node._output, *node._a_data)):
-                if isinstance(x, Value):
-                    x._grad += upstream * local
-        else:
-            a._grad += upstream * op.local_grads(node._output, node._a_data)[0]
+        partials = op.partials
+        try:
+            if type(a) is tuple:
+                _apply_to_many(node, op)
+            elif node._b_data is None:
+                a._grad += upstream * partials(node._output, node._a_data)[0]
+            else:
+                local_a, local_b = partials(node._output, node._a_data, node._b_data)
+                if a is not None:
+                    a._grad += upstream * local_a
+                if b is not None:
+                    b._grad += upstream * local_b
+        except MATH_ERRORS:  # the rule met an infinite slope, which `local_grads` can express
+            for x, local in zip(node.inputs, node.local_grads):
+                x._grad += upstream * local
+
+
+def _apply_to_many(node: Value, op: Op) -> None:
+    upstream, inputs = node._grad, node._a
+    if node._b is None:
+        local_grads = op.partials(node._output, *node._a_data)
+    elif upstream == 0 and math.isfinite(node._output):
+        return  # behind a dead ReLU, with no infinity to turn the 0 into NaN
+    else:
+        for_a, for_b = ops.inner_product.partials(node._output, node._a_data, node._b_data)
+        inputs, local_grads = inputs + node._b, for_a + for_b
+    for x, local in zip(inputs, local_grads):
+        if x is not None:
+            x._grad += upstream * local
 
 
 def topological_order(root: Value, *, stop: Callable[[Value], bool] | None = None) -> list[Value]:
@@ -295,21 +338,24 @@ def topological_order(root: Value, *, stop: Callable[[Value], bool] | None = Non
     >>> [node.label for node in topological_order((a * b).named("c"))]
     ['a', 'b', 'c']
     """
-    found, seen = [root], {root}
+    found, seen, vectors_seen = [root], {root, None}, set()
     for node in found:  # the list grows as we go: no recursion, so no limit on depth
         if stop is not None and stop(node):
             continue
         a, b = node._a, node._b
         if type(a) is tuple:
-            for x in a:
-                if x not in seen and isinstance(x, Value):
-                    seen.add(x)
-                    found.append(x)
-        elif a is not None and a not in seen:
+            for vector in (a, b):
+                if vector and id(vector) not in vectors_seen:  # a layer's neurons share theirs
+                    vectors_seen.add(id(vector))
+                    fresh = set(vector) - seen
+                    seen |= fresh
+                    found += fresh
+            continue
+        if a not in seen:
             seen.add(a)
             found.append(a)
-        if b is not None and b not in seen:
+        if b not in seen:
             seen.add(b)
             found.append(b)
-    found.sort(key=operator.attrgetter("serial"))
+    found.sort(key=_by_age)
     return found

@@ -8,6 +8,7 @@ from typing import Any
 from microgrid import operation, ops
 from microgrid.engine import Value
 from microgrid.operation import NUMBER, Op
+from microgrid.symbols import Symbol
 
 
 def variables(**numbers: float) -> tuple[Value, ...]:
@@ -53,8 +54,8 @@ def where(condition: Any, if_true: Any, if_false: Any) -> Any:
 def _may_give_value(branch: Any) -> bool:
     """Judge a branch without calling it: by whether it can see anything but numbers and code."""
     if not isinstance(branch, FunctionType):
-        return not isinstance(branch, NUMBER)
+        return isinstance(branch, Value) or callable(branch)
     names = inspect.getclosurevars(branch)
     visible = [*names.nonlocals.values(), *names.globals.values(), *(branch.__defaults__ or ())]
-    plain = (*NUMBER, Op, ModuleType, FunctionType, BuiltinFunctionType)
+    plain = (*NUMBER, Op, Symbol, ModuleType, FunctionType, BuiltinFunctionType)
     return not all(isinstance(thing, plain) for thing in visible)

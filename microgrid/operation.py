@@ -45,7 +45,7 @@ class Operand:
 
     def choose(self, if_true: Any, if_false: Any) -> Any:
         """Serve as the condition of `where`."""
-        return where(bool(self), if_true, if_false)
+        raise NotImplementedError
 
 
 @dataclass(eq=False, slots=True)
@@ -84,11 +84,16 @@ class Op:
             operands = self._with_defaults(operands, named)
         recorder = None
         for operand in operands:
-            if isinstance(operand, Operand):
+            if type(operand) is not float:
+                if not isinstance(operand, Operand):
+                    return self._on_anything(operands)
                 recorder = operand
-            elif type(operand) is not float:
-                return self._on_anything(operands)
-        return self.evaluate(*operands) if recorder is None else recorder.apply(self, operands)
+        if recorder is not None:
+            return recorder.apply(self, operands)
+        try:
+            return self.value(*operands)
+        except (*MATH_ERRORS, TypeError):
+            return self.evaluate(*operands)
 
     def evaluate(self, *numbers: float) -> float:
         """The value on floats. Overflow gives ±inf, and operands outside the domain raise."""

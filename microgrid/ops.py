@@ -54,17 +54,21 @@ power = row(
 # Any number of operands
 
 
-def _dot(*operands: Any) -> Any:
+# On two whole vectors, which is how a node keeps a dot product. The bias is a weight on 1.
+inner_product = Op("dot", lambda ws, xs: sum(map(operator.mul, ws, xs)), mul.partials)
+
+
+def _vectors(operands: Sequence[Any]) -> tuple[Sequence[Any], Sequence[Any]]:
     n = len(operands) // 2  # n weights, n inputs, then the bias
-    return sum(map(operator.mul, operands[:n], operands[n:])) + operands[-1]
+    return (*operands[:n], operands[-1]), (*operands[n:-1], 1.0)
 
 
 def _dot_partials(y: Any, *operands: Any) -> tuple[Any, ...]:
-    n = len(operands) // 2
-    return operands[n:-1] + operands[:n] + (1.0,)
+    for_weights, for_inputs = inner_product.partials(y, *_vectors(operands))
+    return *for_weights[:-1], *for_inputs[:-1], for_weights[-1]
 
 
-dot = row("dot", _dot, _dot_partials, symbol="w·x + b")
+dot = row("dot", lambda *xs: inner_product.value(*_vectors(xs)), _dot_partials, symbol="w·x + b")
 total = row("sum", lambda *xs: sum(xs, 0.0), lambda y, *xs: (1.0,) * len(xs), symbol="Σ")
 
 

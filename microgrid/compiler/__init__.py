@@ -1,0 +1,9 @@
+"""Trace a function once, write out its forward and backward passes, and run that code.
+
+`trace` records the graph, `program` turns it into `terms` with the table's rules, `source` spells
+the terms in Python, and `compiled` runs that on points, on `batches` or through `jit`.
+"""
+
+from microgrid.compiler.compiled import Compiled, compile
+
+__all__ = ["Compiled", "compile"]

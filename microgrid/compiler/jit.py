@@ -1,0 +1,125 @@
+"""Run generated code through numba.
+
+numba's time to compile grows faster than the code. So a long program is not compiled: it becomes a
+list of instructions for one small loop, which is compiled once.
+"""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from microgrid import ops, symbols
+from microgrid.compiler import source
+from microgrid.compiler.program import Program
+from microgrid.compiler.terms import OPERATORS, Term, count_conditions, is_library_function
+from microgrid.operation import Array, Op
+
+try:
+    import numba
+except ImportError as error:
+    raise ImportError(
+        'jit=True needs numba: run pip install ".[jit]" in your clone, or pip install numba'
+    ) from error
+
+LONGEST_COMPILED = 1000  # terms, and also inputs and results
+
+_compile = functools.partial(numba.njit, error_model="numpy", nogil=True)
+_where = _compile(source.define(source.WHERE, "where", {}))
+
+
+def fits(program: Program) -> bool:
+    sizes = (program.terms, program.inputs, program.results)
+    return max(map(len, sizes)) <= LONGEST_COMPILED
+
+
+def _define(text: str, name: str, program: Program, **namespace: Any) -> Any:
+    namespace |= source.on_floats(program) | {"where": _where, "np": np, "isfinite": math.isfinite}
+    return source.define(text, name, namespace)
+
+
+def _kernel(program: Program, text: str, head: str, lines: Sequence[str]) -> Any:
+    run = _compile(_define(text, "run", program), forceinline=True)
+    return _compile(_define(source.function(f"kernel({head})", lines), "kernel", program, run=run))
+
+
+def on_point(program: Program, text: str) -> Callable[..., Sequence[float]]:
+    if not fits(program):
+        return _interpreted(program)
+    reads = [f"numbers[{i}]" for i in range(len(program.inputs) + len(program.captured))]
+    kernel = _kernel(program, text, "numbers", [f"return run({', '.join(reads)})"])
+    return lambda *numbers: kernel(np.array(numbers))
+
+
+def on_batch(
+    program: Program, text: str, widths: Sequence[int], result_widths: Sequence[int]
+) -> Callable[[Sequence[Array], Array], list[Array]]:
+    # Flat arrays with the widths written in, and results made inside, let LLVM use SIMD.
+    def cells(prefix: str, widths: Sequence[int]) -> list[str]:
+        return [f"{prefix}{k}[{w} * row + {j}]" for k, w in enumerate(widths) for j in range(w)]
+
+    captured = [f"c{i}" for i in range(len(program.captured))]
+    results = [f"result{k}" for k in range(len(result_widths))]
+    lines = [
+        *(f"{name} = captured[{i}]" for i, name in enumerate(captured)),
+        *(f"{name} = np.empty({w} * count)" for name, w in zip(results, result_widths)),
+        "sound = np.empty(count, np.bool_)",
+        "for row in range(count):",
+        f"    check, {', '.join(cells('result', result_widths))} = "
+        f"run({', '.join(cells('array', widths) + captured)})",
+        "    sound[row] = isfinite(check)",
+        f"return sound, {', '.join(results)}",
+    ]
+    arrays = ", ".join(f"array{k}" for k in range(len(widths)))
+    kernel = _kernel(program, text, f"count, captured, {arrays}", lines)
+    return lambda arrays, captured: list(
+        kernel(len(arrays[0]), captured, *(array.ravel() for array in arrays))
+    )
+
+
+def _interpreted(program: Program) -> Callable[..., Sequence[float]]:
+    """Each instruction names an op and three registers, and fills the next register."""
+    steps = [term for term in program.terms if term.op is not None]
+    results = [program.check, *program.results]
+    operands = [*results, *(x for term in steps for x in term.operands)]
+    constants = {repr(x): x for x in operands if not isinstance(x, Term)}
+    given = [*program.inputs, *program.captured.values()]
+    places = {key: i for i, key in enumerate([*given, *constants, *steps])}
+
+    def place(x: Any) -> int:
+        return places[x if isinstance(x, Term) else repr(x)]
+
+    calls = {op: name for name, op in source.functions(program).items()}
+    codes = {op: code for code, op in enumerate({**OPERATORS, **calls})}
+    rows = [[codes[t.op], *map(place, t.operands), 0, 0][:4] for t in steps if t.op]
+    instructions = np.array(rows, np.uint32).reshape(-1, 4)
+    fixed, wanted = np.array([*constants.values()], float), np.array([*map(place, results)])
+    lines = [line for op, code in codes.items() for line in _case(op, code, calls)]
+    loop = _loop("\n".join(lines), tuple(source.on_floats(program).items()))
+    return lambda *numbers: loop(instructions, np.array(numbers), fixed, wanted).tolist()
+
+
+def _case(op: Op, code: int, calls: dict[Op, str]) -> list[str]:
+    count = 3 if op is symbols.select else 1 if op is ops.neg or is_library_function(op) else 2
+    conditions = count_conditions(op)
+    reads = [f"registers[instructions[i, {k + 1}]]" for k in range(count)]
+    texts = [f"({read} != 0)" if k < conditions else read for k, read in enumerate(reads)]
+    expression, _ = source.spell(op, [(text, source.ATOM) for text in texts], calls)
+    return [f"{'el' * (code > 0)}if code == {code}:", f"    registers[first + i] = {expression}"]
+
+
+@functools.cache
+def _loop(cases: str, functions: tuple[tuple[str, Any], ...]) -> Any:
+    lines = [
+        "first = np.uint64(len(numbers) + len(constants))",
+        "registers = np.empty(len(numbers) + len(constants) + len(instructions))",
+        "registers[:first] = np.concatenate((numbers, constants))",
+        "for i in range(np.uint64(len(instructions))):",
+        "    code = instructions[i, 0]",
+        *(f"    {line}" for line in cases.splitlines()),
+        "return registers[wanted]",
+    ]
+    text = source.function("loop(instructions, numbers, constants, wanted)", lines)
+    return _compile(source.define(text, "loop", dict(functions) | {"where": _where, "np": np}))

@@ -1,0 +1,99 @@
+"""A traced graph as terms: its forward pass, then its backward pass by the table's rules."""
+
+import math
+from collections.abc import Container, Sequence
+from typing import Any
+
+from microgrid import symbols
+from microgrid.compiler.terms import Builder, Term, as_number
+from microgrid.compiler.trace import Trace
+from microgrid.derivatives import backpropagate, dependents
+from microgrid.engine import Value
+from microgrid.operation import Op
+
+Branch = tuple[Value, bool, int]  # a condition, the truth that takes the branch, when it began
+
+
+class Program:
+    """Straight-line code from `inputs` and `captured` to `results`: the value, then the gradients.
+
+    It has no error handling. Instead `check` is not finite wherever its answer might differ from
+    the engine's, and the caller asks the engine about that point.
+    """
+
+    def __init__(self, trace: Trace, inputs: Sequence[Value], outside: Container[Value]) -> None:
+        self._builder = builder = Builder()
+        self.values: dict[Value, Any] = {node: Term(builder) for node in inputs}
+        self.inputs: list[Term] = list(self.values.values())
+        self.captured: dict[Value, Term] = {}
+        self._branches = _branches(trace)
+        for node in trace.order:
+            if node in self.values:
+                continue
+            if trace.predates(node) or (node.op is None and node in outside):
+                self.values[node] = self.captured[node] = Term(builder)
+            else:
+                self.values[node] = self._forward(node, node.op) if node.op else node.data
+        value = as_number(self.values[trace.root])
+        suspects = [*builder.fallible, value]
+        self.forward_length = len(builder.terms)
+
+        passing = dependents(trace.order, trace.sources)
+        self.grads = backpropagate(
+            trace.order, lambda n: self._backward(n, n.op) if n.op and n in passing else ()
+        )
+        self.results = [value, *(as_number(self.grads.get(x, 0.0)) for x in trace.sources)]
+        if trace.branch_starts:  # a branch that is not taken may have added 0 × inf
+            suspects += self.results[1:]
+
+        needed = set(ancestry(self.results))
+        suspects = [x for x in suspects if x in needed or _is_faulty_constant(x)]
+        self.check = sum(dict.fromkeys(suspects), 0.0)
+        self.terms = ancestry([*self.results, self.check])
+        self.opaque = list(dict.fromkeys(t.op for t in self.terms if t.op in builder.opaque))
+
+    def _operands(self, node: Value) -> list[Any]:
+        return [self.values[x] if isinstance(x, Value) else x for x in node.operands]
+
+    def _guards(self, node: Value) -> list[tuple[Any, bool]]:
+        return [(self.values[c], taken) for c, taken, _ in self._branches.get(node, ())]
+
+    def _forward(self, node: Value, op: Op) -> Any:
+        with self._builder.only_where(self._guards(node)):
+            return self._builder.evaluate(op, self._operands(node))
+
+    def _backward(self, node: Value, op: Op) -> Sequence[Any]:
+        with self._builder.only_where(self._guards(node)):
+            return self._builder.local_grads(op, self.values[node], self._operands(node))
+
+
+def ancestry(results: Sequence[Any]) -> list[Term]:
+    """The terms that these results need, in the order they were made. The rest is dead code."""
+    found = list(dict.fromkeys(x for x in results if isinstance(x, Term)))
+    seen = set(found)
+    for term in found:
+        for x in term.operands:
+            if isinstance(x, Term) and x not in seen:
+                seen.add(x)
+                found.append(x)
+    return sorted(found, key=lambda term: term.index)
+
+
+def _is_faulty_constant(x: Any) -> bool:
+    return isinstance(x, float) and not math.isfinite(x)
+
+
+def _branches(trace: Trace) -> dict[Value, list[Branch]]:
+    """For each node, the function branches of `where` that made it and alone use it."""
+    within: dict[Value, list[Branch]] = {trace.root: []}
+    for node in reversed(trace.order if trace.branch_starts else []):
+        for position, x in enumerate(node.operands):
+            if not isinstance(x, Value) or trace.predates(node):
+                continue
+            branches = within[node]
+            if node.op is symbols.select and position > 0:
+                start = trace.branch_starts[node][position - 1]
+                branches = [*branches, (node.inputs[0], position == 1, start)]
+            branches = [branch for branch in branches if branch[2] < x.serial]
+            within[x] = [branch for branch in within.get(x, branches) if branch in branches]
+    return within

@@ -1,0 +1,196 @@
+"""Spell a program's terms as Python.
+
+Only generated names, numbers and the function's own parameter names become code. A label or an
+op's name appears as a quoted string in a comment, if at all.
+"""
+
+import keyword
+import math
+import re
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from microgrid import ops, symbols
+from microgrid.compiler.arguments import Numbers
+from microgrid.compiler.program import Program, ancestry
+from microgrid.compiler.terms import OPERATORS, Term, is_library_function
+from microgrid.operation import Op
+
+LONGEST_EXPRESSION = 60  # characters; a longer one gets a line of its own
+LONGEST_LESSON = 1000  # terms; beyond this no one reads it, and fewer variables run faster
+
+WHERE = "def where(condition, a, b):\n    return a if condition else b\n"
+
+ATOM = 9
+_PRECEDENCE = {"|": 2, "&": 3, "+": 4, "-": 4, "*": 5, "/": 5, "**": 7}  # a comparison has 1
+_UNARY = 6
+
+Text = tuple[str, int]  # an expression, and how tightly it binds
+
+
+def functions(program: Program) -> dict[str, Op]:
+    """The ops that the code may call, by the name it calls them."""
+    library = {op.value.__name__: op for op in ops.TABLE.values() if is_library_function(op)}
+    opaque = {f"op{i}": op for i, op in enumerate(program.opaque)}
+    return library | {"pow": ops.power, "where": symbols.select} | opaque
+
+
+def spell(op: Op, operands: Sequence[Text], calls: Mapping[Op, str]) -> Text:
+    """One op on operands that are already spelled."""
+    # ** would give a complex number where pow raises, but not with a whole exponent.
+    whole_power = op is ops.power and re.fullmatch(r"-?\d+\.0", operands[1][0])
+    if op in calls and not whole_power:
+        return f"{calls[op]}({', '.join(text for text, _ in operands)})", ATOM
+    if op is ops.neg:
+        return f"-{_bracket(operands[0], _UNARY)}", _UNARY
+    sign = OPERATORS[op]
+    level = _PRECEDENCE.get(sign, 1)
+    left, right = _bracket(operands[0], level + bool(whole_power)), _bracket(operands[1], level + 1)
+    return f"{left} {sign} {right.replace('.0', '') if whole_power else right}", level
+
+
+def _bracket(operand: Text, level: int) -> str:
+    return operand[0] if operand[1] >= level else f"({operand[0]})"
+
+
+def _constant(number: float) -> Text:
+    return repr(number), _UNARY if math.copysign(1, number) < 0 else ATOM
+
+
+class Body:
+    """The assignments that compute `results`. A term that is used once is written in place."""
+
+    def __init__(self, program: Program, results: Sequence[Any], names: Mapping[Term, str]) -> None:
+        self.lines: list[tuple[Term, str]] = []
+        self._texts = {term: (name, ATOM) for term, name in names.items()}
+        terms = ancestry(results)
+        calls = {op: name for name, op in functions(program).items()}
+        uses = Counter(x for term in terms for x in term.operands if isinstance(x, Term))
+        uses.update(x for x in results if isinstance(x, Term))
+        wanted = _lesson_names(program, terms, names) if len(terms) <= LONGEST_LESSON else {}
+        temporaries = 0
+        for term in terms:
+            if term.op is None:
+                continue
+            text = spell(term.op, [self._text(x) for x in term.operands], calls)
+            if term in wanted or uses[term] > 1 or len(text[0]) > LONGEST_EXPRESSION:
+                temporaries += term not in wanted
+                name, remark = wanted.get(term, (f"t{temporaries}", ""))
+                self.lines.append((term, f"{name} = {text[0]}{remark}"))
+                text = name, ATOM
+            self._texts[term] = text
+        self.results = [self._text(x)[0] for x in results]
+
+    def _text(self, x: Any) -> Text:
+        return self._texts[x] if isinstance(x, Term) else _constant(x)
+
+
+def _lesson_names(
+    program: Program, terms: Sequence[Term], names: Mapping[Term, str]
+) -> dict[Term, tuple[str, str]]:
+    """A name and a comment for each node of the graph (v1, v2, …) and its gradient (dv1, …)."""
+    live = set(terms)
+    wanted = {term: (name, "") for term, name in names.items()}
+    for node, term in program.values.items():
+        if term in live and term not in wanted:
+            expanded = node.op and node.op not in (term.op, *OPERATORS)
+            note = node.label or (node.op.name if node.op and expanded else None)
+            remark = "" if note is None else f"  # {str(note)!r}"
+            wanted[term] = f"v{len(wanted) - len(names) + 1}", remark
+    taken = set()
+    for node, term in program.grads.items():
+        name = wanted.get(program.values[node], ("",))[0]
+        if name and name not in taken and term in live and term not in wanted:
+            wanted[term] = f"d{name}", ""
+            taken.add(name)
+    return wanted
+
+
+def runnable(program: Program) -> str:
+    """`run(*inputs, *captured)`, which returns the check and then the results."""
+    outside = [*program.inputs, *program.captured.values()]
+    names = {term: f"x{i}" for i, term in enumerate(outside)}
+    body = Body(program, [program.check, *program.results], names)
+    lines = [line for _, line in body.lines] + [f"return {', '.join(body.results)}"]
+    return function(f"run({', '.join(names.values())})", lines)
+
+
+def on_floats(program: Program) -> dict[str, Callable[..., Any]]:
+    """What the code's calls mean for one point. It defines `where` itself."""
+    return {name: op.value for name, op in functions(program).items()} | {"pow": math.pow}
+
+
+def define(text: str, name: str, namespace: Mapping[str, Any]) -> Callable[..., Any]:
+    """The function of that name in generated text."""
+    scope = {"inf": math.inf, "nan": math.nan, **namespace}
+    exec(compile(text, "<microgrid.compile>", "exec"), scope)
+    defined: Callable[..., Any] = scope[name]
+    return defined
+
+
+def function(head: str, lines: Sequence[str]) -> str:
+    return "\n".join([f"def {head}:", *(f"    {line}".rstrip() for line in lines)]) + "\n"
+
+
+def listing(
+    program: Program,
+    parameters: Sequence[tuple[str, Numbers]],
+    gradients: Sequence[Numbers],
+    as_tuple: bool,
+) -> str:
+    """The same code as a module for people to read and run."""
+    heads = _safe_names([name for name, _ in parameters], functions(program))
+    inputs: list[str] = []
+    lines = []
+    for head, (_, slot) in zip(heads, parameters):
+        parts = [f"{head}_{i}" for i in range(slot.size)] if slot.shape else [head]
+        inputs += parts
+        lines += [f"{_nested(slot, iter(parts))} = {head}"] * bool(slot.shape)
+    captured = {term: f"c{i}" for i, term in enumerate(program.captured.values())}
+    if captured:
+        heads.append(f"captured={[node.data for node in program.captured]!r}")
+        lines.append(f"[{', '.join(captured.values())}] = captured")
+
+    body = Body(program, program.results, dict(zip(program.inputs, inputs)) | captured)
+    for title, backward in (("# Forward pass", False), ("# Backward pass", True)):
+        part = [line for t, line in body.lines if (t.index >= program.forward_length) == backward]
+        lines += [*[""] * bool(lines), title, *part] if part else []
+    value, *flat = body.results
+    remaining = iter(flat)
+    shaped = [_nested(slot, remaining) for slot in gradients]
+    returned = f"({', '.join(shaped)}{',' * (len(shaped) == 1)})" if as_tuple else shaped[0]
+    main = function(f"value_and_grad({', '.join(heads)})", [*lines, f"return {value}, {returned}"])
+    return "\n\n".join([*_preamble(program, main), main])
+
+
+def _nested(slot: Numbers, texts: Any) -> str:
+    return str(slot._replace(is_array=False).nest(texts)).replace("'", "")
+
+
+def _preamble(program: Program, main: str) -> list[str]:
+    words = set(re.findall(r"\w+", re.sub(r"#.*", "", main)))
+    called = {name: op for name, op in functions(program).items() if name in words}
+    imports = sorted(words & {"inf", "nan", *called} & set(vars(math)))
+    parts = [f"from math import {', '.join(imports)}\n"] * bool(imports)
+    return [
+        *parts,
+        *(
+            f"# Define {name} before you run this. It takes only floats: {op.name!r}\n"
+            for name, op in called.items()
+            if op in program.opaque
+        ),
+        *[WHERE] * ("where" in called),
+    ]
+
+
+def _safe_names(names: Sequence[str], reserved: Mapping[str, Op]) -> list[str]:
+    """The function's own parameter names, unless one could be taken for a generated name."""
+    clash = rf"d?[vtc]\d+|.*_\d+|inf|nan|captured|d({'|'.join(map(re.escape, names))})"
+    plain = all(
+        name.isascii()
+        and name.isidentifier()
+        and not (keyword.iskeyword(name) or name in reserved or re.fullmatch(clash, name))
+        for name in names
+    )
+    return list(names) if plain else [f"x{i}" for i in range(len(names))]

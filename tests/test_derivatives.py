@@ -1,0 +1,123 @@
+import math
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from random_graphs import SMOOTH, points, programs
+
+import microgrid as mg
+from microgrid import Value
+
+
+@settings(max_examples=25)
+@given(programs(SMOOTH, max_size=6), points)
+def test_hessian_matches_mpmath(program, point):
+    unit = np.eye(3, dtype=int)
+    expected = [[program.exact_derivative(point, (i + j).tolist()) for j in unit] for i in unit]
+    assert np.allclose(mg.hessian(lambda p: program(*p))(point), expected, rtol=1e-8, atol=1e-10)
+
+
+@given(programs(), points)
+def test_a_gate_changes_no_number(program, point):
+    plain, gated = [Value(x) for x in point], [Value(x) for x in point]
+    program(*plain).backward()
+    node = mg.gate(lambda x, y: program(x, y, gated[2]))(*gated[:2])
+    node.backward()
+    assert set(node.inputs) <= set(gated)
+    assert [x.grad for x in gated] == pytest.approx([x.grad for x in plain], nan_ok=True)
+
+
+def test_a_gradient_has_the_shape_of_its_argument():
+    def f(scale, vector, matrix):
+        return scale * mg.sum(matrix @ vector)
+
+    by_scale, by_vector, by_matrix = mg.grad(f, (0, 1, -1))(2, (1, 3), np.array([[1, 2], [3, 4]]))
+    assert (type(by_scale), by_scale) == (float, 22)
+    assert (by_vector.dtype, by_vector.tolist()) == (float, [8, 12])
+    assert by_matrix.tolist() == [[2, 6], [2, 6]]
+
+
+def test_other_arguments_pass_through_and_unused_ones_get_zero():
+    assert mg.value_and_grad(lambda x, n, *, k: k * x**n)(2, 3, k=5) == (40, 60)
+    assert mg.value_and_grad(lambda x: 7)(1) == (7, 0)
+
+
+def test_nested_derivatives_keep_their_variables_apart():
+    assert mg.grad(lambda x: mg.grad(lambda y: x * y)(1.0))(2.0) == 1
+    assert mg.grad(lambda x: x * mg.grad(lambda y: x + y)(x))(1.0) == 1
+    assert mg.grad(mg.grad(mg.grad(mg.sin)))(0.3) == -math.cos(0.3)
+    assert mg.grad(mg.hessian(lambda x: x**4))(2) == 48
+
+
+def test_the_gradient_at_a_value_is_a_value():
+    x = Value(2)
+    mg.grad(lambda t: t**3)(x).backward()
+    assert x.grad == 12
+
+
+def test_hessian_in_blocks():
+    (aa, ab), (ba, bb) = mg.hessian(lambda a, b: a * a * b[0] + b[1] ** 2, (0, 1))(3, [5, 7])
+    assert (aa, ab.tolist(), ba.tolist(), bb.tolist()) == (10, [6, 0], [6, 0], [[0, 0], [0, 2]])
+
+
+def test_captured_values_are_left_as_they_were():
+    w = Value(3)
+    w.grad = 9
+    assert mg.grad(lambda x: w * x)(2) == 3
+    assert (w.data, w.grad) == (3, 9)
+
+
+@pytest.mark.parametrize(
+    ("work", "message"),
+    [
+        (lambda: mg.grad(lambda x: [x, x])(1), "one Value"),
+        (lambda: mg.grad(lambda x: x, 1)(1), "argnums=1"),
+        (lambda: mg.grad(lambda x: x)(x=1), "by position"),
+        (lambda: mg.grad(lambda x: x)("1"), "real number"),
+        (lambda: mg.define_op("f", 1, 2), "two functions"),
+    ],
+)
+def test_mistakes_are_named(work, message):
+    with pytest.raises(TypeError, match=message):
+        work()
+
+
+def test_a_gate_is_one_node_that_still_has_second_derivatives():
+    @mg.gate
+    def logistic(z):
+        return 1 / (Value(1) + mg.exp(-z))
+
+    z = Value(0) + 0
+    node = logistic(z)
+    assert (node.op.name, node.inputs, node.local_grads) == ("logistic", (z,), (0.25,))
+    s = 1 / (1 + math.exp(-1))
+    assert mg.hessian(logistic)(1) == pytest.approx(s * (1 - s) * (1 - 2 * s))
+
+
+def test_a_defined_op_serves_numbers_arrays_and_higher_orders():
+    cube = mg.define_op("cube", lambda x: x**3, lambda y, x: (3 * x**2,))
+    assert (cube(2), list(cube([1, 2])), mg.hessian(cube)(2)) == (8, [1, 8], 12)
+    assert cube(Value(1e200)).data == math.inf
+
+
+def test_an_op_that_takes_only_floats():
+    erf = mg.define_op("erf", math.erf, lambda y, x: 2 / math.sqrt(math.pi) * math.exp(-x * x))
+    assert list(erf(np.array([0, 1]))) == [0, math.erf(1)]
+    assert mg.grad(erf)(0) == 2 / math.sqrt(math.pi)
+    with pytest.raises(TypeError, match="'erf' takes only floats"):
+        mg.hessian(erf)(0)
+
+
+def test_a_reduction_in_a_defined_op_does_not_mix_rows():
+    larger = mg.define_op("larger", lambda a, b: np.max([a, b]), lambda y, a, b: (a > b, a < b))
+    assert list(larger([1, 5], [3, 2])) == [3, 5]
+
+
+@pytest.mark.parametrize("root", [lambda x: x**0.5, math.sqrt, np.sqrt])
+def test_a_defined_op_has_a_domain_and_infinite_slopes(root):
+    op = mg.define_op("root", root, lambda y, x: 0.5 / y)
+    assert mg.grad(op)(0) == math.inf
+    with pytest.raises(mg.DomainError, match=r"^root\(-1.0\)"):
+        op(Value(-1))
+    with pytest.raises(mg.DomainError, match=r"row 1: root"):
+        op([1, -1])

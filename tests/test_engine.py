@@ -1,0 +1,210 @@
+import copy
+import gc
+import math
+import pickle
+import subprocess
+import sys
+from fractions import Fraction
+
+import numpy as np
+import pytest
+from hypothesis import given
+from random_graphs import SMOOTH, points, programs
+
+import microgrid as mg
+from microgrid import Value
+from microgrid.derivatives import forward_values, gradients
+
+
+def chain(x, length):
+    for _ in range(length):
+        x = x + 1
+    return x
+
+
+@given(programs(SMOOTH), points)
+def test_backward_matches_mpmath_on_graphs_with_shared_nodes(program, point):
+    leaves = [Value(x) for x in point]
+    program(*leaves).backward()
+    expected = [program.exact_derivative(point, orders) for orders in np.eye(3, dtype=int).tolist()]
+    assert [leaf.grad for leaf in leaves] == pytest.approx(expected, rel=1e-9, abs=1e-11)
+
+
+@given(programs(), points)
+def test_two_backward_calls_give_exactly_twice(program, point):
+    leaves = [Value(x) for x in point]
+    root = program(*leaves)
+    root.backward()
+    once = {node: node.grad for node in mg.topological_order(root)}
+    assert gradients(root) == pytest.approx(once, rel=1e-13, abs=1e-13, nan_ok=True)
+    root.backward()
+    for node, grad in once.items():
+        assert node.grad == pytest.approx(grad if node.op else 2 * grad, rel=0, abs=0, nan_ok=True)
+
+
+@given(programs(), points)
+def test_topological_order_lists_each_node_once_after_its_inputs(program, point):
+    root = program(*map(Value, point))
+    order = mg.topological_order(root)
+    assert order[-1] is root
+    assert len(set(order)) == len(order)
+    assert all(set(node.inputs) <= set(order[:i]) for i, node in enumerate(order))
+
+
+def test_gradients_accumulate_in_leaves_only():
+    x = Value(3)
+    y = x * x * x
+    seen = [(y.backward(), x.grad)[1] for _ in range(3)]
+    assert seen == [27, 54, 81]
+
+
+def test_a_shared_node_sums_its_paths():
+    a = Value(1)
+    b = a + a
+    (2 * b + 3 * b).backward()
+    assert a.grad == 10
+    assert (b.inputs, b.local_grads) == ((a, a), (1, 1))
+
+
+def test_edits_after_the_forward_pass_change_no_gradient():
+    a, b = mg.variables(a=2, b=3)
+    y = a * b
+    z = y.exp()
+    b.data = y.data = z.data = 100
+    z.backward()
+    assert a.grad == 3 * math.exp(6)
+    assert forward_values(mg.topological_order(z)) == {a: 2, b: 3, y: 6, z: math.exp(6)}
+
+
+def test_a_failing_rule_leaves_the_stored_gradients_alone():
+    broken = mg.define_op("broken", lambda x: x, lambda y, x: (1, 2))
+    x = Value(1)
+    x.grad = 5
+    with pytest.raises(TypeError, match=r"'broken'.*gave 2"):
+        (broken(x) + x).backward()
+    assert x.grad == 5
+
+
+def test_a_million_ops_deep():
+    x = Value(0)
+    y = chain(x, 1_000_000)
+    y.backward()
+    assert (x.grad, repr(y)) == (1, "Value(data=1000000.0, grad=1.0)")
+
+
+def test_graphs_hold_no_cycles():
+    gc.collect()
+    x = Value(2)
+    mg.gate(mg.exp)(mg.dot([x, 1], [x, x]) * x).backward()
+    assert gc.collect() == 0
+
+
+@pytest.mark.parametrize("bad", ["3", [1, 2], None, 1j, Value(1), np.ones(2)], ids=repr)
+def test_only_real_numbers_get_in(bad):
+    with pytest.raises(TypeError, match="expected"):
+        Value(bad)
+    for field in ("data", "grad"):
+        with pytest.raises(TypeError, match="expected"):
+            setattr(Value(1), field, bad)
+
+
+@pytest.mark.parametrize("two", [2, np.int64(2), np.float32(2), Fraction(2), np.array(2.0)])
+def test_every_kind_of_number_becomes_a_float(two):
+    v = Value(4)
+    results = [Value(two), v / two, two / v, two * v, two - v, v**two, two**v, mg.maximum(two, v)]
+    assert [r.data for r in results] == [2, 2, 0.5, 8, -2, 16, 16, 4]
+    assert all(type(r.data) is float for r in results)
+
+
+def test_numpy_works_on_values():
+    v = Value(2)
+    for product in (v * np.arange(3), np.arange(3) * v, mg.maximum(0, [0, v, 2 * v])):
+        assert list(product) == [0, 2, 4]
+    (np.exp(v) + np.mean([v, 3 * v]) + mg.sum(mg.relu(v * np.array([-1, 5])))).backward()
+    assert v.grad == math.exp(2) + 2 + 5
+
+
+@pytest.mark.parametrize("drop", [float, math.exp, lambda v: np.array([v], float)])
+def test_a_gradient_is_never_dropped_silently(drop):
+    with pytest.raises((TypeError, ValueError)) as caught:
+        drop(Value(1))
+    assert "mg.exp" in f"{caught.value}{caught.value.__cause__}"
+
+
+def test_comparisons_use_the_number_and_equality_between_values_is_identity():
+    a, b = Value(1), Value(1)
+    assert [a < 2, a <= b, a > b, a <= 0, a == 1, a != 1, a == b, a != b] == [
+        *(True, True, False, False),
+        *(True, False, False, True),
+    ]
+    assert [a, b].index(b) == 1
+    assert not Value(0)
+    assert f"{Value(2 / 3):.3f}" == "0.667"
+
+
+def test_detach_stops_the_gradient():
+    x = Value(3)
+    (x * x.detach()).backward()
+    assert x.grad == 3
+
+
+def test_dot_and_sum_are_one_node_each():
+    w, x, b = mg.variables(w=2, x=3, b=1)
+    z = mg.dot([w, 5], iter([x, x]), b)
+    assert (z.data, z.operands, z.local_grads) == (22, (w, 5, x, x, b), (3, 2, 5, 1))
+    assert mg.sum(v for v in (w, x, 4)).inputs == (w, x)
+    assert (mg.sum([]), mg.dot([1, 2], [3, 4])) == (0, 11)
+    with pytest.raises(ValueError, match="2 and 1"):
+        mg.dot([w, x], [b])
+
+
+def test_the_branch_that_where_does_not_take_is_harmless():
+    x = Value(0)
+    for y in (mg.where(x > 0, x.sqrt(), 3 * x), mg.where(x > 0, lambda: mg.log(x), 0)):
+        y.backward()
+    assert x.grad == 3
+
+
+def test_where_gives_numbers_for_numbers_and_arrays_for_arrays():
+    def safe_log(x):
+        return mg.where(x > 0, lambda: mg.log(x), 0)
+
+    assert [type(safe_log(x)) for x in (-1, 2.0)] == [float, float]
+    assert list(safe_log(np.array([-1, 1, math.e]))) == [0, 0, 1]
+    rows = np.array([-5.0, -1.0])
+    with pytest.raises(mg.DomainError, match="row 1"):
+        mg.where(rows > -2, 0, 0) + mg.where(rows < -2, 0, lambda: mg.log(rows))
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+def test_copies_of_deep_graphs_are_independent_and_keep_their_sharing(duplicate):
+    x = Value(2, "x")
+    path = [x]
+    for _ in range(5000):
+        path.append(path[-1] + 1)
+    root = mg.gate(lambda v: v * x)(path[-1])
+    root_copy, path_copy = duplicate((root, path))
+    root_copy.backward()
+    assert (path_copy[0].grad, path_copy[0].label, path_copy[2500].grad) == (5004, "x", 2)
+    assert x.grad == 0
+    assert duplicate(path)[-1].data == 5002
+
+
+def test_a_pickled_graph_grows_in_a_new_process():
+    x = Value(2)
+    script = (
+        "import pickle, sys; x, y = pickle.load(sys.stdin.buffer);"
+        "(y * x * y).backward(); print(x.grad)"
+    )
+    saved = pickle.dumps((x, chain(x, 2000) - 2000))
+    done = subprocess.run([sys.executable, "-c", script], input=saved, capture_output=True)
+    assert float(done.stdout) == 12
+
+
+def test_a_pickle_never_swaps_in_another_op_of_the_same_name():
+    y = mg.define_op("twice", lambda x: 2 * x, lambda y, x: 2)(Value(1))
+    assert pickle.loads(pickle.dumps(y)).local_grads == (2,)
+    mg.define_op("twice", lambda x: 3 * x, lambda y, x: 3)
+    with pytest.raises(pickle.PicklingError, match="defined again"):
+        pickle.dumps(y)
+    assert copy.deepcopy(y).local_grads == (2,)
