@@ -4,10 +4,12 @@ In the equations θ is a parameter, g its gradient, η the learning rate and t t
 Names, defaults and trajectories are those of `torch.optim`.
 """
 
+import functools
+import importlib
 import math
 import operator
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -26,8 +28,13 @@ class DivergenceError(ArithmeticError):
 
 
 class Optimizer:
-    """What the rules share. A new rule sets `memory` and writes `rule`."""
+    """What the rules share.
 
+    `rule(θ, g, *running, *constants)` returns the new θ and running numbers. It is written with
+    `+=` and the like, so it changes arrays in place and also works on single numbers.
+    """
+
+    rule: ClassVar[Callable[..., tuple[Any, ...]]]
     memory = 0  # how many running numbers the rule keeps for each parameter
 
     def __init__(self, params: Iterable[Value], lr: float) -> None:
@@ -42,8 +49,8 @@ class Optimizer:
         self.lr = setting("lr", lr)
         self.reset()
 
-    def rule(self, theta: Array, g: Array, /, *state: Any) -> None:
-        """Change `theta` and the running numbers in place."""
+    def constants(self) -> tuple[float, ...]:
+        """The rule's last arguments, for the present step."""
         raise NotImplementedError
 
     def step(self) -> None:
@@ -64,16 +71,19 @@ class Optimizer:
         self.steps = 0
         self.state = [np.zeros(len(self.params)) for _ in range(self.memory)]
 
-    def update(self, theta: Array, g: Array) -> None:
+    def update(self, theta: Array, g: Array, jit: bool = False) -> None:
         """One step on arrays that are in the order of `params`."""
         self.steps += 1
         if self.state and self.state[0].dtype != theta.dtype:
             self.state = [array.astype(theta.dtype) for array in self.state]
-        if len(theta) <= CHUNK:
-            self.rule(theta, g, *self.state)
-            return
-        for start in range(0, len(theta), CHUNK):
-            self.rule(*[array[start : start + CHUNK] for array in (theta, g, *self.state)])
+        rule, arrays, constants = type(self).rule, (theta, g, *self.state), self.constants()
+        if jit:
+            in_one_pass(rule, self.memory)(*arrays, tuple(map(theta.dtype.type, constants)))
+        elif len(theta) <= CHUNK:
+            rule(*arrays, *constants)
+        else:
+            for start in range(0, len(theta), CHUNK):
+                rule(*[array[start : start + CHUNK] for array in arrays], *constants)
 
     def diverged(self, step: int, symptom: str) -> DivergenceError:
         """The error to raise. The running numbers are dropped, since they have blown up too."""
@@ -111,13 +121,17 @@ class SGD(Optimizer):
         super().__init__(params, lr)
         self.momentum = setting("momentum", momentum, below=1)
 
-    def rule(self, theta: Array, g: Array, /, *state: Any) -> None:
-        if self.momentum:
-            (v,) = state
-            v *= self.momentum
+    def constants(self) -> tuple[float, ...]:
+        return self.lr, self.momentum
+
+    @staticmethod
+    def rule(theta: Any, g: Any, v: Any, lr: float, momentum: float) -> Any:
+        if momentum:
+            v *= momentum
             v += g
             g = v
-        theta -= self.lr * g
+        theta -= lr * g
+        return theta, v
 
 
 class AdaGrad(Optimizer):
@@ -133,10 +147,14 @@ class AdaGrad(Optimizer):
         super().__init__(params, lr)
         self.eps = setting("eps", eps)
 
-    def rule(self, theta: Array, g: Array, /, *state: Any) -> None:
-        (s,) = state
-        s += g * g
-        theta -= self.lr * g / (np.sqrt(s) + self.eps)
+    def constants(self) -> tuple[float, ...]:
+        return self.lr, self.eps
+
+    @staticmethod
+    def rule(theta: Any, g: Any, s: Any, lr: float, eps: float) -> Any:
+        s += np.square(g)
+        theta -= lr * g / (np.sqrt(s) + eps)
+        return theta, s
 
 
 class RMSProp(Optimizer):
@@ -155,11 +173,15 @@ class RMSProp(Optimizer):
         self.alpha = setting("alpha", alpha, below=1)
         self.eps = setting("eps", eps)
 
-    def rule(self, theta: Array, g: Array, /, *state: Any) -> None:
-        (s,) = state
-        s *= self.alpha
-        s += (1 - self.alpha) * g * g
-        theta -= self.lr * g / (np.sqrt(s) + self.eps)
+    def constants(self) -> tuple[float, ...]:
+        return self.lr, self.alpha, 1 - self.alpha, self.eps
+
+    @staticmethod
+    def rule(theta: Any, g: Any, s: Any, lr: float, old: float, new: float, eps: float) -> Any:
+        s *= old
+        s += new * np.square(g)
+        theta -= lr * g / (np.sqrt(s) + eps)
+        return theta, s
 
 
 class Adam(Optimizer):
@@ -185,16 +207,40 @@ class Adam(Optimizer):
         self.betas = tuple(setting("each of betas", beta, below=1) for beta in betas)
         self.eps = setting("eps", eps)
 
-    def rule(self, theta: Array, g: Array, /, *state: Any) -> None:
-        (m, v), (beta1, beta2) = state, self.betas
+    def constants(self) -> tuple[float, ...]:
+        # The factors 1 − β and the corrections go into η and ε, which saves passes over the arrays.
+        beta1, beta2 = self.betas
+        m_scale = (1 - beta1) / (1 - beta1**self.steps)
+        v_scale = math.sqrt((1 - beta2) / (1 - beta2**self.steps))
+        return beta1, beta2, self.lr * m_scale / v_scale, self.eps / v_scale
+
+    @staticmethod
+    def rule(
+        theta: Any, g: Any, m: Any, v: Any, beta1: float, beta2: float, lr: float, eps: float
+    ) -> Any:
         m *= beta1
-        m += (1 - beta1) * g
+        m += g
         v *= beta2
-        v += (1 - beta2) * g * g
-        # The corrections go into η and ε, which saves two passes over the arrays.
-        root = math.sqrt(1 - beta2**self.steps)
-        rate = self.lr * root / (1 - beta1**self.steps)
-        theta -= rate * m / (np.sqrt(v) + self.eps * root)
+        v += np.square(g)
+        theta -= lr * m / (np.sqrt(v) + eps)
+        return theta, m, v
+
+
+@functools.cache
+def in_one_pass(rule: Callable[..., Any], memory: int) -> Any:
+    """A rule as a numba loop over the parameters, where NumPy makes a pass for each operation."""
+    numba = importlib.import_module("microgrid.compiler.jit").numba  # or how to install it
+    on_numbers = numba.njit(rule, error_model="numpy")
+
+    def with_one(theta: Any, g: Any, s: Any, constants: Any) -> None:
+        for i in range(len(theta)):
+            theta[i], s[i] = on_numbers(theta[i], g[i], s[i], *constants)
+
+    def with_two(theta: Any, g: Any, m: Any, v: Any, constants: Any) -> None:
+        for i in range(len(theta)):
+            theta[i], m[i], v[i] = on_numbers(theta[i], g[i], m[i], v[i], *constants)
+
+    return numba.njit({1: with_one, 2: with_two}[memory], error_model="numpy")
 
 
 def setting(name: str, number: Any, below: float = math.inf) -> float:

@@ -5,11 +5,13 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from microgrid import ops
 from microgrid.derivatives import gate
 from microgrid.engine import Value
 from microgrid.nn.own import OwnFunction
-from microgrid.operation import NUMBER, Array, Op
+from microgrid.operation import NUMBER, Array, DomainError, Op
 
 Activation = str | Callable[[Value], Any] | None
 
@@ -84,7 +86,7 @@ def squashes(activation: Activation) -> bool:
     if activation is None or isinstance(activation, str):
         return activation in ("sigmoid", "tanh", "sign")
     try:
-        return all(abs(_new_node(activation, Value(z)).data) <= 2 for z in (-1e4, 1e4))
+        return not any(abs(_new_node(activation, Value(z)).data) > 2 for z in (-1e9, -50, 50, 1e9))
     except ArithmeticError:
         return False
 
@@ -127,7 +129,10 @@ class OwnOnArrays(OnArrays):
         return self.with_local_grads(z)[0]
 
     def with_local_grads(self, z: Array, *slopes: Array) -> tuple[Array, Sequence[Any]]:
-        a, local = self.own.batch(z.ravel())
+        try:
+            a, local = self.own.batch(z.ravel())
+        except DomainError:
+            a, local = map(np.array, zip(*map(self.own.batch, z)))  # names the sample's own row
         return a.reshape(z.shape), (local.reshape(z.shape),)
 
     def captured(self) -> set[Value]:

@@ -36,7 +36,7 @@ def hinge(s: Array, y: Array) -> tuple[float, Array]:
 
 def binary_cross_entropy(s: Array, y: Array) -> tuple[float, Array]:
     loss = np.vdot(y, np.logaddexp(0, -s)) + np.vdot(1 - y, np.logaddexp(0, s))
-    return float(loss), ops.sigmoid.value(s) - y
+    return float(loss), ops.sigmoid(s) - y
 
 
 def squared_error(s: Array, y: Array) -> tuple[float, Array]:

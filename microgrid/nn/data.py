@@ -44,7 +44,7 @@ def as_array(data: Any, name: str) -> Array:
         raise ValueError(f"{name} is not a table: {detail or 'it has lists in cells'}") from None
     if array.size == 0:
         raise ValueError(f"{name} is empty: pass at least one sample")
-    if np.ma.is_masked(data):
+    if isinstance(data, np.ma.MaskedArray) and np.ma.is_masked(data):
         return np.where(data.mask, None, array)  # type: ignore[call-overload,no-any-return]
     return np.array(data, object) if array.dtype.kind in "US" else array
 
@@ -62,12 +62,13 @@ def copy_numbers(table: Array, name: str, out: Array) -> Array:
             out[...] = table
         sound = np.isfinite(out)
     else:
-        sound = np.vectorize(_is_finite_number, [bool])(table)
+        sound = np.vectorize(_is_finite_number, [bool])(table) & (table.dtype == object)
     if not sound.all():
         row, column = np.argwhere(~sound)[0]
         place = f"row {row}" + (f", column {column}" if table.shape[1] > 1 else "")
+        entry = table[row, column] if table.dtype.kind in "mM" else table.item(row, column)
         raise ValueError(
-            f"{name} has {table.item(row, column)!r:.60} in {place} (counting from 0), where a "
+            f"{name} has {entry!r:.60} in {place} (counting from 0), where a "
             f"finite {out.dtype} number is needed: fill it in, encode it as numbers or drop the row"
         )
     return out

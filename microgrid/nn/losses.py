@@ -5,6 +5,7 @@ Plain numbers work too. Logarithms are natural.
 
 import functools
 import math
+import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -12,8 +13,8 @@ import numpy as np
 
 from microgrid import functions, ops
 from microgrid.engine import Value
-from microgrid.functions import dot, where
-from microgrid.operation import NUMBER, as_float
+from microgrid.functions import dot
+from microgrid.operation import NUMBER, as_float, where
 from microgrid.tracing import tracer
 
 SUM_TOLERANCE = 1e-5  # how far from 1 a distribution's sum may be: float32 rounds this much
@@ -146,8 +147,12 @@ def _shifted(scores: Sequence[Any]) -> list[Any]:
 
 
 def _log_where(weight: Any, x: Any) -> Any:
-    """log x, or 0 where its weight is 0."""
-    return where(weight == 0, 0.0, lambda: where(x == 0, -math.inf, lambda: ops.log(x)))
+    """log x, or 0 where its weight is 0 or so small that the slope of its log would overflow."""
+
+    def log() -> Any:
+        return where(x == 0, lambda: 0 * x - math.inf, lambda: ops.log(x))
+
+    return where(abs(weight) < sys.float_info.min, 0.0, log)
 
 
 def _total(terms: Sequence[Any]) -> Any:

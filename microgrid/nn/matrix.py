@@ -18,7 +18,7 @@ from numpy.typing import DTypeLike
 from microgrid.engine import Value
 from microgrid.nn import activations
 from microgrid.nn.batch_losses import BatchLoss, OwnLoss
-from microgrid.operation import Array
+from microgrid.operation import Array, DomainError
 from microgrid.optim import gather, require_leaves
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ class MatrixLayer:
 
     def forward(self, inputs: Array, for_backward: bool) -> None:
         self.inputs = inputs
-        self.a = self.z = self.Wb @ inputs
+        self.a = self.z = self.Wb.dot(inputs)
         if self.f is None:
             return
         if for_backward:
@@ -102,12 +102,20 @@ class MatrixForm:
     def outputs(self, rows: Array) -> Array:
         """The same for any number of rows, in bounded memory."""
         size = max(64, NUMBERS_AT_A_TIME // max(len(layer.block) for layer in self.layers))
-        return np.hstack([self.forward(rows[i : i + size]) for i in range(0, len(rows), size)])
+        parts = []
+        try:
+            for start in range(0, len(rows), size):
+                parts.append(self.forward(rows[start : start + size]))
+        except DomainError as error:
+            if parts:
+                error.add_note(f"Rows here count from row {start} of X.")
+            raise
+        return np.hstack(parts)
 
     def backpropagate(self, rows: Array, y: Array, loss: BatchLoss) -> float:
         """The mean loss with its penalty. Its gradient is left in `grad`, one entry a slot."""
         total, upstream = loss(self.forward(rows, for_backward=True), y)
-        upstream = np.multiply(upstream, 1 / len(rows), dtype=self.theta.dtype)
+        upstream = upstream.astype(self.theta.dtype, copy=False) * (1 / len(rows))
         above = None
         for layer in reversed(self.layers):
             layer.backward(upstream if above is None else above.W.T @ above.delta)
@@ -131,6 +139,11 @@ def require_mlp(model: Any) -> None:
         raise TypeError(
             f"the model must be an MLP, not {model!r:.60}. One neuron is MLP(nin, [1]), and one "
             "layer is MLP(nin, [nout])"
+        )
+    if type(model).__call__.__module__ != "microgrid.nn.network":
+        raise TypeError(
+            f"{type(model).__name__} has a __call__ of its own, which the matrix form cannot "
+            "follow: run and train it on Values"
         )
 
 

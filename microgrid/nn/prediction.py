@@ -22,8 +22,9 @@ def predict(model: MLP, X: Any) -> Array:
 
 
 def classify(model: MLP, X: Any) -> Array:
-    classes, threshold, output = model.classes, model.threshold, model.layers[-1].activation
-    if classes is not None and len(classes) == 0:
+    classes: Sequence[Any] | None = None if model.classes is None else tuple(model.classes)
+    threshold, output = model.threshold, model.layers[-1].activation
+    if classes == ():
         raise ValueError("this model was trained for regression and has no classes: use predict")
     outputs, single = _run(model, X)
     if np.isnan(outputs).any():
@@ -62,6 +63,7 @@ def collapse(model: MLP) -> tuple[Array, Array]:
 
 
 def _run(model: MLP, X: Any) -> tuple[Array, bool]:
+    require_mlp(model)
     samples = Samples(X, model.sizes[0], model.features)
     with np.errstate(all="ignore"):
         return MatrixForm(model).outputs(samples.rows), samples.single

@@ -40,6 +40,7 @@ def save(model: MLP, path: StrPath) -> Path:
         "ties": _ties(values),
         "layers": [_layer_entry(layer, own) for layer in model.layers],
     }
+    _check_labels(model, document)  # never write what load would refuse
     return write_whole(path, (json.dumps(document, allow_nan=False) + "\n").encode())
 
 
@@ -125,7 +126,11 @@ def _build(kind: type[Model], document: dict[str, Any]) -> tuple[Model, dict[int
     numbers = np.concatenate(blocks)
     scatter(slots(model), numbers)
     _tie(model, document["ties"], numbers)
-    _label(model, document["classes"], document["threshold"], document["features"])
+    _check_labels(model, document)
+    model.threshold = document["threshold"]
+    model.classes, model.features = (
+        None if document[key] is None else tuple(document[key]) for key in ("classes", "features")
+    )
     return model, wanted
 
 
@@ -150,20 +155,19 @@ def _tie(model: MLP, ties: Any, numbers: Array) -> None:
             neuron.slope = None if neuron.slope is None else next(remaining)
 
 
-def _label(model: MLP, classes: Any, threshold: Any, features: Any) -> None:
+def _check_labels(model: MLP, document: dict[str, Any]) -> None:
     nin, *_, nout = model.sizes
+    classes, threshold, features = (document[key] for key in ("classes", "threshold", "features"))
     if threshold is not None:
-        _require(type(threshold) in (int, float) and math.isfinite(threshold), "bad threshold")
-        model.threshold = float(threshold)
+        sound = isinstance(threshold, int | float) and math.isfinite(threshold)
+        _require(sound, "the threshold is not a finite number")
     if classes is not None:
         _require(_is_list_of(classes, LABEL_KINDS), "the classes are not a list of labels")
         counts = (0, 2) if nout == 1 or threshold is not None else range(nout + 1)
         _require(len(set(classes)) == len(classes) in counts, "the classes do not fit the outputs")
-        model.classes = tuple(classes)
     if features is not None:
         sound = _is_list_of(features, (str,)) and len(features) == nin
         _require(sound, "the features do not fit the inputs")
-        model.features = tuple(features)
 
 
 def _is_list_of(items: Any, kinds: tuple[type, ...]) -> bool:

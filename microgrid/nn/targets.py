@@ -40,7 +40,8 @@ class Task:
         self.loss = batch_losses.standard(loss)
         self.outputs, self.output = model.sizes[-1], model.layers[-1].activation
         self._check_model()
-        self.known = tuple(() if model.classes is None else model.classes)
+        multi_label = self.outputs > 1 and model.threshold is not None
+        self.known = tuple(() if model.classes is None or multi_label else model.classes)
         self.classes: tuple[Any, ...] | None = None
         self.threshold: float | None = None
         self.columns = y.shape[1:]
@@ -55,10 +56,8 @@ class Task:
         elif self.outputs > 1:
             self.classes = self.known or None
         else:  # regression, unless there are only two targets
-            levels = np.unique(self._numbers(y, "y")).tolist()
-            given = tuple(distinct_labels(y, "y")[0]) if y.ndim == 1 and len(levels) <= 2 else ()
-            self.classes = given if len(given) == 2 else ()
-            self.threshold = self._boundary(*levels) if self.classes else None
+            self.classes = self._two_levels(y)
+            self.threshold = self._boundary(*map(float, self.classes)) if self.classes else None
         indexed = len(self.classes or ()) if self.has_labels and self.outputs > 1 else 0
         self.batch_loss = (
             batch_losses.OwnLoss(self.loss, indexed)
@@ -106,6 +105,15 @@ class Task:
         whole = bool((levels % 1 == 0).all())
         return whole and not (callable(self.loss) and len(levels) > self.outputs)
 
+    def _two_levels(self, y: Array) -> tuple[Any, ...]:
+        """The low and the high number in y, or nothing if it holds others."""
+        if len(np.unique(self._numbers(y, "y"))) > 2 or y.ndim > 1:
+            return ()
+        levels = distinct_labels(y, "y")[0]
+        if set(levels) < set(self.known) and holds_numbers(np.array(self.known)):
+            levels = sorted(self.known)
+        return tuple(levels) if len(levels) == 2 else ()
+
     def _check_classes(self, classes: Sequence[Any]) -> None:
         if self.outputs == 1 and len(classes) < 2:
             raise ValueError(f"y has only the class {classes[0]!r}: set model.classes to the two")
@@ -133,16 +141,12 @@ class Task:
         elif callable(self.loss):
             table = indices[np.newaxis]
         else:
-            table = np.where(
-                np.arange(self.outputs)[:, None] == indices, 1.0, self._low_and_high()[0]
-            )
+            table = np.arange(self.outputs)[:, np.newaxis] == indices  # one-hot
         return Targets(np.ascontiguousarray(table, dtype), codes, indices[codes])
 
     def _low_and_high(self) -> tuple[float, float]:
-        """The targets that stand for "not this class" and "this class"."""
-        if self.loss == "hinge":
-            return (-1.0 if self.outputs == 1 else 0.0), 1.0
-        return (-1.0 if self.output == "tanh" else 0.0), 1.0
+        """The targets that stand for the two classes of a single output."""
+        return (-1.0 if self.loss == "hinge" else 0.0), 1.0
 
     def _boundary(self, low: float, high: float) -> float:
         """The single output at which the loss cannot tell the two targets apart."""

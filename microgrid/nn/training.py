@@ -15,7 +15,7 @@ from microgrid.nn.network import MLP
 from microgrid.nn.prediction import decide
 from microgrid.nn.targets import Targets, Task
 from microgrid.operation import Array, DomainError
-from microgrid.optim import Adam, DivergenceError, Optimizer, gather, scatter, setting
+from microgrid.optim import Adam, DivergenceError, Optimizer, gather, in_one_pass, scatter, setting
 
 BLOW_UP = 1e6  # training has diverged when the loss is this many times the first one
 
@@ -36,6 +36,7 @@ def fit(
     patience: int | None = None,
     seed: Seed = None,
     dtype: DTypeLike = "float64",
+    jit: bool = False,
     progress: bool | None = None,
     callback: Callable[[History], Any] | None = None,
 ) -> History:
@@ -47,6 +48,7 @@ def fit(
     l2: the λ of the penalty ½λ‖W‖². Biases and slopes are not penalised.
     validation: a pair (X, y), or the share of the samples to hold out.
     patience: stop after this many epochs with no lower validation loss, and restore the best.
+    jit: compile the optimizer's rule with numba. It pays on long runs of large networks.
     callback: called with the history after each epoch, while the model holds the current weights.
 
     >>> model = MLP(1, [2], seed=0)
@@ -69,7 +71,7 @@ def fit(
     batch_size = len(training[0]) if batch_size is None else count("batch_size", batch_size)
     form = MatrixForm(model, dtype, setting("l2", l2))
     _require_gradients(model, form, task, training[1])
-    run = Run(form, task, Adam(form.slots) if optimizer is None else optimizer)
+    run = Run(form, task, Adam(form.slots) if optimizer is None else optimizer, jit)
 
     model.classes, model.threshold, model.features = task.classes, task.threshold, samples.features
     history = model.history = run.history
@@ -101,13 +103,15 @@ def fit(
 class Run:
     """The state of one call of `fit`."""
 
-    def __init__(self, form: MatrixForm, task: Task, optimizer: Optimizer) -> None:
+    def __init__(self, form: MatrixForm, task: Task, optimizer: Optimizer, jit: bool) -> None:
         if not isinstance(optimizer, Optimizer):
             raise TypeError(
                 "optimizer must be one made on the model's parameters, such as "
                 f"optim.Adam(model.parameters(), lr=0.01), not {optimizer!r:.60}"
             )
-        self.form, self.task, self.optimizer = form, task, optimizer
+        if jit:
+            in_one_pass(type(optimizer).rule, optimizer.memory)  # fails now if numba is missing
+        self.form, self.task, self.optimizer, self.jit = form, task, optimizer, jit
         self.history = History()
         self.limit: float | None = None
         # `theta` is in the optimizer's order. Without ties or frozen parameters that is the form's.
@@ -190,10 +194,10 @@ class Run:
     def _update(self) -> None:
         form = self.form
         if self.theta is form.theta:
-            self.optimizer.update(self.theta, form.grad)
+            self.optimizer.update(self.theta, form.grad, self.jit)
         else:
             summed = np.bincount(self.sources, form.grad[self.trained])
-            self.optimizer.update(self.theta, summed.astype(self.theta.dtype, copy=False))
+            self.optimizer.update(self.theta, summed.astype(self.theta.dtype, copy=False), self.jit)
             form.theta[self.trained] = self.theta[self.sources]
         self.history.steps += 1
 
