@@ -1,0 +1,149 @@
+"""What a gradient check found, in words and as a table."""
+
+import html
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from microgrid.checking.differences import Status
+from microgrid.checking.rules import RuleCheck
+from microgrid.operation import Op
+
+MOST_ROWS = 20
+MOST_NOTES = 8
+HEADINGS = ("input", "at", "analytic", "numeric", "status")
+FAILING = (Status.WRONG, Status.UNSURE)
+
+
+@dataclass(frozen=True)
+class Row:
+    """The gradient with respect to one input."""
+
+    name: str
+    at: float
+    analytic: float
+    numeric: float = math.nan
+    status: Status = Status.UNSURE
+    remark: str = ""
+    sides: tuple[float, float] | None = None
+
+    def cells(self) -> tuple[str, ...]:
+        numeric = _sides(self.sides) if self.sides else _number(self.numeric)
+        status = self.status.upper() if self.status in FAILING else self.status
+        remark = f" ({self.remark})" if self.remark else ""
+        analytic = f"{self.analytic:.8g}"
+        return self.name, f"{self.at:.8g}", analytic, numeric, status + remark
+
+
+@dataclass(frozen=True, repr=False)
+class Report:
+    """The outcome of `gradcheck`. It is true when the check passed."""
+
+    rows: tuple[Row, ...]
+    notes: tuple[str, ...] = ()
+    wrong_ops: tuple[str, ...] = ()
+
+    @property
+    def passed(self) -> bool:
+        return not any(row.status in FAILING for row in self.rows)
+
+    @property
+    def kinks(self) -> tuple[str, ...]:
+        """The names of the inputs that sit at a kink."""
+        return tuple(row.name for row in self.rows if row.status is Status.KINK)
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+    def __repr__(self) -> str:
+        table = [HEADINGS, *(row.cells() for row in self._shown_rows())]
+        widths = [max(map(len, column)) for column in zip(*table)]
+        lines = [
+            "  ".join([name.ljust(widths[0]), *map(str.rjust, numbers, widths[1:]), status])
+            for name, *numbers, status in table
+        ]
+        return "\n".join([self._headline(), *(f"  {line}" for line in lines), *self._shown_notes()])
+
+    def _repr_html_(self) -> str:
+        def line(tag: str, cells: Sequence[str], style: str = "") -> str:
+            inside = "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in cells)
+            return f"<tr{style}>{inside}</tr>"
+
+        bold = ' style="font-weight: bold"'
+        rows = [line("td", r.cells(), bold * (r.status in FAILING)) for r in self._shown_rows()]
+        notes = "".join(f"<p>{html.escape(note)}</p>" for note in self._shown_notes())
+        return (
+            '<div class="tex2jax_ignore mathjax_ignore">'
+            f"<p><b>{html.escape(self._headline())}</b></p><table><thead>{line('th', HEADINGS)}"
+            f"</thead><tbody>{''.join(rows)}</tbody></table>{notes}</div>"
+        )
+
+    def _headline(self) -> str:
+        statuses = [row.status for row in self.rows]
+        count = f"{len(statuses)} gradient{'s' * (len(statuses) > 1)}"
+        if self.wrong_ops:
+            names = ", ".join(map(repr, self.wrong_ops))
+            return f"gradcheck failed: wrong local gradient in {names}"
+        if Status.WRONG in statuses:
+            return f"gradcheck failed: {statuses.count(Status.WRONG)} of {count} wrong"
+        if Status.UNSURE in statuses:
+            return f"gradcheck could not tell: {statuses.count(Status.UNSURE)} of {count} unsure"
+        return f"gradcheck passed: {count}" + f", {len(self.kinks)} at a kink" * bool(self.kinks)
+
+    def _shown_rows(self) -> Sequence[Row]:
+        if len(self.rows) <= MOST_ROWS:
+            return self.rows
+        worst_first = (Status.WRONG, Status.UNSURE, Status.KINK, Status.OK)
+        return sorted(self.rows, key=lambda row: worst_first.index(row.status))[:MOST_ROWS]
+
+    def _shown_notes(self) -> list[str]:
+        notes = list(self.notes[:MOST_NOTES])
+        if len(self.rows) > MOST_ROWS:
+            notes.insert(0, f"… and {len(self.rows) - MOST_ROWS} more rows, none worse, in .rows")
+        if len(self.notes) > MOST_NOTES:
+            notes.append(f"… and {len(self.notes) - MOST_NOTES} more notes, in .notes")
+        return notes
+
+
+class GradcheckError(AssertionError):
+    """A gradient check did not pass. The message is its table, and `report` holds the numbers."""
+
+    def __init__(self, report: Report) -> None:
+        super().__init__(report)
+        self.report = report
+
+
+def describe_rule(check: RuleCheck) -> str:
+    """One sentence on a local gradient that was not simply ok."""
+    call = describe_call(check.op, check.operands)
+    operand = f" for operand {check.position + 1}" if len(check.operands) > 1 else ""
+    claim = f"rule gives {check.claimed:.8g}{operand}"
+    slope, sides = check.verdict.estimate.slope, check.verdict.sides
+    if check.status is Status.UNSURE:
+        return f"At {call} the {claim}, but the value is too noisy or too flat to confirm that."
+    if sides:
+        misfit = ", which fits neither side" if check.status is Status.WRONG else ""
+        return f"{call} is a kink, with slopes {_sides(sides)}. The {claim}{misfit}."
+    hint = _likely_slip(check.claimed, slope)
+    return f"At {call} the {claim}, but the slope of its value is {_number(slope)}{hint}."
+
+
+def describe_call(op: Op, operands: Sequence[float]) -> str:
+    shown = [f"{x:.8g}" for x in operands[:5]] + ["…"] * (len(operands) > 5)
+    return f"{op.name}({', '.join(shown)})"
+
+
+def _likely_slip(claimed: float, slope: float) -> str:
+    ratio = claimed / slope if slope else 0.0
+    if math.isclose(ratio, -1, rel_tol=1e-5):
+        return ": the sign is flipped"
+    return f": the rule is {ratio:.6g} times that" if 1e-3 < abs(ratio) < 1e3 else ""
+
+
+def _number(x: float) -> str:
+    return "none" if math.isnan(x) else f"{x + 0.0:.8g}"
+
+
+def _sides(sides: tuple[float, float]) -> str:
+    left, right = (_number(float(f"{x:.5g}")) for x in sides)
+    return f"{left} left, {right} right"

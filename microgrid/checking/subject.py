@@ -1,0 +1,123 @@
+"""The function under check: its inputs by name, and calls of it with one of them moved."""
+
+import inspect
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from microgrid.derivatives import differentiating, gradients, map_numbers, scalar_result
+from microgrid.engine import Value, next_serial, topological_order
+from microgrid.operation import NUMBER
+
+
+class Pass(NamedTuple):
+    """One call. Nodes older than `since` were made before it."""
+
+    root: Value
+    since: int
+
+    def order(self) -> list[Value]:
+        return topological_order(self.root, stop=lambda node: node.serial < self.since)
+
+    def made(self) -> list[Value]:
+        """The nodes that ops made in this call."""
+        return [node for node in self.order() if node.op and node.serial > self.since]
+
+    def gradients(self) -> dict[Value, float]:
+        return gradients(self.root, self.since)
+
+
+def partials_of(node: Value) -> Sequence[float]:
+    """A node's local gradient for each operand, constants included."""
+    return node.op.local_grads(node.output, *node.operand_data) if node.op else ()
+
+
+class Subject:
+    """`fn` with its arguments, and the leaves whose gradients are to be checked."""
+
+    def __init__(self, fn: Callable[..., Any], inputs: Any, wrt: Value | Iterable[Value]) -> None:
+        if not callable(fn):
+            raise TypeError(
+                f"gradcheck needs a function that it can call again, not a {type(fn).__name__}: "
+                "write gradcheck(lambda x: x * x, [3.0])"
+            )
+        self.fn = fn
+        self.names: dict[Value, str] = {}
+        self.arguments: list[Any] = []
+        self.keywords: dict[str, Any] = {}
+        if isinstance(inputs, Mapping):
+            self.keywords = {name: self._adopt(name, x) for name, x in inputs.items()}
+        else:
+            single = isinstance(inputs, (Value, *NUMBER)) or getattr(inputs, "ndim", 1) == 0
+            given = [inputs] if single else list(inputs)
+            self.arguments = list(map(self._adopt, _argument_names(fn, len(given)), given))
+
+        self.wrt = [wrt] if isinstance(wrt, Value) else list(wrt)
+        for index, leaf in enumerate(self.wrt):
+            if not isinstance(leaf, Value) or leaf.op is not None:
+                raise TypeError(
+                    f"wrt takes leaf Values, such as model.parameters(), and wrt[{index}] is "
+                    + ("the output of an op" if isinstance(leaf, Value) else f"{leaf!r:.60}")
+                )
+            self.names.setdefault(leaf, leaf.label or f"wrt[{index}]")
+
+        if not self.names:
+            raise ValueError("gradcheck has nothing to check: pass inputs, or leaves as wrt=")
+        for leaf, name in self.names.items():
+            if not math.isfinite(leaf.data):
+                raise ValueError(f"gradcheck needs finite inputs, and {name} is {leaf.data}")
+
+    def _adopt(self, name: str, argument: Any) -> Any:
+        # A leaf is used as it is, since `fn` may also reach it by another way, as a model's weight.
+        def leaf(x: Any) -> Value:
+            return Value(x) if not isinstance(x, Value) else x if x.op is None else x.detach()
+
+        leaves = map_numbers(leaf, argument)
+        for place, x in _with_places(name, leaves):
+            self.names.setdefault(x, x.label or place)
+        return leaves
+
+    def call(self) -> Pass:
+        # Fresh containers each time, in case `fn` edits a list that it is given.
+        arguments = [map_numbers(lambda x: x, argument) for argument in self.arguments]
+        keywords = {name: map_numbers(lambda x: x, x) for name, x in self.keywords.items()}
+        since = next_serial()
+        with differentiating():
+            return Pass(scalar_result(self.fn(*arguments, **keywords)), since)
+
+    @contextmanager
+    def moved(self, leaf: Value, x: float) -> Iterator[Pass]:
+        before, leaf.data = leaf.data, x
+        try:
+            yield self.call()
+        finally:
+            leaf.data = before
+
+    @contextmanager
+    def preserved(self) -> Iterator[None]:
+        held = [(leaf, leaf.data, leaf.grad) for leaf in self.names]
+        try:
+            yield
+        finally:
+            for leaf, data, grad in held:
+                leaf.data, leaf.grad = data, grad
+
+
+def _argument_names(fn: Callable[..., Any], count: int) -> list[str]:
+    try:
+        parameters = list(inspect.signature(fn).parameters.values())
+    except ValueError:  # a built-in
+        parameters = []
+    names = [p.name for p in parameters if p.kind < inspect.Parameter.VAR_POSITIONAL]
+    return [names[i] if i < len(names) else f"inputs[{i}]" for i in range(count)]
+
+
+def _with_places(name: str, leaves: Value | Sequence[Any]) -> Iterator[tuple[str, Value]]:
+    if isinstance(leaves, Value):
+        yield name, leaves
+    else:
+        for index, part in enumerate(leaves.tolist() if isinstance(leaves, np.ndarray) else leaves):
+            yield from _with_places(f"{name}[{index}]", part)
