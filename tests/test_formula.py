@@ -1,0 +1,217 @@
+import contextlib
+import math
+import pickle
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import microgrid as mg
+from microgrid import Value, ops
+from microgrid.formula import FormulaError
+
+AT = {"x": 3.0, "y": -2.0, "w": 0.5, "b": 4.0, "w0": 2.0, "x0": -1.0, "w1": -3.0, "x1": -2.0}
+
+
+def evaluate(text, **more):
+    f = mg.parse(text)
+    return f(**{name: AT[name] for name in f.variables if name in AT}, **more)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("2*x^2", 18),
+        ("-x^2", -9),
+        ("2^x^2", 512),
+        ("x**2/2*y", -9),
+        ("x^-1", 1 / 3),
+        ("e^-x", math.exp(-3)),
+        ("e^{-x}*y", -2 * math.exp(-3)),
+        ("e⁻ˣ", math.exp(-3)),
+        ("ln(x) + log(e)", math.log(3) + 1),
+        ("σ(x)", 1 / (1 + math.exp(-3))),
+        ("ReLU(y) + Tanh(0) + max(x, y) - min(x,y)", 5),
+        ("Σ(x, y, 1) + sum(x)", 5),
+        ("leaky_relu(y) + leaky_relu(y, 0.5) + leaky_relu(y, slope=w/2)", -1.7),
+        ("w₀·x₀ − b", -6),
+        ("w₀x₀ + w₁ x₁", 4),
+        ("w₀x₁²", 8),
+        ("1/(1 + e^−(w₀x₀ + w₁x₁ − 3))", 0.7310585786300049),
+        ("x² + x¹⁰ + x⁻²", 9 + 3**10 + 1 / 9),
+        ("f(w,x) = w*x", 1.5),
+        ("f(x) = w*x + b", 5.5),
+        ("sin(π/2) + cos(pi)", 0),
+        ("√b*x + √(b + 5)", 9),
+        ("|y| * ||y| - x|", 2),
+        ("[x + 1] × {y – 1} ÷ 2", -6),
+        ("½·x + 1e−1 + .5 + 2. + 007", 11.1),
+        ("\ufeff x\u00a0+\u2009y\u200b\t\r\n", 1),
+        ("（𝑥＋１）＊２", 8),
+        ("a = x + 1  # first\n\nc = a * a;\nc - a;", 12),
+        ("a = x +\n y\n + (b\n - 1)", 4),
+        ("a = x\n-a", -3),
+        ("x = x + 1; x = x * x", 16),
+        ("e = 2; e^x", 8),
+        ("lambda = 2; in = 3; lambda * in", 6),
+    ],
+)
+def test_formulas_mean_what_a_reader_of_mathematics_takes_them_to(text, expected):
+    assert evaluate(text) == pytest.approx(expected, rel=1e-14, abs=1e-15)
+
+
+@pytest.mark.parametrize(
+    ("text", "column", "hint"),
+    [
+        ("2x", 2, "2*x"),
+        ("w₀·x₀ + 2(x)", 10, "operator is missing"),
+        ("(x)(y)", 4, "operator is missing"),
+        ("sin x", 5, "sin(x)"),
+        ("sin²(x)", 5, "sin(x)^2"),
+        ("1 000 * x", 3, "operator is missing"),
+        ("1/w₀x₀", 5, "two ways"),
+        ("e^-w₀x₀", 6, "two ways"),
+        ("1,5*x", 2, "1.5"),
+        ("(1,5)*x", 3, "1.5"),
+        ("max(x, 0,5)", 1, "0.5"),
+        ("log(x, 2)", 1, "log(x)"),
+        ("elu(x, slope=1)", 8, "slope="),
+        ("elu(x, 1, gamma=1)", 11, "gamma="),
+        ('__import__("os")', 12, "cannot read"),
+        ("__import__(os)", 1, "not a known function"),
+        ("x.real", 2, "dot"),
+        ("np.exp(x)", 3, "exp(x)"),
+        ("x + sigmod(x)", 5, "Did you mean sigmoid?"),
+        ("w(x + 1)", 1, "w*("),
+        (r"\frac{1}{x}", 1, "LaTeX"),
+        ("x⁽²⁾", 2, "cannot read"),
+        ("x > 0", 3, "comparisons"),
+        ("x // 2", 4, "missing before /"),
+        ("x *", 4, "missing after *"),
+        ("2*(x + 1", 3, "never closed"),
+        ("(x + 1]", 7, "no bracket"),
+        ("x + 1 = y", 1, "left of ="),
+        ("a = b = x", 7, "one ="),
+        ("x; y", 1, "last statement"),
+        ("1e999", 1, "too large"),
+        (" ", 1, "empty"),
+    ],
+)
+def test_a_mistake_is_pointed_at(text, column, hint):
+    with pytest.raises(FormulaError) as caught:
+        mg.parse(text)
+    message, excerpt, pointer = str(caught.value).split("\n")
+    assert message.startswith(f"column {column}: ")
+    assert hint in message
+    assert (excerpt, pointer) == (f"  {text}", "^".rjust(column + 2))
+
+
+def test_a_line_that_may_or_may_not_continue_is_refused():
+    with pytest.raises(FormulaError, match="line 2, column 3"):
+        mg.parse("y = w*x\n  - b")
+
+
+@given(st.text("xe₀²1.,+-*/^√()[]|=;\n ⑤") | st.text())
+def test_any_text_is_read_or_refused_clearly(text):
+    try:
+        f = mg.parse(text)
+    except FormulaError as error:
+        assert 0 <= error.place <= len(text)
+    else:
+        with contextlib.suppress(mg.DomainError):
+            assert isinstance(f(**dict.fromkeys(f.variables, 2)), float)
+
+
+expressions = st.recursive(
+    st.sampled_from([("x", 3.0), ("y", -2.0), ("1.5", 1.5)]),
+    lambda inner: (
+        st.builds(lambda a, b: (f"({a[0]} − {b[0]})", a[1] - b[1]), inner, inner)
+        | st.builds(lambda a, b: (f"[{a[0]}·{b[0]}]", a[1] * b[1]), inner, inner)
+        | st.builds(lambda a: (f"|{a[0]}|", abs(a[1])), inner)
+        | st.builds(lambda a: (f"sin({a[0]})", math.sin(a[1])), inner)
+    ),
+)
+
+
+@given(expressions)
+def test_random_formulas_have_their_value(expression):
+    text, expected = expression
+    assert evaluate(text) == expected
+
+
+def test_assigned_names_become_labels_and_the_callers_values_keep_theirs():
+    a, b = Value(2.0, "mine"), Value(1.0)
+    root = mg.parse("k = 2; c = a; d = c; z₁ = b; f(a, b) = k * d * z₁")(a=a, b=b)
+    labels = [node.label for node in mg.topological_order(root)]
+    assert labels == ["mine", None, "k", "c", "d", "z1", None, "f"]
+
+
+def test_e_is_the_constant_unless_it_is_passed():
+    f = mg.parse("e^x")
+    assert f.variables == ("x",)
+    assert f(x=Value(1)).op is ops.exp
+    assert f(x=3, e=2) == 8
+    assert mg.parse("f(e) = e * π")(2, pi=3) == 6
+
+
+def test_a_variable_answers_to_each_of_its_spellings():
+    f = mg.parse("w₀ * w_{0} * w_0 * ϕ")
+    assert f.variables == ("w0", "φ")
+    assert [f(**{name: 2, "ϕ": 1}) for name in ("w0", "w_0", "w₀")] == [8, 8, 8]
+
+
+def test_it_takes_arrays_and_differentiates():
+    f = mg.parse("f(x, w) = w * x^3")
+    assert f(x=np.array([1, 2]), w=2).tolist() == [2, 16]
+    assert f([1, 2], Value(2))[1].data == 16
+    assert mg.grad(f, (0, 1))(2, 5) == (60, 8)
+    assert mg.grad(mg.grad(mg.parse("w * x^3")))(2, w=5) == 60
+    assert [row.name for row in mg.gradcheck(f, [2, 5]).rows] == ["x", "w"]
+    assert pickle.loads(pickle.dumps(f))(2, 5) == 40
+
+
+def test_numbers_outside_a_domain_raise_as_values_do():
+    with pytest.raises(mg.DomainError, match="pow"):
+        mg.parse("x^(1/3)")(x=-8)
+
+
+def test_a_new_row_and_a_users_op_are_functions_at_once(monkeypatch):
+    monkeypatch.setitem(ops.TABLE, "sinh", ops.Op("sinh", math.sinh, lambda y, x: (math.cosh(x),)))
+    mg.define_op("hypotenuse", math.hypot, lambda y, a, b: (a / y, b / y))
+    assert evaluate("hypotenuse(x, b) + sinh(0)") == 5
+    with pytest.raises(FormulaError, match=r"hypotenuse\(a, b\) cannot take 1"):
+        mg.parse("hypotenuse(x)")
+
+
+@pytest.mark.parametrize(
+    ("positional", "named", "message"),
+    [
+        ((), {"w0": 1}, "no value for bias"),
+        ((), {"w0": 1, "bais": 2}, "no variable bais. Did you mean bias?"),
+        ((), {"w0": 1, "bias": 2, "e": 2}, "no variable e. Its variables are w0, bias"),
+        ((), {"w0": 1, "bias": 2, "z": 2}, "z is computed"),
+        ((), {"w0": 1, "w_0": 2}, "given twice"),
+        ((), {"w0": "1", "bias": 2}, "real numbers"),
+        ((1, 2), {}, "use keywords"),
+    ],
+)
+def test_wrong_arguments_are_named(positional, named, message):
+    with pytest.raises(TypeError, match=message):
+        mg.parse("z = w0 - bias")(*positional, **named)
+
+
+def test_long_formulas_work():
+    assert evaluate("+".join(["x"] * 2000)) == 6000
+    assert evaluate("x = x + 1;" * 5000 + "x") == 5003
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["x+" * 30_000 + "x", "-" * 30_000 + "x", "(" * 500 + "x" + ")" * 500, " " * 1_000_000 + "x"],
+    ids=["sum", "signs", "brackets", "characters"],
+)
+def test_formulas_past_the_limits_are_refused_briefly(text):
+    with pytest.raises(FormulaError) as caught:
+        mg.parse(text)
+    assert len(str(caught.value)) < 300
