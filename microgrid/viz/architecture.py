@@ -20,7 +20,7 @@ from microgrid.viz.text import counted
 
 
 def build_architecture(
-    model: Module, detail: Detail, names: Mapping[str, Any] | None, *, stored: bool
+    model: Module, detail: Detail, names: Mapping[str, Any] | None, stored: bool
 ) -> Scene:
     """Run the model on zeros to learn its graph, and show only what holds for every input."""
     check_detail(detail)
@@ -38,7 +38,6 @@ def build_architecture(
     network, namer = Network(record), Names(record, names)
 
     def assemble(partition: Partition) -> Scene:
-        check_size(partition)
         scene = Assembly(partition, network, namer).scene()
         _forget_the_pass(scene, stored)
         scene.notes = [f"{counted(len(model.parameters()), 'parameter')}.", *partition.notes]
@@ -46,10 +45,12 @@ def build_architecture(
 
     neurons = by_neurons(network)
     neurons.inputs = {part: x for part, x in neurons.inputs.items() if part is not root}
-    if detail == "neurons" or (detail == "auto" and len(neurons.inputs) <= MOST_ON_A_SCREEN):
-        scene = assemble(neurons)
-        if detail == "neurons" or readable(scene):
-            return scene
+    if detail == "neurons":
+        check_size(neurons)
+        return assemble(neurons)
+    small = detail == "auto" and len(neurons.inputs) <= MOST_ON_A_SCREEN
+    if small and readable(scene := assemble(neurons)):
+        return scene
     layers = by_layers(network, neurons)
     scene = assemble(layers)
     return scene if readable(scene) else assemble(next(Folder(layers, namer.given).ends()))

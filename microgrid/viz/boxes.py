@@ -1,15 +1,15 @@
-"""From parts to a scene: each part's box with its numbers, and the edges between the boxes."""
+"""From parts to a scene: each part's box, with its name and its numbers."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
 from dataclasses import replace
 from itertools import count
 
 from microgrid.engine import Value
+from microgrid.viz.edges import Wiring
 from microgrid.viz.naming import Names, is_word, neuron_index, write_op
-from microgrid.viz.neurons import Network, Site, flag_of, local_grads_across
+from microgrid.viz.neurons import Network, Site, flag_of
 from microgrid.viz.parts import Cluster, Part, Partition
-from microgrid.viz.scene import Box, Edge, Number, NumberKind, Parameter, Scene, Unit
+from microgrid.viz.scene import Box, Parameter, Scene, Unit, add_number
 from microgrid.viz.text import counted, printable, subscript, superscript
 
 
@@ -19,7 +19,6 @@ class Assembly:
         self.record = network.record
         self.boxes = {part: _bare_box(i, part) for i, part in enumerate(partition.inputs)}
         self.owner = {node: box for box in self.boxes.values() for node in box.members}
-        self.edges: list[Edge] = []
 
     def scene(self) -> Scene:
         outputs = self._outputs()
@@ -35,19 +34,17 @@ class Assembly:
                 self._fill_layer(box, part)
             else:
                 self._fill_group(box, part, outputs[box])
-        for node, flag in self.record.faults.items():
-            if node in self.owner:
-                self.owner[node].flag = flag
+        self._flag_faults()
         boxes = list(self.boxes.values())
         if not self.partition.notes:  # a fold would hide some of the numbers
             self._number_namesakes()
         _name_the_rest(boxes)
         for part, box in self.boxes.items():
-            self._connect(part, box)
             if isinstance(part, Value):
                 box.operation, box.spelt_out = write_op(part, self._real_name, box.named)
                 box.formula, _ = write_op(part, self._any_name, named=True)
-        return Scene(self.partition.level, boxes, self.edges, self._legend(boxes[-1]))
+        edges = Wiring(self.record, self.names, self.boxes, self._parameter).edges(self.partition)
+        return Scene(self.partition.level, boxes, edges, self._legend(boxes[-1]))
 
     def _outputs(self) -> dict[Box, list[Value]]:
         """The members of each box that another box uses."""
@@ -57,6 +54,15 @@ class Assembly:
                 if owner.get(x, box) is not box:
                     used.add(x)
         return {box: [node for node in box.members if node in used] for box in self.boxes.values()}
+
+    def _flag_faults(self) -> None:
+        faults = self.record.faults
+        unboxed = faults.keys() - self.owner.keys()  # parameters: flag the boxes that use them
+        for node, box in self.owner.items() if faults else ():
+            if node in faults:
+                box.flag = faults[node]
+            elif not unboxed.isdisjoint(self.record.inputs[node]):
+                box.flag = "not finite"
 
     def _legend(self, root: Box) -> dict[str, str]:
         name = root.name if root.named and root.kind != "layer" and is_word(root.name) else "out"
@@ -99,7 +105,7 @@ class Assembly:
             box.parameters = [self._parameter(x, "") for x in dict.fromkeys(inline)]
             if len(node.operands) > 2:
                 box.holds = [f"of {counted(len(box.parameters), 'parameter')}"]
-        if self.record.inputs[node][:1] == node.operands[:1] != ():
+        if node.operands and isinstance(node.operands[0], Value):
             box.flag = flag_of(node.op, node.local_grads[0])
         self._add_value_and_grad(box, [node])
 
@@ -108,13 +114,13 @@ class Assembly:
         box.operation, box.holds = part.operation, part.holds
         if part.constants and not outputs:
             box.value = part.constants[0] if part.kind == "constant" else None
-            _add(box, "value", "value", part.constants)
+            add_number(box, "value", "value", part.constants)
         else:
             self._add_value_and_grad(box, outputs)
 
     def _add_value_and_grad(self, box: Box, nodes: list[Value]) -> None:
-        _add(box, "value", "value", [self.record.values[node] for node in nodes])
-        _add(box, "grad", "grad", [self.record.grads[node] for node in nodes])
+        add_number(box, "value", "value", [self.record.values[node] for node in nodes])
+        add_number(box, "grad", "grad", [self.record.grads[node] for node in nodes])
 
     def _fill_neuron(self, box: Box, site: Site) -> None:
         box.units = (unit,) = [self._unit(site)]
@@ -123,21 +129,21 @@ class Assembly:
         box.bias = bias = self._parameter(site.bias, f"b{unit.index}")
         extras = dict.fromkeys(self.network.extra_parameters(site))
         box.parameters = [self._parameter(x, f"γ{unit.index}") for x in extras]
-        _add(box, "bias", "parameter", [bias.value], "b")
+        add_number(box, "bias", "parameter", [bias.value], "b")
         for i, extra in enumerate(box.parameters):
-            _add(box, f"extra{i}", "parameter", [extra.value], extra.name)
+            add_number(box, f"extra{i}", "parameter", [extra.value], extra.name)
         if unit.activation:
-            _add(box, "z", "value", [unit.z], "z")
-            _add(box, "value", "value", [unit.a], "a")
-            _add(box, "grad", "grad", [unit.grad], "∂/∂a")
-            _add(box, "slope", "local", [unit.slope], "f′(z)")
+            add_number(box, "z", "value", [unit.z], "z")
+            add_number(box, "value", "value", [unit.a], "a")
+            add_number(box, "grad", "grad", [unit.grad], "∂/∂a")
+            add_number(box, "slope", "local", [unit.slope], "f′(z)")
         else:
-            _add(box, "value", "value", [unit.a], "z = a")
-        _add(box, "delta", "grad", [unit.delta], "δ")
+            add_number(box, "value", "value", [unit.a], "z = a")
+        add_number(box, "delta", "grad", [unit.delta], "δ")
         if bias.grad is not None and (bias.shared or self.record.stored):  # otherwise it is δ
-            _add(box, "bias-grad", "grad", [bias.grad], "∂/∂b")
+            add_number(box, "bias-grad", "grad", [bias.grad], "∂/∂b")
         for i, extra in enumerate(box.parameters):
-            _add(box, f"extra{i}-grad", "grad", [extra.grad or 0.0], f"∂/∂{extra.name}")
+            add_number(box, f"extra{i}-grad", "grad", [extra.grad or 0.0], f"∂/∂{extra.name}")
 
     def _fill_layer(self, box: Box, part: Cluster) -> None:
         box.units = units = [self._unit(site) for site in part.sites]
@@ -161,19 +167,13 @@ class Assembly:
             (box.flag,) = flags
         weights = [w for sites in sites_of.values() for w in sites[0].weights]
         values, grads = self.record.values, self.record.grads
-        _add(
-            box,
-            "weight",
-            "parameter",
-            [values[w] if isinstance(w, Value) else w for w in weights],
-            "W",
-        )
-        _add(box, "z", "value", [unit.z for unit in units], "z")
-        _add(box, "value", "value", [unit.a for unit in units], "a")
-        _add(box, "delta", "grad", [unit.delta for unit in units], "δ")
-        _add(
-            box, "weight-grad", "grad", [grads[w] for w in weights if isinstance(w, Value)], "∂/∂W"
-        )
+        numbers = [values[w] if isinstance(w, Value) else float(w) for w in weights]
+        weight_grads = [grads[w] for w in weights if isinstance(w, Value)]
+        add_number(box, "weight", "parameter", numbers, "W")
+        add_number(box, "z", "value", [unit.z for unit in units], "z")
+        add_number(box, "value", "value", [unit.a for unit in units], "a")
+        add_number(box, "delta", "grad", [unit.delta for unit in units], "δ")
+        add_number(box, "weight-grad", "grad", weight_grads, "∂/∂W")
 
     def _unit(self, site: Site) -> Unit:
         z, a = site.members[0], site.members[-1]
@@ -198,98 +198,11 @@ class Assembly:
         name = self.names.given(x) or fallback or self.names(x)
         return Parameter(name, x, record.values[x], record.grads[x], record.uses[x] > 1)
 
-    # Edges
-
-    def _connect(self, part: Part, box: Box) -> None:
-        """Give a box its incoming edges: one for each use of a number, one for a whole vector."""
-        start = len(self.edges)
-        if isinstance(part, Value):
-            positions = [i for i, x in enumerate(part.operands) if isinstance(x, Value)]
-            for position, x, local in zip(positions, part.inputs, part.local_grads, strict=True):
-                if x in self.owner and self.owner[x].node is x:
-                    self._edge(self.owner[x], box, local, position)
-        elif part.kind == "neuron":
-            self._connect_neuron(part, box)
-        else:
-            self._connect_cluster(part, box)
-        joined = {edge.source for edge in self.edges[start:]}
-        for source in self._sources(part):
-            if source not in joined:
-                self._edge(source, box)
-
-    def _sources(self, part: Part) -> list[Box]:
-        return [self.boxes[x] for x in dict.fromkeys(self.partition.inputs[part])]
-
-    def _connect_neuron(self, part: Cluster, box: Box) -> None:
-        (site,) = part.sites
-        constants = {
-            x.position: self.boxes[x] for x in self.partition.inputs[part] if isinstance(x, Cluster)
-        }
-        z = site.members[0]
-        slopes = z.op.local_grads(z.output, *z.operand_data)[len(site.weights) :] if z.op else ()
-        for i, (w, x, slope) in enumerate(zip(site.weights, site.inputs, slopes)):
-            source = self.owner[x] if isinstance(x, Value) else constants.get(i)
-            if source is not None and source.value is not None:
-                weight = self._parameter(w, "w" + neuron_index(site.layer, site.index, i))
-                self._edge(source, box, site.slope * slope, i, weight)
-        activation = site.members[1:]
-        for x, local in local_grads_across(activation).items() if activation else ():
-            if self.owner.get(x, box) is not box and self.owner[x].node is x:
-                self._edge(self.owner[x], box, local)  # the activation takes it, and not z
-
-    def _connect_cluster(self, part: Cluster, box: Box) -> None:
-        scalars = {s.node: s for s in self._sources(part) if s.node is not None}
-        if not scalars:
-            return
-        if box.node is not None:
-            local_grads = local_grads_across(box.members)
-            for node, source in scalars.items():
-                self._edge(source, box, local_grads[node])
-            return
-        flows = dict.fromkeys(scalars, 0.0)
-        for member in box.members:
-            inputs = self.record.inputs[member]
-            if not flows.keys().isdisjoint(inputs):
-                for x, local in zip(inputs, member.local_grads, strict=True):
-                    if x in flows:
-                        flows[x] += self.record.grads[member] * local
-        for node, source in scalars.items():
-            edge = self._edge(source, box)
-            edge.flow = flows[node]
-            _add(edge, "flow", "grad", [edge.flow])
-
-    def _edge(
-        self,
-        source: Box,
-        target: Box,
-        local: float | None = None,
-        position: int | None = None,
-        weight: Parameter | None = None,
-    ) -> Edge:
-        edge = Edge(f"e{len(self.edges)}", source, target, local, None, position, weight)
-        if local is not None and target.grad is not None:
-            edge.flow = target.grad * local
-        if weight:
-            given = "" if weight.node is None else self.names.given(weight.node)
-            _add(edge, "weight", "parameter", [weight.value], given)
-            _add(edge, "weight-grad", "grad", [] if weight.grad is None else [weight.grad])
-        elif local is not None:
-            _add(edge, "local", "local", [local])
-        self.edges.append(edge)
-        return edge
-
 
 def _bare_box(i: int, part: Part) -> Box:
     if isinstance(part, Value):
         return Box(f"n{i}", "op" if part.op else "input", "", members=[part])
     return Box(f"n{i}", part.kind, "", members=part.members)
-
-
-def _add(
-    owner: Box | Edge, key: str, kind: NumberKind, entries: Sequence[float], caption: str = ""
-) -> None:
-    if entries:
-        owner.numbers.append(Number(f"{owner.id}-{key}", kind, entries, caption))
 
 
 def _name_the_rest(boxes: list[Box]) -> None:

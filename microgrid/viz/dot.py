@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import html
 import textwrap
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import TYPE_CHECKING, Literal
 
 from microgrid.viz import fonts
-from microgrid.viz.extent import columns, far_edges
+from microgrid.viz.extent import columns, crowded, far_edges
 from microgrid.viz.neurons import SATURATED
 from microgrid.viz.scene import Box, Edge, Number, Scene
 from microgrid.viz.text import NOT_YET, format_entries, printable
@@ -23,20 +23,19 @@ Grads = bool | Literal["stored", "blank"]
 Positions = Mapping[str, Mapping[str, str]]  # DOT attributes that fix each node and edge, by id
 
 # Hue is never the only cue: gradients are italic, and local gradients stand on the edges.
-COLOURS = {"value": "#0b5cad", "parameter": "#1f2933", "grad": "#b34700", "local": "#6b3fa0"}
-INK, MUTED, LINE, ACTIVE = "#1f2933", "#5f6b7a", "#8792a2", "#00796b"
+COLOURS = {"value": "#0b5cad", "parameter": "#1f2933", "grad": "#a84000", "local": "#6b3fa0"}
+INK, MUTED, LINE, ACTIVE = "#1f2933", "#566170", "#8792a2", "#00796b"
 FILLS = {"input": "#eaf1f8", "constant": "#f4f5f7", "group": "#f4f5f7"}
 ROOT_FILL, ACTIVE_FILL = "#fff4d6", "#dff5ef"
-FLAG_FILLS = {"dead": "#d9dde3", "off": "#eceef1", "saturated": "#fde8d7"}
+FLAG_FILLS = {"dead": "#dfe2e7", "off": "#eff1f3", "saturated": "#fde8d7"}
 ALARM, ALARM_FILL = "#b3261e", "#ffe5e5"
-CLEAR = "#ffffff01"  # Graphviz leaves out a wholly clear cell, and `svg` needs its outline
 
 _MEANINGS = {
     "dead": "slope 0 on every sample here",
     "off": "slope 0 on this sample",
     "saturated": f"slope below {SATURATED}",
 }
-_SIDES = {"LR": "ew", "RL": "we", "TB": "sn", "BT": "ns"}  # where edges leave and arrive
+_SIDES = {"LR": ("e", "w"), "RL": ("w", "e"), "TB": ("s", "n"), "BT": ("n", "s")}  # out, in
 
 _MANY_EDGES = 400
 
@@ -93,8 +92,7 @@ def to_dot(
     )
     # Labels on edges push the columns apart by themselves, but edges that cross need more room.
     labelled = any(not edge.weight and painter.label(edge) for edge in scene.edges)
-    crowded = max(Counter(e.target for e in scene.edges if not e.weight).values(), default=0) > 3
-    gap = "0.6" if crowded else "0.12" if labelled else "0.3"
+    gap = "0.6" if crowded(scene) else "0.12" if labelled else "0.3"
     graph.attr(ranksep=gap, nodesep="0.16", label=painter.footer(), **placed.get("graph", {}))
 
     def node(name: str, look: dict[str, str]) -> None:
@@ -117,12 +115,8 @@ def to_dot(
             tail, head = _SIDES[style.direction]
             lead = {"arrowhead": "none", "tailport": tail, "headport": head, "minlen": "4"}
             line(f"{edge.id}-lead", source, tag, painter.line(edge) | lead)
-            line(
-                edge.id,
-                tag,
-                edge.target.id,
-                painter.line(edge) | {"tailport": tail, "weight": "20"},
-            )
+            arrow = {"tailport": tail, "weight": "20"}
+            line(edge.id, tag, edge.target.id, painter.line(edge) | arrow)
         else:
             # Stand-ins give way, so that a long chain runs straight.
             pull = {"weight": "4"} if painter.far and edge not in painter.far else {}
@@ -265,16 +259,13 @@ def _wrap(text: str) -> list[str]:
 
 
 def _cell(name: str, text: str, colour: str, tag: str = "", span: int = 1) -> str:
-    """A table cell with one run of text. Graphviz keeps a cell's id only if it has a link."""
+    """A table cell with one run of text."""
     markup = html.escape(text if text.strip() else "\u00a0").replace("\\", "\\\\")
     # Within <i>, Graphviz sets text on a higher baseline than its neighbours'.
     face = f' face="{fonts.FAMILY} Italic"' * (tag == "i")
     markup = f"<b>{markup}</b>" if tag == "b" else markup
     wide = f' colspan="{span}"' * (span > 1)
-    return (
-        f'<td id="{name}" href="#" bgcolor="{CLEAR}"{wide}>'
-        f'<font color="{colour}"{face}>{markup}</font></td>'
-    )
+    return f'<td id="{name}"{wide}><font color="{colour}"{face}>{markup}</font></td>'
 
 
 def _table(rows: Iterable[str], padding: int = 1) -> str:

@@ -86,8 +86,10 @@ def draw(
     """
     style = Style(grads, direction, digits)
     stored = grads == "stored"
-    if isinstance(root, Value) or not hasattr(root, "parameters"):
-        return Drawing(build_scene(root, detail, names, stored=stored), style)
-    from microgrid.viz.architecture import build_architecture  # loads nn, which graphs do not need
+    if not isinstance(root, Value):
+        from microgrid.nn import Module  # graphs by themselves need not load nn
+        from microgrid.viz.architecture import build_architecture
 
-    return Drawing(build_architecture(root, detail, names, stored=stored), style)
+        if isinstance(root, Module):
+            return Drawing(build_architecture(root, detail, names, stored), style)
+    return Drawing(build_scene(root, detail, names, stored=stored), style)

@@ -1,6 +1,6 @@
 """How large a scene will be on the page, judged before Graphviz is asked."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 from microgrid.viz.scene import Box, Edge, Number, Scene
 from microgrid.viz.text import format_entries
@@ -14,6 +14,9 @@ _WRAPPED = 12  # a long label is the user's choice, and no reason to fold
 _QUICK_LENGTH = 1200
 _NEAR = 4
 
+_FEW_INPUTS = 4
+_SHALLOW = 10  # columns
+
 
 def columns(scene: Scene) -> dict[Box, int]:
     """Each box's distance from the root, by the longest path."""
@@ -21,6 +24,14 @@ def columns(scene: Scene) -> dict[Box, int]:
     for edge in reversed(scene.edges):
         column[edge.source] = max(column[edge.source], column[edge.target] + 1)
     return column
+
+
+def crowded(scene: Scene) -> bool:
+    """Whether a shallow scene has an op with so many inputs that its edges need more room."""
+    if scene.level != "ops":
+        return False
+    inputs = Counter(edge.target for edge in scene.edges if edge.target.kind == "op")
+    return max(inputs.values(), default=0) > _FEW_INPUTS and max(columns(scene).values()) < _SHALLOW
 
 
 def readable(scene: Scene) -> bool:
@@ -42,8 +53,15 @@ def readable(scene: Scene) -> bool:
         put(start + 0.5, [text] if text else [])
         for passed in range(start + 1, end):
             heights[passed] += _GAP
+    # The terms of a sum lie at different distances from the root, and are stacked all the same.
+    depth = dict.fromkeys(scene.boxes, 0)
+    for edge in scene.edges:
+        depth[edge.target] = max(depth[edge.target], depth[edge.source] + 1)
+    stacked = max(Counter(depth[edge.target] for edge in scene.edges).values(), default=0)
+    height = max(*heights.values(), stacked * (_GAP + _LINE))
     footer = _GAP + _LINE * 3
-    return sum(widths.values()) <= WIDTH and max(heights.values()) + footer <= HEIGHT
+    width = sum(widths.values()) + _GAP * len(widths) * crowded(scene)
+    return width <= WIDTH and height + footer <= HEIGHT
 
 
 def _text(number: Number) -> str:

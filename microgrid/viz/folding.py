@@ -47,21 +47,39 @@ class Folder:
         self.steps = [part for part in self.inputs if not _is_leaf(part)]
 
     def first_term(self, most: int) -> Partition | None:
-        """One term of the sum in full. None if there is no sum, or it has over `most` parts."""
+        """One sample of a sum in full. None if there is no sum, or it has over `most` parts."""
         tail = self._tail(_TAIL)
-        terms = [x for link in tail for x in link.terms if not _is_leaf(x)]
+        terms = sorted((x for link in tail for x in link.terms if not _is_leaf(x)), key=_serial)
         if not terms:
             return None
-        found = [min(terms, key=_serial)]
-        head = set(found)
-        for part in found:
-            found += set(self.inputs[part]) - head
-            head.update(self.inputs[part])
-            if len(head) > most:
-                return None
-        if self.partition.level == "neurons" and "neuron" not in map(_symbol, head):
-            return None  # a term of the penalty, which is no sample
-        return self._fold(head, tail, _LEAVES)
+        if self.partition.level == "ops":
+            head = self._ancestors(terms[0], set(), most)
+        else:
+            # A sample with several outputs has a term for each. It ends where a neuron repeats.
+            head, seen = set(), set[object]()
+            for term in terms:
+                more = self._ancestors(term, head, most)
+                neurons = {
+                    part.sites[0].neuron
+                    for part in more
+                    if isinstance(part, Cluster) and part.sites
+                }
+                if len(more) > most or not neurons or not seen.isdisjoint(neurons):
+                    break
+                head |= more
+                seen |= neurons
+        return self._fold(head, tail, _LEAVES) if 0 < len(head) <= most else None
+
+    def _ancestors(self, last: Part, known: set[Part], most: int) -> set[Part]:
+        """A part and all that it comes from, beyond those known. The search ends past `most`."""
+        found, queue = {last}, [last]
+        for part in queue:
+            if len(found) > most:
+                break
+            new = set(self.inputs[part]) - found - known
+            found |= new
+            queue += new
+        return found
 
     def ends(self) -> Iterator[Partition]:
         """The first and the last few ops: one turn, if the graph repeats a short one."""

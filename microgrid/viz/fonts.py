@@ -9,7 +9,7 @@ from pathlib import Path
 # DejaVu Sans is wide, so text still fits its box where a browser puts another font in its place.
 FAMILY = "DejaVu Sans,Verdana,sans-serif"
 
-_OUR_OWN = frozenset("₀₁₂₃₄₅₆₇₈₉⁰¹²³⁴⁵⁶⁷⁸⁹⁻⁽⁾−×÷·…∂∞′√Σδσ→\u00a0")  # DejaVu Sans has them all
+OUR_OWN = frozenset("₀₁₂₃₄₅₆₇₈₉⁰¹²³⁴⁵⁶⁷⁸⁹⁻⁽⁾−×÷·…∂∞′√Σδσ→\u00a0")  # DejaVu Sans has them all
 
 
 def _bundled() -> list[Path]:
@@ -33,7 +33,7 @@ def write_config(folder: Path) -> Path:
 
 def warn_of_missing(text: str) -> None:
     """Say so if `text` has characters that a png, pdf or gif would show as empty boxes."""
-    missing = {c for c in text if not c.isascii()} - _OUR_OWN
+    missing = {c for c in text if not c.isascii()} - OUR_OWN
     if not missing:
         return
     from matplotlib import font_manager, ft2font

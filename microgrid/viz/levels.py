@@ -19,6 +19,7 @@ MOST_EDGES = 4_000
 MOST_WEIGHTS = 1_000
 MOST_ON_A_SCREEN = 200  # boxes; not worth building a larger scene to find that it does not fit
 _LONGEST_TERM = 60  # boxes
+_FEW_WEIGHTS = 8  # with more, the edges of a network cross too often to follow op by op
 _DEEP = 10  # neurons; a deeper network with only one or two in a layer is drawn as a chain
 
 
@@ -38,7 +39,7 @@ def build_scene(
     >>> a, b = variables(a=2, b=3)
     >>> scene = build_scene(a * b + 1)
     >>> [(box.name, box.operation, box.value, box.grad) for box in scene.boxes[1:]]
-    [('b', '', 3.0, 2.0), ('v₁', '×', 6.0, 1.0), ('out', '(·) + 1', 7.0, 1.0)]
+    [('b', '', 3.0, 2.0), ('v₁', 'a × b', 6.0, 1.0), ('out', '(·) + 1', 7.0, 1.0)]
     """
     if not isinstance(root, Value):
         hint = "combine several with mg.sum" if isinstance(root, list | tuple) else "the output"
@@ -65,7 +66,8 @@ def build_scene(
 def _choices(detail: Detail, network: Network, names: Names) -> Iterator[tuple[Partition, bool]]:
     """Partitions from fine to coarse, each with whether to take it even if it does not fit."""
     partition = by_ops(network.record)
-    if detail in ("auto", "ops"):
+    tangled = len(network.sites) > 1 and sum(len(s.weights) for s in network.sites) > _FEW_WEIGHTS
+    if detail == "ops" or (detail == "auto" and not tangled):
         yield partition, detail == "ops"
     if network.sites:
         partition = by_neurons(network)

@@ -25,6 +25,7 @@ class Site:
     weights: Sequence[Value | float]
     inputs: Sequence[Value | float]
     bias: Value | float
+    first: Value  # parameter, by which to know the neuron again
     depth: int = 0  # the most neurons on a path to here, this one included
     layer: int = 0  # these two as in `nn.Role`
     index: int | None = None
@@ -32,9 +33,9 @@ class Site:
     flag: Flag = ""
 
     @property
-    def neuron(self) -> tuple[int, int | None, int]:
+    def neuron(self) -> tuple[int, int | None, Value]:
         """The same for every sample that one neuron sees."""
-        return self.layer, self.index, id(self.weights[0])
+        return self.layer, self.index, self.first
 
     @property
     def activation(self) -> str:
@@ -68,7 +69,7 @@ class Network:
             self.parameters = self._find_parameters()
         self.depths = self._measure_depths()
         self._number_and_flag()
-        self.repeats = len({id(site.weights[0]) for site in self.sites}) < len(self.sites)
+        self.repeats = len({site.first for site in self.sites}) < len(self.sites)
 
     def _find_sites(self) -> list[Site]:
         order, sites = self.record.order, dict[Value, Site]()
@@ -130,14 +131,14 @@ class Network:
         return depths
 
     def _number_and_flag(self) -> None:
-        indices: dict[int, dict[int, int]] = {}
+        indices: dict[int, dict[Value, int]] = {}
         for site in self.sites:
             if role := site.members[0].role:
                 site.layer, site.index = role.layer, role.index
             elif len(self.sites) > 1:
                 known = indices.setdefault(site.depth, {})
                 site.layer = site.depth
-                site.index = known.setdefault(id(site.weights[0]), len(known))
+                site.index = known.setdefault(site.first, len(known))
             site.flag = flag_of(site.members[-1].op, site.slope)
         alive = {site.neuron for site in self.sites if site.flag != "dead"}
         for site in self.sites:
@@ -152,7 +153,7 @@ def _site_of(z: Value) -> Site | None:
     own = [x for x in (*operands[:n], operands[-1]) if isinstance(x, Value)]
     if n == 0 or not own or any(x.op for x in own):
         return None
-    site = Site([z], operands[:n], operands[n:-1], operands[-1])
+    site = Site([z], operands[:n], operands[n:-1], operands[-1], own[0])
     return site if z.role or set(own).isdisjoint(site.inputs) else None  # w·w is a penalty
 
 

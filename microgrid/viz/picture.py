@@ -22,7 +22,7 @@ LONGEST_SIDE = 16_000  # pixels; Cairo stops at 32,767
 
 def to_svg(scene: Scene, style: Style, frame: Frame = FINISHED) -> str:
     """One <svg> element. To leave room for numbers that a script will write, see `roomiest`."""
-    (raw,) = render([(to_dot(scene, style, frame).source, "svg")])
+    (raw,) = render([(svg.prepare(to_dot(scene, style, frame).source), "svg")])
     return svg.tidy(raw, f"Computation graph of {scene.root.name}")
 
 
@@ -30,7 +30,7 @@ def to_bytes(scene: Scene, style: Style, kind: Literal["png", "pdf"], dpi: int =
     """The finished picture. This does not warn of missing characters: see `fonts`."""
     graph = to_dot(scene, style)
     graph.attr(**_resolution(kind, dpi))
-    return render([(_without_links(graph.source), kind)])[0]
+    return render([(graph.source, kind)])[0]
 
 
 def render_frames(
@@ -56,7 +56,7 @@ def render_frames(
         graph.attr(**_resolution(kind, dpi))
         for i, corner in enumerate(corners):  # or Graphviz would trim each frame to what it holds
             graph.node(f"corner{i}", "", pos=corner, style="invis", width="0", height="0")
-        sources.append(graph.source if kind == "svg" else _without_links(graph.source))
+        sources.append(svg.prepare(graph.source) if kind == "svg" else graph.source)
     results = render([(source, kind) for source in sources], engine="nop2")
     if kind == "svg":
         return [svg.tidy(raw, f.caption).encode() for raw, f in zip(results, frames, strict=True)]
@@ -91,8 +91,3 @@ def _lay_out(source: str) -> tuple[Positions, list[str]]:
 
 def _resolution(kind: str, dpi: int) -> dict[str, str]:
     return {"dpi": str(dpi), "size": f"{LONGEST_SIDE / dpi:g}"} if kind == "png" else {}
-
-
-def _without_links(source: str) -> str:
-    """Cells have links only to keep their ids in SVG. A PDF would make them clickable."""
-    return source.replace(' href="#"', "")

@@ -133,3 +133,10 @@ class Scene:
     def numbers(self) -> list[Number]:
         owners: list[Box | Edge] = [*self.boxes, *self.edges]
         return [number for owner in owners for number in owner.numbers]
+
+
+def add_number(
+    owner: Box | Edge, key: str, kind: NumberKind, entries: Sequence[float], caption: str = ""
+) -> None:
+    if entries:
+        owner.numbers.append(Number(f"{owner.id}-{key}", kind, entries, caption))

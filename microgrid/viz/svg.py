@@ -9,6 +9,11 @@ from microgrid.viz.dot import POINTS
 _NAMESPACE = "http://www.w3.org/2000/svg"
 
 
+def prepare(source: str) -> str:
+    """Graphviz keeps a cell's id only if it has a link, and its outline only if it has a colour."""
+    return source.replace('<td id="', '<td href="#" bgcolor="#ffffff01" id="')
+
+
 def tidy(raw: bytes, description: str) -> str:
     """One <svg> element, in which each cell of a label is one centred <text> with the cell's id.
 
