@@ -55,12 +55,12 @@ class Optimizer:
 
     def step(self) -> None:
         """Move each parameter's `data` by its `grad`."""
-        theta = gather(self.params)
+        theta = read_data(self.params)
         with np.errstate(all="ignore"):
             self.update(theta, np.array([p.grad for p in self.params]))
         if not np.isfinite(theta).all():
             raise self.diverged(self.steps, "a parameter would no longer be finite")
-        scatter(self.params, theta)
+        write_data(self.params, theta)
 
     def zero_grad(self) -> None:
         for parameter in self.params:
@@ -268,12 +268,12 @@ def require_leaves(params: Sequence[Any]) -> None:
 # These two go to the slot: on a large network the `data` property costs as much as 30 steps.
 
 
-def gather(params: Sequence[Value]) -> Array:
+def read_data(params: Sequence[Value]) -> Array:
     """The parameters' numbers, as one array."""
     return np.fromiter(map(operator.attrgetter("_data"), params), float, len(params))
 
 
-def scatter(params: Sequence[Value], numbers: Array) -> None:
+def write_data(params: Sequence[Value], numbers: Array) -> None:
     """Write an array's numbers into the parameters."""
     for parameter, number in zip(params, numbers.tolist()):
         parameter._data = number

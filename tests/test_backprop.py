@@ -119,7 +119,7 @@ def test_extreme_scores():
 def test_large_tables_are_cut_short():
     result = nn.backprop(nn.MLP(100, [50, 2]), np.ones((200, 100)), [0, 1] * 100)
     assert "50 out × 100 in" in repr(result)
-    assert len(result._repr_html_()) < 10_000
+    assert len(result._repr_html_()) < 20_000
 
 
 def test_labels_that_fix_no_output_are_refused():

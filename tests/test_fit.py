@@ -243,6 +243,7 @@ BAD = [
     ({"output": "sigmoid"}, "output=None.*squared_error"),
     ({"output": lambda z: 1 / (1 + mg.exp(-z))}, "output=None"),
     ({"output": "sign", "loss": "squared_error"}, "Perceptron"),
+    ({"loss": lambda scores, target: scores}, "one Value.*mg.sum"),
     ({"loss": "mse"}, "no loss 'mse'.*squared_error"),
     ({"validation": (X[:2], [0, 5])}, "validation y has the unseen label 5 in row 1"),
     ({"validation": ([[0, math.inf]], [0])}, "validation X has inf in row 0"),

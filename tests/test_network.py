@@ -86,7 +86,7 @@ def test_changing_an_activation_takes_effect():
     [
         (lambda: Neuron(2)([1]), "2 weight.* 1 input"),
         (lambda: Neuron(2)([1, 2, 3]), "2 weight.* 3 input"),
-        (lambda: MLP(2, [3, 1])(np.ones((5, 2))), "2 weight.* 5 input.*predict"),
+        (lambda: MLP(2, [3, 1])(np.ones((5, 2))), "one sample.*predict"),
         (lambda: Neuron(2)("ab"), "sequence of numbers"),
         (lambda: Neuron(0), "inputs.* not 0"),
         (lambda: MLP(2, [3, 0, 1]), "layer on 3 input.* not 0"),

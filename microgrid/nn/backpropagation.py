@@ -1,6 +1,5 @@
 """`backprop`: one pass of the matrix form, with every table on show."""
 
-import html
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +13,7 @@ from microgrid.nn.targets import Task
 from microgrid.operation import Array
 from microgrid.optim import setting
 
-SHOWN = 6  # rows and columns of a table; the rest are left out
+SHOWN = 10  # rows and columns of a table; the rest are left out
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -37,17 +36,20 @@ class LayerPass:
         lines = [f"Layer {self.number}"]
         for name, table in self._tables().items():
             lines.append(f"  {name} ({_shape(name, table)})")
-            lines += ["".join(f"{cell:>12}" for cell in row) for row in _cells(table)]
+            lines += ["".join(f"{cell:>11}" for cell in row) for row in _cells(table)]
         return "\n".join(lines)
 
     def _repr_html_(self) -> str:
         tables = []
         for name, table in self._tables().items():
             rows = "".join(f"<tr><td>{'</td><td>'.join(row)}</td></tr>" for row in _cells(table))
-            title = f"<b>{html.escape(name)}</b><sup>{self.number}</sup><br>{_shape(name, table)}"
+            title = f"<b>{name}</b><sup>{self.number}</sup><br>{_shape(name, table)}"
             tables.append(f'<div style="white-space:nowrap">{title}<table>{rows}</table></div>')
-        row = f'<div style="display:flex;flex-wrap:wrap;gap:0 2em">{"".join(tables)}</div>'
-        return f"<h4>Layer {self.number}</h4>{row}"
+        side_by_side = '<div style="display:flex;flex-wrap:wrap;gap:1em 2.5em;margin:1em 0">'
+        by_sample, by_parameter = "".join(tables[:3]), "".join(tables[3:])
+        return f"<h4>Layer {self.number}</h4>" + "".join(
+            f"{side_by_side}{group}</div>" for group in (by_sample, by_parameter)
+        )
 
 
 @dataclass(frozen=True, repr=False, eq=False)

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from microgrid import functions, ops
+from microgrid.derivatives import scalar_result
 from microgrid.engine import Value
 from microgrid.nn import losses
 from microgrid.nn.own import OwnFunction
@@ -70,12 +71,15 @@ class OwnLoss:
     """
 
     def __init__(self, function: Callable[[Any, Any], Any], classes: int = 0) -> None:
+        def of_class(scores: Any, index: int) -> Value:
+            return scalar_result(function(scores, index))
+
         def of_sample(scores: Any, y: Any) -> Any:
             scores, y = (x[0] if len(x) == 1 else list(x) for x in (scores, y))
             if not classes:
                 return function(scores, y)
             return functions.sum(
-                functions.where(y == index, functools.partial(function, scores, index), 0.0)
+                functions.where(y == index, functools.partial(of_class, scores, index), 0.0)
                 for index in range(classes)
             )
 

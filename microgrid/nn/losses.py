@@ -51,8 +51,8 @@ def cross_entropy(scores: Iterable[Any], target: Any) -> Any:
         p = _one_hot(target, len(scores))
     else:
         return log_total - shifted[_class_index(target, len(scores))]
-    kept = [j for j in range(len(p)) if isinstance(p[j], Value) or p[j] != 0]
-    return dot([p[j] for j in kept], [log_total - shifted[j] for j in kept])
+    kept = [(share, s) for share, s in zip(p, shifted) if isinstance(share, Value) or share != 0]
+    return _total([share * (log_total - s) for share, s in kept])
 
 
 def hinge(scores: Any, target: Any) -> Any:
@@ -110,7 +110,7 @@ def entropy(p: Iterable[Any]) -> Any:
     True
     """
     p = _distribution(p)
-    return 0 - dot(p, [_log_where(share, share) for share in p])
+    return 0 - _total([share * _log_where(share, share) for share in p])
 
 
 def kl_divergence(p: Iterable[Any], q: Iterable[Any]) -> Any:
@@ -121,7 +121,7 @@ def kl_divergence(p: Iterable[Any], q: Iterable[Any]) -> Any:
     """
     p = _distribution(p)
     pairs = zip(p, _distribution(q, len(p)))
-    return dot(p, [_log_where(a, a) - _log_where(a, b) for a, b in pairs])
+    return _total([a * (_log_where(a, a) - _log_where(a, b)) for a, b in pairs])
 
 
 def l2(weights: Any, strength: Any = 1.0) -> Any:
@@ -135,7 +135,8 @@ def l2(weights: Any, strength: Any = 1.0) -> Any:
         neurons = [neuron for layer in layers for neuron in getattr(layer, "neurons", [layer])]
         weights = dict.fromkeys(w for neuron in neurons for w in neuron.w)
     weights = _entries(weights)
-    return 0.5 * strength * dot(weights, weights)
+    squares = dot(weights, weights)
+    return 0.5 * strength * (squares.named("‖w‖²") if isinstance(squares, Value) else squares)
 
 
 def _shifted(scores: Sequence[Any]) -> list[Any]:

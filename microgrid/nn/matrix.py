@@ -19,7 +19,7 @@ from microgrid.engine import Value
 from microgrid.nn import activations
 from microgrid.nn.batch_losses import BatchLoss, OwnLoss
 from microgrid.operation import Array, DomainError
-from microgrid.optim import gather, require_leaves
+from microgrid.optim import read_data, require_leaves
 
 if TYPE_CHECKING:
     from microgrid.nn.network import MLP
@@ -73,7 +73,7 @@ class MatrixForm:
 
     def __init__(self, model: MLP, dtype: DTypeLike = float, l2: float = 0.0) -> None:
         self.slots = slots(model)
-        self.theta = gather(self.slots).astype(dtype, copy=False)
+        self.theta = read_data(self.slots).astype(dtype, copy=False)
         self.grad = np.zeros_like(self.theta)
         self.layers: list[MatrixLayer] = []
         start, is_weight = 0, np.zeros(len(self.slots), bool)

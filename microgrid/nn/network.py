@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 
-from microgrid import ops
-from microgrid.engine import Value
+from microgrid.engine import Value, Vector, gather, weighted_sum
 from microgrid.files import StrPath
 from microgrid.nn import activations, prediction, storage
 from microgrid.nn.activations import Activation
@@ -74,16 +73,15 @@ class Neuron(Module):
         self.activation = activation
 
     def __call__(self, x: Any) -> Value:
-        return self.fire(_as_inputs(x))
+        return self._fire(_as_inputs(x))
 
-    def fire(self, x: Sequence[Any]) -> Value:
-        """The output for a list of inputs."""
-        if len(x) != len(self.w):
+    def _fire(self, inputs: Vector) -> Value:
+        if (given := len(inputs[0]) - 1) != len(self.w):
             raise ValueError(
-                f"a neuron with {len(self.w)} weight(s) was given {len(x)} input(s). "
-                "Pass one sample at a time; an MLP's predict takes many"
+                f"a neuron with {len(self.w)} weight(s) was given {given} input(s). "
+                "Pass one input for each weight"
             )
-        z = Value.apply(ops.dot, (*self.w, *x, self.b))
+        z = weighted_sum(gather((*self.w, self.b)), inputs)
         z.role = self._z_role
         if self._f is None:
             return z
@@ -148,8 +146,8 @@ class Layer(Module):
         self.place(0)
 
     def __call__(self, x: Any) -> list[Value]:
-        x = _as_inputs(x)
-        return [neuron.fire(x) for neuron in self.neurons]
+        inputs = _as_inputs(x)
+        return [neuron._fire(inputs) for neuron in self.neurons]
 
     def parameters(self) -> list[Value]:
         return _distinct(self.neurons)
@@ -251,16 +249,18 @@ class MLP(Module):
         return f"MLP({self.sizes[0]}, {self.sizes[1:]}{activation}{output})"
 
 
-def _as_inputs(x: Any) -> Sequence[Any]:
-    if type(x) is list:
-        return x
-    if isinstance(x, np.ndarray):
-        return list(np.atleast_1d(x).tolist())
-    if isinstance(x, (Value, *NUMBER)):
-        return [x]
-    if isinstance(x, str | Mapping | set) or not isinstance(x, Iterable):
-        raise TypeError(f"the inputs must be a sequence of numbers or Values, not {x!r:.60}")
-    return list(x)
+def _as_inputs(x: Any) -> Vector:
+    """One sample's inputs, followed by the 1 that the bias multiplies."""
+    if type(x) is not list:
+        if isinstance(x, str | Mapping | set) or not isinstance(x, (Iterable, Value, *NUMBER)):
+            raise TypeError(f"the inputs must be a sequence of numbers or Values, not {x!r:.60}")
+        x = x.tolist() if isinstance(x, np.ndarray) else x
+        x = list(x) if isinstance(x, Iterable) else [x]
+    try:
+        nodes, numbers = gather(x)
+    except TypeError as error:
+        raise TypeError(f"{error}. Pass one sample's inputs; an MLP's predict takes many") from None
+    return (*nodes, None), (*numbers, 1.0)
 
 
 def _distinct(neurons: Iterable[Neuron]) -> list[Value]:

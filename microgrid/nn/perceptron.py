@@ -11,7 +11,7 @@ from microgrid.nn.data import Samples, count, distinct_labels, label_array
 from microgrid.nn.network import MLP, Layer, Neuron
 from microgrid.nn.targets import choose_classes
 from microgrid.operation import Array
-from microgrid.optim import gather, require_leaves, scatter, setting
+from microgrid.optim import read_data, require_leaves, setting, write_data
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ class Perceptron(Neuron):
 
     def __init__(self, nin: int) -> None:
         super().__init__(nin, "sign", seed=0)
-        scatter(self.w, np.zeros(nin))
+        write_data(self.w, np.zeros(nin))
 
     def fit(self, X: Any, y: Any, *, lr: float = 1.0, epochs: int = 100) -> PerceptronHistory:
         """Go through the samples in order until all are right. With y = ±1, a mistake does
@@ -93,7 +93,7 @@ class Perceptron(Neuron):
                 if history.converged:
                     break
         finally:
-            scatter([*self.w, self.b], np.array([*w, b]))
+            write_data([*self.w, self.b], np.array([*w, b]))
         return history
 
     def classify(self, X: Any) -> Array:
@@ -104,7 +104,7 @@ class Perceptron(Neuron):
 
     def _line(self) -> list[float]:
         require_leaves([*self.w, self.b])
-        line: list[float] = gather([*self.w, self.b]).tolist()
+        line: list[float] = read_data([*self.w, self.b]).tolist()
         return line
 
     def _signs(self, y: Array) -> tuple[Sequence[Any], list[int]]:
@@ -130,7 +130,7 @@ def separating_lines(model: Neuron | Layer | MLP) -> Array:
     """A row (w₀, w₁, …, b) for each neuron of the first layer: where its z is 0."""
     first = model.layers[0] if isinstance(model, MLP) else model
     neurons = first.neurons if isinstance(first, Layer) else [first]
-    return np.array([gather([*neuron.w, neuron.b]) for neuron in neurons])
+    return np.array([read_data([*neuron.w, neuron.b]) for neuron in neurons])
 
 
 def xor_network() -> MLP:
@@ -140,5 +140,5 @@ def xor_network() -> MLP:
     [-1, 1, 1, -1]
     """
     model = MLP(2, [2, 1], activation="sign", output="sign", seed=0)
-    scatter(model.parameters(), np.ravel([[1, 1, -0.5], [-1, -1, 1.5], [1, 1, -1.0]]))
+    write_data(model.parameters(), np.ravel([[1, 1, -0.5], [-1, -1, 1.5], [1, 1, -1.0]]))
     return model

@@ -15,7 +15,7 @@ from microgrid.files import StrPath, write_whole
 from microgrid.nn import activations
 from microgrid.nn.matrix import positions, slots
 from microgrid.operation import Array
-from microgrid.optim import gather, scatter
+from microgrid.optim import read_data, write_data
 
 if TYPE_CHECKING:
     from microgrid.nn.network import MLP, Layer
@@ -28,7 +28,7 @@ LABEL_KINDS = (str, int, float, bool)
 
 def save(model: MLP, path: StrPath) -> Path:
     values = slots(model)
-    if not np.isfinite(gather(values)).all():
+    if not np.isfinite(read_data(values)).all():
         raise ValueError("the model has weights that are not finite, so it was not saved")
     own: dict[str, Any] = {}
     document = {
@@ -70,7 +70,7 @@ def _layer_entry(layer: Layer, own: dict[str, Any]) -> dict[str, Any]:
         activation = {"own": name}
     entry = {
         "activation": activation,
-        "weights": [gather(neuron.w).tolist() for neuron in layer.neurons],
+        "weights": [read_data(neuron.w).tolist() for neuron in layer.neurons],
         "biases": [neuron.b.data for neuron in layer.neurons],
     }
     slopes = [neuron.slope.data for neuron in layer.neurons if neuron.slope is not None]
@@ -124,7 +124,7 @@ def _build(kind: type[Model], document: dict[str, Any]) -> tuple[Model, dict[int
             _require(activation in (None, *activations.NAMES), f"{activation!r} is no activation")
             model.layers[index].activation = activation
     numbers = np.concatenate(blocks)
-    scatter(slots(model), numbers)
+    write_data(slots(model), numbers)
     _tie(model, document["ties"], numbers)
     _check_labels(model, document)
     model.threshold = document["threshold"]

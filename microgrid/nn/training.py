@@ -15,7 +15,15 @@ from microgrid.nn.network import MLP
 from microgrid.nn.prediction import decide
 from microgrid.nn.targets import Targets, Task
 from microgrid.operation import Array, DomainError
-from microgrid.optim import Adam, DivergenceError, Optimizer, gather, in_one_pass, scatter, setting
+from microgrid.optim import (
+    Adam,
+    DivergenceError,
+    Optimizer,
+    in_one_pass,
+    read_data,
+    setting,
+    write_data,
+)
 
 BLOW_UP = 1e6  # training has diverged when the loss is this many times the first one
 
@@ -125,7 +133,7 @@ class Run:
                     "the optimizer holds Values that are not parameters of this model, and fit "
                     "cannot train those. Make it on model.parameters(), or on some of them"
                 )
-            self.theta = gather(optimizer.params).astype(form.theta.dtype)
+            self.theta = read_data(optimizer.params).astype(form.theta.dtype)
         if not np.isfinite(form.theta).all():
             raise ValueError("the model has weights that are not finite: build or load it anew")
         self.sound = self.theta.copy()  # the latest weights whose loss was seen to be sound
@@ -169,9 +177,9 @@ class Run:
         self.finish(restore_best=False)
         self.write_back()
         callback(self.history)
-        self.form.theta[:] = gather(self.form.slots)
+        self.form.theta[:] = read_data(self.form.slots)
         if self.theta is not self.form.theta:
-            self.theta[:] = gather(self.optimizer.params)
+            self.theta[:] = read_data(self.optimizer.params)
 
     def finish(self, restore_best: bool) -> None:
         """Check the last update, which no later batch will."""
@@ -182,7 +190,7 @@ class Run:
 
     def write_back(self) -> None:
         if self.unwritten and np.isfinite(self.sound).all():
-            scatter(self.optimizer.params, self.sound)
+            write_data(self.optimizer.params, self.sound)
         self.unwritten = False
 
     def _accept(self, loss: float, step: int) -> None:
