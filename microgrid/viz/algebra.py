@@ -25,11 +25,11 @@ LONGEST_FORMULA = 40  # in terms; past that the number says more than the formul
 
 
 class Partial(NamedTuple):
-    """The name ∂of/∂by. `use` counts from 1 where one op takes the same input more than once."""
+    """The name ∂of/∂by. `which` tells it from another derivative that would be written alike."""
 
     of: str
     by: str
-    use: int = 0
+    which: str = ""
 
 
 @dataclass(frozen=True, eq=False, slots=True)

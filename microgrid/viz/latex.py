@@ -76,7 +76,7 @@ class LatexWriter(Writer):
         return as_maths(name)
 
     def notation(self, text: str) -> str:
-        return as_maths(re.sub(r"(?<![a-z]) | (?![a-z])", "", text))  # TeX spaces the signs itself
+        return as_maths(re.sub(" ([=+−←⊙]) ", r"\1", text))  # TeX spaces these signs itself
 
     def sign(self, sign: str) -> str:
         spelt = {"<": "<", ">": ">", "+=": r"\mathrel{+}="}
@@ -101,7 +101,9 @@ class LatexWriter(Writer):
     def partial(self, name: Partial) -> Piece:
         of, by = (self.within(Term(0.0, x), Binding.POWER) for x in (name.of, name.by))
         fraction = rf"\frac{{\partial {of}}}{{\partial {by}}}"
-        return Piece(f"{self.brackets(fraction)}_{{{name.use}}}" if name.use else fraction)
+        return Piece(
+            f"{self.brackets(fraction)}_{{\\text{{{name.which}}}}}" if name.which else fraction
+        )
 
     def quotient(self, a: Term, b: Term) -> Piece:
         return Piece(rf"\frac{{{self.piece(a).text}}}{{{self.piece(b).text}}}", Binding.PRODUCT)

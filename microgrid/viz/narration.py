@@ -69,18 +69,18 @@ class _Narrator:
             lines = [[statement] for statement in vectors.forward(stage)]
         elif box.kind == "constant" and box.value is not None:
             lines = [[worked(Term(box.value, box.name, "value"), None)]]
-        title = ["Compute " if stage.edges else "Take ", *_subject(box)]
+        title = ["Take " if _is_given(stage) else "Compute ", *_subject(box)]
         writes = self._final([n for n in box.numbers if n.kind == "value"])
         return Visit("forward", stage, title, [Move(lines, writes)])
 
     def backward(self, stage: Stage) -> Visit:
         box = stage.box
-        if stage.is_vector:
+        if not box.members:
+            opening = Move([["Plain numbers are data, and need no gradient."]])
+        elif stage.is_vector:
             opening = Move([[statement] for statement in vectors.backward(stage, self.working)])
-        elif stage.variables:
-            opening = Move([self._gathered(stage.variables[-1])])
         else:
-            opening = Move([["A plain number takes no gradient."]])
+            opening = Move([self._gathered(stage.variables[-1])])
         opening.writes = self._final(_places(box, "grad"))
         moves = [opening, *(self._send(stage, link) for link in stage.links)]
         # Whatever the lines did not name, such as a layer's vectors, is known by now too.
@@ -88,7 +88,7 @@ class _Narrator:
         numbers = box.numbers + [n for edge in stage.edges for n in edge.numbers]
         rest = [n for n in numbers if n.id not in told]
         moves[-1].writes |= self._final([n for n in rest if n.kind in ("grad", "local")])
-        title = ["Back through " if stage.edges else "Arrive at ", *_subject(box)]
+        title = ["Arrive at " if _is_given(stage) else "Back through ", *_subject(box)]
         return Visit("backward", stage, title, moves)
 
     def _gathered(self, x: Variable) -> Line:
@@ -136,6 +136,10 @@ def _addition(link: Link, held: float, path: int) -> Iterator[str | Equation]:
     elif path == len(x.uses):
         yield ". With its folded uses, "
         yield worked(x.grad, None)
+
+
+def _is_given(stage: Stage) -> bool:
+    return all(node.op is None for node in stage.box.members)
 
 
 def _subject(box: Box) -> Line:

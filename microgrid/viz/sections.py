@@ -12,7 +12,6 @@ from microgrid.derivatives import dependents
 from microgrid.engine import Value
 from microgrid.viz import vectors
 from microgrid.viz.algebra import (
-    Partial,
     Term,
     added,
     formulas_across,
@@ -105,11 +104,6 @@ class Sections:
         yield Paragraph(
             ["Differentiate each step by each of its own inputs, and put the numbers in."]
         )
-        names = [link.local.name for link in links if link.local is not None]
-        if any(isinstance(name, Partial) and name.use for name in names):
-            yield Paragraph(
-                ["Where a step takes one input twice, each use is numbered and counts."]
-            )
         yield Equations([self._or_blank(link.local_line()) for link in links])
 
     def _backward(self) -> Iterator[Block]:
@@ -218,7 +212,7 @@ def _forward_table(rows: list[list[Line]]) -> Iterator[Block]:
 
 
 def _sum_over_uses(x: Variable) -> Term:
-    terms = [link.product for link in reversed(x.uses)]
+    terms = [link.product for link in x.uses_in_order]
     if x.folded_flow:
         terms.append(Term(x.folded_flow, "other uses", "grad"))
     return added(terms) if terms else with_numbers(x.grad)
@@ -235,7 +229,7 @@ def _paths(working: Working) -> dict[Variable, list[list[Link]]]:
     paths: dict[Variable, list[list[Link]]] = {}
     for x in (x for stage in reversed(working.stages) for x in stage.variables):
         if all(link.target in paths for link in x.uses):
-            uses = reversed(x.uses)
+            uses = x.uses_in_order
             found = [[use, *rest] for use in uses if use.target for rest in paths[use.target]]
             if len(found) <= MOST_PATHS and all(len(path) <= LONGEST_PATH for path in found):
                 paths[x] = found or [[]]

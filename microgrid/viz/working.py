@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 from microgrid import ops
@@ -49,6 +50,10 @@ class Variable:
         return str(self.value.name)
 
     @property
+    def uses_in_order(self) -> list[Link]:
+        return sorted(self.uses, key=lambda link: link.target.node.serial if link.target else 0)
+
+    @cached_property
     def folded_flow(self) -> float:
         """The part of the gradient that comes from uses that the scene does not show."""
         flows = [link.flow for link in self.uses]
@@ -164,6 +169,10 @@ class Working:
         target.links.append(link)
         stage.links.append(link)
 
+    def _direct(self, x: Value, output: Value) -> str:
+        """∂root/∂x names x's whole gradient, so a local gradient that is a part of it is marked."""
+        return "direct" * (output is self.record.root and self.record.uses[x] > 1)
+
     def _link_op(self, stage: Stage) -> None:
         (output,) = stage.variables
         node, edges = output.node, {edge.position: edge for edge in stage.edges}
@@ -178,7 +187,8 @@ class Working:
             if in_full or i in edges:
                 seen[x] += 1
                 source = self.variable(x)
-                name = Partial(output.name, source.name, use=seen[x] * (times[x] > 1))
+                which = f"use {seen[x]}" if times[x] > 1 else self._direct(x, node)
+                name = Partial(output.name, source.name, which)
                 formula = None if formulas is None else if_it_gives(number, formulas[i])
                 local = Term(number, name, "local")
                 self._link(stage, source, output, local, edge=edges.get(i), formula=formula)
@@ -189,7 +199,8 @@ class Working:
         for edge in stage.edges:
             if edge.source.node is not None and edge.local is not None:
                 source = self.variable(edge.source.node)
-                local = Term(edge.local, Partial(output.name, source.name), "local")
+                name = Partial(output.name, source.name, self._direct(source.node, output.node))
+                local = Term(edge.local, name, "local")
                 formula = if_it_gives(edge.local, formulas.get(source.node))
                 self._link(stage, source, output, local, edge=edge, formula=formula)
 

@@ -14,7 +14,7 @@ import numpy as np
 from microgrid import ops, symbols
 from microgrid.operation import Op
 from microgrid.viz.algebra import Partial, Quantity, Term, with_numbers
-from microgrid.viz.text import format_number, printable, subscript, superscript
+from microgrid.viz.text import format_number, printable, superscript
 
 LONGEST_ROW = 6  # of a longer vector, only the range is given
 BLANK = Term(0.0, "blank")  # a line for the learner to write on
@@ -90,7 +90,7 @@ class Writer:
         if max(len(rows), *map(len, rows)) > LONGEST_ROW:
             entries = np.concatenate(rows)
             return f"{formula} {self.sign('∈')} [{listed([entries.min(), entries.max()])}]"
-        whole = ", ".join(self.brackets(listed(row)) for row in rows)
+        whole = ", ".join(self.brackets(listed(row)) if row[1:] else listed(row) for row in rows)
         return f"{formula} = {whole if len(rows) == 1 else self.brackets(whole)}"
 
     def _equation(self, part: Equation) -> str:
@@ -194,8 +194,8 @@ class Writer:
 
     def partial(self, name: Partial) -> Piece:
         of, by = (self.within(Term(0.0, x), Binding.POWER) for x in (name.of, name.by))
-        if name.use:
-            return Piece(f"(∂{of}/∂{by}){subscript(name.use)}")
+        if name.which:
+            return Piece(f"(∂{of}/∂{by}, {name.which})")
         return Piece(f"∂{of}/∂{by}", Binding.PRODUCT)
 
     def quotient(self, a: Term, b: Term) -> Piece:

@@ -3,7 +3,8 @@
 // A step is a list of moves. A move has lines of working and the numbers that it writes into the
 // picture. In practice mode, a move with a question stays hidden until that is answered.
 
-const SMALLEST_ZOOM = 0.7; // below this the picture scrolls, so that it stays legible
+const SMALLEST_ZOOM = 0.58; // a picture that does not fit at this is not legible whole
+const SCROLLING_ZOOM = 0.8;
 const LARGEST_ZOOM = 1.5;
 const MILLISECONDS_A_STEP = { forward: 900, backward: 2000 };
 
@@ -144,7 +145,8 @@ function scrollToActive() {
 function fitPicture() {
   const across = (picture.offsetWidth - 22) / natural.width;
   const down = (picture.offsetHeight - 22) / natural.height;
-  const zoom = Math.max(SMALLEST_ZOOM, Math.min(LARGEST_ZOOM, across, down));
+  const fit = Math.min(LARGEST_ZOOM, across, down);
+  const zoom = fit < SMALLEST_ZOOM ? SCROLLING_ZOOM : fit;
   svg.style = `width: ${natural.width * zoom}px; height: ${natural.height * zoom}px`;
   scrollToActive();
 }

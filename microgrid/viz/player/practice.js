@@ -53,10 +53,10 @@ function mark(typed, question) {
     .find(([target]) => near(target) && (roundsTo(target) || off(target) <= (high - low) / 2));
   if (slip) return ["wrong", `Not quite. ${slip[1]}`];
   if (roundsTo(exact) && near(exact)) return ["right", "Right, to the digits you gave."];
-  if (roundsTo(exact) && number !== 0) return ["unclear", "That is too rough: give more digits."];
+  if (roundsTo(exact) && !Number.isInteger(number)) return ["unclear", "That is too rough: give more digits."];
 
-  const implied = (number - held) / upstream;
-  if (!Number.isFinite(implied)) return ["wrong", "Not quite. Look at the upstream gradient: it is 0."];
-  const local = String(Number(implied.toPrecision(3))).replace("-", "−");
-  return ["wrong", `Not quite. Your answer takes the local gradient as ${local}. Work it out again from ${question.rule}.`];
+  if (upstream === 0) return ["wrong", "Not quite. Look at the upstream gradient: it is 0."];
+  const implied = String(Number(((number - held) / upstream).toPrecision(3))).replace("-", "−");
+  const advice = `Check that factor, which is ${question.rule}.`;
+  return ["wrong", `Not quite. Your answer takes the local gradient as ${implied}. ${advice}`];
 }

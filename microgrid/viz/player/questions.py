@@ -45,8 +45,9 @@ def question(link: Link, held: float, writer: Writer) -> dict[str, Any] | None:
 
 
 def _half_unit(number: float, digits: int) -> float:
-    """Half a unit in the last significant digit that is shown."""
-    return 0.5 * 10.0 ** (math.floor(math.log10(abs(number))) + 1 - digits) if number else 0.0
+    """Half a unit in the last digit that `format_number` shows, trailing zeros counted."""
+    unit = 10.0 ** (math.floor(math.log10(abs(number))) + 1 - digits) if number else 0.0
+    return 0.5 * (min(unit, 1.0) if abs(number) < 1e6 else unit)
 
 
 def _reach(held: float, flow: float, digits: int) -> float:

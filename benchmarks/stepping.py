@@ -1,0 +1,59 @@
+"""The player, its exports and worked solutions. No peer has these, so the targets are absolute."""
+
+import tempfile
+from pathlib import Path
+
+from harness import best_times, duration, heading, report
+
+import microgrid as mg
+
+
+def chain(nodes):
+    """Two inputs that every turn uses, which makes for long edges."""
+    w, b = mg.variables(w=0.5, b=0.1)
+    h = b
+    for _ in range((nodes - 2) // 3):
+        h = (h * w + b).tanh()
+    return h
+
+
+def network_loss(sizes):
+    model = mg.nn.MLP(sizes[0], sizes[1:], activation="tanh", seed=0)
+    return mg.nn.cross_entropy(model([mg.Value(i / sizes[0]) for i in range(sizes[0])]), 0)
+
+
+def seconds(work):
+    return best_times({"microgrid": work}, rounds=2, seconds=0)["microgrid"]
+
+
+def report_player(shape, root):
+    walk = mg.steps(root, detail="ops")
+    root.backward()
+    assert all(grad == node.grad for node, grad in walk[-1].grads.items())
+    time = seconds(lambda: mg.steps(root, detail="ops")._repr_html_())
+    size = len(walk._repr_html_().encode())
+    work = f"The player for {len(walk) // 2} nodes, {shape}"
+    measured = f"{duration(time)}, {size / 1000:.0f} kB"
+    report(work, measured, "1 s, 500 kB", time <= 1 and size < 500_000)
+
+
+def main():
+    heading("Stepping")
+    report_player("a chain", chain(200))
+    report_player("a network op by op", network_loss([6, 8, 7, 3]))
+    with tempfile.TemporaryDirectory() as folder:
+        for kind in ("gif", "pdf"):
+            path = Path(folder, f"sigmoid.{kind}")
+            time = seconds(lambda path=path: mg.steps(mg.examples.sigmoid()).save(path))
+            measured = f"{duration(time)}, {path.stat().st_size / 1000:.0f} kB"
+            report(f"The sigmoid example as {kind}", measured, "3 s", time <= 3)
+    for nodes in (200, 2_000):
+        root = chain(nodes)
+        time = seconds(lambda root=root: mg.explain(root, detail="ops", lr=0.1).latex)
+        report(f"A worked solution for {nodes:,} nodes, op by op", duration(time))
+    root = chain(100_000)
+    report("The player for 100,000 nodes, folded", duration(seconds(lambda: mg.steps(root).html)))
+
+
+if __name__ == "__main__":
+    main()

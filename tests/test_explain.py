@@ -1,0 +1,257 @@
+import math
+import re
+import shutil
+import subprocess
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from pypdf import PdfReader
+from random_graphs import points, programs
+
+import microgrid as mg
+from microgrid import examples, nn, ops
+
+AWKWARD = ["</script>", "a_b & 50%", "权重", r"\nabla", "w_{1}", "x<0", "$|*`#~^", "[a](b)", "ŷé²²"]
+
+
+def lines(root, **options):
+    return [line.strip() for line in mg.explain(root, **options).text.splitlines()]
+
+
+def awkward_graph():
+    return mg.sum(mg.Value(i + 1, label) ** 2 for i, label in enumerate(AWKWARD)).named("a|b_$")
+
+
+@pytest.mark.parametrize(
+    ("function", "x", "expected"),
+    [
+        (lambda x: x**3, 2, "3·x² = 3 × 2² = 12"),
+        (lambda x: x**2, -2, "2·x = 2 × (−2) = −4"),
+        (lambda x: x**0, 0, "0"),
+        (lambda x: 2**x, 3, "2^x·log(2) = 8 × log(2) = 5.55"),
+        (lambda x: 1 / x, -2, "−1/x² = −1/(−2)² = −0.25"),
+        (lambda x: x / 4, 1, "1/4 = 0.25"),
+        (mg.sqrt, 0, "1/(2·√x) = 1/(2 × 0) = ∞"),
+        (mg.cos, 1, "−sin(x) = −sin(1) = −0.841"),
+        (mg.sigmoid, 1, "σ(x)·(1 − σ(x)) = 0.731 × (1 − 0.731) = 0.197"),
+        (mg.sigmoid, 40, "σ(x)·(1 − σ(x)) = 1 × (1 − σ(40)) = 4.25e−18"),
+        (mg.tanh, 1, "1 − tanh²(x) = 1 − tanh²(1) = 0.42"),
+        (mg.relu, 2, "1, since x > 0"),
+        (mg.relu, 0, "0, since x = 0"),
+        (mg.elu, -1, "exp(x) = exp(−1) = 0.368, since x < 0"),
+        (lambda x: mg.maximum(x, 2), 2, "0.5, since x = 2"),
+        (mg.gate(lambda x: x * x), 3, "6"),
+        (
+            mg.define_op("own", lambda x: x**4, lambda y, x: 4 * y / x),
+            2,
+            "4·own(x)/x = 4 × 16/2 = 32",
+        ),
+        (mg.define_op("sinh", math.sinh, lambda y, x: math.cosh(x)), 1, "1.54"),
+        (mg.define_op("step", abs, lambda y, x: 1 if x > 0 else -1), -2, "−1"),
+    ],
+)
+def test_local_gradients_read_as_a_textbooks(function, x, expected):
+    assert f"∂y/∂x = {expected}" in lines(function(mg.Value(x, "x")).named("y"))
+
+
+def as_python(side):
+    """A printed formula in Python's notation, so that Python can judge its brackets."""
+    side = side.replace("−", "-").replace("×", "*").replace("^", "**")
+    side = re.sub(r"tanh²\(([^()]*)\)", r"tanh(\1)**2", side)
+    side = re.sub(r"√([\d.]+|\([^()]*\))", r"sqrt(\1)", re.sub(r"\|(.*)\|", r"abs(\1)", side))
+    flat = str.maketrans("⁰¹²³⁴⁵⁶⁷⁸⁹⁻", "0123456789-")
+    return re.sub("[⁰¹²³⁴⁵⁶⁷⁸⁹⁻]+", lambda run: "**" + run[0].translate(flat), side)
+
+
+def check_arithmetic(text):
+    """Work out each side that has only numbers, and return how many there were."""
+    functions = {op.symbol: op for op in ops.TABLE.values()} | ops.TABLE
+    checked = 0
+    for line in text.splitlines():
+        cells = re.split(r" = | {3,}", line.partition(", since")[0].strip())
+        if len(cells) >= 4 and line.startswith("  ") and cells[0] != "Node":
+            worked, result = (eval(as_python(cell), dict(functions)) for cell in cells[-2:])
+            assert worked == pytest.approx(result, rel=1e-9, abs=1e-12), line
+            checked += 1
+    return checked
+
+
+@pytest.mark.parametrize("op", ops.TABLE.values(), ids=ops.TABLE)
+def test_every_op_is_explained_with_true_arithmetic(op):
+    count = {"dot": 3, "sum": 3}.get(op.name) or op.partials.__code__.co_argcount - 1
+    text = mg.explain(op(*mg.variables(a=0.7, b=-2, c=3)[:count]), digits=17).text
+    assert check_arithmetic(text) >= 2
+
+
+@given(programs(max_size=6), points)
+def test_the_arithmetic_holds_and_ends_on_the_gradients_of_backward(program, point):
+    leaves = mg.variables(x=point[0], y=point[1], z=point[2])
+    root = program(*leaves).named("f")
+    text = mg.explain(root, digits=17, lr=0.5).text
+    check_arithmetic(text.replace("←", "="))
+    root.backward()
+    results = re.findall(r"^  ∂f/∂([xyz]) = .* = (\S+)$", text.split(". Gradients")[1], re.M)
+    reached = {x.label: x.grad for x in leaves if x in mg.topological_order(root)}
+    assert {name: float(as_python(number)) for name, number in results} == reached
+
+
+def test_paths_are_summed():
+    solution = lines(examples.shared_input())
+    assert "∂e/∂b = ∂e/∂c × ∂c/∂b + ∂e/∂d × ∂d/∂b = 2 × 1 + 3 × 1 = 5" in solution
+    assert [re.split(" {3,}", line) for line in solution[-3:]] == [
+        ["b → c → e", "1 × 2", "2"],
+        ["b → d → e", "1 × 3", "3"],
+        ["all paths from b", "2 + 3", "5"],
+    ]
+
+
+def test_no_two_derivatives_are_written_alike():
+    (x,) = mg.variables(x=3)
+    solution = lines(((x * x).named("h") * x).named("h"))
+    assert "(∂h⁽¹⁾/∂x, use 2) = x = 3" in solution
+    assert "(∂h⁽²⁾/∂x, direct) = h⁽¹⁾ = 9" in solution
+
+
+def test_a_network_is_worked_in_delta_notation():
+    solution = lines(examples.network(), detail="neurons", lr=0.5)
+    for line in [
+        "δ²₀ = σ(z²₀)·(1 − σ(z²₀))·(o₁ − 0.01) = 0.751 × (1 − 0.751) × (0.751 − 0.01) = 0.138",
+        "δ¹₀ = σ′(z¹₀)·(δ²₀·w₅ + δ²₁·w₇) = 0.241 × (0.138 × 0.4 + (−0.0381) × 0.5) = 0.00877",
+        "∂L/∂w₁ = δ¹₀·i₁ = 0.00877 × 0.05 = 0.000439",
+        "∂L/∂b₂ = δ²₀ + δ²₁ = 0.138 + (−0.0381) = 0.1",
+        "w₁ ← w₁ − η × ∂L/∂w₁ = 0.15 − 0.5 × 0.000439 = 0.149781",
+    ]:
+        assert line in solution
+    assert not any(line.startswith("i₁ ←") for line in solution)
+
+
+def test_a_penalty_is_counted_in_a_weights_gradient():
+    model = nn.MLP(1, [1, 1], activation=None)
+    first, second = (layer.neurons[0] for layer in model.layers)
+    first.w[0].data, second.w[0].data = 2, 3
+    loss = (model([5]) + first.w[0] ** 2).named("L")
+    by_neurons = next(x for x in lines(loss, detail="neurons") if x.startswith("∂L/∂w¹₀₀"))
+    assert by_neurons.endswith("= 3 × 5 + 1 × 4 = 19")
+    assert "∂L/∂W¹ = δ¹xᵀ + other uses = 19" in lines(loss, detail="layers")
+
+
+def test_wrt_leaves_out_what_it_does_not_need():
+    f = examples.sigmoid()
+    w0 = mg.topological_order(f)[0]
+    text = mg.explain(f, wrt=w0, lr=0.1).text
+    assert text == mg.explain(f, wrt=["w0", "w₀"], lr=0.1).text
+    assert "∂f/∂w₀" in text
+    assert "∂v₂" not in text
+    assert text.count("←") == 1
+
+
+@pytest.mark.parametrize("detail", ["ops", "neurons", "layers"])
+def test_a_worksheet_gives_no_gradient_away(detail):
+    key, sheet = (
+        mg.explain(examples.network(), detail=detail, lr=0.5, blank=blank).text
+        for blank in (False, True)
+    )
+    questions = sheet.split(". Local gradients")[1]
+    assert "0.0822" in key
+    assert set(re.findall(r"\d\.\d+", questions)) == {"0.5"}
+    assert questions.count("____\n") > 15
+
+
+def test_explain_touches_nothing_and_shows_the_pass_that_made_the_graph():
+    w, x = mg.variables(w=2, x=3)
+    f = w * x
+    before = mg.explain(f, lr=0.1).text
+    w.data, w.grad = 100, 7
+    assert mg.explain(f, lr=0.1).text == before
+    assert (w.data, w.grad, x.grad) == (100, 7, 0)
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "message"),
+    [
+        ({"wrt": "q"}, ValueError, "wrt has 'q'"),
+        ({"wrt": mg.Value(1)}, ValueError, "was not made from it"),
+        ({"wrt": []}, ValueError, "leave it out"),
+        ({"wrt": 3}, TypeError, "Values or their names"),
+        ({"lr": "0.1"}, ValueError, "lr must be"),
+        ({"lr": math.nan}, ValueError, "lr must be"),
+        ({"digits": 0}, ValueError, "digits must be"),
+    ],
+)
+def test_bad_options_are_named(options, error, message):
+    with pytest.raises(error, match=message):
+        mg.explain(examples.sigmoid(), **options)
+
+
+def test_saving_goes_by_the_suffix(tmp_path):
+    solution = mg.explain(examples.sigmoid())
+    for suffix, text in {
+        "txt": solution.text,
+        "md": solution.markdown,
+        "tex": solution.latex,
+    }.items():
+        assert solution.save(tmp_path / f"f.{suffix}").read_text(encoding="utf-8") == text
+    with pytest.raises(ValueError, match=r"\.txt, \.md or \.tex"):
+        solution.save(tmp_path / "f.pdf")
+
+
+def test_labels_stay_as_typed_in_text():
+    text = mg.explain(awkward_graph()).text
+    assert all(f"{label} = " in text for label in AWKWARD)
+
+
+@given(st.text(st.sampled_from("ab1 <>/|`*[]()$\\{}\n"), min_size=1, max_size=8))
+def test_a_label_cannot_become_markdown(label):
+    markdown = mg.explain(mg.Value(2, label).exp().named(label + "f")).markdown
+    assert not re.search(r"<[^}]|[`*\[\]]", markdown)
+    assert {line.count("|") for line in markdown.splitlines()} == {0, 5}
+    assert all(re.sub(r"\\.", "", line).count("$") % 2 == 0 for line in markdown.splitlines())
+
+
+def compiled(solution, program, folder):
+    if not shutil.which(program):
+        pytest.skip(f"{program} is not installed")
+    solution.save(folder / "f.tex")
+    command = [program, "-interaction=nonstopmode", "-halt-on-error", "f.tex"]
+    run = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
+    assert run.returncode == 0, run.stdout[-2000:]
+    assert not re.search(r"Missing character|Overfull \\hbox", run.stdout), run.stdout[-2000:]
+    return "".join(
+        "".join(page.extract_text() for page in PdfReader(folder / "f.pdf").pages).split()
+    )
+
+
+@pytest.mark.parametrize("program", ["pdflatex", "xelatex"])
+def test_labels_stay_text_in_latex(program, tmp_path):
+    solution = mg.explain(awkward_graph(), lr=0.1)
+    text = compiled(solution, program, tmp_path)
+    assert "权重" in solution.latex
+    for label in ["</script>", "a_b&50%", "[U+6743][U+91CD]", r"\nabla", "w_{1}", "[a](b)"]:
+        assert label in text
+
+
+def every_op():
+    a, b, c = mg.variables(alpha=0.7, b=-2, c=1e-7)
+    counts = {"dot": 3, "sum": 3}
+    return mg.sum(
+        op(*(a, b, c)[: counts.get(name) or op.partials.__code__.co_argcount - 1])
+        for name, op in ops.TABLE.items()
+    )
+
+
+def wide_network():
+    return nn.cross_entropy(nn.MLP(12, [2, 2], activation="prelu", seed=0)(range(12)), 1)
+
+
+@pytest.mark.parametrize(
+    ("graph", "options"),
+    [
+        (every_op, {}),
+        (wide_network, {"detail": "neurons"}),
+        (wide_network, {"detail": "layers"}),
+        (examples.network, {"detail": "layers", "blank": True}),
+    ],
+)
+def test_latex_compiles_and_fits_the_page(graph, options, tmp_path):
+    assert "Update" in compiled(mg.explain(graph(), lr=0.1, **options), "pdflatex", tmp_path)
