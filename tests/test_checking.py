@@ -120,6 +120,7 @@ def test_no_false_alarm_on_random_graphs_at_any_scale(program, point):
 @given(programs(SMOOTH), points)
 def test_the_numeric_column_is_the_true_derivative(program, point):
     numeric = mg.gradcheck(program, point).rows[0].numeric
+    assume(not math.isnan(numeric))
     assert numeric == pytest.approx(program.exact_derivative(point, (1, 0, 0)), rel=1e-3, abs=1e-6)
 
 
@@ -154,6 +155,11 @@ def test_kinks_and_jumps_pass_and_are_reported(fn, x, sides):
     assert statuses(report) == ["kink"]
     assert "1 at a kink" in str(report)
     assert report.rows[0].sides == pytest.approx(sides, rel=1e-4, abs=0, nan_ok=True)
+
+
+def test_a_near_tie_passes_however_few_floats_lie_between():
+    for floats in range(-100, 100, 3):
+        assert mg.gradcheck(mg.maximum, [470613.35, 470613.35 + floats * math.ulp(470613.35)])
 
 
 def test_two_kinks_that_cancel_are_still_a_kink():
@@ -338,6 +344,17 @@ def test_a_smooth_function_costs_two_calls_an_input():
 
     assert mg.gradcheck(fn, [np.linspace(-1, 1, 100)])
     assert len(calls) <= 2 * 100 + 5
+
+
+def test_dead_units_cost_no_more_than_live_ones():
+    calls = []
+
+    def fn(xs):
+        calls.append(1)
+        return 1 + mg.sum(x.relu() for x in xs)
+
+    assert mg.gradcheck(fn, [np.linspace(-2, -1, 100)])
+    assert len(calls) <= 2 * 100 + 6
 
 
 def test_a_value_that_is_both_passed_and_captured_is_one_input():

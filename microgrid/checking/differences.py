@@ -56,7 +56,7 @@ class Curve:
     ) -> None:
         self.value, self.claim, self.x, self.y, self.reach = value, claim, x, y, reach
         self.noise = noise + 4 * math.ulp(0.0)
-        self.usual_step = max(1e-5 * abs(x), sys.float_info.min) if x else 1e-5
+        self.usual_step = usual_step(x)
         self.least_step = max(16 * math.ulp(x), sys.float_info.min) if x else 1e-30
         self._rises: dict[float, float] = {}
 
@@ -196,6 +196,11 @@ class Curve:
         near = min(gap, abs(claimed)) / 10
         agreed = (abs(self._central(step) - claimed) < near for step in longer)
         return any(a and b for a, b in itertools.pairwise(agreed))
+
+
+def usual_step(x: float) -> float:
+    """About the cube root of a float's precision, where rounding and curvature cost the same."""
+    return max(1e-5 * abs(x), sys.float_info.min) if x else 1e-5
 
 
 def or_nan(function: Callable[..., float], *numbers: float) -> float:

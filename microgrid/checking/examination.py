@@ -74,11 +74,11 @@ class Examination:
 
     def _row(self, leaf: Value, noise: float, troubles: set[Status]) -> Row:
         def value(x: float) -> float:
-            with self.subject.moved(leaf, x) as moved:
+            with self.subject.moved({leaf: x}) as moved:
                 return moved.root.data
 
         def claim(x: float) -> float:
-            with self.subject.moved(leaf, x) as moved:
+            with self.subject.moved({leaf: x}) as moved:
                 return moved.gradients().get(leaf, 0.0)
 
         analytic = self.grads.get(leaf, 0.0)
@@ -98,11 +98,11 @@ class Examination:
             return replace(row, status=Status.WRONG)
         if verdict.status is Status.OK and analytic != 0:
             return row
-        return self._second_opinion(row, leaf, curve.usual_step, troubles)
+        return self._second_opinion(row, leaf, troubles)
 
-    def _second_opinion(self, row: Row, leaf: Value, step: float, troubles: set[Status]) -> Row:
+    def _second_opinion(self, row: Row, leaf: Value, troubles: set[Status]) -> Row:
         """Decide a row that differences of the whole function did not confirm."""
-        leak = self._leaks.find(leaf, step)
+        leak = self._leaks.find(leaf)
         if leak.amount:
             node, place = leak.node, "The result"
             if node is not None and node.op:
@@ -125,7 +125,14 @@ class Examination:
             )
             return row
         if row.status is Status.UNSURE or Status.OK in troubles:
-            return replace(row, status=Status.OK, remark="op by op")
+            self.notes.append(
+                "Op by op: differences of the whole function are too coarse here, but each op's "
+                "rule is right and no gradient is dropped."
+            )
+            rough = math.isclose(row.numeric, row.analytic, rel_tol=0.1)
+            return replace(
+                row, numeric=row.numeric if rough else math.nan, status=Status.OK, remark="op by op"
+            )
         return row
 
     @functools.cached_property

@@ -8,7 +8,7 @@ import functools
 import math
 from typing import NamedTuple
 
-from microgrid.checking.differences import ROUNDING, TOLERANCE
+from microgrid.checking.differences import ROUNDING, TOLERANCE, usual_step
 from microgrid.checking.subject import Pass, Subject, partials_of
 from microgrid.derivatives import backpropagate
 from microgrid.engine import Value
@@ -30,26 +30,39 @@ class LeakFinder:
     def __init__(self, subject: Subject, base: Pass, grads: dict[Value, float]) -> None:
         self.subject, self.base, self.grads = subject, base, grads
         self.ops, self.constants = self._outline(base)
+        # Most functions drop nothing, and moving all the inputs at once, unevenly, shows that.
+        uneven = enumerate(subject.names, 1)
+        places = {x: x.data + usual_step(x.data) * (1 + math.sin(i) / 2) for i, x in uneven}
+        self.sealed = self._constants_at(places) == [constant.number for constant in self.constants]
 
-    def find(self, leaf: Value, step: float) -> Leak:
+    def find(self, leaf: Value) -> Leak:
+        if self.sealed:
+            return Leak()
+        step = usual_step(leaf.data)
         ahead, behind = self._measure(leaf, step), self._measure(leaf, -step / 3)
         if ahead and behind:
             # A true slope is the same at both steps. A constant that jumps marks a kink instead.
             return ahead if math.isclose(ahead.amount, behind.amount, rel_tol=0.01) else Leak()
         return ahead or behind or Leak(comparable=False)
 
-    def _measure(self, leaf: Value, step: float) -> Leak | None:
+    def _constants_at(self, places: dict[Value, float]) -> list[float] | None:
+        """The constants with some inputs moved, or None if that makes it another graph."""
         try:
-            with self.subject.moved(leaf, leaf.data + step) as moved:
+            with self.subject.moved(places) as moved:
                 ops, constants = self._outline(moved)
         except Exception:  # the step left the domain
             return None
-        if ops != self.ops or len(constants) != len(self.constants):
+        same = ops == self.ops and len(constants) == len(self.constants)
+        return [constant.number for constant in constants] if same else None
+
+    def _measure(self, leaf: Value, step: float) -> Leak | None:
+        numbers = self._constants_at({leaf: leaf.data + step})
+        if numbers is None:
             return None
         parts, rounding = [], 0.0
-        for old, new in zip(self.constants, constants, strict=True):
-            if new.number != old.number:
-                flow = self._local_gradient(old) * (new.number - old.number) / step
+        for old, number in zip(self.constants, numbers, strict=True):
+            if number != old.number:
+                flow = self._local_gradient(old) * (number - old.number) / step
                 node = self.base.root if old.node is None else old.node
                 parts.append(Leak(self.grads[node] * flow, old.node))
                 rounding += 100 * ROUNDING * self._uncancelled[node] * abs(flow)

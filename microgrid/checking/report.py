@@ -12,6 +12,7 @@ from microgrid.operation import Op
 MOST_ROWS = 20
 MOST_NOTES = 8
 HEADINGS = ("input", "at", "analytic", "numeric", "status")
+CELL = 'style="text-align: right; padding: 0.2em 0.7em"'
 FAILING = (Status.WRONG, Status.UNSURE)
 
 
@@ -66,7 +67,7 @@ class Report:
 
     def _repr_html_(self) -> str:
         def line(tag: str, cells: Sequence[str], style: str = "") -> str:
-            inside = "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in cells)
+            inside = "".join(f"<{tag} {CELL}>{html.escape(cell)}</{tag}>" for cell in cells)
             return f"<tr{style}>{inside}</tr>"
 
         bold = ' style="font-weight: bold"'

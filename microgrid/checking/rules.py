@@ -15,9 +15,9 @@ from microgrid.operation import Op
 
 Numbers = tuple[float, ...]
 
-# Slopes that rounding inside an op can erase: that of log(1 + exp(x)) at −40, and, relative to the
-# output, that of a float32 tanh at 10.
-FAINT, FAINT_IF_FLAT = 1e-12, 1e-6
+# What rounding inside an op can erase, so that a disagreement this small needs a second opinion.
+FAINT_SLOPE = 1e-12  # as in log(1 + exp(x)) at −40
+FAINT_RISE = 1e-6  # relative to the output, as in a float32 tanh at 10
 
 
 @dataclass(frozen=True)
@@ -38,9 +38,10 @@ class RuleCheck:
     def is_plainly_wrong(self) -> bool:
         if self.status is not Status.WRONG:
             return False
-        slope = self.verdict.estimate.slope
-        flat = slope == 0 and abs(self.claimed / FAINT_IF_FLAT) < abs(self.op(*self.operands))
-        return not (flat or abs(self.claimed - slope) < FAINT)
+        slope, _, step = self.verdict.estimate
+        rise = abs(self.claimed) * min(step, 1.0)
+        flat = slope == 0 and rise < FAINT_RISE * abs(self.op(*self.operands))
+        return not (flat or abs(self.claimed - slope) < FAINT_SLOPE)
 
 
 def check_rules(order: Sequence[Value], live: set[Value]) -> list[tuple[Value, RuleCheck]]:
@@ -76,7 +77,7 @@ def _check_thoroughly(op: Op, numbers: Numbers, position: int) -> RuleCheck:
             return wrong[0]
         if any(check.status is Status.OK for check in beside):
             return here
-    for point in _tamer(numbers, position):
+    for point in (*_beside(numbers, position), *_tamer(numbers, position)):
         there = _check(op, point, position)
         if there.is_plainly_wrong:
             return here if here.status is Status.WRONG else there

@@ -81,20 +81,22 @@ class Subject:
         return leaves
 
     def call(self) -> Pass:
-        # Fresh containers each time, in case `fn` edits a list that it is given.
-        arguments = [map_numbers(lambda x: x, argument) for argument in self.arguments]
-        keywords = {name: map_numbers(lambda x: x, x) for name, x in self.keywords.items()}
+        arguments = list(map(_fresh, self.arguments))
+        keywords = {name: _fresh(x) for name, x in self.keywords.items()}
         since = next_serial()
         with differentiating():
             return Pass(scalar_result(self.fn(*arguments, **keywords)), since)
 
     @contextmanager
-    def moved(self, leaf: Value, x: float) -> Iterator[Pass]:
-        before, leaf.data = leaf.data, x
+    def moved(self, places: Mapping[Value, float]) -> Iterator[Pass]:
+        before = {leaf: leaf.data for leaf in places}
         try:
+            for leaf, x in places.items():
+                leaf.data = x
             yield self.call()
         finally:
-            leaf.data = before
+            for leaf, x in before.items():
+                leaf.data = x
 
     @contextmanager
     def preserved(self) -> Iterator[None]:
@@ -104,6 +106,13 @@ class Subject:
         finally:
             for leaf, data, grad in held:
                 leaf.data, leaf.grad = data, grad
+
+
+def _fresh(leaves: Any) -> Any:
+    """The same leaves in new containers, in case `fn` edits a list that it is given."""
+    if type(leaves) is list:
+        return [x if isinstance(x, Value) else _fresh(x) for x in leaves]
+    return leaves if isinstance(leaves, Value) else leaves.copy()
 
 
 def _argument_names(fn: Callable[..., Any], count: int) -> list[str]:

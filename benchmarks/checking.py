@@ -1,0 +1,65 @@
+"""How long `gradcheck` and `parse` take."""
+
+import numpy as np
+import torch
+from harness import best_times, duration, heading, report, report_race
+
+import microgrid as mg
+
+
+def race_on_network(sizes, samples, activation):
+    """Check every parameter of a network. PyTorch works on whole tensors, as its users would."""
+    model = mg.nn.MLP(sizes[0], sizes[1:], activation=activation, seed=0)
+    X = np.random.default_rng(0).normal(size=(samples, sizes[0]))
+    rows, inputs, squash = X.tolist(), torch.tensor(X), getattr(torch, activation)
+    tensors = []
+    for layer in model.layers:
+        weights = [[w.data for w in neuron.w] for neuron in layer.neurons]
+        biases = [neuron.b.data for neuron in layer.neurons]
+        tensors += [torch.tensor(x, dtype=float, requires_grad=True) for x in (weights, biases)]
+
+    def loss():
+        return mg.sum((model(x) - 1) ** 2 for x in rows)
+
+    def torch_loss(*tensors):
+        a = inputs
+        for i in range(0, len(tensors), 2):
+            a = torch.nn.functional.linear(squash(a) if i else a, *tensors[i : i + 2])
+        return ((a - 1) ** 2).sum()
+
+    assert np.isclose(loss().data, torch_loss(*tensors).item())
+    contenders = {
+        "microgrid": lambda: mg.gradcheck(loss, wrt=model.parameters()),
+        "PyTorch": lambda: torch.autograd.gradcheck(torch_loss, tensors),
+    }
+    name = f"gradcheck, {'-'.join(map(str, sizes))} {activation}, {samples} sample(s)"
+    report_race(name, best_times(contenders, rounds=2))
+
+
+def race_on_formula():
+    def f(m, w, x, b):
+        return m.log(1 + m.exp(w * x + b)) * m.tanh(x) + w**2
+
+    point = [0.7, -1.3, 0.2]
+    tensors = [torch.tensor(x, dtype=float, requires_grad=True) for x in point]
+    contenders = {
+        "microgrid": lambda: mg.gradcheck(lambda *xs: f(mg, *xs), point),
+        "PyTorch": lambda: torch.autograd.gradcheck(lambda *xs: f(torch, *xs), tensors),
+    }
+    report_race("gradcheck, a formula of 3 inputs", best_times(contenders, rounds=3))
+
+
+def main():
+    heading("Checking and parsing")
+    race_on_formula()
+    race_on_network([3, 4, 4, 1], 4, "tanh")
+    race_on_network([2, 16, 16, 1], 1, "relu")
+    race_on_network([2, 16, 16, 1], 10, "relu")
+    for count in (1, 1000, 10_000):
+        text = "h = tanh(h*w + b); " * count
+        times = best_times({"microgrid": lambda text=text: mg.parse(text)}, rounds=2)
+        report(f"parse, {count:,} statement(s)", duration(times["microgrid"]))
+
+
+if __name__ == "__main__":
+    main()
