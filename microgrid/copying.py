@@ -15,9 +15,10 @@ from typing import Any
 from microgrid import custom, ops
 from microgrid.derivatives import Gate
 from microgrid.engine import Value, next_serial, topological_order
+from microgrid.node import Node
 from microgrid.operation import Op
 
-_SLOTS = [slot for slot in Value.__slots__ if slot != "serial"]
+_SLOTS = [slot for slot in Node.__slots__ + Value.__slots__ if slot != "serial"]
 
 
 class _Written(set[Value]):

@@ -1,6 +1,6 @@
 """Gradients that are returned, not stored: `grad`, `value_and_grad`, `hessian` and `gate`.
 
-Nothing here touches a `.grad`. Run on Values in place of floats, the same backward pass builds a
+They leave every `.grad` as it was. Run on Values in place of floats, the table's rules build a
 graph of the gradient, which is how derivatives nest.
 """
 
@@ -13,7 +13,7 @@ from typing import Any, ParamSpec, TypeVar
 import numpy as np
 
 from microgrid import symbols
-from microgrid.engine import Value, next_serial, topological_order
+from microgrid.engine import Value, gradients, next_serial, topological_order
 from microgrid.operation import NUMBER, Op, as_float, checking_only
 
 Arguments = ParamSpec("Arguments")
@@ -50,26 +50,11 @@ def backpropagate(
     return grads
 
 
-def gradients(root: Value, since: int = 0) -> dict[Value, float]:
-    """What `root.backward()` would find, for each node. It stops at nodes older than `since`."""
-
-    def partials(node: Value) -> Sequence[float]:
-        if node.op is None or node.serial < since:
-            return ()
-        return node.op.local_grads(node.output, *node.operand_data)
-
-    order = topological_order(root, stop=lambda node: node.serial < since)
-    # Adding 0.0 turns −0.0 into 0.0, as accumulating does in `backward`.
-    return {node: grad + 0.0 for node, grad in backpropagate(order, partials).items()}
-
-
 def forward_values(order: Sequence[Value]) -> dict[Value, float]:
     """Each node's number in the pass that made the graph, even if a leaf was updated since."""
     values = {node: node.output for node in order}
     for node in order:
-        for x, number in zip(node.operands, node.operand_data, strict=True):
-            if isinstance(x, Value):
-                values[x] = number
+        values.update(node.inputs_as_used)
     return values
 
 
@@ -115,9 +100,16 @@ class Point:
     def arrange(self, entry: Callable[[Value], Any]) -> Any:
         """`entry` of each source, in the shape of the arguments."""
         shaped = [map_numbers(entry, self.arguments[position]) for position in self.positions]
-        arrays = [x if isinstance(x, Value | float) else np.array(x).tolist() for x in shaped]
-        results = tuple(x if isinstance(x, Value | float) else np.array(x) for x in arrays)
+        results = tuple(map(_as_result, shaped))
         return results[0] if isinstance(self.argnums, int) else results
+
+
+def _as_result(shaped: Any) -> Any:
+    """A lone entry as it is, and several as an array of floats or of Values."""
+    if isinstance(shaped, Value | float):
+        return shaped
+    array = np.array(shaped)
+    return array if array.size and isinstance(array.flat[0], Value) else array.astype(float)
 
 
 def positions(argnums: Argnums, count: int) -> list[int]:
@@ -133,7 +125,7 @@ def positions(argnums: Argnums, count: int) -> list[int]:
 
 def map_numbers(function: Callable[[Any], Any], argument: Any) -> Any:
     """Apply `function` to a number, or to each one in a sequence or an array, keeping the shape."""
-    if isinstance(argument, (Value, *NUMBER, str, bytes)):
+    if isinstance(argument, (Value, float, int, str, bytes)):
         return function(argument)
     if isinstance(argument, Sequence):
         return [map_numbers(function, x) for x in argument]
@@ -243,7 +235,7 @@ def gate(fn: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
         # A leaf made inside is a constant, unless it was given a name.
         outside = [x for x in grads if x.serial < since or (x.op is None and x.label is not None)]
         given = [x for x in arguments if isinstance(x, Value) and x in grads]
-        inputs = list(dict.fromkeys(given + sorted(outside, key=lambda x: x.serial)))
+        inputs = list(dict.fromkeys(given + outside))
         node = Value.apply(Gate(name, result.data, [grads[x] for x in inputs]), inputs)
         node.label = result.label if result.serial > since else None
         return node

@@ -5,7 +5,7 @@ had at that moment. `backward` visits the nodes in reverse and applies the chain
 
     gradient of an input += upstream gradient × local gradient
 
-The local gradients come from the table in `ops`.
+The local gradients come from the table in `ops`, and `node` says how the record is stored.
 """
 
 from __future__ import annotations
@@ -13,17 +13,20 @@ from __future__ import annotations
 import itertools
 import math
 import operator
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn, Self
 
 from microgrid import ops
-from microgrid.operation import MATH_ERRORS, NUMBER, Op, Operand, as_float, where
+from microgrid.node import Node
+from microgrid.operation import MATH_ERRORS, NUMBER, Op, as_float, where
 from microgrid.tracing import refuse_under_compile, tracer
 
 # A node is always younger than its inputs, so sorting by this count is a topological sort.
 next_serial = itertools.count().__next__
 _by_age = operator.attrgetter("serial")
 _new_node = object.__new__
+_borrowing_grads = threading.RLock()
 
 EQUALITIES = (operator.eq, operator.ne)
 Vector = tuple[tuple["Value | None", ...], tuple[float, ...]]
@@ -66,7 +69,7 @@ def _comparison(relation: Callable[[Any, Any], Any]) -> Callable[[Value, Any], b
     return method
 
 
-class Value(Operand):
+class Value(Node):
     """A scalar in a computation graph.
 
     >>> x = Value(3.0)
@@ -76,23 +79,12 @@ class Value(Operand):
     (15.0, 8.0)
     """
 
-    # Operands sit in fixed slots, since a tuple for each node would double the collector's work.
-    # A constant has a number and no node. A long list of operands goes into `_a` as one tuple,
-    # and a dot product has two: its weights and its inputs.
-    __slots__ = (
-        "_a", "_a_data", "_b", "_b_data", "_data", "_grad", "_output",
-        "label", "op", "role", "serial",
-    )  # fmt: skip
-    _a: Any
-    _b: Any
-    _a_data: Any
-    _b_data: Any
+    __slots__ = ("_grad", "label", "role", "serial")
 
     def __init__(self, data: float, label: str | None = None) -> None:
         self._data = self._output = data if type(data) is float else as_float(data)
         self._grad = 0.0
-        self._a = self._b = self._a_data = self._b_data = None
-        self.op: Op | None = None  # None for a leaf
+        self.op = self._a = self._b = self._a_data = self._b_data = None
         self.label = label
         self.role: Any = None  # a network marks each neuron's z and a, for pictures
         self.serial = next_serial()
@@ -130,45 +122,6 @@ class Value(Operand):
         """The same number as a new leaf, so that no gradient flows back through it."""
         trace = tracer.get()
         return trace.detach(self) if trace else Value(self._data, self.label)
-
-    # The record of the forward pass
-
-    @property
-    def output(self) -> float:
-        """The number that the op gave, whatever has been written to `data` since."""
-        return self._data if self.op is None else self._output
-
-    @property
-    def operand_data(self) -> tuple[float, ...]:
-        """The numbers that the op was given."""
-        return self._flatten(self._a_data, self._b_data)
-
-    @property
-    def operands(self) -> tuple[Value | float, ...]:
-        """What the op was given: Values, and constants as plain numbers."""
-        pairs = zip(self._flatten(self._a, self._b), self.operand_data)
-        return tuple([number if x is None else x for x, number in pairs])
-
-    @property
-    def inputs(self) -> tuple[Value, ...]:
-        """The operands that are Values. One that is used twice is listed twice."""
-        return tuple([x for x in self._flatten(self._a, self._b) if x is not None])
-
-    @property
-    def local_grads(self) -> tuple[float, ...]:
-        """∂output/∂input for each of `inputs`."""
-        partials = self.op.local_grads(self._output, *self.operand_data) if self.op else ()
-        pairs = zip(self._flatten(self._a, self._b), partials, strict=True)
-        return tuple([local for x, local in pairs if x is not None])
-
-    def _flatten(self, a: Any, b: Any) -> tuple[Any, ...]:
-        if type(a) is tuple:
-            return a if b is None else (*a[:-1], *b[:-1], a[-1])  # weights, inputs, bias
-        if self._b_data is not None:
-            return a, b
-        return () if a is None else (a,)
-
-    # The backward pass
 
     def backward(self) -> None:
         """Find ∂self/∂node for every node. Leaves add it to their `grad`; the rest replace it."""
@@ -250,23 +203,6 @@ class Value(Operand):
         return f"Value(data={self._data!r}, grad={self._grad!r}{label})"
 
 
-def gather(operands: Sequence[Any]) -> Vector:
-    """The nodes among `operands` (None for a constant), and the number that each has now."""
-    try:
-        return tuple(operands), tuple([x._data for x in operands])
-    except AttributeError:
-        nodes = [x if isinstance(x, Value) else None for x in operands]
-        numbers = [x._data if isinstance(x, Value) else as_float(x) for x in operands]
-        return tuple(nodes), tuple(numbers)
-
-
-def weighted_sum(weights: Vector, inputs: Vector) -> Value:
-    """The `dot` of (*w, bias) and (*x, 1). A layer gathers its inputs once for all its neurons."""
-    node = _record(ops.inner_product, weights[0], inputs[0], weights[1], inputs[1])
-    node.op = ops.dot
-    return node
-
-
 def _record(op: Op, a: Any, b: Any, a_data: Any, b_data: Any) -> Value:
     """The forward pass of one op: compute its output and keep what the backward pass needs."""
     node = _new_node(Value)
@@ -290,42 +226,21 @@ def _record(op: Op, a: Any, b: Any, a_data: Any, b_data: Any) -> Value:
     return node
 
 
-def _apply_chain_rule(order: list[Value]) -> None:
-    """From the output back, each node hands its gradient on to its inputs."""
-    for node in reversed(order):
-        op = node.op
-        if op is None:
-            continue
-        upstream, a, b = node._grad, node._a, node._b
-        partials = op.partials
-        try:
-            if type(a) is tuple:
-                _apply_to_many(node, op)
-            elif node._b_data is None:
-                a._grad += upstream * partials(node._output, node._a_data)[0]
-            else:
-                local_a, local_b = partials(node._output, node._a_data, node._b_data)
-                if a is not None:
-                    a._grad += upstream * local_a
-                if b is not None:
-                    b._grad += upstream * local_b
-        except MATH_ERRORS:  # the rule met an infinite slope, which `local_grads` can express
-            for x, local in zip(node.inputs, node.local_grads):
-                x._grad += upstream * local
+def gather(operands: Sequence[Any]) -> Vector:
+    """The nodes among `operands` (None for a constant), and the number that each has now."""
+    try:
+        return tuple(operands), tuple([x._data for x in operands])
+    except AttributeError:
+        nodes = [x if isinstance(x, Value) else None for x in operands]
+        numbers = [x._data if isinstance(x, Value) else as_float(x) for x in operands]
+        return tuple(nodes), tuple(numbers)
 
 
-def _apply_to_many(node: Value, op: Op) -> None:
-    upstream, inputs = node._grad, node._a
-    if node._b is None:
-        local_grads = op.partials(node._output, *node._a_data)
-    elif upstream == 0 and math.isfinite(node._output):
-        return  # behind a dead ReLU, with no infinity to turn the 0 into NaN
-    else:
-        for_a, for_b = ops.inner_product.partials(node._output, node._a_data, node._b_data)
-        inputs, local_grads = inputs + node._b, for_a + for_b
-    for x, local in zip(inputs, local_grads):
-        if x is not None:
-            x._grad += upstream * local
+def weighted_sum(weights: Vector, inputs: Vector) -> Value:
+    """The `dot` of (*w, bias) and (*x, 1). A layer gathers its inputs once for all its neurons."""
+    node = _record(ops.inner_product, weights[0], inputs[0], weights[1], inputs[1])
+    node.op = ops.dot
+    return node
 
 
 def topological_order(root: Value, *, stop: Callable[[Value], bool] | None = None) -> list[Value]:
@@ -359,3 +274,61 @@ def topological_order(root: Value, *, stop: Callable[[Value], bool] | None = Non
             found.append(b)
     found.sort(key=_by_age)
     return found
+
+
+def gradients(root: Value, since: int = 0) -> dict[Value, float]:
+    """What `root.backward()` would find, in topological order, with every `grad` left as it was.
+
+    The pass does not go behind a node that is older than `since`.
+    """
+    order = topological_order(root, stop=(lambda node: node.serial < since) if since else None)
+    with _borrowing_grads:
+        held = [node._grad for node in order]
+        try:
+            for node in order:
+                node._grad = 0.0
+            root._grad = 1.0
+            _apply_chain_rule([node for node in order if node.serial >= since])
+            return {node: node._grad for node in order}
+        finally:
+            for node, grad in zip(order, held):
+                node._grad = grad
+
+
+def _apply_chain_rule(order: list[Value]) -> None:
+    """From the output back, each node hands its gradient on to its inputs.
+
+    The last two lines are the whole rule. The cases above them do the same without building tuples.
+    """
+    for node in reversed(order):
+        if node.op is None:
+            continue
+        upstream, a, b, partials = node._grad, node._a, node._b, node.op.partials
+        try:
+            if type(a) is tuple:
+                _hand_to_many(node, partials)
+            elif node._b_data is None:
+                a._grad += upstream * partials(node._output, node._a_data)[0]
+            else:
+                local_a, local_b = partials(node._output, node._a_data, node._b_data)
+                if a is not None:
+                    a._grad += upstream * local_a
+                if b is not None:
+                    b._grad += upstream * local_b
+        except MATH_ERRORS:  # the rule met an infinite slope, which `local_grads` can express
+            for x, local in zip(node.inputs, node.local_grads):
+                x._grad += upstream * local
+
+
+def _hand_to_many(node: Value, partials: Callable[..., Sequence[float]]) -> None:
+    upstream, inputs = node._grad, node._a
+    if node._b is None:
+        local_grads = partials(node._output, *node._a_data)
+    elif upstream == 0 and math.isfinite(node._output):
+        return  # a dot product behind a dead ReLU, with no infinity to turn the 0 into NaN
+    else:
+        for_a, for_b = ops.inner_product.partials(node._output, node._a_data, node._b_data)
+        inputs, local_grads = inputs + node._b, for_a + for_b
+    for x, local in zip(inputs, local_grads):
+        if x is not None:
+            x._grad += upstream * local

@@ -6,7 +6,7 @@ from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
 from microgrid import operation, ops
-from microgrid.engine import Value
+from microgrid.engine import Value, gather, weighted_sum
 from microgrid.operation import NUMBER, Op
 from microgrid.symbols import Symbol
 
@@ -26,6 +26,9 @@ def dot(ws: Iterable[Any], xs: Iterable[Any], bias: Any = 0.0) -> Any:
     ws, xs = tuple(ws), tuple(xs)
     if len(ws) != len(xs):
         raise ValueError(f"dot needs as many weights as inputs, got {len(ws)} and {len(xs)}")
+    kinds = set(map(type, (*ws, *xs, bias)))
+    if Value in kinds and kinds <= {Value, float, int}:
+        return weighted_sum(gather((*ws, bias)), gather((*xs, 1.0)))
     return ops.dot(*ws, *xs, bias)
 
 

@@ -13,7 +13,8 @@ from random_graphs import SMOOTH, points, programs
 
 import microgrid as mg
 from microgrid import Value
-from microgrid.derivatives import forward_values, gradients
+from microgrid.derivatives import forward_values
+from microgrid.engine import gradients
 
 
 def chain(x, length):
@@ -36,7 +37,7 @@ def test_two_backward_calls_give_exactly_twice(program, point):
     root = program(*leaves)
     root.backward()
     once = {node: node.grad for node in mg.topological_order(root)}
-    assert gradients(root) == pytest.approx(once, rel=1e-13, abs=1e-13, nan_ok=True)
+    assert gradients(root) == pytest.approx(once, rel=0, abs=0, nan_ok=True)
     root.backward()
     for node, grad in once.items():
         assert node.grad == pytest.approx(grad if node.op else 2 * grad, rel=0, abs=0, nan_ok=True)

@@ -115,7 +115,7 @@ class Compiled:
         sound, values, *gradients = variant.on_batch(tables, captured)
         shaped = [g.reshape(arrays[i].shape) for g, i in zip(gradients, differentiated)]
         results = [values.ravel(), *shaped]
-        for row in np.flatnonzero(~sound):
+        for row in np.flatnonzero(~sound).tolist():
             try:
                 value, gradient = self._engine(*_point(arrays, row))
             except MATH_ERRORS as error:

@@ -19,6 +19,8 @@ from microgrid.operation import Array, Op
 
 try:
     import numba
+
+    from microgrid.compiler import simd
 except ImportError as error:
     raise ImportError(
         'jit=True needs numba: run pip install ".[jit]" in your clone, or pip install numba'
@@ -27,7 +29,7 @@ except ImportError as error:
 LONGEST_COMPILED = 1000  # terms, and also inputs and results
 
 _compile = functools.partial(numba.njit, error_model="numpy", nogil=True)
-_where = _compile(source.define(source.WHERE, "where", {}))
+_where = _compile(source.define(source.WHERE, "where", {}), forceinline=True)
 
 
 def fits(program: Program) -> bool:
@@ -35,21 +37,19 @@ def fits(program: Program) -> bool:
     return max(map(len, sizes)) <= LONGEST_COMPILED
 
 
-def _define(text: str, name: str, program: Program, **namespace: Any) -> Any:
-    namespace |= source.on_floats(program) | {"where": _where, "np": np, "isfinite": math.isfinite}
-    return source.define(text, name, namespace)
-
-
-def _kernel(program: Program, text: str, head: str, lines: Sequence[str]) -> Any:
-    run = _compile(_define(text, "run", program), forceinline=True)
-    return _compile(_define(source.function(f"kernel({head})", lines), "kernel", program, run=run))
+def _kernel(text: str, calls: dict[str, Any], head: str, lines: Sequence[str]) -> Any:
+    """Compile `lines`, which call the generated `run`."""
+    run = _compile(source.define(text, "run", calls | {"where": _where}), forceinline=True)
+    namespace = {"run": run, "np": np, "isfinite": math.isfinite}
+    return _compile(source.define(source.function(f"kernel({head})", lines), "kernel", namespace))
 
 
 def on_point(program: Program, text: str) -> Callable[..., Sequence[float]]:
     if not fits(program):
         return _interpreted(program)
     reads = [f"numbers[{i}]" for i in range(len(program.inputs) + len(program.captured))]
-    kernel = _kernel(program, text, "numbers", [f"return run({', '.join(reads)})"])
+    lines = [f"return run({', '.join(reads)})"]
+    kernel = _kernel(text, source.on_floats(program), "numbers", lines)
     return lambda *numbers: kernel(np.array(numbers))
 
 
@@ -73,7 +73,8 @@ def on_batch(
         f"return sound, {', '.join(results)}",
     ]
     arrays = ", ".join(f"array{k}" for k in range(len(widths)))
-    kernel = _kernel(program, text, f"count, captured, {arrays}", lines)
+    calls = source.on_floats(program) | simd.FUNCTIONS
+    kernel = _kernel(text, calls, f"count, captured, {arrays}", lines)
     return lambda arrays, captured: list(
         kernel(len(arrays[0]), captured, *(array.ravel() for array in arrays))
     )

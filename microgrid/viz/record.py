@@ -5,8 +5,8 @@ from functools import cached_property
 from itertools import chain
 from math import isfinite
 
-from microgrid.derivatives import forward_values, gradients
-from microgrid.engine import Value, topological_order
+from microgrid.derivatives import forward_values
+from microgrid.engine import Value, gradients
 from microgrid.viz.scene import Flag
 
 
@@ -14,10 +14,12 @@ class Record:
     def __init__(self, root: Value, stored: bool) -> None:
         self.root = root
         self.stored = stored  # whether the gradients are those in `.grad`
-        self.order = topological_order(root)
+        self.grads = gradients(root)
+        self.order = list(self.grads)
         self.inputs = {node: node.inputs for node in self.order}
         self.values = forward_values(self.order)
-        self.grads = {node: node.grad for node in self.order} if stored else gradients(root)
+        if stored:
+            self.grads = {node: node.grad for node in self.order}
 
     @cached_property
     def uses(self) -> Counter[Value]:
