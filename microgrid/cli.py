@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 import microgrid as mg
-from microgrid.derivatives import gradients, scalar_result
-from microgrid.engine import Value, topological_order
+from microgrid.derivatives import scalar_result
+from microgrid.engine import Value, gradients, topological_order
 from microgrid.formula import FormulaError, parse
 from microgrid.formula.tokens import key, spelling
 

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from microgrid.derivatives import differentiating, gradients, map_numbers, scalar_result
-from microgrid.engine import Value, next_serial, topological_order
+from microgrid.derivatives import differentiating, map_numbers, scalar_result
+from microgrid.engine import Value, gradients, next_serial, topological_order
 from microgrid.operation import NUMBER
 
 
