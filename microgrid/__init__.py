@@ -1,7 +1,7 @@
 """A scalar autograd engine that shows its work."""
 
 import importlib
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from microgrid import copying as _copying  # noqa: F401  (teaches pickle about Values)
 from microgrid.custom import define_op
@@ -30,31 +30,50 @@ from microgrid.ops import (
     tanh,
 )
 
+if TYPE_CHECKING:
+    from microgrid import examples, nn, optim, plot
+    from microgrid.checking import gradcheck
+    from microgrid.compiler import compile
+    from microgrid.formula import parse
+    from microgrid.viz.drawing import draw
+    from microgrid.viz.solution import explain
+    from microgrid.viz.stepping import steps
+
 __version__ = "0.1.0"
 
 __all__ = [
     "DomainError",
     "Value",
+    "compile",
     "cos",
     "define_op",
     "dot",
+    "draw",
     "elu",
+    "examples",
     "exp",
+    "explain",
     "expm1",
     "gate",
     "grad",
+    "gradcheck",
     "hessian",
     "leaky_relu",
     "log",
     "log1p",
     "maximum",
     "minimum",
+    "nn",
+    "optim",
+    "parse",
+    "plot",
     "relu",
     "sigmoid",
     "sign",
     "sin",
     "softplus",
     "sqrt",
+    "steps",
     "sum",
     "swish",
     "tan",
@@ -65,6 +84,7 @@ __all__ = [
     "where",
 ]
 
+# The views load on first use, so that importing the engine stays quick.
 _HOMES = {
     "gradcheck": "checking",
     "parse": "formula",
@@ -75,9 +95,17 @@ _HOMES = {
 }
 
 
-def __getattr__(name: str) -> Any:
-    if name in _HOMES:
-        return getattr(importlib.import_module(f"microgrid.{_HOMES[name]}"), name)
-    if name in ("nn", "optim", "plot", "examples"):
-        return importlib.import_module(f"microgrid.{name}")
-    raise AttributeError(f"module 'microgrid' has no attribute {name!r}")
+def _load(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'microgrid' has no attribute {name!r}")
+    module = importlib.import_module(f"microgrid.{_HOMES.get(name, name)}")
+    globals()[name] = getattr(module, name) if name in _HOMES else module
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]
+
+
+if not TYPE_CHECKING:  # a type checker would take it to allow any name
+    __getattr__ = _load

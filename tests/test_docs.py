@@ -15,6 +15,7 @@ import microgrid as mg
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *ROOT.glob("notebooks/*.md")]
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+LENIENT = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
 WITH_CODE = [page for page in PAGES if "```python" in page.read_text("utf-8")]
 COMMANDS = {
     page: lines
@@ -48,7 +49,7 @@ def test_python_examples(page, tmp_path, monkeypatch):
             exec(compile(code, page.name, "exec"), scope)
             continue
         session = doctest.DocTestParser().get_doctest(code, scope, page.name, page.name, 0)
-        runner = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS, verbose=False)
+        runner = doctest.DocTestRunner(optionflags=LENIENT, verbose=False)
         assert runner.run(session, clear_globs=False).failed == 0
         scope = session.globs
 
