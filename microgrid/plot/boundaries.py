@@ -1,0 +1,123 @@
+"""Decision boundaries of models with two inputs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from microgrid.nn import MLP, Perceptron, PerceptronHistory, separating_lines
+from microgrid.nn.data import Samples, distinct_labels
+from microgrid.nn.targets import choose_classes
+from microgrid.operation import Array
+from microgrid.plot import look
+from microgrid.plot.look import Range
+from microgrid.plot.sampling import grid
+from microgrid.viz import dot
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+RESOLUTION = 300  # points along each side
+
+
+def boundary(
+    model: MLP | Perceptron,
+    X: Any,
+    y: Any,
+    xlim: Range | None = None,
+    ylim: Range | None = None,
+    *,
+    lines: bool | PerceptronHistory = False,
+    ax: Axes | None = None,
+) -> Axes:
+    """The samples, over the regions that the model gives to each class.
+
+    lines: True adds the line z = 0 of each neuron in the first layer. A perceptron's history adds
+        its line after each update, the later ones darker.
+    """
+    if not isinstance(model, MLP | Perceptron):
+        raise TypeError(f"the model must be an MLP or a Perceptron, not {model!r:.60}")
+    if not isinstance(lines, bool | PerceptronHistory):
+        raise TypeError(f"lines must be True, False or a perceptron's history, not {lines!r:.60}")
+    nin, *_, outputs = model.sizes if isinstance(model, MLP) else (len(model.w), 1)
+    if nin != 2:
+        raise ValueError(f"a boundary needs a model with 2 inputs, and this one has {nin}")
+    samples = Samples(X, 2, model.features)
+    points = samples.rows[:, :2]
+    xlim = look.around(points[:, 0], 0.15) if xlim is None else look.checked_range("xlim", xlim)
+    ylim = look.around(points[:, 1], 0.15) if ylim is None else look.checked_range("ylim", ylim)
+    across, up = grid(xlim, ylim, RESOLUTION, RESOLUTION)
+    predicted = model.classify(np.column_stack([across.ravel(), up.ravel()]))
+    classes, truth = _classes(model.classes, outputs, samples.column(y))
+    if model.classes is not None:
+        predicted = _indices(predicted, classes)
+    regions = np.maximum(predicted, 0).reshape(across.shape)  # an unfitted −1 is class 0
+
+    ax = look.axes(ax, (5.2, 3.9))
+    for index in np.unique(regions).tolist():
+        inside, colour = regions == index, look.series(index)["color"]
+        ax.contourf(across, up, inside, [0.5, 1.5], colors=[look.tint(colour, 0.2)])
+        if not inside.all():
+            ax.contour(across, up, inside, [0.5], colors=dot.INK, linewidths=0.9)
+    if isinstance(lines, PerceptronHistory):
+        _draw_lines(ax, lines.lines, np.linspace(0.15, 0.9, len(lines.lines)))
+    elif lines:
+        rows = separating_lines(model)
+        _draw_lines(ax, rows, np.full(len(rows), 0.9))
+    size = np.clip(400 / np.sqrt(len(points)), 4, 70)
+    for index in np.unique(truth).tolist():
+        x0, x1 = points[truth == index].T
+        ax.scatter(
+            x0, x1, s=size, edgecolor="white", linewidth=size / 60, zorder=3,
+            label=look.plain(classes[index]), **look.series(index),
+        )  # fmt: skip
+    first, second = map(look.plain, samples.features or ("x₀", "x₁"))
+    ax.set(xlim=xlim, ylim=ylim, xlabel=first, ylabel=second)
+    look.legend(ax, loc="upper left", bbox_to_anchor=(1, 1))  # inside, it would pass for samples
+    return ax
+
+
+def _classes(known: Sequence[Any] | None, outputs: int, y: Array) -> tuple[Sequence[Any], Array]:
+    """Each output's label, and each sample's class. Without `known`, as `fit` would choose."""
+    if y.ndim == 2:  # one-hot rows, or distributions
+        if y.shape[1] != outputs:
+            raise ValueError(f"y has {y.shape[1]} columns for {outputs} output(s): pass labels")
+        return range(outputs) if known is None else known, y.argmax(axis=1)
+    classes = choose_classes(distinct_labels(y, "y")[0], outputs) if known is None else known
+    if len(classes) > max(2, outputs):
+        raise ValueError(
+            f"y has {len(classes)} labels, and the model tells only {max(2, outputs)} apart: "
+            "give it an output for each"
+        )
+    return classes, _indices(y, classes)
+
+
+def _indices(column: Array, classes: Sequence[Any]) -> Array:
+    labels, codes = distinct_labels(column, "y")
+    places = {label: place for place, label in enumerate(classes)}
+    if unknown := [label for label in labels if label not in places]:
+        raise ValueError(
+            f"y has the label {unknown[0]!r}, and the model's classes are {list(places)}: "
+            "use the labels that it was trained on"
+        )
+    indices: Array = np.array([places[label] for label in labels])[codes]
+    return indices
+
+
+def _draw_lines(ax: Axes, rows: Array, strengths: Array) -> None:
+    """Each row (w₀, w₁, b) as the line w·x + b = 0. With w = 0 there is no such line."""
+    from matplotlib.collections import LineCollection
+
+    corners = np.array([ax.get_xlim(), ax.get_ylim()]).T
+    centre, reach = corners.mean(axis=0), np.hypot(*(corners[1] - corners[0]))
+    norms = np.hypot(rows[:, 0], rows[:, 1])
+    real = norms > 0
+    normal, b = np.hsplit(rows[real] / norms[real, None], [2])
+    nearest = centre - (normal @ centre[:, None] + b) * normal
+    along = reach * normal[:, ::-1] * [1, -1]
+    segments = list(np.stack([nearest - along, nearest + along], axis=1))
+    colours = look.tint(look.LOCAL, strengths[real])
+    dashes = LineCollection(segments, colors=colours, linewidths=1, linestyles="dashed")
+    ax.add_collection(dashes, autolim=False)

@@ -1,0 +1,112 @@
+"""Optimizers' paths over a contour map."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from microgrid.engine import Value
+from microgrid.nn.data import count
+from microgrid.operation import Array
+from microgrid.optim import SGD, DivergenceError, Optimizer
+from microgrid.plot import look
+from microgrid.plot.look import Range
+from microgrid.plot.sampling import Surface, or_nan
+from microgrid.plot.surfaces import draw_map
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+RUNAWAY = 3  # a step this many times the first, that ends above the start, has run away
+
+
+def descend(
+    fn: Callable[..., Any],
+    start: tuple[float, float],
+    optimizer: Callable[..., Optimizer] = SGD,
+    *,
+    steps: int = 50,
+    **settings: Any,
+) -> Array:
+    """The points (x, y) that an optimizer visits on fn(x, y): the start, then a row for each step.
+
+    `settings` go to the optimizer's class. After a point with no finite gradient, rows are NaN.
+
+    >>> descend(lambda x, y: x**2 + 2 * y**2, (4, 1), SGD, lr=0.25, steps=2).tolist()
+    [[4.0, 1.0], [2.0, 0.0], [1.0, 0.0]]
+    """
+    if np.shape(start) != (2,):
+        raise ValueError(f"start must be a point (x, y), not {start!r:.60}")
+    if not callable(optimizer):
+        raise TypeError(
+            "pass the optimizer's class and its settings, as in "
+            f"descend(fn, start, optim.Adam, lr=0.1), not {optimizer!r:.60}"
+        )
+    compiled, (x, y) = Surface(fn).compiled, map(Value, start)
+    compiled(x.data, y.data)  # a start outside the domain is the caller's mistake, so it raises
+    rule = optimizer([x, y], **settings)
+    points = np.full((count("steps", steps) + 1, 2), math.nan)
+    points[0] = x.data, y.data
+    for point in points[1:]:
+        _, x.grad, y.grad = or_nan(compiled, x.data, y.data)
+        try:
+            rule.step()
+        except DivergenceError:
+            break
+        point[:] = x.data, y.data
+    return points
+
+
+def paths(
+    fn: Callable[..., Any],
+    routes: Mapping[str, Any] | Array,
+    xlim: Range | None = None,
+    ylim: Range | None = None,
+    *,
+    ax: Axes | None = None,
+) -> Axes:
+    """Paths over the contour map of fn(x, y). `routes` is one path's points, or several by name.
+
+    By default the map holds every path, up to where it runs away.
+    """
+    surface = Surface(fn)
+    named = routes if isinstance(routes, Mapping) else {"": routes}
+    tables = {str(name): _points(route) for name, route in named.items()}
+    if not tables:
+        raise ValueError('there is no path to draw: pass {"SGD": descend(fn, start, lr=0.1)}')
+    x, y = np.concatenate([_before_runaway(surface, points) for points in tables.values()]).T
+    framed = look.around(x) if xlim is None else xlim, look.around(y) if ylim is None else ylim
+    ax = draw_map(surface, *framed, ax)
+    for name, points in tables.items():
+        sound = points[np.isfinite(points).all(axis=1)]
+        if len(sound) < len(points):
+            name = f"{name} (stopped at step {len(sound) - 1})".strip()
+        ax.plot(*sound.T, label=name, linewidth=1.2, markersize=3, **look.next_series(ax))
+    x, y = np.transpose([points[0] for points in tables.values()])
+    ax.scatter(x, y, s=110, marker="*", color="white", edgecolor="black", zorder=3)
+    look.legend(ax)
+    return ax
+
+
+def _points(route: Any) -> Array:
+    try:
+        points = np.array(route, float)
+    except (TypeError, ValueError):
+        points = np.empty(0)
+    if points.shape[1:] != (2,) or not len(points) or not np.isfinite(points[0]).all():
+        raise ValueError(
+            "a path is rows of (x, y) from a finite start, such as plot.descend gives, "
+            f"not {route!r:.60}"
+        )
+    return points
+
+
+def _before_runaway(surface: Surface, points: Array) -> Array:
+    points = points[np.isfinite(points).all(axis=1)]
+    heights = surface.at(*points.T)[0]
+    strides = np.hypot(*np.diff(points, axis=0).T)
+    wild = ~(heights[1:] <= heights[0]) & (strides / RUNAWAY > strides[:1])
+    return points[: wild.argmax() + 1] if wild.any() else points

@@ -1,0 +1,88 @@
+"""What the plots share: their colours, their Axes and their ranges."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from microgrid.operation import as_float
+from microgrid.viz import dot
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.typing import ColorType
+
+Range = tuple[float, float]
+
+VALUE, GRADIENT, LOCAL = dot.COLOURS["value"], dot.COLOURS["grad"], dot.COLOURS["local"]
+
+# Hue is never the only cue: neighbours differ in lightness, and each series has its own marker.
+AMBER, SKY, PINK = "#e69f00", "#56b4e9", "#cc79a7"
+COLOURS = (VALUE, AMBER, dot.INK, SKY, GRADIENT, PINK)
+MARKERS = "os^DvPX"  # one more than the colours, so that the first 42 pairs all differ
+
+
+def series(index: int) -> dict[str, Any]:
+    return {"color": COLOURS[index % len(COLOURS)], "marker": MARKERS[index % len(MARKERS)]}
+
+
+def next_series(ax: Axes) -> dict[str, Any]:
+    """The look of one more series, so that several calls can share an Axes."""
+    drawn = {(str(line.get_color()), str(line.get_marker())) for line in ax.lines}
+    return series(sum(marker in MARKERS for _, marker in drawn))
+
+
+def tint(colour: ColorType, strength: Any) -> Any:
+    """The colour mixed with white: RGB, with a row for each strength if there are several."""
+    from matplotlib.colors import to_rgb
+
+    return 1 - np.multiply.outer(strength, 1 - np.array(to_rgb(colour)))
+
+
+def axes(ax: Axes | None, size: Range = (5.2, 3.6)) -> Axes:
+    """The user's Axes, or a new figure's. Call it once the arguments are known to be sound."""
+    if ax is None:
+        from matplotlib import pyplot
+
+        ax = pyplot.subplots(figsize=size, layout="constrained")[1]
+    ax.spines[:].set_color(dot.LINE)
+    ax.tick_params(which="both", color=dot.LINE)
+    return ax
+
+
+def chart(ax: Axes | None) -> Axes:
+    """An Axes for curves."""
+    ax = axes(ax)
+    ax.spines[["top", "right"]].set_visible(False)
+    ax.grid(color=dot.LINE, alpha=0.2)
+    return ax
+
+
+def legend(ax: Axes, **placing: Any) -> None:
+    if ax.get_legend_handles_labels()[0]:
+        ax.legend(fontsize="small", framealpha=0.85, edgecolor="none", handletextpad=0.4, **placing)
+
+
+def plain(text: object) -> str:
+    """Text from data, as typed: matplotlib reads $…$ as mathematics, and hides a label in _."""
+    escaped = str(text).replace("$", r"\$")
+    return " " * escaped.startswith("_") + escaped
+
+
+def checked_range(name: str, ends: Any) -> Range:
+    try:
+        low, high = map(as_float, ends)
+    except (TypeError, ValueError):
+        low = high = math.nan
+    if not 0 < high - low < math.inf:
+        raise ValueError(f"{name} must be (low, high), such as (-3, 3), not {ends!r:.60}")
+    return low, high
+
+
+def around(numbers: Any, margin: float = 0.2) -> Range:
+    """A range that holds the numbers with room to spare."""
+    low, high = float(np.min(numbers)), float(np.max(numbers))
+    room = margin * (high - low) or max(1.0, margin * abs(low))
+    return low - room, high + room

@@ -1,0 +1,53 @@
+"""A function's values and gradients at many points, with NaN where it is not defined."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from microgrid.compiler import compile
+from microgrid.compiler.variant import positional_parameters
+from microgrid.operation import Array, DomainError
+from microgrid.plot.look import Range
+
+
+def or_nan(evaluate: Callable[..., tuple[Any, Any]], *point: float) -> tuple[float, ...]:
+    """The value, then the gradient's entries, from a function that returns (value, gradients)."""
+    try:
+        value, gradients = evaluate(*point)
+    except DomainError:
+        return (math.nan,) * (1 + len(point))
+    return value, *gradients
+
+
+class Surface:
+    """A function of two numbers, written as fn(x, y) or as fn(point)."""
+
+    def __init__(self, fn: Callable[..., Any]) -> None:
+        if not callable(fn):
+            raise TypeError(f"pass a function such as lambda x, y: x * y, not {fn!r:.60}")
+        parameters = positional_parameters(fn)
+        names = [p.name for p in parameters if p.default is p.empty]
+        if len(names) > 2:
+            raise TypeError(
+                f"a map shows a function of two numbers, and this one takes {', '.join(names)}: "
+                "fix the others, as in lambda x, y: fn(x, y, 1.0)"
+            )
+        self.names = names if len(names) == 2 else ["x", "y"]
+        of_two = (lambda x, y: fn([x, y])) if len(parameters) == 1 else fn
+        self.compiled = compile(of_two, argnums=(0, 1))
+
+    def at(self, x: Array, y: Array) -> Array:
+        """Three arrays of the shape of x and y: the values, ∂/∂x and ∂/∂y."""
+        try:
+            values, gradients = self.compiled.batch(x.ravel(), y.ravel())
+            table = np.array([values, *gradients])
+        except DomainError:  # a batch stops at its first such point, and a map needs the rest
+            points = zip(x.ravel().tolist(), y.ravel().tolist())
+            table = np.array([or_nan(self.compiled, *point) for point in points]).T
+        return np.where(np.isfinite(table), table, math.nan).reshape(3, *x.shape)
+
+
+def grid(xlim: Range, ylim: Range, columns: int, rows: int) -> tuple[Array, ...]:
+    return tuple(np.meshgrid(np.linspace(*xlim, columns), np.linspace(*ylim, rows)))
