@@ -10,7 +10,7 @@ from random_graphs import points, programs
 from shapes import number, text_height, texts
 
 import microgrid as mg
-from microgrid.viz.levels import build_scene
+from microgrid.viz.scenes.levels import build_scene
 
 
 def check(scene, root):

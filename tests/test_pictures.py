@@ -17,8 +17,9 @@ from shapes import number, pixels, texts
 
 import microgrid as mg
 from microgrid import ops
-from microgrid.viz import dot, fonts
-from microgrid.viz.levels import build_scene
+from microgrid.viz import dot
+from microgrid.viz.rendering import fonts
+from microgrid.viz.scenes.levels import build_scene
 from microgrid.viz.text import format_entries, format_number, typeset
 
 SLOPE = 0.19661193324148185  # σ′(1)

@@ -12,9 +12,10 @@ from PIL import Image, ImageChops
 from shapes import texts
 
 import microgrid as mg
-from microgrid.viz import dot, picture, render
+from microgrid.viz import dot
 from microgrid.viz.dot import Frame, Style
-from microgrid.viz.levels import build_scene
+from microgrid.viz.rendering import picture, render
+from microgrid.viz.scenes.levels import build_scene
 
 
 def test_a_complaint_from_graphviz_is_a_failure():

@@ -10,10 +10,9 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import TYPE_CHECKING, Literal
 
-from microgrid.viz import fonts
-from microgrid.viz.extent import columns, crowded, far_edges
-from microgrid.viz.neurons import SATURATED
-from microgrid.viz.scene import Box, Edge, Number, Scene
+from microgrid.viz.scenes.extent import columns, crowded, far_edges
+from microgrid.viz.scenes.neurons import SATURATED
+from microgrid.viz.scenes.scene import Box, Edge, Number, Scene
 from microgrid.viz.text import NOT_YET, format_entries, printable
 
 if TYPE_CHECKING:
@@ -39,6 +38,8 @@ _SIDES = {"LR": ("e", "w"), "RL": ("w", "e"), "TB": ("s", "n"), "BT": ("n", "s")
 
 _MANY_EDGES = 400
 
+# DejaVu Sans is wide, so text still fits its box where a browser puts another font in its place.
+FONT = "DejaVu Sans,Verdana,sans-serif"
 POINTS = 12
 LONGEST_LINE = 90
 MOST_DIGITS = 17
@@ -84,7 +85,7 @@ def to_dot(
     import graphviz
 
     painter, placed = _Painter(scene, style, frame), positions or {}
-    font = {"fontname": fonts.FAMILY, "fontsize": str(POINTS)}
+    font = {"fontname": FONT, "fontsize": str(POINTS)}
     graph = graphviz.Digraph(
         graph_attr=font | {"rankdir": style.direction, "bgcolor": "white", "pad": "0.12"},
         node_attr=font | {"shape": "box", "margin": "0.06,0.04", "width": "0.62", "height": "0.3"},
@@ -262,7 +263,7 @@ def _cell(name: str, text: str, colour: str, tag: str = "", span: int = 1) -> st
     """A table cell with one run of text."""
     markup = html.escape(text if text.strip() else "\u00a0").replace("\\", "\\\\")
     # Within <i>, Graphviz sets text on a higher baseline than its neighbours'.
-    face = f' face="{fonts.FAMILY} Italic"' * (tag == "i")
+    face = f' face="{FONT} Italic"' * (tag == "i")
     markup = f"<b>{markup}</b>" if tag == "b" else markup
     wide = f' colspan="{span}"' * (span > 1)
     return f'<td id="{name}"{wide}><font color="{colour}"{face}>{markup}</font></td>'

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from microgrid.engine import Value
 from microgrid.files import StrPath, write_whole
-from microgrid.viz import fonts, picture
 from microgrid.viz.dot import Grads, Style, to_dot
-from microgrid.viz.levels import build_scene
-from microgrid.viz.scene import Detail, Scene
+from microgrid.viz.rendering import fonts, picture
+from microgrid.viz.scenes.levels import build_scene
+from microgrid.viz.scenes.scene import Detail, Scene
 
 if TYPE_CHECKING:
     import graphviz
@@ -88,7 +88,7 @@ def draw(
     stored = grads == "stored"
     if not isinstance(root, Value):
         from microgrid.nn import Module  # graphs by themselves need not load nn
-        from microgrid.viz.architecture import build_architecture
+        from microgrid.viz.scenes.architecture import build_architecture
 
         if isinstance(root, Module):
             return Drawing(build_architecture(root, detail, names, stored), style)

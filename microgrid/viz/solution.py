@@ -10,12 +10,12 @@ from typing import Any
 from microgrid.engine import Value
 from microgrid.files import StrPath, write_whole
 from microgrid.operation import NUMBER
-from microgrid.viz import document
 from microgrid.viz.dot import Style
-from microgrid.viz.scene import Detail
-from microgrid.viz.sections import Sections
+from microgrid.viz.scenes.scene import Detail
 from microgrid.viz.text import typeset
-from microgrid.viz.working import Working
+from microgrid.viz.working import document
+from microgrid.viz.working.sections import Sections
+from microgrid.viz.working.stages import Working
 
 MOST_INPUTS = 5_000  # in `wrt`
 

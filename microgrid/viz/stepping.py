@@ -10,13 +10,13 @@ from typing import Any, NamedTuple, overload
 
 from microgrid.engine import Value
 from microgrid.files import StrPath, write_whole
-from microgrid.viz import film
 from microgrid.viz.dot import Frame, Style
-from microgrid.viz.narration import Phase, Visit, narrate
 from microgrid.viz.player import Player
-from microgrid.viz.scene import Detail
-from microgrid.viz.working import Working
-from microgrid.viz.writing import Writer
+from microgrid.viz.rendering import film
+from microgrid.viz.scenes.scene import Detail
+from microgrid.viz.working.narration import Phase, Visit, narrate
+from microgrid.viz.working.stages import Working
+from microgrid.viz.working.writing import Writer
 
 
 class Flow(NamedTuple):

@@ -11,13 +11,13 @@ from string import Template
 from typing import Any
 
 from microgrid.viz import dot
-from microgrid.viz.levels import build_scene
-from microgrid.viz.narration import Move, Visit
-from microgrid.viz.picture import roomiest, to_svg
 from microgrid.viz.player.markup import HtmlWriter
 from microgrid.viz.player.questions import question
+from microgrid.viz.rendering.picture import roomiest, to_svg
+from microgrid.viz.scenes.levels import build_scene
 from microgrid.viz.text import NOT_YET
-from microgrid.viz.working import Working
+from microgrid.viz.working.narration import Move, Visit
+from microgrid.viz.working.stages import Working
 
 _PALETTE = dot.COLOURS | {
     "ink": dot.INK,

@@ -3,8 +3,8 @@
 import html
 import re
 
-from microgrid.viz.algebra import Quantity
-from microgrid.viz.writing import Writer
+from microgrid.viz.working.algebra import Quantity
+from microgrid.viz.working.writing import Writer
 
 
 class HtmlWriter(Writer):

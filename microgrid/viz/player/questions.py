@@ -3,9 +3,9 @@
 import math
 from typing import Any
 
-from microgrid.viz.algebra import Term, by_hand
-from microgrid.viz.working import Link
-from microgrid.viz.writing import Equation, Writer
+from microgrid.viz.working.algebra import Term, by_hand
+from microgrid.viz.working.stages import Link
+from microgrid.viz.working.writing import Equation, Writer
 
 
 def question(link: Link, held: float, writer: Writer) -> dict[str, Any] | None:

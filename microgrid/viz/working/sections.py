@@ -10,8 +10,8 @@ from functools import reduce
 from microgrid import ops
 from microgrid.derivatives import dependents
 from microgrid.engine import Value
-from microgrid.viz import vectors
-from microgrid.viz.algebra import (
+from microgrid.viz.working import vectors
+from microgrid.viz.working.algebra import (
     Term,
     added,
     formulas_across,
@@ -19,9 +19,9 @@ from microgrid.viz.algebra import (
     with_numbers,
     written,
 )
-from microgrid.viz.document import Block, Equations, Heading, Paragraph, Table
-from microgrid.viz.working import Link, Variable, Working
-from microgrid.viz.writing import BLANK, Equation, Line, Statement, worked
+from microgrid.viz.working.document import Block, Equations, Heading, Paragraph, Table
+from microgrid.viz.working.stages import Link, Variable, Working
+from microgrid.viz.working.writing import BLANK, Equation, Line, Statement, worked
 
 MOST_PATHS = 6  # of one input, for them to be listed one by one
 LONGEST_PATH = 12

@@ -13,7 +13,7 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from microgrid.viz import fonts, render_child
+from microgrid.viz.rendering import fonts, render_child
 
 SECONDS = 30.0  # for one layout
 SECONDS_A_JOB = 2.0

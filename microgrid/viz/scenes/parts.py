@@ -9,9 +9,9 @@ from operator import attrgetter
 from typing import Any, Literal
 
 from microgrid.engine import Value
-from microgrid.viz.neurons import Network, Site
-from microgrid.viz.record import Record
-from microgrid.viz.scene import Level
+from microgrid.viz.scenes.neurons import Network, Site
+from microgrid.viz.scenes.record import Record
+from microgrid.viz.scenes.scene import Level
 from microgrid.viz.text import counted, subscript
 
 _SHORT_LOSS = 6  # ops; a loss no longer than this stays open beside the layers

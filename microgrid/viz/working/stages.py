@@ -14,7 +14,13 @@ from typing import Any
 
 from microgrid import ops
 from microgrid.engine import Value, topological_order
-from microgrid.viz.algebra import (
+from microgrid.viz.scenes.levels import build_scene
+from microgrid.viz.scenes.naming import Names
+from microgrid.viz.scenes.neurons import local_grads_across
+from microgrid.viz.scenes.record import Record
+from microgrid.viz.scenes.scene import Box, Detail, Edge, Scene
+from microgrid.viz.text import superscript
+from microgrid.viz.working.algebra import (
     Partial,
     Term,
     definition,
@@ -23,13 +29,7 @@ from microgrid.viz.algebra import (
     local_formulas,
     written,
 )
-from microgrid.viz.levels import build_scene
-from microgrid.viz.naming import Names
-from microgrid.viz.neurons import local_grads_across
-from microgrid.viz.record import Record
-from microgrid.viz.scene import Box, Detail, Edge, Scene
-from microgrid.viz.text import superscript
-from microgrid.viz.writing import Line, worked
+from microgrid.viz.working.writing import Line, worked
 
 MOST_UNFOLDED = 300  # nodes; a player scrolls and a page turns, so neither has to fit one screen
 MOST_LOOSE_OPERANDS = 12  # of an op whose inputs have no boxes, such as a penalty's weights

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from importlib import resources
 
 from microgrid.viz.dot import MOST_DIGITS
-from microgrid.viz.latex import LatexWriter
-from microgrid.viz.writing import Line, Writer
+from microgrid.viz.working.latex import LatexWriter
+from microgrid.viz.working.writing import Line, Writer
 
 _LINE = 80  # characters that fit across the page
 

@@ -6,12 +6,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from microgrid.viz import vectors
-from microgrid.viz.algebra import Term, added, with_numbers
-from microgrid.viz.scene import Box, Edge, Number
+from microgrid.viz.scenes.scene import Box, Edge, Number
 from microgrid.viz.text import counted, format_entries, format_number
-from microgrid.viz.working import Link, Stage, Variable, Working
-from microgrid.viz.writing import Equation, Line, worked
+from microgrid.viz.working import vectors
+from microgrid.viz.working.algebra import Term, added, with_numbers
+from microgrid.viz.working.stages import Link, Stage, Variable, Working
+from microgrid.viz.working.writing import Equation, Line, worked
 
 Phase = Literal["forward", "backward"]
 

@@ -8,8 +8,8 @@ from microgrid import ops
 from microgrid.derivatives import backpropagate
 from microgrid.engine import Value
 from microgrid.operation import Op
-from microgrid.viz.record import Record
-from microgrid.viz.scene import Flag
+from microgrid.viz.scenes.record import Record
+from microgrid.viz.scenes.scene import Flag
 
 SATURATED = 0.02  # a slope below this: |z| > 3.9 for the sigmoid, and |z| > 2.6 for tanh
 

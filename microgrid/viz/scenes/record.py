@@ -7,7 +7,7 @@ from math import isfinite
 
 from microgrid.derivatives import forward_values
 from microgrid.engine import Value, gradients
-from microgrid.viz.scene import Flag
+from microgrid.viz.scenes.scene import Flag
 
 
 class Record:

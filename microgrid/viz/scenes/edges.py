@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterator, Mapping
 
 from microgrid.engine import Value
-from microgrid.viz.naming import Names, neuron_index
-from microgrid.viz.neurons import Site, local_grads_across
-from microgrid.viz.parts import Cluster, Part, Partition
-from microgrid.viz.record import Record
-from microgrid.viz.scene import Box, Edge, Parameter, add_number
+from microgrid.viz.scenes.naming import Names, neuron_index
+from microgrid.viz.scenes.neurons import Site, local_grads_across
+from microgrid.viz.scenes.parts import Cluster, Part, Partition
+from microgrid.viz.scenes.record import Record
+from microgrid.viz.scenes.scene import Box, Edge, Parameter, add_number
 
 
 class Wiring:

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Literal
 
 from microgrid.files import StrPath, write_whole
-from microgrid.viz import picture
 from microgrid.viz.dot import Frame, Style
-from microgrid.viz.scene import Scene
+from microgrid.viz.rendering import picture
+from microgrid.viz.scenes.scene import Scene
 from microgrid.viz.text import counted
 
 MOST_FRAMES = 300

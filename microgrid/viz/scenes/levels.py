@@ -4,14 +4,14 @@ from collections.abc import Iterator, Mapping
 from typing import Any, get_args
 
 from microgrid.engine import Value
-from microgrid.viz.boxes import Assembly
-from microgrid.viz.extent import readable
-from microgrid.viz.folding import Folder
-from microgrid.viz.naming import Names
-from microgrid.viz.neurons import Network
-from microgrid.viz.parts import Partition, by_layers, by_neurons, by_ops, with_loss_folded
-from microgrid.viz.record import Record
-from microgrid.viz.scene import Detail, Scene
+from microgrid.viz.scenes.boxes import Assembly
+from microgrid.viz.scenes.extent import readable
+from microgrid.viz.scenes.folding import Folder
+from microgrid.viz.scenes.naming import Names
+from microgrid.viz.scenes.neurons import Network
+from microgrid.viz.scenes.parts import Partition, by_layers, by_neurons, by_ops, with_loss_folded
+from microgrid.viz.scenes.record import Record
+from microgrid.viz.scenes.scene import Detail, Scene
 from microgrid.viz.text import counted
 
 MOST_BOXES = 2_000  # at a level that was asked for by name

@@ -12,7 +12,7 @@ from itertools import chain
 
 from microgrid import ops
 from microgrid.engine import Value
-from microgrid.viz.parts import Block, Cluster, Part, Partition, gather, merged
+from microgrid.viz.scenes.parts import Block, Cluster, Part, Partition, gather, merged
 from microgrid.viz.text import counted, printable
 
 _FAN = 3  # terms

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Sequence
 
 from microgrid.engine import Value
-from microgrid.viz.algebra import Quantity
-from microgrid.viz.scene import Box, Unit
+from microgrid.viz.scenes.scene import Box, Unit
 from microgrid.viz.text import superscript
-from microgrid.viz.working import Stage, Working
-from microgrid.viz.writing import Statement
+from microgrid.viz.working.algebra import Quantity
+from microgrid.viz.working.stages import Stage, Working
+from microgrid.viz.working.writing import Statement
 
 
 def forward(stage: Stage) -> list[Statement]:

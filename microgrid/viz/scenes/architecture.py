@@ -7,15 +7,15 @@ from microgrid import ops
 from microgrid.engine import Value
 from microgrid.nn import MLP, Layer, Module, Neuron
 from microgrid.operation import checking_only
-from microgrid.viz.boxes import Assembly
-from microgrid.viz.extent import readable
-from microgrid.viz.folding import Folder
-from microgrid.viz.levels import MOST_ON_A_SCREEN, check_detail, check_size
-from microgrid.viz.naming import Names
-from microgrid.viz.neurons import Network
-from microgrid.viz.parts import Partition, by_layers, by_neurons
-from microgrid.viz.record import Record
-from microgrid.viz.scene import Box, Detail, Edge, Number, Scene
+from microgrid.viz.scenes.boxes import Assembly
+from microgrid.viz.scenes.extent import readable
+from microgrid.viz.scenes.folding import Folder
+from microgrid.viz.scenes.levels import MOST_ON_A_SCREEN, check_detail, check_size
+from microgrid.viz.scenes.naming import Names
+from microgrid.viz.scenes.neurons import Network
+from microgrid.viz.scenes.parts import Partition, by_layers, by_neurons
+from microgrid.viz.scenes.record import Record
+from microgrid.viz.scenes.scene import Box, Detail, Edge, Number, Scene
 from microgrid.viz.text import counted
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from microgrid import ops
 from microgrid.engine import Value
-from microgrid.viz.record import Record
+from microgrid.viz.scenes.record import Record
 from microgrid.viz.text import format_number, printable, subscript, superscript, typeset
 
 HOLE = "(·)"  # an input with no name. A letter could be taken for one of the user's variables.

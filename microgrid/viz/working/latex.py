@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 from microgrid import ops
 from microgrid.operation import Op
-from microgrid.viz.algebra import Partial, Quantity, Term
 from microgrid.viz.text import GREEK
-from microgrid.viz.writing import Binding, Maths, Piece, Writer
+from microgrid.viz.working.algebra import Partial, Quantity, Term
+from microgrid.viz.working.writing import Binding, Maths, Piece, Writer
 
 # Text that means something to TeX, or to the Markdown around it, never stands as itself.
 # fmt: off

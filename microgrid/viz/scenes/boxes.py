@@ -5,11 +5,11 @@ from dataclasses import replace
 from itertools import count
 
 from microgrid.engine import Value
-from microgrid.viz.edges import Wiring
-from microgrid.viz.naming import Names, is_word, neuron_index, write_op
-from microgrid.viz.neurons import Network, Site, flag_of
-from microgrid.viz.parts import Cluster, Part, Partition
-from microgrid.viz.scene import Box, Parameter, Scene, Unit, add_number
+from microgrid.viz.scenes.edges import Wiring
+from microgrid.viz.scenes.naming import Names, is_word, neuron_index, write_op
+from microgrid.viz.scenes.neurons import Network, Site, flag_of
+from microgrid.viz.scenes.parts import Cluster, Part, Partition
+from microgrid.viz.scenes.scene import Box, Parameter, Scene, Unit, add_number
 from microgrid.viz.text import counted, printable, subscript, superscript
 
 

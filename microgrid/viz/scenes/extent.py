@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 
-from microgrid.viz.scene import Box, Edge, Number, Scene
+from microgrid.viz.scenes.scene import Box, Edge, Number, Scene
 from microgrid.viz.text import format_entries
 
 # In pixels. Text of 16 keeps 14 when this much is scaled to fit 1,920 × 1,080.

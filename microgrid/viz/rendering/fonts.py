@@ -6,9 +6,6 @@ import os
 import warnings
 from pathlib import Path
 
-# DejaVu Sans is wide, so text still fits its box where a browser puts another font in its place.
-FAMILY = "DejaVu Sans,Verdana,sans-serif"
-
 OUR_OWN = frozenset("₀₁₂₃₄₅₆₇₈₉⁰¹²³⁴⁵⁶⁷⁸⁹⁻⁽⁾−×÷·…∂∞′√Σδσ→\u00a0")  # DejaVu Sans has them all
 
 

@@ -3,8 +3,7 @@
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
-from microgrid.viz import fonts
-from microgrid.viz.dot import POINTS
+from microgrid.viz.dot import FONT, POINTS
 
 _NAMESPACE = "http://www.w3.org/2000/svg"
 
@@ -29,7 +28,7 @@ def tidy(raw: bytes, description: str) -> str:
         "xmlns": _NAMESPACE,
         "role": "img",
         "aria-label": description,
-        "font-family": fonts.FAMILY,
+        "font-family": FONT,
         "font-size": str(POINTS),
         "text-anchor": "middle",
         "style": "max-width:100%;height:auto",

@@ -10,10 +10,10 @@ import json
 from collections.abc import Sequence
 from typing import Literal
 
-from microgrid.viz import fonts, svg
 from microgrid.viz.dot import FINISHED, Frame, Positions, Style, caption_lines, to_dot
-from microgrid.viz.render import render
-from microgrid.viz.scene import Scene
+from microgrid.viz.rendering import fonts, svg
+from microgrid.viz.rendering.render import render
+from microgrid.viz.scenes.scene import Scene
 from microgrid.viz.text import format_entries
 
 DPI = 192  # twice a screen's, so that a PNG stays sharp on slides

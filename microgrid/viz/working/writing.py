@@ -13,8 +13,8 @@ import numpy as np
 
 from microgrid import ops, symbols
 from microgrid.operation import Op
-from microgrid.viz.algebra import Partial, Quantity, Term, with_numbers
 from microgrid.viz.text import format_number, printable, superscript
+from microgrid.viz.working.algebra import Partial, Quantity, Term, with_numbers
 
 LONGEST_ROW = 6  # of a longer vector, only the range is given
 BLANK = Term(0.0, "blank")  # a line for the learner to write on
