@@ -10,7 +10,7 @@ from random_graphs import SMOOTH, points, programs
 
 import microgrid as mg
 from microgrid import Value, ops
-from microgrid.checking import GradcheckError
+from microgrid.checking import GradcheckError, replay
 
 
 def check(fn, inputs=(), **options):
@@ -274,12 +274,7 @@ def test_a_branch_for_one_point_with_the_wrong_slope_fails():
 
 
 def test_editing_data_midway_fails():
-    def squared_by_hand(x):
-        y = 2 * x
-        y.data = y.data**2
-        return y + 1
-
-    assert statuses(check(squared_by_hand, [3])) == ["wrong"]
+    assert statuses(check(edited, [3])) == ["wrong"]
 
 
 def test_a_check_that_cannot_tell_does_not_pass():
@@ -335,26 +330,71 @@ def test_every_parameter_of_a_network_is_checked(activation):
     assert len(str(report).splitlines()) < 32
 
 
-def test_a_smooth_function_costs_two_calls_an_input():
+@pytest.mark.parametrize(("count", "most"), [(20, 2 * 20 + 6), (600, 8)])
+@pytest.mark.parametrize("op", [mg.sin, mg.relu])
+def test_few_inputs_cost_two_calls_each_and_many_cost_none(op, count, most):
+    calls, xs = [], np.linspace(-1, 1, count)
+
+    def fn(xs):
+        calls.append(1)
+        return 1 + mg.sum(op(x) for x in xs)
+
+    report = mg.gradcheck(fn, [xs])
+    assert len(calls) <= most
+    slopes = np.cos(xs) if op is mg.sin else 1.0 * (xs > 0)
+    assert [row.numeric for row in report.rows] == pytest.approx(slopes, rel=1e-5)
+
+
+@pytest.mark.parametrize(("op", "most"), [(sine(2), 8), (lambda x: x * x.data, 4 * 50 + 9)])
+def test_a_failure_with_a_known_cause_needs_no_search_for_steps(op, most):
     calls = []
 
     def fn(xs):
         calls.append(1)
-        return mg.sum(mg.sin(x) for x in xs)
+        return mg.sum(op(x) for x in xs)
 
-    assert mg.gradcheck(fn, [np.linspace(-1, 1, 100)])
-    assert len(calls) <= 2 * 100 + 5
+    assert statuses(check(fn, [np.linspace(0.1, 1, 50)])) == ["wrong"] * 50
+    assert len(calls) <= most
 
 
-def test_dead_units_cost_no_more_than_live_ones():
-    calls = []
+def edited(x):
+    y = 2 * x
+    y.data = y.data**2
+    return y + 1
 
-    def fn(xs):
-        calls.append(1)
-        return 1 + mg.sum(x.relu() for x in xs)
 
-    assert mg.gradcheck(fn, [np.linspace(-2, -1, 100)])
-    assert len(calls) <= 2 * 100 + 6
+@pytest.mark.parametrize(
+    ("part", "expected"),
+    [
+        (lambda a, b: edited(a) + b, ["wrong", "ok"]),
+        (lambda a, b: a + b + 1e-4 * (a.data - b.data), ["wrong", "wrong"]),
+        (lambda a, b: 1e-7 * a * a.data + b, ["wrong", "ok"]),
+        (lambda a, b: max(a, b), ["kink", "kink"]),
+        (lambda a, b: a + (b if b >= 1 else 2 * b - 1), ["ok", "kink"]),
+        (lambda a, b: mg.sqrt(a - 1) + b, ["kink", "ok"]),
+        # On arrays this value would mix the columns of a replay.
+        (lambda a, b: own(lambda x: x * np.linalg.norm(x), lambda x: 2 * x)(a) + b, ["ok", "ok"]),
+    ],
+)
+def test_a_replay_hides_nothing_that_the_function_does(part, expected):
+    report = check(lambda a, b, xs: part(a, b) + mg.sum(map(mg.sin, xs)), [1, 1, [0.5] * 40])
+    assert statuses(report) == expected + ["ok"] * 40
+
+
+@given(programs(), points, st.sampled_from([0, 1e-3]))
+def test_a_replay_gives_the_verdict_that_calls_give(program, point, dropped):
+    def fn(x, y, z):
+        return program(x, y, z) + dropped * y.data
+
+    by_calls = statuses(check(fn, point))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(replay, "FEWEST_INPUTS", 1)
+        assert statuses(check(fn, point)) == by_calls
+
+
+def test_an_op_lends_its_operands_names_to_the_rows():
+    op = mg.define_op("atan2", math.atan2, lambda y, up, along: (along / 5, -up / 5))
+    assert [row.name for row in mg.gradcheck(op, [1, 2]).rows] == ["up", "along"]
 
 
 def test_a_value_that_is_both_passed_and_captured_is_one_input():
@@ -393,6 +433,9 @@ def test_misuse_is_an_error_that_says_what_to_do():
         (ValueError, "x is nan", lambda x: x, [math.nan], ()),
         (TypeError, "needs a function", early, (), [w]),
         (TypeError, "output of an op", lambda: w, (), [early]),
+        (TypeError, "wrt takes leaf Values", lambda: w, (), mg.nn.Neuron(2)),
+        (TypeError, "go in wrt=", lambda: w, [w], ()),
+        (TypeError, "vector is one entry", lambda xs: xs[0], np.ones(2), ()),
         (TypeError, "real number", lambda x: x, ["3"], ()),
         (TypeError, "one Value", lambda x: [x, x], [1], ()),
         (mg.DomainError, "log", mg.log, [-1], ()),

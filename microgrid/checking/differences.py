@@ -58,10 +58,12 @@ class Curve:
         self.noise = noise + 4 * math.ulp(0.0)
         self.usual_step = usual_step(x)
         self.least_step = max(16 * math.ulp(x), sys.float_info.min) if x else 1e-30
-        self._rises: dict[float, float] = {}
+        self.rises: dict[float, float] = {}  # of y, for each step taken so far
 
     def judge(self, claimed: float) -> Verdict:
-        verdict = self._glance(claimed) or self._study(claimed)
+        verdict = self.glance(claimed)
+        if verdict.status is not Status.OK:
+            verdict = self._study(claimed)
         if verdict.status is Status.WRONG and self._outruns_the_floats():
             return Verdict(Status.UNSURE)
         return verdict
@@ -69,18 +71,22 @@ class Curve:
     def is_flat(self) -> bool:
         return self._rise(self.usual_step) == 0 == self._rise(-self.usual_step)
 
-    def _glance(self, claimed: float) -> Verdict | None:
-        """Two evaluations settle most cases, since six digits do not agree by chance."""
-        if claimed == 0:
-            exact = self.y == 0 and self.is_flat()
-            return Verdict(Status.OK, Estimate(0.0, 0.0)) if exact else None
-        step = max(self.usual_step, self.noise / abs(claimed) / TOLERANCE)
-        if step > self.reach:
-            return None
+    def first_step(self, claimed: float) -> float:
+        """Long enough for the claimed slope to show six digits above the noise, if that can be."""
+        step = self.noise / abs(claimed) / TOLERANCE if claimed else 0.0
+        return step if self.usual_step < step <= self.reach else self.usual_step
+
+    def glance(self, claimed: float) -> Verdict:
+        """Two evaluations confirm most claims, since six digits do not agree by chance."""
+        if claimed == 0 == self.y and self.is_flat():
+            return Verdict(Status.OK, Estimate(0.0, 0.0))
+        step = self.first_step(claimed)
         left, right = self._left(step), self._right(step)
         estimate = Estimate((left + right) / 2, self.noise / step, step)
-        smooth = abs(right - left) < 0.01 * abs(claimed)
-        return Verdict(Status.OK, estimate) if smooth and estimate.allows(claimed) else None
+        smooth = abs(right - left) < 0.01 * abs(estimate.slope)
+        if not (smooth and estimate.error <= 2 * TOLERANCE * max(abs(claimed), abs(left))):
+            return Verdict(Status.UNSURE)
+        return Verdict(Status.OK if estimate.allows(claimed) else Status.UNSURE, estimate)
 
     def _study(self, claimed: float) -> Verdict:
         self._measure_grain()
@@ -111,9 +117,9 @@ class Curve:
     # Differences
 
     def _rise(self, step: float) -> float:
-        if step not in self._rises:
-            self._rises[step] = or_nan(self.value, self.x + step) - self.y
-        return self._rises[step]
+        if step not in self.rises:
+            self.rises[step] = or_nan(self.value, self.x + step) - self.y
+        return self.rises[step]
 
     def _right(self, step: float) -> float:
         return self._rise(step) / ((self.x + step) - self.x)  # the step as it was rounded

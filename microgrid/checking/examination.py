@@ -9,7 +9,8 @@ import math
 from dataclasses import replace
 
 from microgrid.checking.differences import Curve, Estimate, Status, Verdict
-from microgrid.checking.leaks import LeakFinder
+from microgrid.checking.leaks import Leak, LeakFinder
+from microgrid.checking.replay import replayed_rises
 from microgrid.checking.report import Report, Row, describe_call, describe_rule
 from microgrid.checking.rules import RuleCheck, check_rules, rounding
 from microgrid.checking.subject import Subject, partials_of
@@ -26,6 +27,7 @@ class Examination:
         self.order = self.base.order()
         self.live = dependents(self.order, subject.names)
         self.notes: list[str] = []
+        self.leaks: dict[Value, Leak] = {}
         self._refuse_stale_nodes()
 
     def report(self) -> Report:
@@ -37,10 +39,8 @@ class Examination:
         rows: list[Row] = []
         if self._is_repeatable():
             troubles, wrong_ops = self._check_ops()
-            noise = self._noise()
-            rows = [
-                self._row(leaf, noise, troubles.get(leaf, set())) for leaf in self.subject.names
-            ]
+            curves = self._curves()
+            rows = [self._row(leaf, curves[leaf], troubles.get(leaf, set())) for leaf in curves]
         if not rows or not self._is_repeatable():
             return self._given_up(
                 "The function gave different values for the same inputs. Draw random numbers "
@@ -72,7 +72,17 @@ class Examination:
         wrong = [check.op.name for check in checks if check.status is Status.WRONG]
         return troubles, tuple(dict.fromkeys(wrong))
 
-    def _row(self, leaf: Value, noise: float, troubles: set[Status]) -> Row:
+    def _curves(self) -> dict[Value, Curve]:
+        """The output as a function of each input, with the first steps taken all at once."""
+        nodes = [node for node in self.base.made() if node in self.live]
+        noise = self._noise(nodes)
+        curves = {leaf: self._curve(leaf, noise) for leaf in self.subject.names}
+        steps = {leaf: curves[leaf].first_step(self.grads.get(leaf, 0.0)) for leaf in curves}
+        for leaf, rises in replayed_rises(self.subject, nodes, steps, noise).items():
+            curves[leaf].rises.update(zip((steps[leaf], -steps[leaf]), rises))
+        return curves
+
+    def _curve(self, leaf: Value, noise: float) -> Curve:
         def value(x: float) -> float:
             with self.subject.moved({leaf: x}) as moved:
                 return moved.root.data
@@ -81,18 +91,27 @@ class Examination:
             with self.subject.moved({leaf: x}) as moved:
                 return moved.gradients().get(leaf, 0.0)
 
+        return Curve(value, claim, leaf.data, self.output, noise, max(abs(leaf.data), 1.0) / 2)
+
+    def _verdict(self, leaf: Value, curve: Curve, troubles: set[Status]) -> Verdict:
+        """What differences say. The search for a better step is spared where it cannot matter."""
         analytic = self.grads.get(leaf, 0.0)
-        curve = Curve(value, claim, leaf.data, self.output, noise, max(abs(leaf.data), 1.0) / 2)
-        if analytic == 0 and curve.is_flat():  # as behind a dead ReLU: spare the search for a step
-            verdict = Verdict(Status.OK, Estimate(0.0))
-        else:
-            verdict = curve.judge(analytic)
+        if analytic == 0 and curve.is_flat():  # as behind a dead ReLU
+            return Verdict(Status.OK, Estimate(0.0))
+        glance = curve.glance(analytic)
+        disagrees = glance.status is Status.UNSURE and not math.isnan(glance.estimate.slope)
+        if disagrees and (Status.WRONG in troubles or self._leak(leaf).amount):
+            return glance
+        return curve.judge(analytic)
+
+    def _row(self, leaf: Value, curve: Curve, troubles: set[Status]) -> Row:
+        analytic, verdict = self.grads.get(leaf, 0.0), self._verdict(leaf, curve, troubles)
         name, numeric = self.subject.names[leaf], verdict.estimate.slope
         row = Row(name, leaf.data, analytic, numeric, verdict.status, sides=verdict.sides)
 
         if Status.WRONG in troubles:
-            hidden = verdict.status is Status.OK
-            return replace(row, status=Status.WRONG, remark="a wrong op is hidden here" * hidden)
+            remark = "a wrong op is hidden here" if verdict.status is Status.OK else ""
+            return replace(row, status=Status.WRONG, remark=remark)
         if math.isnan(analytic) or (math.isinf(analytic) and verdict.status is not Status.KINK):
             self.notes.append(f"A gradient is {analytic}. {self._first_infinite()}".strip())
             return replace(row, status=Status.WRONG)
@@ -102,7 +121,7 @@ class Examination:
 
     def _second_opinion(self, row: Row, leaf: Value, troubles: set[Status]) -> Row:
         """Decide a row that differences of the whole function did not confirm."""
-        leak = self._leaks.find(leaf)
+        leak = self._leak(leaf)
         if leak.amount:
             node, place = leak.node, "The result"
             if node is not None and node.op:
@@ -121,7 +140,7 @@ class Examination:
         if not leak.comparable:
             self.notes.append(
                 f"The function takes another branch, or fails, as soon as {row.name} moves either "
-                "way. The gradient is that of the branch taken at this one point."
+                "way. If it is meant to stay fixed, as a class label is, leave it out of inputs."
             )
             return row
         if row.status is Status.UNSURE or Status.OK in troubles:
@@ -135,17 +154,21 @@ class Examination:
             )
         return row
 
+    def _leak(self, leaf: Value) -> Leak:
+        if leaf not in self.leaks:
+            self.leaks[leaf] = self._leak_finder.find(leaf)
+        return self.leaks[leaf]
+
     @functools.cached_property
-    def _leaks(self) -> LeakFinder:
+    def _leak_finder(self) -> LeakFinder:
         return LeakFinder(self.subject, self.base, self.grads)
 
-    def _noise(self) -> float:
+    def _noise(self, nodes: list[Value]) -> float:
         """The rounding error in the output: that of each op, times the op's gradient."""
         shifts = [rounding(self.output, (), ())]
-        for node in self.base.made():
-            if node in self.live:
-                own = rounding(node.output, node.operand_data, partials_of(node))
-                shifts.append(self.grads[node] * own)
+        for node in nodes:
+            own = rounding(node.output, node.operand_data, partials_of(node))
+            shifts.append(self.grads[node] * own)
         return math.hypot(*filter(math.isfinite, shifts))  # independent errors add in squares
 
     def _is_repeatable(self) -> bool:

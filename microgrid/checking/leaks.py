@@ -9,7 +9,7 @@ import math
 from typing import NamedTuple
 
 from microgrid.checking.differences import ROUNDING, TOLERANCE, usual_step
-from microgrid.checking.subject import Pass, Subject, partials_of
+from microgrid.checking.subject import Pass, Subject, partials_of, unevenly
 from microgrid.derivatives import backpropagate
 from microgrid.engine import Value
 
@@ -30,9 +30,8 @@ class LeakFinder:
     def __init__(self, subject: Subject, base: Pass, grads: dict[Value, float]) -> None:
         self.subject, self.base, self.grads = subject, base, grads
         self.ops, self.constants = self._outline(base)
-        # Most functions drop nothing, and moving all the inputs at once, unevenly, shows that.
-        uneven = enumerate(subject.names, 1)
-        places = {x: x.data + usual_step(x.data) * (1 + math.sin(i) / 2) for i, x in uneven}
+        # Most functions drop nothing, and moving all the inputs at once shows that.
+        places = unevenly({leaf: usual_step(leaf.data) for leaf in subject.names})
         self.sealed = self._constants_at(places) == [constant.number for constant in self.constants]
 
     def find(self, leaf: Value) -> Leak:

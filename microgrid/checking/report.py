@@ -13,6 +13,7 @@ MOST_ROWS = 20
 MOST_NOTES = 8
 HEADINGS = ("input", "at", "analytic", "numeric", "status")
 CELL = 'style="text-align: right; padding: 0.2em 0.7em"'
+BOLD = 'style="font-weight: bold"'
 FAILING = (Status.WRONG, Status.UNSURE)
 
 
@@ -66,12 +67,11 @@ class Report:
         return "\n".join([self._headline(), *(f"  {line}" for line in lines), *self._shown_notes()])
 
     def _repr_html_(self) -> str:
-        def line(tag: str, cells: Sequence[str], style: str = "") -> str:
+        def line(tag: str, cells: Sequence[str], bold: bool = False) -> str:
             inside = "".join(f"<{tag} {CELL}>{html.escape(cell)}</{tag}>" for cell in cells)
-            return f"<tr{style}>{inside}</tr>"
+            return f"<tr {BOLD}>{inside}</tr>" if bold else f"<tr>{inside}</tr>"
 
-        bold = ' style="font-weight: bold"'
-        rows = [line("td", r.cells(), bold * (r.status in FAILING)) for r in self._shown_rows()]
+        rows = [line("td", row.cells(), row.status in FAILING) for row in self._shown_rows()]
         notes = "".join(f"<p>{html.escape(note)}</p>" for note in self._shown_notes())
         return (
             '<div class="tex2jax_ignore mathjax_ignore">'
@@ -89,7 +89,8 @@ class Report:
             return f"gradcheck failed: {statuses.count(Status.WRONG)} of {count} wrong"
         if Status.UNSURE in statuses:
             return f"gradcheck could not tell: {statuses.count(Status.UNSURE)} of {count} unsure"
-        return f"gradcheck passed: {count}" + f", {len(self.kinks)} at a kink" * bool(self.kinks)
+        kinks = f", {len(self.kinks)} at a kink" if self.kinks else ""
+        return f"gradcheck passed: {count}{kinks}"
 
     def _shown_rows(self) -> Sequence[Row]:
         if len(self.rows) <= MOST_ROWS:
@@ -121,6 +122,8 @@ def describe_rule(check: RuleCheck) -> str:
     claim = f"rule gives {check.claimed:.8g}{operand}"
     slope, sides = check.verdict.estimate.slope, check.verdict.sides
     if check.status is Status.UNSURE:
+        if math.isnan(check.claimed):
+            return f"At {call} the {claim}, and differences find no slope there either."
         return f"At {call} the {claim}, but the value is too noisy or too flat to confirm that."
     if sides:
         misfit = ", which fits neither side" if check.status is Status.WRONG else ""

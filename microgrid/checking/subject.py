@@ -4,13 +4,14 @@ import inspect
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from microgrid.derivatives import differentiating, map_numbers, scalar_result
 from microgrid.engine import Value, gradients, next_serial, topological_order
-from microgrid.operation import NUMBER
+from microgrid.operation import Op
 
 
 class Pass(NamedTuple):
@@ -35,6 +36,14 @@ def partials_of(node: Value) -> Sequence[float]:
     return node.op.local_grads(node.output, *node.operand_data) if node.op else ()
 
 
+def unevenly(steps: Mapping[Value, float], direction: int = 1) -> dict[Value, float]:
+    """Each leaf's place after one to two of its steps, so that no two moves cancel."""
+    return {
+        leaf: leaf.data + direction * step * (1.5 + math.sin(i) / 2)
+        for i, (leaf, step) in enumerate(steps.items(), 1)
+    }
+
+
 class Subject:
     """`fn` with its arguments, and the leaves whose gradients are to be checked."""
 
@@ -51,11 +60,10 @@ class Subject:
         if isinstance(inputs, Mapping):
             self.keywords = {name: self._adopt(name, x) for name, x in inputs.items()}
         else:
-            single = isinstance(inputs, (Value, *NUMBER)) or getattr(inputs, "ndim", 1) == 0
-            given = [inputs] if single else list(inputs)
+            given = list(inputs) if np.iterable(inputs) else [inputs]
             self.arguments = list(map(self._adopt, _argument_names(fn, len(given)), given))
 
-        self.wrt = [wrt] if isinstance(wrt, Value) else list(wrt)
+        self.wrt = list(wrt) if isinstance(wrt, Iterable) else [wrt]
         for index, leaf in enumerate(self.wrt):
             if not isinstance(leaf, Value) or leaf.op is not None:
                 raise TypeError(
@@ -117,11 +125,24 @@ def _fresh(leaves: Any) -> Any:
 
 def _argument_names(fn: Callable[..., Any], count: int) -> list[str]:
     try:
-        parameters = list(inspect.signature(fn).parameters.values())
+        signature = operand_signature(fn) if isinstance(fn, Op) else inspect.signature(fn)
     except ValueError:  # a built-in
-        parameters = []
-    names = [p.name for p in parameters if p.kind < inspect.Parameter.VAR_POSITIONAL]
+        return [f"inputs[{i}]" for i in range(count)]
+    kinds = {p.name: p.kind for p in signature.parameters.values()}
+    names = [name for name, kind in kinds.items() if kind < inspect.Parameter.VAR_POSITIONAL]
+    open_ended = inspect.Parameter.VAR_POSITIONAL in kinds.values() or hasattr(fn, "__wrapped__")
+    if count > len(names) and not open_ended:
+        raise TypeError(
+            f"the function takes {len(names)} argument(s) by position, and inputs lists {count}. "
+            "A vector is one entry, as in [[1, 2]]; a model's parameters go in wrt=; and a dict "
+            "gives keywords"
+        )
     return [names[i] if i < len(names) else f"inputs[{i}]" for i in range(count)]
+
+
+def operand_signature(op: Op) -> inspect.Signature:
+    """The op's operands, as its rule names them after the output."""
+    return inspect.signature(partial(getattr(op.partials, "function", op.partials), None))
 
 
 def _with_places(name: str, leaves: Value | Sequence[Any]) -> Iterator[tuple[str, Value]]:
