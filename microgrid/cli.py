@@ -9,7 +9,7 @@ import os
 import re
 import sys
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -27,6 +27,8 @@ EXAMPLES = """examples:
 A formula has + - * / ^, brackets, e, pi, and functions such as exp, ln, sin, tanh, sigmoid,
 relu and max. Name its parts with ';': "z = w*x + b; relu(z)"."""
 
+WORD_ORDER = "Write the formula first, in quotes, then values without spaces, and -o before a file"
+
 FAILED, MISUSED, INTERRUPTED = 1, 2, 130
 LEADING_MINUS = re.compile(r"^-(?!-|[oh]$|o.*\.[a-zA-Z]+$)")  # not --name, -o, -h or -of.svg
 Options = argparse.Namespace
@@ -34,13 +36,13 @@ Options = argparse.Namespace
 
 def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8")  # ∂ and σ are in few other encodings
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")  # for ∂ and σ
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_: _complain("warning", message)
             options = _read_options(sys.argv[1:] if arguments is None else arguments)
             status: int | None = options.run(options)
-        sys.stdout.flush()
+        print(end="", flush=True)  # a failed write shows here, and not as Python exits
         return status or 0
     except KeyboardInterrupt:
         return INTERRUPTED
@@ -69,10 +71,7 @@ def _complain(kind: str, message: object) -> None:
 def _draw(options: Options) -> None:
     grads = {"yes": True, "no": False}.get(options.grads, options.grads)
     drawing = mg.draw(_graph(options), grads=grads, direction=options.direction, **_look(options))
-    # Only a file that the user named is replaced.
-    names = (f"graph-{n}.svg" if n > 1 else "graph.svg" for n in itertools.count(1))
-    free = (name for name in names if not Path(name).exists())
-    _save(drawing, next(free) if options.output is None else options.output)
+    _save(drawing, _picture_path(options, "graph", drawing.svg))
 
 
 def _steps(options: Options) -> None:
@@ -84,11 +83,9 @@ def _steps(options: Options) -> None:
 
 
 def _explain(options: Options) -> None:
-    leaves = _leaves(options)
-    root = scalar_result(parse(options.formula)(**leaves))
-    wrt = None
+    root, wrt = _graph(options), None
     if options.wrt:
-        by_key = {key(name): leaf for name, leaf in leaves.items()}
+        by_key = {key(name): leaf for name, leaf in options.leaves.items()}
         names = ",".join(options.wrt).replace(",", " ").split()
         wrt = [by_key.get(key(name), name) for name in names]
     lr = None if options.lr is None else _number("--lr", options.lr)
@@ -100,16 +97,14 @@ def _explain(options: Options) -> None:
 
 
 def _grad(options: Options) -> None:
-    leaves = _leaves(options)
-    root = scalar_result(parse(options.formula)(**leaves))
-    _print_gradients(root, list(leaves.values()), options.digits)
+    _print_gradients(_graph(options), list(options.leaves.values()), options.digits)
 
 
 def _check(options: Options) -> int:
-    formula, leaves = parse(options.formula), _leaves(options)
-    if not leaves and not formula.variables:
-        raise ValueError("there is nothing to check: the formula has no variables")
+    formula, leaves = options.formula, options.leaves
     formula(**leaves)  # names a missing variable, even when none was given
+    if not leaves:
+        raise ValueError("there is nothing to check: the formula has no variables")
     report = mg.gradcheck(formula, leaves, raise_exception=False)
     print(report)
     return 0 if report else FAILED
@@ -117,7 +112,8 @@ def _check(options: Options) -> int:
 
 def _demo(options: Options) -> None:
     root = mg.examples.sigmoid()
-    path = mg.draw(root).save(options.output)
+    drawing = mg.draw(root)
+    path = drawing.save(_picture_path(options, "sigmoid", drawing.svg))
     print("f(w, x) = 1 / (1 + e^−(w₀x₀ + w₁x₁ + w₂))\n")
     _print_gradients(root, [node for node in topological_order(root) if node.op is None], digits=4)
     print(f"\nThe picture is in {path.resolve()}")
@@ -125,35 +121,42 @@ def _demo(options: Options) -> None:
 
 def _print_gradients(root: Value, leaves: Sequence[Value], digits: int) -> None:
     grads, output = gradients(root), root.label or "out"
-    print(f"{output} = {root.data:.{digits}g}")
+    print(f"{output} = {root.data:z.{digits}g}")
     points = [f"{leaf.label} = {leaf.data:.15g}" for leaf in leaves]
     width = max(map(len, points), default=0)
     for point, leaf in zip(points, leaves, strict=True):
         print(f"{point:{width}}   ∂{output}/∂{leaf.label} = {grads.get(leaf, 0.0):.{digits}g}")
 
 
-def _save(view: Any, path: str) -> None:
+def _save(view: Any, path: str | Path) -> None:
     print(f"Saved {view.save(path)}")
+
+
+def _picture_path(options: Options, stem: str, svg: str) -> str | Path:
+    """The path that the user named, or else one where nothing would be lost."""
+    if options.output is not None:
+        return str(options.output)
+    same = svg.encode()
+    paths = (Path(f"{stem}-{n}.svg" if n > 1 else f"{stem}.svg") for n in itertools.count(1))
+    return next(p for p in paths if not p.exists() or (p.is_file() and p.read_bytes() == same))
 
 
 # From what was typed to a graph
 
 
 def _graph(options: Options) -> Value:
-    return scalar_result(parse(options.formula)(**_leaves(options)))
+    return scalar_result(options.formula(**options.leaves))
 
 
 def _look(options: Options) -> dict[str, Any]:
     return {"detail": options.detail, "digits": options.digits}
 
 
-def _leaves(options: Options) -> dict[str, Value]:
+def _leaves(words: Sequence[str]) -> dict[str, Value]:
     """Read `w=2 x=-1`, however the shell split it: `w = 2, x = -1` is the same."""
-    stray, *parts = re.split(r"(?:^|[\s,;])([^\s,;=]+)\s*=", " ".join(options.values))
+    stray, *parts = re.split(r"(?:^|[\s,;])([^\s,;=]+)\s*=", " ".join(words))
     if stray.strip():
-        raise ValueError(
-            f"expected NAME=VALUE, not {stray.strip()!r}. Is the whole formula in quotes?"
-        )
+        raise ValueError(f"expected NAME=VALUE, not {stray.strip()!r}. {WORD_ORDER}")
     leaves = {}
     for name, text in zip(parts[::2], parts[1::2], strict=True):
         if name in leaves:
@@ -164,7 +167,9 @@ def _leaves(options: Options) -> dict[str, Value]:
 
 def _number(name: str, text: str) -> float:
     """A number, or arithmetic on numbers such as 1/3 or pi/4."""
-    if not re.search(r"[\s=#]", text):  # more likely a stray word than part of the number
+    if len(words := text.split()) > 1 and "," not in text:
+        raise ValueError(f"cannot use {words[1]!r} after {name}={words[0]}. {WORD_ORDER}")
+    if not re.search("[=#]", text):  # a formula may have these, and a number may not
         with contextlib.suppress(TypeError, ValueError):
             if math.isfinite(number := float(parse(text)())):
                 return number
@@ -181,19 +186,24 @@ class _Parser(argparse.ArgumentParser):
 
 
 def _read_options(arguments: Sequence[str]) -> Options:
-    # argparse would take the formula -x^2 for an option, and leaves a true minus sign alone.
-    words = [
-        word if last in (None, "-o", "--output") else LEADING_MINUS.sub("−", word)
-        for last, word in zip([None, *arguments], arguments)
-    ]
     parser = _parser()
-    options, rest = parser.parse_known_args(words or ["--help"])
+    options, rest = parser.parse_known_args(list(_with_true_minus(arguments)) or ["--help"])
     unknown = [word for word in rest if word.startswith("-") or "values" not in options]
     if unknown:
         parser.error(f"cannot use {unknown[0]} with {options.command}")
-    if rest:  # values that came after an option
-        options.values += rest
+    if "values" in options:  # the rest are values that came after an option
+        options.formula, options.leaves = parse(options.formula), _leaves(options.values + rest)
     return options
+
+
+def _with_true_minus(arguments: Sequence[str]) -> Iterator[str]:
+    """argparse would take the formula -x^2 for an option, and leaves a true minus sign alone."""
+    past_formula = False
+    for last, word in zip([None, *arguments], arguments):
+        is_option = past_formula and word[1:2].isalpha() and not str(last).endswith("=")
+        as_typed = is_option or last in (None, "-o", "--output")
+        yield word if as_typed else LEADING_MINUS.sub("−", word)
+        past_formula |= "=" in word and not word.startswith("-")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -224,21 +234,20 @@ def _parser() -> argparse.ArgumentParser:
     explain = command(_explain, "write the worked solution")
 
     for sub, summary in (
-        (demo, ".svg, .png, .pdf or .dot (default: sigmoid.svg)"),
-        (draw, ".svg, .png, .pdf or .dot (default: graph.svg, or graph-2.svg if that is taken)"),
+        (demo, ".svg, .png, .pdf or .dot (default: sigmoid.svg, or a name that is free)"),
+        (draw, ".svg, .png, .pdf or .dot (default: graph.svg, or a name that is free)"),
         (steps, ".html, .gif, .pdf, or a folder for frames (default: print the steps)"),
         (explain, ".txt, .md or .tex (default: print the solution)"),
     ):
         sub.add_argument("-o", "--output", metavar="PATH", help=summary)
-    demo.set_defaults(output="sigmoid.svg")
     for sub, digits in ((draw, 3), (steps, 3), (explain, 3), (grad, 15)):
         summary = f"significant digits (default: {digits})"
         sub.add_argument(
             "--digits", type=int, choices=range(1, 18), default=digits, metavar="N", help=summary
         )
     for sub in (draw, steps, explain):
-        levels = ("auto", "ops", "neurons", "layers")
-        sub.add_argument("--detail", choices=levels, default="auto", help="how much to fold")
+        summary = "auto folds a graph that is too large to read"
+        sub.add_argument("--detail", choices=("auto", "ops"), default="auto", help=summary)
     for sub in (draw, steps):
         ways = ("LR", "RL", "TB", "BT")
         sub.add_argument(

@@ -61,6 +61,7 @@ def test_demo_saves_the_figure_and_prints_its_numbers(run, tmp_path):
         "'-w0*x^2' 'w0=2;x=-1.5'",
         "--digits 5 '-w0*x^2' w0=+2 x=-1.5",
         "'-w0*x^2' w0=2 --digits 5 x=-1.5",
+        "'-w0*x^2' w0=2 x = -sqrt(2.25)",
         "-- '-w0*x^2' w0=2 x=-1.5",
     ],
 )
@@ -88,7 +89,20 @@ def test_draw_shows_the_numbers_and_follows_its_options(run):
 def test_draw_replaces_no_file_that_was_not_named(run):
     Path("graph.svg").write_text("mine")
     assert run("draw 'x*x' x=3") == "Saved graph-2.svg\n"
+    assert run("draw 'x*x' x=3") == "Saved graph-2.svg\n"  # the same picture needs no new file
+    assert run("draw 'x*x' x=4") == "Saved graph-3.svg\n"
     assert Path("graph.svg").read_text() == "mine"
+
+
+def test_demo_replaces_no_file_that_was_not_named(run):
+    Path("sigmoid.svg").write_text("mine")
+    assert "sigmoid-2.svg" in run("demo")
+    assert Path("sigmoid.svg").read_text() == "mine"
+
+
+def test_it_needs_no_standard_output(run, monkeypatch):
+    monkeypatch.setattr(sys, "stdout", None)
+    assert main(["draw", "x", "x=1", "-o", "f.svg"]) == 0
 
 
 def test_check_exits_by_its_verdict(run, monkeypatch):
@@ -126,7 +140,11 @@ def test_explain_prints_or_saves(run):
         ("'log(x)' x=-1", "log(-1.0) is undefined"),
         ("w + x w=1 x=1", "in quotes"),
         ("x x=1,5", "1.5 for 1,5"),
-        ("x x=1 -2", "not a finite number"),
+        ("x x=1 -2", "after x=1"),
+        ("x x=1 f.svg", "-o before a file"),
+        ("w=2 x=3 'w*x'", "formula first"),
+        ("x x=1 -d 3", "cannot use -d"),
+        ("'wx + 1' w=1 x=2", "wx, which is one name"),
         ("x x=", "not a finite number"),
         ("x x=nan", "not a finite number"),
         ("x x=1/0", "not a finite number"),

@@ -42,7 +42,7 @@ class Formula:
         self.text = text
         self._program = program = Program(found)
         needed = [x for x in program.inputs if x not in CONSTANTS]
-        self._needed = dict.fromkeys(program.parameters + needed)
+        self._needed = program.parameters | dict.fromkeys(needed)
         self.variables = tuple(program.inputs[x] for x in self._needed)
 
     def __repr__(self) -> str:
@@ -82,7 +82,7 @@ class Formula:
             if variable not in inputs:
                 raise TypeError(self._why_unknown(name))
             if variable in given:
-                raise TypeError(f"{inputs[variable]} is given twice, the second time as {name}")
+                raise TypeError(f"{name} is given twice, in two spellings: leave one out")
             given[variable] = argument
         missing = [x for x in self._needed if x not in given]
         if positional:
@@ -101,6 +101,11 @@ class Formula:
     def _why_unknown(self, name: str) -> str:
         if key(name) in self._program.assigned:
             return f"{name} is computed by the formula, so it cannot be given a value"
+        if joined := [x for x in self.variables if key(name) in key(x)]:
+            return (
+                f"the formula has no variable {name}: it has {joined[0]}, which is one name. "
+                "Write * for a product, and brackets for a function"
+            )
         names = f"Its variables are {_some(self.variables)}." if self.variables else "It has none."
         return f"the formula has no variable {name}. {did_you_mean(name, self.variables) or names}"
 

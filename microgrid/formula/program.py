@@ -2,12 +2,14 @@
 
 import ast
 import difflib
-import inspect
 import math
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
+
+import numpy as np
 
 from microgrid import ops
+from microgrid.checking.subject import operand_signature
 from microgrid.custom import DEFINED
 from microgrid.formula.syntax import Statement
 from microgrid.formula.tokens import FormulaError, Token, key
@@ -38,18 +40,19 @@ class Program:
     def __init__(self, statements: list[Statement]) -> None:
         self.instructions: list[Instruction] = []
         self.inputs: dict[str, str] = {}  # each variable's key, and its name as first typed
-        self.parameters: list[str] = []  # the keys that f(w, x) = … lists
+        self.parameters: dict[str, None] = {}  # the keys that f(w, x) = … lists, in order
         self.assigned: dict[str, int] = {}
         self._functions = _functions()
-        for statement, following in zip(statements, [*statements[1:], None]):
-            if following is not None:
+        self._headers: set[str] = set()  # each f of an f(w, x) = …
+        results = {self._add_statement(statement): statement for statement in statements}
+        used = {x for _, operands, _ in self.instructions for x in operands if type(x) is int}
+        for (result, statement), following in zip(results.items(), statements[1:]):
+            if result not in used:
                 _refuse_lost_result(statement, following)
-            self._add_statement(statement)
 
-    def _add_statement(self, statement: Statement) -> None:
-        for token in statement.parameters:
-            if isinstance(variable := self._name(token), str) and variable not in self.parameters:
-                self.parameters.append(variable)
+    def _add_statement(self, statement: Statement) -> int:
+        listed = map(self._name, statement.parameters)
+        self.parameters |= {x: None for x in listed if isinstance(x, str)}
         count = len(self.instructions)
         result = self._add_tree(statement)
         if len(self.instructions) == count:  # y = x gets a node of its own, so x keeps its label
@@ -57,6 +60,9 @@ class Program:
         if statement.target is not None:
             self.instructions[-1] = self.instructions[-1]._replace(label=statement.target.text)
             self.assigned[key(statement.target.text)] = len(self.instructions) - 1
+            if statement.parameters:
+                self._headers.add(statement.target.text)
+        return len(self.instructions) - 1
 
     def _add_tree(self, statement: Statement) -> Reference:
         nodes, waiting = [], [statement.tree]
@@ -87,31 +93,33 @@ class Program:
 
     def _add_call(self, statement: Statement, call: ast.Call, operands: list[Reference]) -> int:
         token = statement.token(call)
+        name, op = token.text, self._function(statement, token)
+        operands, values = operands[: len(call.args)], operands[len(call.args) :]
+        optional: dict[str, Reference] = dict(list(op.defaults.items())[len(operands) - 1 :])
+        keywords = [statement.token(keyword) for keyword in call.keywords]
+        for i, keyword in enumerate(keywords):
+            if keyword.text not in optional or keyword.text in (k.text for k in keywords[:i]):
+                statement.fail(f"{name} cannot take {keyword.text}= here", keyword)
+            optional[keyword.text] = values[i]
+        operands += optional.values()
+
+        signature = operand_signature(op)
+        try:
+            signature.bind(*operands)
+        except TypeError:
+            wanted, count = ", ".join(signature.parameters), len(call.args)
+            hint = ": a decimal is written 0.5, not 0,5" if count > 1 else ""
+            statement.fail(f"{name}({wanted}) cannot take {count} argument(s){hint}", token)
+        return self._emit(op, operands)
+
+    def _function(self, statement: Statement, token: Token) -> Op:
         name, functions = token.text, self._functions
+        if name in self._headers:
+            statement.fail(f"{name}(…) = only labels a result, and cannot be called", token)
         op = functions.get(name) or functions.get(name.lower() if name.isascii() else name)
         if op is None:
-            hint = did_you_mean(name, functions) or f"For a product, write {name}*(…)."
-            statement.fail(f"{name} is not a known function. {hint}", token)
-
-        operands, values = operands[: len(call.args)], operands[len(call.args) :]
-        names = [statement.token(keyword) for keyword in call.keywords]
-        named = dict(zip((name.text for name in names), values))
-        optional = dict(list(op.defaults.items())[len(operands) - 1 :]) if operands else {}
-        for keyword in names:
-            if optional.pop(keyword.text, None) is None:
-                statement.fail(f"{name} cannot take {keyword.text}= here", keyword)
-        operands += [named.get(*item) for item in list(op.defaults.items())[len(operands) - 1 :]]
-
-        rule = getattr(op.partials, "function", op.partials)
-        try:
-            inspect.signature(rule).bind("output", *operands)
-        except TypeError:
-            wanted = ", ".join(list(inspect.signature(rule).parameters)[1:])
-            problem = f"{name}({wanted}) cannot take {len(call.args)} argument(s)"
-            statement.fail(
-                problem + ": a decimal is written 0.5, not 0,5" * bool(call.args[1:]), token
-            )
-        return self._emit(op, operands)
+            statement.fail(f"{name} is not a known function. {_advice(name, functions)}", token)
+        return op
 
     def _name(self, token: Token) -> Reference:
         variable = key(token.text)
@@ -129,6 +137,13 @@ def did_you_mean(name: str, known: Iterable[str]) -> str:
     by_lower = {other.lower(): other for other in known}
     close = difflib.get_close_matches(name.lower(), by_lower, n=1)
     return f"Did you mean {by_lower[close[0]]}?" if close else ""
+
+
+def _advice(name: str, functions: Iterable[str]) -> str:
+    if isinstance(vars(np).get(name), np.ufunc) and name != "power":  # sinh is no typo for sin
+        return "Write it with exp, ln and the like, or add it in Python with define_op."
+    other_uses = f"Write {name}*(…) for a product, or {name}0 for an index."
+    return did_you_mean(name, functions) or other_uses
 
 
 def _functions() -> dict[str, Op]:
@@ -149,13 +164,14 @@ def _children(node: ast.expr) -> list[ast.expr]:
     return []
 
 
-def _refuse_lost_result(statement: Statement, following: Statement) -> None:
+def _refuse_lost_result(statement: Statement, following: Statement) -> NoReturn:
     if statement.target is None:
         statement.fail("only the last statement gives the result: name this one, as in a = …")
     first = following.tokens[0]
-    if following.target is None and first.text == "-":
-        on_new_line = "\n" in statement.text[statement.tokens[-1].place : first.place]
-        if on_new_line and key(statement.target.text) not in (
-            key(t.text) for t in following.tokens
-        ):
-            following.fail("if this line continues the one above, put the minus at the end of that")
+    if first.text == "-" and "\n" in statement.text[statement.tokens[-1].place : first.place]:
+        following.fail("if this line continues the one above, put the minus at the end of that")
+    statement.fail(
+        f"nothing after this uses {statement.target.text}. The last statement gives the result, "
+        "so put each part before its use",
+        statement.target,
+    )

@@ -24,11 +24,12 @@ RESPELLED = str.maketrans(
 TOKEN = re.compile(
     rf"""(?P<blank>[^\S\n]+|\#.*)
        | (?P<number>(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|[{FRACTIONS}])
-       | (?P<name>{LETTER}(?:{LETTER}|\d)*(?P<subscript>[{SUBSCRIPTS}]+|(?<=_)\{{\d+\}})?)
+       | (?P<name>{LETTER}(?:{LETTER}|\d)*(?P<subscript>[{SUBSCRIPTS}]+|(?<=_)\{{\w+\}})?)
        | (?P<raised>[{SUPERSCRIPTS}]+)
        | (?P<symbol>\*\*|[-+*/^√()\[\]{{}}|,=;\n])""",
     re.VERBOSE,
 )
+RAISED_AGAIN = re.compile(r"\s*(\^|\*\*)")  # x²^3 looks like (x²)³, and ^ groups the other way
 
 HINTS = {
     ".": "a dot belongs only in a number: write exp(x), not np.exp(x), and * for a product",
@@ -67,12 +68,15 @@ class Token(NamedTuple):
 
 def tokenize(text: str) -> Iterator[Token]:
     plain, place = text.translate(RESPELLED), 0
+    # To `re`, the hat of x̂ and the vowel signs of some scripts are not letters.
+    marks = {ord(c): "a" for c in set(plain) if unicodedata.category(c) in ("Mn", "Mc")}
+    lettered = plain.translate(marks)
     while place < len(plain):
-        match = TOKEN.match(plain, place)
-        if match is None or (match["name"] and not spelling(match[0]).isidentifier()):
+        match = TOKEN.match(lettered, place)
+        found = plain[place : match.end()] if match else ""
+        if match is None or (match["name"] and not spelling(found).isidentifier()):
             hint = HINTS.get(plain[place], "use numbers, names, brackets and + - * / ^")
             raise FormulaError(f"cannot read {text[place]!r}: {hint}", text, place)
-        found = match[0]
         if match.lastgroup == "number":
             number = unicodedata.numeric(found) if len(found) == 1 else float(found)
             if math.isinf(number):
@@ -82,6 +86,8 @@ def tokenize(text: str) -> Iterator[Token]:
             yield Token("name", spelling(found), place, bool(match["subscript"]))
         elif match.lastgroup == "raised":
             yield from _exponent(found, text, place)
+            if RAISED_AGAIN.match(plain, match.end()):
+                raise FormulaError("this power could be read two ways: add brackets", text, place)
         elif match.lastgroup == "symbol":
             yield Token("symbol", "^" if found == "**" else found, place)
         place = match.end()
