@@ -145,18 +145,19 @@ def race_steps(problem, ratio, names):
     report_race(f"A step on {problem.title}", times, peers, ratio)
     if jit:
         report_race("The same with `jit=True`, warm", {**times, "microgrid": jit}, peers, ratio)
-    return times["microgrid"]
 
 
-def product_share(problem, step):
-    """Time a step's matrix products alone, on arrays of the same shapes."""
+def product_share(problem):
+    """Time the steps' matrix products alone, on arrays of the same shapes."""
     pairs = []
     for index, (W, _) in enumerate(problem.start):
         a, delta = np.ones((problem.batch, W.shape[1])).T, np.ones((len(W), problem.batch))
         pairs += [(W, a), (delta, a.T)] + [(W.T, delta)] * (index > 0)
-    triples = [(left, right, left @ right) for left, right in pairs]
-    (alone,) = best_times({"": lambda: [np.matmul(*triple) for triple in triples]}).values()
-    report(f"Matrix products in a step on {problem.title}", f"{alone / step:.0%} of the time")
+    triples = [(left, right, left @ right) for left, right in pairs] * problem.steps
+    runs = {"products": lambda: [np.matmul(*x) for x in triples], "fit": with_microgrid(problem)}
+    times = best_times(runs, rounds=3)
+    share = times["products"] / times["fit"]
+    report(f"Matrix products in a step on {problem.title}", f"{share:.0%} of the time")
 
 
 def cold_run(name, sizes, batch):
@@ -247,7 +248,8 @@ def main():
         race_steps(Problem(sizes, batch, 1000), 3, ["microgrid", "PyTorch", "scikit-learn", "JAX"])
     for sizes, batch in LARGE:
         problem = Problem(sizes, batch, 400)
-        product_share(problem, race_steps(problem, 1.2, CONTENDERS))
+        race_steps(problem, 1.2, CONTENDERS)
+        product_share(problem)
     for sizes, batch in SMALL:
         race_cold(sizes, batch)
 
