@@ -55,6 +55,7 @@ def main():
     race_on_network([3, 4, 4, 1], 4, "tanh")
     race_on_network([2, 16, 16, 1], 1, "relu")
     race_on_network([2, 16, 16, 1], 10, "relu")
+    race_on_network([10, 40, 40, 1], 10, "tanh")
     for count in (1, 1000, 10_000):
         text = "h = tanh(h*w + b); " * count
         times = best_times({"microgrid": lambda text=text: mg.parse(text)}, rounds=2)

@@ -145,9 +145,9 @@ def _likely_slip(claimed: float, slope: float) -> str:
 
 
 def _number(x: float) -> str:
-    return "none" if math.isnan(x) else f"{x + 0.0:.8g}"
+    return "none" if math.isnan(x) else f"{x:z.8g}"
 
 
 def _sides(sides: tuple[float, float]) -> str:
-    left, right = (_number(float(f"{x:.5g}")) for x in sides)
+    left, right = ("undefined" if math.isnan(x) else f"{x:z.5g}" for x in sides)
     return f"{left} left, {right} right"
