@@ -9,7 +9,6 @@ import copyreg
 import pickle
 import threading
 import weakref
-from collections.abc import Sequence
 from typing import Any
 
 from microgrid import custom, ops
@@ -34,21 +33,29 @@ _written_by_thread: weakref.WeakValueDictionary[int, _Written] = weakref.WeakVal
 
 def _reduce_value(node: Value) -> tuple[Any, ...]:
     fields = [getattr(node, slot) for slot in _SLOTS]
+    extras = getattr(node, "__dict__", None)  # of a user's subclass
     if node.op is None:
-        return _restore_value, (fields,)
+        return _restore_value, (type(node), fields), extras
     written = _written_by_thread.setdefault(threading.get_ident(), _Written())
     written.discard(node)
     ancestors = topological_order(node, stop=written.__contains__)[:-1]
     written.add(node)
-    return _restore_value, (written, [x for x in ancestors if x not in written], fields)
+    return _restore_value, (written, [x for x in ancestors if x not in written], Value, fields)
 
 
-def _restore_value(*parts: Sequence[Any]) -> Value:
-    node = object.__new__(Value)
-    for slot, content in zip(_SLOTS, parts[-1], strict=True):
+def _restore_value(*parts: Any) -> Value:
+    *_, kind, fields = parts
+    node: Value = object.__new__(kind)
+    for slot, content in zip(_SLOTS, fields, strict=True):
         setattr(node, slot, content)
     node.serial = next_serial()  # another process counts from zero
     return node
+
+
+def _copy_value(node: Value) -> Value:
+    twin = _restore_value(type(node), [getattr(node, slot) for slot in _SLOTS])
+    getattr(twin, "__dict__", {}).update(getattr(node, "__dict__", {}))
+    return twin
 
 
 def _reduce_op(op: Op) -> tuple[Any, ...]:
@@ -74,6 +81,8 @@ def _defined_op(name: str) -> Op:
     return custom.DEFINED[name]
 
 
-copyreg.pickle(Value, _reduce_value)
+# Set on the class, since copyreg would pass over subclasses.
+Value.__reduce__ = _reduce_value  # type: ignore[method-assign,assignment]
+Value.__copy__ = _copy_value  # type: ignore[attr-defined]
 copyreg.pickle(Op, _reduce_op)
 copyreg.pickle(Gate, _reduce_op)

@@ -1,19 +1,23 @@
 """`define_op`: a user's own row of the table.
 
-Users write their functions for floats. The wrappers here check what comes back, and carry a
-function that knows only floats over to arrays.
+Users write their functions for floats. The wrapper here checks what comes back, and carries those
+functions over to arrays, Values and symbols.
 """
 
+import functools
+import inspect
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from microgrid.engine import Value
-from microgrid.operation import MATH_ERRORS, NUMBER, Op, Operand
+from microgrid.operation import MATH_ERRORS, NUMBER, Array, Op, Operand
+from microgrid.symbols import Symbol
+from microgrid.tracing import within_rule
 
-DEFINED: dict[str, Op] = {}  # the latest op of each name, so that pickles can refer to it
+DEFINED: dict[str, Op] = {}  # the latest op of each name, for pickles and formulas to refer to
 
 
 class FloatsOnlyError(TypeError):
@@ -23,7 +27,8 @@ class FloatsOnlyError(TypeError):
 def define_op(name: str, value: Callable[..., Any], partials: Callable[..., Any]) -> Op:
     """Make a new op from its value and its local gradients.
 
-    `partials(output, *operands)` returns one local gradient for each operand.
+    `partials(output, *operands)` returns one local gradient for each operand. Both functions must
+    depend on their arguments alone.
 
     >>> from microgrid import grad
     >>> cube = define_op("cube", lambda x: x**3, lambda y, x: (3 * x**2,))
@@ -40,9 +45,15 @@ def define_op(name: str, value: Callable[..., Any], partials: Callable[..., Any]
         name,
         lambda *operands: own_value(*operands)[0],
         UserFunction(name, partials, is_rule=True),
-        domain="it is outside the domain of the op's function",
+        domain="the op's function has no real value there",
     )
     return DEFINED[name]
+
+
+def operand_signature(op: Op) -> inspect.Signature:
+    """The operands that an op takes, named as its rule names them."""
+    rule = op.partials.function if isinstance(op.partials, UserFunction) else op.partials
+    return inspect.signature(functools.partial(rule, None))
 
 
 class UserFunction:
@@ -64,7 +75,8 @@ class UserFunction:
         results = self.function(*arguments)
         if not self.is_rule:
             return [results]
-        results = list(results) if isinstance(results, tuple | list) else [results]
+        several = isinstance(results, Iterable) and getattr(results, "ndim", 1) > 0
+        results = list(results) if several else [results]
         if len(results) != len(arguments) - 1:
             raise TypeError(
                 f"it must give one local gradient for each of its {len(arguments) - 1} operands, "
@@ -74,45 +86,78 @@ class UserFunction:
 
     def _on_floats(self, numbers: Sequence[float]) -> list[float]:
         try:
-            with np.errstate(invalid="raise", divide="raise", over="ignore"):
+            with np.errstate(all="ignore"):
                 results = [_real(x) for x in self._results(numbers)]
-        except TypeError as error:
-            hint = " (it is called with the output first, then the operands)" * self.is_rule
-            raise TypeError(f"{self.title} failed{hint}: {error}") from error
+        except (TypeError, AttributeError) as error:
+            given = "the output, then the operands" if self.is_rule else "the operands"
+            raise TypeError(f"{self.title} is given {given}, as floats: {error}") from error
+        if not self.is_rule and math.isnan(results[0]):
+            raise ValueError("NumPy's way to say that there is no value")
         return results
 
     def _on_operands(self, operands: Sequence[Any]) -> list[Any]:
+        token = within_rule.set(True)
         try:
             return self._results(operands)
         except (TypeError, AttributeError) as error:
             raise FloatsOnlyError(
                 f"{self.title} takes only floats, so it cannot be differentiated again or written "
-                "out. Write it with arithmetic, mg.exp and the like, and mg.where in place of if"
+                f"out. Write it with arithmetic, mg.exp and the like, and mg.where ({error})"
             ) from error
+        finally:
+            within_rule.reset(token)
 
-    def _on_arrays(self, arrays: Sequence[Any]) -> list[Any]:
-        shape, count = arrays[0].shape, len(arrays) - 1 if self.is_rule else 1
+    def _on_arrays(self, arrays: Sequence[Array]) -> list[Array]:
+        count = len(arrays) - 1 if self.is_rule else 1
+        table = np.full((count, *arrays[0].shape), math.nan, np.result_type(*arrays))
         try:
-            results = self._results(arrays)
-            # A bare number may be a constant, or a reduction such as np.max that mixed the rows.
-            if all(np.shape(x) == shape and np.asarray(x).dtype.kind in "fiub" for x in results):
-                return [np.asarray(x, np.result_type(*arrays)) for x in results]
+            for i, result in enumerate(self._results([_Entry(array) for array in arrays])):
+                table[i] = result.array if isinstance(result, _Entry) else _real(result)
         except (TypeError, AttributeError, *MATH_ERRORS):
-            pass
-        table = np.full((count, *shape), math.nan)
-        for index in np.ndindex(shape):
-            try:
-                table[:, *index] = self._on_floats([float(array[index]) for array in arrays])
-            except MATH_ERRORS:
-                continue  # stays NaN, and the caller decides whether that is an error
+            for index in np.ndindex(arrays[0].shape):
+                try:
+                    table[:, *index] = self._on_floats([float(array[index]) for array in arrays])
+                except MATH_ERRORS:
+                    table[:, *index] = math.nan  # the caller decides whether that is an error
         return list(table)
+
+
+class _Entry(Symbol):
+    """Stands for each entry of an array at once.
+
+    Given the array itself, a function written for one number could mix the entries (with np.sum,
+    say) or overwrite them.
+    """
+
+    __slots__ = ("array",)
+
+    def __init__(self, array: Array) -> None:
+        self.array = array
+
+    @classmethod
+    def apply(cls, op: Op, operands: Sequence[Any]) -> "_Entry":
+        return cls._map(op.on_arrays, operands)
+
+    @classmethod
+    def _map(cls, function: Callable[..., Array], operands: Sequence[Any]) -> "_Entry":
+        arrays = [x.array if isinstance(x, _Entry) else _real(x) for x in operands]
+        with np.errstate(all="ignore"):
+            return cls(function(*arrays) * 1.0)  # a condition becomes 1.0 or 0.0
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **options: Any) -> Any:
+        by_entry = method == "__call__" and ufunc.nout == 1 and not (options or ufunc.signature)
+        return self._map(ufunc, operands) if by_entry else NotImplemented
+
+    def __array_function__(self, function: Any, types: Any, operands: Any, options: Any) -> Any:
+        by_entry = function in (np.where, np.clip) and len(operands) == 3 and not options
+        return self._map(function, operands) if by_entry else NotImplemented
 
 
 def _real(result: Any) -> float:
     if isinstance(result, np.ndarray) and result.ndim == 0:
         result = result.item()
     if isinstance(result, Value) and result.op is None:  # a constant from `where`
-        result = result.output
+        result = result._data
     if isinstance(result, complex):
         raise ValueError("the result is complex")
     if not isinstance(result, NUMBER):

@@ -73,7 +73,7 @@ def _gradient_graph(root: Value, sources: Sequence[Value], since: int) -> dict[V
     passing = dependents(order, sources).difference(sources)
 
     def partials(node: Value) -> Sequence[Any]:
-        return node.op.partials(node, *node.operands) if node.op and node in passing else ()
+        return node.op.local_grads(node, *node.operands) if node.op and node in passing else ()
 
     with checking_only(False):  # a rule never raises where its op did not
         return backpropagate(order, partials)
@@ -88,8 +88,11 @@ class Point:
         self.sources: list[Value] = []
         self.holds_values = False
         self.positions = positions(argnums, len(arguments))
-        for position in dict.fromkeys(self.positions):
-            self.arguments[position] = map_numbers(self._source, arguments[position])
+        self.shaped = {
+            i: map_numbers(self._source, arguments[i]) for i in sorted({*self.positions})
+        }
+        for i, shaped in self.shaped.items():
+            self.arguments[i] = map_numbers(lambda x: x, shaped)  # a copy for `fn` to change
 
     def _source(self, x: Any) -> Value:
         # A Value gets a node of its own, so that other uses of it do not count towards this one.
@@ -99,7 +102,7 @@ class Point:
 
     def arrange(self, entry: Callable[[Value], Any]) -> Any:
         """`entry` of each source, in the shape of the arguments."""
-        shaped = [map_numbers(entry, self.arguments[position]) for position in self.positions]
+        shaped = [map_numbers(entry, self.shaped[position]) for position in self.positions]
         results = tuple(map(_as_result, shaped))
         return results[0] if isinstance(self.argnums, int) else results
 
@@ -108,7 +111,9 @@ def _as_result(shaped: Any) -> Any:
     """A lone entry as it is, and several as an array of floats or of Values."""
     if isinstance(shaped, Value | float):
         return shaped
-    array = np.array(shaped)
+    array = np.array(shaped, object)
+    if any(isinstance(x, list | np.ndarray) for x in array.flat):
+        raise ValueError("a gradient needs rows of equal length: pass each as its own argument")
     return array if array.size and isinstance(array.flat[0], Value) else array.astype(float)
 
 
@@ -127,19 +132,19 @@ def map_numbers(function: Callable[[Any], Any], argument: Any) -> Any:
     """Apply `function` to a number, or to each one in a sequence or an array, keeping the shape."""
     if isinstance(argument, (Value, float, int, str, bytes)):
         return function(argument)
-    if isinstance(argument, Sequence):
+    if isinstance(argument, list | tuple | range):
         return [map_numbers(function, x) for x in argument]
     return np.frompyfunc(function, 1, 1)(np.asarray(argument))
 
 
 def scalar_result(result: Any) -> Value:
     """What a function under differentiation returned, as a Value."""
-    if isinstance(result, np.ndarray) and result.ndim == 0:
+    if isinstance(result, np.ndarray) and result.size == 1:
         result = result.item()
     if not isinstance(result, (Value, *NUMBER)):
         raise TypeError(
             f"the function must return one Value, and returned {type(result).__name__}: "
-            "reduce several with mg.sum"
+            "add several up with mg.sum, or pick one"
         )
     return result if isinstance(result, Value) else Value(as_float(result))
 
@@ -202,7 +207,7 @@ def hessian(fn: Callable[..., Any], argnums: Argnums = 0) -> Callable[..., Any]:
             return scalar_result(row(x).get(y, 0.0)) if keep_graph else row(x).get(y, 0.0)
 
         def block(first: int, second: int) -> Any:
-            xs, ys = (np.array(point.arguments[i], object) for i in (first, second))
+            xs, ys = (np.array(point.shaped[i], object) for i in (first, second))
             entries = np.array([entry(x, y) for x in xs.flat for y in ys.flat])
             return entries.reshape(xs.shape + ys.shape) if xs.ndim + ys.ndim else entries.item()
 
@@ -243,7 +248,8 @@ def gate(fn: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     @functools.wraps(fn)
     def folded(*arguments: Arguments.args, **named: Arguments.kwargs) -> Any:
         since = next_serial()
-        result = fn(*arguments, **named)
+        with differentiating():
+            result = fn(*arguments, **named)
         if nested.get():  # no one will look at this graph, and higher orders need its inside
             return result
         given = (*arguments, *named.values())

@@ -20,13 +20,13 @@ from typing import Any, NoReturn, Self
 from microgrid import ops
 from microgrid.node import Node
 from microgrid.operation import MATH_ERRORS, NUMBER, Op, as_float, where
-from microgrid.tracing import refuse_under_compile, tracer
+from microgrid.tracing import refuse_under_compile, tracer, within_rule
 
 # A node is always younger than its inputs, so sorting by this count is a topological sort.
 next_serial = itertools.count().__next__
 _by_age = operator.attrgetter("serial")
 _new_node = object.__new__
-_borrowing_grads = threading.RLock()
+_one_pass_at_a_time = threading.RLock()
 
 EQUALITIES = (operator.eq, operator.ne)
 Vector = tuple[tuple["Value | None", ...], tuple[float, ...]]
@@ -63,8 +63,9 @@ def _comparison(relation: Callable[[Any, Any], Any]) -> Callable[[Value, Any], b
             return trace.compare(relation, a, b)
         if not isinstance(b, Value):
             return relation(a._data, float(b))
-        # Between two Values, == is identity: equal weights are still different weights.
-        return NotImplemented if relation in EQUALITIES else relation(a._data, b._data)
+        if relation in EQUALITIES and not within_rule.get():
+            return NotImplemented  # == is then identity: equal weights are still different weights
+        return relation(a._data, b._data)
 
     return method
 
@@ -127,19 +128,14 @@ class Value(Node):
         """Find ∂self/∂node for every node. Leaves add it to their `grad`; the rest replace it."""
         refuse_under_compile("Calling backward()")
         order = topological_order(self)
-        held = []
-        for node in order:
-            if node.op is None:
-                held.append((node, node._grad))
-            node._grad = 0.0
-        self._grad = 1.0
-        try:
-            _apply_chain_rule(order)
-        except BaseException:
-            for leaf, _ in held:
-                leaf._grad = 0.0  # half a pass is worse than none
-            raise
-        finally:
+        with _one_pass_at_a_time:
+            held = [(node, node._grad) for node in order if node.op is None]
+            try:
+                _apply_chain_rule(order)
+            except BaseException:
+                for leaf, earlier in held:
+                    leaf._grad = earlier  # half a pass is worse than none
+                raise
             for leaf, earlier in held:
                 leaf._grad += earlier
 
@@ -195,6 +191,12 @@ class Value(Node):
             "like in place of math's functions, or .data if you want the bare number"
         )
 
+    def __xor__(self, exponent: Any) -> NoReturn:
+        raise TypeError("Python writes a power as x**2, not x^2")
+
+    def conjugate(self) -> Self:  # np.var and np.std ask for it
+        return self
+
     def __format__(self, spec: str) -> str:
         return format(self._data, spec) if spec else repr(self)
 
@@ -217,7 +219,7 @@ def _record(op: Op, a: Any, b: Any, a_data: Any, b_data: Any) -> Value:
             output = value(a_data, b_data)
         else:
             output = value(*a_data) if type(a_data) is tuple else value(a_data)
-    except (*MATH_ERRORS, TypeError):
+    except MATH_ERRORS:
         output = op.evaluate(*node.operand_data)  # slower, but names what went wrong
     node._data = node._output = output
     node._grad = 0.0
@@ -282,26 +284,26 @@ def gradients(root: Value, since: int = 0) -> dict[Value, float]:
     The pass does not go behind a node that is older than `since`.
     """
     order = topological_order(root, stop=(lambda node: node.serial < since) if since else None)
-    with _borrowing_grads:
+    with _one_pass_at_a_time:
         held = [node._grad for node in order]
         try:
-            for node in order:
-                node._grad = 0.0
-            root._grad = 1.0
-            _apply_chain_rule([node for node in order if node.serial >= since])
+            _apply_chain_rule(order, since)
             return {node: node._grad for node in order}
         finally:
             for node, grad in zip(order, held):
                 node._grad = grad
 
 
-def _apply_chain_rule(order: list[Value]) -> None:
+def _apply_chain_rule(order: list[Value], since: int = 0) -> None:
     """From the output back, each node hands its gradient on to its inputs.
 
     The last two lines are the whole rule. The cases above them do the same without building tuples.
     """
+    for node in order:
+        node._grad = 0.0
+    order[-1]._grad = 1.0
     for node in reversed(order):
-        if node.op is None:
+        if node.op is None or node.serial < since:
             continue
         upstream, a, b, partials = node._grad, node._a, node._b, node.op.partials
         try:

@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
+import numpy as np
+
 from microgrid import operation, ops
 from microgrid.engine import Value, gather, weighted_sum
 from microgrid.operation import NUMBER, Op
@@ -23,7 +25,10 @@ def variables(**numbers: float) -> tuple[Value, ...]:
 
 def dot(ws: Iterable[Any], xs: Iterable[Any], bias: Any = 0.0) -> Any:
     """w₀x₀ + w₁x₁ + … + bias, as one node however long it is."""
+    is_matrix = getattr(ws, "ndim", 1) > 1
     ws, xs = tuple(ws), tuple(xs)
+    if is_matrix or (ws and isinstance(ws[0], list | tuple)):
+        raise ValueError("dot takes one row of weights: for a matrix, use W @ x on arrays")
     if len(ws) != len(xs):
         raise ValueError(f"dot needs as many weights as inputs, got {len(ws)} and {len(xs)}")
     kinds = set(map(type, (*ws, *xs, bias)))
@@ -34,7 +39,7 @@ def dot(ws: Iterable[Any], xs: Iterable[Any], bias: Any = 0.0) -> Any:
 
 def sum(values: Iterable[Any]) -> Any:
     """The sum, as one node however long it is."""
-    return ops.total(*values)
+    return ops.total(*(values.flat if isinstance(values, np.ndarray) else values))
 
 
 def where(condition: Any, if_true: Any, if_false: Any) -> Any:
@@ -55,10 +60,13 @@ def where(condition: Any, if_true: Any, if_false: Any) -> Any:
 
 
 def _may_give_value(branch: Any) -> bool:
-    """Judge a branch without calling it: by whether it can see anything but numbers and code."""
+    """Judge a branch without calling it: by whether it can see anything but numbers and ops."""
     if not isinstance(branch, FunctionType):
         return isinstance(branch, Value) or callable(branch)
-    names = inspect.getclosurevars(branch)
+    try:
+        names = inspect.getclosurevars(branch)
+    except ValueError:  # it uses a variable that is not assigned yet
+        return True
     visible = [*names.nonlocals.values(), *names.globals.values(), *(branch.__defaults__ or ())]
-    plain = (*NUMBER, Op, Symbol, ModuleType, FunctionType, BuiltinFunctionType)
+    plain = (*NUMBER, Op, Symbol, ModuleType, BuiltinFunctionType)
     return not all(isinstance(thing, plain) for thing in visible)

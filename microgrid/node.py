@@ -13,6 +13,7 @@ work. Each has its node (None for a constant) and the number it had when the op 
 from typing import Any, Self
 
 from microgrid.operation import Op, Operand
+from microgrid.tracing import refuse_under_compile
 
 
 class Node(Operand):
@@ -34,6 +35,7 @@ class Node(Operand):
     @property
     def local_grads(self) -> tuple[float, ...]:
         """∂output/∂input for each of `inputs`."""
+        refuse_under_compile("Reading .local_grads")
         partials = self.op.local_grads(self._output, *self.operand_data) if self.op else ()
         pairs = zip(self._flatten(self._a, self._b), partials, strict=True)
         return tuple([local for x, local in pairs if x is not None])
@@ -62,6 +64,7 @@ class Node(Operand):
     @property
     def output(self) -> float:
         """The number that the op gave, whatever has been written to `data` since."""
+        refuse_under_compile("Reading .output")
         return self._data if self.op is None else self._output
 
     def _flatten(self, a: Any, b: Any) -> tuple[Any, ...]:

@@ -21,6 +21,7 @@ Kind = TypeVar("Kind", bound="Operand | float | Array")
 
 NUMBER = (float, int, np.floating, np.integer, np.bool_, Real)  # the quickest to test come first
 MATH_ERRORS = (ArithmeticError, ValueError)
+NEGATION = "~ does not negate a Python condition (~True is -2): turn the comparison round instead"
 
 _checked: ContextVar[bool | Array] = ContextVar("checked", default=True)
 
@@ -65,9 +66,12 @@ class Op:
     notation: str = ""  # a template over the operands, where that is not symbol(a, b)
     domain: str = ""  # what the operands must satisfy, for an op that can refuse them
     defaults: Mapping[str, float] = field(default_factory=dict)  # for the operands after the first
+    arity: int = field(init=False)  # how many operands it takes; 0 for any number
 
     def __post_init__(self) -> None:
         self.symbol = self.symbol or self.name
+        code = getattr(self.partials, "__code__", None)
+        self.arity = max(code.co_argcount - 1, 0) if code else 0
 
     def __repr__(self) -> str:
         return f"<op {self.name}>"
@@ -82,6 +86,8 @@ class Op:
     def __call__(self, *operands: Any, **named: Any) -> Any:
         if self.defaults or named:
             operands = self._with_defaults(operands, named)
+        if self.arity and len(operands) != self.arity:
+            raise TypeError(f"{self.name} takes {self.arity} operand(s), not {len(operands)}")
         recorder = None
         for operand in operands:
             if type(operand) is not float:
@@ -92,7 +98,7 @@ class Op:
             return recorder.apply(self, operands)
         try:
             return self.value(*operands)
-        except (*MATH_ERRORS, TypeError):
+        except MATH_ERRORS:
             return self.evaluate(*operands)
 
     def evaluate(self, *numbers: float) -> float:
@@ -105,18 +111,18 @@ class Op:
             if not overflowed and _checked.get() is True and not any(map(math.isnan, numbers)):
                 kind = DivisionByZeroError if isinstance(error, ZeroDivisionError) else DomainError
                 call = f"{self.name}({', '.join(map(repr, numbers))})"
-                raise kind(f"{call} is undefined: {self.domain or error}") from None
-        except TypeError as error:
-            raise TypeError(f"{self.name} cannot take {numbers}: {error}") from error
+                reason = "it overflows" if isinstance(error, OverflowError) else self.domain
+                raise kind(f"{call} is undefined: {reason or error}") from None
         return output
 
-    def local_grads(self, output: float, *numbers: float) -> Sequence[float]:
-        """The local gradients on floats. Never raises: an infinite slope is `inf`."""
+    def local_grads(self, output: Any, *operands: Any) -> Sequence[Any]:
+        """The rule's results. It does not raise on floats: an infinite slope is `inf`."""
         try:
-            return self.partials(output, *numbers)
+            return self.partials(output, *operands)
         except MATH_ERRORS:
+            lenient = [np.float64(x) if isinstance(x, NUMBER) else x for x in (output, *operands)]
             with checking_only(False), np.errstate(all="ignore"):
-                return [float(x) for x in self.partials(*map(np.float64, (output, *numbers)))]
+                return [x if isinstance(x, Operand) else float(x) for x in self.partials(*lenient)]
 
     def on_arrays(self, *arrays: Any) -> Any:
         """The value on arrays, with NaN or ±inf where the operands are outside the domain."""
@@ -182,14 +188,25 @@ def where(condition: Any, if_true: Any, if_false: Any) -> Any:
         return if_false() if callable(if_false) else if_false
     if isinstance(condition, Operand):
         return condition.choose(if_true, if_false)
+    if type(condition) is int and condition in (-1, -2):
+        raise TypeError(NEGATION)
     if np.ndim(condition) == 0:
         return where(bool(condition), if_true, if_false)
     if callable(if_true):
-        with checking_only(np.logical_and(_checked.get(), condition)), np.errstate(all="ignore"):
-            if_true = if_true()
+        if_true = _branch_on_rows(if_true, np.asarray(condition, bool))
     if callable(if_false):
         return where(np.logical_not(condition), if_false, if_true)
     return np.where(condition, if_true, if_false)
+
+
+def _branch_on_rows(branch: Callable[[], Any], chosen: Array) -> Any:
+    counted = _checked.get() & chosen
+    with checking_only(counted), np.errstate(all="ignore"):
+        result = branch()
+        # The Values in an array do not know their rows, so they kept quiet about every fault.
+        of_values = np.asarray(result).dtype == object and counted.any()
+        faulty = of_values and np.any(counted & ~(np.abs(result) < math.inf))
+    return branch() if faulty else result
 
 
 def as_float(number: Any) -> float:

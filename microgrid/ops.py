@@ -35,6 +35,25 @@ neg = row("neg", operator.neg, lambda y, x: (-1.0,), symbol="−")
 identity = row("identity", operator.pos, lambda y, x: (1.0,), symbol="=", notation="{0}")
 
 
+# Elementary functions
+
+# fmt: off
+exp = row("exp", math.exp, lambda y, x: (y,), array=np.exp)
+expm1 = row("expm1", math.expm1, lambda y, x: (exp(x),), array=np.expm1, notation="exp({0}) − 1")
+log = row("log", math.log, lambda y, x: (1 / x,), array=np.log, domain="it needs x > 0")
+log1p = row("log1p", math.log1p, lambda y, x: (1 / (1 + x),), array=np.log1p,
+            notation="log(1 + {0})", domain="it needs x > −1")
+sqrt = row("sqrt", math.sqrt, lambda y, x: (1 / (2 * y),), array=np.sqrt, symbol="√",
+           domain="it needs x ≥ 0")
+sin = row("sin", math.sin, lambda y, x: (cos(x),), array=np.sin, domain="it needs a finite x")
+cos: Op = row("cos", math.cos, lambda y, x: (-sin(x),), array=np.cos, domain="it needs a finite x")
+tan = row("tan", math.tan, lambda y, x: (1 + y * y,), array=np.tan, domain="it needs a finite x")
+# fmt: on
+
+
+# Powers
+
+
 def _power_partials(y: Any, x: Any, n: Any) -> tuple[Any, Any]:
     base = where((n == 0) & (abs(x) < sys.float_info.min), 1.0, x)  # x⁰ is flat, even at 0
     log_x = where(x > 0, lambda: log(x), where(x < 0, math.nan, 0.0))  # and so is 0ⁿ
@@ -72,22 +91,6 @@ dot = row("dot", lambda *xs: inner_product.value(*_vectors(xs)), _dot_partials, 
 total = row("sum", lambda *xs: sum(xs, 0.0), lambda y, *xs: (1.0,) * len(xs), symbol="Σ")
 
 
-# Elementary functions
-
-# fmt: off
-exp = row("exp", math.exp, lambda y, x: (y,), array=np.exp)
-expm1 = row("expm1", math.expm1, lambda y, x: (exp(x),), array=np.expm1, notation="exp({0}) − 1")
-log = row("log", math.log, lambda y, x: (1 / x,), array=np.log, domain="it needs x > 0")
-log1p = row("log1p", math.log1p, lambda y, x: (1 / (1 + x),), array=np.log1p,
-            notation="log(1 + {0})", domain="it needs x > −1")
-sqrt = row("sqrt", math.sqrt, lambda y, x: (1 / (2 * y),), array=np.sqrt, symbol="√",
-           domain="it needs x ≥ 0")
-sin = row("sin", math.sin, lambda y, x: (cos(x),), array=np.sin, domain="it needs a finite x")
-cos: Op = row("cos", math.cos, lambda y, x: (-sin(x),), array=np.cos, domain="it needs a finite x")
-tan = row("tan", math.tan, lambda y, x: (1 + y * y,), array=np.tan, domain="it needs a finite x")
-# fmt: on
-
-
 # Functions with a kink. Each value is phrased so that a NaN passes through.
 
 
@@ -119,7 +122,8 @@ minimum = row(
 )
 
 
-# Activations. They take exp only of −|x|, which cannot overflow.
+# Activations. They take exp only of −|x|, which cannot overflow. The factors 1 − σ and 1 − tanh²
+# of their slopes have rows of their own, since far from 0 the subtraction would leave nothing.
 
 
 def _sigmoid(x: Any) -> Any:
@@ -157,13 +161,15 @@ leaky_relu = row(
 elu = row(
     "elu",
     lambda x, gamma: where(x > 0, x, gamma * expm1(-abs(x))),
-    lambda y, x, gamma: (where(x > 0, 1.0, lambda: gamma * exp(x)), expm1(minimum(x, 0.0))),
+    lambda y, x, gamma: (
+        where(x > 0, 1.0, lambda: gamma * exp(x)),
+        where(x > 0, 0.0, lambda: expm1(x)),
+    ),
     defaults={"gamma": 1.0},
     symbol="ELU",
 )
 swish = row("swish", lambda x, beta: x * sigmoid(beta * x), _swish_partials, defaults={"beta": 1.0})
 
-# Far from 0, subtracting from 1 would round these two factors of the textbook slopes to nothing.
 one_minus_sigmoid: Op = row(
     "one_minus_sigmoid",
     lambda x: _sigmoid(-x),

@@ -15,21 +15,22 @@ from microgrid import ops
 from microgrid.operation import NUMBER, Op, Operand, where
 
 
-def _flat(name: str, value: Callable[..., Any], symbol: str) -> Op:
-    return Op(name, value, lambda y, *xs: (0.0,) * len(xs), symbol=symbol)
+def _condition(name: str, value: Callable[..., Any], symbol: str) -> Op:
+    return Op(name, value, lambda y, a, b: (0.0, 0.0), symbol=symbol)
 
 
-less = _flat("less", operator.lt, "<")
-less_equal = _flat("less_equal", operator.le, "≤")
-greater = _flat("greater", operator.gt, ">")
-greater_equal = _flat("greater_equal", operator.ge, "≥")
-equal = _flat("equal", operator.eq, "=")
-not_equal = _flat("not_equal", operator.ne, "≠")
-both = _flat("both", lambda a, b: (a != 0) & (b != 0), "and")
-either = _flat("either", lambda a, b: (a != 0) | (b != 0), "or")
+less = _condition("less", operator.lt, "<")
+less_equal = _condition("less_equal", operator.le, "≤")
+greater = _condition("greater", operator.gt, ">")
+greater_equal = _condition("greater_equal", operator.ge, "≥")
+equal = _condition("equal", operator.eq, "=")
+not_equal = _condition("not_equal", operator.ne, "≠")
+both = _condition("both", lambda a, b: (a != 0) & (b != 0), "and")
+either = _condition("either", lambda a, b: (a != 0) | (b != 0), "or")
 CONDITIONS = frozenset({less, less_equal, greater, greater_equal, equal, not_equal, both, either})
 
-detached = _flat("detach", operator.pos, "detach")
+detached = Op("detach", operator.pos, lambda y, x: (0.0,))
+# What `where` becomes when its condition is not known yet.
 select = Op(
     "select",
     lambda condition, a, b: where(condition != 0, a, b),

@@ -1,4 +1,4 @@
-"""The engine's one hook for `compile`.
+"""How a `Value` behaves while it stands in for a number.
 
 A function is traced once and then run on other numbers, so while it is traced a `Value` must not
 give its present number away. The tracer records comparisons and refuses the rest.
@@ -20,12 +20,14 @@ class Tracer(Protocol):
 
 
 tracer: ContextVar[Tracer | None] = ContextVar("tracer", default=None)
+# A user's op is written for floats, so within its functions == compares Values by value.
+within_rule: ContextVar[bool] = ContextVar("within_rule", default=False)
 
 
 def refuse_under_compile(action: str) -> None:
     if tracer.get() is not None:
         raise TraceError(
             f"{action} inside a compiled function would fix today's number into the code. "
-            "Keep to Values: branch with mg.where(x > 0, a, b), take the larger with mg.maximum, "
-            "and stop a gradient with .detach()"
+            "Keep to Values: branch with mg.where(x > 0, a, b), one entry at a time for an array; "
+            "take the larger with mg.maximum; and stop a gradient with .detach()"
         )

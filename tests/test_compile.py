@@ -1,9 +1,13 @@
 import importlib.util
 import math
+import pickle
 import sys
 import tracemalloc
+from collections import deque
+from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -90,7 +94,7 @@ def test_a_long_program_is_interpreted_and_agrees(program, point):
 
 @pytest.mark.parametrize("op", [op for op in ops.TABLE.values() if op is not ops.dot], ids=repr)
 def test_every_op_behaves_as_in_the_engine_at_its_edges(op):
-    arity = op.partials.__code__.co_argcount - 1 or 2
+    arity = op.arity or 2
     argnums = tuple(range(arity))
     edges = [0.0, 1.0, -2.0, 0.5, 800.0, -800.0, math.inf, math.nan]
     compiled = mg.compile(op, argnums)
@@ -284,3 +288,89 @@ def test_jit_without_numba_gives_the_install_line(monkeypatch):
     monkeypatch.delitem(sys.modules, "microgrid.compiler.jit", raising=False)
     with pytest.raises(ImportError, match=r"pip install .*\[jit\]"):
         mg.compile(mg.exp, jit=True)
+
+
+class Settings:
+    rate = 1.0
+
+    def __init__(self):
+        self._offset = 1.0
+        self.window = deque([1.0])
+        self.box = Box(1.0)
+
+    def loss(self, x):
+        return self.penalty(x) * self.rate * self._offset * self.window[0] * self.box.size
+
+    def penalty(self, x):
+        return SCALED(x) * len(SEEN)
+
+
+@dataclass(slots=True)
+class Box:
+    size: float
+
+
+SEEN = {"a"}
+SCALED = mg.define_op("scaled", lambda x: SCALE * x, lambda y, x: SCALE)
+
+
+def test_changes_are_seen_through_methods_classes_slots_and_ops(monkeypatch):
+    settings = Settings()
+    compiled = mg.compile(settings.loss)
+    changes = [
+        lambda: monkeypatch.setattr(Settings, "rate", 2.0),
+        lambda: setattr(settings, "rate", 4.0),
+        lambda: setattr(settings, "_offset", 2.0),
+        lambda: settings.window.appendleft(2.0),
+        lambda: setattr(settings.box, "size", 2.0),
+        lambda: monkeypatch.setitem(globals(), "SCALE", 4.0),
+        lambda: monkeypatch.setitem(globals(), "SEEN", {"a", "b"}),
+    ]
+    assert compiled(1.0) == (2, 2)
+    for doublings, change in enumerate(changes, 2):
+        change()
+        assert compiled(1.0) == (2**doublings, 2**doublings)
+
+
+def test_too_much_data_to_watch_is_refused_unless_it_cannot_change():
+    data = np.ones(1_000_001)
+    compiled = mg.compile(lambda x: x * data[0])
+    with pytest.raises(ValueError, match="writeable = False"):
+        compiled(1.0)
+    data.flags.writeable = False
+    assert compiled(3.0) == (3, 1)
+
+
+def test_other_arguments_keep_their_types():
+    series = pd.Series([10.0, 20.0], index=[1, 0])
+    compiled = mg.compile(lambda x, s, pair: x * s[0] * len(range(pair[0])) * pair[1])
+    assert compiled(1.0, series, (2, 3.0)) == (120, 120)
+    series[0] = 1.0
+    assert compiled(1.0, series, (2, 3.0)) == (6, 6)
+
+
+def test_whole_numbers_in_a_batch_are_data_unless_used_as_labels():
+    fn, calls = counting(lambda x, n: x * n)
+    assert list(mg.compile(fn).batch(np.ones(3), np.arange(3))[1]) == [0, 1, 2]
+    assert len(calls) == 1
+    weighted = mg.compile(lambda x, label: x * {1: 5.0}.get(label, 1.0))
+    assert list(weighted.batch(np.ones(3), np.arange(3))[1]) == [1, 5, 1]
+    with pytest.raises(TypeError, match=r"mg\.where"):
+        weighted(1.0, 1.0)
+    with pytest.raises(mg.DomainError, match="row 1"):
+        mg.compile(lambda x, n: [x, x][n] / (n - 1)).batch([1, 1], [0, 1])
+
+
+def test_the_source_does_not_overflow_in_the_branch_not_taken():
+    compiled = mg.compile(lambda x: mg.where(x > 30, x, lambda: mg.log1p(mg.exp(x))))
+    assert run_alone(compiled.source, 800.0) == (800, 1)
+
+
+def test_the_source_keeps_parameter_names_apart_from_gradients():
+    source = mg.compile(lambda t, dt: t * t * dt + dt, (0, 1)).source
+    assert "(t, dt)" in source
+    assert run_alone(source, 2.0, 3.0) == (15, (12, 5))
+
+
+def test_a_compiled_function_pickles():
+    assert pickle.loads(pickle.dumps(mg.compile(mg.exp)))(0) == (1, 1)

@@ -121,3 +121,45 @@ def test_a_defined_op_has_a_domain_and_infinite_slopes(root):
         op(Value(-1))
     with pytest.raises(mg.DomainError, match=r"row 1: root"):
         op([1, -1])
+
+
+def test_a_function_may_change_its_argument():
+    def doubled_then_sorted(p):
+        p *= 2
+        p.sort()
+        return p[0] ** 2
+
+    point = np.array([5.0, 3.0])
+    assert mg.grad(doubled_then_sorted)(point).tolist() == [0, 24]
+    assert mg.hessian(doubled_then_sorted)(point).tolist() == [[0, 0], [0, 8]]
+    assert point.tolist() == [5, 3]
+
+
+def test_a_gate_differentiates_through_an_inner_gradient():
+    square = mg.gate(lambda x: x * mg.grad(lambda y: x * y)(1.0))
+    assert square(Value(3)).local_grads == (6,)
+
+
+def test_a_defined_op_sees_one_entry_at_a_time():
+    def share(a, b):
+        return np.exp(a) / np.sum(np.exp([a, b]))
+
+    def shifted(x):
+        x -= 1
+        return np.where(x > 0, np.log(x), 0)
+
+    assert list(mg.define_op("share", share, lambda y, a, b: (0, 0))(np.zeros(3), 0)) == [0.5] * 3
+    op, xs = mg.define_op("shifted", shifted, lambda y, x: 0), np.array([0, 1 + math.e])
+    assert (op(0), list(op(xs)), xs[0]) == (0, [0, 1], 0)
+
+
+def test_equality_in_a_rule_is_by_value_at_every_order():
+    def rule(y, a, b):
+        return np.array([mg.where(a == b, 2 * a, b), a])
+
+    op = mg.define_op("tie", lambda a, b: a * b, rule)
+    assert mg.grad(lambda a: mg.grad(op)(a, a + 0))(1) == 2
+
+
+def test_elus_hessian_is_symmetric_at_its_kink():
+    assert mg.hessian(lambda p: mg.elu(*p))([0, 2]).tolist() == [[2, 1], [1, 0]]

@@ -4,6 +4,7 @@ import math
 import pickle
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from fractions import Fraction
 
 import numpy as np
@@ -209,3 +210,49 @@ def test_a_pickle_never_swaps_in_another_op_of_the_same_name():
     with pytest.raises(pickle.PicklingError, match="defined again"):
         pickle.dumps(y)
     assert copy.deepcopy(y).local_grads == (2,)
+
+
+@pytest.mark.parametrize(
+    ("work", "message"),
+    [
+        (lambda x: mg.where((x > 0).__invert__(), x, 0), "~ does not negate"),
+        (lambda x: mg.log(x, 2), "log takes 1"),
+        (lambda x: mg.maximum(np.ones(2), np.ones(2), np.ones(2)), "maximum takes 2"),
+        (lambda x: mg.dot(np.eye(2), [x, x]), "W @ x"),
+        (lambda x: x ^ 2, r"x\*\*2"),
+        (lambda x: mg.where(np.array([True]), lambda: mg.log([-x]), 0), r"log\(-1"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_slips_are_named(work, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        work(Value(1))
+
+
+def test_reductions_over_arrays_of_values():
+    x = Value(1)
+    assert mg.sum(x * np.ones((70, 2))) == 140
+    np.var([x, 3 * x]).backward()  # x²
+    assert x.grad == 2
+
+
+class Parameter(Value):
+    pass
+
+
+@pytest.mark.parametrize("duplicate", [copy.copy, lambda x: pickle.loads(pickle.dumps(x))])
+def test_a_subclass_is_copied_whole_and_counts_as_new(duplicate):
+    original = Parameter(2)
+    original.unit = "kg"
+    twin = duplicate(original)
+    assert (type(twin), twin.data, twin.unit) == (Parameter, 2, "kg")
+    assert twin.serial > original.serial
+
+
+def test_grad_in_one_thread_loses_no_backward_in_another():
+    w = Value(1)
+    with ThreadPoolExecutor(2) as pool:
+        slopes = pool.map(mg.grad(lambda x: mg.sum([w * x] * 3) + chain(w, 200)), range(200))
+        for _ in range(200):
+            chain(w, 200).backward()
+    assert (set(slopes), w.grad) == ({3}, 200)

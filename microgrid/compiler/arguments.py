@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from microgrid.engine import Value
 from microgrid.operation import NUMBER, Array
 
 
@@ -52,33 +51,42 @@ def split(
         if isinstance(argument, float) or (wanted and isinstance(argument, NUMBER)):
             slots.append(SCALAR)
             numbers.append(float(argument))
-            continue
-        array = _numeric(argument)
-        if array is not None and (wanted or array.dtype.kind == "f"):
-            slots.append(
-                Numbers(array.shape, array.ndim > 0 and not isinstance(argument, Sequence))
-            )
-            numbers += array.astype(float, copy=False).ravel().tolist()
-        elif wanted:
-            raise NotNumbersError
-        elif array is not None:
-            slots.append(Fixed(type(argument), (array.shape, *array.ravel().tolist())))
+        elif wanted or _holds_only_floats(argument):
+            array = _numeric(argument)
+            is_array = array.ndim > 0 and not isinstance(argument, Sequence)
+            slots.append(Numbers(array.shape, is_array))
+            numbers += array.ravel().tolist()
         else:
-            by_value = isinstance(argument, str | bytes)
-            slots.append(Fixed(type(argument), argument if by_value else _identities(argument)))
+            slots.append(Fixed(type(argument), _identity(argument)))
     return slots, numbers
 
 
-def _numeric(argument: Any) -> Array | None:
+def _holds_only_floats(argument: Any) -> bool:
+    if type(argument) in (list, tuple):
+        kinds = set(map(type, argument))
+        return kinds == {float} or (
+            all(map(_holds_only_floats, argument)) and len(set(map(np.shape, argument))) == 1
+        )
+    return isinstance(argument, float | np.floating) or (
+        type(argument) is np.ndarray and argument.dtype.kind == "f"
+    )
+
+
+def _numeric(argument: Any) -> Array:
     try:
-        array = np.asarray(argument)
-    except ValueError:  # ragged
-        return None
-    return array if array.dtype.kind in "fiub" else None
+        return np.asarray(argument).astype(float, casting="same_kind", copy=False)
+    except (TypeError, ValueError):
+        raise NotNumbersError from None
 
 
-def _identities(argument: Any) -> Hashable:
-    """A fresh list of the same Values, such as `model.parameters()`, counts as the same."""
-    if isinstance(argument, list | tuple) and all(isinstance(x, Value) for x in argument):
-        return tuple(argument)
+def _identity(argument: Any) -> Hashable:
+    """Equal for arguments that give the same trace. Changes inside an object are watched apart."""
+    if isinstance(argument, (str, bytes, *NUMBER)):
+        return repr(argument)
+    if isinstance(argument, list | tuple):
+        return type(argument), *map(_identity, argument)
+    if type(argument) is dict:
+        return dict, *map(_identity, argument.items())
+    if type(argument) is np.ndarray and argument.dtype != object:
+        return argument.dtype, argument.shape, argument.tobytes()
     return id(argument)

@@ -1,14 +1,17 @@
-"""Run generated code on arrays of points with NumPy, a chunk of rows at a time."""
+"""Arrays of points: reading them, and running generated code on them a chunk at a time."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 
 from microgrid.compiler import source
 from microgrid.compiler.program import Program
-from microgrid.operation import Array, checking_only
+from microgrid.operation import MATH_ERRORS, Array, DomainError, checking_only
 
 MOST_ROWS = 4096  # in a chunk: few enough for a short program's arrays to stay in cache
+MOST_GROUPS = 1000
 MOST_NUMBERS = 2**24  # in all of a chunk's arrays together: 128 MB
 
 
@@ -35,3 +38,53 @@ def with_numpy(
         return [sound, *results]
 
     return on_batch
+
+
+def as_columns(arguments: Sequence[Any], differentiated: Sequence[int]) -> list[Array]:
+    """The arguments as float arrays, except for those that may hold labels."""
+    arrays = [np.asarray(argument) for argument in arguments]
+    if len({array.shape[:1] for array in arrays}) > 1 or arrays[0].ndim == 0:
+        raise ValueError(
+            "batch needs one row for each point in every argument, and got shapes "
+            f"{', '.join(str(array.shape) for array in arrays)}. Capture what all points share"
+        )
+    for i, array in enumerate(arrays):
+        if i not in differentiated and array.dtype.kind in "iubU":
+            continue
+        if array.dtype.kind not in "fiub":
+            raise TypeError(f"batch takes arrays of real numbers; argument {i} holds {array.dtype}")
+        arrays[i] = array.astype(float, copy=False)
+    return arrays
+
+
+def point(arrays: Sequence[Array], row: int, as_floats: bool = False) -> list[Any]:
+    """The arguments for one row."""
+    entries = [array[row : row + 1] for array in arrays]
+    entries = [x.astype(float, casting="same_kind") if as_floats else x.copy() for x in entries]
+    return [x[0] if x.ndim > 1 else x.item() for x in entries]
+
+
+def groups(labels: Sequence[Array]) -> list[Array]:
+    """The rows that share all their labels, and so can share their code."""
+    group = np.zeros(len(labels[0]), int)
+    for column in (column for x in labels for column in x.reshape(len(x), -1).T):
+        kinds, codes = np.unique(column, return_inverse=True)
+        group = np.unique(group * len(kinds) + codes, return_inverse=True)[1]
+    if group.max() >= MOST_GROUPS:
+        raise ValueError(
+            f"this function needs a trace for each of {group.max() + 1:,} distinct labels, and a "
+            f"batch allows {MOST_GROUPS:,}. Pass as floats any whole numbers that are not labels"
+        )
+    return np.split(np.argsort(group, kind="stable"), np.cumsum(np.bincount(group))[:-1])
+
+
+@contextmanager
+def naming_row(row: int) -> Iterator[None]:
+    try:
+        yield
+    except MATH_ERRORS as error:
+        kind = type(error) if isinstance(error, DomainError) else DomainError
+        raise kind(f"row {row}: {error}") from None
+    except (TypeError, LookupError) as error:
+        error.add_note(f"in row {row} of the batch")
+        raise

@@ -11,28 +11,32 @@ from typing import Any
 
 import numpy as np
 
+from microgrid.compiler import batches
 from microgrid.compiler.arguments import NotNumbersError, split
 from microgrid.compiler.variant import Variant, positional_parameters
 from microgrid.derivatives import Argnums, nested, positions, value_and_grad
-from microgrid.operation import MATH_ERRORS, Array, DomainError
+from microgrid.operation import MATH_ERRORS, Array
 from microgrid.tracing import TraceError
 
 MOST_VARIANTS = 256  # kept at once; the oldest is dropped
-MOST_CLASSES = 100  # a column with more distinct whole numbers than this is read as floats
 
 
 class Compiled:
     """A function's value and gradient, from generated code. See `compile`."""
 
     def __init__(self, fn: Callable[..., Any], argnums: Argnums, jit: bool) -> None:
-        self._fn = fn
+        self.__wrapped__ = fn
         self._argnums = argnums
         self._several = not isinstance(argnums, int)
         self._jit = jit
         self._engine = value_and_grad(fn, argnums)
         self._variants: dict[Hashable, Variant] = {}
-        self._for_floats: dict[tuple[type, ...], Variant] = {}
+        self._for_floats: dict[tuple[type, ...], Variant] = {}  # a short cut into `_variants`
         self._latest: Variant | None = None
+        self._needs_labels = False
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return compile, (self.__wrapped__, self._argnums, self._jit)
 
     def __call__(self, *arguments: Any, **named: Any) -> tuple[Any, Any]:
         if nested.get():  # the caller needs a graph
@@ -40,12 +44,12 @@ class Compiled:
         kinds = tuple(map(type, arguments))
         variant = None if named else self._for_floats.get(kinds)
         numbers: Sequence[float] = arguments
-        if variant is None or (variant.surroundings.can_change and variant.surroundings.changed()):
+        if variant is None or variant.surroundings.changed():
             try:
                 variant, numbers = self._variant(arguments, named)
             except NotNumbersError:
                 return self._engine(*arguments, **named)
-            if not named and set(kinds) == {float}:
+            if kinds[0] is float and not named and len(set(kinds)) == 1:
                 self._for_floats[kinds] = variant
         self._latest = variant
         if variant.captured:
@@ -65,11 +69,10 @@ class Compiled:
         slots, numbers = split(arguments, differentiated)
         key = (*slots, *named)
         variant = self._variants.get(key)
-        if variant is None or (variant.surroundings.can_change and variant.surroundings.changed()):
-            variant = Variant(
-                self._fn, arguments, [*named], slots, numbers, differentiated, self._jit
+        if variant is None or variant.surroundings.changed():
+            variant = self._variants[key] = Variant(
+                self.__wrapped__, arguments, [*named], slots, numbers, differentiated, self._jit
             )
-            self._variants[key] = variant
             if len(self._variants) > MOST_VARIANTS:
                 del self._variants[next(iter(self._variants))]
         self._latest = variant
@@ -78,7 +81,7 @@ class Compiled:
     @property
     def source(self) -> str:
         """The generated Python for the latest call's arguments; before any call, for numbers."""
-        required = [p for p in positional_parameters(self._fn) if p.default is p.empty]
+        required = [p for p in positional_parameters(self.__wrapped__) if p.default is p.empty]
         try:
             variant = self._latest or self._variant([1.0] * (len(required) or 1), {})[0]
         except TraceError:
@@ -92,66 +95,49 @@ class Compiled:
     def batch(self, *arguments: Any) -> tuple[Array, Any]:
         """Values and gradients at many points. Each argument has one row for each point."""
         differentiated = positions(self._argnums, len(arguments))
-        arrays = _as_columns(arguments, differentiated)
-        labels = [i for i, x in enumerate(arrays) if x.dtype != float]
-        if not labels or not len(arrays[0]):
-            results = self._run_rows(arrays, differentiated, range(len(arrays[0])))
-        else:  # rows that share their labels share their code
-            results = _empty_results(arrays, differentiated)
-            codes = np.stack([np.unique(arrays[i], return_inverse=True)[1] for i in labels], 1)
-            groups = np.unique(codes, axis=0, return_inverse=True)[1].ravel()
-            for rows in (np.flatnonzero(groups == group) for group in range(groups.max() + 1)):
-                part = self._run_rows([x[rows] for x in arrays], differentiated, rows)
-                for result, piece in zip(results, part):
-                    result[rows] = piece
-        return results[0], tuple(results[1:]) if self._several else results[1]
+        arrays = batches.as_columns(arguments, differentiated)
+        values, *gradients = self._run_batch(arrays, differentiated)
+        return values, tuple(gradients) if self._several else gradients[0]
 
-    def _run_rows(self, arrays: list[Array], differentiated: list[int], rows: Any) -> list[Array]:
-        if not len(rows):
-            return _empty_results(arrays, differentiated)
-        variant, _ = self._variant(_point(arrays, 0), {})
-        tables = [arrays[i].reshape(len(rows), slot.size) for i, slot in variant.slots.items()]
-        captured = np.array([value.data for value in variant.captured])
-        sound, values, *gradients = variant.on_batch(tables, captured)
-        shaped = [g.reshape(arrays[i].shape) for g, i in zip(gradients, differentiated)]
-        results = [values.ravel(), *shaped]
-        for row in np.flatnonzero(~sound).tolist():
+    def _run_batch(self, arrays: list[Array], differentiated: list[int]) -> list[Array]:
+        """Whole numbers are read as floats if the function allows it, and as labels if not."""
+        count = len(arrays[0])
+        labels = [i for i, array in enumerate(arrays) if array.dtype != float]
+        if count and not (labels and self._needs_labels):
             try:
-                value, gradient = self._engine(*_point(arrays, row))
-            except MATH_ERRORS as error:
-                kind = type(error) if isinstance(error, DomainError) else DomainError
-                raise kind(f"row {rows[row]}: {error}") from None
-            for result, entry in zip(
-                results, [value, *(gradient if self._several else [gradient])]
-            ):
-                result[row] = entry
+                variant, _ = self._variant(batches.point(arrays, 0, as_floats=True), {})
+            except (TypeError, ValueError, LookupError):
+                if not labels:
+                    raise
+                self._needs_labels = True
+            else:
+                return self._run_rows(variant, arrays, differentiated, range(count))
+        results = [np.empty(count), *(np.empty(arrays[i].shape) for i in differentiated)]
+        for rows in batches.groups([arrays[i] for i in labels]) if count else ():
+            group = [array[rows] for array in arrays]
+            with batches.naming_row(rows[0]):
+                variant, _ = self._variant(batches.point(group, 0), {})
+            for result, part in zip(results, self._run_rows(variant, group, differentiated, rows)):
+                result[rows] = part
         return results
 
-
-def _as_columns(arguments: Sequence[Any], differentiated: Sequence[int]) -> list[Array]:
-    """The arguments as float arrays, except for columns of labels."""
-    arrays = [np.asarray(argument) for argument in arguments]
-    if len({array.shape[:1] for array in arrays}) > 1 or arrays[0].ndim == 0:
-        raise ValueError(
-            "batch needs one row for each point in every argument, and got shapes "
-            f"{', '.join(str(array.shape) for array in arrays)}. Capture what all points share"
-        )
-    for i, array in enumerate(arrays):
-        may_be_labels = i not in differentiated and array.ndim == 1 and array.dtype.kind in "iubU"
-        if may_be_labels and len(np.unique(array)) <= MOST_CLASSES:
-            continue
-        if array.dtype.kind not in "fiub":
-            raise TypeError(f"batch takes arrays of real numbers; argument {i} holds {array.dtype}")
-        arrays[i] = array.astype(float, copy=False)
-    return arrays
-
-
-def _point(arrays: Sequence[Array], row: int) -> list[Any]:
-    return [array[row] if array.ndim > 1 else array[row].item() for array in arrays]
-
-
-def _empty_results(arrays: Sequence[Array], differentiated: Sequence[int]) -> list[Array]:
-    return [np.empty(len(arrays[0])), *(np.empty(arrays[i].shape) for i in differentiated)]
+    def _run_rows(
+        self, variant: Variant, arrays: list[Array], differentiated: list[int], rows: Any
+    ) -> list[Array]:
+        tables = [
+            arrays[i].astype(float, copy=False).reshape(len(rows), slot.size)
+            for i, slot in variant.slots.items()
+        ]
+        captured = np.array([value.data for value in variant.captured])
+        sound, values, *flat = variant.on_batch(tables, captured)
+        gradients = [g.reshape(arrays[i].shape) for g, i in zip(flat, differentiated)]
+        values = values.ravel()
+        for row in np.flatnonzero(~sound).tolist():
+            with batches.naming_row(rows[row]):
+                values[row], found = self._engine(*batches.point(arrays, row))
+            for gradient, entry in zip(gradients, found if self._several else [found]):
+                gradient[row] = entry
+        return [values, *gradients]
 
 
 def compile(fn: Callable[..., Any], argnums: Argnums = 0, jit: bool = False) -> Compiled:

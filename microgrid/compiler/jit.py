@@ -11,10 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from microgrid import ops, symbols
 from microgrid.compiler import source
 from microgrid.compiler.program import Program
-from microgrid.compiler.terms import OPERATORS, Term, count_conditions, is_library_function
+from microgrid.compiler.terms import OPERATORS, Term, count_conditions
 from microgrid.operation import Array, Op
 
 try:
@@ -103,12 +102,12 @@ def _interpreted(program: Program) -> Callable[..., Sequence[float]]:
 
 
 def _case(op: Op, code: int, calls: dict[Op, str]) -> list[str]:
-    count = 3 if op is symbols.select else 1 if op is ops.neg or is_library_function(op) else 2
     conditions = count_conditions(op)
-    reads = [f"registers[instructions[i, {k + 1}]]" for k in range(count)]
+    reads = [f"registers[instructions[i, {k + 1}]]" for k in range(op.arity)]
     texts = [f"({read} != 0)" if k < conditions else read for k, read in enumerate(reads)]
     expression, _ = source.spell(op, [(text, source.ATOM) for text in texts], calls)
-    return [f"{'el' * (code > 0)}if code == {code}:", f"    registers[first + i] = {expression}"]
+    test = "elif" if code else "if"
+    return [f"{test} code == {code}:", f"    registers[first + i] = {expression}"]
 
 
 @functools.cache

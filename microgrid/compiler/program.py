@@ -23,6 +23,7 @@ class Program:
 
     def __init__(self, trace: Trace, inputs: Sequence[Value], outside: Container[Value]) -> None:
         self._builder = builder = Builder()
+        self.sources = trace.sources
         self.values: dict[Value, Any] = {node: Term(builder) for node in inputs}
         self.inputs: list[Term] = list(self.values.values())
         self.captured: dict[Value, Term] = {}

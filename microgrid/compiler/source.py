@@ -8,7 +8,7 @@ import keyword
 import math
 import re
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from microgrid import ops, symbols
@@ -98,13 +98,19 @@ def _lesson_names(
             note = node.label or (node.op.name if node.op and expanded else None)
             remark = "" if note is None else f"  # {str(note)!r}"
             wanted[term] = f"v{len(wanted) - len(names) + 1}", remark
-    taken = set()
+    prefix, taken = _gradient_prefix(names.values()), set()
     for node, term in program.grads.items():
         name = wanted.get(program.values[node], ("",))[0]
-        if name and name not in taken and term in live and term not in wanted:
-            wanted[term] = f"d{name}", ""
+        fresh = term in live and term not in wanted and term.index >= program.forward_length
+        if name and fresh and name not in taken:
+            wanted[term] = prefix + name, ""
             taken.add(name)
     return wanted
+
+
+def _gradient_prefix(names: Collection[str]) -> str:
+    """The d of dx, unless an input is already called something like that."""
+    return "grad_" if any(name.startswith("d") for name in names) else "d"
 
 
 def runnable(program: Program) -> str:
@@ -146,21 +152,33 @@ def listing(
     for head, (_, slot) in zip(heads, parameters):
         parts = [f"{head}_{i}" for i in range(slot.size)] if slot.shape else [head]
         inputs += parts
-        lines += [f"{_nested(slot, iter(parts))} = {head}"] * bool(slot.shape)
+        if slot.shape:
+            lines.append(f"{_nested(slot, iter(parts))} = {head}")
     captured = {term: f"c{i}" for i, term in enumerate(program.captured.values())}
     if captured:
         heads.append(f"captured={[node.data for node in program.captured]!r}")
         lines.append(f"[{', '.join(captured.values())}] = captured")
+    if lines:
+        lines.append("")
 
-    body = Body(program, program.results, dict(zip(program.inputs, inputs)) | captured)
-    for title, backward in (("# Forward pass", False), ("# Backward pass", True)):
-        part = [line for t, line in body.lines if (t.index >= program.forward_length) == backward]
-        lines += [*[""] * bool(lines), title, *part] if part else []
-    value, *flat = body.results
-    remaining = iter(flat)
-    shaped = [_nested(slot, remaining) for slot in gradients]
-    returned = f"({', '.join(shaped)}{',' * (len(shaped) == 1)})" if as_tuple else shaped[0]
-    main = function(f"value_and_grad({', '.join(heads)})", [*lines, f"return {value}, {returned}"])
+    names = dict(zip(program.inputs, inputs)) | captured
+    body = Body(program, program.results, names)
+    value, *found = body.results
+    prefix = _gradient_prefix(inputs)
+    returned = [prefix + names[program.values[source]] for source in program.sources]
+    lines += [
+        "# Forward pass",
+        *(line for term, line in body.lines if term.index < program.forward_length),
+        "",
+        "# Backward pass",
+        *(line for term, line in body.lines if term.index >= program.forward_length),
+        *(f"{name} = {text}" for name, text in zip(returned, found) if name != text),
+    ]
+    remaining = iter(returned)
+    shaped = ", ".join(_nested(slot, remaining) for slot in gradients)
+    if as_tuple:
+        shaped = f"({shaped},)" if len(gradients) == 1 else f"({shaped})"
+    main = function(f"value_and_grad({', '.join(heads)})", [*lines, f"return {value}, {shaped}"])
     return "\n\n".join([*_preamble(program, main), main])
 
 
@@ -168,29 +186,25 @@ def _nested(slot: Numbers, texts: Any) -> str:
     return str(slot._replace(is_array=False).nest(texts)).replace("'", "")
 
 
-def _preamble(program: Program, main: str) -> list[str]:
+def _preamble(program: Program, main: str) -> Iterator[str]:
     words = set(re.findall(r"\w+", re.sub(r"#.*", "", main)))
     called = {name: op for name, op in functions(program).items() if name in words}
-    imports = sorted(words & {"inf", "nan", *called} & set(vars(math)))
-    parts = [f"from math import {', '.join(imports)}\n"] * bool(imports)
-    return [
-        *parts,
-        *(
-            f"# Define {name} before you run this. It takes only floats: {op.name!r}\n"
-            for name, op in called.items()
-            if op in program.opaque
-        ),
-        *[WHERE] * ("where" in called),
-    ]
+    if imports := sorted(words & {"inf", "nan", *called} & set(vars(math))):
+        yield f"from math import {', '.join(imports)}\n"
+    for name, op in called.items():
+        if op in program.opaque:
+            yield f"# Define {name} before you run this. It takes only floats: {op.name!r}\n"
+    if "where" in called:
+        yield WHERE
 
 
 def _safe_names(names: Sequence[str], reserved: Mapping[str, Op]) -> list[str]:
-    """The function's own parameter names, unless one could be taken for a generated name."""
-    clash = rf"d?[vtc]\d+|.*_\d+|inf|nan|captured|d({'|'.join(map(re.escape, names))})"
-    plain = all(
-        name.isascii()
-        and name.isidentifier()
-        and not (keyword.iskeyword(name) or name in reserved or re.fullmatch(clash, name))
-        for name in names
-    )
-    return list(names) if plain else [f"x{i}" for i in range(len(names))]
+    """The function's own parameter names, but for any that could be taken for a generated one."""
+    others = "|".join(map(re.escape, names))
+    generated = rf"(arg|[vtc])\d+(_\d+)?|({others})_\d+|grad_.*|inf|nan|captured"
+
+    def is_safe(name: str) -> bool:
+        taken = keyword.iskeyword(name) or name in reserved or re.fullmatch(generated, name)
+        return name.isascii() and name.isidentifier() and not taken
+
+    return [name if is_safe(name) else f"arg{i}" for i, name in enumerate(names)]

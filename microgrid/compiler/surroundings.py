@@ -4,109 +4,201 @@ Generated code reads captured Values afresh on each call, but all else is built 
 `k = 2`, a data array, which Value sits in `neuron.w[0]`. If any of that changes, it is stale.
 """
 
+import contextlib
 import functools
-import inspect
 import operator
 import sys
-from collections.abc import Iterable
+from collections import deque
+from collections.abc import Collection, Iterable, Iterator
 from itertools import chain
-from types import CellType, CodeType, FunctionType, MethodType, ModuleType
+from types import CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 
 from microgrid.engine import Value
-from microgrid.operation import Array, Op
+from microgrid.operation import NUMBER
 
 MOST_WATCHED = 1_000_000  # objects, and entries of one array
-_LIBRARIES = sys.stdlib_module_names - {"__main__"} | {"microgrid", "numpy"}
-_cell_contents = operator.attrgetter("cell_contents")
+_RUN_ONCE = {"__init__", "__new__", "__post_init__", "__repr__", "__getstate__", "__setstate__"}
 
 
 class Surroundings:
-    """What can be reached from some objects through variables, containers and public attributes."""
+    """What a function can reach from some objects: by its variables, through containers, and by
+    the attribute names that its code mentions."""
 
-    def __init__(self, roots: Iterable[Any]) -> None:
+    def __init__(self, function: Any, arguments: Iterable[Any]) -> None:
         self.values: set[Value] = set()
-        self._namespaces: list[dict[str, Any]] = []
-        self._names: list[str] = []
-        self._cells: list[CellType] = []
-        self._containers: list[Iterable[Any]] = []
-        self._arrays: list[Array] = []
-        self._found = list(roots)  # kept, so that no id is reused
+        self._home = getattr(function, "__module__", None)
+        self._variables: dict[tuple[int, str], tuple[Any, str]] = {}  # (namespace, name)
+        self._attributes: list[tuple[Any, str]] = []
+        self._containers: list[Collection[Any]] = []
+        self._arrays: list[Any] = []
+        self._mentioned = {"__call__"}
+        self._unmentioned: dict[str, list[tuple[Any, bool]]] = {}  # namespaces that have the name
+        self._found = [function, *arguments]  # kept, so that no id is reused
         seen = set()
         for thing in self._found:
-            if id(thing) not in seen and len(self._found) < MOST_WATCHED:
+            if id(thing) not in seen and not isinstance(thing, (str, float, int, type(None))):
                 seen.add(id(thing))
                 self._found += self._watch(thing)
-        self._contents = self._read()
-        self._bytes = [array.tobytes() for array in self._arrays]
-        self.can_change = bool(self._contents or self._containers or self._arrays)
+                _refuse_if_too_many(len(self._found))
+        self._namespaces = [namespace for namespace, _ in self._variables.values()]
+        self._names = [name for _, name in self._variables.values()]
+        self._objects, self._summary = self._read_objects(), self._summarise()
+        self._can_change = bool(self._objects or self._containers or self._arrays)
 
     def changed(self) -> bool:
+        if not self._can_change:
+            return False
         try:
-            contents = self._read()
-        except ValueError:  # a variable was deleted
+            objects = self._read_objects()
+        except (KeyError, AttributeError, ValueError):  # something was deleted
             return True
-        return (
-            len(contents) != len(self._contents)
-            or not all(map(operator.is_, contents, self._contents))
-            or (bool(self._arrays) and [array.tobytes() for array in self._arrays] != self._bytes)
+        return not all(map(operator.is_, objects, self._objects)) or (
+            self._summarise() != self._summary
         )
 
-    def _read(self) -> list[Any]:
-        return [
-            *map(dict.get, self._namespaces, self._names),
-            *map(_cell_contents, self._cells),
-            *chain.from_iterable(self._containers),
-        ]
+    def _read_objects(self) -> list[Any]:
+        objects = [*map(operator.getitem, self._namespaces, self._names)]
+        for owner, name in self._attributes:
+            objects.append(getattr(owner, name))
+        if self._containers:
+            objects += chain.from_iterable(self._containers)
+        return objects
+
+    def _summarise(self) -> list[Any]:
+        summary: list[Any] = [*map(len, self._containers)]
+        for array in self._arrays:
+            summary.append(np.asarray(array).tobytes())
+        return summary
 
     def _watch(self, thing: Any) -> Iterable[Any]:
         """Start watching one object, and return what it leads to."""
         if isinstance(thing, Value):
             self.values.add(thing)
-        elif isinstance(thing, list | dict):
-            self._containers.append(thing.values() if isinstance(thing, dict) else thing)
-            return self._containers[-1]
-        elif isinstance(thing, tuple):
-            return thing
-        elif isinstance(thing, np.ndarray):
-            self._arrays += [thing] * (thing.size <= MOST_WATCHED)
-        elif isinstance(thing, FunctionType):
+            return ()
+        if isinstance(thing, FunctionType):
             return self._watch_function(thing)
-        elif isinstance(thing, MethodType):
+        if isinstance(thing, MethodType):
             return thing.__func__, thing.__self__
-        elif isinstance(thing, functools.partial):
+        if isinstance(thing, functools.partial):
             return thing.func, thing.args, thing.keywords
-        elif hasattr(thing, "__dict__") and not isinstance(thing, Op | ModuleType | type):
-            public = [name for name in vars(thing) if not name.startswith("_")]
-            call = inspect.getattr_static(thing, "__call__", None)
-            return [*self._watch_names(vars(thing), public), call]
+        if isinstance(thing, property):
+            return [thing.fget]
+        if isinstance(thing, ModuleType):
+            return self._offer(vars(thing), watch=True) if self._is_users(thing.__name__) else ()
+        if isinstance(thing, type):
+            return self._watch_class(thing)
+        if hasattr(type(thing), "__array__") and not isinstance(thing, NUMBER):
+            return self._watch_array(thing)
+        if hasattr(thing, "__wrapped__"):  # a static method, a cache or a compiled function
+            return [thing.__wrapped__]
+        return self._watch_instance(thing)
+
+    def _watch_function(self, function: FunctionType) -> Iterator[Any]:
+        for cell in function.__closure__ or ():
+            with contextlib.suppress(ValueError):  # not yet assigned
+                yield cell.cell_contents
+                self._attributes.append((cell, "cell_contents"))
+        yield from (function.__defaults__, function.__kwdefaults__)
+        is_users = self._is_users(function.__module__)
+        if is_users or _is_ours(function.__module__):
+            for name in _names_in(function.__code__):
+                if is_users and name in function.__globals__:
+                    yield self._follow(function.__globals__, name, watch=True)
+                self._mentioned.add(name)
+                for namespace, watch in self._unmentioned.pop(name, ()):
+                    yield self._follow(namespace, name, watch)
+
+    def _watch_class(self, kind: type) -> Iterator[Any]:
+        is_users = self._is_users(kind.__module__)
+        if is_users or _is_ours(kind.__module__):
+            yield from self._offer(vars(kind), watch=is_users)
+            yield from kind.__bases__
+            for name, member in vars(kind).items():  # operators are called without being named
+                if name.startswith("__") and name not in _RUN_ONCE and callable(member):
+                    yield member
+
+    def _watch_array(self, array: Any) -> Iterable[Any]:
+        if isinstance(array, np.ndarray) and array.dtype == object:
+            self._arrays.append(array)
+            return array.flat
+        frozen = isinstance(array, np.ndarray) and not array.flags.writeable
+        if not frozen:
+            with contextlib.suppress(TypeError, RuntimeError):  # it cannot be read as an array
+                _refuse_if_too_many(np.asarray(array).size)
+                self._arrays.append(array)
         return ()
 
-    def _watch_function(self, function: FunctionType) -> Iterable[Any]:
-        cells = [cell for cell in function.__closure__ or () if _is_filled(cell)]
-        self._cells += cells
-        reached = [*map(_cell_contents, cells), function.__defaults__]
-        if str(function.__module__).partition(".")[0] in _LIBRARIES:
-            return reached
-        codes = [function.__code__]
-        for code in codes:
-            codes += [inner for inner in code.co_consts if isinstance(inner, CodeType)]
-        scope = function.__globals__
-        names = dict.fromkeys(name for code in codes for name in code.co_names if name in scope)
-        variables = [name for name in names if not isinstance(scope[name], ModuleType)]
-        return reached + self._watch_names(scope, variables)
+    def _watch_instance(self, thing: Any) -> Iterator[Any]:
+        yield type(thing)
+        if isinstance(thing, dict):
+            self._containers += [thing, thing.values()]
+            yield from thing.values()
+        elif isinstance(thing, list | set | deque | tuple | frozenset):
+            if not isinstance(thing, tuple | frozenset):
+                self._containers.append(thing)
+            yield from thing
+        if hasattr(thing, "__dict__"):
+            is_users = self._is_users(type(thing).__module__) or not _is_ours(
+                type(thing).__module__
+            )
+            if is_users:
+                self._containers.append(vars(thing).values())
+            yield from self._offer(vars(thing), watch=not is_users)
+        for kind in type(thing).__mro__:
+            for name in vars(kind) if "__slots__" in vars(kind) else ():
+                if isinstance(vars(kind)[name], MemberDescriptorType) and hasattr(thing, name):
+                    if not _is_ours(kind.__module__):
+                        self._attributes.append((thing, name))
+                    yield getattr(thing, name)
 
-    def _watch_names(self, namespace: dict[str, Any], names: list[str]) -> list[Any]:
-        self._namespaces += [namespace] * len(names)
-        self._names += names
-        return [namespace[name] for name in names]
+    def _offer(self, namespace: Any, watch: bool) -> Iterator[Any]:
+        """Follow each name in a namespace, now or later, once some code mentions it."""
+        for name in list(namespace):
+            if name in self._mentioned:
+                yield self._follow(namespace, name, watch)
+            else:
+                self._unmentioned.setdefault(name, []).append((namespace, watch))
+
+    def _follow(self, namespace: Any, name: str, watch: bool) -> Any:
+        thing = namespace[name]
+        if watch and not isinstance(thing, ModuleType):
+            self._variables[id(namespace), name] = namespace, name
+        return thing
+
+    def _is_users(self, module: str | None) -> bool:
+        """Whether a module is the user's own, as against a library, whose insides stay put."""
+        if _is_ours(module):
+            return False
+        if module in (self._home, "__main__"):
+            return True
+        installed = "-packages" in str(getattr(sys.modules.get(module or ""), "__file__", ""))
+        return not installed and str(module).partition(".")[0] not in sys.stdlib_module_names
 
 
-def _is_filled(cell: CellType) -> bool:
-    try:
-        _cell_contents(cell)
-    except ValueError:
-        return False
-    return True
+def _is_ours(module: str | None) -> bool:
+    return str(module).partition(".")[0] == "microgrid"
+
+
+def _names_in(code: CodeType) -> list[str]:
+    """The names that code uses, and its strings, which getattr could use as names."""
+    codes, names = [code], []
+    for part in codes:
+        codes += [x for x in part.co_consts if isinstance(x, CodeType)]
+        names += [*part.co_names, *(x for x in part.co_consts if isinstance(x, str))]
+    return names
+
+
+class TooMuchToWatchError(ValueError):
+    """A function under `compile` can reach more data than each call could look over."""
+
+
+def _refuse_if_too_many(count: int) -> None:
+    if count > MOST_WATCHED:
+        raise TooMuchToWatchError(
+            f"this function can reach more than {MOST_WATCHED:,} items, too many to check for "
+            "changes on each call. Pass the part that it needs as an argument, or keep the data in "
+            "an array that cannot change: array.flags.writeable = False"
+        )

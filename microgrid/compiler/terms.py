@@ -33,6 +33,7 @@ OPERATORS = {
     symbols.both: "&",
     symbols.either: "|",
 }
+_CAN_OVERFLOW = {ops.exp, ops.expm1, ops.power}  # Python raises where the engine gives inf
 
 
 def is_library_function(op: Op) -> bool:
@@ -110,8 +111,8 @@ class Builder:
     def local_grads(self, op: Op, output: Any, operands: Sequence[Any]) -> Sequence[Any]:
         try:
             with checking_only(False):
-                return op.partials(output, *operands)
-        except (FloatsOnlyError, ArithmeticError):  # the second: a constant divided by zero
+                return op.local_grads(output, *operands)
+        except FloatsOnlyError:
             rules = [self._rule(op, i) for i in range(len(operands))]
             return [self._primitive(rule, [output, *operands]) for rule in rules]
 
@@ -130,8 +131,9 @@ class Builder:
 
     def _primitive(self, op: Op, operands: Sequence[Any]) -> Term:
         risky = _risky_operands(op, operands)
-        if risky and self._guards:
-            operands = [self._harmless(x) if i in risky else x for i, x in enumerate(operands)]
+        if self._guards:
+            exposed = (0,) if op in _CAN_OVERFLOW else risky
+            operands = [self._harmless(x) if i in exposed else x for i, x in enumerate(operands)]
         key = [x.index if isinstance(x, Term) else repr(x) for x in operands]
         if op is ops.add or op is ops.mul:
             key.sort(key=str)

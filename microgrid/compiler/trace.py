@@ -1,14 +1,15 @@
 """Run a function on Values once, recording its comparisons as well as its arithmetic."""
 
 import operator
+import sys
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 from microgrid import symbols
 from microgrid.derivatives import differentiating, scalar_result
 from microgrid.engine import EQUALITIES, Value, next_serial, topological_order
-from microgrid.operation import Op, checking_only
-from microgrid.tracing import tracer
+from microgrid.operation import NEGATION, Op, checking_only
+from microgrid.tracing import TraceError, tracer, within_rule
 
 _RELATIONS = {op.value: op for op in symbols.CONDITIONS}
 
@@ -32,6 +33,20 @@ class Condition(Value):
 
     __rand__, __ror__ = __and__, __or__
 
+    def __invert__(self) -> NoReturn:
+        raise TypeError(NEGATION)
+
+
+class Given(Value):
+    """Stands for a plain number. In a user's set or dict it would silently match nothing."""
+
+    __slots__ = ()
+
+    def __hash__(self) -> int:
+        if not sys._getframe(1).f_globals.get("__name__", "").startswith("microgrid."):
+            raise TraceError("a float argument cannot be a key under compile: use mg.where")
+        return object.__hash__(self)
+
 
 class Trace:
     """The graph of one call.
@@ -46,7 +61,9 @@ class Trace:
         self.sources = sources
         self.since = next_serial()
         self.branch_starts: dict[Value, list[int]] = {}  # for each `where`, when each branch began
-        self._givens = set(givens)
+        self._is_plain = dict.fromkeys(givens, True)
+        for given in givens:
+            given.__class__ = Given
         token = tracer.set(self)
         try:
             # Domain errors wait for the run, which knows which branches are taken.
@@ -54,22 +71,30 @@ class Trace:
                 self.root = scalar_result(call())
         finally:
             tracer.reset(token)
+            for given in givens:
+                given.__class__ = Value
         self.order = topological_order(self.root, stop=self.predates)
 
     def predates(self, node: Value) -> bool:
         return node.serial < self.since
 
     def compare(self, relation: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
-        if relation in EQUALITIES and not (self._is_number(left) or self._is_number(right)):
+        by_identity = relation in EQUALITIES and not within_rule.get()
+        if by_identity and not (self._is_number(right) or self._is_number(left)):
             return NotImplemented
         return Condition.of(_RELATIONS[relation], left, right)
 
     def _is_number(self, x: Any) -> bool:
         """Whether this would be a plain number outside `compile`, where == compares by value."""
-        if not isinstance(x, Value) or isinstance(x, Condition):
+        if not isinstance(x, Value):
             return True
-        order = topological_order(x, stop=self.predates)
-        return self._givens.issuperset(n for n in order if n.op is None or self.predates(n))
+        known = self._is_plain
+        for node in topological_order(x, stop=lambda n: n in known or self.predates(n)):
+            if node not in known:
+                made_here = node.op is not None and not self.predates(node)
+                plain_inputs = made_here and all(known[source] for source in node.inputs)
+                known[node] = plain_inputs or isinstance(node, Condition)
+        return known[x]
 
     def choose(self, condition: Any, if_true: Any, if_false: Any) -> Value:
         if not isinstance(condition, Condition):

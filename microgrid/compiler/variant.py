@@ -46,7 +46,7 @@ class Variant:
             givens=[leaf for i in leaves if i not in differentiated for leaf in leaves[i]],
         )
         fixed = [argument for i, argument in enumerate(arguments) if i not in leaves]
-        self.surroundings = Surroundings([fn, *fixed])
+        self.surroundings = Surroundings(fn, fixed)
         self.program = Program(trace, inputs, self.surroundings.values)
         self.captured = list(self.program.captured)
         self.gradients = [self.slots[i] for i in differentiated]
