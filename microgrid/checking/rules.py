@@ -95,7 +95,7 @@ def _check(op: Op, numbers: Numbers, position: int) -> RuleCheck:
         return op.evaluate(*before, x, *after)
 
     def claim(x: float) -> float:
-        return op.local_grads(value(x), *before, x, *after)[position]
+        return float(op.local_grads(value(x), *before, x, *after)[position])
 
     y = or_nan(value, x)
     if math.isnan(y):
