@@ -326,12 +326,18 @@ def test_the_map_holds_each_path_but_not_one_that_runs_away(ax):
 
 
 def test_templates_show_each_row_in_reading_order(ax):
-    model = with_weights(nn.MLP(6, [3]), (2, 0, 0, 0, 0, -1, 9), (0,) * 7, (0, 0, 0, -5, 0, 0, 0))
+    model = with_weights(nn.MLP(6, [3]), (4, 0, 0, 0, 0, -2, 9), (0,) * 7, (0, 0, 0, -9, 0, 0, 0))
     mosaic = plot.templates(model, (2, 3), columns=2, ax=ax).images[0].get_array()
     expected = np.ones((3, 2, 3, 3))
     expected[0, 0, 0], expected[2, 1, 0] = to_rgb(look.VALUE), to_rgb(look.AMBER)
     expected[0, 1, 2] = (1 + np.array(to_rgb(look.AMBER))) / 2
     np.testing.assert_allclose([mosaic[1:3, 1:4], mosaic[1:3, 5:8], mosaic[4:6, 1:4]], expected)
+
+
+def test_tiny_weights_are_not_blown_up(ax):
+    model = with_weights(nn.MLP(1, [2]), (1, 0), (1e-9, 0))
+    mosaic = plot.templates(model, ax=ax).images[0].get_array()
+    np.testing.assert_allclose(mosaic[1, 1::2], [to_rgb(look.VALUE), (1, 1, 1)], atol=1e-6)
 
 
 def test_colour_templates_take_channels_first_or_last():

@@ -66,7 +66,7 @@ def boundary(
     elif lines:
         rows = separating_lines(model)
         _draw_lines(ax, rows, np.full(len(rows), 0.9))
-    size = np.clip(400 / np.sqrt(len(points)), 4, 70)
+    size = np.clip(220 / np.sqrt(len(points)), 4, 70)
     for index in np.unique(truth).tolist():
         x0, x1 = points[truth == index].T
         ax.scatter(

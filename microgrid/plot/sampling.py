@@ -10,6 +10,7 @@ from microgrid.compiler import compile
 from microgrid.compiler.variant import positional_parameters
 from microgrid.operation import Array, DomainError
 from microgrid.plot.look import Range
+from microgrid.viz.text import typeset
 
 
 def or_nan(evaluate: Callable[..., tuple[Any, Any]], *point: float) -> tuple[float, ...]:
@@ -34,7 +35,7 @@ class Surface:
                 f"a map shows a function of two numbers, and this one takes {', '.join(names)}: "
                 "fix the others, as in lambda x, y: fn(x, y, 1.0)"
             )
-        self.names = names if len(names) == 2 else ["x", "y"]
+        self.names = list(map(typeset, names)) if len(names) == 2 else ["x", "y"]
         of_two = (lambda x, y: fn([x, y])) if len(parameters) == 1 else fn
         self.compiled = compile(of_two, argnums=(0, 1))
 

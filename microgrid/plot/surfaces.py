@@ -48,7 +48,10 @@ def gradient_field(
         # Near a pole one arrow would dwarf the rest, so the longest tenth are all cut to a cell.
         scale = 0.9 / np.maximum(cells[shown], np.quantile(cells[shown], 0.9))
         arrows = x[shown], y[shown], dx[shown] * scale, dy[shown] * scale
-        ax.quiver(*arrows, color=look.GRADIENT, angles="xy", scale_units="xy", scale=1, pivot="mid")
+        ax.quiver(
+            *arrows, angles="xy", scale_units="xy", scale=1, pivot="mid", color=look.GRADIENT,
+            units="inches", width=0.016,
+        )  # fmt: skip
     return ax
 
 

@@ -16,6 +16,8 @@ from microgrid.viz import dot
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+MOST_GAIN = 5  # beside the strongest template's, or a dead neuron's last traces would look bold
+
 
 def templates(
     model: MLP | Layer | Neuron,
@@ -29,7 +31,7 @@ def templates(
 
     shape: (height, width), square by default, which shows positive weights in blue and negative
         ones in amber; or for colour images (height, width, 3) or (3, height, width), where grey
-        is 0. Each image is scaled by its own largest weight.
+        is 0. Each is scaled by its own largest weight, but tiny weights stay faint.
     """
     if not isinstance(model, MLP | Layer | Neuron):
         raise TypeError(f"the model must be an MLP, a Layer or a Neuron, not {model!r:.60}")
@@ -38,7 +40,7 @@ def templates(
     if not np.isfinite(rows).all():
         raise ValueError("the model has weights that are not finite: build or load it anew")
     largest = np.abs(rows).max(axis=1, keepdims=True)
-    images = _images(rows / np.where(largest > 0, largest, 1), shape)
+    images = _images(rows / np.maximum(largest, largest.max() / MOST_GAIN or 1), shape)
     mosaic = _mosaic(images, min(data.count("columns", columns), len(images)))
 
     height, width = mosaic.shape[:2]
