@@ -1,0 +1,69 @@
+"""Run the notebooks, each in a fresh kernel, and store their outputs in place.
+
+With paths as arguments, only those notebooks are run.
+"""
+
+import base64
+import io
+import os
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import nbformat
+from jupyter_client import AsyncKernelManager
+from jupyter_client.kernelspec import KernelSpecManager
+from nbclient import NotebookClient
+from PIL import Image
+
+from microgrid.files import write_whole
+
+NOTEBOOKS = sorted(Path(__file__).parent.glob("*.ipynb"))
+
+SETTINGS = {
+    "MPLBACKEND": "module://matplotlib_inline.backend_inline",
+    "OMP_NUM_THREADS": "1",  # on a busy machine, NumPy's threads mostly wait for each other
+    "TQDM_DISABLE": "1",  # or a progress bar would be stored whenever a fit was slow
+}
+
+
+def execute(path):
+    """The notebook with new outputs. A cell that fails raises, and the file is not touched."""
+    notebook = nbformat.read(path, as_version=4)
+    with tempfile.TemporaryDirectory() as folder:
+        # With no folders to search, the only kernel is that of the running interpreter.
+        kernel = AsyncKernelManager(kernel_spec_manager=KernelSpecManager(kernel_dirs=[]))
+        if os.name == "posix":  # no ports to collide when several run at once
+            kernel.transport, kernel.ip = "ipc", f"{folder}/kernel"
+        client = NotebookClient(
+            notebook, kernel, timeout=300, record_timing=False, coalesce_streams=True
+        )
+        client.execute(cwd=folder, env=os.environ | SETTINGS, cleanup_kc=True)
+    notebook.metadata.language_info = {"name": "python"}
+    return notebook
+
+
+def shrink_pictures(notebook):
+    """A graph's PNG only stands in for its SVG. With a palette it takes a third of the room."""
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
+    for data in (output.get("data", {}) for output in outputs):
+        if "image/svg+xml" in data and "image/png" in data:
+            image = Image.open(io.BytesIO(base64.b64decode(data["image/png"]))).convert("RGB")
+            smaller = io.BytesIO()
+            image.quantize().save(smaller, "png", optimize=True)
+            data["image/png"] = base64.b64encode(smaller.getvalue()).decode()
+
+
+def main(paths):
+    for path in map(Path, paths):
+        start = time.perf_counter()
+        notebook = execute(path)
+        shrink_pictures(notebook)
+        content = f"{nbformat.writes(notebook)}\n".encode()
+        write_whole(path, content)
+        print(f"{path.name}: {time.perf_counter() - start:.0f} s, {len(content) // 1000} kB")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:] or NOTEBOOKS)
