@@ -6,6 +6,7 @@ its inputs are remembered, and the recursion stays one level deep.
 """
 
 import copyreg
+import operator
 import pickle
 import threading
 import weakref
@@ -18,6 +19,7 @@ from microgrid.node import Node
 from microgrid.operation import Op
 
 _SLOTS = [slot for slot in Node.__slots__ + Value.__slots__ if slot != "serial"]
+_read_slots = operator.attrgetter(*_SLOTS)
 
 
 class _Written(set[Value]):
@@ -32,20 +34,26 @@ _written_by_thread: weakref.WeakValueDictionary[int, _Written] = weakref.WeakVal
 
 
 def _reduce_value(node: Value) -> tuple[Any, ...]:
-    fields = [getattr(node, slot) for slot in _SLOTS]
-    extras = getattr(node, "__dict__", None)  # of a user's subclass
     if node.op is None:
-        return _restore_value, (type(node), fields), extras
+        fields = type(node), node._data, node._grad, node.label, node.role
+        return _restore_leaf, fields, getattr(node, "__dict__", None)  # a user's subclass has one
     written = _written_by_thread.setdefault(threading.get_ident(), _Written())
     written.discard(node)
     ancestors = topological_order(node, stop=written.__contains__)[:-1]
     written.add(node)
-    return _restore_value, (written, [x for x in ancestors if x not in written], Value, fields)
+    unwritten = [x for x in ancestors if x not in written]
+    return _restore_node, (written, unwritten, _read_slots(node))
 
 
-def _restore_value(*parts: Any) -> Value:
-    *_, kind, fields = parts
-    node: Value = object.__new__(kind)
+def _restore_leaf(kind: type[Value], data: float, grad: float, label: Any, role: Any) -> Value:
+    leaf = object.__new__(kind)
+    Value.__init__(leaf, data, label)
+    leaf._grad, leaf.role = grad, role
+    return leaf
+
+
+def _restore_node(_written: Any, _ancestors: Any, fields: Any, kind: type[Value] = Value) -> Value:
+    node = object.__new__(kind)
     for slot, content in zip(_SLOTS, fields, strict=True):
         setattr(node, slot, content)
     node.serial = next_serial()  # another process counts from zero
@@ -53,7 +61,7 @@ def _restore_value(*parts: Any) -> Value:
 
 
 def _copy_value(node: Value) -> Value:
-    twin = _restore_value(type(node), [getattr(node, slot) for slot in _SLOTS])
+    twin = _restore_node(None, None, _read_slots(node), type(node))
     getattr(twin, "__dict__", {}).update(getattr(node, "__dict__", {}))
     return twin
 

@@ -66,10 +66,12 @@ class UserFunction:
 
     def __call__(self, *arguments: Any) -> list[Any]:
         if all(type(x) is float for x in arguments):
-            return self._on_floats(arguments)
+            with np.errstate(all="ignore"):
+                return self._on_floats(arguments)
         if any(isinstance(x, Operand) for x in arguments):
             return self._on_operands(arguments)
-        return self._on_arrays(np.broadcast_arrays(*arguments))
+        with np.errstate(all="ignore"):
+            return self._on_arrays(np.broadcast_arrays(*arguments))
 
     def _results(self, arguments: Sequence[Any]) -> list[Any]:
         results = self.function(*arguments)
@@ -86,8 +88,7 @@ class UserFunction:
 
     def _on_floats(self, numbers: Sequence[float]) -> list[float]:
         try:
-            with np.errstate(all="ignore"):
-                results = [_real(x) for x in self._results(numbers)]
+            results = [_real(x) for x in self._results(numbers)]
         except (TypeError, AttributeError) as error:
             given = "the output, then the operands" if self.is_rule else "the operands"
             raise TypeError(f"{self.title} is given {given}, as floats: {error}") from error
@@ -114,12 +115,16 @@ class UserFunction:
             for i, result in enumerate(self._results([_Entry(array) for array in arrays])):
                 table[i] = result.array if isinstance(result, _Entry) else _real(result)
         except (TypeError, AttributeError, *MATH_ERRORS):
-            for index in np.ndindex(arrays[0].shape):
-                try:
-                    table[:, *index] = self._on_floats([float(array[index]) for array in arrays])
-                except MATH_ERRORS:
-                    table[:, *index] = math.nan  # the caller decides whether that is an error
+            entries = zip(*(array.astype(float).ravel().tolist() for array in arrays))
+            results = [self._or_nan(entry, count) for entry in entries]
+            table[:] = np.transpose(results).reshape(table.shape)
         return list(table)
+
+    def _or_nan(self, numbers: Sequence[float], count: int) -> list[float]:
+        try:
+            return self._on_floats(numbers)
+        except MATH_ERRORS:
+            return [math.nan] * count  # the caller decides whether that is an error
 
 
 class _Entry(Symbol):
@@ -141,8 +146,7 @@ class _Entry(Symbol):
     @classmethod
     def _map(cls, function: Callable[..., Array], operands: Sequence[Any]) -> "_Entry":
         arrays = [x.array if isinstance(x, _Entry) else _real(x) for x in operands]
-        with np.errstate(all="ignore"):
-            return cls(function(*arrays) * 1.0)  # a condition becomes 1.0 or 0.0
+        return cls(function(*arrays) * 1.0)  # a condition becomes 1.0 or 0.0
 
     def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **options: Any) -> Any:
         by_entry = method == "__call__" and ufunc.nout == 1 and not (options or ufunc.signature)
@@ -154,6 +158,8 @@ class _Entry(Symbol):
 
 
 def _real(result: Any) -> float:
+    if type(result) is float:
+        return result
     if isinstance(result, np.ndarray) and result.ndim == 0:
         result = result.item()
     if isinstance(result, Value) and result.op is None:  # a constant from `where`

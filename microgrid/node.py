@@ -10,6 +10,7 @@ work. Each has its node (None for a constant) and the number it had when the op 
     dot          (*w, bias)     (*x, 1)
 """
 
+from collections.abc import Sequence
 from typing import Any, Self
 
 from microgrid.operation import Op, Operand
@@ -35,9 +36,7 @@ class Node(Operand):
     @property
     def local_grads(self) -> tuple[float, ...]:
         """∂output/∂input for each of `inputs`."""
-        refuse_under_compile("Reading .local_grads")
-        partials = self.op.local_grads(self._output, *self.operand_data) if self.op else ()
-        pairs = zip(self._flatten(self._a, self._b), partials, strict=True)
+        pairs = zip(self._flatten(self._a, self._b), self.partials, strict=True)
         return tuple([local for x, local in pairs if x is not None])
 
     @property
@@ -48,6 +47,12 @@ class Node(Operand):
             return self._a_data if a is None else a, self._b_data if b is None else b
         pairs = zip(self._flatten(a, b), self.operand_data)
         return tuple([number if x is None else x for x, number in pairs])
+
+    @property
+    def partials(self) -> Sequence[float]:
+        """∂output/∂operand for each of `operands`."""
+        refuse_under_compile("Reading a local gradient")
+        return self.op.local_grads(self._output, *self.operand_data) if self.op else ()
 
     @property
     def operand_data(self) -> tuple[float, ...]:

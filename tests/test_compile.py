@@ -118,6 +118,8 @@ def test_a_batch_names_the_row_even_where_the_fault_would_be_hidden(jit):
     times[7777] = 0
     with pytest.raises(mg.DomainError, match=r"row 7777: div\(1.0, 0.0\)|row 7777: float division"):
         compiled.batch(np.ones(10_000), times)
+    for result in compiled.batch(np.ones(10_000), times, strict=False):
+        assert np.flatnonzero(np.isnan(result)).tolist() == [7777]
 
 
 @each_back_end

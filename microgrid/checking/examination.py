@@ -13,7 +13,7 @@ from microgrid.checking.leaks import Leak, LeakFinder
 from microgrid.checking.replay import replayed_rises
 from microgrid.checking.report import Report, Row, describe_call, describe_rule
 from microgrid.checking.rules import RuleCheck, check_rules, rounding
-from microgrid.checking.subject import Subject, partials_of
+from microgrid.checking.subject import Subject
 from microgrid.derivatives import dependents
 from microgrid.engine import Value, topological_order
 
@@ -167,7 +167,7 @@ class Examination:
         """The rounding error in the output: that of each op, times the op's gradient."""
         shifts = [rounding(self.output, (), ())]
         for node in nodes:
-            own = rounding(node.output, node.operand_data, partials_of(node))
+            own = rounding(node.output, node.operand_data, node.partials)
             shifts.append(self.grads[node] * own)
         return math.hypot(*filter(math.isfinite, shifts))  # independent errors add in squares
 

@@ -9,7 +9,7 @@ import math
 from typing import NamedTuple
 
 from microgrid.checking.differences import ROUNDING, TOLERANCE, usual_step
-from microgrid.checking.subject import Pass, Subject, partials_of, unevenly
+from microgrid.checking.subject import Pass, Subject, unevenly
 from microgrid.derivatives import backpropagate
 from microgrid.engine import Value
 
@@ -73,12 +73,12 @@ class LeakFinder:
         return Leak(total, max(parts, key=lambda part: abs(part.amount)).node)
 
     def _local_gradient(self, constant: Constant) -> float:
-        return 1.0 if constant.node is None else partials_of(constant.node)[constant.position]
+        return 1.0 if constant.node is None else constant.node.partials[constant.position]
 
     @functools.cached_property
     def _uncancelled(self) -> dict[Value, float]:
         """Each gradient if no path cancelled another: the size that its rounding follows."""
-        return backpropagate(self.base.order(), lambda node: map(abs, partials_of(node)))
+        return backpropagate(self.base.order(), lambda node: map(abs, node.partials))
 
     def _outline(self, call: Pass) -> tuple[list[str], list[Constant]]:
         """The ops of a call, and every number that entered them from outside the graph."""

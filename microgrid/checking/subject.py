@@ -4,11 +4,11 @@ import inspect
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from microgrid.custom import operand_signature
 from microgrid.derivatives import differentiating, map_numbers, scalar_result
 from microgrid.engine import Value, gradients, next_serial, topological_order
 from microgrid.operation import Op
@@ -29,11 +29,6 @@ class Pass(NamedTuple):
 
     def gradients(self) -> dict[Value, float]:
         return gradients(self.root, self.since)
-
-
-def partials_of(node: Value) -> Sequence[float]:
-    """A node's local gradient for each operand, constants included."""
-    return node.op.local_grads(node.output, *node.operand_data) if node.op else ()
 
 
 def unevenly(steps: Mapping[Value, float], direction: int = 1) -> dict[Value, float]:
@@ -138,11 +133,6 @@ def _argument_names(fn: Callable[..., Any], count: int) -> list[str]:
             "gives keywords"
         )
     return [names[i] if i < len(names) else f"inputs[{i}]" for i in range(count)]
-
-
-def operand_signature(op: Op) -> inspect.Signature:
-    """The op's operands, as its rule names them after the output."""
-    return inspect.signature(partial(getattr(op.partials, "function", op.partials), None))
 
 
 def _with_places(name: str, leaves: Value | Sequence[Any]) -> Iterator[tuple[str, Value]]:

@@ -92,17 +92,29 @@ class Compiled:
             ) from error
         return variant.listing(self._several)
 
-    def batch(self, *arguments: Any) -> tuple[Array, Any]:
-        """Values and gradients at many points. Each argument has one row for each point."""
+    def batch(self, *arguments: Any, strict: bool = True) -> tuple[Array, Any]:
+        """Values and gradients at many points. Each argument has one row for each point.
+
+        With `strict=False`, a row that leaves a domain or is not finite gives NaN throughout.
+        """
         differentiated = positions(self._argnums, len(arguments))
         arrays = batches.as_columns(arguments, differentiated)
-        values, *gradients = self._run_batch(arrays, differentiated)
+        sound, values, *gradients = self._run_batch(arrays, differentiated)
+        if strict:
+            for row in np.flatnonzero(~sound).tolist():
+                with batches.naming_row(row):
+                    values[row], found = self._engine(*batches.point(arrays, row))
+                for gradient, entry in zip(gradients, found if self._several else [found]):
+                    gradient[row] = entry
+        else:
+            for result in (values, *gradients):
+                result[~sound] = math.nan
         return values, tuple(gradients) if self._several else gradients[0]
 
     def _run_batch(self, arrays: list[Array], differentiated: list[int]) -> list[Array]:
         """Whole numbers are read as floats if the function allows it, and as labels if not."""
         count = len(arrays[0])
-        labels = [i for i, array in enumerate(arrays) if array.dtype != float]
+        labels = [array for array in arrays if array.dtype != float]
         if count and not (labels and self._needs_labels):
             try:
                 variant, _ = self._variant(batches.point(arrays, 0, as_floats=True), {})
@@ -111,33 +123,15 @@ class Compiled:
                     raise
                 self._needs_labels = True
             else:
-                return self._run_rows(variant, arrays, differentiated, range(count))
-        results = [np.empty(count), *(np.empty(arrays[i].shape) for i in differentiated)]
-        for rows in batches.groups([arrays[i] for i in labels]) if count else ():
-            group = [array[rows] for array in arrays]
+                return variant.run_batch(arrays)
+        gradients = [np.empty(arrays[i].shape) for i in differentiated]
+        results = [np.empty(count, bool), np.empty(count), *gradients]
+        for rows in batches.groups(labels) if count else ():
             with batches.naming_row(rows[0]):
-                variant, _ = self._variant(batches.point(group, 0), {})
-            for result, part in zip(results, self._run_rows(variant, group, differentiated, rows)):
+                variant, _ = self._variant(batches.point(arrays, rows[0]), {})
+            for result, part in zip(results, variant.run_batch([x[rows] for x in arrays])):
                 result[rows] = part
         return results
-
-    def _run_rows(
-        self, variant: Variant, arrays: list[Array], differentiated: list[int], rows: Any
-    ) -> list[Array]:
-        tables = [
-            arrays[i].astype(float, copy=False).reshape(len(rows), slot.size)
-            for i, slot in variant.slots.items()
-        ]
-        captured = np.array([value.data for value in variant.captured])
-        sound, values, *flat = variant.on_batch(tables, captured)
-        gradients = [g.reshape(arrays[i].shape) for g, i in zip(flat, differentiated)]
-        values = values.ravel()
-        for row in np.flatnonzero(~sound).tolist():
-            with batches.naming_row(rows[row]):
-                values[row], found = self._engine(*batches.point(arrays, row))
-            for gradient, entry in zip(gradients, found if self._several else [found]):
-                gradient[row] = entry
-        return [values, *gradients]
 
 
 def compile(fn: Callable[..., Any], argnums: Argnums = 0, jit: bool = False) -> Compiled:

@@ -68,9 +68,20 @@ class Variant:
             return jit.on_point(self.program, self._text)
         return source.define(source.WHERE + self._text, "run", source.on_floats(self.program))
 
+    def run_batch(self, arrays: Sequence[Array]) -> list[Array]:
+        """From an array for each argument to which rows are sound, the values and each gradient."""
+        count = len(arrays[0])
+        tables = [
+            arrays[i].astype(float, copy=False).reshape(count, slot.size)
+            for i, slot in self.slots.items()
+        ]
+        captured = np.array([value.data for value in self.captured])
+        sound, values, *flat = self._on_tables(tables, captured)
+        gradients = [g.reshape(count, *slot.shape) for g, slot in zip(flat, self.gradients)]
+        return [sound, values.ravel(), *gradients]
+
     @functools.cached_property
-    def on_batch(self) -> Callable[[Sequence[Array], Array], list[Array]]:
-        """From an array for each slot to which rows are sound, the values and each gradient."""
+    def _on_tables(self) -> Callable[[Sequence[Array], Array], list[Array]]:
         widths = [slot.size for slot in self.slots.values()]
         result_widths = [1, *(slot.size for slot in self.gradients)]
         if self._jit:

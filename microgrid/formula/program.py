@@ -9,8 +9,7 @@ from typing import NamedTuple, NoReturn
 import numpy as np
 
 from microgrid import ops
-from microgrid.checking.subject import operand_signature
-from microgrid.custom import DEFINED
+from microgrid.custom import DEFINED, operand_signature
 from microgrid.formula.syntax import Statement
 from microgrid.formula.tokens import FormulaError, Token, key
 from microgrid.operation import Op

@@ -41,12 +41,8 @@ class Surface:
 
     def at(self, x: Array, y: Array) -> Array:
         """Three arrays of the shape of x and y: the values, ∂/∂x and ∂/∂y."""
-        try:
-            values, gradients = self.compiled.batch(x.ravel(), y.ravel())
-            table = np.array([values, *gradients])
-        except DomainError:  # a batch stops at its first such point, and a map needs the rest
-            points = zip(x.ravel().tolist(), y.ravel().tolist())
-            table = np.array([or_nan(self.compiled, *point) for point in points]).T
+        values, gradients = self.compiled.batch(x.ravel(), y.ravel(), strict=False)
+        table = np.array([values, *gradients])
         return np.where(np.isfinite(table), table, math.nan).reshape(3, *x.shape)
 
 

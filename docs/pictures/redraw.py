@@ -1,0 +1,10 @@
+"""Redraw the README's pictures: `make pictures`."""
+
+from pathlib import Path
+
+import microgrid as mg
+
+HERE = Path(__file__).parent
+
+mg.draw(mg.examples.sigmoid()).save(HERE / "sigmoid.png")
+mg.steps(mg.examples.shared_input()).save(HERE / "steps.gif")
