@@ -46,7 +46,7 @@ def max_gate() -> Value:
 def network() -> Value:
     """Half the squared error of a 2-2-2 sigmoid network whose layers each share one bias.
 
-    From M. Mazur, "A Step by Step Backpropagation Example". See it with `detail="neurons"`.
+    From M. Mazur, "A Step by Step Backpropagation Example".
 
     >>> round(network().data, 6)
     0.298371

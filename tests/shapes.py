@@ -6,6 +6,10 @@ from xml.etree import ElementTree
 import microgrid as mg
 
 
+def scene_of(root, detail="auto"):
+    return mg.draw(root, detail=detail).scene
+
+
 def chain(turns):
     h, w, b = mg.variables(h=0.5, w=0.99, b=0.1)
     for _ in range(turns):

@@ -4,6 +4,7 @@ import shutil
 import subprocess
 
 import pytest
+import shapes
 from hypothesis import given
 from hypothesis import strategies as st
 from pypdf import PdfReader
@@ -41,14 +42,18 @@ def awkward_graph():
         (mg.relu, 0, "0, since x = 0"),
         (mg.elu, -1, "exp(x) = exp(−1) = 0.368, since x < 0"),
         (lambda x: mg.maximum(x, 2), 2, "0.5, since x = 2"),
-        (mg.gate(lambda x: x * x), 3, "6"),
+        (mg.gate(abs), -3, "−1, by backpropagation inside the gate abs"),
         (
             mg.define_op("own", lambda x: x**4, lambda y, x: 4 * y / x),
             2,
             "4·own(x)/x = 4 × 16/2 = 32",
         ),
-        (mg.define_op("sinh", math.sinh, lambda y, x: math.cosh(x)), 1, "1.54"),
-        (mg.define_op("step", abs, lambda y, x: 1 if x > 0 else -1), -2, "−1"),
+        (
+            mg.define_op("sinh", math.sinh, lambda y, x: math.cosh(x)),
+            1,
+            "1.54, by the rule of sinh",
+        ),
+        (mg.define_op("step", abs, lambda y, x: 1 if x > 0 else -1), -2, "−1, by the rule of step"),
     ],
 )
 def test_local_gradients_read_as_a_textbooks(function, x, expected):
@@ -80,7 +85,7 @@ def check_arithmetic(text):
 @pytest.mark.parametrize("op", ops.TABLE.values(), ids=ops.TABLE)
 def test_every_op_is_explained_with_true_arithmetic(op):
     count = {"dot": 3, "sum": 3}.get(op.name) or op.partials.__code__.co_argcount - 1
-    text = mg.explain(op(*mg.variables(a=0.7, b=-2, c=3)[:count]), digits=17).text
+    text = mg.explain(3 * op(*mg.variables(a=0.7, b=-2, c=3)[:count]), digits=17).text
     assert check_arithmetic(text) >= 2
 
 
@@ -91,7 +96,9 @@ def test_the_arithmetic_holds_and_ends_on_the_gradients_of_backward(program, poi
     text = mg.explain(root, digits=17, lr=0.5).text
     check_arithmetic(text.replace("←", "="))
     root.backward()
-    results = re.findall(r"^  ∂f/∂([xyz]) = .* = (\S+)$", text.split(". Gradients")[1], re.M)
+    results = re.findall(
+        r"^  ∂f/∂([xyz]) .*= ([^\s,]+)(?:, its.*)?$", text.split(". Gradients")[1], re.M
+    )
     reached = {x.label: x.grad for x in leaves if x in mg.topological_order(root)}
     assert {name: float(as_python(number)) for name, number in results} == reached
 
@@ -120,10 +127,57 @@ def test_a_network_is_worked_in_delta_notation():
         "δ¹₀ = σ′(z¹₀)·(δ²₀·w₅ + δ²₁·w₇) = 0.241 × (0.138 × 0.4 + (−0.0381) × 0.5) = 0.00877",
         "∂L/∂w₁ = δ¹₀·i₁ = 0.00877 × 0.05 = 0.000439",
         "∂L/∂b₂ = δ²₀ + δ²₁ = 0.138 + (−0.0381) = 0.1",
-        "w₁ ← w₁ − η × ∂L/∂w₁ = 0.15 − 0.5 × 0.000439 = 0.149781",
+        "w₁ ← w₁ − η × ∂L/∂w₁ = 0.15 − 0.5 × 0.000439 = 0.14978",
     ]:
         assert line in solution
     assert not any(line.startswith("i₁ ←") for line in solution)
+
+
+def test_the_outputs_own_inputs_get_their_local_gradient_with_no_circle():
+    root = examples.shared_input()
+    assert "∂e/∂c = 2, its local gradient" in lines(root)
+    assert "∂e/∂e ×" not in mg.explain(root).text + mg.steps(root).text
+
+
+def test_a_network_is_worked_by_neurons_unless_asked_otherwise():
+    loss = nn.squared_error(nn.MLP(2, [2, 2], "tanh", seed=0)([1, 2]), [0, 1])
+    assert lines(loss) == lines(loss, detail="neurons") != lines(loss, detail="ops")
+    assert mg.steps(loss).text == mg.steps(loss, detail="neurons").text
+
+
+@pytest.mark.parametrize(
+    "graph", [examples.sigmoid, lambda: shapes.chain(20), lambda: shapes.batch(3, (2, 2, 1))]
+)
+def test_the_blank_picture_names_things_as_the_answer_key_does(graph):
+    root = graph()
+    found = shapes.texts(mg.draw(root, grads="blank").svg)
+    pictured = {re.split(" = |: ", text)[0] for id, text in found.items() if id.endswith("title")}
+    pictured |= {text for id, text in found.items() if id.endswith("weight-caption")}
+    asked = set(re.findall(r"/∂([^\s,)]+)", mg.explain(root).text))
+    assert {name for name in asked if not name.startswith(("b", "z"))} <= pictured
+
+
+def test_a_worksheet_gives_what_no_formula_would():
+    (x,) = mg.variables(x=2)
+    sheet = lines((3 * mg.gate(abs)(x).named("g")).named("f"), blank=True)
+    assert "∂g/∂x = 1, by backpropagation inside the gate abs" in sheet
+    assert "∂f/∂x = ____________" in sheet
+
+
+def test_the_matrix_form_gives_and_updates_every_parameter():
+    neuron = nn.Neuron(2, "prelu")
+    neuron.w[0].data, neuron.w[1].data = 1, -2
+    loss = mg.sum(neuron(x) for x in [[0, 1], [1, 1], [1, 0], [0, 2]]).named("L")
+    solution = lines(loss, detail="layers", lr=1)
+    assert "Given W¹ = (1, −2), b¹ = 0, γ¹ = 0.25." in solution
+    assert "x = ((0, 1), (1, 1), (1, 0), (0, 2))" in solution
+    assert "γ¹ ← γ¹ − η ∂L/∂γ¹ = 7.25" in solution  # the negative z add up to −7
+
+
+def test_the_shift_of_a_softmax_is_explained():
+    scores = mg.variables(a=1, b=3)
+    assert "largest score" in mg.explain(nn.cross_entropy(scores, 0)).text
+    assert "largest score" not in mg.explain(mg.sum(mg.exp(s - 2) for s in scores)).text
 
 
 def test_a_penalty_is_counted_in_a_weights_gradient():
@@ -251,6 +305,7 @@ def wide_network():
         (wide_network, {"detail": "neurons"}),
         (wide_network, {"detail": "layers"}),
         (examples.network, {"detail": "layers", "blank": True}),
+        (lambda: shapes.batch(6, (4, 6, 1)), {"detail": "layers"}),
     ],
 )
 def test_latex_compiles_and_fits_the_page(graph, options, tmp_path):

@@ -7,10 +7,9 @@ import pytest
 import shapes
 from hypothesis import given, settings
 from random_graphs import points, programs
-from shapes import number, text_height, texts
+from shapes import number, scene_of, text_height, texts
 
 import microgrid as mg
-from microgrid.viz.scenes.levels import build_scene
 
 
 def check(scene, root):
@@ -80,11 +79,11 @@ def test_a_level_asked_for_by_name_is_right(shape, detail):
 def test_folds_of_random_graphs_are_right(program, point):
     x, y, z = map(mg.Value, point)
     root = program(program(x, y, z), y, program(z, x, y))
-    check(build_scene(root), root)
+    check(scene_of(root), root)
 
 
 def test_a_chain_shows_its_first_and_last_turn():
-    boxes = build_scene(shapes.chain(200)).boxes
+    boxes = scene_of(shapes.chain(200)).boxes
     assert [box.operation for box in boxes] == ["", "", "", "h × w", "+", "396 ops", "×", "+"]
     assert boxes[5].holds == ["198 turns of × +"]
     assert boxes[0].grad == pytest.approx(0.99**200)
@@ -113,7 +112,7 @@ def test_a_level_past_its_limit_is_refused():
 
 
 def test_a_batch_shows_one_sample_neuron_by_neuron():
-    scene = build_scene(shapes.batch(4))
+    scene = scene_of(shapes.batch(4))
     assert [box.kind for box in scene.boxes].count("neuron") == 9
     assert "Folded: 3 more terms" in scene.notes[0]
     weights = [edge.weight for edge in scene.edges if edge.weight]
@@ -124,7 +123,7 @@ def test_a_batch_shows_one_sample_neuron_by_neuron():
 def test_a_sample_with_several_terms_stays_whole():
     model = mg.nn.MLP(2, [2, 3], "tanh", seed=0)
     root = sum(y**2 for i in range(20) for y in model([i, 1]))
-    scene = build_scene(root)
+    scene = scene_of(root)
     check(scene, root)
     assert [box.kind for box in scene.boxes].count("neuron") == 5
     assert "57 more terms" in scene.notes[0]
@@ -146,10 +145,36 @@ def test_the_2_2_2_network_in_delta_notation():
 
 def test_parameters_are_named_by_their_place():
     model = mg.nn.MLP(1, [1, 1], seed=0)
-    names = [box.name for box in build_scene(model([2.0]), "ops").boxes]
+    names = [box.name for box in scene_of(model([2.0]), "ops").boxes]
     assert names == ["w¹₀₀", "b¹₀", "w²₀₀", "b²₀", "z¹₀", "a¹₀", "z²₀"]
-    twice = build_scene(model([2.0]) + model([3.0]), "neurons")
+    twice = scene_of(model([2.0]) + model([3.0]), "neurons")
     assert {"a¹₀⁽¹⁾", "a¹₀⁽²⁾"} <= {box.name for box in twice.boxes}
+
+
+def test_tied_weights_and_learnt_slopes_leave_nothing_unnamed():
+    layer = mg.nn.Layer(2, 2, "prelu", seed=0)
+    layer.neurons[1].w[0] = layer.neurons[0].w[0]
+    boxes = scene_of(mg.sum(layer([1, 2])), "ops").boxes
+    names = {box.name for box in boxes if box.kind == "input"}
+    assert names == {"w₀₀", "w₀₁", "b₀", "γ₀", "w₁₁", "b₁", "γ₁"}
+
+
+def test_a_dot_says_what_it_is():
+    w, u = mg.variables(w=2, u=3)
+    assert scene_of(mg.dot([w, u], [w, u])).root.operation == "Σ w²"
+    box = scene_of(mg.dot([w, u], [4, 5], -1)).root
+    assert (box.operation, box.holds) == ("w·x + (−1)", ["x = (4, 5)"])
+
+
+def test_a_relu_is_not_dead_on_the_evidence_of_one_sample():
+    layer = mg.nn.Layer(1, 2)
+    layer.neurons[0].w[0].data, layer.neurons[1].w[0].data = -1, 1
+    assert column(texts(mg.draw(mg.sum(layer([1.0]))).svg), "flag") == ["off"]
+
+
+@pytest.mark.parametrize("sizes", [(2, 2, 1), (3, 4, 4, 1)])
+def test_a_worksheet_of_a_network_is_readable(sizes):
+    assert text_height(mg.draw(shapes.batch(1, sizes), grads="blank").svg) >= 14
 
 
 @pytest.mark.parametrize(
@@ -167,7 +192,7 @@ def test_any_activation_folds_into_its_neuron(activation, slope):
     neuron = mg.nn.Neuron(1, activation)
     neuron.w[0].data = 2
     root = 5 * neuron([mg.Value(-0.5)])
-    scene = build_scene(root, "neurons")
+    scene = scene_of(root, "neurons")
     check(scene, root)
     assert [box.kind for box in scene.boxes] == ["input", "neuron", "op"]
     (unit,) = scene.boxes[1].units
@@ -177,17 +202,17 @@ def test_any_activation_folds_into_its_neuron(activation, slope):
 def test_an_activation_may_take_a_value_from_outside():
     beta = mg.Value(0.3).exp()
     root = mg.nn.Neuron(1, lambda z: z.swish(beta), seed=0)([beta])
-    check(build_scene(root, "neurons"), root)
+    check(scene_of(root, "neurons"), root)
 
 
 def test_a_dot_is_a_neuron_only_where_that_is_plain():
     w, x, b = mg.variables(w=2, x=3, b=1)
     for root in (mg.dot([w], [w], b), mg.dot([w * 2], [x], b).tanh(), mg.dot([w], [x])):
         with pytest.raises(ValueError, match="has none"):
-            build_scene(root, "neurons")
+            scene_of(root, "neurons")
     z = mg.dot([w], [x], b)
     root = z.tanh() + z  # z is needed outside, so tanh cannot hide it
-    scene = build_scene(root, "neurons")
+    scene = scene_of(root, "neurons")
     check(scene, root)
     assert [box.operation for box in scene.boxes] == ["", "linear", "tanh(a)", "+"]
 
@@ -195,7 +220,7 @@ def test_a_dot_is_a_neuron_only_where_that_is_plain():
 def test_layers_follow_the_graph_when_a_model_is_used_twice():
     model = mg.nn.MLP(1, [2, 1], "tanh", seed=0)
     root = model([model([1.0]) * 2])
-    scene = build_scene(root, "layers")
+    scene = scene_of(root, "layers")
     check(scene, root)
     assert [len(box.units) for box in scene.boxes] == [0, 2, 1, 0, 2, 1]
 
@@ -217,7 +242,7 @@ def test_dead_and_saturated_units_show():
 def test_a_weight_that_is_not_finite_marks_its_neuron():
     model = mg.nn.MLP(1, [2, 1], "tanh", seed=0)
     model.layers[0].neurons[1].w[0].data = math.nan
-    flags = {box.name: box.flag for box in build_scene(model([1.0]), "neurons").boxes if box.flag}
+    flags = {box.name: box.flag for box in scene_of(model([1.0]), "neurons").boxes if box.flag}
     assert flags == {"a¹₁": "not finite"}
 
 

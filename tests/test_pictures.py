@@ -19,7 +19,6 @@ import microgrid as mg
 from microgrid import ops
 from microgrid.viz import dot
 from microgrid.viz.rendering import fonts
-from microgrid.viz.scenes.levels import build_scene
 from microgrid.viz.text import format_entries, format_number, typeset
 
 SLOPE = 0.19661193324148185  # σ′(1)
@@ -118,7 +117,7 @@ def test_the_choices_of_grads():
     for grads in (False, "blank"):
         assert shown(y, grads=grads)["w"] == ("2", None)
         assert local_grads(y, grads=grads) == []
-        assert "dead" not in mg.draw(y, grads=grads).svg
+        assert "slope 0" not in mg.draw(y, grads=grads).svg
     blanks = mg.draw(w * x, grads="blank").svg
     assert blanks.count(f'stroke="{dot.COLOURS["grad"]}"') == 3
     assert blanks.count(f'stroke="{dot.COLOURS["local"]}"') == 2
@@ -129,7 +128,7 @@ def test_names_come_from_variables_and_labels_win():
     w, xs, m = [mg.Value(3), mg.Value(4)], np.array([mg.Value(5)]), [[mg.Value(6), mg.Value(7)]]
     _ = total = mg.sum([alpha, rate, *w, *xs, m[0][1]])
     data = np.zeros(10**6), range(10**12), "text"
-    assert set(shown(total, names=locals())) == {"α", "η", "w₀", "w₁", "xs[0]", "m₀₁", "total = Σ"}
+    assert set(shown(total, names=locals())) == {"α", "η", "w₀", "w₁", "xs[0]", "m₀₁", "total: Σ"}
     assert alpha.label is None
 
 
@@ -226,7 +225,7 @@ def test_small_large_and_special_numbers():
         (lambda x: (x + 1000).exp() * 2 + 1, {"exp": "not finite"}),
         (lambda x: x.sqrt() * 2, {"√(x)": "not finite going back"}),
         (lambda x: (x * math.nan).sin(), {"x × NaN": "not finite"}),
-        (lambda x: (x - 1).relu() + (x + 9).tanh(), {"ReLU": "dead", "tanh": "saturated"}),
+        (lambda x: (x - 1).relu() + (x + 9).tanh(), {"ReLU": "off", "tanh": "saturated"}),
         (lambda x: (x + 1).relu() + x.tanh() + (x - 1).leaky_relu(0.01), {}),
     ],
 )
@@ -296,4 +295,4 @@ def test_only_a_value_or_a_model_draws():
     with pytest.raises(TypeError, match=r"mg\.sum"):
         mg.draw([mg.Value(1), mg.Value(2)])
     with pytest.raises(TypeError, match="got float"):
-        build_scene(1.0)
+        mg.draw(1.0)

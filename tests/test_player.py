@@ -188,6 +188,15 @@ def test_practice_says_which_factor_went_wrong(page, show):
     assert texts(page, "n0-grad", "e0-local") == ["67", "12"]
 
 
+def test_a_second_try_replaces_the_first(page, show):
+    show(examples.shared_input())
+    page.click("#practice")
+    for typed in ("7", "2"):
+        page.keyboard.type(typed)
+        page.keyboard.press("Enter")
+    assert texts(page, "feedback") == ["Right."]
+
+
 def test_practice_works_by_keyboard_alone_at_phone_width(page, show):
     page.set_viewport_size({"width": 360, "height": 640})
     show(examples.shared_input())

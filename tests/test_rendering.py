@@ -7,15 +7,17 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from xml.etree import ElementTree
 
+import numpy as np
 import pytest
-from PIL import Image, ImageChops
-from shapes import texts
+from PIL import Image, ImageColor
+from pypdf import PdfReader
+from shapes import scene_of
 
 import microgrid as mg
 from microgrid.viz import dot
 from microgrid.viz.dot import Frame, Style
-from microgrid.viz.rendering import picture, render
-from microgrid.viz.scenes.levels import build_scene
+from microgrid.viz.rendering import render
+from microgrid.viz.rendering.frames import LARGEST_WHOLE, render_frames
 
 
 def test_a_complaint_from_graphviz_is_a_failure():
@@ -55,9 +57,8 @@ def test_a_machine_with_no_fonts_still_gets_text(monkeypatch, tmp_path):
     (tmp_path / "fonts.conf").write_text("<fontconfig/>")
     monkeypatch.setenv("FONTCONFIG_FILE", str(tmp_path / "fonts.conf"))
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    pypdf = pytest.importorskip("pypdf")
     path = mg.draw(mg.Value(1.25, "w0")).save(tmp_path / "f.pdf")
-    assert "w₀" in pypdf.PdfReader(path).pages[0].extract_text()
+    assert "w₀" in PdfReader(path).pages[0].extract_text()
 
 
 def test_the_same_svg_on_every_run_and_in_threads():
@@ -79,29 +80,50 @@ def test_the_same_svg_on_every_run_and_in_threads():
 
 @pytest.mark.parametrize("detail", ["ops", "neurons", "layers"])
 def test_frames_share_one_layout(detail):
-    scene = build_scene(mg.examples.network(), detail)
-    ids = {number.id for number in scene.numbers}
+    scene = scene_of(mg.examples.network(), detail)
     frames = [
-        Frame(pending=ids),
-        Frame(texts={"n0-grad": "−0.123456789"}, active={"e0"}, caption="a < b\nand more"),
+        Frame(pending={number.id for number in scene.numbers}),
+        Frame(texts={"n0-grad": "−0.123456789"}, caption="a < b\n" + "and more " * 9),
         Frame(),
     ]
-    svgs = picture.render_frames(scene, Style(), frames, "svg")
-    first, second, last = map(texts, svgs)
-    assert {first[name] for name in ids} == {"?"}
-    assert (second["n0-grad"], second["caption0"]) == ("−0.123456789", "a < b")
-    finished = texts(picture.to_svg(scene, Style()))
-    assert all(last[name] == finished[name] for name in ids)
-    trees = list(map(ElementTree.fromstring, svgs))
-    outlines = [
-        [path.get("d") for path in tree.findall(".//*[@class='node']/{*}path")] for tree in trees
-    ]
-    assert outlines[0] == outlines[1] == outlines[2] != []
-    strokes = [tree.find(".//*[@id='e0']/{*}path").get("stroke") for tree in trees]
-    assert strokes == [dot.LINE, dot.ACTIVE, dot.LINE]
+    pages = render_frames(scene, Style(), frames, "pdf")
+    first, second, last = (PdfReader(io.BytesIO(page)).pages[0].extract_text() for page in pages)
+    assert first.count("?") == len(scene.numbers)
+    assert "−0.123456789" in second
+    assert "a < b" in second
+    assert "0.298" in last
     images = [
-        Image.open(io.BytesIO(png))
-        for png in picture.render_frames(scene, Style(), frames, "png", 48)
+        Image.open(io.BytesIO(png)).convert("RGB")
+        for png in render_frames(scene, Style(), frames, "png", 96)
     ]
     assert len({image.size for image in images}) == 1
-    assert ImageChops.difference(*(image.convert("RGB") for image in images[::2])).getbbox()
+    outputs = [
+        np.all(np.array(image) == ImageColor.getrgb(dot.ROOT_FILL), axis=2) for image in images
+    ]
+    assert len({Image.fromarray(box).getbbox() for box in outputs}) == 1
+    assert outputs[0].any()
+
+
+def test_frames_of_a_large_picture_follow_the_active_box():
+    y = mg.Value(1, "start")
+    for i in range(60):
+        y = (y + 1).named(f"stop {i}")
+    scene = scene_of(y, "ops")
+    frames = [Frame(active={box.id}) for box in scene.boxes[::30]]
+    pdfs = render_frames(scene, Style(), frames, "pdf")
+    pages = [PdfReader(io.BytesIO(pdf)).pages[0] for pdf in pdfs]
+    (width,) = {page.mediabox.width for page in pages}
+    assert width < LARGEST_WHOLE[0]
+    names = ["start", "stop 29", "stop 59"]
+    assert [[x for x in names if x in page.extract_text()] for page in pages] == [
+        [x] for x in names
+    ]
+
+
+def test_beside_a_skip_the_lines_to_weights_are_still_straight():
+    loss = mg.nn.cross_entropy(mg.nn.MLP(2, [3, 3], seed=0)([1, 2]), 1)
+    drawing = mg.draw(loss)
+    tree = ElementTree.fromstring(drawing.svg)
+    for edge in (edge for edge in drawing.scene.edges if edge.weight):
+        lead = tree.find(f".//*[@id='{edge.id}']/{{*}}path").get("d").split("M")[1]
+        assert len(set(lead.replace("C", " ").split())) == 2

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import html
 import textwrap
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import TYPE_CHECKING, Literal
 
-from microgrid.viz.scenes.extent import columns, crowded, far_edges
+from microgrid.viz.scenes.extent import columns, crowded, far_edges, skips
 from microgrid.viz.scenes.neurons import SATURATED
-from microgrid.viz.scenes.scene import Box, Edge, Number, Scene
+from microgrid.viz.scenes.scene import Box, Edge, Number, Parameter, Scene
 from microgrid.viz.text import NOT_YET, format_entries, printable
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ ALARM, ALARM_FILL = "#b3261e", "#ffe5e5"
 
 _MEANINGS = {
     "dead": "slope 0 on every sample here",
-    "off": "slope 0 on this sample",
+    "off": "slope 0 here, so no gradient passes",
     "saturated": f"slope below {SATURATED}",
 }
 _SIDES = {"LR": ("e", "w"), "RL": ("w", "e"), "TB": ("s", "n"), "BT": ("n", "s")}  # out, in
@@ -73,6 +73,7 @@ class Frame:
     texts: Mapping[str, str] = field(default_factory=dict)  # by id, in place of a final number
     active: Collection[str] = frozenset()  # ids of the boxes and edges that stand out
     caption: str = ""  # below the picture; it may have several lines
+    width: int = 0  # in points, the least for the legend and the caption
 
 
 FINISHED = Frame()
@@ -94,7 +95,7 @@ def to_dot(
     # Labels on edges push the columns apart by themselves, but edges that cross need more room.
     labelled = any(not edge.weight and painter.label(edge) for edge in scene.edges)
     gap = "0.6" if crowded(scene) else "0.12" if labelled else "0.3"
-    graph.attr(ranksep=gap, nodesep="0.16", label=painter.footer(), **placed.get("graph", {}))
+    graph.attr(ranksep=gap, nodesep="0.16")
 
     def node(name: str, look: dict[str, str]) -> None:
         graph.node(name, id=name, **look | dict(placed.get(name, {})))
@@ -122,7 +123,11 @@ def to_dot(
             # Stand-ins give way, so that a long chain runs straight.
             pull = {"weight": "4"} if painter.far and edge not in painter.far else {}
             line(edge.id, source, edge.target.id, painter.line(edge) | painter.label(edge) | pull)
-    if not positions:
+    if positions:  # the footer is a node then, to cover the part of the picture behind it
+        graph.attr(outputorder="edgesfirst")
+        node("footer", {"label": painter.footer(), "style": "filled", "color": "white"})
+    else:
+        graph.attr(label=painter.footer())
         _line_up(graph, scene)
     return graph
 
@@ -137,7 +142,7 @@ def _line_up(graph: graphviz.Digraph, scene: Scene) -> None:
             rows[column[edge.target] + 0.5][f"{edge.id}-tag"] = None
             if edge.source.kind != "neuron":
                 rows[column[edge.source] + 0.25][edge.source.id] = None
-    if rows and all(column[edge.source] - column[edge.target] == 1 for edge in scene.edges):
+    if rows and not skips(scene):
         graph.attr(splines="line")  # none has a box in its way
     for names in rows.values():
         with graph.subgraph(graph_attr={"rank": "same"}) as row:
@@ -156,6 +161,7 @@ class _Painter:
         self.scene, self.style, self.frame = scene, style, frame
         self.answers = style.grads in (True, "stored")
         self.far = far_edges(scene)
+        self.ties = Counter(x.weight.node for x in scene.edges if x.weight)
         self.echoed = {edge.source for edge in self.far}
 
     def box(self, box: Box) -> dict[str, str]:
@@ -200,11 +206,11 @@ class _Painter:
         return {"label": _table(["".join(cells)], padding=2)} if cells else {}
 
     def tag(self, edge: Edge) -> dict[str, str]:
-        cells = [
-            (_cell(f"{number.id}-caption", number.caption, MUTED) if number.caption else "")
-            + self._number(number)
-            for number in self._shown(edge.numbers)
-        ]
+        cells = [self._number(number) for number in self._shown(edge.numbers)]
+        if (weight := edge.weight) and (
+            weight.named or self.style.all_names or self._is_tied(weight)
+        ):
+            cells.insert(0, _cell(f"{edge.id}-weight-caption", weight.name, MUTED))
         return {"label": _table(["".join(cells)], padding=3), "shape": "plain"}
 
     def echo(self, edge: Edge) -> dict[str, str]:
@@ -224,18 +230,18 @@ class _Painter:
         flags = [f"{flag}: {meaning}" for flag, meaning in _MEANINGS.items() if flag in said]
         notes = [*self.scene.notes, "; ".join(flags) * self.answers]
         notes = [line for note in notes for line in _wrap(note)]
-        rows = ['<td height="6"></td>']
+        rows = [f'<td height="6" width="{self.frame.width}"></td>']
         rows += [f"<td>{_table([legend])[1:-1]}</td>"] if legend else []
         rows += [_cell(f"note{i}", line, MUTED) for i, line in enumerate(notes)]
         captions = caption_lines(self.frame.caption)
         rows += [_cell(f"caption{i}", line, INK) for i, line in enumerate(captions)]
         return _table(rows, padding=1)
 
+    def _is_tied(self, weight: Parameter) -> bool:
+        return weight.node is not None and self.ties[weight.node] > 1
+
     def _title(self, box: Box) -> str:
-        everyone = self.style.all_names or self.style.grads == "blank"
-        name = box.name if box.named or everyone or box in self.echoed else ""
-        if everyone and box.formula:
-            return f"{name} = {box.formula}"
+        name = box.name if box.named or self.style.all_names or box in self.echoed else ""
         if box.kind == "neuron":
             return f"{name} = {box.operation}(z)" if box.operation != "linear" else f"{name} = z"
         joint = " = " if box.spelt_out else ": "
@@ -247,8 +253,8 @@ class _Painter:
     def _number(self, number: Number) -> str:
         colour = COLOURS[number.kind]
         if self.style.grads == "blank" and number.kind in ("grad", "local"):
-            space = f'<td border="1" color="{colour}" bgcolor="white" width="48" height="20"></td>'
-            return f'<td><table border="0" cellspacing="2"><tr>{space}</tr></table></td>'
+            space = f'<td border="1" color="{colour}" bgcolor="white" width="44" height="16"></td>'
+            return f'<td><table border="0" cellspacing="1"><tr>{space}</tr></table></td>'
         if number.id in self.frame.pending:
             return _cell(number.id, NOT_YET, MUTED)
         text = self.frame.texts.get(number.id) or format_entries(number.entries, self.style.digits)

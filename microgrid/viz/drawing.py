@@ -6,13 +6,15 @@ import base64
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 from microgrid.engine import Value
 from microgrid.files import StrPath, write_whole
 from microgrid.viz.dot import Grads, Style, to_dot
 from microgrid.viz.rendering import fonts, picture
 from microgrid.viz.scenes.levels import build_scene
+from microgrid.viz.scenes.naming import Names
+from microgrid.viz.scenes.record import Record
 from microgrid.viz.scenes.scene import Detail, Scene
 
 if TYPE_CHECKING:
@@ -46,8 +48,7 @@ class Drawing:
         if suffix not in (".png", ".pdf"):
             raise ValueError(f"cannot save {str(path)!r}: end the name in .svg, .png, .pdf or .dot")
         fonts.warn_of_missing(self.dot.source)
-        kind: Literal["png", "pdf"] = "png" if suffix == ".png" else "pdf"
-        return write_whole(path, picture.to_bytes(self.scene, self.style, kind))
+        return write_whole(path, picture.to_bytes(self.scene, self.style, suffix[1:]))
 
     def _repr_mimebundle_(self, **_: Any) -> tuple[dict[str, str], dict[str, Any]]:
         # Notebooks that are not trusted drop SVG, so a PNG goes with it.
@@ -84,12 +85,13 @@ def draw(
     >>> draw(w * x).svg.startswith("<svg")
     True
     """
-    style = Style(grads, direction, digits)
-    stored = grads == "stored"
+    stored, worksheet = grads == "stored", grads == "blank"
+    style = Style(grads, direction, digits, all_names=worksheet)
     if not isinstance(root, Value):
         from microgrid.nn import Module  # graphs by themselves need not load nn
         from microgrid.viz.scenes.architecture import build_architecture
 
         if isinstance(root, Module):
             return Drawing(build_architecture(root, detail, names, stored), style)
-    return Drawing(build_scene(root, detail, names, stored=stored), style)
+    record = Record(root, stored)
+    return Drawing(build_scene(record, Names(record, names), detail, worked=worksheet), style)

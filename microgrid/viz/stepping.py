@@ -109,13 +109,16 @@ class Steps(Sequence[Step]):
         return f"{step.phase.title()} {index % length + 1} of {length}. {step.text}"
 
     def _frames(self) -> list[Frame]:
+        film.check_length(len(self))
         texts: dict[str, str] = {}
         pending = {number.id for number in self._scene.numbers if number.kind != "parameter"}
         frames = []
         for i, visit in enumerate(self._visits):
             texts = texts | {k: v for move in visit.moves for k, v in move.writes.items()}
             active = {visit.stage.box.id, *(edge.id for edge in visit.active_edges)}
-            frames.append(Frame(pending - texts.keys(), texts, active, self._caption(i)))
+            frames.append(
+                Frame(pending - texts.keys(), texts, active, film.fitted(self._caption(i)))
+            )
         return frames
 
     @cached_property
@@ -162,11 +165,9 @@ def steps(
     >>> w, x = variables(w=2, x=-1)
     >>> print(steps((w * x).named("f"))[3])
     Back through f
-    ∂f/∂f = 1 starts the backward pass.
+    ∂f/∂f = 1 starts the backward pass, so each input gets just its local gradient.
     ∂f/∂w = x = −1
-    ∂f/∂w = ∂f/∂f × ∂f/∂w = 1 × (−1) = −1
     ∂f/∂x = w = 2
-    ∂f/∂x = ∂f/∂f × ∂f/∂x = 1 × 2 = 2
     """
     style = Style(direction=direction, digits=digits, all_names=True)
     return Steps(Working(root, detail, names), style)

@@ -97,6 +97,11 @@ def superscript(number: int) -> str:
     return str(number).translate(_SUPERSCRIPTS)
 
 
+def numbered(name: str, number: int) -> str:
+    """One of several things with the same name, as in h⁽²⁾."""
+    return f"{name}⁽{superscript(number)}⁾"
+
+
 def counted(count: int, noun: str) -> str:
     """
     >>> counted(1, "op"), counted(1200, "more term")

@@ -6,6 +6,7 @@ import html
 import json
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from importlib import resources
 from string import Template
 from typing import Any
@@ -13,7 +14,8 @@ from typing import Any
 from microgrid.viz import dot
 from microgrid.viz.player.markup import HtmlWriter
 from microgrid.viz.player.questions import question
-from microgrid.viz.rendering.picture import roomiest, to_svg
+from microgrid.viz.rendering.layout import roomiest
+from microgrid.viz.rendering.picture import to_svg
 from microgrid.viz.scenes.levels import build_scene
 from microgrid.viz.text import NOT_YET
 from microgrid.viz.working.narration import Move, Visit
@@ -48,7 +50,8 @@ class Player:
         self.picture = to_svg(working.scene, style, roomiest(working.scene, style, frames))
         # What shows without scripts cannot scroll, so a large graph shows folded.
         if len(self.picture) > _LARGE:
-            self.still = to_svg(build_scene(working.record.root), dot.Style(digits=style.digits))
+            folded = build_scene(working.record, working.names)
+            self.still = to_svg(folded, replace(style, all_names=False))
         else:
             self.still = _with_texts(
                 self.picture, {k: v for f in frames for k, v in f.texts.items()}

@@ -171,6 +171,7 @@ function focusOnWhatIsNext() {
 function check() {
   const [verdict, message] = mark(element("answer").value, openMove().question);
   if (verdict === "right") showMovesFrom(shown + 1);
+  else element("answer").select(); // so that the next try replaces it
   tell(verdict, message);
 }
 

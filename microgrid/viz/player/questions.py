@@ -29,7 +29,7 @@ def question(link: Link, held: float, writer: Writer) -> dict[str, Any] | None:
     rule = writer.maths(local if link.formula is None else Equation([local, link.formula]))
     given = "" if link.evident or link.formula is not None else writer.line(link.local_line())
     return {
-        "prompt": f"{grad} =" if len(link.source.uses) == 1 else f"With this path, {grad} holds",
+        "prompt": f"{grad} =" if link.source.has_one_path else f"With this path, {grad} holds",
         "given": given,  # with no formula to go by, the learner is told the local gradient
         "edge": link.edge and link.edge.id,
         "exact": exact,

@@ -1,1 +1,4 @@
-"""From a scene to bytes: `picture` and `film` ask, and `render` runs Graphviz."""
+"""From a scene to bytes: one `picture`, or a `film` of `frames` on one `layout`.
+
+Both go through `render`, which runs Graphviz.
+"""

@@ -1,14 +1,15 @@
 """Frames on one layout as a gif, a pdf with a page for each, or a folder of pictures."""
 
 import io
+import re
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
-from typing import Literal
+
+import numpy as np
 
 from microgrid.files import StrPath, write_whole
-from microgrid.viz.dot import Frame, Style
-from microgrid.viz.rendering import picture
+from microgrid.viz.dot import LONGEST_LINE, Frame, Style
+from microgrid.viz.rendering.frames import render_frames
 from microgrid.viz.scenes.scene import Scene
 from microgrid.viz.text import counted
 
@@ -24,13 +25,15 @@ def gif(scene: Scene, style: Style, frames: Sequence[Frame]) -> bytes:
     """A looping animation that stays on each frame long enough to read it."""
     from PIL import Image
 
-    pngs = _render(scene, style, frames, "png", _GIF_DPI)
-    images = (Image.open(io.BytesIO(png)).convert("RGB") for png in pngs)
-    # One palette for all, or colours would flicker. The last frame has them all.
-    last = Image.open(io.BytesIO(pngs[-1])).convert("RGB")
-    palette = last.quantize(255, Image.Quantize.MAXCOVERAGE)
-    first, *rest = (image.quantize(palette=palette, dither=Image.Dither.NONE) for image in images)
-    durations = [_MILLISECONDS_A_LINE * _shortened(f).caption.count("\n") for f in frames]
+    def opened(png: bytes) -> Image.Image:
+        return Image.open(io.BytesIO(png)).convert("RGB")
+
+    pngs = render_frames(scene, style, frames, "png", _GIF_DPI)
+    # One palette for all, or colours would flicker. Both ends of the backward pass have them all.
+    ends = [np.array(opened(pngs[i])) for i in (1 - len(pngs) // 2, -1)]
+    palette = Image.fromarray(np.vstack(ends)).quantize(255, Image.Quantize.MAXCOVERAGE)
+    first, *rest = (opened(png).quantize(palette=palette, dither=Image.Dither.NONE) for png in pngs)
+    durations = [_MILLISECONDS_A_LINE * frame.caption.count("\n") for frame in frames]
     durations[-1] *= 3
     file = io.BytesIO()
     first.save(
@@ -43,7 +46,7 @@ def pdf(scene: Scene, style: Style, frames: Sequence[Frame]) -> bytes:
     from pypdf import PdfWriter
 
     book, file = PdfWriter(), io.BytesIO()
-    for page in _render(scene, style, frames, "pdf"):
+    for page in render_frames(scene, style, frames, "pdf"):
         book.append(io.BytesIO(page))
     book.write(file)
     return file.getvalue()
@@ -51,7 +54,7 @@ def pdf(scene: Scene, style: Style, frames: Sequence[Frame]) -> bytes:
 
 def write_folder(path: StrPath, scene: Scene, style: Style, frames: Sequence[Frame]) -> Path:
     """Numbered PNGs. They replace an earlier set in that folder, and leave other files alone."""
-    pngs = _render(scene, style, frames, "png")
+    pngs = render_frames(scene, style, frames, "png")
     folder = Path(path).expanduser()
     folder.mkdir(exist_ok=True)
     earlier = set(folder.glob(FRAME_NAME.format("[0-9]" * 3)))
@@ -62,24 +65,22 @@ def write_folder(path: StrPath, scene: Scene, style: Style, frames: Sequence[Fra
     return folder
 
 
-def _render(
-    scene: Scene,
-    style: Style,
-    frames: Sequence[Frame],
-    kind: Literal["png", "pdf"],
-    dpi: int = picture.DPI,
-) -> list[bytes]:
-    if len(frames) > MOST_FRAMES:
+def check_length(steps: int) -> None:
+    if steps > MOST_FRAMES:
         raise ValueError(
-            f"{len(frames):,} steps are too many for a gif, a pdf or frames, where the limit is "
+            f"{steps:,} steps are too many for a gif, a pdf or frames, where the limit is "
             f"{MOST_FRAMES}. Save as .html, or step through a smaller part of the graph"
         )
-    return picture.render_frames(scene, style, list(map(_shortened, frames)), kind, dpi)
 
 
-def _shortened(frame: Frame) -> Frame:
-    lines = frame.caption.splitlines()
+def fitted(caption: str) -> str:
+    """A caption for a frame: long lines break at a comma, and too many are cut short."""
+    lines = [
+        part
+        for line in caption.splitlines()
+        for part in (re.split("(?<=,) (?=[a-z]{4})", line) if len(line) > LONGEST_LINE else [line])
+    ]
     if len(lines) > MOST_CAPTION_LINES:
         left_out = len(lines) - MOST_CAPTION_LINES + 1
         lines[-left_out:] = [f"… and {counted(left_out, 'more line')}"]
-    return replace(frame, caption="\n".join(["", *lines]))  # a gap below the legend
+    return "\n".join(["", *lines])  # a gap below the legend

@@ -4,6 +4,7 @@ Graphviz runs in a child process: there it can be interrupted and timed out, can
 caller, and has its complaints heard.
 """
 
+import math
 import os
 import pickle
 import shutil
@@ -11,12 +12,15 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import chain, repeat
 from pathlib import Path
 
 from microgrid.viz.rendering import fonts, render_child
 
 SECONDS = 30.0  # for one layout
 SECONDS_A_JOB = 2.0
+_MOST_CHILDREN = 4
 
 # Graphviz reports a bad label only on stderr and goes on, so any other line there is a failure.
 _HARMLESS = ("Fontconfig ", "Warning: graph has ")
@@ -45,6 +49,14 @@ def render(jobs: Sequence[tuple[str, str]], engine: str = "dot") -> list[bytes]:
         _output(_run([dot, f"-K{engine}", f"-T{kind}"], source.encode(), seconds))
         for source, kind in jobs
     ]
+
+
+def render_in_parallel(jobs: Sequence[tuple[str, str]], engine: str) -> list[bytes]:
+    """Share many jobs out among a few children."""
+    size = math.ceil(len(jobs) / min(os.cpu_count() or 1, _MOST_CHILDREN))
+    shares = [jobs[start : start + size] for start in range(0, len(jobs), size)]
+    with ThreadPoolExecutor() as pool:
+        return list(chain.from_iterable(pool.map(render, shares, repeat(engine))))
 
 
 def _run(command: list[str], given: bytes, seconds: float) -> subprocess.CompletedProcess[bytes]:

@@ -1,16 +1,18 @@
 """From parts to a scene: each part's box, with its name and its numbers."""
 
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from dataclasses import replace
 from itertools import count
 
+from microgrid import ops
 from microgrid.engine import Value
 from microgrid.viz.scenes.edges import Wiring
 from microgrid.viz.scenes.naming import Names, is_word, neuron_index, write_op
-from microgrid.viz.scenes.neurons import Network, Site, flag_of
+from microgrid.viz.scenes.neurons import Network, Site, flag_of, split_dot
 from microgrid.viz.scenes.parts import Cluster, Part, Partition
-from microgrid.viz.scenes.scene import Box, Parameter, Scene, Unit, add_number
-from microgrid.viz.text import counted, printable, subscript, superscript
+from microgrid.viz.scenes.scene import Box, Level, Parameter, Scene, Unit, add_number
+from microgrid.viz.text import counted, format_entries, numbered, printable, subscript
 
 
 class Assembly:
@@ -20,11 +22,11 @@ class Assembly:
         self.boxes = {part: _bare_box(i, part) for i, part in enumerate(partition.inputs)}
         self.owner = {node: box for box in self.boxes.values() for node in box.members}
 
-    def scene(self) -> Scene:
-        outputs = self._outputs()
+    def scene(self, worked: bool = False) -> Scene:
+        self._find_outputs()
         for part, box in self.boxes.items():
-            if len(outputs[box]) == 1 and not (isinstance(part, Cluster) and part.constants):
-                (box.node,) = outputs[box]
+            if len(box.outputs) == 1 and not (isinstance(part, Cluster) and part.constants):
+                (box.node,) = box.outputs
                 box.value, box.grad = self.record.values[box.node], self.record.grads[box.node]
             if isinstance(part, Value):
                 self._fill_op(box, part)
@@ -33,27 +35,29 @@ class Assembly:
             elif part.kind == "layer":
                 self._fill_layer(box, part)
             else:
-                self._fill_group(box, part, outputs[box])
+                self._fill_group(box, part)
         self._flag_faults()
         boxes = list(self.boxes.values())
-        if not self.partition.notes:  # a fold would hide some of the numbers
-            self._number_namesakes()
-        _name_the_rest(boxes)
+        if worked:  # an equation needs a name for each thing, even for a loop's h, h, h
+            _number_namesakes(boxes)
+        elif not self.partition.notes:  # a fold would hide some of the numbers
+            _number_namesakes(x for x in boxes if x.node is None or not self.names.given(x.node))
+        _name_the_rest(boxes, self.partition.level)
         for part, box in self.boxes.items():
             if isinstance(part, Value):
-                box.operation, box.spelt_out = write_op(part, self._real_name, box.named)
-                box.formula, _ = write_op(part, self._any_name, named=True)
-        edges = Wiring(self.record, self.names, self.boxes, self._parameter).edges(self.partition)
+                name = self._any_name if worked else self._real_name
+                box.operation, box.spelt_out = write_op(part, name, box.named or worked)
+        edges = Wiring(self.record, self.boxes, self._parameter).edges(self.partition)
         return Scene(self.partition.level, boxes, edges, self._legend(boxes[-1]))
 
-    def _outputs(self) -> dict[Box, list[Value]]:
-        """The members of each box that another box uses."""
+    def _find_outputs(self) -> None:
         owner, used = self.owner, {self.record.root}
         for node, box in owner.items():
             for x in self.record.inputs[node]:
                 if owner.get(x, box) is not box:
                     used.add(x)
-        return {box: [node for node in box.members if node in used] for box in self.boxes.values()}
+        for box in self.boxes.values():
+            box.outputs = [node for node in box.members if node in used]
 
     def _flag_faults(self) -> None:
         faults = self.record.faults
@@ -65,7 +69,7 @@ class Assembly:
                 box.flag = "not finite"
 
     def _legend(self, root: Box) -> dict[str, str]:
-        name = root.name if root.named and root.kind != "layer" and is_word(root.name) else "out"
+        name = root.name if root.kind != "layer" and is_word(root.name) else "out"
         slope = "slope f′(z), local gradient" if self.partition.level != "ops" else "local gradient"
         gradient = "stored .grad" if self.record.stored else f"gradient ∂{name}/∂node"
         return {
@@ -84,18 +88,6 @@ class Assembly:
     def _real_name(self, node: Value) -> str:
         return self._any_name(node) if node not in self.owner or self.owner[node].named else ""
 
-    def _number_namesakes(self) -> None:
-        """Tell one neuron's samples apart as a⁽¹⁾, a⁽²⁾. The user's own names stay as they are."""
-        namesakes = defaultdict(list)
-        for box in self.boxes.values():
-            if box.name and not (box.node is not None and self.names.given(box.node)):
-                namesakes[box.name].append(box)
-        for boxes in namesakes.values():
-            for i, box in enumerate(boxes if len(boxes) > 1 else (), 1):
-                mark = f"⁽{superscript(i)}⁾"
-                box.name += mark
-                box.units = [replace(unit, index=unit.index + mark) for unit in box.units]
-
     # Boxes
 
     def _fill_op(self, box: Box, node: Value) -> None:
@@ -107,28 +99,32 @@ class Assembly:
                 box.holds = [f"of {counted(len(box.parameters), 'parameter')}"]
         if node.operands and isinstance(node.operands[0], Value):
             box.flag = flag_of(node.op, node.local_grads[0])
-        self._add_value_and_grad(box, [node])
+        if node.op is ops.dot:  # its title has no room for the plain numbers
+            for letter, vector in zip("wx", split_dot(node.operands)[:2]):
+                numbers = [x for x in vector if not isinstance(x, Value)]
+                if numbers and len(numbers) == len(vector):
+                    box.holds = [*box.holds, f"{letter} = {format_entries(numbers)}"]
+        self._add_value_and_grad(box)
 
-    def _fill_group(self, box: Box, part: Cluster, outputs: list[Value]) -> None:
+    def _fill_group(self, box: Box, part: Cluster) -> None:
         box.name = part.name or (self.names(box.node) if box.node is not None else "")
         box.operation, box.holds = part.operation, part.holds
-        if part.constants and not outputs:
+        if part.constants and not box.outputs:
             box.value = part.constants[0] if part.kind == "constant" else None
             add_number(box, "value", "value", part.constants)
         else:
-            self._add_value_and_grad(box, outputs)
+            self._add_value_and_grad(box)
 
-    def _add_value_and_grad(self, box: Box, nodes: list[Value]) -> None:
-        add_number(box, "value", "value", [self.record.values[node] for node in nodes])
-        add_number(box, "grad", "grad", [self.record.grads[node] for node in nodes])
+    def _add_value_and_grad(self, box: Box) -> None:
+        add_number(box, "value", "value", [self.record.values[node] for node in box.outputs])
+        add_number(box, "grad", "grad", [self.record.grads[node] for node in box.outputs])
 
     def _fill_neuron(self, box: Box, site: Site) -> None:
         box.units = (unit,) = [self._unit(site)]
         box.name = self.names.given(unit.a_node) or f"a{unit.index}"
         box.operation, box.flag = unit.activation or "linear", unit.flag
         box.bias = bias = self._parameter(site.bias, f"b{unit.index}")
-        extras = dict.fromkeys(self.network.extra_parameters(site))
-        box.parameters = [self._parameter(x, f"γ{unit.index}") for x in extras]
+        box.parameters = [self._parameter(x, f"γ{unit.index}") for x in unit.extras]
         add_number(box, "bias", "parameter", [bias.value], "b")
         for i, extra in enumerate(box.parameters):
             add_number(box, f"extra{i}", "parameter", [extra.value], extra.name)
@@ -146,9 +142,10 @@ class Assembly:
             add_number(box, f"extra{i}-grad", "grad", [extra.grad or 0.0], f"∂/∂{extra.name}")
 
     def _fill_layer(self, box: Box, part: Cluster) -> None:
-        box.units = units = [self._unit(site) for site in part.sites]
-        sites_of = defaultdict(list)
+        box.units = units = list[Unit]()
+        sites_of = defaultdict[object, list[Site]](list)
         for site in part.sites:
+            units.append(self._unit(site, sample=len(sites_of[site.neuron])))
             sites_of[site.neuron].append(site)
         samples = max(map(len, sites_of.values()))
         # A neuron counts as dead or saturated only if it is so on every sample.
@@ -175,7 +172,7 @@ class Assembly:
         add_number(box, "delta", "grad", [unit.delta for unit in units], "δ")
         add_number(box, "weight-grad", "grad", weight_grads, "∂/∂W")
 
-    def _unit(self, site: Site) -> Unit:
+    def _unit(self, site: Site, sample: int = 0) -> Unit:
         z, a = site.members[0], site.members[-1]
         values, grads = self.record.values, self.record.grads
         return Unit(
@@ -183,6 +180,8 @@ class Assembly:
             printable(site.activation),
             z_node=z,
             a_node=a,
+            sample=sample,
+            extras=self.network.extra_parameters(site),
             z=values[z],
             a=values[a],
             slope=site.slope,
@@ -193,10 +192,12 @@ class Assembly:
 
     def _parameter(self, x: Value | float, fallback: str) -> Parameter:
         if not isinstance(x, Value):
-            return Parameter(fallback, None, float(x), None, shared=False)
-        record = self.record
-        name = self.names.given(x) or fallback or self.names(x)
-        return Parameter(name, x, record.values[x], record.grads[x], record.uses[x] > 1)
+            return Parameter(fallback, False, None, float(x), None, shared=False)
+        record, given = self.record, self.names.given(x)
+        name = given or self.names(x) or fallback
+        return Parameter(
+            name, bool(given), x, record.values[x], record.grads[x], record.uses[x] > 1
+        )
 
 
 def _bare_box(i: int, part: Part) -> Box:
@@ -205,10 +206,23 @@ def _bare_box(i: int, part: Part) -> Box:
     return Box(f"n{i}", part.kind, "", members=part.members)
 
 
-def _name_the_rest(boxes: list[Box]) -> None:
+def _number_namesakes(boxes: Iterable[Box]) -> None:
+    """Tell boxes of one name apart as a⁽¹⁾, a⁽²⁾."""
+    namesakes = defaultdict(list)
+    for box in boxes:
+        namesakes[box.name].append(box)
+    for name, alike in namesakes.items():
+        for i, box in enumerate(alike if name and len(alike) > 1 else (), 1):
+            box.name = numbered(name, i)
+            box.units = [replace(unit, index=numbered(unit.index, i)) for unit in box.units]
+
+
+def _name_the_rest(boxes: list[Box], level: Level) -> None:
     taken = {box.name for box in boxes}
     fresh = (name for i in count(1) if (name := "v" + subscript(i)) not in taken)
+    usual = {boxes[0]: "x"} if level == "layers" else {}
+    usual[boxes[-1]] = "out"
     for box in boxes:
         if not box.name:
             box.named = False
-            box.name = "out" if box is boxes[-1] and "out" not in taken else next(fresh)
+            box.name = usual[box] if box in usual and usual[box] not in taken else next(fresh)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 
 from microgrid.engine import Value
-from microgrid.viz.scenes.naming import Names, neuron_index
+from microgrid.viz.scenes.naming import neuron_index
 from microgrid.viz.scenes.neurons import Site, local_grads_across
 from microgrid.viz.scenes.parts import Cluster, Part, Partition
 from microgrid.viz.scenes.record import Record
@@ -14,11 +14,10 @@ class Wiring:
     def __init__(
         self,
         record: Record,
-        names: Names,
         boxes: Mapping[Part, Box],
         parameter: Callable[[Value | float, str], Parameter],
     ) -> None:
-        self.record, self.names, self.boxes, self.parameter = record, names, boxes, parameter
+        self.record, self.boxes, self.parameter = record, boxes, parameter
         self.giving = {box.node: box for box in boxes.values() if box.node is not None}
 
     def edges(self, partition: Partition) -> list[Edge]:
@@ -77,8 +76,7 @@ class Wiring:
     def _finish(self, edge: Edge, name: str) -> None:
         edge.id = name
         if weight := edge.weight:
-            caption = "" if weight.node is None else self.names.given(weight.node)
-            add_number(edge, "weight", "parameter", [weight.value], caption)
+            add_number(edge, "weight", "parameter", [weight.value])
             add_number(edge, "weight-grad", "grad", [] if weight.grad is None else [weight.grad])
         elif edge.local is not None:
             add_number(edge, "local", "local", [edge.local])

@@ -49,7 +49,9 @@ def readable(scene: Scene) -> bool:
         put(column[box], [title, *box.holds, *map(_text, box.numbers), *flag])
     for edge in scene.edges:
         start, end = column[edge.target], column[edge.source]
-        text = " ".join(map(_text, edge.numbers)) + " " * 9 * bool(edge.weight)
+        text = " ".join(map(_text, edge.numbers))
+        if edge.weight:
+            text += edge.weight.name * edge.weight.named + " " * 9  # and the lines to its tag
         put(start + 0.5, [text] if text else [])
         for passed in range(start + 1, end):
             heights[passed] += _GAP
@@ -68,9 +70,14 @@ def _text(number: Number) -> str:
     return number.caption + format_entries(number.entries)
 
 
-def far_edges(scene: Scene) -> set[Edge]:
-    """The edges to cut short, by repeating their source's name, where they would be too slow."""
+def skips(scene: Scene) -> dict[Edge, int]:
+    """The edges that pass over a column of boxes, each with its length in columns."""
     column = columns(scene)
     lengths = {edge: column[edge.source] - column[edge.target] for edge in scene.edges}
-    far = {edge for edge, length in lengths.items() if length > _NEAR}
-    return far if sum(lengths[edge] for edge in far) > _QUICK_LENGTH else set()
+    return {edge: length for edge, length in lengths.items() if length > 1}
+
+
+def far_edges(scene: Scene) -> set[Edge]:
+    """The edges to cut short, by repeating their source's name, where they would be too slow."""
+    far = {edge: length for edge, length in skips(scene).items() if length > _NEAR}
+    return set(far) if sum(far.values()) > _QUICK_LENGTH else set()

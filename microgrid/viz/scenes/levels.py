@@ -1,9 +1,9 @@
 """`build_scene`: choosing how much of a graph to show."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any, get_args
+from collections.abc import Iterator
+from typing import get_args
 
-from microgrid.engine import Value
+from microgrid import ops
 from microgrid.viz.scenes.boxes import Assembly
 from microgrid.viz.scenes.extent import readable
 from microgrid.viz.scenes.folding import Folder
@@ -19,55 +19,49 @@ MOST_EDGES = 4_000
 MOST_WEIGHTS = 1_000
 MOST_ON_A_SCREEN = 200  # boxes; not worth building a larger scene to find that it does not fit
 _LONGEST_TERM = 60  # boxes
-_FEW_WEIGHTS = 8  # with more, the edges of a network cross too often to follow op by op
+_MOST_WORKED = 300  # nodes left unfolded: a player scrolls and a page turns
 _DEEP = 10  # neurons; a deeper network with only one or two in a layer is drawn as a chain
 
 
 def build_scene(
-    root: Value,
-    detail: Detail = "auto",
-    names: Mapping[str, Any] | None = None,
-    *,
-    stored: bool = False,
+    record: Record, names: Names, detail: Detail = "auto", *, worked: bool = False
 ) -> Scene:
-    """What a view of `root` shows. `stored` takes the gradients from `.grad`.
+    """What a view shows. A `worked` scene is one that equations will refer to.
 
     "ops" never folds. "neurons" and "layers" fold the repeats of a batch or a chain where the
     whole would not fit a screen. "auto" takes the finest of them all that fits.
 
     >>> from microgrid import variables
     >>> a, b = variables(a=2, b=3)
-    >>> scene = build_scene(a * b + 1)
+    >>> record = Record(a * b + 1)
+    >>> scene = build_scene(record, Names(record))
     >>> [(box.name, box.operation, box.value, box.grad) for box in scene.boxes[1:]]
     [('b', '', 3.0, 2.0), ('v₁', 'a × b', 6.0, 1.0), ('out', '(·) + 1', 7.0, 1.0)]
     """
-    if not isinstance(root, Value):
-        hint = "combine several with mg.sum" if isinstance(root, list | tuple) else "the output"
-        raise TypeError(f"expected one Value ({hint}), got {type(root).__name__} {root!r:.60}")
     check_detail(detail)
-    record = Record(root, stored)
-    network, namer = Network(record), Names(record, names)
+    network = Network(record)
+    if worked and detail == "auto" and not network.sites and len(record.order) <= _MOST_WORKED:
+        detail = "ops"
     if detail in ("neurons", "layers") and not network.sites:
         raise ValueError(
             f'detail="{detail}" needs neurons, and this graph has none. Build them with mg.nn or '
             'mg.dot, or use detail="auto"'
         )
-    for partition, last_resort in _choices(detail, network, namer):
+    for partition, last_resort in _choices(detail, network, names):
         if last_resort:
             check_size(partition)
         if last_resort or len(partition.inputs) <= MOST_ON_A_SCREEN:
-            scene = Assembly(partition, network, namer).scene()
+            scene = Assembly(partition, network, names).scene(worked)
             if last_resort or readable(scene):
                 break
-    scene.notes = _notes(scene, partition, detail, record)
+    scene.notes = _notes(scene, partition, record, say_level=detail == "auto" and not worked)
     return scene
 
 
 def _choices(detail: Detail, network: Network, names: Names) -> Iterator[tuple[Partition, bool]]:
     """Partitions from fine to coarse, each with whether to take it even if it does not fit."""
     partition = by_ops(network.record)
-    tangled = len(network.sites) > 1 and sum(len(s.weights) for s in network.sites) > _FEW_WEIGHTS
-    if detail == "ops" or (detail == "auto" and not tangled):
+    if detail == "ops" or (detail == "auto" and len(network.sites) <= 1):
         yield partition, detail == "ops"
     if network.sites:
         partition = by_neurons(network)
@@ -113,17 +107,29 @@ def check_size(partition: Partition) -> None:
             )
 
 
-def _notes(scene: Scene, partition: Partition, detail: Detail, record: Record) -> list[str]:
-    notes = []
-    if detail == "auto" and (scene.level != "ops" or partition.notes):
-        size = counted(len(record.order), "node")
-        notes.append(f"{size}{'' if scene.level == 'ops' else f', shown as {scene.level}'}.")
-    notes += partition.notes
-    if notes and detail == "auto" and len(record.order) <= MOST_ON_A_SCREEN:
-        notes.append('detail="ops" shows them all.')
-    notes = [" ".join(notes)] if notes else []
+def _notes(scene: Scene, partition: Partition, record: Record, say_level: bool) -> list[str]:
+    sentences, size = partition.notes, len(record.order)
+    if say_level and (scene.level != "ops" or sentences):
+        level = "" if scene.level == "ops" else f", shown as {scene.level}"
+        sentences = [f"{counted(size, 'node')}{level}.", *sentences]
+        sentences += ['detail="ops" shows them all.'] * (size <= MOST_ON_A_SCREEN)
+    notes = [" ".join(sentences)] if sentences else []
+    if _shows_softmax_shift(scene):
+        notes.append("Softmax subtracts the largest score from each, so that exp cannot overflow.")
+        notes.append("Any shift gives the same result, so it counts as a constant.")
     if any(edge.weight and edge.weight.shared for edge in scene.edges):
         notes.append("A shared parameter's gradient is the sum over all its uses.")
     if any(edge.local is None and edge.numbers for edge in scene.edges):
         notes.append("An edge into a fold shows the part of the gradient that comes back along it.")
     return notes
+
+
+def _shows_softmax_shift(scene: Scene) -> bool:
+    """Whether the scene has Σ exp(s − c), where the constant c is the largest of the scores s."""
+    shown = {box.node for box in scene.boxes if box.kind == "op"}
+    for total in (node for node in shown if node is not None and node.op is ops.total):
+        shifted = [x.inputs[0] for x in total.inputs if x.op is ops.exp]
+        shifts = {x.operands[1] if x.op is ops.sub and x in shown else None for x in shifted}
+        if [type(c) for c in shifts] == [float] and max(x.output for x in shifted) == 0:
+            return True
+    return False

@@ -8,13 +8,14 @@ import numpy as np
 
 from microgrid import ops
 from microgrid.engine import Value
+from microgrid.viz.scenes.neurons import split_dot
 from microgrid.viz.scenes.record import Record
 from microgrid.viz.text import format_number, printable, subscript, superscript, typeset
 
 HOLE = "(·)"  # an input with no name. A letter could be taken for one of the user's variables.
 
 _INFIX = {ops.add: "{} + {}", ops.sub: "{} − {}", ops.mul: "{} × {}", ops.div: "{}/{}"}
-_WORD_MARKS = str.maketrans("", "", "_,[]⁽⁾")
+_WORD_MARKS = str.maketrans("", "", "_,[]⁽⁾‖")
 _MOST_OPERANDS = 3
 _LONGEST_OPERAND = 8
 _CONSTANT_DIGITS = 6
@@ -33,7 +34,7 @@ def neuron_index(layer: int, *indices: int | None) -> str:
 class Names:
     """A node's name: its label, else its variable in `names`, else its place in a network."""
 
-    def __init__(self, record: Record, names: Mapping[str, Any] | None) -> None:
+    def __init__(self, record: Record, names: Mapping[str, Any] | None = None) -> None:
         if names is not None and not isinstance(names, Mapping):
             raise TypeError(f"names must map names to Values, as locals() does, not {names!r:.60}")
         self._variables: dict[Value, tuple[str, tuple[int, ...]]] = {}
@@ -41,11 +42,14 @@ class Names:
             if isinstance(name, str) and not name.startswith("_"):  # IPython's _, __ and _7
                 for indices, node in _values_in(thing):
                     self._variables.setdefault(node, (name, indices))
-        self._owners: dict[Value, Value] = {}  # a parameter, and the z of a neuron that has it
-        for z in record.order:
-            if z.role and z.role.part == "z" and (operands := z.operands)[0] not in self._owners:
-                own = (*operands[: len(operands) // 2], operands[-1])
-                self._owners |= {x: z for x in own if isinstance(x, Value) and x.op is None}
+        self._parameters: dict[Value, tuple[str, Any, int | None]] = {}  # letter, role, position
+        seen = set[int]()  # a neuron's roles are the same objects on every sample
+        for node in record.order:
+            if node.role and id(node.role) not in seen:
+                seen.add(id(node.role))
+                for x, letter, position in _parameters_of(node):
+                    if isinstance(x, Value) and x.op is None:
+                        self._parameters.setdefault(x, (letter, node.role, position))
 
     def given(self, node: Value) -> str:
         """The name that the user gave, if any."""
@@ -63,12 +67,20 @@ class Names:
             return given
         if role := node.role:
             return f"{role.part}{neuron_index(role.layer, role.index)}"
-        if (z := self._owners.get(node)) is not None:
-            if node is z.operands[-1]:
-                return "b" + neuron_index(z.role.layer, z.role.index)
-            position = next(i for i, x in enumerate(z.operands) if x is node)
-            return "w" + neuron_index(z.role.layer, z.role.index, position)
+        if node in self._parameters:
+            letter, role, position = self._parameters[node]
+            return letter + neuron_index(role.layer, role.index, position)
         return ""
+
+
+def _parameters_of(node: Value) -> Iterator[tuple[Value | float, str, int | None]]:
+    """What a neuron's z or a takes beside its input, each with its letter and its position."""
+    if node.role.part == "z":
+        weights, _, bias = split_dot(node.operands)
+        yield from ((w, "w", i) for i, w in enumerate(weights))
+        yield bias, "b", None
+    elif node.op is not None and node.op.defaults:
+        yield node.operands[-1], "γ", None
 
 
 def _values_in(thing: Any, depth: int = 2) -> Iterator[tuple[tuple[int, ...], Value]]:
@@ -98,9 +110,13 @@ def write_op(node: Value, name: Callable[[Value], str], named: bool) -> tuple[st
     if op is None:
         return "", False
     symbol = printable(op.symbol)
-    if op is ops.dot or op is ops.total or not 0 < len(operands) <= _MOST_OPERANDS:
-        return symbol, named
+    if op is ops.dot:
+        return _write_dot(node, name), named
+    if not 0 < len(operands) <= _MOST_OPERANDS:
+        return symbol, False
     words = [_write_operand(x, name) for x in operands]
+    if op is ops.total:
+        return (symbol, False) if HOLE in words else (" + ".join(map(_bracketed, words)), True)
     constants = [not isinstance(x, Value) for x in operands]
     if op is ops.neg:
         return f"−{words[0]}", True
@@ -117,6 +133,14 @@ def write_op(node: Value, name: Callable[[Value], str], named: bool) -> tuple[st
     if op in _INFIX:
         return _INFIX[op].format(words[0], _bracketed(words[1])), True
     return f"{symbol}({', '.join(words).replace(HOLE, '·')})", True
+
+
+def _write_dot(node: Value, name: Callable[[Value], str]) -> str:
+    weights, inputs, bias = split_dot(node.operands)
+    product = "Σ w²" if all(w is x for w, x in zip(weights, inputs)) else "w·x"
+    if isinstance(bias, Value):
+        return f"{product} + b"
+    return f"{product} + {_bracketed(_write_operand(bias, name))}" if bias else product
 
 
 def _write_operand(operand: Value | float, name: Callable[[Value], str]) -> str:

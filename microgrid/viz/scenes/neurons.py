@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 from microgrid import ops
 from microgrid.derivatives import backpropagate
@@ -11,10 +12,18 @@ from microgrid.operation import Op
 from microgrid.viz.scenes.record import Record
 from microgrid.viz.scenes.scene import Flag
 
+T = TypeVar("T")
+
 SATURATED = 0.02  # a slope below this: |z| > 3.9 for the sigmoid, and |z| > 2.6 for tanh
 
 _SATURATING = {ops.sigmoid, ops.tanh, ops.softplus, ops.elu}
 _ACTIVATIONS = {*_SATURATING, ops.relu, ops.leaky_relu, ops.swish, ops.sign}
+
+
+def split_dot(operands: Sequence[T]) -> tuple[Sequence[T], Sequence[T], T]:
+    """The weights, the inputs and the bias of a `dot`."""
+    n = len(operands) // 2
+    return operands[:n], operands[n:-1], operands[-1]
 
 
 @dataclass(eq=False, slots=True)
@@ -42,17 +51,16 @@ class Site:
         a = self.members[-1]
         if len(self.members) == 1 or a.op is None:
             return ""
-        return activation_symbol(a.role.activation) if a.role else a.op.symbol
-
-
-def activation_symbol(name: str) -> str:
-    return ops.TABLE[name].symbol if name in ops.TABLE else name.replace("prelu", "PReLU")
+        if not a.role:
+            return a.op.symbol
+        name: str = a.role.activation
+        return ops.TABLE[name].symbol if name in ops.TABLE else name.replace("prelu", "PReLU")
 
 
 def flag_of(op: Op | None, slope: float) -> Flag:
     """Whether an activation with this slope lets little or no gradient through."""
     if op is ops.relu and slope == 0:
-        return "dead"
+        return "off"
     return "saturated" if op in _SATURATING and abs(slope) < SATURATED else ""
 
 
@@ -117,7 +125,7 @@ class Network:
     def extra_parameters(self, site: Site) -> list[Value]:
         """The leaves that an activation takes, such as PReLU's slope."""
         inputs = self.record.inputs
-        return [x for node in site.members[1:] for x in inputs[node] if x.op is None]
+        return list({x: None for node in site.members[1:] for x in inputs[node] if x.op is None})
 
     def _measure_depths(self) -> dict[Value, int]:
         if not self.sites:
@@ -140,20 +148,20 @@ class Network:
                 site.layer = site.depth
                 site.index = known.setdefault(site.first, len(known))
             site.flag = flag_of(site.members[-1].op, site.slope)
-        alive = {site.neuron for site in self.sites if site.flag != "dead"}
+        times_off = Counter(site.neuron for site in self.sites if site.flag == "off")
+        alive = {site.neuron for site in self.sites if site.flag != "off"}
         for site in self.sites:
-            if site.flag == "dead" and site.neuron in alive:
-                site.flag = "off"
+            if times_off[site.neuron] > 1 and site.neuron not in alive:
+                site.flag = "dead"
 
 
 def _site_of(z: Value) -> Site | None:
     """The neuron that starts at a `dot` node, if its weights and its bias are plain parameters."""
-    operands = z.operands
-    n = len(operands) // 2
-    own = [x for x in (*operands[:n], operands[-1]) if isinstance(x, Value)]
-    if n == 0 or not own or any(x.op for x in own):
+    weights, inputs, bias = split_dot(z.operands)
+    own = [x for x in (*weights, bias) if isinstance(x, Value)]
+    if not weights or not own or any(x.op for x in own):
         return None
-    site = Site([z], operands[:n], operands[n:-1], operands[-1], own[0])
+    site = Site([z], weights, inputs, bias, own[0])
     return site if z.role or set(own).isdisjoint(site.inputs) else None  # w·w is a penalty
 
 

@@ -11,7 +11,10 @@ from microgrid.viz.scenes.scene import Flag
 
 
 class Record:
-    def __init__(self, root: Value, stored: bool) -> None:
+    def __init__(self, root: Value, stored: bool = False) -> None:
+        if not isinstance(root, Value):
+            hint = "combine several with mg.sum" if isinstance(root, list | tuple) else "the output"
+            raise TypeError(f"expected one Value ({hint}), got {type(root).__name__} {root!r:.60}")
         self.root = root
         self.stored = stored  # whether the gradients are those in `.grad`
         self.grads = gradients(root)

@@ -1,7 +1,6 @@
 """What a view shows: boxes, the edges between them, and the Values behind each.
 
-`levels.build_scene` makes a scene from a graph, and `picture` renders one. Numbers here are raw
-floats; names are already typeset, but not escaped for any format.
+Numbers here are raw floats. Names are already typeset, but not escaped for any format.
 """
 
 from __future__ import annotations
@@ -15,7 +14,7 @@ from microgrid.engine import Value
 Level = Literal["ops", "neurons", "layers"]
 Detail = Literal["auto", "ops", "neurons", "layers"]
 NumberKind = Literal["parameter", "value", "local", "grad"]
-# A ReLU is "off" if it passes no gradient on this sample but does on another.
+# A ReLU is "off" if it passes no gradient here, and "dead" if it passes none for a whole batch.
 Flag = Literal["", "dead", "off", "saturated", "not finite", "not finite going back"]
 
 
@@ -38,6 +37,7 @@ class Parameter:
     """A weight, a bias or a learnt slope."""
 
     name: str
+    named: bool  # by the user
     node: Value | None  # None for a plain number
     value: float
     grad: float | None  # over all its uses; None for a plain number
@@ -52,6 +52,8 @@ class Unit:
     activation: str  # f as pictures write it; empty if there is none, and then a is z
     z_node: Value
     a_node: Value
+    sample: int  # from 0, among those of its box
+    extras: Sequence[Value]  # the parameters of f, such as PReLU's slope
     z: float
     a: float
     slope: float  # f′(z)
@@ -82,9 +84,9 @@ class Box:
     named: bool = True  # false for those made-up names
     operation: str = ""  # "×", "1 + (·)", "tanh", "98 more terms"; empty for an input
     spelt_out: bool = False  # whether `operation` is a formula, and not a bare symbol
-    formula: str = ""  # of an op, over the names of its inputs, made-up ones too: "v₁ + w₂"
     members: Sequence[Value] = ()  # the nodes inside, in topological order
-    node: Value | None = None  # the one whose number leaves the box; None if several do
+    outputs: Sequence[Value] = ()  # the members whose numbers leave the box
+    node: Value | None = None  # the output, if there is just one
     value: float | None = None  # of `node`, or of a constant
     grad: float | None = None  # of `node`
     units: Sequence[Unit] = ()  # one for a neuron, all of them for a layer

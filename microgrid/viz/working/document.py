@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib import resources
+from itertools import repeat
 
 from microgrid.viz.dot import MOST_DIGITS
 from microgrid.viz.working.latex import LatexWriter
@@ -26,11 +27,13 @@ class Paragraph:
 @dataclass(frozen=True)
 class Equations:
     lines: Sequence[Line]
-    extra_digits: int = 0  # for values, so that a small change in them shows
+    extra_digits: Sequence[int] = ()  # for each line's values, so that a small change shows
 
     def written(self, writer: Writer) -> list[str]:
-        finer = type(writer)(writer.digits, min(writer.digits + self.extra_digits, MOST_DIGITS))
-        return list(map(finer.line, self.lines))
+        return [
+            type(writer)(writer.digits, min(writer.digits + extra, MOST_DIGITS)).line(line)
+            for line, extra in zip(self.lines, self.extra_digits or repeat(0))
+        ]
 
 
 @dataclass(frozen=True)

@@ -95,6 +95,12 @@ class LatexWriter(Writer):
         # TeX cannot break a line between \left and \right, so they are only for what is tall.
         return rf"\left({text}\right)" if r"\frac" in text else f"({text})"
 
+    def matrix(self, rows: Sequence[Sequence[str]]) -> str:
+        if len(rows) == 1 or len(rows[0]) == 1:
+            return super().matrix(rows)
+        body = r" \cr ".join(map(" & ".join, rows))  # Markdown may take \\ for one backslash
+        return rf"\begin{{pmatrix}}{body}\end{{pmatrix}}"
+
     def times(self, dot: bool) -> str:
         return r" \cdot " if dot else r" \times "
 

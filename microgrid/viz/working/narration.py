@@ -64,9 +64,9 @@ class _Narrator:
 
     def forward(self, stage: Stage) -> Visit:
         box = stage.box
-        lines: list[Line] = [[worked(x.value, x.definition)] for x in stage.variables]
+        lines: list[Line] = [[worked(x.value, x.definition), x.remark] for x in stage.variables]
         if stage.is_vector:
-            lines = [[statement] for statement in vectors.forward(stage)]
+            lines = [[statement] for statement in vectors.forward(stage, self.working)]
         elif box.kind == "constant" and box.value is not None:
             lines = [[worked(Term(box.value, box.name, "value"), None)]]
         title = ["Take " if _is_given(stage) else "Compute ", *_subject(box)]
@@ -83,6 +83,9 @@ class _Narrator:
             opening = Move([self._gathered(stage.variables[-1])])
         opening.writes = self._final(_places(box, "grad"))
         moves = [opening, *(self._send(stage, link) for link in stage.links)]
+        if box.kind == "op" and box.parameters and not stage.links:
+            unseen = counted(len(box.parameters), "parameter")
+            moves.append(Move([[f"It goes on to {unseen}, and counts among their other uses."]]))
         # Whatever the lines did not name, such as a layer's vectors, is known by now too.
         told = {name for move in moves for name in move.writes}
         numbers = box.numbers + [n for edge in stage.edges for n in edge.numbers]
@@ -93,10 +96,12 @@ class _Narrator:
 
     def _gathered(self, x: Variable) -> Line:
         """A variable's gradient, which is complete when the pass arrives at it."""
-        if not x.uses:
-            return [worked(x.grad, None), " starts the backward pass."]
-        if len(x.uses) == 1:
-            return [worked(x.grad, None), ", the upstream gradient." if x.links else ", complete."]
+        known = worked(x.grad, None)
+        if x.is_root:
+            so = ", so each input gets just its local gradient" * bool(x.links)
+            return [known, f" starts the backward pass{so}."]
+        if len(x.uses) <= 1 or x.other_uses:
+            return [known, ", the upstream gradient." if x.node.op else ", complete."]
         flows = added([Term(link.flow, quantity="grad") for link in x.uses])
         return [worked(x.grad, flows), f", the sum of {counted(len(x.uses), 'path')}."]
 
@@ -106,10 +111,10 @@ class _Narrator:
         self.held[x] = total = held + link.flow
         self.paths[x] = path = self.paths.get(x, 0) + 1
         lines = [] if link.evident or link.local is None else [link.local_line()]
-        if len(x.uses) == 1 and not x.folded_flow:
-            lines.append([worked(x.grad, link.product)])
-        else:
+        if len(x.uses) > 1:
             lines.append(list(_addition(link, held, path)))
+        elif x.other_uses or link.product.name != x.grad.name:  # or the line above said it all
+            lines.append([worked(x.grad, x.sum_of_paths)])
         writes = self._final(_places(link.edge, "local", "flow"))
         if x in stage.variables:  # a neuron's z
             writes |= self._final(_places(stage.box, "slope", "delta"))
@@ -131,10 +136,10 @@ def _addition(link: Link, held: float, path: int) -> Iterator[str | Equation]:
     yield ", which makes "
     running = added([Term(held, quantity="grad"), flow])
     yield Equation([running, Term(running.number, quantity="grad")])
-    if not x.folded_flow:
+    if not x.other_uses:
         yield f" (path {path} of {len(x.uses)})"
     elif path == len(x.uses):
-        yield ". With its folded uses, "
+        yield ". With its other uses, "
         yield worked(x.grad, None)
 
 

@@ -21,7 +21,7 @@ from microgrid.viz.working.algebra import (
 )
 from microgrid.viz.working.document import Block, Equations, Heading, Paragraph, Table
 from microgrid.viz.working.stages import Link, Variable, Working
-from microgrid.viz.working.writing import BLANK, Equation, Line, Statement, worked
+from microgrid.viz.working.writing import BLANK, Equation, Line, Maths, Statement, worked
 
 MOST_PATHS = 6  # of one input, for them to be listed one by one
 LONGEST_PATH = 12
@@ -54,9 +54,10 @@ class Sections:
     def blocks(self) -> list[Block]:
         kind = "Worksheet" if self.blank else "Worked solution"
         blocks: list[Block] = [Heading([f"{kind}: the gradient of ", self.root.value], 1)]
-        blocks += [Paragraph([note]) for note in self.working.scene.notes]
-        blocks += self._given()
-        blocks.append(Paragraph(["Numbers are rounded only where they are printed."]))
+        rounding = (
+            "Numbers are rounded only where they are printed, so your last digits may differ."
+        )
+        blocks += [*self._given(), Paragraph([" ".join([*self.working.scene.notes, rounding])])]
         sections = {
             "Forward pass": self._forward(),
             "Local gradients": self._local_gradients(),
@@ -72,23 +73,35 @@ class Sections:
     def _given(self) -> Iterator[Block]:
         boxes = [stage.box for stage in self.working.stages]
         terms = [Term(box.value or 0.0, box.name) for box in boxes if box.kind == "constant"]
-        leaves = [x for x in self.working.variables.values() if x.node.op is None]
+        matrices: dict[str, list[list[Value]]] = {}
+        for layer in (box for box in boxes if box.kind == "layer"):
+            matrices |= vectors.parameters(layer)
+        inside = {w for rows in matrices.values() for row in rows for w in row}
+        variables = self.working.variables.values()
+        leaves = [x for x in variables if x.node.op is None and x.node not in inside]
         terms += [x.value for x in sorted(leaves, key=lambda x: x.node.serial)]
-        if terms:
-            listed = [part for term in terms for part in (", ", worked(term, None))]
+        given: list[Maths] = [worked(term, None) for term in terms]
+        for name, nodes in matrices.items():
+            given.append(
+                Statement(name, vectors.entries(nodes, self.working.record.values.__getitem__))
+            )
+        if given:
+            listed = [part for maths in given for part in (", ", maths)]
             yield Paragraph(["Given ", *listed[1:], "."])
 
     def _forward(self) -> Iterator[Block]:
+        if any(unit.sample for stage in self.working.stages for unit in stage.box.units):
+            yield Paragraph(["x, z, a and δ have a row for each sample, and Σ adds over them."])
         rows: list[list[Line]] = []
         for stage in self.working.stages:
             if stage.is_vector:
                 yield from _forward_table(rows)
-                yield Equations([[statement] for statement in vectors.forward(stage)])
+                yield Equations([[statement] for statement in vectors.forward(stage, self.working)])
                 rows = []
             for x in stage.variables if stage.box.kind != "input" else ():
                 formula: list[Line] = [[stage.box.operation], []]
                 if x.definition is not None:
-                    formula = [[x.definition], [with_numbers(x.definition)]]
+                    formula = [[x.definition, x.remark], [with_numbers(x.definition)]]
                 rows.append([[x.value], *formula, [with_numbers(x.value)]])
         yield from _forward_table(rows)
 
@@ -104,7 +117,9 @@ class Sections:
         yield Paragraph(
             ["Differentiate each step by each of its own inputs, and put the numbers in."]
         )
-        yield Equations([self._or_blank(link.local_line()) for link in links])
+        # A learner cannot find a local gradient that has no formula, so even a worksheet gives it.
+        lines = ((link.local_line(), link.formula is None) for link in links)
+        yield Equations([line if given else self._or_blank(line) for line, given in lines])
 
     def _backward(self) -> Iterator[Block]:
         yield Paragraph(
@@ -145,11 +160,7 @@ class Sections:
             slope = z.uses[0].local if z.uses[0].evident else z.uses[0].formula
             upstream = if_it_gives(a.grad.number, formulas.get(a.node))
             if slope is not None and upstream is not None and z.node in self.needed:
-                yield [
-                    worked(
-                        z.grad, upstream if z.uses[0].evident else written(ops.mul, slope, upstream)
-                    )
-                ]
+                yield [worked(z.grad, _times_slope(slope, upstream))]
 
     def _gradients(self) -> Iterator[Block]:
         if not self.wrt:
@@ -174,7 +185,7 @@ class Sections:
         rate = Term(lr, "η", "value")
         yield Paragraph(["Take one step of gradient descent, with ", worked(rate, None), "."])
         lines: list[Line] = []
-        updated = [x.node for x in self.wrt]
+        updated = [[x.node] for x in self.wrt]  # for each line
         for x in self.wrt:
             new = written(ops.sub, x.value, written(ops.mul, rate, x.grad))
             sides = [x.value, new, with_numbers(new), Term(new.number, quantity="value")]
@@ -183,18 +194,21 @@ class Sections:
             for name, nodes in vectors.parameters(layer).items():
                 rows = vectors.entries(nodes, lambda w: record.values[w] - lr * record.grads[w])
                 lines.append([Statement(f"{name} ← {name} − η ∂{self.root.name}/∂{name}", rows)])
-                updated += nodes[0]
-        extra = (_digits_to_show(record.values[w], lr * record.grads[w]) for w in updated)
-        yield Equations(list(map(self._or_blank, lines)), max(extra, default=0))
+                updated.append(nodes[0])
+        extra = [
+            max(_digits_to_show(record.values[w], lr * record.grads[w]) for w in nodes)
+            for nodes in updated
+        ]
+        yield Equations(list(map(self._or_blank, lines)), extra)
 
     def _chain_rule(self, x: Variable) -> Line:
-        formula = _sum_over_uses(x)
+        formula = x.sum_of_paths
         if x.uses and (a := x.uses[0].target) and _is_hidden(a) and x.box is None:
             slope = x.uses[0].local  # then δ = f′(z) × Σ δw, with no stop at a
             if slope is not None and isinstance(slope.name, str):
-                upstream = _sum_over_uses(a)
-                formula = upstream if slope.is_constant else written(ops.mul, slope, upstream)
-        return self._or_blank([worked(x.grad, formula)])
+                formula = _times_slope(slope, a.sum_of_paths)
+        direct = ", its local gradient" * (formula.name == x.grad.name)
+        return self._or_blank([worked(x.grad, formula), direct])
 
     def _or_blank(self, line: Line) -> Line:
         """On a worksheet, only the left side stays."""
@@ -211,11 +225,10 @@ def _forward_table(rows: list[list[Line]]) -> Iterator[Block]:
         yield Table(["Node", "Formula", "With numbers", "Value"], rows)
 
 
-def _sum_over_uses(x: Variable) -> Term:
-    terms = [link.product for link in x.uses_in_order]
-    if x.folded_flow:
-        terms.append(Term(x.folded_flow, "other uses", "grad"))
-    return added(terms) if terms else with_numbers(x.grad)
+def _times_slope(slope: Term, upstream: Term) -> Term:
+    return (
+        upstream if slope.is_constant and slope.number == 1 else written(ops.mul, slope, upstream)
+    )
 
 
 def _is_hidden(x: Variable) -> bool:

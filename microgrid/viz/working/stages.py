@@ -7,31 +7,33 @@ a variable by another, along which the chain rule sends upstream gradient × loc
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 from microgrid import ops
-from microgrid.engine import Value, topological_order
+from microgrid.derivatives import Gate
+from microgrid.engine import Value
 from microgrid.viz.scenes.levels import build_scene
 from microgrid.viz.scenes.naming import Names
 from microgrid.viz.scenes.neurons import local_grads_across
 from microgrid.viz.scenes.record import Record
 from microgrid.viz.scenes.scene import Box, Detail, Edge, Scene
-from microgrid.viz.text import superscript
+from microgrid.viz.text import numbered, printable
 from microgrid.viz.working.algebra import (
     Partial,
     Term,
+    added,
     definition,
     formulas_across,
     if_it_gives,
     local_formulas,
+    with_numbers,
     written,
 )
 from microgrid.viz.working.writing import Line, worked
 
-MOST_UNFOLDED = 300  # nodes; a player scrolls and a page turns, so neither has to fit one screen
 MOST_LOOSE_OPERANDS = 12  # of an op whose inputs have no boxes, such as a penalty's weights
 
 
@@ -50,15 +52,36 @@ class Variable:
         return str(self.value.name)
 
     @property
+    def remark(self) -> str:
+        """What to add to a definition that would otherwise seem to do nothing."""
+        return ", the branch that where chose" * (self.node.op is ops.chosen)
+
+    @property
+    def is_root(self) -> bool:
+        return self.grad.name == Partial(self.name, self.name)
+
+    @property
+    def has_one_path(self) -> bool:
+        return len(self.uses) == 1 and not self.other_uses
+
+    @property
     def uses_in_order(self) -> list[Link]:
         return sorted(self.uses, key=lambda link: link.target.node.serial if link.target else 0)
 
     @cached_property
-    def folded_flow(self) -> float:
+    def other_uses(self) -> float:
         """The part of the gradient that comes from uses that the scene does not show."""
         flows = [link.flow for link in self.uses]
         rest = self.grad.number - sum(flows)
         return rest if flows and abs(rest) > 1e-9 * sum(map(abs, flows)) else 0.0
+
+    @property
+    def sum_of_paths(self) -> Term:
+        """The gradient, by the chain rule."""
+        terms = [link.product for link in self.uses_in_order]
+        if self.other_uses:
+            terms.append(Term(self.other_uses, "other uses", "grad"))
+        return added(terms) if terms else with_numbers(self.grad)
 
 
 @dataclass(eq=False)
@@ -69,7 +92,12 @@ class Link:
     target: Variable | None = None  # None, like `local`, into a box that gives out a vector
     local: Term | None = None
     formula: Term | None = None  # of the local gradient
-    evident: bool = False  # the local gradient is a weight, an input or 1, and needs no line
+    origin: str = ""  # of the local gradient, to be said if it has no formula
+
+    @property
+    def evident(self) -> bool:
+        """Whether the local gradient is a neuron's weight or input, or 1, and needs no line."""
+        return self.local is not None and not self.origin
 
     @property
     def product(self) -> Term:
@@ -78,13 +106,17 @@ class Link:
             return Term(self.flow, quantity="grad")
         if self.local.is_constant:
             return self.target.grad
+        if self.target.is_root:  # ∂f/∂x = ∂f/∂f × ∂f/∂x would read as a circle
+            return self.local
         return written(ops.mul, self.target.grad, self.local)
 
     def local_line(self) -> Line:
         """The local gradient as a formula, then with numbers, and why that formula applies."""
         assert self.local is not None
         line: list[Any] = [worked(self.local, self.formula)]
-        for i, reason in enumerate(self.formula.reasons if self.formula is not None else ()):
+        if self.formula is None:
+            return [*line, f", {self.origin}"]
+        for i, reason in enumerate(self.formula.reasons):
             line += [" and " if i else ", since ", reason]
         return line
 
@@ -96,6 +128,19 @@ class Stage:
     variables: list[Variable] = field(default_factory=list)  # in the order of the forward pass
     links: list[Link] = field(default_factory=list)  # in the order of the backward pass
 
+    def link(
+        self,
+        source: Variable,
+        target: Variable,
+        local: Term,
+        edge: Edge | None = None,
+        formula: Term | None = None,
+        origin: str = "",
+    ) -> None:
+        link = Link(source, target.grad.number * local.number, edge, target, local, formula, origin)
+        target.links.append(link)
+        self.links.append(link)
+
     @property
     def is_vector(self) -> bool:
         return self.box.kind == "layer" or (self.box.kind == "group" and self.box.node is None)
@@ -105,11 +150,9 @@ class Working:
     """Both passes of one graph at one level of detail."""
 
     def __init__(self, root: Value, detail: Detail, names: Mapping[str, Any] | None) -> None:
-        self.scene = scene = _choose_scene(root, detail, names)
-        self.record = Record(root, stored=False)
+        self.record = Record(root)
         self.names = Names(self.record, names)
-        _name_network_input(scene)
-        _number_namesakes(scene.boxes)
+        self.scene = scene = build_scene(self.record, self.names, detail, worked=True)
         self._taken = Counter(box.name for box in scene.boxes)
         self._suggested = _suggest_names(scene)
         self.root_name = scene.root.name if scene.root.kind != "layer" else self._name(root)
@@ -131,7 +174,7 @@ class Working:
     def _name(self, node: Value) -> str:
         name = self.names.given(node) or self._suggested.get(node) or self.names(node) or "u"
         self._taken[name] += 1
-        return name if self._taken[name] == 1 else _numbered(name, self._taken[name])
+        return name if self._taken[name] == 1 else numbered(name, self._taken[name])
 
     def _new(self, node: Value, name: str, box: Box | None = None) -> Variable:
         value = Term(self.record.values[node], name, "value")
@@ -162,13 +205,6 @@ class Working:
             self._link_group(stage)
         return stage
 
-    def _link(
-        self, stage: Stage, source: Variable, target: Variable, local: Term, **rest: Any
-    ) -> None:
-        link = Link(source, target.grad.number * local.number, target=target, local=local, **rest)
-        target.links.append(link)
-        stage.links.append(link)
-
     def _direct(self, x: Value, output: Value) -> str:
         """∂root/∂x names x's whole gradient, so a local gradient that is a part of it is marked."""
         return "direct" * (output is self.record.root and self.record.uses[x] > 1)
@@ -190,8 +226,8 @@ class Working:
                 which = f"use {seen[x]}" if times[x] > 1 else self._direct(x, node)
                 name = Partial(output.name, source.name, which)
                 formula = None if formulas is None else if_it_gives(number, formulas[i])
-                local = Term(number, name, "local")
-                self._link(stage, source, output, local, edge=edges.get(i), formula=formula)
+                local, edge = Term(number, name, "local"), edges.get(i)
+                stage.link(source, output, local, edge, formula, _origin(node))
 
     def _link_group(self, stage: Stage) -> None:
         (output,) = stage.variables
@@ -202,7 +238,7 @@ class Working:
                 name = Partial(output.name, source.name, self._direct(source.node, output.node))
                 local = Term(edge.local, name, "local")
                 formula = if_it_gives(edge.local, formulas.get(source.node))
-                self._link(stage, source, output, local, edge=edge, formula=formula)
+                stage.link(source, output, local, edge, formula, "through the folded ops")
 
     def _link_neuron(self, stage: Stage) -> None:
         (unit,), (a,) = stage.box.units, stage.variables
@@ -214,7 +250,7 @@ class Working:
             self._link_activation(stage, z, a)
         else:
             a.definition = z.value
-            self._link(stage, z, a, Term(1.0), evident=True)
+            stage.link(z, a, Term(1.0))
 
         edges = {edge.position: edge for edge in stage.edges}
         whole = definition(z.node, self._term)
@@ -229,7 +265,7 @@ class Working:
             if isinstance(x := nodes[i], Value):
                 local = formulas[i] if i == 2 * n else replace(formulas[i], quantity="local")
                 edge = None if i == 2 * n else edges.get(i % n)
-                self._link(stage, self.variable(x), z, local, edge=edge, evident=True)
+                stage.link(self.variable(x), z, local, edge)
 
     def _link_activation(self, stage: Stage, z: Variable, a: Variable) -> None:
         members = stage.box.members[1:]
@@ -244,34 +280,13 @@ class Working:
             name = f"{symbol}′({z.name})" if source is z else Partial(a.name, source.name)
             formula = if_it_gives(number, formulas.get(x))
             local = Term(number, name, "local")
-            self._link(stage, source, a, local, edge=edges.get(x), formula=formula)
+            stage.link(source, a, local, edges.get(x), formula, f"by the rule of {symbol}")
 
 
-def _choose_scene(root: Value, detail: Detail, names: Mapping[str, Any] | None) -> Scene:
-    scene = build_scene(root, detail, names)
-    folded = detail == "auto" and scene.level == "ops" and scene.notes
-    if folded and len(topological_order(root)) <= MOST_UNFOLDED:
-        return build_scene(root, "ops", names)
-    return scene
-
-
-def _numbered(name: str, number: int) -> str:
-    return f"{name}⁽{superscript(number)}⁾"
-
-
-def _name_network_input(scene: Scene) -> None:
-    first = scene.boxes[0]
-    if scene.level == "layers" and first.kind == "group" and not first.named:
-        first.name = "x"
-
-
-def _number_namesakes(boxes: Sequence[Box]) -> None:
-    """An equation needs a name for each thing: a loop's h, h become h⁽¹⁾, h⁽²⁾."""
-    times, seen = Counter(box.name for box in boxes), Counter[str]()
-    for box in boxes:
-        if times[box.name] > 1:
-            seen[box.name] += 1
-            box.name = _numbered(box.name, seen[box.name])
+def _origin(node: Value) -> str:
+    assert node.op is not None
+    way = "by backpropagation inside the gate" if isinstance(node.op, Gate) else "by the rule of"
+    return f"{way} {printable(node.op.symbol)}"
 
 
 def _suggest_names(scene: Scene) -> dict[Value, str]:
@@ -279,7 +294,7 @@ def _suggest_names(scene: Scene) -> dict[Value, str]:
     names: dict[Value | None, str] = {}
     for box in scene.boxes:
         if box.kind == "group":
-            names |= {node: f"{box.name}[{i}]" for i, node in enumerate(box.members)}
+            names |= {node: f"{box.name}[{i}]" for i, node in enumerate(box.outputs)}
         for unit in box.units:
             names |= {unit.z_node: "z" + unit.index, unit.a_node: "a" + unit.index}
         names |= {x.node: x.name for x in (box.bias, *box.parameters) if x and x.name}

@@ -1,8 +1,10 @@
 """The working of a box that holds vectors: a layer in matrix form, or a fold."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 from microgrid.engine import Value
+from microgrid.viz.scenes.neurons import split_dot
 from microgrid.viz.scenes.scene import Box, Unit
 from microgrid.viz.text import superscript
 from microgrid.viz.working.algebra import Quantity
@@ -10,9 +12,12 @@ from microgrid.viz.working.stages import Stage, Working
 from microgrid.viz.working.writing import Statement
 
 
-def forward(stage: Stage) -> list[Statement]:
+def forward(stage: Stage, working: Working) -> list[Statement]:
     box = stage.box
     if box.kind != "layer":
+        if box is working.scene.boxes[0] and (layer := _next_layer(box, working)):
+            rows = [split_dot(units[0].z_node.operand_data)[1] for units in _samples(layer)]
+            return [Statement(box.name, rows)]
         return _of_fold(box, "value", box.name)
     n, samples = _number(box), _samples(box)
     return [
@@ -26,21 +31,25 @@ def backward(stage: Stage, working: Working) -> list[Statement]:
     if box.kind != "layer":
         return _of_fold(box, "grad", d + box.name)
     n, samples = _number(box), _samples(box)
-    users = [edge.target for edge in working.scene.edges if edge.source is box]
-    chained = len(users) == 1 and users[0].kind == "layer"
-    upstream = f"(W{_number(users[0])})ᵀδ{_number(users[0])}" if chained else f"{d}a{n}"
+    later = _next_layer(box, working)
+    upstream = f"(W{_number(later)})ᵀδ{_number(later)}" if later else f"{d}a{n}"
     slope = f"{_applied(box, '′')} ⊙ " if box.units[0].activation else ""
     statements = [
         Statement(f"δ{n} = {slope}{upstream}", [[u.delta for u in row] for row in samples], "grad")
     ]
-    if not chained:
+    if not later:
         statements.insert(
             0, Statement(upstream, [[u.grad for u in row] for row in samples], "grad")
         )
     over_samples = "Σ " * (len(samples) > 1)
     record, x = working.record, _input(stage)
+    formulas = {
+        "W": f"δ{n}xᵀ" if x == "x" else f"δ{n}({x})ᵀ",
+        "b": f"δ{n}",
+        "γ": f"{upstream} ⊙ ∂a{n}/∂γ{n}",
+    }
     for name, nodes in parameters(box).items():
-        formula = f"δ{n}" + ("xᵀ" if x == "x" else f"({x})ᵀ") * name.startswith("W")
+        formula = formulas[name[0]]
         elsewhere = any(record.uses[w] > len(samples) for row in nodes for w in row)
         formula = over_samples + formula + " + other uses" * elsewhere
         rows = entries(nodes, record.grads.__getitem__)
@@ -49,12 +58,15 @@ def backward(stage: Stage, working: Working) -> list[Statement]:
 
 
 def parameters(layer: Box) -> dict[str, list[list[Value]]]:
-    """A layer's W and b by name, as rows. Plain numbers are no parameters."""
-    operands = [unit.z_node.operands for unit in _samples(layer)[0]]
-    weights = [[w for w in row[: len(row) // 2] if isinstance(w, Value)] for row in operands]
-    biases = [b for *_, b in operands if isinstance(b, Value)]
-    found = {"W" + _number(layer): weights, "b" + _number(layer): [biases]}
-    return {name: rows for name, rows in found.items() if all(rows)}
+    """A layer's W, b and learnt slopes γ by name, as rows. Plain numbers are no parameters."""
+    units = _samples(layer)[0]
+    dots = [split_dot(unit.z_node.operands) for unit in units]
+    found = {
+        "W": [[w for w in weights if isinstance(w, Value)] for weights, _, _ in dots],
+        "b": [[b for _, _, b in dots if isinstance(b, Value)]],
+        "γ": [[x for unit in units for x in unit.extras]],
+    }
+    return {letter + _number(layer): rows for letter, rows in found.items() if all(rows)}
 
 
 def entries(rows: list[list[Value]], number: Callable[[Value], float]) -> list[list[float]]:
@@ -71,15 +83,18 @@ def _number(layer: Box) -> str:
 
 def _samples(layer: Box) -> Sequence[list[Unit]]:
     """The layer's units, a row for each sample."""
-    rows: list[list[Unit]] = []
-    seen: dict[tuple[str, int], int] = {}
+    rows = defaultdict(list)
     for unit in layer.units:
-        neuron = unit.index, id(unit.z_node.operands[0])
-        seen[neuron] = sample = seen.get(neuron, -1) + 1
-        if sample == len(rows):
-            rows.append([])
-        rows[sample].append(unit)
-    return rows
+        rows[unit.sample].append(unit)
+    return list(rows.values())
+
+
+def _next_layer(box: Box, working: Working) -> Box | None:
+    """The layer that takes a box's output, if neither has to do with any other box."""
+    edges = working.scene.edges
+    user, *others = [edge.target for edge in edges if edge.source is box] or [box]
+    sources = [edge.source for edge in edges if edge.target is user]
+    return user if user.kind == "layer" and sources == [box] and not others else None
 
 
 def _input(stage: Stage) -> str:

@@ -13,6 +13,7 @@ import numpy as np
 
 from microgrid import ops, symbols
 from microgrid.operation import Op
+from microgrid.viz.scenes.neurons import split_dot
 from microgrid.viz.text import format_number, printable, superscript
 from microgrid.viz.working.algebra import Partial, Quantity, Term, with_numbers
 
@@ -83,19 +84,20 @@ class Writer:
         if not rows:
             return formula if rows is not None else f"{formula} = {self.blank()}"
 
-        def listed(numbers: Sequence[float]) -> str:
-            terms = (Term(x, quantity=statement.quantity) for x in numbers)
-            return ", ".join(self.piece(term).text for term in terms)
+        def spelt(numbers: Sequence[float]) -> list[str]:
+            return [self.piece(Term(x, quantity=statement.quantity)).text for x in numbers]
 
         if max(len(rows), *map(len, rows)) > LONGEST_ROW:
             entries = np.concatenate(rows)
-            return f"{formula} {self.sign('∈')} [{listed([entries.min(), entries.max()])}]"
-        whole = ", ".join(self.brackets(listed(row)) if row[1:] else listed(row) for row in rows)
-        return f"{formula} = {whole if len(rows) == 1 else self.brackets(whole)}"
+            low, high = spelt([entries.min(), entries.max()])
+            return f"{formula} {self.sign('∈')} [{low}, {high}]"
+        return f"{formula} = {self.matrix(list(map(spelt, rows)))}"
 
     def _equation(self, part: Equation) -> str:
         first, *rest = (self.piece(side).text for side in part.sides)
-        distinct = [side for side, later in pairwise(rest) if self.bare(side) != self.bare(later)]
+        distinct = [
+            x for x, later in pairwise(rest) if self.bare(x) not in (first, self.bare(later))
+        ]
         return f"{first} {self.sign(part.sign)} {' = '.join([*distinct, rest[-1]])}"
 
     def piece(self, term: Term) -> Piece:
@@ -120,12 +122,10 @@ class Writer:
 
     def _applied(self, op: Op, operands: Sequence[Term]) -> Piece:
         if op is ops.dot:
-            n = len(operands) // 2
-            products = [
-                Term(0.0, op=ops.mul, operands=pair) for pair in zip(operands[:n], operands[n:])
-            ]
-            unbiased = operands[-1].is_constant and operands[-1].number == 0
-            return self._applied(ops.total, products if unbiased else [*products, operands[-1]])
+            weights, inputs, bias = split_dot(operands)
+            products = [Term(0.0, op=ops.mul, operands=pair) for pair in zip(weights, inputs)]
+            unbiased = bias.is_constant and bias.number == 0
+            return self._applied(ops.total, products if unbiased else [*products, bias])
         if op in (ops.identity, ops.chosen, ops.total) and len(operands) <= 1:
             return self.piece(operands[0] if operands else Term(0.0))
         if op in (ops.add, ops.sub, ops.total):
@@ -189,6 +189,12 @@ class Writer:
     def brackets(self, text: str) -> str:
         return f"({text})"
 
+    def matrix(self, rows: Sequence[Sequence[str]]) -> str:
+        def listed(entries: Sequence[str]) -> str:
+            return self.brackets(", ".join(entries)) if len(entries) > 1 else entries[0]
+
+        return listed(list(map(listed, rows)))
+
     def times(self, dot: bool) -> str:
         return "·" if dot else " × "
 
@@ -218,7 +224,7 @@ class Writer:
 
 def _binding_of_name(name: str) -> Binding:
     """A label such as "a + b" needs brackets wherever a sum would, and z¹ before a power."""
-    if not re.fullmatch(r"[\w′⁽⁾,]+(\([\w⁽⁾,]+\))?", name):
+    if not re.fullmatch(r"[\w′⁽⁾,‖]+(\([\w⁽⁾,]+\)|(\[\d+\])*)", name):
         return Binding.SUM
     return Binding.POWER if re.search("[⁰¹²³⁴⁵⁶⁷⁸⁹]", name) else Binding.ATOM
 
