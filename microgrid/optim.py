@@ -40,10 +40,9 @@ class Optimizer:
     def __init__(self, params: Iterable[Value], lr: float) -> None:
         if not isinstance(params, Iterable):
             raise TypeError("an optimizer takes a list of Values, such as model.parameters()")
-        self.params = list(params)
-        require_leaves(self.params)
-        if len(set(self.params)) < len(self.params):  # a tied weight moves once a step
-            self.params = list(dict.fromkeys(self.params))
+        params = list(params)
+        require_leaves(params)
+        self.params = distinct(params)  # a tied weight moves once a step
         if not self.params:
             raise ValueError("there is nothing to optimize: pass at least one Value")
         self.lr = setting("lr", lr)
@@ -263,6 +262,11 @@ def require_leaves(params: Sequence[Any]) -> None:
                 f"a parameter must be a leaf, and {parameter!r} is the output of "
                 f"{parameter.op.name}. Change a parameter through its .data, as in w.data -= 0.1"
             )
+
+
+def distinct(params: list[Value]) -> list[Value]:
+    """Each Value once, in order. Ties are rare, and a set is the quick way to rule them out."""
+    return params if len(set(params)) == len(params) else list(dict.fromkeys(params))
 
 
 # These two go to the slot: on a large network the `data` property costs as much as 30 steps.

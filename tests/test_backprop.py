@@ -36,6 +36,8 @@ LOSSES = [
     (nn.squared_error, 1, [0.5, -2, 3, 1]),
     (nn.squared_error, 2, [[0.5, 1], [2, 3], [-1, 0], [0, 0]]),
     (margin, 3, [0, 2, 2, 1]),
+    (lambda s, y: [1, 2, 5][y] * nn.cross_entropy(s, y), 3, [0, 2, 2, 1]),
+    (lambda s, y: s[y - 1] * s[y], 3, [0, 2, 2, 1]),
     (lambda s, y: abs(s - y), 1, [0.5, -2, 3, 1]),
     (lambda s, y: (s[0] - y) ** 2 * mg.exp(-s[1]) + s[1], 2, [0.5, -2, 3, 1]),
     (lambda s, y: nn.kl_divergence(y, nn.softmax(s)), 2, [[0.3, 0.7], [1, 0], [0.5, 0.5], [0, 1]]),

@@ -1,6 +1,8 @@
 import copy
+import io
 import math
 import random
+import re
 
 import numpy as np
 import pytest
@@ -118,8 +120,28 @@ def test_a_frames_columns_go_by_name():
     frame = pytest.importorskip("pandas").DataFrame(X, columns=["a", "b"])
     model = train(2, frame, SIDE)
     assert (model.predict(frame[["b", "a"]]) == model.predict(X)).all()
-    with pytest.raises(ValueError, match=r"differ in \['b', 'c'\]"):
+    assert (model.predict(frame.assign(label="x")) == model.predict(X)).all()
+    row = frame[["b", "a"]].iloc[3]
+    assert (model.predict(row) == model.predict(X[3])).all()
+    assert [s.data for s in model(row)] == [s.data for s in model(X[3])]
+    with pytest.raises(ValueError, match=r"lacks the column\(s\) 'b'"):
         model.predict(frame.rename(columns={"b": "c"}))
+
+
+def test_a_column_may_hold_a_row_in_each_cell():
+    y = np.eye(2)[SIDE]
+    frame = pytest.importorskip("pandas").DataFrame({"X": list(X), "y": y.tolist()})
+    assert numbers(train(2, frame["X"], frame["y"])) == numbers(train(2, X, y))
+
+
+def test_faults_in_a_csv_file_are_named_where_they_are():
+    frame = pytest.importorskip("pandas").read_csv(io.StringIO(",a,b\n0,1,2\n1,3,4\n2,5,6\n3,7,?"))
+    with pytest.raises(ValueError, match="columns 'Unnamed: 0', 'a', 'b'"):
+        train(2, frame, [0, 1, 0, 1])
+    with pytest.raises(ValueError, match=r"'\?' in row 3, column 'b'"):
+        train(2, frame[["a", "b"]], [0, 1, 0, 1])
+    with pytest.raises(ValueError, match=r"y has '\?' in row 3"):
+        train(1, X[:4], frame["b"], loss="squared_error")
 
 
 @pytest.mark.parametrize("activation", ["relu", "prelu", "sigmoid", lambda z: z * mg.tanh(z)])
@@ -218,7 +240,19 @@ def with_entry(table, index, entry):
     return table.tolist()
 
 
+class Clipped(optim.SGD):
+    def step(self):
+        """A rule that fit cannot see."""
+
+
+ONE_SIGMOID = {"nouts": [1], "output": "sigmoid", "loss": "squared_error"}
 BAD = [
+    ({"y": 2 * SIDE - 1, **ONE_SIGMOID}, "from -1 to 1.*sigmoid output only from 0 to 1"),
+    ({"y": HEIGHT, **ONE_SIGMOID}, "output=None"),
+    ({"optimizer": Clipped([mg.Value(0)])}, "step.. of its own"),
+    ({"activation": lambda z: z * (random.random() < 0.5)}, "draws random numbers"),
+    ({"nouts": [300], "loss": lambda s, y: [1, 2][y] * s[y]}, "up to 256 classes"),
+    ({"X": X.astype(str)}, "in row 0, column 0"),
     ({"X": with_entry(X, (7, 1), math.nan)}, "nan in row 7, column 1"),
     ({"X": with_entry(X, (7, 1), "n/a")}, "'n/a' in row 7"),
     ({"X": with_entry(X, (7, 1), None)}, "None in row 7"),
@@ -293,6 +327,58 @@ def test_an_own_loss_on_one_output_classifies(loss, labels):
     assert train(1, X, y, loss=loss).classify(X).tolist() == y
 
 
+@pytest.mark.parametrize("weight", [0.1, 3, 10])
+def test_weighting_a_class_leaves_the_threshold(weight):
+    def weighted(loss):
+        return train(1, X, SIDE, loss=lambda s, y: [1, weight][y] * loss(s, y), epochs=1)
+
+    assert weighted(nn.binary_cross_entropy).threshold == 0
+    assert weighted(nn.squared_error).threshold == 0.5
+
+
+def test_a_loss_that_indexes_by_class_is_not_traced_for_each():
+    calls = []
+
+    def loss(scores, target):
+        calls.append(target)
+        return 0 * scores[target] - mg.log(nn.softmax(scores)[target])
+
+    y = np.arange(60) % 20
+    assert numbers(train(20, X, y, loss=loss)) == pytest.approx(numbers(train(20, X, y)), abs=1e-7)
+    assert len(calls) < 5
+
+
+@pytest.mark.parametrize("size", [10, 2_000_000])
+def test_own_functions_may_reach_much_data_and_follow_a_callback(size):
+    class Experiment:
+        def __init__(self):
+            self.data = np.ones(size)
+
+        def loss(self, scores, target):
+            return self.data[0] * nn.cross_entropy(scores, target)
+
+        def activation(self, z):
+            return self.data[1] * mg.tanh(z)
+
+    def change(history):
+        run.data[:2] = 3, 0
+
+    run = Experiment()
+    model = nn.MLP(2, [3, 2], run.activation, seed=0)
+    options = {"optimizer": optim.SGD(model.parameters(), 0), "epochs": 2, "callback": change}
+    before = nn.backprop(model, X, SIDE).loss
+    history = nn.fit(model, X, SIDE, loss=run.loss, **options)
+    assert history.loss == pytest.approx([before, 3 * math.log(2)])
+
+
+def test_a_domain_error_in_fit_leads_to_the_row_of_x():
+    y = np.where(np.arange(60) == 41, -1.5, HEIGHT**2)
+    with pytest.raises(mg.DomainError) as caught:
+        train(1, X, y, loss=lambda s, y: (s - mg.log(y)) ** 2, validation=0.05)
+    place = int(re.match(r"row (\d+)", str(caught.value))[1])
+    assert re.search(r"\[(.*)\]", caught.value.__notes__[0], re.S)[1].split()[place] == "41"
+
+
 @pytest.mark.parametrize("name", ["cross_entropy", "hinge"])
 def test_own_functions_train_like_the_built_in_ones(name):
     y = np.array(["a", "b"])[SIDE]
@@ -308,6 +394,8 @@ def test_a_captured_value_is_refused_not_left_untrained():
         nn.fit(model, X, SIDE)
     assert model.predict(X[0]) == pytest.approx(np.array([a.data for a in model(X[0])]))
     plain = nn.MLP(2, [2])
+    with pytest.raises(ValueError, match=r"beta.*cannot train"):
+        nn.fit(plain, X, SIDE, loss=lambda s, y: [1, beta][y] * nn.hinge(s, y))
     for call in (nn.fit, nn.backprop):
         with pytest.raises(ValueError, match="l2="):
             call(plain, X, SIDE, loss=lambda s, y: nn.hinge(s, y) + nn.l2(plain))

@@ -17,6 +17,7 @@ Activation = str | Callable[[Value], Any] | None
 
 RECTIFIERS = ("relu", "leaky_relu", "prelu", "elu", "swish", "softplus")
 NAMES = (*RECTIFIERS, "sigmoid", "tanh", "sign")
+RANGES = {"sigmoid": (0, 1), "tanh": (-1, 1), "relu": (0, math.inf), "softplus": (0, math.inf)}
 INITIAL_SLOPE = 0.25  # of a PReLU
 
 
@@ -35,7 +36,7 @@ def standard(activation: Any) -> Activation:
         spellings |= {"logistic": "sigmoid", "linear": None, "identity": None, "none": None}
         if key in spellings:
             return spellings[key]
-        hint = " (the cross-entropy loss applies softmax itself)" * (key == "softmax")
+        hint = " (the cross-entropy loss applies softmax itself)" if key == "softmax" else ""
         raise ValueError(
             f"there is no activation {activation!r}{hint}. "
             f"Use one of {', '.join(NAMES)}, a function of a Value, or None"
@@ -91,6 +92,17 @@ def squashes(activation: Activation) -> bool:
         return False
 
 
+def is_random(activation: Activation) -> bool:
+    """Whether the same z gives different outputs, as with dropout. A trace would keep one draw."""
+    if not callable(activation) or isinstance(activation, Op):
+        return False
+    try:
+        tries = ([_new_node(activation, Value(z)).data for _ in range(200)] for z in (0.5, -0.5))
+        return any(len(np.unique(outputs)) > 1 for outputs in tries)
+    except ArithmeticError:
+        return False
+
+
 def centre(activation: Activation) -> float:
     """The output that divides low from high."""
     function = on_values(activation)
@@ -114,16 +126,12 @@ class OnArrays:
         a = self.function(z, *operands)
         return a, self.op.partials(a, z, *operands)
 
-    def captured(self) -> set[Value]:
-        """The Values from outside that the activation uses."""
-        return set()
-
 
 class OwnOnArrays(OnArrays):
     """The same for a function that the user wrote on Values."""
 
     def __init__(self, function: Callable[[Value], Any]) -> None:
-        self.own = OwnFunction(function)
+        self.own = OwnFunction(function, example=[0.0])
 
     def output(self, z: Array, *slopes: Array) -> Any:
         return self.with_local_grads(z)[0]
@@ -134,9 +142,6 @@ class OwnOnArrays(OnArrays):
         except DomainError:
             a, local = map(np.array, zip(*map(self.own.batch, z)))  # names the sample's own row
         return a.reshape(z.shape), (local.reshape(z.shape),)
-
-    def captured(self) -> set[Value]:
-        return self.own.captured(0.0)
 
 
 def on_arrays(activation: Activation) -> OnArrays | None:

@@ -1,13 +1,15 @@
 """`backprop`: one pass of the matrix form, with every table on show."""
 
 from dataclasses import dataclass
+from importlib import resources
+from string import Template
 from typing import Any
 
 import numpy as np
 
 from microgrid.nn.batch_losses import Loss
 from microgrid.nn.data import Samples
-from microgrid.nn.matrix import MatrixForm, MatrixLayer, positions, require_mlp
+from microgrid.nn.matrix import MatrixForm, MatrixLayer, first_places, require_mlp
 from microgrid.nn.network import MLP
 from microgrid.nn.targets import Task
 from microgrid.operation import Array
@@ -44,11 +46,10 @@ class LayerPass:
         for name, table in self._tables().items():
             rows = "".join(f"<tr><td>{'</td><td>'.join(row)}</td></tr>" for row in _cells(table))
             title = f"<b>{name}</b><sup>{self.number}</sup><br>{_shape(name, table)}"
-            tables.append(f'<div style="white-space:nowrap">{title}<table>{rows}</table></div>')
-        side_by_side = '<div style="display:flex;flex-wrap:wrap;gap:1em 2.5em;margin:1em 0">'
-        by_sample, by_parameter = "".join(tables[:3]), "".join(tables[3:])
-        return f"<h4>Layer {self.number}</h4>" + "".join(
-            f"{side_by_side}{group}</div>" for group in (by_sample, by_parameter)
+            tables.append(f"<div>{title}<table>{rows}</table></div>")
+        page = resources.files(__package__).joinpath("layer.html").read_text(encoding="utf-8")
+        return Template(page).substitute(
+            number=self.number, by_sample="".join(tables[:3]), by_parameter="".join(tables[3:])
         )
 
 
@@ -89,7 +90,7 @@ def backprop(model: MLP, X: Any, y: Any, loss: Loss = "cross_entropy", l2: float
         )
     targets = task.targets(y)
     form = MatrixForm(model, l2=setting("l2", l2))
-    captured = form.captured(task.batch_loss, len(targets.table))
+    captured = form.captured(task.batch_loss)
     if captured and not captured.isdisjoint(form.slots):
         raise ValueError(
             "the loss or an activation uses the model's parameters directly, and the matrix form "
@@ -97,9 +98,8 @@ def backprop(model: MLP, X: Any, y: Any, loss: Loss = "cross_entropy", l2: float
         )
     with np.errstate(all="ignore"):
         value = form.backpropagate(samples.rows, targets.table[:, targets.codes], task.batch_loss)
-    if len(set(form.slots)) < len(form.slots):  # a tied weight's gradient is the sum over its uses
-        first = positions(form.slots, form.slots)
-        form.grad[:] = np.bincount(first, form.grad)[first]
+    first = first_places(form.slots)
+    form.grad[:] = np.bincount(first, form.grad)[first]  # a tied weight's is the sum over its uses
     return Pass(value, [_record(number, layer) for number, layer in enumerate(form.layers, 1)])
 
 
@@ -115,10 +115,14 @@ def _shape(name: str, table: Array) -> str:
         return f"{rows} out × {columns} in"
     if name in ("db", "dslope"):
         return f"{rows} out"
-    return f"{rows} sample{'s' * (rows > 1)} × {columns} out"
+    return f"{rows} {'sample' if rows == 1 else 'samples'} × {columns} out"
 
 
 def _cells(table: Array) -> list[list[str]]:
-    more_rows, more_columns = (size > SHOWN for size in table.shape)
-    cells = [[f"{x:.4g}" for x in row] + ["…"] * more_columns for row in table[:SHOWN, :SHOWN]]
-    return cells + [["⋮"] * len(cells[0])] * more_rows
+    rows, columns = table.shape
+    cells = [[f"{x:.4g}" for x in row] for row in table[:SHOWN, :SHOWN]]
+    if columns > SHOWN:
+        cells = [[*row, "…"] for row in cells]
+    if rows > SHOWN:
+        cells.append(["⋮"] * len(cells[0]))
+    return cells

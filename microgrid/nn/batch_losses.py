@@ -2,17 +2,18 @@
 
 Outputs s and targets y have a row for each output and a column for each sample. A batch loss
 returns the sum over the samples, and its gradient with respect to s.
+
+As in a layer's backward pass, the local gradients come from the table of ops and only the chain
+rule is written out. Compiling the twins would take several array operations for each class, where
+these take a few for the whole batch.
 """
 
-import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from microgrid import functions, ops
-from microgrid.derivatives import scalar_result
-from microgrid.engine import Value
+from microgrid import ops
 from microgrid.nn import losses
 from microgrid.nn.own import OwnFunction
 from microgrid.operation import Array
@@ -22,27 +23,40 @@ BatchLoss = Callable[[Array, Array], tuple[float, Array]]
 
 
 def cross_entropy(s: Array, y: Array) -> tuple[float, Array]:
+    """log Σ exp(s) − y·s"""
     shifted = s - np.maximum.reduce(s)
     powers = np.exp(shifted)
     total = np.add.reduce(powers)
-    return float(np.add.reduce(np.log(total)) - np.vdot(y, shifted)), powers / total - y
+    log_total = np.log(total)
+    (through_exp,) = ops.exp.partials(powers, shifted)
+    (through_log,) = ops.log.partials(log_total, total)
+    return float(np.add.reduce(log_total) - np.vdot(y, shifted)), through_exp * through_log - y
 
 
 def hinge(s: Array, y: Array) -> tuple[float, Array]:
-    margin = 1 - y * s if len(s) == 1 else (s - np.add.reduce(y * s) + 1) * (1 - y)
+    """relu(1 − ys) on one score, and on several Σ relu(s − y·s + 1) over the wrong classes."""
+    single = len(s) == 1
+    margin = 1 - y * s if single else (s - np.add.reduce(y * s) + 1) * (1 - y)
     excess = np.maximum(margin, 0)
     (active,) = ops.relu.partials(excess, margin)
-    return float(excess.sum()), -y * active if len(s) == 1 else active - y * np.add.reduce(active)
+    gradient = -y * active if single else active - y * np.add.reduce(active)
+    return float(excess.sum()), gradient
 
 
 def binary_cross_entropy(s: Array, y: Array) -> tuple[float, Array]:
-    loss = np.vdot(y, np.logaddexp(0, -s)) + np.vdot(1 - y, np.logaddexp(0, s))
-    return float(loss), ops.sigmoid(s) - y
+    """softplus(s) − ys, added up in a form where large scores do not cancel."""
+    softplus = np.logaddexp(0, s)
+    (through_softplus,) = ops.softplus.partials(softplus, s)
+    loss = np.vdot(y, np.logaddexp(0, -s)) + np.vdot(1 - y, softplus)
+    return float(loss), through_softplus - y
 
 
 def squared_error(s: Array, y: Array) -> tuple[float, Array]:
+    """½ (s − y)·(s − y)"""
     error = s - y
-    return 0.5 * float(np.vdot(error, error)), error
+    square = np.vdot(error, error)
+    through_either, _ = ops.mul.partials(square, error, error)  # the ½ cancels the other factor's
+    return 0.5 * float(square), through_either
 
 
 BY_NAME: dict[str, BatchLoss] = {
@@ -64,30 +78,23 @@ def standard(loss: Any) -> Loss:
 
 
 class OwnLoss:
-    """A loss that the user wrote on Values.
+    """A loss that the user wrote on Values, for `outputs` scores and `targets` numbers a sample.
 
-    With `classes`, y is a row of class indices. The function then gets each as a Python int, so
-    that `scores[target]` works.
+    `labels` are the ints that a single target stands for, if it is a class.
     """
 
-    def __init__(self, function: Callable[[Any, Any], Any], classes: int = 0) -> None:
-        def of_class(scores: Any, index: int) -> Value:
-            return scalar_result(function(scores, index))
+    def __init__(
+        self, function: Callable[[Any, Any], Any], outputs: int, targets: int, labels: Sequence[int]
+    ) -> None:
+        def of_sample(scores: Any, target: Any) -> Any:
+            scores = scores[0] if outputs == 1 else losses.ByClass(scores)
+            return function(scores, target if targets == 1 else list(target))
 
-        def of_sample(scores: Any, y: Any) -> Any:
-            scores, y = (x[0] if len(x) == 1 else list(x) for x in (scores, y))
-            if not classes:
-                return function(scores, y)
-            return functions.sum(
-                functions.where(y == index, functools.partial(of_class, scores, index), 0.0)
-                for index in range(classes)
-            )
-
-        self.own = OwnFunction(of_sample)
+        example = [0.0] * outputs, 0.0 if targets == 1 else [0.0] * targets
+        self.own = OwnFunction(of_sample, example, labels)
 
     def __call__(self, s: Array, y: Array) -> tuple[float, Array]:
-        each, gradient = self.own.batch(s.T, y.T)
+        if self.own.labels and not (y % 1).any():
+            y = y.astype(int)
+        each, gradient = self.own.batch(s.T, y[0] if len(y) == 1 else y.T)
         return float(each.sum()), gradient.T
-
-    def captured(self, outputs: int, targets: int) -> set[Value]:
-        return self.own.captured([0.0] * outputs, [0.0] * targets)

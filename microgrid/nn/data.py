@@ -15,6 +15,7 @@ from numpy.typing import DTypeLike
 from microgrid.operation import NUMBER, Array
 
 Seed: TypeAlias = "int | np.random.Generator | None"
+REAL = (*NUMBER, Decimal)
 
 
 def generator(seed: Seed) -> np.random.Generator:
@@ -44,6 +45,8 @@ def as_array(data: Any, name: str) -> Array:
         raise ValueError(f"{name} is not a table: {detail or 'it has lists in cells'}") from None
     if array.size == 0:
         raise ValueError(f"{name} is empty: pass at least one sample")
+    if array.ndim == 1 and array.dtype == object and isinstance(array[0], list | np.ndarray):
+        return as_array(array.tolist(), name)  # a frame's column with a whole row in each cell
     if isinstance(data, np.ma.MaskedArray) and np.ma.is_masked(data):
         return np.where(data.mask, None, array)  # type: ignore[call-overload,no-any-return]
     return np.array(data, object) if array.dtype.kind in "US" else array
@@ -52,30 +55,69 @@ def as_array(data: Any, name: str) -> Array:
 def holds_numbers(array: Array) -> bool:
     if array.dtype != object:
         return array.dtype.kind in "biuf"
-    return all(issubclass(kind, (*NUMBER, Decimal)) for kind in set(map(type, array.flat)))
+    return all(issubclass(kind, REAL) for kind in set(map(type, array.flat)))
 
 
-def copy_numbers(table: Array, name: str, out: Array) -> Array:
+def copy_numbers(
+    table: Array, name: str, out: Array, columns: Sequence[str] | None = None
+) -> Array:
     """Copy a table into `out`, refusing anything but finite numbers."""
     if holds_numbers(table):
         with np.errstate(over="ignore"):
             out[...] = table
         sound = np.isfinite(out)
+    elif table.dtype == object:
+        # One "?" in a CSV file turns its whole column into text. The "?" is what to point at.
+        sound = np.vectorize(reads_as_number, [bool])(table)
+        if sound.all():
+            sound = np.vectorize(lambda entry: isinstance(entry, REAL), [bool])(table)
     else:
-        sound = np.vectorize(_is_finite_number, [bool])(table) & (table.dtype == object)
-    if not sound.all():
-        row, column = np.argwhere(~sound)[0]
-        place = f"row {row}" + (f", column {column}" if table.shape[1] > 1 else "")
-        entry = table[row, column] if table.dtype.kind in "mM" else table.item(row, column)
+        sound = np.zeros(table.shape, bool)
+    if sound.all():
+        return out
+    row, column = np.argwhere(~sound)[0].tolist()
+    entry = table[row, column] if table.dtype.kind in "mM" else table.item(row, column)
+    place = f"row {row}"
+    if table.shape[1] > 1:
+        place += f", column {columns[column] if columns else column!r}"
+    raise ValueError(
+        f"{name} has {entry!r:.60} in {place} (rows count from 0), where a finite {out.dtype} "
+        "number is needed: fill it in, turn it into a number or drop the row"
+    )
+
+
+def reads_as_number(entry: Any) -> bool:
+    """Whether this is a finite number, or text that spells one."""
+    try:
+        return isinstance(entry, (str, *REAL)) and math.isfinite(float(entry))
+    except ValueError:
+        return False
+
+
+def column_names(X: Any) -> tuple[str, ...] | None:
+    """The names of a data frame's columns, or of the entries in one of its rows."""
+    names = tuple(getattr(X, "index" if getattr(X, "ndim", 2) == 1 else "columns", ()))
+    return names if names and all(isinstance(name, str) for name in names) else None
+
+
+def by_name(X: Any, features: Sequence[str], name: str = "X") -> Any:
+    """The columns that a model was trained on, in that order. With no names, X as it is."""
+    names = column_names(X)
+    is_column = len(features) == 1 and getattr(X, "ndim", 2) == 1  # so its names are of samples
+    if names is None or names == tuple(features) or is_column:
+        return X
+    if missing := [feature for feature in features if feature not in names]:
         raise ValueError(
-            f"{name} has {entry!r:.60} in {place} (counting from 0), where a "
-            f"finite {out.dtype} number is needed: fill it in, encode it as numbers or drop the row"
+            f"{name} lacks the column(s) {some(missing)} that the model was trained on. Rename its "
+            "columns as in model.features, or pass an array in that order"
         )
-    return out
+    return X[list(features)]
 
 
-def _is_finite_number(entry: Any) -> bool:
-    return isinstance(entry, (*NUMBER, Decimal)) and math.isfinite(entry)
+def some(items: Sequence[Any]) -> str:
+    """The first few, for a message."""
+    shown = ", ".join(map(repr, items[:10]))
+    return shown if len(items) <= 10 else f"{shown}, …"
 
 
 class Samples:
@@ -89,20 +131,16 @@ class Samples:
         dtype: DTypeLike = float,
         name: str = "X",
     ) -> None:
-        columns = list(getattr(X, "columns", ()))
-        named = bool(columns) and all(isinstance(column, str) for column in columns)
-        self.features = features or (tuple(columns) if named else None)
-        if named and features and columns != list(features):
-            if sorted(columns) != sorted(features):
-                raise ValueError(
-                    f"the columns of {name} are not those the model was trained on: they differ "
-                    f"in {sorted({*columns} ^ {*features})}. Use model.features or an array"
-                )
-            X = X[list(features)]
+        if features:
+            X = by_name(X, features, name)
+        columns = column_names(X) if hasattr(X, "columns") else None
+        self.features = features or columns
         table = as_array(X, name)
         self.single = table.ndim == (0 if nin == 1 else 1)  # one sample, not a list of them
         if table.shape[1:] != (nin,) and not (table.ndim < 2 and nin in (1, table.size)):
             got = f"shape {table.shape}" if table.ndim else f"type {type(X).__name__}"
+            if columns:
+                got += f", with the columns {some(columns)}"
             raise ValueError(
                 f"the model takes {nin} input(s), so {name} needs a row of {nin} number(s) for "
                 f"each sample, and it has {got}"
@@ -110,7 +148,7 @@ class Samples:
         table = table.reshape(-1, nin)
         self.rows = np.empty((len(table), nin + 1), dtype)
         self.rows[:, nin] = 1
-        copy_numbers(table, name, self.rows[:, :nin])
+        copy_numbers(table, name, self.rows[:, :nin], columns)
 
     def column(self, y: Any, name: str = "y") -> Array:
         """The y of these samples: flat if there is one entry for each, else a table."""
@@ -142,11 +180,15 @@ def distinct_labels(y: Array, name: str) -> tuple[list[Any], Array]:
         places = {label: place for place, label in enumerate(labels)}
         codes = np.array([places[entry] for entry in entries])
     for place, label in enumerate(labels):
-        # NaN is not itself, and pandas' NA will not even say so.
-        if label is None or not isinstance(same := label == label, bool | np.bool_) or not same:
+        if _is_missing(label):
             row = np.argmax(codes == place)
             raise ValueError(f"{name} has {label!r} in row {row}: give it a label or drop the row")
     return labels, codes
+
+
+def _is_missing(label: Any) -> bool:
+    same = label == label  # NaN is not itself, and pandas' NA will not even say so
+    return label is None or not isinstance(same, bool | np.bool_) or not same
 
 
 def label_array(classes: Sequence[Any]) -> Array:

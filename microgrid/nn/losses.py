@@ -20,6 +20,15 @@ from microgrid.tracing import tracer
 SUM_TOLERANCE = 1e-5  # how far from 1 a distribution's sum may be: float32 rounds this much
 
 
+class ByClass(list[Any]):
+    """An entry for each class. Under `compile` the index may be traced, so one trace serves all."""
+
+    def __getitem__(self, index: Any) -> Any:
+        if _is_traced(index):
+            return dot(_one_hot(index, len(self)), self)
+        return super().__getitem__(index)
+
+
 def softmax(scores: Iterable[Any]) -> list[Any]:
     """Scores as probabilities: exp(sⱼ) / Σ exp(s).
 
@@ -28,7 +37,8 @@ def softmax(scores: Iterable[Any]) -> list[Any]:
     """
     powers = [ops.exp(s) for s in _shifted(_entries(scores))]
     total = functions.sum(powers)
-    return [power / total for power in powers]
+    p = [power / total for power in powers]
+    return ByClass(p) if _is_traced(total) else p
 
 
 def cross_entropy(scores: Iterable[Any], target: Any) -> Any:

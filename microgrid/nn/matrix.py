@@ -18,6 +18,7 @@ from numpy.typing import DTypeLike
 from microgrid.engine import Value
 from microgrid.nn import activations
 from microgrid.nn.batch_losses import BatchLoss, OwnLoss
+from microgrid.nn.own import OwnFunction
 from microgrid.operation import Array, DomainError
 from microgrid.optim import read_data, require_leaves
 
@@ -79,16 +80,16 @@ class MatrixForm:
         start, is_weight = 0, np.zeros(len(self.slots), bool)
         for nin, layer in zip(model.sizes, model.layers):
             shape = len(layer.neurons), nin + 1 + (layer.activation == "prelu")
-            part = slice(start, start := start + shape[0] * shape[1])
+            part = slice(start, start + shape[0] * shape[1])
             block, grads = self.theta[part].reshape(shape), self.grad[part].reshape(shape)
             self.layers.append(MatrixLayer(nin, layer.activation, block, grads))
             is_weight[part].reshape(shape)[:, :nin] = True
+            start = part.stop
         self.decay = None
         if l2:
-            if len(set(self.slots)) < len(self.slots):  # a tied weight is penalised once
-                places = np.flatnonzero(is_weight)
-                is_weight[places] = False
-                is_weight[list({self.slots[i]: i for i in places}.values())] = True
+            places = np.flatnonzero(is_weight)
+            _, once = np.unique(first_places(self.slots)[places], return_index=True)
+            is_weight[np.delete(places, once)] = False  # a tied weight is penalised once
             self.decay = (l2 * is_weight).astype(dtype)
 
     def forward(self, rows: Array, for_backward: bool = False) -> Array:
@@ -126,19 +127,21 @@ class MatrixForm:
         self.grad += pull
         return total / len(rows) + 0.5 * float(pull @ self.theta)
 
-    def captured(self, loss: BatchLoss, targets: int) -> set[Value]:
-        """The Values from outside that the user's own activations and loss use."""
-        found = set().union(*(layer.f.captured() for layer in self.layers if layer.f))
-        if isinstance(loss, OwnLoss):
-            found |= loss.captured(len(self.layers[-1].block), targets)
-        return found
+    def own_functions(self, loss: BatchLoss) -> list[OwnFunction]:
+        """Those of the activations and the loss that the user wrote."""
+        parts = [*(layer.f for layer in self.layers), loss]
+        return [part.own for part in parts if isinstance(part, activations.OwnOnArrays | OwnLoss)]
+
+    def captured(self, loss: BatchLoss) -> set[Value]:
+        """The Values from outside that they use."""
+        return {value for own in self.own_functions(loss) for value in own.captured()}
 
 
 def require_mlp(model: Any) -> None:
     if not hasattr(model, "sizes"):
         raise TypeError(
-            f"the model must be an MLP, not {model!r:.60}. One neuron is MLP(nin, [1]), and one "
-            "layer is MLP(nin, [nout])"
+            f"the model must be an MLP, not a {type(model).__name__}. One neuron is "
+            "MLP(nin, [1]), and one layer is MLP(nin, [nout])"
         )
     if type(model).__call__.__module__ != "microgrid.nn.network":
         raise TypeError(
@@ -157,8 +160,7 @@ def slots(model: MLP) -> list[Value]:
                     f"neuron {index} of layer {number} has {len(neuron.w)} weight(s) for {nin} "
                     "input(s): give it one for each"
                 )
-            found += neuron.w
-            found += [neuron.b] if neuron.slope is None else [neuron.b, neuron.slope]
+            found += neuron.slots()
     require_leaves(found)
     return found
 
@@ -167,3 +169,9 @@ def positions(values: Sequence[Value], among: Sequence[Value]) -> Array:
     """Where each of `values` first is in `among`, or −1."""
     places = dict(zip(reversed(among), range(len(among) - 1, -1, -1)))
     return np.array([places.get(value, -1) for value in values])
+
+
+def first_places(values: Sequence[Value]) -> Array:
+    """For each place, the first that holds the same Value: itself, unless it is tied."""
+    has_ties = len(set(values)) < len(values)
+    return positions(values, values) if has_ties else np.arange(len(values))

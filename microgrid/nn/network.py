@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
 
@@ -13,8 +14,9 @@ from microgrid.engine import Value, Vector, gather, weighted_sum
 from microgrid.files import StrPath
 from microgrid.nn import activations, prediction, storage
 from microgrid.nn.activations import Activation
-from microgrid.nn.data import Seed, count, generator
+from microgrid.nn.data import Seed, by_name, count, generator
 from microgrid.operation import NUMBER, Array
+from microgrid.optim import distinct
 
 if TYPE_CHECKING:
     from microgrid.nn.history import History
@@ -90,7 +92,11 @@ class Neuron(Module):
         return a
 
     def parameters(self) -> list[Value]:
-        return _distinct([self])
+        return _parameters([self])
+
+    def slots(self) -> list[Value]:
+        """The Value in each place: the weights, the bias and any slope. A tied one repeats."""
+        return [*self.w, self.b] if self.slope is None else [*self.w, self.b, self.slope]
 
     @property
     def activation(self) -> Activation:
@@ -150,7 +156,7 @@ class Layer(Module):
         return [neuron._fire(inputs) for neuron in self.neurons]
 
     def parameters(self) -> list[Value]:
-        return _distinct(self.neurons)
+        return _parameters(self.neurons)
 
     @property
     def activation(self) -> Activation:
@@ -210,12 +216,14 @@ class MLP(Module):
 
     def __call__(self, x: Any) -> Any:
         """The outputs for one sample: a list of Values, or a bare Value if there is only one."""
+        if self.features:
+            x = by_name(x, self.features)
         for layer in self.layers:
             x = layer(x)
         return x[0] if len(x) == 1 else x
 
     def parameters(self) -> list[Value]:
-        return _distinct(neuron for layer in self.layers for neuron in layer.neurons)
+        return _parameters(neuron for layer in self.layers for neuron in layer.neurons)
 
     @property
     def sizes(self) -> list[int]:
@@ -263,12 +271,8 @@ def _as_inputs(x: Any) -> Vector:
     return (*nodes, None), (*numbers, 1.0)
 
 
-def _distinct(neurons: Iterable[Neuron]) -> list[Value]:
-    found: list[Value] = []
-    for neuron in neurons:
-        found += neuron.w
-        found += [neuron.b] if neuron.slope is None else [neuron.b, neuron.slope]
-    return found if len(set(found)) == len(found) else list(dict.fromkeys(found))
+def _parameters(neurons: Iterable[Neuron]) -> list[Value]:
+    return distinct(list(chain.from_iterable(neuron.slots() for neuron in neurons)))
 
 
 def _shown(neurons: Iterable[Neuron]) -> str:

@@ -13,7 +13,7 @@ import numpy as np
 from microgrid.engine import Value
 from microgrid.files import StrPath, write_whole
 from microgrid.nn import activations
-from microgrid.nn.matrix import positions, slots
+from microgrid.nn.matrix import first_places, slots
 from microgrid.operation import Array
 from microgrid.optim import read_data, write_data
 
@@ -55,9 +55,7 @@ def _plain(label: Any) -> Any:
 
 
 def _ties(values: list[Value]) -> list[list[int]]:
-    if len(set(values)) == len(values):
-        return []
-    firsts = positions(values, values).tolist()
+    firsts = first_places(values).tolist()
     return [[place, first] for place, first in enumerate(firsts) if place != first]
 
 

@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from microgrid.derivatives import scalar_result
-from microgrid.engine import Value
 from microgrid.nn import activations, batch_losses
-from microgrid.nn.data import copy_numbers, distinct_labels, holds_numbers
+from microgrid.nn.data import copy_numbers, distinct_labels, holds_numbers, reads_as_number, some
 from microgrid.nn.losses import SUM_TOLERANCE
 from microgrid.operation import NUMBER, Array
 
@@ -26,15 +24,20 @@ class Targets:
 
     table: Array
     codes: Array
+    rows: Array  # where each sample is in X
     truth: Array | None = None  # each sample's class index, where accuracy has a meaning
 
-    def subset(self, rows: Array) -> Targets:
-        truth = None if self.truth is None else self.truth[rows]
-        return replace(self, codes=self.codes[rows], truth=truth)
+    def subset(self, samples: Array) -> Targets:
+        truth = None if self.truth is None else self.truth[samples]
+        return Targets(self.table, self.codes[samples], self.rows[samples], truth)
 
 
 class Task:
-    """A model, a loss and how y is to be read for them. The first y settles the reading."""
+    """A model, a loss and how y is to be read for them. The first y settles the reading.
+
+    y either `has_labels`, which are turned into targets, or holds the targets themselves.
+    `classes` and `threshold` are what `classify` will need; `known` are the model's classes so far.
+    """
 
     def __init__(self, model: MLP, loss: Any, y: Array) -> None:
         self.loss = batch_losses.standard(loss)
@@ -42,28 +45,11 @@ class Task:
         self._check_model()
         multi_label = self.outputs > 1 and model.threshold is not None
         self.known = tuple(() if model.classes is None or multi_label else model.classes)
-        self.classes: tuple[Any, ...] | None = None
-        self.threshold: float | None = None
         self.columns = y.shape[1:]
         self.has_labels = y.ndim == 1 and self._reads_as_labels(y)
-        if self.has_labels:
-            self.classes = self.known or choose_classes(distinct_labels(y, "y")[0], self.outputs)
-            self._check_classes(self.classes)
-            if self.outputs == 1:
-                self.threshold = self._boundary(*self._low_and_high())
-        elif self.loss == "binary_cross_entropy":
-            self.classes, self.threshold = (0, 1), 0.0
-        elif self.outputs > 1:
-            self.classes = self.known or None
-        else:  # regression, unless there are only two targets
-            self.classes = self._two_levels(y)
-            self.threshold = self._boundary(*map(float, self.classes)) if self.classes else None
-        indexed = len(self.classes or ()) if self.has_labels and self.outputs > 1 else 0
-        self.batch_loss = (
-            batch_losses.OwnLoss(self.loss, indexed)
-            if callable(self.loss)
-            else batch_losses.BY_NAME[self.loss]
-        )
+        self.classes = self._classes(y)
+        self.batch_loss = self._batch_loss()
+        self.threshold = self._threshold()
 
     def targets(self, y: Array, dtype: Any = float, name: str = "y") -> Targets:
         if y.shape[1:] != self.columns:
@@ -73,11 +59,12 @@ class Task:
         numbers = self._checked(self._numbers(y, name, dtype), name)
         truth = None
         if self.outputs == 1 and self.threshold is not None and self.classes:
-            truth = (numbers[:, 0] > np.mean(np.array(self.classes, float))).astype(int)
+            truth = (numbers[:, 0] > sum(self._low_and_high()) / 2).astype(int)
         elif self.threshold is None and self.columns == (self.outputs,):
             is_classification = self.loss == "cross_entropy" or _is_one_hot(numbers).all()
             truth = numbers.argmax(axis=1) if is_classification else None
-        return Targets(np.ascontiguousarray(numbers.T), np.arange(len(y)), truth)
+        rows = np.arange(len(y))
+        return Targets(np.ascontiguousarray(numbers.T), rows, rows, truth)
 
     def _check_model(self) -> None:
         if self.loss == "cross_entropy" and self.outputs == 1:
@@ -95,8 +82,7 @@ class Task:
 
     def _reads_as_labels(self, y: Array) -> bool:
         if not holds_numbers(y):
-            # Numbers with a stray word or gap among them are a regression's y with a fault.
-            return not any(_is_fraction(entry) for entry in y.flat) or bool(self.known)
+            return bool(self.known) or not self._is_faulty_regression(y)
         if self.outputs == 1 and self.loss not in ("hinge", "binary_cross_entropy"):
             return False
         levels = np.unique(self._numbers(y, "y"))
@@ -104,6 +90,24 @@ class Task:
             return True
         whole = bool((levels % 1 == 0).all())
         return whole and not (callable(self.loss) and len(levels) > self.outputs)
+
+    def _is_faulty_regression(self, y: Array) -> bool:
+        """Whether y is numbers with a stray word or gap among them, and not labels at all."""
+        entries = set(y.tolist())
+        if self.outputs == 1 and sum(map(reads_as_number, entries)) > 2:
+            return True
+        return any(isinstance(entry, float) and entry % 1 > 0 for entry in entries)
+
+    def _classes(self, y: Array) -> tuple[Any, ...] | None:
+        if self.has_labels:
+            classes = self.known or choose_classes(distinct_labels(y, "y")[0], self.outputs)
+            self._check_classes(classes)
+            return classes
+        if self.loss == "binary_cross_entropy":
+            return 0, 1
+        if self.outputs > 1:
+            return self.known or None
+        return self._two_levels(y)  # regression, unless there are only two targets
 
     def _two_levels(self, y: Array) -> tuple[Any, ...]:
         """The low and the high number in y, or nothing if it holds others."""
@@ -117,14 +121,29 @@ class Task:
     def _check_classes(self, classes: Sequence[Any]) -> None:
         if self.outputs == 1 and len(classes) < 2:
             raise ValueError(f"y has only the class {classes[0]!r}: set model.classes to the two")
+        if len(set(classes)) < len(classes):
+            raise ValueError(f"model.classes has a label twice: list each once, not {classes}")
         if len(classes) > max(self.outputs, 2):
-            numeric = all(isinstance(label, NUMBER) for label in classes)
-            raise ValueError(
-                f"y has {len(classes)} classes ({_some(classes)}) and the model has {self.outputs} "
-                f'output(s). Give it {len(classes)}, with loss="cross_entropy"'
-                + '; for regression give it one, with loss="squared_error"'
-                * numeric
+            advice = (
+                f'Correct any stray label, or give it {len(classes)}, with loss="cross_entropy"'
             )
+            if all(isinstance(label, NUMBER) for label in classes):
+                advice += '; for regression give it one, with loss="squared_error"'
+            raise ValueError(
+                f"y has {len(classes)} classes ({some(classes)}) and the model has {self.outputs} "
+                f"output(s). {advice}"
+            )
+
+    def _batch_loss(self) -> batch_losses.BatchLoss:
+        if isinstance(self.loss, str):
+            return batch_losses.BY_NAME[self.loss]
+        labels: Sequence[int] = ()
+        if self.outputs > 1 and self.has_labels:
+            labels = range(len(self.classes or ()))
+        elif self.outputs == 1 and self.classes:
+            low, high = self._low_and_high()
+            labels = (int(low), int(high)) if low % 1 == high % 1 == 0 else ()
+        return batch_losses.OwnLoss(self.loss, self.outputs, math.prod(self.columns), labels)
 
     def _label_targets(self, y: Array, dtype: Any, name: str) -> Targets:
         labels, codes = distinct_labels(y, name)
@@ -133,7 +152,7 @@ class Task:
             if label not in places:
                 raise ValueError(
                     f"{name} has the unseen label {label!r} in row {np.argmax(codes == code)}; the "
-                    f"classes are {_some(list(places))}. Correct it, or set model.classes"
+                    f"classes are {some(list(places))}. Correct it, or set model.classes"
                 )
         indices = np.array([places[label] for label in labels])
         if self.outputs == 1:
@@ -142,26 +161,33 @@ class Task:
             table = indices[np.newaxis]
         else:
             table = np.arange(self.outputs)[:, np.newaxis] == indices  # one-hot
-        return Targets(np.ascontiguousarray(table, dtype), codes, indices[codes])
+        return Targets(np.ascontiguousarray(table, dtype), codes, np.arange(len(y)), indices[codes])
 
     def _low_and_high(self) -> tuple[float, float]:
         """The targets that stand for the two classes of a single output."""
-        return (-1.0 if self.loss == "hinge" else 0.0), 1.0
+        if self.has_labels:
+            return (-1.0 if self.loss == "hinge" else 0.0), 1.0
+        low, high = map(float, self.classes or ())
+        return low, high
 
-    def _boundary(self, low: float, high: float) -> float:
-        """The single output at which the loss cannot tell the two targets apart."""
-        loss, middle, centre = self.loss, (low + high) / 2, activations.centre(self.output)
-        if isinstance(loss, str):
-            return middle if loss == "squared_error" else centre
+    def _threshold(self) -> float | None:
+        """The output that divides a low target from a high one, where there are such."""
+        if self.loss == "binary_cross_entropy" and (self.outputs == 1 or not self.has_labels):
+            return 0.0
+        if self.outputs > 1 or not self.classes:
+            return None
+        low, high = self._low_and_high()
+        return activations.centre(self.output) if self._takes_scores(low) else (low + high) / 2
 
-        def gap(output: float) -> float:
-            try:
-                a, b = (scalar_result(loss(Value(output), Value(y))).data for y in (low, high))
-            except ArithmeticError:
-                return math.inf
-            return abs(a - b)
-
-        return min(centre, middle, key=gap)
+    def _takes_scores(self, low: float) -> bool:
+        """Whether the loss pushes an output on past its target, as a distance would not."""
+        if isinstance(self.loss, str):
+            return self.loss != "squared_error"
+        try:
+            at, past = (self.batch_loss(np.array([[s]]), np.array([[low]])) for s in (low, low - 1))
+        except ArithmeticError:  # so it takes a probability
+            return False
+        return past[0] < at[0]
 
     def _numbers(self, y: Array, name: str, dtype: Any = float) -> Array:
         table = y.reshape(len(y), -1)
@@ -210,11 +236,3 @@ def _require(sound: Any, y: Array, name: str, need: str) -> None:
 
 def _is_one_hot(y: Array) -> Any:
     return ((y == 0) | (y == 1)).all(axis=1) & (y.sum(axis=1) == 1)
-
-
-def _is_fraction(entry: Any) -> bool:
-    return isinstance(entry, float) and entry % 1 > 0
-
-
-def _some(labels: Sequence[Any]) -> str:
-    return ", ".join(map(repr, labels[:10])) + ", …" * (len(labels) > 10)

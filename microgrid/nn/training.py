@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Callable
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from microgrid.nn.activations import RANGES, is_random
 from microgrid.nn.batch_losses import Loss
 from microgrid.nn.data import Samples, Seed, count, generator
 from microgrid.nn.history import History, Progress
@@ -66,7 +68,8 @@ def fit(
     """
     require_mlp(model)
     epochs, draws = count("epochs", epochs), generator(seed)
-    if patience is not None and count("patience", patience) and validation is None:
+    patience = None if patience is None else count("patience", patience)
+    if patience is not None and validation is None:
         raise ValueError("patience watches the validation loss: pass validation=0.2, or (X, y)")
     if np.dtype(dtype) not in (np.float32, np.float64):
         raise ValueError(f'dtype must be "float32" or "float64", not {dtype!r}')
@@ -78,7 +81,7 @@ def fit(
     training, held_out = _split(samples, task.targets(y, dtype), task, validation, draws)
     batch_size = len(training[0]) if batch_size is None else count("batch_size", batch_size)
     form = MatrixForm(model, dtype, setting("l2", l2))
-    _require_gradients(model, form, task, training[1])
+    _require_trainable(model, form, task, training[1])
     run = Run(form, task, Adam(form.slots) if optimizer is None else optimizer, jit)
 
     model.classes, model.threshold, model.features = task.classes, task.threshold, samples.features
@@ -99,8 +102,6 @@ def fit(
         history.stopped = "finished" if history.epochs == epochs else "early"
     except BaseException as error:
         history.stopped = "diverged" if isinstance(error, DivergenceError) else "interrupted"
-        if isinstance(error, DomainError):
-            error.add_note(f"At step {history.steps + 1} of fit. Rows count within the batch.")
         raise
     finally:
         run.write_back()
@@ -116,6 +117,11 @@ class Run:
             raise TypeError(
                 "optimizer must be one made on the model's parameters, such as "
                 f"optim.Adam(model.parameters(), lr=0.01), not {optimizer!r:.60}"
+            )
+        if type(optimizer).step is not Optimizer.step:
+            raise TypeError(
+                f"{type(optimizer).__name__} has a step() of its own, which fit would not call. "
+                "Use it in a loop on Values"
             )
         if jit:
             in_one_pass(type(optimizer).rule, optimizer.memory)  # fails now if numba is missing
@@ -138,7 +144,7 @@ class Run:
             raise ValueError("the model has weights that are not finite: build or load it anew")
         self.sound = self.theta.copy()  # the latest weights whose loss was seen to be sound
         self.best = self.theta.copy()
-        self.unwritten = False
+        self.unwritten = False  # whether the model's Values lag behind `sound`
 
     def epoch(self, rows: Array, targets: Targets, size: int, draws: np.random.Generator) -> None:
         if size < len(rows):
@@ -149,10 +155,18 @@ class Run:
         for start in range(0, len(rows), size):
             batch = rows.take(order[start : start + size], 0) if size < len(rows) else rows
             self.batch = batch, table.take(codes[start : start + size], 1)
-            loss = form.backpropagate(*self.batch, self.task.batch_loss)
+            try:
+                loss = form.backpropagate(*self.batch, self.task.batch_loss)
+            except DomainError as error:
+                error.add_note(
+                    f"Rows here count within the batch of step {self.history.steps + 1}, which is "
+                    f"rows {targets.rows[start : start + size]} of X."
+                )
+                raise
             if self.limit is None:
                 # A first batch that happens to fit well must not make every later one look wild.
-                self.limit = BLOW_UP * (max(abs(loss), np.mean(table**2.0, dtype=float) / 2) or 1)
+                guessing_zero = np.mean(np.square(table, dtype=float)) / 2
+                self.limit = BLOW_UP * (max(abs(loss), guessing_zero) or 1)
             self._accept(loss, self.history.steps + 1)
             self._update()
             total += loss * len(batch)
@@ -176,7 +190,10 @@ class Run:
         """Call the user with the weights in the model, and take up any change to them."""
         self.finish(restore_best=False)
         self.write_back()
-        callback(self.history)
+        with ExitStack() as stack:
+            for own in self.form.own_functions(self.task.batch_loss):
+                stack.enter_context(own.watching())
+            callback(self.history)
         self.form.theta[:] = read_data(self.form.slots)
         if self.theta is not self.form.theta:
             self.theta[:] = read_data(self.optimizer.params)
@@ -237,13 +254,26 @@ def _split(
     return (rows[kept], targets.subset(kept)), (rows[out], targets.subset(out))
 
 
-def _require_gradients(model: MLP, form: MatrixForm, task: Task, targets: Targets) -> None:
-    if model.layers[-1].activation == "sign":
+def _require_trainable(model: MLP, form: MatrixForm, task: Task, targets: Targets) -> None:
+    if task.output == "sign":
         raise ValueError(
             "a sign unit passes no gradient, so fit would change nothing. "
             "Use nn.Perceptron and its learning rule, or a smooth activation such as tanh"
         )
-    if captured := form.captured(task.batch_loss, len(targets.table)):
+    if task.loss == "squared_error" and task.output in RANGES:
+        (floor, ceiling), low, high = RANGES[task.output], targets.table.min(), targets.table.max()
+        # A little noise beyond the range does no harm. Half of y's span beyond it does.
+        if (low < floor or high > ceiling) and not floor < (low + high) / 2 < ceiling:
+            raise ValueError(
+                f"y runs from {low:g} to {high:g}, and a {task.output} output only from {floor} to "
+                f"{ceiling}. Bring y into that range, or build the model with output=None"
+            )
+    if any(is_random(layer.activation) for layer in model.layers):
+        raise ValueError(
+            "an activation draws random numbers, and fit would use one draw for the whole run. "
+            "Train such a network in a loop on Values, with optimizer.step()"
+        )
+    if captured := form.captured(task.batch_loss):
         raise ValueError(
             f"the loss or an activation uses {min(captured, key=lambda x: x.serial)!r} from "
             "outside, and fit cannot train it there. If it is a constant, use a plain number. "
