@@ -3,7 +3,7 @@
 import tempfile
 from pathlib import Path
 
-from harness import best_times, duration, heading, report
+from harness import best_times, duration, heading, report, timed
 
 import microgrid as mg
 
@@ -47,6 +47,10 @@ def main():
             time = seconds(lambda path=path: mg.steps(mg.examples.sigmoid()).save(path))
             measured = f"{duration(time)}, {path.stat().st_size / 1000:.0f} kB"
             report(f"The sigmoid example as {kind}", measured, "3 s", time <= 3)
+        long = chain(120)
+        for kind in ("gif", "pdf"):
+            time = timed(lambda kind=kind: mg.steps(long).save(Path(folder, f"chain.{kind}")))
+            report(f"A chain of {len(mg.steps(long))} steps as {kind}", duration(time))
     for nodes in (200, 2_000):
         root = chain(nodes)
         time = seconds(lambda root=root: mg.explain(root, detail="ops", lr=0.1).latex)

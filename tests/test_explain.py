@@ -174,6 +174,14 @@ def test_the_matrix_form_gives_and_updates_every_parameter():
     assert "γ¹ ← γ¹ − η ∂L/∂γ¹ = 7.25" in solution  # the negative z add up to −7
 
 
+def test_two_models_side_by_side_are_not_passed_off_as_one():
+    first, second = (nn.MLP(1, [2, 1], seed=seed) for seed in (0, 1))
+    text = mg.explain(first([1]) * second([2]), detail="layers").text
+    assert "x = (1, 2)" in text
+    assert "layer 2 do not share their inputs" in text
+    assert "(W²)ᵀδ²" not in text
+
+
 def test_the_shift_of_a_softmax_is_explained():
     scores = mg.variables(a=1, b=3)
     assert "largest score" in mg.explain(nn.cross_entropy(scores, 0)).text

@@ -120,6 +120,15 @@ def test_a_batch_shows_one_sample_neuron_by_neuron():
     assert all(weight.shared for weight in weights)
 
 
+def test_a_batch_and_a_penalty_fold_apart():
+    weights = [mg.Value(i / 50) for i in range(50)]
+    mean = sum((weights[i % 50] * i - 1) ** 2 for i in range(80)) / 80
+    root = mean + 0.01 * sum(w * w for w in weights)
+    scene = scene_of(root)
+    check(scene, root)
+    assert {"79 more terms", "50 terms"} <= {box.operation for box in scene.boxes}
+
+
 def test_a_sample_with_several_terms_stays_whole():
     model = mg.nn.MLP(2, [2, 3], "tanh", seed=0)
     root = sum(y**2 for i in range(20) for y in model([i, 1]))

@@ -170,6 +170,7 @@ def test_practice_says_which_factor_went_wrong(page, show):
         page.keyboard.press("ArrowRight")
     assert texts(page, "title", "n0-grad", "e0-local") == ["Back through h", "7 + …", "?"]
     assert "67" not in page.text_content("#board")
+    assert "h = x³ = 2³ = 8" in page.text_content("#board")
     for typed, verdict, advice in [
         ("60", "wrong", "Add it to what the input already holds"),
         ("19", "wrong", "left out the upstream gradient, ∂f/∂h"),

@@ -82,6 +82,16 @@ def test_a_layer_is_worked_in_matrix_form():
     assert "∂L/∂W² = δ²(a¹)ᵀ = ((0.0822, 0.0827), (−0.0226, −0.0227))" in text
 
 
+def test_what_a_batch_and_a_penalty_add_is_said():
+    neuron = nn.Neuron(7, None)
+    for w in neuron.w:
+        w.data = 2
+    loss = (mg.sum(neuron([k] * 7) for k in range(1, 11)) + nn.l2(neuron)).named("L")
+    text = mg.steps(loss).text
+    assert "∂L/∂w₀ = δ·x₀ + (other uses) = 1 × 1 + 56 = 57" in text  # 1 + … + 10, and w
+    assert "It goes on to 7 parameters" in text
+
+
 def test_a_long_chain_folds_and_ends_on_the_right_gradient():
     (w,) = mg.variables(w=1.001)
     h = w

@@ -6,6 +6,7 @@
 const SMALLEST_ZOOM = 0.58; // a picture that does not fit at this is not legible whole
 const SCROLLING_ZOOM = 0.8;
 const LARGEST_ZOOM = 1.5;
+const MARGIN = 30; // pixels kept in view around the active node
 const MILLISECONDS_A_STEP = { forward: 900, backward: 2000 };
 
 const element = (id) => document.getElementById(id);
@@ -32,7 +33,6 @@ function unzip(base64) {
 function goTo(index) {
   current = Math.max(0, Math.min(steps.length - 1, index));
   showMovesFrom(0);
-  scrollToActive();
 }
 
 function showMovesFrom(first) {
@@ -43,6 +43,7 @@ function showMovesFrom(first) {
   tell("", "");
   paintPicture();
   paintBoard();
+  scrollToActive();
 }
 
 const openMove = () => steps[current].moves[shown];
@@ -133,9 +134,14 @@ function scrollBoard() {
 }
 
 function scrollToActive() {
+  // The edge that a question is about, as far as that leaves the box in view.
+  for (const id of [openMove()?.question.edge, steps[current].box]) if (id) scrollToPart(id);
+}
+
+function scrollToPart(id) {
   const view = picture.getBoundingClientRect();
-  const box = element(steps[current].box).getBoundingClientRect();
-  const overhang = (before, after) => (before < 0 || after < 0 ? (before - after) / 2 : 0);
+  const box = element(id).getBoundingClientRect();
+  const overhang = (before, after) => Math.min(0, before - MARGIN) - Math.min(0, after - MARGIN);
   picture.scrollBy(
     overhang(box.left - view.left, view.right - box.right),
     overhang(box.top - view.top, view.bottom - box.bottom),

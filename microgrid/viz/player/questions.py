@@ -3,9 +3,9 @@
 import math
 from typing import Any
 
-from microgrid.viz.working.algebra import Term, by_hand
-from microgrid.viz.working.stages import Link
-from microgrid.viz.working.writing import Equation, Writer
+from microgrid.viz.working.algebra import LONGEST_FORMULA, Term, by_hand
+from microgrid.viz.working.stages import Link, Variable
+from microgrid.viz.working.writing import Equation, Line, Writer, worked
 
 
 def question(link: Link, held: float, writer: Writer) -> dict[str, Any] | None:
@@ -27,10 +27,9 @@ def question(link: Link, held: float, writer: Writer) -> dict[str, Any] | None:
 
     grad = writer.maths(link.source.grad)
     rule = writer.maths(local if link.formula is None else Equation([local, link.formula]))
-    given = "" if link.evident or link.formula is not None else writer.line(link.local_line())
     return {
         "prompt": f"{grad} =" if link.source.has_one_path else f"With this path, {grad} holds",
-        "given": given,  # with no formula to go by, the learner is told the local gradient
+        "given": writer.line(_given(link, link.target)),
         "edge": link.edge and link.edge.id,
         "exact": exact,
         "low": min(near) - margin,
@@ -42,6 +41,14 @@ def question(link: Link, held: float, writer: Writer) -> dict[str, Any] | None:
         "rule": rule,
         "output": _finite_or_none(link.target.value.number),
     }
+
+
+def _given(link: Link, output: Variable) -> Line:
+    """The numbers to work from, which may be out of sight in the picture."""
+    if link.formula is None and not link.evident:  # then the local gradient cannot be worked out
+        return link.local_line()
+    short = output.definition is not None and output.definition.size <= LONGEST_FORMULA
+    return [worked(output.value, output.definition)] if short else []
 
 
 def _half_unit(number: float, digits: int) -> float:

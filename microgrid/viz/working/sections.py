@@ -96,6 +96,9 @@ class Sections:
         for stage in self.working.stages:
             if stage.is_vector:
                 yield from _forward_table(rows)
+                if stage.box.kind == "layer" and not vectors.is_fully_connected(stage.box):
+                    apart = "do not share their inputs: each row of W meets only its own."
+                    yield Paragraph([f"The neurons of {stage.box.name} {apart}"])
                 yield Equations([[statement] for statement in vectors.forward(stage, self.working)])
                 rows = []
             for x in stage.variables if stage.box.kind != "input" else ():

@@ -3,6 +3,8 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
+import numpy as np
+
 from microgrid.engine import Value
 from microgrid.viz.scenes.neurons import split_dot
 from microgrid.viz.scenes.scene import Box, Unit
@@ -94,7 +96,14 @@ def _next_layer(box: Box, working: Working) -> Box | None:
     edges = working.scene.edges
     user, *others = [edge.target for edge in edges if edge.source is box] or [box]
     sources = [edge.source for edge in edges if edge.target is user]
-    return user if user.kind == "layer" and sources == [box] and not others else None
+    alone = user.kind == "layer" and sources == [box] and not others
+    return user if alone and is_fully_connected(user) else None
+
+
+def is_fully_connected(layer: Box) -> bool:
+    """Whether the neurons all take the same inputs. Two models side by side do not."""
+    first, *rest = (split_dot(unit.z_node.operand_data)[1] for unit in _samples(layer)[0])
+    return all(np.array_equal(first, inputs, equal_nan=True) for inputs in rest)
 
 
 def _input(stage: Stage) -> str:
