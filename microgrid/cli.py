@@ -206,6 +206,12 @@ def _with_true_minus(arguments: Sequence[str]) -> Iterator[str]:
         past_formula |= "=" in word and not word.startswith("-")
 
 
+def _path(text: str) -> str:
+    if not text:  # such as an unset shell variable
+        raise argparse.ArgumentTypeError("the path is empty")
+    return text
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = _Parser(
         prog="microgrid",
@@ -239,7 +245,7 @@ def _parser() -> argparse.ArgumentParser:
         (steps, ".html, .gif, .pdf, or a folder for frames (default: print the steps)"),
         (explain, ".txt, .md or .tex (default: print the solution)"),
     ):
-        sub.add_argument("-o", "--output", metavar="PATH", help=summary)
+        sub.add_argument("-o", "--output", metavar="PATH", type=_path, help=summary)
     for sub, digits in ((draw, 3), (steps, 3), (explain, 3), (grad, 15)):
         summary = f"significant digits (default: {digits})"
         sub.add_argument(

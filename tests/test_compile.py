@@ -1,6 +1,7 @@
 import importlib.util
 import math
 import pickle
+import random
 import sys
 import tracemalloc
 from collections import deque
@@ -376,3 +377,9 @@ def test_the_source_keeps_parameter_names_apart_from_gradients():
 
 def test_a_compiled_function_pickles():
     assert pickle.loads(pickle.dumps(mg.compile(mg.exp)))(0) == (1, 1)
+
+
+@pytest.mark.parametrize("source", [random, np.random, np.random.default_rng(0), random.Random(0)])
+def test_a_random_draw_is_not_frozen_into_the_code(source):
+    with pytest.raises(TypeError, match="draws random numbers"):
+        mg.compile(lambda x: x * source.random())(1.0)

@@ -5,6 +5,7 @@ import random
 import re
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import microgrid as mg
@@ -101,7 +102,6 @@ def test_seeds_repeat_a_run():
 
 
 def test_every_form_of_the_data_gives_the_same_weights():
-    pd = pytest.importorskip("pandas")
     frame = pd.DataFrame(X, columns=["a", "b"])
     forms = [
         (X.tolist(), SIDE.tolist()),
@@ -422,3 +422,11 @@ def test_digits():
     model = nn.MLP(64, [32, 10], seed=0)
     nn.fit(model, images[::2] / 16, digits[::2], seed=0)
     assert np.mean(model.classify(images[1::2] / 16) == digits[1::2]) > 0.94
+
+
+def test_a_shuffled_frame_with_unshuffled_labels_is_refused():
+    frame = pd.DataFrame({"x": [0.0, 1.0, 2.0], "y": ["a", "b", "b"]})
+    X, model = frame[["x"]].iloc[::-1], nn.MLP(1, [2], seed=0)
+    with pytest.raises(ValueError, match="another order"):
+        nn.fit(model, X, frame["y"])
+    assert nn.fit(model, X, frame["y"].loc[X.index], epochs=1).epochs == 1

@@ -7,6 +7,8 @@ Generated code reads captured Values afresh on each call, but all else is built 
 import contextlib
 import functools
 import operator
+import pickle
+import random
 import sys
 from collections import deque
 from collections.abc import Collection, Iterable, Iterator
@@ -34,6 +36,7 @@ class Surroundings:
         self._attributes: list[tuple[Any, str]] = []
         self._containers: list[Collection[Any]] = []
         self._arrays: list[Any] = []
+        self._generators: list[Any] = []
         self._mentioned = {"__call__"}
         self._unmentioned: dict[str, list[tuple[Any, bool]]] = {}  # namespaces that have the name
         self._found = [function, *arguments]  # kept, so that no id is reused
@@ -59,6 +62,10 @@ class Surroundings:
             self._summarise() != self._summary
         )
 
+    def random_state(self) -> bytes:
+        """The state of the global random generators, and of any within reach."""
+        return pickle.dumps([random.getstate(), np.random.get_state(), self._generators])
+
     def _read_objects(self) -> list[Any]:
         objects = [*map(operator.getitem, self._namespaces, self._names)]
         for owner, name in self._attributes:
@@ -77,6 +84,9 @@ class Surroundings:
         """Start watching one object, and return what it leads to."""
         if isinstance(thing, Value):
             self.values.add(thing)
+            return ()
+        if type(thing) in (random.Random, np.random.Generator, np.random.RandomState):
+            self._generators.append(thing)
             return ()
         if isinstance(thing, FunctionType):
             return self._watch_function(thing)

@@ -14,6 +14,7 @@ from microgrid.compiler.surroundings import Surroundings
 from microgrid.compiler.trace import Trace
 from microgrid.engine import Value
 from microgrid.operation import Array
+from microgrid.tracing import TraceError
 
 WORTH_JIT = 150  # terms; for one point of fewer, calling numba costs more than it saves
 
@@ -40,13 +41,20 @@ class Variant:
             for i, argument in enumerate(arguments)
         ]
         count = len(arguments) - len(keywords)
+        fixed = [argument for i, argument in enumerate(arguments) if i not in leaves]
+        before = Surroundings(fn, fixed)
+        random_state = before.random_state()
         trace = Trace(
             lambda: fn(*traced[:count], **dict(zip(keywords, traced[count:]))),
             sources=[leaf for i in differentiated for leaf in leaves[i]],
             givens=[leaf for i in leaves if i not in differentiated for leaf in leaves[i]],
         )
-        fixed = [argument for i, argument in enumerate(arguments) if i not in leaves]
-        self.surroundings = Surroundings(fn, fixed)
+        if before.random_state() != random_state:
+            raise TraceError(
+                "this function draws random numbers, and compiled code would keep one draw for "
+                "good: draw them outside and pass them as an argument"
+            )
+        self.surroundings = Surroundings(fn, fixed)  # with whatever the call itself changed
         self.program = Program(trace, inputs, self.surroundings.values)
         self.captured = list(self.program.captured)
         self.gradients = [self.slots[i] for i in differentiated]

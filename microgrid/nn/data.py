@@ -135,6 +135,7 @@ class Samples:
             X = by_name(X, features, name)
         columns = column_names(X) if hasattr(X, "columns") else None
         self.features = features or columns
+        self._index = X.index if hasattr(X, "iloc") else None
         table = as_array(X, name)
         self.single = table.ndim == (0 if nin == 1 else 1)  # one sample, not a list of them
         if table.shape[1:] != (nin,) and not (table.ndim < 2 and nin in (1, table.size)):
@@ -160,9 +161,19 @@ class Samples:
                 f"there are {len(self.rows)} sample(s) and {name} has {len(array)} row(s): "
                 "give one target for each sample"
             )
+        if self._index is not None and hasattr(y, "iloc") and _reordered(self._index, y.index):
+            raise ValueError(
+                f"{name} has the index of the samples, but in another order. To pair them by "
+                "index, pass y.loc[X.index]; by position, y.to_numpy()"
+            )
         if array.ndim > 2:
             raise ValueError(f"{name} must be a column or a table, not of shape {array.shape}")
         return array[:, 0] if array.shape[1:] == (1,) else array
+
+
+def _reordered(first: Any, second: Any) -> bool:
+    """Whether two pandas indexes have the same entries in different orders."""
+    return not first.equals(second) and bool(first.isin(second).all() and second.isin(first).all())
 
 
 def distinct_labels(y: Array, name: str) -> tuple[list[Any], Array]:
