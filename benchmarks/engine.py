@@ -78,7 +78,7 @@ def moons():
         "micrograd": moons_step(theirs, micrograd.engine.Value),
     }
     assert math.isclose(*(step() for step in steps.values()))
-    times = best_times(steps, rounds=3, seconds=1)
+    times = best_times(steps, rounds=3, seconds=4)  # long enough to take in full collections
     report_race("One step of the moons loop", times, ["micrograd"], 50)
 
 

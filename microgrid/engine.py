@@ -25,7 +25,6 @@ from microgrid.tracing import refuse_under_compile, tracer, within_rule
 # A node is always younger than its inputs, so sorting by this count is a topological sort.
 next_serial = itertools.count().__next__
 _by_age = operator.attrgetter("serial")
-_new_node = object.__new__
 _one_pass_at_a_time = threading.RLock()
 
 EQUALITIES = (operator.eq, operator.ne)
@@ -129,7 +128,12 @@ class Value(Node):
         refuse_under_compile("Calling backward()")
         order = topological_order(self)
         with _one_pass_at_a_time:
-            held = [(node, node._grad) for node in order if node.op is None]
+            held = []
+            for node in order:
+                if node.op is None:
+                    held.append((node, node._grad))
+                node._grad = 0.0
+            self._grad = 1.0
             try:
                 _apply_chain_rule(order)
             except BaseException:
@@ -205,9 +209,12 @@ class Value(Node):
         return f"Value(data={self._data!r}, grad={self._grad!r}{label})"
 
 
+_blank_nodes = itertools.starmap(object.__new__, itertools.repeat((Value,)))  # skipping __init__
+
+
 def _record(op: Op, a: Any, b: Any, a_data: Any, b_data: Any) -> Value:
     """The forward pass of one op: compute its output and keep what the backward pass needs."""
-    node = _new_node(Value)
+    node: Value = next(_blank_nodes)
     node.op = op
     node._a = a
     node._b = b
@@ -261,17 +268,16 @@ def topological_order(root: Value, *, stop: Callable[[Value], bool] | None = Non
             continue
         a, b = node._a, node._b
         if type(a) is tuple:
-            for vector in (a, b):
-                if vector and id(vector) not in vectors_seen:  # a layer's neurons share theirs
-                    vectors_seen.add(id(vector))
-                    fresh = set(vector) - seen
-                    seen |= fresh
-                    found += fresh
+            if id(a) not in vectors_seen or id(b) not in vectors_seen:  # neurons share theirs
+                vectors_seen |= {id(a), id(b)}
+                fresh = {*a, *(b or ())} - seen
+                seen |= fresh
+                found += fresh
             continue
-        if a not in seen:
+        if a is not None and a not in seen:
             seen.add(a)
             found.append(a)
-        if b not in seen:
+        if b is not None and b not in seen:
             seen.add(b)
             found.append(b)
     found.sort(key=_by_age)
@@ -287,25 +293,25 @@ def gradients(root: Value, since: int = 0) -> dict[Value, float]:
     with _one_pass_at_a_time:
         held = [node._grad for node in order]
         try:
-            _apply_chain_rule(order, since)
+            for node in order:
+                node._grad = 0.0
+            root._grad = 1.0
+            _apply_chain_rule([node for node in order if node.serial >= since])
             return {node: node._grad for node in order}
         finally:
             for node, grad in zip(order, held):
                 node._grad = grad
 
 
-def _apply_chain_rule(order: list[Value], since: int = 0) -> None:
+def _apply_chain_rule(order: list[Value]) -> None:
     """From the output back, each node hands its gradient on to its inputs.
 
     The last two lines are the whole rule. The cases above them do the same without building tuples.
     """
-    for node in order:
-        node._grad = 0.0
-    order[-1]._grad = 1.0
     for node in reversed(order):
-        if node.op is None or node.serial < since:
+        if (op := node.op) is None:
             continue
-        upstream, a, b, partials = node._grad, node._a, node._b, node.op.partials
+        upstream, a, partials = node._grad, node._a, op.partials
         try:
             if type(a) is tuple:
                 _hand_to_many(node, partials)
@@ -315,7 +321,7 @@ def _apply_chain_rule(order: list[Value], since: int = 0) -> None:
                 local_a, local_b = partials(node._output, node._a_data, node._b_data)
                 if a is not None:
                     a._grad += upstream * local_a
-                if b is not None:
+                if (b := node._b) is not None:
                     b._grad += upstream * local_b
         except MATH_ERRORS:  # the rule met an infinite slope, which `local_grads` can express
             for x, local in zip(node.inputs, node.local_grads):

@@ -15,6 +15,7 @@ import numpy as np
 from microgrid.operation import Op, where
 
 TABLE: dict[str, Op] = {}
+SMALLEST = sys.float_info.min  # 1 / x overflows just below this
 
 
 def row(
@@ -55,9 +56,9 @@ tan = row("tan", math.tan, lambda y, x: (1 + y * y,), array=np.tan, domain="it n
 
 
 def _power_partials(y: Any, x: Any, n: Any) -> tuple[Any, Any]:
-    base = where((n == 0) & (abs(x) < sys.float_info.min), 1.0, x)  # x⁰ is flat, even at 0
-    log_x = where(x > 0, lambda: log(x), where(x < 0, math.nan, 0.0))  # and so is 0ⁿ
-    return n * base ** (n - 1), y * log_x
+    base = where((n == 0.0) & (abs(x) < SMALLEST), 1.0, x)  # x⁰ is flat, even at 0
+    log_x = log(where(x > 0.0, x, where(x < 0.0, math.nan, 1.0)))  # and so is 0ⁿ
+    return n * base ** (n - 1.0), y * log_x
 
 
 power = row(

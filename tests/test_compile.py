@@ -383,3 +383,8 @@ def test_a_compiled_function_pickles():
 def test_a_random_draw_is_not_frozen_into_the_code(source):
     with pytest.raises(TypeError, match="draws random numbers"):
         mg.compile(lambda x: x * source.random())(1.0)
+
+
+@each_back_end
+def test_huge_angles(jit):
+    assert_agrees(lambda x: mg.sin(x) * mg.cos(3 * x), [(0.5,), (1e7,), (-1e300,)], jit=jit)

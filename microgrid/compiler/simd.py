@@ -1,4 +1,4 @@
-"""exp, log and their relatives in plain arithmetic, for loops that numba compiles.
+"""exp, log, sin and their relatives in plain arithmetic, for loops that numba compiles.
 
 A call into the C library keeps a loop to one row at a time. These have no calls and no branches
 but selections, so LLVM runs several rows at once. They agree with `math` to a few last bits.
@@ -20,18 +20,26 @@ _ROUNDER = 1.5 * 2.0**_MANTISSA_BITS  # adding this leaves the nearest whole num
 # ln 2 in two parts, the first so short that its whole multiples are exact.
 _LN2_HEAD = round(math.log(2) * 2**32) / 2**32
 _LN2_TAIL = -4.2009150726810846e-11
+_HALF_PI = (1.5707963267341256, 6.077100506303966e-11, 2.0222662487959506e-21)  # likewise
+_LARGEST_ANGLE = 2.0**20
 _SQRT_HALF_BITS = int(np.float64(math.sqrt(0.5)).view(np.int64))
 
 # Taylor coefficients, highest first: of (eʳ − 1 − r) / r², and of (atanh s − s) / s³ in s².
 _EXP_SERIES = tuple(1 / math.factorial(n) for n in range(13, 1, -1))
-_ATANH_SERIES = tuple(1 / n for n in range(21, 1, -2))
+_ATANH_SERIES = tuple(1 / n for n in range(25, 1, -2))
+# Of (sin r − r) / r³ and of (cos r − 1) / r², both in r².
+_SIN_SERIES = tuple((-1) ** (n // 2) / math.factorial(n) for n in range(17, 1, -2))
+_COS_SERIES = tuple((-1) ** (n // 2) / math.factorial(n) for n in range(16, 0, -2))
 
 
 @_inline
 def _polynomial(x: float, coefficients: tuple[float, ...]) -> float:
-    total = coefficients[0]
-    for i in range(1, len(coefficients)):
-        total = total * x + coefficients[i]
+    """Four coefficients at a time: Horner's rule would make each step wait for the last."""
+    total, square = 0.0, x * x
+    for i in range(0, len(coefficients), 4):
+        a, b, c, d = coefficients[i], coefficients[i + 1], coefficients[i + 2], coefficients[i + 3]
+        four = (a * x + b) * square + (c * x + d)
+        total = total * (square * square) + four if i else four
     return total
 
 
@@ -41,13 +49,19 @@ def _power_of_two(k: int) -> Any:
 
 
 @_inline
+def _nearest(x: float) -> tuple[float, Any]:
+    """The nearest whole number, as a float and as an integer."""
+    shifted = x + _ROUNDER
+    bits = np.float64(shifted).view(np.int64) - np.float64(_ROUNDER).view(np.int64)
+    return shifted - _ROUNDER, bits
+
+
+@_inline
 def _reduce(x: float) -> tuple[Any, float]:
     """k and p such that eˣ = 2ᵏ (1 + p)."""
     x = -750.0 if x < -750.0 else 710.0 if x > 710.0 else x  # beyond these, eˣ is 0 or inf
-    shifted = x * (1 / math.log(2)) + _ROUNDER
-    k = shifted - _ROUNDER
+    k, whole = _nearest(x * (1 / math.log(2)))
     r = (x - k * _LN2_HEAD) - k * _LN2_TAIL
-    whole = np.float64(shifted).view(np.int64) - np.float64(_ROUNDER).view(np.int64)
     return whole, r + r * r * _polynomial(r, _EXP_SERIES)
 
 
@@ -90,4 +104,26 @@ def log1p(x: float) -> Any:
     return log(rounded) + (lost if abs(x) < 1 else 0.0)
 
 
-FUNCTIONS = {"exp": exp, "expm1": expm1, "tanh": tanh, "log": log, "log1p": log1p}
+@_inline
+def _sine(x: float, quarter_turns: int) -> Any:
+    """sin(x + quarter_turns × π/2). A huge angle gives NaN, which sends its row to the engine."""
+    k, whole = _nearest(x * (2 / math.pi))
+    r = ((x - k * _HALF_PI[0]) - k * _HALF_PI[1]) - k * _HALF_PI[2]
+    sine = r + r * r * r * _polynomial(r * r, _SIN_SERIES)
+    cosine = 1 + r * r * _polynomial(r * r, _COS_SERIES)
+    quadrant = whole + quarter_turns
+    size = cosine if quadrant & 1 else sine
+    return (-size if quadrant & 2 else size) if abs(x) < _LARGEST_ANGLE else math.nan
+
+
+@_inline
+def sin(x: float) -> Any:
+    return _sine(x, 0)
+
+
+@_inline
+def cos(x: float) -> Any:
+    return _sine(x, 1)
+
+
+FUNCTIONS = {function.__name__: function for function in (exp, expm1, tanh, log, log1p, sin, cos)}

@@ -35,6 +35,13 @@ class Role:
     activation: str  # its name; empty if there is none
 
 
+@dataclass(slots=True)
+class _Latest:
+    """The weights that a neuron last used, so that the samples of a batch share one copy."""
+
+    weights: Vector = (), ()
+
+
 class Module:
     """Anything with parameters."""
 
@@ -71,6 +78,7 @@ class Neuron(Module):
         self.w = list(map(Value, generator(seed).normal(0, spread, nin).tolist()))
         self.b = Value(0.0)
         self.slope: Value | None = None
+        self._latest = _Latest()
         self._place: tuple[int, int | None] = 0, None
         self.activation = activation
 
@@ -83,7 +91,9 @@ class Neuron(Module):
                 f"a neuron with {len(self.w)} weight(s) was given {given} input(s). "
                 "Pass one input for each weight"
             )
-        z = weighted_sum(gather((*self.w, self.b)), inputs)
+        if (weights := gather((*self.w, self.b))) != self._latest.weights:
+            self._latest.weights = weights
+        z = weighted_sum(self._latest.weights, inputs)
         z.role = self._z_role
         if self._f is None:
             return z

@@ -48,7 +48,7 @@ class Wiring:
         self, site: Site, box: Box, constants: Mapping[int | None, Box]
     ) -> Iterator[Edge]:
         z, *activation = site.members
-        slopes = z.op.local_grads(z.output, *z.operand_data)[len(site.weights) :] if z.op else ()
+        slopes = z.partials[len(site.weights) :]
         for i, (w, x, slope) in enumerate(zip(site.weights, site.inputs, slopes)):
             if source := self.giving.get(x) if isinstance(x, Value) else constants.get(i):
                 weight = self.parameter(w, "w" + neuron_index(site.layer, site.index, i))

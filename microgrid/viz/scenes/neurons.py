@@ -169,5 +169,5 @@ def local_grads_across(members: Sequence[Value]) -> dict[Value, float]:
     """∂(last member)/∂x for each x that the members use, counting only paths through them."""
     return backpropagate(
         members,
-        lambda node: node.op.local_grads(node.output, *node.operand_data) if node.op else (),
+        lambda node: node.partials,
     )
