@@ -78,7 +78,7 @@ def test_formulas_mean_what_a_reader_of_mathematics_takes_them_to(text, expected
         ("x²^3", 2, "two ways"),
         ("σ(z) = 2*z; σ(x)", 13, "cannot be called"),
         ("L = (a - y)^2; a = w*x", 1, "nothing after this uses L"),
-        ("sinh(x)", 1, "Write it with exp"),
+        ("cosh(x)", 1, "Write it with exp"),
         ("w[0]", 1, "w0"),
         ("elu(x, gamma=1, gamma=2)", 17, "gamma="),
         ("elu(gamma=1)", 1, "elu(x, gamma)"),
@@ -187,9 +187,9 @@ def test_numbers_outside_a_domain_raise_as_values_do():
 
 
 def test_a_new_row_and_a_users_op_are_functions_at_once(monkeypatch):
-    monkeypatch.setitem(ops.TABLE, "sinh", ops.Op("sinh", math.sinh, lambda y, x: (math.cosh(x),)))
+    monkeypatch.setitem(ops.TABLE, "cosh", ops.Op("cosh", math.cosh, lambda y, x: (math.cosh(x),)))
     mg.define_op("hypotenuse", math.hypot, lambda y, a, b: (a / y, b / y))
-    assert evaluate("hypotenuse(x, b) + sinh(0)") == 5
+    assert evaluate("hypotenuse(x, b) + cosh(0)") == 5
     with pytest.raises(FormulaError, match=r"hypotenuse\(a, b\) cannot take 1"):
         mg.parse("hypotenuse(x)")
 
