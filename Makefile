@@ -11,7 +11,7 @@ test: $(VENV)/.has-test
 	$(BIN)/pytest -n auto
 
 lab: $(VENV)/.has-notebooks ## Open the course in JupyterLab
-	$(BIN)/jupyter lab notebooks
+	$(BIN)/jupyter lab --allow-root notebooks
 
 lint: $(VENV)/.has-dev $(VENV)/.has-jit
 	$(BIN)/ruff check .

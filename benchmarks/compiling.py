@@ -104,7 +104,8 @@ def many_points(fn):
             "JAX": lambda: finished(theirs(*on_device)),
             "CasADi": lambda: mapped(*matrices),
             "PyTorch": lambda: with_torch(fn, *arrays),
-        }
+        },
+        rounds=25,  # CasADi's threads reach their best only now and then
     )
     title = f"{POINTS:,} points, {fn.__name__}"
     with_jit = {"microgrid": times["jit"], "JAX": times["JAX"], "PyTorch": times["PyTorch"]}

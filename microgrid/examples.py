@@ -10,7 +10,7 @@ def sigmoid(*, folded: bool = False, as_printed: bool = False) -> Value:
     """f(w, x) = 1 / (1 + e^−(w₀x₀ + w₁x₁ + w₂)) at w = (2, −3, −3) and x = (−1, −2).
 
     `folded` shows the sigmoid as one gate. `as_printed` leaves the minus out of the exponent, as
-    the lecture notes do, which gives 1 − f and flips the sign of every input's gradient.
+    some lecture notes do, which gives 1 − f and flips the sign of every input's gradient.
 
     >>> round(sigmoid().data, 4), round(sigmoid(as_printed=True).data, 4)
     (0.7311, 0.2689)

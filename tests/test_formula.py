@@ -187,9 +187,9 @@ def test_numbers_outside_a_domain_raise_as_values_do():
 
 
 def test_a_new_row_and_a_users_op_are_functions_at_once(monkeypatch):
-    monkeypatch.setitem(ops.TABLE, "cosh", ops.Op("cosh", math.cosh, lambda y, x: (math.cosh(x),)))
+    monkeypatch.setitem(ops.TABLE, "cosh", ops.Op("cosh", math.cosh, lambda y, x: (math.sinh(x),)))
     mg.define_op("hypotenuse", math.hypot, lambda y, a, b: (a / y, b / y))
-    assert evaluate("hypotenuse(x, b) + cosh(0)") == 5
+    assert evaluate("hypotenuse(x, b) + cosh(0)") == 6
     with pytest.raises(FormulaError, match=r"hypotenuse\(a, b\) cannot take 1"):
         mg.parse("hypotenuse(x)")
 
