@@ -74,7 +74,12 @@ class Node(Operand):
 
     def _flatten(self, a: Any, b: Any) -> tuple[Any, ...]:
         if type(a) is tuple:
-            return a if b is None else (*a[:-1], *b[:-1], a[-1])  # weights, inputs, bias
+            return a if b is None else dot_operands(a, b)
         if self._b_data is not None:
             return a, b
         return () if a is None else (a,)
+
+
+def dot_operands(a: tuple[Any, ...], b: tuple[Any, ...]) -> tuple[Any, ...]:
+    """A dot product's two slots in the order of its operands: weights, inputs, bias."""
+    return a[:-1] + b[:-1] + a[-1:]

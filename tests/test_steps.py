@@ -1,10 +1,10 @@
 import re
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from PIL import Image, ImageChops, ImageSequence
 from pypdf import PdfReader
-from random_graphs import points, programs
+from random_graphs import Program, points, programs
 
 import microgrid as mg
 from microgrid import examples, nn
@@ -43,6 +43,7 @@ def test_a_gradient_not_yet_reached_is_absent():
 
 
 @given(programs(), points)
+@example(Program([("add", 0, 0)] * 3 + [("dot", 0, 5), ("dot", 0, 1)]), (0.0, 1.0, 1.0))
 def test_the_steps_add_up_to_what_backward_finds(program, point):
     root = program(*map(mg.Value, point))
     walk = mg.steps(root)
