@@ -16,6 +16,7 @@ from random_graphs import points, programs
 
 import microgrid as mg
 from microgrid import Value, nn, ops
+from microgrid.tracing import tracer
 
 needs_numba = pytest.mark.skipif(not importlib.util.find_spec("numba"), reason="needs numba")
 each_back_end = pytest.mark.parametrize("jit", [False, pytest.param(True, marks=needs_numba)])
@@ -358,8 +359,7 @@ def test_whole_numbers_in_a_batch_are_data_unless_used_as_labels():
     assert len(calls) == 1
     weighted = mg.compile(lambda x, label: x * {1: 5.0}.get(label, 1.0))
     assert list(weighted.batch(np.ones(3), np.arange(3))[1]) == [1, 5, 1]
-    with pytest.raises(TypeError, match=r"mg\.where"):
-        weighted(1.0, 1.0)
+    assert [weighted(1.0, 1.0), weighted(1.0, 2.0)] == [(5, 5), (1, 1)]
     with pytest.raises(mg.DomainError, match="row 1"):
         mg.compile(lambda x, n: [x, x][n] / (n - 1)).batch([1, 1], [0, 1])
 
@@ -388,3 +388,46 @@ def test_a_random_draw_is_not_frozen_into_the_code(source):
 @each_back_end
 def test_huge_angles(jit):
     assert_agrees(lambda x: mg.sin(x) * mg.cos(3 * x), [(0.5,), (1e7,), (-1e300,)], jit=jit)
+
+
+def test_changes_behind_views_labels_and_reloaded_code_are_seen():
+    def power(x):
+        return x
+
+    base, frame = np.ones(1), pd.DataFrame({"a": [1.0], "b": [3.0], "text": ["t"]})
+    view = np.broadcast_to(base, 2)
+    fn, calls = counting(lambda x: power(x) * view[0] * frame["a"][0])
+    compiled = mg.compile(fn)
+    assert [compiled(2.0), compiled(3.0), len(calls)] == [(2, 1), (3, 1), 1]
+    base[0] = 5
+    assert compiled(2.0) == (10, 5)
+    frame.columns = ["b", "a", "text"]
+    assert compiled(2.0) == (30, 15)
+    power.__code__ = (lambda x: x * x).__code__
+    assert compiled(2.0) == (60, 60)
+
+
+def test_an_attribute_is_not_taken_for_a_global_of_its_name(monkeypatch):
+    monkeypatch.setitem(globals(), "T", np.zeros(2_000_000))
+    assert mg.compile(lambda p: (np.eye(2).T @ p)[0])(np.ones(2))[0] == 1
+
+
+def test_plain_floats_may_go_to_math_and_branches():
+    compiled = mg.compile(lambda w, s: w * (math.sqrt(s) if s > 0 else -1))
+    assert [compiled(1.0, s) for s in (4.0, 9.0, -1.0)] == [(2, 2), (3, 3), (-1, -1)]
+
+
+def test_the_engine_takes_over_while_no_trace_is_reused():
+    traced = []
+    compiled = mg.compile(lambda x, n: traced.append(tracer.get() is not None) or x * n)
+    assert [compiled(1.0, n)[1] for n in range(100)] == list(range(100))
+    assert sum(traced) < 15
+    for _ in range(100):
+        compiled(1.0, 500)
+    calls = len(traced)
+    assert (compiled(2.0, 500), len(traced)) == ((1000, 500), calls)
+
+
+def test_a_batch_takes_a_frames_text_as_labels():
+    compiled = mg.compile(lambda x, name: x * len(name))
+    assert list(compiled.batch([1, 1], pd.Series(["a", "bcd"]))[1]) == [1, 3]

@@ -36,22 +36,26 @@ Slot = Numbers | Fixed
 SCALAR = Numbers((), is_array=False)
 
 
-class NotNumbersError(Exception):
-    """What is to be differentiated holds something else: Values, or a mistake."""
+class LeaveToEngineError(Exception):
+    """This call is not one for generated code, as when its arguments hold Values or a mistake."""
 
 
 def split(
-    arguments: Sequence[Any], differentiated: Sequence[int]
+    arguments: Sequence[Any], differentiated: Sequence[int], fix_floats: bool
 ) -> tuple[list[Slot], list[float]]:
-    """A slot for each argument, and all the numbers in one list."""
+    """A slot for each argument, and all the numbers in one list.
+
+    With `fix_floats`, only the differentiated arguments count as numbers.
+    """
     slots: list[Slot] = []
     numbers: list[float] = []
     for position, argument in enumerate(arguments):
         wanted = position in differentiated
-        if isinstance(argument, float) or (wanted and isinstance(argument, NUMBER)):
+        wanted = wanted or (not fix_floats and _holds_only_floats(argument))
+        if wanted and isinstance(argument, NUMBER):
             slots.append(SCALAR)
             numbers.append(float(argument))
-        elif wanted or _holds_only_floats(argument):
+        elif wanted:
             array = _numeric(argument)
             is_array = array.ndim > 0 and not isinstance(argument, Sequence)
             slots.append(Numbers(array.shape, is_array))
@@ -76,12 +80,12 @@ def _numeric(argument: Any) -> Array:
     try:
         return np.asarray(argument).astype(float, casting="same_kind", copy=False)
     except (TypeError, ValueError):
-        raise NotNumbersError from None
+        raise LeaveToEngineError from None
 
 
 def _identity(argument: Any) -> Hashable:
     """Equal for arguments that give the same trace. Changes inside an object are watched apart."""
-    if isinstance(argument, (str, bytes, *NUMBER)):
+    if isinstance(argument, (str, bytes, range, *NUMBER)):
         return repr(argument)
     if isinstance(argument, list | tuple):
         return type(argument), *map(_identity, argument)

@@ -49,6 +49,8 @@ def as_columns(arguments: Sequence[Any], differentiated: Sequence[int]) -> list[
             f"{', '.join(str(array.shape) for array in arrays)}. Capture what all points share"
         )
     for i, array in enumerate(arrays):
+        if array.dtype == object and all(isinstance(x, str) for x in array.flat):
+            array = arrays[i] = array.astype(str)  # a data frame's text
         if i not in differentiated and array.dtype.kind in "iubU":
             continue
         if array.dtype.kind not in "fiub":

@@ -12,13 +12,15 @@ from typing import Any
 import numpy as np
 
 from microgrid.compiler import batches
-from microgrid.compiler.arguments import NotNumbersError, split
+from microgrid.compiler.arguments import LeaveToEngineError, split
 from microgrid.compiler.variant import Variant, positional_parameters
 from microgrid.derivatives import Argnums, nested, positions, value_and_grad
 from microgrid.operation import MATH_ERRORS, Array
 from microgrid.tracing import TraceError
 
 MOST_VARIANTS = 256  # kept at once; the oldest is dropped
+PATIENCE = 8  # calls in a row that need a new trace, before the engine takes over
+RETRY_EVERY = 64
 
 
 class Compiled:
@@ -33,7 +35,9 @@ class Compiled:
         self._variants: dict[Hashable, Variant] = {}
         self._for_floats: dict[tuple[type, ...], Variant] = {}  # a short cut into `_variants`
         self._latest: Variant | None = None
-        self._needs_labels = False
+        self._needs_labels = False  # a batch's whole numbers cannot be read as floats
+        self._fix_floats = False  # the function needs its other floats as they are
+        self._misses = 0
 
     def __reduce__(self) -> tuple[Any, ...]:
         return compile, (self.__wrapped__, self._argnums, self._jit)
@@ -46,12 +50,13 @@ class Compiled:
         numbers: Sequence[float] = arguments
         if variant is None or variant.surroundings.changed():
             try:
-                variant, numbers = self._variant(arguments, named)
-            except NotNumbersError:
+                variant, numbers = self._variant_for_point(arguments, named)
+            except LeaveToEngineError:
                 return self._engine(*arguments, **named)
-            if kinds[0] is float and not named and len(set(kinds)) == 1:
+            if kinds[0] is float and not (named or self._fix_floats) and len(set(kinds)) == 1:
                 self._for_floats[kinds] = variant
-        self._latest = variant
+        else:
+            self._latest, self._misses = variant, 0
         if variant.captured:
             numbers = [*numbers, *[value._data for value in variant.captured]]
         try:
@@ -63,18 +68,41 @@ class Compiled:
         gradients = results[2:] if variant.all_scalar else variant.shape_gradients(results)
         return results[1], tuple(gradients) if self._several else gradients[0]
 
-    def _variant(self, arguments: Sequence[Any], named: dict[str, Any]) -> tuple[Variant, Any]:
+    def _variant_for_point(self, arguments: Any, named: dict[str, Any]) -> tuple[Variant, Any]:
+        try:
+            return self._variant(arguments, named, self._fix_floats, may_decline=True)
+        except TypeError:  # perhaps from math.sqrt(t) or `if t > 0`, where t is plain data
+            if self._fix_floats:
+                raise
+        found = self._variant(arguments, named, fix_floats=True)
+        self._fix_floats = True
+        return found
+
+    def _variant(
+        self,
+        arguments: Sequence[Any],
+        named: dict[str, Any],
+        fix_floats: bool = False,
+        may_decline: bool = False,
+    ) -> tuple[Variant, Any]:
         differentiated = positions(self._argnums, len(arguments))
         arguments = (*arguments, *named.values())
-        slots, numbers = split(arguments, differentiated)
+        slots, numbers = split(arguments, differentiated, fix_floats)
         key = (*slots, *named)
         variant = self._variants.get(key)
         if variant is None or variant.surroundings.changed():
+            # A trace costs tens of the engine's calls, so while none is reused, seldom make one.
+            if may_decline and self._misses >= PATIENCE and self._misses % RETRY_EVERY:
+                self._misses += 1
+                raise LeaveToEngineError
             variant = self._variants[key] = Variant(
                 self.__wrapped__, arguments, [*named], slots, numbers, differentiated, self._jit
             )
+            self._misses += 1
             if len(self._variants) > MOST_VARIANTS:
                 del self._variants[next(iter(self._variants))]
+        else:
+            self._misses = 0
         self._latest = variant
         return variant, numbers
 

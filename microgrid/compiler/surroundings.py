@@ -4,16 +4,26 @@ Generated code reads captured Values afresh on each call, but all else is built 
 `k = 2`, a data array, which Value sits in `neuron.w[0]`. If any of that changes, it is stale.
 """
 
+import array
 import contextlib
+import dis
 import functools
+import math
 import operator
 import pickle
 import random
 import sys
-from collections import deque
-from collections.abc import Collection, Iterable, Iterator
+from collections import ChainMap, UserDict, UserList, deque
+from collections.abc import Collection, Iterable, Iterator, Sized
 from itertools import chain
-from types import CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
+from types import (
+    BuiltinMethodType,
+    CodeType,
+    FunctionType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+)
 from typing import Any
 
 import numpy as np
@@ -36,6 +46,7 @@ class Surroundings:
         self._attributes: list[tuple[Any, str]] = []
         self._containers: list[Collection[Any]] = []
         self._arrays: list[Any] = []
+        self._sized: list[Sized] = []  # namespaces in which a new name could hide an old one
         self._generators: list[Any] = []
         self._mentioned = {"__call__"}
         self._unmentioned: dict[str, list[tuple[Any, bool]]] = {}  # namespaces that have the name
@@ -45,11 +56,11 @@ class Surroundings:
             if id(thing) not in seen and not isinstance(thing, (str, float, int, type(None))):
                 seen.add(id(thing))
                 self._found += self._watch(thing)
-                _refuse_if_too_many(len(self._found))
+                _refuse_if_too_many(len(self._found), "containers")
         self._namespaces = [namespace for namespace, _ in self._variables.values()]
         self._names = [name for _, name in self._variables.values()]
         self._objects, self._summary = self._read_objects(), self._summarise()
-        self._can_change = bool(self._objects or self._containers or self._arrays)
+        self._can_change = bool(self._objects or self._containers or self._arrays or self._sized)
 
     def changed(self) -> bool:
         if not self._can_change:
@@ -75,9 +86,9 @@ class Surroundings:
         return objects
 
     def _summarise(self) -> list[Any]:
-        summary: list[Any] = [*map(len, self._containers)]
-        for array in self._arrays:
-            summary.append(np.asarray(array).tobytes())
+        summary: list[Any] = [*map(len, self._containers), *map(len, self._sized)]
+        for table in self._arrays:  # a data frame's pickle has its labels too
+            summary.append(table.tobytes() if type(table) is np.ndarray else pickle.dumps(table))
         return summary
 
     def _watch(self, thing: Any) -> Iterable[Any]:
@@ -92,6 +103,10 @@ class Surroundings:
             return self._watch_function(thing)
         if isinstance(thing, MethodType):
             return thing.__func__, thing.__self__
+        if isinstance(thing, BuiltinMethodType):
+            return [thing.__self__]
+        if isinstance(thing, UserDict | UserList | ChainMap):
+            return [*vars(thing).values(), *self._watch_instance(thing)]
         if isinstance(thing, functools.partial):
             return thing.func, thing.args, thing.keywords
         if isinstance(thing, property):
@@ -100,7 +115,8 @@ class Surroundings:
             return self._offer(vars(thing), watch=True) if self._is_users(thing.__name__) else ()
         if isinstance(thing, type):
             return self._watch_class(thing)
-        if hasattr(type(thing), "__array__") and not isinstance(thing, NUMBER):
+        is_table = hasattr(type(thing), "__array__") or isinstance(thing, array.array | bytearray)
+        if is_table and not isinstance(thing, NUMBER):
             return self._watch_array(thing)
         if hasattr(thing, "__wrapped__"):  # a static method, a cache or a compiled function
             return [thing.__wrapped__]
@@ -113,10 +129,13 @@ class Surroundings:
                 self._attributes.append((cell, "cell_contents"))
         yield from (function.__defaults__, function.__kwdefaults__)
         is_users = self._is_users(function.__module__)
+        if is_users:
+            self._attributes.append((function, "__code__"))  # %autoreload swaps it in place
+            yield from self._offer(vars(function), watch=True)
+            for name in _globals_in(function.__code__) & function.__globals__.keys():
+                yield self._follow(function.__globals__, name, watch=True)
         if is_users or _is_ours(function.__module__):
             for name in _names_in(function.__code__):
-                if is_users and name in function.__globals__:
-                    yield self._follow(function.__globals__, name, watch=True)
                 self._mentioned.add(name)
                 for namespace, watch in self._unmentioned.pop(name, ()):
                     yield self._follow(namespace, name, watch)
@@ -126,20 +145,19 @@ class Surroundings:
         if is_users or _is_ours(kind.__module__):
             yield from self._offer(vars(kind), watch=is_users)
             yield from kind.__bases__
+            if is_users:
+                self._sized.append(vars(kind))
             for name, member in vars(kind).items():  # operators are called without being named
                 if name.startswith("__") and name not in _RUN_ONCE and callable(member):
                     yield member
 
-    def _watch_array(self, array: Any) -> Iterable[Any]:
-        if isinstance(array, np.ndarray) and array.dtype == object:
-            self._arrays.append(array)
-            return array.flat
-        frozen = isinstance(array, np.ndarray) and not array.flags.writeable
-        if not frozen:
-            with contextlib.suppress(TypeError, RuntimeError):  # it cannot be read as an array
-                _refuse_if_too_many(np.asarray(array).size)
-                self._arrays.append(array)
-        return ()
+    def _watch_array(self, table: Any) -> Iterable[Any]:
+        if _is_frozen(table):
+            return ()
+        shape = getattr(table, "shape", None) or np.shape(table)
+        _refuse_if_too_many(math.prod(shape), f"a {type(table).__name__} of shape {tuple(shape)}")
+        self._arrays.append(table)
+        return table.flat if isinstance(table, np.ndarray) and table.dtype == object else ()
 
     def _watch_instance(self, thing: Any) -> Iterator[Any]:
         yield type(thing)
@@ -192,23 +210,42 @@ def _is_ours(module: str | None) -> bool:
     return str(module).partition(".")[0] == "microgrid"
 
 
-def _names_in(code: CodeType) -> list[str]:
-    """The names that code uses, and its strings, which getattr could use as names."""
-    codes, names = [code], []
+def _is_frozen(table: Any) -> bool:
+    """A read-only view still changes with the array behind it."""
+    while isinstance(table, np.ndarray) and not table.flags.writeable and table.dtype != object:
+        if not isinstance(table.base, np.ndarray):
+            return True
+        table = table.base
+    return False
+
+
+def _with_inner(code: CodeType) -> list[CodeType]:
+    codes = [code]
     for part in codes:
         codes += [x for x in part.co_consts if isinstance(x, CodeType)]
-        names += [*part.co_names, *(x for x in part.co_consts if isinstance(x, str))]
-    return names
+    return codes
+
+
+def _names_in(code: CodeType) -> Iterator[str]:
+    """The names that code uses, and its strings, which getattr could use as names."""
+    for part in _with_inner(code):
+        yield from part.co_names
+        yield from (x for x in part.co_consts if isinstance(x, str))
+
+
+def _globals_in(code: CodeType) -> set[str]:
+    instructions = chain.from_iterable(map(dis.get_instructions, _with_inner(code)))
+    return {x.argval for x in instructions if x.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
 
 
 class TooMuchToWatchError(ValueError):
     """A function under `compile` can reach more data than each call could look over."""
 
 
-def _refuse_if_too_many(count: int) -> None:
+def _refuse_if_too_many(count: int, place: str) -> None:
     if count > MOST_WATCHED:
         raise TooMuchToWatchError(
-            f"this function can reach more than {MOST_WATCHED:,} items, too many to check for "
-            "changes on each call. Pass the part that it needs as an argument, or keep the data in "
-            "an array that cannot change: array.flags.writeable = False"
+            f"this function can reach more than {MOST_WATCHED:,} items in {place}, too many to "
+            "check for changes on each call. Pass the part that it needs as an argument, or keep "
+            "the data in an array that cannot change: X = np.array(X); X.flags.writeable = False"
         )

@@ -116,5 +116,5 @@ def _latex_table(table: Table, writer: Writer) -> str:
     if sum(widths) > _LINE:  # then the cells must wrap
         columns = "".join(f"P{{{0.85 * width / sum(widths):.2f}}}" for width in widths)
     header, *rows = (" & ".join(row) + r" \\" for row in table.cells(writer))
-    lines = [rf"\begin{{longtable}}{{{columns}}}", r"\toprule", header, r"\midrule\endhead", *rows]
+    lines = [rf"\begin{{longtable}}{{{columns}}}", r"\toprule", header, r"\midrule", *rows]
     return "\n".join([*lines, r"\bottomrule", r"\end{longtable}"])
