@@ -430,3 +430,11 @@ def test_a_shuffled_frame_with_unshuffled_labels_is_refused():
     with pytest.raises(ValueError, match="another order"):
         nn.fit(model, X, frame["y"])
     assert nn.fit(model, X, frame["y"].loc[X.index], epochs=1).epochs == 1
+
+
+def test_a_loss_that_draws_from_its_own_generator_is_refused():
+    model, draws = nn.MLP(2, [1], seed=0), np.random.default_rng(0)
+    before = numbers(model)
+    with pytest.raises(TypeError, match="draws random numbers"):
+        nn.fit(model, X, HEIGHT, loss=lambda s, y: (s - y - draws.normal()) ** 2)
+    assert numbers(model) == before

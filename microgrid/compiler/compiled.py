@@ -24,13 +24,19 @@ RETRY_EVERY = 64
 
 
 class Compiled:
-    """A function's value and gradient, from generated code. See `compile`."""
+    """A function's value and gradient, from generated code. See `compile`.
 
-    def __init__(self, fn: Callable[..., Any], argnums: Argnums, jit: bool) -> None:
+    `steady` vouches that nothing `fn` reads will change, which spares each call the check.
+    """
+
+    def __init__(
+        self, fn: Callable[..., Any], argnums: Argnums = 0, jit: bool = False, steady: bool = False
+    ) -> None:
         self.__wrapped__ = fn
         self._argnums = argnums
         self._several = not isinstance(argnums, int)
         self._jit = jit
+        self._steady = steady
         self._engine = value_and_grad(fn, argnums)
         self._variants: dict[Hashable, Variant] = {}
         self._for_floats: dict[tuple[type, ...], Variant] = {}  # a short cut into `_variants`
@@ -40,7 +46,7 @@ class Compiled:
         self._misses = 0
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return compile, (self.__wrapped__, self._argnums, self._jit)
+        return Compiled, (self.__wrapped__, self._argnums, self._jit, self._steady)
 
     def __call__(self, *arguments: Any, **named: Any) -> tuple[Any, Any]:
         if nested.get():  # the caller needs a graph
@@ -96,7 +102,14 @@ class Compiled:
                 self._misses += 1
                 raise LeaveToEngineError
             variant = self._variants[key] = Variant(
-                self.__wrapped__, arguments, [*named], slots, numbers, differentiated, self._jit
+                self.__wrapped__,
+                arguments,
+                [*named],
+                slots,
+                numbers,
+                differentiated,
+                self._jit,
+                self._steady,
             )
             self._misses += 1
             if len(self._variants) > MOST_VARIANTS:

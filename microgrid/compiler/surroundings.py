@@ -37,9 +37,13 @@ _RUN_ONCE = {"__init__", "__new__", "__post_init__", "__repr__", "__getstate__",
 
 class Surroundings:
     """What a function can reach from some objects: by its variables, through containers, and by
-    the attribute names that its code mentions."""
+    the attribute names that its code mentions.
 
-    def __init__(self, function: Any, arguments: Iterable[Any]) -> None:
+    With `steady`, the caller vouches that none of it will change, so there is no limit on its size.
+    """
+
+    def __init__(self, function: Any, arguments: Iterable[Any], steady: bool = False) -> None:
+        self._steady = steady
         self.values: set[Value] = set()
         self._home = getattr(function, "__module__", None)
         self._variables: dict[tuple[int, str], tuple[Any, str]] = {}  # (namespace, name)
@@ -56,14 +60,14 @@ class Surroundings:
             if id(thing) not in seen and not isinstance(thing, (str, float, int, type(None))):
                 seen.add(id(thing))
                 self._found += self._watch(thing)
-                _refuse_if_too_many(len(self._found), "containers")
+                if not steady:
+                    _refuse_if_too_many(len(self._found), "containers")
         self._namespaces = [namespace for namespace, _ in self._variables.values()]
         self._names = [name for _, name in self._variables.values()]
         self._objects, self._summary = self._read_objects(), self._summarise()
-        self._can_change = bool(self._objects or self._containers or self._arrays or self._sized)
 
     def changed(self) -> bool:
-        if not self._can_change:
+        if self._steady:
             return False
         try:
             objects = self._read_objects()
@@ -152,7 +156,7 @@ class Surroundings:
                     yield member
 
     def _watch_array(self, table: Any) -> Iterable[Any]:
-        if _is_frozen(table):
+        if self._steady or _is_frozen(table):
             return ()
         shape = getattr(table, "shape", None) or np.shape(table)
         _refuse_if_too_many(math.prod(shape), f"a {type(table).__name__} of shape {tuple(shape)}")

@@ -31,6 +31,7 @@ class Variant:
         numbers: Sequence[float],
         differentiated: Sequence[int],
         jit: bool,
+        steady: bool,
     ) -> None:
         inputs = [Value(number) for number in numbers]
         remaining = iter(inputs)
@@ -42,7 +43,7 @@ class Variant:
         ]
         count = len(arguments) - len(keywords)
         fixed = [argument for i, argument in enumerate(arguments) if i not in leaves]
-        before = Surroundings(fn, fixed)
+        before = Surroundings(fn, fixed, steady)
         random_state = before.random_state()
         trace = Trace(
             lambda: fn(*traced[:count], **dict(zip(keywords, traced[count:]))),
@@ -54,7 +55,7 @@ class Variant:
                 "this function draws random numbers, and compiled code would keep one draw for "
                 "good: draw them outside and pass them as an argument"
             )
-        self.surroundings = Surroundings(fn, fixed)  # with whatever the call itself changed
+        self.surroundings = Surroundings(fn, fixed, steady)  # with whatever the call itself changed
         self.program = Program(trace, inputs, self.surroundings.values)
         self.captured = list(self.program.captured)
         self.gradients = [self.slots[i] for i in differentiated]

@@ -1,6 +1,5 @@
 """A user's own activation or loss, written on Values and compiled to run on arrays."""
 
-import functools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -26,9 +25,8 @@ class OwnFunction:
         self._compile()
 
     def _compile(self) -> None:
-        # On each call `compile` looks over all that a function can reach, which may be the whole
-        # data set. Between two steps nothing can change, so it gets a handle it cannot see into.
-        self.batch = compiler.compile(functools.partial(self.function).__call__).batch
+        # The function may reach the whole data set, and between two steps none of it can change.
+        self.batch = compiler.Compiled(self.function, steady=True).batch
 
     @contextmanager
     def watching(self) -> Iterator[None]:
