@@ -79,24 +79,29 @@ def _gradient_graph(root: Value, sources: Sequence[Value], since: int) -> dict[V
         return backpropagate(order, partials)
 
 
-class Point:
-    """The arguments of one call, with fresh Values in the places that are differentiated."""
+class Call:
+    """One call of `fn`, with fresh Values in the places that are differentiated."""
 
-    def __init__(self, arguments: Sequence[Any], argnums: Argnums) -> None:
+    def __init__(
+        self, fn: Callable[..., Any], argnums: Argnums, arguments: Sequence[Any], named: Any
+    ) -> None:
         self.argnums = argnums
-        self.arguments = list(arguments)
+        self.since = next_serial()
         self.sources: list[Value] = []
-        self.holds_values = False
+        self.keeps_graph = nested.get()  # whether the results are to be Values
         self.positions = positions(argnums, len(arguments))
         self.shaped = {
             i: map_numbers(self._source, arguments[i]) for i in sorted({*self.positions})
         }
+        given = list(arguments)
         for i, shaped in self.shaped.items():
-            self.arguments[i] = map_numbers(lambda x: x, shaped)  # a copy for `fn` to change
+            given[i] = in_new_containers(shaped)
+        with differentiating():
+            self.root = scalar_result(fn(*given, **named))
 
     def _source(self, x: Any) -> Value:
         # A Value gets a node of its own, so that other uses of it do not count towards this one.
-        self.holds_values |= isinstance(x, Value)
+        self.keeps_graph |= isinstance(x, Value)
         self.sources.append(+x if isinstance(x, Value) else Value(x))
         return self.sources[-1]
 
@@ -137,6 +142,13 @@ def map_numbers(function: Callable[[Any], Any], argument: Any) -> Any:
     return np.frompyfunc(function, 1, 1)(np.asarray(argument))
 
 
+def in_new_containers(values: Any) -> Any:
+    """What `map_numbers` made of an argument, copied so that a function may edit it."""
+    if type(values) is list:
+        return [x if isinstance(x, Value) else in_new_containers(x) for x in values]
+    return values if isinstance(values, Value) else values.copy()
+
+
 def scalar_result(result: Any) -> Value:
     """What a function under differentiation returned, as a Value."""
     if isinstance(result, np.ndarray) and result.size == 1:
@@ -157,15 +169,13 @@ def value_and_grad(fn: Callable[..., Any], argnums: Argnums = 0) -> Callable[...
     """
 
     def evaluate(*arguments: Any, **named: Any) -> tuple[Any, Any]:
-        since = next_serial()
-        point = Point(arguments, argnums)
-        with differentiating():
-            root = scalar_result(fn(*point.arguments, **named))
-        if nested.get() or point.holds_values:
-            graph = _gradient_graph(root, point.sources, since)
-            return root, point.arrange(lambda x: scalar_result(graph.get(x, 0.0)))
+        call = Call(fn, argnums, arguments, named)
+        root, since = call.root, call.since
+        if call.keeps_graph:
+            graph = _gradient_graph(root, call.sources, since)
+            return root, call.arrange(lambda x: scalar_result(graph.get(x, 0.0)))
         grads = gradients(root, since)
-        return root.data, point.arrange(lambda x: grads.get(x, 0.0))
+        return root.data, call.arrange(lambda x: grads.get(x, 0.0))
 
     return evaluate
 
@@ -188,30 +198,27 @@ def hessian(fn: Callable[..., Any], argnums: Argnums = 0) -> Callable[..., Any]:
     """
 
     def evaluate(*arguments: Any, **named: Any) -> Any:
-        since = next_serial()
-        point = Point(arguments, argnums)
-        with differentiating():
-            root = scalar_result(fn(*point.arguments, **named))
-        slopes = _gradient_graph(root, point.sources, since)
-        keep_graph = nested.get() or point.holds_values
+        call = Call(fn, argnums, arguments, named)
+        root, since = call.root, call.since
+        slopes = _gradient_graph(root, call.sources, since)
 
         @functools.cache
         def row(x: Value) -> dict[Value, Any]:
             slope = scalar_result(slopes.get(x, 0.0))
-            if keep_graph:
-                return _gradient_graph(slope, point.sources, since)
+            if call.keeps_graph:
+                return _gradient_graph(slope, call.sources, since)
             grads = gradients(slope, since)
-            return {y: grads[y] for y in point.sources if y in grads}
+            return {y: grads[y] for y in call.sources if y in grads}
 
         def entry(x: Value, y: Value) -> Any:
-            return scalar_result(row(x).get(y, 0.0)) if keep_graph else row(x).get(y, 0.0)
+            return scalar_result(row(x).get(y, 0.0)) if call.keeps_graph else row(x).get(y, 0.0)
 
         def block(first: int, second: int) -> Any:
-            xs, ys = (np.array(point.shaped[i], object) for i in (first, second))
+            xs, ys = (np.array(call.shaped[i], object) for i in (first, second))
             entries = np.array([entry(x, y) for x in xs.flat for y in ys.flat])
             return entries.reshape(xs.shape + ys.shape) if xs.ndim + ys.ndim else entries.item()
 
-        blocks = tuple(tuple(block(i, j) for j in point.positions) for i in point.positions)
+        blocks = tuple(tuple(block(i, j) for j in call.positions) for i in call.positions)
         return blocks[0][0] if isinstance(argnums, int) else blocks
 
     return evaluate

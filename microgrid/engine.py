@@ -18,7 +18,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NoReturn, Self
 
 from microgrid import ops
-from microgrid.node import Node, dot_operands
+from microgrid.node import Node
 from microgrid.operation import MATH_ERRORS, NUMBER, Op, as_float, where
 from microgrid.tracing import refuse_under_compile, tracer, within_rule
 
@@ -336,7 +336,7 @@ def _hand_to_many(node: Value, partials: Callable[..., Sequence[float]]) -> None
         return  # a dot product behind a dead ReLU, with no infinity to turn the 0 into NaN
     else:
         for_a, for_b = ops.inner_product.partials(node._output, node._a_data, node._b_data)
-        inputs, local_grads = dot_operands(inputs, node._b), dot_operands(for_a, for_b)
+        inputs, local_grads = ops.dot_operands(inputs, node._b), ops.dot_operands(for_a, for_b)
     for x, local in zip(inputs, local_grads):
         if x is not None:
             x._grad += upstream * local

@@ -14,6 +14,7 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 from microgrid.operation import Op, Operand
+from microgrid.ops import dot_operands
 from microgrid.tracing import refuse_under_compile
 
 
@@ -78,8 +79,3 @@ class Node(Operand):
         if self._b_data is not None:
             return a, b
         return () if a is None else (a,)
-
-
-def dot_operands(a: tuple[Any, ...], b: tuple[Any, ...]) -> tuple[Any, ...]:
-    """A dot product's two slots in the order of its operands: weights, inputs, bias."""
-    return a[:-1] + b[:-1] + a[-1:]

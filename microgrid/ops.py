@@ -8,11 +8,13 @@ import math
 import operator
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from microgrid.operation import Op, where
+
+T = TypeVar("T")
 
 TABLE: dict[str, Op] = {}
 SMALLEST = sys.float_info.min  # 1 / x overflows just below this
@@ -78,14 +80,24 @@ power = row(
 inner_product = Op("dot", lambda ws, xs: sum(map(operator.mul, ws, xs)), mul.partials)
 
 
+def split_dot(operands: Sequence[T]) -> tuple[Sequence[T], Sequence[T], T]:
+    """The weights, the inputs and the bias of a `dot`."""
+    n = len(operands) // 2
+    return operands[:n], operands[n:-1], operands[-1]
+
+
 def _vectors(operands: Sequence[Any]) -> tuple[Sequence[Any], Sequence[Any]]:
-    n = len(operands) // 2  # n weights, n inputs, then the bias
-    return (*operands[:n], operands[-1]), (*operands[n:-1], 1.0)
+    weights, inputs, bias = split_dot(operands)
+    return (*weights, bias), (*inputs, 1.0)
+
+
+def dot_operands(weights: tuple[Any, ...], inputs: tuple[Any, ...]) -> tuple[Any, ...]:
+    """From the two vectors back to the order of the operands."""
+    return weights[:-1] + inputs[:-1] + weights[-1:]
 
 
 def _dot_partials(y: Any, *operands: Any) -> tuple[Any, ...]:
-    for_weights, for_inputs = inner_product.partials(y, *_vectors(operands))
-    return *for_weights[:-1], *for_inputs[:-1], for_weights[-1]
+    return dot_operands(*inner_product.partials(y, *_vectors(operands)))
 
 
 dot = row("dot", lambda *xs: inner_product.value(*_vectors(xs)), _dot_partials, symbol="w·x + b")

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from microgrid.custom import operand_signature
-from microgrid.derivatives import differentiating, map_numbers, scalar_result
+from microgrid.derivatives import differentiating, in_new_containers, map_numbers, scalar_result
 from microgrid.engine import Value, gradients, next_serial, topological_order
 from microgrid.operation import Op
 
@@ -84,8 +84,8 @@ class Subject:
         return leaves
 
     def call(self) -> Pass:
-        arguments = list(map(_fresh, self.arguments))
-        keywords = {name: _fresh(x) for name, x in self.keywords.items()}
+        arguments = list(map(in_new_containers, self.arguments))
+        keywords = {name: in_new_containers(x) for name, x in self.keywords.items()}
         since = next_serial()
         with differentiating():
             return Pass(scalar_result(self.fn(*arguments, **keywords)), since)
@@ -109,13 +109,6 @@ class Subject:
         finally:
             for leaf, data, grad in held:
                 leaf.data, leaf.grad = data, grad
-
-
-def _fresh(leaves: Any) -> Any:
-    """The same leaves in new containers, in case `fn` edits a list that it is given."""
-    if type(leaves) is list:
-        return [x if isinstance(x, Value) else _fresh(x) for x in leaves]
-    return leaves if isinstance(leaves, Value) else leaves.copy()
 
 
 def _argument_names(fn: Callable[..., Any], count: int) -> list[str]:

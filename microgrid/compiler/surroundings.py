@@ -173,12 +173,10 @@ class Surroundings:
                 self._containers.append(thing)
             yield from thing
         if hasattr(thing, "__dict__"):
-            is_users = self._is_users(type(thing).__module__) or not _is_ours(
-                type(thing).__module__
-            )
-            if is_users:
+            is_ours = _is_ours(type(thing).__module__)
+            if not is_ours:
                 self._containers.append(vars(thing).values())
-            yield from self._offer(vars(thing), watch=not is_users)
+            yield from self._offer(vars(thing), watch=is_ours)
         for kind in type(thing).__mro__:
             for name in vars(kind) if "__slots__" in vars(kind) else ():
                 if isinstance(vars(kind)[name], MemberDescriptorType) and hasattr(thing, name):

@@ -71,7 +71,7 @@ class Builder:
     def __init__(self) -> None:
         self.terms: list[Term] = []
         self.fallible: list[Any] = []  # results that are not finite if the engine would raise
-        self.opaque: dict[Op, None] = {}  # users' functions that can only be called on floats
+        self.opaque: set[Op] = set()  # users' functions that can only be called on floats
         self._known: dict[tuple[Any, ...], Term] = {}
         self._rules: dict[tuple[Op, int], Op] = {}
         self._guards: list[tuple[Any, bool]] = []
@@ -95,7 +95,7 @@ class Builder:
         try:
             return op.value(*operands)
         except FloatsOnlyError:
-            self.opaque[op] = None
+            self.opaque.add(op)
             return self._primitive(op, operands)
 
     def evaluate(self, op: Op, operands: Sequence[Any]) -> Any:
@@ -126,7 +126,7 @@ class Builder:
                 domain=op.domain,
             )
             self._rules[op, position] = rule
-            self.opaque[rule] = None
+            self.opaque.add(rule)
         return self._rules[op, position]
 
     def _primitive(self, op: Op, operands: Sequence[Any]) -> Term:
@@ -172,7 +172,7 @@ def is_condition(x: Any) -> bool:
 def as_number(x: Any) -> Any:
     """A condition as 1.0 or 0.0, since NumPy's arithmetic on bools is not Python's."""
     if isinstance(x, Term):
-        return symbols.select(x, 1.0, 0.0) if x.op in symbols.CONDITIONS else x
+        return symbols.select(x, 1.0, 0.0) if is_condition(x) else x
     return float(x)
 
 

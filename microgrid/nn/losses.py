@@ -5,7 +5,6 @@ Plain numbers work too. Logarithms are natural.
 
 import functools
 import math
-import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -163,7 +162,7 @@ def _log_where(weight: Any, x: Any) -> Any:
     def log() -> Any:
         return where(x == 0, lambda: 0 * x - math.inf, lambda: ops.log(x))
 
-    return where(abs(weight) < sys.float_info.min, 0.0, log)
+    return where(abs(weight) < ops.SMALLEST, 0.0, log)
 
 
 def _total(terms: Sequence[Any]) -> Any:

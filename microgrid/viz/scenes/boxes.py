@@ -7,9 +7,10 @@ from itertools import count
 
 from microgrid import ops
 from microgrid.engine import Value
+from microgrid.ops import split_dot
 from microgrid.viz.scenes.edges import Wiring
 from microgrid.viz.scenes.naming import Names, is_word, neuron_index, write_op
-from microgrid.viz.scenes.neurons import Network, Site, flag_of, split_dot
+from microgrid.viz.scenes.neurons import Network, Site, flag_of
 from microgrid.viz.scenes.parts import Cluster, Part, Partition
 from microgrid.viz.scenes.scene import Box, Level, Parameter, Scene, Unit, add_number
 from microgrid.viz.text import counted, format_entries, numbered, printable, subscript

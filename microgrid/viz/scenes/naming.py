@@ -8,7 +8,7 @@ import numpy as np
 
 from microgrid import ops
 from microgrid.engine import Value
-from microgrid.viz.scenes.neurons import split_dot
+from microgrid.ops import split_dot
 from microgrid.viz.scenes.record import Record
 from microgrid.viz.text import format_number, printable, subscript, superscript, typeset
 

@@ -3,27 +3,19 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypeVar
 
 from microgrid import ops
 from microgrid.derivatives import backpropagate
 from microgrid.engine import Value
 from microgrid.operation import Op
+from microgrid.ops import split_dot
 from microgrid.viz.scenes.record import Record
 from microgrid.viz.scenes.scene import Flag
-
-T = TypeVar("T")
 
 SATURATED = 0.02  # a slope below this: |z| > 3.9 for the sigmoid, and |z| > 2.6 for tanh
 
 _SATURATING = {ops.sigmoid, ops.tanh, ops.softplus, ops.elu}
 _ACTIVATIONS = {*_SATURATING, ops.relu, ops.leaky_relu, ops.swish, ops.sign}
-
-
-def split_dot(operands: Sequence[T]) -> tuple[Sequence[T], Sequence[T], T]:
-    """The weights, the inputs and the bias of a `dot`."""
-    n = len(operands) // 2
-    return operands[:n], operands[n:-1], operands[-1]
 
 
 @dataclass(eq=False, slots=True)
@@ -167,7 +159,4 @@ def _site_of(z: Value) -> Site | None:
 
 def local_grads_across(members: Sequence[Value]) -> dict[Value, float]:
     """∂(last member)/∂x for each x that the members use, counting only paths through them."""
-    return backpropagate(
-        members,
-        lambda node: node.partials,
-    )
+    return backpropagate(members, lambda node: node.partials)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from microgrid.engine import Value
-from microgrid.viz.scenes.neurons import split_dot
+from microgrid.ops import split_dot
 from microgrid.viz.scenes.scene import Box, Unit
 from microgrid.viz.text import superscript
 from microgrid.viz.working.algebra import Quantity

@@ -13,7 +13,7 @@ import numpy as np
 
 from microgrid import ops, symbols
 from microgrid.operation import Op
-from microgrid.viz.scenes.neurons import split_dot
+from microgrid.ops import split_dot
 from microgrid.viz.text import format_number, printable, superscript
 from microgrid.viz.working.algebra import Partial, Quantity, Term, with_numbers
 
