@@ -9,7 +9,7 @@ from micrograd.engine import Value as MicrogradValue
 from micrograd.nn import MLP as MicrogradMLP
 
 import microgrid as mg
-from microgrid.viz.rendering import render
+from microgrid.pictures import render
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
 import shapes

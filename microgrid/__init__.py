@@ -4,11 +4,11 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from microgrid import copying as _copying  # noqa: F401  (teaches pickle about Values)
-from microgrid.custom import define_op
+from microgrid.core.custom import define_op
+from microgrid.core.operation import DomainError
 from microgrid.derivatives import gate, grad, hessian, value_and_grad
 from microgrid.engine import Value, topological_order
 from microgrid.functions import dot, sum, variables, where
-from microgrid.operation import DomainError
 from microgrid.ops import (
     cos,
     elu,
@@ -35,9 +35,9 @@ if TYPE_CHECKING:
     from microgrid.checking import gradcheck
     from microgrid.compiler import compile
     from microgrid.formula import parse
-    from microgrid.viz.drawing import draw
-    from microgrid.viz.solution import explain
-    from microgrid.viz.stepping import steps
+    from microgrid.lessons.solution import explain
+    from microgrid.lessons.stepping import steps
+    from microgrid.pictures.drawing import draw
 
 __version__ = "0.1.0"
 
@@ -89,9 +89,9 @@ _HOMES = {
     "gradcheck": "checking",
     "parse": "formula",
     "compile": "compiler",
-    "draw": "viz.drawing",
-    "steps": "viz.stepping",
-    "explain": "viz.solution",
+    "draw": "pictures.drawing",
+    "steps": "lessons.stepping",
+    "explain": "lessons.solution",
 }
 
 

@@ -12,11 +12,12 @@ import threading
 import weakref
 from typing import Any
 
-from microgrid import custom, ops
+from microgrid import ops
+from microgrid.core import custom
+from microgrid.core.node import Node
+from microgrid.core.operation import Op
 from microgrid.derivatives import Gate
 from microgrid.engine import Value, next_serial, topological_order
-from microgrid.node import Node
-from microgrid.operation import Op
 
 _SLOTS = [slot for slot in Node.__slots__ + Value.__slots__ if slot != "serial"]
 _read_slots = operator.attrgetter(*_SLOTS)

@@ -12,9 +12,9 @@ from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
-from microgrid import symbols
+from microgrid.core.operation import NUMBER, Op, as_float, checking_only
 from microgrid.engine import Value, gradients, next_serial, topological_order
-from microgrid.operation import NUMBER, Op, as_float, checking_only
+from microgrid.symbolic import symbols
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -176,6 +176,19 @@ def value_and_grad(fn: Callable[..., Any], argnums: Argnums = 0) -> Callable[...
             return root, call.arrange(lambda x: scalar_result(graph.get(x, 0.0)))
         grads = gradients(root, since)
         return root.data, call.arrange(lambda x: grads.get(x, 0.0))
+
+    return evaluate
+
+
+def numeric_value_and_grad(
+    fn: Callable[..., Any], argnums: Argnums = 0
+) -> Callable[..., tuple[Any, Any]]:
+    """`value_and_grad` as plain numbers, whatever Values `fn` uses."""
+
+    def evaluate(*arguments: Any, **named: Any) -> tuple[Any, Any]:
+        call = Call(fn, argnums, arguments, named)
+        grads = gradients(call.root, call.since)
+        return call.root.data, call.arrange(lambda x: grads.get(x, 0.0))
 
     return evaluate
 

@@ -18,9 +18,9 @@ from collections.abc import Callable, Sequence
 from typing import Any, NoReturn, Self
 
 from microgrid import ops
-from microgrid.node import Node
-from microgrid.operation import MATH_ERRORS, NUMBER, Op, as_float, where
-from microgrid.tracing import refuse_under_compile, tracer, within_rule
+from microgrid.core.node import Node
+from microgrid.core.operation import MATH_ERRORS, NUMBER, Op, as_float, where
+from microgrid.core.tracing import refuse_under_compile, tracer, within_rule
 
 # A node is always younger than its inputs, so sorting by this count is a topological sort.
 next_serial = itertools.count().__next__

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from microgrid import operation, ops
+from microgrid import ops
+from microgrid.core import operation
+from microgrid.core.operation import NUMBER, Op
 from microgrid.engine import Value, gather, weighted_sum
-from microgrid.operation import NUMBER, Op
-from microgrid.symbols import Symbol
+from microgrid.symbolic.symbols import Symbol
 
 
 def variables(**numbers: float) -> tuple[Value, ...]:

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from microgrid.operation import Op, where
+from microgrid.core.operation import Op, where
 
 T = TypeVar("T")
 

@@ -13,8 +13,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from microgrid.core.operation import as_float
 from microgrid.engine import Value
-from microgrid.operation import Array, as_float
 
 __all__ = ["SGD", "AdaGrad", "Adam", "DivergenceError", "Optimizer", "RMSProp"]
 
@@ -70,7 +70,7 @@ class Optimizer:
         self.steps = 0
         self.state = [np.zeros(len(self.params)) for _ in range(self.memory)]
 
-    def update(self, theta: Array, g: Array, jit: bool = False) -> None:
+    def update(self, theta: np.ndarray, g: np.ndarray, jit: bool = False) -> None:
         """One step on arrays that are in the order of `params`."""
         self.steps += 1
         if self.state and self.state[0].dtype != theta.dtype:
@@ -272,12 +272,12 @@ def distinct(params: list[Value]) -> list[Value]:
 # These two go to the slot: on a large network the `data` property costs as much as 30 steps.
 
 
-def read_data(params: Sequence[Value]) -> Array:
+def read_data(params: Sequence[Value]) -> np.ndarray:
     """The parameters' numbers, as one array."""
     return np.fromiter(map(operator.attrgetter("_data"), params), float, len(params))
 
 
-def write_data(params: Sequence[Value], numbers: Array) -> None:
+def write_data(params: Sequence[Value], numbers: np.ndarray) -> None:
     """Write an array's numbers into the parameters."""
     for parameter, number in zip(params, numbers.tolist()):
         parameter._data = number

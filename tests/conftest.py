@@ -3,7 +3,7 @@ import sys
 import pytest
 from hypothesis import settings
 
-from microgrid import custom
+from microgrid.core import custom
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")

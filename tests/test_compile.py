@@ -16,7 +16,7 @@ from random_graphs import points, programs
 
 import microgrid as mg
 from microgrid import Value, nn, ops
-from microgrid.tracing import tracer
+from microgrid.core.tracing import tracer
 
 needs_numba = pytest.mark.skipif(not importlib.util.find_spec("numba"), reason="needs numba")
 each_back_end = pytest.mark.parametrize("jit", [False, pytest.param(True, marks=needs_numba)])

@@ -17,9 +17,8 @@ from shapes import number, pixels, texts
 
 import microgrid as mg
 from microgrid import ops
-from microgrid.viz import dot
-from microgrid.viz.rendering import fonts
-from microgrid.viz.text import format_entries, format_number, typeset
+from microgrid.pictures import dot, fonts
+from microgrid.symbolic.text import format_entries, format_number, typeset
 
 SLOPE = 0.19661193324148185  # σ′(1)
 

@@ -14,10 +14,9 @@ from pypdf import PdfReader
 from shapes import scene_of
 
 import microgrid as mg
-from microgrid.viz import dot
-from microgrid.viz.dot import Frame, Style
-from microgrid.viz.rendering import render
-from microgrid.viz.rendering.frames import LARGEST_WHOLE, render_frames
+from microgrid.pictures import dot, render
+from microgrid.pictures.dot import Frame, Style
+from microgrid.pictures.frames import LARGEST_WHOLE, render_frames
 
 
 def test_a_complaint_from_graphviz_is_a_failure():

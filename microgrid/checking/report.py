@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from microgrid.checking.differences import Status
 from microgrid.checking.rules import RuleCheck
-from microgrid.operation import Op
+from microgrid.core.operation import Op
 
 MOST_ROWS = 20
 MOST_NOTES = 8

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 
 from microgrid import ops
 from microgrid.checking.differences import ROUNDING, Curve, Status, Verdict, or_nan
+from microgrid.core.operation import Op
 from microgrid.engine import Value
-from microgrid.operation import Op
 
 Numbers = tuple[float, ...]
 

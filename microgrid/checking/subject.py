@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from microgrid.custom import operand_signature
+from microgrid.core.custom import operand_signature
+from microgrid.core.operation import Op
 from microgrid.derivatives import differentiating, in_new_containers, map_numbers, scalar_result
 from microgrid.engine import Value, gradients, next_serial, topological_order
-from microgrid.operation import Op
 
 
 class Pass(NamedTuple):

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from microgrid.operation import NUMBER, Array
+from microgrid.core.operation import NUMBER
 
 
 class Numbers(NamedTuple):
@@ -76,7 +76,7 @@ def _holds_only_floats(argument: Any) -> bool:
     )
 
 
-def _numeric(argument: Any) -> Array:
+def _numeric(argument: Any) -> np.ndarray:
     try:
         return np.asarray(argument).astype(float, casting="same_kind", copy=False)
     except (TypeError, ValueError):

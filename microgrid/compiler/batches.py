@@ -8,7 +8,7 @@ import numpy as np
 
 from microgrid.compiler import source
 from microgrid.compiler.program import Program
-from microgrid.operation import MATH_ERRORS, Array, DomainError, checking_only
+from microgrid.core.operation import MATH_ERRORS, DomainError, checking_only
 
 MOST_ROWS = 4096  # in a chunk: few enough for a short program's arrays to stay in cache
 MOST_GROUPS = 1000
@@ -17,12 +17,12 @@ MOST_NUMBERS = 2**24  # in all of a chunk's arrays together: 128 MB
 
 def with_numpy(
     program: Program, text: str, result_widths: Sequence[int]
-) -> Callable[[Sequence[Array], Array], list[Array]]:
+) -> Callable[[Sequence[np.ndarray], np.ndarray], list[np.ndarray]]:
     namespace = {name: op.array or op.value for name, op in source.functions(program).items()}
     run = source.define(text, "run", namespace | {"pow": np.power, "where": np.where})
     chunk = min(MOST_ROWS, max(1, MOST_NUMBERS // run.__code__.co_nlocals))
 
-    def on_batch(arrays: Sequence[Array], captured: Array) -> list[Array]:
+    def on_batch(arrays: Sequence[np.ndarray], captured: np.ndarray) -> list[np.ndarray]:
         count = len(arrays[0])
         sound = np.empty(count, bool)
         results = [np.empty((count, width)) for width in result_widths]
@@ -40,7 +40,7 @@ def with_numpy(
     return on_batch
 
 
-def as_columns(arguments: Sequence[Any], differentiated: Sequence[int]) -> list[Array]:
+def as_columns(arguments: Sequence[Any], differentiated: Sequence[int]) -> list[np.ndarray]:
     """The arguments as float arrays, except for those that may hold labels."""
     arrays = [np.asarray(argument) for argument in arguments]
     if len({array.shape[:1] for array in arrays}) > 1 or arrays[0].ndim == 0:
@@ -59,14 +59,14 @@ def as_columns(arguments: Sequence[Any], differentiated: Sequence[int]) -> list[
     return arrays
 
 
-def point(arrays: Sequence[Array], row: int, as_floats: bool = False) -> list[Any]:
+def point(arrays: Sequence[np.ndarray], row: int, as_floats: bool = False) -> list[Any]:
     """The arguments for one row."""
     entries = [array[row : row + 1] for array in arrays]
     entries = [x.astype(float, casting="same_kind") if as_floats else x.copy() for x in entries]
     return [x[0] if x.ndim > 1 else x.item() for x in entries]
 
 
-def groups(labels: Sequence[Array]) -> list[Array]:
+def groups(labels: Sequence[np.ndarray]) -> list[np.ndarray]:
     """The rows that share all their labels, and so can share their code."""
     group = np.zeros(len(labels[0]), int)
     for column in (column for x in labels for column in x.reshape(len(x), -1).T):

@@ -14,9 +14,9 @@ import numpy as np
 from microgrid.compiler import batches
 from microgrid.compiler.arguments import LeaveToEngineError, split
 from microgrid.compiler.variant import Variant, positional_parameters
+from microgrid.core.operation import MATH_ERRORS
+from microgrid.core.tracing import TraceError
 from microgrid.derivatives import Argnums, nested, positions, value_and_grad
-from microgrid.operation import MATH_ERRORS, Array
-from microgrid.tracing import TraceError
 
 MOST_VARIANTS = 256  # kept at once; the oldest is dropped
 PATIENCE = 8  # calls in a row that need a new trace, before the engine takes over
@@ -133,7 +133,7 @@ class Compiled:
             ) from error
         return variant.listing(self._several)
 
-    def batch(self, *arguments: Any, strict: bool = True) -> tuple[Array, Any]:
+    def batch(self, *arguments: Any, strict: bool = True) -> tuple[np.ndarray, Any]:
         """Values and gradients at many points. Each argument has one row for each point.
 
         With `strict=False`, a row that leaves a domain or is not finite gives NaN throughout.
@@ -152,7 +152,7 @@ class Compiled:
                 result[~sound] = math.nan
         return values, tuple(gradients) if self._several else gradients[0]
 
-    def _run_batch(self, arrays: list[Array], differentiated: list[int]) -> list[Array]:
+    def _run_batch(self, arrays: list[np.ndarray], differentiated: list[int]) -> list[np.ndarray]:
         """Whole numbers are read as floats if the function allows it, and as labels if not."""
         count = len(arrays[0])
         labels = [array for array in arrays if array.dtype != float]

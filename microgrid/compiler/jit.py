@@ -14,7 +14,7 @@ import numpy as np
 from microgrid.compiler import source
 from microgrid.compiler.program import Program
 from microgrid.compiler.terms import OPERATORS, Term, count_conditions
-from microgrid.operation import Array, Op
+from microgrid.core.operation import Op
 
 try:
     import numba
@@ -54,7 +54,7 @@ def on_point(program: Program, text: str) -> Callable[..., Sequence[float]]:
 
 def on_batch(
     program: Program, text: str, widths: Sequence[int], result_widths: Sequence[int]
-) -> Callable[[Sequence[Array], Array], list[Array]]:
+) -> Callable[[Sequence[np.ndarray], np.ndarray], list[np.ndarray]]:
     # Flat arrays with the widths written in, and results made inside, let LLVM use SIMD.
     def cells(prefix: str, widths: Sequence[int]) -> list[str]:
         return [f"{prefix}{k}[{w} * row + {j}]" for k, w in enumerate(widths) for j in range(w)]

@@ -4,12 +4,12 @@ import math
 from collections.abc import Container, Sequence
 from typing import Any
 
-from microgrid import symbols
 from microgrid.compiler.terms import Builder, Term, as_number
 from microgrid.compiler.trace import Trace
+from microgrid.core.operation import Op
 from microgrid.derivatives import backpropagate, dependents
 from microgrid.engine import Value
-from microgrid.operation import Op
+from microgrid.symbolic import symbols
 
 Branch = tuple[Value, bool, int]  # a condition, the truth that takes the branch, when it began
 

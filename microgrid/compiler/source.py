@@ -11,11 +11,12 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
-from microgrid import ops, symbols
+from microgrid import ops
 from microgrid.compiler.arguments import Numbers
 from microgrid.compiler.program import Program, ancestry
 from microgrid.compiler.terms import OPERATORS, Term, is_library_function
-from microgrid.operation import Op
+from microgrid.core.operation import Op
+from microgrid.symbolic import symbols
 
 LONGEST_EXPRESSION = 60  # characters; a longer one gets a line of its own
 LONGEST_LESSON = 1000  # terms; beyond this no one reads it, and fewer variables run faster

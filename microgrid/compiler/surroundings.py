@@ -28,8 +28,8 @@ from typing import Any
 
 import numpy as np
 
+from microgrid.core.operation import NUMBER
 from microgrid.engine import Value
-from microgrid.operation import NUMBER
 
 MOST_WATCHED = 1_000_000  # objects, and entries of one array
 _RUN_ONCE = {"__init__", "__new__", "__post_init__", "__repr__", "__getstate__", "__setstate__"}

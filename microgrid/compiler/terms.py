@@ -10,10 +10,11 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from microgrid import ops, symbols
-from microgrid.custom import FloatsOnlyError
-from microgrid.operation import Op, checking_only
-from microgrid.symbols import Symbol
+from microgrid import ops
+from microgrid.core.custom import FloatsOnlyError
+from microgrid.core.operation import Op, checking_only
+from microgrid.symbolic import symbols
+from microgrid.symbolic.symbols import Symbol
 
 # The ops that Python spells with an operator. Any other op of the table is either a function of
 # `math` or is written in terms of the rest.

@@ -5,11 +5,11 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
-from microgrid import symbols
+from microgrid.core.operation import NEGATION, Op, checking_only
+from microgrid.core.tracing import TraceError, tracer, within_rule
 from microgrid.derivatives import differentiating, scalar_result
 from microgrid.engine import EQUALITIES, Value, next_serial, topological_order
-from microgrid.operation import NEGATION, Op, checking_only
-from microgrid.tracing import TraceError, tracer, within_rule
+from microgrid.symbolic import symbols
 
 _RELATIONS = {op.value: op for op in symbols.CONDITIONS}
 

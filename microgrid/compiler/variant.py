@@ -12,9 +12,8 @@ from microgrid.compiler.arguments import Numbers, Slot
 from microgrid.compiler.program import Program
 from microgrid.compiler.surroundings import Surroundings
 from microgrid.compiler.trace import Trace
+from microgrid.core.tracing import TraceError
 from microgrid.engine import Value
-from microgrid.operation import Array
-from microgrid.tracing import TraceError
 
 WORTH_JIT = 150  # terms; for one point of fewer, calling numba costs more than it saves
 
@@ -77,7 +76,7 @@ class Variant:
             return jit.on_point(self.program, self._text)
         return source.define(source.WHERE + self._text, "run", source.on_floats(self.program))
 
-    def run_batch(self, arrays: Sequence[Array]) -> list[Array]:
+    def run_batch(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
         """From an array for each argument to which rows are sound, the values and each gradient."""
         count = len(arrays[0])
         tables = [
@@ -90,7 +89,7 @@ class Variant:
         return [sound, values.ravel(), *gradients]
 
     @functools.cached_property
-    def _on_tables(self) -> Callable[[Sequence[Array], Array], list[Array]]:
+    def _on_tables(self) -> Callable[[Sequence[np.ndarray], np.ndarray], list[np.ndarray]]:
         widths = [slot.size for slot in self.slots.values()]
         result_widths = [1, *(slot.size for slot in self.gradients)]
         if self._jit:

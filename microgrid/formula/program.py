@@ -9,10 +9,10 @@ from typing import NamedTuple, NoReturn
 import numpy as np
 
 from microgrid import ops
-from microgrid.custom import DEFINED, operand_signature
+from microgrid.core.custom import DEFINED, operand_signature
+from microgrid.core.operation import Op
 from microgrid.formula.syntax import Statement
 from microgrid.formula.tokens import FormulaError, Token, key
-from microgrid.operation import Op
 
 CONSTANTS = {"e": math.e, "pi": math.pi}
 OPERATORS: dict[type[ast.AST], Op] = {

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from microgrid import ops
+from microgrid.core.operation import NUMBER, DomainError, Op
 from microgrid.derivatives import gate
 from microgrid.engine import Value
 from microgrid.nn.own import OwnFunction
-from microgrid.operation import NUMBER, Array, DomainError, Op
 
 Activation = str | Callable[[Value], Any] | None
 
@@ -118,10 +118,12 @@ class OnArrays:
     def __init__(self, op: Op, function: Callable[..., Any], constants: Sequence[float]) -> None:
         self.op, self.function, self.constants = op, function, constants
 
-    def output(self, z: Array, *slopes: Array) -> Any:
+    def output(self, z: np.ndarray, *slopes: np.ndarray) -> Any:
         return self.function(z, *(slopes or self.constants))
 
-    def with_local_grads(self, z: Array, *slopes: Array) -> tuple[Array, Sequence[Any]]:
+    def with_local_grads(
+        self, z: np.ndarray, *slopes: np.ndarray
+    ) -> tuple[np.ndarray, Sequence[Any]]:
         operands = slopes or self.constants
         a = self.function(z, *operands)
         return a, self.op.partials(a, z, *operands)
@@ -133,10 +135,12 @@ class OwnOnArrays(OnArrays):
     def __init__(self, function: Callable[[Value], Any]) -> None:
         self.own = OwnFunction(function, example=[0.0])
 
-    def output(self, z: Array, *slopes: Array) -> Any:
+    def output(self, z: np.ndarray, *slopes: np.ndarray) -> Any:
         return self.with_local_grads(z)[0]
 
-    def with_local_grads(self, z: Array, *slopes: Array) -> tuple[Array, Sequence[Any]]:
+    def with_local_grads(
+        self, z: np.ndarray, *slopes: np.ndarray
+    ) -> tuple[np.ndarray, Sequence[Any]]:
         try:
             a, local = self.own.batch(z.ravel())
         except DomainError:

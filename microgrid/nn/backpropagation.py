@@ -12,7 +12,6 @@ from microgrid.nn.data import Samples
 from microgrid.nn.matrix import MatrixForm, MatrixLayer, first_places, require_mlp
 from microgrid.nn.network import MLP
 from microgrid.nn.targets import Task
-from microgrid.operation import Array
 from microgrid.optim import setting
 
 SHOWN = 10  # rows and columns of a table; the rest are left out
@@ -23,14 +22,14 @@ class LayerPass:
     """One layer's numbers. z, a and delta have a row for each sample, as X has."""
 
     number: int  # from 1, as in zˡ
-    z: Array
-    a: Array
-    delta: Array  # ∂loss/∂z. The loss is a mean, so this holds the 1/N
-    dW: Array  # out × in
-    db: Array
-    dslope: Array | None  # of a PReLU
+    z: np.ndarray
+    a: np.ndarray
+    delta: np.ndarray  # ∂loss/∂z. The loss is a mean, so this holds the 1/N
+    dW: np.ndarray  # out × in
+    db: np.ndarray
+    dslope: np.ndarray | None  # of a PReLU
 
-    def _tables(self) -> dict[str, Array]:
+    def _tables(self) -> dict[str, np.ndarray]:
         tables = {"z": self.z, "a": self.a, "δ": self.delta, "dW": self.dW, "db": self.db[:, None]}
         return tables if self.dslope is None else {**tables, "dslope": self.dslope[:, None]}
 
@@ -109,7 +108,7 @@ def _record(number: int, layer: MatrixLayer) -> LayerPass:
     return LayerPass(number, z, a, delta, dW, db, layer.grads[:, -1] if layer.slopes else None)
 
 
-def _shape(name: str, table: Array) -> str:
+def _shape(name: str, table: np.ndarray) -> str:
     rows, columns = table.shape
     if name == "dW":
         return f"{rows} out × {columns} in"
@@ -118,7 +117,7 @@ def _shape(name: str, table: Array) -> str:
     return f"{rows} {'sample' if rows == 1 else 'samples'} × {columns} out"
 
 
-def _cells(table: Array) -> list[list[str]]:
+def _cells(table: np.ndarray) -> list[list[str]]:
     rows, columns = table.shape
     cells = [[f"{x:.4g}" for x in row] for row in table[:SHOWN, :SHOWN]]
     if columns > SHOWN:

@@ -16,13 +16,12 @@ import numpy as np
 from microgrid import ops
 from microgrid.nn import losses
 from microgrid.nn.own import OwnFunction
-from microgrid.operation import Array
 
 Loss = str | Callable[[Any, Any], Any]
-BatchLoss = Callable[[Array, Array], tuple[float, Array]]
+BatchLoss = Callable[[np.ndarray, np.ndarray], tuple[float, np.ndarray]]
 
 
-def cross_entropy(s: Array, y: Array) -> tuple[float, Array]:
+def cross_entropy(s: np.ndarray, y: np.ndarray) -> tuple[float, np.ndarray]:
     """log Σ exp(s) − y·s"""
     shifted = s - np.maximum.reduce(s)
     powers = np.exp(shifted)
@@ -33,7 +32,7 @@ def cross_entropy(s: Array, y: Array) -> tuple[float, Array]:
     return float(np.add.reduce(log_total) - np.vdot(y, shifted)), through_exp * through_log - y
 
 
-def hinge(s: Array, y: Array) -> tuple[float, Array]:
+def hinge(s: np.ndarray, y: np.ndarray) -> tuple[float, np.ndarray]:
     """relu(1 − ys) on one score, and on several Σ relu(s − y·s + 1) over the wrong classes."""
     single = len(s) == 1
     margin = 1 - y * s if single else (s - np.add.reduce(y * s) + 1) * (1 - y)
@@ -43,7 +42,7 @@ def hinge(s: Array, y: Array) -> tuple[float, Array]:
     return float(excess.sum()), gradient
 
 
-def binary_cross_entropy(s: Array, y: Array) -> tuple[float, Array]:
+def binary_cross_entropy(s: np.ndarray, y: np.ndarray) -> tuple[float, np.ndarray]:
     """softplus(s) − ys, added up in a form where large scores do not cancel."""
     softplus = np.logaddexp(0, s)
     (through_softplus,) = ops.softplus.partials(softplus, s)
@@ -51,7 +50,7 @@ def binary_cross_entropy(s: Array, y: Array) -> tuple[float, Array]:
     return float(loss), through_softplus - y
 
 
-def squared_error(s: Array, y: Array) -> tuple[float, Array]:
+def squared_error(s: np.ndarray, y: np.ndarray) -> tuple[float, np.ndarray]:
     """½ (s − y)·(s − y)"""
     error = s - y
     square = np.vdot(error, error)
@@ -93,7 +92,7 @@ class OwnLoss:
         example = [0.0] * outputs, 0.0 if targets == 1 else [0.0] * targets
         self.own = OwnFunction(of_sample, example, labels)
 
-    def __call__(self, s: Array, y: Array) -> tuple[float, Array]:
+    def __call__(self, s: np.ndarray, y: np.ndarray) -> tuple[float, np.ndarray]:
         if self.own.labels and not (y % 1).any():
             y = y.astype(int)
         each, gradient = self.own.batch(s.T, y[0] if len(y) == 1 else y.T)

@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike
 
-from microgrid.operation import NUMBER, Array
+from microgrid.core.operation import NUMBER
 
 Seed: TypeAlias = "int | np.random.Generator | None"
 REAL = (*NUMBER, Decimal)
@@ -32,7 +32,7 @@ def count(name: str, number: Any) -> int:
     return int(number)
 
 
-def as_array(data: Any, name: str) -> Array:
+def as_array(data: Any, name: str) -> np.ndarray:
     """An array of whatever `data` holds, with numbers among text left as numbers."""
     if isinstance(data, Iterator):
         data = list(data)
@@ -52,15 +52,15 @@ def as_array(data: Any, name: str) -> Array:
     return np.array(data, object) if array.dtype.kind in "US" else array
 
 
-def holds_numbers(array: Array) -> bool:
+def holds_numbers(array: np.ndarray) -> bool:
     if array.dtype != object:
         return array.dtype.kind in "biuf"
     return all(issubclass(kind, REAL) for kind in set(map(type, array.flat)))
 
 
 def copy_numbers(
-    table: Array, name: str, out: Array, columns: Sequence[str] | None = None
-) -> Array:
+    table: np.ndarray, name: str, out: np.ndarray, columns: Sequence[str] | None = None
+) -> np.ndarray:
     """Copy a table into `out`, refusing anything but finite numbers."""
     if holds_numbers(table):
         with np.errstate(over="ignore"):
@@ -151,7 +151,7 @@ class Samples:
         self.rows[:, nin] = 1
         copy_numbers(table, name, self.rows[:, :nin], columns)
 
-    def column(self, y: Any, name: str = "y") -> Array:
+    def column(self, y: Any, name: str = "y") -> np.ndarray:
         """The y of these samples: flat if there is one entry for each, else a table."""
         array = as_array(y, name)
         if array.ndim == 0 or (array.ndim == 1 and self.single):
@@ -176,7 +176,7 @@ def _reordered(first: Any, second: Any) -> bool:
     return not first.equals(second) and bool(first.isin(second).all() and second.isin(first).all())
 
 
-def distinct_labels(y: Array, name: str) -> tuple[list[Any], Array]:
+def distinct_labels(y: np.ndarray, name: str) -> tuple[list[Any], np.ndarray]:
     """The labels in y, sorted, and each sample's place among them."""
     if y.dtype != object:
         distinct, codes = np.unique(y, return_inverse=True)
@@ -202,7 +202,7 @@ def _is_missing(label: Any) -> bool:
     return label is None or not isinstance(same, bool | np.bool_) or not same
 
 
-def label_array(classes: Sequence[Any]) -> Array:
+def label_array(classes: Sequence[Any]) -> np.ndarray:
     """Labels as an array that gives each back as it was."""
     alike = len(set(map(type, classes))) == 1 and np.isscalar(classes[0])
     return np.array(classes) if alike else np.fromiter(classes, object)

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from microgrid import functions, ops
+from microgrid.core.operation import NUMBER, as_float, where
+from microgrid.core.tracing import tracer
 from microgrid.engine import Value
 from microgrid.functions import dot
-from microgrid.operation import NUMBER, as_float, where
-from microgrid.tracing import tracer
 
 SUM_TOLERANCE = 1e-5  # how far from 1 a distribution's sum may be: float32 rounds this much
 

@@ -15,11 +15,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from microgrid.core.operation import DomainError
 from microgrid.engine import Value
 from microgrid.nn import activations
 from microgrid.nn.batch_losses import BatchLoss, OwnLoss
 from microgrid.nn.own import OwnFunction
-from microgrid.operation import Array, DomainError
 from microgrid.optim import read_data, require_leaves
 
 if TYPE_CHECKING:
@@ -31,11 +31,13 @@ NUMBERS_AT_A_TIME = 2**18  # for one layer's outputs, when a whole data set is r
 class MatrixLayer:
     """A layer's part of the flat arrays, and what the latest pass left in it."""
 
-    z: Array
-    a: Array
-    delta: Array
+    z: np.ndarray
+    a: np.ndarray
+    delta: np.ndarray
 
-    def __init__(self, nin: int, activation: activations.Activation, block: Array, grads: Array):
+    def __init__(
+        self, nin: int, activation: activations.Activation, block: np.ndarray, grads: np.ndarray
+    ):
         self.f = activations.on_arrays(activation)
         self.block, self.grads = block, grads  # a row for each neuron: w, b and any slope
         self.W, self.b, self.Wb = block[:, :nin], block[:, nin], block[:, : nin + 1]
@@ -43,7 +45,7 @@ class MatrixLayer:
         self.slopes = (block[:, -1:],) if activation == "prelu" else ()
         self._over_ones = np.ones((len(block) + 1, 0), block.dtype)
 
-    def forward(self, inputs: Array, for_backward: bool) -> None:
+    def forward(self, inputs: np.ndarray, for_backward: bool) -> None:
         self.inputs = inputs
         self.a = self.z = self.Wb.dot(inputs)
         if self.f is None:
@@ -53,13 +55,13 @@ class MatrixLayer:
         else:
             self.a = self.f.output(self.z, *self.slopes)
 
-    def a_over_ones(self) -> Array:
+    def a_over_ones(self) -> np.ndarray:
         if self._over_ones.shape[1] != self.a.shape[1]:
             self._over_ones = np.ones((len(self.a) + 1, self.a.shape[1]), self.block.dtype)
         self._over_ones[:-1] = self.a
         return self._over_ones
 
-    def backward(self, upstream: Array) -> None:
+    def backward(self, upstream: np.ndarray) -> None:
         """From ∂L/∂a, which becomes δ in place, to the gradients of the parameters."""
         if self.slopes:
             self.grads[:, -1] = np.add.reduce(upstream * self.local_grads[1], axis=1)
@@ -92,7 +94,7 @@ class MatrixForm:
             is_weight[np.delete(places, once)] = False  # a tied weight is penalised once
             self.decay = (l2 * is_weight).astype(dtype)
 
-    def forward(self, rows: Array, for_backward: bool = False) -> Array:
+    def forward(self, rows: np.ndarray, for_backward: bool = False) -> np.ndarray:
         """The outputs, a column for each of `Samples.rows`."""
         below = None
         for layer in self.layers:
@@ -100,7 +102,7 @@ class MatrixForm:
             below = layer
         return layer.a
 
-    def outputs(self, rows: Array) -> Array:
+    def outputs(self, rows: np.ndarray) -> np.ndarray:
         """The same for any number of rows, in bounded memory."""
         size = max(64, NUMBERS_AT_A_TIME // max(len(layer.block) for layer in self.layers))
         parts = []
@@ -113,7 +115,7 @@ class MatrixForm:
             raise
         return np.hstack(parts)
 
-    def backpropagate(self, rows: Array, y: Array, loss: BatchLoss) -> float:
+    def backpropagate(self, rows: np.ndarray, y: np.ndarray, loss: BatchLoss) -> float:
         """The mean loss with its penalty. Its gradient is left in `grad`, one entry a slot."""
         total, upstream = loss(self.forward(rows, for_backward=True), y)
         upstream = upstream.astype(self.theta.dtype, copy=False) * (1 / len(rows))
@@ -165,13 +167,13 @@ def slots(model: MLP) -> list[Value]:
     return found
 
 
-def positions(values: Sequence[Value], among: Sequence[Value]) -> Array:
+def positions(values: Sequence[Value], among: Sequence[Value]) -> np.ndarray:
     """Where each of `values` first is in `among`, or −1."""
     places = dict(zip(reversed(among), range(len(among) - 1, -1, -1)))
     return np.array([places.get(value, -1) for value in values])
 
 
-def first_places(values: Sequence[Value]) -> Array:
+def first_places(values: Sequence[Value]) -> np.ndarray:
     """For each place, the first that holds the same Value: itself, unless it is tied."""
     has_ties = len(set(values)) < len(values)
     return positions(values, values) if has_ties else np.arange(len(values))

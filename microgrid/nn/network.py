@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 
+from microgrid.core.operation import NUMBER
 from microgrid.engine import Value, Vector, gather, weighted_sum
 from microgrid.files import StrPath
 from microgrid.nn import activations, prediction, storage
 from microgrid.nn.activations import Activation
 from microgrid.nn.data import Seed, by_name, count, generator
-from microgrid.operation import NUMBER, Array
 from microgrid.optim import distinct
 
 if TYPE_CHECKING:
@@ -240,11 +240,11 @@ class MLP(Module):
         """The number of inputs, then each layer's width."""
         return [len(self.layers[0].neurons[0].w), *(len(layer.neurons) for layer in self.layers)]
 
-    def predict(self, X: Any) -> Array:
+    def predict(self, X: Any) -> np.ndarray:
         """The outputs for each row of X, as an array: flat if the model has one output."""
         return prediction.predict(self, X)
 
-    def classify(self, X: Any) -> Array:
+    def classify(self, X: Any) -> np.ndarray:
         """The label for each row of X, of the kind that `fit` was given."""
         return prediction.classify(self, X)
 

@@ -10,7 +10,6 @@ from microgrid import ops
 from microgrid.nn.data import Samples, count, distinct_labels, label_array
 from microgrid.nn.network import MLP, Layer, Neuron
 from microgrid.nn.targets import choose_classes
-from microgrid.operation import Array
 from microgrid.optim import read_data, require_leaves, setting, write_data
 
 
@@ -40,7 +39,7 @@ class PerceptronHistory:
         return len(self.mistakes)
 
     @property
-    def lines(self) -> Array:
+    def lines(self) -> np.ndarray:
         """A row (w₀, w₁, …, b) for the line w·x + b = 0, at the start and after each update."""
         return np.array([self.start, *((*update.w, update.b) for update in self.updates)])
 
@@ -96,7 +95,7 @@ class Perceptron(Neuron):
             write_data([*self.w, self.b], np.array([*w, b]))
         return history
 
-    def classify(self, X: Any) -> Array:
+    def classify(self, X: Any) -> np.ndarray:
         """The label for each row of X: −1 or 1, or of the kind that `fit` was given."""
         samples, (*w, b) = Samples(X, len(self.w), self.features), self._line()
         high = [int(_fires(w, x, b)) for x in samples.rows[:, :-1].tolist()]
@@ -107,7 +106,7 @@ class Perceptron(Neuron):
         line: list[float] = read_data([*self.w, self.b]).tolist()
         return line
 
-    def _signs(self, y: Array) -> tuple[Sequence[Any], list[int]]:
+    def _signs(self, y: np.ndarray) -> tuple[Sequence[Any], list[int]]:
         if y.ndim > 1:
             raise ValueError(f"a perceptron needs one label a sample, and y has shape {y.shape}")
         labels, codes = distinct_labels(y, "y")
@@ -126,7 +125,7 @@ def _fires(w: Sequence[float], x: Sequence[float], b: float) -> bool:
     return bool(ops.dot.value(*w, *x, b) > 0)
 
 
-def separating_lines(model: Neuron | Layer | MLP) -> Array:
+def separating_lines(model: Neuron | Layer | MLP) -> np.ndarray:
     """A row (w₀, w₁, …, b) for each neuron of the first layer: where its z is 0."""
     first = model.layers[0] if isinstance(model, MLP) else model
     neurons = first.neurons if isinstance(first, Layer) else [first]

@@ -10,18 +10,17 @@ import numpy as np
 from microgrid.nn import activations
 from microgrid.nn.data import Samples, label_array
 from microgrid.nn.matrix import MatrixForm, require_mlp
-from microgrid.operation import Array
 
 if TYPE_CHECKING:
     from microgrid.nn.network import MLP
 
 
-def predict(model: MLP, X: Any) -> Array:
+def predict(model: MLP, X: Any) -> np.ndarray:
     outputs, single = _run(model, X)
     return _by_sample(outputs, single)
 
 
-def classify(model: MLP, X: Any) -> Array:
+def classify(model: MLP, X: Any) -> np.ndarray:
     classes: Sequence[Any] | None = None if model.classes is None else tuple(model.classes)
     threshold, output = model.threshold, model.layers[-1].activation
     if classes == ():
@@ -38,15 +37,17 @@ def classify(model: MLP, X: Any) -> Array:
     return _by_sample(label_array(classes)[decide(outputs, classes, threshold)], single)
 
 
-def decide(outputs: Array, classes: Sequence[Any] | None, threshold: float | None) -> Array:
+def decide(
+    outputs: np.ndarray, classes: Sequence[Any] | None, threshold: float | None
+) -> np.ndarray:
     """Class indices, a column for each sample: by the threshold, or else by the largest output."""
     if threshold is not None:
         return (outputs > threshold).astype(int)
-    indices: Array = (outputs[: len(classes)] if classes else outputs).argmax(0, keepdims=True)
+    indices: np.ndarray = (outputs[: len(classes)] if classes else outputs).argmax(0, keepdims=True)
     return indices
 
 
-def collapse(model: MLP) -> tuple[Array, Array]:
+def collapse(model: MLP) -> tuple[np.ndarray, np.ndarray]:
     """The W (out × in) and b of the one layer that equals a network without activations."""
     require_mlp(model)
     for number, layer in enumerate(model.layers, 1):
@@ -62,13 +63,13 @@ def collapse(model: MLP) -> tuple[Array, Array]:
     return W, b
 
 
-def _run(model: MLP, X: Any) -> tuple[Array, bool]:
+def _run(model: MLP, X: Any) -> tuple[np.ndarray, bool]:
     require_mlp(model)
     samples = Samples(X, model.sizes[0], model.features)
     with np.errstate(all="ignore"):
         return MatrixForm(model).outputs(samples.rows), samples.single
 
 
-def _by_sample(columns: Array, single: bool) -> Array:
-    rows: Array = columns[0] if len(columns) == 1 else np.ascontiguousarray(columns.T)
+def _by_sample(columns: np.ndarray, single: bool) -> np.ndarray:
+    rows: np.ndarray = columns[0] if len(columns) == 1 else np.ascontiguousarray(columns.T)
     return rows[0] if single else rows

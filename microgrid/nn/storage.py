@@ -14,7 +14,6 @@ from microgrid.engine import Value
 from microgrid.files import StrPath, write_whole
 from microgrid.nn import activations
 from microgrid.nn.matrix import first_places, slots
-from microgrid.operation import Array
 from microgrid.optim import read_data, write_data
 
 if TYPE_CHECKING:
@@ -132,14 +131,14 @@ def _build(kind: type[Model], document: dict[str, Any]) -> tuple[Model, dict[int
     return model, wanted
 
 
-def _numbers(entry: dict[str, Any], key: str, ndim: int) -> Array:
+def _numbers(entry: dict[str, Any], key: str, ndim: int) -> np.ndarray:
     array = np.array(entry[key])
     sound = array.dtype.kind in "if" and array.ndim == ndim and np.isfinite(array).all()
     _require(sound and array.size, f"the {key} of a layer are not a full set of finite numbers")
     return array.astype(float)
 
 
-def _tie(model: MLP, ties: Any, numbers: Array) -> None:
+def _tie(model: MLP, ties: Any, numbers: np.ndarray) -> None:
     values = slots(model)
     for place, first in sorted(ties):
         sound = type(place) is type(first) is int and 0 <= first < place < len(values)

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from microgrid.core.operation import NUMBER
 from microgrid.nn import activations, batch_losses
 from microgrid.nn.data import copy_numbers, distinct_labels, holds_numbers, reads_as_number, some
 from microgrid.nn.losses import SUM_TOLERANCE
-from microgrid.operation import NUMBER, Array
 
 if TYPE_CHECKING:
     from microgrid.nn.network import MLP
@@ -22,12 +22,12 @@ if TYPE_CHECKING:
 class Targets:
     """Sample i has the target `table[:, codes[i]]`, so labels need one column for each class."""
 
-    table: Array
-    codes: Array
-    rows: Array  # where each sample is in X
-    truth: Array | None = None  # each sample's class index, where accuracy has a meaning
+    table: np.ndarray
+    codes: np.ndarray
+    rows: np.ndarray  # where each sample is in X
+    truth: np.ndarray | None = None  # each sample's class index, where accuracy has a meaning
 
-    def subset(self, samples: Array) -> Targets:
+    def subset(self, samples: np.ndarray) -> Targets:
         truth = None if self.truth is None else self.truth[samples]
         return Targets(self.table, self.codes[samples], self.rows[samples], truth)
 
@@ -39,7 +39,7 @@ class Task:
     `classes` and `threshold` are what `classify` will need; `known` are the model's classes so far.
     """
 
-    def __init__(self, model: MLP, loss: Any, y: Array) -> None:
+    def __init__(self, model: MLP, loss: Any, y: np.ndarray) -> None:
         self.loss = batch_losses.standard(loss)
         self.outputs, self.output = model.sizes[-1], model.layers[-1].activation
         self._check_model()
@@ -51,7 +51,7 @@ class Task:
         self.batch_loss = self._batch_loss()
         self.threshold = self._threshold()
 
-    def targets(self, y: Array, dtype: Any = float, name: str = "y") -> Targets:
+    def targets(self, y: np.ndarray, dtype: Any = float, name: str = "y") -> Targets:
         if y.shape[1:] != self.columns:
             raise ValueError(f"{name} has shape {y.shape}: give it the form of the training y")
         if self.has_labels:
@@ -80,7 +80,7 @@ class Task:
                 'or use loss="squared_error"'
             )
 
-    def _reads_as_labels(self, y: Array) -> bool:
+    def _reads_as_labels(self, y: np.ndarray) -> bool:
         if not holds_numbers(y):
             return bool(self.known) or not self._is_faulty_regression(y)
         if self.outputs == 1 and self.loss not in ("hinge", "binary_cross_entropy"):
@@ -91,14 +91,14 @@ class Task:
         whole = bool((levels % 1 == 0).all())
         return whole and not (callable(self.loss) and len(levels) > self.outputs)
 
-    def _is_faulty_regression(self, y: Array) -> bool:
+    def _is_faulty_regression(self, y: np.ndarray) -> bool:
         """Whether y is numbers with a stray word or gap among them, and not labels at all."""
         entries = set(y.tolist())
         if self.outputs == 1 and sum(map(reads_as_number, entries)) > 2:
             return True
         return any(isinstance(entry, float) and entry % 1 > 0 for entry in entries)
 
-    def _classes(self, y: Array) -> tuple[Any, ...] | None:
+    def _classes(self, y: np.ndarray) -> tuple[Any, ...] | None:
         if self.has_labels:
             classes = self.known or choose_classes(distinct_labels(y, "y")[0], self.outputs)
             self._check_classes(classes)
@@ -109,7 +109,7 @@ class Task:
             return self.known or None
         return self._two_levels(y)  # regression, unless there are only two targets
 
-    def _two_levels(self, y: Array) -> tuple[Any, ...]:
+    def _two_levels(self, y: np.ndarray) -> tuple[Any, ...]:
         """The low and the high number in y, or nothing if it holds others."""
         if len(np.unique(self._numbers(y, "y"))) > 2 or y.ndim > 1:
             return ()
@@ -145,7 +145,7 @@ class Task:
             labels = (int(low), int(high)) if low % 1 == high % 1 == 0 else ()
         return batch_losses.OwnLoss(self.loss, self.outputs, math.prod(self.columns), labels)
 
-    def _label_targets(self, y: Array, dtype: Any, name: str) -> Targets:
+    def _label_targets(self, y: np.ndarray, dtype: Any, name: str) -> Targets:
         labels, codes = distinct_labels(y, name)
         places = {label: place for place, label in enumerate(self.classes or ())}
         for code, label in enumerate(labels):
@@ -189,11 +189,11 @@ class Task:
             return False
         return past[0] < at[0]
 
-    def _numbers(self, y: Array, name: str, dtype: Any = float) -> Array:
+    def _numbers(self, y: np.ndarray, name: str, dtype: Any = float) -> np.ndarray:
         table = y.reshape(len(y), -1)
         return copy_numbers(table, name, np.empty(table.shape, dtype))
 
-    def _checked(self, y: Array, name: str) -> Array:
+    def _checked(self, y: np.ndarray, name: str) -> np.ndarray:
         """Targets that are numbers, not labels, if they suit the loss."""
         if self.loss in ("cross_entropy", "hinge") and y.shape[1] == 1:
             _require(y[:, 0] % 1 == 0, y, name, f"{self.loss} needs class labels")
@@ -225,7 +225,7 @@ def choose_classes(labels: Sequence[Any], outputs: int) -> tuple[Any, ...]:
     return tuple(labels)
 
 
-def _require(sound: Any, y: Array, name: str, need: str) -> None:
+def _require(sound: Any, y: np.ndarray, name: str, need: str) -> None:
     if not sound.all():
         row = np.argmin(sound)
         raise ValueError(
@@ -234,5 +234,5 @@ def _require(sound: Any, y: Array, name: str, need: str) -> None:
         )
 
 
-def _is_one_hot(y: Array) -> Any:
+def _is_one_hot(y: np.ndarray) -> Any:
     return ((y == 0) | (y == 1)).all(axis=1) & (y.sum(axis=1) == 1)

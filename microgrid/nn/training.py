@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from microgrid.core.operation import DomainError
 from microgrid.nn.activations import RANGES, is_random
 from microgrid.nn.batch_losses import Loss
 from microgrid.nn.data import Samples, Seed, count, generator
@@ -16,7 +17,6 @@ from microgrid.nn.matrix import MatrixForm, positions, require_mlp
 from microgrid.nn.network import MLP
 from microgrid.nn.prediction import decide
 from microgrid.nn.targets import Targets, Task
-from microgrid.operation import Array, DomainError
 from microgrid.optim import (
     Adam,
     DivergenceError,
@@ -29,7 +29,7 @@ from microgrid.optim import (
 
 BLOW_UP = 1e6  # training has diverged when the loss is this many times the first one
 
-DataSet = tuple[Array, Targets]
+DataSet = tuple[np.ndarray, Targets]
 
 
 def fit(
@@ -146,7 +146,9 @@ class Run:
         self.best = self.theta.copy()
         self.unwritten = False  # whether the model's Values lag behind `sound`
 
-    def epoch(self, rows: Array, targets: Targets, size: int, draws: np.random.Generator) -> None:
+    def epoch(
+        self, rows: np.ndarray, targets: Targets, size: int, draws: np.random.Generator
+    ) -> None:
         if size < len(rows):
             order = draws.permutation(len(rows))
             targets = targets.subset(order)
@@ -176,7 +178,7 @@ class Run:
         if outputs:
             self.history.accuracy.append(self._accuracy(np.concatenate(outputs, 1), targets))
 
-    def validate(self, rows: Array, targets: Targets) -> None:
+    def validate(self, rows: np.ndarray, targets: Targets) -> None:
         history, outputs = self.history, self.form.outputs(rows)
         loss = self.task.batch_loss(outputs, targets.table.take(targets.codes, 1))[0] / len(rows)
         lowest = history.validation_loss[history.best_epoch - 1] if history.best_epoch else math.inf
@@ -226,7 +228,7 @@ class Run:
             form.theta[self.trained] = self.theta[self.sources]
         self.history.steps += 1
 
-    def _accuracy(self, outputs: Array, targets: Targets) -> float:
+    def _accuracy(self, outputs: np.ndarray, targets: Targets) -> float:
         decided = decide(outputs, self.task.classes, self.task.threshold)[0]
         return int(np.count_nonzero(decided == targets.truth)) / len(decided)
 

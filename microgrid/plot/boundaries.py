@@ -10,11 +10,10 @@ import numpy as np
 from microgrid.nn import MLP, Perceptron, PerceptronHistory, separating_lines
 from microgrid.nn.data import Samples, distinct_labels
 from microgrid.nn.targets import choose_classes
-from microgrid.operation import Array
+from microgrid.pictures import dot
 from microgrid.plot import look
 from microgrid.plot.look import Range
 from microgrid.plot.sampling import grid
-from microgrid.viz import dot
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -79,7 +78,9 @@ def boundary(
     return ax
 
 
-def _classes(known: Sequence[Any] | None, outputs: int, y: Array) -> tuple[Sequence[Any], Array]:
+def _classes(
+    known: Sequence[Any] | None, outputs: int, y: np.ndarray
+) -> tuple[Sequence[Any], np.ndarray]:
     """Each output's label, and each sample's class. Without `known`, as `fit` would choose."""
     if y.ndim == 2:  # one-hot rows, or distributions
         if y.shape[1] != outputs:
@@ -94,7 +95,7 @@ def _classes(known: Sequence[Any] | None, outputs: int, y: Array) -> tuple[Seque
     return classes, _indices(y, classes)
 
 
-def _indices(column: Array, classes: Sequence[Any]) -> Array:
+def _indices(column: np.ndarray, classes: Sequence[Any]) -> np.ndarray:
     labels, codes = distinct_labels(column, "y")
     places = {label: place for place, label in enumerate(classes)}
     if unknown := [label for label in labels if label not in places]:
@@ -102,11 +103,11 @@ def _indices(column: Array, classes: Sequence[Any]) -> Array:
             f"y has the label {unknown[0]!r}, and the model's classes are {list(places)}: "
             "use the labels that it was trained on"
         )
-    indices: Array = np.array([places[label] for label in labels])[codes]
+    indices: np.ndarray = np.array([places[label] for label in labels])[codes]
     return indices
 
 
-def _draw_lines(ax: Axes, rows: Array, strengths: Array) -> None:
+def _draw_lines(ax: Axes, rows: np.ndarray, strengths: np.ndarray) -> None:
     """Each row (w₀, w₁, b) as the line w·x + b = 0. With w = 0 there is no such line."""
     from matplotlib.collections import LineCollection
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from microgrid.derivatives import value_and_grad
+from microgrid.derivatives import numeric_value_and_grad
 from microgrid.nn import History, Neuron, PerceptronHistory
 from microgrid.nn.activations import Activation, name_of
 from microgrid.nn.backpropagation import Pass
@@ -24,7 +24,7 @@ def activation(f: Activation, xlim: Range = (-4, 4), *, ax: Axes | None = None) 
     """An activation, by name or as a function of a Value, and its derivative."""
     neuron = Neuron(1, f, seed=0)
     neuron.w[0].data = 1.0  # so its input is its z
-    evaluate = value_and_grad(neuron, argnums=(0,))
+    evaluate = numeric_value_and_grad(neuron, argnums=(0,))
     z = np.linspace(*look.checked_range("xlim", xlim), SAMPLES)
     a, slope = np.array([or_nan(evaluate, x) for x in z.tolist()]).T
 

@@ -10,7 +10,6 @@ import numpy as np
 
 from microgrid.engine import Value
 from microgrid.nn.data import count
-from microgrid.operation import Array
 from microgrid.optim import SGD, DivergenceError, Optimizer
 from microgrid.plot import look
 from microgrid.plot.look import Range
@@ -30,7 +29,7 @@ def descend(
     *,
     steps: int = 50,
     **settings: Any,
-) -> Array:
+) -> np.ndarray:
     """The points (x, y) that an optimizer visits on fn(x, y): the start, then a row for each step.
 
     `settings` go to the optimizer's class. After a point with no finite gradient, rows are NaN.
@@ -62,7 +61,7 @@ def descend(
 
 def paths(
     fn: Callable[..., Any],
-    routes: Mapping[str, Any] | Array,
+    routes: Mapping[str, Any] | np.ndarray,
     xlim: Range | None = None,
     ylim: Range | None = None,
     *,
@@ -91,7 +90,7 @@ def paths(
     return ax
 
 
-def _points(route: Any) -> Array:
+def _points(route: Any) -> np.ndarray:
     try:
         points = np.array(route, float)
     except (TypeError, ValueError):
@@ -104,9 +103,9 @@ def _points(route: Any) -> Array:
     return points
 
 
-def _before_runaway(surface: Surface, points: Array) -> Array:
+def _before_runaway(surface: Surface, points: np.ndarray) -> np.ndarray:
     points = points[np.isfinite(points).all(axis=1)]
     heights = surface.at(*points.T)[0]
     strides = np.hypot(*np.diff(points, axis=0).T)
     wild = ~(heights[1:] <= heights[0]) & (strides / RUNAWAY > strides[:1])
-    return points[: wild.argmax() + 1] if wild.any() else points
+    return points[: int(wild.argmax()) + 1] if wild.any() else points

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from microgrid.operation import as_float
-from microgrid.viz import dot
+from microgrid.core.operation import as_float
+from microgrid.pictures import dot
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

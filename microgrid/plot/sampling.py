@@ -8,9 +8,9 @@ import numpy as np
 
 from microgrid.compiler import compile
 from microgrid.compiler.variant import positional_parameters
-from microgrid.operation import Array, DomainError
+from microgrid.core.operation import DomainError
 from microgrid.plot.look import Range
-from microgrid.viz.text import typeset
+from microgrid.symbolic.text import typeset
 
 
 def or_nan(evaluate: Callable[..., tuple[Any, Any]], *point: float) -> tuple[float, ...]:
@@ -39,12 +39,12 @@ class Surface:
         of_two = (lambda x, y: fn([x, y])) if len(parameters) == 1 else fn
         self.compiled = compile(of_two, argnums=(0, 1))
 
-    def at(self, x: Array, y: Array) -> Array:
+    def at(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
         """Three arrays of the shape of x and y: the values, ∂/∂x and ∂/∂y."""
         values, gradients = self.compiled.batch(x.ravel(), y.ravel(), strict=False)
         table = np.array([values, *gradients])
         return np.where(np.isfinite(table), table, math.nan).reshape(3, *x.shape)
 
 
-def grid(xlim: Range, ylim: Range, columns: int, rows: int) -> tuple[Array, ...]:
+def grid(xlim: Range, ylim: Range, columns: int, rows: int) -> tuple[np.ndarray, ...]:
     return tuple(np.meshgrid(np.linspace(*xlim, columns), np.linspace(*ylim, rows)))

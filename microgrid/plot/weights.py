@@ -9,9 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from microgrid.nn import MLP, Layer, Neuron, data, separating_lines
-from microgrid.operation import Array
+from microgrid.pictures import dot
 from microgrid.plot import look
-from microgrid.viz import dot
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -52,7 +51,7 @@ def templates(
     return ax
 
 
-def _images(rows: Array, shape: Sequence[int] | None) -> Any:
+def _images(rows: np.ndarray, shape: Sequence[int] | None) -> Any:
     """Rows of numbers from −1 to 1 as RGB images."""
     size = rows.shape[1]
     sides = (math.isqrt(size),) * 2 if shape is None else tuple(np.ravel(shape).tolist())
@@ -69,7 +68,7 @@ def _images(rows: Array, shape: Sequence[int] | None) -> Any:
     return np.where(images[..., None] > 0, positive, negative)
 
 
-def _mosaic(images: Array, columns: int) -> Array:
+def _mosaic(images: np.ndarray, columns: int) -> np.ndarray:
     """The images in reading order, each in a frame of one pixel."""
     height, width = images.shape[1] + 1, images.shape[2] + 1
     mosaic = np.ones((-(-len(images) // columns) * height + 1, columns * width + 1, 3))

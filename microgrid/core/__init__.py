@@ -1,0 +1,1 @@
+"""What makes the engine quick and safe. Nothing here is needed to understand backpropagation."""

@@ -1,0 +1,218 @@
+"""What an operation is, and how one definition serves numbers, arrays and graphs.
+
+The operations themselves are listed in `ops`.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from numbers import Real
+from typing import Any, TypeVar, overload
+
+import numpy as np
+
+Kind = TypeVar("Kind", bound="Operand | float | np.ndarray")
+
+NUMBER = (float, int, np.floating, np.integer, np.bool_, Real)  # the quickest to test come first
+MATH_ERRORS = (ArithmeticError, ValueError)
+NEGATION = "~ does not negate a Python condition (~True is -2): turn the comparison round instead"
+
+_checked: ContextVar[bool | np.ndarray] = ContextVar("checked", default=True)
+
+
+class DomainError(ValueError, ArithmeticError):
+    """An op was given operands for which it has no real value."""
+
+
+class DivisionByZeroError(DomainError, ZeroDivisionError):
+    """The domain error that Python code knows as `ZeroDivisionError`."""
+
+
+class Operand:
+    """Something that records an op instead of only computing it: a `Value` or a `Symbol`."""
+
+    __slots__ = ()
+
+    @classmethod
+    def apply(cls, op: Op, operands: Sequence[Any]) -> Any:
+        """Record `op` on operands that are of this class or plain numbers."""
+        raise NotImplementedError
+
+    def choose(self, if_true: Any, if_false: Any) -> Any:
+        """Serve as the condition of `where`."""
+        raise NotImplementedError
+
+
+@dataclass(eq=False, slots=True)
+class Op:
+    """One operation: its value, its local gradients and how it is written.
+
+    `partials(output, *operands)` gives one local gradient for each operand. Written in plain
+    arithmetic and other ops, that one rule gives numbers on floats, arrays on arrays, a graph on
+    Values and a formula on symbols.
+    """
+
+    name: str
+    value: Callable[..., Any]
+    partials: Callable[..., Sequence[Any]]
+    array: Callable[..., Any] | None = None  # the value on arrays, where `value` does not serve
+    symbol: str = ""  # what a picture shows, where that is not the name
+    notation: str = ""  # a template over the operands, where that is not symbol(a, b)
+    domain: str = ""  # what the operands must satisfy, for an op that can refuse them
+    defaults: Mapping[str, float] = field(default_factory=dict)  # for the operands after the first
+    arity: int = field(init=False)  # how many operands it takes; 0 for any number
+
+    def __post_init__(self) -> None:
+        self.symbol = self.symbol or self.name
+        code = getattr(self.partials, "__code__", None)
+        self.arity = max(code.co_argcount - 1, 0) if code else 0
+
+    def __repr__(self) -> str:
+        return f"<op {self.name}>"
+
+    def __deepcopy__(self, memo: object) -> Op:
+        return self
+
+    @overload
+    def __call__(self, x: Kind, /) -> Kind: ...
+    @overload
+    def __call__(self, *operands: Any, **named: Any) -> Any: ...
+    def __call__(self, *operands: Any, **named: Any) -> Any:
+        if self.defaults or named:
+            operands = self._with_defaults(operands, named)
+        if self.arity and len(operands) != self.arity:
+            raise TypeError(f"{self.name} takes {self.arity} operand(s), not {len(operands)}")
+        recorder = None
+        for operand in operands:
+            if type(operand) is not float:
+                if not isinstance(operand, Operand):
+                    return self._on_anything(operands)
+                recorder = operand
+        if recorder is not None:
+            return recorder.apply(self, operands)
+        try:
+            return self.value(*operands)
+        except MATH_ERRORS:
+            return self.evaluate(*operands)
+
+    def evaluate(self, *numbers: float) -> float:
+        """The value on floats. Overflow gives ±inf, and operands outside the domain raise."""
+        try:
+            output: float = self.value(*numbers)
+        except MATH_ERRORS as error:
+            output = float(self.on_arrays(*map(np.float64, numbers)))
+            overflowed = isinstance(error, OverflowError) and math.isinf(output)
+            if not overflowed and _checked.get() is True and not any(map(math.isnan, numbers)):
+                kind = DivisionByZeroError if isinstance(error, ZeroDivisionError) else DomainError
+                call = f"{self.name}({', '.join(map(repr, numbers))})"
+                reason = "it overflows" if isinstance(error, OverflowError) else self.domain
+                raise kind(f"{call} is undefined: {reason or error}") from None
+        return output
+
+    def local_grads(self, output: Any, *operands: Any) -> Sequence[Any]:
+        """The rule's results. It does not raise on floats: an infinite slope is `inf`."""
+        try:
+            return self.partials(output, *operands)
+        except MATH_ERRORS:
+            lenient = [np.float64(x) if isinstance(x, NUMBER) else x for x in (output, *operands)]
+            with checking_only(False), np.errstate(all="ignore"):
+                return [x if isinstance(x, Operand) else float(x) for x in self.partials(*lenient)]
+
+    def on_arrays(self, *arrays: Any) -> Any:
+        """The value on arrays, with NaN or ±inf where the operands are outside the domain."""
+        with np.errstate(all="ignore"):
+            return (self.array or self.value)(*arrays)
+
+    def _with_defaults(self, operands: tuple[Any, ...], named: dict[str, Any]) -> tuple[Any, ...]:
+        missing = list(self.defaults.items())[len(operands) - 1 :]
+        operands += tuple(named.pop(name, default) for name, default in missing)
+        if named:
+            raise TypeError(f"{self.name} got an unexpected argument {next(iter(named))!r}")
+        return operands
+
+    def _on_anything(self, operands: Sequence[Any]) -> Any:
+        if all(isinstance(x, (Operand, *NUMBER)) for x in operands):
+            return self(*(x if isinstance(x, Operand) else float(x) for x in operands))
+        arrays = [float(x) if isinstance(x, NUMBER) else self._as_array(x) for x in operands]
+        if any(isinstance(x, np.ndarray) and x.dtype == object for x in arrays):
+            with np.errstate(all="ignore"):
+                return np.frompyfunc(self, len(arrays), 1)(*arrays)
+        output = self.on_arrays(*arrays)
+        if self.domain and not np.isfinite(output).all():
+            self._find_fault(output, arrays)
+        return output
+
+    def _as_array(self, operand: Any) -> np.ndarray:
+        array = np.asarray(operand)
+        if array.dtype.kind in "biu":
+            return array.astype(float)
+        if array.dtype.kind == "f" or (
+            array.dtype == object and (array.ndim or isinstance(array.item(), Operand))
+        ):
+            return array
+        raise TypeError(f"{self.name} takes Values, real numbers or arrays, not {operand!r}")
+
+    def _find_fault(self, output: np.ndarray, arrays: Sequence[Any]) -> None:
+        """Let the scalar op judge each entry that is not finite, so that the two always agree."""
+        suspect, *arrays = np.broadcast_arrays(~np.isfinite(output) & _checked.get(), *arrays)
+        for index in np.argwhere(suspect & ~np.isnan(arrays).any(axis=0)).tolist():
+            try:
+                with checking_only(True):
+                    self.evaluate(*(float(array[tuple(index)]) for array in arrays))
+            except DomainError as error:
+                place = f"row {index[0]}" if len(index) == 1 else f"entry {tuple(index)}"
+                raise type(error)(f"{place}: {error}") from None
+
+
+@contextmanager
+def checking_only(rows: bool | np.ndarray) -> Iterator[None]:
+    """Raise domain errors only for these rows (True: all, False: none); give NaN elsewhere."""
+    token = _checked.set(rows)
+    try:
+        yield
+    finally:
+        _checked.reset(token)
+
+
+def where(condition: Any, if_true: Any, if_false: Any) -> Any:
+    """The `if` of a rule. A branch that is a function counts only where it is chosen."""
+    if condition is True:
+        return if_true() if callable(if_true) else if_true
+    if condition is False:
+        return if_false() if callable(if_false) else if_false
+    if isinstance(condition, Operand):
+        return condition.choose(if_true, if_false)
+    if type(condition) is int and condition in (-1, -2):
+        raise TypeError(NEGATION)
+    if np.ndim(condition) == 0:
+        return where(bool(condition), if_true, if_false)
+    if callable(if_true):
+        if_true = _branch_on_rows(if_true, np.asarray(condition, bool))
+    if callable(if_false):
+        return where(np.logical_not(condition), if_false, if_true)
+    return np.where(condition, if_true, if_false)
+
+
+def _branch_on_rows(branch: Callable[[], Any], chosen: np.ndarray) -> Any:
+    counted = _checked.get() & chosen
+    with checking_only(counted), np.errstate(all="ignore"):
+        result = branch()
+        # The Values in an array do not know their rows, so they kept quiet about every fault.
+        of_values = np.asarray(result).dtype == object and counted.any()
+        faulty = of_values and np.any(counted & ~(np.abs(result) < math.inf))
+    return branch() if faulty else result
+
+
+def as_float(number: Any) -> float:
+    """A real number as a Python float. Anything else, text included, is a TypeError."""
+    if isinstance(number, np.ndarray) and number.ndim == 0:
+        number = number.item()
+    if isinstance(number, NUMBER):
+        return float(number)
+    if isinstance(number, Operand):
+        raise TypeError("expected a number, got a Value: use it as it is, or take its .data")
+    raise TypeError(f"expected one real number, got {type(number).__name__} {number!r:.60}")

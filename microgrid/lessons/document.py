@@ -1,0 +1,120 @@
+"""A document of headings, prose, equations and tables, as text, Markdown or LaTeX."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib import resources
+from itertools import repeat
+
+from microgrid.lessons.latex import LatexWriter
+from microgrid.lessons.writing import Line, Writer
+from microgrid.pictures.dot import MOST_DIGITS
+
+_LINE = 80  # characters that fit across the page
+
+
+@dataclass(frozen=True)
+class Heading:
+    line: Line
+    level: int = 2
+
+
+@dataclass(frozen=True)
+class Paragraph:
+    line: Line
+
+
+@dataclass(frozen=True)
+class Equations:
+    lines: Sequence[Line]
+    extra_digits: Sequence[int] = ()  # for each line's values, so that a small change shows
+
+    def written(self, writer: Writer) -> list[str]:
+        return [
+            type(writer)(writer.digits, min(writer.digits + extra, MOST_DIGITS)).line(line)
+            for line, extra in zip(self.lines, self.extra_digits or repeat(0))
+        ]
+
+
+@dataclass(frozen=True)
+class Table:
+    header: Sequence[str]
+    rows: Sequence[Sequence[Line]]
+
+    def cells(self, writer: Writer) -> list[list[str]]:
+        return [list(self.header), *(list(map(writer.line, row)) for row in self.rows)]
+
+    def widths(self, digits: int) -> list[int]:
+        return [max(map(len, column)) for column in zip(*self.cells(Writer(digits)))]
+
+
+Block = Heading | Paragraph | Equations | Table
+
+
+def as_text(blocks: Sequence[Block], digits: int) -> str:
+    writer, parts = Writer(digits), []
+    for block in blocks:
+        match block:
+            case Heading(line, level):
+                title = writer.line(line)
+                parts.append(f"{title}\n{'=-'[level - 1] * len(title)}")
+            case Paragraph(line):
+                parts.append(writer.line(line))
+            case Equations():
+                parts.append("\n".join(f"  {line}" for line in block.written(writer)))
+            case Table():
+                widths = [min(width, _LINE) for width in block.widths(digits)]
+                rows = ("   ".join(map(str.ljust, row, widths)) for row in block.cells(writer))
+                parts.append("\n".join(f"  {row}".rstrip() for row in rows))
+    return "\n\n".join(parts) + "\n"
+
+
+class _MarkdownWriter(LatexWriter):
+    def prose(self, text: str) -> str:
+        return re.sub(r"[\\`*_\[\]<>&|~#$]", lambda found: f"&#{ord(found[0])};", text)
+
+
+def as_markdown(blocks: Sequence[Block], digits: int) -> str:
+    writer, parts = _MarkdownWriter(digits), []
+    for block in blocks:
+        match block:
+            case Heading(line, level):
+                parts.append(f"{'#' * (level + 1)} {writer.line(line)}")
+            case Paragraph(line):
+                parts.append(writer.line(line))
+            case Equations():
+                parts += [f"- {line}" for line in block.written(writer)]
+            case Table():
+                header, *rows = block.cells(writer)
+                ruled = [header, [":--"] * len(header), *rows]
+                parts.append("\n".join(f"| {' | '.join(row)} |" for row in ruled))
+    return "\n\n".join(parts) + "\n"
+
+
+def as_latex(blocks: Sequence[Block], digits: int) -> str:
+    writer, parts = LatexWriter(digits), []
+    for block in blocks:
+        match block:
+            case Heading(line, level):
+                parts.append(f"\\{'sub' * (level - 1)}section*{{\\boldmath {writer.line(line)}}}")
+            case Paragraph(line):
+                parts.append(writer.line(line))
+            case Equations():
+                parts.append("\n".join(f"\\working{{{line}}}" for line in block.written(writer)))
+            case Table():
+                parts.append(_latex_table(block, writer))
+    body = "\n\n".join(parts)
+    foreign = sorted(c for c in set(body) if not c.isascii())
+    standins = "\n".join(f"\\standin{{{c}}}{{{ord(c):04X}}}" for c in foreign)
+    template = resources.files(__package__).joinpath("solution.tex").read_text(encoding="utf-8")
+    return template.replace("@standins", standins).replace("@body", body)
+
+
+def _latex_table(table: Table, writer: Writer) -> str:
+    widths = [min(width, _LINE // 2) + 2 for width in table.widths(writer.digits)]
+    columns = "l" * len(widths)
+    if sum(widths) > _LINE:  # then the cells must wrap
+        columns = "".join(f"P{{{0.85 * width / sum(widths):.2f}}}" for width in widths)
+    header, *rows = (" & ".join(row) + r" \\" for row in table.cells(writer))
+    lines = [rf"\begin{{longtable}}{{{columns}}}", r"\toprule", header, r"\midrule", *rows]
+    return "\n".join([*lines, r"\bottomrule", r"\end{longtable}"])

@@ -1,0 +1,124 @@
+"""Mathematics as LaTeX, in the part of it that TeX, MathJax and KaTeX all understand."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+
+from microgrid import ops
+from microgrid.core.operation import Op
+from microgrid.lessons.algebra import Partial, Quantity, Term
+from microgrid.lessons.writing import Binding, Maths, Piece, Writer
+from microgrid.symbolic.text import GREEK
+
+# Text that means something to TeX, or to the Markdown around it, never stands as itself.
+# fmt: off
+_COMMANDS = {letter: f"\\{name} " for name, letter in GREEK.items() if name != "omicron"} | {
+    "#": r"\#", "$": r"\$", "%": r"\%", "&": r"\&", "_": r"\_", "{": r"\{", "}": r"\}",
+    "\\": r"\backslash ", "^": r"\hat{\ }", "~": r"{\sim}", "`": r"\grave{\ }", "*": r"{\ast}",
+    "<": "{<}", ">": "{>}", "[": r"\lbrack ", "]": r"\rbrack ", "|": r"\vert ",
+    "−": "-", "×": r"\times ", "÷": r"\div ", "·": r"\cdot ", "⊙": r"\odot ", "∂": r"\partial ",
+    "∞": r"\infty ", "≤": r"\le ", "≥": r"\ge ", "≠": r"\ne ", "←": r"\leftarrow ",
+    "→": r"\to ", "…": r"\dots ", "√": r"\surd ", "∇": r"\nabla ", "∈": r"\in ",
+}
+# fmt: on
+_ACCENTS = {"\u0302": "hat", "\u0303": "tilde", "\u0304": "bar", "\u0307": "dot"}
+_RAISED, _LOWERED = "⁰¹²³⁴⁵⁶⁷⁸⁹⁻⁽⁾ᵀ′", "₀₁₂₃₄₅₆₇₈₉"
+_SPECIAL = re.escape("".join(_COMMANDS) + _RAISED + _LOWERED)
+_TOKEN = re.compile(
+    rf"(?P<raised>[{_RAISED}]+)|(?P<lowered>[{_LOWERED}]+(?:,[{_LOWERED}]+)*)"
+    rf"|(?P<word>[^\W{_SPECIAL}]+)|.",
+    re.DOTALL,
+)
+
+
+def as_maths(text: str) -> str:
+    r"""Any text, for math mode. A lone letter is a variable, and a word stands upright.
+
+    >>> print(as_maths("δ¹₀"), as_maths("ŷ"), as_maths("loss_50%"))
+    \delta ^{1}_{0} \hat{y} \text{loss}\_50\%
+    """
+    parts: list[str] = []
+    scripts = {"^", "_"}  # those that the last symbol cannot take; TeX allows it one of each
+    for token in _TOKEN.finditer(text):
+        if token.lastgroup in ("raised", "lowered"):
+            mark = "^" if token.lastgroup == "raised" else "_"
+            if mark in scripts:
+                parts.append("{}")
+                scripts = set()
+            scripts.add(mark)
+            flat = unicodedata.normalize("NFKC", token[0]).replace("−", "-")
+            parts.append(mark + "{" + flat.replace("′", r"\prime ") + "}")
+        else:
+            parts.append(_symbol(token[0]))
+            scripts = set()
+    return "".join(parts)
+
+
+def _symbol(token: str) -> str:
+    letter, *marks = list(unicodedata.normalize("NFD", token))
+    if token in _COMMANDS:
+        return _COMMANDS[token]
+    if len(marks) == 1 and marks[0] in _ACCENTS and letter.isascii():
+        return f"\\{_ACCENTS[marks[0]]}{{{letter}}}"
+    bare = token.isascii() and (token.isdigit() or (token.isalpha() and not marks))
+    return token if bare or token in "()+=," else f"\\text{{{token}}}"
+
+
+class LatexWriter(Writer):
+    def maths(self, part: Maths) -> str:
+        style = r"\displaystyle " * (not isinstance(part, Term))
+        return f"${style}{super().maths(part).strip()}$"
+
+    def prose(self, text: str) -> str:
+        return re.sub(f"[{_SPECIAL}]+", lambda run: f"${as_maths(run[0]).strip()}$", text)
+
+    def name(self, name: str) -> str:
+        return as_maths(name)
+
+    def notation(self, text: str) -> str:
+        return as_maths(re.sub(" ([=+−←⊙]) ", r"\1", text))  # TeX spaces these signs itself
+
+    def sign(self, sign: str) -> str:
+        spelt = {"<": "<", ">": ">", "+=": r"\mathrel{+}="}
+        return spelt.get(sign) or as_maths(sign).strip()
+
+    def number(self, text: str, quantity: Quantity | None) -> str:
+        mantissa, _, exponent = text.replace("−", "-").partition("e")
+        if exponent:
+            return rf"{mantissa} \times 10^{{{exponent}}}"
+        return mantissa.replace("∞", r"\infty").replace("NaN", r"\text{NaN}")
+
+    def blank(self) -> str:
+        return r"\underline{\hspace{12em}}"
+
+    def brackets(self, text: str) -> str:
+        # TeX cannot break a line between \left and \right, so they are only for what is tall.
+        return rf"\left({text}\right)" if r"\frac" in text else f"({text})"
+
+    def matrix(self, rows: Sequence[Sequence[str]]) -> str:
+        if len(rows) == 1 or len(rows[0]) == 1:
+            return super().matrix(rows)
+        body = r" \cr ".join(map(" & ".join, rows))  # Markdown may take \\ for one backslash
+        return rf"\begin{{pmatrix}}{body}\end{{pmatrix}}"
+
+    def times(self, dot: bool) -> str:
+        return r" \cdot " if dot else r" \times "
+
+    def partial(self, name: Partial) -> Piece:
+        of, by = (self.within(Term(0.0, x), Binding.POWER) for x in (name.of, name.by))
+        fraction = rf"\frac{{\partial {of}}}{{\partial {by}}}"
+        return Piece(
+            f"{self.brackets(fraction)}_{{\\text{{{name.which}}}}}" if name.which else fraction
+        )
+
+    def quotient(self, a: Term, b: Term) -> Piece:
+        return Piece(rf"\frac{{{self.piece(a).text}}}{{{self.piece(b).text}}}", Binding.PRODUCT)
+
+    def power(self, base: Term, exponent: Term) -> Piece:
+        raised = self.piece(exponent).text
+        return Piece(f"{{{self.within(base, Binding.ATOM)}}}^{{{raised}}}", Binding.POWER)
+
+    def call(self, op: Op, operands: Sequence[Term]) -> Piece:
+        if op is ops.sqrt:
+            return Piece(rf"\sqrt{{{self.piece(operands[0]).text}}}")
+        return super().call(op, operands)

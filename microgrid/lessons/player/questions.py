@@ -1,0 +1,66 @@
+"""Practice: for each gradient, the answers that count as right and those that show a known slip."""
+
+import math
+from typing import Any
+
+from microgrid.lessons.algebra import LONGEST_FORMULA, Term, by_hand
+from microgrid.lessons.stages import Link, Variable
+from microgrid.lessons.writing import Equation, Line, Writer, worked
+
+
+def question(link: Link, held: float, writer: Writer) -> dict[str, Any] | None:
+    """What practice.js needs to ask for the gradient that a link's source holds next."""
+    if link.target is None or link.local is None or link.local.is_constant:
+        return None
+    upstream, local, exact = link.target.grad, link.local, held + link.flow
+    if not math.isfinite(exact):
+        return None
+
+    # Someone who works from the rounded numbers on the page is right too.
+    digits = writer.digits
+    shown_held, shown_upstream = by_hand(Term(held), digits), by_hand(upstream, digits)
+    ways = [local] if link.formula is None else [local, link.formula]
+    answers = [exact, *(shown_held + shown_upstream * by_hand(way, digits) for way in ways)]
+    answers += [shown_held + by_hand(Term(x - shown_held), digits) for x in answers[1:]]
+    near = [x for x in answers if math.isclose(x, exact, abs_tol=_reach(held, link.flow, digits))]
+    margin = _half_unit(exact, digits)
+
+    grad = writer.maths(link.source.grad)
+    rule = writer.maths(local if link.formula is None else Equation([local, link.formula]))
+    return {
+        "prompt": f"{grad} =" if link.source.has_one_path else f"With this path, {grad} holds",
+        "given": writer.line(_given(link, link.target)),
+        "edge": link.edge and link.edge.id,
+        "exact": exact,
+        "low": min(near) - margin,
+        "high": max(near) + margin,
+        "held": held,
+        "upstream": upstream.number,
+        "upstreamName": writer.maths(upstream),
+        "local": local.number,
+        "rule": rule,
+        "output": _finite_or_none(link.target.value.number),
+    }
+
+
+def _given(link: Link, output: Variable) -> Line:
+    """The numbers to work from, which may be out of sight in the picture."""
+    if link.formula is None and not link.evident:  # then the local gradient cannot be worked out
+        return link.local_line()
+    short = output.definition is not None and output.definition.size <= LONGEST_FORMULA
+    return [worked(output.value, output.definition)] if short else []
+
+
+def _half_unit(number: float, digits: int) -> float:
+    """Half a unit in the last digit that `format_number` shows, trailing zeros counted."""
+    unit = 10.0 ** (math.floor(math.log10(abs(number))) + 1 - digits) if number else 0.0
+    return 0.5 * (min(unit, 1.0) if abs(number) < 1e6 else unit)
+
+
+def _reach(held: float, flow: float, digits: int) -> float:
+    """How far rounding may carry an answer. Beyond that, it has cost the reader every digit."""
+    return (abs(held) + abs(flow)) * min(0.2, 10.0 ** (2 - digits))
+
+
+def _finite_or_none(number: float) -> float | None:
+    return number if math.isfinite(number) else None

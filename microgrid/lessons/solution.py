@@ -1,0 +1,117 @@
+"""`explain`: the worked solution, as a teacher would write it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from microgrid.core.operation import NUMBER
+from microgrid.engine import Value
+from microgrid.files import StrPath, write_whole
+from microgrid.lessons import document
+from microgrid.lessons.sections import Sections
+from microgrid.lessons.stages import Working
+from microgrid.pictures.dot import Style
+from microgrid.scene.scene import Detail
+from microgrid.symbolic.text import typeset
+
+MOST_INPUTS = 5_000  # in `wrt`
+
+Wrt = Value | str | Iterable[Value | str] | None
+
+
+class Solution:
+    """A worked solution. It prints as text, and shows in a notebook as typeset mathematics."""
+
+    def __init__(self, blocks: Sequence[document.Block], digits: int) -> None:
+        self._blocks, self._digits = blocks, digits
+
+    @property
+    def text(self) -> str:
+        return document.as_text(self._blocks, self._digits)
+
+    @property
+    def markdown(self) -> str:
+        return document.as_markdown(self._blocks, self._digits)
+
+    @property
+    def latex(self) -> str:
+        """A whole document, ready for pdflatex or xelatex."""
+        return document.as_latex(self._blocks, self._digits)
+
+    def save(self, path: StrPath) -> Path:
+        """Write the solution as .txt, .md or .tex, by the suffix of `path`."""
+        form = {".txt": "text", ".md": "markdown", ".tex": "latex"}.get(Path(path).suffix.lower())
+        if form is None:
+            raise ValueError(f"cannot save {str(path)!r}: end the name in .txt, .md or .tex")
+        return write_whole(path, getattr(self, form).encode())
+
+    def _repr_markdown_(self) -> str:
+        return self.markdown
+
+    def __repr__(self) -> str:
+        return self.text
+
+
+def explain(
+    root: Value,
+    *,
+    wrt: Wrt = None,
+    lr: float | None = None,
+    blank: bool = False,
+    detail: Detail = "auto",
+    names: Mapping[str, Any] | None = None,
+    digits: int = 3,
+) -> Solution:
+    """Work out the gradient of `root` in writing. No `.grad` or `.data` changes.
+
+    wrt: the Values, or their names, to differentiate by. By default every input, or where the
+        graph shows as neurons or layers, the weights and biases.
+    lr: adds one step of gradient descent at this learning rate.
+    blank: leaves the gradients for a learner to fill in.
+
+    The other keywords are those of `draw`.
+
+    >>> from microgrid import variables
+    >>> w, x = variables(w=2, x=3)
+    >>> print(explain((w * x).named("f"), wrt=w, lr=0.1).text.splitlines()[-1])
+      w ← w − η × ∂f/∂w = 2 − 0.1 × 3 = 1.7
+    """
+    style = Style(digits=digits)
+    if lr is not None and not (isinstance(lr, NUMBER) and 0 <= float(lr) < math.inf):
+        raise ValueError(
+            f"lr must be a finite number that is not negative, such as 0.1, not {lr!r}"
+        )
+    working = Working(root, detail, names)
+    chosen = None if wrt is None else _chosen(wrt, working)
+    sections = Sections(working, chosen, None if lr is None else float(lr), blank)
+    return Solution(sections.blocks(), style.digits)
+
+
+def _chosen(wrt: Any, working: Working) -> list[Value]:
+    listed = list(wrt) if isinstance(wrt, Iterable) and not isinstance(wrt, str) else [wrt]
+    if not 0 < len(listed) <= MOST_INPUTS:
+        raise ValueError(
+            f"wrt lists {len(listed):,} Values: give from 1 to {MOST_INPUTS:,}, or leave it out"
+        )
+    by_name: dict[str, Value] = {}
+    if any(isinstance(x, str) for x in listed):
+        named = {node: working.names.given(node) for node in working.record.order}
+        named |= {node: x.name for node, x in working.variables.items()}
+        by_name = {name: node for node, name in named.items() if name}
+    nodes = []
+    for x in listed:
+        if not isinstance(x, Value | str):
+            raise TypeError(
+                f"wrt takes Values or their names, such as model.parameters(), not {x!r:.60}"
+            )
+        node = by_name.get(typeset(x)) if isinstance(x, str) else x
+        if node is None or node not in working.record.grads:
+            raise ValueError(
+                f"wrt has {x!r}, and {working.root_name} was not made from it: "
+                "check the name, or leave it out"
+            )
+        nodes.append(node)
+    return list(dict.fromkeys(nodes))

@@ -1,0 +1,173 @@
+"""`steps`: the forward pass and then the backward pass, one node at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple, overload
+
+from microgrid.engine import Value
+from microgrid.files import StrPath, write_whole
+from microgrid.lessons.narration import Phase, Visit, narrate
+from microgrid.lessons.player import Player
+from microgrid.lessons.stages import Working
+from microgrid.lessons.writing import Writer
+from microgrid.pictures import film
+from microgrid.pictures.dot import Frame, Style
+from microgrid.scene.scene import Detail
+
+
+class Flow(NamedTuple):
+    """One use of the chain rule: after = before + upstream × local."""
+
+    input: Value
+    upstream: float
+    local: float
+    before: float
+    after: float
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    """One visit to a node."""
+
+    phase: Phase
+    node: Value | None  # None for a box that is no single node, such as a layer
+    text: str
+    flows: Sequence[Flow] = field(repr=False)  # what a backward step sends to its inputs
+    _history: Sequence[tuple[Value, float]] = field(repr=False)  # of every step: it is shared
+    _reached: int = field(repr=False)
+
+    @property
+    def grads(self) -> dict[Value, float]:
+        """What each gradient holds after this step. One that is not yet reached is left out."""
+        return dict(self._history[: self._reached])
+
+    def __str__(self) -> str:
+        return self.text
+
+
+class Steps(Sequence[Step]):
+    """The steps of both passes. In a notebook they show as a player."""
+
+    def __init__(self, working: Working, style: Style) -> None:
+        self._working, self._scene, self._style = working, working.scene, style
+        self._visits = narrate(working, style.digits)
+        self._steps: list[Step] = []
+        writer, history = Writer(style.digits), list[tuple[Value, float]]()
+        for visit in self._visits:
+            flows = _flows(visit)
+            history += [(flow.input, flow.after) for flow in flows]
+            if visit.phase == "backward":
+                history += [(node, working.record.grads[node]) for node in visit.stage.box.members]
+            lines = [visit.title, *(line for move in visit.moves for line in move.lines)]
+            text = "\n".join(map(writer.line, lines))
+            step = Step(visit.phase, visit.stage.box.node, text, flows, history, len(history))
+            self._steps.append(step)
+        history += working.record.grads.items()  # by the end, what was folded is complete too
+        self._steps[-1] = replace(self._steps[-1], _reached=len(history))
+
+    @overload
+    def __getitem__(self, index: int) -> Step: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Step]: ...
+    def __getitem__(self, index: int | slice) -> Step | list[Step]:
+        return self._steps[index]
+
+    def __len__(self) -> int:
+        return len(self._steps)
+
+    @property
+    def text(self) -> str:
+        """Every step, numbered."""
+        return "\n\n".join(map(self._caption, range(len(self))))
+
+    @property
+    def html(self) -> str:
+        """The player as one self-contained page."""
+        return self._player.page()
+
+    def save(self, path: StrPath) -> Path:
+        """Write the steps as .html, .gif or .pdf. A name with no suffix is a folder of frames."""
+        suffix = Path(path).suffix.lower()
+        if not suffix or Path(path).expanduser().is_dir():
+            return film.write_folder(path, self._scene, self._style, self._frames())
+        if suffix in (".html", ".htm"):
+            return write_whole(path, self.html.encode())
+        if suffix not in (".gif", ".pdf"):
+            raise ValueError(
+                f"cannot save {str(path)!r}: end the name in .html, .gif or .pdf, or give a "
+                "folder's name, with no suffix, for numbered frames"
+            )
+        make = film.gif if suffix == ".gif" else film.pdf
+        return write_whole(path, make(self._scene, self._style, self._frames()))
+
+    def _caption(self, index: int) -> str:
+        step, length = self[index], len(self) // 2
+        return f"{step.phase.title()} {index % length + 1} of {length}. {step.text}"
+
+    def _frames(self) -> list[Frame]:
+        film.check_length(len(self))
+        texts: dict[str, str] = {}
+        pending = {number.id for number in self._scene.numbers if number.kind != "parameter"}
+        frames = []
+        for i, visit in enumerate(self._visits):
+            texts = texts | {k: v for move in visit.moves for k, v in move.writes.items()}
+            active = {visit.stage.box.id, *(edge.id for edge in visit.active_edges)}
+            frames.append(
+                Frame(pending - texts.keys(), texts, active, film.fitted(self._caption(i)))
+            )
+        return frames
+
+    @cached_property
+    def _player(self) -> Player:
+        return Player(self._working, self._visits, self._style)
+
+    def _repr_html_(self) -> str:
+        return self._player.embedded()
+
+    def __str__(self) -> str:
+        return self.text
+
+    def __repr__(self) -> str:
+        return f"<{len(self)} steps, by {self._scene.level}: print them, or .save(path)>"
+
+
+def _flows(visit: Visit) -> list[Flow]:
+    return [
+        Flow(
+            link.source.node,
+            link.target.grad.number,
+            link.local.number,
+            move.held,
+            move.held + link.flow,
+        )
+        for move in visit.moves
+        if (link := move.link) and link.target and link.local is not None
+    ]
+
+
+def steps(
+    root: Value,
+    *,
+    detail: Detail = "auto",
+    names: Mapping[str, Any] | None = None,
+    direction: str = "LR",
+    digits: int = 3,
+) -> Steps:
+    """Walk through the graph that made `root`, forward and back. No `.grad` or `.data` changes.
+
+    The keywords are those of `draw`.
+
+    >>> from microgrid import variables
+    >>> w, x = variables(w=2, x=-1)
+    >>> print(steps((w * x).named("f"))[3])
+    Back through f
+    ∂f/∂f = 1 starts the backward pass, so each input gets just its local gradient.
+    ∂f/∂w = x = −1
+    ∂f/∂x = w = 2
+    """
+    style = Style(direction=direction, digits=digits, all_names=True)
+    return Steps(Working(root, detail, names), style)

@@ -1,0 +1,97 @@
+"""`draw`: a picture of a graph, with every value, gradient and local gradient."""
+
+from __future__ import annotations
+
+import base64
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from microgrid.engine import Value
+from microgrid.files import StrPath, write_whole
+from microgrid.pictures import fonts, picture
+from microgrid.pictures.dot import Grads, Style, to_dot
+from microgrid.scene.levels import build_scene
+from microgrid.scene.naming import Names
+from microgrid.scene.record import Record
+from microgrid.scene.scene import Detail, Scene
+
+if TYPE_CHECKING:
+    import graphviz
+
+    from microgrid.nn import Module
+
+
+class Drawing:
+    """A picture. It shows in a notebook, and keeps the numbers that it was made with."""
+
+    def __init__(self, scene: Scene, style: Style) -> None:
+        self.scene = scene
+        self.style = style
+
+    @cached_property
+    def svg(self) -> str:
+        return picture.to_svg(self.scene, self.style)
+
+    @property
+    def dot(self) -> graphviz.Digraph:
+        return to_dot(self.scene, self.style)
+
+    def save(self, path: StrPath) -> Path:
+        """Write the picture as svg, png, pdf or dot, by the suffix of `path`."""
+        suffix = Path(path).suffix.lower()
+        if suffix == ".svg":
+            return write_whole(path, self.svg.encode())
+        if suffix == ".dot":
+            return write_whole(path, self.dot.source.encode())
+        if suffix not in (".png", ".pdf"):
+            raise ValueError(f"cannot save {str(path)!r}: end the name in .svg, .png, .pdf or .dot")
+        fonts.warn_of_missing(self.dot.source)
+        return write_whole(path, picture.to_bytes(self.scene, self.style, suffix[1:]))
+
+    def _repr_mimebundle_(self, **_: Any) -> tuple[dict[str, str], dict[str, Any]]:
+        # Notebooks that are not trusted drop SVG, so a PNG goes with it.
+        png = picture.to_bytes(self.scene, self.style, "png")
+        width = int.from_bytes(png[16:20]) * 96 // picture.DPI
+        data = {"image/svg+xml": self.svg, "image/png": base64.b64encode(png).decode()}
+        return data, {"image/png": {"width": width}}
+
+    def __repr__(self) -> str:
+        scene = self.scene
+        return f"<Drawing of {len(scene.boxes)} boxes, by {scene.level}: .save(path) writes it>"
+
+
+def draw(
+    root: Value | Module,
+    *,
+    grads: Grads = True,
+    detail: Detail = "auto",
+    names: Mapping[str, Any] | None = None,
+    direction: str = "LR",
+    digits: int = 3,
+) -> Drawing:
+    """Draw the graph that made `root`, or a model's architecture. No `.grad` or `.data` changes.
+
+    grads: True works them out, False draws the forward pass, "stored" shows what `.grad` holds
+        now, and "blank" leaves empty boxes for a worksheet.
+    detail: "ops", "neurons", "layers", or "auto" for the finest that fits a screen.
+    names: `locals()` names the nodes that have no label by their variables.
+    direction: "LR", "RL", "TB" or "BT".
+    digits: significant digits.
+
+    >>> from microgrid import variables
+    >>> w, x = variables(w=2, x=-1)
+    >>> draw(w * x).svg.startswith("<svg")
+    True
+    """
+    stored, worksheet = grads == "stored", grads == "blank"
+    style = Style(grads, direction, digits, all_names=worksheet)
+    if not isinstance(root, Value):
+        from microgrid.nn import Module  # graphs by themselves need not load nn
+        from microgrid.scene.architecture import build_architecture
+
+        if isinstance(root, Module):
+            return Drawing(build_architecture(root, detail, names, stored), style)
+    record = Record(root, stored)
+    return Drawing(build_scene(record, Names(record, names), detail, worked=worksheet), style)

@@ -1,0 +1,48 @@
+"""Where Graphviz puts everything, so that it can be kept for many frames, or mended."""
+
+import json
+from collections.abc import Sequence
+
+from microgrid.pictures.dot import Frame, Style, caption_lines, to_dot
+from microgrid.pictures.render import render
+from microgrid.scene.extent import skips
+from microgrid.scene.scene import Scene
+from microgrid.symbolic.text import format_entries
+
+
+def lay_out(
+    scene: Scene, style: Style, frame: Frame
+) -> tuple[dict[str, dict[str, str]], list[float]]:
+    """The attributes that fix each node and edge, and the left, bottom, right and top of all."""
+    layout = json.loads(render([(to_dot(scene, style, frame).source, "json0")])[0], strict=False)
+    footer = {"pos": layout["lp"], "width": layout["lwidth"], "height": layout["lheight"]}
+    positions = {"footer": footer}
+    for node in layout["objects"][layout["_subgraph_cnt"] :]:
+        positions[node["id"]] = {name: node[name] for name in ("pos", "width", "height")}
+    for place in positions.values():
+        place["fixedsize"] = "shape"
+    for edge in layout.get("edges", ()):
+        positions[edge.get("id", "")] = {name: edge[name] for name in ("pos", "lp") if name in edge}
+    # Graphviz curves every edge or none. A skip must curve, but the lines to weights would tangle.
+    curved = skips(scene)
+    for edge in scene.edges:
+        if edge.weight and edge not in curved:
+            first, *_, last = positions[f"{edge.id}-lead"]["pos"].split()
+            positions[f"{edge.id}-lead"]["pos"] = f"{first} {first} {last} {last}"
+    return positions, coordinates(layout["bb"])
+
+
+def roomiest(scene: Scene, style: Style, frames: Sequence[Frame]) -> Frame:
+    """A frame with the longest text that each place ever holds, to lay them all out by."""
+    texts = {number.id: format_entries(number.entries, style.digits) for number in scene.numbers}
+    for frame in frames:
+        for name, text in frame.texts.items():
+            texts[name] = max(texts.get(name, ""), text, key=len)
+    captions = [caption_lines(frame.caption) for frame in frames]
+    lines = list(dict.fromkeys(line for caption in captions for line in caption))
+    height = max(map(len, captions), default=0)
+    return Frame(texts=texts, caption="\n".join([max(lines, key=len, default="")] * height))
+
+
+def coordinates(text: str) -> list[float]:
+    return list(map(float, text.split(",")))

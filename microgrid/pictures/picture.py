@@ -1,0 +1,49 @@
+"""A scene as one picture in SVG, PNG or PDF.
+
+In the SVG, each box and edge is a <g> with its id from the scene and the class "node" or "edge".
+Its first <path> is the outline or the line, and an edge's <polygon> is its arrowhead. Each number
+is a centred <text> with the id of its `Number` and nothing but the number in it. A box's flag is
+the <text> with the id "n3-flag".
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from microgrid.pictures import svg
+from microgrid.pictures.dot import FINISHED, Frame, Style, to_dot
+from microgrid.pictures.layout import lay_out
+from microgrid.pictures.render import render
+from microgrid.scene.extent import skips
+from microgrid.scene.scene import Scene
+
+if TYPE_CHECKING:
+    import graphviz
+
+DPI = 192  # twice a screen's, so that a PNG stays sharp on slides
+LONGEST_SIDE = 16_000  # pixels; Cairo stops at 32,767
+
+
+def to_svg(scene: Scene, style: Style, frame: Frame = FINISHED) -> str:
+    """One <svg> element."""
+    graph, engine = _graph_and_engine(scene, style, frame)
+    (raw,) = render([(svg.prepare(graph.source), "svg")], engine)
+    return svg.tidy(raw, f"Computation graph of {scene.root.name}")
+
+
+def to_bytes(scene: Scene, style: Style, kind: str) -> bytes:
+    """The finished picture, as "png" or "pdf"."""
+    graph, engine = _graph_and_engine(scene, style, FINISHED)
+    graph.attr(**resolution(kind, DPI))
+    return render([(graph.source, kind)], engine)[0]
+
+
+def _graph_and_engine(scene: Scene, style: Style, frame: Frame) -> tuple[graphviz.Digraph, str]:
+    if any(edge.weight for edge in scene.edges) and skips(scene):
+        positions, _ = lay_out(scene, style, frame)
+        return to_dot(scene, style, frame, positions), "nop2"
+    return to_dot(scene, style, frame), "dot"
+
+
+def resolution(kind: str, dpi: int) -> dict[str, str]:
+    return {"dpi": str(dpi), "size": f"{LONGEST_SIDE / dpi:g}"} if kind == "png" else {}

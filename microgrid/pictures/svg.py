@@ -1,0 +1,63 @@
+"""Graphviz's SVG, made fit for browsers and for scripts."""
+
+from xml.etree import ElementTree
+from xml.etree.ElementTree import Element
+
+from microgrid.pictures.dot import FONT, POINTS
+
+_NAMESPACE = "http://www.w3.org/2000/svg"
+
+
+def prepare(source: str) -> str:
+    """Graphviz keeps a cell's id only if it has a link, and its outline only if it has a colour."""
+    return source.replace('<td id="', '<td href="#" bgcolor="#ffffff01" id="')
+
+
+def tidy(raw: bytes, description: str) -> str:
+    """One <svg> element, in which each cell of a label is one centred <text> with the cell's id.
+
+    Graphviz places text by its left end, which is off centre in any font but the one it measured.
+    """
+    svg = ElementTree.fromstring(raw)
+    for element in svg.iter():
+        element.tag = element.tag.removeprefix(f"{{{_NAMESPACE}}}")
+    for group in list(svg.iter("g")):
+        group[:] = [_unwrapped(child) for child in group if child.tag != "title"]
+    _join_tags(svg[0])
+    svg.attrib |= {
+        "xmlns": _NAMESPACE,
+        "role": "img",
+        "aria-label": description,
+        "font-family": FONT,
+        "font-size": str(POINTS),
+        "text-anchor": "middle",
+        "style": "max-width:100%;height:auto",
+    }
+    return ElementTree.tostring(svg, encoding="unicode")
+
+
+def _join_tags(graph: Element) -> None:
+    """In DOT an edge with a weight is a lead, a tag and an arrow. Here they become one edge."""
+    groups = {group.get("id", ""): group for group in graph.findall("g")}
+    for name, edge in groups.items():
+        if f"{name}-tag" in groups:
+            lead, tag = groups[f"{name}-lead"], groups[f"{name}-tag"]
+            edge[0].set("d", f"{lead[0].attrib['d']} {edge[0].attrib['d']}")
+            edge.extend(tag)
+    graph[:] = [part for part in graph if not part.get("id", "").endswith(("-lead", "-tag"))]
+
+
+def _unwrapped(element: Element) -> Element:
+    outline, run = element.find("a/polygon"), element.find("a/text")
+    if outline is None or run is None:
+        return element
+    xs = [float(point.split(",")[0]) for point in outline.attrib["points"].split()]
+    text = Element("text", id=element.attrib["id"].removeprefix("a_"))
+    text.set("x", f"{(min(xs) + max(xs)) / 2:.1f}")
+    if run.attrib["font-family"].endswith("Italic"):
+        text.set("font-style", "italic")
+    for name in ("y", "fill", "font-weight"):
+        if name in run.attrib:
+            text.set(name, run.attrib[name])
+    text.text, text.tail = run.text, "\n"
+    return text

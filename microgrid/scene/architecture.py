@@ -1,0 +1,69 @@
+"""The scene of a model by itself: its shape and its parameters."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from microgrid import ops
+from microgrid.core.operation import checking_only
+from microgrid.engine import Value
+from microgrid.nn import MLP, Layer, Module, Neuron
+from microgrid.scene.boxes import Assembly
+from microgrid.scene.extent import readable
+from microgrid.scene.folding import Folder
+from microgrid.scene.levels import MOST_ON_A_SCREEN, check_detail, check_size
+from microgrid.scene.naming import Names
+from microgrid.scene.neurons import Network
+from microgrid.scene.parts import Partition, by_layers, by_neurons
+from microgrid.scene.record import Record
+from microgrid.scene.scene import Box, Detail, Edge, Number, Scene
+from microgrid.symbolic.text import counted
+
+
+def build_architecture(
+    model: Module, detail: Detail, names: Mapping[str, Any] | None, stored: bool
+) -> Scene:
+    """Run the model on zeros to learn its graph, and show only what holds for every input."""
+    check_detail(detail)
+    if detail == "ops" or not isinstance(model, Neuron | Layer | MLP):
+        raise ValueError(
+            "a Neuron, Layer or MLP can be drawn by itself, by neurons or layers. For anything "
+            "else, call the model on a sample and draw its output"
+        )
+    layer = model.layers[0] if isinstance(model, MLP) else model
+    neuron = layer.neurons[0] if isinstance(layer, Layer) else layer
+    with checking_only(False):  # zero may be outside the domain of a user's activation
+        outputs = model([0.0] * len(neuron.w))
+    root = Value.apply(ops.total, outputs if isinstance(outputs, list) else [outputs])
+    record = Record(root, stored=True)
+    network, namer = Network(record), Names(record, names)
+
+    def assemble(partition: Partition) -> Scene:
+        scene = Assembly(partition, network, namer).scene()
+        _forget_the_pass(scene, stored)
+        scene.notes = [f"{counted(len(model.parameters()), 'parameter')}.", *partition.notes]
+        return scene
+
+    neurons = by_neurons(network)
+    neurons.inputs = {part: x for part, x in neurons.inputs.items() if part is not root}
+    if detail == "neurons":
+        check_size(neurons)
+        return assemble(neurons)
+    small = detail == "auto" and len(neurons.inputs) <= MOST_ON_A_SCREEN
+    if small and readable(scene := assemble(neurons)):
+        return scene
+    layers = by_layers(network, neurons)
+    scene = assemble(layers)
+    return scene if readable(scene) else assemble(next(Folder(layers, namer.given).ends()))
+
+
+def _forget_the_pass(scene: Scene, stored: bool) -> None:
+    def lasts(number: Number) -> bool:
+        return number.kind == "parameter" or (stored and number.id.count("-") == 2)  # n3-bias-grad
+
+    owners: list[Box | Edge] = [*scene.boxes, *scene.edges]
+    for owner in owners:
+        owner.numbers = list(filter(lasts, owner.numbers))
+    for box in scene.boxes:
+        box.flag = ""
+        box.holds = box.holds[:1] if box.kind == "layer" else box.holds  # the rest count flags
+    scene.legend = {kind: scene.legend[kind] for kind in ("parameter", "grad")}

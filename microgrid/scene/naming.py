@@ -1,0 +1,162 @@
+"""What boxes are called, and how their ops are written."""
+
+import functools
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from microgrid import ops
+from microgrid.engine import Value
+from microgrid.ops import split_dot
+from microgrid.scene.record import Record
+from microgrid.symbolic.text import format_number, printable, subscript, superscript, typeset
+
+HOLE = "(·)"  # an input with no name. A letter could be taken for one of the user's variables.
+
+_INFIX = {ops.add: "{} + {}", ops.sub: "{} − {}", ops.mul: "{} × {}", ops.div: "{}/{}"}
+_WORD_MARKS = str.maketrans("", "", "_,[]⁽⁾‖")
+_MOST_OPERANDS = 3
+_LONGEST_OPERAND = 8
+_CONSTANT_DIGITS = 6
+
+
+@functools.lru_cache(maxsize=4096)  # a batch asks for the same few again and again
+def neuron_index(layer: int, *indices: int | None) -> str:
+    """The layer above the line and the rest below it, leaving out what a lone neuron lacks.
+
+    >>> "w" + neuron_index(2, 0, 1), "w" + neuron_index(0, None, 1)
+    ('w²₀₁', 'w₁')
+    """
+    return superscript(layer) * (layer > 0) + subscript(*(i for i in indices if i is not None))
+
+
+class Names:
+    """A node's name: its label, else its variable in `names`, else its place in a network."""
+
+    def __init__(self, record: Record, names: Mapping[str, Any] | None = None) -> None:
+        if names is not None and not isinstance(names, Mapping):
+            raise TypeError(f"names must map names to Values, as locals() does, not {names!r:.60}")
+        self._variables: dict[Value, tuple[str, tuple[int, ...]]] = {}
+        for name, thing in list((names or {}).items()):
+            if isinstance(name, str) and not name.startswith("_"):  # IPython's _, __ and _7
+                for indices, node in _values_in(thing):
+                    self._variables.setdefault(node, (name, indices))
+        self._parameters: dict[Value, tuple[str, Any, int | None]] = {}  # letter, role, position
+        seen = set[int]()  # a neuron's roles are the same objects on every sample
+        for node in record.order:
+            if node.role and id(node.role) not in seen:
+                seen.add(id(node.role))
+                for x, letter, position in _parameters_of(node):
+                    if isinstance(x, Value) and x.op is None:
+                        self._parameters.setdefault(x, (letter, node.role, position))
+
+    def given(self, node: Value) -> str:
+        """The name that the user gave, if any."""
+        if node.label is not None and str(node.label).strip():
+            return typeset(node.label)
+        if node not in self._variables:
+            return ""
+        name, indices = self._variables[node]
+        if indices and len(typeset(name)) > 1:
+            return printable(name) + "".join(f"[{i}]" for i in indices)
+        return typeset(name) + subscript(*indices)
+
+    def __call__(self, node: Value) -> str:
+        if given := self.given(node):
+            return given
+        if role := node.role:
+            return f"{role.part}{neuron_index(role.layer, role.index)}"
+        if node in self._parameters:
+            letter, role, position = self._parameters[node]
+            return letter + neuron_index(role.layer, role.index, position)
+        return ""
+
+
+def _parameters_of(node: Value) -> Iterator[tuple[Value | float, str, int | None]]:
+    """What a neuron's z or a takes beside its input, each with its letter and its position."""
+    if node.role.part == "z":
+        weights, _, bias = split_dot(node.operands)
+        yield from ((w, "w", i) for i, w in enumerate(weights))
+        yield bias, "b", None
+    elif node.op is not None and node.op.defaults:
+        yield node.operands[-1], "γ", None
+
+
+def _values_in(thing: Any, depth: int = 2) -> Iterator[tuple[tuple[int, ...], Value]]:
+    """A Value, or those in a vector or matrix of them, each with its indices."""
+    if isinstance(thing, Value):
+        yield (), thing
+    elif depth and _may_hold_values(thing):
+        for i, entry in enumerate(thing):
+            found = list(_values_in(entry, depth - 1))
+            if not found:
+                return  # some other data, which may be huge
+            yield from (((i, *indices), node) for indices, node in found)
+
+
+def _may_hold_values(thing: Any) -> bool:
+    if isinstance(thing, np.ndarray):
+        return thing.dtype == object and thing.ndim > 0
+    return isinstance(thing, list | tuple)
+
+
+def write_op(node: Value, name: Callable[[Value], str], named: bool) -> tuple[str, bool]:
+    """How a box shows its op, and whether that is a formula and not the bare symbol.
+
+    The symbol serves where a formula would add nothing but holes. A `named` box reads "y = …".
+    """
+    op, operands = node.op, node.operands
+    if op is None:
+        return "", False
+    symbol = printable(op.symbol)
+    if op is ops.dot:
+        return _write_dot(node, name), named
+    if not 0 < len(operands) <= _MOST_OPERANDS:
+        return symbol, False
+    words = [_write_operand(x, name) for x in operands]
+    if op is ops.total:
+        return (symbol, False) if HOLE in words else (" + ".join(map(_bracketed, words)), True)
+    constants = [not isinstance(x, Value) for x in operands]
+    if op is ops.neg:
+        return f"−{words[0]}", True
+    if op is ops.identity:
+        return words[0], True
+    order_shows = op in (ops.sub, ops.div, ops.power) and set(words) != {HOLE}
+    if not (named or order_shows or any(constants) or HOLE not in words):
+        return symbol, False
+    if op is ops.power:
+        exponent = words[1].replace("−", "-")
+        whole = constants[1] and exponent.lstrip("-").isdecimal()
+        raised = superscript(int(exponent)) if whole else f"^{_bracketed(words[1])}"
+        return _bracketed(words[0]) + raised, True
+    if op in _INFIX:
+        return _INFIX[op].format(words[0], _bracketed(words[1])), True
+    return f"{symbol}({', '.join(words).replace(HOLE, '·')})", True
+
+
+def _write_dot(node: Value, name: Callable[[Value], str]) -> str:
+    weights, inputs, bias = split_dot(node.operands)
+    product = "Σ w²" if all(w is x for w, x in zip(weights, inputs)) else "w·x"
+    if isinstance(bias, Value):
+        return f"{product} + b"
+    return f"{product} + {_bracketed(_write_operand(bias, name))}" if bias else product
+
+
+def _write_operand(operand: Value | float, name: Callable[[Value], str]) -> str:
+    if not isinstance(operand, Value):
+        number = float(operand)
+        if float(f"{number:.{_CONSTANT_DIGITS}g}") == number:
+            return format_number(number, _CONSTANT_DIGITS)
+        return format_number(number) + "…" * (number == number)
+    word = name(operand)
+    return word if is_word(word) and len(word) <= _LONGEST_OPERAND else HOLE
+
+
+def is_word(name: str) -> bool:
+    """Whether a name can stand in a formula and not be taken for several things."""
+    return name.translate(_WORD_MARKS).isalnum()
+
+
+def _bracketed(word: str) -> str:
+    return f"({word})" if word.startswith("−") else word

@@ -1,0 +1,1 @@
+"""Formulas: stand-ins for numbers, and how numbers and names are written."""

@@ -1,0 +1,94 @@
+"""Stand-ins for numbers that are not known yet.
+
+A rule from the table, run on symbols, spells itself out: as a formula in a worked solution, or as
+generated code in the compiler. Unlike a `Value`, a symbol cannot answer a comparison, so
+comparisons and `where` become ops too.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any, NoReturn, Self
+
+from microgrid import ops
+from microgrid.core.operation import NUMBER, Op, Operand, where
+
+
+def _condition(name: str, value: Callable[..., Any], symbol: str) -> Op:
+    return Op(name, value, lambda y, a, b: (0.0, 0.0), symbol=symbol)
+
+
+less = _condition("less", operator.lt, "<")
+less_equal = _condition("less_equal", operator.le, "≤")
+greater = _condition("greater", operator.gt, ">")
+greater_equal = _condition("greater_equal", operator.ge, "≥")
+equal = _condition("equal", operator.eq, "=")
+not_equal = _condition("not_equal", operator.ne, "≠")
+both = _condition("both", lambda a, b: (a != 0) & (b != 0), "and")
+either = _condition("either", lambda a, b: (a != 0) | (b != 0), "or")
+CONDITIONS = frozenset({less, less_equal, greater, greater_equal, equal, not_equal, both, either})
+
+detached = Op("detach", operator.pos, lambda y, x: (0.0,))
+# What `where` becomes when its condition is not known yet.
+select = Op(
+    "select",
+    lambda condition, a, b: where(condition != 0, a, b),
+    lambda y, condition, a, b: (0.0, where(condition, 1.0, 0.0), where(condition, 0.0, 1.0)),
+)
+
+_BY_NUMPY_NAME = {
+    **ops.TABLE,
+    **{op.name: op for op in CONDITIONS},
+    "subtract": ops.sub,
+    "multiply": ops.mul,
+    "divide": ops.div,
+    "negative": ops.neg,
+    "power": ops.power,
+    "absolute": ops.absolute,
+}
+
+
+def _method(op: Op, reflected: bool = False) -> Callable[..., Any]:
+    def method(*operands: Any) -> Any:
+        return op(*reversed(operands)) if reflected else op(*operands)
+
+    return method
+
+
+class Symbol(Operand):
+    """Turns Python's operators and NumPy's functions into calls of the subclass's `apply`.
+
+    What a symbol cannot do (`if`, `float`, `math.exp`) raises a TypeError.
+    """
+
+    __slots__ = ()
+
+    __add__, __radd__ = _method(ops.add), _method(ops.add, reflected=True)
+    __sub__, __rsub__ = _method(ops.sub), _method(ops.sub, reflected=True)
+    __mul__, __rmul__ = _method(ops.mul), _method(ops.mul, reflected=True)
+    __truediv__, __rtruediv__ = _method(ops.div), _method(ops.div, reflected=True)
+    __pow__, __rpow__ = _method(ops.power), _method(ops.power, reflected=True)
+    __neg__, __abs__ = _method(ops.neg), _method(ops.absolute)
+    __lt__, __le__ = _method(less), _method(less_equal)
+    __gt__, __ge__ = _method(greater), _method(greater_equal)
+    __eq__, __ne__ = _method(equal), _method(not_equal)
+    __and__ = __rand__ = _method(both)
+    __or__ = __ror__ = _method(either)
+    __hash__ = object.__hash__
+
+    def __pos__(self) -> Self:
+        return self
+
+    def __bool__(self) -> NoReturn:
+        raise TypeError("a symbol is neither true nor false: branch with mg.where")
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **options: Any) -> Any:
+        op = _BY_NUMPY_NAME.get(ufunc.__name__)
+        scalars = all(isinstance(x, (Symbol, *NUMBER)) for x in operands)
+        if op is None or method != "__call__" or options or not scalars:
+            return NotImplemented
+        return op(*operands)
+
+    def choose(self, if_true: Any, if_false: Any) -> Any:
+        return select(self, *(x() if callable(x) else x for x in (if_true, if_false)))
