@@ -38,7 +38,7 @@ def micrograd_svg(root):
                 nodes[x] = len(nodes)
                 queue.append(x)
             lines.append(f"v{nodes[x]} -> op{i}")
-    return render.render([(f"digraph {{ rankdir=LR {' '.join(lines)} }}", "svg")])[0]
+    return render.render([f"digraph {{ rankdir=LR {' '.join(lines)} }}"], "svg")[0]
 
 
 def sigmoid_figure():

@@ -48,7 +48,7 @@ def shrink_pictures(notebook):
     """A graph's PNG only stands in for its SVG. With a palette it takes a third of the room."""
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
     for data in (output.get("data", {}) for output in outputs):
-        if "image/svg+xml" in data and "image/png" in data:
+        if "text/html" in data and "image/png" in data:
             image = Image.open(io.BytesIO(base64.b64decode(data["image/png"]))).convert("RGB")
             smaller = io.BytesIO()
             image.quantize().save(smaller, "png", optimize=True)

@@ -5,6 +5,7 @@ import runpy
 import sys
 from pathlib import Path
 
+import nbconvert
 import nbformat
 import pytest
 from nbclient.exceptions import CellExecutionError
@@ -24,7 +25,8 @@ def outputs(notebook):
 
 
 def pictures(notebook):
-    return sum("image/png" in output.get("data", {}) for output in outputs(notebook))
+    shown = [output.get("data", {}) for output in outputs(notebook)]
+    return sum("image/png" in data or "<img" in data.get("text/html", "") for data in shown)
 
 
 def links(markdown):
@@ -62,6 +64,18 @@ def test_a_notebook_has_exercises_and_its_links_lead_somewhere(path):
 def test_the_index_lists_the_course_in_order():
     index = (FOLDER / "README.md").read_text("utf-8")
     assert links(index) == [path.name for path in refresh["NOTEBOOKS"]]
+
+
+def test_a_picture_and_a_player_export_to_latex_as_pngs(monkeypatch, tmp_path):
+    sources = ["import microgrid as mg; f = mg.examples.sigmoid(); mg.draw(f)", "mg.steps(f)"]
+    path = tmp_path / "lesson.ipynb"
+    nbformat.write(v4.new_notebook(cells=list(map(v4.new_code_cell, sources))), path)
+    notebook = refresh["execute"](path)
+    monkeypatch.setenv("PATH", "")  # no Inkscape
+    latex, resources = nbconvert.LatexExporter().from_notebook_node(notebook)
+    included = re.findall(r"\\adjustimage\{.*\}\{(.*)\}", latex)
+    assert [resources["outputs"][name][1:4] for name in included] == [b"PNG", b"PNG"]
+    assert ".save(path)" not in latex
 
 
 def test_refresh_stores_outputs_but_never_a_failed_run(tmp_path):

@@ -17,7 +17,7 @@ from shapes import number, pixels, texts
 
 import microgrid as mg
 from microgrid import ops
-from microgrid.pictures import dot, fonts
+from microgrid.pictures import dot, fonts, labels
 from microgrid.symbolic.text import format_entries, format_number, typeset
 
 SLOPE = 0.19661193324148185  # σ′(1)
@@ -173,9 +173,9 @@ def test_labels_show_as_typed_in_svg_and_pdf(tmp_path):
 
 @settings(max_examples=10)
 @given(st.lists(st.text(st.characters(), max_size=12), min_size=1, max_size=8))
-def test_any_label_draws(labels):
-    found = texts(mg.draw(mg.sum(mg.Value(1, label) for label in labels), detail="ops").svg)
-    for i, label in enumerate(labels):
+def test_any_label_draws(names):
+    found = texts(mg.draw(mg.sum(mg.Value(1, label) for label in names), detail="ops").svg)
+    for i, label in enumerate(names):
         if label.strip():
             assert found[f"n{i}-title"].split() == typeset(label).split()
 
@@ -183,6 +183,8 @@ def test_any_label_draws(labels):
 def test_odd_labels():
     assert set(shown(mg.Value(1, 7) + mg.Value(1, "a\tb\0"))) == {"7", r"a\tb\x00", "+"}
     assert pixels(mg.draw(mg.Value(1, "long " * 10_000)).svg)[0] < 1200
+    neuron = mg.dot([mg.Value(1, "long " * 10_000)], [mg.Value(2)], mg.Value(0))
+    assert pixels(mg.draw(neuron, detail="neurons").svg)[0] < 1500
 
 
 @pytest.mark.parametrize("suffix", ["png", "pdf"])
@@ -204,6 +206,22 @@ def test_the_bundled_font_has_the_characters_that_go_unchecked():
 
     font = font_manager.get_font(font_manager.findfont("DejaVu Sans"))
     assert [c for c in fonts.OUR_OWN if not font.get_char_index(ord(c))] == []
+
+
+@pytest.mark.parametrize(
+    ("face", "suffix"), [("regular", ""), ("bold", "-Bold"), ("oblique", "-Oblique")]
+)
+def test_the_widths_are_those_of_the_bundled_font(face, suffix):
+    from fontTools.ttLib import TTFont
+    from matplotlib import get_data_path
+
+    with TTFont(f"{get_data_path()}/fonts/ttf/DejaVuSans{suffix}.ttf") as font:
+        scale = labels.POINTS / font["head"].unitsPerEm
+        true = {chr(c): font["hmtx"][glyph][0] * scale for c, glyph in font.getBestCmap().items()}
+    for character in {*map(chr, range(32, 127)), *fonts.OUR_OWN, *"éßжΩ"}:
+        assert 0 <= labels.text_width(character, face) - true[character] + 1e-9 < 0.13
+    assert all(labels.text_width(c, face) >= true[c] for c in "łœşא")  # outside the table
+    assert labels.text_width("权重", face) >= 2 * labels.POINTS
 
 
 @given(st.floats(-1e300, 1e300), st.integers(1, 17))
@@ -258,10 +276,9 @@ def test_saving_and_showing(tmp_path):
     assert "0.731" in pypdf.PdfReader(drawing.save(tmp_path / "f.pdf")).pages[0].extract_text()
     width = pixels(drawing.svg)[0]
     assert Image.open(drawing.save(tmp_path / "f.PNG")).width == pytest.approx(2 * width, rel=0.05)
-    data, metadata = drawing._repr_mimebundle_(include=None, exclude=None)
-    assert data["image/svg+xml"] == drawing.svg
-    image = Image.open(io.BytesIO(base64.b64decode(data["image/png"])))
-    assert metadata["image/png"]["width"] == image.width // 2
+    assert base64.b64encode(drawing.svg.encode()).decode() in drawing._repr_html_()
+    png, metadata = drawing._repr_png_()
+    assert metadata["width"] == Image.open(io.BytesIO(png)).width // 2
     with pytest.raises(ValueError, match=r"\.svg, \.png, \.pdf or \.dot"):
         drawing.save(tmp_path / "f.jpg")
 

@@ -2,31 +2,34 @@
 
 import io
 import os
+import pickle
 import subprocess
 import sys
+import venv
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
 import pytest
 from PIL import Image, ImageColor
 from pypdf import PdfReader
-from shapes import scene_of
+from shapes import scene_of, texts
 
 import microgrid as mg
-from microgrid.pictures import dot, render
+from microgrid.pictures import dot, native, picture, render, svg
 from microgrid.pictures.dot import Frame, Style
 from microgrid.pictures.frames import LARGEST_WHOLE, render_frames
 
 
 def test_a_complaint_from_graphviz_is_a_failure():
     with pytest.raises(render.RenderError, match="Graphviz failed"):
-        render.render([("digraph { a [label=<a & b>] }", "svg")])
+        render.render(["digraph { a [label=<a & b>] }"], "svg")
 
 
 def test_a_layout_that_takes_too_long_is_stopped_and_the_old_file_kept(monkeypatch, tmp_path):
-    monkeypatch.setattr(render, "SECONDS", 0.001)
-    monkeypatch.setattr(render, "SECONDS_A_JOB", 0)
+    monkeypatch.setattr(native, "SECONDS", 0.001)
+    monkeypatch.setattr(native, "SECONDS_A_SOURCE", 0)
     (tmp_path / "f.svg").write_text("old")
     with pytest.raises(render.RenderError, match="did not finish"):
         mg.draw(mg.Value(1)).save(tmp_path / "f.svg")
@@ -35,21 +38,103 @@ def test_a_layout_that_takes_too_long_is_stopped_and_the_old_file_kept(monkeypat
 
 @pytest.fixture
 def no_pygraphviz(monkeypatch, tmp_path):
-    (tmp_path / "pygraphviz.py").write_text("raise ImportError('libX11 is missing')")
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    (tmp_path / "pygraphviz").mkdir()
+    (tmp_path / "pygraphviz/__init__.py").write_text("raise ImportError('libX11 is missing')")
+    monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setenv("PATH", str(tmp_path))
 
 
 def test_without_graphviz_the_error_says_what_to_install(no_pygraphviz):
     with pytest.raises(render.RenderError, match=r"libX11 is missing.*pip install"):
-        render.render([("digraph {}", "svg")])
+        render.render(["digraph {}"], "svg")
 
 
 @pytest.mark.skipif(os.name != "posix", reason="the stand-in for dot is a shell script")
 def test_dot_on_the_path_serves_when_pygraphviz_does_not_import(no_pygraphviz, tmp_path):
     (tmp_path / "dot").write_text('#!/bin/sh\nread -r source\necho "$@" "$source"')
     (tmp_path / "dot").chmod(0o755)
-    assert render.render([("digraph {}\n", "png")]) == [b"-Kdot -Tpng digraph {}\n"]
+    assert render.render(["digraph {}\n"], "png") == [b"-Kdot -Tpng digraph {}\n"]
+
+
+DRAW = "import microgrid as mg; assert '0.731' in mg.draw(mg.examples.sigmoid()).svg"
+
+
+def test_under_the_debugger_of_vs_code(tmp_path):
+    (tmp_path / "lesson.py").write_text(DRAW)
+    debugpy = [sys.executable, "-m", "debugpy", "--listen", "127.0.0.1:0"]
+    subprocess.run([*debugpy, tmp_path / "lesson.py"], check=True, timeout=120)
+
+
+def test_what_python_prints_as_it_starts_is_no_failure(monkeypatch, tmp_path):
+    chatter = "import sys; print('Welcome'); print('0.00s - Debugger warning', file=sys.stderr)"
+    (tmp_path / "sitecustomize.py").write_text(chatter)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    assert texts(mg.draw(mg.Value(1.25)).svg)["n0-value"] == "1.25"
+
+
+@pytest.mark.skipif(os.name != "posix", reason="a venv has another layout")
+def test_a_parent_that_finds_its_libraries_by_extending_sys_path(tmp_path):
+    venv.create(tmp_path, symlinks=True)
+    folders = [str(Path(mg.__file__).parent.parent), *sys.path]
+    code = f"import sys; sys.path += {folders!r}; {DRAW}"
+    subprocess.run([tmp_path / "bin/python", "-c", code], check=True)
+
+
+def test_another_renderer_needs_no_processes_threads_or_image_libraries():
+    code = """
+import pickle, sys
+answers = pickle.load(sys.stdin.buffer)
+sys.modules.update(dict.fromkeys(["pygraphviz", "matplotlib", "PIL", "concurrent.futures"]))
+import microgrid as mg, subprocess, threading
+from microgrid.pictures import render
+subprocess.Popen = threading.Thread = None
+render.use(lambda sources, kind, engine: [answers[kind, engine]])
+loss = mg.nn.cross_entropy(mg.nn.MLP(2, [3, 3], seed=0)([1, 2]), 1)
+assert "<script" in mg.steps(loss).html
+sys.stdout.buffer.write(mg.draw(loss).svg.encode())
+"""
+    answers = {}
+
+    def recording(sources, kind, engine):
+        (answers[kind, engine],) = native.render(sources, kind, engine)
+        return [answers[kind, engine]]
+
+    render.use(recording)
+    try:
+        expected = mg.draw(mg.nn.cross_entropy(mg.nn.MLP(2, [3, 3], seed=0)([1, 2]), 1)).svg
+    finally:
+        render.use(None)
+    assert {kind for kind, _ in answers} <= {"svg", "json0"}
+    drawn = subprocess.check_output([sys.executable, "-c", code], input=pickle.dumps(answers))
+    assert drawn.decode() == expected
+
+
+@pytest.mark.parametrize("points", [4, 30])
+@pytest.mark.parametrize("detail", ["ops", "neurons", "layers"])
+def test_the_svg_does_not_depend_on_how_graphviz_measures_text(monkeypatch, detail, points):
+    def in_another_font(sources, kind, engine):
+        changed = [x.replace("<font ", f'<font point-size="{points}" ') for x in sources]
+        assert changed != sources
+        return native.render(changed, kind, engine)
+
+    expected = mg.draw(mg.examples.network(), detail=detail).svg
+    monkeypatch.setattr(render, "_renderer", in_another_font)
+    assert mg.draw(mg.examples.network(), detail=detail).svg == expected
+
+
+def test_new_numbers_and_flags_go_into_an_old_layout():
+    def scene(x):
+        return scene_of(mg.tanh(mg.Value(x, "x") * mg.Value(2, "w")), "ops")
+
+    before, after = scene(0.5), scene(-3.21)
+    flag = f"{after.root.id}-flag"
+    room = Frame(texts=dict.fromkeys([*dot.number_texts(before, Style()), flag], "−8.88e−88"))
+    old = picture.to_svg(before, Style(), room)
+    changes = dot.number_texts(after, Style()) | {flag: after.root.flag}
+    moved = texts(svg.with_texts(old, changes))
+    assert moved[flag] == "saturated"
+    assert moved.items() <= texts(picture.to_svg(after, Style())).items()
+    assert texts(svg.with_texts(old, {flag: "a < b"}))[flag] == "a < b"
 
 
 def test_a_machine_with_no_fonts_still_gets_text(monkeypatch, tmp_path):

@@ -128,6 +128,9 @@ class Steps(Sequence[Step]):
     def _repr_html_(self) -> str:
         return self._player.embedded()
 
+    def _repr_png_(self) -> tuple[bytes, dict[str, int]]:
+        return self._player.still_png()
+
     def __str__(self) -> str:
         return self.text
 

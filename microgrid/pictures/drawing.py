@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import base64
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
@@ -11,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 from microgrid.engine import Value
 from microgrid.files import StrPath, write_whole
 from microgrid.pictures import fonts, picture
-from microgrid.pictures.dot import Grads, Style, to_dot
+from microgrid.pictures.digraph import to_dot
+from microgrid.pictures.dot import Grads, Style
 from microgrid.scene.levels import build_scene
 from microgrid.scene.naming import Names
 from microgrid.scene.record import Record
@@ -50,12 +50,12 @@ class Drawing:
         fonts.warn_of_missing(self.dot.source)
         return write_whole(path, picture.to_bytes(self.scene, self.style, suffix[1:]))
 
-    def _repr_mimebundle_(self, **_: Any) -> tuple[dict[str, str], dict[str, Any]]:
-        # Notebooks that are not trusted drop SVG, so a PNG goes with it.
-        png = picture.to_bytes(self.scene, self.style, "png")
-        width = int.from_bytes(png[16:20]) * 96 // picture.DPI
-        data = {"image/svg+xml": self.svg, "image/png": base64.b64encode(png).decode()}
-        return data, {"image/png": {"width": width}}
+    # A bare SVG would overflow its cell in JupyterLab, and need Inkscape in nbconvert.
+    def _repr_html_(self) -> str:
+        return picture.notebook_html(self.svg, picture.describe(self.scene))
+
+    def _repr_png_(self) -> tuple[bytes, dict[str, int]]:
+        return picture.notebook_png(self.scene, self.style)
 
     def __repr__(self) -> str:
         scene = self.scene

@@ -3,6 +3,7 @@
 import html
 import importlib.util
 import os
+import sys
 import warnings
 from pathlib import Path
 
@@ -15,7 +16,15 @@ def _bundled() -> list[Path]:
     return [Path(folder, "mpl-data", "fonts", "ttf") for folder in folders]
 
 
-def write_config(folder: Path) -> Path:
+def environment(folder: Path) -> dict[str, str]:
+    """The variables that lead Graphviz to the font, by way of a file in `folder`."""
+    variables = {"FONTCONFIG_FILE": str(_write_config(folder))}
+    if sys.platform == "win32":
+        variables["PANGOCAIRO_BACKEND"] = "fc"  # or Pango asks Windows, and ignores that file
+    return variables
+
+
+def _write_config(folder: Path) -> Path:
     """A Fontconfig file that adds matplotlib's fonts to the system's, if it has any."""
     system = os.environ.get("FONTCONFIG_FILE", "/etc/fonts/fonts.conf")
     path = folder / "fonts.conf"

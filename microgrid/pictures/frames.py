@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from microgrid.pictures import fonts
-from microgrid.pictures.dot import Frame, Style, caption_lines, to_dot
+from microgrid.pictures.digraph import to_dot
+from microgrid.pictures.dot import Frame, Style, caption_lines
 from microgrid.pictures.layout import coordinates, lay_out, roomiest
 from microgrid.pictures.picture import DPI, resolution
-from microgrid.pictures.render import render_in_parallel
+from microgrid.pictures.render import render
 from microgrid.scene.scene import Scene
 
 # In points, across and up.
@@ -70,7 +71,7 @@ def render_frames(
         graph.attr(viewport=viewport, notranslate="true", **resolution(kind, dpi))
         sources.append(graph.source)
     fonts.warn_of_missing("".join(sources))
-    return render_in_parallel([(source, kind) for source in sources], engine="nop2")
+    return render(sources, kind, engine="nop2")
 
 
 def _if_near(place: dict[str, str], across: Span, up: Span) -> dict[str, str]:

@@ -3,18 +3,20 @@
 import json
 from collections.abc import Sequence
 
-from microgrid.pictures.dot import Frame, Style, caption_lines, to_dot
+from microgrid.pictures.digraph import to_dot
+from microgrid.pictures.dot import Frame, Style, caption_lines, number_texts
+from microgrid.pictures.labels import text_width
 from microgrid.pictures.render import render
 from microgrid.scene.extent import skips
 from microgrid.scene.scene import Scene
-from microgrid.symbolic.text import format_entries
 
 
 def lay_out(
     scene: Scene, style: Style, frame: Frame
 ) -> tuple[dict[str, dict[str, str]], list[float]]:
     """The attributes that fix each node and edge, and the left, bottom, right and top of all."""
-    layout = json.loads(render([(to_dot(scene, style, frame).source, "json0")])[0], strict=False)
+    (answer,) = render([to_dot(scene, style, frame).source], "json0")
+    layout = json.loads(answer, strict=False)
     footer = {"pos": layout["lp"], "width": layout["lwidth"], "height": layout["lheight"]}
     positions = {"footer": footer}
     for node in layout["objects"][layout["_subgraph_cnt"] :]:
@@ -33,15 +35,16 @@ def lay_out(
 
 
 def roomiest(scene: Scene, style: Style, frames: Sequence[Frame]) -> Frame:
-    """A frame with the longest text that each place ever holds, to lay them all out by."""
-    texts = {number.id: format_entries(number.entries, style.digits) for number in scene.numbers}
+    """A frame with the widest text that each place ever holds, to lay them all out by."""
+    texts = number_texts(scene, style)
     for frame in frames:
         for name, text in frame.texts.items():
-            texts[name] = max(texts.get(name, ""), text, key=len)
+            texts[name] = max(texts.get(name, ""), text, key=text_width)
     captions = [caption_lines(frame.caption) for frame in frames]
-    lines = list(dict.fromkeys(line for caption in captions for line in caption))
+    lines = dict.fromkeys(line for caption in captions for line in caption)
+    widest = max(lines, key=text_width, default="")
     height = max(map(len, captions), default=0)
-    return Frame(texts=texts, caption="\n".join([max(lines, key=len, default="")] * height))
+    return Frame(texts=texts, caption="\n".join([widest] * height))
 
 
 def coordinates(text: str) -> list[float]:

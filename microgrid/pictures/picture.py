@@ -4,14 +4,20 @@ In the SVG, each box and edge is a <g> with its id from the scene and the class 
 Its first <path> is the outline or the line, and an edge's <polygon> is its arrowhead. Each number
 is a centred <text> with the id of its `Number` and nothing but the number in it. A box's flag is
 the <text> with the id "n3-flag".
+
+So new numbers need no new layout. Draw once, with a `Frame` whose texts are the widest to come,
+flags included, and then put each scene's `number_texts` in by their ids, as `svg.with_texts` does.
 """
 
 from __future__ import annotations
 
+import base64
+import html
 from typing import TYPE_CHECKING
 
 from microgrid.pictures import svg
-from microgrid.pictures.dot import FINISHED, Frame, Style, to_dot
+from microgrid.pictures.digraph import to_dot
+from microgrid.pictures.dot import FINISHED, Frame, Style
 from microgrid.pictures.layout import lay_out
 from microgrid.pictures.render import render
 from microgrid.scene.extent import skips
@@ -20,22 +26,40 @@ from microgrid.scene.scene import Scene
 if TYPE_CHECKING:
     import graphviz
 
-DPI = 192  # twice a screen's, so that a PNG stays sharp on slides
+_SCREEN_DPI = 96
+DPI = 2 * _SCREEN_DPI  # so that a PNG stays sharp on slides
 LONGEST_SIDE = 16_000  # pixels; Cairo stops at 32,767
 
 
 def to_svg(scene: Scene, style: Style, frame: Frame = FINISHED) -> str:
     """One <svg> element."""
     graph, engine = _graph_and_engine(scene, style, frame)
-    (raw,) = render([(svg.prepare(graph.source), "svg")], engine)
-    return svg.tidy(raw, f"Computation graph of {scene.root.name}")
+    (raw,) = render([svg.prepare(graph.source)], "svg", engine)
+    return svg.tidy(raw, describe(scene))
 
 
 def to_bytes(scene: Scene, style: Style, kind: str) -> bytes:
     """The finished picture, as "png" or "pdf"."""
     graph, engine = _graph_and_engine(scene, style, FINISHED)
     graph.attr(**resolution(kind, DPI))
-    return render([(graph.source, kind)], engine)[0]
+    return render([graph.source], kind, engine)[0]
+
+
+def notebook_png(scene: Scene, style: Style) -> tuple[bytes, dict[str, int]]:
+    """A PNG, and the metadata that has a notebook show it at the size of the SVG."""
+    png = to_bytes(scene, style, "png")
+    pixels_across = int.from_bytes(png[16:20])
+    return png, {"width": pixels_across * _SCREEN_DPI // DPI}
+
+
+def notebook_html(picture: str, description: str) -> str:
+    """An SVG as an <img> that fits its cell, and shows in a notebook that is not trusted."""
+    source = f"data:image/svg+xml;base64,{base64.b64encode(picture.encode()).decode()}"
+    return f'<img alt="{html.escape(description)}" style="max-width:100%" src="{source}">'
+
+
+def describe(scene: Scene) -> str:
+    return f"Computation graph of {scene.root.name}"
 
 
 def _graph_and_engine(scene: Scene, style: Style, frame: Frame) -> tuple[graphviz.Digraph, str]:

@@ -1,11 +1,15 @@
 """Graphviz's SVG, made fit for browsers and for scripts."""
 
+import html
+import re
+from collections.abc import Mapping
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
-from microgrid.pictures.dot import FONT, POINTS
+from microgrid.pictures.labels import BASELINE, FONT, POINTS
 
 _NAMESPACE = "http://www.w3.org/2000/svg"
+_TEXT = re.compile(r'(<text id="([^"]+)"[^>]*>)[^<]*')
 
 
 def prepare(source: str) -> str:
@@ -16,7 +20,7 @@ def prepare(source: str) -> str:
 def tidy(raw: bytes, description: str) -> str:
     """One <svg> element, in which each cell of a label is one centred <text> with the cell's id.
 
-    Graphviz places text by its left end, which is off centre in any font but the one it measured.
+    Text stands in the middle of its cell. Where Graphviz put it depends on the font that it found.
     """
     svg = ElementTree.fromstring(raw)
     for element in svg.iter():
@@ -36,6 +40,16 @@ def tidy(raw: bytes, description: str) -> str:
     return ElementTree.tostring(svg, encoding="unicode")
 
 
+def with_texts(svg: str, texts: Mapping[str, str]) -> str:
+    """A tidy SVG with some of its texts replaced, by their ids. Nothing moves."""
+
+    def replaced(found: re.Match[str]) -> str:
+        start_tag, name = found.groups()
+        return start_tag + html.escape(texts[name]) if name in texts else found[0]
+
+    return _TEXT.sub(replaced, svg)
+
+
 def _join_tags(graph: Element) -> None:
     """In DOT an edge with a weight is a lead, a tag and an arrow. Here they become one edge."""
     groups = {group.get("id", ""): group for group in graph.findall("g")}
@@ -51,12 +65,13 @@ def _unwrapped(element: Element) -> Element:
     outline, run = element.find("a/polygon"), element.find("a/text")
     if outline is None or run is None:
         return element
-    xs = [float(point.split(",")[0]) for point in outline.attrib["points"].split()]
+    xs, ys = zip(*(map(float, point.split(",")) for point in outline.attrib["points"].split()))
     text = Element("text", id=element.attrib["id"].removeprefix("a_"))
     text.set("x", f"{(min(xs) + max(xs)) / 2:.1f}")
+    text.set("y", f"{(min(ys) + max(ys)) / 2 + BASELINE:.1f}")
     if run.attrib["font-family"].endswith("Italic"):
         text.set("font-style", "italic")
-    for name in ("y", "fill", "font-weight"):
+    for name in ("fill", "font-weight"):
         if name in run.attrib:
             text.set(name, run.attrib[name])
     text.text, text.tail = run.text, "\n"

@@ -5,7 +5,7 @@ import gzip
 import html
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from importlib import resources
 from string import Template
@@ -17,7 +17,8 @@ from microgrid.lessons.player.questions import question
 from microgrid.lessons.stages import Working
 from microgrid.pictures import dot
 from microgrid.pictures.layout import roomiest
-from microgrid.pictures.picture import to_svg
+from microgrid.pictures.picture import notebook_png, to_svg
+from microgrid.pictures.svg import with_texts
 from microgrid.scene.levels import build_scene
 from microgrid.symbolic.text import NOT_YET
 
@@ -31,7 +32,7 @@ _PALETTE = dot.COLOURS | {
 }
 
 # In pixels. A sandboxed frame cannot resize itself, so its height is settled here.
-_CELL_WIDTH = 900
+_CELL_WIDTH = 848  # JupyterLab's, on a screen of 1,280
 _ZOOMS = (0.8, 1.1)
 _PICTURE_HEIGHTS = (180, 560)
 _CONTROLS_HEIGHT = 76
@@ -50,12 +51,16 @@ class Player:
         self.picture = to_svg(working.scene, style, roomiest(working.scene, style, frames))
         # What shows without scripts cannot scroll, so a large graph shows folded.
         if len(self.picture) > _LARGE:
-            folded = build_scene(working.record, working.names)
-            self.still = to_svg(folded, replace(style, all_names=False))
+            self._still_scene = build_scene(working.record, working.names)
+            self._still_style = replace(style, all_names=False)
+            self.still = to_svg(self._still_scene, self._still_style)
         else:
-            self.still = _with_texts(
-                self.picture, {k: v for f in frames for k, v in f.texts.items()}
-            )
+            self._still_scene, self._still_style = working.scene, style
+            self.still = with_texts(self.picture, dot.number_texts(working.scene, style))
+
+    def still_png(self) -> tuple[bytes, dict[str, int]]:
+        """The finished picture, for a notebook on paper."""
+        return notebook_png(self._still_scene, self._still_style)
 
     def page(self) -> str:
         """A whole HTML page."""
@@ -90,11 +95,6 @@ class Player:
     def _board_height(self) -> float:
         lines = max(sum(len(move.lines) for move in visit.moves) for visit in self.visits)
         return _LINE_HEIGHT * _clamped(lines + 3, _BOARD_LINES)
-
-
-def _with_texts(svg: str, texts: Mapping[str, str]) -> str:
-    place = re.compile(r'(<text id="([^"]+)"[^>]*>)([^<]*)')
-    return place.sub(lambda found: found[1] + texts.get(found[2], found[3]), svg)
 
 
 def _packed(data: object) -> str:
