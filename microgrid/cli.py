@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 import microgrid as mg
-from microgrid.derivatives import scalar_result
-from microgrid.engine import Value, gradients, topological_order
+from microgrid.core.recording import scalar_result
+from microgrid.engine import Value, backpropagate, topological_order
 from microgrid.formula import FormulaError, parse
 from microgrid.formula.tokens import key, spelling
 
@@ -120,7 +120,7 @@ def _demo(options: Options) -> None:
 
 
 def _print_gradients(root: Value, leaves: Sequence[Value], digits: int) -> None:
-    grads, output = gradients(root), root.label or "out"
+    grads, output = backpropagate(topological_order(root)), root.label or "out"
     print(f"{output} = {root.data:z.{digits}g}")
     points = [f"{leaf.label} = {leaf.data:.15g}" for leaf in leaves]
     width = max(map(len, points), default=0)

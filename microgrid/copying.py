@@ -14,12 +14,12 @@ from typing import Any
 
 from microgrid import ops
 from microgrid.core import custom
-from microgrid.core.node import Node
+from microgrid.core.node import next_serial
 from microgrid.core.operation import Op
 from microgrid.derivatives import Gate
-from microgrid.engine import Value, next_serial, topological_order
+from microgrid.engine import Value, topological_order
 
-_SLOTS = [slot for slot in Node.__slots__ + Value.__slots__ if slot != "serial"]
+_SLOTS = ("_a", "_a_data", "_b", "_b_data", "_data", "_output", "op", "_grad", "label", "role")
 _read_slots = operator.attrgetter(*_SLOTS)
 
 
@@ -70,7 +70,7 @@ def _copy_value(node: Value) -> Value:
 def _reduce_op(op: Op) -> tuple[Any, ...]:
     """Ops hold lambdas, so they travel by name."""
     if isinstance(op, Gate):
-        return Gate, (op.name, op.value(), op.partials())
+        return Gate, (op.name, op.value(), op.partials(), op.flat)
     if ops.TABLE.get(op.name) is op:
         return _built_in_op, (op.name,)
     if custom.DEFINED.get(op.name) is op:

@@ -5,105 +5,94 @@ graph of the gradient, which is how derivatives nest.
 """
 
 import functools
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
+import sys
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
-from microgrid.core.operation import NUMBER, Op, as_float, checking_only
-from microgrid.engine import Value, gradients, next_serial, topological_order
-from microgrid.symbolic import symbols
+from microgrid.arrays import Array
+from microgrid.core.differentiating import Differentiating, is_differentiated
+from microgrid.core.operation import Op, checking_only
+from microgrid.core.recording import Recording, dependents, scalar_result
+from microgrid.core.tracing import tracer
+from microgrid.engine import Value, backpropagate
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 Argnums = int | Sequence[int]
 
-nested: ContextVar[bool] = ContextVar("nested", default=False)
+
+class _Argument(Value):
+    """Stands for a plain number during a call. In a set or a dict it would match no number."""
+
+    __slots__ = ()
+
+    def __hash__(self) -> int:
+        if not sys._getframe(1).f_globals.get("__name__", "").startswith("microgrid."):
+            raise TypeError(
+                "an argument that is differentiated cannot be looked up in a set or a dict. "
+                "Compare it with ==, as `x in (0, 1)` does, or key a cache by id(x)"
+            )
+        return object.__hash__(self)
 
 
-@contextmanager
-def differentiating() -> Iterator[None]:
-    """Mark a call whose graph will be differentiated: in it `grad` gives Values and gates open."""
-    token = nested.set(True)
-    try:
-        yield
-    finally:
-        nested.reset(token)
-
-
-def backpropagate(
-    order: Sequence[Value], partials: Callable[[Value], Iterable[Any]]
-) -> dict[Value, Any]:
-    """∂order[-1]/∂node for each node that it reaches, in whatever kind `partials` deals in.
-
-    `partials(node)` has an entry for each operand, or none if the pass ends at that node.
-    """
-    grads: dict[Value, Any] = {order[-1]: 1.0}
-    for node in reversed(order):
-        if node in grads:
-            upstream = grads[node]
-            for x, local in zip(node.operands, partials(node)):
-                if isinstance(x, Value):
-                    grads[x] = grads[x] + upstream * local if x in grads else upstream * local
-    return grads
-
-
-def forward_values(order: Sequence[Value]) -> dict[Value, float]:
-    """Each node's number in the pass that made the graph, even if a leaf was updated since."""
-    values = {node: node.output for node in order}
-    for node in order:
-        values.update(node.inputs_as_used)
-    return values
-
-
-def dependents(order: Sequence[Value], sources: Iterable[Value]) -> set[Value]:
-    """The nodes whose gradient can flow back to one of `sources`, and those themselves."""
-    found = set(sources)
-    for node in order:
-        flat = node.op in symbols.CONDITIONS or node.op is symbols.detached
-        if not flat and not found.isdisjoint(node.inputs):
-            found.add(node)
-    return found
-
-
-def _gradient_graph(root: Value, sources: Sequence[Value], since: int) -> dict[Value, Any]:
-    order = topological_order(root, stop=lambda node: node.serial < since)
-    passing = dependents(order, sources).difference(sources)
-
-    def partials(node: Value) -> Sequence[Any]:
-        return node.op.local_grads(node, *node.operands) if node.op and node in passing else ()
-
-    with checking_only(False):  # a rule never raises where its op did not
-        return backpropagate(order, partials)
-
-
-class Call:
-    """One call of `fn`, with fresh Values in the places that are differentiated."""
+class Call(Recording):
+    """One call of `fn`, with new Values, its `sources`, in the places that are differentiated."""
 
     def __init__(
         self, fn: Callable[..., Any], argnums: Argnums, arguments: Sequence[Any], named: Any
     ) -> None:
         self.argnums = argnums
-        self.since = next_serial()
-        self.sources: list[Value] = []
-        self.keeps_graph = nested.get()  # whether the results are to be Values
         self.positions = positions(argnums, len(arguments))
+        self.sources: list[Value] = []
+        super().__init__(lambda: self._run(fn, list(arguments), named))
+
+    def _run(self, fn: Callable[..., Any], arguments: list[Any], named: Any) -> Any:
         self.shaped = {
             i: map_numbers(self._source, arguments[i]) for i in sorted({*self.positions})
         }
-        given = list(arguments)
         for i, shaped in self.shaped.items():
-            given[i] = in_new_containers(shaped)
-        with differentiating():
-            self.root = scalar_result(fn(*given, **named))
+            arguments[i] = in_new_containers(shaped)
+        try:
+            with Differentiating(self.sources):
+                return fn(*arguments, **named)
+        finally:
+            for source in self.sources:
+                source.__class__ = Value
 
     def _source(self, x: Any) -> Value:
         # A Value gets a node of its own, so that other uses of it do not count towards this one.
-        self.keeps_graph |= isinstance(x, Value)
-        self.sources.append(+x if isinstance(x, Value) else Value(x))
+        self.sources.append(+x if isinstance(x, Value) else _Argument(x))
         return self.sources[-1]
+
+    @functools.cached_property
+    def is_tied(self) -> bool:
+        """Whether Values from outside play a part. The results are then Values too."""
+        given_values = any(source.op for source in self.sources)
+        return given_values or not self.is_new(self.order[0]) or tracer.get() is not None
+
+    def gradient_graph(self, output: Value) -> dict[Value, Any]:
+        """∂output/∂node as Values, on the way to the sources."""
+        order = self.order_of(output)
+        needed = dependents(order, self.sources)
+        passing = needed.difference(self.sources)
+
+        def edges(node: Value) -> list[tuple[Value, Any]]:
+            if node.op is None or node not in passing:
+                return []
+            partials = node.op.local_grads(node, *node.operands)
+            return [(x, local) for x, local in node.edges(partials) if x in needed]
+
+        with checking_only(False):  # a rule never raises where its op did not
+            return backpropagate(order, edges)
+
+    def slopes(self, output: Value, as_values: bool) -> Callable[[Value], Any]:
+        """From a source to ∂output/∂source."""
+        grads = self.gradient_graph(output) if as_values else self.gradients(output)
+        found = {x: grads[x] for x in self.sources if x in grads}
+        kind = scalar_result if as_values else float
+        return lambda source: kind(found.get(source, 0.0))
 
     def arrange(self, entry: Callable[[Value], Any]) -> Any:
         """`entry` of each source, in the shape of the arguments."""
@@ -119,7 +108,9 @@ def _as_result(shaped: Any) -> Any:
     array = np.array(shaped, object)
     if any(isinstance(x, list | np.ndarray) for x in array.flat):
         raise ValueError("a gradient needs rows of equal length: pass each as its own argument")
-    return array if array.size and isinstance(array.flat[0], Value) else array.astype(float)
+    if array.size and isinstance(array.flat[0], Value):
+        return array.view(Array)
+    return array.astype(float)
 
 
 def positions(argnums: Argnums, count: int) -> list[int]:
@@ -149,18 +140,6 @@ def in_new_containers(values: Any) -> Any:
     return values if isinstance(values, Value) else values.copy()
 
 
-def scalar_result(result: Any) -> Value:
-    """What a function under differentiation returned, as a Value."""
-    if isinstance(result, np.ndarray) and result.size == 1:
-        result = result.item()
-    if not isinstance(result, (Value, *NUMBER)):
-        raise TypeError(
-            f"the function must return one Value, and returned {type(result).__name__}: "
-            "add several up with mg.sum, or pick one"
-        )
-    return result if isinstance(result, Value) else Value(as_float(result))
-
-
 def value_and_grad(fn: Callable[..., Any], argnums: Argnums = 0) -> Callable[..., tuple[Any, Any]]:
     """A function that returns `fn`'s value and its gradient with respect to `argnums`.
 
@@ -170,12 +149,8 @@ def value_and_grad(fn: Callable[..., Any], argnums: Argnums = 0) -> Callable[...
 
     def evaluate(*arguments: Any, **named: Any) -> tuple[Any, Any]:
         call = Call(fn, argnums, arguments, named)
-        root, since = call.root, call.since
-        if call.keeps_graph:
-            graph = _gradient_graph(root, call.sources, since)
-            return root, call.arrange(lambda x: scalar_result(graph.get(x, 0.0)))
-        grads = gradients(root, since)
-        return root.data, call.arrange(lambda x: grads.get(x, 0.0))
+        value = call.root if call.is_tied else call.root.data
+        return value, call.arrange(call.slopes(call.root, call.is_tied))
 
     return evaluate
 
@@ -187,8 +162,7 @@ def numeric_value_and_grad(
 
     def evaluate(*arguments: Any, **named: Any) -> tuple[Any, Any]:
         call = Call(fn, argnums, arguments, named)
-        grads = gradients(call.root, call.since)
-        return call.root.data, call.arrange(lambda x: grads.get(x, 0.0))
+        return call.root.data, call.arrange(call.slopes(call.root, as_values=False))
 
     return evaluate
 
@@ -212,24 +186,13 @@ def hessian(fn: Callable[..., Any], argnums: Argnums = 0) -> Callable[..., Any]:
 
     def evaluate(*arguments: Any, **named: Any) -> Any:
         call = Call(fn, argnums, arguments, named)
-        root, since = call.root, call.since
-        slopes = _gradient_graph(root, call.sources, since)
+        first = call.slopes(call.root, as_values=True)
+        second = {x: call.slopes(first(x), call.is_tied) for x in call.sources}
 
-        @functools.cache
-        def row(x: Value) -> dict[Value, Any]:
-            slope = scalar_result(slopes.get(x, 0.0))
-            if call.keeps_graph:
-                return _gradient_graph(slope, call.sources, since)
-            grads = gradients(slope, since)
-            return {y: grads[y] for y in call.sources if y in grads}
-
-        def entry(x: Value, y: Value) -> Any:
-            return scalar_result(row(x).get(y, 0.0)) if call.keeps_graph else row(x).get(y, 0.0)
-
-        def block(first: int, second: int) -> Any:
-            xs, ys = (np.array(call.shaped[i], object) for i in (first, second))
-            entries = np.array([entry(x, y) for x in xs.flat for y in ys.flat])
-            return entries.reshape(xs.shape + ys.shape) if xs.ndim + ys.ndim else entries.item()
+        def block(i: int, j: int) -> Any:
+            xs, ys = (np.array(call.shaped[k], object) for k in (i, j))
+            entries = np.array([second[x](y) for x in xs.flat for y in ys.flat], object)
+            return _as_result(entries.reshape(xs.shape + ys.shape)[()])
 
         blocks = tuple(tuple(block(i, j) for j in call.positions) for i in call.positions)
         return blocks[0][0] if isinstance(argnums, int) else blocks
@@ -240,8 +203,10 @@ def hessian(fn: Callable[..., Any], argnums: Argnums = 0) -> Callable[..., Any]:
 class Gate(Op):
     """The op of one call of a gate. It holds that call's numbers, and has no formula."""
 
-    def __init__(self, name: str, output: float, local_grads: Sequence[float]) -> None:
-        super().__init__(name, lambda *_: output, lambda *_: local_grads)
+    def __init__(
+        self, name: str, output: float, local_grads: Sequence[float], flat: bool = False
+    ) -> None:
+        super().__init__(name, lambda *_: output, lambda *_: local_grads, flat=flat)
 
 
 def gate(fn: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
@@ -253,28 +218,30 @@ def gate(fn: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """
     name = getattr(fn, "__name__", "gate").replace("<lambda>", "gate")
 
-    def fold(result: Any, arguments: Iterable[Any], since: int) -> Any:
+    def fold(result: Any, arguments: Iterable[Any], call: Recording) -> Any:
         if not isinstance(result, Value):
             return result
-        grads = gradients(result, since)
+        order = call.order_of(result)
         # A leaf made inside is a constant, unless it was given a name.
-        outside = [x for x in grads if x.serial < since or (x.op is None and x.label is not None)]
-        given = [x for x in arguments if isinstance(x, Value) and x in grads]
+        outside = [x for x in order if not call.is_new(x) or (x.op is None and x.label is not None)]
+        if is_differentiated(*outside):  # a higher derivative needs the inside
+            return result
+        used = set(order)
+        given = [x for x in arguments if isinstance(x, Value) and x in used]
         inputs = list(dict.fromkeys(given + outside))
-        node = Value.apply(Gate(name, result.data, [grads[x] for x in inputs]), inputs)
-        node.label = result.label if result.serial > since else None
+        grads = call.reached(order)
+        local_grads = [grads.get(x, 0.0) for x in inputs]
+        flat = all(grads[x] != 0 for x in inputs if x in grads)
+        node = Value.apply(Gate(name, result.data, local_grads, flat), inputs)
+        node.label = result.label if call.is_new(result) else None
         return node
 
     @functools.wraps(fn)
     def folded(*arguments: Arguments.args, **named: Arguments.kwargs) -> Any:
-        since = next_serial()
-        with differentiating():
-            result = fn(*arguments, **named)
-        if nested.get():  # no one will look at this graph, and higher orders need its inside
-            return result
+        call = Recording(lambda: fn(*arguments, **named))
         given = (*arguments, *named.values())
-        if type(result) in (list, tuple):
-            return type(result)(fold(x, given, since) for x in result)  # type: ignore[attr-defined,call-arg]
-        return fold(result, given, since)
+        if type(call.result) in (list, tuple):
+            return type(call.result)(fold(x, given, call) for x in call.result)
+        return fold(call.result, given, call)
 
     return folded

@@ -9,8 +9,9 @@ import numpy as np
 
 from microgrid import ops
 from microgrid.core import operation
+from microgrid.core.node import snapshot, weighted_sum
 from microgrid.core.operation import NUMBER, Op
-from microgrid.engine import Value, gather, weighted_sum
+from microgrid.engine import Value
 from microgrid.symbolic.symbols import Symbol
 
 
@@ -32,9 +33,9 @@ def dot(ws: Iterable[Any], xs: Iterable[Any], bias: Any = 0.0) -> Any:
         raise ValueError("dot takes one row of weights: for a matrix, use W @ x on arrays")
     if len(ws) != len(xs):
         raise ValueError(f"dot needs as many weights as inputs, got {len(ws)} and {len(xs)}")
-    kinds = set(map(type, (*ws, *xs, bias)))
-    if Value in kinds and kinds <= {Value, float, int}:
-        return weighted_sum(gather((*ws, bias)), gather((*xs, 1.0)))
+    kinds = set(map(type, (*ws, *xs, bias))) - {float, int}
+    if kinds and all(issubclass(kind, Value) for kind in kinds):
+        return weighted_sum(snapshot((*ws, bias)), snapshot((*xs, 1.0)))
     return ops.dot(*ws, *xs, bias)
 
 

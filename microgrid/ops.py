@@ -2,6 +2,9 @@
 
 A row gives an op's name, its value and its local gradients: `lambda y, *operands`, where y is the
 op's output. Rules branch with `where`, never `if`, so that they also run on arrays and symbols.
+
+An op is `flat` if a slope of 0 means that it is constant there, as a dead ReLU is. No gradient
+passes through it then, not even an infinite one.
 """
 
 import math
@@ -76,8 +79,14 @@ power = row(
 # Any number of operands
 
 
+class _Uncompensated(float):
+    """From Python 3.12, `sum` rounds otherwise than a run of + does, unless it starts on these."""
+
+
+_ZERO = _Uncompensated() if sys.version_info >= (3, 12) else 0.0
+
 # On two whole vectors, which is how a node keeps a dot product. The bias is a weight on 1.
-inner_product = Op("dot", lambda ws, xs: sum(map(operator.mul, ws, xs)), mul.partials)
+inner_product = Op("dot", lambda ws, xs: sum(map(operator.mul, ws, xs), _ZERO), mul.partials)
 
 
 def split_dot(operands: Sequence[T]) -> tuple[Sequence[T], Sequence[T], T]:
@@ -101,7 +110,9 @@ def _dot_partials(y: Any, *operands: Any) -> tuple[Any, ...]:
 
 
 dot = row("dot", lambda *xs: inner_product.value(*_vectors(xs)), _dot_partials, symbol="w·x + b")
-total = row("sum", lambda *xs: sum(xs, 0.0), lambda y, *xs: (1.0,) * len(xs), symbol="Σ")
+total = row(
+    "sum", lambda *xs: sum(xs, _ZERO) if xs else 0.0, lambda y, *xs: (1.0,) * len(xs), symbol="Σ"
+)
 
 
 # Functions with a kink. Each value is phrased so that a NaN passes through.
@@ -118,6 +129,7 @@ sign: Op = row(
     lambda x: where(x > 0, 1.0, where(x < 0, -1.0, abs(x))),
     lambda y, x: (0.0,),
     array=np.sign,
+    flat=True,
 )
 maximum = row(
     "maximum",
@@ -125,6 +137,7 @@ maximum = row(
     lambda y, a, b: (_share(a, b), _share(b, a)),
     array=np.maximum,
     symbol="max",
+    flat=True,
 )
 minimum = row(
     "minimum",
@@ -132,6 +145,7 @@ minimum = row(
     lambda y, a, b: (_share(b, a), _share(a, b)),
     array=np.minimum,
     symbol="min",
+    flat=True,
 )
 
 
@@ -163,6 +177,7 @@ relu: Op = row(
     lambda y, x: (where(x > 0.0, 1.0, 0.0),),
     array=lambda x: np.maximum(x, 0.0),
     symbol="ReLU",
+    flat=True,
 )
 leaky_relu = row(
     "leaky_relu",
@@ -170,6 +185,7 @@ leaky_relu = row(
     lambda y, x, slope: (where(x > 0, 1.0, slope), where(x > 0, 0.0, x)),
     defaults={"slope": 0.1},
     symbol="LeakyReLU",
+    flat=True,
 )
 elu = row(
     "elu",
@@ -180,6 +196,7 @@ elu = row(
     ),
     defaults={"gamma": 1.0},
     symbol="ELU",
+    flat=True,
 )
 swish = row("swish", lambda x, beta: x * sigmoid(beta * x), _swish_partials, defaults={"beta": 1.0})
 

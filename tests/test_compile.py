@@ -204,7 +204,7 @@ def test_training_between_calls_is_seen(jit):
     fn, calls = counting(model)
     compiled = mg.compile(fn, jit=jit)
     for _ in range(2):
-        expected = flat(mg.value_and_grad(model)(np.array([1.0, 2.0])))
+        expected = flat([x.data for x in mg.value_and_grad(model)(np.array([1.0, 2.0]))])
         assert_close(flat(compiled(np.array([1.0, 2.0]))), expected)
         assert_close(flat(compiled.batch([[1, 2]])), expected)
         assert_close(flat(run_alone(compiled.source, [1.0, 2.0])), expected)

@@ -1,4 +1,5 @@
 import math
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -163,3 +164,74 @@ def test_equality_in_a_rule_is_by_value_at_every_order():
 
 def test_elus_hessian_is_symmetric_at_its_kink():
     assert mg.hessian(lambda p: mg.elu(*p))([0, 2]).tolist() == [[2, 1], [1, 0]]
+
+
+def in_a_thread(fn):
+    def threaded(*arguments):
+        with ThreadPoolExecutor(1) as pool:
+            return pool.submit(fn, *arguments).result()
+
+    return threaded
+
+
+def babylonian_root(x):
+    old, new = 0 * x, x
+    for _ in range(100):
+        if new == old:
+            return new
+        old, new = new, (new + x / new) / 2
+    raise AssertionError("the loop did not end")
+
+
+@pytest.mark.parametrize("run", [lambda fn: fn, in_a_thread])
+@pytest.mark.parametrize(
+    ("fn", "point", "value", "slope"),
+    [
+        (lambda p: mg.where(p[0] == p[1], 10 * p[0], p[0] * p[1]), [3, 3], 30, [10, 0]),
+        (lambda p: p[0] * p[1] if p[0] != p[1] else 10 * p[0], [3, 3], 30, [10, 0]),
+        (lambda v: np.sum(v[v == np.max(v)]), np.array([7, 7, 1]), 14, [1, 1, 0]),
+        (lambda p: p.count(p[0]) * p[2], [7, 7, 1], 2, [0, 0, 2]),
+        (babylonian_root, 16, 4, 0.125),
+        (lambda x: x**3 if np.isscalar(x) else np.sum(x), 2, 8, 12),
+    ],
+)
+def test_a_function_means_what_it_does_on_numbers(fn, point, value, slope, run):
+    found = mg.value_and_grad(run(fn))(point)
+    assert fn(point) == found[0] == value
+    assert found[1] == pytest.approx(slope)
+
+
+def test_a_lookup_that_would_miss_an_equal_number_is_refused():
+    with pytest.raises(TypeError, match="set or a dict"):
+        mg.grad(lambda x: x * {3.0: 10}.get(x, 1))(3.0)
+    assert mg.grad(lambda x: x * (10 if x in (2, 3) else 1))(3.0) == 10
+
+
+def test_a_result_keeps_its_tie_to_a_value_from_outside():
+    w = Value(3)
+    ((mg.grad(lambda t: w * t * t)(1.0) + w) ** 2).backward()  # (3w)²
+    assert w.grad == 54
+    value, slopes = mg.value_and_grad(lambda p: w * p[0] * p[1])([2, 5])
+    curvature = mg.hessian(lambda p: w * p[0] * p[1])([2, 5])
+    assert (value.data, slopes.data.tolist()) == (30, [15, 6])
+    assert curvature.data.tolist() == [[0, 3], [3, 0]]
+    w.grad = 0
+    (value + slopes[0] + curvature[0, 1]).backward()
+    assert w.grad == 10 + 5 + 1
+    assert type(mg.grad(lambda t: Value(2) * w.detach() * t)(1.0)) is float
+
+
+def test_derivatives_nest_through_a_worker_thread():
+    cube = mg.gate(lambda t: t**3)
+    assert mg.grad(in_a_thread(lambda x: x * mg.grad(lambda y: x * y)(1.0)))(3.0) == 6
+    assert mg.hessian(in_a_thread(cube))(2.0) == 12
+
+
+def test_a_neuron_tells_a_new_weight_from_an_equal_one():
+    neuron = mg.nn.Neuron(1, activation=None)
+
+    def output(w):
+        neuron.w = [w]
+        return neuron([5]) - neuron.b
+
+    assert [mg.grad(output)(2.0) for _ in range(2)] == [5, 5]

@@ -14,8 +14,9 @@ from random_graphs import SMOOTH, points, programs
 
 import microgrid as mg
 from microgrid import Value
-from microgrid.derivatives import forward_values
-from microgrid.engine import gradients
+from microgrid.core import unrolled
+from microgrid.derivatives import numeric_value_and_grad
+from microgrid.engine import backpropagate
 
 
 def chain(x, length):
@@ -38,7 +39,6 @@ def test_two_backward_calls_give_exactly_twice(program, point):
     root = program(*leaves)
     root.backward()
     once = {node: node.grad for node in mg.topological_order(root)}
-    assert gradients(root) == pytest.approx(once, rel=0, abs=0, nan_ok=True)
     root.backward()
     for node, grad in once.items():
         assert node.grad == pytest.approx(grad if node.op else 2 * grad, rel=0, abs=0, nan_ok=True)
@@ -75,7 +75,7 @@ def test_edits_after_the_forward_pass_change_no_gradient():
     b.data = y.data = z.data = 100
     z.backward()
     assert a.grad == 3 * math.exp(6)
-    assert forward_values(mg.topological_order(z)) == {a: 2, b: 3, y: 6, z: math.exp(6)}
+    assert (y.operand_data, y.output, z.output) == ((2, 3), 6, math.exp(6))
 
 
 def test_a_failing_rule_leaves_the_stored_gradients_alone():
@@ -252,7 +252,82 @@ def test_a_subclass_is_copied_whole_and_counts_as_new(duplicate):
 def test_grad_in_one_thread_loses_no_backward_in_another():
     w = Value(1)
     with ThreadPoolExecutor(2) as pool:
-        slopes = pool.map(mg.grad(lambda x: mg.sum([w * x] * 3) + chain(w, 200)), range(200))
+        slopes = pool.map(numeric_value_and_grad(lambda x: 3 * w * x + chain(w, 200)), range(200))
         for _ in range(200):
             chain(w, 200).backward()
-    assert (set(slopes), w.grad) == ({3}, 200)
+    assert ({slope for _, slope in slopes}, w.grad) == ({3}, 200)
+
+
+@given(programs(), points)
+def test_the_unrolled_pass_agrees_with_the_plain_loop(program, point):
+    root = program(*map(Value, point))
+    order = mg.topological_order(root)
+    assert unrolled.sort(root) == order
+    assert unrolled.backward(root)
+    plain = dict.fromkeys(order, 0.0) | backpropagate(order)
+    assert {node: node.grad for node in order} == pytest.approx(plain, rel=1e-12, abs=1e-14)
+
+
+FLAT = {
+    "a dead ReLU before an infinite slope": lambda x, y: mg.sqrt(mg.relu(x - 4)),
+    "a dead ReLU after one": lambda x, y: mg.relu(mg.sqrt(x) - 1),
+    "the losing side of maximum": lambda x, y: mg.maximum(mg.sqrt(x * x + y * y), 0.01),
+    "the losing side of minimum": lambda x, y: mg.minimum(x**0.5 + 1, 0.5),
+    "a sign": lambda x, y: mg.sign(mg.sqrt(x) + 1),
+    "a mask": lambda x, y: (x > 1) * mg.sqrt(y),
+    "a dot behind a dead ReLU": lambda x, y: mg.relu(mg.dot([x, 2], [y, mg.sqrt(x)], -1)),
+    "a gate": lambda x, y: mg.sqrt(mg.gate(mg.relu)(x - 4)),
+    "inside a gate": lambda x, y: mg.gate(lambda t: mg.sqrt(mg.relu(t)))(x - 4),
+}
+
+
+@pytest.mark.parametrize("flat", FLAT.values(), ids=FLAT)
+def test_a_flat_op_passes_no_gradient_even_an_infinite_one(flat):
+    def f(x, y):
+        return flat(x, y) + 2 * x + 3 * y * y
+
+    x, y = mg.variables(x=0, y=0)
+    x.grad = 10
+    f(x, y).backward()
+    assert (x.grad, y.grad) == (12, 0)
+    assert mg.grad(f, (0, 1))(0, 0) == mg.grad(f, (0, 1))(x, y) == (2, 0)
+    assert mg.hessian(lambda p: f(*p))([0, 0]).tolist() == [[0, 0], [0, 6]]
+
+
+@pytest.mark.parametrize("square", [lambda t: t**2, lambda t: t * t, mg.gate(lambda t: t * t)])
+def test_a_slope_that_merely_passes_through_zero_hides_no_infinity(square):
+    x = Value(0)
+    square(mg.sqrt(x)).backward()  # the true slope is 1, which 0 would misstate
+    assert math.isnan(x.grad)
+
+
+def test_long_sums_round_as_a_run_of_additions_does():
+    x, by_hand = Value(0.1), 0.0
+    for _ in range(10):
+        by_hand += 0.1
+    sums = [mg.sum([x] * 10), mg.sum([0.1] * 10), mg.dot([x] * 10, [1] * 10)]
+    assert sums == [by_hand] * 3 != [1] * 3
+    assert type(mg.sum([])) is type(sums[1]) is type(sums[2].data) is float
+
+
+def test_where_compares_numbers_while_a_list_finds_the_very_node():
+    a, b, c = mg.variables(a=3, b=3, c=4)
+    conditions = [a == b, (a == b) & (c > a), (c < a) | (a == b), (a != b) ^ True, a != c]
+    assert [mg.where(condition, 1, 0) for condition in conditions] == [1] * 5
+    assert [mg.where(condition, 1, 0) for condition in (a != b, (a == b) & (a == c))] == [0, 0]
+    assert mg.where((a == b) & np.array([True, False]), 1, 0).tolist() == [1, 0]
+    assert (b in [a, c], b in {a, c}, repr(a == b)) == (False, False, "False")
+    with pytest.raises(TypeError, match="could mean either"):
+        (a == b) * c
+
+
+def test_micrograds_way_to_add_an_op_is_refused():
+    x = Parameter(1)
+    for arguments in [((x,),), ([x],), ((x,), "tanh"), ((), "")]:
+        with pytest.raises(TypeError, match="define_op"):
+            Parameter(2, *arguments)
+    for old, new in {"_prev": "inputs", "_op": "op", "_backward": "local_grads"}.items():
+        with pytest.raises(AttributeError, match=rf"\.{new}.*define_op"):
+            getattr(x, old)
+        with pytest.raises(AttributeError, match="define_op"):
+            setattr(x, old, None)

@@ -14,7 +14,7 @@ from microgrid.checking.replay import replayed_rises
 from microgrid.checking.report import Report, Row, describe_call, describe_rule
 from microgrid.checking.rules import RuleCheck, check_rules, rounding
 from microgrid.checking.subject import Subject
-from microgrid.derivatives import dependents
+from microgrid.core.recording import dependents
 from microgrid.engine import Value, topological_order
 
 
@@ -24,7 +24,7 @@ class Examination:
         self.base = subject.call()
         self.output = self.base.root.data
         self.grads = self.base.gradients()
-        self.order = self.base.order()
+        self.order = self.base.order
         self.live = dependents(self.order, subject.names)
         self.notes: list[str] = []
         self.leaks: dict[Value, Leak] = {}
@@ -74,7 +74,7 @@ class Examination:
 
     def _curves(self) -> dict[Value, Curve]:
         """The output as a function of each input, with the first steps taken all at once."""
-        nodes = [node for node in self.base.made() if node in self.live]
+        nodes = [node for node in self.base.made if node in self.live]
         noise = self._noise(nodes)
         curves = {leaf: self._curve(leaf, noise) for leaf in self.subject.names}
         steps = {leaf: curves[leaf].first_step(self.grads.get(leaf, 0.0)) for leaf in curves}
@@ -175,7 +175,7 @@ class Examination:
         return all(self.subject.call().root.data == self.output for _ in range(2))
 
     def _first_infinite(self) -> str:
-        for node in self.base.made():
+        for node in self.base.made:
             if node.op and not all(map(math.isfinite, (node.output, *node.local_grads))):
                 what = "local gradient" if math.isfinite(node.output) else "value"
                 call = describe_call(node.op, node.operand_data)

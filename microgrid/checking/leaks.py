@@ -9,9 +9,9 @@ import math
 from typing import NamedTuple
 
 from microgrid.checking.differences import ROUNDING, TOLERANCE, usual_step
-from microgrid.checking.subject import Pass, Subject, unevenly
-from microgrid.derivatives import backpropagate
-from microgrid.engine import Value
+from microgrid.checking.subject import Subject, unevenly
+from microgrid.core.recording import Recording
+from microgrid.engine import Value, backpropagate
 
 
 class Leak(NamedTuple):
@@ -27,7 +27,7 @@ class Constant(NamedTuple):
 
 
 class LeakFinder:
-    def __init__(self, subject: Subject, base: Pass, grads: dict[Value, float]) -> None:
+    def __init__(self, subject: Subject, base: Recording, grads: dict[Value, float]) -> None:
         self.subject, self.base, self.grads = subject, base, grads
         self.ops, self.constants = self._outline(base)
         # Most functions drop nothing, and moving all the inputs at once shows that.
@@ -78,15 +78,15 @@ class LeakFinder:
     @functools.cached_property
     def _uncancelled(self) -> dict[Value, float]:
         """Each gradient if no path cancelled another: the size that its rounding follows."""
-        return backpropagate(self.base.order(), lambda node: map(abs, node.partials))
+        return backpropagate(self.base.order, lambda x: zip(x.inputs, map(abs, x.local_grads)))
 
-    def _outline(self, call: Pass) -> tuple[list[str], list[Constant]]:
+    def _outline(self, call: Recording) -> tuple[list[str], list[Constant]]:
         """The ops of a call, and every number that entered them from outside the graph."""
 
         def is_constant(x: Value | float) -> bool:
             return not isinstance(x, Value) or (x.op is None and x not in self.subject.names)
 
-        nodes = call.made()
+        nodes = call.made
         constants = [
             Constant(node, position, number)
             for node in nodes

@@ -4,31 +4,16 @@ import inspect
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from microgrid.core.custom import operand_signature
+from microgrid.core.differentiating import Differentiating
 from microgrid.core.operation import Op
-from microgrid.derivatives import differentiating, in_new_containers, map_numbers, scalar_result
-from microgrid.engine import Value, gradients, next_serial, topological_order
-
-
-class Pass(NamedTuple):
-    """One call. Nodes older than `since` were made before it."""
-
-    root: Value
-    since: int
-
-    def order(self) -> list[Value]:
-        return topological_order(self.root, stop=lambda node: node.serial < self.since)
-
-    def made(self) -> list[Value]:
-        """The nodes that ops made in this call."""
-        return [node for node in self.order() if node.op and node.serial > self.since]
-
-    def gradients(self) -> dict[Value, float]:
-        return gradients(self.root, self.since)
+from microgrid.core.recording import Recording
+from microgrid.derivatives import in_new_containers, map_numbers
+from microgrid.engine import Value
 
 
 def unevenly(steps: Mapping[Value, float], direction: int = 1) -> dict[Value, float]:
@@ -83,15 +68,14 @@ class Subject:
             self.names.setdefault(x, x.label or place)
         return leaves
 
-    def call(self) -> Pass:
+    def call(self) -> Recording:
         arguments = list(map(in_new_containers, self.arguments))
         keywords = {name: in_new_containers(x) for name, x in self.keywords.items()}
-        since = next_serial()
-        with differentiating():
-            return Pass(scalar_result(self.fn(*arguments, **keywords)), since)
+        with Differentiating(self.names):
+            return Recording(lambda: self.fn(*arguments, **keywords))
 
     @contextmanager
-    def moved(self, places: Mapping[Value, float]) -> Iterator[Pass]:
+    def moved(self, places: Mapping[Value, float]) -> Iterator[Recording]:
         before = {leaf: leaf.data for leaf in places}
         try:
             for leaf, x in places.items():

@@ -14,9 +14,10 @@ import numpy as np
 from microgrid.compiler import batches
 from microgrid.compiler.arguments import LeaveToEngineError, split
 from microgrid.compiler.variant import Variant, positional_parameters
+from microgrid.core.differentiating import nested
 from microgrid.core.operation import MATH_ERRORS
 from microgrid.core.tracing import TraceError
-from microgrid.derivatives import Argnums, nested, positions, value_and_grad
+from microgrid.derivatives import Argnums, numeric_value_and_grad, positions, value_and_grad
 
 MOST_VARIANTS = 256  # kept at once; the oldest is dropped
 PATIENCE = 8  # calls in a row that need a new trace, before the engine takes over
@@ -37,7 +38,7 @@ class Compiled:
         self._several = not isinstance(argnums, int)
         self._jit = jit
         self._steady = steady
-        self._engine = value_and_grad(fn, argnums)
+        self._engine = numeric_value_and_grad(fn, argnums)
         self._variants: dict[Hashable, Variant] = {}
         self._for_floats: dict[tuple[type, ...], Variant] = {}  # a short cut into `_variants`
         self._latest: Variant | None = None
@@ -50,7 +51,7 @@ class Compiled:
 
     def __call__(self, *arguments: Any, **named: Any) -> tuple[Any, Any]:
         if nested.get():  # the caller needs a graph
-            return self._engine(*arguments, **named)
+            return value_and_grad(self.__wrapped__, self._argnums)(*arguments, **named)
         kinds = tuple(map(type, arguments))
         variant = None if named else self._for_floats.get(kinds)
         numbers: Sequence[float] = arguments

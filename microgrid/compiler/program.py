@@ -7,8 +7,8 @@ from typing import Any
 from microgrid.compiler.terms import Builder, Term, as_number
 from microgrid.compiler.trace import Trace
 from microgrid.core.operation import Op
-from microgrid.derivatives import backpropagate, dependents
-from microgrid.engine import Value
+from microgrid.core.recording import dependents
+from microgrid.engine import Value, backpropagate
 from microgrid.symbolic import symbols
 
 Branch = tuple[Value, bool, int]  # a condition, the truth that takes the branch, when it began
@@ -41,7 +41,7 @@ class Program:
 
         passing = dependents(trace.order, trace.sources)
         self.grads = backpropagate(
-            trace.order, lambda n: self._backward(n, n.op) if n.op and n in passing else ()
+            trace.order, lambda n: n.edges(self._backward(n, n.op)) if n.op and n in passing else ()
         )
         self.results = [value, *(as_number(self.grads.get(x, 0.0)) for x in trace.sources)]
         if trace.branch_starts:  # a branch that is not taken may have added 0 × inf

@@ -5,10 +5,12 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
+from microgrid.core.differentiating import Differentiating
+from microgrid.core.node import next_serial
 from microgrid.core.operation import NEGATION, Op, checking_only
-from microgrid.core.tracing import TraceError, tracer, within_rule
-from microgrid.derivatives import differentiating, scalar_result
-from microgrid.engine import EQUALITIES, Value, next_serial, topological_order
+from microgrid.core.recording import scalar_result
+from microgrid.core.tracing import TraceError, tracer
+from microgrid.engine import Value, topological_order
 from microgrid.symbolic import symbols
 
 _RELATIONS = {op.value: op for op in symbols.CONDITIONS}
@@ -61,13 +63,12 @@ class Trace:
         self.sources = sources
         self.since = next_serial()
         self.branch_starts: dict[Value, list[int]] = {}  # for each `where`, when each branch began
-        self._is_plain = dict.fromkeys(givens, True)
         for given in givens:
             given.__class__ = Given
         token = tracer.set(self)
         try:
             # Domain errors wait for the run, which knows which branches are taken.
-            with differentiating(), checking_only(False):
+            with Differentiating(sources), checking_only(False):
                 self.root = scalar_result(call())
         finally:
             tracer.reset(token)
@@ -79,22 +80,7 @@ class Trace:
         return node.serial < self.since
 
     def compare(self, relation: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
-        by_identity = relation in EQUALITIES and not within_rule.get()
-        if by_identity and not (self._is_number(right) or self._is_number(left)):
-            return NotImplemented
         return Condition.of(_RELATIONS[relation], left, right)
-
-    def _is_number(self, x: Any) -> bool:
-        """Whether this would be a plain number outside `compile`, where == compares by value."""
-        if not isinstance(x, Value):
-            return True
-        known = self._is_plain
-        for node in topological_order(x, stop=lambda n: n in known or self.predates(n)):
-            if node not in known:
-                made_here = node.op is not None and not self.predates(node)
-                plain_inputs = made_here and all(known[source] for source in node.inputs)
-                known[node] = plain_inputs or isinstance(node, Condition)
-        return known[x]
 
     def choose(self, condition: Any, if_true: Any, if_false: Any) -> Value:
         if not isinstance(condition, Condition):

@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from microgrid.core.differentiating import Differentiating
 from microgrid.core.operation import MATH_ERRORS, NUMBER, Op, Operand
-from microgrid.core.tracing import within_rule
 from microgrid.engine import Value
 from microgrid.symbolic.symbols import Symbol
 
@@ -97,16 +97,14 @@ class UserFunction:
         return results
 
     def _on_operands(self, operands: Sequence[Any]) -> list[Any]:
-        token = within_rule.set(True)
         try:
-            return self._results(operands)
+            with Differentiating():  # the function was written for floats, and means their ==
+                return self._results(operands)
         except (TypeError, AttributeError) as error:
             raise FloatsOnlyError(
                 f"{self.title} takes only floats, so it cannot be differentiated again or written "
                 f"out. Write it with arithmetic, mg.exp and the like, and mg.where ({error})"
             ) from error
-        finally:
-            within_rule.reset(token)
 
     def _on_arrays(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
         count = len(arrays) - 1 if self.is_rule else 1

@@ -10,24 +10,125 @@ work. Each has its node (None for a constant) and the number it had when the op 
     dot          (*w, bias)     (*x, 1)
 """
 
-from collections.abc import Sequence
-from typing import Any, Self
+from __future__ import annotations
 
-from microgrid.core.operation import Op, Operand
-from microgrid.core.tracing import refuse_under_compile
-from microgrid.ops import dot_operands
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeVar
+
+from microgrid import ops
+from microgrid.core.operation import MATH_ERRORS, NUMBER, Op, Operand, as_float
+from microgrid.core.tracing import refuse_under_compile, tracer
+
+N = TypeVar("N", bound="Node")
+Vector = tuple[tuple[Any, ...], tuple[float, ...]]  # nodes (None for a constant), and numbers
+
+next_serial = itertools.count().__next__
+_blank_nodes: Iterator[Any]  # of the class `Value`, which is not defined yet
+
+_USE_DEFINE_OP = (
+    'make a new op with mg.define_op, as in define_op("cube", lambda x: x**3, '
+    "lambda y, x: (3 * x**2,)). A Value's second argument is its label"
+)
+
+
+def _renamed(name: str, advice: str) -> property:
+    """One of micrograd's attributes. To take it in silence would lose a gradient."""
+
+    def refuse(*_: object) -> NoReturn:
+        raise AttributeError(f"micrograd's {name} has no effect here: {advice}")
+
+    return property(refuse, refuse)
 
 
 class Node(Operand):
-    __slots__ = ("_a", "_a_data", "_b", "_b_data", "_data", "_output", "op")
+    __slots__ = (
+        "_a",
+        "_a_data",
+        "_b",
+        "_b_data",
+        "_data",
+        "_grad",
+        "_output",
+        "label",
+        "op",
+        "role",
+        "serial",
+    )
 
     op: Op | None  # None for a leaf
     _a: Any
     _b: Any
     _a_data: Any
     _b_data: Any
-    _data: float
-    _output: float
+
+    def __init_subclass__(cls) -> None:
+        global _blank_nodes
+        if Node in cls.__bases__:  # ops give plain Values, even on a user's subclass
+            _blank_nodes = itertools.starmap(object.__new__, itertools.repeat((cls,)))
+
+    def __init__(self, data: float, label: str | None = None, *surplus: NoReturn) -> None:
+        if surplus or (label is not None and _holds_nodes(label)):
+            raise TypeError(f"a Value cannot be given its inputs by hand: {_USE_DEFINE_OP}")
+        self._data = self._output = data if type(data) is float else as_float(data)
+        self._grad = 0.0
+        self.op = self._a = self._b = self._a_data = self._b_data = None
+        self.label = label
+        self.role: Any = None  # a network marks each neuron's z and a, for pictures
+        self.serial = next_serial()
+
+    @classmethod
+    def apply(cls, op: Op, operands: Sequence[Any]) -> Self:
+        node: Self
+        if len(operands) == 1 and isinstance(x := operands[0], Node):
+            node = _record(op, x, None, x._data, None)
+        else:
+            nodes, numbers = snapshot(operands)
+            node = _record(op, nodes, None, numbers, None)
+        return node
+
+    # Numbers
+
+    @property
+    def data(self) -> float:
+        """The number. Changing it leaves the nodes already made from it as they are."""
+        refuse_under_compile("Reading .data")
+        return self._data
+
+    @data.setter
+    def data(self, number: float) -> None:
+        refuse_under_compile("Setting .data")
+        self._data = number if type(number) is float else as_float(number)
+
+    @property
+    def grad(self) -> float:
+        """The gradient that `backward` left here."""
+        refuse_under_compile("Reading .grad")
+        return self._grad
+
+    @grad.setter
+    def grad(self, number: float) -> None:
+        self._grad = number if type(number) is float else as_float(number)
+
+    @property
+    def output(self) -> float:
+        """The number that the op gave, whatever has been written to `data` since."""
+        refuse_under_compile("Reading .output")
+        return self._data if self.op is None else self._output
+
+    def item(self) -> float:
+        return self.data
+
+    def detach(self) -> Self:
+        """The same number as a new leaf, so that no gradient flows back through it."""
+        if trace := tracer.get():
+            detached: Self = trace.detach(self)
+            return detached
+        leaf: Self = next(_blank_nodes)
+        Node.__init__(leaf, self._data, self.label)
+        return leaf
+
+    # The record
 
     @property
     def inputs(self) -> tuple[Self, ...]:
@@ -39,6 +140,27 @@ class Node(Operand):
         """∂output/∂input for each of `inputs`."""
         pairs = zip(self._flatten(self._a, self._b), self.partials, strict=True)
         return tuple([local for x, local in pairs if x is not None])
+
+    def edges(self, partials: Iterable[Any] | None = None) -> list[tuple[Self, Any]]:
+        """The inputs that a gradient passes to, each with its local gradient.
+
+        `partials` takes the place of the node's own, and has an entry for each operand.
+        """
+        if self.op is None:
+            return []
+        pairs = zip(
+            self._flatten(self._a, self._b), self.partials if partials is None else partials
+        )
+        if self.zero_is_flat:
+            return [(x, local) for x, local in pairs if x is not None and not _is_zero(local)]
+        return [(x, local) for x, local in pairs if x is not None]
+
+    @property
+    def zero_is_flat(self) -> bool:
+        """Whether a local gradient of 0 stops even an infinite one, as that of x² at 0 does not."""
+        if self.op is ops.mul:
+            return len(self.inputs) == 1  # the other factor is a plain number, such as a mask
+        return self.op is not None and self.op.flat
 
     @property
     def operands(self) -> tuple[Self | float, ...]:
@@ -67,15 +189,92 @@ class Node(Operand):
         used.pop(None, None)
         return used
 
-    @property
-    def output(self) -> float:
-        """The number that the op gave, whatever has been written to `data` since."""
-        refuse_under_compile("Reading .output")
-        return self._data if self.op is None else self._output
-
     def _flatten(self, a: Any, b: Any) -> tuple[Any, ...]:
         if type(a) is tuple:
-            return a if b is None else dot_operands(a, b)
+            return a if b is None else ops.dot_operands(a, b)
         if self._b_data is not None:
             return a, b
         return () if a is None else (a,)
+
+    if not TYPE_CHECKING:
+        _prev = _children = _renamed("_prev", f"read .inputs, and {_USE_DEFINE_OP}")
+        _op = _renamed("_op", f"read .op, and {_USE_DEFINE_OP}")
+        _backward = _renamed("_backward", f"read .local_grads, and {_USE_DEFINE_OP}")
+
+
+def _holds_nodes(label: object) -> bool:
+    items = label if isinstance(label, tuple | list | set | frozenset) else [label]
+    return any(isinstance(item, Node) for item in items)
+
+
+def _is_zero(local: object) -> bool:
+    return isinstance(local, float | int) and local == 0
+
+
+def _record(op: Op, a: Any, b: Any, a_data: Any, b_data: Any) -> Any:
+    """The forward pass of one op: compute its output and keep what the backward pass needs."""
+    node = next(_blank_nodes)
+    node.op = op
+    node._a = a
+    node._b = b
+    node._a_data = a_data
+    node._b_data = b_data
+    value = op.value
+    try:
+        if b_data is not None:
+            output = value(a_data, b_data)
+        else:
+            output = value(*a_data) if type(a_data) is tuple else value(a_data)
+    except MATH_ERRORS:
+        output = op.evaluate(*node.operand_data)  # slower, but names what went wrong
+    node._data = node._output = output
+    node._grad = 0.0
+    node.label = node.role = None
+    node.serial = next_serial()
+    return node
+
+
+def unary(op: Op) -> Callable[[N], N]:
+    """The method for `op(x)`."""
+
+    def method(x: Node) -> Any:
+        return _record(op, x, None, x._data, None)
+
+    return method
+
+
+def binary(op: Op) -> Callable[[N, Node | float], N]:
+    """The method for `op(a, b)`, where b is a Value or a plain number."""
+
+    def method(a: Node, b: Any) -> Any:
+        if isinstance(b, Node):
+            return _record(op, a, b, a._data, b._data)
+        return _record(op, a, None, a._data, float(b)) if isinstance(b, NUMBER) else NotImplemented
+
+    return method
+
+
+def reflected(op: Op) -> Callable[[N, float], N]:
+    """The method for `op(a, b)`, where a is a plain number."""
+
+    def method(b: Node, a: Any) -> Any:
+        return _record(op, None, b, float(a), b._data) if isinstance(a, NUMBER) else NotImplemented
+
+    return method
+
+
+def snapshot(operands: Sequence[Any]) -> Vector:
+    """The nodes among `operands` (None for a constant), and the number that each has now."""
+    try:
+        return tuple(operands), tuple([x._data for x in operands])
+    except AttributeError:
+        nodes = [x if isinstance(x, Node) else None for x in operands]
+        numbers = [x._data if isinstance(x, Node) else as_float(x) for x in operands]
+        return tuple(nodes), tuple(numbers)
+
+
+def weighted_sum(weights: Vector, inputs: Vector) -> Any:
+    """The `dot` of (*w, bias) and (*x, 1). A layer's neurons share one snapshot of its inputs."""
+    node = _record(ops.inner_product, weights[0], inputs[0], weights[1], inputs[1])
+    node.op = ops.dot
+    return node

@@ -64,6 +64,7 @@ class Op:
     notation: str = ""  # a template over the operands, where that is not symbol(a, b)
     domain: str = ""  # what the operands must satisfy, for an op that can refuse them
     defaults: Mapping[str, float] = field(default_factory=dict)  # for the operands after the first
+    flat: bool = False  # whether it is constant around any point where a local gradient is 0
     arity: int = field(init=False)  # how many operands it takes; 0 for any number
 
     def __post_init__(self) -> None:
@@ -186,6 +187,7 @@ def where(condition: Any, if_true: Any, if_false: Any) -> Any:
         return if_false() if callable(if_false) else if_false
     if isinstance(condition, Operand):
         return condition.choose(if_true, if_false)
+    condition = getattr(condition, "by_number", condition)  # of == between two Values
     if type(condition) is int and condition in (-1, -2):
         raise TypeError(NEGATION)
     if np.ndim(condition) == 0:

@@ -20,8 +20,6 @@ class Tracer(Protocol):
 
 
 tracer: ContextVar[Tracer | None] = ContextVar("tracer", default=None)
-# A user's op is written for floats, so within its functions == compares Values by value.
-within_rule: ContextVar[bool] = ContextVar("within_rule", default=False)
 
 
 def refuse_under_compile(action: str) -> None:

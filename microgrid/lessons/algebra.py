@@ -14,8 +14,8 @@ from typing import Any, Literal, NamedTuple
 from microgrid import ops
 from microgrid.core.custom import FloatsOnlyError
 from microgrid.core.operation import MATH_ERRORS, Op, checking_only
-from microgrid.derivatives import Gate, backpropagate
-from microgrid.engine import Value
+from microgrid.derivatives import Gate
+from microgrid.engine import Value, backpropagate
 from microgrid.symbolic import symbols
 from microgrid.symbolic.symbols import Symbol
 from microgrid.symbolic.text import format_number
@@ -129,7 +129,7 @@ def formulas_across(
     if any(x is None for x in formulas.values()):
         return whole, {}
     try:
-        return whole, backpropagate(members, lambda node: formulas.get(node) or ())
+        return whole, backpropagate(members, lambda node: node.edges(formulas.get(node) or ()))
     except _TooLongError:
         return whole, {}
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import reduce
 
 from microgrid import ops
-from microgrid.derivatives import dependents
+from microgrid.core.recording import dependents
 from microgrid.engine import Value
 from microgrid.lessons import vectors
 from microgrid.lessons.algebra import (

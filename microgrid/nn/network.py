@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
@@ -10,8 +11,9 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 
+from microgrid.core.node import Vector, snapshot, weighted_sum
 from microgrid.core.operation import NUMBER
-from microgrid.engine import Value, Vector, gather, weighted_sum
+from microgrid.engine import Value
 from microgrid.files import StrPath
 from microgrid.nn import activations, prediction, storage
 from microgrid.nn.activations import Activation
@@ -91,9 +93,11 @@ class Neuron(Module):
                 f"a neuron with {len(self.w)} weight(s) was given {given} input(s). "
                 "Pass one input for each weight"
             )
-        if (weights := gather((*self.w, self.b))) != self._latest.weights:
+        nodes, numbers = weights = snapshot((*self.w, self.b))
+        old_nodes, old_numbers = self._latest.weights
+        if numbers != old_numbers or not all(map(operator.is_, nodes, old_nodes)):
             self._latest.weights = weights
-        z = weighted_sum(self._latest.weights, inputs)
+        z: Value = weighted_sum(self._latest.weights, inputs)
         z.role = self._z_role
         if self._f is None:
             return z
@@ -275,7 +279,7 @@ def _as_inputs(x: Any) -> Vector:
         x = x.tolist() if isinstance(x, np.ndarray) else x
         x = list(x) if isinstance(x, Iterable) else [x]
     try:
-        nodes, numbers = gather(x)
+        nodes, numbers = snapshot(x)
     except TypeError as error:
         raise TypeError(f"{error}. Pass one sample's inputs; an MLP's predict takes many") from None
     return (*nodes, None), (*numbers, 1.0)

@@ -108,4 +108,5 @@ def _before_runaway(surface: Surface, points: np.ndarray) -> np.ndarray:
     heights = surface.at(*points.T)[0]
     strides = np.hypot(*np.diff(points, axis=0).T)
     wild = ~(heights[1:] <= heights[0]) & (strides / RUNAWAY > strides[:1])
-    return points[: int(wild.argmax()) + 1] if wild.any() else points
+    end = int(wild.argmax()) + 1 if wild.any() else len(points)
+    return np.array(points[:end])

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 
 from microgrid import ops
 from microgrid.core.operation import Op
-from microgrid.derivatives import backpropagate
-from microgrid.engine import Value
+from microgrid.engine import Value, backpropagate
 from microgrid.ops import split_dot
 from microgrid.scene.record import Record
 from microgrid.scene.scene import Flag
@@ -159,4 +158,4 @@ def _site_of(z: Value) -> Site | None:
 
 def local_grads_across(members: Sequence[Value]) -> dict[Value, float]:
     """∂(last member)/∂x for each x that the members use, counting only paths through them."""
-    return backpropagate(members, lambda node: node.partials)
+    return backpropagate(members, lambda node: zip(node.inputs, node.local_grads))

@@ -5,8 +5,7 @@ from functools import cached_property
 from itertools import chain
 from math import isfinite
 
-from microgrid.derivatives import forward_values
-from microgrid.engine import Value, gradients
+from microgrid.engine import Value, backpropagate, topological_order
 from microgrid.scene.scene import Flag
 
 
@@ -17,10 +16,13 @@ class Record:
             raise TypeError(f"expected one Value ({hint}), got {type(root).__name__} {root!r:.60}")
         self.root = root
         self.stored = stored  # whether the gradients are those in `.grad`
-        self.grads = gradients(root)
-        self.order = list(self.grads)
+        self.order = topological_order(root)
+        self.grads = dict.fromkeys(self.order, 0.0) | backpropagate(self.order)
         self.inputs = {node: node.inputs for node in self.order}
-        self.values = forward_values(self.order)
+        # Each node's number in the pass that made the graph, even if a leaf was updated since.
+        self.values = {node: node.output for node in self.order}
+        for node in self.order:
+            self.values.update(node.inputs_as_used)
         if stored:
             self.grads = {node: node.grad for node in self.order}
 

@@ -16,7 +16,7 @@ from microgrid.core.operation import NUMBER, Op, Operand, where
 
 
 def _condition(name: str, value: Callable[..., Any], symbol: str) -> Op:
-    return Op(name, value, lambda y, a, b: (0.0, 0.0), symbol=symbol)
+    return Op(name, value, lambda y, a, b: (0.0, 0.0), symbol=symbol, flat=True)
 
 
 less = _condition("less", operator.lt, "<")
@@ -29,12 +29,13 @@ both = _condition("both", lambda a, b: (a != 0) & (b != 0), "and")
 either = _condition("either", lambda a, b: (a != 0) | (b != 0), "or")
 CONDITIONS = frozenset({less, less_equal, greater, greater_equal, equal, not_equal, both, either})
 
-detached = Op("detach", operator.pos, lambda y, x: (0.0,))
+detached = Op("detach", operator.pos, lambda y, x: (0.0,), flat=True)
 # What `where` becomes when its condition is not known yet.
 select = Op(
     "select",
     lambda condition, a, b: where(condition != 0, a, b),
     lambda y, condition, a, b: (0.0, where(condition, 1.0, 0.0), where(condition, 0.0, 1.0)),
+    flat=True,
 )
 
 _BY_NUMPY_NAME = {

@@ -1,0 +1,76 @@
+"""Run a function, and note which nodes of its graph are new."""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from microgrid.core import unrolled
+from microgrid.core.node import next_serial
+from microgrid.core.operation import NUMBER, as_float
+from microgrid.engine import Value, backpropagate
+from microgrid.symbolic import symbols
+
+
+class Recording:
+    """One run of a function. Nodes that are older than `since` come from outside."""
+
+    def __init__(self, run: Callable[[], Any]) -> None:
+        self.since = next_serial()
+        self.result = run()
+
+    def is_new(self, node: Value) -> bool:
+        return node.serial > self.since
+
+    @cached_property
+    def root(self) -> Value:
+        """The result, which must be one number."""
+        return scalar_result(self.result)
+
+    @cached_property
+    def order(self) -> list[Value]:
+        """The new nodes that the root was made from, and the older ones that they use."""
+        return unrolled.sort(self.root, self.since)
+
+    def order_of(self, output: Value) -> list[Value]:
+        """The same for any node."""
+        return self.order if output is self.result else unrolled.sort(output, self.since)
+
+    @cached_property
+    def made(self) -> list[Value]:
+        """Those that ops made in this run."""
+        return [node for node in self.order if node.op and node.serial > self.since]
+
+    def gradients(self, output: Value | None = None) -> dict[Value, float]:
+        """∂output/∂node for each node in its order, by default the root's. No `grad` changes."""
+        order = self.order if output is None else self.order_of(output)
+        if (quick := unrolled.gradients(order, self.since)) is not None:
+            return dict(zip(order, quick))
+        return dict.fromkeys(order, 0.0) | self.reached(order)
+
+    def reached(self, order: Sequence[Value]) -> dict[Value, float]:
+        """The same by the plain loop, which leaves out the nodes that no gradient reaches."""
+        return backpropagate(order, lambda node: node.edges() if self.is_new(node) else ())
+
+
+def scalar_result(result: Any) -> Value:
+    """What a function under differentiation returned, as a Value."""
+    if isinstance(result, np.ndarray) and result.size == 1:
+        result = result.item()
+    if not isinstance(result, (Value, *NUMBER)):
+        raise TypeError(
+            f"the function must return one Value, and returned {type(result).__name__}: "
+            "add several up with mg.sum, or pick one"
+        )
+    return result if isinstance(result, Value) else Value(as_float(result))
+
+
+def dependents(order: Sequence[Value], sources: Iterable[Value]) -> set[Value]:
+    """The nodes whose gradient can flow back to one of `sources`, and those themselves."""
+    found = set(sources)
+    for node in order:
+        constant = node.op in symbols.CONDITIONS or node.op is symbols.detached
+        if not constant and not found.isdisjoint(node.inputs):
+            found.add(node)
+    return found

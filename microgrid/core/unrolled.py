@@ -1,0 +1,133 @@
+"""The engine's sort and chain rule once more, unrolled by how a node is stored.
+
+This is several times quicker, since it builds no tuples and no dict. It hands a gradient even to an
+input that is flat, where 0 × ∞ would be NaN, so whenever it meets a NaN it gives up and leaves the
+graph to the plain loop. A property test holds the two together.
+"""
+
+import math
+import operator
+import threading
+from collections.abc import Mapping, Sequence
+
+from microgrid import ops
+from microgrid.core.node import N, Node
+from microgrid.core.operation import MATH_ERRORS
+from microgrid.core.tracing import refuse_under_compile
+
+_by_serial = operator.attrgetter("serial")
+_one_pass_at_a_time = threading.RLock()  # a pass works in the nodes' own `grad`
+
+
+def backward(root: Node) -> bool:
+    """Do the work of `root.backward()`, or change no leaf's `grad` and return False."""
+    refuse_under_compile("Calling backward()")
+    order = sort(root)
+    with _one_pass_at_a_time:
+        held = []
+        for node in order:
+            if node.op is None:
+                held.append((node, node._grad))
+            node._grad = 0.0
+        root._grad = 1.0
+        finished = False
+        try:
+            if _hand_back(order):
+                total = 0.0
+                for leaf, earlier in held:
+                    total += leaf._grad
+                    leaf._grad += earlier
+                finished = not math.isnan(total)  # a NaN anywhere ends up in a leaf
+        finally:
+            if not finished:  # half a pass is worse than none
+                for leaf, earlier in held:
+                    leaf._grad = earlier
+    return finished
+
+
+def store(order: Sequence[N], grads: Mapping[N, float]) -> None:
+    """Leave the plain loop's gradients in the nodes."""
+    with _one_pass_at_a_time:
+        for node in order:
+            earlier = node._grad if node.op is None else 0.0
+            node._grad = earlier + grads.get(node, 0.0)
+
+
+def gradients(order: Sequence[N], since: int) -> list[float] | None:
+    """Each node's gradient, with every `grad` left as it was. None if the pass gave up."""
+    with _one_pass_at_a_time:
+        held = [node._grad for node in order]
+        try:
+            for node in order:
+                node._grad = 0.0
+            order[-1]._grad = 1.0
+            if not _hand_back([node for node in order if node.serial >= since]):
+                return None
+            grads = [node._grad for node in order]
+            return None if math.isnan(sum(grads)) else grads
+        finally:
+            for node, grad in zip(order, held):
+                node._grad = grad
+
+
+def sort(root: N, since: int = 0) -> list[N]:
+    """`topological_order`, which does not look behind a node that is older than `since`."""
+    found, seen, vectors_seen = [root], {root, None}, set()
+    for node in found:
+        if since and node.serial < since:
+            continue
+        a, b = node._a, node._b
+        if type(a) is tuple:
+            for vector in (a, b):
+                if vector and id(vector) not in vectors_seen:  # neurons share theirs
+                    vectors_seen.add(id(vector))
+                    new = set(vector) - seen
+                    seen |= new
+                    found += new
+            continue
+        if a is not None and a not in seen:
+            seen.add(a)
+            found.append(a)
+        if b is not None and b not in seen:
+            seen.add(b)
+            found.append(b)
+    found.sort(key=_by_serial)
+    return found
+
+
+def _hand_back(order: Sequence[Node]) -> bool:
+    """From the output back, each node hands its gradient on. False if a slope was infinite."""
+    try:
+        for node in reversed(order):
+            if (op := node.op) is None:
+                continue
+            upstream, a, partials = node._grad, node._a, op.partials
+            if type(a) is tuple:
+                _hand_to_many(node)
+            elif node._b_data is None:
+                a._grad += upstream * partials(node._output, node._a_data)[0]
+            else:
+                local_a, local_b = partials(node._output, node._a_data, node._b_data)
+                if a is not None:
+                    a._grad += upstream * local_a
+                if (b := node._b) is not None:
+                    b._grad += upstream * local_b
+    except MATH_ERRORS:
+        return False
+    return True
+
+
+def _hand_to_many(node: Node) -> None:
+    assert node.op is not None
+    upstream = node._grad
+    if node._b is None:
+        for x, local in zip(node._a, node.op.partials(node._output, *node._a_data)):
+            if x is not None:
+                x._grad += upstream * local
+    elif upstream != 0 or not math.isfinite(node._output):  # or it is a dot behind a dead ReLU
+        for_a, for_b = ops.inner_product.partials(node._output, node._a_data, node._b_data)
+        for a, b, local_a, local_b in zip(node._a, node._b, for_a, for_b):
+            if a is not None:
+                a._grad += upstream * local_a
+            if b is not None:
+                b._grad += upstream * local_b
