@@ -2,6 +2,7 @@
 
 import re
 import runpy
+import shutil
 import sys
 from pathlib import Path
 
@@ -66,13 +67,30 @@ def test_the_index_lists_the_course_in_order():
     assert links(index) == [path.name for path in refresh["NOTEBOOKS"]]
 
 
-def test_a_picture_and_a_player_export_to_latex_as_pngs(monkeypatch, tmp_path):
-    sources = ["import microgrid as mg; f = mg.examples.sigmoid(); mg.draw(f)", "mg.steps(f)"]
-    path = tmp_path / "lesson.ipynb"
+@pytest.fixture(scope="module")
+def lesson(tmp_path_factory):
+    """A notebook that shows a wide picture and a player."""
+    sources = ["import microgrid as mg; f = mg.examples.network(); mg.draw(f)", "mg.steps(f)"]
+    path = tmp_path_factory.mktemp("lesson") / "lesson.ipynb"
     nbformat.write(v4.new_notebook(cells=list(map(v4.new_code_cell, sources))), path)
-    notebook = refresh["execute"](path)
+    return refresh["execute"](path)
+
+
+def test_a_wide_picture_fits_jupyterlabs_cell(lesson):
+    playwright = pytest.importorskip("playwright.sync_api", reason="Playwright is not installed")
+    if (chromium := shutil.which("chromium")) is None:
+        pytest.skip("there is no chromium on PATH")
+    shown = outputs(lesson)[0].data["text/html"]  # of all types, JupyterLab takes this first
+    with playwright.sync_playwright() as driver:
+        page = driver.chromium.launch(executable_path=chromium).new_page(offline=True)
+        page.set_content(f'<div style="width: 848px">{shown}</div>')
+        width, natural = page.locator("img").evaluate("img => [img.width, img.naturalWidth]")
+    assert width == 848 < natural
+
+
+def test_a_picture_and_a_player_export_to_latex_as_pngs(lesson, monkeypatch):
     monkeypatch.setenv("PATH", "")  # no Inkscape
-    latex, resources = nbconvert.LatexExporter().from_notebook_node(notebook)
+    latex, resources = nbconvert.LatexExporter().from_notebook_node(lesson)
     included = re.findall(r"\\adjustimage\{.*\}\{(.*)\}", latex)
     assert [resources["outputs"][name][1:4] for name in included] == [b"PNG", b"PNG"]
     assert ".save(path)" not in latex
