@@ -218,7 +218,7 @@ def test_long_formulas_work():
 
 @pytest.mark.parametrize(
     "text",
-    ["x+" * 30_000 + "x", "-" * 30_000 + "x", "(" * 500 + "x" + ")" * 500, " " * 1_000_000 + "x"],
+    ["x+" * 200_000 + "x", "-" * 30_000 + "x", "(" * 500 + "x" + ")" * 500, " " * 1_000_000 + "x"],
     ids=["sum", "signs", "brackets", "characters"],
 )
 def test_formulas_past_the_limits_are_refused_briefly(text):
