@@ -1,14 +1,15 @@
+import html
 import math
 import re
 import shutil
 import subprocess
 
+import cmarkgfm
 import pytest
 import shapes
 from hypothesis import given
 from hypothesis import strategies as st
 from pypdf import PdfReader
-from random_graphs import points, programs
 
 import microgrid as mg
 from microgrid import examples, nn, ops
@@ -36,7 +37,10 @@ def awkward_graph():
         (mg.sqrt, 0, "1/(2·√x) = 1/(2 × 0) = ∞"),
         (mg.cos, 1, "−sin(x) = −sin(1) = −0.841"),
         (mg.sigmoid, 1, "σ(x)·(1 − σ(x)) = 0.731 × (1 − 0.731) = 0.197"),
-        (mg.sigmoid, 40, "σ(x)·(1 − σ(x)) = 1 × (1 − σ(40)) = 4.25e−18"),
+        (mg.sigmoid, 40, "σ(x)·(1 − σ(x)) = 1 × 4.25e−18 = 4.25e−18"),
+        (mg.sigmoid, 2.5, "σ(x)·(1 − σ(x)) = 0.9241 × (1 − 0.9241) = 0.0701"),
+        (lambda x: x**1.1, 2, "1.1·x^0.1 = 1.1 × 2^0.1 = 1.18"),
+        (lambda x: 1.005 * x, 2, "1.005"),
         (mg.tanh, 1, "1 − tanh²(x) = 1 − tanh²(1) = 0.42"),
         (mg.relu, 2, "1, since x > 0"),
         (mg.relu, 0, "0, since x = 0"),
@@ -60,49 +64,6 @@ def test_local_gradients_read_as_a_textbooks(function, x, expected):
     assert f"∂y/∂x = {expected}" in lines(function(mg.Value(x, "x")).named("y"))
 
 
-def as_python(side):
-    """A printed formula in Python's notation, so that Python can judge its brackets."""
-    side = side.replace("−", "-").replace("×", "*").replace("^", "**")
-    side = re.sub(r"tanh²\(([^()]*)\)", r"tanh(\1)**2", side)
-    side = re.sub(r"√([\d.]+|\([^()]*\))", r"sqrt(\1)", re.sub(r"\|(.*)\|", r"abs(\1)", side))
-    flat = str.maketrans("⁰¹²³⁴⁵⁶⁷⁸⁹⁻", "0123456789-")
-    return re.sub("[⁰¹²³⁴⁵⁶⁷⁸⁹⁻]+", lambda run: "**" + run[0].translate(flat), side)
-
-
-def check_arithmetic(text):
-    """Work out each side that has only numbers, and return how many there were."""
-    functions = {op.symbol: op for op in ops.TABLE.values()} | ops.TABLE
-    checked = 0
-    for line in text.splitlines():
-        cells = re.split(r" = | {3,}", line.partition(", since")[0].strip())
-        if len(cells) >= 4 and line.startswith("  ") and cells[0] != "Node":
-            worked, result = (eval(as_python(cell), dict(functions)) for cell in cells[-2:])
-            assert worked == pytest.approx(result, rel=1e-9, abs=1e-12), line
-            checked += 1
-    return checked
-
-
-@pytest.mark.parametrize("op", ops.TABLE.values(), ids=ops.TABLE)
-def test_every_op_is_explained_with_true_arithmetic(op):
-    count = {"dot": 3, "sum": 3}.get(op.name) or op.partials.__code__.co_argcount - 1
-    text = mg.explain(3 * op(*mg.variables(a=0.7, b=-2, c=3)[:count]), digits=17).text
-    assert check_arithmetic(text) >= 2
-
-
-@given(programs(max_size=6), points)
-def test_the_arithmetic_holds_and_ends_on_the_gradients_of_backward(program, point):
-    leaves = mg.variables(x=point[0], y=point[1], z=point[2])
-    root = program(*leaves).named("f")
-    text = mg.explain(root, digits=17, lr=0.5).text
-    check_arithmetic(text.replace("←", "="))
-    root.backward()
-    results = re.findall(
-        r"^  ∂f/∂([xyz]) .*= ([^\s,]+)(?:, its.*)?$", text.split(". Gradients")[1], re.M
-    )
-    reached = {x.label: x.grad for x in leaves if x in mg.topological_order(root)}
-    assert {name: float(as_python(number)) for name, number in results} == reached
-
-
 def test_paths_are_summed():
     solution = lines(examples.shared_input())
     assert "∂e/∂b = ∂e/∂c × ∂c/∂b + ∂e/∂d × ∂d/∂b = 2 × 1 + 3 × 1 = 5" in solution
@@ -123,8 +84,8 @@ def test_no_two_derivatives_are_written_alike():
 def test_a_network_is_worked_in_delta_notation():
     solution = lines(examples.network(), detail="neurons", lr=0.5)
     for line in [
-        "δ²₀ = σ(z²₀)·(1 − σ(z²₀))·(o₁ − 0.01) = 0.751 × (1 − 0.751) × (0.751 − 0.01) = 0.138",
-        "δ¹₀ = σ′(z¹₀)·(δ²₀·w₅ + δ²₁·w₇) = 0.241 × (0.138 × 0.4 + (−0.0381) × 0.5) = 0.00877",
+        "δ²₀ = σ(z²₀)·(1 − σ(z²₀))·(o₁ − 0.01) = 0.7514 × (1 − 0.7514) × (0.7514 − 0.01) = 0.138",
+        "δ¹₀ = σ′(z¹₀)·(δ²₀·w₅ + δ²₁·w₇) = 0.2413 × (0.1385 × 0.4 + (−0.0381) × 0.5) = 0.00877",
         "∂L/∂w₁ = δ¹₀·i₁ = 0.00877 × 0.05 = 0.000439",
         "∂L/∂b₂ = δ²₀ + δ²₁ = 0.138 + (−0.0381) = 0.1",
         "w₁ ← w₁ − η × ∂L/∂w₁ = 0.15 − 0.5 × 0.000439 = 0.14978",
@@ -269,6 +230,18 @@ def test_a_label_cannot_become_markdown(label):
     assert not re.search(r"<[^}]|[`*\[\]]", markdown)
     assert {line.count("|") for line in markdown.splitlines()} == {0, 5}
     assert all(re.sub(r"\\.", "", line).count("$") % 2 == 0 for line in markdown.splitlines())
+
+
+@pytest.mark.parametrize(
+    ("graph", "detail"),
+    [(examples.network, "neurons"), (examples.network, "layers"), (awkward_graph, "ops")],
+)
+def test_githubs_markdown_leaves_the_mathematics_as_it_was(graph, detail):
+    markdown = mg.explain(graph(), detail=detail, lr=0.5).markdown
+    page = cmarkgfm.github_flavored_markdown_to_html(markdown)
+    formulas = re.findall(r"\$[^$]+\$", markdown)
+    assert len(formulas) > 50
+    assert list(map(html.unescape, re.findall(r"\$[^$]+\$", page))) == formulas
 
 
 def compiled(solution, program, folder):

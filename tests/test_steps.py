@@ -72,8 +72,8 @@ def test_a_neuron_is_worked_in_delta_notation():
     walk = mg.steps(examples.network(), detail="neurons")
     assert lines(backward_step(walk, "o1"))[1:4] == [
         "σ′(z²₀) = σ(z²₀)·(1 − σ(z²₀)) = 0.751 × (1 − 0.751) = 0.187",
-        "δ²₀ = ∂L/∂o₁ × σ′(z²₀) = 0.741 × 0.187 = 0.138",
-        "∂L/∂w₅ = δ²₀·h₁ = 0.138 × 0.593 = 0.0822",
+        "δ²₀ = ∂L/∂o₁ × σ′(z²₀) = 0.741 × 0.1868 = 0.138",
+        "∂L/∂w₅ = δ²₀·h₁ = 0.1385 × 0.5933 = 0.0822",
     ]
 
 

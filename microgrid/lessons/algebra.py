@@ -18,7 +18,7 @@ from microgrid.derivatives import Gate
 from microgrid.engine import Value, backpropagate
 from microgrid.symbolic import symbols
 from microgrid.symbolic.symbols import Symbol
-from microgrid.symbolic.text import format_number
+from microgrid.symbolic.text import SURE_DIGITS
 
 Quantity = Literal["value", "grad", "local"]
 
@@ -44,6 +44,7 @@ class Term(Symbol):
     operands: tuple[Term, ...] = ()
     reasons: tuple[Term, ...] = ()  # the comparisons that chose this branch
     size: int = 1
+    digits: int = 0  # to print, where the usual number of them would be too few
 
     @property
     def is_constant(self) -> bool:
@@ -78,6 +79,19 @@ def written(op: Op, *operands: Term) -> Term:
     return _unevaluated(number, op, operands)
 
 
+def on_paper(op: Op, numbers: Sequence[float]) -> float:
+    """An op's value with sums worked in decimals, so that 1.1 − 1 is 0.1 and no more."""
+    if op is ops.dot:
+        weights, inputs, bias = ops.split_dot(numbers)
+        return on_paper(ops.total, [*(w * x for w, x in zip(weights, inputs)), bias])
+    with checking_only(False):
+        result = float(op.evaluate(*numbers))
+    if op in (ops.add, ops.sub, ops.total) and result and math.isfinite(result):
+        largest = max(map(abs, numbers))
+        return round(result, SURE_DIGITS - 1 - math.floor(math.log10(largest)))
+    return result
+
+
 def _unevaluated(number: float, op: Op, operands: Sequence[Term]) -> Term:
     return Term(number, op=op, operands=tuple(operands), size=1 + sum(x.size for x in operands))
 
@@ -89,10 +103,12 @@ def added(terms: Sequence[Term]) -> Term:
 def definition(node: Value, term_of: Callable[[Value], Term]) -> Term:
     """A node's op on the terms for its inputs, with the numbers of the pass that made it."""
     assert node.op is not None
-    operands = [
-        replace(term_of(x), number=number) if isinstance(x, Value) else Term(number)
-        for x, number in zip(node.operands, node.operand_data, strict=True)
-    ]
+    operands = []
+    for x, number in zip(node.operands, node.operand_data, strict=True):
+        term = term_of(x) if isinstance(x, Value) else Term(number)
+        if term.number != number and not math.isnan(number):
+            term = Term(number)  # x was updated between two uses, and its name means the other
+        operands.append(term)
     return _unevaluated(node.output, node.op, operands)
 
 
@@ -142,27 +158,6 @@ def if_it_gives(number: float, formula: Term | None) -> Term | None:
     return formula if agrees else None
 
 
-def with_numbers(term: Term) -> Term:
-    """The same formula with the numbers put in."""
-    if term.quantity is not None or term.op is None:
-        return Term(term.number, quantity=term.quantity)
-    if term.op is ops.one_minus_sigmoid and term.number > 0.1:  # while subtracting loses no digit
-        return written(ops.sub, Term(1.0), Term(1 - term.number, quantity="value"))
-    return replace(term, operands=tuple(map(with_numbers, term.operands)))
-
-
-def by_hand(term: Term, digits: int) -> float:
-    """What a reader gets who works from the numbers as they are printed."""
-
-    def rounded(part: Term) -> Term:
-        if part.op is not None:
-            return written(part.op, *map(rounded, part.operands))
-        printed = format_number(part.number, digits)
-        return Term(float(printed.replace("−", "-").replace("∞", "inf")))
-
-    return rounded(with_numbers(term)).number
-
-
 def _because(term: Term, reasons: Iterable[Term]) -> Term:
     # Comparing a with b says all there is to say of b and a.
     distinct = {frozenset(map(_key, x.operands)): x for x in (*term.reasons, *reasons)}
@@ -197,7 +192,7 @@ def _tidied(op: Op, *terms: Term) -> Term | None:
     """What a person would write without thinking: 3·x² for 3·x³⁻¹, −1/x² for −(1/x)/x."""
     a, b = terms[0], terms[-1]
     if a.is_constant and b.is_constant and op not in (ops.div, ops.power):
-        return Term(written(op, *terms).number)
+        return Term(on_paper(op, [x.number for x in terms]))
     result: Any = None
     match op:
         case ops.add if _is(a, 0):

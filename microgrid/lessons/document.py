@@ -4,11 +4,9 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib import resources
-from itertools import repeat
 
 from microgrid.lessons.latex import LatexWriter
-from microgrid.lessons.writing import Line, Writer
-from microgrid.pictures.dot import MOST_DIGITS
+from microgrid.lessons.writing import Line, Maths, Writer
 
 _LINE = 80  # characters that fit across the page
 
@@ -27,13 +25,6 @@ class Paragraph:
 @dataclass(frozen=True)
 class Equations:
     lines: Sequence[Line]
-    extra_digits: Sequence[int] = ()  # for each line's values, so that a small change shows
-
-    def written(self, writer: Writer) -> list[str]:
-        return [
-            type(writer)(writer.digits, min(writer.digits + extra, MOST_DIGITS)).line(line)
-            for line, extra in zip(self.lines, self.extra_digits or repeat(0))
-        ]
 
 
 @dataclass(frozen=True)
@@ -61,7 +52,7 @@ def as_text(blocks: Sequence[Block], digits: int) -> str:
             case Paragraph(line):
                 parts.append(writer.line(line))
             case Equations():
-                parts.append("\n".join(f"  {line}" for line in block.written(writer)))
+                parts.append("\n".join(f"  {writer.line(line)}" for line in block.lines))
             case Table():
                 widths = [min(width, _LINE) for width in block.widths(digits)]
                 rows = ("   ".join(map(str.ljust, row, widths)) for row in block.cells(writer))
@@ -69,7 +60,25 @@ def as_text(blocks: Sequence[Block], digits: int) -> str:
     return "\n\n".join(parts) + "\n"
 
 
+# GitHub reads Markdown inside $…$ too. It takes a _ with no space around it for emphasis, and
+# drops a backslash before punctuation. TeX ignores the spaces, and the stand-ins look alike.
+_MARKDOWN_SAFE = {
+    "_": " _ ",
+    r"\_": r"\underline{\hspace{0.5em}}",
+    r"\{": r"\lbrace{}",
+    r"\}": r"\rbrace{}",
+    r"\#": r"\text{＃}",
+    r"\$": r"\text{＄}",
+    r"\%": r"\text{％}",
+    r"\&": r"\text{＆}",
+}
+
+
 class _MarkdownWriter(LatexWriter):
+    def maths(self, part: Maths) -> str:
+        tex = super().maths(part)
+        return re.sub(r"\\.|_", lambda found: _MARKDOWN_SAFE.get(found[0], found[0]), tex)
+
     def prose(self, text: str) -> str:
         return re.sub(r"[\\`*_\[\]<>&|~#$]", lambda found: f"&#{ord(found[0])};", text)
 
@@ -83,7 +92,7 @@ def as_markdown(blocks: Sequence[Block], digits: int) -> str:
             case Paragraph(line):
                 parts.append(writer.line(line))
             case Equations():
-                parts += [f"- {line}" for line in block.written(writer)]
+                parts += [f"- {writer.line(line)}" for line in block.lines]
             case Table():
                 header, *rows = block.cells(writer)
                 ruled = [header, [":--"] * len(header), *rows]
@@ -100,7 +109,8 @@ def as_latex(blocks: Sequence[Block], digits: int) -> str:
             case Paragraph(line):
                 parts.append(writer.line(line))
             case Equations():
-                parts.append("\n".join(f"\\working{{{line}}}" for line in block.written(writer)))
+                lines = map(writer.line, block.lines)
+                parts.append("\n".join(f"\\working{{{line}}}" for line in lines))
             case Table():
                 parts.append(_latex_table(block, writer))
     body = "\n\n".join(parts)

@@ -19,6 +19,7 @@ _COMMANDS = {letter: f"\\{name} " for name, letter in GREEK.items() if name != "
     "−": "-", "×": r"\times ", "÷": r"\div ", "·": r"\cdot ", "⊙": r"\odot ", "∂": r"\partial ",
     "∞": r"\infty ", "≤": r"\le ", "≥": r"\ge ", "≠": r"\ne ", "←": r"\leftarrow ",
     "→": r"\to ", "…": r"\dots ", "√": r"\surd ", "∇": r"\nabla ", "∈": r"\in ",
+    "≈": r"\approx ",
 }
 # fmt: on
 _ACCENTS = {"\u0302": "hat", "\u0303": "tilde", "\u0304": "bar", "\u0307": "dot"}
@@ -83,7 +84,7 @@ class LatexWriter(Writer):
         return spelt.get(sign) or as_maths(sign).strip()
 
     def number(self, text: str, quantity: Quantity | None) -> str:
-        mantissa, _, exponent = text.replace("−", "-").partition("e")
+        mantissa, _, exponent = text.replace("−", "-").replace("…", r"{\ldots}").partition("e")
         if exponent:
             return rf"{mantissa} \times 10^{{{exponent}}}"
         return mantissa.replace("∞", r"\infty").replace("NaN", r"\text{NaN}")

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from microgrid.lessons import vectors
-from microgrid.lessons.algebra import Term, added, with_numbers
-from microgrid.lessons.stages import Link, Stage, Variable, Working
+from microgrid.lessons.algebra import Term, added
+from microgrid.lessons.stages import Link, Stage, Variable, Working, given
 from microgrid.lessons.writing import Equation, Line, worked
 from microgrid.scene.scene import Box, Edge, Number
 from microgrid.symbolic.text import counted, format_entries, format_number
@@ -67,8 +67,9 @@ class _Narrator:
         lines: list[Line] = [[worked(x.value, x.definition), x.remark] for x in stage.variables]
         if stage.is_vector:
             lines = [[statement] for statement in vectors.forward(stage, self.working)]
+            lines += vectors.entries_by_name(stage, self.working)
         elif box.kind == "constant" and box.value is not None:
-            lines = [[worked(Term(box.value, box.name, "value"), None)]]
+            lines = [[worked(given(box.value, box.name))]]
         title = ["Take " if _is_given(stage) else "Compute ", *_subject(box)]
         writes = self._final([n for n in box.numbers if n.kind == "value"])
         return Visit("forward", stage, title, [Move(lines, writes)])
@@ -96,13 +97,13 @@ class _Narrator:
 
     def _gathered(self, x: Variable) -> Line:
         """A variable's gradient, which is complete when the pass arrives at it."""
-        known = worked(x.grad, None)
+        known = worked(x.grad)
         if x.is_root:
             so = ", so each input gets just its local gradient" * bool(x.links)
             return [known, f" starts the backward pass{so}."]
         if len(x.uses) <= 1 or x.other_uses:
             return [known, ", the upstream gradient." if x.node.op else ", complete."]
-        flows = added([Term(link.flow, quantity="grad") for link in x.uses])
+        flows = added([self.working.known(link.flow, "grad") for link in x.uses])
         return [worked(x.grad, flows), f", the sum of {counted(len(x.uses), 'path')}."]
 
     def _send(self, stage: Stage, link: Link) -> Move:
@@ -112,7 +113,7 @@ class _Narrator:
         self.paths[x] = path = self.paths.get(x, 0) + 1
         lines = [] if link.evident or link.local is None else [link.local_line()]
         if len(x.uses) > 1:
-            lines.append(list(_addition(link, held, path)))
+            lines.append(list(_addition(link, held, path, self.working)))
         elif x.other_uses or link.product.name != x.grad.name:  # or the line above said it all
             lines.append([worked(x.grad, x.sum_of_paths)])
         writes = self._final(_places(link.edge, "local", "flow"))
@@ -129,18 +130,18 @@ class _Narrator:
         return {number.id: format_entries(number.entries, self.digits) for number in numbers}
 
 
-def _addition(link: Link, held: float, path: int) -> Iterator[str | Equation]:
+def _addition(link: Link, held: float, path: int, working: Working) -> Iterator[str | Equation]:
     """One of several paths joins a gradient."""
-    x, flow = link.source, Term(link.flow, quantity="grad")
-    yield Equation([x.grad, link.product, with_numbers(link.product), flow], sign="+=")
+    x, flow = link.source, working.known(link.flow, "grad")
+    yield Equation(x.grad, link.product, flow, sign="+=")
     yield ", which makes "
-    running = added([Term(held, quantity="grad"), flow])
-    yield Equation([running, Term(running.number, quantity="grad")])
+    running = added([working.known(held, "grad"), flow])
+    yield Equation(None, running, working.known(running.number, "grad"))
     if not x.other_uses:
         yield f" (path {path} of {len(x.uses)})"
     elif path == len(x.uses):
         yield ". With its other uses, "
-        yield worked(x.grad, None)
+        yield worked(x.grad)
 
 
 def _is_given(stage: Stage) -> bool:

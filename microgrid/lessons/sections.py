@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import reduce
 
@@ -11,17 +11,12 @@ from microgrid import ops
 from microgrid.core.recording import dependents
 from microgrid.engine import Value
 from microgrid.lessons import vectors
-from microgrid.lessons.algebra import (
-    Term,
-    added,
-    formulas_across,
-    if_it_gives,
-    with_numbers,
-    written,
-)
+from microgrid.lessons.algebra import Term, added, formulas_across, if_it_gives, written
 from microgrid.lessons.document import Block, Equations, Heading, Paragraph, Table
-from microgrid.lessons.stages import Link, Variable, Working
-from microgrid.lessons.writing import BLANK, Equation, Line, Maths, Statement, worked
+from microgrid.lessons.rounding import calculation, with_numbers
+from microgrid.lessons.stages import Link, Variable, Working, given
+from microgrid.lessons.writing import BLANK, INEXACT, Equation, Line, Maths, Statement, worked
+from microgrid.symbolic.text import SURE_DIGITS, digits_to_keep
 
 MOST_PATHS = 6  # of one input, for them to be listed one by one
 LONGEST_PATH = 12
@@ -30,9 +25,14 @@ MOST_EXTRA_DIGITS = 3
 
 class Sections:
     def __init__(
-        self, working: Working, wrt: Sequence[Value] | None, lr: float | None, blank: bool
+        self,
+        working: Working,
+        wrt: Sequence[Value] | None,
+        lr: float | None,
+        blank: bool,
+        digits: int,
     ) -> None:
-        self.working, self.lr, self.blank = working, lr, blank
+        self.working, self.lr, self.blank, self.digits = working, lr, blank, digits
         self.root = working.variable(working.record.root)
         self.layers = [s.box for s in working.stages if s.box.kind == "layer" and wrt is None]
         self.has_neurons = any(stage.box.kind == "neuron" for stage in working.stages)
@@ -55,7 +55,7 @@ class Sections:
         kind = "Worksheet" if self.blank else "Worked solution"
         blocks: list[Block] = [Heading([f"{kind}: the gradient of ", self.root.value], 1)]
         rounding = (
-            "Numbers are rounded only where they are printed, so your last digits may differ."
+            "Numbers are rounded only for printing, with more digits where a line needs them."
         )
         blocks += [*self._given(), Paragraph([" ".join([*self.working.scene.notes, rounding])])]
         sections = {
@@ -72,7 +72,7 @@ class Sections:
 
     def _given(self) -> Iterator[Block]:
         boxes = [stage.box for stage in self.working.stages]
-        terms = [Term(box.value or 0.0, box.name) for box in boxes if box.kind == "constant"]
+        terms = [given(box.value or 0.0, box.name) for box in boxes if box.kind == "constant"]
         matrices: dict[str, list[list[Value]]] = {}
         for layer in (box for box in boxes if box.kind == "layer"):
             matrices |= vectors.parameters(layer)
@@ -80,13 +80,12 @@ class Sections:
         variables = self.working.variables.values()
         leaves = [x for x in variables if x.node.op is None and x.node not in inside]
         terms += [x.value for x in sorted(leaves, key=lambda x: x.node.serial)]
-        given: list[Maths] = [worked(term, None) for term in terms]
+        stated: list[Maths] = list(map(worked, terms))
         for name, nodes in matrices.items():
-            given.append(
-                Statement(name, vectors.entries(nodes, self.working.record.values.__getitem__))
-            )
-        if given:
-            listed = [part for maths in given for part in (", ", maths)]
+            rows = vectors.entries(nodes, self.working.record.values.__getitem__)
+            stated.append(Statement(name, rows, least_digits=digits_to_keep))
+        if stated:
+            listed = [part for maths in stated for part in (", ", maths)]
             yield Paragraph(["Given ", *listed[1:], "."])
 
     def _forward(self) -> Iterator[Block]:
@@ -99,14 +98,21 @@ class Sections:
                 if stage.box.kind == "layer" and not vectors.is_fully_connected(stage.box):
                     apart = "do not share their inputs: each row of W meets only its own."
                     yield Paragraph([f"The neurons of {stage.box.name} {apart}"])
-                yield Equations([[statement] for statement in vectors.forward(stage, self.working)])
+                lines: list[Line] = [[x] for x in vectors.forward(stage, self.working)]
+                yield Equations(lines + vectors.entries_by_name(stage, self.working))
                 rows = []
             for x in stage.variables if stage.box.kind != "input" else ():
-                formula: list[Line] = [[stage.box.operation], []]
                 if x.definition is not None:
-                    formula = [[x.definition, x.remark], [with_numbers(x.definition)]]
-                rows.append([[x.value], *formula, [with_numbers(x.value)]])
+                    cells = [[x.definition, x.remark], *self._cells(x.definition, x.value)]
+                else:
+                    cells = [[stage.box.operation], [], [with_numbers(x.value)]]
+                rows.append([[x.value], *cells])
         yield from _forward_table(rows)
+
+    def _cells(self, formula: Term, result: Term) -> list[Line]:
+        """For a table: a formula with its numbers put in, and what it comes to."""
+        numbers, result, holds = calculation(formula, result, self.digits)
+        return [[numbers], [result] if holds else ["≈ ", result, INEXACT]]
 
     def _local_gradients(self) -> Iterator[Block]:
         links = [
@@ -122,7 +128,7 @@ class Sections:
         )
         # A learner cannot find a local gradient that has no formula, so even a worksheet gives it.
         lines = ((link.local_line(), link.formula is None) for link in links)
-        yield Equations([line if given else self._or_blank(line) for line, given in lines])
+        yield Equations([line if told else self._or_blank(line) for line, told in lines])
 
     def _backward(self) -> Iterator[Block]:
         yield Paragraph(
@@ -141,7 +147,7 @@ class Sections:
                 lines += [self._or_blank([x]) for x in vectors.backward(stage, self.working)]
             for x in reversed(stage.variables):
                 if x is self.root:
-                    lines.append([worked(x.grad, None)])
+                    lines.append([worked(x.grad)])
                 elif x.node in self.needed and x not in wanted and not _is_hidden(x):
                     lines.append(self._chain_rule(x))
         yield Equations(lines)
@@ -178,31 +184,46 @@ class Sections:
         if all(x in paths for x in self.wrt) and any(len(paths[x][0]) > 1 for x in self.wrt):
             check = "As a check, multiply the local gradients along each path, and add the paths."
             yield Paragraph([check])
-            rows = [row for x in self.wrt for row in _path_rows(x, paths[x])]
+            rows = [row for x in self.wrt for row in self._path_rows(x, paths[x])]
             yield Table(["Path", "Local gradients", "Product"], rows)
 
+    def _path_rows(self, x: Variable, paths: list[list[Link]]) -> Iterator[list[Line]]:
+        products = []
+        for path in paths:
+            stops = [part for link in path if link.target for part in (" → ", link.target.value)]
+            factors = [link.local for link in path if link.local is not None]
+            product = reduce(lambda a, b: written(ops.mul, a, b), factors or [Term(1.0)])
+            products.append(self.working.known(product.number, "grad"))
+            yield [[x.value, *stops], *self._cells(product, products[-1])]
+        if len(paths) > 1:
+            yield [["all paths from ", x.value], *self._cells(added(products), x.grad)]
+
     def _update(self) -> Iterator[Block]:
-        lr, record = self.lr, self.working.record
+        lr, values, grads = self.lr, self.working.record.values, self.working.record.grads
         if lr is None:
             return
-        rate = Term(lr, "η", "value")
-        yield Paragraph(["Take one step of gradient descent, with ", worked(rate, None), "."])
+        rate = given(lr, self.working.unique("η"))
+        yield Paragraph(["Take one step of gradient descent, with ", worked(rate), "."])
+
+        def digits_for(w: Value) -> int:
+            extra = _digits_to_show(values[w], lr * grads[w])
+            return max(
+                self.digits, digits_to_keep(values[w]), min(self.digits + extra, SURE_DIGITS)
+            )
+
         lines: list[Line] = []
-        updated = [[x.node] for x in self.wrt]  # for each line
         for x in self.wrt:
-            new = written(ops.sub, x.value, written(ops.mul, rate, x.grad))
-            sides = [x.value, new, with_numbers(new), Term(new.number, quantity="value")]
-            lines.append([Equation(sides, "←")])
+            old = replace(x.value, digits=digits_for(x.node))
+            new = written(ops.sub, old, written(ops.mul, rate, x.grad))
+            result = Term(new.number, quantity="value", digits=old.digits)
+            lines.append([Equation(old, new, result, "←")])
         for layer in self.layers:
             for name, nodes in vectors.parameters(layer).items():
-                rows = vectors.entries(nodes, lambda w: record.values[w] - lr * record.grads[w])
-                lines.append([Statement(f"{name} ← {name} − η ∂{self.root.name}/∂{name}", rows)])
-                updated.append(nodes[0])
-        extra = [
-            max(_digits_to_show(record.values[w], lr * record.grads[w]) for w in nodes)
-            for nodes in updated
-        ]
-        yield Equations(list(map(self._or_blank, lines)), extra)
+                rows = vectors.entries(nodes, lambda w: values[w] - lr * grads[w])
+                formula = f"{name} ← {name} − {rate.name} ∂{self.root.name}/∂{name}"
+                digits = max(map(digits_for, nodes[0]))
+                lines.append([Statement(formula, rows, least_digits=_always(digits))])
+        yield Equations(list(map(self._or_blank, lines)))
 
     def _chain_rule(self, x: Variable) -> Line:
         formula = x.sum_of_paths
@@ -217,7 +238,7 @@ class Sections:
         """On a worksheet, only the left side stays."""
         first = line[0]
         if self.blank and isinstance(first, Equation):
-            return [Equation([first.sides[0], BLANK], first.sign)]
+            return [Equation(first.left, BLANK, None, first.sign)]
         if self.blank and isinstance(first, Statement):
             return [replace(first, rows=None)]
         return line
@@ -229,9 +250,8 @@ def _forward_table(rows: list[list[Line]]) -> Iterator[Block]:
 
 
 def _times_slope(slope: Term, upstream: Term) -> Term:
-    return (
-        upstream if slope.is_constant and slope.number == 1 else written(ops.mul, slope, upstream)
-    )
+    factors = [x for x in (slope, upstream) if not (x.is_constant and x.number == 1)]
+    return written(ops.mul, *factors) if len(factors) == 2 else next(iter(factors), slope)
 
 
 def _is_hidden(x: Variable) -> bool:
@@ -252,16 +272,8 @@ def _paths(working: Working) -> dict[Variable, list[list[Link]]]:
     return paths
 
 
-def _path_rows(x: Variable, paths: list[list[Link]]) -> Iterator[list[Line]]:
-    products = []
-    for path in paths:
-        stops = [part for link in path if link.target for part in (" → ", link.target.value)]
-        factors = [with_numbers(link.local) for link in path if link.local is not None]
-        product = reduce(lambda a, b: written(ops.mul, a, b), factors or [Term(1.0)])
-        products.append(Term(product.number))
-        yield [[x.value, *stops], [product], [products[-1]]]
-    if len(paths) > 1:
-        yield [["all paths from ", x.value], [added(products)], [with_numbers(x.grad)]]
+def _always(digits: int) -> Callable[[float], int]:
+    return lambda entry: digits
 
 
 def _digits_to_show(value: float, change: float) -> int:

@@ -86,7 +86,7 @@ def explain(
         )
     working = Working(root, detail, names)
     chosen = None if wrt is None else _chosen(wrt, working)
-    sections = Sections(working, chosen, None if lr is None else float(lr), blank)
+    sections = Sections(working, chosen, None if lr is None else float(lr), blank, style.digits)
     return Solution(sections.blocks(), style.digits)
 
 

@@ -17,22 +17,29 @@ from microgrid.derivatives import Gate
 from microgrid.engine import Value
 from microgrid.lessons.algebra import (
     Partial,
+    Quantity,
     Term,
     added,
     definition,
     formulas_across,
     if_it_gives,
     local_formulas,
-    with_numbers,
     written,
 )
+from microgrid.lessons.rounding import with_numbers
 from microgrid.lessons.writing import Line, worked
 from microgrid.scene.levels import build_scene
 from microgrid.scene.naming import Names
 from microgrid.scene.neurons import local_grads_across
 from microgrid.scene.record import Record
 from microgrid.scene.scene import Box, Detail, Edge, Scene
-from microgrid.symbolic.text import numbered, printable
+from microgrid.symbolic.text import (
+    digits_to_keep,
+    is_typed,
+    numbered,
+    printable,
+    significant_digits,
+)
 
 MOST_LOOSE_OPERANDS = 12  # of an op whose inputs have no boxes, such as a penalty's weights
 
@@ -54,7 +61,7 @@ class Variable:
     @property
     def remark(self) -> str:
         """What to add to a definition that would otherwise seem to do nothing."""
-        return ", the branch that where chose" * (self.node.op is ops.chosen)
+        return ", the branch that where chose" if self.node.op is ops.chosen else ""
 
     @property
     def is_root(self) -> bool:
@@ -153,8 +160,11 @@ class Working:
         self.record = Record(root)
         self.names = Names(self.record, names)
         self.scene = scene = build_scene(self.record, self.names, detail, worked=True)
-        self._taken = Counter(box.name for box in scene.boxes)
-        self._suggested = _suggest_names(scene)
+        self._taken = {box.name for box in scene.boxes}
+        self._namesakes = Counter[str]()
+        self._typed_digits = _most_digits_typed(scene)
+        self._indices = _neuron_indices(scene)
+        self._suggested = _suggest_names(scene, self._indices)
         self.root_name = scene.root.name if scene.root.kind != "layer" else self._name(root)
         self.variables: dict[Value, Variable] = {}
         edges = defaultdict(list)
@@ -171,14 +181,34 @@ class Working:
             self.variables[node] = self._new(node, self.root_name if is_root else self._name(node))
         return self.variables[node]
 
+    def entries_used(self, stage: Stage) -> list[Variable]:
+        """What a box of vectors gives out that other lines call by a name of its own."""
+        named = (self.variables[x] for x in stage.box.outputs if x.op and x in self.variables)
+        return [x for x in named if x.is_root or any(link.target for link in x.uses)]
+
+    def known(self, number: float, quantity: Quantity, name: str | Partial = "") -> Term:
+        """A computed number. It shows whole if it is no longer than one that the user typed."""
+        digits = significant_digits(number)
+        return Term(number, name, quantity, digits=digits if digits <= self._typed_digits else 0)
+
+    def unique(self, name: str) -> str:
+        """This name for one more quantity, with a number if it is taken."""
+        free = name
+        while free in self._taken:
+            self._namesakes[name] += 1
+            free = numbered(name, self._namesakes[name] + 1)
+        self._taken.add(free)
+        return free
+
     def _name(self, node: Value) -> str:
-        name = self.names.given(node) or self._suggested.get(node) or self.names(node) or "u"
-        self._taken[name] += 1
-        return name if self._taken[name] == 1 else numbered(name, self._taken[name])
+        return self.unique(
+            self.names.given(node) or self._suggested.get(node) or self.names(node) or "u"
+        )
 
     def _new(self, node: Value, name: str, box: Box | None = None) -> Variable:
-        value = Term(self.record.values[node], name, "value")
-        grad = Term(self.record.grads[node], Partial(self.root_name, name), "grad")
+        number = self.record.values[node]
+        value = given(number, name) if node.op is None else self.known(number, "value", name)
+        grad = self.known(self.record.grads[node], "grad", Partial(self.root_name, name))
         return Variable(node, value, grad, box)
 
     def _term(self, node: Value) -> Term:
@@ -226,7 +256,7 @@ class Working:
                 which = f"use {seen[x]}" if times[x] > 1 else self._direct(x, node)
                 name = Partial(output.name, source.name, which)
                 formula = None if formulas is None else if_it_gives(number, formulas[i])
-                local, edge = Term(number, name, "local"), edges.get(i)
+                local, edge = self.known(number, "local", name), edges.get(i)
                 stage.link(source, output, local, edge, formula, _origin(node))
 
     def _link_group(self, stage: Stage) -> None:
@@ -236,14 +266,16 @@ class Working:
             if edge.source.node is not None and edge.local is not None:
                 source = self.variable(edge.source.node)
                 name = Partial(output.name, source.name, self._direct(source.node, output.node))
-                local = Term(edge.local, name, "local")
+                local = self.known(edge.local, "local", name)
                 formula = if_it_gives(edge.local, formulas.get(source.node))
                 stage.link(source, output, local, edge, formula, "through the folded ops")
 
     def _link_neuron(self, stage: Stage) -> None:
         (unit,), (a,) = stage.box.units, stage.variables
-        z = self._new(unit.z_node, self._name(unit.z_node) if unit.activation else "z" + unit.index)
-        z.grad = replace(z.grad, name="δ" + unit.index)
+        index = self._indices[unit.z_node]
+        name = self._name(unit.z_node) if unit.activation else self.unique("z" + index)
+        z = self._new(unit.z_node, name)
+        z.grad = replace(z.grad, name=self.unique("δ" + index))
         stage.variables = [z, a]
         if unit.activation:
             self.variables[z.node] = z
@@ -257,7 +289,7 @@ class Working:
         n, operands = len(whole.operands) // 2, list(whole.operands)
         for i in range(n):  # plain numbers as inputs have boxes, and so names
             if i in edges and edges[i].source.kind == "constant":
-                operands[n + i] = Term(operands[n + i].number, edges[i].source.name, "value")
+                operands[n + i] = given(operands[n + i].number, edges[i].source.name)
         z.definition = replace(whole, operands=tuple(operands))
         formulas = local_formulas(z.definition) or ()
         nodes = z.node.operands
@@ -279,8 +311,37 @@ class Working:
             source = self.variable(x)
             name = f"{symbol}′({z.name})" if source is z else Partial(a.name, source.name)
             formula = if_it_gives(number, formulas.get(x))
-            local = Term(number, name, "local")
+            local = self.known(number, "local", name)
             stage.link(source, a, local, edges.get(x), formula, f"by the rule of {symbol}")
+
+
+def given(number: float, name: str) -> Term:
+    """A number that the problem states."""
+    return Term(number, name, "value", digits=digits_to_keep(number))
+
+
+def _most_digits_typed(scene: Scene) -> int:
+    """The length of the longest given or constant that is written out."""
+    numbers = {box.value for box in scene.boxes if box.kind == "input" and box.value is not None}
+    for box in scene.boxes:
+        for node in box.members if box.kind in ("op", "neuron") else ():
+            for x, number in zip(node.operands, node.operand_data):
+                if not isinstance(x, Value) or x.op is None:
+                    numbers.add(number)
+    return max(map(significant_digits, filter(is_typed, numbers)), default=0)
+
+
+def _neuron_indices(scene: Scene) -> dict[Value, str]:
+    """What follows z and δ, by the node of z. A neuron that is applied again is numbered."""
+    alike = defaultdict(list)
+    for box in scene.boxes:
+        if box.kind == "neuron":
+            alike[box.units[0].index].append(box.units[0].z_node)
+    return {
+        node: numbered(index, i) if len(nodes) > 1 else index
+        for index, nodes in alike.items()
+        for i, node in enumerate(nodes, 1)
+    }
 
 
 def _origin(node: Value) -> str:
@@ -289,14 +350,15 @@ def _origin(node: Value) -> str:
     return f"{way} {printable(node.op.symbol)}"
 
 
-def _suggest_names(scene: Scene) -> dict[Value, str]:
+def _suggest_names(scene: Scene, indices: Mapping[Value, str]) -> dict[Value, str]:
     """Names for the nodes that have no box of their own."""
     names: dict[Value | None, str] = {}
     for box in scene.boxes:
         if box.kind == "group":
             names |= {node: f"{box.name}[{i}]" for i, node in enumerate(box.outputs)}
         for unit in box.units:
-            names |= {unit.z_node: "z" + unit.index, unit.a_node: "a" + unit.index}
+            index = indices.get(unit.z_node, unit.index)
+            names |= {unit.z_node: "z" + index, unit.a_node: "a" + index}
         names |= {x.node: x.name for x in (box.bias, *box.parameters) if x and x.name}
     names |= {edge.weight.node: edge.weight.name for edge in scene.edges if edge.weight}
     return {node: name for node, name in names.items() if node is not None}

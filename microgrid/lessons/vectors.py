@@ -6,12 +6,12 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from microgrid.engine import Value
-from microgrid.lessons.algebra import Quantity
+from microgrid.lessons.algebra import Quantity, Term
 from microgrid.lessons.stages import Stage, Working
-from microgrid.lessons.writing import Statement
+from microgrid.lessons.writing import Line, Statement, worked
 from microgrid.ops import split_dot
 from microgrid.scene.scene import Box, Unit
-from microgrid.symbolic.text import superscript
+from microgrid.symbolic.text import digits_to_keep, superscript
 
 
 def forward(stage: Stage, working: Working) -> list[Statement]:
@@ -19,13 +19,20 @@ def forward(stage: Stage, working: Working) -> list[Statement]:
     if box.kind != "layer":
         if box is working.scene.boxes[0] and (layer := _next_layer(box, working)):
             rows = [split_dot(units[0].z_node.operand_data)[1] for units in _samples(layer)]
-            return [Statement(box.name, rows)]
+            return [Statement(box.name, rows, least_digits=digits_to_keep)]
         return _of_fold(box, "value", box.name)
     n, samples = _number(box), _samples(box)
     return [
         Statement(f"z{n} = W{n}{_input(stage)} + b{n}", [[u.z for u in row] for row in samples]),
         Statement(f"a{n} = {_applied(box)}", [[u.a for u in row] for row in samples]),
     ]
+
+
+def entries_by_name(stage: Stage, working: Working) -> list[Line]:
+    """Define the names by which later lines use single entries of the box's output."""
+    box = stage.box
+    vector = Term(0.0, "a" + _number(box) if box.kind == "layer" else box.name)
+    return [[worked(x.value), ", from ", vector] for x in working.entries_used(stage)]
 
 
 def backward(stage: Stage, working: Working) -> list[Statement]:

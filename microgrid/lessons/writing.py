@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from itertools import pairwise
@@ -13,27 +13,30 @@ import numpy as np
 
 from microgrid import ops
 from microgrid.core.operation import Op
-from microgrid.lessons.algebra import Partial, Quantity, Term, with_numbers
+from microgrid.lessons.algebra import Partial, Quantity, Term
+from microgrid.lessons.rounding import calculation
 from microgrid.ops import split_dot
 from microgrid.symbolic import symbols
-from microgrid.symbolic.text import format_number, printable, superscript
+from microgrid.symbolic.text import format_constant, format_number, printable, superscript
 
 LONGEST_ROW = 6  # of a longer vector, only the range is given
 BLANK = Term(0.0, "blank")  # a line for the learner to write on
+INEXACT = " (in floating point)"  # follows a result that differs on paper
 
 
 @dataclass(frozen=True, eq=False)
 class Equation:
-    """left = … = …, in which a side that repeats the one before is left out."""
+    """left = formula = the formula with numbers = result, without a side that repeats another."""
 
-    sides: Sequence[Term]
-    sign: str = "="  # after the first side
+    left: Term | None
+    formula: Term | None
+    result: Term | None
+    sign: str = "="  # after the left side
 
 
-def worked(left: Term, formula: Term | None, sign: str = "=") -> Equation:
-    """name = formula = the formula with numbers = result."""
-    middle = [] if formula is None else [formula, with_numbers(formula)]
-    return Equation([left, *middle, with_numbers(left)], sign)
+def worked(left: Term, formula: Term | None = None) -> Equation:
+    """How a quantity comes to its number."""
+    return Equation(left, formula, left)
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,7 @@ class Statement:
     formula: str
     rows: Sequence[Sequence[float]] | None = ()  # None leaves a blank
     quantity: Quantity = "value"
+    least_digits: Callable[[float], int] = lambda entry: 0
 
 
 Maths = Term | Equation | Statement
@@ -68,9 +72,8 @@ class Piece(NamedTuple):
 class Writer:
     """Writes plain text. Other formats override how each part is spelt, and keep the grammar."""
 
-    def __init__(self, digits: int = 3, value_digits: int = 0) -> None:
+    def __init__(self, digits: int = 3) -> None:
         self.digits = digits
-        self.value_digits = value_digits or digits
 
     def line(self, line: Line) -> str:
         return "".join(self.prose(x) if isinstance(x, str) else self.maths(x) for x in line)
@@ -86,7 +89,8 @@ class Writer:
             return formula if rows is not None else f"{formula} = {self.blank()}"
 
         def spelt(numbers: Sequence[float]) -> list[str]:
-            return [self.piece(Term(x, quantity=statement.quantity)).text for x in numbers]
+            quantity, digits = statement.quantity, statement.least_digits
+            return [self.piece(Term(x, quantity=quantity, digits=digits(x))).text for x in numbers]
 
         if max(len(rows), *map(len, rows)) > LONGEST_ROW:
             entries = np.concatenate(rows)
@@ -94,12 +98,22 @@ class Writer:
             return f"{formula} {self.sign('∈')} [{low}, {high}]"
         return f"{formula} = {self.matrix(list(map(spelt, rows)))}"
 
-    def _equation(self, part: Equation) -> str:
-        first, *rest = (self.piece(side).text for side in part.sides)
-        distinct = [
-            x for x, later in pairwise(rest) if self.bare(x) not in (first, self.bare(later))
-        ]
-        return f"{first} {self.sign(part.sign)} {' = '.join([*distinct, rest[-1]])}"
+    def _equation(self, equation: Equation) -> str:
+        left, formula, result, holds = equation.left, equation.formula, equation.result, True
+        terms = [formula]
+        if result is not None:
+            numbers, result, holds = calculation(
+                result if formula is None else formula, result, self.digits
+            )
+            in_letters = formula is not None and _has_letters(formula)
+            terms = [formula if in_letters else None, numbers, result]
+        sides = [self.piece(term).text for term in terms if term is not None]
+        first = "" if left is None else self.piece(left).text
+        steps = [x for x, later in pairwise(sides) if self.bare(x) not in (first, self.bare(later))]
+        text = " = ".join([*steps, sides[-1]])
+        if not holds:
+            text = f"{' = '.join(steps)} {self.sign('≈')} {sides[-1]}{self.name(INEXACT)}"
+        return f"{first} {self.sign(equation.sign)} {text}" if first else text
 
     def piece(self, term: Term) -> Piece:
         if term is BLANK:
@@ -110,8 +124,10 @@ class Writer:
             return Piece(self.name(term.name), _binding_of_name(term.name))
         if term.op is not None:
             return self._applied(term.op, term.operands)
-        digits = self.value_digits if term.quantity == "value" else self.digits
-        text = format_number(term.number, digits)
+        if term.is_constant and not term.digits:
+            text = format_constant(term.number, self.digits)
+        else:
+            text = format_number(term.number, max(self.digits, term.digits))
         binding = Binding.PRODUCT if "e" in text else Binding.ATOM
         signed = text.startswith("−")
         return Piece(self.number(text, term.quantity), Binding.SIGNED if signed else binding)

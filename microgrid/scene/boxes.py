@@ -13,7 +13,14 @@ from microgrid.scene.naming import Names, is_word, neuron_index, write_op
 from microgrid.scene.neurons import Network, Site, flag_of
 from microgrid.scene.parts import Cluster, Part, Partition
 from microgrid.scene.scene import Box, Level, Parameter, Scene, Unit, add_number
-from microgrid.symbolic.text import counted, format_entries, numbered, printable, subscript
+from microgrid.symbolic.text import (
+    counted,
+    digits_to_keep,
+    format_entries,
+    numbered,
+    printable,
+    subscript,
+)
 
 
 class Assembly:
@@ -104,7 +111,8 @@ class Assembly:
             for letter, vector in zip("wx", split_dot(node.operands)[:2]):
                 numbers = [x for x in vector if not isinstance(x, Value)]
                 if numbers and len(numbers) == len(vector):
-                    box.holds = [*box.holds, f"{letter} = {format_entries(numbers)}"]
+                    digits = max(3, *map(digits_to_keep, numbers))
+                    box.holds = [*box.holds, f"{letter} = {format_entries(numbers, digits)}"]
         self._add_value_and_grad(box)
 
     def _fill_group(self, box: Box, part: Cluster) -> None:

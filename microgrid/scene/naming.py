@@ -10,7 +10,7 @@ from microgrid import ops
 from microgrid.engine import Value
 from microgrid.ops import split_dot
 from microgrid.scene.record import Record
-from microgrid.symbolic.text import format_number, printable, subscript, superscript, typeset
+from microgrid.symbolic.text import format_constant, printable, subscript, superscript, typeset
 
 HOLE = "(·)"  # an input with no name. A letter could be taken for one of the user's variables.
 
@@ -18,7 +18,6 @@ _INFIX = {ops.add: "{} + {}", ops.sub: "{} − {}", ops.mul: "{} × {}", ops.div
 _WORD_MARKS = str.maketrans("", "", "_,[]⁽⁾‖")
 _MOST_OPERANDS = 3
 _LONGEST_OPERAND = 8
-_CONSTANT_DIGITS = 6
 
 
 @functools.lru_cache(maxsize=4096)  # a batch asks for the same few again and again
@@ -145,10 +144,7 @@ def _write_dot(node: Value, name: Callable[[Value], str]) -> str:
 
 def _write_operand(operand: Value | float, name: Callable[[Value], str]) -> str:
     if not isinstance(operand, Value):
-        number = float(operand)
-        if float(f"{number:.{_CONSTANT_DIGITS}g}") == number:
-            return format_number(number, _CONSTANT_DIGITS)
-        return format_number(number) + "…" * (number == number)
+        return format_constant(float(operand))
     word = name(operand)
     return word if is_word(word) and len(word) <= _LONGEST_OPERAND else HOLE
 

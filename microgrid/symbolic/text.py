@@ -26,6 +26,9 @@ _SUBSCRIPTS = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
 _SUPERSCRIPTS = str.maketrans("0123456789-", "⁰¹²³⁴⁵⁶⁷⁸⁹⁻")
 _LONGEST_VECTOR = 4
 
+SURE_DIGITS = 15  # any decimal of this many significant digits comes back from a float as it was
+_MOST_TYPED_DIGITS = 12  # a longer number was computed, as 1/3 or a random weight is
+
 
 def format_number(number: float, digits: int = 3) -> str:
     """A number to `digits` significant digits. Below a million, no whole digit is rounded away.
@@ -41,6 +44,54 @@ def format_number(number: float, digits: int = 3) -> str:
     elif exponent:
         mantissa += f"e{int(exponent)}"
     return mantissa.replace("-", "−").replace("inf", "∞")
+
+
+def rounded(number: float, digits: int) -> float:
+    """The number that `format_number` prints."""
+    return float(format_number(number, digits).replace("−", "-").replace("∞", "inf"))
+
+
+def significant_digits(number: float) -> int:
+    """How many digits a number has, but for the noise in a float's last bits.
+
+    >>> significant_digits(1.005), significant_digits(1200.0), significant_digits(0.1 + 0.2)
+    (4, 2, 1)
+    """
+    mantissa, _, _ = f"{abs(number):.{SURE_DIGITS - 1}e}".partition("e")
+    return len(mantissa.replace(".", "").rstrip("0"))
+
+
+def is_typed(number: float) -> bool:
+    """Whether a number is short enough for someone to have typed it."""
+    return not math.isfinite(number) or rounded(number, _MOST_TYPED_DIGITS) == number
+
+
+def digits_to_keep(number: float) -> int:
+    """The fewest digits for a given or a constant.
+
+    That is all that were typed. One that was computed must at least not pass for a whole number.
+
+    >>> [digits_to_keep(x) for x in (1.0004, 1 + 1 / 365, math.pi)]
+    [5, 4, 2]
+    """
+    if is_typed(number):
+        return significant_digits(number)
+    counts = range(1, SURE_DIGITS + 1)
+    return next((n for n in counts if not rounded(number, n).is_integer()), 1)
+
+
+def format_constant(number: float, digits: int = 3) -> str:
+    """A constant in a formula: as it was typed, or else rounded and marked so.
+
+    >>> [format_constant(x) for x in (1.0000001, math.pi, 1 + 1 / 365)]
+    ['1.0000001', '3.14…', '1.003…']
+    """
+    digits = max(digits, digits_to_keep(number))
+    text = format_number(number, digits)
+    if is_typed(number) or rounded(number, digits) == number:
+        return text
+    mantissa, e, exponent = text.partition("e")
+    return f"{mantissa}…{e}{exponent}"
 
 
 def format_entries(entries: Sequence[float], digits: int = 3) -> str:

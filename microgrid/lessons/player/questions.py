@@ -3,9 +3,11 @@
 import math
 from typing import Any
 
-from microgrid.lessons.algebra import LONGEST_FORMULA, Term, by_hand
+from microgrid.lessons.algebra import LONGEST_FORMULA
+from microgrid.lessons.rounding import by_hand, half_unit
 from microgrid.lessons.stages import Link, Variable
 from microgrid.lessons.writing import Equation, Line, Writer, worked
+from microgrid.symbolic.text import rounded
 
 
 def question(link: Link, held: float, writer: Writer) -> dict[str, Any] | None:
@@ -18,15 +20,15 @@ def question(link: Link, held: float, writer: Writer) -> dict[str, Any] | None:
 
     # Someone who works from the rounded numbers on the page is right too.
     digits = writer.digits
-    shown_held, shown_upstream = by_hand(Term(held), digits), by_hand(upstream, digits)
+    shown_held, shown_upstream = rounded(held, digits), by_hand(upstream, digits)
     ways = [local] if link.formula is None else [local, link.formula]
     answers = [exact, *(shown_held + shown_upstream * by_hand(way, digits) for way in ways)]
-    answers += [shown_held + by_hand(Term(x - shown_held), digits) for x in answers[1:]]
+    answers += [shown_held + rounded(x - shown_held, digits) for x in answers[1:]]
     near = [x for x in answers if math.isclose(x, exact, abs_tol=_reach(held, link.flow, digits))]
-    margin = _half_unit(exact, digits)
+    margin = half_unit(exact, digits)
 
     grad = writer.maths(link.source.grad)
-    rule = writer.maths(local if link.formula is None else Equation([local, link.formula]))
+    rule = writer.maths(local if link.formula is None else Equation(local, link.formula, None))
     return {
         "prompt": f"{grad} =" if link.source.has_one_path else f"With this path, {grad} holds",
         "given": writer.line(_given(link, link.target)),
@@ -49,12 +51,6 @@ def _given(link: Link, output: Variable) -> Line:
         return link.local_line()
     short = output.definition is not None and output.definition.size <= LONGEST_FORMULA
     return [worked(output.value, output.definition)] if short else []
-
-
-def _half_unit(number: float, digits: int) -> float:
-    """Half a unit in the last digit that `format_number` shows, trailing zeros counted."""
-    unit = 10.0 ** (math.floor(math.log10(abs(number))) + 1 - digits) if number else 0.0
-    return 0.5 * (min(unit, 1.0) if abs(number) < 1e6 else unit)
 
 
 def _reach(held: float, flow: float, digits: int) -> float:

@@ -1,0 +1,102 @@
+"""Putting numbers into a formula, with the digits that it takes for the line to be true.
+
+The test is a reader's: work the line from the numbers as printed, and get the printed result.
+"""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+from microgrid import ops
+from microgrid.lessons.algebra import Term, on_paper, written
+from microgrid.symbolic.text import SURE_DIGITS, digits_to_keep, rounded
+
+_MOST_CHECKED_DIGITS = 12  # past these, the order of the operations decides a digit
+_MOST_TRIED_SINGLY = 16  # numbers in a line; in a longer one they all get the same digits
+_LEAST_COMPLEMENT = 1e-4  # below this, 1 − σ would be written 1 − 0.99999…
+
+
+class Calculation(NamedTuple):
+    """A formula of numbers and its result, each number with the digits to print."""
+
+    numbers: Term
+    result: Term
+    holds: bool  # False if no digits would do, since floating point itself rounded the result
+
+
+def with_numbers(term: Term) -> Term:
+    """The same formula with the numbers put in."""
+    if term.is_constant:
+        return replace(term, digits=max(1, term.digits, digits_to_keep(term.number)))
+    if term.quantity is not None or term.op is None:
+        return Term(term.number, quantity=term.quantity, digits=term.digits)
+    if term.op is ops.one_minus_sigmoid:
+        if term.number < _LEAST_COMPLEMENT:
+            return Term(term.number, quantity="value")
+        sigmoid = Term(ops.sigmoid(term.operands[0].number), quantity="value")
+        return written(ops.sub, Term(1.0), sigmoid)
+    return replace(term, operands=tuple(map(with_numbers, term.operands)))
+
+
+def calculation(formula: Term, result: Term, digits: int) -> Calculation:
+    """Give each number `digits`, and more only where the result would not follow without them."""
+    numbers, result = with_numbers(formula), with_numbers(result)
+    least: dict[float, int] = {}  # by size, so that one quantity looks the same all along the line
+    for x in (*_numbers_in(numbers), result):
+        least[abs(x.number)] = max(least.get(abs(x.number), digits), x.digits)
+    result = _with_digits(result, least)
+    printed = rounded(result.number, result.digits)
+    margin = half_unit(result.number, min(result.digits, _MOST_CHECKED_DIGITS))
+    margin *= 1.001  # an exact half may round either way
+
+    def holds(shown: Mapping[float, int]) -> bool:
+        found = _worked_out(numbers, shown)
+        if not math.isfinite(printed):
+            return str(found) == str(printed)
+        return abs(found - printed) <= margin
+
+    for count in range(digits, max(digits, SURE_DIGITS) + 1):
+        shown = {size: max(count, needed) for size, needed in least.items()}
+        if holds(shown):
+            break
+    else:
+        return Calculation(_with_digits(numbers, least), result, holds=False)
+    for size in least if len(least) <= _MOST_TRIED_SINGLY else ():
+        fewer = (n for n in range(least[size], shown[size]) if holds(shown | {size: n}))
+        shown[size] = next(fewer, shown[size])
+    return Calculation(_with_digits(numbers, shown), result, holds=True)
+
+
+def by_hand(term: Term, digits: int) -> float:
+    """What a reader gets who works from the numbers that `digits` would print."""
+    numbers = with_numbers(term)
+    shown = {abs(x.number): max(digits, x.digits) for x in _numbers_in(numbers)}
+    return _worked_out(numbers, shown)
+
+
+def half_unit(number: float, digits: int) -> float:
+    """Half a unit in the last digit that `format_number` shows, trailing zeros counted."""
+    if number == 0 or not math.isfinite(number):
+        return 0.0
+    unit = 10.0 ** (math.floor(math.log10(abs(number))) + 1 - digits)
+    return 0.5 * (min(unit, 1.0) if abs(number) < 1e6 else unit)
+
+
+def _numbers_in(term: Term) -> Iterator[Term]:
+    if term.op is None:
+        yield term
+    for x in term.operands:
+        yield from _numbers_in(x)
+
+
+def _with_digits(term: Term, shown: Mapping[float, int]) -> Term:
+    if term.op is None:
+        return replace(term, digits=shown.get(abs(term.number), 1))  # NaN is never found
+    return replace(term, operands=tuple(_with_digits(x, shown) for x in term.operands))
+
+
+def _worked_out(term: Term, shown: Mapping[float, int]) -> float:
+    if term.op is None:
+        return rounded(term.number, shown.get(abs(term.number), 1))
+    return on_paper(term.op, [_worked_out(x, shown) for x in term.operands])
