@@ -10,12 +10,13 @@ It shares no code with microgrid. It insists that
 import itertools
 import math
 import re
+import sys
 from typing import NamedTuple
 
 import mpmath
 
 mp = mpmath.mp.clone()
-mp.dps = 60
+mp.dps = 340  # so that 1 − tanh² keeps its digits as far down as a float goes
 
 NUMBER = r"(?:\d+(?:\.\d+)?…?(?:e−?\d+)?|∞|NaN)"
 RAISED = str.maketrans("⁰¹²³⁴⁵⁶⁷⁸⁹⁻", "0123456789-")
@@ -268,4 +269,6 @@ def _gives(number, result):
     """Whether a number prints as the result. A float's range ends in 0 and ∞."""
     if mp.isnan(result.printed):
         return mp.isnan(number)
+    if abs(result.printed) < sys.float_info.min:
+        return abs(number) < sys.float_info.min
     return result.low <= number <= result.high or float(number) == float(result.printed)

@@ -131,6 +131,20 @@ def test_what_only_floating_point_gives_is_marked():
     assert read(a + b - 0.3).inexact == 1
 
 
+def test_a_flat_op_says_that_it_passes_no_gradient():
+    x, y = mg.variables(x=-4, y=0)
+    dead, loser = mg.sqrt(mg.relu(x)), mg.maximum(mg.sqrt(y * y), 0.01)
+    assert "∂out/∂x = 0, as v₁ is flat here and passes no gradient" in lines(dead)
+    assert "∂out/∂v₁ = 0, as no gradient reaches v₂" in lines(loser)
+    neuron = nn.Neuron(1, "relu")
+    neuron.w[0].data = 1
+    for root, detail in [(dead + x, "ops"), (loser, "ops"), (mg.sqrt(neuron([x])), "neurons")]:
+        assert read(root, detail=detail).inexact == 0
+        text = mg.explain(root, detail=detail).text + mg.steps(root, detail=detail).text
+        assert "NaN" not in text
+        assert "≈" not in text
+
+
 @pytest.mark.parametrize(
     ("constant", "title"), [(1.0000001, "1.0000001^n"), (1 + 1 / 365, "1.003…^n")]
 )

@@ -115,7 +115,7 @@ class _Narrator:
         if len(x.uses) > 1:
             lines.append(list(_addition(link, held, path, self.working)))
         elif x.other_uses or link.product.name != x.grad.name:  # or the line above said it all
-            lines.append([worked(x.grad, x.sum_of_paths)])
+            lines.append([worked(x.grad, x.sum_of_paths), x.why_stopped])
         writes = self._final(_places(link.edge, "local", "flow"))
         if x in stage.variables:  # a neuron's z
             writes |= self._final(_places(stage.box, "slope", "delta"))
@@ -134,6 +134,8 @@ def _addition(link: Link, held: float, path: int, working: Working) -> Iterator[
     """One of several paths joins a gradient."""
     x, flow = link.source, working.known(link.flow, "grad")
     yield Equation(x.grad, link.product, flow, sign="+=")
+    if link.stopped:
+        yield f", as {link.stopped}"
     yield ", which makes "
     running = added([working.known(held, "grad"), flow])
     yield Equation(None, running, working.known(running.number, "grad"))

@@ -168,7 +168,9 @@ class Sections:
         for z, a in (stage.variables for stage in outputs):
             slope = z.uses[0].local if z.uses[0].evident else z.uses[0].formula
             upstream = if_it_gives(a.grad.number, formulas.get(a.node))
-            if slope is not None and upstream is not None and z.node in self.needed:
+            if slope is None or upstream is None or z.why_stopped:
+                continue
+            if z.node in self.needed:
                 yield [worked(z.grad, _times_slope(slope, upstream))]
 
     def _gradients(self) -> Iterator[Block]:
@@ -232,7 +234,7 @@ class Sections:
             if slope is not None and isinstance(slope.name, str):
                 formula = _times_slope(slope, a.sum_of_paths)
         direct = ", its local gradient" * (formula.name == x.grad.name)
-        return self._or_blank([worked(x.grad, formula), direct])
+        return self._or_blank([worked(x.grad, formula), direct, x.why_stopped])
 
     def _or_blank(self, line: Line) -> Line:
         """On a worksheet, only the left side stays."""
@@ -257,14 +259,16 @@ def _times_slope(slope: Term, upstream: Term) -> Term:
 def _is_hidden(x: Variable) -> bool:
     """Whether this is the a of a neuron that has no learnt slope and feeds only other neurons."""
     is_output = x.box is not None and x.box.kind == "neuron" and len(x.links) == 1
-    return is_output and bool(x.uses) and all(link.evident for link in x.uses)
+    if not is_output or any(link.stopped for link in (*x.links, *x.uses)):
+        return False
+    return bool(x.uses) and all(link.evident for link in x.uses)
 
 
 def _paths(working: Working) -> dict[Variable, list[list[Link]]]:
     """The paths from each variable to the root, for those that have few and short ones."""
     paths: dict[Variable, list[list[Link]]] = {}
     for x in (x for stage in reversed(working.stages) for x in stage.variables):
-        if all(link.target in paths for link in x.uses):
+        if all(link.target in paths and not link.stopped for link in x.uses):
             uses = x.uses_in_order
             found = [[use, *rest] for use in uses if use.target for rest in paths[use.target]]
             if len(found) <= MOST_PATHS and all(len(path) <= LONGEST_PATH for path in found):

@@ -6,15 +6,16 @@ a variable by another, along which the chain rule sends upstream gradient × loc
 
 from __future__ import annotations
 
+import math
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 from microgrid import ops
 from microgrid.derivatives import Gate
-from microgrid.engine import Value
+from microgrid.engine import Value, backpropagate
 from microgrid.lessons.algebra import (
     Partial,
     Quantity,
@@ -64,6 +65,12 @@ class Variable:
         return ", the branch that where chose" if self.node.op is ops.chosen else ""
 
     @property
+    def why_stopped(self) -> str:
+        """What to add to a gradient that leaves out a path."""
+        reasons = dict.fromkeys(link.stopped for link in self.uses_in_order if link.stopped)
+        return f", as {' and '.join(reasons)}" if reasons else ""
+
+    @property
     def is_root(self) -> bool:
         return self.grad.name == Partial(self.name, self.name)
 
@@ -100,6 +107,7 @@ class Link:
     local: Term | None = None
     formula: Term | None = None  # of the local gradient
     origin: str = ""  # of the local gradient, to be said if it has no formula
+    stopped: str = ""  # why the flow is 0, where upstream gradient × local gradient would be NaN
 
     @property
     def evident(self) -> bool:
@@ -109,7 +117,7 @@ class Link:
     @property
     def product(self) -> Term:
         """Upstream gradient × local gradient."""
-        if self.target is None or self.local is None:
+        if self.target is None or self.local is None or self.stopped:
             return Term(self.flow, quantity="grad")
         if self.local.is_constant:
             return self.target.grad
@@ -174,6 +182,22 @@ class Working:
         for stage in reversed(self.stages):
             for link in stage.links:
                 link.source.uses.append(link)
+                if math.isnan(link.flow) and (reason := self._why_stopped(link, stage.box)):
+                    link.flow, link.stopped = 0.0, reason
+
+    @cached_property
+    def _reached(self) -> Container[Value]:
+        return backpropagate(self.record.order)
+
+    def _why_stopped(self, link: Link, box: Box) -> str:
+        """A flat op passes no gradient, not even an infinite one."""
+        if link.target is None:
+            return ""
+        if link.target.node not in self._reached:
+            return f"no gradient reaches {link.target.name}"
+        if link.source.node not in backpropagate(box.members, seeds={link.target.node: 1.0}):
+            return f"{link.target.name} is flat here and passes no gradient"
+        return ""
 
     def variable(self, node: Value) -> Variable:
         if node not in self.variables:

@@ -15,7 +15,7 @@ def question(link: Link, held: float, writer: Writer) -> dict[str, Any] | None:
     if link.target is None or link.local is None or link.local.is_constant:
         return None
     upstream, local, exact = link.target.grad, link.local, held + link.flow
-    if not math.isfinite(exact):
+    if link.stopped or not math.isfinite(exact):
         return None
 
     # Someone who works from the rounded numbers on the page is right too.
