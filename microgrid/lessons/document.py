@@ -60,24 +60,10 @@ def as_text(blocks: Sequence[Block], digits: int) -> str:
     return "\n\n".join(parts) + "\n"
 
 
-# GitHub reads Markdown inside $…$ too. It takes a _ with no space around it for emphasis, and
-# drops a backslash before punctuation. TeX ignores the spaces, and the stand-ins look alike.
-_MARKDOWN_SAFE = {
-    "_": " _ ",
-    r"\_": r"\underline{\hspace{0.5em}}",
-    r"\{": r"\lbrace{}",
-    r"\}": r"\rbrace{}",
-    r"\#": r"\text{＃}",
-    r"\$": r"\text{＄}",
-    r"\%": r"\text{％}",
-    r"\&": r"\text{＆}",
-}
-
-
 class _MarkdownWriter(LatexWriter):
     def maths(self, part: Maths) -> str:
-        tex = super().maths(part)
-        return re.sub(r"\\.|_", lambda found: _MARKDOWN_SAFE.get(found[0], found[0]), tex)
+        # GitHub reads Markdown inside $…$ too, and takes a _ with no space around it for emphasis.
+        return re.sub(r"(\\.)|_", lambda found: found[1] or " _ ", super().maths(part))
 
     def prose(self, text: str) -> str:
         return re.sub(r"[\\`*_\[\]<>&|~#$]", lambda found: f"&#{ord(found[0])};", text)
@@ -98,6 +84,22 @@ def as_markdown(blocks: Sequence[Block], digits: int) -> str:
                 ruled = [header, [":--"] * len(header), *rows]
                 parts.append("\n".join(f"| {' | '.join(row)} |" for row in ruled))
     return "\n\n".join(parts) + "\n"
+
+
+_LOOKALIKES = {
+    r"\_": r"\underline{\hspace{0.5em}}",
+    r"\{": r"\lbrace{}",
+    r"\}": r"\rbrace{}",
+    r"\#": r"\text{＃}",
+    r"\$": r"\text{＄}",
+    r"\%": r"\text{％}",
+    r"\&": r"\text{＆}",
+}
+
+
+def without_escapes(markdown: str) -> str:
+    """GitHub drops a backslash before punctuation, so a label's own signs need stand-ins."""
+    return re.sub(r"\\.", lambda found: _LOOKALIKES.get(found[0], found[0]), markdown)
 
 
 def as_latex(blocks: Sequence[Block], digits: int) -> str:

@@ -102,10 +102,9 @@ class Sections:
                 yield Equations(lines + vectors.entries_by_name(stage, self.working))
                 rows = []
             for x in stage.variables if stage.box.kind != "input" else ():
+                cells: list[Line] = [[stage.box.operation], [], [with_numbers(x.value)]]
                 if x.definition is not None:
                     cells = [[x.definition, x.remark], *self._cells(x.definition, x.value)]
-                else:
-                    cells = [[stage.box.operation], [], [with_numbers(x.value)]]
                 rows.append([[x.value], *cells])
         yield from _forward_table(rows)
 

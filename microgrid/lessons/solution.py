@@ -34,7 +34,7 @@ class Solution:
 
     @property
     def markdown(self) -> str:
-        return document.as_markdown(self._blocks, self._digits)
+        return document.without_escapes(self._repr_markdown_())
 
     @property
     def latex(self) -> str:
@@ -49,7 +49,7 @@ class Solution:
         return write_whole(path, getattr(self, form).encode())
 
     def _repr_markdown_(self) -> str:
-        return self.markdown
+        return document.as_markdown(self._blocks, self._digits)
 
     def __repr__(self) -> str:
         return self.text
