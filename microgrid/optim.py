@@ -30,8 +30,8 @@ class DivergenceError(ArithmeticError):
 class Optimizer:
     """What the rules share.
 
-    `rule(θ, g, *running, *constants)` returns the new θ and running numbers. It is written with
-    `+=` and the like, so it changes arrays in place and also works on single numbers.
+    A subclass gives `rule(θ, g, *running, *constants)`, which takes arrays with an entry for each
+    parameter and returns the new θ and running arrays. It may change them in place.
     """
 
     rule: ClassVar[Callable[..., tuple[Any, ...]]]
@@ -50,7 +50,7 @@ class Optimizer:
 
     def constants(self) -> tuple[float, ...]:
         """The rule's last arguments, for the present step."""
-        raise NotImplementedError
+        return (self.lr,)
 
     def step(self) -> None:
         """Move each parameter's `data` by its `grad`."""
@@ -75,14 +75,30 @@ class Optimizer:
         self.steps += 1
         if self.state and self.state[0].dtype != theta.dtype:
             self.state = [array.astype(theta.dtype) for array in self.state]
-        rule, arrays, constants = type(self).rule, (theta, g, *self.state), self.constants()
+        rule, arrays, constants = self.rule, (theta, g, *self.state), self.constants()
         if jit:
-            in_one_pass(rule, self.memory)(*arrays, tuple(map(theta.dtype.type, constants)))
+            rule = jitted(rule, self.memory)
+        if not _is_built_in(self.rule):  # it may need all of g at once, as for a norm
+            self._store(rule(*arrays, *constants), [theta, *self.state])
+        elif jit:
+            rule(*arrays, tuple(map(theta.dtype.type, constants)))
         elif len(theta) <= CHUNK:
             rule(*arrays, *constants)
         else:
             for start in range(0, len(theta), CHUNK):
                 rule(*[array[start : start + CHUNK] for array in arrays], *constants)
+
+    def _store(self, returned: Any, arrays: Sequence[np.ndarray]) -> None:
+        """Copy what a rule returned into θ and the running arrays."""
+        results = returned if isinstance(returned, tuple | list) else [returned]
+        if [np.shape(result) for result in results] != [array.shape for array in arrays]:
+            raise TypeError(
+                f"{type(self).__name__}.rule must return the new θ and its {self.memory} running "
+                f"array(s), each with an entry for each parameter, not {returned!r:.60}"
+            )
+        copies = [np.array(result) for result in results]  # a running array may be the old θ
+        for array, copy in zip(arrays, copies):
+            array[:] = copy
 
     def diverged(self, step: int, symptom: str) -> DivergenceError:
         """The error to raise. The running numbers are dropped, since they have blown up too."""
@@ -225,19 +241,26 @@ class Adam(Optimizer):
         return theta, m, v
 
 
+def _is_built_in(rule: Callable[..., Any]) -> bool:
+    """These rules work in place, and on each parameter by itself."""
+    return getattr(rule, "__module__", None) == __name__
+
+
 @functools.cache
-def in_one_pass(rule: Callable[..., Any], memory: int) -> Any:
-    """A rule as a numba loop over the parameters, where NumPy makes a pass for each operation."""
+def jitted(rule: Callable[..., Any], memory: int) -> Any:
+    """A rule compiled by numba. A built-in one becomes a single pass over the parameters."""
     numba = importlib.import_module("microgrid.compiler.jit").numba  # or how to install it
-    on_numbers = numba.njit(rule, error_model="numpy")
+    compiled = numba.njit(rule, error_model="numpy")
+    if not _is_built_in(rule):
+        return compiled
 
     def with_one(theta: Any, g: Any, s: Any, constants: Any) -> None:
         for i in range(len(theta)):
-            theta[i], s[i] = on_numbers(theta[i], g[i], s[i], *constants)
+            theta[i], s[i] = compiled(theta[i], g[i], s[i], *constants)
 
     def with_two(theta: Any, g: Any, m: Any, v: Any, constants: Any) -> None:
         for i in range(len(theta)):
-            theta[i], m[i], v[i] = on_numbers(theta[i], g[i], m[i], v[i], *constants)
+            theta[i], m[i], v[i] = compiled(theta[i], g[i], m[i], v[i], *constants)
 
     return numba.njit({1: with_one, 2: with_two}[memory], error_model="numpy")
 

@@ -3,6 +3,8 @@ import io
 import math
 import random
 import re
+import sys
+import tracemalloc
 
 import numpy as np
 import pandas as pd
@@ -251,7 +253,7 @@ BAD = [
     ({"y": HEIGHT, **ONE_SIGMOID}, "output=None"),
     ({"optimizer": Clipped([mg.Value(0)])}, "step.. of its own"),
     ({"activation": lambda z: z * (random.random() < 0.5)}, "draws random numbers"),
-    ({"nouts": [300], "loss": lambda s, y: [1, 2][y] * s[y]}, "up to 256 classes"),
+    ({"nouts": [300], "loss": lambda s, y: ([1] * 300)[y] * s[y]}, "up to 256 classes"),
     ({"X": X.astype(str)}, "in row 0, column 0"),
     ({"X": with_entry(X, (7, 1), math.nan)}, "nan in row 7, column 1"),
     ({"X": with_entry(X, (7, 1), "n/a")}, "'n/a' in row 7"),
@@ -345,7 +347,7 @@ def test_a_loss_that_indexes_by_class_is_not_traced_for_each():
 
     y = np.arange(60) % 20
     assert numbers(train(20, X, y, loss=loss)) == pytest.approx(numbers(train(20, X, y)), abs=1e-7)
-    assert len(calls) < 5
+    assert sum(isinstance(target, mg.Value) for target in calls) in range(1, 5)
 
 
 @pytest.mark.parametrize("size", [10, 2_000_000])
@@ -438,3 +440,33 @@ def test_a_loss_that_draws_from_its_own_generator_is_refused():
     with pytest.raises(TypeError, match="draws random numbers"):
         nn.fit(model, X, HEIGHT, loss=lambda s, y: (s - y - draws.normal()) ** 2)
     assert numbers(model) == before
+
+
+def test_in_a_notebook_the_bar_is_not_shown_as_an_error(capsys, monkeypatch):
+    monkeypatch.setitem(sys.modules, "ipykernel", None)
+    train(2, X, SIDE, progress=True)
+    shown = capsys.readouterr()
+    assert ("20/20" in shown.out, shown.err) == (True, "")
+
+
+def test_memory_is_for_a_batch_not_an_epoch():
+    rows, model = np.random.default_rng(0).normal(size=(6000, 2)), nn.MLP(2, [2000], seed=0)
+    y = np.arange(6000) % 2000
+    tracemalloc.start()
+    history = nn.fit(model, rows, y, epochs=1, validation=(rows, y))
+    labels = model.classify(rows)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 25e6  # all the outputs would take 96 MB, and all one-hot columns 32 MB
+    assert history.validation_accuracy == [np.mean(labels == y)]
+    scores = model.predict(rows)
+    each = np.log(np.exp(scores).sum(axis=1)) - scores[np.arange(6000), y]
+    assert history.validation_loss == pytest.approx([each.mean()])
+
+
+def test_layers_below_a_sign_unit_must_be_frozen():
+    model = nn.MLP(2, [8, 2], "sign", seed=0)
+    with pytest.raises(ValueError, match="could not train layer 1"):
+        nn.fit(model, X, SIDE)
+    optimizer = optim.Adam(model.layers[1].parameters(), lr=0.05)
+    assert nn.fit(model, X, SIDE, optimizer=optimizer, seed=0).accuracy[-1] > 0.95

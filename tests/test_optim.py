@@ -108,3 +108,50 @@ def test_a_step_that_blows_up_changes_nothing():
 def test_mistakes_are_named(call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call(mg.Value(1))
+
+
+class Normalised(optim.Optimizer):
+    @staticmethod
+    def rule(theta, g, lr):
+        return theta - lr * g / np.sqrt(np.sum(g * g))
+
+
+class Delayed(optim.Optimizer):
+    """Heavy-ball descent on the gradient of two steps ago. It returns its arguments shuffled."""
+
+    memory = 3
+
+    @staticmethod
+    def rule(theta, g, before, last, older, lr):
+        return theta - lr * older + 0.5 * (theta - before), theta, g, last
+
+
+@pytest.mark.parametrize("path", ["step", "fit", "jit"])
+@pytest.mark.parametrize("size", [2, optim.CHUNK + 1])
+@pytest.mark.parametrize("kind", [Normalised, Delayed])
+def test_a_rule_may_return_new_arrays(kind, size, path):
+    if path == "jit":
+        pytest.importorskip("numba", reason="jit=True needs numba (the jit extra)")
+    model, x = nn.MLP(size, [1], seed=0), np.linspace(0, 1, size) / size
+    optimizer, row = kind(model.parameters(), lr=0.1), np.append(x, 1)
+    theta, running = np.array([p.data for p in model.parameters()]), [0 * row] * kind.memory
+    for _ in range(4):
+        result = kind.rule(theta, (theta @ row - 3) * row, *running, 0.1)
+        theta, *running = result if running else [result]
+        if path == "step":
+            optimizer.zero_grad()
+            nn.squared_error(model(x), 3).backward()
+            optimizer.step()
+        else:
+            options = {"optimizer": optimizer, "epochs": 1, "jit": path == "jit"}
+            nn.fit(model, [x], [3], loss="squared_error", **options)
+    np.testing.assert_allclose([p.data for p in model.parameters()], theta, atol=1e-12)
+
+
+def test_a_rule_that_forgets_a_running_array_is_refused():
+    class Forgetful(Normalised):
+        memory = 1
+        rule = staticmethod(lambda theta, g, v, lr: theta - lr * g)
+
+    with pytest.raises(TypeError, match="its 1 running"):
+        Forgetful([mg.Value(1)], 0.1).step()

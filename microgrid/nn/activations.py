@@ -82,6 +82,10 @@ def _new_node(function: Callable[[Value], Any], z: Value) -> Value:
     raise TypeError(f"the activation {name_of(function)} must return one Value, not {a!r:.60}")
 
 
+def output_range(activation: Activation) -> tuple[float, float]:
+    return RANGES.get(str(activation), (-math.inf, math.inf))
+
+
 def squashes(activation: Activation) -> bool:
     """Whether the activation keeps even a large z close to 0."""
     if activation is None or isinstance(activation, str):
@@ -133,7 +137,7 @@ class OwnOnArrays(OnArrays):
     """The same for a function that the user wrote on Values."""
 
     def __init__(self, function: Callable[[Value], Any]) -> None:
-        self.own = OwnFunction(function, example=[0.0])
+        self.compiled = OwnFunction(function, example=[0.0])
 
     def output(self, z: np.ndarray, *slopes: np.ndarray) -> Any:
         return self.with_local_grads(z)[0]
@@ -142,9 +146,9 @@ class OwnOnArrays(OnArrays):
         self, z: np.ndarray, *slopes: np.ndarray
     ) -> tuple[np.ndarray, Sequence[Any]]:
         try:
-            a, local = self.own.batch(z.ravel())
+            a, local = self.compiled.batch(z.ravel())
         except DomainError:
-            a, local = map(np.array, zip(*map(self.own.batch, z)))  # names the sample's own row
+            a, local = map(np.array, zip(*map(self.compiled.batch, z)))  # names the sample's row
         return a.reshape(z.shape), (local.reshape(z.shape),)
 
 

@@ -7,11 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from microgrid.nn.batch_losses import Loss
 from microgrid.nn.data import Samples
 from microgrid.nn.matrix import MatrixForm, MatrixLayer, first_places, require_mlp
 from microgrid.nn.network import MLP
-from microgrid.nn.targets import Task
+from microgrid.nn.targets import Loss, Task
 from microgrid.optim import setting
 
 SHOWN = 10  # rows and columns of a table; the rest are left out
@@ -80,7 +79,7 @@ def backprop(model: MLP, X: Any, y: Any, loss: Loss = "cross_entropy", l2: float
     """
     require_mlp(model)
     samples = Samples(X, model.sizes[0], model.features)
-    y = samples.column(y)
+    y = samples.column(y, model.target_names)
     task = Task(model, loss, y)
     if task.has_labels and not task.known and len(task.classes or ()) < task.outputs:
         raise ValueError(
@@ -89,14 +88,14 @@ def backprop(model: MLP, X: Any, y: Any, loss: Loss = "cross_entropy", l2: float
         )
     targets = task.targets(y)
     form = MatrixForm(model, l2=setting("l2", l2))
-    captured = form.captured(task.batch_loss)
+    captured = form.captured(task.loss)
     if captured and not captured.isdisjoint(form.slots):
         raise ValueError(
             "the loss or an activation uses the model's parameters directly, and the matrix form "
             "would miss that part of their gradient. Use l2= for a penalty, or backward() on Values"
         )
     with np.errstate(all="ignore"):
-        value = form.backpropagate(samples.rows, targets.table[:, targets.codes], task.batch_loss)
+        value = form.backpropagate(samples.rows, targets.columns(slice(None)), task.loss)
     first = first_places(form.slots)
     form.grad[:] = np.bincount(first, form.grad)[first]  # a tied weight's is the sum over its uses
     return Pass(value, [_record(number, layer) for number, layer in enumerate(form.layers, 1)])

@@ -1,99 +1,170 @@
-"""The losses of a whole batch, for the matrix form. Each is tested against its twin on Values.
+"""The losses of a whole batch, for the matrix form, each with its checks on the model and on y.
 
-Outputs s and targets y have a row for each output and a column for each sample. A batch loss
-returns the sum over the samples, and its gradient with respect to s.
-
-As in a layer's backward pass, the local gradients come from the table of ops and only the chain
-rule is written out. Compiling the twins would take several array operations for each class, where
-these take a few for the whole batch.
+Outputs s and targets y have a row for each output and a column for each sample. Each loss is
+tested against its twin on Values. As in a layer's backward pass, the local gradients come from the
+table of ops and only the chain rule is written out. Compiling the twins would take several array
+operations for each class, where these take a few for the whole batch.
 """
-
-from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
 from microgrid import ops
-from microgrid.nn import losses
-from microgrid.nn.own import OwnFunction
-
-Loss = str | Callable[[Any, Any], Any]
-BatchLoss = Callable[[np.ndarray, np.ndarray], tuple[float, np.ndarray]]
+from microgrid.nn import activations
+from microgrid.nn.activations import Activation
+from microgrid.nn.losses import SUM_TOLERANCE
 
 
-def cross_entropy(s: np.ndarray, y: np.ndarray) -> tuple[float, np.ndarray]:
+class BatchLoss:
+    """What `fit` asks of a loss. `output` is the last layer's activation."""
+
+    name: str
+    low = 0.0  # the target of the first of two classes on one output; the second's is 1
+    is_binary = False  # whether it reads each output as a choice between two classes
+
+    def __call__(self, s: np.ndarray, y: np.ndarray) -> tuple[float, np.ndarray]:
+        """The sum over the samples, and its gradient with respect to s."""
+        raise NotImplementedError
+
+    def check_model(self, outputs: int, output: Activation) -> None:
+        """Refuse a model that this loss cannot train."""
+
+    def check_targets(self, y: np.ndarray, outputs: int, name: str) -> None:
+        """Refuse numbers, with a row for each sample, that are no targets for this loss."""
+        if y.shape[1] != outputs:
+            raise ValueError(
+                f"{name} has {y.shape[1]} number(s) for each sample and the model has "
+                f"{outputs} output(s): give it {y.shape[1]}"
+            )
+
+    def check_reach(self, low: float, high: float, output: Activation) -> None:
+        """Refuse targets, from `low` to `high`, that the output could never come near."""
+
+    def threshold(self, low: float, high: float, output: Activation) -> float:
+        """The output that divides the targets `low` and `high`. NaN if that is not known."""
+        return activations.centre(output)
+
+    def favours_largest(self) -> bool:
+        """Whether training makes the output of a sample's class the largest."""
+        return True
+
+    def _require_raw_scores(self, output: Activation) -> None:
+        if activations.squashes(output):
+            raise ValueError(
+                f"{self.name} squashes raw scores itself, and the model's output has already been "
+                f"through {activations.name_of(output)}. Build the model with output=None, "
+                'or use loss="squared_error"'
+            )
+
+    def _require(self, valid: np.ndarray, need: str, y: np.ndarray, name: str) -> None:
+        if not valid.all():
+            row = np.argmin(valid.reshape(len(y), -1).all(axis=1))
+            raise ValueError(
+                f"{self.name} needs {need}, and row {row} of {name} is {y[row].squeeze()}. For "
+                'regression use loss="squared_error"; for several labels a sample, '
+                '"binary_cross_entropy"'
+            )
+
+
+class CrossEntropy(BatchLoss):
     """log Σ exp(s) − y·s"""
-    shifted = s - np.maximum.reduce(s)
-    powers = np.exp(shifted)
-    total = np.add.reduce(powers)
-    log_total = np.log(total)
-    (through_exp,) = ops.exp.partials(powers, shifted)
-    (through_log,) = ops.log.partials(log_total, total)
-    return float(np.add.reduce(log_total) - np.vdot(y, shifted)), through_exp * through_log - y
+
+    name = "cross_entropy"
+
+    def __call__(self, s: np.ndarray, y: np.ndarray) -> tuple[float, np.ndarray]:
+        shifted = s - np.maximum.reduce(s)
+        powers = np.exp(shifted)
+        total = np.add.reduce(powers)
+        log_total = np.log(total)
+        (through_exp,) = ops.exp.partials(powers, shifted)
+        (through_log,) = ops.log.partials(log_total, total)
+        return float(np.add.reduce(log_total) - np.vdot(y, shifted)), through_exp * through_log - y
+
+    def check_model(self, outputs: int, output: Activation) -> None:
+        if outputs == 1:
+            raise ValueError(
+                "cross_entropy needs an output for each class, and the model has one. Use "
+                'loss="binary_cross_entropy" for two classes, or "squared_error" for regression'
+            )
+        self._require_raw_scores(output)
+
+    def check_targets(self, y: np.ndarray, outputs: int, name: str) -> None:
+        if y.shape[1] == 1:
+            self._require(y % 1 == 0, "class labels", y, name)
+        super().check_targets(y, outputs, name)
+        self._require(is_distribution(y), "labels or rows that are distributions", y, name)
+        y /= y.sum(axis=1, keepdims=True)  # the gradient above takes the sum to be exactly 1
 
 
-def hinge(s: np.ndarray, y: np.ndarray) -> tuple[float, np.ndarray]:
+class Hinge(BatchLoss):
     """relu(1 − ys) on one score, and on several Σ relu(s − y·s + 1) over the wrong classes."""
-    single = len(s) == 1
-    margin = 1 - y * s if single else (s - np.add.reduce(y * s) + 1) * (1 - y)
-    excess = np.maximum(margin, 0)
-    (active,) = ops.relu.partials(excess, margin)
-    gradient = -y * active if single else active - y * np.add.reduce(active)
-    return float(excess.sum()), gradient
+
+    name, low = "hinge", -1.0
+
+    def __call__(self, s: np.ndarray, y: np.ndarray) -> tuple[float, np.ndarray]:
+        single = len(s) == 1
+        margin = 1 - y * s if single else (s - np.add.reduce(y * s) + 1) * (1 - y)
+        excess = np.maximum(margin, 0)
+        (active,) = ops.relu.partials(excess, margin)
+        gradient = -y * active if single else active - y * np.add.reduce(active)
+        return float(excess.sum()), gradient
+
+    def check_targets(self, y: np.ndarray, outputs: int, name: str) -> None:
+        if y.shape[1] == 1:
+            self._require(y % 1 == 0, "class labels", y, name)
+        super().check_targets(y, outputs, name)
+        one_hot = is_distribution(y) & (y % 1 == 0).all(axis=1)
+        self._require(one_hot, "a label for each class, or one-hot rows", y, name)
 
 
-def binary_cross_entropy(s: np.ndarray, y: np.ndarray) -> tuple[float, np.ndarray]:
+class BinaryCrossEntropy(BatchLoss):
     """softplus(s) − ys, added up in a form where large scores do not cancel."""
-    softplus = np.logaddexp(0, s)
-    (through_softplus,) = ops.softplus.partials(softplus, s)
-    loss = np.vdot(y, np.logaddexp(0, -s)) + np.vdot(1 - y, softplus)
-    return float(loss), through_softplus - y
+
+    name, is_binary = "binary_cross_entropy", True
+
+    def __call__(self, s: np.ndarray, y: np.ndarray) -> tuple[float, np.ndarray]:
+        softplus = np.logaddexp(0, s)
+        (through_softplus,) = ops.softplus.partials(softplus, s)
+        loss = np.vdot(y, np.logaddexp(0, -s)) + np.vdot(1 - y, softplus)
+        return float(loss), through_softplus - y
+
+    def check_model(self, outputs: int, output: Activation) -> None:
+        self._require_raw_scores(output)
+
+    def check_targets(self, y: np.ndarray, outputs: int, name: str) -> None:
+        super().check_targets(y, outputs, name)
+        self._require((y >= 0) & (y <= 1), "two labels or numbers from 0 to 1", y, name)
 
 
-def squared_error(s: np.ndarray, y: np.ndarray) -> tuple[float, np.ndarray]:
+class SquaredError(BatchLoss):
     """½ (s − y)·(s − y)"""
-    error = s - y
-    square = np.vdot(error, error)
-    through_either, _ = ops.mul.partials(square, error, error)  # the ½ cancels the other factor's
-    return 0.5 * float(square), through_either
+
+    name = "squared_error"
+
+    def __call__(self, s: np.ndarray, y: np.ndarray) -> tuple[float, np.ndarray]:
+        error = s - y
+        square = np.vdot(error, error)
+        through_either, _ = ops.mul.partials(square, error, error)  # the ½ cancels the other's
+        return 0.5 * float(square), through_either
+
+    def check_reach(self, low: float, high: float, output: Activation) -> None:
+        floor, ceiling = activations.output_range(output)
+        # A little noise beyond the range does no harm. Half of y's span beyond it does.
+        if (low < floor or high > ceiling) and not floor < (low + high) / 2 < ceiling:
+            raise ValueError(
+                f"y runs from {low:g} to {high:g}, and a {output} output only from {floor} to "
+                f"{ceiling}. Bring y into that range, or build the model with output=None"
+            )
+
+    def threshold(self, low: float, high: float, output: Activation) -> float:
+        return (low + high) / 2
 
 
-BY_NAME: dict[str, BatchLoss] = {
-    loss.__name__: loss for loss in (cross_entropy, hinge, binary_cross_entropy, squared_error)
+BY_NAME = {
+    loss.name: loss for loss in (CrossEntropy(), Hinge(), BinaryCrossEntropy(), SquaredError())
 }
 
 
-def standard(loss: Any) -> Loss:
-    """What the user passed, checked, with each built-in loss as its name."""
-    if callable(loss):
-        return next((name for name in BY_NAME if loss is getattr(losses, name)), loss)
-    name = str(loss).lower().replace("-", "_").replace(" ", "_")
-    if name not in BY_NAME:
-        raise ValueError(
-            f"there is no loss {loss!r}. Use one of {', '.join(BY_NAME)}, "
-            "or a function of (scores, target)"
-        )
-    return name
-
-
-class OwnLoss:
-    """A loss that the user wrote on Values, for `outputs` scores and `targets` numbers a sample.
-
-    `labels` are the ints that a single target stands for, if it is a class.
-    """
-
-    def __init__(
-        self, function: Callable[[Any, Any], Any], outputs: int, targets: int, labels: Sequence[int]
-    ) -> None:
-        def of_sample(scores: Any, target: Any) -> Any:
-            scores = scores[0] if outputs == 1 else losses.ByClass(scores)
-            return function(scores, target if targets == 1 else list(target))
-
-        example = [0.0] * outputs, 0.0 if targets == 1 else [0.0] * targets
-        self.own = OwnFunction(of_sample, example, labels)
-
-    def __call__(self, s: np.ndarray, y: np.ndarray) -> tuple[float, np.ndarray]:
-        if self.own.labels and not (y % 1).any():
-            y = y.astype(int)
-        each, gradient = self.own.batch(s.T, y[0] if len(y) == 1 else y.T)
-        return float(each.sum()), gradient.T
+def is_distribution(y: np.ndarray) -> np.ndarray:
+    """For each row, whether it is one."""
+    valid: np.ndarray = (y >= 0).all(axis=1) & (abs(y.sum(axis=1) - 1) <= SUM_TOLERANCE)
+    return valid

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 import random
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from decimal import Decimal
 from numbers import Integral
 from typing import Any, TypeAlias
@@ -15,6 +16,7 @@ from numpy.typing import DTypeLike
 from microgrid.core.operation import NUMBER
 
 Seed: TypeAlias = "int | np.random.Generator | None"
+Name: TypeAlias = str | int  # of a column
 REAL = (*NUMBER, Decimal)
 
 
@@ -36,6 +38,8 @@ def as_array(data: Any, name: str) -> np.ndarray:
     """An array of whatever `data` holds, with numbers among text left as numbers."""
     if isinstance(data, Iterator):
         data = list(data)
+    if _is_polars_frame(data) and not all(kind.is_numeric() for kind in data.dtypes):
+        data = np.array(data.rows(), object)  # as one array, its dates would become numbers
     try:
         array = np.asarray(data)
     except ValueError:
@@ -52,6 +56,10 @@ def as_array(data: Any, name: str) -> np.ndarray:
     return np.array(data, object) if array.dtype.kind in "US" else array
 
 
+def _is_polars_frame(data: object) -> bool:
+    return hasattr(data, "rows") and hasattr(data, "dtypes")
+
+
 def holds_numbers(array: np.ndarray) -> bool:
     if array.dtype != object:
         return array.dtype.kind in "biuf"
@@ -59,7 +67,7 @@ def holds_numbers(array: np.ndarray) -> bool:
 
 
 def copy_numbers(
-    table: np.ndarray, name: str, out: np.ndarray, columns: Sequence[str] | None = None
+    table: np.ndarray, name: str, out: np.ndarray, columns: Sequence[Name] | None = None
 ) -> np.ndarray:
     """Copy a table into `out`, refusing anything but finite numbers."""
     if holds_numbers(table):
@@ -94,24 +102,46 @@ def reads_as_number(entry: Any) -> bool:
         return False
 
 
-def column_names(X: Any) -> tuple[str, ...] | None:
-    """The names of a data frame's columns, or of the entries in one of its rows."""
-    names = tuple(getattr(X, "index" if getattr(X, "ndim", 2) == 1 else "columns", ()))
-    return names if names and all(isinstance(name, str) for name in names) else None
+def column_names(table: Any) -> tuple[Name, ...] | None:
+    """The names of a data frame's columns. Any but text and whole numbers go by their text."""
+    return _names(table.columns) if hasattr(table, "columns") and hasattr(table, "dtypes") else None
 
 
-def by_name(X: Any, features: Sequence[str], name: str = "X") -> Any:
-    """The columns that a model was trained on, in that order. With no names, X as it is."""
-    names = column_names(X)
-    is_column = len(features) == 1 and getattr(X, "ndim", 2) == 1  # so its names are of samples
-    if names is None or names == tuple(features) or is_column:
-        return X
-    if missing := [feature for feature in features if feature not in names]:
+def _names(index: Iterable[object]) -> tuple[Name, ...]:
+    return tuple(int(name) if isinstance(name, Integral) else str(name) for name in index)
+
+
+def by_name(table: Any, wanted: Sequence[Name] | None, name: str = "X") -> Any:
+    """The `wanted` columns of a frame or entries of its row, in order. Anything else as it is."""
+    if not wanted:
+        return table
+    names = column_names(table)
+    if names is None and hasattr(table, "iloc"):
+        names = _names(table.index)
+    if names is None and len(wanted) > 1:
+        return table
+    if len(wanted) == 1 and not hasattr(table, "columns") and not _is_row(table, wanted[0]):
+        title = getattr(table, "name", None)  # a column, whose index is of samples
+        names = (title,) if isinstance(title, str) and title else None
+    if names is None or names == tuple(wanted):
+        return table
+    if names == tuple(range(len(names))) and all(isinstance(each, str) for each in wanted):
+        return table  # made from an array, so it has no names but pandas' numbering
+    counts = Counter(names)
+    if missing := [each for each in wanted if not counts[each]]:
         raise ValueError(
-            f"{name} lacks the column(s) {some(missing)} that the model was trained on. Rename its "
-            "columns as in model.features, or pass an array in that order"
+            f"{name} lacks the column(s) {some(missing)} that the model was trained on. Name its "
+            f"columns {some(wanted)}, or pass an array in that order"
         )
-    return X[list(features)]
+    if repeated := [each for each in wanted if counts[each] > 1]:
+        raise ValueError(f"{name} has several columns named {repeated[0]!r}: rename or drop some")
+    place_of = {each: place for place, each in enumerate(names)}
+    places = [place_of[each] for each in wanted]
+    return table.take(places, axis=table.ndim - 1) if hasattr(table, "iloc") else table[:, places]
+
+
+def _is_row(series: Any, column: Name) -> bool:
+    return isinstance(column, str) and hasattr(series, "iloc") and column in series.index
 
 
 def some(items: Sequence[Any]) -> str:
@@ -127,13 +157,12 @@ class Samples:
         self,
         X: Any,
         nin: int,
-        features: Sequence[str] | None = None,
+        features: Sequence[Name] | None = None,
         dtype: DTypeLike = float,
         name: str = "X",
     ) -> None:
-        if features:
-            X = by_name(X, features, name)
-        columns = column_names(X) if hasattr(X, "columns") else None
+        X = by_name(X, features, name)
+        columns = column_names(X)
         self.features = features or columns
         self._index = X.index if hasattr(X, "iloc") else None
         table = as_array(X, name)
@@ -151,8 +180,13 @@ class Samples:
         self.rows[:, nin] = 1
         copy_numbers(table, name, self.rows[:, :nin], columns)
 
-    def column(self, y: Any, name: str = "y") -> np.ndarray:
-        """The y of these samples: flat if there is one entry for each, else a table."""
+    def column(self, y: Any, names: Sequence[Name] | None = None, name: str = "y") -> np.ndarray:
+        """The y of these samples: flat if there is one entry for each, else a table.
+
+        `names` are the columns of the y that the model was trained on, if it had several.
+        """
+        if self.single or column_names(y):
+            y = by_name(y, names, name)
         array = as_array(y, name)
         if array.ndim == 0 or (array.ndim == 1 and self.single):
             array = array[np.newaxis]
@@ -161,19 +195,22 @@ class Samples:
                 f"there are {len(self.rows)} sample(s) and {name} has {len(array)} row(s): "
                 "give one target for each sample"
             )
-        if self._index is not None and hasattr(y, "iloc") and _reordered(self._index, y.index):
-            raise ValueError(
-                f"{name} has the index of the samples, but in another order. To pair them by "
-                "index, pass y.loc[X.index]; by position, y.to_numpy()"
-            )
+        if self._index is not None and hasattr(y, "iloc") and not self.single:
+            _require_same_index(self._index, y.index, name)
         if array.ndim > 2:
             raise ValueError(f"{name} must be a column or a table, not of shape {array.shape}")
         return array[:, 0] if array.shape[1:] == (1,) else array
 
 
-def _reordered(first: Any, second: Any) -> bool:
-    """Whether two pandas indexes have the same entries in different orders."""
-    return not first.equals(second) and bool(first.isin(second).all() and second.isin(first).all())
+def _require_same_index(of_samples: Any, of_y: Any, name: str) -> None:
+    if of_samples.equals(of_y) or list(of_samples) == list(of_y):
+        return
+    fault = "another index than the samples"
+    if set(of_samples) == set(of_y):
+        fault = "the index of the samples, but in another order"
+    raise ValueError(
+        f"{name} has {fault}. To pair them by index, pass y.loc[X.index]; by position, y.to_numpy()"
+    )
 
 
 def distinct_labels(y: np.ndarray, name: str) -> tuple[list[Any], np.ndarray]:

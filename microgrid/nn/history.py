@@ -47,7 +47,9 @@ class Progress:
 
     def __init__(self, history: History, epochs: int, show: bool | None) -> None:
         self.history, self.epochs = history, epochs
-        self.show = show or (show is None and ("ipykernel" in sys.modules or sys.stderr.isatty()))
+        in_notebook = "ipykernel" in sys.modules
+        self.stream = sys.stdout if in_notebook else sys.stderr  # Jupyter paints stderr red
+        self.show = show or (show is None and (in_notebook or sys.stderr.isatty()))
         self.due = 0.0 if show else time.monotonic() + 1
         self.bar: Any = None
         self.update()
@@ -58,7 +60,8 @@ class Progress:
         if self.bar is None:
             from tqdm import tqdm
 
-            self.bar = tqdm(total=self.epochs, initial=self.history.epochs, unit="epoch")
+            done = self.history.epochs
+            self.bar = tqdm(total=self.epochs, initial=done, unit="epoch", file=self.stream)
         self.bar.set_postfix_str(", ".join(self.history.latest()), refresh=False)
         self.bar.update(self.history.epochs - self.bar.n)
         self.due = time.monotonic() + 0.1

@@ -6,7 +6,8 @@ Plain numbers work too. Logarithms are natural.
 import functools
 import math
 from collections.abc import Iterable, Sequence
-from typing import Any
+from contextvars import ContextVar
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -15,15 +16,24 @@ from microgrid.core.operation import NUMBER, as_float, where
 from microgrid.core.tracing import tracer
 from microgrid.engine import Value
 from microgrid.functions import dot
+from microgrid.nn.labels import Label
 
 SUM_TOLERANCE = 1e-5  # how far from 1 a distribution's sum may be: float32 rounds this much
 
+# While `fit` tries out a user's loss, each built-in one notes here its name, scores and target.
+Call: TypeAlias = tuple[str, list[Any], object]
+calls: ContextVar[list[Call] | None] = ContextVar("calls", default=None)
+
 
 class ByClass(list[Any]):
-    """An entry for each class. Under `compile` the index may be traced, so one trace serves all."""
+    """An entry for each class, found by its label or its index. The index may be traced."""
 
     def __getitem__(self, index: Any) -> Any:
-        if _is_traced(index):
+        if isinstance(index, Label):
+            index = index.class_index
+        if isinstance(index, Value) and not is_traced(index):
+            index = _class_index(index, len(self))
+        if is_traced(index):
             return dot(_one_hot(index, len(self)), self)
         return super().__getitem__(index)
 
@@ -34,10 +44,9 @@ def softmax(scores: Iterable[Any]) -> list[Any]:
     >>> [round(p, 3) for p in softmax([10, 9, 9])]
     [0.576, 0.212, 0.212]
     """
-    powers = [ops.exp(s) for s in _shifted(_entries(scores))]
+    powers = [ops.exp(s) for s in _shifted(_scores("cross_entropy", scores))]
     total = functions.sum(powers)
-    p = [power / total for power in powers]
-    return ByClass(p) if _is_traced(total) else p
+    return ByClass(power / total for power in powers)
 
 
 def cross_entropy(scores: Iterable[Any], target: Any) -> Any:
@@ -46,7 +55,9 @@ def cross_entropy(scores: Iterable[Any], target: Any) -> Any:
     >>> cross_entropy([Value(1000), Value(0)], 1).data
     1000.0
     """
-    scores = _entries(scores)
+    scores = _scores("cross_entropy", scores, target)
+    if isinstance(target, Label):
+        target = target.class_index
     if len(scores) == 1:
         raise ValueError(
             "cross_entropy needs a score for each class, and on one score it is always 0. "
@@ -56,7 +67,7 @@ def cross_entropy(scores: Iterable[Any], target: Any) -> Any:
     log_total = ops.log(functions.sum(map(ops.exp, shifted)))
     if not _is_single(target):
         p = _distribution(target, len(scores))
-    elif _is_traced(target):
+    elif is_traced(target):
         p = _one_hot(target, len(scores))
     else:
         return log_total - shifted[_class_index(target, len(scores))]
@@ -70,14 +81,17 @@ def hinge(scores: Any, target: Any) -> Any:
     >>> hinge([10, 9, 9], 0), hinge([1, 3, -2], 0)
     (0.0, 3.0)
     """
-    scores = _entries(scores)
+    scores = _scores("hinge", scores, target)
+    if isinstance(target, Label):
+        target = target.class_index if len(scores) > 1 else 2 * target.class_index - 1
     if len(scores) == 1:
         (y,) = _entries(target, 1)
-        if not _is_traced(y) and y not in (-1, 1):
-            raise ValueError(f"hinge on one score needs a target of −1 or 1, not {y!r}")
+        y = _checked(y, abs(y) == 1, "hinge on one score needs a target of −1 or 1")
         return ops.relu(1 - y * scores[0])
-    if _is_traced(target):
-        p = _one_hot(target, len(scores))
+    if is_traced(target) or not _is_single(target):
+        p = _one_hot(target, len(scores)) if _is_single(target) else _entries(target, len(scores))
+        p = [_checked(y, y * (1 - y) == 0, "hinge needs a row of 0s and 1s") for y in p]
+        p[0] = _checked(p[0], functions.sum(p) == 1, "hinge needs a row with a single 1")
         right = dot(p, scores)
         return dot([1 - share for share in p], [ops.relu(s - right + 1) for s in scores])
     right = scores.pop(_class_index(target, len(scores)))
@@ -90,10 +104,9 @@ def binary_cross_entropy(score: Any, target: Any) -> Any:
     >>> binary_cross_entropy(-1000, 1)
     1000.0
     """
-    scores, terms = _entries(score), []
-    for s, y in zip(scores, _entries(target, len(scores))):
-        if not _is_traced(y) and not 0 <= y <= 1:
-            raise ValueError(f"binary_cross_entropy needs a target from 0 to 1, not {y!r}")
+    scores, terms = _scores("binary_cross_entropy", score, target), []
+    for s, y in zip(scores, _targets(target, len(scores))):
+        y = _checked(y, (y >= 0) & (y <= 1), "binary_cross_entropy needs a target from 0 to 1")
         if isinstance(y, Value) or 0 < y < 1:
             terms.append(y * ops.softplus(-s) + (1 - y) * ops.softplus(s))
         else:
@@ -107,8 +120,10 @@ def squared_error(prediction: Any, target: Any) -> Any:
     >>> squared_error([1, 2], [0, 5])
     5.0
     """
-    outputs = _entries(prediction)
-    pairs = zip(outputs, _entries(target, len(outputs)))
+    outputs = _scores("squared_error", prediction, target)
+    if isinstance(target, Label) and len(outputs) == 1:
+        target = target.number
+    pairs = zip(outputs, _targets(target, len(outputs)))
     return 0.5 * _total([ops.power(output - y, 2.0) for output, y in pairs])
 
 
@@ -152,7 +167,7 @@ def _shifted(scores: Sequence[Any]) -> list[Any]:
     """The scores less the largest. Softmax is the same, and exp cannot overflow."""
     largest = functools.reduce(ops.maximum, scores)
     if isinstance(largest, Value):  # any shift would do, so no gradient flows through it
-        largest = largest.detach() if _is_traced(largest) else largest.data
+        largest = largest.detach() if is_traced(largest) else largest.data
     return [s - largest for s in scores]
 
 
@@ -169,7 +184,7 @@ def _total(terms: Sequence[Any]) -> Any:
     return terms[0] if len(terms) == 1 else functions.sum(terms)
 
 
-def _is_traced(x: Any) -> bool:
+def is_traced(x: Any) -> bool:
     """Whether x stands for numbers that `compile` will be given later."""
     return isinstance(x, Value) and tracer.get() is not None
 
@@ -189,9 +204,33 @@ def _entries(given: Any, size: int | None = None) -> list[Any]:
     return entries
 
 
+def _scores(loss: str, scores: Any, target: object = None) -> list[Any]:
+    entries = _entries(scores)
+    if (noted := calls.get()) is not None:
+        noted.append((loss, entries.copy(), target))
+    return entries
+
+
+def _targets(target: Any, outputs: int) -> list[Any]:
+    """A number for each output. A label is 0 or 1 on one output, and one-hot on several."""
+    if isinstance(target, Label):
+        index = target.class_index
+        target = index if outputs == 1 else _one_hot(index, outputs)
+    return _entries(target, outputs)
+
+
+def _checked(y: Any, valid: Any, need: str) -> Any:
+    """y, if it is valid. Generated code divides by 0 where it is not, and the engine says why."""
+    if is_traced(y):
+        return y / where(valid, 1.0, 0.0)
+    if not valid:
+        raise ValueError(f"{need}, not {y!r}")
+    return y
+
+
 def _distribution(given: Any, size: int | None = None) -> list[Any]:
     p = _entries(given, size)
-    if any(map(_is_traced, p)):
+    if any(map(is_traced, p)):
         return p
     numbers = [x.data if isinstance(x, Value) else x for x in p]
     # Values get more room, since a gradient check nudges them one at a time.
@@ -214,7 +253,7 @@ def _class_index(target: Any, classes: int) -> int:
     return int(float(index))
 
 
-def _one_hot(target: Value, classes: int) -> list[Any]:
+def _one_hot(target: Value | int, classes: int) -> list[Any]:
     hits = [where(target == j, 1.0, 0.0) for j in range(classes)]
     total = functions.sum(hits)  # 0 for a class that does not exist, so dividing by it raises
     return [hit / total for hit in hits]

@@ -9,7 +9,7 @@ ones, so that a single product serves for both weights and biases.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,8 +18,9 @@ from numpy.typing import DTypeLike
 from microgrid.core.operation import DomainError
 from microgrid.engine import Value
 from microgrid.nn import activations
-from microgrid.nn.batch_losses import BatchLoss, OwnLoss
+from microgrid.nn.batch_losses import BatchLoss
 from microgrid.nn.own import OwnFunction
+from microgrid.nn.user_loss import UserLoss
 from microgrid.optim import read_data, require_leaves
 
 if TYPE_CHECKING:
@@ -102,18 +103,19 @@ class MatrixForm:
             below = layer
         return layer.a
 
-    def outputs(self, rows: np.ndarray) -> np.ndarray:
-        """The same for any number of rows, in bounded memory."""
+    def outputs(self, rows: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
+        """The same for any number of rows, a part at a time, so that memory is bounded."""
         size = max(64, NUMBERS_AT_A_TIME // max(len(layer.block) for layer in self.layers))
-        parts = []
-        try:
-            for start in range(0, len(rows), size):
-                parts.append(self.forward(rows[start : start + size]))
-        except DomainError as error:
-            if parts:
-                error.add_note(f"Rows here count from row {start} of X.")
-            raise
-        return np.hstack(parts)
+        for start in range(0, len(rows), size):
+            part = slice(start, start + size)
+            try:
+                with np.errstate(all="ignore"):
+                    outputs = self.forward(rows[part])
+            except DomainError as error:
+                if start:
+                    error.add_note(f"Rows here count from row {start} of X.")
+                raise
+            yield part, outputs
 
     def backpropagate(self, rows: np.ndarray, y: np.ndarray, loss: BatchLoss) -> float:
         """The mean loss with its penalty. Its gradient is left in `grad`, one entry a slot."""
@@ -132,7 +134,7 @@ class MatrixForm:
     def own_functions(self, loss: BatchLoss) -> list[OwnFunction]:
         """Those of the activations and the loss that the user wrote."""
         parts = [*(layer.f for layer in self.layers), loss]
-        return [part.own for part in parts if isinstance(part, activations.OwnOnArrays | OwnLoss)]
+        return [x.compiled for x in parts if isinstance(x, activations.OwnOnArrays | UserLoss)]
 
     def captured(self, loss: BatchLoss) -> set[Value]:
         """The Values from outside that they use."""

@@ -17,7 +17,7 @@ from microgrid.engine import Value
 from microgrid.files import StrPath
 from microgrid.nn import activations, prediction, storage
 from microgrid.nn.activations import Activation
-from microgrid.nn.data import Seed, by_name, count, generator
+from microgrid.nn.data import Name, Seed, by_name, count, generator
 from microgrid.optim import distinct
 
 if TYPE_CHECKING:
@@ -207,8 +207,9 @@ class MLP(Module):
 
     # What `fit` notes about its data and its run.
     classes: Sequence[Any] | None = None  # the label of each output; low and high for one output
-    threshold: float | None = None  # the output above which a sample is of the high class
-    features: Sequence[str] | None = None  # a data frame's columns
+    threshold: float | None = None  # an output above it is of the high class; NaN if unknown
+    features: Sequence[Name] | None = None  # the columns of X, if it was a data frame
+    target_names: Sequence[Name] | None = None  # those of y, if it had several
     history: History | None = None
 
     def __init__(

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from microgrid import ops
-from microgrid.nn.data import Samples, count, distinct_labels, label_array
+from microgrid.engine import Value
+from microgrid.nn.data import Name, Samples, by_name, count, distinct_labels, label_array
 from microgrid.nn.network import MLP, Layer, Neuron
 from microgrid.nn.targets import choose_classes
 from microgrid.optim import read_data, require_leaves, setting, write_data
@@ -63,11 +64,14 @@ class Perceptron(Neuron):
     """
 
     classes: Sequence[Any] | None = None  # the labels that −1 and 1 stand for
-    features: Sequence[str] | None = None
+    features: Sequence[Name] | None = None
 
     def __init__(self, nin: int) -> None:
         super().__init__(nin, "sign", seed=0)
         write_data(self.w, np.zeros(nin))
+
+    def __call__(self, x: Any) -> Value:
+        return super().__call__(by_name(x, self.features))
 
     def fit(self, X: Any, y: Any, *, lr: float = 1.0, epochs: int = 100) -> PerceptronHistory:
         """Go through the samples in order until all are right. With y = ±1, a mistake does

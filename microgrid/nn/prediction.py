@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -16,25 +17,34 @@ if TYPE_CHECKING:
 
 
 def predict(model: MLP, X: Any) -> np.ndarray:
-    outputs, single = _run(model, X)
-    return _by_sample(outputs, single)
+    samples, form = _prepared(model, X)
+    return _by_sample([outputs for _, outputs in form.outputs(samples.rows)], samples.single)
 
 
 def classify(model: MLP, X: Any) -> np.ndarray:
     classes: Sequence[Any] | None = None if model.classes is None else tuple(model.classes)
-    threshold, output = model.threshold, model.layers[-1].activation
+    threshold, output, width = model.threshold, model.layers[-1].activation, model.sizes[-1]
     if classes == ():
         raise ValueError("this model was trained for regression and has no classes: use predict")
-    outputs, single = _run(model, X)
-    if np.isnan(outputs).any():
-        row = np.isnan(outputs).any(axis=0).argmax()
-        raise ValueError(f"the model's output for row {row} is NaN: check its weights")
-    if len(outputs) == 1 and threshold is None:
+    if threshold is not None and math.isnan(threshold):
+        advice = "the output above which a sample is of the second class"
+        if width > 1:
+            advice = f"None if the largest output decides, or else to {advice}"
+        raise ValueError(
+            "fit could not tell from your loss how the outputs choose a class. Use predict, or set "
+            f"model.threshold to {advice}"
+        )
+    if width == 1 and threshold is None:
         threshold = activations.centre(output)
     if classes is None:
-        signed = len(outputs) == 1 and output in ("sign", "tanh")
-        classes = (-1, 1) if signed else range(max(2, len(outputs)))
-    return _by_sample(label_array(classes)[decide(outputs, classes, threshold)], single)
+        classes = (-1, 1) if width == 1 and output in ("sign", "tanh") else range(max(2, width))
+    (samples, form), decided = _prepared(model, X), []
+    for part, outputs in form.outputs(samples.rows):
+        if np.isnan(outputs).any():
+            row = part.start + np.isnan(outputs).any(axis=0).argmax()
+            raise ValueError(f"the model's output for row {row} is NaN: check its weights")
+        decided.append(decide(outputs, classes, threshold))
+    return label_array(classes).take(_by_sample(decided, samples.single))
 
 
 def decide(
@@ -63,13 +73,12 @@ def collapse(model: MLP) -> tuple[np.ndarray, np.ndarray]:
     return W, b
 
 
-def _run(model: MLP, X: Any) -> tuple[np.ndarray, bool]:
+def _prepared(model: MLP, X: Any) -> tuple[Samples, MatrixForm]:
     require_mlp(model)
-    samples = Samples(X, model.sizes[0], model.features)
-    with np.errstate(all="ignore"):
-        return MatrixForm(model).outputs(samples.rows), samples.single
+    return Samples(X, model.sizes[0], model.features), MatrixForm(model)
 
 
-def _by_sample(columns: np.ndarray, single: bool) -> np.ndarray:
+def _by_sample(parts: list[np.ndarray], single: bool) -> np.ndarray:
+    columns = np.hstack(parts)
     rows: np.ndarray = columns[0] if len(columns) == 1 else np.ascontiguousarray(columns.T)
     return rows[0] if single else rows

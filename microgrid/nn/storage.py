@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+from collections import Counter
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 Model = TypeVar("Model", bound="MLP")
 
 FORMAT, VERSION = "microgrid-mlp", 1
+UNKNOWN = "unknown"  # a threshold of NaN, which JSON cannot hold
 LABEL_KINDS = (str, int, float, bool)
 
 
@@ -34,11 +36,13 @@ def save(model: MLP, path: StrPath) -> Path:
         "format": FORMAT,
         "version": VERSION,
         "classes": None if model.classes is None else [_plain(x) for x in model.classes],
-        "threshold": model.threshold,
+        "threshold": UNKNOWN if math.isnan(model.threshold or 0) else model.threshold,
         "features": None if model.features is None else list(model.features),
         "ties": _ties(values),
         "layers": [_layer_entry(layer, own) for layer in model.layers],
     }
+    if model.target_names is not None:
+        document["target_names"] = list(model.target_names)
     _check_labels(model, document)  # never write what load would refuse
     return write_whole(path, (json.dumps(document, allow_nan=False) + "\n").encode())
 
@@ -76,12 +80,19 @@ def _layer_entry(layer: Layer, own: dict[str, Any]) -> dict[str, Any]:
 
 def load(kind: type[Model], path: StrPath, own: Mapping[str, Callable[[Value], Any]]) -> Model:
     try:
-        document = json.loads(Path(path).expanduser().read_bytes())
-    except (ValueError, RecursionError):
-        raise ValueError(f"{path} is cut short, or is not a microgrid model file") from None
+        document = json.loads(Path(path).expanduser().read_bytes(), object_pairs_hook=_unique_keys)
+    except json.JSONDecodeError as error:
+        raise ValueError(
+            f"{path} is not a microgrid model file, or its JSON has a fault at "
+            f"line {error.lineno}, column {error.colno}: {error.msg}"
+        ) from None
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"{path} is not a microgrid model file: {error}") from None
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise ValueError(f"{path} is not a microgrid model file: load what model.save wrote")
-    if document.get("version") != VERSION:
+    if not isinstance(document.get("version"), int | float):
+        raise ValueError(f"{path} is damaged: its version is not a number")
+    if document["version"] != VERSION:
         raise ValueError(
             f"{path} is a model file of version {document.get('version')!r}, and this microgrid "
             f"reads version {VERSION}: upgrade microgrid"
@@ -90,13 +101,19 @@ def load(kind: type[Model], path: StrPath, own: Mapping[str, Callable[[Value], A
         model, wanted = _build(kind, document)
     except (KeyError, TypeError, ValueError, OverflowError) as error:
         reason = f"{error} is missing" if isinstance(error, KeyError) else error
-        raise ValueError(f"{path} is damaged: {reason}. Save the model again") from None
+        raise ValueError(f"{path} is damaged: {reason}. Mend it, or save the model again") from None
     if missing := [name for name in dict.fromkeys(wanted.values()) if name not in own]:
         example = ", ".join(f"{name!r}: ..." for name in missing)
         raise ValueError(f"{path} uses activations of your own: pass activations={{{example}}}")
     for index, name in wanted.items():
         model.layers[index].activation = own[name]
     return model
+
+
+def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    for key, times in Counter(key for key, _ in pairs).items():
+        _require(times == 1, f"it gives {key!r} {times} times")
+    return dict(pairs)
 
 
 def _build(kind: type[Model], document: dict[str, Any]) -> tuple[Model, dict[int, str]]:
@@ -118,15 +135,16 @@ def _build(kind: type[Model], document: dict[str, Any]) -> tuple[Model, dict[int
         if isinstance(activation, dict):
             wanted[index] = str(activation["own"])
         else:
-            _require(activation in (None, *activations.NAMES), f"{activation!r} is no activation")
+            _require(not isinstance(activation, bool), f"{activation} is no activation")
             model.layers[index].activation = activation
     numbers = np.concatenate(blocks)
     write_data(slots(model), numbers)
     _tie(model, document["ties"], numbers)
     _check_labels(model, document)
-    model.threshold = document["threshold"]
-    model.classes, model.features = (
-        None if document[key] is None else tuple(document[key]) for key in ("classes", "features")
+    model.threshold = math.nan if document["threshold"] == UNKNOWN else document["threshold"]
+    model.classes, model.features, model.target_names = (
+        None if document.get(key) is None else tuple(document[key])
+        for key in ("classes", "features", "target_names")
     )
     return model, wanted
 
@@ -141,8 +159,12 @@ def _numbers(entry: dict[str, Any], key: str, ndim: int) -> np.ndarray:
 def _tie(model: MLP, ties: Any, numbers: np.ndarray) -> None:
     values = slots(model)
     for place, first in sorted(ties):
-        sound = type(place) is type(first) is int and 0 <= first < place < len(values)
-        _require(sound and numbers[place] == numbers[first], f"the tie {[place, first]} is false")
+        sound = place in range(len(values)) and first in range(int(place))
+        place, first = int(place), int(first)
+        _require(
+            sound and numbers[place] == numbers[first],
+            f"the tie {[place, first]} does not join two equal numbers",
+        )
         values[place] = values[first]
     remaining = iter(values)
     for layer in model.layers:
@@ -155,6 +177,8 @@ def _tie(model: MLP, ties: Any, numbers: np.ndarray) -> None:
 def _check_labels(model: MLP, document: dict[str, Any]) -> None:
     nin, *_, nout = model.sizes
     classes, threshold, features = (document[key] for key in ("classes", "threshold", "features"))
+    if threshold == UNKNOWN:
+        threshold = None
     if threshold is not None:
         sound = isinstance(threshold, int | float) and math.isfinite(threshold)
         _require(sound, "the threshold is not a finite number")
@@ -163,8 +187,10 @@ def _check_labels(model: MLP, document: dict[str, Any]) -> None:
         counts = (0, 2) if nout == 1 or threshold is not None else range(nout + 1)
         _require(len(set(classes)) == len(classes) in counts, "the classes do not fit the outputs")
     if features is not None:
-        sound = _is_list_of(features, (str,)) and len(features) == nin
+        sound = _is_list_of(features, (str, int)) and len(features) == nin
         _require(sound, "the features do not fit the inputs")
+    if (names := document.get("target_names")) is not None:
+        _require(_is_list_of(names, (str, int)), "the target_names are not a list of names")
 
 
 def _is_list_of(items: Any, kinds: tuple[type, ...]) -> bool:

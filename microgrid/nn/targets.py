@@ -1,21 +1,24 @@
-"""From the user's y to what a loss compares the outputs with, refusing pairs that do not fit."""
+"""From the user's y to what a loss compares the outputs with, and to what `classify` needs."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from microgrid.core.operation import NUMBER
-from microgrid.nn import activations, batch_losses
+from microgrid.nn import losses
+from microgrid.nn.batch_losses import BY_NAME, BatchLoss, is_distribution
 from microgrid.nn.data import copy_numbers, distinct_labels, holds_numbers, reads_as_number, some
-from microgrid.nn.losses import SUM_TOLERANCE
+from microgrid.nn.network import MLP
+from microgrid.nn.user_loss import LossFunction, UserLoss
 
-if TYPE_CHECKING:
-    from microgrid.nn.network import MLP
+Loss: TypeAlias = str | LossFunction
+LARGEST_TABLE = 256  # classes; the one-hot columns of more are made a batch at a time
 
 
 @dataclass(frozen=True)
@@ -24,12 +27,19 @@ class Targets:
 
     table: np.ndarray
     codes: np.ndarray
-    rows: np.ndarray  # where each sample is in X
-    truth: np.ndarray | None = None  # each sample's class index, where accuracy has a meaning
+    truth: np.ndarray | None  # each sample's class index, where accuracy has a meaning
 
     def subset(self, samples: np.ndarray) -> Targets:
         truth = None if self.truth is None else self.truth[samples]
-        return Targets(self.table, self.codes[samples], self.rows[samples], truth)
+        return replace(self, codes=self.codes[samples], truth=truth)
+
+    def mean_square(self) -> float:
+        return float(np.einsum("ij,ij->", self.table, self.table, dtype=float)) / self.table.size
+
+    def columns(self, samples: np.ndarray | slice) -> np.ndarray:
+        if self.table.flags.c_contiguous:  # take is the quicker, but would copy any other table
+            return self.table.take(self.codes[samples], 1)
+        return self.table[:, self.codes[samples]]
 
 
 class Task:
@@ -39,57 +49,64 @@ class Task:
     `classes` and `threshold` are what `classify` will need; `known` are the model's classes so far.
     """
 
-    def __init__(self, model: MLP, loss: Any, y: np.ndarray) -> None:
-        self.loss = batch_losses.standard(loss)
+    def __init__(self, model: MLP, loss: Loss, y: np.ndarray) -> None:
         self.outputs, self.output = model.sizes[-1], model.layers[-1].activation
-        self._check_model()
-        multi_label = self.outputs > 1 and model.threshold is not None
+        has_threshold = model.threshold is not None and not math.isnan(model.threshold)
+        multi_label = self.outputs > 1 and has_threshold
         self.known = tuple(() if model.classes is None or multi_label else model.classes)
-        self.columns = y.shape[1:]
-        self.has_labels = y.ndim == 1 and self._reads_as_labels(y)
-        self.classes = self._classes(y)
-        self.batch_loss = self._batch_loss()
-        self.threshold = self._threshold()
+        self.shape = y.shape[1:]
+        built_in = _built_in(loss)
+        if built_in:
+            built_in.check_model(self.outputs, self.output)
+        self.has_labels = y.ndim == 1 and self._reads_as_labels(y, built_in)
+        self.labels = self._labels(y) if self.has_labels else ()
+        if built_in:
+            self.loss = built_in
+        elif callable(loss):
+            example = np.zeros(1) if self.has_labels else _numbers(y, "y")[0]
+            self.loss = UserLoss(loss, self.outputs, self.labels, example.reshape(self.shape))
+            self.loss.check_model(self.outputs, self.output)
+        self.classes, self.threshold = self._decision(y)
 
-    def targets(self, y: np.ndarray, dtype: Any = float, name: str = "y") -> Targets:
-        if y.shape[1:] != self.columns:
+    def targets(self, y: np.ndarray, dtype: DTypeLike = float, name: str = "y") -> Targets:
+        if y.shape[1:] != self.shape:
             raise ValueError(f"{name} has shape {y.shape}: give it the form of the training y")
         if self.has_labels:
-            return self._label_targets(y, dtype, name)
-        numbers = self._checked(self._numbers(y, name, dtype), name)
+            table, codes = self._label_table(dtype), class_indices(y, self.labels, name)
+            return Targets(table, codes, codes if self._can_classify() else None)
+        numbers = _numbers(y, name, dtype)
+        self.loss.check_targets(numbers, self.outputs, name)
         truth = None
-        if self.outputs == 1 and self.threshold is not None and self.classes:
-            truth = (numbers[:, 0] > sum(self._low_and_high()) / 2).astype(int)
-        elif self.threshold is None and self.columns == (self.outputs,):
-            is_classification = self.loss == "cross_entropy" or _is_one_hot(numbers).all()
-            truth = numbers.argmax(axis=1) if is_classification else None
-        rows = np.arange(len(y))
-        return Targets(np.ascontiguousarray(numbers.T), rows, rows, truth)
+        if self._can_classify() and self.threshold is None:
+            truth = numbers.argmax(axis=1)
+        elif self._can_classify() and self.outputs == 1:
+            truth = (numbers[:, 0] > sum(map(float, self.classes or ())) / 2).astype(int)
+        return Targets(np.ascontiguousarray(numbers.T), np.arange(len(y)), truth)
 
-    def _check_model(self) -> None:
-        if self.loss == "cross_entropy" and self.outputs == 1:
-            raise ValueError(
-                "cross_entropy needs an output for each class, and the model has one. Use "
-                'loss="binary_cross_entropy" for two classes, or "squared_error" for regression'
-            )
-        from_scores = self.loss in ("cross_entropy", "binary_cross_entropy")
-        if from_scores and activations.squashes(self.output):
-            raise ValueError(
-                f"{self.loss} squashes raw scores itself, and the model's output has already been "
-                f"through {activations.name_of(self.output)}. Build the model with output=None, "
-                'or use loss="squared_error"'
-            )
+    def check_reach(self, targets: Targets) -> None:
+        low, high = (
+            self._levels() if self.has_labels else (targets.table.min(), targets.table.max())
+        )
+        self.loss.check_reach(low, high, self.output)
 
-    def _reads_as_labels(self, y: np.ndarray) -> bool:
+    def _can_classify(self) -> bool:
+        return self.classes != () and not math.isnan(self.threshold or 0)
+
+    def _reads_as_labels(self, y: np.ndarray, built_in: BatchLoss | None) -> bool:
         if not holds_numbers(y):
             return bool(self.known) or not self._is_faulty_regression(y)
-        if self.outputs == 1 and self.loss not in ("hinge", "binary_cross_entropy"):
+        if self.outputs == 1 and built_in is BY_NAME["squared_error"]:
             return False
-        levels = np.unique(self._numbers(y, "y"))
-        if self.known and set(levels.tolist()) <= set(self.known):
+        levels = set(np.unique(_numbers(y, "y")).tolist())
+        if self.known and levels <= set(self.known):
             return True
-        whole = bool((levels % 1 == 0).all())
-        return whole and not (callable(self.loss) and len(levels) > self.outputs)
+        if any(level % 1 for level in levels):
+            return False
+        if built_in:
+            return True
+        if self.outputs == 1:
+            return levels <= {-1, 0, 1} if len(levels) == 1 else len(levels) == 2
+        return len(levels) <= self.outputs
 
     def _is_faulty_regression(self, y: np.ndarray) -> bool:
         """Whether y is numbers with a stray word or gap among them, and not labels at all."""
@@ -98,121 +115,80 @@ class Task:
             return True
         return any(isinstance(entry, float) and entry % 1 > 0 for entry in entries)
 
-    def _classes(self, y: np.ndarray) -> tuple[Any, ...] | None:
-        if self.has_labels:
-            classes = self.known or choose_classes(distinct_labels(y, "y")[0], self.outputs)
-            self._check_classes(classes)
-            return classes
-        if self.loss == "binary_cross_entropy":
-            return 0, 1
-        if self.outputs > 1:
-            return self.known or None
-        return self._two_levels(y)  # regression, unless there are only two targets
-
-    def _two_levels(self, y: np.ndarray) -> tuple[Any, ...]:
-        """The low and the high number in y, or nothing if it holds others."""
-        if len(np.unique(self._numbers(y, "y"))) > 2 or y.ndim > 1:
-            return ()
-        levels = distinct_labels(y, "y")[0]
-        if set(levels) < set(self.known) and holds_numbers(np.array(self.known)):
-            levels = sorted(self.known)
-        return tuple(levels) if len(levels) == 2 else ()
-
-    def _check_classes(self, classes: Sequence[Any]) -> None:
+    def _labels(self, y: np.ndarray) -> tuple[Any, ...]:
+        classes = self.known or choose_classes(distinct_labels(y, "y")[0], self.outputs)
         if self.outputs == 1 and len(classes) < 2:
             raise ValueError(f"y has only the class {classes[0]!r}: set model.classes to the two")
         if len(set(classes)) < len(classes):
             raise ValueError(f"model.classes has a label twice: list each once, not {classes}")
         if len(classes) > max(self.outputs, 2):
-            advice = (
-                f'Correct any stray label, or give it {len(classes)}, with loss="cross_entropy"'
-            )
+            advice = f'give it {len(classes)}, with loss="cross_entropy"'
             if all(isinstance(label, NUMBER) for label in classes):
                 advice += '; for regression give it one, with loss="squared_error"'
             raise ValueError(
                 f"y has {len(classes)} classes ({some(classes)}) and the model has {self.outputs} "
-                f"output(s). {advice}"
+                f"output(s). Correct any stray label, or {advice}"
             )
+        return classes
 
-    def _batch_loss(self) -> batch_losses.BatchLoss:
-        if isinstance(self.loss, str):
-            return batch_losses.BY_NAME[self.loss]
-        labels: Sequence[int] = ()
-        if self.outputs > 1 and self.has_labels:
-            labels = range(len(self.classes or ()))
-        elif self.outputs == 1 and self.classes:
-            low, high = self._low_and_high()
-            labels = (int(low), int(high)) if low % 1 == high % 1 == 0 else ()
-        return batch_losses.OwnLoss(self.loss, self.outputs, math.prod(self.columns), labels)
-
-    def _label_targets(self, y: np.ndarray, dtype: Any, name: str) -> Targets:
-        labels, codes = distinct_labels(y, name)
-        places = {label: place for place, label in enumerate(self.classes or ())}
-        for code, label in enumerate(labels):
-            if label not in places:
-                raise ValueError(
-                    f"{name} has the unseen label {label!r} in row {np.argmax(codes == code)}; the "
-                    f"classes are {some(list(places))}. Correct it, or set model.classes"
-                )
-        indices = np.array([places[label] for label in labels])
+    def _label_table(self, dtype: DTypeLike) -> np.ndarray:
+        """The target of each class, as a column."""
+        if isinstance(self.loss, UserLoss):
+            return np.arange(len(self.labels), dtype=dtype)[np.newaxis]
         if self.outputs == 1:
-            table = np.array([self._low_and_high()])[:, indices]
-        elif callable(self.loss):
-            table = indices[np.newaxis]
-        else:
-            table = np.arange(self.outputs)[:, np.newaxis] == indices  # one-hot
-        return Targets(np.ascontiguousarray(table, dtype), codes, np.arange(len(y)), indices[codes])
+            return np.array([self._levels()], dtype)
+        if self.outputs <= LARGEST_TABLE:
+            return np.eye(self.outputs, dtype=dtype)
+        lone_one = np.eye(1, 2 * self.outputs - 1, self.outputs - 1, dtype)[0]
+        return np.lib.stride_tricks.sliding_window_view(lone_one, self.outputs)[::-1]
 
-    def _low_and_high(self) -> tuple[float, float]:
-        """The targets that stand for the two classes of a single output."""
+    def _levels(self) -> tuple[float, float]:
+        """The low and the high target that labels become."""
+        if self.outputs > 1:
+            return 0.0, 1.0
+        if isinstance(self.loss, UserLoss) and all(isinstance(x, NUMBER) for x in self.labels):
+            return float(self.labels[0]), float(self.labels[1])
+        return self.loss.low, 1.0
+
+    def _decision(self, y: np.ndarray) -> tuple[tuple[Any, ...] | None, float | None]:
+        """The `classes` and `threshold` of the trained model."""
+        if self.has_labels and self.outputs == 1:
+            return self.labels, self.loss.threshold(*self._levels(), self.output)
         if self.has_labels:
-            return (-1.0 if self.loss == "hinge" else 0.0), 1.0
-        low, high = map(float, self.classes or ())
-        return low, high
+            return self.labels, None if self.loss.favours_largest() else math.nan
+        if self.loss.is_binary:
+            return (0, 1), 0.0
+        numbers = _numbers(y, "y")
+        if numbers.shape[1] != self.outputs:
+            return (), None
+        levels = distinct_labels(y.ravel(), "y")[0] if len(np.unique(numbers)) <= 2 else []
+        if self.outputs > 1:
+            one_hot = len(levels) == 2 and ((numbers == numbers.max()).sum(axis=1) == 1).all()
+            if one_hot or is_distribution(numbers).all():
+                return self.known or None, None if self.loss.favours_largest() else math.nan
+        if self.outputs == 1 and levels and set(levels) < set(self.known):
+            levels = sorted(self.known) if holds_numbers(np.array(self.known)) else []
+        if len(levels) != 2:
+            return (), None  # regression
+        return tuple(levels), self.loss.threshold(float(levels[0]), float(levels[1]), self.output)
 
-    def _threshold(self) -> float | None:
-        """The output that divides a low target from a high one, where there are such."""
-        if self.loss == "binary_cross_entropy" and (self.outputs == 1 or not self.has_labels):
-            return 0.0
-        if self.outputs > 1 or not self.classes:
-            return None
-        low, high = self._low_and_high()
-        return activations.centre(self.output) if self._takes_scores(low) else (low + high) / 2
 
-    def _takes_scores(self, low: float) -> bool:
-        """Whether the loss pushes an output on past its target, as a distance would not."""
-        if isinstance(self.loss, str):
-            return self.loss != "squared_error"
-        try:
-            at, past = (self.batch_loss(np.array([[s]]), np.array([[low]])) for s in (low, low - 1))
-        except ArithmeticError:  # so it takes a probability
-            return False
-        return past[0] < at[0]
+def _built_in(loss: Loss) -> BatchLoss | None:
+    """The built-in loss that the user named or passed, if it is one."""
+    if callable(loss):
+        return next((BY_NAME[name] for name in BY_NAME if loss is getattr(losses, name)), None)
+    name = str(loss).lower().replace("-", "_").replace(" ", "_")
+    if name not in BY_NAME:
+        raise ValueError(
+            f"there is no loss {loss!r}. Use one of {', '.join(BY_NAME)}, "
+            "or a function of (scores, target)"
+        )
+    return BY_NAME[name]
 
-    def _numbers(self, y: np.ndarray, name: str, dtype: Any = float) -> np.ndarray:
-        table = y.reshape(len(y), -1)
-        return copy_numbers(table, name, np.empty(table.shape, dtype))
 
-    def _checked(self, y: np.ndarray, name: str) -> np.ndarray:
-        """Targets that are numbers, not labels, if they suit the loss."""
-        if self.loss in ("cross_entropy", "hinge") and y.shape[1] == 1:
-            _require(y[:, 0] % 1 == 0, y, name, f"{self.loss} needs class labels")
-        if isinstance(self.loss, str) and y.shape[1] != self.outputs:
-            raise ValueError(
-                f"{name} has {y.shape[1]} number(s) for each sample and the model has "
-                f"{self.outputs} output(s): give it {y.shape[1]}"
-            )
-        if self.loss == "cross_entropy":
-            totals = y.sum(axis=1, keepdims=True)
-            sound = (y >= 0).all(axis=1) & (abs(totals[:, 0] - 1) <= SUM_TOLERANCE)
-            _require(sound, y, name, "cross_entropy needs labels or rows that are distributions")
-            y /= totals
-        elif self.loss == "hinge":
-            _require(_is_one_hot(y), y, name, "hinge needs labels or one-hot rows")
-        elif self.loss == "binary_cross_entropy":
-            sound = ((y >= 0) & (y <= 1)).all(axis=1)
-            _require(sound, y, name, "binary_cross_entropy needs two labels or numbers from 0 to 1")
-        return y
+def _numbers(y: np.ndarray, name: str, dtype: DTypeLike = float) -> np.ndarray:
+    table = y.reshape(len(y), -1)
+    return copy_numbers(table, name, np.empty(table.shape, dtype))
 
 
 def choose_classes(labels: Sequence[Any], outputs: int) -> tuple[Any, ...]:
@@ -225,14 +201,14 @@ def choose_classes(labels: Sequence[Any], outputs: int) -> tuple[Any, ...]:
     return tuple(labels)
 
 
-def _require(sound: Any, y: np.ndarray, name: str, need: str) -> None:
-    if not sound.all():
-        row = np.argmin(sound)
-        raise ValueError(
-            f"{need}, and row {row} of {name} is {y[row].squeeze()}. For regression use "
-            'loss="squared_error"; for several labels a sample, "binary_cross_entropy"'
-        )
-
-
-def _is_one_hot(y: np.ndarray) -> Any:
-    return ((y == 0) | (y == 1)).all(axis=1) & (y.sum(axis=1) == 1)
+def class_indices(y: np.ndarray, classes: Sequence[Any], name: str = "y") -> np.ndarray:
+    """Where each sample's label is among `classes`."""
+    labels, codes = distinct_labels(y, name)
+    index_of = {label: index for index, label in enumerate(classes)}
+    for code, label in enumerate(labels):
+        if label not in index_of:
+            raise ValueError(
+                f"{name} has the unseen label {label!r} in row {np.argmax(codes == code)}; the "
+                f"model's classes are {some(list(classes))}. Correct it, or set model.classes"
+            )
+    return np.array([index_of[label] for label in labels]).take(codes)

@@ -1,7 +1,7 @@
 """`fit`: mini-batch training on the matrix form."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import Any
 
@@ -9,19 +9,18 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from microgrid.core.operation import DomainError
-from microgrid.nn.activations import RANGES, is_random
-from microgrid.nn.batch_losses import Loss
-from microgrid.nn.data import Samples, Seed, count, generator
+from microgrid.nn.activations import is_random
+from microgrid.nn.data import Name, Samples, Seed, column_names, count, generator
 from microgrid.nn.history import History, Progress
-from microgrid.nn.matrix import MatrixForm, positions, require_mlp
+from microgrid.nn.matrix import NUMBERS_AT_A_TIME, MatrixForm, positions, require_mlp
 from microgrid.nn.network import MLP
 from microgrid.nn.prediction import decide
-from microgrid.nn.targets import Targets, Task
+from microgrid.nn.targets import Loss, Targets, Task
 from microgrid.optim import (
     Adam,
     DivergenceError,
     Optimizer,
-    in_one_pass,
+    jitted,
     read_data,
     setting,
     write_data,
@@ -29,7 +28,7 @@ from microgrid.optim import (
 
 BLOW_UP = 1e6  # training has diverged when the loss is this many times the first one
 
-DataSet = tuple[np.ndarray, Targets]
+DataSet = tuple[np.ndarray, Targets, np.ndarray]  # and where each sample is in X
 
 
 def fit(
@@ -76,14 +75,18 @@ def fit(
     if callback is not None and not callable(callback):
         raise TypeError(f"callback must be a function of the history, not {callback!r:.60}")
     samples = Samples(X, model.sizes[0], model.features, dtype)
-    y = samples.column(y)
+    names = model.target_names or column_names(y)
+    y = samples.column(y, names)
+    names = names if y.ndim > 1 else None
     task = Task(model, loss, y)
-    training, held_out = _split(samples, task.targets(y, dtype), task, validation, draws)
+    training, held_out = _split(samples, task.targets(y, dtype), task, validation, names, draws)
     batch_size = len(training[0]) if batch_size is None else count("batch_size", batch_size)
     form = MatrixForm(model, dtype, setting("l2", l2))
-    _require_trainable(model, form, task, training[1])
     run = Run(form, task, Adam(form.slots) if optimizer is None else optimizer, jit)
+    _require_trainable(model, form, task, run.optimizer)
+    task.check_reach(training[1])
 
+    model.target_names = names
     model.classes, model.threshold, model.features = task.classes, task.threshold, samples.features
     history = model.history = run.history
     bar = Progress(history, epochs, progress)
@@ -92,7 +95,7 @@ def fit(
             for _ in range(epochs):
                 run.epoch(*training, batch_size, draws)
                 if held_out is not None:
-                    run.validate(*held_out)
+                    run.validate(*held_out[:2])
                 if callback is not None:
                     run.pause_for(callback)
                 bar.update()
@@ -124,7 +127,7 @@ class Run:
                 "Use it in a loop on Values"
             )
         if jit:
-            in_one_pass(type(optimizer).rule, optimizer.memory)  # fails now if numba is missing
+            jitted(optimizer.rule, optimizer.memory)  # fails now if numba is missing
         self.form, self.task, self.optimizer, self.jit = form, task, optimizer, jit
         self.history = History()
         self.limit: float | None = None
@@ -147,44 +150,54 @@ class Run:
         self.unwritten = False  # whether the model's Values lag behind `sound`
 
     def epoch(
-        self, rows: np.ndarray, targets: Targets, size: int, draws: np.random.Generator
+        self,
+        rows: np.ndarray,
+        targets: Targets,
+        places: np.ndarray,
+        size: int,
+        draws: np.random.Generator,
     ) -> None:
-        if size < len(rows):
-            order = draws.permutation(len(rows))
-            targets = targets.subset(order)
-        table, codes, form = targets.table, targets.codes, self.form
-        total, outputs = 0.0, []
+        order = draws.permutation(len(rows)) if size < len(rows) else np.arange(len(rows))
+        form, total, right, outputs, counted = self.form, 0.0, 0, [], 0
         for start in range(0, len(rows), size):
-            batch = rows.take(order[start : start + size], 0) if size < len(rows) else rows
-            self.batch = batch, table.take(codes[start : start + size], 1)
+            chosen = order[start : start + size]
+            batch = rows.take(chosen, 0) if size < len(rows) else rows
+            self.batch = batch, targets.columns(chosen)
             try:
-                loss = form.backpropagate(*self.batch, self.task.batch_loss)
+                loss = form.backpropagate(*self.batch, self.task.loss)
             except DomainError as error:
                 error.add_note(
                     f"Rows here count within the batch of step {self.history.steps + 1}, which is "
-                    f"rows {targets.rows[start : start + size]} of X."
+                    f"rows {places[chosen]} of X."
                 )
                 raise
             if self.limit is None:
                 # A first batch that happens to fit well must not make every later one look wild.
-                guessing_zero = np.mean(np.square(table, dtype=float)) / 2
+                guessing_zero = targets.mean_square() / 2
                 self.limit = BLOW_UP * (max(abs(loss), guessing_zero) or 1)
             self._accept(loss, self.history.steps + 1)
             self._update()
             total += loss * len(batch)
             if targets.truth is not None:
                 outputs.append(form.layers[-1].a)
+                end = start + len(batch)
+                if end == len(rows) or (end - counted) * self.task.outputs > NUMBERS_AT_A_TIME:
+                    right += self._right(np.hstack(outputs), targets.truth[order[counted:end]])
+                    outputs, counted = [], end
         self.history.loss.append(total / len(rows))
-        if outputs:
-            self.history.accuracy.append(self._accuracy(np.concatenate(outputs, 1), targets))
+        if targets.truth is not None:
+            self.history.accuracy.append(right / len(rows))
 
     def validate(self, rows: np.ndarray, targets: Targets) -> None:
-        history, outputs = self.history, self.form.outputs(rows)
-        loss = self.task.batch_loss(outputs, targets.table.take(targets.codes, 1))[0] / len(rows)
+        history, loss, right = self.history, 0.0, 0
+        for part, outputs in self.form.outputs(rows):
+            loss += self.task.loss(outputs, targets.columns(part))[0] / len(rows)
+            if targets.truth is not None:
+                right += self._right(outputs, targets.truth[part])
         lowest = history.validation_loss[history.best_epoch - 1] if history.best_epoch else math.inf
         history.validation_loss.append(loss)
         if history.accuracy and targets.truth is not None:
-            history.validation_accuracy.append(self._accuracy(outputs, targets))
+            history.validation_accuracy.append(right / len(rows))
         if loss < lowest:
             history.best_epoch, self.best[:] = history.epochs, self.theta
 
@@ -193,7 +206,7 @@ class Run:
         self.finish(restore_best=False)
         self.write_back()
         with ExitStack() as stack:
-            for own in self.form.own_functions(self.task.batch_loss):
+            for own in self.form.own_functions(self.task.loss):
                 stack.enter_context(own.watching())
             callback(self.history)
         self.form.theta[:] = read_data(self.form.slots)
@@ -202,7 +215,7 @@ class Run:
 
     def finish(self, restore_best: bool) -> None:
         """Check the last update, which no later batch will."""
-        loss = self.form.backpropagate(*self.batch, self.task.batch_loss)
+        loss = self.form.backpropagate(*self.batch, self.task.loss)
         self._accept(loss if np.isfinite(self.theta).all() else math.nan, self.history.steps)
         if restore_best and self.history.best_epoch is not None:
             self.sound[:] = self.best
@@ -228,23 +241,32 @@ class Run:
             form.theta[self.trained] = self.theta[self.sources]
         self.history.steps += 1
 
-    def _accuracy(self, outputs: np.ndarray, targets: Targets) -> float:
+    def _right(self, outputs: np.ndarray, truth: np.ndarray) -> int:
         decided = decide(outputs, self.task.classes, self.task.threshold)[0]
-        return int(np.count_nonzero(decided == targets.truth)) / len(decided)
+        return int(np.count_nonzero(decided == truth))
 
 
 def _split(
-    samples: Samples, targets: Targets, task: Task, validation: Any, draws: np.random.Generator
+    samples: Samples,
+    targets: Targets,
+    task: Task,
+    validation: Any,
+    names: Sequence[Name] | None,
+    draws: np.random.Generator,
 ) -> tuple[DataSet, DataSet | None]:
     """The training set and the validation set."""
     rows = samples.rows
     if validation is None:
-        return (rows, targets), None
+        return (rows, targets, np.arange(len(rows))), None
     if isinstance(validation, tuple | list) and len(validation) == 2:
         nin, name = rows.shape[1] - 1, "the validation y"
         held = Samples(validation[0], nin, samples.features, rows.dtype, "the validation X")
-        held_targets = task.targets(held.column(validation[1], name), rows.dtype, name)
-        return (rows, targets), (held.rows, held_targets)
+        held_targets = task.targets(held.column(validation[1], names, name), rows.dtype, name)
+        return (rows, targets, np.arange(len(rows))), (
+            held.rows,
+            held_targets,
+            np.arange(len(held.rows)),
+        )
     if not (isinstance(validation, float | np.floating) and 0 < validation < 1):
         raise ValueError(
             f"validation must be a pair (X, y) or a share between 0 and 1, not {validation!r:.60}"
@@ -253,29 +275,25 @@ def _split(
     if size >= len(rows):
         raise ValueError(f"holding out {size} of {len(rows)} sample(s) leaves none to train on")
     out, kept = np.split(draws.permutation(len(rows)), [size])
-    return (rows[kept], targets.subset(kept)), (rows[out], targets.subset(out))
+    return (rows[kept], targets.subset(kept), kept), (rows[out], targets.subset(out), out)
 
 
-def _require_trainable(model: MLP, form: MatrixForm, task: Task, targets: Targets) -> None:
-    if task.output == "sign":
-        raise ValueError(
-            "a sign unit passes no gradient, so fit would change nothing. "
-            "Use nn.Perceptron and its learning rule, or a smooth activation such as tanh"
-        )
-    if task.loss == "squared_error" and task.output in RANGES:
-        (floor, ceiling), low, high = RANGES[task.output], targets.table.min(), targets.table.max()
-        # A little noise beyond the range does no harm. Half of y's span beyond it does.
-        if (low < floor or high > ceiling) and not floor < (low + high) / 2 < ceiling:
+def _require_trainable(model: MLP, form: MatrixForm, task: Task, optimizer: Optimizer) -> None:
+    signs = [number for number, layer in enumerate(model.layers, 1) if layer.activation == "sign"]
+    if signs:
+        above = {x for layer in model.layers[signs[-1] :] for x in layer.parameters()}
+        if not above.issuperset(optimizer.params):
             raise ValueError(
-                f"y runs from {low:g} to {high:g}, and a {task.output} output only from {floor} to "
-                f"{ceiling}. Bring y into that range, or build the model with output=None"
+                f"a sign unit passes no gradient, so fit could not train layer {signs[-1]} or any "
+                "below it. Use nn.Perceptron and its learning rule, a smooth activation such as "
+                "tanh, or an optimizer made on the layers above"
             )
     if any(is_random(layer.activation) for layer in model.layers):
         raise ValueError(
             "an activation draws random numbers, and fit would use one draw for the whole run. "
             "Train such a network in a loop on Values, with optimizer.step()"
         )
-    if captured := form.captured(task.batch_loss):
+    if captured := form.captured(task.loss):
         raise ValueError(
             f"the loss or an activation uses {min(captured, key=lambda x: x.serial)!r} from "
             "outside, and fit cannot train it there. If it is a constant, use a plain number. "

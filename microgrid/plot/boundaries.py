@@ -9,7 +9,7 @@ import numpy as np
 
 from microgrid.nn import MLP, Perceptron, PerceptronHistory, separating_lines
 from microgrid.nn.data import Samples, distinct_labels
-from microgrid.nn.targets import choose_classes
+from microgrid.nn.targets import choose_classes, class_indices
 from microgrid.pictures import dot
 from microgrid.plot import look
 from microgrid.plot.look import Range
@@ -49,9 +49,13 @@ def boundary(
     ylim = look.around(points[:, 1], 0.15) if ylim is None else look.checked_range("ylim", ylim)
     across, up = grid(xlim, ylim, RESOLUTION, RESOLUTION)
     predicted = model.classify(np.column_stack([across.ravel(), up.ravel()]))
-    classes, truth = _classes(model.classes, outputs, samples.column(y))
+    if predicted.ndim > 1:
+        raise ValueError("a boundary shows one class at each point, and this model gives several")
+    classes, truth = _classes(
+        model.classes, outputs, samples.column(y, getattr(model, "target_names", None))
+    )
     if model.classes is not None:
-        predicted = _indices(predicted, classes)
+        predicted = class_indices(predicted, classes)
     regions = np.maximum(predicted, 0).reshape(across.shape)  # an unfitted −1 is class 0
 
     ax = look.axes(ax, (5.2, 3.9))
@@ -72,7 +76,8 @@ def boundary(
             x0, x1, s=size, edgecolor="white", linewidth=size / 60, zorder=3,
             label=look.plain(classes[index]), **look.series(index),
         )  # fmt: skip
-    first, second = map(look.plain, samples.features or ("x₀", "x₁"))
+    named = samples.features and tuple(samples.features) != (0, 1)
+    first, second = map(look.plain, samples.features or ()) if named else ("x₀", "x₁")
     ax.set(xlim=xlim, ylim=ylim, xlabel=first, ylabel=second)
     look.legend(ax, loc="upper left", bbox_to_anchor=(1, 1))  # inside, it would pass for samples
     return ax
@@ -92,19 +97,7 @@ def _classes(
             f"y has {len(classes)} labels, and the model tells only {max(2, outputs)} apart: "
             "give it an output for each"
         )
-    return classes, _indices(y, classes)
-
-
-def _indices(column: np.ndarray, classes: Sequence[Any]) -> np.ndarray:
-    labels, codes = distinct_labels(column, "y")
-    places = {label: place for place, label in enumerate(classes)}
-    if unknown := [label for label in labels if label not in places]:
-        raise ValueError(
-            f"y has the label {unknown[0]!r}, and the model's classes are {list(places)}: "
-            "use the labels that it was trained on"
-        )
-    indices: np.ndarray = np.array([places[label] for label in labels])[codes]
-    return indices
+    return classes, class_indices(y, classes)
 
 
 def _draw_lines(ax: Axes, rows: np.ndarray, strengths: np.ndarray) -> None:

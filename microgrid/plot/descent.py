@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from microgrid.engine import Value
-from microgrid.nn.data import count
+from microgrid.nn.data import column_names, count
 from microgrid.optim import SGD, DivergenceError, Optimizer
 from microgrid.plot import look
 from microgrid.plot.look import Range
 from microgrid.plot.sampling import Surface, or_nan
 from microgrid.plot.surfaces import draw_map
+from microgrid.symbolic.text import typeset
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -73,7 +74,7 @@ def paths(
     """
     surface = Surface(fn)
     named = routes if isinstance(routes, Mapping) else {"": routes}
-    tables = {str(name): _points(route) for name, route in named.items()}
+    tables = {str(name): _points(route, surface) for name, route in named.items()}
     if not tables:
         raise ValueError('there is no path to draw: pass {"SGD": descend(fn, start, lr=0.1)}')
     x, y = np.concatenate([_before_runaway(surface, points) for points in tables.values()]).T
@@ -90,7 +91,9 @@ def paths(
     return ax
 
 
-def _points(route: Any) -> np.ndarray:
+def _points(route: Any, surface: Surface) -> np.ndarray:
+    if [typeset(str(name)) for name in column_names(route) or ()] == surface.names[::-1]:
+        route = np.asarray(route)[:, ::-1]
     try:
         points = np.array(route, float)
     except (TypeError, ValueError):

@@ -1,0 +1,132 @@
+"""A sample's label as a user's loss receives it: the label itself, which also knows its class."""
+
+import operator
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from microgrid.core.operation import NUMBER
+from microgrid.engine import Value
+
+
+@dataclass
+class Reading:
+    """Whether `weights[target]` and `target == 1` go by the label or by the index of its class.
+
+    With `answers`, each such use is noted there, so that the two readings can be compared.
+    """
+
+    classes: Sequence[Any]
+    by_index: bool = False
+    answers: list[int] | None = field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        kinds = {isinstance(label, NUMBER) for label in self.classes}
+        self.is_numeric, self.is_text = kinds == {True}, kinds == {False}
+
+    def answer(self, answer: int) -> int:
+        if self.answers is not None:
+            self.answers.append(answer)
+        return answer
+
+
+def _on_number(operation: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda label, *others: operation(label.number, *others)
+
+
+def _binary(operation: Callable[[Any, Any], Any]) -> tuple[Callable[..., Any], ...]:
+    return _on_number(operation), lambda label, other: operation(other, label.number)
+
+
+def _ordering(relation: Callable[[Any, Any], Any]) -> Callable[..., Any]:
+    def method(label: "Label", other: object) -> Any:
+        is_number = isinstance(other, (Value, np.ndarray, *NUMBER))
+        return relation(label.number if is_number else label.label, other)
+
+    return method
+
+
+class Label:
+    """Acts as `label` does. `scores[target]` and the built-in losses use its `class_index`.
+
+    It is no subclass of int, since a list would take such an index without asking. While a loss is
+    traced, `class_index` is a Value and any other use raises, which asks for a trace of each class.
+    """
+
+    def __init__(self, reading: Reading, class_index: int | Value) -> None:
+        self._reading, self.class_index = reading, class_index
+
+    @property
+    def label(self) -> Any:
+        if isinstance(self.class_index, Value):
+            raise TypeError("this loss reads its label, so it needs a trace for each class")
+        return self._reading.classes[self.class_index]
+
+    @property
+    def number(self) -> Any:
+        """What arithmetic sees. Text has no number but the index of its class."""
+        return self.label if self._reading.is_numeric else self.class_index
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:  # for isinstance
+        return type(self.label)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.label, name)
+
+    def _key(self) -> Hashable:
+        key: Hashable = self.label
+        return self.class_index if self._reading.by_index else key
+
+    def __hash__(self) -> int:
+        return self._reading.answer(hash(self._key()))
+
+    def __index__(self) -> int:
+        if self._reading.is_numeric and self.label % 1 == 0 and not self._reading.by_index:
+            return self._reading.answer(int(self.label))
+        return self._reading.answer(operator.index(self.class_index))  # type: ignore[arg-type]
+
+    def __eq__(self, other: object) -> Any:
+        if isinstance(other, np.ndarray):
+            return np.vectorize(self.__eq__, [bool])(other)
+        reading = self._reading
+        if not (isinstance(other, NUMBER) and other in range(len(reading.classes))):
+            return self.label == other
+        if reading.is_text:  # so the number can only be an index
+            return self.class_index == other
+        return bool(reading.answer(self._key() == other))
+
+    def __ne__(self, other: object) -> Any:
+        same = self == other
+        return not same if isinstance(same, bool) else np.logical_not(same)
+
+    def __getitem__(self, part: int | slice) -> Any:
+        return self.label[part]
+
+    def __contains__(self, part: str) -> bool:
+        return part in self.label
+
+    def __format__(self, spec: str) -> str:
+        return format(self.label, spec)
+
+    def __str__(self) -> str:
+        return str(self.label)
+
+    def __repr__(self) -> str:
+        return repr(self.label)
+
+    __array_ufunc__ = None  # so that an array leaves its operators to those below
+    __add__, __radd__ = _binary(operator.add)
+    __sub__, __rsub__ = _binary(operator.sub)
+    __mul__, __rmul__ = _binary(operator.mul)
+    __truediv__, __rtruediv__ = _binary(operator.truediv)
+    __floordiv__, __rfloordiv__ = _binary(operator.floordiv)
+    __mod__, __rmod__ = _binary(operator.mod)
+    __pow__, __rpow__ = _binary(operator.pow)
+    __lt__, __le__, __gt__, __ge__ = map(
+        _ordering, (operator.lt, operator.le, operator.gt, operator.ge)
+    )
+    __neg__, __abs__, __round__ = _on_number(operator.neg), _on_number(abs), _on_number(round)
+    __bool__, __int__, __float__ = _on_number(bool), _on_number(int), _on_number(float)

@@ -1,0 +1,208 @@
+"""A loss that the user wrote on Values. Trial calls show what it needs and what it trains for."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from microgrid.core.recording import scalar_result
+from microgrid.engine import Value
+from microgrid.nn import activations, losses
+from microgrid.nn.activations import Activation
+from microgrid.nn.batch_losses import BY_NAME, BatchLoss
+from microgrid.nn.data import some
+from microgrid.nn.labels import Label, Reading
+from microgrid.nn.own import OwnFunction
+
+LossFunction: TypeAlias = Callable[[Any, Any], Value | float]
+
+MISUSE = (TypeError, ValueError, LookupError, AttributeError)  # from a target of the wrong kind
+FEW_CLASSES = 10  # enough for a trial; trying all would cost the square of their number
+OFFSETS = np.array([0.1, 0.25, 0.45, 1.5, 4])  # from a threshold, where the loss is tried
+
+
+class UserLoss(BatchLoss):
+    """With `classes`, y holds the index of each sample's class. Without, it holds numbers, and
+    `example` is one sample's.
+    """
+
+    def __init__(
+        self, function: LossFunction, outputs: int, classes: Sequence[Any], example: np.ndarray
+    ) -> None:
+        self.function, self.outputs, self.classes = function, outputs, classes
+        self.shape = example.shape
+        self.wrapped: set[BatchLoss] = set()  # the built-in losses that it hands the outputs to
+        self.given_target: set[BatchLoss] = set()  # those that get the target too, as it is
+        self.scores = np.linspace(0.2, 0.7, outputs)  # valid as probabilities too
+        target_of: Callable[[Any], object] = self._choose_targets() if classes else _as_numbers
+        self.target_of = target_of
+        self._try(self.scores, 0 if classes else example)
+        self.is_binary = any(loss.is_binary for loss in self.given_target)
+
+        def of_sample(scores: Sequence[Value], target: Value | int) -> Value | float:
+            return function(_as_output(scores), target_of(target))
+
+        arguments = [0.0] * outputs, np.zeros(self.shape).tolist()
+        self.compiled = OwnFunction(of_sample, arguments, range(len(classes)))
+
+    def __call__(self, s: np.ndarray, y: np.ndarray) -> tuple[float, np.ndarray]:
+        targets = y[0] if len(y) == 1 else y.T
+        each, gradient = self.compiled.batch(s.T, targets.astype(int) if self.classes else targets)
+        return float(each.sum()), gradient.T
+
+    def check_model(self, outputs: int, output: Activation) -> None:
+        for loss in self.wrapped:
+            loss.check_model(outputs, output)
+        if outputs == 1 and self.classes:
+            self._require_two_sides()
+
+    def check_targets(self, y: np.ndarray, outputs: int, name: str) -> None:
+        for loss in self.given_target:
+            loss.check_targets(y, outputs, name)
+
+    def check_reach(self, low: float, high: float, output: Activation) -> None:
+        below, at, above = self._along(high + np.array([-0.1, 0, 0.1]), 1 if self.classes else high)
+        if at < below and at < above:  # so it is a distance
+            BY_NAME["squared_error"].check_reach(low, high, output)
+
+    def threshold(self, low: float, high: float, output: Activation) -> float:
+        """The point about which the losses of the two classes mirror each other."""
+        first, second = (0, 1) if self.classes else (low, high)
+        offsets = np.concatenate([OFFSETS, -OFFSETS])
+        exact, weighted = [], []
+        floor, ceiling = activations.output_range(output)
+        candidates = {activations.centre(output), (low + high) / 2, 0.5}
+        for point in (point for point in candidates if floor < point < ceiling):
+            of_low = self._along(point - offsets, first)
+            of_high = self._along(point + offsets, second)
+            right_side, wrong_side = np.split(of_high, 2)
+            if (right_side < wrong_side).any() and not (right_side > wrong_side).any():
+                defined = np.isfinite(of_low + of_high)
+                of_low, of_high = of_low[defined], of_high[defined]
+                if np.allclose(of_low, of_high, atol=0):
+                    exact.append(point)
+                elif of_low.any() and np.allclose(_unit(of_low), _unit(of_high), atol=0):
+                    weighted.append(point)
+        of_built_ins = {loss.threshold(low, high, output) for loss in self.given_target}
+        found = exact or weighted or list(of_built_ins)
+        return found[0] if len(found) == 1 else math.nan
+
+    def favours_largest(self) -> bool:
+        if self.given_target:
+            return True
+        gains = []
+        for index in range(min(len(self.classes) or self.outputs, FEW_CLASSES)):
+            one_hot = (np.arange(self.outputs) == index) * 1.0
+            target, scores = index if self.classes else one_hot, 0.1 + 0.8 * one_hot
+            right, *wrong = (self._try(np.roll(scores, shift), target) for shift in (0, 1, -1))
+            gains += [loss - right for loss in wrong]
+        return all(gain >= 0 for gain in gains) and any(gains)
+
+    def _require_two_sides(self) -> None:
+        """Refuse labels that the loss was not written for, such as 0 and 1 in relu(1 − ys)."""
+        sizes = np.array([0.01, 0.5, 0.99, 3, 30, 1e3, 1e9])
+        scores, slopes = np.concatenate([-sizes[::-1], sizes]), []
+        for index in (0, 1):
+            curve = self._along(scores, index)
+            slopes.append(set(np.sign(np.diff(curve[np.isfinite(curve)])).tolist()))
+        one_way = slopes[0] | slopes[1] in ({-1}, {1}, {-1, 0}, {0, 1})
+        if one_way or {0} in slopes:
+            raise ValueError(
+                f"this loss does not draw the labels {some(self.classes)} to different outputs, so "
+                "it cannot tell them apart. It gets them as they are in y: give y the labels that "
+                "it was written for, such as 0 and 1, or −1 and 1"
+            )
+
+    def _choose_targets(self) -> Callable[[Any], Any]:
+        """A function from the index of a class to the target that the loss gets for it."""
+        classes, indices = self.classes, range(len(self.classes))
+        reading = Reading(classes)
+        if reading.is_numeric and (self.outputs == 1 or tuple(classes) == tuple(indices)):
+            plain = _plain_numbers(classes)
+            if not self._error(list(map(plain, indices[:FEW_CLASSES]))):
+                return plain
+        if self._error([Label(reading, Value(0))]):  # it does more than find the label's class
+            reading = self._choose_reading()
+        return lambda index: Label(reading, index if losses.is_traced(index) else _whole(index))
+
+    def _choose_reading(self) -> Reading:
+        indices = range(len(self.classes))
+        by_label, by_index = Reading(self.classes, False, []), Reading(self.classes, True, [])
+        error = self._error([Label(by_label, index) for index in indices])
+        if not by_label.answers or self._error([Label(by_index, index) for index in indices]):
+            if error:
+                raise error
+            return Reading(self.classes)
+        could_be_index = self.outputs > 1 and not by_label.is_text
+        if could_be_index and not error and by_label.answers != by_index.answers:
+            raise ValueError(
+                f"this loss compares or indexes with its target, which could mean the label "
+                f"({some(self.classes)}) or the index of its class ({some(indices)}). Say which: "
+                "write target.label or target.class_index there"
+            )
+        return Reading(self.classes, by_index=error is not None)
+
+    def _error(self, targets: Sequence[object]) -> Exception | None:
+        try:
+            for target in targets:
+                self._call(self.scores, target)
+        except MISUSE as error:
+            return error
+        return None
+
+    def _along(self, scores: np.ndarray, y: float) -> np.ndarray:
+        """The loss for each of `scores`, with all outputs and all targets alike."""
+        row = y if self.classes else np.full(self.shape, y)
+        return np.array([self._try(np.full(self.outputs, score), row) for score in scores])
+
+    def _try(self, scores: np.ndarray, y: float | np.ndarray) -> float:
+        """The loss on made-up numbers, or NaN if it does not take them."""
+        row = y if self.classes else np.frompyfunc(Value, 1, 1)(y)
+        try:
+            return self._call(scores, self.target_of(row))
+        except MISUSE:
+            return math.nan
+
+    def _call(self, scores: np.ndarray, target: object) -> float:
+        outputs = list(map(Value, scores.tolist()))
+        calls: list[losses.Call] = []
+        token = losses.calls.set(calls)
+        try:
+            with np.errstate(all="ignore"):
+                return scalar_result(self.function(_as_output(outputs), target)).data
+        except ArithmeticError:
+            return math.nan
+        finally:
+            losses.calls.reset(token)
+            for name, its_scores, its_target in calls:
+                if set(its_scores) <= set(outputs):
+                    self.wrapped.add(BY_NAME[name])
+                    if its_target is target and len(its_scores) == len(outputs):
+                        self.given_target.add(BY_NAME[name])
+
+
+def _as_output(scores: Sequence[Value]) -> Value | losses.ByClass:
+    return scores[0] if len(scores) == 1 else losses.ByClass(scores)
+
+
+def _as_numbers(target: Value | np.ndarray) -> Value | list[Value]:
+    return list(target) if isinstance(target, np.ndarray) else target
+
+
+def _plain_numbers(classes: Sequence[Any]) -> Callable[[Any], Any]:
+    """For evenly spaced labels that need no `Label`. As plain numbers, one trace serves all."""
+    if tuple(map(repr, classes)) == ("False", "True"):
+        return bool
+    first, last = (int(label) if label % 1 == 0 else label for label in (classes[0], classes[-1]))
+    if (first, last) == (0, len(classes) - 1):
+        return lambda index: index
+    return lambda index: first * (1 - index) + last * index
+
+
+def _whole(index: Value | float) -> int:
+    return int(index.data if isinstance(index, Value) else index)
+
+
+def _unit(vector: np.ndarray) -> np.ndarray:
+    return np.array(vector / np.linalg.norm(vector))
