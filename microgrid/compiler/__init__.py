@@ -2,6 +2,7 @@
 
 `trace` records the graph, `program` turns it into `terms` with the table's rules, `source` spells
 the terms in Python, and `compiled` runs that on points, on `batches` or through `jit`.
+`guard` says whether a function may be traced at all, and whether its trace still holds.
 """
 
 from microgrid.compiler.compiled import Compiled, compile

@@ -1,12 +1,13 @@
 """Which of a call's arguments are numbers for the code to read, and which are built into it."""
 
 import math
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from microgrid.core.operation import NUMBER
+from microgrid.engine import Value
 
 
 class Numbers(NamedTuple):
@@ -14,6 +15,7 @@ class Numbers(NamedTuple):
 
     shape: tuple[int, ...]
     is_array: bool  # a list and an array mean different things by + and *
+    containers: Hashable = None  # and so do those inside it
 
     @property
     def size(self) -> int:
@@ -58,11 +60,40 @@ def split(
         elif wanted:
             array = _numeric(argument)
             is_array = array.ndim > 0 and not isinstance(argument, Sequence)
-            slots.append(Numbers(array.shape, is_array))
+            slots.append(Numbers(array.shape, is_array, _containers(argument, array.ndim)))
             numbers += array.ravel().tolist()
         else:
             slots.append(Fixed(type(argument), _identity(argument)))
     return slots, numbers
+
+
+def stand_in(argument: Any, flat: Iterator[Value], differentiated: bool) -> Any:
+    """The next Values of `flat`, in the containers that the engine would give the function."""
+    if isinstance(argument, list | tuple | range):
+        items = [stand_in(x, flat, differentiated) for x in argument]
+        return tuple(items) if isinstance(argument, tuple) and not differentiated else items
+    if isinstance(argument, NUMBER) or not np.ndim(argument):
+        return next(flat)
+    return Numbers(np.shape(argument), is_array=True).nest(flat)
+
+
+def holds_values(items: Iterable[Any]) -> bool:
+    for item in items:
+        if isinstance(item, Value):
+            return True
+        if isinstance(item, list | tuple) and holds_values(item):
+            return True
+        if isinstance(item, dict) and holds_values(item.values()):
+            return True
+        if isinstance(item, np.ndarray) and item.dtype == object and holds_values(item.flat):
+            return True
+    return False
+
+
+def _containers(argument: Any, depth: int) -> Hashable:
+    if depth > 1 and isinstance(argument, list | tuple):
+        return type(argument), *(_containers(x, depth - 1) for x in argument)
+    return type(argument)
 
 
 def _holds_only_floats(argument: Any) -> bool:
@@ -87,10 +118,14 @@ def _identity(argument: Any) -> Hashable:
     """Equal for arguments that give the same trace. Changes inside an object are watched apart."""
     if isinstance(argument, (str, bytes, range, *NUMBER)):
         return repr(argument)
+    if isinstance(argument, Value):
+        raise LeaveToEngineError
     if isinstance(argument, list | tuple):
         return type(argument), *map(_identity, argument)
     if type(argument) is dict:
         return dict, *map(_identity, argument.items())
     if type(argument) is np.ndarray and argument.dtype != object:
         return argument.dtype, argument.shape, argument.tobytes()
+    if isinstance(argument, np.ndarray) and holds_values([argument]):
+        raise LeaveToEngineError
     return id(argument)

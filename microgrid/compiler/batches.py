@@ -11,7 +11,6 @@ from microgrid.compiler.program import Program
 from microgrid.core.operation import MATH_ERRORS, DomainError, checking_only
 
 MOST_ROWS = 4096  # in a chunk: few enough for a short program's arrays to stay in cache
-MOST_GROUPS = 1000
 MOST_NUMBERS = 2**24  # in all of a chunk's arrays together: 128 MB
 
 
@@ -66,17 +65,30 @@ def point(arrays: Sequence[np.ndarray], row: int, as_floats: bool = False) -> li
     return [x[0] if x.ndim > 1 else x.item() for x in entries]
 
 
+def blank_results(arrays: Sequence[np.ndarray], differentiated: Sequence[int]) -> list[np.ndarray]:
+    """NaN for the values and for each gradient."""
+    shapes = [len(arrays[0]), *(arrays[i].shape for i in differentiated)]
+    return [np.full(shape, np.nan) for shape in shapes]
+
+
+def worth_retrying(sound: np.ndarray, results: Sequence[np.ndarray]) -> np.ndarray:
+    """Blank the rows that are not sound. Return those where only a gradient may be at fault."""
+    rows = np.flatnonzero(~sound)
+    values, *gradients = (
+        np.isfinite(result[rows]).all(axis=tuple(range(1, result.ndim))) for result in results
+    )
+    for result in results:
+        result[rows] = np.nan
+    retried: np.ndarray = rows[values & ~np.all(gradients, axis=0)]
+    return retried
+
+
 def groups(labels: Sequence[np.ndarray]) -> list[np.ndarray]:
     """The rows that share all their labels, and so can share their code."""
     group = np.zeros(len(labels[0]), int)
     for column in (column for x in labels for column in x.reshape(len(x), -1).T):
         kinds, codes = np.unique(column, return_inverse=True)
         group = np.unique(group * len(kinds) + codes, return_inverse=True)[1]
-    if group.max() >= MOST_GROUPS:
-        raise ValueError(
-            f"this function needs a trace for each of {group.max() + 1:,} distinct labels, and a "
-            f"batch allows {MOST_GROUPS:,}. Pass as floats any whole numbers that are not labels"
-        )
     return np.split(np.argsort(group, kind="stable"), np.cumsum(np.bincount(group))[:-1])
 
 

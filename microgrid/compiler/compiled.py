@@ -1,37 +1,53 @@
 """`compile`: the callable that users hold.
 
 Generated code handles the ordinary points. Where it raises, or its check is not finite, the engine
-works that point instead, so errors, infinities and NaN are the engine's own.
+works that point instead, so errors, infinities and NaN are the engine's own. The engine also works
+every point of a function that the guard does not know to be safe.
 """
 
+import contextlib
 import importlib
 import math
+import sys
+import warnings
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
 
-from microgrid.compiler import batches
-from microgrid.compiler.arguments import LeaveToEngineError, split
-from microgrid.compiler.variant import Variant, positional_parameters
-from microgrid.core.differentiating import nested
+from microgrid.compiler import batches, known
+from microgrid.compiler.arguments import Fixed, LeaveToEngineError, holds_values, split
+from microgrid.compiler.guard import Guard, UnsafeError
+from microgrid.compiler.variant import NeedsPlainNumbersError, Point, Variant, positional_parameters
 from microgrid.core.operation import MATH_ERRORS
 from microgrid.core.tracing import TraceError
-from microgrid.derivatives import Argnums, numeric_value_and_grad, positions, value_and_grad
+from microgrid.derivatives import (
+    Argnums,
+    nested,
+    numeric_value_and_grad,
+    positions,
+    value_and_grad,
+)
 
 MOST_VARIANTS = 256  # kept at once; the oldest is dropped
 PATIENCE = 8  # calls in a row that need a new trace, before the engine takes over
-RETRY_EVERY = 64
+CALLS_A_TRACE = 64  # about how many of the engine's calls take as long as one trace
+LONGEST_REST = 4096  # calls
 
 
 class Compiled:
     """A function's value and gradient, from generated code. See `compile`.
 
-    `steady` vouches that nothing `fn` reads will change, which spares each call the check.
+    `steady` is a guard of `fn`, whose owner vouches that nothing will change. That spares each
+    batch the check.
     """
 
     def __init__(
-        self, fn: Callable[..., Any], argnums: Argnums = 0, jit: bool = False, steady: bool = False
+        self,
+        fn: Callable[..., Any],
+        argnums: Argnums = 0,
+        jit: bool = False,
+        steady: Guard | None = None,
     ) -> None:
         self.__wrapped__ = fn
         self._argnums = argnums
@@ -44,23 +60,30 @@ class Compiled:
         self._latest: Variant | None = None
         self._needs_labels = False  # a batch's whole numbers cannot be read as floats
         self._fix_floats = False  # the function needs its other floats as they are
+        self._unsafe: str | None = None  # what it does that leaves every call to the engine
+        self._fewest_rows = 0.0  # that repay the guard's check
         self._misses = 0
+        self._rest: float = 0  # points to leave to the engine before looking for code again
+        self._warned = False
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Compiled, (self.__wrapped__, self._argnums, self._jit, self._steady)
+        return Compiled, (self.__wrapped__, self._argnums, self._jit)
 
     def __call__(self, *arguments: Any, **named: Any) -> tuple[Any, Any]:
-        if nested.get():  # the caller needs a graph
-            return value_and_grad(self.__wrapped__, self._argnums)(*arguments, **named)
+        if self._rest or nested.get():
+            self._rest = max(self._rest - 1, 0)
+            return self._on_engine(arguments, named)
         kinds = tuple(map(type, arguments))
         variant = None if named else self._for_floats.get(kinds)
         numbers: Sequence[float] = arguments
-        if variant is None or variant.surroundings.changed():
+        if variant is None or variant.guard.changed():
             try:
                 variant, numbers = self._variant_for_point(arguments, named)
             except LeaveToEngineError:
-                return self._engine(*arguments, **named)
-            if kinds[0] is float and not (named or self._fix_floats) and len(set(kinds)) == 1:
+                variant = None
+            if variant is None:
+                return self._on_engine(arguments, named)
+            if len(variant.slots) == len(kinds) and not named and set(kinds) == {float}:
                 self._for_floats[kinds] = variant
         else:
             self._latest, self._misses = variant, 0
@@ -75,44 +98,49 @@ class Compiled:
         gradients = results[2:] if variant.all_scalar else variant.shape_gradients(results)
         return results[1], tuple(gradients) if self._several else gradients[0]
 
-    def _variant_for_point(self, arguments: Any, named: dict[str, Any]) -> tuple[Variant, Any]:
+    def _on_engine(self, arguments: Sequence[Any], named: dict[str, Any]) -> tuple[Any, Any]:
+        if nested.get() or holds_values((*arguments, *named.values())):  # the caller needs a graph
+            return value_and_grad(self.__wrapped__, self._argnums)(*arguments, **named)
+        return self._engine(*arguments, **named)
+
+    def _variant_for_point(
+        self, arguments: Sequence[Any], named: dict[str, Any]
+    ) -> tuple[Variant, Sequence[float]]:
+        differentiated = positions(self._argnums, len(arguments))
+        point = Point((*arguments, *named.values()), [*named], differentiated)
         try:
-            return self._variant(arguments, named, self._fix_floats, may_decline=True)
-        except TypeError:  # perhaps from math.sqrt(t) or `if t > 0`, where t is plain data
-            if self._fix_floats:
-                raise
-        found = self._variant(arguments, named, fix_floats=True)
-        self._fix_floats = True
+            found = self._variant(point, self._fix_floats)
+        except NeedsPlainNumbersError:
+            found = self._variant(point, fix_floats=True)
+            self._fix_floats = True
+        if self._fewest_rows > 1:
+            self._warn("reads more data than a call can check for changes in less time")
+            self._rest = math.inf
+        elif self._misses >= PATIENCE:  # while no trace is reused, make them ever more seldom
+            self._rest = min(CALLS_A_TRACE * 2 ** min(self._misses - PATIENCE, 16), LONGEST_REST)
         return found
 
     def _variant(
-        self,
-        arguments: Sequence[Any],
-        named: dict[str, Any],
-        fix_floats: bool = False,
-        may_decline: bool = False,
-    ) -> tuple[Variant, Any]:
-        differentiated = positions(self._argnums, len(arguments))
-        arguments = (*arguments, *named.values())
-        slots, numbers = split(arguments, differentiated, fix_floats)
-        key = (*slots, *named)
+        self, point: Point, fix_floats: bool = False, read_as: Sequence[Any] | None = None
+    ) -> tuple[Variant, Sequence[float]]:
+        """The code for a point, and the point's numbers. `read_as` may turn ints into floats."""
+        slots, numbers = split(read_as or point.arguments, point.differentiated, fix_floats)
+        key = (*slots, *point.keywords)
         variant = self._variants.get(key)
-        if variant is None or variant.surroundings.changed():
-            # A trace costs tens of the engine's calls, so while none is reused, seldom make one.
-            if may_decline and self._misses >= PATIENCE and self._misses % RETRY_EVERY:
-                self._misses += 1
-                raise LeaveToEngineError
-            variant = self._variants[key] = Variant(
-                self.__wrapped__,
-                arguments,
-                [*named],
-                slots,
-                numbers,
-                differentiated,
-                self._jit,
-                self._steady,
-            )
+        if variant is None or (not self._steady and variant.guard.changed()):
+            fn = self.__wrapped__
+            fixed = [x for x, slot in zip(point.arguments, slots) if isinstance(slot, Fixed)]
+            guard = self._steady or Guard(fn, fixed)
+            try:
+                variant = Variant(fn, point, slots, numbers, guard, self._jit)
+            except UnsafeError as error:
+                self._unsafe, self._rest = str(error), math.inf
+                self._warn(self._unsafe)
+                raise LeaveToEngineError from None
+            self._variants[key] = variant
             self._misses += 1
+            if not self._steady:
+                self._fewest_rows = min(guard.cost / variant.saving, CALLS_A_TRACE)
             if len(self._variants) > MOST_VARIANTS:
                 del self._variants[next(iter(self._variants))]
         else:
@@ -120,57 +148,114 @@ class Compiled:
         self._latest = variant
         return variant, numbers
 
+    def _warn(self, reason: str) -> None:
+        if self._warned:
+            return
+        self._warned = True
+        level, frame = 1, sys._getframe()
+        while frame.f_back and known.is_ours(frame.f_globals.get("__name__", "")):
+            level, frame = level + 1, frame.f_back
+        warnings.warn(
+            f"this function {reason}, so it runs on the engine, which is slower than compiled "
+            "code. To compile it, do that work outside and pass the numbers as arguments",
+            stacklevel=level,
+        )
+
     @property
     def source(self) -> str:
         """The generated Python for the latest call's arguments; before any call, for numbers."""
-        required = [p for p in positional_parameters(self.__wrapped__) if p.default is p.empty]
-        try:
-            variant = self._latest or self._variant([1.0] * (len(required) or 1), {})[0]
-        except TraceError:
-            raise
-        except TypeError as error:
-            raise TypeError(
-                "the source depends on the shapes of the arguments: call the function once first"
-            ) from error
-        return variant.listing(self._several)
+        if not (self._latest or self._unsafe):
+            required = [p for p in positional_parameters(self.__wrapped__) if p.default is p.empty]
+            try:
+                self._variant_for_point([1.0] * (len(required) or 1), {})
+            except LeaveToEngineError:
+                pass
+            except TraceError:
+                raise
+            except TypeError as error:
+                raise TypeError(
+                    "the source depends on the shapes of the arguments: call the function first"
+                ) from error
+        if self._unsafe or not self._latest:
+            raise TypeError(f"there is no source: this function {self._unsafe}")
+        return self._latest.listing(self._several)
 
     def batch(self, *arguments: Any, strict: bool = True) -> tuple[np.ndarray, Any]:
         """Values and gradients at many points. Each argument has one row for each point.
 
-        With `strict=False`, a row that leaves a domain or is not finite gives NaN throughout.
+        With `strict=False`, a row that leaves a domain or whose value is not finite gives NaN.
         """
+        if nested.get() and not self._steady:
+            self._refuse_to_drop_gradients()
         differentiated = positions(self._argnums, len(arguments))
         arrays = batches.as_columns(arguments, differentiated)
-        sound, values, *gradients = self._run_batch(arrays, differentiated)
-        if strict:
-            for row in np.flatnonzero(~sound).tolist():
+        try:
+            sound, *results = self._run_batch(arrays, differentiated)
+            rows = np.flatnonzero(~sound) if strict else batches.worth_retrying(sound, results)
+        except LeaveToEngineError:
+            results = batches.blank_results(arrays, differentiated)
+            rows = np.arange(len(arrays[0]))
+        for row in rows.tolist():
+            try:
                 with batches.naming_row(row):
-                    values[row], found = self._engine(*batches.point(arrays, row))
-                for gradient, entry in zip(gradients, found if self._several else [found]):
-                    gradient[row] = entry
-        else:
-            for result in (values, *gradients):
-                result[~sound] = math.nan
-        return values, tuple(gradients) if self._several else gradients[0]
+                    value, found = self._engine(*batches.point(arrays, row))
+            except MATH_ERRORS:
+                if strict:
+                    raise
+                continue
+            if strict or math.isfinite(value):
+                for result, entry in zip(results, [value, *(found if self._several else [found])]):
+                    result[row] = entry
+        return results[0], tuple(results[1:]) if self._several else results[1]
+
+    def _refuse_to_drop_gradients(self) -> None:
+        guard = Guard(self.__wrapped__)
+        if guard.values or guard.reason:
+            raise TypeError(
+                "batch gives plain numbers, so inside a differentiated function it would drop the "
+                "gradient of the Values that it uses. Call the function on one row at a time"
+            )
 
     def _run_batch(self, arrays: list[np.ndarray], differentiated: list[int]) -> list[np.ndarray]:
         """Whole numbers are read as floats if the function allows it, and as labels if not."""
         count = len(arrays[0])
+        if self._unsafe or not count:
+            raise LeaveToEngineError
+        if count < self._fewest_rows:
+            self._warn("reads more data than a small batch can check for changes in less time")
+            raise LeaveToEngineError
         labels = [array for array in arrays if array.dtype != float]
-        if count and not (labels and self._needs_labels):
+        if not labels or (not self._needs_labels and all(x.dtype.kind in "iu" for x in labels)):
+            first = Point(batches.point(arrays, 0), (), differentiated)
             try:
-                variant, _ = self._variant(batches.point(arrays, 0, as_floats=True), {})
-            except (TypeError, ValueError, LookupError):
-                if not labels:
-                    raise
-                self._needs_labels = True
-            else:
+                variant, _ = self._variant(first, read_as=batches.point(arrays, 0, as_floats=True))
                 return variant.run_batch(arrays)
-        gradients = [np.empty(arrays[i].shape) for i in differentiated]
-        results = [np.empty(count, bool), np.empty(count), *gradients]
-        for rows in batches.groups(labels) if count else ():
-            with batches.naming_row(rows[0]):
-                variant, _ = self._variant(batches.point(arrays, rows[0]), {})
+            except NeedsPlainNumbersError:
+                self._needs_labels = bool(labels)
+        return self._run_groups(arrays, differentiated, labels)
+
+    def _run_groups(
+        self, arrays: list[np.ndarray], differentiated: list[int], labels: list[np.ndarray]
+    ) -> list[np.ndarray]:
+        count = len(arrays[0])
+        groups = batches.groups(labels) if labels else [np.arange(count)]
+        if len(groups) > max(MOST_VARIANTS, count // CALLS_A_TRACE):
+            self._warn(f"needs a trace for each of {len(groups):,} distinct labels")
+            raise LeaveToEngineError
+        results = [np.empty(count, bool), *batches.blank_results(arrays, differentiated)]
+        for rows in groups:
+            point = Point(batches.point(arrays, rows[0]), (), differentiated)
+            try:
+                with batches.naming_row(rows[0]):
+                    variant, _ = self._variant(point)
+            except NeedsPlainNumbersError:
+                with contextlib.suppress(*MATH_ERRORS):
+                    self._variant(point, fix_floats=True)  # a branch on a Value is refused here
+                self._warn("needs each row's floats as they are, for math, `if` or isinstance")
+                raise LeaveToEngineError from None
+            except MATH_ERRORS:  # perhaps this row's alone
+                results[0][rows], results[1][rows] = False, 0.0
+                continue
             for result, part in zip(results, variant.run_batch([x[rows] for x in arrays])):
                 result[rows] = part
         return results

@@ -1,7 +1,7 @@
 """A traced graph as terms: its forward pass, then its backward pass by the table's rules."""
 
 import math
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from microgrid.compiler.terms import Builder, Term, as_number
@@ -21,7 +21,7 @@ class Program:
     the engine's, and the caller asks the engine about that point.
     """
 
-    def __init__(self, trace: Trace, inputs: Sequence[Value], outside: Container[Value]) -> None:
+    def __init__(self, trace: Trace, inputs: Sequence[Value]) -> None:
         self._builder = builder = Builder()
         self.sources = trace.sources
         self.values: dict[Value, Any] = {node: Term(builder) for node in inputs}
@@ -31,7 +31,7 @@ class Program:
         for node in trace.order:
             if node in self.values:
                 continue
-            if trace.predates(node) or (node.op is None and node in outside):
+            if trace.predates(node):
                 self.values[node] = self.captured[node] = Term(builder)
             else:
                 self.values[node] = self._forward(node, node.op) if node.op else node.data
@@ -44,8 +44,7 @@ class Program:
             trace.order, lambda n: n.edges(self._backward(n, n.op)) if n.op and n in passing else ()
         )
         self.results = [value, *(as_number(self.grads.get(x, 0.0)) for x in trace.sources)]
-        if trace.branch_starts:  # a branch that is not taken may have added 0 × inf
-            suspects += self.results[1:]
+        suspects += self.results[1:]  # 0 × inf is NaN here, but a flat op passes the engine nothing
 
         needed = set(ancestry(self.results))
         suspects = [x for x in suspects if x in needed or _is_faulty_constant(x)]

@@ -2,70 +2,114 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Sequence
-from typing import Any
+import operator
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from microgrid import ops
 from microgrid.compiler import batches, source
-from microgrid.compiler.arguments import Numbers, Slot
+from microgrid.compiler.arguments import Numbers, Slot, stand_in
+from microgrid.compiler.guard import Guard, UnsafeError
 from microgrid.compiler.program import Program
-from microgrid.compiler.surroundings import Surroundings
 from microgrid.compiler.trace import Trace
 from microgrid.core.tracing import TraceError
-from microgrid.engine import Value
+from microgrid.derivatives import numeric_value_and_grad
+from microgrid.engine import Value, gradients
+from microgrid.symbolic import symbols
 
 WORTH_JIT = 150  # terms; for one point of fewer, calling numba costs more than it saves
+# The time that generated code saves on a call and on a node, in the units of `Guard.cost`.
+SAVED_A_CALL, SAVED_A_NODE = 250, 12
+TOLERANCE = 1e-5  # between a trace and the engine, which works float32 data in float32
+
+_CAN_BE_FLAT = {ops.relu, ops.maximum, ops.minimum, ops.sign, symbols.select}
+_FLAT_NOTE = "# A gradient may be NaN here (0 × inf). The compiled function then asks the engine.\n"
+
+
+class NeedsPlainNumbersError(Exception):
+    """A function may need the numbers that it does not differentiate as they are, not traced."""
+
+
+class Point(NamedTuple):
+    """One call's arguments, which end with those whose names are `keywords`."""
+
+    arguments: Sequence[Any]
+    keywords: Sequence[str]
+    differentiated: Sequence[int]
+
+    def call(self, fn: Callable[..., Any], arguments: Sequence[Any]) -> Any:
+        count = len(arguments) - len(self.keywords)
+        return fn(*arguments[:count], **dict(zip(self.keywords, arguments[count:])))
 
 
 class Variant:
-    """`arguments` ends with the keyword arguments, whose names are `keywords`."""
+    """The code for all points with these slots. It raises UnsafeError if there can be none."""
 
     def __init__(
         self,
         fn: Callable[..., Any],
-        arguments: Sequence[Any],
-        keywords: Sequence[str],
+        point: Point,
         slots: Sequence[Slot],
         numbers: Sequence[float],
-        differentiated: Sequence[int],
+        guard: Guard,
         jit: bool,
-        steady: bool,
     ) -> None:
-        inputs = [Value(number) for number in numbers]
-        remaining = iter(inputs)
+        self.guard = guard
         self.slots = {i: slot for i, slot in enumerate(slots) if isinstance(slot, Numbers)}
-        leaves = {i: [next(remaining) for _ in range(slot.size)] for i, slot in self.slots.items()}
-        traced = [
-            self.slots[i].nest(iter(leaves[i])) if i in leaves else argument
-            for i, argument in enumerate(arguments)
-        ]
-        count = len(arguments) - len(keywords)
-        fixed = [argument for i, argument in enumerate(arguments) if i not in leaves]
-        before = Surroundings(fn, fixed, steady)
-        random_state = before.random_state()
-        trace = Trace(
-            lambda: fn(*traced[:count], **dict(zip(keywords, traced[count:]))),
-            sources=[leaf for i in differentiated for leaf in leaves[i]],
-            givens=[leaf for i in leaves if i not in differentiated for leaf in leaves[i]],
-        )
-        if before.random_state() != random_state:
-            raise TraceError(
-                "this function draws random numbers, and compiled code would keep one draw for "
-                "good: draw them outside and pass them as an argument"
-            )
-        self.surroundings = Surroundings(fn, fixed, steady)  # with whatever the call itself changed
-        self.program = Program(trace, inputs, self.surroundings.values)
+        inputs = [Value(number) for number in numbers]
+        with guard.rehearsal():
+            trace = self._trace(fn, point, iter(inputs))
+            self.program = Program(trace, inputs)
+        with guard.rehearsal():
+            _compare_with_engine(trace, fn, point)
+        self.saving = SAVED_A_CALL + SAVED_A_NODE * len(trace.order)
         self.captured = list(self.program.captured)
-        self.gradients = [self.slots[i] for i in differentiated]
+        self.gradients = [self.slots[i] for i in point.differentiated]
         self.all_scalar = not any(slot.shape for slot in self.gradients)
-        self._names = [*_parameter_names(fn, count), *keywords]
+        self._fn, self._keywords, self._count = fn, point.keywords, len(slots) - len(point.keywords)
         self._jit = jit and not self.program.opaque  # numba cannot call back into Python
         self._text = source.runnable(self.program)
 
+    def _trace(self, fn: Callable[..., Any], point: Point, inputs: Iterator[Value]) -> Trace:
+        leaves = {i: [next(inputs) for _ in range(slot.size)] for i, slot in self.slots.items()}
+        given = [i for i in leaves if i not in point.differentiated]
+        if given and self.guard.asks_types:
+            raise NeedsPlainNumbersError
+        traced = [
+            stand_in(argument, iter(leaves[i]), i not in given) if i in leaves else argument
+            for i, argument in enumerate(point.arguments)
+        ]
+        try:
+            trace = Trace(
+                lambda: point.call(fn, traced),
+                sources=[leaf for i in point.differentiated for leaf in leaves[i]],
+                givens=[leaf for i in given for leaf in leaves[i]],
+            )
+        except Exception as error:
+            if given:  # perhaps from math.sqrt(t) or `if t > 0`
+                raise NeedsPlainNumbersError from error
+            if isinstance(error, TraceError) or "read-only" in str(error):
+                raise
+            _on_engine(fn, point)  # the user's own mistake is raised here
+            raise UnsafeError(f"cannot be traced ({error})") from error
+        for i in given:
+            after = _flat(traced[i])
+            if len(after) != len(leaves[i]) or not all(map(operator.is_, after, leaves[i])):
+                raise UnsafeError("changes one of its arguments")
+        if trace.compares and self.guard.asks_types:
+            raise UnsafeError("compares Values and also uses isinstance, `is` or .dtype")
+        return trace
+
     def listing(self, as_tuple: bool) -> str:
-        parameters = [(self._names[i], slot) for i, slot in self.slots.items()]
-        return source.listing(self.program, parameters, self.gradients, as_tuple)
+        names = [*_parameter_names(self._fn, self._count), *self._keywords]
+        parameters = [(names[i], slot) for i, slot in self.slots.items()]
+        text = source.listing(self.program, parameters, self.gradients, as_tuple)
+        used = {node.op for node in self.program.values if node.op}
+        may_differ = used & _CAN_BE_FLAT and any(op.domain for op in used)
+        return _FLAT_NOTE + text if may_differ else text
 
     @functools.cached_property
     def on_point(self) -> Callable[..., Sequence[float]]:
@@ -85,8 +129,8 @@ class Variant:
         ]
         captured = np.array([value.data for value in self.captured])
         sound, values, *flat = self._on_tables(tables, captured)
-        gradients = [g.reshape(count, *slot.shape) for g, slot in zip(flat, self.gradients)]
-        return [sound, values.ravel(), *gradients]
+        shaped = [g.reshape(count, *slot.shape) for g, slot in zip(flat, self.gradients)]
+        return [sound, values.ravel(), *shaped]
 
     @functools.cached_property
     def _on_tables(self) -> Callable[[Sequence[np.ndarray], np.ndarray], list[np.ndarray]]:
@@ -100,14 +144,41 @@ class Variant:
         return batches.with_numpy(self.program, self._text, result_widths)
 
     def shape_gradients(self, results: Sequence[float]) -> tuple[Any, ...]:
-        gradients: list[Any] = []
+        shaped: list[Any] = []
         start = 2
         for slot in self.gradients:
             end = start + slot.size
             flat = results[start:end]
-            gradients.append(np.array(flat).reshape(slot.shape) if slot.shape else flat[0])
+            shaped.append(np.array(flat).reshape(slot.shape) if slot.shape else flat[0])
             start = end
-        return tuple(gradients)
+        return tuple(shaped)
+
+
+def _flat(argument: Any) -> list[Any]:
+    if isinstance(argument, list | tuple | np.ndarray):
+        return [x for item in argument for x in _flat(item)]
+    return [argument]
+
+
+def _on_engine(fn: Callable[..., Any], point: Point) -> tuple[float, Sequence[Any]]:
+    engine = numeric_value_and_grad(fn, point.differentiated)
+    value, found = point.call(engine, point.arguments)
+    return value, found
+
+
+def _compare_with_engine(trace: Trace, fn: Callable[..., Any], point: Point) -> None:
+    try:
+        with np.errstate(all="ignore"):
+            value, found = _on_engine(fn, point)
+    except ArithmeticError:  # the code's own check sends such a point to the engine
+        return
+    grads = gradients(trace.root, trace.since)
+    traced = np.array([trace.root.data, *(grads.get(x, 0.0) for x in trace.sources)])
+    expected = np.hstack([value, *map(np.ravel, found)])
+    finite = np.isfinite(traced) & np.isfinite(expected)
+    traced, expected = traced[finite] / 2, expected[finite] / 2  # so that no difference overflows
+    if (abs(traced - expected) > TOLERANCE * abs(expected).max(initial=1e-6)).any():
+        raise UnsafeError("gives another result when it is traced")
 
 
 def _parameter_names(fn: Callable[..., Any], count: int) -> list[str]:
@@ -116,5 +187,10 @@ def _parameter_names(fn: Callable[..., Any], count: int) -> list[str]:
 
 
 def positional_parameters(fn: Callable[..., Any]) -> list[inspect.Parameter]:
-    parameters = inspect.signature(fn).parameters.values()
-    return [p for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
+    if sys.version_info >= (3, 14):  # an annotation may name something that does not exist
+        from annotationlib import Format
+
+        signature = inspect.signature(fn, annotation_format=Format.FORWARDREF)
+    else:
+        signature = inspect.signature(fn)
+    return [p for p in signature.parameters.values() if p.kind <= p.POSITIONAL_OR_KEYWORD]

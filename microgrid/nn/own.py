@@ -1,21 +1,23 @@
 """A user's own activation or loss, written on Values and compiled to run on arrays."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
+import numpy as np
+
 from microgrid import compiler
-from microgrid.compiler.compiled import MOST_VARIANTS
-from microgrid.compiler.surroundings import Surroundings, TooMuchToWatchError
+from microgrid.compiler.guard import Guard
 from microgrid.compiler.trace import Trace
-from microgrid.derivatives import map_numbers
-from microgrid.engine import Value
+from microgrid.derivatives import Call, map_numbers
+from microgrid.engine import Value, topological_order
 
 
 class OwnFunction:
     """`batch` gives the values, and the gradients with respect to the first argument.
 
-    `example` has the form of the arguments. `labels` are the ints that the last one may be.
+    A function that is not safe to trace, as one that draws random numbers, runs on the engine a row
+    at a time. `example` has the form of the arguments. `labels` are the ints that the last may be.
     """
 
     def __init__(
@@ -26,42 +28,52 @@ class OwnFunction:
 
     def _compile(self) -> None:
         # The function may reach the whole data set, and between two steps none of it can change.
-        self.batch = compiler.Compiled(self.function, steady=True).batch
+        self.guard = Guard(self.function)
+        self._compiled = compiler.Compiled(self.function, steady=self.guard)
+
+    def batch(self, *arguments: Any) -> tuple[np.ndarray, Any]:
+        return self._compiled.batch(*arguments)
 
     @contextmanager
     def watching(self) -> Iterator[None]:
         """Compile anew if the code inside the block changes something that the function reads."""
-        try:
-            surroundings = Surroundings(self.function, ())
-        except TooMuchToWatchError:
-            surroundings = None
         yield
-        if surroundings is None or surroundings.changed():
+        if not self.guard.reason and self.guard.changed():
             self._compile()
 
     def captured(self) -> set[Value]:
         """The Values from outside that the function uses, on either side of any `where`."""
-        try:
-            return self._captured(self.example)
-        except (TypeError, ValueError, LookupError):  # as in `batch`, it may need real ints
-            if not self.labels:
-                raise
-        if len(self.labels) > MOST_VARIANTS:
-            raise ValueError(
-                f"this loss needs its class as an int, which works for up to {MOST_VARIANTS} "
-                f"classes, not {len(self.labels)}. Choose with scores[target] or mg.where"
-            )
-        return {x for label in self.labels for x in self._captured(self.example[:-1], label)}
+        if not self.guard.values:
+            return set()
+        first, *rest = self.example
+        if not (self.guard.reason or self.guard.asks_types):
+            with suppress(Exception), self.guard.rehearsal():  # it may need its numbers as they are
+                return self._traced(first, rest)
+        found: set[Value] = set()
+        for others in [[*rest[:-1], label] for label in self.labels] or [rest]:
+            found |= self._with_plain(first, others)
+        return found
 
-    def _captured(self, example: Sequence[Any], *label: int) -> set[Value]:
+    def _with_plain(self, first: Any, others: Sequence[Any]) -> set[Value]:
+        if not self.guard.reason:
+            with suppress(Exception), self.guard.rehearsal():
+                return self._traced(first, [], others)
+        try:
+            call = Call(self.function, 0, [first, *others], {})
+        except (ArithmeticError, ValueError):  # the example is outside its domain, so be wary
+            return self.guard.values
+        order = topological_order(call.root, stop=lambda node: node.serial < call.since)
+        return {node for node in order if node.serial < call.since}
+
+    def _traced(self, first: Any, rest: Sequence[Any], plain: Sequence[Any] = ()) -> set[Value]:
         inputs: list[Value] = []
 
         def fresh(number: float) -> Value:
             inputs.append(Value(number))
             return inputs[-1]
 
-        first = map_numbers(fresh, example[0])
+        first = map_numbers(fresh, first)
         count = len(inputs)
-        rest = map_numbers(fresh, example[1:])
-        trace = Trace(lambda: self.function(first, *rest, *label), inputs[:count], inputs[count:])
+        rest = map_numbers(fresh, rest)
+        trace = Trace(lambda: self.function(first, *rest, *plain), inputs[:count], inputs[count:])
         return set(filter(trace.predates, trace.order)).difference(inputs)
