@@ -1,5 +1,7 @@
 """`compile` against JAX, CasADi and PyTorch, all in float64."""
 
+import warnings
+
 import casadi
 import jax
 import jax.numpy as jnp
@@ -9,6 +11,7 @@ from engine import swing
 from harness import best_times, duration, heading, report, report_race, timed
 
 import microgrid as mg
+from microgrid.derivatives import numeric_value_and_grad
 
 jax.config.update("jax_enable_x64", True)
 ALL = (0, 1, 2)
@@ -163,11 +166,35 @@ def generating():
     report("Tracing and generating, for each op", measured, "linear", each[2] < 2 * each[0])
 
 
+def against_the_engine():
+    model = mg.nn.MLP(2, [16, 16, 1], seed=0)
+    few, many = np.ones(1_000), np.ones(100_000)
+    cases = {
+        "a network": lambda x: model([x, 1.0]),
+        "1,000 numbers": lambda x: x * x * few[0],
+        "100,000 numbers": lambda x: x * x * many[0],
+    }
+    for name, fn in cases.items():
+        compiled, engine = mg.compile(fn), numeric_value_and_grad(fn)
+        with warnings.catch_warnings(action="ignore"):  # the last is left to the engine
+            times = agreed_times(
+                {"compiled": lambda f=compiled: f(1.5), "engine": lambda f=engine: f(1.5)}
+            )
+        ratio = times["compiled"] / times["engine"]
+        report(
+            f"One point that captures {name}",
+            f"{ratio:.2f}× the engine's time",
+            "no slower",
+            ratio < 1.1,
+        )
+
+
 def main():
     heading("Compiling")
     for measure in (one_point, many_points, first_gradient):
         for fn in FUNCTIONS:
             measure(fn)
+    against_the_engine()
     long_chain()
     generating()
 

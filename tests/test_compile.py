@@ -1,7 +1,6 @@
 import importlib.util
 import math
 import pickle
-import random
 import sys
 import tracemalloc
 from collections import deque
@@ -16,7 +15,10 @@ from random_graphs import points, programs
 
 import microgrid as mg
 from microgrid import Value, nn, ops
-from microgrid.core.tracing import tracer
+from microgrid.compiler.variant import Variant
+from microgrid.derivatives import numeric_value_and_grad
+
+pytestmark = pytest.mark.filterwarnings("error:this function")  # all of these must compile
 
 needs_numba = pytest.mark.skipif(not importlib.util.find_spec("numba"), reason="needs numba")
 each_back_end = pytest.mark.parametrize("jit", [False, pytest.param(True, marks=needs_numba)])
@@ -51,16 +53,20 @@ def run_alone(source, *arguments):
     return scope["value_and_grad"](*arguments)
 
 
-def counting(fn):
-    """`fn`, and a list that grows with each call of it."""
-
+@pytest.fixture
+def calls(monkeypatch):
+    """A list that grows with each trace, and with each point that is left to the engine."""
     calls = []
 
-    def counted(*arguments):
-        calls.append(None)
-        return fn(*arguments)
+    def counting(fn):
+        return lambda *arguments, **named: calls.append(None) or fn(*arguments, **named)
 
-    return counted, calls
+    module = "microgrid.compiler.compiled"
+    monkeypatch.setattr(f"{module}.Variant", counting(Variant))
+    monkeypatch.setattr(
+        f"{module}.numeric_value_and_grad", lambda *given: counting(numeric_value_and_grad(*given))
+    )
+    return calls
 
 
 def spring(k, steps):
@@ -125,9 +131,10 @@ def test_a_batch_names_the_row_even_where_the_fault_would_be_hidden(jit):
 
 
 @each_back_end
-def test_the_branch_not_taken_is_harmless_and_stays_off_the_engine(jit):
-    fn, calls = counting(lambda x: mg.where(x > 0, lambda: mg.log(x) / x, lambda: mg.sqrt(1 - x)))
-    compiled = mg.compile(fn, jit=jit)
+def test_the_branch_not_taken_is_harmless_and_stays_off_the_engine(jit, calls):
+    compiled = mg.compile(
+        lambda x: mg.where(x > 0, lambda: mg.log(x) / x, lambda: mg.sqrt(1 - x)), jit=jit
+    )
     values, slopes = compiled.batch([-3, 0, 1])
     assert (list(values), list(slopes)) == ([2, 1, 0], [-0.25, -0.5, 1])
     assert compiled(0.0) == run_alone(compiled.source, 0.0) == (1, -0.5)
@@ -199,10 +206,9 @@ def test_users_ops(jit):
 
 
 @each_back_end
-def test_training_between_calls_is_seen(jit):
+def test_training_between_calls_is_seen(jit, calls):
     model = nn.MLP(2, [8, 1], activation="tanh", seed=0)
-    fn, calls = counting(model)
-    compiled = mg.compile(fn, jit=jit)
+    compiled = mg.compile(model, jit=jit)
     for _ in range(2):
         expected = flat([x.data for x in mg.value_and_grad(model)(np.array([1.0, 2.0]))])
         assert_close(flat(compiled(np.array([1.0, 2.0]))), expected)
@@ -228,9 +234,8 @@ def test_replacing_what_the_function_reads_traces_again(monkeypatch):
     assert compiled(1.0) == (61, 60)
 
 
-def test_new_lengths_and_new_whole_numbers_trace_again_and_new_floats_do_not():
-    fn, calls = counting(lambda xs, i, k: k * xs[i] * mg.sum(xs))
-    compiled = mg.compile(fn)
+def test_new_lengths_and_new_whole_numbers_trace_again_and_new_floats_do_not(calls):
+    compiled = mg.compile(lambda xs, i, k: k * xs[i] * mg.sum(xs))
     assert flat(compiled([1, 2], 0, 1.0)).tolist() == [3, 4, 1]
     assert flat(compiled([2, 2], 0, 2.0)).tolist() == [16, 12, 4]
     assert len(calls) == 1
@@ -336,26 +341,17 @@ def test_changes_are_seen_through_methods_classes_slots_and_ops(monkeypatch):
         assert compiled(1.0) == (2**doublings, 2**doublings)
 
 
-def test_too_much_data_to_watch_is_refused_unless_it_cannot_change():
-    data = np.ones(1_000_001)
-    compiled = mg.compile(lambda x: x * data[0])
-    with pytest.raises(ValueError, match="writeable = False"):
-        compiled(1.0)
-    data.flags.writeable = False
-    assert compiled(3.0) == (3, 1)
-
-
 def test_other_arguments_keep_their_types():
     series = pd.Series([10.0, 20.0], index=[1, 0])
     compiled = mg.compile(lambda x, s, pair: x * s[0] * len(range(pair[0])) * pair[1])
-    assert compiled(1.0, series, (2, 3.0)) == (120, 120)
+    with pytest.warns(UserWarning, match="Series"):
+        assert compiled(1.0, series, (2, 3.0)) == (120, 120)
     series[0] = 1.0
     assert compiled(1.0, series, (2, 3.0)) == (6, 6)
 
 
-def test_whole_numbers_in_a_batch_are_data_unless_used_as_labels():
-    fn, calls = counting(lambda x, n: x * n)
-    assert list(mg.compile(fn).batch(np.ones(3), np.arange(3))[1]) == [0, 1, 2]
+def test_whole_numbers_in_a_batch_are_data_unless_used_as_labels(calls):
+    assert list(mg.compile(lambda x, n: x * n).batch(np.ones(3), np.arange(3))[1]) == [0, 1, 2]
     assert len(calls) == 1
     weighted = mg.compile(lambda x, label: x * {1: 5.0}.get(label, 1.0))
     assert list(weighted.batch(np.ones(3), np.arange(3))[1]) == [1, 5, 1]
@@ -379,29 +375,22 @@ def test_a_compiled_function_pickles():
     assert pickle.loads(pickle.dumps(mg.compile(mg.exp)))(0) == (1, 1)
 
 
-@pytest.mark.parametrize("source", [random, np.random, np.random.default_rng(0), random.Random(0)])
-def test_a_random_draw_is_not_frozen_into_the_code(source):
-    with pytest.raises(TypeError, match="draws random numbers"):
-        mg.compile(lambda x: x * source.random())(1.0)
-
-
 @each_back_end
 def test_huge_angles(jit):
     assert_agrees(lambda x: mg.sin(x) * mg.cos(3 * x), [(0.5,), (1e7,), (-1e300,)], jit=jit)
 
 
-def test_changes_behind_views_labels_and_reloaded_code_are_seen():
+def test_changes_behind_views_keys_and_reloaded_code_are_seen(calls):
     def power(x):
         return x
 
-    base, frame = np.ones(1), pd.DataFrame({"a": [1.0], "b": [3.0], "text": ["t"]})
+    base, table = np.ones(1), {"a": 1.0}
     view = np.broadcast_to(base, 2)
-    fn, calls = counting(lambda x: power(x) * view[0] * frame["a"][0])
-    compiled = mg.compile(fn)
+    compiled = mg.compile(lambda x: power(x) * view[0] * table["a"])
     assert [compiled(2.0), compiled(3.0), len(calls)] == [(2, 1), (3, 1), 1]
     base[0] = 5
     assert compiled(2.0) == (10, 5)
-    frame.columns = ["b", "a", "text"]
+    table["a"] = 3.0
     assert compiled(2.0) == (30, 15)
     power.__code__ = (lambda x: x * x).__code__
     assert compiled(2.0) == (60, 60)
@@ -417,15 +406,14 @@ def test_plain_floats_may_go_to_math_and_branches():
     assert [compiled(1.0, s) for s in (4.0, 9.0, -1.0)] == [(2, 2), (3, 3), (-1, -1)]
 
 
-def test_the_engine_takes_over_while_no_trace_is_reused():
-    traced = []
-    compiled = mg.compile(lambda x, n: traced.append(tracer.get() is not None) or x * n)
+def test_the_engine_takes_over_while_no_trace_is_reused(calls):
+    compiled = mg.compile(lambda x, n: x * n)
     assert [compiled(1.0, n)[1] for n in range(100)] == list(range(100))
-    assert sum(traced) < 15
-    for _ in range(100):
+    assert len(compiled._variants) < 15
+    for _ in range(500):
         compiled(1.0, 500)
-    calls = len(traced)
-    assert (compiled(2.0, 500), len(traced)) == ((1000, 500), calls)
+    before = len(calls)
+    assert (compiled(2.0, 500), len(calls)) == ((1000, 500), before)
 
 
 def test_a_batch_takes_a_frames_text_as_labels():

@@ -90,10 +90,10 @@ def holds_values(items: Iterable[Any]) -> bool:
     return False
 
 
-def _containers(argument: Any, depth: int) -> Hashable:
+def _containers(argument: Any, depth: int) -> tuple[object, ...]:
     if depth > 1 and isinstance(argument, list | tuple):
         return type(argument), *(_containers(x, depth - 1) for x in argument)
-    return type(argument)
+    return (type(argument),)
 
 
 def _holds_only_floats(argument: Any) -> bool:

@@ -67,7 +67,7 @@ def point(arrays: Sequence[np.ndarray], row: int, as_floats: bool = False) -> li
 
 def blank_results(arrays: Sequence[np.ndarray], differentiated: Sequence[int]) -> list[np.ndarray]:
     """NaN for the values and for each gradient."""
-    shapes = [len(arrays[0]), *(arrays[i].shape for i in differentiated)]
+    shapes = [arrays[0].shape[:1], *(arrays[i].shape for i in differentiated)]
     return [np.full(shape, np.nan) for shape in shapes]
 
 

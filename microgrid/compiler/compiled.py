@@ -19,15 +19,10 @@ from microgrid.compiler import batches, known
 from microgrid.compiler.arguments import Fixed, LeaveToEngineError, holds_values, split
 from microgrid.compiler.guard import Guard, UnsafeError
 from microgrid.compiler.variant import NeedsPlainNumbersError, Point, Variant, positional_parameters
+from microgrid.core.differentiating import nested
 from microgrid.core.operation import MATH_ERRORS
 from microgrid.core.tracing import TraceError
-from microgrid.derivatives import (
-    Argnums,
-    nested,
-    numeric_value_and_grad,
-    positions,
-    value_and_grad,
-)
+from microgrid.derivatives import Argnums, numeric_value_and_grad, positions, value_and_grad
 
 MOST_VARIANTS = 256  # kept at once; the oldest is dropped
 PATIENCE = 8  # calls in a row that need a new trace, before the engine takes over
@@ -232,6 +227,8 @@ class Compiled:
                 return variant.run_batch(arrays)
             except NeedsPlainNumbersError:
                 self._needs_labels = bool(labels)
+            except MATH_ERRORS:
+                pass  # below, the error gets its row
         return self._run_groups(arrays, differentiated, labels)
 
     def _run_groups(

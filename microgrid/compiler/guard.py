@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from microgrid.arrays import Array
 from microgrid.compiler import bytecode, known
 from microgrid.compiler.snapshot import Snapshot
 from microgrid.core.operation import Op
@@ -62,6 +63,8 @@ class Guard:
     @contextmanager
     def rehearsal(self) -> Iterator[None]:
         """Call the function without a lasting effect. Raise UnsafeError if it would have one."""
+        if self._snapshot.seen_to_differ():
+            self._refuse("reads something that other code is changing")
         if self.reason:
             raise UnsafeError(self.reason)
         try:
@@ -101,7 +104,7 @@ class Guard:
             return self._offer(thing, dir(thing))
         if isinstance(thing, type):
             return self._constructor(thing)
-        if type(thing) is np.ndarray and thing.dtype.kind in "biufcUSO":
+        if type(thing) in (np.ndarray, Array) and thing.dtype.kind in "biufcUSO":
             self._snapshot.arrays.append(thing)
             return thing.flat if thing.dtype == object else ()
         if isinstance(thing, Op):
@@ -120,7 +123,9 @@ class Guard:
         cells = dict(zip(code.co_freevars, function.__closure__ or ()))
         cells.pop("__class__", None)  # for super()
         if known.is_ours(module) and known.is_trusted(function):
-            yield from self._name(reading.attributes | {x for x in code.co_consts if type(x) is str})
+            yield from self._name(
+                reading.attributes | {x for x in code.co_consts if type(x) is str}
+            )
             yield from (x for cell in cells.values() for x in _contents(cell))
             return
         if not self._is_users(module):
@@ -161,7 +166,9 @@ class Guard:
             self._refuse(f"uses {kind.__name__}")
             return
         yield from self._class(kind)
-        yield from (getattr(kind, name) for name in _CONSTRUCTORS if _is_python(kind, name))
+        for name in _CONSTRUCTORS:
+            if _is_python(kind, name) and getattr(kind, name).__module__ not in known.INERT_MODULES:
+                yield getattr(kind, name)
 
     def _class(self, kind: type) -> Iterator[object]:
         for base in () if kind in self._classes else kind.__mro__:
@@ -184,10 +191,10 @@ class Guard:
                     yield self._member(base, name, watch=is_users)
 
     def _instance(self, thing: Any) -> Iterator[object]:
-        kind, snapshot = type(thing), self._snapshot
+        kind, module, snapshot = type(thing), type(thing).__module__, self._snapshot
         if kind not in known.BASES:
             yield from self._class(kind)
-            if self.reason and not (self._is_users(kind.__module__) or known.is_ours(kind.__module__)):
+            if self.reason and not (self._is_users(module) or known.is_ours(module)):
                 return
         if isinstance(thing, (*known.MUTABLE, tuple, frozenset)):
             if kind not in known.BASES and _is_python(kind, "__iter__"):
@@ -196,7 +203,7 @@ class Guard:
             if isinstance(thing, known.MUTABLE):
                 snapshot.containers += parts
             yield from (x for part in parts for x in part if type(x) not in known.CONSTANTS)
-        is_users = not known.is_ours(kind.__module__)
+        is_users = not known.is_ours(module)
         if kind.__dictoffset__:
             if is_users:
                 snapshot.attributes += [(thing, "__class__"), (thing, "__dict__")]
@@ -240,8 +247,7 @@ class Guard:
         self._snapshot.entries[id(namespace), name] = namespace
 
     def _is_users(self, module: str) -> bool:
-        is_home = module.partition(".")[0] == self._home != "builtins"
-        return not known.is_ours(module) and (is_home or not known.is_library(module))
+        return not (known.is_ours(module) or known.is_library(module, self._home))
 
 
 def _contents(cell: Any) -> list[object]:

@@ -13,6 +13,9 @@ from types import FunctionType, MemberDescriptorType, NoneType, SimpleNamespace,
 
 import numpy as np
 
+from microgrid import ops
+from microgrid.core.operation import Op
+
 CONSTANTS = {
     *(NoneType, bool, int, float, complex, str, bytes, range, slice, Fraction, Decimal, UnionType),
     *(type(...), type(NotImplemented), MemberDescriptorType),
@@ -32,7 +35,7 @@ _PURE_NAMES = {
     math: " ".join(name for name in vars(math) if not name.startswith("_")),
     itertools: " ".join(name for name in vars(itertools) if not name.startswith("_")),
     functools: "partial reduce",
-    operator: "abs add eq ge getitem gt itemgetter le lt matmul mul ne neg pow sub truediv",
+    operator: "abs add eq ge getitem gt itemgetter le lt matmul mul ne neg pos pow sub truediv",
     collections: "deque",
     np: """all allclose amax amin any append apply_along_axis arange argmax argmin argsort array
         array_equal array_split asarray atleast_1d atleast_2d average block broadcast_to clip
@@ -52,7 +55,7 @@ _PURE = {
 
 # microgrid's modules that only build graphs, and the methods elsewhere that only look.
 _OUR_MODULES = (
-    *("ops", "engine", "core", "functions", "derivatives", "symbolic", "formula", "examples"),
+    *("ops", "engine", "core", "functions", "derivatives", "symbolic", "formula", "arrays"),
     *("nn.losses", "nn.batch_losses", "nn.activations", "nn.targets"),
 )
 _OUR_METHODS = {"parameters", "slots", "sizes", "activation", "nonlin"}
@@ -62,6 +65,8 @@ def is_pure(thing: object) -> bool:
     """Whether this holds no state that could change, and leads to nothing that does."""
     if id(thing) in _PURE or type(thing) in CONSTANTS or isinstance(thing, np.dtype):
         return True
+    if isinstance(thing, Op):
+        return ops.TABLE.get(thing.name) is thing
     if isinstance(thing, np.ufunc):
         return "vectorized" not in thing.__name__  # such a one wraps a Python function
     if isinstance(thing, type):
@@ -86,6 +91,8 @@ def is_trusted(ours: FunctionType) -> bool:
     return bool(owner) and name != "__init__" and (name.startswith("_") or name in _OUR_METHODS)
 
 
-def is_library(module: str) -> bool:
+def is_library(module: str, home: str) -> bool:
+    """Whether a module is Python's own, or is installed and not of the package `home`."""
+    package = module.partition(".")[0]
     installed = "-packages" in str(getattr(sys.modules.get(module), "__file__", ""))
-    return installed or module.partition(".")[0] in sys.stdlib_module_names
+    return package in sys.stdlib_module_names or (installed and package not in (home, "__main__"))

@@ -55,7 +55,10 @@ class Snapshot:
         return bool(self.arrays) and not self._too_large and self._read_arrays() != self._copies
 
     def _read_objects(self) -> list[object]:
-        objects = [*map(getitem, self._spaces, self._keys), *map(getattr, self._owners, self._names)]
+        objects = [
+            *map(getitem, self._spaces, self._keys),
+            *map(getattr, self._owners, self._names),
+        ]
         if self.containers:
             objects += chain.from_iterable(self.containers)
         return objects

@@ -16,7 +16,48 @@ from microgrid.symbolic import symbols
 _RELATIONS = {op.value: op for op in symbols.CONDITIONS}
 
 
-class Condition(Value):
+class Given(Value):
+    """Stands for a plain number while it is traced. As a key or as text it would pass for none."""
+
+    __slots__ = ()
+
+    def __hash__(self) -> int:
+        if not sys._getframe(1).f_globals.get("__name__", "").startswith("microgrid."):
+            raise TraceError("a traced number cannot be a key under compile: use mg.where")
+        return object.__hash__(self)
+
+    def __repr__(self) -> NoReturn:
+        raise TraceError("a traced number cannot be turned into text under compile")
+
+    def __format__(self, spec: str) -> str:
+        return repr(self)
+
+    @classmethod
+    def apply(cls, op: Op, operands: Sequence[Any]) -> Any:
+        return _given_if_plain(Value.apply(op, operands), operands)
+
+
+def _given_if_plain(result: Any, operands: Sequence[Any]) -> Any:
+    """What is made of plain numbers alone is a plain number too."""
+    trace = tracer.get()
+    is_plain = all(isinstance(x, Given) or not isinstance(x, Value) for x in operands)
+    if is_plain and type(result) is Value and isinstance(trace, Trace):
+        trace.mark(result, Given)
+    return result
+
+
+def _keeping_plain(method: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *operands: _given_if_plain(method(*operands), operands)
+
+
+for _name in ("add", "sub", "mul", "truediv", "pow"):
+    for _method in (f"__{_name}__", f"__r{_name}__"):
+        setattr(Given, _method, _keeping_plain(getattr(Value, _method)))
+for _method in ("__neg__", "__pos__", "__abs__"):
+    setattr(Given, _method, _keeping_plain(getattr(Value, _method)))
+
+
+class Condition(Given):
     """What a comparison gives under `compile`. It joins with & and |, as a bool does."""
 
     __slots__ = ()
@@ -24,7 +65,8 @@ class Condition(Value):
     @classmethod
     def of(cls, op: Op, *operands: Any) -> Value:
         node = Value.apply(op, operands)
-        node.__class__ = cls
+        if isinstance(trace := tracer.get(), Trace):
+            trace.mark(node, cls)
         return node
 
     def __and__(self, other: Any) -> Value:
@@ -37,17 +79,6 @@ class Condition(Value):
 
     def __invert__(self) -> NoReturn:
         raise TypeError(NEGATION)
-
-
-class Given(Value):
-    """Stands for a plain number. In a user's set or dict it would silently match nothing."""
-
-    __slots__ = ()
-
-    def __hash__(self) -> int:
-        if not sys._getframe(1).f_globals.get("__name__", "").startswith("microgrid."):
-            raise TraceError("a float argument cannot be a key under compile: use mg.where")
-        return object.__hash__(self)
 
 
 class Trace:
@@ -63,8 +94,10 @@ class Trace:
         self.sources = sources
         self.since = next_serial()
         self.branch_starts: dict[Value, list[int]] = {}  # for each `where`, when each branch began
+        self.compares = False
+        self._marked: list[Value] = []
         for given in givens:
-            given.__class__ = Given
+            self.mark(given, Given)
         token = tracer.set(self)
         try:
             # Domain errors wait for the run, which knows which branches are taken.
@@ -72,14 +105,20 @@ class Trace:
                 self.root = scalar_result(call())
         finally:
             tracer.reset(token)
-            for given in givens:
-                given.__class__ = Value
+            for node in self._marked:
+                node.__class__ = Value
         self.order = topological_order(self.root, stop=self.predates)
+
+    def mark(self, node: Value, kind: type[Given]) -> None:
+        """Give a node another class until the trace ends."""
+        node.__class__ = kind
+        self._marked.append(node)
 
     def predates(self, node: Value) -> bool:
         return node.serial < self.since
 
     def compare(self, relation: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
+        self.compares = True
         return Condition.of(_RELATIONS[relation], left, right)
 
     def choose(self, condition: Any, if_true: Any, if_false: Any) -> Value:
@@ -91,6 +130,7 @@ class Trace:
             branches.append(branch() if callable(branch) else branch)
         node = Value.apply(symbols.select, (condition, *branches))
         self.branch_starts[node] = starts
+        _given_if_plain(node, branches)
         return node
 
     def detach(self, value: Any) -> Value:

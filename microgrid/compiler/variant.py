@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from microgrid import ops
 from microgrid.compiler import batches, source
 from microgrid.compiler.arguments import Numbers, Slot, stand_in
 from microgrid.compiler.guard import Guard, UnsafeError
@@ -17,15 +16,13 @@ from microgrid.compiler.program import Program
 from microgrid.compiler.trace import Trace
 from microgrid.core.tracing import TraceError
 from microgrid.derivatives import numeric_value_and_grad
-from microgrid.engine import Value, gradients
-from microgrid.symbolic import symbols
+from microgrid.engine import Value, backpropagate
 
 WORTH_JIT = 150  # terms; for one point of fewer, calling numba costs more than it saves
 # The time that generated code saves on a call and on a node, in the units of `Guard.cost`.
 SAVED_A_CALL, SAVED_A_NODE = 250, 12
 TOLERANCE = 1e-5  # between a trace and the engine, which works float32 data in float32
 
-_CAN_BE_FLAT = {ops.relu, ops.maximum, ops.minimum, ops.sign, symbols.select}
 _FLAT_NOTE = "# A gradient may be NaN here (0 × inf). The compiled function then asks the engine.\n"
 
 
@@ -108,7 +105,7 @@ class Variant:
         parameters = [(names[i], slot) for i, slot in self.slots.items()]
         text = source.listing(self.program, parameters, self.gradients, as_tuple)
         used = {node.op for node in self.program.values if node.op}
-        may_differ = used & _CAN_BE_FLAT and any(op.domain for op in used)
+        may_differ = any(op.flat for op in used) and any(op.domain for op in used)
         return _FLAT_NOTE + text if may_differ else text
 
     @functools.cached_property
@@ -172,7 +169,7 @@ def _compare_with_engine(trace: Trace, fn: Callable[..., Any], point: Point) -> 
             value, found = _on_engine(fn, point)
     except ArithmeticError:  # the code's own check sends such a point to the engine
         return
-    grads = gradients(trace.root, trace.since)
+    grads = backpropagate(trace.order, lambda node: () if trace.predates(node) else node.edges())
     traced = np.array([trace.root.data, *(grads.get(x, 0.0) for x in trace.sources)])
     expected = np.hstack([value, *map(np.ravel, found)])
     finite = np.isfinite(traced) & np.isfinite(expected)

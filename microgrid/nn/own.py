@@ -10,7 +10,7 @@ from microgrid import compiler
 from microgrid.compiler.guard import Guard
 from microgrid.compiler.trace import Trace
 from microgrid.derivatives import Call, map_numbers
-from microgrid.engine import Value, topological_order
+from microgrid.engine import Value
 
 
 class OwnFunction:
@@ -62,8 +62,7 @@ class OwnFunction:
             call = Call(self.function, 0, [first, *others], {})
         except (ArithmeticError, ValueError):  # the example is outside its domain, so be wary
             return self.guard.values
-        order = topological_order(call.root, stop=lambda node: node.serial < call.since)
-        return {node for node in order if node.serial < call.since}
+        return {node for node in call.order if not call.is_new(node)}
 
     def _traced(self, first: Any, rest: Sequence[Any], plain: Sequence[Any] = ()) -> set[Value]:
         inputs: list[Value] = []
