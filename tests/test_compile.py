@@ -124,7 +124,7 @@ def test_a_batch_names_the_row_even_where_the_fault_would_be_hidden(jit):
     compiled = mg.compile(lambda x, t: x * mg.tanh(1 / t), jit=jit)
     times = np.ones(10_000)
     times[7777] = 0
-    with pytest.raises(mg.DomainError, match=r"row 7777: div\(1.0, 0.0\)|row 7777: float division"):
+    with pytest.raises(mg.DomainError, match=r"row 7777: (float )?div"):
         compiled.batch(np.ones(10_000), times)
     for result in compiled.batch(np.ones(10_000), times, strict=False):
         assert np.flatnonzero(np.isnan(result)).tolist() == [7777]

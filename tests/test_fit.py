@@ -12,6 +12,7 @@ import pytest
 
 import microgrid as mg
 from microgrid import nn, optim
+from microgrid.compiler.variant import Variant
 
 X = np.random.default_rng(0).normal(size=(60, 2))
 X[:, 0] += np.tile([-4, 4], 30)
@@ -253,7 +254,6 @@ BAD = [
     ({"y": HEIGHT, **ONE_SIGMOID}, "output=None"),
     ({"optimizer": Clipped([mg.Value(0)])}, "step.. of its own"),
     ({"activation": lambda z: z * (random.random() < 0.5)}, "draws random numbers"),
-    ({"nouts": [300], "loss": lambda s, y: ([1] * 300)[y] * s[y]}, "up to 256 classes"),
     ({"X": X.astype(str)}, "in row 0, column 0"),
     ({"X": with_entry(X, (7, 1), math.nan)}, "nan in row 7, column 1"),
     ({"X": with_entry(X, (7, 1), "n/a")}, "'n/a' in row 7"),
@@ -338,16 +338,18 @@ def test_weighting_a_class_leaves_the_threshold(weight):
     assert weighted(nn.squared_error).threshold == 0.5
 
 
-def test_a_loss_that_indexes_by_class_is_not_traced_for_each():
-    calls = []
+def test_a_loss_that_indexes_by_class_is_not_traced_for_each(monkeypatch):
+    traces = []
+    monkeypatch.setattr(
+        "microgrid.compiler.compiled.Variant", lambda *given: traces.append(1) or Variant(*given)
+    )
 
     def loss(scores, target):
-        calls.append(target)
         return 0 * scores[target] - mg.log(nn.softmax(scores)[target])
 
     y = np.arange(60) % 20
     assert numbers(train(20, X, y, loss=loss)) == pytest.approx(numbers(train(20, X, y)), abs=1e-7)
-    assert sum(isinstance(target, mg.Value) for target in calls) in range(1, 5)
+    assert len(traces) == 1
 
 
 @pytest.mark.parametrize("size", [10, 2_000_000])
@@ -434,12 +436,14 @@ def test_a_shuffled_frame_with_unshuffled_labels_is_refused():
     assert nn.fit(model, X, frame["y"].loc[X.index], epochs=1).epochs == 1
 
 
-def test_a_loss_that_draws_from_its_own_generator_is_refused():
-    model, draws = nn.MLP(2, [1], seed=0), np.random.default_rng(0)
-    before = numbers(model)
-    with pytest.raises(TypeError, match="draws random numbers"):
-        nn.fit(model, X, HEIGHT, loss=lambda s, y: (s - y - draws.normal()) ** 2)
-    assert numbers(model) == before
+def test_a_loss_that_draws_from_its_own_generator_draws_for_each_row():
+    draws = np.random.default_rng(0)
+    with pytest.warns(UserWarning, match="runs on the engine"):
+        history = nn.fit(
+            nn.MLP(2, [1], seed=0), X, HEIGHT, loss=lambda s, y: 0 * s + draws.random(), epochs=5
+        )
+    assert len(set(history.loss)) == 5
+    assert history.loss == pytest.approx([0.5] * 5, abs=0.15)  # a mean of 60 has σ = 0.04
 
 
 def test_in_a_notebook_the_bar_is_not_shown_as_an_error(capsys, monkeypatch):

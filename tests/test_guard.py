@@ -329,3 +329,18 @@ def test_an_own_function_runs_once_a_row_if_unsafe_and_compiles_despite_much_dat
     own = OwnFunction(lambda x: x * w * data[0], [0.0])
     assert (own.captured(), list(own.batch(np.ones(2))[1])) == ({w}, [2, 2])
     assert OwnFunction(lambda x: x * w * random.random(), [0.0]).captured() == {w}
+
+
+@pytest.mark.parametrize("labels", [[0, 1, 2], ["a", "b", "c"], [1, 5, 7]])
+def test_a_plain_loss_and_activation_compile_in_fit(labels):
+    model = nn.MLP(1, [4, 3], lambda z: z * mg.sigmoid(z), seed=0)
+    rows, y = [[-1.0], [0.0], [1.0]], labels
+    nn.fit(model, rows, y, loss=lambda s, t: 2 * nn.cross_entropy(s, t), epochs=1500)
+    assert model.classify(rows).tolist() == y
+
+
+def test_more_labels_than_traces_are_left_to_the_engine():
+    table = list(range(300))
+    with on_the_engine("distinct labels"):
+        slopes = mg.compile(lambda x, i: x * table[i]).batch(np.ones(300), table)[1]
+    assert slopes.tolist() == table

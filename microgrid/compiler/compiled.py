@@ -57,6 +57,7 @@ class Compiled:
         self._fix_floats = False  # the function needs its other floats as they are
         self._unsafe: str | None = None  # what it does that leaves every call to the engine
         self._fewest_rows = 0.0  # that repay the guard's check
+        self._overflowed = False  # more variants were needed than are kept
         self._misses = 0
         self._rest: float = 0  # points to leave to the engine before looking for code again
         self._warned = False
@@ -78,7 +79,11 @@ class Compiled:
                 variant = None
             if variant is None:
                 return self._on_engine(arguments, named)
-            if len(variant.slots) == len(kinds) and not named and set(kinds) == {float}:
+            if (
+                kinds[0] is float
+                and len(variant.slots) == kinds.count(float) == len(kinds)
+                and not named
+            ):
                 self._for_floats[kinds] = variant
         else:
             self._latest, self._misses = variant, 0
@@ -102,7 +107,7 @@ class Compiled:
         self, arguments: Sequence[Any], named: dict[str, Any]
     ) -> tuple[Variant, Sequence[float]]:
         differentiated = positions(self._argnums, len(arguments))
-        point = Point((*arguments, *named.values()), [*named], differentiated)
+        point = Point((*arguments, *named.values()), (*named,), differentiated)
         try:
             found = self._variant(point, self._fix_floats)
         except NeedsPlainNumbersError:
@@ -138,6 +143,7 @@ class Compiled:
                 self._fewest_rows = min(guard.cost / variant.saving, CALLS_A_TRACE)
             if len(self._variants) > MOST_VARIANTS:
                 del self._variants[next(iter(self._variants))]
+                self._overflowed = True
         else:
             self._misses = 0
         self._latest = variant
@@ -236,8 +242,9 @@ class Compiled:
     ) -> list[np.ndarray]:
         count = len(arrays[0])
         groups = batches.groups(labels) if labels else [np.arange(count)]
-        if len(groups) > max(MOST_VARIANTS, count // CALLS_A_TRACE):
-            self._warn(f"needs a trace for each of {len(groups):,} distinct labels")
+        too_many = self._overflowed or len(groups) > MOST_VARIANTS
+        if too_many and count < CALLS_A_TRACE * len(groups):
+            self._warn(f"needs a trace for each of more than {MOST_VARIANTS} distinct labels")
             raise LeaveToEngineError
         results = [np.empty(count, bool), *batches.blank_results(arrays, differentiated)]
         for rows in groups:

@@ -4,6 +4,7 @@ Generated code reads captured Values afresh, but all else is built into it, and 
 effects. So everything that the function can reach must be of a kind that is `known` to be safe.
 """
 
+import builtins
 import dataclasses
 import functools
 from collections.abc import Iterable, Iterator, Mapping
@@ -64,7 +65,7 @@ class Guard:
     def rehearsal(self) -> Iterator[None]:
         """Call the function without a lasting effect. Raise UnsafeError if it would have one."""
         if self._snapshot.seen_to_differ():
-            self._refuse("reads something that other code is changing")
+            self._refuse("uses something that changes while it is in use")
         if self.reason:
             raise UnsafeError(self.reason)
         try:
@@ -119,6 +120,8 @@ class Guard:
 
     def _function(self, function: FunctionType) -> Iterator[object]:
         code, module = function.__code__, str(function.__globals__.get("__name__"))
+        if known.is_ours(module) and code.co_filename.startswith("<"):  # a docstring's example
+            module = "__main__"
         reading = bytecode.read(code)
         cells = dict(zip(code.co_freevars, function.__closure__ or ()))
         cells.pop("__class__", None)  # for super()
@@ -151,7 +154,7 @@ class Guard:
                 yield self._through_modules(cells[name].cell_contents, path)
         for name, *path in reading.global_paths:
             self._watch(function.__globals__, name)
-            start = function.__globals__.get(name, function.__builtins__.get(name))
+            start = function.__globals__.get(name, vars(builtins).get(name))
             yield self._through_modules(start, path)
 
     def _through_modules(self, thing: object, path: list[str]) -> object:

@@ -56,7 +56,7 @@ _PURE = {
 # microgrid's modules that only build graphs, and the methods elsewhere that only look.
 _OUR_MODULES = (
     *("ops", "engine", "core", "functions", "derivatives", "symbolic", "formula", "arrays"),
-    *("nn.losses", "nn.batch_losses", "nn.activations", "nn.targets"),
+    *("nn.losses", "nn.user_loss", "nn.labels", "nn.activations"),
 )
 _OUR_METHODS = {"parameters", "slots", "sizes", "activation", "nonlin"}
 

@@ -5,7 +5,8 @@ import inspect
 import operator
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -30,7 +31,8 @@ class NeedsPlainNumbersError(Exception):
     """A function may need the numbers that it does not differentiate as they are, not traced."""
 
 
-class Point(NamedTuple):
+@dataclass(slots=True)
+class Point:
     """One call's arguments, which end with those whose names are `keywords`."""
 
     arguments: Sequence[Any]

@@ -9,6 +9,7 @@ import numpy as np
 from microgrid import compiler
 from microgrid.compiler.guard import Guard
 from microgrid.compiler.trace import Trace
+from microgrid.core.tracing import TraceError
 from microgrid.derivatives import Call, map_numbers
 from microgrid.engine import Value
 
@@ -43,21 +44,26 @@ class OwnFunction:
 
     def captured(self) -> set[Value]:
         """The Values from outside that the function uses, on either side of any `where`."""
-        if not self.guard.values:
-            return set()
         first, *rest = self.example
-        if not (self.guard.reason or self.guard.asks_types):
+        if not self.guard.asks_types:
             with suppress(Exception), self.guard.rehearsal():  # it may need its numbers as they are
                 return self._traced(first, rest)
+        # With no Value in reach, one trace is enough to refuse a Python branch early.
+        labels = self.labels if self.guard.values else self.labels[:1]
         found: set[Value] = set()
-        for others in [[*rest[:-1], label] for label in self.labels] or [rest]:
+        for others in [[*rest[:-1], label] for label in labels] or [rest]:
             found |= self._with_plain(first, others)
         return found
 
     def _with_plain(self, first: Any, others: Sequence[Any]) -> set[Value]:
-        if not self.guard.reason:
-            with suppress(Exception), self.guard.rehearsal():
+        try:
+            with self.guard.rehearsal():
                 return self._traced(first, [], others)
+        except TraceError:
+            raise
+        except Exception:  # the engine runs such a function, and reports its errors
+            if not self.guard.values:
+                return set()
         try:
             call = Call(self.function, 0, [first, *others], {})
         except (ArithmeticError, ValueError):  # the example is outside its domain, so be wary
