@@ -1,5 +1,8 @@
 """How long `gradcheck` and `parse` take."""
 
+import functools
+import itertools
+
 import numpy as np
 import torch
 from harness import best_times, duration, heading, report, report_race
@@ -49,6 +52,33 @@ def race_on_formula():
     report_race("gradcheck, a formula of 3 inputs", best_times(contenders, rounds=3))
 
 
+def rosenbrock(xs):
+    return mg.sum(100 * (b - a**2) ** 2 + (1 - a) ** 2 for a, b in itertools.pairwise(xs))
+
+
+def chain(xs):
+    return functools.reduce(lambda h, x: mg.sin(h) + x, xs)
+
+
+SHAPES = {
+    "Rosenbrock": (rosenbrock, lambda count: np.linspace(-2, 2, count)),
+    "Rosenbrock at its minimum": (rosenbrock, np.ones),
+    "a chain": (chain, lambda count: np.linspace(-2, 2, count)),
+    "one dot": (lambda xs: mg.dot(xs, xs[::-1]), lambda count: np.linspace(-2, 2, count)),
+    "every input at a kink": (lambda xs: mg.sum(map(abs, xs)), np.zeros),
+}
+
+
+def time_growth(name, fn, point):
+    checks = {
+        count: functools.partial(mg.gradcheck, fn, [point(count)]) for count in (400, 2000, 10_000)
+    }
+    times = best_times(checks, rounds=1)
+    report(
+        f"gradcheck, {name}: 400, 2,000, 10,000 inputs", ", ".join(map(duration, times.values()))
+    )
+
+
 def main():
     heading("Checking and parsing")
     race_on_formula()
@@ -56,6 +86,8 @@ def main():
     race_on_network([2, 16, 16, 1], 1, "relu")
     race_on_network([2, 16, 16, 1], 10, "relu")
     race_on_network([10, 40, 40, 1], 10, "tanh")
+    for name, (fn, point) in SHAPES.items():
+        time_growth(name, fn, point)
     for count in (1, 1000, 10_000):
         text = "h = tanh(h*w + b); " * count
         times = best_times({"microgrid": lambda text=text: mg.parse(text)}, rounds=2)

@@ -1,16 +1,18 @@
 import math
 import pickle
 import random
+from fractions import Fraction
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from hypothesis import assume, given
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from random_graphs import SMOOTH, points, programs
 
 import microgrid as mg
 from microgrid import Value, ops
-from microgrid.checking import GradcheckError, replay
+from microgrid.checking import GradcheckError, examination
 
 
 def check(fn, inputs=(), **options):
@@ -162,8 +164,108 @@ def test_a_near_tie_passes_however_few_floats_lie_between():
         assert mg.gradcheck(mg.maximum, [470613.35, 470613.35 + floats * math.ulp(470613.35)])
 
 
-def test_two_kinks_that_cancel_are_still_a_kink():
-    assert mg.gradcheck(lambda x: x.relu() - (-x).relu(), [0]).kinks == ("x",)
+def through_relus(x):
+    return mg.relu(x) - mg.relu(-x)
+
+
+STRICT_MAX = mg.define_op("strict_max", max, lambda y, a, b: (float(a > b), float(b > a)))
+
+
+@pytest.mark.parametrize("padding", [0, 30])
+@pytest.mark.parametrize("offset", [0, 1, 1e20])
+@pytest.mark.parametrize(
+    ("fn", "slope", "culprit"),
+    [
+        (lambda s: mg.relu(s) - s + mg.log(1 + mg.exp(-abs(s))), -0.5, "abs(0)"),
+        (through_relus, 1, "relu(0)"),
+        (lambda x: 1e-20 * through_relus(x), 1e-20, "relu(0)"),
+        (lambda x: through_relus((x + 1e20) - 1e20), 1, "relu(0)"),
+        (lambda x: through_relus(through_relus(x) + x), 2, "relu(0)"),
+        (lambda x: mg.maximum(x, 0) - mg.relu(x) + x * x, 0, "maximum(0, 0)"),
+        (lambda x: STRICT_MAX(x + 1, x + 1), 1, "strict_max(1, 1)"),
+        (lambda x: mg.sign(x) * abs(x), 1, "sign(0)"),
+        (lambda x: mg.where(x > 0, x, 0) + mg.where(x < 0, x, 0), 1, "branch"),
+        (lambda x: (x > 0) * x + (x < 0) * x, 1, "branch"),
+        (lambda x: mg.where(x == 0, 1, lambda: (mg.exp(x) - 1) / x), 0.5, "branch"),
+    ],
+)
+def test_a_smooth_function_fails_if_its_conventions_do_not_add_up(
+    fn, slope, culprit, offset, padding
+):
+    report = check(lambda x, rest: offset + fn(x) + mg.sum(rest), [0, [1] * padding])
+    assert statuses(report) == ["wrong"] + ["ok"] * padding
+    assert report.rows[0].numeric == pytest.approx(slope, rel=1e-3, abs=0)
+    assert report.wrong_ops == ()
+    assert culprit in report.notes[0]
+
+
+@pytest.mark.parametrize(
+    "fn",
+    [
+        lambda x: mg.maximum(x, x),
+        lambda x: mg.maximum(x, 0) + mg.minimum(x, 0),
+        lambda x: x * abs(x),
+        lambda x: mg.relu(x) ** 2,
+        lambda x: through_relus(0.1 * x + 0.2 * x - 0.3 * x),
+        lambda x: mg.where(x > 0, x, mg.sin(x)),
+        lambda x: mg.where(x > 0, x * x, 0),
+        lambda x: mg.where(abs(x) < 1e-7, 0, x),
+    ],
+)
+def test_conventions_that_add_up_are_ok(fn):
+    assert statuses(check(fn, [0])) == ["ok"]
+
+
+def test_kinks_may_cancel_in_one_input_and_not_in_another():
+    report = check(lambda x, y: mg.relu(x + y) - mg.relu(-x), [0, 0])
+    assert statuses(report) == ["wrong", "kink"]
+
+
+PIECES = {
+    "add": lambda m, a, b: a + b,
+    "sub": lambda m, a, b: a - b,
+    "mul": lambda m, a, b: a * b,
+    "neg": lambda m, a, b: -a,
+    "abs": lambda m, a, b: abs(a),
+    "relu": lambda m, a, b: m.relu(a),
+    "maximum": lambda m, a, b: m.maximum(a, b),
+    "relus": lambda m, a, b: m.relu(a) - m.relu(-a),
+    "masks": lambda m, a, b: m.where(a > 0, a, 0 * a) + m.where(a < 0, a, 0 * a),
+    "where": lambda m, a, b: m.where(a > b, a, b),
+}
+EXACT = SimpleNamespace(
+    relu=lambda a: max(a, 0), maximum=max, where=lambda condition, a, b: a if condition else b
+)
+
+
+@settings(max_examples=300)
+@given(
+    st.lists(st.tuples(st.sampled_from(list(PIECES)), *[st.integers(0, 9)] * 2), max_size=6),
+    st.tuples(*[st.sampled_from([0, 0, 1, -1])] * 3),
+    st.sampled_from([0, 10**20]),
+    st.sampled_from([1, 24]),
+)
+def test_verdicts_at_kinks_match_exact_one_sided_slopes(moves, point, offset, many):
+    def fn(x, y, z, m=mg):
+        results = [x, y, z]
+        for name, i, j in moves:
+            a, b = results[-1 - i % len(results)], results[j % len(results)]
+            results.append(PIECES[name](m, a, b))
+        return offset + (results[-1] + results[len(results) // 2])
+
+    def exact_slope(i, step):
+        moved = [x + step * (i == j) for j, x in enumerate(point)]
+        return round((fn(*moved, m=EXACT) - fn(*point, m=EXACT)) / step, 9)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(examination, "MANY_INPUTS", many)
+        rows = check(fn, point).rows
+    for i, row in enumerate(rows):
+        left, right = (exact_slope(i, Fraction(side, 10**30)) for side in (-1, 1))
+        if left != right:
+            assert row.status in ("kink", "ok")
+        else:
+            assert row.status == ("ok" if row.analytic == left else "wrong")
 
 
 @pytest.mark.parametrize("slope", [lambda x: 5 if x == 0 else x > 0, lambda x: 2 * (x > 0)])
@@ -212,6 +314,7 @@ def test_a_wrong_op_cannot_hide(hide):
     ("value", "slope", "x"),
     [
         (math.tanh, lambda x: -(math.cosh(x) ** -2), 25),
+        (math.tanh, lambda x: 0, 25),
         (logistic, lambda x: logistic(x), -1),
         (lambda x: x * x, lambda x: 2 * x if x else 1, 0),
         (lambda x: x * x, lambda x: math.nan, 1),
@@ -317,6 +420,25 @@ def test_inputs_of_every_shape_are_named_by_place():
     assert found == dict(zip(names, [4, 0, 3, 10, 12, 61], strict=True))
 
 
+def test_a_gradient_inside_the_function_is_checked_as_backward_gives_it():
+    w = Value(3.0)
+    (row,) = mg.gradcheck(lambda: (mg.grad(lambda t: w * t * t)(1.0) + w) ** 2, wrt=w).rows
+    ((mg.grad(lambda t: w * t * t)(1.0) + w) ** 2).backward()
+    assert row.analytic == w.grad == 54
+
+
+@pytest.mark.parametrize("point", [np.ones(500), np.linspace(-2, 2, 500)])
+def test_rosenbrock_takes_a_few_calls_even_at_its_minimum(point):
+    calls = []
+
+    def rosenbrock(xs):
+        calls.append(1)
+        return mg.sum(100 * (b - a**2) ** 2 + (1 - a) ** 2 for a, b in zip(xs, xs[1:]))
+
+    assert statuses(mg.gradcheck(rosenbrock, [point])) == ["ok"] * 500
+    assert len(calls) <= 6
+
+
 def test_a_lone_number_and_a_dict_serve_as_inputs():
     assert mg.gradcheck(lambda x: x * x, 3).rows[0].analytic == 6
     assert mg.gradcheck(lambda w, x: w * x, {"x": 3, "w": 5}).rows[0].analytic == 5
@@ -372,23 +494,23 @@ def edited(x):
         (lambda a, b: max(a, b), ["kink", "kink"]),
         (lambda a, b: a + (b if b >= 1 else 2 * b - 1), ["ok", "kink"]),
         (lambda a, b: mg.sqrt(a - 1) + b, ["kink", "ok"]),
-        # On arrays this value would mix the columns of a replay.
+        # On arrays this value would mix the nodes of one op.
         (lambda a, b: own(lambda x: x * np.linalg.norm(x), lambda x: 2 * x)(a) + b, ["ok", "ok"]),
     ],
 )
-def test_a_replay_hides_nothing_that_the_function_does(part, expected):
+def test_the_graph_hides_nothing_that_the_function_does(part, expected):
     report = check(lambda a, b, xs: part(a, b) + mg.sum(map(mg.sin, xs)), [1, 1, [0.5] * 40])
     assert statuses(report) == expected + ["ok"] * 40
 
 
 @given(programs(), points, st.sampled_from([0, 1e-3]))
-def test_a_replay_gives_the_verdict_that_calls_give(program, point, dropped):
+def test_the_graph_gives_the_verdict_that_calls_give(program, point, dropped):
     def fn(x, y, z):
         return program(x, y, z) + dropped * y.data
 
     by_calls = statuses(check(fn, point))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(replay, "FEWEST_INPUTS", 1)
+        patch.setattr(examination, "MANY_INPUTS", 1)
         assert statuses(check(fn, point)) == by_calls
 
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from microgrid.checking.differences import Status
 from microgrid.checking.examination import Examination
+from microgrid.checking.function import Function
 from microgrid.checking.report import GradcheckError, Report, Row
-from microgrid.checking.subject import Subject
 from microgrid.engine import Value
 
 __all__ = ["GradcheckError", "Report", "Row", "Status", "gradcheck"]
@@ -34,9 +34,9 @@ def gradcheck(
       x       3         2        2  ok
     """
     __tracebackhide__ = True  # pytest then shows the caller's line above the table, and not ours
-    subject = Subject(fn, inputs, wrt)
-    with subject.preserved(), np.errstate(all="ignore"):
-        report = Examination(subject).report()
+    function = Function(fn, inputs, wrt)
+    with function.preserved(), np.errstate(all="ignore"):
+        report = Examination(function).report()
     if raise_exception and not report:
         raise GradcheckError(report)
     return report

@@ -69,7 +69,7 @@ class Curve:
         return verdict
 
     def is_flat(self) -> bool:
-        return self._rise(self.usual_step) == 0 == self._rise(-self.usual_step)
+        return self.rise(self.usual_step) == 0 == self.rise(-self.usual_step)
 
     def first_step(self, claimed: float) -> float:
         """Long enough for the claimed slope to show six digits above the noise, if that can be."""
@@ -116,13 +116,13 @@ class Curve:
 
     # Differences
 
-    def _rise(self, step: float) -> float:
+    def rise(self, step: float) -> float:
         if step not in self.rises:
             self.rises[step] = or_nan(self.value, self.x + step) - self.y
         return self.rises[step]
 
     def _right(self, step: float) -> float:
-        return self._rise(step) / ((self.x + step) - self.x)  # the step as it was rounded
+        return self.rise(step) / ((self.x + step) - self.x)  # the step as it was rounded
 
     def _left(self, step: float) -> float:
         return self._right(-step)
@@ -164,17 +164,17 @@ class Curve:
         return self._settle(difference, start)
 
     def _is_lost_in_noise(self, step: float) -> bool:
-        return abs(self._rise(step)) <= self.noise and abs(self._rise(-step)) <= self.noise
+        return abs(self.rise(step)) <= self.noise and abs(self.rise(-step)) <= self.noise
 
     def _measure_grain(self) -> None:
         """A function that rounds inside (to float32, say) climbs in stairs, which are noise."""
-        if self._rise(self.least_step) and self._rise(-self.least_step):
+        if self.rise(self.least_step) and self.rise(-self.least_step):
             return
         widest = min(self.usual_step, 1e-3)  # wider stairs are meant, as those of floor
-        if self._rise(widest) * self._rise(-widest) < 0:
+        if self.rise(widest) * self.rise(-widest) < 0:
             for step in self._steps(self.least_step, widest):
-                if self._rise(step) * self._rise(-step) < 0:
-                    self.noise = max(self.noise, min(abs(self._rise(s)) for s in (step, -step)))
+                if self.rise(step) * self.rise(-step) < 0:
+                    self.noise = max(self.noise, min(abs(self.rise(s)) for s in (step, -step)))
                     return
 
     def _outruns_the_floats(self) -> bool:

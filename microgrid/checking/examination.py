@@ -1,199 +1,223 @@
 """One gradient check: weigh the evidence on each input.
 
-The whole function is differenced, each op is checked alone, and the graph is searched for dropped
-gradient. Where rounding blinds the first, the other two still decide, by the chain rule.
+Each op is checked alone, the graph is searched for dropped gradient, and the whole function is
+differenced. Where rounding blinds the last, the other two still decide, by the chain rule.
 """
 
 import functools
+import itertools
 import math
 from dataclasses import replace
 
-from microgrid.checking.differences import Curve, Estimate, Status, Verdict
-from microgrid.checking.leaks import Leak, LeakFinder
-from microgrid.checking.replay import replayed_rises
-from microgrid.checking.report import Report, Row, describe_call, describe_rule
-from microgrid.checking.rules import RuleCheck, check_rules, rounding
-from microgrid.checking.subject import Subject
-from microgrid.core.recording import dependents
-from microgrid.engine import Value, topological_order
+from microgrid.checking import kinks, leaks, report
+from microgrid.checking.differences import TOLERANCE, Curve, Estimate, Status, Verdict
+from microgrid.checking.function import Function
+from microgrid.checking.report import Report, Row
+from microgrid.checking.rules import RuleCheck, check_rules
+from microgrid.checking.tape import Tape
+from microgrid.engine import Value
+
+MANY_INPUTS = 24  # from here on, the ops' own differences stand in for two calls an input
+MOST_KINKS_NAMED = 4
+NEAREST_BRANCH = 1e-10  # relative to the input: a branch this close is at the point
 
 
 class Examination:
-    def __init__(self, subject: Subject) -> None:
-        self.subject = subject
-        self.base = subject.call()
-        self.output = self.base.root.data
-        self.grads = self.base.gradients()
-        self.order = self.base.order
-        self.live = dependents(self.order, subject.names)
+    def __init__(self, function: Function) -> None:
+        self.function = function
+        recording = function.record()
+        function.refuse_stale_nodes(recording)
+        self.grads = recording.gradients()
+        self.tape = tape = Tape(recording, function.names)
         self.notes: list[str] = []
-        self.leaks: dict[Value, Leak] = {}
-        self._refuse_stale_nodes()
+
+        self.slopes, self.checks = check_rules(tape)
+        self.behind_wrong = tape.behind(self._edges(Status.WRONG))
+        self.behind_unsure = tape.behind(self._edges(Status.UNSURE))
+        self.behind_saturated = tape.behind(self._edges(Status.OK))  # confirmed at another point
+        self.behind_kink = tape.behind(self._edges(Status.KINK))
+        self.kinks = {
+            edge: steepness
+            for edge in self._edges(Status.KINK)
+            if math.isfinite(steepness := self.checks[edge].steepness)
+        }
+        jumps = [edge for edge in self._edges(Status.KINK) if edge not in self.kinks]
+        self.behind_jump = tape.behind(jumps)  # or behind a vertical tangent
 
     def report(self) -> Report:
-        if not math.isfinite(self.output):
-            return self._given_up(
-                f"The function's value is {self.output}. {self._first_infinite()}"
-            )
-        wrong_ops: tuple[str, ...] = ()
-        rows: list[Row] = []
-        if self._is_repeatable():
-            troubles, wrong_ops = self._check_ops()
-            curves = self._curves()
-            rows = [self._row(leaf, curves[leaf], troubles.get(leaf, set())) for leaf in curves]
-        if not rows or not self._is_repeatable():
-            return self._given_up(
-                "The function gave different values for the same inputs. Draw random numbers "
-                "outside it, or seed them inside it, and let it change nothing that it reads."
-            )
-        report = Report(tuple(rows), tuple(dict.fromkeys(self.notes)), wrong_ops)
-        if report and self.subject.wrt and self.grads.keys().isdisjoint(self.subject.wrt):
+        if not math.isfinite(self.tape.output):
+            culprit = report.describe_first_infinite(self.tape.nodes)
+            return self._given_up(f"The function's value is {self.tape.output}. {culprit}")
+        if not self._is_repeatable(calls=2):
+            return self._given_up(report.NOT_REPEATABLE)
+        rows = tuple(map(self._row, self.tape.inputs))
+        if not self._is_repeatable(calls=1):
+            return self._given_up(report.NOT_REPEATABLE)
+
+        examples: dict[object, RuleCheck] = {}
+        for check in self.checks.values():
+            examples.setdefault((check.status, check.op, check.position), check)
+        checks = sorted(examples.values(), key=lambda check: check.status is not Status.WRONG)
+        notes = [report.describe_rule(check) for check in checks if check.status is not Status.OK]
+        wrong_ops = [check.op.name for check in checks if check.status is Status.WRONG]
+        result = Report(
+            rows, tuple(dict.fromkeys(self.notes + notes)), tuple(dict.fromkeys(wrong_ops))
+        )
+        if result and self.function.wrt and self.grads.keys().isdisjoint(self.function.wrt):
             raise ValueError(
                 "gradcheck has nothing to check in wrt: the function uses none of those Values. "
                 "Are they the parameters of another model?"
             )
-        return report
+        return result
 
-    def _check_ops(self) -> tuple[dict[Value, set[Status]], tuple[str, ...]]:
-        """What is amiss on the way from each node to the output, and the names of wrong ops.
-
-        An OK among the troubles is a rule that could be confirmed only at another point.
-        """
-        troubles: dict[Value, set[Status]] = {}
-        examples: dict[object, RuleCheck] = {}
-        for x, check in check_rules(self.order, self.live):
-            troubles.setdefault(x, set()).add(check.status)
-            examples.setdefault((check.status, check.op, check.position), check)
-        for node in reversed(self.order):
-            for x in node.inputs if node in troubles else ():
-                troubles.setdefault(x, set()).update(troubles[node])
-        checks = sorted(examples.values(), key=lambda check: check.status is not Status.WRONG)
-        self.notes += (describe_rule(check) for check in checks if check.status is not Status.OK)
-        wrong = [check.op.name for check in checks if check.status is Status.WRONG]
-        return troubles, tuple(dict.fromkeys(wrong))
-
-    def _curves(self) -> dict[Value, Curve]:
-        """The output as a function of each input, with the first steps taken all at once."""
-        nodes = [node for node in self.base.made if node in self.live]
-        noise = self._noise(nodes)
-        curves = {leaf: self._curve(leaf, noise) for leaf in self.subject.names}
-        steps = {leaf: curves[leaf].first_step(self.grads.get(leaf, 0.0)) for leaf in curves}
-        for leaf, rises in replayed_rises(self.subject, nodes, steps, noise).items():
-            curves[leaf].rises.update(zip((steps[leaf], -steps[leaf]), rises))
-        return curves
-
-    def _curve(self, leaf: Value, noise: float) -> Curve:
-        def value(x: float) -> float:
-            with self.subject.moved({leaf: x}) as moved:
-                return moved.root.data
-
-        def claim(x: float) -> float:
-            with self.subject.moved({leaf: x}) as moved:
-                return moved.gradients().get(leaf, 0.0)
-
-        return Curve(value, claim, leaf.data, self.output, noise, max(abs(leaf.data), 1.0) / 2)
-
-    def _verdict(self, leaf: Value, curve: Curve, troubles: set[Status]) -> Verdict:
-        """What differences say. The search for a better step is spared where it cannot matter."""
-        analytic = self.grads.get(leaf, 0.0)
-        if analytic == 0 and curve.is_flat():  # as behind a dead ReLU
-            return Verdict(Status.OK, Estimate(0.0))
-        glance = curve.glance(analytic)
-        disagrees = glance.status is Status.UNSURE and not math.isnan(glance.estimate.slope)
-        if disagrees and (Status.WRONG in troubles or self._leak(leaf).amount):
-            return glance
-        return curve.judge(analytic)
-
-    def _row(self, leaf: Value, curve: Curve, troubles: set[Status]) -> Row:
-        analytic, verdict = self.grads.get(leaf, 0.0), self._verdict(leaf, curve, troubles)
-        name, numeric = self.subject.names[leaf], verdict.estimate.slope
-        row = Row(name, leaf.data, analytic, numeric, verdict.status, sides=verdict.sides)
-
-        if Status.WRONG in troubles:
-            remark = "a wrong op is hidden here" if verdict.status is Status.OK else ""
+    def _row(self, x: Value) -> Row:
+        row = self._row_by_chain_rule(x) or self._row_by_calls(x)
+        if x in self.behind_wrong:
+            remark = "a wrong op is hidden here" if row.status is Status.OK else ""
             return replace(row, status=Status.WRONG, remark=remark)
-        if math.isnan(analytic) or (math.isinf(analytic) and verdict.status is not Status.KINK):
-            self.notes.append(f"A gradient is {analytic}. {self._first_infinite()}".strip())
+        infinite_slope = math.isinf(row.analytic) and row.status is Status.KINK
+        if not math.isfinite(row.analytic) and not infinite_slope:
+            self.notes.append(f"A gradient is {row.analytic}. {self._first_infinite}".strip())
             return replace(row, status=Status.WRONG)
-        if verdict.status is Status.OK and analytic != 0:
-            return row
-        return self._second_opinion(row, leaf, troubles)
-
-    def _second_opinion(self, row: Row, leaf: Value, troubles: set[Status]) -> Row:
-        """Decide a row that differences of the whole function did not confirm."""
-        leak = self._leak(leaf)
-        if leak.amount:
-            node, place = leak.node, "The result"
-            if node is not None and node.op:
-                place = f"A constant in {describe_call(node.op, node.operand_data)}"
-            self.notes.append(
-                f"{place} changes with {row.name} but is not joined to it in the graph, which "
-                f"drops {leak.amount:.3g} of its gradient. Look for .data, .item() or .detach()."
-            )
-            return replace(row, status=Status.WRONG)
-        if Status.UNSURE in troubles:
-            return replace(row, status=Status.UNSURE)
-        if row.status in (Status.OK, Status.KINK):
-            return row
-        if Status.KINK in troubles:  # conventions at kinks need not add up: relu(x) − relu(−x)
-            return replace(row, status=Status.KINK)
-        if not leak.comparable:
-            self.notes.append(
-                f"The function takes another branch, or fails, as soon as {row.name} moves either "
-                "way. If it is meant to stay fixed, as a class label is, leave it out of inputs."
-            )
-            return row
-        if row.status is Status.UNSURE or Status.OK in troubles:
-            self.notes.append(
-                "Op by op: differences of the whole function are too coarse here, but each op's "
-                "rule is right and no gradient is dropped."
-            )
-            rough = math.isclose(row.numeric, row.analytic, rel_tol=0.1)
-            return replace(
-                row, numeric=row.numeric if rough else math.nan, status=Status.OK, remark="op by op"
-            )
         return row
 
-    def _leak(self, leaf: Value) -> Leak:
-        if leaf not in self.leaks:
-            self.leaks[leaf] = self._leak_finder.find(leaf)
-        return self.leaks[leaf]
+    def _row_by_chain_rule(self, x: Value) -> Row | None:
+        """The row without a call of the function, where its graph tells all."""
+        if x in self.behind_jump or x in self.behind_unsure:
+            return None
+        if x in self.behind_kink and x not in self.behind_wrong:
+            sides = self._sides_through_kinks.get(x) if self._is_self_contained else None
+            return self._row_from_sides(x, sides) if sides else None
+        if len(self.tape.inputs) < MANY_INPUTS or not self._is_self_contained:
+            return None
+        slot, analytic = self.tape.slots[x], self.grads.get(x, 0.0)
+        numeric = self._chained_slopes[slot]
+        if math.isclose(numeric, analytic, rel_tol=10 * TOLERANCE):
+            return self._new_row(x, numeric, Status.OK)
+        if x in self.behind_wrong:
+            return self._new_row(x, numeric, Status.WRONG)
+        if abs(numeric - analytic) <= 10 * TOLERANCE * self.tape.uncancelled[slot]:
+            return self._op_by_op(self._new_row(x, numeric, Status.OK))
+        return None
 
-    @functools.cached_property
-    def _leak_finder(self) -> LeakFinder:
-        return LeakFinder(self.subject, self.base, self.grads)
+    def _row_by_calls(self, x: Value) -> Row:
+        analytic, curve = self.grads.get(x, 0.0), self._curve(x)
+        if analytic == 0 and curve.is_flat():  # as behind a dead ReLU, or lost in rounding
+            verdict = Verdict(Status.OK, Estimate(0.0))
+        else:
+            verdict = curve.glance(analytic)
+        row = self._new_row(x, verdict.estimate.slope, verdict.status)
+        if (row.status is Status.OK and analytic != 0) or x in self.behind_wrong:
+            return row
 
-    def _noise(self, nodes: list[Value]) -> float:
-        """The rounding error in the output: that of each op, times the op's gradient."""
-        shifts = [rounding(self.output, (), ())]
-        for node in nodes:
-            own = rounding(node.output, node.operand_data, node.partials)
-            shifts.append(self.grads[node] * own)
-        return math.hypot(*filter(math.isfinite, shifts))  # independent errors add in squares
+        if not self._is_self_contained:
+            leak = leaks.find_leak(self.function, self.tape, x)
+            if abs(leak.amount) > TOLERANCE * abs(analytic):
+                node = self.tape.locate(leak.edge)[0]
+                is_result = node is self.tape.nodes[-1]
+                self.notes.append(report.describe_leak(row.name, leak.amount, node, is_result))
+                return replace(row, status=Status.WRONG)
+        if x in self.behind_unsure:
+            return replace(row, status=Status.UNSURE)
 
-    def _is_repeatable(self) -> bool:
-        return all(self.subject.call().root.data == self.output for _ in range(2))
+        at_branch = x in self.behind_jump or self._is_at_branch(x, curve)
+        if at_branch:
+            sides = kinks.sides_across_branches(self.function, self.tape, x)
+        else:
+            sides = self._sides_through_kinks.get(x)
+        if sides:
+            return self._row_from_sides(x, sides)
 
-    def _first_infinite(self) -> str:
-        for node in self.base.made:
-            if node.op and not all(map(math.isfinite, (node.output, *node.local_grads))):
-                what = "local gradient" if math.isfinite(node.output) else "value"
-                call = describe_call(node.op, node.operand_data)
-                return f"The first number that is not finite is the {what} of {call}."
-        return ""
+        if verdict.status is not Status.OK:
+            verdict = curve.judge(analytic)
+        row = self._new_row(x, verdict.estimate.slope, verdict.status, verdict.sides)
+        if row.sides:
+            return replace(row, status=Status.KINK)
+        if row.status is Status.OK:
+            return row
+        if at_branch or x in self.behind_kink:
+            self.notes.append(report.describe_branch(row.name))
+        elif row.status is Status.UNSURE or x in self.behind_saturated:
+            return self._op_by_op(row)
+        return row
+
+    def _row_from_sides(self, x: Value, sides: kinks.Sides) -> Row:
+        left, right = sides.left.slope, sides.right.slope
+        if sides.is_kink:
+            return self._new_row(x, math.nan, Status.KINK, (left, right))
+        row = self._new_row(x, (left + right) / 2, Status.OK)
+        if sides.allows(row.analytic):
+            return row
+        nearest = (node for node in self.tape.after(x) if node in self._kinked_nodes)
+        kinked = list(itertools.islice(nearest, MOST_KINKS_NAMED)) if x in self.behind_kink else []
+        self.notes.append(report.describe_conventions(row, kinked))
+        return replace(row, status=Status.WRONG)
+
+    def _new_row(
+        self, x: Value, numeric: float, status: Status, sides: tuple[float, float] | None = None
+    ) -> Row:
+        name, analytic = self.function.names[x], self.grads.get(x, 0.0)
+        return Row(name, x.data, analytic, numeric, status, sides=sides)
+
+    def _op_by_op(self, row: Row) -> Row:
+        self.notes.append(report.OP_BY_OP)
+        is_close = math.isclose(row.numeric, row.analytic, rel_tol=0.1)
+        numeric = row.numeric if is_close else math.nan
+        return replace(row, numeric=numeric, status=Status.OK, remark="op by op")
 
     def _given_up(self, reason: str) -> Report:
-        names = self.subject.names
-        rows = (Row(name, x.data, self.grads.get(x, 0.0)) for x, name in names.items())
+        rows = (self._new_row(x, math.nan, Status.UNSURE) for x in self.tape.inputs)
         return Report(tuple(rows), (reason.strip(),))
 
-    def _refuse_stale_nodes(self) -> None:
-        """A node made before the call would not follow its inputs when they move."""
-        if any(node.op and node.serial < self.base.since for node in self.order):
-            for node in topological_order(self.base.root):
-                stale = node.inputs if node.serial < self.base.since else ()
-                for name in filter(None, map(self.subject.names.get, stale)):
-                    raise ValueError(
-                        f"the function uses a Value that was computed from {name} before the "
-                        "call, so it cannot follow when that moves: compute it inside the function"
-                    )
+    # Evidence
+
+    def _edges(self, status: Status) -> list[int]:
+        return [edge for edge, check in self.checks.items() if check.status is status]
+
+    def _curve(self, x: Value) -> Curve:
+        """The output as a function of one input."""
+        start = x.data
+
+        def value(place: float) -> float:
+            with self.function.moved({x: place - start}):
+                return self.function.call().data
+
+        def claim(place: float) -> float:
+            with self.function.moved({x: place - start}):
+                return self.function.record().gradients().get(x, 0.0)
+
+        reach = max(abs(start), 1.0) / 2
+        return Curve(value, claim, start, self.tape.output, self.tape.noise, reach)
+
+    def _is_repeatable(self, calls: int) -> bool:
+        return all(self.function.call().data == self.tape.output for _ in range(calls))
+
+    def _is_at_branch(self, x: Value, curve: Curve) -> bool:
+        """Whether the graph changes as soon as the input moves, short of leaving the domain."""
+        if self._is_self_contained:
+            return False
+        step = NEAREST_BRANCH * (abs(x.data) or 1.0)
+        steps = [h for h in (step, -step) if not math.isnan(curve.rise(h))]
+        changes = (leaks.compare(self.function, self.tape, {x: h}) for h in steps)
+        return not steps or any(change is None or change.edges.size for change in changes)
+
+    @functools.cached_property
+    def _kinked_nodes(self) -> set[Value]:
+        return {self.tape.locate(edge)[0] for edge in self._edges(Status.KINK)}
+
+    @functools.cached_property
+    def _is_self_contained(self) -> bool:
+        return leaks.is_self_contained(self.function, self.tape)
+
+    @functools.cached_property
+    def _chained_slopes(self) -> list[float]:
+        return list(self.tape.chain_rule(self.slopes).tolist())
+
+    @functools.cached_property
+    def _sides_through_kinks(self) -> dict[Value, kinks.Sides]:
+        inputs = [x for x in self.tape.inputs if x in self.behind_kink]
+        return dict(kinks.sides_through_kinks(self.tape, self.kinks, inputs)) if inputs else {}
+
+    @functools.cached_property
+    def _first_infinite(self) -> str:
+        return report.describe_first_infinite(self.tape.nodes)

@@ -1,98 +1,108 @@
-"""Find gradient that bypasses the graph.
+"""Find what bypasses the graph, by comparing it with the graph of a call nearby.
 
 A number taken out with `.data` or `.detach()` comes back as a constant. If a constant differs when
-an input moves, the gradient that should have flowed through it was dropped.
+an input moves, the gradient that should have flowed through it was dropped. If anything else
+differs, the function took another branch.
 """
 
-import functools
 import math
+from collections.abc import Mapping
 from typing import NamedTuple
 
-from microgrid.checking.differences import ROUNDING, TOLERANCE, usual_step
-from microgrid.checking.subject import Subject, unevenly
-from microgrid.core.recording import Recording
-from microgrid.engine import Value, backpropagate
+import numpy as np
+
+from microgrid import ops
+from microgrid.checking.differences import ROUNDING, TOLERANCE, or_nan, usual_step
+from microgrid.checking.function import Function
+from microgrid.checking.tape import CONSTANT, Tape, concatenate
+from microgrid.core.replay import replay
+from microgrid.engine import Value
+
+
+class Change(NamedTuple):
+    """How the constants changed when some inputs moved."""
+
+    edges: np.ndarray
+    shifts: np.ndarray
+    output: float
 
 
 class Leak(NamedTuple):
-    amount: float = 0.0  # the gradient that was dropped
-    node: Value | None = None  # the op whose constant dropped the most; None for the result itself
-    comparable: bool = True  # False if `fn` does something else as soon as the input moves
+    amount: float  # the gradient that was dropped
+    edge: int = 0  # the constant that dropped the most
 
 
-class Constant(NamedTuple):
-    node: Value | None
-    position: int
-    number: float
+def compare(function: Function, tape: Tape, steps: Mapping[Value, float]) -> Change | None:
+    """Call the function with inputs moved. None means that it failed, or took another branch."""
+    try:
+        with function.moved(steps):
+            nodes = function.record().made
+            outputs = np.array([x.output for x in tape.inputs + nodes])
+    except Exception:  # the step left the domain
+        return None
+    operands = [node.operand_data for node in nodes]
+    if list(map(len, operands)) != tape.arities:
+        return None
+    for op, node, numbers in zip(tape.ops, nodes, operands):
+        if node.op is not op or ops.TABLE.get(op.name) is not op:  # a user's op may hide a number
+            output = or_nan(op.evaluate, *numbers)
+            if math.isfinite(node.output) and output != node.output:
+                return None
+
+    found = concatenate(operands)
+    expected = np.where(tape.sources == CONSTANT, tape.numbers, outputs[tape.sources])
+    edges = np.flatnonzero((found != expected) & ~(np.isnan(found) & np.isnan(expected)))
+    if (tape.sources[edges] != CONSTANT).any():
+        return None
+    return Change(edges, found[edges] - expected[edges], nodes[-1].data)
 
 
-class LeakFinder:
-    def __init__(self, subject: Subject, base: Recording, grads: dict[Value, float]) -> None:
-        self.subject, self.base, self.grads = subject, base, grads
-        self.ops, self.constants = self._outline(base)
-        # Most functions drop nothing, and moving all the inputs at once shows that.
-        places = unevenly({leaf: usual_step(leaf.data) for leaf in subject.names})
-        self.sealed = self._constants_at(places) == [constant.number for constant in self.constants]
+def is_self_contained(function: Function, tape: Tape) -> bool:
+    """Whether the graph is the whole function nearby: it has no branch, and drops no gradient."""
+    for direction in (1, -1):
+        steps = {
+            x: direction * usual_step(x.data) * (1.5 + math.sin(i) / 2)  # so that no two cancel
+            for i, x in enumerate(tape.inputs, 1)
+        }
+        change = compare(function, tape, steps)
+        if change is None or _dropped(tape, change, tolerance=0.0).amount:
+            return False
+        if change.edges.size:
+            places = {x: x.data + step for x, step in steps.items()}
+            output = replay(tape.nodes, places, _evaluate).get(tape.nodes[-1], tape.output)
+            # Changes that cancel are harmless. One that a zero merely hides may mark a branch.
+            is_hidden = not tape.local_grads[change.edges].all()
+            if is_hidden or not abs(output - change.output) <= tape.noise:
+                return False
+    return True
 
-    def find(self, leaf: Value) -> Leak:
-        if self.sealed:
-            return Leak()
-        step = usual_step(leaf.data)
-        ahead, behind = self._measure(leaf, step), self._measure(leaf, -step / 3)
-        if ahead and behind:
-            # A true slope is the same at both steps. A constant that jumps marks a kink instead.
-            return ahead if math.isclose(ahead.amount, behind.amount, rel_tol=0.01) else Leak()
-        return ahead or behind or Leak(comparable=False)
 
-    def _constants_at(self, places: dict[Value, float]) -> list[float] | None:
-        """The constants with some inputs moved, or None if that makes it another graph."""
-        try:
-            with self.subject.moved(places) as moved:
-                ops, constants = self._outline(moved)
-        except Exception:  # the step left the domain
-            return None
-        same = ops == self.ops and len(constants) == len(self.constants)
-        return [constant.number for constant in constants] if same else None
+def find_leak(function: Function, tape: Tape, x: Value) -> Leak:
+    """A true slope is the same at two steps. A constant that jumps marks a kink instead."""
+    leaks: list[Leak] = []
+    for share in (1, -0.3, 0.3, -1):
+        step = share * usual_step(x.data)
+        if change := compare(function, tape, {x: step}):
+            amount, edge = _dropped(tape, change, TOLERANCE)
+            leaks.append(Leak(amount / step, edge))
+        if len(leaks) == 2:
+            is_steady = math.isclose(leaks[0].amount, leaks[1].amount, rel_tol=0.01)
+            return leaks[0] if is_steady else Leak(0.0)
+    return Leak(0.0)
 
-    def _measure(self, leaf: Value, step: float) -> Leak | None:
-        numbers = self._constants_at({leaf: leaf.data + step})
-        if numbers is None:
-            return None
-        parts, rounding = [], 0.0
-        for old, number in zip(self.constants, numbers, strict=True):
-            if number != old.number:
-                flow = self._local_gradient(old) * (number - old.number) / step
-                node = self.base.root if old.node is None else old.node
-                parts.append(Leak(self.grads[node] * flow, old.node))
-                rounding += 100 * ROUNDING * self._uncancelled[node] * abs(flow)
-        total = sum(part.amount for part in parts)
-        # Parts may cancel by design, as when a softmax subtracts its largest score.
-        size = sum(abs(part.amount) for part in parts) + abs(self.grads.get(leaf, 0.0))
-        if not abs(total) > TOLERANCE * size + rounding:
-            return Leak()
-        return Leak(total, max(parts, key=lambda part: abs(part.amount)).node)
 
-    def _local_gradient(self, constant: Constant) -> float:
-        return 1.0 if constant.node is None else constant.node.partials[constant.position]
+def _dropped(tape: Tape, change: Change, tolerance: float) -> Leak:
+    """How far the change moves the output. Parts may cancel, as when a softmax shifts scores."""
+    edges, shifts, _ = change
+    if not edges.size:
+        return Leak(0.0)
+    targets, local_grads = tape.targets[edges], tape.local_grads[edges]
+    parts = tape.grads[targets] * local_grads * shifts
+    rounding = 100 * ROUNDING * (tape.uncancelled[targets] @ abs(local_grads * shifts))
+    if not abs(parts.sum()) > tolerance * abs(parts).sum() + rounding:
+        return Leak(0.0)
+    return Leak(float(parts.sum()), int(edges[abs(parts).argmax()]))
 
-    @functools.cached_property
-    def _uncancelled(self) -> dict[Value, float]:
-        """Each gradient if no path cancelled another: the size that its rounding follows."""
-        return backpropagate(self.base.order, lambda x: zip(x.inputs, map(abs, x.local_grads)))
 
-    def _outline(self, call: Recording) -> tuple[list[str], list[Constant]]:
-        """The ops of a call, and every number that entered them from outside the graph."""
-
-        def is_constant(x: Value | float) -> bool:
-            return not isinstance(x, Value) or (x.op is None and x not in self.subject.names)
-
-        nodes = call.made
-        constants = [
-            Constant(node, position, number)
-            for node in nodes
-            for position, (x, number) in enumerate(zip(node.operands, node.operand_data))
-            if is_constant(x)
-        ]
-        if is_constant(call.root):
-            constants.append(Constant(None, 0, call.root.data))
-        return [node.op.name for node in nodes if node.op], constants
+def _evaluate(node: Value, operands: list[float]) -> float:
+    return or_nan(node.op.evaluate, *operands) if node.op else node.data

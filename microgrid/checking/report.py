@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from microgrid.checking.differences import Status
 from microgrid.checking.rules import RuleCheck
 from microgrid.core.operation import Op
+from microgrid.engine import Value
 
 MOST_ROWS = 20
 MOST_NOTES = 8
@@ -15,6 +16,15 @@ HEADINGS = ("input", "at", "analytic", "numeric", "status")
 CELL = 'style="text-align: right; padding: 0.2em 0.7em"'
 BOLD = 'style="font-weight: bold"'
 FAILING = (Status.WRONG, Status.UNSURE)
+
+NOT_REPEATABLE = (
+    "The function gave different values for the same inputs. Draw random numbers outside it, or "
+    "seed them inside it, and let it change nothing that it reads."
+)
+OP_BY_OP = (
+    "Op by op: differences of the whole function are too coarse here, but each op's rule is right "
+    "and no gradient is dropped."
+)
 
 
 @dataclass(frozen=True)
@@ -81,7 +91,7 @@ class Report:
 
     def _headline(self) -> str:
         statuses = [row.status for row in self.rows]
-        count = f"{len(statuses)} gradient{'s' * (len(statuses) > 1)}"
+        count = "1 gradient" if len(statuses) == 1 else f"{len(statuses)} gradients"
         if self.wrong_ops:
             names = ", ".join(map(repr, self.wrong_ops))
             return f"gradcheck failed: wrong local gradient in {names}"
@@ -117,7 +127,7 @@ class GradcheckError(AssertionError):
 
 def describe_rule(check: RuleCheck) -> str:
     """One sentence on a local gradient that was not simply ok."""
-    call = describe_call(check.op, check.operands)
+    call = _describe_call(check.op, check.operands)
     operand = f" for operand {check.position + 1}" if len(check.operands) > 1 else ""
     claim = f"rule gives {check.claimed:.8g}{operand}"
     slope, sides = check.verdict.estimate.slope, check.verdict.sides
@@ -132,8 +142,55 @@ def describe_rule(check: RuleCheck) -> str:
     return f"At {call} the {claim}, but the slope of its value is {_number(slope)}{hint}."
 
 
-def describe_call(op: Op, operands: Sequence[float]) -> str:
-    shown = [f"{x:.8g}" for x in operands[:5]] + ["…"] * (len(operands) > 5)
+def describe_conventions(row: Row, kinks: Sequence[Value]) -> str:
+    """Why a gradient is wrong although every rule is right."""
+    fact = (
+        f"The function is smooth in {row.name}, with slope {_number(row.numeric)}, but "
+        f"backpropagation gives {_number(row.analytic)}"
+    )
+    if not kinks:
+        return (
+            f"{fact}: the branch taken at this very point has another slope than those beside it. "
+            "Give that branch a formula with the right slope."
+        )
+    calls = ", ".join(dict.fromkeys(map(_describe_node, kinks)))
+    return (
+        f"{fact}: the conventions at the kinks inside it do not add up ({calls}). Write it without "
+        "them, as mg.softplus does, or let one mg.where choose a whole formula for each side."
+    )
+
+
+def describe_leak(name: str, amount: float, node: Value, is_result: bool) -> str:
+    place = "The result" if is_result else f"A constant in {_describe_node(node)}"
+    return (
+        f"{place} changes with {name} but is not joined to it in the graph, which drops "
+        f"{amount:.3g} of its gradient. Look for .data, .item() or .detach()."
+    )
+
+
+def describe_branch(name: str) -> str:
+    return (
+        f"The function takes another branch, or fails, as soon as {name} moves. If it is meant to "
+        "stay fixed, as a class label is, leave it out of inputs."
+    )
+
+
+def describe_first_infinite(nodes: Sequence[Value]) -> str:
+    for node in nodes:
+        if not all(map(math.isfinite, (node.output, *node.local_grads))):
+            what = "local gradient" if math.isfinite(node.output) else "value"
+            return f"The first number that is not finite is the {what} of {_describe_node(node)}."
+    return ""
+
+
+def _describe_node(node: Value) -> str:
+    return _describe_call(node.op, node.operand_data) if node.op else _number(node.data)
+
+
+def _describe_call(op: Op, operands: Sequence[float]) -> str:
+    shown = [f"{x:z.8g}" for x in operands[:5]]
+    if len(operands) > 5:
+        shown.append("…")
     return f"{op.name}({', '.join(shown)})"
 
 

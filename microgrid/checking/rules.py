@@ -8,16 +8,20 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from microgrid import ops
-from microgrid.checking.differences import ROUNDING, Curve, Status, Verdict, or_nan
+from microgrid.checking.differences import ROUNDING, TOLERANCE, Curve, Status, Verdict, or_nan
+from microgrid.checking.tape import CONSTANT, Tape
 from microgrid.core.operation import Op
-from microgrid.engine import Value
 
 Numbers = tuple[float, ...]
 
 # What rounding inside an op can erase, so that a disagreement this small needs a second opinion.
 FAINT_SLOPE = 1e-12  # as in log(1 + exp(x)) at −40
 FAINT_RISE = 1e-6  # relative to the output, as in a float32 tanh at 10
+
+FEWEST_FOR_ARRAYS = 8  # nodes of one op
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,11 @@ class RuleCheck:
         return self.verdict.status
 
     @property
+    def steepness(self) -> float:
+        """A bound on the slopes at a kink. It is not finite at a jump or the domain's edge."""
+        return sum(map(abs, self.verdict.sides or ()))
+
+    @property
     def is_plainly_wrong(self) -> bool:
         if self.status is not Status.WRONG:
             return False
@@ -44,31 +53,85 @@ class RuleCheck:
         return not (flat or abs(self.claimed - slope) < FAINT_SLOPE)
 
 
-def check_rules(order: Sequence[Value], live: set[Value]) -> list[tuple[Value, RuleCheck]]:
-    """Each check that was not ok on the spot, with the input that its local gradient leads to."""
-    found = []
+def check_rules(tape: Tape) -> tuple[np.ndarray, dict[int, RuleCheck]]:
+    """Each edge's slope by differences, and the check of each that was not ok on the spot.
+
+    Where differences find no slope, the rule's own number stands in.
+    """
+    groups: dict[tuple[Op, int], list[int]] = {}
+    for index, kind in enumerate(zip(tape.ops, tape.arities)):
+        groups.setdefault(kind, []).append(index)
+    slopes = np.full(len(tape.sources), math.nan)
+    for (op, arity), members in groups.items():
+        if len(members) >= FEWEST_FOR_ARRAYS or op in (ops.dot, ops.total):
+            edges = tape.first_edges[members] + np.arange(arity)[:, None]
+            slopes[edges] = _confirmed_slopes(tape, op, edges)
+
+    open_edges = np.flatnonzero(np.isnan(slopes))
+    slopes[open_edges] = tape.local_grads[open_edges]
+    checks = {}
     done: dict[tuple[Op, Numbers, int], RuleCheck] = {}
-    for turn, node in enumerate(order):
-        if node.op is None or node not in live:
+    for edge, source in zip(open_edges.tolist(), tape.sources[open_edges].tolist()):
+        if source not in tape.live:
             continue
-        numbers = node.operand_data
-        if not all(map(math.isfinite, (node.output, *numbers))):
+        node, op, position = tape.locate(edge)
+        if not math.isfinite(node.output) or not all(map(math.isfinite, node.operand_data)):
             continue
-        inputs = [(i, x) for i, x in enumerate(node.operands) if isinstance(x, Value) and x in live]
-        if node.op in (ops.dot, ops.total):  # each of n operands would cost n: take turns
-            inputs = [inputs[turn % len(inputs)]]
-        for position, x in inputs:
-            key = node.op, numbers, position
-            if key not in done:
-                done[key] = _check_thoroughly(*key)
-            if done[key].status is not Status.OK or done[key].operands != numbers:
-                found.append((x, done[key]))
-    return found
+        key = op, node.operand_data, position
+        if key not in done:
+            done[key] = _check_thoroughly(*key)
+        check = done[key]
+        is_here = check.operands == node.operand_data
+        is_confirmed = check.status is Status.OK and check.claimed != 0
+        if is_here and (is_confirmed or check.status is Status.WRONG):
+            slopes[edge] = check.verdict.estimate.slope
+        if check.status is not Status.OK or not is_here:
+            checks[edge] = check
+    return slopes, checks
+
+
+def _confirmed_slopes(tape: Tape, op: Op, edges: np.ndarray) -> np.ndarray:
+    """`Curve.glance` for all of an op's nodes at once: a slope, or NaN where that is not enough.
+
+    `edges` has a row for each operand and a column for each node.
+    """
+    numbers, claimed = tape.numbers[edges], tape.local_grads[edges]
+    if op is ops.total:
+        return np.where(claimed == 1, 1.0, math.nan)
+    if op is ops.dot:  # it is linear in each operand, so a difference is exactly its partner
+        half = len(numbers) // 2
+        partners = np.vstack([numbers[half:-1], numbers[:half], np.ones_like(numbers[:1])])
+        return np.where(claimed == partners, partners, math.nan)
+
+    output, noise = tape.outputs[tape.targets[edges[0]]], tape.rounding[tape.targets[edges[0]]]
+    # A user's op that is flat at a height may only be saturated, which needs a closer look.
+    may_be_flat = (output == 0) | (ops.TABLE.get(op.name) is op)
+    slopes = np.full(edges.shape, math.nan)
+    for i, (x, claim) in enumerate(zip(numbers, claimed)):
+        if (tape.sources[edges[i]] == CONSTANT).all():
+            slopes[i] = claim
+            continue
+        step = np.where(x != 0, 1e-5 * abs(x), 1e-5)
+        step = np.where(claim != 0, np.maximum(step, noise / abs(claim) / TOLERANCE), step)
+        left, right = (
+            (op.on_arrays(*numbers[:i], place, *numbers[i + 1 :]) - output) / (place - x)
+            for place in (x - step, x + step)
+        )
+        slope = (left + right) / 2
+        is_smooth = abs(right - left) < 0.01 * abs(slope)
+        agrees = is_smooth & (abs(slope - claim) <= noise / step + TOLERANCE * abs(slope))
+        is_flat = may_be_flat & (claim == 0) & (left == 0) & (right == 0)
+        slopes[i] = np.where(agrees | is_flat, slope, math.nan)
+    return slopes
 
 
 def _check_thoroughly(op: Op, numbers: Numbers, position: int) -> RuleCheck:
     """Where differences say little (a kink, a saturated op), try the rule nearby as well."""
     here = _check(op, numbers, position)
+    if here.status is Status.OK and here.claimed == 0 and ops.TABLE.get(op.name) is not op:
+        # Flat to the last digit is not always flat, as tanh shows at 25.
+        others = (_check(op, point, position) for point in _unsaturated(numbers, position))
+        return next((there for there in others if there.is_plainly_wrong), here)
     if here.status is Status.OK or here.is_plainly_wrong:
         return here
     if here.status is Status.KINK:
@@ -77,7 +140,7 @@ def _check_thoroughly(op: Op, numbers: Numbers, position: int) -> RuleCheck:
             return wrong[0]
         if any(check.status is Status.OK for check in beside):
             return here
-    for point in (*_beside(numbers, position), *_tamer(numbers, position)):
+    for point in (*_beside(numbers, position), *_unsaturated(numbers, position)):
         there = _check(op, point, position)
         if there.is_plainly_wrong:
             return here if here.status is Status.WRONG else there
@@ -101,11 +164,11 @@ def _check(op: Op, numbers: Numbers, position: int) -> RuleCheck:
     if math.isnan(y):
         return RuleCheck(op, numbers, position, math.nan, Verdict(Status.UNSURE))
     partials = op.local_grads(y, *numbers)
-    curve = Curve(value, claim, x, y, rounding(y, numbers, partials), 1e12 * max(abs(x), 1.0))
+    curve = Curve(value, claim, x, y, _rounding(y, numbers, partials), 1e12 * max(abs(x), 1.0))
     return RuleCheck(op, numbers, position, partials[position], curve.judge(partials[position]))
 
 
-def rounding(output: float, numbers: Numbers, partials: Sequence[float]) -> float:
+def _rounding(output: float, numbers: Numbers, partials: Sequence[float]) -> float:
     """The error to expect in an op's output: its own last digit, and that of each operand."""
     shifts = (abs(x * local) for x, local in zip(numbers, partials))
     return ROUNDING * (abs(output) + sum(filter(math.isfinite, shifts)))
@@ -120,14 +183,14 @@ def _beside(numbers: Numbers, position: int) -> list[Numbers]:
     return [_replaced(numbers, position, x + side * (abs(x) or 1.0)) for side in (-0.01, 0.01)]
 
 
-def _tamer(numbers: Numbers, position: int) -> Iterator[Numbers]:
+def _unsaturated(numbers: Numbers, position: int) -> Iterator[Numbers]:
     """Points ever closer to size 1, on the same side of 0: first one operand moves, then all."""
     shares = (0.9, 0.7, 0.5, 0.25, 0.1, 0.01, 0.0)
 
-    def tame(x: float, share: float) -> float:
+    def shrink(x: float, share: float) -> float:
         return math.copysign(0.9 * abs(x) ** share, x)
 
     for share in shares:
-        yield _replaced(numbers, position, tame(numbers[position], share))
+        yield _replaced(numbers, position, shrink(numbers[position], share))
     for share in shares:
-        yield tuple(tame(x, share) * (1 + 0.1 / (i + 1)) for i, x in enumerate(numbers))
+        yield tuple(shrink(x, share) * (1 + 0.1 / (i + 1)) for i, x in enumerate(numbers))

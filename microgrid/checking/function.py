@@ -1,4 +1,4 @@
-"""The function under check: its inputs by name, and calls of it with one of them moved."""
+"""The function under check: its inputs by name, and calls of it with some of them moved."""
 
 import inspect
 import math
@@ -11,20 +11,12 @@ import numpy as np
 from microgrid.core.custom import operand_signature
 from microgrid.core.differentiating import Differentiating
 from microgrid.core.operation import Op
-from microgrid.core.recording import Recording
+from microgrid.core.recording import Recording, scalar_result
 from microgrid.derivatives import in_new_containers, map_numbers
-from microgrid.engine import Value
+from microgrid.engine import Value, topological_order
 
 
-def unevenly(steps: Mapping[Value, float], direction: int = 1) -> dict[Value, float]:
-    """Each leaf's place after one to two of its steps, so that no two moves cancel."""
-    return {
-        leaf: leaf.data + direction * step * (1.5 + math.sin(i) / 2)
-        for i, (leaf, step) in enumerate(steps.items(), 1)
-    }
-
-
-class Subject:
+class Function:
     """`fn` with its arguments, and the leaves whose gradients are to be checked."""
 
     def __init__(self, fn: Callable[..., Any], inputs: Any, wrt: Value | Iterable[Value]) -> None:
@@ -61,26 +53,45 @@ class Subject:
     def _adopt(self, name: str, argument: Any) -> Any:
         # A leaf is used as it is, since `fn` may also reach it by another way, as a model's weight.
         def leaf(x: Any) -> Value:
-            return Value(x) if not isinstance(x, Value) else x if x.op is None else x.detach()
+            if not isinstance(x, Value):
+                return Value(x)
+            return x if x.op is None else x.detach()
 
         leaves = map_numbers(leaf, argument)
         for place, x in _with_places(name, leaves):
             self.names.setdefault(x, x.label or place)
         return leaves
 
-    def call(self) -> Recording:
+    def call(self) -> Value:
+        """The result, always as a node of its own, so that a constant one has an edge too."""
         arguments = list(map(in_new_containers, self.arguments))
         keywords = {name: in_new_containers(x) for name, x in self.keywords.items()}
         with Differentiating(self.names):
-            return Recording(lambda: self.fn(*arguments, **keywords))
+            return +scalar_result(self.fn(*arguments, **keywords))
+
+    def record(self) -> Recording:
+        return Recording(self.call)
+
+    def refuse_stale_nodes(self, recording: Recording) -> None:
+        """A node made before the call would not follow its inputs when they move."""
+        if not any(node.op and not recording.is_new(node) for node in recording.order):
+            return
+        for node in topological_order(recording.root):
+            for x in node.inputs:
+                if x in self.names and not recording.is_new(node):
+                    raise ValueError(
+                        f"the function uses a Value that was computed from {self.names[x]} before "
+                        "the call, so it cannot follow when that moves: compute it inside the "
+                        "function"
+                    )
 
     @contextmanager
-    def moved(self, places: Mapping[Value, float]) -> Iterator[Recording]:
-        before = {leaf: leaf.data for leaf in places}
+    def moved(self, steps: Mapping[Value, float]) -> Iterator[None]:
+        before = {leaf: leaf.data for leaf in steps}
         try:
-            for leaf, x in places.items():
-                leaf.data = x
-            yield self.call()
+            for leaf, step in steps.items():
+                leaf.data += step
+            yield
         finally:
             for leaf, x in before.items():
                 leaf.data = x

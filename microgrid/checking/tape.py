@@ -1,0 +1,117 @@
+"""The graph of one call as flat arrays, so that all its edges can be worked on at once."""
+
+import functools
+import itertools
+import math
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+
+from microgrid.checking.differences import ROUNDING
+from microgrid.core.operation import Op
+from microgrid.core.recording import Recording
+from microgrid.engine import Value
+
+CONSTANT = -1
+
+
+class Tape:
+    """Each input, and then each op's node, has a slot. Each operand of an op is an edge."""
+
+    def __init__(self, recording: Recording, inputs: Iterable[Value]) -> None:
+        self.inputs = list(inputs)
+        self.nodes = recording.made
+        self.ops = [node.op for node in self.nodes if node.op]
+        self.values = self.inputs + self.nodes
+        self.slots: dict[Value | float, int] = {x: i for i, x in enumerate(self.values)}
+        self.outputs = np.array([x.output for x in self.values])
+        self.output = recording.root.data
+
+        operands = [node.operands for node in self.nodes]
+        self.arities = list(map(len, operands))
+        self.first_edges = np.array([0, *itertools.accumulate(self.arities)])
+        slots = map(self.slots.get, itertools.chain(*operands), itertools.repeat(CONSTANT))
+        # For each edge: the slots at its two ends, the number it carried and its local gradient.
+        self.sources = np.fromiter(slots, int)
+        self.targets = np.arange(len(self.inputs), len(self.values)).repeat(self.arities)
+        self.numbers = concatenate(node.operand_data for node in self.nodes)
+        self.local_grads = concatenate(node.partials for node in self.nodes)
+
+    def locate(self, edge: int) -> tuple[Value, Op, int]:
+        """The node that an edge leads to, its op, and which of its operands the edge is."""
+        index = self.targets[edge] - len(self.inputs)
+        return self.nodes[index], self.ops[index], int(edge - self.first_edges[index])
+
+    @functools.cached_property
+    def live(self) -> set[int]:
+        """The slots that depend on an input."""
+        live = set(range(len(self.inputs)))
+        for source, target in zip(self.sources.tolist(), self.targets.tolist()):
+            if source in live:
+                live.add(target)
+        return live
+
+    def after(self, x: Value) -> Iterator[Value]:
+        """The nodes that `x` leads to, the nearest first."""
+        found, seen = [x], {x}
+        for node in found:
+            for user in self._users.get(node, ()):
+                if user not in seen:
+                    seen.add(user)
+                    found.append(user)
+                    yield user
+
+    @functools.cached_property
+    def _users(self) -> dict[Value, list[Value]]:
+        users: dict[Value, list[Value]] = {}
+        for node in self.nodes:
+            for x in node.inputs:
+                users.setdefault(x, []).append(node)
+        return users
+
+    def behind(self, edges: Sequence[int]) -> set[Value]:
+        """The nodes and inputs from which some path leads through one of `edges`."""
+        if not edges:
+            return set()
+        found = set(self.sources[edges].tolist())
+        for source, target in zip(self.sources[::-1].tolist(), self.targets[::-1].tolist()):
+            if target in found:
+                found.add(source)
+        return {self.values[slot] for slot in found if slot != CONSTANT}
+
+    def chain_rule(self, local_grads: np.ndarray) -> np.ndarray:
+        """The gradient at each slot, if the edges had these local gradients."""
+        edges = np.flatnonzero((self.sources != CONSTANT) & (local_grads != 0))[::-1]
+        grads = [0.0] * len(self.values)
+        grads[-1] = 1.0
+        columns = (self.sources[edges], self.targets[edges], local_grads[edges])
+        for source, target, local in zip(*(column.tolist() for column in columns)):
+            if upstream := grads[target]:
+                grads[source] += upstream * local
+        return np.array(grads)
+
+    @functools.cached_property
+    def grads(self) -> np.ndarray:
+        return self.chain_rule(self.local_grads)
+
+    @functools.cached_property
+    def uncancelled(self) -> np.ndarray:
+        """Each gradient if no path cancelled another: the size that its rounding follows."""
+        return self.chain_rule(abs(self.local_grads))
+
+    @functools.cached_property
+    def rounding(self) -> np.ndarray:
+        """The error to expect at each slot: its own last digit, and that of each operand."""
+        shifts = abs(self.numbers * self.local_grads)
+        shifts[~np.isfinite(shifts)] = 0.0
+        return np.asarray(ROUNDING * (abs(self.outputs) + np.bincount(self.targets, shifts)))
+
+    @functools.cached_property
+    def noise(self) -> float:
+        """The rounding error in the output. Independent errors add in squares."""
+        shifts = (self.grads * self.rounding)[len(self.inputs) :]
+        return math.hypot(*filter(math.isfinite, shifts.tolist()))
+
+
+def concatenate(rows: Iterable[Iterable[float]]) -> np.ndarray:
+    return np.fromiter(itertools.chain.from_iterable(rows), float)
