@@ -1,3 +1,4 @@
+import itertools
 import math
 import pickle
 import random
@@ -433,10 +434,21 @@ def test_rosenbrock_takes_a_few_calls_even_at_its_minimum(point):
 
     def rosenbrock(xs):
         calls.append(1)
-        return mg.sum(100 * (b - a**2) ** 2 + (1 - a) ** 2 for a, b in zip(xs, xs[1:]))
+        return mg.sum(100 * (b - a**2) ** 2 + (1 - a) ** 2 for a, b in itertools.pairwise(xs))
 
     assert statuses(mg.gradcheck(rosenbrock, [point])) == ["ok"] * 500
     assert len(calls) <= 6
+
+
+def test_one_input_at_a_branch_does_not_slow_the_rest():
+    calls = []
+
+    def fn(xs):
+        calls.append(1)
+        return mg.sum(x * x for x in xs) + max(xs[70], 1)
+
+    assert mg.gradcheck(fn, [np.ones(500)]).kinks == ("xs[70]",)
+    assert len(calls) < 100
 
 
 def test_a_lone_number_and_a_dict_serve_as_inputs():
@@ -560,6 +572,7 @@ def test_misuse_is_an_error_that_says_what_to_do():
         (TypeError, "vector is one entry", lambda xs: xs[0], np.ones(2), ()),
         (TypeError, "real number", lambda x: x, ["3"], ()),
         (TypeError, "one Value", lambda x: [x, x], [1], ()),
+        (TypeError, "set or a dict", lambda x: 2 * x if x in {1, 2} else x, [1], ()),
         (mg.DomainError, "log", mg.log, [-1], ()),
     ]:
         with pytest.raises(error, match=message):

@@ -25,8 +25,7 @@ NEAREST_BRANCH = 1e-10  # relative to the input: a branch this close is at the p
 class Examination:
     def __init__(self, function: Function) -> None:
         self.function = function
-        recording = function.record()
-        function.refuse_stale_nodes(recording)
+        recording = function.record_first()
         self.grads = recording.gradients()
         self.tape = tape = Tape(recording, function.names)
         self.notes: list[str] = []
@@ -86,9 +85,9 @@ class Examination:
         if x in self.behind_jump or x in self.behind_unsure:
             return None
         if x in self.behind_kink and x not in self.behind_wrong:
-            sides = self._sides_through_kinks.get(x) if self._is_self_contained else None
+            sides = None if x in self._beyond_the_graph else self._sides_through_kinks.get(x)
             return self._row_from_sides(x, sides) if sides else None
-        if len(self.tape.inputs) < MANY_INPUTS or not self._is_self_contained:
+        if len(self.tape.inputs) < MANY_INPUTS or x in self._beyond_the_graph:
             return None
         slot, analytic = self.tape.slots[x], self.grads.get(x, 0.0)
         numeric = self._chained_slopes[slot]
@@ -96,7 +95,7 @@ class Examination:
             return self._new_row(x, numeric, Status.OK)
         if x in self.behind_wrong:
             return self._new_row(x, numeric, Status.WRONG)
-        if abs(numeric - analytic) <= 10 * TOLERANCE * self.tape.uncancelled[slot]:
+        if abs(self.tape.grads[slot] - analytic) <= TOLERANCE * self.tape.uncancelled[slot]:
             return self._op_by_op(self._new_row(x, numeric, Status.OK))
         return None
 
@@ -110,7 +109,7 @@ class Examination:
         if (row.status is Status.OK and analytic != 0) or x in self.behind_wrong:
             return row
 
-        if not self._is_self_contained:
+        if x in self._beyond_the_graph:
             leak = leaks.find_leak(self.function, self.tape, x)
             if abs(leak.amount) > TOLERANCE * abs(analytic):
                 node = self.tape.locate(leak.edge)[0]
@@ -131,14 +130,15 @@ class Examination:
         if verdict.status is not Status.OK:
             verdict = curve.judge(analytic)
         row = self._new_row(x, verdict.estimate.slope, verdict.status, verdict.sides)
-        if row.sides:
-            return replace(row, status=Status.KINK)
         if row.status is Status.OK:
             return row
-        if at_branch or x in self.behind_kink:
+        if not at_branch and x not in self.behind_kink:  # so what looks like a kink is rounding
+            is_coarse = row.sides or row.status is Status.UNSURE or x in self.behind_saturated
+            return self._op_by_op(row) if is_coarse else row
+        if row.sides:
+            return replace(row, status=Status.KINK)
+        if row.status is Status.UNSURE:
             self.notes.append(report.describe_branch(row.name))
-        elif row.status is Status.UNSURE or x in self.behind_saturated:
-            return self._op_by_op(row)
         return row
 
     def _row_from_sides(self, x: Value, sides: kinks.Sides) -> Row:
@@ -163,7 +163,7 @@ class Examination:
         self.notes.append(report.OP_BY_OP)
         is_close = math.isclose(row.numeric, row.analytic, rel_tol=0.1)
         numeric = row.numeric if is_close else math.nan
-        return replace(row, numeric=numeric, status=Status.OK, remark="op by op")
+        return replace(row, numeric=numeric, status=Status.OK, remark="op by op", sides=None)
 
     def _given_up(self, reason: str) -> Report:
         rows = (self._new_row(x, math.nan, Status.UNSURE) for x in self.tape.inputs)
@@ -194,7 +194,7 @@ class Examination:
 
     def _is_at_branch(self, x: Value, curve: Curve) -> bool:
         """Whether the graph changes as soon as the input moves, short of leaving the domain."""
-        if self._is_self_contained:
+        if x not in self._beyond_the_graph:
             return False
         step = NEAREST_BRANCH * (abs(x.data) or 1.0)
         steps = [h for h in (step, -step) if not math.isnan(curve.rise(h))]
@@ -206,8 +206,8 @@ class Examination:
         return {self.tape.locate(edge)[0] for edge in self._edges(Status.KINK)}
 
     @functools.cached_property
-    def _is_self_contained(self) -> bool:
-        return leaks.is_self_contained(self.function, self.tape)
+    def _beyond_the_graph(self) -> set[Value]:
+        return leaks.beyond_the_graph(self.function, self.tape)
 
     @functools.cached_property
     def _chained_slopes(self) -> list[float]:

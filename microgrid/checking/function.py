@@ -12,7 +12,7 @@ from microgrid.core.custom import operand_signature
 from microgrid.core.differentiating import Differentiating
 from microgrid.core.operation import Op
 from microgrid.core.recording import Recording, scalar_result
-from microgrid.derivatives import in_new_containers, map_numbers
+from microgrid.derivatives import _Argument, in_new_containers, map_numbers
 from microgrid.engine import Value, topological_order
 
 
@@ -27,6 +27,7 @@ class Function:
             )
         self.fn = fn
         self.names: dict[Value, str] = {}
+        self._stand_ins: list[Value] = []  # for the inputs that were given as plain numbers
         self.arguments: list[Any] = []
         self.keywords: dict[str, Any] = {}
         if isinstance(inputs, Mapping):
@@ -54,7 +55,8 @@ class Function:
         # A leaf is used as it is, since `fn` may also reach it by another way, as a model's weight.
         def leaf(x: Any) -> Value:
             if not isinstance(x, Value):
-                return Value(x)
+                self._stand_ins.append(_Argument(x))
+                return self._stand_ins[-1]
             return x if x.op is None else x.detach()
 
         leaves = map_numbers(leaf, argument)
@@ -72,7 +74,15 @@ class Function:
     def record(self) -> Recording:
         return Recording(self.call)
 
-    def refuse_stale_nodes(self, recording: Recording) -> None:
+    def record_first(self) -> Recording:
+        """The first call, which also refuses what would not mean the same as on plain numbers."""
+        recording = self.record()
+        for x in self._stand_ins:
+            x.__class__ = Value
+        self._refuse_stale_nodes(recording)
+        return recording
+
+    def _refuse_stale_nodes(self, recording: Recording) -> None:
         """A node made before the call would not follow its inputs when they move."""
         if not any(node.op and not recording.is_new(node) for node in recording.order):
             return

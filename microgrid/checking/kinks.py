@@ -97,14 +97,20 @@ def _directional(op: Op, numbers: Sequence[float], tangents: np.ndarray) -> np.n
     point = np.array(numbers)[:, None]
     scale = np.where(tangents != 0, abs(point), 0.0).max(axis=0)
     step = NUDGE * np.where(scale > 0, scale, 1.0) / abs(tangents).max(axis=0)
-    nudged = point + step * tangents
-    with checking_only(False):
-        output = op.on_arrays(*nudged)
-        by_rule = sum(local * x for local, x in zip(op.partials(output, *nudged), tangents))
+
+    def nudged(distance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        operands = point + distance * tangents
+        output = op.on_arrays(*operands)
+        with checking_only(False):
+            return output, sum(map(np.multiply, op.partials(output, *operands), tangents))
+
+    output, near = nudged(step)
+    by_rule = 2 * near - nudged(2 * step)[1]  # extrapolated back to the kink
     # A nudge along the kink, as in max(x, x), stays on it, and there only the value can tell.
     by_value = (output - op.evaluate(*numbers)) / step
     error = RESOLUTION * abs(tangents).max(axis=0) + 10 * ROUNDING * abs(output) / step
-    return np.where(abs(by_rule - by_value) > error + RESOLUTION * abs(by_rule), by_value, by_rule)
+    is_on_kink = abs(by_rule - by_value) > error + RESOLUTION * abs(by_rule)
+    return np.asarray(np.where(is_on_kink, by_value, by_rule))
 
 
 def sides_across_branches(function: Function, tape: Tape, x: Value) -> Sides | None:

@@ -18,6 +18,8 @@ from microgrid.checking.tape import CONSTANT, Tape, concatenate
 from microgrid.core.replay import replay
 from microgrid.engine import Value
 
+FEWEST_TO_HALVE = 8
+
 
 class Change(NamedTuple):
     """How the constants changed when some inputs moved."""
@@ -57,12 +59,27 @@ def compare(function: Function, tape: Tape, steps: Mapping[Value, float]) -> Cha
     return Change(edges, found[edges] - expected[edges], nodes[-1].data)
 
 
-def is_self_contained(function: Function, tape: Tape) -> bool:
-    """Whether the graph is the whole function nearby: it has no branch, and drops no gradient."""
+def beyond_the_graph(function: Function, tape: Tape) -> set[Value]:
+    """The inputs that may sit at a branch or drop gradient, found by halving."""
+
+    def search(inputs: list[Value]) -> list[Value]:
+        if len(inputs) < FEWEST_TO_HALVE:
+            return inputs
+        halves = inputs[: len(inputs) // 2], inputs[len(inputs) // 2 :]
+        suspects = [half for half in halves if not _is_self_contained(function, tape, half)]
+        if len(suspects) != 1 and len(inputs) < 8 * FEWEST_TO_HALVE:
+            return inputs  # they are too thick here for halving to pay
+        return [x for half in suspects for x in search(half)] if suspects else inputs
+
+    return set() if _is_self_contained(function, tape, tape.inputs) else set(search(tape.inputs))
+
+
+def _is_self_contained(function: Function, tape: Tape, inputs: list[Value]) -> bool:
+    """Whether the graph is the whole function as these inputs move."""
     for direction in (1, -1):
         steps = {
             x: direction * usual_step(x.data) * (1.5 + math.sin(i) / 2)  # so that no two cancel
-            for i, x in enumerate(tape.inputs, 1)
+            for i, x in enumerate(inputs, 1)
         }
         change = compare(function, tape, steps)
         if change is None or _dropped(tape, change, tolerance=0.0).amount:

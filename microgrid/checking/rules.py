@@ -56,7 +56,7 @@ class RuleCheck:
 def check_rules(tape: Tape) -> tuple[np.ndarray, dict[int, RuleCheck]]:
     """Each edge's slope by differences, and the check of each that was not ok on the spot.
 
-    Where differences find no slope, the rule's own number stands in.
+    Where differences find no slope, it counts as 0.
     """
     groups: dict[tuple[Op, int], list[int]] = {}
     for index, kind in enumerate(zip(tape.ops, tape.arities)):
@@ -68,7 +68,7 @@ def check_rules(tape: Tape) -> tuple[np.ndarray, dict[int, RuleCheck]]:
             slopes[edges] = _confirmed_slopes(tape, op, edges)
 
     open_edges = np.flatnonzero(np.isnan(slopes))
-    slopes[open_edges] = tape.local_grads[open_edges]
+    slopes[open_edges] = 0.0
     checks = {}
     done: dict[tuple[Op, Numbers, int], RuleCheck] = {}
     for edge, source in zip(open_edges.tolist(), tape.sources[open_edges].tolist()):
