@@ -16,7 +16,7 @@ from random_graphs import points, programs
 import microgrid as mg
 from microgrid import Value, nn, ops
 from microgrid.compiler.variant import Variant
-from microgrid.derivatives import numeric_value_and_grad
+from microgrid.derivatives import Call, numeric_value_and_grad
 
 pytestmark = pytest.mark.filterwarnings("error:this function")  # all of these must compile
 
@@ -63,6 +63,7 @@ def calls(monkeypatch):
 
     module = "microgrid.compiler.compiled"
     monkeypatch.setattr(f"{module}.Variant", counting(Variant))
+    monkeypatch.setattr(f"{module}.Call", counting(Call))
     monkeypatch.setattr(
         f"{module}.numeric_value_and_grad", lambda *given: counting(numeric_value_and_grad(*given))
     )

@@ -344,3 +344,12 @@ def test_more_labels_than_traces_are_left_to_the_engine():
     with on_the_engine("distinct labels"):
         slopes = mg.compile(lambda x, i: x * table[i]).batch(np.ones(300), table)[1]
     assert slopes.tolist() == table
+
+
+def test_a_call_in_a_worker_thread_keeps_the_outer_gradient():
+    def outer(w):
+        k = 3 * w
+        with ThreadPoolExecutor(1) as pool:
+            return pool.submit(mg.compile(lambda x: k * x * x), 2.0).result()[1]
+
+    assert mg.grad(outer)(1.0) == 12

@@ -19,10 +19,10 @@ from microgrid.compiler import batches, known
 from microgrid.compiler.arguments import Fixed, LeaveToEngineError, holds_values, split
 from microgrid.compiler.guard import Guard, UnsafeError
 from microgrid.compiler.variant import NeedsPlainNumbersError, Point, Variant, positional_parameters
-from microgrid.core.differentiating import nested
+from microgrid.core.differentiating import is_differentiated, nested
 from microgrid.core.operation import MATH_ERRORS
 from microgrid.core.tracing import TraceError
-from microgrid.derivatives import Argnums, numeric_value_and_grad, positions, value_and_grad
+from microgrid.derivatives import Argnums, Call, numeric_value_and_grad, positions
 
 MOST_VARIANTS = 256  # kept at once; the oldest is dropped
 PATIENCE = 8  # calls in a row that need a new trace, before the engine takes over
@@ -88,6 +88,8 @@ class Compiled:
         else:
             self._latest, self._misses = variant, 0
         if variant.captured:
+            if is_differentiated(*variant.captured):  # by a call in another thread
+                return self._on_engine(arguments, named)
             numbers = [*numbers, *[value._data for value in variant.captured]]
         try:
             results = variant.on_point(*numbers)
@@ -99,9 +101,13 @@ class Compiled:
         return results[1], tuple(gradients) if self._several else gradients[0]
 
     def _on_engine(self, arguments: Sequence[Any], named: dict[str, Any]) -> tuple[Any, Any]:
-        if nested.get() or holds_values((*arguments, *named.values())):  # the caller needs a graph
-            return value_and_grad(self.__wrapped__, self._argnums)(*arguments, **named)
-        return self._engine(*arguments, **named)
+        """Numbers, unless the caller needs a graph."""
+        call = Call(self.__wrapped__, self._argnums, arguments, named)
+        as_values = call.is_tied and (
+            is_differentiated(call.root) or holds_values((*arguments, *named.values()))
+        )
+        value = call.root if as_values else call.root.data
+        return value, call.arrange(call.slopes(call.root, as_values))
 
     def _variant_for_point(
         self, arguments: Sequence[Any], named: dict[str, Any]
