@@ -210,11 +210,17 @@ def test_a_smooth_function_fails_if_its_conventions_do_not_add_up(
         lambda x: through_relus(0.1 * x + 0.2 * x - 0.3 * x),
         lambda x: mg.where(x > 0, x, mg.sin(x)),
         lambda x: mg.where(x > 0, x * x, 0),
+        lambda x: mg.where(x == 0, x / 2, lambda: (1 - mg.cos(x)) / x),
+        lambda x: mg.where(x == 0, 1 + x / 2, lambda: (mg.exp(x) - 1) / x),
         lambda x: mg.where(abs(x) < 1e-7, 0, x),
     ],
 )
 def test_conventions_that_add_up_are_ok(fn):
     assert statuses(check(fn, [0])) == ["ok"]
+
+
+def test_a_jump_that_rounding_hides_is_still_a_jump():
+    assert check(lambda x: 1e20 + mg.sign(x) + through_relus(x), [0]).kinks == ("x",)
 
 
 def test_kinks_may_cancel_in_one_input_and_not_in_another():

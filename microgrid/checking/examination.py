@@ -179,8 +179,11 @@ class Examination:
         start = x.data
 
         def value(place: float) -> float:
-            with self.function.moved({x: place - start}):
+            try:
+                x.data = place
                 return self.function.call().data
+            finally:
+                x.data = start
 
         def claim(place: float) -> float:
             with self.function.moved({x: place - start}):

@@ -162,6 +162,9 @@ def _probe(function: Function, tape: Tape, x: Value, step: float) -> Probe:
     except Exception:  # the step left the domain
         return Probe(step)
     slot = tape.slots[x]
-    rise, noise = beside.output - tape.output, beside.noise + tape.noise
+    (lost, noise), (lost_beside, noise_beside) = tape.compensation, beside.compensation
+    rise = (beside.output - tape.output) + (lost_beside - lost)
     rounding = 10 * ROUNDING * float(beside.uncancelled[slot])
-    return Probe(step, rise, noise, float(beside.grads[slot]), rounding)
+    # A formula that cancels near the point, as (1 − cos x) / x does, spoils its gradient too.
+    rounding += max(noise_beside - 4 * noise, 0.0) / abs(step)
+    return Probe(step, rise, noise + noise_beside, float(beside.grads[slot]), rounding)

@@ -88,7 +88,8 @@ def _is_self_contained(function: Function, tape: Tape, inputs: list[Value]) -> b
             places = {x: x.data + step for x, step in steps.items()}
             output = replay(tape.nodes, places, _evaluate).get(tape.nodes[-1], tape.output)
             # Changes that cancel are harmless. One that a zero merely hides may mark a branch.
-            is_hidden = not tape.local_grads[change.edges].all()
+            upstream = tape.grads[tape.targets[change.edges]]
+            is_hidden = not (upstream * tape.local_grads[change.edges]).all()
             if is_hidden or not abs(output - change.output) <= tape.noise:
                 return False
     return True

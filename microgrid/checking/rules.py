@@ -58,15 +58,7 @@ def check_rules(tape: Tape) -> tuple[np.ndarray, dict[int, RuleCheck]]:
 
     Where differences find no slope, it counts as 0.
     """
-    groups: dict[tuple[Op, int], list[int]] = {}
-    for index, kind in enumerate(zip(tape.ops, tape.arities)):
-        groups.setdefault(kind, []).append(index)
-    slopes = np.full(len(tape.sources), math.nan)
-    for (op, arity), members in groups.items():
-        if len(members) >= FEWEST_FOR_ARRAYS or op in (ops.dot, ops.total):
-            edges = tape.first_edges[members] + np.arange(arity)[:, None]
-            slopes[edges] = _confirmed_slopes(tape, op, edges)
-
+    slopes = _slopes_on_arrays(tape)
     open_edges = np.flatnonzero(np.isnan(slopes))
     slopes[open_edges] = 0.0
     checks = {}
@@ -75,19 +67,33 @@ def check_rules(tape: Tape) -> tuple[np.ndarray, dict[int, RuleCheck]]:
         if source not in tape.live:
             continue
         node, op, position = tape.locate(edge)
-        if not math.isfinite(node.output) or not all(map(math.isfinite, node.operand_data)):
+        numbers = node.operand_data
+        if not all(map(math.isfinite, (node.output, *numbers))):
             continue
-        key = op, node.operand_data, position
+        key = op, numbers, position
         if key not in done:
             done[key] = _check_thoroughly(*key)
         check = done[key]
-        is_here = check.operands == node.operand_data
+        is_here = check.operands == numbers
         is_confirmed = check.status is Status.OK and check.claimed != 0
         if is_here and (is_confirmed or check.status is Status.WRONG):
             slopes[edge] = check.verdict.estimate.slope
         if check.status is not Status.OK or not is_here:
             checks[edge] = check
     return slopes, checks
+
+
+def _slopes_on_arrays(tape: Tape) -> np.ndarray:
+    groups: dict[tuple[Op, int], list[int]] = {}
+    for index, kind in enumerate(zip(tape.ops, tape.arities)):
+        groups.setdefault(kind, []).append(index)
+    slopes = np.full(len(tape.sources), math.nan)
+    slopes[-1] = 1.0  # the edge to the root is ours, not the function's
+    for (op, arity), members in groups.items():
+        if len(members) >= FEWEST_FOR_ARRAYS or op in (ops.dot, ops.total):
+            edges = tape.first_edges[members] + np.arange(arity)[:, None]
+            slopes[edges] = _confirmed_slopes(tape, op, edges)
+    return slopes
 
 
 def _confirmed_slopes(tape: Tape, op: Op, edges: np.ndarray) -> np.ndarray:
@@ -128,7 +134,7 @@ def _confirmed_slopes(tape: Tape, op: Op, edges: np.ndarray) -> np.ndarray:
 def _check_thoroughly(op: Op, numbers: Numbers, position: int) -> RuleCheck:
     """Where differences say little (a kink, a saturated op), try the rule nearby as well."""
     here = _check(op, numbers, position)
-    if here.status is Status.OK and here.claimed == 0 and ops.TABLE.get(op.name) is not op:
+    if here.claimed == 0 and here.status is Status.OK and ops.TABLE.get(op.name) is not op:
         # Flat to the last digit is not always flat, as tanh shows at 25.
         others = (_check(op, point, position) for point in _unsaturated(numbers, position))
         return next((there for there in others if there.is_plainly_wrong), here)

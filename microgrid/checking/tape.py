@@ -3,16 +3,19 @@
 import functools
 import itertools
 import math
+import operator
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
+from microgrid import ops
 from microgrid.checking.differences import ROUNDING
 from microgrid.core.operation import Op
 from microgrid.core.recording import Recording
 from microgrid.engine import Value
 
 CONSTANT = -1
+SUMS = {ops.add, ops.sub, ops.total, ops.identity, ops.chosen}
 
 
 class Tape:
@@ -39,8 +42,8 @@ class Tape:
 
     def locate(self, edge: int) -> tuple[Value, Op, int]:
         """The node that an edge leads to, its op, and which of its operands the edge is."""
-        index = self.targets[edge] - len(self.inputs)
-        return self.nodes[index], self.ops[index], int(edge - self.first_edges[index])
+        index = self.targets.item(edge) - len(self.inputs)
+        return self.nodes[index], self.ops[index], edge - self.first_edges.item(index)
 
     @functools.cached_property
     def live(self) -> set[int]:
@@ -111,6 +114,17 @@ class Tape:
         """The rounding error in the output. Independent errors add in squares."""
         shifts = (self.grads * self.rounding)[len(self.inputs) :]
         return math.hypot(*filter(math.isfinite, shifts.tolist()))
+
+    @functools.cached_property
+    def compensation(self) -> tuple[float, float]:
+        """What sums rounded away from the output, as in 1e20 + x, and the noise left after that."""
+        lost, shifts = [], (self.grads * self.rounding).tolist()
+        for slot, node in enumerate(self.nodes, len(self.inputs)):
+            if node.op in SUMS and math.isfinite(shifts[slot]):
+                terms = map(operator.mul, node.partials, node.operand_data)
+                lost.append(float(self.grads[slot]) * math.fsum([*terms, -node.output]))
+                shifts[slot] = ROUNDING * lost[-1]
+        return sum(lost), math.hypot(*filter(math.isfinite, shifts))
 
 
 def concatenate(rows: Iterable[Iterable[float]]) -> np.ndarray:
