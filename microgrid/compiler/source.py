@@ -14,20 +14,17 @@ from typing import Any
 from microgrid import ops
 from microgrid.compiler.arguments import Numbers
 from microgrid.compiler.program import Program, ancestry
-from microgrid.compiler.terms import OPERATORS, Term, is_library_function
+from microgrid.compiler.terms import is_library_function
 from microgrid.core.operation import Op
 from microgrid.symbolic import symbols
+from microgrid.symbolic.python import OPERATORS, PythonWriter
+from microgrid.symbolic.term import Term, as_term
+from microgrid.symbolic.writer import Piece
 
 LONGEST_EXPRESSION = 60  # characters; a longer one gets a line of its own
 LONGEST_LESSON = 1000  # terms; beyond this no one reads it, and fewer variables run faster
 
 WHERE = "def where(condition, a, b):\n    return a if condition else b\n"
-
-ATOM = 9
-_PRECEDENCE = {"|": 2, "&": 3, "+": 4, "-": 4, "*": 5, "/": 5, "**": 7}  # a comparison has 1
-_UNARY = 6
-
-Text = tuple[str, int]  # an expression, and how tightly it binds
 
 
 def functions(program: Program) -> dict[str, Op]:
@@ -37,54 +34,29 @@ def functions(program: Program) -> dict[str, Op]:
     return library | {"pow": ops.power, "where": symbols.select} | opaque
 
 
-def spell(op: Op, operands: Sequence[Text], calls: Mapping[Op, str]) -> Text:
-    """One op on operands that are already spelled."""
-    # ** would give a complex number where pow raises, but not with a whole exponent.
-    whole_power = op is ops.power and re.fullmatch(r"-?\d+\.0", operands[1][0])
-    if op in calls and not whole_power:
-        return f"{calls[op]}({', '.join(text for text, _ in operands)})", ATOM
-    if op is ops.neg:
-        return f"-{_bracket(operands[0], _UNARY)}", _UNARY
-    sign = OPERATORS[op]
-    level = _PRECEDENCE.get(sign, 1)
-    left, right = _bracket(operands[0], level + bool(whole_power)), _bracket(operands[1], level + 1)
-    return f"{left} {sign} {right.replace('.0', '') if whole_power else right}", level
-
-
-def _bracket(operand: Text, level: int) -> str:
-    return operand[0] if operand[1] >= level else f"({operand[0]})"
-
-
-def _constant(number: float) -> Text:
-    return repr(number), _UNARY if math.copysign(1, number) < 0 else ATOM
-
-
 class Body:
     """The assignments that compute `results`. A term that is used once is written in place."""
 
     def __init__(self, program: Program, results: Sequence[Any], names: Mapping[Term, str]) -> None:
         self.lines: list[tuple[Term, str]] = []
-        self._texts = {term: (name, ATOM) for term, name in names.items()}
+        writer = PythonWriter(functions(program))
+        writer.known = {term: Piece(name) for term, name in names.items()}
         terms = ancestry(results)
-        calls = {op: name for name, op in functions(program).items()}
-        uses = Counter(x for term in terms for x in term.operands if isinstance(x, Term))
+        uses = Counter(x for term in terms for x in term.operands)
         uses.update(x for x in results if isinstance(x, Term))
         wanted = _lesson_names(program, terms, names) if len(terms) <= LONGEST_LESSON else {}
         temporaries = 0
         for term in terms:
             if term.op is None:
                 continue
-            text = spell(term.op, [self._text(x) for x in term.operands], calls)
-            if term in wanted or uses[term] > 1 or len(text[0]) > LONGEST_EXPRESSION:
+            piece = writer.applied(term.op, term.operands)
+            if term in wanted or uses[term] > 1 or len(piece.text) > LONGEST_EXPRESSION:
                 temporaries += term not in wanted
                 name, remark = wanted.get(term, (f"t{temporaries}", ""))
-                self.lines.append((term, f"{name} = {text[0]}{remark}"))
-                text = name, ATOM
-            self._texts[term] = text
-        self.results = [self._text(x)[0] for x in results]
-
-    def _text(self, x: Any) -> Text:
-        return self._texts[x] if isinstance(x, Term) else _constant(x)
+                self.lines.append((term, f"{name} = {piece.text}{remark}"))
+                piece = Piece(name)
+            writer.known[term] = piece
+        self.results = [writer.maths(as_term(x)) for x in results]
 
 
 def _lesson_names(

@@ -1,39 +1,17 @@
-"""Terms: the operations of the generated code, simplified and shared as they are made.
-
-Every simplification is exact. In particular 0 × x stays, since it is NaN where x is infinite.
-"""
-
-from __future__ import annotations
+"""The terms of the generated code, simplified and shared as they are made."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 from microgrid import ops
 from microgrid.core.custom import FloatsOnlyError
 from microgrid.core.operation import Op, checking_only
-from microgrid.symbolic import symbols
-from microgrid.symbolic.symbols import Symbol
+from microgrid.symbolic import exact, symbols
+from microgrid.symbolic.python import OPERATORS
+from microgrid.symbolic.term import Term
 
-# The ops that Python spells with an operator. Any other op of the table is either a function of
-# `math` or is written in terms of the rest.
-OPERATORS = {
-    ops.add: "+",
-    ops.sub: "-",
-    ops.mul: "*",
-    ops.div: "/",
-    ops.power: "**",
-    ops.neg: "-",
-    symbols.less: "<",
-    symbols.less_equal: "<=",
-    symbols.greater: ">",
-    symbols.greater_equal: ">=",
-    symbols.equal: "==",
-    symbols.not_equal: "!=",
-    symbols.both: "&",
-    symbols.either: "|",
-}
 _CAN_OVERFLOW = {ops.exp, ops.expm1, ops.power}  # Python raises where the engine gives inf
 
 
@@ -41,41 +19,22 @@ def is_library_function(op: Op) -> bool:
     return op.array is not None and getattr(op.value, "__module__", "") in ("math", "builtins")
 
 
-class Term(Symbol):
-    """One operation on earlier terms and constants, or (with no op) a number from outside."""
-
-    __slots__ = ("builder", "index", "op", "operands")
-
-    def __init__(self, builder: Builder, op: Op | None = None, operands: Sequence[Any] = ()):
-        self.builder = builder
-        self.op = op
-        self.operands = operands
-        self.index = len(builder.terms)
-        builder.terms.append(self)
-
-    @classmethod
-    def apply(cls, op: Op, operands: Sequence[Any]) -> Any:
-        builder = next(x for x in operands if isinstance(x, Term)).builder
-        return builder.apply(op, operands)
-
-    def choose(self, if_true: Any, if_false: Any) -> Any:
-        branches = []
-        for branch, taken in ((if_true, True), (if_false, False)):
-            with self.builder.only_where([(self, taken)] if callable(branch) else []):
-                branches.append(branch() if callable(branch) else branch)
-        return symbols.select(self, *branches)
-
-
 class Builder:
-    """Makes terms in an order in which they can be computed."""
+    """The rules for code. They make terms in an order in which they can be computed."""
 
     def __init__(self) -> None:
-        self.terms: list[Term] = []
+        self.count = 0  # of the terms so far
         self.fallible: list[Any] = []  # results that are not finite if the engine would raise
         self.opaque: set[Op] = set()  # users' functions that can only be called on floats
         self._known: dict[tuple[Any, ...], Term] = {}
+        self._constants: dict[str, Term] = {}  # by their text, which tells −0 from 0
         self._rules: dict[tuple[Op, int], Op] = {}
         self._guards: list[tuple[Any, bool]] = []
+
+    def unknown(self) -> Term:
+        """A number that the code is given when it runs."""
+        self.count += 1
+        return Term(index=self.count - 1)
 
     @contextmanager
     def only_where(self, guards: Sequence[tuple[Any, bool]]) -> Iterator[None]:
@@ -88,7 +47,7 @@ class Builder:
 
     def apply(self, op: Op, operands: Sequence[Any]) -> Any:
         operands = _with_right_types(op, operands)
-        simpler = _SIMPLIFIED[op](*operands) if op in _SIMPLIFIED else None
+        simpler = exact.simplified(op, operands)
         if simpler is not None:
             return simpler
         if op in OPERATORS or op is symbols.select or is_library_function(op):
@@ -98,6 +57,13 @@ class Builder:
         except FloatsOnlyError:
             self.opaque.add(op)
             return self._primitive(op, operands)
+
+    def choose(self, condition: Term, if_true: Any, if_false: Any) -> Any:
+        branches = []
+        for branch, taken in ((if_true, True), (if_false, False)):
+            with self.only_where([(condition, taken)] if callable(branch) else []):
+                branches.append(branch() if callable(branch) else branch)
+        return symbols.select(condition, *branches)
 
     def evaluate(self, op: Op, operands: Sequence[Any]) -> Any:
         """Like calling the op, except that a domain error in a constant waits for the run."""
@@ -135,17 +101,25 @@ class Builder:
         if self._guards:
             exposed = (0,) if op in _CAN_OVERFLOW else risky
             operands = [self._harmless(x) if i in exposed else x for i, x in enumerate(operands)]
-        key = [x.index if isinstance(x, Term) else repr(x) for x in operands]
+        terms = tuple([x if isinstance(x, Term) else self._constant(x) for x in operands])
+        key = [x.index for x in terms]
         if op is ops.add or op is ops.mul:
-            key.sort(key=str)
+            key.sort()
         term = self._known.get((op, *key))
         if term is None:
-            term = self._known[op, *key] = Term(self, op, operands)
+            term = self._known[op, *key] = Term(op=op, operands=terms, index=self.count)
+            self.count += 1
             if risky:
                 self.fallible.append(term)
             if risky and op is ops.power:
                 self.fallible += operands  # C's pow can lose a NaN
         return term
+
+    def _constant(self, number: float) -> Term:
+        text = repr(number)
+        if text not in self._constants:
+            self._constants[text] = Term(number, index=-1 - len(self._constants))
+        return self._constants[text]
 
     def _harmless(self, x: Any) -> Any:
         """Straight-line code computes both branches, so the one not taken is fed a 1."""
@@ -184,58 +158,7 @@ def count_conditions(op: Op) -> int:
 
 def _with_right_types(op: Op, operands: Sequence[Any]) -> list[Any]:
     conditions = count_conditions(op)
-    return [x if is_condition(x) else x != 0 for x in operands[:conditions]] + [
-        as_number(x) for x in operands[conditions:]
-    ]
-
-
-def _is(x: Any, constant: float) -> bool:
-    return isinstance(x, float) and x == constant
-
-
-def _negated(x: Any) -> Any:
-    """y, if x is −y."""
-    return x.operands[0] if isinstance(x, Term) and x.op is ops.neg else None
-
-
-def _sum(a: Any, b: Any) -> Any:
-    for this, other in ((b, a), (a, b)):
-        if _is(this, 0):
-            return other
-        if _negated(this) is not None:
-            return other - _negated(this)
-    return None
-
-
-def _product(a: Any, b: Any) -> Any:
-    for this, other in ((b, a), (a, b)):
-        if _is(this, 1):
-            return other
-        if _is(this, -1):
-            return -other
-    return None
-
-
-def _junction(decisive: bool) -> Callable[[Any, Any], Any]:
-    def simplify(a: Any, b: Any) -> Any:
-        for this, other in ((b, a), (a, b)):
-            if isinstance(this, bool):
-                return decisive if this is decisive else other
-        return None
-
-    return simplify
-
-
-# Each rule gives something simpler, or None.
-_SIMPLIFIED: dict[Op, Callable[..., Any]] = {
-    ops.add: _sum,
-    ops.mul: _product,
-    ops.sub: lambda a, b: a if _is(b, 0) else None,
-    ops.div: lambda a, b: a if _is(b, 1) else None,
-    ops.power: lambda x, n: x if _is(n, 1) else None,
-    ops.neg: _negated,
-    ops.absolute: lambda x: None if _negated(x) is None else abs(_negated(x)),
-    symbols.both: _junction(False),
-    symbols.either: _junction(True),
-    symbols.select: lambda c, a, b: (a if c else b) if isinstance(c, bool) else None,
-}
+    numbers = [as_number(x) for x in operands[conditions:]]
+    if not conditions:
+        return numbers
+    return [x if is_condition(x) else x != 0 for x in operands[:conditions]] + numbers

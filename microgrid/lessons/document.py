@@ -1,12 +1,11 @@
 """A document of headings, prose, equations and tables, as text, Markdown or LaTeX."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib import resources
 
-from microgrid.lessons.latex import LatexWriter
-from microgrid.lessons.writing import Line, Maths, Writer
+from microgrid.symbolic.latex import LatexWriter, MarkdownWriter
+from microgrid.symbolic.writer import Line, Writer
 
 _LINE = 80  # characters that fit across the page
 
@@ -60,17 +59,8 @@ def as_text(blocks: Sequence[Block], digits: int) -> str:
     return "\n\n".join(parts) + "\n"
 
 
-class _MarkdownWriter(LatexWriter):
-    def maths(self, part: Maths) -> str:
-        # GitHub reads Markdown inside $…$ too, and takes a _ with no space around it for emphasis.
-        return re.sub(r"(\\.)|_", lambda found: found[1] or " _ ", super().maths(part))
-
-    def prose(self, text: str) -> str:
-        return re.sub(r"[\\`*_\[\]<>&|~#$]", lambda found: f"&#{ord(found[0])};", text)
-
-
 def as_markdown(blocks: Sequence[Block], digits: int) -> str:
-    writer, parts = _MarkdownWriter(digits), []
+    writer, parts = MarkdownWriter(digits), []
     for block in blocks:
         match block:
             case Heading(line, level):
@@ -84,22 +74,6 @@ def as_markdown(blocks: Sequence[Block], digits: int) -> str:
                 ruled = [header, [":--"] * len(header), *rows]
                 parts.append("\n".join(f"| {' | '.join(row)} |" for row in ruled))
     return "\n\n".join(parts) + "\n"
-
-
-_LOOKALIKES = {
-    r"\_": r"\underline{\hspace{0.5em}}",
-    r"\{": r"\lbrace{}",
-    r"\}": r"\rbrace{}",
-    r"\#": r"\text{＃}",
-    r"\$": r"\text{＄}",
-    r"\%": r"\text{％}",
-    r"\&": r"\text{＆}",
-}
-
-
-def without_escapes(markdown: str) -> str:
-    """GitHub drops a backslash before punctuation, so a label's own signs need stand-ins."""
-    return re.sub(r"\\.", lambda found: _LOOKALIKES.get(found[0], found[0]), markdown)
 
 
 def as_latex(blocks: Sequence[Block], digits: int) -> str:

@@ -7,11 +7,13 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from microgrid.lessons import vectors
-from microgrid.lessons.algebra import Term, added
 from microgrid.lessons.stages import Link, Stage, Variable, Working, given
-from microgrid.lessons.writing import Equation, Line, worked
+from microgrid.lessons.writing import Equation, worked
 from microgrid.scene.scene import Box, Edge, Number
+from microgrid.symbolic.term import Term
 from microgrid.symbolic.text import counted, format_entries, format_number
+from microgrid.symbolic.tidy import added
+from microgrid.symbolic.writer import Line
 
 Phase = Literal["forward", "backward"]
 
@@ -151,7 +153,7 @@ def _is_given(stage: Stage) -> bool:
 
 
 def _subject(box: Box) -> Line:
-    name = Term(0.0, box.name)
+    name = Term(name=box.name)
     if box.kind in ("input", "constant"):
         return ["the input ", name]
     if box.kind == "neuron":

@@ -11,12 +11,15 @@ from microgrid import ops
 from microgrid.core.recording import dependents
 from microgrid.engine import Value
 from microgrid.lessons import vectors
-from microgrid.lessons.algebra import Term, added, formulas_across, if_it_gives, written
+from microgrid.lessons.algebra import formulas_across, if_it_gives
 from microgrid.lessons.document import Block, Equations, Heading, Paragraph, Table
-from microgrid.lessons.rounding import calculation, with_numbers
 from microgrid.lessons.stages import Link, Variable, Working, given
-from microgrid.lessons.writing import BLANK, INEXACT, Equation, Line, Maths, Statement, worked
+from microgrid.lessons.writing import INEXACT, Equation, Statement, worked
+from microgrid.symbolic.rounding import calculation, with_numbers
+from microgrid.symbolic.term import Term, is_exactly
 from microgrid.symbolic.text import SURE_DIGITS, digits_to_keep
+from microgrid.symbolic.tidy import added, written
+from microgrid.symbolic.writer import Line, Maths
 
 MOST_PATHS = 6  # of one input, for them to be listed one by one
 LONGEST_PATH = 12
@@ -239,7 +242,7 @@ class Sections:
         """On a worksheet, only the left side stays."""
         first = line[0]
         if self.blank and isinstance(first, Equation):
-            return [Equation(first.left, BLANK, None, first.sign)]
+            return [Equation(first.left, sign=first.sign)]
         if self.blank and isinstance(first, Statement):
             return [replace(first, rows=None)]
         return line
@@ -251,7 +254,7 @@ def _forward_table(rows: list[list[Line]]) -> Iterator[Block]:
 
 
 def _times_slope(slope: Term, upstream: Term) -> Term:
-    factors = [x for x in (slope, upstream) if not (x.is_constant and x.number == 1)]
+    factors = [x for x in (slope, upstream) if not is_exactly(x, 1)]
     return written(ops.mul, *factors) if len(factors) == 2 else next(iter(factors), slope)
 
 

@@ -15,6 +15,7 @@ from microgrid.lessons.sections import Sections
 from microgrid.lessons.stages import Working
 from microgrid.pictures.dot import Style
 from microgrid.scene.scene import Detail
+from microgrid.symbolic.latex import without_escapes
 from microgrid.symbolic.text import typeset
 
 MOST_INPUTS = 5_000  # in `wrt`
@@ -34,7 +35,7 @@ class Solution:
 
     @property
     def markdown(self) -> str:
-        return document.without_escapes(self._repr_markdown_())
+        return without_escapes(self._repr_markdown_())
 
     @property
     def latex(self) -> str:

@@ -16,24 +16,15 @@ from typing import Any
 from microgrid import ops
 from microgrid.derivatives import Gate
 from microgrid.engine import Value, backpropagate
-from microgrid.lessons.algebra import (
-    Partial,
-    Quantity,
-    Term,
-    added,
-    definition,
-    formulas_across,
-    if_it_gives,
-    local_formulas,
-    written,
-)
-from microgrid.lessons.rounding import with_numbers
-from microgrid.lessons.writing import Line, worked
+from microgrid.lessons.algebra import definition, formulas_across, if_it_gives, local_formulas
+from microgrid.lessons.writing import worked
 from microgrid.scene.levels import build_scene
 from microgrid.scene.naming import Names
 from microgrid.scene.neurons import local_grads_across
 from microgrid.scene.record import Record
 from microgrid.scene.scene import Box, Detail, Edge, Scene
+from microgrid.symbolic.rounding import with_numbers
+from microgrid.symbolic.term import Partial, Quantity, Term
 from microgrid.symbolic.text import (
     digits_to_keep,
     is_typed,
@@ -41,6 +32,8 @@ from microgrid.symbolic.text import (
     printable,
     significant_digits,
 )
+from microgrid.symbolic.tidy import added, written
+from microgrid.symbolic.writer import Line
 
 MOST_LOOSE_OPERANDS = 12  # of an op whose inputs have no boxes, such as a penalty's weights
 

@@ -13,10 +13,10 @@ from microgrid.files import StrPath, write_whole
 from microgrid.lessons.narration import Phase, Visit, narrate
 from microgrid.lessons.player import Player
 from microgrid.lessons.stages import Working
-from microgrid.lessons.writing import Writer
 from microgrid.pictures import film
 from microgrid.pictures.dot import Frame, Style
 from microgrid.scene.scene import Detail
+from microgrid.symbolic.writer import Writer
 
 
 class Flow(NamedTuple):

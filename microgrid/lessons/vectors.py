@@ -6,12 +6,13 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from microgrid.engine import Value
-from microgrid.lessons.algebra import Quantity, Term
 from microgrid.lessons.stages import Stage, Working
-from microgrid.lessons.writing import Line, Statement, worked
+from microgrid.lessons.writing import Statement, worked
 from microgrid.ops import split_dot
 from microgrid.scene.scene import Box, Unit
+from microgrid.symbolic.term import Quantity, Term
 from microgrid.symbolic.text import digits_to_keep, superscript
+from microgrid.symbolic.writer import Line
 
 
 def forward(stage: Stage, working: Working) -> list[Statement]:
@@ -31,7 +32,7 @@ def forward(stage: Stage, working: Working) -> list[Statement]:
 def entries_by_name(stage: Stage, working: Working) -> list[Line]:
     """Define the names by which later lines use single entries of the box's output."""
     box = stage.box
-    vector = Term(0.0, "a" + _number(box) if box.kind == "layer" else box.name)
+    vector = Term(name="a" + _number(box) if box.kind == "layer" else box.name)
     return [[worked(x.value), ", from ", vector] for x in working.entries_used(stage)]
 
 

@@ -1,7 +1,7 @@
 """What boxes are called, and how their ops are written."""
 
 import functools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,11 +10,12 @@ from microgrid import ops
 from microgrid.engine import Value
 from microgrid.ops import split_dot
 from microgrid.scene.record import Record
-from microgrid.symbolic.text import format_constant, printable, subscript, superscript, typeset
+from microgrid.symbolic.term import Term
+from microgrid.symbolic.text import printable, subscript, superscript, typeset
+from microgrid.symbolic.writer import Binding, Writer
 
-HOLE = "(·)"  # an input with no name. A letter could be taken for one of the user's variables.
+HOLE = "·"  # an input with no name. A letter could be taken for one of the user's variables.
 
-_INFIX = {ops.add: "{} + {}", ops.sub: "{} − {}", ops.mul: "{} × {}", ops.div: "{}/{}"}
 _WORD_MARKS = str.maketrans("", "", "_,[]⁽⁾‖")
 _MOST_OPERANDS = 3
 _LONGEST_OPERAND = 8
@@ -100,6 +101,11 @@ def _may_hold_values(thing: Any) -> bool:
     return isinstance(thing, list | tuple)
 
 
+class _TitleWriter(Writer):
+    def times(self, factors: Sequence[Term]) -> str:
+        return " × "  # a dot would be taken for a hole
+
+
 def write_op(node: Value, name: Callable[[Value], str], named: bool) -> tuple[str, bool]:
     """How a box shows its op, and whether that is a formula and not the bare symbol.
 
@@ -113,25 +119,19 @@ def write_op(node: Value, name: Callable[[Value], str], named: bool) -> tuple[st
         return _write_dot(node, name), named
     if not 0 < len(operands) <= _MOST_OPERANDS:
         return symbol, False
-    words = [_write_operand(x, name) for x in operands]
+    terms = tuple(_operand(x, name) for x in operands)
+    holes = sum(x.name == HOLE for x in terms)
     if op is ops.total:
-        return (symbol, False) if HOLE in words else (" + ".join(map(_bracketed, words)), True)
-    constants = [not isinstance(x, Value) for x in operands]
-    if op is ops.neg:
-        return f"−{words[0]}", True
-    if op is ops.identity:
-        return words[0], True
-    order_shows = op in (ops.sub, ops.div, ops.power) and set(words) != {HOLE}
-    if not (named or order_shows or any(constants) or HOLE not in words):
+        worth_spelling = not holes
+    else:
+        order_shows = op in (ops.sub, ops.div, ops.power) and holes < len(terms)
+        says_more = order_shows or not holes or any(x.is_constant for x in terms)
+        worth_spelling = named or says_more or op in (ops.neg, ops.identity)
+    if not worth_spelling:
         return symbol, False
-    if op is ops.power:
-        exponent = words[1].replace("−", "-")
-        whole = constants[1] and exponent.lstrip("-").isdecimal()
-        raised = superscript(int(exponent)) if whole else f"^{_bracketed(words[1])}"
-        return _bracketed(words[0]) + raised, True
-    if op in _INFIX:
-        return _INFIX[op].format(words[0], _bracketed(words[1])), True
-    return f"{symbol}({', '.join(words).replace(HOLE, '·')})", True
+    if op is ops.chosen:
+        return _TitleWriter().call(symbol, terms).text, True
+    return _TitleWriter().within(Term(op=op, operands=terms), Binding.SUM), True
 
 
 def _write_dot(node: Value, name: Callable[[Value], str]) -> str:
@@ -139,20 +139,17 @@ def _write_dot(node: Value, name: Callable[[Value], str]) -> str:
     product = "Σ w²" if all(w is x for w, x in zip(weights, inputs)) else "w·x"
     if isinstance(bias, Value):
         return f"{product} + b"
-    return f"{product} + {_bracketed(_write_operand(bias, name))}" if bias else product
+    constant = _TitleWriter().within(_operand(bias, name), Binding.QUOTIENT)
+    return f"{product} + {constant}" if bias else product
 
 
-def _write_operand(operand: Value | float, name: Callable[[Value], str]) -> str:
+def _operand(operand: Value | float, name: Callable[[Value], str]) -> Term:
     if not isinstance(operand, Value):
-        return format_constant(float(operand))
+        return Term(float(operand))
     word = name(operand)
-    return word if is_word(word) and len(word) <= _LONGEST_OPERAND else HOLE
+    return Term(name=word if is_word(word) and len(word) <= _LONGEST_OPERAND else HOLE)
 
 
 def is_word(name: str) -> bool:
     """Whether a name can stand in a formula and not be taken for several things."""
     return name.translate(_WORD_MARKS).isalnum()
-
-
-def _bracketed(word: str) -> str:
-    return f"({word})" if word.startswith("−") else word

@@ -3,8 +3,8 @@
 import html
 import re
 
-from microgrid.lessons.algebra import Quantity
-from microgrid.lessons.writing import Writer
+from microgrid.symbolic.term import Quantity
+from microgrid.symbolic.writer import Writer
 
 
 class HtmlWriter(Writer):

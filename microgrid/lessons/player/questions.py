@@ -3,11 +3,12 @@
 import math
 from typing import Any
 
-from microgrid.lessons.algebra import LONGEST_FORMULA
-from microgrid.lessons.rounding import by_hand, half_unit
 from microgrid.lessons.stages import Link, Variable
-from microgrid.lessons.writing import Equation, Line, Writer, worked
+from microgrid.lessons.writing import Equation, worked
+from microgrid.symbolic.rounding import by_hand, half_unit
 from microgrid.symbolic.text import rounded
+from microgrid.symbolic.tidy import LONGEST_FORMULA
+from microgrid.symbolic.writer import Line, Writer
 
 
 def question(link: Link, held: float, writer: Writer) -> dict[str, Any] | None:
@@ -28,7 +29,7 @@ def question(link: Link, held: float, writer: Writer) -> dict[str, Any] | None:
     margin = half_unit(exact, digits)
 
     grad = writer.maths(link.source.grad)
-    rule = writer.maths(local if link.formula is None else Equation(local, link.formula, None))
+    rule = writer.maths(local if link.formula is None else Equation(local, link.formula))
     return {
         "prompt": f"{grad} =" if link.source.has_one_path else f"With this path, {grad} holds",
         "given": writer.line(_given(link, link.target)),

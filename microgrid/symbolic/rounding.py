@@ -9,8 +9,9 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from microgrid import ops
-from microgrid.lessons.algebra import Term, on_paper, written
+from microgrid.symbolic.term import Term
 from microgrid.symbolic.text import SURE_DIGITS, digits_to_keep, rounded
+from microgrid.symbolic.tidy import on_paper, written
 
 _MOST_CHECKED_DIGITS = 12  # past these, the order of the operations decides a digit
 _MOST_TRIED_SINGLY = 16  # numbers in a line; in a longer one they all get the same digits

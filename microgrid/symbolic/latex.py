@@ -1,4 +1,4 @@
-"""Mathematics as LaTeX, in the part of it that TeX, MathJax and KaTeX all understand."""
+"""Terms as LaTeX, in the part of it that TeX, MathJax and KaTeX all understand, and as Markdown."""
 
 import re
 import unicodedata
@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 from microgrid import ops
 from microgrid.core.operation import Op
-from microgrid.lessons.algebra import Partial, Quantity, Term
-from microgrid.lessons.writing import Binding, Maths, Piece, Writer
+from microgrid.symbolic.term import Partial, Quantity, Term
 from microgrid.symbolic.text import GREEK
+from microgrid.symbolic.writer import Binding, Maths, Piece, Writer
 
 # Text that means something to TeX, or to the Markdown around it, never stands as itself.
 # fmt: off
@@ -67,8 +67,17 @@ def _symbol(token: str) -> str:
 
 class LatexWriter(Writer):
     def maths(self, part: Maths) -> str:
-        style = r"\displaystyle " * (not isinstance(part, Term))
+        style = "" if isinstance(part, Term) else r"\displaystyle "
         return f"${style}{super().maths(part).strip()}$"
+
+    def applied(self, op: Op, operands: Sequence[Term]) -> Piece:
+        # A fraction's bar and a root's sign do the work of brackets.
+        if op is ops.div:
+            above, below = (self.piece(x).text for x in operands)
+            return Piece(rf"\frac{{{above}}}{{{below}}}", Binding.PRODUCT)
+        if op is ops.sqrt:
+            return Piece(rf"\sqrt{{{self.piece(operands[0]).text}}}")
+        return super().applied(op, operands)
 
     def prose(self, text: str) -> str:
         return re.sub(f"[{_SPECIAL}]+", lambda run: f"${as_maths(run[0]).strip()}$", text)
@@ -80,8 +89,8 @@ class LatexWriter(Writer):
         return as_maths(re.sub(" ([=+−←⊙]) ", r"\1", text))  # TeX spaces these signs itself
 
     def sign(self, sign: str) -> str:
-        spelt = {"<": "<", ">": ">", "+=": r"\mathrel{+}="}
-        return spelt.get(sign) or as_maths(sign).strip()
+        spelt = {" < ": " < ", " > ": " > ", " += ": r" \mathrel{+}= ", "·": r" \cdot "}
+        return spelt.get(sign) or sign.replace(sign.strip(), as_maths(sign.strip()).strip())
 
     def number(self, text: str, quantity: Quantity | None) -> str:
         mantissa, _, exponent = text.replace("−", "-").replace("…", r"{\ldots}").partition("e")
@@ -102,24 +111,38 @@ class LatexWriter(Writer):
         body = r" \cr ".join(map(" & ".join, rows))  # Markdown may take \\ for one backslash
         return rf"\begin{{pmatrix}}{body}\end{{pmatrix}}"
 
-    def times(self, dot: bool) -> str:
-        return r" \cdot " if dot else r" \times "
-
     def partial(self, name: Partial) -> Piece:
-        of, by = (self.within(Term(0.0, x), Binding.POWER) for x in (name.of, name.by))
+        of, by = (self.within(Term(name=x), Binding.POWER) for x in (name.of, name.by))
         fraction = rf"\frac{{\partial {of}}}{{\partial {by}}}"
         return Piece(
             f"{self.brackets(fraction)}_{{\\text{{{name.which}}}}}" if name.which else fraction
         )
 
-    def quotient(self, a: Term, b: Term) -> Piece:
-        return Piece(rf"\frac{{{self.piece(a).text}}}{{{self.piece(b).text}}}", Binding.PRODUCT)
-
     def power(self, base: Term, exponent: Term) -> Piece:
         raised = self.piece(exponent).text
         return Piece(f"{{{self.within(base, Binding.ATOM)}}}^{{{raised}}}", Binding.POWER)
 
-    def call(self, op: Op, operands: Sequence[Term]) -> Piece:
-        if op is ops.sqrt:
-            return Piece(rf"\sqrt{{{self.piece(operands[0]).text}}}")
-        return super().call(op, operands)
+
+class MarkdownWriter(LatexWriter):
+    def maths(self, part: Maths) -> str:
+        # GitHub reads Markdown inside $…$ too, and takes a _ with no space around it for emphasis.
+        return re.sub(r"(\\.)|_", lambda found: found[1] or " _ ", super().maths(part))
+
+    def prose(self, text: str) -> str:
+        return re.sub(r"[\\`*_\[\]<>&|~#$]", lambda found: f"&#{ord(found[0])};", text)
+
+
+_LOOKALIKES = {
+    r"\_": r"\underline{\hspace{0.5em}}",
+    r"\{": r"\lbrace{}",
+    r"\}": r"\rbrace{}",
+    r"\#": r"\text{＃}",
+    r"\$": r"\text{＄}",
+    r"\%": r"\text{％}",
+    r"\&": r"\text{＆}",
+}
+
+
+def without_escapes(markdown: str) -> str:
+    """GitHub drops a backslash before punctuation, so a label's own signs need stand-ins."""
+    return re.sub(r"\\.", lambda found: _LOOKALIKES.get(found[0], found[0]), markdown)

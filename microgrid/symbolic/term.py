@@ -1,0 +1,87 @@
+"""The one kind of expression, for generated code, worked solutions and pictures alike."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple, Protocol
+
+from microgrid.core.operation import Op
+from microgrid.symbolic.symbols import Symbol
+
+Quantity = Literal["value", "grad", "local"]
+
+
+class Partial(NamedTuple):
+    """The name ∂of/∂by. `which` tells it from another derivative that would be written alike."""
+
+    of: str
+    by: str
+    which: str = ""
+
+
+@dataclass(eq=False, slots=True)
+class Term(Symbol):
+    """A name, a number, or an op on other terms.
+
+    Arithmetic on terms makes new ones by the rules in force: see `following`.
+    """
+
+    number: Any = None  # what it comes to: a float, an array, or None until the code runs
+    name: str | Partial = ""
+    quantity: Quantity | None = None  # set if the reader has this number already
+    op: Op | None = None
+    operands: tuple[Term, ...] = ()
+    index: int = 0  # its place in the order of computation, in code
+    size: int = 1  # how many terms it takes to write out, for a reader
+    reasons: tuple[Term, ...] = ()  # the comparisons that chose this branch
+    digits: int = 0  # to print, where the usual number of them would be too few
+
+    @property
+    def is_constant(self) -> bool:
+        return self.op is None and self.number is not None and not (self.name or self.quantity)
+
+    @property
+    def has_letters(self) -> bool:
+        return bool(self.name) or any(x.has_letters for x in self.operands)
+
+    @classmethod
+    def apply(cls, op: Op, operands: Sequence[Any]) -> Any:
+        return _rules.get().apply(op, operands)
+
+    def choose(self, if_true: Any, if_false: Any) -> Any:
+        return _rules.get().choose(self, if_true, if_false)
+
+
+class Rules(Protocol):
+    """What becomes of an op on terms and plain numbers, and of `where` on a term."""
+
+    def apply(self, op: Op, operands: Sequence[Any]) -> Any: ...
+
+    def choose(self, condition: Term, if_true: Any, if_false: Any) -> Any: ...
+
+
+_rules: ContextVar[Rules] = ContextVar("rules")
+
+
+@contextmanager
+def following(rules: Rules) -> Iterator[None]:
+    """Within this, arithmetic on terms goes by these rules."""
+    token = _rules.set(rules)
+    try:
+        yield
+    finally:
+        _rules.reset(token)
+
+
+def as_term(x: Any) -> Term:
+    return x if isinstance(x, Term) else Term(float(x))
+
+
+def is_exactly(x: Any, constant: float) -> bool:
+    """Whether a term or a plain number is this constant, and not a quantity that equals it now."""
+    if isinstance(x, Term):
+        return isinstance(x.number, float) and x.number == constant and x.is_constant
+    return isinstance(x, float) and x == constant

@@ -1,0 +1,124 @@
+"""The rules for readers: what a person would write without thinking, such as 3·x² for 3·x³⁻¹.
+
+Here each term knows its number. So `where` keeps just the branch that applies, with the reason.
+"""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from microgrid import ops
+from microgrid.core.operation import Op, checking_only
+from microgrid.symbolic import exact, symbols
+from microgrid.symbolic.term import Term, as_term, is_exactly
+from microgrid.symbolic.text import SURE_DIGITS
+
+LONGEST_FORMULA = 40  # in terms; past that the number says more than the formula
+
+
+class TooLongError(Exception):
+    pass
+
+
+class Tidy:
+    """
+    >>> from microgrid.symbolic.term import following
+    >>> from microgrid.symbolic.writer import Writer
+    >>> x = Term(2.0, "x")
+    >>> with following(Tidy()):
+    ...     slope = -(1 / x) / x
+    >>> Writer().maths(slope), slope.number
+    ('−1/x²', -0.25)
+    """
+
+    def apply(self, op: Op, operands: Sequence[Any]) -> Term:
+        terms = [as_term(x) for x in operands]
+        simpler = _simplified(op, terms)
+        result = written(op, *terms) if simpler is None else as_term(simpler)
+        if result.size > LONGEST_FORMULA:
+            raise TooLongError
+        return _because(result, (reason for term in terms for reason in term.reasons))
+
+    def choose(self, condition: Term, if_true: Any, if_false: Any) -> Term:
+        branch = if_true if condition.number else if_false
+        return _because(as_term(branch() if callable(branch) else branch), _facts(condition))
+
+
+def written(op: Op, *operands: Term, number: Any = None) -> Term:
+    """`op` on these terms just as it stands. Its number is worked out unless it is given."""
+    if number is None:
+        with checking_only(False):
+            number = op(*(x.number for x in operands))
+    return Term(number, op=op, operands=operands, size=1 + sum(x.size for x in operands))
+
+
+def added(terms: Sequence[Term]) -> Term:
+    return terms[0] if len(terms) == 1 else written(ops.total, *terms)
+
+
+def on_paper(op: Op, numbers: Sequence[float]) -> float:
+    """An op's value with sums worked in decimals, so that 1.1 − 1 is 0.1 and no more."""
+    if op is ops.dot:
+        weights, inputs, bias = ops.split_dot(numbers)
+        return on_paper(ops.total, [*(w * x for w, x in zip(weights, inputs)), bias])
+    with checking_only(False):
+        result = float(op.evaluate(*numbers))
+    if op in (ops.add, ops.sub, ops.total) and result and math.isfinite(result):
+        largest = max(map(abs, numbers))
+        return round(result, SURE_DIGITS - 1 - math.floor(math.log10(largest)))
+    return result
+
+
+def _simplified(op: Op, terms: Sequence[Term]) -> Any:
+    if op in (ops.add, ops.sub, ops.neg, ops.mul) and all(x.is_constant for x in terms):
+        return on_paper(op, [x.number for x in terms])
+    if (simpler := exact.simplified(op, terms)) is not None:
+        return simpler
+    match op, *terms:
+        case ops.mul, a, b:
+            return _product(a, b)
+        case ops.neg, Term(op=ops.sub, operands=(a, b)):
+            return b - a
+        case ops.div, Term(op=ops.neg, operands=(a,)), b:
+            return -(a / b)
+        case ops.div, Term(op=ops.div, operands=(a, b)), c if _key(b) == _key(c):
+            return a / b**2
+        case ops.power, _, n if is_exactly(n, 0):
+            return 1.0
+    return None
+
+
+def _product(a: Term, b: Term) -> Any:
+    if b.is_constant:
+        return b * a
+    if is_exactly(a, 0):
+        return a
+    if a.op is ops.div and is_exactly(a.operands[0], 1):
+        return b / a.operands[1]
+    if a.is_constant and b.op is ops.mul and b.operands[0].is_constant:
+        return (a * b.operands[0]) * b.operands[1]
+    return a**2 if _key(a) == _key(b) else None
+
+
+def _key(term: Term) -> object:
+    """Equal for terms that are written alike."""
+    if term.op is not None:
+        return term.op, *map(_key, term.operands)
+    return term.name or term.number
+
+
+def _because(term: Term, reasons: Iterable[Term]) -> Term:
+    # Comparing a with b says all there is to say of b and a.
+    distinct = {frozenset(map(_key, x.operands)): x for x in (*term.reasons, *reasons)}
+    return replace(term, reasons=tuple(distinct.values())) if distinct else term
+
+
+def _facts(condition: Term) -> list[Term]:
+    """What is true of the things that a condition compares, whichever way it fell."""
+    if condition.op in (symbols.both, symbols.either):
+        return [fact for part in condition.operands for fact in _facts(part)]
+    if condition.op not in symbols.CONDITIONS or all(x.is_constant for x in condition.operands):
+        return []
+    relations = (symbols.less, symbols.equal, symbols.greater)
+    return [fact for op in relations if (fact := written(op, *condition.operands)).number]

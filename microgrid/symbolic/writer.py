@@ -1,0 +1,214 @@
+"""Terms written out, with just the brackets that they need.
+
+`Writer` holds the grammar and spells it as plain text. A dialect overrides the spelling. A new op
+needs a row in `operators` or a `notation` in the table of ops, and is otherwise written as a call.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from enum import IntEnum, auto
+from typing import ClassVar, NamedTuple, Protocol
+
+from microgrid import ops
+from microgrid.core.operation import Op
+from microgrid.symbolic import symbols
+from microgrid.symbolic.term import Partial, Quantity, Term, is_exactly
+from microgrid.symbolic.text import format_constant, format_number, printable, superscript
+
+
+class Binding(IntEnum):
+    """How tightly a piece of a formula holds together."""
+
+    LOOSE = auto()  # a comparison, or a label that is no single word
+    EITHER = auto()
+    BOTH = auto()
+    SUM = auto()
+    SIGNED = auto()
+    QUOTIENT = auto()
+    PRODUCT = auto()
+    FACTOR = auto()
+    POWER = auto()
+    ATOM = auto()
+
+
+class Piece(NamedTuple):
+    text: str
+    binding: Binding = Binding.ATOM
+
+
+class Operator(NamedTuple):
+    """A sign that stands between operands, or before a lone one."""
+
+    sign: str  # with the spaces around it
+    binding: Binding  # of the whole
+    first: Binding  # what the first operand needs to go without brackets
+    rest: Binding = Binding.ATOM  # and the others
+
+
+class Composite(Protocol):
+    """Mathematics that is made of terms, such as an equation."""
+
+    def written_by(self, writer: Writer) -> str: ...
+
+
+Maths = Term | Composite
+Line = Sequence[str | Maths]  # prose, with mathematics in it
+
+
+class Writer:
+    """
+    >>> a, b = Term(name="a"), Term(name="b")
+    >>> difference = Term(op=ops.sub, operands=(a, b))
+    >>> Writer().maths(Term(op=ops.mul, operands=(Term(-2.0), difference)))
+    '(−2)·(a − b)'
+    """
+
+    operators: ClassVar[Mapping[Op, Operator]] = {
+        ops.add: Operator(" + ", Binding.SUM, Binding.SUM, Binding.QUOTIENT),
+        ops.sub: Operator(" − ", Binding.SUM, Binding.SUM, Binding.QUOTIENT),
+        ops.mul: Operator(" × ", Binding.PRODUCT, Binding.PRODUCT, Binding.PRODUCT),
+        ops.div: Operator("/", Binding.QUOTIENT, Binding.PRODUCT, Binding.POWER),
+        ops.neg: Operator("−", Binding.SIGNED, Binding.QUOTIENT),
+        ops.sqrt: Operator("√", Binding.POWER, Binding.ATOM),
+    } | {
+        op: Operator(f" {op.symbol} ", Binding.LOOSE, Binding.SUM, Binding.SUM)
+        for op in symbols.CONDITIONS
+    }
+
+    def __init__(self, digits: int = 3) -> None:
+        self.digits = digits
+
+    def line(self, line: Line) -> str:
+        return "".join(self.prose(x) if isinstance(x, str) else self.maths(x) for x in line)
+
+    def maths(self, part: Maths) -> str:
+        return self.piece(part).text if isinstance(part, Term) else part.written_by(self)
+
+    # The grammar
+
+    def piece(self, term: Term) -> Piece:
+        if isinstance(term.name, Partial):
+            return self.partial(term.name)
+        if term.name:
+            return Piece(self.name(term.name), _binding_of_name(term.name))
+        return self.numeral(term) if term.op is None else self.applied(term.op, term.operands)
+
+    def within(self, term: Term, binding: Binding) -> str:
+        """The term, in brackets unless it holds together at least this tightly."""
+        text, own = self.piece(term)
+        return text if own >= binding else self.brackets(text)
+
+    def joined(self, operator: Operator, operands: Sequence[Term]) -> Piece:
+        sign, text = self.sign(operator.sign), self.within(operands[0], operator.first)
+        if len(operands) == 1:
+            return Piece(sign + text, operator.binding)
+        for x in operands[1:]:
+            text += sign + self.within(x, operator.rest)
+        return Piece(text, operator.binding)
+
+    def applied(self, op: Op, operands: Sequence[Term]) -> Piece:
+        if op is ops.dot:
+            weights, inputs, bias = ops.split_dot(operands)
+            products = [Term(op=ops.mul, operands=pair) for pair in zip(weights, inputs)]
+            return self.applied(ops.total, products if is_exactly(bias, 0) else [*products, bias])
+        if op in (ops.identity, ops.chosen, ops.total) and len(operands) <= 1:
+            return self.piece(operands[0] if operands else Term(0.0))
+        if op is ops.total:
+            return self.joined(self.operators[ops.add], operands)
+        if op is ops.mul:
+            return self.joined(self.operators[op]._replace(sign=self.times(operands)), operands)
+        if op is ops.power:
+            return self.power(*operands)
+        if op in self.operators:
+            return self.joined(self.operators[op], operands)
+        if op.notation:
+            return self._from_notation(op.notation, operands)
+        return self.call(printable(op.symbol), operands)
+
+    def _from_notation(self, notation: str, operands: Sequence[Term]) -> Piece:
+        parts = re.split(r"\{(\d+)\}", notation)  # text, operand, text, …
+        spelt = [
+            self.notation(part) if i % 2 == 0 else self.piece(operands[int(part)]).text
+            for i, part in enumerate(parts)
+        ]
+        is_sum = " " in re.sub(r"\(.*\)", "", notation)
+        return Piece("".join(spelt), Binding.SUM if is_sum else Binding.ATOM)
+
+    def numeral(self, term: Term) -> Piece:
+        if term.is_constant and not term.digits:
+            text = format_constant(term.number, self.digits)
+        else:
+            text = format_number(term.number, max(self.digits, term.digits))
+        binding = Binding.PRODUCT if "e" in text else Binding.ATOM
+        signed = text.startswith("−")
+        return Piece(self.number(text, term.quantity), Binding.SIGNED if signed else binding)
+
+    # The spelling
+
+    def prose(self, text: str) -> str:
+        return text
+
+    def name(self, name: str) -> str:
+        return self.prose(name)
+
+    def notation(self, text: str) -> str:
+        return self.prose(text)
+
+    def sign(self, sign: str) -> str:
+        return self.prose(sign)
+
+    def number(self, text: str, quantity: Quantity | None) -> str:
+        return text
+
+    def bare(self, text: str) -> str:
+        """Without whatever `number` adds for the eye alone."""
+        return text
+
+    def blank(self) -> str:
+        """A line for a learner to write on."""
+        return "_" * 12
+
+    def brackets(self, text: str) -> str:
+        return f"({text})"
+
+    def matrix(self, rows: Sequence[Sequence[str]]) -> str:
+        def listed(entries: Sequence[str]) -> str:
+            return self.brackets(", ".join(entries)) if len(entries) > 1 else entries[0]
+
+        return listed(list(map(listed, rows)))
+
+    def times(self, factors: Sequence[Term]) -> str:
+        """A dot goes with letters, and a cross with numbers and derivatives."""
+        of_derivatives = any(isinstance(x.name, Partial) for x in factors)
+        return "·" if not of_derivatives and any(x.has_letters for x in factors) else " × "
+
+    def partial(self, name: Partial) -> Piece:
+        of, by = (self.within(Term(name=x), Binding.POWER) for x in (name.of, name.by))
+        if name.which:
+            return Piece(f"(∂{of}/∂{by}, {name.which})")
+        return Piece(f"∂{of}/∂{by}", Binding.PRODUCT)
+
+    def power(self, base: Term, exponent: Term) -> Piece:
+        if is_whole(exponent) and abs(exponent.number) < 1000:
+            raised = superscript(int(exponent.number))
+        else:
+            raised = "^" + self.within(exponent, Binding.ATOM)
+        return Piece(self.within(base, Binding.ATOM) + raised, Binding.POWER)
+
+    def call(self, function: str, operands: Sequence[Term]) -> Piece:
+        arguments = ", ".join([self.piece(x).text for x in operands])
+        return Piece(f"{self.name(function)}({arguments})")
+
+
+def is_whole(term: Term) -> bool:
+    """Whether a term is a constant whole number, with no digit lost to rounding."""
+    return term.is_constant and term.number.is_integer() and abs(term.number) < 1e16
+
+
+def _binding_of_name(name: str) -> Binding:
+    """A label such as "a + b" needs brackets beside any sign, and z¹ before a power."""
+    if not re.fullmatch(r"[\w'′⁽⁾,‖]+(\([\w⁽⁾,]+\)|(\[\d+\])*)", name):
+        return Binding.LOOSE
+    return Binding.POWER if re.search("[⁰¹²³⁴⁵⁶⁷⁸⁹]", name) else Binding.ATOM
