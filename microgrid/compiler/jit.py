@@ -13,8 +13,11 @@ import numpy as np
 
 from microgrid.compiler import source
 from microgrid.compiler.program import Program
-from microgrid.compiler.terms import OPERATORS, Term, count_conditions
+from microgrid.compiler.terms import count_conditions
 from microgrid.core.operation import Op
+from microgrid.symbolic.python import OPERATORS, PythonWriter
+from microgrid.symbolic.term import Term, as_term
+from microgrid.symbolic.writer import Piece
 
 try:
     import numba
@@ -82,30 +85,29 @@ def on_batch(
 def _interpreted(program: Program) -> Callable[..., Sequence[float]]:
     """Each instruction names an op and three registers, and fills the next register."""
     steps = [term for term in program.terms if term.op is not None]
-    results = [program.check, *program.results]
+    results = [as_term(x) for x in (program.check, *program.results)]
     operands = [*results, *(x for term in steps for x in term.operands)]
-    constants = {repr(x): x for x in operands if not isinstance(x, Term)}
+    constants = {x: x.number for x in operands if x.is_constant}
     given = [*program.inputs, *program.captured.values()]
-    places = {key: i for i, key in enumerate([*given, *constants, *steps])}
-
-    def place(x: Any) -> int:
-        return places[x if isinstance(x, Term) else repr(x)]
-
-    calls = {op: name for name, op in source.functions(program).items()}
-    codes = {op: code for code, op in enumerate({**OPERATORS, **calls})}
+    place = {term: i for i, term in enumerate([*given, *constants, *steps])}.__getitem__
+    functions = source.functions(program)
+    codes = {op: code for code, op in enumerate(dict.fromkeys([*OPERATORS, *functions.values()]))}
     rows = [[codes[t.op], *map(place, t.operands), 0, 0][:4] for t in steps if t.op]
     instructions = np.array(rows, np.uint32).reshape(-1, 4)
     fixed, wanted = np.array([*constants.values()], float), np.array([*map(place, results)])
-    lines = [line for op, code in codes.items() for line in _case(op, code, calls)]
+    lines = [
+        line for op, code in codes.items() for line in _case(op, code, PythonWriter(functions))
+    ]
     loop = _loop("\n".join(lines), tuple(source.on_floats(program).items()))
     return lambda *numbers: loop(instructions, np.array(numbers), fixed, wanted).tolist()
 
 
-def _case(op: Op, code: int, calls: dict[Op, str]) -> list[str]:
+def _case(op: Op, code: int, writer: PythonWriter) -> list[str]:
     conditions = count_conditions(op)
     reads = [f"registers[instructions[i, {k + 1}]]" for k in range(op.arity)]
     texts = [f"({read} != 0)" if k < conditions else read for k, read in enumerate(reads)]
-    expression, _ = source.spell(op, [(text, source.ATOM) for text in texts], calls)
+    writer.known = {Term(): Piece(text) for text in texts}
+    expression = writer.applied(op, list(writer.known)).text
     test = "elif" if code else "if"
     return [f"{test} code == {code}:", f"    registers[first + i] = {expression}"]
 

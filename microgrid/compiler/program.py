@@ -4,12 +4,13 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from microgrid.compiler.terms import Builder, Term, as_number
+from microgrid.compiler.terms import Builder, as_number
 from microgrid.compiler.trace import Trace
 from microgrid.core.operation import Op
 from microgrid.core.recording import dependents
 from microgrid.engine import Value, backpropagate
 from microgrid.symbolic import symbols
+from microgrid.symbolic.term import Term, following
 
 Branch = tuple[Value, bool, int]  # a condition, the truth that takes the branch, when it began
 
@@ -24,20 +25,27 @@ class Program:
     def __init__(self, trace: Trace, inputs: Sequence[Value]) -> None:
         self._builder = builder = Builder()
         self.sources = trace.sources
-        self.values: dict[Value, Any] = {node: Term(builder) for node in inputs}
+        self.values: dict[Value, Any] = {node: builder.unknown() for node in inputs}
         self.inputs: list[Term] = list(self.values.values())
         self.captured: dict[Value, Term] = {}
         self._branches = _branches(trace)
+        with following(builder):
+            self._run_both_passes(trace)
+        self.terms = ancestry([*self.results, self.check])
+        self.opaque = list(dict.fromkeys(t.op for t in self.terms if t.op in builder.opaque))
+
+    def _run_both_passes(self, trace: Trace) -> None:
+        builder = self._builder
         for node in trace.order:
             if node in self.values:
                 continue
             if trace.predates(node):
-                self.values[node] = self.captured[node] = Term(builder)
+                self.values[node] = self.captured[node] = builder.unknown()
             else:
                 self.values[node] = self._forward(node, node.op) if node.op else node.data
         value = as_number(self.values[trace.root])
         suspects = [*builder.fallible, value]
-        self.forward_length = len(builder.terms)
+        self.forward_length = builder.count
 
         passing = dependents(trace.order, trace.sources)
         self.grads = backpropagate(
@@ -49,8 +57,6 @@ class Program:
         needed = set(ancestry(self.results))
         suspects = [x for x in suspects if x in needed or _is_faulty_constant(x)]
         self.check = sum(dict.fromkeys(suspects), 0.0)
-        self.terms = ancestry([*self.results, self.check])
-        self.opaque = list(dict.fromkeys(t.op for t in self.terms if t.op in builder.opaque))
 
     def _operands(self, node: Value) -> list[Any]:
         return [self.values[x] if isinstance(x, Value) else x for x in node.operands]
@@ -73,7 +79,7 @@ def ancestry(results: Sequence[Any]) -> list[Term]:
     seen = set(found)
     for term in found:
         for x in term.operands:
-            if isinstance(x, Term) and x not in seen:
+            if x not in seen and x.number is None:  # a constant needs no computing
                 seen.add(x)
                 found.append(x)
     return sorted(found, key=lambda term: term.index)

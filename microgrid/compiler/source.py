@@ -9,6 +9,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 from microgrid import ops
@@ -42,7 +43,7 @@ class Body:
         writer = PythonWriter(functions(program))
         writer.known = {term: Piece(name) for term, name in names.items()}
         terms = ancestry(results)
-        uses = Counter(x for term in terms for x in term.operands)
+        uses = Counter(chain.from_iterable(term.operands for term in terms))
         uses.update(x for x in results if isinstance(x, Term))
         wanted = _lesson_names(program, terms, names) if len(terms) <= LONGEST_LESSON else {}
         temporaries = 0

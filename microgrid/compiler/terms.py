@@ -102,12 +102,13 @@ class Builder:
             exposed = (0,) if op in _CAN_OVERFLOW else risky
             operands = [self._harmless(x) if i in exposed else x for i, x in enumerate(operands)]
         terms = tuple([x if isinstance(x, Term) else self._constant(x) for x in operands])
-        key = [x.index for x in terms]
+        indices = [x.index for x in terms]
         if op is ops.add or op is ops.mul:
-            key.sort()
-        term = self._known.get((op, *key))
+            indices.sort()
+        key = (op, *indices)
+        term = self._known.get(key)
         if term is None:
-            term = self._known[op, *key] = Term(op=op, operands=terms, index=self.count)
+            term = self._known[key] = Term(op=op, operands=terms, index=self.count)
             self.count += 1
             if risky:
                 self.fallible.append(term)
@@ -147,7 +148,7 @@ def is_condition(x: Any) -> bool:
 def as_number(x: Any) -> Any:
     """A condition as 1.0 or 0.0, since NumPy's arithmetic on bools is not Python's."""
     if isinstance(x, Term):
-        return symbols.select(x, 1.0, 0.0) if is_condition(x) else x
+        return symbols.select(x, 1.0, 0.0) if x.op in symbols.CONDITIONS else x
     return float(x)
 
 
@@ -158,7 +159,7 @@ def count_conditions(op: Op) -> int:
 
 def _with_right_types(op: Op, operands: Sequence[Any]) -> list[Any]:
     conditions = count_conditions(op)
-    numbers = [as_number(x) for x in operands[conditions:]]
     if not conditions:
-        return numbers
-    return [x if is_condition(x) else x != 0 for x in operands[:conditions]] + numbers
+        return list(map(as_number, operands))
+    truths = [x if is_condition(x) else x != 0 for x in operands[:conditions]]
+    return [*truths, *map(as_number, operands[conditions:])]

@@ -43,7 +43,9 @@ class PythonWriter(Writer):
         self.known: dict[Term, Piece] = {}
 
     def piece(self, term: Term) -> Piece:
-        return self.known.get(term) or super().piece(term)
+        if term not in self.known:
+            self.known[term] = super().piece(term)
+        return self.known[term]
 
     def applied(self, op: Op, operands: Sequence[Term]) -> Piece:
         # ** would give a complex number where pow raises, but not with a whole exponent.

@@ -75,16 +75,17 @@ def _simplified(op: Op, terms: Sequence[Term]) -> Any:
         return on_paper(op, [x.number for x in terms])
     if (simpler := exact.simplified(op, terms)) is not None:
         return simpler
-    match op, *terms:
-        case ops.mul, a, b:
+    a, b = terms[0], terms[-1]
+    match op:
+        case ops.mul:
             return _product(a, b)
-        case ops.neg, Term(op=ops.sub, operands=(a, b)):
-            return b - a
-        case ops.div, Term(op=ops.neg, operands=(a,)), b:
-            return -(a / b)
-        case ops.div, Term(op=ops.div, operands=(a, b)), c if _key(b) == _key(c):
-            return a / b**2
-        case ops.power, _, n if is_exactly(n, 0):
+        case ops.neg if a.op is ops.sub:
+            return a.operands[1] - a.operands[0]
+        case ops.div if a.op is ops.neg:
+            return -(a.operands[0] / b)
+        case ops.div if a.op is ops.div and _key(a.operands[1]) == _key(b):
+            return a.operands[0] / b**2
+        case ops.power if is_exactly(b, 0):
             return 1.0
     return None
 

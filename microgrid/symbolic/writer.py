@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from enum import IntEnum, auto
 from typing import ClassVar, NamedTuple, Protocol
 
@@ -33,7 +34,8 @@ class Binding(IntEnum):
     ATOM = auto()
 
 
-class Piece(NamedTuple):
+@dataclass(slots=True)
+class Piece:
     text: str
     binding: Binding = Binding.ATOM
 
@@ -97,8 +99,8 @@ class Writer:
 
     def within(self, term: Term, binding: Binding) -> str:
         """The term, in brackets unless it holds together at least this tightly."""
-        text, own = self.piece(term)
-        return text if own >= binding else self.brackets(text)
+        piece = self.piece(term)
+        return piece.text if piece.binding >= binding else self.brackets(piece.text)
 
     def joined(self, operator: Operator, operands: Sequence[Term]) -> Piece:
         sign, text = self.sign(operator.sign), self.within(operands[0], operator.first)
