@@ -240,7 +240,7 @@ def test_small_large_and_special_numbers():
     ("make", "flagged"),
     [
         (lambda x: (x + 1000).exp() * 2 + 1, {"exp": "not finite"}),
-        (lambda x: x.sqrt() * 2, {"√(x)": "not finite going back"}),
+        (lambda x: x.sqrt() * 2, {"√x": "not finite going back"}),
         (lambda x: (x * math.nan).sin(), {"x × NaN": "not finite"}),
         (lambda x: (x - 1).relu() + (x + 9).tanh(), {"ReLU": "off", "tanh": "saturated"}),
         (lambda x: (x + 1).relu() + x.tanh() + (x - 1).leaky_relu(0.01), {}),

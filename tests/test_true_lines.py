@@ -116,6 +116,7 @@ def test_givens_and_constants_stay_as_typed():
     assert "∂v₁/∂n = 1.005^n·log(1.005) = 1.819 × log(1.005) = 0.00907" in solution
     assert "out x − 1 1.0004 − 1 0.0004" in lines(x - 1)
     assert "out x + 1 1.0004 + 1 2.0004" in lines(x + 1)
+    assert "out exp(v₁) exp(0.0004) 1.0004" in lines(mg.exp(x - 1))
     assert "Given x = 1.0004." in lines(x - 1)
 
 

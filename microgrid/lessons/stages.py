@@ -204,9 +204,11 @@ class Working:
         return [x for x in named if x.is_root or any(link.target for link in x.uses)]
 
     def known(self, number: float, quantity: Quantity, name: str | Partial = "") -> Term:
-        """A computed number. It shows whole if it is no longer than one that the user typed."""
+        """A computed number. Beside a typed 1.0004, 2.0004 and 1.00040008 do not look whole."""
         digits = significant_digits(number)
-        return Term(number, name, quantity, digits=digits if digits <= self._typed_digits else 0)
+        if digits > self._typed_digits:
+            digits = min(digits_to_keep(number), self._typed_digits)
+        return Term(number, name, quantity, digits=digits)
 
     def unique(self, name: str) -> str:
         """This name for one more quantity, with a number if it is taken."""
