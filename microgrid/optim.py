@@ -1,6 +1,7 @@
 """Update rules. Each is written once, on arrays, and serves both `step()` and `nn.fit`.
 
 In the equations θ is a parameter, g its gradient, η the learning rate and t the step, from 1.
+The rules work in place, since new arrays would slow a step: `v *= μ; v += g` is v ← μv + g.
 Names, defaults and trajectories are those of `torch.optim`.
 """
 
@@ -9,7 +10,7 @@ import importlib
 import math
 import operator
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
@@ -18,11 +19,12 @@ from microgrid.engine import Value
 
 __all__ = ["SGD", "AdaGrad", "Adam", "DivergenceError", "Optimizer", "RMSProp"]
 
+Numbers: TypeAlias = np.ndarray  # an entry for each parameter
 CHUNK = 16_000  # parameters updated at a time, so that a rule's several passes stay in the cache
 
 
 class DivergenceError(ArithmeticError):
-    """Training blew up at `step`. The parameters hold their last sound numbers."""
+    """Training blew up at `step`. The parameters hold the last numbers that worked."""
 
     step = 0
 
@@ -34,7 +36,7 @@ class Optimizer:
     parameter and returns the new θ and running arrays. It may change them in place.
     """
 
-    rule: ClassVar[Callable[..., tuple[Any, ...]]]
+    rule: ClassVar[Callable[..., tuple[Numbers, ...] | Numbers]]
     memory = 0  # how many running numbers the rule keeps for each parameter
 
     def __init__(self, params: Iterable[Value], lr: float) -> None:
@@ -77,7 +79,7 @@ class Optimizer:
             self.state = [array.astype(theta.dtype) for array in self.state]
         rule, arrays, constants = self.rule, (theta, g, *self.state), self.constants()
         if jit:
-            rule = jitted(rule, self.memory)
+            rule = self.jitted()
         if not _is_built_in(self.rule):  # it may need all of g at once, as for a norm
             self._store(rule(*arrays, *constants), [theta, *self.state])
         elif jit:
@@ -88,7 +90,11 @@ class Optimizer:
             for start in range(0, len(theta), CHUNK):
                 rule(*[array[start : start + CHUNK] for array in arrays], *constants)
 
-    def _store(self, returned: Any, arrays: Sequence[np.ndarray]) -> None:
+    def jitted(self) -> Callable[..., Any]:
+        """The rule, compiled by numba."""
+        return _jitted(self.rule, self.memory)
+
+    def _store(self, returned: tuple[Numbers, ...] | Numbers, arrays: Sequence[np.ndarray]) -> None:
         """Copy what a rule returned into θ and the running arrays."""
         results = returned if isinstance(returned, tuple | list) else [returned]
         if [np.shape(result) for result in results] != [array.shape for array in arrays]:
@@ -104,7 +110,7 @@ class Optimizer:
         """The error to raise. The running numbers are dropped, since they have blown up too."""
         self.reset()
         error = DivergenceError(
-            f"training diverged at step {step}: {symptom}. The last sound weights are kept. "
+            f"training diverged at step {step}: {symptom}. The weights from before it are kept. "
             f"Try a learning rate below {self.lr:g}, or inputs scaled to about 1"
         )
         error.step = step
@@ -140,7 +146,9 @@ class SGD(Optimizer):
         return self.lr, self.momentum
 
     @staticmethod
-    def rule(theta: Any, g: Any, v: Any, lr: float, momentum: float) -> Any:
+    def rule(
+        theta: Numbers, g: Numbers, v: Numbers, lr: float, momentum: float
+    ) -> tuple[Numbers, ...]:
         if momentum:
             v *= momentum
             v += g
@@ -166,7 +174,7 @@ class AdaGrad(Optimizer):
         return self.lr, self.eps
 
     @staticmethod
-    def rule(theta: Any, g: Any, s: Any, lr: float, eps: float) -> Any:
+    def rule(theta: Numbers, g: Numbers, s: Numbers, lr: float, eps: float) -> tuple[Numbers, ...]:
         s += np.square(g)
         theta -= lr * g / (np.sqrt(s) + eps)
         return theta, s
@@ -189,12 +197,14 @@ class RMSProp(Optimizer):
         self.eps = setting("eps", eps)
 
     def constants(self) -> tuple[float, ...]:
-        return self.lr, self.alpha, 1 - self.alpha, self.eps
+        return self.lr, self.alpha, self.eps
 
     @staticmethod
-    def rule(theta: Any, g: Any, s: Any, lr: float, old: float, new: float, eps: float) -> Any:
-        s *= old
-        s += new * np.square(g)
+    def rule(
+        theta: Numbers, g: Numbers, s: Numbers, lr: float, alpha: float, eps: float
+    ) -> tuple[Numbers, ...]:
+        s *= alpha
+        s += (1 - alpha) * np.square(g)
         theta -= lr * g / (np.sqrt(s) + eps)
         return theta, s
 
@@ -223,22 +233,30 @@ class Adam(Optimizer):
         self.eps = setting("eps", eps)
 
     def constants(self) -> tuple[float, ...]:
-        # The factors 1 − β and the corrections go into η and ε, which saves passes over the arrays.
-        beta1, beta2 = self.betas
-        m_scale = (1 - beta1) / (1 - beta1**self.steps)
-        v_scale = math.sqrt((1 - beta2) / (1 - beta2**self.steps))
-        return beta1, beta2, self.lr * m_scale / v_scale, self.eps / v_scale
+        return self.lr, *self.betas, self.eps, self.steps
 
     @staticmethod
     def rule(
-        theta: Any, g: Any, m: Any, v: Any, beta1: float, beta2: float, lr: float, eps: float
-    ) -> Any:
+        theta: Numbers, g: Numbers, m: Numbers, v: Numbers,
+        lr: float, beta1: float, beta2: float, eps: float, t: int,
+    ) -> tuple[Numbers, ...]:  # fmt: skip
         m *= beta1
-        m += g
+        m += (1 - beta1) * g
         v *= beta2
-        v += np.square(g)
-        theta -= lr * m / (np.sqrt(v) + eps)
+        v += (1 - beta2) * np.square(g)
+        m_hat = m * (1 / (1 - beta1**t))  # a product is quicker than a division
+        v_hat = v * (1 / (1 - beta2**t))
+        theta -= lr * m_hat / (np.sqrt(v_hat) + eps)
         return theta, m, v
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "holds_means": True}
+
+    def __setstate__(self, saved: dict[str, Any]) -> None:
+        vars(self).update(saved)
+        if not vars(self).pop("holds_means", False) and _is_built_in(self.rule):
+            # 0.1.0 saved m and v without their factors 1 − β.
+            self.state = [(1 - beta) * sums for beta, sums in zip(self.betas, self.state)]
 
 
 def _is_built_in(rule: Callable[..., Any]) -> bool:
@@ -247,36 +265,39 @@ def _is_built_in(rule: Callable[..., Any]) -> bool:
 
 
 @functools.cache
-def jitted(rule: Callable[..., Any], memory: int) -> Any:
+def _jitted(rule: Callable[..., Any], memory: int) -> Callable[..., Any]:
     """A rule compiled by numba. A built-in one becomes a single pass over the parameters."""
     numba = importlib.import_module("microgrid.compiler.jit").numba  # or how to install it
-    compiled = numba.njit(rule, error_model="numpy")
+    njit: Callable[..., Callable[..., Any]] = functools.partial(numba.njit, error_model="numpy")
+    compiled = njit(rule)
     if not _is_built_in(rule):
         return compiled
 
-    def with_one(theta: Any, g: Any, s: Any, constants: Any) -> None:
+    def with_one(theta: Numbers, g: Numbers, s: Numbers, constants: Sequence[float]) -> None:
         for i in range(len(theta)):
             theta[i], s[i] = compiled(theta[i], g[i], s[i], *constants)
 
-    def with_two(theta: Any, g: Any, m: Any, v: Any, constants: Any) -> None:
+    def with_two(
+        theta: Numbers, g: Numbers, m: Numbers, v: Numbers, constants: Sequence[float]
+    ) -> None:
         for i in range(len(theta)):
             theta[i], m[i], v[i] = compiled(theta[i], g[i], m[i], v[i], *constants)
 
-    return numba.njit({1: with_one, 2: with_two}[memory], error_model="numpy")
+    return njit({1: with_one, 2: with_two}[memory])
 
 
-def setting(name: str, number: Any, below: float = math.inf) -> float:
+def setting(name: str, number: object, below: float = math.inf) -> float:
     """A setting as a float, checked to be at least 0 and under `below`."""
     try:
         if 0 <= as_float(number) < below:
-            return float(number)
+            return as_float(number)
     except TypeError:
         pass
     limit = "finite" if below == math.inf else f"below {below}"
     raise ValueError(f"{name} must be a number, at least 0 and {limit}, not {number!r:.60}")
 
 
-def require_leaves(params: Sequence[Any]) -> None:
+def require_leaves(params: Sequence[object]) -> None:
     for parameter in params:
         if not isinstance(parameter, Value):
             raise TypeError(f"a parameter must be a Value, not {parameter!r:.60}: wrap it in one")

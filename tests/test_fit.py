@@ -13,6 +13,7 @@ import pytest
 import microgrid as mg
 from microgrid import nn, optim
 from microgrid.compiler.variant import Variant
+from microgrid.nn.loop import Loop
 
 X = np.random.default_rng(0).normal(size=(60, 2))
 X[:, 0] += np.tile([-4, 4], 30)
@@ -214,19 +215,19 @@ def test_ctrl_c_keeps_the_progress():
 
 
 @pytest.mark.parametrize(("lr", "epochs"), [(10, 100), (1, 100), (1e300, 100), (1e9, 1)])
-def test_divergence_keeps_the_last_sound_weights(lr, epochs):
+def test_divergence_keeps_the_last_good_weights(lr, epochs):
     model = nn.MLP(2, [1], seed=0)
     twin, first = copy.deepcopy(model), nn.backprop(model, X, HEIGHT, "squared_error").loss
     options = {"loss": "squared_error", "batch_size": None, "epochs": epochs}
     with pytest.raises(nn.DivergenceError, match=r"diverged at step \d"):
         nn.fit(model, X, HEIGHT, optimizer=optim.SGD(model.parameters(), lr), **options)
-    optimizer, sound = optim.SGD(twin.parameters(), lr), None
+    optimizer, good = optim.SGD(twin.parameters(), lr), None
     while (loss := mg.sum(map(nn.squared_error, map(twin, X), HEIGHT)) / 60) <= 1e6 * first:
-        sound = numbers(twin)
+        good = numbers(twin)
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()
-    assert numbers(model) == pytest.approx(sound)
+    assert numbers(model) == pytest.approx(good)
     assert model.history.stopped == "diverged"
 
 
@@ -474,3 +475,19 @@ def test_layers_below_a_sign_unit_must_be_frozen():
         nn.fit(model, X, SIDE)
     optimizer = optim.Adam(model.layers[1].parameters(), lr=0.05)
     assert nn.fit(model, X, SIDE, optimizer=optimizer, seed=0).accuracy[-1] > 0.95
+
+
+def test_the_loop_needs_no_network():
+    """Gradient descent on the mean of ½(θ − x)² closes a tenth of the gap in each step."""
+
+    class Mean:
+        theta, size, usual_loss = np.zeros(1), 60, 0.0
+        take_accuracy = validate = staticmethod(lambda: None)
+
+        def loss_and_gradient(self, samples):
+            errors = self.theta - HEIGHT[samples]
+            return np.mean(errors**2) / 2, errors.mean(keepdims=True)
+
+    x = mg.Value(0)
+    Loop(optim.SGD([x], 0.1), None, 5, None, None, False, False, None).run(Mean())
+    assert x.data == pytest.approx(HEIGHT.mean() * (1 - 0.9**5))

@@ -13,7 +13,7 @@ from microgrid.derivatives import gate
 from microgrid.engine import Value
 from microgrid.nn.own import OwnFunction
 
-Activation = str | Callable[[Value], Any] | None
+Activation = str | Callable[[Value], Value | float] | None
 
 RECTIFIERS = ("relu", "leaky_relu", "prelu", "elu", "swish", "softplus")
 NAMES = (*RECTIFIERS, "sigmoid", "tanh", "sign")
@@ -21,12 +21,12 @@ RANGES = {"sigmoid": (0, 1), "tanh": (-1, 1), "relu": (0, math.inf), "softplus":
 INITIAL_SLOPE = 0.25  # of a PReLU
 
 
-def sign(z: Any) -> Any:
+def sign(z: Value | np.ndarray) -> Any:
     """The perceptron's unit: 1 above 0, and −1 at 0 or below."""
     return ops.sign(ops.sign(z) - 0.5)
 
 
-def standard(activation: Any) -> Activation:
+def standard(activation: Activation | bool) -> Activation:
     """What the user passed, checked, with each built-in activation as its name."""
     if isinstance(activation, bool):  # micrograd's `nonlin`
         return "relu" if activation else None
@@ -46,7 +46,7 @@ def standard(activation: Any) -> Activation:
     for name in NAMES:
         if name not in ("prelu", "sign") and activation in (ops.TABLE[name], getattr(Value, name)):
             return name
-    return activation  # type: ignore[no-any-return]
+    return activation
 
 
 def name_of(activation: Activation) -> str:
@@ -73,7 +73,7 @@ def on_values(activation: Activation) -> Callable[..., Value] | None:
     return functools.partial(_new_node, activation)
 
 
-def _new_node(function: Callable[[Value], Any], z: Value) -> Value:
+def _new_node(function: Callable[[Value], Value | float], z: Value) -> Value:
     a = function(z)
     if isinstance(a, Value):
         return a if a.serial > z.serial else +a  # z itself, say, already has a role
@@ -133,10 +133,10 @@ class OnArrays:
         return a, self.op.partials(a, z, *operands)
 
 
-class OwnOnArrays(OnArrays):
+class UserActivation(OnArrays):
     """The same for a function that the user wrote on Values."""
 
-    def __init__(self, function: Callable[[Value], Any]) -> None:
+    def __init__(self, function: Callable[[Value], Value | float]) -> None:
         self.compiled = OwnFunction(function, example=[0.0])
 
     def output(self, z: np.ndarray, *slopes: np.ndarray) -> Any:
@@ -164,4 +164,4 @@ def on_arrays(activation: Activation) -> OnArrays | None:
         # The op itself checks its domain; transposed, its errors name (sample, neuron).
         constants = tuple(activation.defaults.values())
         return OnArrays(activation, lambda z, *rest: activation(z.T, *rest).T, constants)
-    return OwnOnArrays(activation)
+    return UserActivation(activation)

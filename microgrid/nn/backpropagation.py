@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from importlib import resources
 from string import Template
-from typing import Any
 
 import numpy as np
 
-from microgrid.nn.data import Samples
-from microgrid.nn.matrix import MatrixForm, MatrixLayer, first_places, require_mlp
+from microgrid.nn.data import Samples, Table
+from microgrid.nn.matrix import MatrixForm, MatrixLayer
 from microgrid.nn.network import MLP
+from microgrid.nn.structure import first_places, require_mlp
 from microgrid.nn.targets import Loss, Task
 from microgrid.optim import setting
 
@@ -17,7 +17,7 @@ SHOWN = 10  # rows and columns of a table; the rest are left out
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class LayerPass:
+class LayerTables:
     """One layer's numbers. z, a and delta have a row for each sample, as X has."""
 
     number: int  # from 1, as in zˡ
@@ -52,11 +52,11 @@ class LayerPass:
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Pass:
+class BackpropResult:
     """The result of `backprop`. `layers[0]` is the first layer, as in `model.layers`."""
 
     loss: float
-    layers: list[LayerPass]
+    layers: list[LayerTables]
 
     def __repr__(self) -> str:
         return "\n".join([f"loss = {self.loss:.6g}", *map(repr, self.layers)])
@@ -66,7 +66,9 @@ class Pass:
         return f"<p>loss = {self.loss:.6g}</p>{layers}"
 
 
-def backprop(model: MLP, X: Any, y: Any, loss: Loss = "cross_entropy", l2: float = 0.0) -> Pass:
+def backprop(
+    model: MLP, X: Table, y: Table, loss: Loss = "cross_entropy", l2: float = 0.0
+) -> BackpropResult:
     """The mean loss over X plus ½·l2·‖W‖², and each layer's z, a, δ, dW and db.
 
     The numbers are those that `backward()` gives on Values. The model is left as it was.
@@ -79,14 +81,14 @@ def backprop(model: MLP, X: Any, y: Any, loss: Loss = "cross_entropy", l2: float
     """
     require_mlp(model)
     samples = Samples(X, model.sizes[0], model.features)
-    y = samples.column(y, model.target_names)
-    task = Task(model, loss, y)
+    column = samples.column(y, model.target_names)
+    task = Task(model, loss, column)
     if task.has_labels and not task.known and len(task.classes or ()) < task.outputs:
         raise ValueError(
             f"the labels {task.classes} do not say which of the {task.outputs} outputs each "
             f"belongs to. Use indices from 0 to {task.outputs - 1}, or set model.classes"
         )
-    targets = task.targets(y)
+    targets = task.targets(column)
     form = MatrixForm(model, l2=setting("l2", l2))
     captured = form.captured(task.loss)
     if captured and not captured.isdisjoint(form.slots):
@@ -98,13 +100,15 @@ def backprop(model: MLP, X: Any, y: Any, loss: Loss = "cross_entropy", l2: float
         value = form.backpropagate(samples.rows, targets.columns(slice(None)), task.loss)
     first = first_places(form.slots)
     form.grad[:] = np.bincount(first, form.grad)[first]  # a tied weight's is the sum over its uses
-    return Pass(value, [_record(number, layer) for number, layer in enumerate(form.layers, 1)])
+    return BackpropResult(
+        value, [_tables(number, layer) for number, layer in enumerate(form.layers, 1)]
+    )
 
 
-def _record(number: int, layer: MatrixLayer) -> LayerPass:
+def _tables(number: int, layer: MatrixLayer) -> LayerTables:
     arrays = layer.z.T, layer.a.T, layer.delta.T, layer.dW, layer.db
     z, a, delta, dW, db = (array + 0.0 for array in arrays)  # a copy, with no −0.0
-    return LayerPass(number, z, a, delta, dW, db, layer.grads[:, -1] if layer.slopes else None)
+    return LayerTables(number, z, a, delta, dW, db, layer.grads[:, -1] if layer.slopes else None)
 
 
 def _shape(name: str, table: np.ndarray) -> str:

@@ -11,12 +11,13 @@ from numbers import Integral
 from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from microgrid.core.operation import NUMBER
 
 Seed: TypeAlias = "int | np.random.Generator | None"
 Name: TypeAlias = str | int  # of a column
+Table: TypeAlias = ArrayLike | Iterable[object]  # rows as lists, an array or a data frame
 REAL = (*NUMBER, Decimal)
 
 
@@ -28,7 +29,7 @@ def generator(seed: Seed) -> np.random.Generator:
         raise ValueError(f"seed must be a whole number from 0 up, or None, not {seed!r}") from None
 
 
-def count(name: str, number: Any) -> int:
+def count(name: str, number: object) -> int:
     if isinstance(number, bool) or not isinstance(number, Integral) or number < 1:
         raise ValueError(f"{name} must be a whole number, at least 1, not {number!r:.60}")
     return int(number)
@@ -73,17 +74,17 @@ def copy_numbers(
     if holds_numbers(table):
         with np.errstate(over="ignore"):
             out[...] = table
-        sound = np.isfinite(out)
+        valid = np.isfinite(out)
     elif table.dtype == object:
         # One "?" in a CSV file turns its whole column into text. The "?" is what to point at.
-        sound = np.vectorize(reads_as_number, [bool])(table)
-        if sound.all():
-            sound = np.vectorize(lambda entry: isinstance(entry, REAL), [bool])(table)
+        valid = np.vectorize(reads_as_number, [bool])(table)
+        if valid.all():
+            valid = np.vectorize(lambda entry: isinstance(entry, REAL), [bool])(table)
     else:
-        sound = np.zeros(table.shape, bool)
-    if sound.all():
+        valid = np.zeros(table.shape, bool)
+    if valid.all():
         return out
-    row, column = np.argwhere(~sound)[0].tolist()
+    row, column = np.argwhere(~valid)[0].tolist()
     entry = table[row, column] if table.dtype.kind in "mM" else table.item(row, column)
     place = f"row {row}"
     if table.shape[1] > 1:
@@ -94,7 +95,7 @@ def copy_numbers(
     )
 
 
-def reads_as_number(entry: Any) -> bool:
+def reads_as_number(entry: object) -> bool:
     """Whether this is a finite number, or text that spells one."""
     try:
         return isinstance(entry, (str, *REAL)) and math.isfinite(float(entry))
@@ -144,7 +145,7 @@ def _is_row(series: Any, column: Name) -> bool:
     return isinstance(column, str) and hasattr(series, "iloc") and column in series.index
 
 
-def some(items: Sequence[Any]) -> str:
+def some(items: Sequence[object]) -> str:
     """The first few, for a message."""
     shown = ", ".join(map(repr, items[:10]))
     return shown if len(items) <= 10 else f"{shown}, …"
@@ -155,7 +156,7 @@ class Samples:
 
     def __init__(
         self,
-        X: Any,
+        X: Table,
         nin: int,
         features: Sequence[Name] | None = None,
         dtype: DTypeLike = float,
@@ -164,7 +165,7 @@ class Samples:
         X = by_name(X, features, name)
         columns = column_names(X)
         self.features = features or columns
-        self._index = X.index if hasattr(X, "iloc") else None
+        self._index = _index(X)
         table = as_array(X, name)
         self.single = table.ndim == (0 if nin == 1 else 1)  # one sample, not a list of them
         if table.shape[1:] != (nin,) and not (table.ndim < 2 and nin in (1, table.size)):
@@ -180,7 +181,7 @@ class Samples:
         self.rows[:, nin] = 1
         copy_numbers(table, name, self.rows[:, :nin], columns)
 
-    def column(self, y: Any, names: Sequence[Name] | None = None, name: str = "y") -> np.ndarray:
+    def column(self, y: Table, names: Sequence[Name] | None = None, name: str = "y") -> np.ndarray:
         """The y of these samples: flat if there is one entry for each, else a table.
 
         `names` are the columns of the y that the model was trained on, if it had several.
@@ -195,11 +196,16 @@ class Samples:
                 f"there are {len(self.rows)} sample(s) and {name} has {len(array)} row(s): "
                 "give one target for each sample"
             )
-        if self._index is not None and hasattr(y, "iloc") and not self.single:
-            _require_same_index(self._index, y.index, name)
+        if self._index is not None and _index(y) is not None and not self.single:
+            _require_same_index(self._index, _index(y), name)
         if array.ndim > 2:
             raise ValueError(f"{name} must be a column or a table, not of shape {array.shape}")
         return array[:, 0] if array.shape[1:] == (1,) else array
+
+
+def _index(table: Any) -> Any:
+    """The index of a pandas frame or series, or None."""
+    return table.index if hasattr(table, "iloc") else None
 
 
 def _require_same_index(of_samples: Any, of_y: Any, name: str) -> None:

@@ -18,6 +18,10 @@ from microgrid.engine import Value
 from microgrid.functions import dot
 from microgrid.nn.labels import Label
 
+Scalar: TypeAlias = Value | float
+Scalars: TypeAlias = Iterable[Scalar] | Scalar  # one for each output
+Target: TypeAlias = Scalars | Label
+
 SUM_TOLERANCE = 1e-5  # how far from 1 a distribution's sum may be: float32 rounds this much
 
 # While `fit` tries out a user's loss, each built-in one notes here its name, scores and target.
@@ -38,7 +42,7 @@ class ByClass(list[Any]):
         return super().__getitem__(index)
 
 
-def softmax(scores: Iterable[Any]) -> list[Any]:
+def softmax(scores: Iterable[Scalar]) -> ByClass:
     """Scores as probabilities: exp(sⱼ) / Σ exp(s).
 
     >>> [round(p, 3) for p in softmax([10, 9, 9])]
@@ -49,7 +53,7 @@ def softmax(scores: Iterable[Any]) -> list[Any]:
     return ByClass(power / total for power in powers)
 
 
-def cross_entropy(scores: Iterable[Any], target: Any) -> Any:
+def cross_entropy(scores: Scalars, target: Target) -> Any:
     """−Σ pⱼ log softmax(s)ⱼ, where the target p is a class index or a distribution.
 
     >>> cross_entropy([Value(1000), Value(0)], 1).data
@@ -75,7 +79,7 @@ def cross_entropy(scores: Iterable[Any], target: Any) -> Any:
     return _total([share * (log_total - s) for share, s in kept])
 
 
-def hinge(scores: Any, target: Any) -> Any:
+def hinge(scores: Scalars, target: Target) -> Any:
     """The SVM loss Σⱼ≠ᵧ max(0, sⱼ − sᵧ + 1). For one score and y = ±1 it is max(0, 1 − ys).
 
     >>> hinge([10, 9, 9], 0), hinge([1, 3, -2], 0)
@@ -98,7 +102,7 @@ def hinge(scores: Any, target: Any) -> Any:
     return functions.sum(ops.relu(s - right + 1) for s in scores)
 
 
-def binary_cross_entropy(score: Any, target: Any) -> Any:
+def binary_cross_entropy(score: Scalars, target: Target) -> Any:
     """−y log σ(s) − (1 − y) log(1 − σ(s)), from the score s itself. Several scores are summed.
 
     >>> binary_cross_entropy(-1000, 1)
@@ -114,7 +118,7 @@ def binary_cross_entropy(score: Any, target: Any) -> Any:
     return _total(terms)
 
 
-def squared_error(prediction: Any, target: Any) -> Any:
+def squared_error(prediction: Scalars, target: Target) -> Any:
     """Half the squared error, ½ Σ (ŷ − y)², so that its gradient is ŷ − y.
 
     >>> squared_error([1, 2], [0, 5])
@@ -127,7 +131,7 @@ def squared_error(prediction: Any, target: Any) -> Any:
     return 0.5 * _total([ops.power(output - y, 2.0) for output, y in pairs])
 
 
-def entropy(p: Iterable[Any]) -> Any:
+def entropy(p: Iterable[Scalar]) -> Any:
     """H(p) = −Σ pⱼ log pⱼ, where 0 log 0 is 0.
 
     >>> entropy([0.5, 0.5]) == math.log(2)
@@ -137,7 +141,7 @@ def entropy(p: Iterable[Any]) -> Any:
     return 0 - _total([share * _log_where(share, share) for share in p])
 
 
-def kl_divergence(p: Iterable[Any], q: Iterable[Any]) -> Any:
+def kl_divergence(p: Iterable[Scalar], q: Iterable[Scalar]) -> Any:
     """KL(p‖q) = Σ pⱼ (log pⱼ − log qⱼ). It is infinite if q rules out something that p allows.
 
     >>> kl_divergence([1, 0], [0.5, 0.5]) == math.log(2)
@@ -148,7 +152,7 @@ def kl_divergence(p: Iterable[Any], q: Iterable[Any]) -> Any:
     return _total([a * (_log_where(a, a) - _log_where(a, b)) for a, b in pairs])
 
 
-def l2(weights: Any, strength: Any = 1.0) -> Any:
+def l2(weights: Any, strength: Scalar = 1.0) -> Any:
     """The penalty ½λ Σ w², on a list of weights or on a network's weights without its biases.
 
     >>> l2([3, 4], 0.1)
@@ -184,12 +188,12 @@ def _total(terms: Sequence[Any]) -> Any:
     return terms[0] if len(terms) == 1 else functions.sum(terms)
 
 
-def is_traced(x: Any) -> bool:
+def is_traced(x: object) -> bool:
     """Whether x stands for numbers that `compile` will be given later."""
     return isinstance(x, Value) and tracer.get() is not None
 
 
-def _is_single(x: Any) -> bool:
+def _is_single(x: object) -> bool:
     return isinstance(x, str) or not isinstance(x, Iterable) or getattr(x, "ndim", 1) == 0
 
 
@@ -204,7 +208,7 @@ def _entries(given: Any, size: int | None = None) -> list[Any]:
     return entries
 
 
-def _scores(loss: str, scores: Any, target: object = None) -> list[Any]:
+def _scores(loss: str, scores: Scalars, target: object = None) -> list[Any]:
     entries = _entries(scores)
     if (noted := calls.get()) is not None:
         noted.append((loss, entries.copy(), target))
@@ -253,7 +257,7 @@ def _class_index(target: Any, classes: int) -> int:
     return int(float(index))
 
 
-def _one_hot(target: Value | int, classes: int) -> list[Any]:
+def _one_hot(target: Target, classes: int) -> list[Any]:
     hits = [where(target == j, 1.0, 0.0) for j in range(classes)]
     total = functions.sum(hits)  # 0 for a class that does not exist, so dividing by it raises
     return [hit / total for hit in hits]

@@ -7,10 +7,7 @@ Each sample is a column. b is kept as one more column of W, and a as having one 
 ones, so that a single product serves for both weights and biases.
 """
 
-from __future__ import annotations
-
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -20,11 +17,9 @@ from microgrid.engine import Value
 from microgrid.nn import activations
 from microgrid.nn.batch_losses import BatchLoss
 from microgrid.nn.own import OwnFunction
+from microgrid.nn.structure import Network, first_places, slots
 from microgrid.nn.user_loss import UserLoss
-from microgrid.optim import read_data, require_leaves
-
-if TYPE_CHECKING:
-    from microgrid.nn.network import MLP
+from microgrid.optim import read_data
 
 NUMBERS_AT_A_TIME = 2**18  # for one layer's outputs, when a whole data set is run
 
@@ -69,13 +64,21 @@ class MatrixLayer:
         if self.f is not None:
             upstream *= self.local_grads[0]
         self.delta = upstream
-        np.matmul(upstream, self.inputs.T, out=self.dWb)
+        if self.slopes:
+            np.matmul(upstream, self.inputs.T, out=self.dWb)
+        else:  # dot is the quicker, but needs an output without gaps
+            upstream.dot(self.inputs.T, out=self.dWb)
+
+    def to_inputs(self) -> np.ndarray:
+        """Wᵀδ, the gradient for the layer below."""
+        with_bias: np.ndarray = self.Wb.T.dot(self.delta)
+        return with_bias[:-1]
 
 
 class MatrixForm:
     """A copy of a model's numbers in one flat array, in the order of `slots`."""
 
-    def __init__(self, model: MLP, dtype: DTypeLike = float, l2: float = 0.0) -> None:
+    def __init__(self, model: Network, dtype: DTypeLike = float, l2: float = 0.0) -> None:
         self.slots = slots(model)
         self.theta = read_data(self.slots).astype(dtype, copy=False)
         self.grad = np.zeros_like(self.theta)
@@ -123,7 +126,7 @@ class MatrixForm:
         upstream = upstream.astype(self.theta.dtype, copy=False) * (1 / len(rows))
         above = None
         for layer in reversed(self.layers):
-            layer.backward(upstream if above is None else above.W.T @ above.delta)
+            layer.backward(upstream if above is None else above.to_inputs())
             above = layer
         if self.decay is None:
             return total / len(rows)
@@ -131,51 +134,11 @@ class MatrixForm:
         self.grad += pull
         return total / len(rows) + 0.5 * float(pull @ self.theta)
 
-    def own_functions(self, loss: BatchLoss) -> list[OwnFunction]:
+    def user_functions(self, loss: BatchLoss) -> list[OwnFunction]:
         """Those of the activations and the loss that the user wrote."""
         parts = [*(layer.f for layer in self.layers), loss]
-        return [x.compiled for x in parts if isinstance(x, activations.OwnOnArrays | UserLoss)]
+        return [x.compiled for x in parts if isinstance(x, activations.UserActivation | UserLoss)]
 
     def captured(self, loss: BatchLoss) -> set[Value]:
         """The Values from outside that they use."""
-        return {value for own in self.own_functions(loss) for value in own.captured()}
-
-
-def require_mlp(model: Any) -> None:
-    if not hasattr(model, "sizes"):
-        raise TypeError(
-            f"the model must be an MLP, not a {type(model).__name__}. One neuron is "
-            "MLP(nin, [1]), and one layer is MLP(nin, [nout])"
-        )
-    if type(model).__call__.__module__ != "microgrid.nn.network":
-        raise TypeError(
-            f"{type(model).__name__} has a __call__ of its own, which the matrix form cannot "
-            "follow: run and train it on Values"
-        )
-
-
-def slots(model: MLP) -> list[Value]:
-    """The Value in each place of the network, neuron by neuron. A tied one is in several."""
-    found: list[Value] = []
-    for number, (nin, layer) in enumerate(zip(model.sizes, model.layers), 1):
-        for index, neuron in enumerate(layer.neurons):
-            if len(neuron.w) != nin:
-                raise ValueError(
-                    f"neuron {index} of layer {number} has {len(neuron.w)} weight(s) for {nin} "
-                    "input(s): give it one for each"
-                )
-            found += neuron.slots()
-    require_leaves(found)
-    return found
-
-
-def positions(values: Sequence[Value], among: Sequence[Value]) -> np.ndarray:
-    """Where each of `values` first is in `among`, or −1."""
-    places = dict(zip(reversed(among), range(len(among) - 1, -1, -1)))
-    return np.array([places.get(value, -1) for value in values])
-
-
-def first_places(values: Sequence[Value]) -> np.ndarray:
-    """For each place, the first that holds the same Value: itself, unless it is tied."""
-    has_ties = len(set(values)) < len(values)
-    return positions(values, values) if has_ties else np.arange(len(values))
+        return {value for function in self.user_functions(loss) for value in function.captured()}

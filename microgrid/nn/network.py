@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
 
@@ -17,11 +17,11 @@ from microgrid.engine import Value
 from microgrid.files import StrPath
 from microgrid.nn import activations, prediction, storage
 from microgrid.nn.activations import Activation
-from microgrid.nn.data import Name, Seed, by_name, count, generator
+from microgrid.nn.data import Name, Seed, Table, by_name, count, generator
+from microgrid.nn.history import History
 from microgrid.optim import distinct
 
-if TYPE_CHECKING:
-    from microgrid.nn.history import History
+Inputs: TypeAlias = Iterable[Value | float] | Value | float  # one sample's
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ class Neuron(Module):
         self._place: tuple[int, int | None] = 0, None
         self.activation = activation
 
-    def __call__(self, x: Any) -> Value:
+    def __call__(self, x: Inputs) -> Value:
         return self._fire(_as_inputs(x))
 
     def _fire(self, inputs: Vector) -> Value:
@@ -165,7 +165,7 @@ class Layer(Module):
         ]
         self.place(0)
 
-    def __call__(self, x: Any) -> list[Value]:
+    def __call__(self, x: Inputs) -> list[Value]:
         inputs = _as_inputs(x)
         return [neuron._fire(inputs) for neuron in self.neurons]
 
@@ -229,13 +229,13 @@ class MLP(Module):
         for number, layer in enumerate(self.layers, 1):
             layer.place(number)
 
-    def __call__(self, x: Any) -> Any:
+    def __call__(self, x: Inputs) -> Value | list[Value]:
         """The outputs for one sample: a list of Values, or a bare Value if there is only one."""
         if self.features:
             x = by_name(x, self.features)
         for layer in self.layers:
-            x = layer(x)
-        return x[0] if len(x) == 1 else x
+            x = a = layer(x)
+        return a[0] if len(a) == 1 else a
 
     def parameters(self) -> list[Value]:
         return _parameters(neuron for layer in self.layers for neuron in layer.neurons)
@@ -245,11 +245,11 @@ class MLP(Module):
         """The number of inputs, then each layer's width."""
         return [len(self.layers[0].neurons[0].w), *(len(layer.neurons) for layer in self.layers)]
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Table) -> np.ndarray:
         """The outputs for each row of X, as an array: flat if the model has one output."""
         return prediction.predict(self, X)
 
-    def classify(self, X: Any) -> np.ndarray:
+    def classify(self, X: Table) -> np.ndarray:
         """The label for each row of X, of the kind that `fit` was given."""
         return prediction.classify(self, X)
 
@@ -258,9 +258,7 @@ class MLP(Module):
         return storage.save(self, path)
 
     @classmethod
-    def load(
-        cls, path: StrPath, activations: Mapping[str, Callable[[Value], Any]] | None = None
-    ) -> Self:
+    def load(cls, path: StrPath, activations: Mapping[str, Activation] | None = None) -> Self:
         """Read a saved model. `activations` supplies, by name, any that are the user's own."""
         return storage.load(cls, path, activations or {})
 
@@ -272,7 +270,7 @@ class MLP(Module):
         return f"MLP({self.sizes[0]}, {self.sizes[1:]}{activation}{output})"
 
 
-def _as_inputs(x: Any) -> Vector:
+def _as_inputs(x: Inputs) -> Vector:
     """One sample's inputs, followed by the 1 that the bias multiplies."""
     if type(x) is not list:
         if isinstance(x, str | Mapping | set) or not isinstance(x, (Iterable, Value, *NUMBER)):

@@ -8,8 +8,8 @@ import numpy as np
 
 from microgrid import ops
 from microgrid.engine import Value
-from microgrid.nn.data import Name, Samples, by_name, count, distinct_labels, label_array
-from microgrid.nn.network import MLP, Layer, Neuron
+from microgrid.nn.data import Name, Samples, Table, by_name, count, distinct_labels, label_array
+from microgrid.nn.network import MLP, Inputs, Layer, Neuron
 from microgrid.nn.targets import choose_classes
 from microgrid.optim import read_data, require_leaves, setting, write_data
 
@@ -70,10 +70,10 @@ class Perceptron(Neuron):
         super().__init__(nin, "sign", seed=0)
         write_data(self.w, np.zeros(nin))
 
-    def __call__(self, x: Any) -> Value:
+    def __call__(self, x: Inputs) -> Value:
         return super().__call__(by_name(x, self.features))
 
-    def fit(self, X: Any, y: Any, *, lr: float = 1.0, epochs: int = 100) -> PerceptronHistory:
+    def fit(self, X: Table, y: Table, *, lr: float = 1.0, epochs: int = 100) -> PerceptronHistory:
         """Go through the samples in order until all are right. With y = ±1, a mistake does
 
         w ← w + ηyx
@@ -99,7 +99,7 @@ class Perceptron(Neuron):
             write_data([*self.w, self.b], np.array([*w, b]))
         return history
 
-    def classify(self, X: Any) -> np.ndarray:
+    def classify(self, X: Table) -> np.ndarray:
         """The label for each row of X: −1 or 1, or of the kind that `fit` was given."""
         samples, (*w, b) = Samples(X, len(self.w), self.features), self._line()
         high = [int(_fires(w, x, b)) for x in samples.rows[:, :-1].tolist()]

@@ -1,37 +1,32 @@
 """The model file: JSON, as docs/model-file.md describes."""
 
-from __future__ import annotations
-
 import json
 import math
 from collections import Counter
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
 from microgrid.engine import Value
 from microgrid.files import StrPath, write_whole
 from microgrid.nn import activations
-from microgrid.nn.matrix import first_places, slots
+from microgrid.nn.structure import LayerParts, Network, first_places, slots
 from microgrid.optim import read_data, write_data
 
-if TYPE_CHECKING:
-    from microgrid.nn.network import MLP, Layer
-
-Model = TypeVar("Model", bound="MLP")
+Model = TypeVar("Model", bound=Network)
 
 FORMAT, VERSION = "microgrid-mlp", 1
 UNKNOWN = "unknown"  # a threshold of NaN, which JSON cannot hold
 LABEL_KINDS = (str, int, float, bool)
 
 
-def save(model: MLP, path: StrPath) -> Path:
+def save(model: Network, path: StrPath) -> Path:
     values = slots(model)
     if not np.isfinite(read_data(values)).all():
         raise ValueError("the model has weights that are not finite, so it was not saved")
-    own: dict[str, Any] = {}
+    functions: dict[str, object] = {}
     document = {
         "format": FORMAT,
         "version": VERSION,
@@ -39,7 +34,7 @@ def save(model: MLP, path: StrPath) -> Path:
         "threshold": UNKNOWN if math.isnan(model.threshold or 0) else model.threshold,
         "features": None if model.features is None else list(model.features),
         "ties": _ties(values),
-        "layers": [_layer_entry(layer, own) for layer in model.layers],
+        "layers": [_layer_entry(layer, functions) for layer in model.layers],
     }
     if model.target_names is not None:
         document["target_names"] = list(model.target_names)
@@ -47,7 +42,7 @@ def save(model: MLP, path: StrPath) -> Path:
     return write_whole(path, (json.dumps(document, allow_nan=False) + "\n").encode())
 
 
-def _plain(label: Any) -> Any:
+def _plain(label: object) -> object:
     plain = label.item() if isinstance(label, np.number | np.bool_ | np.str_) else label
     if type(plain) not in LABEL_KINDS:
         raise TypeError(
@@ -62,11 +57,11 @@ def _ties(values: list[Value]) -> list[list[int]]:
     return [[place, first] for place, first in enumerate(firsts) if place != first]
 
 
-def _layer_entry(layer: Layer, own: dict[str, Any]) -> dict[str, Any]:
-    activation: Any = layer.activation
-    if callable(activation):
-        name = activations.name_of(activation)
-        while own.setdefault(name, activation) != activation:  # two functions of one name
+def _layer_entry(layer: LayerParts, functions: dict[str, object]) -> dict[str, Any]:
+    activation: object = layer.activation
+    if callable(layer.activation):
+        name = activations.name_of(layer.activation)
+        while functions.setdefault(name, activation) != activation:  # two functions of one name
             name += "_"
         activation = {"own": name}
     entry = {
@@ -78,7 +73,9 @@ def _layer_entry(layer: Layer, own: dict[str, Any]) -> dict[str, Any]:
     return {**entry, "slopes": slopes} if slopes else entry
 
 
-def load(kind: type[Model], path: StrPath, own: Mapping[str, Callable[[Value], Any]]) -> Model:
+def load(
+    kind: Callable[..., Model], path: StrPath, functions: Mapping[str, activations.Activation]
+) -> Model:
     try:
         document = json.loads(Path(path).expanduser().read_bytes(), object_pairs_hook=_unique_keys)
     except json.JSONDecodeError as error:
@@ -102,11 +99,11 @@ def load(kind: type[Model], path: StrPath, own: Mapping[str, Callable[[Value], A
     except (KeyError, TypeError, ValueError, OverflowError) as error:
         reason = f"{error} is missing" if isinstance(error, KeyError) else error
         raise ValueError(f"{path} is damaged: {reason}. Mend it, or save the model again") from None
-    if missing := [name for name in dict.fromkeys(wanted.values()) if name not in own]:
+    if missing := [name for name in dict.fromkeys(wanted.values()) if name not in functions]:
         example = ", ".join(f"{name!r}: ..." for name in missing)
         raise ValueError(f"{path} uses activations of your own: pass activations={{{example}}}")
     for index, name in wanted.items():
-        model.layers[index].activation = own[name]
+        model.layers[index].activation = functions[name]
     return model
 
 
@@ -116,7 +113,7 @@ def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return dict(pairs)
 
 
-def _build(kind: type[Model], document: dict[str, Any]) -> tuple[Model, dict[int, str]]:
+def _build(kind: Callable[..., Model], document: dict[str, Any]) -> tuple[Model, dict[int, str]]:
     """The model, and the name of the user's own activation for each layer that has one."""
     entries = document["layers"]
     _require(isinstance(entries, list) and entries, "it has no layers")
@@ -151,18 +148,18 @@ def _build(kind: type[Model], document: dict[str, Any]) -> tuple[Model, dict[int
 
 def _numbers(entry: dict[str, Any], key: str, ndim: int) -> np.ndarray:
     array = np.array(entry[key])
-    sound = array.dtype.kind in "if" and array.ndim == ndim and np.isfinite(array).all()
-    _require(sound and array.size, f"the {key} of a layer are not a full set of finite numbers")
+    valid = array.dtype.kind in "if" and array.ndim == ndim and np.isfinite(array).all()
+    _require(valid and array.size, f"the {key} of a layer are not a full set of finite numbers")
     return array.astype(float)
 
 
-def _tie(model: MLP, ties: Any, numbers: np.ndarray) -> None:
+def _tie(model: Network, ties: Any, numbers: np.ndarray) -> None:
     values = slots(model)
     for place, first in sorted(ties):
-        sound = place in range(len(values)) and first in range(int(place))
+        valid = place in range(len(values)) and first in range(int(place))
         place, first = int(place), int(first)
         _require(
-            sound and numbers[place] == numbers[first],
+            valid and numbers[place] == numbers[first],
             f"the tie {[place, first]} does not join two equal numbers",
         )
         values[place] = values[first]
@@ -174,29 +171,29 @@ def _tie(model: MLP, ties: Any, numbers: np.ndarray) -> None:
             neuron.slope = None if neuron.slope is None else next(remaining)
 
 
-def _check_labels(model: MLP, document: dict[str, Any]) -> None:
+def _check_labels(model: Network, document: dict[str, Any]) -> None:
     nin, *_, nout = model.sizes
     classes, threshold, features = (document[key] for key in ("classes", "threshold", "features"))
     if threshold == UNKNOWN:
         threshold = None
     if threshold is not None:
-        sound = isinstance(threshold, int | float) and math.isfinite(threshold)
-        _require(sound, "the threshold is not a finite number")
+        valid = isinstance(threshold, int | float) and math.isfinite(threshold)
+        _require(valid, "the threshold is not a finite number")
     if classes is not None:
         _require(_is_list_of(classes, LABEL_KINDS), "the classes are not a list of labels")
         counts = (0, 2) if nout == 1 or threshold is not None else range(nout + 1)
         _require(len(set(classes)) == len(classes) in counts, "the classes do not fit the outputs")
     if features is not None:
-        sound = _is_list_of(features, (str, int)) and len(features) == nin
-        _require(sound, "the features do not fit the inputs")
+        valid = _is_list_of(features, (str, int)) and len(features) == nin
+        _require(valid, "the features do not fit the inputs")
     if (names := document.get("target_names")) is not None:
         _require(_is_list_of(names, (str, int)), "the target_names are not a list of names")
 
 
-def _is_list_of(items: Any, kinds: tuple[type, ...]) -> bool:
+def _is_list_of(items: object, kinds: tuple[type, ...]) -> bool:
     return isinstance(items, list) and all(isinstance(item, kinds) for item in items)
 
 
-def _require(condition: Any, fault: str) -> None:
+def _require(condition: object, fault: str) -> None:
     if not condition:
         raise ValueError(fault)

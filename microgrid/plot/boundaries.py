@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from microgrid.nn import MLP, Perceptron, PerceptronHistory, separating_lines
-from microgrid.nn.data import Samples, distinct_labels
+from microgrid.nn.data import Samples, Table, distinct_labels
 from microgrid.nn.targets import choose_classes, class_indices
 from microgrid.pictures import dot
 from microgrid.plot import look
@@ -23,8 +23,8 @@ RESOLUTION = 300  # points along each side
 
 def boundary(
     model: MLP | Perceptron,
-    X: Any,
-    y: Any,
+    X: Table,
+    y: Table,
     xlim: Range | None = None,
     ylim: Range | None = None,
     *,

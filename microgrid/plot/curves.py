@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from microgrid.derivatives import numeric_value_and_grad
 from microgrid.nn import History, Neuron, PerceptronHistory
 from microgrid.nn.activations import Activation, name_of
-from microgrid.nn.backpropagation import Pass
+from microgrid.nn.backpropagation import BackpropResult
 from microgrid.plot import look
 from microgrid.plot.look import Range
 from microgrid.plot.sampling import or_nan
@@ -49,7 +49,11 @@ def learning_curves(
     """
     if not isinstance(history, History | PerceptronHistory):
         raise TypeError(f"pass the history that fit returned, not {history!r:.60}")
-    curves: Any = history.curves if isinstance(history, History) else {"mistakes": history.mistakes}
+    curves = (
+        history.curves
+        if isinstance(history, History)
+        else {"mistakes": list(map(float, history.mistakes))}
+    )
     metrics = [name for name in curves if not name.startswith("validation")]
     if not metrics:
         raise ValueError("this history is empty: training stopped within its first epoch")
@@ -74,12 +78,12 @@ def learning_curves(
     return ax
 
 
-def gradient_sizes(result: Pass, *, label: str = "", ax: Axes | None = None) -> Axes:
+def gradient_sizes(result: BackpropResult, *, label: str = "", ax: Axes | None = None) -> Axes:
     """The mean size of each layer's dW in a pass of `nn.backprop`, on a logarithmic scale.
 
     A size that such a scale cannot show, 0 or not finite, is written at the foot of the plot.
     """
-    if not isinstance(result, Pass):
+    if not isinstance(result, BackpropResult):
         raise TypeError(f"pass the result of nn.backprop(model, X, y), not {result!r:.60}")
     sizes = np.array([np.abs(layer.dW).mean() for layer in result.layers])
     numbers, shown = np.arange(1, len(sizes) + 1), np.isfinite(sizes) & (sizes > 0)

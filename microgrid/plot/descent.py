@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from microgrid.engine import Value
-from microgrid.nn.data import column_names, count
+from microgrid.nn.data import Table, column_names, count
 from microgrid.optim import SGD, DivergenceError, Optimizer
 from microgrid.plot import look
 from microgrid.plot.look import Range
@@ -62,7 +62,7 @@ def descend(
 
 def paths(
     fn: Callable[..., Any],
-    routes: Mapping[str, Any] | np.ndarray,
+    routes: Mapping[str, Table] | Table,
     xlim: Range | None = None,
     ylim: Range | None = None,
     *,
@@ -81,17 +81,17 @@ def paths(
     framed = look.around(x) if xlim is None else xlim, look.around(y) if ylim is None else ylim
     ax = draw_map(surface, *framed, ax)
     for name, points in tables.items():
-        sound = points[np.isfinite(points).all(axis=1)]
-        if len(sound) < len(points):
-            name = f"{name} (stopped at step {len(sound) - 1})".strip()
-        ax.plot(*sound.T, label=name, linewidth=1.2, markersize=3, **look.next_series(ax))
+        finite = points[np.isfinite(points).all(axis=1)]
+        if len(finite) < len(points):
+            name = f"{name} (stopped at step {len(finite) - 1})".strip()
+        ax.plot(*finite.T, label=name, linewidth=1.2, markersize=3, **look.next_series(ax))
     x, y = np.transpose([points[0] for points in tables.values()])
     ax.scatter(x, y, s=110, marker="*", color="white", edgecolor="black", zorder=3)
     look.legend(ax)
     return ax
 
 
-def _points(route: Any, surface: Surface) -> np.ndarray:
+def _points(route: Table, surface: Surface) -> np.ndarray:
     if [typeset(str(name)) for name in column_names(route) or ()] == surface.names[::-1]:
         route = np.asarray(route)[:, ::-1]
     try:

@@ -42,7 +42,7 @@ def tint(colour: ColorType, strength: Any) -> Any:
 
 
 def axes(ax: Axes | None, size: Range = (5.2, 3.6)) -> Axes:
-    """The user's Axes, or a new figure's. Call it once the arguments are known to be sound."""
+    """The user's Axes, or a new figure's. Call it once the arguments are known to be valid."""
     if ax is None:
         from matplotlib import pyplot
 
@@ -68,7 +68,7 @@ def legend(ax: Axes, **placing: Any) -> None:
 def plain(text: object) -> str:
     """Text from data, as typed: matplotlib reads $…$ as mathematics, and hides a label in _."""
     escaped = str(text).replace("$", r"\$")
-    return " " * escaped.startswith("_") + escaped
+    return f" {escaped}" if escaped.startswith("_") else escaped
 
 
 def checked_range(name: str, ends: Any) -> Range:
@@ -81,7 +81,7 @@ def checked_range(name: str, ends: Any) -> Range:
     return low, high
 
 
-def around(numbers: Any, margin: float = 0.2) -> Range:
+def around(numbers: np.ndarray, margin: float = 0.2) -> Range:
     """A range that holds the numbers with room to spare."""
     low, high = float(np.min(numbers)), float(np.max(numbers))
     room = margin * (high - low) or max(1.0, margin * abs(low))
