@@ -254,7 +254,6 @@ BAD = [
     ({"y": 2 * SIDE - 1, **ONE_SIGMOID}, "from -1 to 1.*sigmoid output only from 0 to 1"),
     ({"y": HEIGHT, **ONE_SIGMOID}, "output=None"),
     ({"optimizer": Clipped([mg.Value(0)])}, "step.. of its own"),
-    ({"activation": lambda z: z * (random.random() < 0.5)}, "draws random numbers"),
     ({"X": X.astype(str)}, "in row 0, column 0"),
     ({"X": with_entry(X, (7, 1), math.nan)}, "nan in row 7, column 1"),
     ({"X": with_entry(X, (7, 1), "n/a")}, "'n/a' in row 7"),
@@ -491,3 +490,13 @@ def test_the_loop_needs_no_network():
     x = mg.Value(0)
     Loop(optim.SGD([x], 0.1), None, 5, None, None, False, False, None).run(Mean())
     assert x.data == pytest.approx(HEIGHT.mean() * (1 - 0.9**5))
+
+
+def test_dropout_draws_for_each_sample():
+    model = nn.MLP(1, [1], output=lambda z: z * (random.random() < 0.5))
+    model.layers[0].neurons[0].w[0].data = 2
+    options = {"optimizer": optim.SGD(model.parameters(), 0), "epochs": 1, "batch_size": None}
+    random.seed(0)
+    with pytest.warns(UserWarning, match="runs on the engine"):
+        history = nn.fit(model, [1] * 400, [0] * 400, loss="squared_error", **options)
+    assert history.loss == pytest.approx([1], abs=0.2)  # 0 or 2 each, so the mean has σ = 0.05

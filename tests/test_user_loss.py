@@ -62,6 +62,7 @@ def cross_entropies(model, indices):
         (WORDS, lambda t: [1, 10][t], [1, 10]),
         (WORDS, lambda t: np.array([1, 10])[t], [1, 10]),
         (WORDS, lambda t: {0: 1, 1: 10}[t], [1, 10]),
+        (WORDS, lambda t: {1: 10}.get(t, 1), [1, 10]),
         (WORDS, lambda t: mg.where(t == 1, 10, 1), [1, 10]),
         (SIDE, lambda t: 10 if t == 0 else 1, [10, 1]),
         (SIDE > 0, lambda t: 10 if t is True else 1, [1, 10]),
@@ -89,6 +90,7 @@ def test_weighting_by_label(y, weight, expected):
     [
         (SIDE + 1, lambda t: 10 if t == 1 else 1),
         (SIDE + 1, lambda t: [0, 1, 10][t]),
+        (SIDE + 1, lambda t: [1, 10][t] * (2 if t == 1 else 1)),
         (2 * SIDE - 1, lambda t: [1, 10][t]),
     ],
 )

@@ -96,17 +96,6 @@ def squashes(activation: Activation) -> bool:
         return False
 
 
-def is_random(activation: Activation) -> bool:
-    """Whether the same z gives different outputs, as with dropout. A trace would keep one draw."""
-    if not callable(activation) or isinstance(activation, Op):
-        return False
-    try:
-        tries = ([_new_node(activation, Value(z)).data for _ in range(200)] for z in (0.5, -0.5))
-        return any(len(np.unique(outputs)) > 1 for outputs in tries)
-    except ArithmeticError:
-        return False
-
-
 def centre(activation: Activation) -> float:
     """The output that divides low from high."""
     function = on_values(activation)

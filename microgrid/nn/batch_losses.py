@@ -55,6 +55,15 @@ class BatchLoss:
                 'or use loss="squared_error"'
             )
 
+    def _refuse_flat(self, y: np.ndarray, outputs: int, name: str) -> None:
+        """A single column of numbers that could not be read as labels."""
+        if y.shape[1] == 1:
+            self._require(y % 1 == 0, "class labels", y, name)
+            raise ValueError(
+                f"{name} has {len(np.unique(y))} class(es) and the model has {outputs} output(s): "
+                "give it an output for each class, or set model.classes"
+            )
+
     def _require(self, valid: np.ndarray, need: str, y: np.ndarray, name: str) -> None:
         if not valid.all():
             row = np.argmin(valid.reshape(len(y), -1).all(axis=1))
@@ -88,8 +97,7 @@ class CrossEntropy(BatchLoss):
         self._require_raw_scores(output)
 
     def check_targets(self, y: np.ndarray, outputs: int, name: str) -> None:
-        if y.shape[1] == 1:
-            self._require(y % 1 == 0, "class labels", y, name)
+        self._refuse_flat(y, outputs, name)
         super().check_targets(y, outputs, name)
         self._require(is_distribution(y), "labels or rows that are distributions", y, name)
         y /= y.sum(axis=1, keepdims=True)  # the gradient above takes the sum to be exactly 1
@@ -109,11 +117,10 @@ class Hinge(BatchLoss):
         return float(excess.sum()), gradient
 
     def check_targets(self, y: np.ndarray, outputs: int, name: str) -> None:
-        if y.shape[1] == 1:
-            self._require(y % 1 == 0, "class labels", y, name)
+        self._refuse_flat(y, outputs, name)
         super().check_targets(y, outputs, name)
         one_hot = is_distribution(y) & (y % 1 == 0).all(axis=1)
-        self._require(one_hot, "a label for each class, or one-hot rows", y, name)
+        self._require(one_hot, "labels or one-hot rows", y, name)
 
 
 class BinaryCrossEntropy(BatchLoss):

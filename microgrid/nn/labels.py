@@ -9,22 +9,32 @@ import numpy as np
 
 from microgrid.core.operation import NUMBER
 from microgrid.engine import Value
+from microgrid.nn.data import some
 
 
 @dataclass
 class Reading:
     """Whether `weights[target]` and `target == 1` go by the label or by the index of its class.
 
-    With `answers`, each such use is noted there, so that the two readings can be compared.
+    In a trial each such use is noted in `answers`, so that the two readings can be compared.
     """
 
     classes: Sequence[Any]
     by_index: bool = False
     answers: list[int] | None = field(default=None, repr=False)
+    found_key: bool = False  # whether the trial found a target in a dict or a set
+    compared: bool = False  # or compared one with a number that could be an index
 
     def __post_init__(self) -> None:
         kinds = {isinstance(label, NUMBER) for label in self.classes}
         self.is_numeric, self.is_text = kinds == {True}, kinds == {False}
+
+    def ambiguity(self) -> str:
+        return (
+            "this loss compares or indexes with its target, which could mean the label "
+            f"({some(self.classes)}) or the index of its class ({some(range(len(self.classes)))}). "
+            "Say which: write target.label or target.class_index there"
+        )
 
     def answer(self, answer: int) -> int:
         if self.answers is not None:
@@ -57,6 +67,7 @@ class Label:
 
     def __init__(self, reading: Reading, class_index: int | Value) -> None:
         self._reading, self.class_index = reading, class_index
+        self._is_key = False  # a dict or a set asks for the hash, and then compares
 
     @property
     def label(self) -> Any:
@@ -81,6 +92,7 @@ class Label:
         return self.class_index if self._reading.by_index else key
 
     def __hash__(self) -> int:
+        self._is_key = True
         return self._reading.answer(hash(self._key()))
 
     def __index__(self) -> int:
@@ -92,10 +104,14 @@ class Label:
         if isinstance(other, np.ndarray):
             return np.vectorize(self.__eq__, [bool])(other)
         reading = self._reading
+        if self._is_key and reading.answers is not None and self._key() == other:
+            reading.found_key = True
         if not (isinstance(other, NUMBER) and other in range(len(reading.classes))):
             return self.label == other
         if reading.is_text:  # so the number can only be an index
             return self.class_index == other
+        if reading.answers is not None and not self._is_key:
+            reading.compared = True
         return bool(reading.answer(self._key() == other))
 
     def __ne__(self, other: object) -> Any:

@@ -35,7 +35,7 @@ class ByClass(list[Any]):
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, Label):
             index = index.class_index
-        if isinstance(index, Value) and not is_traced(index):
+        if isinstance(index, Value | float) and not is_traced(index):
             index = _class_index(index, len(self))
         if is_traced(index):
             return dot(_one_hot(index, len(self)), self)
@@ -53,7 +53,7 @@ def softmax(scores: Iterable[Scalar]) -> ByClass:
     return ByClass(power / total for power in powers)
 
 
-def cross_entropy(scores: Scalars, target: Target) -> Any:
+def cross_entropy(scores: Scalars, target: Target) -> Scalar:
     """−Σ pⱼ log softmax(s)ⱼ, where the target p is a class index or a distribution.
 
     >>> cross_entropy([Value(1000), Value(0)], 1).data
@@ -68,7 +68,7 @@ def cross_entropy(scores: Scalars, target: Target) -> Any:
             "Use binary_cross_entropy, or squared_error for regression"
         )
     shifted = _shifted(scores)
-    log_total = ops.log(functions.sum(map(ops.exp, shifted)))
+    log_total: Scalar = ops.log(functions.sum(map(ops.exp, shifted)))
     if not _is_single(target):
         p = _distribution(target, len(scores))
     elif is_traced(target):
@@ -79,7 +79,7 @@ def cross_entropy(scores: Scalars, target: Target) -> Any:
     return _total([share * (log_total - s) for share, s in kept])
 
 
-def hinge(scores: Scalars, target: Target) -> Any:
+def hinge(scores: Scalars, target: Target) -> Scalar:
     """The SVM loss Σⱼ≠ᵧ max(0, sⱼ − sᵧ + 1). For one score and y = ±1 it is max(0, 1 − ys).
 
     >>> hinge([10, 9, 9], 0), hinge([1, 3, -2], 0)
@@ -91,18 +91,20 @@ def hinge(scores: Scalars, target: Target) -> Any:
     if len(scores) == 1:
         (y,) = _entries(target, 1)
         y = _checked(y, abs(y) == 1, "hinge on one score needs a target of −1 or 1")
-        return ops.relu(1 - y * scores[0])
+        margin: Scalar = 1 - y * scores[0]
+        return ops.relu(margin)
     if is_traced(target) or not _is_single(target):
         p = _one_hot(target, len(scores)) if _is_single(target) else _entries(target, len(scores))
         p = [_checked(y, y * (1 - y) == 0, "hinge needs a row of 0s and 1s") for y in p]
         p[0] = _checked(p[0], functions.sum(p) == 1, "hinge needs a row with a single 1")
         right = dot(p, scores)
-        return dot([1 - share for share in p], [ops.relu(s - right + 1) for s in scores])
+        return _total([(1 - share) * ops.relu(s - right + 1) for share, s in zip(p, scores)])
     right = scores.pop(_class_index(target, len(scores)))
-    return functions.sum(ops.relu(s - right + 1) for s in scores)
+    total: Scalar = functions.sum(ops.relu(s - right + 1) for s in scores)
+    return total
 
 
-def binary_cross_entropy(score: Scalars, target: Target) -> Any:
+def binary_cross_entropy(score: Scalars, target: Target) -> Scalar:
     """−y log σ(s) − (1 − y) log(1 − σ(s)), from the score s itself. Several scores are summed.
 
     >>> binary_cross_entropy(-1000, 1)
@@ -118,7 +120,7 @@ def binary_cross_entropy(score: Scalars, target: Target) -> Any:
     return _total(terms)
 
 
-def squared_error(prediction: Scalars, target: Target) -> Any:
+def squared_error(prediction: Scalars, target: Target) -> Scalar:
     """Half the squared error, ½ Σ (ŷ − y)², so that its gradient is ŷ − y.
 
     >>> squared_error([1, 2], [0, 5])
@@ -131,7 +133,7 @@ def squared_error(prediction: Scalars, target: Target) -> Any:
     return 0.5 * _total([ops.power(output - y, 2.0) for output, y in pairs])
 
 
-def entropy(p: Iterable[Scalar]) -> Any:
+def entropy(p: Iterable[Scalar]) -> Scalar:
     """H(p) = −Σ pⱼ log pⱼ, where 0 log 0 is 0.
 
     >>> entropy([0.5, 0.5]) == math.log(2)
@@ -141,7 +143,7 @@ def entropy(p: Iterable[Scalar]) -> Any:
     return 0 - _total([share * _log_where(share, share) for share in p])
 
 
-def kl_divergence(p: Iterable[Scalar], q: Iterable[Scalar]) -> Any:
+def kl_divergence(p: Iterable[Scalar], q: Iterable[Scalar]) -> Scalar:
     """KL(p‖q) = Σ pⱼ (log pⱼ − log qⱼ). It is infinite if q rules out something that p allows.
 
     >>> kl_divergence([1, 0], [0.5, 0.5]) == math.log(2)
@@ -152,7 +154,7 @@ def kl_divergence(p: Iterable[Scalar], q: Iterable[Scalar]) -> Any:
     return _total([a * (_log_where(a, a) - _log_where(a, b)) for a, b in pairs])
 
 
-def l2(weights: Any, strength: Scalar = 1.0) -> Any:
+def l2(weights: Any, strength: Scalar = 1.0) -> Scalar:
     """The penalty ½λ Σ w², on a list of weights or on a network's weights without its biases.
 
     >>> l2([3, 4], 0.1)
@@ -167,7 +169,7 @@ def l2(weights: Any, strength: Scalar = 1.0) -> Any:
     return 0.5 * strength * (squares.named("‖w‖²") if isinstance(squares, Value) else squares)
 
 
-def _shifted(scores: Sequence[Any]) -> list[Any]:
+def _shifted(scores: Sequence[Any]) -> list[Scalar]:
     """The scores less the largest. Softmax is the same, and exp cannot overflow."""
     largest = functools.reduce(ops.maximum, scores)
     if isinstance(largest, Value):  # any shift would do, so no gradient flows through it
@@ -184,7 +186,7 @@ def _log_where(weight: Any, x: Any) -> Any:
     return where(abs(weight) < ops.SMALLEST, 0.0, log)
 
 
-def _total(terms: Sequence[Any]) -> Any:
+def _total(terms: Sequence[Scalar]) -> Scalar:
     return terms[0] if len(terms) == 1 else functions.sum(terms)
 
 

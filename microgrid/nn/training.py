@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from microgrid.core.operation import DomainError
-from microgrid.nn.activations import is_random
 from microgrid.nn.data import Samples, Seed, Table, column_names, generator
 from microgrid.nn.history import History
 from microgrid.nn.loop import Loop, hold_out
@@ -197,11 +196,6 @@ def _require_trainable(model: MLP, form: MatrixForm, task: Task, optimizer: Opti
                 "below it. Use nn.Perceptron and its learning rule, a smooth activation such as "
                 "tanh, or an optimizer made on the layers above"
             )
-    if any(is_random(layer.activation) for layer in model.layers):
-        raise ValueError(
-            "an activation draws random numbers, and fit would use one draw for the whole run. "
-            "Train such a network in a loop on Values, with optimizer.step()"
-        )
     if captured := form.captured(task.loss):
         raise ValueError(
             f"the loss or an activation uses {min(captured, key=lambda x: x.serial)!r} from "

@@ -130,18 +130,22 @@ class UserLoss(BatchLoss):
         indices = range(len(self.classes))
         by_label, by_index = Reading(self.classes, False, []), Reading(self.classes, True, [])
         error = self._error([Label(by_label, index) for index in indices])
-        if not by_label.answers or self._error([Label(by_index, index) for index in indices]):
+        if not by_label.answers:  # so the two readings are one
             if error:
                 raise error
             return Reading(self.classes)
-        could_be_index = self.outputs > 1 and not by_label.is_text
-        if could_be_index and not error and by_label.answers != by_index.answers:
-            raise ValueError(
-                f"this loss compares or indexes with its target, which could mean the label "
-                f"({some(self.classes)}) or the index of its class ({some(indices)}). Say which: "
-                "write target.label or target.class_index there"
-            )
-        return Reading(self.classes, by_index=error is not None)
+        index_error = self._error([Label(by_index, index) for index in indices])
+        if error and index_error:
+            raise ValueError(f"{by_label.ambiguity()}. As the label, it gave {error!r}") from error
+        if error and by_index.compared:  # one use needs the index, but a comparison may not
+            raise ValueError(by_label.ambiguity())
+        if error or index_error:
+            return Reading(self.classes, by_index=index_error is None)
+        if by_label.is_text:
+            return Reading(self.classes, by_index=by_index.found_key and not by_label.found_key)
+        if self.outputs > 1 and by_label.answers != by_index.answers:
+            raise ValueError(by_label.ambiguity())
+        return Reading(self.classes)
 
     def _error(self, targets: Sequence[object]) -> Exception | None:
         try:
