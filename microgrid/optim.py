@@ -20,7 +20,7 @@ from microgrid.engine import Value
 __all__ = ["SGD", "AdaGrad", "Adam", "DivergenceError", "Optimizer", "RMSProp"]
 
 Numbers: TypeAlias = np.ndarray  # an entry for each parameter
-CHUNK = 16_000  # parameters updated at a time, so that a rule's several passes stay in the cache
+CHUNK = 12_000  # parameters updated at a time, so that a rule's several passes stay in the cache
 
 
 class DivergenceError(ArithmeticError):
@@ -244,9 +244,9 @@ class Adam(Optimizer):
         m += (1 - beta1) * g
         v *= beta2
         v += (1 - beta2) * np.square(g)
-        m_hat = m * (1 / (1 - beta1**t))  # a product is quicker than a division
-        v_hat = v * (1 / (1 - beta2**t))
-        theta -= lr * m_hat / (np.sqrt(v_hat) + eps)
+        m_correction = 1 / (1 - beta1**t)  # m̂ is this times m
+        v_correction = 1 / (1 - beta2**t)
+        theta -= lr * m_correction * m / (np.sqrt(v_correction * v) + eps)
         return theta, m, v
 
     def __getstate__(self) -> dict[str, Any]:
