@@ -13,6 +13,7 @@ from microgrid.compiler.terms import Builder
 from microgrid.symbolic.latex import LatexWriter, MarkdownWriter
 from microgrid.symbolic.python import PythonWriter
 from microgrid.symbolic.term import Term, following
+from microgrid.symbolic.text import format_number, rounded
 from microgrid.symbolic.tidy import Tidy, written
 from microgrid.symbolic.writer import Piece, Writer
 
@@ -76,6 +77,11 @@ def test_the_exact_rules_and_pythons_brackets_keep_every_bit(tree):
     with following(builder):
         code = writer.maths(worked_out((ops.mul, tree, "x"), unknowns))
     assert eval(code, {"sin": math.sin, **POINT}) == worked_out(tree, POINT) * POINT["x"]
+
+
+@given(st.floats(allow_nan=False, allow_infinity=False) | st.floats(-2e6, 2e6), st.integers(1, 17))
+def test_rounded_is_the_number_that_is_printed(number, digits):
+    assert rounded(number, digits) == float(format_number(number, digits).replace("−", "-"))
 
 
 def test_only_a_reader_is_spared_zero_times_x():

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from microgrid.symbolic.rounding import calculation
+from microgrid.symbolic.rounding import calculation, with_numbers
 from microgrid.symbolic.term import Quantity, Term
 from microgrid.symbolic.writer import Writer
 
@@ -35,7 +35,9 @@ class Equation:
     def _right(self, writer: Writer, left: str) -> str:
         if self.result is None:
             return writer.blank() if self.formula is None else writer.piece(self.formula).text
-        formula = self.result if self.formula is None else self.formula
+        if self.formula is None:
+            return writer.piece(with_numbers(self.result)).text
+        formula = self.formula
         numbers, result, holds = calculation(formula, self.result, writer.digits)
         terms = [formula, numbers, result] if formula.has_letters else [numbers, result]
         sides = [writer.piece(term).text for term in terms]

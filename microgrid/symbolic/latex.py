@@ -1,5 +1,6 @@
 """Terms as LaTeX, in the part of it that TeX, MathJax and KaTeX all understand, and as Markdown."""
 
+import functools
 import re
 import unicodedata
 from collections.abc import Sequence
@@ -22,6 +23,7 @@ _COMMANDS = {letter: f"\\{name} " for name, letter in GREEK.items() if name != "
     "≈": r"\approx ",
 }
 # fmt: on
+_SIGNS = {" < ": " < ", " > ": " > ", " += ": r" \mathrel{+}= ", "·": r" \cdot "}
 _ACCENTS = {"\u0302": "hat", "\u0303": "tilde", "\u0304": "bar", "\u0307": "dot"}
 _RAISED, _LOWERED = "⁰¹²³⁴⁵⁶⁷⁸⁹⁻⁽⁾ᵀ′", "₀₁₂₃₄₅₆₇₈₉"
 _SPECIAL = re.escape("".join(_COMMANDS) + _RAISED + _LOWERED)
@@ -32,6 +34,7 @@ _TOKEN = re.compile(
 )
 
 
+@functools.lru_cache(maxsize=4096)  # names and signs recur on every line
 def as_maths(text: str) -> str:
     r"""Any text, for math mode. A lone letter is a variable, and a word stands upright.
 
@@ -89,8 +92,8 @@ class LatexWriter(Writer):
         return as_maths(re.sub(" ([=+−←⊙]) ", r"\1", text))  # TeX spaces these signs itself
 
     def sign(self, sign: str) -> str:
-        spelt = {" < ": " < ", " > ": " > ", " += ": r" \mathrel{+}= ", "·": r" \cdot "}
-        return spelt.get(sign) or sign.replace(sign.strip(), as_maths(sign.strip()).strip())
+        bare = sign.strip()
+        return _SIGNS.get(sign) or sign.replace(bare, as_maths(bare).strip())
 
     def number(self, text: str, quantity: Quantity | None) -> str:
         mantissa, _, exponent = text.replace("−", "-").replace("…", r"{\ldots}").partition("e")
@@ -112,7 +115,7 @@ class LatexWriter(Writer):
         return rf"\begin{{pmatrix}}{body}\end{{pmatrix}}"
 
     def partial(self, name: Partial) -> Piece:
-        of, by = (self.within(Term(name=x), Binding.POWER) for x in (name.of, name.by))
+        of, by = self.after_partial(name.of), self.after_partial(name.by)
         fraction = rf"\frac{{\partial {of}}}{{\partial {by}}}"
         return Piece(
             f"{self.brackets(fraction)}_{{\\text{{{name.which}}}}}" if name.which else fraction

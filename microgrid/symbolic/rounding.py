@@ -5,7 +5,6 @@ The test is a reader's: work the line from the numbers as printed, and get the p
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from typing import NamedTuple
 
 from microgrid import ops
@@ -29,7 +28,7 @@ class Calculation(NamedTuple):
 def with_numbers(term: Term) -> Term:
     """The same formula with the numbers put in."""
     if term.is_constant:
-        return replace(term, digits=max(1, term.digits, digits_to_keep(term.number)))
+        return Term(term.number, digits=max(1, term.digits, digits_to_keep(term.number)))
     if term.quantity is not None or term.op is None:
         return Term(term.number, quantity=term.quantity, digits=term.digits)
     if term.op is ops.one_minus_sigmoid:
@@ -37,12 +36,15 @@ def with_numbers(term: Term) -> Term:
             return Term(term.number, quantity="value")
         sigmoid = Term(ops.sigmoid(term.operands[0].number), quantity="value")
         return written(ops.sub, Term(1.0), sigmoid)
-    return replace(term, operands=tuple(map(with_numbers, term.operands)))
+    return Term(term.number, op=term.op, operands=tuple(map(with_numbers, term.operands)))
 
 
 def calculation(formula: Term, result: Term, digits: int) -> Calculation:
     """Give each number `digits`, and more only where the result would not follow without them."""
     numbers, result = with_numbers(formula), with_numbers(result)
+    if numbers.op is None and numbers.number == result.number:  # there is nothing to work out
+        numbers.digits = result.digits = max(digits, numbers.digits, result.digits)
+        return Calculation(numbers, result, holds=True)
     least: dict[float, int] = {}  # by size, so that one quantity looks the same all along the line
     for x in (*_numbers_in(numbers), result):
         least[abs(x.number)] = max(least.get(abs(x.number), digits), x.digits)
@@ -63,9 +65,10 @@ def calculation(formula: Term, result: Term, digits: int) -> Calculation:
             break
     else:
         return Calculation(_with_digits(numbers, least), result, holds=False)
-    for size in least if len(least) <= _MOST_TRIED_SINGLY else ():
-        fewer = (n for n in range(least[size], shown[size]) if holds(shown | {size: n}))
-        shown[size] = next(fewer, shown[size])
+    if count > digits and len(least) <= _MOST_TRIED_SINGLY:
+        for size in least:
+            fewer = (n for n in range(least[size], shown[size]) if holds(shown | {size: n}))
+            shown[size] = next(fewer, shown[size])
     return Calculation(_with_digits(numbers, shown), result, holds=True)
 
 
@@ -93,8 +96,10 @@ def _numbers_in(term: Term) -> Iterator[Term]:
 
 def _with_digits(term: Term, shown: Mapping[float, int]) -> Term:
     if term.op is None:
-        return replace(term, digits=shown.get(abs(term.number), 1))  # NaN is never found
-    return replace(term, operands=tuple(_with_digits(x, shown) for x in term.operands))
+        digits = shown.get(abs(term.number), 1)  # NaN is never found
+        return Term(term.number, quantity=term.quantity, digits=digits)
+    operands = tuple([_with_digits(x, shown) for x in term.operands])
+    return Term(term.number, op=term.op, operands=operands)
 
 
 def _worked_out(term: Term, shown: Mapping[float, int]) -> float:

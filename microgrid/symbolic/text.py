@@ -1,5 +1,6 @@
 """How numbers and names are written, in every view."""
 
+import functools
 import math
 import re
 import unicodedata
@@ -30,6 +31,7 @@ SURE_DIGITS = 15  # any decimal of this many significant digits comes back from 
 _MOST_TYPED_DIGITS = 12  # a longer number was computed, as 1/3 or a random weight is
 
 
+@functools.lru_cache(maxsize=4096)  # a solution prints each number many times
 def format_number(number: float, digits: int = 3) -> str:
     """A number to `digits` significant digits. Below a million, no whole digit is rounded away.
 
@@ -48,9 +50,11 @@ def format_number(number: float, digits: int = 3) -> str:
 
 def rounded(number: float, digits: int) -> float:
     """The number that `format_number` prints."""
-    return float(format_number(number, digits).replace("−", "-").replace("∞", "inf"))
+    nearest = float(f"{number:.{digits}g}")
+    return round(number, 0) if 10**digits <= abs(nearest) and abs(number) < 1e6 else nearest
 
 
+@functools.lru_cache(maxsize=4096)
 def significant_digits(number: float) -> int:
     """How many digits a number has, but for the noise in a float's last bits.
 
@@ -66,6 +70,7 @@ def is_typed(number: float) -> bool:
     return not math.isfinite(number) or rounded(number, _MOST_TYPED_DIGITS) == number
 
 
+@functools.lru_cache(maxsize=4096)
 def digits_to_keep(number: float) -> int:
     """The fewest digits for a given or a constant.
 

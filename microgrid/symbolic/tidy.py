@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from microgrid import ops
-from microgrid.core.operation import Op, checking_only
+from microgrid.core.operation import DomainError, Op, checking_only
 from microgrid.symbolic import exact, symbols
 from microgrid.symbolic.term import Term, as_term, is_exactly
 from microgrid.symbolic.text import SURE_DIGITS
@@ -48,8 +48,7 @@ class Tidy:
 def written(op: Op, *operands: Term, number: Any = None) -> Term:
     """`op` on these terms just as it stands. Its number is worked out unless it is given."""
     if number is None:
-        with checking_only(False):
-            number = op(*(x.number for x in operands))
+        number = _unchecked(op, [x.number for x in operands])
     return Term(number, op=op, operands=operands, size=1 + sum(x.size for x in operands))
 
 
@@ -62,12 +61,20 @@ def on_paper(op: Op, numbers: Sequence[float]) -> float:
     if op is ops.dot:
         weights, inputs, bias = ops.split_dot(numbers)
         return on_paper(ops.total, [*(w * x for w, x in zip(weights, inputs)), bias])
-    with checking_only(False):
-        result = float(op.evaluate(*numbers))
+    result = float(_unchecked(op, numbers))
     if op in (ops.add, ops.sub, ops.total) and result and math.isfinite(result):
         largest = max(map(abs, numbers))
         return round(result, SURE_DIGITS - 1 - math.floor(math.log10(largest)))
     return result
+
+
+def _unchecked(op: Op, numbers: Sequence[Any]) -> Any:
+    """An op's value, which is NaN or ±∞ outside its domain."""
+    try:
+        return op(*numbers)
+    except DomainError:
+        with checking_only(False):
+            return op(*numbers)
 
 
 def _simplified(op: Op, terms: Sequence[Term]) -> Any:

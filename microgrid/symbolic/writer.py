@@ -6,6 +6,7 @@ needs a row in `operators` or a `notation` in the table of ops, and is otherwise
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -129,6 +130,11 @@ class Writer:
             return self._from_notation(op.notation, operands)
         return self.call(printable(op.symbol), operands)
 
+    def after_partial(self, name: str) -> str:
+        """A name as it follows ∂."""
+        text = self.name(name)
+        return text if _binding_of_name(name) >= Binding.POWER else self.brackets(text)
+
     def _from_notation(self, notation: str, operands: Sequence[Term]) -> Piece:
         parts = re.split(r"\{(\d+)\}", notation)  # text, operand, text, …
         spelt = [
@@ -187,7 +193,7 @@ class Writer:
         return "·" if not of_derivatives and any(x.has_letters for x in factors) else " × "
 
     def partial(self, name: Partial) -> Piece:
-        of, by = (self.within(Term(name=x), Binding.POWER) for x in (name.of, name.by))
+        of, by = self.after_partial(name.of), self.after_partial(name.by)
         if name.which:
             return Piece(f"(∂{of}/∂{by}, {name.which})")
         return Piece(f"∂{of}/∂{by}", Binding.PRODUCT)
@@ -209,6 +215,7 @@ def is_whole(term: Term) -> bool:
     return term.is_constant and term.number.is_integer() and abs(term.number) < 1e16
 
 
+@functools.lru_cache(maxsize=4096)
 def _binding_of_name(name: str) -> Binding:
     """A label such as "a + b" needs brackets beside any sign, and z¹ before a power."""
     if not re.fullmatch(r"[\w'′⁽⁾,‖]+(\([\w⁽⁾,]+\)|(\[\d+\])*)", name):
