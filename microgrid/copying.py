@@ -3,6 +3,8 @@
 Both recurse into whatever an object holds, and remember what they have seen. So each node first
 lists its ancestors that are still to be written, oldest first: by the time a node's turn comes
 its inputs are remembered, and the recursion stays one level deep.
+
+Saved files name the functions here, so each keeps its name and takes what it always took.
 """
 
 import copyreg
@@ -10,67 +12,125 @@ import operator
 import pickle
 import threading
 import weakref
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from microgrid import ops
 from microgrid.core import custom
+from microgrid.core.blocks import Block
 from microgrid.core.node import next_serial
 from microgrid.core.operation import Op
 from microgrid.derivatives import Gate
 from microgrid.engine import Value, topological_order
 
-_SLOTS = ("_a", "_a_data", "_b", "_b_data", "_data", "_output", "op", "_grad", "label", "role")
+_SLOTS = ("_a", "_a_data", "_b", "_b_data", "_data", "_output", "op", "_grad", "label", "block")
 _read_slots = operator.attrgetter(*_SLOTS)
+
+Serials = dict[int, int]  # from each node's serial number to that of its copy
 
 
 class _Written(set[Value]):
-    """The nodes that a pickler has been given. Its memo keeps this set alive until it is done."""
+    """The nodes that a pickler has been given. Its memo keeps this set alive until it is done.
+
+    It is read back as the `Serials` that all the copies share.
+    """
 
     def __reduce__(self) -> tuple[Any, ...]:
         self.clear()  # a pickler asks this once, so a new one has begun
-        return tuple, ()
+        return dict, ()
 
 
 _written_by_thread: weakref.WeakValueDictionary[int, _Written] = weakref.WeakValueDictionary()
 
 
+def _written() -> _Written:
+    return _written_by_thread.setdefault(threading.get_ident(), _Written())
+
+
 def _reduce_value(node: Value) -> tuple[Any, ...]:
-    if node.op is None:
-        fields = type(node), node._data, node._grad, node.label, node.role
-        return _restore_leaf, fields, getattr(node, "__dict__", None)  # a user's subclass has one
-    written = _written_by_thread.setdefault(threading.get_ident(), _Written())
+    attributes = getattr(node, "__dict__", None)  # a user's subclass has them
+    if node.op is None and node.block is None:
+        return _restore_leaf, (type(node), node._data, node._grad, node.label, None), attributes
+    written = _written()
     written.discard(node)
     ancestors = topological_order(node, stop=written.__contains__)[:-1]
     written.add(node)
     unwritten = [x for x in ancestors if x not in written]
-    return _restore_node, (written, unwritten, _read_slots(node))
+    arguments = written, unwritten, _read_slots(node), type(node), node.serial
+    return _restore_node, arguments, attributes
 
 
-def _restore_leaf(kind: type[Value], data: float, grad: float, label: Any, role: Any) -> Value:
+def _restore_leaf(kind: type[Value], data: float, grad: float, label: Any, _role: Any) -> Value:
     leaf = object.__new__(kind)
     Value.__init__(leaf, data, label)
-    leaf._grad, leaf.role = grad, role
+    leaf._grad = grad
     return leaf
 
 
-def _restore_node(_written: Any, _ancestors: Any, fields: Any, kind: type[Value] = Value) -> Value:
+def _restore_node(
+    serials: Serials,
+    _ancestors: Any,
+    fields: Sequence[Any],
+    kind: type[Value] = Value,
+    serial: int | None = None,
+) -> Value:
     node = object.__new__(kind)
     for slot, content in zip(_SLOTS, fields, strict=True):
         setattr(node, slot, content)
     node.serial = next_serial()  # another process counts from zero
+    if serial is not None:
+        serials[serial] = node.serial
+    elif not isinstance(node.block, Block | None):
+        _block_from_role(node, node.block)
     return node
 
 
+def _block_from_role(node: Value, role: Any) -> None:
+    """0.1.0 marked a neuron's z and its a, where its nodes now share a block."""
+    node.block = None
+    if role.part == "z":
+        node.block = Block("neuron", role.activation)
+        return
+    inside = topological_order(node, stop=lambda x: x.block is not None)
+    marked = [place for place, x in enumerate(inside) if x.block is not None]
+    for x in inside[marked[-1] + 1 :] if marked else ():
+        x.block = inside[marked[-1]].block
+
+
 def _copy_value(node: Value) -> Value:
-    twin = _restore_node(None, None, _read_slots(node), type(node))
+    twin = _restore_node({}, None, _read_slots(node), type(node))
+    twin.block = None
     getattr(twin, "__dict__", {}).update(getattr(node, "__dict__", {}))
     return twin
+
+
+class _Renumbered:
+    """A copied block's outputs. The block is copied before they are, so they are looked up late."""
+
+    def __init__(self, originals: Sequence[int | None], serials: Serials) -> None:
+        self.originals, self.serials = originals, serials
+
+    def __iter__(self) -> Iterator[int | None]:
+        return (None if x is None else self.serials.get(x) for x in self.originals)
+
+
+def _reduce_block(block: Block) -> tuple[Any, ...]:
+    fields = {name: getattr(block, name) for name in Block.__slots__ if not name.startswith("_")}
+    return _restore_block, (_written(), fields | {"outputs": list(block.outputs)})
+
+
+def _restore_block(serials: Serials, fields: dict[str, Any]) -> Block:
+    block = object.__new__(Block)
+    outputs: Iterable[int | None] = _Renumbered(fields["outputs"], serials)
+    for name, content in (fields | {"outputs": outputs}).items():
+        setattr(block, name, content)
+    return block
 
 
 def _reduce_op(op: Op) -> tuple[Any, ...]:
     """Ops hold lambdas, so they travel by name."""
     if isinstance(op, Gate):
-        return Gate, (op.name, op.value(), op.partials(), op.flat)
+        return Gate, (op.name, op.value(), op.partials(), op.flat, op.inside)
     if ops.TABLE.get(op.name) is op:
         return _built_in_op, (op.name,)
     if custom.DEFINED.get(op.name) is op:
@@ -93,5 +153,6 @@ def _defined_op(name: str) -> Op:
 # Set on the class, since copyreg would pass over subclasses.
 Value.__reduce__ = _reduce_value  # type: ignore[method-assign,assignment]
 Value.__copy__ = _copy_value  # type: ignore[attr-defined]
+copyreg.pickle(Block, _reduce_block)
 copyreg.pickle(Op, _reduce_op)
 copyreg.pickle(Gate, _reduce_op)

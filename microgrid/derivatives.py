@@ -4,37 +4,24 @@ They leave every `.grad` as it was. Run on Values in place of floats, the table'
 graph of the gradient, which is how derivatives nest.
 """
 
+import copy
 import functools
-import sys
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
 from microgrid.arrays import Array
+from microgrid.core.blocks import Block, Entries, entries_of
 from microgrid.core.differentiating import Differentiating, is_differentiated
 from microgrid.core.operation import Op, checking_only
-from microgrid.core.recording import Recording, dependents, scalar_result
+from microgrid.core.recording import Argument, Recording, dependents, scalar_result
 from microgrid.core.tracing import tracer
 from microgrid.engine import Value, backpropagate
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 Argnums = int | Sequence[int]
-
-
-class _Argument(Value):
-    """Stands for a plain number during a call. In a set or a dict it would match no number."""
-
-    __slots__ = ()
-
-    def __hash__(self) -> int:
-        if not sys._getframe(1).f_globals.get("__name__", "").startswith("microgrid."):
-            raise TypeError(
-                "an argument that is differentiated cannot be looked up in a set or a dict. "
-                "Compare it with ==, as `x in (0, 1)` does, or key a cache by id(x)"
-            )
-        return object.__hash__(self)
 
 
 class Call(Recording):
@@ -63,7 +50,7 @@ class Call(Recording):
 
     def _source(self, x: Any) -> Value:
         # A Value gets a node of its own, so that other uses of it do not count towards this one.
-        self.sources.append(+x if isinstance(x, Value) else _Argument(x))
+        self.sources.append(+x if isinstance(x, Value) else Argument(x))
         return self.sources[-1]
 
     @functools.cached_property
@@ -201,12 +188,22 @@ def hessian(fn: Callable[..., Any], argnums: Argnums = 0) -> Callable[..., Any]:
 
 
 class Gate(Op):
-    """The op of one call of a gate. It holds that call's numbers, and has no formula."""
+    """The op of one call of a gate: that call's numbers, and the node `inside` that gave them."""
 
     def __init__(
-        self, name: str, output: float, local_grads: Sequence[float], flat: bool = False
+        self,
+        name: str,
+        output: float,
+        local_grads: Sequence[float],
+        flat: bool = False,
+        inside: Value | None = None,
     ) -> None:
         super().__init__(name, lambda *_: output, lambda *_: local_grads, flat=flat)
+        self.inside = inside
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Op:
+        inside = copy.deepcopy(self.inside, memo)
+        return Gate(self.name, self.value(), self.partials(), self.flat, inside)
 
 
 def gate(fn: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
@@ -218,30 +215,41 @@ def gate(fn: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """
     name = getattr(fn, "__name__", "gate").replace("<lambda>", "gate")
 
-    def fold(result: Any, arguments: Iterable[Any], call: Recording) -> Any:
-        if not isinstance(result, Value):
-            return result
+    def fold(result: Value, arguments: Iterable[Entries | None], call: Recording) -> Value:
         order = call.order_of(result)
         # A leaf made inside is a constant, unless it was given a name.
         outside = [x for x in order if not call.is_new(x) or (x.op is None and x.label is not None)]
         if is_differentiated(*outside):  # a higher derivative needs the inside
             return result
         used = set(order)
-        given = [x for x in arguments if isinstance(x, Value) and x in used]
+        given = [x for argument in arguments if argument for x in argument.nodes if x in used]
         inputs = list(dict.fromkeys(given + outside))
         grads = call.reached(order)
         local_grads = [grads.get(x, 0.0) for x in inputs]
         flat = all(grads[x] != 0 for x in inputs if x in grads)
-        node = Value.apply(Gate(name, result.data, local_grads, flat), inputs)
+        node = Value.apply(Gate(name, result.data, local_grads, flat, result), inputs)
         node.label = result.label if call.is_new(result) else None
         return node
 
     @functools.wraps(fn)
     def folded(*arguments: Arguments.args, **named: Arguments.kwargs) -> Any:
-        call = Recording(lambda: fn(*arguments, **named))
-        given = (*arguments, *named.values())
-        if type(call.result) in (list, tuple):
-            return type(call.result)(fold(x, given, call) for x in call.result)
-        return fold(call.result, given, call)
+        given = list(map(entries_of, (*arguments, *named.values())))
+        with Block("gate", name, given) as block:
+            call = Recording(lambda: fn(*arguments, **named))
+            result = _map_values(lambda output: fold(output, given, call), call.result)
+        block.give(entries_of(result))
+        return result
 
     return folded
+
+
+def _map_values(function: Callable[[Value], Value], result: Any) -> Any:
+    """Apply `function` to a Value, or to each one in lists, tuples and arrays."""
+    if isinstance(result, Value):
+        return function(result)
+    if type(result) in (list, tuple):
+        return type(result)(_map_values(function, x) for x in result)
+    if isinstance(result, np.ndarray) and result.dtype == object:
+        mapped = np.fromiter((_map_values(function, x) for x in result.flat), object, result.size)
+        return mapped.reshape(result.shape).view(type(result))
+    return result

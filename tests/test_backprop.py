@@ -58,7 +58,7 @@ def assert_agrees_with_the_graph(model, X, y, loss, l2=0.0):
         np.testing.assert_allclose(found, expected, rtol=1e-12, atol=1e-12, strict=True)
 
     def z_of(a):
-        return max((x for x in mg.topological_order(a) if x.role and x.role.part == "z"),
+        return max((x for x in mg.topological_order(a) if x.op is mg.ops.dot),
                    key=lambda x: x.serial)  # fmt: skip
 
     same(result.loss, risk.data)

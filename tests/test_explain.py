@@ -139,8 +139,9 @@ def test_two_models_side_by_side_are_not_passed_off_as_one():
     first, second = (nn.MLP(1, [2, 1], seed=seed) for seed in (0, 1))
     text = mg.explain(first([1]) * second([2]), detail="layers").text
     assert "x = (1, 2)" in text
-    assert "layer 2 do not share their inputs" in text
-    assert "(W²)ᵀδ²" not in text
+    for line in ("x¹ = 1,", "z¹ = W¹x¹ + b¹", "x³ = 2,", "z³ = W³x³ + b³", "⊙ (W⁴)ᵀδ⁴"):
+        assert line in text
+    assert "(W³)ᵀδ³" not in text
 
 
 def test_the_shift_of_a_softmax_is_explained():

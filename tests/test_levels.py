@@ -205,7 +205,7 @@ def test_any_activation_folds_into_its_neuron(activation, slope):
     check(scene, root)
     assert [box.kind for box in scene.boxes] == ["input", "neuron", "op"]
     (unit,) = scene.boxes[1].units
-    assert (unit.z, unit.slope, unit.delta) == pytest.approx((-1, slope(-1), 5 * slope(-1)))
+    assert (unit.z.data, unit.slope, unit.z.grad) == pytest.approx((-1, slope(-1), 5 * slope(-1)))
 
 
 def test_an_activation_may_take_a_value_from_outside():

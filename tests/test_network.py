@@ -12,7 +12,6 @@ import microgrid as mg
 from microgrid import nn
 from microgrid.engine import Value
 from microgrid.nn import MLP, Layer, Neuron
-from microgrid.nn.network import Role
 
 AT_MINUS_TWO = {
     None: -2,
@@ -40,20 +39,15 @@ def test_a_neuron_applies_its_activation_to_one_dot_node(activation):
     z = a.inputs[0] if activation else a
     assert a.data == pytest.approx(AT_MINUS_TWO[activation], abs=1e-15)
     assert z.operands == (*neuron.w, 1, 1, neuron.b)
-    assert z.role == Role("z", 0, None, activation or "")
-
-
-def test_nodes_know_their_place_in_the_network():
-    out = MLP(1, [2, 1], activation="tanh", output="sigmoid")([1])
-    places = [
-        (x.role.part, x.role.layer, x.role.index) for x in mg.topological_order(out) if x.role
-    ]
-    assert places == [(part, *place) for place in [(1, 0), (1, 1), (2, 0)] for part in "za"]
+    assert z.block in a.block.lineage()
+    assert (z.block.kind, z.block.name) == ("neuron", activation or "")
 
 
 @pytest.mark.parametrize("function", [lambda z: z, lambda z: 0, lambda z: z * z])
 def test_an_own_activation_always_gives_a_node_of_its_own(function):
-    assert Neuron(1, function)([1]).role == Role("a", 0, None, "f")
+    a = Neuron(1, function)([1])
+    assert a.op is not mg.ops.dot
+    assert (a.block.name, list(a.block.outputs)) == ("f", [a.serial])
 
 
 def test_prelu_learns_a_slope_for_each_neuron():

@@ -159,7 +159,7 @@ def test_a_neuron_that_is_applied_three_times_has_three_deltas():
     (b,) = mg.variables(b=0.1)
     a = [mg.tanh(mg.dot(w, x[i : i + 2], b)) for i in range(3)]
     read(mg.sum(a), names={"a": a})
-    sums = "∂out/∂b = δ¹₀⁽¹⁾ + δ¹₀⁽²⁾ + δ¹₀⁽³⁾ = "
+    sums = "∂out/∂b = δ⁽¹⁾ + δ⁽²⁾ + δ⁽³⁾ = "
     assert any(line.startswith(sums) for line in lines(mg.sum(a), names={"a": a}))
 
 

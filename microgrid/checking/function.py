@@ -11,8 +11,8 @@ import numpy as np
 from microgrid.core.custom import operand_signature
 from microgrid.core.differentiating import Differentiating
 from microgrid.core.operation import Op
-from microgrid.core.recording import Recording, scalar_result
-from microgrid.derivatives import _Argument, in_new_containers, map_numbers
+from microgrid.core.recording import Argument, Recording, scalar_result
+from microgrid.derivatives import in_new_containers, map_numbers
 from microgrid.engine import Value, topological_order
 
 
@@ -55,7 +55,7 @@ class Function:
         # A leaf is used as it is, since `fn` may also reach it by another way, as a model's weight.
         def leaf(x: Any) -> Value:
             if not isinstance(x, Value):
-                self._stand_ins.append(_Argument(x))
+                self._stand_ins.append(Argument(x))
                 return self._stand_ins[-1]
             return x if x.op is None else x.detach()
 

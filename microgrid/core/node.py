@@ -14,6 +14,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeVar
 
 from microgrid import ops
@@ -24,6 +25,8 @@ N = TypeVar("N", bound="Node")
 Vector = tuple[tuple[Any, ...], tuple[float, ...]]  # nodes (None for a constant), and numbers
 
 next_serial = itertools.count().__next__
+open_block: ContextVar[Any] = ContextVar("open_block", default=None)
+current_block: Callable[[], Any] = open_block.get
 _blank_nodes: Iterator[Any]  # of the class `Value`, which is not defined yet
 
 _USE_DEFINE_OP = (
@@ -50,9 +53,9 @@ class Node(Operand):
         "_data",
         "_grad",
         "_output",
+        "block",
         "label",
         "op",
-        "role",
         "serial",
     )
 
@@ -74,7 +77,7 @@ class Node(Operand):
         self._grad = 0.0
         self.op = self._a = self._b = self._a_data = self._b_data = None
         self.label = label
-        self.role: Any = None  # a network marks each neuron's z and a, for pictures
+        self.block = current_block()
         self.serial = next_serial()
 
     @classmethod
@@ -229,7 +232,8 @@ def _record(op: Op, a: Any, b: Any, a_data: Any, b_data: Any) -> Any:
         output = op.evaluate(*node.operand_data)  # slower, but names what went wrong
     node._data = node._output = output
     node._grad = 0.0
-    node.label = node.role = None
+    node.label = None
+    node.block = current_block()
     node.serial = next_serial()
     return node
 

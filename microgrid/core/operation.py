@@ -75,7 +75,7 @@ class Op:
     def __repr__(self) -> str:
         return f"<op {self.name}>"
 
-    def __deepcopy__(self, memo: object) -> Op:
+    def __deepcopy__(self, memo: dict[int, Any]) -> Op:
         return self
 
     @overload

@@ -1,5 +1,6 @@
 """Run a function, and note which nodes of its graph are new."""
 
+import sys
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from typing import Any
@@ -11,6 +12,20 @@ from microgrid.core.node import next_serial
 from microgrid.core.operation import NUMBER, as_float
 from microgrid.engine import Value, backpropagate
 from microgrid.symbolic import symbols
+
+
+class Argument(Value):
+    """Stands for a plain number during a call. In a set or a dict it would match no number."""
+
+    __slots__ = ()
+
+    def __hash__(self) -> int:
+        if not sys._getframe(1).f_globals.get("__name__", "").startswith("microgrid."):
+            raise TypeError(
+                "an argument that is differentiated cannot be looked up in a set or a dict. "
+                "Compare it with ==, as `x in (0, 1)` does, or key a cache by id(x)"
+            )
+        return object.__hash__(self)
 
 
 class Recording:

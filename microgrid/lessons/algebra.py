@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from microgrid import ops
 from microgrid.core.custom import FloatsOnlyError
-from microgrid.core.operation import MATH_ERRORS, checking_only
+from microgrid.core.operation import MATH_ERRORS, Op, checking_only
 from microgrid.derivatives import Gate
 from microgrid.engine import Value, backpropagate
 from microgrid.symbolic.term import Term, as_term, following
@@ -16,13 +16,17 @@ from microgrid.symbolic.tidy import LONGEST_FORMULA, Tidy, TooLongError, written
 def definition(node: Value, term_of: Callable[[Value], Term]) -> Term:
     """A node's op on the terms for its inputs, with the numbers of the pass that made it."""
     assert node.op is not None
-    operands = []
-    for x, number in zip(node.operands, node.operand_data, strict=True):
-        term = term_of(x) if isinstance(x, Value) else Term(number)
-        if term.number != number and not math.isnan(number):
-            term = Term(number)  # x was updated between two uses, and its name means the other
-        operands.append(term)
-    return written(node.op, *operands, number=node.output)
+    terms = [term_of(x) if isinstance(x, Value) else Term(x) for x in node.operands]
+    return applied(node.op, terms, node.operand_data, node.output)
+
+
+def applied(op: Op, terms: Sequence[Term], numbers: Sequence[float], output: float) -> Term:
+    """A leaf that was updated between two uses shows as a number where its name means another."""
+    operands = [
+        term if term.number == number or math.isnan(number) else Term(number)
+        for term, number in zip(terms, numbers, strict=True)
+    ]
+    return written(op, *operands, number=output)
 
 
 def local_formulas(output: Term) -> Sequence[Term] | None:

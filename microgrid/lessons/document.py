@@ -38,57 +38,57 @@ class Table:
         return [max(map(len, column)) for column in zip(*self.cells(Writer(digits)))]
 
 
-Block = Heading | Paragraph | Equations | Table
+Passage = Heading | Paragraph | Equations | Table
 
 
-def as_text(blocks: Sequence[Block], digits: int) -> str:
+def as_text(passages: Sequence[Passage], digits: int) -> str:
     writer, parts = Writer(digits), []
-    for block in blocks:
-        match block:
+    for passage in passages:
+        match passage:
             case Heading(line, level):
                 title = writer.line(line)
                 parts.append(f"{title}\n{'=-'[level - 1] * len(title)}")
             case Paragraph(line):
                 parts.append(writer.line(line))
             case Equations():
-                parts.append("\n".join(f"  {writer.line(line)}" for line in block.lines))
+                parts.append("\n".join(f"  {writer.line(line)}" for line in passage.lines))
             case Table():
-                widths = [min(width, _LINE) for width in block.widths(digits)]
-                rows = ("   ".join(map(str.ljust, row, widths)) for row in block.cells(writer))
+                widths = [min(width, _LINE) for width in passage.widths(digits)]
+                rows = ("   ".join(map(str.ljust, row, widths)) for row in passage.cells(writer))
                 parts.append("\n".join(f"  {row}".rstrip() for row in rows))
     return "\n\n".join(parts) + "\n"
 
 
-def as_markdown(blocks: Sequence[Block], digits: int) -> str:
+def as_markdown(passages: Sequence[Passage], digits: int) -> str:
     writer, parts = MarkdownWriter(digits), []
-    for block in blocks:
-        match block:
+    for passage in passages:
+        match passage:
             case Heading(line, level):
                 parts.append(f"{'#' * (level + 1)} {writer.line(line)}")
             case Paragraph(line):
                 parts.append(writer.line(line))
             case Equations():
-                parts += [f"- {writer.line(line)}" for line in block.lines]
+                parts += [f"- {writer.line(line)}" for line in passage.lines]
             case Table():
-                header, *rows = block.cells(writer)
+                header, *rows = passage.cells(writer)
                 ruled = [header, [":--"] * len(header), *rows]
                 parts.append("\n".join(f"| {' | '.join(row)} |" for row in ruled))
     return "\n\n".join(parts) + "\n"
 
 
-def as_latex(blocks: Sequence[Block], digits: int) -> str:
+def as_latex(passages: Sequence[Passage], digits: int) -> str:
     writer, parts = LatexWriter(digits), []
-    for block in blocks:
-        match block:
+    for passage in passages:
+        match passage:
             case Heading(line, level):
                 parts.append(f"\\{'sub' * (level - 1)}section*{{\\boldmath {writer.line(line)}}}")
             case Paragraph(line):
                 parts.append(writer.line(line))
             case Equations():
-                lines = map(writer.line, block.lines)
+                lines = map(writer.line, passage.lines)
                 parts.append("\n".join(f"\\working{{{line}}}" for line in lines))
             case Table():
-                parts.append(_latex_table(block, writer))
+                parts.append(_latex_table(passage, writer))
     body = "\n\n".join(parts)
     foreign = sorted(c for c in set(body) if not c.isascii())
     standins = "\n".join(f"\\standin{{{c}}}{{{ord(c):04X}}}" for c in foreign)

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from microgrid.lessons import vectors
-from microgrid.lessons.stages import Link, Stage, Variable, Working, given
+from microgrid.lessons.derivation import Derivation, Stage, Use, Variable, given
+from microgrid.lessons.vectors import Vectors
 from microgrid.lessons.writing import Equation, worked
 from microgrid.scene.scene import Box, Edge, Number
 from microgrid.symbolic.term import Term
@@ -20,12 +20,11 @@ Phase = Literal["forward", "backward"]
 
 @dataclass
 class Move:
-    """One part of a step. A move with a link sends a gradient along it."""
+    """One part of a step. A move with a use sends a gradient along it."""
 
     lines: Sequence[Line]
     writes: dict[str, str] = field(default_factory=dict)  # texts, by their ids in the picture
-    link: Link | None = None
-    held: float = 0.0  # the gradient that the link's source had before
+    use: Use | None = None
 
 
 @dataclass
@@ -40,27 +39,27 @@ class Visit:
         """Those into the box, or where a finished gradient is only added up, those out of it."""
         if self.stage.edges or self.phase == "forward":
             return self.stage.edges
-        return [link.edge for x in self.stage.variables for link in x.uses if link.edge]
+        return [use.link.edge for x in self.stage.variables for use in x.uses if use.link.edge]
 
 
-def narrate(working: Working, digits: int) -> list[Visit]:
-    narrator = _Narrator(working, digits)
-    stages = working.stages
+def narrate(derivation: Derivation, digits: int) -> list[Visit]:
+    narrator = _Narrator(derivation, digits)
+    stages = derivation.stages
     return [*map(narrator.forward, stages), *map(narrator.backward, reversed(stages))]
 
 
 class _Narrator:
-    def __init__(self, working: Working, digits: int) -> None:
-        self.working, self.digits = working, digits
-        self.held: dict[Variable, float] = {}
+    def __init__(self, derivation: Derivation, digits: int) -> None:
+        self.derivation, self.digits = derivation, digits
+        self.vectors = Vectors(derivation)
         self.paths: dict[Variable, int] = {}  # how many have arrived
         self.weight_places: dict[object, list[Number]] = {}
-        for edge in working.scene.edges:
+        for edge in derivation.scene.edges:
             if edge.weight:
                 self.weight_places.setdefault(edge.weight.node, []).extend(
                     _places(edge, "weight-grad")
                 )
-        for box in working.scene.boxes:
+        for box in derivation.scene.boxes:
             if box.bias:
                 self.weight_places.setdefault(box.bias.node, []).extend(_places(box, "bias-grad"))
 
@@ -68,8 +67,7 @@ class _Narrator:
         box = stage.box
         lines: list[Line] = [[worked(x.value, x.definition), x.remark] for x in stage.variables]
         if stage.is_vector:
-            lines = [[statement] for statement in vectors.forward(stage, self.working)]
-            lines += vectors.entries_by_name(stage, self.working)
+            lines = self.vectors.forward(stage)
         elif box.kind == "constant" and box.value is not None:
             lines = [[worked(given(box.value, box.name))]]
         title = ["Take " if _is_given(stage) else "Compute ", *_subject(box)]
@@ -81,12 +79,12 @@ class _Narrator:
         if not box.members:
             opening = Move([["Plain numbers are data, and need no gradient."]])
         elif stage.is_vector:
-            opening = Move([[statement] for statement in vectors.backward(stage, self.working)])
+            opening = Move([[statement] for statement in self.vectors.backward(stage)])
         else:
             opening = Move([self._gathered(stage.variables[-1])])
         opening.writes = self._final(_places(box, "grad"))
-        moves = [opening, *(self._send(stage, link) for link in stage.links)]
-        if box.kind == "op" and box.parameters and not stage.links:
+        moves = [opening, *(self._send(stage, use) for use in stage.uses)]
+        if box.kind == "op" and box.parameters and not stage.uses:
             unseen = counted(len(box.parameters), "parameter")
             moves.append(Move([[f"It goes on to {unseen}, and counts among their other uses."]]))
         # Whatever the lines did not name, such as a layer's vectors, is known by now too.
@@ -101,46 +99,46 @@ class _Narrator:
         """A variable's gradient, which is complete when the pass arrives at it."""
         known = worked(x.grad)
         if x.is_root:
-            so = ", so each input gets just its local gradient" * bool(x.links)
+            so = ", so each input gets just its local gradient" if x.inputs else ""
             return [known, f" starts the backward pass{so}."]
         if len(x.uses) <= 1 or x.other_uses:
             return [known, ", the upstream gradient." if x.node.op else ", complete."]
-        flows = added([self.working.known(link.flow, "grad") for link in x.uses])
+        flows = added([self.derivation.known(use.link.flow, "grad") for use in x.uses])
         return [worked(x.grad, flows), f", the sum of {counted(len(x.uses), 'path')}."]
 
-    def _send(self, stage: Stage, link: Link) -> Move:
-        x = link.source
-        held = self.held.get(x, 0.0)
-        self.held[x] = total = held + link.flow
+    def _send(self, stage: Stage, use: Use) -> Move:
+        x = use.source
         self.paths[x] = path = self.paths.get(x, 0) + 1
-        lines = [] if link.evident or link.local is None else [link.local_line()]
+        lines = [] if use.evident or use.local is None else [use.local_line()]
         if len(x.uses) > 1:
-            lines.append(list(_addition(link, held, path, self.working)))
-        elif x.other_uses or link.product.name != x.grad.name:  # or the line above said it all
+            lines.append(list(_addition(use, path, self.derivation)))
+        elif x.other_uses or use.product.name != x.grad.name:  # or the line above said it all
             lines.append([worked(x.grad, x.sum_of_paths), x.why_stopped])
-        writes = self._final(_places(link.edge, "local", "flow"))
+        writes = self._final(_places(use.link.edge, "local", "flow"))
         if x in stage.variables:  # a neuron's z
             writes |= self._final(_places(stage.box, "slope", "delta"))
         places = _places(x.box, "grad") if x.box else self.weight_places.get(x.node, [])
         if path == len(x.uses):
             writes |= self._final(places)
         else:
-            writes |= {place.id: f"{format_number(total, self.digits)} + …" for place in places}
-        return Move(lines, writes, link, held)
+            writes |= {
+                place.id: f"{format_number(use.link.after, self.digits)} + …" for place in places
+            }
+        return Move(lines, writes, use)
 
     def _final(self, numbers: Sequence[Number]) -> dict[str, str]:
         return {number.id: format_entries(number.entries, self.digits) for number in numbers}
 
 
-def _addition(link: Link, held: float, path: int, working: Working) -> Iterator[str | Equation]:
+def _addition(use: Use, path: int, derivation: Derivation) -> Iterator[str | Equation]:
     """One of several paths joins a gradient."""
-    x, flow = link.source, working.known(link.flow, "grad")
-    yield Equation(x.grad, link.product, flow, sign="+=")
-    if link.stopped:
-        yield f", as {link.stopped}"
+    x, flow = use.source, derivation.known(use.link.flow, "grad")
+    yield Equation(x.grad, use.product, flow, sign="+=")
+    if use.stopped:
+        yield f", as {use.stopped}"
     yield ", which makes "
-    running = added([working.known(held, "grad"), flow])
-    yield Equation(None, running, working.known(running.number, "grad"))
+    running = added([derivation.known(use.link.before, "grad"), flow])
+    yield Equation(None, running, derivation.known(running.number, "grad"))
     if not x.other_uses:
         yield f" (path {path} of {len(x.uses)})"
     elif path == len(x.uses):
@@ -164,4 +162,4 @@ def _subject(box: Box) -> Line:
 def _places(owner: Box | Edge | None, *keys: str) -> list[Number]:
     if owner is None:
         return []
-    return [n for n in owner.numbers if n.id.removeprefix(f"{owner.id}-") in keys]
+    return [n for n in owner.numbers if n.key in keys]

@@ -10,10 +10,10 @@ from functools import reduce
 from microgrid import ops
 from microgrid.core.recording import dependents
 from microgrid.engine import Value
-from microgrid.lessons import vectors
 from microgrid.lessons.algebra import formulas_across, if_it_gives
-from microgrid.lessons.document import Block, Equations, Heading, Paragraph, Table
-from microgrid.lessons.stages import Link, Variable, Working, given
+from microgrid.lessons.derivation import Derivation, Use, Variable, given
+from microgrid.lessons.document import Equations, Heading, Paragraph, Passage, Table
+from microgrid.lessons.vectors import Vectors, entries
 from microgrid.lessons.writing import INEXACT, Equation, Statement, worked
 from microgrid.symbolic.rounding import calculation, with_numbers
 from microgrid.symbolic.term import Term, is_exactly
@@ -29,38 +29,44 @@ MOST_EXTRA_DIGITS = 3
 class Sections:
     def __init__(
         self,
-        working: Working,
+        derivation: Derivation,
         wrt: Sequence[Value] | None,
         lr: float | None,
         blank: bool,
         digits: int,
     ) -> None:
-        self.working, self.lr, self.blank, self.digits = working, lr, blank, digits
-        self.root = working.variable(working.record.root)
-        self.layers = [s.box for s in working.stages if s.box.kind == "layer" and wrt is None]
-        self.has_neurons = any(stage.box.kind == "neuron" for stage in working.stages)
-        self.wrt = list(map(working.variable, self._default_wrt() if wrt is None else wrt))
-        order = working.record.order
-        self.needed = set(order) if self.layers else dependents(order, (x.node for x in self.wrt))
+        self.derivation, self.lr, self.blank, self.digits = derivation, lr, blank, digits
+        self.root = derivation.variable(derivation.graph.root)
+        self.vectors = Vectors(derivation)
+        self.by_layers = bool(self.vectors.layers) and wrt is None  # so W and b are solved for
+        self.has_neurons = any(stage.box.kind == "neuron" for stage in derivation.stages)
+        self.wrt = list(map(derivation.variable, self._default_wrt() if wrt is None else wrt))
+        order = derivation.graph.order
+        self.needed = (
+            set(order) if self.by_layers else dependents(order, (x.node for x in self.wrt))
+        )
 
     def _default_wrt(self) -> list[Value]:
         """A network's parameters, or else every input that has a box or a name."""
-        working = self.working
-        if self.layers:
+        derivation = self.derivation
+        if self.by_layers:
             return []
-        boxed = {stage.box.node for stage in working.stages}
-        leaves = [node for node in working.record.order if node.op is None]
+        boxed = {stage.box.node for stage in derivation.stages}
+        leaves = [node for node in derivation.graph.order if node.op is None]
         if self.has_neurons:
-            return [x for x in leaves if x in working.variables and x not in boxed]
-        return [x for x in leaves if x in working.variables or working.names.given(x)]
+            return [x for x in leaves if x in derivation.variables and x not in boxed]
+        return [x for x in leaves if x in derivation.variables or derivation.view.labels[x]]
 
-    def blocks(self) -> list[Block]:
+    def passages(self) -> list[Passage]:
         kind = "Worksheet" if self.blank else "Worked solution"
-        blocks: list[Block] = [Heading([f"{kind}: the gradient of ", self.root.value], 1)]
+        passages: list[Passage] = [Heading([f"{kind}: the gradient of ", self.root.value], 1)]
         rounding = (
             "Numbers are rounded only for printing, with more digits where a line needs them."
         )
-        blocks += [*self._given(), Paragraph([" ".join([*self.working.scene.notes, rounding])])]
+        passages += [
+            *self._given(),
+            Paragraph([" ".join([*self.derivation.scene.notes, rounding])]),
+        ]
         sections = {
             "Forward pass": self._forward(),
             "Local gradients": self._local_gradients(),
@@ -70,39 +76,36 @@ class Sections:
         }
         filled = [(title, body) for title, parts in sections.items() if (body := list(parts))]
         for number, (title, body) in enumerate(filled, 1):
-            blocks += [Heading([f"{number}. {title}"]), *body]
-        return blocks
+            passages += [Heading([f"{number}. {title}"]), *body]
+        return passages
 
-    def _given(self) -> Iterator[Block]:
-        boxes = [stage.box for stage in self.working.stages]
+    def _given(self) -> Iterator[Passage]:
+        boxes = [stage.box for stage in self.derivation.stages]
         terms = [given(box.value or 0.0, box.name) for box in boxes if box.kind == "constant"]
-        matrices: dict[str, list[list[Value]]] = {}
-        for layer in (box for box in boxes if box.kind == "layer"):
-            matrices |= vectors.parameters(layer)
+        matrices = {x.name: x.rows for x in self.vectors.parameters}
         inside = {w for rows in matrices.values() for row in rows for w in row}
-        variables = self.working.variables.values()
+        variables = self.derivation.variables.values()
         leaves = [x for x in variables if x.node.op is None and x.node not in inside]
         terms += [x.value for x in sorted(leaves, key=lambda x: x.node.serial)]
         stated: list[Maths] = list(map(worked, terms))
         for name, nodes in matrices.items():
-            rows = vectors.entries(nodes, self.working.record.values.__getitem__)
+            rows = entries(nodes, self.derivation.graph.values.__getitem__)
             stated.append(Statement(name, rows, least_digits=digits_to_keep))
         if stated:
             listed = [part for maths in stated for part in (", ", maths)]
             yield Paragraph(["Given ", *listed[1:], "."])
 
-    def _forward(self) -> Iterator[Block]:
-        if any(unit.sample for stage in self.working.stages for unit in stage.box.units):
+    def _forward(self) -> Iterator[Passage]:
+        if any(len(layer.samples) > 1 for layer in self.vectors.layers.values()):
             yield Paragraph(["x, z, a and δ have a row for each sample, and Σ adds over them."])
         rows: list[list[Line]] = []
-        for stage in self.working.stages:
+        for stage in self.derivation.stages:
             if stage.is_vector:
                 yield from _forward_table(rows)
-                if stage.box.kind == "layer" and not vectors.is_fully_connected(stage.box):
+                if (layer := self.vectors.layers.get(stage.box)) and not layer.is_fully_connected:
                     apart = "do not share their inputs: each row of W meets only its own."
                     yield Paragraph([f"The neurons of {stage.box.name} {apart}"])
-                lines: list[Line] = [[x] for x in vectors.forward(stage, self.working)]
-                yield Equations(lines + vectors.entries_by_name(stage, self.working))
+                yield Equations(self.vectors.forward(stage))
                 rows = []
             for x in stage.variables if stage.box.kind != "input" else ():
                 cells: list[Line] = [[stage.box.operation], [], [with_numbers(x.value)]]
@@ -116,37 +119,37 @@ class Sections:
         numbers, result, holds = calculation(formula, result, self.digits)
         return [[numbers], [result] if holds else ["≈ ", result, INEXACT]]
 
-    def _local_gradients(self) -> Iterator[Block]:
-        links = [
-            link
-            for stage in self.working.stages
-            for link in stage.links
-            if link.local is not None and not link.evident and link.source.node in self.needed
+    def _local_gradients(self) -> Iterator[Passage]:
+        uses = [
+            use
+            for stage in self.derivation.stages
+            for use in stage.uses
+            if use.local is not None and not use.evident and use.source.node in self.needed
         ]
-        if not links:
+        if not uses:
             return
         yield Paragraph(
             ["Differentiate each step by each of its own inputs, and put the numbers in."]
         )
         # A learner cannot find a local gradient that has no formula, so even a worksheet gives it.
-        lines = ((link.local_line(), link.formula is None) for link in links)
+        lines = ((use.local_line(), use.formula is None) for use in uses)
         yield Equations([line if told else self._or_blank(line) for line, told in lines])
 
-    def _backward(self) -> Iterator[Block]:
+    def _backward(self) -> Iterator[Passage]:
         yield Paragraph(
             [
                 "Work from the output back. Each gradient is upstream gradient × local gradient, "
                 "summed over the places where the quantity is used."
             ]
         )
-        if self.has_neurons or self.layers:
+        if self.has_neurons or self.by_layers:
             delta = Statement(f"δ = ∂{self.root.name}/∂z")
             yield Paragraph(["For a neuron, ", delta, "."])
         wanted = set(self.wrt)
         lines: list[Line] = []
-        for stage in reversed(self.working.stages):
+        for stage in reversed(self.derivation.stages):
             if stage.is_vector:
-                lines += [self._or_blank([x]) for x in vectors.backward(stage, self.working)]
+                lines += [self._or_blank([x]) for x in self.vectors.backward(stage)]
             for x in reversed(stage.variables):
                 if x is self.root:
                     lines.append([worked(x.grad)])
@@ -159,14 +162,14 @@ class Sections:
 
     def _output_deltas(self) -> Iterator[Line]:
         """The textbook's δ = ŷ(1 − ŷ)(ŷ − y), or what it is for this activation and this loss."""
-        stages = self.working.stages
+        stages = self.derivation.stages
         outputs = [s for s in stages if s.box.kind == "neuron" and not _is_hidden(s.variables[1])]
-        after = dependents(self.working.record.order, (s.variables[1].node for s in outputs))
+        after = dependents(self.derivation.graph.order, (s.variables[1].node for s in outputs))
         loss = [s.box for s in stages if s.box.node in after and s not in outputs]
         if not loss or any(box.kind != "op" for box in loss):
             return
         members = [node for box in loss for node in box.members]
-        _, formulas = formulas_across(members, lambda node: self.working.variable(node).value)
+        _, formulas = formulas_across(members, lambda node: self.derivation.variable(node).value)
         for z, a in (stage.variables for stage in outputs):
             slope = z.uses[0].local if z.uses[0].evident else z.uses[0].formula
             upstream = if_it_gives(a.grad.number, formulas.get(a.node))
@@ -175,38 +178,38 @@ class Sections:
             if z.node in self.needed:
                 yield [worked(z.grad, _times_slope(slope, upstream))]
 
-    def _gradients(self) -> Iterator[Block]:
+    def _gradients(self) -> Iterator[Passage]:
         if not self.wrt:
             return
         if self.has_neurons:
             rule = "A weight's gradient is its neuron's δ times its input, and a bias's is δ."
             yield Paragraph([rule])
         yield Equations([self._chain_rule(x) for x in self.wrt])
-        if self.blank or self.working.scene.level != "ops":
+        if self.blank or self.derivation.scene.level != "ops":
             return
-        paths = _paths(self.working)
+        paths = _paths(self.derivation)
         if all(x in paths for x in self.wrt) and any(len(paths[x][0]) > 1 for x in self.wrt):
             check = "As a check, multiply the local gradients along each path, and add the paths."
             yield Paragraph([check])
             rows = [row for x in self.wrt for row in self._path_rows(x, paths[x])]
             yield Table(["Path", "Local gradients", "Product"], rows)
 
-    def _path_rows(self, x: Variable, paths: list[list[Link]]) -> Iterator[list[Line]]:
+    def _path_rows(self, x: Variable, paths: list[list[Use]]) -> Iterator[list[Line]]:
         products = []
         for path in paths:
-            stops = [part for link in path if link.target for part in (" → ", link.target.value)]
-            factors = [link.local for link in path if link.local is not None]
+            stops = [part for use in path if use.target for part in (" → ", use.target.value)]
+            factors = [use.local for use in path if use.local is not None]
             product = reduce(lambda a, b: written(ops.mul, a, b), factors or [Term(1.0)])
-            products.append(self.working.known(product.number, "grad"))
+            products.append(self.derivation.known(product.number, "grad"))
             yield [[x.value, *stops], *self._cells(product, products[-1])]
         if len(paths) > 1:
             yield [["all paths from ", x.value], *self._cells(added(products), x.grad)]
 
-    def _update(self) -> Iterator[Block]:
-        lr, values, grads = self.lr, self.working.record.values, self.working.record.grads
+    def _update(self) -> Iterator[Passage]:
+        lr, values, grads = self.lr, self.derivation.graph.values, self.derivation.graph.grads
         if lr is None:
             return
-        rate = given(lr, self.working.unique("η"))
+        rate = given(lr, self.derivation.names.unique("η"))
         yield Paragraph(["Take one step of gradient descent, with ", worked(rate), "."])
 
         def digits_for(w: Value) -> int:
@@ -221,12 +224,12 @@ class Sections:
             new = written(ops.sub, old, written(ops.mul, rate, x.grad))
             result = Term(new.number, quantity="value", digits=old.digits)
             lines.append([Equation(old, new, result, "←")])
-        for layer in self.layers:
-            for name, nodes in vectors.parameters(layer).items():
-                rows = vectors.entries(nodes, lambda w: values[w] - lr * grads[w])
-                formula = f"{name} ← {name} − {rate.name} ∂{self.root.name}/∂{name}"
-                digits = max(map(digits_for, nodes[0]))
-                lines.append([Statement(formula, rows, least_digits=_always(digits))])
+        for parameters in self.vectors.parameters if self.by_layers else ():
+            name, nodes = parameters.name, parameters.rows
+            rows = entries(nodes, lambda w: values[w] - lr * grads[w])
+            formula = f"{name} ← {name} − {rate.name} ∂{self.root.name}/∂{name}"
+            digits = max(map(digits_for, nodes[0]))
+            lines.append([Statement(formula, rows, least_digits=_always(digits))])
         yield Equations(list(map(self._or_blank, lines)))
 
     def _chain_rule(self, x: Variable) -> Line:
@@ -235,7 +238,7 @@ class Sections:
             slope = x.uses[0].local  # then δ = f′(z) × Σ δw, with no stop at a
             if slope is not None and isinstance(slope.name, str):
                 formula = _times_slope(slope, a.sum_of_paths)
-        direct = ", its local gradient" * (formula.name == x.grad.name)
+        direct = ", its local gradient" if formula.name == x.grad.name else ""
         return self._or_blank([worked(x.grad, formula), direct, x.why_stopped])
 
     def _or_blank(self, line: Line) -> Line:
@@ -248,7 +251,7 @@ class Sections:
         return line
 
 
-def _forward_table(rows: list[list[Line]]) -> Iterator[Block]:
+def _forward_table(rows: list[list[Line]]) -> Iterator[Passage]:
     if rows:
         yield Table(["Node", "Formula", "With numbers", "Value"], rows)
 
@@ -260,17 +263,17 @@ def _times_slope(slope: Term, upstream: Term) -> Term:
 
 def _is_hidden(x: Variable) -> bool:
     """Whether this is the a of a neuron that has no learnt slope and feeds only other neurons."""
-    is_output = x.box is not None and x.box.kind == "neuron" and len(x.links) == 1
-    if not is_output or any(link.stopped for link in (*x.links, *x.uses)):
+    is_output = x.box is not None and x.box.kind == "neuron" and len(x.inputs) == 1
+    if not is_output or any(use.stopped for use in (*x.inputs, *x.uses)):
         return False
-    return bool(x.uses) and all(link.evident for link in x.uses)
+    return bool(x.uses) and all(use.evident for use in x.uses)
 
 
-def _paths(working: Working) -> dict[Variable, list[list[Link]]]:
+def _paths(derivation: Derivation) -> dict[Variable, list[list[Use]]]:
     """The paths from each variable to the root, for those that have few and short ones."""
-    paths: dict[Variable, list[list[Link]]] = {}
-    for x in (x for stage in reversed(working.stages) for x in stage.variables):
-        if all(link.target in paths and not link.stopped for link in x.uses):
+    paths: dict[Variable, list[list[Use]]] = {}
+    for x in (x for stage in reversed(derivation.stages) for x in stage.variables):
+        if all(use.target in paths and not use.stopped for use in x.uses):
             uses = x.uses_in_order
             found = [[use, *rest] for use in uses if use.target for rest in paths[use.target]]
             if len(found) <= MOST_PATHS and all(len(path) <= LONGEST_PATH for path in found):

@@ -11,8 +11,8 @@ from microgrid.core.operation import NUMBER
 from microgrid.engine import Value
 from microgrid.files import StrPath, write_whole
 from microgrid.lessons import document
+from microgrid.lessons.derivation import Derivation
 from microgrid.lessons.sections import Sections
-from microgrid.lessons.stages import Working
 from microgrid.pictures.dot import Style
 from microgrid.scene.scene import Detail
 from microgrid.symbolic.latex import without_escapes
@@ -26,12 +26,12 @@ Wrt = Value | str | Iterable[Value | str] | None
 class Solution:
     """A worked solution. It prints as text, and shows in a notebook as typeset mathematics."""
 
-    def __init__(self, blocks: Sequence[document.Block], digits: int) -> None:
-        self._blocks, self._digits = blocks, digits
+    def __init__(self, passages: Sequence[document.Passage], digits: int) -> None:
+        self._passages, self._digits = passages, digits
 
     @property
     def text(self) -> str:
-        return document.as_text(self._blocks, self._digits)
+        return document.as_text(self._passages, self._digits)
 
     @property
     def markdown(self) -> str:
@@ -40,7 +40,7 @@ class Solution:
     @property
     def latex(self) -> str:
         """A whole document, ready for pdflatex or xelatex."""
-        return document.as_latex(self._blocks, self._digits)
+        return document.as_latex(self._passages, self._digits)
 
     def save(self, path: StrPath) -> Path:
         """Write the solution as .txt, .md or .tex, by the suffix of `path`."""
@@ -50,7 +50,7 @@ class Solution:
         return write_whole(path, getattr(self, form).encode())
 
     def _repr_markdown_(self) -> str:
-        return document.as_markdown(self._blocks, self._digits)
+        return document.as_markdown(self._passages, self._digits)
 
     def __repr__(self) -> str:
         return self.text
@@ -85,13 +85,13 @@ def explain(
         raise ValueError(
             f"lr must be a finite number that is not negative, such as 0.1, not {lr!r}"
         )
-    working = Working(root, detail, names)
-    chosen = None if wrt is None else _chosen(wrt, working)
-    sections = Sections(working, chosen, None if lr is None else float(lr), blank, style.digits)
-    return Solution(sections.blocks(), style.digits)
+    derivation = Derivation(root, detail, names)
+    chosen = None if wrt is None else _chosen(wrt, derivation)
+    sections = Sections(derivation, chosen, None if lr is None else float(lr), blank, style.digits)
+    return Solution(sections.passages(), style.digits)
 
 
-def _chosen(wrt: Any, working: Working) -> list[Value]:
+def _chosen(wrt: Any, derivation: Derivation) -> list[Value]:
     listed = list(wrt) if isinstance(wrt, Iterable) and not isinstance(wrt, str) else [wrt]
     if not 0 < len(listed) <= MOST_INPUTS:
         raise ValueError(
@@ -99,8 +99,8 @@ def _chosen(wrt: Any, working: Working) -> list[Value]:
         )
     by_name: dict[str, Value] = {}
     if any(isinstance(x, str) for x in listed):
-        named = {node: working.names.given(node) for node in working.record.order}
-        named |= {node: x.name for node, x in working.variables.items()}
+        named = {node: derivation.view.labels[node] for node in derivation.graph.order}
+        named |= {node: x.name for node, x in derivation.variables.items()}
         by_name = {name: node for node, name in named.items() if name}
     nodes = []
     for x in listed:
@@ -109,9 +109,9 @@ def _chosen(wrt: Any, working: Working) -> list[Value]:
                 f"wrt takes Values or their names, such as model.parameters(), not {x!r:.60}"
             )
         node = by_name.get(typeset(x)) if isinstance(x, str) else x
-        if node is None or node not in working.record.grads:
+        if node is None or node not in derivation.graph.grads:
             raise ValueError(
-                f"wrt has {x!r}, and {working.root_name} was not made from it: "
+                f"wrt has {x!r}, and {derivation.root_name} was not made from it: "
                 "check the name, or leave it out"
             )
         nodes.append(node)

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple, overload
 
 from microgrid.engine import Value
 from microgrid.files import StrPath, write_whole
+from microgrid.lessons.derivation import Derivation
 from microgrid.lessons.narration import Phase, Visit, narrate
 from microgrid.lessons.player import Player
-from microgrid.lessons.stages import Working
 from microgrid.pictures import film
 from microgrid.pictures.dot import Frame, Style
 from microgrid.scene.scene import Detail
@@ -52,21 +52,23 @@ class Step:
 class Steps(Sequence[Step]):
     """The steps of both passes. In a notebook they show as a player."""
 
-    def __init__(self, working: Working, style: Style) -> None:
-        self._working, self._scene, self._style = working, working.scene, style
-        self._visits = narrate(working, style.digits)
+    def __init__(self, derivation: Derivation, style: Style) -> None:
+        self._derivation, self._scene, self._style = derivation, derivation.scene, style
+        self._visits = narrate(derivation, style.digits)
         self._steps: list[Step] = []
         writer, history = Writer(style.digits), list[tuple[Value, float]]()
         for visit in self._visits:
             flows = _flows(visit)
             history += [(flow.input, flow.after) for flow in flows]
             if visit.phase == "backward":
-                history += [(node, working.record.grads[node]) for node in visit.stage.box.members]
+                history += [
+                    (node, derivation.graph.grads[node]) for node in visit.stage.box.members
+                ]
             lines = [visit.title, *(line for move in visit.moves for line in move.lines)]
             text = "\n".join(map(writer.line, lines))
             step = Step(visit.phase, visit.stage.box.node, text, flows, history, len(history))
             self._steps.append(step)
-        history += working.record.grads.items()  # by the end, what was folded is complete too
+        history += derivation.graph.grads.items()  # by the end, what was folded is complete too
         self._steps[-1] = replace(self._steps[-1], _reached=len(history))
 
     @overload
@@ -123,7 +125,7 @@ class Steps(Sequence[Step]):
 
     @cached_property
     def _player(self) -> Player:
-        return Player(self._working, self._visits, self._style)
+        return Player(self._derivation, self._visits, self._style)
 
     def _repr_html_(self) -> str:
         return self._player.embedded()
@@ -141,14 +143,14 @@ class Steps(Sequence[Step]):
 def _flows(visit: Visit) -> list[Flow]:
     return [
         Flow(
-            link.source.node,
-            link.target.grad.number,
-            link.local.number,
-            move.held,
-            move.held + link.flow,
+            use.link.source,
+            use.target.grad.number,
+            use.local.number,
+            use.link.before,
+            use.link.after,
         )
-        for move in visit.moves
-        if (link := move.link) and link.target and link.local is not None
+        for use in visit.stage.uses
+        if visit.phase == "backward" and use.target and use.local is not None
     ]
 
 
@@ -173,4 +175,4 @@ def steps(
     ∂f/∂x = w = 2
     """
     style = Style(direction=direction, digits=digits, all_names=True)
-    return Steps(Working(root, detail, names), style)
+    return Steps(Derivation(root, detail, names), style)

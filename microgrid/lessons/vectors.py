@@ -1,127 +1,200 @@
-"""The working of a box that holds vectors: a layer in matrix form, or a fold."""
+"""The equations of the boxes that hold vectors: layers in matrix form, and folds."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
-
-import numpy as np
+from dataclasses import dataclass, field
 
 from microgrid.engine import Value
-from microgrid.lessons.stages import Stage, Working
+from microgrid.lessons.derivation import Derivation, Stage
 from microgrid.lessons.writing import Statement, worked
 from microgrid.ops import split_dot
 from microgrid.scene.scene import Box, Unit
 from microgrid.symbolic.term import Quantity, Term
-from microgrid.symbolic.text import digits_to_keep, superscript
+from microgrid.symbolic.text import digits_to_keep
 from microgrid.symbolic.writer import Line
 
 
-def forward(stage: Stage, working: Working) -> list[Statement]:
-    box = stage.box
-    if box.kind != "layer":
-        if box is working.scene.boxes[0] and (layer := _next_layer(box, working)):
-            rows = [split_dot(units[0].z_node.operand_data)[1] for units in _samples(layer)]
-            return [Statement(box.name, rows, least_digits=digits_to_keep)]
-        return _of_fold(box, "value", box.name)
-    n, samples = _number(box), _samples(box)
-    return [
-        Statement(f"z{n} = W{n}{_input(stage)} + b{n}", [[u.z for u in row] for row in samples]),
-        Statement(f"a{n} = {_applied(box)}", [[u.a for u in row] for row in samples]),
-    ]
+@dataclass(eq=False)
+class Parameters:
+    """A layer's W, its b or its learnt slopes γ, and the uses of the layer that have boxes."""
+
+    letter: str
+    name: str
+    rows: list[list[Value]]
+    uses: list["LayerUse"] = field(default_factory=list)
 
 
-def entries_by_name(stage: Stage, working: Working) -> list[Line]:
-    """Define the names by which later lines use single entries of the box's output."""
-    box = stage.box
-    vector = Term(name="a" + _number(box) if box.kind == "layer" else box.name)
-    return [[worked(x.value), ", from ", vector] for x in working.entries_used(stage)]
+@dataclass(eq=False)
+class LayerUse:
+    """The box of a layer, with the names of its vectors."""
+
+    box: Box
+    samples: list[list[Unit]]  # a row for each
+    z: str
+    a: str
+    delta: str
+    x: str = ""
+    defines_x: bool = False  # for want of a box that gives out just these inputs
+    parameters: dict[str, Parameters] = field(default_factory=dict)  # by letter
+
+    @property
+    def is_fully_connected(self) -> bool:
+        """Whether the neurons all take the same inputs, as those of a convolution do not."""
+        return all(_same(unit.inputs, row[0].inputs) for row in self.samples for unit in row)
+
+    def applied(self, prime: str = "") -> str:
+        activations = {unit.activation for unit in self.box.units}
+        symbol = activations.pop() if len(activations) == 1 else "f"
+        return f"{symbol}{prime}({self.z})" if symbol else self.z
+
+    def table(self, number: Callable[[Unit], float]) -> list[list[float]]:
+        return [list(map(number, row)) for row in self.samples]
+
+    def input_table(self) -> list[Sequence[float]]:
+        return [split_dot(row[0].operand_data)[1] for row in self.samples]
 
 
-def backward(stage: Stage, working: Working) -> list[Statement]:
-    box, d = stage.box, f"∂{working.root_name}/∂"
-    if box.kind != "layer":
-        return _of_fold(box, "grad", d + box.name)
-    n, samples = _number(box), _samples(box)
-    later = _next_layer(box, working)
-    upstream = f"(W{_number(later)})ᵀδ{_number(later)}" if later else f"{d}a{n}"
-    slope = f"{_applied(box, '′')} ⊙ " if box.units[0].activation else ""
-    statements = [
-        Statement(f"δ{n} = {slope}{upstream}", [[u.delta for u in row] for row in samples], "grad")
-    ]
-    if not later:
-        statements.insert(
-            0, Statement(upstream, [[u.grad for u in row] for row in samples], "grad")
+class Vectors:
+    def __init__(self, derivation: Derivation) -> None:
+        self.derivation, self.graph, self.names = derivation, derivation.graph, derivation.names
+        self.parameters: list[Parameters] = []
+        self.layers: dict[Box, LayerUse] = {}
+        self._feeds: dict[Box, LayerUse] = {}  # a box whose whole output is one layer's whole input
+        self._users = Counter(edge.source for edge in derivation.scene.edges)
+        for stage in derivation.stages:
+            if stage.box.kind == "layer":
+                self.layers[stage.box] = self._layer_use(stage)
+
+    def _layer_use(self, stage: Stage) -> LayerUse:
+        of_parameters, of_use = self.names.of_layer(stage.box)
+        z, a, delta = (self.names.unique(letter + of_use) for letter in "zaδ")
+        use = LayerUse(stage.box, _samples(stage.box.units), z, a, delta)
+        for letter, rows in _parameter_rows(use.samples[0]).items():
+            known = next((x for x in self.parameters if _same_rows(x.rows, rows)), None)
+            if known is None:
+                known = Parameters(letter, self.names.unique(letter + of_parameters), rows)
+                self.parameters.append(known)
+            known.uses.append(use)
+            use.parameters[letter] = known
+        sources = [edge.source for edge in stage.edges]
+        if len(sources) == 1 and self._gives_inputs(sources[0], use):
+            use.x = self.layers[sources[0]].a if sources[0] in self.layers else sources[0].name
+            if self._users[sources[0]] == 1 and use.is_fully_connected:
+                self._feeds[sources[0]] = use
+        else:
+            use.x, use.defines_x = self.names.unique("x" + of_use), True
+        return use
+
+    def _gives_inputs(self, source: Box, use: LayerUse) -> bool:
+        inputs = [row[0].inputs for row in use.samples]
+        if source in self.layers:
+            return _same_rows(
+                [[unit.a for unit in row] for row in self.layers[source].samples], inputs
+            )
+        holds_only_inputs = all(node.op is None for node in source.members)
+        return holds_only_inputs and self._users[source] == 1 and use.is_fully_connected
+
+    def forward(self, stage: Stage) -> list[Line]:
+        box, values = stage.box, self.graph.values
+        if use := self.layers.get(box):
+            W, b = (x.name if (x := use.parameters.get(letter)) else "" for letter in "Wb")
+            lines: list[Line] = [
+                [
+                    Statement(
+                        f"{use.z} = {W or 'W'}{use.x} + {b or 'b'}",
+                        use.table(lambda u: values[u.z]),
+                    )
+                ],
+                [Statement(f"{use.a} = {use.applied()}", use.table(lambda unit: values[unit.a]))],
+            ]
+            if use.defines_x:
+                lines.insert(
+                    0, [Statement(use.x, use.input_table()), f", the inputs of {box.name}"]
+                )
+        elif box in self._feeds:
+            rows = self._feeds[box].input_table()
+            lines = [[Statement(box.name, rows, least_digits=digits_to_keep)]]
+        else:
+            lines = [[statement] for statement in _of_fold(box, "value", box.name)]
+        vector = Term(name=use.a if use else box.name)
+        return lines + [
+            [worked(x.value), ", from ", vector] for x in self.derivation.entries_used(stage)
+        ]
+
+    def backward(self, stage: Stage) -> list[Statement]:
+        box, grads, by = stage.box, self.graph.grads, f"∂{self.derivation.root_name}/∂"
+        if box not in self.layers:
+            return _of_fold(box, "grad", by + box.name)
+        use, later = self.layers[box], self._feeds.get(box)
+        statements = []
+        if later and "W" in later.parameters:
+            upstream = f"{_transposed(later.parameters['W'].name)}{later.delta}"
+        else:
+            upstream = by + use.a
+            statements.append(Statement(upstream, use.table(lambda unit: grads[unit.a]), "grad"))
+        delta = f"{use.applied('′')} ⊙ {upstream}" if box.units[0].activation else upstream
+        statements.append(
+            Statement(f"{use.delta} = {delta}", use.table(lambda u: grads[u.z]), "grad")
         )
-    over_samples = "Σ " * (len(samples) > 1)
-    record, x = working.record, _input(stage)
-    formulas = {
-        "W": f"δ{n}xᵀ" if x == "x" else f"δ{n}({x})ᵀ",
-        "b": f"δ{n}",
-        "γ": f"{upstream} ⊙ ∂a{n}/∂γ{n}",
-    }
-    for name, nodes in parameters(box).items():
-        formula = formulas[name[0]]
-        elsewhere = any(record.uses[w] > len(samples) for row in nodes for w in row)
-        formula = over_samples + formula + " + other uses" * elsewhere
-        rows = entries(nodes, record.grads.__getitem__)
-        statements.append(Statement(f"{d}{name} = {formula}", rows, "grad"))
-    return statements
+        for parameters in use.parameters.values():
+            if use is parameters.uses[0]:  # the last that the backward pass comes to
+                formula = f"{by}{parameters.name} = {self._sum_over_uses(parameters, by)}"
+                statements.append(
+                    Statement(formula, entries(parameters.rows, grads.__getitem__), "grad")
+                )
+        return statements
 
-
-def parameters(layer: Box) -> dict[str, list[list[Value]]]:
-    """A layer's W, b and learnt slopes γ by name, as rows. Plain numbers are no parameters."""
-    units = _samples(layer)[0]
-    dots = [split_dot(unit.z_node.operands) for unit in units]
-    found = {
-        "W": [[w for w in weights if isinstance(w, Value)] for weights, _, _ in dots],
-        "b": [[b for _, _, b in dots if isinstance(b, Value)]],
-        "γ": [[x for unit in units for x in unit.extras]],
-    }
-    return {letter + _number(layer): rows for letter, rows in found.items() if all(rows)}
+    def _sum_over_uses(self, parameters: Parameters, by: str) -> str:
+        terms = []
+        for use in parameters.uses:
+            term = {
+                "W": use.delta + _transposed(use.x),
+                "b": use.delta,
+                "γ": f"{by}{use.a} ⊙ ∂{use.a}/∂{parameters.name}",
+            }[parameters.letter]
+            terms.append(f"Σ {term}" if len(use.samples) > 1 else term)
+        shown = sum(len(use.samples) for use in parameters.uses)
+        if any(self.graph.uses[w] > shown for row in parameters.rows for w in row):
+            terms.append("other uses")
+        return " + ".join(terms)
 
 
 def entries(rows: list[list[Value]], number: Callable[[Value], float]) -> list[list[float]]:
     return [list(map(number, row)) for row in rows]
 
 
-def _of_fold(box: Box, quantity: Quantity, name: str) -> list[Statement]:
-    return [Statement(name, [n.entries], quantity) for n in box.numbers if n.kind == quantity]
+def _parameter_rows(units: Sequence[Unit]) -> dict[str, list[list[Value]]]:
+    """By letter. Plain numbers are no parameters."""
+    found = {
+        "W": [[w for w in unit.weights if isinstance(w, Value)] for unit in units],
+        "b": [[unit.bias for unit in units if isinstance(unit.bias, Value)]],
+        "γ": [[x for unit in units for x in unit.extras]],
+    }
+    return {letter: rows for letter, rows in found.items() if all(rows)}
 
 
-def _number(layer: Box) -> str:
-    return superscript(int(layer.name.split()[-1]))
-
-
-def _samples(layer: Box) -> Sequence[list[Unit]]:
-    """The layer's units, a row for each sample."""
-    rows = defaultdict(list)
-    for unit in layer.units:
-        rows[unit.sample].append(unit)
+def _samples(units: Sequence[Unit]) -> list[list[Unit]]:
+    rows, seen = defaultdict(list), Counter[object]()
+    for unit in units:
+        rows[seen[unit.neuron]].append(unit)
+        seen[unit.neuron] += 1
     return list(rows.values())
 
 
-def _next_layer(box: Box, working: Working) -> Box | None:
-    """The layer that takes a box's output, if neither has to do with any other box."""
-    edges = working.scene.edges
-    user, *others = [edge.target for edge in edges if edge.source is box] or [box]
-    sources = [edge.source for edge in edges if edge.target is user]
-    alone = user.kind == "layer" and sources == [box] and not others
-    return user if alone and is_fully_connected(user) else None
+def _same(a: Sequence[Value | float], b: Sequence[Value | float]) -> bool:
+    pairs = zip(a, b)
+    return len(a) == len(b) and all(
+        x is y or (type(x) is type(y) is float and x == y) for x, y in pairs
+    )
 
 
-def is_fully_connected(layer: Box) -> bool:
-    """Whether the neurons all take the same inputs. Two models side by side do not."""
-    first, *rest = (split_dot(unit.z_node.operand_data)[1] for unit in _samples(layer)[0])
-    return all(np.array_equal(first, inputs, equal_nan=True) for inputs in rest)
+def _same_rows(a: Sequence[Sequence[Value | float]], b: Sequence[Sequence[Value | float]]) -> bool:
+    return len(a) == len(b) and all(map(_same, a, b))
 
 
-def _input(stage: Stage) -> str:
-    sources = [edge.source for edge in stage.edges]
-    if len(sources) == 1 and sources[0].kind == "layer":
-        return "a" + _number(sources[0])
-    return sources[0].name if len(sources) == 1 else "x" + _number(stage.box)
+def _transposed(name: str) -> str:
+    return f"{name}ᵀ" if len(name) == 1 else f"({name})ᵀ"
 
 
-def _applied(layer: Box, prime: str = "") -> str:
-    activations = {unit.activation for unit in layer.units}
-    symbol = activations.pop() if len(activations) == 1 else "f"
-    return f"{symbol}{prime}(z{_number(layer)})" if symbol else "z" + _number(layer)
+def _of_fold(box: Box, quantity: Quantity, name: str) -> list[Statement]:
+    return [Statement(name, [n.entries], quantity) for n in box.numbers if n.kind == quantity]

@@ -76,7 +76,7 @@ def on_values(activation: Activation) -> Callable[..., Value] | None:
 def _new_node(function: Callable[[Value], Value | float], z: Value) -> Value:
     a = function(z)
     if isinstance(a, Value):
-        return a if a.serial > z.serial else +a  # z itself, say, already has a role
+        return a if a.serial > z.serial else +a  # z itself, say, is no output of its own
     if isinstance(a, NUMBER):
         return Value(float(a))
     raise TypeError(f"the activation {name_of(function)} must return one Value, not {a!r:.60}")

@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from microgrid import functions, ops
+from microgrid.core.blocks import recorded
 from microgrid.core.operation import NUMBER, as_float, where
 from microgrid.core.tracing import tracer
 from microgrid.engine import Value
@@ -42,6 +43,7 @@ class ByClass(list[Any]):
         return super().__getitem__(index)
 
 
+@recorded("array")
 def softmax(scores: Iterable[Scalar]) -> ByClass:
     """Scores as probabilities: exp(sⱼ) / Σ exp(s).
 
@@ -53,6 +55,7 @@ def softmax(scores: Iterable[Scalar]) -> ByClass:
     return ByClass(power / total for power in powers)
 
 
+@recorded("loss")
 def cross_entropy(scores: Scalars, target: Target) -> Scalar:
     """−Σ pⱼ log softmax(s)ⱼ, where the target p is a class index or a distribution.
 
@@ -79,6 +82,7 @@ def cross_entropy(scores: Scalars, target: Target) -> Scalar:
     return _total([share * (log_total - s) for share, s in kept])
 
 
+@recorded("loss")
 def hinge(scores: Scalars, target: Target) -> Scalar:
     """The SVM loss Σⱼ≠ᵧ max(0, sⱼ − sᵧ + 1). For one score and y = ±1 it is max(0, 1 − ys).
 
@@ -104,6 +108,7 @@ def hinge(scores: Scalars, target: Target) -> Scalar:
     return total
 
 
+@recorded("loss")
 def binary_cross_entropy(score: Scalars, target: Target) -> Scalar:
     """−y log σ(s) − (1 − y) log(1 − σ(s)), from the score s itself. Several scores are summed.
 
@@ -120,6 +125,7 @@ def binary_cross_entropy(score: Scalars, target: Target) -> Scalar:
     return _total(terms)
 
 
+@recorded("loss")
 def squared_error(prediction: Scalars, target: Target) -> Scalar:
     """Half the squared error, ½ Σ (ŷ − y)², so that its gradient is ŷ − y.
 
@@ -133,6 +139,7 @@ def squared_error(prediction: Scalars, target: Target) -> Scalar:
     return 0.5 * _total([ops.power(output - y, 2.0) for output, y in pairs])
 
 
+@recorded("loss")
 def entropy(p: Iterable[Scalar]) -> Scalar:
     """H(p) = −Σ pⱼ log pⱼ, where 0 log 0 is 0.
 
@@ -143,6 +150,7 @@ def entropy(p: Iterable[Scalar]) -> Scalar:
     return 0 - _total([share * _log_where(share, share) for share in p])
 
 
+@recorded("loss")
 def kl_divergence(p: Iterable[Scalar], q: Iterable[Scalar]) -> Scalar:
     """KL(p‖q) = Σ pⱼ (log pⱼ − log qⱼ). It is infinite if q rules out something that p allows.
 
@@ -154,6 +162,7 @@ def kl_divergence(p: Iterable[Scalar], q: Iterable[Scalar]) -> Scalar:
     return _total([a * (_log_where(a, a) - _log_where(a, b)) for a, b in pairs])
 
 
+@recorded("loss")
 def l2(weights: Any, strength: Scalar = 1.0) -> Scalar:
     """The penalty ½λ Σ w², on a list of weights or on a network's weights without its biases.
 

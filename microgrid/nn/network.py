@@ -7,10 +7,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
-from typing import Any, Literal, Self, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
+from microgrid.core.blocks import Block, Entries
 from microgrid.core.node import Vector, snapshot, weighted_sum
 from microgrid.core.operation import NUMBER
 from microgrid.engine import Value
@@ -24,17 +25,8 @@ from microgrid.optim import distinct
 Inputs: TypeAlias = Iterable[Value | float] | Value | float  # one sample's
 
 
-@dataclass(frozen=True)
 class Role:
-    """Marks a node as the z or the a of a neuron, so that pictures can find the network.
-
-    z is always a `dot` node. A neuron with no activation has no separate a.
-    """
-
-    part: Literal["z", "a"]
-    layer: int  # from 1, as in zˡ; 0 outside an MLP
-    index: int | None  # from 0, as in `layer.neurons`; None outside a Layer
-    activation: str  # its name; empty if there is none
+    """How 0.1.0 marked a neuron's nodes. Its pickles name this class, and `copying` reads them."""
 
 
 @dataclass(slots=True)
@@ -81,13 +73,12 @@ class Neuron(Module):
         self.b = Value(0.0)
         self.slope: Value | None = None
         self._latest = _Latest()
-        self._place: tuple[int, int | None] = 0, None
         self.activation = activation
 
     def __call__(self, x: Inputs) -> Value:
-        return self._fire(_as_inputs(x))
+        return self._fire(*_as_inputs(x))
 
-    def _fire(self, inputs: Vector) -> Value:
+    def _fire(self, inputs: Vector, entries: Sequence[Entries]) -> Value:
         if (given := len(inputs[0]) - 1) != len(self.w):
             raise ValueError(
                 f"a neuron with {len(self.w)} weight(s) was given {given} input(s). "
@@ -97,12 +88,16 @@ class Neuron(Module):
         old_nodes, old_numbers = self._latest.weights
         if numbers != old_numbers or not all(map(operator.is_, nodes, old_nodes)):
             self._latest.weights = weights
-        z: Value = weighted_sum(self._latest.weights, inputs)
-        z.role = self._z_role
-        if self._f is None:
-            return z
-        a = self._f(z) if self.slope is None else self._f(z, self.slope)
-        a.role = self._a_role
+        block = Block("neuron", self._name, entries)
+        a: Value = weighted_sum(self._latest.weights, inputs)
+        a.block = block
+        if self._f is not None and self._is_one_op:  # quicker than to open the block
+            a = self._f(a) if self.slope is None else self._f(a, self.slope)
+            a.block = block
+        elif self._f is not None:
+            with block:
+                a = self._f(a)
+        block.outputs = (a.serial,)
         return a
 
     def parameters(self) -> list[Value]:
@@ -120,28 +115,25 @@ class Neuron(Module):
     def activation(self, activation: Activation) -> None:
         self._activation = activations.standard(activation)
         self._f = activations.on_values(self._activation)
+        self._name = activations.name_of(self._activation)
+        self._is_one_op = isinstance(self._activation, str) and self._activation != "sign"
         if self._activation != "prelu":
             self.slope = None
         elif self.slope is None:
             self.slope = Value(activations.INITIAL_SLOPE)
-        self.place(*self._place)
 
     @property
     def nonlin(self) -> bool:
         return self.activation is not None
-
-    def place(self, layer: int, index: int | None) -> None:
-        """Tell the neuron where it sits, for the roles of its nodes."""
-        self._place = layer, index
-        name = activations.name_of(self.activation)
-        self._z_role, self._a_role = Role("z", layer, index, name), Role("a", layer, index, name)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_f": None}  # it does not pickle, and follows from the activation
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        self._f = activations.on_values(self._activation)
+        for mark in ("_place", "_z_role", "_a_role"):  # of 0.1.0
+            vars(self).pop(mark, None)
+        self.activation = self._activation
 
     def __repr__(self) -> str:
         return f"Neuron({len(self.w)}, activation={_shown([self])})"
@@ -163,11 +155,13 @@ class Layer(Module):
         self.neurons = [
             Neuron(nin, activation, draws, nonlin=nonlin, fan_out=nout) for _ in range(nout)
         ]
-        self.place(0)
 
     def __call__(self, x: Inputs) -> list[Value]:
-        inputs = _as_inputs(x)
-        return [neuron._fire(inputs) for neuron in self.neurons]
+        inputs, entries = _as_inputs(x)
+        with Block("layer", "layer", entries) as block:
+            outputs = [neuron._fire(inputs, entries) for neuron in self.neurons]
+        block.give(Entries(*snapshot(outputs), (len(outputs),)))
+        return outputs
 
     def parameters(self) -> list[Value]:
         return _parameters(self.neurons)
@@ -187,10 +181,6 @@ class Layer(Module):
     def activation(self, activation: Activation) -> None:
         for neuron in self.neurons:
             neuron.activation = activation
-
-    def place(self, layer: int) -> None:
-        for index, neuron in enumerate(self.neurons):
-            neuron.place(layer, index)
 
     def __repr__(self) -> str:
         sizes = f"{len(self.neurons[0].w)}, {len(self.neurons)}"
@@ -226,15 +216,14 @@ class MLP(Module):
         kinds = [activations.standard(activation)] * (len(widths) - 1) + [output]
         draws = generator(seed)
         self.layers = [Layer(*shape, draws) for shape in zip([nin, *widths], widths, kinds)]
-        for number, layer in enumerate(self.layers, 1):
-            layer.place(number)
 
     def __call__(self, x: Inputs) -> Value | list[Value]:
         """The outputs for one sample: a list of Values, or a bare Value if there is only one."""
         if self.features:
             x = by_name(x, self.features)
-        for layer in self.layers:
-            x = a = layer(x)
+        with Block("network", type(self).__name__):
+            for layer in self.layers:
+                x = a = layer(x)
         return a[0] if len(a) == 1 else a
 
     def parameters(self) -> list[Value]:
@@ -270,8 +259,8 @@ class MLP(Module):
         return f"MLP({self.sizes[0]}, {self.sizes[1:]}{activation}{output})"
 
 
-def _as_inputs(x: Inputs) -> Vector:
-    """One sample's inputs, followed by the 1 that the bias multiplies."""
+def _as_inputs(x: Inputs) -> tuple[Vector, Sequence[Entries]]:
+    """One sample's inputs: followed by the 1 that the bias multiplies, and for a block to keep."""
     if type(x) is not list:
         if isinstance(x, str | Mapping | set) or not isinstance(x, (Iterable, Value, *NUMBER)):
             raise TypeError(f"the inputs must be a sequence of numbers or Values, not {x!r:.60}")
@@ -281,7 +270,7 @@ def _as_inputs(x: Inputs) -> Vector:
         nodes, numbers = snapshot(x)
     except TypeError as error:
         raise TypeError(f"{error}. Pass one sample's inputs; an MLP's predict takes many") from None
-    return (*nodes, None), (*numbers, 1.0)
+    return ((*nodes, None), (*numbers, 1.0)), (Entries(nodes, numbers, (len(nodes),)),)
 
 
 def _parameters(neurons: Iterable[Neuron]) -> list[Value]:

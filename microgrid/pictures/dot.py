@@ -8,8 +8,7 @@ from typing import Literal
 
 from microgrid.pictures.labels import Face, box_cell, empty_cell, label, table_cell, text_cell
 from microgrid.scene.extent import far_edges
-from microgrid.scene.neurons import SATURATED
-from microgrid.scene.scene import Box, Edge, Number, Parameter, Scene
+from microgrid.scene.scene import SATURATED, Box, Edge, Number, Parameter, Scene
 from microgrid.symbolic.text import NOT_YET, format_entries, printable
 
 Grads = bool | Literal["stored", "blank"]
@@ -18,7 +17,7 @@ Attributes = dict[str, str]  # of a node or an edge in DOT
 # Hue is never the only cue: gradients are italic, and local gradients stand on the edges.
 COLOURS = {"value": "#0b5cad", "parameter": "#1f2933", "grad": "#a84000", "local": "#6b3fa0"}
 INK, MUTED, LINE, ACTIVE = "#1f2933", "#566170", "#8792a2", "#00796b"
-FILLS = {"input": "#eaf1f8", "constant": "#f4f5f7", "group": "#f4f5f7"}
+FILLS = {"input": "#eaf1f8", "constant": "#f4f5f7", "sum": "#f4f5f7", "fold": "#f4f5f7"}
 ROOT_FILL, ACTIVE_FILL = "#fff4d6", "#dff5ef"
 FLAG_FILLS = {"dead": "#dfe2e7", "off": "#eff1f3", "saturated": "#fde8d7"}
 ALARM, ALARM_FILL = "#b3261e", "#ffe5e5"
@@ -88,7 +87,7 @@ class Painter:
             "fillcolor": FLAG_FILLS.get(flag, self._fill(box)),
             "color": LINE,
         }
-        if box.kind == "group" and box.operation != "Σ":
+        if box.kind == "fold":
             look["style"] += ",dashed"
         if _is_alarm(flag):
             look |= {"color": ALARM, "fillcolor": ALARM_FILL}
@@ -138,8 +137,8 @@ class Painter:
     def _notes(self) -> list[str]:
         if not self.shows_gradients:
             return self.scene.notes
-        words = " ".join(f"{box.flag} {' '.join(box.holds)}" for box in self.scene.boxes).split()
-        flags = [f"{flag}: {meaning}" for flag, meaning in _MEANINGS.items() if flag in words]
+        shown = {flag for box in self.scene.boxes for flag in (box.flag, *box.unit_flags)}
+        flags = [f"{flag}: {meaning}" for flag, meaning in _MEANINGS.items() if flag in shown]
         return [*self.scene.notes, "; ".join(flags)]
 
     def _rows(self, box: Box, flag: str) -> list[list[str]]:
@@ -149,7 +148,7 @@ class Painter:
         rows = []
         for i, line in enumerate(_wrap(self._title(box))):
             rows.append([text_cell(f"{box.id}-title{i or ''}", line, INK, "bold", span=span)])
-        for i, line in enumerate(box.holds):
+        for i, line in enumerate([*box.holds, *self._flag_counts(box)]):
             rows.append([text_cell(f"{box.id}-holds{i}", line, MUTED, span=span)])
         for number in numbers:
             row = [self._number(number)]
@@ -160,6 +159,9 @@ class Painter:
             colour = ALARM if _is_alarm(flag) else INK
             rows.append([text_cell(f"{box.id}-flag", text, colour, span=span)])
         return rows
+
+    def _flag_counts(self, box: Box) -> list[str]:
+        return [f"{number:,} {flag}" for flag, number in sorted(box.unit_flags.items())]
 
     def _flag(self, box: Box) -> str:
         """A flag would give away a gradient on a worksheet, or one that is yet to come."""

@@ -12,9 +12,8 @@ from microgrid.files import StrPath, write_whole
 from microgrid.pictures import fonts, picture
 from microgrid.pictures.digraph import to_dot
 from microgrid.pictures.dot import Grads, Style
-from microgrid.scene.levels import build_scene
-from microgrid.scene.naming import Names
-from microgrid.scene.record import Record
+from microgrid.scene.graph import Graph
+from microgrid.scene.levels import View
 from microgrid.scene.scene import Detail, Scene
 
 if TYPE_CHECKING:
@@ -93,5 +92,4 @@ def draw(
 
         if isinstance(root, Module):
             return Drawing(build_architecture(root, detail, names, stored), style)
-    record = Record(root, stored)
-    return Drawing(build_scene(record, Names(record, names), detail, worked=worksheet), style)
+    return Drawing(View(Graph(root, stored), names).scene(detail, worked=worksheet), style)

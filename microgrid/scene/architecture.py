@@ -7,14 +7,11 @@ from microgrid import ops
 from microgrid.core.operation import checking_only
 from microgrid.engine import Value
 from microgrid.nn import MLP, Layer, Module, Neuron
-from microgrid.scene.boxes import Assembly
+from microgrid.scene.cuts import Cut, by_layers, by_neurons
 from microgrid.scene.extent import readable
-from microgrid.scene.folding import Folder
-from microgrid.scene.levels import MOST_ON_A_SCREEN, check_detail, check_size
-from microgrid.scene.naming import Names
-from microgrid.scene.neurons import Network
-from microgrid.scene.parts import Partition, by_layers, by_neurons
-from microgrid.scene.record import Record
+from microgrid.scene.graph import Graph
+from microgrid.scene.inference.folds import Folder
+from microgrid.scene.levels import MOST_ON_A_SCREEN, View, check_detail, check_size
 from microgrid.scene.scene import Box, Detail, Edge, Number, Scene
 from microgrid.symbolic.text import counted
 
@@ -34,17 +31,17 @@ def build_architecture(
     with checking_only(False):  # zero may be outside the domain of a user's activation
         outputs = model([0.0] * len(neuron.w))
     root = Value.apply(ops.total, outputs if isinstance(outputs, list) else [outputs])
-    record = Record(root, stored=True)
-    network, namer = Network(record), Names(record, names)
+    view = View(Graph(root, stored=True), names)
+    network = view.network
 
-    def assemble(partition: Partition) -> Scene:
-        scene = Assembly(partition, network, namer).scene()
+    def assemble(cut: Cut) -> Scene:
+        scene = view.present(cut)
         _forget_the_pass(scene, stored)
-        scene.notes = [f"{counted(len(model.parameters()), 'parameter')}.", *partition.notes]
+        scene.notes = [f"{counted(len(model.parameters()), 'parameter')}.", *cut.notes]
         return scene
 
     neurons = by_neurons(network)
-    neurons.inputs = {part: x for part, x in neurons.inputs.items() if part is not root}
+    neurons.inputs = {item: x for item, x in neurons.inputs.items() if item is not root}
     if detail == "neurons":
         check_size(neurons)
         return assemble(neurons)
@@ -53,17 +50,17 @@ def build_architecture(
         return scene
     layers = by_layers(network, neurons)
     scene = assemble(layers)
-    return scene if readable(scene) else assemble(next(Folder(layers, namer.given).ends()))
+    return scene if readable(scene) else assemble(next(Folder(layers, view.labels).ends()))
 
 
 def _forget_the_pass(scene: Scene, stored: bool) -> None:
     def lasts(number: Number) -> bool:
-        return number.kind == "parameter" or (stored and number.id.count("-") == 2)  # n3-bias-grad
+        return number.kind == "parameter" or (stored and number.of_parameter)
 
     owners: list[Box | Edge] = [*scene.boxes, *scene.edges]
     for owner in owners:
         owner.numbers = list(filter(lasts, owner.numbers))
     for box in scene.boxes:
         box.flag = ""
-        box.holds = box.holds[:1] if box.kind == "layer" else box.holds  # the rest count flags
+        box.unit_flags.clear()
     scene.legend = {kind: scene.legend[kind] for kind in ("parameter", "grad")}

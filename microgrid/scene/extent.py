@@ -44,14 +44,15 @@ def readable(scene: Scene) -> bool:
         heights[place] += _GAP + _LINE * len(lines)
 
     for box in scene.boxes:
-        title = f"{box.name * box.named} {box.operation}"[:_WRAPPED]
+        title = f"{box.name if box.named else ''} {box.operation}"[:_WRAPPED]
         flag = [box.flag] if box.flag else []
-        put(column[box], [title, *box.holds, *map(_text, box.numbers), *flag])
+        put(column[box], [title, *box.holds, *box.unit_flags, *map(_text, box.numbers), *flag])
     for edge in scene.edges:
         start, end = column[edge.target], column[edge.source]
         text = " ".join(map(_text, edge.numbers))
         if edge.weight:
-            text += edge.weight.name * edge.weight.named + " " * 9  # and the lines to its tag
+            name = edge.weight.name if edge.weight.named else ""
+            text += name + " " * 9  # and the lines to its tag
         put(start + 0.5, [text] if text else [])
         for passed in range(start + 1, end):
             heights[passed] += _GAP

@@ -1,51 +1,19 @@
-"""Finding the neurons in a graph: those that `nn` marked, and those written out with `mg.dot`."""
+"""The neurons of a graph, recorded or inferred: their numbers, their parameters and their flags."""
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterator
+from functools import cached_property
 
 from microgrid import ops
 from microgrid.core.operation import Op
-from microgrid.engine import Value, backpropagate
-from microgrid.ops import split_dot
-from microgrid.scene.record import Record
-from microgrid.scene.scene import Flag
-
-SATURATED = 0.02  # a slope below this: |z| > 3.9 for the sigmoid, and |z| > 2.6 for tanh
+from microgrid.engine import Value
+from microgrid.scene.graph import Graph
+from microgrid.scene.inference.neurons import unit_at, written_neurons
+from microgrid.scene.scene import SATURATED, Flag, Unit
+from microgrid.scene.tree import Part, Tree, members_of
+from microgrid.symbolic.text import printable
 
 _SATURATING = {ops.sigmoid, ops.tanh, ops.softplus, ops.elu}
-_ACTIVATIONS = {*_SATURATING, ops.relu, ops.leaky_relu, ops.swish, ops.sign}
-
-
-@dataclass(eq=False, slots=True)
-class Site:
-    """Where one neuron was applied to one sample."""
-
-    members: list[Value]  # z first and a last
-    weights: Sequence[Value | float]
-    inputs: Sequence[Value | float]
-    bias: Value | float
-    first: Value  # parameter, by which to know the neuron again
-    depth: int = 0  # the most neurons on a path to here, this one included
-    layer: int = 0  # these two as in `nn.Role`
-    index: int | None = None
-    slope: float = 1.0  # f′(z)
-    flag: Flag = ""
-
-    @property
-    def neuron(self) -> tuple[int, int | None, Value]:
-        """The same for every sample that one neuron sees."""
-        return self.layer, self.index, self.first
-
-    @property
-    def activation(self) -> str:
-        a = self.members[-1]
-        if len(self.members) == 1 or a.op is None:
-            return ""
-        if not a.role:
-            return a.op.symbol
-        name: str = a.role.activation
-        return ops.TABLE[name].symbol if name in ops.TABLE else name.replace("prelu", "PReLU")
 
 
 def flag_of(op: Op | None, slope: float) -> Flag:
@@ -56,106 +24,124 @@ def flag_of(op: Op | None, slope: float) -> Flag:
 
 
 class Network:
-    """The neurons of a graph, and their parameters."""
-
-    def __init__(self, record: Record) -> None:
-        self.record = record
-        self.sites = self._find_sites()
+    def __init__(self, graph: Graph, tree: Tree) -> None:
+        self.graph, self.tree = graph, tree
+        self.units = self._find_units()
         self.parameters = self._find_parameters()
-        if any(not self.parameters.isdisjoint(site.inputs) for site in self.sites):
+        if any(not self.parameters.isdisjoint(unit.inputs) for unit in self.units):
             # Where a weight is also an input, which is which is anyone's guess.
-            self.sites = [s for s in self.sites if self.parameters.isdisjoint(s.inputs)]
+            self.units = [x for x in self.units if self.parameters.isdisjoint(x.inputs)]
             self.parameters = self._find_parameters()
         self.depths = self._measure_depths()
-        self._number_and_flag()
-        self.repeats = len({site.first for site in self.sites}) < len(self.sites)
+        self._number()
+        self._flag()
+        self.repeats = len({unit.neuron for unit in self.units}) < len(self.units)
 
-    def _find_sites(self) -> list[Site]:
-        order, sites = self.record.order, dict[Value, Site]()
-        latest = 0  # where the last z that `nn` marked stands in the order
-        for place, node in enumerate(order):
-            if node.op is None:
-                continue
-            if node.role and node.role.part == "a":
-                # An activation runs right after its z, so it made all the nodes in between.
-                z = order[latest]
-                if z in sites and z.role and len(sites[z].members) == 1:
-                    self._activate(sites[z], order[latest + 1 : place + 1])
-            elif node.op is ops.dot:
-                latest = place if node.role else latest
-                if site := _site_of(node):
-                    sites[node] = site
-            elif sites and node.op in _ACTIVATIONS:
-                first = node.operands[0]
-                if isinstance(first, Value) and first in sites and not first.role:
-                    self._activate(sites[first], [node])
-        # A bare w·x, with neither bias nor activation, may be any weighted sum.
-        return [
-            site
-            for z, site in sites.items()
-            if z.role or len(site.members) > 1 or isinstance(site.bias, Value)
-        ]
+    def _find_units(self) -> list[Unit]:
+        units, recorded = [], set[Value]()
+        for part in self.tree.of_kind("neuron"):
+            members = [node for child in part.children for node in members_of(child)]
+            recorded.update(members)
+            if unit := self._recorded_unit(part, members):
+                units.append(unit)
+        units += written_neurons(self.graph, recorded)
+        for unit in units:
+            self._find_slope(unit)
+        return sorted(units, key=lambda unit: unit.z.serial)
 
-    def _activate(self, site: Site, nodes: list[Value]) -> None:
-        """Take an activation's nodes into the neuron, if nothing else uses what is inside."""
-        z, inputs, uses = site.members[0], self.record.inputs, self.record.uses
-        if len(nodes) == 1 and inputs[nodes[0]][:1] == (z,) and uses[z] == 1:
-            site.members, site.slope = [z, *nodes], nodes[0].local_grads[0]
-            return
-        members = [z, *(node for node in nodes if node.op)]
+    def _recorded_unit(self, part: Part, members: list[Value]) -> Unit | None:
+        assert part.block is not None
+        z, name = members[0], part.block.name
+        unit = part.unit = unit_at(z) if z.op is ops.dot else None
+        if unit is None:
+            return None
+        unit.recorded = True
+        if len(members) > 1 and self._keeps_to_itself(members):
+            unit.members = members
+            symbol = ops.TABLE[name].symbol if name in ops.TABLE else name
+            unit.activation = printable("PReLU" if name == "prelu" else symbol)
+        return unit
+
+    def _keeps_to_itself(self, members: list[Value]) -> bool:
+        """Whether nothing else uses what an activation works out on the way."""
+        inputs, uses = self.graph.inputs, self.graph.uses
+        if len(members) == 2 and uses[members[0]] == 1:
+            return True
         inner_uses = Counter(x for node in members for x in inputs[node])
-        if all(uses[node] == inner_uses[node] for node in members[:-1]):
-            site.members, site.slope = members, local_grads_across(members[1:]).get(z, 0.0)
+        return all(uses[node] == inner_uses[node] for node in members[:-1])
+
+    def _find_slope(self, unit: Unit) -> None:
+        if activation := unit.activation_members:
+            leaves = (x for node in activation for x in self.graph.inputs[node] if x.op is None)
+            unit.extras = list(dict.fromkeys(leaves))
+            unit.slope = self.graph.across(activation).get(unit.z, 0.0)
 
     def _find_parameters(self) -> set[Value]:
-        found = {x for site in self.sites for x in (*site.weights, site.bias)}
-        for site in self.sites:
-            found.update(self.extra_parameters(site))
+        found = set[Value | float]()
+        for unit in self.units:
+            found.update(unit.weights, unit.extras, [unit.bias])
         return {x for x in found if isinstance(x, Value)}
 
-    def extra_parameters(self, site: Site) -> list[Value]:
-        """The leaves that an activation takes, such as PReLU's slope."""
-        inputs = self.record.inputs
-        return list({x: None for node in site.members[1:] for x in inputs[node] if x.op is None})
-
     def _measure_depths(self) -> dict[Value, int]:
-        if not self.sites:
+        if not self.units:
             return {}
-        starts = {site.members[0] for site in self.sites}
+        starts = {unit.z for unit in self.units}
         depths: dict[Value, int] = {}
-        for node, inputs in self.record.inputs.items():
+        for node, inputs in self.graph.inputs.items():
             depths[node] = max(map(depths.__getitem__, inputs), default=0) + (node in starts)
-        for site in self.sites:
-            site.depth = depths[site.members[-1]]
+        for unit in self.units:
+            unit.depth = depths[unit.a]
         return depths
 
-    def _number_and_flag(self) -> None:
-        indices: dict[int, dict[Value, int]] = {}
-        for site in self.sites:
-            if role := site.members[0].role:
-                site.layer, site.index = role.layer, role.index
-            elif len(self.sites) > 1:
-                known = indices.setdefault(site.depth, {})
-                site.layer = site.depth
-                site.index = known.setdefault(site.first, len(known))
-            site.flag = flag_of(site.members[-1].op, site.slope)
-        times_off = Counter(site.neuron for site in self.sites if site.flag == "off")
-        alive = {site.neuron for site in self.sites if site.flag != "off"}
-        for site in self.sites:
-            if times_off[site.neuron] > 1 and site.neuron not in alive:
-                site.flag = "dead"
+    def _number(self) -> None:
+        """Layers count in the order of their first use. A neuron is known by its parameters."""
+        recorded = dict(self._recorded_places())
+        layers: dict[Hashable, int] = {}  # by its part, or for loose neurons by their depth
+        widths = Counter[int]()
+        known: dict[Hashable, tuple[int, int]] = {}
+        for unit in self.units:
+            layer, index = recorded.get(unit, (unit.depth, None))
+            key = index, unit.bias, *unit.weights
+            if key not in known:
+                number = layers.setdefault(layer, len(widths) + 1)
+                known[key] = number, widths[number] if index is None else index
+                widths[number] += 1
+            unit.layer, unit.index = known[key]
+            if index is not None:
+                layers.setdefault(layer, unit.layer)
+        if len(widths) == 1 and not self.tree.of_kind("network") and (recorded or len(known) == 1):
+            for unit in self.units:  # a layer or a neuron by itself
+                unit.layer, unit.index = 0, unit.index if recorded else None
 
+    def _recorded_places(self) -> Iterator[tuple[Unit, tuple[Hashable, int | None]]]:
+        for layer in self.tree.of_kind("layer"):
+            assert layer.block is not None
+            indices = {serial: i for i, serial in enumerate(layer.block.outputs)}
+            for part in layer.children:
+                if isinstance(part, Part) and part.unit and part.block:
+                    (output,) = part.block.outputs
+                    yield part.unit, (layer, indices.get(output))
 
-def _site_of(z: Value) -> Site | None:
-    """The neuron that starts at a `dot` node, if its weights and its bias are plain parameters."""
-    weights, inputs, bias = split_dot(z.operands)
-    own = [x for x in (*weights, bias) if isinstance(x, Value)]
-    if not weights or not own or any(x.op for x in own):
-        return None
-    site = Site([z], weights, inputs, bias, own[0])
-    return site if z.role or set(own).isdisjoint(site.inputs) else None  # w·w is a penalty
+    def _flag(self) -> None:
+        for unit in self.units:
+            unit.flag = flag_of(unit.a.op, unit.slope)
+        times_off = Counter(unit.neuron for unit in self.units if unit.flag == "off")
+        alive = {unit.neuron for unit in self.units if unit.flag != "off"}
+        for unit in self.units:
+            if times_off[unit.neuron] > 1 and unit.neuron not in alive:
+                unit.flag = "dead"
 
+    @cached_property
+    def unit_of(self) -> dict[Value, Unit]:
+        """By its z, and by its a."""
+        return {node: unit for unit in self.units for node in (unit.z, unit.a)}
 
-def local_grads_across(members: Sequence[Value]) -> dict[Value, float]:
-    """∂(last member)/∂x for each x that the members use, counting only paths through them."""
-    return backpropagate(members, lambda node: zip(node.inputs, node.local_grads))
+    @cached_property
+    def places(self) -> dict[Value, tuple[str, Unit, int | None]]:
+        """Each parameter's letter, the first unit that takes it, and for a weight its position."""
+        places: dict[Value | float, tuple[str, Unit, int | None]] = {}
+        for unit in {unit.neuron: unit for unit in reversed(self.units)}.values():
+            places |= dict.fromkeys(unit.extras, ("γ", unit, None))
+            places[unit.bias] = "b", unit, None
+            places |= {w: ("w", unit, i) for i, w in reversed(list(enumerate(unit.weights)))}
+        return {x: place for x, place in places.items() if isinstance(x, Value)}

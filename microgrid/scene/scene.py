@@ -5,17 +5,21 @@ Numbers here are raw floats. Names are already typeset, but not escaped for any 
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, Protocol
 
 from microgrid.engine import Value
 
 Level = Literal["ops", "neurons", "layers"]
 Detail = Literal["auto", "ops", "neurons", "layers"]
+BoxKind = Literal["input", "constant", "op", "neuron", "layer", "sum", "gate", "fold"]
 NumberKind = Literal["parameter", "value", "local", "grad"]
 # A ReLU is "off" if it passes no gradient here, and "dead" if it passes none for a whole batch.
 Flag = Literal["", "dead", "off", "saturated", "not finite", "not finite going back"]
+
+SATURATED = 0.02  # a slope below this: |z| > 3.9 for the sigmoid, and |z| > 2.6 for tanh
 
 
 @dataclass(frozen=True)
@@ -26,10 +30,17 @@ class Number:
     gradient and a "grad" from the backward pass.
     """
 
-    id: str  # of its <text> in the SVG: the owner's id and a key, as in "n3-grad" or "e0-local"
+    owner: str  # the id of its box or edge
+    key: str
     kind: NumberKind
     entries: Sequence[float]
     caption: str = ""  # stands to its left, as "δ" does
+    of_parameter: bool = False  # whether it is a parameter or a parameter's gradient
+
+    @property
+    def id(self) -> str:
+        """Of its <text> in the SVG, as in "n3-grad" or "e0-local"."""
+        return f"{self.owner}-{self.key}"
 
 
 @dataclass(frozen=True)
@@ -44,22 +55,58 @@ class Parameter:
     shared: bool  # used elsewhere too, so this neuron gives only a part of `grad`
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, slots=True)
 class Unit:
-    """One neuron on one sample: z = w·x + b, a = f(z), and δ = ∂root/∂z = f′(z) × ∂root/∂a."""
+    """One neuron on one sample: z = w·x + b, and a = f(z)."""
 
-    index: str  # what follows z, a or δ in its names, as in "¹₀"
-    activation: str  # f as pictures write it; empty if there is none, and then a is z
-    z_node: Value
-    a_node: Value
-    sample: int  # from 0, among those of its box
-    extras: Sequence[Value]  # the parameters of f, such as PReLU's slope
-    z: float
-    a: float
-    slope: float  # f′(z)
-    grad: float  # ∂root/∂a
-    delta: float
-    flag: Flag
+    members: list[Value]  # its ops, in order
+    z: Value
+    weights: Sequence[Value | float]
+    inputs: Sequence[Value | float]
+    bias: Value | float
+    operand_data: Sequence[float]  # the numbers of those three, in the order of a `dot`
+    activation: str = ""  # f as pictures write it; empty if there is none, and then a is z
+    extras: Sequence[Value] = ()  # the parameters of f, such as PReLU's slope
+    slope: float = 1.0  # f′(z)
+    flag: Flag = ""
+    layer: int = 0  # from 1, as in zˡ; 0 where the graph has no layers to tell apart
+    index: int | None = None  # from 0, as in `layer.neurons`; None for a lone neuron
+    depth: int = 0  # the most neurons on a path to here, this one included
+    recorded: bool = False  # by `nn`, as against found in what the user wrote by hand
+
+    @property
+    def a(self) -> Value:
+        return self.members[-1]
+
+    @property
+    def activation_members(self) -> list[Value]:
+        return self.members[self.members.index(self.z) + 1 :]
+
+    @property
+    def neuron(self) -> tuple[int, int | None]:
+        """The same for every sample that one neuron sees."""
+        return self.layer, self.index
+
+
+@dataclass(eq=False, slots=True)
+class Link:
+    """One use of the chain rule: a gradient goes from `target` back to its input `source`.
+
+    A box that gives out several numbers has no one target, and no one local gradient.
+    """
+
+    source: Value
+    target: Value | None
+    local: float | None  # ∂target/∂source along this link
+    position: int = 0  # of `source` among the operands of `target`, if that is one op
+    edge: Edge | None = None  # that shows it
+    flat: bool = False  # whether it lets no gradient through, not even an infinite one
+    flow: float = 0.0  # what the pass sends along it
+    before: float = 0.0  # what the receiver held until then
+
+    @property
+    def after(self) -> float:
+        return self.before + self.flow
 
 
 @dataclass(eq=False)
@@ -72,15 +119,17 @@ class Box:
     | constant | a plain number that neurons take as an input | value |
     | op | one op | value, grad |
     | neuron | a neuron with its parameters | bias, z, value, slope, grad, delta, bias-grad |
-    | layer | the neurons of one depth, on every sample | weight, z, value, delta, weight-grad |
-    | group | whatever was folded | value, grad |
+    | layer | a layer's neurons, on every sample | weight, z, value, delta, weight-grad |
+    | sum | a run of additions | value, grad |
+    | gate | a gate with several outputs | value, grad |
+    | fold | whatever was folded | value, grad |
 
     A box leaves out the numbers that would say nothing, so go by `numbers`.
     """
 
     id: str  # of its <g> in the SVG: "n0", "n1", …
-    kind: Literal["input", "constant", "op", "neuron", "layer", "group"]
-    name: str  # never empty: "v₁", "v₂", … where the user gave none
+    kind: BoxKind
+    name: str = ""  # never empty in a scene: "v₁", "v₂", … where the user gave none
     named: bool = True  # false for those made-up names
     operation: str = ""  # "×", "1 + (·)", "tanh", "98 more terms"; empty for an input
     spelt_out: bool = False  # whether `operation` is a formula, and not a bare symbol
@@ -92,9 +141,11 @@ class Box:
     units: Sequence[Unit] = ()  # one for a neuron, all of them for a layer
     bias: Parameter | None = None  # of a neuron
     parameters: Sequence[Parameter] = ()  # others with no box or edge, such as PReLU's slope
-    holds: Sequence[str] = ()  # lines that say what a layer or a group holds
+    holds: Sequence[str] = ()  # lines that say what a layer or a fold holds
     flag: Flag = ""
+    unit_flags: Counter[Flag] = field(default_factory=Counter)  # of a layer's neurons
     numbers: list[Number] = field(default_factory=list)
+    links: list[Link] = field(default_factory=list)  # in the order of the backward pass
 
 
 @dataclass(eq=False)
@@ -103,7 +154,7 @@ class Edge:
 
     Where `source.node` is set, its gradient is the sum of `flow` over its outgoing edges. Where
     `target.node` is set too, flow = target.grad × local. Into a neuron, local = f′(z) × weight.
-    The keys of its numbers are local; or weight and weight-grad; or, into a group with several
+    The keys of its numbers are local; or weight and weight-grad; or, into a box with several
     outputs, flow.
     """
 
@@ -112,9 +163,18 @@ class Edge:
     target: Box
     local: float | None = None  # ∂target/∂source along this edge
     flow: float | None = None  # what the backward pass sends along it
-    position: int | None = None  # among `target.node.operands`, or a neuron's inputs
+    position: int | None = None  # among a neuron's inputs
     weight: Parameter | None = None
     numbers: list[Number] = field(default_factory=list)
+
+
+class NameTable(Protocol):
+    """The scene's table of names, for what has no box."""
+
+    def __getitem__(self, node: Value) -> str: ...
+    def unique(self, name: str) -> str: ...
+    def of_unit(self, unit: Unit) -> str: ...
+    def of_layer(self, box: Box) -> tuple[str, str]: ...
 
 
 @dataclass(eq=False)
@@ -124,6 +184,7 @@ class Scene:
     level: Level
     boxes: list[Box]
     edges: list[Edge]
+    names: NameTable
     legend: dict[str, str]  # what each kind of number means here
     notes: list[str] = field(default_factory=list)  # sentences that say what was folded
 
@@ -138,7 +199,12 @@ class Scene:
 
 
 def add_number(
-    owner: Box | Edge, key: str, kind: NumberKind, entries: Sequence[float], caption: str = ""
+    owner: Box | Edge,
+    key: str,
+    kind: NumberKind,
+    entries: Sequence[float],
+    caption: str = "",
+    of_parameter: bool = False,
 ) -> None:
     if entries:
-        owner.numbers.append(Number(f"{owner.id}-{key}", kind, entries, caption))
+        owner.numbers.append(Number(owner.id, key, kind, entries, caption, of_parameter))

@@ -11,15 +11,14 @@ from importlib import resources
 from string import Template
 from typing import Any
 
+from microgrid.lessons.derivation import Derivation
 from microgrid.lessons.narration import Move, Visit
 from microgrid.lessons.player.markup import HtmlWriter
 from microgrid.lessons.player.questions import question
-from microgrid.lessons.stages import Working
 from microgrid.pictures import dot
 from microgrid.pictures.layout import roomiest
 from microgrid.pictures.picture import notebook_png, to_svg
 from microgrid.pictures.svg import with_texts
-from microgrid.scene.levels import build_scene
 from microgrid.symbolic.text import NOT_YET
 
 _PALETTE = dot.COLOURS | {
@@ -43,20 +42,20 @@ _LARGE = 80_000  # characters, from which a picture or the steps would weigh a n
 
 
 class Player:
-    def __init__(self, working: Working, visits: Sequence[Visit], style: dot.Style) -> None:
+    def __init__(self, derivation: Derivation, visits: Sequence[Visit], style: dot.Style) -> None:
         self.visits, self.digits = visits, style.digits
-        self.title = html.escape(f"Backpropagation through {working.root_name}")
+        self.title = html.escape(f"Backpropagation through {derivation.root_name}")
         # Each place needs room for the longest text that it holds on the way.
         frames = [dot.Frame(texts=move.writes) for visit in visits for move in visit.moves]
-        self.picture = to_svg(working.scene, style, roomiest(working.scene, style, frames))
+        self.picture = to_svg(derivation.scene, style, roomiest(derivation.scene, style, frames))
         # What shows without scripts cannot scroll, so a large graph shows folded.
         if len(self.picture) > _LARGE:
-            self._still_scene = build_scene(working.record, working.names)
+            self._still_scene = derivation.view.scene()
             self._still_style = replace(style, all_names=False)
             self.still = to_svg(self._still_scene, self._still_style)
         else:
-            self._still_scene, self._still_style = working.scene, style
-            self.still = with_texts(self.picture, dot.number_texts(working.scene, style))
+            self._still_scene, self._still_style = derivation.scene, style
+            self.still = with_texts(self.picture, dot.number_texts(derivation.scene, style))
 
     def still_png(self) -> tuple[bytes, dict[str, int]]:
         """The finished picture, for a notebook on paper."""
@@ -117,7 +116,7 @@ def _step(visit: Visit, writer: HtmlWriter) -> dict[str, Any]:
 
 def _move(move: Move, writer: HtmlWriter) -> dict[str, Any]:
     data: dict[str, Any] = {"lines": list(map(writer.line, move.lines)), "writes": move.writes}
-    if move.link and (asked := question(move.link, move.held, writer)):
+    if move.use and (asked := question(move.use, writer)):
         data["question"] = asked
     return data
 

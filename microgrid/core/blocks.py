@@ -1,0 +1,129 @@
+"""Blocks: the structure that the user wrote, recorded as the graph is made.
+
+Each node notes the innermost block that was open when it was made, and each block its parent, so
+the blocks form a tree over the graph. The views cut through that tree; the gradients ignore it.
+"""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, Literal, NamedTuple, ParamSpec, Self, TypeVar
+
+import numpy as np
+
+from microgrid.core import node
+from microgrid.core.node import Node, snapshot
+from microgrid.core.operation import NUMBER
+
+Shape = tuple[int, ...]
+BlockKind = Literal["gate", "neuron", "layer", "network", "loss", "array"]
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+_MOST_PLAIN_NUMBERS = 10_000  # in an argument that a block keeps a copy of
+
+
+class Entries(NamedTuple):
+    """A number, vector or matrix as it was when a block took it, row by row."""
+
+    nodes: Sequence[Any]  # None for a plain number
+    numbers: Sequence[float]
+    shape: Shape
+
+
+def entries_of(thing: object) -> Entries | None:
+    """None for anything but a Value, a number, or a full list or array of them."""
+    if isinstance(thing, (Node, *NUMBER)):
+        return Entries(*snapshot([thing]), ())
+    if not isinstance(thing, list | tuple | np.ndarray):
+        return None
+    is_plain_data = isinstance(thing, np.ndarray) and thing.dtype != object
+    if is_plain_data and np.size(thing) > _MOST_PLAIN_NUMBERS:
+        return None
+    try:
+        array = np.array(thing, object)
+        return Entries(*snapshot(array.ravel().tolist()), array.shape)
+    except (TypeError, ValueError):
+        return None
+
+
+class Block:
+    """One run of a gate, a neuron, a layer, a loss or an op on arrays.
+
+        with Block("loss", "hinge", [entries_of(scores)]) as block:
+            block.give(entries_of(...))
+
+    Its outputs point to it, so it knows them only by their serial numbers: a cycle would leave
+    every graph to the garbage collector.
+    """
+
+    __slots__ = (
+        "_token",
+        "detail",
+        "inputs",
+        "kind",
+        "name",
+        "numbers",
+        "outputs",
+        "parent",
+        "shape",
+    )
+
+    def __init__(
+        self, kind: BlockKind, name: str, inputs: Sequence[Entries | None] = (), detail: Any = None
+    ) -> None:
+        self.kind = kind
+        self.name = name
+        self.inputs = inputs  # None for an argument that is no array of numbers
+        self.detail = detail  # what else a view needs for this kind, such as an axis
+        self.parent: Block | None = node.current_block()
+        self.outputs: Iterable[int | None] = ()  # None for a plain number
+        self.numbers: Sequence[float] = ()  # of the outputs, since a graph may not reach them all
+        self.shape: Shape = ()
+
+    def __enter__(self) -> Self:
+        self._token = node.open_block.set(self)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        node.open_block.reset(self._token)
+        del self._token
+
+    def give(self, outputs: Entries | None) -> None:
+        if outputs is not None:
+            self.outputs = [None if x is None else x.serial for x in outputs.nodes]
+            self.numbers, self.shape = outputs.numbers, outputs.shape
+
+    def lineage(self) -> Iterator[Block]:
+        """This block, its parent, and so on up."""
+        block: Block | None = self
+        while block is not None:
+            yield block
+            block = block.parent
+
+    def __repr__(self) -> str:
+        return f"<{self.kind} {self.name!r}>"
+
+
+def recorded(
+    kind: BlockKind,
+) -> Callable[[Callable[Arguments, Result]], Callable[Arguments, Result]]:
+    """Decorator: each call is a block, which has the function's name and its arguments in order."""
+
+    def decorate(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+        @functools.wraps(function)
+        def run(*arguments: Any, **named: Any) -> Result:
+            if named:
+                bound = inspect.signature(function).bind(*arguments, **named)
+                arguments, named = bound.args, bound.kwargs
+            given: list[Any] = [list(x) if isinstance(x, Iterator) else x for x in arguments]
+            with Block(kind, function.__name__, list(map(entries_of, given))) as block:
+                result = function(*given, **named)
+            block.give(entries_of(result))
+            return result
+
+        return run
+
+    return decorate

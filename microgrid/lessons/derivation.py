@@ -1,0 +1,294 @@
+"""A scene as the quantities that a person would write down, for `steps` and `explain` to tell.
+
+Each box is a *stage*. An op holds one variable, and a neuron two: z and a. A *use* is one of the
+scene's links, with its local gradient as a term and as a formula.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+from microgrid import ops
+from microgrid.derivatives import Gate
+from microgrid.engine import Value
+from microgrid.lessons.algebra import (
+    applied,
+    definition,
+    formulas_across,
+    if_it_gives,
+    local_formulas,
+)
+from microgrid.lessons.writing import worked
+from microgrid.scene.graph import Graph
+from microgrid.scene.levels import View
+from microgrid.scene.scene import Box, Detail, Edge, Link, Scene, Unit
+from microgrid.symbolic.rounding import with_numbers
+from microgrid.symbolic.term import Partial, Quantity, Term
+from microgrid.symbolic.text import digits_to_keep, is_typed, printable, significant_digits
+from microgrid.symbolic.tidy import added, written
+from microgrid.symbolic.writer import Line
+
+
+@dataclass(eq=False)
+class Variable:
+    node: Value
+    value: Term
+    grad: Term
+    box: Box | None = None  # None for a parameter, or an entry of a vector
+    definition: Term | None = None
+    inputs: list[Use] = field(default_factory=list)
+    uses: list[Use] = field(default_factory=list)  # in the order of the backward pass
+
+    @property
+    def name(self) -> str:
+        return str(self.value.name)
+
+    @property
+    def remark(self) -> str:
+        """What to add to a definition that would otherwise seem to do nothing."""
+        return ", the branch that where chose" if self.node.op is ops.chosen else ""
+
+    @property
+    def why_stopped(self) -> str:
+        """What to add to a gradient that leaves out a path."""
+        reasons = dict.fromkeys(use.stopped for use in self.uses_in_order if use.stopped)
+        return f", as {' and '.join(reasons)}" if reasons else ""
+
+    @property
+    def is_root(self) -> bool:
+        return self.grad.name == Partial(self.name, self.name)
+
+    @property
+    def has_one_path(self) -> bool:
+        return len(self.uses) == 1 and not self.other_uses
+
+    @property
+    def uses_in_order(self) -> list[Use]:
+        return sorted(self.uses, key=lambda use: use.target.node.serial if use.target else 0)
+
+    @cached_property
+    def other_uses(self) -> float:
+        """The part of the gradient that comes from uses that the scene does not show."""
+        flows = [use.link.flow for use in self.uses]
+        rest = self.grad.number - sum(flows)
+        return rest if flows and abs(rest) > 1e-9 * sum(map(abs, flows)) else 0.0
+
+    @property
+    def sum_of_paths(self) -> Term:
+        """The gradient, by the chain rule."""
+        terms = [use.product for use in self.uses_in_order]
+        if self.other_uses:
+            terms.append(Term(self.other_uses, "other uses", "grad"))
+        return added(terms) if terms else with_numbers(self.grad)
+
+
+@dataclass(eq=False)
+class Use:
+    link: Link
+    source: Variable
+    target: Variable | None = None  # None, like `local`, into a box that gives out a vector
+    local: Term | None = None
+    formula: Term | None = None  # of the local gradient
+    origin: str = ""  # of the local gradient, to be said if it has no formula
+
+    @property
+    def evident(self) -> bool:
+        """Whether the local gradient is a neuron's weight or input, or 1, and needs no line."""
+        return self.local is not None and not self.origin
+
+    @property
+    def stopped(self) -> str:
+        """Why the flow is 0, where upstream gradient × local gradient would be NaN."""
+        if self.target is None or self.local is None or self.link.flow != 0:
+            return ""
+        if not math.isnan(self.target.grad.number * self.local.number):
+            return ""
+        if self.link.flat:
+            return f"{self.target.name} is flat here and passes no gradient"
+        return f"no gradient reaches {self.target.name}"
+
+    @property
+    def product(self) -> Term:
+        """Upstream gradient × local gradient."""
+        if self.target is None or self.local is None or self.stopped:
+            return Term(self.link.flow, quantity="grad")
+        if self.local.is_constant:
+            return self.target.grad
+        if self.target.is_root:  # ∂f/∂x = ∂f/∂f × ∂f/∂x would read as a circle
+            return self.local
+        return written(ops.mul, self.target.grad, self.local)
+
+    def local_line(self) -> Line:
+        """The local gradient as a formula, then with numbers, and why that formula applies."""
+        assert self.local is not None
+        line: list[Any] = [worked(self.local, self.formula)]
+        if self.formula is None:
+            return [*line, f", {self.origin}"]
+        for i, reason in enumerate(self.formula.reasons):
+            line += [" and " if i else ", since ", reason]
+        return line
+
+
+@dataclass(eq=False)
+class Stage:
+    box: Box
+    edges: list[Edge]  # into the box
+    variables: list[Variable] = field(default_factory=list)  # in the order of the forward pass
+    uses: list[Use] = field(default_factory=list)  # in the order of the backward pass
+
+    @property
+    def is_vector(self) -> bool:
+        return self.box.kind == "layer" or (self.box.kind != "constant" and self.box.node is None)
+
+
+class Derivation:
+    """Both passes of one graph at one level of detail."""
+
+    def __init__(self, root: Value, detail: Detail, names: Mapping[str, Any] | None) -> None:
+        self.graph = Graph(root)
+        self.view = View(self.graph, names)
+        self.scene = scene = self.view.scene(detail, worked=True)
+        self.names, self.root_name = scene.names, scene.names[root]
+        self._typed_digits = _most_digits_typed(scene)
+        self.variables: dict[Value, Variable] = {}
+        edges = defaultdict(list)
+        for edge in scene.edges:
+            edges[edge.target].append(edge)
+        self.stages = [self._stage(box, edges[box]) for box in scene.boxes]
+        for stage in reversed(self.stages):
+            for use in stage.uses:
+                use.source.uses.append(use)
+                if use.target:
+                    use.target.inputs.append(use)
+
+    def variable(self, node: Value) -> Variable:
+        if node not in self.variables:
+            self.variables[node] = self._new(node, self.names[node])
+        return self.variables[node]
+
+    def entries_used(self, stage: Stage) -> list[Variable]:
+        """What a box of vectors gives out that other lines call by a name of its own."""
+        named = (self.variables[x] for x in stage.box.outputs if x.op and x in self.variables)
+        return [x for x in named if x.is_root or any(use.target for use in x.uses)]
+
+    def known(self, number: float, quantity: Quantity, name: str | Partial = "") -> Term:
+        """A computed number. Beside a typed 1.0004, neither 2.0004 nor 1.0008001 is cut short."""
+        digits = significant_digits(number)
+        if digits > self._typed_digits:
+            digits = min(digits_to_keep(number), self._typed_digits)
+        return Term(number, name, quantity, digits=digits)
+
+    def _new(self, node: Value, name: str) -> Variable:
+        number = self.graph.values[node]
+        value = given(number, name) if node.op is None else self.known(number, "value", name)
+        grad = self.known(self.graph.grads[node], "grad", Partial(self.root_name, name))
+        return Variable(node, value, grad)
+
+    def _term(self, node: Value) -> Term:
+        return self.variable(node).value
+
+    def _stage(self, box: Box, edges: list[Edge]) -> Stage:
+        stage = Stage(box, edges)
+        if box.node is not None:
+            self.variable(box.node).box = box
+        if stage.is_vector:
+            stage.uses = [Use(link, self.variable(link.source)) for link in box.links]
+        elif box.node is not None:
+            stage.variables = [self.variable(box.node)]
+            derive = {"op": self._derive_op, "neuron": self._derive_neuron}
+            if box.kind != "input":
+                derive.get(box.kind, self._derive_fold)(stage)
+        return stage
+
+    def _use(self, link: Link, target: Variable, name: Any, formula: Any, origin: str) -> Use:
+        assert link.local is not None
+        local, formula = self.known(link.local, "local", name), if_it_gives(link.local, formula)
+        return Use(link, self.variable(link.source), target, local, formula, origin)
+
+    def _partial(self, output: Variable, x: Value, which: str = "") -> Partial:
+        """∂root/∂x names x's whole gradient, so a local gradient that is a part of it is marked."""
+        if not which and output.is_root and self.graph.uses[x] > 1:
+            which = "direct"
+        return Partial(output.name, self.variable(x).name, which)
+
+    def _derive_op(self, stage: Stage) -> None:
+        (output,), links = stage.variables, stage.box.links
+        node, formulas = output.node, None
+        if len(links) == len(node.inputs):  # or it has too many to write out
+            output.definition = definition(node, self._term)
+            formulas = local_formulas(output.definition)
+        times, seen = Counter(node.inputs), Counter[Value]()
+        for link in links:
+            seen[x := link.source] += 1
+            name = self._partial(output, x, f"use {seen[x]}" if times[x] > 1 else "")
+            formula = None if formulas is None else formulas[link.position]
+            stage.uses.append(self._use(link, output, name, formula, _origin(node)))
+
+    def _derive_fold(self, stage: Stage) -> None:
+        (output,) = stage.variables
+        output.definition, formulas = formulas_across(stage.box.members, self._term)
+        for link in stage.box.links:
+            name, formula = self._partial(output, link.source), formulas.get(link.source)
+            stage.uses.append(self._use(link, output, name, formula, "through the folded ops"))
+
+    def _derive_neuron(self, stage: Stage) -> None:
+        (unit,), (a,), links = stage.box.units, stage.variables, stage.box.links
+        index = self.names.of_unit(unit)
+        if unit.activation:
+            z = self.variable(unit.z)
+            self._derive_activation(stage, unit, z, a)
+        else:  # z and a are one node
+            z = self._new(unit.z, self.names.unique("z" + index))
+            a.definition = z.value
+            stage.uses.append(Use(Link(z.node, a.node, 1.0, flow=a.grad.number), z, a, Term(1.0)))
+        z.grad = replace(z.grad, name=self.names.unique("δ" + index))
+        stage.variables = [z, a]
+
+        operands = [*unit.weights, *unit.inputs, unit.bias]
+        terms = [self._term(x) if isinstance(x, Value) else Term(x) for x in operands]
+        for edge in stage.edges:  # plain numbers as inputs have boxes, and so names
+            if edge.source.kind == "constant" and edge.position is not None:
+                place = len(unit.weights) + edge.position
+                terms[place] = given(terms[place].number, edge.source.name)
+        z.definition = applied(ops.dot, terms, unit.operand_data, z.value.number)
+        formulas = local_formulas(z.definition) or ()
+        for link in (link for link in links if link.target is unit.z):
+            local = formulas[link.position]
+            if link.position < len(operands) - 1:  # the bias's is a plain 1
+                local = replace(local, quantity="local")
+            stage.uses.append(Use(link, self.variable(link.source), z, local))
+
+    def _derive_activation(self, stage: Stage, unit: Unit, z: Variable, a: Variable) -> None:
+        a.definition, formulas = formulas_across(unit.activation_members, self._term)
+        origin = f"by the rule of {unit.activation}"
+        for link in (link for link in stage.box.links if link.target is unit.a):
+            x = link.source
+            name = f"{unit.activation}′({z.name})" if x is unit.z else self._partial(a, x)
+            stage.uses.append(self._use(link, a, name, formulas.get(x), origin))
+
+
+def given(number: float, name: str) -> Term:
+    """A number that the problem states."""
+    return Term(number, name, "value", digits=digits_to_keep(number))
+
+
+def _most_digits_typed(scene: Scene) -> int:
+    """The length of the longest given or constant that is written out."""
+    numbers = {box.value for box in scene.boxes if box.kind == "input" and box.value is not None}
+    for box in scene.boxes:
+        for node in box.members if box.kind in ("op", "neuron") else ():
+            for x, number in zip(node.operands, node.operand_data):
+                if not isinstance(x, Value) or x.op is None:
+                    numbers.add(number)
+    return max(map(significant_digits, filter(is_typed, numbers)), default=0)
+
+
+def _origin(node: Value) -> str:
+    assert node.op is not None
+    way = "by backpropagation inside the gate" if isinstance(node.op, Gate) else "by the rule of"
+    return f"{way} {printable(node.op.symbol)}"

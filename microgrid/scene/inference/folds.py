@@ -1,0 +1,230 @@
+"""Folding a graph that is too large to read.
+
+Every fold has one shape. A *head* stays open from the inputs onward, a *tail* stays open from the
+output back, and the middle goes into a few folds. The head holds all its own inputs and the tail
+all its own users, so no fold can make a cycle. A long sum, or *fan*, ends the tail, and its first
+term is then the head: one sample stands for the batch.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import chain
+
+from microgrid import ops
+from microgrid.engine import Value
+from microgrid.scene.cuts import Cut, Merge, merged
+from microgrid.scene.labels import Labels
+from microgrid.scene.tree import Item, Part, last_serial
+from microgrid.symbolic.text import counted, printable
+
+_FAN = 3  # terms
+_TAIL = 5  # ops
+_LONGEST_TURN = 100  # ops
+_LEAVES = 8  # shown beside those of the head
+_GROUPS = 4
+_WORTH_RETRYING = 1_000  # ops; each try at a fold takes a pass over them all
+
+
+class _TailBox:
+    """One box of the tail. Only a fan has terms."""
+
+    def __init__(self, items: list[Item], terms: list[Item]) -> None:
+        self.items, self.terms = items, terms
+
+    def as_item(self) -> Item:
+        if len(self.items) == 1:
+            return self.items[0]
+        return Part("sum", self.items, operation="Σ")
+
+
+class Folder:
+    """The folds of one cut, from the one that shows most to the one that shows least."""
+
+    def __init__(self, cut: Cut, labels: Labels) -> None:
+        self.cut, self.inputs, self.labels = cut, cut.inputs, labels
+        self.uses = Counter(chain.from_iterable(self.inputs.values()))
+        self.leaves = [item for item in self.inputs if _is_leaf(item)]
+        self.steps = [item for item in self.inputs if not _is_leaf(item)]
+
+    def first_term(self, most: int) -> Cut | None:
+        """One sample of a sum in full. None if there is no sum, or it has over `most` items."""
+        tail = self._tail(_TAIL)
+        terms = sorted((x for box in tail for x in box.terms if not _is_leaf(x)), key=last_serial)
+        if not terms:
+            return None
+        if self.cut.level == "ops":
+            head = self._ancestors(terms[0], set(), most)
+        else:
+            # A sample with several outputs has a term for each. It ends where a neuron repeats.
+            head, seen = set(), set[object]()
+            for term in terms:
+                more = self._ancestors(term, head, most)
+                neurons = {x.unit.neuron for x in more if isinstance(x, Part) and x.unit}
+                if len(more) > most or not neurons or not seen.isdisjoint(neurons):
+                    break
+                head |= more
+                seen |= neurons
+        return self._fold(head, tail, _LEAVES) if 0 < len(head) <= most else None
+
+    def _ancestors(self, last: Item, known: set[Item], most: int) -> set[Item]:
+        """A item and all that it comes from, beyond those known. The search ends past `most`."""
+        found, queue = {last}, [last]
+        for item in queue:
+            if len(found) > most:
+                break
+            new = set(self.inputs[item]) - found - known
+            found |= new
+            queue += new
+        return found
+
+    def ends(self) -> Iterator[Cut]:
+        """The first and the last few ops: one turn, if the graph repeats a short one."""
+        quarter = len(self.steps) // 4
+        turn = _period([_symbol(item) for item in self.steps[quarter:][: min(2 * quarter, 600)]])
+        if 0 < turn <= _TAIL:
+            first = max(turn, 2)
+            yield self._ends(first, first + (len(self.steps) - 2 * first) % turn)
+        elif len(self.steps) <= _WORTH_RETRYING:
+            yield from (
+                self._ends(size, size) for size in (16, 10, 6) if 2 * size < len(self.steps)
+            )
+        yield self._ends(3, 3)
+
+    def _ends(self, first: int, last: int) -> Cut:
+        tail, head = self._tail(last), set[Item]()
+        taken = set(chain.from_iterable(box.items for box in tail))
+        for item in self.steps[:first]:
+            if item in taken or len(self.inputs[item]) > _LEAVES:
+                break
+            head.update([item, *self.inputs[item]])
+        return self._fold(head, tail, max(_LEAVES, last))
+
+    def least(self) -> Cut:
+        """The output alone, which always fits."""
+        return self._fold(set(), self._tail(1), _FAN)
+
+    def _tail(self, size: int) -> list[_TailBox]:
+        """The last ops, latest first. An op joins once all that use it have."""
+        tail: list[_TailBox] = []
+        ready, seen = self.steps[-1:], Counter[Item]()
+        while ready and len(tail) < size:
+            ready.sort(key=last_serial)
+            tail.append(box := self._tail_box(ready.pop()))
+            if not box.terms:
+                inputs = self.inputs[box.items[0]]
+                seen.update(inputs)
+                ready += [x for x in set(inputs) if seen[x] == self.uses[x] and not _is_leaf(x)]
+        return tail
+
+    def _tail_box(self, last: Item) -> _TailBox:
+        """A item by itself, or with the run of + and − that ends in it and adds up many terms."""
+        run = [last]
+        while _adds(run[-1]):
+            earlier = [x for x in self.inputs[run[-1]] if _adds(x) and self.uses[x] == 1]
+            if not earlier:
+                break
+            run.append(earlier[0])
+        inside = set(run)
+        run.reverse()
+        terms = list({x: None for item in run for x in self.inputs[item] if x not in inside})
+        if len(terms) < _FAN or not isinstance(last, Value):
+            return _TailBox([last], [])
+        return _TailBox(run, terms)
+
+    def _fold(self, head: set[Item], tail: list[_TailBox], leaves: int) -> Cut:
+        head = head | self._leaves_to_show(head, tail, leaves)
+        shown = head.union(*(box.items for box in tail))
+        middle = [item for item in self.inputs if item not in shown]
+        merges: list[Merge] = [(p, [p]) for p in self.inputs if p in head]
+        folded = []
+        for items in self._split(middle, tail):
+            if len(items) == 1:
+                merges.append((items[0], items))
+            else:
+                merges.append((group := _describe(items, tail), items))
+                folded.append(group.operation)
+        merges += [(box.as_item(), box.items) for box in reversed(tail)]
+        notes = [f"Folded: {'; '.join(folded)}."] if folded else []
+        return Cut(self.cut.level, merged(self.inputs, merges), notes)
+
+    def _leaves_to_show(self, head: set[Item], tail: list[_TailBox], most: int) -> set[Item]:
+        """All the other leaves if they are few. Else the tail's, and the shared or named ones."""
+        others = [leaf for leaf in self.leaves if leaf not in head]
+        if len(others) <= most // 2:
+            return set(others)
+        of_tail = {x for box in tail if not box.terms for x in self.inputs[box.items[0]]}
+        near = [leaf for leaf in others if leaf in of_tail]
+        shared = [leaf for leaf in others if self.uses[leaf] > 1 and isinstance(leaf, Value)]
+        named = [leaf for leaf in others if isinstance(leaf, Value) and self.labels[leaf]]
+        chosen: set[Item] = set()
+        for kind in (near, named, shared):
+            if len(chosen.union(kind)) <= most:
+                chosen.update(kind)
+        return chosen if head or chosen else set((named or others)[:_FAN])
+
+    def _split(self, middle: list[Item], tail: list[_TailBox]) -> list[list[Item]]:
+        """Keep apart what feeds different fans, such as a batch and a penalty."""
+        if not middle:
+            return []
+        if sum(bool(box.terms) for box in tail) < 2:
+            return [middle]
+        feeds: dict[Item, int] = defaultdict(int)  # a bit for each fan, and one for the other ops
+        for i, box in enumerate(tail, 1):
+            for x in box.terms or self.inputs[box.items[0]]:
+                feeds[x] |= 1 << i if box.terms else 1
+        for item in reversed(middle):
+            for x in self.inputs[item]:
+                feeds[x] |= feeds[item]
+        groups = defaultdict(list)
+        for item in middle:
+            groups[feeds[item]].append(item)
+        if len(groups) > _GROUPS:
+            return [middle]
+        return [groups[bits] for bits in sorted(groups, key=lambda bits: -bits.bit_count())]
+
+
+def _describe(items: list[Item], tail: list[_TailBox]) -> Part:
+    """A fold of these items, which says what it holds."""
+    group = Part("fold", items)
+    symbols = [_symbol(item) for item in items if not _is_leaf(item)]
+    kinds = Counter(
+        item.kind if isinstance(item, Part) else "op" for item in items if not _is_leaf(item)
+    )
+    kinds["op"] += kinds.pop("fold", 0)
+    kinds["input"] = len(items) - len(symbols)
+    holds = [counted(count, kind) for kind, count in kinds.items() if count]
+    inside = set(items)
+    terms = max((box.terms for box in tail), key=lambda terms: len(inside.intersection(terms)))
+    count = len(inside.intersection(terms))
+    if symbols and count >= max(2, len(terms) / 2):
+        holds.insert(0, counted(count, "more term" if count < len(terms) else "term"))
+    elif (turn := _period(symbols)) and (turn > 1 or kinds["op"]):
+        turns = counted(len(symbols) // turn, "turn")
+        if len(symbols) % turn:
+            turns = f"about {turns}"
+        spelt = printable(" ".join(symbols[:turn]))
+        holds.insert(1, f"{turns} of {spelt if len(spelt) <= 16 else counted(turn, 'op')}")
+    group.operation, *group.holds = holds
+    return group
+
+
+def _period(symbols: Sequence[str]) -> int:
+    """The length of the turn that the list repeats at least three times; 0 if there is none."""
+    for turn in range(1, min(_LONGEST_TURN, len(symbols) // 3) + 1):
+        if symbols[turn : 3 * turn] == symbols[: 2 * turn] and symbols[turn:] == symbols[:-turn]:
+            return turn
+    return 0
+
+
+def _is_leaf(item: Item) -> bool:
+    return item.op is None if isinstance(item, Value) else item.kind == "constant"
+
+
+def _adds(item: Item) -> bool:
+    return isinstance(item, Value) and (item.op is ops.add or item.op is ops.sub)
+
+
+def _symbol(item: Item) -> str:
+    if isinstance(item, Part):
+        return item.kind
+    return item.op.symbol if item.op else ""

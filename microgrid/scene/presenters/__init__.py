@@ -1,0 +1,60 @@
+"""From a cut to a scene. Each kind of box has one presenter, which fills it in and wires it up."""
+
+from collections.abc import Callable
+from typing import Any
+
+from microgrid.scene import flows
+from microgrid.scene.assembly import Assembly
+from microgrid.scene.presenters import folds, neurons, ops
+from microgrid.scene.presenters.titles import is_word
+from microgrid.scene.scene import Box, BoxKind, Scene, add_number
+
+PRESENTERS: dict[BoxKind, Callable[[Assembly, Box, Any], None]] = {
+    "input": ops.present,
+    "op": ops.present,
+    "constant": neurons.present_constant,
+    "neuron": neurons.present_neuron,
+    "layer": neurons.present_layer,
+    "sum": folds.present,
+    "gate": folds.present,
+    "fold": folds.present,
+}
+
+
+def present(assembly: Assembly) -> Scene:
+    graph, boxes = assembly.graph, list(assembly.boxes.values())
+    for item, box in assembly.boxes.items():
+        first = len(assembly.edges)
+        PRESENTERS[box.kind](assembly, box, item)
+        joined = {edge.source for edge in assembly.edges[first:]}
+        for source in assembly.sources(item):
+            if source not in joined:  # it gives out a vector, which has no one local gradient
+                assembly.edge(source, box)
+    flows.send(boxes, graph.grads if graph.stored else graph.reached)
+    for edge in assembly.edges:
+        if edge.local is None and edge.flow is not None and not graph.stored:
+            add_number(edge, "flow", "grad", [edge.flow])
+    _flag_faults(assembly)
+    return Scene(assembly.cut.level, boxes, assembly.edges, assembly.names, _legend(assembly))
+
+
+def _flag_faults(assembly: Assembly) -> None:
+    faults = assembly.graph.faults
+    unboxed = faults.keys() - assembly.owner.keys()  # parameters: flag the boxes that use them
+    for node, box in assembly.owner.items() if faults else ():
+        if node in faults:
+            box.flag = faults[node]
+        elif not unboxed.isdisjoint(assembly.graph.inputs[node]):
+            box.flag = "not finite"
+
+
+def _legend(assembly: Assembly) -> dict[str, str]:
+    root = assembly.names[assembly.graph.root]
+    gradient = f"gradient ∂{root if is_word(root) else 'out'}/∂node"
+    slope = "local gradient" if assembly.cut.level == "ops" else "slope f′(z), local gradient"
+    return {
+        "parameter": "weight, bias",
+        "value": "value",
+        "grad": "stored .grad" if assembly.graph.stored else gradient,
+        "local": f"{slope} ∂output/∂input",
+    }

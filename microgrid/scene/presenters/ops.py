@@ -1,0 +1,51 @@
+"""The box of one node: an input, or an op."""
+
+from microgrid import ops
+from microgrid.engine import Value
+from microgrid.scene.assembly import Assembly
+from microgrid.scene.neurons import flag_of
+from microgrid.scene.presenters.titles import write_op
+from microgrid.scene.scene import Box, Link
+from microgrid.symbolic.text import counted, digits_to_keep, format_entries
+
+MOST_LOOSE_INPUTS = 12  # with no box, such as a penalty's weights, that still get a link each
+
+
+def present(assembly: Assembly, box: Box, node: Value) -> None:
+    def name(x: Value) -> str:
+        return assembly.names[x] if assembly.worked or assembly.names.is_real(x) else ""
+
+    box.operation, box.spelt_out = write_op(node, name, box.named or assembly.worked)
+    loose = dict.fromkeys(x for x in node.inputs if x not in assembly.owner)
+    box.parameters = list(map(assembly.parameter, loose))
+    if loose and len(node.operands) > 2:
+        box.holds = [f"of {counted(len(loose), 'parameter')}"]
+    if node.op is ops.dot:
+        box.holds = [*box.holds, *_plain_vectors(node)]
+    if node.operands and isinstance(node.operands[0], Value):
+        box.flag = flag_of(node.op, node.partials[0])
+    assembly.add_value_and_grad(box)
+    _link(assembly, box, node)
+
+
+def _plain_vectors(dot: Value) -> list[str]:
+    """A dot's title has no room for its plain numbers."""
+    lines = []
+    for letter, vector in zip("wx", ops.split_dot(dot.operands)[:2]):
+        numbers = [x for x in vector if not isinstance(x, Value)]
+        if numbers and len(numbers) == len(vector):
+            digits = max(3, *map(digits_to_keep, numbers))
+            lines.append(f"{letter} = {format_entries(numbers, digits)}")
+    return lines
+
+
+def _link(assembly: Assembly, box: Box, node: Value) -> None:
+    links_all = sum(x not in assembly.giving for x in node.inputs) <= MOST_LOOSE_INPUTS
+    for position, (x, local) in enumerate(zip(node.operands, node.partials)):
+        if not isinstance(x, Value):
+            continue
+        link = Link(x, node, local, position, flat=local == 0 and node.zero_is_flat)
+        if x in assembly.giving:
+            link.edge = assembly.labelled_edge(assembly.giving[x], box, local)
+        if link.edge or links_all:
+            box.links.append(link)

@@ -1,0 +1,83 @@
+"""The blocks of one graph, as a tree of parts."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from microgrid.core.blocks import Block, BlockKind
+from microgrid.engine import Value
+from microgrid.scene.graph import Graph
+from microgrid.scene.scene import BoxKind, Unit
+
+
+@dataclass(eq=False)
+class Part:
+    """A block as it lies in this graph. One that was inferred, not recorded, has no `block`."""
+
+    kind: BlockKind | BoxKind
+    children: list[Item] = field(default_factory=list)
+    block: Block | None = None
+    operation: str = ""  # what its box is to say
+    holds: Sequence[str] = ()
+    unit: Unit | None = None  # of a neuron
+    constant: tuple[int, float] | None = None  # a neuron's plain input: its position and number
+
+    @cached_property
+    def members(self) -> list[Value]:
+        """The nodes inside, in topological order."""
+        nodes = [x for x in self.descendants() if isinstance(x, Value)]
+        return sorted(nodes, key=lambda node: node.serial)
+
+    @property
+    def units(self) -> list[Unit]:
+        return [part.unit for part in self._parts() if part.unit]
+
+    @property
+    def constants(self) -> list[float]:
+        return [part.constant[1] for part in self._parts() if part.constant]
+
+    def descendants(self) -> Iterator[Item]:
+        waiting = self.children[::-1]
+        while waiting:
+            yield (item := waiting.pop())
+            if isinstance(item, Part):
+                waiting += reversed(item.children)
+
+    def _parts(self) -> Iterator[Part]:
+        yield self
+        yield from (x for x in self.descendants() if isinstance(x, Part))
+
+
+Item = Value | Part  # anything that can have a box
+
+
+def members_of(item: Item) -> Sequence[Value]:
+    return (item,) if isinstance(item, Value) else item.members
+
+
+def last_serial(item: Item) -> int:
+    members = members_of(item)
+    return members[-1].serial if members else -1
+
+
+class Tree:
+    """A part for each recorded block that the graph passes through. Leaves belong to none."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.top: list[Item] = []
+        self.parts: dict[Block, Part] = {}
+        for node in graph.order:
+            self._place(node, node.block if node.op else None)
+
+    def _place(self, item: Item, block: Block | None) -> None:
+        while block is not None and block not in self.parts:
+            item = self.parts[block] = Part(block.kind, [item], block)
+            block = block.parent
+        siblings = self.top if block is None else self.parts[block].children
+        siblings.append(item)
+
+    def of_kind(self, kind: BlockKind) -> list[Part]:
+        """In the order in which they began."""
+        return [part for part in self.parts.values() if part.kind == kind]
