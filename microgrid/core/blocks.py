@@ -18,7 +18,8 @@ from microgrid.core.node import Node, snapshot
 from microgrid.core.operation import NUMBER
 
 Shape = tuple[int, ...]
-BlockKind = Literal["gate", "neuron", "layer", "network", "loss", "array"]
+CodeKind = Literal["record", "line", "call", "turn"]  # the blocks of `record`
+BlockKind = Literal["gate", "neuron", "layer", "network", "loss", "array"] | CodeKind
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
@@ -31,6 +32,27 @@ class Entries(NamedTuple):
     nodes: Sequence[Any]  # None for a plain number
     numbers: Sequence[float]
     shape: Shape
+
+
+class NamedArray(NamedTuple):
+    name: str
+    shape: Shape
+    numbers: Sequence[float]  # when it was named, since a graph may not reach every entry
+
+
+class EntryLabel(str):
+    """The label of one entry of a named array, such as "W[0, 1]"."""
+
+    array: NamedArray  # the same object for all the entries
+    place: int  # among them, row by row
+
+
+class Source(NamedTuple):
+    """The `detail` of a block that `record` made."""
+
+    text: str  # the statement, or the head of a loop; empty if there is no source to read
+    outputs: Sequence[tuple[str, Shape]] = ()  # the variables, which share out the block's outputs
+    inputs: Sequence[str] = ()  # the variable that held each of the block's inputs
 
 
 def entries_of(thing: object) -> Entries | None:

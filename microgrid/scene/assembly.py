@@ -69,5 +69,5 @@ class Assembly:
 def _bare_box(i: int, item: Item) -> Box:
     if isinstance(item, Value):
         return Box(f"n{i}", "op" if item.op else "input", members=members_of(item))
-    assert item.kind not in ("network", "loss", "array")
+    assert item.kind not in ("network", "loss", "array", "record", "line", "call", "turn")
     return Box(f"n{i}", item.kind, members=item.members, units=item.units)
