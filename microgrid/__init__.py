@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from microgrid import copying as _copying  # noqa: F401  (teaches pickle about Values)
+from microgrid.arrays import Array, array
 from microgrid.core.custom import define_op
 from microgrid.core.operation import DomainError
 from microgrid.derivatives import gate, grad, hessian, value_and_grad
@@ -42,8 +43,10 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 __all__ = [
+    "Array",
     "DomainError",
     "Value",
+    "array",
     "compile",
     "cos",
     "define_op",

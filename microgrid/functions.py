@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from microgrid import ops
+from microgrid.arrays import Array, array, as_array, operations
 from microgrid.core import operation
 from microgrid.core.node import snapshot, weighted_sum
 from microgrid.core.operation import NUMBER, Op
@@ -15,18 +16,22 @@ from microgrid.engine import Value
 from microgrid.symbolic.symbols import Symbol
 
 
-def variables(**numbers: float) -> tuple[Value, ...]:
-    """Labelled leaves, in the order given.
+def variables(**numbers: Any) -> tuple[Any, ...]:
+    """Labelled leaves, in the order given: a Value for a number, and an Array for several.
 
-    >>> w, x = variables(w=2, x=-1)
-    >>> w
-    Value(data=2.0, grad=0.0, label='w')
+    >>> w, x = variables(w=2, x=[-1, 3])
+    >>> w, x
+    (Value(data=2.0, grad=0.0, label='w'), Array([-1.,  3.], label='x'))
     """
-    return tuple(Value(number, label) for label, number in numbers.items())
+    return tuple(array(x, label) if np.ndim(x) else Value(x, label) for label, x in numbers.items())
 
 
 def dot(ws: Iterable[Any], xs: Iterable[Any], bias: Any = 0.0) -> Any:
-    """w₀x₀ + w₁x₁ + … + bias, as one node however long it is."""
+    """w₀x₀ + w₁x₁ + … + bias, as one node however long it is. On Arrays it is `ws @ xs + bias`."""
+    if isinstance(ws, Array) or isinstance(xs, Array):
+        left, right = (x if isinstance(x, np.ndarray) else list(x) for x in (ws, xs))
+        product = np.matmul(left, right)
+        return product if isinstance(bias, NUMBER) and bias == 0 else product + bias
     is_matrix = getattr(ws, "ndim", 1) > 1
     ws, xs = tuple(ws), tuple(xs)
     if is_matrix or (ws and isinstance(ws[0], list | tuple)):
@@ -39,8 +44,13 @@ def dot(ws: Iterable[Any], xs: Iterable[Any], bias: Any = 0.0) -> Any:
     return ops.dot(*ws, *xs, bias)
 
 
-def sum(values: Iterable[Any]) -> Any:
-    """The sum, as one node however long it is."""
+def sum(values: Iterable[Any], axis: operations.Axis = None, *, keepdims: bool = False) -> Any:
+    """The sum, as one node however long it is. An array can be summed along an `axis`."""
+    if isinstance(values, Array):
+        return values.sum(axis, keepdims=keepdims)
+    if axis is not None or keepdims:
+        given = np.asarray(values if isinstance(values, np.ndarray) else list(values))
+        return (as_array(given) if given.dtype == object else given).sum(axis, keepdims=keepdims)
     return ops.total(*(values.flat if isinstance(values, np.ndarray) else values))
 
 
@@ -51,6 +61,10 @@ def where(condition: Any, if_true: Any, if_false: Any) -> Any:
     >>> where(x > 0, lambda: x.log(), 0).data
     0.0
     """
+    if np.ndim(condition) > 0:
+        return _where_by_entry(condition, if_true, if_false)
+    if isinstance(condition, Value) and Array in map(type, (if_true, if_false)):
+        return _where_by_entry(condition, if_true, if_false)
     result = operation.where(condition, if_true, if_false)
     if isinstance(result, Value):
         return ops.chosen(result)
@@ -59,6 +73,17 @@ def where(condition: Any, if_true: Any, if_false: Any) -> Any:
     # The result should be of one kind whichever way the condition falls.
     number = float(result)
     return Value(number) if any(map(_may_give_value, (if_true, if_false))) else number
+
+
+def _where_by_entry(condition: Any, if_true: Any, if_false: Any) -> Any:
+    if callable(if_true):
+        if_true = operation.branch_on_rows(if_true, np.asarray(condition, bool))
+    if callable(if_false):
+        if_false = operation.branch_on_rows(if_false, ~np.asarray(condition, bool))
+    given = [np.asarray(x) for x in (condition, if_true, if_false)]
+    if any(isinstance(x, Value) for part in given if part.dtype == object for x in part.flat):
+        return as_array(operations.where(*given))
+    return np.where(condition, if_true, if_false)
 
 
 def _may_give_value(branch: Any) -> bool:

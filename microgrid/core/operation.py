@@ -42,6 +42,12 @@ class Operand:
         """Record `op` on operands that are of this class or plain numbers."""
         raise NotImplementedError
 
+    @staticmethod
+    def apply_to_arrays(op: Op, operands: Sequence[Any]) -> Any:
+        """The same for each entry of arrays that hold them."""
+        with np.errstate(all="ignore"):
+            return np.frompyfunc(op, len(operands), 1)(*operands)
+
     def choose(self, if_true: Any, if_false: Any) -> Any:
         """Serve as the condition of `where`."""
         raise NotImplementedError
@@ -139,9 +145,9 @@ class Op:
         if all(isinstance(x, (Operand, *NUMBER)) for x in operands):
             return self(*(x if isinstance(x, Operand) else float(x) for x in operands))
         arrays = [float(x) if isinstance(x, NUMBER) else self._as_array(x) for x in operands]
-        if any(isinstance(x, np.ndarray) and x.dtype == object for x in arrays):
-            with np.errstate(all="ignore"):
-                return np.frompyfunc(self, len(arrays), 1)(*arrays)
+        if objects := [x for x in arrays if isinstance(x, np.ndarray) and x.dtype == object]:
+            recorders = (x for array in objects for x in array.flat if isinstance(x, Operand))
+            return next(recorders, Operand).apply_to_arrays(self, arrays)
         output = self.on_arrays(*arrays)
         if self.domain and not np.isfinite(output).all():
             self._find_fault(output, arrays)
@@ -193,13 +199,13 @@ def where(condition: Any, if_true: Any, if_false: Any) -> Any:
     if np.ndim(condition) == 0:
         return where(bool(condition), if_true, if_false)
     if callable(if_true):
-        if_true = _branch_on_rows(if_true, np.asarray(condition, bool))
+        if_true = branch_on_rows(if_true, np.asarray(condition, bool))
     if callable(if_false):
         return where(np.logical_not(condition), if_false, if_true)
     return np.where(condition, if_true, if_false)
 
 
-def _branch_on_rows(branch: Callable[[], Any], chosen: np.ndarray) -> Any:
+def branch_on_rows(branch: Callable[[], Any], chosen: np.ndarray) -> Any:
     counted = _checked.get() & chosen
     with checking_only(counted), np.errstate(all="ignore"):
         result = branch()

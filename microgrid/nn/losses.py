@@ -12,7 +12,9 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from microgrid import functions, ops
+from microgrid.arrays import Array, as_array, operations
 from microgrid.core.blocks import recorded
+from microgrid.core.node import snapshot
 from microgrid.core.operation import NUMBER, as_float, where
 from microgrid.core.tracing import tracer
 from microgrid.engine import Value
@@ -43,16 +45,23 @@ class ByClass(list[Any]):
         return super().__getitem__(index)
 
 
-@recorded("array")
-def softmax(scores: Iterable[Scalar]) -> ByClass:
-    """Scores as probabilities: exp(sⱼ) / Σ exp(s).
+def softmax(scores: Iterable[Scalar], axis: int = -1) -> Any:
+    """Scores as probabilities: exp(sⱼ) / Σ exp(s). An Array or a matrix is taken along `axis`.
 
     >>> [round(p, 3) for p in softmax([10, 9, 9])]
     [0.576, 0.212, 0.212]
     """
+    given = np.asarray(scores if isinstance(scores, np.ndarray) else _listed(scores), object)
+    p = operations.map_lanes("softmax", _probabilities, given, axis)
+    if given.ndim == 1 and not isinstance(scores, Array):
+        return ByClass(p)
+    return as_array(p) if any(isinstance(x, Value) for x in p.flat) else p.astype(float)
+
+
+def _probabilities(scores: list[Scalar]) -> list[Scalar]:
     powers = [ops.exp(s) for s in _shifted(_scores("cross_entropy", scores))]
     total = functions.sum(powers)
-    return ByClass(power / total for power in powers)
+    return [power / total for power in powers]
 
 
 @recorded("loss")
@@ -180,9 +189,11 @@ def l2(weights: Any, strength: Scalar = 1.0) -> Scalar:
 
 def _shifted(scores: Sequence[Any]) -> list[Scalar]:
     """The scores less the largest. Softmax is the same, and exp cannot overflow."""
-    largest = functools.reduce(ops.maximum, scores)
-    if isinstance(largest, Value):  # any shift would do, so no gradient flows through it
-        largest = largest.detach() if is_traced(largest) else largest.data
+    # Any shift would do, so no gradient flows through it.
+    if any(map(is_traced, scores)):
+        largest = functools.reduce(ops.maximum, scores).detach()
+    else:
+        largest = max(snapshot(scores)[1])
     return [s - largest for s in scores]
 
 
@@ -208,10 +219,13 @@ def _is_single(x: object) -> bool:
     return isinstance(x, str) or not isinstance(x, Iterable) or getattr(x, "ndim", 1) == 0
 
 
+def _listed(given: Any) -> list[Any]:
+    return [given] if _is_single(given) else list(given)
+
+
 def _entries(given: Any, size: int | None = None) -> list[Any]:
     """One number or several as a list of Values and floats."""
-    items = [given] if _is_single(given) else given
-    entries = [x if isinstance(x, Value) else as_float(x) for x in items]
+    entries = [x if isinstance(x, Value) else as_float(x) for x in _listed(given)]
     if not entries:
         raise ValueError("a loss needs at least one number, and was given none")
     if size not in (None, len(entries)):

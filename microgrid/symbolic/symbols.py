@@ -11,6 +11,8 @@ import operator
 from collections.abc import Callable
 from typing import Any, NoReturn, Self
 
+import numpy as np
+
 from microgrid import ops
 from microgrid.core.operation import NUMBER, Op, Operand, where
 
@@ -39,15 +41,21 @@ select = Op(
 )
 
 _BY_NUMPY_NAME = {
-    **ops.TABLE,
     **{op.name: op for op in CONDITIONS},
     "subtract": ops.sub,
     "multiply": ops.mul,
     "divide": ops.div,
     "negative": ops.neg,
+    "positive": ops.identity,
     "power": ops.power,
     "absolute": ops.absolute,
+    "fabs": ops.absolute,
 }
+
+
+def op_of_ufunc(ufunc: np.ufunc) -> Op | None:
+    """The op that does what a ufunc does. A row of the table needs only to have NumPy's name."""
+    return _BY_NUMPY_NAME.get(ufunc.__name__) or ops.TABLE.get(ufunc.__name__)
 
 
 def _method(op: Op, reflected: bool = False) -> Callable[..., Any]:
@@ -85,7 +93,7 @@ class Symbol(Operand):
         raise TypeError("a symbol is neither true nor false: branch with mg.where")
 
     def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **options: Any) -> Any:
-        op = _BY_NUMPY_NAME.get(ufunc.__name__)
+        op = op_of_ufunc(ufunc)
         scalars = all(isinstance(x, (Symbol, *NUMBER)) for x in operands)
         if op is None or method != "__call__" or options or not scalars:
             return NotImplemented

@@ -1,4 +1,4 @@
-"""Well-known small examples, ready to draw, step through and explain. Each returns its output."""
+"""Well-known expressions on a few numbers."""
 
 from microgrid import ops
 from microgrid.derivatives import gate
@@ -20,7 +20,7 @@ def sigmoid(*, folded: bool = False, as_printed: bool = False) -> Value:
         return 1 / (1 + (z if as_printed else -z).exp())
 
     w0, x0, w1, x1, w2 = variables(w0=2, x0=-1, w1=-3, x1=-2, w2=-3)
-    z = w0 * x0 + w1 * x1 + w2
+    z: Value = w0 * x0 + w1 * x1 + w2
     return (gate(sigmoid) if folded else sigmoid)(z).named("f")
 
 
