@@ -167,7 +167,7 @@ def test_a_result_that_escapes_its_branch_is_still_right():
         lambda x: x * x.item(),
         lambda x: x * WEIGHT.data,
         lambda x: x if WEIGHT > 0 else 0,
-        lambda x: np.maximum(x, 0),
+        lambda x: np.sort([x, 0])[1],
     ],
 )
 def test_what_cannot_be_traced_names_where(fn):

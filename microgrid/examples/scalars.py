@@ -20,7 +20,7 @@ def sigmoid(*, folded: bool = False, as_printed: bool = False) -> Value:
         return 1 / (1 + (z if as_printed else -z).exp())
 
     w0, x0, w1, x1, w2 = variables(w0=2, x0=-1, w1=-3, x1=-2, w2=-3)
-    z: Value = w0 * x0 + w1 * x1 + w2
+    z = w0 * x0 + w1 * x1 + w2
     return (gate(sigmoid) if folded else sigmoid)(z).named("f")
 
 
@@ -30,7 +30,8 @@ def shared_input() -> Value:
     From C. Olah, "Calculus on Computational Graphs".
     """
     a, b = variables(a=2, b=1)
-    return ((a + b).named("c") * (b + 1).named("d")).named("e")
+    e: Value = (a + b).named("c") * (b + 1).named("d")
+    return e.named("e")
 
 
 def max_gate() -> Value:

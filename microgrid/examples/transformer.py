@@ -79,7 +79,7 @@ def attention(X: Array, Wq: Array, Wk: Array, Wv: Array, Wo: Array, heads: int) 
 
 
 @part
-def head(Q: Array, K: Array, V: Array) -> Any:
+def head(Q: np.ndarray, K: np.ndarray, V: np.ndarray) -> Any:
     """softmax(QKᵀ/√d + M) V, where M is −∞ wherever a letter would see a later one."""
     length, d = Q.shape
     mask = np.triu(np.full((length, length), -math.inf), 1)
