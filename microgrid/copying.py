@@ -77,6 +77,7 @@ def _restore_node(
     node = object.__new__(kind)
     for slot, content in zip(_SLOTS, fields, strict=True):
         setattr(node, slot, content)
+    node._mark = None
     node.serial = next_serial()  # another process counts from zero
     if serial is not None:
         serials[serial] = node.serial

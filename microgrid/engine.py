@@ -88,9 +88,10 @@ def topological_order(root: Value, *, stop: Callable[[Value], bool] | None = Non
     while waiting:  # a loop and not a recursion, so that no graph is too deep
         node = waiting.pop()
         if stop is None or not stop(node):
-            new = set(node.inputs) - found
-            found |= new
-            waiting += new
+            for x in node.inputs:
+                if x not in found:
+                    found.add(x)
+                    waiting.append(x)
     # Nodes are numbered as they are made, and a node is always made after its inputs.
     return sorted(found, key=lambda node: node.serial)
 

@@ -52,6 +52,7 @@ class Node(Operand):
         "_b_data",
         "_data",
         "_grad",
+        "_mark",
         "_output",
         "block",
         "label",
@@ -64,6 +65,7 @@ class Node(Operand):
     _b: Any
     _a_data: Any
     _b_data: Any
+    _mark: object  # of the last search that found this node
 
     def __init_subclass__(cls) -> None:
         global _blank_nodes
@@ -75,7 +77,7 @@ class Node(Operand):
             raise TypeError(f"a Value cannot be given its inputs by hand: {_USE_DEFINE_OP}")
         self._data = self._output = data if type(data) is float else as_float(data)
         self._grad = 0.0
-        self.op = self._a = self._b = self._a_data = self._b_data = None
+        self.op = self._a = self._b = self._a_data = self._b_data = self._mark = None
         self.label = label
         self.block = current_block()
         self.serial = next_serial()
@@ -136,7 +138,12 @@ class Node(Operand):
     @property
     def inputs(self) -> tuple[Self, ...]:
         """The Values that the op was given. One that is used twice is listed twice."""
-        return tuple([x for x in self._flatten(self._a, self._b) if x is not None])
+        a, b = self._a, self._b
+        if type(a) is tuple:
+            return tuple([x for x in self._flatten(a, b) if x is not None])
+        if a is None:
+            return () if b is None else (b,)
+        return (a,) if b is None else (a, b)
 
     @property
     def local_grads(self) -> tuple[float, ...]:
@@ -151,9 +158,9 @@ class Node(Operand):
         """
         if self.op is None:
             return []
-        pairs = zip(
-            self._flatten(self._a, self._b), self.partials if partials is None else partials
-        )
+        if partials is None:
+            partials = self.partials
+        pairs = zip(self._flatten(self._a, self._b), partials)
         if self.zero_is_flat:
             return [(x, local) for x, local in pairs if x is not None and not _is_zero(local)]
         return [(x, local) for x, local in pairs if x is not None]
@@ -178,7 +185,9 @@ class Node(Operand):
     def partials(self) -> Sequence[float]:
         """∂output/∂operand for each of `operands`."""
         refuse_under_compile("Reading a local gradient")
-        return self.op.local_grads(self._output, *self.operand_data) if self.op else ()
+        if self.op is None:
+            return ()
+        return self.op.local_grads(self._output, *self._flatten(self._a_data, self._b_data))
 
     @property
     def operand_data(self) -> tuple[float, ...]:
@@ -211,7 +220,7 @@ def _holds_nodes(label: object) -> bool:
 
 
 def _is_zero(local: object) -> bool:
-    return isinstance(local, float | int) and local == 0
+    return isinstance(local, (float, int)) and local == 0
 
 
 def _record(op: Op, a: Any, b: Any, a_data: Any, b_data: Any) -> Any:
@@ -232,7 +241,7 @@ def _record(op: Op, a: Any, b: Any, a_data: Any, b_data: Any) -> Any:
         output = op.evaluate(*node.operand_data)  # slower, but names what went wrong
     node._data = node._output = output
     node._grad = 0.0
-    node.label = None
+    node.label = node._mark = None
     node.block = current_block()
     node.serial = next_serial()
     return node
@@ -251,6 +260,8 @@ def binary(op: Op) -> Callable[[N, Node | float], N]:
     """The method for `op(a, b)`, where b is a Value or a plain number."""
 
     def method(a: Node, b: Any) -> Any:
+        if type(b) is float:
+            return _record(op, a, None, a._data, b)
         if isinstance(b, Node):
             return _record(op, a, b, a._data, b._data)
         return _record(op, a, None, a._data, float(b)) if isinstance(b, NUMBER) else NotImplemented
@@ -275,6 +286,15 @@ def snapshot(operands: Sequence[Any]) -> Vector:
         nodes = [x if isinstance(x, Node) else None for x in operands]
         numbers = [x._data if isinstance(x, Node) else as_float(x) for x in operands]
         return tuple(nodes), tuple(numbers)
+
+
+def is_current(vector: Vector, operands: Sequence[Any]) -> bool:
+    """Whether a snapshot still holds these very nodes and their numbers."""
+    nodes, numbers = vector
+    for x, node, number in zip(operands, nodes, numbers):
+        if x is not node or x._data is not number:
+            return False
+    return len(operands) == len(nodes)
 
 
 def weighted_sum(weights: Vector, inputs: Vector) -> Any:

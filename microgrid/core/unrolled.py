@@ -16,7 +16,7 @@ from microgrid.core.operation import MATH_ERRORS
 from microgrid.core.tracing import refuse_under_compile
 
 _by_serial = operator.attrgetter("serial")
-_one_pass_at_a_time = threading.RLock()  # a pass works in the nodes' own `grad`
+_one_pass_at_a_time = threading.RLock()  # a pass works in the nodes' own slots
 
 
 def backward(root: Node) -> bool:
@@ -72,25 +72,28 @@ def gradients(order: Sequence[N], since: int) -> list[float] | None:
 
 def sort(root: N, since: int = 0) -> list[N]:
     """`topological_order`, which does not look behind a node that is older than `since`."""
-    found, seen, vectors_seen = [root], {root, None}, set()
-    for node in found:
-        if since and node.serial < since:
-            continue
-        a, b = node._a, node._b
-        if type(a) is tuple:
-            for vector in (a, b):
-                if vector and id(vector) not in vectors_seen:  # neurons share theirs
-                    vectors_seen.add(id(vector))
-                    new = set(vector) - seen
-                    seen |= new
-                    found += new
-            continue
-        if a is not None and a not in seen:
-            seen.add(a)
-            found.append(a)
-        if b is not None and b not in seen:
-            seen.add(b)
-            found.append(b)
+    found, vectors_seen = [root], set()
+    with _one_pass_at_a_time:
+        root._mark = seen = object()  # a set of a million nodes would miss the cache at each step
+        for node in found:
+            if since and node.serial < since:
+                continue
+            a, b = node._a, node._b
+            if type(a) is tuple:
+                for vector in (a, b):
+                    if vector and id(vector) not in vectors_seen:  # neurons share theirs
+                        vectors_seen.add(id(vector))
+                        for x in vector:
+                            if x is not None and x._mark is not seen:
+                                x._mark = seen
+                                found.append(x)
+                continue
+            if a is not None and a._mark is not seen:
+                a._mark = seen
+                found.append(a)
+            if b is not None and b._mark is not seen:
+                b._mark = seen
+                found.append(b)
     found.sort(key=_by_serial)
     return found
 

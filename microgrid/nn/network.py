@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
@@ -12,7 +11,7 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 
 from microgrid.core.blocks import Block, Entries
-from microgrid.core.node import Vector, snapshot, weighted_sum
+from microgrid.core.node import Vector, is_current, snapshot, weighted_sum
 from microgrid.core.operation import NUMBER
 from microgrid.engine import Value
 from microgrid.files import StrPath
@@ -79,24 +78,23 @@ class Neuron(Module):
         return self._fire(*_as_inputs(x))
 
     def _fire(self, inputs: Vector, entries: Sequence[Entries]) -> Value:
-        if (given := len(inputs[0]) - 1) != len(self.w):
+        weights, places = self._latest.weights, (*self.w, self.b)
+        if len(places) != len(inputs[0]):
             raise ValueError(
-                f"a neuron with {len(self.w)} weight(s) was given {given} input(s). "
+                f"a neuron with {len(self.w)} weight(s) was given {len(inputs[0]) - 1} input(s). "
                 "Pass one input for each weight"
             )
-        nodes, numbers = weights = snapshot((*self.w, self.b))
-        old_nodes, old_numbers = self._latest.weights
-        if numbers != old_numbers or not all(map(operator.is_, nodes, old_nodes)):
-            self._latest.weights = weights
-        block = Block("neuron", self._name, entries)
-        a: Value = weighted_sum(self._latest.weights, inputs)
-        a.block = block
-        if self._f is not None and self._is_one_op:  # quicker than to open the block
-            a = self._f(a) if self.slope is None else self._f(a, self.slope)
-            a.block = block
-        elif self._f is not None:
-            with block:
-                a = self._f(a)
+        if not is_current(weights, places):
+            weights = self._latest.weights = snapshot(places)
+        a: Value = weighted_sum(weights, inputs)
+        a.block = block = Block("neuron", self._name, entries)
+        if (f := self._f) is not None:
+            if self._is_one_op:  # quicker than to open the block
+                a = f(a) if self.slope is None else f(a, self.slope)
+                a.block = block
+            else:
+                with block:
+                    a = f(a)
         block.outputs = (a.serial,)
         return a
 
