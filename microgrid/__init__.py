@@ -39,6 +39,7 @@ if TYPE_CHECKING:
     from microgrid.lessons.solution import explain
     from microgrid.lessons.stepping import steps
     from microgrid.pictures.drawing import draw
+    from microgrid.recorder import record
 
 __version__ = "0.1.0"
 
@@ -70,6 +71,7 @@ __all__ = [
     "optim",
     "parse",
     "plot",
+    "record",
     "relu",
     "sigmoid",
     "sign",
@@ -92,6 +94,7 @@ _HOMES = {
     "gradcheck": "checking",
     "parse": "formula",
     "compile": "compiler",
+    "record": "recorder",
     "draw": "pictures.drawing",
     "steps": "lessons.stepping",
     "explain": "lessons.solution",

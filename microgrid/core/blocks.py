@@ -94,13 +94,18 @@ class Block:
     )
 
     def __init__(
-        self, kind: BlockKind, name: str, inputs: Sequence[Entries | None] = (), detail: Any = None
+        self,
+        kind: BlockKind,
+        name: str,
+        inputs: Sequence[Entries | None] = (),
+        detail: Any = None,
+        parent: Block | None = None,
     ) -> None:
         self.kind = kind
         self.name = name
         self.inputs = inputs  # None for an argument that is no array of numbers
         self.detail = detail  # what else a view needs for this kind, such as an axis
-        self.parent: Block | None = node.current_block()
+        self.parent: Block | None = parent or node.current_block()
         self.outputs: Iterable[int | None] = ()  # None for a plain number
         self.numbers: Sequence[float] = ()  # of the outputs, since a graph may not reach them all
         self.shape: Shape = ()

@@ -1,0 +1,261 @@
+"""Follow one frame from line to line and from turn to turn, and make the blocks for them."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import inspect
+from dataclasses import dataclass, field
+from types import FrameType
+from typing import Any
+
+import numpy as np
+
+from microgrid.core import node
+from microgrid.core.blocks import Block, CodeKind, Entries, Source
+from microgrid.recorder.sources import Listing
+from microgrid.recorder.statements import Statement, called_name, unpacked
+from microgrid.recorder.variables import UNKNOWN, Place, Scope, place_of, values_in
+
+RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+
+Outputs = list[tuple[str, Entries]]
+
+
+def new_block(kind: CodeKind, name: str, text: str, parent: Block) -> Block:
+    return Block(kind, name, (), Source(text), parent)
+
+
+@dataclass(slots=True)
+class Turn:
+    """One turn of a loop or, outermost, the whole run of the frame."""
+
+    block: Block
+    counts: dict[Statement, int] = field(default_factory=dict)  # turns so far of the loops in it
+
+
+@dataclass(slots=True)
+class Line:
+    """One run of a statement."""
+
+    statement: Statement
+    block: Block
+    since: int  # the serial number before its first node
+    places: list[Place]  # where it will put its result
+    held: list[Any]  # what was there before
+    variables: dict[str, Any]  # those that its loops set, as they were when it began
+    returners: list[Block]  # the calls and `return` lines that give it its result
+
+
+class Follower:
+    """Where one frame had got to when it last made a node. It only ever sees those moments."""
+
+    def __init__(
+        self, frame: FrameType, listing: Listing | None, block: Block, opened: Block | None
+    ) -> None:
+        self.frame = frame
+        self.listing = listing
+        self.opened = opened  # the innermost of microgrid's own blocks when the frame began
+        self.block = block  # for a node made now
+        self.call: Block | None = None
+        self.outer_loops = 0  # those around `with record()`, which have no turns
+        self.is_resumable = False
+        self.is_in_loop = False
+        self.offset = -1  # of the instruction
+        self.callee: FrameType | None = None  # the frame that the instruction had called
+        self.line: Line | None = None
+        self._turns = [Turn(block)]
+        self._hidden_line: Line | None = None
+
+    def advance(self, callee: FrameType | None) -> bool:
+        """Catch up with the frame, and say whether it is in a new run of a statement."""
+        if self.listing is None:
+            return False
+        offset, line = self.frame.f_lasti, self.line
+        if line is not None and offset == self.offset:
+            statement = line.statement
+        else:
+            statement = self.listing.statement_at(offset)
+        is_same = line is not None and line.statement is statement
+        if not is_same or (self.is_in_loop and not self._is_same_call(callee)):
+            scope = Scope(self.frame, statement.hidden)
+            kept = self._turns_kept(statement, scope, callee)
+            is_same = is_same and kept == len(self._turns)
+            if not is_same:
+                self._finish_line(scope, statement)
+                del self._turns[kept:]
+                self._begin_line(statement, scope)
+        if line is not None and offset != self.offset:
+            line.returners = []
+        self.offset, self.callee = offset, callee
+        return not is_same
+
+    # Turns
+
+    def _is_same_call(self, callee: FrameType | None) -> bool:
+        return callee is not None and callee is self.callee and not is_resumable(callee)
+
+    def _turns_kept(self, statement: Statement, scope: Scope, callee: FrameType | None) -> int:
+        """How many of `_turns` are still going on."""
+        if (line := self.line) is None or not self.is_in_loop:
+            return 1
+        passage = line.statement.passage_to(statement)
+        witnesses = passage.witnesses[self.outer_loops :]
+        loops = statement.loops[self.outer_loops : len(passage.witnesses)]
+        turned = None
+        for depth, names in enumerate(witnesses):
+            if _any_changed(names, line.variables, scope):
+                turned = depth
+                break
+        if turned is None:
+            if not loops or not (passage.needs_a_turn or self._ran_again(line, scope, callee)):
+                return 1 + len(loops)
+            turned = len(loops) - 1
+        # A loop whose counter has not gone up has begun afresh, in a new turn of one around it.
+        while turned > 0 and _has_not_risen(loops[turned], witnesses[turned], line, scope):
+            turned -= 1
+        return 1 + turned
+
+    def _ran_again(self, line: Line, scope: Scope, callee: FrameType | None) -> bool:
+        """The signs of a second run that are left when no variable has changed."""
+        assert self.listing is not None
+        offset, statement = self.frame.f_lasti, line.statement
+        if offset > self.offset or self.listing.statement_at(offset) is not statement:
+            return False
+        if offset < self.offset and not statement.hidden:
+            return True
+        witnesses = statement.passage_to(statement).witnesses
+        if all(loop.counter in names for loop, names in zip(statement.loops, witnesses)):
+            return False  # one of them would have shown it
+        for place, before in zip(line.places, line.held):
+            now = place.read(scope)
+            if place.holder is not None and now is not before and type(now) is not np.ndarray:
+                return not isinstance(place.key, slice)
+        return (
+            callee is not None
+            and self.callee is not None
+            and callee is not self.callee
+            and callee.f_code is self.callee.f_code
+            and callee.f_code.co_name in statement.callees
+        )
+
+    def _begin_turn(self, loop: Statement, statement: Statement, scope: Scope) -> None:
+        around = self._turns[-1]
+        count = around.counts[loop] = around.counts.get(loop, 0) + 1
+        name = f"turn {count}"
+        if loop.variable and not statement.is_stored_on_the_way(loop.variable, loop):
+            number = scope.read(loop.variable)
+            if _is_simple_number(number):
+                name = f"{loop.variable} = {number}"
+        self._turns.append(Turn(new_block("turn", name, loop.text, around.block)))
+
+    # Lines
+
+    def _begin_line(self, statement: Statement, scope: Scope) -> None:
+        loops = statement.loops[self.outer_loops :]
+        for loop in loops[len(self._turns) - 1 :]:
+            self._begin_turn(loop, statement, scope)
+        places = [place_of(target, scope) for target in statement.targets]
+        name = ", ".join([place.name for place in places])
+        self.block = new_block("line", name, statement.text, self._turns[-1].block)
+        self.is_in_loop = bool(loops)
+        held, variables = [], {}
+        if loops:
+            held = [place.read(scope) for place in places]
+            variables = {name: scope.read(name) for name in loops[0].stored_within}
+        self.line = Line(statement, self.block, node.next_serial(), places, held, variables, [])
+
+    def _finish_line(self, scope: Scope, now: Statement) -> None:
+        if (waiting := self._hidden_line) is not None and self.line is not None:
+            outputs = _read(waiting.places, scope)
+            if not _has_newer(outputs, self.line.since):
+                _give(waiting, outputs)
+            self._hidden_line = None
+        if (line := self.line) is None:
+            return
+        if scope.hidden and any(place.name in scope.hidden for place in line.places):
+            self._hidden_line = line  # until the comprehension gives the name back
+            return
+        places = line.places
+        if overwriters := line.statement.overwriters:
+            start = line.statement.index
+            overwritten = {x for x, end in overwriters.items() if not start <= now.index <= end}
+            places = [place for place in places if place.name not in overwritten]
+        _give(line, _read(places, scope))
+
+    # The end
+
+    def finish(self, caller: Follower | None) -> None:
+        """The frame has returned, raised or yielded, or the record is over."""
+        if self.listing is None or (line := self.line) is None:
+            return
+        scope, last = Scope(self.frame), self.listing.statement_at(self.frame.f_lasti)
+        self._finish_line(scope, last)
+        if self.call is None or self.is_resumable or not isinstance(last.syntax, ast.Return):
+            return
+        returners = [self.call]
+        if last is line.statement:
+            returners += [line.block, *line.returners]
+        elif last.syntax.value is not None:
+            places = [place_of(part, scope) for part in unpacked(last.syntax.value)]
+            if outputs := _read(places, scope):
+                _set_outputs(self.call, outputs)
+                return
+        if caller is not None and caller.line is not None and caller.takes_result_of(self.frame):
+            caller.line.returners = returners
+
+    def takes_result_of(self, callee: FrameType) -> bool:
+        """Whether the line's own result is just what `callee` returned."""
+        assert self.line is not None and self.listing is not None
+        call = self.line.statement.final_call
+        if call is None or callee is not self.callee:
+            return False
+        name, called = callee.f_code.co_name, called_name(call)
+        is_named = name == called or (name == "__call__" and not hasattr(builtins, called))
+        ends_there = self.listing.end_at(self.offset) == (call.end_lineno, call.end_col_offset)
+        return is_named and ends_there
+
+
+def is_resumable(frame: FrameType) -> bool:
+    return bool(frame.f_code.co_flags & RESUMABLE)
+
+
+def _any_changed(names: list[str], before: dict[str, Any], scope: Scope) -> bool:
+    return any(scope.read(name) is not before[name] for name in names)
+
+
+def _has_not_risen(loop: Statement, witnesses: list[str], line: Line, scope: Scope) -> bool:
+    if loop.counter is None or loop.counter not in witnesses:
+        return False
+    before, now = line.variables[loop.counter], scope.read(loop.counter)
+    return type(before) is int and type(now) is int and now <= before
+
+
+def _is_simple_number(thing: object) -> bool:
+    kind = type(thing)
+    if kind is bool or not issubclass(kind, int | float | np.integer | np.floating):
+        return False
+    return -1e9 < thing < 1e9 and len(str(thing)) <= 10  # type: ignore[operator]
+
+
+def _read(places: list[Place], scope: Scope) -> Outputs:
+    found = [(place.name, place.read(scope)) for place in places]
+    return [(name, held) for name, x in found if x is not UNKNOWN and (held := values_in(x))]
+
+
+def _has_newer(outputs: Outputs, serial: int) -> bool:
+    return any(x is not None and x.serial > serial for _, held in outputs for x in held.nodes)
+
+
+def _give(line: Line, outputs: Outputs) -> None:
+    """If none is new, then the statement failed, or its variable has been set again since."""
+    if _has_newer(outputs, line.since):
+        for block in (line.block, *line.returners):
+            _set_outputs(block, outputs)
+
+
+def _set_outputs(block: Block, outputs: Outputs) -> None:
+    nodes = [x for _, held in outputs for x in held.nodes]
+    numbers = [x for _, held in outputs for x in held.numbers]
+    block.give(Entries(nodes, numbers, outputs[0][1].shape if len(outputs) == 1 else (len(nodes),)))
+    block.detail = Source(block.detail.text, [(name, held.shape) for name, held in outputs])

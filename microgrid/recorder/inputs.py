@@ -1,0 +1,158 @@
+"""The Values that the recorded code could see when it began, and their names."""
+
+from __future__ import annotations
+
+import itertools
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator, Mapping
+from types import CodeType, FrameType, FunctionType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from microgrid.core.blocks import Block, Entries, Source
+from microgrid.core.node import Node
+from microgrid.recorder.variables import attributes_of, key_text, values_in
+
+Path = tuple[str, ...]  # a variable, then steps such as ".layers", "[0]" and "['wte']"
+
+_LONGEST_PATH = 6  # as long as model.layers[0].neurons[0].w
+_MOST_ITEMS = 256  # that are looked at, in one dict or list of objects
+_MOST_VISITS = 5_000
+_MOST_ENTRIES = 300_000  # in all
+_CLOSED = (type, ModuleType, FunctionType, str, bytes, int, float, np.ndarray, np.generic)
+
+
+class Inputs:
+    """Keeps the root block's `inputs` and their names up to date."""
+
+    def __init__(self, root: Block, since: int) -> None:
+        self._root, self._since = root, since
+        self._found: dict[Path, Entries] = {}
+        self._seen: dict[int, object] = {}
+
+    def add(self, variables: Mapping[str, Any]) -> None:
+        count = len(self._found)
+        for path, entries in _search(variables, self._seen):
+            if all(x is None or x.serial < self._since for x in entries.nodes):
+                self._found.setdefault(path, entries)
+        if len(self._found) > count:
+            self._publish()
+
+    def drop_unused_results(self, frame: FrameType) -> None:
+        """Else each step's graph would hold the last step's `loss`, and so every graph before."""
+        results = {
+            path
+            for path, entries in self._found.items()
+            if any(x is not None and (x.op or x.block) for x in entries.nodes)
+        }
+        if results:
+            visible = [x for _, held in _search(variables_of(frame), {}) for x in held.nodes]
+            used = self._reached_from(x for x in visible if x is not None)
+            for path in results:
+                if used.isdisjoint(map(id, self._found[path].nodes)):
+                    del self._found[path]
+            self._publish()
+
+    def _reached_from(self, nodes: Iterable[Node]) -> set[int]:
+        waiting = [x for x in nodes if x.serial > self._since]
+        reached = set()
+        while waiting:
+            if id(node := waiting.pop()) not in reached:
+                reached.add(id(node))
+                if node.serial > self._since:
+                    waiting += node.inputs
+        return reached
+
+    def _publish(self) -> None:
+        self._root.inputs = list(self._found.values())
+        self._root.detail = Source("", inputs=_shortest_names(list(self._found)))
+
+
+def variables_of(frame: FrameType) -> dict[str, Any]:
+    return globals_used(frame) | dict(frame.f_locals)
+
+
+def globals_used(frame: FrameType) -> dict[str, Any]:
+    known = frame.f_globals
+    return {name: known[name] for name in _names_in(frame.f_code) if name in known}
+
+
+def _names_in(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _names_in(constant)
+
+
+def _search(
+    variables: Mapping[str, Any], seen: dict[int, object]
+) -> Iterator[tuple[Path, Entries]]:
+    """Breadth first, so that a thing gets its shortest path and the limits cut the deepest."""
+    waiting: deque[tuple[Path, Any]] = deque(
+        ((name,), thing) for name, thing in variables.items() if not _is_history(name)
+    )
+    room = _MOST_ENTRIES
+    for _ in range(_MOST_VISITS):
+        if not waiting or room <= 0:
+            return
+        path, thing = waiting.popleft()
+        if id(thing) in seen:
+            continue
+        seen[id(thing)] = thing  # so that its id is not used again
+        if _is_plain_data(thing):
+            continue
+        if entries := values_in(thing):
+            room -= len(entries.nodes)
+            yield path, entries
+        elif len(path) < _LONGEST_PATH and len(waiting) < _MOST_VISITS:
+            parts = itertools.islice(_parts_of(thing), _MOST_ITEMS)
+            waiting += [((*path, step), part) for step, part in parts]
+
+
+def _is_history(name: object) -> bool:
+    """Whether it is Python's or IPython's own, as `_`, `_7` and `Out` are."""
+    return not isinstance(name, str) or name.startswith("_") or name in ("In", "Out")
+
+
+def _is_plain_data(thing: Any) -> bool:
+    """Whether a long list is of numbers or text, to judge by its first row."""
+    if type(thing) not in (list, tuple) or len(thing) <= _MOST_ITEMS:
+        return False
+    for _ in range(_LONGEST_PATH):
+        if thing and type(thing[0]) in (list, tuple):
+            thing = thing[0]
+    return all(issubclass(type(x), int | float | str | np.generic) for x in thing[:_MOST_ITEMS])
+
+
+def _parts_of(thing: Any) -> Iterator[tuple[str, Any]]:
+    kind = type(thing)
+    if issubclass(kind, dict):
+        items = list(itertools.islice(dict.items(thing), _MOST_ITEMS))
+        return ((f"[{key_text(key)}]", x) for key, x in items if type(key) in (str, int))
+    if issubclass(kind, tuple) and hasattr(kind, "_fields"):
+        return ((f".{name}", x) for name, x in zip(kind._fields, thing))
+    if kind in (list, tuple):
+        return ((f"[{i}]", x) for i, x in enumerate(thing))
+    # microgrid's own networks and optimizers know their weights, and say so in their blocks.
+    if issubclass(kind, _CLOSED) or str(kind.__module__).startswith(("microgrid.", "IPython.")):
+        return iter(())
+    attributes = list(attributes_of(thing).items())
+    return ((f".{name}", x) for name, x in attributes if not _is_history(name))
+
+
+def _shortest_names(paths: list[Path]) -> list[str]:
+    """For each path, the shortest end of it that no other path has."""
+    endings = [_endings(path) for path in paths]
+    counts = Counter(name for names in endings for name in set(names))
+    return [next((x for x in names if counts[x] == 1), names[-1]) for names in endings]
+
+
+def _endings(path: Path) -> list[str]:
+    """From the shortest: w, neurons[0].w, … An ending starts with a name, never with a number."""
+    return [
+        path[start].removeprefix(".").removeprefix("['").removesuffix("']")
+        + "".join(path[start + 1 :])
+        for start in reversed(range(len(path)))
+        if not path[start].startswith("[") or path[start].startswith("['")
+    ]

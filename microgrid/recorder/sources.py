@@ -1,0 +1,134 @@
+"""Whose code a frame runs, and which statement each of its instructions belongs to."""
+
+import bisect
+import dis
+import functools
+import linecache
+import site
+import sys
+import sysconfig
+import warnings
+from pathlib import Path
+from types import CodeType, FrameType
+
+from microgrid.recorder.statements import Outline, Statement
+
+_LIBRARIES = [
+    Path(folder).resolve()
+    for folder in (
+        str(Path(__file__).parent.parent),
+        sysconfig.get_path("stdlib"),
+        *site.getsitepackages(),
+    )
+]
+_DEBUGGERS = ("bdb", "pdb", "pydevd", "_pydevd_bundle", "_pydevd_sys_monitoring")
+_EXPRESSIONS = ("<lambda>", "<genexpr>", "<listcomp>", "<setcomp>", "<dictcomp>")
+_VARIABLE_INSTRUCTIONS = {
+    f"{verb}_{place}" for verb in ("LOAD", "STORE") for place in ("FAST", "NAME", "GLOBAL", "DEREF")
+}
+
+
+class Listing:
+    """The statements of one function, or of one module or cell."""
+
+    def __init__(self, code: CodeType, outline: Outline) -> None:
+        self._positions = list(code.co_positions())
+        self._outline = outline
+
+    def statement_at(self, offset: int) -> Statement:
+        line, _, column, _ = self._positions[offset // 2]
+        place = (line or 0, sys.maxsize if column is None else column)
+        index = bisect.bisect_right(self._outline.starts, place)
+        return self._outline.statements[max(index - 1, 0)]
+
+    def end_at(self, offset: int) -> tuple[int | None, int | None]:
+        """The line and column at which an instruction's expression ends."""
+        _, line, _, column = self._positions[offset // 2]
+        return line, column
+
+
+def is_expression(code: CodeType) -> bool:
+    return code.co_name in _EXPRESSIONS
+
+
+def is_debugger(frame: FrameType) -> bool:
+    return _package_of(frame) in _DEBUGGERS and is_library(frame)
+
+
+def is_library(frame: FrameType) -> bool:
+    filename = frame.f_code.co_filename
+    if filename.startswith("<"):
+        return filename.startswith("<frozen ") or _package_of(frame) == "microgrid"
+    return _is_installed(filename)
+
+
+def _package_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__")).partition(".")[0]
+
+
+@functools.lru_cache(1024)
+def _is_installed(filename: str) -> bool:
+    path = Path(filename).resolve()
+    return "site-packages" in path.parts or any(map(path.is_relative_to, _LIBRARIES))
+
+
+def listing_of(frame: FrameType) -> Listing | None:
+    """None if there is no source, or if it is not what the code was compiled from."""
+    return _listing(frame.f_code, _source_of(frame))
+
+
+def _source_of(frame: FrameType) -> str:
+    filename = frame.f_code.co_filename
+    if filename.startswith("<timed "):
+        return _timed_source(frame)
+    linecache.checkcache(filename)
+    lines = linecache.getlines(filename, frame.f_globals)
+    if not lines and hasattr(linecache, "_getlines_from_code"):  # the REPL's, from Python 3.13
+        lines = linecache._getlines_from_code(frame.f_code)
+    return "".join(lines)
+
+
+def _timed_source(frame: FrameType | None) -> str:
+    """IPython's `%%time` keeps its cell out of `linecache`, in a variable of its own."""
+    while frame is not None:
+        if frame.f_code.co_name == "time" and _package_of(frame) == "IPython":
+            return str(frame.f_locals.get("expr", ""))
+        frame = frame.f_back
+    return ""
+
+
+@functools.lru_cache(512)
+def _listing(code: CodeType, source: str) -> Listing | None:
+    outline = _outline(source)
+    if outline is None or not outline.statements or not _matches(code, outline.lines):
+        return None
+    return Listing(code, outline)
+
+
+@functools.lru_cache(64)
+def _outline(source: str) -> Outline | None:
+    try:
+        with warnings.catch_warnings(action="ignore"):  # Python gave them when it compiled this
+            return Outline(source)
+    except (SyntaxError, ValueError, RecursionError):
+        return None
+
+
+def _matches(code: CodeType, lines: list[bytes]) -> bool:
+    """Whether the code's variables and operators are where it says: a file can be edited."""
+    for instruction in dis.get_instructions(code):
+        line, last_line, start, end = instruction.positions or (None,) * 4
+        if line and line > len(lines):
+            return False
+        if not line or line != last_line or start is None or end is None:
+            continue
+        text = lines[line - 1][start:end].decode(errors="replace")
+        if instruction.opname == "BINARY_OP":
+            if instruction.argrepr[0] not in text:
+                return False
+        elif instruction.opname in _VARIABLE_INSTRUCTIONS:
+            name = instruction.argval
+            is_typed = name.isidentifier() and name != "AssertionError" and "__" not in name
+            if is_typed and end - start == len(name) and text != name:
+                return False
+    return True

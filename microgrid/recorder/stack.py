@@ -1,0 +1,212 @@
+"""`record` itself, and the hook that reads the stack as each node is made."""
+
+from __future__ import annotations
+
+import sys
+import threading
+from contextvars import ContextVar
+from types import CodeType, FrameType
+
+from microgrid.core import node
+from microgrid.core.blocks import Block, Source
+from microgrid.recorder import sources
+from microgrid.recorder.frames import Follower, is_resumable, new_block
+from microgrid.recorder.inputs import Inputs, globals_used, variables_of
+
+_active: ContextVar[Recorder | None] = ContextVar("recorder", default=None)
+_running: set[Recorder] = set()  # in every thread
+_lock = threading.Lock()
+
+
+class record:
+    """Give unchanged code its structure: pictures get a box for each line, call and turn of a loop.
+
+    >>> from microgrid import Value
+    >>> with record():
+    ...     x = Value(3.0)
+    ...     y = x * x + 1
+    >>> y.block
+    <line 'y'>
+
+    It changes no number and no label. One inside another adds nothing to it.
+    """
+
+    def __init__(self) -> None:
+        self._recorders: list[Recorder | None] = []
+
+    def __enter__(self) -> None:
+        outer = _active.get()
+        if outer in _running and outer is not None and outer.thread == threading.get_ident():
+            self._recorders.append(None)
+            return
+        recorder = Recorder(sys._getframe(1))
+        self._recorders.append(recorder)
+        _active.set(recorder)
+        with _lock:
+            _running.add(recorder)
+            node.current_block = _current_block
+
+    def __exit__(self, *_: object) -> None:
+        if (recorder := self._recorders.pop()) is None:
+            return
+        _active.set(None)
+        with _lock:
+            _running.remove(recorder)
+            if not _running:
+                node.current_block = node.open_block.get
+        recorder.finish()
+
+
+def _current_block() -> Block | None:
+    """The block for a node made now. Most are made by the same instruction as the one before."""
+    opened: Block | None = node.open_block.get()
+    recorder = _active.get()
+    if recorder is None or recorder.is_deaf:
+        return opened
+    frame: FrameType | None = sys._getframe(2)
+    callee = None
+    while id(frame.f_code) in recorder.passed_over:  # type: ignore[union-attr]
+        callee, frame = frame, frame.f_back  # type: ignore[union-attr]
+        if frame is None:
+            break
+    top = recorder.top
+    if top is None or frame is not top.frame or top.is_resumable:
+        return recorder.catch_up(sys._getframe(2), opened)
+    if opened is not top.opened:
+        return opened
+    if top.is_in_loop or frame.f_lasti != top.offset:
+        top.advance(callee)
+    return top.block
+
+
+class Recorder:
+    """The state of one `with record()`. It holds frames until that ends, to know them again."""
+
+    def __init__(self, frame: FrameType) -> None:
+        self.thread = threading.get_ident()
+        self.is_deaf = False
+        self.top: Follower | None = None
+        self.passed_over: dict[int, CodeType] = {}  # by id, since code is slow to hash
+        self._opened = node.open_block.get()
+        self._root = Block("record", "record", (), Source(""))
+        self._followers: list[Follower] = []
+        self._depths: dict[FrameType, int] = {}
+        self._listings: dict[int, tuple[CodeType, sources.Listing | None]] = {}
+        # A helper can enter `record` for its caller, so any of these may hold the `with`.
+        self._starts = {x: x.f_lasti for x in _stack_from(frame)}
+        self._home = next(x for x in self._starts if x.f_globals.get("__name__") != "contextlib")
+        self._inputs = Inputs(self._root, node.next_serial())
+        self._inputs.add(variables_of(self._home))
+
+    def catch_up(self, frame: FrameType | None, opened: Block | None) -> Block | None:
+        """Finish the calls that have returned, and begin those that are new."""
+        if threading.get_ident() != self.thread:  # one that was given a copy of the context
+            return opened
+        path: list[tuple[FrameType, FrameType | None]] = []  # each with the frame that it called
+        callee = None
+        while frame is not None:
+            if id(frame.f_code) not in self.passed_over:
+                if frame not in self._starts and sources.is_debugger(frame):
+                    return opened  # typed at its prompt, so no part of the program
+                if self._is_followed(frame):
+                    path.append((frame, callee))
+                    if frame in self._depths and not is_resumable(frame):
+                        break
+            if frame in self._starts:
+                break
+            callee, frame = frame, frame.f_back
+        if not path:
+            self._finish_from(0)
+            return self._root if opened is self._opened else opened
+        first = path[-1][0]
+        depth = 0 if is_resumable(first) else self._depths.get(first, 0)
+        for frame, callee in reversed(path):
+            self._follow(depth, frame, callee, opened)
+            depth += 1
+        self._finish_from(depth)
+        top = self.top = self._followers[-1]
+        return top.block if opened is top.opened else opened
+
+    def _follow(
+        self, depth: int, frame: FrameType, callee: FrameType | None, opened: Block | None
+    ) -> None:
+        if self._depths.get(frame) != depth:
+            self._finish_from(depth)
+            self._depths[frame] = depth
+            self._followers.append(self._begin(frame, opened))
+        follower = self._followers[depth]
+        if depth + 1 < len(self._followers):
+            inner = self._followers[depth + 1]
+            if not inner.is_resumable:
+                self._finish_from(depth + 1)
+        if opened is follower.opened and follower.advance(callee):
+            self._finish_from(depth + 1)
+
+    def _is_followed(self, frame: FrameType) -> bool:
+        code = frame.f_code
+        if id(code) in self._listings:
+            return True
+        is_home = code.co_filename == self._home.f_code.co_filename
+        if sources.is_expression(code) or (sources.is_library(frame) and not is_home):
+            self.passed_over[id(code)] = code
+            return False
+        self._listings[id(code)] = code, sources.listing_of(frame)
+        closure = {name: frame.f_locals.get(name) for name in code.co_freevars}
+        self._inputs.add(
+            variables_of(frame) if frame in self._starts else globals_used(frame) | closure
+        )
+        return True
+
+    def _begin(self, frame: FrameType, opened: Block | None) -> Follower:
+        _, listing = self._listings[id(frame.f_code)]
+        if frame in self._starts:
+            follower = Follower(frame, listing, self._root, self._opened)
+            if listing is not None:
+                follower.outer_loops = len(listing.statement_at(self._starts[frame]).loops)
+            return follower
+        caller = self._followers[-1] if self._followers else None
+        parent, outer = (caller.block, caller.opened) if caller else (self._root, self._opened)
+        name = _function_name(frame)
+        needs_block = name != "<module>"
+        if opened is not outer and opened is not None:
+            parent = opened
+            needs_block = needs_block and name != opened.name  # a gate is already its call
+        call = new_block("call", name, "", parent) if needs_block else None
+        follower = Follower(frame, listing, call or parent, opened)
+        follower.call, follower.is_resumable = call, is_resumable(frame)
+        return follower
+
+    def _finish_from(self, depth: int) -> None:
+        while len(self._followers) > depth:
+            follower = self._followers.pop()
+            del self._depths[follower.frame]
+            self.top = self._followers[-1] if self._followers else None
+            follower.finish(self.top)
+
+    def finish(self) -> None:
+        self.is_deaf = True
+        try:
+            self._finish_from(0)
+            self._inputs.drop_unused_results(self._home)
+        finally:  # a task that was given a copy of the context may keep this object
+            vars(self).clear()
+            self.is_deaf = True
+
+
+def _stack_from(frame: FrameType | None) -> list[FrameType]:
+    frames = []
+    while frame is not None:
+        frames.append(frame)
+        frame = frame.f_back
+    return frames
+
+
+def _function_name(frame: FrameType) -> str:
+    code = frame.f_code
+    is_method = code.co_qualname.rpartition(".")[0].rpartition(".")[2] not in ("", "<locals>")
+    if not is_method or code.co_name not in ("__call__", "forward", "__init__"):
+        return code.co_name
+    owner = code.co_qualname.split(".")[-2]
+    if code.co_varnames[:1] == ("self",) and "self" in (variables := frame.f_locals):
+        owner = type(variables["self"]).__name__
+    return f"{owner}.__init__" if code.co_name == "__init__" else owner

@@ -1,0 +1,261 @@
+"""The statements of a source file, and what can happen between one and another."""
+
+from __future__ import annotations
+
+import ast
+import sys
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+Syntax = ast.stmt | ast.ExceptHandler
+
+_SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+_LOOPS = (ast.For, ast.AsyncFor, ast.While)
+# From Python 3.12 these run in their statement's own frame, where they loop and hide variables.
+_INLINED = (ast.ListComp, ast.SetComp, ast.DictComp) if sys.version_info >= (3, 12) else ()
+_DEFERRED = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp, ast.Lambda)
+
+
+class Passage(NamedTuple):
+    """What shows that a loop began a new turn between one statement and another."""
+
+    # For each loop around both, outermost first: the variables that only a new turn can change.
+    witnesses: list[list[str]]
+    needs_a_turn: bool  # the second is earlier, or in another branch of an `if`
+
+
+class Outline:
+    """The statements of a file, in order."""
+
+    def __init__(self, source: str) -> None:
+        self.lines = source.encode().splitlines()  # Python counts columns in bytes
+        self.statements: list[Statement] = []
+        self.sharers: dict[str, set[ast.AST]] = defaultdict(set)  # by `global` or `nonlocal`
+        module = ast.parse(source)
+        self._add(module, module, (), {})
+        self.starts = [(x.syntax.lineno, x.syntax.col_offset) for x in self.statements]
+
+    def _add(
+        self,
+        parent: ast.AST,
+        scope: ast.AST,
+        loops: tuple[Statement, ...],
+        branches: dict[ast.AST, bool],
+    ) -> None:
+        head = self.statements[-1] if isinstance(parent, _LOOPS) else None
+        for field in ("body", "cases", "handlers", "orelse", "finalbody"):
+            around = (*loops, head) if head and field == "body" else loops
+            taken = {**branches, parent: field == "body"} if type(parent) is ast.If else branches
+            for syntax in getattr(parent, field, ()):
+                if isinstance(syntax, ast.match_case):
+                    self._add(syntax, scope, around, taken)
+                    continue
+                statement = Statement(self, syntax, scope, around, taken)
+                self.statements.append(statement)
+                if isinstance(syntax, ast.Global | ast.Nonlocal):
+                    for name in syntax.names:
+                        self.sharers[name].add(scope)
+                if isinstance(syntax, _SCOPES):
+                    self._add(syntax, syntax, (), {})
+                else:
+                    self._add(syntax, scope, around, taken)
+                statement.end = len(self.statements)
+
+    def text_of(self, syntax: ast.stmt | ast.expr) -> str:
+        """As it was typed if it is on one line, and else as Python would write it on one."""
+        if syntax.lineno == syntax.end_lineno:
+            return self.lines[syntax.lineno - 1][syntax.col_offset : syntax.end_col_offset].decode()
+        return ast.unparse(syntax)
+
+
+class Statement:
+    """A simple statement, or the head of a compound one. A loop's head is outside the loop."""
+
+    def __init__(
+        self,
+        outline: Outline,
+        syntax: Syntax,
+        scope: ast.AST,
+        loops: tuple[Statement, ...],
+        branches: dict[ast.AST, bool],
+    ) -> None:
+        self.outline = outline
+        self.syntax = syntax
+        self.scope = scope
+        self.loops = loops  # the heads of those around it, outermost first
+        self.branches = branches  # the side that it is on, of each `if` around it
+        self.index = len(outline.statements)
+        self.end = self.index + 1  # the index after its body
+        self._passages: dict[Statement, Passage] = {}
+
+    @cached_property
+    def text(self) -> str:
+        text_of = self.outline.text_of
+        match self.syntax:
+            case ast.For(target, items) | ast.AsyncFor(target, items):
+                return f"for {text_of(target)} in {text_of(items)}"
+            case ast.While(test):
+                return f"while {text_of(test)}"
+            case ast.If(test):
+                return f"if {text_of(test)}"
+            case ast.stmt() if self.end == self.index + 1:
+                return text_of(self.syntax)
+        return ast.unparse(self.syntax).partition("\n")[0].removesuffix(":")
+
+    @cached_property
+    def targets(self) -> list[ast.expr]:
+        """Where it puts its result. The call `xs.append(…)` stands for the new last item."""
+        match self.syntax:
+            case ast.Assign([target, *_]) | ast.AugAssign(target) | ast.AnnAssign(target):
+                return list(unpacked(target))
+            case ast.Expr(ast.Call(ast.Attribute(attr="append"), [_]) as call):
+                return [call]
+        return []
+
+    @cached_property
+    def final_call(self) -> ast.Call | None:
+        """The call whose result it assigns, appends or returns as it is."""
+        value = getattr(self.syntax, "value", None)
+        if isinstance(value, ast.Call) and value in self.targets:
+            value = value.args[0]
+        if isinstance(value, ast.Call) and not isinstance(self.syntax, ast.AugAssign):
+            return value
+        return None
+
+    @cached_property
+    def callees(self) -> set[str]:
+        """The names of the functions that each run of it calls at most once from one place."""
+        calls = [x for x in _expressions(self.syntax, _DEFERRED) if isinstance(x, ast.Call)]
+        names = {called_name(call) for call in calls}
+        if len(calls) == 1 and not self._hands_over_a_callable:
+            names.add("__call__")
+        return names
+
+    @property
+    def _hands_over_a_callable(self) -> bool:
+        return any(
+            isinstance(x, _DEFERRED) or (isinstance(x, ast.keyword) and x.arg == "key")
+            for x in _expressions(self.syntax)
+        )
+
+    @cached_property
+    def hidden(self) -> set[str]:
+        """The names that its comprehensions take over in the frame while they run."""
+        inlined = [x for x in _expressions(self.syntax) if isinstance(x, _INLINED)]
+        return {
+            name
+            for comprehension in inlined
+            for clause in comprehension.generators
+            for name in _stored(ast.walk(clause.target))
+        }
+
+    @cached_property
+    def stored(self) -> set[str]:
+        """The variables that it sets or deletes."""
+        return _stored(_expressions(self.syntax, _DEFERRED)) | self._stored_midway
+
+    @cached_property
+    def _stored_midway(self) -> set[str]:
+        return {x.target.id for x in _expressions(self.syntax) if isinstance(x, ast.NamedExpr)}
+
+    @cached_property
+    def stored_within(self) -> set[str]:
+        """The variables that it and its body set, less any that another function could."""
+        names = self._stored_between(self.index, self.end)
+        return {x for x in names if self.outline.sharers.get(x, set()) <= {self.scope}}
+
+    def _stored_between(self, start: int, end: int) -> set[str]:
+        span = self.outline.statements[start:end]
+        return {name for x in span if x.scope is self.scope for name in x.stored}
+
+    @cached_property
+    def counter(self) -> str | None:
+        """The variable of a loop that surely counts up, so that it falls only on a fresh start."""
+        match self.syntax:
+            case ast.For(ast.Name(name), ast.Call(ast.Name("range"), [_] | [_, _])):
+                return name
+            case ast.For(ast.Tuple([ast.Name(name), _]), ast.Call(ast.Name("enumerate"))):
+                return name
+        return None
+
+    @cached_property
+    def variable(self) -> str | None:
+        """The variable that a loop's turns are named for."""
+        target = getattr(self.syntax, "target", None)
+        name = target.id if isinstance(target, ast.Name) else self.counter
+        return None if name == "_" else name
+
+    def passage_to(self, after: Statement) -> Passage:
+        if after not in self._passages:
+            self._passages[after] = self._find_passage(after)
+        return self._passages[after]
+
+    def _find_passage(self, after: Statement) -> Passage:
+        shared = [a for a, b in zip(self.loops, after.loops) if a is b]
+        # Within one turn of a loop, only the next loop in can have run; within one turn of the
+        # innermost, only what lies between the two, with any loops that they are in alone.
+        start = (*self.loops[len(shared) :], self)[0].index
+        end = after.loops[len(shared)].end if len(after.loops) > len(shared) else after.index
+        spans = [*((loop.index, loop.end) for loop in shared[1:]), (start, end)]
+        unsure = self.hidden | after.hidden | self._stored_midway | after._stored_midway
+        witnesses = [
+            sorted(loop.stored_within - self._stored_between(*span) - unsure)
+            for loop, span in zip(shared, spans)
+        ]
+        is_other_branch = any(
+            after.branches.get(x, side) != side for x, side in self.branches.items()
+        )
+        is_back_to_head = after in self.loops
+        return Passage(
+            witnesses, not is_back_to_head and (after.index < self.index or is_other_branch)
+        )
+
+    @cached_property
+    def overwriters(self) -> dict[str, int]:
+        """For its variables, the index of any statement that sets them again, straight after."""
+        found: dict[str, int] = {}
+        for later in self.outline.statements[self.index + 1 :]:
+            is_simple = isinstance(later.syntax, ast.Assign | ast.AugAssign | ast.Expr)
+            place = (later.scope, later.loops, later.branches, later.syntax.col_offset)
+            if not is_simple or place != (
+                self.scope,
+                self.loops,
+                self.branches,
+                self.syntax.col_offset,
+            ):
+                break
+            found = dict.fromkeys(later.stored & self.stored, later.index) | found
+        return found
+
+    def is_stored_on_the_way(self, name: str, loop: Statement) -> bool:
+        """Whether a loop's variable may have been set again by the time that this runs."""
+        end = max([self.index, *(x.end for x in self.loops if x.index > loop.index)])
+        return name in self._stored_between(loop.index + 1, end)
+
+
+def unpacked(target: ast.expr) -> Iterator[ast.expr]:
+    """The parts of `a, (b, *c)`."""
+    if isinstance(target, ast.Tuple | ast.List):
+        for part in target.elts:
+            yield from unpacked(part)
+    else:
+        yield target.value if isinstance(target, ast.Starred) else target
+
+
+def called_name(call: ast.Call) -> str:
+    return getattr(call.func, "id", "") or getattr(call.func, "attr", "")
+
+
+def _expressions(syntax: ast.AST, closed: tuple[type, ...] = ()) -> Iterator[ast.AST]:
+    """All that is in a statement, but for its body and the insides of the `closed` kinds."""
+    for child in ast.iter_child_nodes(syntax):
+        if not isinstance(child, Syntax):
+            yield child
+            if not isinstance(child, closed):
+                yield from _expressions(child, closed)
+
+
+def _stored(parts: Iterator[ast.AST]) -> set[str]:
+    return {x.id for x in parts if isinstance(x, ast.Name) and not isinstance(x.ctx, ast.Load)}
