@@ -23,7 +23,12 @@ def variables(**numbers: Any) -> tuple[Any, ...]:
     >>> w, x
     (Value(data=2.0, grad=0.0, label='w'), Array([-1.,  3.], label='x'))
     """
-    return tuple(array(x, label) if np.ndim(x) else Value(x, label) for label, x in numbers.items())
+    return tuple(_variable(x, label) for label, x in numbers.items())
+
+
+def _variable(given: Any, label: str) -> Value | Array:
+    is_one_number = np.asarray(given, object).ndim == 0
+    return Value(given, label) if is_one_number else array(given, label)
 
 
 def dot(ws: Iterable[Any], xs: Iterable[Any], bias: Any = 0.0) -> Any:

@@ -15,11 +15,13 @@ from typing import Any, ClassVar, TypeAlias
 import numpy as np
 
 from microgrid.core.operation import as_float
+from microgrid.core.tracing import refuse_under_compile
 from microgrid.engine import Value
 
 __all__ = ["SGD", "AdaGrad", "Adam", "DivergenceError", "Optimizer", "RMSProp"]
 
 Numbers: TypeAlias = np.ndarray  # an entry for each parameter
+Parameters: TypeAlias = Iterable[Value | np.ndarray]
 CHUNK = 12_000  # parameters updated at a time, so that a rule's several passes stay in the cache
 
 
@@ -39,12 +41,14 @@ class Optimizer:
     rule: ClassVar[Callable[..., tuple[Numbers, ...] | Numbers]]
     memory = 0  # how many running numbers the rule keeps for each parameter
 
-    def __init__(self, params: Iterable[Value], lr: float) -> None:
+    def __init__(self, params: Parameters, lr: float) -> None:
         if not isinstance(params, Iterable):
-            raise TypeError("an optimizer takes a list of Values, such as model.parameters()")
-        params = list(params)
-        require_leaves(params)
-        self.params = distinct(params)  # a tied weight moves once a step
+            raise TypeError(
+                "an optimizer takes a list of Values or Arrays, such as model.parameters()"
+            )
+        values = [x for p in params for x in (p.flat if isinstance(p, np.ndarray) else [p])]
+        require_leaves(values)
+        self.params = distinct(values)  # a tied weight moves once a step
         if not self.params:
             raise ValueError("there is nothing to optimize: pass at least one Value")
         self.lr = setting("lr", lr)
@@ -56,16 +60,17 @@ class Optimizer:
 
     def step(self) -> None:
         """Move each parameter's `data` by its `grad`."""
+        refuse_under_compile("An optimizer's step")
         theta = read_data(self.params)
         with np.errstate(all="ignore"):
-            self.update(theta, np.array([p.grad for p in self.params]))
+            self.update(theta, np.array([p._grad for p in self.params]))
         if not np.isfinite(theta).all():
             raise self.diverged(self.steps, "a parameter would no longer be finite")
         write_data(self.params, theta)
 
     def zero_grad(self) -> None:
         for parameter in self.params:
-            parameter.grad = 0.0
+            parameter._grad = 0.0
 
     def reset(self) -> None:
         """Forget the steps so far."""
@@ -138,7 +143,7 @@ class SGD(Optimizer):
 
     memory = 1
 
-    def __init__(self, params: Iterable[Value], lr: float = 0.001, momentum: float = 0.0) -> None:
+    def __init__(self, params: Parameters, lr: float = 0.001, momentum: float = 0.0) -> None:
         super().__init__(params, lr)
         self.momentum = setting("momentum", momentum, below=1)
 
@@ -166,7 +171,7 @@ class AdaGrad(Optimizer):
 
     memory = 1
 
-    def __init__(self, params: Iterable[Value], lr: float = 0.01, eps: float = 1e-10) -> None:
+    def __init__(self, params: Parameters, lr: float = 0.01, eps: float = 1e-10) -> None:
         super().__init__(params, lr)
         self.eps = setting("eps", eps)
 
@@ -190,7 +195,7 @@ class RMSProp(Optimizer):
     memory = 1
 
     def __init__(
-        self, params: Iterable[Value], lr: float = 0.01, alpha: float = 0.99, eps: float = 1e-8
+        self, params: Parameters, lr: float = 0.01, alpha: float = 0.99, eps: float = 1e-8
     ) -> None:
         super().__init__(params, lr)
         self.alpha = setting("alpha", alpha, below=1)
@@ -221,7 +226,7 @@ class Adam(Optimizer):
 
     def __init__(
         self,
-        params: Iterable[Value],
+        params: Parameters,
         lr: float = 0.001,
         betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-8,
@@ -300,7 +305,9 @@ def setting(name: str, number: object, below: float = math.inf) -> float:
 def require_leaves(params: Sequence[object]) -> None:
     for parameter in params:
         if not isinstance(parameter, Value):
-            raise TypeError(f"a parameter must be a Value, not {parameter!r:.60}: wrap it in one")
+            raise TypeError(
+                f"a parameter must be a Value, not {parameter!r:.60}: wrap it in mg.Value or mg.array"
+            )
         if parameter.op is not None:
             raise ValueError(
                 f"a parameter must be a leaf, and {parameter!r} is the output of "

@@ -1,6 +1,8 @@
 """What an Array's `data` and `grad` give, and how they are written."""
 
 import operator
+import weakref
+from collections.abc import Callable
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -16,7 +18,8 @@ class Floats(np.ndarray):
     Assignment and in-place operators reach the Values. To any other write it is read-only.
     """
 
-    _values: np.ndarray | None = None  # None for what NumPy derives from it, such as a copy
+    # Finds the Values. There are none for what NumPy derives from this array, such as a copy.
+    _values: Callable[[], Any] = staticmethod(lambda: None)
     _field: Field
 
     @classmethod
@@ -26,24 +29,30 @@ class Floats(np.ndarray):
         numbers = np.fromiter(map(operator.attrgetter(f"_{field}"), nodes), float, len(nodes))
         floats = numbers.reshape(values.shape).view(cls)
         floats.flags.writeable = False
-        if not any(map(operator.attrgetter("op"), nodes)):  # or a log of outputs would keep graphs
-            floats._values, floats._field = values.copy(), field
+        has_graph = any(map(operator.attrgetter("op"), nodes))  # a log must not keep it alive
+        floats._values = weakref.ref(values) if has_graph else lambda: values
+        floats._field = field
         return floats
 
     def __getitem__(self, index: Any) -> Any:
         part = super().__getitem__(index)
-        if self._values is not None and isinstance(part, Floats) and not part.flags.writeable:
-            part._values, part._field = self._values[index], self._field
+        whole = self._values
+        if whole() is not None and isinstance(part, Floats) and not part.flags.writeable:
+            part._values = lambda: None if whole() is None else whole()[index]
+            part._field = self._field
         return part
 
     def __setitem__(self, index: Any, numbers: Any) -> None:
-        if self._values is None:
+        if (values := self._values()) is None:
             super().__setitem__(index, numbers)
             return
         own = np.asarray(self).view()
         own.flags.writeable = True
         own[index] = numbers
-        write(np.asarray(self._values[index]), self._field, own[index])
+        write(np.asarray(values[index]), self._field, own[index])
+
+    def copy(self, order: Any = "C") -> Any:
+        return np.array(self, order=order)
 
     def fill(self, number: Any) -> None:
         self[...] = number

@@ -206,11 +206,15 @@ def mean(lane: Lane) -> Value:
     return total(lane) / len(lane)
 
 
-def variance(lane: Lane, ddof: float) -> Value:
+def variance(lane: Lane, ddof: float = 0) -> Value:
     centre = mean(lane)
     deviations = [x - centre for x in lane]
     squares: Value = weighted_sum(snapshot((*deviations, 0.0)), snapshot((*deviations, 1.0)))
     return squares / max(len(lane) - ddof, 0)
+
+
+def standard_deviation(lane: Lane, ddof: float = 0) -> Value:
+    return variance(lane, ddof).sqrt()
 
 
 def fold(op: Op, lane: Lane) -> Any:

@@ -1,9 +1,9 @@
-"""`Array`, and how NumPy's operators and functions find their ops."""
+"""`Array`: its numbers, names, reductions and indexing. Its operators are in `dispatch`."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any, Self
 
 import numpy as np
@@ -11,18 +11,26 @@ import numpy as np
 from microgrid import ops
 from microgrid.arrays import operations
 from microgrid.arrays.floats import Floats, write
-from microgrid.arrays.operations import Axis, Lane
-from microgrid.core.blocks import Block, EntryLabel, NamedArray, entries_of
-from microgrid.core.node import next_serial
-from microgrid.core.operation import NUMBER, Op
-from microgrid.core.tracing import refuse_under_compile, tracer
+from microgrid.arrays.operations import Axis
+from microgrid.core.blocks import EntryLabel, NamedArray
+from microgrid.core.tracing import refuse_under_compile
 from microgrid.engine import Value
-from microgrid.symbolic import symbols
 
 
-def _reduction(name: str, function: Callable[[Lane], Any]) -> Callable[..., Any]:
-    def method(self: Any, axis: Axis = None, *, keepdims: bool = False) -> Any:
-        return _result(operations.reduce(name, function, self, axis, keepdims))
+def _reduction(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    def method(
+        self: Any,
+        axis: Axis = None,
+        dtype: Any = None,
+        out: None = None,
+        *,
+        keepdims: bool = False,
+        **options: Any,
+    ) -> Any:
+        if dtype not in (None, object) or out is not None:
+            raise TypeError(f"{name} gives new Values, so it takes neither dtype nor out")
+        on_lane = functools.partial(function, **options)
+        return as_result(operations.reduce(name, on_lane, self, axis, keepdims))
 
     method.__name__ = method.__qualname__ = name
     return method
@@ -30,7 +38,7 @@ def _reduction(name: str, function: Callable[[Lane], Any]) -> Callable[..., Any]
 
 def _on_plain_array(name: str) -> Callable[..., Any]:
     """One of NumPy's methods, whose result need not hold Values."""
-    return lambda self, *arguments, **options: _adopt(
+    return lambda self, *arguments, **options: adopt(
         getattr(np.asarray(self), name)(*arguments, **options)
     )
 
@@ -51,24 +59,24 @@ class Array(np.ndarray):
     @property  # type: ignore[override]
     def data(self) -> np.ndarray:
         """The numbers. Changing them leaves the nodes already made from them as they are."""
-        return Floats.read(np.asarray(self), "data")
+        return Floats.read(self._settled(), "data")
 
     @data.setter
     def data(self, numbers: Any) -> None:
-        write(np.asarray(self), "data", numbers)
+        write(self._settled(), "data", numbers)
 
     @property
     def grad(self) -> np.ndarray:
         """The gradients that `backward` left here."""
-        return Floats.read(np.asarray(self), "grad")
+        return Floats.read(self._settled(), "grad")
 
     @grad.setter
     def grad(self, numbers: Any) -> None:
-        write(np.asarray(self), "grad", numbers)
+        write(self._settled(), "grad", numbers)
 
     def named(self, label: str) -> Self:
         """Label each entry, as in "W[0, 1]", and return the Array."""
-        nodes, numbers, shape = operations.entries(self)
+        nodes, numbers, shape = operations.entries(self._settled())
         whole = NamedArray(label, shape, numbers)
         for place, (node, suffix) in enumerate(zip(nodes, _subscripts(shape))):
             node.label = entry = EntryLabel(f"{label}{suffix}")
@@ -77,7 +85,14 @@ class Array(np.ndarray):
 
     def detach(self) -> Array:
         """The same numbers as new leaves, so that no gradient flows back through them."""
-        return as_array(np.frompyfunc(Value.detach, 1, 1)(np.asarray(self)))
+        return as_array(np.frompyfunc(Value.detach, 1, 1)(np.asarray(self._settled())))
+
+    def _settled(self) -> Self:
+        """Itself, with a new leaf for each plain number that has been written into it."""
+        objects = np.asarray(self)
+        if (values := _as_values(objects)) is not objects:
+            objects[...] = values
+        return self
 
     def backward(self) -> None:
         if self.size != 1:
@@ -92,19 +107,11 @@ class Array(np.ndarray):
     max = _reduction("max", functools.partial(operations.fold, ops.maximum))
     min = _reduction("min", functools.partial(operations.fold, ops.minimum))
     prod = _reduction("prod", functools.partial(operations.fold, ops.mul))
-
-    def var(self, axis: Axis = None, *, ddof: float = 0, keepdims: bool = False) -> Any:  # type: ignore[override]
-        variance = functools.partial(operations.variance, ddof=ddof)
-        return _result(operations.reduce("var", variance, self, axis, keepdims))
-
-    def std(self, axis: Axis = None, *, ddof: float = 0, keepdims: bool = False) -> Any:  # type: ignore[override]
-        def deviation(lane: Lane) -> Value:
-            return operations.variance(lane, ddof).sqrt()
-
-        return _result(operations.reduce("std", deviation, self, axis, keepdims))
+    var = _reduction("var", operations.variance)
+    std = _reduction("std", operations.standard_deviation)
 
     def dot(self, other: Any) -> Any:  # type: ignore[override]
-        return _dot(self, other)
+        return np.dot(self, other)
 
     argmax, argmin = _on_plain_array("argmax"), _on_plain_array("argmin")
     argsort, astype = _on_plain_array("argsort"), _on_plain_array("astype")
@@ -113,27 +120,24 @@ class Array(np.ndarray):
         try:
             return super().__getitem__(index)
         except IndexError as error:
-            if any(map(_holds_values, index if isinstance(index, tuple) else [index])):
+            if any(map(holds_values, index if isinstance(index, tuple) else [index])):
                 refuse_under_compile("Indexing by a Value")
             raise IndexError(f"{error} (the Array has shape {self.shape})") from None
 
     def __setitem__(self, index: Any, given: Any) -> None:
-        values = _as_values(np.array(given, object))
-        if values.ndim and isinstance(self[index], Value):  # NumPy would store it whole
-            raise ValueError(f"one entry cannot be set from shape {values.shape}")
-        super().__setitem__(index, values[()])
+        require_writeable(self)
+        objects, target = np.array(given, object), self[index]
+        if not isinstance(target, np.ndarray):
+            if objects.ndim:  # NumPy would store it whole
+                raise ValueError(f"one entry cannot be set from shape {objects.shape}")
+            super().__setitem__(index, _as_values(objects).item())
+            return
+        spread = np.empty(target.shape, object)
+        spread[...] = objects  # first, so that each plain number gets a leaf of its own
+        super().__setitem__(index, _as_values(spread))
 
     def fill(self, number: Any) -> None:
-        self[...] = np.full(self.shape, number)
-
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
-        return _call_ufunc(ufunc, method, operands, options)
-
-    def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
-        if function in FUNCTIONS:
-            return FUNCTIONS[function](*arguments, **options)
-        run = functools.partial(super().__array_function__, function, types, arguments, options)
-        return _composite(function.__name__, run, arguments)
+        self[...] = number
 
     def __getattr__(self, name: str) -> Any:
         """A Value's own ops, such as `tanh`, are an Array's too."""
@@ -144,7 +148,7 @@ class Array(np.ndarray):
     def __repr__(self) -> str:
         numbers = np.reshape(operations.entries(self).numbers, self.shape)
         shown = np.array2string(numbers, separator=", ", prefix="Array(")
-        first = self.flat[0].label if self.size else None
+        first = self._settled().flat[0].label if self.size else None
         if isinstance(first, EntryLabel) and first.array.shape == self.shape:
             labels = [f"{first.array.name}{suffix}" for suffix in _subscripts(self.shape)]
             if [x.label for x in self.flat] == labels:
@@ -184,131 +188,29 @@ def _subscripts(shape: tuple[int, ...]) -> list[str]:
     return [str(list(index)) if index else "" for index in np.ndindex(shape)]
 
 
-def _holds_values(thing: object) -> bool:
+def require_writeable(target: np.ndarray) -> None:
+    if not target.flags.writeable:
+        raise ValueError(
+            "this array is read-only, as a layer's W and b are. Change its numbers through "
+            ".data, as in layer.W.data[0, 1] = 2, or set it whole, as in layer.W = ..."
+        )
+
+
+def holds_values(thing: object) -> bool:
     return isinstance(thing, Value | Array)
 
 
-def _result(values: np.ndarray) -> Any:
+def as_result(values: np.ndarray) -> Any:
     """As in NumPy, a result with no axes is its one entry."""
     return as_array(values) if values.ndim else values.item()
 
 
-def _adopt(result: Any) -> Any:
+def adopt(result: Any) -> Any:
     """What NumPy's own code gave, with each array of objects as an Array."""
     if type(result) in (list, tuple):
-        return type(result)(map(_adopt, result))
+        return type(result)(map(adopt, result))
     if not isinstance(result, np.ndarray):
         return result
     if result.dtype != object:
         return np.asarray(result)
     return as_array(result)
-
-
-def _composite(name: str, run: Callable[[], Any], arguments: Sequence[Any]) -> Any:
-    """Let NumPy's own code work on the Values. If it only moves them, no node notes the block."""
-    before = next_serial()
-    with Block("array", name) as block:
-        result = run()
-    made_nodes = next_serial() > before + 1
-    result = _adopt(result)
-    if made_nodes:
-        block.inputs = list(map(entries_of, arguments))
-        block.give(entries_of(result))
-    return result
-
-
-# NumPy's functions that have an op of their own
-
-
-def _dot(a: Any, b: Any) -> Any:
-    if np.ndim(a) == 0 or np.ndim(b) == 0:
-        return np.multiply(a, b)
-    if np.ndim(a) > 1 and np.ndim(b) > 2:  # every row meets every matrix
-        rows = np.reshape(a, np.shape(a)[:-1] + (1,) * (np.ndim(b) - 1) + np.shape(a)[-1:])
-        return _result(operations.matmul(rows, b)[..., 0, :])
-    return _result(operations.matmul(a, b))
-
-
-def _where(condition: Any, *branches: Any) -> Any:
-    if not branches:
-        return np.nonzero(np.asarray(condition))
-    return _result(operations.where(condition, *branches))
-
-
-FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {
-    np.sum: Array.sum,
-    np.mean: Array.mean,
-    np.prod: Array.prod,
-    np.max: Array.max,
-    np.amax: Array.max,
-    np.min: Array.min,
-    np.amin: Array.min,
-    np.var: Array.var,
-    np.std: Array.std,
-    np.dot: _dot,
-    np.where: _where,
-}
-
-
-# NumPy's ufuncs
-
-
-_TESTS = (np.isnan, np.isinf, np.isfinite, np.signbit)
-
-
-def _call_ufunc(ufunc: np.ufunc, method: str, operands: Sequence[Any], options: Any) -> Any:
-    (target, *_) = options.pop("out", [None])
-    if target is None:
-        return _new_result(ufunc, method, operands, options)
-    chosen = options.pop("where", True) if method == "__call__" else True
-    result = _new_result(ufunc, method, operands, options)
-    if target.dtype != object and _holds_values(result):
-        raise TypeError(
-            "an array of floats cannot take Values in place: write a = a + b and not a += b, or "
-            "start from mg.array(a). For the numbers alone, take their .data"
-        )
-    if np.shape(result) != target.shape and len(operands) > 1 and operands[0] is target:
-        raise ValueError(f"a result of shape {np.shape(result)} does not fit into {target.shape}")
-    np.copyto(np.asarray(target), np.asarray(result), where=chosen)
-    return target
-
-
-def _new_result(ufunc: np.ufunc, method: str, operands: Sequence[Any], options: Any) -> Any:
-    if method == "__call__" and not options:
-        if ufunc is np.matmul:
-            return _result(operations.matmul(*operands))
-        if ufunc is np.square:
-            return apply(ops.power, [*operands, 2])
-        if ufunc in _TESTS:
-            return ufunc(np.asarray(as_array(*operands).data))
-        op = symbols.op_of_ufunc(ufunc)
-        if op in symbols.CONDITIONS:
-            return _compare(op, operands)
-        if op is not None:
-            return apply(op, operands)
-    plain = [np.asarray(x) if _holds_values(x) else x for x in operands]
-    name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
-    return _composite(name, lambda: getattr(ufunc, method)(*plain, **options), operands)
-
-
-def apply(op: Op, operands: Sequence[Any]) -> Any:
-    """An op on Values, numbers and arrays of either."""
-    if all(isinstance(x, (Value, *NUMBER)) for x in operands):
-        return op(*operands)
-    return _result(operations.entrywise(op, operands))
-
-
-def _compare(op: Op, operands: Sequence[Any]) -> Any:
-    arrays = [np.asarray(x) for x in operands]
-    operations.common_shape(op.symbol, [x.shape for x in arrays])
-    if tracer.get():  # each entry is a node, for `where` to read when the code runs
-        return _adopt(np.frompyfunc(op.value, 2, 1)(*arrays))
-    if not any(isinstance(x, Array) for x in operands):  # then == still finds the very node
-        return op.value(*arrays)
-    given = map(operations.entries, arrays)
-    return op.value(*(np.reshape(x.numbers, x.shape) for x in given))
-
-
-# A Value that meets an array gives an Array. The engine knows nothing of them, so it is told here.
-Value.__array_ufunc__ = Array.__array_ufunc__  # type: ignore[attr-defined]
-Value.apply_to_arrays = staticmethod(apply)  # type: ignore[method-assign]

@@ -124,6 +124,7 @@ def binary_cross_entropy(score: Scalars, target: Target) -> Scalar:
     >>> binary_cross_entropy(-1000, 1)
     1000.0
     """
+    score, target = _paired(score, target)
     scores, terms = _scores("binary_cross_entropy", score, target), []
     for s, y in zip(scores, _targets(target, len(scores))):
         y = _checked(y, (y >= 0) & (y <= 1), "binary_cross_entropy needs a target from 0 to 1")
@@ -141,6 +142,7 @@ def squared_error(prediction: Scalars, target: Target) -> Scalar:
     >>> squared_error([1, 2], [0, 5])
     5.0
     """
+    prediction, target = _paired(prediction, target)
     outputs = _scores("squared_error", prediction, target)
     if isinstance(target, Label) and len(outputs) == 1:
         target = target.number
@@ -173,7 +175,7 @@ def kl_divergence(p: Iterable[Scalar], q: Iterable[Scalar]) -> Scalar:
 
 @recorded("loss")
 def l2(weights: Any, strength: Scalar = 1.0) -> Scalar:
-    """The penalty ½λ Σ w², on a list of weights or on a network's weights without its biases.
+    """The penalty ½λ Σ w², on weights and Arrays of them, or on a network without its biases.
 
     >>> l2([3, 4], 0.1)
     1.25
@@ -182,7 +184,7 @@ def l2(weights: Any, strength: Scalar = 1.0) -> Scalar:
         layers = getattr(weights, "layers", [weights])
         neurons = [neuron for layer in layers for neuron in getattr(layer, "neurons", [layer])]
         weights = dict.fromkeys(w for neuron in neurons for w in neuron.w)
-    weights = _entries(weights)
+    weights = _entries([w for x in _listed(weights) for w in getattr(x, "flat", [x])])
     squares = dot(weights, weights)
     return 0.5 * strength * (squares.named("‖w‖²") if isinstance(squares, Value) else squares)
 
@@ -225,12 +227,28 @@ def _listed(given: Any) -> list[Any]:
 
 def _entries(given: Any, size: int | None = None) -> list[Any]:
     """One number or several as a list of Values and floats."""
+    if getattr(given, "ndim", 1) > 1:
+        raise ValueError(
+            f"this loss takes one sample's vector, not shape {given.shape}: "
+            "call it on each row, and add the results up with mg.sum"
+        )
     entries = [x if isinstance(x, Value) else as_float(x) for x in _listed(given)]
     if not entries:
         raise ValueError("a loss needs at least one number, and was given none")
     if size not in (None, len(entries)):
         raise ValueError(f"expected {size} target(s), one for each output, got {len(entries)}")
     return entries
+
+
+def _paired(outputs: Any, target: Any) -> tuple[Any, Any]:
+    """A matrix of outputs and its targets as vectors, for a loss that adds over the entries."""
+    if getattr(outputs, "ndim", 1) < 2:
+        return outputs, target
+    if np.shape(target) != outputs.shape:
+        raise ValueError(
+            f"outputs of shape {outputs.shape} need targets of that shape, not {np.shape(target)}"
+        )
+    return outputs.ravel(), np.ravel(target)
 
 
 def _scores(loss: str, scores: Scalars, target: object = None) -> list[Any]:
