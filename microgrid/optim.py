@@ -306,7 +306,8 @@ def require_leaves(params: Sequence[object]) -> None:
     for parameter in params:
         if not isinstance(parameter, Value):
             raise TypeError(
-                f"a parameter must be a Value, not {parameter!r:.60}: wrap it in mg.Value or mg.array"
+                f"a parameter must be a Value, not {parameter!r:.60}: "
+                "wrap it in one, or several in mg.array"
             )
         if parameter.op is not None:
             raise ValueError(

@@ -288,3 +288,30 @@ def test_an_optimizer_takes_arrays_and_values():
     (W @ [1, 2] * b).backward()
     optimizer.step()
     assert (W.data.tolist(), b.data) == ([[-0.5, -1]], 0.5)
+
+
+def test_a_network_gives_an_array_for_an_array():
+    model = nn.MLP(3, [4, 2], "tanh", seed=0)
+    (X,) = numbers(0, (2, 3))
+    first, last = model.layers
+    expected = np.tanh(X @ first.W.data.T + first.b.data) @ last.W.data.T + last.b.data
+    assert_allclose(model(mg.array(X)).data, expected)
+    assert_allclose(model(mg.array(X[0])).data, expected[0])
+    assert first(mg.array(X)).shape == (2, 4)
+    assert type(model(X[0])) is list
+
+
+def test_setting_a_layer_s_weights():
+    layer, other = nn.Layer(2, 2), nn.Layer(2, 2)
+    held = layer.parameters()
+    layer.W, layer.b = np.eye(2), [5, 6]
+    layer.W.data[0, 1] = 3
+    assert [x.data for x in held] == [1, 3, 5, 0, 1, 6]
+    other.W = layer.W.T
+    assert other.neurons[1].w[0] is layer.neurons[0].w[1]
+    with pytest.raises(ValueError, match=r"\(2, 2\), not \(2,\)"):
+        layer.W = [1, 2]
+    with pytest.raises(ValueError, match=r"layer\.W\.data"):
+        layer.W[0, 0] = 1
+    with pytest.raises(ValueError, match=r"layer\.W\.data"):
+        layer.W -= 1

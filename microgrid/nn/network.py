@@ -6,10 +6,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
-from typing import Any, Self, TypeAlias
+from typing import Any, Self, TypeAlias, overload
 
 import numpy as np
 
+from microgrid.arrays import Array, as_array
 from microgrid.core.blocks import Block, Entries
 from microgrid.core.node import Vector, is_current, snapshot, weighted_sum
 from microgrid.core.operation import NUMBER
@@ -138,7 +139,7 @@ class Neuron(Module):
 
 
 class Layer(Module):
-    """`nout` neurons on the same inputs. Calling it gives a list, even of one."""
+    """`nout` neurons on the same inputs. Calling it gives a list, or on an Array an Array."""
 
     def __init__(
         self,
@@ -154,7 +155,13 @@ class Layer(Module):
             Neuron(nin, activation, draws, nonlin=nonlin, fan_out=nout) for _ in range(nout)
         ]
 
-    def __call__(self, x: Inputs) -> list[Value]:
+    @overload
+    def __call__(self, x: Array) -> Array: ...
+    @overload
+    def __call__(self, x: Inputs) -> list[Value]: ...
+    def __call__(self, x: Inputs) -> list[Value] | Array:
+        if isinstance(x, Array):  # a matrix has a row for each sample
+            return as_array([self(row) for row in x] if x.ndim > 1 else self(x.tolist()))
         inputs, entries = _as_inputs(x)
         with Block("layer", "layer", entries) as block:
             outputs = [neuron._fire(inputs, entries) for neuron in self.neurons]
@@ -163,6 +170,26 @@ class Layer(Module):
 
     def parameters(self) -> list[Value]:
         return _parameters(self.neurons)
+
+    @property
+    def W(self) -> Array:
+        """The weights, with a row for each neuron. Set it to numbers, or to Values to use those."""
+        return _read_only([neuron.w for neuron in self.neurons])
+
+    @W.setter
+    def W(self, given: Any) -> None:
+        for neuron, row in zip(self.neurons, _replaced("W", self.W, given)):
+            neuron.w = row
+
+    @property
+    def b(self) -> Array:
+        """The biases, which are set in the same way."""
+        return _read_only([neuron.b for neuron in self.neurons])
+
+    @b.setter
+    def b(self, given: Any) -> None:
+        for neuron, bias in zip(self.neurons, _replaced("b", self.b, given)):
+            neuron.b = bias
 
     @property
     def activation(self) -> Activation:
@@ -215,8 +242,10 @@ class MLP(Module):
         draws = generator(seed)
         self.layers = [Layer(*shape, draws) for shape in zip([nin, *widths], widths, kinds)]
 
-    def __call__(self, x: Inputs) -> Value | list[Value]:
-        """The outputs for one sample: a list of Values, or a bare Value if there is only one."""
+    def __call__(self, x: Inputs) -> Value | list[Value] | Array:
+        """The last layer's outputs, or a bare Value for each sample if there is only one."""
+        if isinstance(x, Array) and x.ndim > 1:
+            return as_array([self(row) for row in x])
         if self.features:
             x = by_name(x, self.features)
         with Block("network", type(self).__name__):
@@ -269,6 +298,24 @@ def _as_inputs(x: Inputs) -> tuple[Vector, Sequence[Entries]]:
     except TypeError as error:
         raise TypeError(f"{error}. Pass one sample's inputs; an MLP's predict takes many") from None
     return ((*nodes, None), (*numbers, 1.0)), (Entries(nodes, numbers, (len(nodes),)),)
+
+
+def _read_only(values: Sequence[Any]) -> Array:
+    """The neurons hold the Values, so an entry that was replaced here would be lost."""
+    array = as_array(values)
+    array.flags.writeable = False
+    return array
+
+
+def _replaced(name: str, old: Array, given: Any) -> Any:
+    """The Values among `given`. Plain numbers go into the old ones, which an optimizer may hold."""
+    new = as_array(given)
+    if new.shape != old.shape:
+        raise ValueError(f"this layer's {name} has shape {old.shape}, not {new.shape}")
+    is_value = np.vectorize(isinstance, excluded=[1])(np.asarray(given, object), Value)
+    if not is_value.all():
+        old[~is_value].data = new[~is_value].data
+    return np.where(is_value, np.asarray(new), np.asarray(old)).tolist()
 
 
 def _parameters(neurons: Iterable[Neuron]) -> list[Value]:
