@@ -1,5 +1,6 @@
 """Whose code a frame runs, and which statement each of its instructions belongs to."""
 
+import ast
 import bisect
 import dis
 import functools
@@ -24,7 +25,7 @@ _LIBRARIES = [
 _DEBUGGERS = ("bdb", "pdb", "pydevd", "_pydevd_bundle", "_pydevd_sys_monitoring")
 _EXPRESSIONS = ("<lambda>", "<genexpr>", "<listcomp>", "<setcomp>", "<dictcomp>")
 _VARIABLE_INSTRUCTIONS = {
-    f"{verb}_{place}" for verb in ("LOAD", "STORE") for place in ("FAST", "NAME", "GLOBAL", "DEREF")
+    f"{verb}_{place}" for verb in ("LOAD", "STORE") for place in ("FAST", "FAST_BORROW", "NAME", "GLOBAL", "DEREF")
 }
 
 
@@ -100,9 +101,10 @@ def _timed_source(frame: FrameType | None) -> str:
 @functools.lru_cache(512)
 def _listing(code: CodeType, source: str) -> Listing | None:
     outline = _outline(source)
-    if outline is None or not outline.statements or not _matches(code, outline.lines):
+    if outline is None or not outline.statements:
         return None
-    return Listing(code, outline)
+    listing = Listing(code, outline)
+    return listing if _matches(code, listing, outline.lines) else None
 
 
 @functools.lru_cache(64)
@@ -114,7 +116,7 @@ def _outline(source: str) -> Outline | None:
         return None
 
 
-def _matches(code: CodeType, lines: list[bytes]) -> bool:
+def _matches(code: CodeType, listing: Listing, lines: list[bytes]) -> bool:
     """Whether the code's variables and operators are where it says: a file can be edited."""
     for instruction in dis.get_instructions(code):
         line, last_line, start, end = instruction.positions or (None,) * 4
@@ -122,13 +124,15 @@ def _matches(code: CodeType, lines: list[bytes]) -> bool:
             return False
         if not line or line != last_line or start is None or end is None:
             continue
+        if isinstance(listing.statement_at(instruction.offset).syntax, ast.Assert):
+            continue  # pytest rewrites these
         text = lines[line - 1][start:end].decode(errors="replace")
         if instruction.opname == "BINARY_OP":
             if instruction.argrepr[0] not in text:
                 return False
         elif instruction.opname in _VARIABLE_INSTRUCTIONS:
             name = instruction.argval
-            is_typed = name.isidentifier() and name != "AssertionError" and "__" not in name
+            is_typed = name.isidentifier() and "__" not in name
             if is_typed and end - start == len(name) and text != name:
                 return False
     return True
