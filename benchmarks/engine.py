@@ -1,30 +1,60 @@
-"""The engine against micrograd and PyTorch on scalars."""
+"""The engine against micrograd, a leaner Value and PyTorch, on scalars.
 
+Each engine runs each workload in a process of its own, so none is imported at the top of this file.
+`python benchmarks/engine.py 3` takes its ranges over three runs in place of one.
+"""
+
+import importlib
 import math
+import random
 import subprocess
 import sys
 import tracemalloc
+from functools import partial
 
-import micrograd.engine
-import micrograd.nn
-import numpy as np
-from harness import best_times, duration, heading, report, report_race, timed
-from sklearn.datasets import make_moons
+from harness import duration, heading, in_clean_process, mean_time, report, span, timed
 
-import microgrid as mg
-from microgrid import nn
+STRETCH = 2  # seconds
+MODULES = {  # of each engine's Value, and of its MLP
+    "microgrid": ("microgrid", "microgrid.nn"),
+    "micrograd": ("micrograd.engine", "micrograd.nn"),
+    "lean": ("lean", "lean"),
+}
 
 
-def expression(leaf):
-    """Twenty ops, of the kinds that micrograd has."""
-    a, b, c = leaf(1.5), leaf(-0.7), leaf(0.3)
+def leaf_maker(engine):
+    if engine == "PyTorch":
+        import torch
+
+        return partial(torch.tensor, dtype=torch.float64, requires_grad=True)
+    return importlib.import_module(MODULES[engine][0]).Value
+
+
+# Expressions of about twenty ops, of the kinds that micrograd has
+
+
+def mixed(a, b, c):
     d = a * b + c**2
     e = (d - a).relu() + 3 * b
     f = e * d / (a * a + 1)
     g = (f + c).relu() - d * 0.5
-    out = g * e + (2 - f) / a
-    out.backward()
-    return out, a
+    return g * e + (2 - f) / a
+
+
+def rational(a, b, c):
+    top = ((2 * a - b) * a + c) * a - 4 * b * c
+    bottom = 1 + a * a + b * b + c * c
+    return top / bottom - (a - c) / 3
+
+
+def two_neurons(a, b, c):
+    first = (a * 0.8 - b * 1.2 + c).relu()
+    second = (b * 0.5 + a * 0.9 - c).relu()
+    error = first * b + second * c - 1
+    return error * error / 2 + 0.01 * (a * a + b * b)
+
+
+# Chains of about `ops` ops
 
 
 def swing(k, damping, x, v):
@@ -33,89 +63,146 @@ def swing(k, damping, x, v):
     return x + v * 0.001, v
 
 
-def spring(leaf, ops=10_000):
-    k, damping, x, v = leaf(4.0), leaf(0.1), leaf(1.0), leaf(0.0)
+def spring(k, damping, x, ops=9_000):
+    damping = damping * damping
+    v = 0.0
     for _ in range(ops // 7):
         x, v = swing(k, damping, x, v)
-    x.backward()
-    return x, k
+    return x
 
 
-def moons_step(model, leaf):
-    """Hinge loss with L2 on 100 samples and an update, as in micrograd's demo."""
-    X, y = make_moons(100, noise=0.1, random_state=0)
-    samples = list(zip(X.tolist(), (2 * y - 1).tolist()))
+def growth(rate, start, x, ops=9_000):
+    x = x + start * start
+    for _ in range(ops // 5):
+        x = x + rate * x * (1 - x) * 0.001
+    return x
 
-    def step():
+
+def recurrence(w, b, h, ops=9_000):
+    w = w * 0.6
+    for _ in range(ops // 3):
+        h = (h * w - b).relu()
+    return h
+
+
+def both_passes(function, engine):
+    """Work that gives a function's value and one of its slopes."""
+    leaf = leaf_maker(engine)
+
+    def work():
+        a = leaf(1.5)
+        output = function(a, leaf(-0.7), leaf(0.3))
+        output.backward()
+        return output.data, a.grad
+
+    return work
+
+
+# Steps of training
+
+
+def moon(draw):
+    angle, side = draw.uniform(0, math.pi), draw.choice([-1, 1])
+    point = 0.5 + side * (0.5 - math.cos(angle)), 0.25 + side * (0.25 - math.sin(angle))
+    return [x + draw.gauss(0, 0.1) for x in point], side
+
+
+def in_ball(draw, dimensions):
+    point = [draw.gauss(0, 1) for _ in range(dimensions)]
+    return point, 1 if math.hypot(*point) ** 2 < dimensions else -1
+
+
+def training_step(sample, count, widths, engine):
+    """Hinge loss with L2, and an update, as in micrograd's demo."""
+    leaf, draw = leaf_maker(engine), random.Random(0)
+    samples = [sample(draw) for _ in range(count)]
+    model = importlib.import_module(MODULES[engine][1]).MLP(len(samples[0][0]), widths)
+    for p in model.parameters():
+        p.data = draw.uniform(-1, 1)
+
+    def work():
         losses = [(1 + -label * model(list(map(leaf, x)))).relu() for x, label in samples]
         loss = sum(losses) * (1 / len(losses)) + 1e-4 * sum(p * p for p in model.parameters())
         model.zero_grad()
         loss.backward()
         for p in model.parameters():
             p.data -= 0.01 * p.grad
-        return loss.data
+        return loss.data, model.parameters()[0].grad
 
-    return step
-
-
-def race(work, title, ratio):
-    import torch  # only now: its objects would slow every collection in the races before
-
-    leaves = {"microgrid": mg.Value, "micrograd": micrograd.engine.Value}
-    leaves["PyTorch"] = lambda x: torch.tensor(x, dtype=torch.float64, requires_grad=True)
-    slopes = [float(work(leaf)[1].grad) for leaf in leaves.values()]
-    assert all(math.isclose(slope, slopes[0], rel_tol=1e-9) for slope in slopes), slopes
-    times = best_times({name: lambda leaf=leaf: work(leaf) for name, leaf in leaves.items()})
-    report_race(title, times, ["micrograd"], ratio)
+    return work
 
 
-def moons():
-    ours, theirs = nn.MLP(2, [16, 16, 1], seed=0), micrograd.nn.MLP(2, [16, 16, 1])
-    for p, q in zip(ours.parameters(), theirs.parameters(), strict=True):
-        q.data = p.data
-    steps = {
-        "microgrid": moons_step(ours, mg.Value),
-        "micrograd": moons_step(theirs, micrograd.engine.Value),
-    }
-    assert math.isclose(*(step() for step in steps.values()))
-    times = best_times(steps, rounds=3, seconds=4)  # long enough to take in full collections
-    report_race("One step of the moons loop", times, ["micrograd"], 50)
+EXPRESSIONS = [partial(both_passes, function) for function in (mixed, rational, two_neurons)]
+CHAINS = [partial(both_passes, function) for function in (spring, growth, recurrence)]
+STEPS = [
+    partial(training_step, moon, 100, [16, 16, 1]),
+    partial(training_step, partial(in_ball, dimensions=2), 40, [24, 24, 1]),
+    partial(training_step, partial(in_ball, dimensions=10), 60, [20, 12, 1]),
+]
 
 
-def bytes_an_op(leaf):
+def measure(workload, engine):
+    """What the work gives at first, and then its time."""
+    sys.setrecursionlimit(100_000)
+    work = workload(engine)
+    return list(map(float, work())), mean_time(work, STRETCH)
+
+
+def race(title, workloads, peers, target):
+    """`target` is the least ratio to micrograd on any workload."""
+    times, ratios = [], {peer: [] for peer in peers}
+    for workload in workloads:
+        expected, ours = in_clean_process(measure, workload, "microgrid")
+        times.append(ours)
+        for peer in peers:
+            results, theirs = in_clean_process(measure, workload, peer)
+            assert all(map(math.isclose, results, expected)), (peer, results, expected)
+            ratios[peer].append(theirs / ours)
+    measured = f"{span(times, duration)}; " + ", ".join(f"{p} {span(ratios[p])}" for p in peers)
+    report(title, measured, f"{target}× micrograd", min(ratios["micrograd"]) >= target)
+
+
+def time_an_op(chain, ops):
+    return mean_time(both_passes(partial(chain, ops=ops), "microgrid"), STRETCH / 2) / ops
+
+
+def bytes_an_op(engine, ops=9_000):
+    leaves = list(map(leaf_maker(engine), (1.5, -0.7, 0.3)))
     tracemalloc.start()
-    graph = spring(leaf)
+    graph = spring(*leaves, ops)
     size = tracemalloc.get_traced_memory()[0]
-    tracemalloc.stop()
     del graph
-    return size / 10_000
+    return size / ops
 
 
 def import_time(module):
     return timed(lambda: subprocess.run([sys.executable, "-c", f"import {module}"], check=True))
 
 
-def main():
-    sys.setrecursionlimit(100_000)
+def main(runs=1):
     heading("Engine")
-    moons()
-    race(expression, "A 20-op expression, forward and backward", 3)
-    race(spring, "A spring of 10,000 ops", 10)
+    peers = ["micrograd", "lean"]
+    race("20 ops, forward and backward", EXPRESSIONS * runs, [*peers, "PyTorch"], 3)
+    race("A chain of 9,000 ops", CHAINS * runs, [*peers, "PyTorch"], 6)
+    race("A step of training an MLP", STEPS * runs, peers, 40)
 
-    ours, theirs = bytes_an_op(mg.Value), bytes_an_op(micrograd.engine.Value)
-    measured = f"{ours:.0f} B; micrograd {theirs:.0f} B ({theirs / ours:.2g}×)"
-    report("Memory for each op of the spring", measured, "a quarter", ours <= theirs / 4)
+    for chain in (recurrence, growth, spring):
+        ratios = [
+            in_clean_process(time_an_op, chain, 900_000) / in_clean_process(time_an_op, chain, 9000)
+            for _ in range(runs)
+        ]
+        title = f"An op among 900,000 over one among 9,000: {chain.__name__}"
+        report(title, span(ratios), "within 3×", max(ratios) <= 3)
 
-    sizes = (10_000, 1_000_000)
-    times = best_times({n: lambda n=n: spring(mg.Value, n) for n in sizes}, rounds=3)
-    small, large = (times[n] / n for n in sizes)
-    measured = f"{duration(large)}; {duration(small)} in a graph of 10,000"
-    report("Each op in a graph of 1,000,000", measured, "within 3×", large <= 3 * small)
+    ours, theirs, lean = (in_clean_process(bytes_an_op, engine) for engine in MODULES)
+    measured = f"{ours:.0f} B; micrograd {theirs / ours:.2g}×, lean {lean / ours:.2g}×"
+    report("Memory for each op of the spring", measured, "4× micrograd", theirs >= 4 * ours)
 
-    ours, theirs = np.min([[import_time(m) for m in ("microgrid", "numpy")] for _ in range(9)], 0)
+    rounds = [(import_time("microgrid"), import_time("numpy")) for _ in range(9)]
+    ours, theirs = map(min, zip(*rounds))
     measured = f"{duration(ours)}; NumPy {duration(theirs)}"
     report("`import microgrid`", measured, "within 50 ms", ours - theirs <= 0.05)
 
 
 if __name__ == "__main__":
-    main()
+    main(*map(int, sys.argv[1:]))

@@ -1,7 +1,9 @@
 """Timing and reporting, shared by the benchmarks."""
 
 import gc
+import multiprocessing
 import time
+from concurrent.futures import ProcessPoolExecutor
 
 
 def best_times(contenders, rounds=7, seconds=0.1):
@@ -22,6 +24,26 @@ def best_times(contenders, rounds=7, seconds=0.1):
     return best
 
 
+def in_clean_process(function, *arguments):
+    """Call a top-level function in a new interpreter, which imports only what its script does.
+
+    Each full garbage collection visits every object in the process, other contenders' included.
+    """
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def mean_time(work, seconds):
+    """Processor seconds a call, over one stretch: long enough, it takes in full collections."""
+    start, calls = time.process_time(), 0
+    while (spent := time.process_time() - start) < seconds:
+        batch = 1 + calls // 100  # the clock is slow to read
+        for _ in range(batch):
+            work()
+        calls += batch
+    return spent / calls
+
+
 def timed(work, calls=1):
     start = time.perf_counter()
     for _ in range(calls):
@@ -34,6 +56,12 @@ def duration(seconds):
         if seconds >= size:
             return f"{seconds / size:.3g} {unit}"
     return f"{seconds * 1e9:.3g} ns"
+
+
+def span(figures, show=lambda ratio: f"{ratio:.3g}×"):
+    """The range of some figures, which are ratios unless `show` says otherwise."""
+    low, high = show(min(figures)), show(max(figures))
+    return low if low == high else f"{low} to {high}"
 
 
 def heading(title):
