@@ -17,6 +17,7 @@ from typing import Any
 
 from microgrid import ops
 from microgrid.core import custom
+from microgrid.core.arguments import Intermediate
 from microgrid.core.blocks import Block
 from microgrid.core.node import next_serial
 from microgrid.core.operation import Op
@@ -47,16 +48,24 @@ def _written() -> _Written:
     return _written_by_thread.setdefault(threading.get_ident(), _Written())
 
 
+def _class_of(node: Value) -> type[Value]:
+    return Value if isinstance(node, Intermediate) else type(node)
+
+
 def _reduce_value(node: Value) -> tuple[Any, ...]:
     attributes = getattr(node, "__dict__", None)  # a user's subclass has them
     if node.op is None and node.block is None:
-        return _restore_leaf, (type(node), node._data, node._grad, node.label, None), attributes
+        return (
+            _restore_leaf,
+            (_class_of(node), node._data, node._grad, node.label, None),
+            attributes,
+        )
     written = _written()
     written.discard(node)
     ancestors = topological_order(node, stop=written.__contains__)[:-1]
     written.add(node)
     unwritten = [x for x in ancestors if x not in written]
-    arguments = written, unwritten, _read_slots(node), type(node), node.serial
+    arguments = written, unwritten, _read_slots(node), _class_of(node), node.serial
     return _restore_node, arguments, attributes
 
 
@@ -99,7 +108,7 @@ def _block_from_role(node: Value, role: Any) -> None:
 
 
 def _copy_value(node: Value) -> Value:
-    twin = _restore_node({}, None, _read_slots(node), type(node))
+    twin = _restore_node({}, None, _read_slots(node), _class_of(node))
     twin.block = None
     getattr(twin, "__dict__", {}).update(getattr(node, "__dict__", {}))
     return twin

@@ -12,10 +12,11 @@ from typing import Any, ParamSpec, TypeVar
 import numpy as np
 
 from microgrid.arrays import Array
+from microgrid.core.arguments import Argument, guarded
 from microgrid.core.blocks import Block, Entries, entries_of
 from microgrid.core.differentiating import Differentiating, is_differentiated
 from microgrid.core.operation import Op, checking_only
-from microgrid.core.recording import Argument, Recording, dependents, scalar_result
+from microgrid.core.recording import Recording, dependents, scalar_result
 from microgrid.core.tracing import tracer
 from microgrid.engine import Value, backpropagate
 
@@ -33,14 +34,14 @@ class Call(Recording):
         self.argnums = argnums
         self.positions = positions(argnums, len(arguments))
         self.sources: list[Value] = []
-        super().__init__(lambda: self._run(fn, list(arguments), named))
+        self.shaped: dict[int, Any] = {}
+        self._given_values = False
+        super().__init__(lambda: guarded(self._run, fn, list(arguments), named))
 
     def _run(self, fn: Callable[..., Any], arguments: list[Any], named: Any) -> Any:
-        self.shaped = {
-            i: map_numbers(self._source, arguments[i]) for i in sorted({*self.positions})
-        }
-        for i, shaped in self.shaped.items():
-            arguments[i] = in_new_containers(shaped)
+        for i in sorted({*self.positions}):
+            self.shaped[i] = map_numbers(self._source, arguments[i])
+            arguments[i] = in_new_containers(self.shaped[i])
         try:
             with Differentiating(self.sources):
                 return fn(*arguments, **named)
@@ -49,15 +50,18 @@ class Call(Recording):
                 source.__class__ = Value
 
     def _source(self, x: Any) -> Value:
-        # A Value gets a node of its own, so that other uses of it do not count towards this one.
-        self.sources.append(+x if isinstance(x, Value) else Argument(x))
-        return self.sources[-1]
+        if isinstance(x, Value):
+            source = +x  # a node of its own, so that other uses of x do not count towards this one
+            self._given_values = True
+        else:
+            source = Argument(x)
+        self.sources.append(source)
+        return source
 
-    @functools.cached_property
+    @property
     def is_tied(self) -> bool:
         """Whether Values from outside play a part. The results are then Values too."""
-        given_values = any(source.op for source in self.sources)
-        return given_values or not self.is_new(self.order[0]) or tracer.get() is not None
+        return not self.is_new(self.order[0]) or self._given_values or tracer.get() is not None
 
     def gradient_graph(self, output: Value) -> dict[Value, Any]:
         """∂output/∂node as Values, on the way to the sources."""
@@ -83,14 +87,17 @@ class Call(Recording):
 
     def arrange(self, entry: Callable[[Value], Any]) -> Any:
         """`entry` of each source, in the shape of the arguments."""
-        shaped = [map_numbers(entry, self.shaped[position]) for position in self.positions]
-        results = tuple(map(_as_result, shaped))
-        return results[0] if isinstance(self.argnums, int) else results
+        results = []
+        for position in self.positions:
+            shaped = self.shaped[position]
+            is_lone = type(shaped) is Value
+            results.append(entry(shaped) if is_lone else _as_result(map_numbers(entry, shaped)))
+        return results[0] if isinstance(self.argnums, int) else tuple(results)
 
 
 def _as_result(shaped: Any) -> Any:
     """A lone entry as it is, and several as an array of floats or of Values."""
-    if isinstance(shaped, Value | float):
+    if isinstance(shaped, (float, Value)):
         return shaped
     array = np.array(shaped, object)
     if any(isinstance(x, list | np.ndarray) for x in array.flat):
@@ -103,17 +110,18 @@ def _as_result(shaped: Any) -> Any:
 def positions(argnums: Argnums, count: int) -> list[int]:
     """The arguments that `argnums` names, counted from the front."""
     named = [argnums] if isinstance(argnums, int) else list(argnums)
-    if not named or not all(isinstance(i, int) and -count <= i < count for i in named):
+    found = [i % count for i in named if isinstance(i, int) and -count <= i < count]
+    if not found or len(found) < len(named):
         raise TypeError(
             f"argnums={argnums!r} does not fit a call with {count} positional argument(s): "
             "pass what you differentiate by position"
         )
-    return [i % count for i in named]
+    return found
 
 
 def map_numbers(function: Callable[[Any], Any], argument: Any) -> Any:
     """Apply `function` to a number, or to each one in a sequence or an array, keeping the shape."""
-    if isinstance(argument, (Value, float, int, str, bytes)):
+    if isinstance(argument, (float, Value, int, str, bytes)):
         return function(argument)
     if isinstance(argument, list | tuple | range):
         return [map_numbers(function, x) for x in argument]
@@ -136,8 +144,8 @@ def value_and_grad(fn: Callable[..., Any], argnums: Argnums = 0) -> Callable[...
 
     def evaluate(*arguments: Any, **named: Any) -> tuple[Any, Any]:
         call = Call(fn, argnums, arguments, named)
-        value = call.root if call.is_tied else call.root.data
-        return value, call.arrange(call.slopes(call.root, call.is_tied))
+        root, is_tied = call.root, call.is_tied
+        return root if is_tied else root.data, call.arrange(call.slopes(root, is_tied))
 
     return evaluate
 

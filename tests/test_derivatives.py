@@ -1,4 +1,5 @@
 import math
+import pickle
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -205,6 +206,35 @@ def test_a_lookup_that_would_miss_an_equal_number_is_refused():
     with pytest.raises(TypeError, match="set or a dict"):
         mg.grad(lambda x: x * {3.0: 10}.get(x, 1))(3.0)
     assert mg.grad(lambda x: x * (10 if x in (2, 3) else 1))(3.0) == 10
+
+
+@pytest.mark.parametrize(
+    "key",
+    [lambda x: 2 * x, lambda x: Value(2) * x, lambda x: mg.dot([2], [x]), lambda x: abs(x) + 1],
+)
+@pytest.mark.parametrize(
+    "differentiate",
+    [mg.grad, mg.hessian, lambda f: mg.grad(mg.grad(f)), lambda f: lambda x: mg.gradcheck(f, [x])],
+)
+def test_so_is_a_lookup_of_what_is_made_from_an_argument(key, differentiate):
+    with pytest.raises(TypeError, match="set or a dict"):
+        differentiate(lambda x: x * {2.0: 5}.get(key(x), 1))(1.0)
+    assert type(Value(1) + 1) is Value
+
+
+def test_values_that_stand_for_no_number_are_still_keys():
+    w, kept = Value(3), []
+
+    def f(x):
+        kept.append(x + 1)
+        doubled = 2 * w
+        return x * {doubled: 5}[doubled] * w
+
+    value, slope = mg.value_and_grad(f)(1.0)
+    assert (type(value), type(slope), slope.data) == (Value, Value, 15)
+    assert kept[0] in set(kept)
+    assert type(pickle.loads(pickle.dumps(kept[0]))) is Value
+    assert mg.grad(lambda x: x * len({x + 1, x + 2}))(w).data == 2
 
 
 def test_a_result_keeps_its_tie_to_a_value_from_outside():

@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from microgrid.core.arguments import Argument, guarded
 from microgrid.core.custom import operand_signature
 from microgrid.core.differentiating import Differentiating
 from microgrid.core.operation import Op
-from microgrid.core.recording import Argument, Recording, scalar_result
+from microgrid.core.recording import Recording, scalar_result
 from microgrid.derivatives import in_new_containers, map_numbers
 from microgrid.engine import Value, topological_order
 
@@ -76,7 +77,7 @@ class Function:
 
     def record_first(self) -> Recording:
         """The first call, which also refuses what would not mean the same as on plain numbers."""
-        recording = self.record()
+        recording = Recording(lambda: guarded(self.call))
         for x in self._stand_ins:
             x.__class__ = Value
         self._refuse_stale_nodes(recording)

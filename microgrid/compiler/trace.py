@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
+from microgrid.core.arguments import Intermediate
 from microgrid.core.differentiating import Differentiating
 from microgrid.core.node import next_serial
 from microgrid.core.operation import NEGATION, Op, checking_only
@@ -41,7 +42,7 @@ def _given_if_plain(result: Any, operands: Sequence[Any]) -> Any:
     """What is made of plain numbers alone is a plain number too."""
     trace = tracer.get()
     is_plain = all(isinstance(x, Given) or not isinstance(x, Value) for x in operands)
-    if is_plain and type(result) is Value and isinstance(trace, Trace):
+    if is_plain and type(result) in (Value, Intermediate) and isinstance(trace, Trace):
         trace.mark(result, Given)
     return result
 

@@ -16,6 +16,8 @@ _running: dict[object, Collection[Node]] = {}  # the sources of each such call, 
 class Differentiating:
     """Marks a call whose graph will be differentiated by `sources`."""
 
+    __slots__ = ("_sources", "_token")
+
     def __init__(self, sources: Collection[Node] = ()) -> None:
         self._sources = sources
 
@@ -30,10 +32,12 @@ class Differentiating:
 
 def is_differentiated(*nodes: Node) -> bool:
     """Whether these are part of such a call. A worker thread can tell only by their ancestors."""
-    if nested.get():
-        return True
+    return nested.get() or any(map(sources_behind, nodes))
+
+
+def sources_behind(output: Node) -> set[Node]:
+    """The sources of running calls that `output` was made from."""
     sources = {x for call in list(_running.values()) for x in call}
     if not sources:
-        return False
-    since = min(x.serial for x in sources)
-    return any(not sources.isdisjoint(unrolled.sort(node, since)) for node in nodes)
+        return sources
+    return sources.intersection(unrolled.sort(output, min(x.serial for x in sources)))

@@ -27,7 +27,7 @@ Vector = tuple[tuple[Any, ...], tuple[float, ...]]  # nodes (None for a constant
 next_serial = itertools.count().__next__
 open_block: ContextVar[Any] = ContextVar("open_block", default=None)
 current_block: Callable[[], Any] = open_block.get
-_blank_nodes: Iterator[Any]  # of the class `Value`, which is not defined yet
+blank_nodes: Iterator[Any]  # of the class `Value`, which is not defined yet
 
 _USE_DEFINE_OP = (
     'make a new op with mg.define_op, as in define_op("cube", lambda x: x**3, '
@@ -68,9 +68,9 @@ class Node(Operand):
     _mark: object  # of the last search that found this node
 
     def __init_subclass__(cls) -> None:
-        global _blank_nodes
+        global blank_nodes
         if Node in cls.__bases__:  # ops give plain Values, even on a user's subclass
-            _blank_nodes = itertools.starmap(object.__new__, itertools.repeat((cls,)))
+            blank_nodes = itertools.starmap(object.__new__, itertools.repeat((cls,)))
 
     def __init__(self, data: float, label: str | None = None, *surplus: NoReturn) -> None:
         if surplus or (label is not None and _holds_nodes(label)):
@@ -129,7 +129,7 @@ class Node(Operand):
         if trace := tracer.get():
             detached: Self = trace.detach(self)
             return detached
-        leaf: Self = next(_blank_nodes)
+        leaf: Self = next(blank_nodes)
         Node.__init__(leaf, self._data, self.label)
         return leaf
 
@@ -225,7 +225,7 @@ def _is_zero(local: object) -> bool:
 
 def _record(op: Op, a: Any, b: Any, a_data: Any, b_data: Any) -> Any:
     """The forward pass of one op: compute its output and keep what the backward pass needs."""
-    node = next(_blank_nodes)
+    node = next(blank_nodes)
     node.op = op
     node._a = a
     node._b = b

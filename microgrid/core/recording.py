@@ -1,6 +1,5 @@
 """Run a function, and note which nodes of its graph are new."""
 
-import sys
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from typing import Any
@@ -8,28 +7,19 @@ from typing import Any
 import numpy as np
 
 from microgrid.core import unrolled
+from microgrid.core.arguments import release
 from microgrid.core.node import next_serial
 from microgrid.core.operation import NUMBER, as_float
 from microgrid.engine import Value, backpropagate
 from microgrid.symbolic import symbols
 
 
-class Argument(Value):
-    """Stands for a plain number during a call. In a set or a dict it would match no number."""
-
-    __slots__ = ()
-
-    def __hash__(self) -> int:
-        if not sys._getframe(1).f_globals.get("__name__", "").startswith("microgrid."):
-            raise TypeError(
-                "an argument that is differentiated cannot be looked up in a set or a dict. "
-                "Compare it with ==, as `x in (0, 1)` does, or key a cache by id(x)"
-            )
-        return object.__hash__(self)
-
-
 class Recording:
     """One run of a function. Nodes that are older than `since` come from outside."""
+
+    # Kept by hand: in Python 3.11, `cached_property` takes longer than a small function's graph.
+    _root: Value | None = None
+    _order: list[Value] | None = None
 
     def __init__(self, run: Callable[[], Any]) -> None:
         self.since = next_serial()
@@ -38,19 +28,28 @@ class Recording:
     def is_new(self, node: Value) -> bool:
         return node.serial > self.since
 
-    @cached_property
+    @property
     def root(self) -> Value:
         """The result, which must be one number."""
-        return scalar_result(self.result)
+        if self._root is None:
+            self._root = scalar_result(self.result)
+        return self._root
 
-    @cached_property
+    @property
     def order(self) -> list[Value]:
         """The new nodes that the root was made from, and the older ones that they use."""
-        return unrolled.sort(self.root, self.since)
+        if self._order is None:
+            self._order = self._sort(self.root)
+        return self._order
 
     def order_of(self, output: Value) -> list[Value]:
         """The same for any node."""
-        return self.order if output is self.result else unrolled.sort(output, self.since)
+        return self.order if output is self.result else self._sort(output)
+
+    def _sort(self, output: Value) -> list[Value]:
+        order = unrolled.sort(output, self.since)
+        release(order)
+        return order
 
     @cached_property
     def made(self) -> list[Value]:
@@ -71,6 +70,8 @@ class Recording:
 
 def scalar_result(result: Any) -> Value:
     """What a function under differentiation returned, as a Value."""
+    if isinstance(result, Value):
+        return result
     if isinstance(result, np.ndarray) and result.size == 1:
         result = result.item()
     if not isinstance(result, (Value, *NUMBER)):

@@ -56,12 +56,15 @@ def store(order: Sequence[N], grads: Mapping[N, float]) -> None:
 def gradients(order: Sequence[N], since: int) -> list[float] | None:
     """Each node's gradient, with every `grad` left as it was. None if the pass gave up."""
     with _one_pass_at_a_time:
-        held = [node._grad for node in order]
+        held, new = [], []
         try:
             for node in order:
+                held.append(node._grad)
                 node._grad = 0.0
+                if node.serial >= since:
+                    new.append(node)
             order[-1]._grad = 1.0
-            if not _hand_back([node for node in order if node.serial >= since]):
+            if not _hand_back(new):
                 return None
             grads = [node._grad for node in order]
             return None if math.isnan(sum(grads)) else grads

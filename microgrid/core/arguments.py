@@ -1,0 +1,81 @@
+"""Values that stand for plain numbers during a call, and so must stay out of sets and dicts.
+
+Those go by identity, so `{2.0: 5}.get(2 * x)` would miss where the plain function hits. A check in
+`Value.__hash__` would slow every graph, so the nodes of such a call are of a class of their own.
+"""
+
+import sys
+import threading
+from collections.abc import Callable, Iterable
+from contextvars import ContextVar
+from typing import TypeVar
+
+from microgrid.core import node
+from microgrid.core.differentiating import sources_behind
+from microgrid.core.tracing import tracer
+from microgrid.engine import Value
+
+Result = TypeVar("Result")
+
+
+class Intermediate(Value):
+    """The output of an op during the call."""
+
+    __slots__ = ()
+
+    def __hash__(self) -> int:
+        by_user = not sys._getframe(1).f_globals.get("__name__", "").startswith("microgrid.")
+        if by_user and self._stands_for_a_number():
+            raise TypeError(
+                "an argument that is differentiated, or a Value made from it, cannot be looked up "
+                "in a set or a dict. Compare it with ==, as `x in (0, 1)` does, or key a cache "
+                "by id(x)"
+            )
+        return object.__hash__(self)
+
+    def _stands_for_a_number(self) -> bool:
+        return any(isinstance(x, Argument) for x in sources_behind(self))
+
+
+class Argument(Intermediate):
+    """A plain number that the call was given."""
+
+    __slots__ = ()
+
+    def _stands_for_a_number(self) -> bool:
+        return True
+
+
+_node_class: ContextVar[type[Value]] = ContextVar("node_class", default=Value)
+_blank_values = node.blank_nodes
+_blanks_of_node_class = map(object.__new__, iter(_node_class.get, None))
+_calls = 0  # in all threads. While there are none, no op has to ask for its class
+_counting = threading.Lock()
+
+
+def guarded(function: Callable[..., Result], *arguments: object) -> Result:
+    """Call a function, whose ops give Intermediates."""
+    global _calls
+    if _node_class.get() is Intermediate or tracer.get():  # a tracer has classes of its own
+        return function(*arguments)
+    token = _node_class.set(Intermediate)
+    with _counting:
+        _calls += 1
+        node.blank_nodes = _blanks_of_node_class
+    try:
+        return function(*arguments)
+    finally:
+        with _counting:
+            _calls -= 1
+            if not _calls:
+                node.blank_nodes = _blank_values
+        _node_class.reset(token)
+
+
+def release(nodes: Iterable[Value]) -> None:
+    """Make plain Values of Intermediates, unless a call is still running around them."""
+    if _node_class.get() is Value:
+        for x in nodes:
+            kind = type(x)
+            if kind is Intermediate:
+                x.__class__ = Value
