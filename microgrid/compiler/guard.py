@@ -17,6 +17,7 @@ import numpy as np
 from microgrid.arrays import Array
 from microgrid.compiler import bytecode, known
 from microgrid.compiler.snapshot import Snapshot
+from microgrid.core.arguments import Intermediate
 from microgrid.core.operation import Op
 from microgrid.engine import Value
 
@@ -50,7 +51,7 @@ class Guard:
         self._found = [function, *arguments]  # kept, so that no id is reused
         seen = set()
         for thing in self._found:
-            if type(thing) is Value:
+            if type(thing) in (Value, Intermediate):
                 self.values.add(thing)
             elif id(thing) not in seen:
                 seen.add(id(thing))
