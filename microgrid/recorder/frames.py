@@ -12,14 +12,13 @@ from typing import Any
 import numpy as np
 
 from microgrid.core import node
-from microgrid.core.blocks import Block, CodeKind, Entries, Source
+from microgrid.core.blocks import Block, CodeKind, Source
+from microgrid.recorder.lines import Line, read_outputs
 from microgrid.recorder.sources import Listing
 from microgrid.recorder.statements import Statement, called_name, unpacked
-from microgrid.recorder.variables import UNKNOWN, Place, Scope, place_of, values_in
+from microgrid.recorder.variables import Scope, place_of
 
 RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
-
-Outputs = list[tuple[str, Entries]]
 
 
 def new_block(kind: CodeKind, name: str, text: str, parent: Block) -> Block:
@@ -32,19 +31,6 @@ class Turn:
 
     block: Block
     counts: dict[Statement, int] = field(default_factory=dict)  # turns so far of the loops in it
-
-
-@dataclass(slots=True)
-class Line:
-    """One run of a statement."""
-
-    statement: Statement
-    block: Block
-    since: int  # the serial number before its first node
-    places: list[Place]  # where it will put its result
-    held: list[Any]  # what was there before
-    variables: dict[str, Any]  # those that its loops set, as they were when it began
-    returners: list[Block]  # the calls and `return` lines that give it its result
 
 
 class Follower:
@@ -167,9 +153,9 @@ class Follower:
 
     def _finish_line(self, scope: Scope, now: Statement) -> None:
         if (waiting := self._hidden_line) is not None and self.line is not None:
-            outputs = _read(waiting.places, scope)
-            if not _has_newer(outputs, self.line.since):
-                _give(waiting, outputs)
+            outputs = read_outputs(waiting.places, scope)
+            if outputs and outputs.newest < self.line.since:
+                waiting.give(outputs)
             self._hidden_line = None
         if (line := self.line) is None:
             return
@@ -181,7 +167,7 @@ class Follower:
             start = line.statement.index
             overwritten = {x for x, end in overwriters.items() if not start <= now.index <= end}
             places = [place for place in places if place.name not in overwritten]
-        _give(line, _read(places, scope))
+        line.give(read_outputs(places, scope))
 
     # The end
 
@@ -198,8 +184,8 @@ class Follower:
             returners += [line.block, *line.returners]
         elif last.syntax.value is not None:
             places = [place_of(part, scope) for part in unpacked(last.syntax.value)]
-            if outputs := _read(places, scope):
-                _set_outputs(self.call, outputs)
+            if outputs := read_outputs(places, scope):
+                outputs.give_to(self.call)
                 return
         if caller is not None and caller.line is not None and caller.takes_result_of(self.frame):
             caller.line.returners = returners
@@ -236,26 +222,3 @@ def _is_simple_number(thing: object) -> bool:
     if kind is bool or not issubclass(kind, int | float | np.integer | np.floating):
         return False
     return -1e9 < thing < 1e9 and len(str(thing)) <= 10  # type: ignore[operator]
-
-
-def _read(places: list[Place], scope: Scope) -> Outputs:
-    found = [(place.name, place.read(scope)) for place in places]
-    return [(name, held) for name, x in found if x is not UNKNOWN and (held := values_in(x))]
-
-
-def _has_newer(outputs: Outputs, serial: int) -> bool:
-    return any(x is not None and x.serial > serial for _, held in outputs for x in held.nodes)
-
-
-def _give(line: Line, outputs: Outputs) -> None:
-    """If none is new, then the statement failed, or its variable has been set again since."""
-    if _has_newer(outputs, line.since):
-        for block in (line.block, *line.returners):
-            _set_outputs(block, outputs)
-
-
-def _set_outputs(block: Block, outputs: Outputs) -> None:
-    nodes = [x for _, held in outputs for x in held.nodes]
-    numbers = [x for _, held in outputs for x in held.numbers]
-    block.give(Entries(nodes, numbers, outputs[0][1].shape if len(outputs) == 1 else (len(nodes),)))
-    block.detail = Source(block.detail.text, [(name, held.shape) for name, held in outputs])

@@ -25,7 +25,9 @@ _LIBRARIES = [
 _DEBUGGERS = ("bdb", "pdb", "pydevd", "_pydevd_bundle", "_pydevd_sys_monitoring")
 _EXPRESSIONS = ("<lambda>", "<genexpr>", "<listcomp>", "<setcomp>", "<dictcomp>")
 _VARIABLE_INSTRUCTIONS = {
-    f"{verb}_{place}" for verb in ("LOAD", "STORE") for place in ("FAST", "FAST_BORROW", "NAME", "GLOBAL", "DEREF")
+    f"{verb}_{place}"
+    for verb in ("LOAD", "STORE")
+    for place in ("FAST", "FAST_BORROW", "NAME", "GLOBAL", "DEREF")
 }
 
 
@@ -35,8 +37,9 @@ class Listing:
     def __init__(self, code: CodeType, outline: Outline) -> None:
         self._positions = list(code.co_positions())
         self._outline = outline
+        self.statement_at = functools.cache(self._find_statement)
 
-    def statement_at(self, offset: int) -> Statement:
+    def _find_statement(self, offset: int) -> Statement:
         line, _, column, _ = self._positions[offset // 2]
         place = (line or 0, sys.maxsize if column is None else column)
         index = bisect.bisect_right(self._outline.starts, place)

@@ -65,10 +65,8 @@ def _current_block() -> Block | None:
         return opened
     frame: FrameType | None = sys._getframe(2)
     callee = None
-    while id(frame.f_code) in recorder.passed_over:  # type: ignore[union-attr]
-        callee, frame = frame, frame.f_back  # type: ignore[union-attr]
-        if frame is None:
-            break
+    while frame is not None and id(frame.f_code) in recorder.passed_over:
+        callee, frame = frame, frame.f_back
     top = recorder.top
     if top is None or frame is not top.frame or top.is_resumable:
         return recorder.catch_up(sys._getframe(2), opened)
@@ -123,8 +121,8 @@ class Recorder:
         for frame, callee in reversed(path):
             self._follow(depth, frame, callee, opened)
             depth += 1
+        top = self.top = self._followers[depth - 1]
         self._finish_from(depth)
-        top = self.top = self._followers[-1]
         return top.block if opened is top.opened else opened
 
     def _follow(
@@ -135,10 +133,8 @@ class Recorder:
             self._depths[frame] = depth
             self._followers.append(self._begin(frame, opened))
         follower = self._followers[depth]
-        if depth + 1 < len(self._followers):
-            inner = self._followers[depth + 1]
-            if not inner.is_resumable:
-                self._finish_from(depth + 1)
+        if depth + 1 < len(self._followers) and not self._followers[depth + 1].is_resumable:
+            self._finish_from(depth + 1)  # it has returned, or the walk would have stopped there
         if opened is follower.opened and follower.advance(callee):
             self._finish_from(depth + 1)
 
@@ -203,10 +199,11 @@ def _stack_from(frame: FrameType | None) -> list[FrameType]:
 
 def _function_name(frame: FrameType) -> str:
     code = frame.f_code
-    is_method = code.co_qualname.rpartition(".")[0].rpartition(".")[2] not in ("", "<locals>")
-    if not is_method or code.co_name not in ("__call__", "forward", "__init__"):
+    if code.co_name not in ("__call__", "forward", "__init__"):
         return code.co_name
-    owner = code.co_qualname.split(".")[-2]
+    owner = code.co_qualname.rpartition(".")[0].rpartition(".")[2]
+    if owner in ("", "<locals>"):
+        return code.co_name
     if code.co_varnames[:1] == ("self",) and "self" in (variables := frame.f_locals):
         owner = type(variables["self"]).__name__
     return f"{owner}.__init__" if code.co_name == "__init__" else owner

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 Syntax = ast.stmt | ast.ExceptHandler
 
+_LOOKAHEAD = 50  # statements in a row that make no node
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _LOOPS = (ast.For, ast.AsyncFor, ast.While)
 # From Python 3.12 these run in their statement's own frame, where they loop and hide variables.
@@ -216,18 +217,17 @@ class Statement:
     def overwriters(self) -> dict[str, int]:
         """For its variables, the index of any statement that sets them again, straight after."""
         found: dict[str, int] = {}
-        for later in self.outline.statements[self.index + 1 :]:
+        for later in self.outline.statements[self.end : self.end + _LOOKAHEAD]:
             is_simple = isinstance(later.syntax, ast.Assign | ast.AugAssign | ast.Expr)
-            place = (later.scope, later.loops, later.branches, later.syntax.col_offset)
-            if not is_simple or place != (
-                self.scope,
-                self.loops,
-                self.branches,
-                self.syntax.col_offset,
-            ):
+            if not is_simple or later._suite != self._suite:
                 break
             found = dict.fromkeys(later.stored & self.stored, later.index) | found
         return found
+
+    @property
+    def _suite(self) -> object:
+        """The same for neighbours of which the second runs whenever the first does."""
+        return self.scope, self.loops, self.branches, self.syntax.col_offset
 
     def is_stored_on_the_way(self, name: str, loop: Statement) -> bool:
         """Whether a loop's variable may have been set again by the time that this runs."""

@@ -64,9 +64,9 @@ class Place(NamedTuple):
 
 
 def place_of(target: ast.expr, scope: Scope) -> Place:
+    if type(target) is ast.Name:
+        return _variable(target.id)
     match target:
-        case ast.Name(name):
-            return Place(name)
         case ast.Attribute(value, attribute):
             outer = place_of(value, scope)
             return Place(f"{outer.name}.{attribute}", outer.read(scope), attribute, True)
@@ -82,6 +82,7 @@ def place_of(target: ast.expr, scope: Scope) -> Place:
     return Place(_text_of(target), UNKNOWN)
 
 
+_variable = functools.lru_cache(1024)(Place)
 _text_of = functools.lru_cache(256)(ast.unparse)
 
 

@@ -1,0 +1,62 @@
+"""One run of a statement, and what it assigned."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from microgrid.core.blocks import Block, Shape, Source
+from microgrid.core.node import Node
+from microgrid.recorder.statements import Statement
+from microgrid.recorder.variables import UNKNOWN, Place, Scope, values_in
+
+
+@dataclass(slots=True)
+class Outputs:
+    """The Values in some variables, end to end."""
+
+    variables: list[tuple[str, Shape]]
+    serials: list[int | None]  # None for a plain number
+    numbers: list[float]
+
+    @property
+    def newest(self) -> int:
+        return max(filter(None, self.serials), default=0)
+
+    def give_to(self, block: Block) -> None:
+        block.outputs, block.numbers = self.serials, self.numbers
+        block.shape = self.variables[0][1] if len(self.variables) == 1 else (len(self.serials),)
+        block.detail = Source(block.detail.text, self.variables)
+
+
+@dataclass(slots=True)
+class Line:
+    statement: Statement
+    block: Block
+    since: int  # the serial number before its first node
+    places: list[Place]  # where it will put its result
+    held: list[Any]  # what was there before
+    variables: dict[str, Any]  # those that its loops set, as they were when it began
+    returners: list[Block]  # the calls and `return` lines that give it its result
+
+    def give(self, outputs: Outputs | None) -> None:
+        """If none is new, then the statement failed, or its variable has been set again since."""
+        if outputs is not None and outputs.newest > self.since:
+            outputs.give_to(self.block)
+            for block in self.returners:
+                outputs.give_to(block)
+
+
+def read_outputs(places: list[Place], scope: Scope) -> Outputs | None:
+    outputs = Outputs([], [], [])
+    for place in places:
+        thing = place.read(scope)
+        if issubclass(type(thing), Node):
+            outputs.variables.append((place.name, ()))
+            outputs.serials.append(thing.serial)
+            outputs.numbers.append(thing._data)
+        elif thing is not UNKNOWN and (entries := values_in(thing)):
+            outputs.variables.append((place.name, entries.shape))
+            outputs.serials += [None if x is None else x.serial for x in entries.nodes]
+            outputs.numbers += entries.numbers
+    return outputs if outputs.variables else None
