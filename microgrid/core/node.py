@@ -24,7 +24,8 @@ from microgrid.core.tracing import refuse_under_compile, tracer
 N = TypeVar("N", bound="Node")
 Vector = tuple[tuple[Any, ...], tuple[float, ...]]  # nodes (None for a constant), and numbers
 
-next_serial = itertools.count().__next__
+_serials = itertools.count()
+next_serial = _serials.__next__
 open_block: ContextVar[Any] = ContextVar("open_block", default=None)
 current_block: Callable[[], Any] = open_block.get
 blank_nodes: Iterator[Any]  # of the class `Value`, which is not defined yet
@@ -80,7 +81,7 @@ class Node(Operand):
         self.op = self._a = self._b = self._a_data = self._b_data = self._mark = None
         self.label = label
         self.block = current_block()
-        self.serial = next_serial()
+        self.serial = next(_serials)
 
     @classmethod
     def apply(cls, op: Op, operands: Sequence[Any]) -> Self:
@@ -243,7 +244,7 @@ def _record(op: Op, a: Any, b: Any, a_data: Any, b_data: Any) -> Any:
     node._grad = 0.0
     node.label = node._mark = None
     node.block = current_block()
-    node.serial = next_serial()
+    node.serial = next(_serials)
     return node
 
 
