@@ -7,12 +7,13 @@ Each engine runs each workload in a process of its own, so none is imported at t
 import importlib
 import math
 import random
+import resource
 import subprocess
 import sys
 import tracemalloc
 from functools import partial
 
-from harness import duration, heading, in_clean_process, mean_time, report, span, timed
+from harness import duration, heading, in_clean_process, mean_time, report, span
 
 STRETCH = 2  # seconds
 MODULES = {  # of each engine's Value, and of its MLP
@@ -176,7 +177,11 @@ def bytes_an_op(engine, ops=9_000):
 
 
 def import_time(module):
-    return timed(lambda: subprocess.run([sys.executable, "-c", f"import {module}"], check=True))
+    """Processor seconds. -E lets Python keep its bytecode, as an installed package has it."""
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    subprocess.run([sys.executable, "-E", "-c", f"import {module}"], check=True)
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
 
 def main(runs=1):
