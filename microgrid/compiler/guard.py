@@ -51,7 +51,7 @@ class Guard:
         self._found = [function, *arguments]  # kept, so that no id is reused
         seen = set()
         for thing in self._found:
-            if type(thing) in (Value, Intermediate):
+            if type(thing) is Value or type(thing) is Intermediate:
                 self.values.add(thing)
             elif id(thing) not in seen:
                 seen.add(id(thing))
