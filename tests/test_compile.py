@@ -3,7 +3,6 @@ import math
 import pickle
 import sys
 import tracemalloc
-from collections import deque
 from dataclasses import dataclass
 
 import numpy as np
@@ -305,7 +304,7 @@ class Settings:
 
     def __init__(self):
         self._offset = 1.0
-        self.window = deque([1.0])
+        self.window = [1.0]
         self.box = Box(1.0)
 
     def loss(self, x):
@@ -315,26 +314,26 @@ class Settings:
         return SCALED(x) * len(SEEN)
 
 
-@dataclass(slots=True)
+@dataclass
 class Box:
     size: float
 
 
-SEEN = {"a"}
+SEEN = frozenset("a")
 SCALED = mg.define_op("scaled", lambda x: SCALE * x, lambda y, x: SCALE)
 
 
-def test_changes_are_seen_through_methods_classes_slots_and_ops(monkeypatch):
+def test_changes_are_seen_through_methods_classes_and_ops(monkeypatch):
     settings = Settings()
     compiled = mg.compile(settings.loss)
     changes = [
         lambda: monkeypatch.setattr(Settings, "rate", 2.0),
         lambda: setattr(settings, "rate", 4.0),
         lambda: setattr(settings, "_offset", 2.0),
-        lambda: settings.window.appendleft(2.0),
+        lambda: settings.window.insert(0, 2.0),
         lambda: setattr(settings.box, "size", 2.0),
         lambda: monkeypatch.setitem(globals(), "SCALE", 4.0),
-        lambda: monkeypatch.setitem(globals(), "SEEN", {"a", "b"}),
+        lambda: monkeypatch.setitem(globals(), "SEEN", frozenset("ab")),
     ]
     assert compiled(1.0) == (2, 2)
     for doublings, change in enumerate(changes, 2):

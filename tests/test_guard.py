@@ -1,6 +1,5 @@
 """What is safe compiles and follows every change; all else gives the engine's results."""
 
-import enum
 import functools
 import itertools
 import math
@@ -20,9 +19,10 @@ import scipy.sparse
 
 import microgrid as mg
 from microgrid import Value, nn
+from microgrid.arrays import Array
 from microgrid.compiler.guard import Guard
 from microgrid.derivatives import numeric_value_and_grad
-from microgrid.nn.own import OwnFunction
+from microgrid.nn.user_function import UserFunction
 
 pytestmark = pytest.mark.filterwarnings("error:this function")
 COUNT = 0
@@ -87,6 +87,16 @@ def by_item(table):
     return fn
 
 
+def by_label():
+    tally = types.SimpleNamespace(label=0)
+
+    def fn(x):
+        tally.label = tally.label + 1
+        return x * tally.label
+
+    return fn
+
+
 def using(thing, fn):
     return lambda x: fn(x, thing)
 
@@ -118,6 +128,11 @@ UNSAFE = {
     "array entry": lambda: by_item(np.zeros(1)),
     "large array": lambda: by_item(np.zeros(2_000_000)),
     "out=": lambda: using(np.zeros(1), lambda x, a: x * np.add(a, 1, out=a)[0]),
+    "ufunc.at": lambda: using(np.zeros(1), lambda x, a: np.add.at(a, [0], 1) or x * a[0]),
+    "label": by_label,
+    "__init__ again": lambda: using(
+        types.SimpleNamespace(k=0), lambda x, box: box.__init__(k=box.k + 1) or x * box.k
+    ),
     "append": lambda: using([], lambda x, log: log.append(1) or x * len(log)),
     "bound append": lambda: using(
         [], lambda x, log: functools.partial(log.append)(1) or x * len(log)
@@ -183,6 +198,63 @@ def test_libraries_state_and_predictions_are_read_anew(monkeypatch, tmp_path):
     assert len(caught) == len(functions)
 
 
+def test_state_that_is_read_in_a_roundabout_way_is_read_anew():
+    class Slotted:
+        __slots__ = ("k",)
+
+    box, slotted, w = types.SimpleNamespace(), Slotted(), Value(1.0)
+    three, whole, ring = types.SimpleNamespace(k=3), np.zeros(2), deque()
+    part, template = whole[:1], "{0.k}"
+    functions = [
+        lambda x: x * float(template.format(box)),
+        lambda x: x * (3 if box == three else 2),
+        lambda x: x * part.base[1],
+        lambda x: x * len(w.label),
+        lambda x: x * slotted.k,
+        lambda x: x * ring[-1],
+    ]
+    compiled = list(map(mg.compile, functions))
+    with on_the_engine() as caught:
+        for k in (2, 3):
+            box.k = slotted.k = whole[1] = k
+            w.label = "w" * k
+            ring.append(k)
+            assert [fn(1.0) for fn in compiled] == [(k, k)] * len(functions)
+    assert len(caught) == 2  # for the slot and the deque
+
+
+def test_a_gpt_of_functions_over_a_dict_of_arrays_is_safe():
+    draws = np.random.default_rng(0)
+    state = {
+        name: np.frompyfunc(Value, 1, 1)(draws.normal(size=(3, 3))).view(Array)
+        for name in ("embed", "layer0.query", "layer0.key")
+    }
+    squash = mg.gate(lambda z: z * mg.sigmoid(z))
+    slope = mg.grad(lambda z: mg.tanh(z) * z)
+
+    def attend(x, keys, layer):
+        keys[layer].append(state[f"layer{layer}.key"] @ x)
+        query = np.dot(state[f"layer{layer}.query"], x)
+        shares = nn.softmax([query @ key / math.sqrt(len(x)) for key in keys[layer]])
+        return sum(share * key for share, key in zip(shares, keys[layer]))
+
+    def loss(gain, tokens):
+        keys, total = [[] for _ in range(1)], 0
+        for token, target in itertools.pairwise(tokens):
+            mixed = attend(np.tanh(state["embed"][token] * gain), keys, 0)
+            total += nn.cross_entropy([squash(z) + slope(z) for z in mixed], target)
+        return total
+
+    assert Guard(loss).reason is None
+    expected = numeric_value_and_grad(loss)(0.5, [0, 2, 1])
+    assert mg.compile(loss)(0.5, [0, 2, 1]) == pytest.approx(expected)
+
+
+def test_a_new_argument_at_an_old_address_is_not_taken_for_the_old_one():
+    compiled = mg.compile(lambda x, f: f(x))
+    assert [compiled(1.0, functools.partial(operator.mul, k))[1] for k in range(6)] == [*range(6)]
+
+
 def test_a_change_to_an_argument_reaches_the_caller():
     log = [1.0]
     compiled = mg.compile(lambda x, log: log.append(2.0) or x * len(log))
@@ -227,10 +299,6 @@ def test_much_data_is_left_to_the_engine_unless_a_batch_repays_it(writeable):
         assert compiled(1.0) == (3, 3)
 
 
-class Mode(enum.Enum):
-    PLAIN = 1
-
-
 Shape = namedtuple("Shape", "width heads")
 
 
@@ -238,7 +306,6 @@ Shape = namedtuple("Shape", "width heads")
 class Config:
     shape: Shape
     steps: int = 2
-    mode: Mode = Mode.PLAIN
 
 
 class Cache:
@@ -268,7 +335,7 @@ class Attention(nn.Module):
             cache.values.append(x)
             shares = nn.softmax(mg.dot(x, k) / math.sqrt(math.pi) for k in cache.keys)
             mixed = [mg.dot(shares, column) for column in zip(*cache.values)]
-            loss += nn.cross_entropy(mixed, target) if self.config.mode == Mode.PLAIN else 0
+            loss += nn.cross_entropy(mixed, target)
         return loss
 
 
@@ -320,15 +387,15 @@ def test_given_values_or_inside_grad_no_gradient_is_dropped():
         mg.grad(lambda k: k * mg.compile(lambda x: k * x).batch([1.0])[0][0])(1.0)
 
 
-def test_an_own_function_runs_once_a_row_if_unsafe_and_compiles_despite_much_data():
-    own = OwnFunction(by_nonlocal(), [0.0])
-    assert own.captured() == set()
+def test_a_users_function_runs_once_a_row_if_unsafe_and_compiles_despite_much_data():
+    user = UserFunction(by_nonlocal(), [0.0])
+    assert user.captured() == set()
     with on_the_engine():
-        assert list(own.batch(np.ones(3))[0]) == [1, 2, 3]
+        assert list(user.batch(np.ones(3))[0]) == [1, 2, 3]
     data, w = np.ones(2_000_000), Value(2)
-    own = OwnFunction(lambda x: x * w * data[0], [0.0])
-    assert (own.captured(), list(own.batch(np.ones(2))[1])) == ({w}, [2, 2])
-    assert OwnFunction(lambda x: x * w * random.random(), [0.0]).captured() == {w}
+    user = UserFunction(lambda x: x * w * data[0], [0.0])
+    assert (user.captured(), list(user.batch(np.ones(2))[1])) == ({w}, [2, 2])
+    assert UserFunction(lambda x: x * w * random.random(), [0.0]).captured() == {w}
 
 
 @pytest.mark.parametrize("labels", [[0, 1, 2], ["a", "b", "c"], [1, 5, 7]])

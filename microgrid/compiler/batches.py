@@ -7,23 +7,23 @@ from typing import Any
 import numpy as np
 
 from microgrid.compiler import source
-from microgrid.compiler.program import Program
+from microgrid.compiler.routine import Routine
 from microgrid.core.operation import MATH_ERRORS, DomainError, checking_only
 
-MOST_ROWS = 4096  # in a chunk: few enough for a short program's arrays to stay in cache
+MOST_ROWS = 4096  # in a chunk: few enough for a short routine's arrays to stay in cache
 MOST_NUMBERS = 2**24  # in all of a chunk's arrays together: 128 MB
 
 
 def with_numpy(
-    program: Program, text: str, result_widths: Sequence[int]
+    routine: Routine, text: str, result_widths: Sequence[int]
 ) -> Callable[[Sequence[np.ndarray], np.ndarray], list[np.ndarray]]:
-    namespace = {name: op.array or op.value for name, op in source.functions(program).items()}
+    namespace = {name: op.array or op.value for name, op in source.functions(routine).items()}
     run = source.define(text, "run", namespace | {"pow": np.power, "where": np.where})
     chunk = min(MOST_ROWS, max(1, MOST_NUMBERS // run.__code__.co_nlocals))
 
     def on_batch(arrays: Sequence[np.ndarray], captured: np.ndarray) -> list[np.ndarray]:
         count = len(arrays[0])
-        sound = np.empty(count, bool)
+        finite = np.empty(count, bool)
         results = [np.empty((count, width)) for width in result_widths]
         columns = [column for result in results for column in result.T]
         with np.errstate(all="ignore"), checking_only(False):
@@ -31,10 +31,10 @@ def with_numpy(
                 rows = slice(start, start + chunk)
                 inputs = [x for array in arrays for x in np.ascontiguousarray(array[rows].T)]
                 check, *outputs = run(*inputs, *captured)
-                sound[rows] = np.isfinite(check)
+                finite[rows] = np.isfinite(check)
                 for column, output in zip(columns, outputs):
                     column[rows] = output
-        return [sound, *results]
+        return [finite, *results]
 
     return on_batch
 
@@ -71,9 +71,9 @@ def blank_results(arrays: Sequence[np.ndarray], differentiated: Sequence[int]) -
     return [np.full(shape, np.nan) for shape in shapes]
 
 
-def worth_retrying(sound: np.ndarray, results: Sequence[np.ndarray]) -> np.ndarray:
-    """Blank the rows that are not sound. Return those where only a gradient may be at fault."""
-    rows = np.flatnonzero(~sound)
+def worth_retrying(finite: np.ndarray, results: Sequence[np.ndarray]) -> np.ndarray:
+    """Blank the rows that are not finite. Return those where only a gradient may be at fault."""
+    rows = np.flatnonzero(~finite)
     values, *gradients = (
         np.isfinite(result[rows]).all(axis=tuple(range(1, result.ndim))) for result in results
     )

@@ -66,8 +66,10 @@ class Compiled:
         return Compiled, (self.__wrapped__, self._argnums, self._jit)
 
     def __call__(self, *arguments: Any, **named: Any) -> tuple[Any, Any]:
-        if self._rest or nested.get():
-            self._rest = max(self._rest - 1, 0)
+        if self._rest:
+            self._rest -= 1
+            return self._on_engine(arguments, named)
+        if nested.get():
             return self._on_engine(arguments, named)
         kinds = tuple(map(type, arguments))
         variant = None if named else self._for_floats.get(kinds)
@@ -79,11 +81,7 @@ class Compiled:
                 variant = None
             if variant is None:
                 return self._on_engine(arguments, named)
-            if (
-                kinds[0] is float
-                and len(variant.slots) == kinds.count(float) == len(kinds)
-                and not named
-            ):
+            if not named and set(kinds) == {float} and len(variant.slots) == len(kinds):
                 self._for_floats[kinds] = variant
         else:
             self._latest, self._misses = variant, 0
@@ -197,8 +195,8 @@ class Compiled:
         differentiated = positions(self._argnums, len(arguments))
         arrays = batches.as_columns(arguments, differentiated)
         try:
-            sound, *results = self._run_batch(arrays, differentiated)
-            rows = np.flatnonzero(~sound) if strict else batches.worth_retrying(sound, results)
+            finite, *results = self._run_batch(arrays, differentiated)
+            rows = np.flatnonzero(~finite) if strict else batches.worth_retrying(finite, results)
         except LeaveToEngineError:
             results = batches.blank_results(arrays, differentiated)
             rows = np.arange(len(arrays[0]))

@@ -1,5 +1,6 @@
 """What is known to be safe in a traced function. The guard sends all else to the engine."""
 
+import abc
 import builtins
 import collections
 import functools
@@ -7,31 +8,22 @@ import itertools
 import math
 import operator
 import sys
-from decimal import Decimal
-from fractions import Fraction
-from types import FunctionType, MemberDescriptorType, NoneType, SimpleNamespace, UnionType
+import types
 
 import numpy as np
 
 from microgrid import ops
 from microgrid.core.operation import Op
 
-CONSTANTS = {
-    *(NoneType, bool, int, float, complex, str, bytes, range, slice, Fraction, Decimal, UnionType),
-    *(type(...), type(NotImplemented), MemberDescriptorType),
-    type(collections.namedtuple("Pair", "first").first),  # type: ignore[attr-defined]
-    *(kind for kind in np.sctypeDict.values() if kind is not np.void),
-}
-MUTABLE = (list, dict, set, collections.deque)
-# What a class of the user's may be built on.
-BASES = {object, tuple, frozenset, *MUTABLE, collections.OrderedDict, SimpleNamespace}
-INERT_MODULES = {"abc", "collections.abc", "enum", "numbers", "typing"}
+CONSTANTS = {types.NoneType, types.EllipsisType, types.UnionType, bool, int, float, str, range}
+CONSTANTS |= {slice, *np.sctypeDict.values()} - {np.void}
+# Containers, and what a class of the user's may be built on.
+BASES = {object, tuple, frozenset, list, dict, types.SimpleNamespace, abc.ABC}
 
 # Functions whose results follow from their arguments.
 _PURE_NAMES = {
-    builtins: """abs all any bool callable dict divmod enumerate filter float format frozenset int
-        isinstance iter len list map max min next pow range repr reversed round set slice sorted
-        str sum super tuple zip""",
+    builtins: """abs all any callable dict divmod enumerate filter frozenset isinstance iter len
+        list map max min next object pow reversed round set sorted sum super tuple zip""",
     math: " ".join(name for name in vars(math) if not name.startswith("_")),
     itertools: " ".join(name for name in vars(itertools) if not name.startswith("_")),
     functools: "partial reduce",
@@ -48,10 +40,8 @@ _PURE_NAMES = {
         vdot vectorize vstack where zeros zeros_like""",
     np.linalg: "cholesky det inv matrix_power norm pinv solve",
 }
-_PURE = {
-    *(id(getattr(module, name)) for module, names in _PURE_NAMES.items() for name in names.split()),
-    *map(id, (*CONSTANTS, object, tuple.__new__)),
-}
+_PURE = {id(getattr(home, name)) for home, names in _PURE_NAMES.items() for name in names.split()}
+_PURE |= set(map(id, CONSTANTS))
 
 # microgrid's modules that only build graphs, and the methods elsewhere that only look.
 _OUR_MODULES = (
@@ -59,6 +49,20 @@ _OUR_MODULES = (
     *("nn.losses", "nn.user_loss", "nn.labels", "nn.activations"),
 )
 _OUR_METHODS = {"parameters", "slots", "sizes", "activation", "nonlin"}
+
+# Instructions that generated code would not repeat.
+HAZARDS = {
+    **dict.fromkeys(["STORE_GLOBAL", "STORE_DEREF", "STORE_ATTR"], "assigns to {}"),
+    **dict.fromkeys(["DELETE_GLOBAL", "DELETE_DEREF", "DELETE_ATTR"], "deletes {}"),
+    "IMPORT_NAME": "imports {}",
+    "LOAD_BUILD_CLASS": "defines a class",
+    "MATCH_CLASS": "matches on a class",
+    "PUSH_EXC_INFO": "has a try or a with statement",
+}
+# Attributes that lead out of what is watched, and those by which a container or an array changes.
+WAYS_OUT = {"ctypes", "dump", "gi_frame", "resize", "setflags", "tofile"}
+WRITERS = {"append", "clear", "extend", "fill", "insert", "label", "partition", "pop", "popitem"}
+WRITERS |= {"put", "remove", "reverse", "setdefault", "sort", "update"}
 
 
 def is_pure(thing: object) -> bool:
@@ -70,29 +74,40 @@ def is_pure(thing: object) -> bool:
     if isinstance(thing, np.ufunc):
         return "vectorized" not in thing.__name__  # such a one wraps a Python function
     if isinstance(thing, type):
-        module = thing.__module__
-        return issubclass(thing, Exception) or module in INERT_MODULES or builds_graphs(module)
-    return type(thing).__module__ in ("typing", "microgrid.formula")
+        return issubclass(thing, Exception) or _builds_graphs(thing.__module__)
+    if isinstance(thing, types.FunctionType):  # methods that Python wrote, which only use fields
+        by_dataclass = thing.__code__.co_qualname.startswith("__create_fn__")
+        by_namedtuple = str(thing.__module__).startswith("namedtuple_")
+        return by_namedtuple or (by_dataclass and thing.__name__ != "__init__")
+    if isinstance(thing, types.MemberDescriptorType):  # a slot, in which we keep only caches
+        return is_ours(thing.__objclass__.__module__)
+    is_field = type(thing).__name__ == "_tuplegetter"  # of a named tuple
+    return is_field or type(thing).__module__ == "microgrid.formula"
+
+
+def is_trusted(module: str, qualified_name: str) -> bool:
+    """Whether a function of microgrid's keeps to Values, as `predict` and `fit` do not."""
+    owner, _, name = qualified_name.rpartition(".")
+    only_looks = name in _OUR_METHODS or (name.startswith("_") and name != "__init__")
+    return _builds_graphs(module) or (is_ours(module) and bool(owner) and only_looks)
+
+
+def is_known_module(module: types.ModuleType) -> bool:
+    """Whether a module's names keep their meanings, and so need no watching."""
+    return module.__name__.partition(".")[0] in ("math", "numpy", "microgrid")
 
 
 def is_ours(module: str) -> bool:
     return module.partition(".")[0] == "microgrid"
 
 
-def builds_graphs(module: str) -> bool:
+def is_users(module: str) -> bool:
+    """Whether a module is neither microgrid's, nor Python's own, nor an installed library's."""
+    if is_ours(module) or module.partition(".")[0] in sys.stdlib_module_names:
+        return False
+    path = str(getattr(sys.modules.get(module), "__file__", ""))
+    return module == "__main__" or "-packages" not in path
+
+
+def _builds_graphs(module: str) -> bool:
     return is_ours(module) and module.removeprefix("microgrid.").startswith(_OUR_MODULES)
-
-
-def is_trusted(ours: FunctionType) -> bool:
-    """Whether a function of microgrid's keeps to Values, as `predict` and `fit` do not."""
-    owner, _, name = ours.__code__.co_qualname.rpartition(".")
-    if builds_graphs(ours.__globals__["__name__"]) or owner.endswith("<locals>"):
-        return True
-    return bool(owner) and name != "__init__" and (name.startswith("_") or name in _OUR_METHODS)
-
-
-def is_library(module: str, home: str) -> bool:
-    """Whether a module is Python's own, or is installed and not of the package `home`."""
-    package = module.partition(".")[0]
-    installed = "-packages" in str(getattr(sys.modules.get(module), "__file__", ""))
-    return package in sys.stdlib_module_names or (installed and package not in (home, "__main__"))

@@ -1,4 +1,4 @@
-"""Spell a program's terms as Python.
+"""Spell a routine's terms as Python.
 
 Only generated names, numbers and the function's own parameter names become code. A label or an
 op's name appears as a quoted string in a comment, if at all.
@@ -14,7 +14,7 @@ from typing import Any
 
 from microgrid import ops
 from microgrid.compiler.arguments import Numbers
-from microgrid.compiler.program import Program, ancestry
+from microgrid.compiler.routine import Routine, ancestry
 from microgrid.compiler.terms import is_library_function
 from microgrid.core.operation import Op
 from microgrid.symbolic import symbols
@@ -28,24 +28,24 @@ LONGEST_LESSON = 1000  # terms; beyond this no one reads it, and fewer variables
 WHERE = "def where(condition, a, b):\n    return a if condition else b\n"
 
 
-def functions(program: Program) -> dict[str, Op]:
+def functions(routine: Routine) -> dict[str, Op]:
     """The ops that the code may call, by the name it calls them."""
     library = {op.value.__name__: op for op in ops.TABLE.values() if is_library_function(op)}
-    opaque = {f"op{i}": op for i, op in enumerate(program.opaque)}
+    opaque = {f"op{i}": op for i, op in enumerate(routine.opaque)}
     return library | {"pow": ops.power, "where": symbols.select} | opaque
 
 
 class Body:
     """The assignments that compute `results`. A term that is used once is written in place."""
 
-    def __init__(self, program: Program, results: Sequence[Any], names: Mapping[Term, str]) -> None:
+    def __init__(self, routine: Routine, results: Sequence[Any], names: Mapping[Term, str]) -> None:
         self.lines: list[tuple[Term, str]] = []
-        writer = PythonWriter(functions(program))
+        writer = PythonWriter(functions(routine))
         writer.known = {term: Piece(name) for term, name in names.items()}
         terms = ancestry(results)
         uses = Counter(chain.from_iterable(term.operands for term in terms))
         uses.update(x for x in results if isinstance(x, Term))
-        wanted = _lesson_names(program, terms, names) if len(terms) <= LONGEST_LESSON else {}
+        wanted = _lesson_names(routine, terms, names) if len(terms) <= LONGEST_LESSON else {}
         temporaries = 0
         for term in terms:
             if term.op is None:
@@ -61,21 +61,22 @@ class Body:
 
 
 def _lesson_names(
-    program: Program, terms: Sequence[Term], names: Mapping[Term, str]
+    routine: Routine, terms: Sequence[Term], names: Mapping[Term, str]
 ) -> dict[Term, tuple[str, str]]:
     """A name and a comment for each node of the graph (v1, v2, …) and its gradient (dv1, …)."""
     live = set(terms)
     wanted = {term: (name, "") for term, name in names.items()}
-    for node, term in program.values.items():
-        if term in live and term not in wanted:
+    for node, term in routine.values.items():
+        if isinstance(term, Term) and term in live and term not in wanted:
             expanded = node.op and node.op not in (term.op, *OPERATORS)
             note = node.label or (node.op.name if node.op and expanded else None)
             remark = "" if note is None else f"  # {str(note)!r}"
             wanted[term] = f"v{len(wanted) - len(names) + 1}", remark
     prefix, taken = _gradient_prefix(names.values()), set()
-    for node, term in program.grads.items():
-        name = wanted.get(program.values[node], ("",))[0]
-        fresh = term in live and term not in wanted and term.index >= program.forward_length
+    for node, term in routine.grads.items():
+        value = routine.values[node]
+        name = wanted[value][0] if isinstance(value, Term) and value in wanted else ""
+        fresh = term in live and term not in wanted and term.index >= routine.forward_length
         if name and fresh and name not in taken:
             wanted[term] = prefix + name, ""
             taken.add(name)
@@ -87,18 +88,18 @@ def _gradient_prefix(names: Collection[str]) -> str:
     return "grad_" if any(name.startswith("d") for name in names) else "d"
 
 
-def runnable(program: Program) -> str:
+def runnable(routine: Routine) -> str:
     """`run(*inputs, *captured)`, which returns the check and then the results."""
-    outside = [*program.inputs, *program.captured.values()]
+    outside = [*routine.inputs, *routine.captured.values()]
     names = {term: f"x{i}" for i, term in enumerate(outside)}
-    body = Body(program, [program.check, *program.results], names)
+    body = Body(routine, [routine.check, *routine.results], names)
     lines = [line for _, line in body.lines] + [f"return {', '.join(body.results)}"]
     return function(f"run({', '.join(names.values())})", lines)
 
 
-def on_floats(program: Program) -> dict[str, Callable[..., Any]]:
+def on_floats(routine: Routine) -> dict[str, Callable[..., Any]]:
     """What the code's calls mean for one point. It defines `where` itself."""
-    return {name: op.value for name, op in functions(program).items()} | {"pow": math.pow}
+    return {name: op.value for name, op in functions(routine).items()} | {"pow": math.pow}
 
 
 def define(text: str, name: str, namespace: Mapping[str, Any]) -> Callable[..., Any]:
@@ -114,13 +115,13 @@ def function(head: str, lines: Sequence[str]) -> str:
 
 
 def listing(
-    program: Program,
+    routine: Routine,
     parameters: Sequence[tuple[str, Numbers]],
     gradients: Sequence[Numbers],
     as_tuple: bool,
 ) -> str:
     """The same code as a module for people to read and run."""
-    heads = _safe_names([name for name, _ in parameters], functions(program))
+    heads = _safe_names([name for name, _ in parameters], functions(routine))
     inputs: list[str] = []
     lines = []
     for head, (_, slot) in zip(heads, parameters):
@@ -128,24 +129,24 @@ def listing(
         inputs += parts
         if slot.shape:
             lines.append(f"{_nested(slot, iter(parts))} = {head}")
-    captured = {term: f"c{i}" for i, term in enumerate(program.captured.values())}
+    captured = {term: f"c{i}" for i, term in enumerate(routine.captured.values())}
     if captured:
-        heads.append(f"captured={[node.data for node in program.captured]!r}")
+        heads.append(f"captured={[node.data for node in routine.captured]!r}")
         lines.append(f"[{', '.join(captured.values())}] = captured")
     if lines:
         lines.append("")
 
-    names = dict(zip(program.inputs, inputs)) | captured
-    body = Body(program, program.results, names)
+    names = dict(zip(routine.inputs, inputs)) | captured
+    body = Body(routine, routine.results, names)
     value, *found = body.results
     prefix = _gradient_prefix(inputs)
-    returned = [prefix + names[program.values[source]] for source in program.sources]
+    returned = [prefix + names[as_term(routine.values[source])] for source in routine.sources]
     lines += [
         "# Forward pass",
-        *(line for term, line in body.lines if term.index < program.forward_length),
+        *(line for term, line in body.lines if term.index < routine.forward_length),
         "",
         "# Backward pass",
-        *(line for term, line in body.lines if term.index >= program.forward_length),
+        *(line for term, line in body.lines if term.index >= routine.forward_length),
         *(f"{name} = {text}" for name, text in zip(returned, found) if name != text),
     ]
     remaining = iter(returned)
@@ -153,20 +154,20 @@ def listing(
     if as_tuple:
         shaped = f"({shaped},)" if len(gradients) == 1 else f"({shaped})"
     main = function(f"value_and_grad({', '.join(heads)})", [*lines, f"return {value}, {shaped}"])
-    return "\n\n".join([*_preamble(program, main), main])
+    return "\n\n".join([*_preamble(routine, main), main])
 
 
 def _nested(slot: Numbers, texts: Any) -> str:
     return str(slot._replace(is_array=False).nest(texts)).replace("'", "")
 
 
-def _preamble(program: Program, main: str) -> Iterator[str]:
+def _preamble(routine: Routine, main: str) -> Iterator[str]:
     words = set(re.findall(r"\w+", re.sub(r"#.*", "", main)))
-    called = {name: op for name, op in functions(program).items() if name in words}
+    called = {name: op for name, op in functions(routine).items() if name in words}
     if imports := sorted(words & {"inf", "nan", *called} & set(vars(math))):
         yield f"from math import {', '.join(imports)}\n"
     for name, op in called.items():
-        if op in program.opaque:
+        if op in routine.opaque:
             yield f"# Define {name} before you run this. It takes only floats: {op.name!r}\n"
     if "where" in called:
         yield WHERE

@@ -12,6 +12,8 @@ from microgrid.symbolic import exact, symbols
 from microgrid.symbolic.python import OPERATORS
 from microgrid.symbolic.term import Term
 
+Choice = tuple[Term | float, bool]  # a condition, and the truth that takes a branch
+
 _CAN_OVERFLOW = {ops.exp, ops.expm1, ops.power}  # Python raises where the engine gives inf
 
 
@@ -29,7 +31,7 @@ class Builder:
         self._known: dict[tuple[Any, ...], Term] = {}
         self._constants: dict[str, Term] = {}  # by their text, which tells −0 from 0
         self._rules: dict[tuple[Op, int], Op] = {}
-        self._guards: list[tuple[Any, bool]] = []
+        self._within: list[Choice] = []  # the branches that the next op is inside
 
     def unknown(self) -> Term:
         """A number that the code is given when it runs."""
@@ -37,13 +39,14 @@ class Builder:
         return Term(index=self.count - 1)
 
     @contextmanager
-    def only_where(self, guards: Sequence[tuple[Any, bool]]) -> Iterator[None]:
+    def only_where(self, choices: Sequence[Choice]) -> Iterator[None]:
         """Within this, ops count only where each condition has the given truth."""
-        outer, self._guards = self._guards, [*self._guards, *guards]
+        outer = self._within
+        self._within = [*outer, *choices]
         try:
             yield
         finally:
-            self._guards = outer
+            self._within = outer
 
     def apply(self, op: Op, operands: Sequence[Any]) -> Any:
         operands = _with_right_types(op, operands)
@@ -98,7 +101,7 @@ class Builder:
 
     def _primitive(self, op: Op, operands: Sequence[Any]) -> Term:
         risky = _risky_operands(op, operands)
-        if self._guards:
+        if self._within:
             exposed = (0,) if op in _CAN_OVERFLOW else risky
             operands = [self._harmless(x) if i in exposed else x for i, x in enumerate(operands)]
         terms = tuple([x if isinstance(x, Term) else self._constant(x) for x in operands])
@@ -124,7 +127,7 @@ class Builder:
 
     def _harmless(self, x: Any) -> Any:
         """Straight-line code computes both branches, so the one not taken is fed a 1."""
-        for condition, taken in self._guards:
+        for condition, taken in self._within:
             x = symbols.select(condition, *((x, 1.0) if taken else (1.0, x)))
         return x
 

@@ -9,18 +9,38 @@ from microgrid.core.arguments import Intermediate
 from microgrid.core.differentiating import Differentiating
 from microgrid.core.node import next_serial
 from microgrid.core.operation import NEGATION, Op, checking_only
-from microgrid.core.recording import scalar_result
+from microgrid.core.recording import Recording, scalar_result
 from microgrid.core.tracing import TraceError, tracer
-from microgrid.engine import Value, topological_order
+from microgrid.engine import Value
 from microgrid.symbolic import symbols
 
 _RELATIONS = {op.value: op for op in symbols.CONDITIONS}
+
+
+def _given_if_plain(result: Any, operands: Sequence[object]) -> Any:
+    """What is made of plain numbers alone is a plain number too."""
+    trace = tracer.get()
+    is_plain = all(isinstance(x, Given) or not isinstance(x, Value) for x in operands)
+    if is_plain and type(result) in (Value, Intermediate) and isinstance(trace, Trace):
+        trace.mark(result, Given)
+    return result
+
+
+def _plain(method: Callable[..., Value]) -> Callable[..., Any]:
+    return lambda *operands: _given_if_plain(method(*operands), operands)
 
 
 class Given(Value):
     """Stands for a plain number while it is traced. As a key or as text it would pass for none."""
 
     __slots__ = ()
+
+    __add__, __radd__ = _plain(Value.__add__), _plain(Value.__radd__)
+    __sub__, __rsub__ = _plain(Value.__sub__), _plain(Value.__rsub__)
+    __mul__, __rmul__ = _plain(Value.__mul__), _plain(Value.__rmul__)
+    __truediv__, __rtruediv__ = _plain(Value.__truediv__), _plain(Value.__rtruediv__)
+    __pow__, __rpow__ = _plain(Value.__pow__), _plain(Value.__rpow__)
+    __neg__, __pos__, __abs__ = _plain(Value.__neg__), _plain(Value.__pos__), _plain(Value.__abs__)
 
     def __hash__(self) -> int:
         if not sys._getframe(1).f_globals.get("__name__", "").startswith("microgrid."):
@@ -38,42 +58,22 @@ class Given(Value):
         return _given_if_plain(Value.apply(op, operands), operands)
 
 
-def _given_if_plain(result: Any, operands: Sequence[Any]) -> Any:
-    """What is made of plain numbers alone is a plain number too."""
-    trace = tracer.get()
-    is_plain = all(isinstance(x, Given) or not isinstance(x, Value) for x in operands)
-    if is_plain and type(result) in (Value, Intermediate) and isinstance(trace, Trace):
-        trace.mark(result, Given)
-    return result
-
-
-def _keeping_plain(method: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda *operands: _given_if_plain(method(*operands), operands)
-
-
-for _name in ("add", "sub", "mul", "truediv", "pow"):
-    for _method in (f"__{_name}__", f"__r{_name}__"):
-        setattr(Given, _method, _keeping_plain(getattr(Value, _method)))
-for _method in ("__neg__", "__pos__", "__abs__"):
-    setattr(Given, _method, _keeping_plain(getattr(Value, _method)))
-
-
 class Condition(Given):
     """What a comparison gives under `compile`. It joins with & and |, as a bool does."""
 
     __slots__ = ()
 
     @classmethod
-    def of(cls, op: Op, *operands: Any) -> Value:
+    def of(cls, op: Op, *operands: Value | float) -> Value:
         node = Value.apply(op, operands)
         if isinstance(trace := tracer.get(), Trace):
             trace.mark(node, cls)
         return node
 
-    def __and__(self, other: Any) -> Value:
+    def __and__(self, other: Value | bool) -> Value:
         return self.of(symbols.both, self, other)
 
-    def __or__(self, other: Any) -> Value:
+    def __or__(self, other: Value | bool) -> Value:
         return self.of(symbols.either, self, other)
 
     __rand__, __ror__ = __and__, __or__
@@ -82,7 +82,7 @@ class Condition(Given):
         raise TypeError(NEGATION)
 
 
-class Trace:
+class Trace(Recording):
     """The graph of one call.
 
     `sources` stand for the numbers that are differentiated, and `givens` for the other floats
@@ -90,10 +90,9 @@ class Trace:
     """
 
     def __init__(
-        self, call: Callable[[], Any], sources: Sequence[Value], givens: Sequence[Value]
+        self, call: Callable[[], object], sources: Sequence[Value], givens: Sequence[Value]
     ) -> None:
         self.sources = sources
-        self.since = next_serial()
         self.branch_starts: dict[Value, list[int]] = {}  # for each `where`, when each branch began
         self.compares = False
         self._marked: list[Value] = []
@@ -103,22 +102,18 @@ class Trace:
         try:
             # Domain errors wait for the run, which knows which branches are taken.
             with Differentiating(sources), checking_only(False):
-                self.root = scalar_result(call())
+                super().__init__(lambda: scalar_result(call()))
         finally:
             tracer.reset(token)
             for node in self._marked:
                 node.__class__ = Value
-        self.order = topological_order(self.root, stop=self.predates)
 
     def mark(self, node: Value, kind: type[Given]) -> None:
         """Give a node another class until the trace ends."""
         node.__class__ = kind
         self._marked.append(node)
 
-    def predates(self, node: Value) -> bool:
-        return node.serial < self.since
-
-    def compare(self, relation: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
+    def compare(self, relation: Callable[[Any, Any], Any], left: Value, right: Value | float) -> Value:
         self.compares = True
         return Condition.of(_RELATIONS[relation], left, right)
 
@@ -134,5 +129,5 @@ class Trace:
         _given_if_plain(node, branches)
         return node
 
-    def detach(self, value: Any) -> Value:
+    def detach(self, value: Value | float) -> Value:
         return Value.apply(symbols.detached, (value,))

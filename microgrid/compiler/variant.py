@@ -13,11 +13,11 @@ import numpy as np
 from microgrid.compiler import batches, source
 from microgrid.compiler.arguments import Numbers, Slot, stand_in
 from microgrid.compiler.guard import Guard, UnsafeError
-from microgrid.compiler.program import Program
+from microgrid.compiler.routine import Routine
 from microgrid.compiler.trace import Trace
 from microgrid.core.tracing import TraceError
 from microgrid.derivatives import numeric_value_and_grad
-from microgrid.engine import Value, backpropagate
+from microgrid.engine import Value
 
 WORTH_JIT = 150  # terms; for one point of fewer, calling numba costs more than it saves
 # The time that generated code saves on a call and on a node, in the units of `Guard.cost`.
@@ -61,16 +61,18 @@ class Variant:
         inputs = [Value(number) for number in numbers]
         with guard.rehearsal():
             trace = self._trace(fn, point, iter(inputs))
-            self.program = Program(trace, inputs)
+            self.routine = Routine(trace, inputs)
         with guard.rehearsal():
             _compare_with_engine(trace, fn, point)
         self.saving = SAVED_A_CALL + SAVED_A_NODE * len(trace.order)
-        self.captured = list(self.program.captured)
+        self.captured = list(self.routine.captured)
         self.gradients = [self.slots[i] for i in point.differentiated]
         self.all_scalar = not any(slot.shape for slot in self.gradients)
-        self._fn, self._keywords, self._count = fn, point.keywords, len(slots) - len(point.keywords)
-        self._jit = jit and not self.program.opaque  # numba cannot call back into Python
-        self._text = source.runnable(self.program)
+        self._fn = fn
+        self._keywords = point.keywords
+        self._count = len(slots) - len(point.keywords)  # of the positional arguments
+        self._jit = jit and not self.routine.opaque  # numba cannot call back into Python
+        self._text = source.runnable(self.routine)
 
     def _trace(self, fn: Callable[..., Any], point: Point, inputs: Iterator[Value]) -> Trace:
         leaves = {i: [next(inputs) for _ in range(slot.size)] for i, slot in self.slots.items()}
@@ -90,7 +92,7 @@ class Variant:
         except Exception as error:
             if given:  # perhaps from math.sqrt(t) or `if t > 0`
                 raise NeedsPlainNumbersError from error
-            if isinstance(error, TraceError) or "read-only" in str(error):
+            if isinstance(error, TraceError):
                 raise
             _on_engine(fn, point)  # the user's own mistake is raised here
             raise UnsafeError(f"cannot be traced ({error})") from error
@@ -105,31 +107,31 @@ class Variant:
     def listing(self, as_tuple: bool) -> str:
         names = [*_parameter_names(self._fn, self._count), *self._keywords]
         parameters = [(names[i], slot) for i, slot in self.slots.items()]
-        text = source.listing(self.program, parameters, self.gradients, as_tuple)
-        used = {node.op for node in self.program.values if node.op}
+        text = source.listing(self.routine, parameters, self.gradients, as_tuple)
+        used = {node.op for node in self.routine.values if node.op}
         may_differ = any(op.flat for op in used) and any(op.domain for op in used)
         return _FLAT_NOTE + text if may_differ else text
 
     @functools.cached_property
     def on_point(self) -> Callable[..., Sequence[float]]:
         """From the numbers and the captured numbers to the check, the value and the gradients."""
-        if self._jit and len(self.program.terms) > WORTH_JIT:
+        if self._jit and len(self.routine.terms) > WORTH_JIT:
             from microgrid.compiler import jit
 
-            return jit.on_point(self.program, self._text)
-        return source.define(source.WHERE + self._text, "run", source.on_floats(self.program))
+            return jit.on_point(self.routine, self._text)
+        return source.define(source.WHERE + self._text, "run", source.on_floats(self.routine))
 
     def run_batch(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
-        """From an array for each argument to which rows are sound, the values and each gradient."""
+        """Given an array for each argument: which rows are finite, the values, the gradients."""
         count = len(arrays[0])
         tables = [
             arrays[i].astype(float, copy=False).reshape(count, slot.size)
             for i, slot in self.slots.items()
         ]
         captured = np.array([value.data for value in self.captured])
-        sound, values, *flat = self._on_tables(tables, captured)
+        finite, values, *flat = self._on_tables(tables, captured)
         shaped = [g.reshape(count, *slot.shape) for g, slot in zip(flat, self.gradients)]
-        return [sound, values.ravel(), *shaped]
+        return [finite, values.ravel(), *shaped]
 
     @functools.cached_property
     def _on_tables(self) -> Callable[[Sequence[np.ndarray], np.ndarray], list[np.ndarray]]:
@@ -138,9 +140,9 @@ class Variant:
         if self._jit:
             from microgrid.compiler import jit
 
-            if jit.fits(self.program):
-                return jit.on_batch(self.program, self._text, widths, result_widths)
-        return batches.with_numpy(self.program, self._text, result_widths)
+            if jit.fits(self.routine):
+                return jit.on_batch(self.routine, self._text, widths, result_widths)
+        return batches.with_numpy(self.routine, self._text, result_widths)
 
     def shape_gradients(self, results: Sequence[float]) -> tuple[Any, ...]:
         shaped: list[Any] = []
@@ -171,7 +173,7 @@ def _compare_with_engine(trace: Trace, fn: Callable[..., Any], point: Point) -> 
             value, found = _on_engine(fn, point)
     except ArithmeticError:  # the code's own check sends such a point to the engine
         return
-    grads = backpropagate(trace.order, lambda node: () if trace.predates(node) else node.edges())
+    grads = trace.reached(trace.order)
     traced = np.array([trace.root.data, *(grads.get(x, 0.0) for x in trace.sources)])
     expected = np.hstack([value, *map(np.ravel, found)])
     finite = np.isfinite(traced) & np.isfinite(expected)

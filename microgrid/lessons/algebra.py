@@ -7,6 +7,7 @@ from dataclasses import replace
 from microgrid import ops
 from microgrid.core.custom import FloatsOnlyError
 from microgrid.core.operation import MATH_ERRORS, Op, checking_only
+from microgrid.core.replay import replay
 from microgrid.derivatives import Gate
 from microgrid.engine import Value, backpropagate
 from microgrid.symbolic.term import Term, as_term, following
@@ -51,10 +52,14 @@ def formulas_across(
     """Several ops as one formula, and its derivative by each input, as far as they stay short."""
     if len(members) > LONGEST_FORMULA:
         return None, {}
-    terms: dict[Value, Term] = {}
-    for node in members:
-        if node.op is not None:
-            terms[node] = definition(node, lambda x: terms[x] if x in terms else term_of(x))
+    made = dict.fromkeys(node for node in members if node.op is not None)
+    given = {x: term_of(x) for node in made for x in node.inputs if x not in made}
+
+    def apply(node: Value, operands: list[Term | float]) -> Term:
+        assert node.op is not None
+        return applied(node.op, list(map(as_term, operands)), node.operand_data, node.output)
+
+    terms = {node: term for node, term in replay(made, given, apply).items() if node not in given}
     whole = terms.get(members[-1])
     if whole is None or whole.size > LONGEST_FORMULA:
         return None, {}

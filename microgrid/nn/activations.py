@@ -9,9 +9,10 @@ import numpy as np
 
 from microgrid import ops
 from microgrid.core.operation import NUMBER, DomainError, Op
+from microgrid.core.recording import Recording
 from microgrid.derivatives import gate
 from microgrid.engine import Value
-from microgrid.nn.own import OwnFunction
+from microgrid.nn.user_function import UserFunction
 
 Activation = str | Callable[[Value], Value | float] | None
 
@@ -74,9 +75,10 @@ def on_values(activation: Activation) -> Callable[..., Value] | None:
 
 
 def _new_node(function: Callable[[Value], Value | float], z: Value) -> Value:
-    a = function(z)
+    call = Recording(functools.partial(function, z))
+    a = call.result
     if isinstance(a, Value):
-        return a if a.serial > z.serial else +a  # z itself, say, is no output of its own
+        return a if call.is_new(a) else +a  # z itself, say, is no output of its own
     if isinstance(a, NUMBER):
         return Value(float(a))
     raise TypeError(f"the activation {name_of(function)} must return one Value, not {a!r:.60}")
@@ -126,7 +128,7 @@ class UserActivation(OnArrays):
     """The same for a function that the user wrote on Values."""
 
     def __init__(self, function: Callable[[Value], Value | float]) -> None:
-        self.compiled = OwnFunction(function, example=[0.0])
+        self.compiled = UserFunction(function, example=[0.0])
 
     def output(self, z: np.ndarray, *slopes: np.ndarray) -> Any:
         return self.with_local_grads(z)[0]

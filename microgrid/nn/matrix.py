@@ -16,8 +16,8 @@ from microgrid.core.operation import DomainError
 from microgrid.engine import Value
 from microgrid.nn import activations
 from microgrid.nn.batch_losses import BatchLoss
-from microgrid.nn.own import OwnFunction
 from microgrid.nn.structure import Network, first_places, slots
+from microgrid.nn.user_function import UserFunction
 from microgrid.nn.user_loss import UserLoss
 from microgrid.optim import read_data
 
@@ -134,7 +134,7 @@ class MatrixForm:
         self.grad += pull
         return total / len(rows) + 0.5 * float(pull @ self.theta)
 
-    def user_functions(self, loss: BatchLoss) -> list[OwnFunction]:
+    def user_functions(self, loss: BatchLoss) -> list[UserFunction]:
         """Those of the activations and the loss that the user wrote."""
         parts = [*(layer.f for layer in self.layers), loss]
         return [x.compiled for x in parts if isinstance(x, activations.UserActivation | UserLoss)]

@@ -13,7 +13,7 @@ from microgrid.nn.activations import Activation
 from microgrid.nn.batch_losses import BY_NAME, BatchLoss
 from microgrid.nn.data import some
 from microgrid.nn.labels import Label, Reading
-from microgrid.nn.own import OwnFunction
+from microgrid.nn.user_function import UserFunction
 
 LossFunction: TypeAlias = Callable[[Any, Any], Value | float]
 
@@ -44,7 +44,7 @@ class UserLoss(BatchLoss):
             return function(_as_output(scores), target_of(target))
 
         arguments = [0.0] * outputs, np.zeros(self.shape).tolist()
-        self.compiled = OwnFunction(of_sample, arguments, range(len(classes)))
+        self.compiled = UserFunction(of_sample, arguments, range(len(classes)))
 
     def __call__(self, s: np.ndarray, y: np.ndarray) -> tuple[float, np.ndarray]:
         targets = y[0] if len(y) == 1 else y.T

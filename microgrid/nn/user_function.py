@@ -1,4 +1,4 @@
-"""A user's own activation or loss, written on Values and compiled to run on arrays."""
+"""A user's activation or loss, written on Values and compiled to run on arrays."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -14,7 +14,7 @@ from microgrid.derivatives import Call, map_numbers
 from microgrid.engine import Value
 
 
-class OwnFunction:
+class UserFunction:
     """`batch` gives the values, and the gradients with respect to the first argument.
 
     A function that is not safe to trace, as one that draws random numbers, runs on the engine a row
@@ -81,4 +81,4 @@ class OwnFunction:
         count = len(inputs)
         rest = map_numbers(fresh, rest)
         trace = Trace(lambda: self.function(first, *rest, *plain), inputs[:count], inputs[count:])
-        return set(filter(trace.predates, trace.order)).difference(inputs)
+        return {node for node in trace.order if not trace.is_new(node)}.difference(inputs)

@@ -2,20 +2,24 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import NamedTuple
 
-from microgrid.compiler.terms import Builder, as_number
+from microgrid.compiler.terms import Builder, Choice, as_number
 from microgrid.compiler.trace import Trace
-from microgrid.core.operation import Op
 from microgrid.core.recording import dependents
+from microgrid.core.replay import replay
 from microgrid.engine import Value, backpropagate
 from microgrid.symbolic import symbols
 from microgrid.symbolic.term import Term, following
 
-Branch = tuple[Value, bool, int]  # a condition, the truth that takes the branch, when it began
+
+class Branch(NamedTuple):
+    condition: Value
+    taken: bool  # the truth that takes it
+    start: int  # the serial at which it began
 
 
-class Program:
+class Routine:
     """Straight-line code from `inputs` and `captured` to `results`: the value, then the gradients.
 
     It has no error handling. Instead `check` is not finite wherever its answer might differ from
@@ -25,8 +29,8 @@ class Program:
     def __init__(self, trace: Trace, inputs: Sequence[Value]) -> None:
         self._builder = builder = Builder()
         self.sources = trace.sources
-        self.values: dict[Value, Any] = {node: builder.unknown() for node in inputs}
-        self.inputs: list[Term] = list(self.values.values())
+        self.inputs = [builder.unknown() for _ in inputs]
+        self.values: dict[Value, Term | float] = dict(zip(inputs, self.inputs))
         self.captured: dict[Value, Term] = {}
         self._branches = _branches(trace)
         with following(builder):
@@ -39,17 +43,18 @@ class Program:
         for node in trace.order:
             if node in self.values:
                 continue
-            if trace.predates(node):
+            if not trace.is_new(node):
                 self.values[node] = self.captured[node] = builder.unknown()
-            else:
-                self.values[node] = self._forward(node, node.op) if node.op else node.data
+            elif not node.inputs:
+                self.values[node] = node.data
+        replay(trace.order, self.values, self._forward)
         value = as_number(self.values[trace.root])
         suspects = [*builder.fallible, value]
         self.forward_length = builder.count
 
         passing = dependents(trace.order, trace.sources)
         self.grads = backpropagate(
-            trace.order, lambda n: n.edges(self._backward(n, n.op)) if n.op and n in passing else ()
+            trace.order, lambda node: node.edges(self._backward(node)) if node in passing else ()
         )
         self.results = [value, *(as_number(self.grads.get(x, 0.0)) for x in trace.sources)]
         suspects += self.results[1:]  # 0 × inf is NaN here, but a flat op passes the engine nothing
@@ -58,22 +63,25 @@ class Program:
         suspects = [x for x in suspects if x in needed or _is_faulty_constant(x)]
         self.check = sum(dict.fromkeys(suspects), 0.0)
 
-    def _operands(self, node: Value) -> list[Any]:
-        return [self.values[x] if isinstance(x, Value) else x for x in node.operands]
+    def _choices(self, node: Value) -> list[Choice]:
+        branches = self._branches.get(node, ())
+        return [(self.values[branch.condition], branch.taken) for branch in branches]
 
-    def _guards(self, node: Value) -> list[tuple[Any, bool]]:
-        return [(self.values[c], taken) for c, taken, _ in self._branches.get(node, ())]
+    def _forward(self, node: Value, operands: list[Term | float]) -> Term | float:
+        assert node.op is not None
+        with self._builder.only_where(self._choices(node)):
+            self.values[node] = self._builder.evaluate(node.op, operands)
+        return self.values[node]
 
-    def _forward(self, node: Value, op: Op) -> Any:
-        with self._builder.only_where(self._guards(node)):
-            return self._builder.evaluate(op, self._operands(node))
+    def _backward(self, node: Value) -> Sequence[Term | float]:
+        if node.op is None:
+            return ()
+        operands = [self.values[x] if isinstance(x, Value) else x for x in node.operands]
+        with self._builder.only_where(self._choices(node)):
+            return self._builder.local_grads(node.op, self.values[node], operands)
 
-    def _backward(self, node: Value, op: Op) -> Sequence[Any]:
-        with self._builder.only_where(self._guards(node)):
-            return self._builder.local_grads(op, self.values[node], self._operands(node))
 
-
-def ancestry(results: Sequence[Any]) -> list[Term]:
+def ancestry(results: Sequence[Term | float]) -> list[Term]:
     """The terms that these results need, in the order they were made. The rest is dead code."""
     found = list(dict.fromkeys(x for x in results if isinstance(x, Term)))
     seen = set(found)
@@ -85,7 +93,7 @@ def ancestry(results: Sequence[Any]) -> list[Term]:
     return sorted(found, key=lambda term: term.index)
 
 
-def _is_faulty_constant(x: Any) -> bool:
+def _is_faulty_constant(x: Term | float) -> bool:
     return isinstance(x, float) and not math.isfinite(x)
 
 
@@ -94,12 +102,12 @@ def _branches(trace: Trace) -> dict[Value, list[Branch]]:
     within: dict[Value, list[Branch]] = {trace.root: []}
     for node in reversed(trace.order if trace.branch_starts else []):
         for position, x in enumerate(node.operands):
-            if not isinstance(x, Value) or trace.predates(node):
+            if not isinstance(x, Value) or not trace.is_new(node):
                 continue
             branches = within[node]
             if node.op is symbols.select and position > 0:
                 start = trace.branch_starts[node][position - 1]
-                branches = [*branches, (node.inputs[0], position == 1, start)]
-            branches = [branch for branch in branches if branch[2] < x.serial]
+                branches = [*branches, Branch(node.inputs[0], position == 1, start)]
+            branches = [branch for branch in branches if branch.start < x.serial]
             within[x] = [branch for branch in within.get(x, branches) if branch in branches]
     return within
