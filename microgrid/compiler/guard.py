@@ -80,7 +80,7 @@ class Guard:
         self.reason = self.reason or reason
         return ()
 
-    def _explore(self, found: list[object]) -> None:
+    def _explore(self, found: list[Any]) -> None:
         seen: dict[int, object] = {}
         while found:
             for thing in found:

@@ -48,7 +48,7 @@ _OUR_MODULES = (
     *("ops", "engine", "core", "functions", "derivatives", "symbolic", "formula", "arrays"),
     *("nn.losses", "nn.user_loss", "nn.labels", "nn.activations"),
 )
-_OUR_METHODS = {"parameters", "slots", "sizes", "activation", "nonlin"}
+_OUR_METHODS = {"parameters", "slots", "sizes", "activation", "nonlin", "W", "b"}
 
 # Instructions that generated code would not repeat.
 HAZARDS = {

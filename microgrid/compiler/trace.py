@@ -113,7 +113,9 @@ class Trace(Recording):
         node.__class__ = kind
         self._marked.append(node)
 
-    def compare(self, relation: Callable[[Any, Any], Any], left: Value, right: Value | float) -> Value:
+    def compare(
+        self, relation: Callable[[Any, Any], Any], left: Value, right: Value | float
+    ) -> Value:
         self.compares = True
         return Condition.of(_RELATIONS[relation], left, right)
 
