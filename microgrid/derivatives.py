@@ -132,7 +132,7 @@ def in_new_containers(values: Any) -> Any:
     """What `map_numbers` made of an argument, copied so that a function may edit it."""
     if type(values) is list:
         return [x if isinstance(x, Value) else in_new_containers(x) for x in values]
-    return values if isinstance(values, Value) else values.copy()
+    return values if isinstance(values, Value) else values.copy().view(Array)
 
 
 def value_and_grad(fn: Callable[..., Any], argnums: Argnums = 0) -> Callable[..., tuple[Any, Any]]:

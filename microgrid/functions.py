@@ -66,10 +66,11 @@ def where(condition: Any, if_true: Any, if_false: Any) -> Any:
     >>> where(x > 0, lambda: x.log(), 0).data
     0.0
     """
-    if np.ndim(condition) > 0:
+    if isinstance(condition, list | tuple) or getattr(condition, "ndim", 0) > 0:
         return _where_by_entry(condition, if_true, if_false)
-    if isinstance(condition, Value) and Array in map(type, (if_true, if_false)):
-        return _where_by_entry(condition, if_true, if_false)
+    is_array = isinstance(if_true, Array) or isinstance(if_false, Array)
+    if is_array and not (callable(if_true) or callable(if_false)):
+        return _where_by_entry(operation.where(condition, 1.0, 0.0), if_true, if_false)
     result = operation.where(condition, if_true, if_false)
     if isinstance(result, Value):
         return ops.chosen(result)
@@ -81,6 +82,9 @@ def where(condition: Any, if_true: Any, if_false: Any) -> Any:
 
 
 def _where_by_entry(condition: Any, if_true: Any, if_false: Any) -> Any:
+    if np.asarray(condition).dtype == object:  # it may hold the == of two Values
+        by_number = [getattr(x, "by_number", x) for x in np.asarray(condition).flat]
+        condition = np.reshape(by_number, np.shape(condition))
     if callable(if_true):
         if_true = operation.branch_on_rows(if_true, np.asarray(condition, bool))
     if callable(if_false):

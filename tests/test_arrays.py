@@ -15,6 +15,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import microgrid as mg
 from microgrid import nn, ops
+from microgrid.core.tracing import TraceError
+from microgrid.engine import backpropagate
 
 SEEDS = st.integers(0, 10_000)
 SHAPES = arrays.array_shapes(max_dims=3, max_side=3)
@@ -111,14 +113,21 @@ def filled(a):
     return out
 
 
+PICKING = [  # they choose entries by their numbers, which `compile` refuses
+    np.sort,
+    np.median,
+    lambda a: a[a > 1],
+    lambda a: np.clip(a, 0.9, 1.5),
+    lambda a: mg.where(a > 1, lambda: mg.log(a - 1), 0),
+]
 FUNCTIONS = [
+    *PICKING,
     *(np.exp, np.log, np.sqrt, np.tanh, np.sin, np.abs, np.square, np.negative, np.positive),
-    *(mg.sigmoid, mg.relu, mg.elu, mg.sum, np.cumsum, np.trace, np.diff, np.sort, np.tril),
-    *(np.median, np.std, np.flip, nn.softmax, in_place, filled),
+    *(mg.sigmoid, mg.relu, mg.elu, mg.sum, np.cumsum, np.trace, np.diff, np.tril),
+    *(np.std, np.flip, nn.softmax, in_place, filled),
     lambda a: a.std(1, ddof=1),
     lambda a: 2 ** (1 - a) / 3 + [1, 2, 3],
     lambda a: a.T.reshape(2, 3)[::-1],
-    lambda a: a[a > 1],
     lambda a: a[[1, 1, 0], [0, 0, 2]],
     lambda a: np.concatenate([a, np.ones((1, 3))]),
     lambda a: np.stack([a[0], a[1] * 2], axis=1),
@@ -129,13 +138,12 @@ FUNCTIONS = [
     lambda a: np.convolve(a[0], a[1]),
     lambda a: np.average(a, axis=1, weights=[1, 2, 3]),
     lambda a: np.where(a > 1, a, 0),
-    lambda a: np.clip(a, 0.9, 1.5),
     lambda a: a[0, 0] * np.arange(3),
     lambda a: np.arange(3) - a[0, 0],
     lambda a: mg.maximum(a[0, 0], np.arange(3)),
     lambda a: mg.sum(a, axis=0),
+    lambda a: mg.where(a[0, 0] > 1, a, 0) + np.zeros((2, 3)) * a,
     lambda a: mg.dot(a[0], a[1], 2),
-    lambda a: mg.where(a > 1, lambda: mg.log(a - 1), 0),
     lambda a: nn.softmax(a, axis=0),
     lambda a: nn.cross_entropy(a[0], 2),
     lambda a: nn.squared_error(a, np.ones((2, 3))),
@@ -159,6 +167,7 @@ def test_comparisons_go_by_number():
     a = mg.array([1, 2, 3])
     assert (a == mg.array([1, 0, 3])).tolist() == [True, False, True]
     assert (a != mg.Value(2)).tolist() == [True, False, True]
+    assert mg.where([x == mg.Value(2) for x in a], a, 0).data.tolist() == [0, 2, 0]
     assert type(a > 1) is type(a.argsort()) is np.ndarray
     assert (a.argmax(), np.isnan(a).any(), np.allclose(a, [1, 2, 3])) == (2, False, True)
 
@@ -233,6 +242,7 @@ def test_names():
     assert W[0, 0].label.array is W[1, 1].label.array
     assert W[0, 0].label.array == ("W", (2, 2), (1, 2, 3, 4))
     assert repr(W) == "Array([[1., 2.],\n       [3., 4.]], label='W')"
+    assert (W.label, W[0].label, f"{W[0]:.2f}") == ("W", None, "[1.00 2.00]")
     assert repr(W.T) == "Array([[1., 3.],\n       [2., 4.]])"
 
 
@@ -315,3 +325,66 @@ def test_setting_a_layer_s_weights():
         layer.W[0, 0] = 1
     with pytest.raises(ValueError, match=r"layer\.W\.data"):
         layer.W -= 1
+
+
+def ranked(a):
+    return np.sum(np.ravel(a) * np.arange(1, np.size(a) + 1))
+
+
+@pytest.mark.parametrize("function", FUNCTIONS)
+def test_grad_gradcheck_and_compile_agree_with_finite_differences(function):
+    def total(a):
+        return ranked(function(a))
+
+    compiled = mg.compile(total)
+    for seed in (1, 2):
+        point = numbers(seed, (2, 3))
+        wanted = slopes(total, point, 0)
+        assert_allclose(mg.grad(total)(*point), wanted, rtol=1e-5, atol=1e-6)
+        try:
+            value, gradient = compiled(*point)
+        except TraceError:
+            assert function in PICKING
+        else:
+            assert value == pytest.approx(total(*point))
+            assert_allclose(gradient, wanted, rtol=1e-5, atol=1e-6)
+    assert mg.gradcheck(total, point).passed
+
+
+def test_compiled_code_follows_arrays_from_outside():
+    layer, (V,) = nn.Layer(2, 2, seed=0), mg.variables(V=[[1, 2], [3, 4]])
+
+    def loss(x, y):
+        assert isinstance(x, mg.Array)
+        return nn.squared_error(V @ layer.W @ x, y)
+
+    compiled = mg.compile(lambda x, y: nn.squared_error(V @ layer.W @ x, y))
+    for x in np.eye(2):
+        V.data += 1
+        layer.W.data *= 2
+        residual = V.data @ layer.W.data @ x - V.data[0]
+        value, gradient = compiled(x, V.data[0])
+        assert value == pytest.approx(residual @ residual / 2)
+        assert_allclose(gradient, residual @ V.data @ layer.W.data)
+    assert mg.gradcheck(loss, [np.ones(2), np.ones(2)], wrt=[V, layer.W]).passed
+
+
+STACKS = st.sampled_from([(), (2,)])
+
+
+@given(SEEDS, STACKS, STACKS, st.integers(1, 9), st.booleans())
+def test_a_large_product_s_gradients_are_the_chain_rule_s(seed, left, right, height, is_partial):
+    a, b, mix = numbers(seed, (*left, height, 9), (*right, 9, 9), (*(left or right), height, 9))
+    A, B = mg.array(a), mg.array(b)
+    C = A @ B @ B * mix
+    root = (C[mix > 0.7] if is_partial else C).sum()
+    root.backward()
+    expected = backpropagate(mg.topological_order(root))
+    assert_allclose([x.grad for x in expected], list(expected.values()))
+
+
+def test_no_gradient_passes_a_dead_relu_from_an_infinite_product():
+    A, B = mg.array(np.ones((9, 9))), mg.array(np.ones((9, 9)))
+    A.data[0, 0] = -np.inf
+    mg.relu(A @ B).sum().backward()
+    assert_array_equal(B.grad, np.full((9, 9), 8))

@@ -96,13 +96,18 @@ def _call_function(array: Array, function: Any, types: Any, arguments: Any, opti
 # NumPy's ufuncs
 
 
+_SCALARS = {Value, float, int, np.float64, np.int64}
 _TESTS = (np.isnan, np.isinf, np.isfinite, np.signbit)
 
 
 def _call_ufunc(_: object, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
-    (target, *_) = options.pop("out", [None])
-    if target is None:
+    if method == "__call__" and not options and set(map(type, operands)) <= _SCALARS:
+        op = symbols.op_of_ufunc(ufunc)
+        if op is not None and op not in symbols.CONDITIONS:  # as in np.float64(2) * x, a hot path
+            return op(*[x if type(x) is Value else float(x) for x in operands])
+    if "out" not in options:
         return _new_result(ufunc, method, operands, options)
+    target = options.pop("out")[0]
     require_writeable(target)
     chosen = options.pop("where", True) if method == "__call__" else True
     result = _new_result(ufunc, method, operands, options)

@@ -74,6 +74,16 @@ class Array(np.ndarray):
     def grad(self, numbers: Any) -> None:
         write(self._settled(), "grad", numbers)
 
+    @property
+    def label(self) -> str | None:
+        """The name that `named` gave, while the entries are still those and in that order."""
+        labels = [x.label for x in self._settled().flat]
+        if not labels or not isinstance(labels[0], EntryLabel):
+            return None
+        name, shape, _ = labels[0].array
+        is_whole = shape == self.shape and labels == [f"{name}{x}" for x in _subscripts(shape)]
+        return name if is_whole else None
+
     def named(self, label: str) -> Self:
         """Label each entry, as in "W[0, 1]", and return the Array."""
         nodes, numbers, shape = operations.entries(self._settled())
@@ -145,15 +155,15 @@ class Array(np.ndarray):
             return functools.partial(ops.TABLE[name], self)
         raise AttributeError(f"'Array' object has no attribute {name!r}")
 
-    def __repr__(self) -> str:
+    def __format__(self, spec: str) -> str:
         numbers = np.reshape(operations.entries(self).numbers, self.shape)
+        if spec:
+            return np.array2string(numbers, formatter={"float": lambda x: format(x, spec)})
         shown = np.array2string(numbers, separator=", ", prefix="Array(")
-        first = self._settled().flat[0].label if self.size else None
-        if isinstance(first, EntryLabel) and first.array.shape == self.shape:
-            labels = [f"{first.array.name}{suffix}" for suffix in _subscripts(self.shape)]
-            if [x.label for x in self.flat] == labels:
-                return f"Array({shown}, label={first.array.name!r})"
-        return f"Array({shown})"
+        return f"Array({shown})" if self.label is None else f"Array({shown}, label={self.label!r})"
+
+    def __repr__(self) -> str:
+        return format(self)
 
     __str__ = __repr__
 

@@ -37,7 +37,8 @@ class Function:
             given = list(inputs) if np.iterable(inputs) else [inputs]
             self.arguments = list(map(self._adopt, _argument_names(fn, len(given)), given))
 
-        self.wrt = list(wrt) if isinstance(wrt, Iterable) else [wrt]
+        listed = wrt if isinstance(wrt, Iterable) else [wrt]
+        self.wrt = [x for part in listed for x in getattr(part, "flat", [part])]
         for index, leaf in enumerate(self.wrt):
             if not isinstance(leaf, Value) or leaf.op is not None:
                 raise TypeError(

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from microgrid.arrays import Array
+from microgrid.arrays.floats import Floats
 from microgrid.core.operation import NUMBER
 from microgrid.engine import Value
 
@@ -74,7 +76,8 @@ def stand_in(argument: Any, flat: Iterator[Value], differentiated: bool) -> Any:
         return tuple(items) if isinstance(argument, tuple) and not differentiated else items
     if isinstance(argument, NUMBER) or not np.ndim(argument):
         return next(flat)
-    return Numbers(np.shape(argument), is_array=True).nest(flat)
+    items = Numbers(np.shape(argument), is_array=True).nest(flat)
+    return items.view(Array) if differentiated else items
 
 
 def holds_values(items: Iterable[Any]) -> bool:
@@ -103,7 +106,7 @@ def _holds_only_floats(argument: Any) -> bool:
             all(map(_holds_only_floats, argument)) and len(set(map(np.shape, argument))) == 1
         )
     return isinstance(argument, float | np.floating) or (
-        type(argument) is np.ndarray and argument.dtype.kind == "f"
+        type(argument) in (np.ndarray, Floats) and argument.dtype.kind == "f"
     )
 
 

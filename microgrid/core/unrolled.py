@@ -11,6 +11,7 @@ import threading
 from collections.abc import Mapping, Sequence
 
 from microgrid import ops
+from microgrid.core import products
 from microgrid.core.node import N, Node
 from microgrid.core.operation import MATH_ERRORS
 from microgrid.core.tracing import refuse_under_compile
@@ -103,13 +104,22 @@ def sort(root: N, since: int = 0) -> list[N]:
 
 def _hand_back(order: Sequence[Node]) -> bool:
     """From the output back, each node hands its gradient on. False if a slope was infinite."""
+    product: list[Node] = []  # the entries of a matrix product, which wait to go together
     try:
         for node in reversed(order):
+            if product:
+                if node.block is product[0].block:
+                    product.append(node)
+                    continue
+                _hand_from_product(product)
             if (op := node.op) is None:
                 continue
             upstream, a, partials = node._grad, node._a, op.partials
             if type(a) is tuple:
-                _hand_to_many(node)
+                if op is ops.dot and products.is_in_product(node):
+                    product.append(node)
+                else:
+                    _hand_to_many(node)
             elif node._b_data is None:
                 a._grad += upstream * partials(node._output, node._a_data)[0]
             else:
@@ -118,9 +128,17 @@ def _hand_back(order: Sequence[Node]) -> bool:
                     a._grad += upstream * local_a
                 if (b := node._b) is not None:
                     b._grad += upstream * local_b
+        _hand_from_product(product)
     except MATH_ERRORS:
         return False
     return True
+
+
+def _hand_from_product(dots: list[Node]) -> None:
+    if not products.hand_back(dots):
+        for node in dots:
+            _hand_to_many(node)
+    dots.clear()
 
 
 def _hand_to_many(node: Node) -> None:

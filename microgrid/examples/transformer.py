@@ -83,7 +83,7 @@ def head(Q: np.ndarray, K: np.ndarray, V: np.ndarray) -> Any:
     """softmax(QKᵀ/√d + M) V, where M is −∞ wherever a letter would see a later one."""
     length, d = Q.shape
     mask = np.triu(np.full((length, length), -math.inf), 1)
-    return softmax(Q @ K.T / math.sqrt(d) + mask) @ V
+    return softmax((Q / math.sqrt(d)) @ K.T + mask) @ V
 
 
 @part

@@ -59,7 +59,7 @@ def softmax(scores: Iterable[Scalar], axis: int = -1) -> Any:
 
 
 def _probabilities(scores: list[Scalar]) -> list[Scalar]:
-    powers = [ops.exp(s) for s in _shifted(_scores("cross_entropy", scores))]
+    powers = _powers(_shifted(_scores("cross_entropy", scores)))
     total = functions.sum(powers)
     return [power / total for power in powers]
 
@@ -80,7 +80,7 @@ def cross_entropy(scores: Scalars, target: Target) -> Scalar:
             "Use binary_cross_entropy, or squared_error for regression"
         )
     shifted = _shifted(scores)
-    log_total: Scalar = ops.log(functions.sum(map(ops.exp, shifted)))
+    log_total: Scalar = ops.log(functions.sum(_powers(shifted)))
     if not _is_single(target):
         p = _distribution(target, len(scores))
     elif is_traced(target):
@@ -192,11 +192,15 @@ def l2(weights: Any, strength: Scalar = 1.0) -> Scalar:
 def _shifted(scores: Sequence[Any]) -> list[Scalar]:
     """The scores less the largest. Softmax is the same, and exp cannot overflow."""
     # Any shift would do, so no gradient flows through it.
-    if any(map(is_traced, scores)):
+    if tracer.get() and any(map(is_traced, scores)):
         largest = functools.reduce(ops.maximum, scores).detach()
     else:
         largest = max(snapshot(scores)[1])
     return [s - largest for s in scores]
+
+
+def _powers(scores: Sequence[Scalar]) -> list[Scalar]:
+    return [s.exp() if type(s) is Value else ops.exp(s) for s in scores]  # the method is quicker
 
 
 def _log_where(weight: Any, x: Any) -> Any:
