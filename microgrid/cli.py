@@ -253,7 +253,9 @@ def _parser() -> argparse.ArgumentParser:
         )
     for sub in (draw, steps, explain):
         summary = "auto folds a graph that is too large to read"
-        sub.add_argument("--detail", choices=("auto", "ops"), default="auto", help=summary)
+        sub.add_argument(
+            "--detail", choices=("auto", "ops", "blocks"), default="auto", help=summary
+        )
     for sub in (draw, steps):
         ways = ("LR", "RL", "TB", "BT")
         sub.add_argument(

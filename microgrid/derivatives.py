@@ -252,12 +252,9 @@ def gate(fn: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
 
 
 def _map_values(function: Callable[[Value], Value], result: Any) -> Any:
-    """Apply `function` to a Value, or to each one in lists, tuples and arrays."""
+    """Apply `function` to a Value, or to each one in lists and tuples. An array stays as it is."""
     if isinstance(result, Value):
         return function(result)
     if type(result) in (list, tuple):
         return type(result)(_map_values(function, x) for x in result)
-    if isinstance(result, np.ndarray) and result.dtype == object:
-        mapped = np.fromiter((_map_values(function, x) for x in result.flat), object, result.size)
-        return mapped.reshape(result.shape).view(type(result))
     return result

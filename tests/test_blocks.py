@@ -14,8 +14,6 @@ from random_graphs import points, programs
 import microgrid as mg
 from microgrid import Value, nn
 from microgrid.scene import flows
-from microgrid.scene.graph import Graph
-from microgrid.scene.levels import View
 
 
 def lineage(node):
@@ -86,13 +84,13 @@ def test_a_gate_with_several_outputs_is_one_box():
 @given(programs(), points)
 def test_flows_in_either_direction_give_the_same_derivative(program, point):
     leaves = [Value(x) for x in point]
-    graph = Graph(program(*leaves) + mg.sum(leaves))
-    boxes = View(graph).scene("ops").boxes
+    scene = mg.draw(program(*leaves) + mg.sum(leaves), detail="ops").scene
+    graph, boxes = scene.graph, scene.boxes
     links = [link for box in boxes for link in box.links]
     back = [sum(link.flow for link in links if link.source is x) for x in leaves]
     ahead = []
     for x in leaves:
-        flows.send(boxes, graph.tangents(x), "forward")
+        flows.send(graph, boxes, graph.tangents(x), "forward")
         ahead.append(sum(link.flow for link in boxes[-1].links))
     graph.root.backward()
     assert back == pytest.approx([x.grad for x in leaves], abs=1e-12)

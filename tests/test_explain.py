@@ -146,7 +146,7 @@ def test_two_models_side_by_side_are_not_passed_off_as_one():
 
 def test_the_shift_of_a_softmax_is_explained():
     scores = mg.variables(a=1, b=3)
-    assert "largest score" in mg.explain(nn.cross_entropy(scores, 0)).text
+    assert "largest score" in mg.explain(nn.cross_entropy(scores, 0), detail="ops").text
     assert "largest score" not in mg.explain(mg.sum(mg.exp(s - 2) for s in scores)).text
 
 

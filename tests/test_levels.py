@@ -22,7 +22,7 @@ def check(scene, root):
     assert scene.root.node is root
     members = [node for box in scene.boxes for node in box.members]
     assert len(members) == len(set(members))
-    assert all(node.op is None for node in set(mg.topological_order(root)) - set(members))
+    assert all(node.op is None for node in set(scene.graph.order) - set(members))
     for box in scene.boxes[:-1]:
         flows = [edge.flow for edge in scene.edges if edge.source is box]
         assert flows

@@ -308,7 +308,7 @@ def test_a_bad_option_is_named(options):
 
 
 def test_only_a_value_or_a_model_draws():
-    with pytest.raises(TypeError, match=r"mg\.sum"):
-        mg.draw([mg.Value(1), mg.Value(2)])
-    with pytest.raises(TypeError, match="got float"):
+    with pytest.raises(TypeError, match="one Value or a list of them"):
+        mg.draw([mg.Value(1), 2.0])
+    with pytest.raises(TypeError, match="not float"):
         mg.draw(1.0)

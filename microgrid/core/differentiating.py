@@ -32,7 +32,7 @@ class Differentiating:
 
 def is_differentiated(*nodes: Node) -> bool:
     """Whether these are part of such a call. A worker thread can tell only by their ancestors."""
-    return nested.get() or any(map(sources_behind, nodes))
+    return nested.get() or (bool(_running) and any(map(sources_behind, nodes)))
 
 
 def sources_behind(output: Node) -> set[Node]:

@@ -12,10 +12,12 @@ def replay(
     order: Iterable[Value],
     given: Mapping[Value, Result],
     apply: Callable[[Value, list[Result | float]], Result],
+    definition: Callable[[Value], Value] = lambda node: node,
 ) -> dict[Value, Result]:
     """`given`, and `apply(node, operands)` for each node of `order` that depends on it.
 
     An operand that does not depend on `given` is the number that it was when the op ran.
+    `definition` gives the node whose op and operands stand for a node's own.
 
     >>> x = Value(3.0)
     >>> y = x * 2
@@ -24,10 +26,11 @@ def replay(
     """
     results = dict(given)
     for node in order:
-        if node not in results and not results.keys().isdisjoint(node.inputs):
+        defined = definition(node)
+        if node not in results and not results.keys().isdisjoint(defined.inputs):
             operands = [
                 results.get(x, number) if isinstance(x, Value) else number
-                for x, number in zip(node.operands, node.operand_data)
+                for x, number in zip(defined.operands, defined.operand_data)
             ]
-            results[node] = apply(node, operands)
+            results[node] = apply(defined, operands)
     return results

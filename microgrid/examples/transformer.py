@@ -9,14 +9,12 @@ import numpy as np
 
 from microgrid import ops
 from microgrid.arrays import Array, array
-from microgrid.core.blocks import recorded
+from microgrid.derivatives import gate
 from microgrid.engine import Value
 from microgrid.nn.losses import cross_entropy, softmax
 from microgrid.nn.network import Module
 
 TOKENS = string.ascii_lowercase + "."  # the dot starts and ends a word
-
-part = recorded("gate")  # a call is one box in a picture, which opens into its ops
 
 
 class GPT(Module):
@@ -63,13 +61,13 @@ class GPT(Module):
         return mean_cross_entropy(self(tokens[:-1]), tokens[1:])
 
 
-@part
+@gate
 def norm(X: Array) -> Any:
     """Scale each row to a root mean square of 1."""
     return X / ops.sqrt((X * X).mean(axis=1, keepdims=True) + 1e-5)
 
 
-@part
+@gate
 def attention(X: Array, Wq: Array, Wk: Array, Wv: Array, Wo: Array, heads: int) -> Any:
     """Each head takes its own columns of the queries, keys and values."""
     Q, K, V = (X @ W for W in (Wq, Wk, Wv))
@@ -78,7 +76,7 @@ def attention(X: Array, Wq: Array, Wk: Array, Wv: Array, Wo: Array, heads: int) 
     return np.hstack([head(Q[:, own], K[:, own], V[:, own]) for own in shares]) @ Wo
 
 
-@part
+@gate
 def head(Q: np.ndarray, K: np.ndarray, V: np.ndarray) -> Any:
     """softmax(QKᵀ/√d + M) V, where M is −∞ wherever a letter would see a later one."""
     length, d = Q.shape
@@ -86,12 +84,12 @@ def head(Q: np.ndarray, K: np.ndarray, V: np.ndarray) -> Any:
     return softmax((Q / math.sqrt(d)) @ K.T + mask) @ V
 
 
-@part
+@gate
 def feed_forward(X: Array, W1: Array, W2: Array) -> Any:
     return ops.relu(X @ W1) @ W2
 
 
-@part
+@gate
 def mean_cross_entropy(scores: Array, targets: Sequence[int]) -> Value:
     mean: Value = array(map(cross_entropy, scores, targets)).mean()
     return mean

@@ -10,6 +10,7 @@ from microgrid.core.operation import MATH_ERRORS, Op, checking_only
 from microgrid.core.replay import replay
 from microgrid.derivatives import Gate
 from microgrid.engine import Value, backpropagate
+from microgrid.scene.graph import Graph
 from microgrid.symbolic.term import Term, as_term, following
 from microgrid.symbolic.tidy import LONGEST_FORMULA, Tidy, TooLongError, written
 
@@ -47,19 +48,23 @@ def local_formulas(output: Term) -> Sequence[Term] | None:
 
 
 def formulas_across(
-    members: Sequence[Value], term_of: Callable[[Value], Term]
+    graph: Graph, members: Sequence[Value], term_of: Callable[[Value], Term]
 ) -> tuple[Term | None, dict[Value, Term]]:
     """Several ops as one formula, and its derivative by each input, as far as they stay short."""
     if len(members) > LONGEST_FORMULA:
         return None, {}
     made = dict.fromkeys(node for node in members if node.op is not None)
-    given = {x: term_of(x) for node in made for x in node.inputs if x not in made}
+    given = {x: term_of(x) for node in made for x in graph.inputs[node] if x not in made}
 
     def apply(node: Value, operands: list[Term | float]) -> Term:
         assert node.op is not None
         return applied(node.op, list(map(as_term, operands)), node.operand_data, node.output)
 
-    terms = {node: term for node, term in replay(made, given, apply).items() if node not in given}
+    terms = {
+        node: term
+        for node, term in replay(made, given, apply, graph.definition).items()
+        if node not in given
+    }
     whole = terms.get(members[-1])
     if whole is None or whole.size > LONGEST_FORMULA:
         return None, {}
@@ -68,7 +73,9 @@ def formulas_across(
         return whole, {}
     try:
         with following(Tidy()):
-            return whole, backpropagate(members, lambda node: node.edges(formulas.get(node) or ()))
+            return whole, backpropagate(
+                members, lambda x: graph.definition(x).edges(formulas.get(x) or ())
+            )
     except TooLongError:
         return whole, {}
 

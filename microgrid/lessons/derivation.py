@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -24,9 +23,7 @@ from microgrid.lessons.algebra import (
     local_formulas,
 )
 from microgrid.lessons.writing import worked
-from microgrid.scene.graph import Graph
-from microgrid.scene.levels import View
-from microgrid.scene.scene import Box, Detail, Edge, Link, Scene, Unit
+from microgrid.scene.scene import Box, Edge, Link, Scene, Unit
 from microgrid.symbolic.rounding import with_numbers
 from microgrid.symbolic.term import Partial, Quantity, Term
 from microgrid.symbolic.text import digits_to_keep, is_typed, printable, significant_digits
@@ -149,11 +146,13 @@ class Stage:
 class Derivation:
     """Both passes of one graph at one level of detail."""
 
-    def __init__(self, root: Value, detail: Detail, names: Mapping[str, Any] | None) -> None:
-        self.graph = Graph(root)
-        self.view = View(self.graph, names)
-        self.scene = scene = self.view.scene(detail, worked=True)
-        self.names, self.root_name = scene.names, scene.names[root]
+    def __init__(self, scene: Scene) -> None:
+        if not scene.graph.has_gradient:
+            raise TypeError(
+                "a gradient is of one Value: pick one output, or combine them with mg.sum"
+            )
+        self.scene, self.graph = scene, scene.graph
+        self.names, self.root_name = scene.names, scene.names[scene.graph.root]
         self._typed_digits = _most_digits_typed(scene)
         self.variables: dict[Value, Variable] = {}
         edges = defaultdict(list)
@@ -218,7 +217,7 @@ class Derivation:
 
     def _derive_op(self, stage: Stage) -> None:
         (output,), links = stage.variables, stage.box.links
-        node, formulas = output.node, None
+        node, formulas = self.graph.definition(output.node), None
         if len(links) == len(node.inputs):  # or it has too many to write out
             output.definition = definition(node, self._term)
             formulas = local_formulas(output.definition)
@@ -231,7 +230,9 @@ class Derivation:
 
     def _derive_fold(self, stage: Stage) -> None:
         (output,) = stage.variables
-        output.definition, formulas = formulas_across(stage.box.members, self._term)
+        formulas: dict[Value, Term] = {}
+        if len(stage.box.links) == len(stage.edges):  # so each input has a name
+            output.definition, formulas = formulas_across(self.graph, stage.box.members, self._term)
         for link in stage.box.links:
             name, formula = self._partial(output, link.source), formulas.get(link.source)
             stage.uses.append(self._use(link, output, name, formula, "through the folded ops"))
@@ -264,7 +265,7 @@ class Derivation:
             stage.uses.append(Use(link, self.variable(link.source), z, local))
 
     def _derive_activation(self, stage: Stage, unit: Unit, z: Variable, a: Variable) -> None:
-        a.definition, formulas = formulas_across(unit.activation_members, self._term)
+        a.definition, formulas = formulas_across(self.graph, unit.activation_members, self._term)
         origin = f"by the rule of {unit.activation}"
         for link in (link for link in stage.box.links if link.target is unit.a):
             x = link.source

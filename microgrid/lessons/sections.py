@@ -55,7 +55,7 @@ class Sections:
         leaves = [node for node in derivation.graph.order if node.op is None]
         if self.has_neurons:
             return [x for x in leaves if x in derivation.variables and x not in boxed]
-        return [x for x in leaves if x in derivation.variables or derivation.view.labels[x]]
+        return [x for x in leaves if x in derivation.variables or derivation.names.labels[x]]
 
     def passages(self) -> list[Passage]:
         kind = "Worksheet" if self.blank else "Worked solution"
@@ -169,7 +169,9 @@ class Sections:
         if not loss or any(box.kind != "op" for box in loss):
             return
         members = [node for box in loss for node in box.members]
-        _, formulas = formulas_across(members, lambda node: self.derivation.variable(node).value)
+        _, formulas = formulas_across(
+            self.derivation.graph, members, lambda node: self.derivation.variable(node).value
+        )
         for z, a in (stage.variables for stage in outputs):
             slope = z.uses[0].local if z.uses[0].evident else z.uses[0].formula
             upstream = if_it_gives(a.grad.number, formulas.get(a.node))

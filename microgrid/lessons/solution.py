@@ -14,6 +14,7 @@ from microgrid.lessons import document
 from microgrid.lessons.derivation import Derivation
 from microgrid.lessons.sections import Sections
 from microgrid.pictures.dot import Style
+from microgrid.scene.levels import Open, build_scene
 from microgrid.scene.scene import Detail
 from microgrid.symbolic.latex import without_escapes
 from microgrid.symbolic.text import typeset
@@ -63,7 +64,9 @@ def explain(
     lr: float | None = None,
     blank: bool = False,
     detail: Detail = "auto",
+    open: Open = (),
     names: Mapping[str, Any] | None = None,
+    start: int = 0,
     digits: int = 3,
 ) -> Solution:
     """Work out the gradient of `root` in writing. No `.grad` or `.data` changes.
@@ -85,7 +88,7 @@ def explain(
         raise ValueError(
             f"lr must be a finite number that is not negative, such as 0.1, not {lr!r}"
         )
-    derivation = Derivation(root, detail, names)
+    derivation = Derivation(build_scene(root, detail, names, open, start, worked=True))
     chosen = None if wrt is None else _chosen(wrt, derivation)
     sections = Sections(derivation, chosen, None if lr is None else float(lr), blank, style.digits)
     return Solution(sections.passages(), style.digits)
@@ -99,7 +102,7 @@ def _chosen(wrt: Any, derivation: Derivation) -> list[Value]:
         )
     by_name: dict[str, Value] = {}
     if any(isinstance(x, str) for x in listed):
-        named = {node: derivation.view.labels[node] for node in derivation.graph.order}
+        named = {node: derivation.names[node] for node in derivation.names.labels.explicit}
         named |= {node: x.name for node, x in derivation.variables.items()}
         by_name = {name: node for node, name in named.items() if name}
     nodes = []

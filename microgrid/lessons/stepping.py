@@ -15,6 +15,7 @@ from microgrid.lessons.narration import Phase, Visit, narrate
 from microgrid.lessons.player import Player
 from microgrid.pictures import film
 from microgrid.pictures.dot import Frame, Style
+from microgrid.scene.levels import Open, build_scene
 from microgrid.scene.scene import Detail
 from microgrid.symbolic.writer import Writer
 
@@ -158,7 +159,9 @@ def steps(
     root: Value,
     *,
     detail: Detail = "auto",
+    open: Open = (),
     names: Mapping[str, Any] | None = None,
+    start: int = 0,
     direction: str = "LR",
     digits: int = 3,
 ) -> Steps:
@@ -175,4 +178,4 @@ def steps(
     ∂f/∂x = w = 2
     """
     style = Style(direction=direction, digits=digits, all_names=True)
-    return Steps(Derivation(root, detail, names), style)
+    return Steps(Derivation(build_scene(root, detail, names, open, start, worked=True)), style)

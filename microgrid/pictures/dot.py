@@ -75,6 +75,7 @@ class Painter:
     def __init__(self, scene: Scene, style: Style, frame: Frame) -> None:
         self.scene, self.style, self.frame = scene, style, frame
         self.shows_gradients = style.grads in (True, "stored")
+        self.outputs = set(scene.graph.outputs)
         self.far_edges = far_edges(scene)
         self.far_sources = {edge.source for edge in self.far_edges}
         self.weight_uses = Counter(edge.weight.node for edge in scene.edges if edge.weight)
@@ -172,7 +173,9 @@ class Painter:
         return ""
 
     def _fill(self, box: Box) -> str:
-        if box is self.scene.root and "value" in self.scene.legend:  # a bare model has no output
+        if (
+            not self.outputs.isdisjoint(box.members) and "value" in self.scene.legend
+        ):  # a bare model has no output
             return ROOT_FILL
         return FILLS.get(box.kind, "white")
 

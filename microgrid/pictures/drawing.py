@@ -12,8 +12,8 @@ from microgrid.files import StrPath, write_whole
 from microgrid.pictures import fonts, picture
 from microgrid.pictures.digraph import to_dot
 from microgrid.pictures.dot import Grads, Style
-from microgrid.scene.graph import Graph
-from microgrid.scene.levels import View
+from microgrid.scene.graph import Outputs
+from microgrid.scene.levels import Open, build_scene
 from microgrid.scene.scene import Detail, Scene
 
 if TYPE_CHECKING:
@@ -62,20 +62,24 @@ class Drawing:
 
 
 def draw(
-    root: Value | Module,
+    root: Outputs | Module,
     *,
     grads: Grads = True,
     detail: Detail = "auto",
+    open: Open = (),
     names: Mapping[str, Any] | None = None,
+    start: int = 0,
     direction: str = "LR",
     digits: int = 3,
 ) -> Drawing:
-    """Draw the graph that made `root`, or a model's architecture. No `.grad` or `.data` changes.
+    """Draw the graph of one output or several, or a bare model. No `.grad` or `.data` changes.
 
     grads: True works them out, False draws the forward pass, "stored" shows what `.grad` holds
         now, and "blank" leaves empty boxes for a worksheet.
-    detail: "ops", "neurons", "layers", or "auto" for the finest that fits a screen.
+    detail: "ops", "blocks", "neurons", "layers", or "auto" for the one that reads best.
+    open: the names of blocks whose insides are to show.
     names: `locals()` names the nodes that have no label by their variables.
+    start: where indices begin, 0 or 1.
     direction: "LR", "RL", "TB" or "BT".
     digits: significant digits.
 
@@ -91,5 +95,5 @@ def draw(
         from microgrid.scene.architecture import build_architecture
 
         if isinstance(root, Module):
-            return Drawing(build_architecture(root, detail, names, stored), style)
-    return Drawing(View(Graph(root, stored), names).scene(detail, worked=worksheet), style)
+            return Drawing(build_architecture(root, detail, names, start, stored), style)
+    return Drawing(build_scene(root, detail, names, open, start, stored, worksheet), style)

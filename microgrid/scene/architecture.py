@@ -3,25 +3,26 @@
 from collections.abc import Mapping
 from typing import Any
 
-from microgrid import ops
 from microgrid.core.operation import checking_only
-from microgrid.engine import Value
 from microgrid.nn import MLP, Layer, Module, Neuron
+from microgrid.scene.assembly import Assembly
 from microgrid.scene.cuts import Cut, by_layers, by_neurons
 from microgrid.scene.extent import readable
 from microgrid.scene.graph import Graph
 from microgrid.scene.inference.folds import Folder
-from microgrid.scene.levels import MOST_ON_A_SCREEN, View, check_detail, check_size
+from microgrid.scene.levels import MOST_ON_A_SCREEN, check_cut, check_detail
+from microgrid.scene.presenters import present
 from microgrid.scene.scene import Box, Detail, Edge, Number, Scene
+from microgrid.scene.structure import Structure
 from microgrid.symbolic.text import counted
 
 
 def build_architecture(
-    model: Module, detail: Detail, names: Mapping[str, Any] | None, stored: bool
+    model: Module, detail: Detail, names: Mapping[str, Any] | None, start: int, stored: bool
 ) -> Scene:
     """Run the model on zeros to learn its graph, and show only what holds for every input."""
     check_detail(detail)
-    if detail == "ops" or not isinstance(model, Neuron | Layer | MLP):
+    if detail in ("ops", "blocks") or not isinstance(model, Neuron | Layer | MLP):
         raise ValueError(
             "a Neuron, Layer or MLP can be drawn by itself, by neurons or layers. For anything "
             "else, call the model on a sample and draw its output"
@@ -30,27 +31,25 @@ def build_architecture(
     neuron = layer.neurons[0] if isinstance(layer, Layer) else layer
     with checking_only(False):  # zero may be outside the domain of a user's activation
         outputs = model([0.0] * len(neuron.w))
-    root = Value.apply(ops.total, outputs if isinstance(outputs, list) else [outputs])
-    view = View(Graph(root, stored=True), names)
-    network = view.network
+    structure = Structure(Graph(outputs, stored=True), names, start)
+    network = structure.network
 
     def assemble(cut: Cut) -> Scene:
-        scene = view.present(cut)
+        scene = present(Assembly(cut, structure, worked=False))
         _forget_the_pass(scene, stored)
         scene.notes = [f"{counted(len(model.parameters()), 'parameter')}.", *cut.notes]
         return scene
 
     neurons = by_neurons(network)
-    neurons.inputs = {item: x for item, x in neurons.inputs.items() if item is not root}
     if detail == "neurons":
-        check_size(neurons)
+        check_cut(neurons)
         return assemble(neurons)
     small = detail == "auto" and len(neurons.inputs) <= MOST_ON_A_SCREEN
     if small and readable(scene := assemble(neurons)):
         return scene
     layers = by_layers(network, neurons)
     scene = assemble(layers)
-    return scene if readable(scene) else assemble(next(Folder(layers, view.labels).ends()))
+    return scene if readable(scene) else assemble(next(Folder(layers, structure.labels).ends()))
 
 
 def _forget_the_pass(scene: Scene, stored: bool) -> None:

@@ -4,11 +4,12 @@ from functools import cached_property
 
 from microgrid.engine import Value
 from microgrid.scene.cuts import Cut
-from microgrid.scene.labels import Labels
 from microgrid.scene.names import Names
-from microgrid.scene.neurons import Network
-from microgrid.scene.scene import Box, Edge, Parameter, add_number
+from microgrid.scene.scene import Box, BoxKind, Edge, Parameter, add_number
+from microgrid.scene.structure import Structure
 from microgrid.scene.tree import Item, Part, members_of
+
+_BOXES_OF_THEIR_OWN: tuple[BoxKind, ...] = ("constant", "neuron", "layer", "sum", "gate", "fold")
 
 
 class Assembly:
@@ -17,23 +18,38 @@ class Assembly:
     A `worked` scene is one that equations will refer to, so its titles use made-up names too.
     """
 
-    def __init__(self, cut: Cut, network: Network, labels: Labels, worked: bool) -> None:
-        self.cut, self.graph, self.worked = cut, network.graph, worked
-        self.boxes = {item: _bare_box(i, item) for i, item in enumerate(cut.inputs)}
+    def __init__(self, cut: Cut, structure: Structure, worked: bool) -> None:
+        self.cut, self.structure, self.graph = cut, structure, structure.graph
+        self.worked = worked or cut.level == "blocks"
+        self.boxes = {item: self._bare_box(i, item) for i, item in enumerate(cut.inputs)}
         self.owner = {node: box for box in self.boxes.values() for node in box.members}
         self.edges: list[Edge] = []
-        self._find_outputs()
-        self.names = Names(labels, network, self.boxes, cut.level)
+        self.names = Names(
+            structure.labels, structure.network, self.boxes, cut.level, structure.start
+        )
 
-    def _find_outputs(self) -> None:
-        owner, used = self.owner, {self.graph.root}
-        for node, box in owner.items():
-            used.update([x for x in self.graph.inputs[node] if owner.get(x) is not box])
-        for item, box in self.boxes.items():
-            box.outputs = [node for node in box.members if node in used]
-            if len(box.outputs) == 1 and not (isinstance(item, Part) and item.constants):
-                (box.node,) = box.outputs
-                box.value, box.grad = self.graph.values[box.node], self.graph.grads[box.node]
+    def _bare_box(self, place: int, item: Item) -> Box:
+        box = Box(f"n{place}", self._kind(item), members=members_of(item))
+        if isinstance(item, Value) or item.kind == "input":
+            box.outputs = box.members
+        else:
+            box.outputs, box.units = self.graph.leaving(box.members), item.units
+        if isinstance(item, Part) and item.tensors:
+            box.tensors = item.tensors
+        elif box.kind == "block" or self.cut.level == "blocks":
+            box.tensors = self.structure.catalogue.of_outputs(item, box.outputs)
+        gives_one = len(box.outputs) == 1 and not any(x.shape for x in box.tensors)
+        if gives_one and not (isinstance(item, Part) and item.constants):
+            (box.node,) = box.outputs
+            box.value, box.grad = self.graph.values[box.node], self.graph.grads[box.node]
+        return box
+
+    def _kind(self, item: Item) -> BoxKind:
+        if isinstance(item, Value):
+            return "op" if item.op else "input"
+        if self.cut.level == "blocks":
+            return "input" if item.kind == "input" else "constant" if item.tensors else "block"
+        return next((kind for kind in _BOXES_OF_THEIR_OWN if kind == item.kind), "block")
 
     @cached_property
     def giving(self) -> dict[Value, Box]:
@@ -61,13 +77,5 @@ class Assembly:
         if not isinstance(x, Value):
             return Parameter(name, False, None, float(x), None, shared=False)
         graph, named = self.graph, bool(self.names.labels[x])
-        return Parameter(
-            self.names[x], named, x, graph.values[x], graph.grads[x], graph.uses[x] > 1
-        )
-
-
-def _bare_box(i: int, item: Item) -> Box:
-    if isinstance(item, Value):
-        return Box(f"n{i}", "op" if item.op else "input", members=members_of(item))
-    assert item.kind not in ("network", "loss", "array", "record", "line", "call", "turn")
-    return Box(f"n{i}", item.kind, members=item.members, units=item.units)
+        shared = graph.uses[x] > 1
+        return Parameter(self.names[x], named, x, graph.values[x], graph.grads[x], shared)

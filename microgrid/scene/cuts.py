@@ -14,6 +14,7 @@ from microgrid.scene.scene import Level
 from microgrid.scene.tree import Item, Part, Tree
 from microgrid.symbolic.text import counted
 
+SOFTMAXES = ("cross_entropy", "softmax")  # the blocks whose ops say less than their one rule does
 _SHORT_LOSS = 6  # ops; a loss no longer than this stays open beside the layers
 
 Inputs = Mapping[Item, Sequence[Item]]  # of each item, in topological order
@@ -29,11 +30,13 @@ class Cut:
     notes: list[str] = field(default_factory=list)
 
 
-def closing(graph: Graph, parts: Sequence[Part], hidden: Container[Value] = ()) -> Inputs:
-    """The graph in which each of these parts is one item, and every other node its own."""
+def closing(
+    nodes: Mapping[Value, Sequence[Value]], parts: Sequence[Part], hidden: Container[Value] = ()
+) -> Inputs:
+    """From each node's inputs to each item's, where these parts are one item each."""
     owner: dict[Value, Item] = {node: part for part in parts for node in part.members}
     inputs: dict[Item, list[Item]] = {}
-    for node, sources in graph.inputs.items():
+    for node, sources in nodes.items():
         if node not in hidden:
             item = owner.get(node, node)
             found = inputs[item] = inputs.pop(item, [])  # a part stands where it ends
@@ -46,7 +49,7 @@ def closing(graph: Graph, parts: Sequence[Part], hidden: Container[Value] = ()) 
         return {item: inputs[item] for item in graphlib.TopologicalSorter(inputs).static_order()}
     except graphlib.CycleError as error:  # some of a block's work was done in another thread
         torn = set(error.args[1])
-        return closing(graph, [part for part in parts if part not in torn], hidden)
+        return closing(nodes, [part for part in parts if part not in torn], hidden)
 
 
 def _is_in_order(inputs: Inputs) -> bool:
@@ -74,7 +77,7 @@ def merged(inputs: Inputs, merges: Iterable[Merge]) -> Inputs:
 
 def by_ops(graph: Graph, tree: Tree) -> Cut:
     gates = _wide_gates(tree)
-    return Cut("ops", closing(graph, gates) if gates else dict(graph.inputs.items()))
+    return Cut("ops", closing(graph.inputs, gates) if gates else dict(graph.inputs.items()))
 
 
 def _wide_gates(tree: Tree) -> list[Part]:
@@ -83,13 +86,17 @@ def _wide_gates(tree: Tree) -> list[Part]:
 
 
 def by_neurons(network: Network) -> Cut:
-    """An item for each neuron, for each other op, and for each plain number that a neuron takes."""
+    """An item for each neuron, softmax and other op, and each plain number that a neuron takes."""
     parts = [Part("neuron", list(unit.members), unit=unit) for unit in network.units]
     inside = {node for unit in network.units for node in unit.members}
-    parts += [gate for gate in _wide_gates(network.tree) if inside.isdisjoint(gate.members)]
+    softmaxes = [x for x in network.tree.parts.values() if x.block and x.block.name in SOFTMAXES]
+    for part in (*softmaxes, *_wide_gates(network.tree)):
+        if inside.isdisjoint(part.members):
+            parts.append(part)
+            inside.update(part.members)
     inputs: dict[Item, Sequence[Item]] = {}
     constants: dict[tuple[Value | float, ...], list[Item]] = {}  # a layer's neurons share them
-    for item, sources in closing(network.graph, parts, network.parameters).items():
+    for item, sources in closing(network.graph.inputs, parts, network.parameters).items():
         if isinstance(item, Part) and item.unit:
             sample = tuple(item.unit.inputs)
             if sample not in constants:

@@ -2,15 +2,19 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from itertools import groupby
 from typing import Literal
 
 from microgrid.engine import Value
-from microgrid.scene.scene import Box
+from microgrid.scene.graph import Graph
+from microgrid.scene.scene import Box, Edge
 
 Mode = Literal["reverse", "forward"]
 
 
-def send(boxes: Sequence[Box], derivatives: Mapping[Value, float], mode: Mode = "reverse") -> None:
+def send(
+    graph: Graph, boxes: Sequence[Box], derivatives: Mapping[Value, float], mode: Mode = "reverse"
+) -> None:
     """Fill in each link's flow, and what its receiver held before it.
 
     In reverse, `derivatives` are the gradients of the nodes that the pass reaches, and each flows
@@ -24,7 +28,7 @@ def send(boxes: Sequence[Box], derivatives: Mapping[Value, float], mode: Mode = 
         sender, receiver = ends if mode == "reverse" else ends[::-1]
         if link.local is None and mode == "reverse":
             if box not in shares:
-                shares[box] = shares_through(box.members, derivatives)
+                shares[box] = shares_through(graph, box.members, derivatives)
             link.flow = shares[box].get(link.source, 0.0)
         elif link.flat or link.local is None or sender is None or sender not in derivatives:
             link.flow = 0.0
@@ -36,11 +40,29 @@ def send(boxes: Sequence[Box], derivatives: Mapping[Value, float], mode: Mode = 
             link.edge.flow = link.flow
 
 
-def shares_through(members: Sequence[Value], grads: Mapping[Value, float]) -> dict[Value, float]:
+def share_out(graph: Graph, edges: Sequence[Edge], grads: Mapping[Value, float]) -> None:
+    """Fill in each edge's shares of the gradients of its source's tensors."""
+    for target, into in groupby(edges, key=lambda edge: edge.target):
+        if not (from_tensors := [edge for edge in into if edge.source.tensors]):
+            continue
+        shares = shares_through(graph, target.members, grads)
+        used = {x for node in target.members for x in graph.inputs[node]}
+        for edge in from_tensors:
+            taken = used.intersection(edge.source.outputs)
+            flows = {x: shares.get(x, 0.0) for x in taken}
+            if edge.flow is not None:  # one of an op's two uses of a number
+                flows = dict.fromkeys(taken, edge.flow)
+            tensors = (x for x in edge.source.tensors if not taken.isdisjoint(x.places))
+            edge.shares = {tensor: tensor.read(flows) for tensor in tensors}
+
+
+def shares_through(
+    graph: Graph, members: Sequence[Value], grads: Mapping[Value, float]
+) -> dict[Value, float]:
     """The part of each input's gradient that comes back from these nodes."""
     shares = defaultdict[Value, float](float)
     for node in members:
         if node in grads:
-            for x, local in node.edges():
+            for x, local in graph.edges(node):
                 shares[x] += grads[node] * local
     return shares

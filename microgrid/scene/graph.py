@@ -1,33 +1,70 @@
 """Both passes of one graph, worked out once for a view. No `.grad` or `.data` is touched."""
 
+import copy
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from itertools import chain
 from math import isfinite
+from typing import Any, Literal
 
+import numpy as np
+
+from microgrid import ops
+from microgrid.core import node as storage
+from microgrid.derivatives import Gate
 from microgrid.engine import Value, backpropagate, topological_order
-from microgrid.scene.scene import Flag
+
+Fault = Literal["not finite", "not finite going back"]
+Outputs = Value | Sequence[Value] | np.ndarray
 
 
 class Graph:
-    def __init__(self, root: Value, stored: bool = False) -> None:
-        if not isinstance(root, Value):
-            hint = "combine several with mg.sum" if isinstance(root, list | tuple) else "the output"
-            raise TypeError(f"expected one Value ({hint}), got {type(root).__name__} {root!r:.60}")
-        self.root = root
+    """The nodes behind one output or several.
+
+    It leaves out the 0 + x that Python's `sum` starts with, and with `open_gates` it takes in the
+    insides of gates. So ask `definition` for a node's op and operands, and not the node.
+    """
+
+    def __init__(self, outputs: Outputs, stored: bool = False, open_gates: bool = False) -> None:
+        self.outputs = _as_outputs(outputs)
+        storage.current_block()  # within `record`, this finishes the line before
+        self.root = self.outputs[-1]
         self.stored = stored  # whether the gradients are those in `.grad`
-        self.order = topological_order(root)
+        self.order = _ancestors(self.outputs, open_gates)
+        self.size = len(self.order)
         self.inputs = {node: node.inputs for node in self.order}
-        # Each node's number in the pass that made the graph, even if a leaf was updated since.
-        self.values = {node: node.output for node in self.order}
+        self.stand_ins: dict[Value, Value] = {}  # for a node that is left out, the one that is kept
+        self._definitions: dict[Value, Value] = {}
+        if open_gates:
+            self._open_gates()
+        self._drop_zeros()
+        self.order = list(self.inputs)
+
+    def definition(self, node: Value) -> Value:
+        """A node with the op, the operands and the block that this one has here."""
+        return self._definitions.get(node, node)
+
+    def edges(self, node: Value) -> list[tuple[Value, float]]:
+        return self.definition(node).edges()
+
+    @property
+    def has_gradient(self) -> bool:
+        """With several outputs, a gradient would not say which it is of."""
+        return len(self.outputs) == 1 or self.stored
+
+    @cached_property
+    def values(self) -> dict[Value, float]:
+        """Each node's number in the pass that made the graph, even if a leaf was updated since."""
+        values = {node: node.output for node in self.order}
         for node in self.order:
-            self.values.update(node.inputs_as_used)
+            values.update(self.definition(node).inputs_as_used)
+        return values
 
     @cached_property
     def reached(self) -> dict[Value, float]:
         """The gradient of each node that one reaches: none does behind a dead ReLU."""
-        return backpropagate(self.order)
+        return backpropagate(self.order, self.edges) if len(self.outputs) == 1 else {}
 
     @cached_property
     def grads(self) -> dict[Value, float]:
@@ -39,20 +76,29 @@ class Graph:
         """∂node/∂source for each node that it reaches: the same loop, with every edge turned."""
         uses = defaultdict(list)
         for node in self.order:
-            for x, local in node.edges():
+            for x, local in self.edges(node):
                 uses[x].append((node, local))
         return backpropagate(self.order[::-1], uses.__getitem__, seeds={source: 1.0})
 
     def across(self, members: Sequence[Value]) -> dict[Value, float]:
         """∂(last member)/∂x for each x that it reaches, by paths through the members alone."""
-        return backpropagate(members)
+        return backpropagate(members, self.edges)
 
     @cached_property
     def uses(self) -> Counter[Value]:
         return Counter(chain.from_iterable(self.inputs.values()))
 
+    def leaving(self, members: Sequence[Value]) -> list[Value]:
+        """The members that something else uses, or that are outputs of the whole graph."""
+        inner_uses = Counter(chain.from_iterable(map(self.inputs.__getitem__, members)))
+        return [x for x in members if self.uses[x] > inner_uses[x] or x in self._output_set]
+
     @cached_property
-    def faults(self) -> dict[Value, Flag]:
+    def _output_set(self) -> set[Value]:
+        return set(self.outputs)
+
+    @cached_property
+    def faults(self) -> dict[Value, Fault]:
         """The nodes at which a number that is not finite first appears."""
         values, grads = self.values, self.grads
         if not all(map(isfinite, values.values())):
@@ -66,5 +112,64 @@ class Graph:
         return {
             node: "not finite going back"
             for node, grad in self.reached.items()
-            if isfinite(grad) and not all(isfinite(grad * local) for _, local in node.edges())
+            if isfinite(grad) and not all(isfinite(grad * local) for _, local in self.edges(node))
         }
+
+    def _open_gates(self) -> None:
+        """A gate's node takes the place of the result inside it, or if it cannot, repeats it."""
+        insides = {node: x for node in self.order if (x := _inside(node)) is not None}
+        self.inputs |= {node: (inside,) for node, inside in insides.items()}
+        uses = Counter(chain(self.outputs, *self.inputs.values()))
+        for node, inside in insides.items():
+            is_its_own = inside.block is not None and node.block in inside.block.lineage()
+            if uses[inside] == 1 and inside.op and is_its_own:
+                self._definitions[node] = self.definition(inside)
+                self.inputs[node] = self.inputs.pop(inside)
+                self.stand_ins[inside] = node
+            else:
+                self._definitions[node] = +inside
+                self._definitions[node].block = node.block
+
+    def _drop_zeros(self) -> None:
+        zeros = {x for x in self.inputs if x.op is ops.add and _starts_a_sum(x)}
+        if not zeros:
+            return
+        uses = Counter(chain(self.outputs, *self.inputs.values()))
+        for node, inputs in list(self.inputs.items()):
+            if inputs and inputs[0] in zeros and uses[zero := inputs[0]] == 1:
+                definition = self.definition(node)
+                if definition._a is zero and definition.block is zero.block:
+                    twin = self._definitions[node] = copy.copy(definition)
+                    twin._a, twin.block = self.inputs.pop(zero)[0], definition.block
+                    self.inputs[node] = twin.inputs
+
+
+def _as_outputs(given: Outputs) -> list[Value]:
+    several = isinstance(given, list | tuple | np.ndarray)
+    outputs: list[Any] = np.array(given, object).ravel().tolist() if several else [given]
+    if not outputs or not all(isinstance(x, Value) for x in outputs):
+        raise TypeError(
+            f"expected the output: one Value or a list of them, not {type(given).__name__} "
+            f"{given!r:.60}"
+        )
+    return sorted(set(outputs), key=lambda node: node.serial)
+
+
+def _ancestors(outputs: Iterable[Value], open_gates: bool) -> list[Value]:
+    found, waiting = dict[Value, None](), list(outputs)
+    while waiting:
+        new = topological_order(waiting.pop(), stop=found.__contains__ if found else None)
+        new = [node for node in new if node not in found]
+        found |= dict.fromkeys(new)
+        if open_gates:
+            waiting += [inside for inside in map(_inside, new) if inside is not None]
+    return sorted(found, key=lambda node: node.serial)
+
+
+def _inside(node: Value) -> Value | None:
+    return node.op.inside if isinstance(node.op, Gate) else None
+
+
+def _starts_a_sum(node: Value) -> bool:
+    first = node.operands[0]
+    return type(first) is float and first == 0 and node.label is None

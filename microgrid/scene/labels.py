@@ -1,52 +1,169 @@
-"""What the user called things: by a label, or by a variable in `names`."""
+"""What the user called things: by a label, by a variable in `names`, or on a recorded line."""
 
+import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from itertools import count, islice
 from typing import Any
 
 import numpy as np
 
+from microgrid.core.blocks import Block, EntryLabel, Shape, Source
 from microgrid.engine import Value
 from microgrid.scene.graph import Graph
-from microgrid.symbolic.text import printable, subscript, typeset
+from microgrid.scene.tensors import Tensor
+from microgrid.symbolic.text import typeset
+
+_MOST_AXES = 4
 
 
 class Labels:
+    """The first name that a node gets is the one it keeps: of nested lines, the outermost's."""
+
     def __init__(self, graph: Graph, names: Mapping[str, Any] | None = None) -> None:
         if names is not None and not isinstance(names, Mapping):
             raise TypeError(f"names must map names to Values, as locals() does, not {names!r:.60}")
-        self._given = {x: typeset(x.label) for x in graph.order if str(x.label or "").strip()}
+        self._graph = graph
+        self.scalars: dict[Value, str] = {}
+        self.tensors: dict[Value, Tensor] = {}  # the named array that a node is an entry of
+        self._read_labels()
         for name, thing in list((names or {}).items()):
             if isinstance(name, str) and not name.startswith("_"):  # IPython's _, __ and _7
-                for indices, node in _values_in(thing):
-                    if node in graph.inputs and node not in self._given:
-                        self._given[node] = entry_name(name, indices)
-        self.namesakes = defaultdict[str, list[Value]](list)  # in topological order
-        for node in sorted(self._given, key=lambda node: node.serial):
-            self.namesakes[self._given[node]].append(node)
+                self._read_variable(name, thing)
+        self.explicit = {*self.scalars, *self.tensors}  # named by other means than `record`
+        self._read_recorded_lines()
 
     def __getitem__(self, node: Value) -> str:
-        """Empty for a node that the user did not name."""
-        return self._given.get(node, "")
+        """The name of the node or of its array. Empty if the user gave none."""
+        if node in self.scalars:
+            return self.scalars[node]
+        return self.tensors[node].label if node in self.tensors else ""
+
+    @cached_property
+    def namesakes(self) -> dict[str, list[Value | Tensor]]:
+        """The things that go by each name, in topological order."""
+        found = defaultdict[str, dict[Value | Tensor, None]](dict)
+        for node in sorted({*self.scalars, *self.tensors}, key=lambda node: node.serial):
+            if node in self.scalars:
+                found[self.scalars[node]][node] = None
+            if node in self.tensors:
+                found[self.tensors[node].label][self.tensors[node]] = None
+        return {name: list(things) for name, things in found.items()}
+
+    @cached_property
+    def turns(self) -> dict[Value | Tensor, int]:
+        """Each namesake's number. What a loop starts from is number 0."""
+        turns: dict[Value | Tensor, int] = {}
+        for first, *rest in self.namesakes.values():
+            starts_loop = _is_given(first) and not any(map(_is_given, rest))
+            turns |= zip([first, *rest], count(0 if starts_loop else 1))
+        return turns
+
+    @cached_property
+    def by_serial(self) -> dict[int | None, Value]:
+        """The graph's nodes as blocks know their outputs."""
+        graph = self._graph
+        nodes: dict[int | None, Value] = {node.serial: node for node in graph.order}
+        for inside, node in reversed(graph.stand_ins.items()):
+            nodes[inside.serial] = nodes[node.serial]
+        return nodes
+
+    def tensor(
+        self, label: str, nodes: Sequence[Value | None], shape: Shape, numbers: Sequence[float]
+    ) -> Tensor:
+        """From nodes as a block or the user has them."""
+        if self._graph.stand_ins:
+            nodes = [None if x is None else self.by_serial.get(x.serial) for x in nodes]
+        return Tensor.of(label, nodes, shape, self._graph.values, numbers)
+
+    def _name(
+        self, name: str, nodes: Sequence[Value | None], shape: Shape, numbers: Sequence[float]
+    ) -> None:
+        unnamed = [x for x in nodes if x in self._graph.inputs and x not in self.tensors]
+        if not unnamed:
+            return
+        if shape:
+            self.tensors |= dict.fromkeys(
+                unnamed, self.tensor(typeset(name), nodes, shape, numbers)
+            )
+        else:
+            self.scalars.setdefault(unnamed[0], typeset(name))
+
+    def _read_labels(self) -> None:
+        arrays = defaultdict[int, list[tuple[Value, EntryLabel]]](list)
+        for node in self._graph.order:
+            label = node.label
+            if isinstance(label, EntryLabel):
+                arrays[id(label.array)].append((node, label))
+            elif label is not None and str(label).strip() and not self._is_passed_on(node):
+                self.scalars[node] = typeset(label)
+        for entries in arrays.values():
+            array = entries[0][1].array
+            nodes: list[Value | None] = [None] * len(array.numbers)
+            for node, label in entries:
+                nodes[label.place] = node
+            # A leaf's number may have changed since it was named.
+            self._name(array.name, nodes, array.shape, array.numbers if node.op else ())
+
+    def _is_passed_on(self, node: Value) -> bool:
+        """Whether this is the result inside an open gate, whose own node has the same label."""
+        return node.label == self._passed_on.get(node)
+
+    @cached_property
+    def _passed_on(self) -> dict[Value, str | None]:
+        graph = self._graph
+        return {
+            graph.inputs[x][0]: x.label
+            for x in graph.order
+            if getattr(x.op, "inside", None) in graph.inputs
+        }
+
+    def _read_variable(self, name: str, thing: Any) -> None:
+        if entries := dict(_values_in(thing)):
+            if len(set(map(len, entries))) > 1:  # a Value beside a list of them
+                return
+            shape = tuple(max(axis) + 1 for axis in zip(*entries))
+            nodes = [entries.get(place) for place in np.ndindex(shape)]
+            self._name(name, nodes, shape, [math.nan if x is None else x.output for x in nodes])
+
+    def _read_recorded_lines(self) -> None:
+        blocks: dict[Block, int] = {}  # with their depths
+        for block in {self._graph.definition(node).block for node in self._graph.order} - {None}:
+            lineage = list(block.lineage())
+            blocks.update(zip(lineage, range(len(lineage), 0, -1)))
+        lines = [block for block in blocks if isinstance(block.detail, Source)]
+        for block in sorted(lines, key=lambda block: (blocks[block], _first_output(block))):
+            for name, entries in zip(block.detail.inputs, block.inputs):
+                if entries is not None:
+                    self._name(name, entries.nodes, entries.shape, entries.numbers)
+            serials, numbers = iter(block.outputs), iter(block.numbers)
+            for name, shape in block.detail.outputs:
+                nodes = [self.by_serial.get(x) for x in islice(serials, math.prod(shape))]
+                known = list(islice(numbers, len(nodes)))
+                if name and all(self._was_made_in(block, x) for x in nodes if x is not None):
+                    self._name(name, nodes, shape, known)
+
+    def _was_made_in(self, block: Block, node: Value) -> bool:
+        innermost = self._graph.definition(node).block
+        return innermost is not None and block in innermost.lineage()
 
 
-def entry_name(name: str, indices: tuple[int, ...]) -> str:
-    """
-    >>> entry_name("w", (0, 1)), entry_name("xs", (2,))
-    ('w₀₁', 'xs[2]')
-    """
-    if indices and len(typeset(name)) > 1:
-        return printable(name) + "".join(f"[{i}]" for i in indices)
-    return typeset(name) + subscript(*indices)
+def _is_given(thing: Value | Tensor) -> bool:
+    return not any(x.op for x in ([thing] if isinstance(thing, Value) else thing.places))
 
 
-def _values_in(thing: Any, depth: int = 2) -> Iterator[tuple[tuple[int, ...], Value]]:
+def _first_output(block: Block) -> int:
+    return next(filter(None, block.outputs), 0)
+
+
+def _values_in(thing: Any, axes: int = _MOST_AXES) -> Iterator[tuple[tuple[int, ...], Value]]:
     """A Value, or those in a vector or matrix of them, each with its indices."""
     if isinstance(thing, Value):
         yield (), thing
-    elif depth and _may_hold_values(thing):
+    elif axes and _may_hold_values(thing):
         for i, entry in enumerate(thing):
-            found = list(_values_in(entry, depth - 1))
+            found = list(_values_in(entry, axes - 1))
             if not found:
                 return  # some other data, which may be huge
             yield from (((i, *indices), node) for indices, node in found)

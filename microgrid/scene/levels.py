@@ -1,18 +1,18 @@
-"""`View`: choosing how much of a graph to show."""
+"""`build_scene`: choosing how much of a graph to show."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, get_args
 
 from microgrid.scene.assembly import Assembly
-from microgrid.scene.cuts import Cut, by_layers, by_neurons, by_ops, with_loss_folded
+from microgrid.scene.cuts import SOFTMAXES, Cut, by_layers, by_neurons, by_ops, with_loss_folded
 from microgrid.scene.extent import readable
-from microgrid.scene.graph import Graph
+from microgrid.scene.graph import Graph, Outputs
 from microgrid.scene.inference.folds import Folder
-from microgrid.scene.labels import Labels
-from microgrid.scene.neurons import Network
+from microgrid.scene.opening import opened_scene
 from microgrid.scene.presenters import present
 from microgrid.scene.scene import Detail, Scene
-from microgrid.scene.tree import Part, Tree
+from microgrid.scene.structure import Structure
+from microgrid.scene.tree import Part
 from microgrid.symbolic.text import counted
 
 MOST_BOXES = 2_000  # at a level that was asked for by name
@@ -23,119 +23,176 @@ _LONGEST_TERM = 60  # boxes
 _MOST_WORKED = 300  # nodes left unfolded: a player scrolls and a page turns
 _DEEP = 10  # neurons; a deeper network with only one or two in a layer is drawn as a chain
 
+Open = str | Iterable[str]
 
-class View:
-    """A graph with its structure and its labels, from which scenes are cut.
+
+def build_scene(
+    outputs: Outputs,
+    detail: Detail = "auto",
+    names: Mapping[str, Any] | None = None,
+    open: Open = (),
+    start: int = 0,
+    stored: bool = False,
+    worked: bool = False,
+) -> Scene:
+    """What a view shows. A `worked` scene is one that equations will refer to.
+
+    "ops" never folds. "neurons" and "layers" fold the repeats of a batch or a chain where the whole
+    would not fit a screen. "auto" shows the user's own structure, or else the finest that fits.
 
     >>> from microgrid import variables
     >>> a, b = variables(a=2, b=3)
-    >>> scene = View(Graph(a * b + 1)).scene()
-    >>> [(box.name, box.operation, box.value, box.grad) for box in scene.boxes[1:]]
+    >>> [(x.name, x.operation, x.value, x.grad) for x in build_scene(a * b + 1).boxes[1:]]
     [('b', '', 3.0, 2.0), ('v₁', 'a × b', 6.0, 1.0), ('out', '(·) + 1', 7.0, 1.0)]
     """
-
-    def __init__(self, graph: Graph, names: Mapping[str, Any] | None = None) -> None:
-        self.graph, self.tree, self.labels = graph, Tree(graph), Labels(graph, names)
-        self.network = Network(graph, self.tree)
-
-    def scene(self, detail: Detail = "auto", worked: bool = False) -> Scene:
-        """A `worked` scene is one that equations will refer to.
-
-        "ops" never folds. "neurons" and "layers" fold the repeats of a batch or a chain where the
-        whole would not fit a screen. "auto" takes the finest of them all that fits.
-        """
-        check_detail(detail)
-        has_neurons = bool(self.network.units)
-        if (
-            worked
-            and detail == "auto"
-            and not has_neurons
-            and len(self.graph.order) <= _MOST_WORKED
-        ):
-            detail = "ops"
-        if detail in ("neurons", "layers") and not has_neurons:
-            raise ValueError(
-                f'detail="{detail}" needs neurons, and this graph has none. Build them with mg.nn '
-                'or mg.dot, or use detail="auto"'
-            )
-        for cut, last_resort in self._cuts(detail):
-            if last_resort:
-                check_size(cut)
-            if last_resort or len(cut.inputs) <= MOST_ON_A_SCREEN:
-                scene = self.present(cut, worked)
-                if last_resort or readable(scene):
-                    break
-        scene.notes = self._notes(scene, cut, say_level=detail == "auto" and not worked)
+    check_detail(detail)
+    opened = _as_names(open, detail)
+    wants_blocks = detail == "blocks" or bool(opened)
+    structure = Structure(Graph(outputs, stored, open_gates=wants_blocks), names, start)
+    if not wants_blocks and (scene := _scene_of_nodes(structure, detail, worked)):
         return scene
+    scene = opened_scene(structure if wants_blocks else structure.with_open_gates(), opened)
+    check_size(scene)
+    scene.notes += _remarks(scene)
+    return scene
 
-    def present(self, cut: Cut, worked: bool = False) -> Scene:
-        return present(Assembly(cut, self.network, self.labels, worked))
 
-    def _cuts(self, detail: Detail) -> Iterator[tuple[Cut, bool]]:
-        """From fine to coarse, each with whether to take it even if it does not fit."""
-        network, units = self.network, self.network.units
-        cut = by_ops(self.graph, self.tree)
-        if detail == "ops" or (detail == "auto" and len(units) <= 1):
-            yield cut, detail == "ops"
-        if units:
-            cut = by_neurons(network)
-            depth = max(unit.depth for unit in units)
-            is_chain = depth > _DEEP and len(units) <= 2 * depth
-            if detail != "layers":
-                yield cut, False
-                most = MOST_BOXES if detail == "neurons" else _LONGEST_TERM
-                if network.repeats and (sample := Folder(cut, self.labels).first_term(most)):
-                    yield sample, detail == "neurons"
-                if not is_chain and (detail == "neurons" or len(units) <= MOST_ON_A_SCREEN):
-                    yield with_loss_folded(cut), detail == "neurons"
-            if detail == "layers" or not is_chain:
-                cut = by_layers(network, cut)
-                yield cut, False
-        folder = Folder(cut, self.labels)
-        if not units and (term := folder.first_term(_LONGEST_TERM)):
-            yield term, False
-        yield from ((ends, False) for ends in folder.ends())
-        yield folder.least(), True
+def _scene_of_nodes(structure: Structure, detail: Detail, worked: bool) -> Scene | None:
+    """By ops, neurons or layers. None where "auto" is better served by blocks."""
+    graph = structure.graph
+    if detail in ("neurons", "layers") and not structure.network.units:
+        raise ValueError(
+            f'detail="{detail}" needs neurons, and this graph has none. Build them with mg.nn, '
+            'or use detail="auto"'
+        )
+    if detail == "auto" and _is_written_in_blocks(structure):
+        return None
+    for cut, last_resort in _cuts(structure, detail, worked):
+        if last_resort:
+            check_cut(cut)
+        if last_resort or len(cut.inputs) <= MOST_ON_A_SCREEN:
+            # Judged without made-up names, so that a figure and its key come to the same level.
+            scene = present(Assembly(cut, structure, worked and last_resort))
+            if last_resort or readable(scene):
+                break
+    else:
+        return None
+    if worked and not last_resort:
+        scene = present(Assembly(cut, structure, worked))
+    sentences = cut.notes
+    if detail == "auto" and not worked and (scene.level != "ops" or sentences):
+        level = "" if scene.level == "ops" else f", shown as {scene.level}"
+        sentences = [f"{counted(graph.size, 'node')}{level}.", *sentences]
+    scene.notes = [" ".join(sentences), *_remarks(scene)] if sentences else _remarks(scene)
+    return scene
 
-    def _notes(self, scene: Scene, cut: Cut, say_level: bool) -> list[str]:
-        sentences, size = cut.notes, len(self.graph.order)
-        if say_level and (scene.level != "ops" or sentences):
-            level = "" if scene.level == "ops" else f", shown as {scene.level}"
-            sentences = [f"{counted(size, 'node')}{level}.", *sentences]
-        notes = [" ".join(sentences)] if sentences else []
-        blocks = {
-            box.node.block for box in scene.boxes if box.kind == "op" and box.node is not None
-        }
-        if any(block and block.name in ("softmax", "cross_entropy") for block in blocks):
-            notes += [
-                "Softmax subtracts the largest score from each, so that exp cannot overflow.",
-                "Any shift gives the same result, so it counts as a constant.",
-            ]
-        if any(edge.weight and edge.weight.shared for edge in scene.edges):
-            notes.append("A shared parameter's gradient is the sum over all its uses.")
-        if any(edge.local is None and edge.numbers for edge in scene.edges):
-            notes.append(
-                "An edge into a fold shows the part of the gradient that comes back along it."
-            )
-        return notes
+
+def _is_written_in_blocks(structure: Structure) -> bool:
+    """Whether the user thinks in arrays, lines or turns, and not in single ops or neurons."""
+    network, parts = structure.network, structure.tree.parts.values()
+    names = {(part.kind, part.block.name) for part in parts if part.block}
+    if any(kind == "array" and name != "softmax" for kind, name in names):
+        return True
+    if network.is_recurrent and any(kind == "layer" for kind, _ in names):
+        return True
+    if network.is_deliberate and len(network.units) > 1 and not network.is_recurrent:
+        return False
+    return any(kind == "line" or name in SOFTMAXES for kind, name in names)
+
+
+def _cuts(structure: Structure, detail: Detail, worked: bool) -> Iterator[tuple[Cut, bool]]:
+    """From fine to coarse, each with whether to take it even if it does not fit.
+
+    They stop short of the folds where those would hide what the user named.
+    """
+    graph, network, labels = structure.graph, structure.network, structure.labels
+    units = network.units if detail != "auto" or network.is_deliberate else []
+    cut = ops = by_ops(graph, structure.tree)
+    if detail == "ops" or (detail == "auto" and len(units) <= 1):
+        yield cut, detail == "ops"
+    has_names = any(labels[node] for node in graph.order[:-1] if node.op)
+    prefers_blocks = detail == "auto" and (has_names or len(graph.outputs) > 1)
+    if prefers_blocks and network.is_recurrent:
+        return
+    if units:
+        cut = by_neurons(network)
+        depth = max(unit.depth for unit in units)
+        is_chain = depth > _DEEP and len(units) <= 2 * depth
+        if detail != "layers":
+            yield cut, False
+            most = MOST_BOXES if detail == "neurons" else _LONGEST_TERM
+            if network.repeats and (sample := Folder(cut, labels).first_term(most)):
+                yield sample, detail == "neurons"
+            if not is_chain and (detail == "neurons" or len(units) <= MOST_ON_A_SCREEN):
+                yield with_loss_folded(cut), detail == "neurons"
+        if detail == "layers" or not is_chain:
+            cut = by_layers(network, cut)
+            yield cut, False
+    if prefers_blocks:
+        return
+    if worked and not units and len(graph.order) <= _MOST_WORKED:
+        yield ops, True
+    folder = Folder(cut, labels)
+    if not units and (term := folder.first_term(_LONGEST_TERM)):
+        yield term, False
+    yield from ((ends, False) for ends in folder.ends())
+    yield folder.least(), True
+
+
+def _remarks(scene: Scene) -> list[str]:
+    remarks = []
+    shown = [box.node for box in scene.boxes if box.kind == "op" and box.node is not None]
+    blocks = {scene.graph.definition(node).block for node in shown}
+    if any(block and block.name in SOFTMAXES for block in blocks):
+        remarks += [
+            "Softmax subtracts the largest score from each, so that exp cannot overflow.",
+            "Any shift gives the same result, so it counts as a constant.",
+        ]
+    if not scene.graph.has_gradient:
+        remarks.append("With several outputs there is no one gradient, so none is shown.")
+    elif any(edge.weight and edge.weight.shared for edge in scene.edges):
+        remarks.append("A shared parameter's gradient is the sum over all its uses.")
+    if any(number.key == "flow" for number in scene.numbers):
+        remarks.append("An edge into several numbers shows the gradient that comes back along it.")
+    return remarks
+
+
+def _as_names(open: Open, detail: Detail) -> list[str]:
+    names = list(open) if isinstance(open, Iterable) and not isinstance(open, str) else [open]
+    if not all(isinstance(name, str) for name in names):
+        raise TypeError(f'open takes the names of boxes, as in open=["h"], not {open!r:.60}')
+    if names and detail not in ("auto", "blocks"):
+        raise ValueError(f'open works on blocks: leave out detail="{detail}"')
+    return names
 
 
 def check_detail(detail: Detail) -> None:
     if detail not in get_args(Detail):
-        raise ValueError(f'detail must be "auto", "ops", "neurons" or "layers", not {detail!r}')
+        raise ValueError(
+            f'detail must be "auto", "ops", "blocks", "neurons" or "layers", not {detail!r}'
+        )
 
 
-def check_size(cut: Cut) -> None:
-    """Refuse what Graphviz would take too long over."""
+def check_cut(cut: Cut) -> None:
     units = (item.unit for item in cut.inputs if isinstance(item, Part) and item.unit)
+    edges, weights = sum(map(len, cut.inputs.values())), sum(len(unit.weights) for unit in units)
+    _refuse_if_slow(f'detail="{cut.level}"', len(cut.inputs), edges, weights)
+
+
+def check_size(scene: Scene) -> None:
+    _refuse_if_slow("open", len(scene.boxes), len(scene.edges), weights=0)
+
+
+def _refuse_if_slow(asked: str, boxes: int, edges: int, weights: int) -> None:
+    """Refuse what Graphviz would take too long over."""
     sizes = {
-        "boxes": (len(cut.inputs), MOST_BOXES),
-        "edges": (sum(map(len, cut.inputs.values())), MOST_EDGES),
-        "weights": (sum(len(unit.weights) for unit in units), MOST_WEIGHTS),
+        "boxes": (boxes, MOST_BOXES),
+        "edges": (edges, MOST_EDGES),
+        "weights": (weights, MOST_WEIGHTS),
     }
     for what, (size, limit) in sizes.items():
         if size > limit:
             raise ValueError(
-                f'detail="{cut.level}" would show {size:,} {what}, and the limit is '
-                f'{limit:,}. Use detail="auto" to fold the graph'
+                f"{asked} would show {size:,} {what}, and the limit is {limit:,}. "
+                'Use detail="auto" by itself to fold the graph'
             )

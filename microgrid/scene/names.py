@@ -1,11 +1,11 @@
 """The one table of a scene's names, for its picture and its equations. No name is used twice.
 
-A node takes the user's name for it, else its place in a network, else a made-up v₁, v₂, ….
+A thing takes the user's name for it, else its place in a network, else a made-up v₁, v₂, ….
 Namesakes are numbered over the whole graph, as h⁽¹⁾ and h⁽²⁾, unless the scene shows only one.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from itertools import count
 
@@ -13,39 +13,40 @@ from microgrid.engine import Value
 from microgrid.scene.labels import Labels
 from microgrid.scene.neurons import Network
 from microgrid.scene.scene import Box, Level, Unit
+from microgrid.scene.tensors import Index, Tensor
 from microgrid.scene.tree import Item, Part
 from microgrid.symbolic.text import numbered, subscript, superscript
 
-
-def neuron_index(layer: int, *indices: int | None) -> str:
-    """The layer above the line and the rest below it, leaving out what a lone neuron lacks.
-
-    >>> "w" + neuron_index(2, 0, 1), "w" + neuron_index(0, None, 1)
-    ('w²₀₁', 'w₁')
-    """
-    above = superscript(layer) if layer else ""
-    return above + subscript(*(i for i in indices if i is not None))
+_MOST_LISTED = 3  # tensors in the name of a box
 
 
 class Names:
+    """Indices count from `start`, which is 0 or 1."""
+
     def __init__(
-        self, labels: Labels, network: Network, boxes: Mapping[Item, Box], level: Level
+        self, labels: Labels, network: Network, boxes: Mapping[Item, Box], level: Level, start: int
     ) -> None:
-        self.labels, self._network, self._level = labels, network, level
-        self._names: dict[Value, str] = {}
+        self.labels, self.start, self._network, self._level = labels, start, network, level
+        self._names: dict[Value | Tensor, str] = {}
         self._taken = set(labels.namesakes)
         self._clashes = Counter[str]()
         self._made_up = (name for i in count(1) if (name := "v" + subscript(i)) not in self._taken)
         self._shown = {x.node for x in boxes.values() if x.node is not None and x.kind != "layer"}
-        self._entries: dict[Value, str] = {}
+        tensors = [x.whole or x for box in boxes.values() for x in box.tensors]
+        self._tensors = list(dict.fromkeys(x for x in tensors if x.shape))
+        self._tensor_of = {node: tensor for tensor in self._tensors for node in tensor.places}
+        self._entries: dict[Value, str] = {}  # of folds
         self._layer_uses = _uses_of_layers(list(boxes.values()))
-        self._name_constants(boxes)
-        for place, box in enumerate(boxes.values()):
-            self._name_box(box, is_first=place == 0)
+        self._number_namesakes(boxes)
+        for place, (item, box) in enumerate(boxes.items()):
+            self._name_box(box, item, is_first=place == 0)
 
     def __getitem__(self, node: Value) -> str:
         if node not in self._names:
-            self._names[node] = self._given(node) or self.unique(self._usual(node))
+            label = self.labels.scalars.get(node)
+            self._names[node] = (
+                self._given(node, label) if label else self.unique(self._usual(node))
+            )
         return self._names[node]
 
     def is_real(self, node: Value) -> bool:
@@ -61,30 +62,51 @@ class Names:
         self._taken.add(free)
         return free
 
+    def of_tensor(self, tensor: Tensor) -> str:
+        if not tensor.shape and (node := tensor.nodes.item()) is not None:
+            return self[node]
+        if tensor.whole:
+            return self.indexed(self.of_tensor(tensor.whole), tensor.index)
+        if tensor not in self._names:
+            if tensor in self._turns:
+                self._names[tensor] = self._given(tensor, tensor.label)
+            else:
+                self._names[tensor] = self.unique(tensor.label or next(self._made_up))
+        return self._names[tensor]
+
+    def indexed(self, name: str, index: Index) -> str:
+        """Some entries or rows of an array: x₂, xs[2], W[1…3]."""
+        if len(name) == 1 and all(isinstance(i, int) for i in index):
+            return name + self._below(*[i for i in index if isinstance(i, int)])
+        spans = ((i, i) if isinstance(i, int) else (i.start, i.stop - 1) for i in index)
+        ends = (dict.fromkeys(str(end + self.start) for end in span) for span in spans)
+        return name + "".join(f"[{'…'.join(span)}]" for span in ends)
+
     def of_unit(self, unit: Unit) -> str:
-        """What follows z, a and δ in a neuron's names."""
-        index = neuron_index(unit.layer, unit.index)
+        """What follows z, a and δ in a neuron's names, as in z¹₀."""
+        index = _above(unit.layer) + self._below(unit.index)
         uses, shown = self._uses[unit.neuron], self._shown_uses[unit.neuron]
         return index if len(uses) == 1 or shown == {unit} else numbered(index, uses[unit])
 
     def of_weight(self, unit: Unit, position: int) -> str:
-        return "w" + neuron_index(unit.layer, unit.index, position)
+        return "w" + _above(unit.layer) + self._below(unit.index, position)
 
     def of_layer(self, box: Box) -> tuple[str, str]:
         """What follows a layer's W and b, and what follows the z, a and δ of this use of it."""
         if box not in self._layer_uses:
-            index = neuron_index(box.units[0].layer or 1)
+            index = _above(box.units[0].layer or 1)
             return index, index
-        index = neuron_index(box.units[0].layer)
+        index = _above(box.units[0].layer)
         return index, numbered(index, self._layer_uses[box])
 
-    def _given(self, node: Value) -> str:
-        label = self.labels[node]
-        if not label or len(self.labels.namesakes[label]) == 1:
+    def _below(self, *indices: int | None) -> str:
+        return subscript(*(i + self.start for i in indices if i is not None))
+
+    def _given(self, thing: Value | Tensor, label: str) -> str:
+        namesakes = self.labels.namesakes[label]
+        if len(namesakes) == 1 or self._shown_namesakes[label] == {thing}:
             return label
-        if self._shown_namesakes[label] == 1 and node in self._shown:
-            return label
-        return self.unique(numbered(label, self._turns[node]))
+        return self.unique(numbered(label, self._turns[thing]))
 
     def _place(self, node: Value) -> str:
         network = self._network
@@ -93,19 +115,27 @@ class Names:
             name = ("z" if is_z else "a") + self.of_unit(unit)
         elif node in network.parameters:
             letter, unit, position = network.places[node]
-            name = letter + neuron_index(unit.layer, unit.index, position)
+            name = letter + _above(unit.layer) + self._below(unit.index, position)
         else:
             return ""
         return name if unit.recorded or self._level != "ops" else ""
 
     def _usual(self, node: Value) -> str:
-        if name := self._place(node) or self._entries.get(node):
+        tensor = self.labels.tensors.get(node)
+        if tensor is None and (name := self._place(node) or self._entries.get(node)):
             return name
-        is_output = node is self._network.graph.root and "out" not in self._taken
+        if tensor := tensor or self._tensor_of.get(node):
+            return self.indexed(self.of_tensor(tensor), tensor.places[node])
+        graph = self._network.graph
+        is_output = node is graph.root and len(graph.outputs) == 1 and "out" not in self._taken
         return "out" if is_output else next(self._made_up)
 
-    def _name_box(self, box: Box, is_first: bool) -> None:
-        if box.kind == "layer":
+    def _name_box(self, box: Box, item: Item, is_first: bool) -> None:
+        if isinstance(item, Part) and item.block and item.kind == "turn":
+            box.name = self.unique(item.block.name)
+        elif box.tensors:
+            box.name = _listed(list(map(self.of_tensor, box.tensors)))
+        elif box.kind == "layer":
             name = f"layer {box.units[0].layer or 1}"
             box.name = numbered(name, self._layer_uses[box]) if box in self._layer_uses else name
         elif box.node is not None:
@@ -113,36 +143,42 @@ class Names:
         elif not box.name:
             takes_samples = is_first and self._level == "layers"
             box.name, box.named = self.unique("x" if takes_samples else next(self._made_up)), False
-            self._entries |= {node: f"{box.name}[{i}]" for i, node in enumerate(box.outputs)}
+            for i, node in enumerate(box.outputs, self.start):
+                self._entries[node] = f"{box.name}[{i}]"
 
-    def _name_constants(self, boxes: Mapping[Item, Box]) -> None:
-        namesakes = defaultdict(list)
+    def _number_namesakes(self, boxes: Mapping[Item, Box]) -> None:
+        """Those that the user did not name: the samples' x₀, and the a¹ of each use of a layer."""
+        namesakes = defaultdict[str, list[Box | Tensor]](list)
         for item, box in boxes.items():
             if isinstance(item, Part) and item.constant:
-                namesakes["x" + subscript(item.constant[0])].append(box)
-        for name, alike in namesakes.items():
-            for turn, box in enumerate(alike, 1):
-                box.name = self.unique(numbered(name, turn) if len(alike) > 1 else name)
+                namesakes["x" + self._below(item.constant[0])].append(box)
+        for tensor in self._tensors:
+            if tensor.label and tensor not in self._turns:
+                namesakes[tensor.label].append(tensor)
+        for label, things in namesakes.items():
+            for turn, thing in enumerate(things, 1):
+                name = self.unique(numbered(label, turn) if len(things) > 1 else label)
+                if isinstance(thing, Box):
+                    thing.name = name
+                else:
+                    self._names[thing] = name
 
     @cached_property
-    def _shown_namesakes(self) -> Counter[str]:
-        return Counter(self.labels[node] for node in self._shown)
+    def _shown_namesakes(self) -> dict[str, set[Value | Tensor]]:
+        shown = defaultdict[str, set[Value | Tensor]](set)
+        for node in self._shown:
+            shown[self.labels.scalars.get(node, "")].add(node)
+        for tensor in (*self._tensors, *filter(None, map(self.labels.tensors.get, self._shown))):
+            shown[tensor.label].add(tensor)
+        return shown
 
-    @cached_property
-    def _turns(self) -> dict[Value, int]:
-        """Each namesake's number. What a loop starts from is number 0."""
-        turns: dict[Value, int] = {}
-        for first, *rest in self.labels.namesakes.values():
-            starts_loop = first.op is None and all(node.op for node in rest)
-            turns |= zip([first, *rest], count(0 if starts_loop else 1))
-        return turns
+    @property
+    def _turns(self) -> dict[Value | Tensor, int]:
+        return self.labels.turns
 
-    @cached_property
+    @property
     def _uses(self) -> dict[object, dict[Unit, int]]:
-        uses = defaultdict[object, dict[Unit, int]](dict)
-        for unit in self._network.units:
-            uses[unit.neuron][unit] = len(uses[unit.neuron]) + 1
-        return uses
+        return self._network.uses
 
     @cached_property
     def _shown_uses(self) -> dict[object, set[Unit]]:
@@ -150,6 +186,14 @@ class Names:
         for unit in filter(None, map(self._network.unit_of.get, self._shown)):
             shown[unit.neuron].add(unit)
         return shown
+
+
+def _above(layer: int) -> str:
+    return superscript(layer) if layer else ""
+
+
+def _listed(names: Sequence[str]) -> str:
+    return ", ".join(names) if len(names) <= _MOST_LISTED else f"{names[0]} … {names[-1]}"
 
 
 def _uses_of_layers(boxes: list[Box]) -> dict[Box, int]:

@@ -1,6 +1,6 @@
 """The neurons of a graph, recorded or inferred: their numbers, their parameters and their flags."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator
 from functools import cached_property
 
@@ -9,6 +9,7 @@ from microgrid.core.operation import Op
 from microgrid.engine import Value
 from microgrid.scene.graph import Graph
 from microgrid.scene.inference.neurons import unit_at, written_neurons
+from microgrid.scene.labels import Labels
 from microgrid.scene.scene import SATURATED, Flag, Unit
 from microgrid.scene.tree import Part, Tree, members_of
 from microgrid.symbolic.text import printable
@@ -24,8 +25,8 @@ def flag_of(op: Op | None, slope: float) -> Flag:
 
 
 class Network:
-    def __init__(self, graph: Graph, tree: Tree) -> None:
-        self.graph, self.tree = graph, tree
+    def __init__(self, graph: Graph, tree: Tree, labels: Labels) -> None:
+        self.graph, self.tree, self._labels = graph, tree, labels
         self.units = self._find_units()
         self.parameters = self._find_parameters()
         if any(not self.parameters.isdisjoint(unit.inputs) for unit in self.units):
@@ -44,7 +45,7 @@ class Network:
             recorded.update(members)
             if unit := self._recorded_unit(part, members):
                 units.append(unit)
-        units += written_neurons(self.graph, recorded)
+        units += written_neurons(self.graph, self._labels, recorded)
         for unit in units:
             self._find_slope(unit)
         return sorted(units, key=lambda unit: unit.z.serial)
@@ -52,7 +53,7 @@ class Network:
     def _recorded_unit(self, part: Part, members: list[Value]) -> Unit | None:
         assert part.block is not None
         z, name = members[0], part.block.name
-        unit = part.unit = unit_at(z) if z.op is ops.dot else None
+        unit = part.unit = unit_at(z, z) if z.op is ops.dot else None
         if unit is None:
             return None
         unit.recorded = True
@@ -124,12 +125,44 @@ class Network:
 
     def _flag(self) -> None:
         for unit in self.units:
-            unit.flag = flag_of(unit.a.op, unit.slope)
+            unit.flag = flag_of(self.graph.definition(unit.a).op, unit.slope)
         times_off = Counter(unit.neuron for unit in self.units if unit.flag == "off")
         alive = {unit.neuron for unit in self.units if unit.flag != "off"}
         for unit in self.units:
             if times_off[unit.neuron] > 1 and unit.neuron not in alive:
                 unit.flag = "dead"
+
+    @cached_property
+    def is_deliberate(self) -> bool:
+        """Whether the user meant a network, and did not just happen to write tanh(w·x + b)."""
+        if any(unit.recorded or unit.z.op is ops.dot for unit in self.units):
+            return True
+        inside = sum(len(unit.members) for unit in self.units)
+        made = sum(node.op is not None for node in self.graph.order)
+        return 2 * inside >= made and len(self.uses) > 1 and not self.is_recurrent
+
+    @cached_property
+    def is_recurrent(self) -> bool:
+        """Whether a neuron takes what stems from its own output."""
+        return len({(x.neuron, x.depth) for x in self.units}) > len(self.uses)
+
+    @cached_property
+    def uses(self) -> dict[object, dict[Unit, int]]:
+        """Each neuron's units, numbered from 1."""
+        uses = defaultdict[object, dict[Unit, int]](dict)
+        for unit in self.units:
+            uses[unit.neuron][unit] = len(uses[unit.neuron]) + 1
+        return uses
+
+    def layer_uses(self) -> list[list[Unit]]:
+        """The units of each layer on each sample."""
+        found = defaultdict[Hashable, dict[int | None, Unit]](dict)
+        for unit in self.units:
+            sample: tuple[object, ...] = unit.layer, *unit.inputs
+            while unit.index in found[sample]:  # the same inputs once more
+                sample = *sample, None
+            found[sample][unit.index] = unit
+        return [list(units.values()) for units in found.values()]
 
     @cached_property
     def unit_of(self) -> dict[Value, Unit]:

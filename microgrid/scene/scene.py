@@ -6,18 +6,24 @@ Numbers here are raw floats. Names are already typeset, but not escaped for any 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
-from microgrid.engine import Value
+import numpy as np
 
-Level = Literal["ops", "neurons", "layers"]
-Detail = Literal["auto", "ops", "neurons", "layers"]
-BoxKind = Literal["input", "constant", "op", "neuron", "layer", "sum", "gate", "fold"]
+from microgrid.core.blocks import Shape
+from microgrid.engine import Value
+from microgrid.scene.graph import Fault, Graph
+from microgrid.scene.labels import Labels
+from microgrid.scene.tensors import Index, Tensor
+
+Level = Literal["ops", "blocks", "neurons", "layers"]
+Detail = Literal["auto", "ops", "blocks", "neurons", "layers"]
+BoxKind = Literal["input", "constant", "op", "neuron", "layer", "sum", "gate", "fold", "block"]
 NumberKind = Literal["parameter", "value", "local", "grad"]
 # A ReLU is "off" if it passes no gradient here, and "dead" if it passes none for a whole batch.
-Flag = Literal["", "dead", "off", "saturated", "not finite", "not finite going back"]
+Flag = Literal["", "dead", "off", "saturated"] | Fault
 
 SATURATED = 0.02  # a slope below this: |z| > 3.9 for the sigmoid, and |z| > 2.6 for tanh
 
@@ -36,6 +42,7 @@ class Number:
     entries: Sequence[float]
     caption: str = ""  # stands to its left, as "δ" does
     of_parameter: bool = False  # whether it is a parameter or a parameter's gradient
+    shape: Shape | None = None  # of a tensor, whose entries go row by row
 
     @property
     def id(self) -> str:
@@ -123,7 +130,9 @@ class Box:
     | sum | a run of additions | value, grad |
     | gate | a gate with several outputs | value, grad |
     | fold | whatever was folded | value, grad |
+    | block | a line, a call, a turn, an op on arrays, … | value, grad, value1, grad1, … |
 
+    Among blocks, inputs and constants have a value and a grad for each of their `tensors` too.
     A box leaves out the numbers that would say nothing, so go by `numbers`.
     """
 
@@ -144,6 +153,9 @@ class Box:
     holds: Sequence[str] = ()  # lines that say what a layer or a fold holds
     flag: Flag = ""
     unit_flags: Counter[Flag] = field(default_factory=Counter)  # of a layer's neurons
+    tensors: Sequence[Tensor] = ()  # what a block gives out; among blocks, what any box does
+    source: str = ""  # the user's line of code
+    inside: Callable[[], Scene] | None = None  # what the box opens into
     numbers: list[Number] = field(default_factory=list)
     links: list[Link] = field(default_factory=list)  # in the order of the backward pass
 
@@ -165,13 +177,19 @@ class Edge:
     flow: float | None = None  # what the backward pass sends along it
     position: int | None = None  # among a neuron's inputs
     weight: Parameter | None = None
+    # For each of the source's tensors that the target uses, this use's share of its gradient.
+    shares: dict[Tensor, np.ndarray] = field(default_factory=dict)
     numbers: list[Number] = field(default_factory=list)
 
 
 class NameTable(Protocol):
     """The scene's table of names, for what has no box."""
 
+    labels: Labels
+
     def __getitem__(self, node: Value) -> str: ...
+    def of_tensor(self, tensor: Tensor) -> str: ...
+    def indexed(self, name: str, index: Index) -> str: ...
     def unique(self, name: str) -> str: ...
     def of_unit(self, unit: Unit) -> str: ...
     def of_layer(self, box: Box) -> tuple[str, str]: ...
@@ -182,11 +200,13 @@ class Scene:
     """Boxes in topological order with the root last, and edges in the order of their targets."""
 
     level: Level
+    graph: Graph
     boxes: list[Box]
     edges: list[Edge]
     names: NameTable
     legend: dict[str, str]  # what each kind of number means here
     notes: list[str] = field(default_factory=list)  # sentences that say what was folded
+    trail: Sequence[str] = ()  # the boxes that this scene is the inside of, from the top down
 
     @property
     def root(self) -> Box:

@@ -5,24 +5,27 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Literal
 
 from microgrid.core.blocks import Block, BlockKind
 from microgrid.engine import Value
 from microgrid.scene.graph import Graph
 from microgrid.scene.scene import BoxKind, Unit
+from microgrid.scene.tensors import Tensor
 
 
 @dataclass(eq=False)
 class Part:
     """A block as it lies in this graph. One that was inferred, not recorded, has no `block`."""
 
-    kind: BlockKind | BoxKind
+    kind: BlockKind | BoxKind | Literal["statement", "run"]
     children: list[Item] = field(default_factory=list)
     block: Block | None = None
     operation: str = ""  # what its box is to say
     holds: Sequence[str] = ()
     unit: Unit | None = None  # of a neuron
     constant: tuple[int, float] | None = None  # a neuron's plain input: its position and number
+    tensors: Sequence[Tensor] = ()  # of an input, or of an array of plain numbers
 
     @cached_property
     def members(self) -> list[Value]:
@@ -69,7 +72,7 @@ class Tree:
         self.top: list[Item] = []
         self.parts: dict[Block, Part] = {}
         for node in graph.order:
-            self._place(node, node.block if node.op else None)
+            self._place(node, graph.definition(node).block if node.op else None)
 
     def _place(self, item: Item, block: Block | None) -> None:
         while block is not None and block not in self.parts:

@@ -19,6 +19,7 @@ from microgrid.pictures import dot
 from microgrid.pictures.layout import roomiest
 from microgrid.pictures.picture import notebook_png, to_svg
 from microgrid.pictures.svg import with_texts
+from microgrid.scene.levels import build_scene
 from microgrid.symbolic.text import NOT_YET
 
 _PALETTE = dot.COLOURS | {
@@ -50,7 +51,11 @@ class Player:
         self.picture = to_svg(derivation.scene, style, roomiest(derivation.scene, style, frames))
         # What shows without scripts cannot scroll, so a large graph shows folded.
         if len(self.picture) > _LARGE:
-            self._still_scene = derivation.view.scene()
+            self._still_scene = (
+                build_scene(derivation.graph.root)
+                if derivation.scene.level == "ops"
+                else derivation.scene
+            )
             self._still_style = replace(style, all_names=False)
             self.still = to_svg(self._still_scene, self._still_style)
         else:

@@ -1,48 +1,158 @@
-"""Neurons that the user wrote by hand with `mg.dot`."""
+"""Neurons that the user wrote by hand: with `mg.dot`, or with * and +."""
 
-from collections.abc import Container, Iterator
+from collections import defaultdict
+from collections.abc import Container, Iterator, Sequence
+from dataclasses import dataclass, field
 
 from microgrid import ops
 from microgrid.engine import Value
 from microgrid.scene.graph import Graph
+from microgrid.scene.labels import Labels
 from microgrid.scene.scene import Unit
 
 ACTIVATIONS = {
     *(ops.sigmoid, ops.tanh, ops.softplus, ops.sign),
     *(ops.relu, ops.leaky_relu, ops.elu, ops.swish),
 }
+_ADDITIONS = {ops.add, ops.total}
+
+Operand = tuple[Value | float, float]  # with the number that it had
 
 
-def written_neurons(graph: Graph, recorded: Container[Value]) -> Iterator[Unit]:
-    """Each `dot` on leaves that has a bias or a built-in activation, outside `recorded`."""
-    units: dict[Value, Unit] = {}
-    for node in graph.order:
-        if node.op is ops.dot and node not in recorded:
-            unit = unit_at(node)
-            if unit and {*unit.weights, unit.bias}.isdisjoint(
-                node_inputs(unit)
-            ):  # w·w is a penalty
-                units[node] = unit
-        elif units and node.op in ACTIVATIONS:
-            z = node.operands[0]
-            if isinstance(z, Value) and z in units and graph.uses[z] == 1:
-                units[z].members.append(node)
-                units[z].activation = _symbol(node)
-    # A bare w·x, with neither bias nor activation, may be any weighted sum.
-    return (unit for unit in units.values() if unit.activation or isinstance(unit.bias, Value))
-
-
-def unit_at(z: Value) -> Unit | None:
+def unit_at(z: Value, dot: Value) -> Unit | None:
     """The neuron that starts at a `dot`, if its weights and its bias are plain parameters."""
-    weights, inputs, bias = ops.split_dot(z.operands)
+    weights, inputs, bias = ops.split_dot(dot.operands)
     parameters = [x for x in (*weights, bias) if isinstance(x, Value)]
     if not weights or not parameters or any(x.op for x in parameters):
         return None
-    return Unit([z], z, weights, inputs, bias, z.operand_data)
+    return Unit([z], z, weights, inputs, bias, dot.operand_data)
 
 
-def node_inputs(unit: Unit) -> list[Value]:
-    return [x for x in unit.inputs if isinstance(x, Value)]
+def written_neurons(graph: Graph, labels: Labels, recorded: Container[Value]) -> list[Unit]:
+    """Those outside the `recorded` nodes, in no order."""
+    activations = {
+        z: node
+        for node, inputs in graph.inputs.items()
+        if inputs and graph.definition(node).op in ACTIVATIONS and node not in recorded
+        if (z := inputs[0]) is graph.definition(node).operands[0] and graph.uses[z] == 1
+    }
+    sums = _WeightedSums(graph, labels, activations)
+    units = [unit for unit in sums.units() if unit.z not in recorded]
+    for z in graph.order:
+        if (
+            (dot := graph.definition(z)).op is ops.dot
+            and z not in recorded
+            and z not in sums.inside
+        ):
+            unit = unit_at(z, dot)
+            # A bare w·x may be any weighted sum, and w·w is a penalty.
+            is_bare = unit and z not in activations and not isinstance(unit.bias, Value)
+            if unit and not is_bare and _nodes([*unit.weights, unit.bias]).isdisjoint(unit.inputs):
+                units.append(unit)
+    for unit in units:
+        if a := [activations[unit.z]] if unit.z in activations else []:
+            unit.members += a
+            unit.activation = _symbol(graph.definition(a[0]))
+    return units
+
+
+@dataclass
+class _Sum:
+    """A run of additions over products and at most one bias."""
+
+    z: Value
+    members: list[Value] = field(default_factory=list)
+    products: list[tuple[Operand, Operand]] = field(default_factory=list)
+    bias: Operand = (0.0, 0.0)
+
+
+class _WeightedSums:
+    """Σ wx + b counts as a neuron if an activation follows, or if all its inputs are neurons."""
+
+    def __init__(self, graph: Graph, labels: Labels, activations: dict[Value, Value]) -> None:
+        self.graph, self.labels = graph, labels
+        self.sums: list[_Sum] = []
+        outputs: set[Value] = set()
+        for z in self._ends_of_runs() if activations else ():
+            if (z in activations or outputs) and (found := self._sum_at(z)):
+                has_bias = isinstance(found.bias[0], Value)
+                after_neurons = all(
+                    a in outputs or b in outputs for (a, _), (b, _) in found.products
+                )
+                if z in activations or (has_bias and after_neurons):
+                    self.sums.append(found)
+                    outputs.add(activations.get(z, z))
+        self._biases = defaultdict[object, set[object]](set)  # that each factor is found with
+        self._weights = set[object]()  # the leaves that somewhere multiply what is no leaf
+        for found in self.sums:
+            for (a, _), (b, _) in found.products:
+                self._biases[a].add(found.bias[0])
+                self._biases[b].add(found.bias[0])
+                if _is_leaf(a) != _is_leaf(b):
+                    self._weights.add(a if _is_leaf(a) else b)
+        self.inside: set[Value] = set()
+
+    def units(self) -> Iterator[Unit]:
+        for found in self.sums:
+            pairs = [sorted(product, key=self._rank_as_weight) for product in found.products]
+            weights, inputs = zip(*pairs)
+            # A weight keeps to its own bias: in tanh(w·h + x), x is none.
+            if all(_is_leaf(w) and len(self._biases[w]) == 1 for w, _ in weights):
+                nodes, numbers = zip(*weights, *inputs, found.bias)
+                self.inside.update(found.members)
+                members = sorted(found.members, key=lambda node: node.serial)
+                yield Unit(members, found.z, *ops.split_dot(nodes), numbers)
+
+    def _rank_as_weight(self, factor: Operand) -> tuple[bool, bool, int, bool]:
+        """Lowest for the weight. A layer's neurons share their inputs, and not their weights."""
+        x = factor[0]
+        is_called_x = isinstance(x, Value) and self.labels[x].startswith("x")
+        return not _is_leaf(x), x not in self._weights, len(self._biases[x]), is_called_x
+
+    def _ends_of_runs(self) -> list[Value]:
+        graph = self.graph
+        additions = [node for node in graph.order if graph.definition(node).op in _ADDITIONS]
+        continued = {x for node in additions for x in graph.inputs[node] if self._is_private(x)}
+        return [node for node in additions if node not in continued]
+
+    def _is_private(self, x: Value) -> bool:
+        """Whether a neuron's box may hide this node."""
+        return self.graph.uses[x] == 1 and x not in self.labels.explicit
+
+    def _sum_at(self, z: Value) -> _Sum | None:
+        found, waiting = _Sum(z), list[Operand]([(z, 0.0)])
+        while waiting:
+            x, number = waiting.pop()
+            if not isinstance(x, Value) or x.op is None:
+                if isinstance(x, Value) or x != 0:
+                    if isinstance(found.bias[0], Value) or found.bias[0] != 0:
+                        return None
+                    found.bias = x, number
+                continue
+            node = self.graph.definition(x)
+            operands = list(zip(node.operands, node.operand_data))
+            if x is not z and not self._is_private(x):
+                return None
+            found.members.append(x)
+            if node.op in _ADDITIONS:
+                waiting += reversed(operands)
+            elif node.op is ops.mul:
+                found.products.append((operands[0], operands[1]))
+            elif node.op is ops.dot:
+                weights, inputs, bias = ops.split_dot(operands)
+                found.products += zip(weights, inputs)
+                waiting.append(bias)
+            else:
+                return None
+        return found if found.products else None
+
+
+def _is_leaf(x: object) -> bool:
+    return isinstance(x, Value) and x.op is None
+
+
+def _nodes(operands: Sequence[Value | float]) -> set[Value]:
+    return {x for x in operands if isinstance(x, Value)}
 
 
 def _symbol(a: Value) -> str:

@@ -5,9 +5,9 @@ from typing import Any
 
 from microgrid.scene import flows
 from microgrid.scene.assembly import Assembly
-from microgrid.scene.presenters import folds, neurons, ops
+from microgrid.scene.presenters import blocks, folds, neurons, ops
 from microgrid.scene.presenters.titles import is_word
-from microgrid.scene.scene import Box, BoxKind, Scene, add_number
+from microgrid.scene.scene import Box, BoxKind, Edge, Scene, add_number
 
 PRESENTERS: dict[BoxKind, Callable[[Assembly, Box, Any], None]] = {
     "input": ops.present,
@@ -18,6 +18,7 @@ PRESENTERS: dict[BoxKind, Callable[[Assembly, Box, Any], None]] = {
     "sum": folds.present,
     "gate": folds.present,
     "fold": folds.present,
+    "block": blocks.present_block,
 }
 
 
@@ -25,17 +26,24 @@ def present(assembly: Assembly) -> Scene:
     graph, boxes = assembly.graph, list(assembly.boxes.values())
     for item, box in assembly.boxes.items():
         first = len(assembly.edges)
-        PRESENTERS[box.kind](assembly, box, item)
+        is_given_tensor = box.kind in ("input", "constant") and box.tensors
+        (blocks.present_given if is_given_tensor else PRESENTERS[box.kind])(assembly, box, item)
         joined = {edge.source for edge in assembly.edges[first:]}
         for source in assembly.sources(item):
             if source not in joined:  # it gives out a vector, which has no one local gradient
                 assembly.edge(source, box)
-    flows.send(boxes, graph.grads if graph.stored else graph.reached)
+    grads = graph.grads if graph.stored else graph.reached
+    flows.send(graph, boxes, grads)
+    flows.share_out(graph, assembly.edges, grads)
     for edge in assembly.edges:
         if edge.local is None and edge.flow is not None and not graph.stored:
             add_number(edge, "flow", "grad", [edge.flow])
     _flag_faults(assembly)
-    return Scene(assembly.cut.level, boxes, assembly.edges, assembly.names, _legend(assembly))
+    owners: list[Box | Edge] = [*boxes, *assembly.edges]
+    for owner in () if graph.has_gradient else owners:
+        owner.numbers = [number for number in owner.numbers if number.kind != "grad"]
+    level, names = assembly.cut.level, assembly.names
+    return Scene(level, graph, boxes, assembly.edges, names, _legend(assembly))
 
 
 def _flag_faults(assembly: Assembly) -> None:
@@ -51,7 +59,11 @@ def _flag_faults(assembly: Assembly) -> None:
 def _legend(assembly: Assembly) -> dict[str, str]:
     root = assembly.names[assembly.graph.root]
     gradient = f"gradient ∂{root if is_word(root) else 'out'}/∂node"
-    slope = "local gradient" if assembly.cut.level == "ops" else "slope f′(z), local gradient"
+    slope = (
+        "local gradient"
+        if assembly.cut.level in ("ops", "blocks")
+        else "slope f′(z), local gradient"
+    )
     return {
         "parameter": "weight, bias",
         "value": "value",

@@ -11,7 +11,9 @@ from microgrid.symbolic.text import counted, digits_to_keep, format_entries
 MOST_LOOSE_INPUTS = 12  # with no box, such as a penalty's weights, that still get a link each
 
 
-def present(assembly: Assembly, box: Box, node: Value) -> None:
+def present(assembly: Assembly, box: Box, output: Value) -> None:
+    node = assembly.graph.definition(output)
+
     def name(x: Value) -> str:
         return assembly.names[x] if assembly.worked or assembly.names.is_real(x) else ""
 
@@ -44,7 +46,7 @@ def _link(assembly: Assembly, box: Box, node: Value) -> None:
     for position, (x, local) in enumerate(zip(node.operands, node.partials)):
         if not isinstance(x, Value):
             continue
-        link = Link(x, node, local, position, flat=local == 0 and node.zero_is_flat)
+        link = Link(x, box.node, local, position, flat=local == 0 and node.zero_is_flat)
         if x in assembly.giving:
             link.edge = assembly.labelled_edge(assembly.giving[x], box, local)
         if link.edge or links_all:

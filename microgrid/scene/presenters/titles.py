@@ -13,7 +13,7 @@ HOLE = "·"  # an input with no name. A letter could be taken for one of the use
 
 _WORD_MARKS = str.maketrans("", "", "_,[]⁽⁾‖")
 _MOST_OPERANDS = 3
-_LONGEST_OPERAND = 8
+_LONGEST_OPERAND = 16
 
 
 class _TitleWriter(Writer):
@@ -41,7 +41,11 @@ def write_op(node: Value, name: Callable[[Value], str], named: bool) -> tuple[st
     else:
         order_shows = op in (ops.sub, ops.div, ops.power) and holes < len(terms)
         says_more = order_shows or not holes or any(x.is_constant for x in terms)
-        worth_spelling = named or says_more or op in (ops.neg, ops.identity)
+        worth_spelling = (
+            (named and (holes < 2 or holes < len(terms)))
+            or says_more
+            or op in (ops.neg, ops.identity)
+        )
     if not worth_spelling:
         return symbol, False
     if op is ops.chosen:

@@ -1,0 +1,64 @@
+"""Too many boxes in a row become a few runs, each of which opens in its turn."""
+
+import math
+from collections.abc import Callable, Hashable, Sequence
+
+from microgrid.scene.tree import Item, Part, members_of
+
+MOST_STEPS = 16  # boxes other than inputs, at one level
+_LONGEST_TURN = 6  # boxes
+_SHORTEST_RUN = 4
+_RUNS = 8  # that a long row is cut into
+
+
+def shortened(
+    items: Sequence[Item],
+    is_named: Callable[[Item], bool],
+    likeness: Callable[[Item], Hashable],
+    keep_ends: bool,
+) -> list[Item]:
+    """At most `MOST_STEPS` items. With `keep_ends`, a loop shows its first and last turns."""
+    runs = [[item] for item in items]
+    if len(runs) > MOST_STEPS:
+        runs = _up_to_names(items, is_named)
+    if len(runs) > MOST_STEPS and keep_ends:
+        runs = _without_middle_turns(runs, [likeness(run[-1]) for run in runs])
+    if len(runs) > 2 * MOST_STEPS or (len(runs) > MOST_STEPS and not keep_ends):
+        size = max(_SHORTEST_RUN, math.ceil(len(runs) / _RUNS))
+        runs = [_joined(runs[start : start + size]) for start in range(0, len(runs), size)]
+    while len(runs) > MOST_STEPS:
+        weights = [sum(len(members_of(item)) for item in run) for run in runs]
+        lightest = min(range(len(runs) - 1), key=lambda i: weights[i] + weights[i + 1])
+        runs[lightest : lightest + 2] = [_joined(runs[lightest : lightest + 2])]
+    return [run[0] if len(run) == 1 else Part("run", run) for run in runs]
+
+
+def _up_to_names(items: Sequence[Item], is_named: Callable[[Item], bool]) -> list[list[Item]]:
+    """What has no name goes first: it joins the next item that has one."""
+    named = list(map(is_named, items))
+    if sum(named[:-1]) == 0:
+        return [[item] for item in items]
+    runs: list[list[Item]] = [[]]
+    for item, ends_run in zip(items, named):
+        runs[-1].append(item)
+        if ends_run:
+            runs.append([])
+    return [run for run in runs if run]
+
+
+def _without_middle_turns(runs: list[list[Item]], likenesses: list[Hashable]) -> list[list[Item]]:
+    start = end = 0
+    for turn in range(1, _LONGEST_TURN + 1):
+        first = 0
+        for i in range(turn, len(runs) + 1):
+            if i == len(runs) or likenesses[i] != likenesses[i - turn]:
+                kept = max(turn, 2)
+                whole_turns = (i - first - kept - turn) // turn
+                if whole_turns * turn > max(end - start, 1):
+                    start, end = first + kept, first + kept + whole_turns * turn
+                first = i - turn + 1
+    return [*runs[:start], _joined(runs[start:end]), *runs[end:]] if end else runs
+
+
+def _joined(runs: Sequence[list[Item]]) -> list[Item]:
+    return [item for run in runs for item in run]

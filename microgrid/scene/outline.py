@@ -1,0 +1,139 @@
+"""The tree as detail="blocks" walks it: what shows at the top, and what each box opens into."""
+
+from collections import defaultdict
+from collections.abc import Collection, Hashable, Iterator, Sequence
+from functools import cached_property
+
+from microgrid.engine import Value
+from microgrid.scene.catalogue import Catalogue
+from microgrid.scene.cuts import Cut, closing
+from microgrid.scene.inference.inputs import input_parts, plain_operands
+from microgrid.scene.inference.runs import MOST_STEPS, shortened
+from microgrid.scene.inference.statements import Statements, among
+from microgrid.scene.labels import Labels
+from microgrid.scene.neurons import Network
+from microgrid.scene.tree import Item, Part, members_of
+
+MOST_BOXES = 25  # at one level
+_FEW_OPS = 10  # a statement of no more opens straight into its ops
+_FEW_LINES = 8  # a loop with no more in all shows them, and not its turns
+
+
+class Outline:
+    def __init__(self, network: Network, labels: Labels, catalogue: Catalogue) -> None:
+        self.graph, self.network, self.labels = network.graph, network, labels
+        self.catalogue, self._statements = catalogue, Statements(self.graph, labels, catalogue)
+        self._insides: dict[Part, list[Item]] = {}
+
+    @cached_property
+    def top(self) -> list[Item]:
+        items = _unwrapped([x for x in self.network.tree.top if isinstance(x, Part) or x.op])
+        while len(items) == 1 and isinstance(items[0], Part) and _only_calls(items[0]):
+            items = _unwrapped(items[0].children)
+        return self._shortened(self._statements.of(self._with_neurons(items)), keep_ends=True)
+
+    def inside(self, part: Part) -> list[Item]:
+        if part not in self._insides:
+            self._insides[part] = self._inside(part)
+        return self._insides[part]
+
+    def _inside(self, part: Part) -> list[Item]:
+        items = _unwrapped(part.children)
+        while len(items) == 1 and isinstance(items[0], Part):
+            part, items = items[0], _unwrapped(items[0].children)
+        is_code = part.kind in ("call", "turn", "gate")
+        if is_code and len(lines := self._statements.of(self._with_neurons(items))) > 1:
+            items = lines
+        elif len(items) > _FEW_OPS and part.kind != "run":
+            items = self._statements.within(items)
+        return self._shortened(items, keep_ends=part.kind != "run")
+
+    def _shortened(self, items: Sequence[Item], keep_ends: bool) -> list[Item]:
+        ordered = list(among(self.graph, items))
+        return shortened(ordered, self._statements.is_named, self._likeness, keep_ends)
+
+    def _likeness(self, item: Item) -> Hashable:
+        """The same for the boxes that one line of a loop makes on each turn."""
+        last = members_of(item)[-1]
+        if isinstance(item, Part) and item.block:
+            return item.kind, getattr(item.block.detail, "text", item.block.name)
+        return self.labels[last], self.graph.definition(last).op
+
+    def _with_neurons(self, items: Sequence[Item]) -> list[Item]:
+        """Neurons that were written by hand get parts, as those of `nn` have, and so do layers."""
+        loose, found = set(items), list[Item]()
+        for units in self.network.layer_uses():
+            if not units[0].recorded and all(loose.issuperset(unit.members) for unit in units):
+                neurons: list[Item] = [Part("neuron", list(x.members), unit=x) for x in units]
+                found.append(Part("layer", neurons) if len(neurons) > 1 else neurons[0])
+                loose.difference_update(*(unit.members for unit in units))
+        return [item for item in items if item in loose] + found
+
+    def cut(self, focus: Part | None = None, opened: Collection[Part] = ()) -> Cut:
+        """The inside of `focus` with what it takes from outside, or else the whole graph."""
+        steps = list(self._opened(self.top if focus is None else self.inside(focus), opened))
+        inputs = {node: self.graph.inputs[node] for step in steps for node in members_of(step)}
+        users = defaultdict[Value, set[Item]](set)  # of each node from outside
+        for step in steps:
+            for x in {x for node in members_of(step) for x in inputs[node]}.difference(inputs):
+                users[x].add(step)
+        if focus is None:
+            users |= {x: users[x] for x in self.graph.outputs if x.op is None}
+        constants = {step: list(plain_operands(step)) for step in steps}
+        constants = _shared(constants) if len(steps) <= MOST_STEPS else {}
+        room = MOST_BOXES - len(steps) - len({x for found in constants.values() for x in found})
+        given = input_parts(users, self.catalogue, self.labels, room, whole=focus is None)
+        outside = {x: () for item in given for x in members_of(item)}
+        nodes = outside | dict(sorted(inputs.items(), key=lambda pair: pair[0].serial))
+        parts = [item for item in (*given, *steps) if isinstance(item, Part)]
+        cut: dict[Item, Sequence[Item]] = {}
+        for item, sources in closing(nodes, parts, users.keys() - outside.keys()).items():
+            cut |= {constant: () for constant in constants.get(item, ()) if constant not in cut}
+            cut[item] = [*sources, *constants.get(item, ())]
+        return Cut("blocks", cut)
+
+    def _opened(self, items: Sequence[Item], opened: Collection[Part]) -> Iterator[Item]:
+        for item in items:
+            if isinstance(item, Part) and item in opened:
+                yield from self._opened(self.inside(item), opened)
+            else:
+                yield item
+
+
+def _unwrapped(items: Sequence[Item]) -> list[Item]:
+    """Without the parts that would add a level and say nothing."""
+    found: list[Item] = []
+    lines = sum(len(x.children) if _is_turn(x) and isinstance(x, Part) else 1 for x in items)
+    for item in items:
+        is_short_turn = _is_turn(item) and (lines <= _FEW_LINES or lines == len(items))
+        if isinstance(item, Part) and (item.kind in ("record", "network") or is_short_turn):
+            found += _unwrapped(item.children)
+        else:
+            found.append(item)
+    return found
+
+
+def _is_turn(item: Item) -> bool:
+    return isinstance(item, Part) and item.kind == "turn"
+
+
+def _only_calls(part: Part) -> bool:
+    """Whether a part that is all there is to show would hide the user's own structure."""
+    calls = any(isinstance(x, Part) and x.kind != "array" for x in part.children)
+    return part.kind in ("call", "turn") or (part.kind == "line" and calls and _is_deep(part))
+
+
+def _is_deep(line: Part) -> bool:
+    parts = [x for x in line.children if isinstance(x, Part)]
+    return len(line.children) > 1 or parts[0].kind in ("call", "network")
+
+
+def _shared(constants: dict[Item, list[Part]]) -> dict[Item, list[Part]]:
+    """One part for plain arrays that are equal."""
+    known: dict[Hashable, Part] = {}
+
+    def first(part: Part) -> Part:
+        (tensor,) = part.tensors
+        return known.setdefault((tensor.shape, tensor.values.tobytes()), part)
+
+    return {step: list(dict.fromkeys(map(first, parts))) for step, parts in constants.items()}

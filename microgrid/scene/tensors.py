@@ -1,0 +1,76 @@
+"""Numbers, vectors and matrices of a graph's nodes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from microgrid.core.blocks import Shape
+from microgrid.engine import Value
+
+Index = tuple[int | slice, ...]
+
+
+@dataclass(eq=False)
+class Tensor:
+    """`nodes` has None for a plain number, and for an entry that does not lead to the output.
+
+    `values` has NaN where even the entry's number is unknown.
+    """
+
+    label: str  # the user's name for it, or its place in a network; empty if it has neither
+    nodes: np.ndarray
+    values: np.ndarray
+    whole: Tensor | None = None  # of which this is the part at `index`
+    index: Index = ()
+
+    @classmethod
+    def of(
+        cls,
+        label: str,
+        nodes: Sequence[Value | None],
+        shape: Shape,
+        values: Mapping[Value, float],
+        numbers: Sequence[float] = (),
+    ) -> Tensor:
+        """Row by row. `values` are the graph's, and `numbers` serve for entries outside it."""
+        kept = [x if x in values else None for x in nodes]
+        known = numbers or [math.nan] * len(kept)
+        floats = [number if x is None else values[x] for x, number in zip(kept, known)]
+        return cls(label, np.fromiter(kept, object).reshape(shape), np.reshape(floats, shape))
+
+    @property
+    def shape(self) -> Shape:
+        return self.nodes.shape
+
+    @cached_property
+    def places(self) -> dict[Value, tuple[int, ...]]:
+        """Where each node first stands."""
+        places: dict[Value, tuple[int, ...]] = {}
+        for place, node in zip(np.ndindex(self.shape), self.nodes.flat):
+            if node is not None:
+                places.setdefault(node, place)
+        return places
+
+    def read(self, numbers: Mapping[Value, float]) -> np.ndarray:
+        """Each entry's number, such as its gradient. An entry that has none gets 0."""
+        return np.reshape([numbers.get(x, 0.0) for x in self.nodes.flat], self.shape)
+
+    def around(self, nodes: Iterable[Value]) -> Tensor:
+        """The smallest box of entries that holds these nodes."""
+        nodes = set(nodes)
+        if len(nodes) == len(self.places) > 1:
+            return self
+        places = np.array([self.places[node] for node in nodes])
+        ends = zip(places.min(axis=0).tolist(), places.max(axis=0).tolist())
+        index = [low if low == high else slice(low, high + 1) for low, high in ends]
+        while index and index[-1] == slice(0, self.shape[len(index) - 1]):
+            index.pop()
+        if not index:
+            return self
+        at = (*index, ...)
+        return Tensor(self.label, self.nodes[at], self.values[at], self, tuple(index))
