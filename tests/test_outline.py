@@ -31,6 +31,8 @@ def check(scene, engine):
         for tensor, share in edge.shares.items():
             totals[tensor] = totals[tensor] + share
     for box in scene.boxes:
+        used_inside = {x for node in box.members for x in scene.graph.inputs[node]}
+        leaving = set(box.outputs) - used_inside - {scene.graph.root}
         numbers = {number.key: number.entries for number in box.numbers}
         for i, tensor in enumerate(box.tensors if box.kind != "constant" else ()):
             values, grads = numbers[f"value{i or ''}"], numbers[f"grad{i or ''}"]
@@ -41,7 +43,7 @@ def check(scene, engine):
                     continue
                 assert value == node.data
                 assert grad == pytest.approx(engine.get(node, grad), abs=1e-12)
-                if not scene.trail and node in box.outputs and node is not scene.graph.root:
+                if not scene.trail and node in leaving:
                     assert total == pytest.approx(grad, abs=1e-12)
 
 
