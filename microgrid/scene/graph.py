@@ -2,7 +2,7 @@
 
 import copy
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from itertools import chain
 from math import isfinite
@@ -46,7 +46,7 @@ class Graph:
         return self._definitions.get(node, node)
 
     def edges(self, node: Value) -> list[tuple[Value, float]]:
-        return self.definition(node).edges()
+        return self._definitions.get(node, node).edges()
 
     @property
     def has_gradient(self) -> bool:
@@ -58,7 +58,8 @@ class Graph:
         """Each node's number in the pass that made the graph, even if a leaf was updated since."""
         values = {node: node.output for node in self.order}
         for node in self.order:
-            values.update(self.definition(node).inputs_as_used)
+            if node.op:
+                values.update(self._definitions.get(node, node).inputs_as_used)
         return values
 
     @cached_property
@@ -90,6 +91,10 @@ class Graph:
 
     def leaving(self, members: Sequence[Value]) -> list[Value]:
         """The members that something else uses, or that are outputs of the whole graph."""
+        if 2 * len(members) > len(self.order):  # then the others are fewer to go through
+            others = self.inputs.keys() - members
+            used = self._output_set.union(*map(self.inputs.__getitem__, others))
+            return [x for x in members if x in used]
         inner_uses = Counter(chain.from_iterable(map(self.inputs.__getitem__, members)))
         return [x for x in members if self.uses[x] > inner_uses[x] or x in self._output_set]
 
@@ -131,7 +136,11 @@ class Graph:
                 self._definitions[node].block = node.block
 
     def _drop_zeros(self) -> None:
-        zeros = {x for x in self.inputs if x.op is ops.add and _starts_a_sum(x)}
+        zeros = {
+            x
+            for x in self.inputs
+            if x.op is ops.add and len(self.inputs[x]) == 1 and _starts_a_sum(x)
+        }
         if not zeros:
             return
         uses = Counter(chain(self.outputs, *self.inputs.values()))
@@ -155,7 +164,9 @@ def _as_outputs(given: Outputs) -> list[Value]:
     return sorted(set(outputs), key=lambda node: node.serial)
 
 
-def _ancestors(outputs: Iterable[Value], open_gates: bool) -> list[Value]:
+def _ancestors(outputs: Sequence[Value], open_gates: bool) -> list[Value]:
+    if len(outputs) == 1 and not open_gates:
+        return topological_order(outputs[0])
     found, waiting = dict[Value, None](), list(outputs)
     while waiting:
         new = topological_order(waiting.pop(), stop=found.__contains__ if found else None)

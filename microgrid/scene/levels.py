@@ -110,7 +110,7 @@ def _cuts(structure: Structure, detail: Detail, worked: bool) -> Iterator[tuple[
     cut = ops = by_ops(graph, structure.tree)
     if detail == "ops" or (detail == "auto" and len(units) <= 1):
         yield cut, detail == "ops"
-    has_names = any(labels[node] for node in graph.order[:-1] if node.op)
+    has_names = any(x.op and x is not graph.root for x in (*labels.scalars, *labels.tensors))
     prefers_blocks = detail == "auto" and (has_names or len(graph.outputs) > 1)
     if prefers_blocks and network.is_recurrent:
         return

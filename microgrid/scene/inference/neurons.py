@@ -22,8 +22,8 @@ Operand = tuple[Value | float, float]  # with the number that it had
 def unit_at(z: Value, dot: Value) -> Unit | None:
     """The neuron that starts at a `dot`, if its weights and its bias are plain parameters."""
     weights, inputs, bias = ops.split_dot(dot.operands)
-    parameters = [x for x in (*weights, bias) if isinstance(x, Value)]
-    if not weights or not parameters or any(x.op for x in parameters):
+    made_by = {x.op for x in (*weights, bias) if isinstance(x, Value)}
+    if not weights or made_by != {None}:
         return None
     return Unit([z], z, weights, inputs, bias, dot.operand_data)
 
@@ -33,12 +33,12 @@ def written_neurons(graph: Graph, labels: Labels, recorded: Container[Value]) ->
     activations = {
         z: node
         for node, inputs in graph.inputs.items()
-        if inputs and graph.definition(node).op in ACTIVATIONS and node not in recorded
+        if inputs and node not in recorded and graph.definition(node).op in ACTIVATIONS
         if (z := inputs[0]) is graph.definition(node).operands[0] and graph.uses[z] == 1
     }
     sums = _WeightedSums(graph, labels, activations)
     units = [unit for unit in sums.units() if unit.z not in recorded]
-    for z in graph.order:
+    for z in (node for node in graph.order if node not in recorded):
         if (
             (dot := graph.definition(z)).op is ops.dot
             and z not in recorded
