@@ -118,3 +118,16 @@ def test_a_layer_applied_three_times_has_one_w_and_true_equations():
     loss.backward()
     np.testing.assert_allclose(total, [[w.grad for w in n.w] for n in layer.neurons], atol=1e-10)
     np.testing.assert_allclose(defined("∂L/∂W"), total, atol=1e-10)
+
+
+def test_named_vectors_of_single_values_draw_as_vectors():
+    K = [[Value(k) for k in row] for row in [[1, 2], [0, 1], [1, -1]]]
+    q, u = [Value(1), Value(0.5)], [Value(1), Value(2), Value(3)]
+    s = [sum(a * b for a, b in zip(k, q)) / 2 for k in K]
+    powers = [score.exp() for score in s]
+    total = sum(powers)
+    alpha = [power / total for power in powers]
+    o = sum(a * b for a, b in zip(alpha, u))
+    names = {"K": K, "q": q, "u": u, "s": s, "alpha": alpha, "o": o}
+    boxes = mg.draw((o - 1) ** 2, names=names).scene.boxes
+    assert [box.name for box in boxes] == ["K", "q", "u", "s", "α", "o", "out"]

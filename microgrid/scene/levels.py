@@ -19,6 +19,7 @@ MOST_BOXES = 2_000  # at a level that was asked for by name
 MOST_EDGES = 4_000
 MOST_WEIGHTS = 1_000
 MOST_ON_A_SCREEN = 200  # boxes; not worth building a larger scene to find that it does not fit
+_MOST_BESIDE_NAMES = 25  # boxes; among more, the few that the user named are hard to find
 _LONGEST_TERM = 60  # boxes
 _MOST_WORKED = 300  # nodes left unfolded: a player scrolls and a page turns
 _DEEP = 10  # neurons; a deeper network with only one or two in a layer is drawn as a chain
@@ -108,10 +109,11 @@ def _cuts(structure: Structure, detail: Detail, worked: bool) -> Iterator[tuple[
     graph, network, labels = structure.graph, structure.network, structure.labels
     units = network.units if detail != "auto" or network.is_deliberate else []
     cut = ops = by_ops(graph, structure.tree)
-    if detail == "ops" or (detail == "auto" and len(units) <= 1):
-        yield cut, detail == "ops"
     has_names = any(x.op and x is not graph.root for x in (*labels.scalars, *labels.tensors))
     prefers_blocks = detail == "auto" and (has_names or len(graph.outputs) > 1)
+    drowns_names = has_names and len(cut.inputs) > _MOST_BESIDE_NAMES
+    if detail == "ops" or (detail == "auto" and len(units) <= 1 and not drowns_names):
+        yield cut, detail == "ops"
     if prefers_blocks and network.is_recurrent:
         return
     if units:
