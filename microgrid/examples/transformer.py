@@ -53,11 +53,19 @@ class GPT(Module):
         Z = Y + feed_forward(norm(Y), self.W1, self.W2)
         return Z @ self.U
 
-    def loss(self, word: str) -> Value:
-        """The mean cross-entropy of each letter, and of the end, given the letters before it."""
+    @staticmethod
+    def tokens(word: str) -> list[int]:
+        """A word between two dots, as whole numbers. Words of one length then share a tape."""
         if not set(word) <= set(string.ascii_lowercase):
             raise ValueError(f"a word is made of the letters a to z, and {word!r} is not")
-        tokens = [TOKENS.index(letter) for letter in f".{word}."]
+        return [TOKENS.index(letter) for letter in f".{word}."]
+
+    def loss(self, word: str | Sequence[int]) -> Value:
+        """The mean cross-entropy of each letter, and of the end, given the letters before it.
+
+        It takes a word, or its `tokens`.
+        """
+        tokens = self.tokens(word) if isinstance(word, str) else word
         return mean_cross_entropy(self(tokens[:-1]), tokens[1:])
 
 

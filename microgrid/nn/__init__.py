@@ -1,6 +1,7 @@
 """Neural networks: on Values to look at, and in matrix form to train."""
 
 from microgrid.nn.backpropagation import backprop
+from microgrid.nn.general import train
 from microgrid.nn.history import History
 from microgrid.nn.losses import (
     binary_cross_entropy,
@@ -39,5 +40,6 @@ __all__ = [
     "separating_lines",
     "softmax",
     "squared_error",
+    "train",
     "xor_network",
 ]
