@@ -19,6 +19,7 @@ from microgrid import ops
 from microgrid.core import custom
 from microgrid.core.arguments import Intermediate
 from microgrid.core.blocks import Block
+from microgrid.core.differentiating import sources_behind
 from microgrid.core.node import next_serial
 from microgrid.core.operation import Op
 from microgrid.derivatives import Gate
@@ -52,7 +53,16 @@ def _class_of(node: Value) -> type[Value]:
     return Value if isinstance(node, Intermediate) else type(node)
 
 
+def _refuse_if_differentiated_by(node: Value) -> None:
+    if node in sources_behind(node):
+        raise TypeError(
+            "a copy of an argument that is differentiated would drop its gradient. Use the Values "
+            "themselves: list(v) or v.copy() copies their container, and .detach() gives a constant"
+        )
+
+
 def _reduce_value(node: Value) -> tuple[Any, ...]:
+    _refuse_if_differentiated_by(node)
     attributes = getattr(node, "__dict__", None)  # a user's subclass has them
     if node.op is None and node.block is None:
         return (
@@ -108,6 +118,7 @@ def _block_from_role(node: Value, role: Any) -> None:
 
 
 def _copy_value(node: Value) -> Value:
+    _refuse_if_differentiated_by(node)
     twin = _restore_node({}, None, _read_slots(node), _class_of(node))
     twin.block = None
     getattr(twin, "__dict__", {}).update(getattr(node, "__dict__", {}))
