@@ -1,7 +1,7 @@
 """Ways to make Values that are more than one call of an op."""
 
 import inspect
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from microgrid import ops
 from microgrid.arrays import Array, array, as_array, operations
+from microgrid.arrays.values import as_result
 from microgrid.core import operation
 from microgrid.core.node import snapshot, weighted_sum
 from microgrid.core.operation import NUMBER, Op
@@ -57,6 +58,26 @@ def sum(values: Iterable[Any], axis: operations.Axis = None, *, keepdims: bool =
         given = np.asarray(values if isinstance(values, np.ndarray) else list(values))
         return (as_array(given) if given.dtype == object else given).sum(axis, keepdims=keepdims)
     return ops.total(*(values.flat if isinstance(values, np.ndarray) else values))
+
+
+def logsumexp(
+    values: Iterable[Any], axis: operations.Axis = None, *, keepdims: bool = False
+) -> Any:
+    """log(Σ exp(x)), as one node that does not overflow. An array can take it along an `axis`.
+
+    >>> logsumexp([Value(1000.0), 1000.0]).local_grads
+    (0.5,)
+    """
+    given = values if isinstance(values, np.ndarray) else np.array(list(values))
+    if not given.size:
+        raise ValueError("there is no logsumexp of no entries")
+    if given.dtype != object:
+        along: Callable[..., Any] = np.logaddexp.reduce
+        return along(given * 1.0, axis, keepdims=keepdims)
+    if axis is None and not keepdims and not isinstance(given, Array):
+        return ops.logsumexp(*given.flat)
+    lanes = operations.reduce("logsumexp", lambda lane: ops.logsumexp(*lane), given, axis, keepdims)
+    return as_result(lanes)
 
 
 def where(condition: Any, if_true: Any, if_false: Any) -> Any:

@@ -7,6 +7,7 @@ An op is `flat` if a slope of 0 means that it is constant there, as a dead ReLU 
 passes through it then, not even an infinite one.
 """
 
+import functools
 import math
 import operator
 import sys
@@ -21,6 +22,7 @@ T = TypeVar("T")
 
 TABLE: dict[str, Op] = {}
 SMALLEST = sys.float_info.min  # 1 / x overflows just below this
+LN_2, LN_10 = math.log(2), math.log(10)
 
 
 def row(
@@ -217,3 +219,128 @@ one_minus_tanh_squared: Op = row(
 
 # The branch that `mg.where` took. The other one is no input, so it cannot touch a gradient.
 chosen = row("where", operator.pos, lambda y, x: (1.0,), notation="{0}")
+
+
+# The rest of NumPy's functions, under its names. 1 − x² is factored, to keep its digits near ±1.
+
+# fmt: off
+square = row("square", lambda x: x * x, lambda y, x: (2 * x,))
+reciprocal = row("reciprocal", lambda x: 1 / x, lambda y, x: (-y / x,), domain="division by zero")
+exp2 = row("exp2", lambda x: 2.0**x, lambda y, x: (LN_2 * y,), array=np.exp2)
+log2 = row("log2", math.log2, lambda y, x: (1 / LN_2 / x,), array=np.log2, domain="it needs x > 0")
+log10 = row("log10", math.log10, lambda y, x: (1 / LN_10 / x,), array=np.log10,
+            domain="it needs x > 0")
+sinh = row("sinh", math.sinh, lambda y, x: (cosh(x),), array=np.sinh)
+cosh: Op = row("cosh", math.cosh, lambda y, x: (sinh(x),), array=np.cosh)
+arcsin = row("arcsin", math.asin, lambda y, x: (div(1, sqrt((1 - x) * (1 + x))),),
+             array=np.arcsin, domain="it needs −1 ≤ x ≤ 1")
+arccos = row("arccos", math.acos, lambda y, x: (div(-1, sqrt((1 - x) * (1 + x))),),
+             array=np.arccos, domain="it needs −1 ≤ x ≤ 1")
+arctan = row("arctan", math.atan, lambda y, x: (1 / (1 + x * x),), array=np.arctan)
+arcsinh = row("arcsinh", math.asinh, lambda y, x: (1 / hypot(x, 1.0),), array=np.arcsinh)
+arccosh = row("arccosh", math.acosh, lambda y, x: (div(1, sqrt(x - 1) * sqrt(x + 1)),),
+              array=np.arccosh, domain="it needs x ≥ 1")
+arctanh = row("arctanh", math.atanh, lambda y, x: (1 / ((1 - x) * (1 + x)),), array=np.arctanh,
+              domain="it needs −1 < x < 1")
+arctan2 = row("arctan2", math.atan2,
+              lambda y, a, b: (b / hypot(a, b) / hypot(a, b), -a / hypot(a, b) / hypot(a, b)),
+              array=np.arctan2)
+hypot: Op = row("hypot", math.hypot,  # at the origin its slope is 0, as that of |x| is
+                lambda y, a, b: (a / where(y == 0.0, 1.0, y), b / where(y == 0.0, 1.0, y)),
+                array=np.hypot)
+degrees = row("degrees", math.degrees, lambda y, x: (180 / math.pi,), array=np.degrees)
+radians = row("radians", math.radians, lambda y, x: (math.pi / 180,), array=np.radians)
+mod = row("mod", operator.mod, lambda y, a, b: (1.0, -floor_divide(a, b)),
+          domain="division by zero")
+floor_divide: Op = row("floor_divide", operator.floordiv, lambda y, a, b: (0.0, 0.0),
+                       domain="division by zero", flat=True)
+floor = row("floor", lambda x: where(abs(x) < math.inf, x // 1.0, x), lambda y, x: (0.0,),
+            array=np.floor, flat=True)
+ceil = row("ceil", lambda x: -floor(-x), lambda y, x: (0.0,), array=np.ceil, flat=True)
+fmax = row("fmax", lambda a, b: maximum(*_without_nan(a, b)),
+           lambda y, a, b: _shares_without_nan(maximum, a, b), array=np.fmax, flat=True)
+fmin = row("fmin", lambda a, b: minimum(*_without_nan(a, b)),
+           lambda y, a, b: _shares_without_nan(minimum, a, b), array=np.fmin, flat=True)
+# fmt: on
+
+
+def _without_nan(a: Any, b: Any) -> tuple[Any, Any]:
+    return where(a != a, b, a), where(b != b, a, b)
+
+
+def _shares_without_nan(op: Op, a: Any, b: Any) -> tuple[Any, Any]:
+    is_a_known, is_b_known = abs(a) >= 0.0, abs(b) >= 0.0
+    share = where(is_a_known, where(is_b_known, op.partials(None, a, b)[0], 1.0), 0.0)
+    return share, 1 - share
+
+
+def _rint(x: Any) -> Any:
+    below = floor(x)
+    goes_up = (x - below > 0.5) | ((x - below == 0.5) & (below % 2.0 == 1.0))  # a tie goes to even
+    return where(goes_up, below + 1, below)
+
+
+def _sinc(x: Any) -> Any:
+    whole = rint(x)  # taken off first, since πx would round away what is left
+    sine = (1 - 2 * (whole % 2.0)) * sin(math.pi * (x - whole))
+    return where(x == 0.0, 1.0, lambda: sine / (math.pi * x))
+
+
+def _sinc_partials(y: Any, x: Any) -> tuple[Any]:
+    def series() -> Any:  # near 0 the closed form is a difference of nearly equal numbers
+        s = (math.pi * x) ** 2
+        return -(math.pi**2) / 3 * x * (1 - s / 10 * (1 - s / 28 * (1 - s / 54 * (1 - s / 88))))
+
+    return (where(abs(x) < 0.05, series, lambda: (cos(math.pi * (x % 2.0)) - y) / x),)
+
+
+rint = row("rint", _rint, lambda y, x: (0.0,), array=np.rint, flat=True)
+sinc = row("sinc", _sinc, _sinc_partials)
+
+
+# The normal distribution. NumPy has no erf, so on arrays it is worked entry by entry.
+
+
+def _erf_slope(x: Any) -> Any:
+    return 2 / math.sqrt(math.pi) * exp(-(x * x))
+
+
+def _normal_cdf(x: Any) -> Any:
+    return erfc(-x / math.sqrt(2)) / 2  # 1 + erf would leave nothing of the left tail
+
+
+erf = row("erf", math.erf, lambda y, x: (_erf_slope(x),), array=np.vectorize(math.erf, "d"))
+erfc = row("erfc", math.erfc, lambda y, x: (-_erf_slope(x),), array=np.vectorize(math.erfc, "d"))
+gelu = row(
+    "gelu",
+    lambda x: x * _normal_cdf(x),
+    lambda y, x: (_normal_cdf(x) + x * exp(-(x * x) / 2) / math.sqrt(2 * math.pi),),
+    symbol="GELU",
+)
+
+
+# Sums of exponentials. The largest term is taken out, so that none overflows.
+
+
+def _logsumexp(*xs: Any) -> Any:
+    top = functools.reduce(maximum, xs)
+    ties = sum([where(x < top, 0.0, 1.0) for x in xs], -1.0)
+    return top + log1p(sum([where(x < top, exp(x - top), 0.0) for x in xs], ties))
+
+
+def _softmax(y: Any, *xs: Any) -> list[Any]:
+    terms = [exp(x - y) for x in xs]
+    whole = total(*terms)  # 1, but for the rounding of a large y
+    return [term / whole for term in terms]
+
+
+logsumexp = row("logsumexp", _logsumexp, _softmax)
+logaddexp = row(
+    "logaddexp", _logsumexp, lambda y, a, b: (sigmoid(a - b), sigmoid(b - a)), array=np.logaddexp
+)
+logaddexp2 = row(
+    "logaddexp2",
+    lambda a, b: maximum(a, b) + log1p(where(a == b, 1.0, exp2(-abs(a - b)))) / LN_2,
+    lambda y, a, b: (sigmoid(LN_2 * (a - b)), sigmoid(LN_2 * (b - a))),
+    array=np.logaddexp2,
+)

@@ -41,6 +41,30 @@ FUNCTIONS = {
     "max": max,
     "min": min,
     "softplus": lambda x: mp.log1p(mp.exp(x)),
+    **{
+        f"arc{name}": getattr(mp, f"a{name}")
+        for name in ["sin", "cos", "tan", "sinh", "cosh", "tanh", "tan2"]
+    },
+    **{
+        name: getattr(mp, name)
+        for name in ["sinh", "cosh", "log10", "hypot", "erf", "erfc", "floor", "ceil"]
+    },
+    "degrees": mp.degrees,
+    "radians": mp.radians,
+    "square": lambda x: x**2,
+    "reciprocal": lambda x: 1 / x,
+    "exp2": lambda x: 2**x,
+    "log2": lambda x: mp.log(x, 2),
+    "mod": lambda a, b: a % b,
+    "floor_divide": lambda a, b: mp.floor(a / b),
+    "rint": mp.nint,
+    "fmax": max,
+    "fmin": min,
+    "sinc": mp.sincpi,
+    "GELU": lambda x: x * mp.ncdf(x),
+    "logsumexp": lambda *xs: mp.log(sum(map(mp.exp, xs))),
+    "logaddexp": lambda a, b: mp.log(mp.exp(a) + mp.exp(b)),
+    "logaddexp2": lambda a, b: mp.log(2**a + 2**b, 2),
     "ReLU": lambda x: max(x, 0),
     "LeakyReLU": lambda x, slope: x if x > 0 else slope * x,
     "ELU": lambda x, gamma: x if x > 0 else gamma * mp.expm1(x),

@@ -269,11 +269,8 @@ def test_labels_stay_text_in_latex(program, tmp_path):
 
 def every_op():
     a, b, c = mg.variables(alpha=0.7, b=-2, c=1e-7)
-    counts = {"dot": 3, "sum": 3}
-    return mg.sum(
-        op(*(a, b, c)[: counts.get(name) or op.partials.__code__.co_argcount - 1])
-        for name, op in ops.TABLE.items()
-    )
+    table = [op for op in ops.TABLE.values() if op is not ops.arccosh]  # which needs x ≥ 1
+    return mg.sum(op(*(a, b, c)[: op.arity or 3]) for op in table)
 
 
 def wide_network():

@@ -78,7 +78,7 @@ def test_formulas_mean_what_a_reader_of_mathematics_takes_them_to(text, expected
         ("x²^3", 2, "two ways"),
         ("σ(z) = 2*z; σ(x)", 13, "cannot be called"),
         ("L = (a - y)^2; a = w*x", 1, "nothing after this uses L"),
-        ("cosh(x)", 1, "Write it with exp"),
+        ("cbrt(x)", 1, "Write it with exp"),
         ("w[0]", 1, "w0"),
         ("elu(x, gamma=1, gamma=2)", 17, "gamma="),
         ("elu(gamma=1)", 1, "elu(x, gamma)"),

@@ -36,6 +36,20 @@ DEFINITIONS = {
     "swish": lambda x, beta: x / (1 + mp.exp(-beta * x)),
     "one_minus_sigmoid": lambda x: 1 - 1 / (1 + mp.exp(-x)),
     "one_minus_tanh_squared": lambda x: 1 - mp.tanh(x) ** 2,
+    "square": lambda x: x**2,
+    "reciprocal": lambda x: 1 / x,
+    "exp2": lambda x: 2**x,
+    "log2": lambda x: mp.log(x, 2),
+    "mod": lambda a, b: a - b * mp.floor(a / b),
+    "floor_divide": lambda a, b: mp.floor(a / b),
+    "rint": mp.nint,
+    "fmax": lambda a, b: max(a, b),
+    "fmin": lambda a, b: min(a, b),
+    "sinc": mp.sincpi,
+    "gelu": lambda x: x * mp.ncdf(x),
+    "logsumexp": lambda a, b, c: mp.log(mp.exp(a) + mp.exp(b) + mp.exp(c)),
+    "logaddexp": lambda a, b: mp.log(mp.exp(a) + mp.exp(b)),
+    "logaddexp2": lambda a, b: mp.log(2**a + 2**b, 2),
 }
 EXTREMES = [0.0, -0.0, 1.0, -1.0, 0.5, -2.0, 5e-324, 1e-200, 800.0, -800.0, 1e308, -1e308, math.inf]
 
@@ -43,7 +57,7 @@ each_op = pytest.mark.parametrize("op", ops.TABLE.values(), ids=ops.TABLE)
 
 
 def oracle(op):
-    return DEFINITIONS.get(op.name) or getattr(mp, op.name)
+    return DEFINITIONS.get(op.name) or getattr(mp, op.name.replace("arc", "a"))
 
 
 def arity(op):
@@ -56,9 +70,9 @@ def arity(op):
 def smooth_points(op):
     """Points of both signs, away from kinks, where the oracle has a real value."""
     rng = np.random.default_rng(0)
-    shape = (16, arity(op))
+    shape = (64, arity(op))
     points = (rng.uniform(0.1, 4, shape) * rng.choice([-1, 1], shape)).tolist()
-    points = [p for p in points if not isinstance(oracle(op)(*map(mp.mpf, p)), mp.mpc)]
+    points = [p for p in points if not isinstance(oracle(op)(*map(mp.mpf, p)), mp.mpc)][:16]
     assert len(points) >= 4
     return points
 
@@ -104,6 +118,10 @@ def test_arrays_agree_with_floats(op):
 
 @each_op
 def test_nan_stays_nan(op):
+    if op in (ops.fmax, ops.fmin):  # whose purpose is to drop it
+        assert mg.value_and_grad(op, (0, 1))(math.nan, 2) == (2, (0, 1))
+        assert mg.value_and_grad(op, (0, 1))(2, math.nan) == (2, (1, 0))
+        return
     for position, other in itertools.product(range(arity(op)), [0.0, 1.0, -1.0]):
         if position > 0 and other > 0 and op in (ops.elu, ops.leaky_relu):
             continue  # the parameter plays no part on this side
@@ -213,3 +231,62 @@ def test_activation_parameters_are_learnable():
 def test_functions_refuse_what_is_not_a_number(operand):
     with pytest.raises(TypeError, match="exp takes"):
         mg.exp(operand)
+
+
+@pytest.mark.parametrize(
+    ("name", "point"),
+    [
+        *[(name, [x]) for name in ("arcsin", "arccos", "arctanh") for x in (1 - 1e-12, 1e-20)],
+        *[("sinc", [x]) for x in (1e-9, 0.0499, 0.0501, 1 + 1e-12, -1000.25)],
+        *[("gelu", [x]) for x in (-30, -8, 1e-20, 9)],
+        *[(name, [1e200]) for name in ("arcsinh", "arccosh", "log2", "log10")],
+        ("arccosh", [1 + 1e-12]),
+        ("erf", [20]),
+        ("erfc", [20]),
+        ("hypot", [3e200, 4e200]),
+        ("arctan2", [3e200, -4e200]),
+        ("mod", [1, 0.1]),
+        ("logsumexp", [0, -50, -60]),
+        ("logsumexp", [1e18, 1e18, 1e18]),
+        ("logaddexp", [-900, -1000]),
+        ("logaddexp2", [0, -90]),
+    ],
+)
+def test_digits_are_kept_where_the_textbook_formula_loses_them(name, point):
+    op, axes = ops.TABLE[name], np.eye(len(point), dtype=int).tolist()
+    with mp.workdps(260):
+        at = list(map(mp.mpf, point))
+        expected = [float(oracle(op)(*at)), *(float(mp.diff(oracle(op), at, n)) for n in axes)]
+    value, slopes = mg.value_and_grad(lambda p: op(*p))(point)
+    assert [value, *slopes] == pytest.approx(expected, rel=1e-12, abs=0)
+
+
+def test_the_centre_of_sinc_and_a_masked_logsumexp():
+    assert mg.value_and_grad(mg.sinc)(0) == (1, 0)
+    assert mg.hessian(mg.sinc)(0) == pytest.approx(-(math.pi**2) / 3)
+    value, slopes = mg.value_and_grad(mg.logsumexp)([2, -math.inf])
+    assert (value, slopes.tolist()) == (2, [1, 0])
+
+
+@each_op
+def test_a_compiled_branch_that_is_not_taken_is_harmless(op):
+    point = smooth_points(op)[0]
+    compiled = mg.compile(lambda p: mg.where(p[0] > 100, lambda: op(*p), p[0]))
+    assert compiled(point)[0] == point[0]
+    scope = {}
+    exec(compiled.source, scope)
+    assert scope["value_and_grad"](point)[0] == point[0]
+
+
+def test_numba_has_every_op():
+    pytest.importorskip("numba")
+    table = [(op, arity(op)) for op in ops.TABLE.values()]
+    point = [x for op, _ in table for x in smooth_points(op)[0]]
+
+    def every_op(p):
+        rest = list(p)
+        return mg.sum([op(*[rest.pop(0) for _ in range(count)]) for op, count in table])
+
+    value, slopes = mg.compile(every_op, jit=True).batch([point])
+    expected = mg.value_and_grad(every_op)(point)
+    assert np.allclose([*value, *slopes[0]], [expected[0], *expected[1]], rtol=1e-11, atol=0)

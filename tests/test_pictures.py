@@ -152,9 +152,8 @@ def test_constants_and_the_order_of_operands_show(make, title):
 
 def test_every_op_of_the_table_draws():
     x = mg.Value(0.5)
-    two = {"add", "sub", "mul", "div", "pow", "maximum", "minimum"}
-    counts = {name: 3 if name == "dot" else 2 if name in two else 1 for name in ops.TABLE}
-    nodes = [ops.TABLE[name](*[x] * count) for name, count in counts.items()]
+    table = [op for op in ops.TABLE.values() if op is not ops.arccosh]  # which needs x ≥ 1
+    nodes = [op(*[x] * (op.arity or 3)) for op in table]
     found = texts(mg.draw(mg.sum(nodes), detail="ops", digits=17).svg)
     assert [number(found[f"n{i + 1}-value"]) for i in range(len(nodes))] == [n.data for n in nodes]
 

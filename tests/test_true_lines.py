@@ -64,6 +64,8 @@ def test_the_reader_finds_what_is_false(text, fault):
 @pytest.mark.parametrize("digits", [1, 3, 8])
 def test_every_op(op, digits):
     operands = mg.variables(a=0.70001, b=-2, c=3.14159)[: op.arity or 3]
+    if op is ops.arccosh:
+        operands = mg.variables(a=1.70001)
     assert read(1.005 * op(*operands), digits=digits).calculations >= 2
 
 

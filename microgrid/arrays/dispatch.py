@@ -79,6 +79,7 @@ FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {
     np.var: Array.var,
     np.std: Array.std,
     np.dot: _dot,
+    np.sinc: ops.sinc,
     np.where: _where,
     np.empty_like: _empty_like,
 }
@@ -126,8 +127,6 @@ def _new_result(ufunc: np.ufunc, method: str, operands: Sequence[Any], options: 
     if method == "__call__" and not options:
         if ufunc is np.matmul:
             return as_result(operations.matmul(*operands))
-        if ufunc is np.square:
-            return apply(ops.power, [*operands, 2])
         if ufunc in _TESTS:
             return ufunc(np.asarray(as_array(*operands).data))
         op = symbols.op_of_ufunc(ufunc)

@@ -14,7 +14,8 @@ from microgrid.symbolic.term import Term
 
 Choice = tuple[Term | float, bool]  # a condition, and the truth that takes a branch
 
-_CAN_OVERFLOW = {ops.exp, ops.expm1, ops.power}  # Python raises where the engine gives inf
+# Python raises where the engine gives inf.
+_CAN_OVERFLOW = {ops.exp, ops.expm1, ops.power, ops.sinh, ops.cosh}
 
 
 def is_library_function(op: Op) -> bool:
@@ -103,7 +104,9 @@ class Builder:
         risky = _risky_operands(op, operands)
         if self._within:
             exposed = (0,) if op in _CAN_OVERFLOW else risky
-            operands = [self._harmless(x) if i in exposed else x for i, x in enumerate(operands)]
+            operands = [
+                self._harmless(op, x) if i in exposed else x for i, x in enumerate(operands)
+            ]
         terms = tuple([x if isinstance(x, Term) else self._constant(x) for x in operands])
         indices = [x.index for x in terms]
         if op is ops.add or op is ops.mul:
@@ -125,10 +128,11 @@ class Builder:
             self._constants[text] = Term(number, index=-1 - len(self._constants))
         return self._constants[text]
 
-    def _harmless(self, x: Any) -> Any:
-        """Straight-line code computes both branches, so the one not taken is fed a 1."""
+    def _harmless(self, op: Op, x: Any) -> Any:
+        """Straight-line code computes both branches, so the one not taken is fed a safe number."""
+        safe = 0.0 if op is ops.arctanh else 1.0
         for condition, taken in self._within:
-            x = symbols.select(condition, *((x, 1.0) if taken else (1.0, x)))
+            x = symbols.select(condition, *((x, safe) if taken else (safe, x)))
         return x
 
 
@@ -137,7 +141,7 @@ def _risky_operands(op: Op, operands: Sequence[Any]) -> Sequence[int]:
     if not op.domain:
         return ()
     last = operands[-1]
-    if op is ops.div:
+    if op in (ops.div, ops.mod, ops.floor_divide):
         return () if isinstance(last, float) and last != 0 else (1,)
     if op is ops.power:
         return () if isinstance(last, float) and last.is_integer() and last > 0 else (0,)

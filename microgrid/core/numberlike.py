@@ -8,8 +8,9 @@ from collections.abc import Callable
 from functools import partialmethod
 from typing import Any, NoReturn, Self
 
+from microgrid import ops
 from microgrid.core.differentiating import is_differentiated
-from microgrid.core.node import Node
+from microgrid.core.node import Node, binary, reflected, unary
 from microgrid.core.operation import NUMBER, Operand, where
 from microgrid.core.tracing import refuse_under_compile, tracer
 
@@ -89,6 +90,20 @@ class NumberLike(Operand):
     __gt__, __ge__ = _comparison(operator.gt), _comparison(operator.ge)
     __eq__, __ne__ = _comparison(operator.eq), _comparison(operator.ne)
     __hash__ = object.__hash__
+
+    __mod__, __rmod__ = binary(ops.mod), reflected(ops.mod)
+    __floordiv__, __rfloordiv__ = binary(ops.floor_divide), reflected(ops.floor_divide)
+
+    # On a plain array of objects, a ufunc calls each entry's method of its own name.
+    exp2, log2, log10 = unary(ops.exp2), unary(ops.log2), unary(ops.log10)
+    sinh, cosh, sinc = unary(ops.sinh), unary(ops.cosh), unary(ops.sinc)
+    arcsin, arccos, arctan = unary(ops.arcsin), unary(ops.arccos), unary(ops.arctan)
+    arcsinh, arccosh, arctanh = unary(ops.arcsinh), unary(ops.arccosh), unary(ops.arctanh)
+    arctan2, hypot = binary(ops.arctan2), binary(ops.hypot)
+    erf, erfc, gelu = unary(ops.erf), unary(ops.erfc), unary(ops.gelu)
+    fabs, rint = unary(ops.absolute), unary(ops.rint)
+    degrees = rad2deg = unary(ops.degrees)
+    radians = deg2rad = unary(ops.radians)
 
     def __bool__(self) -> bool:
         refuse_under_compile("A Python branch on a Value (if, while, and, or, max, min)")

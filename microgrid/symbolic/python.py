@@ -19,6 +19,8 @@ OPERATORS = {
     ops.sub: _left_to_right("-", Binding.SUM),
     ops.mul: _left_to_right("*", Binding.PRODUCT),
     ops.div: _left_to_right("/", Binding.PRODUCT),
+    ops.mod: _left_to_right("%", Binding.PRODUCT),
+    ops.floor_divide: _left_to_right("//", Binding.PRODUCT),
     ops.power: Operator(" ** ", Binding.POWER, Binding.ATOM),
     ops.neg: Operator("-", Binding.FACTOR, Binding.FACTOR),
     symbols.less: _left_to_right("<", Binding.LOOSE),

@@ -50,6 +50,10 @@ _BY_NUMPY_NAME = {
     "power": ops.power,
     "absolute": ops.absolute,
     "fabs": ops.absolute,
+    "float_power": ops.power,
+    "remainder": ops.mod,
+    "rad2deg": ops.degrees,
+    "deg2rad": ops.radians,
 }
 
 
@@ -78,6 +82,9 @@ class Symbol(Operand):
     __mul__, __rmul__ = _method(ops.mul), _method(ops.mul, reflected=True)
     __truediv__, __rtruediv__ = _method(ops.div), _method(ops.div, reflected=True)
     __pow__, __rpow__ = _method(ops.power), _method(ops.power, reflected=True)
+    __mod__, __rmod__ = _method(ops.mod), _method(ops.mod, reflected=True)
+    __floordiv__ = _method(ops.floor_divide)
+    __rfloordiv__ = _method(ops.floor_divide, reflected=True)
     __neg__, __abs__ = _method(ops.neg), _method(ops.absolute)
     __lt__, __le__ = _method(less), _method(less_equal)
     __gt__, __ge__ = _method(greater), _method(greater_equal)
