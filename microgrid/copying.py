@@ -20,7 +20,7 @@ from microgrid.core import custom
 from microgrid.core.arguments import Intermediate
 from microgrid.core.blocks import Block
 from microgrid.core.differentiating import sources_behind
-from microgrid.core.node import next_serial
+from microgrid.core.node import Node, next_serial
 from microgrid.core.operation import Op
 from microgrid.derivatives import Gate
 from microgrid.engine import Value, topological_order
@@ -61,9 +61,18 @@ def _refuse_if_differentiated_by(node: Value) -> None:
         )
 
 
+def _subclass_attributes(node: Value) -> Any:
+    """What a user's subclass adds, in the form that pickle sets: a dict, and one of slots."""
+    if _class_of(node) is Value:
+        return None
+    state: Any = object.__getstate__(node)
+    in_dict, in_slots = state
+    return in_dict, {name: x for name, x in in_slots.items() if name not in Node.__slots__}
+
+
 def _reduce_value(node: Value) -> tuple[Any, ...]:
     _refuse_if_differentiated_by(node)
-    attributes = getattr(node, "__dict__", None)  # a user's subclass has them
+    attributes = _subclass_attributes(node)
     if node.op is None and node.block is None:
         return (
             _restore_leaf,
@@ -121,7 +130,9 @@ def _copy_value(node: Value) -> Value:
     _refuse_if_differentiated_by(node)
     twin = _restore_node({}, None, _read_slots(node), _class_of(node))
     twin.block = None
-    getattr(twin, "__dict__", {}).update(getattr(node, "__dict__", {}))
+    for attributes in _subclass_attributes(node) or ():
+        for name, content in (attributes or {}).items():
+            setattr(twin, name, content)
     return twin
 
 

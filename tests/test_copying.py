@@ -1,4 +1,4 @@
-"""A copy made under `grad` never drops a gradient in silence."""
+"""A copy loses nothing in silence: no attribute, and under `grad` no gradient."""
 
 import copy
 import pickle
@@ -40,3 +40,17 @@ def test_an_argument_can_be_copied_once_the_call_is_over():
     kept = []
     mg.grad(lambda x: kept.append(x) or x)(3.0)
     assert copy.deepcopy(kept)[0].data == 3
+
+
+class Weight(mg.Value):
+    __slots__ = ("unit",)
+
+
+@pytest.mark.parametrize(
+    "duplicate", [copy.copy, copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))]
+)
+def test_a_subclass_keeps_its_slots(duplicate):
+    weight = Weight(2, "w")
+    weight.unit = "kg"
+    twin = duplicate(weight)
+    assert (type(twin), twin.data, twin.label, twin.unit) == (Weight, 2, "w", "kg")
