@@ -17,6 +17,7 @@ from microgrid.engine import Value
 from microgrid.scene.graph import Fault, Graph
 from microgrid.scene.labels import Labels
 from microgrid.scene.tensors import Index, Tensor
+from microgrid.symbolic.term import Term
 
 Level = Literal["ops", "blocks", "neurons", "layers"]
 Detail = Literal["auto", "ops", "blocks", "neurons", "layers"]
@@ -116,6 +117,25 @@ class Link:
         return self.before + self.flow
 
 
+@dataclass(frozen=True, eq=False)
+class Definition:
+    """A symbol that has no box. One with no formula is given."""
+
+    symbol: Term
+    formula: Term | None = None
+
+
+@dataclass(eq=False)
+class Formula:
+    """How a box's output comes from its inputs, and the symbols that its edges' rules use."""
+
+    term: Term
+    steps: list[Definition] = field(default_factory=list)  # on the way to the output, such as z
+    last: Term | None = None  # the output from those steps, if that differs from `term`
+    for_rules: list[Definition] = field(default_factory=list)  # such as a cross-entropy's p
+    delta: Definition | None = None  # the gradient that the rules start from
+
+
 @dataclass(eq=False)
 class Box:
     """One node of the picture.
@@ -154,6 +174,7 @@ class Box:
     flag: Flag = ""
     unit_flags: Counter[Flag] = field(default_factory=Counter)  # of a layer's neurons
     tensors: Sequence[Tensor] = ()  # what a block gives out; among blocks, what any box does
+    formula: Formula | None = None
     source: str = ""  # the user's line of code
     inside: Callable[[], Scene] | None = None  # what the box opens into
     numbers: list[Number] = field(default_factory=list)
@@ -179,6 +200,8 @@ class Edge:
     weight: Parameter | None = None
     # For each of the source's tensors that the target uses, this use's share of its gradient.
     shares: dict[Tensor, np.ndarray] = field(default_factory=dict)
+    rules: dict[Tensor, Term] = field(default_factory=dict)  # for those shares, where known
+    rule: str = ""  # as the picture writes it, if it is short: "δxᵀ"
     numbers: list[Number] = field(default_factory=list)
 
 

@@ -20,7 +20,7 @@ _COMMANDS = {letter: f"\\{name} " for name, letter in GREEK.items() if name != "
     "−": "-", "×": r"\times ", "÷": r"\div ", "·": r"\cdot ", "⊙": r"\odot ", "∂": r"\partial ",
     "∞": r"\infty ", "≤": r"\le ", "≥": r"\ge ", "≠": r"\ne ", "←": r"\leftarrow ",
     "→": r"\to ", "…": r"\dots ", "√": r"\surd ", "∇": r"\nabla ", "∈": r"\in ",
-    "≈": r"\approx ",
+    "≈": r"\approx ", "½": r"\tfrac{1}{2}", "‖": r"\Vert ", "𝟙": r"\mathbf{1}",
 }
 # fmt: on
 _SIGNS = {" < ": " < ", " > ": " > ", " += ": r" \mathrel{+}= ", "·": r" \cdot "}
@@ -120,6 +120,10 @@ class LatexWriter(Writer):
         return Piece(
             f"{self.brackets(fraction)}_{{\\text{{{name.which}}}}}" if name.which else fraction
         )
+
+    def postfix(self, operand: Term, mark: str) -> Piece:
+        written = r"^{\top}" if mark == "ᵀ" else as_maths(mark)
+        return Piece(f"{{{self.within(operand, Binding.ATOM)}}}{written}", Binding.POWER)
 
     def power(self, base: Term, exponent: Term) -> Piece:
         raised = self.piece(exponent).text

@@ -8,6 +8,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from microgrid import ops
 from microgrid.core.operation import DomainError, Op, checking_only
 from microgrid.symbolic import exact, symbols
@@ -41,7 +43,7 @@ class Tidy:
         return _because(result, (reason for term in terms for reason in term.reasons))
 
     def choose(self, condition: Term, if_true: Any, if_false: Any) -> Term:
-        branch = if_true if condition.number else if_false
+        branch = if_true if np.all(condition.number) else if_false
         return _because(as_term(branch() if callable(branch) else branch), _facts(condition))
 
 
@@ -129,4 +131,4 @@ def _facts(condition: Term) -> list[Term]:
     if condition.op not in symbols.CONDITIONS or all(x.is_constant for x in condition.operands):
         return []
     relations = (symbols.less, symbols.equal, symbols.greater)
-    return [fact for op in relations if (fact := written(op, *condition.operands)).number]
+    return [fact for op in relations if np.all((fact := written(op, *condition.operands)).number)]

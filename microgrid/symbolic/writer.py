@@ -9,13 +9,13 @@ from __future__ import annotations
 import functools
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum, auto
 from typing import ClassVar, NamedTuple, Protocol
 
 from microgrid import ops
 from microgrid.core.operation import Op
-from microgrid.symbolic import symbols
+from microgrid.symbolic import arrays, symbols
 from microgrid.symbolic.term import Partial, Quantity, Term, is_exactly
 from microgrid.symbolic.text import format_constant, format_number, printable, superscript
 
@@ -96,7 +96,9 @@ class Writer:
             return self.partial(term.name)
         if term.name:
             return Piece(self.name(term.name), _binding_of_name(term.name))
-        return self.numeral(term) if term.op is None else self.applied(term.op, term.operands)
+        if term.op is not None:
+            return self.applied(term.op, term.operands)
+        return self.entries(term) if arrays.shape_of(term) else self.numeral(term)
 
     def within(self, term: Term, binding: Binding) -> str:
         """The term, in brackets unless it holds together at least this tightly."""
@@ -112,6 +114,8 @@ class Writer:
         return Piece(text, operator.binding)
 
     def applied(self, op: Op, operands: Sequence[Term]) -> Piece:
+        if isinstance(op, arrays.Notation) and (piece := self._of_arrays(op, operands)):
+            return piece
         if op is ops.dot:
             weights, inputs, bias = ops.split_dot(operands)
             products = [Term(op=ops.mul, operands=pair) for pair in zip(weights, inputs)]
@@ -129,6 +133,35 @@ class Writer:
         if op.notation:
             return self._from_notation(op.notation, operands)
         return self.call(printable(op.symbol), operands)
+
+    def _of_arrays(self, op: Op, operands: Sequence[Term]) -> Piece | None:
+        if isinstance(op, arrays.Postfix):
+            return self.postfix(operands[0], op.name)
+        if op is arrays.stack:
+            return Piece(self.matrix([[self.piece(x).text for x in operands]]))
+        if op is arrays.outer:
+            row = Term(op=arrays.transpose, operands=(operands[1],))
+            return self._of_arrays(arrays.matmul, [operands[0], row])
+        if op is arrays.inner:
+            return self.joined(
+                Operator("·", Binding.FACTOR, Binding.POWER, Binding.POWER), operands
+            )
+        if op is arrays.matmul:
+            sign = "" if all(map(_stands_apart, operands)) else "·"
+            first = Binding.FACTOR if operands[0].op is arrays.matmul else Binding.POWER
+            return self.joined(Operator(sign, Binding.FACTOR, first, Binding.POWER), operands)
+        return None
+
+    def entries(self, array: Term) -> Piece:
+        """A vector, a matrix, or a list of matrices."""
+        if array.number.ndim > 2:
+            slices = [self.entries(replace(array, number=x)).text for x in array.number]
+            return Piece(self.matrix([slices]))
+        rows = array.number.reshape(-1, array.number.shape[-1]).tolist()
+        texts = [[self.numeral(replace(array, number=x)).text for x in row] for row in rows]
+        if array.number.ndim == 2 and 1 in array.number.shape:
+            return Piece(self.matrix([[self.brackets(", ".join(row)) for row in texts]]))
+        return Piece(self.matrix(texts))
 
     def after_partial(self, name: str) -> str:
         """A name as it follows ∂."""
@@ -188,7 +221,9 @@ class Writer:
         return listed(list(map(listed, rows)))
 
     def times(self, factors: Sequence[Term]) -> str:
-        """A dot goes with letters, and a cross with numbers and derivatives."""
+        """⊙ goes with arrays, a dot with letters, and a cross with numbers and derivatives."""
+        if all(map(arrays.shape_of, factors)):
+            return " ⊙ "
         of_derivatives = any(isinstance(x.name, Partial) for x in factors)
         return "·" if not of_derivatives and any(x.has_letters for x in factors) else " × "
 
@@ -205,6 +240,9 @@ class Writer:
             raised = "^" + self.within(exponent, Binding.ATOM)
         return Piece(self.within(base, Binding.ATOM) + raised, Binding.POWER)
 
+    def postfix(self, operand: Term, mark: str) -> Piece:
+        return Piece(self.within(operand, Binding.ATOM) + self.sign(mark), Binding.POWER)
+
     def call(self, function: str, operands: Sequence[Term]) -> Piece:
         arguments = ", ".join([self.piece(x).text for x in operands])
         return Piece(f"{self.name(function)}({arguments})")
@@ -215,9 +253,22 @@ def is_whole(term: Term) -> bool:
     return term.is_constant and term.number.is_integer() and abs(term.number) < 1e16
 
 
+def _stands_apart(factor: Term) -> bool:
+    """Whether it can touch another factor, as W and x do, and not run into one word with it."""
+    if factor.name:
+        return isinstance(factor.name, str) and sum(map(_is_letter, factor.name)) <= 1
+    if factor.op in (arrays.transpose, arrays.matmul, arrays.outer):
+        return all(map(_stands_apart, factor.operands))
+    return factor.op in Writer.operators
+
+
+def _is_letter(character: str) -> bool:
+    return character.isalpha() or (character.isascii() and character.isdigit())
+
+
 @functools.lru_cache(maxsize=4096)
 def _binding_of_name(name: str) -> Binding:
     """A label such as "a + b" needs brackets beside any sign, and z¹ before a power."""
-    if not re.fullmatch(r"[\w'′⁽⁾,‖]+(\([\w⁽⁾,]+\)|(\[\d+\])*)", name):
+    if not re.fullmatch(r"[\w\u0300-\u036f'′⁽⁾,‖]+(\([\w⁽⁾,]+\)|(\[[\d…]+\])*)", name):
         return Binding.LOOSE
     return Binding.POWER if re.search("[⁰¹²³⁴⁵⁶⁷⁸⁹]", name) else Binding.ATOM

@@ -5,7 +5,7 @@ from typing import Any
 
 from microgrid.scene import flows
 from microgrid.scene.assembly import Assembly
-from microgrid.scene.presenters import blocks, folds, neurons, ops
+from microgrid.scene.presenters import blocks, folds, neurons, notation, ops
 from microgrid.scene.presenters.titles import is_word
 from microgrid.scene.scene import Box, BoxKind, Edge, Scene, add_number
 
@@ -38,6 +38,7 @@ def present(assembly: Assembly) -> Scene:
     for edge in assembly.edges:
         if edge.local is None and edge.flow is not None and not graph.stored:
             add_number(edge, "flow", "grad", [edge.flow])
+    notation.annotate(assembly)
     _flag_faults(assembly)
     owners: list[Box | Edge] = [*boxes, *assembly.edges]
     for owner in () if graph.has_gradient else owners:

@@ -1,0 +1,184 @@
+"""Formulas on a scene's boxes, and the textbook's rules on its edges.
+
+δ is the gradient that a box's rules start from: that of its output, or where it ends in an
+activation, that of the z which goes into it.
+"""
+
+import functools
+import operator
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+
+import numpy as np
+
+from microgrid import ops
+from microgrid.core.operation import checking_only
+from microgrid.scene.assembly import Assembly
+from microgrid.scene.formulas import NoFormulaError, Reading, named
+from microgrid.scene.rules import SPELT_OUT, ChainRule, with_operand
+from microgrid.scene.scene import Box, Definition, Edge, Formula, Number, NumberKind
+from microgrid.scene.tensors import Tensor
+from microgrid.symbolic import arrays
+from microgrid.symbolic.arrays import agree, as_number, has_arrays, shape_of, subterms
+from microgrid.symbolic.term import Partial, Term, as_term, following
+from microgrid.symbolic.text import subscript
+from microgrid.symbolic.tidy import Tidy, TooLongError
+from microgrid.symbolic.writer import Writer
+
+# In characters.
+LONGEST_TITLE = 44
+LONGEST_LABEL = 20
+
+_MARKS = re.compile("(?<=.)[⁰¹²³⁴⁵⁶⁷⁸⁹₀₁₂₃₄₅₆₇₈₉⁽⁾]*$")
+
+
+def annotate(assembly: Assembly) -> None:
+    edges = defaultdict[Box, list[Edge]](list)
+    for edge in assembly.edges:
+        edges[edge.target].append(edge)
+    among_blocks = assembly.cut.level == "blocks"
+    boxes = [
+        box
+        for box in assembly.boxes.values()
+        if len(box.tensors) == 1 and (box.kind == "block" or (among_blocks and box.kind == "op"))
+    ]
+    with following(Tidy()), checking_only(False), np.errstate(all="ignore"):
+        notes = [_Annotation(assembly, box, edges[box]) for box in boxes]
+        with_rules = [note for note in notes if note.read() and assembly.graph.has_gradient]
+        marks = _marks([note.box for note in with_rules if note.needs_delta])
+        for note in with_rules:
+            note.add_rules(marks.get(note.box, ""))
+
+
+def _marks(boxes: Sequence[Box]) -> dict[Box, str]:
+    """What tells their δs apart: the marks of their own names, as in h₂, or else their order."""
+    own = [found[0] if (found := _MARKS.search(box.name)) else "" for box in boxes]
+    if len(set(own)) < len(own):
+        own = [subscript(i) for i in range(1, len(own) + 1)]
+    return dict(zip(boxes, own))
+
+
+class _Annotation:
+    def __init__(self, assembly: Assembly, box: Box, edges: Sequence[Edge]) -> None:
+        self.assembly, self.names, self.box, self.edges = assembly, assembly.names, box, edges
+        self.output = named(box.tensors[0], box.name)
+        self.is_root = box.node is assembly.graph.root and not assembly.graph.stored
+        self.inputs: dict[Tensor, Term] = {}
+        for source in dict.fromkeys(edge.source for edge in edges):
+            for tensor in source.tensors or self._as_tensor(source):
+                self.inputs[tensor] = named(tensor, self.names.of_tensor(tensor))
+
+    def _as_tensor(self, box: Box) -> list[Tensor]:
+        values = self.assembly.graph.values
+        return [] if box.node is None else [Tensor.of("", [box.node], (), values)]
+
+    def read(self) -> bool:
+        """Find the box's formula, and return whether it is one of arrays."""
+        for calls in (False, True):
+            reading = Reading(self.assembly, self.box, self.inputs, calls)
+            with suppress(NoFormulaError):
+                term = reading.term(self.box.tensors[0])
+                if len(Writer().maths(term)) <= LONGEST_TITLE and self._gives_output(term):
+                    break
+        else:
+            return False
+        self.box.formula = self.formula = Formula(term)
+        used = set(subterms(term))
+        for array in (x for x in reading.plain if x in used):
+            array.name = self._free(str(array.name))
+            self.formula.steps.append(Definition(array))
+            self._add_row(array, "parameter")
+        if self.box.kind == "block" or has_arrays(term):
+            self.box.operation, self.box.spelt_out = Writer().maths(term), True
+        return has_arrays(term) or any(x.shape for x in self.inputs)
+
+    def _gives_output(self, term: Term) -> bool:
+        return term.op is not None and agree(term.number, self.output.number)
+
+    @property
+    def needs_delta(self) -> bool:
+        return not self.is_root or self._ends_in_activation
+
+    @property
+    def _ends_in_activation(self) -> bool:
+        term = self.formula.term
+        if isinstance(term.op, arrays.Notation) or term.op in SPELT_OUT - {ops.sqrt}:
+            return False
+        z, *settings = term.operands
+        return z.op is not None and not z.name and not any(x.has_letters for x in settings)
+
+    def add_rules(self, mark: str) -> None:
+        formula, box = self.formula, self.box
+        chain = ChainRule(self._define, self.names.indexed)
+        term, name, upstream = formula.term, self.output, Term(1.0)
+        if not self.is_root:
+            grad = as_number(box.tensors[0].read(self.assembly.graph.grads))
+            upstream = Term(grad, Partial(self.names[self.assembly.graph.root], box.name), "grad")
+        if self._ends_in_activation:
+            name = Term(term.operands[0].number, self.names.unique("z" + mark), "value")
+            formula.steps.append(Definition(name, term.operands[0]))
+            formula.last, term = with_operand(term, name), term.operands[0]
+            upstream = as_term(chain.through(formula.last, 0, upstream, self.output))
+        if self.needs_delta:
+            delta = Term(upstream.number, self.names.unique("δ" + mark), "grad")
+            formula.delta, upstream = Definition(delta, upstream), delta
+            self._show_delta(delta)
+        shares = defaultdict[Term, list[Term | None]](list)
+        for x, share in chain.back(term, upstream, name):
+            shares[x].append(share)
+        for edge in self.edges:
+            self._label(edge, shares)
+        self._keep_only_what_is_used()
+
+    def _label(self, edge: Edge, shares: dict[Term, list[Term | None]]) -> None:
+        for tensor, x in self.inputs.items():
+            is_its_number = not tensor.shape and edge.source.node in tensor.places
+            exact = edge.shares.get(tensor, edge.flow if is_its_number else None)
+            known = [share for share in shares[x] if share is not None]
+            if exact is not None and known and len(known) == len(shares[x]):
+                with suppress(TooLongError):
+                    if agree((rule := functools.reduce(operator.add, known)).number, exact):
+                        edge.rules[tensor] = rule
+        if len(edge.rules) == 1 >= len(edge.shares):
+            text = Writer().maths(*edge.rules.values())
+            edge.rule = text if len(text) <= LONGEST_LABEL else ""
+
+    def _define(self, name: str, term: Term) -> Term:
+        for step in self.formula.for_rules:
+            if np.array_equal(step.symbol.number, term.number):
+                return step.symbol
+        symbol = Term(term.number, self._free(name), "value")
+        self.formula.for_rules.append(Definition(symbol, term if term.op else None))
+        return symbol
+
+    def _keep_only_what_is_used(self) -> None:
+        rules = [rule for edge in self.edges for rule in edge.rules.values()]
+        used = {x.name for rule in rules for x in subterms(rule)}
+        steps = self.formula.for_rules
+        steps[:] = [x for x in steps if x.formula is not None or x.symbol.name in used]
+        for step in steps:
+            self._add_row(step.symbol, "parameter" if step.formula is None else "value")
+
+    def _free(self, name: str) -> str:
+        """A target is y, unless the user has a y."""
+        is_users = name == "y" and name in self.names.labels.namesakes
+        return self.names.unique("t" if is_users else name)
+
+    def _show_delta(self, delta: Term) -> None:
+        if self.formula.last is None:
+            for i, number in enumerate(self.box.numbers):
+                if number.key == "grad":
+                    self.box.numbers[i] = self._number("grad", delta, "grad")
+        else:
+            self.box.numbers.append(self._number("delta", delta, "grad"))
+
+    def _add_row(self, symbol: Term, kind: NumberKind) -> None:
+        """Above the box's own numbers, with what is computed first: p, y and then L."""
+        count = len(self.box.numbers)
+        self.box.numbers.insert(0, self._number(f"row{count}", symbol, kind))
+
+    def _number(self, key: str, symbol: Term, kind: NumberKind) -> Number:
+        entries = np.ravel(symbol.number).tolist()
+        return Number(self.box.id, key, kind, entries, str(symbol.name), shape=shape_of(symbol))
