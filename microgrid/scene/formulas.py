@@ -63,7 +63,8 @@ class Reading:
         first = next(iter(x.places))
         for read in (self._as_input, self._as_result, self._as_nodes):
             with suppress(NoFormulaError):
-                return read(x, first)
+                if shape_of(term := read(x, first)) == x.shape:
+                    return term
         if len(x.shape) != 1 or x.nodes.size > _MOST_LISTED or self.members & x.places.keys():
             raise NoFormulaError
         return arrays.stack.of(x.values, *(self.term(_at(x, i)) for i in range(x.nodes.size)))
@@ -194,8 +195,6 @@ class Reading:
     # From the nodes
 
     def _as_nodes(self, x: Tensor, first: Value) -> Term:
-        if x.shape and all(node is first for node in x.nodes.flat):
-            return self.term(_at(x, (0,) * len(x.shape)))
         op, operands = self._operands(x)
         if op is ops.dot:
             weights, inputs, bias = ops.split_dot(operands)
@@ -227,8 +226,10 @@ class Reading:
 
     def _operand(self, x: Tensor) -> Term:
         """Without the repeats that broadcasting makes."""
-        while x.shape and _repeats(x, axis=0):
+        while x.shape and (x.nodes.size > 1 or not x.places) and _repeats(x, axis=0):
             x = _at(x, 0)
+        if len(x.shape) == 2 and _repeats(x, axis=1):
+            x = _at(x, (slice(None), slice(1)))
         return self.term(x)
 
     def _addition(self, op: Op, addends: list[Tensor]) -> Term:
