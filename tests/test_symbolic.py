@@ -109,5 +109,5 @@ def test_a_terms_number_may_be_an_array():
     z = Term(np.array([0.0, math.log(3)]), "z")
     with following(Tidy()):
         (slope,) = ops.sigmoid.partials(ops.sigmoid(z), z)
-    assert Writer().maths(slope) == "σ(z)·(1 − σ(z))"
+    assert Writer().maths(slope) == "σ(z) ⊙ (1 − σ(z))"
     assert slope.number == pytest.approx([1 / 4, 3 / 16])

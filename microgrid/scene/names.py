@@ -80,7 +80,8 @@ class Names:
             return name + self._below(*[i for i in index if isinstance(i, int)])
         spans = ((i, i) if isinstance(i, int) else (i.start, i.stop - 1) for i in index)
         ends = (dict.fromkeys(str(end + self.start) for end in span) for span in spans)
-        return name + "".join(f"[{'…'.join(span)}]" for span in ends)
+        sign = "][" if all(isinstance(i, int) for i in index) else ", "
+        return f"{name}[{sign.join(map('…'.join, ends))}]"
 
     def of_unit(self, unit: Unit) -> str:
         """What follows z, a and δ in a neuron's names, as in z¹₀."""

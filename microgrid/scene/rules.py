@@ -145,6 +145,9 @@ def _times(local: Term, upstream: Term) -> Any:
     for x, other in ((local, upstream), (upstream, local)):
         if x.name == arrays.ONES and shape_of(x) == shape_of(other):
             return other
+    if upstream.op is ops.mul and upstream.operands[1].name == arrays.ONES:
+        factor, all_ones = upstream.operands
+        return _times(_times(local, all_ones), factor)
     if local.op is ops.neg:
         return -_times(local.operands[0], upstream)
     if local.op is ops.div and not is_exactly(local.operands[0], 1):

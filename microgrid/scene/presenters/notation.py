@@ -124,7 +124,6 @@ class _Annotation:
         if self.needs_delta:
             delta = Term(upstream.number, self.names.unique("δ" + mark), "grad")
             formula.delta, upstream = Definition(delta, upstream), delta
-            self._show_delta(delta)
         shares = defaultdict[Term, list[Term | None]](list)
         for x, share in chain.back(term, upstream, name):
             shares[x].append(share)
@@ -156,6 +155,10 @@ class _Annotation:
     def _keep_only_what_is_used(self) -> None:
         rules = [rule for edge in self.edges for rule in edge.rules.values()]
         used = {x.name for rule in rules for x in subterms(rule)}
+        if (delta := self.formula.delta) and delta.symbol.name in used:
+            self._show_delta(delta.symbol)
+        else:
+            self.formula.delta = None
         steps = self.formula.for_rules
         steps[:] = [x for x in steps if x.formula is not None or x.symbol.name in used]
         for step in steps:
