@@ -6,10 +6,21 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from microgrid.pictures.labels import Face, box_cell, empty_cell, label, table_cell, text_cell
+from microgrid.pictures import cells
+from microgrid.pictures.labels import (
+    Cell,
+    Face,
+    Rows,
+    box_cell,
+    empty_cell,
+    label,
+    patch_cell,
+    table_cell,
+    text_cell,
+)
 from microgrid.scene.extent import far_edges
 from microgrid.scene.scene import SATURATED, Box, Edge, Number, Parameter, Scene
-from microgrid.symbolic.text import NOT_YET, format_entries, printable
+from microgrid.symbolic.text import NOT_YET, printable
 
 Grads = bool | Literal["stored", "blank"]
 Attributes = dict[str, str]  # of a node or an edge in DOT
@@ -64,6 +75,7 @@ class Frame:
     active: Collection[str] = frozenset()  # ids of the boxes and edges that stand out
     caption: str = ""  # below the picture; it may have several lines
     width: int = 0  # in points, the least for the legend and the caption
+    fills: Mapping[str, str] = field(default_factory=dict)  # by id, in place of a patch's colour
 
 
 FINISHED = Frame()
@@ -100,16 +112,16 @@ class Painter:
         return {"color": ACTIVE, "penwidth": "2.5"} if edge.id in self.frame.active else {}
 
     def edge_label(self, edge: Edge) -> Attributes:
-        cells = [self._number(number, padding=2) for number in self._shown(edge.numbers)]
-        return {"label": label([cells])} if cells else {}
+        row = [self._number(number, padding=2) for number in self._shown(edge.numbers)]
+        return {"label": label([row])} if row else {}
 
     def tag(self, edge: Edge) -> Attributes:
         """A weight and its gradient, which the edge runs through."""
-        cells = [self._number(number, padding=3) for number in self._shown(edge.numbers)]
+        row = [self._number(number, padding=3) for number in self._shown(edge.numbers)]
         if edge.weight and self._shows_name(edge.weight):
             name = _one_line(edge.weight.name)
-            cells.insert(0, text_cell(f"{edge.id}-weight-caption", name, MUTED, padding=3))
-        return {"label": label([cells]), "shape": "plain"}
+            row.insert(0, text_cell(f"{edge.id}-weight-caption", name, MUTED, padding=3))
+        return {"label": label([row]), "shape": "plain"}
 
     def stand_in(self, edge: Edge) -> Attributes:
         """The name of a far-off source."""
@@ -118,16 +130,16 @@ class Painter:
 
     def footer(self) -> str:
         """The label that holds the legend, the notes and the caption."""
-        cells = [empty_cell(self.frame.width, 6)]
+        lines = [empty_cell(self.frame.width, 6)]
         if legend := self._legend():
-            cells.append(table_cell([legend], spacing=1))
+            lines.append(table_cell([legend], spacing=1))
         notes = [line for note in self._notes() for line in _wrap(note)]
-        cells += [text_cell(f"note{i}", line, MUTED) for i, line in enumerate(notes)]
+        lines += [text_cell(f"note{i}", line, MUTED) for i, line in enumerate(notes)]
         captions = caption_lines(self.frame.caption)
-        cells += [text_cell(f"caption{i}", line, INK) for i, line in enumerate(captions)]
-        return label([cell] for cell in cells)
+        lines += [text_cell(f"caption{i}", line, INK) for i, line in enumerate(captions)]
+        return label([[line] for line in lines])
 
-    def _legend(self) -> list[str]:
+    def _legend(self) -> list[Cell]:
         kinds = {number.kind for number in self._shown(self.scene.numbers)}
         return [
             text_cell(f"legend-{kind}", f"  {meaning}  ", COLOURS[kind], _face(kind))
@@ -142,9 +154,10 @@ class Painter:
         flags = [f"{flag}: {meaning}" for flag, meaning in _MEANINGS.items() if flag in shown]
         return [*self.scene.notes, "; ".join(flags)]
 
-    def _rows(self, box: Box, flag: str) -> list[list[str]]:
-        numbers = self._shown(box.numbers)
-        captioned = any(number.caption for number in numbers)
+    def _rows(self, box: Box, flag: str) -> Rows:
+        numbers = self._shown(cells.shown_numbers(box))
+        is_table = any(number.shape for number in numbers)
+        captioned = not is_table and any(number.caption for number in numbers)
         span = 2 if captioned else 1
         rows = []
         for i, line in enumerate(_wrap(self._title(box))):
@@ -152,7 +165,7 @@ class Painter:
         for i, line in enumerate([*box.holds, *self._flag_counts(box)]):
             rows.append([text_cell(f"{box.id}-holds{i}", line, MUTED, span=span)])
         for number in numbers:
-            row = [self._number(number)]
+            row = [self._tensor(number) if is_table else self._number(number)]
             if captioned:
                 row.insert(0, text_cell(f"{number.id}-caption", f"{number.caption} ", MUTED))
             rows.append(row)
@@ -160,6 +173,26 @@ class Painter:
             colour = ALARM if _is_alarm(flag) else INK
             rows.append([text_cell(f"{box.id}-flag", text, colour, span=span)])
         return rows
+
+    def _tensor(self, number: Number) -> Cell:
+        texts = [
+            self._text(number, *x, 1) for x in cells.cell_texts(number, self.style.digits).items()
+        ]
+        if cells.is_heat_map(number):
+            fills = cells.cell_fills(number)
+            if number.id in self.frame.pending or (
+                self.style.grads == "blank" and number.kind == "grad"
+            ):
+                fills = dict.fromkeys(fills, cells.NO_FILL)
+            patches = [
+                patch_cell(name, 3, 3, self.frame.fills.get(name, fill))
+                for name, fill in fills.items()
+            ]
+            across = cells.patches(number)[1]
+            grid = [patches[i : i + across] for i in range(0, len(patches), across)]
+            return table_cell([[table_cell(grid, tight=True), *texts]])
+        across = number.shape[-1] if number.shape else len(texts)
+        return table_cell([texts[i : i + across] for i in range(0, len(texts), across)], 2)
 
     def _flag_counts(self, box: Box) -> list[str]:
         return [f"{number:,} {flag}" for flag, number in sorted(box.unit_flags.items())]
@@ -193,19 +226,25 @@ class Painter:
     def _shown(self, numbers: Iterable[Number]) -> list[Number]:
         return [n for n in numbers if self.style.grads or n.kind in ("parameter", "value")]
 
-    def _number(self, number: Number, padding: int = 1) -> str:
+    def _number(self, number: Number, padding: int = 1) -> Cell:
+        ((name, text),) = cells.cell_texts(number, self.style.digits).items()
+        return self._text(number, name, text, padding)
+
+    def _text(self, number: Number, name: str, text: str, padding: int) -> Cell:
         colour = COLOURS[number.kind]
         if self.style.grads == "blank" and number.kind in ("grad", "local"):
             return box_cell(*_BLANK, outline=colour, fill="white")
-        if number.id in self.frame.pending:
-            return text_cell(number.id, NOT_YET, MUTED, padding=padding)
-        text = self.frame.texts.get(number.id) or format_entries(number.entries, self.style.digits)
-        return text_cell(number.id, text, colour, _face(number.kind), padding=padding)
+        is_rewritten = name != number.id and name in self.frame.texts
+        if name in self.frame.pending or (number.id in self.frame.pending and not is_rewritten):
+            return text_cell(name, NOT_YET, MUTED, padding=padding)
+        text = self.frame.texts.get(name) or text
+        return text_cell(name, text, colour, _face(number.kind), padding=padding)
 
 
 def number_texts(scene: Scene, style: Style) -> dict[str, str]:
     """Each number as the finished picture shows it, by its id."""
-    return {number.id: format_entries(number.entries, style.digits) for number in scene.numbers}
+    texts = (cells.cell_texts(number, style.digits) for number in scene.numbers)
+    return {name: text for found in texts for name, text in found.items()}
 
 
 def caption_lines(caption: str) -> list[str]:

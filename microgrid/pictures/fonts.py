@@ -7,7 +7,7 @@ import sys
 import warnings
 from pathlib import Path
 
-OUR_OWN = frozenset("₀₁₂₃₄₅₆₇₈₉⁰¹²³⁴⁵⁶⁷⁸⁹⁻⁽⁾−×÷·…∂∞′√Σδσ→\u00a0")  # DejaVu Sans has them all
+OUR_OWN = frozenset("₀₁₂₃₄₅₆₇₈₉⁰¹²³⁴⁵⁶⁷⁸⁹⁻⁽⁾−×÷·…∂∞′√Σδσ→⊞›ᵀ⋮\u00a0")  # DejaVu Sans has them all
 
 
 def _bundled() -> list[Path]:

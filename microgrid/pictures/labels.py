@@ -6,10 +6,11 @@ cells take their size from a table of DejaVu Sans, so every machine gives the sa
 
 import html
 import unicodedata
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Sequence
 from functools import cache
 from importlib import resources
-from typing import Literal
+from typing import Literal, NamedTuple
 
 Face = Literal["regular", "bold", "oblique"]
 
@@ -20,6 +21,16 @@ LINE_HEIGHT = 14
 BASELINE = 4.2  # below the middle of a cell, in points
 
 _SAFE_WIDTH = 125  # for a character outside the table: Chinese takes 100, and an emoji 125
+
+
+class Cell(NamedTuple):
+    markup: str
+    width: int  # in points
+    height: int
+    span: int = 1  # columns
+
+
+Rows = Sequence[Sequence[Cell]]
 
 
 def text_width(text: str, face: Face = "regular") -> float:
@@ -35,7 +46,7 @@ def text_width(text: str, face: Face = "regular") -> float:
 
 def text_cell(
     name: str, text: str, colour: str, face: Face = "regular", *, padding: int = 1, span: int = 1
-) -> str:
+) -> Cell:
     """One line of text, centred in `span` columns. `name` becomes its id in an SVG."""
     if not text.strip():
         text = "\u00a0"  # Graphviz refuses an empty run of text
@@ -47,31 +58,60 @@ def text_cell(
         font += f' face="{FONT} Italic"'  # <i> would stand on a higher baseline than its neighbours
     width, height = round(text_width(text, face)) + 2 * padding, LINE_HEIGHT + 2 * padding
     size = f'fixedsize="true" width="{width}" height="{height}"'
-    return f'<td id="{name}" colspan="{span}" {size}><font {font}>{markup}</font></td>'
+    markup = f'<td id="{name}" colspan="{span}" {size}><font {font}>{markup}</font></td>'
+    return Cell(markup, width, height, span)
 
 
-def empty_cell(width: int, height: int) -> str:
-    return f'<td width="{width}" height="{height}"></td>'
+def empty_cell(width: int, height: int) -> Cell:
+    return Cell(f'<td width="{width}" height="{height}"></td>', width, height)
 
 
-def box_cell(width: int, height: int, outline: str, fill: str) -> str:
+def patch_cell(name: str, width: int, height: int, fill: str) -> Cell:
+    """A rectangle of one colour. `name` becomes its id in an SVG."""
+    size = f'width="{width}" height="{height}"'
+    return Cell(f'<td href="#" id="{name}" bgcolor="{fill}" {size}></td>', width, height)
+
+
+def rule_cell(colour: str, span: int) -> Cell:
+    """A line across `span` columns."""
+    markup = f'<td colspan="{span}" height="1" bgcolor="{colour}"></td>'
+    return Cell(markup, 0, 1, span)
+
+
+def box_cell(width: int, height: int, outline: str, fill: str) -> Cell:
     """A rectangle of at least this size, with a gap around it."""
     look = f'border="1" color="{outline}" bgcolor="{fill}"'
-    return table_cell([[f'<td {look} width="{width}" height="{height}"></td>']], spacing=2)
+    rectangle = Cell(f'<td {look} width="{width}" height="{height}"></td>', width, height)
+    return table_cell([[rectangle]], spacing=2)
 
 
-def table_cell(rows: Iterable[Iterable[str]], spacing: int = 0) -> str:
-    """A table within a cell, whose columns need not line up with those outside."""
-    return f"<td>{_table(rows, spacing)}</td>"
+def table_cell(rows: Rows, spacing: int = 0, *, span: int = 1, tight: bool = False) -> Cell:
+    """A table within a cell. Unless `tight`, it spreads over the room that the cell is given."""
+    width, height = size_of(rows, spacing)
+    size = f' fixedsize="true" width="{width}" height="{height}"' if tight else ""
+    return Cell(f'<td colspan="{span}"{size}>{_table(rows, spacing)}</td>', width, height, span)
 
 
-def label(rows: Iterable[Iterable[str]]) -> str:
+def label(rows: Rows) -> str:
     """Rows of cells as the value of a `label` attribute."""
     return f"<{_table(rows, spacing=0)}>"
 
 
-def _table(rows: Iterable[Iterable[str]], spacing: int) -> str:
-    body = "".join(f"<tr>{''.join(cells)}</tr>" for cells in rows)
+def size_of(rows: Rows, spacing: int = 0) -> tuple[int, int]:
+    """The width and height of a table, in points."""
+    columns, widest = Counter[int](), 0
+    for row in rows:
+        column = 0
+        for cell in row:
+            columns[column] = max(columns[column], cell.width if cell.span == 1 else 0)
+            column += cell.span
+        widest = max(widest, sum(cell.width for cell in row))
+    height = sum(max(cell.height for cell in row) + spacing for row in rows) + spacing
+    return max(columns.total(), widest) + spacing * (len(columns) + 1), height
+
+
+def _table(rows: Rows, spacing: int) -> str:
+    body = "".join(f"<tr>{''.join(cell.markup for cell in row)}</tr>" for row in rows)
     return f'<table border="0" cellspacing="{spacing}" cellpadding="0">{body}</table>'
 
 

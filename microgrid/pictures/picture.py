@@ -2,8 +2,8 @@
 
 In the SVG, each box and edge is a <g> with its id from the scene and the class "node" or "edge".
 Its first <path> is the outline or the line, and an edge's <polygon> is its arrowhead. Each number
-is a centred <text> with the id of its `Number` and nothing but the number in it. A box's flag is
-the <text> with the id "n3-flag".
+is a centred <text> with nothing but the number in it, and each patch of a heat map is a <path>:
+`cells.cell_texts` and `cells.cell_fills` give their ids. A box's flag is the <text> "n3-flag".
 
 So new numbers need no new layout. Draw once, with a `Frame` whose texts are the widest to come,
 flags included, and then put each scene's `number_texts` in by their ids, as `svg.with_texts` does.

@@ -63,16 +63,18 @@ def _join_tags(graph: Element) -> None:
 
 def _unwrapped(element: Element) -> Element:
     outline, run = element.find("a/polygon"), element.find("a/text")
-    if outline is None or run is None:
+    if outline is None:
         return element
     xs, ys = zip(*(map(float, point.split(",")) for point in outline.attrib["points"].split()))
-    text = Element("text", id=element.attrib["id"].removeprefix("a_"))
+    name = element.attrib["id"].removeprefix("a_")
+    if run is None:
+        corners = f"M{min(xs):g} {min(ys):g}H{max(xs):g}V{max(ys):g}H{min(xs):g}z"
+        return Element("path", id=name, fill=outline.attrib["fill"], d=corners)
+    text = Element("text", id=name)
     text.set("x", f"{(min(xs) + max(xs)) / 2:.1f}")
     text.set("y", f"{(min(ys) + max(ys)) / 2 + BASELINE:.1f}")
     if run.attrib["font-family"].endswith("Italic"):
         text.set("font-style", "italic")
-    for name in ("fill", "font-weight"):
-        if name in run.attrib:
-            text.set(name, run.attrib[name])
+    text.attrib |= {key: run.attrib[key] for key in ("fill", "font-weight") if key in run.attrib}
     text.text, text.tail = run.text, "\n"
     return text

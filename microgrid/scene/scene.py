@@ -44,6 +44,8 @@ class Number:
     caption: str = ""  # stands to its left, as "δ" does
     of_parameter: bool = False  # whether it is a parameter or a parameter's gradient
     shape: Shape | None = None  # of a tensor, whose entries go row by row
+    given: bool = False  # whether it is the value of a leaf, which shows as it was typed
+    unknown: frozenset[int] = frozenset()  # the entries that have no number, and show as empty
 
     @property
     def id(self) -> str:

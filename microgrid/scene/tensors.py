@@ -56,6 +56,12 @@ class Tensor:
                 places.setdefault(node, place)
         return places
 
+    @cached_property
+    def unknown(self) -> frozenset[int]:
+        """The entries that have neither a node nor a number, counted row by row."""
+        missing = np.flatnonzero(np.isnan(self.values)).tolist()
+        return frozenset(i for i in missing if self.nodes.flat[i] is None)
+
     def read(self, numbers: Mapping[Value, float]) -> np.ndarray:
         """Each entry's number, such as its gradient. An entry that has none gets 0."""
         return np.reshape([numbers.get(x, 0.0) for x in self.nodes.flat], self.shape)

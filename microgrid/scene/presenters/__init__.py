@@ -1,13 +1,14 @@
 """From a cut to a scene. Each kind of box has one presenter, which fills it in and wires it up."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from microgrid.scene import flows
 from microgrid.scene.assembly import Assembly
 from microgrid.scene.presenters import blocks, folds, neurons, notation, ops
 from microgrid.scene.presenters.titles import is_word
-from microgrid.scene.scene import Box, BoxKind, Edge, Scene, add_number
+from microgrid.scene.scene import Box, BoxKind, Edge, Number, Scene, add_number
 
 PRESENTERS: dict[BoxKind, Callable[[Assembly, Box, Any], None]] = {
     "input": ops.present,
@@ -41,10 +42,26 @@ def present(assembly: Assembly) -> Scene:
     notation.annotate(assembly)
     _flag_faults(assembly)
     owners: list[Box | Edge] = [*boxes, *assembly.edges]
+    for owner in owners:
+        owner.numbers = [_marked(number, owner) for number in owner.numbers]
     for owner in () if graph.has_gradient else owners:
         owner.numbers = [number for number in owner.numbers if number.kind != "grad"]
     level, names = assembly.cut.level, assembly.names
     return Scene(level, graph, boxes, assembly.edges, names, _legend(assembly))
+
+
+def _marked(number: Number, owner: Box | Edge) -> Number:
+    """With whether it was given, and which of its entries are unknown."""
+    if number.kind == "parameter":
+        return replace(number, given=True)
+    if isinstance(owner, Edge):
+        return number
+    if number.kind == "value" and not any(node.op for node in owner.members):
+        number = replace(number, given=True)
+    for i, tensor in enumerate(owner.tensors):
+        if number.key == f"{number.kind}{i or ''}" and number.shape == tensor.shape:
+            return replace(number, unknown=tensor.unknown)
+    return number
 
 
 def _flag_faults(assembly: Assembly) -> None:

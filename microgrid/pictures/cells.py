@@ -1,0 +1,106 @@
+"""The cells that show a `Number`: one text, a grid of texts, or a heat map beside its range.
+
+To put other entries in its place, write `cell_texts` and `cell_fills` of
+`dataclasses.replace(number, entries=...)`. The ids depend only on the number's id and shape.
+"""
+
+import math
+
+import numpy as np
+
+from microgrid.scene.scene import Box, Number
+from microgrid.symbolic.text import format_entries, format_number, is_typed, significant_digits
+
+NO_FILL = "#eceef1"  # of a patch whose number is unknown, or yet to come
+
+_MOST_ACROSS, _MOST_DOWN, _MOST_CELLS = 6, 8, 30  # of a grid
+_MOST_PATCHES = (16, 32)  # down and across
+_MOST_TENSORS = 3  # in one box
+
+# Below and above zero, which is white. Gradients have hues of their own, as their digits do.
+_VALUE_HUES, _GRAD_HUES = (0x3B4250, 0x0B6FD6), (0x00796B, 0xD95F02)
+_NOT_FINITE = "#ff00aa"
+
+
+def cell_texts(number: Number, digits: int = 3) -> dict[str, str]:
+    """What each <text> of this number holds, by its id. That of a heat map holds the range.
+
+    >>> cell_texts(Number("n0", "value", "value", [0.5, -1 / 3], shape=(2,)))
+    {'n0-value-0': '0.5', 'n0-value-1': '−0.333'}
+    """
+    known = {i: x for i, x in enumerate(number.entries) if i not in number.unknown}
+    if is_heat_map(number):
+        return {number.id: _range(list(known.values()), digits)}
+    if not number.shape and len(number.entries) > 1:
+        return {number.id: format_entries(number.entries, digits)}
+    texts = {i: _entry(x, digits, number.given) for i, x in known.items()}
+    if not number.shape:
+        return {number.id: texts.get(0, "")}
+    return {f"{number.id}-{i}": texts.get(i, "") for i in range(len(number.entries))}
+
+
+def cell_fills(number: Number) -> dict[str, str]:
+    """The `fill` of each <path> of this number's heat map, by its id. A grid has none.
+
+    A patch that covers several entries shows the one that is furthest from zero.
+    """
+    if not is_heat_map(number):
+        return {}
+    entries = np.array(number.entries, dtype=float)
+    entries[np.isnan(entries)] = math.inf
+    entries[list(number.unknown)] = math.nan
+    table = entries.reshape(rows_and_columns(number))
+    for axis, count in enumerate(patches(number)):
+        starts = np.arange(count) * table.shape[axis] // count
+        low, high = np.fmin.reduceat(table, starts, axis), np.fmax.reduceat(table, starts, axis)
+        table = np.where(high >= -low, high, low)
+    scale = float(np.abs(table[np.isfinite(table)]).max(initial=0)) or 1.0
+    hues = _GRAD_HUES if number.kind == "grad" else _VALUE_HUES
+    shades = (_shade(x / scale, hues) for x in table.ravel().tolist())
+    return {f"{number.id}-patch{i}": shade for i, shade in enumerate(shades)}
+
+
+def is_heat_map(number: Number) -> bool:
+    rows, columns = rows_and_columns(number)
+    return rows > _MOST_DOWN or columns > _MOST_ACROSS or rows * columns > _MOST_CELLS
+
+
+def rows_and_columns(number: Number) -> tuple[int, int]:
+    """A vector is a row. With three or more axes, the matrices stand one beneath another."""
+    *others, last = number.shape or (1,)
+    return math.prod(others), last
+
+
+def patches(number: Number) -> tuple[int, int]:
+    """How many a heat map has, down and across."""
+    down, across = map(min, rows_and_columns(number), _MOST_PATCHES)
+    return down, across
+
+
+def shown_numbers(box: Box) -> list[Number]:
+    """A box of many tensors shows the first and the last. The others have no cells."""
+    if len(box.tensors) <= _MOST_TENSORS:
+        return box.numbers
+    hidden = {f"{kind}{i}" for kind in ("value", "grad") for i in range(1, len(box.tensors) - 1)}
+    return [number for number in box.numbers if number.key not in hidden]
+
+
+def _entry(x: float, digits: int, given: bool) -> str:
+    if given and is_typed(x):
+        digits = max(digits, significant_digits(x))
+    return format_number(x, digits)
+
+
+def _range(entries: list[float], digits: int) -> str:
+    numbers = [x for x in entries if not math.isnan(x)]
+    ends = [min(numbers), max(numbers)] if numbers else []
+    span = " … ".join(dict.fromkeys(format_number(x, digits) for x in ends))
+    return span if len(numbers) == len(entries) else f"{span}, NaN".removeprefix(", ")
+
+
+def _shade(share: float, hues: tuple[int, int]) -> str:
+    if not math.isfinite(share):
+        return NO_FILL if math.isnan(share) else _NOT_FINITE
+    strength = abs(share) ** 0.7  # or one large entry would bleach all the others
+    channels = hues[share > 0].to_bytes(3)
+    return "#" + bytes(round(255 - (255 - full) * strength) for full in channels).hex()
