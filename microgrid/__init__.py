@@ -7,7 +7,7 @@ from microgrid import copying as _copying  # noqa: F401  (teaches pickle about V
 from microgrid.arrays import Array, array
 from microgrid.core.custom import define_op
 from microgrid.core.operation import DomainError
-from microgrid.derivatives import gate, grad, hessian, value_and_grad
+from microgrid.derivatives import gate, grad, hessian, jacobian, jvp, value_and_grad, vjp
 from microgrid.engine import Value, topological_order
 from microgrid.functions import dot, logsumexp, sum, variables, where
 from microgrid.ops import (
@@ -108,6 +108,8 @@ __all__ = [
     "gradcheck",
     "hessian",
     "hypot",
+    "jacobian",
+    "jvp",
     "leaky_relu",
     "log",
     "log1p",
@@ -143,6 +145,7 @@ __all__ = [
     "topological_order",
     "value_and_grad",
     "variables",
+    "vjp",
     "where",
 ]
 

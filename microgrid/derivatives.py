@@ -1,7 +1,7 @@
-"""Gradients that are returned, not stored: `grad`, `value_and_grad`, `hessian` and `gate`.
+"""Derivatives that are returned, not stored: `grad` and its family, as in JAX, and `gate`.
 
 They leave every `.grad` as it was. Run on Values in place of floats, the table's rules build a
-graph of the gradient, which is how derivatives nest.
+graph of the derivative, which is how they nest.
 """
 
 import copy
@@ -11,168 +11,127 @@ from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
-from microgrid.arrays import Array
-from microgrid.core.arguments import Argument, guarded
+from microgrid import trees
 from microgrid.core.blocks import Block, Entries, entries_of
-from microgrid.core.differentiating import Differentiating, is_differentiated
-from microgrid.core.operation import Op, checking_only
-from microgrid.core.recording import Recording, dependents, scalar_result
-from microgrid.core.tracing import tracer
-from microgrid.engine import Value, backpropagate
+from microgrid.core.call import Argnums, Call
+from microgrid.core.differentiating import is_differentiated
+from microgrid.core.linear import Linearization, as_seeds
+from microgrid.core.operation import Op
+from microgrid.core.recording import Recording
+from microgrid.engine import Value
+from microgrid.trees import Tree
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
-Argnums = int | Sequence[int]
+Function = Callable[..., Any]
+
+_VECTORS = (list,)  # among outputs. A tuple there is several outputs
 
 
-class Call(Recording):
-    """One call of `fn`, with new Values, its `sources`, in the places that are differentiated."""
-
-    def __init__(
-        self, fn: Callable[..., Any], argnums: Argnums, arguments: Sequence[Any], named: Any
-    ) -> None:
-        self.argnums = argnums
-        self.positions = positions(argnums, len(arguments))
-        self.sources: list[Value] = []
-        self.shaped: dict[int, Any] = {}
-        self._given_values = False
-        super().__init__(lambda: guarded(self._run, fn, list(arguments), named))
-
-    def _run(self, fn: Callable[..., Any], arguments: list[Any], named: Any) -> Any:
-        for i in sorted({*self.positions}):
-            self.shaped[i] = map_numbers(self._source, arguments[i])
-            arguments[i] = in_new_containers(self.shaped[i])
-        try:
-            with Differentiating(self.sources):
-                return fn(*arguments, **named)
-        finally:
-            for source in self.sources:
-                source.__class__ = Value
-
-    def _source(self, x: Any) -> Value:
-        if isinstance(x, Value):
-            source = +x  # a node of its own, so that other uses of x do not count towards this one
-            self._given_values = True
-        else:
-            source = Argument(x)
-        self.sources.append(source)
-        return source
-
-    @property
-    def is_tied(self) -> bool:
-        """Whether Values from outside play a part. The results are then Values too."""
-        return not self.is_new(self.order[0]) or self._given_values or tracer.get() is not None
-
-    def gradient_graph(self, output: Value) -> dict[Value, Any]:
-        """∂output/∂node as Values, on the way to the sources."""
-        order = self.order_of(output)
-        needed = dependents(order, self.sources)
-        passing = needed.difference(self.sources)
-
-        def edges(node: Value) -> list[tuple[Value, Any]]:
-            if node.op is None or node not in passing:
-                return []
-            partials = node.op.local_grads(node, *node.operands)
-            return [(x, local) for x, local in node.edges(partials) if x in needed]
-
-        with checking_only(False):  # a rule never raises where its op did not
-            return backpropagate(order, edges)
-
-    def slopes(self, output: Value, as_values: bool) -> Callable[[Value], Any]:
-        """From a source to ∂output/∂source."""
-        grads = self.gradient_graph(output) if as_values else self.gradients(output)
-        found = {x: grads[x] for x in self.sources if x in grads}
-        kind = scalar_result if as_values else float
-        return lambda source: kind(found.get(source, 0.0))
-
-    def arrange(self, entry: Callable[[Value], Any]) -> Any:
-        """`entry` of each source, in the shape of the arguments."""
-        results = []
-        for position in self.positions:
-            shaped = self.shaped[position]
-            is_lone = type(shaped) is Value
-            results.append(entry(shaped) if is_lone else _as_result(map_numbers(entry, shaped)))
-        return results[0] if isinstance(self.argnums, int) else tuple(results)
-
-
-def _as_result(shaped: Any) -> Any:
-    """A lone entry as it is, and several as an array of floats or of Values."""
-    if isinstance(shaped, (float, Value)):
-        return shaped
-    array = np.array(shaped, object)
-    if any(isinstance(x, list | np.ndarray) for x in array.flat):
-        raise ValueError("a gradient needs rows of equal length: pass each as its own argument")
-    if array.size and isinstance(array.flat[0], Value):
-        return array.view(Array)
-    return array.astype(float)
-
-
-def positions(argnums: Argnums, count: int) -> list[int]:
-    """The arguments that `argnums` names, counted from the front."""
-    named = [argnums] if isinstance(argnums, int) else list(argnums)
-    found = [i % count for i in named if isinstance(i, int) and -count <= i < count]
-    if not found or len(found) < len(named):
-        raise TypeError(
-            f"argnums={argnums!r} does not fit a call with {count} positional argument(s): "
-            "pass what you differentiate by position"
-        )
-    return found
-
-
-def map_numbers(function: Callable[[Any], Any], argument: Any) -> Any:
-    """Apply `function` to a number, or to each one in a sequence or an array, keeping the shape."""
-    if isinstance(argument, (float, Value, int, str, bytes)):
-        return function(argument)
-    if isinstance(argument, list | tuple | range):
-        return [map_numbers(function, x) for x in argument]
-    return np.frompyfunc(function, 1, 1)(np.asarray(argument))
-
-
-def in_new_containers(values: Any) -> Any:
-    """What `map_numbers` made of an argument, copied so that a function may edit it."""
-    if type(values) is list:
-        return [x if isinstance(x, Value) else in_new_containers(x) for x in values]
-    return values if isinstance(values, Value) else values.copy().view(Array)
-
-
-def value_and_grad(fn: Callable[..., Any], argnums: Argnums = 0) -> Callable[..., tuple[Any, Any]]:
+def value_and_grad(
+    fn: Function, argnums: Argnums = 0, has_aux: bool = False
+) -> Callable[..., tuple[Any, Any]]:
     """A function that returns `fn`'s value and its gradient with respect to `argnums`.
+
+    With `has_aux`, `fn` returns (value, aux), and this returns ((value, aux), gradient).
 
     >>> value_and_grad(lambda x, y: x * y * y, argnums=(0, 1))(2, 3)
     (18.0, (9.0, 12.0))
     """
 
     def evaluate(*arguments: Any, **named: Any) -> tuple[Any, Any]:
-        call = Call(fn, argnums, arguments, named)
-        root, is_tied = call.root, call.is_tied
-        return root if is_tied else root.data, call.arrange(call.slopes(root, is_tied))
+        call = Call(fn, argnums, arguments, named, has_aux)
+        is_tied = call.is_tied(call.order)
+        value, gradient = call.value_and_grad(is_tied)
+        return (value, call.aux(is_tied)) if has_aux else value, gradient
 
     return evaluate
 
 
-def numeric_value_and_grad(
-    fn: Callable[..., Any], argnums: Argnums = 0
-) -> Callable[..., tuple[Any, Any]]:
+def numeric_value_and_grad(fn: Function, argnums: Argnums = 0) -> Callable[..., tuple[Any, Any]]:
     """`value_and_grad` as plain numbers, whatever Values `fn` uses."""
-
-    def evaluate(*arguments: Any, **named: Any) -> tuple[Any, Any]:
-        call = Call(fn, argnums, arguments, named)
-        return call.root.data, call.arrange(call.slopes(call.root, as_values=False))
-
-    return evaluate
+    return lambda *arguments, **named: Call(fn, argnums, arguments, named).value_and_grad(False)
 
 
-def grad(fn: Callable[..., Any], argnums: Argnums = 0) -> Callable[..., Any]:
-    """A function that returns `fn`'s gradient: a float for a number, an array for a sequence.
+def grad(fn: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
+    """A function that returns `fn`'s gradient, in the form of the argument.
+
+    With `has_aux`, `fn` returns (value, aux), and this returns (gradient, aux).
 
     >>> grad(grad(lambda x: x**3))(2)
     12.0
+    >>> grad(lambda p: p["w"][0] * p["b"])({"w": [2, 3], "b": 5})
+    {'w': array([5., 0.]), 'b': 2.0}
     """
-    evaluate = value_and_grad(fn, argnums)
-    return lambda *arguments, **named: evaluate(*arguments, **named)[1]
+
+    def evaluate(*arguments: Any, **named: Any) -> Any:
+        call = Call(fn, argnums, arguments, named, has_aux)
+        is_tied = call.is_tied(call.order)
+        _, gradient = call.value_and_grad(is_tied)
+        return (gradient, call.aux(is_tied)) if has_aux else gradient
+
+    return evaluate
 
 
-def hessian(fn: Callable[..., Any], argnums: Argnums = 0) -> Callable[..., Any]:
+def jvp(
+    fn: Function, primals: Sequence[Tree], tangents: Sequence[Tree], has_aux: bool = False
+) -> tuple[Any, ...]:
+    """Forward mode: `fn(*primals)`, and how fast it changes as they move along `tangents`.
+
+    >>> jvp(lambda x, y: x * y, (2, 3), (1, 0))
+    (6.0, 3.0)
+    """
+    both_are_sequences = isinstance(primals, tuple | list) and isinstance(tangents, tuple | list)
+    if not both_are_sequences or len(primals) != len(tangents):
+        raise TypeError(
+            "jvp takes a tuple of the function's arguments and a tuple with a tangent for each, "
+            "as in jvp(f, (x,), (1.0,))"
+        )
+    call = Call(fn, range(len(primals)), primals, {}, has_aux)
+    seeds = as_seeds(trees.flatten_like(call.trees, dict(enumerate(tangents)), "tangents"))
+    output, linear = _linearize(call)
+    moved = _as_entries(linear.push_forward(seeds), linear, seeds)
+    results = _output_of(output, linear), trees.unflatten(output, moved, _VECTORS)
+    return (*results, call.aux(linear.as_values)) if has_aux else results
+
+
+def vjp(fn: Function, *primals: Tree, has_aux: bool = False) -> tuple[Any, ...]:
+    """Reverse mode: `fn(*primals)`, and a function from its upstream gradient to each primal's.
+
+    >>> output, backward = vjp(lambda x, y: x * y, 2, 3)
+    >>> output, backward(10)
+    (6.0, (30.0, 20.0))
+    """
+    call = Call(fn, range(len(primals)), primals, {}, has_aux)
+    output, linear = _linearize(call)
+
+    def backward(upstream: Tree) -> Tree:
+        seeds = as_seeds(trees.flatten_like(output, upstream, "upstream"))
+        return call.arrange(_as_entries(linear.pull_back(seeds), linear, seeds))
+
+    results = _output_of(output, linear), backward
+    return (*results, call.aux(linear.as_values)) if has_aux else results
+
+
+def jacobian(fn: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
+    """A function that returns ∂output/∂argument, indexed by the output first.
+
+    It runs forward mode if there are fewer inputs than outputs, and reverse mode if not.
+
+    >>> jacobian(lambda p: [p[0] * p[1], p[0] + p[1]])([2, 3]).tolist()
+    [[3.0, 2.0], [1.0, 1.0]]
+    """
+
+    def evaluate(*arguments: Any, **named: Any) -> Any:
+        call = Call(fn, argnums, arguments, named, has_aux)
+        output, linear = _linearize(call)
+        blocks = _in_blocks(call, output, linear)
+        return (blocks, call.aux(linear.as_values)) if has_aux else blocks
+
+    return evaluate
+
+
+def hessian(fn: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
     """A function that returns `fn`'s second derivatives; for several `argnums`, in blocks.
 
     >>> hessian(lambda p: p[0] ** 2 * p[1])([3, 5]).tolist()
@@ -180,19 +139,41 @@ def hessian(fn: Callable[..., Any], argnums: Argnums = 0) -> Callable[..., Any]:
     """
 
     def evaluate(*arguments: Any, **named: Any) -> Any:
-        call = Call(fn, argnums, arguments, named)
-        first = call.slopes(call.root, as_values=True)
-        second = {x: call.slopes(first(x), call.is_tied) for x in call.sources}
-
-        def block(i: int, j: int) -> Any:
-            xs, ys = (np.array(call.shaped[k], object) for k in (i, j))
-            entries = np.array([second[x](y) for x in xs.flat for y in ys.flat], object)
-            return _as_result(entries.reshape(xs.shape + ys.shape)[()])
-
-        blocks = tuple(tuple(block(i, j) for j in call.positions) for i in call.positions)
-        return blocks[0][0] if isinstance(argnums, int) else blocks
+        call = Call(fn, argnums, arguments, named, has_aux)
+        is_tied = call.is_tied(call.order)
+        _, gradient = call.value_and_grad(as_values=True)
+        blocks = _in_blocks(call, gradient, call.linearize(trees.numbers_in(gradient), is_tied))
+        return (blocks, call.aux(is_tied)) if has_aux else blocks
 
     return evaluate
+
+
+def _linearize(call: Call) -> tuple[Tree, Linearization]:
+    """What the function returned, with each number as a Value, and its derivative."""
+    output = trees.map_numbers(lambda x: x if isinstance(x, Value) else Value(x), call.result)
+    return output, call.linearize(trees.numbers_in(output))
+
+
+def _output_of(output: Tree, linear: Linearization) -> Tree:
+    entries = [x if linear.as_values else x.data for x in linear.outputs]
+    return trees.unflatten(output, _as_entries(entries, linear), _VECTORS)
+
+
+def _as_entries(results: list[Any], linear: Linearization, seeds: Iterable[Any] = ()) -> np.ndarray:
+    is_tied = linear.as_values or any(isinstance(seed, Value) for seed in seeds)
+    return np.fromiter(results, object if is_tied else float, len(results))
+
+
+def _in_blocks(call: Call, output: Tree, linear: Linearization) -> Tree:
+    """The Jacobian, as the output's tree with the arguments' tree at each leaf."""
+    # A list of outputs becomes an axis only where that leaves the order of the indices as it is.
+    is_one_block = trees.shape_of(call.by_argnums(call.trees)) is not None and not call.is_several
+    return trees.unflatten(
+        output,
+        linear.matrix().T,
+        _VECTORS if is_one_block else (),
+        finish=lambda columns: call.arrange(np.moveaxis(columns, 0, -1)),
+    )
 
 
 class Gate(Op):

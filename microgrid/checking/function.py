@@ -13,8 +13,8 @@ from microgrid.core.custom import operand_signature
 from microgrid.core.differentiating import Differentiating
 from microgrid.core.operation import Op
 from microgrid.core.recording import Recording, scalar_result
-from microgrid.derivatives import in_new_containers, map_numbers
 from microgrid.engine import Value, topological_order
+from microgrid.trees import in_new_containers, map_numbers
 
 
 class Function:

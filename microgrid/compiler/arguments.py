@@ -2,14 +2,23 @@
 
 import math
 from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from microgrid.arrays import Array
+from microgrid import trees
 from microgrid.arrays.floats import Floats
 from microgrid.core.operation import NUMBER
 from microgrid.engine import Value
+
+
+@dataclass(frozen=True)
+class Structure:
+    """The form of a tree that is no vector or matrix, such as a dict or a list of (W, b)."""
+
+    identity: Hashable
+    example: trees.Tree = field(compare=False)
 
 
 class Numbers(NamedTuple):
@@ -18,15 +27,11 @@ class Numbers(NamedTuple):
     shape: tuple[int, ...]
     is_array: bool  # a list and an array mean different things by + and *
     containers: Hashable = None  # and so do those inside it
+    structure: Structure | None = None  # of a tree, whose numbers count as one vector
 
     @property
     def size(self) -> int:
         return math.prod(self.shape)
-
-    def nest(self, flat: Iterator[Any]) -> Any:
-        """The next items of `flat` in this argument's form."""
-        items = np.fromiter(flat, object, self.size).reshape(self.shape)
-        return items if self.is_array else items.tolist()
 
 
 class Fixed(NamedTuple):
@@ -38,6 +43,7 @@ class Fixed(NamedTuple):
 
 Slot = Numbers | Fixed
 SCALAR = Numbers((), is_array=False)
+_CONTAINERS = (list, tuple, dict)
 
 
 class LeaveToEngineError(Exception):
@@ -59,6 +65,12 @@ def split(
         if wanted and isinstance(argument, NUMBER):
             slots.append(SCALAR)
             numbers.append(float(argument))
+        elif wanted and isinstance(argument, _CONTAINERS) and trees.shape_of(argument) is None:
+            example = trees.map_leaves(lambda leaf: _numeric(leaf).copy()[()], argument)
+            flat = [x for leaf in trees.leaves(example) for x in leaf.ravel().tolist()]
+            structure = Structure(_form(argument), example)
+            slots.append(Numbers((len(flat),), is_array=False, structure=structure))
+            numbers += flat
         elif wanted:
             array = _numeric(argument)
             is_array = array.ndim > 0 and not isinstance(argument, Sequence)
@@ -71,13 +83,8 @@ def split(
 
 def stand_in(argument: Any, flat: Iterator[Value], differentiated: bool) -> Any:
     """The next Values of `flat`, in the containers that the engine would give the function."""
-    if isinstance(argument, list | tuple | range):
-        items = [stand_in(x, flat, differentiated) for x in argument]
-        return tuple(items) if isinstance(argument, tuple) and not differentiated else items
-    if isinstance(argument, NUMBER) or not np.ndim(argument):
-        return next(flat)
-    items = Numbers(np.shape(argument), is_array=True).nest(flat)
-    return items.view(Array) if differentiated else items
+    values = trees.map_numbers(lambda _: next(flat), argument)
+    return trees.in_new_containers(values) if differentiated else values
 
 
 def holds_values(items: Iterable[Any]) -> bool:
@@ -99,12 +106,17 @@ def _containers(argument: Any, depth: int) -> tuple[object, ...]:
     return (type(argument),)
 
 
+def _form(tree: trees.Tree) -> tuple[object, ...]:
+    if isinstance(tree, dict):
+        return type(tree), *map(_identity, tree), *map(_form, tree.values())
+    return type(tree), *(map(_form, tree) if isinstance(tree, list | tuple) else np.shape(tree))
+
+
 def _holds_only_floats(argument: Any) -> bool:
-    if type(argument) in (list, tuple):
-        kinds = set(map(type, argument))
-        return kinds == {float} or (
-            all(map(_holds_only_floats, argument)) and len(set(map(np.shape, argument))) == 1
-        )
+    if isinstance(argument, _CONTAINERS):
+        items = argument.values() if isinstance(argument, dict) else argument
+        kinds = set(map(type, items))
+        return kinds == {float} or (bool(kinds) and all(map(_holds_only_floats, items)))
     return isinstance(argument, float | np.floating) or (
         type(argument) in (np.ndarray, Floats) and argument.dtype.kind == "f"
     )

@@ -16,13 +16,14 @@ from typing import Any
 import numpy as np
 
 from microgrid.compiler import batches, known
-from microgrid.compiler.arguments import Fixed, LeaveToEngineError, holds_values, split
+from microgrid.compiler.arguments import Fixed, LeaveToEngineError, Numbers, holds_values, split
 from microgrid.compiler.guard import Guard, UnsafeError
 from microgrid.compiler.variant import NeedsPlainNumbersError, Point, Variant, positional_parameters
+from microgrid.core.call import Argnums, Call, resolve_argnums
 from microgrid.core.differentiating import is_differentiated, nested
 from microgrid.core.operation import MATH_ERRORS
 from microgrid.core.tracing import TraceError
-from microgrid.derivatives import Argnums, Call, numeric_value_and_grad, positions
+from microgrid.derivatives import numeric_value_and_grad
 
 MOST_VARIANTS = 256  # kept at once; the oldest is dropped
 PATIENCE = 8  # calls in a row that need a new trace, before the engine takes over
@@ -101,16 +102,15 @@ class Compiled:
     def _on_engine(self, arguments: Sequence[Any], named: dict[str, Any]) -> tuple[Any, Any]:
         """Numbers, unless the caller needs a graph."""
         call = Call(self.__wrapped__, self._argnums, arguments, named)
-        as_values = call.is_tied and (
+        as_values = call.is_tied(call.order) and (
             is_differentiated(call.root) or holds_values((*arguments, *named.values()))
         )
-        value = call.root if as_values else call.root.data
-        return value, call.arrange(call.slopes(call.root, as_values))
+        return call.value_and_grad(as_values)
 
     def _variant_for_point(
         self, arguments: Sequence[Any], named: dict[str, Any]
     ) -> tuple[Variant, Sequence[float]]:
-        differentiated = positions(self._argnums, len(arguments))
+        differentiated = resolve_argnums(self._argnums, len(arguments))
         point = Point((*arguments, *named.values()), (*named,), differentiated)
         try:
             found = self._variant(point, self._fix_floats)
@@ -134,6 +134,8 @@ class Compiled:
         if variant is None or (not self._steady and variant.guard.changed()):
             fn = self.__wrapped__
             fixed = [x for x, slot in zip(point.arguments, slots) if isinstance(slot, Fixed)]
+            # A tree's classes may have methods, which are watched too.
+            fixed += [x.structure.example for x in slots if isinstance(x, Numbers) and x.structure]
             guard = self._steady or Guard(fn, fixed)
             try:
                 variant = Variant(fn, point, slots, numbers, guard, self._jit)
@@ -192,7 +194,7 @@ class Compiled:
         """
         if nested.get() and not self._steady:
             self._refuse_to_drop_gradients()
-        differentiated = positions(self._argnums, len(arguments))
+        differentiated = resolve_argnums(self._argnums, len(arguments))
         arrays = batches.as_columns(arguments, differentiated)
         try:
             finite, *results = self._run_batch(arrays, differentiated)

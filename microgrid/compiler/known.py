@@ -46,7 +46,7 @@ _PURE |= set(map(id, CONSTANTS))
 # microgrid's modules that only build graphs, and the methods elsewhere that only look.
 _OUR_MODULES = (
     *("ops", "engine", "core", "functions", "derivatives", "symbolic", "formula", "arrays"),
-    *("nn.losses", "nn.user_loss", "nn.labels", "nn.activations"),
+    *("trees", "nn.losses", "nn.user_loss", "nn.labels", "nn.activations"),
 )
 _OUR_METHODS = {"parameters", "slots", "sizes", "activation", "nonlin", "W", "b"}
 

@@ -12,7 +12,9 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from itertools import chain
 from typing import Any
 
-from microgrid import ops
+import numpy as np
+
+from microgrid import ops, trees
 from microgrid.compiler.arguments import Numbers
 from microgrid.compiler.routine import Routine, ancestry
 from microgrid.compiler.terms import is_library_function
@@ -127,7 +129,10 @@ def listing(
     for head, (_, slot) in zip(heads, parameters):
         parts = [f"{head}_{i}" for i in range(slot.size)] if slot.shape else [head]
         inputs += parts
-        if slot.shape:
+        if slot.structure:
+            places = trees.subscripts(slot.structure.example)
+            lines += [f"{part} = {head}{place}" for part, place in zip(parts, places)]
+        elif slot.shape:
             lines.append(f"{_nested(slot, iter(parts))} = {head}")
     captured = {term: f"c{i}" for i, term in enumerate(routine.captured.values())}
     if captured:
@@ -157,8 +162,17 @@ def listing(
     return "\n\n".join([*_preamble(routine, main), main])
 
 
-def _nested(slot: Numbers, texts: Any) -> str:
-    return str(slot._replace(is_array=False).nest(texts)).replace("'", "")
+def _nested(slot: Numbers, texts: Iterator[str]) -> str:
+    return _display(slot.structure.example if slot.structure else np.empty(slot.shape), texts)
+
+
+def _display(tree: trees.Tree, texts: Iterator[str]) -> str:
+    """A tree as dicts and lists, with the next of `texts` for each number."""
+    if isinstance(tree, dict):
+        return "{" + ", ".join(f"{k!r}: {_display(x, texts)}" for k, x in tree.items()) + "}"
+    if isinstance(tree, list | tuple) or np.ndim(tree):
+        return "[" + ", ".join(_display(x, texts) for x in tree) + "]"
+    return "None" if tree is None else next(texts)
 
 
 def _preamble(routine: Routine, main: str) -> Iterator[str]:

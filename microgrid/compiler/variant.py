@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from microgrid import trees
 from microgrid.compiler import batches, source
 from microgrid.compiler.arguments import Numbers, Slot, stand_in
 from microgrid.compiler.guard import Guard, UnsafeError
@@ -97,7 +98,7 @@ class Variant:
             _on_engine(fn, point)  # the user's own mistake is raised here
             raise UnsafeError(f"cannot be traced ({error})") from error
         for i in given:
-            after = _flat(traced[i])
+            after = trees.numbers_in(traced[i])
             if len(after) != len(leaves[i]) or not all(map(operator.is_, after, leaves[i])):
                 raise UnsafeError("changes one of its arguments")
         if trace.compares and self.guard.asks_types:
@@ -150,15 +151,12 @@ class Variant:
         for slot in self.gradients:
             end = start + slot.size
             flat = results[start:end]
-            shaped.append(np.array(flat).reshape(slot.shape) if slot.shape else flat[0])
+            if slot.structure:
+                shaped.append(trees.unflatten(slot.structure.example, np.array(flat)))
+            else:
+                shaped.append(np.array(flat).reshape(slot.shape) if slot.shape else flat[0])
             start = end
         return tuple(shaped)
-
-
-def _flat(argument: Any) -> list[Any]:
-    if isinstance(argument, list | tuple | np.ndarray):
-        return [x for item in argument for x in _flat(item)]
-    return [argument]
 
 
 def _on_engine(fn: Callable[..., Any], point: Point) -> tuple[float, Sequence[Any]]:
@@ -175,7 +173,7 @@ def _compare_with_engine(trace: Trace, fn: Callable[..., Any], point: Point) -> 
         return
     grads = trace.reached(trace.order)
     traced = np.array([trace.root.data, *(grads.get(x, 0.0) for x in trace.sources)])
-    expected = np.hstack([value, *map(np.ravel, found)])
+    expected = np.hstack([value, *map(np.ravel, trees.leaves(found))])
     finite = np.isfinite(traced) & np.isfinite(expected)
     traced, expected = traced[finite] / 2, expected[finite] / 2  # so that no difference overflows
     if (abs(traced - expected) > TOLERANCE * abs(expected).max(initial=1e-6)).any():

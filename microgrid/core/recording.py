@@ -77,7 +77,8 @@ def scalar_result(result: Any) -> Value:
     if not isinstance(result, (Value, *NUMBER)):
         raise TypeError(
             f"the function must return one Value, and returned {type(result).__name__}: "
-            "add several up with mg.sum, or pick one"
+            "add several up with mg.sum, or pick one. grad also takes has_aux=True for a pair "
+            "(output, aux), and jacobian takes any outputs"
         )
     return result if isinstance(result, Value) else Value(as_float(result))
 

@@ -9,9 +9,10 @@ import numpy as np
 from microgrid import compiler
 from microgrid.compiler.guard import Guard
 from microgrid.compiler.trace import Trace
+from microgrid.core.call import Call
 from microgrid.core.tracing import TraceError
-from microgrid.derivatives import Call, map_numbers
 from microgrid.engine import Value
+from microgrid.trees import map_numbers
 
 
 class UserFunction:

@@ -1,0 +1,138 @@
+"""One call of a function under `grad` and its family: its arguments in, and its results out."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from microgrid import trees
+from microgrid.arrays import as_array
+from microgrid.core.arguments import Argument, guarded
+from microgrid.core.differentiating import Differentiating
+from microgrid.core.linear import Linearization
+from microgrid.core.recording import Recording, scalar_result
+from microgrid.core.tracing import tracer
+from microgrid.engine import Value
+from microgrid.ops import total
+from microgrid.trees import Tree
+
+Argnums = int | Sequence[int]
+
+
+def resolve_argnums(argnums: Argnums, count: int) -> list[int]:
+    """The indices of the arguments that `argnums` names, counted from the front."""
+    named = (argnums,) if isinstance(argnums, int) else argnums
+    found = [i % count for i in named if isinstance(i, int) and -count <= i < count]
+    if not found or len(found) < len(named):
+        raise TypeError(
+            f"argnums={argnums!r} does not fit a call with {count} positional argument(s): "
+            "pass what you differentiate by position"
+        )
+    return found
+
+
+class Call(Recording):
+    """One call of `fn`, with new Values, its `sources`, in the places that are differentiated."""
+
+    _given_values = False
+    _all_scalar = True  # of the differentiated arguments
+
+    def __init__(
+        self,
+        fn: Callable[..., Any],
+        argnums: Argnums,
+        arguments: Sequence[Any],
+        named: dict[str, Any],
+        has_aux: bool = False,
+    ) -> None:
+        self.is_several = not isinstance(argnums, int)
+        self._indices = resolve_argnums(argnums, len(arguments))
+        self.sources: list[Value] = []
+        self.trees: dict[int, Tree] = {}  # the sources again, in the form of each argument
+        Recording.__init__(self, lambda: guarded(self._run, fn, list(arguments), named))
+        if has_aux:
+            if not isinstance(self.result, tuple | list) or len(self.result) != 2:
+                raise TypeError("with has_aux=True the function must return a pair (output, aux)")
+            self.result, self._aux = self.result
+
+    def _run(self, fn: Callable[..., Any], arguments: list[Any], named: dict[str, Any]) -> Any:
+        for i in self._indices:
+            if i in self.trees:
+                continue
+            if isinstance(arguments[i], (float, Value, int)):
+                self.trees[i] = arguments[i] = self._source(arguments[i])
+            else:
+                self._all_scalar = False
+                self.trees[i] = trees.map_numbers(self._source, arguments[i])
+                arguments[i] = trees.in_new_containers(self.trees[i])
+        try:
+            with Differentiating(self.sources):
+                return fn(*arguments, **named)
+        finally:
+            for source in self.sources:
+                source.__class__ = Value
+
+    def _source(self, x: Any) -> Value:
+        if isinstance(x, Value):
+            source = +x  # a node of its own, so that other uses of x do not count towards this one
+            self._given_values = True
+        else:
+            source = Argument(x)
+        self.sources.append(source)
+        return source
+
+    def is_tied(self, order: Sequence[Value]) -> bool:
+        """Whether Values from outside play a part in this graph. Results are then Values too."""
+        uses_older = bool(order) and order[0].serial < self.since
+        return uses_older or self._given_values or tracer.get() is not None
+
+    def _order_behind(self, outputs: Sequence[Value]) -> list[Value]:
+        return self.order_of(Value.apply(total, outputs))[:-1]
+
+    def linearize(self, outputs: Sequence[Value], as_values: bool | None = None) -> Linearization:
+        """The derivative of these nodes. By default it is in Values if they are tied."""
+        order = self._order_behind(outputs)
+        as_values = self.is_tied(order) if as_values is None else as_values
+        return Linearization(order, self.sources, outputs, as_values)
+
+    def slopes(self, as_values: bool) -> list[Any]:
+        """∂root/∂source for each source."""
+        if as_values:
+            linear = Linearization(self.order, self.sources, [self.root], as_values)
+            return list(map(scalar_result, linear.pull_back([1.0])))
+        grads = self.gradients()
+        return [grads.get(x, 0.0) for x in self.sources]
+
+    def value_and_grad(self, as_values: bool) -> tuple[Any, Tree]:
+        slopes = self.slopes(as_values)
+        value = self.root if as_values else self.root._data
+        if self._all_scalar:
+            return value, self.by_argnums(dict(zip(self.trees, slopes)))
+        return value, self.arrange(np.fromiter(slopes, object if as_values else float))
+
+    def arrange(self, entries: np.ndarray) -> Tree:
+        """An array whose last axis has an entry for each source, in the form of the arguments."""
+        return self.by_argnums(trees.unflatten(self.trees, entries))
+
+    def by_argnums(self, parts: dict[int, Tree]) -> Tree:
+        if self.is_several:
+            return tuple([parts[i] for i in self._indices])
+        return parts[self._indices[0]]
+
+    def aux(self, as_values: bool) -> Tree:
+        """The function's second result, with numbers in place of Values that are not tied."""
+        held = [leaf for leaf in trees.leaves(self._aux) if _has_values(leaf)]
+        values = [x for x in trees.numbers_in(held) if isinstance(x, Value)]
+        if self.is_tied(self._order_behind(values)) or as_values:
+            return self._aux
+        return trees.map_leaves(lambda x: _numbers(x) if _has_values(x) else x, self._aux)
+
+
+def _has_values(leaf: Any) -> bool:
+    if isinstance(leaf, np.ndarray) and leaf.dtype == object:
+        return any(isinstance(x, Value) for x in leaf.flat)
+    return isinstance(leaf, Value)
+
+
+def _numbers(leaf: Value | np.ndarray) -> float | np.ndarray:
+    return leaf.data if isinstance(leaf, Value) else np.array(as_array(leaf).data)

@@ -1,0 +1,97 @@
+"""A graph's local gradients, and the chain rule through them in either direction.
+
+Reverse mode hands each node's gradient to its inputs. Forward mode hands each node's tangent to the
+nodes that use it. That is the same loop, with the order and every edge turned round.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from microgrid.core.operation import as_float, checking_only
+from microgrid.core.recording import dependents
+from microgrid.engine import Value, backpropagate
+
+DIRECTIONS_AT_ONCE = 128  # in one pass on arrays, so that memory stays in step with the graph
+FEWEST_DIRECTIONS = 8  # that repay NumPy's overhead
+
+Edges = dict[Value, list[tuple[Value, Any]]]
+
+
+class Linearization:
+    """The derivative of `outputs` by `sources`, as a linear map.
+
+    With `as_values` the local gradients are Values, so results can be differentiated again.
+    """
+
+    def __init__(
+        self,
+        order: Sequence[Value],
+        sources: Sequence[Value],
+        outputs: Sequence[Value],
+        as_values: bool,
+    ) -> None:
+        self.sources, self.outputs, self.as_values = sources, outputs, as_values
+        needed = dependents(order, sources)
+        self._order = [node for node in order if node in needed]
+        self._to_inputs: Edges = {source: [] for source in sources}
+        self._to_users: Edges = {}
+        with checking_only(False):  # a rule never raises where its op did not
+            for node in self._order:
+                if node.op and node not in self._to_inputs:
+                    partials = node.op.local_grads(node, *node.operands) if as_values else None
+                    self._to_inputs[node] = [e for e in node.edges(partials) if e[0] in needed]
+
+    def pull_back(self, upstream: Iterable[Any]) -> list[Any]:
+        """Reverse mode: from a gradient for each output to one for each source."""
+        return _chain_rule(self._order, self._to_inputs, zip(self.outputs, upstream), self.sources)
+
+    def push_forward(self, tangents: Iterable[Any]) -> list[Any]:
+        """Forward mode: from a tangent for each source to one for each output."""
+        if not self._to_users:
+            self._to_users = {node: [] for node in self._to_inputs}
+            for node, edges in self._to_inputs.items():
+                for x, local in edges:
+                    self._to_users[x].append((node, local))
+        seeds = zip(self.sources, tangents)
+        return _chain_rule(self._order[::-1], self._to_users, seeds, self.outputs)
+
+    def matrix(self) -> np.ndarray:
+        """The Jacobian, with a row for each output. It is worked in the cheaper direction."""
+        height, width = len(self.outputs), len(self.sources)
+        if width < height:
+            return self._on_unit_vectors(self.push_forward, width, height).T
+        return self._on_unit_vectors(self.pull_back, height, width)
+
+    def _on_unit_vectors(
+        self, linear_map: Callable[[Iterable[Any]], list[Any]], count: int, length: int
+    ) -> np.ndarray:
+        rows = np.full((count, length), np.nan, object if self.as_values else float)
+        pending: Iterable[int] = range(count)
+        if count >= FEWEST_DIRECTIONS and not self.as_values:
+            for start in range(0, count, DIRECTIONS_AT_ONCE):
+                chunk = rows[start : start + DIRECTIONS_AT_ONCE]
+                with np.errstate(all="ignore"):
+                    for j, column in enumerate(linear_map(np.eye(count, len(chunk), -start))):
+                        chunk[:, j] = column + 0.0  # which makes 0 of −0
+            pending = np.flatnonzero(np.isnan(rows).any(axis=1)).tolist()  # perhaps from 0 × ∞
+        for i in pending:
+            rows[i] = linear_map(float(i == j) for j in range(count))
+        return rows
+
+
+def _chain_rule(
+    order: Sequence[Value], edges: Edges, given: Iterable[tuple[Value, Any]], ends: Sequence[Value]
+) -> list[Any]:
+    seeds: dict[Value, Any] = {}
+    for node, seed in given:
+        if type(seed) is not float or seed:  # a plain 0 starts nothing, so it never meets an ∞
+            seeds[node] = seeds[node] + seed if node in seeds else seed
+    with checking_only(False):
+        found = backpropagate(order, edges.__getitem__, seeds)
+    return [found.get(node, 0.0) for node in ends]
+
+
+def as_seeds(entries: Iterable[Any]) -> list[Value | float]:
+    return [x if isinstance(x, Value) else as_float(x) for x in entries]

@@ -1,0 +1,152 @@
+"""Trees: numbers and arrays in dicts, lists, tuples and named tuples, as JAX takes them.
+
+A *leaf* is whatever is none of those containers. None holds no numbers, and stays as it is.
+"""
+
+import copy
+import math
+from collections.abc import Callable, Iterable
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from microgrid.arrays import Array, as_array
+from microgrid.core.blocks import Shape
+from microgrid.core.operation import NUMBER
+from microgrid.engine import Value
+
+Tree: TypeAlias = Any
+Sequences = tuple[type, ...]  # the containers that count as a vector if they hold only numbers
+
+_SCALARS = (float, Value, *NUMBER)
+
+
+def map_leaves(
+    function: Callable[[Any], Any], tree: Tree, is_leaf: Callable[[Tree], bool] | None = None
+) -> Tree:
+    """`function` of each leaf, in new containers of the same kinds.
+
+    >>> map_leaves(abs, {"w": (-1, [2, -3]), "b": None})
+    {'w': (1, [2, 3]), 'b': None}
+    """
+    if not isinstance(tree, (list, tuple, dict)) or (is_leaf and is_leaf(tree)):
+        return None if tree is None else function(tree)
+    if isinstance(tree, dict):
+        mapped = copy.copy(tree)
+        for key, branch in tree.items():
+            mapped[key] = map_leaves(function, branch, is_leaf)
+        return mapped
+    branches = [map_leaves(function, branch, is_leaf) for branch in tree]
+    return branches if isinstance(tree, list) else getattr(tree, "_make", tuple)(branches)
+
+
+def map_numbers(function: Callable[[Any], Any], tree: Tree) -> Tree:
+    """`function` of each number, those in arrays too. An array becomes one of objects."""
+
+    def on_leaf(leaf: Any) -> Any:
+        if isinstance(leaf, (float, Value, int, str, bytes)):
+            return function(leaf)
+        if isinstance(leaf, range):
+            return list(map(function, leaf))
+        array = np.asarray(leaf)
+        results = np.fromiter(map(function, array.ravel().tolist()), object, array.size)
+        return results.reshape(array.shape)[()]
+
+    return map_leaves(on_leaf, tree)
+
+
+def leaves(tree: Tree) -> list[Any]:
+    found: list[Any] = []
+    map_leaves(found.append, tree)
+    return found
+
+
+def numbers_in(tree: Tree) -> list[Any]:
+    """Each number or Value, in the order of `map_numbers`."""
+    found: list[Any] = []
+    map_numbers(found.append, tree)
+    return found
+
+
+def subscripts(tree: Tree) -> list[str]:
+    """How Python reaches each number, in the same order.
+
+    >>> subscripts({"w": np.ones(2), "b": 0})
+    ["['w'][0]", "['w'][1]", "['b']"]
+    """
+    if isinstance(tree, (list, tuple, dict)) or np.ndim(tree):
+        return [f"[{key!r}]{rest}" for key in _keys(tree) for rest in subscripts(tree[key])]
+    return [] if tree is None else [""]
+
+
+def in_new_containers(values: Tree) -> Tree:
+    """A tree of Values, copied so that a function may edit it."""
+    return map_leaves(lambda x: x if isinstance(x, Value) else x.copy().view(Array), values)
+
+
+def shape_of(tree: Tree, sequences: Sequences = (list, tuple)) -> Shape | None:
+    """The shape of a number, an array, or a list or full matrix of numbers. Otherwise None.
+
+    >>> shape_of([(1, 2), (3, 4)]), shape_of(([1, 2], 3)), shape_of([np.ones(2), np.ones(2)])
+    ((2, 2), None, None)
+    """
+    if isinstance(tree, np.ndarray):
+        return np.shape(tree)
+    if type(tree) not in sequences:
+        return () if isinstance(tree, _SCALARS) else None
+    if not tree:
+        return (0,) if type(tree) is list else None
+    if all(isinstance(x, _SCALARS) for x in tree):
+        return (len(tree),)
+    first, *others = {shape_of(x, sequences) if type(x) in sequences else None for x in tree}
+    return None if first is None or others else (len(tree), *first)
+
+
+def as_leaf(entries: np.ndarray) -> Any:
+    """A lone entry as it is, and several as an array of floats or an Array."""
+    leaf = as_array(entries.copy()) if entries.dtype == object else entries.copy()
+    return leaf if leaf.ndim else leaf.item()
+
+
+def unflatten(
+    tree: Tree,
+    entries: np.ndarray,
+    sequences: Sequences = (list, tuple),
+    finish: Callable[[np.ndarray], Any] = as_leaf,
+) -> Tree:
+    """Share out the last axis of `entries` among the leaves. A list of numbers gets an array.
+
+    >>> unflatten({"w": [0, 0], "b": 0}, np.arange(3.0))
+    {'w': array([0., 1.]), 'b': 2.0}
+    """
+    end = 0
+
+    def take(leaf: Any) -> Any:
+        nonlocal end
+        shape = shape_of(leaf, sequences) or ()
+        start, end = end, end + math.prod(shape)
+        return finish(entries[..., start:end].reshape(entries.shape[:-1] + shape))
+
+    return map_leaves(take, tree, lambda branch: shape_of(branch, sequences) is not None)
+
+
+def flatten_like(tree: Tree, given: Tree, name: str) -> list[Any]:
+    """The entries of `given`, which must have one for each of `tree`'s numbers, in their order."""
+    if tree is None:
+        return []
+    if (shape := shape_of(tree)) is not None:
+        entries = np.asarray(given, object)
+        if entries.shape != shape:
+            raise ValueError(f"{name} must have shape {shape}, not {entries.shape}")
+        return list(entries.flat)
+    if isinstance(tree, dict):
+        if not isinstance(given, dict) or given.keys() != tree.keys():
+            raise ValueError(f"{name} must be a dict with the keys {list(tree)}")
+    elif not isinstance(given, (list, tuple, np.ndarray)) or len(given) != len(tree):
+        raise ValueError(f"{name} must be a tuple or a list of length {len(tree)}")
+    parts = (flatten_like(tree[key], given[key], f"{name}[{key!r}]") for key in _keys(tree))
+    return [x for part in parts for x in part]
+
+
+def _keys(container: Tree) -> Iterable[Any]:
+    return container.keys() if isinstance(container, dict) else range(len(container))
