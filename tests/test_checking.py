@@ -421,7 +421,7 @@ def test_inputs_of_every_shape_are_named_by_place():
     def fn(a, row, matrix, v):
         return a * row[1] + (matrix * matrix).sum() * v + row.pop()
 
-    report = mg.gradcheck(fn, [np.int64(2), (3, 4), np.array([[5.0], [6.0]]), Value(1, "scale")])
+    report = mg.gradcheck(fn, [np.int64(2), [3, 4], np.array([[5.0], [6.0]]), Value(1, "scale")])
     found = {row.name: row.analytic for row in report.rows}
     names = ["a", "row[0]", "row[1]", "matrix[0][0]", "matrix[1][0]", "scale"]
     assert found == dict(zip(names, [4, 0, 3, 10, 12, 61], strict=True))
