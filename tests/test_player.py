@@ -1,16 +1,25 @@
 """The player in a real browser: as a saved file, in nbconvert's HTML and in a live JupyterLab."""
 
+import io
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
 import time
 
 import pytest
+from PIL import Image
 
 import microgrid as mg
 from microgrid import examples
+from microgrid.lessons.derivation import Derivation
+from microgrid.lessons.narration import narrate
+from microgrid.lessons.player import assets
+from microgrid.lessons.player.data import numbers_json
+from microgrid.pictures.dot import Style
+from microgrid.scene.levels import build_scene
 
 playwright = pytest.importorskip("playwright.sync_api", reason="Playwright is not installed")
 expect = playwright.expect
@@ -21,6 +30,7 @@ OFFLINE = [
     "--disable-sync",
     "--disable-quic",
 ]
+SIDES = (("x", "width"), ("y", "height"))
 CELLS = [
     "import microgrid as mg\nmg.steps(mg.examples.shared_input())",
     "mg.steps(mg.examples.max_gate())",
@@ -79,20 +89,20 @@ def answer(page, typed):
 
 def test_buttons_keys_and_slider_move_through_the_passes(page, show):
     show(examples.shared_input())
-    assert texts(page, "n0-value", "n1-value", "n1-grad") == ["2", "?", "?"]
+    assert texts(page, "title", "n0-value", "n1-value", "n3-value") == ["Compute c", "2", "1", "?"]
     page.click("#next")
-    assert texts(page, "place", "n1-value") == ["Forward 2 of 5", "1"]
-    page.fill("#slider", "6")
-    assert texts(page, "place", "n0-grad", "n1-grad") == ["Backward 2 of 5", "?", "3 + …"]
+    assert texts(page, "place", "n3-value", "n1-grad") == ["Forward 2 of 3", "2", "?"]
+    page.fill("#slider", "4")
+    assert texts(page, "place", "n0-grad", "n1-grad") == ["Backward 2 of 3", "?", "3 + …"]
     assert page.locator(".active").evaluate_all("all => all.map(x => x.id).sort()") == ["e2", "n3"]
     assert page.locator(".visited .badge").all_text_contents() in (["1", "2"], ["2", "1"])
     page.keyboard.press("ArrowRight")
-    assert texts(page, "place", "n0-grad", "n1-grad") == ["Backward 3 of 5", "2", "5"]
-    assert "3 + 2 = 5 (path 2 of 2)" in page.text_content("#working")
+    assert texts(page, "place", "n0-grad", "n1-grad") == ["Backward 3 of 3", "2", "5"]
+    assert "3+2=5 (path 2 of 2)" in page.text_content("#working")
     page.click("#previous")
     assert texts(page, "n1-grad") == ["3 + …"]
     page.click("#n4")
-    assert texts(page, "place") == ["Backward 1 of 5"]
+    assert texts(page, "place") == ["Backward 1 of 3"]
 
 
 def test_play_runs_to_the_end_and_can_be_paused(page, show):
@@ -103,10 +113,66 @@ def test_play_runs_to_the_end_and_can_be_paused(page, show):
     page.click("#play")
     (paused_at,) = texts(page, "place")
     page.clock.run_for(60_000)
-    assert texts(page, "place") == [paused_at] != ["Forward 1 of 5"]
+    assert texts(page, "place") == [paused_at] != ["Forward 1 of 3"]
     page.click("#play")
     page.clock.run_for(60_000)
-    assert texts(page, "place", "play") == ["Backward 5 of 5", "Play"]
+    assert texts(page, "place", "play") == ["Backward 3 of 3", "Play"]
+
+
+def test_a_lone_leaf_still_has_its_two_steps(page, show):
+    show(mg.Value(3, "x"))
+    page.click("#next")
+    assert texts(page, "place", "n0-value", "n0-grad") == ["Backward 1 of 1", "3", "1"]
+
+
+def test_dashes_travel_against_the_arrows_in_the_backward_pass_only(page, show):
+    show(examples.shared_input())
+    ends = "document.getAnimations().map(x => x.effect.getKeyframes().at(-1).strokeDashoffset)"
+    assert page.evaluate(ends) == []
+    page.keyboard.press("End")
+    assert page.evaluate(ends) == ["9px", "9px"]  # a growing offset pulls dashes to the start
+
+
+def overlap(a, b):
+    return all(a[x] < b[x] + b[size] and b[x] < a[x] + a[size] for x, size in SIDES)
+
+
+@pytest.mark.parametrize("example", [examples.sigmoid, examples.max_gate, examples.network])
+def test_on_a_laptop_nothing_is_hidden(page, show, example):
+    page.set_viewport_size({"width": 1366, "height": 650})
+    show(example())
+    overflows = "x => x.scrollHeight > x.clientHeight || x.scrollWidth > x.clientWidth"
+    for _ in range(int(page.get_attribute("#slider", "max")) + 1):
+        assert not any(page.locator("#picture, #board").evaluate_all(f"all => all.map({overflows})"))
+        page.keyboard.press("ArrowRight")
+    boxes = "all => all.map(x => x.getBoundingClientRect().toJSON())"
+    discs, heads = (page.locator(x).evaluate_all(boxes) for x in (".disc circle", ".edge polygon"))
+    assert discs
+    assert not any(overlap(disc, head) for disc in discs for head in heads)
+
+
+def test_on_a_phone_what_a_step_found_is_in_view(page, show):
+    page.set_viewport_size({"width": 375, "height": 667})
+    show(examples.sigmoid())
+    in_view = """all => all.map(x => {
+        const [a, b] = [x, x.closest("#picture")].map(y => y.getBoundingClientRect());
+        return a.left >= b.left && a.right <= b.right && a.top >= b.top && a.bottom <= b.bottom;
+    })"""
+    for _ in range(int(page.get_attribute("#slider", "max")) + 1):
+        assert set(page.locator(".fresh").evaluate_all(in_view)) == {True}
+        page.keyboard.press("ArrowRight")
+    page.click("#practice")
+    for target in page.locator("button, #slider, #answer, #controls label").filter(visible=True).all():
+        size = target.bounding_box()
+        assert min(size["width"], size["height"]) >= 44
+
+
+def test_the_theme_follows_the_system(page, show):
+    show(examples.shared_input())
+    for theme, is_light in (("light", True), ("dark", False)):
+        page.emulate_media(color_scheme=theme)
+        shot = Image.open(io.BytesIO(page.screenshot())).convert("L")
+        assert (shot.getpixel((3, 3)) > 128) == (shot.getpixel((3, 797)) > 128) == is_light
 
 
 @pytest.mark.parametrize("detail", ["ops", "neurons", "layers"])
@@ -135,67 +201,132 @@ def test_a_large_player_unpacks_itself_and_follows_the_active_node(page, show):
     for _ in range(150):
         h = h + w
     show(h)
-    page.fill("#slider", "150")
+    page.fill("#slider", "140")
     expect(page.locator(".node.active")).to_be_in_viewport()
     page.keyboard.press("End")
     assert texts(page, "n0-grad") == ["151"]
 
 
-def test_practice_takes_numbers_as_people_type_them(page, show):
+@pytest.fixture(scope="module")
+def mark(browser):
+    """marking.js by itself: from pairs of what was typed and a question, to verdicts and messages."""
+    page = browser.new_page()
+    page.add_script_tag(content=assets.script("window.mark = mark;"), type="module")
+    page.wait_for_function("window.mark")
+    script = "pairs => JSON.parse(pairs).map(pair => Object.values(mark(...pair)))"
+    yield lambda *pairs: page.evaluate(script, json.dumps(pairs))
+    page.close()
+
+
+def questions(root, **options):
+    derivation = Derivation(build_scene(root, worked=True, **options))
+    steps = numbers_json(derivation.scene, narrate(derivation, 3), Style())["steps"]
+    return [move["question"] for step in steps for move in step["moves"] if move["asks"]]
+
+
+def plain(markup):
+    return re.sub("<[^>]*>", "", markup)
+
+
+def asking(root, prompt, **options):
+    return [x for x in questions(root, **options) if prompt in plain(x["prompt"])]
+
+
+@pytest.mark.parametrize("name", sorted(set(examples.__all__) - {"GPT", "gpt"}))
+def test_every_correct_rounding_is_accepted_and_no_hint_holds_a_number(mark, name):
+    root = getattr(examples, name)()
+    for question in questions(root) + questions(root, detail="ops"):
+        exact = [target["ways"][0] for target in question["answer"]]
+        forms = [".2g", ".3g", ".4g", ".6e", ".17g", ".1g", ".1f", ".2f", ".3f"]
+        typed = [", ".join(format(x, form) for x in exact) for form in forms]
+        verdicts = [verdict for verdict, _ in mark(*((x, question) for x in typed))]
+        assert verdicts[:5] == ["right"] * 5, typed
+        for text, verdict in zip(typed, verdicts):  # 0 or a bare 1 may be asked for more digits
+            has_whole = any(float(x).is_integer() for x in text.split(","))
+            assert verdict == "right" or (verdict == "unclear" and has_whole), (text, exact)
+        for hint in (question["hint"], *(slip["hint"] for slip in question["slips"])):
+            assert not re.search("=|class", hint.replace('="false"', "").replace('="infix"', ""))
+
+
+def test_answers_are_read_as_people_type_them(mark):
     (z,) = mg.variables(z=1)
-    for root, right, wrong in [
-        (
-            z.sigmoid(),
-            ["0.2", ".197", " 0.1966 ", "1.97e-1", "+0.20"],
-            ["0", "0.19", "0.199", "-0.2"],
-        ),
-        (z / -2, ["-1/2", "−0.5", "- 1 / 2", "(−1)/2", "1/-2"], ["0.5", "-1", "-0.51", "-1/3"]),
-        (1 / (z + 0.368).detach(), ["-0.534", "-0.533"], ["-0.53333e1", "-0.537"]),
-        (z * 1234, ["1234", "1.23e3"], ["1235", "1000"]),
+    for root, verdicts in [
+        (z.sigmoid(), {"right": ["0.2", ".197", " 0.1966 ", "1.97e-1", "+0.20", "1.97×10⁻¹"]}),
+        (z.sigmoid(), {"right": ["σ(1)(1-σ(1))", "0.731 x 0.269", "≈ 0.2", "e^-1/(1+e^-1)**2"]}),
+        (z.sigmoid(), {"wrong": ["0.19", "0.199", "-0.2", "1"], "unclear": ["0", "0,2", "0 .2"]}),
+        (z / -2, {"right": ["-1/2", "−0.5", "- 1 / 2", "(−1)/2", "1/-2", "-½", "-2^-1"]}),
+        (z / -2, {"wrong": ["0.5", "-0.51", "-1/3"], "unclear": ["-1/2(1)", "1/0", "<b>", "(1"]}),
+        (z / -2, {"unclear": ["", "1½", "constructor(1)", "(" * 1000, "1" * 5000]}),
+        (1 / (z + 0.368), {"right": ["-0.534", "-0.533", "-1/1.37²"], "wrong": ["-0.537"]}),
+        (z * 1234, {"right": ["1234", "1.23e3", "1200"], "wrong": ["1235"], "unclear": ["1000"]}),
+        (z * 2, {"right": ["2(1)", "4*0.5", "√4", "2cos(0)"], "wrong": ["21", "(0)(2)"]}),
+        ((z + 4).sin(), {"right": ["cos(5)"], "wrong": ["sin(5)"]}),
     ]:
-        show(root)
-        page.click("#practice")
-        question = page.input_value("#slider")
-        for typed in right + wrong:
-            page.locator("#slider").dispatch_event("input")
-            assert page.input_value("#slider") == question
-            assert answer(page, typed)[0] == ("right" if typed in right else "wrong"), typed
+        question = questions(root)[0]
+        for verdict, answers in verdicts.items():
+            for typed in answers:
+                assert mark((typed, question))[0][0] == verdict, typed
 
 
-def test_practice_says_which_factor_went_wrong(page, show):
+def test_only_a_slip_that_was_made_is_blamed(mark):
     (x,) = mg.variables(x=2)
-    show(((x**3).named("h") * 5 + 7 * x).named("f"))
-    page.click("#practice")
-    for _ in range(3):
-        page.keyboard.press("ArrowRight")
-    assert texts(page, "title", "n0-grad", "e0-local") == ["Back through h", "7 + …", "?"]
-    assert "67" not in page.text_content("#board")
-    assert "h = x³ = 2³ = 8" in page.text_content("#board")
-    for typed, verdict, advice in [
-        ("60", "wrong", "Add it to what the input already holds"),
-        ("19", "wrong", "left out the upstream gradient, ∂f/∂h"),
-        ("12", "wrong", "left out the local gradient, ∂h/∂x = 3·x²"),
-        ("-53", "wrong", "sign is wrong"),
-        ("103", "wrong", "not the output's value"),
-        ("37", "wrong", "takes the local gradient as 6"),
-        ("6,7", "unclear", "Use a point"),
-        ("<b>", "unclear", "Type one number"),
-        ("1/0", "unclear", "Type one number"),
-        ("67", "right", "Right"),
+    cubic = asking(((x**3).named("h") * 5 + 7 * x).named("f"), "∂f∂x")[-1]
+    so_far, by_b = asking(examples.shared_input(), "∂e∂b")
+    (by_c,) = asking(examples.shared_input(), "∂e∂c")
+    by_h1 = asking(examples.network(), "∂L∂h1")[-1]
+    for typed, question, advice in [
+        ("60", cubic, "A path is missing"),
+        ("19", cubic, "left out the upstream gradient, ∂f∂h."),
+        ("-53", cubic, "signs"),
+        ("103", cubic, "the value of h for the upstream gradient"),
+        ("37", cubic, "Multiply the upstream gradient"),
+        ("3", by_c, "the value of c for the local gradient"),
+        ("5", so_far, "yet to come"),
+        *((typed, by_b, "Multiply the upstream gradient") for typed in "136"),
+        ("0.0552", by_h1, "A path is missing"),
     ]:
-        marked, message = answer(page, typed)
-        assert marked == verdict
-        assert advice in message
-    assert texts(page, "n0-grad", "e0-local") == ["67", "12"]
+        ((verdict, message),) = mark((typed, question))
+        assert verdict != "right"
+        assert advice in plain(message), typed
 
 
-def test_a_second_try_replaces_the_first(page, show):
+def test_a_weights_last_question_is_its_true_gradient(mark):
+    model = mg.nn.MLP(2, [3, 3, 1], activation="tanh", seed=0)
+    loss = mg.sum((model([x, 1 - x]) - x) ** 2 for x in (0.1, 0.4, 0.7, 2.0))
+    loss.backward()
+    asked = [x for x in questions(loss) if "other uses" in "".join(x["given"])]
+    assert len(asked) > 10
+    true = [f"{w.grad:.3g}" for w in model.parameters()]
+    for question in asked:
+        assert "right" in [verdict for verdict, _ in mark(*((x, question) for x in true))]
+
+
+def test_practice_has_a_tally_and_an_end_and_survives_a_reload(page, show):
     show(examples.shared_input())
+    page.keyboard.press("End")
     page.click("#practice")
-    for typed in ("7", "2"):
+    assert texts(page, "place", "n2-grad") == ["Backward 1 of 3", "?"]
+    for typed in ("7", "2"):  # the second replaces the first
         page.keyboard.type(typed)
         page.keyboard.press("Enter")
-    assert texts(page, "feedback") == ["Right."]
+    assert texts(page, "feedback", "n2-grad") == ["Right.", "2"]
+    page.fill("#answer", "3")
+    page.click("#next")
+    assert texts(page, "feedback", "tally") == ["Right.", "2 of 5 right"]
+    page.click("#next")
+    page.fill("#answer", "8")
+    page.click("#play")
+    assert page.get_attribute("#feedback", "class") == "wrong"
+    page.reload()
+    expect(page.locator("#place")).to_have_text("Backward 2 of 3")
+    page.click("#reveal")
+    page.click("#next")
+    assert [answer(page, typed)[0] for typed in ("2(1)", "3 + 2*1")] == ["right", "right"]
+    assert texts(page, "summary") == [
+        "Finished, with 4 of 5 right: 3 right first time, 1 right after a hint, 1 shown."
+    ]
+    page.click("#again")
+    assert texts(page, "place", "tally") == ["Backward 1 of 3", "0 of 5 right"]
 
 
 def test_practice_works_by_keyboard_alone_at_phone_width(page, show):
@@ -206,10 +337,33 @@ def test_practice_works_by_keyboard_alone_at_phone_width(page, show):
     for typed in ["2", "3", "", "3", "", "2", "5"]:  # after the last answer, Enter is Next
         page.keyboard.type(typed)
         page.keyboard.press("Enter")
-    assert texts(page, "place", "n1-grad", "feedback") == ["Backward 3 of 5", "5", "Right."]
-    for name in ("previous", "next", "slider", "practice", "feedback"):
+    assert texts(page, "place", "n1-grad", "feedback") == ["Backward 3 of 3", "5", "Right."]
+    for name in ("previous", "next", "slider", "practice", "feedback", "summary"):
         expect(page.locator(f"#{name}")).to_be_in_viewport(ratio=0.95)
     assert page.evaluate("document.documentElement.scrollWidth") == 360
+
+
+def test_another_page_mounts_it_and_feeds_it_new_numbers(page):
+    def numbers_at(a, told):
+        x, y = mg.variables(x=a, y=2)
+        derivation = Derivation(build_scene((x * y).named("f"), worked=True))
+        return numbers_json(derivation.scene, narrate(derivation, 3), Style(), told)
+
+    page.expose_function("describe", lambda index: numbers_at(7, [index])["steps"][index])
+    host = "window.player = new Player(document.querySelector('.player'), { describe });"
+    page.set_content(
+        f"<style>{assets.style()}</style><div class=player style=height:600px>{assets.markup()}"
+        f"</div><script type=module>{assets.script(host)}</script>"
+    )
+    x, y = mg.variables(x=3, y=2)
+    drawing = mg.draw((x * y).named("f")).svg
+    page.evaluate("scene => player.load(scene)", {"drawing": drawing} | numbers_at(3, None))
+    box = page.query_selector("#n2")
+    page.evaluate("numbers => player.update(numbers)", numbers_at(7, [0]))
+    assert texts(page, "n0-value", "n2-value", "working") == ["7", "14", "f=x·y=7×2=14"]
+    assert box.evaluate("box => box.isConnected")
+    page.click("#next")
+    expect(page.locator("#working")).to_contain_text("∂f∂y=x=7")
 
 
 def test_labels_stay_text(page):
@@ -217,10 +371,12 @@ def test_labels_stay_text(page):
     root = mg.sum(mg.Value(1, label) for label in labels).named(labels[-1] + "</title>")
     page.set_content(mg.steps(root)._repr_html_())
     player = page.frame_locator("iframe")
+    expect(player.locator("#title")).to_have_text(f"Compute {root.label}")
+    player.locator("#practice").click()
     for i, label in enumerate(labels):
-        expect(player.locator("#title")).to_have_text(f"Take the input {label}")
+        expect(player.locator("#prompt")).to_contain_text(label)
         assert texts(player, f"n{i}-title") == [label]
-        player.locator("#next").click()
+        player.locator("#reveal").click()
     assert player.locator("img").count() == 0
 
 
@@ -230,12 +386,12 @@ def two_players_keep_to_themselves(page):
     for _ in range(6):
         page.keyboard.press("ArrowRight")
     expect(first.locator("#n1-grad")).to_have_text("5")
-    expect(second.locator("#place")).to_have_text("Forward 1 of 8")
+    expect(second.locator("#place")).to_have_text("Forward 1 of 4")
     second.locator("#practice").click()
     page.keyboard.type("2")
     page.keyboard.press("Enter")
     expect(second.locator("#feedback")).to_have_text("Right.")
-    expect(first.locator("#place")).to_have_text("Backward 3 of 5")
+    expect(first.locator("#place")).to_have_text("Backward 3 of 3")
     expect(page.locator("img[alt^=Backpropagation]").first).to_be_hidden()
 
 
@@ -258,6 +414,8 @@ def test_in_nbconverts_html(page, tmp_path):
     page.route("http*://**", lambda route: route.abort())
     page.goto((tmp_path / "book.html").as_uri())
     two_players_keep_to_themselves(page)
+    page.reload()
+    expect(page.frame_locator("iframe[title$=f]").locator("#tally")).to_have_text("1 of 7 right")
 
 
 @pytest.fixture

@@ -1,229 +1,315 @@
-// The player. The picture is drawn once; a step only changes texts and classes in it.
+// The player, as a component: `new Player(root, host)`, where `root` holds player.html.
 //
-// A step is a list of moves. A move has lines of working and the numbers that it writes into the
-// picture. In practice mode, a move with a question stays hidden until that is answered.
+// A scene is { drawing, given, steps, opens }, as data.py makes it. A step is a list of moves, and a
+// move has lines of working and the numbers that it writes into the picture. In practice, a move
+// that asks stays hidden until it is answered.
+//
+// The host may give any of these:
+//   describe(index)  for a step that came without its text: the whole step, or a promise of it
+//   inside(entry)    for an entry of `opens`: the scene, or a promise of it, or nothing
+//   onChange(state)  hears of each change, with what `load` takes to come back to it
+//   keys             the element whose key presses count; `root` by default
 
-const SMALLEST_ZOOM = 0.58; // a picture that does not fit at this is not legible whole
-const SCROLLING_ZOOM = 0.8;
-const LARGEST_ZOOM = 1.5;
-const MARGIN = 30; // pixels kept in view around the active node
+import { Board } from "./board.js";
+import { mark } from "./marking.js";
+import { Picture } from "./picture.js";
+import { Practice } from "./practice.js";
+
 const MILLISECONDS_A_STEP = { forward: 900, backward: 2000 };
 
-const element = (id) => document.getElementById(id);
-const data = JSON.parse(element("data").textContent);
-const { drawing, steps, notYet } = typeof data === "string" ? await unzip(data) : data;
-const picture = element("picture");
-picture.innerHTML = drawing;
-const svg = picture.querySelector("svg");
-const natural = { width: svg.width.baseVal.value, height: svg.height.baseVal.value };
-const written = new Set(steps.flatMap(({ moves }) => moves.flatMap((m) => Object.keys(m.writes))));
-const passLength = steps.length / 2;
+export class Player {
+  #levels = []; // from the top scene to the one on show, each { scene, step, box, name, steppedInto }
+  #records = {}; // of practice, by the boxes that lead to a scene
+  #marked = ""; // what was last checked
+  #timer = null;
 
-let current = 0;
-let shown = 0; // how many moves of the current step are on show
-let timer = null;
-
-function unzip(base64) {
-  const bytes = Uint8Array.from(atob(base64), (character) => character.charCodeAt(0));
-  return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
-}
-
-// Moving
-
-function goTo(index) {
-  current = Math.max(0, Math.min(steps.length - 1, index));
-  showMovesFrom(0);
-}
-
-function showMovesFrom(first) {
-  const { moves } = steps[current];
-  const asks = (move, i) => i >= first && move.question && element("practice").checked;
-  shown = moves.some(asks) ? moves.findIndex(asks) : moves.length;
-  element("answer").value = "";
-  tell("", "");
-  paintPicture();
-  paintBoard();
-  scrollToActive();
-}
-
-const openMove = () => steps[current].moves[shown];
-
-function play() {
-  if (current === steps.length - 1) goTo(0);
-  element("play").textContent = "Pause";
-  timer = setTimeout(() => {
-    goTo(current + 1);
-    if (current === steps.length - 1 || openMove()) pause();
-    else play();
-  }, MILLISECONDS_A_STEP[steps[current].phase]);
-}
-
-function pause() {
-  clearTimeout(timer);
-  timer = null;
-  element("play").textContent = "Play";
-}
-
-const togglePlay = () => (timer ? pause() : play());
-
-function jump(index) {
-  pause();
-  goTo(index);
-}
-
-// Painting
-
-function paintPicture() {
-  const step = steps[current];
-  const done = step.moves.slice(0, shown);
-  const writesOf = (moves) => new Map(moves.flatMap((move) => Object.entries(move.writes)));
-  const fresh = writesOf(done);
-  const texts = writesOf([...steps.slice(0, current).flatMap((s) => s.moves), ...done]);
-  for (const id of written) {
-    element(id).textContent = texts.get(id) ?? notYet;
-    element(id).classList.toggle("pending", !texts.has(id));
-    element(id).classList.toggle("fresh", fresh.has(id));
+  constructor(root, host = {}) {
+    this.root = root;
+    this.host = host;
+    this.element = (id) => root.querySelector(`#${id}`);
+    this.board = new Board(this.element);
+    this.#wire();
   }
 
-  steps.forEach(({ phase, box }, i) => {
-    if (phase !== step.phase) return;
-    element(box).classList.toggle("visited", i <= current);
-    element(box).querySelector(".badge text").textContent = (i % passLength) + 1;
-  });
-  steps.slice(0, passLength).forEach(({ box, edges }, i) => {
-    for (const id of [box, ...edges]) element(id).classList.toggle("ahead", i > current);
-  });
+  /** Show a scene with a layout of its own, from the start or from a `state`. */
+  async load(scene, { places = [{ step: 0 }], practising = false, records = {} } = {}) {
+    this.#pause();
+    this.#records = records;
+    this.element("practice").checked = practising;
+    const levels = [];
+    for (const place of places) {
+      if (place.box) scene = await this.host.inside(scene.opens[place.box]);
+      levels.push({ ...place, scene, step: Math.min(place.step, scene.steps.length - 1) });
+    }
+    this.#enter(levels);
+  }
 
-  const asked = openMove()?.question.edge;
-  for (const part of svg.querySelectorAll(".active")) part.classList.remove("active");
-  for (const id of [step.box, ...(asked ? [asked] : step.edges)]) element(id).classList.add("active");
+  /** New numbers for the scene on show: its `given` and `steps`. The layout and the place stay. */
+  update(numbers) {
+    const { scene, step } = this.#level;
+    this.#level.scene = { ...scene, ...numbers };
+    this.#records = {};
+    this.#startPractice();
+    this.goTo(step);
+  }
+
+  get step() {
+    return this.#level.step;
+  }
+
+  get state() {
+    const places = this.#levels.map(({ scene, ...place }) => place);
+    return { places, practising: this.#practising, records: this.#records };
+  }
+
+  goTo(index) {
+    this.#level.step = Math.max(0, Math.min(this.#steps.length - 1, index));
+    this.element("answer").value = this.#marked = "";
+    this.#paint();
+  }
+
+  get #level() {
+    return this.#levels.at(-1);
+  }
+
+  get #steps() {
+    return this.#level.scene.steps;
+  }
+
+  get #atEnd() {
+    return this.step === this.#steps.length - 1;
+  }
+
+  get #practising() {
+    return this.element("practice").checked;
+  }
+
+  get #asked() {
+    return this.#practising ? this.practice.unanswered.find(({ step }) => step === this.step) : undefined;
+  }
+
+  // Moving
+
+  #jump(index) {
+    this.#pause();
+    this.goTo(index);
+  }
+
+  /** Like a debugger, it comes back out at the end of a pass that it stepped into. */
+  #move(by) {
+    const leaves = () => this.#level.steppedInto && this.#steps[this.step + by]?.phase !== this.#steps[this.step].phase;
+    if (leaves()) {
+      this.#enter(this.#levels.slice(0, -1));
+      if (by > 0) this.#move(by);
+    } else if (by > 0 && this.#atEnd && this.#practising) {
+      this.#paintEnd(true);
+    } else {
+      this.goTo(this.step + by);
+    }
+  }
+
+  #stepBy(by) {
+    this.#pause();
+    if (by > 0 && this.#hasUnmarkedAnswer) this.#check();
+    else this.#move(by);
+    if (this.#asked) this.#focusOnWhatIsNext();
+  }
+
+  #play() {
+    this.element("play").textContent = "Pause";
+    this.#timer = setTimeout(() => {
+      this.#move(1);
+      if (this.#asked || (this.#atEnd && !this.#level.steppedInto)) this.#pause();
+      else this.#play();
+    }, MILLISECONDS_A_STEP[this.#steps[this.step].phase]);
+  }
+
+  #pause() {
+    clearTimeout(this.#timer);
+    this.#timer = null;
+    this.element("play").textContent = "Play";
+  }
+
+  #togglePlay() {
+    if (this.#timer) return this.#pause();
+    if (this.#hasUnmarkedAnswer) return this.#check();
+    if (this.#atEnd && !this.#level.steppedInto) this.goTo(0);
+    this.#play();
+  }
+
+  // Opening
+
+  #enter(levels) {
+    this.#levels = levels;
+    const { scene, step } = this.#level;
+    for (const id of ["controls", "board"]) this.element(id).hidden = false;
+    this.element("depth").hidden = !Object.keys(levels[0].scene.opens ?? {}).length;
+    const crumbs = levels.map(({ name = "Top" }, i) => {
+      const crumb = Object.assign(document.createElement("button"), { textContent: name });
+      crumb.onclick = () => this.#leave(levels.length - 1 - i);
+      return crumb;
+    });
+    this.element("trail").replaceChildren(...crumbs);
+    this.element("trail").scrollLeft = this.element("trail").scrollWidth;
+    this.picture = new Picture(this.element("picture"), scene, (box) => this.#onBox(box));
+    this.#startPractice();
+    this.board.reserve(scene.steps);
+    this.goTo(step);
+  }
+
+  #onBox(box) {
+    const { phase } = this.#steps[this.step];
+    const visit = this.#steps.findIndex((step) => step.box === box && step.phase === phase);
+    if (visit < 0) return;
+    this.#jump(visit);
+    this.#open(false);
+  }
+
+  /** Go into the box of this step, to the start of the same pass. */
+  async #open(steppedInto) {
+    const [levels, { box, phase }] = [this.#levels, this.#steps[this.step]];
+    const entry = this.#level.scene.opens?.[box];
+    if (!entry) return;
+    this.#pause();
+    const scene = await this.host.inside?.(entry);
+    if (levels !== this.#levels) return; // a second click came first
+    if (!scene) return this.board.tell("unclear", entry.advice);
+    const step = scene.steps.findIndex((step) => step.phase === phase);
+    this.#enter([...levels, { scene, step, box, name: entry.name, steppedInto }]);
+  }
+
+  #leave(count) {
+    this.#pause();
+    if (!count || count >= this.#levels.length) return;
+    this.#enter(this.#levels.slice(0, -count));
+    this.element("picture").focus({ preventScroll: true });
+  }
+
+  // Painting
+
+  #paint() {
+    const { element, step: index } = this;
+    const [steps, step] = [this.#steps, this.#steps[index]];
+    const pass = steps.filter(({ phase }) => phase === step.phase);
+    const place = `${step.phase === "forward" ? "Forward" : "Backward"} ${pass.indexOf(step) + 1} of ${pass.length}`;
+    const shown = this.#asked?.move ?? step.moves.length;
+    const wasAnswering = element("question").contains(document.activeElement);
+    this.root.dataset.phase = step.phase;
+    this.root.classList.toggle("practising", this.#practising);
+    element("place").textContent = place;
+    element("tally").textContent = this.#practising ? this.practice.tally : "";
+    Object.assign(element("slider"), { max: steps.length - 1, value: index, ariaValueText: place });
+    // Not `disabled`, which would take the keyboard's focus away.
+    element("previous").ariaDisabled = index === 0 && !this.#level.steppedInto;
+    element("next").ariaDisabled = this.#atEnd && !this.#level.steppedInto && !this.#asked;
+    element("into").ariaDisabled = !this.#level.scene.opens?.[step.box];
+    element("out").ariaDisabled = this.#levels.length === 1;
+    this.#paintEnd(this.#practising && (!this.practice.unanswered.length || (this.#atEnd && !this.#asked)));
+    this.board.write(step, shown);
+    this.board.tell("", "");
+    const edge = step.moves[shown]?.question?.edge;
+    this.picture.paint(this.#level.scene, index, shown, edge ? [edge] : step.edges);
+    if (wasAnswering) this.#focusOnWhatIsNext();
+    if (step.title === undefined) this.#describe(steps, index);
+    this.host.onChange?.(this.state);
+  }
+
+  async #describe(steps, index) {
+    const step = await this.host.describe?.(index);
+    if (!step) return;
+    steps[index] = step;
+    if (steps === this.#steps && index === this.step) this.#paint();
+  }
+
+  #paintEnd(reached) {
+    this.element("end").hidden = !reached;
+    this.element("summary").textContent = reached ? this.practice.summary : "";
+    this.element("again").hidden = !this.practice.questions.length;
+  }
+
+  // Practice
+
+  #startPractice() {
+    const path = this.#levels.map(({ box }) => box).join("/");
+    this.practice = new Practice(this.#steps, (this.#records[path] ??= {}));
+  }
+
+  get #hasUnmarkedAnswer() {
+    return Boolean(this.#asked) && ![this.#marked, ""].includes(this.element("answer").value.trim());
+  }
+
+  #check() {
+    this.#marked = this.element("answer").value.trim();
+    const { verdict, message } = mark(this.#marked, this.#steps[this.step].moves[this.#asked.move].question);
+    this.#settle(verdict);
+    this.board.tell(verdict, message);
+  }
+
+  #settle(verdict) {
+    this.practice.note(this.#asked, verdict);
+    if (verdict === "right" || verdict === "shown") return this.goTo(this.step);
+    this.element("answer").select(); // so that the next try replaces it
+    this.host.onChange?.(this.state);
+  }
+
+  #goToAQuestion(from) {
+    const { unanswered } = this.practice;
+    const next = unanswered.find(({ step }) => step >= from) ?? unanswered[0];
+    this.#jump(this.#practising && next ? next.step : this.step);
+    if (this.#asked) this.#focusOnWhatIsNext();
+  }
+
+  #focusOnWhatIsNext() {
+    this.element(this.#asked ? "answer" : "next").focus({ preventScroll: true });
+  }
+
+  // Wiring
+
+  #onKey(event) {
+    const { target, key } = event;
+    const answering = target === this.element("answer");
+    const opens = !this.element("depth").hidden;
+    const actions = {
+      ArrowLeft: () => this.#stepBy(-1),
+      ArrowRight: () => this.#stepBy(1),
+      ArrowDown: opens && (() => this.#open(true)),
+      ArrowUp: opens && (() => this.#leave(1)),
+      Home: () => this.#jump(0),
+      End: () => this.#jump(Infinity),
+      " ": !target.matches("button, input") && (() => this.#togglePlay()),
+    };
+    const typing = answering && target.value !== "";
+    const action = answering && key === "Enter" ? () => this.#check() : !typing && actions[key];
+    if (!action || !this.picture || event.altKey || event.ctrlKey || event.metaKey) return;
+    event.preventDefault();
+    action();
+  }
+
+  #wire() {
+    const clicks = {
+      previous: () => this.#stepBy(-1),
+      next: () => this.#stepBy(1),
+      play: () => this.#togglePlay(),
+      into: () => this.#open(true),
+      out: () => this.#leave(1),
+      check: () => this.#check(),
+      reveal: () => this.#settle("shown"),
+      practice: () => this.#goToAQuestion(this.#atEnd ? 0 : this.step),
+      again: () => {
+        this.practice.reset();
+        this.#goToAQuestion(0);
+      },
+    };
+    for (const [id, action] of Object.entries(clicks)) this.element(id).addEventListener("click", action);
+    this.element("slider").oninput = ({ target }) => this.#jump(target.valueAsNumber);
+    (this.host.keys ?? this.root).addEventListener("keydown", (event) => this.#onKey(event));
+    new ResizeObserver(() => this.picture?.fit()).observe(this.element("picture"));
+    new ResizeObserver(([{ contentRect }]) => {
+      const rewraps = this.picture && contentRect.width !== this.width; // a phone's keyboard takes only height
+      this.width = contentRect.width;
+      if (!rewraps) return;
+      this.board.reserve(this.#steps);
+      this.#paint();
+    }).observe(this.root);
+  }
 }
-
-function paintBoard() {
-  const { phase, title, moves } = steps[current];
-  const pass = phase === "forward" ? "Forward" : "Backward";
-  const place = `${pass} ${(current % passLength) + 1} of ${passLength}`;
-  const lines = moves.slice(0, shown).flatMap((move) => move.lines);
-  lines.push(openMove()?.question.given ?? "");
-  const wasAnswering = element("question").contains(document.activeElement);
-  document.body.className = phase;
-  element("place").textContent = place;
-  element("title").innerHTML = title;
-  element("working").innerHTML = lines.map((line) => `<p>${line}</p>`).join("");
-  element("question").hidden = !openMove();
-  element("prompt").innerHTML = openMove()?.question.prompt ?? "";
-  element("slider").value = current;
-  element("slider").setAttribute("aria-valuetext", place);
-  // Not `disabled`, which would take the keyboard's focus away.
-  element("previous").setAttribute("aria-disabled", current === 0);
-  element("next").setAttribute("aria-disabled", current === steps.length - 1);
-  if (wasAnswering) focusOnWhatIsNext();
-  scrollBoard();
-}
-
-function tell(verdict, message) {
-  element("feedback").className = verdict;
-  element("feedback").innerHTML = message;
-  scrollBoard();
-}
-
-// scrollIntoView would move the notebook around the player too.
-function scrollBoard() {
-  const busy = openMove() || element("feedback").textContent;
-  element("board").scrollTop = busy ? element("board").scrollHeight : 0;
-}
-
-function scrollToActive() {
-  // The edge that a question is about, as far as that leaves the box in view.
-  for (const id of [openMove()?.question.edge, steps[current].box]) if (id) scrollToPart(id);
-}
-
-function scrollToPart(id) {
-  const view = picture.getBoundingClientRect();
-  const box = element(id).getBoundingClientRect();
-  const overhang = (before, after) => Math.min(0, before - MARGIN) - Math.min(0, after - MARGIN);
-  picture.scrollBy(
-    overhang(box.left - view.left, view.right - box.right),
-    overhang(box.top - view.top, view.bottom - box.bottom),
-  );
-}
-
-function fitPicture() {
-  const across = (picture.offsetWidth - 22) / natural.width;
-  const down = (picture.offsetHeight - 22) / natural.height;
-  const fit = Math.min(LARGEST_ZOOM, across, down);
-  const zoom = fit < SMALLEST_ZOOM ? SCROLLING_ZOOM : fit;
-  svg.style = `width: ${natural.width * zoom}px; height: ${natural.height * zoom}px`;
-  scrollToActive();
-}
-
-/** A disc on the corner of a box, for its place in the order of visits. */
-function addBadge(box) {
-  // Read from the outline's points, since nothing can be measured in a hidden notebook tab.
-  const points = [...box.querySelector("path").getAttribute("d").matchAll(/(-?[\d.]+),(-?[\d.]+)/g)];
-  const [x, y] = [1, 2].map((axis) => Math.min(...points.map((point) => point[axis])) - 1);
-  box.insertAdjacentHTML(
-    "beforeend",
-    `<g class="badge" transform="translate(${x} ${y})"><circle r="7"/><text y="3"/></g>`,
-  );
-}
-
-// Practice
-
-function focusOnWhatIsNext() {
-  element(openMove() ? "answer" : "next").focus({ preventScroll: true });
-}
-
-function check() {
-  const [verdict, message] = mark(element("answer").value, openMove().question);
-  if (verdict === "right") showMovesFrom(shown + 1);
-  else element("answer").select(); // so that the next try replaces it
-  tell(verdict, message);
-}
-
-function togglePractice() {
-  const first = steps.findIndex(({ moves }) => moves.some((move) => move.question));
-  jump(element("practice").checked ? Math.max(current, first) : current);
-  if (openMove()) focusOnWhatIsNext();
-}
-
-// Wiring
-
-function step(by) {
-  jump(current + by);
-  if (openMove()) focusOnWhatIsNext();
-}
-
-function onKey(event) {
-  const answering = event.target === element("answer");
-  const actions = {
-    ArrowLeft: () => step(-1),
-    ArrowRight: () => step(1),
-    Home: () => jump(0),
-    End: () => jump(steps.length - 1),
-    " ": !event.target.matches("button, input") && togglePlay,
-  };
-  const typing = answering && event.target.value !== "";
-  const action = answering && event.key === "Enter" ? check : !typing && actions[event.key];
-  if (!action || event.altKey || event.ctrlKey || event.metaKey) return;
-  event.preventDefault();
-  action();
-}
-
-element("previous").onclick = () => step(-1);
-element("next").onclick = () => step(1);
-element("play").onclick = togglePlay;
-element("slider").max = steps.length - 1;
-element("slider").oninput = (event) => jump(event.target.valueAsNumber);
-element("practice").onchange = togglePractice;
-element("check").onclick = check;
-element("reveal").onclick = () => showMovesFrom(shown + 1);
-document.addEventListener("keydown", onKey);
-steps.slice(0, passLength).forEach(({ box }, i) => {
-  addBadge(element(box));
-  element(box).onclick = () => jump(current < passLength ? i : steps.length - 1 - i);
-});
-
-element("controls").hidden = element("board").hidden = false;
-new ResizeObserver(fitPicture).observe(picture);
-goTo(0);

@@ -1,66 +1,168 @@
-"""Practice: for each gradient, the answers that count as right and those that show a known slip."""
+"""Practice: what is asked, the answers that are right, and those that a known slip leads to.
+
+A question is JSON for marking.js:
+
+    prompt, given   HTML: what is asked, and lines with the numbers to work from
+    answer          a target for each entry: {"ways": [exact, from rounded numbers…], "margin"}
+    slips           each {"answer", "hint"}; one that is "excused" does not count as wrong
+    hint            for a wrong answer that no one slip explains
+    edge            the id of the edge that it is about
+
+A hint names quantities, and never holds a number or a formula, which might be the answer.
+"""
 
 import math
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 from microgrid.lessons.derivation import Use, Variable
-from microgrid.lessons.writing import Equation, worked
+from microgrid.lessons.narration import Move
+from microgrid.lessons.writing import worked
 from microgrid.symbolic.rounding import by_hand, half_unit
+from microgrid.symbolic.term import Term
 from microgrid.symbolic.text import rounded
 from microgrid.symbolic.tidy import LONGEST_FORMULA
 from microgrid.symbolic.writer import Line, Writer
 
+Json = dict[str, object]
 
-def question(use: Use, writer: Writer) -> dict[str, Any] | None:
-    """What practice.js needs to ask for the gradient that a use's source holds next."""
-    held = use.link.before
-    if use.target is None or use.local is None or use.local.is_constant:
-        return None
-    upstream, local, exact = use.target.grad, use.local, held + use.link.flow
-    if use.stopped or not math.isfinite(exact):
-        return None
 
-    # Someone who works from the rounded numbers on the page is right too.
-    digits = writer.digits
-    shown_held, shown_upstream = rounded(held, digits), by_hand(upstream, digits)
-    ways = [local] if use.formula is None else [local, use.formula]
-    answers = [exact, *(shown_held + shown_upstream * by_hand(way, digits) for way in ways)]
-    answers += [shown_held + rounded(x - shown_held, digits) for x in answers[1:]]
-    near = [
-        x for x in answers if math.isclose(x, exact, abs_tol=_reach(held, use.link.flow, digits))
+class _Factors(NamedTuple):
+    """answer = held + upstream × local"""
+
+    held: float
+    upstream: float
+    local: float
+
+
+class _Slip(NamedTuple):
+    gives: Callable[[_Factors], float]
+    hint: str
+    excused: bool = False
+
+
+def asks(move: Move) -> bool:
+    """Whether a move has a question. This writes no text, so it is quick."""
+    use = move.use
+    if use is None or use.target is None or use.local is None or use.local.is_constant:
+        return False
+    if use.target.is_root and _local_is_given(use):  # it would be the answer
+        return False
+    return not use.stopped and math.isfinite(_held(use) + use.link.flow)
+
+
+def question(move: Move, writer: Writer) -> Json:
+    """For a move that `asks`."""
+    assert move.use and move.use.target and move.use.local is not None
+    use, output, digits = move.use, move.use.target, writer.digits
+    readings = _readings(use, output.grad, move.use.local, digits)
+    slips = [
+        {"answer": [_target(ways, digits)], "hint": slip.hint, "excused": slip.excused}
+        for slip in _slips(use, output, writer)
+        if all(map(math.isfinite, ways := [slip.gives(x) for x in readings]))
     ]
-    margin = half_unit(exact, digits)
-
+    answers = [x.held + x.upstream * x.local for x in readings]
+    answers += [x.held + rounded(x.upstream * x.local, digits) for x in readings[1:]]
     grad = writer.maths(use.source.grad)
-    rule = writer.maths(local if use.formula is None else Equation(local, use.formula))
     return {
-        "prompt": f"{grad} =" if use.source.has_one_path else f"With this path, {grad} holds",
-        "given": writer.line(_given(use, use.target)),
+        "prompt": f"{grad} =" if _is_last(use) else f"With this path, {grad} holds so far",
+        "given": list(map(writer.line, _given(use, output))),
         "edge": use.link.edge and use.link.edge.id,
-        "exact": exact,
-        "low": min(near) - margin,
-        "high": max(near) + margin,
-        "held": held,
-        "upstream": upstream.number,
-        "upstreamName": writer.maths(upstream),
-        "local": local.number,
-        "rule": rule,
-        "output": _finite_or_none(use.target.value.number),
+        "answer": [_target([_held(use) + use.link.flow, *answers[1:]], digits)],
+        "slips": slips,
+        "hint": _recipe(use, output, writer),
     }
 
 
-def _given(use: Use, output: Variable) -> Line:
+def _target(ways: Sequence[float], digits: int) -> Json:
+    return {"ways": list(dict.fromkeys(ways)), "margin": half_unit(ways[0], digits) * (1 + 1e-9)}
+
+
+def _readings(use: Use, upstream: Term, local: Term, digits: int) -> list[_Factors]:
+    """The exact factors, and then those of someone who works from the numbers on the page."""
+    held, flow = _held(use), use.link.flow
+    shown_held = rounded(use.link.before, digits) + rounded(held - use.link.before, digits)
+    ways = [local] if use.formula is None else [local, use.formula]
+    shown = [_Factors(shown_held, by_hand(upstream, digits), by_hand(x, digits)) for x in ways]
+    # Beyond this, rounding has cost the reader every digit.
+    reach = (abs(held) + abs(flow)) * min(0.2, 10.0 ** (2 - digits))
+    near = [x for x in shown if abs(x.held + x.upstream * x.local - held - flow) <= reach]
+    return [_Factors(held, upstream.number, local.number), *near]
+
+
+def _is_last(use: Use) -> bool:
+    return use is use.source.uses[-1]
+
+
+def _held(use: Use) -> float:
+    """The last path completes a gradient, so the uses that the scene does not show count there."""
+    return use.link.before + (use.source.other_uses if _is_last(use) else 0.0)
+
+
+def _local_is_given(use: Use) -> bool:
+    return use.formula is None and not use.evident
+
+
+def _given(use: Use, output: Variable) -> Iterator[Line]:
     """The numbers to work from, which may be out of sight in the picture."""
-    if use.formula is None and not use.evident:  # then the local gradient cannot be worked out
-        return use.local_line()
-    short = output.definition is not None and output.definition.size <= LONGEST_FORMULA
-    return [worked(output.value, output.definition)] if short else []
+    if _local_is_given(use):
+        yield use.local_line()
+    elif output.definition is not None and output.definition.size <= LONGEST_FORMULA:
+        yield [worked(output.value, output.definition)]
+    if use is not use.source.uses[0]:
+        yield ["Earlier paths brought ", Term(use.link.before, quantity="grad"), "."]
+    if _is_last(use) and use.source.other_uses:
+        rest = Term(use.source.other_uses, quantity="grad")
+        yield ["The other uses of ", use.source.value, ", not shown here, bring ", rest, "."]
 
 
-def _reach(held: float, flow: float, digits: int) -> float:
-    """How far rounding may carry an answer. Beyond that, it has cost the reader every digit."""
-    return (abs(held) + abs(flow)) * min(0.2, 10.0 ** (2 - digits))
+def _local_name(use: Use, writer: Writer) -> str:
+    if use.local is None or not use.local.name:
+        return "the local gradient"
+    return f"the local gradient, {writer.maths(use.local)}"
 
 
-def _finite_or_none(number: float) -> float | None:
-    return number if math.isfinite(number) else None
+def _recipe(use: Use, output: Variable, writer: Writer) -> str:
+    if output.is_root:
+        output_name, input_name = writer.maths(output.value), writer.maths(use.source.value)
+        work = f"Ask how fast {output_name} changes when only this use of {input_name} moves."
+    else:
+        upstream = writer.maths(output.grad)
+        work = f"Multiply the upstream gradient, {upstream}, by {_local_name(use, writer)}."
+    return f"{work} Then add what the other paths brought." if _held(use) else work
+
+
+def _slips(use: Use, output: Variable, writer: Writer) -> Iterator[_Slip]:
+    """Two slips at once have no hint. They are here so that neither is blamed for sure."""
+    source = use.source
+    for slip in _slips_along_the_path(use, output, writer):
+        yield _added_to_the_rest(slip)
+        if _held(use):
+            yield _Slip(slip.gives, "")
+    if _held(use):
+        hint = "A path is missing: add this one to what the others brought."
+        yield _Slip(lambda x: x.upstream * x.local, hint)
+        yield _Slip(lambda x: x.held, "A path is missing: add what this one sends.")
+        yield _Slip(lambda x: x.held * x.upstream * x.local, "Paths add up; they do not multiply.")
+    if not _is_last(use):
+        hint = "That counts paths that are yet to come. What has arrived so far?"
+        yield _Slip(lambda x: source.grad.number, hint, excused=True)
+
+
+def _added_to_the_rest(slip: _Slip) -> _Slip:
+    return _Slip(lambda x: x.held + slip.gives(x), slip.hint)
+
+
+def _slips_along_the_path(use: Use, output: Variable, writer: Writer) -> Iterator[_Slip]:
+    """Each gives a wrong flow."""
+    upstream, local = writer.maths(output.grad), _local_name(use, writer)
+    yield _Slip(lambda x: -x.upstream * x.local, "Check the signs in your working.")
+    name, value = writer.maths(use.source.value), use.source.value.number
+    if value != 1:  # or it is the same as leaving the local gradient out
+        yield _Slip(lambda x: x.upstream * value, f"You took the value of {name} for {local}.")
+    yield _Slip(lambda x: x.upstream, "That leaves out the local gradient.")
+    hint = f"You took the value of {writer.maths(output.value)} for the upstream gradient."
+    yield _Slip(lambda x: output.value.number * x.local, hint)
+    if not output.is_root:
+        yield _Slip(lambda x: x.local, f"You left out the upstream gradient, {upstream}.")
+        yield _Slip(lambda x: x.upstream + x.local, "The chain rule multiplies; you added.")

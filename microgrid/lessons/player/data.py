@@ -1,0 +1,72 @@
+"""Steps as the JSON that player.js takes."""
+
+from collections.abc import Container, Sequence
+
+from microgrid.lessons.narration import Visit
+from microgrid.lessons.player.questions import Json, asks, question
+from microgrid.pictures import dot
+from microgrid.pictures.layout import roomiest
+from microgrid.scene.scene import Scene
+from microgrid.symbolic.mathml import MathMLWriter
+from microgrid.symbolic.writer import Writer
+
+
+def step_json(visit: Visit, writer: Writer | None) -> Json:
+    """One step. Without a writer it has no text, which is nearly all of the work."""
+    moves: list[Json] = []
+    for move in visit.moves:
+        data: Json = {"writes": move.writes, "asks": asks(move)}
+        if writer:
+            data["lines"] = list(map(writer.line, move.lines))
+            if data["asks"]:
+                data["question"] = question(move, writer)
+        moves.append(data)
+    step: Json = {
+        "phase": visit.phase,
+        "box": visit.stage.box.id,
+        "edges": [edge.id for edge in visit.active_edges],
+        "moves": moves,
+    }
+    return step | {"title": writer.line(visit.title)} if writer else step
+
+
+def played(visits: Sequence[Visit]) -> list[Visit]:
+    """The visits that the player stops at: a leaf only if a gradient is put together there."""
+    texts: dict[str, str] = {}
+    kept = []
+    for visit in visits:
+        writes = _writes(visit)
+        is_news = visit.phase == "backward" and not writes.items() <= texts.items()
+        if is_news or not _is_leaf(visit):
+            kept.append(visit)
+        texts |= writes
+    return kept if len(visits) > 2 else list(visits)  # a lone leaf has nothing else to show
+
+
+def numbers_json(
+    scene: Scene, visits: Sequence[Visit], style: dot.Style, told: Container[int] | None = None
+) -> Json:
+    """All that changes with the numbers, for `update`. Only the steps in `told` get their text."""
+    writer = MathMLWriter(style.digits)
+    stops = played(visits)
+    steps = [
+        step_json(x, writer if told is None or i in told else None) for i, x in enumerate(stops)
+    ]
+    found = {name for visit in stops for name in _writes(visit)}
+    given = {name: x for name, x in dot.number_texts(scene, style).items() if name not in found}
+    return {"given": given, "steps": steps}
+
+
+def roomiest_frame(scene: Scene, visits: Sequence[Visit], style: dot.Style) -> dot.Frame:
+    """Each place needs room for the longest text that it holds on the way."""
+    frames = [dot.Frame(texts=move.writes) for visit in visits for move in visit.moves]
+    return roomiest(scene, style, frames)
+
+
+def _writes(visit: Visit) -> dict[str, str]:
+    return {name: text for move in visit.moves for name, text in move.writes.items()}
+
+
+def _is_leaf(visit: Visit) -> bool:
+    box = visit.stage.box
+    return box.kind in ("input", "constant") or all(node.op is None for node in box.members)

@@ -1,0 +1,62 @@
+// Marking an answer. Pure: it needs no page, and every number in a question comes from questions.py.
+
+import { readEntries, Unreadable } from "./arithmetic.js";
+
+const ROUGH = 0.05; // a whole number that is further off than this share may be a guess
+const CLOSE = 0.02;
+
+/** { verdict, message }: the verdict is "right", "wrong" or "unclear", and the message is HTML. */
+export function mark(typed, question) {
+  let entries;
+  try {
+    entries = readEntries(typed);
+  } catch (error) {
+    if (error instanceof Unreadable) return unclear(error.message);
+    throw error;
+  }
+  const { answer } = question;
+  if (entries.length !== answer.length) {
+    if (answer.length === 1) return unclear("Type one number. Use a point for decimals, and no commas.");
+    return unclear(`Type ${answer.length} numbers, with commas between them and a point for decimals.`);
+  }
+
+  const each = (test, targets = answer) => entries.every((entry, i) => test(entry, targets[i]));
+  if (each(agrees)) return { verdict: "right", message: "Right." };
+  if (each(fits) && !entries.some((entry, i) => isVague(entry, answer[i]))) {
+    return { verdict: "right", message: "Right, to the digits you gave." };
+  }
+  if (each(fits)) return unclear("That is too rough to tell: give more digits.");
+
+  // A slip is named only if nothing else explains the answer.
+  const [slip, rival] = question.slips.filter((slip) => each(showsSlip, slip.answer));
+  if (slip?.hint && !rival) return slip.excused ? unclear(slip.hint) : wrong(slip.hint);
+  if (!slip && each((entry, target) => fits(entry, target) || isClose(entry, target))) {
+    const advice = "It is close: carry more digits as you work.";
+    return entries.some(({ slack }) => slack) ? wrong(advice) : unclear(advice);
+  }
+  const off = entries.flatMap((entry, i) => (fits(entry, answer[i]) ? [] : [i + 1]));
+  if (off.length === entries.length) return wrong(question.hint);
+  return wrong(`Look again at number ${off.join(" and number ")} of your ${entries.length}.`);
+}
+
+const unclear = (message) => ({ verdict: "unclear", message });
+const wrong = (hint) => ({ verdict: "wrong", message: `Not quite. ${hint}` });
+
+// A target is { ways, margin }: the exact number, then what the page's rounded numbers lead to.
+
+function agrees({ number }, { ways, margin }) {
+  return Math.min(...ways) - margin <= number && number <= Math.max(...ways) + margin;
+}
+
+function fits(entry, target) {
+  const roundsTo = (way) => Math.abs(entry.number - way) <= entry.slack * (1 + 1e-9);
+  return agrees(entry, target) || target.ways.some(roundsTo);
+}
+
+const isWithin = (share, { number }, { ways: [exact] }) => Math.abs(number - exact) <= share * Math.abs(exact);
+const isClose = (entry, target) => isWithin(CLOSE, entry, target);
+const showsSlip = (entry, target) => agrees(entry, target) || (fits(entry, target) && isWithin(ROUGH, entry, target));
+
+function isVague(entry, target) {
+  return Number.isInteger(entry.number) && !agrees(entry, target) && !isWithin(ROUGH, entry, target);
+}

@@ -1,0 +1,34 @@
+// The player as a page of its own, saved or in a notebook's frame.
+
+import { Player } from "./player.js";
+
+const { key, scenes } = JSON.parse(document.getElementById("data").textContent);
+
+function unpack(index) {
+  const bytes = Uint8Array.from(atob(scenes[index]), (character) => character.charCodeAt(0));
+  return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
+}
+
+// A sandboxed frame has no storage, so notebook.js keeps its place for it.
+function storage() {
+  try {
+    return sessionStorage;
+  } catch {
+    return null;
+  }
+}
+
+function keep(state) {
+  if (storage()) storage().setItem(key, JSON.stringify(state));
+  else parent.postMessage({ key, state }, "*");
+}
+
+const player = new Player(document.querySelector(".player"), {
+  keys: document,
+  inside: ({ index }) => index && unpack(index),
+});
+const first = await unpack(0);
+await player.load(first, JSON.parse(storage()?.getItem(key) ?? "{}"));
+player.host.onChange = keep;
+addEventListener("message", ({ source, data }) => source === parent && data.key === key && data.state && player.load(first, data.state));
+if (!storage()) parent.postMessage({ key }, "*");

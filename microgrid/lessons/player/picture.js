@@ -1,0 +1,119 @@
+// The graph. It is drawn once; a step only changes texts and classes in it.
+
+const SMALLEST_ZOOM = 0.58; // text is not legible below this
+const SCROLLING_ZOOM = 0.8; // at which a finger can hit the smallest box
+const PHONE_WIDTH = 600;
+const LARGEST_ZOOM = 1.5;
+const MARGIN = 12; // pixels kept in view around what matters
+const CLEARANCE = 14; // points between a disc's centre and the end of an edge
+const NOT_YET = "?";
+const BACK_ARROW = `<marker id="back-arrow" viewBox="0 0 10 10" refX="8" refY="5" markerWidth="9" markerHeight="9"
+  markerUnits="userSpaceOnUse" orient="auto-start-reverse"><path d="M0,0L10,5L0,10z"/></marker>`;
+
+// Geometry is read from attributes, since nothing can be measured in a hidden notebook tab.
+function pointsOf(shape) {
+  const text = shape.getAttribute("d") ?? shape.getAttribute("points");
+  return [...text.matchAll(/(-?[\d.]+),(-?[\d.]+)/g)].map(([, x, y]) => [Number(x), Number(y)]);
+}
+
+function cornersOf(box) {
+  const points = pointsOf(box.querySelector(":scope > path"));
+  const [xs, ys] = [0, 1].map((axis) => points.map((point) => point[axis]));
+  const [left, right, top, bottom] = [Math.min(...xs), Math.max(...xs), Math.min(...ys), Math.max(...ys)];
+  const middle = (left + right) / 2;
+  return [[left, top], [right, top], [middle, top - 3], [left, bottom], [right, bottom], [middle, bottom + 3]];
+}
+
+export class Picture {
+  constructor(frame, scene, onClick) {
+    this.frame = frame;
+    frame.innerHTML = scene.drawing;
+    this.svg = frame.querySelector("svg");
+    this.svg.insertAdjacentHTML("beforeend", BACK_ARROW);
+    this.parts = new Map([...this.svg.querySelectorAll("[id]")].map((part) => [part.id, part]));
+    this.size = { width: this.svg.width.baseVal.value, height: this.svg.height.baseVal.value };
+    this.focus = [];
+    this.taken = [
+      ...[...this.svg.querySelectorAll(".edge > polygon")].flatMap((head) => pointsOf(head).slice(0, 3)),
+      ...[...this.svg.querySelectorAll(".edge > path")].map((line) => pointsOf(line)[0]),
+    ];
+    for (const box of new Set(scene.steps.map((step) => step.box))) this.#addDisc(box, "badge", "");
+    for (const box of Object.keys(scene.opens ?? {})) this.#addDisc(box, "opens", "+");
+    this.svg.onclick = ({ target }) => target.closest(".node") && onClick(target.closest(".node").id);
+  }
+
+  /** On the first corner that is clear of arrowheads and other discs, or else on the clearest. */
+  #addDisc(id, kind, text) {
+    const box = this.parts.get(id);
+    const room = ([x, y]) => this.taken.reduce((least, [u, v]) => Math.min(least, Math.hypot(x - u, y - v)), CLEARANCE);
+    const corners = cornersOf(box);
+    const place = corners.find((x) => room(x) === CLEARANCE) ?? corners.sort((a, b) => room(b) - room(a))[0];
+    this.taken.push(place);
+    const disc = `<g class="disc ${kind}" transform="translate(${place})"><circle r="7"/><text y="3">${text}</text></g>`;
+    box.insertAdjacentHTML("beforeend", disc);
+  }
+
+  /** Show the step at `current`, with its first `shown` moves made. */
+  paint({ steps, given }, current, shown, edges) {
+    const step = steps[current];
+    const writesOf = (some) => Object.assign({}, ...some.flatMap(({ moves }) => moves.map((move) => move.writes)));
+    const fresh = writesOf([{ moves: step.moves.slice(0, shown) }]);
+    const texts = { ...given, ...writesOf(steps.slice(0, current)), ...fresh };
+    for (const id of Object.keys({ ...given, ...writesOf(steps) })) {
+      const [part, text] = [this.parts.get(id), texts[id] ?? NOT_YET];
+      if (!part) continue;
+      if (part.textContent !== text) part.textContent = text;
+      part.classList.toggle("pending", !(id in texts));
+      part.classList.toggle("fresh", id in fresh);
+    }
+
+    for (const part of this.svg.querySelectorAll(".active, .visited")) part.classList.remove("active", "visited");
+    for (const badge of this.svg.querySelectorAll(".badge text")) badge.textContent = "";
+    let order = 0;
+    steps.forEach(({ phase, box, edges }, i) => {
+      if (phase === "forward") for (const id of [box, ...edges]) this.parts.get(id).classList.toggle("ahead", i > current);
+      if (phase !== step.phase) return;
+      this.parts.get(box).classList.toggle("visited", i <= current);
+      this.parts.get(box).querySelector(".badge text").textContent = ++order;
+    });
+    for (const id of [step.box, ...edges]) this.parts.get(id).classList.add("active");
+
+    const found = Object.keys(fresh).filter((id) => this.parts.has(id));
+    this.focus = shown < step.moves.length ? [...edges, step.box] : [step.box, ...found];
+    this.fit();
+  }
+
+  /** Show it whole if that is legible, and otherwise follow what the step is about. */
+  fit() {
+    const zoomFor = ({ width, height }) =>
+      Math.min((this.frame.offsetWidth - 2 * MARGIN) / width, (this.frame.offsetHeight - 2 * MARGIN) / height);
+    const whole = zoomFor(this.size);
+    if (whole >= (this.frame.offsetWidth > PHONE_WIDTH ? SMALLEST_ZOOM : SCROLLING_ZOOM)) return this.#zoom(Math.min(whole, LARGEST_ZOOM));
+    this.#zoom(SCROLLING_ZOOM);
+    const share = zoomFor(this.#around(this.focus));
+    if (share < 1) this.#zoom(Math.max(SMALLEST_ZOOM, SCROLLING_ZOOM * share * 0.95));
+    // Where not all of it fits, the last has its way.
+    for (const ids of [this.focus, this.focus.slice(-1)]) this.#scrollTo(this.#around(ids));
+  }
+
+  #zoom(zoom) {
+    this.svg.style = `width: ${this.size.width * zoom}px; height: ${this.size.height * zoom}px`;
+  }
+
+  #around(ids) {
+    const boxes = ids.map((id) => this.parts.get(id).getBoundingClientRect());
+    const [left, top] = ["left", "top"].map((side) => Math.min(...boxes.map((box) => box[side])));
+    const [right, bottom] = ["right", "bottom"].map((side) => Math.max(...boxes.map((box) => box[side])));
+    return new DOMRect(left, top, right - left, bottom - top);
+  }
+
+  // scrollIntoView would move the notebook around the player too.
+  #scrollTo(box) {
+    const view = this.frame.getBoundingClientRect();
+    const overhang = (before, after) => (Math.min(before, after) < MARGIN ? (before - after) / 2 : 0);
+    this.frame.scrollBy(
+      overhang(box.left - view.left, view.right - box.right),
+      overhang(box.top - view.top, view.bottom - box.bottom),
+    );
+  }
+}
