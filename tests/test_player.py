@@ -143,7 +143,9 @@ def test_on_a_laptop_nothing_is_hidden(page, show, example):
     show(example())
     overflows = "x => x.scrollHeight > x.clientHeight || x.scrollWidth > x.clientWidth"
     for _ in range(int(page.get_attribute("#slider", "max")) + 1):
-        assert not any(page.locator("#picture, #board").evaluate_all(f"all => all.map({overflows})"))
+        assert not any(
+            page.locator("#picture, #board").evaluate_all(f"all => all.map({overflows})")
+        )
         page.keyboard.press("ArrowRight")
     boxes = "all => all.map(x => x.getBoundingClientRect().toJSON())"
     discs, heads = (page.locator(x).evaluate_all(boxes) for x in (".disc circle", ".edge polygon"))
@@ -162,7 +164,9 @@ def test_on_a_phone_what_a_step_found_is_in_view(page, show):
         assert set(page.locator(".fresh").evaluate_all(in_view)) == {True}
         page.keyboard.press("ArrowRight")
     page.click("#practice")
-    for target in page.locator("button, #slider, #answer, #controls label").filter(visible=True).all():
+    for target in (
+        page.locator("button, #slider, #answer, #controls label").filter(visible=True).all()
+    ):
         size = target.bounding_box()
         assert min(size["width"], size["height"]) >= 44
 
@@ -209,10 +213,10 @@ def test_a_large_player_unpacks_itself_and_follows_the_active_node(page, show):
 
 @pytest.fixture(scope="module")
 def mark(browser):
-    """marking.js by itself: from pairs of what was typed and a question, to verdicts and messages."""
+    """marking.js by itself: a verdict and a message for each (typed, question)."""
     page = browser.new_page()
     page.add_script_tag(content=assets.script("window.mark = mark;"), type="module")
-    page.wait_for_function("window.mark")
+    page.wait_for_function("Boolean(window.mark)")
     script = "pairs => JSON.parse(pairs).map(pair => Object.values(mark(...pair)))"
     yield lambda *pairs: page.evaluate(script, json.dumps(pairs))
     page.close()

@@ -61,6 +61,8 @@ class MathMLWriter(Writer):
 
     def sign(self, sign: str) -> str:
         bare = sign.strip()
+        if not bare:
+            return ""
         if bare.isalpha():
             return _text(sign)
         if sign == "−":
@@ -102,6 +104,10 @@ class MathMLWriter(Writer):
     def power(self, base: Term, exponent: Term) -> Piece:
         below, raised = self.within(base, Binding.ATOM), self.piece(exponent).text
         return Piece(_element("msup", below, raised), Binding.POWER)
+
+    def postfix(self, operand: Term, mark: str) -> Piece:
+        raised = _symbols(unicodedata.normalize("NFKC", mark))
+        return Piece(_element("msup", self.within(operand, Binding.ATOM), raised), Binding.POWER)
 
     def call(self, function: str, operands: Sequence[Term]) -> Piece:
         arguments = _COMMA.join(self.piece(x).text for x in operands)
