@@ -577,7 +577,7 @@ def test_misuse_is_an_error_that_says_what_to_do():
         (TypeError, "go in wrt=", lambda: w, [w], ()),
         (TypeError, "vector is one entry", lambda xs: xs[0], np.ones(2), ()),
         (TypeError, "real number", lambda x: x, ["3"], ()),
-        (TypeError, "one Value", lambda x: [x, x], [1], ()),
+        (TypeError, "one Value", lambda x: None, [1], ()),
         (TypeError, "set or a dict", lambda x: 2 * x if x in {1, 2} else x, [1], ()),
         (mg.DomainError, "log", mg.log, [-1], ()),
     ]:

@@ -1,13 +1,17 @@
 """`gradcheck`: test a function's gradients against finite differences, and name what is wrong."""
 
-from collections.abc import Callable, Iterable
+import copy
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
+from microgrid.checking.backward import BackwardCheck
 from microgrid.checking.differences import Status
-from microgrid.checking.examination import Examination
-from microgrid.checking.function import Function
+from microgrid.checking.examination import examine
+from microgrid.checking.function import Function, named_inputs
+from microgrid.checking.outputs import LOSS_AND_GRADIENT, is_loss_and_gradient
+from microgrid.checking.passes import Passes, plain
 from microgrid.checking.report import GradcheckError, Report, Row
 from microgrid.engine import Value
 
@@ -17,6 +21,7 @@ __all__ = ["GradcheckError", "Report", "Row", "Status", "gradcheck"]
 def gradcheck(
     fn: Callable[..., Any],
     inputs: Any = (),
+    backward: Callable[..., Any] | None = None,
     *,
     wrt: Value | Iterable[Value] = (),
     raise_exception: bool = True,
@@ -32,11 +37,42 @@ def gradcheck(
       input  at  analytic  numeric  status
       w       2         3        3  ok
       x       3         2        2  ok
+
+    With `backward(upstream, *inputs)`, which returns a gradient for each input, that gradient is
+    the one checked, and both functions are called on plain floats and arrays.
+
+    >>> gradcheck(np.sin, [[1.0, 2.0]], backward=lambda upstream, x: upstream * np.cos(x)).passed
+    True
     """
     __tracebackhide__ = True  # pytest then shows the caller's line above the table, and not ours
-    function = Function(fn, inputs, wrt)
-    with function.preserved(), np.errstate(all="ignore"):
-        report = Examination(function).report()
+    with np.errstate(all="ignore"):
+        if backward is None:
+            report = _check_on_values(fn, inputs, wrt)
+        elif isinstance(wrt, Value) or list(wrt):
+            raise TypeError("backward= works on plain numbers: pass those in inputs, not as wrt=")
+        else:
+            report = BackwardCheck(Passes(fn, backward, inputs)).report()
     if raise_exception and not report:
         raise GradcheckError(report)
     return report
+
+
+def _check_on_values(fn: Callable[..., Any], inputs: Any, wrt: Value | Iterable[Value]) -> Report:
+    try:
+        function = Function(fn, inputs, wrt)
+        with function.preserved():
+            return examine(function)
+    except Exception:
+        # Code that works out its own gradient often cannot run on Values at all.
+        if _returns_its_gradient(fn, inputs):
+            raise TypeError(LOSS_AND_GRADIENT) from None
+        raise
+
+
+def _returns_its_gradient(fn: Callable[..., Any], inputs: Any) -> bool:
+    try:
+        arguments = copy.deepcopy(plain(named_inputs(fn, inputs)))
+        result = fn(**arguments) if isinstance(inputs, Mapping) else fn(*arguments.values())
+    except Exception:
+        return False
+    return is_loss_and_gradient(result, list(arguments.values()))

@@ -22,6 +22,26 @@ MOST_KINKS_NAMED = 4
 NEAREST_BRANCH = 1e-10  # relative to the input: a branch this close is at the point
 
 
+def examine(function: Function) -> Report:
+    """Check each of a few outputs alone, or many as one weighted sum."""
+    result, outputs = Examination(function).report(), function.outputs
+    if outputs.are_summed:
+        note = f"The gradients are those of a weighted sum of the {len(outputs.names)} outputs."
+        result = replace(result, notes=(*result.notes, note))
+    elif outputs.names:
+        reports = {outputs.names[0]: result}
+        for index, name in enumerate(outputs.names[1:], 1):
+            outputs.chosen = index
+            reports[name] = Examination(function).report()
+        result = report.joined(reports)
+    if result and function.wrt and not function.uses_wrt:
+        raise ValueError(
+            "gradcheck has nothing to check in wrt: the function uses none of those Values. "
+            "Are they the parameters of another model?"
+        )
+    return result
+
+
 class Examination:
     def __init__(self, function: Function) -> None:
         self.function = function
@@ -59,15 +79,9 @@ class Examination:
         checks = sorted(examples.values(), key=lambda check: check.status is not Status.WRONG)
         notes = [report.describe_rule(check) for check in checks if check.status is not Status.OK]
         wrong_ops = [check.op.name for check in checks if check.status is Status.WRONG]
-        result = Report(
+        return Report(
             rows, tuple(dict.fromkeys(self.notes + notes)), tuple(dict.fromkeys(wrong_ops))
         )
-        if result and self.function.wrt and self.grads.keys().isdisjoint(self.function.wrt):
-            raise ValueError(
-                "gradcheck has nothing to check in wrt: the function uses none of those Values. "
-                "Are they the parameters of another model?"
-            )
-        return result
 
     def _row(self, x: Value) -> Row:
         row = self._row_by_chain_rule(x) or self._row_by_calls(x)

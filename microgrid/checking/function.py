@@ -2,17 +2,19 @@
 
 import inspect
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
+from microgrid.checking.neurons import parameter_names
+from microgrid.checking.outputs import Outputs, with_places
 from microgrid.core.arguments import Argument, guarded
 from microgrid.core.custom import operand_signature
 from microgrid.core.differentiating import Differentiating
 from microgrid.core.operation import Op
-from microgrid.core.recording import Recording, scalar_result
+from microgrid.core.recording import Recording
 from microgrid.engine import Value, topological_order
 from microgrid.trees import in_new_containers, map_numbers
 
@@ -21,24 +23,20 @@ class Function:
     """`fn` with its arguments, and the leaves whose gradients are to be checked."""
 
     def __init__(self, fn: Callable[..., Any], inputs: Any, wrt: Value | Iterable[Value]) -> None:
-        if not callable(fn):
-            raise TypeError(
-                f"gradcheck needs a function that it can call again, not a {type(fn).__name__}: "
-                "write gradcheck(lambda x: x * x, [3.0])"
-            )
         self.fn = fn
         self.names: dict[Value, str] = {}
         self._stand_ins: list[Value] = []  # for the inputs that were given as plain numbers
-        self.arguments: list[Any] = []
-        self.keywords: dict[str, Any] = {}
-        if isinstance(inputs, Mapping):
-            self.keywords = {name: self._adopt(name, x) for name, x in inputs.items()}
-        else:
-            given = list(inputs) if np.iterable(inputs) else [inputs]
-            self.arguments = list(map(self._adopt, _argument_names(fn, len(given)), given))
+        adopted = {name: self._adopt(name, x) for name, x in named_inputs(fn, inputs).items()}
+        self.keywords = adopted if isinstance(inputs, Mapping) else {}
+        self.arguments = [] if self.keywords else list(adopted.values())
+        self.outputs = Outputs(list(adopted.values()))
 
         listed = wrt if isinstance(wrt, Iterable) else [wrt]
         self.wrt = [x for part in listed for x in getattr(part, "flat", [part])]
+        self._unnamed = {x for x in self.wrt if isinstance(x, Value) and not x.label} - {
+            *self.names
+        }
+        self.uses_wrt = False
         for index, leaf in enumerate(self.wrt):
             if not isinstance(leaf, Value) or leaf.op is not None:
                 raise TypeError(
@@ -62,7 +60,7 @@ class Function:
             return x if x.op is None else x.detach()
 
         leaves = map_numbers(leaf, argument)
-        for place, x in _with_places(name, leaves):
+        for place, x in with_places(name, leaves):
             self.names.setdefault(x, x.label or place)
         return leaves
 
@@ -71,7 +69,7 @@ class Function:
         arguments = list(map(in_new_containers, self.arguments))
         keywords = {name: in_new_containers(x) for name, x in self.keywords.items()}
         with Differentiating(self.names):
-            return +scalar_result(self.fn(*arguments, **keywords))
+            return +self.outputs.reduce(self.fn(*arguments, **keywords))
 
     def record(self) -> Recording:
         return Recording(self.call)
@@ -82,6 +80,9 @@ class Function:
         for x in self._stand_ins:
             x.__class__ = Value
         self._refuse_stale_nodes(recording)
+        self.uses_wrt = self.uses_wrt or not set(self.wrt).isdisjoint(recording.order)
+        if self._unnamed:
+            self.names.update(parameter_names(recording.made, self._unnamed))
         return recording
 
     def _refuse_stale_nodes(self, recording: Recording) -> None:
@@ -118,6 +119,19 @@ class Function:
                 leaf.data, leaf.grad = data, grad
 
 
+def named_inputs(fn: Callable[..., Any], inputs: Any) -> dict[str, Any]:
+    """Each argument, under the name that `fn` has for it."""
+    if not callable(fn):
+        raise TypeError(
+            f"gradcheck needs a function that it can call again, not a {type(fn).__name__}: "
+            "write gradcheck(lambda x: x * x, [3.0])"
+        )
+    if isinstance(inputs, Mapping):
+        return dict(inputs)
+    given = list(inputs) if np.iterable(inputs) else [inputs]
+    return dict(zip(_argument_names(fn, len(given)), given))
+
+
 def _argument_names(fn: Callable[..., Any], count: int) -> list[str]:
     try:
         signature = operand_signature(fn) if isinstance(fn, Op) else inspect.signature(fn)
@@ -133,11 +147,3 @@ def _argument_names(fn: Callable[..., Any], count: int) -> list[str]:
             "gives keywords"
         )
     return [names[i] if i < len(names) else f"inputs[{i}]" for i in range(count)]
-
-
-def _with_places(name: str, leaves: Value | Sequence[Any]) -> Iterator[tuple[str, Value]]:
-    if isinstance(leaves, Value):
-        yield name, leaves
-    else:
-        for index, part in enumerate(leaves.tolist() if isinstance(leaves, np.ndarray) else leaves):
-            yield from _with_places(f"{name}[{index}]", part)

@@ -2,8 +2,8 @@
 
 import html
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from microgrid.checking.differences import Status
 from microgrid.checking.rules import RuleCheck
@@ -16,11 +16,17 @@ HEADINGS = ("input", "at", "analytic", "numeric", "status")
 CELL = 'style="text-align: right; padding: 0.2em 0.7em"'
 BOLD = 'style="font-weight: bold"'
 FAILING = (Status.WRONG, Status.UNSURE)
+WORST_FIRST = (*FAILING, Status.KINK, Status.OK)
 
 NOT_REPEATABLE = (
     "The function gave different values for the same inputs. Draw random numbers outside it, or "
     "seed them inside it, and let it change nothing that it reads."
 )
+BACKWARD_NOT_REPEATABLE = (
+    "backward gave different gradients for the same numbers. Start its sums from zeros, use the "
+    "forward pass's random mask and not a new one, and let it change nothing that it reads."
+)
+TOO_COARSE = "Differences are too coarse there: look for a jump, a domain's edge or a huge output."
 OP_BY_OP = (
     "Op by op: differences of the whole function are too coarse here, but each op's rule is right "
     "and no gradient is dropped."
@@ -29,7 +35,7 @@ OP_BY_OP = (
 
 @dataclass(frozen=True)
 class Row:
-    """The gradient with respect to one input."""
+    """The gradient with respect to one input. That of a whole array shows its worst entry."""
 
     name: str
     at: float
@@ -38,13 +44,17 @@ class Row:
     status: Status = Status.UNSURE
     remark: str = ""
     sides: tuple[float, float] | None = None
+    index: str = ""  # of the entry shown, as in "[2, 0]"
+    entries: tuple[tuple[int, ...], ...] = ()  # those found to have this status, unless it is ok
 
     def cells(self) -> tuple[str, ...]:
         numeric = _sides(self.sides) if self.sides else _number(self.numeric)
         status = self.status.upper() if self.status in FAILING else self.status
         remark = f" ({self.remark})" if self.remark else ""
+        if math.isnan(self.at):  # no one entry is at fault
+            return self.name, "", "", "", status + remark
         analytic = f"{self.analytic:.8g}"
-        return self.name, f"{self.at:.8g}", analytic, numeric, status + remark
+        return self.name + self.index, f"{self.at:.8g}", analytic, numeric, status + remark
 
 
 @dataclass(frozen=True, repr=False)
@@ -105,8 +115,7 @@ class Report:
     def _shown_rows(self) -> Sequence[Row]:
         if len(self.rows) <= MOST_ROWS:
             return self.rows
-        worst_first = (Status.WRONG, Status.UNSURE, Status.KINK, Status.OK)
-        return sorted(self.rows, key=lambda row: worst_first.index(row.status))[:MOST_ROWS]
+        return sorted(self.rows, key=lambda row: WORST_FIRST.index(row.status))[:MOST_ROWS]
 
     def _shown_notes(self) -> list[str]:
         notes = list(self.notes[:MOST_NOTES])
@@ -123,6 +132,18 @@ class GradcheckError(AssertionError):
     def __init__(self, report: Report) -> None:
         super().__init__(report)
         self.report = report
+
+
+def joined(reports: Mapping[str, Report]) -> Report:
+    """One report from those of several outputs."""
+    rows = (
+        replace(row, name=f"∂{output}/∂{row.name}")
+        for output, report in reports.items()
+        for row in report.rows
+    )
+    notes = dict.fromkeys(note for report in reports.values() for note in report.notes)
+    wrong_ops = dict.fromkeys(op for report in reports.values() for op in report.wrong_ops)
+    return Report(tuple(rows), tuple(notes), tuple(wrong_ops))
 
 
 def describe_rule(check: RuleCheck) -> str:
