@@ -1,6 +1,7 @@
 """Every example in the README and the manual runs, and every link leads somewhere."""
 
 import doctest
+import importlib.util
 import re
 import shlex
 import subprocess
@@ -45,6 +46,9 @@ def test_python_examples(page, tmp_path, monkeypatch):
             continue
         if "jit=True" in code:
             pytest.importorskip("numba", reason="the rest of this page needs numba")
+        peers = re.findall(r"import (torch|jax)\b", code)
+        if not all(map(importlib.util.find_spec, peers)):
+            continue
         if ">>>" not in code:
             exec(compile(code, page.name, "exec"), scope)
             continue

@@ -70,6 +70,13 @@ class Probe(NamedTuple):
     def entry(self) -> int:
         return int(self.entries[0])
 
+    def overshoots(self, other: "Probe") -> bool:
+        """Whether this step crossed a kink that a shorter one stopped short of."""
+        slope, error, step = self.estimate
+        shorter = Estimate(other.estimate.slope, other.estimate.error + other.leeway + 2 * error)
+        agrees = all(map(shorter.allows, self.sides or [slope]))
+        return step > other.estimate.step and math.isfinite(shorter.error) and not agrees
+
 
 class Survey:
     """The evidence on one input's gradient, which has `precision` as its relative rounding."""
@@ -83,6 +90,9 @@ class Survey:
         self.scale = _typical(self.x) or 1.0
         self.size = _typical(np.nan_to_num(self.gradient, posinf=0, neginf=0))
         self.slack = self._slack(self.gradient)
+        # Terms that cancel, as for a bias ahead of batch norm, leave their rounding in place of 0.
+        terms = float(np.linalg.norm(objective.upstream * objective.output))
+        self.residue = 4 * precision * terms / max(self.scale, 1.0)
         self.probes: list[Probe] = []  # along directions
         self.entries: dict[Status, list[Probe]] = {status: [] for status in Status}
         self.is_complete = True
@@ -150,14 +160,13 @@ class Survey:
         """What rounding in the backward pass may have cost each entry."""
         sizes = abs(np.nan_to_num(gradient.ravel(), posinf=0, neginf=0))
         share = self.precision**0.6
-        # Terms may cancel to nothing, as for a bias ahead of batch norm, and leave their rounding.
-        terms = np.linalg.norm(self.objective.upstream * self.objective.output)
-        cancelled = 4 * self.precision * terms / max(self.scale, 1.0)
-        return np.asarray(max(TOLERANCE, share) * sizes + share / 8 * sizes.max() + cancelled)
+        return np.asarray(max(TOLERANCE, share) * sizes + share / 8 * sizes.max())
 
     def _gap(self, probe: Probe, gradient: np.ndarray, slack: np.ndarray) -> float:
         claimed = gradient.ravel()[probe.entries] @ probe.direction
         allowed = probe.leeway + np.linalg.norm(slack[probe.entries])
+        if abs(probe.estimate.slope) <= 4 * probe.estimate.error:
+            allowed += self.residue * math.sqrt(len(probe.entries))
         return float(abs(claimed - probe.estimate.slope) - allowed)
 
     def _clears(self, group: np.ndarray) -> bool:
@@ -173,12 +182,7 @@ class Survey:
         useful = (step for step in self._steps() if noise / step < best.estimate.error)
         for step in itertools.islice(useful, tries):
             probe, noise = self._difference(entries, direction, step)
-            slope, error, _ = probe.estimate
-            # A long step that contradicts a short one has crossed a kink, however sharp it seems.
-            contradicts = step > best.estimate.step and (
-                abs(slope - best.estimate.slope) > error + best.estimate.error
-            )
-            if error < best.estimate.error and not contradicts:
+            if probe.estimate.error < best.estimate.error and not probe.overshoots(best):
                 best = probe
             slope, error, _ = best.estimate
             if error <= max(TOLERANCE, self.objective.precision**0.45) * max(abs(slope), self.size):
