@@ -35,7 +35,9 @@ def test_so_does_one_that_rounds_to_float32_inside(layer):
     forward, backward = layers.passes(layer)
 
     def rounded(*inputs):
-        return forward(*(np.float32(x) if getattr(x, "dtype", 0) == float else x for x in inputs))
+        return forward(
+            *(np.float32(x) if getattr(x, "dtype", 0) == np.float64 else x for x in inputs)
+        )
 
     for seed in range(3):
         inputs = layers.inputs_of(layer, seed, np.float32)
@@ -70,7 +72,7 @@ def test_one_wrong_entry_of_thousands_is_found_in_few_calls(i, j, dtype):
 
     def backward(dout, w):
         dw = x.T @ dout
-        dw[i, j] += 0.5
+        dw[i, j] += dout[0, 0]
         return dw
 
     (row,) = check(forward, [normal(100, 50, dtype=dtype)], backward).rows

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from microgrid.checking.neurons import parameter_names
-from microgrid.checking.outputs import Outputs, with_places
+from microgrid.checking.outputs import Outputs
 from microgrid.core.arguments import Argument, guarded
 from microgrid.core.custom import operand_signature
 from microgrid.core.differentiating import Differentiating
 from microgrid.core.operation import Op
 from microgrid.core.recording import Recording
 from microgrid.engine import Value, topological_order
-from microgrid.trees import in_new_containers, map_numbers
+from microgrid.trees import in_new_containers, map_numbers, numbers_in, subscripts
 
 
 class Function:
@@ -60,8 +60,8 @@ class Function:
             return x if x.op is None else x.detach()
 
         leaves = map_numbers(leaf, argument)
-        for place, x in with_places(name, leaves):
-            self.names.setdefault(x, x.label or place)
+        for place, x in zip(subscripts(leaves), numbers_in(leaves)):
+            self.names.setdefault(x, x.label or name + place)
         return leaves
 
     def call(self) -> Value:

@@ -94,11 +94,16 @@ class Diagnosis:
                 "It is the same whatever the upstream gradient is. Multiply by that, even where "
                 "the output is a loss.",
             )
-        if np.nan_to_num(without).any():
+        if not np.nan_to_num(without).any():
+            return
+        rest, upstream = self.gradient - without, self.objective.upstream
+        if upstream.size == 1 and self.survey.fits(rest + upstream.item() * without):
+            yield Mistake("upstream ignored", "One of its terms is not multiplied by upstream.")
+        if self.survey.fits(rest):
             yield Mistake(
-                "upstream ignored",
-                "Part of it is there even when the upstream gradient is 0. Multiply every term "
-                "by that, and start sums from zeros.",
+                "extra term",
+                "It is right but for a term that is there even when the upstream gradient is 0, "
+                "as in a sum that does not start from zeros.",
             )
 
     def _only_at_kinks(self) -> Iterator[Mistake]:

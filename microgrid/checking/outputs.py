@@ -1,14 +1,13 @@
 """A function with several outputs is checked as functions with one."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
-
-import numpy as np
 
 from microgrid.core.recording import scalar_result
 from microgrid.engine import Value
 from microgrid.functions import dot
+from microgrid.trees import Tree, numbers_in, subscripts
 
 MOST_CHECKED_APART = 8
 
@@ -41,12 +40,9 @@ class Outputs:
             return result
         if not self.names and is_loss_and_gradient(result, self.arguments):
             raise TypeError(LOSS_AND_GRADIENT)
-        entries = dict(with_places("out", result))
-        if not entries:
-            raise ValueError("gradcheck has nothing to check: the function returned no output")
-        outputs = list(map(scalar_result, entries.values()))
-        if len(outputs) > 1:
-            self.names = list(entries)
+        outputs = list(map(scalar_result, numbers_in(result) or [result]))
+        if len(outputs) > 1 and not self.names:
+            self.names = [f"out{place}" for place in subscripts(result)]
         if self.are_summed:  # no two weights are alike, so that no two mistakes cancel
             weights = [1 + math.sin(i) / 2 for i in range(1, len(outputs) + 1)]
             return scalar_result(dot(outputs, weights))
@@ -68,19 +64,8 @@ def is_loss_and_gradient(result: Any, arguments: Sequence[Any]) -> bool:
     return has_array and _are_among(result[1:], layouts)
 
 
-def with_places(name: str, tree: Any) -> Iterator[tuple[str, Any]]:
-    """Each number in nested lists, dicts and arrays, with the subscripts that reach it."""
-    if isinstance(tree, np.ndarray):
-        tree = tree.tolist()
-    if isinstance(tree, Mapping | list | tuple):
-        for key, part in tree.items() if isinstance(tree, Mapping) else enumerate(tree):
-            yield from with_places(f"{name}[{key!r}]", part)
-    else:
-        yield name, tree
-
-
-def _layout(tree: Any) -> list[str]:
-    return sorted(place for place, _ in with_places("", tree))
+def _layout(tree: Tree) -> list[str]:
+    return sorted(subscripts(tree))
 
 
 def _are_among(parts: Sequence[Any], layouts: Sequence[list[str]]) -> bool:

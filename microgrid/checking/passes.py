@@ -1,15 +1,15 @@
 """The user's own forward and backward passes, called on plain floats and arrays."""
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from microgrid.checking.function import named_inputs
 from microgrid.checking.outputs import HOW_TO_CHECK_A_GRADIENT
-from microgrid.core.operation import NUMBER
 from microgrid.engine import Value
+from microgrid.trees import Tree, leaves, map_leaves, shape_of
 
 Path = tuple[Any, ...]  # an argument's name, then the keys that lead to an array inside it
 Arrays = Mapping[Path, np.ndarray]
@@ -73,12 +73,14 @@ class Passes:
         return function(*first, *arguments.values())
 
     def _copies(self, moved: Arrays) -> dict[str, Any]:
-        def fresh(path: Path, x: Any) -> Any:
-            if path in moved:
+        paths = iter(_paths(self.arguments))
+
+        def fresh(x: Any) -> Any:
+            if (path := next(paths)) in moved:
                 return moved[path].copy() if isinstance(x, np.ndarray) else moved[path].item()
             return x.copy() if isinstance(x, np.ndarray) else x
 
-        return dict(map_with_paths(fresh, self.arguments))
+        return dict(map_leaves(fresh, self.arguments))
 
     def _note_changes(self, arguments: dict[str, Any], moved: Arrays, culprit: str) -> None:
         for path, x in {**self.inputs, **moved}.items():
@@ -95,14 +97,14 @@ class Passes:
     def _shaped_like(self, outputs: Any, flat: np.ndarray) -> Any:
         start = 0
 
-        def piece(_: Path, output: Any) -> Any:
+        def piece(output: Any) -> Any:
             nonlocal start
             array = np.asarray(output)
             start += array.size
             part = flat[start - array.size : start].reshape(array.shape)
             return part.astype(array.dtype if is_float(array) else float)[()]
 
-        return map_with_paths(piece, plain(outputs))
+        return map_leaves(piece, plain(outputs))
 
     def _by_name(self, returned: Any) -> Mapping[str, Any]:
         """What backward returned for each argument. It may skip those that hold no floats."""
@@ -147,23 +149,14 @@ class Passes:
         return isinstance(argument, Mapping) and any(isinstance(x, str) for x in argument.values())
 
 
-def map_with_paths(function: Callable[[Path, Any], Any], tree: Any, path: Path = ()) -> Any:
-    if isinstance(tree, Mapping):
-        return {key: map_with_paths(function, x, (*path, key)) for key, x in tree.items()}
-    if isinstance(tree, tuple | list):
-        parts = [map_with_paths(function, x, (*path, i)) for i, x in enumerate(tree)]
-        return getattr(tree, "_make", type(tree))(parts)
-    return function(path, tree)
-
-
-def plain(thing: Any) -> Any:
+def plain(tree: Tree) -> Tree:
     """Values and tensors as their numbers, and a full list of numbers as an array."""
-    if isinstance(thing, Mapping):
-        return {key: plain(x) for key, x in thing.items()}
-    if isinstance(thing, tuple | list):
-        parts = getattr(thing, "_make", type(thing))(map(plain, thing))
-        is_array = isinstance(thing, list) and thing and _is_full_of_numbers(thing)
-        return np.array(parts) if is_array else parts
+    return map_leaves(_plain_leaf, tree, lambda branch: bool(shape_of(branch, (list,))))
+
+
+def _plain_leaf(thing: Any) -> Any:
+    if isinstance(thing, list):
+        return np.array(map_leaves(_plain_leaf, thing))
     if isinstance(thing, Value):
         return thing.data
     if isinstance(thing, np.generic):
@@ -176,7 +169,7 @@ def plain(thing: Any) -> Any:
 
 def arrays_in(tree: Any) -> dict[Path, np.ndarray]:
     """Each number and array of numbers in a plain tree."""
-    return {path: np.asarray(x) for path, x in _leaves(tree) if _is_numeric(x)}
+    return {path: np.asarray(x) for path, x in zip(_paths(tree), leaves(tree)) if _is_numeric(x)}
 
 
 def is_float(array: np.ndarray) -> bool:
@@ -187,10 +180,12 @@ def name_of(path: Path) -> str:
     return str(path[0]) + "".join(f"[{key!r}]" for key in path[1:])
 
 
-def _leaves(tree: Any) -> Iterator[tuple[Path, Any]]:
-    found: list[tuple[Path, Any]] = []
-    map_with_paths(lambda path, x: found.append((path, x)), tree)
-    return iter(found)
+def _paths(tree: Tree) -> list[Path]:
+    """The keys that lead to each leaf, in the order of `leaves`."""
+    if not isinstance(tree, dict | list | tuple):
+        return [] if tree is None else [()]
+    branches = tree.items() if isinstance(tree, dict) else enumerate(tree)
+    return [(key, *path) for key, branch in branches for path in _paths(branch)]
 
 
 def _is_numeric(thing: Any) -> bool:
@@ -201,21 +196,14 @@ def _is_numeric(thing: Any) -> bool:
     return isinstance(thing, int | float)
 
 
-def _is_full_of_numbers(thing: list[Any]) -> bool:
-    if all(isinstance(x, (Value, *NUMBER)) for x in thing):
-        return True
-    are_rows = all(isinstance(x, list) and _is_full_of_numbers(x) for x in thing)
-    return are_rows and len({np.shape(plain(x)) for x in thing}) == 1
-
-
 def _flat(outputs: Any) -> np.ndarray:
-    leaves = [x for _, x in _leaves(plain(outputs))]
-    if not leaves or not all(map(_is_numeric, leaves)):
+    parts = leaves(plain(outputs))
+    if not parts or not all(map(_is_numeric, parts)):
         raise TypeError(
             f"fn must return numbers or arrays, and returned {outputs!r:.60}. To pass a cache on, "
             "return it last, and name backward's last parameter `cache`"
         )
-    return np.concatenate(leaves, axis=None, dtype=float)
+    return np.concatenate(parts, axis=None, dtype=float)
 
 
 def _has_layout_of(argument: Any, returned: Any) -> bool:

@@ -178,12 +178,14 @@ class Survey:
 
     def _measure(self, entries: np.ndarray, direction: np.ndarray, tries: int) -> Probe:
         """The sharpest of a few steps. The first is nearly always sharp enough."""
-        best, noise = Probe(entries, direction), 0.0
-        useful = (step for step in self._steps() if noise / step < best.estimate.error)
+        best, noise, too_long = Probe(entries, direction), 0.0, math.inf
+        useful = (h for h in self._steps() if h < too_long and noise / h < best.estimate.error)
         for step in itertools.islice(useful, tries):
             probe, noise = self._difference(entries, direction, step)
             if probe.estimate.error < best.estimate.error and not probe.overshoots(best):
                 best = probe
+            elif step > best.estimate.step:
+                too_long = step
             slope, error, _ = best.estimate
             if error <= max(TOLERANCE, self.objective.precision**0.45) * max(abs(slope), self.size):
                 break
