@@ -225,17 +225,10 @@ def gate(fn: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
         given = list(map(entries_of, (*arguments, *named.values())))
         with Block("gate", name, given) as block:
             call = Recording(lambda: fn(*arguments, **named))
-            result = _map_values(lambda output: fold(output, given, call), call.result)
+            result = trees.map_leaves(  # an array stays as it is
+                lambda x: fold(x, given, call) if isinstance(x, Value) else x, call.result
+            )
         block.give(entries_of(result))
         return result
 
     return folded
-
-
-def _map_values(function: Callable[[Value], Value], result: Any) -> Any:
-    """Apply `function` to a Value, or to each one in lists and tuples. An array stays as it is."""
-    if isinstance(result, Value):
-        return function(result)
-    if type(result) in (list, tuple):
-        return type(result)(_map_values(function, x) for x in result)
-    return result

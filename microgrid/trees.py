@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from microgrid.arrays import Array, as_array
+from microgrid.arrays.values import ValueList
 from microgrid.core.blocks import Shape
 from microgrid.core.operation import NUMBER
 from microgrid.engine import Value
@@ -81,7 +82,13 @@ def subscripts(tree: Tree) -> list[str]:
 
 def in_new_containers(values: Tree) -> Tree:
     """A tree of Values, copied so that a function may edit it."""
-    return map_leaves(lambda x: x if isinstance(x, Value) else x.copy().view(Array), values)
+    if isinstance(values, Value):
+        return values
+    if isinstance(values, list):
+        return ValueList(map(in_new_containers, values))
+    if isinstance(values, np.ndarray):
+        return values.copy().view(Array)
+    return map_leaves(in_new_containers, values, lambda branch: branch is not values)
 
 
 def shape_of(tree: Tree, sequences: Sequences = (list, tuple)) -> Shape | None:

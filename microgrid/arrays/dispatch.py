@@ -1,52 +1,20 @@
-"""How NumPy's operators, ufuncs and functions find their ops when they meet Values.
+"""How NumPy's functions find their ops when they meet Values, and how NumPy learns of those.
 
-A ufunc finds its op in the table, by name. A function finds it in `FUNCTIONS`. For anything else
-NumPy's own code runs on the Values, one at a time.
+A function is looked up in `FUNCTIONS`. For any other, NumPy's own code runs on the Values.
 """
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from microgrid import ops
-from microgrid.arrays import operations
-from microgrid.arrays.values import (
-    Array,
-    adopt,
-    as_array,
-    as_result,
-    holds_values,
-    require_writeable,
-)
-from microgrid.core.blocks import Block, entries_of
-from microgrid.core.node import next_serial
-from microgrid.core.operation import NUMBER, Op
-from microgrid.core.tracing import tracer
+from microgrid.arrays import linalg, operations
+from microgrid.arrays.ufuncs import apply, call_ufunc, composite
+from microgrid.arrays.values import Array, ValueList, adopt, as_array, as_result
+from microgrid.core.differentiating import Differentiating
 from microgrid.engine import Value
-from microgrid.symbolic import symbols
-
-
-def _composite(name: str, run: Callable[[], Any], arguments: Sequence[Any]) -> Any:
-    """Let NumPy's own code work on the Values. If it only moves them, no node notes the block."""
-    before = next_serial()
-    with Block("array", name) as block:
-        result = run()
-    made_nodes = next_serial() > before + 1
-    result = adopt(result)
-    if not made_nodes:
-        return result
-    outputs = entries_of(result)
-    block.inputs = list(map(entries_of, arguments))
-    block.give(outputs)
-    new = [x for x in outputs.nodes if x is not None and x.serial > before] if outputs else []
-    if not any(x.op for x in new):  # they only stand for plain numbers that it was given
-        for leaf in new:
-            leaf.block = block.parent
-    return result
-
-
-# NumPy's functions that have an op of their own
 
 
 def _dot(a: Any, b: Any) -> Any:
@@ -61,11 +29,31 @@ def _dot(a: Any, b: Any) -> Any:
 def _where(condition: Any, *branches: Any) -> Any:
     if not branches:
         return np.nonzero(np.asarray(condition))
-    return as_result(operations.where(condition, *branches))
+    return as_result(operations.where(getattr(condition, "by_number", condition), *branches))
 
 
 def _empty_like(prototype: Array, *arguments: Any, **options: Any) -> Any:
     return adopt(np.zeros_like(np.asarray(prototype), *arguments, **options))
+
+
+def _isclose(
+    a: Any, b: Any, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> Any:
+    a, b = as_array(a), as_array(b)
+    close = (abs(a - b) <= atol + rtol * abs(b)) & np.isfinite(b) | (a == b)
+    return close | (np.isnan(a) & np.isnan(b)) if equal_nan else close
+
+
+def _nan_to_num(
+    x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
+) -> Any:
+    largest = np.finfo(float).max
+    result = np.where(np.isnan(x), nan, x)
+    result = np.where(np.equal(x, math.inf), largest if posinf is None else posinf, result)
+    result = np.where(np.equal(x, -math.inf), -largest if neginf is None else neginf, result)
+    if not copy and isinstance(x, Array):
+        x[...] = result
+    return result
 
 
 FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {
@@ -82,83 +70,65 @@ FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {
     np.sinc: ops.sinc,
     np.where: _where,
     np.empty_like: _empty_like,
+    np.isclose: _isclose,
+    np.allclose: lambda *arguments, **options: bool(np.all(_isclose(*arguments, **options))),
+    np.nan_to_num: _nan_to_num,
+    np.ndim: lambda a: a.ndim,
+    np.shape: lambda a: a.shape,
 }
 
 
-def _call_function(array: Array, function: Any, types: Any, arguments: Any, options: Any) -> Any:
+_OWN_CODE = np.empty(0).__array_function__
+
+
+def _call_function(_: object, function: Any, types: Any, arguments: Any, options: Any) -> Any:
     if function in FUNCTIONS:
         return FUNCTIONS[function](*arguments, **options)
-    own_code = np.ndarray.__array_function__
-    return _composite(
-        function.__name__, lambda: own_code(array, function, types, arguments, options), arguments
-    )
+
+    def run() -> Any:
+        with Differentiating():  # the code was written for floats, and means their ==
+            if function in linalg.FUNCTIONS:
+                return linalg.FUNCTIONS[function](*arguments, **options)
+            return _OWN_CODE(function, (np.ndarray,), arguments, options)
+
+    return composite(function.__name__, run, arguments)
 
 
-# NumPy's ufuncs
+def _with_arrays(arguments: Any) -> tuple[Any, ...]:
+    return tuple(as_array(x) if isinstance(x, ValueList) else x for x in arguments)
 
 
-_SCALARS = {Value, float, int, np.float64, np.int64}
-_TESTS = (np.isnan, np.isinf, np.isfinite, np.signbit)
+def _list_function(_: object, function: Any, types: Any, arguments: Any, options: Any) -> Any:
+    return _call_function(None, function, types, _with_arrays(arguments), options)
 
 
-def _call_ufunc(_: object, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
-    if method == "__call__" and not options and set(map(type, operands)) <= _SCALARS:
-        op = symbols.op_of_ufunc(ufunc)
-        if op is not None and op not in symbols.CONDITIONS:  # as in np.float64(2) * x, a hot path
-            return op(*[x if type(x) is Value else float(x) for x in operands])
-    if "out" not in options:
-        return _new_result(ufunc, method, operands, options)
-    target = options.pop("out")[0]
-    require_writeable(target)
-    chosen = options.pop("where", True) if method == "__call__" else True
-    result = _new_result(ufunc, method, operands, options)
-    if target.dtype != object and holds_values(result):
-        raise TypeError(
-            "an array of floats cannot take Values in place: write a = a + b and not a += b, or "
-            "start from mg.array(a). For the numbers alone, take their .data"
-        )
-    if np.shape(result) != target.shape and len(operands) > 1 and operands[0] is target:
-        raise ValueError(f"a result of shape {np.shape(result)} does not fit into {target.shape}")
-    np.copyto(np.asarray(target), np.asarray(result), where=chosen)
-    return target
+def _list_ufunc(_: object, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
+    return call_ufunc(None, ufunc, method, *_with_arrays(operands), **options)
 
 
-def _new_result(ufunc: np.ufunc, method: str, operands: Sequence[Any], options: Any) -> Any:
-    if method == "__call__" and not options:
-        if ufunc is np.matmul:
-            return as_result(operations.matmul(*operands))
-        if ufunc in _TESTS:
-            return ufunc(np.asarray(as_array(*operands).data))
-        op = symbols.op_of_ufunc(ufunc)
-        if op in symbols.CONDITIONS:
-            return _compare(op, operands)
-        if op is not None:
-            return apply(op, operands)
-    plain = [np.asarray(x) if holds_values(x) else x for x in operands]
-    name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
-    return _composite(name, lambda: getattr(ufunc, method)(*plain, **options), operands)
+def _as_on_array(name: str) -> Callable[..., Any]:
+    def method(value: Value, *arguments: Any, **options: Any) -> Any:
+        result = getattr(as_array(value), name)(*arguments, **options)
+        return as_result(result) if isinstance(result, Array) else result
+
+    return method
 
 
-def apply(op: Op, operands: Sequence[Any]) -> Any:
-    """An op on Values, numbers and arrays of either."""
-    if all(isinstance(x, (Value, *NUMBER)) for x in operands):
-        return op(*operands)
-    return as_result(operations.entrywise(op, operands))
+_SCALAR_METHODS = "astype clip copy dot flatten max mean min ravel reshape round squeeze sum"
 
-
-def _compare(op: Op, operands: Sequence[Any]) -> Any:
-    arrays = [np.asarray(x) for x in operands]
-    operations.common_shape(op.symbol, [x.shape for x in arrays])
-    if tracer.get():  # each entry is a node, for `where` to read when the code runs
-        return adopt(np.frompyfunc(op.value, 2, 1)(*arrays))
-    if not any(isinstance(x, Array) for x in operands):  # then == still finds the very node
-        return op.value(*arrays)
-    given = map(operations.entries, arrays)
-    return op.value(*(np.reshape(x.numbers, x.shape) for x in given))
-
-
-Array.__array_function__ = _call_function  # type: ignore[method-assign,assignment]
-Array.__array_ufunc__ = _call_ufunc  # type: ignore[method-assign,assignment]
-# A Value that meets an array gives an Array. The engine knows nothing of them, so it is told here.
-Value.__array_ufunc__ = _call_ufunc  # type: ignore[attr-defined]
-Value.apply_to_arrays = staticmethod(apply)  # type: ignore[method-assign]
+# The engine knows nothing of arrays, so a Value is told here how to pass for a NumPy scalar.
+_ATTRIBUTES: dict[type, dict[str, object]] = {
+    Array: {"__array_function__": _call_function, "__array_ufunc__": call_ufunc},
+    ValueList: {"__array_function__": _list_function, "__array_ufunc__": _list_ufunc},
+    Value: {
+        "__array_function__": _call_function,
+        "__array_ufunc__": call_ufunc,
+        "apply_to_arrays": staticmethod(apply),
+        **{"shape": (), "ndim": 0, "size": 1, "dtype": np.dtype(object), "imag": 0.0},
+        **dict.fromkeys(["T", "real"], property(lambda value: value)),
+        **{name: _as_on_array(name) for name in _SCALAR_METHODS.split()},
+    },
+}
+for _kind, _attributes in _ATTRIBUTES.items():
+    for _name, _attribute in _attributes.items():
+        setattr(_kind, _name, _attribute)

@@ -19,6 +19,7 @@ from microgrid.core.node import Vector, _record, snapshot, weighted_sum
 from microgrid.core.operation import DomainError, Op
 from microgrid.core.tracing import tracer
 from microgrid.engine import Value
+from microgrid.symbolic.symbols import CONDITIONS
 
 Axis = int | tuple[int, ...] | None
 Lane = list[Any]  # the entries along an axis
@@ -34,6 +35,11 @@ def entries(operand: Any) -> Entries:
 def give(block: Block, outputs: Sequence[Any], shape: Shape) -> np.ndarray:
     block.give(Entries(*snapshot(outputs), shape))
     return np.fromiter(outputs, object, len(outputs)).reshape(shape)
+
+
+def are_conditions(values: Any) -> bool:
+    """Whether these are the nodes that stand for an array of bools while a function is traced."""
+    return bool(tracer.get()) and all(x.op in CONDITIONS for x in np.asarray(values).flat)
 
 
 # Entry by entry

@@ -1,8 +1,9 @@
-"""`Array`: its numbers, names, reductions and indexing. Its operators are in `dispatch`."""
+"""`Array`: its numbers, names, reductions and indexing. Its operators are in `ufuncs`."""
 
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable, Iterator
 from typing import Any, Self
 
@@ -13,8 +14,11 @@ from microgrid.arrays import operations
 from microgrid.arrays.floats import Floats, write
 from microgrid.arrays.operations import Axis
 from microgrid.core.blocks import EntryLabel, NamedArray
+from microgrid.core.differentiating import is_differentiated
 from microgrid.core.tracing import refuse_under_compile
 from microgrid.engine import Value
+
+_NOT_GIVEN = inspect.signature(np.sum).parameters["initial"].default  # NumPy hands it on
 
 
 def _reduction(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
@@ -29,6 +33,10 @@ def _reduction(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
     ) -> Any:
         if dtype not in (None, object) or out is not None:
             raise TypeError(f"{name} gives new Values, so it takes neither dtype nor out")
+        options = {key: x for key, x in options.items() if x is not _NOT_GIVEN}
+        if options.keys() & {"initial", "where"}:
+            return adopt(getattr(np.asarray(self), name)(axis, keepdims=keepdims, **options))
+        keepdims = keepdims is not _NOT_GIVEN and keepdims
         on_lane = functools.partial(function, **options)
         return as_result(operations.reduce(name, on_lane, self, axis, keepdims))
 
@@ -36,11 +44,14 @@ def _reduction(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
     return method
 
 
-def _on_plain_array(name: str) -> Callable[..., Any]:
-    """One of NumPy's methods, whose result need not hold Values."""
-    return lambda self, *arguments, **options: adopt(
-        getattr(np.asarray(self), name)(*arguments, **options)
-    )
+def _on_numbers(name: str) -> Callable[..., Any]:
+    """One of NumPy's methods that give indices."""
+
+    def method(self: Array, *arguments: Any, **options: Any) -> Any:
+        refuse_under_compile(name)
+        return getattr(np.asarray(self.data), name)(*arguments, **options)
+
+    return method
 
 
 class Array(np.ndarray):
@@ -123,8 +134,15 @@ class Array(np.ndarray):
     def dot(self, other: Any) -> Any:  # type: ignore[override]
         return np.dot(self, other)
 
-    argmax, argmin = _on_plain_array("argmax"), _on_plain_array("argmin")
-    argsort, astype = _on_plain_array("argsort"), _on_plain_array("astype")
+    argmax, argmin, argsort = map(_on_numbers, ["argmax", "argmin", "argsort"])
+
+    def astype(self, dtype: Any, *arguments: Any, **options: Any) -> Any:
+        """Under `grad` and its family, Values already stand for float64."""
+        if np.dtype(dtype).kind in "iuf" and operations.are_conditions(self):
+            return self * 1.0
+        if np.dtype(dtype) == float and is_differentiated(*self.flat):
+            return self.copy()
+        return adopt(np.asarray(self).astype(dtype, *arguments, **options))
 
     def __getitem__(self, index: Any) -> Any:
         try:
@@ -166,6 +184,12 @@ class Array(np.ndarray):
         return format(self)
 
     __str__ = __repr__
+
+
+class ValueList(list[Any]):
+    """A list that is differentiated. NumPy reads it as an Array, and not as bare objects."""
+
+    __slots__ = ()
 
 
 def array(numbers: Any, label: str | None = None) -> Array:

@@ -37,8 +37,11 @@ _PURE_NAMES = {
         max mean median meshgrid min moveaxis ndarray ndenumerate ndim ndindex nonzero ones
         ones_like outer pad polyval prod ravel repeat reshape roll round shape size sort split
         squeeze stack std sum swapaxes take tensordot tile trace transpose tril triu unique var
-        vdot vectorize vstack where zeros zeros_like""",
-    np.linalg: "cholesky det inv matrix_power norm pinv solve",
+        vdot vectorize vstack where zeros zeros_like
+        c_ cov fliplr flipud nan_to_num nanmax nanmean nanmin nansum percentile ptp r_ real rot90
+        sinc take_along_axis trapezoid tri""",
+    np.linalg: "cholesky det inv matrix_power norm pinv slogdet solve",
+    np.lib.stride_tricks: "sliding_window_view",
 }
 _PURE = {id(getattr(home, name)) for home, names in _PURE_NAMES.items() for name in names.split()}
 _PURE |= set(map(id, CONSTANTS))

@@ -40,6 +40,9 @@ class Given(Value):
     __mul__, __rmul__ = _plain(Value.__mul__), _plain(Value.__rmul__)
     __truediv__, __rtruediv__ = _plain(Value.__truediv__), _plain(Value.__rtruediv__)
     __pow__, __rpow__ = _plain(Value.__pow__), _plain(Value.__rpow__)
+    __mod__, __rmod__ = _plain(Value.__mod__), _plain(Value.__rmod__)
+    __floordiv__, __rfloordiv__ = _plain(Value.__floordiv__), _plain(Value.__rfloordiv__)
+    __floor__, __ceil__ = _plain(Value.__floor__), _plain(Value.__ceil__)
     __neg__, __pos__, __abs__ = _plain(Value.__neg__), _plain(Value.__pos__), _plain(Value.__abs__)
 
     def __hash__(self) -> int:

@@ -16,6 +16,8 @@ from microgrid.core.tracing import refuse_under_compile, tracer
 
 Relation = Callable[[Any, Any], Any]
 
+FLOAT_ARRAY_CURE = "start from mg.array(np.zeros(shape)), or np.zeros_like of an Array"
+
 
 class Equality:
     """What == or != gives for two Values where identity says one thing and their numbers another.
@@ -102,6 +104,7 @@ class NumberLike(Operand):
     arctan2, hypot = binary(ops.arctan2), binary(ops.hypot)
     erf, erfc, gelu = unary(ops.erf), unary(ops.erfc), unary(ops.gelu)
     fabs, rint = unary(ops.absolute), unary(ops.rint)
+    __floor__, __ceil__ = unary(ops.floor), unary(ops.ceil)
     degrees = rad2deg = unary(ops.degrees)
     radians = deg2rad = unary(ops.radians)
 
@@ -117,8 +120,11 @@ class NumberLike(Operand):
     def __float__(self) -> NoReturn:
         raise TypeError(
             "turning a Value into a float would drop its gradient. Use mg.exp, mg.log and the "
-            "like in place of math's functions, or .data if you want the bare number"
+            "like in place of math's functions, or .data if you want the bare number. To write "
+            f"Values into an array, {FLOAT_ARRAY_CURE}"
         )
+
+    __int__ = __float__
 
     def __xor__(self, exponent: Any) -> NoReturn:
         raise TypeError("Python writes a power as x**2, not x^2")
