@@ -71,12 +71,12 @@ def test_a_ufunc_takes_a_value_an_array_and_bare_objects(name):
 
 def test_a_list_that_is_differentiated_meets_numpy_as_an_array():
     def f(p):
-        assert isinstance(p, list)
         return np.sum(np.log(np.clip(p, 0.01, 0.99)) * np.isfinite(p)) + np.linalg.norm(p, 1)
 
     assert mg.grad(f)([0.5, 1.0]).tolist() == [3, 1]
     assert mg.compile(f)([0.5, 1.0])[1].tolist() == [3, 1]
     assert mg.gradcheck(f, [[0.5, 1.0]]).passed
+    assert mg.grad(lambda p: mg.sum(p * 2) * len(p + p))([1.0]).tolist() == [4]  # and is a list
 
 
 def test_nan_and_equality_go_by_number_outside_grad_too():

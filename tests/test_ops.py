@@ -278,6 +278,11 @@ def test_a_compiled_branch_that_is_not_taken_is_harmless(op):
     assert scope["value_and_grad"](point)[0] == point[0]
 
 
+@each_op
+def test_gradcheck_passes_every_op(op):
+    assert mg.gradcheck(op, smooth_points(op)[0]).passed
+
+
 def test_numba_has_every_op():
     pytest.importorskip("numba")
     table = [(op, arity(op)) for op in ops.TABLE.values()]
