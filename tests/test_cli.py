@@ -71,6 +71,24 @@ def test_grad_takes_values_as_people_type_them(run, arguments):
     assert list(printed_gradients(out).values()) == [-2.25, 6]
 
 
+def test_values_may_be_arrays(run):
+    out = run("grad 'L = ‖Wx - y‖²' W=[[1,2],[3,4]] 'x = [1, 2/2]' y=[0,3]")
+    assert "∂L/∂W = [[6, 6], [8, 8]]" in out
+    assert "∂L/∂y = [-6, -8]" in out
+    assert "∂out/∂W = [[3]]" in run("grad 'sum(Wx)' W=[[2]] x=[3]")
+    assert "passed" in run("check 'w^T tanh(x)' w=[1,2] x=[0.5,-1]")
+    assert "gives 2 numbers" in run("grad 2x x=[1,2]", status=2)
+
+
+@pytest.mark.parametrize("command", ["draw -o out.dot", "steps -o out.html", "explain -o out.txt"])
+def test_detail_open_and_start_reach_the_views(run, tmp_path, command):
+    seen = set()
+    for options in ("ops", "ops --start 1", "blocks", "blocks --open z"):
+        run(f"{command} 'z = tanh(Wx); sum(z)' W=[[1,2],[3,4]] x=[1,-1] --detail {options}")
+        seen.add(next(tmp_path.iterdir()).read_text("utf-8"))
+    assert len(seen) == 4
+
+
 def test_grad_prints_full_precision(run):
     out = run("grad 'y = a^b' a=2 b=3")
     assert printed_gradients(out) == pytest.approx({"a": 12, "b": 5.545177444479562}, rel=1e-14)
@@ -135,7 +153,7 @@ def test_explain_prints_or_saves(run):
         ("'w*x'", "no value for w, x"),
         ("'bias*x' x=1 bais=2", "Did you mean bias?"),
         ("'sigmod(x)' x=1", "Did you mean sigmoid?"),
-        ("'2x + 1' x=1", "column 2 of the formula, at 'x + 1'"),
+        ("'1 + 1/2x' x=1", "column 5 of the formula, at '1/2x'"),
         ("'x +\n' x=1", "missing after +"),
         ("'log(x)' x=-1", "log(-1.0) is undefined"),
         ("w + x w=1 x=1", "in quotes"),
@@ -144,7 +162,9 @@ def test_explain_prints_or_saves(run):
         ("x x=1 f.svg", "-o before a file"),
         ("w=2 x=3 'w*x'", "formula first"),
         ("x x=1 -d 3", "cannot use -d"),
-        ("'wx + 1' w=1 x=2", "wx, which is one name"),
+        ("'wx + 1' w=1", "give x too"),
+        ("'sum(x)' 'x=[1 -2]'", "a vector as [1,-2]"),
+        ("'sum(x)' x=[[1,2],[3]]", "rows of one length"),
         ("x x=", "not a finite number"),
         ("x x=nan", "not a finite number"),
         ("x x=1/0", "not a finite number"),

@@ -12,6 +12,7 @@ from microgrid import Value, ops
 from microgrid.formula import FormulaError
 
 AT = {"x": 3.0, "y": -2.0, "w": 0.5, "b": 4.0, "w0": 2.0, "x0": -1.0, "w1": -3.0, "x1": -2.0}
+PIECES = [*"xeT₀²1.,+-*/^√()[]{}|‖=<;_∑\n ⑤", "sin", " if ", " else ", r"\frac", r"\hat"]
 
 
 def evaluate(text, **more):
@@ -67,36 +68,25 @@ def test_formulas_mean_what_a_reader_of_mathematics_takes_them_to(text, expected
 @pytest.mark.parametrize(
     ("text", "column", "hint"),
     [
-        ("2x", 2, "2*x"),
-        ("w₀·x₀ + 2(x)", 10, "operator is missing"),
-        ("(x)(y)", 4, "operator is missing"),
-        ("sin x", 5, "sin(x)"),
-        ("sin²(x)", 5, "sin(x)^2"),
-        ("1 000 * x", 3, "operator is missing"),
-        ("1/w₀x₀", 5, "two ways"),
-        ("e^-w₀x₀", 6, "two ways"),
+        ("1 000 * x", 3, "1000 or 1*000"),
+        ("1/w₀x₀", 1, "two ways"),
+        ("e^-w₀x₀", 1, "two ways"),
         ("x²^3", 2, "two ways"),
         ("σ(z) = 2*z; σ(x)", 13, "cannot be called"),
         ("L = (a - y)^2; a = w*x", 1, "nothing after this uses L"),
         ("cbrt(x)", 1, "Write it with exp"),
-        ("w[0]", 1, "w0"),
         ("elu(x, gamma=1, gamma=2)", 17, "gamma="),
         ("elu(gamma=1)", 1, "elu(x, gamma)"),
         ("1,5*x", 2, "1.5"),
         ("(1,5)*x", 3, "1.5"),
-        ("max(x, 0,5)", 1, "0.5"),
+        ("max(x, 0,5)", 9, "0.5"),
         ("log(x, 2)", 1, "log(x)"),
         ("elu(x, slope=1)", 8, "slope="),
         ("elu(x, 1, gamma=1)", 11, "gamma="),
         ('__import__("os")', 12, "cannot read"),
-        ("__import__(os)", 1, "not a known function"),
         ("x.real", 2, "dot"),
-        ("np.exp(x)", 3, "exp(x)"),
         ("x + sigmod(x)", 5, "Did you mean sigmoid?"),
-        ("w(x + 1)", 1, "w*("),
-        (r"\frac{1}{x}", 1, "LaTeX"),
-        ("x⁽²⁾", 2, "cannot read"),
-        ("x > 0", 3, "comparisons"),
+        ("x > 0", 1, "comparisons"),
         ("x // 2", 4, "missing before /"),
         ("x *", 4, "missing after *"),
         ("2*(x + 1", 3, "never closed"),
@@ -122,15 +112,15 @@ def test_a_line_that_may_or_may_not_continue_is_refused():
         mg.parse("y = w*x\n  - b")
 
 
-@given(st.text("xe₀²1.,+-*/^√()[]|=;\n ⑤") | st.text())
+@given(st.lists(st.sampled_from(PIECES)).map("".join) | st.text())
 def test_any_text_is_read_or_refused_clearly(text):
     try:
         f = mg.parse(text)
     except FormulaError as error:
         assert 0 <= error.place <= len(text)
     else:
-        with contextlib.suppress(mg.DomainError):
-            assert isinstance(f(**dict.fromkeys(f.variables, 2)), float)
+        with contextlib.suppress(mg.DomainError, FormulaError):
+            assert np.asarray(f(**dict.fromkeys(f.variables, 2))).dtype == float
 
 
 expressions = st.recursive(
@@ -213,6 +203,8 @@ def test_wrong_arguments_are_named(positional, named, message):
 
 def test_long_formulas_work():
     assert evaluate("+".join(["x"] * 2000)) == 6000
+    assert evaluate("sin(" * 200 + "0" + ")" * 200) == 0
+    assert evaluate("-" * 2000 + "x" + "^1" * 500) == 3
     assert evaluate("x = x + 1;" * 5000 + "x") == 5003
 
 

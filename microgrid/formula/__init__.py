@@ -1,16 +1,23 @@
-"""`parse`: typed mathematics as a function. Nothing in the text is ever executed."""
+"""`parse`: typed mathematics as a function. Nothing in the text is ever executed.
+
+The text becomes `tokens`, the `grammar` makes a `tree` of them, and that becomes a `program` for
+`evaluation`, or a `reading` to show. The names that are given settle how a run of letters splits,
+so a formula keeps one program for each set of names that it is called with.
+"""
 
 import inspect
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
-from microgrid import ops
-from microgrid.engine import Value
-from microgrid.formula.program import CONSTANTS, Program, did_you_mean
-from microgrid.formula.syntax import statements
-from microgrid.formula.tokens import FormulaError, key
+from microgrid.formula.errors import FormulaError, did_you_mean, some
+from microgrid.formula.evaluation import evaluate
+from microgrid.formula.names import key, parts
+from microgrid.formula.program import Program
+from microgrid.formula.reading import Reading
+from microgrid.formula.scope import CONSTANTS, Runs, Scope
+from microgrid.formula.statements import joined_tokens
 
-__all__ = ["Formula", "FormulaError", "parse"]
+__all__ = ["Formula", "FormulaError", "Reading", "parse"]
 
 MOST_CHARACTERS = 1_000_000
 
@@ -18,13 +25,19 @@ MOST_CHARACTERS = 1_000_000
 def parse(text: str) -> "Formula":
     """Read a formula, and return a function that takes its variables as keywords.
 
-    >>> f = parse("c = a + b; c * (b + 1)")
+    >>> from microgrid import Value
+    >>> f = parse("c = a + b; c(b + 1)")
     >>> f.variables, f(a=2, b=1)
     (('a', 'b'), 6.0)
-    >>> parse("y = σ(w₀x₀ − b)")(w0=Value(2), x0=1, b=2)
+    >>> parse("y = σ(wx − b)")(w=Value(2), x=1, b=2)
     Value(data=0.5, grad=0.0, label='y')
     """
     return Formula(text)
+
+
+class _Call(NamedTuple):
+    program: Program
+    keys: tuple[str, ...]  # of the positional arguments, then of the keywords
 
 
 class Formula:
@@ -36,14 +49,11 @@ class Formula:
         if len(text) > MOST_CHARACTERS:
             problem = f"a formula can have {MOST_CHARACTERS:,} characters: write this one in Python"
             raise FormulaError(problem, text, MOST_CHARACTERS)
-        found = list(statements(text))
-        if not found:
-            raise FormulaError("the formula is empty: write one such as w*x + b", text, 0)
         self.text = text
-        self._program = program = Program(found)
-        needed = [x for x in program.inputs if x not in CONSTANTS]
-        self._needed = program.parameters | dict.fromkeys(needed)
-        self.variables = tuple(program.inputs[x] for x in self._needed)
+        self._tokens = joined_tokens(text)
+        self._program = program = self._read((), "whole")
+        self._calls: dict[tuple[int | str, ...], _Call] = {}
+        self.variables = tuple(program.spellings[x] for x in program.needed)
 
     def __repr__(self) -> str:
         return f"parse({self.text!r})"
@@ -55,61 +65,87 @@ class Formula:
     def __signature__(self) -> inspect.Signature:
         """The header f(w, x), by which `gradcheck` names positional inputs."""
         count = 1 if len(self.variables) == 1 else len(self._program.parameters)
-        listed = self.variables[:count]
+        listed = [x if x.isidentifier() else f"_{i}" for i, x in enumerate(self.variables[:count])]
         kind = inspect.Parameter.POSITIONAL_ONLY
         named = inspect.Parameter("_named", inspect.Parameter.VAR_KEYWORD)
         return inspect.Signature([*(inspect.Parameter(name, kind) for name in listed), named])
 
     def __call__(self, /, *positional: Any, **named: Any) -> Any:
-        given = self._bind(positional, named)
-        in_graph = any(isinstance(x, Value) for x in given.values())
-        known: dict[Any, Any] = CONSTANTS | given
-        for index, (op, references, label) in enumerate(self._program.instructions):
-            operands = [x if type(x) is float else known[x] for x in references]
-            if op is ops.power and references[0] == "e" and "e" not in given:
-                result = ops.exp(operands[1])
-            else:
-                result = op(*operands)
-            if label is not None and in_graph and isinstance(result, Value | float):
-                result = (result if isinstance(result, Value) else Value(result)).named(label)
-            known[index] = result
-        return result
+        form: tuple[int | str, ...] = (len(positional), *named)
+        if form not in self._calls:
+            self._calls[form] = self._settle(len(positional), list(named))
+        program, keys = self._calls[form]
+        return evaluate(program, dict(zip(keys, (*positional, *named.values()))))
 
-    def _bind(self, positional: tuple[Any, ...], named: dict[str, Any]) -> dict[str, Any]:
-        inputs, given = self._program.inputs, {}
-        for name, argument in named.items():
-            variable = name if name in inputs else key(name)
-            if variable not in inputs:
-                raise TypeError(self._why_unknown(name))
-            if variable in given:
-                raise TypeError(f"{name} is given twice, in two spellings: leave one out")
-            given[variable] = argument
-        missing = [x for x in self._needed if x not in given]
-        if positional:
-            listed = [x for x in missing if x in self._program.parameters]
-            places = missing if len(missing) == 1 else listed
-            if len(positional) > len(places):
-                raise TypeError(
-                    f"cannot tell which variables {len(positional)} positional argument(s) stand "
-                    f"for: use keywords, or start the formula with f({_some(self.variables)}) ="
-                )
-            given.update(zip(places, positional))
-        if absent := [inputs[x] for x in missing if x not in given]:
-            raise TypeError(f"no value for {_some(absent)}: give one, as in {absent[0]}=1")
-        return given
+    def reading(self, names: Iterable[str] = (), arrays: Iterable[str] = ()) -> Reading:
+        """How the formula is read, and its inputs: these names, and each other letter.
 
-    def _why_unknown(self, name: str) -> str:
-        if key(name) in self._program.assigned:
-            return f"{name} is computed by the formula, so it cannot be given a value"
-        if joined := [x for x in self.variables if key(name) in key(x)]:
-            return (
-                f"the formula has no variable {name}: it has {joined[0]}, which is one name. "
-                "Write * for a product, and brackets for a function"
+        Between two of the `arrays`, or what the formula says are arrays, * is written as ⊙.
+
+        >>> reading = parse("σ(wᵀx + b_1)").reading()
+        >>> reading.inputs
+        {'w': 1, 'x': 1, 'b_1': 0}
+        """
+        return Reading.of(self._read(map(key, names), "letters"), map(key, arrays))
+
+    def _read(self, keys: Iterable[str], runs: Runs) -> Program:
+        return Program(self.text, self._tokens, Scope(keys, runs))
+
+    def _settle(self, count: int, names: list[str]) -> _Call:
+        keys = dict(zip(map(key, names), names))
+        if len(keys) < len(names):
+            twice = next(x for x in names if keys[key(x)] != x)
+            raise TypeError(f"{twice} is given twice, in two spellings: leave one out")
+        program = self._program
+        if count and not program.parameters and not keys.keys() <= program.inputs.keys():
+            program = self._read(keys, "letters")
+        placed = self._places(program, count, keys)
+        given = {*placed, *keys}
+        if program.is_provisional or given != program.needed.keys() or given & CONSTANTS.keys():
+            program = self._read(given, "known")
+        missing = [x for x in program.needed if x not in given]
+        if missing or not given <= program.inputs.keys():
+            raise TypeError(self._why_not(program, keys, given))
+        return _Call(program, (*placed, *keys))
+
+    def _places(self, program: Program, count: int, keys: dict[str, str]) -> list[str]:
+        missing = [x for x in program.needed if x not in keys]
+        listed = [x for x in missing if x in program.parameters]
+        places = missing if len(missing) == 1 else listed
+        if count > len(places):
+            raise TypeError(
+                f"cannot tell which variables {count} positional argument(s) stand for: "
+                f"use keywords, or start the formula with f({some(self.variables)}) ="
             )
-        names = f"Its variables are {_some(self.variables)}." if self.variables else "It has none."
-        return f"the formula has no variable {name}. {did_you_mean(name, self.variables) or names}"
+        return places[:count]
+
+    def _why_not(self, program: Program, keys: dict[str, str], given: set[str]) -> str:
+        """Why these names do not fit the formula."""
+        variables = [program.spellings[x] for x in program.needed]
+        absent = [program.spellings[x] for x in program.needed if x not in given]
+        functions = Scope((), "known").functions
+        for name in (name for x, name in keys.items() if x not in program.inputs):
+            if key(name) in program.assigned:
+                return f"{name} is computed by the formula, so it cannot be given a value"
+            if runs := [x for x in absent if key(name) in key(x)]:
+                return _why_not_split(runs[0], name, given)
+            if name in functions and name in self.text:
+                return f"{name}(…) is a function here: for a product, write {name}*(…)"
+            listed = f"Its variables are {some(variables)}." if variables else "It has none."
+            return f"the formula has no variable {name}. {did_you_mean(name, absent) or listed}"
+        if absent[0] in functions:
+            return f"no value for {absent[0]}: give one, or write {absent[0]}(…) for the function"
+        return f"no value for {some(absent)}: give one, as in {absent[0]}=1"
 
 
-def _some(names: Iterable[str]) -> str:
-    names = list(names)
-    return ", ".join(names[:12] + ["…"] * (len(names) > 12))
+def _why_not_split(run: str, name: str, given: set[str]) -> str:
+    if run == f"d{name}":
+        return f"no value for {run}: for a derivative, write the function, and microgrid finds it"
+    index = parts(run).subscript or key(run).removeprefix(key(name))
+    if key(run).startswith(key(name)) and (index.isdecimal() or key(parts(run).stem) == key(name)):
+        power = f"{name}^{index} for a power, or " if run == name + index else ""
+        return f"no value for {run}: give one, or write {power}{name}[0] for a vector's first entry"
+    others = [x for x in Scope(given, "letters").splits(run)[0] if key(x) not in given]
+    if others in ([], [run]):
+        return f"no value for {run}: give one, or write * between the names of a product"
+    return f"no value for {run}: give one, or for a product give {some(others)} too"

@@ -1,176 +1,206 @@
-"""From statements to a flat list of ops, in the order in which they are to run."""
+"""From statements to flat lists of instructions, in the order in which they are to run."""
 
-import ast
-import difflib
-import math
-from collections.abc import Iterable
-from typing import NamedTuple, NoReturn
+from __future__ import annotations
 
-import numpy as np
+from typing import Any, NamedTuple, NoReturn
 
 from microgrid import ops
-from microgrid.core.custom import DEFINED, operand_signature
-from microgrid.core.operation import Op
-from microgrid.formula.syntax import Statement
-from microgrid.formula.tokens import FormulaError, Token, key
+from microgrid.formula import names
+from microgrid.formula.errors import FormulaError
+from microgrid.formula.scope import CONSTANTS, Scope
+from microgrid.formula.statements import statements
+from microgrid.formula.tokens import Token
+from microgrid.formula.tree import Statement, Tree, Walk, finish
 
-CONSTANTS = {"e": math.e, "pi": math.pi}
-OPERATORS: dict[type[ast.AST], Op] = {
-    ast.Add: ops.add,
-    ast.Sub: ops.sub,
-    ast.Mult: ops.mul,
-    ast.Div: ops.div,
-    ast.Pow: ops.power,
-    ast.USub: ops.neg,
-    ast.Invert: ops.sqrt,  # √ reaches Python as ~
-}
+MOST_NESTING = 50  # of cases and sums, which run one inside another
 
 
 class Instruction(NamedTuple):
-    op: Op
-    operands: tuple["Reference", ...]
+    tree: Tree
+    operands: tuple[int, ...]  # slots
+    output: int
     label: str | None = None
+    inner: Any = None  # the branches of cases, or the Series
 
 
-Reference = float | str | int  # a number, a variable, or the result of that instruction
+class Code(NamedTuple):
+    instructions: list[Instruction]
+    output: int
+
+
+class Use(NamedTuple):
+    """An axis of an array that a sum's counter runs along."""
+
+    array: int
+    axis: int
+    is_subscript: bool  # w_i counts as the sum does, and w[i] from 0
+
+
+class Series(NamedTuple):
+    counter: int  # this slot holds i, and the next how many terms came before
+    uses: list[Use]
+    term: Code
 
 
 class Program:
-    def __init__(self, statements: list[Statement]) -> None:
-        self.instructions: list[Instruction] = []
-        self.inputs: dict[str, str] = {}  # each variable's key, and its name as first typed
+    """One reading of a formula. Each number, variable and result has a slot."""
+
+    def __init__(self, text: str, tokens: list[Token], scope: Scope) -> None:
+        self.text = text
+        self.statements = statements(text, tokens, scope)
+        self.is_provisional = scope.is_provisional
+        self.slots: list[Any] = []
+        self.inputs: dict[str, int] = {}  # by key
+        self.spellings: dict[str, str] = {}  # as each was first typed
         self.parameters: dict[str, None] = {}  # the keys that f(w, x) = … lists, in order
         self.assigned: dict[str, int] = {}
-        self._functions = _functions()
-        self._headers: set[str] = set()  # each f of an f(w, x) = …
-        results = {self._add_statement(statement): statement for statement in statements}
-        used = {x for _, operands, _ in self.instructions for x in operands if type(x) is int}
-        for (result, statement), following in zip(results.items(), statements[1:]):
-            if result not in used:
-                _refuse_lost_result(statement, following)
+        self.lengths: dict[str, Use] = {}  # the n of ∑_{i=1}^n, which need not be given
+        self.has_rows = False
+        self._known = scope.known
+        self._used: set[int] = set()
+        self._counters: list[tuple[str, int, list[Use]]] = []
+        self._nesting = 0
+        self._instructions: list[Instruction] = []
+        outputs = [self._add_statement(x) for x in self.statements]
+        self.code = Code(self._instructions, outputs[-1])
+        optional = CONSTANTS.keys() | self.lengths.keys()
+        self.needed = self.parameters | {x: None for x in self.inputs if x not in optional}
+        for i in (i for i, output in enumerate(outputs[:-1]) if output not in self._used):
+            target = self.statements[i].target
+            if scope.runs == "whole" and target and self._may_be_in_a_run(target.text):
+                self.is_provisional = True
+            else:
+                self._refuse_lost_result(self.statements[i], self.statements[i + 1])
 
     def _add_statement(self, statement: Statement) -> int:
-        listed = map(self._name, statement.parameters)
-        self.parameters |= {x: None for x in listed if isinstance(x, str)}
-        count = len(self.instructions)
-        result = self._add_tree(statement)
-        if len(self.instructions) == count:  # y = x gets a node of its own, so x keeps its label
-            self._emit(ops.identity, [result])
-        if statement.target is not None:
-            self.instructions[-1] = self.instructions[-1]._replace(label=statement.target.text)
-            self.assigned[key(statement.target.text)] = len(self.instructions) - 1
-            if statement.parameters:
-                self._headers.add(statement.target.text)
-        return len(self.instructions) - 1
+        target, parameters, tree = statement
+        for x in parameters:
+            if names.key(x.text) not in self.assigned:
+                self._variable(names.key(x.text), x.text)
+                self.parameters[names.key(x.text)] = None
+        output = finish(self._add(tree))
+        if not (tree.parts if target is None else _makes_nodes(tree)):
+            # y = x gets a node of its own, so that x keeps its label.
+            output = self._emit(Tree("op", ops.identity, (), tree.start, tree.end), (output,))
+        if target is not None:
+            self._instructions[-1] = self._instructions[-1]._replace(label=names.label(target.text))
+            self.assigned[names.key(target.text)] = output
+        return output
 
-    def _add_tree(self, statement: Statement) -> Reference:
-        nodes, waiting = [], [statement.tree]
-        while waiting:
-            nodes.append(waiting.pop())
-            waiting += _children(nodes[-1])
-        results: dict[ast.expr, Reference] = {}
-        for node in reversed(nodes):  # left to right, and each after its children
-            operands = [results[child] for child in _children(node)]
-            results[node] = self._add_node(statement, node, operands)
-        return results[statement.tree]
+    def _add(self, tree: Tree) -> Walk[int]:
+        kind, parts = tree.kind, tree.parts
+        if kind == "number":
+            return self._slot(tree.detail)
+        if kind == "name":
+            return self._variable(*tree.detail)
+        if kind == "counter":
+            return self._counter(tree)[1]
+        if kind == "cases":
+            condition, branches = (yield self._add(parts[0])), []
+            for part in parts[1:]:
+                branches.append((yield self._nested(part)))
+            return self._emit(tree, (condition,), branches)
+        if kind == "series":
+            series: int = yield self._add_series(tree)
+            return series
+        if (tree.detail is ops.power or kind == "inverse") and self._is_eulers(parts[0]):
+            self._variable(*parts[0].detail)
+            tree, parts = Tree("op", ops.exp, parts[1:], tree.start, tree.end), parts[1:]
+        operands = []
+        for part in parts:
+            is_name = part.kind == "name"
+            operands.append(self._variable(*part.detail) if is_name else (yield self._add(part)))
+            if part.kind == "condition" and tree.detail not in ("and", "or"):  # as in (x > 0)*x
+                operands[-1] = self._indicator(part, operands[-1])
+        if kind in ("entry", "index") and parts[0].kind == "name":
+            for axis, part in enumerate(parts[1:]):
+                if part.kind == "counter":
+                    self._counter(part)[2].append(Use(operands[0], axis, kind == "entry"))
+        self.has_rows = self.has_rows or kind == "transpose"
+        return self._emit(tree, tuple(operands))
 
-    def _add_node(
-        self, statement: Statement, node: ast.expr, operands: list[Reference]
-    ) -> Reference:
-        match node:
-            case ast.Constant(value=float(number)):
-                return number
-            case ast.Name():
-                return self._name(statement.token(node))
-            case ast.UnaryOp(op=ast.UAdd()):
-                return operands[0]
-            case ast.UnaryOp(op=operator) | ast.BinOp(op=operator):
-                return self._emit(OPERATORS[type(operator)], operands)
-            case ast.Call():
-                return self._add_call(statement, node, operands)
-        raise FormulaError("cannot read this", statement.text, statement.token(node).place)
+    def _add_series(self, tree: Tree) -> Walk[int]:
+        term, *bounds = tree.parts
+        counter, uses = self._slot(), list[Use]()
+        self._slot()
+        self._counters.append((tree.detail[1], counter, uses))
+        code = yield self._nested(term)
+        self._counters.pop()
+        operands = []
+        for bound in bounds:
+            operands.append((yield self._add(bound)))
+        if bounds and bounds[0].detail == 1.0 and bounds[1].kind == "name":
+            length, of_inputs = bounds[1].detail[0], self.inputs.values()
+            if length not in self._known and uses and uses[0].array in of_inputs:
+                self.lengths[length] = uses[0]
+        return self._emit(tree, tuple(operands), Series(counter, uses, code))
 
-    def _add_call(self, statement: Statement, call: ast.Call, operands: list[Reference]) -> int:
-        token = statement.token(call)
-        name, op = token.text, self._function(statement, token)
-        operands, values = operands[: len(call.args)], operands[len(call.args) :]
-        optional: dict[str, Reference] = dict(list(op.defaults.items())[len(operands) - 1 :])
-        keywords = [statement.token(keyword) for keyword in call.keywords]
-        for i, keyword in enumerate(keywords):
-            if keyword.text not in optional or keyword.text in (k.text for k in keywords[:i]):
-                statement.fail(f"{name} cannot take {keyword.text}= here", keyword)
-            optional[keyword.text] = values[i]
-        operands += optional.values()
+    def _nested(self, tree: Tree) -> Walk[Code]:
+        if self._nesting == MOST_NESTING:
+            self._fail(f"cases and sums can be {MOST_NESTING} deep: name a part, as in a = …", tree)
+        outer, self._instructions = self._instructions, []
+        self._nesting += 1
+        output = yield self._add(tree)
+        if tree.kind == "condition":
+            output = self._indicator(tree, output)
+        self._nesting -= 1
+        code, self._instructions = Code(self._instructions, output), outer
+        return code
 
-        signature = operand_signature(op)
-        try:
-            signature.bind(*operands)
-        except TypeError:
-            wanted, count = ", ".join(signature.parameters), len(call.args)
-            hint = ": a decimal is written 0.5, not 0,5" if count > 1 else ""
-            statement.fail(f"{name}({wanted}) cannot take {count} argument(s){hint}", token)
-        return self._emit(op, operands)
+    def _indicator(self, condition: Tree, slot: int) -> int:
+        tree = Tree("cases", None, (), condition.start, condition.end)
+        return self._emit(tree, (slot,), [Code([], self._slot(x)) for x in (1.0, 0.0)])
 
-    def _function(self, statement: Statement, token: Token) -> Op:
-        name, functions = token.text, self._functions
-        if name in self._headers:
-            statement.fail(f"{name}(…) = only labels a result, and cannot be called", token)
-        op = functions.get(name) or functions.get(name.lower() if name.isascii() else name)
-        if op is None:
-            statement.fail(f"{name} is not a known function. {_advice(name, functions)}", token)
-        return op
+    def _is_eulers(self, tree: Tree) -> bool:
+        return tree.kind == "name" and tree.detail[0] == "e" and "e" not in self._known
 
-    def _name(self, token: Token) -> Reference:
-        variable = key(token.text)
-        if variable in self.assigned:
-            return self.assigned[variable]
-        self.inputs.setdefault(variable, token.text)
-        return variable
+    def _counter(self, tree: Tree) -> tuple[str, int, list[Use]]:
+        return next(x for x in reversed(self._counters) if x[0] == tree.detail)
 
-    def _emit(self, op: Op, operands: list[Reference]) -> int:
-        self.instructions.append(Instruction(op, tuple(operands)))
-        return len(self.instructions) - 1
+    def _variable(self, key: str, typed: str) -> int:
+        if key in self.assigned:
+            self._used.add(self.assigned[key])
+            return self.assigned[key]
+        if key not in self.inputs:
+            self.inputs[key] = self._slot(CONSTANTS.get(key))
+            self.spellings[key] = names.spelling(typed)
+        return self.inputs[key]
 
+    def _slot(self, content: float | None = None) -> int:
+        self.slots.append(content)
+        return len(self.slots) - 1
 
-def did_you_mean(name: str, known: Iterable[str]) -> str:
-    by_lower = {other.lower(): other for other in known}
-    close = difflib.get_close_matches(name.lower(), by_lower, n=1)
-    return f"Did you mean {by_lower[close[0]]}?" if close else ""
+    def _emit(self, tree: Tree, operands: tuple[int, ...], inner: Any = None) -> int:
+        output = self._slot()
+        self._instructions.append(Instruction(tree, operands, output, None, inner))
+        return output
 
+    def _may_be_in_a_run(self, name: str) -> bool:
+        stem = names.parts(name).stem
+        later = (x for x in self.spellings.values() if names.key(x) != names.key(name))
+        return any(stem in x or names.key(stem) in x for x in later)
 
-def _advice(name: str, functions: Iterable[str]) -> str:
-    if isinstance(vars(np).get(name), np.ufunc) and name != "power":  # sinh is no typo for sin
-        return "Write it with exp, ln and the like, or add it in Python with define_op."
-    other_uses = f"Write {name}*(…) for a product, or {name}0 for an index."
-    return did_you_mean(name, functions) or other_uses
+    def _fail(self, problem: str, at: Tree | Token) -> NoReturn:
+        raise FormulaError(problem, self.text, at.start, at.end)
 
-
-def _functions() -> dict[str, Op]:
-    """Each op by its name and by its symbol. A user's op cannot displace one from the table."""
-    table = [op for op in ops.TABLE.values() if op not in (ops.dot, ops.chosen)]  # not on scalars
-    symbols = {op.symbol: op for op in table if op.symbol.isidentifier()}
-    return DEFINED | symbols | {op.name: op for op in table} | {"ln": ops.log}
-
-
-def _children(node: ast.expr) -> list[ast.expr]:
-    match node:
-        case ast.BinOp():
-            return [node.left, node.right]
-        case ast.UnaryOp():
-            return [node.operand]
-        case ast.Call():
-            return [*node.args, *(keyword.value for keyword in node.keywords)]
-    return []
+    def _refuse_lost_result(self, statement: Statement, following: Statement) -> NoReturn:
+        tree, below = statement.tree, following.tree
+        if statement.target is None:
+            self._fail("only the last statement gives the result: name this one, as in a = …", tree)
+        is_negated = following.target is None and self.text[below.start] in "-−–"
+        if is_negated and "\n" in self.text[tree.end : below.start]:
+            self._fail(
+                "if this line continues the one above, put the minus at the end of that", below
+            )
+        self._fail(
+            f"nothing after this uses {statement.target.text}. The last statement gives the "
+            "result, so put each part before its use",
+            statement.target,
+        )
 
 
-def _refuse_lost_result(statement: Statement, following: Statement) -> NoReturn:
-    if statement.target is None:
-        statement.fail("only the last statement gives the result: name this one, as in a = …")
-    first = following.tokens[0]
-    if first.text == "-" and "\n" in statement.text[statement.tokens[-1].place : first.place]:
-        following.fail("if this line continues the one above, put the minus at the end of that")
-    statement.fail(
-        f"nothing after this uses {statement.target.text}. The last statement gives the result, "
-        "so put each part before its use",
-        statement.target,
-    )
+def _makes_nodes(tree: Tree) -> bool:
+    """Whether the result is new, and not entries picked from what was there."""
+    if tree.kind == "call":
+        return bool(tree.detail[0] != "transpose")
+    return tree.kind in ("op", "product", "inverse", "cases", "series")

@@ -4,109 +4,133 @@ import math
 import re
 import unicodedata
 from collections.abc import Iterator
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-SUBSCRIPTS = "₀-₉ₐ-ₜᵢ-ᵪⱼ"
+from microgrid.formula.errors import FormulaError
+from microgrid.formula.latex import BREAK, unicode_for
+from microgrid.formula.names import SUBSCRIPTS, without_blanks
+
 SUPERSCRIPTS = "⁰¹²³⁴-⁹⁺⁻ⁱⁿʰ-ʸˡˢˣᵃ-ᵡᶜᶠᶻ"  # no brackets: x⁽²⁾ is an index, not a power
 FRACTIONS = "¼-¾⅐-⅞"
-LETTER = rf"[^\W\d{SUBSCRIPTS}{SUPERSCRIPTS}{FRACTIONS}]"
 
 # One character for one, so that places in the text stay as they were.
 RESPELLED = str.maketrans(
     {chr(code + 0xFEE0): chr(code) for code in range(0x21, 0x7F)}  # the full-width forms
     | dict.fromkeys("−–—‐‑‒", "-")
-    | dict.fromkeys("·⋅∙•×✕∗\N{INVISIBLE TIMES}", "*")
+    | dict.fromkeys("⋅∙•\N{INVISIBLE TIMES}", "·")
     | dict.fromkeys("÷∕⁄", "/")
-    | dict.fromkeys("ˆ", "^")
+    | dict.fromkeys("∘○◦", "⊙")
+    | dict.fromkeys("′’", "'")
+    | {"✕": "×", "∗": "*", "ˆ": "^", "∥": "‖", "∣": "|", "≔": "=", "⩽": "≤", "⩾": "≥", "∆": "Δ"}
     | dict.fromkeys("\u200b\u200e\u200f\u2060\u2061\ufeff", " ")  # unseen, but pasted along
 )
+SYMBOLS = {"**": "^", "<=": "≤", ">=": "≥", "!=": "≠", ":=": "=", "\\\\": "\\\\"}
 
+_LETTER = rf"(?:[^\W\d_{SUBSCRIPTS}{SUPERSCRIPTS}{FRACTIONS}ᵀ]|∇)"
+_GAP = rf"[ {BREAK}]{{0,9}}"
+_BRACED = r"\{(?:[^{}=\n]|\{[^{}]*\}){1,60}\}"
+_LOWERED = rf"[{SUBSCRIPTS}]+(?:[₊₋][{SUBSCRIPTS}]+)*"
+_SUBSCRIPT = rf"{_GAP}_{_GAP}{_BRACED}|{_GAP}_{BREAK}+\w+|[ {BREAK}]{{1,9}}_\w|{BREAK}*{_LOWERED}"
+_COUNT = rf"{_GAP}(?:\d+|{_LETTER}{_GAP}(?:[-+]{_GAP}\d+)?){_GAP}"
+_TAG = rf"(?:\({_COUNT}\)|\[{_COUNT}\])"
+_LAYER = rf"{_GAP}\^{_GAP}(?:\{{{_GAP}{_TAG}{_GAP}\}}|{_TAG})|⁽[{SUPERSCRIPTS}ᴸ]+⁾"
+_LIBRARY = r"(?:np|numpy|jnp|math|torch|mg|tf|F|scipy)\.(?:(?:linalg|nn|functional|special)\.)*"
 TOKEN = re.compile(
     rf"""(?P<blank>[^\S\n]+|\#.*)
-       | (?P<number>(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|[{FRACTIONS}])
-       | (?P<name>{LETTER}(?:{LETTER}|\d)*(?P<subscript>[{SUBSCRIPTS}]+|(?<=_)\{{\w+\}})?)
+       | (?P<transpose>ᵀ|\^{_GAP}(?:⊤|\{{{_GAP}⊤{_GAP}\}}))
+       | (?P<symbol>\*\*|[<>!:=]=|\\\\|[-+*/^√()\[\]{{}}|,=;\n·×⊙@‖<>≤≥≠&:∑∏⟨⟩]|_(?=[\d{{])
+                    |(?<=[|‖∑∏{BREAK}])_)
+       | (?P<number>(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?|[{FRACTIONS}])
+       | {_LIBRARY}(?!T\b)(?P<library>[a-zA-Z]\w*)
+       | (?P<word>Σ(?={_GAP}_{_GAP}\{{[^}}]{{1,9}}=)
+                  |(?:{_LETTER}|_)(?:{_LETTER}|\d|_(?!{_GAP}\{{|{BREAK}))*(?:{BREAK}*'+)?
+                   (?:{_SUBSCRIPT})?'*(?:(?:{_LAYER})(?:{_SUBSCRIPT}|_\d+|_\w)?)?)
        | (?P<raised>[{SUPERSCRIPTS}]+)
-       | (?P<symbol>\*\*|[-+*/^√()\[\]{{}}|,=;\n])""",
+       | (?P<lowered>{_LOWERED})
+       | (?P<command>\\(?:begin|end)\ ?\{{\w+\}}|\\[a-zA-Z]+)
+       | (?P<dot>\.)
+       | (?P<unseen>{BREAK}+)""",
     re.VERBOSE,
 )
+# What belongs to a name though a power or a transpose comes between, as in x^2_i and W^{[2]T}.
+LATE_SUBSCRIPT = re.compile(rf"\^(?P<raised>[\dT]|{_BRACED})(?P<own>{_SUBSCRIPT}|_\w)")
+TURNED_LAYER = re.compile(rf"(?P<own>\^\{{{_TAG}){_GAP}(?P<raised>[T⊤]){_GAP}\}}")
 RAISED_AGAIN = re.compile(r"\s*(\^|\*\*)")  # x²^3 looks like (x²)³, and ^ groups the other way
-
+_NO_DERIVATIVES = "write the function itself, and microgrid finds its derivatives"
 HINTS = {
-    ".": "a dot belongs only in a number: write exp(x), not np.exp(x), and * for a product",
-    **dict.fromkeys("\\$", r"LaTeX is not read: write a/b for \frac{a}{b} and * for \cdot"),
-    **dict.fromkeys("<>≤≥", "comparisons are not read: use max, min, relu or sign"),
+    "∂": _NO_DERIVATIVES,
+    "'": f"a prime is read only as part of a name. For a transpose write ^T; or {_NO_DERIVATIVES}",
+    "!": "factorials are not supported",
+    "%": "write a percentage as a fraction, such as 0.05. Remainders are not supported",
+    "∫": "integrals are not supported",
+    "…": "write every term, or a sum such as ∑_i w_i x_i",
 }
 
 
-class FormulaError(ValueError):
-    """A formula cannot be read. The first line says where and why; the next two point there."""
-
-    def __init__(self, problem: str, text: str, place: int) -> None:
-        super().__init__(problem, text, place)
-        self.problem, self.text, self.place = problem, text, place
-
-    def __str__(self) -> str:
-        before = self.text[: self.place].split("\n")[-1][-40:]
-        after = self.text[self.place :].split("\n")[0][:40]
-        excerpt = "".join(c if c.isprintable() else " " for c in before + after)
-        indent = sum(2 if unicodedata.east_asian_width(c) in ("W", "F") else 1 for c in before)
-        return f"{self.where}: {self.problem}\n  {excerpt}\n  {' ' * indent}^"
-
-    @property
-    def where(self) -> str:
-        earlier = self.text[: self.place].split("\n")
-        line = f"line {len(earlier)}, " if "\n" in self.text.strip() else ""
-        return f"{line}column {len(earlier[-1]) + 1}"
-
-
 class Token(NamedTuple):
-    kind: Literal["number", "name", "symbol"]
+    kind: str  # number, word, library, command, transpose, dot or end; a symbol is its own kind
     text: str
-    place: int
-    subscripted: bool = False
+    start: int
+    end: int
+    spaced: bool = False  # whether a blank comes before it
 
 
 def tokenize(text: str) -> Iterator[Token]:
-    plain, place = text.translate(RESPELLED), 0
+    plain, places = unicode_for(text.translate(RESPELLED))
     # To `re`, the hat of x̂ and the vowel signs of some scripts are not letters.
     marks = {ord(c): "a" for c in set(plain) if unicodedata.category(c) in ("Mn", "Mc")}
-    lettered = plain.translate(marks)
+    lettered, place, spaced = plain.translate(marks), 0, False
     while place < len(plain):
         match = TOKEN.match(lettered, place)
-        found = plain[place : match.end()] if match else ""
-        if match is None or (match["name"] and not spelling(found).isidentifier()):
-            hint = HINTS.get(plain[place], "use numbers, names, brackets and + - * / ^")
-            raise FormulaError(f"cannot read {text[place]!r}: {hint}", text, place)
-        if match.lastgroup == "number":
-            number = unicodedata.numeric(found) if len(found) == 1 else float(found)
-            if math.isinf(number):
-                raise FormulaError("this number is too large: the limit is 1.8e308", text, place)
-            yield Token("number", repr(number), place)
-        elif match.lastgroup == "name":
-            yield Token("name", spelling(found), place, bool(match["subscript"]))
-        elif match.lastgroup == "raised":
-            yield from _exponent(found, text, place)
-            if RAISED_AGAIN.match(plain, match.end()):
-                raise FormulaError("this power could be read two ways: add brackets", text, place)
-        elif match.lastgroup == "symbol":
-            yield Token("symbol", "^" if found == "**" else found, place)
-        place = match.end()
+        start = places[place]
+        if match is None:
+            hint = HINTS.get(plain[place], "it is no number, name, bracket or operator")
+            raise FormulaError(f"cannot read {text[start]!r}: {hint}", text, start)
+        kind, found, place = match.lastgroup, plain[place : match.end()], match.end()
+        end = max(places[place], start + 1)
+        if kind in ("blank", "unseen"):
+            spaced = spaced or kind == "blank"
+            continue
+        late = kind == "word" and (LATE_SUBSCRIPT.match(plain, place) or TURNED_LAYER.match(plain, place))
+        if late:
+            place, end = late.end(), places[late.end()]
+            own = late["own"].replace("^{", "^")
+            yield Token("word", without_blanks(found + own), start, end, spaced)
+            yield from _script("^", late["raised"].strip("{}").replace("⊤", "T"), text, start, end)
+            spaced = False
+            continue
+        if kind == "symbol":
+            kind = found = SYMBOLS.get(found, found)
+        elif kind in ("word", "command") and not found.isalpha():
+            found = without_blanks(found)
+        elif kind == "library":
+            found = match["library"]
+        elif kind == "number" and math.isinf(number(found)):
+            raise FormulaError("this number is too large: the limit is 1.8e308", text, start, end)
+        if kind == "word" and not found.isascii() and (odd := _not_in_names(found)):
+            raise FormulaError(f"cannot read {odd!r} as part of a name", text, start, end)
+        if kind == "raised" and RAISED_AGAIN.match(plain, place):
+            problem = "this power could be read two ways: write (a^b)^c or a^(b^c)"
+            raise FormulaError(problem, text, start, end)
+        if kind in ("raised", "lowered"):
+            yield from _script("^" if kind == "raised" else "_", found, text, start, end)
+        else:
+            yield Token(str(kind), found, start, end, spaced)
+        spaced = False
 
 
-def _exponent(raised: str, text: str, place: int) -> list[Token]:
+def number(text: str) -> float:
+    return unicodedata.numeric(text) if len(text) == 1 else float(text)
+
+
+def _not_in_names(word: str) -> str:
+    odd = (c for c in word if unicodedata.category(c) == "No")
+    return next((c for c in odd if not re.match(f"[{SUBSCRIPTS}{SUPERSCRIPTS}]", c)), "")
+
+
+def _script(mark: str, small: str, text: str, start: int, end: int) -> list[Token]:
     try:
-        tokens = list(tokenize(f"^({unicodedata.normalize('NFKC', raised)})"))
+        inside = list(tokenize(f"{{{unicodedata.normalize('NFKC', small)}}}"))
     except FormulaError as error:
-        raise FormulaError(error.problem, text, place) from None
-    return [token._replace(place=place) for token in tokens]
-
-
-def spelling(name: str) -> str:
-    """A name as it can be a Python keyword argument: w₀ is w0, and w_{0} is w_0."""
-    return re.sub("[{}]", "", unicodedata.normalize("NFKC", name))
-
-
-def key(name: str) -> str:
-    """What the spellings of one variable share. w_0 and w0 are drawn alike, so they are alike."""
-    plain = re.sub(r"(?<=[^\W\d_])_(?=\d+$)", "", spelling(name))
-    return "pi" if plain == "π" else plain
+        raise FormulaError(error.problem, text, start, end) from None
+    return [Token(mark, mark, start, end), *(x._replace(start=start, end=end) for x in inside)]

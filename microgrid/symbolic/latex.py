@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from microgrid import ops
 from microgrid.core.operation import Op
 from microgrid.symbolic.term import Partial, Quantity, Term
-from microgrid.symbolic.text import GREEK
+from microgrid.symbolic.text import GREEK, LOWERED, RAISED
 from microgrid.symbolic.writer import Binding, Maths, Piece, Writer
 
 # Text that means something to TeX, or to the Markdown around it, never stands as itself.
@@ -25,7 +25,7 @@ _COMMANDS = {letter: f"\\{name} " for name, letter in GREEK.items() if name != "
 # fmt: on
 _SIGNS = {" < ": " < ", " > ": " > ", " += ": r" \mathrel{+}= ", "·": r" \cdot "}
 _ACCENTS = {"\u0302": "hat", "\u0303": "tilde", "\u0304": "bar", "\u0307": "dot"}
-_RAISED, _LOWERED = "⁰¹²³⁴⁵⁶⁷⁸⁹⁻⁽⁾ᵀ′", "₀₁₂₃₄₅₆₇₈₉"
+_RAISED, _LOWERED = "".join(RAISED.values()) + "⁽⁾ᵀ′", "".join(LOWERED.values())
 _SPECIAL = re.escape("".join(_COMMANDS) + _RAISED + _LOWERED)
 _TOKEN = re.compile(
     rf"(?P<raised>[{_RAISED}]+)|(?P<lowered>[{_LOWERED}]+(?:,[{_LOWERED}]+)*)"

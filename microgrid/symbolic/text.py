@@ -22,9 +22,15 @@ GREEK = _SMALL_GREEK | {
     if letter in "γδθλξπσφψω"  # the other capitals look like Latin ones
 }
 
-_INDEXED = re.compile(r"([^\W\d_]+)_?([0-9]+)")
 _SUBSCRIPTS = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
 _SUPERSCRIPTS = str.maketrans("0123456789-", "⁰¹²³⁴⁵⁶⁷⁸⁹⁻")
+_SCRIPTED = re.compile(
+    r"(?P<stem>[^\W\d_]+[\u0300-\u036f]?)"
+    r"(?:_?(?P<number>\d+)|_(?P<letters>[a-z]{1,2})|_\{(?P<sum>[a-z][-+]\d+)\})?"
+    r"(?:\^[(\[](?P<layer>\d+|[a-zL](?:[-+]\d+)?)[)\]])?"
+)
+LOWERED = dict(zip("0123456789+-aehijklmnoprstuvx", "₀₁₂₃₄₅₆₇₈₉₊₋ₐₑₕᵢⱼₖₗₘₙₒₚᵣₛₜᵤᵥₓ", strict=True))
+RAISED = dict(zip("0123456789+-ijklmntL", "⁰¹²³⁴⁵⁶⁷⁸⁹⁺⁻ⁱʲᵏˡᵐⁿᵗᴸ", strict=True))
 _LONGEST_VECTOR = 4
 
 SURE_DIGITS = 15  # any decimal of this many significant digits comes back from a float as it was
@@ -121,12 +127,18 @@ def typeset(label: object) -> str:
 
     >>> [typeset(label) for label in ("w0", "w_12", "theta1", "Delta", "w_{1}", "layer2")]
     ['w₀', 'w₁₂', 'θ₁', 'Δ', 'w_{1}', 'layer2']
+    >>> [typeset(label) for label in ("x_t", "h_{t-1}", "W_ij^[2]", "a^(l-1)")]
+    ['xₜ', 'hₜ₋₁', 'Wᵢⱼ⁽²⁾', 'a⁽ˡ⁻¹⁾']
     """
     text = str(label)
-    indexed = _INDEXED.fullmatch(text)
-    if indexed and len(letter := GREEK.get(indexed[1], indexed[1])) == 1:
-        return letter + indexed[2].translate(_SUBSCRIPTS)
-    return GREEK.get(text) or printable(text)
+    if name := _SCRIPTED.fullmatch(text):
+        letter = GREEK.get(name["stem"], name["stem"])
+        index, layer = name["number"] or name["letters"] or name["sum"] or "", name["layer"] or ""
+        has_characters = set(index) <= set(LOWERED) and set(layer) <= set(RAISED)
+        if has_characters and sum(map(str.isalpha, letter)) == 1:
+            raised = "".join(RAISED[x] for x in layer)
+            return letter + "".join(LOWERED[x] for x in index) + (raised and f"⁽{raised}⁾")
+    return printable(text)
 
 
 def printable(text: str) -> str:

@@ -1,0 +1,172 @@
+"""The `microgrid` command: a formula and its values in; a picture, gradients or a check out."""
+
+import io
+import itertools
+import os
+import re
+import sys
+import warnings
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import microgrid as mg
+from microgrid.arrays import Array
+from microgrid.cli.options import Options, read_options
+from microgrid.cli.values import Leaf, read_number
+from microgrid.core.recording import scalar_result
+from microgrid.engine import Value, backpropagate, topological_order
+from microgrid.formula import FormulaError
+from microgrid.formula.names import key
+
+FAILED, MISUSED, INTERRUPTED = 1, 2, 130
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")  # for ∂ and σ
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_: _complain("warning", message)
+            options = read_options(sys.argv[1:] if arguments is None else arguments)
+            status: int | None = COMMANDS[options.command](options)
+        print(end="", flush=True)  # a failed write shows here, and not as Python exits
+        return status or 0
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except BrokenPipeError:  # the reader has had enough, as `head` does; keep Python's exit quiet
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except OSError as error:
+        place = error.filename
+        _complain("error", f"cannot write {place}: {error.strerror}" if place else error)
+    except FormulaError as error:
+        rest = error.text[error.place :][:20]
+        place = repr(rest) if rest else "the end"
+        _complain("error", f"{error.where} of the formula, at {place}: {error.problem}")
+    except (ValueError, TypeError, RuntimeError) as error:
+        _complain("error", error)
+    return MISUSED
+
+
+def _complain(kind: str, message: object) -> None:
+    print(f"microgrid: {kind}:", *str(message).split(), file=sys.stderr)
+
+
+# The commands
+
+
+def _draw(options: Options) -> None:
+    grads = {"yes": True, "no": False}.get(options.grads, options.grads)
+    output = options.formula(**options.leaves)
+    root = mg.array(output) if np.ndim(output) else scalar_result(output)
+    drawing = mg.draw(root, grads=grads, direction=options.direction, **_look(options))
+    _save(drawing, _picture_path(options, "graph", drawing.svg))
+
+
+def _steps(options: Options) -> None:
+    steps = mg.steps(_graph(options), direction=options.direction, **_look(options))
+    if options.output is None:
+        print(*(step.text for step in steps), sep="\n\n")
+    else:
+        _save(steps, options.output)
+
+
+def _explain(options: Options) -> None:
+    root, wrt = _graph(options), None
+    if options.wrt:
+        by_key = {key(name): leaf for name, leaf in options.leaves.items()}
+        wrt = [by_key.get(key(name), name) for name in _listed(options.wrt)]
+    lr = None if options.lr is None else read_number("--lr", options.lr)
+    solution = mg.explain(root, wrt=wrt, lr=lr, blank=options.blank, **_look(options))
+    if options.output is None:
+        print(solution.text.rstrip())
+    else:
+        _save(solution, options.output)
+
+
+def _grad(options: Options) -> None:
+    _print_gradients(_graph(options), list(options.leaves.values()), options.digits)
+
+
+def _check(options: Options) -> int:
+    formula, leaves = options.formula, options.leaves
+    formula(**leaves)  # names a missing variable, even when none was given
+    if not leaves:
+        raise ValueError("there is nothing to check: the formula has no variables")
+    report = mg.gradcheck(formula, leaves, raise_exception=False)
+    print(report)
+    return 0 if report else FAILED
+
+
+def _demo(options: Options) -> None:
+    root = mg.examples.sigmoid()
+    drawing = mg.draw(root)
+    path = drawing.save(_picture_path(options, "sigmoid", drawing.svg))
+    print("f(w, x) = 1 / (1 + e^−(w₀x₀ + w₁x₁ + w₂))\n")
+    _print_gradients(root, [node for node in topological_order(root) if node.op is None], digits=4)
+    print(f"\nThe picture is in {path.resolve()}")
+
+
+COMMANDS: dict[str, Callable[[Options], int | None]] = {
+    "demo": _demo,
+    "draw": _draw,
+    "grad": _grad,
+    "check": _check,
+    "steps": _steps,
+    "explain": _explain,
+}
+
+
+def _print_gradients(root: Value, leaves: Sequence[Leaf], digits: int) -> None:
+    grads, output = backpropagate(topological_order(root)), root.label or "out"
+    print(f"{output} = {root.data:z.{digits}g}")
+    points = [f"{x.label} = {_each(x, lambda entry: f'{entry.data:.15g}')}" for x in leaves]
+    width = max(map(len, points), default=0)
+    for point, leaf in zip(points, leaves, strict=True):
+        gradient = _each(leaf, lambda entry: f"{grads.get(entry, 0.0):.{digits}g}")
+        print(f"{point:{width}}   ∂{output}/∂{leaf.label} = {gradient}")
+
+
+def _each(leaf: Leaf, written: Callable[[Value], str]) -> str:
+    if isinstance(leaf, Array):
+        return f"[{', '.join(_each(row, written) for row in leaf)}]"
+    return written(leaf)
+
+
+def _save(view: Any, path: str | Path) -> None:
+    print(f"Saved {view.save(path)}")
+
+
+def _picture_path(options: Options, stem: str, svg: str) -> str | Path:
+    """The path that the user named, or else one where nothing would be lost."""
+    if options.output is not None:
+        return str(options.output)
+    same = svg.encode()
+    paths = (Path(f"{stem}-{n}.svg" if n > 1 else f"{stem}.svg") for n in itertools.count(1))
+    return next(p for p in paths if not p.exists() or (p.is_file() and p.read_bytes() == same))
+
+
+# From what was typed to a graph
+
+
+def _graph(options: Options) -> Value:
+    output = options.formula(**options.leaves)
+    if np.ndim(output):
+        raise ValueError(
+            f"the formula gives {np.size(output)} numbers, and a gradient needs one: "
+            "end with a loss, such as sum(y) or ‖y‖², or pick an entry, such as y[0]"
+        )
+    return scalar_result(output)
+
+
+def _look(options: Options) -> dict[str, Any]:
+    look = {x: getattr(options, x) for x in ("detail", "digits", "start")}
+    return look | {"open": _listed(options.open)}
+
+
+def _listed(words: Sequence[str]) -> list[str]:
+    """The names in `--wrt w,b --wrt W[0,1]`."""
+    return re.findall(r"(?:\[.*?\]|\{.*?\}|[^\s,])+", " ".join(words))

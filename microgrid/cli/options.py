@@ -1,0 +1,115 @@
+"""The commands' options, and how the words on the command line are read as them."""
+
+import argparse
+import re
+from collections.abc import Iterator, Sequence
+from typing import NoReturn
+
+import microgrid as mg
+from microgrid.cli.values import read_values
+from microgrid.formula import parse
+
+EXAMPLES = """examples:
+  microgrid demo
+  microgrid grad "w*x + b" w=2 x=-1 b=0.5
+  microgrid draw "f = σ(w*x + b)" w=2 x=-1 b=0.5 -o f.svg
+  microgrid grad "‖Wx - y‖^2" "W=[[1,2],[3,4]]" "x=[1,1]" "y=[0,3]"
+
+Write a formula as in a textbook, in LaTeX or as for NumPy: 2x^2, sin x, \\frac{1}{x}, w^T x.
+Name its parts with ';': "z = wx + b; relu(z)"."""
+
+LEADING_MINUS = re.compile(r"^-(?!-|[oh]$|o.*\.[a-zA-Z]+$)")  # not --name, -o, -h or -of.svg
+Options = argparse.Namespace
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise ValueError(f"{message} (see {self.prog} --help)")
+
+
+def read_options(arguments: Sequence[str]) -> Options:
+    parser = _parser()
+    options, rest = parser.parse_known_args(list(_with_true_minus(arguments)) or ["--help"])
+    unknown = [word for word in rest if word.startswith("-") or "values" not in options]
+    if unknown:
+        parser.error(f"cannot use {unknown[0]} with {options.command}")
+    if "values" in options:  # the rest are values that came after an option
+        options.formula, options.leaves = parse(options.formula), read_values(options.values + rest)
+    return options
+
+
+def _with_true_minus(arguments: Sequence[str]) -> Iterator[str]:
+    """argparse would take the formula -x^2 for an option, and leaves a true minus sign alone."""
+    past_formula = False
+    for last, word in zip([None, *arguments], arguments):
+        is_option = past_formula and word[1:2].isalpha() and not str(last).endswith("=")
+        as_typed = is_option or last in (None, "-o", "--output")
+        yield word if as_typed else LEADING_MINUS.sub("−", word)
+        past_formula |= "=" in word and not word.startswith("-")
+
+
+def _path(text: str) -> str:
+    if not text:  # such as an unset shell variable
+        raise argparse.ArgumentTypeError("the path is empty")
+    return text
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog="microgrid",
+        description="See backpropagation at work on a formula.",
+        epilog=EXAMPLES,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--version", action="version", version=f"microgrid {mg.__version__}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+
+    def command(name: str, summary: str) -> argparse.ArgumentParser:
+        sub = commands.add_parser(name, help=summary, description=summary)
+        if name != "demo":
+            sub.add_argument("formula", metavar="FORMULA", help='in quotes, as in "σ(w*x + b)"')
+            sub.add_argument(
+                "values", metavar="NAME=VALUE", nargs="*", default=[], help="as in w=2 or x=[1,2]"
+            )
+        return sub
+
+    demo = command("demo", "draw the sigmoid example and print its gradients")
+    draw = command("draw", "draw a formula's graph with its values and gradients")
+    grad = command("grad", "print a formula's value and gradients")
+    command("check", "check the gradients against finite differences")
+    steps = command("steps", "go through the forward and backward passes, node by node")
+    explain = command("explain", "write the worked solution")
+
+    for sub, summary in (
+        (demo, ".svg, .png, .pdf or .dot (default: sigmoid.svg, or a name that is free)"),
+        (draw, ".svg, .png, .pdf or .dot (default: graph.svg, or a name that is free)"),
+        (steps, ".html, .gif, .pdf, or a folder for frames (default: print the steps)"),
+        (explain, ".txt, .md or .tex (default: print the solution)"),
+    ):
+        sub.add_argument("-o", "--output", metavar="PATH", type=_path, help=summary)
+    for sub, digits in ((draw, 3), (steps, 3), (explain, 3), (grad, 15)):
+        summary = f"significant digits (default: {digits})"
+        sub.add_argument(
+            "--digits", type=int, choices=range(1, 18), default=digits, metavar="N", help=summary
+        )
+    for sub in (draw, steps, explain):
+        summary = "every op, a box for each named part, or whichever reads best (the default)"
+        sub.add_argument(
+            "--detail", choices=("auto", "ops", "blocks"), default="auto", help=summary
+        )
+        summary = "show the insides of these blocks, as in z,softmax"
+        sub.add_argument("--open", action="append", default=[], metavar="NAMES", help=summary)
+        summary = "where indices begin (default: 0)"
+        sub.add_argument("--start", type=int, choices=(0, 1), default=0, help=summary)
+    for sub in (draw, steps):
+        ways = ("LR", "RL", "TB", "BT")
+        sub.add_argument(
+            "--direction", type=str.upper, choices=ways, default="LR", help="LR is left to right"
+        )
+    draw.add_argument(
+        "--grads", choices=("yes", "no", "blank"), default="yes", help="blank makes a worksheet"
+    )
+    explain.add_argument("--wrt", action="append", metavar="NAMES", help="only these, as in w,b")
+    explain.add_argument("--lr", metavar="RATE", help="add one step of gradient descent")
+    explain.add_argument("--blank", action="store_true", help="leave the gradients to fill in")
+    return parser

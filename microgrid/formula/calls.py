@@ -1,0 +1,281 @@
+"""The grammar of names and calls: sin(x), sin 2x, sin² x, log_2 x, np.exp(x) and x.sum()."""
+
+import inspect
+import re
+from abc import ABC, abstractmethod
+
+from microgrid import ops
+from microgrid.core.custom import operand_signature
+from microgrid.core.operation import Op
+from microgrid.formula.cursor import TRUTHS, Cursor
+from microgrid.formula.errors import two_ways
+from microgrid.formula.functions import COMPOSITES, Function
+from microgrid.formula.names import key
+from microgrid.formula.scope import CONSTANTS
+from microgrid.formula.tokens import Token, number
+from microgrid.formula.tree import Tree, Walk
+
+OPENERS = ("(", "[", "{")
+FOLDS: dict[Function, str] = {ops.maximum: "max", ops.minimum: "min", ops.total: "sum"}
+FOLDS |= {ops.TABLE["logsumexp"]: "logsumexp"}
+OPTIONS = {"axis": "axis", "dim": "axis", "keepdims": "keepdims", "keepdim": "keepdims"}
+OPTIONS |= {"ord": "ord"}
+
+
+class Calls(Cursor, ABC):
+    @abstractmethod
+    def expression(self) -> Walk[Tree]: ...
+    @abstractmethod
+    def test(self) -> Walk[Tree]: ...
+    @abstractmethod
+    def sum(self) -> Walk[Tree]: ...
+    @abstractmethod
+    def product(self) -> Walk[Tree]: ...
+    @abstractmethod
+    def factor(self) -> Walk[Tree]: ...
+    @abstractmethod
+    def atom(self) -> Walk[Tree]: ...
+
+    def constant(self, number: float) -> Tree:
+        return Tree("number", number, (), self.last.start, self.last.end)
+
+    def name(self, token: Token) -> Tree:
+        scope, text = self.scope, token.text
+        if text in scope.counters:
+            return Tree("counter", text, (), token.start, token.end)
+        if entry := scope.entry(text):
+            array, letters = entry
+            counters = [Tree("counter", x, (), token.start, token.end) for x in letters]
+            if len(letters) == 1 and (members := scope.members(array)):
+                parts = (*counters, *(self._variable(x, token) for x in members))
+                return self.tree("member", key(array), parts, token.start)
+            return self.tree("entry", None, (self._variable(array, token), *counters), token.start)
+        return self._variable(text, token)
+
+    def _variable(self, text: str, at: Token) -> Tree:
+        return Tree("name", (self.scope.variable(text) or key(text), text), (), at.start, at.end)
+
+    def is_call(self) -> bool:
+        """Whether the name that comes next is a function. A variable may have a function's name."""
+        text, following = self.rest[-1].text, self.rest[-2]
+        if following.kind == "(" and text in self.headers:
+            self.fail(f"{text}(…) = only labels a result, and cannot be called", self.rest[-1])
+        if not self.scope.function(text):
+            if following.kind == "(" and self.has_commas() and not self.scope.variable(text):
+                self.unknown_function(self.rest[-1])
+            return False
+        if following.kind == "(":
+            return True
+        if self.scope.variable(text):
+            return False
+        if key(text) == "σ":  # without brackets, it is a standard deviation
+            if following.kind == "^":
+                return self.scope.runs == "known" and self.rest[-4].kind == "("
+            return following.kind in OPENERS and not self.is_command(self.rest[-1])
+        is_command = self.is_command(self.rest[-1]) and following.kind in ("-", "|", "‖")
+        return following.kind in ("^", "_") or is_command or self.starts_operand(2)
+
+    def has_commas(self) -> bool:
+        """Whether the bracket after the next token holds a list."""
+        depth = 0
+        for ahead in range(2, min(len(self.rest), 200)):
+            kind = self.rest[-ahead].kind
+            depth += (kind in (*OPENERS, "⟨")) - (kind in (")", "]", "}", "⟩"))
+            if depth == 0 or (depth == 1 and kind == ","):
+                return depth == 1
+        return False
+
+    def call(self) -> Walk[Tree]:
+        name = self.take()
+        if name.kind == "library" and key(name.text) in CONSTANTS:
+            return self.constant(CONSTANTS[key(name.text)])
+        function = self.scope.function(name.text) or self.unknown_function(name)
+        if self.rest[-1].kind == "_" or name.text in ("max_", "min_"):
+            self.fail(f"{name.text} takes no subscript here", self.rest[-1])
+        exponent = None
+        if self.takes("^"):
+            exponent = yield self._exponent_of_function()
+            if not self.starts_operand():  # it was a variable
+                return self.tree("op", ops.power, (self.name(name), exponent), name.start)
+            if exponent.detail is ops.neg:
+                inverse = f"arc{name.text}"
+                other = f"{inverse}(…)" if self.scope.function(inverse) else "the inverse itself"
+                self.fail(two_ways(other, f"{name.text}(…)^{self.quote(exponent)}"), name, exponent)
+        if self.rest[-1].kind in OPENERS:
+            is_unseen = self.is_command(name) and self.rest[-1].kind == "{"  # TeX hides braces
+            tree: Tree = yield self._arguments(name, function, [])
+            if is_unseen and self.rest[-1].kind == "^" and self.text[self.last.start - 1] != ")":
+                self.fail(two_ways(f"{name.text}(x^n)", f"{name.text}(x)^n"), name, self.rest[-1])
+        else:
+            tree = self._applied(name, function, [(yield self._bare_argument(name))], {})
+        if base := self.scope.base_of_logarithm(name.text):
+            of = self.constant(float(base)) if base.isdecimal() else self._variable(base, name)
+            divisor = self.tree("op", ops.log, (of,), name.start)
+            tree = self.tree("op", ops.div, (tree, divisor), name.start)
+        return self.tree("op", ops.power, (tree, exponent), name.start) if exponent else tree
+
+    def _exponent_of_function(self) -> Walk[Tree]:
+        if self.takes("-"):
+            start = self.last.start
+            return self.tree("op", ops.neg, ((yield self._exponent_of_function()),), start)
+        token = self.settle()
+        if token.kind == "number":
+            self.take()
+            return self.constant(number(token.text))
+        tree: Tree = self.name(self.take()) if token.kind == "name" else (yield self.atom())
+        return tree
+
+    def method(self, receiver: Tree) -> Walk[Tree]:
+        dot, name = self.take(), self.take()
+        if name.text == "T":
+            return self.tree("transpose", ".T", (receiver,), receiver.start)
+        function = self.scope.function(name.text)
+        if function is None or self.rest[-1].kind != "(":
+            self.fail(f"cannot read .{name.text}: for a product, write * in place of the dot", dot)
+        tree: Tree = yield self._arguments(name._replace(kind="library"), function, [receiver])
+        tree.start = receiver.start
+        return tree
+
+    def _bare_argument(self, name: Token) -> Walk[Tree]:
+        """The 2x of sin 2x. It ends at an operator, or at the next function."""
+        tree: Tree = yield self.factor()
+        is_coefficient = tree.kind == "number"  # so far, as in sin 2πt or sin ω t
+        while self.starts_operand() and self.settle() and not self.starts_function():
+            following = self.rest[-1]
+            is_plain = following.kind == "name" and following.text != "e"
+            is_greek = self.last.kind == "name" and "α" <= key(self.last.text) <= "ω"
+            if tree.kind != "number" and not (
+                is_plain and (is_coefficient or is_greek or not following.spaced)
+            ):
+                yield self._refuse_argument(name, tree, "*")
+            self.check_juxtaposition()
+            tree = self.tree("product", "", (tree, (yield self.factor())), tree.start)
+        sign, following = self.rest[-1], self.rest[-2]
+        is_tight = not (sign.spaced or following.spaced) and not self.is_command(sign)
+        is_scaled = sign.kind == "/" and following.kind == "number"
+        if sign.kind in "*/·×" and (is_tight or is_scaled) and not self.starts_function(2):
+            yield self._refuse_argument(name, tree, self.take().text)
+        return tree
+
+    def _refuse_argument(self, name: Token, near: Tree, sign: str) -> Walk[None]:
+        first, second = self.quote(near), self.quote((yield self.factor()))
+        readings = f"{name.text}({first}{sign}{second})", f"{name.text}({first}){sign}{second}"
+        self.fail(two_ways(*readings), name, self.last)
+
+    def check_juxtaposition(self) -> None:
+        """A number after a factor is as likely a fallen exponent, an index, or more digits."""
+        before, token = self.last, self.settle()
+        if token.text.startswith("_") and not token.spaced:
+            self.unexpected(token)
+        if token.kind != "number":
+            return
+        if before.kind == "number" and self.open and self.open[-1].kind == "[":
+            self.fail("the entries of a vector are parted by commas, as in [1, 2]", token)
+        if before.kind != "number":
+            readings = (f"{self.quote(before)}{sign}{token.text}" for sign in "^*")
+            self.fail(two_ways(*readings), token)
+        joined = before.text + (token.text if token.text.isascii() else f" + {token.text}")
+        self.fail(two_ways(joined, f"{before.text}*{token.text}"), token)
+
+    def refuse_decimal_comma(self) -> None:
+        before, comma, after = self.last, self.rest[-1], self.rest[-2]
+        if (
+            before.text.isdecimal()
+            and after.text.isdecimal()
+            and not (comma.spaced or after.spaced)
+        ):
+            if len(after.text) == 3:
+                self.fail(two_ways(*(before.text + x + after.text for x in (".", ""))), comma)
+            self.fail(f"for a decimal, write {before.text}.{after.text}; a list is [a, b]", comma)
+
+    def _arguments(self, name: Token, function: Function, operands: list[Tree]) -> Walk[Tree]:
+        opener, is_spaced = self.enter(), False
+        named: dict[str, Tree] = {}
+        while not (operands and self.last is opener and self.rest[-1].kind == ")"):
+            keyword = self.rest[-1]
+            if keyword.kind == "word" and self.rest[-2].kind == "=":
+                if keyword.text in named:
+                    self.fail(f"{name.text} cannot take {keyword.text}= twice", keyword)
+                self.take(), self.take()
+                named[keyword.text] = yield self.expression()
+                named[keyword.text].start = keyword.start
+            elif named:
+                self.fail("an argument with no name cannot follow one with a name", keyword)
+            else:
+                operands.append((yield self.expression()))
+            if self.rest[-1].kind != ",":
+                break
+            if is_spaced:  # as in max(x, 0,5)
+                self.refuse_decimal_comma()
+            self.take()
+            is_spaced = self.rest[-1].spaced
+        self.leave()
+        if opener.kind == "[" and len(operands) > 1 and function not in FOLDS:
+            operands = [self.tree("vector", None, tuple(operands), opener.start)]
+        return self._applied(name, function, operands, named)
+
+    def _applied(
+        self, name: Token, function: Function, operands: list[Tree], named: dict[str, Tree]
+    ) -> Tree:
+        if function in FOLDS and len(operands) == 1:
+            function = FOLDS[function]
+        elif function in FOLDS and name.kind == "library" and name.text in FOLDS.values():
+            self.fail(two_ways(f"{name.text}(a, b)", f"{name.text}(a, axis=b)"), name, self.last)
+        elif function in (ops.maximum, ops.minimum):
+            while len(operands) > 2:
+                operands[:2] = [self.tree("op", function, tuple(operands[:2]), name.start)]
+        if isinstance(function, Op):
+            return self._op(name, function, operands, named)
+        if function in ("array", "tensor") and len(operands) == 1 and not named:
+            return operands[0]
+        if function == "where" and len(operands) == 3 and operands[0].kind == "condition":
+            return self.tree("cases", None, tuple(operands), name.start)
+        if function not in COMPOSITES:
+            example = "x > 0, x, 0" if function == "where" else "[1, 2]"
+            self.fail(f"write {function} as in {function}({example})", name, self.last)
+        parameters = inspect.signature(COMPOSITES[function]).parameters
+        needed = [x for x in parameters if x not in OPTIONS]
+        if len(operands) != len(needed):
+            if len(needed) > 1 or "axis" not in parameters or operands[-1:] == [] or named:
+                self._refuse_count(name, needed, operands)
+            if operands[-1].kind == "number" and len(operands) == 2:
+                self.fail(two_ways(f"{name.text}([a, b])", f"{name.text}(a, axis=b)"), name)
+            operands = [self.tree("vector", None, tuple(operands), operands[0].start)]
+        options = {}
+        for keyword, tree in named.items():
+            if OPTIONS.get(keyword) not in parameters:
+                self.fail(f"{name.text} cannot take {keyword}= here", tree)
+            options[OPTIONS[keyword]] = self._whole_number(tree)
+        return self.tree("call", (function, options), tuple(operands), name.start)
+
+    def _op(self, name: Token, op: Op, operands: list[Tree], named: dict[str, Tree]) -> Tree:
+        count = len(operands)
+        optional = list(op.defaults.items())[count - 1 :] if count else []
+        operands += [named.pop(x, self.constant(default)) for x, default in optional]
+        if named and count:
+            keyword, tree = next(iter(named.items()))
+            self.fail(f"{name.text} cannot take {keyword}= here", tree)
+        if not count or len(operands) != op.arity:
+            signature = operand_signature(op)
+            try:
+                signature.bind(*operands)
+            except TypeError:
+                self._refuse_count(name, list(signature.parameters), operands[:count])
+        return self.tree("op", op, tuple(operands), name.start)
+
+    def _refuse_count(self, name: Token, wanted: list[str], operands: list[Tree]) -> None:
+        hint = ""
+        if decimal := re.search(r"\b(\d+),(\d+)", self.text[name.start : self.last.end]):
+            hint = f": for a decimal, write {decimal[1]}.{decimal[2]}"
+        elif name.text == "log" and len(operands) == 2:
+            hint = ": for a base, write log_2(x)"
+        problem = f"{name.text}({', '.join(wanted)}) cannot take {len(operands)} argument(s)"
+        self.fail(problem + hint, name, self.last)
+
+    def _whole_number(self, tree: Tree) -> int:
+        sign, size = (-1, tree.parts[0]) if tree.detail is ops.neg else (1, tree)
+        if size.kind == "name" and size.detail[1] in TRUTHS:
+            return TRUTHS[size.detail[1]]
+        if size.kind != "number" or not size.detail.is_integer():
+            self.fail("this takes a whole number", tree)
+        return sign * int(size.detail)

@@ -1,0 +1,145 @@
+"""The functions that a formula can call: the rows of the table, and a few on whole arrays."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from microgrid import ops
+from microgrid.core.custom import DEFINED
+from microgrid.core.operation import Op
+from microgrid.functions import logsumexp
+
+ALIASES = {
+    "ln": "log",
+    "sigma": "sigmoid",
+    "logistic": "sigmoid",
+    "expit": "sigmoid",
+    "power": "pow",
+    "sgn": "sign",
+    "fabs": "abs",
+    "absolute": "abs",
+    "silu": "swish",
+    "multiply": "mul",
+    "subtract": "sub",
+    "divide": "div",
+    "negative": "neg",
+}
+
+
+def _softmax(x: Any, axis: int = -1) -> Any:
+    from microgrid.nn import softmax  # here, since most formulas can do without that import
+
+    scores = softmax(_several(x, "softmax"), axis)
+    return scores if isinstance(scores, np.ndarray) else np.array(scores)
+
+
+def _log_softmax(x: Any, axis: int = -1) -> Any:
+    return x - logsumexp(_several(x, "log_softmax"), axis, keepdims=True)
+
+
+def _several(x: Any, function: str) -> Any:
+    if not np.ndim(x):
+        raise ValueError(f"{function} takes a vector or a matrix, and this is one number")
+    return x
+
+
+def _reduction(function: Callable[..., Any], of_one: Op | None = None) -> Callable[..., Any]:
+    def reduce(x: Any, axis: int | None = None, keepdims: int = 0) -> Any:
+        if of_one and not np.ndim(x):
+            return of_one(x)
+        return function(_several(x, function.__name__), axis=axis, keepdims=bool(keepdims))
+
+    return reduce
+
+
+def _norm(x: Any, ord: int = 2) -> Any:
+    if not np.ndim(x):
+        return ops.absolute(x)
+    if np.ndim(x) > 1:
+        raise ValueError("a matrix has several norms: for the root of its squares, write ‖W‖_F")
+    if ord < 1:
+        raise ValueError("a norm's order is at least 1")
+    if ord == 2:
+        return _frobenius(x)
+    return np.sum(ops.absolute(x)) if ord == 1 else np.sum(ops.absolute(x) ** ord) ** (1 / ord)
+
+
+def _squared_norm(x: Any) -> Any:
+    """With no root to undo, it has a gradient at 0 too."""
+    return _norm(x) if np.ndim(x) > 1 else _sum_of_squares(x)
+
+
+def _sum_of_squares(x: Any) -> Any:
+    return np.sum(ops.power(x, 2.0)) if np.ndim(x) else ops.power(x, 2.0)
+
+
+def _frobenius(x: Any) -> Any:
+    return ops.sqrt(_sum_of_squares(x))
+
+
+def matrix_product(a: Any, b: Any) -> Any:
+    if not (np.ndim(a) and np.ndim(b)):
+        return ops.mul(a, b)
+    if a.shape[-1] != b.shape[-2:][0]:
+        left, right = (" × ".join(map(str, x.shape)) for x in (a, b))
+        raise ValueError(
+            f"shapes {left} and {right} have no matrix product: a row on the left has "
+            f"{a.shape[-1]} entries, and a column on the right {b.shape[-2:][0]}"
+        )
+    return a @ b
+
+
+def outer_product(a: Any, b: Any) -> Any:
+    if np.ndim(a) != 1 or np.ndim(b) != 1:
+        raise ValueError("an outer product takes two vectors")
+    return ops.mul(a[:, None], b[None, :])
+
+
+def transpose(x: Any) -> Any:
+    return x.swapaxes(-1, -2) if np.ndim(x) > 1 else x
+
+
+REDUCTIONS = {
+    name: _reduction(getattr(np, name)) for name in ("mean", "max", "min", "prod", "var", "std")
+} | {"sum": _reduction(np.sum, ops.total), "logsumexp": _reduction(logsumexp, ops.identity)}
+COMPOSITES: dict[str, Callable[..., Any]] = REDUCTIONS | {
+    "softmax": _softmax,
+    "log_softmax": _log_softmax,
+    "norm": _norm,
+    "squared_norm": _squared_norm,
+    "frobenius": _frobenius,
+    "sum_of_squares": _sum_of_squares,
+    "dot": matrix_product,
+    "matmul": matrix_product,
+    "outer": outer_product,
+    "transpose": transpose,
+    "clip": lambda x, low, high: ops.minimum(ops.maximum(x, low), high),
+    "cot": lambda x: ops.cos(x) / ops.sin(x),
+    "sec": lambda x: ops.div(1.0, ops.cos(x)),
+    "csc": lambda x: ops.div(1.0, ops.sin(x)),
+}
+Function = Op | str  # a row, or the name of one of the COMPOSITES or of a form such as `where`
+
+
+def functions() -> dict[str, Function]:
+    """Each function by its names. A user's op displaces any but a row of the table."""
+    return _functions(tuple(ops.TABLE.values()), tuple(DEFINED.values()))
+
+
+@functools.lru_cache(maxsize=1)
+def _functions(table: tuple[Op, ...], defined: tuple[Op, ...]) -> dict[str, Function]:
+    rows = {op.name: op for op in table if op not in (ops.dot, ops.chosen)}
+    found: dict[str, Function] = {x: x for x in (*COMPOSITES, "where", "array", "tensor")}
+    found |= {alias: rows[name] for alias, name in ALIASES.items() if name in rows}
+    for name, op in rows.items():
+        if inverse_of := name.removeprefix("arc") if name.startswith("arc") else "":
+            found |= {f"a{inverse_of}": op, f"ar{inverse_of}": op}
+    found |= {op.name: op for op in defined}
+    for op in rows.values():
+        if op.symbol.isidentifier():
+            found |= {op.symbol: op}
+            if op.symbol.isascii():
+                found.setdefault(op.symbol.lower(), op)
+    return found | rows | {"ln": ops.log}

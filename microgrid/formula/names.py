@@ -1,0 +1,108 @@
+"""Names: what their spellings share, and how a run of letters comes apart into them."""
+
+import functools
+import re
+import unicodedata
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from microgrid.formula.latex import BREAK, unicode_for
+from microgrid.symbolic.text import GREEK
+
+SUBSCRIPTS = "₀-₉ₐ-ₜᵢ-ᵪⱼ"
+LONGEST_RUN = 100  # a longer one is one name
+
+_LOWERED = re.compile(rf"[{SUBSCRIPTS}][{SUBSCRIPTS}₊₋]*")
+_LAYER = re.compile(r"\^\{?([(\[][^()\[\]]*[)\]])\}?")
+_INDEX = r"(?:_\{[^{}]*\}+|_[^\W_]+(?=$|[\^⁽'])|_\d+|_[^\W_]|[0-9]+|" + _LOWERED.pattern + ")"
+_LETTER = re.compile(rf".[\u0300-\u036f]*'*{_INDEX}?'*(?:[\^⁽].*)?")
+_BLANKS = re.compile(rf"[\s{BREAK}]")
+
+
+class Name(NamedTuple):
+    """W^{[1]}_{ij} has the stem W, the subscript ij and the layer [1]."""
+
+    stem: str
+    subscript: str
+    layer: str
+
+    def __str__(self) -> str:
+        lowered = self.subscript
+        if lowered and not re.fullmatch(r"\w+", lowered):
+            lowered = f"{{{lowered}}}"
+        return self.stem + (lowered and f"_{lowered}") + (self.layer and f"^{self.layer}")
+
+
+def without_blanks(name: str) -> str:
+    return _BLANKS.sub("", name)
+
+
+def parts(name: str) -> Name:
+    text = _LOWERED.sub(r"_\g<0>", without_blanks(unicode_for(name)[0])).replace("⁽", "^⁽")
+    text = unicodedata.normalize("NFKC", text.replace("′", "'")).replace("−", "-")
+    layer = _LAYER.search(text)
+    stem, _, subscript = re.sub("[{}]", "", _LAYER.sub("", text, 1)).partition("_")
+    if not (stem and subscript):  # as in _x and x_
+        stem, subscript = re.sub("[{}]", "", _LAYER.sub("", text, 1)), ""
+    return Name(stem, subscript, layer[1] if layer else "")
+
+
+@functools.lru_cache(maxsize=4096)
+def key(name: str) -> str:
+    r"""What the spellings of one variable share. Names that are drawn alike are alike.
+
+    >>> [key(x) for x in ("w_{0}", "w₀", "theta_1", "hₜ₋₁", r"\hat{y}", "W^{[2]}_{ij}")]
+    ['w0', 'w0', 'θ1', 'h_{t-1}', 'ŷ', 'W_ij^[2]']
+    """
+    stem, subscript, layer = parts(name)
+    whole = str(Name(stem, GREEK.get(subscript, subscript), ""))
+    whole = re.sub(r"(?<=[^\W\d_])_(?=\d+$)", "", whole)
+    whole = re.sub("^[A-Za-z]+(?=$|[\\d_'])", lambda word: GREEK.get(word[0], word[0]), whole)
+    return whole + (layer and f"^{layer}")
+
+
+@functools.lru_cache(maxsize=4096)
+def spelling(name: str) -> str:
+    """A name as it can be a Python keyword argument, if it can: w₀ is w0, and w_{0} is w_0."""
+    flat = re.sub("[{}]", "", unicodedata.normalize("NFKC", name))
+    return flat if flat.isidentifier() else key(name)
+
+
+@functools.lru_cache(maxsize=4096)
+def label(name: str) -> str:
+    """A name for its node. It keeps a subscript apart from the stem: hₜ is h_t."""
+    return key(name) if _LOWERED.search(name) else spelling(name)
+
+
+def splits(run: str, fits: Callable[[str, int], bool]) -> list[list[str]]:
+    """Up to two ways to cut a run into pieces, for each of which `fits(piece, start)` holds."""
+    if len(run) > LONGEST_RUN:
+        return []
+    ways: dict[int, list[list[str]]] = {0: [[]]}
+    for start in range(len(run)):
+        for end in range(start + 1, len(run) + 1) if start in ways else ():
+            if _can_cut(run, end) and fits(run[start:end], start):
+                longer = [[*way, run[start:end]] for way in ways[start]]
+                ways[end] = (ways.get(end, []) + longer)[:2]
+    return ways.get(len(run), [])
+
+
+def _can_cut(run: str, place: int) -> bool:
+    before, after = run[:place], run[place:]
+    is_inside = before.count("{") > before.count("}") or re.search("[_^⁽]$|\\^", before)
+    return not after or (after[0].isalnum() and not is_inside and not _LOWERED.match(after))
+
+
+def letters(run: str, is_name: Callable[[str], bool]) -> Iterator[str]:
+    """Each letter with its index, but for the longer names that `is_name` knows.
+
+    >>> list(letters("w0x_0alpha_t", lambda name: name == "alpha"))
+    ['w0', 'x_0', 'alpha_t']
+    """
+    while run:
+        lengths = range(min(len(run), LONGEST_RUN), 1, -1)
+        last = next((n - 1 for n in lengths if is_name(run[:n])), 0)
+        letter = _LETTER.match(run, last)
+        end = letter.end() if letter else len(run)
+        yield run[:end]
+        run = run[end:]
