@@ -285,6 +285,7 @@ def test_a_position_stands_for_the_one_letter_that_is_left():
         ("2wx^2", ["wx"], "2·wx²", {"wx": 0}),
         ("y = sin2x cos theta", [], "y = sin(2·x)·cos(θ)", {"x": 0, "theta": 0}),
         ("w0x0 + w_1x_1", [], "w₀·x₀ + w₁·x₁", {"w0": 0, "x0": 0, "w_1": 0, "x_1": 0}),
+        ("W_2h", [], "W₂·h", {"W_2": 0, "h": 0}),
         ("w^Tx + A[0,1]", [], "wᵀ·x + A[0,1]", {"w": 1, "x": 1, "A": 2}),
         (r"\sum_i w_ix_i", [], "Σᵢ(wᵢ·xᵢ)", {"w": 1, "x": 1}),
         ("w^[2]h_{t-1}", [], "w⁽²⁾·hₜ₋₁", {"w^[2]": 0, "h_{t-1}": 0}),

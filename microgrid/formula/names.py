@@ -14,7 +14,7 @@ LONGEST_RUN = 100  # a longer one is one name
 
 _LOWERED = re.compile(rf"[{SUBSCRIPTS}][{SUBSCRIPTS}₊₋]*")
 _LAYER = re.compile(r"\^\{?([(\[][^()\[\]]*[)\]])\}?")
-_INDEX = r"(?:_\{[^{}]*\}+|_[^\W_]+(?=$|[\^⁽'])|_\d+|_[^\W_]|[0-9]+|" + _LOWERED.pattern + ")"
+_INDEX = r"(?:_\{[^{}]*\}+|_\d+|_[^\W_]+(?=$|[\^⁽'])|_[^\W_]|[0-9]+|" + _LOWERED.pattern + ")"
 _LETTER = re.compile(rf".[\u0300-\u036f]*'*{_INDEX}?'*(?:[\^⁽].*)?")
 _BLANKS = re.compile(rf"[\s{BREAK}]")
 

@@ -53,8 +53,8 @@ TOKEN = re.compile(
     re.VERBOSE,
 )
 # What belongs to a name though a power or a transpose comes between, as in x^2_i and W^{[2]T}.
-LATE_SUBSCRIPT = re.compile(rf"\^(?P<raised>[\dT]|{_BRACED})(?P<own>{_SUBSCRIPT}|_\w)")
-TURNED_LAYER = re.compile(rf"(?P<own>\^\{{{_TAG}){_GAP}(?P<raised>[T⊤]){_GAP}\}}")
+LATE_SUBSCRIPT = re.compile(rf"{_GAP}\^(?P<raised>[\dT]|{_BRACED})(?P<own>{_SUBSCRIPT}|_\w)")
+TURNED_LAYER = re.compile(rf"{_GAP}(?P<own>\^\{{{_TAG}){_GAP}(?P<raised>[T⊤]){_GAP}\}}")
 RAISED_AGAIN = re.compile(r"\s*(\^|\*\*)")  # x²^3 looks like (x²)³, and ^ groups the other way
 _NO_DERIVATIVES = "write the function itself, and microgrid finds its derivatives"
 HINTS = {
@@ -91,7 +91,9 @@ def tokenize(text: str) -> Iterator[Token]:
         if kind in ("blank", "unseen"):
             spaced = spaced or kind == "blank"
             continue
-        late = kind == "word" and (LATE_SUBSCRIPT.match(plain, place) or TURNED_LAYER.match(plain, place))
+        late = kind == "word" and (
+            LATE_SUBSCRIPT.match(plain, place) or TURNED_LAYER.match(plain, place)
+        )
         if late:
             place, end = late.end(), places[late.end()]
             own = late["own"].replace("^{", "^")
