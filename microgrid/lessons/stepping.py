@@ -15,7 +15,7 @@ from microgrid.lessons.narration import Phase, Visit, narrate
 from microgrid.lessons.player import Player
 from microgrid.pictures import film
 from microgrid.pictures.dot import Frame, Style
-from microgrid.scene.levels import Open, build_scene
+from microgrid.scene.levels import Open, as_names, build_scene
 from microgrid.scene.scene import Detail
 from microgrid.symbolic.writer import Writer
 
@@ -53,8 +53,9 @@ class Step:
 class Steps(Sequence[Step]):
     """The steps of both passes. In a notebook they show as a player."""
 
-    def __init__(self, derivation: Derivation, style: Style) -> None:
+    def __init__(self, derivation: Derivation, style: Style, opened: Sequence[str] = ()) -> None:
         self._derivation, self._scene, self._style = derivation, derivation.scene, style
+        self._opened = opened
         self._visits = narrate(derivation, style.digits)
         self._steps: list[Step] = []
         writer, history = Writer(style.digits), list[tuple[Value, float]]()
@@ -126,7 +127,7 @@ class Steps(Sequence[Step]):
 
     @cached_property
     def _player(self) -> Player:
-        return Player(self._derivation, self._visits, self._style)
+        return Player(self._derivation, self._visits, self._style, self._opened)
 
     def _repr_html_(self) -> str:
         return self._player.embedded()
@@ -178,4 +179,6 @@ def steps(
     ∂f/∂x = w = 2
     """
     style = Style(direction=direction, digits=digits, all_names=True)
-    return Steps(Derivation(build_scene(root, detail, names, open, start, worked=True)), style)
+    opened = as_names(open, detail)
+    scene = build_scene(root, detail, names, opened, start, worked=True)
+    return Steps(Derivation(scene), style, opened)

@@ -47,7 +47,7 @@ def build_scene(
     [('b', '', 3.0, 2.0), ('v₁', 'a × b', 6.0, 1.0), ('out', '(·) + 1', 7.0, 1.0)]
     """
     check_detail(detail)
-    opened = _as_names(open, detail)
+    opened = as_names(open, detail)
     wants_blocks = detail == "blocks" or bool(opened)
     structure = Structure(Graph(outputs, stored, open_gates=wants_blocks), names, start)
     if not wants_blocks and (scene := _scene_of_nodes(structure, detail, worked)):
@@ -159,7 +159,7 @@ def _remarks(scene: Scene) -> list[str]:
     return remarks
 
 
-def _as_names(open: Open, detail: Detail) -> list[str]:
+def as_names(open: Open, detail: Detail) -> list[str]:
     names = list(open) if isinstance(open, Iterable) and not isinstance(open, str) else [open]
     if not all(isinstance(name, str) for name in names):
         raise TypeError(f'open takes the names of boxes, as in open=["h"], not {open!r:.60}')

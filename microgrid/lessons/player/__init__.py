@@ -1,7 +1,6 @@
 """The player: pictures, the steps as data, and a script that needs no kernel or network."""
 
 import base64
-import gzip
 import hashlib
 import html
 import json
@@ -12,7 +11,7 @@ from dataclasses import replace
 from microgrid.lessons.derivation import Derivation
 from microgrid.lessons.narration import Visit
 from microgrid.lessons.player import assets
-from microgrid.lessons.player.data import numbers_json, roomiest_frame
+from microgrid.lessons.player.depth import Budget, Level, draw_all, packed_scenes
 from microgrid.pictures import dot
 from microgrid.pictures.picture import notebook_png, to_svg
 from microgrid.pictures.svg import with_texts
@@ -22,18 +21,30 @@ from microgrid.scene.levels import build_scene
 _CELL_WIDTH = 848  # JupyterLab's, on a screen of 1,280
 _ZOOMS = (0.8, 1.1)
 _PICTURE_HEIGHTS = (220, 560)
+_LEAST_THAT_OPENS = 320
 _CONTROLS_HEIGHT = 76
+_TRAIL_HEIGHT = 48
 _LINE_HEIGHT = 40
 _BOARD_LINES = (6, 10)
 
 _LARGE = 80_000  # characters, from which a picture would weigh a notebook down
+_SAVED = Budget(characters=1_850_000, seconds=8.0)
+_IN_A_NOTEBOOK = Budget(characters=250_000, seconds=1.5)
 
 
 class Player:
-    def __init__(self, derivation: Derivation, visits: Sequence[Visit], style: dot.Style) -> None:
+    def __init__(
+        self,
+        derivation: Derivation,
+        visits: Sequence[Visit],
+        style: dot.Style,
+        opened: Sequence[str],
+    ) -> None:
         self.scene, self.visits, self.style = derivation.scene, visits, style
         self.title = html.escape(f"Backpropagation through {derivation.root_name}")
-        self.picture = to_svg(self.scene, style, roomiest_frame(self.scene, visits, style))
+        self.top = Level(self.scene, visits, opened)
+        draw_all([self.top], style)
+        self.picture = self.top.drawing
         # What shows without scripts cannot scroll, so a large graph shows folded.
         if len(self.picture) > _LARGE and self.scene.level == "ops":
             self._still_scene = build_scene(derivation.graph.root)
@@ -47,20 +58,16 @@ class Player:
         """The finished picture, for a notebook on paper."""
         return notebook_png(self._still_scene, self._still_style)
 
-    def page(self) -> str:
+    def page(self, budget: Budget = _SAVED) -> str:
         """A whole HTML page."""
-        data = {"drawing": self.picture} | numbers_json(self.scene, self.visits, self.style)
-        text = json.dumps(data, ensure_ascii=False, separators=(",", ":"), allow_nan=False)
-        scenes = [base64.b64encode(gzip.compress(text.encode(), 6, mtime=0)).decode()]
-        key = hashlib.sha256("".join(scenes).encode()).hexdigest()[
-            :16
-        ]  # under which it keeps its place
+        scenes = json.dumps(packed_scenes(self.top, self.style, budget))
         return assets.filled(
             "page.html",
             title=self.title,
             style=assets.style(),
             markup=assets.markup(self.still),
-            data=json.dumps({"key": key, "scenes": scenes}),
+            key=hashlib.sha256(scenes.encode()).hexdigest()[:16],  # under which it keeps its place
+            scenes=scenes,
             script=assets.script(assets.read("page.js")),
         )
 
@@ -75,13 +82,15 @@ class Player:
             still=base64.b64encode(self.still.encode()).decode(),
             script=assets.read("notebook.js"),
             height=self._height(),
-            page=self.page().replace("&", "&amp;").replace("'", "&#39;"),
+            page=self.page(_IN_A_NOTEBOOK).replace("&", "&amp;").replace("'", "&#39;"),
         )
 
     def _height(self) -> int:
         width, height = (float(x) * 4 / 3 for x in re.findall(r'"([\d.]+)pt"', self.picture)[:2])
         picture = _clamped(height * _clamped(_CELL_WIDTH / width, _ZOOMS), _PICTURE_HEIGHTS)
         lines = max(sum(len(move.lines) for move in visit.moves) for visit in self.visits)
+        if any(box.inside for box in self.scene.boxes):  # an inside may be the taller
+            picture = max(picture, _LEAST_THAT_OPENS) + _TRAIL_HEIGHT
         return round(picture + _CONTROLS_HEIGHT + _LINE_HEIGHT * _clamped(lines + 2, _BOARD_LINES))
 
 

@@ -5,6 +5,7 @@ from collections.abc import Container, Sequence
 from microgrid.lessons.narration import Visit
 from microgrid.lessons.player.questions import Json, asks, question
 from microgrid.pictures import dot
+from microgrid.pictures.cells import cell_fills, is_heat_map
 from microgrid.pictures.layout import roomiest
 from microgrid.scene.scene import Scene
 from microgrid.symbolic.mathml import MathMLWriter
@@ -54,7 +55,8 @@ def numbers_json(
     ]
     found = {name for visit in stops for name in _writes(visit)}
     given = {name: x for name, x in dot.number_texts(scene, style).items() if name not in found}
-    return {"given": given, "steps": steps}
+    fills = {x.id: list(cell_fills(x).values()) for x in scene.numbers if is_heat_map(x)}
+    return {"given": given, "fills": fills, "steps": steps}
 
 
 def roomiest_frame(scene: Scene, visits: Sequence[Visit], style: dot.Style) -> dot.Frame:

@@ -2,10 +2,11 @@
 
 import { Player } from "./player.js";
 
-const { key, scenes } = JSON.parse(document.getElementById("data").textContent);
+const { key } = document.getElementById("scenes").dataset;
+const scenes = JSON.parse(document.getElementById("scenes").textContent);
 
-function unpack(index) {
-  const bytes = Uint8Array.from(atob(scenes[index]), (character) => character.charCodeAt(0));
+function unpack(packed) {
+  const bytes = Uint8Array.from(atob(packed), (character) => character.charCodeAt(0));
   return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
 }
 
@@ -25,9 +26,9 @@ function keep(state) {
 
 const player = new Player(document.querySelector(".player"), {
   keys: document,
-  inside: ({ index }) => index && unpack(index),
+  inside: ({ key }) => scenes[key] && unpack(scenes[key]),
 });
-const first = await unpack(0);
+const first = await unpack(scenes[""]);
 await player.load(first, JSON.parse(storage()?.getItem(key) ?? "{}"));
 player.host.onChange = keep;
 addEventListener("message", ({ source, data }) => source === parent && data.key === key && data.state && player.load(first, data.state));

@@ -7,6 +7,7 @@ const LARGEST_ZOOM = 1.5;
 const MARGIN = 12; // pixels kept in view around what matters
 const CLEARANCE = 14; // points between a disc's centre and the end of an edge
 const NOT_YET = "?";
+const NO_FILL = "#eceef1"; // of a heat map that is yet to come
 const BACK_ARROW = `<marker id="back-arrow" viewBox="0 0 10 10" refX="8" refY="5" markerWidth="9" markerHeight="9"
   markerUnits="userSpaceOnUse" orient="auto-start-reverse"><path d="M0,0L10,5L0,10z"/></marker>`;
 
@@ -54,7 +55,7 @@ export class Picture {
   }
 
   /** Show the step at `current`, with its first `shown` moves made. */
-  paint({ steps, given }, current, shown, edges) {
+  paint({ steps, given, fills }, current, shown, edges) {
     const step = steps[current];
     const writesOf = (some) => Object.assign({}, ...some.flatMap(({ moves }) => moves.map((move) => move.writes)));
     const fresh = writesOf([{ moves: step.moves.slice(0, shown) }]);
@@ -65,6 +66,7 @@ export class Picture {
       if (part.textContent !== text) part.textContent = text;
       part.classList.toggle("pending", !(id in texts));
       part.classList.toggle("fresh", id in fresh);
+      fills[id]?.forEach((fill, i) => this.parts.get(`${id}-patch${i}`).setAttribute("fill", id in texts ? fill : NO_FILL));
     }
 
     for (const part of this.svg.querySelectorAll(".active, .visited")) part.classList.remove("active", "visited");

@@ -1,6 +1,6 @@
 // The player, as a component: `new Player(root, host)`, where `root` holds player.html.
 //
-// A scene is { drawing, given, steps, opens }, as data.py makes it. A step is a list of moves, and a
+// A scene is { drawing, given, fills, steps, opens }, as depth.py packs it. A step is a list of moves, and a
 // move has lines of working and the numbers that it writes into the picture. In practice, a move
 // that asks stays hidden until it is answered.
 //
@@ -44,7 +44,7 @@ export class Player {
     this.#enter(levels);
   }
 
-  /** New numbers for the scene on show: its `given` and `steps`. The layout and the place stay. */
+  /** New numbers for the scene on show: what `numbers_json` in data.py gives. The layout and the place stay. */
   update(numbers) {
     const { scene, step } = this.#level;
     this.#level.scene = { ...scene, ...numbers };
