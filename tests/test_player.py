@@ -2,6 +2,7 @@
 
 import io
 import json
+import math
 import os
 import re
 import shutil
@@ -18,6 +19,7 @@ from microgrid.lessons.derivation import Derivation
 from microgrid.lessons.narration import narrate
 from microgrid.lessons.player import assets
 from microgrid.lessons.player.data import numbers_json
+from microgrid.lessons.player.depth import Budget
 from microgrid.pictures.dot import Style
 from microgrid.scene.levels import build_scene
 
@@ -368,6 +370,71 @@ def test_another_page_mounts_it_and_feeds_it_new_numbers(page):
     assert box.evaluate("box => box.isConnected")
     page.click("#next")
     expect(page.locator("#working")).to_contain_text("∂f∂y=x=7")
+
+
+def nested():
+    @mg.gate
+    def square(x):
+        return (x * x).named("s") + 1
+
+    @mg.gate
+    def outer(x, y):
+        return square(x * y).named("q").tanh() * y
+
+    x, y = mg.variables(x=0.5, y=2)
+    return (outer(x, y).named("</script>") * 3).named("f")
+
+
+def trail(page):
+    return page.locator("#trail button").all_text_contents()
+
+
+def test_a_click_opens_a_box_and_the_trail_leads_back(page, show):
+    show(nested(), detail="blocks")
+    for name in ("</script>", "q"):
+        page.locator(".node:has(.opens)").click()
+        expect(page.locator("#trail button").last).to_have_text(name)
+    page.reload()
+    expect(page.locator("#trail button")).to_have_text(["Top", "</script>", "q"])
+    page.keyboard.press("End")
+    slope = 3 * 2 * (1 - math.tanh(2) ** 2) * 2 * 1  # of f by the input of square, which is 1
+    assert texts(page, "n0-grad") == [f"{slope:.3g}"]
+    page.get_by_role("button", name="Top").click()
+    assert (trail(page), texts(page, "title")) == (["Top"], ["Compute </script>"])
+
+
+def test_stepping_into_a_box_comes_out_at_the_next_one(page, show):
+    show(nested(), detail="blocks")
+    page.click("#into")
+    expect(page.locator("#place")).to_have_text("Forward 1 of 4")
+    for _ in range(4):
+        assert len(trail(page)) == 2
+        page.click("#next")
+    assert (trail(page), texts(page, "title")) == (["Top"], ["Compute f"])
+    page.keyboard.press("End")
+    page.keyboard.press("ArrowDown")
+    expect(page.locator("#place")).to_have_text("Backward 1 of 4")
+    page.keyboard.press("ArrowUp")
+    assert texts(page, "place") == ["Backward 2 of 2"]
+
+
+def test_a_full_page_says_how_to_get_the_rest(page, tmp_path):
+    root = examples.rnn()
+    player = mg.steps(root)._player
+    empty, whole = (len(player.page(Budget(size, 60))) for size in (0, 10**7))
+    path = tmp_path / "player.html"
+    path.write_text(player.page(Budget((whole - empty) // 3, 60)), encoding="utf-8")
+    page.goto(path.as_uri())
+    depths = [key.count("/") for key in json.loads(page.text_content("#scenes"))]
+    assert depths == sorted(depths)
+    assert empty < len(path.read_text(encoding="utf-8")) < empty + (whole - empty) // 3
+    while page.locator("#feedback code").count() == 0:
+        depth = len(trail(page))
+        page.locator(".node:has(.opens)").last.click()
+        page.locator(f"#feedback code, #trail button:nth-child({depth + 1})").wait_for()
+    names = json.loads(page.text_content("#feedback code").removeprefix("open="))
+    assert names[:-1] == trail(page)[1:]
+    assert mg.steps(root, open=names).text != mg.steps(root, open=names[:-1]).text
 
 
 def test_labels_stay_text(page):

@@ -53,6 +53,8 @@ class Player:
         else:
             self._still_scene, self._still_style = self.scene, style
             self.still = with_texts(self.picture, dot.number_texts(self.scene, style))
+            if len(self.still) > _LARGE:  # its heat maps shrink to their ranges
+                self.still = re.sub(r'<path id="[^"]*-patch\d+"[^>]*>', "", self.still)
 
     def still_png(self) -> tuple[bytes, dict[str, int]]:
         """The finished picture, for a notebook on paper."""

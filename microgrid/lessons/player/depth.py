@@ -4,6 +4,7 @@ import base64
 import gzip
 import html
 import json
+import re
 import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
@@ -18,6 +19,7 @@ from microgrid.pictures import dot, picture, svg
 from microgrid.pictures.render import render
 from microgrid.scene.scene import Scene
 
+_PATCH_FILL = re.compile(r'(<path id="[^"]*-patch\d+") fill="[^"]*"')  # the player paints these
 _BATCH = 32  # scenes to one call of the renderer, which is slow to start
 _BUILDING_SHARE = 0.5  # of the time that is left; the rest is for laying out and writing
 
@@ -93,6 +95,6 @@ def _packed(level: Level, style: dot.Style) -> str:
         advice = f"This page has no room for the inside. Call mg.steps with <code>{argument}</code>"
         opens[key.rpartition("/")[2]] = {"name": opened[-1], "key": key, "advice": advice}
     data = numbers_json(level.scene, level.visits, style)
-    data |= {"drawing": level.drawing, "opens": opens}
+    data |= {"drawing": _PATCH_FILL.sub(r"\1", level.drawing), "opens": opens}
     text = json.dumps(data, ensure_ascii=False, separators=(",", ":"), allow_nan=False)
     return base64.b64encode(gzip.compress(text.encode(), 6, mtime=0)).decode()
