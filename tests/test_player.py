@@ -392,7 +392,7 @@ def trail(page):
 def test_a_click_opens_a_box_and_the_trail_leads_back(page, show):
     show(nested(), detail="blocks")
     for name in ("</script>", "q"):
-        page.locator(".node:has(.opens)").click()
+        page.locator(".node:has(.opens)").filter(has_text=f"{name} =").click()
         expect(page.locator("#trail button").last).to_have_text(name)
     page.reload()
     expect(page.locator("#trail button")).to_have_text(["Top", "</script>", "q"])
@@ -406,14 +406,14 @@ def test_a_click_opens_a_box_and_the_trail_leads_back(page, show):
 def test_stepping_into_a_box_comes_out_at_the_next_one(page, show):
     show(nested(), detail="blocks")
     page.click("#into")
-    expect(page.locator("#place")).to_have_text("Forward 1 of 4")
-    for _ in range(4):
+    expect(page.locator("#place")).to_have_text("Forward 1 of 3")
+    for _ in range(3):
         assert len(trail(page)) == 2
         page.click("#next")
     assert (trail(page), texts(page, "title")) == (["Top"], ["Compute f"])
     page.keyboard.press("End")
     page.keyboard.press("ArrowDown")
-    expect(page.locator("#place")).to_have_text("Backward 1 of 4")
+    expect(page.locator("#place")).to_have_text("Backward 1 of 3")
     page.keyboard.press("ArrowUp")
     assert texts(page, "place") == ["Backward 2 of 2"]
 
@@ -421,17 +421,19 @@ def test_stepping_into_a_box_comes_out_at_the_next_one(page, show):
 def test_a_full_page_says_how_to_get_the_rest(page, tmp_path):
     root = examples.rnn()
     player = mg.steps(root)._player
-    empty, whole = (len(player.page(Budget(size, 60))) for size in (0, 10**7))
-    path = tmp_path / "player.html"
-    path.write_text(player.page(Budget((whole - empty) // 3, 60)), encoding="utf-8")
-    page.goto(path.as_uri())
-    depths = [key.count("/") for key in json.loads(page.text_content("#scenes"))]
-    assert depths == sorted(depths)
-    assert empty < len(path.read_text(encoding="utf-8")) < empty + (whole - empty) // 3
-    while page.locator("#feedback code").count() == 0:
-        depth = len(trail(page))
-        page.locator(".node:has(.opens)").last.click()
+    pages = [player.page(Budget(size, 60)) for size in (10**7, 20_000)]
+    whole, held = (json.loads(re.search('application/json">(.*?)<', x)[1]) for x in pages)
+    assert list(held) == sorted(whole, key=lambda key: key.count("/"))[: len(held)]
+    assert len(held) > 1
+    assert len(json.dumps(held)) < 20_100
+    (tmp_path / "player.html").write_text(pages[1], encoding="utf-8")
+    page.goto((tmp_path / "player.html").as_uri())
+    for depth, box in enumerate(list(whole)[-1].split("/")[1:], 1):
+        expect(page.locator("#trail button")).to_have_count(depth)
+        page.click(f"#{box}")
         page.locator(f"#feedback code, #trail button:nth-child({depth + 1})").wait_for()
+        if page.locator("#feedback code").count():
+            break
     names = json.loads(page.text_content("#feedback code").removeprefix("open="))
     assert names[:-1] == trail(page)[1:]
     assert mg.steps(root, open=names).text != mg.steps(root, open=names[:-1]).text
