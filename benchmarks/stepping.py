@@ -1,11 +1,19 @@
 """The player, its exports and worked solutions. No peer has these, so the targets are absolute."""
 
+import json
+import re
 import tempfile
 from pathlib import Path
+from time import perf_counter
 
 from harness import best_times, duration, heading, report, timed
 
 import microgrid as mg
+from microgrid.lessons.derivation import Derivation
+from microgrid.lessons.narration import narrate
+from microgrid.lessons.player.data import numbers_json
+from microgrid.pictures.dot import Style
+from microgrid.scene.levels import build_scene
 
 
 def chain(nodes):
@@ -37,10 +45,33 @@ def report_player(shape, root):
     report(work, measured, "1 s, 500 kB", time <= 1 and size < 500_000)
 
 
+def report_new_numbers():
+    """What Python does for a slider's move: the graph again, and the text of one step."""
+
+    def work():
+        scene = build_scene(chain(29), "ops", worked=True)
+        return json.dumps(numbers_json(scene, narrate(Derivation(scene), 3), Style(), told=[40]))
+
+    time = best_times({"microgrid": work})["microgrid"]
+    report("New numbers for a player of 29 boxes", duration(time), "16 ms", time <= 0.016)
+
+
+def report_depth():
+    walk = mg.steps(mg.examples.gpt())
+    for name, make in (("in a notebook", walk._repr_html_), ("saved", lambda: walk.html)):
+        start, page = perf_counter(), make()
+        size, time = len(page.encode()), perf_counter() - start
+        insides = len(re.findall(r'"(/n\d+)+":', page))
+        measured = f"{duration(time)}, {size / 1000:.0f} kB, {insides} boxes that open"
+        report(f"The GPT's player, {name}", measured)
+
+
 def main():
     heading("Stepping")
     report_player("a chain", chain(200))
     report_player("a network op by op", network_loss([6, 8, 7, 3]))
+    report_new_numbers()
+    report_depth()
     with tempfile.TemporaryDirectory() as folder:
         for kind in ("gif", "pdf"):
             path = Path(folder, f"sigmoid.{kind}")

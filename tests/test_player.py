@@ -400,7 +400,8 @@ def test_a_click_opens_a_box_and_the_trail_leads_back(page, show):
     slope = 3 * 2 * (1 - math.tanh(2) ** 2) * 2 * 1  # of f by the input of square, which is 1
     assert texts(page, "n0-grad") == [f"{slope:.3g}"]
     page.get_by_role("button", name="Top").click()
-    assert (trail(page), texts(page, "title")) == (["Top"], ["Compute </script>"])
+    assert trail(page) == ["Top"]
+    expect(page.locator("#title")).to_contain_text("Compute </script>")
 
 
 def test_stepping_into_a_box_comes_out_at_the_next_one(page, show):
