@@ -172,7 +172,7 @@ def _in_blocks(call: Call, output: Tree, linear: Linearization) -> Tree:
         output,
         linear.matrix().T,
         _VECTORS if is_one_block else (),
-        finish=lambda columns: call.arrange(np.moveaxis(columns, 0, -1)),
+        finish=lambda columns: call.arrange(columns.transpose(*range(1, columns.ndim), 0)),
     )
 
 

@@ -32,28 +32,31 @@ def map_leaves(
     """
     if not isinstance(tree, (list, tuple, dict)) or (is_leaf and is_leaf(tree)):
         return None if tree is None else function(tree)
-    if isinstance(tree, dict):
-        mapped = copy.copy(tree)
-        for key, branch in tree.items():
-            mapped[key] = map_leaves(function, branch, is_leaf)
-        return mapped
-    branches = [map_leaves(function, branch, is_leaf) for branch in tree]
-    return branches if isinstance(tree, list) else getattr(tree, "_make", tuple)(branches)
+    return _map_branches(lambda branch: map_leaves(function, branch, is_leaf), tree)
+
+
+def _map_branches(function: Callable[[Tree], Tree], container: Tree) -> Tree:
+    if isinstance(container, list):
+        return list(map(function, container))
+    if isinstance(container, tuple):
+        return getattr(container, "_make", tuple)(map(function, container))
+    mapped = copy.copy(container)
+    for key in container or ():
+        mapped[key] = function(container[key])
+    return mapped
 
 
 def map_numbers(function: Callable[[Any], Any], tree: Tree) -> Tree:
     """`function` of each number, those in arrays too. An array becomes one of objects."""
-
-    def on_leaf(leaf: Any) -> Any:
-        if isinstance(leaf, (float, Value, int, str, bytes)):
-            return function(leaf)
-        if isinstance(leaf, range):
-            return list(map(function, leaf))
-        array = np.asarray(leaf)
-        results = np.fromiter(map(function, array.ravel().tolist()), object, array.size)
-        return results.reshape(array.shape)[()]
-
-    return map_leaves(on_leaf, tree)
+    if isinstance(tree, (float, Value, int, str, bytes)):
+        return function(tree)
+    if isinstance(tree, (list, range)):
+        return [map_numbers(function, branch) for branch in tree]
+    if isinstance(tree, (tuple, dict)) or tree is None:
+        return _map_branches(lambda branch: map_numbers(function, branch), tree)
+    array = np.asarray(tree)
+    results = np.fromiter(map(function, array.ravel().tolist()), object, array.size)
+    return results.reshape(array.shape)[()]
 
 
 def leaves(tree: Tree) -> list[Any]:
@@ -88,7 +91,7 @@ def in_new_containers(values: Tree) -> Tree:
         return ValueList(map(in_new_containers, values))
     if isinstance(values, np.ndarray):
         return values.copy().view(Array)
-    return map_leaves(in_new_containers, values, lambda branch: branch is not values)
+    return _map_branches(in_new_containers, values)
 
 
 def shape_of(tree: Tree, sequences: Sequences = (list, tuple)) -> Shape | None:
@@ -98,12 +101,12 @@ def shape_of(tree: Tree, sequences: Sequences = (list, tuple)) -> Shape | None:
     ((2, 2), None, None)
     """
     if isinstance(tree, np.ndarray):
-        return np.shape(tree)
+        return tuple(tree.shape)
     if type(tree) not in sequences:
         return () if isinstance(tree, _SCALARS) else None
     if not tree:
         return (0,) if type(tree) is list else None
-    if all(isinstance(x, _SCALARS) for x in tree):
+    if all(issubclass(kind, _SCALARS) for kind in set(map(type, tree))):
         return (len(tree),)
     first, *others = {shape_of(x, sequences) if type(x) in sequences else None for x in tree}
     return None if first is None or others else (len(tree), *first)
@@ -126,6 +129,8 @@ def unflatten(
     >>> unflatten({"w": [0, 0], "b": 0}, np.arange(3.0))
     {'w': array([0., 1.]), 'b': 2.0}
     """
+    if (whole := shape_of(tree, sequences)) is not None:
+        return finish(entries.reshape(entries.shape[:-1] + whole))
     end = 0
 
     def take(leaf: Any) -> Any:

@@ -129,9 +129,11 @@ STRAIGHT = {
     "convolve": lambda x: np.convolve(x[0], x[1], "same") + np.correlate(x[0], DATA[0], "same"),
     "windows": lambda x: np.lib.stride_tricks.sliding_window_view(x, (2, 2)).sum(axis=(2, 3)),
     "trapezoid": lambda x: np.trapezoid(x, dx=0.1),
-    "cov": lambda x: np.cov(x) + np.cov(x.T, rowvar=False, bias=True),
+    "cov": lambda x: np.cov(x) + np.cov(x.T, rowvar=False, bias=True) + np.corrcoef(x),
     "real": lambda x: np.real(x) + x[0, 0].real,
     "astype": lambda x: x.astype(np.float64) * x.astype(x.dtype),
+    "dtype": lambda x: np.sum(x, dtype=float) * np.exp(x, dtype=np.float64),
+    "multi_dot": lambda x: np.linalg.multi_dot([x, x.T, DATA]),
     "matrix_power": lambda x: np.linalg.matrix_power(x[:, :3], 3),
     "inv": lambda x: np.linalg.inv(x[:, :3]) * np.linalg.det(x[:, 1:]),
     "solve": lambda x: (
@@ -159,7 +161,7 @@ BRANCHING = {
     "any": lambda x: x * np.any(x > 0) * np.all(np.isfinite(x)) * np.count_nonzero(x > 0),
     "array_equal": lambda x: x * np.array_equal(x, x + 0),
     "nanmean": lambda x: np.nansum(x) + np.nanmean(x, axis=0) + np.nanmax(x),
-    "percentile": lambda x: np.percentile(x, [30, 60]),
+    "percentile": lambda x: np.percentile(x, 30) + np.quantile(x, [0.2, 0.6], axis=1),
     "linspace": lambda x: np.sin(np.linspace(x[0, 0], x[0, 1], 5)),
     "masked sum": lambda x: np.sum(x, where=x > 0, initial=0) + x.max(initial=0.9),
 }

@@ -85,6 +85,7 @@ def test_nan_and_equality_go_by_number_outside_grad_too():
     assert (np.nansum(a[:2]).data, np.argmax(a)) == (1, 1)
     assert np.isclose(a, a + 0).tolist() == [True, False, True]
     assert np.allclose(a, a + 0, equal_nan=True)
+    assert np.sort(a).data[:2].tolist() == [1, math.inf]
     assert np.array_equal(a[:1], mg.array([1]))
     assert np.where(Value(2) == Value(2), a[0], 7).data == 1
 

@@ -17,7 +17,9 @@ from microgrid.core.differentiating import Differentiating
 from microgrid.engine import Value
 
 
-def _dot(a: Any, b: Any) -> Any:
+def _dot(a: Any, b: Any, out: None = None) -> Any:
+    if out is not None:
+        raise TypeError("dot gives new Values, so it takes no out")
     if np.ndim(a) == 0 or np.ndim(b) == 0:
         return np.multiply(a, b)
     if np.ndim(a) > 1 and np.ndim(b) > 2:  # every row meets every matrix
@@ -42,6 +44,12 @@ def _isclose(
     a, b = as_array(a), as_array(b)
     close = (abs(a - b) <= atol + rtol * abs(b)) & np.isfinite(b) | (a == b)
     return close | (np.isnan(a) & np.isnan(b)) if equal_nan else close
+
+
+def _quantile(a: Any, q: Any, *arguments: Any, **options: Any) -> Any:
+    """NumPy's own code needs an array to write into, which it has only for several quantiles."""
+    found = _call_numpy(np.quantile, (as_array(a), np.ravel(q), *arguments), options)
+    return as_result(found.reshape(np.shape(q) + found.shape[1:]))
 
 
 def _nan_to_num(
@@ -73,6 +81,8 @@ FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {
     np.isclose: _isclose,
     np.allclose: lambda *arguments, **options: bool(np.all(_isclose(*arguments, **options))),
     np.nan_to_num: _nan_to_num,
+    np.quantile: _quantile,
+    np.percentile: lambda a, q, *rest, **options: _quantile(a, np.divide(q, 100), *rest, **options),
     np.ndim: lambda a: a.ndim,
     np.shape: lambda a: a.shape,
 }
@@ -84,7 +94,10 @@ _OWN_CODE = np.empty(0).__array_function__
 def _call_function(_: object, function: Any, types: Any, arguments: Any, options: Any) -> Any:
     if function in FUNCTIONS:
         return FUNCTIONS[function](*arguments, **options)
+    return _call_numpy(function, arguments, options)
 
+
+def _call_numpy(function: Any, arguments: Any, options: Any) -> Any:
     def run() -> Any:
         with Differentiating():  # the code was written for floats, and means their ==
             if function in linalg.FUNCTIONS:

@@ -49,6 +49,12 @@ def cov(
     return as_result(np.squeeze(deviations @ deviations.T / (rows.shape[1] - lost)))
 
 
+def corrcoef(x: Any, y: Any = None, rowvar: bool = True) -> Any:
+    covariance = cov(x, y, rowvar)
+    deviations = np.sqrt(np.diag(np.atleast_2d(covariance)))
+    return as_result(np.squeeze(covariance / np.outer(deviations, deviations)))
+
+
 def _eliminate(rows: Rows) -> Any:
     """Make the left square upper triangular, and return the sign of the swaps that it took."""
     sign: Any = 1.0
@@ -116,6 +122,7 @@ def slogdet(a: Any) -> SignAndLog:
 
 FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {
     np.cov: cov,
+    np.corrcoef: corrcoef,
     np.linalg.norm: norm,
     np.linalg.solve: solve,
     np.linalg.inv: lambda a: solve(a, np.eye(np.shape(a)[-1])),

@@ -15,6 +15,7 @@ import numpy as np
 from microgrid import ops
 from microgrid.arrays import operations
 from microgrid.arrays.values import (
+    OWN_DTYPES,
     Array,
     adopt,
     as_array,
@@ -79,7 +80,7 @@ def call_ufunc(_: object, ufunc: np.ufunc, method: str, *operands: Any, **option
 
 def _new_result(ufunc: np.ufunc, method: str, operands: Sequence[Any], options: Any) -> Any:
     op, name = symbols.op_of_ufunc(ufunc), ufunc.__name__
-    options = {key: x for key, x in options.items() if not (key == "dtype" and x is None)}
+    options = {key: x for key, x in options.items() if not (key == "dtype" and x in OWN_DTYPES)}
     if method == "__call__" and not options:
         if op is not None:
             return _compare(op, operands) if op in symbols.CONDITIONS else apply(op, operands)

@@ -18,6 +18,7 @@ from microgrid.core.differentiating import is_differentiated
 from microgrid.core.tracing import refuse_under_compile
 from microgrid.engine import Value
 
+OWN_DTYPES = (None, object, float, np.float64)  # to ask for one of these changes nothing
 _NOT_GIVEN = inspect.signature(np.sum).parameters["initial"].default  # NumPy hands it on
 
 
@@ -31,8 +32,8 @@ def _reduction(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
         keepdims: bool = False,
         **options: Any,
     ) -> Any:
-        if dtype not in (None, object) or out is not None:
-            raise TypeError(f"{name} gives new Values, so it takes neither dtype nor out")
+        if dtype not in OWN_DTYPES or out is not None:
+            raise TypeError(f"{name} gives new Values, so it takes neither another dtype nor out")
         options = {key: x for key, x in options.items() if x is not _NOT_GIVEN}
         if options.keys() & {"initial", "where"}:
             return adopt(getattr(np.asarray(self), name)(axis, keepdims=keepdims, **options))
@@ -135,6 +136,11 @@ class Array(np.ndarray):
         return np.dot(self, other)
 
     argmax, argmin, argsort = map(_on_numbers, ["argmax", "argmin", "argsort"])
+
+    def sort(self, axis: Any = -1, *_: Any, **__: Any) -> None:
+        """By number, with NaN last, which comparing the Values would leave anywhere."""
+        objects = np.asarray(self)
+        objects[...] = np.take_along_axis(objects, self.argsort(axis, kind="stable"), axis)
 
     def astype(self, dtype: Any, *arguments: Any, **options: Any) -> Any:
         """Under `grad` and its family, Values already stand for float64."""

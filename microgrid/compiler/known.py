@@ -38,9 +38,9 @@ _PURE_NAMES = {
         ones_like outer pad polyval prod ravel repeat reshape roll round shape size sort split
         squeeze stack std sum swapaxes take tensordot tile trace transpose tril triu unique var
         vdot vectorize vstack where zeros zeros_like
-        c_ cov fliplr flipud nan_to_num nanmax nanmean nanmin nansum percentile ptp r_ real rot90
+        c_ corrcoef cov fliplr flipud nan_to_num nanmax nanmean nanmin nansum ptp r_ real rot90
         sinc take_along_axis trapezoid tri""",
-    np.linalg: "cholesky det inv matrix_power norm pinv slogdet solve",
+    np.linalg: "cholesky det inv matrix_power multi_dot norm pinv slogdet solve",
     np.lib.stride_tricks: "sliding_window_view",
 }
 _PURE = {id(getattr(home, name)) for home, names in _PURE_NAMES.items() for name in names.split()}

@@ -7,9 +7,11 @@ import numpy as np
 
 from microgrid import trees
 from microgrid.arrays import as_array
+from microgrid.core import unrolled
 from microgrid.core.arguments import Argument, guarded
 from microgrid.core.differentiating import Differentiating
 from microgrid.core.linear import Linearization
+from microgrid.core.node import next_serial
 from microgrid.core.recording import Recording, scalar_result
 from microgrid.core.tracing import tracer
 from microgrid.engine import Value
@@ -22,7 +24,10 @@ Argnums = int | Sequence[int]
 def resolve_argnums(argnums: Argnums, count: int) -> list[int]:
     """The indices of the arguments that `argnums` names, counted from the front."""
     named = (argnums,) if isinstance(argnums, int) else argnums
-    found = [i % count for i in named if isinstance(i, int) and -count <= i < count]
+    found = []
+    for i in named:
+        if isinstance(i, int) and -count <= i < count:
+            found.append(i % count)
     if not found or len(found) < len(named):
         raise TypeError(
             f"argnums={argnums!r} does not fit a call with {count} positional argument(s): "
@@ -49,7 +54,8 @@ class Call(Recording):
         self._indices = resolve_argnums(argnums, len(arguments))
         self.sources: list[Value] = []
         self.trees: dict[int, Tree] = {}  # the sources again, in the form of each argument
-        Recording.__init__(self, lambda: guarded(self._run, fn, list(arguments), named))
+        self.since = next_serial()
+        self.result = guarded(self._run, fn, list(arguments), named)
         if has_aux:
             if not isinstance(self.result, tuple | list) or len(self.result) != 2:
                 raise TypeError("with has_aux=True the function must return a pair (output, aux)")
@@ -59,11 +65,11 @@ class Call(Recording):
         for i in self._indices:
             if i in self.trees:
                 continue
-            if isinstance(arguments[i], (float, Value, int)):
-                self.trees[i] = arguments[i] = self._source(arguments[i])
+            if isinstance(given := arguments[i], (float, Value, int)):
+                self.trees[i] = arguments[i] = self._source(given)
             else:
                 self._all_scalar = False
-                self.trees[i] = trees.map_numbers(self._source, arguments[i])
+                self.trees[i] = trees.map_numbers(self._source, given)
                 arguments[i] = trees.in_new_containers(self.trees[i])
         try:
             with Differentiating(self.sources):
@@ -71,6 +77,7 @@ class Call(Recording):
         finally:
             for source in self.sources:
                 source.__class__ = Value
+                source._grad = 0.0  # even if the function ran backward() and the root omits it
 
     def _source(self, x: Any) -> Value:
         if isinstance(x, Value):
@@ -97,21 +104,25 @@ class Call(Recording):
 
     def slopes(self, as_values: bool) -> list[Any]:
         """∂root/∂source for each source."""
-        if as_values:
-            linear = Linearization(self.order, self.sources, [self.root], as_values)
-            return list(map(scalar_result, linear.pull_back([1.0])))
-        grads = self.gradients()
-        return [grads.get(x, 0.0) for x in self.sources]
+        order, sources = self.order, self.sources
+        if not as_values and (quick := unrolled.gradients(order, self.since, sources)) is not None:
+            return quick
+        slopes = Linearization(order, sources, [self.root], as_values).pull_back([1.0])
+        return list(map(scalar_result, slopes)) if as_values else slopes
 
     def value_and_grad(self, as_values: bool) -> tuple[Any, Tree]:
-        slopes = self.slopes(as_values)
-        value = self.root if as_values else self.root._data
-        if self._all_scalar:
-            return value, self.by_argnums(dict(zip(self.trees, slopes)))
-        return value, self.arrange(np.fromiter(slopes, object if as_values else float))
+        slopes, root = self.slopes(as_values), self.root
+        value = root if as_values else root._data
+        if not self._all_scalar:
+            return value, self.arrange(np.array(slopes, object if as_values else float))
+        if len(slopes) == len(self._indices):  # no argument is named twice
+            return value, tuple(slopes) if self.is_several else slopes[0]
+        return value, self.by_argnums(dict(zip(self.trees, slopes)))
 
     def arrange(self, entries: np.ndarray) -> Tree:
         """An array whose last axis has an entry for each source, in the form of the arguments."""
+        if not self.is_several:
+            return trees.unflatten(self.trees[self._indices[0]], entries)
         return self.by_argnums(trees.unflatten(self.trees, entries))
 
     def by_argnums(self, parts: dict[int, Tree]) -> Tree:

@@ -88,8 +88,7 @@ def _chain_rule(
     for node, seed in given:
         if type(seed) is not float or seed:  # a plain 0 starts nothing, so it never meets an ∞
             seeds[node] = seeds[node] + seed if node in seeds else seed
-    with checking_only(False):
-        found = backpropagate(order, edges.__getitem__, seeds)
+    found = backpropagate(order, edges.__getitem__, seeds)
     return [found.get(node, 0.0) for node in ends]
 
 

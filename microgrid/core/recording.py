@@ -59,7 +59,7 @@ class Recording:
     def gradients(self, output: Value | None = None) -> dict[Value, float]:
         """∂output/∂node for each node in its order, by default the root's. No `grad` changes."""
         order = self.order if output is None else self.order_of(output)
-        if (quick := unrolled.gradients(order, self.since)) is not None:
+        if (quick := unrolled.gradients(order, self.since, order)) is not None:
             return dict(zip(order, quick))
         return dict.fromkeys(order, 0.0) | self.reached(order)
 

@@ -54,8 +54,8 @@ def store(order: Sequence[N], grads: Mapping[N, float]) -> None:
             node._grad = earlier + grads.get(node, 0.0)
 
 
-def gradients(order: Sequence[N], since: int) -> list[float] | None:
-    """Each node's gradient, with every `grad` left as it was. None if the pass gave up."""
+def gradients(order: Sequence[N], since: int, wanted: Sequence[N]) -> list[float] | None:
+    """The gradients of `wanted`, with every `grad` left as it was. None if the pass gave up."""
     with _one_pass_at_a_time:
         held, new = [], []
         try:
@@ -67,7 +67,7 @@ def gradients(order: Sequence[N], since: int) -> list[float] | None:
             order[-1]._grad = 1.0
             if not _hand_back(new):
                 return None
-            grads = [node._grad for node in order]
+            grads = [node._grad for node in wanted]
             return None if math.isnan(sum(grads)) else grads
         finally:
             for node, grad in zip(order, held):
