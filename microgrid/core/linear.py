@@ -74,7 +74,7 @@ class Linearization:
                 chunk = rows[start : start + DIRECTIONS_AT_ONCE]
                 with np.errstate(all="ignore"):
                     for j, column in enumerate(linear_map(np.eye(count, len(chunk), -start))):
-                        chunk[:, j] = column + 0.0  # which makes 0 of −0
+                        chunk[:, j] = column
             pending = np.flatnonzero(np.isnan(rows).any(axis=1)).tolist()  # perhaps from 0 × ∞
         for i in pending:
             rows[i] = linear_map(float(i == j) for j in range(count))
@@ -89,7 +89,8 @@ def _chain_rule(
         if type(seed) is not float or seed:  # a plain 0 starts nothing, so it never meets an ∞
             seeds[node] = seeds[node] + seed if node in seeds else seed
     found = backpropagate(order, edges.__getitem__, seeds)
-    return [found.get(node, 0.0) for node in ends]
+    results = [found.get(node, 0.0) for node in ends]
+    return [x if isinstance(x, Value) else x + 0.0 for x in results]  # which makes 0 of −0
 
 
 def as_seeds(entries: Iterable[Any]) -> list[Value | float]:
