@@ -68,6 +68,7 @@ READ = [
     ("asin(x) + atan(y) + sec x", "x y", np.arcsin(x) + np.arctan(y) + 1 / cos(x)),
     ("σ(x)(1-σ(x))", "x", sigmoid(x) * sigmoid(-x)),
     ("LeakyReLU(b) + Sigmoid(x)", "b x", 0.1 * b + sigmoid(x)),
+    ("_1 + _x", "_1=a _x=x", a + x),
     ("sum/max", "sum=a max=c", a / c),
     # Indices
     ("w_1x_1 + w₂x₂", "w1=w x1=x w_2=a x_2=y", w * x + a * y),

@@ -96,6 +96,8 @@ class Cursor:
     def cut(self, length: int) -> None:
         """Make a token of the next one's first characters."""
         token = self.rest[-1]
+        if token.text[length:].startswith("^"):
+            self.fail(f"cannot read the index of {self.quote(token)} here: add braces", token)
         if len(token.text) > length:
             self.rest[-1:] = reversed(self._as(token, [token.text[:length], token.text[length:]]))
 

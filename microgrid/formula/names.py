@@ -10,7 +10,7 @@ from microgrid.formula.latex import BREAK, unicode_for
 from microgrid.symbolic.text import GREEK
 
 SUBSCRIPTS = "₀-₉ₐ-ₜᵢ-ᵪⱼ"
-LONGEST_RUN = 100  # a longer one is one name
+LONGEST_RUN = 60  # a longer one is one name
 
 _LOWERED = re.compile(rf"[{SUBSCRIPTS}][{SUBSCRIPTS}₊₋]*")
 _LAYER = re.compile(r"\^\{?([(\[][^()\[\]]*[)\]])\}?")
@@ -54,6 +54,8 @@ def key(name: str) -> str:
     >>> [key(x) for x in ("w_{0}", "w₀", "theta_1", "hₜ₋₁", r"\hat{y}", "W^{[2]}_{ij}")]
     ['w0', 'w0', 'θ1', 'h_{t-1}', 'ŷ', 'W_ij^[2]']
     """
+    if name.isascii() and name.isalpha():
+        return GREEK.get(name, name)
     stem, subscript, layer = parts(name)
     whole = str(Name(stem, GREEK.get(subscript, subscript), ""))
     whole = re.sub(r"(?<=[^\W\d_])_(?=\d+$)", "", whole)
@@ -79,9 +81,10 @@ def splits(run: str, fits: Callable[[str, int], bool]) -> list[list[str]]:
     if len(run) > LONGEST_RUN:
         return []
     ways: dict[int, list[list[str]]] = {0: [[]]}
+    ends = [end for end in range(1, len(run) + 1) if _can_cut(run, end)]
     for start in range(len(run)):
-        for end in range(start + 1, len(run) + 1) if start in ways else ():
-            if _can_cut(run, end) and fits(run[start:end], start):
+        for end in ends if start in ways else ():
+            if start < end and fits(run[start:end], start):
                 longer = [[*way, run[start:end]] for way in ways[start]]
                 ways[end] = (ways.get(end, []) + longer)[:2]
     return ways.get(len(run), [])

@@ -38,8 +38,8 @@ _LIBRARY = r"(?:np|numpy|jnp|math|torch|mg|tf|F|scipy)\.(?:(?:linalg|nn|function
 TOKEN = re.compile(
     rf"""(?P<blank>[^\S\n]+|\#.*)
        | (?P<transpose>ᵀ|\^{_GAP}(?:⊤|\{{{_GAP}⊤{_GAP}\}}))
-       | (?P<symbol>\*\*|[<>!:=]=|\\\\|[-+*/^√()\[\]{{}}|,=;\n·×⊙@‖<>≤≥≠&:∑∏⟨⟩]|_(?=[\d{{])
-                    |(?<=[|‖∑∏{BREAK}])_)
+       | (?P<symbol>\*\*|[<>!:=]=|\\\\|[-+*/^√()\[\]{{}}|,=;\n·×⊙@‖<>≤≥≠&:∑∏⟨⟩]|_(?=\{{)
+                    |(?<=[|‖∑∏)\]}}{BREAK}])_|(?<=[‖∑∏]\ )_)
        | (?P<number>(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?|[{FRACTIONS}])
        | {_LIBRARY}(?!T\b)(?P<library>[a-zA-Z]\w*)
        | (?P<word>Σ(?={_GAP}_{_GAP}\{{[^}}]{{1,9}}=)
