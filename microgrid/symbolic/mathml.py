@@ -9,18 +9,19 @@ from collections.abc import Iterator, Sequence
 from microgrid import ops
 from microgrid.core.operation import Op
 from microgrid.symbolic.term import Partial, Quantity, Term
+from microgrid.symbolic.text import LOWERED, RAISED
 from microgrid.symbolic.writer import Binding, Maths, Piece, Writer
 
-_RAISED, _LOWERED = "⁰¹²³⁴⁵⁶⁷⁸⁹⁻⁽⁾ᵀ", "₀₁₂₃₄₅₆₇₈₉ᵢⱼₖₜ₋₊"
+_RAISED, _LOWERED = "".join(RAISED.values()) + "⁽⁾ᵀ", "".join(LOWERED.values())
 _TOKEN = re.compile(
     rf"(?P<base>\d+\.\d+|(?:[^\W{_RAISED}{_LOWERED}][\u0300-\u036f]*)+| [^\w\s(] |.)"
     rf"(?P<raised>[{_RAISED}]*)(?P<lowered>(?:[{_LOWERED}]+(?:,[{_LOWERED}]+)*)?)"
     rf"(?P<raised_last>[{_RAISED}]*)",
     re.DOTALL,
 )
-_AFTER_PARTIAL = r"\([^()]*\)|(?:[\w⁽⁾\u0300-\u036f]|\[[^\]]*\])+"
+_AFTER_PARTIAL = r"\([^()]*\)|(?:[\w⁽⁾⁺⁻₊₋\u0300-\u036f]|\[[^\]]*\])+"
 _DERIVATIVE = re.compile(rf"∂({_AFTER_PARTIAL})/∂({_AFTER_PARTIAL})")
-_NOT_IN_A_SYMBOL = re.compile(r"[^\w′⁽⁾⁻,:‖()\[\]\u0300-\u036f]")
+_NOT_IN_A_SYMBOL = re.compile(r"[^\w′⁽⁾⁺⁻₊₋,:‖()\[\]\u0300-\u036f]")
 _INFIX, _COMMA = '<mo form="infix">', "<mo>,</mo>"
 _PLACES = re.compile(rf"{_COMMA}|<[^>]*>")
 
