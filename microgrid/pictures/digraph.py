@@ -7,8 +7,10 @@ from collections.abc import Mapping
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
-from microgrid.pictures.dot import FINISHED, LINE, Attributes, Frame, Painter, Style
-from microgrid.pictures.labels import FONT, POINTS
+from microgrid.pictures.dot import FINISHED, LINE, Frame, Style
+from microgrid.pictures.labels import FONT, POINTS, label
+from microgrid.pictures.painter import Attributes, Painter
+from microgrid.pictures.placing import place
 from microgrid.scene.extent import columns, crowded, skips
 from microgrid.scene.scene import Scene
 
@@ -28,10 +30,12 @@ def to_dot(
     import graphviz
 
     painter = Painter(scene, style, frame)
-    placed = positions or {}
+    if painter.plan and not positions:
+        positions, _ = place(painter, painter.plan)
+    placed, direction = positions or {}, style.direction or "LR"
     font = {"fontname": FONT, "fontsize": str(POINTS)}
     graph = graphviz.Digraph(
-        graph_attr=font | {"rankdir": style.direction, "bgcolor": "white", "pad": "0.12"},
+        graph_attr=font | {"rankdir": direction, "bgcolor": "white", "pad": "0.12"},
         node_attr=font | {"shape": "box", "margin": "0.06,0.04", "width": "0.62", "height": "0.3"},
         edge_attr=font | {"color": LINE, "arrowsize": "0.65"},
     )
@@ -45,6 +49,9 @@ def to_dot(
 
     if len(scene.edges) > _MANY_EDGES:  # settle for a rougher layout, in a fraction of the time
         graph.attr(nslimit="2", mclimit="0.1", splines="line")
+    for name in placed:
+        if name.startswith("tray"):
+            node(name, painter.tray())
     for box in scene.boxes:
         node(box.id, painter.box(box))
     for edge in scene.edges:
@@ -56,7 +63,7 @@ def to_dot(
             # Labels beside crossing edges are a puzzle. A tag that the edge runs through is not.
             tag = f"{edge.id}-tag"
             node(tag, painter.tag(edge))
-            tail, head = _SIDES[style.direction]
+            tail, head = _SIDES[direction]
             lead = {"arrowhead": "none", "tailport": tail, "headport": head, "minlen": "4"}
             line(f"{edge.id}-lead", source, tag, painter.line(edge) | lead)
             arrow = {"tailport": tail, "weight": "20"}
@@ -67,10 +74,10 @@ def to_dot(
                 look["weight"] = "4"  # stand-ins give way, so that a long chain runs straight
             line(edge.id, source, edge.target.id, look)
     if positions:  # the footer is a node then, to cover the part of the picture behind it
-        graph.attr(outputorder="edgesfirst")
-        node("footer", {"label": painter.footer(), "style": "filled", "color": "white"})
+        graph.attr(outputorder="edgesfirst", layout="nop2")
+        node("footer", {"label": label(painter.footer()), "style": "filled", "color": "white"})
     else:
-        graph.attr(label=painter.footer())
+        graph.attr(label=label(painter.footer()))
         _line_up(graph, scene)
     return graph
 

@@ -69,7 +69,7 @@ def draw(
     open: Open = (),
     names: Mapping[str, Any] | None = None,
     start: int = 0,
-    direction: str = "LR",
+    direction: str | None = None,
     digits: int = 3,
 ) -> Drawing:
     """Draw the graph of one output or several, or a bare model. No `.grad` or `.data` changes.
@@ -80,7 +80,7 @@ def draw(
     open: the names of blocks whose insides are to show.
     names: `locals()` names the nodes that have no label by their variables.
     start: where indices begin, 0 or 1.
-    direction: "LR", "RL", "TB" or "BT".
+    direction: "LR", "RL", "TB" or "BT". Without one, blocks are arranged to fit.
     digits: significant digits.
 
     >>> from microgrid import variables

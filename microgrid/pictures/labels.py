@@ -45,9 +45,19 @@ def text_width(text: str, face: Face = "regular") -> float:
 
 
 def text_cell(
-    name: str, text: str, colour: str, face: Face = "regular", *, padding: int = 1, span: int = 1
+    name: str,
+    text: str,
+    colour: str,
+    face: Face = "regular",
+    *,
+    padding: int = 1,
+    margin: int = 0,
+    span: int = 1,
 ) -> Cell:
-    """One line of text, centred in `span` columns. `name` becomes its id in an SVG."""
+    """One line of text, centred in `span` columns. `name` becomes its id in an SVG.
+
+    `padding` is on every side, and `margin` is more room across.
+    """
     if not text.strip():
         text = "\u00a0"  # Graphviz refuses an empty run of text
     markup = html.escape(text).replace("\\", "\\\\")
@@ -56,7 +66,7 @@ def text_cell(
         markup = f"<b>{markup}</b>"
     elif face == "oblique":
         font += f' face="{FONT} Italic"'  # <i> would stand on a higher baseline than its neighbours
-    width, height = round(text_width(text, face)) + 2 * padding, LINE_HEIGHT + 2 * padding
+    width, height = round(text_width(text, face)) + 2 * padding + margin, LINE_HEIGHT + 2 * padding
     size = f'fixedsize="true" width="{width}" height="{height}"'
     markup = f'<td id="{name}" colspan="{span}" {size}><font {font}>{markup}</font></td>'
     return Cell(markup, width, height, span)
@@ -85,11 +95,17 @@ def box_cell(width: int, height: int, outline: str, fill: str) -> Cell:
     return table_cell([[rectangle]], spacing=2)
 
 
-def table_cell(rows: Rows, spacing: int = 0, *, span: int = 1, tight: bool = False) -> Cell:
-    """A table within a cell. Unless `tight`, it spreads over the room that the cell is given."""
+def table_cell(
+    rows: Rows, spacing: int = 0, *, span: int = 1, side: str = "", outline: str = ""
+) -> Cell:
+    """A table within a cell. It spreads over the cell, unless it has an outline or a `side`."""
     width, height = size_of(rows, spacing)
-    size = f' fixedsize="true" width="{width}" height="{height}"' if tight else ""
-    return Cell(f'<td colspan="{span}"{size}>{_table(rows, spacing)}</td>', width, height, span)
+    look = ""
+    if outline:
+        width, height, look = width + 2, height + 2, f' border="1" color="{outline}"'
+    if outline or side:
+        look += f' fixedsize="true" width="{width}" height="{height}" align="{side or "center"}"'
+    return Cell(f'<td colspan="{span}"{look}>{_table(rows, spacing)}</td>', width, height, span)
 
 
 def label(rows: Rows) -> str:

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from microgrid.pictures.digraph import to_dot
 from microgrid.pictures.dot import Frame, Style, caption_lines, number_texts
 from microgrid.pictures.labels import text_width
+from microgrid.pictures.painter import Painter
+from microgrid.pictures.placing import place
 from microgrid.pictures.render import render
 from microgrid.scene.extent import skips
 from microgrid.scene.scene import Scene
@@ -15,14 +17,17 @@ def lay_out(
     scene: Scene, style: Style, frame: Frame
 ) -> tuple[dict[str, dict[str, str]], list[float]]:
     """The attributes that fix each node and edge, and the left, bottom, right and top of all."""
+    painter = Painter(scene, style, frame)
+    if painter.plan:
+        return place(painter, painter.plan)
     (answer,) = render([to_dot(scene, style, frame).source], "json0")
     layout = json.loads(answer, strict=False)
     footer = {"pos": layout["lp"], "width": layout["lwidth"], "height": layout["lheight"]}
     positions = {"footer": footer}
     for node in layout["objects"][layout["_subgraph_cnt"] :]:
         positions[node["id"]] = {name: node[name] for name in ("pos", "width", "height")}
-    for place in positions.values():
-        place["fixedsize"] = "shape"
+    for position in positions.values():
+        position["fixedsize"] = "shape"
     for edge in layout.get("edges", ()):
         positions[edge.get("id", "")] = {name: edge[name] for name in ("pos", "lp") if name in edge}
     # Graphviz curves every edge or none. A skip must curve, but the lines to weights would tangle.

@@ -19,6 +19,7 @@ from microgrid.pictures import svg
 from microgrid.pictures.digraph import to_dot
 from microgrid.pictures.dot import FINISHED, Frame, Style
 from microgrid.pictures.layout import lay_out
+from microgrid.pictures.plan import is_planned
 from microgrid.pictures.render import render
 from microgrid.scene.extent import skips
 from microgrid.scene.scene import Scene
@@ -66,7 +67,7 @@ def _graph_and_engine(scene: Scene, style: Style, frame: Frame) -> tuple[graphvi
     if any(edge.weight for edge in scene.edges) and skips(scene):
         positions, _ = lay_out(scene, style, frame)
         return to_dot(scene, style, frame, positions), "nop2"
-    return to_dot(scene, style, frame), "dot"
+    return to_dot(scene, style, frame), "nop2" if is_planned(scene) else "dot"
 
 
 def resolution(kind: str, dpi: int) -> dict[str, str]:

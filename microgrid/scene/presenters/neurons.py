@@ -54,6 +54,12 @@ def _weighted_edges(assembly: Assembly, box: Box, part: Part) -> dict[int, Edge]
             edge = edges[i] = assembly.edge(source, box, unit.slope * unit.operand_data[i])
             edge.position, edge.weight = i, weight
             add_number(edge, "weight", "parameter", [weight.value], of_parameter=True)
+            if weight.shared and not assembly.graph.stored:
+                delta, x_data = (
+                    assembly.graph.reached.get(unit.z),
+                    unit.operand_data[len(unit.weights) + i],
+                )
+                add_number(edge, "weight-share", "grad", [0.0 if delta is None else delta * x_data])
             if weight.grad is not None:
                 add_number(edge, "weight-grad", "grad", [weight.grad], of_parameter=True)
     return edges

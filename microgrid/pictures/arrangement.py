@@ -1,0 +1,181 @@
+"""A plan on the page: across or down, in one row or winding through several, as fits best."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import accumulate, pairwise
+
+from microgrid.pictures.geometry import Rect, Size
+from microgrid.pictures.plan import Arrow, Group, Plan
+from microgrid.scene.scene import Box
+
+# In points. Text of 16 px keeps 14 on a screen of 1,920 × 1,080, and 11 in a cell of 848.
+_SCREEN, _CELL = (1620, 900), 905
+_ROW_LENGTHS = range(500, 1700, 50)
+
+_STACK_GAP, _ARROW, _ROW_GAP, _TRAY_GAP = 14, 28, 44, 8
+_FAN = 0.14  # the room that edges need to spread, for each point that they spread over
+
+
+@dataclass
+class Arrangement:
+    boxes: dict[Box, Rect]
+    groups: dict[Group, Rect]  # a tray, or the same as the box
+
+
+def arrange(
+    plan: Plan,
+    sizes: Mapping[Box, Size],
+    labels: Mapping[Arrow, Size],
+    footer: Size,
+    direction: str | None,
+) -> Arrangement:
+    """`labels` has the size of what stands on each arrow."""
+    if direction:
+        page = _Page(plan, sizes, labels, is_down=direction in ("TB", "BT"))
+        return page.arrangement(page.winding([page.places]), is_reversed=direction in ("RL", "BT"))
+    choices = []
+    for is_down in (False, True):
+        page = _Page(plan, sizes, labels, is_down)
+        for rows in page.wrappings():
+            found = page.arrangement(page.winding(rows))
+            width, height = Rect.around(found.groups.values()).size
+            overflow = max(1, width / _SCREEN[0], (height + footer[1]) / _SCREEN[1])
+            spans = plan.overhead.values()
+            splits_loop = any(row[0] in span[1:] for row in rows for span in spans)
+            bends = len(rows) + 1.5 * is_down
+            shrinking = max(1, width / _CELL) * (1 + bends / 10)
+            choices.append(((overflow, splits_loop, width > _CELL, shrinking, width), found))
+    return min(choices, key=lambda choice: choice[0])[1]
+
+
+class _Page:
+    """Everything here runs left to right. A page that is to run down is transposed at both ends."""
+
+    def __init__(
+        self, plan: Plan, sizes: Mapping[Box, Size], labels: Mapping[Arrow, Size], is_down: bool
+    ) -> None:
+        self.plan, self.is_down = plan, is_down
+        self.sizes = {box: (h, w) if is_down else (w, h) for box, (w, h) in sizes.items()}
+        self.labels = {arrow: (h, w) if is_down else (w, h) for arrow, (w, h) in labels.items()}
+        self.places = [i for i, column in enumerate(plan.columns) if column.stack]
+        self.contents = {group: self._on_tray(group) for group in plan.groups}
+        self.widths = {i: _bounds(self._column(i)).size[0] for i in self.places}
+        self.gaps = {i: self._gap_before(i) for i in self.places}
+
+    def wrappings(self) -> Iterator[list[list[int]]]:
+        """Ways to share the columns out among rows."""
+        seen = [[self.places]]
+        yield seen[0]
+        for length in _ROW_LENGTHS:
+            rows, used = [list[int]()], 0.0
+            for i in self.places:
+                used += self.gaps[i] + self.widths[i]
+                if used > length and rows[-1]:
+                    rows.append([])
+                    used = self.widths[i]
+                rows[-1].append(i)
+            if rows not in seen:
+                seen.append(rows)
+                yield rows
+
+    def winding(self, rows: Sequence[Sequence[int]]) -> dict[Group, Rect]:
+        """Each row starts beneath the end of the one before, and runs the other way."""
+        placed: dict[Group, Rect] = {}
+        for turn, row in enumerate(rows):
+            rects, x, y = self._row(row, is_first=turn == 0), 0.0, 0.0
+            if turn % 2:
+                rects = {group: rect.mirrored() for group, rect in rects.items()}
+            if placed:
+                end, start = (self.plan.columns[i].stack[0] for i in (rows[turn - 1][-1], row[0]))
+                x = placed[end].x - rects[start].x
+                y = _bounds(placed).bottom - _bounds(rects).top
+                y += max(_ROW_GAP, self._room(self.plan.columns[row[0] - 1].stack, 1))
+            placed |= {group: rect.moved(x, y) for group, rect in rects.items()}
+        return placed
+
+    def arrangement(self, groups: dict[Group, Rect], is_reversed: bool = False) -> Arrangement:
+        if is_reversed:
+            groups = {group: rect.mirrored() for group, rect in groups.items()}
+        boxes = {
+            box: rect.moved(tray.x, tray.y)
+            for group, tray in groups.items()
+            for box, rect in self.contents[group].items()
+        }
+        if self.is_down:
+            boxes = {box: rect.transposed() for box, rect in boxes.items()}
+            groups = {group: rect.transposed() for group, rect in groups.items()}
+        return Arrangement(boxes, groups)
+
+    def _row(self, row: Sequence[int], is_first: bool) -> dict[Group, Rect]:
+        rects, x, middles = dict[Group, Rect](), 0.0, {}
+        for i in row:
+            middles[i] = x + self.gaps[i] + self.widths[i] / 2
+            x = middles[i] + self.widths[i] / 2
+            column = self._column(i, is_entered_from_above=i == row[0] and not is_first)
+            rects |= {group: rect.moved(middles[i], 0) for group, rect in column.items()}
+        spans = {group: span for group, span in self.plan.overhead.items() if span[0] in row}
+        reaches = {g: (middles[s[0]], middles[min(s[-1], row[-1])]) for g, s in spans.items()}
+        top, right = _bounds(rects).top, -float("inf")
+        for group in sorted(reaches, key=lambda group: sum(reaches[group])):
+            (start, end), (width, height) = reaches[group], self._size(group)
+            x = max((start + end) / 2, right + _STACK_GAP + width / 2)
+            gap = self._room([group], 1) + _FAN * max(0, end - start - width)
+            rects[group] = Rect.at(x, top - gap - height / 2, (width, height))
+            right = rects[group].right
+        return rects
+
+    def _column(self, place: int, is_entered_from_above: bool = False) -> dict[Group, Rect]:
+        """Around the point where it crosses the axis."""
+        column = self.plan.columns[place]
+        centres = _in_line([self._size(group)[1] for group in column.stack], _STACK_GAP)
+        rects = {g: Rect.at(0, y, self._size(g)) for g, y in zip(column.stack, centres)}
+        axis = Rect.around(rects[group] for group in column.middle or column.stack).y
+        rects = {group: rect.moved(0, -axis) for group, rect in rects.items()}
+        stack, above, below = _bounds(rects), column.above, column.below
+        if is_entered_from_above and len(column.stack) == 1:
+            above, below = below, above
+        for shelf, edge, away in ((above, stack.top, -1), (below, stack.bottom, 1)):
+            sizes, gap = list(map(self._size, shelf)), self._room(shelf, 1)
+            for group, size, x in zip(shelf, sizes, _in_line([w for w, _ in sizes], _STACK_GAP)):
+                rects[group] = Rect.at(x, edge + away * (gap + size[1] / 2), size)
+        return rects
+
+    def _gap_before(self, place: int) -> float:
+        stacks = [column.stack for column in self.plan.columns[max(place - 1, 0) : place + 1]]
+        if place == self.places[0]:
+            return 0
+        near = [
+            size[0]
+            for (g, box), size in self.labels.items()
+            if g in stacks[0] and (box,) in stacks[1]
+        ]
+        spread = max(sum(self._size(group)[1] for group in stack[1:]) for stack in stacks)
+        return max(_ARROW, max(near, default=0) + _ARROW / 2) + _FAN * spread
+
+    def _room(self, sources: Sequence[Group], axis: int) -> float:
+        """For the arrows from these, with their labels."""
+        sizes = [size[axis] for (group, _), size in self.labels.items() if group in sources]
+        return max(_ARROW, max(sizes, default=0) + _ARROW / 2)
+
+    def _size(self, group: Group) -> Size:
+        margin = _TRAY_GAP if len(group) > 1 else 0
+        return Rect.around(self.contents[group].values()).grown(margin).size
+
+    def _on_tray(self, group: Group) -> dict[Box, Rect]:
+        """Around the tray's centre, and side by side as their uses are."""
+        axis = 0 if group in self.plan.overhead else 1
+        centres = _in_line([self.sizes[box][axis] for box in group], _TRAY_GAP)
+        points = [(0.0, at) if axis else (at, 0.0) for at in centres]
+        return {box: Rect.at(*point, self.sizes[box]) for box, point in zip(group, points)}
+
+
+def _in_line(lengths: Sequence[float], gap: float) -> list[float]:
+    """The centres of things that stand in a line around 0."""
+    ends = [0, *accumulate(length + gap for length in lengths)]
+    return [(start + end - ends[-1]) / 2 for start, end in pairwise(ends)]
+
+
+def _bounds(rects: Mapping[Group, Rect]) -> Rect:
+    return Rect.around(rects.values())

@@ -1,0 +1,100 @@
+"""Rectangles and lines on a page, in points. y grows downward."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+Point = tuple[float, float]
+Size = tuple[float, float]  # width and height
+Segment = tuple[Point, Point]
+
+
+class Rect(NamedTuple):
+    left: float
+    top: float
+    right: float
+    bottom: float
+
+    @classmethod
+    def at(cls, x: float, y: float, size: Size) -> Rect:
+        """With its centre at (x, y)."""
+        return cls(x - size[0] / 2, y - size[1] / 2, x + size[0] / 2, y + size[1] / 2)
+
+    @classmethod
+    def around(cls, rects: Iterable[Rect]) -> Rect:
+        lefts, tops, rights, bottoms = zip(*rects)
+        return cls(min(lefts), min(tops), max(rights), max(bottoms))
+
+    @property
+    def x(self) -> float:
+        return (self.left + self.right) / 2
+
+    @property
+    def y(self) -> float:
+        return (self.top + self.bottom) / 2
+
+    @property
+    def size(self) -> Size:
+        return self.right - self.left, self.bottom - self.top
+
+    def moved(self, x: float, y: float) -> Rect:
+        return Rect(self.left + x, self.top + y, self.right + x, self.bottom + y)
+
+    def grown(self, margin: float) -> Rect:
+        return Rect(
+            self.left - margin, self.top - margin, self.right + margin, self.bottom + margin
+        )
+
+    def mirrored(self) -> Rect:
+        """With left and right swapped."""
+        return Rect(-self.right, self.top, -self.left, self.bottom)
+
+    def transposed(self) -> Rect:
+        return Rect(self.top, self.left, self.bottom, self.right)
+
+    def overlaps(self, other: Rect) -> bool:
+        beside = self.right <= other.left or other.right <= self.left
+        return not (beside or self.bottom <= other.top or other.bottom <= self.top)
+
+    def is_cut_by(self, segment: Segment) -> bool:
+        (x0, y0), (x1, y1) = segment
+        left, top, right, bottom = self
+        if (x0 <= left and x1 <= left) or (x0 >= right and x1 >= right):
+            return False
+        if (y0 <= top and y1 <= top) or (y0 >= bottom and y1 >= bottom):
+            return False
+        sides = [_side(segment, (x, y)) for x in (left, right) for y in (top, bottom)]
+        return min(sides) < 0 < max(sides)
+
+
+def cross(first: Segment, second: Segment) -> bool:
+    return (
+        _side(first, second[0]) * _side(first, second[1]) < 0
+        and _side(second, first[0]) * _side(second, first[1]) < 0
+    )
+
+
+def run_together(first: Segment, second: Segment, within: float) -> bool:
+    """Whether two level lines, or two upright ones, could be taken for one."""
+    (a, b), (c, d) = first, second
+    for along, across in ((0, 1), (1, 0)):
+        if a[across] == b[across] and c[across] == d[across]:
+            start = max(min(a[along], b[along]), min(c[along], d[along]))
+            end = min(max(a[along], b[along]), max(c[along], d[along]))
+            return abs(a[across] - c[across]) < within and start < end
+    return False
+
+
+def between(start: Point, end: Point, share: float) -> Point:
+    return start[0] + (end[0] - start[0]) * share, start[1] + (end[1] - start[1]) * share
+
+
+def clamped(number: float, low: float, high: float) -> float:
+    return min(max(number, low), high)
+
+
+def _side(segment: Segment, point: Point) -> float:
+    """Its sign tells which side of the line the point is on."""
+    (x0, y0), (x1, y1) = segment
+    return (x1 - x0) * (point[1] - y0) - (y1 - y0) * (point[0] - x0)

@@ -1,0 +1,153 @@
+"""The way that each arrow takes between boxes that have their places, and where its label goes.
+
+An arrow is straight where it can be, and otherwise keeps to a lane between the boxes.
+"""
+
+import math
+from collections.abc import Collection, Iterator, Sequence
+from itertools import pairwise, product
+
+from microgrid.pictures.geometry import (
+    Point,
+    Rect,
+    Segment,
+    Size,
+    between,
+    clamped,
+    cross,
+    run_together,
+)
+
+Route = list[Point]
+
+_CORNER = 13  # of a box, where no arrow starts or ends
+_CLEARANCE, _LANE, _LANES = 4, 6, 7
+_BESIDE = 11  # from a box to the nearest lane
+
+# What each fault costs, as the points of a detour that would be as bad.
+_BEND, _CROSSING, _MERGING, _HIDDEN = 40, 25, 600, 5000
+_MOST_TRIED = 150
+
+
+class Router:
+    def __init__(self, boxes: Collection[Rect]) -> None:
+        self._boxes = {box: box.grown(_CLEARANCE) for box in boxes}
+        self._drawn: dict[tuple[Segment, Rect], Rect] = {}  # by source; the target
+        self._labels: list[Rect] = []
+
+    def route(self, source: Rect, target: Rect) -> Route:
+        """The cheapest way, given the arrows so far."""
+        best = min(_direct(source, target), key=lambda x: self._cost(x, source, target))
+        least = self._cost(best, source, target)
+        if least >= _MERGING + _length(best) or _grazes(best, source):
+            tried = 0
+            for route in sorted(self._detours(source, target), key=_length):
+                if _length(route) >= least or tried > _MOST_TRIED:
+                    break
+                if not self._is_hidden(route, source, target):
+                    tried += 1
+                    least, best = min((least, best), (self._cost(route, source, target), route))
+        self._drawn |= {(segment, source): target for segment in pairwise(best)}
+        return best
+
+    def label(self, route: Route, size: Size) -> Rect:
+        """A free place beside the route. Call it once all the arrows have theirs."""
+
+        def faults(rect: Rect) -> int:
+            covered = sum(map(rect.overlaps, [*self._boxes, *self._labels]))
+            inner = rect.grown(-2)
+            return 4 * covered + sum(inner.is_cut_by(segment) for segment, _ in self._drawn)
+
+        self._labels.append(min(_beside(route, size), key=faults))
+        return self._labels[-1]
+
+    def _is_hidden(self, route: Route, source: Rect, target: Rect) -> bool:
+        segments = list(pairwise(route))
+        for box, wider in self._boxes.items():
+            obstacle = box.grown(-1) if box in (source, target) else wider
+            if any(map(obstacle.is_cut_by, segments)):
+                return True
+        return False
+
+    def _cost(self, route: Route, source: Rect, target: Rect) -> float:
+        cost = _length(route) + _HIDDEN * self._is_hidden(route, source, target)
+        cost += _MERGING * _grazes(route, source)
+        for segment, ((other, start), end) in product(pairwise(route), self._drawn.items()):
+            # Arrows may branch from one source, and join just before one target.
+            if start == source or (end == target and segment[1] == other[1] == route[-1]):
+                continue
+            cost += _CROSSING * cross(segment, other)
+            cost += _MERGING * run_together(segment, other, _LANE - 1)
+        return cost
+
+    def _detours(self, source: Rect, target: Rect) -> Iterator[Route]:
+        yield from _by_level_lanes(source, target, self._boxes)
+        turned = [box.transposed() for box in self._boxes]
+        for route in _by_level_lanes(source.transposed(), target.transposed(), turned):
+            yield [(x, y) for y, x in route]
+
+
+def _direct(source: Rect, target: Rect) -> Iterator[Route]:
+    """From side to facing side."""
+    yield from _across(source, target)
+    for route in _across(source.transposed(), target.transposed()):
+        yield [(x, y) for y, x in route]
+
+
+def _across(source: Rect, target: Rect) -> Iterator[Route]:
+    start = clamped(target.y, source.top + _CORNER, source.bottom - _CORNER)
+    end = clamped((start + target.y) / 2, target.top + _CORNER, target.bottom - _CORNER)
+    if source.right < target.left:
+        yield [(source.right, start), (target.left, end)]
+    elif target.right < source.left:
+        yield [(source.left, start), (target.right, end)]
+
+
+def _grazes(route: Route, source: Rect) -> bool:
+    """Whether a straight arrow runs more along the sides that it joins than between them."""
+    (x0, y0), (x1, y1), *_ = route
+    forward, sideways = abs(x1 - x0), abs(y1 - y0)
+    if y0 in (source.top, source.bottom):
+        forward, sideways = sideways, forward
+    return sideways > 4 * forward
+
+
+def _by_level_lanes(source: Rect, target: Rect, boxes: Collection[Rect]) -> Iterator[Route]:
+    """Routes whose long stretch is level. They reach it straight from a box, or from beside it."""
+    way = math.copysign(1, target.x - source.x)
+    offsets = [_BESIDE + _LANE * lane for lane in range(_LANES)]
+    lanes = {y for box in boxes for d in offsets for y in (box.top - d, box.bottom + d)}
+    lanes = {round(y / _LANE) * _LANE for y in lanes} | {source.y, target.y}
+    for y in sorted(lanes):
+        for out, back in product(_ramps(source, y, way), _ramps(target, y, -way)):
+            if len(out) + len(back) > 2:
+                yield out + back[::-1]
+
+
+def _ramps(box: Rect, y: float, way: float) -> Iterator[Route]:
+    """From a box to the level `y`, for an arrow that goes on to the right (1) or the left (−1)."""
+    side = box.right if way > 0 else box.left
+    if box.top + _CORNER <= y <= box.bottom - _CORNER:
+        yield [(side, y)]
+    elif not box.top - _BESIDE < y < box.bottom + _BESIDE:
+        x, near = box.x + way * box.size[0] / 4, box.top if y < box.y else box.bottom
+        yield [(x, near), (x, y)]
+        level = near + math.copysign(_CORNER, box.y - near)
+        for x in (side + way * _BESIDE, side + way * (_BESIDE + _LANE)):
+            yield [(side, level), (x, level), (x, y)]
+
+
+def _length(route: Sequence[Point]) -> float:
+    return sum(math.dist(*segment) for segment in pairwise(route)) + _BEND * (len(route) - 2)
+
+
+def _beside(route: Route, size: Size) -> Iterator[Rect]:
+    """Places for a label, the best first."""
+    segments = sorted(pairwise(route), key=lambda segment: -math.dist(*segment))
+    for (start, end), share in product(segments, (0.45, 0.6, 0.3, 0.75, 0.15, 0.9)):
+        (x, y), length = between(start, end, share), math.dist(start, end) or 1
+        across, down = (end[1] - start[1]) / length, (start[0] - end[0]) / length
+        reach = (abs(across) * size[0] + abs(down) * size[1]) / 2 + 1
+        first = -1 if down > 0 or (down == 0 and across < 0) else 1  # above, or to the right
+        for side in (first, -first):
+            yield Rect.at(x + side * across * reach, y + side * down * reach, size)

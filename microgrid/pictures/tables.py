@@ -1,0 +1,139 @@
+"""A box's numbers in one frame: a list of them, or rows, grids and heat maps."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from microgrid.pictures import cells
+from microgrid.pictures.dot import COLOURS, MUTED, RULE, Frame, Style, face_of, one_line
+from microgrid.pictures.labels import (
+    Cell,
+    box_cell,
+    empty_cell,
+    patch_cell,
+    rule_cell,
+    table_cell,
+    text_cell,
+)
+from microgrid.scene.scene import Box, Edge, Number
+from microgrid.symbolic.text import NOT_YET
+
+_BLANK = (44, 16)  # points across and up, for a pupil to write in
+_MAP = (56, 40)  # about the most points across and up
+_PATCH = (2, 11)  # the least and the most points along a side
+_COLUMN_GAP = 8
+_MOST_SHARE_ROWS = 16
+_MAP_ROWS = 3  # of text, that a matrix's heat map is as tall as
+_LONGEST_CAPTION = 24
+_SUM = "sum"
+
+Row = list[Cell]
+
+
+class Tables:
+    def __init__(self, style: Style, frame: Frame) -> None:
+        self.style, self.frame = style, frame
+
+    def shown(self, numbers: Iterable[Number]) -> list[Number]:
+        return [n for n in numbers if self.style.grads or n.kind in ("parameter", "value")]
+
+    def texts(self, number: Number, padding: int = 1, margin: int = 0) -> Row:
+        """A cell for each of a number's texts."""
+        texts = cells.cell_texts(number, self.style.digits)
+        return [self._text(number, name, text, padding, margin) for name, text in texts.items()]
+
+    def table(self, numbers: Sequence[Number]) -> Cell:
+        """One beneath another. Those with as many entries across share their columns."""
+        grids = [number for number in numbers if not cells.is_heat_map(number)]
+        across = max((cells.rows_and_columns(number)[1] for number in grids), default=1)
+        captioned = any(number.caption for number in grids)
+        rows: list[Row] = []
+        for before, number in zip([None, *numbers], numbers):
+            if cells.is_heat_map(number):
+                rows += self._heat_map(number, across + captioned)
+                continue
+            starts_tensor = number.kind == "value" and before is not None and before.kind == "grad"
+            is_matrix = cells.rows_and_columns(number)[0] > 1
+            if before is not None and (is_matrix or starts_tensor or number.caption == _SUM):
+                rows.append([rule_cell(RULE, across + captioned)])
+            caption = one_line(number.caption, _LONGEST_CAPTION)
+            for row in self._grid(number, across):
+                if captioned and caption:
+                    row.insert(0, text_cell(f"{number.id}-caption", f"{caption} ", MUTED))
+                    caption = ""
+                elif captioned:
+                    row.insert(0, empty_cell(0, 0))
+                rows.append(row)
+        return table_cell(rows)
+
+    def _grid(self, number: Number, across: int) -> Iterator[Row]:
+        columns = cells.rows_and_columns(number)[1]
+        texts = self.texts(number, margin=_COLUMN_GAP if columns > 1 else 0)
+        matrix = int(np.prod((number.shape or ())[-2:]))
+        for start in range(0, len(texts), columns):
+            if start and start % matrix == 0:
+                yield [empty_cell(0, 6)]
+            row = texts[start : start + columns]
+            yield row if columns == across else [table_cell([row], span=across)]
+
+    def _heat_map(self, number: Number, span: int) -> Iterator[Row]:
+        if number.caption:
+            caption = one_line(number.caption, _LONGEST_CAPTION)
+            shape = f" ({shape_text(number)})" if number.kind == "value" else ""
+            yield [text_cell(f"{number.id}-caption", caption + shape, MUTED, span=span)]
+        fills = cells.cell_fills(number)
+        if number.id in self.frame.pending or self._is_blank(number):
+            fills = dict.fromkeys(fills, cells.NO_FILL)
+        down, across = cells.patches(number)
+        width, height = (int(np.clip(room // n, *_PATCH)) for room, n in zip(_MAP, (across, down)))
+        patches = [patch_cell(x, width, height, self.frame.fills.get(x, fills[x])) for x in fills]
+        grid = [patches[start : start + across] for start in range(0, len(patches), across)]
+        picture = table_cell(grid, outline=RULE)
+        row = [picture, empty_cell(4, picture.height + 3), *self.texts(number)]
+        yield [table_cell([row], span=span, side="left")]
+
+    def _is_blank(self, number: Number) -> bool:
+        return self.style.grads == "blank" and number.kind in ("grad", "local")
+
+    def _text(self, number: Number, name: str, text: str, padding: int, margin: int) -> Cell:
+        colour = COLOURS[number.kind]
+        if not text:
+            return text_cell(name, "", colour, padding=padding, margin=margin)
+        if self._is_blank(number):
+            return box_cell(*_BLANK, outline=colour, fill="white")
+        is_rewritten = name != number.id and name in self.frame.texts
+        if name in self.frame.pending or (number.id in self.frame.pending and not is_rewritten):
+            return text_cell(name, NOT_YET, MUTED, padding=padding, margin=margin)
+        text = self.frame.texts.get(name) or text
+        return text_cell(name, text, colour, face_of(number.kind), padding=padding, margin=margin)
+
+
+def shape_text(number: Number) -> str:
+    return " × ".join(map(str, number.shape or ()))
+
+
+def with_shares(box: Box, numbers: Sequence[Number], uses: Sequence[Edge]) -> list[Number]:
+    """An input's numbers, with each use's share above the gradient that is their sum."""
+    if len(box.tensors) != 1 or not numbers or numbers[-1].kind != "grad":
+        return list(numbers)
+    (tensor,), (*others, total) = box.tensors, numbers
+    shares = {edge.id: edge.shares[tensor].ravel() for edge in uses if tensor in edge.shares}
+    captions = {edge.id: f"via {edge.target.name}" for edge in uses}
+    with np.errstate(all="ignore"):
+        rest = np.array(total.entries) - sum(shares.values())
+        noise = 1e-9 * sum(map(np.abs, shares.values()))
+    if np.any(np.abs(rest) > noise):  # the scene is the inside of one use
+        shares["rest"], captions["rest"] = rest, "elsewhere"
+    if len(shares) < 2:
+        return list(numbers)
+    rows = cells.rows_and_columns(total)[0]
+    if cells.is_heat_map(total):
+        rows = _MOST_SHARE_ROWS if "rest" in shares else _MAP_ROWS
+    if rows * len(shares) > _MOST_SHARE_ROWS:
+        return [*others, replace(total, caption="all uses")]
+    parts = [
+        replace(total, key=f"share-{name}", entries=share.tolist(), caption=captions[name])
+        for name, share in shares.items()
+    ]
+    return [*others, *parts, replace(total, caption=_SUM)]
