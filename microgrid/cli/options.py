@@ -103,9 +103,7 @@ def _parser() -> argparse.ArgumentParser:
         sub.add_argument("--start", type=int, choices=(0, 1), default=0, help=summary)
     for sub in (draw, steps):
         ways = ("LR", "RL", "TB", "BT")
-        sub.add_argument(
-            "--direction", type=str.upper, choices=ways, default="LR", help="LR is left to right"
-        )
+        sub.add_argument("--direction", type=str.upper, choices=ways, help="LR is left to right")
     draw.add_argument(
         "--grads", choices=("yes", "no", "blank"), default="yes", help="blank makes a worksheet"
     )

@@ -163,7 +163,7 @@ def steps(
     open: Open = (),
     names: Mapping[str, Any] | None = None,
     start: int = 0,
-    direction: str = "LR",
+    direction: str | None = None,
     digits: int = 3,
 ) -> Steps:
     """Walk through the graph that made `root`, forward and back. No `.grad` or `.data` changes.

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import accumulate, pairwise
+from itertools import accumulate, pairwise, product
 
 from microgrid.pictures.geometry import Rect, Size
 from microgrid.pictures.plan import Arrow, Group, Plan
@@ -12,6 +13,7 @@ from microgrid.scene.scene import Box
 
 # In points. Text of 16 px keeps 14 on a screen of 1,920 × 1,080, and 11 in a cell of 848.
 _SCREEN, _CELL = (1620, 900), 905
+_TRAY = (480, 860)  # the longest that a tray in a column grows: down, and across
 _ROW_LENGTHS = range(500, 1700, 50)
 
 _STACK_GAP, _ARROW, _ROW_GAP, _TRAY_GAP = 14, 28, 44, 8
@@ -25,18 +27,18 @@ class Arrangement:
 
 
 def arrange(
-    plan: Plan,
+    plans: Sequence[Plan],
     sizes: Mapping[Box, Size],
     labels: Mapping[Arrow, Size],
     footer: Size,
     direction: str | None,
 ) -> Arrangement:
-    """`labels` has the size of what stands on each arrow."""
+    """The earlier `plans` are preferred. `labels` has the size of what stands on each arrow."""
     if direction:
-        page = _Page(plan, sizes, labels, is_down=direction in ("TB", "BT"))
+        page = _Page(plans[0], sizes, labels, is_down=direction in ("TB", "BT"))
         return page.arrangement(page.winding([page.places]), is_reversed=direction in ("RL", "BT"))
     choices = []
-    for is_down in (False, True):
+    for is_down, (rank, plan) in product((False, True), enumerate(plans)):
         page = _Page(plan, sizes, labels, is_down)
         for rows in page.wrappings():
             found = page.arrangement(page.winding(rows))
@@ -44,7 +46,7 @@ def arrange(
             overflow = max(1, width / _SCREEN[0], (height + footer[1]) / _SCREEN[1])
             spans = plan.overhead.values()
             splits_loop = any(row[0] in span[1:] for row in rows for span in spans)
-            bends = len(rows) + 1.5 * is_down
+            bends = len(rows) + 1.5 * is_down + rank / 2
             shrinking = max(1, width / _CELL) * (1 + bends / 10)
             choices.append(((overflow, splits_loop, width > _CELL, shrinking, width), found))
     return min(choices, key=lambda choice: choice[0])[1]
@@ -90,7 +92,10 @@ class _Page:
             if placed:
                 end, start = (self.plan.columns[i].stack[0] for i in (rows[turn - 1][-1], row[0]))
                 x = placed[end].x - rects[start].x
-                y = _bounds(placed).bottom - _bounds(rects).top
+                pairs = product(placed.values(), (rect.moved(x, 0) for rect in rects.values()))
+                y = max(
+                    upper.bottom - lower.top for upper, lower in pairs if _is_over(upper, lower)
+                )
                 y += max(_ROW_GAP, self._room(self.plan.columns[row[0] - 1].stack, 1))
             placed |= {group: rect.moved(x, y) for group, rect in rects.items()}
         return placed
@@ -117,7 +122,7 @@ class _Page:
             rects |= {group: rect.moved(middles[i], 0) for group, rect in column.items()}
         spans = {group: span for group, span in self.plan.overhead.items() if span[0] in row}
         reaches = {g: (middles[s[0]], middles[min(s[-1], row[-1])]) for g, s in spans.items()}
-        top, right = _bounds(rects).top, -float("inf")
+        top, right = _bounds(rects).top, -math.inf
         for group in sorted(reaches, key=lambda group: sum(reaches[group])):
             (start, end), (width, height) = reaches[group], self._size(group)
             x = max((start + end) / 2, right + _STACK_GAP + width / 2)
@@ -147,9 +152,7 @@ class _Page:
         if place == self.places[0]:
             return 0
         near = [
-            size[0]
-            for (g, box), size in self.labels.items()
-            if g in stacks[0] and (box,) in stacks[1]
+            size[0] for (g, box), size in self.labels.items() if g in stacks[0] and box in stacks[1]
         ]
         spread = max(sum(self._size(group)[1] for group in stack[1:]) for stack in stacks)
         return max(_ARROW, max(near, default=0) + _ARROW / 2) + _FAN * spread
@@ -165,16 +168,36 @@ class _Page:
 
     def _on_tray(self, group: Group) -> dict[Box, Rect]:
         """Around the tray's centre, and side by side as their uses are."""
-        axis = 0 if group in self.plan.overhead else 1
-        centres = _in_line([self.sizes[box][axis] for box in group], _TRAY_GAP)
-        points = [(0.0, at) if axis else (at, 0.0) for at in centres]
-        return {box: Rect.at(*point, self.sizes[box]) for box, point in zip(group, points)}
+        if group in self.plan.overhead:
+            return _packed({box: self.sizes[box] for box in group}, _SCREEN[self.is_down])
+        turned = {box: (self.sizes[box][1], self.sizes[box][0]) for box in group}
+        return {
+            box: rect.transposed() for box, rect in _packed(turned, _TRAY[self.is_down]).items()
+        }
+
+
+def _packed(sizes: Mapping[Box, Size], longest: float) -> dict[Box, Rect]:
+    """In order, in as few rows as will do, around (0, 0)."""
+    boxes = list(sizes)
+    count = math.ceil(sum(width + _TRAY_GAP for width, _ in sizes.values()) / longest)
+    each = math.ceil(len(boxes) / count)
+    rows = [boxes[start : start + each] for start in range(0, len(boxes), each)]
+    heights = [max(sizes[box][1] for box in row) for row in rows]
+    return {
+        box: Rect.at(x, y, sizes[box])
+        for row, y in zip(rows, _in_line(heights, _TRAY_GAP))
+        for box, x in zip(row, _in_line([sizes[box][0] for box in row], _TRAY_GAP))
+    }
 
 
 def _in_line(lengths: Sequence[float], gap: float) -> list[float]:
     """The centres of things that stand in a line around 0."""
     ends = [0, *accumulate(length + gap for length in lengths)]
     return [(start + end - ends[-1]) / 2 for start, end in pairwise(ends)]
+
+
+def _is_over(upper: Rect, lower: Rect) -> bool:
+    return upper.left < lower.right + _ROW_GAP and lower.left < upper.right + _ROW_GAP
 
 
 def _bounds(rects: Mapping[Group, Rect]) -> Rect:

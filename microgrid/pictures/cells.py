@@ -13,13 +13,13 @@ from microgrid.symbolic.text import format_entries, format_number, is_typed, sig
 
 NO_FILL = "#eceef1"  # of a patch whose number is unknown, or yet to come
 
-_MOST_ACROSS, _MOST_DOWN, _MOST_CELLS = 6, 8, 30  # of a grid
+_MOST_ACROSS, _MOST_DOWN, _MOST_CELLS = 6, 6, 25  # of a grid
 _MOST_PATCHES = (16, 32)  # down and across
 _MOST_TENSORS = 3  # in one box
 
 # Below and above zero, which is white. Gradients have hues of their own, as their digits do.
 _VALUE_HUES, _GRAD_HUES = (0x3B4250, 0x0B6FD6), (0x00796B, 0xD95F02)
-_NOT_FINITE = "#ff00aa"
+_NOT_A_NUMBER = "#ff00aa"
 
 
 def cell_texts(number: Number, digits: int = 3) -> dict[str, str]:
@@ -47,16 +47,17 @@ def cell_fills(number: Number) -> dict[str, str]:
     if not is_heat_map(number):
         return {}
     entries = np.array(number.entries, dtype=float)
-    entries[np.isnan(entries)] = math.inf
+    finite = entries[np.isfinite(entries)]
+    scale = float(np.abs(finite).max(initial=0)) or 1.0
+    entries = np.nan_to_num(np.clip(entries, -scale, scale) / scale, nan=math.inf)
     entries[list(number.unknown)] = math.nan
     table = entries.reshape(rows_and_columns(number))
     for axis, count in enumerate(patches(number)):
         starts = np.arange(count) * table.shape[axis] // count
         low, high = np.fmin.reduceat(table, starts, axis), np.fmax.reduceat(table, starts, axis)
         table = np.where(high >= -low, high, low)
-    scale = float(np.abs(table[np.isfinite(table)]).max(initial=0)) or 1.0
     hues = _GRAD_HUES if number.kind == "grad" else _VALUE_HUES
-    shades = (_shade(x / scale, hues) for x in table.ravel().tolist())
+    shades = (_shade(x, hues) for x in table.ravel().tolist())
     return {f"{number.id}-patch{i}": shade for i, shade in enumerate(shades)}
 
 
@@ -100,7 +101,7 @@ def _range(entries: list[float], digits: int) -> str:
 
 def _shade(share: float, hues: tuple[int, int]) -> str:
     if not math.isfinite(share):
-        return NO_FILL if math.isnan(share) else _NOT_FINITE
+        return NO_FILL if math.isnan(share) else _NOT_A_NUMBER
     strength = abs(share) ** 0.7  # or one large entry would bleach all the others
     channels = hues[share > 0].to_bytes(3)
     return "#" + bytes(round(255 - (255 - full) * strength) for full in channels).hex()

@@ -102,10 +102,11 @@ def table_cell(
     width, height = size_of(rows, spacing)
     look = ""
     if outline:
-        width, height, look = width + 2, height + 2, f' border="1" color="{outline}"'
+        width, height, look = width + 2, height + 2, f' cellborder="0" color="{outline}"'
     if outline or side:
         look += f' fixedsize="true" width="{width}" height="{height}" align="{side or "center"}"'
-    return Cell(f'<td colspan="{span}"{look}>{_table(rows, spacing)}</td>', width, height, span)
+    table = _table(rows, spacing, border=1 if outline else 0, look=look)
+    return Cell(f'<td colspan="{span}">{table}</td>', width, height, span)
 
 
 def label(rows: Rows) -> str:
@@ -126,9 +127,9 @@ def size_of(rows: Rows, spacing: int = 0) -> tuple[int, int]:
     return max(columns.total(), widest) + spacing * (len(columns) + 1), height
 
 
-def _table(rows: Rows, spacing: int) -> str:
+def _table(rows: Rows, spacing: int, border: int = 0, look: str = "") -> str:
     body = "".join(f"<tr>{''.join(cell.markup for cell in row)}</tr>" for row in rows)
-    return f'<table border="0" cellspacing="{spacing}" cellpadding="0">{body}</table>'
+    return f'<table border="{border}" cellspacing="{spacing}" cellpadding="0"{look}>{body}</table>'
 
 
 @cache

@@ -28,8 +28,8 @@ from microgrid.pictures.dot import (
     wrap,
 )
 from microgrid.pictures.labels import Cell, Rows, empty_cell, label, table_cell, text_cell
-from microgrid.pictures.plan import Arrow, Plan, is_planned
-from microgrid.pictures.tables import Row, Tables, shape_text, with_shares
+from microgrid.pictures.plan import Plan, is_planned
+from microgrid.pictures.tables import Row, Tables, hides_shape, shape_text, with_shares
 from microgrid.scene.extent import far_edges
 from microgrid.scene.scene import SATURATED, Box, Edge, Number, Parameter, Scene
 from microgrid.symbolic.text import typeset
@@ -44,7 +44,9 @@ _MEANINGS = {
 _HEAT_MAPS = (
     "A heat map stands beside its range. Blue and orange are above 0, grey and green below."
 )
-_CODE_LINE, _CODE_LINES = 28, 2  # characters, and lines
+_RULES = "rule for the gradient that goes back"
+_CODE_LINE, _CODE_LINES = 32, 2  # characters, and lines
+_FORMULA_LINE = 36
 _MOST_RULES = 3  # on one arrow
 
 
@@ -86,24 +88,14 @@ class Painter:
         return {"label": label([row])} if row else {}
 
     @cached_property
-    def arrows(self) -> dict[Arrow, list[Edge]]:
-        """The edges that are drawn as one: in a plan, all from one tray or box to one use."""
-        groups = self.plan.groups if self.plan else []
-        group_of = {box: group for group in groups for box in group}
-        arrows = defaultdict[Arrow, list[Edge]](list)
-        for edge in self.scene.edges if self.plan else ():
-            arrows[group_of[edge.source], edge.target].append(edge)
-        return arrows
-
-    @cached_property
     def edge_rows(self) -> dict[Edge, Row]:
         """What stands on each edge. One from a tray says which of the tray's boxes it is from."""
         rows = {edge: row for edge in self.scene.edges if (row := self._edge_row(edge))}
-        for (tray, _), edges in self.arrows.items():
-            for edge in edges if len(tray) > 1 else ():
-                if len(tray) > _MOST_RULES and not edge.numbers:
+        for (source, target), edges in self.plan.arrows.items() if self.plan else ():
+            for edge in edges:
+                if (len(source) > _MOST_RULES or len(target) > 1) and not edge.numbers:
                     rows.pop(edge, None)
-                elif edge in rows:
+                elif len(source) > 1 and edge in rows:
                     name = one_line(edge.source.name, _CODE_LINE)
                     rows[edge].insert(0, text_cell(f"{edge.id}-from", f"{name}:", MUTED, padding=2))
         return rows
@@ -112,9 +104,8 @@ class Painter:
         row = [
             x for number in self.tables.shown(edge.numbers) for x in self.tables.texts(number, 2)
         ]
-        rule = getattr(edge, "rule", "")
-        if rule and self.shows_gradients and not row:
-            row = [text_cell(f"{edge.id}-rule", one_line(rule), COLOURS["local"], padding=2)]
+        if edge.rule and self.shows_gradients and not row:
+            row = [text_cell(f"{edge.id}-rule", one_line(edge.rule), COLOURS["local"], padding=2)]
         return row
 
     def tray(self) -> Attributes:
@@ -141,7 +132,7 @@ class Painter:
         """The legend, the notes and the caption."""
         lines = [empty_cell(self.frame.width, 6)]
         if legend := self._legend():
-            lines.append(table_cell([legend], spacing=1))
+            lines.append(table_cell([legend], spacing=1, side="center"))
         notes = [line for note in self._notes() for line in wrap(note)]
         lines += [text_cell(f"note{i}", line, MUTED) for i, line in enumerate(notes)]
         captions = caption_lines(self.frame.caption)
@@ -150,10 +141,12 @@ class Painter:
 
     def _legend(self) -> list[Cell]:
         kinds = {number.kind for number in self.tables.shown(self.scene.numbers)}
+        meanings = {kind: text for kind, text in self.scene.legend.items() if kind in kinds}
+        if any(edge.rule and not edge.numbers for edge in self.edge_rows):
+            meanings["local"] = ", ".join(filter(None, [meanings.get("local"), _RULES]))
         return [
             text_cell(f"legend-{kind}", f"  {meaning}  ", COLOURS[kind], face_of(kind))
-            for kind, meaning in self.scene.legend.items()
-            if kind in kinds
+            for kind, meaning in meanings.items()
         ]
 
     def _notes(self) -> list[str]:
@@ -162,6 +155,10 @@ class Painter:
             notes.append(_HEAT_MAPS)
         if not self.shows_gradients:
             return notes
+        if self.scene.trail or any(
+            len(self._uses[x]) > 1 for x in self.scene.boxes if _is_large_input(x)
+        ):
+            notes.append("An input's gradient is the sum over all its uses.")
         shown = {flag for box in self.scene.boxes for flag in (box.flag, *box.unit_flags)}
         flags = [f"{flag}: {meaning}" for flag, meaning in _MEANINGS.items() if flag in shown]
         return [*notes, "; ".join(flags)]
@@ -210,14 +207,17 @@ class Painter:
         if assigns and not box.spelt_out and box.name.startswith(typeset(variable)):
             return wrap(f"{box.name} = {code}", _CODE_LINE, _CODE_LINES), []
         is_repeat = title.replace(" ", "") == box.source.replace(" ", "")
-        return wrap(title), [] if is_repeat else wrap(box.source, _CODE_LINE, _CODE_LINES)
+        lines = wrap(title, _FORMULA_LINE) if box.kind == "block" else wrap(title)
+        if is_repeat or not box.source:
+            return lines, []
+        room = max([_CODE_LINE, *map(len, lines)])
+        return lines, [box.source if len(box.source) <= room else f"{box.source[: room - 1]}…"]
 
     def _marks(self, box: Box, numbers: Sequence[Number]) -> Row:
         """After the title: a shape that is not plain to see, and the sign of a box that opens."""
-        marks = {}
-        if len(box.tensors) == 1 and numbers and not numbers[0].caption:
-            if cells.is_heat_map(numbers[0]) or len(numbers[0].shape or ()) > 2:
-                marks["shape"] = f"({shape_text(numbers[0])})"
+        marks, values = {}, [number for number in numbers if number.kind == "value"]
+        if len(values) == 1 and not values[0].caption and hides_shape(values[0]):
+            marks["shape"] = f"({shape_text(values[0])})"
         if box.inside:
             marks["opens"] = "⊞"
         return [text_cell(f"{box.id}-{key}", f"\u00a0{x}", MUTED) for key, x in marks.items()]
@@ -250,6 +250,11 @@ class Painter:
             return f"{name} = {box.operation}(z)" if box.operation != "linear" else f"{name} = z"
         separator = " = " if box.spelt_out else ": "
         return separator.join(part for part in (name, box.operation) if part)
+
+
+def _is_large_input(box: Box) -> bool:
+    """Whether it may have no room to show each use's share."""
+    return box.kind == "input" and any(map(cells.is_heat_map, box.numbers))
 
 
 def _is_alarm(flag: str) -> bool:

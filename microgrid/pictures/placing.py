@@ -15,20 +15,23 @@ _ARROWHEAD, _BEND_RADIUS = 7.5, 9
 
 def place(painter: Painter, plan: Plan) -> tuple[dict[str, Attributes], list[float]]:
     """By id, with the trays as "tray0", …; and the left, bottom, right and top of all."""
-    scene, arrows, rows = painter.scene, painter.arrows, painter.edge_rows
+    scene, arrows, rows = painter.scene, plan.arrows, painter.edge_rows
     labels = {arrow: [x for x in edges if x in rows] for arrow, edges in arrows.items()}
     label_sizes = {
         arrow: size_of([rows[x] for x in edges]) for arrow, edges in labels.items() if edges
     }
     sizes = {box: _padded(size_of(painter.rows(box))) for box in scene.boxes}
     footer = size_of(painter.footer())
-    found = arrange(plan, sizes, label_sizes, footer, painter.style.direction)
+    found = arrange(
+        [plan, Plan(scene, narrow=True)], sizes, label_sizes, footer, painter.style.direction
+    )
 
     trays = [rect for group, rect in found.groups.items() if len(group) > 1]
     positions = {box.id: _node(rect) for box, rect in found.boxes.items()}
     positions |= {f"tray{i}": _node(rect) for i, rect in enumerate(trays)}
-    router, taken = Router(found.groups.values()), list(found.groups.values())
-    ends = {(group, box): (found.groups[group], found.boxes[box]) for group, box in arrows}
+    taken = [found.groups[group] for group in plan.groups]
+    ends = {arrow: (found.groups[arrow[0]], found.groups[arrow[1]]) for arrow in arrows}
+    router = Router(taken, plain={ends[arrow] for arrow in arrows if arrow not in label_sizes})
     by_length = sorted(arrows, key=lambda x: math.dist(*((end.x, end.y) for end in ends[x])))
     routes = {arrow: router.route(*ends[arrow]) for arrow in by_length}
     for arrow, route in routes.items():

@@ -2,7 +2,7 @@
 
 The steps run along one axis, in columns. An input stands next to its use, and a shared weight
 above the row of its uses. Inputs that all go to the same uses lie on one tray, with one arrow to
-each use.
+each use, and so do steps that work side by side on the same inputs.
 """
 
 from __future__ import annotations
@@ -11,12 +11,14 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from microgrid.scene.scene import Box, Scene
+from microgrid.scene.scene import Box, Edge, Scene
 
 MOST_BOXES = 40  # Graphviz lays out a larger scene
+_TANGLE = 8  # edges, from which steps go on a tray
+_MOST_LOOSE = 4  # inputs of one step, before they go on a tray
 
 Group = tuple[Box, ...]  # one box, or those on a tray
-Arrow = tuple[Group, Box]  # from a group to one of its uses
+Arrow = tuple[Group, Group]  # it stands for every edge from the first to the second
 
 
 @dataclass
@@ -36,22 +38,27 @@ def is_planned(scene: Scene) -> bool:
 
 
 class Plan:
-    def __init__(self, scene: Scene) -> None:
-        self.users: dict[Box, dict[Box, None]] = {box: {} for box in scene.boxes}
+    """A `narrow` plan has the first step's inputs above and below it, and not before it."""
+
+    def __init__(self, scene: Scene, narrow: bool = False) -> None:
+        group_of = {box: group for group in _groups(scene) for box in group}
+        self.groups = list(dict.fromkeys(group_of[box] for box in scene.boxes))
+        self.arrows = defaultdict[Arrow, list[Edge]](list)
+        self.users: dict[Group, dict[Group, None]] = {group: {} for group in self.groups}
         for edge in scene.edges:
-            self.users[edge.source][edge.target] = None
-        fed = {edge.target for edge in scene.edges}
-        steps = [box for box in scene.boxes if box in fed or not self.users[box]]
-        self.place: dict[Box, int] = {}  # each step's column; the first is kept for inputs
+            source, target = group_of[edge.source], group_of[edge.target]
+            self.arrows[source, target].append(edge)
+            self.users[source][target] = None
+        fed = {target for _, target in self.arrows}
+        steps = [group for group in self.groups if group in fed or not self.users[group]]
+        self.place: dict[Group, int] = {}  # each step's column; the first is kept for inputs
         self.columns = self._columns(steps)
         self.overhead: dict[Group, range] = {}  # shared weights, with the columns of their uses
-        self.groups = self._grouped([box for box in scene.boxes if box not in self.place])
-        self._add_inputs(self.groups)
-        self.groups += [(step,) for step in steps]
+        self._add_inputs([group for group in self.groups if group not in self.place], narrow)
 
-    def _columns(self, steps: Sequence[Box]) -> list[Column]:
+    def _columns(self, steps: Sequence[Group]) -> list[Column]:
         """The longest paths keep to the axis, and side branches hang beneath."""
-        place, to_go = self.place, dict[Box, int]()
+        place, to_go = self.place, dict[Group, int]()
         place |= dict.fromkeys(steps, 1)
         for step in steps:
             for user in self.users[step]:
@@ -65,20 +72,13 @@ class Plan:
             if place[step] == 1:  # it waits for nothing, so it can stand by its use
                 place[step] = min((place[user] for user in self.users[step]), default=2) - 1
             column = columns[place[step]]
-            (column.middle if is_on_axis else column.lower).append((step,))
+            (column.middle if is_on_axis else column.lower).append(step)
         return columns
 
-    def _grouped(self, inputs: Sequence[Box]) -> list[Group]:
-        groups = defaultdict[object, list[Box]](list)
-        for box in inputs:
-            users = self.users[box]
-            groups[frozenset(users) if len(users) > 1 else box].append(box)
-        return list(map(tuple, groups.values()))
-
-    def _add_inputs(self, groups: Sequence[Group]) -> None:
-        first, singles = self.columns[0].middle, dict[Group, Box]()
+    def _add_inputs(self, groups: Sequence[Group], narrow: bool) -> None:
+        first, singles = self.columns[0].middle, dict[Group, Group]()
         for group in groups:
-            users = list(self.users[group[0]])
+            users = list(self.users[group])
             start, *_, end = sorted([self.place[user] for user in users] * 2)
             if len(users) == 1:
                 singles[group] = users[0]
@@ -87,22 +87,22 @@ class Plan:
             else:
                 self._put_before(start, group)
         opening = [group for group, user in singles.items() if self.place[user] == 1]
-        if self.overhead and not first:  # a loop starts from its state, as h₁ does from h₀
-            opening = [group for group in opening if group[0].name[0] == singles[group].name[0]]
-        elif first:
+        if first or narrow:
             opening = []
+        elif self.overhead:  # a loop starts from its state, as h₁ does from h₀
+            opening = [x for x in opening if x[0].name[0] == singles[x][0].name[0]]
         first += opening
         for group, user in singles.items():
             if group not in opening:
                 self._put_beside(user, group)
 
-    def _put_beside(self, user: Box, group: Group) -> None:
+    def _put_beside(self, user: Group, group: Group) -> None:
         place = self.place[user]
         column, shelves = self.columns[place], []
         is_covered = any(place in span for span in self.overhead.values())
-        if column.stack[0] == (user,) and not is_covered:
+        if column.stack[0] == user and not is_covered:
             shelves.append(column.above)
-        if column.stack[-1] == (user,):
+        if column.stack[-1] == user:
             shelves.append(column.below)
         if shelves:
             min(shelves, key=len).append(group)
@@ -114,7 +114,28 @@ class Plan:
         (column.middle if place == 1 else column.lower).append(group)
 
 
-def _are_alike(uses: Sequence[Box]) -> bool:
+def _groups(scene: Scene) -> list[Group]:
+    """Boxes with the same sources and the same users, where their edges would be a tangle."""
+    sources, users = defaultdict[Box, set[Box]](set), defaultdict[Box, set[Box]](set)
+    for edge in scene.edges:
+        sources[edge.target].add(edge.source)
+        users[edge.source].add(edge.target)
+    numbered = {box for edge in scene.edges if edge.numbers for box in (edge.source, edge.target)}
+    alike = defaultdict[tuple[frozenset[Box], frozenset[Box]], list[Box]](list)
+    for box in scene.boxes:
+        alike[frozenset(sources[box]), frozenset(users[box])].append(box)
+    groups: list[Group] = []
+    for (before, after), boxes in alike.items():
+        has_numbers = not numbered.isdisjoint(boxes)
+        if before:
+            is_tangle = len(before) > 1 and len(before) * len(boxes) >= _TANGLE and not has_numbers
+        else:
+            is_tangle = len(after) > 1 or (len(boxes) > _MOST_LOOSE and not has_numbers)
+        groups += [tuple(boxes)] if is_tangle else [(box,) for box in boxes]
+    return groups
+
+
+def _are_alike(uses: Sequence[Group]) -> bool:
     """Whether some of these do the same work, as the turns of a loop do."""
-    kinds = {box.source or frozenset(node.op for node in box.members) for box in uses}
+    kinds = {box.source or frozenset(node.op for node in box.members) for box, *_ in uses}
     return len(kinds) < len(uses)

@@ -5,7 +5,7 @@ An arrow is straight where it can be, and otherwise keeps to a lane between the 
 
 import math
 from collections.abc import Collection, Iterator, Sequence
-from itertools import pairwise, product
+from itertools import combinations_with_replacement, pairwise, product
 
 from microgrid.pictures.geometry import (
     Point,
@@ -26,12 +26,19 @@ _BESIDE = 11  # from a box to the nearest lane
 
 # What each fault costs, as the points of a detour that would be as bad.
 _BEND, _CROSSING, _MERGING, _HIDDEN = 40, 25, 600, 5000
-_MOST_TRIED = 150
+_SHARING = 70  # and what it is worth to use a lane that is there already
+_MOST_TRIED = 60
 
 
 class Router:
-    def __init__(self, boxes: Collection[Rect]) -> None:
+    """`boxes` are in topological order. `plain` has the ends of the arrows that have no label."""
+
+    def __init__(self, boxes: Sequence[Rect], plain: Collection[tuple[Rect, Rect]]) -> None:
         self._boxes = {box: box.grown(_CLEARANCE) for box in boxes}
+        self._plain = {
+            *plain,
+            *((late, early) for early, late in combinations_with_replacement(boxes, 2)),
+        }
         self._drawn: dict[tuple[Segment, Rect], Rect] = {}  # by source; the target
         self._labels: list[Rect] = []
 
@@ -42,7 +49,7 @@ class Router:
         if least >= _MERGING + _length(best) or _grazes(best, source):
             tried = 0
             for route in sorted(self._detours(source, target), key=_length):
-                if _length(route) >= least or tried > _MOST_TRIED:
+                if _length(route) - _SHARING >= least or tried > _MOST_TRIED:
                     break
                 if not self._is_hidden(route, source, target):
                     tried += 1
@@ -72,13 +79,20 @@ class Router:
     def _cost(self, route: Route, source: Rect, target: Rect) -> float:
         cost = _length(route) + _HIDDEN * self._is_hidden(route, source, target)
         cost += _MERGING * _grazes(route, source)
-        for segment, ((other, start), end) in product(pairwise(route), self._drawn.items()):
-            # Arrows may branch from one source, and join just before one target.
-            if start == source or (end == target and segment[1] == other[1] == route[-1]):
-                continue
-            cost += _CROSSING * cross(segment, other)
-            cost += _MERGING * run_together(segment, other, _LANE - 1)
-        return cost
+        shares_lane = False
+        for (other, start), end in self._drawn.items():
+            # Arrows may share a lane if that shows no way that is not there.
+            may_share = start == source or self._plain.issuperset(
+                product((start, source), (end, target))
+            )
+            for segment in pairwise(route):
+                if may_share:
+                    is_lane = route[0] not in segment and route[-1] not in segment
+                    shares_lane |= is_lane and run_together(segment, other, 0.1)
+                elif not (end == target and segment[1] == other[1] == route[-1]):
+                    cost += _CROSSING * cross(segment, other)
+                    cost += _MERGING * run_together(segment, other, _LANE - 1)
+        return cost - _SHARING * shares_lane
 
     def _detours(self, source: Rect, target: Rect) -> Iterator[Route]:
         yield from _by_level_lanes(source, target, self._boxes)

@@ -47,18 +47,23 @@ class Tables:
         """One beneath another. Those with as many entries across share their columns."""
         grids = [number for number in numbers if not cells.is_heat_map(number)]
         across = max((cells.rows_and_columns(number)[1] for number in grids), default=1)
-        captioned = any(number.caption for number in grids)
+        beside = [number for number in numbers if number.caption and not _is_headed(number)]
+        captioned, maps_captioned = bool(beside), any(map(cells.is_heat_map, beside))
         rows: list[Row] = []
         for before, number in zip([None, *numbers], numbers):
-            if cells.is_heat_map(number):
+            caption = one_line(number.caption, _LONGEST_CAPTION)
+            if _is_headed(number):
+                heading, caption = f"{caption} ({shape_text(number)})", ""
+                rows.append(
+                    [text_cell(f"{number.id}-caption", heading, MUTED, span=across + captioned)]
+                )
+            elif before is not None and _is_set_apart(number, before):
+                rows.append([rule_cell(RULE, across + captioned)])
+            if cells.is_heat_map(number) and not maps_captioned:
                 rows += self._heat_map(number, across + captioned)
                 continue
-            starts_tensor = number.kind == "value" and before is not None and before.kind == "grad"
-            is_matrix = cells.rows_and_columns(number)[0] > 1
-            if before is not None and (is_matrix or starts_tensor or number.caption == _SUM):
-                rows.append([rule_cell(RULE, across + captioned)])
-            caption = one_line(number.caption, _LONGEST_CAPTION)
-            for row in self._grid(number, across):
+            draw = self._heat_map if cells.is_heat_map(number) else self._grid
+            for row in draw(number, across):
                 if captioned and caption:
                     row.insert(0, text_cell(f"{number.id}-caption", f"{caption} ", MUTED))
                     caption = ""
@@ -78,10 +83,6 @@ class Tables:
             yield row if columns == across else [table_cell([row], span=across)]
 
     def _heat_map(self, number: Number, span: int) -> Iterator[Row]:
-        if number.caption:
-            caption = one_line(number.caption, _LONGEST_CAPTION)
-            shape = f" ({shape_text(number)})" if number.kind == "value" else ""
-            yield [text_cell(f"{number.id}-caption", caption + shape, MUTED, span=span)]
         fills = cells.cell_fills(number)
         if number.id in self.frame.pending or self._is_blank(number):
             fills = dict.fromkeys(fills, cells.NO_FILL)
@@ -109,6 +110,21 @@ class Tables:
         return text_cell(name, text, colour, face_of(number.kind), padding=padding, margin=margin)
 
 
+def hides_shape(number: Number) -> bool:
+    return cells.is_heat_map(number) or len(number.shape or ()) > 2
+
+
+def _is_headed(number: Number) -> bool:
+    """Whether its caption goes above it, with its shape."""
+    return bool(number.caption) and number.kind == "value" and hides_shape(number)
+
+
+def _is_set_apart(number: Number, before: Number) -> bool:
+    is_matrix = cells.rows_and_columns(number)[0] > 1 and not cells.is_heat_map(number)
+    starts_tensor = number.kind == "value" and before.kind == "grad"
+    return is_matrix or starts_tensor or number.caption == _SUM
+
+
 def shape_text(number: Number) -> str:
     return " × ".join(map(str, number.shape or ()))
 
@@ -131,7 +147,9 @@ def with_shares(box: Box, numbers: Sequence[Number], uses: Sequence[Edge]) -> li
     if cells.is_heat_map(total):
         rows = _MOST_SHARE_ROWS if "rest" in shares else _MAP_ROWS
     if rows * len(shares) > _MOST_SHARE_ROWS:
-        return [*others, replace(total, caption="all uses")]
+        return (
+            list(numbers) if cells.is_heat_map(total) else [*others, replace(total, caption=_SUM)]
+        )
     parts = [
         replace(total, key=f"share-{name}", entries=share.tolist(), caption=captions[name])
         for name, share in shares.items()

@@ -76,6 +76,6 @@ class Assembly:
         """`name` is for a plain number."""
         if not isinstance(x, Value):
             return Parameter(name, False, None, float(x), None, shared=False)
-        graph, named = self.graph, bool(self.names.labels[x])
+        graph, named = self.graph, bool(self.names.labels[x]) and not self.names.goes_by_place(x)
         shared = graph.uses[x] > 1
         return Parameter(self.names[x], named, x, graph.values[x], graph.grads[x], shared)

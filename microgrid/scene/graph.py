@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import chain
-from math import isfinite
+from math import inf, isfinite
 from typing import Any, Literal
 
 import numpy as np
@@ -107,11 +107,15 @@ class Graph:
         """The nodes at which a number that is not finite first appears."""
         values, grads = self.values, self.grads
         if not all(map(isfinite, values.values())):
-            return {
-                node: "not finite"
+            firsts = [
+                node
                 for node, inputs in self.inputs.items()
                 if not isfinite(values[node]) and all(isfinite(values[x]) for x in inputs)
-            }
+            ]
+            if all(isfinite(values[x]) for x in self.outputs):
+                firsts = [node for node in firsts if not _is_masked(self.definition(node))]
+            if firsts:
+                return dict.fromkeys(firsts, "not finite")
         if all(map(isfinite, grads.values())):
             return {}
         return {
@@ -184,3 +188,8 @@ def _inside(node: Value) -> Value | None:
 def _starts_a_sum(node: Value) -> bool:
     first = node.operands[0]
     return type(first) is float and first == 0 and node.label is None
+
+
+def _is_masked(node: Value) -> bool:
+    """Whether the user put in a plain −∞, as attention does to hide a score."""
+    return any(isinstance(x, float) and x == -inf for x in node.operands)

@@ -154,6 +154,10 @@ def _remarks(scene: Scene) -> list[str]:
         remarks.append("With several outputs there is no one gradient, so none is shown.")
     elif any(edge.weight and edge.weight.shared for edge in scene.edges):
         remarks.append("A shared parameter's gradient is the sum over all its uses.")
+        if any(number.key == "weight-share" for number in scene.numbers):
+            remarks.append(
+                "On a weight, “1 of 3” is this use's share and that sum. A bias's share is δ."
+            )
     if any(number.key == "flow" for number in scene.numbers):
         remarks.append("An edge into several numbers shows the gradient that comes back along it.")
     return remarks

@@ -43,11 +43,17 @@ class Names:
 
     def __getitem__(self, node: Value) -> str:
         if node not in self._names:
-            label = self.labels.scalars.get(node)
+            label = "" if self.goes_by_place(node) else self.labels.scalars.get(node)
             self._names[node] = (
                 self._given(node, label) if label else self.unique(self._usual(node))
             )
         return self._names[node]
+
+    def goes_by_place(self, node: Value) -> bool:
+        """Among neurons, w¹₀₂ reads better than the layers[0].neurons[0].w[2] of `record`."""
+        if self._level != "neurons" or node in self.labels.explicit:
+            return False
+        return not self.labels.scalars.get(node, "").isalnum() and bool(self._place(node))
 
     def is_real(self, node: Value) -> bool:
         """Whether the node's name is other than a made-up one."""
@@ -122,7 +128,7 @@ class Names:
         return name if unit.recorded or self._level != "ops" else ""
 
     def _usual(self, node: Value) -> str:
-        tensor = self.labels.tensors.get(node)
+        tensor = None if self.goes_by_place(node) else self.labels.tensors.get(node)
         if tensor is None and (name := self._place(node) or self._entries.get(node)):
             return name
         if tensor := tensor or self._tensor_of.get(node):

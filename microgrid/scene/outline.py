@@ -8,7 +8,7 @@ from microgrid.engine import Value
 from microgrid.scene.catalogue import Catalogue
 from microgrid.scene.cuts import Cut, closing
 from microgrid.scene.inference.inputs import input_parts, plain_operands
-from microgrid.scene.inference.runs import MOST_STEPS, shortened
+from microgrid.scene.inference.runs import MOST_STEPS, shortened, strands
 from microgrid.scene.inference.statements import Statements, among
 from microgrid.scene.labels import Labels
 from microgrid.scene.neurons import Network
@@ -46,6 +46,8 @@ class Outline:
             items = lines
         elif len(items) > _FEW_OPS and part.kind != "run":
             items = self._statements.within(items)
+        if part.kind == "array" and len(items) > MOST_STEPS:
+            items = strands(among(self.graph, items))
         return self._shortened(items, keep_ends=part.kind != "run")
 
     def _shortened(self, items: Sequence[Item], keep_ends: bool) -> list[Item]:

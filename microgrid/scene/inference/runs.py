@@ -1,7 +1,8 @@
 """Too many boxes in a row become a few runs, each of which opens in its turn."""
 
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 
 from microgrid.scene.tree import Item, Part, members_of
 
@@ -31,6 +32,24 @@ def shortened(
         lightest = min(range(len(runs) - 1), key=lambda i: weights[i] + weights[i + 1])
         runs[lightest : lightest + 2] = [_joined(runs[lightest : lightest + 2])]
     return [run[0] if len(run) == 1 else Part("run", run) for run in runs]
+
+
+def strands(inputs: Mapping[Item, Iterable[Item]]) -> list[Item]:
+    """A run for each set of items that has nothing to do with the rest, as a softmax's row has."""
+    strand_of: dict[Item, list[Item]] = {}
+    for item, sources in inputs.items():
+        strand = strand_of[item] = [item]
+        for other in (strand_of[x] for x in sources if x in strand_of):
+            if other is not strand:
+                shorter, strand = sorted((strand, other), key=len)
+                strand += shorter
+                strand_of |= dict.fromkeys(shorter, strand)
+    found = defaultdict[int, list[Item]](list)
+    for item in inputs:
+        found[id(strand_of[item])].append(item)
+    if len(found) == 1:
+        return list(inputs)
+    return [run[0] if len(run) == 1 else Part("run", run) for run in found.values()]
 
 
 def _up_to_names(items: Sequence[Item], is_named: Callable[[Item], bool]) -> list[list[Item]]:

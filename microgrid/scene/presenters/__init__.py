@@ -83,7 +83,7 @@ def _legend(assembly: Assembly) -> dict[str, str]:
         else "slope f′(z), local gradient"
     )
     return {
-        "parameter": "weight, bias",
+        "parameter": "constant" if assembly.cut.level == "blocks" else "weight, bias",
         "value": "value",
         "grad": "stored .grad" if assembly.graph.stored else gradient,
         "local": f"{slope} ∂output/∂input",

@@ -34,7 +34,8 @@ def present_neuron(assembly: Assembly, box: Box, part: Part) -> None:
         add_number(box, "value", "value", [values[unit.a]], "z = a")
     add_number(box, "delta", "grad", [grads[unit.z]], "δ")
     if bias.grad is not None and (bias.shared or assembly.graph.stored):  # otherwise it is δ
-        add_number(box, "bias-grad", "grad", [bias.grad], "∂/∂b", of_parameter=True)
+        caption = "∂/∂b" if assembly.graph.stored else "Σ ∂/∂b"
+        add_number(box, "bias-grad", "grad", [bias.grad], caption, of_parameter=True)
     for i, extra in enumerate(box.parameters):
         caption = f"∂/∂{extra.name}"
         add_number(box, f"extra{i}-grad", "grad", [extra.grad or 0.0], caption, of_parameter=True)
