@@ -7,17 +7,16 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise, product
 
-from microgrid.pictures.geometry import Rect, Size
+from microgrid.pictures.geometry import Rect, Size, clamped
 from microgrid.pictures.plan import Arrow, Group, Plan
 from microgrid.scene.scene import Box
 
 # In points. Text of 16 px keeps 14 on a screen of 1,920 × 1,080, and 11 in a cell of 848.
 _SCREEN, _CELL = (1620, 900), 905
-_TRAY = (480, 860)  # the longest that a tray in a column grows: down, and across
+_TRAY = (620, 860)  # the longest that a tray in a column grows: down, and across
 _ROW_LENGTHS = range(500, 1700, 50)
 
 _STACK_GAP, _ARROW, _ROW_GAP, _TRAY_GAP = 14, 28, 44, 8
-_FAN = 0.14  # the room that edges need to spread, for each point that they spread over
 
 
 @dataclass
@@ -44,7 +43,7 @@ def arrange(
             found = page.arrangement(page.winding(rows))
             width, height = Rect.around(found.groups.values()).size
             overflow = max(1, width / _SCREEN[0], (height + footer[1]) / _SCREEN[1])
-            spans = plan.overhead.values()
+            spans = plan.shared.values()
             splits_loop = any(row[0] in span[1:] for row in rows for span in spans)
             bends = len(rows) + 1.5 * is_down + rank / 2
             shrinking = max(1, width / _CELL) * (1 + bends / 10)
@@ -96,7 +95,7 @@ class _Page:
                 y = max(
                     upper.bottom - lower.top for upper, lower in pairs if _is_over(upper, lower)
                 )
-                y += max(_ROW_GAP, self._room(self.plan.columns[row[0] - 1].stack, 1))
+                y += max(_ROW_GAP, self._room(self.plan.columns[row[0] - 1].stack))
             placed |= {group: rect.moved(x, y) for group, rect in rects.items()}
         return placed
 
@@ -120,15 +119,16 @@ class _Page:
             x = middles[i] + self.widths[i] / 2
             column = self._column(i, is_entered_from_above=i == row[0] and not is_first)
             rects |= {group: rect.moved(middles[i], 0) for group, rect in column.items()}
-        spans = {group: span for group, span in self.plan.overhead.items() if span[0] in row}
+        spans = {group: span for group, span in self.plan.shared.items() if span[0] in row}
         reaches = {g: (middles[s[0]], middles[min(s[-1], row[-1])]) for g, s in spans.items()}
-        top, right = _bounds(rects).top, -math.inf
+        bounds, taken = _bounds(rects), {-1: -math.inf, 1: -math.inf}
         for group in sorted(reaches, key=lambda group: sum(reaches[group])):
             (start, end), (width, height) = reaches[group], self._size(group)
-            x = max((start + end) / 2, right + _STACK_GAP + width / 2)
-            gap = self._room([group], 1) + _FAN * max(0, end - start - width)
-            rects[group] = Rect.at(x, top - gap - height / 2, (width, height))
-            right = rects[group].right
+            edge, away = (bounds.bottom, 1) if self.plan.is_beneath(group) else (bounds.top, -1)
+            x = max((start + end) / 2, taken[away] + _STACK_GAP + width / 2)
+            gap = self._room([group]) + _fan(end - start - width)
+            rects[group] = Rect.at(x, edge + away * (gap + height / 2), (width, height))
+            taken[away] = rects[group].right
         return rects
 
     def _column(self, place: int, is_entered_from_above: bool = False) -> dict[Group, Rect]:
@@ -142,7 +142,7 @@ class _Page:
         if is_entered_from_above and len(column.stack) == 1:
             above, below = below, above
         for shelf, edge, away in ((above, stack.top, -1), (below, stack.bottom, 1)):
-            sizes, gap = list(map(self._size, shelf)), self._room(shelf, 1)
+            sizes, gap = list(map(self._size, shelf)), self._room(shelf)
             for group, size, x in zip(shelf, sizes, _in_line([w for w, _ in sizes], _STACK_GAP)):
                 rects[group] = Rect.at(x, edge + away * (gap + size[1] / 2), size)
         return rects
@@ -155,11 +155,12 @@ class _Page:
             size[0] for (g, box), size in self.labels.items() if g in stacks[0] and box in stacks[1]
         ]
         spread = max(sum(self._size(group)[1] for group in stack[1:]) for stack in stacks)
-        return max(_ARROW, max(near, default=0) + _ARROW / 2) + _FAN * spread
+        return max(_ARROW, max(near, default=0) + _ARROW / 2) + _fan(spread)
 
-    def _room(self, sources: Sequence[Group], axis: int) -> float:
-        """For the arrows from these, with their labels."""
-        sizes = [size[axis] for (group, _), size in self.labels.items() if group in sources]
+    def _room(self, groups: Sequence[Group]) -> float:
+        """Above or below these, for their arrows, with their labels."""
+        arrows = self.labels.items()
+        sizes = [size[1] for ends, size in arrows if any(end in groups for end in ends)]
         return max(_ARROW, max(sizes, default=0) + _ARROW / 2)
 
     def _size(self, group: Group) -> Size:
@@ -168,7 +169,7 @@ class _Page:
 
     def _on_tray(self, group: Group) -> dict[Box, Rect]:
         """Around the tray's centre, and side by side as their uses are."""
-        if group in self.plan.overhead:
+        if group in self.plan.shared:
             return _packed({box: self.sizes[box] for box in group}, _SCREEN[self.is_down])
         turned = {box: (self.sizes[box][1], self.sizes[box][0]) for box in group}
         return {
@@ -194,6 +195,11 @@ def _in_line(lengths: Sequence[float], gap: float) -> list[float]:
     """The centres of things that stand in a line around 0."""
     ends = [0, *accumulate(length + gap for length in lengths)]
     return [(start + end - ends[-1]) / 2 for start, end in pairwise(ends)]
+
+
+def _fan(spread: float) -> float:
+    """The room that arrows need to spread this far."""
+    return clamped(spread / 7, 0, 2 * _ARROW)
 
 
 def _is_over(upper: Rect, lower: Rect) -> bool:

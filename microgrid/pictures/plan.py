@@ -52,9 +52,15 @@ class Plan:
         fed = {target for _, target in self.arrows}
         steps = [group for group in self.groups if group in fed or not self.users[group]]
         self.place: dict[Group, int] = {}  # each step's column; the first is kept for inputs
+        self.branches: set[Group] = set()  # steps that stand beneath their one source
         self.columns = self._columns(steps)
-        self.overhead: dict[Group, range] = {}  # shared weights, with the columns of their uses
+        self.shared: dict[Group, range] = {}  # weights, with the columns of their uses
         self._add_inputs([group for group in self.groups if group not in self.place], narrow)
+
+    def is_beneath(self, weight: Group) -> bool:
+        """Whether a shared weight stands beneath the row, as most of its uses do."""
+        axis = {step for column in self.columns for step in column.middle}
+        return 2 * len(axis.intersection(self.users[weight])) <= len(self.users[weight])
 
     def _columns(self, steps: Sequence[Group]) -> list[Column]:
         """The longest paths keep to the axis, and side branches hang beneath."""
@@ -67,12 +73,19 @@ class Plan:
             to_go[step] = max((to_go[user] + 1 for user in self.users[step]), default=0)
         last = max(place.values())
         columns = [Column() for _ in range(last + 1)]
+        axis = {step for step in steps if place[step] + to_go[step] == last}
         for step in steps:
-            is_on_axis = place[step] + to_go[step] == last
+            source, *others = [x for x in steps if step in self.users[x]] or [step]
+            is_branch = step not in axis and to_go[step] <= 1 and not others
+            if is_branch and columns[place[source]].middle == [source]:  # as yₜ is from hₜ
+                place[step] = place[source]
+                columns[place[step]].below.append(step)
+                self.branches.add(step)
+                continue
             if place[step] == 1:  # it waits for nothing, so it can stand by its use
                 place[step] = min((place[user] for user in self.users[step]), default=2) - 1
             column = columns[place[step]]
-            (column.middle if is_on_axis else column.lower).append(step)
+            (column.middle if step in axis else column.lower).append(step)
         return columns
 
     def _add_inputs(self, groups: Sequence[Group], narrow: bool) -> None:
@@ -83,15 +96,18 @@ class Plan:
             if len(users) == 1:
                 singles[group] = users[0]
             elif start < end and (start > 1 or _are_alike(users)):
-                self.overhead[group] = range(start, end + 1)
+                self.shared[group] = range(start, end + 1)
             else:
                 self._put_before(start, group)
-        opening = [group for group, user in singles.items() if self.place[user] == 1]
-        if first or narrow:
+        opening = [group for group, user in singles.items() if user in self.columns[1].stack]
+        if len(self.columns[1].stack) > 2:  # each stands before its use, in their order
+            if opening:
+                self.columns[0] = Column(lower=first)
+        elif first or narrow:
             opening = []
-        elif self.overhead:  # a loop starts from its state, as h₁ does from h₀
+        elif self.shared:  # a loop starts from its state, as h₁ does from h₀
             opening = [x for x in opening if x[0].name[0] == singles[x][0].name[0]]
-        first += opening
+        self.columns[0].middle += opening
         for group, user in singles.items():
             if group not in opening:
                 self._put_beside(user, group)
@@ -99,13 +115,19 @@ class Plan:
     def _put_beside(self, user: Group, group: Group) -> None:
         place = self.place[user]
         column, shelves = self.columns[place], []
-        is_covered = any(place in span for span in self.overhead.values())
+        spans = (span for weight, span in self.shared.items() if not self.is_beneath(weight))
+        is_covered = any(place in span for span in spans)
         if column.stack[0] == user and not is_covered:
             shelves.append(column.above)
         if column.stack[-1] == user:
             shelves.append(column.below)
-        if shelves:
-            min(shelves, key=len).append(group)
+        if user in self.branches:
+            column.below.append(group)
+        elif shelves:
+            shelf = min(shelves, key=len)
+            shelf.insert(len([x for x in shelf if x not in self.branches]), group)
+        elif column.stack[0] == user:
+            column.above.append(group)
         else:
             self._put_before(place, group)
 

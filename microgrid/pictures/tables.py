@@ -70,7 +70,10 @@ class Tables:
                 elif captioned:
                     row.insert(0, empty_cell(0, 0))
                 rows.append(row)
-        return table_cell(rows)
+        if grids:
+            return table_cell(rows)
+        margin = empty_cell(0, 0)  # these take up the room beneath a long title
+        return table_cell([[margin, table_cell(rows), margin]])
 
     def _grid(self, number: Number, across: int) -> Iterator[Row]:
         columns = cells.rows_and_columns(number)[1]
