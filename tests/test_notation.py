@@ -245,7 +245,9 @@ def test_it_is_read_on_numbers_and_on_values(text, names, expected):
         leaves = dict(zip(numbers, mg.variables(**numbers)))
         np.testing.assert_allclose(f(**leaves).data, expected, rtol=1e-12)
         assert [x.label for x in leaves.values()] == list(numbers)
-    assert all(map(LatexWriter().maths, f.reading(numbers).equations))
+    reading = f.reading(numbers)
+    assert len(reading.inputs) == len(numbers)
+    assert all(map(LatexWriter().maths, reading.equations))
 
 
 @pytest.mark.parametrize(("text", "names", "why"), REFUSED, ids=[row[0] for row in REFUSED])

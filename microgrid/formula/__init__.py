@@ -86,7 +86,8 @@ class Formula:
         >>> reading.inputs
         {'w': 1, 'x': 1, 'b_1': 0}
         """
-        return Reading.of(self._read(map(key, names), "letters"), map(key, arrays))
+        given = list(map(key, names))
+        return Reading.of(self._read(given, "letters"), given, map(key, arrays))
 
     def _read(self, keys: Iterable[str], runs: Runs) -> Program:
         return Program(self.text, self._tokens, Scope(keys, runs))

@@ -70,7 +70,7 @@ class Calls(Cursor, ABC):
             return False
         if key(text) == "σ":  # without brackets, it is a standard deviation
             if following.kind == "^":
-                return self.scope.runs == "known" and self.rest[-4].kind == "("
+                return self.scope.runs != "whole" and self.rest[-4].kind == "("
             return following.kind in OPENERS and not self.is_command(self.rest[-1])
         is_command = self.is_command(self.rest[-1]) and following.kind in ("-", "|", "‖")
         return following.kind in ("^", "_") or is_command or self.starts_operand(2)

@@ -43,8 +43,8 @@ class Reading:
     inputs: dict[str, int]  # the fewest axes that each can have: 1 for a vector, 2 for a matrix
 
     @classmethod
-    def of(cls, program: Program, arrays: Iterable[str]) -> Reading:
-        axes = dict.fromkeys(program.needed, 0)
+    def of(cls, program: Program, given: Iterable[str], arrays: Iterable[str]) -> Reading:
+        axes = dict.fromkeys([*program.needed, *(x for x in given if x in program.inputs)], 0)
         for statement in program.statements:
             if statement.tree.depth > MOST_DEPTH:
                 problem = "this is too long to typeset: split it, as in a = …; b = a + …"
