@@ -9,11 +9,14 @@ from micrograd.engine import Value as MicrogradValue
 from micrograd.nn import MLP as MicrogradMLP
 
 import microgrid as mg
-from microgrid.pictures import render
+from microgrid.pictures import picture, render
+from microgrid.pictures.dot import Style
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
+import course_models
 import shapes
 
+EXAMPLES = ["softmax_classifier", "residual_block", "convolution", "layer_norm", "rnn", "attention"]
 LARGE = {
     "A chain": lambda: shapes.chain(49_998),
     "A spring": lambda: shapes.spring(12_499),
@@ -59,6 +62,32 @@ def network_text():
         report(work, f"{ours:.1f} px; micrograd {theirs:.1f} px", "14 px", ours >= 14)
 
 
+def examples():
+    for name in EXAMPLES:
+        size = 16 * min(1, 848 / shapes.pixels(mg.draw(getattr(mg.examples, name)()).svg)[0])
+        report(
+            f"Text of `examples.{name}()` in a cell of 848 px",
+            f"{size:.1f} px",
+            "11 px",
+            size >= 11,
+        )
+
+
+def gpts():
+    state = course_models.gpt_weights(mg.Value)
+    with mg.record():
+        op_by_op = course_models.gpt_loss(state)
+    for work, loss in {
+        "A GPT, op by op under `record`": op_by_op,
+        "`examples.gpt()`": mg.examples.gpt(),
+    }.items():
+        large(work, loss, target=3)
+        levels = list(shapes.way_down(mg.draw(loss).scene))
+        size = min(shapes.text_height(picture.to_svg(scene, Style())) for scene in levels)
+        work = f"Its smallest text, on {len(levels)} levels down to single ops"
+        report(work, f"{size:.1f} px", "14 px", size >= 14)
+
+
 def chain_against_micrograd(turns=50):
     h, w, b = map(MicrogradValue, (0.5, 0.99, 0.1))
     for _ in range(turns):
@@ -90,6 +119,8 @@ def main():
     heading("Pictures")
     sigmoid_figure()
     network_text()
+    examples()
+    gpts()
     chain_against_micrograd()
     for work, make in LARGE.items():
         large(work, make(), target=3)

@@ -84,3 +84,10 @@ def text_height(svg, screen=(1920, 1080)):
     root = ElementTree.fromstring(svg)
     smallest = min(float(part.get("font-size")) for part in root.iter() if part.get("font-size"))
     return smallest * 4 / 3 * min(room / side for room, side in zip(screen, pixels(svg)))
+
+
+def way_down(scene):
+    """The scenes on the way into the largest box of each, until no box opens."""
+    yield scene
+    if closed := [box for box in scene.boxes if box.inside]:
+        yield from way_down(max(closed, key=lambda box: len(box.members)).inside())

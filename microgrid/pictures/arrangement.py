@@ -12,8 +12,9 @@ from microgrid.pictures.plan import Arrow, Group, Plan
 from microgrid.scene.scene import Box
 
 # In points. Text of 16 px keeps 14 on a screen of 1,920 × 1,080, and 11 in a cell of 848.
-_SCREEN, _CELL = (1620, 900), 905
+_SCREEN, _CELL = (1620, 896), 905
 _TRAY = (620, 860)  # the longest that a tray in a column grows: down, and across
+_MOST_IN_LINE = 5  # boxes in a column, if the page has no room for more
 _ROW_LENGTHS = range(500, 1700, 50)
 
 _STACK_GAP, _ARROW, _ROW_GAP, _TRAY_GAP = 14, 28, 44, 8
@@ -37,8 +38,8 @@ def arrange(
         page = _Page(plans[0], sizes, labels, is_down=direction in ("TB", "BT"))
         return page.arrangement(page.winding([page.places]), is_reversed=direction in ("RL", "BT"))
     choices = []
-    for is_down, (rank, plan) in product((False, True), enumerate(plans)):
-        page = _Page(plan, sizes, labels, is_down)
+    for staggers, is_down, (rank, plan) in product((False, True), (False, True), enumerate(plans)):
+        page = _Page(plan, sizes, labels, is_down, staggers)
         for rows in page.wrappings():
             found = page.arrangement(page.winding(rows))
             width, height = Rect.around(found.groups.values()).size
@@ -47,7 +48,9 @@ def arrange(
             splits_loop = any(row[0] in span[1:] for row in rows for span in spans)
             bends = len(rows) + 1.5 * is_down + rank / 2
             shrinking = max(1, width / _CELL) * (1 + bends / 10)
-            choices.append(((overflow, splits_loop, width > _CELL, shrinking, width), found))
+            choices.append(
+                ((overflow, splits_loop, staggers, width > _CELL, shrinking, width), found)
+            )
     return min(choices, key=lambda choice: choice[0])[1]
 
 
@@ -55,9 +58,14 @@ class _Page:
     """Everything here runs left to right. A page that is to run down is transposed at both ends."""
 
     def __init__(
-        self, plan: Plan, sizes: Mapping[Box, Size], labels: Mapping[Arrow, Size], is_down: bool
+        self,
+        plan: Plan,
+        sizes: Mapping[Box, Size],
+        labels: Mapping[Arrow, Size],
+        is_down: bool,
+        staggers: bool = False,
     ) -> None:
-        self.plan, self.is_down = plan, is_down
+        self.plan, self.is_down, self.staggers = plan, is_down, staggers
         self.sizes = {box: (h, w) if is_down else (w, h) for box, (w, h) in sizes.items()}
         self.labels = {arrow: (h, w) if is_down else (w, h) for arrow, (w, h) in labels.items()}
         self.places = [i for i, column in enumerate(plan.columns) if column.stack]
@@ -134,8 +142,12 @@ class _Page:
     def _column(self, place: int, is_entered_from_above: bool = False) -> dict[Group, Rect]:
         """Around the point where it crosses the axis."""
         column = self.plan.columns[place]
-        centres = _in_line([self._size(group)[1] for group in column.stack], _STACK_GAP)
-        rects = {g: Rect.at(0, y, self._size(g)) for g, y in zip(column.stack, centres)}
+        sizes = list(map(self._size, column.stack))
+        if self.staggers and len(sizes) > _MOST_IN_LINE:
+            rects = dict(zip(column.stack, _staggered(sizes)))
+        else:
+            centres = _in_line([height for _, height in sizes], _STACK_GAP)
+            rects = {g: Rect.at(0, y, size) for g, y, size in zip(column.stack, centres, sizes)}
         axis = Rect.around(rects[group] for group in column.middle or column.stack).y
         rects = {group: rect.moved(0, -axis) for group, rect in rects.items()}
         stack, above, below = _bounds(rects), column.above, column.below
@@ -189,6 +201,13 @@ def _packed(sizes: Mapping[Box, Size], longest: float) -> dict[Box, Rect]:
         for row, y in zip(rows, _in_line(heights, _TRAY_GAP))
         for box, x in zip(row, _in_line([sizes[box][0] for box in row], _TRAY_GAP))
     }
+
+
+def _staggered(sizes: Sequence[Size]) -> list[Rect]:
+    """Left and right in turn, like bricks, so that arrows pass through the other side's gaps."""
+    x = (max(width for width, _ in sizes) + _ARROW) / 2
+    step = (max(height for _, height in sizes) + _ROW_GAP) / 2
+    return [Rect.at(x if i % 2 else -x, i * step, size) for i, size in enumerate(sizes)]
 
 
 def _in_line(lengths: Sequence[float], gap: float) -> list[float]:
