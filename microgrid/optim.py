@@ -1,4 +1,4 @@
-"""Update rules. Each is written once, on arrays, and serves both `step()` and `nn.fit`.
+"""Update rules. Each is written once, on arrays, and serves `step()`, `fit` and `train`.
 
 In the equations θ is a parameter, g its gradient, η the learning rate and t the step, from 1.
 The rules work in place, since new arrays would slow a step: `v *= μ; v += g` is v ← μv + g.
@@ -22,6 +22,7 @@ __all__ = ["SGD", "AdaGrad", "Adam", "DivergenceError", "Optimizer", "RMSProp"]
 
 Numbers: TypeAlias = np.ndarray  # an entry for each parameter
 Parameters: TypeAlias = Iterable[Value | np.ndarray]
+FLOAT = np.dtype(float)
 CHUNK = 12_000  # parameters updated at a time, so that a rule's several passes stay in the cache
 
 
@@ -80,24 +81,44 @@ class Optimizer:
     def update(self, theta: np.ndarray, g: np.ndarray, jit: bool = False) -> None:
         """One step on arrays that are in the order of `params`."""
         self.steps += 1
-        if self.state and self.state[0].dtype != theta.dtype:
-            self.state = [array.astype(theta.dtype) for array in self.state]
-        rule, arrays, constants = self.rule, (theta, g, *self.state), self.constants()
-        if jit:
-            rule = self.jitted()
+        arrays, constants = (theta, g, *self.state_as(theta.dtype)), self.constants()
         if not _is_built_in(self.rule):  # it may need all of g at once, as for a norm
+            rule = _compiled(self.rule) if jit else self.rule
             self._store(rule(*arrays, *constants), [theta, *self.state])
-        elif jit:
-            rule(*arrays, tuple(map(theta.dtype.type, constants)))
+        elif jit and all(map(_is_like(theta), arrays)):
+            fused = self.jitted(theta.dtype).ctypes
+            given = [np.array(constants, theta.dtype), *arrays, arrays[-1]][:5]
+            fused(len(theta), *[x.ctypes.data_as(fused.argtypes[1]) for x in given])
         elif len(theta) <= CHUNK:
-            rule(*arrays, *constants)
+            self.rule(*arrays, *constants)
         else:
             for start in range(0, len(theta), CHUNK):
-                rule(*[array[start : start + CHUNK] for array in arrays], *constants)
+                self.rule(*[array[start : start + CHUNK] for array in arrays], *constants)
 
-    def jitted(self) -> Callable[..., Any]:
-        """The rule, compiled by numba."""
-        return _jitted(self.rule, self.memory)
+    def state_as(self, dtype: np.dtype[Any]) -> list[np.ndarray]:
+        """The running arrays, which are kept in this precision from now on."""
+        if self.state and self.state[0].dtype != dtype:
+            self.state = [array.astype(dtype) for array in self.state]
+        return self.state
+
+    @property
+    def is_built_in(self) -> bool:
+        """Whether no code of the user's has a part in a step."""
+        return type(self).__module__ == __name__ and not {"rule", "constants"} & vars(self).keys()
+
+    def jitted(self, dtype: np.dtype[Any] = FLOAT) -> Any:
+        """A built-in rule as one pass over the parameters, compiled by numba."""
+        return _jit().fused(self.rule, self.memory, len(self.constants()), dtype)
+
+    def schedule(self, count: int) -> np.ndarray:
+        """A built-in optimizer's constants, with a row for each of the next steps."""
+        ahead = object.__new__(type(self))
+        vars(ahead).update(vars(self), steps=np.arange(self.steps + 1, self.steps + 1 + count))
+        columns = ahead.constants()
+        table = np.empty((count, len(columns)))
+        for index, column in enumerate(columns):
+            table[:, index] = column
+        return table
 
     def _store(self, returned: tuple[Numbers, ...] | Numbers, arrays: Sequence[np.ndarray]) -> None:
         """Copy what a rule returned into θ and the running arrays."""
@@ -269,26 +290,18 @@ def _is_built_in(rule: Callable[..., Any]) -> bool:
     return getattr(rule, "__module__", None) == __name__
 
 
+def _is_like(theta: np.ndarray) -> Callable[[np.ndarray], bool]:
+    """Compiled code takes an array by its address alone."""
+    return lambda x: x.shape == theta.shape and x.dtype == theta.dtype and x.flags.c_contiguous
+
+
+def _jit() -> Any:
+    return importlib.import_module("microgrid.compiler.jit")  # or say how to install numba
+
+
 @functools.cache
-def _jitted(rule: Callable[..., Any], memory: int) -> Callable[..., Any]:
-    """A rule compiled by numba. A built-in one becomes a single pass over the parameters."""
-    numba = importlib.import_module("microgrid.compiler.jit").numba  # or how to install it
-    njit: Callable[..., Callable[..., Any]] = functools.partial(numba.njit, error_model="numpy")
-    compiled = njit(rule)
-    if not _is_built_in(rule):
-        return compiled
-
-    def with_one(theta: Numbers, g: Numbers, s: Numbers, constants: Sequence[float]) -> None:
-        for i in range(len(theta)):
-            theta[i], s[i] = compiled(theta[i], g[i], s[i], *constants)
-
-    def with_two(
-        theta: Numbers, g: Numbers, m: Numbers, v: Numbers, constants: Sequence[float]
-    ) -> None:
-        for i in range(len(theta)):
-            theta[i], m[i], v[i] = compiled(theta[i], g[i], m[i], v[i], *constants)
-
-    return njit({1: with_one, 2: with_two}[memory])
+def _compiled(rule: Callable[..., Any]) -> Any:
+    return _jit().function(rule)
 
 
 def setting(name: str, number: object, below: float = math.inf) -> float:

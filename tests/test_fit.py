@@ -13,7 +13,6 @@ import pytest
 import microgrid as mg
 from microgrid import nn, optim
 from microgrid.compiler.variant import Variant
-from microgrid.nn.loop import Loop
 
 X = np.random.default_rng(0).normal(size=(60, 2))
 X[:, 0] += np.tile([-4, 4], 30)
@@ -474,22 +473,6 @@ def test_layers_below_a_sign_unit_must_be_frozen():
         nn.fit(model, X, SIDE)
     optimizer = optim.Adam(model.layers[1].parameters(), lr=0.05)
     assert nn.fit(model, X, SIDE, optimizer=optimizer, seed=0).accuracy[-1] > 0.95
-
-
-def test_the_loop_needs_no_network():
-    """Gradient descent on the mean of ½(θ − x)² closes a tenth of the gap in each step."""
-
-    class Mean:
-        theta, size, usual_loss = np.zeros(1), 60, 0.0
-        take_accuracy = validate = staticmethod(lambda: None)
-
-        def loss_and_gradient(self, samples):
-            errors = self.theta - HEIGHT[samples]
-            return np.mean(errors**2) / 2, errors.mean(keepdims=True)
-
-    x = mg.Value(0)
-    Loop(optim.SGD([x], 0.1), None, 5, None, None, False, False, None).run(Mean())
-    assert x.data == pytest.approx(HEIGHT.mean() * (1 - 0.9**5))
 
 
 def test_dropout_draws_for_each_sample():

@@ -15,7 +15,7 @@ from microgrid.arrays.floats import Floats, write
 from microgrid.arrays.operations import Axis
 from microgrid.core.blocks import EntryLabel, NamedArray
 from microgrid.core.differentiating import is_differentiated
-from microgrid.core.tracing import refuse_under_compile
+from microgrid.core.tracing import refuse_under_compile, tracer
 from microgrid.engine import Value
 
 OWN_DTYPES = (None, object, float, np.float64)  # to ask for one of these changes nothing
@@ -154,8 +154,10 @@ class Array(np.ndarray):
         try:
             return super().__getitem__(index)
         except IndexError as error:
-            if any(map(holds_values, index if isinstance(index, tuple) else [index])):
-                refuse_under_compile("Indexing by a Value")
+            if trace := tracer.get():
+                parts = index if isinstance(index, tuple) else [index]
+                if any(holds_values(x) for part in parts for x in np.asarray(part, object).flat):
+                    return trace.look_up(self, index)
             raise IndexError(f"{error} (the Array has shape {self.shape})") from None
 
     def __setitem__(self, index: Any, given: Any) -> None:

@@ -8,16 +8,14 @@ every point of a function that the guard does not know to be safe.
 import contextlib
 import importlib
 import math
-import sys
-import warnings
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
 
-from microgrid.compiler import batches, known
+from microgrid.compiler import batches
 from microgrid.compiler.arguments import Fixed, LeaveToEngineError, Numbers, holds_values, split
-from microgrid.compiler.guard import Guard, UnsafeError
+from microgrid.compiler.guard import Guard, UnsafeError, warn
 from microgrid.compiler.variant import NeedsPlainNumbersError, Point, Variant, positional_parameters
 from microgrid.core.call import Argnums, Call, resolve_argnums
 from microgrid.core.differentiating import is_differentiated, nested
@@ -159,14 +157,14 @@ class Compiled:
         if self._warned:
             return
         self._warned = True
-        level, frame = 1, sys._getframe()
-        while frame.f_back and known.is_ours(frame.f_globals.get("__name__", "")):
-            level, frame = level + 1, frame.f_back
-        warnings.warn(
+        warn(
             f"this function {reason}, so it runs on the engine, which is slower than compiled "
-            "code. To compile it, do that work outside and pass the numbers as arguments",
-            stacklevel=level,
+            "code. To compile it, do that work outside and pass the numbers as arguments"
         )
+
+    @property
+    def has_fallen_back(self) -> bool:
+        return self._warned
 
     @property
     def source(self) -> str:

@@ -5,6 +5,8 @@ effects. So everything that the function can reach must be of a kind that is `kn
 """
 
 import builtins
+import sys
+import warnings
 from abc import ABCMeta
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -31,6 +33,14 @@ _NOT_OPERATORS |= {"__replace__", "__annotate_func__"}
 
 class UnsafeError(Exception):
     """A function must run on the engine. The message says what it does: "uses print"."""
+
+
+def warn(message: str) -> None:
+    """Give a warning that points at the user's own line."""
+    level, frame = 1, sys._getframe()
+    while frame.f_back and known.is_ours(frame.f_globals.get("__name__", "")):
+        level, frame = level + 1, frame.f_back
+    warnings.warn(message, stacklevel=level)
 
 
 class Guard:

@@ -1,7 +1,7 @@
 """Run generated code through numba.
 
 numba's time to compile grows faster than the code. So a long routine is not compiled: it becomes a
-list of instructions for one small loop, which is compiled once.
+`tape`, which is a list of instructions for one small loop.
 """
 
 import functools
@@ -13,11 +13,6 @@ import numpy as np
 
 from microgrid.compiler import source
 from microgrid.compiler.routine import Routine
-from microgrid.compiler.terms import count_conditions
-from microgrid.core.operation import Op
-from microgrid.symbolic.python import OPERATORS, PythonWriter
-from microgrid.symbolic.term import Term, as_term
-from microgrid.symbolic.writer import Piece
 
 try:
     import numba
@@ -30,8 +25,8 @@ except ImportError as error:
 
 LONGEST_COMPILED = 1000  # terms, and also inputs and results
 
-_compile = functools.partial(numba.njit, error_model="numpy", nogil=True)
-_where = _compile(source.define(source.WHERE, "where", {}), forceinline=True)
+function: Callable[..., Any] = functools.partial(numba.njit, error_model="numpy", nogil=True)
+where = function(source.define(source.WHERE, "where", {}), forceinline=True)
 
 
 def fits(routine: Routine) -> bool:
@@ -41,14 +36,12 @@ def fits(routine: Routine) -> bool:
 
 def _kernel(text: str, calls: dict[str, Any], head: str, lines: Sequence[str]) -> Any:
     """Compile `lines`, which call the generated `run`."""
-    run = _compile(source.define(text, "run", calls | {"where": _where}), forceinline=True)
+    run = function(source.define(text, "run", calls | {"where": where}), forceinline=True)
     namespace = {"run": run, "np": np, "isfinite": math.isfinite}
-    return _compile(source.define(source.function(f"kernel({head})", lines), "kernel", namespace))
+    return function(source.define(source.function(f"kernel({head})", lines), "kernel", namespace))
 
 
 def on_point(routine: Routine, text: str) -> Callable[..., Sequence[float]]:
-    if not fits(routine):
-        return _interpreted(routine)
     reads = [f"numbers[{i}]" for i in range(len(routine.inputs) + len(routine.captured))]
     lines = [f"return run({', '.join(reads)})"]
     kernel = _kernel(text, source.on_floats(routine), "numbers", lines)
@@ -82,46 +75,21 @@ def on_batch(
     )
 
 
-def _interpreted(routine: Routine) -> Callable[..., Sequence[float]]:
-    """Each instruction names an op and three registers, and fills the next register."""
-    steps = [term for term in routine.terms if term.op is not None]
-    results = [as_term(x) for x in (routine.check, *routine.results)]
-    operands = [*results, *(x for term in steps for x in term.operands)]
-    constants = {x: x.number for x in operands if x.is_constant}
-    given = [*routine.inputs, *routine.captured.values()]
-    place = {term: i for i, term in enumerate([*given, *constants, *steps])}.__getitem__
-    functions = source.functions(routine)
-    codes = {op: code for code, op in enumerate(dict.fromkeys([*OPERATORS, *functions.values()]))}
-    rows = [[codes[t.op], *map(place, t.operands), 0, 0][:4] for t in steps if t.op]
-    instructions = np.array(rows, np.uint32).reshape(-1, 4)
-    fixed, wanted = np.array([*constants.values()], float), np.array([*map(place, results)])
-    lines = [
-        line for op, code in codes.items() for line in _case(op, code, PythonWriter(functions))
-    ]
-    loop = _loop("\n".join(lines), tuple(source.on_floats(routine).items()))
-    return lambda *numbers: loop(instructions, np.array(numbers), fixed, wanted).tolist()
-
-
-def _case(op: Op, code: int, writer: PythonWriter) -> list[str]:
-    conditions = count_conditions(op)
-    reads = [f"registers[instructions[i, {k + 1}]]" for k in range(op.arity)]
-    texts = [f"({read} != 0)" if k < conditions else read for k, read in enumerate(reads)]
-    writer.known = {Term(): Piece(text) for text in texts}
-    expression = writer.applied(op, list(writer.known)).text
-    test = "elif" if code else "if"
-    return [f"{test} code == {code}:", f"    registers[first + i] = {expression}"]
-
-
 @functools.cache
-def _loop(cases: str, functions: tuple[tuple[str, Any], ...]) -> Any:
+def fused(rule: Callable[..., Any], memory: int, constants: int, dtype: np.dtype[Any]) -> Any:
+    """An optimizer's rule as a single pass over the parameters.
+
+    It is a C function of their count, the constants, θ, g and two running arrays.
+    """
+    running = ["first[i]", "second[i]"][:memory]
+    names = [f"c{k}" for k in range(constants)]
     lines = [
-        "first = np.uint64(len(numbers) + len(constants))",
-        "registers = np.empty(len(numbers) + len(constants) + len(instructions))",
-        "registers[:first] = np.concatenate((numbers, constants))",
-        "for i in range(np.uint64(len(instructions))):",
-        "    code = instructions[i, 0]",
-        *(f"    {line}" for line in cases.splitlines()),
-        "return registers[wanted]",
+        *(f"{name} = constants[{k}]" for k, name in enumerate(names)),
+        "for i in range(count):",
+        f"    theta[i], {', '.join(running)} = rule(theta[i], g[i], {', '.join(running + names)})",
+        "return count",
     ]
-    text = source.function("loop(instructions, numbers, constants, wanted)", lines)
-    return _compile(source.define(text, "loop", dict(functions) | {"where": _where, "np": np}))
+    text = source.function("update(count, constants, theta, g, first, second)", lines)
+    update = source.define(text, "update", {"rule": function(rule, forceinline=True)})
+    floats = numba.types.CPointer(numba.from_dtype(dtype))
+    return numba.cfunc(numba.intp(numba.intp, *[floats] * 5), error_model="numpy")(update)

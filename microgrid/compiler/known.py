@@ -50,6 +50,7 @@ _PURE |= set(map(id, CONSTANTS))
 _OUR_MODULES = (
     *("ops", "engine", "core", "functions", "derivatives", "symbolic", "formula", "arrays"),
     *("trees", "nn.losses", "nn.user_loss", "nn.labels", "nn.activations"),
+    *("nn.on_values", "examples.transformer"),
 )
 _OUR_METHODS = {"parameters", "slots", "sizes", "activation", "nonlin", "W", "b"}
 

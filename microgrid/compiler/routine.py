@@ -32,7 +32,7 @@ class Routine:
         self.inputs = [builder.unknown() for _ in inputs]
         self.values: dict[Value, Term | float] = dict(zip(inputs, self.inputs))
         self.captured: dict[Value, Term] = {}
-        self._branches = _branches(trace)
+        self._branches = branches_of(trace)
         with following(builder):
             self._run_both_passes(trace)
         self.terms = ancestry([*self.results, self.check])
@@ -97,7 +97,7 @@ def _is_faulty_constant(x: Term | float) -> bool:
     return isinstance(x, float) and not math.isfinite(x)
 
 
-def _branches(trace: Trace) -> dict[Value, list[Branch]]:
+def branches_of(trace: Trace) -> dict[Value, list[Branch]]:
     """For each node, the function branches of `where` that made it and alone use it."""
     within: dict[Value, list[Branch]] = {trace.root: []}
     for node in reversed(trace.order if trace.branch_starts else []):

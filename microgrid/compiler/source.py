@@ -30,10 +30,10 @@ LONGEST_LESSON = 1000  # terms; beyond this no one reads it, and fewer variables
 WHERE = "def where(condition, a, b):\n    return a if condition else b\n"
 
 
-def functions(routine: Routine) -> dict[str, Op]:
+def functions(routine: Routine | None = None) -> dict[str, Op]:
     """The ops that the code may call, by the name it calls them."""
     library = {op.value.__name__: op for op in ops.TABLE.values() if is_library_function(op)}
-    opaque = {f"op{i}": op for i, op in enumerate(routine.opaque)}
+    opaque = {f"op{i}": op for i, op in enumerate(routine.opaque if routine else ())}
     return library | {"pow": ops.power, "where": symbols.select} | opaque
 
 
@@ -99,7 +99,7 @@ def runnable(routine: Routine) -> str:
     return function(f"run({', '.join(names.values())})", lines)
 
 
-def on_floats(routine: Routine) -> dict[str, Callable[..., Any]]:
+def on_floats(routine: Routine | None = None) -> dict[str, Callable[..., Any]]:
     """What the code's calls mean for one point. It defines `where` itself."""
     return {name: op.value for name, op in functions(routine).items()} | {"pow": math.pow}
 

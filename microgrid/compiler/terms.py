@@ -15,7 +15,7 @@ from microgrid.symbolic.term import Term
 Choice = tuple[Term | float, bool]  # a condition, and the truth that takes a branch
 
 # Python raises where the engine gives inf.
-_CAN_OVERFLOW = {ops.exp, ops.expm1, ops.power, ops.sinh, ops.cosh}
+CAN_OVERFLOW = {ops.exp, ops.expm1, ops.power, ops.sinh, ops.cosh}
 
 
 def is_library_function(op: Op) -> bool:
@@ -103,7 +103,7 @@ class Builder:
     def _primitive(self, op: Op, operands: Sequence[Any]) -> Term:
         risky = _risky_operands(op, operands)
         if self._within:
-            exposed = (0,) if op in _CAN_OVERFLOW else risky
+            exposed = (0,) if op in CAN_OVERFLOW else risky
             operands = [
                 self._harmless(op, x) if i in exposed else x for i, x in enumerate(operands)
             ]
@@ -130,10 +130,14 @@ class Builder:
 
     def _harmless(self, op: Op, x: Any) -> Any:
         """Straight-line code computes both branches, so the one not taken is fed a safe number."""
-        safe = 0.0 if op is ops.arctanh else 1.0
+        safe = safe_operand(op)
         for condition, taken in self._within:
             x = symbols.select(condition, *((x, safe) if taken else (safe, x)))
         return x
+
+
+def safe_operand(op: Op) -> float:
+    return 0.0 if op is ops.arctanh else 1.0
 
 
 def _risky_operands(op: Op, operands: Sequence[Any]) -> Sequence[int]:

@@ -10,7 +10,7 @@ from microgrid.core.differentiating import Differentiating
 from microgrid.core.node import next_serial
 from microgrid.core.operation import NEGATION, Op, checking_only
 from microgrid.core.recording import Recording, scalar_result
-from microgrid.core.tracing import TraceError, tracer
+from microgrid.core.tracing import BRANCH, TraceError, refusal, refuse_under_compile, tracer
 from microgrid.engine import Value
 from microgrid.symbolic import symbols
 
@@ -28,6 +28,14 @@ def _given_if_plain(result: Any, operands: Sequence[object]) -> Any:
 
 def _plain(method: Callable[..., Value]) -> Callable[..., Any]:
     return lambda *operands: _given_if_plain(method(*operands), operands)
+
+
+class NumberNeededError(TraceError):
+    """Python wanted the number that `given` stands for."""
+
+    def __init__(self, given: Value, action: str) -> None:
+        super().__init__(refusal(action))
+        self.given = given
 
 
 class Given(Value):
@@ -52,6 +60,12 @@ class Given(Value):
 
     def __repr__(self) -> NoReturn:
         raise TraceError("a traced number cannot be turned into text under compile")
+
+    def __index__(self) -> NoReturn:
+        raise NumberNeededError(self, "Using a number as a count or an index")
+
+    def __bool__(self) -> NoReturn:
+        raise NumberNeededError(self, BRANCH)
 
     def __format__(self, spec: str) -> str:
         return repr(self)
@@ -133,6 +147,9 @@ class Trace(Recording):
         self.branch_starts[node] = starts
         _given_if_plain(node, branches)
         return node
+
+    def look_up(self, array: Any, index: Any) -> Any:
+        refuse_under_compile("Indexing by a Value")
 
     def detach(self, value: Value | float) -> Value:
         return Value.apply(symbols.detached, (value,))

@@ -15,6 +15,7 @@ from microgrid.compiler import batches, source
 from microgrid.compiler.arguments import Numbers, Slot, stand_in
 from microgrid.compiler.guard import Guard, UnsafeError
 from microgrid.compiler.routine import Routine
+from microgrid.compiler.tape.graph import Graph
 from microgrid.compiler.trace import Trace
 from microgrid.core.tracing import TraceError
 from microgrid.derivatives import numeric_value_and_grad
@@ -62,18 +63,39 @@ class Variant:
         inputs = [Value(number) for number in numbers]
         with guard.rehearsal():
             trace = self._trace(fn, point, iter(inputs))
-            self.routine = Routine(trace, inputs)
+            self._traced, own = (trace, inputs), set(inputs)
+            self.captured = [x for x in trace.order if not trace.is_new(x) and x not in own]
+            self._graph = self._graph_if_long(trace, inputs) if jit else None
+            if self._graph is None:
+                jit = jit and not self.routine.opaque  # numba cannot call back into Python
         with guard.rehearsal():
             _compare_with_engine(trace, fn, point)
         self.saving = SAVED_A_CALL + SAVED_A_NODE * len(trace.order)
-        self.captured = list(self.routine.captured)
         self.gradients = [self.slots[i] for i in point.differentiated]
         self.all_scalar = not any(slot.shape for slot in self.gradients)
         self._fn = fn
         self._keywords = point.keywords
         self._count = len(slots) - len(point.keywords)  # of the positional arguments
-        self._jit = jit and not self.routine.opaque  # numba cannot call back into Python
-        self._text = source.runnable(self.routine)
+        self._jit = jit
+
+    @functools.cached_property
+    def routine(self) -> Routine:
+        return Routine(*self._traced)
+
+    @functools.cached_property
+    def _text(self) -> str:
+        return source.runnable(self.routine)
+
+    def _graph_if_long(self, trace: Trace, inputs: list[Value]) -> Graph | None:
+        """What a tape is made from, if this is too much for numba to compile."""
+        from microgrid.compiler import jit
+
+        if len(trace.order) <= jit.LONGEST_COMPILED and jit.fits(self.routine):
+            return None
+        try:
+            return Graph(trace, [*inputs, *self.captured], set(trace.sources))
+        except UnsafeError:  # an op takes only floats, so the routine will call it from Python
+            return None
 
     def _trace(self, fn: Callable[..., Any], point: Point, inputs: Iterator[Value]) -> Trace:
         leaves = {i: [next(inputs) for _ in range(slot.size)] for i, slot in self.slots.items()}
@@ -116,6 +138,12 @@ class Variant:
     @functools.cached_property
     def on_point(self) -> Callable[..., Sequence[float]]:
         """From the numbers and the captured numbers to the check, the value and the gradients."""
+        if self._graph is not None:
+            from microgrid.compiler.tape import machine
+
+            trace, inputs = self._traced
+            places = {x: i for i, x in enumerate(inputs)}
+            return machine.on_point(self._graph, [places[x] for x in trace.sources])
         if self._jit and len(self.routine.terms) > WORTH_JIT:
             from microgrid.compiler import jit
 

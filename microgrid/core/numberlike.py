@@ -12,7 +12,7 @@ from microgrid import ops
 from microgrid.core.differentiating import is_differentiated
 from microgrid.core.node import Node, binary, reflected, unary
 from microgrid.core.operation import NUMBER, Operand, where
-from microgrid.core.tracing import refuse_under_compile, tracer
+from microgrid.core.tracing import BRANCH, refuse_under_compile, tracer
 
 Relation = Callable[[Any, Any], Any]
 
@@ -109,7 +109,7 @@ class NumberLike(Operand):
     radians = deg2rad = unary(ops.radians)
 
     def __bool__(self) -> bool:
-        refuse_under_compile("A Python branch on a Value (if, while, and, or, max, min)")
+        refuse_under_compile(BRANCH)
         return self._data != 0
 
     def choose(self, if_true: Any, if_false: Any) -> Any:

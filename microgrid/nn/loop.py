@@ -1,5 +1,6 @@
 """The training loop: epochs of mini-batches, on whatever can give a loss and its gradient."""
 
+import importlib
 import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -13,6 +14,7 @@ from microgrid.nn.history import History, Progress
 from microgrid.optim import DivergenceError, Optimizer, read_data, write_data
 
 BLOW_UP = 1e6  # training has diverged when the loss is this many times the first one
+LONGEST_LEAP = 4096  # steps
 
 
 class Objective(Protocol):
@@ -24,6 +26,14 @@ class Objective(Protocol):
 
     def loss_and_gradient(self, samples: np.ndarray) -> tuple[float, np.ndarray]:
         """The mean loss of the samples with these indices, and its gradient."""
+
+    def leap(
+        self, order: np.ndarray, batch_size: int, limit: float, accepted: np.ndarray
+    ) -> tuple[int, float]:
+        """Take the steps that a tape can in a moment. Return how many samples, and their loss.
+
+        It stops before a batch whose loss is beyond `limit`. Before each step θ goes to `accepted`.
+        """
 
     def take_accuracy(self) -> float | None:
         """The accuracy of those batches since the last call, if it has a meaning."""
@@ -44,7 +54,7 @@ class Loop:
     epochs: int
     batch_size: int | None
     patience: int | None
-    jit: bool
+    jit: bool | None
     progress: bool | None
     callback: Callable[[History], object] | None
 
@@ -69,14 +79,15 @@ class Loop:
                 "not call. Give it a rule instead, or use it in a loop on Values"
             )
         if self.jit:
-            self.optimizer.jitted()  # fails now if numba is missing
+            importlib.import_module("microgrid.compiler.jit")  # fails now if numba is missing
+        self.fuses = bool(self.jit)  # whether a step that is not on a tape compiles its update
         self.history = History()
 
     def run(self, objective: Objective) -> History:
         """Train. However it ends, the parameters are left with the last numbers seen to work."""
         history, self._objective = self.history, objective
         self._accepted, self._best = objective.theta.copy(), objective.theta.copy()
-        self._unwritten = False  # whether the parameters lag behind `_accepted`
+        self._unwritten = False  # whether the parameters may differ from `_accepted`
         self._limit: float | None = None
         bar = Progress(history, self.epochs, self.progress)
         try:
@@ -99,22 +110,41 @@ class Loop:
             bar.close()
         return history
 
+    def batch_for(self, size: int) -> int:
+        return min(self.batch_size or size, size)
+
     def _epoch(self) -> None:
         objective, history, total = self._objective, self.history, 0.0
         size = objective.size
-        batch_size = self.batch_size or size
+        batch_size = self.batch_for(size)
         order = self.draws.permutation(size) if batch_size < size else np.arange(size)
-        for start in range(0, size, batch_size):
-            batch = order[start : start + batch_size]
-            loss, gradient = objective.loss_and_gradient(batch)
-            self._accept(loss, history.steps + 1)
-            self.optimizer.update(objective.theta, gradient, self.jit)
-            history.steps += 1
-            total += loss * len(batch)
-        self._last_batch = batch
+        start = 0
+        while start < size:
+            done, loss = self._leap(order[start : start + LONGEST_LEAP * batch_size], batch_size)
+            if not done:
+                done, loss = self._step(order[start : start + batch_size])
+            start, total = start + done, total + loss
+        self._last_batch = order[(size - 1) // batch_size * batch_size :]
         history.loss.append(total / size)
         if (accuracy := objective.take_accuracy()) is not None:
             history.accuracy.append(accuracy)
+
+    def _step(self, batch: np.ndarray) -> tuple[int, float]:
+        loss, gradient = self._objective.loss_and_gradient(batch)
+        self._accept(loss, self.history.steps + 1)
+        self.optimizer.update(self._objective.theta, gradient, self.fuses)
+        self.history.steps += 1
+        return len(batch), loss * len(batch)
+
+    def _leap(self, order: np.ndarray, batch_size: int) -> tuple[int, float]:
+        if self._limit is None:  # the first step sets it
+            return 0, 0.0
+        before = self.optimizer.steps
+        try:
+            return self._objective.leap(order, batch_size, self._limit, self._accepted)
+        finally:
+            self.history.steps += self.optimizer.steps - before
+            self._unwritten |= self.optimizer.steps > before
 
     def _validate(self) -> None:
         if (measured := self._objective.validate()) is None:
@@ -137,7 +167,7 @@ class Loop:
         self._write_back()
         with self._objective.paused():
             callback(self.history)
-        self._objective.theta[:] = read_data(self.optimizer.params)
+        self._objective.theta[:] = self._accepted[:] = read_data(self.optimizer.params)
 
     def _check_last_step(self) -> None:
         """No later batch will show whether it went wrong."""

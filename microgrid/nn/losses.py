@@ -13,6 +13,8 @@ import numpy as np
 
 from microgrid import functions, ops
 from microgrid.arrays import Array, as_array, operations
+from microgrid.compiler.tape.indexing import can_pick, pick
+from microgrid.compiler.trace import Given
 from microgrid.core.blocks import recorded
 from microgrid.core.node import snapshot
 from microgrid.core.operation import NUMBER, as_float, where
@@ -40,6 +42,8 @@ class ByClass(list[Any]):
             index = index.class_index
         if isinstance(index, Value | float) and not is_traced(index):
             index = _class_index(index, len(self))
+        if is_traced(index) and can_pick():
+            return pick(index, *self)
         if is_traced(index):
             return dot(_one_hot(index, len(self)), self)
         return super().__getitem__(index)
@@ -83,6 +87,8 @@ def cross_entropy(scores: Scalars, target: Target) -> Scalar:
     log_total: Scalar = ops.log(functions.sum(_powers(shifted)))
     if not _is_single(target):
         p = _distribution(target, len(scores))
+    elif is_traced(target) and can_pick():
+        return log_total - Value.apply(pick, (target, *shifted))
     elif is_traced(target):
         p = _one_hot(target, len(scores))
     else:
@@ -282,7 +288,7 @@ def _checked(y: Any, valid: Any, need: str) -> Any:
 def _distribution(given: Any, size: int | None = None) -> list[Any]:
     p = _entries(given, size)
     if any(map(is_traced, p)):
-        return p
+        return _traced_distribution(p) if can_pick() else p
     numbers = [x.data if isinstance(x, Value) else x for x in p]
     # Values get more room, since a gradient check nudges them one at a time.
     plain, total = not any(isinstance(x, Value) for x in p), math.fsum(numbers)
@@ -292,6 +298,15 @@ def _distribution(given: Any, size: int | None = None) -> list[Any]:
             "to 1. Turn scores into one with softmax"
         )
     return [x / total for x in p] if plain else p
+
+
+def _traced_distribution(p: list[Any]) -> list[Any]:
+    """The checks above, for a tape. A sample's numbers are Given."""
+    plain = all(isinstance(x, Given) or not isinstance(x, Value) for x in p)
+    total, least = functions.sum(p), functools.reduce(ops.minimum, p)
+    valid = (least >= 0) & (abs(total - 1) <= (SUM_TOLERANCE if plain else 1e-2))
+    divisor = where(valid, total if plain else 1.0, 0.0)
+    return [x / divisor for x in p]
 
 
 def _class_index(target: Any, classes: int) -> int:

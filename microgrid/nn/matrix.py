@@ -91,7 +91,7 @@ class MatrixForm:
             self.layers.append(MatrixLayer(nin, layer.activation, block, grads))
             is_weight[part].reshape(shape)[:, :nin] = True
             start = part.stop
-        self.decay = None
+        self.l2, self.decay = l2, None
         if l2:
             places = np.flatnonzero(is_weight)
             _, once = np.unique(first_places(self.slots)[places], return_index=True)

@@ -2,13 +2,14 @@
 
 import operator
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from microgrid.core.operation import DomainError
+from microgrid.nn import shortcut
 from microgrid.nn.data import Samples, Seed, Table, column_names, generator
 from microgrid.nn.history import History
 from microgrid.nn.loop import Loop, hold_out
@@ -16,6 +17,7 @@ from microgrid.nn.matrix import NUMBERS_AT_A_TIME, MatrixForm
 from microgrid.nn.network import MLP
 from microgrid.nn.prediction import decide
 from microgrid.nn.structure import indices_in, require_mlp
+from microgrid.nn.taping import Tapes
 from microgrid.nn.targets import Loss, Targets, Task
 from microgrid.optim import Adam, Optimizer, read_data, setting
 
@@ -34,7 +36,7 @@ def fit(
     patience: int | None = None,
     seed: Seed = None,
     dtype: DTypeLike = "float64",
-    jit: bool = False,
+    jit: bool | None = None,
     progress: bool | None = None,
     callback: Callable[[History], object] | None = None,
 ) -> History:
@@ -46,7 +48,7 @@ def fit(
     l2: the λ of the penalty ½λ‖W‖². Biases and slopes are not penalised.
     validation: a pair (X, y), or the share of the samples to hold out.
     patience: stop after this many epochs with no lower validation loss, and restore the best.
-    jit: compile the optimizer's rule with numba. It pays on long runs of large networks.
+    jit: whether to use numba. None does where it is installed and the run is long enough.
     callback: called with the history after each epoch, while the model holds the current weights.
 
     >>> model = MLP(1, [2], seed=0)
@@ -80,6 +82,10 @@ def fit(
 
     model.classes, model.threshold, model.history = task.classes, task.threshold, loop.history
     model.features, model.target_names = samples.features, names if column.ndim > 1 else None
+    if jit is None:
+        loop.fuses = shortcut.fuses(loop, objective.size)
+    if shortcut.wants_tape(loop, form, objective.size):
+        objective.record = lambda: shortcut.record(model, form, task, *training[:2], loop)
     return loop.run(objective)
 
 
@@ -122,6 +128,23 @@ class NetworkObjective:
         # Small batches are marked many at a time, since marking each would slow its step.
         self.unmarked: list[tuple[np.ndarray, np.ndarray]] = []
         self.right = 0
+        self.record: Callable[[], Tapes | None] | None = None  # called after the first step
+        self.tapes: Tapes | None = None
+
+    def leap(
+        self, order: np.ndarray, batch_size: int, limit: float, accepted: np.ndarray
+    ) -> tuple[int, float]:
+        if self.record is not None:
+            self.tapes, self.record = self.record(), None
+        if self.tapes is None:
+            return 0, 0.0
+        count, total = self.tapes.leap(order, batch_size, self.theta, limit, accepted)
+        if (truth := self.training.targets.truth) is not None:
+            outputs = self.tapes.inputs.outputs
+            if count < self.size:
+                outputs, truth = outputs.take(order[:count], 0), truth.take(order[:count])
+            self.right += self._count_right(outputs.T, truth)
+        return count, total
 
     def loss_and_gradient(self, samples: np.ndarray) -> tuple[float, np.ndarray]:
         form, (rows, targets, places) = self._current_form(), self.training
@@ -161,10 +184,15 @@ class NetworkObjective:
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        with ExitStack() as stack:
-            for function in self.form.user_functions(self.task.loss):
-                stack.enter_context(function.watching())
-            yield
+        if self.record is not None:  # before the model can change
+            self.tapes, self.record = self.record(), None
+        functions = self.form.user_functions(self.task.loss)
+        yield
+        for function in functions:
+            if function.refresh():
+                self.tapes = None
+        if self.tapes is not None:
+            self.tapes.read_frozen()
         if self.theta is not self.form.theta:  # frozen parameters may have changed too
             self.form.theta[:] = read_data(self.form.slots)
 

@@ -1,7 +1,7 @@
 """A user's activation or loss, written on Values and compiled to run on arrays."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -33,15 +33,20 @@ class UserFunction:
         self.guard = Guard(self.function)
         self._compiled = compiler.Compiled(self.function, steady=self.guard)
 
+    @property
+    def is_traced(self) -> bool:
+        """Whether its calls so far show that a trace can stand for it."""
+        return not (self.guard.asks_types or self._compiled.has_fallen_back)
+
     def batch(self, *arguments: Any) -> tuple[np.ndarray, Any]:
         return self._compiled.batch(*arguments)
 
-    @contextmanager
-    def watching(self) -> Iterator[None]:
-        """Compile anew if the code inside the block changes something that the function reads."""
-        yield
-        if not self.guard.reason and self.guard.changed():
+    def refresh(self) -> bool:
+        """Compile anew if something that the function reads has changed, and say whether it has."""
+        has_changed = not self.guard.reason and self.guard.changed()
+        if has_changed:
             self._compile()
+        return has_changed
 
     def captured(self) -> set[Value]:
         """The Values from outside that the function uses, on either side of any `where`."""
