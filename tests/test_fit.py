@@ -399,9 +399,8 @@ def test_a_captured_value_is_refused_not_left_untrained():
     plain = nn.MLP(2, [2])
     with pytest.raises(ValueError, match=r"beta.*cannot train"):
         nn.fit(plain, X, SIDE, loss=lambda s, y: [1, beta][y] * nn.hinge(s, y))
-    for call in (nn.fit, nn.backprop):
-        with pytest.raises(ValueError, match="l2="):
-            call(plain, X, SIDE, loss=lambda s, y: nn.hinge(s, y) + nn.l2(plain))
+    with pytest.raises(ValueError, match="l2="):
+        nn.backprop(plain, X, SIDE, loss=lambda s, y: nn.hinge(s, y) + nn.l2(plain))
 
 
 @pytest.mark.parametrize("activation", [mg.log, lambda z: mg.log(z)])

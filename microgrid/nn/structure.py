@@ -41,6 +41,14 @@ class Network(Protocol):
     def sizes(self) -> list[int]: ...
 
 
+def is_plain_mlp(model: Any) -> bool:
+    """Whether the matrix form can follow it."""
+    if not hasattr(model, "sizes") or type(model).__call__.__module__ != "microgrid.nn.network":
+        return False
+    neurons = (layer.neurons for layer in model.layers)
+    return all(x.activation == first.activation for first, *rest in neurons for x in rest)
+
+
 def require_mlp(model: object) -> None:
     if not hasattr(model, "sizes"):
         raise TypeError(
@@ -50,7 +58,7 @@ def require_mlp(model: object) -> None:
     if type(model).__call__.__module__ != "microgrid.nn.network":
         raise TypeError(
             f"{type(model).__name__} has a __call__ of its own, which the matrix form cannot "
-            "follow: run and train it on Values"
+            "follow: call it on each row"
         )
 
 

@@ -49,11 +49,13 @@ class Task:
     `classes` and `threshold` are what `classify` will need; `known` are the model's classes so far.
     """
 
-    def __init__(self, model: MLP, loss: Loss, y: np.ndarray) -> None:
-        self.outputs, self.output = model.sizes[-1], model.layers[-1].activation
-        has_threshold = model.threshold is not None and not math.isnan(model.threshold)
-        multi_label = self.outputs > 1 and has_threshold
-        self.known = tuple(() if model.classes is None or multi_label else model.classes)
+    def __init__(self, model: MLP, loss: Loss, y: np.ndarray, outputs: int | None = None) -> None:
+        """`outputs` is given for a model that is no plain MLP. They are taken to be raw scores."""
+        self.outputs = outputs or model.sizes[-1]
+        self.output = None if outputs else model.layers[-1].activation
+        classes, threshold = getattr(model, "classes", None), getattr(model, "threshold", None)
+        multi_label = self.outputs > 1 and threshold is not None and not math.isnan(threshold)
+        self.known = tuple(() if classes is None or multi_label else classes)
         self.shape = y.shape[1:]
         built_in = _built_in(loss)
         if built_in:
