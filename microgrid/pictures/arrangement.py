@@ -17,7 +17,7 @@ _TRAY = (620, 860)  # the longest that a tray in a column grows: down, and acros
 _MOST_IN_LINE = 5  # boxes in a column, if the page has no room for more
 _ROW_LENGTHS = range(500, 1700, 50)
 
-_STACK_GAP, _ARROW, _ROW_GAP, _TRAY_GAP = 14, 28, 44, 8
+_STACK_GAP, _ARROW, _ROW_GAP, _TRAY_GAP = 12, 28, 44, 8
 
 
 @dataclass

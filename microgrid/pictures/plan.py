@@ -150,7 +150,7 @@ def _groups(scene: Scene) -> list[Group]:
     for (before, after), boxes in alike.items():
         has_numbers = not numbered.isdisjoint(boxes)
         if before:
-            is_tangle = len(before) > 1 and len(before) * len(boxes) >= _TANGLE and not has_numbers
+            is_tangle = len(boxes) > 1 and len(before) * len(boxes) >= _TANGLE and not has_numbers
         else:
             is_tangle = len(after) > 1 or (len(boxes) > _MOST_LOOSE and not has_numbers)
         groups += [tuple(boxes)] if is_tangle else [(box,) for box in boxes]

@@ -23,7 +23,7 @@ _BLANK = (44, 16)  # points across and up, for a pupil to write in
 _MAP = (56, 40)  # about the most points across and up
 _PATCH = (2, 11)  # the least and the most points along a side
 _COLUMN_GAP = 8
-_MOST_SHARE_ROWS = 16
+_MOST_SHARES, _MOST_SHARE_ROWS = 8, 16
 _MAP_ROWS = 3  # of text, that a matrix's heat map is as tall as
 _LONGEST_CAPTION = 24
 _SUM = "sum"
@@ -149,7 +149,7 @@ def with_shares(box: Box, numbers: Sequence[Number], uses: Sequence[Edge]) -> li
     rows = cells.rows_and_columns(total)[0]
     if cells.is_heat_map(total):
         rows = _MOST_SHARE_ROWS if "rest" in shares else _MAP_ROWS
-    if rows * len(shares) > _MOST_SHARE_ROWS:
+    if len(shares) > _MOST_SHARES or rows * len(shares) > _MOST_SHARE_ROWS:
         return (
             list(numbers) if cells.is_heat_map(total) else [*others, replace(total, caption=_SUM)]
         )

@@ -15,6 +15,7 @@ from microgrid.scene.neurons import Network
 from microgrid.scene.tree import Item, Part, members_of
 
 MOST_BOXES = 25  # at one level
+_MOST_SIDE_BY_SIDE = 12  # steps, of which none uses another
 _FEW_OPS = 10  # a statement of no more opens straight into its ops
 _FEW_LINES = 8  # a loop with no more in all shows them, and not its turns
 
@@ -51,8 +52,9 @@ class Outline:
         return self._shortened(items, keep_ends=part.kind != "run")
 
     def _shortened(self, items: Sequence[Item], keep_ends: bool) -> list[Item]:
-        ordered = list(among(self.graph, items))
-        return shortened(ordered, self._statements.is_named, self._likeness, keep_ends)
+        uses = among(self.graph, items)
+        most = MOST_STEPS if any(uses.values()) else _MOST_SIDE_BY_SIDE
+        return shortened(list(uses), self._statements.is_named, self._likeness, keep_ends, most)
 
     def _likeness(self, item: Item) -> Hashable:
         """The same for the boxes that one line of a loop makes on each turn."""

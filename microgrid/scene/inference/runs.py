@@ -17,17 +17,18 @@ def shortened(
     is_named: Callable[[Item], bool],
     likeness: Callable[[Item], Hashable],
     keep_ends: bool,
+    most: int = MOST_STEPS,
 ) -> list[Item]:
-    """At most `MOST_STEPS` items. With `keep_ends`, a loop shows its first and last turns."""
+    """At most `most` items. With `keep_ends`, a loop shows its first and last turns."""
     runs = [[item] for item in items]
-    if len(runs) > MOST_STEPS:
+    if len(runs) > most:
         runs = _up_to_names(items, is_named)
-    if len(runs) > MOST_STEPS and keep_ends:
+    if len(runs) > most and keep_ends:
         runs = _without_middle_turns(runs, [likeness(run[-1]) for run in runs])
-    if len(runs) > 2 * MOST_STEPS or (len(runs) > MOST_STEPS and not keep_ends):
+    if len(runs) > 2 * most or (len(runs) > most and not keep_ends):
         size = max(_SHORTEST_RUN, math.ceil(len(runs) / _RUNS))
         runs = [_joined(runs[start : start + size]) for start in range(0, len(runs), size)]
-    while len(runs) > MOST_STEPS:
+    while len(runs) > most:
         weights = [sum(len(members_of(item)) for item in run) for run in runs]
         lightest = min(range(len(runs) - 1), key=lambda i: weights[i] + weights[i + 1])
         runs[lightest : lightest + 2] = [_joined(runs[lightest : lightest + 2])]
