@@ -136,6 +136,7 @@ def time_growth(name, fn, point):
 
 
 def main():
+    torch.set_num_threads(1)  # on tensors this small, more only wait for one another
     heading("Checking and parsing")
     race_on_formula()
     race_on_network([3, 4, 4, 1], 4, "tanh")

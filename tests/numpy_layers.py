@@ -4,6 +4,7 @@ A bug is an edit to the source of a layer's passes, with the cause that it shoul
 layers' forward passes return a cache; their backward passes take it last.
 """
 
+import functools
 import inspect
 from collections import Counter
 from typing import NamedTuple
@@ -279,6 +280,7 @@ FURTHER_BUGS = [
 ]
 
 
+@functools.cache
 def passes(layer, old="", new=""):
     source = "".join(inspect.getsource(globals()[name]) for name in (layer, f"{layer}_backward"))
     assert not old or source.count(old) == 1, old

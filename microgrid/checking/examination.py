@@ -67,7 +67,8 @@ class Examination:
         if not math.isfinite(self.tape.output):
             culprit = report.describe_first_infinite(self.tape.nodes)
             return self._given_up(f"The function's value is {self.tape.output}. {culprit}")
-        if not self._is_repeatable(calls=2):
+        # With many inputs, the search for leaks compares two more calls, constant by constant.
+        if not self._is_repeatable(calls=2 if len(self.tape.inputs) < MANY_INPUTS else 1):
             return self._given_up(report.NOT_REPEATABLE)
         rows = tuple(map(self._row, self.tape.inputs))
         if not self._is_repeatable(calls=1):

@@ -1,18 +1,20 @@
 """Name a network's parameters by layer and neuron, from the blocks that its graph recorded."""
 
-from collections.abc import Container, Iterable
+from collections.abc import Collection, Iterable
 
 from microgrid import ops
 from microgrid.core.blocks import Block
 from microgrid.engine import Value
 
 
-def parameter_names(nodes: Iterable[Value], unnamed: Container[Value]) -> dict[Value, str]:
+def parameter_names(nodes: Iterable[Value], unnamed: Collection[Value]) -> dict[Value, str]:
     """As in "layer 1, neuron 0, w[2]". A parameter that is used again keeps its first name."""
     places: dict[Value, tuple[Block | None, str]] = {}
     layers: dict[Block | None, list[Block]] = {}  # of each network
     labels: dict[Block, tuple[Block | None, str]] = {}
     for node in nodes:
+        if len(places) == len(unnamed):
+            break
         neuron = node.block
         if neuron is None or neuron.kind != "neuron":
             continue
