@@ -32,6 +32,7 @@ OFFLINE = [
     "--disable-sync",
     "--disable-quic",
 ]
+SMALL_EXAMPLES = sorted(set(examples.__all__) - {"GPT", "gpt"})
 SIDES = (("x", "width"), ("y", "height"))
 CELLS = [
     "import microgrid as mg\nmg.steps(mg.examples.shared_input())",
@@ -139,10 +140,10 @@ def overlap(a, b):
     return all(a[x] < b[x] + b[size] and b[x] < a[x] + a[size] for x, size in SIDES)
 
 
-@pytest.mark.parametrize("example", [examples.sigmoid, examples.max_gate, examples.network])
-def test_on_a_laptop_nothing_is_hidden(page, show, example):
+@pytest.mark.parametrize("name", SMALL_EXAMPLES)
+def test_on_a_laptop_nothing_is_hidden(page, show, name):
     page.set_viewport_size({"width": 1366, "height": 650})
-    show(example())
+    show(getattr(examples, name)())
     overflows = "x => x.scrollHeight > x.clientHeight || x.scrollWidth > x.clientWidth"
     for _ in range(int(page.get_attribute("#slider", "max")) + 1):
         assert not any(
@@ -150,7 +151,7 @@ def test_on_a_laptop_nothing_is_hidden(page, show, example):
         )
         page.keyboard.press("ArrowRight")
     boxes = "all => all.map(x => x.getBoundingClientRect().toJSON())"
-    discs, heads = (page.locator(x).evaluate_all(boxes) for x in (".disc circle", ".edge polygon"))
+    discs, heads = (page.locator(x).evaluate_all(boxes) for x in (".badge circle", ".edge polygon"))
     assert discs
     assert not any(overlap(disc, head) for disc in discs for head in heads)
 
@@ -238,7 +239,7 @@ def asking(root, prompt, **options):
     return [x for x in questions(root, **options) if prompt in plain(x["prompt"])]
 
 
-@pytest.mark.parametrize("name", sorted(set(examples.__all__) - {"GPT", "gpt"}))
+@pytest.mark.parametrize("name", SMALL_EXAMPLES)
 def test_every_correct_rounding_is_accepted_and_no_hint_holds_a_number(mark, name):
     root = getattr(examples, name)()
     for question in questions(root) + questions(root, detail="ops"):
@@ -392,7 +393,7 @@ def trail(page):
 def test_a_click_opens_a_box_and_the_trail_leads_back(page, show):
     show(nested(), detail="blocks")
     for name in ("</script>", "q"):
-        page.locator(".node:has(.opens)").filter(has_text=f"{name} =").click()
+        page.locator(".opens").filter(has_text=f"{name} =").click()
         expect(page.locator("#trail button").last).to_have_text(name)
     page.reload()
     expect(page.locator("#trail button")).to_have_text(["Top", "</script>", "q"])

@@ -22,6 +22,7 @@ _TOKEN = re.compile(
 _AFTER_PARTIAL = r"\([^()]*\)|(?:[\w⁽⁾⁺⁻₊₋\u0300-\u036f]|\[[^\]]*\])+"
 _DERIVATIVE = re.compile(rf"∂({_AFTER_PARTIAL})/∂({_AFTER_PARTIAL})")
 _NOT_IN_A_SYMBOL = re.compile(r"[^\w′⁽⁾⁺⁻₊₋,:‖()\[\]\u0300-\u036f]")
+_ACCENTS = {"\u0302": "ˆ", "\u0303": "˜", "\u0304": "¯", "\u0307": "˙"}
 _INFIX, _COMMA = '<mo form="infix">', "<mo>,</mo>"
 _PLACES = re.compile(rf"{_COMMA}|<[^>]*>")
 
@@ -107,8 +108,9 @@ class MathMLWriter(Writer):
         return Piece(_element("msup", below, raised), Binding.POWER)
 
     def postfix(self, operand: Term, mark: str) -> Piece:
-        raised = _symbols(unicodedata.normalize("NFKC", mark))
-        return Piece(_element("msup", self.within(operand, Binding.ATOM), raised), Binding.POWER)
+        base = self.within(operand, Binding.ATOM)
+        text = _element("msup", base, _script(mark)) if mark == "ᵀ" else base + _symbols(mark)
+        return Piece(text, Binding.POWER)
 
     def call(self, function: str, operands: Sequence[Term]) -> Piece:
         arguments = _COMMA.join(self.piece(x).text for x in operands)
@@ -141,7 +143,10 @@ def _symbols(text: str) -> str:
 
 def _symbol(token: str) -> str:
     escaped = html.escape(token.strip(), quote=False)
-    if token[0].isdigit():
+    letter, *marks = list(unicodedata.normalize("NFD", token))
+    if letter.isalpha() and len(marks) == 1 and marks[0] in _ACCENTS:
+        return f'<mover accent="true"><mi>{letter}</mi><mo>{_ACCENTS[marks[0]]}</mo></mover>'
+    if token[0].isnumeric():
         return f"<mn>{escaped}</mn>"
     if token[0].isalpha() or token[0] in "_∂′":
         return f"<mi>{escaped}</mi>"

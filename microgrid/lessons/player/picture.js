@@ -38,19 +38,19 @@ export class Picture {
       ...[...this.svg.querySelectorAll(".edge > polygon")].flatMap((head) => pointsOf(head).slice(0, 3)),
       ...[...this.svg.querySelectorAll(".edge > path")].map((line) => pointsOf(line)[0]),
     ];
-    for (const box of new Set(scene.steps.map((step) => step.box))) this.#addDisc(box, "badge", "");
-    for (const box of Object.keys(scene.opens ?? {})) this.#addDisc(box, "opens", "+");
+    for (const box of new Set(scene.steps.map((step) => step.box))) this.#addDisc(box);
+    for (const box of Object.keys(scene.opens ?? {})) this.parts.get(box).classList.add("opens");
     this.svg.onclick = ({ target }) => target.closest(".node") && onClick(target.closest(".node").id);
   }
 
   /** On the first corner that is clear of arrowheads and other discs, or else on the clearest. */
-  #addDisc(id, kind, text) {
+  #addDisc(id) {
     const box = this.parts.get(id);
     const room = ([x, y]) => this.taken.reduce((least, [u, v]) => Math.min(least, Math.hypot(x - u, y - v)), CLEARANCE);
     const corners = cornersOf(box);
     const place = corners.find((x) => room(x) === CLEARANCE) ?? corners.sort((a, b) => room(b) - room(a))[0];
     this.taken.push(place);
-    const disc = `<g class="disc ${kind}" transform="translate(${place})"><circle r="7"/><text y="3">${text}</text></g>`;
+    const disc = `<g class="badge" transform="translate(${place})"><circle r="7"/><text y="3"></text></g>`;
     box.insertAdjacentHTML("beforeend", disc);
   }
 

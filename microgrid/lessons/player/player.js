@@ -143,7 +143,8 @@ export class Player {
     this.#levels = levels;
     const { scene, step } = this.#level;
     for (const id of ["controls", "board"]) this.element(id).hidden = false;
-    this.element("depth").hidden = !Object.keys(levels[0].scene.opens ?? {}).length;
+    this.element("depth").hidden = levels.length === 1;
+    this.element("into").hidden = !Object.keys(levels[0].scene.opens ?? {}).length;
     const crumbs = levels.map(({ name = "Top" }, i) => {
       const crumb = Object.assign(document.createElement("button"), { textContent: name });
       crumb.onclick = () => this.#leave(levels.length - 1 - i);
@@ -203,7 +204,6 @@ export class Player {
     element("previous").ariaDisabled = index === 0 && !this.#level.steppedInto;
     element("next").ariaDisabled = this.#atEnd && !this.#level.steppedInto && !this.#asked;
     element("into").ariaDisabled = !this.#level.scene.opens?.[step.box];
-    element("out").ariaDisabled = this.#levels.length === 1;
     this.#paintEnd(this.#practising && (!this.practice.unanswered.length || (this.#atEnd && !this.#asked)));
     this.board.write(step, shown);
     this.board.tell("", "");
@@ -268,7 +268,7 @@ export class Player {
   #onKey(event) {
     const { target, key } = event;
     const answering = target === this.element("answer");
-    const opens = !this.element("depth").hidden;
+    const opens = !this.element("into").hidden;
     const actions = {
       ArrowLeft: () => this.#stepBy(-1),
       ArrowRight: () => this.#stepBy(1),
