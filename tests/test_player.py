@@ -22,6 +22,8 @@ from microgrid.lessons.player.data import numbers_json
 from microgrid.lessons.player.depth import Budget
 from microgrid.pictures.dot import Style
 from microgrid.scene.levels import build_scene
+from microgrid.symbolic.mathml import MathMLWriter
+from microgrid.symbolic.writer import Writer
 
 playwright = pytest.importorskip("playwright.sync_api", reason="Playwright is not installed")
 expect = playwright.expect
@@ -134,6 +136,20 @@ def test_dashes_travel_against_the_arrows_in_the_backward_pass_only(page, show):
     assert page.evaluate(ends) == []
     page.keyboard.press("End")
     assert page.evaluate(ends) == ["9px", "9px"]  # a growing offset pulls dashes to the start
+
+
+def test_all_that_a_line_says_is_in_its_mathml(page):
+    W, x = mg.variables(W=[[i - j / 3 for j in range(8)] for i in range(7)], x=[0.1] * 8)
+    roots = [(W @ x).tanh().named("h").sum(), *(getattr(examples, x)() for x in SMALL_EXAMPLES)]
+    visits = [x for root in roots for x in mg.steps(root)._visits]
+    lines = [line for visit in visits for move in visit.moves for line in move.lines]
+    page.set_content("".join(f"<p>{MathMLWriter().line(line)}</p>" for line in lines))
+    hidden = """all => all.flatMap(x => [...x.childNodes])
+        .filter(x => x.nodeType === Node.TEXT_NODE).map(x => x.data)"""
+    assert page.locator("math, math :not(mi, mn, mo, mtext)").evaluate_all(hidden) == []
+    for line, shown in zip(lines, page.locator("p").all_text_contents(), strict=True):
+        for number in re.findall(r"\d+\.\d+", Writer().line(line)):
+            assert number in shown
 
 
 def overlap(a, b):
@@ -252,7 +268,8 @@ def test_every_correct_rounding_is_accepted_and_no_hint_holds_a_number(mark, nam
             has_whole = any(float(x).is_integer() for x in text.split(","))
             assert verdict == "right" or (verdict == "unclear" and has_whole), (text, exact)
         for hint in (question["hint"], *(slip["hint"] for slip in question["slips"])):
-            assert not re.search("=|class", hint.replace('="false"', "").replace('="infix"', ""))
+            assert "=" not in plain(hint)
+            assert "<mn class" not in hint  # as each value and gradient has
 
 
 def test_answers_are_read_as_people_type_them(mark):

@@ -24,6 +24,7 @@ _DERIVATIVE = re.compile(rf"∂({_AFTER_PARTIAL})/∂({_AFTER_PARTIAL})")
 _NOT_IN_A_SYMBOL = re.compile(r"[^\w′⁽⁾⁺⁻₊₋,:‖()\[\]\u0300-\u036f]")
 _ACCENTS = {"\u0302": "ˆ", "\u0303": "˜", "\u0304": "¯", "\u0307": "˙"}
 _INFIX, _COMMA = '<mo form="infix">', "<mo>,</mo>"
+_TEXT = re.compile(r"((?:<(?:mi|mn|mo|mtext)\b[^>]*>[^<]*|<[^>]*>)+)|[^<]+")
 _PLACES = re.compile(rf"{_COMMA}|<[^>]*>")
 
 
@@ -35,8 +36,10 @@ class MathMLWriter(Writer):
     """
 
     def maths(self, part: Maths) -> str:
+        # A composite may write punctuation as it stands, and MathML shows no text outside a token.
+        markup = _TEXT.sub(lambda found: found[1] or _symbols(found[0]), super().maths(part))
         # Chromium never breaks a line within <math>, so each place to break starts a new one.
-        return "<wbr>".join(f"<math>{run}</math>" for run in _runs(super().maths(part)))
+        return "<wbr>".join(f"<math>{run}</math>" for run in _runs(markup))
 
     def applied(self, op: Op, operands: Sequence[Term]) -> Piece:
         # A fraction's bar and a root's sign do the work of brackets.

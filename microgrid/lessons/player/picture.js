@@ -25,6 +25,15 @@ function cornersOf(box) {
   return [[left, top], [right, top], [middle, top - 3], [left, bottom], [right, bottom], [middle, bottom + 3]];
 }
 
+// Writing the same again would have the browser lay it out again.
+function setText(part, text) {
+  if (part.textContent !== text) part.textContent = text;
+}
+
+function setAttribute(part, name, value) {
+  if (part.getAttribute(name) !== value) part.setAttribute(name, value);
+}
+
 export class Picture {
   constructor(frame, scene, onClick) {
     this.frame = frame;
@@ -38,7 +47,8 @@ export class Picture {
       ...[...this.svg.querySelectorAll(".edge > polygon")].flatMap((head) => pointsOf(head).slice(0, 3)),
       ...[...this.svg.querySelectorAll(".edge > path")].map((line) => pointsOf(line)[0]),
     ];
-    for (const box of new Set(scene.steps.map((step) => step.box))) this.#addDisc(box);
+    const visited = [...new Set(scene.steps.map((step) => step.box))];
+    this.badges = new Map(visited.map((box) => [box, this.#addDisc(box)]));
     for (const box of Object.keys(scene.opens ?? {})) this.parts.get(box).classList.add("opens");
     this.svg.onclick = ({ target }) => target.closest(".node") && onClick(target.closest(".node").id);
   }
@@ -52,6 +62,7 @@ export class Picture {
     this.taken.push(place);
     const disc = `<g class="badge" transform="translate(${place})"><circle r="7"/><text y="3"></text></g>`;
     box.insertAdjacentHTML("beforeend", disc);
+    return box.querySelector(".badge text");
   }
 
   /** Show the step at `current`, with its first `shown` moves made. */
@@ -63,22 +74,23 @@ export class Picture {
     for (const id of Object.keys({ ...given, ...writesOf(steps) })) {
       const [part, text] = [this.parts.get(id), texts[id] ?? NOT_YET];
       if (!part) continue;
-      if (part.textContent !== text) part.textContent = text;
+      setText(part, text);
       part.classList.toggle("pending", !(id in texts));
       part.classList.toggle("fresh", id in fresh);
-      fills[id]?.forEach((fill, i) => this.parts.get(`${id}-patch${i}`).setAttribute("fill", id in texts ? fill : NO_FILL));
+      fills[id]?.forEach((fill, i) => setAttribute(this.parts.get(`${id}-patch${i}`), "fill", id in texts ? fill : NO_FILL));
     }
 
-    for (const part of this.svg.querySelectorAll(".active, .visited")) part.classList.remove("active", "visited");
-    for (const badge of this.svg.querySelectorAll(".badge text")) badge.textContent = "";
-    let order = 0;
+    const pass = steps.filter(({ phase }) => phase === step.phase).map(({ box }) => box);
+    for (const [box, badge] of this.badges) {
+      const order = pass.indexOf(box) + 1;
+      setText(badge, String(order || ""));
+      this.parts.get(box).classList.toggle("visited", order <= pass.indexOf(step.box) + 1);
+    }
     steps.forEach(({ phase, box, edges }, i) => {
       if (phase === "forward") for (const id of [box, ...edges]) this.parts.get(id).classList.toggle("ahead", i > current);
-      if (phase !== step.phase) return;
-      this.parts.get(box).classList.toggle("visited", i <= current);
-      this.parts.get(box).querySelector(".badge text").textContent = ++order;
     });
-    for (const id of [step.box, ...edges]) this.parts.get(id).classList.add("active");
+    const active = new Set([step.box, ...edges].map((id) => this.parts.get(id)));
+    for (const part of [...this.svg.querySelectorAll(".active"), ...active]) part.classList.toggle("active", active.has(part));
 
     const found = Object.keys(fresh).filter((id) => this.parts.has(id));
     this.focus = shown < step.moves.length ? [...edges, step.box] : [step.box, ...found];
@@ -99,7 +111,7 @@ export class Picture {
   }
 
   #zoom(zoom) {
-    this.svg.style = `width: ${this.size.width * zoom}px; height: ${this.size.height * zoom}px`;
+    setAttribute(this.svg, "style", `width: ${this.size.width * zoom}px; height: ${this.size.height * zoom}px`);
   }
 
   #around(ids) {
