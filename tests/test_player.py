@@ -325,6 +325,11 @@ def test_a_weights_last_question_is_its_true_gradient(mark):
         assert "right" in [verdict for verdict, _ in mark(*((x, question) for x in true))]
 
 
+def test_practice_on_vectors(mark):
+    (delta,) = asking(examples.network(), "δ2", detail="layers")
+    assert mark(("0.14, -0.038", delta))[0][0] == "right"
+
+
 def test_practice_has_a_tally_and_an_end_and_survives_a_reload(page, show):
     show(examples.shared_input())
     page.keyboard.press("End")

@@ -3,7 +3,8 @@
 from collections.abc import Container, Sequence
 
 from microgrid.lessons.narration import Visit
-from microgrid.lessons.player.questions import Json, asks, question
+from microgrid.lessons.player import questions, vector_questions
+from microgrid.lessons.player.questions import Json
 from microgrid.pictures import dot
 from microgrid.pictures.cells import cell_fills, is_heat_map
 from microgrid.pictures.layout import roomiest
@@ -15,12 +16,13 @@ from microgrid.symbolic.writer import Writer
 def step_json(visit: Visit, writer: Writer | None) -> Json:
     """One step. Without a writer it has no text, which is nearly all of the work."""
     moves: list[Json] = []
-    for move in visit.moves:
-        data: Json = {"writes": move.writes, "asks": asks(move)}
+    for move in vector_questions.one_equation_each(visit.moves):
+        asker = questions if move.use else vector_questions
+        data: Json = {"writes": move.writes, "asks": asker.asks(move)}
         if writer:
             data["lines"] = list(map(writer.line, move.lines))
             if data["asks"]:
-                data["question"] = question(move, writer)
+                data["question"] = asker.question(move, writer)
         moves.append(data)
     step: Json = {
         "phase": visit.phase,

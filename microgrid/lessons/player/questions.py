@@ -57,7 +57,7 @@ def question(move: Move, writer: Writer) -> Json:
     use, output, digits = move.use, move.use.target, writer.digits
     readings = _readings(use, output.grad, move.use.local, digits)
     slips = [
-        {"answer": [_target(ways, digits)], "hint": slip.hint, "excused": slip.excused}
+        {"answer": [target(ways, digits)], "hint": slip.hint, "excused": slip.excused}
         for slip in _slips(use, output, writer)
         if all(map(math.isfinite, ways := [slip.gives(x) for x in readings]))
     ]
@@ -68,13 +68,13 @@ def question(move: Move, writer: Writer) -> Json:
         "prompt": f"{grad} =" if _is_last(use) else f"With this path, {grad} holds so far",
         "given": list(map(writer.line, _given(use, output))),
         "edge": use.link.edge and use.link.edge.id,
-        "answer": [_target([_held(use) + use.link.flow, *answers[1:]], digits)],
+        "answer": [target([_held(use) + use.link.flow, *answers[1:]], digits)],
         "slips": slips,
         "hint": _recipe(use, output, writer),
     }
 
 
-def _target(ways: Sequence[float], digits: int) -> Json:
+def target(ways: Sequence[float], digits: int) -> Json:
     return {"ways": list(dict.fromkeys(ways)), "margin": half_unit(ways[0], digits) * (1 + 1e-9)}
 
 
