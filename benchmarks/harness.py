@@ -74,11 +74,17 @@ def report(work, measured, target="", met=None):
 
 
 def report_race(work, times, against=(), ratio=None):
-    """One row for a race. `ratio` is the target against the fastest of `against`."""
+    """One row for a race. `ratio` is the target against the fastest of `against`.
+
+    `against` may instead give a ratio for each peer.
+    """
     ours = times["microgrid"]
     peers = [f"{n} {duration(t)} ({t / ours:.3g}×)" for n, t in times.items() if n != "microgrid"]
     measured = f"{duration(ours)}; {', '.join(peers)}"
-    if ratio is None:
+    if isinstance(against, dict):
+        met = all(times[name] / ours >= least for name, least in against.items())
+        report(work, measured, ", ".join(f"{x}× {name}" for name, x in against.items()), met)
+    elif ratio is None:
         report(work, measured)
     else:
         met = min(times[name] for name in against) / ours >= ratio

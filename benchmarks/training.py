@@ -18,7 +18,14 @@ import microgrid as mg
 from microgrid import nn, optim
 
 SMALL = [([2, 16, 16, 2], 100), ([2, 16, 16, 2], 1), ([64, 32, 10], 32)]
-LARGE = [([784, 128, 10], 64), ([3072, 100, 10], 128)]
+# Sizes, batch, steps of a short run, steps of one that `fit` compiles for, and the targets.
+STEADY = [
+    ([2, 16, 16, 2], 1, 1000, 40_000, {"JAX": 2}),
+    ([2, 16, 16, 2], 100, 1000, 20_000, {"JAX": 1.2}),
+    ([64, 32, 10], 32, 1000, 20_000, {"JAX": 1, "PyTorch": 1.2}),
+    ([784, 128, 10], 64, 200, 2000, {"JAX": 1, "PyTorch": 1.2}),
+    ([3072, 100, 10], 128, 100, 700, {"JAX": 1, "PyTorch": 1.2}),
+]
 BATCHES = 20  # in an epoch
 
 
@@ -46,13 +53,13 @@ class Problem:
 # Each contender gives a function that trains for `steps` and returns the last epoch's mean loss.
 
 
-def with_microgrid(problem, jit=False):
+def with_microgrid(problem, jit=None):
     model = problem.model()
     options = {"epochs": problem.epochs, "batch_size": problem.batch, "jit": jit}
     return lambda: nn.fit(model, problem.X, problem.y, seed=0, progress=False, **options).loss[-1]
 
 
-def with_torch(problem, fused=True):
+def with_torch(problem):
     import torch
     from torch.nn.functional import cross_entropy, linear
 
@@ -60,7 +67,7 @@ def with_torch(problem, fused=True):
     X, y = torch.tensor(problem.X), torch.tensor(problem.y)
 
     def train():
-        optimizer = torch.optim.Adam([x for layer in layers for x in layer], fused=fused)
+        optimizer = torch.optim.Adam([x for layer in layers for x in layer], fused=True)
         for order in problem.orders():
             losses = []
             for rows in torch.from_numpy(order).split(problem.batch):
@@ -127,37 +134,23 @@ def with_jax(problem):
 
 CONTENDERS = {
     "microgrid": with_microgrid,
-    "jit": lambda problem: with_microgrid(problem, jit=True),
+    "without numba": lambda problem: with_microgrid(problem, jit=False),
     "PyTorch": with_torch,
-    "PyTorch's default Adam": lambda problem: with_torch(problem, fused=None),
     "scikit-learn": with_sklearn,
     "JAX": with_jax,
 }
 
 
-def race_steps(problem, ratio, names):
-    runs = {name: CONTENDERS[name](problem) for name in names}
-    losses = {name: run() for name, run in runs.items() if name != "scikit-learn"}
-    agree = (math.isclose(x, losses["microgrid"], rel_tol=1e-5) for x in losses.values())
-    assert all(agree), losses
-    times = {name: t / problem.steps for name, t in best_times(runs, rounds=3).items()}
-    jit, peers = times.pop("jit", None), ["PyTorch", "scikit-learn"]
-    report_race(f"A step on {problem.title}", times, peers, ratio)
-    if jit:
-        report_race("The same with `jit=True`, warm", {**times, "microgrid": jit}, peers, ratio)
-
-
-def product_share(problem):
-    """Time the steps' matrix products alone, on arrays of the same shapes."""
-    pairs = []
-    for index, (W, _) in enumerate(problem.start):
-        a, delta = np.ones((problem.batch, W.shape[1])).T, np.ones((len(W), problem.batch))
-        pairs += [(W, a), (delta, a.T)] + [(W.T, delta)] * (index > 0)
-    triples = [(left, right, left @ right) for left, right in pairs] * problem.steps
-    runs = {"products": lambda: [np.matmul(*x) for x in triples], "fit": with_microgrid(problem)}
-    times = best_times(runs, rounds=3)
-    share = times["products"] / times["fit"]
-    report(f"Matrix products in a step on {problem.title}", f"{share:.0%} of the time")
+def race_steps(sizes, batch, short, long, targets):
+    """`fit` is timed with its default options, its setting up and recording included."""
+    problem = Problem(sizes, batch, short)
+    losses = [CONTENDERS[name](problem)() for name in ("without numba", "PyTorch", "JAX")]
+    losses.append(with_microgrid(problem, jit=True)())
+    assert all(math.isclose(x, losses[0], rel_tol=1e-5) for x in losses), losses
+    steps = {name: long if name in ("microgrid", "JAX") else short for name in CONTENDERS}
+    runs = {name: CONTENDERS[name](Problem(sizes, batch, steps[name])) for name in CONTENDERS}
+    times = {name: t / steps[name] for name, t in best_times(runs, rounds=2).items()}
+    report_race(f"A step on {problem.title}", times, targets)
 
 
 def cold_run(name, sizes, batch):
@@ -244,12 +237,8 @@ def main():
     building()
     trajectories()
     digits()
-    for sizes, batch in SMALL:
-        race_steps(Problem(sizes, batch, 1000), 3, ["microgrid", "PyTorch", "scikit-learn", "JAX"])
-    for sizes, batch in LARGE:
-        problem = Problem(sizes, batch, 400)
-        race_steps(problem, 1.2, CONTENDERS)
-        product_share(problem)
+    for row in STEADY:
+        race_steps(*row)
     for sizes, batch in SMALL:
         race_cold(sizes, batch)
 

@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 
 import microgrid as mg
 from microgrid import nn, ops, optim
-from microgrid.nn import objective, taping
+from microgrid.nn import objective, recorder, taping
 
 needs_numba = pytest.mark.skipif(not taping.has_numba(), reason="a tape needs numba")
 each_path = pytest.mark.parametrize("jit", [False, pytest.param(True, marks=needs_numba)])
@@ -222,7 +222,7 @@ def test_only_the_number_that_is_counted_with_divides_the_tapes(on_engine):
 
 @needs_numba
 def test_the_number_of_tapes_is_bounded(monkeypatch, on_engine):
-    monkeypatch.setattr(taping, "MOST_TAPES", 2)
+    monkeypatch.setattr(recorder, "MOST_TAPES", 2)
     samples = [[1.0] * n for n in (1, 1, 2, 2, 3)]
     with pytest.warns(UserWarning, match="too many shapes"):
         assert_trains_alike(with_weights(lambda x, w: (w[0] - sum(x)) ** 2, 1), samples, epochs=120)

@@ -127,7 +127,7 @@ class NetworkObjective:
             if function.refresh():
                 self.tapes = None
         if self.tapes is not None:
-            self.tapes.read_frozen()
+            self.tapes.refresh()
         if self.theta is not self.form.theta:  # frozen parameters may have changed too
             self.form.theta[:] = read_data(self.form.slots)
 

@@ -10,7 +10,8 @@ from microgrid.compiler.guard import UnsafeError, warn
 from microgrid.core.recording import Recording, scalar_result
 from microgrid.engine import Value, topological_order
 from microgrid.nn.loop import Loop
-from microgrid.nn.taping import LossAndOutputs, Recorder, Tapes, has_numba
+from microgrid.nn.recorder import LossAndOutputs, Recorder
+from microgrid.nn.taping import Tapes, has_numba
 from microgrid.optim import read_data, write_data
 
 # Work on the engine is counted in nodes. A weight in a `dot`, or a call, counts as this many.
@@ -74,7 +75,7 @@ class SampleObjective:
     def paused(self) -> Iterator[None]:
         yield
         if self._tapes and self._recorder.still_holds():
-            self._tapes.read_frozen()
+            self._tapes.refresh()
         elif self._tapes:
             self._tapes, self._may_record = None, True
 

@@ -12,7 +12,8 @@ from microgrid.nn import on_values
 from microgrid.nn.loop import Loop
 from microgrid.nn.matrix import MatrixForm
 from microgrid.nn.network import MLP
-from microgrid.nn.taping import Tapes, has_numba, trace_loss
+from microgrid.nn.recorder import trace_loss
+from microgrid.nn.taping import Tapes, has_numba
 from microgrid.nn.targets import Targets, Task
 from microgrid.nn.user_loss import UserLoss
 

@@ -1,5 +1,6 @@
 """A trace as numbered nodes, in groups that have one op and do not depend on each other."""
 
+import functools
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple
@@ -99,7 +100,7 @@ class Graph:
         if op is ops.power and self.constants.get(operands[1]) in _USUAL_EXPONENTS:
             return self._add(Kind(op, self.constants[operands[1]]), operands[:1])
         if op.arity or op is pick:
-            return self._add(Kind(op), operands)
+            return self._add(_kind(op), operands)
         if op is ops.dot:
             weights, inputs, bias = ops.split_dot(operands)
             return self._dot(self._vector((*weights, bias)), self._vector((*inputs, self.one)))
@@ -110,9 +111,12 @@ class Graph:
         return self._linear([value], operands, local_grads)
 
     def _add(self, kind: Kind, operands: Sequence[int]) -> int:
-        level = max(map(self.levels.__getitem__, operands))
-        is_active = kind.op not in _NO_GRADIENT and any(map(self.active.__getitem__, operands))
-        return self._new(level + 1, kind, is_active, operands)
+        level, is_active = 0, False
+        for x in operands:
+            if self.levels[x] > level:
+                level = self.levels[x]
+            is_active |= self.active[x]
+        return self._new(level + 1, kind, is_active and kind.op not in _NO_GRADIENT, operands)
 
     def _new(self, level: int, kind: Kind, is_active: bool, operands: object) -> int:
         node = len(self.levels)
@@ -184,6 +188,9 @@ class Graph:
             if term.op is not None:
                 nodes[term] = self._apply(term.op, list(map(node, term.operands)))
         return list(map(node, rule.results))
+
+
+_kind = functools.cache(Kind)
 
 
 def _rule(op: Op, count: int) -> Rule:

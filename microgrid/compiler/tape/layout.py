@@ -210,7 +210,8 @@ def _view(addresses: np.ndarray, lanes: int = 1) -> Matrix | None:
     (rows, columns), start = addresses.shape, int(addresses[0, 0])
     down = int(addresses[1, 0]) - start if rows > 1 else 1
     across = int(addresses[0, 1]) - start if columns > 1 else lanes
-    if (addresses != start + down * np.arange(rows)[:, None] + across * np.arange(columns)).any():
+    spaced = np.add.outer(start + down * np.arange(rows), across * np.arange(columns))
+    if addresses.tobytes() != spaced.tobytes():
         return None
     if across == lanes:
         return Matrix(0, start, down, 1, rows, columns * lanes)
