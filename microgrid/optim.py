@@ -5,6 +5,7 @@ The rules work in place, since new arrays would slow a step: `v *= μ; v += g` i
 Names, defaults and trajectories are those of `torch.optim`.
 """
 
+import ctypes
 import functools
 import importlib
 import math
@@ -22,6 +23,7 @@ __all__ = ["SGD", "AdaGrad", "Adam", "DivergenceError", "Optimizer", "RMSProp"]
 
 Numbers: TypeAlias = np.ndarray  # an entry for each parameter
 Parameters: TypeAlias = Iterable[Value | np.ndarray]
+_Fused = ctypes.CFUNCTYPE(ctypes.c_ssize_t, ctypes.c_ssize_t, *[ctypes.c_void_p] * 5)
 FLOAT = np.dtype(float)
 CHUNK = 12_000  # parameters updated at a time, so that a rule's several passes stay in the cache
 
@@ -86,9 +88,8 @@ class Optimizer:
             rule = _compiled(self.rule) if jit else self.rule
             self._store(rule(*arrays, *constants), [theta, *self.state])
         elif jit and all(map(_is_like(theta), arrays)):
-            fused = self.jitted(theta.dtype).ctypes
             given = [np.array(constants, theta.dtype), *arrays, arrays[-1]][:5]
-            fused(len(theta), *[x.ctypes.data_as(fused.argtypes[1]) for x in given])
+            _Fused(self.jitted(theta.dtype).address)(len(theta), *[x.ctypes.data for x in given])
         elif len(theta) <= CHUNK:
             self.rule(*arrays, *constants)
         else:
@@ -295,6 +296,7 @@ def _is_like(theta: np.ndarray) -> Callable[[np.ndarray], bool]:
     return lambda x: x.shape == theta.shape and x.dtype == theta.dtype and x.flags.c_contiguous
 
 
+@functools.cache
 def _jit() -> Any:
     return importlib.import_module("microgrid.compiler.jit")  # or say how to install numba
 

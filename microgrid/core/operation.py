@@ -202,6 +202,8 @@ def where(condition: Any, if_true: Any, if_false: Any) -> Any:
         if_true = branch_on_rows(if_true, np.asarray(condition, bool))
     if callable(if_false):
         return where(np.logical_not(condition), if_false, if_true)
+    if type(if_true) is type(if_false) is float and (if_true, if_false) == (1, 0):
+        return np.asarray(condition, bool).astype(float)  # a ReLU's slope, several times quicker
     return np.where(condition, if_true, if_false)
 
 
