@@ -5,6 +5,8 @@ It shares no code with microgrid. It insists that
 - a side in numbers, worked exactly as printed, gives the result at the digits shown;
 - a side in symbols gives it too, for some values that round to what earlier lines printed;
 - a symbol is defined before it is used, and is worked out only once.
+
+Sides with vectors or matrices in them go to `array_reader`.
 """
 
 import itertools
@@ -13,6 +15,7 @@ import re
 import sys
 from typing import NamedTuple
 
+import array_reader
 import mpmath
 
 mp = mpmath.mp.clone()
@@ -189,14 +192,15 @@ class Formula:
 class Reader:
     """`symbols` holds what the lines read so far say of each symbol, and `texts` its spelling."""
 
-    def __init__(self, digits=3, known=None):
-        self.digits = digits
+    def __init__(self, digits=3, known=None, start=0):
+        self.digits, self.start = digits, start
         self.symbols = {"other uses": ANYTHING, **(known or {})}
         self.texts = {}
         self.given = {}
         self.worked_out = set()
         self.calculations = 0  # sides in numbers that were checked
         self.inexact = 0
+        self.rules = 0  # sides with arrays that were checked
 
     def read(self, text):
         table = None
@@ -228,7 +232,8 @@ class Reader:
         if title := re.fullmatch("Work.*: the gradient of (.*)", line):
             self.root = title[1]
         elif line.startswith("Given "):
-            for name, number in re.findall(rf"(.+?) = (−?{NUMBER})(?:, |\.$)", line[6:]):
+            for stated in array_reader.split(line[6:-1]):
+                name, number = re.split(" = | (?=∈)", stated, maxsplit=1)
                 assert name not in self.symbols, f"{name} is given twice"
                 self.given[name] = self.define(name, number)
         elif rate := re.fullmatch(r"Take one step .*, with (.*) = (.*)\.", line):
@@ -240,9 +245,13 @@ class Reader:
             self.addition(line)
         elif line.startswith("Put together"):
             self.worked_out -= {name for name in self.worked_out if name.startswith("δ")}
-        elif " = " in line and not line.startswith("For a neuron"):
-            name, _, chain = re.split(REMARK, line)[0].partition(" = ")
-            self.define(name, chain, again=bool(re.search(", the sum of", line)))
+        elif re.search(" [=∈] ", line) and not line.startswith("For a neuron"):
+            name, chain = re.split(" = | (?=∈)", re.split(REMARK, line)[0], maxsplit=1)
+            again = bool(re.search(", the sum of", line))
+            if name.startswith("δ") and (both := re.match(r"(∂\S+/∂[^=∈]+?) (?:= |(?=∈))", chain)):
+                self.define(both[1], chain[both.end() :], again)
+                chain = f"{both[1]} = {self.texts[both[1]]}".replace("= ∈", "∈")
+            self.define(name, chain, again)
             self.reasons(line)
 
     def addition(self, line):
@@ -252,8 +261,12 @@ class Reader:
         running = re.split(REMARK, running)[0]
         before = self.symbols.get(name, read_number("0", self.digits))
         total = self.chain(running)
-        assert total.meets(applied(OPERATORS["+"], before, self.chain(re.split(REMARK, flow)[0])))
-        self.symbols[name] = self.chain(whole.partition(" = ")[2]) if whole else total
+        flow = self.chain(re.split(REMARK, flow)[0])
+        if isinstance(total, Reading):
+            assert total.meets(applied(OPERATORS["+"], before, flow))
+        else:
+            assert total.meets(flow.plus(before))
+        self.symbols[name] = self.chain(whole.removeprefix(name).lstrip(" =")) if whole else total
 
     def reasons(self, line):
         for a, sign, b in re.findall(r"(?:since| and) (.+?) ([<=>]) (.+?)(?= and |$)", line):
@@ -276,10 +289,23 @@ class Reader:
         exact = not text.endswith(INEXACT)
         assert exact == (" ≈ " not in text)
         *sides, last = re.split(" [=≈] ", text.removesuffix(INEXACT))
+        if "∈" in text:
+            return array_reader.UNKNOWN
+        if last.startswith("("):
+            result = array_reader.read_array(last, self.read_number)
+            for side in sides:
+                self.check_arrays(side, result, exact)
+            return result
         assert re.fullmatch(f"−?{NUMBER}", last), "it does not end in a number"
         result = read_number(last, self.digits)
         self.inexact += not exact
-        for side in (Formula(side, self.symbols, self.digits) for side in sides):
+        scalars = {name: x for name, x in self.symbols.items() if isinstance(x, Reading)}
+        for text in sides:
+            try:
+                side = Formula(text, scalars, self.digits)
+            except AssertionError:
+                self.check_arrays(text, result, exact)
+                continue
             found = side.reading
             if not side.has_symbols and exact:
                 self.calculations += 1
@@ -287,6 +313,13 @@ class Reader:
             else:
                 assert found.meets(result) or _gives(found.printed, result), f"not {side.text}"
         return result
+
+    def read_number(self, text):
+        return read_number(text, self.digits)
+
+    def check_arrays(self, side, result, exact):
+        formula = array_reader.Formula(side, self.symbols, self.read_number, self.start)
+        self.rules += formula.check(result, exact)
 
 
 def _gives(number, result):

@@ -132,7 +132,7 @@ def test_the_matrix_form_gives_and_updates_every_parameter():
     solution = lines(loss, detail="layers", lr=1)
     assert "Given W¹ = (1, −2), b¹ = 0, γ¹ = 0.25." in solution
     assert "x = ((0, 1), (1, 1), (1, 0), (0, 2))" in solution
-    assert "γ¹ ← γ¹ − η ∂L/∂γ¹ = 7.25" in solution  # the negative z add up to −7
+    assert "γ¹ ← γ¹ − η × ∂L/∂γ¹ = 7.25" in solution  # the negative z add up to −7
 
 
 def test_two_models_side_by_side_are_not_passed_off_as_one():
@@ -197,7 +197,7 @@ def test_explain_touches_nothing_and_shows_the_pass_that_made_the_graph():
         ({"wrt": "q"}, ValueError, "wrt has 'q'"),
         ({"wrt": mg.Value(1)}, ValueError, "was not made from it"),
         ({"wrt": []}, ValueError, "leave it out"),
-        ({"wrt": 3}, TypeError, "Values or their names"),
+        ({"wrt": 3}, TypeError, "Arrays or their names"),
         ({"lr": "0.1"}, ValueError, "lr must be"),
         ({"lr": math.nan}, ValueError, "lr must be"),
         ({"digits": 0}, ValueError, "digits must be"),

@@ -1,7 +1,8 @@
 """A scene as the quantities that a person would write down, for `steps` and `explain` to tell.
 
 Each box is a *stage*. An op holds one variable, and a neuron two: z and a. A *use* is one of the
-scene's links, with its local gradient as a term and as a formula.
+scene's links, with its local gradient as a term and as a formula. A block that gives out arrays
+holds tensor variables, and a use of one of those is a *share*.
 """
 
 from __future__ import annotations
@@ -22,8 +23,10 @@ from microgrid.lessons.algebra import (
     if_it_gives,
     local_formulas,
 )
-from microgrid.lessons.writing import worked
+from microgrid.lessons.tensors import Share, TensorVariable, last_step, send, tensor_variables
+from microgrid.lessons.writing import given, worked
 from microgrid.scene.scene import Box, Edge, Link, Scene, Unit
+from microgrid.symbolic.arrays import has_arrays
 from microgrid.symbolic.rounding import with_numbers
 from microgrid.symbolic.term import Partial, Quantity, Term
 from microgrid.symbolic.text import digits_to_keep, is_typed, printable, significant_digits
@@ -92,6 +95,12 @@ class Use:
     local: Term | None = None
     formula: Term | None = None  # of the local gradient
     origin: str = ""  # of the local gradient, to be said if it has no formula
+    rule: Term | None = None  # for the whole flow, where the target's formula is one of arrays
+
+    @property
+    def has_line(self) -> bool:
+        """Whether the local gradient is worked out on a line of its own."""
+        return self.local is not None and not self.evident and self.rule is None
 
     @property
     def evident(self) -> bool:
@@ -112,6 +121,8 @@ class Use:
     @property
     def product(self) -> Term:
         """Upstream gradient × local gradient."""
+        if self.rule is not None:
+            return self.rule
         if self.target is None or self.local is None or self.stopped:
             return Term(self.link.flow, quantity="grad")
         if self.local.is_constant:
@@ -137,6 +148,8 @@ class Stage:
     edges: list[Edge]  # into the box
     variables: list[Variable] = field(default_factory=list)  # in the order of the forward pass
     uses: list[Use] = field(default_factory=list)  # in the order of the backward pass
+    tensors: list[TensorVariable] = field(default_factory=list)  # if it has no variables
+    shares: list[Share] = field(default_factory=list)
 
     @property
     def is_vector(self) -> bool:
@@ -159,7 +172,10 @@ class Derivation:
         for edge in scene.edges:
             edges[edge.target].append(edge)
         self.stages = [self._stage(box, edges[box]) for box in scene.boxes]
+        self.tensors = {x.tensor: x for stage in self.stages for x in stage.tensors}
         for stage in reversed(self.stages):
+            if scene.level == "blocks":
+                self._share_out(stage)
             for use in stage.uses:
                 use.source.uses.append(use)
                 if use.target:
@@ -172,6 +188,8 @@ class Derivation:
 
     def entries_used(self, stage: Stage) -> list[Variable]:
         """What a box of vectors gives out that other lines call by a name of its own."""
+        if self.scene.level == "blocks":  # where an entry goes by its array's name and its index
+            return []
         named = (self.variables[x] for x in stage.box.outputs if x.op and x in self.variables)
         return [x for x in named if x.is_root or any(use.target for use in x.uses)]
 
@@ -195,6 +213,8 @@ class Derivation:
         stage = Stage(box, edges)
         if box.node is not None:
             self.variable(box.node).box = box
+        if box.node is None:
+            stage.tensors = tensor_variables(self.scene, box)
         if stage.is_vector:
             stage.uses = [Use(link, self.variable(link.source)) for link in box.links]
         elif box.node is not None:
@@ -202,7 +222,27 @@ class Derivation:
             derive = {"op": self._derive_op, "neuron": self._derive_neuron}
             if box.kind != "input":
                 derive.get(box.kind, self._derive_fold)(stage)
+        if self.scene.level == "blocks":  # an array's entries get their gradients in its shares
+            stage.uses = [use for use in stage.uses if use.link.edge]
+        self._take_formula(stage)
         return stage
+
+    def _take_formula(self, stage: Stage) -> None:
+        formula = last_step(stage.box)
+        if stage.box.formula is None or formula is None:
+            return
+        for x in stage.variables:
+            if x.definition is None or has_arrays(formula) or stage.box.formula.steps:
+                x.definition = formula
+        for use in stage.uses:
+            if use.link.edge and use.link.edge.rules and use.formula is None:
+                (use.rule,) = use.link.edge.rules.values()
+
+    def _share_out(self, stage: Stage) -> None:
+        outputs = [x.grad for x in stage.tensors] + [x.grad for x in stage.variables]
+        for edge in stage.edges:
+            for x in filter(None, map(self.tensors.get, edge.shares)):
+                stage.shares.append(send(self.scene, edge, x, outputs))
 
     def _use(self, link: Link, target: Variable, name: Any, formula: Any, origin: str) -> Use:
         assert link.local is not None
@@ -231,7 +271,8 @@ class Derivation:
     def _derive_fold(self, stage: Stage) -> None:
         (output,) = stage.variables
         formulas: dict[Value, Term] = {}
-        if len(stage.box.links) == len(stage.edges):  # so each input has a name
+        is_of_arrays = stage.box.formula is not None and has_arrays(stage.box.formula.term)
+        if len(stage.box.links) == len(stage.edges) and not is_of_arrays:  # each input has a name
             output.definition, formulas = formulas_across(self.graph, stage.box.members, self._term)
         for link in stage.box.links:
             name, formula = self._partial(output, link.source), formulas.get(link.source)
@@ -271,11 +312,6 @@ class Derivation:
             x = link.source
             name = f"{unit.activation}′({z.name})" if x is unit.z else self._partial(a, x)
             stage.uses.append(self._use(link, a, name, formulas.get(x), origin))
-
-
-def given(number: float, name: str) -> Term:
-    """A number that the problem states."""
-    return Term(number, name, "value", digits=digits_to_keep(number))
 
 
 def _most_digits_typed(scene: Scene) -> int:

@@ -3,28 +3,33 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from microgrid.lessons.derivation import Derivation, Stage, Use, Variable, given
+import numpy as np
+
+from microgrid.lessons.derivation import Derivation, Stage, Use, Variable
+from microgrid.lessons.tensors import Share, TensorVariable, definitions, forward_line, with_delta
 from microgrid.lessons.vectors import Vectors
-from microgrid.lessons.writing import Equation, worked
+from microgrid.lessons.writing import Equation, given, worked
+from microgrid.pictures.cells import cell_texts
 from microgrid.scene.scene import Box, Edge, Number
 from microgrid.symbolic.term import Term
-from microgrid.symbolic.text import counted, format_entries, format_number
+from microgrid.symbolic.text import counted, format_number
 from microgrid.symbolic.tidy import added
-from microgrid.symbolic.writer import Line
+from microgrid.symbolic.writer import Line, Maths
 
 Phase = Literal["forward", "backward"]
 
 
 @dataclass
 class Move:
-    """One part of a step. A move with a use sends a gradient along it."""
+    """One part of a step. A move with a use or a share sends that gradient back."""
 
     lines: Sequence[Line]
     writes: dict[str, str] = field(default_factory=dict)  # texts, by their ids in the picture
     use: Use | None = None
+    share: Share | None = None
 
 
 @dataclass
@@ -39,7 +44,8 @@ class Visit:
         """Those into the box, or where a finished gradient is only added up, those out of it."""
         if self.stage.edges or self.phase == "forward":
             return self.stage.edges
-        return [use.link.edge for x in self.stage.variables for use in x.uses if use.link.edge]
+        edges = [use.link.edge for x in self.stage.variables for use in x.uses if use.link.edge]
+        return edges + [share.edge for x in self.stage.tensors for share in x.shares]
 
 
 def narrate(derivation: Derivation, digits: int) -> list[Visit]:
@@ -66,32 +72,40 @@ class _Narrator:
     def forward(self, stage: Stage) -> Visit:
         box = stage.box
         lines: list[Line] = [[worked(x.value, x.definition), x.remark] for x in stage.variables]
-        if stage.is_vector:
+        if stage.tensors:
+            lines = [*map(forward_line, stage.tensors), *self.vectors.entries_used(stage)]
+        elif stage.is_vector:
             lines = self.vectors.forward(stage)
         elif box.kind == "constant" and box.value is not None:
             lines = [[worked(given(box.value, box.name))]]
         title = ["Take " if _is_given(stage) else "Compute ", *_subject(box)]
         writes = self._final([n for n in box.numbers if n.kind == "value"])
-        return Visit("forward", stage, title, [Move(lines, writes)])
+        return Visit("forward", stage, title, [Move([*definitions(box), *lines], writes)])
 
     def backward(self, stage: Stage) -> Visit:
         box = stage.box
         if not box.members:
             opening = Move([["Plain numbers are data, and need no gradient."]])
+        elif stage.tensors:
+            opening = Move(list(map(self._gathered_shares, stage.tensors)))
         elif stage.is_vector:
             opening = Move([[statement] for statement in self.vectors.backward(stage)])
         else:
             opening = Move([self._gathered(stage.variables[-1])])
-        opening.writes = self._final(_places(box, "grad"))
+        opening.lines = with_delta(opening.lines, box)
+        opening.writes = self._final(_places(box, "grad", "delta" if box.formula else ""))
+        for x in stage.tensors:
+            opening.writes |= self._final(x.grad_numbers)
         moves = [opening, *(self._send(stage, use) for use in stage.uses)]
+        moves += map(self._send_share, stage.shares)
         if box.kind == "op" and box.parameters and not stage.uses:
             unseen = counted(len(box.parameters), "parameter")
             moves.append(Move([[f"It goes on to {unseen}, and counts among their other uses."]]))
         # Whatever the lines did not name, such as a layer's vectors, is known by now too.
         told = {name for move in moves for name in move.writes}
         numbers = box.numbers + [n for edge in stage.edges for n in edge.numbers]
-        rest = [n for n in numbers if n.id not in told]
-        moves[-1].writes |= self._final([n for n in rest if n.kind in ("grad", "local")])
+        texts = self._final([n for n in numbers if n.kind in ("grad", "local")])
+        moves[-1].writes |= {name: text for name, text in texts.items() if name not in told}
         title = ["Arrive at " if _is_given(stage) else "Back through ", *_subject(box)]
         return Visit("backward", stage, title, moves)
 
@@ -102,14 +116,43 @@ class _Narrator:
             so = ", so each input gets just its local gradient" if x.inputs else ""
             return [known, f" starts the backward pass{so}."]
         if len(x.uses) <= 1 or x.other_uses:
-            return [known, ", the upstream gradient." if x.node.op else ", complete."]
+            return [known, _what_it_is(x.box, bool(x.uses))]
         flows = added([self.derivation.known(use.link.flow, "grad") for use in x.uses])
         return [worked(x.grad, flows), f", the sum of {counted(len(x.uses), 'path')}."]
+
+    def _gathered_shares(self, x: TensorVariable) -> Line:
+        if len(x.shares) <= 1 or x.other_uses is not None:
+            is_used = bool(x.shares) or self.derivation.scene.level != "blocks"
+            return [worked(x.grad), _what_it_is(x.box, is_used)]
+        flows = added([share.flow for share in x.shares])
+        total = Equation(x.grad, flows, x.grad, numbers=flows)
+        return [total, f", the sum of {counted(len(x.shares), 'path')}."]
+
+    def _send_share(self, share: Share) -> Move:
+        x, path = share.source, share.source.shares.index(share) + 1
+        lines = [share.local_line()] if share.jacobian else []
+        if x.has_one_path:
+            lines.append([worked(x.grad, share.rule), *share.origin])
+        else:
+            line: list[str | Maths] = [
+                Equation(x.grad, share.rule, share.flow, sign="+="),
+                ", which makes ",
+            ]
+            line.append(Equation(None, None, replace(share.flow, number=share.after)))
+            if x.other_uses is None:
+                line.append(f" (path {path} of {len(x.shares)})")
+            elif path == len(x.shares):
+                line += [". With its other uses, ", worked(x.grad)]
+            lines.append(line)
+        places = x.grad_numbers
+        if path < len(x.shares):
+            places = [replace(n, entries=np.ravel(share.after).tolist()) for n in places]
+        return Move(lines, self._final([*places, *share.edge.numbers]), share=share)
 
     def _send(self, stage: Stage, use: Use) -> Move:
         x = use.source
         self.paths[x] = path = self.paths.get(x, 0) + 1
-        lines = [] if use.evident or use.local is None else [use.local_line()]
+        lines = [use.local_line()] if use.has_line else []
         if len(x.uses) > 1:
             lines.append(list(_addition(use, path, self.derivation)))
         elif x.other_uses or use.product.name != x.grad.name:  # or the line above said it all
@@ -127,7 +170,8 @@ class _Narrator:
         return Move(lines, writes, use)
 
     def _final(self, numbers: Sequence[Number]) -> dict[str, str]:
-        return {number.id: format_entries(number.entries, self.digits) for number in numbers}
+        texts = (cell_texts(number, self.digits) for number in numbers)
+        return {name: text for cells in texts for name, text in cells.items()}
 
 
 def _addition(use: Use, path: int, derivation: Derivation) -> Iterator[str | Equation]:
@@ -146,8 +190,15 @@ def _addition(use: Use, path: int, derivation: Derivation) -> Iterator[str | Equ
         yield worked(x.grad)
 
 
+def _what_it_is(box: Box | None, is_used: bool) -> str:
+    """Of a gradient that the pass arrives at."""
+    if box is None or box.kind == "input" or all(node.op is None for node in box.members):
+        return ", complete."
+    return ", the upstream gradient." if is_used else ", from outside."
+
+
 def _is_given(stage: Stage) -> bool:
-    return all(node.op is None for node in stage.box.members)
+    return stage.box.kind == "input" or all(node.op is None for node in stage.box.members)
 
 
 def _subject(box: Box) -> Line:
@@ -156,7 +207,7 @@ def _subject(box: Box) -> Line:
         return ["the input ", name]
     if box.kind == "neuron":
         return ["neuron ", name]
-    return [box.name, f" ({box.operation})"] if box.kind != "op" else [name]
+    return [name] if box.kind == "op" or box.formula else [box.name, f" ({box.operation})"]
 
 
 def _places(owner: Box | Edge | None, *keys: str) -> list[Number]:

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import reduce
 
@@ -11,19 +10,28 @@ from microgrid import ops
 from microgrid.core.recording import dependents
 from microgrid.engine import Value
 from microgrid.lessons.algebra import formulas_across, if_it_gives
-from microgrid.lessons.derivation import Derivation, Use, Variable, given
+from microgrid.lessons.derivation import Derivation, Use, Variable
 from microgrid.lessons.document import Equations, Heading, Paragraph, Passage, Table
+from microgrid.lessons.tensors import (
+    TensorVariable,
+    chain_rule,
+    definitions,
+    forward_line,
+    with_delta,
+)
+from microgrid.lessons.update import update
 from microgrid.lessons.vectors import Vectors, entries
-from microgrid.lessons.writing import INEXACT, Equation, Statement, worked
+from microgrid.lessons.writing import INEXACT, Equation, Statement, given, worked
+from microgrid.scene.scene import Box
+from microgrid.symbolic.arrays import has_arrays
 from microgrid.symbolic.rounding import calculation, with_numbers
 from microgrid.symbolic.term import Term, is_exactly
-from microgrid.symbolic.text import SURE_DIGITS, digits_to_keep
+from microgrid.symbolic.text import digits_to_keep
 from microgrid.symbolic.tidy import added, written
 from microgrid.symbolic.writer import Line, Maths
 
 MOST_PATHS = 6  # of one input, for them to be listed one by one
 LONGEST_PATH = 12
-MOST_EXTRA_DIGITS = 3
 
 
 class Sections:
@@ -40,17 +48,26 @@ class Sections:
         self.vectors = Vectors(derivation)
         self.by_layers = bool(self.vectors.layers) and wrt is None  # so W and b are solved for
         self.has_neurons = any(stage.box.kind == "neuron" for stage in derivation.stages)
-        self.wrt = list(map(derivation.variable, self._default_wrt() if wrt is None else wrt))
-        order = derivation.graph.order
-        self.needed = (
-            set(order) if self.by_layers else dependents(order, (x.node for x in self.wrt))
-        )
+        self.by_blocks = derivation.scene.level == "blocks"
+        nodes = self._default_wrt() if wrt is None else wrt
+        chosen, order = set(nodes), derivation.graph.order
+        self.wrt_tensors = [
+            x
+            for x in derivation.tensors.values()
+            if self.by_blocks and x.tensor.places and chosen.issuperset(x.tensor.places)
+        ]
+        chosen.difference_update(*(x.tensor.places for x in self.wrt_tensors))
+        self.wrt = [derivation.variable(x) for x in nodes if x in chosen]
+        self.needed = set(order) if self.by_layers else dependents(order, nodes)
 
     def _default_wrt(self) -> list[Value]:
         """A network's parameters, or else every input that has a box or a name."""
         derivation = self.derivation
         if self.by_layers:
             return []
+        if self.by_blocks:
+            boxes = derivation.scene.boxes
+            return [node for box in boxes if box.kind == "input" for node in box.members]
         boxed = {stage.box.node for stage in derivation.stages}
         leaves = [node for node in derivation.graph.order if node.op is None]
         if self.has_neurons:
@@ -68,7 +85,7 @@ class Sections:
             Paragraph([" ".join([*self.derivation.scene.notes, rounding])]),
         ]
         sections = {
-            "Forward pass": self._forward(),
+            "Forward pass": self._forward_by_blocks() if self.by_blocks else self._forward(),
             "Local gradients": self._local_gradients(),
             "Backward pass": self._backward(),
             "Gradients": self._gradients(),
@@ -81,6 +98,9 @@ class Sections:
 
     def _given(self) -> Iterator[Passage]:
         boxes = [stage.box for stage in self.derivation.stages]
+        if self.by_blocks:
+            yield from _stated([worked(x.value) for x in self._inputs()])
+            return
         terms = [given(box.value or 0.0, box.name) for box in boxes if box.kind == "constant"]
         matrices = {x.name: x.rows for x in self.vectors.parameters}
         inside = {w for rows in matrices.values() for row in rows for w in row}
@@ -91,16 +111,39 @@ class Sections:
         for name, nodes in matrices.items():
             rows = entries(nodes, self.derivation.graph.values.__getitem__)
             stated.append(Statement(name, rows, least_digits=digits_to_keep))
-        if stated:
-            listed = [part for maths in stated for part in (", ", maths)]
-            yield Paragraph(["Given ", *listed[1:], "."])
+        yield from _stated(stated)
+
+    def _inputs(self) -> Iterator[Variable | TensorVariable]:
+        for stage in self.derivation.stages:
+            if stage.box.kind in ("input", "constant"):
+                yield from stage.variables
+                yield from stage.tensors
+
+    def _forward_by_blocks(self) -> Iterator[Passage]:
+        lines: list[Line] = []
+        for stage in self.derivation.stages:
+            box = stage.box
+            if box.kind not in ("input", "constant"):
+                lines += [*definitions(box), *map(forward_line, stage.tensors)]
+                for x in stage.variables:
+                    origin = f", by {box.source or box.operation}" if x.definition is None else ""
+                    lines.append([worked(x.value, x.definition), x.remark, origin])
+        if lines:
+            yield Equations(lines)
 
     def _forward(self) -> Iterator[Passage]:
         if any(len(layer.samples) > 1 for layer in self.vectors.layers.values()):
             yield Paragraph(["x, z, a and δ have a row for each sample, and Σ adds over them."])
         rows: list[list[Line]] = []
         for stage in self.derivation.stages:
-            if stage.is_vector:
+            lines = [*definitions(stage.box), *map(forward_line, stage.tensors)]
+            if lines:
+                yield from _forward_table(rows)
+                yield Equations(
+                    lines + self.vectors.entries_used(stage) if stage.tensors else lines
+                )
+                rows = []
+            elif stage.is_vector:
                 yield from _forward_table(rows)
                 if (layer := self.vectors.layers.get(stage.box)) and not layer.is_fully_connected:
                     apart = "do not share their inputs: each row of W meets only its own."
@@ -116,24 +159,35 @@ class Sections:
 
     def _cells(self, formula: Term, result: Term) -> list[Line]:
         """For a table: a formula with its numbers put in, and what it comes to."""
+        if has_arrays(formula):
+            return [[], [with_numbers(result)]]
         numbers, result, holds = calculation(formula, result, self.digits)
         return [[numbers], [result] if holds else ["≈ ", result, INEXACT]]
 
     def _local_gradients(self) -> Iterator[Passage]:
-        uses = [
-            use
-            for stage in self.derivation.stages
-            for use in stage.uses
-            if use.local is not None and not use.evident and use.source.node in self.needed
-        ]
-        if not uses:
+        lines: list[tuple[Line, bool]] = []  # each with whether it has no formula
+        for stage in self.derivation.stages:
+            for use in stage.uses:
+                if use.has_line and use.source.node in self.needed:
+                    lines.append((use.local_line(), use.formula is None))
+            for share in stage.shares:
+                if share.jacobian and self._is_needed(share.source):
+                    lines.append((share.local_line(), share.jacobian.formula is None))
+        if not lines:
             return
         yield Paragraph(
             ["Differentiate each step by each of its own inputs, and put the numbers in."]
         )
         # A learner cannot find a local gradient that has no formula, so even a worksheet gives it.
-        lines = ((use.local_line(), use.formula is None) for use in uses)
         yield Equations([line if told else self._or_blank(line) for line, told in lines])
+
+    def _is_needed(self, x: TensorVariable) -> bool:
+        return not self.needed.isdisjoint(x.tensor.places)
+
+    def _tensor_lines(self, x: TensorVariable) -> list[Line]:
+        if not self.by_blocks:
+            return [self._or_blank([worked(x.grad)])]
+        return [self._or_blank(line) if follows else line for line, follows in chain_rule(x)]
 
     def _backward(self) -> Iterator[Passage]:
         yield Paragraph(
@@ -145,16 +199,23 @@ class Sections:
         if self.has_neurons or self.by_layers:
             delta = Statement(f"δ = ∂{self.root.name}/∂z")
             yield Paragraph(["For a neuron, ", delta, "."])
-        wanted = set(self.wrt)
+        asked: list[Variable | TensorVariable] = [*self.wrt, *self.wrt_tensors]
+        wanted = {x for x in asked if not _has_delta(x.box)}
         lines: list[Line] = []
         for stage in reversed(self.derivation.stages):
-            if stage.is_vector:
+            start = len(lines)
+            for tensor in stage.tensors:
+                if self._is_needed(tensor) and tensor not in wanted:
+                    lines += self._tensor_lines(tensor)
+            if stage.is_vector and not stage.tensors:
                 lines += [self._or_blank([x]) for x in self.vectors.backward(stage)]
             for x in reversed(stage.variables):
                 if x is self.root:
                     lines.append([worked(x.grad)])
                 elif x.node in self.needed and x not in wanted and not _is_hidden(x):
                     lines.append(self._chain_rule(x))
+            if not self.needed.isdisjoint(stage.box.outputs):
+                lines[start:] = with_delta(lines[start:], stage.box, self._or_blank)
         yield Equations(lines)
         if not self.blank and (deltas := list(self._output_deltas())):
             yield Paragraph(["Put together, the steps down to an output's δ are one formula."])
@@ -181,12 +242,21 @@ class Sections:
                 yield [worked(z.grad, _times_slope(slope, upstream))]
 
     def _gradients(self) -> Iterator[Passage]:
-        if not self.wrt:
+        if not self.wrt and not self.wrt_tensors:
             return
         if self.has_neurons:
             rule = "A weight's gradient is its neuron's δ times its input, and a bias's is δ."
             yield Paragraph([rule])
-        yield Equations([self._chain_rule(x) for x in self.wrt])
+        lines: list[Line] = []
+        for tensor in self.wrt_tensors:
+            if _has_delta(tensor.box):
+                lines.append(self._or_blank([worked(tensor.grad)]))
+            else:
+                lines += self._tensor_lines(tensor)
+        for x in self.wrt:
+            is_known = _has_delta(x.box)
+            lines.append(self._or_blank([worked(x.grad)]) if is_known else self._chain_rule(x))
+        yield Equations(lines)
         if self.blank or self.derivation.scene.level != "ops":
             return
         paths = _paths(self.derivation)
@@ -208,33 +278,21 @@ class Sections:
             yield [["all paths from ", x.value], *self._cells(added(products), x.grad)]
 
     def _update(self) -> Iterator[Passage]:
-        lr, values, grads = self.lr, self.derivation.graph.values, self.derivation.graph.grads
-        if lr is None:
+        if self.lr is None:
             return
-        rate = given(lr, self.derivation.names.unique("η"))
-        yield Paragraph(["Take one step of gradient descent, with ", worked(rate), "."])
-
-        def digits_for(w: Value) -> int:
-            extra = _digits_to_show(values[w], lr * grads[w])
-            return max(
-                self.digits, digits_to_keep(values[w]), min(self.digits + extra, SURE_DIGITS)
-            )
-
-        lines: list[Line] = []
-        for x in self.wrt:
-            old = replace(x.value, digits=digits_for(x.node))
-            new = written(ops.sub, old, written(ops.mul, rate, x.grad))
-            result = Term(new.number, quantity="value", digits=old.digits)
-            lines.append([Equation(old, new, result, "←")])
+        rate = given(self.lr, self.derivation.names.unique("η"))
+        tensors = [x for x in self.wrt_tensors if not any(node.op for node in x.tensor.places)]
+        scalars = [x for x in self.wrt if not (x.node.op and self.derivation.scene.trail)]
+        pairs = [(x.value, x.grad) for x in tensors] + [(x.value, x.grad) for x in scalars]
         for parameters in self.vectors.parameters if self.by_layers else ():
-            name, nodes = parameters.name, parameters.rows
-            rows = entries(nodes, lambda w: values[w] - lr * grads[w])
-            formula = f"{name} ← {name} − {rate.name} ∂{self.root.name}/∂{name}"
-            digits = max(map(digits_for, nodes[0]))
-            lines.append([Statement(formula, rows, least_digits=_always(digits))])
-        yield Equations(list(map(self._or_blank, lines)))
+            pairs.append(self.vectors.terms(parameters))
+        if pairs:
+            yield Paragraph(["Take one step of gradient descent, with ", worked(rate), "."])
+            yield Equations([self._or_blank([update(*x, rate, self.digits)]) for x in pairs])
 
     def _chain_rule(self, x: Variable) -> Line:
+        if x.box and not x.uses and self.derivation.scene.trail:
+            return [worked(x.grad), ", from outside"]
         formula = x.sum_of_paths
         if x.uses and (a := x.uses[0].target) and _is_hidden(a) and x.box is None:
             slope = x.uses[0].local  # then δ = f′(z) × Σ δw, with no stop at a
@@ -251,6 +309,17 @@ class Sections:
         if self.blank and isinstance(first, Statement):
             return [replace(first, rows=None)]
         return line
+
+
+def _stated(givens: Sequence[Maths]) -> Iterator[Passage]:
+    if givens:
+        listed = [part for maths in givens for part in (", ", maths)]
+        yield Paragraph(["Given ", *listed[1:], "."])
+
+
+def _has_delta(box: Box | None) -> bool:
+    """Then its gradient must be worked out on the way, even if it is one that was asked for."""
+    return bool(box and box.formula and box.formula.delta)
 
 
 def _forward_table(rows: list[list[Line]]) -> Iterator[Passage]:
@@ -281,14 +350,3 @@ def _paths(derivation: Derivation) -> dict[Variable, list[list[Use]]]:
             if len(found) <= MOST_PATHS and all(len(path) <= LONGEST_PATH for path in found):
                 paths[x] = found or [[]]
     return paths
-
-
-def _always(digits: int) -> Callable[[float], int]:
-    return lambda entry: digits
-
-
-def _digits_to_show(value: float, change: float) -> int:
-    """How many more digits it takes for a small change not to be rounded away."""
-    if not 0 < abs(change) < abs(value) < math.inf:
-        return 0
-    return min(MOST_EXTRA_DIGITS, int(math.log10(abs(value)) - math.log10(abs(change))))

@@ -7,6 +7,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from microgrid.core.operation import NUMBER
 from microgrid.engine import Value
 from microgrid.files import StrPath, write_whole
@@ -21,7 +23,7 @@ from microgrid.symbolic.text import typeset
 
 MOST_INPUTS = 5_000  # in `wrt`
 
-Wrt = Value | str | Iterable[Value | str] | None
+Wrt = Value | np.ndarray | str | Iterable[Value | np.ndarray | str] | None
 
 
 class Solution:
@@ -71,8 +73,8 @@ def explain(
 ) -> Solution:
     """Work out the gradient of `root` in writing. No `.grad` or `.data` changes.
 
-    wrt: the Values, or their names, to differentiate by. By default every input, or where the
-        graph shows as neurons or layers, the weights and biases.
+    wrt: the Values or Arrays, or their names, to differentiate by. By default every input, or
+        where the graph shows as neurons or layers, the weights and biases.
     lr: adds one step of gradient descent at this learning rate.
     blank: leaves the gradients for a learner to fill in.
 
@@ -95,27 +97,41 @@ def explain(
 
 
 def _chosen(wrt: Any, derivation: Derivation) -> list[Value]:
-    listed = list(wrt) if isinstance(wrt, Iterable) and not isinstance(wrt, str) else [wrt]
-    if not 0 < len(listed) <= MOST_INPUTS:
-        raise ValueError(
-            f"wrt lists {len(listed):,} Values: give from 1 to {MOST_INPUTS:,}, or leave it out"
-        )
-    by_name: dict[str, Value] = {}
-    if any(isinstance(x, str) for x in listed):
-        named = {node: derivation.names[node] for node in derivation.names.labels.explicit}
-        named |= {node: x.name for node, x in derivation.variables.items()}
-        by_name = {name: node for node, name in named.items() if name}
-    nodes = []
+    is_single = isinstance(wrt, str | np.ndarray) or not isinstance(wrt, Iterable)
+    listed = [wrt] if is_single else list(wrt)
+    by_name = _by_name(derivation) if any(isinstance(x, str) for x in listed) else {}
+    nodes: list[Value] = []
     for x in listed:
-        if not isinstance(x, Value | str):
-            raise TypeError(
-                f"wrt takes Values or their names, such as model.parameters(), not {x!r:.60}"
-            )
-        node = by_name.get(typeset(x)) if isinstance(x, str) else x
-        if node is None or node not in derivation.graph.grads:
+        entries = by_name.get(typeset(x), []) if isinstance(x, str) else _entries(x)
+        used = [node for node in entries if node in derivation.graph.grads]
+        if not used:
             raise ValueError(
-                f"wrt has {x!r}, and {derivation.root_name} was not made from it: "
+                f"wrt has {x!r:.200}, and {derivation.root_name} was not made from it: "
                 "check the name, or leave it out"
             )
-        nodes.append(node)
+        nodes += used
+    in_arrays = {node for x in derivation.tensors for node in x.places}
+    if not nodes or len(set(nodes) - in_arrays) > MOST_INPUTS:
+        raise ValueError(
+            f"wrt lists {len(nodes):,} Values: give from 1 to {MOST_INPUTS:,}, or leave it out"
+        )
     return list(dict.fromkeys(nodes))
+
+
+def _entries(x: Any) -> list[Value]:
+    entries = x.ravel().tolist() if isinstance(x, np.ndarray) else [x]
+    if not all(isinstance(entry, Value) for entry in entries):
+        raise TypeError(
+            f"wrt takes Values, Arrays or their names, such as model.parameters(), not {x!r:.60}"
+        )
+    return list(entries)
+
+
+def _by_name(derivation: Derivation) -> dict[str, list[Value]]:
+    labels = derivation.names.labels
+    found = {derivation.names[node]: [node] for node in labels.explicit & labels.scalars.keys()}
+    found |= {x.name: [node] for node, x in derivation.variables.items()}
+    for tensor in dict.fromkeys(labels.tensors.values()):
+        found[derivation.names.of_tensor(tensor)] = list(tensor.places)
+        found |= {derivation.names[node]: [node] for node in tensor.places}
+    return found | {x.name: list(x.tensor.places) for x in derivation.tensors.values()}

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple, overload
 
+import numpy as np
+
 from microgrid.engine import Value
 from microgrid.files import StrPath, write_whole
-from microgrid.lessons.derivation import Derivation
+from microgrid.lessons.derivation import Derivation, Stage
 from microgrid.lessons.narration import Phase, Visit, narrate
 from microgrid.lessons.player import Player
 from microgrid.pictures import film
@@ -37,9 +39,14 @@ class Step:
     phase: Phase
     node: Value | None  # None for a box that is no single node, such as a layer
     text: str
-    flows: Sequence[Flow] = field(repr=False)  # what a backward step sends to its inputs
+    _flows: Callable[[], list[Flow]] = field(repr=False)
     _history: Sequence[tuple[Value, float]] = field(repr=False)  # of every step: it is shared
     _reached: int = field(repr=False)
+
+    @cached_property
+    def flows(self) -> Sequence[Flow]:
+        """What a backward step sends to its inputs. Into arrays, that is a flow for each op."""
+        return self._flows()
 
     @property
     def grads(self) -> dict[Value, float]:
@@ -60,9 +67,9 @@ class Steps(Sequence[Step]):
         self._steps: list[Step] = []
         writer, history = Writer(style.digits), list[tuple[Value, float]]()
         for visit in self._visits:
-            flows = _flows(visit)
-            history += [(flow.input, flow.after) for flow in flows]
+            flows = partial(_flows, derivation, visit)
             if visit.phase == "backward":
+                history += _held(visit.stage, after=True)
                 history += [
                     (node, derivation.graph.grads[node]) for node in visit.stage.box.members
                 ]
@@ -142,18 +149,33 @@ class Steps(Sequence[Step]):
         return f"<{len(self)} steps, by {self._scene.level}: print them, or .save(path)>"
 
 
-def _flows(visit: Visit) -> list[Flow]:
-    return [
-        Flow(
-            use.link.source,
-            use.target.grad.number,
-            use.local.number,
-            use.link.before,
-            use.link.after,
-        )
-        for use in visit.stage.uses
-        if visit.phase == "backward" and use.target and use.local is not None
-    ]
+def _held(stage: Stage, after: bool) -> Iterator[tuple[Value, float]]:
+    """What the gradients of a box's inputs hold, before the step back through it or after."""
+    for use in stage.uses if after else reversed(stage.uses):
+        yield use.link.source, use.link.after if after else use.link.before
+    for share in stage.shares:
+        numbers = np.asarray(share.after if after else share.before)
+        yield from ((x, float(numbers[at])) for x, at in share.source.tensor.places.items())
+
+
+def _flows(derivation: Derivation, visit: Visit) -> list[Flow]:
+    stage, graph, flows = visit.stage, derivation.graph, list[Flow]()
+    if visit.phase == "forward":
+        return flows
+    if not stage.shares and not stage.tensors:
+        for use in stage.uses:
+            if use.target and use.local is not None:
+                link, upstream = use.link, use.target.grad.number
+                flows.append(Flow(link.source, upstream, use.local.number, link.before, link.after))
+        return flows
+    held = dict(_held(stage, after=False))
+    for node in filter(graph.reached.__contains__, reversed(stage.box.members)):
+        for x, local in graph.edges(node):
+            if x in held:
+                upstream = graph.grads[node]
+                flows.append(Flow(x, upstream, local, held[x], held[x] + upstream * local))
+                held[x] = flows[-1].after
+    return flows
 
 
 def steps(

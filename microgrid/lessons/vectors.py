@@ -4,12 +4,15 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from microgrid.engine import Value
 from microgrid.lessons.derivation import Derivation, Stage
 from microgrid.lessons.writing import Statement, worked
 from microgrid.ops import split_dot
 from microgrid.scene.scene import Box, Unit
-from microgrid.symbolic.term import Quantity, Term
+from microgrid.symbolic.arrays import as_number
+from microgrid.symbolic.term import Partial, Quantity, Term
 from microgrid.symbolic.text import digits_to_keep
 from microgrid.symbolic.writer import Line
 
@@ -116,10 +119,12 @@ class Vectors:
             lines = [[Statement(box.name, rows, least_digits=digits_to_keep)]]
         else:
             lines = [[statement] for statement in _of_fold(box, "value", box.name)]
-        vector = Term(name=use.a if use else box.name)
-        return lines + [
-            [worked(x.value), ", from ", vector] for x in self.derivation.entries_used(stage)
-        ]
+        return lines + self.entries_used(stage)
+
+    def entries_used(self, stage: Stage) -> list[Line]:
+        use = self.layers.get(stage.box)
+        vector = Term(name=use.a if use else stage.box.name)
+        return [[worked(x.value), ", from ", vector] for x in self.derivation.entries_used(stage)]
 
     def backward(self, stage: Stage) -> list[Statement]:
         box, grads, by = stage.box, self.graph.grads, f"∂{self.derivation.root_name}/∂"
@@ -143,6 +148,15 @@ class Vectors:
                     Statement(formula, entries(parameters.rows, grads.__getitem__), "grad")
                 )
         return statements
+
+    def terms(self, parameters: Parameters) -> tuple[Term, Term]:
+        """Their numbers, and their gradient."""
+        values, grads = (
+            np.squeeze(entries(parameters.rows, table.__getitem__))
+            for table in (self.graph.values, self.graph.grads)
+        )
+        by = Partial(self.derivation.root_name, parameters.name)
+        return Term(as_number(values), parameters.name, "value"), Term(as_number(grads), by, "grad")
 
     def _sum_over_uses(self, parameters: Parameters, by: str) -> str:
         terms = []

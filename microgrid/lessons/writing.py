@@ -1,13 +1,16 @@
 """Equations: between numbers, and between vectors or matrices."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
-from microgrid.symbolic.rounding import calculation, with_numbers
+from microgrid.symbolic.arrays import has_arrays, shape_of
+from microgrid.symbolic.rounding import calculation, entry_by_entry, with_numbers
 from microgrid.symbolic.term import Quantity, Term
+from microgrid.symbolic.text import digits_to_keep
 from microgrid.symbolic.writer import Writer
 
 LONGEST_ROW = 6  # of a longer vector, only the range is given
@@ -18,18 +21,25 @@ INEXACT = " (in floating point)"  # follows a result that differs on paper
 class Equation:
     """left = formula = the formula with numbers = result, without a side that repeats another.
 
-    With neither a formula nor a result, it leaves a blank.
+    With neither a formula nor a result, it leaves a blank. Arrays are not put into a formula, so
+    such a line has a side in numbers only if it is given one.
     """
 
     left: Term | None
     formula: Term | None = None
     result: Term | None = None
     sign: str = "="  # after the left side
+    numbers: Term | None = None  # one op on arrays, such as the sum of a gradient's shares
 
     def written_by(self, writer: Writer) -> str:
+        left = "" if self.left is None else writer.piece(self.left).text
+        if self.result is not None and is_large(self.result):
+            sides = [left] if left else []
+            if self.formula is not None and self.formula.has_letters:
+                sides.append(writer.piece(self.formula).text)
+            return _range(writer, writer.sign(f" {self.sign} ").join(sides), self.result)
         if self.left is None:
             return self._right(writer, "")
-        left = writer.piece(self.left).text
         return left + writer.sign(f" {self.sign} ") + self._right(writer, left)
 
     def _right(self, writer: Writer, left: str) -> str:
@@ -37,17 +47,45 @@ class Equation:
             return writer.blank() if self.formula is None else writer.piece(self.formula).text
         if self.formula is None:
             return writer.piece(with_numbers(self.result)).text
-        formula = self.formula
-        numbers, result, holds = calculation(formula, self.result, writer.digits)
-        terms = [formula, numbers, result] if formula.has_letters else [numbers, result]
-        sides = [writer.piece(term).text for term in terms]
+        formula, result, holds = self.formula, with_numbers(self.result), True
+        terms = [formula] if formula.has_letters else []
+        working = formula if self.numbers is None else self.numbers
+        if not has_arrays(working) and not shape_of(result):
+            numbers, result, holds = calculation(working, result, writer.digits)
+            terms.append(numbers)
+        elif self.numbers is not None:
+            numbers, result, holds = entry_by_entry(working, result, writer.digits)
+            terms.append(numbers)
+        sides = [writer.piece(term).text for term in (*terms, result)]
         steps = [
             x for x, later in pairwise(sides) if writer.bare(x) not in (left, writer.bare(later))
         ]
         if holds or not steps:
             return writer.sign(" = ").join([*steps, sides[-1]])
-        working = writer.sign(" = ").join(steps)
-        return working + writer.sign(" ≈ ") + sides[-1] + writer.name(INEXACT)
+        return (
+            writer.sign(" = ").join(steps) + writer.sign(" ≈ ") + sides[-1] + writer.name(INEXACT)
+        )
+
+
+def is_large(term: Term) -> bool:
+    return max(shape_of(term), default=0) > LONGEST_ROW or np.size(term.number) > LONGEST_ROW**2
+
+
+def _range(writer: Writer, name: str, array: Term) -> str:
+    ends = (float(array.number.min()), float(array.number.max()))
+    low, high = (writer.piece(replace(array, name="", op=None, number=x, digits=0)) for x in ends)
+    return f"{name}{writer.sign(' ∈ ')}[{low.text}, {high.text}]"
+
+
+def given(number: Any, name: str) -> Term:
+    """A number or an array that the problem states."""
+    term = Term(number, name, "value")
+    if not shape_of(term):
+        term.digits = digits_to_keep(number)
+    elif not is_large(term):
+        entries = np.asarray(number).ravel().tolist()
+        term.digits = np.reshape(list(map(digits_to_keep, entries)), number.shape)
+    return term
 
 
 def worked(left: Term, formula: Term | None = None) -> Equation:

@@ -85,7 +85,7 @@ class Reading:
         home = self._home[first]
         term = self._view(self.inputs[home], home, x)
         if isinstance(term.op, arrays.Index) and isinstance(term.op.index, tuple):
-            part = (home.whole or home).around(x.places)
+            part = (home.whole or home).cut_to(x.places)
             return replace(term, name=self.names.of_tensor(part), quantity="value", size=1)
         return term
 
@@ -97,7 +97,7 @@ class Reading:
             raise NoFormulaError
         if len(x.shape) == 2 and _same(whole.nodes.T, x.nodes):
             return arrays.transposed(term)
-        part = whole.around(x.places)
+        part = whole.cut_to(x.places)
         if part.whole and _same(part.nodes, x.nodes):
             index = arrays.Index(self.names.indexed("", part.index), part.index)
             return index.of(term.number[part.index], term)

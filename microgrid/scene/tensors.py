@@ -69,8 +69,10 @@ class Tensor:
     def around(self, nodes: Iterable[Value]) -> Tensor:
         """The smallest box of entries that holds these nodes."""
         nodes = set(nodes)
-        if len(nodes) == len(self.places) > 1:
-            return self
+        return self if len(nodes) == len(self.places) > 1 else self.cut_to(nodes)
+
+    def cut_to(self, nodes: Iterable[Value]) -> Tensor:
+        """As `around`, and without the entries that lead nowhere."""
         places = np.array([self.places[node] for node in nodes])
         ends = zip(places.min(axis=0).tolist(), places.max(axis=0).tolist())
         index = [low if low == high else slice(low, high + 1) for low, high in ends]

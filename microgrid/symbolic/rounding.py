@@ -5,7 +5,10 @@ The test is a reader's: work the line from the numbers as printed, and get the p
 
 import math
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import NamedTuple
+
+import numpy as np
 
 from microgrid import ops
 from microgrid.symbolic.term import Term
@@ -70,6 +73,24 @@ def calculation(formula: Term, result: Term, digits: int) -> Calculation:
             fewer = (n for n in range(least[size], shown[size]) if holds(shown | {size: n}))
             shown[size] = next(fewer, shown[size])
     return Calculation(_with_digits(numbers, shown), result, holds=True)
+
+
+def entry_by_entry(formula: Term, result: Term, digits: int) -> Calculation:
+    """A `calculation` for one op on arrays of numbers, all of the result's shape."""
+    arrays = (*formula.operands, result)
+    needed = [np.broadcast_to(x.digits, result.number.shape).copy() for x in arrays]
+    holds = True
+    for place in np.ndindex(result.number.shape):
+        *operands, entry = (
+            Term(float(x.number[place]), quantity="value", digits=int(least[place]))
+            for x, least in zip(arrays, needed)
+        )
+        found = calculation(replace(formula, operands=tuple(operands)), entry, digits)
+        holds &= found.holds
+        for least, x in zip(needed, (*found.numbers.operands, found.result)):
+            least[place] = x.digits
+    *shown, result = (replace(x, name="", digits=least) for x, least in zip(arrays, needed))
+    return Calculation(replace(formula, operands=tuple(shown)), result, holds)
 
 
 def by_hand(term: Term, digits: int) -> float:

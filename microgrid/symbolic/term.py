@@ -37,7 +37,7 @@ class Term(Symbol):
     index: int = 0  # its place in the order of computation, in code
     size: int = 1  # how many terms it takes to write out, for a reader
     reasons: tuple[Term, ...] = ()  # the comparisons that chose this branch
-    digits: int = 0  # to print, where the usual number of them would be too few
+    digits: Any = 0  # to print, where the usual would be too few; an array may have one each
 
     @property
     def is_constant(self) -> bool:

@@ -13,11 +13,13 @@ from dataclasses import dataclass, replace
 from enum import IntEnum, auto
 from typing import ClassVar, NamedTuple, Protocol
 
+import numpy as np
+
 from microgrid import ops
 from microgrid.core.operation import Op
 from microgrid.symbolic import arrays, symbols
 from microgrid.symbolic.term import Partial, Quantity, Term, is_exactly
-from microgrid.symbolic.text import format_constant, format_number, printable, superscript
+from microgrid.symbolic.text import NOT_YET, format_constant, format_number, printable, superscript
 
 
 class Binding(IntEnum):
@@ -128,6 +130,8 @@ class Writer:
             return self.joined(self.operators[op]._replace(sign=self.times(operands)), operands)
         if op is ops.power:
             return self.power(*operands)
+        if op is ops.div and isinstance(operands[0].name, Partial):
+            return self.joined(self.operators[op]._replace(first=Binding.ATOM), operands)
         if op in self.operators:
             return self.joined(self.operators[op], operands)
         if op.notation:
@@ -144,7 +148,7 @@ class Writer:
             return self._of_arrays(arrays.matmul, [operands[0], row])
         if op is arrays.inner:
             return self.joined(
-                Operator("·", Binding.FACTOR, Binding.POWER, Binding.POWER), operands
+                Operator("·", Binding.QUOTIENT, Binding.POWER, Binding.POWER), operands
             )
         if op is arrays.matmul:
             sign = "" if all(map(_stands_apart, operands)) else "·"
@@ -153,15 +157,20 @@ class Writer:
         return None
 
     def entries(self, array: Term) -> Piece:
-        """A vector, a matrix, or a list of matrices."""
-        if array.number.ndim > 2:
-            slices = [self.entries(replace(array, number=x)).text for x in array.number]
-            return Piece(self.matrix([slices]))
-        rows = array.number.reshape(-1, array.number.shape[-1]).tolist()
-        texts = [[self.numeral(replace(array, number=x)).text for x in row] for row in rows]
-        if array.number.ndim == 2 and 1 in array.number.shape:
-            return Piece(self.matrix([[self.brackets(", ".join(row)) for row in texts]]))
-        return Piece(self.matrix(texts))
+        """A vector, a matrix, or a list of matrices. An entry that is masked is unknown."""
+        shape, digits = array.number.shape, np.broadcast_to(array.digits, array.number.shape)
+        numbers = zip(array.number.ravel().tolist(), digits.ravel().tolist())
+        texts = [
+            NOT_YET if x is None else self.numeral(replace(array, number=x, digits=least)).text
+            for x, least in numbers
+        ]
+        return Piece(self._nested(np.array(texts, object).reshape(shape)))
+
+    def _nested(self, texts: np.ndarray) -> str:
+        if texts.ndim == 2 and min(texts.shape) > 1:
+            return self.matrix(texts.tolist())
+        parts = texts.tolist() if texts.ndim == 1 else list(map(self._nested, texts))
+        return self.matrix([parts]) if len(parts) > 1 else self.brackets(parts[0])
 
     def after_partial(self, name: str) -> str:
         """A name as it follows ∂."""

@@ -1,0 +1,33 @@
+"""One step of gradient descent, with the digits that it takes to see the change."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from microgrid import ops
+from microgrid.lessons.writing import Equation
+from microgrid.symbolic.term import Term
+from microgrid.symbolic.text import SURE_DIGITS, digits_to_keep
+from microgrid.symbolic.tidy import written
+
+MOST_EXTRA_DIGITS = 3
+
+
+def update(value: Term, grad: Term, rate: Term, digits: int) -> Equation:
+    """w ← w − η ∂L/∂w, for a number or an array."""
+    change = written(ops.mul, rate, grad)
+    numbers = np.asarray(value.number)
+    pairs = zip(numbers.ravel().tolist(), np.ravel(change.number).tolist())
+    needed = [_digits(number, by, digits) for number, by in pairs]
+    old = replace(value, digits=np.reshape(needed, numbers.shape) if numbers.shape else needed[0])
+    new = written(ops.sub, old, change, number=value.number - change.number)
+    return Equation(old, new, Term(new.number, quantity="value", digits=old.digits), "←")
+
+
+def _digits(value: float, change: float, usual: int) -> int:
+    """Enough for a small change not to be rounded away."""
+    extra = 0
+    if 0 < abs(change) < abs(value) < math.inf:
+        extra = min(MOST_EXTRA_DIGITS, int(math.log10(abs(value)) - math.log10(abs(change))))
+    return max(usual, digits_to_keep(value), min(usual + extra, SURE_DIGITS))

@@ -1,0 +1,216 @@
+"""The textbook's rules: each one is worked from its printed text, and must give `backward()`."""
+
+import math
+import re
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from nested_programs import nested_programs
+from reader import Reader
+
+import microgrid as mg
+from microgrid import examples, nn
+
+EXAMPLES = ["softmax_classifier", "residual_block", "convolution", "layer_norm", "rnn", "attention"]
+W = [[0.5, -1], [1, 0.25], [-0.5, 2]]
+
+
+def read(root, digits=3, start=0, **options):
+    options = {"detail": "blocks", "digits": digits, "start": start} | options
+    solution = Reader(digits, start=start).read(mg.explain(root, lr=0.1, **options).text)
+    steps = Reader(digits, start=start).read(mg.steps(root, **options).text)
+    for name in solution.symbols.keys() & steps.symbols.keys() - {"other uses"}:
+        assert solution.symbols[name].meets(steps.symbols[name]), name
+    return solution
+
+
+def check(root, **options):
+    """Every line holds to 10 digits, and the gradients that they come to are the engine's."""
+    solution = read(root, digits=10, **options)
+    scene = mg.draw(root, **{"detail": "blocks"} | options).scene
+    root.backward()
+    for tensor in (x for box in scene.boxes if box.kind == "input" for x in box.tensors):
+        printed = solution.symbols[f"∂{solution.root}/∂{scene.names.of_tensor(tensor)}"].printed
+        for node, place in tensor.places.items() if printed is not None else ():
+            assert np.asarray(printed, float)[place] == pytest.approx(node.grad, 1e-8, 1e-12)
+    return solution
+
+
+def lines(root, **options):
+    return [" ".join(line.split()) for line in mg.explain(root, **options).text.splitlines()]
+
+
+def has(root, start, **options):
+    found = lines(root, **options)
+    assert any(line.startswith(start) for line in found), "\n".join(found)
+
+
+@pytest.mark.parametrize(
+    ("text", "fault"),
+    [
+        ("W = ((1, 2), (3, 4))\nx = (1, 0)\ny = Wᵀx = (1, 3)", "not Wᵀx"),
+        ("a = (1, 2)\nb = (3, 4)\nM = abᵀ = ((3, 6), (4, 8))", "not abᵀ"),
+        ("a = (1, 2)\nb = a ⊙ c = (1, 2)", "undefined"),
+        ("a = (1, 2)\ns = a·a = 6", "not a·a"),
+        ("g = (1, 0.333) + (1, 0.333) = (2, 0.667)", "not"),
+        ("a = (1, 2)\nb = 2·a = (2, 4)\nb = a + a = (2, 4)", "twice"),
+    ],
+)
+def test_the_reader_finds_what_is_false_of_arrays(text, fault):
+    with pytest.raises(AssertionError, match=fault):
+        Reader().read(text)
+
+
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_the_examples_have_a_true_rule_on_every_edge(name):
+    loss = getattr(examples, name)()
+    edges = mg.draw(loss).scene.edges
+    assert all(edge.rules for edge in edges)
+    assert check(loss).rules > len(edges) // 2
+    read(loss, start=1)
+
+
+@pytest.mark.parametrize(
+    ("name", "line"),
+    [
+        ("softmax_classifier", "s = Wx + b = (−1.5, 2.1, 1.5)"),
+        ("softmax_classifier", "δ = ∂L/∂s = p − y = (0.0173, −0.366, 0.348)"),
+        ("softmax_classifier", "∂L/∂W = δxᵀ = "),
+        ("softmax_classifier", "∂L/∂x = Wᵀδ = "),
+        ("residual_block", "∂L/∂x = W₁ᵀδ₁ + δ₃ = (−0.25, −0.125) + (0.5, 0.5) = (0.25, 0.375)"),
+        ("convolution", "∂L/∂k = correlate(x, δ) = "),
+        ("rnn", "δ₂ = tanh′(z₂) ⊙ ∂L/∂h₂ = "),
+        ("rnn", "∂L/∂W = δ₁h₀ᵀ + δ₂h₁ᵀ + δ₃h₂ᵀ = "),
+        ("attention", "s = Kq/√2 = "),
+        ("attention", "∂α/∂s = diag(α) − ααᵀ = "),
+    ],
+)
+def test_the_textbooks_lines(name, line):
+    has(getattr(examples, name)(), line)
+
+
+@settings(max_examples=25)
+@given(nested_programs())
+def test_nested_programs(program):
+    check(program())
+    read(program())
+
+
+FORMULAS = {
+    "XWᵀ + b": lambda W, X, b, x, k: X @ W.T + b,
+    "k·x − x/k": lambda W, X, b, x, k: k * x - x / k,
+    "softmax(XWᵀ)": lambda W, X, b, x, k: nn.softmax(X @ W.T),
+    "W − rowmean(W)": lambda W, X, b, x, k: W - W.mean(axis=1, keepdims=True),
+    "rowsum(W)": lambda W, X, b, x, k: W.sum(axis=1),
+    "colmean(W²)": lambda W, X, b, x, k: (W**2).mean(axis=0),
+    "bxᵀ": lambda W, X, b, x, k: np.outer(b, x),
+    "convolve(b, x)": lambda W, X, b, x, k: np.convolve(b, x),
+    "Wᵀb": lambda W, X, b, x, k: b @ W,
+    "W₁ ⊙ x": lambda W, X, b, x, k: W[1] * x,
+    "σ(Wx)": lambda W, X, b, x, k: mg.array([mg.sigmoid(sum(row * x)) for row in W]),
+    "x/std(b)": lambda W, X, b, x, k: x / b.std(),
+}
+
+
+@pytest.mark.parametrize("formula", FORMULAS)
+def test_each_kind_of_op_has_a_formula_and_rules(formula):
+    inputs = mg.variables(W=W, X=[[1, 2], [3, -1]], b=[0.1, 0.2, 0.7], x=[1, -2], k=3)
+    y = mg.gate(FORMULAS[formula])(*inputs).named("y")
+    loss = (mg.sin(y) * np.arange(1, y.size + 1).reshape(y.shape)).sum().named("L")
+    scene = mg.draw(loss, detail="blocks").scene
+    (box,) = (box for box in scene.boxes if box.name == "y")
+    assert box.operation == formula
+    assert all(edge.rules for edge in scene.edges if edge.target is box)
+    check(loss)
+
+
+def test_a_recorded_line_of_sums_and_products_is_written_with_arrays():
+    w, x = [mg.Value(1), mg.Value(-2)], [mg.Value(3), mg.Value(0.5)]
+    beta = mg.Value(1)
+    with mg.record():
+        f = beta + sum(wi * xi for wi, xi in zip(w, x))
+        L = (f - 1) ** 2
+    has(L, "f = β + w·x = 3")
+    has(L, "∂L/∂w = δ·x = (12, 2)")
+    check(L)
+
+
+def test_minus_log_of_softmax_in_two_steps_gives_p_minus_y():
+    s = mg.array([1, 2, 0.5], "s")
+    p = nn.softmax(s).named("p")
+    loss = (-mg.log(p[1])).named("L")
+    has(loss, "∂L/∂s = p − y = (0.231, −0.371, 0.14)")
+    check(loss)
+
+
+def test_a_cross_entropy_among_neurons_shows_p_minus_y():
+    loss = nn.cross_entropy(nn.MLP(2, [2, 3], seed=1)([1, 2]), 1).named("L")
+    has(loss, "∂L/∂a²₁ = p₁ − y₁ = ", detail="neurons")
+    has(loss, "∂L/∂a²₃ = p₃ − y₃ = ", detail="neurons", start=1)
+    Reader().read(mg.explain(loss, detail="neurons").text)
+
+
+def test_a_block_with_no_short_formula_shows_its_jacobian():
+    x = mg.array([2, 3], "x")
+    y = mg.gate(lambda x: mg.array([x[0] * x[1], x[0] + 5]))(x).named("y")
+    loss = (y @ y).named("L")
+    has(loss, "∂y/∂x = ((3, 2), (1, 0))")
+    has(loss, "∂L/∂x = (∂y/∂x)ᵀ·(∂L/∂y) = (50, 24)")
+    check(loss)
+
+
+def test_a_weight_that_changed_between_its_uses_gets_no_false_rule():
+    w, x = mg.variables(W=[[1, 2], [3, 4]], x=[1, -1])
+    h = (w @ x).named("h")
+    w[0, 0].data = 10
+    check((w @ h).named("y").sum().named("L"))
+
+
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_the_inside_of_each_box(name):
+    loss = getattr(examples, name)()
+    for box in mg.draw(loss).scene.boxes:
+        if box.inside:
+            read(loss, open=box.name)
+
+
+def test_the_inside_of_a_box_takes_its_gradient_from_outside():
+    loss = examples.gpt("ab")
+    text = mg.explain(loss, open=["attention", "head"]).text
+    assert "Inside " in text
+    assert ", from outside" in text
+    read(loss, open=["attention", "head"])
+
+
+def test_wrt_takes_arrays_their_names_and_their_entries():
+    w, x = mg.variables(W=W, x=[1, 2])
+    loss = nn.cross_entropy((w @ x).named("s"), 1).named("L")
+    for wrt in (w, "W", [w]):
+        found = lines(loss, wrt=wrt, lr=0.5)
+        assert [line[:3] for line in found if "←" in line] == ["W ←"]
+        assert not any(line.startswith("∂L/∂x") for line in found)
+    has(loss, "W₀₁ ← W₀₁ − η × ∂L/∂W₀₁ = ", wrt=w[0, 1], lr=0.5)
+
+
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_a_worksheet_gives_no_gradient_away(name):
+    found = lines(getattr(examples, name)(), blank=True, lr=0.1)
+    asked = [line for line in found if re.match("∂|δ|. ←", line) and line != "∂L/∂L = 1"]
+    assert asked
+    assert all(line.endswith("____") for line in asked)
+
+
+def test_a_step_on_arrays_has_flows_and_running_gradients():
+    loss = examples.rnn()
+    walk = mg.steps(loss)
+    loss.backward()
+    for before, step in zip(walk, walk[1:]):
+        for flow in step.flows:
+            assert flow.after == pytest.approx(flow.before + flow.upstream * flow.local)
+        firsts = {flow.input: flow.before for flow in reversed(step.flows)}
+        lasts = {flow.input: flow.after for flow in step.flows}
+        assert firsts == pytest.approx({x: before.grads.get(x, 0) for x in firsts})
+        assert lasts == pytest.approx({x: step.grads[x] for x in lasts})
+    assert sum(bool(step.flows) for step in walk) == 4
+    assert all(math.isclose(x.grad, g) for x, g in walk[-2].grads.items() if x.op is None)
