@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-NUMBER = r"(?:\d+(?:\.\d+)?…?(?:e−?\d+)?|∞|NaN)"
+NUMBER = r"(?:[0-9]+(?:\.\d+)?…?(?:e−?\d+)?|∞|NaN)"
 RAISED = str.maketrans("⁰¹²³⁴⁵⁶⁷⁸⁹⁻", "0123456789-")
 LOWERED = str.maketrans("₀₁₂₃₄₅₆₇₈₉", "0123456789")
 TRIES = 12  # at moving each number within its rounding, to see how far that moves the result

@@ -132,7 +132,9 @@ def test_the_matrix_form_gives_and_updates_every_parameter():
     solution = lines(loss, detail="layers", lr=1)
     assert "Given W¹ = (1, −2), b¹ = 0, γ¹ = 0.25." in solution
     assert "x = ((0, 1), (1, 1), (1, 0), (0, 2))" in solution
-    assert "γ¹ ← γ¹ − η × ∂L/∂γ¹ = 7.25" in solution  # the negative z add up to −7
+    assert (
+        "γ¹ ← γ¹ − η × ∂L/∂γ¹ = 0.25 − 0.5 × (−14) = 7.25" in solution
+    )  # the negative z add up to −7
 
 
 def test_two_models_side_by_side_are_not_passed_off_as_one():

@@ -2,6 +2,7 @@
 
 import math
 import re
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -41,9 +42,9 @@ def lines(root, **options):
     return [" ".join(line.split()) for line in mg.explain(root, **options).text.splitlines()]
 
 
-def has(root, start, **options):
+def has(root, opening, **options):
     found = lines(root, **options)
-    assert any(line.startswith(start) for line in found), "\n".join(found)
+    assert any(line.startswith(opening) for line in found), "\n".join(found)
 
 
 @pytest.mark.parametrize(
@@ -205,7 +206,7 @@ def test_a_step_on_arrays_has_flows_and_running_gradients():
     loss = examples.rnn()
     walk = mg.steps(loss)
     loss.backward()
-    for before, step in zip(walk, walk[1:]):
+    for before, step in pairwise(walk):
         for flow in step.flows:
             assert flow.after == pytest.approx(flow.before + flow.upstream * flow.local)
         firsts = {flow.input: flow.before for flow in reversed(step.flows)}
