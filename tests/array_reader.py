@@ -91,6 +91,7 @@ class Formula:
         """Insist that this side gives the result. Return whether it could be worked at all."""
         result = Entries(*(np.asarray(x, float) for x in result))
         shapes = {np.shape(x.printed) for x in self.symbols.values()} | {result.printed.shape}
+        shapes |= {(length,) for shape in shapes for length in shape}
         try:
             with np.errstate(all="ignore"):
                 ways = shapes if "𝟙" in self.text else [None]  # its size goes without saying

@@ -133,7 +133,7 @@ def test_the_matrix_form_gives_and_updates_every_parameter():
     assert "Given W¹ = (1, −2), b¹ = 0, γ¹ = 0.25." in solution
     assert "x = ((0, 1), (1, 1), (1, 0), (0, 2))" in solution
     assert (
-        "γ¹ ← γ¹ − η × ∂L/∂γ¹ = 0.25 − 0.5 × (−14) = 7.25" in solution
+        "γ¹ ← γ¹ − η × ∂L/∂γ¹ = 0.25 − 1 × (−7) = 7.25" in solution
     )  # the negative z add up to −7
 
 
