@@ -184,6 +184,12 @@ def test_the_inside_of_a_box_takes_its_gradient_from_outside():
     read(loss, open=["attention", "head"])
 
 
+def test_a_hat_is_typeset():
+    latex = mg.explain(examples.layer_norm()).latex
+    assert r"\hat{x}" in latex
+    assert "\u0302" not in latex
+
+
 def test_wrt_takes_arrays_their_names_and_their_entries():
     w, x = mg.variables(W=W, x=[1, 2])
     loss = nn.cross_entropy((w @ x).named("s"), 1).named("L")

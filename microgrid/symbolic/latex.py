@@ -29,7 +29,7 @@ _RAISED, _LOWERED = "".join(RAISED.values()) + "⁽⁾ᵀ′", "".join(LOWERED.v
 _SPECIAL = re.escape("".join(_COMMANDS) + _RAISED + _LOWERED)
 _TOKEN = re.compile(
     rf"(?P<raised>[{_RAISED}]+)|(?P<lowered>[{_LOWERED}]+(?:,[{_LOWERED}]+)*)"
-    rf"|(?P<word>[^\W{_SPECIAL}]+)|.",
+    rf"|[A-Za-z][{''.join(_ACCENTS)}]|(?P<word>[^\W{_SPECIAL}]+)|.",
     re.DOTALL,
 )
 
