@@ -125,7 +125,7 @@ def jacobian(fn: Function, argnums: Argnums = 0, has_aux: bool = False) -> Funct
     def evaluate(*arguments: Any, **named: Any) -> Any:
         call = Call(fn, argnums, arguments, named, has_aux)
         output, linear = _linearize(call)
-        blocks = _in_blocks(call, output, linear)
+        blocks = _in_blocks(call, output, linear.matrix())
         return (blocks, call.aux(linear.as_values)) if has_aux else blocks
 
     return evaluate
@@ -141,8 +141,12 @@ def hessian(fn: Function, argnums: Argnums = 0, has_aux: bool = False) -> Functi
     def evaluate(*arguments: Any, **named: Any) -> Any:
         call = Call(fn, argnums, arguments, named, has_aux)
         is_tied = call.is_tied(call.order)
-        _, gradient = call.value_and_grad(as_values=True)
-        blocks = _in_blocks(call, gradient, call.linearize(trees.numbers_in(gradient), is_tied))
+        slopes = call.slopes(as_values=True)
+        matrix = call.linearize(slopes, is_tied).matrix()
+        if (shape := call.block_shape()) is not None:
+            blocks = trees.as_leaf(matrix.reshape(shape + shape))
+        else:
+            blocks = _in_blocks(call, call.arrange(np.array(slopes, object)), matrix)
         return (blocks, call.aux(is_tied)) if has_aux else blocks
 
     return evaluate
@@ -164,13 +168,13 @@ def _as_entries(results: list[Any], linear: Linearization, seeds: Iterable[Any] 
     return np.fromiter(results, object if is_tied else float, len(results))
 
 
-def _in_blocks(call: Call, output: Tree, linear: Linearization) -> Tree:
+def _in_blocks(call: Call, output: Tree, matrix: np.ndarray) -> Tree:
     """The Jacobian, as the output's tree with the arguments' tree at each leaf."""
     # A list of outputs becomes an axis only where that leaves the order of the indices as it is.
-    is_one_block = trees.shape_of(call.by_argnums(call.trees)) is not None and not call.is_several
+    is_one_block = call.block_shape() is not None
     return trees.unflatten(
         output,
-        linear.matrix().T,
+        matrix.T,
         _VECTORS if is_one_block else (),
         finish=lambda columns: call.arrange(columns.transpose(*range(1, columns.ndim), 0)),
     )

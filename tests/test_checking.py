@@ -470,7 +470,7 @@ def test_every_parameter_of_a_network_is_checked(activation):
     assert len(str(report).splitlines()) < 32
 
 
-@pytest.mark.parametrize(("count", "most"), [(20, 2 * 20 + 6), (600, 8)])
+@pytest.mark.parametrize(("count", "most"), [(20, 2 * 20 + 7), (600, 8)])
 @pytest.mark.parametrize("op", [mg.sin, mg.relu])
 def test_few_inputs_cost_two_calls_each_and_many_cost_none(op, count, most):
     calls, xs = [], np.linspace(-1, 1, count)

@@ -239,3 +239,29 @@ def test_two_networks_are_told_apart():
     report = mg.gradcheck(lambda: second(first(1)), wrt=first.parameters() + second.parameters())
     assert report.rows[1].name == "network 1, layer 1, neuron 0, b"
     assert report.rows[2].name == "network 2, layer 1, neuron 0, w[0]"
+
+
+def test_an_unaveraged_loss_is_named_beside_its_penalty():
+    draws = np.random.default_rng(0)
+    X, w = draws.normal(size=(20, 7)), draws.normal(size=7)
+    report = mg.gradcheck(
+        lambda w: np.mean(np.sin(X @ w)) + 0.1 * w @ w,
+        [w],
+        backward=lambda upstream, w: upstream * (np.cos(X @ w) @ X + 0.2 * w),
+        raise_exception=False,
+    )
+    assert "too large by a factor of 20" in report.notes[0]
+
+
+def test_tied_maxima_must_share_their_gradient():
+    x = np.array([[1.0, 1, 0], [2, 3, 3]])
+    wins = x == x.max(1, keepdims=True)
+
+    def check(shares):
+        return mg.gradcheck(
+            lambda x: x.max(1), [x], lambda up, x: up[:, None] * shares, raise_exception=False
+        )
+
+    assert check(wins).rows[0].remark == "ties"
+    assert check(wins / 2)
+    assert check(np.eye(3)[x.argmax(1)])

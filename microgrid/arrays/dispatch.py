@@ -12,7 +12,7 @@ import numpy as np
 from microgrid import ops
 from microgrid.arrays import linalg, operations
 from microgrid.arrays.ufuncs import apply, call_ufunc, composite
-from microgrid.arrays.values import Array, ValueList, adopt, as_array, as_result
+from microgrid.arrays.values import Array, ValueList, adopt, as_array, as_result, holds_values
 from microgrid.core.differentiating import Differentiating
 from microgrid.engine import Value
 
@@ -90,6 +90,15 @@ FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {
 
 _OWN_CODE = np.empty(0).__array_function__
 
+# On floats these put NaN last. On objects they would leave it anywhere, and the rest unsorted.
+_BY_ORDER = {np.partition, np.argpartition, np.lexsort, np.searchsorted, np.digitize, np.unique}
+_BY_ORDER |= {np.union1d, np.intersect1d, np.setdiff1d, np.setxor1d}
+
+
+def _holds_nan(given: Any) -> bool:
+    entries = np.asarray(given, object).flat
+    return any(isinstance(x, Value) and math.isnan(x._data) for x in entries)
+
 
 def _call_function(_: object, function: Any, types: Any, arguments: Any, options: Any) -> Any:
     if function in FUNCTIONS:
@@ -98,6 +107,9 @@ def _call_function(_: object, function: Any, types: Any, arguments: Any, options
 
 
 def _call_numpy(function: Any, arguments: Any, options: Any) -> Any:
+    if function in _BY_ORDER and any(map(_holds_nan, arguments)):
+        raise TypeError(f"{function.__name__} cannot put Values in order when one is NaN")
+
     def run() -> Any:
         with Differentiating():  # the code was written for floats, and means their ==
             if function in linalg.FUNCTIONS:
@@ -107,16 +119,41 @@ def _call_numpy(function: Any, arguments: Any, options: Any) -> Any:
     return composite(function.__name__, run, arguments)
 
 
-def _with_arrays(arguments: Any) -> tuple[Any, ...]:
-    return tuple(as_array(x) if isinstance(x, ValueList) else x for x in arguments)
+def _with_arrays(given: Any) -> Any:
+    """The same arguments, with an array for each ValueList: one of floats if it has no Values."""
+    if isinstance(given, ValueList):
+        entries = np.array(given)
+        has_values = any(isinstance(x, Value) for x in entries.flat)
+        return as_array(entries) if has_values else entries
+    if type(given) is dict:
+        return {name: _with_arrays(x) for name, x in given.items()}
+    return type(given)(map(_with_arrays, given)) if type(given) in (list, tuple) else given
 
 
 def _list_function(_: object, function: Any, types: Any, arguments: Any, options: Any) -> Any:
-    return _call_function(None, function, types, _with_arrays(arguments), options)
+    arguments, options = _with_arrays((arguments, options))
+    if any(map(holds_values, (*arguments, *options.values()))):
+        return _call_function(None, function, types, arguments, options)
+    return adopt(_OWN_CODE(function, (np.ndarray,), arguments, options))
 
 
 def _list_ufunc(_: object, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
-    return call_ufunc(None, ufunc, method, *_with_arrays(operands), **options)
+    return getattr(ufunc, method)(*_with_arrays(operands), **_with_arrays(options))
+
+
+def _list_operator(name: str) -> Callable[..., Any]:
+    """A list and one of NumPy's floats give an array, as in v - np.mean(v)."""
+
+    def method(entries: ValueList, other: Any) -> Any:
+        if isinstance(other, Value):
+            return getattr(as_array(entries), name)(other)
+        return (
+            getattr(list, name)(entries, other)
+            if name == "__add__" and isinstance(other, list)
+            else NotImplemented
+        )
+
+    return method
 
 
 def _as_on_array(name: str) -> Callable[..., Any]:
@@ -127,12 +164,17 @@ def _as_on_array(name: str) -> Callable[..., Any]:
     return method
 
 
+_LIST_OPERATORS = "add radd sub rsub truediv rtruediv pow rpow"  # * would repeat a list
 _SCALAR_METHODS = "astype clip copy dot flatten max mean min ravel reshape round squeeze sum"
 
 # The engine knows nothing of arrays, so a Value is told here how to pass for a NumPy scalar.
 _ATTRIBUTES: dict[type, dict[str, object]] = {
     Array: {"__array_function__": _call_function, "__array_ufunc__": call_ufunc},
-    ValueList: {"__array_function__": _list_function, "__array_ufunc__": _list_ufunc},
+    ValueList: {
+        "__array_function__": _list_function,
+        "__array_ufunc__": _list_ufunc,
+        **{f"__{name}__": _list_operator(f"__{name}__") for name in _LIST_OPERATORS.split()},
+    },
     Value: {
         "__array_function__": _call_function,
         "__array_ufunc__": call_ufunc,

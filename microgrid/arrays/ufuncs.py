@@ -25,7 +25,7 @@ from microgrid.arrays.values import (
 )
 from microgrid.core.blocks import Block, entries_of
 from microgrid.core.node import next_serial
-from microgrid.core.numberlike import FLOAT_ARRAY_CURE
+from microgrid.core.numberlike import FLOAT_ARRAY_CURE, RESULTS_ARE_VALUES
 from microgrid.core.operation import NUMBER, Op
 from microgrid.core.tracing import tracer
 from microgrid.engine import Value
@@ -150,7 +150,10 @@ def composite(name: str, run: Callable[[], Any], arguments: Sequence[Any]) -> An
         try:
             result = run()
         except TypeError as error:
-            error.add_note(f"If {name} needs floats, it has no derivative here: give it the .data")
+            error.add_note(
+                f"If {name} needs floats, it has no derivative here: give it the .data. "
+                f"Note that {RESULTS_ARE_VALUES}"
+            )
             raise
     made_nodes = next_serial() > before + 1
     result = adopt(result)

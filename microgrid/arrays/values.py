@@ -195,7 +195,7 @@ class Array(np.ndarray):
 
 
 class ValueList(list[Any]):
-    """A list that is differentiated. NumPy reads it as an Array, and not as bare objects."""
+    """A list that NumPy reads as an Array if it holds Values, and not as bare objects."""
 
     __slots__ = ()
 

@@ -80,6 +80,12 @@ class BackwardCheck:
             cause, explanation = Diagnosis(survey, self.gradients).mistake()
             self.notes.append(f"{_where(survey, Status.WRONG)} {explanation}".strip())
             return replace(row, remark=cause)
+        elif row.status is Status.KINK and survey.overcounts_ties():
+            mistake = Mistake(
+                "ties",
+                "Its entries at kinks, moved together, have one slope, and their gradients do not "
+                "add up to it. Where entries tie for a maximum, pick one or share it out.",
+            )
         else:
             if row.status is Status.UNSURE:
                 self.notes.append(f"{_where(survey, Status.UNSURE)} {report.TOO_COARSE}")

@@ -8,15 +8,17 @@ from typing import Any
 
 import numpy as np
 
+from microgrid.arrays.values import adopt
 from microgrid.checking.neurons import parameter_names
 from microgrid.checking.outputs import Outputs
 from microgrid.core.arguments import Argument, guarded
 from microgrid.core.custom import operand_signature
 from microgrid.core.differentiating import Differentiating
 from microgrid.core.operation import Op
+from microgrid.core.plain import disagreement
 from microgrid.core.recording import Recording
 from microgrid.engine import Value, topological_order
-from microgrid.trees import in_new_containers, map_numbers, numbers_in, subscripts
+from microgrid.trees import in_new_containers, map_leaves, map_numbers, numbers_in, subscripts
 
 
 class Function:
@@ -80,10 +82,24 @@ class Function:
         for x in self._stand_ins:
             x.__class__ = Value
         self._refuse_stale_nodes(recording)
+        if self._stand_ins and (problem := disagreement(recording, self._call_on_plain_numbers)):
+            raise TypeError(problem)
         self.uses_wrt = self.uses_wrt or not set(self.wrt).isdisjoint(recording.order)
         if self._unnamed:
             self.names.update(parameter_names(recording.made, self._unnamed))
         return recording
+
+    def _call_on_plain_numbers(self) -> Value:
+        numbers = {x: x.data for x in self._stand_ins}
+
+        def plain(leaf: Any) -> Any:
+            if isinstance(leaf, Value):
+                return numbers.get(leaf, leaf)
+            entries = np.array([numbers.get(x, x) for x in leaf.flat]).reshape(leaf.shape)
+            return adopt(entries)
+
+        arguments, keywords = map_leaves(plain, (self.arguments, self.keywords))
+        return self.outputs.reduce(self.fn(*arguments, **keywords))
 
     def _refuse_stale_nodes(self, recording: Recording) -> None:
         """A node made before the call would not follow its inputs when they move."""

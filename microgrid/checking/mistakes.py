@@ -68,6 +68,7 @@ class Diagnosis:
             self._misplaced(),
             self._factor(),
             self._missing_term(),
+            self._factor_beside_a_penalty(),
             self._missing_contributions(),
             self._repeated_index(),
             self._some_entries(),
@@ -172,6 +173,22 @@ class Diagnosis:
             through = [_terms(probe)[end - output.size : end].sum() for probe in self.wrong]
             if all(map(self.survey.agrees, self.wrong, self.claimed + through, self.numeric)):
                 yield Mistake("overwritten", f"The path through {name_of(path)} {overwritten}")
+
+    def _factor_beside_a_penalty(self) -> Iterator[Mistake]:
+        """A loss whose data term was not averaged, though its L2 penalty may be right."""
+        if len(self.wrong) <= FEWEST_FOR_A_PATTERN or self.objective.upstream.size > 1:
+            return
+        at = np.array([self.survey.x.item(probe.entry) for probe in self.wrong])
+        inputs = np.column_stack([self.claimed, at])
+        (share, rate), *_ = np.linalg.lstsq(inputs, self.numeric)
+        if share > 0 and self.survey.fits(share * self.gradient + rate * self.survey.x):
+            factor, how = (1 / share, "large") if share < 1 else (share, "small")
+            meaning = self._counts().get(round(factor, 3), "")
+            yield Mistake(
+                "factor",
+                f"Apart from a multiple of {self.name}, as from an L2 penalty, it is too {how} "
+                f"by a factor of {factor:.5g}{meaning}.",
+            )
 
     def _missing_contributions(self) -> Iterator[Mistake]:
         """An entry that feeds several outputs should get a contribution from each."""

@@ -59,6 +59,8 @@ class Passes:
             except Exception as error:
                 if isinstance(outputs, tuple):
                     error.add_note(SEVERAL_OUTPUTS)
+                elif isinstance(error, TypeError):
+                    error.add_note(f"It was called as backward(upstream, {', '.join(arguments)})")
                 raise
         self._note_changes(arguments, moved, "backward")
         if not np.array_equal(before, _flat(shaped)):

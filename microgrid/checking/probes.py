@@ -136,6 +136,15 @@ class Survey:
         fits = any(math.isclose(claimed, x, rel_tol=self._resolution) for x in (left, right))
         return Status.KINK if fits and left != right else Status.UNSURE
 
+    def overcounts_ties(self) -> bool:
+        """Tied entries of a maximum have no kink if they move together, so their sum is known."""
+        entries = np.array([probe.entry for probe in self.entries[Status.KINK]])
+        if len(entries) < 2:
+            return False
+        probe = self._measure(entries, np.ones(len(entries)), len(STEP_FACTORS))
+        is_wrong = self._gap(probe, self.gradient, self.slack) > 4 * probe.estimate.error
+        return is_wrong and not probe.sides
+
     def fits(self, gradient: np.ndarray) -> bool:
         """Whether another gradient agrees with everything that was measured."""
         if gradient.shape != self.x.shape or not np.isfinite(gradient).all():

@@ -16,6 +16,7 @@ import numpy as np
 from microgrid.compiler import batches
 from microgrid.compiler.arguments import Fixed, LeaveToEngineError, Numbers, holds_values, split
 from microgrid.compiler.guard import Guard, UnsafeError, warn
+from microgrid.compiler.meaning import require_one_meaning
 from microgrid.compiler.variant import NeedsPlainNumbersError, Point, Variant, positional_parameters
 from microgrid.core.call import Argnums, Call, resolve_argnums
 from microgrid.core.differentiating import is_differentiated, nested
@@ -135,6 +136,8 @@ class Compiled:
             # A tree's classes may have methods, which are watched too.
             fixed += [x.structure.example for x in slots if isinstance(x, Numbers) and x.structure]
             guard = self._steady or Guard(fn, fixed)
+            if not self._steady and not self._variants:
+                require_one_meaning(fn, point, guard, fixed)
             try:
                 variant = Variant(fn, point, slots, numbers, guard, self._jit)
             except UnsafeError as error:

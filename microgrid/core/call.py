@@ -9,6 +9,8 @@ from microgrid import trees
 from microgrid.arrays import as_array
 from microgrid.core import unrolled
 from microgrid.core.arguments import Argument, guarded
+from microgrid.core.blocks import Shape
+from microgrid.core.conditions import Truth
 from microgrid.core.differentiating import Differentiating
 from microgrid.core.linear import Linearization
 from microgrid.core.node import next_serial
@@ -19,6 +21,11 @@ from microgrid.ops import total
 from microgrid.trees import Tree
 
 Argnums = int | Sequence[int]
+
+_BARE_ARRAY = (
+    "NumPy does not ask microgrid about a plain list of Values, or np.array of one. "
+    "Make it with mg.array or np.stack"
+)
 
 
 def resolve_argnums(argnums: Argnums, count: int) -> list[int]:
@@ -74,6 +81,12 @@ class Call(Recording):
         try:
             with Differentiating(self.sources):
                 return fn(*arguments, **named)
+        except TypeError as error:
+            if "loop of ufunc does not support" in str(
+                error
+            ) or "not supported for the input" in str(error):
+                error.add_note(_BARE_ARRAY)
+            raise
         finally:
             for source in self.sources:
                 source.__class__ = Value
@@ -125,6 +138,10 @@ class Call(Recording):
             return trees.unflatten(self.trees[self._indices[0]], entries)
         return self.by_argnums(trees.unflatten(self.trees, entries))
 
+    def block_shape(self) -> Shape | None:
+        """The shape of what is differentiated, if that is one number, vector or array."""
+        return None if self.is_several else trees.shape_of(self.trees[self._indices[0]])
+
     def by_argnums(self, parts: dict[int, Tree]) -> Tree:
         if self.is_several:
             return tuple([parts[i] for i in self._indices])
@@ -132,6 +149,7 @@ class Call(Recording):
 
     def aux(self, as_values: bool) -> Tree:
         """The function's second result, with numbers in place of Values that are not tied."""
+        self._aux = trees.map_leaves(lambda x: bool(x) if isinstance(x, Truth) else x, self._aux)
         held = [leaf for leaf in trees.leaves(self._aux) if _has_values(leaf)]
         values = [x for x in trees.numbers_in(held) if isinstance(x, Value)]
         if self.is_tied(self._order_behind(values)) or as_values:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from microgrid.core.operation import as_float, checking_only
-from microgrid.core.recording import dependents
+from microgrid.core.recording import CONSTANT_OPS
 from microgrid.engine import Value, backpropagate
 
 DIRECTIONS_AT_ONCE = 128  # in one pass on arrays, so that memory stays in step with the graph
@@ -33,15 +33,11 @@ class Linearization:
         as_values: bool,
     ) -> None:
         self.sources, self.outputs, self.as_values = sources, outputs, as_values
-        needed = dependents(order, sources)
-        self._order = [node for node in order if node in needed]
         self._to_inputs: Edges = {source: [] for source in sources}
         self._to_users: Edges = {}
         with checking_only(False):  # a rule never raises where its op did not
-            for node in self._order:
-                if node.op and node not in self._to_inputs:
-                    partials = node.op.local_grads(node, *node.operands) if as_values else None
-                    self._to_inputs[node] = [e for e in node.edges(partials) if e[0] in needed]
+            _add_edges(self._to_inputs, order, as_values)
+        self._order = [node for node in order if node in self._to_inputs]
 
     def pull_back(self, upstream: Iterable[Any]) -> list[Any]:
         """Reverse mode: from a gradient for each output to one for each source."""
@@ -79,6 +75,39 @@ class Linearization:
         for i in pending:
             rows[i] = linear_map(float(i == j) for j in range(count))
         return rows
+
+
+def _add_edges(edges: Edges, order: Sequence[Value], as_values: bool) -> None:
+    """Add each node that depends on those in `edges`, with its edges to such nodes.
+
+    It is `Node.edges`, unrolled for the nodes that keep their operands in two slots.
+    """
+    for node in order:
+        op, a, b = node.op, node._a, node._b
+        if op is None or op in CONSTANT_OPS or node in edges:
+            continue
+        if type(a) is tuple:
+            if not edges.keys().isdisjoint(node.inputs):
+                partials = op.local_grads(node, *node.operands) if as_values else None
+                edges[node] = [edge for edge in node.edges(partials) if edge[0] in edges]
+            continue
+        to_a, to_b = a in edges, b in edges
+        if not (to_a or to_b):
+            continue
+        if node._b_data is None:
+            slopes = (
+                op.local_grads(node, a) if as_values else op.local_grads(node._output, node._a_data)
+            )
+        elif as_values:
+            slopes = op.local_grads(node, *node.operands)
+        else:
+            slopes = op.local_grads(node._output, node._a_data, node._b_data)
+        edges[node] = found = [(a, slopes[0])] if to_a else []
+        if to_b:
+            found.append((b, slopes[1]))
+        for _, local in found:
+            if not isinstance(local, Value) and not local:
+                edges[node] = [edge for edge in node.edges(slopes) if edge[0] in edges]
 
 
 def _chain_rule(

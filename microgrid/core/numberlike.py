@@ -4,59 +4,33 @@ from __future__ import annotations
 
 import numbers
 import operator
-from collections.abc import Callable
-from functools import partialmethod
+import sys
+from collections.abc import Callable, Sequence
 from typing import Any, NoReturn, Self
 
+import numpy as np
+
 from microgrid import ops
-from microgrid.core.differentiating import is_differentiated
+from microgrid.core.conditions import Equality, Relation, guard_against_inversion
+from microgrid.core.differentiating import is_differentiated, nested
 from microgrid.core.node import Node, binary, reflected, unary
 from microgrid.core.operation import NUMBER, Operand, where
 from microgrid.core.tracing import BRANCH, refuse_under_compile, tracer
 
-Relation = Callable[[Any, Any], Any]
-
 FLOAT_ARRAY_CURE = "start from mg.array(np.zeros(shape)), or np.zeros_like of an Array"
+RESULTS_ARE_VALUES = (
+    "grad, hessian and their family give Values when the function uses any from outside, such as "
+    "a model's weights: take each result's .data, or use mg.compile in place of value_and_grad"
+)
 
-
-class Equality:
-    """What == or != gives for two Values where identity says one thing and their numbers another.
-
-    Its truth goes by identity, so that a list finds the very node. `mg.where` reads `by_number`.
-    """
-
-    __array_ufunc__ = None  # so that an array leaves & and | to this class
-
-    def __init__(self, by_identity: bool, by_number: bool) -> None:
-        self.by_identity, self.by_number = by_identity, by_number
-
-    def __bool__(self) -> bool:
-        return self.by_identity
-
-    def __eq__(self, other: object) -> bool:
-        return self.by_identity == other
-
-    def __repr__(self) -> str:
-        return repr(self.by_identity)
-
-    def _join(self, other: Any, junction: Relation) -> Any:
-        by_number = junction(self.by_number, getattr(other, "by_number", other))
-        if getattr(other, "ndim", 0):  # an array of conditions is about numbers
-            return by_number
-        return Equality(junction(self.by_identity, bool(other)), bool(by_number))
-
-    __and__ = __rand__ = partialmethod(_join, junction=operator.and_)
-    __or__ = __ror__ = partialmethod(_join, junction=operator.or_)
-    __xor__ = __rxor__ = partialmethod(_join, junction=operator.xor)
-
-    def _refuse(self, *_: object) -> NoReturn:
-        raise TypeError(
-            "two Values with one number were compared, and == could mean either. Write "
-            "mg.where(a == b, 1, 0) for their numbers, or `a is b` for the nodes"
-        )
-
-    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __float__ = __int__ = _refuse
-    __invert__ = _refuse
+_UFUNCS: dict[Relation, np.ufunc] = {
+    operator.lt: np.less,
+    operator.le: np.less_equal,
+    operator.gt: np.greater,
+    operator.ge: np.greater_equal,
+    operator.eq: np.equal,
+    operator.ne: np.not_equal,
+}
 
 
 def _comparison(relation: Relation) -> Callable[[Any, Any], bool]:
@@ -64,13 +38,15 @@ def _comparison(relation: Relation) -> Callable[[Any, Any], bool]:
 
     def method(a: Node, b: Any) -> Any:
         if not isinstance(b, (Node, *NUMBER)):
+            if isinstance(b, list | tuple) and b and is_differentiated(a):
+                return _with_each_entry(relation, a, b)
             return NotImplemented
         if trace := tracer.get():
             return trace.compare(relation, a, b)
-        if not isinstance(b, Node):
-            return relation(a._data, float(b))
-        by_number = relation(a._data, b._data)
-        if not is_equality:
+        by_number = relation(a._data, b._data if isinstance(b, Node) else float(b))
+        if nested.get():
+            return guard_against_inversion(by_number, sys._getframe(1))
+        if not is_equality or not isinstance(b, Node):
             return by_number
         by_identity = relation(id(a), id(b))
         if by_identity == by_number or is_differentiated(a, b):
@@ -78,6 +54,17 @@ def _comparison(relation: Relation) -> Callable[[Any, Any], bool]:
         return Equality(by_identity, by_number)
 
     return method
+
+
+def _with_each_entry(relation: Relation, a: Node, entries: Sequence[Any]) -> Any:
+    """NumPy's floats are compared with each entry of a list. Python's never equal a list."""
+    is_numpys = a.block is not None and a.block.kind == "array"
+    if relation in (operator.eq, operator.ne) and not is_numpys:
+        raise TypeError(
+            "== between a list and a Value could mean the list or each entry, as it does with "
+            "Python's floats and with NumPy's. For each entry, write np.equal(v, x)"
+        )
+    return _UFUNCS[relation](a, np.array(entries))
 
 
 @numbers.Number.register  # so that np.isscalar says what it would of a float
@@ -108,6 +95,9 @@ class NumberLike(Operand):
     degrees = rad2deg = unary(ops.degrees)
     radians = deg2rad = unary(ops.radians)
 
+    def __divmod__(self, divisor: Any) -> tuple[Any, Any]:
+        return ops.floor_divide(self, divisor), ops.mod(self, divisor)
+
     def __bool__(self) -> bool:
         refuse_under_compile(BRANCH)
         return self._data != 0
@@ -121,7 +111,7 @@ class NumberLike(Operand):
         raise TypeError(
             "turning a Value into a float would drop its gradient. Use mg.exp, mg.log and the "
             "like in place of math's functions, or .data if you want the bare number. To write "
-            f"Values into an array, {FLOAT_ARRAY_CURE}"
+            f"Values into an array, {FLOAT_ARRAY_CURE}. Note that {RESULTS_ARE_VALUES}"
         )
 
     __int__ = __float__

@@ -6,8 +6,7 @@ The operations themselves are listed in `ops`.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from numbers import Real
@@ -19,7 +18,10 @@ Kind = TypeVar("Kind", bound="Operand | float | np.ndarray")
 
 NUMBER = (float, int, np.floating, np.integer, np.bool_, Real)  # the quickest to test come first
 MATH_ERRORS = (ArithmeticError, ValueError)
-NEGATION = "~ does not negate a Python condition (~True is -2): turn the comparison round instead"
+NEGATION = (
+    "~ does not negate a Python condition (~True is -2), and Values may stand for Python's floats: "
+    "turn the comparison round, or use np.logical_not"
+)
 
 _checked: ContextVar[bool | np.ndarray] = ContextVar("checked", default=True)
 
@@ -175,14 +177,17 @@ class Op:
                 raise type(error)(f"{place}: {error}") from None
 
 
-@contextmanager
-def checking_only(rows: bool | np.ndarray) -> Iterator[None]:
+class checking_only:
     """Raise domain errors only for these rows (True: all, False: none); give NaN elsewhere."""
-    token = _checked.set(rows)
-    try:
-        yield
-    finally:
-        _checked.reset(token)
+
+    def __init__(self, rows: bool | np.ndarray) -> None:
+        self._rows = rows
+
+    def __enter__(self) -> None:
+        self._token = _checked.set(self._rows)
+
+    def __exit__(self, *_: object) -> None:
+        _checked.reset(self._token)
 
 
 def where(condition: Any, if_true: Any, if_false: Any) -> Any:

@@ -13,6 +13,8 @@ from microgrid.core.operation import NUMBER, as_float
 from microgrid.engine import Value, backpropagate
 from microgrid.symbolic import symbols
 
+CONSTANT_OPS = {*symbols.CONDITIONS, symbols.detached}  # no gradient passes through these
+
 
 class Recording:
     """One run of a function. Nodes that are older than `since` come from outside."""
@@ -87,7 +89,6 @@ def dependents(order: Sequence[Value], sources: Iterable[Value]) -> set[Value]:
     """The nodes whose gradient can flow back to one of `sources`, and those themselves."""
     found = set(sources)
     for node in order:
-        constant = node.op in symbols.CONDITIONS or node.op is symbols.detached
-        if not constant and not found.isdisjoint(node.inputs):
+        if node.op not in CONSTANT_OPS and not found.isdisjoint(node.inputs):
             found.add(node)
     return found

@@ -9,7 +9,7 @@ from microgrid.core.custom import operand_signature
 from microgrid.core.operation import Op
 from microgrid.formula.cursor import TRUTHS, Cursor
 from microgrid.formula.errors import two_ways
-from microgrid.formula.functions import COMPOSITES, Function
+from microgrid.formula.functions import COMPOSITES, Function, is_contested
 from microgrid.formula.names import key
 from microgrid.formula.scope import CONSTANTS
 from microgrid.formula.tokens import Token, number
@@ -90,6 +90,12 @@ class Calls(Cursor, ABC):
         if name.kind == "library" and key(name.text) in CONSTANTS:
             return self.constant(CONSTANTS[key(name.text)])
         function = self.scope.function(name.text) or self.unknown_function(name)
+        if name.kind != "library" and is_contested(name.text):
+            self.fail(
+                f"{name.text} is both built in and an op from define_op. Write mg.{name.text}(…) "
+                f"for the built-in one, or define yours under another name, such as my_{name.text}",
+                name,
+            )
         if self.rest[-1].kind == "_" or name.text in ("max_", "min_"):
             self.fail(f"{name.text} takes no subscript here", self.rest[-1])
         exponent = None

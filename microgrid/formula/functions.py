@@ -124,7 +124,7 @@ Function = Op | str  # a row, or the name of one of the COMPOSITES or of a form 
 
 
 def functions() -> dict[str, Function]:
-    """Each function by its names. A user's op displaces any but a row of the table."""
+    """Each function by its names. Where a user's op has a built-in's name, see `is_contested`."""
     return _functions(tuple(ops.TABLE.values()), tuple(DEFINED.values()))
 
 
@@ -136,10 +136,14 @@ def _functions(table: tuple[Op, ...], defined: tuple[Op, ...]) -> dict[str, Func
     for name, op in rows.items():
         if inverse_of := name.removeprefix("arc") if name.startswith("arc") else "":
             found |= {f"a{inverse_of}": op, f"ar{inverse_of}": op}
-    found |= {op.name: op for op in defined}
     for op in rows.values():
         if op.symbol.isidentifier():
             found |= {op.symbol: op}
             if op.symbol.isascii():
                 found.setdefault(op.symbol.lower(), op)
-    return found | rows | {"ln": ops.log}
+    return {op.name: op for op in defined} | found | rows
+
+
+def is_contested(word: str) -> bool:
+    """Whether a user's op and a built-in function both have this name."""
+    return word in DEFINED and functions()[word] is not DEFINED[word]

@@ -13,6 +13,7 @@ import numpy as np
 
 from microgrid import functions, ops
 from microgrid.arrays import Array, as_array, operations
+from microgrid.arrays.values import ValueList
 from microgrid.compiler.tape.indexing import can_pick, pick
 from microgrid.compiler.trace import Given
 from microgrid.core.blocks import recorded
@@ -34,7 +35,7 @@ Call: TypeAlias = tuple[str, list[Any], object]
 calls: ContextVar[list[Call] | None] = ContextVar("calls", default=None)
 
 
-class ByClass(list[Any]):
+class ByClass(ValueList):
     """An entry for each class, found by its label or its index. The index may be traced."""
 
     def __getitem__(self, index: Any) -> Any:
