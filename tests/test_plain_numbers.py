@@ -91,7 +91,9 @@ def test_wrapping_floats_rounding_and_chance_are_no_type_test():
     assert not mg.gradcheck(lambda x: x * random.random(), [1], raise_exception=False)
 
 
-@pytest.mark.parametrize("fn", [np.unique, lambda v: np.partition(v, 1), lambda v: np.lexsort((v,))])
+@pytest.mark.parametrize(
+    "fn", [np.unique, lambda v: np.partition(v, 1), lambda v: np.lexsort((v,))]
+)
 def test_nan_is_not_left_out_of_order(fn):
     with pytest.raises(TypeError, match="NaN"):
         fn(mg.array([2, np.nan, 1]))

@@ -71,6 +71,7 @@ class Linearization:
                 with np.errstate(all="ignore"):
                     for j, column in enumerate(linear_map(np.eye(count, len(chunk), -start))):
                         chunk[:, j] = column
+                chunk += 0.0
             pending = np.flatnonzero(np.isnan(rows).any(axis=1)).tolist()  # perhaps from 0 × ∞
         for i in pending:
             rows[i] = linear_map(float(i == j) for j in range(count))
@@ -119,7 +120,7 @@ def _chain_rule(
             seeds[node] = seeds[node] + seed if node in seeds else seed
     found = backpropagate(order, edges.__getitem__, seeds)
     results = [found.get(node, 0.0) for node in ends]
-    return [x if isinstance(x, Value) else x + 0.0 for x in results]  # which makes 0 of −0
+    return [x + 0.0 if isinstance(x, float) else x for x in results]  # which makes 0 of −0
 
 
 def as_seeds(entries: Iterable[Any]) -> list[Value | float]:

@@ -41,10 +41,10 @@ def _comparison(relation: Relation) -> Callable[[Any, Any], bool]:
             if isinstance(b, list | tuple) and b and is_differentiated(a):
                 return _with_each_entry(relation, a, b)
             return NotImplemented
-        if trace := tracer.get():
-            return trace.compare(relation, a, b)
         by_number = relation(a._data, b._data if isinstance(b, Node) else float(b))
         if nested.get():
+            if trace := tracer.get():
+                return trace.compare(relation, a, b)
             return guard_against_inversion(by_number, sys._getframe(1))
         if not is_equality or not isinstance(b, Node):
             return by_number
