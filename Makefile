@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test lab lint bench pictures notebooks
+.PHONY: demo test lab lint bench pictures notebooks site
 
 demo: $(VENV)/.has-core ## Draw the sigmoid figure
 	$(BIN)/microgrid demo
@@ -20,9 +20,12 @@ lint: $(VENV)/.has-dev $(VENV)/.has-jit
 	$(BIN)/lint-imports
 
 bench: $(VENV)/.has-bench ## Each benchmark gets a new process, free of the others' imports
-	for name in $(or $(ONLY),engine transformer recording checking pictures stepping training tapes compiling); do \
+	for name in $(or $(ONLY),engine transformer recording checking pictures stepping training tapes compiling playground); do \
 		env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python benchmarks/$$name.py || exit; \
 	done
+
+site: $(VENV)/.has-core ## Build the playground for a static host, in build/site
+	$(BIN)/python site/build.py build/site
 
 pictures: $(VENV)/.has-core ## Redraw the README's pictures
 	$(BIN)/python docs/pictures/redraw.py

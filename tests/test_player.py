@@ -5,7 +5,6 @@ import json
 import math
 import os
 import re
-import shutil
 import subprocess
 import sys
 import time
@@ -28,12 +27,6 @@ from microgrid.symbolic.writer import Writer
 playwright = pytest.importorskip("playwright.sync_api", reason="Playwright is not installed")
 expect = playwright.expect
 
-OFFLINE = [
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-    "--disable-quic",
-]
 SMALL_EXAMPLES = sorted(set(examples.__all__) - {"GPT", "gpt"})
 SIDES = (("x", "width"), ("y", "height"))
 CELLS = [
@@ -41,15 +34,6 @@ CELLS = [
     "mg.steps(mg.examples.max_gate())",
     "mg.explain(mg.Value(2, '</script>') * mg.Value(3, 'a_b & 50%') * mg.Value(4, '权重 $|*'))",
 ]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
-    if chromium is None:
-        pytest.skip("there is no chromium on PATH")
-    with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=chromium, args=OFFLINE)
 
 
 @pytest.fixture

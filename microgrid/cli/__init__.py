@@ -110,6 +110,12 @@ def _demo(options: Options) -> None:
     print(f"\nThe picture is in {path.resolve()}")
 
 
+def _play(options: Options) -> None:
+    from microgrid.playground.server import serve  # the other commands need not load it
+
+    serve(options.port, opens_browser=not options.no_browser)
+
+
 COMMANDS: dict[str, Callable[[Options], int | None]] = {
     "demo": _demo,
     "draw": _draw,
@@ -117,6 +123,7 @@ COMMANDS: dict[str, Callable[[Options], int | None]] = {
     "check": _check,
     "steps": _steps,
     "explain": _explain,
+    "play": _play,
 }
 
 

@@ -11,6 +11,7 @@ from microgrid.formula import parse
 
 EXAMPLES = """examples:
   microgrid demo
+  microgrid play
   microgrid grad "w*x + b" w=2 x=-1 b=0.5
   microgrid draw "f = σ(w*x + b)" w=2 x=-1 b=0.5 -o f.svg
   microgrid grad "‖Wx - y‖^2" "W=[[1,2],[3,4]]" "x=[1,1]" "y=[0,3]"
@@ -54,6 +55,12 @@ def _path(text: str) -> str:
     return text
 
 
+def _port(text: str) -> int:
+    if not (text.isdecimal() and int(text) < 2**16):
+        raise argparse.ArgumentTypeError(f"a port is a whole number below {2**16}")
+    return int(text)
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = _Parser(
         prog="microgrid",
@@ -66,7 +73,7 @@ def _parser() -> argparse.ArgumentParser:
 
     def command(name: str, summary: str) -> argparse.ArgumentParser:
         sub = commands.add_parser(name, help=summary, description=summary)
-        if name != "demo":
+        if name not in ("demo", "play"):
             sub.add_argument("formula", metavar="FORMULA", help='in quotes, as in "σ(w*x + b)"')
             sub.add_argument(
                 "values", metavar="NAME=VALUE", nargs="*", default=[], help="as in w=2 or x=[1,2]"
@@ -79,6 +86,9 @@ def _parser() -> argparse.ArgumentParser:
     command("check", "check the gradients against finite differences")
     steps = command("steps", "go through the forward and backward passes, node by node")
     explain = command("explain", "write the worked solution")
+    play = command("play", "open the playground: type a formula, and drag its inputs")
+    play.add_argument("--port", type=_port, default=0, help="default: any that is free")
+    play.add_argument("--no-browser", action="store_true", help="only print the address")
 
     for sub, summary in (
         (demo, ".svg, .png, .pdf or .dot (default: sigmoid.svg, or a name that is free)"),

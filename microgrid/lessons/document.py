@@ -1,10 +1,11 @@
-"""A document of headings, prose, equations and tables, as text, Markdown or LaTeX."""
+"""A document of headings, prose, equations and tables, as text, Markdown, HTML or LaTeX."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib import resources
 
 from microgrid.symbolic.latex import LatexWriter, MarkdownWriter
+from microgrid.symbolic.mathml import MathMLWriter
 from microgrid.symbolic.writer import Line, Writer
 
 _LINE = 80  # characters that fit across the page
@@ -74,6 +75,28 @@ def as_markdown(passages: Sequence[Passage], digits: int) -> str:
                 ruled = [header, [":--"] * len(header), *rows]
                 parts.append("\n".join(f"| {' | '.join(row)} |" for row in ruled))
     return "\n\n".join(parts) + "\n"
+
+
+def as_html(passages: Sequence[Passage], digits: int) -> str:
+    writer, parts = MathMLWriter(digits), []
+    for passage in passages:
+        match passage:
+            case Heading(line, level):
+                parts.append(_tagged(f"h{level + 1}", writer.line(line)))
+            case Paragraph(line):
+                parts.append(_tagged("p", writer.line(line)))
+            case Equations():
+                parts.append(_tagged("ul", _tagged("li", *map(writer.line, passage.lines))))
+            case Table():
+                header, *rows = passage.cells(writer)
+                cells = [_tagged("th", *map(writer.prose, header))]
+                cells += [_tagged("td", *row) for row in rows]
+                parts.append(_tagged("table", _tagged("tr", *cells)))
+    return "\n".join(parts) + "\n"
+
+
+def _tagged(tag: str, *contents: str) -> str:
+    return "".join(f"<{tag}>{content}</{tag}>" for content in contents)
 
 
 def as_latex(passages: Sequence[Passage], digits: int) -> str:

@@ -41,6 +41,11 @@ class Solution:
         return without_escapes(self._repr_markdown_())
 
     @property
+    def html(self) -> str:
+        """A part of a page, with its mathematics in MathML."""
+        return document.as_html(self._passages, self._digits)
+
+    @property
     def latex(self) -> str:
         """A whole document, ready for pdflatex or xelatex."""
         return document.as_latex(self._passages, self._digits)

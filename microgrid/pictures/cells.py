@@ -28,6 +28,8 @@ def cell_texts(number: Number, digits: int = 3) -> dict[str, str]:
     >>> cell_texts(Number("n0", "value", "value", [0.5, -1 / 3], shape=(2,)))
     {'n0-value-0': '0.5', 'n0-value-1': '−0.333'}
     """
+    if not number.shape and len(number.entries) == 1 and not number.unknown:
+        return {number.id: _entry(number.entries[0], digits, number.given)}
     known = {i: x for i, x in enumerate(number.entries) if i not in number.unknown}
     if is_heat_map(number):
         return {number.id: _range(list(known.values()), digits)}

@@ -26,7 +26,7 @@ def script(host: str) -> str:
 
 def style() -> str:
     palette = " ".join(f"--{name}: {colour};" for name, colour in _PALETTE.items())
-    return f".player {{ {palette} }}\n{read('player.css')}"
+    return f".player, .themed {{ {palette} }}\n{read('player.css')}"
 
 
 def markup(still: str = "") -> str:

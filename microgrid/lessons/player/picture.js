@@ -34,6 +34,13 @@ function setAttribute(part, name, value) {
   if (part.getAttribute(name) !== value) part.setAttribute(name, value);
 }
 
+/** A host that keeps one layout for many numbers gives the `width` that a long one must fit. */
+function squeeze(part, width) {
+  if (!width) return part.removeAttribute("textLength");
+  setAttribute(part, "lengthAdjust", "spacingAndGlyphs");
+  setAttribute(part, "textLength", `${width}`);
+}
+
 export class Picture {
   constructor(frame, scene, onClick) {
     this.frame = frame;
@@ -66,7 +73,7 @@ export class Picture {
   }
 
   /** Show the step at `current`, with its first `shown` moves made. */
-  paint({ steps, given, fills }, current, shown, edges) {
+  paint({ steps, given, squeezed = {}, fills }, current, shown, edges) {
     const step = steps[current];
     const writesOf = (some) => Object.assign({}, ...some.flatMap(({ moves }) => moves.map((move) => move.writes)));
     const fresh = writesOf([{ moves: step.moves.slice(0, shown) }]);
@@ -75,6 +82,7 @@ export class Picture {
       const [part, text] = [this.parts.get(id), texts[id] ?? NOT_YET];
       if (!part) continue;
       setText(part, text);
+      squeeze(part, squeezed[text]);
       part.classList.toggle("pending", !(id in texts));
       part.classList.toggle("fresh", id in fresh);
       fills[id]?.forEach((fill, i) => setAttribute(this.parts.get(`${id}-patch${i}`), "fill", id in texts ? fill : NO_FILL));

@@ -1,0 +1,105 @@
+"""The playground. `answer` does its mathematics, behind `microgrid play` and the static site."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+
+from microgrid.core.operation import DomainError
+from microgrid.engine import Value
+from microgrid.formula import FormulaError
+from microgrid.lessons.player.questions import Json
+from microgrid.lessons.solution import explain
+from microgrid.lessons.stepping import steps
+from microgrid.pictures.drawing import draw
+from microgrid.playground import curves, scenes
+from microgrid.playground.problem import Problem
+
+
+@dataclass(frozen=True)
+class Request:
+    """What web/app.js sends. It holds all that the answer rests on, so any process can give it."""
+
+    formula: str
+    values: Mapping[str, object] = field(default_factory=dict)
+    ask: str = "view"  # or "step", "inside", "solution", "descent", or a file's name
+    hand: tuple[str, int] = ("", 0)  # the input to plot, and which of its entries
+    span: float | None = None  # how far its slider reaches
+    layout: str | None = None  # of the drawing that the page has
+    step: int | None = None  # the one on show; None asks for the text of all
+    path: Sequence[str] = ()  # the ids of the boxes to look inside
+    chosen: Sequence[str] = ()  # the inputs that descent moves
+    lr: object = 0.1
+    count: int = 1  # of steps of descent
+
+
+def answer(text: str) -> str:
+    """JSON in and out. Beside an `error` stands whatever was found before it.
+
+    >>> request = {"formula": "wx", "values": {"w": 2, "x": "1/4"}, "ask": "descent"}
+    >>> json.loads(answer(json.dumps(request | {"chosen": ["w"], "lr": "1", "count": 2})))["losses"]
+    [0.5, 0.4375, 0.375]
+    """
+    found: Json = {}
+    try:
+        given = json.loads(text)
+        request = Request(**{x.name: given[x.name] for x in fields(Request) if x.name in given})
+        for part in _parts(request, Problem(request.formula, request.values)):
+            found |= part
+    except FormulaError as error:
+        found["error"] = _at(error.problem, error.text, error.place, error.end)
+    except DomainError as error:
+        # The x of "it needs x > 0" is the op's own, and the formula may have another.
+        message = re.sub(r"it needs .*\bx\b.*", r"\g<0>, where x is the operand", str(error))
+        found["error"] = _at(message, request.formula, *vars(error).get("span", (0, 0)))
+    except (ValueError, TypeError, LookupError, ArithmeticError, RuntimeError) as error:
+        found["error"] = {"message": str(error)}
+    return json.dumps(found, separators=(",", ":"), allow_nan=False)
+
+
+def _at(message: str, text: str, start: int, end: int) -> Json:
+    """In three parts, since JavaScript counts characters in another way."""
+    return {"message": message, "parts": [text[:start], text[start:end], text[end:]]}
+
+
+def _parts(request: Request, problem: Problem) -> Iterator[Json]:
+    match request.ask:
+        case "view":
+            yield from _view(request, problem)
+        case "step":
+            yield {"step": scenes.one_step(problem.root, request.step or 0)}
+        case "inside":
+            yield {"scene": scenes.scene_json(problem.root, request.path)}
+        case "solution":
+            yield {"solution": explain(problem.root).html}
+        case "descent":
+            yield curves.descent(problem, request.chosen, request.lr, request.count)
+        case name:
+            yield {"text": _file(name, problem.root)}
+
+
+def _view(request: Request, problem: Problem) -> Iterator[Json]:
+    """The inputs and the curve come first, since they help the reader back into the domain."""
+    yield {"reading": problem.reading, "inputs": problem.inputs_json()}
+    problem.check()
+    if hand := problem.entry(*request.hand):
+        span = curves.span_of(problem, hand, request.span)
+        yield {"curve": curves.curve(problem, hand, span)}
+        yield {"tangent": curves.tangent(problem, hand, span)}
+    yield {"inputs": problem.inputs_json(problem.gradients)}
+    yield {"scene": scenes.scene_json(problem.root, (), request.layout, request.step)}
+
+
+def _file(name: str, root: Value) -> str:
+    match name:
+        case "figure.svg":
+            return draw(root).svg
+        case "worksheet.svg":
+            return draw(root, grads="blank").svg
+        case "solution.md":
+            return explain(root).markdown
+        case "solution.tex":
+            return explain(root).latex
+        case "steps.html":
+            return steps(root).html
+    raise ValueError(f"There is no {name} to give.")

@@ -1,0 +1,134 @@
+"""What the page plots: the output against one input, its tangent, and the loss in descent."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+
+import numpy as np
+
+from microgrid.checking.differences import ROUNDING, Curve, Status, or_nan
+from microgrid.core.operation import DomainError
+from microgrid.formula import Formula
+from microgrid.lessons.player.questions import Json
+from microgrid.playground.problem import Entry, Problem, read_numbers, round_span
+from microgrid.symbolic.mathml import MathMLWriter
+from microgrid.symbolic.term import Partial, Term
+from microgrid.symbolic.text import format_number
+
+POINTS = 81
+MOST_STEPS = 1_000
+_DIGITS = 6
+
+_Frozen = tuple[tuple[str, tuple[int, ...], bytes], ...]  # each input's name, shape and numbers
+
+
+def span_of(problem: Problem, hand: Entry, wanted: float | None) -> float:
+    """That of the page's slider, if the entry is within it."""
+    x = problem.values[hand.name].flat[hand.place]
+    return wanted if wanted and abs(x) <= wanted else round_span(problem.values[hand.name])
+
+
+def curve(problem: Problem, hand: Entry, span: float) -> Json:
+    """The output as one entry goes from −span to span. It is None outside the domain."""
+    x = float(problem.values[hand.name].flat[hand.place])
+    points = _points(problem.formula, _others(problem, hand), hand, span)
+    return {"hand": hand, "name": problem.entry_name(hand), "x": x, "span": span, "points": points}
+
+
+def tangent(problem: Problem, hand: Entry, span: float) -> Json:
+    """The tangent that backpropagation gives, beside the slope that two nearby outputs give."""
+    output = _along(problem.formula, _others(problem, hand), hand)
+    x, y = float(problem.values[hand.name].flat[hand.place]), problem.root.data
+    slope = float(problem.gradients[hand.name].flat[hand.place])
+    near = Curve(output, lambda _: slope, x, y, 10 * ROUNDING * abs(y), 1e-4 * max(abs(x), 1))
+    h = near.first_step(slope)
+    left, right = near.rise(-h) / -h, near.rise(h) / h
+    ends = [[end, y + slope * (end - x)] for end in (-span, span)]
+    name = Term(name=Partial(problem.output_name, problem.entry_name(hand)))
+    return {
+        "output": problem.output_name,
+        "y": _finite(y),
+        "line": ends if np.isfinite(ends).all() else [],
+        "name": MathMLWriter().line([name]),
+        "gradient": format_number(slope, _DIGITS),
+        "difference": format_number((left + right) / 2, _DIGITS),
+        "h": format_number(h, 2),
+        "remark": _remark(near, slope, left, right),
+    }
+
+
+def descent(problem: Problem, chosen: Sequence[str], rate: object, count: int) -> Json:
+    """The values and the loss before each step and after the last, or until it cannot go on."""
+    lr = read_numbers("The learning rate", rate)
+    if lr.ndim or lr <= 0:
+        raise ValueError("The learning rate must be one number above 0, such as 0.1.")
+    if not chosen:
+        raise ValueError("Tick the inputs that descent may move.")
+    if count not in range(1, MOST_STEPS + 1):
+        raise ValueError(f"Descent takes from 1 to {MOST_STEPS:,} steps.")
+    problem.check()
+    path, losses, stopped = [], [], ""
+    values = problem.values
+    for step in range(count + 1):
+        try:
+            loss = math.inf if problem.faults else problem.root.data  # a fault is an overflow here
+        except DomainError as error:
+            stopped = f"Step {step} would leave the domain: {error}."
+            break
+        if not math.isfinite(loss):
+            stopped = f"Step {step} would leave the finite numbers."
+            break
+        path.append({name: values[name].tolist() for name in chosen})
+        losses.append(loss)
+        with np.errstate(all="ignore"):
+            values = values | {name: values[name] - lr * problem.gradients[name] for name in chosen}
+        problem = Problem(problem.formula.text, values)
+    return {"path": path, "losses": losses, "stopped": stopped}
+
+
+def _remark(near: Curve, slope: float, left: float, right: float) -> str:
+    """Why the differences to the left and the right do not give the slope, if they do not."""
+    if math.isnan(left + right):
+        return "The output has no finite value on one side, so there is no difference to take."
+    if all(math.isclose(side, slope, rel_tol=1e-3) for side in (left, right)):
+        return ""
+    verdict = near.judge(slope)
+    if verdict.status is Status.KINK and verdict.sides:
+        before, after = (format_number(side) for side in verdict.sides)
+        return f"There is no one slope here: it is {before} to the left, and {after} to the right."
+    if math.isclose((left + right) / 2, slope, rel_tol=1e-3):
+        return ""
+    return "A difference is only an estimate: here rounding, or a bend within h, outweighs it."
+
+
+def _others(problem: Problem, hand: Entry) -> _Frozen:
+    """All that the curve depends on. The entry in hand is left out, so a drag reuses the curve."""
+    values = problem.values | {hand.name: problem.values[hand.name].copy()}
+    values[hand.name].flat[hand.place] = 0.0
+    return tuple((name, x.shape, x.tobytes()) for name, x in values.items())
+
+
+@lru_cache(maxsize=1)
+def _points(
+    formula: Formula, others: _Frozen, hand: Entry, span: float
+) -> list[tuple[float, float | None]]:
+    output = _along(formula, others, hand)
+    return [(x, _finite(or_nan(output, x))) for x in (np.linspace(-1, 1, POINTS) * span).tolist()]
+
+
+def _along(formula: Formula, others: _Frozen, hand: Entry) -> Callable[[float], float]:
+    arrays = {name: np.frombuffer(data).reshape(shape).copy() for name, shape, data in others}
+    held = arrays[hand.name]
+    given = {name: x if x.ndim else float(x) for name, x in arrays.items()}
+
+    def output(x: float) -> float:
+        held.flat[hand.place] = x
+        with np.errstate(all="ignore"):
+            result = formula(**given | {hand.name: held if held.ndim else x})
+        return float(np.asarray(result).item())
+
+    return output
+
+
+def _finite(number: float) -> float | None:
+    return number if math.isfinite(number) else None

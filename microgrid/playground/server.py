@@ -1,0 +1,122 @@
+"""`microgrid play`: the page and its answers, for a browser on this machine and nobody else."""
+
+import contextlib
+import socket
+import sys
+import threading
+import webbrowser
+from http import HTTPStatus
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import PurePath
+from typing import Any
+
+from microgrid.playground import page
+from microgrid.playground.worker import Worker
+
+MOST_BYTES = 200_000  # in a request
+MOST_SECONDS = 10.0  # to send a request, and again to answer it
+
+_TYPES = {
+    ".html": "text/html",
+    ".css": "text/css",
+    ".js": "text/javascript",
+    ".json": "application/json",
+    ".txt": "text/plain",
+}
+
+
+def serve(port: int, opens_browser: bool) -> None:
+    """Until Ctrl+C."""
+    try:
+        server = Server(port)
+    except OSError as error:
+        raise RuntimeError(f"cannot listen on port {port}: {error.strerror}") from None
+    with server:
+        print(f"The playground is at {server.url}  (Ctrl+C stops it)", flush=True)
+        if opens_browser:  # which waits, for some browsers, until they close
+            threading.Thread(target=webbrowser.open, args=[server.url], daemon=True).start()
+        server.serve_forever()
+
+
+class Server(ThreadingHTTPServer):
+    """Port 0 takes any that is free."""
+
+    def __init__(self, port: int = 0, seconds: float = MOST_SECONDS) -> None:
+        self.files, self.seconds, self.worker = page.files(), seconds, Worker(seconds)
+        super().__init__(("127.0.0.1", port), _Handler)
+        suffix = "" if self.server_port == 80 else f":{self.server_port}"  # as browsers write it
+        self.hosts = [f"127.0.0.1{suffix}", f"localhost{suffix}"]
+        self.url = f"http://{self.hosts[0]}/"
+
+    def server_close(self) -> None:
+        self.worker.stop()
+        super().server_close()
+
+    def handle_error(self, request: Any, client_address: Any) -> None:
+        if not isinstance(sys.exception(), ConnectionError):  # which is only a tab that closed
+            super().handle_error(request, client_address)
+
+
+class _Handler(BaseHTTPRequestHandler):
+    server: Server
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True  # or each answer would wait 40 ms for an acknowledgement
+
+    def handle_one_request(self) -> None:
+        # A socket's own timeout starts afresh with each byte, so it bounds nothing.
+        self._deadline = threading.Timer(self.server.seconds, self._hang_up)
+        self._deadline.daemon = True
+        self._deadline.start()
+        try:
+            super().handle_one_request()
+        finally:
+            self._deadline.cancel()
+
+    def do_GET(self) -> None:
+        name = self.path.partition("?")[0].removeprefix("/") or "index.html"
+        if not self._is_own_page(needs_origin=False):
+            self.send_error(HTTPStatus.FORBIDDEN, explain=f"Open {self.server.url}")
+        elif name not in self.server.files:
+            self.send_error(HTTPStatus.NOT_FOUND)
+        else:
+            self._send(self.server.files[name], _TYPES[PurePath(name).suffix])
+
+    def do_POST(self) -> None:
+        length = self.headers.get("Content-Length", "")
+        if not self._is_own_page(needs_origin=True):
+            self.send_error(HTTPStatus.FORBIDDEN)
+        elif self.path != "/answer":
+            self.send_error(HTTPStatus.NOT_FOUND)
+        elif not length.isdecimal():
+            self.send_error(HTTPStatus.LENGTH_REQUIRED)
+        elif float(length) > MOST_BYTES:
+            self.send_error(HTTPStatus.REQUEST_ENTITY_TOO_LARGE)
+        else:
+            request = self.rfile.read(int(float(length))).decode(errors="replace")
+            self._deadline.cancel()
+            self._send(self.server.worker.answer(request), _TYPES[".json"])
+
+    def log_message(self, format: str, *args: Any) -> None:
+        """A drag would fill the terminal."""
+
+    def _is_own_page(self, needs_origin: bool) -> bool:
+        """Host tells a site whose name was pointed at this machine, and Origin any other site."""
+        host, origin = self.headers.get("Host"), self.headers.get("Origin")
+        if host not in self.server.hosts:
+            return False
+        return origin == f"http://{host}" or (origin is None and not needs_origin)
+
+    def _hang_up(self) -> None:
+        with contextlib.suppress(OSError):
+            self.connection.shutdown(socket.SHUT_RDWR)
+
+    def _send(self, text: str, kind: str) -> None:
+        body = text.encode()
+        self.send_response(HTTPStatus.OK)
+        self.send_header("Content-Type", f"{kind}; charset=utf-8")
+        self.send_header("Content-Length", str(len(body)))
+        self.send_header("Cache-Control", "no-store")
+        self.send_header("X-Content-Type-Options", "nosniff")
+        self.send_header("X-Frame-Options", "DENY")
+        self.end_headers()
+        self.wfile.write(body)
