@@ -13,6 +13,7 @@ import itertools
 import math
 import re
 import sys
+import unicodedata
 from typing import NamedTuple
 
 import array_reader
@@ -207,8 +208,11 @@ class Reader:
         for line in map(str.strip, text.splitlines()):
             cells = re.split(" {3,}", line)
             try:
-                if not line or cells[0] in ("Node", "Path"):
+                if not line or cells[0] in ("Node", "Path", "Value"):
                     table = cells[0]
+                elif table == "Value":
+                    for cell in cells:
+                        self.sentence(cell)
                 elif table:
                     self.row(table, *cells)
                 else:
@@ -231,6 +235,8 @@ class Reader:
     def sentence(self, line):
         if title := re.fullmatch("Work.*: the gradient of (.*)", line):
             self.root = title[1]
+        elif re.match(r"\d+\. Pass for ", line):
+            self.start_pass()
         elif line.startswith("Given "):
             for stated in array_reader.split(line[6:-1]):
                 name, number = re.split(" = | (?=∈)", stated, maxsplit=1)
@@ -253,6 +259,15 @@ class Reader:
                 chain = f"{both[1]} = {self.texts[both[1]]}".replace("= ∈", "∈")
             self.define(name, chain, again)
             self.reasons(line)
+
+    def start_pass(self):
+        """Each pass of forward mode has tangents of its own, and may work the values again."""
+        self.worked_out.clear()
+        self.symbols = {
+            name: reading
+            for name, reading in self.symbols.items()
+            if name in self.given or "\u0307" not in unicodedata.normalize("NFD", name)
+        }
 
     def addition(self, line):
         name, _, rest = line.partition(" += ")

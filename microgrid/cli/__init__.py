@@ -5,6 +5,7 @@ import itertools
 import os
 import re
 import sys
+import unicodedata
 import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -14,10 +15,11 @@ import numpy as np
 
 import microgrid as mg
 from microgrid.arrays import Array
+from microgrid.cli.derivatives import print_derivatives
 from microgrid.cli.options import Options, read_options
 from microgrid.cli.values import Leaf, read_number
 from microgrid.core.recording import scalar_result
-from microgrid.engine import Value, backpropagate, topological_order
+from microgrid.engine import Value, topological_order
 from microgrid.formula import FormulaError
 from microgrid.formula.names import key
 
@@ -60,9 +62,7 @@ def _complain(kind: str, message: object) -> None:
 
 def _draw(options: Options) -> None:
     grads = {"yes": True, "no": False}.get(options.grads, options.grads)
-    output = options.formula(**options.leaves)
-    root = mg.array(output) if np.ndim(output) else scalar_result(output)
-    drawing = mg.draw(root, grads=grads, direction=options.direction, **_look(options))
+    drawing = mg.draw(_outputs(options), grads=grads, direction=options.direction, **_look(options))
     _save(drawing, _picture_path(options, "graph", drawing.svg))
 
 
@@ -75,12 +75,8 @@ def _steps(options: Options) -> None:
 
 
 def _explain(options: Options) -> None:
-    root, wrt = _graph(options), None
-    if options.wrt:
-        by_key = {key(name): leaf for name, leaf in options.leaves.items()}
-        wrt = [by_key.get(key(name), name) for name in _listed(options.wrt)]
     lr = None if options.lr is None else read_number("--lr", options.lr)
-    solution = mg.explain(root, wrt=wrt, lr=lr, blank=options.blank, **_look(options))
+    solution = mg.explain(_graph(options), lr=lr, blank=options.blank, **_look(options))
     if options.output is None:
         print(solution.text.rstrip())
     else:
@@ -88,7 +84,10 @@ def _explain(options: Options) -> None:
 
 
 def _grad(options: Options) -> None:
-    _print_gradients(_graph(options), list(options.leaves.values()), options.digits)
+    leaves = [_leaf(name, options) for name in _listed(options.wrt)] if options.wrt else None
+    print_derivatives(
+        _graph(options), leaves or options.leaves.values(), options.digits, options.mode
+    )
 
 
 def _check(options: Options) -> int:
@@ -106,7 +105,7 @@ def _demo(options: Options) -> None:
     drawing = mg.draw(root)
     path = drawing.save(_picture_path(options, "sigmoid", drawing.svg))
     print("f(w, x) = 1 / (1 + e^−(w₀x₀ + w₁x₁ + w₂))\n")
-    _print_gradients(root, [node for node in topological_order(root) if node.op is None], digits=4)
+    print_derivatives(root, [node for node in topological_order(root) if node.op is None], digits=4)
     print(f"\nThe picture is in {path.resolve()}")
 
 
@@ -127,22 +126,6 @@ COMMANDS: dict[str, Callable[[Options], int | None]] = {
 }
 
 
-def _print_gradients(root: Value, leaves: Sequence[Leaf], digits: int) -> None:
-    grads, output = backpropagate(topological_order(root)), root.label or "out"
-    print(f"{output} = {root.data:z.{digits}g}")
-    points = [f"{x.label} = {_each(x, lambda entry: f'{entry.data:.15g}')}" for x in leaves]
-    width = max(map(len, points), default=0)
-    for point, leaf in zip(points, leaves, strict=True):
-        gradient = _each(leaf, lambda entry: f"{grads.get(entry, 0.0):.{digits}g}")
-        print(f"{point:{width}}   ∂{output}/∂{leaf.label} = {gradient}")
-
-
-def _each(leaf: Leaf, written: Callable[[Value], str]) -> str:
-    if isinstance(leaf, Array):
-        return f"[{', '.join(_each(row, written) for row in leaf)}]"
-    return written(leaf)
-
-
 def _save(view: Any, path: str | Path) -> None:
     print(f"Saved {view.save(path)}")
 
@@ -159,19 +142,46 @@ def _picture_path(options: Options, stem: str, svg: str) -> str | Path:
 # From what was typed to a graph
 
 
-def _graph(options: Options) -> Value:
+def _outputs(options: Options) -> Leaf:
     output = options.formula(**options.leaves)
-    if np.ndim(output):
+    return mg.array(output) if np.ndim(output) else scalar_result(output)
+
+
+def _graph(options: Options) -> Leaf:
+    output = _outputs(options)
+    if isinstance(output, Array) and options.mode == "reverse":
         raise ValueError(
             f"the formula gives {np.size(output)} numbers, and a gradient needs one: "
             "end with a loss, such as sum(y) or ‖y‖², or pick an entry, such as y[0]"
         )
-    return scalar_result(output)
+    return output
 
 
 def _look(options: Options) -> dict[str, Any]:
-    look = {x: getattr(options, x) for x in ("detail", "digits", "start")}
-    return look | {"open": _listed(options.open)}
+    look = {x: getattr(options, x) for x in ("detail", "digits", "start", "mode")}
+    wrt = [_find(name, options) for name in _listed(options.wrt)] if options.wrt else None
+    return look | {"open": _listed(options.open), "wrt": wrt}
+
+
+def _find(name: str, options: Options) -> Leaf | str:
+    """The variable or the entry of that name, however it is spelt. Else the name of a step."""
+    leaves: dict[str, Leaf] = {key(typed): leaf for typed, leaf in options.leaves.items()}
+    if key(name) in leaves:
+        return leaves[key(name)]
+    entry = re.fullmatch(r"(.+?)(?:_?(\d+)|\[([\d,\[\] ]+)\])", unicodedata.normalize("NFKC", name))
+    if entry and isinstance(array := leaves.get(key(entry[1])), Array):
+        digits = r"\d" if entry[2] and array.ndim > 1 else r"\d+"
+        place = tuple(int(i) - options.start for i in re.findall(digits, entry[2] or entry[3]))
+        if place in np.ndindex(array.shape):
+            found: Value = array[place]
+            return found
+    return name
+
+
+def _leaf(name: str, options: Options) -> Leaf:
+    if isinstance(leaf := _find(name, options), str):
+        raise ValueError(f"--wrt has {name!r}: choose from {', '.join(options.leaves)}")
+    return leaf
 
 
 def _listed(words: Sequence[str]) -> list[str]:

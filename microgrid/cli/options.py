@@ -83,6 +83,7 @@ def _parser() -> argparse.ArgumentParser:
     demo = command("demo", "draw the sigmoid example and print its gradients")
     draw = command("draw", "draw a formula's graph with its values and gradients")
     grad = command("grad", "print a formula's value and gradients")
+    grad.set_defaults(start=0)
     command("check", "check the gradients against finite differences")
     steps = command("steps", "go through the forward and backward passes, node by node")
     explain = command("explain", "write the worked solution")
@@ -117,7 +118,11 @@ def _parser() -> argparse.ArgumentParser:
     draw.add_argument(
         "--grads", choices=("yes", "no", "blank"), default="yes", help="blank makes a worksheet"
     )
-    explain.add_argument("--wrt", action="append", metavar="NAMES", help="only these, as in w,b")
+    for sub in (draw, steps, explain, grad):
+        summary = "gradients from the output back (the default), or tangents from an input on"
+        sub.add_argument("--mode", choices=("reverse", "forward"), default="reverse", help=summary)
+        summary = "only these, as in w,b" if sub in (explain, grad) else "forward mode's input"
+        sub.add_argument("--wrt", action="append", metavar="NAMES", help=summary)
     explain.add_argument("--lr", metavar="RATE", help="add one step of gradient descent")
     explain.add_argument("--blank", action="store_true", help="leave the gradients to fill in")
     return parser

@@ -152,6 +152,10 @@ class Stage:
     shares: list[Share] = field(default_factory=list)
 
     @property
+    def is_given(self) -> bool:
+        return self.box.kind == "input" or all(node.op is None for node in self.box.members)
+
+    @property
     def is_vector(self) -> bool:
         return self.box.kind == "layer" or (self.box.kind != "constant" and self.box.node is None)
 
@@ -174,7 +178,7 @@ class Derivation:
         self.stages = [self._stage(box, edges[box]) for box in scene.boxes]
         self.tensors = {x.tensor: x for stage in self.stages for x in stage.tensors}
         for stage in reversed(self.stages):
-            if scene.level == "blocks":
+            if scene.level == "blocks" and self.graph.mode == "reverse":
                 self._share_out(stage)
             for use in stage.uses:
                 use.source.uses.append(use)
@@ -191,7 +195,7 @@ class Derivation:
         if self.scene.level == "blocks":  # where an entry goes by its array's name and its index
             return []
         named = (self.variables[x] for x in stage.box.outputs if x.op and x in self.variables)
-        return [x for x in named if x.is_root or any(use.target for use in x.uses)]
+        return [x for x in named if x.node is self.graph.root or any(use.target for use in x.uses)]
 
     def known(self, number: float, quantity: Quantity, name: str | Partial = "") -> Term:
         """A computed number. Beside a typed 1.0004, neither 2.0004 nor 1.0008001 is cut short."""
@@ -203,7 +207,7 @@ class Derivation:
     def _new(self, node: Value, name: str) -> Variable:
         number = self.graph.values[node]
         value = given(number, name) if node.op is None else self.known(number, "value", name)
-        grad = self.known(self.graph.grads[node], "grad", Partial(self.root_name, name))
+        grad = self.known(self.graph.grads[node], "grad", self.names.of_derivative(name))
         return Variable(node, value, grad)
 
     def _term(self, node: Value) -> Term:
@@ -251,7 +255,8 @@ class Derivation:
 
     def _partial(self, output: Variable, x: Value, which: str = "") -> Partial:
         """∂root/∂x names x's whole gradient, so a local gradient that is a part of it is marked."""
-        if not which and output.is_root and self.graph.uses[x] > 1:
+        is_namesake = x is self.graph.source or (output.is_root and self.graph.uses[x] > 1)
+        if not which and is_namesake:
             which = "direct"
         return Partial(output.name, self.variable(x).name, which)
 
@@ -288,7 +293,8 @@ class Derivation:
             z = self._new(unit.z, self.names.unique("z" + index))
             a.definition = z.value
             stage.uses.append(Use(Link(z.node, a.node, 1.0, flow=a.grad.number), z, a, Term(1.0)))
-        z.grad = replace(z.grad, name=self.names.unique("δ" + index))
+        if self.graph.mode == "reverse":
+            z.grad = replace(z.grad, name=self.names.unique("δ" + index))
         stage.variables = [z, a]
 
         operands = [*unit.weights, *unit.inputs, unit.bias]

@@ -1,5 +1,6 @@
 """A document of headings, prose, equations and tables, as text, Markdown, HTML or LaTeX."""
 
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib import resources
@@ -36,7 +37,7 @@ class Table:
         return [list(self.header), *(list(map(writer.line, row)) for row in self.rows)]
 
     def widths(self, digits: int) -> list[int]:
-        return [max(map(len, column)) for column in zip(*self.cells(Writer(digits)))]
+        return [max(map(_width, column)) for column in zip(*self.cells(Writer(digits)))]
 
 
 Passage = Heading | Paragraph | Equations | Table
@@ -55,7 +56,7 @@ def as_text(passages: Sequence[Passage], digits: int) -> str:
                 parts.append("\n".join(f"  {writer.line(line)}" for line in passage.lines))
             case Table():
                 widths = [min(width, _LINE) for width in passage.widths(digits)]
-                rows = ("   ".join(map(str.ljust, row, widths)) for row in passage.cells(writer))
+                rows = ("   ".join(map(_padded, row, widths)) for row in passage.cells(writer))
                 parts.append("\n".join(f"  {row}".rstrip() for row in rows))
     return "\n\n".join(parts) + "\n"
 
@@ -117,6 +118,15 @@ def as_latex(passages: Sequence[Passage], digits: int) -> str:
     standins = "\n".join(f"\\standin{{{c}}}{{{ord(c):04X}}}" for c in foreign)
     template = resources.files(__package__).joinpath("solution.tex").read_text(encoding="utf-8")
     return template.replace("@standins", standins).replace("@body", body)
+
+
+def _width(text: str) -> int:
+    """The dot of v̇ takes no column."""
+    return sum(not unicodedata.combining(character) for character in text)
+
+
+def _padded(text: str, width: int) -> str:
+    return text + " " * (width - _width(text))
 
 
 def _latex_table(table: Table, writer: Writer) -> str:

@@ -9,11 +9,13 @@ from typing import Literal
 import numpy as np
 
 from microgrid.lessons.derivation import Derivation, Stage, Use, Variable
+from microgrid.lessons.tangents import Tangents, worked_out
 from microgrid.lessons.tensors import Share, TensorVariable, definitions, forward_line, with_delta
 from microgrid.lessons.vectors import Vectors
 from microgrid.lessons.writing import Equation, given, worked
 from microgrid.pictures.cells import cell_texts
 from microgrid.scene.scene import Box, Edge, Number
+from microgrid.scene.wrt import cost_of_modes
 from microgrid.symbolic.term import Term
 from microgrid.symbolic.text import counted, format_number
 from microgrid.symbolic.tidy import added
@@ -30,6 +32,7 @@ class Move:
     writes: dict[str, str] = field(default_factory=dict)  # texts, by their ids in the picture
     use: Use | None = None
     share: Share | None = None
+    tangent: Equation | None = None  # in forward mode, the line that works one out
 
 
 @dataclass
@@ -38,6 +41,7 @@ class Visit:
     stage: Stage
     title: Line
     moves: list[Move]
+    seeds: bool = False  # whether forward mode starts here
 
     @property
     def active_edges(self) -> list[Edge]:
@@ -49,15 +53,17 @@ class Visit:
 
 
 def narrate(derivation: Derivation, digits: int) -> list[Visit]:
-    narrator = _Narrator(derivation, digits)
+    narrator = Narrator(derivation, Vectors(derivation), digits)
     stages = derivation.stages
+    if derivation.graph.mode == "forward":
+        return narrator.with_tangents()
     return [*map(narrator.forward, stages), *map(narrator.backward, reversed(stages))]
 
 
-class _Narrator:
-    def __init__(self, derivation: Derivation, digits: int) -> None:
+class Narrator:
+    def __init__(self, derivation: Derivation, vectors: Vectors, digits: int) -> None:
         self.derivation, self.digits = derivation, digits
-        self.vectors = Vectors(derivation)
+        self.vectors = vectors
         self.paths: dict[Variable, int] = {}  # how many have arrived
         self.weight_places: dict[object, list[Number]] = {}
         for edge in derivation.scene.edges:
@@ -69,7 +75,7 @@ class _Narrator:
             if box.bias:
                 self.weight_places.setdefault(box.bias.node, []).extend(_places(box, "bias-grad"))
 
-    def forward(self, stage: Stage) -> Visit:
+    def value_lines(self, stage: Stage) -> list[Line]:
         box = stage.box
         lines: list[Line] = [[worked(x.value, x.definition), x.remark] for x in stage.variables]
         if stage.tensors:
@@ -78,9 +84,28 @@ class _Narrator:
             lines = self.vectors.forward(stage)
         elif box.kind == "constant" and box.value is not None:
             lines = [[worked(given(box.value, box.name))]]
-        title = ["Take " if _is_given(stage) else "Compute ", *_subject(box)]
+        return [*definitions(box), *lines]
+
+    def forward(self, stage: Stage) -> Visit:
+        box = stage.box
+        title = ["Take " if stage.is_given else "Compute ", *_subject(box)]
         writes = self._final([n for n in box.numbers if n.kind == "value"])
-        return Visit("forward", stage, title, [Move([*definitions(box), *lines], writes)])
+        return Visit("forward", stage, title, [Move(self.value_lines(stage), writes)])
+
+    def with_tangents(self) -> list[Visit]:
+        """Forward mode: one pass, in which each box's tangents follow its values."""
+        tangents = Tangents(self.derivation, self.vectors)
+        visits = list(map(self.forward, self.derivation.stages))
+        for visit in visits:
+            stage = visit.stage
+            visit.seeds = tangents.source.node in stage.box.members
+            visit.moves += [Move([x], tangent=worked_out(x)) for x in tangents.lines(stage)]
+            numbers = stage.box.numbers + [n for edge in stage.edges for n in edge.numbers]
+            derivatives = [n for n in numbers if n.kind in ("grad", "local")]
+            visit.moves[-1].writes |= self._final(derivatives)
+        if not self.derivation.scene.trail:
+            visits[-1].moves.append(Move([*tangents.results(), [cost_of_modes(tangents.graph)]]))
+        return visits
 
     def backward(self, stage: Stage) -> Visit:
         box = stage.box
@@ -106,7 +131,7 @@ class _Narrator:
         numbers = box.numbers + [n for edge in stage.edges for n in edge.numbers]
         texts = self._final([n for n in numbers if n.kind in ("grad", "local")])
         moves[-1].writes |= {name: text for name, text in texts.items() if name not in told}
-        title = ["Arrive at " if _is_given(stage) else "Back through ", *_subject(box)]
+        title = ["Arrive at " if stage.is_given else "Back through ", *_subject(box)]
         return Visit("backward", stage, title, moves)
 
     def _gathered(self, x: Variable) -> Line:
@@ -195,10 +220,6 @@ def _what_it_is(box: Box | None, is_used: bool) -> str:
     if box is None or box.kind == "input" or all(node.op is None for node in box.members):
         return ", complete."
     return ", the upstream gradient." if is_used else ", from outside."
-
-
-def _is_given(stage: Stage) -> bool:
-    return stage.box.kind == "input" or all(node.op is None for node in stage.box.members)
 
 
 def _subject(box: Box) -> Line:

@@ -76,14 +76,7 @@ class Sections:
 
     def passages(self) -> list[Passage]:
         kind = "Worksheet" if self.blank else "Worked solution"
-        passages: list[Passage] = [Heading([f"{kind}: the gradient of ", self.root.value], 1)]
-        rounding = (
-            "Numbers are rounded only for printing, with more digits where a line needs them."
-        )
-        passages += [
-            *self._given(),
-            Paragraph([" ".join([*self.derivation.scene.notes, rounding])]),
-        ]
+        passages = [Heading([f"{kind}: the gradient of ", self.root.value], 1), *self.preamble()]
         sections = {
             "Forward pass": self._forward_by_blocks() if self.by_blocks else self._forward(),
             "Local gradients": self._local_gradients(),
@@ -95,6 +88,12 @@ class Sections:
         for number, (title, body) in enumerate(filled, 1):
             passages += [Heading([f"{number}. {title}"]), *body]
         return passages
+
+    def preamble(self) -> list[Passage]:
+        rounding = (
+            "Numbers are rounded only for printing, with more digits where a line needs them."
+        )
+        return [*self._given(), Paragraph([" ".join([*self.derivation.scene.notes, rounding])])]
 
     def _given(self) -> Iterator[Passage]:
         boxes = [stage.box for stage in self.derivation.stages]
@@ -302,13 +301,17 @@ class Sections:
         return self._or_blank([worked(x.grad, formula), direct, x.why_stopped])
 
     def _or_blank(self, line: Line) -> Line:
-        """On a worksheet, only the left side stays."""
-        first = line[0]
-        if self.blank and isinstance(first, Equation):
-            return [Equation(first.left, sign=first.sign)]
-        if self.blank and isinstance(first, Statement):
-            return [replace(first, rows=None)]
-        return line
+        return blanked(line) if self.blank else line
+
+
+def blanked(line: Line) -> Line:
+    """On a worksheet, only the left side stays."""
+    first = line[0]
+    if isinstance(first, Equation):
+        return [Equation(first.left, sign=first.sign)]
+    if isinstance(first, Statement):
+        return [replace(first, rows=None)]
+    return line
 
 
 def _stated(givens: Sequence[Maths]) -> Iterator[Passage]:

@@ -3,27 +3,25 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from microgrid.core.operation import NUMBER
 from microgrid.engine import Value
 from microgrid.files import StrPath, write_whole
 from microgrid.lessons import document
 from microgrid.lessons.derivation import Derivation
+from microgrid.lessons.passes import Passes
 from microgrid.lessons.sections import Sections
 from microgrid.pictures.dot import Style
+from microgrid.scene.graph import Mode, Outputs
 from microgrid.scene.levels import Open, build_scene
 from microgrid.scene.scene import Detail
+from microgrid.scene.wrt import Wrt, check_mode, chosen, sources
 from microgrid.symbolic.latex import without_escapes
-from microgrid.symbolic.text import typeset
 
 MOST_INPUTS = 5_000  # in `wrt`
-
-Wrt = Value | np.ndarray | str | Iterable[Value | np.ndarray | str] | None
 
 
 class Solution:
@@ -65,8 +63,9 @@ class Solution:
 
 
 def explain(
-    root: Value,
+    root: Outputs,
     *,
+    mode: Mode = "reverse",
     wrt: Wrt = None,
     lr: float | None = None,
     blank: bool = False,
@@ -78,6 +77,7 @@ def explain(
 ) -> Solution:
     """Work out the gradient of `root` in writing. No `.grad` or `.data` changes.
 
+    mode: "forward" works one pass of tangents for each of `wrt`, and takes several outputs.
     wrt: the Values or Arrays, or their names, to differentiate by. By default every input, or
         where the graph shows as neurons or layers, the weights and biases.
     lr: adds one step of gradient descent at this learning rate.
@@ -95,48 +95,23 @@ def explain(
         raise ValueError(
             f"lr must be a finite number that is not negative, such as 0.1, not {lr!r}"
         )
-    derivation = Derivation(build_scene(root, detail, names, open, start, worked=True))
-    chosen = None if wrt is None else _chosen(wrt, derivation)
-    sections = Sections(derivation, chosen, None if lr is None else float(lr), blank, style.digits)
-    return Solution(sections.passages(), style.digits)
+    check_mode(mode)
+    scene = build_scene(root, detail, names, open, start, worked=True)
+    rate = None if lr is None else float(lr)
+    if mode == "forward":
+        passages = Passes(scene, sources(scene, wrt), rate, blank, style.digits).passages()
+    else:
+        derivation = Derivation(scene)
+        nodes = None if wrt is None else _chosen(wrt, derivation)
+        passages = Sections(derivation, nodes, rate, blank, style.digits).passages()
+    return Solution(passages, style.digits)
 
 
-def _chosen(wrt: Any, derivation: Derivation) -> list[Value]:
-    is_single = isinstance(wrt, str | np.ndarray) or not isinstance(wrt, Iterable)
-    listed = [wrt] if is_single else list(wrt)
-    by_name = _by_name(derivation) if any(isinstance(x, str) for x in listed) else {}
-    nodes: list[Value] = []
-    for x in listed:
-        entries = by_name.get(typeset(x), []) if isinstance(x, str) else _entries(x)
-        used = [node for node in entries if node in derivation.graph.grads]
-        if not used:
-            raise ValueError(
-                f"wrt has {x!r:.200}, and {derivation.root_name} was not made from it: "
-                "check the name, or leave it out"
-            )
-        nodes += used
+def _chosen(wrt: Wrt, derivation: Derivation) -> list[Value]:
+    nodes = chosen(derivation.scene, wrt)
     in_arrays = {node for x in derivation.tensors for node in x.places}
-    if not nodes or len(set(nodes) - in_arrays) > MOST_INPUTS:
+    if len(set(nodes) - in_arrays) > MOST_INPUTS:
         raise ValueError(
             f"wrt lists {len(nodes):,} Values: give from 1 to {MOST_INPUTS:,}, or leave it out"
         )
-    return list(dict.fromkeys(nodes))
-
-
-def _entries(x: Any) -> list[Value]:
-    entries = x.ravel().tolist() if isinstance(x, np.ndarray) else [x]
-    if not all(isinstance(entry, Value) for entry in entries):
-        raise TypeError(
-            f"wrt takes Values, Arrays or their names, such as model.parameters(), not {x!r:.60}"
-        )
-    return list(entries)
-
-
-def _by_name(derivation: Derivation) -> dict[str, list[Value]]:
-    labels = derivation.names.labels
-    found = {derivation.names[node]: [node] for node in labels.explicit & labels.scalars.keys()}
-    found |= {x.name: [node] for node, x in derivation.variables.items()}
-    for tensor in dict.fromkeys(labels.tensors.values()):
-        found[derivation.names.of_tensor(tensor)] = list(tensor.places)
-        found |= {derivation.names[node]: [node] for node in tensor.places}
-    return found | {x.name: list(x.tensor.places) for x in derivation.tensors.values()}
+    return nodes

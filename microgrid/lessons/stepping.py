@@ -17,13 +17,18 @@ from microgrid.lessons.narration import Phase, Visit, narrate
 from microgrid.lessons.player import Player
 from microgrid.pictures import film
 from microgrid.pictures.dot import Frame, Style
+from microgrid.scene.graph import Mode, Outputs
 from microgrid.scene.levels import Open, as_names, build_scene
 from microgrid.scene.scene import Detail
+from microgrid.scene.wrt import Wrt, one_pass
 from microgrid.symbolic.writer import Writer
 
 
 class Flow(NamedTuple):
-    """One use of the chain rule: after = before + upstream × local."""
+    """One use of the chain rule: after = before + upstream × local.
+
+    In forward mode `upstream` is the input's tangent, and the sum is that of the step's node.
+    """
 
     input: Value
     upstream: float
@@ -70,6 +75,7 @@ class Steps(Sequence[Step]):
             flows = partial(_flows, derivation, visit)
             if visit.phase == "backward":
                 history += _held(visit.stage, after=True)
+            if visit.phase == "backward" or derivation.graph.mode == "forward":
                 history += [
                     (node, derivation.graph.grads[node]) for node in visit.stage.box.members
                 ]
@@ -116,7 +122,7 @@ class Steps(Sequence[Step]):
         return write_whole(path, make(self._scene, self._style, self._frames()))
 
     def _caption(self, index: int) -> str:
-        step, length = self[index], len(self) // 2
+        step, length = self[index], len(self._scene.boxes)
         return f"{step.phase.title()} {index % length + 1} of {length}. {step.text}"
 
     def _frames(self) -> list[Frame]:
@@ -160,6 +166,12 @@ def _held(stage: Stage, after: bool) -> Iterator[tuple[Value, float]]:
 
 def _flows(derivation: Derivation, visit: Visit) -> list[Flow]:
     stage, graph, flows = visit.stage, derivation.graph, list[Flow]()
+    if graph.mode == "forward":
+        return [
+            Flow(link.source, graph.grads[link.source], link.local, link.before, link.after)
+            for link in reversed(stage.box.links)
+            if link.local is not None
+        ]
     if visit.phase == "forward":
         return flows
     if not stage.shares and not stage.tensors:
@@ -179,8 +191,10 @@ def _flows(derivation: Derivation, visit: Visit) -> list[Flow]:
 
 
 def steps(
-    root: Value,
+    root: Outputs,
     *,
+    mode: Mode = "reverse",
+    wrt: Wrt = None,
     detail: Detail = "auto",
     open: Open = (),
     names: Mapping[str, Any] | None = None,
@@ -190,7 +204,7 @@ def steps(
 ) -> Steps:
     """Walk through the graph that made `root`, forward and back. No `.grad` or `.data` changes.
 
-    The keywords are those of `draw`.
+    The keywords are those of `draw`. With mode="forward" there is one pass, of values and tangents.
 
     >>> from microgrid import variables
     >>> w, x = variables(w=2, x=-1)
@@ -202,5 +216,5 @@ def steps(
     """
     style = Style(direction=direction, digits=digits, all_names=True)
     opened = as_names(open, detail)
-    scene = build_scene(root, detail, names, opened, start, worked=True)
+    scene = one_pass(build_scene(root, detail, names, opened, start, worked=True), mode, wrt)
     return Steps(Derivation(scene), style, opened)

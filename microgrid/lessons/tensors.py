@@ -83,7 +83,7 @@ class Share:
 
 
 def tensor_variables(scene: Scene, box: Box) -> list[TensorVariable]:
-    found, root = [], scene.names[scene.graph.root]
+    found = []
     for tensor in box.tensors:
         name, numbers = scene.names.of_tensor(tensor), as_number(tensor.values)
         if tensor.shape:
@@ -91,7 +91,9 @@ def tensor_variables(scene: Scene, box: Box) -> list[TensorVariable]:
             numbers = np.ma.masked_where(absent & np.isnan(numbers), numbers)
         is_stated = all(node.op is None for node in tensor.places)
         value = given(numbers, name) if is_stated else Term(numbers, name, "value")
-        grad = Term(as_number(tensor.read(scene.graph.grads)), Partial(root, name), "grad")
+        grad = Term(
+            as_number(tensor.read(scene.graph.grads)), scene.names.of_derivative(name), "grad"
+        )
         found.append(TensorVariable(tensor, box, value, grad))
     return found
 

@@ -121,6 +121,9 @@ class Vectors:
             lines = [[statement] for statement in _of_fold(box, "value", box.name)]
         return lines + self.entries_used(stage)
 
+    def only_feeds_a_layer(self, box: Box) -> bool:
+        return box in self._feeds
+
     def entries_used(self, stage: Stage) -> list[Line]:
         use = self.layers.get(stage.box)
         vector = Term(name=use.a if use else stage.box.name)

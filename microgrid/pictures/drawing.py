@@ -12,9 +12,10 @@ from microgrid.files import StrPath, write_whole
 from microgrid.pictures import fonts, picture
 from microgrid.pictures.digraph import to_dot
 from microgrid.pictures.dot import Grads, Style
-from microgrid.scene.graph import Outputs
+from microgrid.scene.graph import Mode, Outputs
 from microgrid.scene.levels import Open, build_scene
 from microgrid.scene.scene import Detail, Scene
+from microgrid.scene.wrt import Wrt, cost_of_modes, one_pass
 
 if TYPE_CHECKING:
     import graphviz
@@ -65,6 +66,8 @@ def draw(
     root: Outputs | Module,
     *,
     grads: Grads = True,
+    mode: Mode = "reverse",
+    wrt: Wrt = None,
     detail: Detail = "auto",
     open: Open = (),
     names: Mapping[str, Any] | None = None,
@@ -76,6 +79,8 @@ def draw(
 
     grads: True works them out, False draws the forward pass, "stored" shows what `.grad` holds
         now, and "blank" leaves empty boxes for a worksheet.
+    mode: "forward" shows tangents in place of gradients.
+    wrt: the Value, or its name, that forward mode differentiates by.
     detail: "ops", "blocks", "neurons", "layers", or "auto" for the one that reads best.
     open: the names of blocks whose insides are to show.
     names: `locals()` names the nodes that have no label by their variables.
@@ -95,5 +100,10 @@ def draw(
         from microgrid.scene.architecture import build_architecture
 
         if isinstance(root, Module):
+            if mode != "reverse" or wrt is not None:
+                raise ValueError("mode and wrt need a pass: draw the model's output on a sample")
             return Drawing(build_architecture(root, detail, names, start, stored), style)
-    return Drawing(build_scene(root, detail, names, open, start, stored, worksheet), style)
+    scene = one_pass(build_scene(root, detail, names, open, start, stored, worksheet), mode, wrt)
+    if mode == "forward" and grads is True:
+        scene.notes.append(cost_of_modes(scene.graph))
+    return Drawing(scene, style)

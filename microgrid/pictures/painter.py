@@ -44,7 +44,10 @@ _MEANINGS = {
 _HEAT_MAPS = (
     "A heat map stands beside its range. Blue and orange are above 0, grey and green below."
 )
-_RULES = "rule for the gradient that goes back"
+_RULES = {
+    "reverse": "rule for the gradient that goes back",
+    "forward": "rule for the tangent that goes on",
+}
 _CODE_LINE, _CODE_LINES = 32, 2  # characters, and lines
 _FORMULA_LINE = 36
 _MOST_RULES = 3  # on one arrow
@@ -143,7 +146,8 @@ class Painter:
         kinds = {number.kind for number in self.tables.shown(self.scene.numbers)}
         meanings = {kind: text for kind, text in self.scene.legend.items() if kind in kinds}
         if any(edge.rule and not edge.numbers for edge in self.edge_rows):
-            meanings["local"] = ", ".join(filter(None, [meanings.get("local"), _RULES]))
+            rules = _RULES[self.scene.graph.mode]
+            meanings["local"] = ", ".join(filter(None, [meanings.get("local"), rules]))
         return [
             text_cell(f"legend-{kind}", f"  {meaning}  ", COLOURS[kind], face_of(kind))
             for kind, meaning in meanings.items()
@@ -155,13 +159,14 @@ class Painter:
             notes.append(_HEAT_MAPS)
         if not self.shows_gradients:
             return notes
-        if self.scene.trail or any(
-            len(self._uses[x]) > 1 for x in self.scene.boxes if _is_large_input(x)
-        ):
+        is_reverse = self.scene.graph.mode == "reverse"
+        shared = (x for x in self.scene.boxes if _is_large_input(x) and len(self._uses[x]) > 1)
+        if is_reverse and (self.scene.trail or any(shared)):
             notes.append("An input's gradient is the sum over all its uses.")
         shown = {flag for box in self.scene.boxes for flag in (box.flag, *box.unit_flags)}
         flags = [f"{flag}: {meaning}" for flag, meaning in _MEANINGS.items() if flag in shown]
-        return [*notes, "; ".join(flags)]
+        said = "; ".join(flags)
+        return [*notes, said if is_reverse else said.replace("gradient", "tangent")]
 
     def rows(self, box: Box) -> Rows:
         """All that a box holds."""

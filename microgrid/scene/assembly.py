@@ -24,9 +24,7 @@ class Assembly:
         self.boxes = {item: self._bare_box(i, item) for i, item in enumerate(cut.inputs)}
         self.owner = {node: box for box in self.boxes.values() for node in box.members}
         self.edges: list[Edge] = []
-        self.names = Names(
-            structure.labels, structure.network, self.boxes, cut.level, structure.start
-        )
+        self.names = Names(structure, self.boxes, cut.level)
 
     def _bare_box(self, place: int, item: Item) -> Box:
         box = Box(f"n{place}", self._kind(item), members=members_of(item))

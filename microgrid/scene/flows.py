@@ -3,13 +3,10 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from itertools import groupby
-from typing import Literal
 
 from microgrid.engine import Value
-from microgrid.scene.graph import Graph
+from microgrid.scene.graph import Graph, Mode
 from microgrid.scene.scene import Box, Edge
-
-Mode = Literal["reverse", "forward"]
 
 
 def send(

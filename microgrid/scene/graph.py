@@ -15,7 +15,8 @@ from microgrid.core import node as storage
 from microgrid.derivatives import Gate
 from microgrid.engine import Value, backpropagate, topological_order
 
-Fault = Literal["not finite", "not finite going back"]
+Fault = Literal["not finite", "not finite going back", "not finite tangent"]
+Mode = Literal["reverse", "forward"]
 Outputs = Value | Sequence[Value] | np.ndarray
 
 
@@ -24,6 +25,8 @@ class Graph:
 
     It leaves out the 0 + x that Python's `sum` starts with, and with `open_gates` it takes in the
     insides of gates. So ask `definition` for a node's op and operands, and not the node.
+
+    A graph that is `seeded` at a source is in forward mode: its gradients are tangents.
     """
 
     def __init__(self, outputs: Outputs, stored: bool = False, open_gates: bool = False) -> None:
@@ -31,6 +34,7 @@ class Graph:
         storage.current_block()  # within `record`, this finishes the line before
         self.root = self.outputs[-1]
         self.stored = stored  # whether the gradients are those in `.grad`
+        self.source: Value | None = None
         self.order = _ancestors(self.outputs, open_gates)
         self.size = len(self.order)
         self.inputs = {node: node.inputs for node in self.order}
@@ -40,6 +44,21 @@ class Graph:
             self._open_gates()
         self._drop_zeros()
         self.order = list(self.inputs)
+
+    def seeded(self, source: Value) -> "Graph":
+        graph = copy.copy(self)
+        graph.source = source
+        for name in ("reached", "grads", "faults"):
+            vars(graph).pop(name, None)
+        return graph
+
+    @property
+    def mode(self) -> Mode:
+        return "reverse" if self.source is None else "forward"
+
+    @cached_property
+    def leaves(self) -> list[Value]:
+        return [node for node in self.order if node.op is None]
 
     def definition(self, node: Value) -> Value:
         """A node with the op, the operands and the block that this one has here."""
@@ -51,7 +70,7 @@ class Graph:
     @property
     def has_gradient(self) -> bool:
         """With several outputs, a gradient would not say which it is of."""
-        return len(self.outputs) == 1 or self.stored
+        return len(self.outputs) == 1 or self.stored or self.mode == "forward"
 
     @cached_property
     def values(self) -> dict[Value, float]:
@@ -65,6 +84,8 @@ class Graph:
     @cached_property
     def reached(self) -> dict[Value, float]:
         """The gradient of each node that one reaches: none does behind a dead ReLU."""
+        if self.source is not None:
+            return self.tangents(self.source)
         return backpropagate(self.order, self.edges) if len(self.outputs) == 1 else {}
 
     @cached_property
@@ -118,6 +139,12 @@ class Graph:
                 return dict.fromkeys(firsts, "not finite")
         if all(map(isfinite, grads.values())):
             return {}
+        if self.mode == "forward":
+            return {
+                node: "not finite tangent"
+                for node, inputs in self.inputs.items()
+                if not isfinite(grads[node]) and all(isfinite(grads[x]) for x in inputs)
+            }
         return {
             node: "not finite going back"
             for node, grad in self.reached.items()

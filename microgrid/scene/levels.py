@@ -1,8 +1,10 @@
 """`build_scene`: choosing how much of a graph to show."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any, get_args
 
+from microgrid.engine import Value
 from microgrid.scene.assembly import Assembly
 from microgrid.scene.cuts import SOFTMAXES, Cut, by_layers, by_neurons, by_ops, with_loss_folded
 from microgrid.scene.extent import readable
@@ -58,6 +60,14 @@ def build_scene(
     return scene
 
 
+def forward_scene(scene: Scene, source: Value) -> Scene:
+    """The boxes of a scene from `build_scene`, with the tangents of the pass from `source`."""
+    assert scene.seeded is not None
+    forward = scene.seeded(source)
+    forward.notes += _remarks(forward)
+    return forward
+
+
 def _scene_of_nodes(structure: Structure, detail: Detail, worked: bool) -> Scene | None:
     """By ops, neurons or layers. None where "auto" is better served by blocks."""
     graph = structure.graph
@@ -84,8 +94,13 @@ def _scene_of_nodes(structure: Structure, detail: Detail, worked: bool) -> Scene
     if detail == "auto" and not worked and (scene.level != "ops" or sentences):
         level = "" if scene.level == "ops" else f", shown as {scene.level}"
         sentences = [f"{counted(graph.size, 'node')}{level}.", *sentences]
-    scene.notes = [" ".join(sentences), *_remarks(scene)] if sentences else _remarks(scene)
-    return scene
+    notes = [" ".join(sentences)] if sentences else []
+
+    def seeded(source: Value) -> Scene:
+        forward = present(Assembly(cut, structure.seeded(source), worked))
+        return replace(forward, notes=list(notes))
+
+    return replace(scene, notes=[*notes, *_remarks(scene)], seeded=seeded)
 
 
 def _is_written_in_blocks(structure: Structure) -> bool:
@@ -150,6 +165,8 @@ def _remarks(scene: Scene) -> list[str]:
             "Softmax subtracts the largest score from each, so that exp cannot overflow.",
             "Any shift gives the same result, so it counts as a constant.",
         ]
+    if scene.graph.mode == "forward":
+        return remarks
     if not scene.graph.has_gradient:
         remarks.append("With several outputs there is no one gradient, so none is shown.")
     elif any(edge.weight and edge.weight.shared for edge in scene.edges):

@@ -4,33 +4,37 @@ A thing takes the user's name for it, else its place in a network, else a made-u
 Namesakes are numbered over the whole graph, as h⁽¹⁾ and h⁽²⁾, unless the scene shows only one.
 """
 
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from itertools import count
 
 from microgrid.engine import Value
-from microgrid.scene.labels import Labels
-from microgrid.scene.neurons import Network
 from microgrid.scene.scene import Box, Level, Unit
+from microgrid.scene.structure import Structure
 from microgrid.scene.tensors import Index, Tensor
 from microgrid.scene.tree import Item, Part
-from microgrid.symbolic.text import numbered, subscript, superscript
+from microgrid.symbolic.term import Partial
+from microgrid.symbolic.text import dotted, numbered, subscript, superscript
 
 _MOST_LISTED = 3  # tensors in the name of a box
+_SPARE_LETTERS = "vuqrs"  # for made-up names, which must not pass for the entries of an array
 
 
 class Names:
     """Indices count from `start`, which is 0 or 1."""
 
-    def __init__(
-        self, labels: Labels, network: Network, boxes: Mapping[Item, Box], level: Level, start: int
-    ) -> None:
-        self.labels, self.start, self._network, self._level = labels, start, network, level
+    def __init__(self, structure: Structure, boxes: Mapping[Item, Box], level: Level) -> None:
+        self.labels, self.start, self._level = structure.labels, structure.start, level
+        self._graph, self._network = structure.graph, structure.network
         self._names: dict[Value | Tensor, str] = {}
-        self._taken = set(labels.namesakes)
+        self._taken = set(self.labels.namesakes)
         self._clashes = Counter[str]()
-        self._made_up = (name for i in count(1) if (name := "v" + subscript(i)) not in self._taken)
+        arrays = {tensor.label for tensor in self.labels.tensors.values()}
+        letter = next((x for x in _SPARE_LETTERS if x not in arrays), "node")
+        made_up = (letter + subscript(i) for i in count(1))
+        self._made_up = (name for name in made_up if name not in self._taken)
         self._shown = {x.node for x in boxes.values() if x.node is not None and x.kind != "layer"}
         tensors = [x.whole or x for box in boxes.values() for x in box.tensors]
         self._tensors = list(dict.fromkeys(x for x in tensors if x.shape))
@@ -67,6 +71,20 @@ class Names:
             free = numbered(name, self._clashes[name] + 1)
         self._taken.add(free)
         return free
+
+    def of_derivative(self, name: str) -> str | Partial:
+        """∂out/∂x in reverse mode. Forward it is ẋ, or ∂x/∂source where a dot will not do."""
+        if self._graph.source is None:
+            return Partial(self[self._graph.root], name)
+        tangent = dotted(name)
+        if tangent and not any(x.startswith(tangent[0]) for x in self._accented):
+            return tangent
+        return Partial(name, self[self._graph.source])
+
+    @cached_property
+    def _accented(self) -> set[str]:
+        """The user's own ẋ is no tangent."""
+        return {x for x in self.labels.namesakes if "\u0307" in unicodedata.normalize("NFD", x)}
 
     def of_tensor(self, tensor: Tensor) -> str:
         if not tensor.shape and (node := tensor.nodes.item()) is not None:
@@ -133,7 +151,7 @@ class Names:
             return name
         if tensor := tensor or self._tensor_of.get(node):
             return self.indexed(self.of_tensor(tensor), tensor.places[node])
-        graph = self._network.graph
+        graph = self._graph
         is_output = node is graph.root and len(graph.outputs) == 1 and "out" not in self._taken
         return "out" if is_output else next(self._made_up)
 

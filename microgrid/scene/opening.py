@@ -5,6 +5,7 @@ import functools
 import unicodedata
 from collections.abc import Iterable, Sequence
 
+from microgrid.engine import Value
 from microgrid.scene.assembly import Assembly
 from microgrid.scene.cuts import Cut
 from microgrid.scene.outline import MOST_BOXES
@@ -53,12 +54,15 @@ class Zoom:
 
     def scene(self) -> Scene:
         scene = present(self.assembly)
-        scene.trail = self.trail
+        scene.trail, scene.seeded = self.trail, self._seeded
         for part, box in self.closed.items():
             box.inside = functools.partial(self._scene_inside, part)
         if self.trail:
             scene.notes = [f"Inside {' › '.join(self.trail)}."]
         return scene
+
+    def _seeded(self, source: Value) -> Scene:
+        return Zoom(self.structure.seeded(source), self.focus, self.opened, self.trail).scene()
 
     def _scene_inside(self, part: Part) -> Scene:
         return self.into(part).scene()

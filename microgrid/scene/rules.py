@@ -59,7 +59,7 @@ class ChainRule:
             return None if inner is None else inner / upstream.operands[1]
         if isinstance(term.op, arrays.Notation):
             return self._of_arrays(term, i, upstream, name)
-        local = _local(term, i, name)
+        local = local_gradient(term, i, name)
         return None if local is None else _summed_to(shape_of(term.operands[i]), local, upstream)
 
     def _of_arrays(self, term: Term, i: int, upstream: Term, name: Term) -> Any:
@@ -71,13 +71,13 @@ class ChainRule:
         if op is arrays.matmul:
             return product(transposed(other), upstream)
         if op is arrays.inner:
-            return _times(other, upstream)
+            return times(other, upstream)
         if op is arrays.outer:
             return product(transposed(upstream) if i else upstream, other)
         if op is arrays.transpose:
             return transposed(upstream)
         if op is arrays.half_square:
-            return _times(x, upstream)
+            return times(x, upstream)
         if op is arrays.stack:
             return self._entry(upstream, i)
         if isinstance(op, arrays.Index):
@@ -85,9 +85,9 @@ class ChainRule:
         if op is function("softmax"):
             return self._softmax(name, upstream)
         if op is function("cross-entropy") and i == 0:
-            return _times(self._define("p", softmax(x)) - other, upstream)
+            return times(self._define("p", softmax(x)) - other, upstream)
         if op is function("binary-cross-entropy") and i == 0:
-            return _times(ops.sigmoid(x) - other, upstream)
+            return times(ops.sigmoid(x) - other, upstream)
         if op is function("correlate"):
             return _slid("correlate", other, upstream) if i else _slid("convolve", upstream, other)
         if op is function("convolve"):
@@ -110,7 +110,7 @@ class ChainRule:
         if others or not isinstance(row, int) or len(shape) > 2:
             return None
         unit = self._define(self._indexed("e", (row,)), Term(np.eye(1, shape[0], row)[0]))
-        return outer_product(unit, upstream) if len(shape) == 2 else _times(unit, upstream)
+        return outer_product(unit, upstream) if len(shape) == 2 else times(unit, upstream)
 
     def _entry(self, vector: Term, i: int) -> Any:
         if not shape_of(vector):
@@ -122,7 +122,7 @@ class ChainRule:
         return arrays.Index(self._indexed("", (i,)), (i,)).of(vector.number[i], vector)
 
 
-def _local(term: Term, i: int, name: Term) -> Term | None:
+def local_gradient(term: Term, i: int, name: Term) -> Term | None:
     """∂term/∂operand, entry by entry, by the table's rule."""
     op = term.op
     assert op is not None
@@ -140,28 +140,28 @@ def _slope(op: Op, numbers: Any) -> float:
     return float(op.local_grads(*map(float, numbers))[0])
 
 
-def _times(local: Term, upstream: Term) -> Any:
+def times(local: Term, upstream: Term) -> Any:
     """Their product, with the sign first, then a single number, and a division last."""
     for x, other in ((local, upstream), (upstream, local)):
         if x.name == arrays.ONES and shape_of(x) == shape_of(other):
             return other
     if upstream.op is ops.mul and upstream.operands[1].name == arrays.ONES:
         factor, all_ones = upstream.operands
-        return _times(_times(local, all_ones), factor)
+        return times(times(local, all_ones), factor)
     if local.op is ops.neg:
-        return -_times(local.operands[0], upstream)
+        return -times(local.operands[0], upstream)
     if local.op is ops.div and not is_exactly(local.operands[0], 1):
-        return _times(local.operands[0], upstream) / local.operands[1]
+        return times(local.operands[0], upstream) / local.operands[1]
     if local.op is ops.div:
         return upstream / local.operands[1]
     if upstream.op is ops.div:
-        return _times(local, upstream.operands[0]) / upstream.operands[1]
+        return times(local, upstream.operands[0]) / upstream.operands[1]
     return upstream * local if shape_of(local) and not shape_of(upstream) else local * upstream
 
 
 def _summed_to(shape: Shape, local: Term, upstream: Term) -> Any:
     """An operand that was broadcast gets the sum over its copies."""
-    share = _times(local, upstream)
+    share = times(local, upstream)
     return share if shape_of(share) == shape else _sum_to(shape, share)
 
 
@@ -205,7 +205,7 @@ def _of_reduction(term: Term, upstream: Term, name: Term) -> Any:
     if term.op in (function("var"), function("std")):
         deviation = x - function("mean").of(x.number.mean(), x)
         local = 2 * deviation / count if term.op is function("var") else deviation / (count * name)
-        return _times(local, upstream)
+        return times(local, upstream)
     return None
 
 

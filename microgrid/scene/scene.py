@@ -17,7 +17,7 @@ from microgrid.engine import Value
 from microgrid.scene.graph import Fault, Graph
 from microgrid.scene.labels import Labels
 from microgrid.scene.tensors import Index, Tensor
-from microgrid.symbolic.term import Term
+from microgrid.symbolic.term import Partial, Term
 
 Level = Literal["ops", "blocks", "neurons", "layers"]
 Detail = Literal["auto", "ops", "blocks", "neurons", "layers"]
@@ -34,7 +34,7 @@ class Number:
     """One place in the picture that holds a number, or a vector of them.
 
     A "parameter" is known from the start, a "value" comes from the forward pass, and a "local"
-    gradient and a "grad" from the backward pass.
+    gradient and a "grad" from the backward pass. In forward mode a "grad" is a tangent.
     """
 
     owner: str  # the id of its box or edge
@@ -136,6 +136,7 @@ class Formula:
     last: Term | None = None  # the output from those steps, if that differs from `term`
     for_rules: list[Definition] = field(default_factory=list)  # such as a cross-entropy's p
     delta: Definition | None = None  # the gradient that the rules start from
+    tangents: list[Definition] = field(default_factory=list)  # in forward mode; the output's last
 
 
 @dataclass(eq=False)
@@ -211,8 +212,11 @@ class NameTable(Protocol):
     """The scene's table of names, for what has no box."""
 
     labels: Labels
+    start: int
 
     def __getitem__(self, node: Value) -> str: ...
+    def is_real(self, node: Value) -> bool: ...
+    def of_derivative(self, name: str) -> str | Partial: ...
     def of_tensor(self, tensor: Tensor) -> str: ...
     def indexed(self, name: str, index: Index) -> str: ...
     def unique(self, name: str) -> str: ...
@@ -232,6 +236,7 @@ class Scene:
     legend: dict[str, str]  # what each kind of number means here
     notes: list[str] = field(default_factory=list)  # sentences that say what was folded
     trail: Sequence[str] = ()  # the boxes that this scene is the inside of, from the top down
+    seeded: Callable[[Value], Scene] | None = None  # the same boxes, in forward mode
 
     @property
     def root(self) -> Box:

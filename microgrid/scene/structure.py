@@ -1,9 +1,11 @@
 """All that is known of one graph, from which any number of scenes are cut."""
 
+import copy
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
+from microgrid.engine import Value
 from microgrid.scene.catalogue import Catalogue
 from microgrid.scene.graph import Graph
 from microgrid.scene.labels import Labels
@@ -29,6 +31,12 @@ class Structure:
     @cached_property
     def outline(self) -> Outline:
         return Outline(self.network, self.labels, self.catalogue)
+
+    def seeded(self, source: Value) -> "Structure":
+        """The same parts, in forward mode."""
+        structure = copy.copy(self)
+        structure.graph = self.graph.seeded(source)
+        return structure
 
     def with_open_gates(self) -> "Structure":
         if not self.tree.of_kind("gate"):

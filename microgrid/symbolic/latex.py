@@ -29,7 +29,7 @@ _RAISED, _LOWERED = "".join(RAISED.values()) + "⁽⁾ᵀ′", "".join(LOWERED.v
 _SPECIAL = re.escape("".join(_COMMANDS) + _RAISED + _LOWERED)
 _TOKEN = re.compile(
     rf"(?P<raised>[{_RAISED}]+)|(?P<lowered>[{_LOWERED}]+(?:,[{_LOWERED}]+)*)"
-    rf"|[A-Za-z][{''.join(_ACCENTS)}]|(?P<word>[^\W{_SPECIAL}]+)|.",
+    rf"|[A-Za-zΑ-Ωα-ω][{''.join(_ACCENTS)}]|(?P<word>[^\W{_SPECIAL}]+)|.",
     re.DOTALL,
 )
 
@@ -62,8 +62,8 @@ def _symbol(token: str) -> str:
     letter, *marks = list(unicodedata.normalize("NFD", token))
     if token in _COMMANDS:
         return _COMMANDS[token]
-    if len(marks) == 1 and marks[0] in _ACCENTS and letter.isascii():
-        return f"\\{_ACCENTS[marks[0]]}{{{letter}}}"
+    if len(marks) == 1 and marks[0] in _ACCENTS and (letter.isascii() or letter in _COMMANDS):
+        return f"\\{_ACCENTS[marks[0]]}{{{_COMMANDS.get(letter, letter)}}}"
     bare = token.isascii() and (token.isdigit() or (token.isalpha() and not marks))
     return token if bare or token in "()+=," else f"\\text{{{token}}}"
 

@@ -54,6 +54,10 @@ def format_number(number: float, digits: int = 3) -> str:
     return mantissa.replace("-", "−").replace("inf", "∞")
 
 
+_INDICES = "".join([*LOWERED.values(), *RAISED.values()])
+_LETTER_WITH_INDICES = rf"[A-Za-hk-zΑ-Ωα-ω](?:[{_INDICES}⁽⁾]|,(?! )|\[[\d…, ]+\])*"
+
+
 def rounded(number: float, digits: int) -> float:
     """The number that `format_number` prints."""
     nearest = float(f"{number:.{digits}g}")
@@ -163,6 +167,17 @@ def subscript(*indices: int) -> str:
 
 def superscript(number: int) -> str:
     return str(number).translate(_SUPERSCRIPTS)
+
+
+def dotted(name: str) -> str:
+    """Newton's mark for a tangent. Empty unless the name is one plain letter, with any indices.
+
+    >>> [dotted(name) for name in ("x₁", "W[0…2]", "loss", "ŷ")]
+    ['ẋ₁', 'Ẇ[0…2]', '', '']
+    """
+    if not re.fullmatch(_LETTER_WITH_INDICES, name):
+        return ""
+    return unicodedata.normalize("NFC", name[0] + "\u0307") + name[1:]
 
 
 def numbered(name: str, number: int) -> str:

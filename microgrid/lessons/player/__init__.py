@@ -16,6 +16,7 @@ from microgrid.pictures import dot
 from microgrid.pictures.picture import notebook_png, to_svg
 from microgrid.pictures.svg import with_texts
 from microgrid.scene.levels import build_scene
+from microgrid.scene.wrt import one_pass
 
 # In pixels. A sandboxed frame cannot resize itself, so its height is settled here.
 _CELL_WIDTH = 848  # JupyterLab's, on a screen of 1,280
@@ -41,13 +42,15 @@ class Player:
         opened: Sequence[str],
     ) -> None:
         self.scene, self.visits, self.style = derivation.scene, visits, style
-        self.title = html.escape(f"Backpropagation through {derivation.root_name}")
+        graph = derivation.graph
+        method = "Backpropagation" if graph.mode == "reverse" else "Forward mode"
+        self.title = html.escape(f"{method} through {derivation.root_name}")
         self.top = Level(self.scene, visits, opened)
         draw_all([self.top], style)
         self.picture = self.top.drawing
         # What shows without scripts cannot scroll, so a large graph shows folded.
         if len(self.picture) > _LARGE and self.scene.level == "ops":
-            self._still_scene = build_scene(derivation.graph.root)
+            self._still_scene = one_pass(build_scene(graph.outputs), graph.mode, graph.source)
             self._still_style = replace(style, all_names=False)
             self.still = to_svg(self._still_scene, self._still_style)
         else:

@@ -3,7 +3,7 @@
 from collections.abc import Container, Sequence
 
 from microgrid.lessons.narration import Visit
-from microgrid.lessons.player import questions, vector_questions
+from microgrid.lessons.player import questions, tangent_questions, vector_questions
 from microgrid.lessons.player.questions import Json
 from microgrid.pictures import dot
 from microgrid.pictures.cells import cell_fills, is_heat_map
@@ -18,6 +18,8 @@ def step_json(visit: Visit, writer: Writer | None) -> Json:
     moves: list[Json] = []
     for move in vector_questions.one_equation_each(visit.moves):
         asker = questions if move.use else vector_questions
+        if move.tangent:
+            asker = tangent_questions
         data: Json = {"writes": move.writes, "asks": asker.asks(move)}
         if writer:
             data["lines"] = list(map(writer.line, move.lines))
@@ -34,13 +36,13 @@ def step_json(visit: Visit, writer: Writer | None) -> Json:
 
 
 def played(visits: Sequence[Visit]) -> list[Visit]:
-    """The visits that the player stops at: a leaf only if a gradient is put together there."""
+    """The visits that the player stops at: a leaf only for a seed, or to add up a gradient."""
     texts: dict[str, str] = {}
     kept = []
     for visit in visits:
         writes = _writes(visit)
         is_news = visit.phase == "backward" and not writes.items() <= texts.items()
-        if is_news or not _is_leaf(visit):
+        if is_news or visit.seeds or not _is_leaf(visit):
             kept.append(visit)
         texts |= writes
     return kept if len(visits) > 2 else list(visits)  # a lone leaf has nothing else to show

@@ -6,7 +6,7 @@ from typing import Any
 
 from microgrid.scene import flows
 from microgrid.scene.assembly import Assembly
-from microgrid.scene.presenters import blocks, folds, neurons, notation, ops
+from microgrid.scene.presenters import blocks, folds, neurons, notation, ops, tangents
 from microgrid.scene.presenters.titles import is_word
 from microgrid.scene.scene import Box, BoxKind, Edge, Number, Scene, add_number
 
@@ -34,11 +34,14 @@ def present(assembly: Assembly) -> Scene:
             if source not in joined:  # it gives out a vector, which has no one local gradient
                 assembly.edge(source, box)
     grads = graph.grads if graph.stored else graph.reached
-    flows.send(graph, boxes, grads)
-    flows.share_out(graph, assembly.edges, grads)
-    for edge in assembly.edges:
-        if edge.local is None and edge.flow is not None and not graph.stored:
-            add_number(edge, "flow", "grad", [edge.flow])
+    flows.send(graph, boxes, grads, graph.mode)
+    if graph.source is not None:
+        tangents.relabel(assembly, graph.source)
+    else:
+        flows.share_out(graph, assembly.edges, grads)
+        for edge in assembly.edges:
+            if edge.local is None and edge.flow is not None and not graph.stored:
+                add_number(edge, "flow", "grad", [edge.flow])
     notation.annotate(assembly)
     _flag_faults(assembly)
     owners: list[Box | Edge] = [*boxes, *assembly.edges]
@@ -77,6 +80,9 @@ def _flag_faults(assembly: Assembly) -> None:
 def _legend(assembly: Assembly) -> dict[str, str]:
     root = assembly.names[assembly.graph.root]
     gradient = f"gradient ∂{root if is_word(root) else 'out'}/∂node"
+    if assembly.graph.source is not None:
+        source = assembly.names[assembly.graph.source]
+        gradient = f"tangent ∂node/∂{source}" if " " not in source else f"tangent by {source}"
     slope = (
         "local gradient"
         if assembly.cut.level in ("ops", "blocks")

@@ -19,6 +19,7 @@ from microgrid.scene.assembly import Assembly
 from microgrid.scene.formulas import NoFormulaError, Reading, named
 from microgrid.scene.rules import SPELT_OUT, ChainRule, with_operand
 from microgrid.scene.scene import Box, Definition, Edge, Formula, Number, NumberKind
+from microgrid.scene.tangent_rules import shares, signed_sum
 from microgrid.scene.tensors import Tensor
 from microgrid.symbolic import arrays
 from microgrid.symbolic.arrays import agree, as_number, has_arrays, shape_of, subterms
@@ -49,7 +50,8 @@ def annotate(assembly: Assembly) -> None:
         with_rules = [note for note in notes if note.read() and assembly.graph.has_gradient]
         marks = _marks([note.box for note in with_rules if note.needs_delta])
         for note in with_rules:
-            note.add_rules(marks.get(note.box, ""))
+            add = note.add_rules if assembly.graph.mode == "reverse" else note.add_tangents
+            add(marks.get(note.box, ""))
 
 
 def _marks(boxes: Sequence[Box]) -> dict[Box, str]:
@@ -117,19 +119,58 @@ class _Annotation:
             grad = as_number(box.tensors[0].read(self.assembly.graph.grads))
             upstream = Term(grad, Partial(self.names[self.assembly.graph.root], box.name), "grad")
         if self._ends_in_activation:
-            name = Term(term.operands[0].number, self.names.unique("z" + mark), "value")
-            formula.steps.append(Definition(name, term.operands[0]))
-            formula.last, term = with_operand(term, name), term.operands[0]
-            upstream = as_term(chain.through(formula.last, 0, upstream, self.output))
+            name, term = self._name_z(mark), term.operands[0]
+            upstream = as_term(chain.through(self._last, 0, upstream, self.output))
         if self.needs_delta:
             delta = Term(upstream.number, self.names.unique("δ" + mark), "grad")
             formula.delta, upstream = Definition(delta, upstream), delta
-        shares = defaultdict[Term, list[Term | None]](list)
+        found = defaultdict[Term, list[Term | None]](list)
         for x, share in chain.back(term, upstream, name):
-            shares[x].append(share)
+            found[x].append(share)
         for edge in self.edges:
-            self._label(edge, shares)
+            self._label(edge, found)
         self._keep_only_what_is_used()
+
+    def _name_z(self, mark: str) -> Term:
+        formula, inside = self.formula, self.formula.term.operands[0]
+        z = Term(inside.number, self.names.unique("z" + mark), "value")
+        formula.steps.append(Definition(z, inside))
+        formula.last = with_operand(formula.term, z)
+        return z
+
+    @property
+    def _last(self) -> Term:
+        return self.formula.term if self.formula.last is None else self.formula.last
+
+    def add_tangents(self, mark: str) -> None:
+        """The box's rule in forward mode, and on each edge that input's part of it."""
+        graph, term, name = self.assembly.graph, self.formula.term, self.output
+        tangents = {
+            x: self._tangent(x, tensor.read(graph.grads))
+            for tensor, x in self.inputs.items()
+            if not graph.reached.keys().isdisjoint(tensor.places)
+        }
+        if self._ends_in_activation:
+            name, term = self._name_z(mark), term.operands[0]
+        with suppress(NoFormulaError, TooLongError):
+            if not (parts := shares(term, tangents, name)) or graph.source in self.box.members:
+                return
+            rule, steps = signed_sum(parts), []
+            if name is not self.output:
+                steps.append(Definition(self._tangent(name, rule.number), rule))
+                rule = signed_sum(shares(self._last, {name: steps[0].symbol}, self.output))
+            output = self._tangent(self.output, self.box.tensors[0].read(graph.grads))
+            if not agree(rule.number, output.number):
+                return
+            self.formula.tangents = [*steps, Definition(output, rule)]
+            for edge in self.edges:
+                taken = [self.inputs[x] for x in edge.source.tensors]
+                parts = shares(term, {x: tangents[x] for x in taken if x in tangents}, name)
+                text = Writer().maths(signed_sum(parts)) if parts else ""
+                edge.rule = text if len(text) <= LONGEST_LABEL else ""
+
+    def _tangent(self, x: Term, number: np.ndarray) -> Term:
+        return Term(as_number(number), self.names.of_derivative(str(x.name)), "grad")
 
     def _label(self, edge: Edge, shares: dict[Term, list[Term | None]]) -> None:
         for tensor, x in self.inputs.items():

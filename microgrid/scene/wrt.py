@@ -1,0 +1,127 @@
+"""What a view differentiates by, and in which mode."""
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any, get_args
+
+import numpy as np
+
+from microgrid.engine import Value
+from microgrid.scene.graph import Graph, Mode
+from microgrid.scene.levels import forward_scene
+from microgrid.scene.scene import Scene
+from microgrid.symbolic.text import counted, typeset
+
+_MOST_SUGGESTED = 12
+
+Wrt = Value | np.ndarray | str | Iterable[Value | np.ndarray | str] | None
+
+
+def check_mode(mode: Mode) -> None:
+    if mode not in get_args(Mode):
+        raise ValueError(f'mode must be "reverse" or "forward", not {mode!r}')
+
+
+def one_pass(scene: Scene, mode: Mode, wrt: Wrt) -> Scene:
+    """The scene itself in reverse mode, or else its boxes with the tangents from one input."""
+    check_mode(mode)
+    if mode == "reverse":
+        if wrt is not None:
+            raise ValueError(
+                'a backward pass gives every gradient: leave wrt out, or add mode="forward"'
+            )
+        return scene
+    if scene.graph.stored:
+        raise ValueError('.grad holds no tangents: leave out grads="stored", or mode="forward"')
+    source, *others = found = sources(scene, wrt)
+    if others:
+        raise ValueError(
+            f"a forward pass starts from one input: choose it with wrt, from {listed(scene, found)}"
+        )
+    return forward_scene(scene, source)
+
+
+def sources(scene: Scene, wrt: Wrt) -> list[Value]:
+    """Where forward passes start. By default at a network's parameters, or else at every input."""
+    if wrt is not None:
+        return chosen(scene, wrt)
+    leaves = sorted(scene.graph.leaves, key=lambda node: node.serial)
+    if scene.level not in ("neurons", "layers"):
+        return leaves
+    data = {node for box in scene.boxes if box.kind != "layer" for node in box.outputs}
+    return [node for node in leaves if node not in data] or leaves
+
+
+def listed(scene: Scene, nodes: Sequence[Value]) -> str:
+    names = ", ".join(repr(scene.names[node]) for node in nodes[:_MOST_SUGGESTED])
+    rest = len(nodes) - _MOST_SUGGESTED
+    return f"{names} and {rest:,} more" if rest > 0 else names
+
+
+def cost_of_modes(graph: Graph) -> str:
+    inputs, outputs = len(graph.leaves), len(graph.outputs)
+    forward, backward = (f"{n:,} pass" if n == 1 else f"{n:,} passes" for n in (inputs, outputs))
+    return (
+        "A forward pass differentiates every output by one input, and a backward pass one output "
+        f"by every input. With {counted(inputs, 'input')} and {counted(outputs, 'output')}, all "
+        f"the derivatives take {forward} in forward mode and {backward} in reverse mode."
+    )
+
+
+def chosen(scene: Scene, wrt: Any) -> list[Value]:
+    """The nodes that `wrt` stands for, each once."""
+    is_single = isinstance(wrt, str | np.ndarray) or not isinstance(wrt, Iterable)
+    given = [wrt] if is_single else list(wrt)
+    if not given:
+        raise ValueError("wrt lists 0 Values: give at least one, or leave it out")
+    by_name = _by_name(scene) if any(isinstance(x, str) for x in given) else {}
+    nodes: list[Value] = []
+    for x in given:
+        entries = by_name.get(_spelt(x, scene), []) if isinstance(x, str) else _entries(x)
+        used = [node for node in entries if node in scene.graph.inputs]
+        if not used:
+            raise ValueError(
+                f"wrt has {x!r:.200}, and {scene.names[scene.graph.root]} was not made from it: "
+                "check the name, or leave it out"
+            )
+        nodes += used
+    return list(dict.fromkeys(nodes))
+
+
+def _entries(x: Any) -> list[Value]:
+    entries = x.ravel().tolist() if isinstance(x, np.ndarray) else [x]
+    if not all(isinstance(entry, Value) for entry in entries):
+        raise TypeError(
+            f"wrt takes Values, Arrays or their names, such as model.parameters(), not {x!r:.60}"
+        )
+    return list(entries)
+
+
+def _spelt(name: str, scene: Scene) -> str:
+    """As the scene writes it: w₀ for w0, and W₀₁ for W[0, 1] or W[0][1]."""
+    array, bracket, index = name.partition("[")
+    entry = re.fullmatch(r"\d+((, ?|\]\[)\d+)*\]", index)
+    if not (bracket and entry and typeset(array) in _arrays(scene)):
+        return typeset(name)
+    place = tuple(int(i) - scene.names.start for i in re.findall(r"\d+", index))
+    return scene.names.indexed(typeset(array), place)
+
+
+def _arrays(scene: Scene) -> set[str]:
+    return set(map(scene.names.of_tensor, set(scene.names.labels.tensors.values())))
+
+
+def _by_name(scene: Scene) -> dict[str, list[Value]]:
+    names, labels = scene.names, scene.names.labels
+    nodes = [*(labels.explicit & labels.scalars.keys()), *filter(names.is_real, scene.graph.leaves)]
+    for box in scene.boxes:
+        if box.node is not None:
+            nodes.append(box.node)
+        if box.kind == "neuron":
+            nodes.append(box.units[0].z)
+    found = {names[node]: [node] for node in nodes}
+    for tensor in dict.fromkeys(labels.tensors.values()):
+        found[names.of_tensor(tensor)] = list(tensor.places)
+        found |= {names[node]: [node] for node in tensor.places}
+    shown = (tensor for box in scene.boxes for tensor in box.tensors)
+    return found | {names.of_tensor(tensor): list(tensor.places) for tensor in shown}
