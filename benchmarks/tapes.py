@@ -48,6 +48,7 @@ def train_ours(task, epochs, jit=None):
 def train_torch(task):
     import torch
 
+    torch.set_num_threads(1)  # on tensors this small, more threads only get in the way
     weights = [torch.tensor(x, requires_grad=True) for x in task.start]
     samples = [torch.tensor(np.array(x)) for x in task.samples]
     optimizer, losses = torch.optim.Adam(weights, LR, fused=True), []
