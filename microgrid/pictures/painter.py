@@ -36,7 +36,7 @@ from microgrid.symbolic.text import typeset
 
 Attributes = dict[str, str]  # of a node or an edge in DOT
 
-_MEANINGS = {
+FLAG_MEANINGS = {
     "dead": "slope 0 on every sample here",
     "off": "slope 0 here, so no gradient passes",
     "saturated": f"slope below {SATURATED}",
@@ -164,7 +164,7 @@ class Painter:
         if is_reverse and (self.scene.trail or any(shared)):
             notes.append("An input's gradient is the sum over all its uses.")
         shown = {flag for box in self.scene.boxes for flag in (box.flag, *box.unit_flags)}
-        flags = [f"{flag}: {meaning}" for flag, meaning in _MEANINGS.items() if flag in shown]
+        flags = [f"{flag}: {meaning}" for flag, meaning in FLAG_MEANINGS.items() if flag in shown]
         said = "; ".join(flags)
         return [*notes, said if is_reverse else said.replace("gradient", "tangent")]
 

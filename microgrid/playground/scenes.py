@@ -12,9 +12,10 @@ from microgrid.lessons.player.data import numbers_json, played, step_json
 from microgrid.lessons.player.questions import Json
 from microgrid.pictures.dot import Frame, Style, number_texts
 from microgrid.pictures.labels import text_width
+from microgrid.pictures.painter import FLAG_MEANINGS
 from microgrid.pictures.picture import to_svg
 from microgrid.scene.levels import build_scene
-from microgrid.scene.scene import Scene
+from microgrid.scene.scene import Box, Scene
 from microgrid.symbolic.mathml import MathMLWriter
 
 _STYLE = Style(all_names=True)
@@ -33,7 +34,7 @@ def scene_json(
     Text is most of the work, so given a `step`, the others go without.
     """
     scene, visits = _narrated(root, path)
-    flags = [f"{box.name} is {box.flag}." for box in scene.boxes if box.flag]
+    flags = [_flag_note(box) for box in scene.boxes if box.flag]
     for box in scene.boxes:  # they come and go with the numbers, so the page writes them beside it
         box.flag = ""
     rooms, squeezed = _rooms(scene, visits)
@@ -62,6 +63,11 @@ def _narrated(root: Value, path: Sequence[str]) -> tuple[Scene, list[Visit]]:
     for name in path:
         scene = {box.id: box.inside for box in scene.boxes if box.inside}[name]()
     return scene, narrate(Derivation(scene), _STYLE.digits)
+
+
+def _flag_note(box: Box) -> str:
+    meaning = FLAG_MEANINGS.get(box.flag)
+    return f"{box.name} is {box.flag}: {meaning}." if meaning else f"{box.name}: {box.flag}."
 
 
 def _rooms(scene: Scene, visits: Sequence[Visit]) -> tuple[dict[str, str], dict[str, float]]:

@@ -44,6 +44,8 @@ function squeeze(part, width) {
 export class Picture {
   constructor(frame, scene, onClick) {
     this.frame = frame;
+    // A host whose numbers all change at once may prefer the whole graph, though small.
+    this.smallestZoom = Number(frame.parentElement.dataset.smallestZoom ?? SMALLEST_ZOOM);
     frame.innerHTML = scene.drawing;
     this.svg = frame.querySelector("svg");
     this.svg.insertAdjacentHTML("beforeend", BACK_ARROW);
@@ -110,7 +112,7 @@ export class Picture {
     const zoomFor = ({ width, height }) =>
       Math.min((this.frame.offsetWidth - 2 * MARGIN) / width, (this.frame.offsetHeight - 2 * MARGIN) / height);
     const whole = zoomFor(this.size);
-    if (whole >= (this.frame.offsetWidth > PHONE_WIDTH ? SMALLEST_ZOOM : SCROLLING_ZOOM)) return this.#zoom(Math.min(whole, LARGEST_ZOOM));
+    if (whole >= (this.frame.offsetWidth > PHONE_WIDTH ? this.smallestZoom : SCROLLING_ZOOM)) return this.#zoom(Math.min(whole, LARGEST_ZOOM));
     this.#zoom(SCROLLING_ZOOM);
     const share = zoomFor(this.#around(this.focus));
     if (share < 1) this.#zoom(Math.max(SMALLEST_ZOOM, SCROLLING_ZOOM * share * 0.95));
