@@ -20,7 +20,7 @@ lint: $(VENV)/.has-dev $(VENV)/.has-jit
 	$(BIN)/lint-imports
 
 bench: $(VENV)/.has-bench ## Each benchmark gets a new process, free of the others' imports
-	for name in $(or $(ONLY),engine transformer recording checking pictures stepping training tapes compiling playground); do \
+	for name in $(or $(ONLY),engine transformer recording checking pictures stepping sheets training tapes compiling playground); do \
 		env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python benchmarks/$$name.py || exit; \
 	done
 

@@ -64,6 +64,7 @@ if TYPE_CHECKING:
     from microgrid.checking import gradcheck
     from microgrid.compiler import compile
     from microgrid.formula import parse
+    from microgrid.lessons.sheets import problem, sheet
     from microgrid.lessons.solution import explain
     from microgrid.lessons.stepping import steps
     from microgrid.pictures.drawing import draw
@@ -125,10 +126,12 @@ __all__ = [
     "optim",
     "parse",
     "plot",
+    "problem",
     "radians",
     "reciprocal",
     "record",
     "relu",
+    "sheet",
     "sigmoid",
     "sign",
     "sin",
@@ -158,6 +161,8 @@ _HOMES = {
     "draw": "pictures.drawing",
     "steps": "lessons.stepping",
     "explain": "lessons.solution",
+    "problem": "lessons.sheets",
+    "sheet": "lessons.sheets",
 }
 
 

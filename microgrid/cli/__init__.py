@@ -17,7 +17,8 @@ import microgrid as mg
 from microgrid.arrays import Array
 from microgrid.cli.derivatives import print_derivatives
 from microgrid.cli.options import Options, read_options
-from microgrid.cli.values import Leaf, read_number
+from microgrid.cli.sheet import write_sheet
+from microgrid.cli.values import Leaf, listed_names, read_number
 from microgrid.core.recording import scalar_result
 from microgrid.engine import Value, topological_order
 from microgrid.formula import FormulaError
@@ -84,7 +85,7 @@ def _explain(options: Options) -> None:
 
 
 def _grad(options: Options) -> None:
-    leaves = [_leaf(name, options) for name in _listed(options.wrt)] if options.wrt else None
+    leaves = [_leaf(name, options) for name in listed_names(options.wrt)] if options.wrt else None
     print_derivatives(
         _graph(options), leaves or options.leaves.values(), options.digits, options.mode
     )
@@ -122,6 +123,7 @@ COMMANDS: dict[str, Callable[[Options], int | None]] = {
     "check": _check,
     "steps": _steps,
     "explain": _explain,
+    "sheet": write_sheet,
     "play": _play,
 }
 
@@ -159,8 +161,8 @@ def _graph(options: Options) -> Leaf:
 
 def _look(options: Options) -> dict[str, Any]:
     look = {x: getattr(options, x) for x in ("detail", "digits", "start", "mode")}
-    wrt = [_find(name, options) for name in _listed(options.wrt)] if options.wrt else None
-    return look | {"open": _listed(options.open), "wrt": wrt}
+    wrt = [_find(name, options) for name in listed_names(options.wrt)] if options.wrt else None
+    return look | {"open": listed_names(options.open), "wrt": wrt}
 
 
 def _find(name: str, options: Options) -> Leaf | str:
@@ -182,8 +184,3 @@ def _leaf(name: str, options: Options) -> Leaf:
     if isinstance(leaf := _find(name, options), str):
         raise ValueError(f"--wrt has {name!r}: choose from {', '.join(options.leaves)}")
     return leaf
-
-
-def _listed(words: Sequence[str]) -> list[str]:
-    """The names in `--wrt w,b --wrt W[0,1]`."""
-    return re.findall(r"(?:\[.*?\]|\{.*?\}|[^\s,])+", " ".join(words))

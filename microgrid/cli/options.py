@@ -1,6 +1,7 @@
 """The commands' options, and how the words on the command line are read as them."""
 
 import argparse
+import itertools
 import re
 from collections.abc import Iterator, Sequence
 from typing import NoReturn
@@ -19,6 +20,13 @@ EXAMPLES = """examples:
 Write a formula as in a textbook, in LaTeX or as for NumPy: 2x^2, sin x, \\frac{1}{x}, w^T x.
 Name its parts with ';': "z = wx + b; relu(z)"."""
 
+SHEET_EXAMPLE = """--and starts another problem, with values and options of its own:
+
+  microgrid sheet "σ(wx + b)" x=1..5 --wrt w,b --and "‖Wx‖²" W=-2..2:3x2 x=any:2 --variants 30
+
+x=1..5 draws a whole number from 1 to 5, and :3x2 makes it a matrix of such numbers.
+An input that is left out, or is `any`, is drawn from small numbers."""
+
 LEADING_MINUS = re.compile(r"^-(?!-|[oh]$|o.*\.[a-zA-Z]+$)")  # not --name, -o, -h or -of.svg
 Options = argparse.Namespace
 
@@ -29,13 +37,30 @@ class _Parser(argparse.ArgumentParser):
 
 
 def read_options(arguments: Sequence[str]) -> Options:
+    if list(arguments[:1]) == ["sheet"]:
+        return _read_problems(arguments[1:])
+    options = _read(arguments)
+    if "values" in options:
+        options.formula, options.leaves = parse(options.formula), read_values(options.values)
+    return options
+
+
+def _read_problems(arguments: Sequence[str]) -> Options:
+    """Each problem is read by itself. The options of the whole sheet may stand with any of them."""
+    parts = itertools.groupby(arguments, lambda word: word == "--and")
+    listed = [list(words) for is_break, words in parts if not is_break]
+    problems = [_read(["sheet", *words]) for words in listed or [[]]]
+    return Options(problems=problems, **{k: x for one in problems for k, x in vars(one).items()})
+
+
+def _read(arguments: Sequence[str]) -> Options:
     parser = _parser()
     options, rest = parser.parse_known_args(list(_with_true_minus(arguments)) or ["--help"])
     unknown = [word for word in rest if word.startswith("-") or "values" not in options]
     if unknown:
         parser.error(f"cannot use {unknown[0]} with {options.command}")
     if "values" in options:  # the rest are values that came after an option
-        options.formula, options.leaves = parse(options.formula), read_values(options.values + rest)
+        options.values = options.values + rest
     return options
 
 
@@ -125,4 +150,22 @@ def _parser() -> argparse.ArgumentParser:
         sub.add_argument("--wrt", action="append", metavar="NAMES", help=summary)
     explain.add_argument("--lr", metavar="RATE", help="add one step of gradient descent")
     explain.add_argument("--blank", action="store_true", help="leave the gradients to fill in")
+    _add_sheet_options(command("sheet", "write an exam in variants, with keys"))
     return parser
+
+
+def _add_sheet_options(sheet: argparse.ArgumentParser) -> None:
+    sheet.epilog, sheet.formatter_class = SHEET_EXAMPLE, argparse.RawDescriptionHelpFormatter
+    one = sheet.add_argument_group("for one problem")
+    one.add_argument("--wrt", action="append", metavar="NAMES", help="only these, as in w,b")
+    summary = "of forward, backward and forward-mode (default: forward,backward)"
+    one.add_argument("--passes", action="append", metavar="NAMES", help=summary)
+    one.add_argument("--lr", metavar="RATE", help="add one step of gradient descent")
+    summary = "blocks asks only for the named parts"
+    one.add_argument("--detail", choices=("auto", "blocks"), default="auto", help=summary)
+    whole = sheet.add_argument_group("for the sheet", argument_default=argparse.SUPPRESS)
+    summary = "(default: sheet, or a name that is free)"
+    whole.add_argument("-o", "--output", metavar="FOLDER", type=_path, help=summary)
+    whole.add_argument("--title", metavar="TEXT", help="(default: Backpropagation)")
+    whole.add_argument("--variants", type=int, metavar="N", help="papers, each with other numbers")
+    whole.add_argument("--seed", type=int, metavar="N", help="the same one gives the same numbers")

@@ -19,20 +19,31 @@ Leaf = Value | Array
 
 
 def read_values(words: Sequence[str]) -> dict[str, Leaf]:
+    return {name: read_leaf(name, text) for name, text in assignments(words).items()}
+
+
+def assignments(words: Sequence[str]) -> dict[str, str]:
     """Read `w=2 x=-1`, however the shell split it: `w = 2, x = -1` is the same."""
     stray, *parts = _NAME.split(" ".join(words))
     if stray.strip():
         raise ValueError(f"expected NAME=VALUE, not {stray.strip()!r}. {WORD_ORDER}")
-    leaves: dict[str, Leaf] = {}
+    texts: dict[str, str] = {}
     for name, typed in zip(parts[::2], parts[1::2], strict=True):
-        if name in leaves:
+        if name in texts:
             raise ValueError(f"{name} is given twice")
-        text = typed.strip(" ,;")
-        if text.startswith("[") and text.endswith("]"):
-            leaves[name] = Array(_read_array(name, text), label(name))
-        else:
-            leaves[name] = Value(read_number(name, text), label(name))
-    return leaves
+        texts[name] = typed.strip(" ,;")
+    return texts
+
+
+def read_leaf(name: str, text: str) -> Leaf:
+    if text.startswith("[") and text.endswith("]"):
+        return Array(_read_array(name, text), label(name))
+    return Value(read_number(name, text), label(name))
+
+
+def listed_names(words: Sequence[str]) -> list[str]:
+    """The names in `--wrt w,b --wrt W[0,1]`."""
+    return re.findall(r"(?:\[.*?\]|\{.*?\}|[^\s,])+", " ".join(words))
 
 
 def read_number(name: str, text: str) -> float:

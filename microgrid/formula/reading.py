@@ -41,6 +41,8 @@ class Equation:
 class Reading:
     equations: list[Equation]
     inputs: dict[str, int]  # the fewest axes that each can have: 1 for a vector, 2 for a matrix
+    indices: frozenset[str]  # the keys of the names that count: in x[i], or as the bounds of a sum
+    has_cases: bool
 
     @classmethod
     def of(cls, program: Program, given: Iterable[str], arrays: Iterable[str]) -> Reading:
@@ -54,10 +56,23 @@ class Reading:
                     axes[operand.detail[0]] = max(axes[operand.detail[0]], count)
         spelling = _Spelling({*arrays, *(x for x, count in axes.items() if count)})
         equations = [spelling.equation(x) for x in program.statements]
-        return cls(equations, {program.spellings[x]: count for x, count in axes.items()})
+        trees = [x for statement in program.statements for x in _all_parts(statement.tree)]
+        counts = [x for tree in trees if tree.kind in ("index", "series") for x in tree.parts[1:]]
+        return cls(
+            equations,
+            {program.spellings[x]: count for x, count in axes.items()},
+            frozenset(x.detail[0] for tree in counts for x in _all_parts(tree) if x.kind == "name"),
+            any(tree.kind in ("cases", "condition") for tree in trees),
+        )
 
     def __str__(self) -> str:
         return "; ".join(map(Writer().maths, self.equations))
+
+
+def _all_parts(tree: Tree) -> Iterator[Tree]:
+    yield tree
+    for part in tree.parts:
+        yield from _all_parts(part)
 
 
 def _demands(tree: Tree) -> Iterator[tuple[Tree, int]]:

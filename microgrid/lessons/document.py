@@ -10,6 +10,7 @@ from microgrid.symbolic.mathml import MathMLWriter
 from microgrid.symbolic.writer import Line, Writer
 
 _LINE = 80  # characters that fit across the page
+_NARROW_LINE = 60  # in a document that includes this one, with the margins that LaTeX gives it
 
 
 @dataclass(frozen=True)
@@ -101,6 +102,10 @@ def _tagged(tag: str, *contents: str) -> str:
 
 
 def as_latex(passages: Sequence[Passage], digits: int) -> str:
+    return latex_document(latex_body(passages, digits))
+
+
+def latex_body(passages: Sequence[Passage], digits: int) -> str:
     writer, parts = LatexWriter(digits), []
     for passage in passages:
         match passage:
@@ -113,7 +118,10 @@ def as_latex(passages: Sequence[Passage], digits: int) -> str:
                 parts.append("\n".join(f"\\working{{{line}}}" for line in lines))
             case Table():
                 parts.append(_latex_table(passage, writer))
-    body = "\n\n".join(parts)
+    return "\n\n".join(parts)
+
+
+def latex_document(body: str) -> str:
     foreign = sorted(c for c in set(body) if not c.isascii())
     standins = "\n".join(f"\\standin{{{c}}}{{{ord(c):04X}}}" for c in foreign)
     template = resources.files(__package__).joinpath("solution.tex").read_text(encoding="utf-8")
@@ -132,7 +140,7 @@ def _padded(text: str, width: int) -> str:
 def _latex_table(table: Table, writer: Writer) -> str:
     widths = [min(width, _LINE // 2) + 2 for width in table.widths(writer.digits)]
     columns = "l" * len(widths)
-    if sum(widths) > _LINE:  # then the cells must wrap
+    if sum(widths) > _NARROW_LINE:  # then the cells must be able to wrap
         columns = "".join(f"P{{{0.85 * width / sum(widths):.2f}}}" for width in widths)
     header, *rows = (" & ".join(row) + r" \\" for row in table.cells(writer))
     lines = [rf"\begin{{longtable}}{{{columns}}}", r"\toprule", header, r"\midrule", *rows]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from functools import reduce
 
 from microgrid import ops
@@ -25,13 +24,18 @@ from microgrid.lessons.writing import INEXACT, Equation, Statement, given, worke
 from microgrid.scene.scene import Box
 from microgrid.symbolic.arrays import has_arrays
 from microgrid.symbolic.rounding import calculation, with_numbers
-from microgrid.symbolic.term import Term, is_exactly
+from microgrid.symbolic.term import Partial, Term, is_exactly
 from microgrid.symbolic.text import digits_to_keep
 from microgrid.symbolic.tidy import added, written
 from microgrid.symbolic.writer import Line, Maths
 
 MOST_PATHS = 6  # of one input, for them to be listed one by one
 LONGEST_PATH = 12
+
+_CHAIN_RULE = (
+    " Each gradient is upstream gradient × local gradient, "
+    "summed over the places where the quantity is used."
+)
 
 
 class Sections:
@@ -189,15 +193,12 @@ class Sections:
         return [self._or_blank(line) if follows else line for line, follows in chain_rule(x)]
 
     def _backward(self) -> Iterator[Passage]:
-        yield Paragraph(
-            [
-                "Work from the output back. Each gradient is upstream gradient × local gradient, "
-                "summed over the places where the quantity is used."
-            ]
-        )
+        yield Paragraph(["Work from the output back.", "" if self.blank else _CHAIN_RULE])
         if self.has_neurons or self.by_layers:
             delta = Statement(f"δ = ∂{self.root.name}/∂z")
             yield Paragraph(["For a neuron, ", delta, "."])
+        if self.blank:
+            yield from _stated(list(self._meanings_of_deltas()), "Write ")
         asked: list[Variable | TensorVariable] = [*self.wrt, *self.wrt_tensors]
         wanted = {x for x in asked if not _has_delta(x.box)}
         lines: list[Line] = []
@@ -219,6 +220,13 @@ class Sections:
         if not self.blank and (deltas := list(self._output_deltas())):
             yield Paragraph(["Put together, the steps down to an output's δ are one formula."])
             yield Equations(deltas)
+
+    def _meanings_of_deltas(self) -> Iterator[Equation]:
+        """Of those before an activation. In a solution, their rules make that plain."""
+        for box in self.derivation.scene.boxes:
+            if box.formula and box.formula.delta and box.formula.last is not None:
+                by_z = Partial(self.root.name, str(box.formula.steps[-1].symbol.name))
+                yield Equation(box.formula.delta.symbol, Term(name=by_z))
 
     def _output_deltas(self) -> Iterator[Line]:
         """The textbook's δ = ŷ(1 − ŷ)(ŷ − y), or what it is for this activation and this loss."""
@@ -243,7 +251,7 @@ class Sections:
     def _gradients(self) -> Iterator[Passage]:
         if not self.wrt and not self.wrt_tensors:
             return
-        if self.has_neurons:
+        if self.has_neurons and not self.blank:
             rule = "A weight's gradient is its neuron's δ times its input, and a bias's is δ."
             yield Paragraph([rule])
         lines: list[Line] = []
@@ -310,14 +318,14 @@ def blanked(line: Line) -> Line:
     if isinstance(first, Equation):
         return [Equation(first.left, sign=first.sign)]
     if isinstance(first, Statement):
-        return [replace(first, rows=None)]
+        return [Statement(first.formula.partition(" = ")[0], rows=None)]
     return line
 
 
-def _stated(givens: Sequence[Maths]) -> Iterator[Passage]:
+def _stated(givens: Sequence[Maths], opening: str = "Given ") -> Iterator[Passage]:
     if givens:
         listed = [part for maths in givens for part in (", ", maths)]
-        yield Paragraph(["Given ", *listed[1:], "."])
+        yield Paragraph([opening, *listed[1:], "."])
 
 
 def _has_delta(box: Box | None) -> bool:

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from microgrid.core.operation import NUMBER
 from microgrid.engine import Value
 from microgrid.files import StrPath, write_whole
 from microgrid.lessons import document
 from microgrid.lessons.derivation import Derivation
 from microgrid.lessons.passes import Passes
 from microgrid.lessons.sections import Sections
+from microgrid.lessons.update import check_rate
 from microgrid.pictures.dot import Style
 from microgrid.scene.graph import Mode, Outputs
 from microgrid.scene.levels import Open, build_scene
@@ -28,11 +27,11 @@ class Solution:
     """A worked solution. It prints as text, and shows in a notebook as typeset mathematics."""
 
     def __init__(self, passages: Sequence[document.Passage], digits: int) -> None:
-        self._passages, self._digits = passages, digits
+        self.passages, self._digits = passages, digits
 
     @property
     def text(self) -> str:
-        return document.as_text(self._passages, self._digits)
+        return document.as_text(self.passages, self._digits)
 
     @property
     def markdown(self) -> str:
@@ -46,7 +45,7 @@ class Solution:
     @property
     def latex(self) -> str:
         """A whole document, ready for pdflatex or xelatex."""
-        return document.as_latex(self._passages, self._digits)
+        return document.as_latex(self.passages, self._digits)
 
     def save(self, path: StrPath) -> Path:
         """Write the solution as .txt, .md or .tex, by the suffix of `path`."""
@@ -56,7 +55,7 @@ class Solution:
         return write_whole(path, getattr(self, form).encode())
 
     def _repr_markdown_(self) -> str:
-        return document.as_markdown(self._passages, self._digits)
+        return document.as_markdown(self.passages, self._digits)
 
     def __repr__(self) -> str:
         return self.text
@@ -91,10 +90,7 @@ def explain(
       w ← w − η × ∂f/∂w = 2 − 0.1 × 3 = 1.7
     """
     style = Style(digits=digits)
-    if lr is not None and not (isinstance(lr, NUMBER) and 0 <= float(lr) < math.inf):
-        raise ValueError(
-            f"lr must be a finite number that is not negative, such as 0.1, not {lr!r}"
-        )
+    check_rate(lr)
     check_mode(mode)
     scene = build_scene(root, detail, names, open, start, worked=True)
     rate = None if lr is None else float(lr)

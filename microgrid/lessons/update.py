@@ -6,12 +6,20 @@ from dataclasses import replace
 import numpy as np
 
 from microgrid import ops
+from microgrid.core.operation import NUMBER
 from microgrid.lessons.writing import Equation
 from microgrid.symbolic.term import Term
 from microgrid.symbolic.text import SURE_DIGITS, digits_to_keep
 from microgrid.symbolic.tidy import written
 
 MOST_EXTRA_DIGITS = 3
+
+
+def check_rate(lr: object) -> None:
+    if lr is not None and not (isinstance(lr, NUMBER) and 0 <= float(lr) < math.inf):
+        raise ValueError(
+            f"lr must be a finite number that is not negative, such as 0.1, not {lr!r}"
+        )
 
 
 def update(value: Term, grad: Term, rate: Term, digits: int) -> Equation:

@@ -1,0 +1,56 @@
+"""`microgrid sheet`: from problems on the command line to a folder of exams and keys."""
+
+import itertools
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import microgrid as mg
+from microgrid.cli.options import Options
+from microgrid.cli.values import assignments, listed_names, read_leaf, read_number
+
+_DRAWN = re.compile(
+    r"(?:any|(?P<first>[-+]?\d+)\.\.(?P<last>[-+]?\d+))(?::(?P<shape>\d(?:[x×]\d){0,2}))?"
+)
+_FORMS = "write a range of whole numbers as -2..2, a matrix of them as -2..2:3x2 or any:3x2"
+
+
+def write_sheet(options: Options) -> None:
+    from microgrid.lessons.sheets import Problem  # the other commands need not load it
+
+    problems = []
+    for x in options.problems:
+        try:
+            given = {name: _given(name, text) for name, text in assignments(x.values).items()}
+        except ValueError as error:
+            raise ValueError(f"{error}. Between two problems, write --and") from None
+        wrt = listed_names(x.wrt) if x.wrt else None
+        passes: Any = listed_names(x.passes or ["forward,backward"])
+        lr = None if x.lr is None else read_number("--lr", x.lr)
+        problems.append(Problem(x.formula, given, wrt, passes, lr, x.detail))
+    settings = {x: getattr(options, x) for x in ("title", "variants", "seed") if x in options}
+    sheet = mg.sheet(problems, **settings)
+    folder = sheet.save(options.output) if "output" in options else sheet.save(_free_folder())
+    print(f"Saved the exams, the keys and answers.csv in {folder}, from seed {sheet.seed}")
+
+
+def _free_folder() -> Path:
+    folders = (Path(f"sheet-{n}" if n > 1 else "sheet") for n in itertools.count(1))
+    return next(folder for folder in folders if not folder.exists())
+
+
+def _given(name: str, text: str) -> Any:
+    drawn = _DRAWN.fullmatch(text.replace("−", "-"))
+    if drawn is None:
+        if ".." in text or text.startswith("any"):
+            raise ValueError(f"cannot draw {name} from {text}: {_FORMS}")
+        return read_leaf(name, text).data
+    table = np.empty(tuple(map(int, re.findall(r"\d", drawn["shape"] or ""))), object)
+    if drawn["first"] is None:
+        table.fill(...)
+    else:
+        first, last = sorted(map(int, drawn.group("first", "last")))
+        table.fill(range(first, last + 1))
+    return table

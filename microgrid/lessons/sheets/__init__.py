@@ -1,0 +1,122 @@
+"""`sheet`: problems as an exam, in a variant for each student, with keys.
+
+`problems` holds what the teacher gave. `variants` draws the numbers, which a `trial` judges. An
+`exercise` is one problem with its numbers; `forms` writes it out, and `folder` saves it.
+"""
+
+import numbers
+import secrets
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from microgrid.files import StrPath
+from microgrid.lessons.document import Heading, Paragraph
+from microgrid.lessons.sheets import forms
+from microgrid.lessons.sheets.exercise import Exercise, Part
+from microgrid.lessons.sheets.figures import Figures
+from microgrid.lessons.sheets.folder import write_folder
+from microgrid.lessons.sheets.problems import Problem, problem
+from microgrid.lessons.sheets.variants import draw_points
+from microgrid.lessons.writing import Equation
+from microgrid.symbolic.text import counted, printable
+
+__all__ = ["Problem", "Sheet", "problem", "sheet"]
+
+MOST_VARIANTS = 999
+MOST_PROBLEMS = 50
+
+
+class Sheet:
+    """Every variant of an exam. A notebook shows the first."""
+
+    def __init__(self, problems: list[Problem], title: str, variants: int, seed: int) -> None:
+        self.problems, self.title, self.seed = problems, title, seed
+        self._figures = Figures()
+        self._variants = list(zip(*(self._exercises(i, variants) for i in range(len(problems)))))
+
+    def _exercises(self, place: int, count: int) -> list[Exercise]:
+        problem = self.problems[place]
+        point, *others = draw_points(problem, count, f"{self.seed}/{place}")
+        first = Exercise(problem, point, problem.detail)
+        return [first, *(Exercise(problem, x, first.detail) for x in others)]  # all at one level
+
+    def save(self, folder: StrPath) -> Path:
+        """Write each exam and each key as LaTeX and as HTML, the figures, and answers.csv.
+
+        They replace an earlier sheet in that folder. Any other file is left alone.
+        """
+        files = {"answers.csv": forms.csv_bytes(self._answers())}
+        for kind in ("exam", "key"):
+            papers = [self._paper(i, kind == "key") for i in range(len(self._variants))]
+            latex, html = list(map(forms.latex_body, papers)), list(map(forms.html_body, papers))
+            spans = {f"{kind}-{i + 1:03}": slice(i, i + 1) for i in range(len(papers))}
+            if len(papers) > 1:  # to print for the whole class at once
+                spans[f"all-{kind}s"] = slice(None)
+            for name, span in spans.items():
+                files[f"{name}.tex"] = forms.latex_document(latex[span]).encode()
+                files[f"{name}.html"] = forms.html_document(self.title, html[span]).encode()
+        files |= {x.filename: x.pdf for x in self._figures.drawn.values()}
+        return write_folder(folder, files)
+
+    def _paper(self, place: int, is_key: bool) -> list[Part]:
+        variant = f" (variant {place + 1})" if len(self._variants) > 1 else ""
+        parts: list[Part]
+        if is_key:
+            seed = f"Seed {self.seed}. " if any(x.is_drawn for x in self.problems) else ""
+            rounding = "Numbers are rounded only for printing."
+            parts = [Heading([f"{self.title}: key"], 1), Paragraph([seed + rounding])]
+        else:
+            line = Equation(None)
+            parts = [Heading([self.title], 1), Paragraph(["Name: ", line, line])]
+        for number, exercise in enumerate(self._variants[place], 1):
+            parts.append(Heading([f"Problem {number}{variant}"]))  # pages come loose
+            parts += exercise.key(self._figures) if is_key else exercise.exam(self._figures)
+        return parts
+
+    def _answers(self) -> Iterator[tuple[int, int, str, float]]:
+        for variant, exercises in enumerate(self._variants, 1):
+            for number, exercise in enumerate(exercises, 1):
+                yield from ((variant, number, name, x) for name, x in exercise.answers())
+
+    def _repr_html_(self) -> str:
+        return forms.framed(self.title, forms.html_body(self._paper(0, is_key=False)))
+
+    def __repr__(self) -> str:
+        problems = counted(len(self.problems), "problem")
+        return (
+            f"<Sheet of {problems} in {counted(len(self._variants), 'variant')}, seed {self.seed}>"
+        )
+
+
+def sheet(
+    problems: Problem | str | Iterable[Problem | str],
+    *,
+    title: str = "Backpropagation",
+    variants: int = 1,
+    seed: int | None = None,
+) -> Sheet:
+    """An exam of these problems, each a `problem` or just its formula. `.save(folder)` writes it.
+
+    variants: how many papers, each with other numbers.
+    seed: the same one gives the same numbers. Without one, `.seed` has the one that was picked.
+
+    >>> sheet([problem("σ(wx + b)", x=2), "xy + max(x, y)"], title="Quiz 1", variants=30, seed=0)
+    <Sheet of 2 problems in 30 variants, seed 0>
+    """
+    listed = [problems] if isinstance(problems, Problem | str) else list(problems)
+    if not all(isinstance(x, Problem | str) for x in listed):
+        raise TypeError(f"a sheet takes formulas and what mg.problem gives, not {listed!r:.60}")
+    if not 1 <= len(listed) <= MOST_PROBLEMS:
+        raise ValueError(f"a sheet has from 1 to {MOST_PROBLEMS} problems, not {len(listed):,}")
+    if not isinstance(variants, numbers.Integral) or not 1 <= variants <= MOST_VARIANTS:
+        raise ValueError(f"variants must be from 1 to {MOST_VARIANTS}, not {variants!r}")
+    if not isinstance(seed, numbers.Integral | None):
+        raise TypeError(f"seed must be a whole number, not {seed!r}")
+    ready = [problem(x) if isinstance(x, str) else x for x in listed]
+    if variants > 1 and not any(x.is_drawn for x in ready):
+        raise ValueError(
+            f"every number is fixed, so there cannot be {variants} different variants: "
+            "give an input a range, or leave it out"
+        )
+    seed = secrets.randbelow(10**6) if seed is None else seed
+    return Sheet(ready, printable(" ".join(str(title).split())), variants, seed)

@@ -1,0 +1,262 @@
+"""One problem with its numbers: what the exam asks, and what the key and the CSV answer."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from microgrid.core.recording import dependents
+from microgrid.engine import Value, topological_order
+from microgrid.lessons.derivation import Derivation, Stage
+from microgrid.lessons.document import Equations, Heading, Paragraph, Passage
+from microgrid.lessons.sheets.figures import Figure, Figures
+from microgrid.lessons.sheets.problems import Leaf, Point, Problem, nodes_of
+from microgrid.lessons.solution import Solution, explain
+from microgrid.lessons.update import update
+from microgrid.lessons.writing import Equation, given, worked
+from microgrid.scene.levels import build_scene
+from microgrid.scene.scene import Detail
+from microgrid.symbolic.arrays import as_number, shape_of
+from microgrid.symbolic.rounding import with_numbers
+from microgrid.symbolic.term import Partial, Term
+from microgrid.symbolic.text import typeset
+from microgrid.symbolic.writer import Line
+
+DIGITS = 3
+MOST_ROWS = 60
+
+_CONVENTIONS = {  # by what the statement holds
+    r"\blog\(": "Logarithms are natural.",
+    r"(sin|cos|tan|cot|sec|csc)\(": "Angles are in radians.",
+    r"\[": "Entries are counted from 0.",
+}
+
+
+@dataclass(frozen=True)
+class Grid:
+    """A ruled table to write in. Each row comes with its height, in lines of handwriting."""
+
+    header: Sequence[Line]
+    rows: Sequence[tuple[int, Sequence[Line]]]
+
+
+Part = Passage | Grid | Figure
+
+
+class Quantity(NamedTuple):
+    """A row of the grid."""
+
+    value: Term
+    formula: Term | None
+    nodes: np.ndarray  # of its shape
+    is_given: bool
+
+
+class Column(NamedTuple):
+    heading: Line
+    answers: Sequence[Term | None]  # for each row, if it has one
+    is_asked: bool = True
+
+
+class Exercise:
+    def __init__(self, problem: Problem, point: Point, detail: Detail) -> None:
+        self.problem, self.leaves = problem, problem.leaves(point)
+        self.root = problem.output(self.leaves)
+        if problem.reading.equations[-1].left is None:
+            taken = {typeset(x.label) for x in topological_order(self.root)}
+            taken |= {_name(x) for x in self.leaves.values()}
+            self.root.label = next((x for x in ("f", "L", "g") if x not in taken), "out")
+        scene = build_scene(self.root, detail, worked=True)
+        if scene.level not in ("ops", "blocks"):  # neurons have quantities that have no box
+            scene = build_scene(self.root, "blocks", worked=True)
+        self.derivation = Derivation(scene)
+        self.detail: Detail = scene.level
+        self.graph, self.name = self.derivation.graph, self.derivation.root_name
+        self.asked = [self.leaves[name] for name in problem.wrt]
+        self.source: Value = nodes_of(self.asked[0]).flat[0]  # of the tangents
+        self.givens = [given(x.data, _name(x)) for x in self.leaves.values()]
+        self.rows = list(self._rows())
+        if len(self.rows) > MOST_ROWS:
+            raise ValueError(
+                f"{len(self.rows):,} quantities are too many for one problem, where the limit is "
+                f'{MOST_ROWS}. Name its parts, and ask for just those with detail="blocks"'
+            )
+
+    def exam(self, figures: Figures) -> list[Part]:
+        return [*self._statement(figures), self._grid(filled=False)]
+
+    def key(self, figures: Figures) -> list[Part]:
+        return [*self._statement(figures), self._grid(filled=True), *self._working()]
+
+    def answers(self) -> Iterator[tuple[str, float]]:
+        """Each given and each number of the grid, entry by entry."""
+        terms = [*self.givens, *(x for column in self._columns for x in column.answers)]
+        for name, number in {_text(x.name): x.number for x in terms if x is not None}.items():
+            for place, entry in np.ndenumerate(number):
+                index = f"[{', '.join(map(str, place))}]" if place else ""
+                yield name + index, float(entry)
+
+    # What is asked
+
+    def _rows(self) -> Iterator[Quantity]:
+        for leaf in self.asked:
+            yield Quantity(given(leaf.data, _name(leaf)), None, nodes_of(leaf), True)
+        if self.problem.reading.has_cases:  # the graph would tell which case holds
+            yield Quantity(
+                self.derivation.variable(self.root).value, None, nodes_of(self.root), False
+            )
+            return
+        for stage in self.derivation.stages:
+            if stage.box.kind != "input":
+                yield from _quantities(stage)
+
+    @cached_property
+    def _columns(self) -> list[Column]:
+        passes, rows = self.problem.passes, self.rows
+        columns = [Column(["Value"], [x.value for x in rows], "forward" in passes)]
+        if "forward-mode" in passes:
+            tangents, by = self.graph.tangents(self.source), self._source_name
+            names = (Partial(str(x.value.name), by) for x in rows)
+            found = [_read(x, tangents, name) for x, name in zip(rows, names)]
+            columns.append(Column(["Tangent ", Term(name=Partial("·", by))], found))
+        if "backward" in passes:
+            asked = (node for leaf in self.asked for node in nodes_of(leaf).flat)
+            needed = dependents(self.graph.order, asked) | {self.root}
+            grads = [
+                _read(x, self.graph.grads, Partial(self.name, str(x.value.name)))
+                if i < len(self.asked) or not needed.isdisjoint(x.nodes.flat)
+                else None
+                for i, x in enumerate(rows)
+            ]
+            columns.append(Column(["Gradient ", Term(name=Partial(self.name, "·"))], grads))
+            if self.problem.lr is not None:
+                columns.append(Column(["After the step"], self._updated(grads)))
+        return columns
+
+    def _updated(self, grads: Sequence[Term | None]) -> list[Term | None]:
+        updated: list[Term | None] = [None] * len(self.rows)
+        for i, (row, grad) in enumerate(zip(self.rows[: len(self.asked)], grads)):
+            assert grad is not None
+            new = update(row.value, grad, self._rate, DIGITS).result
+            assert new is not None
+            updated[i] = replace(new, name=f"new {row.value.name}")
+        return updated
+
+    @property
+    def _rate(self) -> Term:
+        return given(float(self.problem.lr or 0), "")
+
+    @property
+    def _source_name(self) -> str:
+        is_used = self.source in self.graph.grads
+        return self.derivation.names[self.source] if is_used else typeset(self.source.label)
+
+    # How it is set out
+
+    def _statement(self, figures: Figures) -> Iterator[Part]:
+        *parts, last = self.problem.reading.equations
+        if last.left is None:
+            last = replace(last, left=Term(name=self.name))
+        yield Equations([[x] for x in (*parts, last)])
+        listed = [part for x in self.givens for part in (", ", worked(x))]
+        yield Paragraph(["Given ", *listed[1:], "."])
+        yield Paragraph([*self._tasks(), *self._conventions()])
+        if not self.problem.reading.has_cases:
+            yield figures.of(self.derivation.scene)
+
+    def _tasks(self) -> Iterator[str | Term]:
+        passes = self.problem.passes
+        if self.problem.reading.has_cases:
+            yield "Draw the graph of the case that holds. "
+        if "forward" in passes:
+            yield "Work the forward pass. "
+        if "forward-mode" in passes:
+            yield from ("Find each tangent with respect to ", Term(name=self._source_name))
+            yield ", in forward mode. "
+        if "backward" in passes:
+            yield from ("Find each gradient of ", Term(name=self.name), " by backpropagation. ")
+        if self.problem.lr is not None:
+            yield from (
+                "Take one step of gradient descent, at the learning rate ",
+                self._rate,
+                ". ",
+            )
+
+    def _conventions(self) -> Iterator[str]:
+        statement = str(self.problem.reading)
+        for pattern, sentence in _CONVENTIONS.items():
+            if re.search(pattern, statement):
+                yield sentence + " "
+        yield f"Give at least {DIGITS} significant digits."
+
+    def _grid(self, filled: bool) -> Grid:
+        """Unless it is `filled`, no asked number goes into it."""
+        rows = []
+        for i, x in enumerate(self.rows):
+            cells: list[Line] = [
+                [Equation(x.value, x.formula) if x.formula is not None else x.value]
+            ]
+            for column in self._columns:
+                answer = column.answers[i]
+                is_told = not column.is_asked or (x.is_given and answer is x.value)
+                if answer is None:
+                    cells.append(["–"])
+                else:
+                    cells.append([with_numbers(answer)] if filled or is_told else [])
+            rows.append(
+                (1 if filled else max(1, np.prod(shape_of(x.value)[:-1], dtype=int)), cells)
+            )
+        return Grid([["Quantity"], *(x.heading for x in self._columns)], rows)
+
+    def _working(self) -> Iterator[Passage]:
+        used = [x for x in self.asked if not self.graph.grads.keys().isdisjoint(nodes_of(x).flat)]
+        solution = explain(self.root, wrt=used or None, lr=self.problem.lr, detail=self.detail)
+        forward, *backward = _sections(solution)
+        yield from forward
+        for section in backward if "backward" in self.problem.passes else ():
+            yield from section
+
+
+def _sections(solution: Solution) -> list[list[Passage]]:
+    """Those that follow its title and its givens, each one level down."""
+    sections: list[list[Passage]] = []
+    for passage in solution.passages:
+        if isinstance(passage, Heading) and passage.level == 2:
+            title, *rest = passage.line
+            sections.append([Heading([str(title).lstrip("0123456789. "), *rest], 3)])
+        elif sections:
+            sections[-1].append(passage)
+    return sections
+
+
+def _quantities(stage: Stage) -> Iterator[Quantity]:
+    box = stage.box
+    for step in box.formula.steps if box.formula else ():
+        if step.formula is None:  # an array of constants, which has a letter
+            constants = given(step.symbol.number, str(step.symbol.name))
+            yield Quantity(constants, None, np.full(shape_of(constants), None), True)
+    formula = box.formula.term if box.formula else None
+    for x in stage.variables:
+        # Spelt out from its ops, a block could print a computed number, such as softmax's shift.
+        is_one_op = formula is None and box.kind == "op"
+        yield Quantity(x.value, x.definition if is_one_op else formula, nodes_of(x.node), False)
+    for y in stage.tensors:
+        yield Quantity(y.value, formula, y.tensor.nodes, box.kind == "constant")
+
+
+def _read(x: Quantity, numbers: dict[Value, float], name: Partial) -> Term:
+    entries = [numbers.get(node, 0.0) for node in x.nodes.flat]
+    return Term(as_number(np.reshape(entries, x.nodes.shape)), name, "grad")
+
+
+def _name(leaf: Leaf) -> str:
+    return typeset(leaf.label)
+
+
+def _text(name: str | Partial) -> str:
+    return name if isinstance(name, str) else f"∂{name.of}/∂{name.by}"

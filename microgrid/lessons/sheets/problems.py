@@ -1,0 +1,188 @@
+"""`problem`: a formula, where its numbers come from, and what is asked of it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from types import EllipsisType
+from typing import Literal, get_args
+
+import numpy as np
+
+from microgrid.arrays import Array
+from microgrid.core.operation import NUMBER
+from microgrid.engine import Value
+from microgrid.formula import parse
+from microgrid.formula.errors import some
+from microgrid.formula.names import key, label
+from microgrid.lessons.update import check_rate
+from microgrid.lessons.writing import LONGEST_ROW
+
+Pass = Literal["forward", "backward", "forward-mode"]
+Entry = float | range | EllipsisType  # `...` is any small number
+Given = Entry | Sequence["Given"] | np.ndarray
+Leaf = Value | Array
+Point = tuple[float, ...]  # a number for each entry of each input, in order
+
+USUAL_LENGTH = 3  # of a vector that is left out
+MOST_IN_A_RANGE = 10**9
+
+
+def nodes_of(leaf: Leaf) -> np.ndarray:
+    return np.asarray(leaf, object)
+
+
+@dataclass(frozen=True)
+class Input:
+    name: str
+    shape: tuple[int, ...]
+    entries: tuple[Entry, ...]
+    is_index: bool  # as the y of p[y] is, which has no gradient
+
+    def leaf(self, numbers: Sequence[float]) -> Leaf:
+        if self.shape:
+            return Array(np.reshape(numbers, self.shape), label(self.name))
+        return Value(numbers[0], label(self.name))
+
+
+class Problem:
+    """One exercise for a `sheet`."""
+
+    def __init__(
+        self,
+        text: str,
+        given: Mapping[str, Given],
+        wrt: str | Iterable[str] | None = None,
+        passes: Pass | Iterable[Pass] = ("forward", "backward"),
+        lr: float | None = None,
+        detail: Literal["auto", "blocks"] = "auto",
+    ) -> None:
+        self.formula, self.passes, self.lr, self.detail = parse(text), _passes(passes), lr, detail
+        if detail not in ("auto", "blocks"):
+            raise ValueError(f'detail must be "auto" or "blocks", not {detail!r}')
+        check_rate(lr)
+        if lr is not None and "backward" not in self.passes:
+            raise ValueError('a step at the rate lr needs gradients: add "backward" to passes')
+        tables = {name: _table(name, x) for name, x in given.items()}
+        self.reading = self.formula.reading(tables, (x for x in tables if tables[x].shape))
+        tables |= self._left_out(tables)
+        places = {key(name): i for i, name in enumerate(self.reading.inputs)}
+        self.inputs = [
+            Input(name, x.shape, tuple(x.flat), key(name) in self.reading.indices)
+            for name, x in sorted(tables.items(), key=lambda item: places.get(key(item[0]), 0))
+        ]
+        self.wrt = self._wrt(wrt)
+
+    def __repr__(self) -> str:
+        return f"<Problem: {self.reading}>"
+
+    @property
+    def is_drawn(self) -> bool:
+        return any(not isinstance(entry, float) for x in self.inputs for entry in x.entries)
+
+    def leaves(self, point: Point) -> dict[str, Leaf]:
+        numbers = iter(point)
+        return {x.name: x.leaf([next(numbers) for _ in x.entries]) for x in self.inputs}
+
+    def output(self, leaves: Mapping[str, Leaf]) -> Value:
+        output = self.formula(**leaves)
+        if np.ndim(output):
+            raise TypeError(
+                f"{self.reading} gives {np.size(output)} numbers, and a gradient needs one: "
+                "end with a loss, such as sum(y) or ‖y‖², or pick an entry, such as y[0]"
+            )
+        return output if isinstance(output, Value) else Value(output)
+
+    def _left_out(self, tables: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        known = set(map(key, tables))
+        axes = {name: n for name, n in self.reading.inputs.items() if key(name) not in known}
+        lengths = {length for table in tables.values() for length in table.shape}
+        for name, count in axes.items():
+            may_be_matrix = count < 2 and name[0].isupper() and (lengths or any(axes.values()))
+            if may_be_matrix or (count and len(lengths) > 1):
+                raise ValueError(
+                    f"cannot tell the shape of {name}: give it as {name}=np.full((3, 2), ...) for "
+                    f"a matrix or {name}=... for a number; on the command line, {name}=any:3x2"
+                )
+        length = lengths.pop() if lengths else USUAL_LENGTH
+        return {name: np.full((length,) * count, ...) for name, count in axes.items()}
+
+    def _wrt(self, wrt: str | Iterable[str] | None) -> list[str]:
+        names = {key(x.name): x.name for x in self.inputs if not x.is_index}
+        if not names:
+            raise ValueError(f"{self.reading} has no variable to differentiate by")
+        asked = list(names.values() if wrt is None else [wrt] if isinstance(wrt, str) else wrt)
+        if not asked or not all(isinstance(x, str) and key(x) in names for x in asked):
+            listed = some(list(names.values()))
+            raise ValueError(f"wrt takes the names of inputs, here {listed}, not {wrt!r:.60}")
+        return list(dict.fromkeys(names[key(x)] for x in asked))
+
+
+def problem(
+    formula: str,
+    /,
+    *,
+    wrt: str | Iterable[str] | None = None,
+    passes: Pass | Iterable[Pass] = ("forward", "backward"),
+    lr: float | None = None,
+    detail: Literal["auto", "blocks"] = "auto",
+    **given: Given,
+) -> Problem:
+    """One exercise for a `sheet`: a formula as `parse` reads it, and its inputs.
+
+    given: a number, a `range` to draw from, `...` for any small number, or an array of those.
+        An input that is left out is drawn from small numbers.
+    wrt: the inputs whose gradients are asked for. By default, all.
+    passes: what the student works: "forward", "backward", and "forward-mode" by the first of `wrt`.
+    lr: also asks for one step of gradient descent at this learning rate.
+    detail: "blocks" asks only for the named parts.
+
+    >>> problem("L = (wx - y)^2", x=range(1, 5), y=1, wrt="w")
+    <Problem: L = (w·x − y)²>
+    """
+    return Problem(formula, given, wrt, passes, lr, detail)
+
+
+def _passes(passes: Pass | Iterable[Pass]) -> frozenset[Pass]:
+    listed = [passes] if isinstance(passes, str) else list(passes)
+    if not listed or not all(x in get_args(Pass) for x in listed):
+        raise ValueError(
+            f'passes takes "forward", "backward" and "forward-mode", not {passes!r:.60}'
+        )
+    return frozenset(listed)
+
+
+def _table(name: str, given: object) -> np.ndarray:
+    """An array of entries. NumPy by itself would take a range for a row."""
+    if isinstance(given, Value | Array):
+        given = given.data
+    if isinstance(given, np.ndarray):
+        given = given.tolist()
+    if not isinstance(given, list | tuple):
+        table = np.empty((), object)
+        table[()] = _entry(name, given)
+        return table
+    rows = [_table(name, row) for row in given[: LONGEST_ROW + 1]]
+    if len({row.shape for row in rows}) != 1:
+        raise ValueError(f"{name} must have entries, and its rows must be of one length")
+    if len(rows) > LONGEST_ROW or len(rows) * rows[0].size > LONGEST_ROW**2:
+        raise ValueError(
+            f"{name} is too large to work by hand: it can be {LONGEST_ROW} × {LONGEST_ROW}. "
+            f"To draw one number from several, write a range, as in {name}=range(1, 10)"
+        )
+    return np.stack(rows)
+
+
+def _entry(name: str, given: object) -> Entry:
+    if given is ...:
+        return ...
+    if isinstance(given, range):
+        if not given or given[MOST_IN_A_RANGE:]:
+            raise ValueError(f"{name}={given} must hold from 1 to {MOST_IN_A_RANGE:,} numbers")
+        return given
+    if not isinstance(given, NUMBER):
+        raise TypeError(f"{name} takes a number, a range or an array of those, not {given!r:.60}")
+    if not math.isfinite(number := float(given)):
+        raise ValueError(f"{name} must be finite, not {given}")
+    return number

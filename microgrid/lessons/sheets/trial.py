@@ -1,0 +1,101 @@
+"""Whether a problem is fit to be set with these numbers."""
+
+from enum import Enum
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from microgrid.checking.examination import Examination
+from microgrid.checking.function import Function
+from microgrid.core.operation import DomainError
+from microgrid.core.recording import dependents
+from microgrid.engine import backpropagate, topological_order
+from microgrid.lessons.sheets.problems import Point, Problem, nodes_of
+
+BY_HAND = (1e-3, 1e4)  # the sizes of the values and gradients that are pleasant to work with
+MOST_NODES = 2_000
+
+_NUDGE = 1e-7
+_NOISE = 1e-12  # what rounding leaves of a number that is 0 on paper
+
+
+class Flaw(Enum):
+    DOMAIN = "are outside a domain"
+    KINK = "are on a kink"
+    ZERO = "make a gradient 0"
+    SIZE = "give numbers too large or small to work by hand"
+
+
+class Awkwardness(NamedTuple):
+    """What cannot always be avoided: the loser of a max has no gradient. Less is better."""
+
+    is_unwieldy: bool
+    zeros: int  # among the gradients, of the inputs and on the way to them
+
+
+class Trial:
+    """Both passes at one point. Outside a domain it raises DomainError."""
+
+    def __init__(self, problem: Problem, point: Point) -> None:
+        self.problem, self.point, self.leaves = problem, point, problem.leaves(point)
+        order = topological_order(problem.output(self.leaves))
+        if len(order) > MOST_NODES:
+            raise ValueError(f"{len(order):,} nodes are too many to work by hand")
+        asked = [x for name in problem.wrt for x in nodes_of(self.leaves[name]).flat]
+        grads, needed = backpropagate(order), dependents(order, asked)
+        self.order, self.needed = order, needed
+        self.gradients = np.array([grads.get(x, 0.0) for x in asked])
+        on_the_way = [grads.get(x, 0.0) for x in order if x.op and x in needed]
+        self.zeros = abs(self.gradients) < _NOISE
+        self.numbers = np.array([*(x.data for x in order if x.op), *on_the_way, *self.gradients])
+        self._zeros_on_the_way = sum(abs(x) < _NOISE for x in on_the_way)
+        if not np.isfinite(self.numbers).all():
+            raise DomainError(f"{problem.reading} has a value or a gradient that is not finite")
+
+    @property
+    def awkwardness(self) -> Awkwardness:
+        sizes = abs(self.numbers[self.numbers != 0])
+        is_unwieldy = ((sizes < BY_HAND[0]) | (sizes > BY_HAND[1])).any()
+        return Awkwardness(bool(is_unwieldy), int(self.zeros.sum()) + self._zeros_on_the_way)
+
+    def flaw(self) -> Flaw | None:
+        """What shows when the drawn numbers move a little, and what `gradcheck` sees.
+
+        Moving finds a tie between cases, and a kink that rounding misses, as in 0.1 × 3 − 0.3. It
+        also tells a 0 that is an accident of the numbers from that of a flat op, which stays.
+        """
+        if self.zeros.all():
+            return Flaw.ZERO
+        try:
+            beside = [Trial(self.problem, self._moved(step)) for step in (_NUDGE, -_NUDGE)]
+        except DomainError:
+            return Flaw.DOMAIN
+        if not all(map(self._is_like, beside)):
+            return Flaw.KINK
+        if any((self.zeros & ~x.zeros).any() for x in beside):
+            return Flaw.ZERO
+        return Flaw.KINK if self.has_op_at_kink() else None
+
+    def has_op_at_kink(self) -> bool:
+        def output(**asked: Any) -> Any:
+            return self.problem.output(self.leaves | asked)
+
+        asked = {name: self.leaves[name].data for name in self.problem.wrt}
+        return bool(Examination(Function(output, asked, ())).behind_kink)
+
+    def _moved(self, step: float) -> Point:
+        inputs = self.problem.inputs
+        moves = [not x.is_index and not isinstance(e, float) for x in inputs for e in x.entries]
+        # No small whole numbers combine these to 0, so the move does not run along a kink.
+        direction = np.sin(np.arange(1, len(moves) + 1))
+        return tuple((self.point + step * direction * moves).tolist())
+
+    def _is_like(self, other: "Trial") -> bool:
+        if [x.op for x in self.order] != [x.op for x in other.order]:
+            return False
+        here, there = ([*trial.numbers, *trial._local_gradients()] for trial in (self, other))
+        return len(here) == len(there) and np.allclose(here, there, rtol=1e-3, atol=1e-3)
+
+    def _local_gradients(self) -> list[float]:
+        pairs = (pair for node in self.order for pair in zip(node.inputs, node.local_grads))
+        return [local for x, local in pairs if x in self.needed]

@@ -1,0 +1,141 @@
+"""Drawing a problem's numbers for each student."""
+
+import itertools
+import math
+import random
+import warnings
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from microgrid.core.operation import DomainError
+from microgrid.formula import FormulaError
+from microgrid.lessons.sheets.problems import Entry, Input, Point, Problem
+from microgrid.lessons.sheets.trial import Awkwardness, Flaw, Trial
+from microgrid.lessons.writing import LONGEST_ROW
+
+Pools = list[Sequence[float]]  # what each entry of a point is drawn from
+
+_IDEAL = Awkwardness(is_unwieldy=False, zeros=0)
+_SURVEY = 200  # points from each set of pools, to learn how little awkwardness there can be
+_COMMON = 1 / 32  # of those, for an awkwardness to be one that many variants can have
+_PATIENCE = 500  # misses in a row, before the next set
+_LAST_PATIENCE = 5_000
+_MOST_LISTED = 20_000  # points; as few as this are all tried before giving up
+
+
+def _up_to(most: int, parts: int = 1) -> list[float]:
+    return [n / parts for n in range(-most * parts, most * parts + 1) if n]
+
+
+# The friendliest first. An array's entries are smaller, since their products add up.
+_FOR_NUMBERS = (_up_to(4), _up_to(9), _up_to(9, parts=2), _up_to(20, parts=10))
+_FOR_ARRAYS = (_up_to(2), _up_to(1, parts=2), _up_to(5, parts=2), _up_to(1, parts=10))
+
+
+def draw_points(problem: Problem, count: int, seed: str) -> list[Point]:
+    """Different points, all fit to be set. A larger count begins with the same ones."""
+    if problem.is_drawn:
+        return _Search(problem, seed).find(count)
+    (point,) = _points(_pools(problem, 0), random.Random(seed))
+    if Trial(problem, point).has_op_at_kink():
+        warnings.warn(
+            f"{problem.reading} is at a kink, where the key follows a convention", stacklevel=4
+        )
+    return [point] * count
+
+
+class _Search:
+    def __init__(self, problem: Problem, seed: str) -> None:
+        self.problem, self.random = problem, random.Random(seed)
+        tiers = (_pools(problem, tier) for tier in range(len(_FOR_NUMBERS)))
+        self.tiers = [pools for pools, _ in itertools.groupby(tiers)]
+        self.bar = self._least_awkwardness()
+
+    def find(self, count: int) -> list[Point]:
+        flaws: dict[Point, Flaw | None] = {}
+        found: list[Point] = []
+        for pools in self.tiers:
+            patience: float = _PATIENCE
+            if pools is self.tiers[-1]:
+                patience = _LAST_PATIENCE if _size(pools) > _MOST_LISTED else math.inf
+            misses = 0
+            for point in _points(pools, self.random):
+                misses += 1
+                if point not in flaws:
+                    flaws[point] = self._flaw(point)
+                    if flaws[point] is None:
+                        found.append(point)
+                        misses = 0
+                if len(found) == count:
+                    return found
+                if misses > patience:
+                    break
+        reasons = Counter(flaw.value for flaw in flaws.values() if flaw).most_common()
+        outcomes = ", ".join([f"{len(found):,} are fit", *(f"{n:,} {x}" for x, n in reasons)])
+        raise ValueError(
+            f"the ranges of {self.problem.reading} cannot give {count:,} different variants. "
+            f"Of {len(flaws):,} choices of numbers, {outcomes}. "
+            "Change the ranges, or ask for fewer variants"
+        )
+
+    def _least_awkwardness(self) -> Awkwardness:
+        least = []
+        for pools in self.tiers:
+            trials = sorted(self._survey(pools), key=lambda trial: trial.awkwardness)
+            fit = (trial.awkwardness for trial in trials if trial.flaw() is None)
+            least += list(itertools.islice(fit, math.ceil(len(trials) * _COMMON)))[-1:]
+            if _IDEAL in least:
+                break
+        return min(least, default=_IDEAL)
+
+    def _survey(self, pools: Pools) -> list[Trial]:
+        trials, errors = [], []
+        for point in itertools.islice(_points(pools, self.random), _SURVEY):
+            try:
+                trials.append(Trial(self.problem, point))
+            except DomainError:
+                pass
+            except FormulaError as error:
+                errors.append(error)
+        if errors and not trials:  # such as shapes that do not fit
+            raise errors[0]
+        return trials
+
+    def _flaw(self, point: Point) -> Flaw | None:
+        try:
+            trial = Trial(self.problem, point)
+        except (DomainError, FormulaError):  # an index past the end is outside a domain too
+            return Flaw.DOMAIN
+        is_unwieldy, zeros = trial.awkwardness
+        if is_unwieldy and not self.bar.is_unwieldy:
+            return Flaw.SIZE
+        return Flaw.ZERO if zeros > self.bar.zeros else trial.flaw()
+
+
+def _pools(problem: Problem, tier: int) -> Pools:
+    return [_pool(x, entry, tier) for x in problem.inputs for entry in x.entries]
+
+
+def _pool(x: Input, entry: Entry, tier: int) -> Sequence[float]:
+    if isinstance(entry, range):
+        return entry
+    if entry is not ...:
+        return [entry]
+    if x.is_index:
+        return range(LONGEST_ROW)
+    return (_FOR_ARRAYS if x.shape else _FOR_NUMBERS)[tier]
+
+
+def _size(pools: Pools) -> int:
+    return math.prod(map(len, pools))
+
+
+def _points(pools: Pools, generator: random.Random) -> Iterator[Point]:
+    """In random order: each point once if they are few, or else without end."""
+    if _size(pools) <= _MOST_LISTED:
+        points = list(itertools.product(*pools))
+        generator.shuffle(points)
+        yield from points
+        return
+    while True:
+        yield tuple(map(generator.choice, pools))
