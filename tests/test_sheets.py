@@ -266,6 +266,10 @@ def test_a_pass_that_is_not_asked_for_is_given_or_left_out(tmp_path):
     assert "847" not in exam
     assert "847" in key
     assert r"\partial" not in exam + key
+    exam, key = papers("forward-mode")
+    assert r"\dot{w}" in key
+    assert r"\dot{" not in exam
+    assert "Backward" not in key
 
 
 # Forms

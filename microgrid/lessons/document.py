@@ -10,7 +10,7 @@ from microgrid.symbolic.mathml import MathMLWriter
 from microgrid.symbolic.writer import Line, Writer
 
 _LINE = 80  # characters that fit across the page
-_NARROW_LINE = 60  # in a document that includes this one, with the margins that LaTeX gives it
+_NARROW_LINE = 66  # in a document that includes this one, with the margins that LaTeX gives it
 
 
 @dataclass(frozen=True)
@@ -138,7 +138,7 @@ def _padded(text: str, width: int) -> str:
 
 
 def _latex_table(table: Table, writer: Writer) -> str:
-    widths = [min(width, _LINE // 2) + 2 for width in table.widths(writer.digits)]
+    widths = [min(width, _LINE // 2) + 4 for width in table.widths(writer.digits)]
     columns = "l" * len(widths)
     if sum(widths) > _NARROW_LINE:  # then the cells must be able to wrap
         columns = "".join(f"P{{{0.85 * width / sum(widths):.2f}}}" for width in widths)

@@ -22,9 +22,9 @@ MOST_PASSES = 64
 
 _METHOD = (
     "A tangent, written with a dot, is a derivative by the input that the pass starts from. That "
-    "input's tangent is 1, and every other input's is 0. Work from the inputs on: each tangent is "
-    "local gradient × input's tangent, summed over the step's inputs."
+    "input's tangent is 1, and every other input's is 0. Work from the inputs on"
 )
+_RULE = ": each tangent is local gradient × input's tangent, summed over the step's inputs."
 
 
 class Passes:
@@ -49,7 +49,7 @@ class Passes:
         passages = [
             Heading([f"{kind} in forward mode: the derivatives of ", subject], 1),
             *opening.preamble(),
-            Paragraph([_METHOD]),
+            Paragraph([_METHOD + ("." if self.blank else _RULE)]),
         ]
         sections: list[tuple[Line, list[Passage]]] = []
         results: list[Line] = []

@@ -40,7 +40,7 @@ class Solution:
     @property
     def html(self) -> str:
         """A part of a page, with its mathematics in MathML."""
-        return document.as_html(self._passages, self._digits)
+        return document.as_html(self.passages, self._digits)
 
     @property
     def latex(self) -> str:

@@ -164,7 +164,7 @@ class Exercise:
             last = replace(last, left=Term(name=self.name))
         yield Equations([[x] for x in (*parts, last)])
         listed = [part for x in self.givens for part in (", ", worked(x))]
-        yield Paragraph(["Given ", *listed[1:], "."])
+        yield Equations([["Given ", *listed[1:], "."]])
         yield Paragraph([*self._tasks(), *self._conventions()])
         if not self.problem.reading.has_cases:
             yield figures.of(self.derivation.scene)
@@ -218,6 +218,10 @@ class Exercise:
         solution = explain(self.root, wrt=used or None, lr=self.problem.lr, detail=self.detail)
         forward, *backward = _sections(solution)
         yield from forward
+        if "forward-mode" in self.problem.passes and self.source in self.graph.grads:
+            tangents = explain(self.root, mode="forward", wrt=self.source, detail=self.detail)
+            yield Heading(["Forward mode"], 3)
+            yield from _sections(tangents)[0][1:]
         for section in backward if "backward" in self.problem.passes else ():
             yield from section
 
