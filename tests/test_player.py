@@ -310,6 +310,20 @@ def test_a_weights_last_question_is_its_true_gradient(mark):
 
 
 def test_practice_on_vectors(mark):
+    W, x = mg.variables(W=[[1, 2], [3, 4]], x=[0.5, -1])
+    loss = ((W @ x).named("y") ** 2).sum().named("L")  # y = (−1.5, −2.5), and ∂L/∂y = 2y
+    (by_W,), (by_x,) = (asking(loss, f"∂L∂{name}") for name in "Wx")
+    for typed, question, verdict, advice in [
+        ("-18, -26", by_x, "right", ""),
+        ("(1(-3) + 3(-5), 2(-3) + 4(-5))", by_x, "right", ""),
+        ("18, 26", by_x, "wrong", "signs"),
+        ("-18, -29", by_x, "wrong", "number 2 of your 2"),
+        ("-18 -26", by_x, "unclear", "Type 2 numbers"),
+        ("[[-1.5, 3], [-2.5, 5]]", by_W, "right", ""),
+        ("-1.5, -2.5; 3, 5", by_W, "wrong", "transpose"),
+    ]:
+        ((marked, message),) = mark((typed, question))
+        assert (marked, advice in message) == (verdict, True), typed
     (delta,) = asking(examples.network(), "δ2", detail="layers")
     assert mark(("0.14, -0.038", delta))[0][0] == "right"
 

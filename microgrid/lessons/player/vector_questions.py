@@ -1,17 +1,30 @@
-"""Practice on vectors and matrices: a layer's equations."""
+"""Practice on vectors and matrices: a block's share of a gradient, and a layer's equations."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from microgrid.core.operation import Op
 from microgrid.lessons.narration import Move
 from microgrid.lessons.player.questions import Json, target
-from microgrid.lessons.writing import Statement
-from microgrid.symbolic.writer import Writer
+from microgrid.lessons.tensors import Share
+from microgrid.lessons.writing import Statement, is_large, worked
+from microgrid.symbolic import arrays
+from microgrid.symbolic.term import Term
+from microgrid.symbolic.text import rounded
+from microgrid.symbolic.tidy import written
+from microgrid.symbolic.writer import Line, Writer
 
-_MOST_TYPED = 6  # entries
+_MOST_TYPED = 6  # entries; of a larger matrix, the first row is asked
 _SIGNS = "Check the signs in your working."
+_BY_NUMPY: dict[Op, Callable[..., np.ndarray]] = {
+    arrays.matmul: np.matmul,
+    arrays.inner: np.dot,
+    arrays.outer: np.outer,
+    arrays.transpose: np.transpose,
+    arrays.function("sum"): np.sum,
+}
 
 
 def one_equation_each(moves: Sequence[Move]) -> Iterator[Move]:
@@ -25,6 +38,10 @@ def one_equation_each(moves: Sequence[Move]) -> Iterator[Move]:
 
 def asks(move: Move) -> bool:
     """Only for what can be worked out from numbers that are on the page."""
+    if share := move.share:
+        if share.rule is None or not np.isfinite(_result(share)).all():
+            return False
+        return not any(map(is_large, [share.flow, *arrays.subterms(share.rule)]))
     statement = move.lines[0][0] if len(move.lines) == 1 else None
     if not isinstance(statement, Statement) or statement.quantity != "grad" or not statement.rows:
         return False
@@ -36,6 +53,8 @@ def asks(move: Move) -> bool:
 
 def question(move: Move, writer: Writer) -> Json:
     """For a move that `asks`."""
+    if move.share:
+        return _of_share(move.share, writer)
     statement = move.lines[0][0]
     assert isinstance(statement, Statement) and statement.rows
     name, _, rule = statement.formula.partition(" = ")
@@ -51,6 +70,78 @@ def question(move: Move, writer: Writer) -> Json:
         "slips": [{"answer": _targets([-x for x in ways], writer), "hint": _SIGNS}],
         "hint": writer.line(["The rule is ", Statement(rule), "."]),
     }
+
+
+def _of_share(share: Share, writer: Writer) -> Json:
+    assert share.rule is not None
+    x, exact, digits = share.source, _result(share), writer.digits
+    held = exact - share.flow.number
+    flow = _by_hand(share.rule, digits)
+    flows = [share.flow.number, flow, _rounded(flow, digits)]
+    slips = {_SIGNS: [held - way for way in flows]}
+    if held.any():
+        slips["A path is missing: add this one to what the others brought."] = flows
+    if exact.ndim == 2 and len(exact) == len(exact.T):
+        slips["That is the transpose."] = [held + way.T for way in flows]
+    ways = [exact, *(_rounded(held, digits) + way for way in flows[1:])]
+
+    prompt: Line = [x.grad, ", row by row, =" if exact.ndim > 1 else " ="]
+    asked = slice(None)
+    if exact.size > _MOST_TYPED:
+        prompt, asked = ["the first row of ", x.grad, " ="], slice(exact.shape[-1])
+    if share is not x.shares[-1]:
+        prompt = ["With this path, so far ", *prompt]
+    ending = ", added to what the other paths brought." if held.any() else "."
+    return {
+        "prompt": writer.line(prompt),
+        "given": list(map(writer.line, _given(share))),
+        "edge": share.edge.id,
+        "answer": _targets(ways, writer)[asked],
+        "slips": [
+            {"answer": _targets(y, writer)[asked], "hint": hint} for hint, y in slips.items()
+        ],
+        "hint": writer.line(["The rule is ", share.rule, ending]),
+    }
+
+
+def _result(share: Share) -> np.ndarray:
+    """The last path completes a gradient, with the uses that the scene does not show."""
+    is_last = share is share.source.shares[-1]
+    return np.asarray(share.source.grad.number if is_last else share.after)
+
+
+def _given(share: Share) -> Iterator[Line]:
+    assert share.rule is not None
+    x = share.source
+    if share.jacobian:
+        yield share.local_line()
+    values = {y.name: y for y in arrays.subterms(share.rule) if y.name and y.quantity == "value"}
+    yield from ([worked(y)] for y in values.values())
+    if share is not x.shares[0]:
+        yield ["Earlier paths brought ", Term(share.before, quantity="grad"), "."]
+    if share is x.shares[-1] and x.other_uses is not None:
+        rest = replace(x.other_uses, name="")
+        yield ["The other uses of ", x.value, ", not shown here, bring ", rest, "."]
+
+
+def _by_hand(term: Term, digits: int) -> np.ndarray:
+    """What a reader gets from the rounded numbers of the named arrays."""
+    if term.is_constant:
+        return np.asarray(term.number)
+    if term.name or term.op is None:
+        return _rounded(term.number, digits)
+    operands = [_by_hand(x, digits) for x in term.operands]
+    if term.op in _BY_NUMPY:
+        return np.asarray(_BY_NUMPY[term.op](*operands))
+    if isinstance(term.op, arrays.Notation):
+        return _rounded(term.number, digits)
+    number = written(term.op, *(Term(arrays.as_number(x)) for x in operands)).number
+    return np.asarray(np.where(np.isfinite(number), number, term.number))
+
+
+def _rounded(numbers: np.ndarray, digits: int) -> np.ndarray:
+    entries = np.ma.filled(numbers, 0.0).ravel().tolist()
+    return np.reshape([rounded(x, digits) for x in entries], np.shape(numbers))
 
 
 def _targets(ways: Sequence[np.ndarray], writer: Writer) -> list[Json]:
