@@ -35,7 +35,8 @@ def test_each_example_shows_agrees_with_differences_and_descends(example):
     assert {x["name"]: x["value"] for x in view["inputs"]} == example["values"]
     tangent = view["tangent"]
     assert number(tangent["gradient"]) == pytest.approx(number(tangent["difference"]), rel=1e-5)
-    assert "<math>" in ask(**example, ask="solution")["solution"]
+    assert "<math>" in ask(**example, ask="solution.html")["text"]
+    assert "drawing" in ask(**example, mode="forward")["scene"]
     chosen = [name for name in example["values"] if name not in example.get("fixed", ())]
     losses = ask(**{"lr": 0.1} | example, ask="descent", chosen=chosen, count=10)["losses"]
     assert losses[10] == 0.5 if "off" in example["title"] else losses[10] < losses[0]
@@ -89,9 +90,13 @@ def test_new_inputs_get_values_of_the_shape_that_the_formula_needs():
     assert "scene" in view
 
 
+@pytest.fixture(scope="module")
+def layout():
+    return ask("σ(wx) + x", {"w": 1, "x": 0})["scene"]["layout"]
+
+
 @given(st.floats(-30, 30).map(lambda x: round(x, 2)))
-def test_a_drag_keeps_the_layout_through_saturation_and_long_numbers(x):
-    layout = ask("σ(wx) + x", {"w": 1, "x": 0})["scene"]["layout"]
+def test_a_drag_keeps_the_layout_through_saturation_and_long_numbers(layout, x):
     scene = ask("σ(wx) + x", {"w": 1, "x": x}, layout=layout)["scene"]
     assert "drawing" not in scene
     assert bool(scene["flags"]) == (mg.sigmoid(x) * mg.sigmoid(-x) < 0.02)
@@ -101,6 +106,12 @@ def test_another_branch_gets_another_layout():
     formula = "x^2 if x > 0 else sin x"
     layout = ask(formula, {"x": 1})["scene"]["layout"]
     assert "sin" in ask(formula, {"x": -1}, layout=layout)["scene"]["drawing"]
+
+
+def test_forward_mode_from_an_input_that_the_branch_leaves_out():
+    view = ask("x if x > 0 else y", {"x": 1, "y": 2}, mode="forward", hand=["y", 0])
+    assert "does not use y" in view["error"]["message"]
+    assert view["tangent"]["gradient"] == "0"
 
 
 def test_descent_moves_only_the_chosen_inputs():

@@ -72,6 +72,7 @@ def shared_page(visit, url):
 def page(shared_page):
     """Python starts once for all the tests that need no fresh page."""
     shared_page.set_viewport_size(DESKTOP)
+    shared_page.select_option("#mode", "reverse")
     shared_page.select_option("#gallery", index=1)
     return settled(shared_page)
 
@@ -178,6 +179,17 @@ def test_an_opened_box_follows_a_matrix_s_entry(page):
     assert "−2" in numbers_in_picture(page)
     page.click("#out")
     assert "−2" in numbers_in_picture(page)
+
+
+def test_forward_mode_follows_the_input_in_hand(page):
+    enter(page, "f = sin(x y^2)", y=3, x=2)
+    page.select_option("#mode", "forward")
+    assert "9" in numbers_in_picture(page)  # the product's tangent is y², and then 2xy
+    assert "12" not in numbers_in_picture(page)
+    page.get_by_label("Slide y").focus()
+    assert "12" in numbers_in_picture(page)
+    page.click("#share")
+    assert "mode=forward" in page.url
 
 
 def test_downloads(page):

@@ -6,14 +6,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 
 from microgrid.core.operation import DomainError
-from microgrid.engine import Value
 from microgrid.formula import FormulaError
 from microgrid.lessons.player.questions import Json
 from microgrid.lessons.solution import explain
 from microgrid.lessons.stepping import steps
 from microgrid.pictures.drawing import draw
 from microgrid.playground import curves, scenes
-from microgrid.playground.problem import Problem
+from microgrid.playground.problem import Entry, Pass, Problem
+from microgrid.scene.graph import Mode
 
 
 @dataclass(frozen=True)
@@ -22,8 +22,9 @@ class Request:
 
     formula: str
     values: Mapping[str, object] = field(default_factory=dict)
-    ask: str = "view"  # or "step", "inside", "solution", "descent", or a file's name
+    ask: str = "view"  # or "step", "inside", "descent", or a document's name
     hand: tuple[str, int] = ("", 0)  # the input to plot, and which of its entries
+    mode: Mode = "reverse"  # "forward" starts from the input in hand
     span: float | None = None  # how far its slider reaches
     layout: str | None = None  # of the drawing that the page has
     step: int | None = None  # the one on show; None asks for the text of all
@@ -63,43 +64,46 @@ def _at(message: str, text: str, start: int, end: int) -> Json:
 
 
 def _parts(request: Request, problem: Problem) -> Iterator[Json]:
+    if request.ask == "descent":
+        yield curves.descent(problem, request.chosen, request.lr, request.count)
+        return
+    hand = problem.entry(*request.hand)
+    if request.ask == "view":
+        yield from _beside_the_picture(problem, hand, request.span)
+    shown = problem.one_pass(request.mode, hand)
     match request.ask:
-        case "view":
-            yield from _view(request, problem)
+        case "view" | "inside":
+            yield {"scene": scenes.scene_json(shown, request.path, request.layout, request.step)}
         case "step":
-            yield {"step": scenes.one_step(problem.root, request.step or 0)}
-        case "inside":
-            yield {"scene": scenes.scene_json(problem.root, request.path)}
-        case "solution":
-            yield {"solution": explain(problem.root).html}
-        case "descent":
-            yield curves.descent(problem, request.chosen, request.lr, request.count)
+            yield {"step": scenes.one_step(shown, request.step or 0)}
         case name:
-            yield {"text": _file(name, problem.root)}
+            yield {"text": _document(name, shown)}
 
 
-def _view(request: Request, problem: Problem) -> Iterator[Json]:
+def _beside_the_picture(problem: Problem, hand: Entry | None, span: float | None) -> Iterator[Json]:
     """The inputs and the curve come first, since they help the reader back into the domain."""
     yield {"reading": problem.reading, "inputs": problem.inputs_json()}
     problem.check()
-    if hand := problem.entry(*request.hand):
-        span = curves.span_of(problem, hand, request.span)
+    if hand:
+        span = curves.span_of(problem, hand, span)
         yield {"curve": curves.curve(problem, hand, span)}
         yield {"tangent": curves.tangent(problem, hand, span)}
     yield {"inputs": problem.inputs_json(problem.gradients)}
-    yield {"scene": scenes.scene_json(problem.root, (), request.layout, request.step)}
 
 
-def _file(name: str, root: Value) -> str:
+def _document(name: str, shown: Pass) -> str:
+    root, mode, wrt = shown
     match name:
         case "figure.svg":
-            return draw(root).svg
+            return draw(root, mode=mode, wrt=wrt).svg
         case "worksheet.svg":
-            return draw(root, grads="blank").svg
+            return draw(root, mode=mode, wrt=wrt, grads="blank").svg
+        case "solution.html":
+            return explain(root, mode=mode, wrt=wrt).html
         case "solution.md":
-            return explain(root).markdown
+            return explain(root, mode=mode, wrt=wrt).markdown
         case "solution.tex":
-            return explain(root).latex
+            return explain(root, mode=mode, wrt=wrt).latex
         case "steps.html":
-            return steps(root).html
+            return steps(root, mode=mode, wrt=wrt).html
     raise ValueError(f"There is no {name} to give.")

@@ -13,6 +13,7 @@ from microgrid.engine import Value, backpropagate, topological_order
 from microgrid.formula import Formula, Reading, parse
 from microgrid.formula.names import label
 from microgrid.lessons.player.questions import Json
+from microgrid.scene.graph import Mode
 from microgrid.symbolic.mathml import MathMLWriter
 from microgrid.symbolic.term import Term
 from microgrid.symbolic.text import format_number, typeset
@@ -31,6 +32,14 @@ class Entry(NamedTuple):
 
     name: str
     place: int
+
+
+class Pass(NamedTuple):
+    """What the views show: the backward pass, or the forward pass of tangents from `wrt`."""
+
+    root: Value
+    mode: Mode
+    wrt: Value | None
 
 
 class Problem:
@@ -71,8 +80,23 @@ class Problem:
             return Entry(name, place)
         return next((Entry(first, 0) for first in self.values), None)
 
+    def one_pass(self, mode: Mode, hand: Entry | None) -> Pass:
+        if mode == "reverse":
+            return Pass(self.root, mode, None)
+        if hand is None:
+            raise ValueError("Forward mode starts from an input, and the formula has none.")
+        if self._leaf(hand) not in set(topological_order(self.root)):
+            raise ValueError(
+                f"At these values {self.output_name} does not use {self.entry_name(hand)}, so "
+                "there is no tangent to follow. Touch another input to start from that."
+            )
+        return Pass(self.root, mode, self._leaf(hand))
+
     def entry_name(self, entry: Entry) -> str:
-        return typeset(str(_entries(self._leaves[entry.name])[entry.place].label))
+        return typeset(str(self._leaf(entry).label))
+
+    def _leaf(self, entry: Entry) -> Value:
+        return _entries(self._leaves[entry.name])[entry.place]
 
     @property
     def output_name(self) -> str:

@@ -5,7 +5,6 @@ import math
 from collections.abc import Sequence
 from functools import lru_cache
 
-from microgrid.engine import Value
 from microgrid.lessons.derivation import Derivation
 from microgrid.lessons.narration import Visit, narrate
 from microgrid.lessons.player.data import numbers_json, played, step_json
@@ -14,8 +13,10 @@ from microgrid.pictures.dot import Frame, Style, number_texts
 from microgrid.pictures.labels import text_width
 from microgrid.pictures.painter import FLAG_MEANINGS
 from microgrid.pictures.picture import to_svg
+from microgrid.playground.problem import Pass
 from microgrid.scene.levels import build_scene
 from microgrid.scene.scene import Box, Scene
+from microgrid.scene.wrt import one_pass
 from microgrid.symbolic.mathml import MathMLWriter
 
 _STYLE = Style(all_names=True)
@@ -27,13 +28,13 @@ _MORE_TO_COME = " + …"
 
 
 def scene_json(
-    root: Value, path: Sequence[str] = (), layout: str | None = None, step: int | None = None
+    shown: Pass, path: Sequence[str] = (), layout: str | None = None, step: int | None = None
 ) -> Json:
     """The scene inside the boxes of `path`, with a drawing unless the page's `layout` will serve.
 
     Text is most of the work, so given a `step`, the others go without.
     """
-    scene, visits = _narrated(root, path)
+    scene, visits = _narrated(shown, path)
     flags = [_flag_note(box) for box in scene.boxes if box.flag]
     for box in scene.boxes:  # they come and go with the numbers, so the page writes them beside it
         box.flag = ""
@@ -53,13 +54,13 @@ def scene_json(
     }
 
 
-def one_step(root: Value, index: int) -> Json:
-    _, visits = _narrated(root, ())
+def one_step(shown: Pass, index: int) -> Json:
+    _, visits = _narrated(shown, ())
     return step_json(played(visits)[index], MathMLWriter(_STYLE.digits))
 
 
-def _narrated(root: Value, path: Sequence[str]) -> tuple[Scene, list[Visit]]:
-    scene = build_scene(root, worked=True)
+def _narrated(shown: Pass, path: Sequence[str]) -> tuple[Scene, list[Visit]]:
+    scene = one_pass(build_scene(shown.root, worked=True), shown.mode, shown.wrt)
     for name in path:
         scene = {box.id: box.inside for box in scene.boxes if box.inside}[name]()
     return scene, narrate(Derivation(scene), _STYLE.digits)
@@ -100,5 +101,5 @@ def _fingerprint(scene: Scene, rooms: dict[str, str]) -> str:
     ]
     edges = [(x.source.id, x.target.id, x.rule, x.weight and x.weight.name) for x in scene.edges]
     numbers = [(x.id, x.shape, x.caption) for x in scene.numbers]
-    shape = repr((boxes, edges, numbers, scene.notes, rooms))
+    shape = repr((boxes, edges, numbers, scene.legend, scene.notes, rooms))
     return hashlib.sha256(shape.encode()).hexdigest()[:16]

@@ -22,7 +22,8 @@ let untold = false; // whether the player came to a step without text while a re
 let linkTimer;
 
 const isAtTheEnd = () => player.state.places[0].step === scene.steps.length - 1;
-const askAbout = (parts) => ask({ formula: lesson.formula, values: lesson.values, ...parts });
+const subject = ({ formula, values, hand, mode } = lesson) => ({ formula, values, hand, mode });
+const askAbout = (parts) => ask({ ...subject(), ...parts });
 
 const player = new Player(document.querySelector(".player"), {
   async describe(step) {
@@ -76,11 +77,11 @@ async function catchUp() {
 }
 
 async function refresh(seen) {
-  const [asked, { formula, hand, values, view, place }] = [lesson, lesson];
+  const [asked, about, { formula, hand, mode, view, place }] = [lesson, subject(), lesson];
   const step = Math.min(place?.places[0].step ?? (isAtTheEnd() ? Infinity : player.step), Number.MAX_SAFE_INTEGER);
-  const answer = await askAbout({ hand, step, span: inputs.span(hand[0]), layout: place ? null : scene.layout });
-  if (view === "solution" && !answer.error) Object.assign(answer, await ask({ ask: "solution", formula, values }));
-  if (asked !== lesson || formula !== lesson.formula) return;
+  const answer = await ask({ ...about, step, span: inputs.span(hand[0]), layout: place ? null : scene.layout });
+  if (view === "solution" && !answer.error) Object.assign(answer, await ask({ ...about, ask: "solution.html" }));
+  if (asked !== lesson || formula !== lesson.formula || mode !== lesson.mode) return;
   if (seen === changes) adopt(answer);
   await paint(answer);
 }
@@ -113,10 +114,10 @@ async function paint(answer) {
   element("inputs").inert = !answer.inputs;
   element("descend").disabled = element("download").disabled = Boolean(error);
   element("flags").textContent = answer.scene?.flags.join(" ") ?? "";
-  setMarkup("solution", answer.solution);
+  setMarkup("solution", answer.text);
   paintSlope(answer);
   paintStage(error);
-  if (!error) await paintScene({ ...answer.scene, point: JSON.stringify([lesson.formula, answer.inputs]) });
+  if (!error) await paintScene({ ...answer.scene, point: JSON.stringify([lesson.formula, answer.inputs, lesson.mode === "forward" && answer.curve.hand]) });
 }
 
 function paintStage(error) {
@@ -175,6 +176,7 @@ function open(next) {
   lesson = { place: AT_THE_END, ...next };
   element("formula").value = lesson.formula;
   element("lr").value = lesson.lr;
+  element("mode").value = lesson.mode;
   element("gallery").value = gallery.find(({ formula }) => formula === lesson.formula)?.title ?? "";
   inputs.show([], lesson);
   return change({});
@@ -216,7 +218,7 @@ async function download(name) {
 // Starting
 
 element("gallery").append(...gallery.map(({ title }) => new Option(title)));
-element("gallery").onchange = ({ target }) => open(newLesson(gallery.find(({ title }) => title === target.value)));
+element("gallery").onchange = ({ target }) => open(newLesson({ ...gallery.find(({ title }) => title === target.value), mode: lesson.mode }));
 element("formula").oninput = ({ target }) => {
   element("gallery").value = "";
   descent.forget();
@@ -227,6 +229,7 @@ element("lr").oninput = ({ target }) => {
   saveSoon();
 };
 for (const view of ["steps", "solution"]) element(`show-${view}`).onclick = () => change({ view });
+element("mode").onchange = ({ target }) => change({ mode: target.value, place: { ...AT_THE_END, practising: player.state.practising } });
 element("share").onclick = share;
 element("download").onchange = ({ target }) => download(target.value);
 addEventListener("hashchange", ({ newURL }) => open(fromLink(new URL(newURL).hash) ?? newLesson(gallery[0])));

@@ -1,16 +1,16 @@
 // A lesson as the part of a URL after #, which a browser sends to no host.
 
-const DEFAULTS = { formula: "", values: {}, hand: ["", 0], fixed: [], lr: "0.1", view: "steps" };
+const DEFAULTS = { formula: "", values: {}, hand: ["", 0], fixed: [], lr: "0.1", view: "steps", mode: "reverse" };
 
 export const lesson = (parts) => structuredClone({ ...DEFAULTS, ...parts });
 
 export const asText = (value) => (typeof value === "string" ? value : JSON.stringify(value).replaceAll(",", ", "));
 
-export function toLink({ formula, values, hand, fixed, lr, view }, { step, practising }) {
+export function toLink({ formula, values, hand, fixed, lr, view, mode }, { step, practising }) {
   const link = new URLSearchParams({ f: formula });
   for (const [name, value] of Object.entries(values)) link.append(`.${name}`, asText(value).replaceAll(", ", ","));
   for (const name of fixed) link.append("fixed", name);
-  const rest = { hand: hand[0], entry: hand[1] || "", lr, view, step, practice: practising ? 1 : "" };
+  const rest = { hand: hand[0], entry: hand[1] || "", lr, view, mode, step, practice: practising ? 1 : "" };
   for (const [key, value] of Object.entries(rest)) if (![undefined, "", DEFAULTS[key]].includes(value)) link.append(key, value);
   return `#${link}`;
 }
@@ -27,6 +27,7 @@ export function fromLink(hash) {
     fixed: link.getAll("fixed"),
     lr: link.get("lr") ?? DEFAULTS.lr,
     view: link.get("view") === "solution" ? "solution" : "steps",
+    mode: link.get("mode") === "forward" ? "forward" : "reverse",
     place: { places: [{ step: count("step", Infinity) }], practising: link.has("practice") },
   });
 }
