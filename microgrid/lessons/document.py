@@ -141,7 +141,8 @@ def _latex_table(table: Table, writer: Writer) -> str:
     widths = [min(width, _LINE // 2) + 4 for width in table.widths(writer.digits)]
     columns = "l" * len(widths)
     if sum(widths) > _NARROW_LINE:  # then the cells must be able to wrap
-        columns = "".join(f"P{{{0.85 * width / sum(widths):.2f}}}" for width in widths)
+        widths = [width + 4 for width in widths]  # a short column's one word cannot
+        columns = "".join(f"P{{{0.99 * width / sum(widths):.3f}}}" for width in widths)
     header, *rows = (" & ".join(row) + r" \\" for row in table.cells(writer))
     lines = [rf"\begin{{longtable}}{{{columns}}}", r"\toprule", header, r"\midrule", *rows]
     return "\n".join([*lines, r"\bottomrule", r"\end{longtable}"])

@@ -30,7 +30,7 @@ def latex_body(parts: Sequence[Part]) -> str:
             case Grid():
                 texts.append(_latex_grid(part, writer))
             case Heading(_, level) if level > 1:
-                room = 0.5 if level == 2 else 0.15
+                room = 0.7 if level == 2 else 0.15
                 texts.append(rf"\sheetroom{{{room}}}" + document.latex_body([part], DIGITS))
             case _:
                 texts.append(document.latex_body([part], DIGITS))
