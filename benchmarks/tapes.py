@@ -15,7 +15,7 @@ from transformer import MATRICES, WORDS, OpByOp
 
 import microgrid as mg
 from microgrid import nn, optim
-from microgrid.compiler.tape.graph import Graph
+from microgrid.compiler.tape.graph import SampleGraph
 from microgrid.compiler.tape.layout import Tape
 from microgrid.nn.recorder import trace_loss
 
@@ -231,7 +231,7 @@ def recording(tasks):
         def record(loss=loss, shared=shared, numbers=numbers):
             inputs = list(map(mg.Value, numbers.flat))
             trace, _ = trace_loss(lambda: [loss(inputs if numbers.ndim else inputs[0])], inputs)
-            Tape(graph := Graph(trace, shared, set(shared), inputs), len(shared), 1, {})
+            Tape(graph := SampleGraph(trace, shared, set(shared), inputs), len(shared), 1, {})
             return graph.size
 
         each.append(best_times({"": record}, rounds=3)[""] / record())

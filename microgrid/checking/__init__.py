@@ -11,7 +11,7 @@ from microgrid.checking.differences import Status
 from microgrid.checking.examination import examine
 from microgrid.checking.function import Function, named_inputs
 from microgrid.checking.outputs import LOSS_AND_GRADIENT, is_loss_and_gradient
-from microgrid.checking.passes import Passes, plain
+from microgrid.checking.passes import UserPasses, plain
 from microgrid.checking.report import GradcheckError, Report, Row
 from microgrid.engine import Value
 
@@ -51,7 +51,7 @@ def gradcheck(
         elif isinstance(wrt, Value) or list(wrt):
             raise TypeError("backward= works on plain numbers: pass those in inputs, not as wrt=")
         else:
-            report = BackwardCheck(Passes(fn, backward, inputs)).report()
+            report = BackwardCheck(UserPasses(fn, backward, inputs)).report()
     if raise_exception and not report:
         raise GradcheckError(report)
     return report

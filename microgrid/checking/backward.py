@@ -8,8 +8,8 @@ import numpy as np
 from microgrid.checking import report
 from microgrid.checking.differences import Status
 from microgrid.checking.mistakes import Diagnosis, Mistake, index_of, shape_mistake
-from microgrid.checking.passes import Arrays, Passes, Path, arrays_in, is_float, name_of, plain
-from microgrid.checking.probes import DOUBLE, SINGLE, Objective, Survey, signed_draws
+from microgrid.checking.passes import Arrays, Path, UserPasses, arrays_in, is_float, name_of, plain
+from microgrid.checking.probes import DOUBLE, SINGLE, Survey, WeightedOutput, signed_draws
 from microgrid.checking.report import Report, Row
 
 MOST_ENTRIES_NAMED = 4
@@ -17,7 +17,7 @@ SINGLE_DRIFT = 0.01  # how far a float32 gradient may be from the float64 one, r
 
 
 class BackwardCheck:
-    def __init__(self, passes: Passes) -> None:
+    def __init__(self, passes: UserPasses) -> None:
         self.passes = passes
         self.notes: list[str] = []
         self.output = passes.forward({})
@@ -40,7 +40,7 @@ class BackwardCheck:
         changed = dict(self.passes.changed)
 
         precision = _precision(self.point, self.gradients, self._outputs())
-        objective = self._in_float64() or Objective(
+        objective = self._in_float64() or WeightedOutput(
             self.passes, self.point, self.upstream, self._forward_precision(self.point)
         )
         precision = max(precision, objective.precision)
@@ -57,7 +57,7 @@ class BackwardCheck:
             self.notes.append(f"Not differentiated: {', '.join(fixed)}.")
         return Report(tuple(rows.values()), tuple(self.notes))
 
-    def _row(self, objective: Objective, path: Path, precision: float) -> Row:
+    def _row(self, objective: WeightedOutput, path: Path, precision: float) -> Row:
         x, gradient = objective.point[path], self.gradients.get(path)
         if gradient is not None and gradient.shape == x.shape:
             survey = Survey(objective, path, gradient, precision)
@@ -113,7 +113,7 @@ class BackwardCheck:
                 raise ValueError(f"gradcheck needs finite inputs, and {name_of(path)} is not")
         return point
 
-    def _in_float64(self) -> Objective | None:
+    def _in_float64(self) -> WeightedOutput | None:
         """Differences are far sharper there, if the function takes float64 and stays the same."""
         if _precision(self.point) == DOUBLE:
             return None
@@ -129,7 +129,7 @@ class BackwardCheck:
         for path, gradient in self.gradients.items():
             if path in sharper and _is_near(gradient, sharper[path], size):
                 self.gradients[path] = sharper[path]
-        return Objective(self.passes, point, self.upstream, self._forward_precision(point))
+        return WeightedOutput(self.passes, point, self.upstream, self._forward_precision(point))
 
     def _forward_precision(self, point: Arrays) -> float:
         """A function may round to float32 whatever it is given, as JAX does."""

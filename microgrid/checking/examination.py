@@ -14,7 +14,7 @@ from microgrid.checking.differences import TOLERANCE, Curve, Estimate, Status, V
 from microgrid.checking.function import Function
 from microgrid.checking.report import Report, Row
 from microgrid.checking.rules import RuleCheck, check_rules
-from microgrid.checking.tape import Tape
+from microgrid.checking.tape import FlatGraph
 from microgrid.engine import Value
 
 MANY_INPUTS = 24  # from here on, the ops' own differences stand in for two calls an input
@@ -47,7 +47,7 @@ class Examination:
         self.function = function
         recording = function.record_first()
         self.grads = recording.gradients()
-        self.tape = tape = Tape(recording, function.names)
+        self.tape = tape = FlatGraph(recording, function.names)
         self.notes: list[str] = []
 
         self.slopes, self.checks = check_rules(tape)

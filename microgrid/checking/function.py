@@ -10,7 +10,7 @@ import numpy as np
 
 from microgrid.arrays.values import adopt
 from microgrid.checking.neurons import parameter_names
-from microgrid.checking.outputs import Outputs
+from microgrid.checking.outputs import OutputChoice
 from microgrid.core.arguments import Argument, guarded
 from microgrid.core.custom import operand_signature
 from microgrid.core.differentiating import Differentiating
@@ -31,7 +31,7 @@ class Function:
         adopted = {name: self._adopt(name, x) for name, x in named_inputs(fn, inputs).items()}
         self.keywords = adopted if isinstance(inputs, Mapping) else {}
         self.arguments = [] if self.keywords else list(adopted.values())
-        self.outputs = Outputs(list(adopted.values()))
+        self.outputs = OutputChoice(list(adopted.values()))
 
         listed = wrt if isinstance(wrt, Iterable) else [wrt]
         self.wrt = [x for part in listed for x in getattr(part, "flat", [part])]

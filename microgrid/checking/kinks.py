@@ -14,7 +14,7 @@ import numpy as np
 
 from microgrid.checking.differences import RESOLUTION, ROUNDING, TOLERANCE, Estimate
 from microgrid.checking.function import Function
-from microgrid.checking.tape import Tape
+from microgrid.checking.tape import FlatGraph
 from microgrid.core.operation import Op, checking_only
 from microgrid.core.replay import replay
 from microgrid.engine import Value
@@ -40,7 +40,7 @@ class Sides(NamedTuple):
 
 
 def sides_through_kinks(
-    tape: Tape, kinks: Mapping[int, float], inputs: Sequence[Value]
+    tape: FlatGraph, kinks: Mapping[int, float], inputs: Sequence[Value]
 ) -> Iterator[tuple[Value, Sides]]:
     """Each input's slopes, given the edges that are at a kink and the steeper slope of each."""
     edges = list(kinks)
@@ -63,7 +63,7 @@ def sides_through_kinks(
 
 
 def _corrections(
-    tape: Tape, order: Sequence[Value], kinked: set[Value], inputs: Sequence[Value]
+    tape: FlatGraph, order: Sequence[Value], kinked: set[Value], inputs: Sequence[Value]
 ) -> tuple[list[float], list[float]]:
     """What conventions miss of the output's tangent as each input falls, then as each rises.
 
@@ -113,7 +113,7 @@ def _directional(op: Op, numbers: Sequence[float], tangents: np.ndarray) -> np.n
     return np.asarray(np.where(is_on_kink, by_value, by_rule))
 
 
-def sides_across_branches(function: Function, tape: Tape, x: Value) -> Sides | None:
+def sides_across_branches(function: Function, tape: FlatGraph, x: Value) -> Sides | None:
     """The limits of the gradient from each side, where the graph may be another. None if unsure."""
     gradient = float(tape.grads[tape.slots[x]])
     found = []
@@ -129,7 +129,7 @@ def sides_across_branches(function: Function, tape: Tape, x: Value) -> Sides | N
     return min(found)[1] if found else None
 
 
-class Probe(NamedTuple):
+class Neighbour(NamedTuple):
     """The function one step from the point."""
 
     step: float
@@ -139,7 +139,7 @@ class Probe(NamedTuple):
     rounding: float = math.nan  # of the gradient
 
 
-def _limits(function: Function, tape: Tape, x: Value, direction: int) -> Iterator[Estimate]:
+def _limits(function: Function, tape: FlatGraph, x: Value, direction: int) -> Iterator[Estimate]:
     """The gradient just beside the point, from ever longer steps. It is infinite at a jump."""
     steps = (direction * share * (abs(x.data) or 1.0) for share in STEPS)
     for near, far in itertools.pairwise(_probe(function, tape, x, step) for step in steps):
@@ -155,16 +155,16 @@ def _limits(function: Function, tape: Tape, x: Value, direction: int) -> Iterato
             yield Estimate()
 
 
-def _probe(function: Function, tape: Tape, x: Value, step: float) -> Probe:
+def _probe(function: Function, tape: FlatGraph, x: Value, step: float) -> Neighbour:
     try:
         with function.moved({x: step}):
-            beside = Tape(function.record(), tape.inputs)
+            beside = FlatGraph(function.record(), tape.inputs)
     except Exception:  # the step left the domain
-        return Probe(step)
+        return Neighbour(step)
     slot = tape.slots[x]
     (lost, noise), (lost_beside, noise_beside) = tape.compensation, beside.compensation
     rise = (beside.output - tape.output) + (lost_beside - lost)
     rounding = 10 * ROUNDING * float(beside.uncancelled[slot])
     # A formula that cancels near the point, as (1 − cos x) / x does, spoils its gradient too.
     rounding += max(noise_beside - 4 * noise, 0.0) / abs(step)
-    return Probe(step, rise, noise + noise_beside, float(beside.grads[slot]), rounding)
+    return Neighbour(step, rise, noise + noise_beside, float(beside.grads[slot]), rounding)

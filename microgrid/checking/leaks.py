@@ -14,7 +14,7 @@ import numpy as np
 from microgrid import ops
 from microgrid.checking.differences import ROUNDING, TOLERANCE, or_nan, usual_step
 from microgrid.checking.function import Function
-from microgrid.checking.tape import CONSTANT, Tape, concatenate
+from microgrid.checking.tape import CONSTANT, FlatGraph, concatenate
 from microgrid.core.replay import replay
 from microgrid.engine import Value
 
@@ -34,7 +34,7 @@ class Leak(NamedTuple):
     edge: int = 0  # the constant that dropped the most
 
 
-def compare(function: Function, tape: Tape, steps: Mapping[Value, float]) -> Change | None:
+def compare(function: Function, tape: FlatGraph, steps: Mapping[Value, float]) -> Change | None:
     """Call the function with inputs moved. None means that it failed, or took another branch."""
     try:
         with function.moved(steps):
@@ -59,7 +59,7 @@ def compare(function: Function, tape: Tape, steps: Mapping[Value, float]) -> Cha
     return Change(edges, found[edges] - expected[edges], nodes[-1].data)
 
 
-def beyond_the_graph(function: Function, tape: Tape) -> set[Value]:
+def beyond_the_graph(function: Function, tape: FlatGraph) -> set[Value]:
     """The inputs that may sit at a branch or drop gradient, found by halving."""
 
     def search(inputs: list[Value]) -> list[Value]:
@@ -74,7 +74,7 @@ def beyond_the_graph(function: Function, tape: Tape) -> set[Value]:
     return set() if _is_self_contained(function, tape, tape.inputs) else set(search(tape.inputs))
 
 
-def _is_self_contained(function: Function, tape: Tape, inputs: list[Value]) -> bool:
+def _is_self_contained(function: Function, tape: FlatGraph, inputs: list[Value]) -> bool:
     """Whether the graph is the whole function as these inputs move."""
     for direction in (1, -1):
         steps = {
@@ -95,7 +95,7 @@ def _is_self_contained(function: Function, tape: Tape, inputs: list[Value]) -> b
     return True
 
 
-def find_leak(function: Function, tape: Tape, x: Value) -> Leak:
+def find_leak(function: Function, tape: FlatGraph, x: Value) -> Leak:
     """A true slope is the same at two steps. A constant that jumps marks a kink instead."""
     leaks: list[Leak] = []
     for share in (1, -0.3, 0.3, -1):
@@ -109,7 +109,7 @@ def find_leak(function: Function, tape: Tape, x: Value) -> Leak:
     return Leak(0.0)
 
 
-def _dropped(tape: Tape, change: Change, tolerance: float) -> Leak:
+def _dropped(tape: FlatGraph, change: Change, tolerance: float) -> Leak:
     """How far the change moves the output. Parts may cancel, as when a softmax shifts scores."""
     edges, shifts, _ = change
     if not edges.size:

@@ -23,7 +23,7 @@ LOSS_AND_GRADIENT = (
 )
 
 
-class Outputs:
+class OutputChoice:
     """Makes one Value of what the function returns: the chosen output, or a weighted sum of all."""
 
     def __init__(self, arguments: Sequence[Any]) -> None:

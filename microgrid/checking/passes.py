@@ -21,7 +21,7 @@ SEVERAL_OUTPUTS = (
 )
 
 
-class Passes:
+class UserPasses:
     """Each call gets new copies of the inputs. Outputs and their upstream gradient are flat."""
 
     def __init__(self, fn: Callable[..., Any], backward: Callable[..., Any], inputs: Any) -> None:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from microgrid.checking.differences import RESOLUTION, TOLERANCE, Estimate, Status
-from microgrid.checking.passes import Arrays, Passes, Path
+from microgrid.checking.passes import Arrays, Path, UserPasses
 
 DOUBLE, SINGLE = (float(np.finfo(kind).eps) for kind in (np.float64, np.float32))
 FEW_ENTRIES = 8  # a group of so many is not worth a direction
@@ -20,11 +20,11 @@ MOST_WRONG = 64  # entries, after which the search stops
 STEP_FACTORS = (1, 1 / 23, 23, 1 / 510, 510, 1e-4, 1.1e4, 3e-6, 2.3e5, 5e6)
 
 
-class Objective:
+class WeightedOutput:
     """upstream · output around one point, and how much rounding it suffers there."""
 
     def __init__(
-        self, passes: Passes, point: Arrays, upstream: np.ndarray, precision: float
+        self, passes: UserPasses, point: Arrays, upstream: np.ndarray, precision: float
     ) -> None:
         self.passes, self.point, self.upstream = passes, point, upstream
         self.draws = np.random.default_rng(1)
@@ -82,7 +82,7 @@ class Survey:
     """The evidence on one input's gradient, which has `precision` as its relative rounding."""
 
     def __init__(
-        self, objective: Objective, path: Path, gradient: np.ndarray, precision: float
+        self, objective: WeightedOutput, path: Path, gradient: np.ndarray, precision: float
     ) -> None:
         self.objective, self.path, self.precision = objective, path, precision
         self.x = objective.point[path]

@@ -12,7 +12,7 @@ import numpy as np
 
 from microgrid import ops
 from microgrid.checking.differences import ROUNDING, TOLERANCE, Curve, Status, Verdict, or_nan
-from microgrid.checking.tape import CONSTANT, Tape
+from microgrid.checking.tape import CONSTANT, FlatGraph
 from microgrid.core.operation import Op
 
 Numbers = tuple[float, ...]
@@ -53,7 +53,7 @@ class RuleCheck:
         return not (flat or abs(self.claimed - slope) < FAINT_SLOPE)
 
 
-def check_rules(tape: Tape) -> tuple[np.ndarray, dict[int, RuleCheck]]:
+def check_rules(tape: FlatGraph) -> tuple[np.ndarray, dict[int, RuleCheck]]:
     """Each edge's slope by differences, and the check of each that was not ok on the spot.
 
     Where differences find no slope, it counts as 0.
@@ -83,7 +83,7 @@ def check_rules(tape: Tape) -> tuple[np.ndarray, dict[int, RuleCheck]]:
     return slopes, checks
 
 
-def _slopes_on_arrays(tape: Tape) -> np.ndarray:
+def _slopes_on_arrays(tape: FlatGraph) -> np.ndarray:
     groups: dict[tuple[Op, int], list[int]] = {}
     for index, kind in enumerate(zip(tape.ops, tape.arities)):
         groups.setdefault(kind, []).append(index)
@@ -96,7 +96,7 @@ def _slopes_on_arrays(tape: Tape) -> np.ndarray:
     return slopes
 
 
-def _confirmed_slopes(tape: Tape, op: Op, edges: np.ndarray) -> np.ndarray:
+def _confirmed_slopes(tape: FlatGraph, op: Op, edges: np.ndarray) -> np.ndarray:
     """`Curve.glance` for all of an op's nodes at once: a slope, or NaN where that is not enough.
 
     `edges` has a row for each operand and a column for each node.

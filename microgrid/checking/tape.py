@@ -18,7 +18,7 @@ CONSTANT = -1
 SUMS = {ops.add, ops.sub, ops.total, ops.identity, ops.chosen}
 
 
-class Tape:
+class FlatGraph:
     """Each input, and then each op's node, has a slot. Each operand of an op is an edge."""
 
     def __init__(self, recording: Recording, inputs: Iterable[Value]) -> None:

@@ -14,7 +14,7 @@ from microgrid.engine import Value
 
 
 @dataclass(frozen=True)
-class Structure:
+class TreeForm:
     """The form of a tree that is no vector or matrix, such as a dict or a list of (W, b)."""
 
     identity: Hashable
@@ -27,7 +27,7 @@ class Numbers(NamedTuple):
     shape: tuple[int, ...]
     is_array: bool  # a list and an array mean different things by + and *
     containers: Hashable = None  # and so do those inside it
-    structure: Structure | None = None  # of a tree, whose numbers count as one vector
+    structure: TreeForm | None = None  # of a tree, whose numbers count as one vector
 
     @property
     def size(self) -> int:
@@ -68,7 +68,7 @@ def split(
         elif wanted and isinstance(argument, _CONTAINERS) and trees.shape_of(argument) is None:
             example = trees.map_leaves(lambda leaf: _numeric(leaf).copy()[()], argument)
             flat = [x for leaf in trees.leaves(example) for x in leaf.ravel().tolist()]
-            structure = Structure(_form(argument), example)
+            structure = TreeForm(_form(argument), example)
             slots.append(Numbers((len(flat),), is_array=False, structure=structure))
             numbers += flat
         elif wanted:

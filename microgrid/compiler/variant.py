@@ -15,7 +15,7 @@ from microgrid.compiler import batches, source
 from microgrid.compiler.arguments import Numbers, Slot, stand_in
 from microgrid.compiler.guard import Guard, UnsafeError
 from microgrid.compiler.routine import Routine
-from microgrid.compiler.tape.graph import Graph
+from microgrid.compiler.tape.graph import SampleGraph
 from microgrid.compiler.trace import Trace
 from microgrid.core.tracing import TraceError
 from microgrid.derivatives import numeric_value_and_grad
@@ -86,14 +86,14 @@ class Variant:
     def _text(self) -> str:
         return source.runnable(self.routine)
 
-    def _graph_if_long(self, trace: Trace, inputs: list[Value]) -> Graph | None:
+    def _graph_if_long(self, trace: Trace, inputs: list[Value]) -> SampleGraph | None:
         """What a tape is made from, if this is too much for numba to compile."""
         from microgrid.compiler import jit
 
         if len(trace.order) <= jit.LONGEST_COMPILED and jit.fits(self.routine):
             return None
         try:
-            return Graph(trace, [*inputs, *self.captured], set(trace.sources))
+            return SampleGraph(trace, [*inputs, *self.captured], set(trace.sources))
         except UnsafeError:  # an op takes only floats, so the routine will call it from Python
             return None
 

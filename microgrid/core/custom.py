@@ -40,11 +40,11 @@ def define_op(name: str, value: Callable[..., Any], partials: Callable[..., Any]
             "define_op takes a name and two functions, as in "
             'define_op("cube", lambda x: x**3, lambda y, x: (3 * x**2,))'
         )
-    own_value = UserFunction(name, value, is_rule=False)
+    own_value = OpFunction(name, value, is_rule=False)
     DEFINED[name] = Op(
         name,
         lambda *operands: own_value(*operands)[0],
-        UserFunction(name, partials, is_rule=True),
+        OpFunction(name, partials, is_rule=True),
         domain="the op's function has no real value there",
     )
     return DEFINED[name]
@@ -52,11 +52,11 @@ def define_op(name: str, value: Callable[..., Any], partials: Callable[..., Any]
 
 def operand_signature(op: Op) -> inspect.Signature:
     """The operands that an op takes, named as its rule names them."""
-    rule = op.partials.function if isinstance(op.partials, UserFunction) else op.partials
+    rule = op.partials.function if isinstance(op.partials, OpFunction) else op.partials
     return inspect.signature(functools.partial(rule, None))
 
 
-class UserFunction:
+class OpFunction:
     """An op's value or rule as the user wrote it, made to return a checked list of results."""
 
     def __init__(self, op_name: str, function: Callable[..., Any], is_rule: bool) -> None:

@@ -14,7 +14,7 @@ from microgrid.formula.evaluation import evaluate
 from microgrid.formula.names import key, parts
 from microgrid.formula.program import Program
 from microgrid.formula.reading import Reading
-from microgrid.formula.scope import CONSTANTS, Runs, Scope
+from microgrid.formula.scope import CONSTANTS, KnownNames, Runs
 from microgrid.formula.statements import joined_tokens
 
 __all__ = ["Formula", "FormulaError", "Reading", "parse"]
@@ -90,7 +90,7 @@ class Formula:
         return Reading.of(self._read(given, "letters"), given, map(key, arrays))
 
     def _read(self, keys: Iterable[str], runs: Runs) -> Program:
-        return Program(self.text, self._tokens, Scope(keys, runs))
+        return Program(self.text, self._tokens, KnownNames(keys, runs))
 
     def _settle(self, count: int, names: list[str]) -> _Call:
         keys = dict(zip(map(key, names), names))
@@ -124,7 +124,7 @@ class Formula:
         """Why these names do not fit the formula."""
         variables = [program.spellings[x] for x in program.needed]
         absent = [program.spellings[x] for x in program.needed if x not in given]
-        functions = Scope((), "known").functions
+        functions = KnownNames((), "known").functions
         for name in (name for x, name in keys.items() if x not in program.inputs):
             if key(name) in program.assigned:
                 return f"{name} is computed by the formula, so it cannot be given a value"
@@ -146,7 +146,7 @@ def _why_not_split(run: str, name: str, given: set[str]) -> str:
     if key(run).startswith(key(name)) and (index.isdecimal() or key(parts(run).stem) == key(name)):
         power = f"{name}^{index} for a power, or " if run == name + index else ""
         return f"no value for {run}: give one, or write {power}{name}[0] for a vector's first entry"
-    others = [x for x in Scope(given, "letters").splits(run)[0] if key(x) not in given]
+    others = [x for x in KnownNames(given, "letters").splits(run)[0] if key(x) not in given]
     if others in ([], [run]):
         return f"no value for {run}: give one, or write * between the names of a product"
     return f"no value for {run}: give one, or for a product give {some(others)} too"

@@ -8,23 +8,23 @@ from microgrid.formula.calls import Calls
 from microgrid.formula.cursor import CLOSERS
 from microgrid.formula.errors import FormulaError, two_ways
 from microgrid.formula.tokens import Token, number
-from microgrid.formula.tree import Tree, Walk
+from microgrid.formula.tree import Syntax, Walk
 
 MATRICES = {f"\\begin{{{kind}matrix}}" for kind in ("", "p", "b")}
 CASES = {f"\\begin{{{kind}cases}}" for kind in ("", "d")}
 
 
 class Atoms(Calls):
-    def leaf(self) -> Tree | None:
+    def leaf(self) -> Syntax | None:
         """A number or a name, if one comes next."""
         token = self.settle()
         if token.kind == "number":
-            return Tree("number", number(self.take().text), (), token.start, token.end)
+            return Syntax("number", number(self.take().text), (), token.start, token.end)
         if token.kind != "name" or self.is_call():
             return None
         return self.name(self.take())
 
-    def atom(self) -> Walk[Tree]:
+    def atom(self) -> Walk[Syntax]:
         token = self.rest[-1]
         if token.kind in ("∑", "∏") or (token.text == "Σ" and self.rest[-2].kind == "_"):
             return self._series()
@@ -47,9 +47,9 @@ class Atoms(Calls):
         problem = f"a number or a name is missing before {token.text}"
         raise FormulaError(problem, self.text, token.start, token.end)
 
-    def _brackets(self) -> Walk[Tree]:
+    def _brackets(self) -> Walk[Syntax]:
         opener = self.enter()
-        entries: list[Tree] = [(yield self.expression())]
+        entries: list[Syntax] = [(yield self.expression())]
         while self.rest[-1].kind == ",":
             if opener.kind in ("(", "{") and len(entries) == 1 and self.rest[-3].kind != ",":
                 self.refuse_decimal_comma()
@@ -71,10 +71,10 @@ class Atoms(Calls):
         entries[0].start, entries[0].end = opener.start, closer.end
         return entries[0]
 
-    def _bars(self) -> Walk[Tree]:
+    def _bars(self) -> Walk[Syntax]:
         opener = self.enter()
         is_double = self.rest[-1].kind == "|" and not self.rest[-1].spaced
-        inside: Tree = yield self.expression()
+        inside: Syntax = yield self.expression()
         self.leave()
         if opener.kind == "|":
             if not (is_double and inside.detail is ops.absolute):
@@ -91,17 +91,17 @@ class Atoms(Calls):
                 detail = ("norm", {"ord": int(order.detail)})
         return self.tree("call", detail, (inside,), opener.start)
 
-    def _script(self) -> Walk[Tree]:
+    def _script(self) -> Walk[Syntax]:
         """An argument as TeX takes it: a group, or else one character."""
         if self.rest[-1].kind in ("number", "word") and not self.is_command(self.rest[-1]):
             self.cut(2 if re.match(r"\d\.$|\w[\u0300-\u036f]", self.rest[-1].text) else 1)
         token = self.settle()
-        tree: Tree = (self.name(self.take()) if token.kind == "name" else self.leaf()) or (
+        tree: Syntax = (self.name(self.take()) if token.kind == "name" else self.leaf()) or (
             yield self.atom()
         )
         return tree
 
-    def _fraction(self) -> Walk[Tree]:
+    def _fraction(self) -> Walk[Syntax]:
         before, command = self.last, self.take()
         above, below = (yield self._script()), (yield self._script())
         if before.kind == above.kind == below.kind == "number":
@@ -109,7 +109,7 @@ class Atoms(Calls):
             self.fail(two_ways(f"({whole} + {part})", f"{whole}*{part}"), before, self.last)
         return self.tree("op", ops.div, (above, below), command.start)
 
-    def _root(self) -> Walk[Tree]:
+    def _root(self) -> Walk[Syntax]:
         command = self.take()
         degree = (yield self._brackets()) if self.rest[-1].kind == "[" else None
         radicand = yield self._script()
@@ -118,10 +118,10 @@ class Atoms(Calls):
         exponent = self.tree("op", ops.div, (self.constant(1.0), degree), command.start)
         return self.tree("op", ops.power, (radicand, exponent), command.start)
 
-    def _cases(self) -> Walk[Tree]:
+    def _cases(self) -> Walk[Syntax]:
         opener = self.enter()
-        rows: list[tuple[Tree, Tree]] = []
-        tail: tuple[Tree, ...] = ()
+        rows: list[tuple[Syntax, Syntax]] = []
+        tail: tuple[Syntax, ...] = ()
         while not (tail or (rows and self.rest[-1].text.startswith("\\end"))):
             value = yield self.expression()
             while self.takes(",", "&", ":", "if", "for", "when"):
@@ -138,7 +138,7 @@ class Atoms(Calls):
             tail = (self.tree("cases", None, row + tail, opener.start),)
         return tail[0]
 
-    def _matrix(self) -> Walk[Tree]:
+    def _matrix(self) -> Walk[Syntax]:
         opener = self.enter()
         rows = [[(yield self.expression())]]
         while self.takes("&", "\\\\") and not self.rest[-1].text.startswith("\\end"):
@@ -153,13 +153,13 @@ class Atoms(Calls):
             return self.tree("transpose", "ᵀ", vectors, opener.start)
         return self.tree("vector", None, vectors, opener.start)
 
-    def _series(self) -> Walk[Tree]:
+    def _series(self) -> Walk[Syntax]:
         sign = self.take()
         kind, counters, bounds = "prod" if sign.kind == "∏" else "sum", [], []
         if sign.kind == "∑" and self.rest[-1].kind == "(" and not self.rest[-1].spaced:
             self.rest.append(sign._replace(kind="name", text="sum"))
             if self.has_commas():
-                called: Tree = yield self.call()
+                called: Syntax = yield self.call()
                 return called
             self.rest.pop()
         if self.takes("_"):
@@ -179,7 +179,7 @@ class Atoms(Calls):
             if len(bounds) == 1 or (bounds and len(counters) > 1):
                 self.fail("write a sum as ∑_i or as ∑_{i=1}^{n}", sign, self.last)
         self.scope.counters += counters
-        term: Tree = yield self.product()
+        term: Syntax = yield self.product()
         del self.scope.counters[len(self.scope.counters) - len(counters) :]
         if kind == "prod" and term.detail is ops.div and self.text[term.start] not in "\\({":
             above, below = map(self.quote, term.parts)
@@ -196,7 +196,7 @@ class Atoms(Calls):
         self.cut(1)
         return self.take().text
 
-    def is_index(self, base: Tree) -> bool:
+    def is_index(self, base: Syntax) -> bool:
         """Whether the [ that comes next picks entries, as in x[0], or holds a factor."""
         if base.kind == "number" or self.last.kind == "}":
             return False
@@ -207,12 +207,12 @@ class Atoms(Calls):
         has_function = any(self.starts_function(i + 2) for i in range(len(inside)))
         return bool(re.fullmatch("[-+:,x]*", kinds)) and "xx" not in kinds and not has_function
 
-    def index(self, base: Tree) -> Walk[Tree]:
+    def index(self, base: Syntax) -> Walk[Syntax]:
         self.enter()
         parts = [base]
         while len(parts) == 1 or self.takes(","):
             first: Token = self.rest[-1]
-            ends: list[Tree | None] = []
+            ends: list[Syntax | None] = []
             while not ends or (len(ends) < 3 and self.takes(":")):
                 is_left_out = self.rest[-1].kind == ":" or (ends and self.rest[-1].kind in ",]")
                 ends.append(None if is_left_out else (yield self.sum()))

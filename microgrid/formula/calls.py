@@ -13,7 +13,7 @@ from microgrid.formula.functions import COMPOSITES, Function, is_contested
 from microgrid.formula.names import key
 from microgrid.formula.scope import CONSTANTS
 from microgrid.formula.tokens import Token, number
-from microgrid.formula.tree import Tree, Walk
+from microgrid.formula.tree import Syntax, Walk
 
 OPENERS = ("(", "[", "{")
 FOLDS: dict[Function, str] = {ops.maximum: "max", ops.minimum: "min", ops.total: "sum"}
@@ -24,36 +24,36 @@ OPTIONS |= {"ord": "ord"}
 
 class Calls(Cursor, ABC):
     @abstractmethod
-    def expression(self) -> Walk[Tree]: ...
+    def expression(self) -> Walk[Syntax]: ...
     @abstractmethod
-    def test(self) -> Walk[Tree]: ...
+    def test(self) -> Walk[Syntax]: ...
     @abstractmethod
-    def sum(self) -> Walk[Tree]: ...
+    def sum(self) -> Walk[Syntax]: ...
     @abstractmethod
-    def product(self) -> Walk[Tree]: ...
+    def product(self) -> Walk[Syntax]: ...
     @abstractmethod
-    def factor(self) -> Walk[Tree]: ...
+    def factor(self) -> Walk[Syntax]: ...
     @abstractmethod
-    def atom(self) -> Walk[Tree]: ...
+    def atom(self) -> Walk[Syntax]: ...
 
-    def constant(self, number: float) -> Tree:
-        return Tree("number", number, (), self.last.start, self.last.end)
+    def constant(self, number: float) -> Syntax:
+        return Syntax("number", number, (), self.last.start, self.last.end)
 
-    def name(self, token: Token) -> Tree:
+    def name(self, token: Token) -> Syntax:
         scope, text = self.scope, token.text
         if text in scope.counters:
-            return Tree("counter", text, (), token.start, token.end)
+            return Syntax("counter", text, (), token.start, token.end)
         if entry := scope.entry(text):
             array, letters = entry
-            counters = [Tree("counter", x, (), token.start, token.end) for x in letters]
+            counters = [Syntax("counter", x, (), token.start, token.end) for x in letters]
             if len(letters) == 1 and (members := scope.members(array)):
                 parts = (*counters, *(self._variable(x, token) for x in members))
                 return self.tree("member", key(array), parts, token.start)
             return self.tree("entry", None, (self._variable(array, token), *counters), token.start)
         return self._variable(text, token)
 
-    def _variable(self, text: str, at: Token) -> Tree:
-        return Tree("name", (self.scope.variable(text) or key(text), text), (), at.start, at.end)
+    def _variable(self, text: str, at: Token) -> Syntax:
+        return Syntax("name", (self.scope.variable(text) or key(text), text), (), at.start, at.end)
 
     def is_call(self) -> bool:
         """Whether the name that comes next is a function. A variable may have a function's name."""
@@ -85,7 +85,7 @@ class Calls(Cursor, ABC):
                 return depth == 1
         return False
 
-    def call(self) -> Walk[Tree]:
+    def call(self) -> Walk[Syntax]:
         name = self.take()
         if name.kind == "library" and key(name.text) in CONSTANTS:
             return self.constant(CONSTANTS[key(name.text)])
@@ -109,7 +109,7 @@ class Calls(Cursor, ABC):
                 self.fail(two_ways(other, f"{name.text}(…)^{self.quote(exponent)}"), name, exponent)
         if self.rest[-1].kind in OPENERS:
             is_unseen = self.is_command(name) and self.rest[-1].kind == "{"  # TeX hides braces
-            tree: Tree = yield self._arguments(name, function, [])
+            tree: Syntax = yield self._arguments(name, function, [])
             if is_unseen and self.rest[-1].kind == "^" and self.text[self.last.start - 1] != ")":
                 self.fail(two_ways(f"{name.text}(x^n)", f"{name.text}(x)^n"), name, self.rest[-1])
         else:
@@ -120,7 +120,7 @@ class Calls(Cursor, ABC):
             tree = self.tree("op", ops.div, (tree, divisor), name.start)
         return self.tree("op", ops.power, (tree, exponent), name.start) if exponent else tree
 
-    def _exponent_of_function(self) -> Walk[Tree]:
+    def _exponent_of_function(self) -> Walk[Syntax]:
         if self.takes("-"):
             start = self.last.start
             return self.tree("op", ops.neg, ((yield self._exponent_of_function()),), start)
@@ -128,23 +128,23 @@ class Calls(Cursor, ABC):
         if token.kind == "number":
             self.take()
             return self.constant(number(token.text))
-        tree: Tree = self.name(self.take()) if token.kind == "name" else (yield self.atom())
+        tree: Syntax = self.name(self.take()) if token.kind == "name" else (yield self.atom())
         return tree
 
-    def method(self, receiver: Tree) -> Walk[Tree]:
+    def method(self, receiver: Syntax) -> Walk[Syntax]:
         dot, name = self.take(), self.take()
         if name.text == "T":
             return self.tree("transpose", ".T", (receiver,), receiver.start)
         function = self.scope.function(name.text)
         if function is None or self.rest[-1].kind != "(":
             self.fail(f"cannot read .{name.text}: for a product, write * in place of the dot", dot)
-        tree: Tree = yield self._arguments(name._replace(kind="library"), function, [receiver])
+        tree: Syntax = yield self._arguments(name._replace(kind="library"), function, [receiver])
         tree.start = receiver.start
         return tree
 
-    def _bare_argument(self, name: Token) -> Walk[Tree]:
+    def _bare_argument(self, name: Token) -> Walk[Syntax]:
         """The 2x of sin 2x. It ends at an operator, or at the next function."""
-        tree: Tree = yield self.factor()
+        tree: Syntax = yield self.factor()
         is_coefficient = tree.kind == "number"  # so far, as in sin 2πt or sin ω t
         while self.starts_operand() and self.settle() and not self.starts_function():
             following = self.rest[-1]
@@ -163,7 +163,7 @@ class Calls(Cursor, ABC):
             yield self._refuse_argument(name, tree, self.take().text)
         return tree
 
-    def _refuse_argument(self, name: Token, near: Tree, sign: str) -> Walk[None]:
+    def _refuse_argument(self, name: Token, near: Syntax, sign: str) -> Walk[None]:
         first, second = self.quote(near), self.quote((yield self.factor()))
         readings = f"{name.text}({first}{sign}{second})", f"{name.text}({first}){sign}{second}"
         self.fail(two_ways(*readings), name, self.last)
@@ -194,9 +194,9 @@ class Calls(Cursor, ABC):
                 self.fail(two_ways(*(before.text + x + after.text for x in (".", ""))), comma)
             self.fail(f"for a decimal, write {before.text}.{after.text}; a list is [a, b]", comma)
 
-    def _arguments(self, name: Token, function: Function, operands: list[Tree]) -> Walk[Tree]:
+    def _arguments(self, name: Token, function: Function, operands: list[Syntax]) -> Walk[Syntax]:
         opener, is_spaced = self.enter(), False
-        named: dict[str, Tree] = {}
+        named: dict[str, Syntax] = {}
         while not (operands and self.last is opener and self.rest[-1].kind == ")"):
             keyword = self.rest[-1]
             if keyword.kind == "word" and self.rest[-2].kind == "=":
@@ -221,8 +221,8 @@ class Calls(Cursor, ABC):
         return self._applied(name, function, operands, named)
 
     def _applied(
-        self, name: Token, function: Function, operands: list[Tree], named: dict[str, Tree]
-    ) -> Tree:
+        self, name: Token, function: Function, operands: list[Syntax], named: dict[str, Syntax]
+    ) -> Syntax:
         if function in FOLDS and len(operands) == 1:
             function = FOLDS[function]
         elif function in FOLDS and name.kind == "library" and name.text in FOLDS.values():
@@ -254,7 +254,7 @@ class Calls(Cursor, ABC):
             options[OPTIONS[keyword]] = self._whole_number(tree)
         return self.tree("call", (function, options), tuple(operands), name.start)
 
-    def _op(self, name: Token, op: Op, operands: list[Tree], named: dict[str, Tree]) -> Tree:
+    def _op(self, name: Token, op: Op, operands: list[Syntax], named: dict[str, Syntax]) -> Syntax:
         count = len(operands)
         optional = list(op.defaults.items())[count - 1 :] if count else []
         operands += [named.pop(x, self.constant(default)) for x, default in optional]
@@ -269,7 +269,7 @@ class Calls(Cursor, ABC):
                 self._refuse_count(name, list(signature.parameters), operands[:count])
         return self.tree("op", op, tuple(operands), name.start)
 
-    def _refuse_count(self, name: Token, wanted: list[str], operands: list[Tree]) -> None:
+    def _refuse_count(self, name: Token, wanted: list[str], operands: list[Syntax]) -> None:
         hint = ""
         if decimal := re.search(r"\b(\d+),(\d+)", self.text[name.start : self.last.end]):
             hint = f": for a decimal, write {decimal[1]}.{decimal[2]}"
@@ -278,7 +278,7 @@ class Calls(Cursor, ABC):
         problem = f"{name.text}({', '.join(wanted)}) cannot take {len(operands)} argument(s)"
         self.fail(problem + hint, name, self.last)
 
-    def _whole_number(self, tree: Tree) -> int:
+    def _whole_number(self, tree: Syntax) -> int:
         sign, size = (-1, tree.parts[0]) if tree.detail is ops.neg else (1, tree)
         if size.kind == "name" and size.detail[1] in TRUTHS:
             return TRUTHS[size.detail[1]]

@@ -8,9 +8,9 @@ import numpy as np
 from microgrid.formula import names
 from microgrid.formula.errors import FormulaError, brief, did_you_mean, two_ways
 from microgrid.formula.latex import KEYWORDS
-from microgrid.formula.scope import Scope
+from microgrid.formula.scope import KnownNames
 from microgrid.formula.tokens import Token, tokenize
-from microgrid.formula.tree import Kind, Tree
+from microgrid.formula.tree import Kind, Syntax
 
 MOST_BRACKETS = 200
 MOST_OPERATORS = 3000  # in one chain
@@ -23,7 +23,7 @@ _LAYER = re.compile(r"(.*?)\^(\{?[(\[].*[)\]]\}?)")
 
 
 class Cursor:
-    def __init__(self, text: str, tokens: list[Token], scope: Scope) -> None:
+    def __init__(self, text: str, tokens: list[Token], scope: KnownNames) -> None:
         self.text, self.scope = text, scope
         end = len(text.rstrip())
         self.rest = [Token("end", "", end, end)] * 3 + tokens[::-1]  # the next token is the last
@@ -76,10 +76,10 @@ class Cursor:
             self.unexpected(token)
         return token
 
-    def tree(self, kind: Kind, detail: Any, parts: tuple[Tree, ...], start: int) -> Tree:
+    def tree(self, kind: Kind, detail: Any, parts: tuple[Syntax, ...], start: int) -> Syntax:
         """A tree that ends with the last token."""
         depth = 1 + max([x.depth for x in parts], default=0)
-        tree = Tree(kind, detail, parts, start, self.last.end, depth)
+        tree = Syntax(kind, detail, parts, start, self.last.end, depth)
         if depth > MOST_OPERATORS:
             self.fail("this is too long for one statement: split it, as in a = …; b = a + …", tree)
         return tree
@@ -194,10 +194,10 @@ class Cursor:
 
     # Mistakes
 
-    def quote(self, first: Token | Tree, last: Token | Tree | None = None) -> str:
+    def quote(self, first: Token | Syntax, last: Token | Syntax | None = None) -> str:
         return brief(self.text[first.start : (last or first).end].strip())
 
-    def fail(self, problem: str, at: Token | Tree, to: Token | Tree | None = None) -> NoReturn:
+    def fail(self, problem: str, at: Token | Syntax, to: Token | Syntax | None = None) -> NoReturn:
         raise FormulaError(problem, self.text, at.start, (to or at).end)
 
     def unexpected(self, token: Token) -> NoReturn:

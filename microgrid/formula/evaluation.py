@@ -15,7 +15,7 @@ from microgrid.core.operation import DomainError, Op
 from microgrid.engine import Value
 from microgrid.formula.errors import FormulaError, brief, two_ways
 from microgrid.formula.functions import COMPOSITES, matrix_product, outer_product, transpose
-from microgrid.formula.program import Code, Instruction, Program, Use
+from microgrid.formula.program import Code, Instruction, Program, SummedAxis
 
 MOST_TERMS = 1_000_000  # of all the sums in one call
 
@@ -216,7 +216,7 @@ class _Run:
             return ops.total(*terms)
         return functools.reduce(ops.mul, terms) if len(terms) > 1 else ops.mul(1.0, *terms or [1.0])
 
-    def _range(self, step: Instruction, uses: list[Use], bounds: list[int]) -> range:
+    def _range(self, step: Instruction, uses: list[SummedAxis], bounds: list[int]) -> range:
         letter = step.tree.detail[1]
         lengths = set()
         for array, axis, is_subscript in uses:

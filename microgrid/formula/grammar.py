@@ -18,7 +18,7 @@ from microgrid import ops
 from microgrid.formula.atoms import Atoms
 from microgrid.formula.errors import two_ways
 from microgrid.formula.tokens import Token
-from microgrid.formula.tree import Tree, Walk
+from microgrid.formula.tree import Syntax, Walk
 
 COMPARISONS = ("<", ">", "≤", "≥", "≠", "==")
 PRODUCTS = ("*", "⊙", "·", "×", "@", "/")
@@ -26,8 +26,8 @@ SQUARED = {"norm": "squared_norm", "frobenius": "sum_of_squares"}
 
 
 class Grammar(Atoms):
-    def expression(self) -> Walk[Tree]:
-        tree: Tree = yield self.sum()
+    def expression(self) -> Walk[Syntax]:
+        tree: Syntax = yield self.sum()
         if self.rest[-1].kind in COMPARISONS:
             tree = yield self.condition(tree, COMPARISONS)
         if self.rest[-1].text != "if" or (self.open and self.open[-1].kind == "command"):
@@ -40,11 +40,11 @@ class Grammar(Atoms):
         otherwise = yield self.expression()
         return self.tree("cases", None, (condition, tree, otherwise), tree.start)
 
-    def test(self) -> Walk[Tree]:
-        tree: Tree = yield self.condition((yield self.sum()), (*COMPARISONS, "="))
+    def test(self) -> Walk[Syntax]:
+        tree: Syntax = yield self.condition((yield self.sum()), (*COMPARISONS, "="))
         return tree
 
-    def condition(self, first: Tree, signs: tuple[str, ...]) -> Walk[Tree]:
+    def condition(self, first: Syntax, signs: tuple[str, ...]) -> Walk[Syntax]:
         alternatives = [[(yield self._comparison(first, signs))]]
         while self.takes("and", "or"):
             if self.last.text == "or":
@@ -52,7 +52,7 @@ class Grammar(Atoms):
             alternatives[-1].append((yield self._comparison((yield self.sum()), signs)))
         return self._joined("or", [self._joined("and", tests) for tests in alternatives])
 
-    def _comparison(self, left: Tree, signs: tuple[str, ...]) -> Walk[Tree]:
+    def _comparison(self, left: Syntax, signs: tuple[str, ...]) -> Walk[Syntax]:
         tests = []
         while self.rest[-1].kind in signs:
             sign, right = self.take().kind[0], (yield self.sum())
@@ -62,14 +62,14 @@ class Grammar(Atoms):
             self.fail("a condition compares two things, as in x > 0", left)
         return self._joined("and", tests or [left])
 
-    def _joined(self, word: str, tests: list[Tree]) -> Tree:
+    def _joined(self, word: str, tests: list[Syntax]) -> Syntax:
         tree = tests[0]
         for test in tests[1:]:
             tree = self.tree("condition", word, (tree, test), tree.start)
         return tree
 
-    def sum(self) -> Walk[Tree]:
-        tree: Tree = yield self.product()
+    def sum(self) -> Walk[Syntax]:
+        tree: Syntax = yield self.product()
         while self.rest[-1].kind in ("+", "-"):
             if self.last.text == "e" and self.rest[-1].kind == "-":
                 self._refuse_fallen_exponent()
@@ -89,8 +89,8 @@ class Grammar(Atoms):
                 what = "(…)" if last.kind == "(" else self.quote(first, last)
                 self.fail(two_ways(f"e^(-{what})", f"e - {what}"), self.last, last)
 
-    def product(self) -> Walk[Tree]:
-        tree: Tree = yield self.run((yield self.factor()))
+    def product(self) -> Walk[Syntax]:
+        tree: Syntax = yield self.run((yield self.factor()))
         while self.rest[-1].kind in PRODUCTS:
             before, sign, after = self.last, self.take(), self.rest[-1]
             is_tight = not (sign.spaced or after.spaced) and self.text[sign.start] in "·∙•"
@@ -109,25 +109,25 @@ class Grammar(Atoms):
                 tree = self.tree("product", sign.kind, (tree, (yield self.run(right))), tree.start)
         return tree
 
-    def run(self, tree: Tree) -> Walk[Tree]:
+    def run(self, tree: Syntax) -> Walk[Syntax]:
         while self.starts_operand():
             self.check_juxtaposition()
             tree = self.tree("product", "", (tree, (yield self.factor())), tree.start)
         return tree
 
-    def factor(self) -> Walk[Tree]:
+    def factor(self) -> Walk[Syntax]:
         first = self.rest[-1]
         if first.kind in ("+", "-", "√"):
             self.take()
             is_bracketed = self.rest[-1].kind in ("(", "[", "{", "|")
-            operand: Tree = yield self.factor()
+            operand: Syntax = yield self.factor()
             if first.kind == "√" and not is_bracketed and self.starts_operand():
                 yield self._refuse_reach("√", operand, first)
             if first.kind == "+":
                 return operand
             op = ops.neg if first.kind == "-" else ops.sqrt
             return self.tree("op", op, (operand,), first.start)
-        tree: Tree = self.leaf() or (yield self.atom())
+        tree: Syntax = self.leaf() or (yield self.atom())
         while True:
             token = self.rest[-1]
             if token.kind == "transpose":
@@ -166,10 +166,10 @@ class Grammar(Atoms):
             self.take()
         return True
 
-    def _power(self, base: Tree, first: Token) -> Walk[Tree]:
+    def _power(self, base: Syntax, first: Token) -> Walk[Syntax]:
         self.take()
         opener = self.rest[-1]
-        exponent: Tree = yield self.factor()
+        exponent: Syntax = yield self.factor()
         if self.starts_operand():
             is_closed = self.last.kind in (")", "]", "}", "|")
             if not is_closed and self._may_reach_on(base, opener):
@@ -183,7 +183,7 @@ class Grammar(Atoms):
             return self.tree("call", (SQUARED[base.detail[0]], {}), base.parts, first.start)
         return self.tree("op", ops.power, (base, exponent), first.start)
 
-    def _may_reach_on(self, base: Tree, opener: Token) -> bool:
+    def _may_reach_on(self, base: Syntax, opener: Token) -> bool:
         """Whether the next factor could be part of an exponent that has no brackets."""
         following = self.settle()
         is_exponential = base.kind == "number" or (base.kind == "name" and base.detail[0] == "e")
@@ -192,6 +192,6 @@ class Grammar(Atoms):
             return is_exponential and is_name and opener.kind == "-"
         return is_name or is_exponential or self.last.kind != "number"
 
-    def _refuse_reach(self, sign: str, operand: Tree, first: Token) -> Walk[NoReturn]:
+    def _refuse_reach(self, sign: str, operand: Syntax, first: Token) -> Walk[NoReturn]:
         near, far = self.quote(operand), self.quote((yield self.factor()))
         self.fail(two_ways(f"{sign}({near}*{far})", f"({sign}{near})*{far}"), first, self.last)

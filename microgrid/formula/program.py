@@ -7,16 +7,16 @@ from typing import Any, NamedTuple, NoReturn
 from microgrid import ops
 from microgrid.formula import names
 from microgrid.formula.errors import FormulaError
-from microgrid.formula.scope import CONSTANTS, Scope
+from microgrid.formula.scope import CONSTANTS, KnownNames
 from microgrid.formula.statements import statements
 from microgrid.formula.tokens import Token
-from microgrid.formula.tree import Statement, Tree, Walk, finish
+from microgrid.formula.tree import Assignment, Syntax, Walk, finish
 
 MOST_NESTING = 50  # of cases and sums, which run one inside another
 
 
 class Instruction(NamedTuple):
-    tree: Tree
+    tree: Syntax
     operands: tuple[int, ...]  # slots
     output: int
     label: str | None = None
@@ -28,7 +28,7 @@ class Code(NamedTuple):
     output: int
 
 
-class Use(NamedTuple):
+class SummedAxis(NamedTuple):
     """An axis of an array that a sum's counter runs along."""
 
     array: int
@@ -38,14 +38,14 @@ class Use(NamedTuple):
 
 class Series(NamedTuple):
     counter: int  # this slot holds i, and the next how many terms came before
-    uses: list[Use]
+    uses: list[SummedAxis]
     term: Code
 
 
 class Program:
     """One reading of a formula. Each number, variable and result has a slot."""
 
-    def __init__(self, text: str, tokens: list[Token], scope: Scope) -> None:
+    def __init__(self, text: str, tokens: list[Token], scope: KnownNames) -> None:
         self.text = text
         self.statements = statements(text, tokens, scope)
         self.is_provisional = scope.is_provisional
@@ -54,11 +54,11 @@ class Program:
         self.spellings: dict[str, str] = {}  # as each was first typed
         self.parameters: dict[str, None] = {}  # the keys that f(w, x) = … lists, in order
         self.assigned: dict[str, int] = {}
-        self.lengths: dict[str, Use] = {}  # the n of ∑_{i=1}^n, which need not be given
+        self.lengths: dict[str, SummedAxis] = {}  # the n of ∑_{i=1}^n, which need not be given
         self.has_rows = False
         self._known = scope.known
         self._used: set[int] = set()
-        self._counters: list[tuple[str, int, list[Use]]] = []
+        self._counters: list[tuple[str, int, list[SummedAxis]]] = []
         self._nesting = 0
         self._instructions: list[Instruction] = []
         outputs = [self._add_statement(x) for x in self.statements]
@@ -72,7 +72,7 @@ class Program:
             else:
                 self._refuse_lost_result(self.statements[i], self.statements[i + 1])
 
-    def _add_statement(self, statement: Statement) -> int:
+    def _add_statement(self, statement: Assignment) -> int:
         target, parameters, tree = statement
         for x in parameters:
             if names.key(x.text) not in self.assigned:
@@ -81,13 +81,13 @@ class Program:
         output = finish(self._add(tree))
         if not (tree.parts if target is None else _makes_nodes(tree)):
             # y = x gets a node of its own, so that x keeps its label.
-            output = self._emit(Tree("op", ops.identity, (), tree.start, tree.end), (output,))
+            output = self._emit(Syntax("op", ops.identity, (), tree.start, tree.end), (output,))
         if target is not None:
             self._instructions[-1] = self._instructions[-1]._replace(label=names.label(target.text))
             self.assigned[names.key(target.text)] = output
         return output
 
-    def _add(self, tree: Tree) -> Walk[int]:
+    def _add(self, tree: Syntax) -> Walk[int]:
         kind, parts = tree.kind, tree.parts
         if kind == "number":
             return self._slot(tree.detail)
@@ -105,7 +105,7 @@ class Program:
             return series
         if (tree.detail is ops.power or kind == "inverse") and self._is_eulers(parts[0]):
             self._variable(*parts[0].detail)
-            tree, parts = Tree("op", ops.exp, parts[1:], tree.start, tree.end), parts[1:]
+            tree, parts = Syntax("op", ops.exp, parts[1:], tree.start, tree.end), parts[1:]
         operands = []
         for part in parts:
             is_name = part.kind == "name"
@@ -115,13 +115,13 @@ class Program:
         if kind in ("entry", "index") and parts[0].kind == "name":
             for axis, part in enumerate(parts[1:]):
                 if part.kind == "counter":
-                    self._counter(part)[2].append(Use(operands[0], axis, kind == "entry"))
+                    self._counter(part)[2].append(SummedAxis(operands[0], axis, kind == "entry"))
         self.has_rows = self.has_rows or kind == "transpose"
         return self._emit(tree, tuple(operands))
 
-    def _add_series(self, tree: Tree) -> Walk[int]:
+    def _add_series(self, tree: Syntax) -> Walk[int]:
         term, *bounds = tree.parts
-        counter, uses = self._slot(), list[Use]()
+        counter, uses = self._slot(), list[SummedAxis]()
         self._slot()
         self._counters.append((tree.detail[1], counter, uses))
         code = yield self._nested(term)
@@ -135,7 +135,7 @@ class Program:
                 self.lengths[length] = uses[0]
         return self._emit(tree, tuple(operands), Series(counter, uses, code))
 
-    def _nested(self, tree: Tree) -> Walk[Code]:
+    def _nested(self, tree: Syntax) -> Walk[Code]:
         if self._nesting == MOST_NESTING:
             self._fail(f"cases and sums can be {MOST_NESTING} deep: name a part, as in a = …", tree)
         outer, self._instructions = self._instructions, []
@@ -147,14 +147,14 @@ class Program:
         code, self._instructions = Code(self._instructions, output), outer
         return code
 
-    def _indicator(self, condition: Tree, slot: int) -> int:
-        tree = Tree("cases", None, (), condition.start, condition.end)
+    def _indicator(self, condition: Syntax, slot: int) -> int:
+        tree = Syntax("cases", None, (), condition.start, condition.end)
         return self._emit(tree, (slot,), [Code([], self._slot(x)) for x in (1.0, 0.0)])
 
-    def _is_eulers(self, tree: Tree) -> bool:
+    def _is_eulers(self, tree: Syntax) -> bool:
         return tree.kind == "name" and tree.detail[0] == "e" and "e" not in self._known
 
-    def _counter(self, tree: Tree) -> tuple[str, int, list[Use]]:
+    def _counter(self, tree: Syntax) -> tuple[str, int, list[SummedAxis]]:
         return next(x for x in reversed(self._counters) if x[0] == tree.detail)
 
     def _variable(self, key: str, typed: str) -> int:
@@ -170,7 +170,7 @@ class Program:
         self.slots.append(content)
         return len(self.slots) - 1
 
-    def _emit(self, tree: Tree, operands: tuple[int, ...], inner: Any = None) -> int:
+    def _emit(self, tree: Syntax, operands: tuple[int, ...], inner: Any = None) -> int:
         output = self._slot()
         self._instructions.append(Instruction(tree, operands, output, None, inner))
         return output
@@ -180,10 +180,10 @@ class Program:
         later = (x for x in self.spellings.values() if names.key(x) != names.key(name))
         return any(stem in x or names.key(stem) in x for x in later)
 
-    def _fail(self, problem: str, at: Tree | Token) -> NoReturn:
+    def _fail(self, problem: str, at: Syntax | Token) -> NoReturn:
         raise FormulaError(problem, self.text, at.start, at.end)
 
-    def _refuse_lost_result(self, statement: Statement, following: Statement) -> NoReturn:
+    def _refuse_lost_result(self, statement: Assignment, following: Assignment) -> NoReturn:
         tree, below = statement.tree, following.tree
         if statement.target is None:
             self._fail("only the last statement gives the result: name this one, as in a = …", tree)
@@ -199,7 +199,7 @@ class Program:
         )
 
 
-def _makes_nodes(tree: Tree) -> bool:
+def _makes_nodes(tree: Syntax) -> bool:
     """Whether the result is new, and not entries picked from what was there."""
     if tree.kind == "call":
         return bool(tree.detail[0] != "transpose")

@@ -12,7 +12,7 @@ from microgrid.formula.errors import FormulaError
 from microgrid.formula.functions import REDUCTIONS
 from microgrid.formula.names import key, label
 from microgrid.formula.program import Program
-from microgrid.formula.tree import Statement, Tree
+from microgrid.formula.tree import Assignment, Syntax
 from microgrid.symbolic import arrays, symbols
 from microgrid.symbolic.term import Term
 from microgrid.symbolic.text import typeset
@@ -26,7 +26,7 @@ _NEED_ARRAYS = ("softmax", "log_softmax", "dot", "matmul", "outer", "mean", "var
 
 
 @dataclass(frozen=True)
-class Equation:
+class AsRead:
     """One statement. `writer.maths(equation)` spells it."""
 
     left: Term | None
@@ -39,7 +39,7 @@ class Equation:
 
 @dataclass(frozen=True)
 class Reading:
-    equations: list[Equation]
+    equations: list[AsRead]
     inputs: dict[str, int]  # the fewest axes that each can have: 1 for a vector, 2 for a matrix
     indices: frozenset[str]  # the keys of the names that count: in x[i], or as the bounds of a sum
     has_cases: bool
@@ -69,13 +69,13 @@ class Reading:
         return "; ".join(map(Writer().maths, self.equations))
 
 
-def _all_parts(tree: Tree) -> Iterator[Tree]:
+def _all_parts(tree: Syntax) -> Iterator[Syntax]:
     yield tree
     for part in tree.parts:
         yield from _all_parts(part)
 
 
-def _demands(tree: Tree) -> Iterator[tuple[Tree, int]]:
+def _demands(tree: Syntax) -> Iterator[tuple[Syntax, int]]:
     """Each part that must be an array, and its fewest axes."""
     kind, parts = tree.kind, tree.parts
     if kind in ("index", "entry"):
@@ -93,7 +93,7 @@ def _demands(tree: Tree) -> Iterator[tuple[Tree, int]]:
         yield from _demands(part)
 
 
-def _is_transposed(tree: Tree) -> bool:
+def _is_transposed(tree: Syntax) -> bool:
     return tree.kind == "transpose" and len(tree.parts) == 1
 
 
@@ -119,26 +119,26 @@ class _Spelling:
     def __init__(self, arrays: Collection[str]) -> None:
         self.arrays = set(arrays)  # the keys that may hold one
 
-    def equation(self, statement: Statement) -> Equation:
+    def equation(self, statement: Assignment) -> AsRead:
         target, parameters, tree = statement
         right = self.term(tree)
         if target is None:
-            return Equation(None, right)
+            return AsRead(None, right)
         if self._may_be_array(tree):
             self.arrays.add(key(target.text))
         left = _name(target.text)
         if parameters:
             left = _term(arrays.function(str(left.name)), *(_name(x.text) for x in parameters))
-        return Equation(left, right)
+        return AsRead(left, right)
 
-    def _may_be_array(self, tree: Tree) -> bool:
+    def _may_be_array(self, tree: Syntax) -> bool:
         if tree.kind in ("name", "vector"):
             return tree.kind == "vector" or tree.detail[0] in self.arrays
         if tree.kind == "index":
             return any(x.kind == "slice" for x in tree.parts)
         return tree.kind != "entry" and any(map(self._may_be_array, tree.parts))
 
-    def term(self, tree: Tree) -> Term:
+    def term(self, tree: Syntax) -> Term:
         detail, parts = tree.detail, [self.term(x) for x in tree.parts]
         places = [f"{{{i}}}" for i in range(len(parts))]
         match tree.kind:
@@ -178,7 +178,7 @@ class _Spelling:
             return _written(f"{sign}({{0}} for {detail[1]} = {{1}} … {{2}})", *parts)
         return _term(arrays.function(typeset(f"{sign}_{detail[1]}")), *parts)
 
-    def _product(self, tree: Tree, left: Term, right: Term) -> Term:
+    def _product(self, tree: Syntax, left: Term, right: Term) -> Term:
         of_arrays = all(map(self._may_be_array, tree.parts))
         if tree.detail == "⊙" or (of_arrays and tree.detail in ("*", "×")):
             return _written("{0} ⊙ {1}", _grouped(left), _grouped(right))

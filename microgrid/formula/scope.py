@@ -18,7 +18,7 @@ CONSTANTS = {"e": math.e, "π": math.pi}
 Runs = Literal["whole", "known", "letters"]
 
 
-class Scope:
+class KnownNames:
     def __init__(self, known: Iterable[str], runs: Runs) -> None:
         self.known = set(known)  # keys: those given, assigned, or listed as in f(w, x) = …
         self.runs = runs

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from microgrid.formula.errors import FormulaError
 from microgrid.formula.grammar import Grammar
 from microgrid.formula.names import key
-from microgrid.formula.scope import Scope
+from microgrid.formula.scope import KnownNames
 from microgrid.formula.tokens import Token, tokenize
-from microgrid.formula.tree import Statement, finish
+from microgrid.formula.tree import Assignment, finish
 
 CONTINUING = ("+", "*", "/", "^", "·", "×", "⊙", "@")  # not the minus, which may start a formula
 UNFINISHED = (*CONTINUING, "-", "=", "√", "<", ">", "≤", "≥")
@@ -51,10 +51,10 @@ def _head(tokens: Sequence[Token], equals: int) -> list[Token]:
     return [x for x in tokens[start:equals] if x.kind == "word"]
 
 
-def statements(text: str, tokens: list[Token], scope: Scope) -> list[Statement]:
+def statements(text: str, tokens: list[Token], scope: KnownNames) -> list[Assignment]:
     """In the order in which they run: those after a `where` come before the one that it follows."""
     grammar = _Statements(text, tokens, scope)
-    found: list[Statement] = []
+    found: list[Assignment] = []
     place = None
     for separator, statement in grammar.each():
         if separator in ("where", "with"):
@@ -70,7 +70,7 @@ def statements(text: str, tokens: list[Token], scope: Scope) -> list[Statement]:
 
 
 class _Statements(Grammar):
-    def __init__(self, text: str, tokens: list[Token], scope: Scope) -> None:
+    def __init__(self, text: str, tokens: list[Token], scope: KnownNames) -> None:
         super().__init__(text, tokens, scope)
         self.heads: dict[int, list[Token]] = {}  # by the place of the target
         for i in (i for i, token in enumerate(tokens) if token.kind == "="):
@@ -87,7 +87,7 @@ class _Statements(Grammar):
                 scope.known.update(key(x.text) for x in head)
                 self.has_header = self.has_header or len(head) > 1
 
-    def each(self) -> Iterator[tuple[str, Statement]]:
+    def each(self) -> Iterator[tuple[str, Assignment]]:
         """Each statement, after the separator that came before it."""
         separator = ""
         while True:
@@ -99,7 +99,7 @@ class _Statements(Grammar):
             yield separator, statement
             separator = self._separator(statement)
 
-    def _statement(self) -> Statement:
+    def _statement(self) -> Assignment:
         # Wikipedia wraps each formula in {\displaystyle …}.
         is_wrapped = self.rest[-1].kind == "{" and self.rest[-2].start in self.heads
         if is_wrapped:
@@ -118,9 +118,9 @@ class _Statements(Grammar):
             self.fail("comparisons choose between values, as in 1 if x > 0 else 0", tree)
         if len(head) > 1:
             self.headers.add(head[0].text)
-        return Statement(head[0] if head else None, head[1:], tree)
+        return Assignment(head[0] if head else None, head[1:], tree)
 
-    def _separator(self, before: Statement) -> str:
+    def _separator(self, before: Assignment) -> str:
         token = self.rest[-1]
         if token.kind == ",":
             self.refuse_decimal_comma()

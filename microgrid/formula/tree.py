@@ -30,21 +30,21 @@ Kind = Literal[
 
 
 @dataclass(eq=False, slots=True)
-class Tree:
+class Syntax:
     kind: Kind
     detail: Any
-    parts: tuple[Tree, ...]
+    parts: tuple[Syntax, ...]
     start: int
     end: int
     depth: int = 0
 
 
-class Statement(NamedTuple):
+class Assignment(NamedTuple):
     """`tree`, `target = tree` or `target(parameters) = tree`."""
 
     target: Token | None
     parameters: list[Token]
-    tree: Tree
+    tree: Syntax
 
 
 # A walk that yields each walk that it would call, and is sent the result. `finish` keeps the stack,

@@ -13,7 +13,7 @@ from microgrid.nn.data import some
 
 
 @dataclass
-class Reading:
+class LabelReading:
     """Whether `weights[target]` and `target == 1` go by the label or by the index of its class.
 
     In a trial each such use is noted in `answers`, so that the two readings can be compared.
@@ -65,7 +65,7 @@ class Label:
     traced, `class_index` is a Value and any other use raises, which asks for a trace of each class.
     """
 
-    def __init__(self, reading: Reading, class_index: int | Value) -> None:
+    def __init__(self, reading: LabelReading, class_index: int | Value) -> None:
         self._reading, self.class_index = reading, class_index
         self._is_key = False  # a dict or a set asks for the hash, and then compares
 

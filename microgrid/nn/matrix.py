@@ -16,7 +16,7 @@ from microgrid.core.operation import DomainError
 from microgrid.engine import Value
 from microgrid.nn import activations
 from microgrid.nn.batch_losses import BatchLoss
-from microgrid.nn.structure import Network, first_places, slots
+from microgrid.nn.structure import Layered, first_places, slots
 from microgrid.nn.user_function import UserFunction
 from microgrid.nn.user_loss import UserLoss
 from microgrid.optim import read_data
@@ -78,7 +78,7 @@ class MatrixLayer:
 class MatrixForm:
     """A copy of a model's numbers in one flat array, in the order of `slots`."""
 
-    def __init__(self, model: Network, dtype: DTypeLike = float, l2: float = 0.0) -> None:
+    def __init__(self, model: Layered, dtype: DTypeLike = float, l2: float = 0.0) -> None:
         self.slots = slots(model)
         self.theta = read_data(self.slots).astype(dtype, copy=False)
         self.grad = np.zeros_like(self.theta)

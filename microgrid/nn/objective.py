@@ -10,7 +10,7 @@ from microgrid.compiler.guard import UnsafeError, warn
 from microgrid.core.recording import Recording, scalar_result
 from microgrid.engine import Value, topological_order
 from microgrid.nn.loop import Loop
-from microgrid.nn.recorder import LossAndOutputs, Recorder
+from microgrid.nn.recorder import LossAndOutputs, LossRecorder
 from microgrid.nn.taping import Tapes, has_numba
 from microgrid.optim import read_data, write_data
 
@@ -152,7 +152,7 @@ class SampleObjective:
         fewest = 1 if loop.jit else USES_A_TAPE / (epochs if is_first else 1)
         outputs = self.outputs.copy()
         try:
-            recorder = Recorder(self.loss, self.samples, self.params, fewest, self._check)
+            recorder = LossRecorder(self.loss, self.samples, self.params, fewest, self._check)
             inputs = (
                 recorder.graph_of,
                 recorder.shapes.starts,

@@ -9,15 +9,15 @@ import numpy as np
 from microgrid.nn import activations
 from microgrid.nn.data import Samples, Table, label_array
 from microgrid.nn.matrix import MatrixForm
-from microgrid.nn.structure import Network, require_mlp
+from microgrid.nn.structure import Layered, require_mlp
 
 
-def predict(model: Network, X: Table) -> np.ndarray:
+def predict(model: Layered, X: Table) -> np.ndarray:
     samples, form = _prepared(model, X)
     return _by_sample([outputs for _, outputs in form.outputs(samples.rows)], samples.single)
 
 
-def classify(model: Network, X: Table) -> np.ndarray:
+def classify(model: Layered, X: Table) -> np.ndarray:
     classes: Sequence[Any] | None = None if model.classes is None else tuple(model.classes)
     threshold, output, width = model.threshold, model.layers[-1].activation, model.sizes[-1]
     if classes == ():
@@ -53,7 +53,7 @@ def decide(
     return indices
 
 
-def collapse(model: Network) -> tuple[np.ndarray, np.ndarray]:
+def collapse(model: Layered) -> tuple[np.ndarray, np.ndarray]:
     """The W (out × in) and b of the one layer that equals a network without activations."""
     require_mlp(model)
     for number, layer in enumerate(model.layers, 1):
@@ -69,7 +69,7 @@ def collapse(model: Network) -> tuple[np.ndarray, np.ndarray]:
     return W, b
 
 
-def _prepared(model: Network, X: Table) -> tuple[Samples, MatrixForm]:
+def _prepared(model: Layered, X: Table) -> tuple[Samples, MatrixForm]:
     require_mlp(model)
     return Samples(X, model.sizes[0], model.features), MatrixForm(model)
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from microgrid.compiler.guard import Guard, UnsafeError
-from microgrid.compiler.tape.graph import Graph
+from microgrid.compiler.tape.graph import SampleGraph
 from microgrid.compiler.tape.indexing import IndexingTrace
 from microgrid.compiler.trace import NumberNeededError
 from microgrid.compiler.variant import TOLERANCE
@@ -31,7 +31,7 @@ class _NeedsNumbersError(Exception):
         self.places, self.cause = places, cause
 
 
-class Recorder:
+class LossRecorder:
     """The graphs of a loss. It raises UnsafeError if there can be none.
 
     `graph_of` gives each sample's, or −1 where the engine must work it, and `gap` then says why.
@@ -54,7 +54,7 @@ class Recorder:
         self._trained = set(params)
         self.frozen = sorted(self.guard.values - self._trained, key=operator.attrgetter("serial"))
         self._shared = [*params, *self.frozen]
-        self.graphs: list[Graph] = []
+        self.graphs: list[SampleGraph] = []
         self.graph_of = np.full(len(samples), -1, np.intp)
         self._examples: list[int] = []
         self._pinned: list[np.ndarray] = []  # where the numbers are that are built into a graph
@@ -114,7 +114,7 @@ class Recorder:
 
     def _record_groups(
         self, groups: list[list[int]], pinned: set[int]
-    ) -> list[tuple[Graph, list[int]]]:
+    ) -> list[tuple[SampleGraph, list[int]]]:
         made, nodes = [], sum(graph.size for graph in self.graphs)
         for group in groups[: MOST_TAPES - len(self.graphs)]:
             if len(group) < self._fewest or nodes > MOST_NODES:
@@ -124,7 +124,7 @@ class Recorder:
             nodes += made[-1][0].size
         return made
 
-    def _record(self, index: int, pinned: set[int]) -> Graph:
+    def _record(self, index: int, pinned: set[int]) -> SampleGraph:
         inputs: list[Value] = []
         wholes: set[int] = set()
 
@@ -156,7 +156,7 @@ class Recorder:
         made_before = (x for x in trace.order if x.op is not None and not trace.is_new(x))
         if any(not self._trained.isdisjoint(topological_order(x)) for x in made_before):
             raise UnsafeError("uses a Value that was made from a parameter before the call")
-        return Graph(trace, self._shared, self._trained, inputs, outputs)
+        return SampleGraph(trace, self._shared, self._trained, inputs, outputs)
 
 
 def trace_loss(

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from microgrid.compiler.guard import UnsafeError
-from microgrid.compiler.tape.graph import Graph
+from microgrid.compiler.tape.graph import SampleGraph
 from microgrid.engine import Value
 from microgrid.nn import on_values
 from microgrid.nn.loop import Loop
@@ -56,7 +56,7 @@ def record(
     # The user's loss may need its label as it is, or may not use every output.
     with contextlib.suppress(Exception if isinstance(task.loss, UserLoss) else UnsafeError):
         trace, outputs = trace_loss(lambda: loss(sample), inputs)
-        graph = Graph(trace, [*params, *frozen], trained, inputs, outputs)
+        graph = SampleGraph(trace, [*params, *frozen], trained, inputs, outputs)
         size = len(rows)
         starts, table = np.arange(size) * numbers.shape[1], np.zeros((size, len(outputs)))
         given = np.zeros(size, np.intp), starts, numbers.ravel(), table

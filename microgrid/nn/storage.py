@@ -12,17 +12,17 @@ import numpy as np
 from microgrid.engine import Value
 from microgrid.files import StrPath, write_whole
 from microgrid.nn import activations
-from microgrid.nn.structure import LayerParts, Network, first_places, slots
+from microgrid.nn.structure import Layered, LayerParts, first_places, slots
 from microgrid.optim import read_data, write_data
 
-Model = TypeVar("Model", bound=Network)
+Model = TypeVar("Model", bound=Layered)
 
 FORMAT, VERSION = "microgrid-mlp", 1
 UNKNOWN = "unknown"  # a threshold of NaN, which JSON cannot hold
 LABEL_KINDS = (str, int, float, bool)
 
 
-def save(model: Network, path: StrPath) -> Path:
+def save(model: Layered, path: StrPath) -> Path:
     values = slots(model)
     if not np.isfinite(read_data(values)).all():
         raise ValueError("the model has weights that are not finite, so it was not saved")
@@ -153,7 +153,7 @@ def _numbers(entry: dict[str, Any], key: str, ndim: int) -> np.ndarray:
     return array.astype(float)
 
 
-def _tie(model: Network, ties: Any, numbers: np.ndarray) -> None:
+def _tie(model: Layered, ties: Any, numbers: np.ndarray) -> None:
     values = slots(model)
     for place, first in sorted(ties):
         valid = place in range(len(values)) and first in range(int(place))
@@ -171,7 +171,7 @@ def _tie(model: Network, ties: Any, numbers: np.ndarray) -> None:
             neuron.slope = None if neuron.slope is None else next(remaining)
 
 
-def _check_labels(model: Network, document: dict[str, Any]) -> None:
+def _check_labels(model: Layered, document: dict[str, Any]) -> None:
     nin, *_, nout = model.sizes
     classes, threshold, features = (document[key] for key in ("classes", "threshold", "features"))
     if threshold == UNKNOWN:

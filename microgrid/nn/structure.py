@@ -26,7 +26,7 @@ class LayerParts(Protocol):
     def neurons(self) -> Sequence[NeuronParts]: ...
 
 
-class Network(Protocol):
+class Layered(Protocol):
     """An `MLP`, to the modules that its methods call."""
 
     classes: Sequence[Any] | None
@@ -62,7 +62,7 @@ def require_mlp(model: object) -> None:
         )
 
 
-def slots(model: Network) -> list[Value]:
+def slots(model: Layered) -> list[Value]:
     """The Value in each place of the network, neuron by neuron. A tied one is in several."""
     found: list[Value] = []
     for number, (nin, layer) in enumerate(zip(model.sizes, model.layers), 1):

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from microgrid.compiler.tape.graph import Graph
+from microgrid.compiler.tape.graph import SampleGraph
 from microgrid.engine import Value
 from microgrid.optim import Optimizer, read_data
 
 if TYPE_CHECKING:
-    from microgrid.compiler.tape.machine import Inputs
+    from microgrid.compiler.tape.machine import SampleInputs
 
 STEPS_AHEAD = 1024  # for which an optimizer's constants are worked out together
 
@@ -26,7 +26,7 @@ class Tapes:
 
     def __init__(
         self,
-        graphs: Sequence[Graph],
+        graphs: Sequence[SampleGraph],
         inputs: tuple[np.ndarray, ...],
         optimizer: Optimizer,
         frozen: Sequence[Value],
@@ -36,9 +36,9 @@ class Tapes:
 
         lanes = machine.lanes_for(batch_size, graphs[0]) if len(graphs) == 1 else 1
         self.machine = machine.Machine(graphs, graphs[0].shared, lanes)
-        self.inputs: Inputs = machine.Inputs(*inputs)
+        self.inputs: SampleInputs = machine.SampleInputs(*inputs)
         self.optimizer, self.frozen = optimizer, frozen
-        self._update = machine.Update
+        self._update = machine.TapeUpdate
         self.refresh()
 
     def refresh(self) -> None:

@@ -12,7 +12,7 @@ from microgrid.nn import activations, losses
 from microgrid.nn.activations import Activation
 from microgrid.nn.batch_losses import BY_NAME, BatchLoss
 from microgrid.nn.data import some
-from microgrid.nn.labels import Label, Reading
+from microgrid.nn.labels import Label, LabelReading
 from microgrid.nn.user_function import UserFunction
 
 LossFunction: TypeAlias = Callable[[Any, Any], Value | float]
@@ -117,7 +117,7 @@ class UserLoss(BatchLoss):
     def _choose_targets(self) -> Callable[[Any], Any]:
         """A function from the index of a class to the target that the loss gets for it."""
         classes, indices = self.classes, range(len(self.classes))
-        reading = Reading(classes)
+        reading = LabelReading(classes)
         if reading.is_numeric and (self.outputs == 1 or tuple(classes) == tuple(indices)):
             plain = _plain_numbers(classes)
             if not self._error(list(map(plain, indices[:FEW_CLASSES]))):
@@ -126,26 +126,31 @@ class UserLoss(BatchLoss):
             reading = self._choose_reading()
         return lambda index: Label(reading, index if losses.is_traced(index) else _whole(index))
 
-    def _choose_reading(self) -> Reading:
+    def _choose_reading(self) -> LabelReading:
         indices = range(len(self.classes))
-        by_label, by_index = Reading(self.classes, False, []), Reading(self.classes, True, [])
+        by_label, by_index = (
+            LabelReading(self.classes, False, []),
+            LabelReading(self.classes, True, []),
+        )
         error = self._error([Label(by_label, index) for index in indices])
         if not by_label.answers:  # so the two readings are one
             if error:
                 raise error
-            return Reading(self.classes)
+            return LabelReading(self.classes)
         index_error = self._error([Label(by_index, index) for index in indices])
         if error and index_error:
             raise ValueError(f"{by_label.ambiguity()}. As the label, it gave {error!r}") from error
         if error and by_index.compared:  # one use needs the index, but a comparison may not
             raise ValueError(by_label.ambiguity())
         if error or index_error:
-            return Reading(self.classes, by_index=index_error is None)
+            return LabelReading(self.classes, by_index=index_error is None)
         if by_label.is_text:
-            return Reading(self.classes, by_index=by_index.found_key and not by_label.found_key)
+            return LabelReading(
+                self.classes, by_index=by_index.found_key and not by_label.found_key
+            )
         if self.outputs > 1 and by_label.answers != by_index.answers:
             raise ValueError(by_label.ambiguity())
-        return Reading(self.classes)
+        return LabelReading(self.classes)
 
     def _error(self, targets: Sequence[object]) -> Exception | None:
         try:

@@ -15,7 +15,7 @@ from microgrid.core import node
 from microgrid.core.blocks import Block, CodeKind, Source
 from microgrid.recorder.lines import Line, read_outputs
 from microgrid.recorder.sources import Listing
-from microgrid.recorder.statements import Statement, called_name, unpacked
+from microgrid.recorder.statements import SourceStatement, called_name, unpacked
 from microgrid.recorder.variables import Scope, place_of
 
 RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
@@ -30,7 +30,9 @@ class Turn:
     """One turn of a loop or, outermost, the whole run of the frame."""
 
     block: Block
-    counts: dict[Statement, int] = field(default_factory=dict)  # turns so far of the loops in it
+    counts: dict[SourceStatement, int] = field(
+        default_factory=dict
+    )  # turns so far of the loops in it
 
 
 class Follower:
@@ -81,7 +83,9 @@ class Follower:
     def _is_same_call(self, callee: FrameType | None) -> bool:
         return callee is not None and callee is self.callee and not is_resumable(callee)
 
-    def _turns_kept(self, statement: Statement, scope: Scope, callee: FrameType | None) -> int:
+    def _turns_kept(
+        self, statement: SourceStatement, scope: Scope, callee: FrameType | None
+    ) -> int:
         """How many of `_turns` are still going on."""
         if (line := self.line) is None or not self.is_in_loop:
             return 1
@@ -125,7 +129,7 @@ class Follower:
             and callee.f_code.co_name in statement.callees
         )
 
-    def _begin_turn(self, loop: Statement, statement: Statement, scope: Scope) -> None:
+    def _begin_turn(self, loop: SourceStatement, statement: SourceStatement, scope: Scope) -> None:
         around = self._turns[-1]
         count = around.counts[loop] = around.counts.get(loop, 0) + 1
         name = f"turn {count}"
@@ -137,7 +141,7 @@ class Follower:
 
     # Lines
 
-    def _begin_line(self, statement: Statement, scope: Scope) -> None:
+    def _begin_line(self, statement: SourceStatement, scope: Scope) -> None:
         loops = statement.loops[self.outer_loops :]
         for loop in loops[len(self._turns) - 1 :]:
             self._begin_turn(loop, statement, scope)
@@ -151,7 +155,7 @@ class Follower:
             variables = {name: scope.read(name) for name in loops[0].stored_within}
         self.line = Line(statement, self.block, node.next_serial(), places, held, variables, [])
 
-    def _finish_line(self, scope: Scope, now: Statement) -> None:
+    def _finish_line(self, scope: Scope, now: SourceStatement) -> None:
         if (waiting := self._hidden_line) is not None and self.line is not None:
             outputs = read_outputs(waiting.places, scope)
             if outputs and outputs.newest < self.line.since:
@@ -210,7 +214,7 @@ def _any_changed(names: list[str], before: dict[str, Any], scope: Scope) -> bool
     return any(scope.read(name) is not before[name] for name in names)
 
 
-def _has_not_risen(loop: Statement, witnesses: list[str], line: Line, scope: Scope) -> bool:
+def _has_not_risen(loop: SourceStatement, witnesses: list[str], line: Line, scope: Scope) -> bool:
     if loop.counter is None or loop.counter not in witnesses:
         return False
     before, now = line.variables[loop.counter], scope.read(loop.counter)

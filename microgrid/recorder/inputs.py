@@ -23,7 +23,7 @@ _MOST_ENTRIES = 300_000  # in all
 _CLOSED = (type, ModuleType, FunctionType, str, bytes, int, float, np.ndarray, np.generic)
 
 
-class Inputs:
+class VisibleValues:
     """Keeps the root block's `inputs` and their names up to date."""
 
     def __init__(self, root: Block, since: int) -> None:

@@ -7,12 +7,12 @@ from typing import Any
 
 from microgrid.core.blocks import Block, Shape, Source
 from microgrid.core.node import Node
-from microgrid.recorder.statements import Statement
+from microgrid.recorder.statements import SourceStatement
 from microgrid.recorder.variables import UNKNOWN, Place, Scope, values_in
 
 
 @dataclass(slots=True)
-class Outputs:
+class Assigned:
     """The Values in some variables, end to end."""
 
     variables: list[tuple[str, Shape]]
@@ -31,7 +31,7 @@ class Outputs:
 
 @dataclass(slots=True)
 class Line:
-    statement: Statement
+    statement: SourceStatement
     block: Block
     since: int  # the serial number before its first node
     places: list[Place]  # where it will put its result
@@ -39,7 +39,7 @@ class Line:
     variables: dict[str, Any]  # those that its loops set, as they were when it began
     returners: list[Block]  # the calls and `return` lines that give it its result
 
-    def give(self, outputs: Outputs | None) -> None:
+    def give(self, outputs: Assigned | None) -> None:
         """If none is new, then the statement failed, or its variable has been set again since."""
         if outputs is not None and outputs.newest > self.since:
             outputs.give_to(self.block)
@@ -47,8 +47,8 @@ class Line:
                 outputs.give_to(block)
 
 
-def read_outputs(places: list[Place], scope: Scope) -> Outputs | None:
-    outputs = Outputs([], [], [])
+def read_outputs(places: list[Place], scope: Scope) -> Assigned | None:
+    outputs = Assigned([], [], [])
     for place in places:
         thing = place.read(scope)
         if issubclass(type(thing), Node):

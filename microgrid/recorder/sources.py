@@ -12,7 +12,7 @@ import warnings
 from pathlib import Path
 from types import CodeType, FrameType
 
-from microgrid.recorder.statements import Outline, Statement
+from microgrid.recorder.statements import FileStatements, SourceStatement
 
 _LIBRARIES = [
     Path(folder).resolve()
@@ -34,12 +34,12 @@ _VARIABLE_INSTRUCTIONS = {
 class Listing:
     """The statements of one function, or of one module or cell."""
 
-    def __init__(self, code: CodeType, outline: Outline) -> None:
+    def __init__(self, code: CodeType, outline: FileStatements) -> None:
         self._positions = list(code.co_positions())
         self._outline = outline
         self.statement_at = functools.cache(self._find_statement)
 
-    def _find_statement(self, offset: int) -> Statement:
+    def _find_statement(self, offset: int) -> SourceStatement:
         line, _, column, _ = self._positions[offset // 2]
         place = (line or 0, sys.maxsize if column is None else column)
         index = bisect.bisect_right(self._outline.starts, place)
@@ -111,10 +111,10 @@ def _listing(code: CodeType, source: str) -> Listing | None:
 
 
 @functools.lru_cache(64)
-def _outline(source: str) -> Outline | None:
+def _outline(source: str) -> FileStatements | None:
     try:
         with warnings.catch_warnings(action="ignore"):  # Python gave them when it compiled this
-            return Outline(source)
+            return FileStatements(source)
     except (SyntaxError, ValueError, RecursionError):
         return None
 

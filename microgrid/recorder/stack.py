@@ -11,7 +11,7 @@ from microgrid.core import node
 from microgrid.core.blocks import Block, Source
 from microgrid.recorder import sources
 from microgrid.recorder.frames import Follower, is_resumable, new_block
-from microgrid.recorder.inputs import Inputs, globals_used, variables_of
+from microgrid.recorder.inputs import VisibleValues, globals_used, variables_of
 
 _active: ContextVar[Recorder | None] = ContextVar("recorder", default=None)
 _running: set[Recorder] = set()  # in every thread
@@ -93,7 +93,7 @@ class Recorder:
         # A helper can enter `record` for its caller, so any of these may hold the `with`.
         self._starts = {x: x.f_lasti for x in _stack_from(frame)}
         self._home = next(x for x in self._starts if x.f_globals.get("__name__") != "contextlib")
-        self._inputs = Inputs(self._root, node.next_serial())
+        self._inputs = VisibleValues(self._root, node.next_serial())
         self._inputs.add(variables_of(self._home))
 
     def catch_up(self, frame: FrameType | None, opened: Block | None) -> Block | None:

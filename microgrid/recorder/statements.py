@@ -27,12 +27,12 @@ class Passage(NamedTuple):
     needs_a_turn: bool  # the second is earlier, or in another branch of an `if`
 
 
-class Outline:
+class FileStatements:
     """The statements of a file, in order."""
 
     def __init__(self, source: str) -> None:
         self.lines = source.encode().splitlines()  # Python counts columns in bytes
-        self.statements: list[Statement] = []
+        self.statements: list[SourceStatement] = []
         self.sharers: dict[str, set[ast.AST]] = defaultdict(set)  # by `global` or `nonlocal`
         module = ast.parse(source)
         self._add(module, module, (), {})
@@ -42,7 +42,7 @@ class Outline:
         self,
         parent: ast.AST,
         scope: ast.AST,
-        loops: tuple[Statement, ...],
+        loops: tuple[SourceStatement, ...],
         branches: dict[ast.AST, bool],
     ) -> None:
         head = self.statements[-1] if isinstance(parent, _LOOPS) else None
@@ -53,7 +53,7 @@ class Outline:
                 if isinstance(syntax, ast.match_case):
                     self._add(syntax, scope, around, taken)
                     continue
-                statement = Statement(self, syntax, scope, around, taken)
+                statement = SourceStatement(self, syntax, scope, around, taken)
                 self.statements.append(statement)
                 if isinstance(syntax, ast.Global | ast.Nonlocal):
                     for name in syntax.names:
@@ -71,15 +71,15 @@ class Outline:
         return ast.unparse(syntax)
 
 
-class Statement:
+class SourceStatement:
     """A simple statement, or the head of a compound one. A loop's head is outside the loop."""
 
     def __init__(
         self,
-        outline: Outline,
+        outline: FileStatements,
         syntax: Syntax,
         scope: ast.AST,
-        loops: tuple[Statement, ...],
+        loops: tuple[SourceStatement, ...],
         branches: dict[ast.AST, bool],
     ) -> None:
         self.outline = outline
@@ -89,7 +89,7 @@ class Statement:
         self.branches = branches  # the side that it is on, of each `if` around it
         self.index = len(outline.statements)
         self.end = self.index + 1  # the index after its body
-        self._passages: dict[Statement, Passage] = {}
+        self._passages: dict[SourceStatement, Passage] = {}
 
     @cached_property
     def text(self) -> str:
@@ -188,12 +188,12 @@ class Statement:
         name = target.id if isinstance(target, ast.Name) else self.counter
         return None if name == "_" else name
 
-    def passage_to(self, after: Statement) -> Passage:
+    def passage_to(self, after: SourceStatement) -> Passage:
         if after not in self._passages:
             self._passages[after] = self._find_passage(after)
         return self._passages[after]
 
-    def _find_passage(self, after: Statement) -> Passage:
+    def _find_passage(self, after: SourceStatement) -> Passage:
         shared = [a for a, b in zip(self.loops, after.loops) if a is b]
         # Within one turn of a loop, only the next loop in can have run; within one turn of the
         # innermost, only what lies between the two, with any loops that they are in alone.
@@ -229,7 +229,7 @@ class Statement:
         """The same for neighbours of which the second runs whenever the first does."""
         return self.scope, self.loops, self.branches, self.syntax.col_offset
 
-    def is_stored_on_the_way(self, name: str, loop: Statement) -> bool:
+    def is_stored_on_the_way(self, name: str, loop: SourceStatement) -> bool:
         """Whether a loop's variable may have been set again by the time that this runs."""
         end = max([self.index, *(x.end for x in self.loops if x.index > loop.index)])
         return name in self._stored_between(loop.index + 1, end)

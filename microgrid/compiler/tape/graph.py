@@ -42,7 +42,7 @@ class Rule(NamedTuple):
     steps: list[Term]
 
 
-class Graph:
+class SampleGraph:
     """The first nodes are `shared` by all samples, and then come each sample's `inputs`.
 
     A node's level is above those of its inputs. It is active if a gradient flows through it to one

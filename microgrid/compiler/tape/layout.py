@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from microgrid import ops
-from microgrid.compiler.tape.graph import DOT, LINEAR, PICK, Graph, Kind, Pairs
+from microgrid.compiler.tape.graph import DOT, LINEAR, PICK, Kind, Pairs, SampleGraph
 
 TILE_ROWS, TILE_COLUMNS = 4, 8  # the part of a matrix product that is summed in registers
 FEWEST_DOTS = 2  # that are worth a product
@@ -57,7 +57,7 @@ class Tape:
     `work` is about how many numbers a pass touches.
     """
 
-    def __init__(self, graph: Graph, start: int, lanes: int, cases: dict[Case, int]) -> None:
+    def __init__(self, graph: SampleGraph, start: int, lanes: int, cases: dict[Case, int]) -> None:
         self.start = self.end = start
         self.forward: list[int] = []
         self.work = 0

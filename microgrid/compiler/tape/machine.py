@@ -10,7 +10,7 @@ from numpy import uintp
 
 from microgrid.compiler import jit
 from microgrid.compiler.tape import cases
-from microgrid.compiler.tape.graph import Graph
+from microgrid.compiler.tape.graph import SampleGraph
 from microgrid.compiler.tape.intrinsics import call, clear, copy
 from microgrid.compiler.tape.layout import TILE_COLUMNS, Case, Tape
 
@@ -21,7 +21,7 @@ CACHED_NUMBERS = 2**16  # lanes are added only while a pass stays within about t
 _NOTHING = np.empty(0)
 
 
-class Inputs(NamedTuple):
+class SampleInputs(NamedTuple):
     """Sample i runs on tape `tapes[i]`, or none if that is −1, and on the numbers from `starts[i]`.
 
     Its row of `outputs` is given the results that follow the loss.
@@ -33,7 +33,7 @@ class Inputs(NamedTuple):
     outputs: np.ndarray
 
 
-class Update(NamedTuple):
+class TapeUpdate(NamedTuple):
     """A rule from `Optimizer.jitted`, its running arrays, and a row of constants for each step.
 
     The loop stops before a step whose loss is beyond `limit`, and copies θ to `accepted` otherwise.
@@ -46,10 +46,10 @@ class Update(NamedTuple):
     accepted: np.ndarray
 
 
-_NO_UPDATE = Update(0, [_NOTHING], np.empty((1, 0)), math.inf, _NOTHING)
+_NO_UPDATE = TapeUpdate(0, [_NOTHING], np.empty((1, 0)), math.inf, _NOTHING)
 
 
-def lanes_for(batch_size: int, graph: Graph) -> int:
+def lanes_for(batch_size: int, graph: SampleGraph) -> int:
     """How many samples of one shape to work side by side."""
     if batch_size < TILE_COLUMNS // 2:
         return 1
@@ -61,7 +61,7 @@ def lanes_for(batch_size: int, graph: Graph) -> int:
 class Machine:
     """Tapes whose graphs have the same shared nodes. Put the numbers of those in `shared`."""
 
-    def __init__(self, graphs: Iterable[Graph], shared: int, lanes: int = 1) -> None:
+    def __init__(self, graphs: Iterable[SampleGraph], shared: int, lanes: int = 1) -> None:
         used: dict[Case, int] = {}
         tapes: list[Tape] = []
         rows, program, end = [], [np.empty(0, np.int32)], _aligned(shared)
@@ -89,7 +89,7 @@ class Machine:
         return WORK_AT_A_TIME // (self.work * max(batch_size, self.lanes) + 4 * len(self.shared))
 
     def total(
-        self, inputs: Inputs, samples: np.ndarray, theta: np.ndarray, with_gradient: bool
+        self, inputs: SampleInputs, samples: np.ndarray, theta: np.ndarray, with_gradient: bool
     ) -> tuple[float, np.ndarray]:
         """The samples' total loss, or NaN if the engine must work them, and its gradient."""
         loss, gradient = 0.0, np.zeros(len(theta))
@@ -103,11 +103,11 @@ class Machine:
 
     def run(
         self,
-        inputs: Inputs,
+        inputs: SampleInputs,
         order: np.ndarray,
         batch_size: int,
         theta: np.ndarray = _NOTHING,
-        update: Update = _NO_UPDATE,
+        update: TapeUpdate = _NO_UPDATE,
         with_gradient: bool = True,
     ) -> None:
         """Work batches until one has no tape or is not finite. θ is the start of `shared`."""
@@ -122,11 +122,11 @@ class Machine:
         )  # fmt: skip
 
 
-def on_point(graph: Graph, sources: Sequence[int]) -> Callable[..., Sequence[float]]:
+def on_point(graph: SampleGraph, sources: Sequence[int]) -> Callable[..., Sequence[float]]:
     """From the shared numbers to a check, the value, and its gradient for those at `sources`."""
     machine, lock, wanted = Machine([graph], graph.shared), threading.Lock(), np.array(sources, int)
     only = np.zeros(1, np.intp)
-    inputs = Inputs(only, only, _NOTHING, np.empty((1, 0)))
+    inputs = SampleInputs(only, only, _NOTHING, np.empty((1, 0)))
 
     def run(*numbers: float) -> Sequence[float]:
         with lock:
