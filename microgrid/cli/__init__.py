@@ -15,6 +15,7 @@ import numpy as np
 
 import microgrid as mg
 from microgrid.arrays import Array
+from microgrid.cli import unknowns
 from microgrid.cli.derivatives import print_derivatives
 from microgrid.cli.options import Options, read_options
 from microgrid.cli.sheet import write_sheet
@@ -49,7 +50,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         rest = error.text[error.place :][:20]
         place = repr(rest) if rest else "the end"
         _complain("error", f"{error.where} of the formula, at {place}: {error.problem}")
-    except (ValueError, TypeError, RuntimeError) as error:
+    except (ValueError, TypeError, RuntimeError, ImportError) as error:
         _complain("error", error)
     return MISUSED
 
@@ -77,7 +78,17 @@ def _steps(options: Options) -> None:
 
 def _explain(options: Options) -> None:
     lr = None if options.lr is None else read_number("--lr", options.lr)
-    solution = mg.explain(_graph(options), lr=lr, blank=options.blank, **_look(options))
+    if options.symbolic:
+        unknowns.fill_in(options)
+    try:
+        root = _graph(options)
+    except TypeError as error:
+        hint = ". Or add --symbolic, which needs no values" if "no value" in str(error) else ""
+        raise TypeError(f"{error}{hint}") from None
+    if options.symbolic:
+        root = unknowns.with_every_case(options, root)
+    forms = {x: getattr(options, x) for x in ("blank", "symbolic", "fractions")}
+    solution = mg.explain(root, lr=lr, **forms, **_look(options))
     if options.output is None:
         print(solution.text.rstrip())
     else:

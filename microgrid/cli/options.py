@@ -150,6 +150,8 @@ def _parser() -> argparse.ArgumentParser:
         sub.add_argument("--wrt", action="append", metavar="NAMES", help=summary)
     explain.add_argument("--lr", metavar="RATE", help="add one step of gradient descent")
     explain.add_argument("--blank", action="store_true", help="leave the gradients to fill in")
+    explain.add_argument("--symbolic", action="store_true", help="closed forms; needs no values")
+    explain.add_argument("--fractions", action="store_true", help="write 1/3 where that is exact")
     _add_sheet_options(command("sheet", "write an exam in variants, with keys"))
     return parser
 

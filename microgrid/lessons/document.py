@@ -7,7 +7,7 @@ from importlib import resources
 
 from microgrid.symbolic.latex import LatexWriter, MarkdownWriter
 from microgrid.symbolic.mathml import MathMLWriter
-from microgrid.symbolic.writer import Line, Writer
+from microgrid.symbolic.writer import Fractions, Line, Writer
 
 _LINE = 80  # characters that fit across the page
 _NARROW_LINE = 66  # in a document that includes this one, with the margins that LaTeX gives it
@@ -37,15 +37,16 @@ class Table:
     def cells(self, writer: Writer) -> list[list[str]]:
         return [list(self.header), *(list(map(writer.line, row)) for row in self.rows)]
 
-    def widths(self, digits: int) -> list[int]:
-        return [max(map(_width, column)) for column in zip(*self.cells(Writer(digits)))]
+    def widths(self, writer: Writer) -> list[int]:
+        cells = self.cells(Writer(writer.digits, writer.fractions))
+        return [max(map(_width, column)) for column in zip(*cells)]
 
 
 Passage = Heading | Paragraph | Equations | Table
 
 
-def as_text(passages: Sequence[Passage], digits: int) -> str:
-    writer, parts = Writer(digits), []
+def as_text(passages: Sequence[Passage], digits: int, fractions: Fractions | None = None) -> str:
+    writer, parts = Writer(digits, fractions), []
     for passage in passages:
         match passage:
             case Heading(line, level):
@@ -56,14 +57,16 @@ def as_text(passages: Sequence[Passage], digits: int) -> str:
             case Equations():
                 parts.append("\n".join(f"  {writer.line(line)}" for line in passage.lines))
             case Table():
-                widths = [min(width, _LINE) for width in passage.widths(digits)]
+                widths = [min(width, _LINE) for width in passage.widths(writer)]
                 rows = ("   ".join(map(_padded, row, widths)) for row in passage.cells(writer))
                 parts.append("\n".join(f"  {row}".rstrip() for row in rows))
     return "\n\n".join(parts) + "\n"
 
 
-def as_markdown(passages: Sequence[Passage], digits: int) -> str:
-    writer, parts = MarkdownWriter(digits), []
+def as_markdown(
+    passages: Sequence[Passage], digits: int, fractions: Fractions | None = None
+) -> str:
+    writer, parts = MarkdownWriter(digits, fractions), []
     for passage in passages:
         match passage:
             case Heading(line, level):
@@ -79,8 +82,8 @@ def as_markdown(passages: Sequence[Passage], digits: int) -> str:
     return "\n\n".join(parts) + "\n"
 
 
-def as_html(passages: Sequence[Passage], digits: int) -> str:
-    writer, parts = MathMLWriter(digits), []
+def as_html(passages: Sequence[Passage], digits: int, fractions: Fractions | None = None) -> str:
+    writer, parts = MathMLWriter(digits, fractions), []
     for passage in passages:
         match passage:
             case Heading(line, level):
@@ -101,12 +104,12 @@ def _tagged(tag: str, *contents: str) -> str:
     return "".join(f"<{tag}>{content}</{tag}>" for content in contents)
 
 
-def as_latex(passages: Sequence[Passage], digits: int) -> str:
-    return latex_document(latex_body(passages, digits))
+def as_latex(passages: Sequence[Passage], digits: int, fractions: Fractions | None = None) -> str:
+    return latex_document(latex_body(passages, digits, fractions))
 
 
-def latex_body(passages: Sequence[Passage], digits: int) -> str:
-    writer, parts = LatexWriter(digits), []
+def latex_body(passages: Sequence[Passage], digits: int, fractions: Fractions | None = None) -> str:
+    writer, parts = LatexWriter(digits, fractions), []
     for passage in passages:
         match passage:
             case Heading(line, level):
@@ -138,7 +141,7 @@ def _padded(text: str, width: int) -> str:
 
 
 def _latex_table(table: Table, writer: Writer) -> str:
-    widths = [min(width, _LINE // 2) + 4 for width in table.widths(writer.digits)]
+    widths = [min(width, _LINE // 2) + 4 for width in table.widths(writer)]
     columns = "l" * len(widths)
     if sum(widths) > _NARROW_LINE:  # then the cells must be able to wrap
         widths = [width + 4 for width in widths]  # a short column's one word cannot

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from microgrid.engine import Value
 from microgrid.files import StrPath, write_whole
 from microgrid.lessons import document
 from microgrid.lessons.derivation import Derivation
+from microgrid.lessons.fractions import exact_fractions
 from microgrid.lessons.passes import Passes
 from microgrid.lessons.sections import Sections
 from microgrid.lessons.update import check_rate
@@ -19,6 +21,7 @@ from microgrid.scene.levels import Open, build_scene
 from microgrid.scene.scene import Detail
 from microgrid.scene.wrt import Wrt, check_mode, chosen, sources
 from microgrid.symbolic.latex import without_escapes
+from microgrid.symbolic.writer import Fractions
 
 MOST_INPUTS = 5_000  # in `wrt`
 
@@ -26,12 +29,14 @@ MOST_INPUTS = 5_000  # in `wrt`
 class Solution:
     """A worked solution. It prints as text, and shows in a notebook as typeset mathematics."""
 
-    def __init__(self, passages: Sequence[document.Passage], digits: int) -> None:
-        self.passages, self._digits = passages, digits
+    def __init__(
+        self, passages: Sequence[document.Passage], digits: int, fractions: Fractions | None = None
+    ) -> None:
+        self.passages, self._digits, self._fractions = passages, digits, fractions
 
     @property
     def text(self) -> str:
-        return document.as_text(self.passages, self._digits)
+        return document.as_text(self.passages, self._digits, self._fractions)
 
     @property
     def markdown(self) -> str:
@@ -40,12 +45,12 @@ class Solution:
     @property
     def html(self) -> str:
         """A part of a page, with its mathematics in MathML."""
-        return document.as_html(self.passages, self._digits)
+        return document.as_html(self.passages, self._digits, self._fractions)
 
     @property
     def latex(self) -> str:
         """A whole document, ready for pdflatex or xelatex."""
-        return document.as_latex(self.passages, self._digits)
+        return document.as_latex(self.passages, self._digits, self._fractions)
 
     def save(self, path: StrPath) -> Path:
         """Write the solution as .txt, .md or .tex, by the suffix of `path`."""
@@ -55,7 +60,7 @@ class Solution:
         return write_whole(path, getattr(self, form).encode())
 
     def _repr_markdown_(self) -> str:
-        return document.as_markdown(self.passages, self._digits)
+        return document.as_markdown(self.passages, self._digits, self._fractions)
 
     def __repr__(self) -> str:
         return self.text
@@ -68,6 +73,8 @@ def explain(
     wrt: Wrt = None,
     lr: float | None = None,
     blank: bool = False,
+    symbolic: bool = False,
+    fractions: bool = False,
     detail: Detail = "auto",
     open: Open = (),
     names: Mapping[str, Any] | None = None,
@@ -81,6 +88,8 @@ def explain(
         where the graph shows as neurons or layers, the weights and biases.
     lr: adds one step of gradient descent at this learning rate.
     blank: leaves the gradients for a learner to fill in.
+    symbolic: gives each gradient in closed form, with no numbers. It needs SymPy.
+    fractions: writes a number as a fraction where it is exactly one.
 
     The other keywords are those of `draw`.
 
@@ -92,15 +101,33 @@ def explain(
     style = Style(digits=digits)
     check_rate(lr)
     check_mode(mode)
+    if symbolic and (lr is not None or mode == "forward"):
+        raise ValueError("an answer in symbols has no update and no mode: leave out lr and mode")
     scene = build_scene(root, detail, names, open, start, worked=True)
     rate = None if lr is None else float(lr)
+    inputs = sources(scene, wrt) if mode == "forward" else []
     if mode == "forward":
-        passages = Passes(scene, sources(scene, wrt), rate, blank, style.digits).passages()
+        passages = Passes(scene, inputs, rate, blank, style.digits).passages()
     else:
         derivation = Derivation(scene)
         nodes = None if wrt is None else _chosen(wrt, derivation)
-        passages = Sections(derivation, nodes, rate, blank, style.digits).passages()
-    return Solution(passages, style.digits)
+        sections = Sections(derivation, nodes, rate, blank, style.digits)
+        if symbolic:
+            return Solution(_in_symbols(sections), style.digits)
+        passages = sections.passages()
+    exact = exact_fractions(scene.graph, rate, inputs) if fractions else None
+    return Solution(passages, style.digits, exact)
+
+
+def _in_symbols(sections: Sections) -> list[document.Passage]:
+    if find_spec("sympy") is None:
+        raise ImportError(
+            'answers in symbols need SymPy: run pip install ".[symbolic]" in your clone, '
+            "or pip install sympy"
+        )
+    from microgrid.lessons.in_symbols import in_symbols  # here, since SymPy is an extra
+
+    return in_symbols(sections)
 
 
 def _chosen(wrt: Wrt, derivation: Derivation) -> list[Value]:

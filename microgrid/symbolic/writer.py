@@ -11,6 +11,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum, auto
+from fractions import Fraction
 from typing import ClassVar, NamedTuple, Protocol
 
 import numpy as np
@@ -58,6 +59,7 @@ class Composite(Protocol):
     def written_by(self, writer: Writer) -> str: ...
 
 
+Fractions = Mapping[str, Fraction]  # the sizes to write as fractions, by `fraction_key`
 Maths = Term | Composite
 Line = Sequence[str | Maths]  # prose, with mathematics in it
 
@@ -82,8 +84,8 @@ class Writer:
         for op in symbols.CONDITIONS
     }
 
-    def __init__(self, digits: int = 3) -> None:
-        self.digits = digits
+    def __init__(self, digits: int = 3, fractions: Fractions | None = None) -> None:
+        self.digits, self.fractions = digits, fractions
 
     def line(self, line: Line) -> str:
         return "".join(self.prose(x) if isinstance(x, str) else self.maths(x) for x in line)
@@ -187,6 +189,10 @@ class Writer:
         return Piece("".join(spelt), Binding.SUM if is_sum else Binding.ATOM)
 
     def numeral(self, term: Term) -> Piece:
+        if self.fractions and (fraction := self.fractions.get(fraction_key(term.number))):
+            parts = tuple(Term(float(x)) for x in fraction.as_integer_ratio())
+            quotient = Term(op=ops.div, operands=parts)
+            return self.applied(ops.neg, [quotient]) if term.number < 0 else self.piece(quotient)
         if term.is_constant and not term.digits:
             text = format_constant(term.number, self.digits)
         else:
@@ -255,6 +261,11 @@ class Writer:
     def call(self, function: str, operands: Sequence[Term]) -> Piece:
         arguments = ", ".join([self.piece(x).text for x in operands])
         return Piece(f"{self.name(function)}({arguments})")
+
+
+def fraction_key(number: float) -> str:
+    """A number's size, but for the noise in a float's last bits."""
+    return f"{abs(number):.12g}"
 
 
 def is_whole(term: Term) -> bool:

@@ -1,0 +1,217 @@
+"""Each gradient as a formula: backpropagation on SymPy's expressions, checked by the engine."""
+
+import itertools
+import math
+import random
+from collections.abc import Collection, Iterator, Mapping, Sequence
+
+from sympy import Dummy, Expr, S
+
+from microgrid import ops
+from microgrid.core.operation import MATH_ERRORS, Op, checking_only
+from microgrid.core.replay import replay
+from microgrid.derivatives import Gate
+from microgrid.engine import Value, backpropagate
+from microgrid.scene.cuts import SOFTMAXES
+from microgrid.scene.graph import Graph
+from microgrid.scene.scene import NameTable
+from microgrid.symbolic import symbols
+from microgrid.symbolic.arrays import Notation
+from microgrid.symbolic.expressions import constant, local_gradients, value
+from microgrid.symbolic.forms import forms
+from microgrid.symbolic.spelling import Spelling, indicator, term_of
+from microgrid.symbolic.term import Partial, Term
+from microgrid.symbolic.tidy import TooLongError
+
+MOST_NODES = 400
+LONGEST_UNNAMED = 40  # a longer value gets a name, and a longer gradient goes by its own
+LONGEST_FORM = 100
+MOST_SIMPLIFIED = 60  # gradients; any more stand as the chain rule leaves them
+COST_OF_OUTPUT = 3  # in terms, so that the slope of x/y is −x/y² and not −f/y
+POINTS, FEWEST_POINTS, MOST_TRIES = 16, 3, 400
+
+_IN_WORDS: dict[Op, Op] = {symbols.select: Notation("cases", "({1} if {0}, else {2})")}
+
+Point = dict[str | Partial, float]  # each value and gradient, by its name
+
+
+class ClosedForms:
+    """The gradients of `wanted`, and of the named quantities on the way to them.
+
+    Each is a term, or else the reason why there is none to show.
+    """
+
+    def __init__(
+        self, graph: Graph, names: NameTable, named: Collection[Value], wanted: Collection[Value]
+    ) -> None:
+        self.graph, self._names = graph, names
+        self._terms: dict[Expr, Term] = {}
+        self._spelling = Spelling(self._terms)
+        self._symbols: dict[Value, Expr] = {}
+        self._definitions: dict[Expr, Expr] = {}
+        self._values: dict[Value, Expr] = {}
+        self._written: dict[Value, Term] = {}
+        self.definitions: dict[Value, Term] = {}  # of the named steps, as the user wrote them
+        self._needed = _made_from(graph, wanted)
+        for node in graph.order:
+            self._forward(node, node in named or node in wanted or node is graph.root)
+        found = dict(self._backward())
+        points = list(itertools.islice(self._points(), POINTS))
+        self.gradients = {x: self._checked(x, term, points) for x, term in found.items()}
+
+    def partial(self, node: Value) -> Partial:
+        return Partial(self._names[self.graph.root], self._names[node])
+
+    def _symbol(self, name: str | Partial) -> Expr:
+        self._terms[symbol := Dummy()] = Term(name=name)
+        return symbol
+
+    def _operands(self, node: Value) -> list[Expr]:
+        operands = self.graph.definition(node).operands
+        return [self._values[x] if isinstance(x, Value) else constant(x) for x in operands]
+
+    def _forward(self, node: Value, is_named: bool) -> None:
+        defined = self.graph.definition(node)
+        operands = self._operands(node)
+        terms = [self._written[x] if isinstance(x, Value) else Term(x) for x in defined.operands]
+        if defined.op is None:
+            formula, written = constant(self.graph.values[node]), Term(self.graph.values[node])
+        elif _is_shift(defined):
+            formula, written = operands[0], terms[0]
+        else:
+            formula = value(defined.op, operands)
+            written = term_of(_IN_WORDS.get(defined.op, defined.op), *terms)
+        if is_named or written.size > LONGEST_UNNAMED:
+            self._symbols[node] = symbol = self._symbol(self._names[node])
+            if defined.op is None:
+                self._spelling.inputs.add(symbol)
+            else:
+                self._definitions[symbol], self.definitions[node] = formula, written
+            formula, written = symbol, self._terms[symbol]
+        self._values[node], self._written[node] = formula, written
+
+    def _edges(self, node: Value) -> list[tuple[Value, Expr]]:
+        defined = self.graph.definition(node)
+        if defined.op is None or self._needed.isdisjoint(defined.inputs):
+            return []
+        partials = _partials(defined.op, self._values[node], self._operands(node))
+        pairs = zip(defined.operands, partials)
+        return [(x, local) for x, local in pairs if isinstance(x, Value) and x in self._needed]
+
+    def _backward(self) -> Iterator[tuple[Value, Term]]:
+        root, count = self.graph.root, itertools.count()
+        grads = {root: S.One}
+        for node in reversed(self.graph.order):
+            if node in self._symbols and node in grads and node is not root:
+                if next(count) < MOST_SIMPLIFIED:
+                    grads[node] = self._shortest(grads[node])
+                yield node, (term := self._spelling.term(grads[node]))
+                if term.size > LONGEST_UNNAMED:
+                    grads[node] = self._symbol(self.partial(node))
+            grads = backpropagate([node], self._edges, grads)
+
+    def _shortest(self, x: Expr) -> Expr:
+        output = self._symbols[self.graph.root]
+        cost_of_output = COST_OF_OUTPUT if self._names.is_real(self.graph.root) else LONGEST_FORM
+
+        def length(form: Expr) -> tuple[int, bool]:
+            extra = cost_of_output if form.has(output) else 0
+            return self._spelling.term(form).size + extra, form.is_Add  # a product wins a tie
+
+        by_name = {x: name for name, x in self._definitions.items() if x.args and name != output}
+        return min((form.xreplace(by_name) for form in forms(x, self._definitions)), key=length)
+
+    def _points(self) -> Iterator[Point]:
+        """The engine's numbers at random points inside the domain. Whole ones land on kinks."""
+        graph, draw = self.graph, random.Random(0)
+        inputs = [x for x in self._symbols if x.op is None]
+        for kind in itertools.islice(itertools.cycle(range(4)), MOST_TRIES):
+            given = {x: Value(_random_number(draw, kind, graph.values[x])) for x in inputs}
+            with checking_only(False):  # a case that does not apply may be outside its domain
+                nodes = replay(graph.order, given, _again, graph.definition)
+            output = nodes.get(graph.root, graph.root)
+            if not math.isfinite(output.data):
+                continue
+            grads = backpropagate(list(nodes.values()), seeds={output: 1.0})
+            point: Point = {}
+            for x in self._symbols:
+                point[self._names[x]] = nodes.get(x, x).data
+                point[self.partial(x)] = grads.get(nodes.get(x, x), 0.0)
+            if all(map(math.isfinite, point.values())):
+                yield point
+
+    def _checked(self, node: Value, term: Term, points: Sequence[Point]) -> Term | str:
+        if term.size > LONGEST_FORM:
+            return "is too long to show: name more of the steps"
+        pairs = [(_number(term, point), point[self.partial(node)]) for point in points]
+        pairs = [(found, expected) for found, expected in pairs if math.isfinite(found)]
+        if len(pairs) < max(FEWEST_POINTS, len(points) / 2):
+            return "has no formula that could be checked"
+        if not all(math.isclose(*pair, rel_tol=1e-6, abs_tol=1e-9) for pair in pairs):
+            return "has no formula that agrees with the engine"
+        return term
+
+
+def closed_forms(
+    root: Value, names: NameTable, named: Collection[Value], wanted: Collection[Value]
+) -> ClosedForms:
+    graph = Graph(root, open_gates=True)
+    if graph.size > MOST_NODES:
+        raise ValueError(
+            f"answers in symbols take up to {MOST_NODES} nodes, and this graph has {graph.size:,}: "
+            "use smaller sizes, or write it with arrays"
+        )
+    try:
+        return ClosedForms(graph, names, named, wanted)
+    except TooLongError:
+        raise ValueError("a power here is too large to work out in symbols") from None
+
+
+def _made_from(graph: Graph, wanted: Collection[Value]) -> set[Value]:
+    return set(replay(graph.order, dict.fromkeys(wanted), lambda *_: None, graph.definition))
+
+
+def _partials(op: Op, output: Expr, operands: Sequence[Expr]) -> Sequence[Expr]:
+    """NaN, which no check passes, where the op has no rule that runs on symbols."""
+    try:
+        if not isinstance(op, Gate):
+            return local_gradients(op, output, operands)
+    except TypeError:
+        pass
+    return [S.NaN] * len(operands)
+
+
+def _is_shift(node: Value) -> bool:
+    """Whether softmax is taking off the largest score, which changes nothing on paper."""
+    is_inside = node.block is not None and node.block.name in SOFTMAXES
+    if not is_inside or node.op is not ops.sub:
+        return False
+    shift = node.operands[1]
+    return not isinstance(shift, Value) or shift.op is symbols.detached
+
+
+def _again(node: Value, operands: list[Value | float]) -> Value:
+    assert node.op is not None
+    result: Value = node.op(*operands)
+    return result
+
+
+def _random_number(draw: random.Random, kind: int, present: float) -> float:
+    """Of either sign, a probability, a whole number, or near the present one."""
+    near = present * draw.uniform(0.9, 1.1)
+    return [draw.uniform(-2, 2), draw.random(), draw.randint(-1, 2), near][kind]
+
+
+def _number(term: Term, point: Mapping[str | Partial, float]) -> float:
+    """What a reader would get from the formula as it is shown."""
+    if term.op is None:
+        return float(point[term.name] if term.number is None else term.number)
+    numbers = [_number(x, point) for x in term.operands]
+    if term.op is ops.mul and any(
+        x.op is indicator and not n for x, n in zip(term.operands, numbers)
+    ):
+        return 0.0
+    try:
+        return float(term.op(*numbers))
+    except MATH_ERRORS:
+        return math.nan

@@ -1,0 +1,97 @@
+"""A few of SymPy's forms of one expression, from which to choose the shortest.
+
+SymPy's time is bounded by the size of what it is given, so the same problem always gets the same
+forms. It sees each call, such as σ(z), as one more variable of a rational function.
+"""
+
+import math
+from collections.abc import Iterator, Mapping
+
+import sympy
+from sympy import Expr
+
+from microgrid.symbolic.expressions import size
+
+LARGEST = 150  # in SymPy's nodes
+MOST_MONOMIALS = 60  # of a polynomial to factor
+MOST_VARIABLES = 14
+HIGHEST_POWER = 6
+MOST_DEFINITIONS = 3  # to try for one expression
+
+
+def forms(x: Expr, definitions: Mapping[Expr, Expr]) -> Iterator[Expr]:
+    """`definitions` has what each name stands for, in the order of the forward pass."""
+    yield x
+    if x.is_Atom or size(x) > LARGEST:
+        return
+    allowed = set().union(*map(_divisors, [x, *definitions.values()]))
+    for variant in dict.fromkeys(_variants(x, definitions)):
+        if size(variant) <= LARGEST:
+            masked, calls = _masked(variant)
+            found = (form.xreplace(calls) for form in _rearranged(masked))
+            # A new divisor might be 0 where the gradient exists.
+            yield from (form for form in found if _divisors(form) <= allowed)
+
+
+def _divisors(x: Expr) -> set[Expr]:
+    """Each with both signs."""
+    bases = (power.base for power in x.atoms(sympy.Pow) if power.exp.is_negative)
+    return {sign * base for base in bases if not base.is_number for sign in (1, -1)}
+
+
+def _variants(x: Expr, definitions: Mapping[Expr, Expr]) -> Iterator[Expr]:
+    """With names as they are, written out, and put in where their definitions show."""
+    yield x
+    named = [name for name in reversed(definitions) if x.has(name)][:MOST_DEFINITIONS]
+    opened = x
+    for name in named:
+        yield (opened := opened.xreplace({name: definitions[name]}))
+    calls = _calls(x)
+    related = [name for name in reversed(definitions) if calls & _calls(definitions[name])]
+    for name in related[:MOST_DEFINITIONS]:
+        # From f = 1/(1 + exp(−z)) comes exp(−z) = 1/f − 1, and from that f·(1 − f).
+        equation, inside = _masked(definitions[name] - name)
+        unknowns = [unknown for unknown, call in inside.items() if call in calls]
+        if _is_small(equation):
+            unknown, solved = sympy.solve_linear(equation, symbols=unknowns)
+            if unknown in inside:
+                yield x.xreplace({inside[unknown]: solved.xreplace(inside)})
+
+
+def _rearranged(x: Expr) -> Iterator[Expr]:
+    yield sympy.factor_terms(x)
+    if _is_small(x):
+        yield sympy.expand(x)
+        yield (factored := sympy.factor(x))
+        yield sympy.factor_terms(sympy.expand_mul(factored))
+
+
+def _is_call(x: Expr) -> bool:
+    if x.is_Pow:
+        return not (x.exp.is_Integer and abs(x.exp) <= HIGHEST_POWER)
+    return bool(x.is_Function)
+
+
+def _calls(x: Expr) -> set[Expr]:
+    return {x} if _is_call(x) else set().union(*map(_calls, x.args))
+
+
+def _masked(x: Expr) -> tuple[Expr, dict[Expr, Expr]]:
+    """With a new variable for each call, and the call that each stands for."""
+    masks = {call: sympy.Dummy() for call in sympy.ordered(_calls(x))}
+    return x.xreplace(masks), {mask: call for call, mask in masks.items()}
+
+
+def _is_small(x: Expr) -> bool:
+    if len(x.free_symbols) > MOST_VARIABLES:
+        return False
+    return all(_monomials(part) <= MOST_MONOMIALS for part in x.as_numer_denom())
+
+
+def _monomials(polynomial: Expr) -> int:
+    """The most that it can have when it is multiplied out."""
+    if polynomial.is_Pow:
+        power = min(abs(int(polynomial.exp)), MOST_MONOMIALS)
+        return math.comb(_monomials(polynomial.base) + power - 1, power)
+    counts = map(_monomials, polynomial.args)
+    return sum(counts) if polynomial.is_Add else math.prod(counts)
