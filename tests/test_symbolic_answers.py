@@ -128,3 +128,8 @@ def test_fractions_in_every_form_and_in_forward_mode():
     assert "−1/9" in solution.text
     assert r"\frac{1}{9}" in solution.latex
     assert r"\frac{1}{9}" in solution.markdown
+
+
+def test_fractions_in_arrays_and_through_a_power():
+    x = mg.array([1 / 2, 1 / 3], "x")
+    assert "(1, 2/3)" in mg.explain(mg.sum(x**2), fractions=True).text

@@ -24,7 +24,7 @@ def forms(x: Expr, definitions: Mapping[Expr, Expr]) -> Iterator[Expr]:
     yield x
     if x.is_Atom or size(x) > LARGEST:
         return
-    allowed = set().union(*map(_divisors, [x, *definitions.values()]))
+    allowed = set().union(*map(_divisors, [x, x.xreplace(definitions), *definitions.values()]))
     for variant in dict.fromkeys(_variants(x, definitions)):
         if size(variant) <= LARGEST:
             masked, calls = _masked(variant)

@@ -46,7 +46,7 @@ class Exact(symbols.Symbol):
     def apply(cls, op: Op, operands: Sequence[Any]) -> Exact:
         fractions = [cls.of(x).fraction for x in operands]
         known = [x for x in fractions if x is not None]
-        if op is ops.mul and 0 in known:
+        if op in (ops.mul, symbols.both) and 0 in known:
             return cls(Fraction(0))
         try:
             result = _value(op, known) if len(known) == len(fractions) else None
