@@ -4,7 +4,6 @@ import random
 
 from microgrid.cli.options import Options
 from microgrid.cli.values import Leaf
-from microgrid.compiler.trace import Trace
 from microgrid.core.operation import MATH_ERRORS
 from microgrid.engine import Value
 from microgrid.formula.names import key, label
@@ -54,6 +53,8 @@ def with_every_case(options: Options, root: Leaf) -> Leaf:
         return root
     if not all(isinstance(x, Value) for x in options.leaves.values()):
         raise ValueError("--symbolic takes cases only in a formula with no arrays")
+    from microgrid.compiler.trace import Trace  # here, so that the other commands start quickly
+
     trace = Trace(lambda: options.formula(**options.leaves), list(options.leaves.values()), ())
     return trace.root
 
