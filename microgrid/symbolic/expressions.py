@@ -22,7 +22,7 @@ from microgrid.symbolic.tidy import TooLongError
 MOST_BITS = 200  # in a coefficient: SymPy would work out the 2ⁿ of (2x)ⁿ, however large
 
 
-class Call(sympy.Function):  # type: ignore[misc]
+class OpaqueCall(sympy.Function):  # type: ignore[misc]
     """An op that SymPy takes as it stands."""
 
     op: Op
@@ -30,7 +30,7 @@ class Call(sympy.Function):  # type: ignore[misc]
 
 @functools.cache
 def _call(op: Op) -> Any:
-    return type(op.name, (Call,), {"op": op})
+    return type(op.name, (OpaqueCall,), {"op": op})
 
 
 def _sigmoid(x: Expr) -> Expr:
@@ -49,7 +49,7 @@ def _power(base: Expr, exponent: Expr) -> Expr:
 
 def _complement(holds: Expr) -> Expr:
     """1 where an indicator is 0."""
-    if isinstance(holds, Call) and holds.op in _RELATIONS:
+    if isinstance(holds, OpaqueCall) and holds.op in _RELATIONS:
         return _indicator(~_RELATIONS[holds.op](*holds.args, evaluate=False))
     return 1 - holds
 

@@ -10,7 +10,7 @@ from sympy import Expr
 from microgrid import ops
 from microgrid.core.operation import Op
 from microgrid.symbolic import symbols
-from microgrid.symbolic.expressions import OPS, Call
+from microgrid.symbolic.expressions import OPS, OpaqueCall
 from microgrid.symbolic.term import Term
 from microgrid.symbolic.text import is_typed
 
@@ -53,7 +53,7 @@ class Spelling:
             return term_of(ops.sqrt, self.term(x.base))
         if x.is_Atom:
             return Term(float(x) if x.is_extended_real else math.nan)
-        op = ops.power if x.is_Pow else x.op if isinstance(x, Call) else OPS.get(x.func)
+        op = ops.power if x.is_Pow else x.op if isinstance(x, OpaqueCall) else OPS.get(x.func)
         operands = list(map(self.term, x.args))
         if op is None:  # SymPy brought in a function of its own
             return Term(math.nan)
@@ -95,7 +95,7 @@ class Spelling:
             """Numbers, then what was computed last, as the chain rule meets them, then inputs."""
             place = max(self._places(factor), default=0)
             is_input = factor.as_base_exp()[0] in self.inputs
-            is_indicator = isinstance(factor, Call) and factor.op in symbols.CONDITIONS
+            is_indicator = isinstance(factor, OpaqueCall) and factor.op in symbols.CONDITIONS
             order = place if is_input else -place
             return not factor.is_number, is_indicator, is_input, order, factor.is_Add
 
