@@ -97,6 +97,14 @@ def test_the_answers_are_those_of_calculus(course, variant):
     assert huber["∂L/∂y"] == -np.clip(huber["w"] * huber["x"] - huber["y"], -3, 3)
 
 
+def test_a_network_that_is_written_weight_by_weight_has_a_key(tmp_path):
+    text = "g = tanh(a x + b y + c); h = tanh(d x + k y + m); o = σ(u g + v h + t); L = -log(o)"
+    problems = [mg.problem(text, passes=ALL_PASSES, detail=x) for x in ("auto", "blocks")]
+    n, by_blocks = answers(mg.sheet(problems, seed=0).save(tmp_path)).values()
+    assert n["∂L/∂a"] == pytest.approx((n["o"] - 1) * n["u"] * (1 - n["g"] ** 2) * n["x"])
+    assert by_blocks["W¹[0, 0]"] == by_blocks["a"]
+
+
 def test_names_stay_text_in_a_spreadsheet(tmp_path):
     mg.sheet(mg.problem("true * mar1 * w", true=2, mar1=-3, w=1)).save(tmp_path)
     raw = (tmp_path / "answers.csv").read_bytes()

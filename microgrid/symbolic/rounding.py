@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from microgrid import ops
+from microgrid.symbolic.arrays import Notation
 from microgrid.symbolic.term import Term
 from microgrid.symbolic.text import SURE_DIGITS, digits_to_keep, rounded
 from microgrid.symbolic.tidy import on_paper, written
@@ -126,4 +127,6 @@ def _with_digits(term: Term, shown: Mapping[float, int]) -> Term:
 def _worked_out(term: Term, shown: Mapping[float, int]) -> float:
     if term.op is None:
         return rounded(term.number, shown.get(abs(term.number), 1))
+    if isinstance(term.op, Notation):  # such as tanh′(z), which has no rule to work it by
+        return float(term.number)
     return on_paper(term.op, [_worked_out(x, shown) for x in term.operands])

@@ -36,9 +36,7 @@ class Sheet:
 
     def _exercises(self, place: int, count: int) -> list[Exercise]:
         problem = self.problems[place]
-        point, *others = draw_points(problem, count, f"{self.seed}/{place}")
-        first = Exercise(problem, point, problem.detail)
-        return [first, *(Exercise(problem, x, first.detail) for x in others)]  # all at one level
+        return [Exercise(problem, x) for x in draw_points(problem, count, f"{self.seed}/{place}")]
 
     def save(self, folder: StrPath) -> Path:
         """Write each exam and each key as LaTeX and as HTML, the figures, and answers.csv.

@@ -64,18 +64,17 @@ class Column(NamedTuple):
 
 
 class Exercise:
-    def __init__(self, problem: Problem, point: Point, detail: Detail) -> None:
+    def __init__(self, problem: Problem, point: Point) -> None:
         self.problem, self.leaves = problem, problem.leaves(point)
         self.root = problem.output(self.leaves)
+        order = topological_order(self.root)
         if problem.reading.equations[-1].left is None:
-            taken = {typeset(x.label) for x in topological_order(self.root)}
-            taken |= {_name(x) for x in self.leaves.values()}
+            taken = {typeset(x.label) for x in order} | set(map(_name, self.leaves.values()))
             self.root.label = next((x for x in ("f", "L", "g") if x not in taken), "out")
-        scene = build_scene(self.root, detail, worked=True)
-        if scene.level not in ("ops", "blocks"):  # neurons have quantities that have no box
-            scene = build_scene(self.root, "blocks", worked=True)
-        self.derivation = Derivation(scene)
-        self.detail: Detail = scene.level
+        # "auto" goes by how wide the numbers print, and all variants must ask the same.
+        by_blocks = problem.detail == "blocks" or any(x.block for x in order)
+        self.detail: Detail = "blocks" if by_blocks else "ops"
+        self.derivation = Derivation(build_scene(self.root, self.detail, worked=True))
         self.graph, self.name = self.derivation.graph, self.derivation.root_name
         self.asked = [self.leaves[name] for name in problem.wrt]
         self.source: Value = nodes_of(self.asked[0]).flat[0]  # of the tangents
@@ -111,9 +110,11 @@ class Exercise:
                 self.derivation.variable(self.root).value, None, nodes_of(self.root), False
             )
             return
+        stated = {x.name for x in self.givens}
         for stage in self.derivation.stages:
-            if stage.box.kind != "input":
-                yield from _quantities(stage)
+            for x in _quantities(stage):  # the W of weights that were given one by one needs a row
+                if stage.box.kind != "input" or (x.nodes.shape and x.value.name not in stated):
+                    yield x
 
     @cached_property
     def _columns(self) -> list[Column]:
@@ -250,7 +251,7 @@ def _quantities(stage: Stage) -> Iterator[Quantity]:
         is_one_op = formula is None and box.kind == "op"
         yield Quantity(x.value, x.definition if is_one_op else formula, nodes_of(x.node), False)
     for y in stage.tensors:
-        yield Quantity(y.value, formula, y.tensor.nodes, box.kind == "constant")
+        yield Quantity(y.value, formula, y.tensor.nodes, box.kind in ("input", "constant"))
 
 
 def _read(x: Quantity, numbers: dict[Value, float], name: Partial) -> Term:

@@ -1,28 +1,37 @@
 """A problem's graph with no number in it. So it gives nothing away, and serves every variant."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
+from xml.etree import ElementTree
 
 from microgrid.pictures import picture
 from microgrid.pictures.dot import Style
+from microgrid.pictures.drawing import Drawing
 from microgrid.scene.scene import Scene
 
 _STYLE = Style(grads=False, all_names=True)
+_ROOM = 500  # points across and down
+_LEAST_SCALE = 0.48  # below this, a long graph reads better from top to bottom
 
 
-@dataclass(eq=False)
 class Figure:
-    filename: str
-    scene: Scene
-
-    @cached_property
-    def html(self) -> str:
-        svg = picture.to_svg(self.scene, _STYLE)
-        return picture.notebook_html(svg, picture.describe(self.scene))
+    def __init__(self, filename: str, scene: Scene) -> None:
+        self.filename, self._scene = filename, scene
+        drawing = Drawing(scene, _STYLE)
+        if _scale(drawing) < _LEAST_SCALE:
+            drawing = max(drawing, Drawing(scene, replace(_STYLE, direction="TB")), key=_scale)
+        self._drawing = drawing
+        self.html = picture.notebook_html(drawing.svg, picture.describe(scene))
 
     @cached_property
     def pdf(self) -> bytes:
-        return picture.to_bytes(self.scene, _STYLE, "pdf")
+        return picture.to_bytes(self._scene, self._drawing.style, "pdf")
+
+
+def _scale(drawing: Drawing) -> float:
+    """How much of its size it can keep on a page."""
+    *_, width, height = ElementTree.fromstring(drawing.svg).attrib["viewBox"].split()
+    return _ROOM / max(float(width), float(height))
 
 
 class Figures:

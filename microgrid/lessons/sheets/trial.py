@@ -81,7 +81,8 @@ class Trial:
             return self.problem.output(self.leaves | asked)
 
         asked = {name: self.leaves[name].data for name in self.problem.wrt}
-        return bool(Examination(Function(output, asked, ())).behind_kink)
+        with np.errstate(all="ignore"):
+            return bool(Examination(Function(output, asked, ())).behind_kink)
 
     def _moved(self, step: float) -> Point:
         inputs = self.problem.inputs

@@ -39,7 +39,7 @@ def draw_points(problem: Problem, count: int, seed: str) -> list[Point]:
     (point,) = _points(_pools(problem, 0), random.Random(seed))
     if Trial(problem, point).has_op_at_kink():
         warnings.warn(
-            f"{problem.reading} is at a kink, where the key follows a convention", stacklevel=4
+            f"{problem.reading} is at a kink, where the key follows a convention", stacklevel=6
         )
     return [point] * count
 
