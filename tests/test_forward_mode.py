@@ -7,14 +7,17 @@ import re
 import numpy as np
 import pytest
 import shapes
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
+from nested_programs import nested_programs
 from random_graphs import programs
 from reader import Reader
+from test_rules import FORMULAS
 
 import microgrid as mg
 from microgrid import examples, nn, ops
 from microgrid.cli import main
+from microgrid.engine import backpropagate
 from microgrid.lessons.player.data import numbers_json
 
 numbers = st.integers(-30_000, 30_000).map(lambda n: n / 10_000)
@@ -73,7 +76,7 @@ def test_one_pass_for_each_input_and_the_cost_said_once():
     assert re.findall(r"Pass for (\S+)", text) == ["x₁", "x₂"]
     assert "∂y/∂x₂ = 1.716" in text
     assert "x₁ ← x₁ − η × ∂y/∂x₁ = 2 − 0.1 × 5.5 = 1.45" in text
-    assert text.count("2 passes in forward mode and 1 pass in reverse mode") == 1
+    assert text.count("2 passes in forward mode, and 1 in reverse mode") == 1
     Reader(digits=4).read(text)
 
 
@@ -159,6 +162,50 @@ def test_blocks_have_the_textbooks_rules():
     assert read(loss, W[1, 0]).rules >= 7
     read(loss, W[1, 0], open="h")
     assert "Wẋ" in shapes.texts(mg.draw(loss, mode="forward", wrt="x0").svg).values()
+
+
+@settings(max_examples=25)
+@given(nested_programs(), st.integers(0, 1000))
+def test_nested_programs(program, pick):
+    root = program()
+    leaves = [node for node in mg.topological_order(root) if node.op is None]
+    source = leaves[pick % len(leaves)]
+    read(root, source, detail="blocks")
+    scene = mg.draw(root, mode="forward", wrt=source, detail="blocks").scene
+    inner = [box.inside() for box in scene.boxes if box.inside]
+    shown = [box for x in [scene, *inner[:2]] for box in x.boxes if len(box.tensors) == 1]
+    for box in shown:
+        (tangents,) = [n.entries for n in box.numbers if n.key == "grad"] or [[]]
+        for node, tangent in zip(box.tensors[0].nodes.flat, tangents):
+            grads = {} if node is None else backpropagate(mg.topological_order(node))
+            assert tangent == pytest.approx(grads.get(source, 0), abs=1e-12)
+
+
+@pytest.mark.parametrize("formula", FORMULAS.values(), ids=FORMULAS)
+def test_formulas_of_arrays_agree_with_jvp(formula):
+    draws = np.random.default_rng(0)
+    sizes = {"W": (2, 3), "X": (4, 3), "b": (2,), "x": (3,), "k": ()}
+    point = {name: draws.uniform(0.5, 2, shape).round(1) for name, shape in sizes.items()}
+    leaves = mg.variables(**point)
+    output = mg.array(formula(*leaves)).named("out")
+    for i, leaf in enumerate(leaves):
+        source, seeds = np.ravel(leaf)[0], [np.zeros(shape) for shape in sizes.values()]
+        seeds[i].flat[0] = 1
+        _, expected = mg.jvp(formula, tuple(point.values()), tuple(seeds))
+        if np.any(expected):
+            read(output, source)
+            grads = mg.steps(output, mode="forward", wrt=source)[-1].grads
+            assert [grads[x] for x in output.flat] == pytest.approx(np.ravel(expected))
+
+
+def test_a_layer_that_is_applied_three_times_states_no_unused_inputs():
+    layer, h = nn.Layer(3, 2, "tanh", seed=0), [0, 0]
+    for t in (1, 2, 3):
+        h = layer([t, *h])
+    for mode in ("reverse", "forward"):
+        text = mg.explain(mg.sum(h), mode=mode, detail="layers").text
+        assert "x⁽¹⁾ = (1, 0, 0)" in text
+        assert " x = " not in text
 
 
 def test_several_outputs_give_a_column_of_the_jacobian():

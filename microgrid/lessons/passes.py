@@ -88,10 +88,11 @@ class Passes:
             return
         lines: list[Line] = []
         for stage, (values, dots) in zip(derivation.stages, pairs):
-            is_stated = stage.box.kind in ("input", "constant")
+            box = stage.box
+            is_stated = box.kind in ("input", "constant") or narrator.vectors.is_restated(box)
             if derivation is self.derivations[0] and not is_stated:
                 lines += values
-            if not is_stated or not derivation.graph.reached.keys().isdisjoint(stage.box.members):
+            if not is_stated or not derivation.graph.reached.keys().isdisjoint(box.members):
                 lines += dots
         yield Equations(lines)
 

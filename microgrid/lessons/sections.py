@@ -146,7 +146,7 @@ class Sections:
                     lines + self.vectors.entries_used(stage) if stage.tensors else lines
                 )
                 rows = []
-            elif stage.is_vector:
+            elif stage.is_vector and not self.vectors.is_restated(stage.box):
                 yield from _forward_table(rows)
                 if (layer := self.vectors.layers.get(stage.box)) and not layer.is_fully_connected:
                     apart = "do not share their inputs: each row of W meets only its own."

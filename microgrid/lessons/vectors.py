@@ -121,6 +121,13 @@ class Vectors:
             lines = [[statement] for statement in _of_fold(box, "value", box.name)]
         return lines + self.entries_used(stage)
 
+    def is_restated(self, box: Box) -> bool:
+        """Whether it holds plain numbers, and each box that takes some states its own x."""
+        if box.members or box in self._feeds:
+            return False
+        users = (edge.target for edge in self.derivation.scene.edges if edge.source is box)
+        return all(user in self.layers and self.layers[user].defines_x for user in users)
+
     def only_feeds_a_layer(self, box: Box) -> bool:
         return box in self._feeds
 

@@ -15,7 +15,7 @@ from microgrid.pictures.dot import Grads, Style
 from microgrid.scene.graph import Mode, Outputs
 from microgrid.scene.levels import Open, build_scene
 from microgrid.scene.scene import Detail, Scene
-from microgrid.scene.wrt import Wrt, cost_of_modes, one_pass
+from microgrid.scene.wrt import Wrt, one_pass, passes_needed
 
 if TYPE_CHECKING:
     import graphviz
@@ -105,5 +105,5 @@ def draw(
             return Drawing(build_architecture(root, detail, names, start, stored), style)
     scene = one_pass(build_scene(root, detail, names, open, start, stored, worksheet), mode, wrt)
     if mode == "forward" and grads is True:
-        scene.notes.append(cost_of_modes(scene.graph))
+        scene.notes.append(passes_needed(scene.graph))
     return Drawing(scene, style)

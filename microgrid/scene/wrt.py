@@ -58,13 +58,19 @@ def listed(scene: Scene, nodes: Sequence[Value]) -> str:
     return f"{names} and {rest:,} more" if rest > 0 else names
 
 
-def cost_of_modes(graph: Graph) -> str:
+def passes_needed(graph: Graph) -> str:
     inputs, outputs = len(graph.leaves), len(graph.outputs)
-    forward, backward = (f"{n:,} pass" if n == 1 else f"{n:,} passes" for n in (inputs, outputs))
+    passes = "1 pass" if inputs == 1 else f"{inputs:,} passes"
+    return (
+        f"{counted(inputs, 'input')} and {counted(outputs, 'output')}: all derivatives take "
+        f"{passes} in forward mode, and {outputs:,} in reverse mode."
+    )
+
+
+def cost_of_modes(graph: Graph) -> str:
     return (
         "A forward pass differentiates every output by one input, and a backward pass one output "
-        f"by every input. With {counted(inputs, 'input')} and {counted(outputs, 'output')}, all "
-        f"the derivatives take {forward} in forward mode and {backward} in reverse mode."
+        f"by every input. This graph has {passes_needed(graph)}"
     )
 
 
