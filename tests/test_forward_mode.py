@@ -7,9 +7,9 @@ import re
 import numpy as np
 import pytest
 import shapes
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
-from nested_programs import nested_programs
+from nested_programs import NestedProgram, nested_programs
 from random_graphs import programs
 from reader import Reader
 from test_rules import FORMULAS
@@ -165,6 +165,8 @@ def test_blocks_have_the_textbooks_rules():
 
 
 @settings(max_examples=25)
+@example(NestedProgram(["transposed", "layer", "shuffled"], seed=2), 941)
+@example(NestedProgram(["affine", ["by hand", "by hand"]], seed=4), 765)
 @given(nested_programs(), st.integers(0, 1000))
 def test_nested_programs(program, pick):
     root = program()
@@ -206,6 +208,16 @@ def test_a_layer_that_is_applied_three_times_states_no_unused_inputs():
         text = mg.explain(mg.sum(h), mode=mode, detail="layers").text
         assert "x⁽¹⁾ = (1, 0, 0)" in text
         assert " x = " not in text
+
+
+@pytest.mark.parametrize(
+    "graph", [examples.layer_norm, examples.attention, examples.rnn, examples.convolution]
+)
+def test_each_block_of_a_course_has_a_rule(graph):
+    root = graph()
+    source = mg.topological_order(root)[0]
+    read(root, source)
+    assert not any("through its ops" in line for line in lines(root, wrt=source))
 
 
 def test_several_outputs_give_a_column_of_the_jacobian():

@@ -147,13 +147,21 @@ class Names:
 
     def _usual(self, node: Value) -> str:
         tensor = None if self.goes_by_place(node) else self.labels.tensors.get(node)
-        if tensor is None and (name := self._place(node) or self._entries.get(node)):
+        name = None if tensor else self._place(node) or self._entries.get(node)
+        if name and not self._misleads(name, node):
             return name
         if tensor := tensor or self._tensor_of.get(node):
             return self.indexed(self.of_tensor(tensor), tensor.places[node])
         graph = self._graph
         is_output = node is graph.root and len(graph.outputs) == 1 and "out" not in self._taken
         return "out" if is_output else next(self._made_up)
+
+    def _misleads(self, name: str, node: Value) -> bool:
+        """Whether a place such as a¹₂ is not that entry of the vector that a block shows."""
+        tensor = self._tensor_of.get(node)
+        if tensor is None or node.op is None or self._level != "blocks":
+            return False
+        return name != self.of_tensor(tensor) + self._below(*tensor.places[node])
 
     def _name_box(self, box: Box, item: Item, is_first: bool) -> None:
         if isinstance(item, Part) and item.block and item.kind == "turn":

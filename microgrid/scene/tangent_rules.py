@@ -87,6 +87,10 @@ def _through(term: Term, i: int, tangent: Term, name: Term) -> Any:
         return _inner(softmax(x) - other, tangent)
     if op is function("binary-cross-entropy") and i == 0:
         return _inner(ops.sigmoid(x) - other, tangent)
+    if op in (function("var"), function("std")):
+        spread = _inner(x - function("mean").of(x.number.mean(), x), tangent)
+        count = float(x.number.size)
+        return 2 * spread / count if op is function("var") else spread / (count * name)
     for kind in ("sum", "mean"):
         for axis in (None, 0, 1):
             if op is arrays.along(kind, x, axis):
