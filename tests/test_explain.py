@@ -140,7 +140,7 @@ def test_the_matrix_form_gives_and_updates_every_parameter():
 def test_two_models_side_by_side_are_not_passed_off_as_one():
     first, second = (nn.MLP(1, [2, 1], seed=seed) for seed in (0, 1))
     text = mg.explain(first([1]) * second([2]), detail="layers").text
-    assert "x = (1, 2)" in text
+    assert " x = " not in text
     for line in ("x¹ = 1,", "z¹ = W¹x¹ + b¹", "x³ = 2,", "z³ = W³x³ + b³", "⊙ (W⁴)ᵀδ⁴"):
         assert line in text
     assert "(W³)ᵀδ³" not in text
