@@ -53,9 +53,9 @@ def awkward_graph():
             "4·own(x)/x = 4 × 16/2 = 32",
         ),
         (
-            mg.define_op("sinh", math.sinh, lambda y, x: math.cosh(x)),
+            mg.define_op("mysinh", math.sinh, lambda y, x: math.cosh(x)),
             1,
-            "1.54, by the rule of sinh",
+            "1.54, by the rule of mysinh",
         ),
         (mg.define_op("step", abs, lambda y, x: 1 if x > 0 else -1), -2, "−1, by the rule of step"),
     ],
