@@ -172,3 +172,11 @@ def test_a_network_written_with_products_and_sums_draws_as_nns_does(wrap, output
     weights, expected = ([edge.weight for edge in x.edges if edge.weight] for x in (ours, nns))
     assert [(w.name, w.node) for w in weights] == [(w.name, w.node) for w in expected]
     assert [w.grad for w in weights] == pytest.approx([w.grad for w in expected])
+
+
+def test_a_lone_neurons_named_weights_keep_their_names():
+    w, u, h = mg.variables(w=0.8, u=0.5, h=0.2)
+    with mg.record():
+        for x in (1, -1, 0.5):
+            h = mg.tanh(w * h + u * x)
+    assert names(blocks(h), "input") == ["w", "u", "h⁽⁰⁾"]

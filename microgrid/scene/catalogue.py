@@ -66,7 +66,9 @@ class Catalogue:
                 shape = len(units), len(units[0].weights)
                 weights = [w for unit in units for w in unit.weights]
                 lone = units[0].index is None
-                yield self._tensor("w" if lone else "W" + above, weights, shape[lone:])
+                # The w and u of tanh(w·h + u·x) are two named numbers, and no vector.
+                if not lone or self._labels.scalars.keys().isdisjoint(weights):
+                    yield self._tensor("w" if lone else "W" + above, weights, shape[lone:])
             if len(units) > 1:
                 yield self._tensor("b" + above, [unit.bias for unit in units], (len(units),))
             if len(units) > 1 and all(len(unit.extras) == 1 for unit in units):

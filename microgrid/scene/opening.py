@@ -8,7 +8,6 @@ from collections.abc import Iterable, Sequence
 from microgrid.engine import Value
 from microgrid.scene.assembly import Assembly
 from microgrid.scene.cuts import Cut
-from microgrid.scene.outline import MOST_BOXES
 from microgrid.scene.presenters import present
 from microgrid.scene.scene import Box, Scene
 from microgrid.scene.structure import Structure
@@ -16,6 +15,7 @@ from microgrid.scene.tree import Part
 from microgrid.symbolic.text import typeset
 
 _MOST_STEPS_IN_PLACE = 18  # boxes other than inputs
+_MOST_BOXES_IN_PLACE = 24  # more cannot be read in a notebook's cell
 _MOST_SUGGESTED = 12
 
 Trail = tuple[str, ...]
@@ -44,7 +44,7 @@ class Zoom:
     @property
     def fits(self) -> bool:
         steps = sum(getattr(x, "kind", "op") not in ("input", "constant") for x in self.cut.inputs)
-        return steps <= _MOST_STEPS_IN_PLACE and len(self.cut.inputs) <= MOST_BOXES
+        return steps <= _MOST_STEPS_IN_PLACE and len(self.cut.inputs) <= _MOST_BOXES_IN_PLACE
 
     @property
     def closed(self) -> dict[Part, Box]:
