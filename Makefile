@@ -11,7 +11,7 @@ test: $(VENV)/.has-test
 	$(BIN)/pytest -n auto
 
 lab: $(VENV)/.has-notebooks ## Open the course in JupyterLab
-	$(BIN)/jupyter lab --allow-root notebooks
+	$(BIN)/jupyter lab --allow-root --config=notebooks/lab/config.py
 
 lint: $(VENV)/.has-dev $(VENV)/.has-jit
 	$(BIN)/ruff check .
