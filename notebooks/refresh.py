@@ -19,7 +19,11 @@ from PIL import Image
 
 from microgrid.files import write_whole
 
-NOTEBOOKS = sorted(Path(__file__).parent.glob("*.ipynb"))
+FOLDER = Path(__file__).resolve().parent
+NOTEBOOKS = sorted(FOLDER.glob("*.ipynb"))
+
+LARGEST_SVG = 200_000  # characters. Heat maps pass it, and are stored as their PNG alone.
+WIDEST_PNG = 2 * 848  # twice a cell, for sharp screens
 
 SETTINGS = {
     "MPLBACKEND": "module://matplotlib_inline.backend_inline",
@@ -28,9 +32,8 @@ SETTINGS = {
 }
 
 
-def execute(path):
-    """The notebook with new outputs. A cell that fails raises, and the file is not touched."""
-    notebook = nbformat.read(path, as_version=4)
+def execute(notebook):
+    """The notebook with new outputs. A cell that fails raises."""
     with tempfile.TemporaryDirectory() as folder:
         # With no folders to search, the only kernel is that of the running interpreter.
         kernel = AsyncKernelManager(kernel_spec_manager=KernelSpecManager(kernel_dirs=[]))
@@ -39,26 +42,29 @@ def execute(path):
         client = NotebookClient(
             notebook, kernel, timeout=300, record_timing=False, coalesce_streams=True
         )
-        client.execute(cwd=folder, env=os.environ | SETTINGS, cleanup_kc=True)
+        client.execute(cwd=FOLDER, env=os.environ | SETTINGS, cleanup_kc=True)
     notebook.metadata.language_info = {"name": "python"}
     return notebook
 
 
 def shrink_pictures(notebook):
-    """A graph's PNG only stands in for its SVG. With a palette it takes a third of the room."""
+    """A graph's PNG stands in for its SVG. With a palette it takes a third of the room."""
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
     for data in (output.get("data", {}) for output in outputs):
         if "text/html" in data and "image/png" in data:
             image = Image.open(io.BytesIO(base64.b64decode(data["image/png"]))).convert("RGB")
+            if len(data["text/html"]) > LARGEST_SVG and data["text/html"].startswith("<img"):
+                del data["text/html"]
+            image.thumbnail((WIDEST_PNG, image.height))
             smaller = io.BytesIO()
-            image.quantize().save(smaller, "png", optimize=True)
+            image.quantize(method=Image.Quantize.FASTOCTREE).save(smaller, "png", optimize=True)
             data["image/png"] = base64.b64encode(smaller.getvalue()).decode()
 
 
 def main(paths):
     for path in map(Path, paths):
         start = time.perf_counter()
-        notebook = execute(path)
+        notebook = execute(nbformat.read(path, as_version=4))
         shrink_pictures(notebook)
         content = f"{nbformat.writes(notebook)}\n".encode()
         write_whole(path, content)

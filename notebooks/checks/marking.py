@@ -1,0 +1,128 @@
+"""Markers. Each takes an answer, and returns what is wrong with it in words, or None."""
+
+import copy
+
+import numpy as np
+
+import microgrid as mg
+
+UNANSWERED = object()
+
+
+def number(expected, hint, slips=None, within=0.01):
+    """A number or an array, right to a share `within`. `slips` explains likely wrong numbers."""
+
+    def marker(answer):
+        if (given := _floats(answer)) is None:
+            return f"this should be a number, or a list of numbers, and not {answer!r:.40}."
+        if given.shape != np.shape(expected):
+            return f"this should be {_kind(expected)}, and it is {_kind(given)}."
+        if _close(given, expected, within):
+            return None
+        for slip, cause in (slips or {}).items():
+            if _close(given, slip, within):
+                return cause
+        if _close(-given, expected, within):
+            return f"the sign is wrong. {hint}"
+        return f"it is not {_written(given)}. {hint}"
+
+    return marker
+
+
+def between(low, high, hint):
+    """The result of an experiment, which depends a little on how it was run."""
+
+    def marker(answer):
+        given = _floats(answer)
+        if given is None or given.ndim or np.isnan(given):
+            return f"this should be one number, and not {answer!r:.40}."
+        if given < low:
+            return f"{_written(given)} is too small. {hint}"
+        if given > high:
+            return f"{_written(given)} is too large. {hint}"
+        return None
+
+    return marker
+
+
+def choice(right, wrong):
+    """One of a few words, or True or False. `wrong` says what is amiss with each of the others."""
+    causes = {str(option).lower(): cause for option, cause in {right: None, **wrong}.items()}
+    options = ", ".join(sorted(map(repr, [right, *wrong])))
+    return lambda answer: causes.get(str(answer).strip().lower(), f"choose one of {options}.")
+
+
+def function(reference, trials, hint):
+    """A function that agrees with `reference` on each tuple of arguments in `trials`."""
+
+    def marker(answer):
+        for arguments in trials:
+            with np.errstate(all="ignore"):
+                result = answer(*copy.deepcopy(arguments))
+            if result is ...:
+                return UNANSWERED
+            given, expected = _floats(result), reference(*arguments)
+            if given is None:
+                return f"it should return numbers, and it returns {result!r:.40}."
+            if given.shape != np.shape(expected):
+                return f"it should return {_kind(expected)}, and it returns {_kind(given)}. {hint}"
+            if not _close(given, expected, 1e-6):
+                at = ", ".join(map(_written, arguments))
+                return f"at {at} it gives {_written(given)}, and not {_written(expected)}. {hint}"
+        return None
+
+    return _of_function(marker)
+
+
+def op(reference, point, hint):
+    """A function of Values, with the right value and a gradient that passes `gradcheck`."""
+
+    def marker(answer):
+        wrong_value = function(reference, [point], hint)(answer)
+        return wrong_value or _notes(mg.gradcheck(answer, point, raise_exception=False))
+
+    return marker
+
+
+def backward_of(forward, inputs):
+    """A backward pass in NumPy. `gradcheck` finds the words."""
+
+    def marker(answer):
+        if answer(np.ones_like(forward(*inputs)), *copy.deepcopy(inputs)) is ...:
+            return UNANSWERED
+        return _notes(mg.gradcheck(forward, inputs, backward=answer, raise_exception=False))
+
+    return _of_function(marker)
+
+
+def _of_function(marker):
+    return lambda answer: marker(answer) if callable(answer) else "pass the function, uncalled."
+
+
+def _notes(report):
+    return None if report.passed else " ".join(report.notes) or str(report)
+
+
+def _floats(answer):
+    if answer is None or isinstance(answer, str):
+        return None
+    if isinstance(answer, mg.Value | mg.Array):
+        answer = answer.data
+    try:
+        return np.array(answer, dtype=float)
+    except (TypeError, ValueError):
+        return None
+
+
+def _close(given, expected, within):
+    return np.allclose(given, expected, rtol=within, atol=1e-9)
+
+
+def _kind(numbers):
+    return f"an array of shape {np.shape(numbers)}" if np.ndim(numbers) else "one number"
+
+
+def _written(numbers):
+    if np.ndim(numbers):
+        return f"[{', '.join(map(_written, numbers))}]"
+    return f"{numbers:.6g}"
