@@ -8,6 +8,7 @@ import numpy as np
 NUMBER = r"(?:[0-9]+(?:\.\d+)?…?(?:e−?\d+)?|∞|NaN)"
 RAISED = str.maketrans("⁰¹²³⁴⁵⁶⁷⁸⁹⁻", "0123456789-")
 LOWERED = str.maketrans("₀₁₂₃₄₅₆₇₈₉", "0123456789")
+ONE_HOT = "(?:e|onehot)([₀₁₂₃₄₅₆₇₈₉]+)"
 TRIES = 12  # at moving each number within its rounding, to see how far that moves the result
 
 
@@ -33,6 +34,7 @@ FUNCTIONS = {
     "ReLU": lambda x: np.maximum(x, 0),
     "ReLU′": lambda x: 1.0 * (x > 0),
     "softmax": softmax,
+    "concat": lambda *parts: np.concatenate(parts),
     "cross-entropy": lambda s, y: -y @ np.log(softmax(s)),
     "binary-cross-entropy": lambda s, y: np.sum(np.logaddexp(0, s) - y * s),
 }
@@ -94,7 +96,7 @@ class Formula:
         shapes |= {(length,) for shape in shapes for length in shape}
         try:
             with np.errstate(all="ignore"):
-                ways = shapes if "𝟙" in self.text else [None]  # its size goes without saying
+                ways = shapes if re.search(f"𝟙|{ONE_HOT}", self.text) else [None]  # sizes go unsaid
                 assert any(self.gives(result, x, exact) for x in ways), f"not {self.text}"
         except NotGivenError:
             return False
@@ -179,6 +181,9 @@ class Formula:
     def atom(self):
         names = [name for name in self.symbols if self.rest.startswith(name)]
         name, call = max(names, key=len, default=""), re.match(r"([\w′-]+)\(", self.rest)
+        if not name.startswith("e") and (unit := self.take(ONE_HOT)):
+            place = int(re.match(ONE_HOT, unit)[1].translate(LOWERED)) - self.start
+            return 1.0 * (np.arange(max(self.shape_of_ones[:1], default=0)) == place)
         if call and (call[1] in FUNCTIONS or not (name and self.is_product(call[1]))):
             self.rest = self.rest[call.end() :]
             arguments = self.listed()

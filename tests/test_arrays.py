@@ -270,7 +270,8 @@ def test_each_op_is_one_block_and_a_view_is_none():
 
 def test_graphs_leave_nothing_for_the_garbage_collector():
     mg.examples.gpt("a")
-    gc.collect()
+    while gc.collect():  # what other tests left may take several rounds, if it has finalizers
+        pass
     gc.disable()
     try:
         mg.examples.gpt("a").backward()

@@ -221,3 +221,57 @@ def test_a_step_on_arrays_has_flows_and_running_gradients():
         assert lasts == pytest.approx({x: step.grads[x] for x in lasts})
     assert sum(bool(step.flows) for step in walk) == 4
     assert all(math.isclose(x.grad, g) for x, g in walk[-2].grads.items() if x.op is None)
+
+
+def test_a_single_neuron_among_arrays_has_its_slope_put_in():
+    w, x = mg.variables(w=[0.5, -1], x=[1, 2])
+    loss = ((mg.tanh(w @ x).named("a") - 1) ** 2).named("L")
+    has(loss, "δ = tanh′(z) × ∂L/∂a = 0.1807 × (−3.8103) = −0.689")
+    check(loss)
+
+
+def test_a_recorded_scalar_rnn_keeps_the_names_of_its_weights():
+    w, u = mg.variables(w=0.5, u=-0.8)
+    with mg.record():
+        h = 0
+        for x in [1, 2, -1]:
+            h = mg.tanh(w * h + u * x)
+        loss = (h - 1) ** 2
+    assert {box.name for box in mg.draw(loss).scene.boxes if box.kind == "input"} == {"w", "u"}
+    check(loss)
+
+
+@pytest.mark.parametrize("start", [0, 1])
+def test_vectors_end_to_end(start):
+    w, h, x, r = mg.variables(W=np.arange(8).reshape(2, 4) / 8, h=[1, -1], x=[0.5, 2], r=[1, 3])
+    loss = mg.tanh(w @ np.concatenate([r * h, x])).named("c").sum().named("L")
+    has(loss, "∂L/∂W = δ·concat(r ⊙ h, x)ᵀ = ", start=start)
+    has(loss, f"∂L/∂x = (Wᵀδ)[{2 + start}…{3 + start}] = ", start=start)
+    check(loss, start=start)
+    Reader(start=start).read(mg.explain(loss, mode="forward", wrt=h[0], start=start).text)
+
+
+def test_unnamed_layers_on_a_batch_end_at_their_activations():
+    w1, b, w2 = map(mg.array, (np.transpose(W), [0.1, 0.2, 0.3], W))
+    hidden = np.maximum(0, np.array([[1.0, 2], [-1, 0.5]]) @ w1 + b)
+    loss = np.mean((hidden @ w2 - 1) ** 2)
+    assert "ReLU(XM₁ + v₁)" in [box.operation for box in mg.draw(loss).scene.boxes]
+    check(loss)
+
+
+def test_a_constant_does_not_pass_for_a_turn_of_the_users_c():
+    f = mg.array([0.5, 2], "f")
+    c = np.array([1.0, 2])
+    for _ in range(2):
+        c = (f * c + f).named("c")
+    names = [box.name for box in mg.draw(c.sum()).scene.boxes]
+    assert [name for name in names if name.startswith("c")] == ["c⁽¹⁾", "c⁽²⁾"]
+
+
+@pytest.mark.parametrize(("name", "rule"), [("o", "o₁·e₀ + o₀·e₁"), ("e", "e₁·onehot₀")])
+def test_single_entries_need_no_rows_of_zeros(name, rule):
+    o = (mg.array([1, 2], "x") * 2).named(name)
+    loss = (o[0] * o[1]).named("L")
+    assert len(mg.draw(loss).scene.root.numbers) == 2
+    has(loss, f"δ = ∂L/∂{name} = {rule}")
+    check(loss)

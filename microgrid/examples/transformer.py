@@ -48,10 +48,10 @@ class GPT(Module):
         """For each position, a score for each token that might come next."""
         if len(tokens) > len(self.P):
             raise ValueError(f"this GPT reads at most {len(self.P)} tokens, not {len(tokens)}")
-        X = norm(self.E[list(tokens)] + self.P[: len(tokens)])
-        Y = X + attention(norm(X), self.Wq, self.Wk, self.Wv, self.Wo, self.heads)
-        Z = Y + feed_forward(norm(Y), self.W1, self.W2)
-        return Z @ self.U
+        X = norm(self.E[list(tokens)] + self.P[: len(tokens)]).named("X")
+        Y = (X + attention(norm(X), self.Wq, self.Wk, self.Wv, self.Wo, self.heads)).named("Y")
+        Z = (Y + feed_forward(norm(Y), self.W1, self.W2)).named("Z")
+        return (Z @ self.U).named("S")
 
     @staticmethod
     def tokens(word: str) -> list[int]:
@@ -78,7 +78,7 @@ def norm(X: Array) -> Any:
 @gate
 def attention(X: Array, Wq: Array, Wk: Array, Wv: Array, Wo: Array, heads: int) -> Any:
     """Each head takes its own columns of the queries, keys and values."""
-    Q, K, V = (X @ W for W in (Wq, Wk, Wv))
+    Q, K, V = (array(X @ W, name) for name, W in zip("QKV", (Wq, Wk, Wv)))
     d = len(Wq) // heads
     shares = [slice(start, start + d) for start in range(0, len(Wq), d)]
     return np.hstack([head(Q[:, own], K[:, own], V[:, own]) for own in shares]) @ Wo

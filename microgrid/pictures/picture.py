@@ -34,14 +34,14 @@ LONGEST_SIDE = 16_000  # pixels; Cairo stops at 32,767
 
 def to_svg(scene: Scene, style: Style, frame: Frame = FINISHED) -> str:
     """One <svg> element."""
-    graph, engine = _graph_and_engine(scene, style, frame)
+    graph, engine = graph_and_engine(scene, style, frame)
     (raw,) = render([svg.prepare(graph.source)], "svg", engine)
     return svg.tidy(raw, describe(scene))
 
 
 def to_bytes(scene: Scene, style: Style, kind: str) -> bytes:
     """The finished picture, as "png" or "pdf"."""
-    graph, engine = _graph_and_engine(scene, style, FINISHED)
+    graph, engine = graph_and_engine(scene, style, FINISHED)
     graph.attr(**resolution(kind, DPI))
     return render([graph.source], kind, engine)[0]
 
@@ -63,7 +63,7 @@ def describe(scene: Scene) -> str:
     return f"Computation graph of {scene.root.name}"
 
 
-def _graph_and_engine(scene: Scene, style: Style, frame: Frame) -> tuple[graphviz.Digraph, str]:
+def graph_and_engine(scene: Scene, style: Style, frame: Frame) -> tuple[graphviz.Digraph, str]:
     if any(edge.weight for edge in scene.edges) and skips(scene):
         positions, _ = lay_out(scene, style, frame)
         return to_dot(scene, style, frame, positions), "nop2"

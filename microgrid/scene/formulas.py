@@ -8,7 +8,7 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import groupby
+from itertools import accumulate, groupby, pairwise
 from typing import Any
 
 import numpy as np
@@ -61,7 +61,7 @@ class Reading:
         if not x.places:
             return self._constant(x.values, "c")
         first = next(iter(x.places))
-        for read in (self._as_input, self._as_result, self._as_nodes):
+        for read in (self._as_input, self._as_result, self._as_nodes, self._as_joined):
             with suppress(NoFormulaError):
                 if shape_of(term := read(x, first)) == x.shape:
                     return term
@@ -109,6 +109,20 @@ class Reading:
                 return arrays.Index(f"[{listed}]", rows).of(term.number[rows], term)
         raise NoFormulaError
 
+    def _as_joined(self, x: Tensor, first: Value) -> Term:
+        """Vectors end to end, as in an LSTM's concat(h, x)."""
+
+        def origin(node: Value | None) -> object:
+            if node is None or node not in self.members:
+                return None if node is None else self._home.get(node, node)
+            return self.graph.definition(node).block
+
+        lengths = [len(list(run)) for _, run in groupby(x.nodes.flat, key=origin)]
+        if len(x.shape) != 1 or len(lengths) < 2 or min(lengths) < 2:
+            raise NoFormulaError
+        spans = pairwise(accumulate(lengths, initial=0))
+        return function("concat").of(x.values, *(self.term(_at(x, slice(*s))) for s in spans))
+
     # From recorded blocks
 
     def _as_result(self, x: Tensor, first: Value) -> Term:
@@ -152,7 +166,11 @@ class Reading:
     def _op(self, block: Block, given: Sequence[Tensor]) -> Term | None:
         name, axis = block.name, block.detail
         if isinstance(block.detail, Op) and name != "where":
-            return written(block.detail, *map(self.term, given))
+            terms = list(map(self.term, given))
+            others = [x for x in terms if shape_of(x) or not is_exactly(x, 0)]
+            if block.detail is ops.maximum and len(terms) == 2 and len(others) == 1:
+                return written(ops.relu, *others)
+            return written(block.detail, *terms)
         if name == "matmul" and all(len(x.shape) <= 2 for x in given):
             return arrays.product(*map(self.term, given))
         if name in ("correlate", "convolve"):

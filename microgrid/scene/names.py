@@ -1,12 +1,12 @@
 """The one table of a scene's names, for its picture and its equations. No name is used twice.
 
-A thing takes the user's name for it, else its place in a network, else a made-up v₁, v₂, ….
+A thing takes the user's name for it, else its place in a network, else a made-up v₁ or M₁.
 Namesakes are numbered over the whole graph, as h⁽¹⁾ and h⁽²⁾, unless the scene shows only one.
 """
 
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import count
 
@@ -20,6 +20,7 @@ from microgrid.symbolic.text import dotted, numbered, subscript, superscript
 
 _MOST_LISTED = 3  # tensors in the name of a box
 _SPARE_LETTERS = "vuqrs"  # for made-up names, which must not pass for the entries of an array
+_MATRIX_LETTERS = "MABC"
 
 
 class Names:
@@ -32,9 +33,10 @@ class Names:
         self._taken = set(self.labels.namesakes)
         self._clashes = Counter[str]()
         arrays = {tensor.label for tensor in self.labels.tensors.values()}
-        letter = next((x for x in _SPARE_LETTERS if x not in arrays), "node")
-        made_up = (letter + subscript(i) for i in count(1))
+        made_up = _series(_SPARE_LETTERS, arrays, "node")
         self._made_up = (name for name in made_up if name not in self._taken)
+        matrices = _series(_MATRIX_LETTERS, arrays, "matrix")
+        self._made_up_matrices = (name for name in matrices if name not in self._taken)
         self._shown = {x.node for x in boxes.values() if x.node is not None and x.kind != "layer"}
         tensors = [x.whole or x for box in boxes.values() for x in box.tensors]
         self._tensors = list(dict.fromkeys(x for x in tensors if x.shape))
@@ -72,6 +74,16 @@ class Names:
         self._taken.add(free)
         return free
 
+    def proposed(self, name: str) -> str:
+        """A letter of our own gives way to the user's, or c⁽²⁾ would pass for a turn of their c."""
+        return self.unique(next(self._made_up) if name in self.labels.namesakes else name)
+
+    def of_unit_vector(self, index: int) -> str:
+        """e₂, whose length goes without saying, as that of 𝟙 does."""
+        name = "e" + self._below(index)
+        is_free = self.labels.namesakes.keys().isdisjoint(["e", name])
+        return name if is_free else "onehot" + self._below(index)
+
     def of_derivative(self, name: str) -> str | Partial:
         """∂out/∂x in reverse mode. Forward it is ẋ, or ∂x/∂source where a dot will not do."""
         if self._graph.source is None:
@@ -95,7 +107,8 @@ class Names:
             if tensor in self._turns:
                 self._names[tensor] = self._given(tensor, tensor.label)
             else:
-                self._names[tensor] = self.unique(tensor.label or next(self._made_up))
+                made_up = self._made_up_matrices if len(tensor.shape) > 1 else self._made_up
+                self._names[tensor] = self.unique(tensor.label or next(made_up))
         return self._names[tensor]
 
     def indexed(self, name: str, index: Index) -> str:
@@ -189,8 +202,10 @@ class Names:
             if tensor.label and tensor not in self._turns:
                 namesakes[tensor.label].append(tensor)
         for label, things in namesakes.items():
+            is_users = label in self.labels.namesakes
             for turn, thing in enumerate(things, 1):
-                name = self.unique(numbered(label, turn) if len(things) > 1 else label)
+                is_numbered = len(things) > 1 and not is_users
+                name = self.proposed(numbered(label, turn) if is_numbered else label)
                 if isinstance(thing, Box):
                     thing.name = name
                 else:
@@ -219,6 +234,11 @@ class Names:
         for unit in filter(None, map(self._network.unit_of.get, self._shown)):
             shown[unit.neuron].add(unit)
         return shown
+
+
+def _series(letters: str, taken: Container[str], otherwise: str) -> Iterator[str]:
+    letter = next((x for x in letters if x not in taken), otherwise)
+    return (letter + subscript(i) for i in count(1))
 
 
 def _above(layer: int) -> str:

@@ -14,6 +14,7 @@ from microgrid import ops
 from microgrid.core.blocks import Shape
 from microgrid.core.operation import Op
 from microgrid.scene.formulas import softmax
+from microgrid.scene.names import Names
 from microgrid.symbolic import arrays
 from microgrid.symbolic.arrays import function, ones, outer_product, product, shape_of, transposed
 from microgrid.symbolic.term import Term, as_term, is_exactly
@@ -31,8 +32,8 @@ Define = Callable[[str, Term], Term]  # gives a name to an array that a rule nee
 class ChainRule:
     """Use it while `following` the tidy rules. `define` names what is no input, such as p and y."""
 
-    def __init__(self, define: Define, indexed: Callable[[str, tuple[int, ...]], str]) -> None:
-        self._define, self._indexed = define, indexed
+    def __init__(self, define: Define, names: Names) -> None:
+        self._define, self._names, self._indexed = define, names, names.indexed
 
     def back(self, term: Term, upstream: Term | None, name: Term) -> Iterator[tuple[Term, Any]]:
         """Each use of a name in `term`, with its share of the gradient or None if no rule is known.
@@ -80,6 +81,10 @@ class ChainRule:
             return times(x, upstream)
         if op is arrays.stack:
             return self._entry(upstream, i)
+        if op is function("concat"):
+            start = sum(len(part.number) for part in term.operands[:i])
+            span = (slice(start, start + len(x.number)),)
+            return arrays.Index(self._indexed("", span), span).of(upstream.number[span], upstream)
         if isinstance(op, arrays.Index):
             return self._placed(upstream, op, shape_of(x))
         if op is function("softmax"):
@@ -109,7 +114,7 @@ class ChainRule:
         row, *others = part.index
         if others or not isinstance(row, int) or len(shape) > 2:
             return None
-        unit = self._define(self._indexed("e", (row,)), Term(np.eye(1, shape[0], row)[0]))
+        unit = Term(np.eye(1, shape[0], row)[0], self._names.of_unit_vector(row), "value")
         return outer_product(unit, upstream) if len(shape) == 2 else times(unit, upstream)
 
     def _entry(self, vector: Term, i: int) -> Any:

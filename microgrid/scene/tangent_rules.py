@@ -37,6 +37,10 @@ def shares(term: Term, tangents: Mapping[Term, Term], name: Term) -> list[Term]:
     if term.op is arrays.stack:
         entries = [signed_sum(x) if x else Term(0.0) for x in inner]
         return [arrays.stack.of([x.number for x in entries], *entries)]
+    if term.op is function("concat"):
+        pairs = zip(inner, term.operands)
+        runs = [signed_sum(x) if x else Term(np.zeros(shape_of(run))) for x, run in pairs]
+        return [function("concat").of(np.concatenate([x.number for x in runs]), *runs)]
     found = []
     for i, parts in enumerate(inner):
         if term.op is ops.add or (term.op is ops.sub and i == 0):

@@ -35,6 +35,8 @@ def with_numbers(term: Term) -> Term:
         return Term(term.number, digits=max(1, term.digits, digits_to_keep(term.number)))
     if term.quantity is not None or term.op is None:
         return Term(term.number, quantity=term.quantity, digits=term.digits)
+    if isinstance(term.op, Notation):  # such as tanh′(z), which no calculator has
+        return Term(term.number, quantity="value")
     if term.op is ops.one_minus_sigmoid:
         if term.number < _LEAST_COMPLEMENT:
             return Term(term.number, quantity="value")

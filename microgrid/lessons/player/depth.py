@@ -45,7 +45,7 @@ def draw_all(levels: Sequence[Level], style: dot.Style) -> None:
     sources: dict[str, list[tuple[Level, str]]] = defaultdict(list)
     for level in levels:
         frame = roomiest_frame(level.scene, level.visits, style)
-        graph, engine = picture._graph_and_engine(level.scene, style, frame)
+        graph, engine = picture.graph_and_engine(level.scene, style, frame)
         sources[engine].append((level, svg.prepare(graph.source)))
     for engine, jobs in sources.items():
         drawings = render([source for _, source in jobs], "svg", engine)

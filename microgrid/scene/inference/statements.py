@@ -8,6 +8,7 @@ from microgrid.engine import Value
 from microgrid.scene.catalogue import Catalogue
 from microgrid.scene.cuts import Inputs, closing
 from microgrid.scene.graph import Graph
+from microgrid.scene.inference.neurons import ACTIVATIONS
 from microgrid.scene.labels import Labels
 from microgrid.scene.tensors import Tensor
 from microgrid.scene.tree import Item, Part, members_of
@@ -72,6 +73,8 @@ class Statements:
             head, *others = {head_of[user] for user in users[item]} or [item]
             is_array_op = isinstance(item, Part)
             fits = head is not item and not others and room[head] >= is_array_op
+            if fits and not self.is_named(head) and _ends_a_layer(item, users[item]):
+                fits = False
             if not (fits and _is_expression(head) and self._only_serves(item, leaving)):
                 head = item
                 room[head] = _MOST_NAMED if self.is_named(item) else _MOST_UNNAMED
@@ -115,6 +118,14 @@ def among(graph: Graph, items: Sequence[Item]) -> Inputs:
     nodes = sorted(inside, key=lambda node: node.serial)
     inputs = {node: [x for x in graph.inputs[node] if x in inside] for node in nodes}
     return closing(inputs, [item for item in items if isinstance(item, Part)])
+
+
+def _ends_a_layer(item: Item, users: set[Item]) -> bool:
+    """Whether this is an activation that a product of matrices goes on from."""
+    block, *later = (x.block if isinstance(x, Part) else None for x in (item, *users))
+    if block is None or block.kind != "array" or block.detail not in (*ACTIVATIONS, ops.maximum):
+        return False
+    return any(x is not None and x.name == "matmul" for x in later)
 
 
 def _is_expression(item: Item) -> bool:

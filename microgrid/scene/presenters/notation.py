@@ -113,7 +113,7 @@ class _Annotation:
 
     def add_rules(self, mark: str) -> None:
         formula, box = self.formula, self.box
-        chain = ChainRule(self._define, self.names.indexed)
+        chain = ChainRule(self._define, self.names)
         term, name, upstream = formula.term, self.output, Term(1.0)
         if not self.is_root:
             grad = as_number(box.tensors[0].read(self.assembly.graph.grads))
@@ -208,7 +208,7 @@ class _Annotation:
     def _free(self, name: str) -> str:
         """A target is y, unless the user has a y."""
         is_users = name == "y" and name in self.names.labels.namesakes
-        return self.names.unique("t" if is_users else name)
+        return self.names.proposed("t" if is_users else name)
 
     def _show_delta(self, delta: Term) -> None:
         if self.formula.last is None:
