@@ -33,6 +33,7 @@ FUNCTIONS = {
     "sin′": np.cos,
     "ReLU": lambda x: np.maximum(x, 0),
     "ReLU′": lambda x: 1.0 * (x > 0),
+    "convolve-valid": lambda x, k: np.convolve(x, k, "valid"),
     "softmax": softmax,
     "concat": lambda *parts: np.concatenate(parts),
     "cross-entropy": lambda s, y: -y @ np.log(softmax(s)),
@@ -167,6 +168,8 @@ class Formula:
                 base = base ** self.atom()
             elif lowered := self.take("[₀₁₂₃₄₅₆₇₈₉]"):
                 base = base[int(lowered.translate(LOWERED)) - self.start]
+            elif rows := self.take(r"\[\[[\d, ]+\]\]"):
+                base = base[[int(row) - self.start for row in rows[2:-2].split(", ")]]
             elif index := self.take(r"\[[\d…, ]+\]"):
                 base = base[self.index(index[1:-1].split(", "))]
             else:
@@ -174,8 +177,6 @@ class Formula:
 
     def index(self, parts):
         spans = [[int(end) - self.start for end in part.split("…")] for part in parts]
-        if len(spans) > 1 and all(len(span) == 1 for span in spans):
-            return [row for (row,) in spans]
         return tuple(slice(x[0], x[1] + 1) if len(x) == 2 else x[0] for x in spans)
 
     def atom(self):

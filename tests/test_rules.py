@@ -275,3 +275,24 @@ def test_single_entries_need_no_rows_of_zeros(name, rule):
     assert len(mg.draw(loss).scene.root.numbers) == 2
     has(loss, f"δ = ∂L/∂{name} = {rule}")
     check(loss)
+
+
+def test_rounding_is_not_taken_for_another_use():
+    w, x = mg.variables(W=[[0.1, -0.1], [0.4, 0.1], [-0.4, 0.3]], x=[0.9, 0.7])
+    s = (w @ x).named("s")
+    loss = np.maximum(0, s - s[1] + 1).named("m").sum().named("L")
+    assert "other uses" not in mg.explain(loss).text
+    assert "elsewhere" not in mg.draw(loss).dot.source
+
+
+def test_a_formula_tells_the_mode_the_axis_and_a_list_of_rows():
+    x, k, m = mg.variables(x=[1, 2, -1, 3], k=[0.5, -1], M=W)
+    for y, formula in [
+        (np.convolve(x, k, "valid"), "convolve-valid(x, k)"),
+        (nn.softmax(m, axis=0), "softmax(Mᵀ)ᵀ"),
+        (2 * m[[2, 0]], "2·M[[2, 0]]"),
+    ]:
+        loss = (y.named("y") ** 2).sum().named("L")
+        has(loss, f"y = {formula} = ")
+        m.grad = 0
+        check(loss)

@@ -42,7 +42,7 @@ class TensorVariable:
     @cached_property
     def other_uses(self) -> Term | None:
         """The part of the gradient that comes from uses that the scene does not show."""
-        if not self.shares:
+        if not self.shares or not self.box.has_other_uses:
             return None
         rest = self.grad.number - self.shares[-1].after
         size = sum(np.abs(share.flow.number) for share in self.shares)

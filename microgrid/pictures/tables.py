@@ -142,7 +142,7 @@ def with_shares(box: Box, numbers: Sequence[Number], uses: Sequence[Edge]) -> li
     with np.errstate(all="ignore"):
         rest = np.array(total.entries) - sum(shares.values())
         noise = 1e-9 * sum(map(np.abs, shares.values()))
-    if np.any(np.abs(rest) > noise):  # the scene is the inside of one use
+    if box.has_other_uses and np.any(np.abs(rest) > noise):  # the scene is the inside of one use
         shares["rest"], captions["rest"] = rest, "elsewhere"
     if len(shares) < 2:
         return list(numbers)

@@ -1,6 +1,6 @@
 """What a pass sends along each link of a scene: for the picture, the steps and the solution."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from itertools import groupby
 
@@ -39,18 +39,23 @@ def send(
 
 def share_out(graph: Graph, edges: Sequence[Edge], grads: Mapping[Value, float]) -> None:
     """Fill in each edge's shares of the gradients of its source's tensors."""
+    shown = Counter[Value]()
     for target, into in groupby(edges, key=lambda edge: edge.target):
         if not (from_tensors := [edge for edge in into if edge.source.tensors]):
             continue
         shares = shares_through(graph, target.members, grads)
-        used = {x for node in target.members for x in graph.inputs[node]}
+        used = Counter(x for node in target.members for x in graph.inputs[node])
+        shown.update(used)
         for edge in from_tensors:
-            taken = used.intersection(edge.source.outputs)
+            taken = used.keys() & edge.source.outputs
             flows = {x: shares.get(x, 0.0) for x in taken}
             if edge.flow is not None:  # one of an op's two uses of a number
                 flows = dict.fromkeys(taken, edge.flow)
             tensors = (x for x in edge.source.tensors if not taken.isdisjoint(x.places))
             edge.shares = {tensor: tensor.read(flows) for tensor in tensors}
+    for box in {edge.source for edge in edges}:
+        nodes = (x for tensor in box.tensors for x in tensor.places)
+        box.has_other_uses = any(graph.uses[x] > shown[x] for x in nodes)
 
 
 def shares_through(

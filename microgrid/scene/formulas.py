@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from microgrid import ops
-from microgrid.core.blocks import Block, Entries
+from microgrid.core.blocks import Block, Entries, Shape
 from microgrid.core.operation import Op
 from microgrid.derivatives import Gate
 from microgrid.engine import Value
@@ -106,7 +106,7 @@ class Reading:
             rows = [whole.places.get(node, [0])[0] for node in firsts]
             if _same(whole.nodes[rows], x.nodes):
                 listed = ", ".join(str(row + self.names.start) for row in rows)
-                return arrays.Index(f"[{listed}]", rows).of(term.number[rows], term)
+                return arrays.Index(f"[[{listed}]]", rows).of(term.number[rows], term)
         raise NoFormulaError
 
     def _as_joined(self, x: Tensor, first: Value) -> Term:
@@ -175,13 +175,15 @@ class Reading:
             return arrays.product(*map(self.term, given))
         if name in ("correlate", "convolve"):
             x, k = map(self.term, given[:2])
-            return function(name).of(getattr(np, name)(x.number, k.number), x, k)
+            return _sliding(name, x, k, block.shape)
         if name == "outer" and all(len(x.shape) == 1 for x in given):
             return arrays.outer_product(*map(self.term, given))
         if name == "softmax":
             x = self.term(given[0])
             if len(shape_of(x)) <= 2 and axis == len(shape_of(x)) - 1:
                 return softmax(x)
+            if len(shape_of(x)) == 2 and axis == 0:
+                return arrays.transposed(softmax(arrays.transposed(x)))
         if name in _REDUCTIONS:
             x = self.term(given[0])
             if op := arrays.along(name, x, axis):
@@ -307,6 +309,15 @@ def softmax(scores: Term) -> Term:
     """Of a vector, or of each row of a matrix."""
     powers = np.exp(scores.number - scores.number.max(axis=-1, keepdims=True))
     return function("softmax").of(powers / powers.sum(axis=-1, keepdims=True), scores)
+
+
+def _sliding(name: str, x: Term, k: Term, shape: Shape) -> Term | None:
+    """As in NumPy. The name tells a mode other than the default."""
+    default = "valid" if name == "correlate" else "full"
+    for mode in (default, "valid", "full", "same"):
+        if (numbers := getattr(np, name)(x.number, k.number, mode)).shape == shape:
+            return function(name if mode == default else f"{name}-{mode}").of(numbers, x, k)
+    return None
 
 
 def named(tensor: Tensor, name: str) -> Term:

@@ -177,6 +177,7 @@ class Box:
     flag: Flag = ""
     unit_flags: Counter[Flag] = field(default_factory=Counter)  # of a layer's neurons
     tensors: Sequence[Tensor] = ()  # what a block gives out; among blocks, what any box does
+    has_other_uses: bool = False  # of its tensors, by what the scene does not show
     formula: Formula | None = None
     source: str = ""  # the user's line of code
     inside: Callable[[], Scene] | None = None  # what the box opens into
