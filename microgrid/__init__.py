@@ -70,7 +70,7 @@ if TYPE_CHECKING:
     from microgrid.pictures.drawing import draw
     from microgrid.recorder import record
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "Array",
