@@ -42,6 +42,16 @@ def test_each_example_shows_agrees_with_differences_and_descends(example):
     assert losses[10] == 0.5 if "off" in example["title"] else losses[10] < losses[0]
 
 
+@pytest.mark.parametrize("formula", ["h_t = w h_{t-1}", "h_t = wh_{t-1}", "hₜ = whₜ₋₁"])
+def test_a_recurrence_has_its_last_state_for_an_input(formula):
+    grads = {x["name"]: x["grad"] for x in ask(formula, {"w": 2, "h_{t-1}": 3})["inputs"]}
+    assert grads == {"w": "3", "h_{t-1}": "2"}
+
+
+def test_a_slider_has_a_finite_span():
+    assert ask("x", {"x": 1}, span=math.inf)["curve"]["span"] == 2
+
+
 def test_the_curve_and_its_tangent():
     view = ask("ax^2", {"a": 3, "x": 1}, hand=["x", 0], span=2)
     xs, ys = np.transpose(view["curve"]["points"])

@@ -96,6 +96,11 @@ def _can_cut(run: str, place: int) -> bool:
     return not after or (after[0].isalnum() and not is_inside and not _LOWERED.match(after))
 
 
+def _is_in_index(run: str, place: int) -> bool:
+    """Where h_{t-1} would come apart, if h_t were taken for the start of it."""
+    return run.count("{", 0, place) > run.count("}", 0, place) or run.startswith(("₊", "₋"), place)
+
+
 def letters(run: str, is_name: Callable[[str], bool]) -> Iterator[str]:
     """Each letter with its index, but for the longer names that `is_name` knows.
 
@@ -103,7 +108,7 @@ def letters(run: str, is_name: Callable[[str], bool]) -> Iterator[str]:
     ['w0', 'x_0', 'alpha_t']
     """
     while run:
-        lengths = range(min(len(run), LONGEST_RUN), 1, -1)
+        lengths = (n for n in range(min(len(run), LONGEST_RUN), 1, -1) if not _is_in_index(run, n))
         last = next((n - 1 for n in lengths if is_name(run[:n])), 0)
         letter = _LETTER.match(run, last)
         end = letter.end() if letter else len(run)
