@@ -126,9 +126,10 @@ def _cuts(structure: Structure, detail: Detail, worked: bool) -> Iterator[tuple[
     cut = ops = by_ops(graph, structure.tree)
     has_names = any(x.op and x is not graph.root for x in (*labels.scalars, *labels.tensors))
     prefers_blocks = detail == "auto" and (has_names or len(graph.outputs) > 1)
+    never_folds = worked and not units and len(graph.order) <= _MOST_WORKED
     drowns_names = has_names and len(cut.inputs) > _MOST_BESIDE_NAMES
     if detail == "ops" or (detail == "auto" and len(units) <= 1 and not drowns_names):
-        yield cut, detail == "ops"
+        yield cut, detail == "ops" or (never_folds and not prefers_blocks)
     if prefers_blocks and network.is_recurrent:
         return
     if units:
@@ -147,7 +148,7 @@ def _cuts(structure: Structure, detail: Detail, worked: bool) -> Iterator[tuple[
             yield cut, False
     if prefers_blocks:
         return
-    if worked and not units and len(graph.order) <= _MOST_WORKED:
+    if never_folds:
         yield ops, True
     folder = Folder(cut, labels)
     if not units and (term := folder.first_term(_LONGEST_TERM)):
