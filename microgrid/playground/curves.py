@@ -25,7 +25,9 @@ _Frozen = tuple[tuple[str, tuple[int, ...], bytes], ...]  # each input's name, s
 def span_of(problem: Problem, hand: Entry, wanted: float | None) -> float:
     """That of the page's slider, if the entry is within it."""
     x = problem.values[hand.name].flat[hand.place]
-    return wanted if wanted and abs(x) <= wanted else round_span(problem.values[hand.name])
+    return (
+        wanted if wanted and abs(x) <= wanted < math.inf else round_span(problem.values[hand.name])
+    )
 
 
 def curve(problem: Problem, hand: Entry, span: float) -> Json:

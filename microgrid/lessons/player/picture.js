@@ -74,7 +74,7 @@ export class Picture {
     return box.querySelector(".badge text");
   }
 
-  /** Show the step at `current`, with its first `shown` moves made. */
+  /** Show the step at `current`, with its first `shown` moves made. `fit` then brings it into view. */
   paint({ steps, given, squeezed = {}, fills }, current, shown, edges) {
     const step = steps[current];
     const writesOf = (some) => Object.assign({}, ...some.flatMap(({ moves }) => moves.map((move) => move.writes)));
@@ -104,7 +104,6 @@ export class Picture {
 
     const found = Object.keys(fresh).filter((id) => this.parts.has(id));
     this.focus = shown < step.moves.length ? [...edges, step.box] : [step.box, ...found];
-    this.fit();
   }
 
   /** Show it whole if that is legible, and otherwise follow what the step is about. */

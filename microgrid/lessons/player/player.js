@@ -205,10 +205,12 @@ export class Player {
     element("next").ariaDisabled = this.#atEnd && !this.#level.steppedInto && !this.#asked;
     element("into").ariaDisabled = !this.#level.scene.opens?.[step.box];
     this.#paintEnd(this.#practising && (!this.practice.unanswered.length || (this.#atEnd && !this.#asked)));
-    this.board.write(step, shown);
-    this.board.tell("", "");
     const edge = step.moves[shown]?.question?.edge;
     this.picture.paint(this.#level.scene, index, shown, edge ? [edge] : step.edges);
+    // These measure, so they come last: the browser then lays the page out only once.
+    this.board.write(step, shown);
+    this.board.tell("", "");
+    this.picture.fit();
     if (wasAnswering) this.#focusOnWhatIsNext();
     if (step.title === undefined) this.#describe(steps, index);
     this.host.onChange?.(this.state);
