@@ -11,10 +11,10 @@ from dataclasses import replace
 
 from microgrid.checking import kinks, leaks, report
 from microgrid.checking.differences import TOLERANCE, Curve, Estimate, Status, Verdict
+from microgrid.checking.flat_graph import FlatGraph
 from microgrid.checking.function import Function
 from microgrid.checking.report import Report, Row
 from microgrid.checking.rules import RuleCheck, check_rules
-from microgrid.checking.tape import FlatGraph
 from microgrid.engine import Value
 
 MANY_INPUTS = 24  # from here on, the ops' own differences stand in for two calls an input
@@ -47,30 +47,30 @@ class Examination:
         self.function = function
         recording = function.record_first()
         self.grads = recording.gradients()
-        self.tape = tape = FlatGraph(recording, function.names)
+        self.graph = graph = FlatGraph(recording, function.names)
         self.notes: list[str] = []
 
-        self.slopes, self.checks = check_rules(tape)
-        self.behind_wrong = tape.behind(self._edges(Status.WRONG))
-        self.behind_unsure = tape.behind(self._edges(Status.UNSURE))
-        self.behind_saturated = tape.behind(self._edges(Status.OK))  # confirmed at another point
-        self.behind_kink = tape.behind(self._edges(Status.KINK))
+        self.slopes, self.checks = check_rules(graph)
+        self.behind_wrong = graph.behind(self._edges(Status.WRONG))
+        self.behind_unsure = graph.behind(self._edges(Status.UNSURE))
+        self.behind_saturated = graph.behind(self._edges(Status.OK))  # confirmed at another point
+        self.behind_kink = graph.behind(self._edges(Status.KINK))
         self.kinks = {
             edge: steepness
             for edge in self._edges(Status.KINK)
             if math.isfinite(steepness := self.checks[edge].steepness)
         }
         jumps = [edge for edge in self._edges(Status.KINK) if edge not in self.kinks]
-        self.behind_jump = tape.behind(jumps)  # or behind a vertical tangent
+        self.behind_jump = graph.behind(jumps)  # or behind a vertical tangent
 
     def report(self) -> Report:
-        if not math.isfinite(self.tape.output):
-            culprit = report.describe_first_infinite(self.tape.nodes)
-            return self._given_up(f"The function's value is {self.tape.output}. {culprit}")
+        if not math.isfinite(self.graph.output):
+            culprit = report.describe_first_infinite(self.graph.nodes)
+            return self._given_up(f"The function's value is {self.graph.output}. {culprit}")
         # With many inputs, the search for leaks compares two more calls, constant by constant.
-        if not self._is_repeatable(calls=2 if len(self.tape.inputs) < MANY_INPUTS else 1):
+        if not self._is_repeatable(calls=2 if len(self.graph.inputs) < MANY_INPUTS else 1):
             return self._given_up(report.NOT_REPEATABLE)
-        rows = tuple(map(self._row, self.tape.inputs))
+        rows = tuple(map(self._row, self.graph.inputs))
         if not self._is_repeatable(calls=1):
             return self._given_up(report.NOT_REPEATABLE)
 
@@ -102,15 +102,15 @@ class Examination:
         if x in self.behind_kink and x not in self.behind_wrong:
             sides = None if x in self._beyond_the_graph else self._sides_through_kinks.get(x)
             return self._row_from_sides(x, sides) if sides else None
-        if len(self.tape.inputs) < MANY_INPUTS or x in self._beyond_the_graph:
+        if len(self.graph.inputs) < MANY_INPUTS or x in self._beyond_the_graph:
             return None
-        slot, analytic = self.tape.slots[x], self.grads.get(x, 0.0)
+        slot, analytic = self.graph.slots[x], self.grads.get(x, 0.0)
         numeric = self._chained_slopes[slot]
         if math.isclose(numeric, analytic, rel_tol=10 * TOLERANCE):
             return self._new_row(x, numeric, Status.OK)
         if x in self.behind_wrong:
             return self._new_row(x, numeric, Status.WRONG)
-        if abs(self.tape.grads[slot] - analytic) <= TOLERANCE * self.tape.uncancelled[slot]:
+        if abs(self.graph.grads[slot] - analytic) <= TOLERANCE * self.graph.uncancelled[slot]:
             return self._op_by_op(self._new_row(x, numeric, Status.OK))
         return None
 
@@ -125,10 +125,10 @@ class Examination:
             return row
 
         if x in self._beyond_the_graph:
-            leak = leaks.find_leak(self.function, self.tape, x)
+            leak = leaks.find_leak(self.function, self.graph, x)
             if abs(leak.amount) > TOLERANCE * abs(analytic):
-                node = self.tape.locate(leak.edge)[0]
-                is_result = node is self.tape.nodes[-1]
+                node = self.graph.locate(leak.edge)[0]
+                is_result = node is self.graph.nodes[-1]
                 self.notes.append(report.describe_leak(row.name, leak.amount, node, is_result))
                 return replace(row, status=Status.WRONG)
         if x in self.behind_unsure:
@@ -136,7 +136,7 @@ class Examination:
 
         at_branch = x in self.behind_jump or self._is_at_branch(x, curve)
         if at_branch:
-            sides = kinks.sides_across_branches(self.function, self.tape, x)
+            sides = kinks.sides_across_branches(self.function, self.graph, x)
         else:
             sides = self._sides_through_kinks.get(x)
         if sides:
@@ -163,7 +163,7 @@ class Examination:
         row = self._new_row(x, (left + right) / 2, Status.OK)
         if sides.allows(row.analytic):
             return row
-        nearest = (node for node in self.tape.after(x) if node in self._kinked_nodes)
+        nearest = (node for node in self.graph.after(x) if node in self._kinked_nodes)
         kinked = list(itertools.islice(nearest, MOST_KINKS_NAMED)) if x in self.behind_kink else []
         self.notes.append(report.describe_conventions(row, kinked))
         return replace(row, status=Status.WRONG)
@@ -181,7 +181,7 @@ class Examination:
         return replace(row, numeric=numeric, status=Status.OK, remark="op by op", sides=None)
 
     def _given_up(self, reason: str) -> Report:
-        rows = (self._new_row(x, math.nan, Status.UNSURE) for x in self.tape.inputs)
+        rows = (self._new_row(x, math.nan, Status.UNSURE) for x in self.graph.inputs)
         return Report(tuple(rows), (reason.strip(),))
 
     # Evidence
@@ -205,10 +205,10 @@ class Examination:
                 return self.function.record().gradients().get(x, 0.0)
 
         reach = max(abs(start), 1.0) / 2
-        return Curve(value, claim, start, self.tape.output, self.tape.noise, reach)
+        return Curve(value, claim, start, self.graph.output, self.graph.noise, reach)
 
     def _is_repeatable(self, calls: int) -> bool:
-        return all(self.function.call().data == self.tape.output for _ in range(calls))
+        return all(self.function.call().data == self.graph.output for _ in range(calls))
 
     def _is_at_branch(self, x: Value, curve: Curve) -> bool:
         """Whether the graph changes as soon as the input moves, short of leaving the domain."""
@@ -216,26 +216,26 @@ class Examination:
             return False
         step = NEAREST_BRANCH * (abs(x.data) or 1.0)
         steps = [h for h in (step, -step) if not math.isnan(curve.rise(h))]
-        changes = (leaks.compare(self.function, self.tape, {x: h}) for h in steps)
+        changes = (leaks.compare(self.function, self.graph, {x: h}) for h in steps)
         return not steps or any(change is None or change.edges.size for change in changes)
 
     @functools.cached_property
     def _kinked_nodes(self) -> set[Value]:
-        return {self.tape.locate(edge)[0] for edge in self._edges(Status.KINK)}
+        return {self.graph.locate(edge)[0] for edge in self._edges(Status.KINK)}
 
     @functools.cached_property
     def _beyond_the_graph(self) -> set[Value]:
-        return leaks.beyond_the_graph(self.function, self.tape)
+        return leaks.beyond_the_graph(self.function, self.graph)
 
     @functools.cached_property
     def _chained_slopes(self) -> list[float]:
-        return list(self.tape.chain_rule(self.slopes).tolist())
+        return list(self.graph.chain_rule(self.slopes).tolist())
 
     @functools.cached_property
     def _sides_through_kinks(self) -> dict[Value, kinks.Sides]:
-        inputs = [x for x in self.tape.inputs if x in self.behind_kink]
-        return dict(kinks.sides_through_kinks(self.tape, self.kinks, inputs)) if inputs else {}
+        inputs = [x for x in self.graph.inputs if x in self.behind_kink]
+        return dict(kinks.sides_through_kinks(self.graph, self.kinks, inputs)) if inputs else {}
 
     @functools.cached_property
     def _first_infinite(self) -> str:
-        return report.describe_first_infinite(self.tape.nodes)
+        return report.describe_first_infinite(self.graph.nodes)

@@ -35,9 +35,8 @@ class Function:
 
         listed = wrt if isinstance(wrt, Iterable) else [wrt]
         self.wrt = [x for part in listed for x in getattr(part, "flat", [part])]
-        self._unnamed = {x for x in self.wrt if isinstance(x, Value) and not x.label} - {
-            *self.names
-        }
+        unlabelled = {x for x in self.wrt if isinstance(x, Value) and not x.label}
+        self._unnamed = unlabelled.difference(self.names)
         self.uses_wrt = False
         for index, leaf in enumerate(self.wrt):
             if not isinstance(leaf, Value) or leaf.op is not None:

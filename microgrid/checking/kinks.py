@@ -13,8 +13,8 @@ from typing import NamedTuple
 import numpy as np
 
 from microgrid.checking.differences import RESOLUTION, ROUNDING, TOLERANCE, Estimate
+from microgrid.checking.flat_graph import FlatGraph
 from microgrid.checking.function import Function
-from microgrid.checking.tape import FlatGraph
 from microgrid.core.operation import Op, checking_only
 from microgrid.core.replay import replay
 from microgrid.engine import Value
@@ -40,30 +40,30 @@ class Sides(NamedTuple):
 
 
 def sides_through_kinks(
-    tape: FlatGraph, kinks: Mapping[int, float], inputs: Sequence[Value]
+    graph: FlatGraph, kinks: Mapping[int, float], inputs: Sequence[Value]
 ) -> Iterator[tuple[Value, Sides]]:
     """Each input's slopes, given the edges that are at a kink and the steeper slope of each."""
     edges = list(kinks)
-    kinked = {tape.locate(edge)[0] for edge in edges}
-    on_the_way = tape.behind(edges) | kinked
-    order = [node for node in tape.nodes if node in on_the_way]
-    steepest = abs(tape.local_grads)
+    kinked = {graph.locate(edge)[0] for edge in edges}
+    on_the_way = graph.behind(edges) | kinked
+    order = [node for node in graph.nodes if node in on_the_way]
+    steepest = abs(graph.local_grads)
     steepest[edges] = list(kinks.values())
-    rounding = 10 * ROUNDING * tape.chain_rule(steepest)
+    rounding = 10 * ROUNDING * graph.chain_rule(steepest)
 
     for start in range(0, len(inputs), INPUTS_AT_ONCE):
         batch = inputs[start : start + INPUTS_AT_ONCE]
-        corrections, sizes = _corrections(tape, order, kinked, batch)
+        corrections, sizes = _corrections(graph, order, kinked, batch)
         for i, x in enumerate(batch):
-            gradient = float(tape.grads[tape.slots[x]])
+            gradient = float(graph.grads[graph.slots[x]])
             left, right = gradient - corrections[i], gradient + corrections[len(batch) + i]
-            error = float(rounding[tape.slots[x]]) + 100 * NUDGE * sizes[i]
+            error = float(rounding[graph.slots[x]]) + 100 * NUDGE * sizes[i]
             if math.isfinite(left + right + error):
                 yield x, Sides(Estimate(left, error), Estimate(right, error))
 
 
 def _corrections(
-    tape: FlatGraph, order: Sequence[Value], kinked: set[Value], inputs: Sequence[Value]
+    graph: FlatGraph, order: Sequence[Value], kinked: set[Value], inputs: Sequence[Value]
 ) -> tuple[list[float], list[float]]:
     """What conventions miss of the output's tangent as each input falls, then as each rises.
 
@@ -82,7 +82,7 @@ def _corrections(
         columns = np.flatnonzero(tangents.any(axis=0))
         true = np.zeros_like(corrections)
         true[columns] = _directional(node.op, node.operand_data, tangents[:, columns])
-        missed = tape.grads[tape.slots[node]] * (true - by_convention)
+        missed = graph.grads[graph.slots[node]] * (true - by_convention)
         corrections[:] += missed
         sizes[:] += abs(missed)
         return true
@@ -113,11 +113,11 @@ def _directional(op: Op, numbers: Sequence[float], tangents: np.ndarray) -> np.n
     return np.asarray(np.where(is_on_kink, by_value, by_rule))
 
 
-def sides_across_branches(function: Function, tape: FlatGraph, x: Value) -> Sides | None:
+def sides_across_branches(function: Function, graph: FlatGraph, x: Value) -> Sides | None:
     """The limits of the gradient from each side, where the graph may be another. None if unsure."""
-    gradient = float(tape.grads[tape.slots[x]])
+    gradient = float(graph.grads[graph.slots[x]])
     found = []
-    for sides in map(Sides, _limits(function, tape, x, -1), _limits(function, tape, x, 1)):
+    for sides in map(Sides, _limits(function, graph, x, -1), _limits(function, graph, x, 1)):
         error = sides.left.error + sides.right.error
         slopes = (gradient, sides.left.slope, sides.right.slope)
         size = max(filter(math.isfinite, map(abs, slopes)), default=0.0)
@@ -139,10 +139,10 @@ class Neighbour(NamedTuple):
     rounding: float = math.nan  # of the gradient
 
 
-def _limits(function: Function, tape: FlatGraph, x: Value, direction: int) -> Iterator[Estimate]:
+def _limits(function: Function, graph: FlatGraph, x: Value, direction: int) -> Iterator[Estimate]:
     """The gradient just beside the point, from ever longer steps. It is infinite at a jump."""
     steps = (direction * share * (abs(x.data) or 1.0) for share in STEPS)
-    for near, far in itertools.pairwise(_probe(function, tape, x, step) for step in steps):
+    for near, far in itertools.pairwise(_probe(function, graph, x, step) for step in steps):
         drift = far.gradient - near.gradient
         slope = near.gradient - drift * near.step / (far.step - near.step)
         error = abs(drift) + near.rounding
@@ -155,15 +155,15 @@ def _limits(function: Function, tape: FlatGraph, x: Value, direction: int) -> It
             yield Estimate()
 
 
-def _probe(function: Function, tape: FlatGraph, x: Value, step: float) -> Neighbour:
+def _probe(function: Function, graph: FlatGraph, x: Value, step: float) -> Neighbour:
     try:
         with function.moved({x: step}):
-            beside = FlatGraph(function.record(), tape.inputs)
+            beside = FlatGraph(function.record(), graph.inputs)
     except Exception:  # the step left the domain
         return Neighbour(step)
-    slot = tape.slots[x]
-    (lost, noise), (lost_beside, noise_beside) = tape.compensation, beside.compensation
-    rise = (beside.output - tape.output) + (lost_beside - lost)
+    slot = graph.slots[x]
+    (lost, noise), (lost_beside, noise_beside) = graph.compensation, beside.compensation
+    rise = (beside.output - graph.output) + (lost_beside - lost)
     rounding = 10 * ROUNDING * float(beside.uncancelled[slot])
     # A formula that cancels near the point, as (1 − cos x) / x does, spoils its gradient too.
     rounding += max(noise_beside - 4 * noise, 0.0) / abs(step)

@@ -13,8 +13,8 @@ import numpy as np
 
 from microgrid import ops
 from microgrid.checking.differences import ROUNDING, TOLERANCE, or_nan, usual_step
+from microgrid.checking.flat_graph import CONSTANT, FlatGraph, concatenate
 from microgrid.checking.function import Function
-from microgrid.checking.tape import CONSTANT, FlatGraph, concatenate
 from microgrid.core.replay import replay
 from microgrid.engine import Value
 
@@ -34,74 +34,74 @@ class Leak(NamedTuple):
     edge: int = 0  # the constant that dropped the most
 
 
-def compare(function: Function, tape: FlatGraph, steps: Mapping[Value, float]) -> Change | None:
+def compare(function: Function, graph: FlatGraph, steps: Mapping[Value, float]) -> Change | None:
     """Call the function with inputs moved. None means that it failed, or took another branch."""
     try:
         with function.moved(steps):
             nodes = function.record().made
-            outputs = np.array([x.output for x in tape.inputs + nodes])
+            outputs = np.array([x.output for x in graph.inputs + nodes])
     except Exception:  # the step left the domain
         return None
     operands = [node.operand_data for node in nodes]
-    if list(map(len, operands)) != tape.arities:
+    if list(map(len, operands)) != graph.arities:
         return None
-    for op, node, numbers in zip(tape.ops, nodes, operands):
+    for op, node, numbers in zip(graph.ops, nodes, operands):
         if node.op is not op or ops.TABLE.get(op.name) is not op:  # a user's op may hide a number
             output = or_nan(op.evaluate, *numbers)
             if math.isfinite(node.output) and output != node.output:
                 return None
 
     found = concatenate(operands)
-    expected = np.where(tape.sources == CONSTANT, tape.numbers, outputs[tape.sources])
+    expected = np.where(graph.sources == CONSTANT, graph.numbers, outputs[graph.sources])
     edges = np.flatnonzero((found != expected) & ~(np.isnan(found) & np.isnan(expected)))
-    if (tape.sources[edges] != CONSTANT).any():
+    if (graph.sources[edges] != CONSTANT).any():
         return None
     return Change(edges, found[edges] - expected[edges], nodes[-1].data)
 
 
-def beyond_the_graph(function: Function, tape: FlatGraph) -> set[Value]:
+def beyond_the_graph(function: Function, graph: FlatGraph) -> set[Value]:
     """The inputs that may sit at a branch or drop gradient, found by halving."""
 
     def search(inputs: list[Value]) -> list[Value]:
         if len(inputs) < FEWEST_TO_HALVE:
             return inputs
         halves = inputs[: len(inputs) // 2], inputs[len(inputs) // 2 :]
-        suspects = [half for half in halves if not _is_self_contained(function, tape, half)]
+        suspects = [half for half in halves if not _is_self_contained(function, graph, half)]
         if len(suspects) != 1 and len(inputs) < 8 * FEWEST_TO_HALVE:
             return inputs  # they are too thick here for halving to pay
         return [x for half in suspects for x in search(half)] if suspects else inputs
 
-    return set() if _is_self_contained(function, tape, tape.inputs) else set(search(tape.inputs))
+    return set() if _is_self_contained(function, graph, graph.inputs) else set(search(graph.inputs))
 
 
-def _is_self_contained(function: Function, tape: FlatGraph, inputs: list[Value]) -> bool:
+def _is_self_contained(function: Function, graph: FlatGraph, inputs: list[Value]) -> bool:
     """Whether the graph is the whole function as these inputs move."""
     for direction in (1, -1):
         steps = {
             x: direction * usual_step(x.data) * (1.5 + math.sin(i) / 2)  # so that no two cancel
             for i, x in enumerate(inputs, 1)
         }
-        change = compare(function, tape, steps)
-        if change is None or _dropped(tape, change, tolerance=0.0).amount:
+        change = compare(function, graph, steps)
+        if change is None or _dropped(graph, change, tolerance=0.0).amount:
             return False
         if change.edges.size:
             places = {x: x.data + step for x, step in steps.items()}
-            output = replay(tape.nodes, places, _evaluate).get(tape.nodes[-1], tape.output)
+            output = replay(graph.nodes, places, _evaluate).get(graph.nodes[-1], graph.output)
             # Changes that cancel are harmless. One that a zero merely hides may mark a branch.
-            upstream = tape.grads[tape.targets[change.edges]]
-            is_hidden = not (upstream * tape.local_grads[change.edges]).all()
-            if is_hidden or not abs(output - change.output) <= tape.noise:
+            upstream = graph.grads[graph.targets[change.edges]]
+            is_hidden = not (upstream * graph.local_grads[change.edges]).all()
+            if is_hidden or not abs(output - change.output) <= graph.noise:
                 return False
     return True
 
 
-def find_leak(function: Function, tape: FlatGraph, x: Value) -> Leak:
+def find_leak(function: Function, graph: FlatGraph, x: Value) -> Leak:
     """A true slope is the same at two steps. A constant that jumps marks a kink instead."""
     leaks: list[Leak] = []
     for share in (1, -0.3, 0.3, -1):
         step = share * usual_step(x.data)
-        if change := compare(function, tape, {x: step}):
-            amount, edge = _dropped(tape, change, TOLERANCE)
+        if change := compare(function, graph, {x: step}):
+            amount, edge = _dropped(graph, change, TOLERANCE)
             leaks.append(Leak(amount / step, edge))
         if len(leaks) == 2:
             is_steady = math.isclose(leaks[0].amount, leaks[1].amount, rel_tol=0.01)
@@ -109,14 +109,14 @@ def find_leak(function: Function, tape: FlatGraph, x: Value) -> Leak:
     return Leak(0.0)
 
 
-def _dropped(tape: FlatGraph, change: Change, tolerance: float) -> Leak:
+def _dropped(graph: FlatGraph, change: Change, tolerance: float) -> Leak:
     """How far the change moves the output. Parts may cancel, as when a softmax shifts scores."""
     edges, shifts, _ = change
     if not edges.size:
         return Leak(0.0)
-    targets, local_grads = tape.targets[edges], tape.local_grads[edges]
-    parts = tape.grads[targets] * local_grads * shifts
-    rounding = 100 * ROUNDING * (tape.uncancelled[targets] @ abs(local_grads * shifts))
+    targets, local_grads = graph.targets[edges], graph.local_grads[edges]
+    parts = graph.grads[targets] * local_grads * shifts
+    rounding = 100 * ROUNDING * (graph.uncancelled[targets] @ abs(local_grads * shifts))
     if not abs(parts.sum()) > tolerance * abs(parts).sum() + rounding:
         return Leak(0.0)
     return Leak(float(parts.sum()), int(edges[abs(parts).argmax()]))

@@ -12,7 +12,7 @@ import numpy as np
 
 from microgrid import ops
 from microgrid.checking.differences import ROUNDING, TOLERANCE, Curve, Status, Verdict, or_nan
-from microgrid.checking.tape import CONSTANT, FlatGraph
+from microgrid.checking.flat_graph import CONSTANT, FlatGraph
 from microgrid.core.operation import Op
 
 Numbers = tuple[float, ...]
@@ -53,20 +53,20 @@ class RuleCheck:
         return not (flat or abs(self.claimed - slope) < FAINT_SLOPE)
 
 
-def check_rules(tape: FlatGraph) -> tuple[np.ndarray, dict[int, RuleCheck]]:
+def check_rules(graph: FlatGraph) -> tuple[np.ndarray, dict[int, RuleCheck]]:
     """Each edge's slope by differences, and the check of each that was not ok on the spot.
 
     Where differences find no slope, it counts as 0.
     """
-    slopes = _slopes_on_arrays(tape)
+    slopes = _slopes_on_arrays(graph)
     open_edges = np.flatnonzero(np.isnan(slopes))
     slopes[open_edges] = 0.0
     checks = {}
     done: dict[tuple[Op, Numbers, int], RuleCheck] = {}
-    for edge, source in zip(open_edges.tolist(), tape.sources[open_edges].tolist()):
-        if source not in tape.live:
+    for edge, source in zip(open_edges.tolist(), graph.sources[open_edges].tolist()):
+        if source not in graph.live:
             continue
-        node, op, position = tape.locate(edge)
+        node, op, position = graph.locate(edge)
         numbers = node.operand_data
         if not all(map(math.isfinite, (node.output, *numbers))):
             continue
@@ -83,25 +83,25 @@ def check_rules(tape: FlatGraph) -> tuple[np.ndarray, dict[int, RuleCheck]]:
     return slopes, checks
 
 
-def _slopes_on_arrays(tape: FlatGraph) -> np.ndarray:
+def _slopes_on_arrays(graph: FlatGraph) -> np.ndarray:
     groups: dict[tuple[Op, int], list[int]] = {}
-    for index, kind in enumerate(zip(tape.ops, tape.arities)):
+    for index, kind in enumerate(zip(graph.ops, graph.arities)):
         groups.setdefault(kind, []).append(index)
-    slopes = np.full(len(tape.sources), math.nan)
+    slopes = np.full(len(graph.sources), math.nan)
     slopes[-1] = 1.0  # the edge to the root is ours, not the function's
     for (op, arity), members in groups.items():
         if len(members) >= FEWEST_FOR_ARRAYS or op in (ops.dot, ops.total):
-            edges = tape.first_edges[members] + np.arange(arity)[:, None]
-            slopes[edges] = _confirmed_slopes(tape, op, edges)
+            edges = graph.first_edges[members] + np.arange(arity)[:, None]
+            slopes[edges] = _confirmed_slopes(graph, op, edges)
     return slopes
 
 
-def _confirmed_slopes(tape: FlatGraph, op: Op, edges: np.ndarray) -> np.ndarray:
+def _confirmed_slopes(graph: FlatGraph, op: Op, edges: np.ndarray) -> np.ndarray:
     """`Curve.glance` for all of an op's nodes at once: a slope, or NaN where that is not enough.
 
     `edges` has a row for each operand and a column for each node.
     """
-    numbers, claimed = tape.numbers[edges], tape.local_grads[edges]
+    numbers, claimed = graph.numbers[edges], graph.local_grads[edges]
     if op is ops.total:
         return np.where(claimed == 1, 1.0, math.nan)
     if op is ops.dot:  # it is linear in each operand, so a difference is exactly its partner
@@ -109,12 +109,12 @@ def _confirmed_slopes(tape: FlatGraph, op: Op, edges: np.ndarray) -> np.ndarray:
         partners = np.vstack([numbers[half:-1], numbers[:half], np.ones_like(numbers[:1])])
         return np.where(claimed == partners, partners, math.nan)
 
-    output, noise = tape.outputs[tape.targets[edges[0]]], tape.rounding[tape.targets[edges[0]]]
+    output, noise = graph.outputs[graph.targets[edges[0]]], graph.rounding[graph.targets[edges[0]]]
     # A user's op that is flat at a height may only be saturated, which needs a closer look.
     may_be_flat = (output == 0) | (ops.TABLE.get(op.name) is op)
     slopes = np.full(edges.shape, math.nan)
     for i, (x, claim) in enumerate(zip(numbers, claimed)):
-        if (tape.sources[edges[i]] == CONSTANT).all():
+        if (graph.sources[edges[i]] == CONSTANT).all():
             slopes[i] = claim
             continue
         step = np.where(x != 0, 1e-5 * abs(x), 1e-5)
