@@ -74,11 +74,8 @@ def _reduce_value(node: Value) -> tuple[Any, ...]:
     _refuse_if_differentiated_by(node)
     attributes = _subclass_attributes(node)
     if node.op is None and node.block is None:
-        return (
-            _restore_leaf,
-            (_class_of(node), node._data, node._grad, node.label, None),
-            attributes,
-        )
+        fields = _class_of(node), node._data, node._grad, node.label, None
+        return _restore_leaf, fields, attributes
     written = _written()
     written.discard(node)
     ancestors = topological_order(node, stop=written.__contains__)[:-1]

@@ -1,7 +1,11 @@
 """The table of operations. Every derivative in microgrid is written here, once.
 
 A row gives an op's name, its value and its local gradients: `lambda y, *operands`, where y is the
-op's output. Rules branch with `where`, never `if`, so that they also run on arrays and symbols.
+op's output. So the row for a × b says that ∂y/∂a = b and ∂y/∂b = a:
+
+    mul = row("mul", operator.mul, lambda y, a, b: (b, a))
+
+Rules branch with `where`, never `if`, so that they also run on arrays and symbols.
 
 An op is `flat` if a slope of 0 means that it is constant there, as a dead ReLU is. No gradient
 passes through it then, not even an infinite one.
@@ -16,7 +20,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from microgrid.core.operation import Op, where
+from microgrid.core.operation import ZERO, Op, where
 
 T = TypeVar("T")
 
@@ -80,15 +84,8 @@ power = row(
 
 # Any number of operands
 
-
-class _Uncompensated(float):
-    """From Python 3.12, `sum` rounds otherwise than a run of + does, unless it starts on these."""
-
-
-_ZERO = _Uncompensated() if sys.version_info >= (3, 12) else 0.0
-
 # On two whole vectors, which is how a node keeps a dot product. The bias is a weight on 1.
-inner_product = Op("dot", lambda ws, xs: sum(map(operator.mul, ws, xs), _ZERO), mul.partials)
+inner_product = Op("dot", lambda ws, xs: sum(map(operator.mul, ws, xs), ZERO), mul.partials)
 
 
 def split_dot(operands: Sequence[T]) -> tuple[Sequence[T], Sequence[T], T]:
@@ -113,7 +110,7 @@ def _dot_partials(y: Any, *operands: Any) -> tuple[Any, ...]:
 
 dot = row("dot", lambda *xs: inner_product.value(*_vectors(xs)), _dot_partials, symbol="w·x + b")
 total = row(
-    "sum", lambda *xs: sum(xs, _ZERO) if xs else 0.0, lambda y, *xs: (1.0,) * len(xs), symbol="Σ"
+    "sum", lambda *xs: sum(xs, ZERO) if xs else 0.0, lambda y, *xs: (1.0,) * len(xs), symbol="Σ"
 )
 
 
@@ -221,7 +218,47 @@ one_minus_tanh_squared: Op = row(
 chosen = row("where", operator.pos, lambda y, x: (1.0,), notation="{0}")
 
 
-# The rest of NumPy's functions, under its names. 1 − x² is factored, to keep its digits near ±1.
+# The normal distribution. NumPy has no erf, so on arrays it is worked entry by entry.
+
+
+def _erf_slope(x: Any) -> Any:
+    return 2 / math.sqrt(math.pi) * exp(-(x * x))
+
+
+def _normal_cdf(x: Any) -> Any:
+    return erfc(-x / math.sqrt(2)) / 2  # 1 + erf would leave nothing of the left tail
+
+
+erf = row("erf", math.erf, lambda y, x: (_erf_slope(x),), array=np.vectorize(math.erf, "d"))
+erfc = row("erfc", math.erfc, lambda y, x: (-_erf_slope(x),), array=np.vectorize(math.erfc, "d"))
+gelu = row(
+    "gelu",
+    lambda x: x * _normal_cdf(x),
+    lambda y, x: (_normal_cdf(x) + x * exp(-(x * x) / 2) / math.sqrt(2 * math.pi),),
+    symbol="GELU",
+)
+
+
+# Sums of exponentials. The largest term is taken out, so that none overflows.
+
+
+def _logsumexp(*xs: Any) -> Any:
+    top = functools.reduce(maximum, xs)
+    ties = sum([where(x < top, 0.0, 1.0) for x in xs], -1.0)
+    return top + log1p(sum([where(x < top, exp(x - top), 0.0) for x in xs], ties))
+
+
+def _softmax(y: Any, *xs: Any) -> list[Any]:
+    terms = [exp(x - y) for x in xs]
+    whole = total(*terms)  # 1, but for the rounding of a large y
+    return [term / whole for term in terms]
+
+
+logsumexp = row("logsumexp", _logsumexp, _softmax)
+
+
+# The rest of NumPy's functions, under its names. They bring no new idea, so a first reading can
+# stop here. 1 − x² is factored, to keep its digits near ±1.
 
 # fmt: off
 square = row("square", lambda x: x * x, lambda y, x: (2 * x,))
@@ -297,44 +334,6 @@ def _sinc_partials(y: Any, x: Any) -> tuple[Any]:
 rint = row("rint", _rint, lambda y, x: (0.0,), array=np.rint, flat=True)
 sinc = row("sinc", _sinc, _sinc_partials)
 
-
-# The normal distribution. NumPy has no erf, so on arrays it is worked entry by entry.
-
-
-def _erf_slope(x: Any) -> Any:
-    return 2 / math.sqrt(math.pi) * exp(-(x * x))
-
-
-def _normal_cdf(x: Any) -> Any:
-    return erfc(-x / math.sqrt(2)) / 2  # 1 + erf would leave nothing of the left tail
-
-
-erf = row("erf", math.erf, lambda y, x: (_erf_slope(x),), array=np.vectorize(math.erf, "d"))
-erfc = row("erfc", math.erfc, lambda y, x: (-_erf_slope(x),), array=np.vectorize(math.erfc, "d"))
-gelu = row(
-    "gelu",
-    lambda x: x * _normal_cdf(x),
-    lambda y, x: (_normal_cdf(x) + x * exp(-(x * x) / 2) / math.sqrt(2 * math.pi),),
-    symbol="GELU",
-)
-
-
-# Sums of exponentials. The largest term is taken out, so that none overflows.
-
-
-def _logsumexp(*xs: Any) -> Any:
-    top = functools.reduce(maximum, xs)
-    ties = sum([where(x < top, 0.0, 1.0) for x in xs], -1.0)
-    return top + log1p(sum([where(x < top, exp(x - top), 0.0) for x in xs], ties))
-
-
-def _softmax(y: Any, *xs: Any) -> list[Any]:
-    terms = [exp(x - y) for x in xs]
-    whole = total(*terms)  # 1, but for the rounding of a large y
-    return [term / whole for term in terms]
-
-
-logsumexp = row("logsumexp", _logsumexp, _softmax)
 logaddexp = row(
     "logaddexp", _logsumexp, lambda y, a, b: (sigmoid(a - b), sigmoid(b - a)), array=np.logaddexp
 )

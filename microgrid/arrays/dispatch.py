@@ -147,11 +147,9 @@ def _list_operator(name: str) -> Callable[..., Any]:
     def method(entries: ValueList, other: Any) -> Any:
         if isinstance(other, Value):
             return getattr(as_array(entries), name)(other)
-        return (
-            getattr(list, name)(entries, other)
-            if name == "__add__" and isinstance(other, list)
-            else NotImplemented
-        )
+        if name == "__add__" and isinstance(other, list):
+            return list.__add__(entries, other)
+        return NotImplemented
 
     return method
 

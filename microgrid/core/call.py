@@ -22,6 +22,7 @@ from microgrid.trees import Tree
 
 Argnums = int | Sequence[int]
 
+_UFUNC_REFUSALS = ("loop of ufunc does not support", "not supported for the input")
 _BARE_ARRAY = (
     "NumPy does not ask microgrid about a plain list of Values, or np.array of one. "
     "Make it with mg.array or np.stack"
@@ -82,9 +83,7 @@ class Call(Recording):
             with Differentiating(self.sources):
                 return fn(*arguments, **named)
         except TypeError as error:
-            if "loop of ufunc does not support" in str(
-                error
-            ) or "not supported for the input" in str(error):
+            if any(words in str(error) for words in _UFUNC_REFUSALS):
                 error.add_note(_BARE_ARRAY)
             raise
         finally:

@@ -87,10 +87,10 @@ def _as_on_bool(name: str) -> Callable[..., Any]:
     return method
 
 
-for (
-    _name
-) in """bool int float index hash repr format neg abs eq ne lt le gt ge add radd sub rsub mul
-    rmul truediv rtruediv pow rpow and rand or ror xor rxor""".split():  # noqa: SIM905
+_BOOL_METHODS = """bool int float index hash repr format neg abs eq ne lt le gt ge
+    add radd sub rsub mul rmul truediv rtruediv pow rpow and rand or ror xor rxor"""
+
+for _name in _BOOL_METHODS.split():
     setattr(Truth, f"__{_name}__", _as_on_bool(f"__{_name}__"))
 
 

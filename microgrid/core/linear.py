@@ -95,12 +95,11 @@ def _add_edges(edges: Edges, order: Sequence[Value], as_values: bool) -> None:
         to_a, to_b = a in edges, b in edges
         if not (to_a or to_b):
             continue
-        if node._b_data is None:
-            slopes = (
-                op.local_grads(node, a) if as_values else op.local_grads(node._output, node._a_data)
-            )
-        elif as_values:
-            slopes = op.local_grads(node, *node.operands)
+        if as_values:
+            operands = (a,) if node._b_data is None else node.operands
+            slopes = op.local_grads(node, *operands)
+        elif node._b_data is None:
+            slopes = op.local_grads(node._output, node._a_data)
         else:
             slopes = op.local_grads(node._output, node._a_data, node._b_data)
         edges[node] = found = [(a, slopes[0])] if to_a else []

@@ -6,6 +6,7 @@ The operations themselves are listed in `ops`.
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -24,6 +25,13 @@ NEGATION = (
 )
 
 _checked: ContextVar[bool | np.ndarray] = ContextVar("checked", default=True)
+
+
+class _Uncompensated(float):
+    """From Python 3.12, `sum` rounds otherwise than a run of + does, unless it starts on these."""
+
+
+ZERO = _Uncompensated() if sys.version_info >= (3, 12) else 0.0  # where a sum starts
 
 
 class DomainError(ValueError, ArithmeticError):
@@ -159,9 +167,9 @@ class Op:
         array = np.asarray(operand)
         if array.dtype.kind in "biu":
             return array.astype(float)
-        if array.dtype.kind == "f" or (
-            array.dtype == object and (array.ndim or isinstance(array.item(), Operand))
-        ):
+        if array.dtype.kind == "f":
+            return array
+        if array.dtype == object and (array.ndim or isinstance(array.item(), Operand)):
             return array
         raise TypeError(f"{self.name} takes Values, real numbers or arrays, not {operand!r}")
 

@@ -45,8 +45,8 @@ def brief(text: str) -> str:
 
 
 def some(names: Iterable[str]) -> str:
-    names = list(map(brief, names))
-    return ", ".join(names[:12] + ["…"] * (len(names) > 12))
+    shown = list(map(brief, names))
+    return ", ".join(shown if len(shown) <= 12 else [*shown[:12], "…"])
 
 
 def did_you_mean(name: str, known: Iterable[str], likeness: float = 0.6) -> str:
