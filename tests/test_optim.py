@@ -5,6 +5,7 @@ import pytest
 
 import microgrid as mg
 from microgrid import nn, optim
+from microgrid.optim.base import CHUNK
 
 RULES = [
     ("SGD", "SGD", {"lr": 0.002}),
@@ -45,7 +46,7 @@ STEADY = [
 ]
 
 
-@pytest.mark.parametrize("size", [1, optim.CHUNK + 1])
+@pytest.mark.parametrize("size", [1, CHUNK + 1])
 @pytest.mark.parametrize(("rule", "settings", "move"), STEADY)
 def test_steps_under_a_steady_gradient(rule, settings, move, size):
     params = [mg.Value(0) for _ in range(size)]
@@ -127,7 +128,7 @@ class Delayed(optim.Optimizer):
 
 
 @pytest.mark.parametrize("path", ["step", "fit", "jit"])
-@pytest.mark.parametrize("size", [2, optim.CHUNK + 1])
+@pytest.mark.parametrize("size", [2, CHUNK + 1])
 @pytest.mark.parametrize("kind", [Normalised, Delayed])
 def test_a_rule_may_return_new_arrays(kind, size, path):
     if path == "jit":

@@ -49,7 +49,7 @@ _PURE |= set(map(id, CONSTANTS))
 # microgrid's modules that only build graphs, and the methods elsewhere that only look.
 _OUR_MODULES = (
     *("ops", "engine", "core", "functions", "derivatives", "symbolic", "formula", "arrays"),
-    *("trees", "nn.losses", "nn.user_loss", "nn.labels", "nn.activations"),
+    *("trees", "nn.losses", "nn.loss_arguments", "nn.user_loss", "nn.labels", "nn.activations"),
     *("nn.on_values", "examples.transformer"),
 )
 _OUR_METHODS = {"parameters", "slots", "sizes", "activation", "nonlin", "W", "b"}

@@ -11,7 +11,7 @@ from microgrid.nn.matrix import MatrixForm, MatrixLayer
 from microgrid.nn.network import MLP
 from microgrid.nn.structure import first_places, require_mlp
 from microgrid.nn.targets import Loss, Task
-from microgrid.optim import setting
+from microgrid.optim.base import setting
 
 SHOWN = 10  # rows and columns of a table; the rest are left out
 

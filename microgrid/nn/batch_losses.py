@@ -11,7 +11,7 @@ import numpy as np
 from microgrid import ops
 from microgrid.nn import activations
 from microgrid.nn.activations import Activation
-from microgrid.nn.losses import SUM_TOLERANCE
+from microgrid.nn.loss_arguments import SUM_TOLERANCE
 
 
 class BatchLoss:

@@ -35,7 +35,7 @@ def count(name: str, number: object) -> int:
     return int(number)
 
 
-def as_array(data: Any, name: str) -> np.ndarray:
+def as_table(data: Any, name: str) -> np.ndarray:
     """An array of whatever `data` holds, with numbers among text left as numbers."""
     if isinstance(data, Iterator):
         data = list(data)
@@ -51,7 +51,7 @@ def as_array(data: Any, name: str) -> np.ndarray:
     if array.size == 0:
         raise ValueError(f"{name} is empty: pass at least one sample")
     if array.ndim == 1 and array.dtype == object and isinstance(array[0], list | np.ndarray):
-        return as_array(array.tolist(), name)  # a frame's column with a whole row in each cell
+        return as_table(array.tolist(), name)  # a frame's column with a whole row in each cell
     if isinstance(data, np.ma.MaskedArray) and np.ma.is_masked(data):
         return np.where(data.mask, None, array)  # type: ignore[call-overload,no-any-return]
     return np.array(data, object) if array.dtype.kind in "US" else array
@@ -166,7 +166,7 @@ class Samples:
         columns = column_names(X)
         self.features = features or columns
         self._index = _index(X)
-        table = as_array(X, name)
+        table = as_table(X, name)
         self.single = table.ndim == (0 if nin == 1 else 1)  # one sample, not a list of them
         if table.shape[1:] != (nin,) and not (table.ndim < 2 and nin in (1, table.size)):
             got = f"shape {table.shape}" if table.ndim else f"type {type(X).__name__}"
@@ -188,7 +188,7 @@ class Samples:
         """
         if self.single or column_names(y):
             y = by_name(y, names, name)
-        array = as_array(y, name)
+        array = as_table(y, name)
         if array.ndim == 0 or (array.ndim == 1 and self.single):
             array = array[np.newaxis]
         if len(array) != len(self.rows):

@@ -11,7 +11,8 @@ import numpy as np
 
 from microgrid.nn.data import count
 from microgrid.nn.history import History, Progress
-from microgrid.optim import DivergenceError, Optimizer, read_data, write_data
+from microgrid.optim import DivergenceError, Optimizer
+from microgrid.optim.parameters import read_data, write_data
 
 BLOW_UP = 1e6  # training has diverged when the loss is this many times the first one
 LONGEST_LEAP = 4096  # steps

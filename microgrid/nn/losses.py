@@ -15,24 +15,33 @@ from microgrid import functions, ops
 from microgrid.arrays import Array, as_array, operations
 from microgrid.arrays.values import ValueList
 from microgrid.compiler.tape.indexing import can_pick, pick
-from microgrid.compiler.trace import Given
 from microgrid.core.blocks import recorded
 from microgrid.core.node import snapshot
-from microgrid.core.operation import NUMBER, as_float, where
+from microgrid.core.operation import where
 from microgrid.core.tracing import tracer
 from microgrid.engine import Value
 from microgrid.functions import dot
 from microgrid.nn.labels import Label
+from microgrid.nn.loss_arguments import (
+    as_class_index,
+    as_distribution,
+    as_targets,
+    as_vector,
+    checked,
+    is_single,
+    is_traced,
+    listed,
+    one_hot,
+    paired,
+)
 
 Scalar: TypeAlias = Value | float
 Scalars: TypeAlias = Iterable[Scalar] | Scalar  # one for each output
 Target: TypeAlias = Scalars | Label
 
-SUM_TOLERANCE = 1e-5  # how far from 1 a distribution's sum may be: float32 rounds this much
-
 # While `fit` tries out a user's loss, each built-in one notes here its name, scores and target.
-Call: TypeAlias = tuple[str, list[Any], object]
-calls: ContextVar[list[Call] | None] = ContextVar("calls", default=None)
+LossCall: TypeAlias = tuple[str, list[Any], object]
+calls: ContextVar[list[LossCall] | None] = ContextVar("calls", default=None)
 
 
 class ByClass(ValueList):
@@ -42,11 +51,11 @@ class ByClass(ValueList):
         if isinstance(index, Label):
             index = index.class_index
         if isinstance(index, Value | float) and not is_traced(index):
-            index = _class_index(index, len(self))
+            index = as_class_index(index, len(self))
         if is_traced(index) and can_pick():
             return pick(index, *self)
         if is_traced(index):
-            return dot(_one_hot(index, len(self)), self)
+            return dot(one_hot(index, len(self)), self)
         return super().__getitem__(index)
 
 
@@ -56,7 +65,7 @@ def softmax(scores: Iterable[Scalar], axis: int = -1) -> Any:
     >>> [round(p, 3) for p in softmax([10, 9, 9])]
     [0.576, 0.212, 0.212]
     """
-    given = np.asarray(scores if isinstance(scores, np.ndarray) else _listed(scores), object)
+    given = np.asarray(scores if isinstance(scores, np.ndarray) else listed(scores), object)
     p = operations.map_lanes("softmax", _probabilities, given, axis)
     if given.ndim == 1 and not isinstance(scores, Array):
         return ByClass(p)
@@ -86,14 +95,14 @@ def cross_entropy(scores: Scalars, target: Target) -> Scalar:
         )
     shifted = _shifted(scores)
     log_total: Scalar = ops.log(functions.sum(_powers(shifted)))
-    if not _is_single(target):
-        p = _distribution(target, len(scores))
+    if not is_single(target):
+        p = as_distribution(target, len(scores))
     elif is_traced(target) and can_pick():
         return log_total - Value.apply(pick, (target, *shifted))
     elif is_traced(target):
-        p = _one_hot(target, len(scores))
+        p = one_hot(target, len(scores))
     else:
-        return log_total - shifted[_class_index(target, len(scores))]
+        return log_total - shifted[as_class_index(target, len(scores))]
     kept = [(share, s) for share, s in zip(p, shifted) if isinstance(share, Value) or share != 0]
     return _total([share * (log_total - s) for share, s in kept])
 
@@ -109,17 +118,17 @@ def hinge(scores: Scalars, target: Target) -> Scalar:
     if isinstance(target, Label):
         target = target.class_index if len(scores) > 1 else 2 * target.class_index - 1
     if len(scores) == 1:
-        (y,) = _entries(target, 1)
-        y = _checked(y, abs(y) == 1, "hinge on one score needs a target of −1 or 1")
+        (y,) = as_vector(target, 1)
+        y = checked(y, abs(y) == 1, "hinge on one score needs a target of −1 or 1")
         margin: Scalar = 1 - y * scores[0]
         return ops.relu(margin)
-    if is_traced(target) or not _is_single(target):
-        p = _one_hot(target, len(scores)) if _is_single(target) else _entries(target, len(scores))
-        p = [_checked(y, y * (1 - y) == 0, "hinge needs a row of 0s and 1s") for y in p]
-        p[0] = _checked(p[0], functions.sum(p) == 1, "hinge needs a row with a single 1")
+    if is_traced(target) or not is_single(target):
+        p = one_hot(target, len(scores)) if is_single(target) else as_vector(target, len(scores))
+        p = [checked(y, y * (1 - y) == 0, "hinge needs a row of 0s and 1s") for y in p]
+        p[0] = checked(p[0], functions.sum(p) == 1, "hinge needs a row with a single 1")
         right = dot(p, scores)
         return _total([(1 - share) * ops.relu(s - right + 1) for share, s in zip(p, scores)])
-    right = scores.pop(_class_index(target, len(scores)))
+    right = scores.pop(as_class_index(target, len(scores)))
     total: Scalar = functions.sum(ops.relu(s - right + 1) for s in scores)
     return total
 
@@ -131,10 +140,10 @@ def binary_cross_entropy(score: Scalars, target: Target) -> Scalar:
     >>> binary_cross_entropy(-1000, 1)
     1000.0
     """
-    score, target = _paired(score, target)
+    score, target = paired(score, target)
     scores, terms = _scores("binary_cross_entropy", score, target), []
-    for s, y in zip(scores, _targets(target, len(scores))):
-        y = _checked(y, (y >= 0) & (y <= 1), "binary_cross_entropy needs a target from 0 to 1")
+    for s, y in zip(scores, as_targets(target, len(scores))):
+        y = checked(y, (y >= 0) & (y <= 1), "binary_cross_entropy needs a target from 0 to 1")
         if isinstance(y, Value) or 0 < y < 1:
             terms.append(y * ops.softplus(-s) + (1 - y) * ops.softplus(s))
         else:
@@ -149,11 +158,11 @@ def squared_error(prediction: Scalars, target: Target) -> Scalar:
     >>> squared_error([1, 2], [0, 5])
     5.0
     """
-    prediction, target = _paired(prediction, target)
+    prediction, target = paired(prediction, target)
     outputs = _scores("squared_error", prediction, target)
     if isinstance(target, Label) and len(outputs) == 1:
         target = target.number
-    pairs = zip(outputs, _targets(target, len(outputs)))
+    pairs = zip(outputs, as_targets(target, len(outputs)))
     return 0.5 * _total([ops.power(output - y, 2.0) for output, y in pairs])
 
 
@@ -164,7 +173,7 @@ def entropy(p: Iterable[Scalar]) -> Scalar:
     >>> entropy([0.5, 0.5]) == math.log(2)
     True
     """
-    p = _distribution(p)
+    p = as_distribution(p)
     return 0 - _total([share * _log_where(share, share) for share in p])
 
 
@@ -175,8 +184,8 @@ def kl_divergence(p: Iterable[Scalar], q: Iterable[Scalar]) -> Scalar:
     >>> kl_divergence([1, 0], [0.5, 0.5]) == math.log(2)
     True
     """
-    p = _distribution(p)
-    pairs = zip(p, _distribution(q, len(p)))
+    p = as_distribution(p)
+    pairs = zip(p, as_distribution(q, len(p)))
     return _total([a * (_log_where(a, a) - _log_where(a, b)) for a, b in pairs])
 
 
@@ -191,7 +200,7 @@ def l2(weights: Any, strength: Scalar = 1.0) -> Scalar:
         layers = getattr(weights, "layers", [weights])
         neurons = [neuron for layer in layers for neuron in getattr(layer, "neurons", [layer])]
         weights = dict.fromkeys(w for neuron in neurons for w in neuron.w)
-    weights = _entries([w for x in _listed(weights) for w in getattr(x, "flat", [x])])
+    weights = as_vector([w for x in listed(weights) for w in getattr(x, "flat", [x])])
     squares = dot(weights, weights)
     return 0.5 * strength * (squares.named("‖w‖²") if isinstance(squares, Value) else squares)
 
@@ -223,104 +232,8 @@ def _total(terms: Sequence[Scalar]) -> Scalar:
     return terms[0] if len(terms) == 1 else functions.sum(terms)
 
 
-def is_traced(x: object) -> bool:
-    """Whether x stands for numbers that `compile` will be given later."""
-    return isinstance(x, Value) and tracer.get() is not None
-
-
-def _is_single(x: object) -> bool:
-    return isinstance(x, str) or not isinstance(x, Iterable) or getattr(x, "ndim", 1) == 0
-
-
-def _listed(given: Any) -> list[Any]:
-    return [given] if _is_single(given) else list(given)
-
-
-def _entries(given: Any, size: int | None = None) -> list[Any]:
-    """One number or several as a list of Values and floats."""
-    if getattr(given, "ndim", 1) > 1:
-        raise ValueError(
-            f"this loss takes one sample's vector, not shape {given.shape}: "
-            "call it on each row, and add the results up with mg.sum"
-        )
-    entries = [x if isinstance(x, Value) else as_float(x) for x in _listed(given)]
-    if not entries:
-        raise ValueError("a loss needs at least one number, and was given none")
-    if size not in (None, len(entries)):
-        raise ValueError(f"expected {size} target(s), one for each output, got {len(entries)}")
-    return entries
-
-
-def _paired(outputs: Any, target: Any) -> tuple[Any, Any]:
-    """A matrix of outputs and its targets as vectors, for a loss that adds over the entries."""
-    if getattr(outputs, "ndim", 1) < 2:
-        return outputs, target
-    if np.shape(target) != outputs.shape:
-        raise ValueError(
-            f"outputs of shape {outputs.shape} need targets of that shape, not {np.shape(target)}"
-        )
-    return outputs.ravel(), np.ravel(target)
-
-
 def _scores(loss: str, scores: Scalars, target: object = None) -> list[Any]:
-    entries = _entries(scores)
+    entries = as_vector(scores)
     if (noted := calls.get()) is not None:
         noted.append((loss, entries.copy(), target))
     return entries
-
-
-def _targets(target: Any, outputs: int) -> list[Any]:
-    """A number for each output. A label is 0 or 1 on one output, and one-hot on several."""
-    if isinstance(target, Label):
-        index = target.class_index
-        target = index if outputs == 1 else _one_hot(index, outputs)
-    return _entries(target, outputs)
-
-
-def _checked(y: Any, valid: Any, need: str) -> Any:
-    """y, if it is valid. Generated code divides by 0 where it is not, and the engine says why."""
-    if is_traced(y):
-        return y / where(valid, 1.0, 0.0)
-    if not valid:
-        raise ValueError(f"{need}, not {y!r}")
-    return y
-
-
-def _distribution(given: Any, size: int | None = None) -> list[Any]:
-    p = _entries(given, size)
-    if any(map(is_traced, p)):
-        return _traced_distribution(p) if can_pick() else p
-    numbers = [x.data if isinstance(x, Value) else x for x in p]
-    # Values get more room, since a gradient check nudges them one at a time.
-    plain, total = not any(isinstance(x, Value) for x in p), math.fsum(numbers)
-    if min(numbers) < 0 or not abs(total - 1) <= (SUM_TOLERANCE if plain else 1e-2):
-        raise ValueError(
-            f"{np.array(numbers)} is not a distribution: the entries must be at least 0 and sum "
-            "to 1. Turn scores into one with softmax"
-        )
-    return [x / total for x in p] if plain else p
-
-
-def _traced_distribution(p: list[Any]) -> list[Any]:
-    """The checks above, for a tape. A sample's numbers are Given."""
-    plain = all(isinstance(x, Given) or not isinstance(x, Value) for x in p)
-    total, least = functions.sum(p), functools.reduce(ops.minimum, p)
-    valid = (least >= 0) & (abs(total - 1) <= (SUM_TOLERANCE if plain else 1e-2))
-    divisor = where(valid, total if plain else 1.0, 0.0)
-    return [x / divisor for x in p]
-
-
-def _class_index(target: Any, classes: int) -> int:
-    index = target.data if isinstance(target, Value) else np.asarray(target, object).tolist()
-    if not isinstance(index, NUMBER) or float(index) not in range(classes):
-        raise ValueError(
-            f"with {classes} scores the class must be a whole number from 0 to {classes - 1}, "
-            f"not {target!r:.60}"
-        )
-    return int(float(index))
-
-
-def _one_hot(target: Target, classes: int) -> list[Any]:
-    hits = [where(target == j, 1.0, 0.0) for j in range(classes)]
-    total = functions.sum(hits)  # 0 for a class that does not exist, so dividing by it raises
-    return [hit / total for hit in hits]

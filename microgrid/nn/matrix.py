@@ -19,7 +19,7 @@ from microgrid.nn.batch_losses import BatchLoss
 from microgrid.nn.structure import Layered, first_places, slots
 from microgrid.nn.user_function import UserFunction
 from microgrid.nn.user_loss import UserLoss
-from microgrid.optim import read_data
+from microgrid.optim.parameters import read_data
 
 NUMBERS_AT_A_TIME = 2**18  # for one layer's outputs, when a whole data set is run
 

@@ -16,7 +16,7 @@ from microgrid.nn.prediction import decide
 from microgrid.nn.structure import indices_in
 from microgrid.nn.taping import Tapes
 from microgrid.nn.targets import Targets, Task
-from microgrid.optim import read_data
+from microgrid.optim.parameters import read_data
 
 
 class DataSet(NamedTuple):

@@ -20,7 +20,7 @@ from microgrid.nn import activations, prediction, storage
 from microgrid.nn.activations import Activation
 from microgrid.nn.data import Name, Seed, Table, by_name, count, generator
 from microgrid.nn.history import History
-from microgrid.optim import distinct
+from microgrid.optim.parameters import distinct
 
 Inputs: TypeAlias = Iterable[Value | float] | Value | float  # one sample's
 

@@ -12,7 +12,7 @@ from microgrid.engine import Value, topological_order
 from microgrid.nn.loop import Loop
 from microgrid.nn.recorder import LossAndOutputs, LossRecorder
 from microgrid.nn.taping import Tapes, has_numba
-from microgrid.optim import read_data, write_data
+from microgrid.optim.parameters import read_data, write_data
 
 # Work on the engine is counted in nodes. A weight in a `dot`, or a call, counts as this many.
 WORK_OF_A_WEIGHT, WORK_OF_A_CALL = 0.05, 15
@@ -153,12 +153,8 @@ class SampleObjective:
         outputs = self.outputs.copy()
         try:
             recorder = LossRecorder(self.loss, self.samples, self.params, fewest, self._check)
-            inputs = (
-                recorder.graph_of,
-                recorder.shapes.starts,
-                recorder.shapes.numbers,
-                self.outputs,
-            )
+            shapes = recorder.shapes
+            inputs = recorder.graph_of, shapes.starts, shapes.numbers, self.outputs
             batch_size = loop.batch_for(self.size)
             tapes = Tapes(recorder.graphs, inputs, loop.optimizer, recorder.frozen, batch_size)
             recorder.compare(tapes, self.theta)

@@ -11,7 +11,8 @@ from microgrid.engine import Value
 from microgrid.nn.data import Name, Samples, Table, by_name, count, distinct_labels, label_array
 from microgrid.nn.network import MLP, Inputs, Layer, Neuron
 from microgrid.nn.targets import choose_classes
-from microgrid.optim import read_data, require_leaves, setting, write_data
+from microgrid.optim.base import setting
+from microgrid.optim.parameters import read_data, require_leaves, write_data
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from microgrid.engine import Value
 from microgrid.files import StrPath, write_whole
 from microgrid.nn import activations
 from microgrid.nn.structure import Layered, LayerParts, first_places, slots
-from microgrid.optim import read_data, write_data
+from microgrid.optim.parameters import read_data, write_data
 
 Model = TypeVar("Model", bound=Layered)
 

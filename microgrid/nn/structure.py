@@ -8,7 +8,7 @@ import numpy as np
 from microgrid.engine import Value
 from microgrid.nn.activations import Activation
 from microgrid.nn.data import Name
-from microgrid.optim import require_leaves
+from microgrid.optim.parameters import require_leaves
 
 
 class NeuronParts(Protocol):

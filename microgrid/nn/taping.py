@@ -9,7 +9,8 @@ import numpy as np
 
 from microgrid.compiler.tape.graph import SampleGraph
 from microgrid.engine import Value
-from microgrid.optim import Optimizer, read_data
+from microgrid.optim import Optimizer
+from microgrid.optim.parameters import read_data
 
 if TYPE_CHECKING:
     from microgrid.compiler.tape.machine import SampleInputs

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from microgrid.nn.data import Samples, Seed, Table, as_array, column_names, generator
+from microgrid.nn.data import Samples, Seed, Table, as_table, column_names, generator
 from microgrid.nn.general import ModelObjective
 from microgrid.nn.history import History
 from microgrid.nn.loop import Loop, Objective, hold_out
@@ -17,7 +17,8 @@ from microgrid.nn.network import MLP, Module
 from microgrid.nn.on_values import outputs_of
 from microgrid.nn.structure import is_plain_mlp
 from microgrid.nn.targets import Loss, Task
-from microgrid.optim import Adam, Optimizer, setting
+from microgrid.optim import Adam, Optimizer
+from microgrid.optim.base import setting
 
 
 def fit(
@@ -74,7 +75,7 @@ def fit(
     if form:
         nin, are_whole = network.sizes[0], False
     else:  # whole numbers stay whole, since they may index an embedding
-        table = as_array(X := list(X) if isinstance(X, Iterator) else X, "X")
+        table = as_table(X := list(X) if isinstance(X, Iterator) else X, "X")
         nin, are_whole = math.prod(table.shape[1:]), table.dtype.kind in "iu"
     samples = Samples(X, nin, getattr(model, "features", None), dtype if form else float)
     names = getattr(model, "target_names", None) or column_names(y)

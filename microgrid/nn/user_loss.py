@@ -13,6 +13,7 @@ from microgrid.nn.activations import Activation
 from microgrid.nn.batch_losses import BY_NAME, BatchLoss
 from microgrid.nn.data import some
 from microgrid.nn.labels import Label, LabelReading
+from microgrid.nn.loss_arguments import is_traced
 from microgrid.nn.user_function import UserFunction
 
 LossFunction: TypeAlias = Callable[[Any, Any], Value | float]
@@ -124,7 +125,7 @@ class UserLoss(BatchLoss):
                 return plain
         if self._error([Label(reading, Value(0))]):  # it does more than find the label's class
             reading = self._choose_reading()
-        return lambda index: Label(reading, index if losses.is_traced(index) else _whole(index))
+        return lambda index: Label(reading, index if is_traced(index) else _whole(index))
 
     def _choose_reading(self) -> LabelReading:
         indices = range(len(self.classes))
@@ -175,7 +176,7 @@ class UserLoss(BatchLoss):
 
     def _call(self, scores: np.ndarray, target: object) -> float:
         outputs = list(map(Value, scores.tolist()))
-        calls: list[losses.Call] = []
+        calls: list[losses.LossCall] = []
         token = losses.calls.set(calls)
         try:
             with np.errstate(all="ignore"):

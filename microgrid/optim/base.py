@@ -1,15 +1,9 @@
-"""Update rules. Each is written once, on arrays, and serves `step()`, `fit` and `train`.
-
-In the equations θ is a parameter, g its gradient, η the learning rate and t the step, from 1.
-The rules work in place, since new arrays would slow a step: `v *= μ; v += g` is v ← μv + g.
-Names, defaults and trajectories are those of `torch.optim`.
-"""
+"""`Optimizer`: what the update rules share, and how a rule is run on the parameters."""
 
 import ctypes
 import functools
 import importlib
 import math
-import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ClassVar, TypeAlias
 
@@ -18,12 +12,12 @@ import numpy as np
 from microgrid.core.operation import as_float
 from microgrid.core.tracing import refuse_under_compile
 from microgrid.engine import Value
-
-__all__ = ["SGD", "AdaGrad", "Adam", "DivergenceError", "Optimizer", "RMSProp"]
+from microgrid.optim.parameters import distinct, read_data, require_leaves, write_data
 
 Numbers: TypeAlias = np.ndarray  # an entry for each parameter
 Parameters: TypeAlias = Iterable[Value | np.ndarray]
 _Fused = ctypes.CFUNCTYPE(ctypes.c_ssize_t, ctypes.c_ssize_t, *[ctypes.c_void_p] * 5)
+_HOME = "microgrid.optim"  # the module of the built-in rules
 FLOAT = np.dtype(float)
 CHUNK = 12_000  # parameters updated at a time, so that a rule's several passes stay in the cache
 
@@ -84,11 +78,12 @@ class Optimizer:
         """One step on arrays that are in the order of `params`."""
         self.steps += 1
         arrays, constants = (theta, g, *self.state_as(theta.dtype)), self.constants()
-        if not _is_built_in(self.rule):  # it may need all of g at once, as for a norm
+        if not is_built_in_rule(self.rule):  # it may need all of g at once, as for a norm
             rule = _compiled(self.rule) if jit else self.rule
             self._store(rule(*arrays, *constants), [theta, *self.state])
         elif jit and all(map(_is_like(theta), arrays)):
-            given = [np.array(constants, theta.dtype), *arrays, arrays[-1]][:5]
+            # The compiled rule takes two running arrays, and ignores one that it has no use for.
+            given = [np.array(constants, theta.dtype), theta, g, self.state[0], self.state[-1]]
             _Fused(self.jitted(theta.dtype).address)(len(theta), *[x.ctypes.data for x in given])
         elif len(theta) <= CHUNK:
             self.rule(*arrays, *constants)
@@ -105,7 +100,7 @@ class Optimizer:
     @property
     def is_built_in(self) -> bool:
         """Whether no code of the user's has a part in a step."""
-        return type(self).__module__ == __name__ and not {"rule", "constants"} & vars(self).keys()
+        return type(self).__module__ == _HOME and not {"rule", "constants"} & vars(self).keys()
 
     def jitted(self, dtype: np.dtype[Any] = FLOAT) -> Any:
         """A built-in rule as one pass over the parameters, compiled by numba."""
@@ -149,146 +144,9 @@ class Optimizer:
         return f"{type(self).__name__}({len(self.params)} parameters, {', '.join(settings)})"
 
 
-class SGD(Optimizer):
-    """Gradient descent, with momentum μ if that is not 0.
-
-        v ← μv + g
-        θ ← θ − ηv
-
-    >>> x = Value(3.0)
-    >>> optimizer = SGD([x], lr=0.25)
-    >>> (x * x).backward()
-    >>> optimizer.step()
-    >>> x.data
-    1.5
-    """
-
-    memory = 1
-
-    def __init__(self, params: Parameters, lr: float = 0.001, momentum: float = 0.0) -> None:
-        super().__init__(params, lr)
-        self.momentum = setting("momentum", momentum, below=1)
-
-    def constants(self) -> tuple[float, ...]:
-        return self.lr, self.momentum
-
-    @staticmethod
-    def rule(
-        theta: Numbers, g: Numbers, v: Numbers, lr: float, momentum: float
-    ) -> tuple[Numbers, ...]:
-        if momentum:
-            v *= momentum
-            v += g
-            g = v
-        theta -= lr * g
-        return theta, v
-
-
-class AdaGrad(Optimizer):
-    """Divides by the root of all the squared gradients so far, so its steps die away.
-
-    s ← s + g²
-    θ ← θ − ηg / (√s + ε)
-    """
-
-    memory = 1
-
-    def __init__(self, params: Parameters, lr: float = 0.01, eps: float = 1e-10) -> None:
-        super().__init__(params, lr)
-        self.eps = setting("eps", eps)
-
-    def constants(self) -> tuple[float, ...]:
-        return self.lr, self.eps
-
-    @staticmethod
-    def rule(theta: Numbers, g: Numbers, s: Numbers, lr: float, eps: float) -> tuple[Numbers, ...]:
-        s += np.square(g)
-        theta -= lr * g / (np.sqrt(s) + eps)
-        return theta, s
-
-
-class RMSProp(Optimizer):
-    """AdaGrad with a running mean in place of the sum, so old gradients are forgotten.
-
-    s ← αs + (1 − α)g²
-    θ ← θ − ηg / (√s + ε)
-    """
-
-    memory = 1
-
-    def __init__(
-        self, params: Parameters, lr: float = 0.01, alpha: float = 0.99, eps: float = 1e-8
-    ) -> None:
-        super().__init__(params, lr)
-        self.alpha = setting("alpha", alpha, below=1)
-        self.eps = setting("eps", eps)
-
-    def constants(self) -> tuple[float, ...]:
-        return self.lr, self.alpha, self.eps
-
-    @staticmethod
-    def rule(
-        theta: Numbers, g: Numbers, s: Numbers, lr: float, alpha: float, eps: float
-    ) -> tuple[Numbers, ...]:
-        s *= alpha
-        s += (1 - alpha) * np.square(g)
-        theta -= lr * g / (np.sqrt(s) + eps)
-        return theta, s
-
-
-class Adam(Optimizer):
-    """Momentum and RMSProp together. Both means start at 0, and m̂ and v̂ correct for that.
-
-    m ← β₁m + (1 − β₁)g         m̂ = m / (1 − β₁ᵗ)
-    v ← β₂v + (1 − β₂)g²        v̂ = v / (1 − β₂ᵗ)
-    θ ← θ − ηm̂ / (√v̂ + ε)
-    """
-
-    memory = 2
-
-    def __init__(
-        self,
-        params: Parameters,
-        lr: float = 0.001,
-        betas: tuple[float, float] = (0.9, 0.999),
-        eps: float = 1e-8,
-    ) -> None:
-        super().__init__(params, lr)
-        if np.shape(betas) != (2,):
-            raise ValueError(f"betas must be a pair, such as (0.9, 0.999), not {betas!r}")
-        self.betas = tuple(setting("each of betas", beta, below=1) for beta in betas)
-        self.eps = setting("eps", eps)
-
-    def constants(self) -> tuple[float, ...]:
-        return self.lr, *self.betas, self.eps, self.steps
-
-    @staticmethod
-    def rule(
-        theta: Numbers, g: Numbers, m: Numbers, v: Numbers,
-        lr: float, beta1: float, beta2: float, eps: float, t: int,
-    ) -> tuple[Numbers, ...]:  # fmt: skip
-        m *= beta1
-        m += (1 - beta1) * g
-        v *= beta2
-        v += (1 - beta2) * np.square(g)
-        m_correction = 1 / (1 - beta1**t)  # m̂ is this times m
-        v_correction = 1 / (1 - beta2**t)
-        theta -= lr * m_correction * m / (np.sqrt(v_correction * v) + eps)
-        return theta, m, v
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "holds_means": True}
-
-    def __setstate__(self, saved: dict[str, Any]) -> None:
-        vars(self).update(saved)
-        if not vars(self).pop("holds_means", False) and _is_built_in(self.rule):
-            # 0.1.0 saved m and v without their factors 1 − β.
-            self.state = [(1 - beta) * sums for beta, sums in zip(self.betas, self.state)]
-
-
-def _is_built_in(rule: Callable[..., Any]) -> bool:
+def is_built_in_rule(rule: Callable[..., Any]) -> bool:
     """These rules work in place, and on each parameter by itself."""
-    return getattr(rule, "__module__", None) == __name__
+    return getattr(rule, "__module__", None) == _HOME
 
 
 def _is_like(theta: np.ndarray) -> Callable[[np.ndarray], bool]:
@@ -315,36 +173,3 @@ def setting(name: str, number: object, below: float = math.inf) -> float:
         pass
     limit = "finite" if below == math.inf else f"below {below}"
     raise ValueError(f"{name} must be a number, at least 0 and {limit}, not {number!r:.60}")
-
-
-def require_leaves(params: Sequence[object]) -> None:
-    for parameter in params:
-        if not isinstance(parameter, Value):
-            raise TypeError(
-                f"a parameter must be a Value, not {parameter!r:.60}: "
-                "wrap it in one, or several in mg.array"
-            )
-        if parameter.op is not None:
-            raise ValueError(
-                f"a parameter must be a leaf, and {parameter!r} is the output of "
-                f"{parameter.op.name}. Change a parameter through its .data, as in w.data -= 0.1"
-            )
-
-
-def distinct(params: list[Value]) -> list[Value]:
-    """Each Value once, in order. Ties are rare, and a set is the quick way to rule them out."""
-    return params if len(set(params)) == len(params) else list(dict.fromkeys(params))
-
-
-# These two go to the slot: on a large network the `data` property costs as much as 30 steps.
-
-
-def read_data(params: Sequence[Value]) -> np.ndarray:
-    """The parameters' numbers, as one array."""
-    return np.fromiter(map(operator.attrgetter("_data"), params), float, len(params))
-
-
-def write_data(params: Sequence[Value], numbers: np.ndarray) -> None:
-    """Write an array's numbers into the parameters."""
-    for parameter, number in zip(params, numbers.tolist()):
-        parameter._data = number

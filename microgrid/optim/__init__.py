@@ -1,0 +1,159 @@
+"""Update rules. Each is written once, on arrays, and serves `step()`, `fit` and `train`.
+
+In the equations θ is a parameter, g its gradient, η the learning rate and t the step, from 1.
+The rules work in place, since new arrays would slow a step: `v *= μ; v += g` is v ← μv + g.
+Names, defaults and trajectories are those of `torch.optim`.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from microgrid.optim.base import (
+    DivergenceError,
+    Numbers,
+    Optimizer,
+    Parameters,
+    is_built_in_rule,
+    setting,
+)
+
+__all__ = ["SGD", "AdaGrad", "Adam", "DivergenceError", "Optimizer", "RMSProp"]
+
+
+class SGD(Optimizer):
+    """Gradient descent, with momentum μ if that is not 0.
+
+        v ← μv + g
+        θ ← θ − ηv
+
+    >>> from microgrid import Value
+    >>> x = Value(3.0)
+    >>> optimizer = SGD([x], lr=0.25)
+    >>> (x * x).backward()
+    >>> optimizer.step()
+    >>> x.data
+    1.5
+    """
+
+    memory = 1
+
+    def __init__(self, params: Parameters, lr: float = 0.001, momentum: float = 0.0) -> None:
+        super().__init__(params, lr)
+        self.momentum = setting("momentum", momentum, below=1)
+
+    def constants(self) -> tuple[float, ...]:
+        return self.lr, self.momentum
+
+    @staticmethod
+    def rule(
+        theta: Numbers, g: Numbers, v: Numbers, lr: float, momentum: float
+    ) -> tuple[Numbers, ...]:
+        if momentum:
+            v *= momentum
+            v += g
+            g = v
+        theta -= lr * g
+        return theta, v
+
+
+class AdaGrad(Optimizer):
+    """Divides by the root of all the squared gradients so far, so its steps die away.
+
+    s ← s + g²
+    θ ← θ − ηg / (√s + ε)
+    """
+
+    memory = 1
+
+    def __init__(self, params: Parameters, lr: float = 0.01, eps: float = 1e-10) -> None:
+        super().__init__(params, lr)
+        self.eps = setting("eps", eps)
+
+    def constants(self) -> tuple[float, ...]:
+        return self.lr, self.eps
+
+    @staticmethod
+    def rule(theta: Numbers, g: Numbers, s: Numbers, lr: float, eps: float) -> tuple[Numbers, ...]:
+        s += np.square(g)
+        theta -= lr * g / (np.sqrt(s) + eps)
+        return theta, s
+
+
+class RMSProp(Optimizer):
+    """AdaGrad with a running mean in place of the sum, so old gradients are forgotten.
+
+    s ← αs + (1 − α)g²
+    θ ← θ − ηg / (√s + ε)
+    """
+
+    memory = 1
+
+    def __init__(
+        self, params: Parameters, lr: float = 0.01, alpha: float = 0.99, eps: float = 1e-8
+    ) -> None:
+        super().__init__(params, lr)
+        self.alpha = setting("alpha", alpha, below=1)
+        self.eps = setting("eps", eps)
+
+    def constants(self) -> tuple[float, ...]:
+        return self.lr, self.alpha, self.eps
+
+    @staticmethod
+    def rule(
+        theta: Numbers, g: Numbers, s: Numbers, lr: float, alpha: float, eps: float
+    ) -> tuple[Numbers, ...]:
+        s *= alpha
+        s += (1 - alpha) * np.square(g)
+        theta -= lr * g / (np.sqrt(s) + eps)
+        return theta, s
+
+
+class Adam(Optimizer):
+    """Momentum and RMSProp together. Both means start at 0, and m̂ and v̂ correct for that.
+
+    m ← β₁m + (1 − β₁)g         m̂ = m / (1 − β₁ᵗ)
+    v ← β₂v + (1 − β₂)g²        v̂ = v / (1 − β₂ᵗ)
+    θ ← θ − ηm̂ / (√v̂ + ε)
+    """
+
+    memory = 2
+
+    def __init__(
+        self,
+        params: Parameters,
+        lr: float = 0.001,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+    ) -> None:
+        super().__init__(params, lr)
+        if np.shape(betas) != (2,):
+            raise ValueError(f"betas must be a pair, such as (0.9, 0.999), not {betas!r}")
+        self.betas = tuple(setting("each of betas", beta, below=1) for beta in betas)
+        self.eps = setting("eps", eps)
+
+    def constants(self) -> tuple[float, ...]:
+        return self.lr, *self.betas, self.eps, self.steps
+
+    @staticmethod
+    def rule(
+        theta: Numbers, g: Numbers, m: Numbers, v: Numbers,
+        lr: float, beta1: float, beta2: float, eps: float, t: int,
+    ) -> tuple[Numbers, ...]:  # fmt: skip
+        m *= beta1
+        m += (1 - beta1) * g
+        v *= beta2
+        v += (1 - beta2) * np.square(g)
+        m_correction = 1 / (1 - beta1**t)  # m̂ is this times m
+        v_correction = 1 / (1 - beta2**t)
+        theta -= lr * m_correction * m / (np.sqrt(v_correction * v) + eps)
+        return theta, m, v
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "holds_means": True}
+
+    def __setstate__(self, saved: dict[str, Any]) -> None:
+        vars(self).update(saved)
+        if not vars(self).pop("holds_means", False) and is_built_in_rule(self.rule):
+            # 0.1.0 saved m and v without their factors 1 − β.
+            self.state = [(1 - beta) * sums for beta, sums in zip(self.betas, self.state)]

@@ -1,0 +1,41 @@
+"""A list of parameters: checking it, and moving its numbers to and from one array."""
+
+import operator
+from collections.abc import Sequence
+
+import numpy as np
+
+from microgrid.engine import Value
+
+
+def require_leaves(params: Sequence[object]) -> None:
+    for parameter in params:
+        if not isinstance(parameter, Value):
+            raise TypeError(
+                f"a parameter must be a Value, not {parameter!r:.60}: "
+                "wrap it in one, or several in mg.array"
+            )
+        if parameter.op is not None:
+            raise ValueError(
+                f"a parameter must be a leaf, and {parameter!r} is the output of "
+                f"{parameter.op.name}. Change a parameter through its .data, as in w.data -= 0.1"
+            )
+
+
+def distinct(params: list[Value]) -> list[Value]:
+    """Each Value once, in order. Ties are rare, and a set is the quick way to rule them out."""
+    return params if len(set(params)) == len(params) else list(dict.fromkeys(params))
+
+
+# These two go to the slot: on a large network the `data` property costs as much as 30 steps.
+
+
+def read_data(params: Sequence[Value]) -> np.ndarray:
+    """The parameters' numbers, as one array."""
+    return np.fromiter(map(operator.attrgetter("_data"), params), float, len(params))
+
+
+def write_data(params: Sequence[Value], numbers: np.ndarray) -> None:
+    """Write an array's numbers into the parameters."""
+    for parameter, number in zip(params, numbers.tolist()):
+        parameter._data = number
