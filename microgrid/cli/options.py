@@ -170,4 +170,5 @@ def _add_sheet_options(sheet: argparse.ArgumentParser) -> None:
     whole.add_argument("-o", "--output", metavar="FOLDER", type=_path, help=summary)
     whole.add_argument("--title", metavar="TEXT", help="(default: Backpropagation)")
     whole.add_argument("--variants", type=int, metavar="N", help="papers, each with other numbers")
+    whole.add_argument("--practice", action="store_true", help="add pages that mark themselves")
     whole.add_argument("--seed", type=int, metavar="N", help="the same one gives the same numbers")

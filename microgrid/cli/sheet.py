@@ -32,7 +32,8 @@ def write_sheet(options: Options) -> None:
         problems.append(Problem(x.formula, given, wrt, passes, lr, x.detail))
     settings = {x: getattr(options, x) for x in ("title", "variants", "seed") if x in options}
     sheet = mg.sheet(problems, **settings)
-    folder = sheet.save(options.output) if "output" in options else sheet.save(_free_folder())
+    path = options.output if "output" in options else _free_folder()
+    folder = sheet.save(path, practice="practice" in options)
     print(f"Saved the exams, the keys and answers.csv in {folder}, from seed {sheet.seed}")
 
 

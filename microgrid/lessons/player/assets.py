@@ -1,6 +1,7 @@
 """The player's script, style and markup, for any page that mounts it."""
 
 import re
+from collections.abc import Iterable
 from importlib import resources
 from string import Template
 
@@ -19,9 +20,13 @@ _PALETTE = dot.COLOURS | {
 
 
 def script(host: str) -> str:
-    """The player's modules and then the host's, as one: a saved page can import nothing."""
-    source = "".join(map(read, _MODULES)) + host
-    return re.sub(r"^import .*\n|^export |^ +", "", source, flags=re.MULTILINE)
+    """The player's modules and then the host's."""
+    return joined([*map(read, _MODULES), host])
+
+
+def joined(modules: Iterable[str]) -> str:
+    """As one script: a saved page can import nothing."""
+    return re.sub(r"^import .*\n|^export |^ +", "", "".join(modules), flags=re.MULTILINE)
 
 
 def style() -> str:

@@ -18,7 +18,7 @@ from microgrid.symbolic.writer import Line, Writer
 
 _MOST_TYPED = 6  # entries; of a larger matrix, the first row is asked
 _SIGNS = "Check the signs in your working."
-_BY_NUMPY: dict[Op, Callable[..., np.ndarray]] = {
+BY_NUMPY: dict[Op, Callable[..., np.ndarray]] = {
     arrays.matmul: np.matmul,
     arrays.inner: np.dot,
     arrays.outer: np.outer,
@@ -131,8 +131,8 @@ def _by_hand(term: Term, digits: int) -> np.ndarray:
     if term.name or term.op is None:
         return _rounded(term.number, digits)
     operands = [_by_hand(x, digits) for x in term.operands]
-    if term.op in _BY_NUMPY:
-        return np.asarray(_BY_NUMPY[term.op](*operands))
+    if term.op in BY_NUMPY:
+        return np.asarray(BY_NUMPY[term.op](*operands))
     if isinstance(term.op, arrays.Notation):
         return _rounded(term.number, digits)
     number = written(term.op, *(Term(arrays.as_number(x)) for x in operands)).number

@@ -15,6 +15,7 @@ from microgrid.lessons.sheets import forms
 from microgrid.lessons.sheets.exercise import Exercise, Part
 from microgrid.lessons.sheets.figures import Figures
 from microgrid.lessons.sheets.folder import write_folder
+from microgrid.lessons.sheets.practice import practice_page
 from microgrid.lessons.sheets.problems import Problem, problem
 from microgrid.lessons.sheets.variants import draw_points
 from microgrid.lessons.writing import Equation
@@ -38,10 +39,12 @@ class Sheet:
         problem = self.problems[place]
         return [Exercise(problem, x) for x in draw_points(problem, count, f"{self.seed}/{place}")]
 
-    def save(self, folder: StrPath) -> Path:
+    def save(self, folder: StrPath, *, practice: bool = False) -> Path:
         """Write each exam and each key as LaTeX and as HTML, the figures, and answers.csv.
 
         They replace an earlier sheet in that folder. Any other file is left alone.
+
+        practice: also write each paper as a page that marks itself, and so holds its answers.
         """
         files = {"answers.csv": forms.csv_bytes(self._answers())}
         for kind in ("exam", "key"):
@@ -53,11 +56,17 @@ class Sheet:
             for name, span in spans.items():
                 files[f"{name}.tex"] = forms.latex_document(latex[span]).encode()
                 files[f"{name}.html"] = forms.html_document(self.title, html[span]).encode()
+        for i, exercises in enumerate(self._variants if practice else ()):
+            page = practice_page(self.title, self._variant(i), exercises, self._figures)
+            files[f"practice-{i + 1:03}.html"] = page.encode()
         files |= {x.filename: x.pdf for x in self._figures.drawn.values()}
         return write_folder(folder, files)
 
+    def _variant(self, place: int) -> str:
+        return f" (variant {place + 1})" if len(self._variants) > 1 else ""
+
     def _paper(self, place: int, is_key: bool) -> list[Part]:
-        variant = f" (variant {place + 1})" if len(self._variants) > 1 else ""
+        variant = self._variant(place)
         parts: list[Part]
         if is_key:
             seed = f"Seed {self.seed}. " if any(x.is_drawn for x in self.problems) else ""

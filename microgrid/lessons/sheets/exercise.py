@@ -87,14 +87,14 @@ class Exercise:
             )
 
     def exam(self, figures: Figures) -> list[Part]:
-        return [*self._statement(figures), self._grid(filled=False)]
+        return [*self.statement(figures), self.grid(filled=False)]
 
     def key(self, figures: Figures) -> list[Part]:
-        return [*self._statement(figures), self._grid(filled=True), *self._working()]
+        return [*self.statement(figures), self.grid(filled=True), *self._working()]
 
     def answers(self) -> Iterator[tuple[str, float]]:
         """Each given and each number of the grid, entry by entry."""
-        terms = [*self.givens, *(x for column in self._columns for x in column.answers)]
+        terms = [*self.givens, *(x for column in self.columns for x in column.answers)]
         for name, number in {_text(x.name): x.number for x in terms if x is not None}.items():
             for place, entry in np.ndenumerate(number):
                 index = f"[{', '.join(map(str, place))}]" if place else ""
@@ -117,7 +117,7 @@ class Exercise:
                     yield x
 
     @cached_property
-    def _columns(self) -> list[Column]:
+    def columns(self) -> list[Column]:
         passes, rows = self.problem.passes, self.rows
         columns = [Column(["Value"], [x.value for x in rows], "forward" in passes)]
         if "forward-mode" in passes:
@@ -159,7 +159,7 @@ class Exercise:
 
     # How it is set out
 
-    def _statement(self, figures: Figures) -> Iterator[Part]:
+    def statement(self, figures: Figures) -> Iterator[Part]:
         *parts, last = self.problem.reading.equations
         if last.left is None:
             last = replace(last, left=Term(name=self.name))
@@ -195,14 +195,14 @@ class Exercise:
                 yield sentence + " "
         yield f"Give at least {DIGITS} significant digits."
 
-    def _grid(self, filled: bool) -> Grid:
+    def grid(self, filled: bool) -> Grid:
         """Unless it is `filled`, no asked number goes into it."""
         rows = []
         for i, x in enumerate(self.rows):
             cells: list[Line] = [
                 [Equation(x.value, x.formula) if x.formula is not None else x.value]
             ]
-            for column in self._columns:
+            for column in self.columns:
                 answer = column.answers[i]
                 is_told = not column.is_asked or (x.is_given and answer is x.value)
                 if answer is None:
@@ -212,7 +212,7 @@ class Exercise:
             rows.append(
                 (1 if filled else max(1, np.prod(shape_of(x.value)[:-1], dtype=int)), cells)
             )
-        return Grid([["Quantity"], *(x.heading for x in self._columns)], rows)
+        return Grid([["Quantity"], *(x.heading for x in self.columns)], rows)
 
     def _working(self) -> Iterator[Passage]:
         used = [x for x in self.asked if not self.graph.grads.keys().isdisjoint(nodes_of(x).flat)]

@@ -1,0 +1,183 @@
+"""The practice form of a paper: the student types the whole solution, and the page marks it.
+
+`working` writes each blank as a formula in the earlier ones, into a `program`. follow.js works
+those out on what was typed, and leaves the verdicts to the player's marking.js.
+
+A problem is JSON: its `steps`, and its `fields` in the order that they are worked. A field has
+
+    row, column   its cell in the table
+    label         HTML to stand before it; empty for the later rows of a matrix
+    name, text    what it asks, as HTML and as text
+    first         the place of its first entry among all the answers
+    question      as the player's
+    ways          for each way to work it out, the step that gives each entry
+"""
+
+import hashlib
+import json
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from importlib import resources
+from string import Template
+from typing import Any
+
+import numpy as np
+
+from microgrid.lessons.derivation import Derivation
+from microgrid.lessons.document import Heading, Paragraph
+from microgrid.lessons.narration import narrate
+from microgrid.lessons.player import assets, questions, tangent_questions, vector_questions
+from microgrid.lessons.sheets import forms
+from microgrid.lessons.sheets.exercise import DIGITS, Exercise, Grid, Part
+from microgrid.lessons.sheets.figures import Figures
+from microgrid.lessons.sheets.practice.working import Blank, Cell, Kind, blanks_of, local_uses
+from microgrid.scene.levels import forward_scene
+from microgrid.symbolic.arrays import shape_of
+from microgrid.symbolic.mathml import MathMLWriter
+from microgrid.symbolic.term import Term
+from microgrid.symbolic.writer import Line, Writer
+
+_NOISE = 1e-14  # what floats leave of a number that is 0 on paper
+_INTRODUCTION = (
+    "Type numbers or arithmetic, such as −0.25 or 2*cos(1), with commas between the entries of a "
+    "vector. After a slip, later steps get credit if they follow from it."
+)
+_NOUNS: dict[Kind, str] = {
+    "value": "value",
+    "local": "local gradient",
+    "tangent": "tangent",
+    "gradient": "gradient",
+    "step": "update",
+}
+_HINTS: dict[Kind, str] = {
+    "value": "Work out this row's formula from the values above it.",
+    "local": "Differentiate this row's formula by that input alone, then put in the values.",
+    "tangent": "Add up local gradient × tangent over the inputs. The seed's own tangent is 1.",
+    "gradient": "Add up upstream gradient × local gradient over each use. The output's own is 1.",
+    "step": "Take the learning rate × the gradient away from the old value.",
+}
+
+
+def practice_page(title: str, variant: str, exercises: Sequence[Exercise], figures: Figures) -> str:
+    parts: list[Part] = [Heading([f"{title}: practice"], 1), Paragraph([_INTRODUCTION])]
+    problems = []
+    for number, exercise in enumerate(exercises, 1):
+        table = _Table(exercise)
+        parts += [Heading([f"Problem {number}{variant}"]), *exercise.statement(figures)]
+        parts.append(table.grid())
+        problems.append(table.json())
+    body = forms.html_body(parts)
+    # Typed answers are kept under this name, by their places.
+    names = [[field["text"] for field in x["fields"]] for x in problems]
+    paper = hashlib.sha256(f"{body}{names}".encode()).hexdigest()[:16]
+    modules = [assets.read("arithmetic.js"), assets.read("marking.js"), _read("follow.js")]
+    additions = Template(_read("practice.html")).substitute(
+        style=_read("practice.css"),
+        data=json.dumps({"paper": paper, "problems": problems}).replace("<", r"\u003c"),
+        script=assets.joined([*modules, _read("page.js")]),
+    )
+    return forms.html_document(title, [body, additions])
+
+
+class _Table:
+    """The exam's table, with a column for the local gradients. page.js puts the fields in."""
+
+    def __init__(self, exercise: Exercise) -> None:
+        self.exercise, self.exam = exercise, exercise.grid(filled=False)
+        passes = exercise.problem.passes
+        self.kinds: list[Kind] = ["value"]  # of the exam's columns
+        if "forward-mode" in passes:
+            self.kinds.append("tangent")
+        if "backward" in passes:
+            self.kinds += ["gradient", "step"]
+        self.uses = local_uses(exercise)
+        self.asked = dict(self._asked())
+
+    def _asked(self) -> Iterator[tuple[Cell, Term]]:
+        for row, (_, (_, *cells)) in enumerate(self.exam.rows):
+            # The graph has no node for an entry that the output does not use, and so no tangent.
+            is_whole = all(x is not None for x in self.exercise.rows[row].nodes.flat)
+            for kind, column, cell in zip(self.kinds, self.exercise.columns, cells):
+                term = column.answers[row]
+                is_known = is_whole or kind != "tangent"
+                if not cell and term is not None and is_known and _is_finite(term):
+                    yield Cell(kind, row), term
+            for i, use in enumerate(self.uses.get(row, ())):
+                if use.local is not None and _is_finite(use.local):
+                    yield Cell("local", row, i), use.local
+
+    def grid(self) -> Grid:
+        def with_locals(cells: Sequence[Line], cell: Line) -> Sequence[Line]:
+            return [*cells[:2], cell, *cells[2:]] if self.uses else cells
+
+        # Past the values, a cell holds at most a dash.
+        rows = [(1, with_locals([*x[:2], *([] for _ in x[2:])], [])) for _, x in self.exam.rows]
+        return Grid(with_locals(self.exam.header, ["Local gradients"]), rows)
+
+    def json(self) -> dict[str, Any]:
+        program, blanks = blanks_of(self.exercise, self.asked, self.uses)
+        fields = [field for cell, blank in blanks.items() for field in self._fields(cell, blank)]
+        return {"steps": list(program.steps), "fields": fields}
+
+    def _fields(self, cell: Cell, blank: Blank) -> Iterator[dict[str, object]]:
+        """One for a number or a vector, and one for each row of a matrix."""
+        columns = ["value", "local", *self.kinds[1:]] if self.uses else self.kinds
+        question, noun = self._question(cell), _NOUNS[cell.kind]
+        symbol, text = MathMLWriter(DIGITS).maths(blank.term), Writer().maths(blank.term)
+        size, length = len(blank.answers), (1, *shape_of(blank.term))[-1]
+        for i, start in enumerate(range(0, size, length)):
+            span = slice(start, start + length)
+            slips = [x | {"answer": x["answer"][span]} for x in question["slips"]]
+            what = f"the {noun}" if length == size else f"row {i} of the {noun}"
+            yield {
+                "row": cell.row,
+                "column": 1 + columns.index(cell.kind),
+                "label": "" if i else f"<small>{noun}</small> {symbol} =",
+                "name": f"{what} {symbol}",
+                "text": f"{what} {text}",
+                "first": blank.first + start,
+                "question": question | {"answer": question["answer"][span], "slips": slips},
+                "ways": [way[span] for way in blank.ways],
+            }
+
+    def _question(self, cell: Cell) -> dict[str, Any]:
+        """The player's slips, where it asks the same. What rounding allows is up to follow.js."""
+        term = self.asked[cell]
+        numbers = [x if abs(x) > _NOISE else 0.0 for x in np.ravel(term.number).tolist()]
+        answer = [questions.target([x], DIGITS) for x in numbers]
+        negated = [questions.target([-x], DIGITS) for x in numbers]
+        slips = [{"answer": negated, "hint": "Check the signs in your working."}]
+        known = self._players.get((cell.kind, self.exercise.rows[cell.row].value.name))
+        if known and len(known["answer"]) == len(answer):
+            slips = known["slips"]
+        return {"answer": answer, "slips": slips, "hint": _HINTS[cell.kind]}
+
+    @cached_property
+    def _players(self) -> dict[tuple[Kind, object], Any]:
+        """The last question about each quantity, which is the one that completes it."""
+        exercise, writer = self.exercise, MathMLWriter(DIGITS)
+        found: dict[tuple[Kind, object], Any] = {}
+        for visit in narrate(exercise.derivation, DIGITS) if "gradient" in self.kinds else ():
+            for move in visit.moves:
+                if (use := move.use) and use is use.source.uses[-1] and questions.asks(move):
+                    found["gradient", use.source.name] = questions.question(move, writer)
+                share = move.share
+                if share and share is share.source.shares[-1] and vector_questions.asks(move):
+                    found["gradient", share.source.name] = vector_questions.question(move, writer)
+        if "tangent" in self.kinds and exercise.source in exercise.graph.grads:
+            forward = Derivation(forward_scene(exercise.derivation.scene, exercise.source))
+            for visit in narrate(forward, DIGITS):
+                last = visit.moves[-1]
+                if last.tangent and tangent_questions.asks(last):
+                    found["tangent", visit.stage.box.name] = tangent_questions.question(
+                        last, writer
+                    )
+        return found
+
+
+def _is_finite(term: Term) -> bool:
+    return bool(np.isfinite(np.asarray(term.number)).all())
+
+
+def _read(name: str) -> str:
+    return resources.files(__package__).joinpath(name).read_text(encoding="utf-8")

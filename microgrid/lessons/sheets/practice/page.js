@@ -1,0 +1,87 @@
+// The practice page: a button under each table, the marks, and answers that outlast a reload.
+
+import { markAll } from "./follow.js";
+
+const { paper, problems } = JSON.parse(document.getElementById("practice").textContent);
+const STORE = `microgrid-practice-${paper}`;
+
+/** A browser may refuse storage. Then the page still marks. */
+function withStorage(action) {
+  try {
+    return action(localStorage);
+  } catch {
+    return null;
+  }
+}
+
+const kept = withStorage((storage) => JSON.parse(storage.getItem(STORE))) ?? [];
+const keep = () => withStorage((storage) => storage.setItem(STORE, JSON.stringify(kept)));
+
+function summary(fields, marks) {
+  const count = (verdict) => marks.filter((x) => x.verdict === verdict).length;
+  if (count("right") === marks.length) return `<strong>All ${marks.length} are right.</strong>`;
+  const words = { right: "right", follows: "followed through", wrong: "wrong", unclear: "unclear", empty: "empty" };
+  const counts = Object.entries(words).flatMap(([verdict, word]) => (count(verdict) ? [`${count(verdict)} ${word}`] : []));
+  const tally = `Credit for ${count("right") + count("follows")} of ${marks.length}: ${counts.join(", ")}.`;
+  const slip = marks.findIndex(({ verdict }) => verdict === "wrong");
+  return slip < 0 ? tally : `<strong>The first slip is in ${fields[slip].name}.</strong> ${tally}`;
+}
+
+const copyOf = (template) => document.getElementById(template).content.firstElementChild.cloneNode(true);
+
+/** Puts a field in its cell, and gives its input. The note on it comes next. */
+function addField(table, { row, column, label, text, question }, id) {
+  const cell = table.tBodies[0].rows[row].cells[column];
+  if (label) cell.appendChild(copyOf("blank")).querySelector("span").innerHTML = label;
+  const [input, note] = cell.lastChild.lastChild.appendChild(copyOf("field")).children;
+  const count = question.answer.length;
+  input.placeholder = count > 1 ? `${count} numbers` : "";
+  input.setAttribute("aria-label", text);
+  input.setAttribute("aria-describedby", (note.id = id));
+  return input;
+}
+
+function mount(problem, place) {
+  const work = (kept[place] ??= { typed: [], isChecked: false });
+  const table = document.querySelectorAll(".grid")[place];
+  const footer = table.insertAdjacentElement("afterend", copyOf("check"));
+  const status = footer.querySelector("output");
+  const inputs = problem.fields.map((field, i) => addField(table, field, `note-${place}-${i}`));
+
+  /** Gives the input of the first slip, if there is one. */
+  function show() {
+    const marks = work.isChecked ? markAll(problem, work.typed) : [];
+    const slip = marks.findIndex(({ verdict }) => verdict === "wrong");
+    inputs.forEach((input, i) => {
+      const { verdict = "", message = "" } = marks[i] ?? {};
+      input.className = i === slip ? `${verdict} first` : verdict;
+      input.ariaInvalid = verdict === "wrong";
+      input.nextSibling.innerHTML = i === slip ? `<strong>First slip.</strong> ${message}` : message;
+    });
+    status.innerHTML = marks.length ? summary(problem.fields, marks) : "";
+    return inputs[slip];
+  }
+
+  function check() {
+    work.isChecked = true;
+    keep();
+    return show();
+  }
+
+  inputs.forEach((input, i) => {
+    input.value = work.typed[i] ?? "";
+    input.addEventListener("input", () => {
+      work.typed[i] = input.value;
+      work.isChecked = false;
+      keep();
+      show();
+    });
+    input.addEventListener("keydown", ({ key }) => {
+      if (key === "Enter") (inputs[i + 1] ?? check())?.focus();
+    });
+  });
+  footer.querySelector("button").addEventListener("click", () => check()?.scrollIntoView({ block: "nearest" }));
+  show();
+}
+
+problems.forEach(mount);

@@ -1,0 +1,67 @@
+"""Formulas in a student's own answers, as a list of steps that follow.js works out.
+
+A step is ["number", text], ["answer", place], or an op's name and the places of earlier steps.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from microgrid import ops
+from microgrid.core.operation import Op
+from microgrid.symbolic import symbols
+from microgrid.symbolic.symbols import Symbol
+
+_NAMES = (
+    "add sub mul div neg pow abs mod floor_divide exp expm1 log log1p log2 log10 sqrt hypot "
+    "sin cos tan sinh cosh tanh arcsin arccos arctan arctan2 arcsinh arccosh arctanh "
+    "degrees radians erf erfc"
+)
+# follow.js has the values of these. Any other op is spelt out in terms of them.
+_BUILT_IN = {*map(ops.TABLE.get, _NAMES.split()), *symbols.CONDITIONS, symbols.select}
+
+
+@dataclass(eq=False, slots=True)
+class Step(Symbol):
+    program: Program
+    place: int
+    number: float  # what it comes to if every answer is right
+    is_fixed: bool
+
+    @classmethod
+    def apply(cls, op: Op, operands: Sequence[Any]) -> Step:
+        return next(x for x in operands if isinstance(x, Step)).program.apply(op, operands)
+
+
+class Program:
+    def __init__(self) -> None:
+        self.steps: dict[tuple[str | int, ...], Step] = {}
+        self.stand_ins: dict[Op, Step] = {}  # while one is here, it is taken for that op's value
+
+    def step(self, x: Step | float) -> Step:
+        if isinstance(x, Step):
+            return x
+        return self._add(("number", json.dumps(float(x))), x, is_fixed=True)
+
+    def answer(self, place: int, number: float) -> Step:
+        return self._add(("answer", place), number)
+
+    def apply(self, op: Op, operands: Sequence[Step | float]) -> Step:
+        if op in self.stand_ins:
+            return self.stand_ins[op]
+        steps = list(map(self.step, operands))
+        number = op(*(x.number for x in steps))
+        if all(x.is_fixed for x in steps):
+            return self.step(number)
+        if op in _BUILT_IN:
+            return self._add((op.name, *(x.place for x in steps)), number)
+        try:
+            return self.step(op.value(*steps))
+        except TypeError:  # a user's op that takes only floats
+            return self.step(number)
+
+    def _add(self, key: tuple[str | int, ...], number: float, is_fixed: bool = False) -> Step:
+        return self.steps.setdefault(key, Step(self, len(self.steps), float(number), is_fixed))

@@ -1,0 +1,236 @@
+"""A problem's blanks in the order that they are worked, each as a formula in the earlier ones."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from microgrid import ops
+from microgrid.core.operation import MATH_ERRORS, Op, checking_only
+from microgrid.core.recording import dependents
+from microgrid.engine import Value, backpropagate, topological_order
+from microgrid.lessons.derivation import Use
+from microgrid.lessons.player import vector_questions
+from microgrid.lessons.sheets.exercise import Exercise
+from microgrid.lessons.sheets.practice.program import Program, Step
+from microgrid.lessons.sheets.problems import nodes_of
+from microgrid.lessons.tensors import TensorVariable
+from microgrid.symbolic import arrays
+from microgrid.symbolic.term import Term
+
+Kind = Literal["value", "local", "tangent", "gradient", "step"]
+Formula = Step | float
+
+_BY_NUMPY: dict[Op, Callable[..., Any]] = {
+    **vector_questions.BY_NUMPY,
+    arrays.function("diag"): np.diag,
+    arrays.function("mean"): np.mean,
+    arrays.function("softmax"): lambda x: ops.exp(x) / ops.exp(x).sum(axis=-1, keepdims=True),
+}
+
+
+class Cell(NamedTuple):
+    kind: Kind
+    row: int
+    use: int = 0  # which of the row's local gradients
+
+
+@dataclass
+class Blank:
+    term: Term
+    first: int  # the place of its first entry among all the answers
+    answers: list[Step]  # what the student puts for each entry
+    # For each way to work it out, the place of each entry's formula in the program.
+    ways: list[list[int]] = field(default_factory=list)
+
+
+def local_uses(exercise: Exercise) -> dict[int, list[Use]]:
+    """By row, the uses whose local gradients are asked. A block of arrays has none."""
+    if exercise.problem.reading.has_cases or exercise.problem.passes == {"forward"}:
+        return {}
+    needed = dependents(exercise.graph.order, (x for y in exercise.asked for x in nodes_of(y).flat))
+    found = {
+        stage.variables[0].node: [use for use in stage.uses if use.link.source in needed]
+        for stage in exercise.derivation.stages
+        if stage.variables and not stage.shares and all(use.has_line for use in stage.uses)
+    }
+    rows = ((i, x.nodes.item()) for i, x in enumerate(exercise.rows) if not x.nodes.shape)
+    return {i: found[node] for i, node in rows if found.get(node)}
+
+
+def blanks_of(
+    exercise: Exercise, asked: Mapping[Cell, Term], uses: Mapping[int, Sequence[Use]]
+) -> tuple[Program, dict[Cell, Blank]]:
+    program, blanks = Program(), dict[Cell, Blank]()
+    with checking_only(False), np.errstate(all="ignore"):
+        for from_outputs in (True, False):
+            _Working(exercise, asked, uses, program, blanks, from_outputs).run()
+    return program, blanks
+
+
+@dataclass
+class _Working:
+    """One student's way through the table.
+
+    The slope of y = exp(x) can be taken `from_outputs`, as y, or from x. After a slip they differ.
+    """
+
+    exercise: Exercise
+    asked: Mapping[Cell, Term]
+    uses: Mapping[int, Sequence[Use]]
+    program: Program
+    blanks: dict[Cell, Blank]
+    from_outputs: bool
+
+    def run(self) -> None:
+        self.graph, self.rows = self.exercise.graph, self.exercise.rows
+        self.values: dict[Value, Formula] = {}
+        self.named: dict[object, Any] = {}  # the entries of each answer so far
+        self.members = [self._forward(i) for i in range(len(self.rows))]
+        if "forward-mode" in self.exercise.problem.passes:
+            self._tangents()
+        if "backward" in self.exercise.problem.passes:
+            self._backward()
+
+    def _forward(self, row: int) -> list[Value]:
+        """Gives the nodes that this row is the first to need."""
+        members = []
+        for entry in self._nodes(row):
+            for node in topological_order(entry, stop=self.values.__contains__):
+                if node not in self.values:
+                    members.append(node)
+                    self.values[node] = self._value(node)
+        # An entry that the output does not use has no node, so it goes by the row's formula.
+        x, unused = self.rows[row], 0.0
+        if x.formula is not None and any(node is None for node in x.nodes.flat):
+            unused = self._spelt(x.formula)
+        self._answer_nodes(Cell("value", row), self.values, unused)
+        return members
+
+    def _tangents(self) -> None:
+        tangents: dict[Value, Formula] = {self.exercise.source: 1.0}
+        for row, members in enumerate(self.members):
+            edges = self._edges(row)
+            for node in filter(edges.get, members):
+                tangents[node] = sum(local * tangents.get(x, 0.0) for x, local in edges[node])
+            self._answer_nodes(Cell("tangent", row), tangents)
+
+    def _backward(self) -> None:
+        grads: dict[Value, Formula] = {self.graph.root: 1.0}
+        tensors = {x.value.name: x for x in self.exercise.derivation.tensors.values()}
+        for row in reversed(range(len(self.rows))):
+            cell = Cell("gradient", row)
+            self._answer_nodes(cell, grads)
+            if cell in self.blanks and (x := tensors.get(self.rows[row].value.name)):
+                self._add_way(cell, np.ravel(self._by_rules(x)).tolist())
+            grads = backpropagate(self.members[row], self._edges(row).__getitem__, grads)
+        rate = self.exercise.problem.lr or 0.0
+        for cell in (cell for cell in self.asked if cell.kind == "step"):
+            self._answer(cell, [x.data - rate * grads.get(x, 0.0) for x in self._nodes(cell.row)])
+
+    # The graph's ops, on the answers
+
+    def _nodes(self, row: int) -> Iterator[Value]:
+        return (x for x in self.rows[row].nodes.flat if isinstance(x, Value))
+
+    def _operands(self, node: Value) -> list[Step]:
+        pairs = zip(node.operands, node.operand_data)
+        found = (self.values.get(x, y) if isinstance(x, Value) else y for x, y in pairs)
+        return list(map(self.program.step, found))
+
+    def _value(self, node: Value) -> Formula:
+        node = self.graph.definition(node)
+        return node.output if node.op is None else node.op(*self._operands(node))
+
+    def _edges(self, row: int) -> dict[Value, list[tuple[Value, Formula]]]:
+        """A row whose local gradients are asked leads straight to its inputs, by those answers."""
+        edges = {node: self._local_gradients(node) for node in self.members[row]}
+        if row not in self.uses or (output := self.rows[row].nodes.item()) not in edges:
+            return edges
+        across = backpropagate(self.members[row], edges.__getitem__)
+        is_one_op = sum(bool(node.op) and node in self.graph.inputs for node in edges) == 1
+        direct: list[tuple[Value, Formula]] = []
+        for i, use in enumerate(self.uses[row]):
+            x = use.link.source
+            local = across.get(x, 0.0)
+            if is_one_op and use.link.position is not None:  # x·x uses x twice
+                local = self._partials(output)[use.link.position]
+            direct.append((x, self._answer(Cell("local", row, i), [local])[0]))
+        return {node: direct if node is output else [] for node in edges}
+
+    def _local_gradients(self, node: Value) -> list[tuple[Value, Formula]]:
+        """With those of a dead ReLU, which a slip may have brought to life."""
+        pairs = zip(self.graph.definition(node).operands, self._partials(node))
+        return [(x, local) for x, local in pairs if isinstance(x, Value)]
+
+    def _partials(self, node: Value) -> Sequence[Formula]:
+        defined = self.graph.definition(node)
+        if defined.op is None:
+            return []
+        y = self.program.step(self.values[node] if self.from_outputs else self._value(node))
+        if defined.op is ops.sigmoid:
+            self.program.stand_ins = {ops.one_minus_sigmoid: 1 - y}
+        if defined.op is ops.tanh:
+            self.program.stand_ins = {ops.one_minus_tanh_squared: 1 - y * y}
+        try:
+            return defined.op.partials(y, *self._operands(defined))
+        except (TypeError, *MATH_ERRORS):  # a user's rule that takes only floats
+            return defined.partials
+        finally:
+            self.program.stand_ins = {}
+
+    # The key's rules for arrays, on the answers. They take short cuts, such as p − y.
+
+    def _by_rules(self, x: TensorVariable) -> Any:
+        total = np.zeros(x.tensor.shape)
+        for share in x.shares:
+            formula = share.edge.target.formula
+            if formula and formula.delta and formula.delta.formula is not None:
+                self.named[formula.delta.symbol.name] = self._spelt(formula.delta.formula)
+            total = total + self._spelt(share.flow if share.rule is None else share.rule)
+        return total
+
+    def _spelt(self, term: Term) -> Any:
+        if term.name and term.name in self.named:
+            return self.named[term.name]
+        is_known = term.op in _BY_NUMPY or isinstance(term.op, arrays.Index)
+        if term.op is None or (isinstance(term.op, arrays.Notation) and not is_known):
+            return arrays.as_number(term.number)
+        operands = list(map(self._spelt, term.operands))
+        if isinstance(term.op, arrays.Index):
+            return operands[0][term.op.index]
+        return _BY_NUMPY.get(term.op, term.op)(*operands)
+
+    # Blanks
+
+    def _answer_nodes(self, cell: Cell, found: dict[Value, Formula], missing: Any = 0.0) -> None:
+        """From here on, the student's answers take the place of what was found for these nodes."""
+        nodes = self.rows[cell.row].nodes
+        defaults = np.resize(missing, nodes.size).tolist()
+        answers = self._answer(cell, [found.get(x, y) for x, y in zip(nodes.flat, defaults)])
+        found.update((x, y) for x, y in zip(nodes.flat, answers) if isinstance(x, Value))
+
+    def _answer(self, cell: Cell, formulas: Sequence[Formula]) -> Sequence[Formula]:
+        if cell not in self.asked:
+            return formulas
+        term = self.asked[cell]
+        if cell not in self.blanks:
+            first = sum(len(x.answers) for x in self.blanks.values())
+            numbers = enumerate(np.ravel(term.number).tolist(), first)
+            self.blanks[cell] = Blank(term, first, [self.program.answer(*x) for x in numbers])
+        self._add_way(cell, formulas)
+        answers = self.blanks[cell].answers
+        entries = np.reshape(np.array(answers, object), arrays.shape_of(term))
+        self.named[term.name] = entries if entries.shape else answers[0]
+        return answers
+
+    def _add_way(self, cell: Cell, formulas: Sequence[Formula]) -> None:
+        """A formula counts only if it gives the key's number. If not, that number stands for it."""
+        blank, way = self.blanks[cell], []
+        for formula, answer in zip(map(self.program.step, formulas), blank.answers, strict=True):
+            holds = math.isclose(formula.number, answer.number, rel_tol=1e-6, abs_tol=1e-12)
+            way.append((formula if holds else self.program.step(answer.number)).place)
+        if way not in blank.ways:
+            blank.ways.append(way)
