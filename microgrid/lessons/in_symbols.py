@@ -10,7 +10,7 @@ from microgrid.lessons.derivation import Stage, Variable
 from microgrid.lessons.document import Equations, Heading, Paragraph, Passage
 from microgrid.lessons.sections import Sections
 from microgrid.lessons.tensors import TensorVariable, definitions, last_step, with_delta
-from microgrid.lessons.writing import Equation, Statement
+from microgrid.lessons.writing import Equation, Statement, blanked
 from microgrid.scene.graph import Graph
 from microgrid.symbolic import symbols
 from microgrid.symbolic.spelling import indicator
@@ -38,7 +38,7 @@ def in_symbols(sections: Sections) -> list[Passage]:
     else:
         forward, backward = _by_scalars(sections)
     if sections.blank:
-        backward = list(map(_blank, backward))
+        backward = list(map(blanked, backward))
     title = "Worksheet" if sections.blank else "In symbols"
     passages: list[Passage] = [Heading([f"{title}: the gradient of ", sections.root.value], 1)]
     for heading, lines in {"Definitions": forward, "Gradients": backward}.items():
@@ -83,7 +83,7 @@ def _by_layers(sections: Sections) -> tuple[list[Line], list[Line]]:
 
 
 def _equations(parts: Iterable[object]) -> list[Line]:
-    return [[replace(x, rows=())] for x in parts if isinstance(x, Statement) and " = " in x.formula]
+    return [[replace(x, rows=())] for x in parts if isinstance(x, Statement) and x.rule]
 
 
 def _by_blocks(sections: Sections) -> tuple[list[Line], list[Line]]:
@@ -183,10 +183,3 @@ def _parts(term: Term | None) -> Iterator[Term]:
         yield term
         operands: Sequence[Term] = () if term.name else term.operands
         yield from (part for x in operands for part in _parts(x))
-
-
-def _blank(line: Line) -> Line:
-    first = line[0]
-    if isinstance(first, Statement):
-        return [Statement(first.formula.partition(" = ")[0], None)]
-    return [Equation(first.left)] if isinstance(first, Equation) else line

@@ -7,11 +7,11 @@ from microgrid.engine import Value
 from microgrid.lessons.derivation import Derivation
 from microgrid.lessons.document import Equations, Heading, Paragraph, Passage, Table
 from microgrid.lessons.narration import Narrator
-from microgrid.lessons.sections import Sections, blanked
+from microgrid.lessons.sections import Sections
 from microgrid.lessons.tangents import OUTSIDE, SEED, Tangents
 from microgrid.lessons.update import update
 from microgrid.lessons.vectors import Vectors
-from microgrid.lessons.writing import Equation, given, worked
+from microgrid.lessons.writing import Equation, blanked, given, worked
 from microgrid.scene.levels import forward_scene
 from microgrid.scene.scene import Scene
 from microgrid.scene.wrt import cost_of_modes, listed

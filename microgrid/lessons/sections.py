@@ -20,7 +20,7 @@ from microgrid.lessons.tensors import (
 )
 from microgrid.lessons.update import update
 from microgrid.lessons.vectors import Vectors, entries
-from microgrid.lessons.writing import INEXACT, Equation, Statement, given, worked
+from microgrid.lessons.writing import INEXACT, Equation, Statement, blanked, given, worked
 from microgrid.scene.scene import Box
 from microgrid.symbolic.arrays import has_arrays
 from microgrid.symbolic.rounding import calculation, with_numbers
@@ -195,7 +195,7 @@ class Sections:
     def _backward(self) -> Iterator[Passage]:
         yield Paragraph(["Work from the output back.", "" if self.blank else _CHAIN_RULE])
         if self.has_neurons or self.by_layers:
-            delta = Statement(f"δ = ∂{self.root.name}/∂z")
+            delta = Statement("δ", rule=f"∂{self.root.name}/∂z")
             yield Paragraph(["For a neuron, ", delta, "."])
         if self.blank:
             yield from _stated(list(self._meanings_of_deltas()), "Write ")
@@ -310,16 +310,6 @@ class Sections:
 
     def _or_blank(self, line: Line) -> Line:
         return blanked(line) if self.blank else line
-
-
-def blanked(line: Line) -> Line:
-    """On a worksheet, only the left side stays."""
-    first = line[0]
-    if isinstance(first, Equation):
-        return [Equation(first.left, sign=first.sign)]
-    if isinstance(first, Statement):
-        return [Statement(first.formula.partition(" = ")[0], rows=None)]
-    return line
 
 
 def _stated(givens: Sequence[Maths], opening: str = "Given ") -> Iterator[Passage]:

@@ -133,10 +133,9 @@ class Tangents:
     def _of_layer(self, use: LayerUse) -> Iterator[Line]:
         grads, reached = self.graph.grads, self.graph.reached
         rows = [row[0].inputs for row in use.samples]
-        weights = use.parameters["W"].name if "W" in use.parameters else "W"
         terms = []
         if any(x in reached for unit in use.box.units for x in unit.inputs):
-            terms.append(weights + self._factor(use.x))
+            terms.append(use.name_of("W") + self._factor(use.x))
             if use.x not in (layer.a for layer in self.vectors.layers.values()):
                 table = [[grads[x] if isinstance(x, Value) else 0.0 for x in row] for row in rows]
                 yield [Statement(self._dotted(use.x), table, "grad"), ", the inputs' tangents"]
@@ -150,12 +149,10 @@ class Tangents:
         z, a = self._dotted(use.z), self._dotted(use.a)
         slope = f"{use.applied('′')} ⊙ {z}" if use.box.units[0].activation else z
         is_inside = self.source.node in use.box.members
-        if terms and not is_inside:
-            z += " = " + " + ".join(terms)
-        if terms and not is_inside and all(x.letter != "γ" for x in seeded):
-            a += " = " + slope
-        yield [Statement(z, use.table(lambda unit: grads[unit.z]), "grad")]
-        yield [Statement(a, use.table(lambda unit: grads[unit.a]), "grad")]
+        z_rule = "" if is_inside else " + ".join(terms)
+        a_rule = slope if z_rule and all(x.letter != "γ" for x in seeded) else ""
+        yield [Statement(z, use.table(lambda unit: grads[unit.z]), "grad", rule=z_rule)]
+        yield [Statement(a, use.table(lambda unit: grads[unit.a]), "grad", rule=a_rule)]
 
     def _of_fold(self, stage: Stage) -> Iterator[Line]:
         if not self.vectors.only_feeds_a_layer(stage.box):

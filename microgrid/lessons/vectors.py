@@ -1,7 +1,7 @@
 """The equations of the boxes that hold vectors: layers in matrix form, and folds."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -44,6 +44,10 @@ class LayerUse:
     def is_fully_connected(self) -> bool:
         """Whether the neurons all take the same inputs, as those of a convolution do not."""
         return all(_same(unit.inputs, row[0].inputs) for row in self.samples for unit in row)
+
+    def name_of(self, letter: str) -> str:
+        """Of its W or its b, even where those are plain numbers."""
+        return self.parameters[letter].name if letter in self.parameters else letter
 
     def applied(self, prime: str = "") -> str:
         activations = {unit.activation for unit in self.box.units}
@@ -98,28 +102,22 @@ class Vectors:
         return holds_only_inputs and self._users[source] == 1 and use.is_fully_connected
 
     def forward(self, stage: Stage) -> list[Line]:
-        box, values = stage.box, self.graph.values
+        box = stage.box
         if use := self.layers.get(box):
-            W, b = (x.name if (x := use.parameters.get(letter)) else "" for letter in "Wb")
-            lines: list[Line] = [
-                [
-                    Statement(
-                        f"{use.z} = {W or 'W'}{use.x} + {b or 'b'}",
-                        use.table(lambda u: values[u.z]),
-                    )
-                ],
-                [Statement(f"{use.a} = {use.applied()}", use.table(lambda unit: values[unit.a]))],
-            ]
-            if use.defines_x:
-                lines.insert(
-                    0, [Statement(use.x, use.input_table()), f", the inputs of {box.name}"]
-                )
+            lines = list(self._through_layer(use))
         elif box in self._feeds:
             rows = self._feeds[box].input_table()
             lines = [[Statement(box.name, rows, least_digits=digits_to_keep)]]
         else:
             lines = [[statement] for statement in _of_fold(box, "value", box.name)]
         return lines + self.entries_used(stage)
+
+    def _through_layer(self, use: LayerUse) -> Iterator[Line]:
+        values, weighted = self.graph.values, f"{use.name_of('W')}{use.x} + {use.name_of('b')}"
+        if use.defines_x:
+            yield [Statement(use.x, use.input_table()), f", the inputs of {use.box.name}"]
+        yield [Statement(use.z, use.table(lambda unit: values[unit.z]), rule=weighted)]
+        yield [Statement(use.a, use.table(lambda unit: values[unit.a]), rule=use.applied())]
 
     def is_restated(self, box: Box) -> bool:
         """Whether it holds plain numbers, and each box that takes some states its own x."""
@@ -148,15 +146,13 @@ class Vectors:
             upstream = by + use.a
             statements.append(Statement(upstream, use.table(lambda unit: grads[unit.a]), "grad"))
         delta = f"{use.applied('′')} ⊙ {upstream}" if box.units[0].activation else upstream
-        statements.append(
-            Statement(f"{use.delta} = {delta}", use.table(lambda u: grads[u.z]), "grad")
-        )
+        rows = use.table(lambda unit: grads[unit.z])
+        statements.append(Statement(use.delta, rows, "grad", rule=delta))
         for parameters in use.parameters.values():
             if use is parameters.uses[0]:  # the last that the backward pass comes to
-                formula = f"{by}{parameters.name} = {self._sum_over_uses(parameters, by)}"
-                statements.append(
-                    Statement(formula, entries(parameters.rows, grads.__getitem__), "grad")
-                )
+                rows = entries(parameters.rows, grads.__getitem__)
+                rule = self._sum_over_uses(parameters, by)
+                statements.append(Statement(by + parameters.name, rows, "grad", rule=rule))
         return statements
 
     def terms(self, parameters: Parameters) -> tuple[Term, Term]:

@@ -11,7 +11,7 @@ from microgrid.symbolic.arrays import has_arrays, shape_of
 from microgrid.symbolic.rounding import calculation, entry_by_entry, with_numbers
 from microgrid.symbolic.term import Quantity, Term
 from microgrid.symbolic.text import digits_to_keep
-from microgrid.symbolic.writer import Writer
+from microgrid.symbolic.writer import Line, Writer
 
 LONGEST_ROW = 6  # of a longer vector, only the range is given
 INEXACT = " (in floating point)"  # follows a result that differs on paper
@@ -95,17 +95,21 @@ def worked(left: Term, formula: Term | None = None) -> Equation:
 
 @dataclass(frozen=True)
 class Statement:
-    """An equation between vectors or matrices, and the rows of its result."""
+    """left = rule = rows: an equation between the vectors or matrices of layers."""
 
-    formula: str
+    left: str
     rows: Sequence[Sequence[float]] | None = ()  # None leaves a blank
     quantity: Quantity = "value"
     least_digits: Callable[[float], int] = lambda entry: 0
+    rule: str = ""
 
     def written_by(self, writer: Writer) -> str:
-        formula, rows, equals = writer.notation(self.formula), self.rows, writer.sign(" = ")
+        formula = writer.notation(f"{self.left} = {self.rule}" if self.rule else self.left)
+        rows, equals = self.rows, writer.sign(" = ")
+        if rows is None:
+            return formula + equals + writer.blank()
         if not rows:
-            return formula if rows is not None else formula + equals + writer.blank()
+            return formula
 
         def spelt(entries: Sequence[float]) -> list[str]:
             terms = (Term(x, quantity=self.quantity, digits=self.least_digits(x)) for x in entries)
@@ -116,3 +120,13 @@ class Statement:
             low, high = spelt([entries.min(), entries.max()])
             return f"{formula}{writer.sign(' ∈ ')}[{low}, {high}]"
         return formula + equals + writer.matrix(list(map(spelt, rows)))
+
+
+def blanked(line: Line) -> Line:
+    """On a worksheet, only the left side stays."""
+    first = line[0]
+    if isinstance(first, Equation):
+        return [Equation(first.left, sign=first.sign)]
+    if isinstance(first, Statement):
+        return [Statement(first.left, rows=None)]
+    return line

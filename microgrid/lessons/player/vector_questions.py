@@ -45,8 +45,7 @@ def asks(move: Move) -> bool:
     statement = move.lines[0][0] if len(move.lines) == 1 else None
     if not isinstance(statement, Statement) or statement.quantity != "grad" or not statement.rows:
         return False
-    _, _, rule = statement.formula.partition(" = ")
-    entries = np.concatenate(statement.rows)
+    rule, entries = statement.rule, np.concatenate(statement.rows)
     is_in_sight = rule and "other uses" not in rule and "Σ" not in rule
     return bool(is_in_sight and entries.size <= _MOST_TYPED and np.isfinite(entries).all())
 
@@ -57,18 +56,17 @@ def question(move: Move, writer: Writer) -> Json:
         return _of_share(move.share, writer)
     statement = move.lines[0][0]
     assert isinstance(statement, Statement) and statement.rows
-    name, _, rule = statement.formula.partition(" = ")
     exact = np.concatenate(statement.rows)
     # Its rule is only text, so allow for two factors' rounding on the largest entry.
     drift = np.abs(exact).max() * min(0.1, 10.0 ** (1 - writer.digits))
     ways = [exact, exact - drift, exact + drift]
     order = ", row by row," if len(statement.rows) > 1 else ""
     return {
-        "prompt": writer.line([Statement(name), order, " ="]),
+        "prompt": writer.line([Statement(statement.left), order, " ="]),
         "given": [],
         "answer": _targets(ways, writer),
         "slips": [{"answer": _targets([-x for x in ways], writer), "hint": _SIGNS}],
-        "hint": writer.line(["The rule is ", Statement(rule), "."]),
+        "hint": writer.line(["The rule is ", Statement(statement.rule), "."]),
     }
 
 
