@@ -291,3 +291,21 @@ def wide_network():
 )
 def test_latex_compiles_and_fits_the_page(graph, options, tmp_path):
     assert "Update" in compiled(mg.explain(graph(), lr=0.1, **options), "pdflatex", tmp_path)
+
+
+@pytest.mark.parametrize("detail", ["neurons", "layers", "blocks"])
+def test_wrt_takes_a_layers_matrix_and_bias_by_name(detail):
+    model = nn.MLP(2, [3, 1], seed=0)
+    loss = (model([0.5, -1]) - 1) ** 2
+    neurons = model.layers[0].neurons
+    parameters = {"W¹": [w for x in neurons for w in x.w], "b¹": [x.b for x in neurons]}
+    for name, values in parameters.items():
+        assert lines(loss, wrt=name, detail=detail) == lines(loss, wrt=values, detail=detail)
+
+
+def test_how_to_read_the_edges_is_said_only_in_the_picture():
+    (x,) = mg.variables(x=[1.0, 2.0])
+    h = (x * x).named("h")
+    loss = (h * x).sum()
+    assert "An edge into several numbers" in mg.draw(loss, detail="blocks").dot
+    assert "An edge into" not in mg.explain(loss, detail="blocks").text

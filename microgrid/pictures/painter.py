@@ -41,6 +41,10 @@ FLAG_MEANINGS = {
     "off": "slope 0 here, so no gradient passes",
     "saturated": f"slope below {SATURATED}",
 }
+_HOW_TO_READ = {  # by a number's key
+    "weight-share": "On a weight, “1 of 3” is this use's share and that sum. A bias's share is δ.",
+    "flow": "An edge into several numbers shows the gradient that comes back along it.",
+}
 _HEAT_MAPS = (
     "A heat map stands beside its range. Blue and orange are above 0, grey and green below."
 )
@@ -155,11 +159,14 @@ class Painter:
 
     def _notes(self) -> list[str]:
         notes = list(self.scene.notes)
+        is_reverse = self.scene.graph.mode == "reverse"
+        if is_reverse and self.shows_gradients:
+            keys = {number.key for number in self.scene.numbers}
+            notes += [note for key, note in _HOW_TO_READ.items() if key in keys]
         if any(map(cells.is_heat_map, self.scene.numbers)):
             notes.append(_HEAT_MAPS)
         if not self.shows_gradients:
             return notes
-        is_reverse = self.scene.graph.mode == "reverse"
         shared = (x for x in self.scene.boxes if _is_large_input(x) and len(self._uses[x]) > 1)
         if is_reverse and (self.scene.trail or any(shared)):
             notes.append("An input's gradient is the sum over all its uses.")

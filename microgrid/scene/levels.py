@@ -158,6 +158,7 @@ def _cuts(structure: Structure, detail: Detail, worked: bool) -> Iterator[tuple[
 
 
 def _remarks(scene: Scene) -> list[str]:
+    """What holds for a picture and a solution alike. The painter says how to read the picture."""
     remarks = []
     shown = [box.node for box in scene.boxes if box.kind == "op" and box.node is not None]
     blocks = {scene.graph.definition(node).block for node in shown}
@@ -172,12 +173,6 @@ def _remarks(scene: Scene) -> list[str]:
         remarks.append("With several outputs there is no one gradient, so none is shown.")
     elif any(edge.weight and edge.weight.shared for edge in scene.edges):
         remarks.append("A shared parameter's gradient is the sum over all its uses.")
-        if any(number.key == "weight-share" for number in scene.numbers):
-            remarks.append(
-                "On a weight, “1 of 3” is this use's share and that sum. A bias's share is δ."
-            )
-    if any(number.key == "flow" for number in scene.numbers):
-        remarks.append("An edge into several numbers shows the gradient that comes back along it.")
     return remarks
 
 

@@ -137,6 +137,15 @@ class Names:
         index = _above(box.units[0].layer)
         return index, numbered(index, self._layer_uses[box])
 
+    def layer_parameters(self) -> dict[str, list[Value]]:
+        """The entries of each layer's W¹, b¹ and γ¹, row by row."""
+        found = defaultdict[str, list[Value]](list)
+        for unit in {unit.neuron: unit for unit in self._network.units}.values():
+            for letter, row in {"W": unit.weights, "b": [unit.bias], "γ": unit.extras}.items():
+                for index in {_above(unit.layer), _above(unit.layer or 1)}:  # one alone is W or W¹
+                    found[letter + index] += [x for x in row if isinstance(x, Value)]
+        return dict(found)
+
     def _below(self, *indices: int | None) -> str:
         return subscript(*(i + self.start for i in indices if i is not None))
 

@@ -125,7 +125,8 @@ def _by_name(scene: Scene) -> dict[str, list[Value]]:
             nodes.append(box.node)
         if box.kind == "neuron":
             nodes.append(box.units[0].z)
-    found = {names[node]: [node] for node in nodes}
+    found = {} if scene.level == "ops" else names.layer_parameters()
+    found |= {names[node]: [node] for node in nodes}
     for tensor in dict.fromkeys(labels.tensors.values()):
         found[names.of_tensor(tensor)] = list(tensor.places)
         found |= {names[node]: [node] for node in tensor.places}
