@@ -6,10 +6,11 @@ from dataclasses import replace
 from microgrid import ops
 from microgrid.engine import Value
 from microgrid.lessons.closed_forms import MOST_NODES, ClosedForms, closed_forms
-from microgrid.lessons.derivation import Stage, Variable
+from microgrid.lessons.derivation import Stage
 from microgrid.lessons.document import Equations, Heading, Paragraph, Passage
 from microgrid.lessons.sections import Sections
 from microgrid.lessons.tensors import TensorVariable, definitions, last_step, with_delta
+from microgrid.lessons.variables import Variable
 from microgrid.lessons.writing import Equation, Statement, blanked
 from microgrid.scene.graph import Graph
 from microgrid.symbolic import symbols

@@ -8,9 +8,10 @@ from typing import Literal
 
 import numpy as np
 
-from microgrid.lessons.derivation import Derivation, Stage, Use, Variable
+from microgrid.lessons.derivation import Derivation, Stage
 from microgrid.lessons.tangents import Tangents, worked_out
 from microgrid.lessons.tensors import Share, TensorVariable, definitions, forward_line, with_delta
+from microgrid.lessons.variables import Use, Variable
 from microgrid.lessons.vectors import Vectors
 from microgrid.lessons.writing import Equation, given, worked
 from microgrid.pictures.cells import cell_texts

@@ -6,8 +6,8 @@ from dataclasses import replace
 from microgrid.engine import Value
 from microgrid.lessons.derivation import Derivation
 from microgrid.lessons.document import Equations, Heading, Paragraph, Passage, Table
+from microgrid.lessons.forward_pass import ForwardPass
 from microgrid.lessons.narration import Narrator
-from microgrid.lessons.sections import Sections
 from microgrid.lessons.tangents import OUTSIDE, SEED, Tangents
 from microgrid.lessons.update import update
 from microgrid.lessons.vectors import Vectors
@@ -45,7 +45,7 @@ class Passes:
         first = self.derivations[0]
         subject = Term(name=first.root_name) if len(self.graph.outputs) == 1 else "the outputs"
         kind = "Worksheet" if self.blank else "Worked solution"
-        opening = Sections(first, [], None, self.blank, self.digits)
+        opening = ForwardPass(first, Vectors(first), self.digits)
         passages = [
             Heading([f"{kind} in forward mode: the derivatives of ", subject], 1),
             *opening.preamble(),

@@ -3,34 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from functools import reduce
 
 from microgrid import ops
 from microgrid.core.recording import dependents
 from microgrid.engine import Value
 from microgrid.lessons.algebra import formulas_across, if_it_gives
-from microgrid.lessons.derivation import Derivation, Use, Variable
-from microgrid.lessons.document import Equations, Heading, Paragraph, Passage, Table
+from microgrid.lessons.derivation import Derivation
+from microgrid.lessons.document import Equations, Heading, Paragraph, Passage
+from microgrid.lessons.forward_pass import ForwardPass, stating
+from microgrid.lessons.paths import check_by_paths
 from microgrid.lessons.tensors import (
     TensorVariable,
     chain_rule,
-    definitions,
-    forward_line,
     with_delta,
 )
 from microgrid.lessons.update import update
-from microgrid.lessons.vectors import Vectors, entries
-from microgrid.lessons.writing import INEXACT, Equation, Statement, blanked, given, worked
+from microgrid.lessons.variables import Variable
+from microgrid.lessons.vectors import Vectors
+from microgrid.lessons.writing import Equation, Statement, blanked, given, worked
 from microgrid.scene.scene import Box
-from microgrid.symbolic.arrays import has_arrays
-from microgrid.symbolic.rounding import calculation, with_numbers
 from microgrid.symbolic.term import Partial, Term, is_exactly
-from microgrid.symbolic.text import digits_to_keep
-from microgrid.symbolic.tidy import added, written
-from microgrid.symbolic.writer import Line, Maths
-
-MOST_PATHS = 6  # of one input, for them to be listed one by one
-LONGEST_PATH = 12
+from microgrid.symbolic.tidy import written
+from microgrid.symbolic.writer import Line
 
 _CHAIN_RULE = (
     " Each gradient is upstream gradient × local gradient, "
@@ -80,9 +74,10 @@ class Sections:
 
     def passages(self) -> list[Passage]:
         kind = "Worksheet" if self.blank else "Worked solution"
-        passages = [Heading([f"{kind}: the gradient of ", self.root.value], 1), *self.preamble()]
+        forward = ForwardPass(self.derivation, self.vectors, self.digits)
+        passages = [Heading([f"{kind}: the gradient of ", self.root.value], 1), *forward.preamble()]
         sections = {
-            "Forward pass": self._forward_by_blocks() if self.by_blocks else self._forward(),
+            "Forward pass": forward.passages(),
             "Local gradients": self._local_gradients(),
             "Backward pass": self._backward(),
             "Gradients": self._gradients(),
@@ -92,80 +87,6 @@ class Sections:
         for number, (title, body) in enumerate(filled, 1):
             passages += [Heading([f"{number}. {title}"]), *body]
         return passages
-
-    def preamble(self) -> list[Passage]:
-        rounding = (
-            "Numbers are rounded only for printing, with more digits where a line needs them."
-        )
-        return [*self._given(), Paragraph([" ".join([*self.derivation.scene.notes, rounding])])]
-
-    def _given(self) -> Iterator[Passage]:
-        boxes = [stage.box for stage in self.derivation.stages]
-        if self.by_blocks:
-            yield from _stated([worked(x.value) for x in self._inputs()])
-            return
-        terms = [given(box.value or 0.0, box.name) for box in boxes if box.kind == "constant"]
-        matrices = {x.name: x.rows for x in self.vectors.parameters}
-        inside = {w for rows in matrices.values() for row in rows for w in row}
-        variables = self.derivation.variables.values()
-        leaves = [x for x in variables if x.node.op is None and x.node not in inside]
-        terms += [x.value for x in sorted(leaves, key=lambda x: x.node.serial)]
-        stated: list[Maths] = list(map(worked, terms))
-        for name, nodes in matrices.items():
-            rows = entries(nodes, self.derivation.graph.values.__getitem__)
-            stated.append(Statement(name, rows, least_digits=digits_to_keep))
-        yield from _stated(stated)
-
-    def _inputs(self) -> Iterator[Variable | TensorVariable]:
-        for stage in self.derivation.stages:
-            if stage.box.kind in ("input", "constant"):
-                yield from stage.variables
-                yield from stage.tensors
-
-    def _forward_by_blocks(self) -> Iterator[Passage]:
-        lines: list[Line] = []
-        for stage in self.derivation.stages:
-            box = stage.box
-            if box.kind not in ("input", "constant"):
-                lines += [*definitions(box), *map(forward_line, stage.tensors)]
-                for x in stage.variables:
-                    origin = f", by {box.source or box.operation}" if x.definition is None else ""
-                    lines.append([worked(x.value, x.definition), x.remark, origin])
-        if lines:
-            yield Equations(lines)
-
-    def _forward(self) -> Iterator[Passage]:
-        if any(len(layer.samples) > 1 for layer in self.vectors.layers.values()):
-            yield Paragraph(["x, z, a and δ have a row for each sample, and Σ adds over them."])
-        rows: list[list[Line]] = []
-        for stage in self.derivation.stages:
-            lines = [*definitions(stage.box), *map(forward_line, stage.tensors)]
-            if lines:
-                yield from _forward_table(rows)
-                yield Equations(
-                    lines + self.vectors.entries_used(stage) if stage.tensors else lines
-                )
-                rows = []
-            elif stage.is_vector and not self.vectors.is_restated(stage.box):
-                yield from _forward_table(rows)
-                if (layer := self.vectors.layers.get(stage.box)) and not layer.is_fully_connected:
-                    apart = "do not share their inputs: each row of W meets only its own."
-                    yield Paragraph([f"The neurons of {stage.box.name} {apart}"])
-                yield Equations(self.vectors.forward(stage))
-                rows = []
-            for x in stage.variables if stage.box.kind != "input" else ():
-                cells: list[Line] = [[stage.box.operation], [], [with_numbers(x.value)]]
-                if x.definition is not None:
-                    cells = [[x.definition, x.remark], *self._cells(x.definition, x.value)]
-                rows.append([[x.value], *cells])
-        yield from _forward_table(rows)
-
-    def _cells(self, formula: Term, result: Term) -> list[Line]:
-        """For a table: a formula with its numbers put in, and what it comes to."""
-        if has_arrays(formula):
-            return [[], [with_numbers(result)]]
-        numbers, result, holds = calculation(formula, result, self.digits)
-        return [[numbers], [result] if holds else ["≈ ", result, INEXACT]]
 
     def _local_gradients(self) -> Iterator[Passage]:
         lines: list[tuple[Line, bool]] = []  # each with whether it has no formula
@@ -198,7 +119,7 @@ class Sections:
             delta = Statement("δ", rule=f"∂{self.root.name}/∂z")
             yield Paragraph(["For a neuron, ", delta, "."])
         if self.blank:
-            yield from _stated(list(self._meanings_of_deltas()), "Write ")
+            yield from stating(list(self._meanings_of_deltas()), "Write ")
         asked: list[Variable | TensorVariable] = [*self.wrt, *self.wrt_tensors]
         wanted = {x for x in asked if not _has_delta(x.box)}
         lines: list[Line] = []
@@ -264,25 +185,8 @@ class Sections:
             is_known = _has_delta(x.box)
             lines.append(self._or_blank([worked(x.grad)]) if is_known else self._chain_rule(x))
         yield Equations(lines)
-        if self.blank or self.derivation.scene.level != "ops":
-            return
-        paths = _paths(self.derivation)
-        if all(x in paths for x in self.wrt) and any(len(paths[x][0]) > 1 for x in self.wrt):
-            check = "As a check, multiply the local gradients along each path, and add the paths."
-            yield Paragraph([check])
-            rows = [row for x in self.wrt for row in self._path_rows(x, paths[x])]
-            yield Table(["Path", "Local gradients", "Product"], rows)
-
-    def _path_rows(self, x: Variable, paths: list[list[Use]]) -> Iterator[list[Line]]:
-        products = []
-        for path in paths:
-            stops = [part for use in path if use.target for part in (" → ", use.target.value)]
-            factors = [use.local for use in path if use.local is not None]
-            product = reduce(lambda a, b: written(ops.mul, a, b), factors or [Term(1.0)])
-            products.append(self.derivation.known(product.number, "grad"))
-            yield [[x.value, *stops], *self._cells(product, products[-1])]
-        if len(paths) > 1:
-            yield [["all paths from ", x.value], *self._cells(added(products), x.grad)]
+        if not self.blank and self.derivation.scene.level == "ops":
+            yield from check_by_paths(self.derivation, self.wrt, self.digits)
 
     def _update(self) -> Iterator[Passage]:
         if self.lr is None:
@@ -312,20 +216,9 @@ class Sections:
         return blanked(line) if self.blank else line
 
 
-def _stated(givens: Sequence[Maths], opening: str = "Given ") -> Iterator[Passage]:
-    if givens:
-        listed = [part for maths in givens for part in (", ", maths)]
-        yield Paragraph([opening, *listed[1:], "."])
-
-
 def _has_delta(box: Box | None) -> bool:
     """Then its gradient must be worked out on the way, even if it is one that was asked for."""
     return bool(box and box.formula and box.formula.delta)
-
-
-def _forward_table(rows: list[list[Line]]) -> Iterator[Passage]:
-    if rows:
-        yield Table(["Node", "Formula", "With numbers", "Value"], rows)
 
 
 def _times_slope(slope: Term, upstream: Term) -> Term:
@@ -339,15 +232,3 @@ def _is_hidden(x: Variable) -> bool:
     if not is_output or any(use.stopped for use in (*x.inputs, *x.uses)):
         return False
     return bool(x.uses) and all(use.evident for use in x.uses)
-
-
-def _paths(derivation: Derivation) -> dict[Variable, list[list[Use]]]:
-    """The paths from each variable to the root, for those that have few and short ones."""
-    paths: dict[Variable, list[list[Use]]] = {}
-    for x in (x for stage in reversed(derivation.stages) for x in stage.variables):
-        if all(use.target in paths and not use.stopped for use in x.uses):
-            uses = x.uses_in_order
-            found = [[use, *rest] for use in uses if use.target for rest in paths[use.target]]
-            if len(found) <= MOST_PATHS and all(len(path) <= LONGEST_PATH for path in found):
-                paths[x] = found or [[]]
-    return paths

@@ -10,8 +10,9 @@ import numpy as np
 from microgrid import ops
 from microgrid.core.operation import checking_only
 from microgrid.engine import Value
-from microgrid.lessons.derivation import Derivation, Stage, Use, Variable
+from microgrid.lessons.derivation import Derivation, Stage
 from microgrid.lessons.tensors import TensorVariable
+from microgrid.lessons.variables import Use, Variable
 from microgrid.lessons.vectors import LayerUse, Vectors, entries
 from microgrid.lessons.writing import Equation, Statement, worked
 from microgrid.scene.rules import times

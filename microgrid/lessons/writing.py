@@ -130,3 +130,11 @@ def blanked(line: Line) -> Line:
     if isinstance(first, Statement):
         return [Statement(first.left, rows=None)]
     return line
+
+
+def in_cells(formula: Term, result: Term, digits: int) -> list[Line]:
+    """For a table: a formula with its numbers put in, and what it comes to."""
+    if has_arrays(formula):
+        return [[], [with_numbers(result)]]
+    numbers, result, holds = calculation(formula, result, digits)
+    return [[numbers], [result] if holds else ["≈ ", result, INEXACT]]

@@ -9,7 +9,13 @@ import math
 import numpy as np
 
 from microgrid.scene.scene import Box, Number
-from microgrid.symbolic.text import format_entries, format_number, is_typed, significant_digits
+from microgrid.symbolic.text import (
+    format_entries,
+    format_number,
+    format_range,
+    is_typed,
+    significant_digits,
+)
 
 NO_FILL = "#eceef1"  # of a patch whose number is unknown, or yet to come
 
@@ -32,7 +38,7 @@ def cell_texts(number: Number, digits: int = 3) -> dict[str, str]:
         return {number.id: _entry(number.entries[0], digits, number.given)}
     known = {i: x for i, x in enumerate(number.entries) if i not in number.unknown}
     if is_heat_map(number):
-        return {number.id: _range(list(known.values()), digits)}
+        return {number.id: format_range(list(known.values()), digits)}
     if not number.shape and len(number.entries) > 1:
         return {number.id: format_entries(number.entries, digits)}
     texts = {i: _entry(x, digits, number.given) for i, x in known.items()}
@@ -92,13 +98,6 @@ def _entry(x: float, digits: int, given: bool) -> str:
     if given and is_typed(x):
         digits = max(digits, significant_digits(x))
     return format_number(x, digits)
-
-
-def _range(entries: list[float], digits: int) -> str:
-    numbers = [x for x in entries if not math.isnan(x)]
-    ends = [min(numbers), max(numbers)] if numbers else []
-    span = " … ".join(dict.fromkeys(format_number(x, digits) for x in ends))
-    return span if len(numbers) == len(entries) else f"{span}, NaN".removeprefix(", ")
 
 
 def _shade(share: float, hues: tuple[int, int]) -> str:

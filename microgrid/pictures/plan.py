@@ -22,7 +22,7 @@ Arrow = tuple[Group, Group]  # it stands for every edge from the first to the se
 
 
 @dataclass
-class Column:
+class BoxColumn:
     middle: list[Group] = field(default_factory=list)  # stacked around the axis
     lower: list[Group] = field(default_factory=list)  # stacked beneath those
     above: list[Group] = field(default_factory=list)  # side by side
@@ -62,7 +62,7 @@ class Plan:
         axis = {step for column in self.columns for step in column.middle}
         return 2 * len(axis.intersection(self.users[weight])) <= len(self.users[weight])
 
-    def _columns(self, steps: Sequence[Group]) -> list[Column]:
+    def _columns(self, steps: Sequence[Group]) -> list[BoxColumn]:
         """The longest paths keep to the axis, and side branches hang beneath."""
         place, to_go = self.place, dict[Group, int]()
         place |= dict.fromkeys(steps, 1)
@@ -72,7 +72,7 @@ class Plan:
         for step in reversed(steps):
             to_go[step] = max((to_go[user] + 1 for user in self.users[step]), default=0)
         last = max(place.values())
-        columns = [Column() for _ in range(last + 1)]
+        columns = [BoxColumn() for _ in range(last + 1)]
         axis = {step for step in steps if place[step] + to_go[step] == last}
         for step in steps:
             source, *others = [x for x in steps if step in self.users[x]] or [step]
@@ -102,7 +102,7 @@ class Plan:
         opening = [group for group, user in singles.items() if user in self.columns[1].stack]
         if len(self.columns[1].stack) > 2:  # each stands before its use, in their order
             if opening:
-                self.columns[0] = Column(lower=first)
+                self.columns[0] = BoxColumn(lower=first)
         elif first or narrow:
             opening = []
         elif self.shared:  # a loop starts from its state, as h₁ does from h₀

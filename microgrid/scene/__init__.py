@@ -1,12 +1,16 @@
 """From a graph and its blocks to a `Scene`: the boxes and edges that a view shows, in no format.
 
-graph       both passes, worked out once
-tree        the recorded blocks, as parts of this graph
-inference   the parts that no one recorded: neurons written by hand, and folds of repeats
-cuts        which parts stay closed at each level of detail
-presenters  the box and the edges for each kind of part
-flows       what the pass sends along each of those edges
-wrt         the mode, and what a view differentiates by
+Start at `levels`, which tries cuts from fine to coarse until `extent` judges that one fits.
+
+structure   all that is known of a graph: both passes (`graph`), the blocks as parts (`tree`), the
+            user's names (`labels`), its `neurons`, and the `catalogue` of its `tensors`
+inference   the parts that no one recorded: neurons written by hand, statements, and repeats
+cuts        which parts stay closed; for detail="blocks", `outline` and `opening` say so
 names       what everything is called
-levels      tries the cuts from fine to coarse, until `extent` judges that one fits
+presenters  the box and the edges for each kind of part, which they add to an `assembly`
+formulas    a box's op on arrays, with the textbook's `rules` and `tangent_rules` for it
+flows       what the pass sends along each edge
+wrt         the mode, and what a view differentiates by
+
+`architecture` is the scene of a model by itself.
 """

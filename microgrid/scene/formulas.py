@@ -9,7 +9,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import accumulate, groupby, pairwise
-from typing import Any
 
 import numpy as np
 
@@ -20,9 +19,9 @@ from microgrid.derivatives import Gate
 from microgrid.engine import Value
 from microgrid.scene.assembly import Assembly
 from microgrid.scene.scene import Box
-from microgrid.scene.tensors import Tensor
+from microgrid.scene.tensors import Tensor, same_nodes
 from microgrid.symbolic import arrays
-from microgrid.symbolic.arrays import agree, as_number, function, shape_of
+from microgrid.symbolic.arrays import agree, as_number, function, shape_of, softmax
 from microgrid.symbolic.term import Term, is_exactly
 from microgrid.symbolic.text import printable
 from microgrid.symbolic.tidy import written
@@ -38,7 +37,7 @@ class NoFormulaError(Exception):
     pass
 
 
-class Reading:
+class BoxReader:
     """Reads one box. With `calls`, a gate or a function stays a call and is not spelt out.
 
     `inputs` has a term for each tensor that the box takes. `plain` gathers the arrays of plain
@@ -67,7 +66,7 @@ class Reading:
                     return term
         if len(x.shape) != 1 or x.nodes.size > _MOST_LISTED or self.members & x.places.keys():
             raise NoFormulaError
-        return arrays.stack.of(x.values, *(self.term(_at(x, i)) for i in range(x.nodes.size)))
+        return arrays.stack.of(x.values, *(self.term(x.at(i)) for i in range(x.nodes.size)))
 
     def _constant(self, values: np.ndarray, name: str) -> Term:
         if not values.shape:
@@ -91,20 +90,20 @@ class Reading:
 
     def _view(self, term: Term, whole: Tensor, x: Tensor) -> Term:
         """x as the whole, its transpose, a part of either, or some of its rows."""
-        if _same(whole.nodes, x.nodes):
+        if same_nodes(whole.nodes, x.nodes):
             return term
         if not whole.shape or not x.places.keys() <= whole.places.keys():
             raise NoFormulaError
-        if len(x.shape) == 2 and _same(whole.nodes.T, x.nodes):
+        if len(x.shape) == 2 and same_nodes(whole.nodes.T, x.nodes):
             return arrays.transposed(term)
         part = whole.cut_to(x.places)
-        if part.whole and _same(part.nodes, x.nodes):
+        if part.whole and same_nodes(part.nodes, x.nodes):
             index = arrays.Index(self.names.indexed("", part.index), part.index)
             return index.of(term.number[part.index], term)
         if x.shape and len(x.nodes) <= _MOST_LISTED and len(x.places) > 1:
             firsts = x.nodes.reshape(len(x.nodes), -1)[:, 0]
             rows = [whole.places.get(node, [0])[0] for node in firsts]
-            if _same(whole.nodes[rows], x.nodes):
+            if same_nodes(whole.nodes[rows], x.nodes):
                 listed = ", ".join(str(row + self.names.start) for row in rows)
                 return arrays.Index(f"[[{listed}]]", rows).of(term.number[rows], term)
         raise NoFormulaError
@@ -121,7 +120,7 @@ class Reading:
         if len(x.shape) != 1 or len(lengths) < 2 or min(lengths) < 2:
             raise NoFormulaError
         spans = pairwise(accumulate(lengths, initial=0))
-        return function("concat").of(x.values, *(self.term(_at(x, slice(*s))) for s in spans))
+        return function("concat").of(x.values, *(self.term(x.at(slice(*s))) for s in spans))
 
     # From recorded blocks
 
@@ -199,7 +198,7 @@ class Reading:
             one_hot = np.arange(scores.nodes.size) == target.values
             y = self._constant(one_hot.astype(float), "y")
         elif scores.nodes.size == 1 == target.nodes.size:
-            scores, y = _single(scores), self.term(_single(target))
+            scores, y = scores.as_scalar(), self.term(target.as_scalar())
         elif scores.shape == target.shape:
             y = self.term(target) if target.places else self._constant(target.values, "y")
         else:
@@ -242,14 +241,14 @@ class Reading:
             np.fromiter(entries, object).reshape(shape),
             np.reshape([node.operand_data for node in nodes], shape),
         )
-        return op, [_at(table, (..., i)) for i in range(len(rows[0]))]
+        return op, [table.at((..., i)) for i in range(len(rows[0]))]
 
     def _operand(self, x: Tensor) -> Term:
         """Without the repeats that broadcasting makes."""
-        while x.shape and (x.nodes.size > 1 or not x.places) and _repeats(x, axis=0):
-            x = _at(x, 0)
-        if len(x.shape) == 2 and _repeats(x, axis=1):
-            x = _at(x, (slice(None), slice(1)))
+        while x.shape and (x.nodes.size > 1 or not x.places) and x.repeats(axis=0):
+            x = x.at(0)
+        if len(x.shape) == 2 and x.repeats(axis=1):
+            x = x.at((slice(None), slice(1)))
         return self.term(x)
 
     def _addition(self, op: Op, addends: list[Tensor]) -> Term:
@@ -278,7 +277,7 @@ class Reading:
                 return self._products([x[0] for _, x in steps], [x[1] for _, x in steps])
         with suppress(NoFormulaError):
             if len(addends) > 1 and not addends[0].shape:
-                entries = self.term(_stacked(addends))
+                entries = self.term(Tensor.stacked(addends))
                 if _is_whole_vector(entries):
                     return [function("sum").of(entries.number.sum(), entries)]
         return list(map(self._operand, addends))
@@ -286,7 +285,7 @@ class Reading:
     def _products(self, left: Sequence[Tensor], right: Sequence[Tensor]) -> list[Term]:
         """Σⱼ leftⱼ × rightⱼ: as one product of arrays where it is one, or else term by term."""
         with suppress(NoFormulaError):
-            return [self._product(_stacked(left), _stacked(right))]
+            return [self._product(Tensor.stacked(left), Tensor.stacked(right))]
         pairs = zip(map(self._operand, left), map(self._operand, right))
         return [written(ops.mul, *pair) for pair in pairs]
 
@@ -297,27 +296,12 @@ class Reading:
             if all(map(_is_whole_vector, factors)):
                 return arrays.product(*factors)
         for w, x in ((a, b), (b, a)):
-            if len(w.shape) == 2 and _repeats(x, axis=0):
-                return arrays.product(self.term(w), self.term(_at(x, 0)))
-            if len(w.shape) == 3 and _repeats(w, axis=0) and _repeats(x, axis=1):
-                samples, weights = self.term(_at(x, (slice(None), 0))), self.term(_at(w, 0))
+            if len(w.shape) == 2 and x.repeats(axis=0):
+                return arrays.product(self.term(w), self.term(x.at(0)))
+            if len(w.shape) == 3 and w.repeats(axis=0) and x.repeats(axis=1):
+                samples, weights = self.term(x.at((slice(None), 0))), self.term(w.at(0))
                 return arrays.product(samples, arrays.transposed(weights))
         raise NoFormulaError
-
-
-def softmax(scores: Term) -> Term:
-    """Of a vector, or of each row of a matrix."""
-    powers = np.exp(scores.number - scores.number.max(axis=-1, keepdims=True))
-    return function("softmax").of(powers / powers.sum(axis=-1, keepdims=True), scores)
-
-
-def _sliding(name: str, x: Term, k: Term, shape: Shape) -> Term | None:
-    """As in NumPy. The name tells a mode other than the default."""
-    default = "valid" if name == "correlate" else "full"
-    for mode in (default, "valid", "full", "same"):
-        if (numbers := getattr(np, name)(x.number, k.number, mode)).shape == shape:
-            return function(name if mode == default else f"{name}-{mode}").of(numbers, x, k)
-    return None
 
 
 def named(tensor: Tensor, name: str) -> Term:
@@ -343,25 +327,10 @@ def _is_whole_vector(term: Term) -> bool:
     return all(x.op is not arrays.stack for x in arrays.subterms(term)) and bool(shape_of(term))
 
 
-def _at(x: Tensor, index: Any) -> Tensor:
-    index = index if isinstance(index, tuple) else (index,)
-    at = index if ... in index else (*index, ...)
-    return Tensor("", x.nodes[at], x.values[at])
-
-
-def _single(x: Tensor) -> Tensor:
-    return Tensor("", x.nodes.reshape(()), x.values.reshape(()))
-
-
-def _stacked(tensors: Sequence[Tensor]) -> Tensor:
-    nodes, values = [x.nodes for x in tensors], [x.values for x in tensors]
-    return Tensor("", np.stack(nodes, axis=-1), np.stack(values, axis=-1))
-
-
-def _repeats(x: Tensor, axis: int) -> bool:
-    nodes, values = (np.broadcast_to(a.take([0], axis), x.shape) for a in (x.nodes, x.values))
-    return _same(nodes, x.nodes) and np.array_equal(values, x.values)
-
-
-def _same(a: np.ndarray, b: np.ndarray) -> bool:
-    return a.shape == b.shape and all(x is y for x, y in zip(a.flat, b.flat))
+def _sliding(name: str, x: Term, k: Term, shape: Shape) -> Term | None:
+    """As in NumPy. The name tells a mode other than the default."""
+    default = "valid" if name == "correlate" else "full"
+    for mode in (default, "valid", "full", "same"):
+        if (numbers := getattr(np, name)(x.number, k.number, mode)).shape == shape:
+            return function(name if mode == default else f"{name}-{mode}").of(numbers, x, k)
+    return None

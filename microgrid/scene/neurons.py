@@ -72,9 +72,8 @@ class Network:
         return all(uses[node] == inner_uses[node] for node in members[:-1])
 
     def _find_slope(self, unit: Unit) -> None:
-        if (
-            len(inputs := self.graph.inputs[unit.a]) == 1 and inputs[0] is unit.z
-        ):  # the usual one op, which is worth a short cut
+        inputs = self.graph.inputs[unit.a]
+        if len(inputs) == 1 and inputs[0] is unit.z:  # the usual one op, which is worth a short cut
             (unit.slope,) = self.graph.definition(unit.a).local_grads
         elif activation := unit.activation_members:
             leaves = (x for node in activation for x in self.graph.inputs[node] if x.op is None)

@@ -13,10 +13,17 @@ import numpy as np
 from microgrid import ops
 from microgrid.core.blocks import Shape
 from microgrid.core.operation import Op
-from microgrid.scene.formulas import softmax
 from microgrid.scene.names import Names
 from microgrid.symbolic import arrays
-from microgrid.symbolic.arrays import function, ones, outer_product, product, shape_of, transposed
+from microgrid.symbolic.arrays import (
+    function,
+    ones,
+    outer_product,
+    product,
+    shape_of,
+    softmax,
+    transposed,
+)
 from microgrid.symbolic.term import Term, as_term, is_exactly
 from microgrid.symbolic.text import printable
 from microgrid.symbolic.tidy import TooLongError

@@ -128,7 +128,7 @@ class Definition:
 
 
 @dataclass(eq=False)
-class Formula:
+class BoxFormula:
     """How a box's output comes from its inputs, and the symbols that its edges' rules use."""
 
     term: Term
@@ -178,7 +178,7 @@ class Box:
     unit_flags: Counter[Flag] = field(default_factory=Counter)  # of a layer's neurons
     tensors: Sequence[Tensor] = ()  # what a block gives out; among blocks, what any box does
     has_other_uses: bool = False  # of its tensors, by what the scene does not show
-    formula: Formula | None = None
+    formula: BoxFormula | None = None
     source: str = ""  # the user's line of code
     inside: Callable[[], Scene] | None = None  # what the box opens into
     numbers: list[Number] = field(default_factory=list)
@@ -223,7 +223,6 @@ class NameTable(Protocol):
     def unique(self, name: str) -> str: ...
     def of_unit(self, unit: Unit) -> str: ...
     def of_layer(self, box: Box) -> tuple[str, str]: ...
-
     def layer_parameters(self) -> dict[str, list[Value]]: ...
 
 

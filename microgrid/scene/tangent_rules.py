@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from microgrid import ops
-from microgrid.scene.formulas import NoFormulaError, softmax
+from microgrid.scene.formulas import NoFormulaError
 from microgrid.scene.rules import local_gradient, times
 from microgrid.symbolic import arrays
-from microgrid.symbolic.arrays import function, ones, product, shape_of
+from microgrid.symbolic.arrays import function, ones, product, shape_of, softmax
 from microgrid.symbolic.term import Term, as_term
 from microgrid.symbolic.tidy import added, written
 

@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -43,6 +44,12 @@ class Tensor:
         floats = [number if x is None else values[x] for x, number in zip(kept, known)]
         return cls(label, np.fromiter(kept, object).reshape(shape), np.reshape(floats, shape))
 
+    @classmethod
+    def stacked(cls, tensors: Sequence[Tensor]) -> Tensor:
+        """Along a new last axis."""
+        nodes, values = [x.nodes for x in tensors], [x.values for x in tensors]
+        return cls("", np.stack(nodes, axis=-1), np.stack(values, axis=-1))
+
     @property
     def shape(self) -> Shape:
         return self.nodes.shape
@@ -66,6 +73,21 @@ class Tensor:
         """Each entry's number, such as its gradient. An entry that has none gets 0."""
         return np.reshape([numbers.get(x, 0.0) for x in self.nodes.flat], self.shape)
 
+    def at(self, index: Any) -> Tensor:
+        """Some entries, as a tensor that does not know where they came from."""
+        index = index if isinstance(index, tuple) else (index,)
+        at = index if ... in index else (*index, ...)
+        return Tensor("", self.nodes[at], self.values[at])
+
+    def as_scalar(self) -> Tensor:
+        return Tensor("", self.nodes.reshape(()), self.values.reshape(()))
+
+    def repeats(self, axis: int) -> bool:
+        """Whether it is the same all along this axis, as broadcasting makes it."""
+        nodes = np.broadcast_to(self.nodes.take([0], axis), self.shape)
+        values = np.broadcast_to(self.values.take([0], axis), self.shape)
+        return same_nodes(nodes, self.nodes) and np.array_equal(values, self.values)
+
     def around(self, nodes: Iterable[Value]) -> Tensor:
         """The smallest box of entries that holds these nodes."""
         nodes = set(nodes)
@@ -82,3 +104,7 @@ class Tensor:
             return self
         at = (*index, ...)
         return Tensor(self.label, self.nodes[at], self.values[at], self, tuple(index))
+
+
+def same_nodes(a: np.ndarray, b: np.ndarray) -> bool:
+    return a.shape == b.shape and all(x is y for x, y in zip(a.flat, b.flat))

@@ -112,3 +112,18 @@ def along(name: str, x: Term, axis: Any) -> Notation | None:
     if axis is None or axes == 1:
         return function(name)
     return function(("col", "row")[axis] + name) if axes == 2 and axis in (0, 1) else None
+
+
+def softmax(scores: Term) -> Term:
+    """Of a vector, or of each row of a matrix."""
+    powers = np.exp(scores.number - scores.number.max(axis=-1, keepdims=True))
+    return function("softmax").of(powers / powers.sum(axis=-1, keepdims=True), scores)
+
+
+def _sliding(name: str, x: Term, k: Term, shape: Shape) -> Term | None:
+    """As in NumPy. The name tells a mode other than the default."""
+    default = "valid" if name == "correlate" else "full"
+    for mode in (default, "valid", "full", "same"):
+        if (numbers := getattr(np, name)(x.number, k.number, mode)).shape == shape:
+            return function(name if mode == default else f"{name}-{mode}").of(numbers, x, k)
+    return None

@@ -118,6 +118,10 @@ def format_entries(entries: Sequence[float], digits: int = 3) -> str:
     if len(entries) <= _LONGEST_VECTOR:
         listed = ", ".join(format_number(x, digits) for x in entries)
         return listed if len(entries) == 1 else f"({listed})"
+    return format_range(entries, digits)
+
+
+def format_range(entries: Sequence[float], digits: int) -> str:
     numbers = [x for x in entries if x == x]
     ends = [min(numbers), max(numbers)] if numbers else []
     span = " … ".join(dict.fromkeys(format_number(x, digits) for x in ends))

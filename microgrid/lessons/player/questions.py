@@ -15,8 +15,8 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from microgrid.lessons.derivation import Use, Variable
 from microgrid.lessons.narration import Move
+from microgrid.lessons.variables import Use, Variable
 from microgrid.lessons.writing import worked
 from microgrid.symbolic.rounding import by_hand, half_unit
 from microgrid.symbolic.term import Term

@@ -67,7 +67,7 @@ class Folder:
         return self._fold(head, tail, _LEAVES) if 0 < len(head) <= most else None
 
     def _ancestors(self, last: Item, known: set[Item], most: int) -> set[Item]:
-        """A item and all that it comes from, beyond those known. The search ends past `most`."""
+        """An item and all that it comes from, beyond those known. The search ends past `most`."""
         found, queue = {last}, [last]
         for item in queue:
             if len(found) > most:
@@ -117,7 +117,7 @@ class Folder:
         return tail
 
     def _tail_box(self, last: Item) -> _TailBox:
-        """A item by itself, or with the run of + and − that ends in it and adds up many terms."""
+        """An item by itself, or with the run of + and − that ends in it and adds up many terms."""
         run = [last]
         while _adds(run[-1]):
             earlier = [x for x in self.inputs[run[-1]] if _adds(x) and self.uses[x] == 1]

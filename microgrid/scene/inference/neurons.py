@@ -39,20 +39,17 @@ def written_neurons(graph: Graph, labels: Labels, recorded: Container[Value]) ->
     sums = _WeightedSums(graph, labels, activations)
     units = [unit for unit in sums.units() if unit.z not in recorded]
     for z in (node for node in graph.order if node not in recorded):
-        if (
-            (dot := graph.definition(z)).op is ops.dot
-            and z not in recorded
-            and z not in sums.inside
-        ):
+        dot = graph.definition(z)
+        if dot.op is ops.dot and z not in sums.inside:
             unit = unit_at(z, dot)
             # A bare w·x may be any weighted sum, and w·w is a penalty.
             is_bare = unit and z not in activations and not isinstance(unit.bias, Value)
             if unit and not is_bare and _nodes([*unit.weights, unit.bias]).isdisjoint(unit.inputs):
                 units.append(unit)
     for unit in units:
-        if a := [activations[unit.z]] if unit.z in activations else []:
-            unit.members += a
-            unit.activation = _symbol(graph.definition(a[0]))
+        if unit.z in activations:
+            unit.members.append(activations[unit.z])
+            unit.activation = _symbol(graph.definition(unit.a))
     return units
 
 

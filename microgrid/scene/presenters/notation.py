@@ -16,9 +16,9 @@ import numpy as np
 from microgrid import ops
 from microgrid.core.operation import checking_only
 from microgrid.scene.assembly import Assembly
-from microgrid.scene.formulas import NoFormulaError, Reading, named
+from microgrid.scene.formulas import BoxReader, NoFormulaError, named
 from microgrid.scene.rules import SPELT_OUT, ChainRule, with_operand
-from microgrid.scene.scene import Box, Definition, Edge, Formula, Number, NumberKind
+from microgrid.scene.scene import Box, BoxFormula, Definition, Edge, Number, NumberKind
 from microgrid.scene.tangent_rules import shares, signed_sum
 from microgrid.scene.tensors import Tensor
 from microgrid.symbolic import arrays
@@ -79,16 +79,16 @@ class _Annotation:
     def read(self) -> bool:
         """Find the box's formula, and return whether it is one of arrays."""
         for calls in (False, True):
-            reading = Reading(self.assembly, self.box, self.inputs, calls)
+            reader = BoxReader(self.assembly, self.box, self.inputs, calls)
             with suppress(NoFormulaError):
-                term = reading.term(self.box.tensors[0])
+                term = reader.term(self.box.tensors[0])
                 if len(Writer().maths(term)) <= LONGEST_TITLE and self._gives_output(term):
                     break
         else:
             return False
-        self.box.formula = self.formula = Formula(term)
+        self.box.formula = self.formula = BoxFormula(term)
         used = set(subterms(term))
-        for array in (x for x in reading.plain if x in used):
+        for array in (x for x in reader.plain if x in used):
             array.name = self._free(str(array.name))
             self.formula.steps.append(Definition(array))
             self._add_row(array, "parameter")
