@@ -304,8 +304,8 @@ def test_wrt_takes_a_layers_matrix_and_bias_by_name(detail):
 
 
 def test_how_to_read_the_edges_is_said_only_in_the_picture():
-    (x,) = mg.variables(x=[1.0, 2.0])
-    h = (x * x).named("h")
+    x, c = mg.variables(x=[1.0, 2.0], c=3)
+    h = (x * c).named("h")
     loss = (h * x).sum()
-    assert "An edge into several numbers" in mg.draw(loss, detail="blocks").dot
+    assert "An edge into several numbers" in mg.draw(loss, detail="blocks").dot.source
     assert "An edge into" not in mg.explain(loss, detail="blocks").text
