@@ -17,7 +17,7 @@ import microgrid as mg
 from microgrid import nn, optim
 from microgrid.compiler.tape.graph import SampleGraph
 from microgrid.compiler.tape.layout import Tape
-from microgrid.nn.recorder import trace_loss
+from microgrid.nn.loss_recorder import trace_loss
 
 LR = 0.001
 DRAWS = np.random.default_rng(0)

@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 
 import microgrid as mg
 from microgrid import nn, ops, optim
-from microgrid.nn import objective, recorder, taping
+from microgrid.nn import loss_recorder, sample_objective, taping
 
 needs_numba = pytest.mark.skipif(not taping.has_numba(), reason="a tape needs numba")
 each_path = pytest.mark.parametrize("jit", [False, pytest.param(True, marks=needs_numba)])
@@ -34,9 +34,9 @@ Pair = collections.namedtuple("Pair", "x y")
 @pytest.fixture
 def on_engine(monkeypatch):
     """The samples that the engine has worked."""
-    seen, call = [], objective.SampleObjective._call
+    seen, call = [], sample_objective.SampleObjective._call
     monkeypatch.setattr(
-        objective.SampleObjective, "_call", lambda self, i: seen.append(i) or call(self, i)
+        sample_objective.SampleObjective, "_call", lambda self, i: seen.append(i) or call(self, i)
     )
     return seen
 
@@ -222,7 +222,7 @@ def test_only_the_number_that_is_counted_with_divides_the_tapes(on_engine):
 
 @needs_numba
 def test_the_number_of_tapes_is_bounded(monkeypatch, on_engine):
-    monkeypatch.setattr(recorder, "MOST_TAPES", 2)
+    monkeypatch.setattr(loss_recorder, "MOST_TAPES", 2)
     samples = [[1.0] * n for n in (1, 1, 2, 2, 3)]
     with pytest.warns(UserWarning, match="too many shapes"):
         assert_trains_alike(with_weights(lambda x, w: (w[0] - sum(x)) ** 2, 1), samples, epochs=120)
@@ -255,7 +255,7 @@ def test_a_loss_with_side_effects_is_called_once_a_sample():
 
 def test_without_numba_a_long_run_says_so(monkeypatch):
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
-    monkeypatch.setattr(objective, "WORTH_COMPILING", 1000)
+    monkeypatch.setattr(sample_objective, "WORTH_COMPILING", 1000)
     build = with_weights(branches, 2)
     with warnings.catch_warnings(action="error"):
         assert_trains_alike(build, NUMBERS, epochs=1, jit=None)

@@ -1,7 +1,6 @@
 """Neural networks: on Values to look at, and in matrix form to train."""
 
 from microgrid.nn.backpropagation import backprop
-from microgrid.nn.general import train
 from microgrid.nn.history import History
 from microgrid.nn.losses import (
     binary_cross_entropy,
@@ -16,7 +15,7 @@ from microgrid.nn.losses import (
 from microgrid.nn.network import MLP, Layer, Module, Neuron
 from microgrid.nn.perceptron import Perceptron, PerceptronHistory, separating_lines, xor_network
 from microgrid.nn.prediction import collapse
-from microgrid.nn.training import fit
+from microgrid.nn.training import fit, train
 from microgrid.optim import DivergenceError
 
 __all__ = [

@@ -10,9 +10,9 @@ from microgrid.compiler.tape.graph import SampleGraph
 from microgrid.engine import Value
 from microgrid.nn import on_values
 from microgrid.nn.loop import Loop
+from microgrid.nn.loss_recorder import trace_loss
 from microgrid.nn.matrix import MatrixForm
 from microgrid.nn.network import MLP
-from microgrid.nn.recorder import trace_loss
 from microgrid.nn.taping import Tapes, has_numba
 from microgrid.nn.targets import Targets, Task
 from microgrid.nn.user_loss import UserLoss

@@ -1,20 +1,25 @@
-"""`fit`: mini-batch training of a network, on the matrix form if that can follow it."""
+"""Mini-batch training: `fit` for a network, and `train` for any function of Values.
+
+Each reads its arguments, chooses an `Objective`, and hands that to the one `Loop`.
+"""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from microgrid.engine import Value
 from microgrid.nn.data import Samples, Seed, Table, as_table, column_names, generator
-from microgrid.nn.general import ModelObjective
 from microgrid.nn.history import History
 from microgrid.nn.loop import Loop, Objective, hold_out
 from microgrid.nn.matrix import MatrixForm
 from microgrid.nn.matrix_objective import DataSet, NetworkObjective
+from microgrid.nn.model_objective import ModelObjective
 from microgrid.nn.network import MLP, Module
-from microgrid.nn.on_values import outputs_of
+from microgrid.nn.on_values import alone, outputs_of
+from microgrid.nn.sample_objective import SampleObjective
 from microgrid.nn.structure import is_plain_mlp
 from microgrid.nn.targets import Loss, Task
 from microgrid.optim import Adam, Optimizer
@@ -125,3 +130,64 @@ def _require_trainable(model: MLP, optimizer: Optimizer) -> None:
                 "below it. Use nn.Perceptron and its learning rule, a smooth activation such as "
                 "tanh, or an optimizer made on the layers above"
             )
+
+
+def train(
+    loss: Callable[[Any], Value | float],
+    samples: Iterable[Any],
+    optimizer: Optimizer,
+    *,
+    epochs: int = 1,
+    batch_size: int | None = 1,
+    validation: Iterable[Any] | float | None = None,
+    patience: int | None = None,
+    seed: Seed = None,
+    jit: bool | None = None,
+    progress: bool | None = None,
+    callback: Callable[[History], object] | None = None,
+) -> History:
+    """Train the optimizer's Values on the mean of `loss(sample)`, and return the history.
+
+    samples: numbers, whole numbers, or lists, tuples, dicts and arrays of them, of any length.
+    validation: more samples, or the share of the samples to hold out.
+    The other options are those of `fit`.
+
+    >>> from microgrid.optim import SGD
+    >>> w = Value(0.0)
+    >>> def loss(sample):
+    ...     x, y = sample
+    ...     return (w * x - y) ** 2
+    >>> history = train(loss, [(1.0, 3.0), (2.0, 6.0)], SGD([w], lr=0.1), epochs=20)
+    >>> round(w.data, 6)
+    3.0
+    """
+    if not callable(loss):
+        raise TypeError(f"loss must be a function of one sample, not {loss!r:.60}")
+    if patience is not None and validation is None:
+        raise ValueError("patience watches the validation loss: pass validation=0.2, or samples")
+    loop = Loop(optimizer, generator(seed), epochs, batch_size, patience, jit, progress, callback)
+    given = _listed(samples, "samples")
+    size = len(given)
+    training, held_out = np.arange(size), np.arange(0)
+    if isinstance(validation, Iterable):
+        given += _listed(validation, "validation")
+        held_out = np.arange(size, len(given))
+    elif validation is not None:
+        training, held_out = hold_out(validation, size, loop.draws)
+
+    def name(index: int) -> str:
+        return f"sample {index}" if index < size else f"validation sample {index - size}"
+
+    return loop.run(SampleObjective(alone(loss), given, training, held_out, name, loop))
+
+
+def _listed(samples: Iterable[Any], name: str) -> list[Any]:
+    is_table = hasattr(samples, "columns")  # a data frame would give its column names
+    if is_table or isinstance(samples, str | Mapping) or not isinstance(samples, Iterable):
+        raise TypeError(
+            f"{name} must be a list with an entry for each sample, such as list(zip(X, y)) or a "
+            f"data frame's .to_numpy(), not a {type(samples).__name__}"
+        )
+    if not (listed := list(samples)):
+        raise ValueError(f"{name} is empty. For a loss that needs no data, pass [None]")
+    return listed

@@ -10,7 +10,7 @@ from microgrid.compiler.guard import UnsafeError, warn
 from microgrid.core.recording import Recording, scalar_result
 from microgrid.engine import Value, topological_order
 from microgrid.nn.loop import Loop
-from microgrid.nn.recorder import LossAndOutputs, LossRecorder
+from microgrid.nn.loss_recorder import LossAndOutputs, LossRecorder
 from microgrid.nn.taping import Tapes, has_numba
 from microgrid.optim.parameters import read_data, write_data
 
