@@ -65,6 +65,13 @@ def leaves(tree: Tree) -> list[Any]:
     return found
 
 
+def leaf_paths(tree: Tree) -> list[tuple[Any, ...]]:
+    """The keys that lead to each leaf, in the order of `leaves`."""
+    if not isinstance(tree, dict | list | tuple):
+        return [] if tree is None else [()]
+    return [(key, *path) for key in _keys(tree) for path in leaf_paths(tree[key])]
+
+
 def numbers_in(tree: Tree) -> list[Any]:
     """Each number or Value, in the order of `map_numbers`."""
     found: list[Any] = []

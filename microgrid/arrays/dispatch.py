@@ -12,7 +12,7 @@ import numpy as np
 from microgrid import ops
 from microgrid.arrays import linalg, operations
 from microgrid.arrays.ufuncs import apply, call_ufunc, composite
-from microgrid.arrays.values import Array, ValueList, adopt, as_array, as_result, holds_values
+from microgrid.arrays.values import Array, ValueList, adopt, as_array, as_result, is_value_or_array
 from microgrid.core.differentiating import Differentiating
 from microgrid.engine import Value
 
@@ -132,7 +132,7 @@ def _with_arrays(given: Any) -> Any:
 
 def _list_function(_: object, function: Any, types: Any, arguments: Any, options: Any) -> Any:
     arguments, options = _with_arrays((arguments, options))
-    if any(map(holds_values, (*arguments, *options.values()))):
+    if any(map(is_value_or_array, (*arguments, *options.values()))):
         return _call_function(None, function, types, arguments, options)
     return adopt(_OWN_CODE(function, (np.ndarray,), arguments, options))
 

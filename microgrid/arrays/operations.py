@@ -15,7 +15,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from microgrid import ops
 from microgrid.core import operation
 from microgrid.core.blocks import Block, Entries, Shape
-from microgrid.core.node import Vector, _record, snapshot, weighted_sum
+from microgrid.core.node import Vector, new_node, snapshot, weighted_sum
 from microgrid.core.operation import DomainError, Op
 from microgrid.core.tracing import tracer
 from microgrid.engine import Value
@@ -65,9 +65,9 @@ def _nodes(op: Op, inputs: Sequence[Entries]) -> Iterable[Any]:
         return map(op, *map(_operands, inputs))
     a, b = inputs[0], inputs[-1]
     if len(inputs) == 2:
-        return map(_record, itertools.repeat(op), a.nodes, b.nodes, a.numbers, b.numbers)
+        return map(new_node, itertools.repeat(op), a.nodes, b.nodes, a.numbers, b.numbers)
     nothing = itertools.repeat(None)
-    return map(_record, itertools.repeat(op), a.nodes, nothing, a.numbers, nothing)
+    return map(new_node, itertools.repeat(op), a.nodes, nothing, a.numbers, nothing)
 
 
 def _operands(given: Entries) -> list[Any]:

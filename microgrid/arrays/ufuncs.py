@@ -20,7 +20,7 @@ from microgrid.arrays.values import (
     adopt,
     as_array,
     as_result,
-    holds_values,
+    is_value_or_array,
     require_writeable,
 )
 from microgrid.core.blocks import Block, entries_of
@@ -59,7 +59,7 @@ def call_ufunc(_: object, ufunc: np.ufunc, method: str, *operands: Any, **option
             return op(*[x if type(x) is Value else float(x) for x in operands])
     if method == "at" and operands[0].dtype != object:
         raise TypeError(f"an array of floats cannot take Values in place: {FLOAT_ARRAY_CURE}")
-    if holds_values(options.get("where")):
+    if is_value_or_array(options.get("where")):
         options["where"] = np.asarray(options["where"]).astype(bool)
     if "out" not in options:
         return _new_result(ufunc, method, operands, options)
@@ -67,7 +67,7 @@ def call_ufunc(_: object, ufunc: np.ufunc, method: str, *operands: Any, **option
     require_writeable(target)
     chosen = options.pop("where", True) if method == "__call__" else True
     result = _new_result(ufunc, method, operands, options)
-    if target.dtype != object and holds_values(result):
+    if target.dtype != object and is_value_or_array(result):
         raise TypeError(
             "an array of floats cannot take Values in place: write a = a + b and not a += b, or "
             f"{FLOAT_ARRAY_CURE}. For the numbers alone, take their .data"
@@ -97,7 +97,7 @@ def _new_result(ufunc: np.ufunc, method: str, operands: Sequence[Any], options: 
     is_simple_method = method in _METHODS and options.keys() <= {"axis", "keepdims"}
     if is_simple_method and op and op.arity == 2 and op not in symbols.CONDITIONS:
         return _METHODS[method](op, *operands, **options)
-    plain = [np.asarray(x) if holds_values(x) else x for x in operands]
+    plain = [np.asarray(x) if is_value_or_array(x) else x for x in operands]
     name = name if method == "__call__" else f"{name}.{method}"
     return composite(name, lambda: getattr(ufunc, method)(*plain, **options), operands)
 

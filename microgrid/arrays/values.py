@@ -156,7 +156,9 @@ class Array(np.ndarray):
         except IndexError as error:
             if trace := tracer.get():
                 parts = index if isinstance(index, tuple) else [index]
-                if any(holds_values(x) for part in parts for x in np.asarray(part, object).flat):
+                if any(
+                    is_value_or_array(x) for part in parts for x in np.asarray(part, object).flat
+                ):
                     return trace.look_up(self, index)
             raise IndexError(f"{error} (the Array has shape {self.shape})") from None
 
@@ -238,7 +240,7 @@ def require_writeable(target: np.ndarray) -> None:
         )
 
 
-def holds_values(thing: object) -> bool:
+def is_value_or_array(thing: object) -> bool:
     return isinstance(thing, Value | Array)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from microgrid.checking.function import named_inputs
 from microgrid.checking.outputs import HOW_TO_CHECK_A_GRADIENT
 from microgrid.engine import Value
-from microgrid.trees import Tree, leaves, map_leaves, shape_of
+from microgrid.trees import Tree, leaf_paths, leaves, map_leaves, shape_of
 
 Path = tuple[Any, ...]  # an argument's name, then the keys that lead to an array inside it
 Arrays = Mapping[Path, np.ndarray]
@@ -75,10 +75,10 @@ class UserPasses:
         return function(*first, *arguments.values())
 
     def _copies(self, moved: Arrays) -> dict[str, Any]:
-        paths = iter(_paths(self.arguments))
+        remaining = iter(leaf_paths(self.arguments))
 
         def fresh(x: Any) -> Any:
-            if (path := next(paths)) in moved:
+            if (path := next(remaining)) in moved:
                 return moved[path].copy() if isinstance(x, np.ndarray) else moved[path].item()
             return x.copy() if isinstance(x, np.ndarray) else x
 
@@ -171,7 +171,9 @@ def _plain_leaf(thing: Any) -> Any:
 
 def arrays_in(tree: Any) -> dict[Path, np.ndarray]:
     """Each number and array of numbers in a plain tree."""
-    return {path: np.asarray(x) for path, x in zip(_paths(tree), leaves(tree)) if _is_numeric(x)}
+    return {
+        path: np.asarray(x) for path, x in zip(leaf_paths(tree), leaves(tree)) if _is_numeric(x)
+    }
 
 
 def is_float(array: np.ndarray) -> bool:
@@ -180,14 +182,6 @@ def is_float(array: np.ndarray) -> bool:
 
 def name_of(path: Path) -> str:
     return str(path[0]) + "".join(f"[{key!r}]" for key in path[1:])
-
-
-def _paths(tree: Tree) -> list[Path]:
-    """The keys that lead to each leaf, in the order of `leaves`."""
-    if not isinstance(tree, dict | list | tuple):
-        return [] if tree is None else [()]
-    branches = tree.items() if isinstance(tree, dict) else enumerate(tree)
-    return [(key, *path) for key, branch in branches for path in _paths(branch)]
 
 
 def _is_numeric(thing: Any) -> bool:

@@ -87,10 +87,10 @@ class Node(Operand):
     def apply(cls, op: Op, operands: Sequence[Any]) -> Self:
         node: Self
         if len(operands) == 1 and isinstance(x := operands[0], Node):
-            node = _record(op, x, None, x._data, None)
+            node = new_node(op, x, None, x._data, None)
         else:
             nodes, numbers = snapshot(operands)
-            node = _record(op, nodes, None, numbers, None)
+            node = new_node(op, nodes, None, numbers, None)
         return node
 
     # Numbers
@@ -224,7 +224,7 @@ def _is_zero(local: object) -> bool:
     return isinstance(local, (float, int)) and local == 0
 
 
-def _record(op: Op, a: Any, b: Any, a_data: Any, b_data: Any) -> Any:
+def new_node(op: Op, a: Any, b: Any, a_data: Any, b_data: Any) -> Any:
     """The forward pass of one op: compute its output and keep what the backward pass needs."""
     node = next(blank_nodes)
     node.op = op
@@ -252,7 +252,7 @@ def unary(op: Op) -> Callable[[N], N]:
     """The method for `op(x)`."""
 
     def method(x: Node) -> Any:
-        return _record(op, x, None, x._data, None)
+        return new_node(op, x, None, x._data, None)
 
     return method
 
@@ -262,10 +262,12 @@ def binary(op: Op) -> Callable[[N, Node | float], N]:
 
     def method(a: Node, b: Any) -> Any:
         if type(b) is float:
-            return _record(op, a, None, a._data, b)
+            return new_node(op, a, None, a._data, b)
         if isinstance(b, Node):
-            return _record(op, a, b, a._data, b._data)
-        return _record(op, a, None, a._data, float(b)) if isinstance(b, NUMBER) else NotImplemented
+            return new_node(op, a, b, a._data, b._data)
+        if isinstance(b, NUMBER):
+            return new_node(op, a, None, a._data, float(b))
+        return NotImplemented
 
     return method
 
@@ -274,7 +276,9 @@ def reflected(op: Op) -> Callable[[N, float], N]:
     """The method for `op(a, b)`, where a is a plain number."""
 
     def method(b: Node, a: Any) -> Any:
-        return _record(op, None, b, float(a), b._data) if isinstance(a, NUMBER) else NotImplemented
+        if isinstance(a, NUMBER):
+            return new_node(op, None, b, float(a), b._data)
+        return NotImplemented
 
     return method
 
@@ -300,6 +304,6 @@ def is_current(vector: Vector, operands: Sequence[Any]) -> bool:
 
 def weighted_sum(weights: Vector, inputs: Vector) -> Any:
     """The `dot` of (*w, bias) and (*x, 1). A layer's neurons share one snapshot of its inputs."""
-    node = _record(ops.inner_product, weights[0], inputs[0], weights[1], inputs[1])
+    node = new_node(ops.inner_product, weights[0], inputs[0], weights[1], inputs[1])
     node.op = ops.dot
     return node

@@ -134,7 +134,8 @@ def _functions(table: tuple[Op, ...], defined: tuple[Op, ...]) -> dict[str, Func
     found: dict[str, Function] = {x: x for x in (*COMPOSITES, "where", "array", "tensor")}
     found |= {alias: rows[name] for alias, name in ALIASES.items() if name in rows}
     for name, op in rows.items():
-        if inverse_of := name.removeprefix("arc") if name.startswith("arc") else "":
+        if name.startswith("arc"):
+            inverse_of = name.removeprefix("arc")
             found |= {f"a{inverse_of}": op, f"ar{inverse_of}": op}
     for op in rows.values():
         if op.symbol.isidentifier():

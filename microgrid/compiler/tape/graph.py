@@ -13,13 +13,13 @@ from microgrid.compiler.terms import CAN_OVERFLOW, Builder, as_number, safe_oper
 from microgrid.compiler.trace import Trace
 from microgrid.core.node import Vector
 from microgrid.core.operation import Op
+from microgrid.core.recording import CONSTANT_OPS
 from microgrid.engine import Value
 from microgrid.symbolic import symbols
 from microgrid.symbolic.term import Term, as_term, following
 
 Pairs = list[tuple[int, int]]
 
-_NO_GRADIENT = {*symbols.CONDITIONS, symbols.detached}
 _USUAL_EXPONENTS = {-2.0, -1.0, -0.5, 0.5, 2.0, 3.0, 4.0}  # which need no general, slow power
 
 
@@ -116,7 +116,7 @@ class SampleGraph:
             if self.levels[x] > level:
                 level = self.levels[x]
             is_active |= self.active[x]
-        return self._new(level + 1, kind, is_active and kind.op not in _NO_GRADIENT, operands)
+        return self._new(level + 1, kind, is_active and kind.op not in CONSTANT_OPS, operands)
 
     def _new(self, level: int, kind: Kind, is_active: bool, operands: object) -> int:
         node = len(self.levels)
