@@ -11,12 +11,12 @@ from microgrid import ops
 from microgrid.core.operation import MATH_ERRORS, Op, checking_only
 from microgrid.core.recording import dependents
 from microgrid.engine import Value, backpropagate, topological_order
-from microgrid.lessons.derivation import Use
 from microgrid.lessons.player import vector_questions
 from microgrid.lessons.sheets.exercise import Exercise
 from microgrid.lessons.sheets.practice.program import Program, Step
 from microgrid.lessons.sheets.problems import nodes_of
 from microgrid.lessons.tensors import TensorVariable
+from microgrid.lessons.variables import Use
 from microgrid.symbolic import arrays
 from microgrid.symbolic.term import Term
 
