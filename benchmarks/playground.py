@@ -79,10 +79,10 @@ def report_times(work, page, selector, rounds, target):
 
 
 def time_changes(build, page):
-    drags = [[(5 + 3 * i + turn) / 100 for i in range(30)] for turn in range(3)]
+    drags = [[(5 + 6 * i + turn) / 100 for i in range(15)] for turn in range(3)]
     slider = ".in-hand [type=range]"
     for formula in FORMULAS:
-        edits = [[f"{formula} + {10 * turn + i}" for i in range(1, 8)] for turn in range(3)]
+        edits = [[f"{formula} + {10 * turn + i}" for i in range(1, 6)] for turn in range(3)]
         report_times(f"{build}: a formula edit", page, "#formula", edits, 0.1)
         report_times(f"{build}: a slider move", page, slider, drags, 0.016)
     page.select_option("#gallery", ARRAYS)

@@ -16,7 +16,7 @@ PLATFORM = ["--platform", "pyemscripten_2026_0_wasm32", "--python-version", "3.1
 PYODIDE = ["pyodide.mjs", "pyodide.asm.mjs", "pyodide.asm.wasm", "pyodide-lock.json"]
 # Folders and files that the playground never loads: over half of NumPy's size.
 UNUSED = ["tests", "__pycache__", "include", "random", "fft", "f2py", "testing", "polynomial"]
-UNUSED_FILES = ["*.pyi", "*.a", "*.pxd", "*_tests.*"]
+UNUSED_FILES = ["*.pyi", "*.a", "*.pxd", "*_tests.*", "RECORD"]
 
 
 def build(site: Path) -> None:
@@ -29,6 +29,9 @@ def build(site: Path) -> None:
     with tempfile.TemporaryDirectory() as folder:
         _add_runtimes(site, Path(folder))
         _add_packages(site, Path(folder, "packages"))
+        for name in ("compile.mjs", "bytecode.py"):
+            shutil.copy(HERE / name, folder)
+        subprocess.run(["node", "compile.mjs", site.resolve()], cwd=folder, check=True)
 
 
 def _add_runtimes(site: Path, scratch: Path) -> None:
