@@ -296,3 +296,14 @@ def test_a_formula_tells_the_mode_the_axis_and_a_list_of_rows():
         has(loss, f"y = {formula} = ")
         m.grad = 0
         check(loss)
+
+
+def test_a_label_wins_over_a_list_that_holds_it():
+    h, w = mg.variables(h=0.5, w=2)
+    with mg.record():
+        states = [h]
+        for _ in range(2):
+            states.append(mg.tanh(w * states[-1]))
+        loss = states[-1] ** 2
+    assert {"h", "∂loss/∂h"} <= check(loss).symbols.keys()
+    assert {x.name for x in mg.draw(loss).scene.boxes if x.kind == "input"} == {"h", "w"}

@@ -133,9 +133,18 @@ class Labels:
             lineage = list(block.lineage())
             blocks.update(zip(lineage, range(len(lineage), 0, -1)))
         lines = [block for block in blocks if isinstance(block.detail, Source)]
+        # A label wins over a list that merely holds it, and is never computed with as a whole.
+        held = set(self.scalars).difference(
+            node
+            for block in blocks
+            if block.kind in ("array", "loss", "layer")
+            for entries in block.inputs
+            if entries is not None and entries.shape
+            for node in entries.nodes
+        )
         for block in sorted(lines, key=lambda block: (blocks[block], _first_output(block))):
             for name, entries in zip(block.detail.inputs, block.inputs):
-                if entries is not None:
+                if entries is not None and held.isdisjoint(entries.nodes):
                     self._name(name, entries.nodes, entries.shape, entries.numbers)
             serials, numbers = iter(block.outputs), iter(block.numbers)
             for name, shape in block.detail.outputs:
