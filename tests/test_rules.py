@@ -307,3 +307,12 @@ def test_a_label_wins_over_a_list_that_holds_it():
         loss = states[-1] ** 2
     assert {"h", "∂loss/∂h"} <= check(loss).symbols.keys()
     assert {x.name for x in mg.draw(loss).scene.boxes if x.kind == "input"} == {"h", "w"}
+
+
+def test_a_one_hot_target_is_not_called_what_its_index_is():
+    s, y = mg.Array([1, 2, 3], "s"), 1
+    with mg.record():
+        p = nn.softmax(s)
+        loss = -mg.log(p[y])
+    assert "y" not in check(loss).symbols
+    assert "∂loss/∂s = p − t" in mg.explain(loss).text

@@ -16,6 +16,8 @@ from pypdf import PdfReader
 
 import microgrid as mg
 from microgrid.cli import main
+from microgrid.lessons.document import Equations
+from microgrid.lessons.sheets.exercise import Exercise
 from microgrid.lessons.sheets.variants import draw_points
 
 ALL_PASSES = ["forward", "backward", "forward-mode"]
@@ -379,3 +381,12 @@ def test_the_command_names_mistakes(line, message, tmp_path, monkeypatch, capsys
     assert main(shlex.split(line)) == 2
     assert message in capsys.readouterr().err
     assert not list(tmp_path.iterdir())
+
+
+def test_a_key_does_not_call_the_one_hot_target_what_the_given_class_is_called():
+    problem = mg.problem("s = Wx; L = -log(softmax(s)[y])", W=[[1, 0], [0, 1]], x=[1, 2], y=1)
+    exercise = Exercise(problem, drawn(problem, 1)[0])
+    assert "softmax(s) − t" in [edge.rule for edge in exercise.derivation.scene.edges]
+    working = [x for x in exercise._working() if isinstance(x, Equations)]
+    defined = {line[0].left.name for x in working for line in x.lines if hasattr(line[0], "left")}
+    assert defined & {"t", "y"} == {"t"}

@@ -1,6 +1,7 @@
 """What the user called things: by a label, by a variable in `names`, or on a recorded line."""
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
@@ -16,6 +17,7 @@ from microgrid.scene.tensors import Tensor
 from microgrid.symbolic.text import typeset
 
 _MOST_AXES = 4
+_INDEX = re.compile(r"\[\s*(\w+)\s*]")
 
 
 class Labels:
@@ -27,6 +29,7 @@ class Labels:
         self._graph = graph
         self.scalars: dict[Value, str] = {}
         self.tensors: dict[Value, Tensor] = {}  # the named array that a node is an entry of
+        self.indices: set[str] = set()  # the names of plain integers, such as the y of p[y]
         self._read_labels()
         for name, thing in list((names or {}).items()):
             if isinstance(name, str) and not name.startswith("_"):  # IPython's _, __ and _7
@@ -39,6 +42,9 @@ class Labels:
         if node in self.scalars:
             return self.scalars[node]
         return self.tensors[node].label if node in self.tensors else ""
+
+    def uses(self, name: str) -> bool:
+        return name in self.namesakes or name in self.indices
 
     @cached_property
     def namesakes(self) -> dict[str, list[Value | Tensor]]:
@@ -120,7 +126,9 @@ class Labels:
         }
 
     def _read_variable(self, name: str, thing: Any) -> None:
-        if entries := dict(_values_in(thing)):
+        if isinstance(thing, int | np.integer):
+            self.indices.add(name)
+        elif entries := dict(_values_in(thing)):
             if len(set(map(len, entries))) > 1:  # a Value beside a list of them
                 return
             shape = tuple(max(axis) + 1 for axis in zip(*entries))
@@ -143,6 +151,7 @@ class Labels:
             for node in entries.nodes
         )
         for block in sorted(lines, key=lambda block: (blocks[block], _first_output(block))):
+            self.indices.update(_INDEX.findall(block.detail.text))
             for name, entries in zip(block.detail.inputs, block.inputs):
                 if entries is not None and held.isdisjoint(entries.nodes):
                     self._name(name, entries.nodes, entries.shape, entries.numbers)

@@ -76,7 +76,7 @@ class Names:
 
     def proposed(self, name: str) -> str:
         """A letter of our own gives way to the user's, or c⁽²⁾ would pass for a turn of their c."""
-        return self.unique(next(self._made_up) if name in self.labels.namesakes else name)
+        return self.unique(next(self._made_up) if self.labels.uses(name) else name)
 
     def of_unit_vector(self, index: int) -> str:
         """e₂, whose length goes without saying, as that of 𝟙 does."""

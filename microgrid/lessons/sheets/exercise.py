@@ -74,7 +74,9 @@ class Exercise:
         # "auto" goes by how wide the numbers print, and all variants must ask the same.
         by_blocks = problem.detail == "blocks" or any(x.block for x in order)
         self.detail: Detail = "blocks" if by_blocks else "ops"
-        self.derivation = Derivation(build_scene(self.root, self.detail, worked=True))
+        indices = (self.leaves[x.name] for x in problem.inputs if x.is_index)
+        self.indices = {_name(x): int(x.data) for x in indices if isinstance(x, Value)}
+        self.derivation = Derivation(build_scene(self.root, self.detail, self.indices, worked=True))
         self.graph, self.name = self.derivation.graph, self.derivation.root_name
         self.asked = [self.leaves[name] for name in problem.wrt]
         self.source: Value = nodes_of(self.asked[0]).flat[0]  # of the tangents
@@ -216,11 +218,15 @@ class Exercise:
 
     def _working(self) -> Iterator[Passage]:
         used = [x for x in self.asked if not self.graph.grads.keys().isdisjoint(nodes_of(x).flat)]
-        solution = explain(self.root, wrt=used or None, lr=self.problem.lr, detail=self.detail)
+        solution = explain(
+            self.root, wrt=used or None, lr=self.problem.lr, detail=self.detail, names=self.indices
+        )
         forward, *backward = _sections(solution)
         yield from forward
         if "forward-mode" in self.problem.passes and self.source in self.graph.grads:
-            tangents = explain(self.root, mode="forward", wrt=self.source, detail=self.detail)
+            tangents = explain(
+                self.root, mode="forward", wrt=self.source, detail=self.detail, names=self.indices
+            )
             yield Heading(["Forward mode"], 3)
             yield from _sections(tangents)[0][1:]
         for section in backward if "backward" in self.problem.passes else ():

@@ -207,7 +207,7 @@ class _Annotation:
 
     def _free(self, name: str) -> str:
         """A target is y, unless the user has a y."""
-        is_users = name == "y" and name in self.names.labels.namesakes
+        is_users = name == "y" and self.names.labels.uses(name)
         return self.names.proposed("t" if is_users else name)
 
     def _show_delta(self, delta: Term) -> None:
