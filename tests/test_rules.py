@@ -316,3 +316,24 @@ def test_a_one_hot_target_is_not_called_what_its_index_is():
         loss = -mg.log(p[y])
     assert "y" not in check(loss).symbols
     assert "∂loss/∂s = p − t" in mg.explain(loss).text
+
+
+@pytest.mark.parametrize(
+    ("name", "output"), [("step", "a"), ("cell.step", "a"), ("bump", "c"), ("inner", "a")]
+)
+def test_a_method_or_a_lambda_opens_by_the_name_that_it_is_called_by(name, output):
+    bump = inner = lambda x: mg.exp(x * x) + x
+
+    class Cell:
+        def step(self, x):
+            z = inner(x)
+            return mg.tanh(z + x)
+
+    cell, x = Cell(), mg.Value(0.5, "x")
+    with mg.record():
+        a = cell.step(x)
+        c = bump(a)
+        loss = a * c
+    boxes = mg.draw(loss, open=name).scene.boxes
+    assert len(boxes) > len(mg.draw(loss).scene.boxes)
+    assert {x.name for x in boxes if x.kind == "block"} & {"a", "c"} >= {"a", "c"} - {output}

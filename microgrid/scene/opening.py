@@ -2,16 +2,18 @@
 
 import difflib
 import functools
+import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 
+from microgrid.core.blocks import Source
 from microgrid.engine import Value
 from microgrid.scene.assembly import Assembly
 from microgrid.scene.cuts import Cut
 from microgrid.scene.presenters import present
 from microgrid.scene.scene import Box, Scene
 from microgrid.scene.structure import Structure
-from microgrid.scene.tree import Part
+from microgrid.scene.tree import Item, Part
 from microgrid.symbolic.text import typeset
 
 _MOST_STEPS_IN_PLACE = 18  # boxes other than inputs
@@ -78,6 +80,11 @@ class Zoom:
         wanted, zoom = _plain(name), self
         while not (found := zoom._called(wanted)):
             around = [part for part in zoom.closed if zoom._hides(part, wanted)]
+            if not around and (lines := [x for x in zoom.closed if _calls(x, name)]):
+                return zoom._after(lines, may_zoom)
+            around = around or [
+                x for x in zoom.closed if any(_calls(y, name) for y in x.descendants())
+            ]
             if not around:
                 raise LookupError(name)
             zoom = zoom._after(around, may_zoom)
@@ -133,6 +140,13 @@ def _runs(part: Part, wanted: str) -> bool:
         return True
     only, *others = part.children
     return isinstance(only, Part) and not others and _runs(only, wanted)
+
+
+def _calls(item: Item, name: str) -> bool:
+    """Whether this line calls something by a name that no block has: a lambda, or `model.step`."""
+    line = item.block.detail if isinstance(item, Part) and item.block else None
+    call = rf"(?<!\w){re.escape(name)}\("
+    return isinstance(line, Source) and bool(name and re.search(call, line.text))
 
 
 def _plain(name: str) -> str:
