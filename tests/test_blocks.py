@@ -75,7 +75,7 @@ def test_a_gate_with_several_outputs_is_one_box():
 
     r, angle = mg.variables(r=2, angle=0)
     x, y = polar(r, angle)
-    scene = mg.draw(3 * x + y).scene
+    scene = mg.draw(3 * x + y, detail="ops").scene
     (box,) = (box for box in scene.boxes if box.kind == "gate")
     assert (box.operation, [n.entries for n in box.numbers]) == ("polar", [[2, 0], [3, 1]])
     assert [edge.flow for edge in scene.edges if edge.target is box] == [3, 2]

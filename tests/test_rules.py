@@ -1,5 +1,6 @@
 """The textbook's rules: each one is worked from its printed text, and must give `backward()`."""
 
+import contextlib
 import math
 import re
 from itertools import pairwise
@@ -337,3 +338,20 @@ def test_a_method_or_a_lambda_opens_by_the_name_that_it_is_called_by(name, outpu
     boxes = mg.draw(loss, open=name).scene.boxes
     assert len(boxes) > len(mg.draw(loss).scene.boxes)
     assert {x.name for x in boxes if x.kind == "block"} & {"a", "c"} >= {"a", "c"} - {output}
+
+
+@pytest.mark.parametrize("recorded", [False, True])
+def test_a_gate_with_several_outputs_is_named_and_shows_its_jacobian(recorded):
+    @mg.gate
+    def polar(x, y):
+        return (x * x + y * y) ** 0.5, y / x
+
+    x, y = mg.variables(x=3, y=4)
+    with mg.record() if recorded else contextlib.nullcontext():
+        r, t = polar(x, y)
+        loss = r * t
+    check(loss, detail="auto")
+    text = mg.explain(loss).text
+    column = "∂t/∂x = −0.444" if recorded else "∂v₁/∂x = (0.6, −0.444)"
+    assert "polar(x, y)" in text
+    assert column in text

@@ -19,7 +19,14 @@ from microgrid.lessons.algebra import (
     if_it_gives,
     local_formulas,
 )
-from microgrid.lessons.tensors import Share, TensorVariable, last_step, send, tensor_variables
+from microgrid.lessons.tensors import (
+    Share,
+    TensorVariable,
+    last_step,
+    send,
+    tensor_variables,
+    through_outputs,
+)
 from microgrid.lessons.variables import Use, Variable
 from microgrid.lessons.writing import given
 from microgrid.scene.scene import Box, Edge, Link, Scene, Unit
@@ -133,6 +140,10 @@ class Derivation:
         for edge in stage.edges:
             for x in filter(None, map(self.tensors.get, edge.shares)):
                 stage.shares.append(send(self.scene, edge, x, outputs))
+        for use in (x for x in stage.uses if x.rule is None and x.target is None):
+            use.rule, use.jacobian = through_outputs(
+                self.scene, use.source.node, use.link.flow, stage.tensors
+            )
 
     def _use(
         self, link: Link, target: Variable, name: str | Partial, formula: Term | None, origin: str

@@ -156,7 +156,7 @@ def _by_uses(x: Variable) -> Line:
     """The block's rule, or upstream gradient × a local gradient's formula."""
     terms = []
     for use in x.uses_in_order:
-        if use.rule is not None:
+        if use.rule is not None and not use.jacobian:
             terms.append(use.rule)
         elif use.target and use.formula is not None and not use.formula.reasons:
             terms.append(replace(use, local=use.formula).product)

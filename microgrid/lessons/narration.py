@@ -178,7 +178,7 @@ class Narrator:
     def _send(self, stage: Stage, use: Use) -> Move:
         x = use.source
         self.paths[x] = path = self.paths.get(x, 0) + 1
-        lines = [use.local_line()] if use.has_line else []
+        lines = use.local_lines()
         if len(x.uses) > 1:
             lines.append(list(_addition(use, path, self.derivation)))
         elif x.other_uses or use.product.name != x.grad.name:  # or the line above said it all

@@ -92,8 +92,8 @@ class Sections:
         lines: list[tuple[Line, bool]] = []  # each with whether it has no formula
         for stage in self.derivation.stages:
             for use in stage.uses:
-                if use.has_line and use.source.node in self.needed:
-                    lines.append((use.local_line(), use.formula is None))
+                if use.source.node in self.needed:
+                    lines += [(line, use.formula is None) for line in use.local_lines()]
             for share in stage.shares:
                 if share.jacobian and self._is_needed(share.source):
                     lines.append((share.local_line(), share.jacobian.formula is None))

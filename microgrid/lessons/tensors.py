@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from microgrid import ops
-from microgrid.engine import backpropagate
+from microgrid.engine import Value, backpropagate
 from microgrid.lessons.writing import LONGEST_ROW, Equation, given, worked
 from microgrid.scene.scene import Box, Definition, Edge, Number, Scene
 from microgrid.scene.tensors import Tensor
@@ -128,6 +128,28 @@ def _by_jacobian(scene: Scene, share: Share, upstream: Term, name: Partial) -> N
         rule = arrays.product(arrays.transposed(jacobian) if x.shape else jacobian, upstream)
     if agree(rule.number, share.flow.number):
         share.rule, share.jacobian = rule, Definition(jacobian)
+
+
+def through_outputs(
+    scene: Scene, x: Value, flow: float, outputs: Sequence[TensorVariable]
+) -> tuple[Term | None, list[Term]]:
+    """The rule for a number's flow out of a box with a few outputs, and the Jacobian in it."""
+    if not 0 < sum(y.tensor.nodes.size for y in outputs) <= LONGEST_ROW:
+        return None, []
+    terms, jacobian = [], []
+    for y in outputs:
+        if len(y.tensor.shape) > 1:
+            return None, []
+        seeds = ({} if node is None else {node: 1.0} for node in y.tensor.nodes.flat)
+        grads = (backpropagate(y.box.members, scene.graph.edges, seeds=one) for one in seeds)
+        column = np.reshape([found.get(x, 0.0) for found in grads], y.tensor.shape)
+        local = Term(as_number(column), Partial(y.name, scene.names[x]), "local")
+        jacobian.append(local)
+        terms.append(
+            arrays.product(y.grad, local) if column.shape else written(ops.mul, y.grad, local)
+        )
+    rule = added(terms)
+    return (rule, jacobian) if agree(rule.number, flow) else (None, [])
 
 
 # The lines that `steps` and `explain` have in common

@@ -81,6 +81,7 @@ class Use:
     formula: Term | None = None  # of the local gradient
     origin: str = ""  # of the local gradient, to be said if it has no formula
     rule: Term | None = None  # for the whole flow, where the target's formula is one of arrays
+    jacobian: list[Term] = field(default_factory=list)  # by output, where the rule uses one
 
     @property
     def has_line(self) -> bool:
@@ -115,6 +116,11 @@ class Use:
         if self.target.is_root:  # ∂f/∂x = ∂f/∂f × ∂f/∂x would read as a circle
             return self.local
         return written(ops.mul, self.target.grad, self.local)
+
+    def local_lines(self) -> list[Line]:
+        if self.has_line:
+            return [self.local_line()]
+        return [[worked(x), ", by backpropagation inside it"] for x in self.jacobian]
 
     def local_line(self) -> Line:
         """The local gradient as a formula, then with numbers, and why that formula applies."""

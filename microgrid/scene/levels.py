@@ -109,6 +109,8 @@ def _is_written_in_blocks(structure: Structure) -> bool:
     names = {(part.kind, part.block.name) for part in parts if part.block}
     if any(kind == "array" and name != "softmax" for kind, name in names):
         return True
+    if any(len(structure.graph.leaving(x.members)) > 1 for x in structure.tree.of_kind("gate")):
+        return True  # only among blocks does it have a Jacobian
     if network.is_recurrent and any(kind == "layer" for kind, _ in names):
         return True
     if network.is_deliberate and len(network.units) > 1 and not network.is_recurrent:

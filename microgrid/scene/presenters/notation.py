@@ -94,7 +94,8 @@ class _Annotation:
             self._add_row(array, "parameter")
         if self.box.kind == "block" or has_arrays(term):
             self.box.operation, self.box.spelt_out = Writer().maths(term), True
-        return has_arrays(term) or any(x.shape for x in self.inputs)
+        takes_one_of_several = any(len(edge.source.tensors) > 1 for edge in self.edges)
+        return has_arrays(term) or any(x.shape for x in self.inputs) or takes_one_of_several
 
     def _gives_output(self, term: Term) -> bool:
         return term.op is not None and agree(term.number, self.output.number)
