@@ -355,3 +355,16 @@ def test_a_gate_with_several_outputs_is_named_and_shows_its_jacobian(recorded):
     column = "∂t/∂x = −0.444" if recorded else "∂v₁/∂x = (0.6, −0.444)"
     assert "polar(x, y)" in text
     assert column in text
+
+
+def test_the_pieces_of_a_split_have_a_formula_and_the_rules_of_the_whole():
+    W, u = mg.Array(np.arange(8).reshape(8, 1) / 8 - [0, 1], "W"), mg.Array([1, -2], "u")
+    b = mg.Array(np.arange(8) / 4, "b")
+    with mg.record():
+        i, f, o, g = np.split(W @ u + b, 4)
+        c = i * g + f
+        loss = (o * c).sum()
+    check(loss)
+    (box,) = (x for x in mg.draw(loss).scene.boxes if len(x.tensors) == 4)
+    assert (box.name, box.operation) == ("i, f, o, g", "Wu + b")
+    assert re.search("∂loss/∂W = δ.?uᵀ", mg.explain(loss).text)

@@ -113,7 +113,7 @@ def _defined(stage: Stage) -> Iterator[Line]:
     for line in definitions(box):
         is_given = isinstance(line[0], Equation) and line[0].formula is None
         yield line if is_given else _without_numbers(line)  # such as a one-hot y
-    steps = [(x.value, last_step(box)) for x in stage.tensors]
+    steps = [(x.value, last_step(box, x.tensor)) for x in stage.tensors]
     for left, formula in steps + [(x.value, x.definition) for x in stage.variables]:
         if box.kind == "constant":
             yield [Equation(left, None, left)]

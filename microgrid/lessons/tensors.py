@@ -166,17 +166,19 @@ def definitions(box: Box) -> list[Line]:
     ]
 
 
-def last_step(box: Box) -> Term | None:
+def last_step(box: Box, output: Tensor | None = None) -> Term | None:
     """The box's output in terms of its `definitions`."""
     if box.formula is None:
         return None
+    if output in box.formula.parts:
+        return box.formula.parts[output]
     return box.formula.term if box.formula.last is None else box.formula.last
 
 
 def forward_line(x: TensorVariable) -> Line:
     box = x.box
     origin = f", by {box.source or box.operation}" if box.kind == "block" else ""
-    return [worked(x.value, last_step(box)), "" if box.formula else origin]
+    return [worked(x.value, last_step(box, x.tensor)), "" if box.formula else origin]
 
 
 def with_delta(lines: Sequence[Line], box: Box, shown: Callable[[Line], Line] = list) -> list[Line]:

@@ -21,7 +21,7 @@ NO_FILL = "#eceef1"  # of a patch whose number is unknown, or yet to come
 
 _MOST_ACROSS, _MOST_DOWN, _MOST_CELLS = 6, 6, 25  # of a grid
 _MOST_PATCHES = (16, 32)  # down and across
-_MOST_TENSORS = 3  # in one box
+_MOST_TENSORS = 4  # in one box: an LSTM has four gates
 
 # Below and above zero, which is white. Gradients have hues of their own, as their digits do.
 _VALUE_HUES, _GRAD_HUES = (0x3B4250, 0x0B6FD6), (0x00796B, 0xD95F02)

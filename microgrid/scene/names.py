@@ -18,7 +18,7 @@ from microgrid.scene.tree import Item, Part
 from microgrid.symbolic.term import Partial
 from microgrid.symbolic.text import dotted, numbered, subscript, superscript
 
-_MOST_LISTED = 3  # tensors in the name of a box
+_MOST_LISTED = 4  # tensors in the name of a box
 _SPARE_LETTERS = "vuqrs"  # for made-up names, which must not pass for the entries of an array
 _MATRIX_LETTERS = "MABC"
 

@@ -134,6 +134,7 @@ class BoxFormula:
     term: Term
     steps: list[Definition] = field(default_factory=list)  # on the way to the output, such as z
     last: Term | None = None  # the output from those steps, if that differs from `term`
+    parts: dict[Tensor, Term] = field(default_factory=dict)  # several outputs, as slices of z
     for_rules: list[Definition] = field(default_factory=list)  # such as a cross-entropy's p
     delta: Definition | None = None  # the gradient that the rules start from
     tangents: list[Definition] = field(default_factory=list)  # in forward mode; the output's last

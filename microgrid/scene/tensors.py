@@ -50,6 +50,17 @@ class Tensor:
         nodes, values = [x.nodes for x in tensors], [x.values for x in tensors]
         return cls("", np.stack(nodes, axis=-1), np.stack(values, axis=-1))
 
+    @classmethod
+    def joined(cls, tensors: Sequence[Tensor]) -> Tensor:
+        """Vectors end to end. A tensor that is alone stays itself."""
+        if len(tensors) == 1:
+            return tensors[0]
+        return cls(
+            "",
+            np.concatenate([x.nodes for x in tensors]),
+            np.concatenate([x.values for x in tensors]),
+        )
+
     @property
     def shape(self) -> Shape:
         return self.nodes.shape

@@ -257,7 +257,13 @@ def _quantities(stage: Stage) -> Iterator[Quantity]:
         is_one_op = formula is None and box.kind == "op"
         yield Quantity(x.value, x.definition if is_one_op else formula, nodes_of(x.node), False)
     for y in stage.tensors:
-        yield Quantity(y.value, formula, y.tensor.nodes, box.kind in ("input", "constant"))
+        part = box.formula.parts.get(y.tensor) if box.formula else None
+        yield Quantity(
+            y.value,
+            formula if part is None else part,
+            y.tensor.nodes,
+            box.kind in ("input", "constant"),
+        )
 
 
 def _read(x: Quantity, numbers: dict[Value, float], name: Partial) -> Term:

@@ -43,15 +43,23 @@ def annotate(assembly: Assembly) -> None:
     boxes = [
         box
         for box in assembly.boxes.values()
-        if len(box.tensors) == 1 and (box.kind == "block" or (among_blocks and box.kind == "op"))
+        if (len(box.tensors) == 1 or _are_vectors(box.tensors))
+        and (box.kind == "block" or (among_blocks and box.kind == "op"))
     ]
     with following(Tidy()), checking_only(False), np.errstate(all="ignore"):
-        notes = [_Annotation(assembly, box, edges[box]) for box in boxes]
+        notes = [
+            (_Annotation if len(box.tensors) == 1 else _Split)(assembly, box, edges[box])
+            for box in boxes
+        ]
         with_rules = [note for note in notes if note.read() and assembly.graph.has_gradient]
         marks = _marks([note.box for note in with_rules if note.needs_delta])
         for note in with_rules:
             add = note.add_rules if assembly.graph.mode == "reverse" else note.add_tangents
             add(marks.get(note.box, ""))
+
+
+def _are_vectors(tensors: Sequence[Tensor]) -> bool:
+    return bool(tensors) and all(len(x.shape) == 1 for x in tensors)
 
 
 def _marks(boxes: Sequence[Box]) -> dict[Box, str]:
@@ -63,9 +71,12 @@ def _marks(boxes: Sequence[Box]) -> dict[Box, str]:
 
 
 class _Annotation:
+    _CALLS: tuple[bool, ...] = (False, True)  # spelt out if that is short, or else as a call
+
     def __init__(self, assembly: Assembly, box: Box, edges: Sequence[Edge]) -> None:
         self.assembly, self.names, self.box, self.edges = assembly, assembly.names, box, edges
-        self.output = named(box.tensors[0], box.name)
+        self.tensor = Tensor.joined(box.tensors)
+        self.output = named(self.tensor, box.name)
         self.is_root = box.node is assembly.graph.root and not assembly.graph.stored
         self.inputs: dict[Tensor, Term] = {}
         for source in dict.fromkeys(edge.source for edge in edges):
@@ -78,10 +89,10 @@ class _Annotation:
 
     def read(self) -> bool:
         """Find the box's formula, and return whether it is one of arrays."""
-        for calls in (False, True):
+        for calls in self._CALLS:
             reader = BoxReader(self.assembly, self.box, self.inputs, calls)
             with suppress(NoFormulaError):
-                term = reader.term(self.box.tensors[0])
+                term = reader.term(self.tensor)
                 if len(Writer().maths(term)) <= LONGEST_TITLE and self._gives_output(term):
                     break
         else:
@@ -113,12 +124,11 @@ class _Annotation:
         return z.op is not None and not z.name and not any(x.has_letters for x in settings)
 
     def add_rules(self, mark: str) -> None:
-        formula, box = self.formula, self.box
+        formula = self.formula
         chain = ChainRule(self._define, self.names)
         term, name, upstream = formula.term, self.output, Term(1.0)
         if not self.is_root:
-            grad = as_number(box.tensors[0].read(self.assembly.graph.grads))
-            upstream = Term(grad, Partial(self.names[self.assembly.graph.root], box.name), "grad")
+            upstream = self._upstream()
         if self._ends_in_activation:
             name, term = self._name_z(mark), term.operands[0]
             upstream = as_term(chain.through(self._last, 0, upstream, self.output))
@@ -131,6 +141,15 @@ class _Annotation:
         for edge in self.edges:
             self._label(edge, found)
         self._keep_only_what_is_used()
+
+    def _upstream(self) -> Term:
+        return self._grad(self.tensor, self.box.name)
+
+    def _grad(self, tensor: Tensor, name: str) -> Term:
+        graph = self.assembly.graph
+        return Term(
+            as_number(tensor.read(graph.grads)), Partial(self.names[graph.root], name), "grad"
+        )
 
     def _name_z(self, mark: str) -> Term:
         formula, inside = self.formula, self.formula.term.operands[0]
@@ -227,3 +246,35 @@ class _Annotation:
     def _number(self, key: str, symbol: Term, kind: NumberKind) -> Number:
         entries = np.ravel(symbol.number).tolist()
         return Number(self.box.id, key, kind, entries, str(symbol.name), shape=shape_of(symbol))
+
+
+class _Split(_Annotation):
+    """A box whose outputs are the pieces of one vector, as an LSTM's gates are of Wu + b."""
+
+    _CALLS = (False,)  # the h and c that a cell returns were never one vector
+
+    def _gives_output(self, term: Term) -> bool:
+        return term.op is not arrays.function("concat") and super()._gives_output(term)
+
+    def read(self) -> bool:
+        if not super().read():
+            return False
+        self.output = z = named(self.tensor, self.names.proposed("z"))
+        self.formula.steps.append(Definition(z, self.formula.term))
+        start = 0
+        for tensor in self.box.tensors:
+            index = (slice(start, start := start + tensor.nodes.size),)
+            piece = arrays.Index(self.names.indexed("", index), index)
+            self.formula.parts[tensor] = piece.of(tensor.values, z)
+        return self.assembly.graph.mode == "reverse"
+
+    @property
+    def _ends_in_activation(self) -> bool:
+        return False
+
+    def _upstream(self) -> Term:
+        grads = [self._grad(x, self.names.of_tensor(x)) for x in self.box.tensors]
+        return arrays.function("concat").of(np.concatenate([x.number for x in grads]), *grads)
+
+    def _show_delta(self, delta: Term) -> None:
+        self.box.numbers.append(self._number("delta", delta, "grad"))
