@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from typing import get_args
 
 from microgrid.pictures import cells
 from microgrid.pictures.dot import (
@@ -31,6 +32,7 @@ from microgrid.pictures.labels import Cell, Rows, empty_cell, label, table_cell,
 from microgrid.pictures.plan import Plan, is_planned
 from microgrid.pictures.tables import Row, Tables, hides_shape, shape_text, with_shares
 from microgrid.scene.extent import far_edges
+from microgrid.scene.graph import Fault
 from microgrid.scene.scene import SATURATED, Box, Edge, Number, Parameter, Scene
 from microgrid.symbolic.text import typeset
 
@@ -246,9 +248,8 @@ class Painter:
         return ""
 
     def _fill(self, box: Box) -> str:
-        if (
-            not self.outputs.isdisjoint(box.members) and "value" in self.scene.legend
-        ):  # a bare model has no output
+        has_output = "value" in self.scene.legend  # a bare model has none
+        if has_output and not self.outputs.isdisjoint(box.members):
             return ROOT_FILL
         return FILLS.get(box.kind, "white")
 
@@ -270,4 +271,4 @@ def _is_large_input(box: Box) -> bool:
 
 
 def _is_alarm(flag: str) -> bool:
-    return flag.startswith("not finite")
+    return flag in get_args(Fault)

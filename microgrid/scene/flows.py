@@ -25,7 +25,7 @@ def send(
         sender, receiver = ends if mode == "reverse" else ends[::-1]
         if link.local is None and mode == "reverse":
             if box not in shares:
-                shares[box] = shares_through(graph, box.members, derivatives)
+                shares[box] = shares_through(graph, _linked_members(graph, box), derivatives)
             link.flow = shares[box].get(link.source, 0.0)
         elif link.flat or link.local is None or sender is None or sender not in derivatives:
             link.flow = 0.0
@@ -35,6 +35,12 @@ def send(
         held[receiver] = link.after
         if link.edge and link.edge.source.node is link.source:
             link.edge.flow = link.flow
+
+
+def _linked_members(graph: Graph, box: Box) -> list[Value]:
+    """Those that take a link's source. In a large fold they are few."""
+    sources = {link.source for link in box.links}
+    return [node for node in box.members if not sources.isdisjoint(graph.inputs[node])]
 
 
 def share_out(graph: Graph, edges: Sequence[Edge], grads: Mapping[Value, float]) -> None:

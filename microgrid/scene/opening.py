@@ -83,7 +83,7 @@ class Zoom:
             if not around and (lines := [x for x in zoom.closed if _calls(x, name)]):
                 return zoom._after(lines, may_zoom)
             around = around or [
-                x for x in zoom.closed if any(_calls(y, name) for y in x.descendants())
+                x for x in zoom.closed if any(_calls(y, name) for y in x.parts() if y is not x)
             ]
             if not around:
                 raise LookupError(name)
@@ -108,7 +108,7 @@ class Zoom:
 
     def _hides(self, part: Part, wanted: str) -> bool:
         labels = self.structure.labels
-        inner = (x for x in part.descendants() if isinstance(x, Part))
+        inner = (x for x in part.parts() if x is not part)
         if any(x.block and _plain(x.block.name) == wanted for x in inner):
             return True
         return wanted in map(_plain, {labels[node] for node in part.members})

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from operator import attrgetter
 from typing import Literal
 
 from microgrid.core.blocks import Block, BlockKind
@@ -30,27 +31,23 @@ class Part:
     @cached_property
     def members(self) -> list[Value]:
         """The nodes inside, in topological order."""
-        nodes = [x for x in self.descendants() if isinstance(x, Value)]
-        return sorted(nodes, key=lambda node: node.serial)
+        nodes = [x for part in self.parts() for x in part.children if isinstance(x, Value)]
+        return sorted(nodes, key=attrgetter("serial"))
 
     @property
     def units(self) -> list[Unit]:
-        return [part.unit for part in self._parts() if part.unit]
+        return [part.unit for part in self.parts() if part.unit]
 
     @property
     def constants(self) -> list[float]:
-        return [part.constant[1] for part in self._parts() if part.constant]
+        return [part.constant[1] for part in self.parts() if part.constant]
 
-    def descendants(self) -> Iterator[Item]:
-        waiting = self.children[::-1]
+    def parts(self) -> Iterator[Part]:
+        """This one, and then all those inside it, depth first."""
+        waiting = [self]
         while waiting:
-            yield (item := waiting.pop())
-            if isinstance(item, Part):
-                waiting += reversed(item.children)
-
-    def _parts(self) -> Iterator[Part]:
-        yield self
-        yield from (x for x in self.descendants() if isinstance(x, Part))
+            yield (part := waiting.pop())
+            waiting += [x for x in reversed(part.children) if isinstance(x, Part)]
 
 
 Item = Value | Part  # anything that can have a box

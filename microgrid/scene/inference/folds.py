@@ -186,10 +186,9 @@ class Folder:
 def _describe(items: list[Item], tail: list[_TailBox]) -> Part:
     """A fold of these items, which says what it holds."""
     group = Part("fold", items)
-    symbols = [_symbol(item) for item in items if not _is_leaf(item)]
-    kinds = Counter(
-        item.kind if isinstance(item, Part) else "op" for item in items if not _is_leaf(item)
-    )
+    steps = [item for item in items if not _is_leaf(item)]
+    symbols = list(map(_symbol, steps))
+    kinds = Counter(item.kind if isinstance(item, Part) else "op" for item in steps)
     kinds["op"] += kinds.pop("fold", 0)
     kinds["input"] = len(items) - len(symbols)
     holds = [counted(count, kind) for kind, count in kinds.items() if count]

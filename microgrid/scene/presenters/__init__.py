@@ -28,7 +28,8 @@ def present(assembly: Assembly) -> Scene:
     for item, box in assembly.boxes.items():
         first = len(assembly.edges)
         is_given_tensor = box.kind in ("input", "constant") and box.tensors
-        (blocks.present_given if is_given_tensor else PRESENTERS[box.kind])(assembly, box, item)
+        presenter = blocks.present_given if is_given_tensor else PRESENTERS[box.kind]
+        presenter(assembly, box, item)
         joined = {edge.source for edge in assembly.edges[first:]}
         for source in assembly.sources(item):
             if source not in joined:  # it gives out a vector, which has no one local gradient
@@ -47,8 +48,8 @@ def present(assembly: Assembly) -> Scene:
     owners: list[Box | Edge] = [*boxes, *assembly.edges]
     for owner in owners:
         owner.numbers = [_marked(number, owner) for number in owner.numbers]
-    for owner in () if graph.has_gradient else owners:
-        owner.numbers = [number for number in owner.numbers if number.kind != "grad"]
+        if not graph.has_gradient:
+            owner.numbers = [number for number in owner.numbers if number.kind != "grad"]
     level, names = assembly.cut.level, assembly.names
     return Scene(level, graph, boxes, assembly.edges, names, _legend(assembly))
 
@@ -83,14 +84,12 @@ def _legend(assembly: Assembly) -> dict[str, str]:
     if assembly.graph.source is not None:
         source = assembly.names[assembly.graph.source]
         gradient = f"tangent ∂node/∂{source}" if " " not in source else f"tangent by {source}"
-    slope = (
-        "local gradient"
-        if assembly.cut.level in ("ops", "blocks")
-        else "slope f′(z), local gradient"
-    )
+    local = "local gradient ∂output/∂input"
+    if assembly.cut.level in ("neurons", "layers"):
+        local = f"slope f′(z), {local}"
     return {
         "parameter": "constant" if assembly.cut.level == "blocks" else "weight, bias",
         "value": "value",
         "grad": "stored .grad" if assembly.graph.stored else gradient,
-        "local": f"{slope} ∂output/∂input",
+        "local": local,
     }
