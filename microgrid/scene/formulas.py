@@ -13,15 +13,16 @@ from itertools import accumulate, groupby, pairwise
 import numpy as np
 
 from microgrid import ops
-from microgrid.core.blocks import Block, Entries, Shape
+from microgrid.core.blocks import Block, Entries
 from microgrid.core.operation import Op
 from microgrid.derivatives import Gate
 from microgrid.engine import Value
+from microgrid.scene.array_ops import term_of_op
 from microgrid.scene.assembly import Assembly
 from microgrid.scene.scene import Box
 from microgrid.scene.tensors import Tensor, same_nodes
 from microgrid.symbolic import arrays
-from microgrid.symbolic.arrays import agree, as_number, function, shape_of, softmax
+from microgrid.symbolic.arrays import agree, as_number, function, shape_of
 from microgrid.symbolic.term import Term, is_exactly
 from microgrid.symbolic.text import printable
 from microgrid.symbolic.tidy import written
@@ -29,7 +30,6 @@ from microgrid.symbolic.tidy import written
 _MOST_TRIED = 120  # arrays that are looked into, for one formula
 _MOST_LISTED = 8  # entries or rows
 _LARGEST_RADICAND = 4096
-_REDUCTIONS = ("sum", "mean", "var", "std", "max", "min", "prod")
 _CLASSIFYING = {"cross_entropy": "cross-entropy", "binary_cross_entropy": "binary-cross-entropy"}
 
 
@@ -150,7 +150,10 @@ class BoxReader:
         if not given:
             raise NoFormulaError
         if block.kind in ("array", "loss"):
-            known = self._loss(block, given) if block.kind == "loss" else self._op(block, given)
+            if block.kind == "loss":
+                known = self._loss(block, given)
+            else:
+                known = term_of_op(block, given, self.term)
             if known is not None and agree(known.number, result.values):
                 return known
             if block.name in ("squared_error", "l2"):  # their ops say more than their names
@@ -161,33 +164,6 @@ class BoxReader:
 
     def _tensor(self, entries: Entries) -> Tensor:
         return self.structure.labels.tensor("", entries.nodes, entries.shape, entries.numbers)
-
-    def _op(self, block: Block, given: Sequence[Tensor]) -> Term | None:
-        name, axis = block.name, block.detail
-        if isinstance(block.detail, Op) and name != "where":
-            terms = list(map(self.term, given))
-            others = [x for x in terms if shape_of(x) or not is_exactly(x, 0)]
-            if block.detail is ops.maximum and len(terms) == 2 and len(others) == 1:
-                return written(ops.relu, *others)
-            return written(block.detail, *terms)
-        if name == "matmul" and all(len(x.shape) <= 2 for x in given):
-            return arrays.product(*map(self.term, given))
-        if name in ("correlate", "convolve"):
-            x, k = map(self.term, given[:2])
-            return _sliding(name, x, k, block.shape)
-        if name == "outer" and all(len(x.shape) == 1 for x in given):
-            return arrays.outer_product(*map(self.term, given))
-        if name == "softmax":
-            x = self.term(given[0])
-            if len(shape_of(x)) <= 2 and axis == len(shape_of(x)) - 1:
-                return softmax(x)
-            if len(shape_of(x)) == 2 and axis == 0:
-                return arrays.transposed(softmax(arrays.transposed(x)))
-        if name in _REDUCTIONS:
-            x = self.term(given[0])
-            if op := arrays.along(name, x, axis):
-                return op.of(np.reshape(getattr(np, name)(x.number, axis), block.shape), x)
-        return None
 
     def _loss(self, block: Block, given: Sequence[Tensor]) -> Term | None:
         name = block.name
@@ -325,12 +301,3 @@ def _sum(terms: Sequence[Term]) -> Term:
 
 def _is_whole_vector(term: Term) -> bool:
     return all(x.op is not arrays.stack for x in arrays.subterms(term)) and bool(shape_of(term))
-
-
-def _sliding(name: str, x: Term, k: Term, shape: Shape) -> Term | None:
-    """As in NumPy. The name tells a mode other than the default."""
-    default = "valid" if name == "correlate" else "full"
-    for mode in (default, "valid", "full", "same"):
-        if (numbers := getattr(np, name)(x.number, k.number, mode)).shape == shape:
-            return function(name if mode == default else f"{name}-{mode}").of(numbers, x, k)
-    return None
