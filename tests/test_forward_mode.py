@@ -299,3 +299,14 @@ def test_made_up_names_do_not_pass_for_a_vectors_entries():
     (v,) = mg.variables(v=[1, 2, 3])
     names = [box.name for box in mg.draw(mg.sin(v[0] * v[1]) + v[2], detail="ops").scene.boxes]
     assert sorted(names) == ["out", "u₁", "u₂", "v₀", "v₁", "v₂"]
+
+
+def test_an_entry_that_leads_nowhere_is_not_given_a_derivative_of_zero():
+    W, x = mg.variables(W=[[1, 2], [3, 4]], x=[1, -1])
+    loss = 2 * (W @ x).named("z")[0]  # ż is (1, 3), but the graph has no node for z₁
+    assert "ż = (1, ?)" in mg.explain(loss, mode="forward", wrt=x[0]).text
+    (box,) = (b for b in mg.draw(loss, mode="forward", wrt=x[0]).scene.boxes if b.name == "z")
+    assert [(n.kind, n.unknown) for n in box.numbers] == [("value", set()), ("grad", {1})]
+    solution = mg.explain(loss).text
+    assert "W = ((1, 2), (3, 4))" in solution
+    assert "∂z/∂x" not in solution

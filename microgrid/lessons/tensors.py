@@ -91,9 +91,10 @@ def tensor_variables(scene: Scene, box: Box) -> list[TensorVariable]:
             numbers = np.ma.masked_where(absent & np.isnan(numbers), numbers)
         is_stated = all(node.op is None for node in tensor.places)
         value = given(numbers, name) if is_stated else Term(numbers, name, "value")
-        grad = Term(
-            as_number(tensor.read(scene.graph.grads)), scene.names.of_derivative(name), "grad"
-        )
+        derivatives = as_number(tensor.read(scene.graph.grads))
+        if scene.graph.mode == "forward" and tensor.lost.any():
+            derivatives = np.ma.masked_where(tensor.lost, derivatives)
+        grad = Term(derivatives, scene.names.of_derivative(name), "grad")
         found.append(TensorVariable(tensor, box, value, grad))
     return found
 
@@ -117,7 +118,9 @@ def send(scene: Scene, edge: Edge, x: TensorVariable, outputs: Sequence[Term]) -
 def _by_jacobian(scene: Scene, share: Share, upstream: Term, name: Partial) -> None:
     box, x = share.edge.target, share.source.tensor
     (output,) = box.tensors
-    if any(len(v.shape) > 1 or v.nodes.size > LONGEST_ROW for v in (x, output)):
+    if output.lost.any() or any(
+        len(v.shape) > 1 or v.nodes.size > LONGEST_ROW for v in (x, output)
+    ):
         return
     seeds = ({} if node is None else {node: 1.0} for node in output.nodes.flat)
     rows = [x.read(backpropagate(box.members, scene.graph.edges, seeds=one)) for one in seeds]

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from microgrid.core.blocks import Block, EntryLabel, Shape, Source
+from microgrid.core.blocks import Block, EntryLabel, NamedArray, Shape, Source
 from microgrid.engine import Value
 from microgrid.scene.graph import Graph
 from microgrid.scene.tensors import Tensor
@@ -110,7 +110,20 @@ class Labels:
             for node, label in entries:
                 nodes[label.place] = node
             # A leaf's number may have changed since it was named.
-            self._name(array.name, nodes, array.shape, array.numbers if node.op else ())
+            is_whole = len(entries) == len(nodes)
+            numbers = array.numbers if node.op or is_whole else self._numbers_as_taken(array)
+            self._name(array.name, nodes, array.shape, numbers)
+
+    def _numbers_as_taken(self, array: NamedArray) -> list[float]:
+        """What the graph's blocks saw of an array, even of entries that lead nowhere."""
+        numbers = [math.nan] * len(array.numbers)
+        blocks = {self._graph.definition(node).block for node in self._graph.order} - {None}
+        for entries in (x for block in blocks if block.kind == "array" for x in block.inputs if x):
+            for node, number in zip(entries.nodes, entries.numbers):
+                label = getattr(node, "label", None)
+                if isinstance(label, EntryLabel) and label.array is array:
+                    numbers[label.place] = number
+        return numbers
 
     def _is_passed_on(self, node: Value) -> bool:
         """Whether this is the result inside an open gate, whose own node has the same label."""

@@ -80,6 +80,15 @@ class Tensor:
         missing = np.flatnonzero(np.isnan(self.values)).tolist()
         return frozenset(i for i in missing if self.nodes.flat[i] is None)
 
+    @cached_property
+    def lost(self) -> np.ndarray:
+        """Which entries were computed and then left unused.
+
+        Their gradient is 0, but with no node there is no knowing their own derivatives.
+        """
+        is_computed = any(node.op for node in self.places)
+        return np.reshape([is_computed and x is None for x in self.nodes.flat], self.shape)
+
     def read(self, numbers: Mapping[Value, float]) -> np.ndarray:
         """Each entry's number, such as its gradient. An entry that has none gets 0."""
         return np.reshape([numbers.get(x, 0.0) for x in self.nodes.flat], self.shape)

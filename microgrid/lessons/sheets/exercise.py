@@ -125,7 +125,10 @@ class Exercise:
         if "forward-mode" in passes:
             tangents, by = self.graph.tangents(self.source), self._source_name
             names = (Partial(str(x.value.name), by) for x in rows)
-            found = [_read(x, tangents, name) for x, name in zip(rows, names)]
+            found = [
+                None if _is_partly_unused(x) else _read(x, tangents, name)
+                for x, name in zip(rows, names)
+            ]
             columns.append(Column(["Tangent ", Term(name=Partial("·", by))], found))
         if "backward" in passes:
             asked = (node for leaf in self.asked for node in nodes_of(leaf).flat)
@@ -264,6 +267,12 @@ def _quantities(stage: Stage) -> Iterator[Quantity]:
             y.tensor.nodes,
             box.kind in ("input", "constant"),
         )
+
+
+def _is_partly_unused(x: Quantity) -> bool:
+    """The graph has no node for a result that the output does not use, and so no tangent."""
+    nodes = [node for node in x.nodes.flat if node is not None]
+    return len(nodes) < x.nodes.size and any(node.op for node in nodes)
 
 
 def _read(x: Quantity, numbers: dict[Value, float], name: Partial) -> Term:

@@ -4,8 +4,11 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from microgrid.scene import flows
 from microgrid.scene.assembly import Assembly
+from microgrid.scene.graph import Mode
 from microgrid.scene.presenters import blocks, folds, neurons, notation, ops, tangents
 from microgrid.scene.presenters.titles import is_word
 from microgrid.scene.scene import Box, BoxKind, Edge, Number, Scene, add_number
@@ -47,14 +50,14 @@ def present(assembly: Assembly) -> Scene:
     _flag_faults(assembly)
     owners: list[Box | Edge] = [*boxes, *assembly.edges]
     for owner in owners:
-        owner.numbers = [_marked(number, owner) for number in owner.numbers]
+        owner.numbers = [_marked(number, owner, graph.mode) for number in owner.numbers]
         if not graph.has_gradient:
             owner.numbers = [number for number in owner.numbers if number.kind != "grad"]
     level, names = assembly.cut.level, assembly.names
     return Scene(level, graph, boxes, assembly.edges, names, _legend(assembly))
 
 
-def _marked(number: Number, owner: Box | Edge) -> Number:
+def _marked(number: Number, owner: Box | Edge, mode: Mode) -> Number:
     """With whether it was given, and which of its entries are unknown."""
     if number.kind == "parameter":
         return replace(number, given=True)
@@ -64,7 +67,9 @@ def _marked(number: Number, owner: Box | Edge) -> Number:
         number = replace(number, given=True)
     for i, tensor in enumerate(owner.tensors):
         if number.key == f"{number.kind}{i or ''}" and number.shape == tensor.shape:
-            return replace(number, unknown=tensor.unknown)
+            is_tangent = number.kind == "grad" and mode == "forward"
+            lost = np.flatnonzero(tensor.lost).tolist() if is_tangent else ()
+            return replace(number, unknown=tensor.unknown.union(lost))
     return number
 
 

@@ -180,7 +180,7 @@ class _Annotation:
                 steps.append(Definition(self._tangent(name, rule.number), rule))
                 rule = signed_sum(shares(self._last, {name: steps[0].symbol}, self.output))
             output = self._tangent(self.output, self.box.tensors[0].read(graph.grads))
-            if not agree(rule.number, output.number):
+            if self.box.tensors[0].lost.any() or not agree(rule.number, output.number):
                 return
             self.formula.tangents = [*steps, Definition(output, rule)]
             for edge in self.edges:

@@ -95,12 +95,9 @@ class _Table:
 
     def _asked(self) -> Iterator[tuple[Cell, Term]]:
         for row, (_, (_, *cells)) in enumerate(self.exam.rows):
-            # The graph has no node for an entry that the output does not use, and so no tangent.
-            is_whole = all(x is not None for x in self.exercise.rows[row].nodes.flat)
             for kind, column, cell in zip(self.kinds, self.exercise.columns, cells):
                 term = column.answers[row]
-                is_known = is_whole or kind != "tangent"
-                if not cell and term is not None and is_known and _is_finite(term):
+                if not cell and term is not None and _is_finite(term):
                     yield Cell(kind, row), term
             for i, use in enumerate(self.uses.get(row, ())):
                 if use.local is not None and _is_finite(use.local):
