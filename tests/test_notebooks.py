@@ -173,7 +173,11 @@ def test_each_exercise_has_a_cell_a_solution_and_a_key(path, checks):
         ("7.3", {"softmax": lambda s: np.exp(s) / np.exp(s).sum()}, "at .1002.* gives .nan"),
         ("7.3", {"softmax": lambda s: None}, "it returns None"),
         ("7.3", {"softmax": 0.5}, "pass the function"),
-        ("3.1", {"hypot": mg.define_op("h", mg.hypot, lambda y, a, b: (a, b))}, "the rule gives"),
+        (
+            "3.1",
+            {"hypot": mg.define_op("length", mg.hypot, lambda y, a, b: (a, b))},
+            "the rule gives",
+        ),
         ("15.1", {"backward": lambda up, x, g: (up * g, up * x)}, "sum its gradient over axis 0"),
     ],
 )

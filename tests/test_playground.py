@@ -48,6 +48,12 @@ def test_a_recurrence_has_its_last_state_for_an_input(formula):
     assert grads == {"w": "3", "h_{t-1}": "2"}
 
 
+def test_an_index_is_no_argument_to_an_op_of_one_letter():
+    mg.define_op("h", lambda x: x * x, lambda y, x: (2 * x,))
+    grads = {x["name"]: x["grad"] for x in ask("w h0 + h(w)", {"w": 2, "h0": 3})["inputs"]}
+    assert grads == {"w": "7", "h0": "2"}
+
+
 def test_a_slider_has_a_finite_span():
     assert ask("x", {"x": 1}, span=math.inf)["curve"]["span"] == 2
 

@@ -75,9 +75,9 @@ class KnownNames:
         """The ways to read a run of letters as a product. Two stand for two or more."""
 
         def fits(piece: str, start: int) -> bool:
-            if piece.isdecimal():  # as in sin2x, but not x2
+            if piece.isdecimal():  # as in sin2x, but not x2, nor h2 where h is an op
                 is_whole = not run[start + len(piece) :][:1].isdecimal()
-                return is_whole and any(self.function(run[i:start]) for i in range(start))
+                return is_whole and any(self.function(run[i:start]) for i in range(start - 1))
             return self.has_value(piece) or self._is_called(piece)
 
         ways = names.splits(run, fits)
