@@ -185,7 +185,7 @@ def against_the_engine():
             f"One point that captures {name}",
             f"{ratio:.2f}× the engine's time",
             "no slower",
-            ratio < 1.1,
+            ratio <= 1,
         )
 
 

@@ -49,7 +49,7 @@ def row(work, save):
 
 
 def main():
-    heading(f"Sheets: {VARIANTS} variants of three problems, saved with their keys")
+    heading("Sheets")
     row(
         "A sigmoid neuron, a max gate and Baydin's example", from_python([NEURON, MAX_GATE, BAYDIN])
     )
