@@ -215,6 +215,7 @@ REFUSED = [
     (r"\prod_i u_i / c", "u c", "two ways"),
     ("dy/dx", "x y", "derivative"),
     ("softmax(u)_1", "u", "(…)[0]"),
+    ("h_t = w h_(t-1)", "w h=a", "takes braces"),
     ("x^T", "x", "give T a value"),
     ("‖A‖", "A", "‖W‖_F"),
     ("u_1", "u", "u[0]"),

@@ -108,6 +108,8 @@ class Cursor:
             return whole
         if text in TRUTHS or self._is_known(text):
             return whole
+        if text[1:] == "_" and following.kind == "(":
+            self.fail("a long subscript takes braces, as in h_{t-1}", word, following)
         if text in "Δδ∇" and following.kind == "word" and scope.variable(text + following.text):
             return [word._replace(text=text + following.text, end=self.rest.pop().end)]
         if (series := _SERIES.fullmatch(text)) and self.starts_operand():
