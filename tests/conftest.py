@@ -36,3 +36,13 @@ def browser():
         pytest.skip("there is no chromium on PATH")
     with playwright.sync_playwright() as driver:
         yield driver.chromium.launch(executable_path=chromium, args=OFFLINE)
+
+
+@pytest.fixture
+def self_contained(page):
+    """The module's `page` must raise no error and fetch nothing."""
+    trouble = []
+    page.on("pageerror", lambda error: trouble.append(error))
+    page.on("request", lambda request: request.url.endswith(".html") or trouble.append(request))
+    yield
+    assert not trouble

@@ -44,18 +44,14 @@ def page(browser):
 
 
 @pytest.fixture
-def show(page, tmp_path):
-    """Open a graph's saved player. It must raise no error and fetch nothing."""
-    trouble = []
-    page.on("pageerror", lambda error: trouble.append(error))
-    page.on("request", lambda request: request.url.endswith(".html") or trouble.append(request))
+def show(page, self_contained, tmp_path):
+    """Open a graph's saved player."""
 
     def show(root, **options):
         page.goto(mg.steps(root, **options).save(tmp_path / "player.html").as_uri())
         expect(page.locator("#place")).to_contain_text("Forward 1 of")
 
-    yield show
-    assert not trouble
+    return show
 
 
 def texts(page, *ids):

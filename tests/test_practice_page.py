@@ -83,14 +83,9 @@ def page(browser):
 
 
 @pytest.fixture
-def homework(page, tmp_path):
-    """The page must raise no error and fetch nothing."""
-    trouble = []
-    page.on("pageerror", lambda error: trouble.append(error))
-    page.on("request", lambda x: x.url.endswith(".html") or trouble.append(x))
+def homework(page, self_contained, tmp_path):
     yield Homework(page, tmp_path)
     page.evaluate("localStorage.clear()")
-    assert not trouble
 
 
 def test_a_right_solution(homework, page):
