@@ -217,6 +217,26 @@ def test_a_link_is_a_lesson_and_practice_outlasts_a_reload(page, visit):
     expect(settled(student).locator("#tally")).to_contain_text("1 of")
 
 
+def test_links_from_0_2_0(page, url):
+    facts = json.loads((Path(__file__).parent / "data/0.2.0/facts.json").read_text("utf-8"))
+    scalars, arrays, practice = facts["links"]
+
+    def follow(link, formula):
+        page.goto(url + link)
+        expect(page.locator("#formula")).to_have_value(formula)
+        return settled(page)
+
+    assert shown(follow(scalars, "f = x^2 y"), "#gradient") == 30
+    assert shown(follow(arrays, "L = ‖Wx‖^2"), "#gradient") == -2  # 2(Wx)₁x₀
+    expect(page.locator("#solution")).to_be_visible()
+    expect(page.locator("#lr")).to_have_value("0.05")
+    follow(practice, r"y = \frac{a}{1 + b}")
+    assert shown(page, "#gradient") == pytest.approx(-math.pi / 4, abs=1e-3)
+    expect(page.locator("#mode")).to_have_value("forward")
+    expect(page.locator("#practice")).to_be_checked()
+    follow(scalars, "f = x^2 y")  # the tests share this page
+
+
 def test_markup_in_a_link_or_a_formula_stays_text(page, url):
     markup = "</script><img src=x id=planted>"
     for link in ({"f": markup}, {"f": "2x", ".x": markup, "lr": markup, "hand": markup}):
