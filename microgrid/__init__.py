@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 from microgrid import copying as _copying  # noqa: F401  (teaches pickle about Values)
 from microgrid.arrays import Array, array
-from microgrid.core.custom import define_op
-from microgrid.core.operation import DomainError
+from microgrid.custom_ops import define_op
 from microgrid.derivatives import gate, grad, hessian, jacobian, jvp, value_and_grad, vjp
 from microgrid.engine import Value, topological_order
 from microgrid.functions import dot, logsumexp, sum, variables, where
+from microgrid.operation import DomainError
 from microgrid.ops import (
     arccos,
     arccosh,

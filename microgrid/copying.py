@@ -15,15 +15,14 @@ import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from microgrid import ops
-from microgrid.core import custom
-from microgrid.core.arguments import Intermediate
+from microgrid import custom_ops, ops
 from microgrid.core.blocks import Block
 from microgrid.core.differentiating import sources_behind
 from microgrid.core.node import Node, next_serial
-from microgrid.core.operation import Op
 from microgrid.derivatives import Gate
+from microgrid.derivatives.arguments import Intermediate
 from microgrid.engine import Value, topological_order
+from microgrid.operation import Op
 
 _SLOTS = ("_a", "_a_data", "_b", "_b_data", "_data", "_output", "op", "_grad", "label", "block")
 _read_slots = operator.attrgetter(*_SLOTS)
@@ -162,7 +161,7 @@ def _reduce_op(op: Op) -> tuple[Any, ...]:
         return Gate, (op.name, op.value(), op.partials(), op.flat, op.inside)
     if ops.TABLE.get(op.name) is op:
         return _built_in_op, (op.name,)
-    if custom.DEFINED.get(op.name) is op:
+    if custom_ops.DEFINED.get(op.name) is op:
         return _defined_op, (op.name,)
     raise pickle.PicklingError(
         f"op {op.name!r} has been defined again since this graph was built: build the graph anew"
@@ -174,9 +173,9 @@ def _built_in_op(name: str) -> Op:
 
 
 def _defined_op(name: str) -> Op:
-    if name not in custom.DEFINED:
+    if name not in custom_ops.DEFINED:
         raise pickle.UnpicklingError(f"this graph uses the op {name!r}: call its define_op first")
-    return custom.DEFINED[name]
+    return custom_ops.DEFINED[name]
 
 
 # Set on the class, since copyreg would pass over subclasses.

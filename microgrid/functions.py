@@ -7,13 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from microgrid import ops
+from microgrid import operation, ops
 from microgrid.arrays import Array, array, as_array, operations
 from microgrid.arrays.values import as_result
-from microgrid.core import operation
 from microgrid.core.node import snapshot, weighted_sum
-from microgrid.core.operation import NUMBER, Op
 from microgrid.engine import Value
+from microgrid.operation import NUMBER, Op
 from microgrid.symbolic.symbols import Symbol
 
 

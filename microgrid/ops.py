@@ -20,7 +20,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from microgrid.core.operation import ZERO, Op, where
+from microgrid.operation import ZERO, Op, where
 
 T = TypeVar("T")
 

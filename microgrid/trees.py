@@ -13,8 +13,8 @@ import numpy as np
 from microgrid.arrays import Array, as_array
 from microgrid.arrays.values import ValueList
 from microgrid.core.blocks import Shape
-from microgrid.core.operation import NUMBER
 from microgrid.engine import Value
+from microgrid.operation import NUMBER
 
 Tree: TypeAlias = Any
 Sequences = tuple[type, ...]  # the containers that count as a vector if they hold only numbers

@@ -4,7 +4,7 @@ import sys
 import pytest
 from hypothesis import settings
 
-from microgrid.core import custom
+from microgrid import custom_ops
 
 OFFLINE = [
     "--disable-background-networking",
@@ -20,10 +20,10 @@ settings.load_profile("seeded")
 @pytest.fixture(autouse=True)
 def leave_nothing_behind():
     """No test sees the ops that another defined, or its open figures."""
-    before = dict(custom.DEFINED)
+    before = dict(custom_ops.DEFINED)
     yield
-    custom.DEFINED.clear()
-    custom.DEFINED.update(before)
+    custom_ops.DEFINED.clear()
+    custom_ops.DEFINED.update(before)
     if pyplot := sys.modules.get("matplotlib.pyplot"):
         pyplot.close("all")
 

@@ -15,8 +15,8 @@ from random_graphs import points, programs
 import microgrid as mg
 from microgrid import Value, nn, ops
 from microgrid.compiler.variant import Variant
-from microgrid.core.call import Call
 from microgrid.derivatives import numeric_value_and_grad
+from microgrid.derivatives.call import Call
 
 pytestmark = pytest.mark.filterwarnings("error:this function")  # all of these must compile
 

@@ -10,8 +10,8 @@ import pytest
 import microgrid as mg
 from microgrid import ops
 from microgrid.cli import main
-from microgrid.core.operation import checking_only
 from microgrid.lessons.sheets.practice.program import Program
+from microgrid.operation import checking_only
 
 playwright = pytest.importorskip("playwright.sync_api", reason="Playwright is not installed")
 expect = playwright.expect

@@ -11,7 +11,7 @@ from random_graphs import SMOOTH, points, programs
 
 import microgrid as mg
 from microgrid import Value, trees
-from microgrid.core.linear import Linearization
+from microgrid.derivatives.linear import Linearization
 
 
 class Affine(NamedTuple):

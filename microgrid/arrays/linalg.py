@@ -12,7 +12,7 @@ import numpy as np
 from microgrid import ops
 from microgrid.arrays.operations import Axis
 from microgrid.arrays.values import as_array, as_result
-from microgrid.core.operation import DomainError, where
+from microgrid.operation import DomainError, where
 
 Rows = list[list[Any]]
 

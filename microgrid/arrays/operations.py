@@ -12,13 +12,12 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from microgrid import ops
-from microgrid.core import operation
+from microgrid import operation, ops
 from microgrid.core.blocks import Block, Entries, Shape
 from microgrid.core.node import Vector, new_node, snapshot, weighted_sum
-from microgrid.core.operation import DomainError, Op
 from microgrid.core.tracing import tracer
 from microgrid.engine import Value
+from microgrid.operation import DomainError, Op
 from microgrid.symbolic.symbols import CONDITIONS
 
 Axis = int | tuple[int, ...] | None

@@ -26,9 +26,9 @@ from microgrid.arrays.values import (
 from microgrid.core.blocks import Block, entries_of
 from microgrid.core.node import next_serial
 from microgrid.core.numberlike import FLOAT_ARRAY_CURE, RESULTS_ARE_VALUES
-from microgrid.core.operation import NUMBER, Op
 from microgrid.core.tracing import tracer
 from microgrid.engine import Value
+from microgrid.operation import NUMBER, Op
 from microgrid.symbolic import symbols
 
 _SCALARS = {Value, float, int, np.float64, np.int64}

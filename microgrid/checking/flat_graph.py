@@ -10,9 +10,9 @@ import numpy as np
 
 from microgrid import ops
 from microgrid.checking.differences import ROUNDING
-from microgrid.core.operation import Op
-from microgrid.core.recording import Recording
+from microgrid.derivatives.recording import Recording
 from microgrid.engine import Value
+from microgrid.operation import Op
 
 CONSTANT = -1
 SUMS = {ops.add, ops.sub, ops.total, ops.identity, ops.chosen}

@@ -11,13 +11,13 @@ import numpy as np
 from microgrid.arrays.values import adopt
 from microgrid.checking.neurons import parameter_names
 from microgrid.checking.outputs import OutputChoice
-from microgrid.core.arguments import Argument, guarded
-from microgrid.core.custom import operand_signature
 from microgrid.core.differentiating import Differentiating
-from microgrid.core.operation import Op
-from microgrid.core.plain import disagreement
-from microgrid.core.recording import Recording
+from microgrid.custom_ops import operand_signature
+from microgrid.derivatives.arguments import Argument, guarded
+from microgrid.derivatives.plain import disagreement
+from microgrid.derivatives.recording import Recording
 from microgrid.engine import Value, topological_order
+from microgrid.operation import Op
 from microgrid.trees import in_new_containers, map_leaves, map_numbers, numbers_in, subscripts
 
 

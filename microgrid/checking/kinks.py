@@ -15,9 +15,9 @@ import numpy as np
 from microgrid.checking.differences import RESOLUTION, ROUNDING, TOLERANCE, Estimate
 from microgrid.checking.flat_graph import FlatGraph
 from microgrid.checking.function import Function
-from microgrid.core.operation import Op, checking_only
-from microgrid.core.replay import replay
+from microgrid.derivatives.replay import replay
 from microgrid.engine import Value
+from microgrid.operation import Op, checking_only
 
 INPUTS_AT_ONCE = 512
 NUDGE = 1e-9  # off a kink, relative to the operands

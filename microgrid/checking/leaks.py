@@ -15,7 +15,7 @@ from microgrid import ops
 from microgrid.checking.differences import ROUNDING, TOLERANCE, or_nan, usual_step
 from microgrid.checking.flat_graph import CONSTANT, FlatGraph, concatenate
 from microgrid.checking.function import Function
-from microgrid.core.replay import replay
+from microgrid.derivatives.replay import replay
 from microgrid.engine import Value
 
 FEWEST_TO_HALVE = 8

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from microgrid.core.recording import scalar_result
+from microgrid.derivatives.recording import scalar_result
 from microgrid.engine import Value
 from microgrid.functions import dot
 from microgrid.trees import Tree, numbers_in, subscripts

@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 
 from microgrid.checking.differences import Status
 from microgrid.checking.rules import RuleCheck
-from microgrid.core.operation import Op
 from microgrid.engine import Value
+from microgrid.operation import Op
 
 MOST_ROWS = 20
 MOST_NOTES = 8

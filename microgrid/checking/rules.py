@@ -13,7 +13,7 @@ import numpy as np
 from microgrid import ops
 from microgrid.checking.differences import ROUNDING, TOLERANCE, Curve, Status, Verdict, or_nan
 from microgrid.checking.flat_graph import CONSTANT, FlatGraph
-from microgrid.core.operation import Op
+from microgrid.operation import Op
 
 Numbers = tuple[float, ...]
 

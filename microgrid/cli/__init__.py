@@ -20,7 +20,7 @@ from microgrid.cli.derivatives import print_derivatives
 from microgrid.cli.options import Options, read_options
 from microgrid.cli.sheet import write_sheet
 from microgrid.cli.values import Leaf, listed_names, read_number
-from microgrid.core.recording import scalar_result
+from microgrid.derivatives.recording import scalar_result
 from microgrid.engine import Value, topological_order
 from microgrid.formula import FormulaError
 from microgrid.formula.names import key

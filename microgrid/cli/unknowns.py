@@ -4,9 +4,9 @@ import random
 
 from microgrid.cli.options import Options
 from microgrid.cli.values import Leaf
-from microgrid.core.operation import MATH_ERRORS
 from microgrid.engine import Value
 from microgrid.formula.names import key, label
+from microgrid.operation import MATH_ERRORS
 from microgrid.symbolic.symbols import CONDITIONS
 from microgrid.symbolic.term import Term
 

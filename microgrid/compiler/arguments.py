@@ -9,8 +9,8 @@ import numpy as np
 
 from microgrid import trees
 from microgrid.arrays.floats import Floats
-from microgrid.core.operation import NUMBER
 from microgrid.engine import Value
+from microgrid.operation import NUMBER
 
 
 @dataclass(frozen=True)

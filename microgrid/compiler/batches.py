@@ -8,7 +8,7 @@ import numpy as np
 
 from microgrid.compiler import source
 from microgrid.compiler.routine import Routine
-from microgrid.core.operation import MATH_ERRORS, DomainError, checking_only
+from microgrid.operation import MATH_ERRORS, DomainError, checking_only
 
 MOST_ROWS = 4096  # in a chunk: few enough for a short routine's arrays to stay in cache
 MOST_NUMBERS = 2**24  # in all of a chunk's arrays together: 128 MB

@@ -18,11 +18,11 @@ from microgrid.compiler.arguments import Fixed, LeaveToEngineError, Numbers, hol
 from microgrid.compiler.guard import Guard, UnsafeError, warn
 from microgrid.compiler.meaning import require_one_meaning
 from microgrid.compiler.variant import NeedsPlainNumbersError, Point, Variant, positional_parameters
-from microgrid.core.call import Argnums, Call, resolve_argnums
 from microgrid.core.differentiating import is_differentiated, nested
-from microgrid.core.operation import MATH_ERRORS
 from microgrid.core.tracing import TraceError
 from microgrid.derivatives import numeric_value_and_grad
+from microgrid.derivatives.call import Argnums, Call, resolve_argnums
+from microgrid.operation import MATH_ERRORS
 
 MOST_VARIANTS = 256  # kept at once; the oldest is dropped
 PATIENCE = 8  # calls in a row that need a new trace, before the engine takes over

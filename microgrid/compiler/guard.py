@@ -20,9 +20,9 @@ from microgrid.arrays import Array
 from microgrid.compiler import known
 from microgrid.compiler.bytecode import usage_of
 from microgrid.compiler.snapshot import Snapshot
-from microgrid.core.arguments import Intermediate
-from microgrid.core.operation import Op
+from microgrid.derivatives.arguments import Intermediate
 from microgrid.engine import Value
+from microgrid.operation import Op
 
 MOST_BYTES = 2**25  # of arrays to keep a copy of
 _CONSTRUCTORS = {"__new__", "__init__", "__post_init__", "__setattr__"}

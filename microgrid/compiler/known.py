@@ -13,7 +13,7 @@ import types
 import numpy as np
 
 from microgrid import ops
-from microgrid.core.operation import Op
+from microgrid.operation import Op
 
 CONSTANTS = {types.NoneType, types.EllipsisType, types.UnionType, bool, int, float, str, range}
 CONSTANTS |= {slice, *np.sctypeDict.values()} - {np.void}

@@ -10,9 +10,9 @@ import numpy as np
 from microgrid import trees
 from microgrid.compiler.guard import Guard
 from microgrid.compiler.variant import Point
-from microgrid.core.call import Call
-from microgrid.core.plain import disagreement
 from microgrid.core.tracing import TraceError
+from microgrid.derivatives.call import Call
+from microgrid.derivatives.plain import disagreement
 
 _TYPE_TESTS = set(map(id, [type, hasattr, issubclass, np.issubdtype, np.floating, np.generic]))
 _TYPE_TESTS |= set(map(id, [numbers, numbers.Number, numbers.Real, numbers.Integral]))

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from microgrid.compiler.terms import Builder, Choice, as_number
 from microgrid.compiler.trace import Trace
-from microgrid.core.recording import dependents
-from microgrid.core.replay import replay
+from microgrid.derivatives.recording import dependents
+from microgrid.derivatives.replay import replay
 from microgrid.engine import Value, backpropagate
 from microgrid.symbolic import symbols
 from microgrid.symbolic.term import Term, following

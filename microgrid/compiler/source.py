@@ -18,7 +18,7 @@ from microgrid import ops, trees
 from microgrid.compiler.arguments import Numbers
 from microgrid.compiler.routine import Routine, ancestry
 from microgrid.compiler.terms import is_library_function
-from microgrid.core.operation import Op
+from microgrid.operation import Op
 from microgrid.symbolic import symbols
 from microgrid.symbolic.python import OPERATORS, PythonWriter
 from microgrid.symbolic.term import Term, as_term

@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from typing import Any
 
 from microgrid import ops
-from microgrid.core.custom import FloatsOnlyError
-from microgrid.core.operation import Op, checking_only
+from microgrid.custom_ops import FloatsOnlyError
+from microgrid.operation import Op, checking_only
 from microgrid.symbolic import exact, symbols
 from microgrid.symbolic.python import OPERATORS
 from microgrid.symbolic.term import Term

@@ -5,13 +5,13 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
-from microgrid.core.arguments import Intermediate
 from microgrid.core.differentiating import Differentiating
 from microgrid.core.node import next_serial
-from microgrid.core.operation import NEGATION, Op, checking_only
-from microgrid.core.recording import Recording, scalar_result
 from microgrid.core.tracing import BRANCH, TraceError, refusal, refuse_under_compile, tracer
+from microgrid.derivatives.arguments import Intermediate
+from microgrid.derivatives.recording import Recording, scalar_result
 from microgrid.engine import Value
+from microgrid.operation import NEGATION, Op, checking_only
 from microgrid.symbolic import symbols
 
 _RELATIONS = {op.value: op for op in symbols.CONDITIONS}

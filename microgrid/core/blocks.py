@@ -15,7 +15,7 @@ import numpy as np
 
 from microgrid.core import node
 from microgrid.core.node import Node, snapshot
-from microgrid.core.operation import NUMBER
+from microgrid.operation import NUMBER
 
 Shape = tuple[int, ...]
 CodeKind = Literal["record", "line", "call", "turn"]  # the blocks of `record`

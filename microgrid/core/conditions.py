@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from microgrid.core.operation import NEGATION
+from microgrid.operation import NEGATION
 
 Relation = Callable[[Any, Any], Any]
 

@@ -18,8 +18,8 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeVar
 
 from microgrid import ops
-from microgrid.core.operation import MATH_ERRORS, NUMBER, Op, Operand, as_float
 from microgrid.core.tracing import refuse_under_compile, tracer
+from microgrid.operation import MATH_ERRORS, NUMBER, Op, Operand, as_float
 
 N = TypeVar("N", bound="Node")
 Vector = tuple[tuple[Any, ...], tuple[float, ...]]  # nodes (None for a constant), and numbers

@@ -14,8 +14,8 @@ from microgrid import ops
 from microgrid.core.conditions import Equality, Relation, guard_against_inversion
 from microgrid.core.differentiating import is_differentiated, nested
 from microgrid.core.node import Node, binary, reflected, unary
-from microgrid.core.operation import NUMBER, Operand, where
 from microgrid.core.tracing import BRANCH, refuse_under_compile, tracer
+from microgrid.operation import NUMBER, Operand, where
 
 FLOAT_ARRAY_CURE = "start from mg.array(np.zeros(shape)), or np.zeros_like of an Array"
 RESULTS_ARE_VALUES = (

@@ -13,8 +13,8 @@ from collections.abc import Mapping, Sequence
 from microgrid import ops
 from microgrid.core import products
 from microgrid.core.node import N, Node
-from microgrid.core.operation import MATH_ERRORS
 from microgrid.core.tracing import refuse_under_compile
+from microgrid.operation import MATH_ERRORS
 
 _by_serial = operator.attrgetter("serial")
 _one_pass_at_a_time = threading.RLock()  # a pass works in the nodes' own slots

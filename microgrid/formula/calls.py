@@ -5,8 +5,7 @@ import re
 from abc import ABC, abstractmethod
 
 from microgrid import ops
-from microgrid.core.custom import operand_signature
-from microgrid.core.operation import Op
+from microgrid.custom_ops import operand_signature
 from microgrid.formula.cursor import TRUTHS, Cursor
 from microgrid.formula.errors import two_ways
 from microgrid.formula.functions import COMPOSITES, Function, is_contested
@@ -14,6 +13,7 @@ from microgrid.formula.names import key
 from microgrid.formula.scope import CONSTANTS
 from microgrid.formula.tokens import Token, number
 from microgrid.formula.tree import Syntax, Walk
+from microgrid.operation import Op
 
 OPENERS = ("(", "[", "{")
 FOLDS: dict[Function, str] = {ops.maximum: "max", ops.minimum: "min", ops.total: "sum"}

@@ -8,14 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from microgrid import functions, ops
+from microgrid import functions, operation, ops
 from microgrid.arrays import Array, as_array
-from microgrid.core import operation
-from microgrid.core.operation import DomainError, Op
 from microgrid.engine import Value
 from microgrid.formula.errors import FormulaError, brief, two_ways
 from microgrid.formula.functions import COMPOSITES, matrix_product, outer_product, transpose
 from microgrid.formula.program import Code, Instruction, Program, SummedAxis
+from microgrid.operation import DomainError, Op
 
 MOST_TERMS = 1_000_000  # of all the sums in one call
 

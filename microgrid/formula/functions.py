@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from microgrid import ops
-from microgrid.core.custom import DEFINED
-from microgrid.core.operation import Op
+from microgrid.custom_ops import DEFINED
 from microgrid.functions import logsumexp
+from microgrid.operation import Op
 
 ALIASES = {
     "ln": "log",

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from microgrid import ops
-from microgrid.core.operation import Op
 from microgrid.formula.errors import FormulaError
 from microgrid.formula.functions import REDUCTIONS
 from microgrid.formula.names import key, label
 from microgrid.formula.program import Program
 from microgrid.formula.tree import Assignment, Syntax
+from microgrid.operation import Op
 from microgrid.symbolic import arrays, symbols
 from microgrid.symbolic.term import Term
 from microgrid.symbolic.text import typeset

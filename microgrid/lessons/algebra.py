@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from microgrid import ops
-from microgrid.core.custom import FloatsOnlyError
-from microgrid.core.operation import MATH_ERRORS, Op, checking_only
-from microgrid.core.replay import replay
+from microgrid.custom_ops import FloatsOnlyError
 from microgrid.derivatives import Gate
+from microgrid.derivatives.replay import replay
 from microgrid.engine import Value, backpropagate
+from microgrid.operation import MATH_ERRORS, Op, checking_only
 from microgrid.scene.graph import Graph
 from microgrid.symbolic.term import Term, as_term, following
 from microgrid.symbolic.tidy import LONGEST_FORMULA, Tidy, TooLongError, written

@@ -8,10 +8,10 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from sympy import Dummy, Expr, S
 
 from microgrid import ops
-from microgrid.core.operation import MATH_ERRORS, Op, checking_only
-from microgrid.core.replay import replay
 from microgrid.derivatives import Gate
+from microgrid.derivatives.replay import replay
 from microgrid.engine import Value, backpropagate
+from microgrid.operation import MATH_ERRORS, Op, checking_only
 from microgrid.scene.cuts import SOFTMAXES
 from microgrid.scene.graph import Graph
 from microgrid.scene.scene import NameTable

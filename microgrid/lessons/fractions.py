@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
 
-from microgrid.core.operation import MATH_ERRORS
 from microgrid.engine import Value, backpropagate
+from microgrid.operation import MATH_ERRORS
 from microgrid.scene.graph import Graph
 from microgrid.symbolic.fractions import LARGEST_DENOMINATOR, Exact
 from microgrid.symbolic.writer import fraction_key

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from microgrid import ops
-from microgrid.core.recording import dependents
+from microgrid.derivatives.recording import dependents
 from microgrid.engine import Value
 from microgrid.lessons.algebra import formulas_across, if_it_gives
 from microgrid.lessons.derivation import Derivation

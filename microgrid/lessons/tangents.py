@@ -8,13 +8,13 @@ from dataclasses import replace
 import numpy as np
 
 from microgrid import ops
-from microgrid.core.operation import checking_only
 from microgrid.engine import Value
 from microgrid.lessons.derivation import Derivation, Stage
 from microgrid.lessons.tensors import TensorVariable
 from microgrid.lessons.variables import Use, Variable
 from microgrid.lessons.vectors import LayerUse, Vectors, entries
 from microgrid.lessons.writing import Equation, Statement, worked
+from microgrid.operation import checking_only
 from microgrid.scene.rules import times
 from microgrid.scene.tangent_rules import signed_sum
 from microgrid.symbolic.arrays import agree

@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from microgrid import ops
-from microgrid.core.operation import NUMBER
 from microgrid.lessons.writing import Equation
+from microgrid.operation import NUMBER
 from microgrid.symbolic.term import Term
 from microgrid.symbolic.text import SURE_DIGITS, digits_to_keep
 from microgrid.symbolic.tidy import written

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from microgrid import ops
-from microgrid.core.operation import NUMBER, DomainError, Op
-from microgrid.core.recording import Recording
 from microgrid.derivatives import gate
+from microgrid.derivatives.recording import Recording
 from microgrid.engine import Value
 from microgrid.nn.user_function import UserFunction
+from microgrid.operation import NUMBER, DomainError, Op
 
 Activation = str | Callable[[Value], Value | float] | None
 

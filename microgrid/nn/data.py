@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from microgrid.core.operation import NUMBER
+from microgrid.operation import NUMBER
 
 Seed: TypeAlias = "int | np.random.Generator | None"
 Name: TypeAlias = str | int  # of a column

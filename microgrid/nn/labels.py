@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from microgrid.core.operation import NUMBER
 from microgrid.engine import Value
 from microgrid.nn.data import some
+from microgrid.operation import NUMBER
 
 
 @dataclass

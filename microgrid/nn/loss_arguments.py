@@ -10,10 +10,10 @@ import numpy as np
 from microgrid import functions, ops
 from microgrid.compiler.tape.indexing import can_pick
 from microgrid.compiler.trace import Given
-from microgrid.core.operation import NUMBER, as_float, where
 from microgrid.core.tracing import tracer
 from microgrid.engine import Value
 from microgrid.nn.labels import Label
+from microgrid.operation import NUMBER, as_float, where
 
 SUM_TOLERANCE = 1e-5  # how far from 1 a distribution's sum may be: float32 rounds this much
 _SUM_TOLERANCE_OF_VALUES = 1e-2  # a gradient check nudges them one at a time

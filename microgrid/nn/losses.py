@@ -17,7 +17,6 @@ from microgrid.arrays.values import ValueList
 from microgrid.compiler.tape.indexing import can_pick, pick
 from microgrid.core.blocks import recorded
 from microgrid.core.node import snapshot
-from microgrid.core.operation import where
 from microgrid.core.tracing import tracer
 from microgrid.engine import Value
 from microgrid.functions import dot
@@ -34,6 +33,7 @@ from microgrid.nn.loss_arguments import (
     one_hot,
     paired,
 )
+from microgrid.operation import where
 
 Scalar: TypeAlias = Value | float
 Scalars: TypeAlias = Iterable[Scalar] | Scalar  # one for each output

@@ -12,13 +12,13 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import DTypeLike
 
-from microgrid.core.operation import DomainError
 from microgrid.engine import Value
 from microgrid.nn import activations
 from microgrid.nn.batch_losses import BatchLoss
 from microgrid.nn.structure import Layered, first_places, slots
 from microgrid.nn.user_function import UserFunction
 from microgrid.nn.user_loss import UserLoss
+from microgrid.operation import DomainError
 from microgrid.optim.parameters import read_data
 
 NUMBERS_AT_A_TIME = 2**18  # for one layer's outputs, when a whole data set is run

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from microgrid.core.operation import DomainError
 from microgrid.nn import shortcut
 from microgrid.nn.loop import Loop
 from microgrid.nn.matrix import NUMBERS_AT_A_TIME, MatrixForm
@@ -16,6 +15,7 @@ from microgrid.nn.prediction import decide
 from microgrid.nn.structure import indices_in
 from microgrid.nn.taping import Tapes
 from microgrid.nn.targets import Targets, Task
+from microgrid.operation import DomainError
 from microgrid.optim.parameters import read_data
 
 

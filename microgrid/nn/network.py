@@ -13,13 +13,13 @@ import numpy as np
 from microgrid.arrays import Array, as_array
 from microgrid.core.blocks import Block, Entries
 from microgrid.core.node import Vector, is_current, snapshot, weighted_sum
-from microgrid.core.operation import NUMBER
 from microgrid.engine import Value
 from microgrid.files import StrPath
 from microgrid.nn import activations, prediction, storage
 from microgrid.nn.activations import Activation
 from microgrid.nn.data import Name, Seed, Table, by_name, count, generator
 from microgrid.nn.history import History
+from microgrid.operation import NUMBER
 from microgrid.optim.parameters import distinct
 
 Inputs: TypeAlias = Iterable[Value | float] | Value | float  # one sample's

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from microgrid.compiler.guard import UnsafeError, warn
-from microgrid.core.recording import Recording, scalar_result
+from microgrid.derivatives.recording import Recording, scalar_result
 from microgrid.engine import Value, topological_order
 from microgrid.nn.loop import Loop
 from microgrid.nn.loss_recorder import LossAndOutputs, LossRecorder

@@ -10,12 +10,12 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike
 
-from microgrid.core.operation import NUMBER
 from microgrid.nn import losses
 from microgrid.nn.batch_losses import BY_NAME, BatchLoss, is_distribution
 from microgrid.nn.data import copy_numbers, distinct_labels, holds_numbers, reads_as_number, some
 from microgrid.nn.network import MLP
 from microgrid.nn.user_loss import LossFunction, UserLoss
+from microgrid.operation import NUMBER
 
 Loss: TypeAlias = str | LossFunction
 LARGEST_TABLE = 256  # classes; the one-hot columns of more are made a batch at a time

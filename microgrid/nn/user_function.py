@@ -9,8 +9,8 @@ import numpy as np
 from microgrid import compiler
 from microgrid.compiler.guard import Guard
 from microgrid.compiler.trace import Trace
-from microgrid.core.call import Call
 from microgrid.core.tracing import TraceError
+from microgrid.derivatives.call import Call
 from microgrid.engine import Value
 from microgrid.trees import map_numbers
 

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from microgrid.core.recording import scalar_result
+from microgrid.derivatives.recording import scalar_result
 from microgrid.engine import Value
 from microgrid.nn import activations, losses
 from microgrid.nn.activations import Activation

@@ -9,9 +9,9 @@ from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
-from microgrid.core.operation import as_float
 from microgrid.core.tracing import refuse_under_compile
 from microgrid.engine import Value
+from microgrid.operation import as_float
 from microgrid.optim.parameters import distinct, read_data, require_leaves, write_data
 
 Numbers: TypeAlias = np.ndarray  # an entry for each parameter

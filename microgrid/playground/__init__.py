@@ -5,11 +5,11 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 
-from microgrid.core.operation import DomainError
 from microgrid.formula import FormulaError
 from microgrid.lessons.player.questions import Json
 from microgrid.lessons.solution import explain
 from microgrid.lessons.stepping import steps
+from microgrid.operation import DomainError
 from microgrid.pictures.drawing import draw
 from microgrid.playground import curves, scenes
 from microgrid.playground.problem import Entry, Pass, Problem

@@ -7,9 +7,9 @@ from functools import lru_cache
 import numpy as np
 
 from microgrid.checking.differences import ROUNDING, Curve, Status, or_nan
-from microgrid.core.operation import DomainError
 from microgrid.formula import Formula
 from microgrid.lessons.player.questions import Json
+from microgrid.operation import DomainError
 from microgrid.playground.problem import Entry, Problem, read_numbers, round_span
 from microgrid.symbolic.mathml import MathMLWriter
 from microgrid.symbolic.term import Partial, Term

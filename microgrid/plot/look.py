@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from microgrid.core.operation import as_float
+from microgrid.operation import as_float
 from microgrid.pictures import dot
 
 if TYPE_CHECKING:

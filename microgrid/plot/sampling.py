@@ -8,8 +8,8 @@ import numpy as np
 
 from microgrid.compiler import compile
 from microgrid.compiler.variant import positional_parameters
-from microgrid.core.operation import DomainError
 from microgrid.engine import Value
+from microgrid.operation import DomainError
 from microgrid.plot.look import Range
 from microgrid.symbolic.text import typeset
 

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from microgrid.core.operation import checking_only
 from microgrid.nn import MLP, Layer, Module, Neuron
+from microgrid.operation import checking_only
 from microgrid.scene.assembly import Assembly
 from microgrid.scene.cuts import Cut, by_layers, by_neurons
 from microgrid.scene.extent import readable

@@ -6,7 +6,7 @@ import numpy as np
 
 from microgrid import ops
 from microgrid.core.blocks import Block, Shape
-from microgrid.core.operation import Op
+from microgrid.operation import Op
 from microgrid.scene.tensors import Tensor
 from microgrid.symbolic import arrays
 from microgrid.symbolic.arrays import function, shape_of, softmax

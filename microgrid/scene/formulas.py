@@ -14,9 +14,9 @@ import numpy as np
 
 from microgrid import ops
 from microgrid.core.blocks import Block, Entries
-from microgrid.core.operation import Op
 from microgrid.derivatives import Gate
 from microgrid.engine import Value
+from microgrid.operation import Op
 from microgrid.scene.array_ops import term_of_op
 from microgrid.scene.assembly import Assembly
 from microgrid.scene.scene import Box

@@ -5,8 +5,8 @@ from collections.abc import Hashable, Iterator
 from functools import cached_property
 
 from microgrid import ops
-from microgrid.core.operation import Op
 from microgrid.engine import Value
+from microgrid.operation import Op
 from microgrid.scene.graph import Graph
 from microgrid.scene.inference.neurons import unit_at, written_neurons
 from microgrid.scene.labels import Labels

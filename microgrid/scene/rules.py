@@ -12,7 +12,7 @@ import numpy as np
 
 from microgrid import ops
 from microgrid.core.blocks import Shape
-from microgrid.core.operation import Op
+from microgrid.operation import Op
 from microgrid.scene.names import Names
 from microgrid.symbolic import arrays
 from microgrid.symbolic.arrays import (

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from microgrid.core.operation import Op
+from microgrid.operation import Op
 from microgrid.symbolic.term import Term
 
 Shape = tuple[int, ...]

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from microgrid import ops
-from microgrid.core.operation import Op
+from microgrid.operation import Op
 from microgrid.symbolic import symbols
 from microgrid.symbolic.term import Term, is_exactly
 

@@ -14,7 +14,7 @@ import sympy
 from sympy import Expr
 
 from microgrid import ops
-from microgrid.core.operation import Op
+from microgrid.operation import Op
 from microgrid.symbolic import symbols
 from microgrid.symbolic.fractions import as_fraction
 from microgrid.symbolic.tidy import TooLongError

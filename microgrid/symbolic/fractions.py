@@ -8,7 +8,7 @@ from fractions import Fraction
 from typing import Any
 
 from microgrid import ops
-from microgrid.core.operation import MATH_ERRORS, Op
+from microgrid.operation import MATH_ERRORS, Op
 from microgrid.symbolic import symbols
 from microgrid.symbolic.text import is_typed
 

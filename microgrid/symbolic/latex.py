@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Sequence
 
 from microgrid import ops
-from microgrid.core.operation import Op
+from microgrid.operation import Op
 from microgrid.symbolic.term import Partial, Quantity, Term
 from microgrid.symbolic.text import GREEK, LOWERED, RAISED
 from microgrid.symbolic.writer import Binding, Maths, Piece, Writer

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from microgrid import ops
-from microgrid.core.operation import Op
+from microgrid.operation import Op
 from microgrid.symbolic import symbols
 from microgrid.symbolic.term import Term
 from microgrid.symbolic.writer import Binding, Operator, Piece, Writer, is_whole

@@ -8,7 +8,7 @@ import sympy
 from sympy import Expr
 
 from microgrid import ops
-from microgrid.core.operation import Op
+from microgrid.operation import Op
 from microgrid.symbolic import symbols
 from microgrid.symbolic.expressions import OPS, OpaqueCall
 from microgrid.symbolic.term import Term

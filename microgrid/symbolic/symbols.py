@@ -14,7 +14,7 @@ from typing import Any, NoReturn, Self
 import numpy as np
 
 from microgrid import ops
-from microgrid.core.operation import NUMBER, Op, Operand, where
+from microgrid.operation import NUMBER, Op, Operand, where
 
 
 def _condition(name: str, value: Callable[..., Any], symbol: str) -> Op:

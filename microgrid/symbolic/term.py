@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Protocol
 
-from microgrid.core.operation import Op
+from microgrid.operation import Op
 from microgrid.symbolic.symbols import Symbol
 
 Quantity = Literal["value", "grad", "local"]

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from microgrid import ops
-from microgrid.core.operation import DomainError, Op, checking_only
+from microgrid.operation import DomainError, Op, checking_only
 from microgrid.symbolic import exact, symbols
 from microgrid.symbolic.term import Term, as_term, is_exactly
 from microgrid.symbolic.text import SURE_DIGITS

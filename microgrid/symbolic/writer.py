@@ -17,7 +17,7 @@ from typing import ClassVar, NamedTuple, Protocol
 import numpy as np
 
 from microgrid import ops
-from microgrid.core.operation import Op
+from microgrid.operation import Op
 from microgrid.symbolic import arrays, symbols
 from microgrid.symbolic.term import Partial, Quantity, Term, is_exactly
 from microgrid.symbolic.text import NOT_YET, format_constant, format_number, printable, superscript

@@ -12,9 +12,9 @@ from microgrid.compiler.tape.indexing import pick
 from microgrid.compiler.terms import CAN_OVERFLOW, Builder, as_number, safe_operand
 from microgrid.compiler.trace import Trace
 from microgrid.core.node import Vector
-from microgrid.core.operation import Op
-from microgrid.core.recording import CONSTANT_OPS
+from microgrid.derivatives.recording import CONSTANT_OPS
 from microgrid.engine import Value
+from microgrid.operation import Op
 from microgrid.symbolic import symbols
 from microgrid.symbolic.term import Term, as_term, following
 

@@ -7,9 +7,9 @@ import numpy as np
 
 from microgrid.arrays.values import as_result
 from microgrid.compiler.trace import Trace
-from microgrid.core.operation import Op, where
 from microgrid.core.tracing import tracer
 from microgrid.engine import Value
+from microgrid.operation import Op, where
 
 pick = Op(
     "pick",

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from microgrid.core.operation import Op
 from microgrid.lessons.narration import Move
 from microgrid.lessons.player.questions import Json, target
 from microgrid.lessons.tensors import Share
 from microgrid.lessons.writing import Statement, is_large, worked
+from microgrid.operation import Op
 from microgrid.symbolic import arrays
 from microgrid.symbolic.term import Term
 from microgrid.symbolic.text import rounded

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from microgrid.core.recording import dependents
+from microgrid.derivatives.recording import dependents
 from microgrid.engine import Value, topological_order
 from microgrid.lessons.derivation import Derivation, Stage
 from microgrid.lessons.document import Equations, Heading, Paragraph, Passage

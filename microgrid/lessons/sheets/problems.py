@@ -11,13 +11,13 @@ from typing import Literal, get_args
 import numpy as np
 
 from microgrid.arrays import Array
-from microgrid.core.operation import NUMBER
 from microgrid.engine import Value
 from microgrid.formula import parse
 from microgrid.formula.errors import some
 from microgrid.formula.names import key, label
 from microgrid.lessons.update import check_rate
 from microgrid.lessons.writing import LONGEST_ROW
+from microgrid.operation import NUMBER
 
 Pass = Literal["forward", "backward", "forward-mode"]
 Entry = float | range | EllipsisType  # `...` is any small number

@@ -7,10 +7,10 @@ import numpy as np
 
 from microgrid.checking.examination import Examination
 from microgrid.checking.function import Function
-from microgrid.core.operation import DomainError
-from microgrid.core.recording import dependents
+from microgrid.derivatives.recording import dependents
 from microgrid.engine import backpropagate, topological_order
 from microgrid.lessons.sheets.problems import Point, Problem, nodes_of
+from microgrid.operation import DomainError
 
 BY_HAND = (1e-3, 1e4)  # the sizes of the values and gradients that are pleasant to work with
 MOST_NODES = 2_000

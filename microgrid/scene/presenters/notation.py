@@ -14,7 +14,7 @@ from contextlib import suppress
 import numpy as np
 
 from microgrid import ops
-from microgrid.core.operation import checking_only
+from microgrid.operation import checking_only
 from microgrid.scene.assembly import Assembly
 from microgrid.scene.formulas import BoxReader, NoFormulaError, named
 from microgrid.scene.rules import SPELT_OUT, ChainRule, with_operand

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from microgrid import ops
-from microgrid.core.operation import Op
+from microgrid.operation import Op
 from microgrid.symbolic import symbols
 from microgrid.symbolic.symbols import Symbol
 

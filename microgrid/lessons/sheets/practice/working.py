@@ -8,8 +8,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from microgrid import ops
-from microgrid.core.operation import MATH_ERRORS, Op, checking_only
-from microgrid.core.recording import dependents
+from microgrid.derivatives.recording import dependents
 from microgrid.engine import Value, backpropagate, topological_order
 from microgrid.lessons.player import vector_questions
 from microgrid.lessons.sheets.exercise import Exercise
@@ -17,6 +16,7 @@ from microgrid.lessons.sheets.practice.program import Program, Step
 from microgrid.lessons.sheets.problems import nodes_of
 from microgrid.lessons.tensors import TensorVariable
 from microgrid.lessons.variables import Use
+from microgrid.operation import MATH_ERRORS, Op, checking_only
 from microgrid.symbolic import arrays
 from microgrid.symbolic.term import Term
 

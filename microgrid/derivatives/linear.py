@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from microgrid.core.operation import as_float, checking_only
-from microgrid.core.recording import CONSTANT_OPS
+from microgrid.derivatives.recording import CONSTANT_OPS
 from microgrid.engine import Value, backpropagate
+from microgrid.operation import as_float, checking_only
 
 DIRECTIONS_AT_ONCE = 128  # in one pass on arrays, so that memory stays in step with the graph
 FEWEST_DIRECTIONS = 8  # that repay NumPy's overhead

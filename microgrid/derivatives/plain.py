@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from microgrid.core.differentiating import Differentiating
-from microgrid.core.recording import Recording, scalar_result
+from microgrid.derivatives.recording import Recording, scalar_result
 
 ROUNDING = 1e-5  # of each node. Beside float32 data, NumPy works a plain float in float32 too
 

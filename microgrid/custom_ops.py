@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 
 from microgrid.core.differentiating import Differentiating
-from microgrid.core.operation import MATH_ERRORS, NUMBER, Op, Operand
 from microgrid.engine import Value
+from microgrid.operation import MATH_ERRORS, NUMBER, Op, Operand
 from microgrid.symbolic.symbols import Symbol
 
 DEFINED: dict[str, Op] = {}  # the latest op of each name, for pickles and formulas to refer to

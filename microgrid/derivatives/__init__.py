@@ -13,12 +13,12 @@ import numpy as np
 
 from microgrid import trees
 from microgrid.core.blocks import Block, Entries, entries_of
-from microgrid.core.call import Argnums, Call
 from microgrid.core.differentiating import is_differentiated
-from microgrid.core.linear import Linearization, as_seeds
-from microgrid.core.operation import Op
-from microgrid.core.recording import Recording
+from microgrid.derivatives.call import Argnums, Call
+from microgrid.derivatives.linear import Linearization, as_seeds
+from microgrid.derivatives.recording import Recording
 from microgrid.engine import Value
+from microgrid.operation import Op
 from microgrid.trees import Tree
 
 Arguments = ParamSpec("Arguments")

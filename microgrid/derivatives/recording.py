@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from microgrid.core import unrolled
-from microgrid.core.arguments import release
 from microgrid.core.node import next_serial
-from microgrid.core.operation import NUMBER, as_float
+from microgrid.derivatives.arguments import release
 from microgrid.engine import Value, backpropagate
+from microgrid.operation import NUMBER, as_float
 from microgrid.symbolic import symbols
 
 CONSTANT_OPS = {*symbols.CONDITIONS, symbols.detached}  # no gradient passes through these

@@ -8,14 +8,14 @@ import numpy as np
 from microgrid import trees
 from microgrid.arrays import as_array
 from microgrid.core import unrolled
-from microgrid.core.arguments import Argument, guarded
 from microgrid.core.blocks import Shape
 from microgrid.core.conditions import Truth
 from microgrid.core.differentiating import Differentiating
-from microgrid.core.linear import Linearization
 from microgrid.core.node import next_serial
-from microgrid.core.recording import Recording, scalar_result
 from microgrid.core.tracing import tracer
+from microgrid.derivatives.arguments import Argument, guarded
+from microgrid.derivatives.linear import Linearization
+from microgrid.derivatives.recording import Recording, scalar_result
 from microgrid.engine import Value
 from microgrid.ops import total
 from microgrid.trees import Tree
