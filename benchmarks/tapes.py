@@ -11,13 +11,13 @@ import time
 import lean
 import numpy as np
 from harness import best_times, duration, heading, in_clean_process, report, report_race
+from microgrid.nn.loss_recorder import trace_loss
 from transformer import MATRICES, WORDS, OpByOp
 
 import microgrid as mg
 from microgrid import nn, optim
 from microgrid.compiler.tape.graph import SampleGraph
 from microgrid.compiler.tape.layout import Tape
-from microgrid.nn.loss_recorder import trace_loss
 
 LR = 0.001
 DRAWS = np.random.default_rng(0)

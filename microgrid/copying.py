@@ -19,6 +19,7 @@ from microgrid import custom_ops, ops
 from microgrid.core.blocks import Block
 from microgrid.core.differentiating import sources_behind
 from microgrid.core.node import Node, next_serial
+from microgrid.core.tracing import refuse_under_trace
 from microgrid.derivatives import Gate
 from microgrid.derivatives.arguments import Intermediate
 from microgrid.engine import Value, topological_order
@@ -53,6 +54,7 @@ def _class_of(node: Value) -> type[Value]:
 
 
 def _refuse_if_differentiated_by(node: Value) -> None:
+    refuse_under_trace("copies a Value")
     if node in sources_behind(node):
         raise TypeError(
             "a copy of an argument that is differentiated would drop its gradient. Use the Values "

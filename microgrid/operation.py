@@ -47,6 +47,8 @@ class Operand:
 
     __slots__ = ()
 
+    stands_for_number = False  # true of a trace's stand-in for a plain number
+
     @classmethod
     def apply(cls, op: Op, operands: Sequence[Any]) -> Any:
         """Record `op` on operands that are of this class or plain numbers."""
@@ -234,7 +236,7 @@ def as_float(number: Any) -> float:
     """A real number as a Python float. Anything else, text included, is a TypeError."""
     if isinstance(number, np.ndarray) and number.ndim == 0:
         number = number.item()
-    if isinstance(number, NUMBER):
+    if isinstance(number, NUMBER) or getattr(number, "stands_for_number", False):
         return float(number)
     if isinstance(number, Operand):
         raise TypeError("expected a number, got a Value: use it as it is, or take its .data")

@@ -146,6 +146,15 @@ minimum = row(
     symbol="min",
     flat=True,
 )
+# A pool's maximum, as in PyTorch: at a tie the earlier entry wins, and takes all of the gradient.
+first_maximum = row(
+    "first_maximum",
+    maximum.value,
+    lambda y, a, b: (where(b > a, 0.0, 1.0), where(b > a, 1.0, 0.0)),
+    array=np.maximum,
+    symbol="first max",
+    flat=True,
+)
 
 
 # Activations. They take exp only of −|x|, which cannot overflow. The factors 1 − σ and 1 − tanh²

@@ -69,7 +69,7 @@ def leaf_paths(tree: Tree) -> list[tuple[Any, ...]]:
     """The keys that lead to each leaf, in the order of `leaves`."""
     if not isinstance(tree, dict | list | tuple):
         return [] if tree is None else [()]
-    return [(key, *path) for key in _keys(tree) for path in leaf_paths(tree[key])]
+    return [(key, *path) for key in keys(tree) for path in leaf_paths(tree[key])]
 
 
 def numbers_in(tree: Tree) -> list[Any]:
@@ -86,7 +86,7 @@ def subscripts(tree: Tree) -> list[str]:
     ["['w'][0]", "['w'][1]", "['b']"]
     """
     if isinstance(tree, (list, tuple, dict)) or np.ndim(tree):
-        return [f"[{key!r}]{rest}" for key in _keys(tree) for rest in subscripts(tree[key])]
+        return [f"[{key!r}]{rest}" for key in keys(tree) for rest in subscripts(tree[key])]
     return [] if tree is None else [""]
 
 
@@ -163,9 +163,9 @@ def flatten_like(tree: Tree, given: Tree, name: str) -> list[Any]:
             raise ValueError(f"{name} must be a dict with the keys {list(tree)}")
     elif not isinstance(given, (list, tuple, np.ndarray)) or len(given) != len(tree):
         raise ValueError(f"{name} must be a tuple or a list of length {len(tree)}")
-    parts = (flatten_like(tree[key], given[key], f"{name}[{key!r}]") for key in _keys(tree))
+    parts = (flatten_like(tree[key], given[key], f"{name}[{key!r}]") for key in keys(tree))
     return [x for part in parts for x in part]
 
 
-def _keys(container: Tree) -> Iterable[Any]:
+def keys(container: Tree) -> Iterable[Any]:
     return container.keys() if isinstance(container, dict) else range(len(container))

@@ -4,6 +4,7 @@ import copy
 import gc
 import operator
 import pickle
+import warnings
 import weakref
 
 import numpy as np
@@ -15,7 +16,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import microgrid as mg
 from microgrid import nn, ops
-from microgrid.core.tracing import TraceError
 from microgrid.engine import backpropagate
 
 SEEDS = st.integers(0, 10_000)
@@ -342,13 +342,11 @@ def test_grad_gradcheck_and_compile_agree_with_finite_differences(function):
         point = numbers(seed, (2, 3))
         wanted = slopes(total, point, 0)
         assert_allclose(mg.grad(total)(*point), wanted, rtol=1e-5, atol=1e-6)
-        try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore" if function in PICKING else "error", "this function")
             value, gradient = compiled(*point)
-        except TraceError:
-            assert function in PICKING
-        else:
-            assert value == pytest.approx(total(*point))
-            assert_allclose(gradient, wanted, rtol=1e-5, atol=1e-6)
+        assert value == pytest.approx(total(*point))
+        assert_allclose(gradient, wanted, rtol=1e-5, atol=1e-6)
     assert mg.gradcheck(total, point).passed
 
 

@@ -1,4 +1,3 @@
-import importlib.util
 import math
 import pickle
 import sys
@@ -15,13 +14,11 @@ from random_graphs import points, programs
 import microgrid as mg
 from microgrid import Value, nn, ops
 from microgrid.compiler.variant import Variant
-from microgrid.derivatives import numeric_value_and_grad
 from microgrid.derivatives.call import Call
 
 pytestmark = pytest.mark.filterwarnings("error:this function")  # all of these must compile
 
-needs_numba = pytest.mark.skipif(not importlib.util.find_spec("numba"), reason="needs numba")
-each_back_end = pytest.mark.parametrize("jit", [False, pytest.param(True, marks=needs_numba)])
+each_back_end = pytest.mark.parametrize("jit", [False, True])
 ALL = (0, 1, 2)
 SCALE = 2.0
 WEIGHT = Value(2)
@@ -64,9 +61,6 @@ def calls(monkeypatch):
     module = "microgrid.compiler.compiled"
     monkeypatch.setattr(f"{module}.Variant", counting(Variant))
     monkeypatch.setattr(f"{module}.Call", counting(Call))
-    monkeypatch.setattr(
-        f"{module}.numeric_value_and_grad", lambda *given: counting(numeric_value_and_grad(*given))
-    )
     return calls
 
 
@@ -84,17 +78,15 @@ def test_python_numpy_and_the_listing_agree_with_the_engine(program, rows):
     assert_close(flat(run_alone(compiled.source, *rows[0])), flat(compiled(*rows[0])))
 
 
-@needs_numba
 @settings(max_examples=12)
 @given(programs(max_size=40), st.lists(points, min_size=1, max_size=4))
-def test_numba_agrees_with_the_engine(program, rows):
+def test_native_code_agrees_with_the_engine(program, rows):
     assert_agrees(program, rows, ALL, jit=True)
 
 
-@needs_numba
 @settings(max_examples=8)
 @given(programs(), points)
-def test_a_long_program_is_interpreted_and_agrees(program, point):
+def test_a_long_program_runs_on_a_tape_and_agrees(program, point):
     def long(x, y, z):
         return program(x, y, z) + spring(2 + mg.sin(x), 100)
 
@@ -163,16 +155,14 @@ def test_a_result_that_escapes_its_branch_is_still_right():
         lambda x: x if x > 0 else -x,
         lambda x: max(x, 0),
         lambda x: x and 1,
-        lambda x: x * x.data,
-        lambda x: x * x.item(),
-        lambda x: x * WEIGHT.data,
         lambda x: x if WEIGHT > 0 else 0,
         lambda x: np.sort([x, 0])[1],
     ],
 )
-def test_what_cannot_be_traced_names_where(fn):
-    with pytest.raises(TypeError, match=r"mg\.where"):
-        mg.compile(fn)(1.0)
+def test_a_python_branch_runs_on_the_engine_and_names_where(fn):
+    with pytest.warns(UserWarning, match=r"mg\.where") as caught:
+        assert_agrees(fn, [(1.0,), (-2.0,)])
+    assert len(caught) == 1
     assert Value(1).data == 1  # the failed trace has ended
 
 
@@ -188,6 +178,8 @@ def test_what_cannot_be_traced_names_where(fn):
         lambda x, t: mg.hessian(lambda y: mg.elu(x * y))(x),
         lambda x, t: mg.gate(lambda y: mg.exp(y) * t)(x),
         lambda x, t: 4,
+        lambda x, t: x * x.data + x * x.item(),
+        lambda x, t: x * WEIGHT.data,
     ],
 )
 def test_conditions_detach_gates_and_nested_derivatives(fn):
@@ -293,9 +285,8 @@ def test_labels_and_names_stay_text():
     exec(mg.compile(lambda x: hidden(x)).source, {})
 
 
-def test_jit_without_numba_gives_the_install_line(monkeypatch):
-    monkeypatch.setitem(sys.modules, "numba", None)
-    monkeypatch.delitem(sys.modules, "microgrid.compiler.jit", raising=False)
+def test_jit_without_llvmlite_gives_the_install_line(monkeypatch):
+    monkeypatch.setitem(sys.modules, "microgrid.compiler.native.runner", None)
     with pytest.raises(ImportError, match=r"pip install .*\[jit\]"):
         mg.compile(mg.exp, jit=True)
 

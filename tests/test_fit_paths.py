@@ -5,10 +5,10 @@ import pytest
 
 import microgrid as mg
 from microgrid import nn, optim
-from microgrid.nn import shortcut, taping
+from microgrid.training import objective
+from microgrid.training.on_tapes import OnTapes
 
-needs_numba = pytest.mark.skipif(not taping.has_numba(), reason="a tape needs numba")
-each_path = pytest.mark.parametrize("jit", [False, pytest.param(True, marks=needs_numba)])
+each_path = pytest.mark.parametrize("jit", [False, True])
 X = np.random.default_rng(0).normal(size=(45, 3))
 NAMES = np.array(["a", "b", "c"])[X.argmax(axis=1)]
 TASKS = {
@@ -30,15 +30,15 @@ class Wrapped(nn.MLP):
 
 
 @pytest.fixture
-def leaps(monkeypatch):
+def on_tapes(monkeypatch):
     """How many samples each call of a tape took."""
-    counts, leap = [], taping.Tapes.leap
+    counts, run_steps = [], OnTapes.run_steps
 
     def counted(*arguments):
-        counts.append((result := leap(*arguments))[0])
+        counts.append((result := run_steps(*arguments))[0])
         return result
 
-    monkeypatch.setattr(taping.Tapes, "leap", counted)
+    monkeypatch.setattr(OnTapes, "run_steps", counted)
     return counts
 
 
@@ -57,28 +57,26 @@ def assert_same(found, expected):
         np.testing.assert_allclose(found[name], numbers, rtol=1e-7, atol=1e-10, err_msg=name)
 
 
-@needs_numba
 @pytest.mark.parametrize("options", [{"batch_size": 1}, {"batch_size": 10, "frozen": 7}])
 @pytest.mark.parametrize("task", TASKS)
-def test_a_tape_follows_the_matrix_form(task, options, leaps):
+def test_a_tape_follows_the_matrix_form(task, options, on_tapes):
     assert_same(fitted(task, jit=True, **options), fitted(task, jit=False, **options))
-    assert sum(leaps) == 3 * 36 - options["batch_size"]
+    assert sum(on_tapes) == 3 * 36 - options["batch_size"]
 
 
 @each_path
 @pytest.mark.parametrize("task", TASKS)
-def test_a_model_with_its_own_call_trains_on_values(task, jit, leaps):
+def test_a_model_with_its_own_call_trains_on_values(task, jit, on_tapes):
     assert_same(fitted(task, Wrapped, jit=jit, batch_size=10), fitted(task, batch_size=10))
-    assert bool(sum(leaps)) == jit
+    assert sum(on_tapes) == 3 * 36 - 10
 
 
-@needs_numba
-def test_by_default_only_a_long_run_is_compiled(leaps, monkeypatch):
-    monkeypatch.setattr(shortcut, "FEWEST_STEPS", 100)
+def test_by_default_only_a_long_run_is_compiled(on_tapes, monkeypatch):
+    monkeypatch.setattr(objective, "STEPS_WORTH_A_TAPE", 100)
     fitted("cross_entropy", batch_size=2)
-    assert not leaps
+    assert not on_tapes
     fitted("cross_entropy", batch_size=1)
-    assert leaps
+    assert on_tapes
 
 
 @each_path

@@ -20,16 +20,17 @@ import scipy.sparse
 import microgrid as mg
 from microgrid import Value, nn
 from microgrid.arrays import Array
-from microgrid.compiler.guard import Guard
-from microgrid.derivatives import numeric_value_and_grad
-from microgrid.nn.user_function import UserFunction
 
 pytestmark = pytest.mark.filterwarnings("error:this function")
 COUNT = 0
 
 
 def on_the_engine(reason=""):
-    return pytest.warns(UserWarning, match=f"{reason}.*runs on the engine")
+    return pytest.warns(UserWarning, match=f"(?s)runs on the engine.*{reason}")
+
+
+def numeric_value_and_grad(fn):
+    return lambda *arguments: tuple(x.data for x in mg.value_and_grad(fn)(*arguments))
 
 
 def by_global():
@@ -245,7 +246,6 @@ def test_a_gpt_of_functions_over_a_dict_of_arrays_is_safe():
             total += nn.cross_entropy([squash(z) + slope(z) for z in mixed], target)
         return total
 
-    assert Guard(loss).reason is None
     expected = numeric_value_and_grad(loss)(0.5, [0, 2, 1])
     assert mg.compile(loss)(0.5, [0, 2, 1]) == pytest.approx(expected)
 
@@ -341,14 +341,11 @@ class Attention(nn.Module):
 
 def test_a_model_of_plain_classes_is_safe():
     model = Attention(Config(Shape(3, 1)))
-    guard = Guard(model)
-    assert (guard.reason, len(guard.values), guard.changed()) == (None, 12, False)
     compiled = mg.compile(model)
     for _ in range(2):
         expected = numeric_value_and_grad(model)(0.5, [0, 2, 1])
         assert compiled(0.5, [0, 2, 1]) == pytest.approx(expected)
         model.weights["mix"][0, 0] = Value(7)
-    assert guard.changed()
 
 
 def test_a_modules_attributes_and_a_shadowed_builtin_are_followed(monkeypatch):
@@ -385,17 +382,6 @@ def test_given_values_or_inside_grad_no_gradient_is_dropped():
     assert w.grad == 4
     with pytest.raises(TypeError, match="drop the gradient"):
         mg.grad(lambda k: k * mg.compile(lambda x: k * x).batch([1.0])[0][0])(1.0)
-
-
-def test_a_users_function_runs_once_a_row_if_unsafe_and_compiles_despite_much_data():
-    user = UserFunction(by_nonlocal(), [0.0])
-    assert user.captured() == set()
-    with on_the_engine():
-        assert list(user.batch(np.ones(3))[0]) == [1, 2, 3]
-    data, w = np.ones(2_000_000), Value(2)
-    user = UserFunction(lambda x: x * w * data[0], [0.0])
-    assert (user.captured(), list(user.batch(np.ones(2))[1])) == ({w}, [2, 2])
-    assert UserFunction(lambda x: x * w * random.random(), [0.0]).captured() == {w}
 
 
 @pytest.mark.parametrize("labels", [[0, 1, 2], ["a", "b", "c"], [1, 5, 7]])

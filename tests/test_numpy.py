@@ -8,7 +8,6 @@ from numpy_programs import BRANCHING, STRAIGHT
 
 import microgrid as mg
 from microgrid import Value
-from microgrid.core.tracing import TraceError
 
 X, OTHER = np.random.default_rng(0).uniform(-1, 1, (2, 3, 4))
 PROGRAMS = STRAIGHT | BRANCHING
@@ -50,9 +49,12 @@ def test_a_program_without_a_branch_compiles(name):
 
 
 @pytest.mark.parametrize("name", ["argmax", "sort", "allclose", "relu_by_mask", "masked sum"])
-def test_compile_refuses_to_fix_a_choice(name):
-    with pytest.raises(TraceError):
-        mg.compile(scalar(PROGRAMS[name]))(X)
+def test_compile_leaves_a_choice_to_the_engine(name):
+    f = scalar(PROGRAMS[name])
+    compiled = mg.compile(f)
+    with pytest.warns(UserWarning, match="runs on the engine"):
+        compiled(X)
+    assert np.allclose(compiled(OTHER)[1], mg.grad(f)(OTHER))
 
 
 @pytest.mark.parametrize("name", [*UNARY.split(), *BINARY.split(), "logaddexp", "logaddexp2"])

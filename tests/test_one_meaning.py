@@ -1,6 +1,5 @@
 """A function means the same on floats, under `grad`, under `compile` and in a batch."""
 
-import importlib.util
 import warnings
 
 import numpy as np
@@ -66,7 +65,7 @@ def numbers(result):
     st.lists(st.tuples(quarters, quarters, quarters), min_size=2, max_size=4),
     st.tuples(quarters, quarters),
 )
-def test_every_path_agrees_or_refuses(recipe, rows, weights):
+def test_every_path_agrees(recipe, rows, weights):
     w = Value(0.0)
     fn = function_of(recipe, w)
     compiled = mg.compile(fn, (0, 1))
@@ -82,18 +81,14 @@ def test_every_path_agrees_or_refuses(recipe, rows, weights):
         ):
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore" if may_refuse else "error", "this function")
-                try:
-                    np.testing.assert_allclose(run(), expected, atol=1e-12)
-                except TypeError as error:
-                    assert may_refuse and "mg.where" in str(error)
+                np.testing.assert_allclose(run(), expected, atol=1e-12)
 
 
 @pytest.mark.parametrize("strict", [True, False])
 @pytest.mark.parametrize("jit", [False, True])
 def test_a_flat_op_passes_no_gradient_in_generated_code(jit, strict):
-    if jit and not importlib.util.find_spec("numba"):
-        pytest.skip("needs numba")
     compiled = mg.compile(lambda x: mg.sqrt(mg.relu(x)), jit=jit)
     assert compiled(-4.0) == (0, 0)
     assert np.array(compiled.batch([-4, 4], strict=strict)).tolist() == [[0, 2], [0, 0.25]]
-    assert "asks the engine" in compiled.source
+    exec(compiled.source, scope := {})
+    assert scope["value_and_grad"](-4.0) == (0, 0)

@@ -28,6 +28,7 @@ DEFINITIONS = {
     "dot": lambda w0, w1, x0, x1, b: w0 * x0 + w1 * x1 + b,
     "sum": lambda a, b, c: a + b + c,
     "maximum": lambda a, b: max(a, b),
+    "first_maximum": lambda a, b: max(a, b),
     "minimum": lambda a, b: min(a, b),
     "softplus": lambda x: mp.log(1 + mp.exp(x)),
     "relu": lambda x: max(x, 0),

@@ -385,7 +385,6 @@ def fitted(y, **options):
         (lambda: plot.contours(lambda x, y, z: x), "takes x, y, z"),
         (lambda: plot.contours(bowl, 3), "xlim must be"),
         (lambda: plot.contours(bowl, ylim=(0, math.inf)), "ylim must be"),
-        (lambda: plot.contours(lambda x, y: x if x > y else y), "mg.where"),
         (lambda: plot.descend(bowl, (1, 2, 3)), "start must be a point"),
         (lambda: plot.descend(lambda x, y: mg.log(x), (-1, 0)), r"log\(-1.0\) is undefined"),
         (lambda: plot.descend(bowl, (1, 2), "adam"), "the optimizer's class"),

@@ -2,7 +2,6 @@
 
 import _thread
 import collections
-import importlib.util
 import itertools
 import math
 import random
@@ -16,10 +15,11 @@ from hypothesis import strategies as st
 
 import microgrid as mg
 from microgrid import nn, ops, optim
-from microgrid.nn import loss_recorder, sample_objective, taping
+from microgrid.training import programs
+from microgrid.training.on_engine import OnEngine
 
-needs_numba = pytest.mark.skipif(not taping.has_numba(), reason="a tape needs numba")
-each_path = pytest.mark.parametrize("jit", [False, pytest.param(True, marks=needs_numba)])
+each_path = pytest.mark.parametrize("jit", [False, True])
+BACKENDS = {False: "numpy", True: "native"}
 OPTIMIZERS = [
     lambda params: optim.SGD(params, 0.01),
     lambda params: optim.SGD(params, 0.01, momentum=0.9),
@@ -33,11 +33,9 @@ Pair = collections.namedtuple("Pair", "x y")
 
 @pytest.fixture
 def on_engine(monkeypatch):
-    """The samples that the engine has worked."""
-    seen, call = [], sample_objective.SampleObjective._call
-    monkeypatch.setattr(
-        sample_objective.SampleObjective, "_call", lambda self, i: seen.append(i) or call(self, i)
-    )
+    """The samples that the engine has worked, to train on or to compare a tape with."""
+    seen, call = [], OnEngine._call
+    monkeypatch.setattr(OnEngine, "_call", lambda it, i, out: seen.append(i) or call(it, i, out))
     return seen
 
 
@@ -68,6 +66,7 @@ def assert_trains_alike(build, samples, make=OPTIMIZERS[-1], epochs=3, batch_siz
     found = [[x.data for x in optimizer.params] for optimizer in (ours, theirs)]
     np.testing.assert_allclose(*found, rtol=1e-6, atol=1e-9)
     assert history.steps == ours.steps == theirs.steps
+    return history.backend
 
 
 def with_weights(function, *shapes):
@@ -129,35 +128,35 @@ MODELS = {
 @each_path
 @pytest.mark.parametrize("batch_size", [1, 10])
 @pytest.mark.parametrize("name", MODELS)
-def test_models_train_as_by_hand(name, batch_size, jit, on_engine):
+def test_models_train_as_by_hand(name, batch_size, jit):
     function, shapes, samples = MODELS[name]
-    assert_trains_alike(with_weights(function, *shapes), samples, batch_size=batch_size, jit=jit)
-    assert not jit or len(on_engine) <= 4  # the first sample, and a check of each tape
+    build = with_weights(function, *shapes)
+    assert assert_trains_alike(build, samples, batch_size=batch_size, jit=jit) == BACKENDS[jit]
 
 
-@needs_numba
 @pytest.mark.parametrize("batch_size", [1, 4])
-def test_the_gpt(batch_size, on_engine):
+@each_path
+def test_the_gpt(batch_size, jit):
     def build():
         model = mg.examples.GPT(width=8, heads=2)
         return model.loss, model.parameters()
 
     words = ["mia", "eva", "zoe", "ava"] + ["emma"] * (batch_size == 1)
-    assert_trains_alike(build, list(map(mg.examples.GPT.tokens, words)), batch_size=batch_size)
-    assert len(on_engine) <= 3
+    samples = list(map(mg.examples.GPT.tokens, words))
+    assert assert_trains_alike(build, samples, batch_size=batch_size, jit=jit) == BACKENDS[jit]
 
 
-@needs_numba
 @pytest.mark.parametrize("name", ops.TABLE)
-def test_each_op_has_a_case(name, on_engine):
+@pytest.mark.parametrize(("jit", "batch_size"), [(False, 1), (False, 5), (True, 1), (True, 5)])
+def test_each_op_has_a_case(name, jit, batch_size):
     op, low = ops.TABLE[name], 1.2 if name == "arccosh" else 0.2
 
     def build():
         w = [mg.Value(low + 0.13 * k) for k in range(op.arity or 3)]
         return (lambda x: op(*[x * weight for weight in w]) * w[0]), w
 
-    assert_trains_alike(build, [1.0, 1.1, 1.3], OPTIMIZERS[0])
-    assert len(on_engine) == 2
+    samples = [1.0, 1.1, 1.3, 1.05, 1.2]
+    assert assert_trains_alike(build, samples, OPTIMIZERS[0], 3, batch_size, jit) == BACKENDS[jit]
 
 
 STEPS = [
@@ -172,7 +171,6 @@ STEPS = [
 ]
 
 
-@needs_numba
 @settings(max_examples=40, deadline=None, derandomize=True)
 @given(
     steps=st.lists(st.tuples(st.sampled_from(STEPS), st.booleans()), min_size=1, max_size=4),
@@ -196,7 +194,6 @@ def test_the_tape_follows_the_engine(steps, width, make, batch_size, lengths):
         assert_trains_alike(build, samples, make, epochs=4, batch_size=batch_size)
 
 
-@needs_numba
 @pytest.mark.parametrize(
     "function",
     [
@@ -213,23 +210,20 @@ def test_other_uses_of_a_whole_number(function):
     assert_trains_alike(with_weights(function, 5), PAIRS)
 
 
-@needs_numba
 def test_only_the_number_that_is_counted_with_divides_the_tapes(on_engine):
     build = with_weights(lambda s, w: mg.sum(w[s[1]] * k for k in range(1, s[0] + 2)), 5)
     assert_trains_alike(build, [(n % 2, token) for n, token in PAIRS])
     assert len(on_engine) <= 4
 
 
-@needs_numba
 def test_the_number_of_tapes_is_bounded(monkeypatch, on_engine):
-    monkeypatch.setattr(loss_recorder, "MOST_TAPES", 2)
+    monkeypatch.setattr(programs, "MOST_PROGRAMS", 2)
     samples = [[1.0] * n for n in (1, 1, 2, 2, 3)]
     with pytest.warns(UserWarning, match="too many shapes"):
         assert_trains_alike(with_weights(lambda x, w: (w[0] - sum(x)) ** 2, 1), samples, epochs=120)
     assert on_engine.count(4) >= 120 and len(on_engine) < 126
 
 
-@needs_numba
 @pytest.mark.parametrize(
     ("function", "reason"),
     [
@@ -245,7 +239,6 @@ def test_what_cannot_be_recorded_trains_on_the_engine(function, reason):
     assert len(caught) == 1 and caught[0].filename == __file__
 
 
-@needs_numba
 def test_a_loss_with_side_effects_is_called_once_a_sample():
     w, calls = mg.Value(1.0), []
     with pytest.warns(UserWarning, match="changes a list"):

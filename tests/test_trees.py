@@ -67,7 +67,7 @@ def test_the_source_for_trees_runs_and_serves_new_numbers():
     scope = {}
     exec(compiled.source, scope)
     found = scope["value_and_grad"]({"it's": Affine([1, 2], 3)}, {"x": [4, 5], "y": 6})
-    assert found == (32, {"it's": [[4, 5], 6]})
+    assert found == (32, {"it's": ([4, 5], 6)})
 
 
 def test_compile_watches_the_methods_of_a_named_tuple():

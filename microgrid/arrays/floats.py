@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from microgrid.core.tracing import refuse_under_compile
+from microgrid.core.tracing import refuse_under_trace
 
 Field = Literal["data", "grad"]
 
@@ -24,7 +24,7 @@ class Floats(np.ndarray):
 
     @classmethod
     def read(cls, values: np.ndarray, field: Field) -> Self:
-        refuse_under_compile(f"Reading .{field}")
+        refuse_under_trace(f"reads .{field}")
         nodes = values.ravel().tolist()
         numbers = np.fromiter(map(operator.attrgetter(f"_{field}"), nodes), float, len(nodes))
         floats = numbers.reshape(values.shape).view(cls)
@@ -79,7 +79,7 @@ class Floats(np.ndarray):
 
 def write(values: np.ndarray, field: Field, numbers: Any) -> None:
     """Set each Value's number, with broadcasting."""
-    refuse_under_compile(f"Setting .{field}")
+    refuse_under_trace(f"sets .{field}")
     given = np.asarray(numbers)
     if given.dtype.kind not in "biuf":
         raise TypeError(

@@ -15,10 +15,8 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from microgrid import operation, ops
 from microgrid.core.blocks import Block, Entries, Shape
 from microgrid.core.node import Vector, new_node, snapshot, weighted_sum
-from microgrid.core.tracing import tracer
 from microgrid.engine import Value
 from microgrid.operation import DomainError, Op
-from microgrid.symbolic.symbols import CONDITIONS
 
 Axis = int | tuple[int, ...] | None
 Lane = list[Any]  # the entries along an axis
@@ -34,11 +32,6 @@ def entries(operand: Any) -> Entries:
 def give(block: Block, outputs: Sequence[Any], shape: Shape) -> np.ndarray:
     block.give(Entries(*snapshot(outputs), shape))
     return np.fromiter(outputs, object, len(outputs)).reshape(shape)
-
-
-def are_conditions(values: Any) -> bool:
-    """Whether these are the nodes that stand for an array of bools while a function is traced."""
-    return bool(tracer.get()) and all(x.op in CONDITIONS for x in np.asarray(values).flat)
 
 
 # Entry by entry
@@ -60,7 +53,7 @@ def entrywise(op: Op, operands: Sequence[Any]) -> np.ndarray:
 def _nodes(op: Op, inputs: Sequence[Entries]) -> Iterable[Any]:
     """`op` on each entry. One or two operands go straight into a node's slots, which is quicker."""
     all_on_nodes = any(type(None) not in map(type, x.nodes) for x in inputs)
-    if len(inputs) > 2 or not all_on_nodes or tracer.get():
+    if len(inputs) > 2 or not all_on_nodes:
         return map(op, *map(_operands, inputs))
     a, b = inputs[0], inputs[-1]
     if len(inputs) == 2:

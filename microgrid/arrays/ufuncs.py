@@ -92,8 +92,6 @@ def _new_result(ufunc: np.ufunc, method: str, operands: Sequence[Any], options: 
             return _TRACED_TESTS[ufunc](*operands)
         if ufunc in _TESTS:
             return ufunc(np.asarray(as_array(*operands).data))
-        if ufunc is np.invert and operations.are_conditions(*operands):
-            return np.logical_not(*operands)
     is_simple_method = method in _METHODS and options.keys() <= {"axis", "keepdims"}
     if is_simple_method and op and op.arity == 2 and op not in symbols.CONDITIONS:
         return _METHODS[method](op, *operands, **options)
@@ -135,8 +133,8 @@ def apply(op: Op, operands: Sequence[Any]) -> Any:
 def _compare(op: Op, operands: Sequence[Any]) -> Any:
     arrays = [np.asarray(x) for x in operands]
     operations.common_shape(op.symbol, [x.shape for x in arrays])
-    if tracer.get():  # each entry is a node, for `where` to read when the code runs
-        return adopt(np.frompyfunc(op.value, 2, 1)(*arrays))
+    if trace := tracer.get():  # each entry is a node, for `where` to read when the code runs
+        return trace.compare(op.value, *operands, relation_on_numbers=getattr(np, op.name))
     if not any(isinstance(x, Array) for x in operands):  # then == still finds the very node
         return op.value(*arrays)
     given = map(operations.entries, arrays)

@@ -15,7 +15,7 @@ from microgrid.arrays.floats import Floats, write
 from microgrid.arrays.operations import Axis
 from microgrid.core.blocks import EntryLabel, NamedArray
 from microgrid.core.differentiating import is_differentiated
-from microgrid.core.tracing import refuse_under_compile, tracer
+from microgrid.core.tracing import tracer
 from microgrid.engine import Value
 
 OWN_DTYPES = (None, object, float, np.float64)  # to ask for one of these changes nothing
@@ -49,7 +49,6 @@ def _on_numbers(name: str) -> Callable[..., Any]:
     """One of NumPy's methods that give indices."""
 
     def method(self: Array, *arguments: Any, **options: Any) -> Any:
-        refuse_under_compile(name)
         return getattr(np.asarray(self.data), name)(*arguments, **options)
 
     return method
@@ -64,6 +63,8 @@ class Array(np.ndarray):
     ([[1.0, -1.0], [1.0, -1.0]], [4.0, 6.0])
     """
 
+    stands_for_numbers = False
+
     def __new__(cls, numbers: Any, label: str | None = None) -> Self:
         made = _as_values(np.array(numbers, object)).view(cls)
         return made if label is None else made.named(label)
@@ -71,6 +72,8 @@ class Array(np.ndarray):
     @property  # type: ignore[override]
     def data(self) -> np.ndarray:
         """The numbers. Changing them leaves the nodes already made from them as they are."""
+        if trace := tracer.get():
+            return trace.data_of(self._settled())  # type: ignore[no-any-return]
         return Floats.read(self._settled(), "data")
 
     @data.setter
@@ -144,26 +147,22 @@ class Array(np.ndarray):
 
     def astype(self, dtype: Any, *arguments: Any, **options: Any) -> Any:
         """Under `grad` and its family, Values already stand for float64."""
-        if np.dtype(dtype).kind in "iuf" and operations.are_conditions(self):
-            return self * 1.0
         if np.dtype(dtype) == float and is_differentiated(*self.flat):
             return self.copy()
         return adopt(np.asarray(self).astype(dtype, *arguments, **options))
 
     def __getitem__(self, index: Any) -> Any:
+        if trace := tracer.get():
+            return trace.look_up(self, index)
         try:
             return super().__getitem__(index)
         except IndexError as error:
-            if trace := tracer.get():
-                parts = index if isinstance(index, tuple) else [index]
-                if any(
-                    is_value_or_array(x) for part in parts for x in np.asarray(part, object).flat
-                ):
-                    return trace.look_up(self, index)
             raise IndexError(f"{error} (the Array has shape {self.shape})") from None
 
     def __setitem__(self, index: Any, given: Any) -> None:
         require_writeable(self)
+        if trace := tracer.get():
+            index = trace.fixed_index(index)
         objects, target = np.array(given, object), self[index]
         if not isinstance(target, np.ndarray):
             if objects.ndim:  # NumPy would store it whole
@@ -184,7 +183,7 @@ class Array(np.ndarray):
         raise AttributeError(f"'Array' object has no attribute {name!r}")
 
     def __format__(self, spec: str) -> str:
-        numbers = np.reshape(operations.entries(self).numbers, self.shape)
+        numbers = np.asarray(as_array(self).data, float)
         if spec:
             return np.array2string(numbers, formatter={"float": lambda x: format(x, spec)})
         shown = np.array2string(numbers, separator=", ", prefix="Array(")
@@ -218,13 +217,17 @@ def as_array(values: Any) -> Array:
 
 def _as_values(objects: np.ndarray) -> np.ndarray:
     items = objects.ravel().tolist()
-    if all(issubclass(kind, Value) for kind in set(map(type, items))):
+    if all(map(_is_value_class, set(map(type, items)))):
         return objects
     if rows := [x for x in items if isinstance(x, list | tuple | np.ndarray) and np.ndim(x)]:
         shapes = dict.fromkeys(str(np.shape(x)) for x in (items[0], *rows, *items))
         raise ValueError(f"an Array's rows must be of one shape, not {' and '.join(shapes)}")
-    values = (x if isinstance(x, Value) else Value(x) for x in items)
+    values = (x if _is_value_class(type(x)) else Value(x) for x in items)
     return np.fromiter(values, object, len(items)).reshape(objects.shape)
+
+
+def _is_value_class(kind: type) -> bool:
+    return issubclass(kind, Value) and not kind.stands_for_number
 
 
 @functools.lru_cache(maxsize=32)
@@ -238,6 +241,11 @@ def require_writeable(target: np.ndarray) -> None:
             "this array is read-only, as a layer's W and b are. Change its numbers through "
             ".data, as in layer.W.data[0, 1] = 2, or set it whole, as in layer.W = ..."
         )
+
+
+def is_array_of_values(thing: object) -> bool:
+    """Whether it is an Array, and not a trace's stand-in for an array of plain numbers."""
+    return isinstance(thing, Array) and not thing.stands_for_numbers
 
 
 def is_value_or_array(thing: object) -> bool:

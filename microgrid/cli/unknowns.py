@@ -4,6 +4,7 @@ import random
 
 from microgrid.cli.options import Options
 from microgrid.cli.values import Leaf
+from microgrid.derivatives.recording import scalar_result
 from microgrid.engine import Value
 from microgrid.formula.names import key, label
 from microgrid.operation import MATH_ERRORS
@@ -55,8 +56,7 @@ def with_every_case(options: Options, root: Leaf) -> Leaf:
         raise ValueError("--symbolic takes cases only in a formula with no arrays")
     from microgrid.compiler.trace import Trace  # here, so that the other commands start quickly
 
-    trace = Trace(lambda: options.formula(**options.leaves), list(options.leaves.values()), ())
-    return trace.root
+    return scalar_result(Trace().run(lambda: options.formula(**options.leaves)))
 
 
 def _has_condition(term: Term) -> bool:

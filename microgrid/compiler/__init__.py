@@ -1,8 +1,12 @@
-"""Trace a function once, write out its forward and backward passes, and run that code.
+"""Capture a function once as a `Program`, and run that in place of the function.
 
-`trace` records the graph, `routine` turns it into `terms` with the table's rules, `source` spells
-the terms in Python, and `compiled` runs that on points, on `batches` or through `jit`.
-`guard` says whether a function may be traced at all, and whether its trace still holds.
+    arguments   flatten(arguments) → a structure, which is the cache's key, and its numbers
+    capture     trace the function and judge its effects → a Program, or Obstacles
+    program     the trace as numbered steps
+    source      a Program as Python, for one point or for NumPy's arrays
+    tape        a Program as instructions, which NumPy or `native` code runs
+
+`compiled` is the callable that `mg.compile` gives. Training uses the same pipeline.
 """
 
 from microgrid.compiler.compiled import Compiled, compile

@@ -2,26 +2,28 @@
 
 Generated code handles the ordinary points. Where it raises, or its check is not finite, the engine
 works that point instead, so errors, infinities and NaN are the engine's own. The engine also works
-every point of a function that the guard does not know to be safe.
+every point of a function that cannot be captured.
 """
 
-import contextlib
-import importlib
+import inspect
 import math
-from collections.abc import Callable, Hashable, Sequence
+import sys
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from microgrid.compiler import batches
-from microgrid.compiler.arguments import Fixed, LeaveToEngineError, Numbers, holds_values, split
-from microgrid.compiler.guard import Guard, UnsafeError, warn
-from microgrid.compiler.meaning import require_one_meaning
-from microgrid.compiler.variant import NeedsPlainNumbersError, Point, Variant, positional_parameters
+from microgrid import trees
+from microgrid.compiler import batches, native
+from microgrid.compiler.arguments import LARGEST_WHOLE
+from microgrid.compiler.capture import EVERY_KIND, FLOATS, groups
+from microgrid.compiler.listing import listing
+from microgrid.compiler.obstacles import NOWHERE, OUTSIDE, Obstacle, Obstacles
+from microgrid.compiler.reach import Reach
+from microgrid.compiler.variant import Point, Variant
 from microgrid.core.differentiating import is_differentiated, nested
-from microgrid.core.tracing import TraceError
-from microgrid.derivatives import numeric_value_and_grad
 from microgrid.derivatives.call import Argnums, Call, resolve_argnums
+from microgrid.engine import Value
 from microgrid.operation import MATH_ERRORS
 
 MOST_VARIANTS = 256  # kept at once; the oldest is dropped
@@ -29,12 +31,16 @@ PATIENCE = 8  # calls in a row that need a new trace, before the engine takes ov
 CALLS_A_TRACE = 64  # about how many of the engine's calls take as long as one trace
 LONGEST_REST = 4096  # calls
 
+_MUCH_DATA = Obstacle(
+    NOWHERE, f"reads more data than can be checked for changes in time. {OUTSIDE}"
+)
+
 
 class Compiled:
     """A function's value and gradient, from generated code. See `compile`.
 
-    `steady` is a guard of `fn`, whose owner vouches that nothing will change. That spares each
-    batch the check.
+    An owner that gives `volatile` vouches that only those attributes change between its calls of
+    `refresh`. That spares each batch the check.
     """
 
     def __init__(
@@ -42,49 +48,47 @@ class Compiled:
         fn: Callable[..., Any],
         argnums: Argnums = 0,
         jit: bool = False,
-        steady: Guard | None = None,
+        volatile: Sequence[tuple[Any, str]] | None = None,
     ) -> None:
-        self.__wrapped__ = fn
-        self._argnums = argnums
+        self.__wrapped__, self._argnums, self._jit, self.volatile = fn, argnums, jit, volatile
         self._several = not isinstance(argnums, int)
-        self._jit = jit
-        self._steady = steady
-        self._engine = numeric_value_and_grad(fn, argnums)
         self._variants: dict[Hashable, Variant] = {}
+        self._pinned: dict[Hashable, list[int]] = {}  # the numbers that key a structure's variants
         self._for_floats: dict[tuple[type, ...], Variant] = {}  # a short cut into `_variants`
         self._latest: Variant | None = None
-        self._needs_labels = False  # a batch's whole numbers cannot be read as floats
-        self._fix_floats = False  # the function needs its other floats as they are
-        self._unsafe: str | None = None  # what it does that leaves every call to the engine
-        self._fewest_rows = 0.0  # that repay the guard's check
-        self._overflowed = False  # more variants were needed than are kept
         self._misses = 0
         self._rest: float = 0  # points to leave to the engine before looking for code again
-        self._warned = False
+        self.obstacles: Obstacles | None = None  # that leave every call to the engine
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Compiled, (self.__wrapped__, self._argnums, self._jit)
 
     def __call__(self, *arguments: Any, **named: Any) -> tuple[Any, Any]:
-        if self._rest:
-            self._rest -= 1
-            return self._on_engine(arguments, named)
-        if nested.get():
+        if self._rest or nested.get():
+            self._rest = max(self._rest - 1, 0)
             return self._on_engine(arguments, named)
         kinds = tuple(map(type, arguments))
         variant = None if named else self._for_floats.get(kinds)
         numbers: Sequence[float] = arguments
-        if variant is None or variant.guard.changed():
-            try:
-                variant, numbers = self._variant_for_point(arguments, named)
-            except LeaveToEngineError:
-                variant = None
-            if variant is None:
-                return self._on_engine(arguments, named)
-            if not named and set(kinds) == {float} and len(variant.slots) == len(kinds):
-                self._for_floats[kinds] = variant
-        else:
-            self._latest, self._misses = variant, 0
+        try:
+            if variant is None or variant.changed():
+                if _holds_values((arguments, named)):
+                    return self._on_engine(arguments, named)
+                point = Point(self.__wrapped__, self._argnums, arguments, named)
+                variant, numbers = self._variant(point, FLOATS), point.numbers
+                if not (named or variant.capture.pinned) and set(kinds) == {float}:
+                    self._for_floats[kinds] = variant
+            else:
+                self._latest, self._misses = variant, 0
+            variant.calls = calls = variant.calls + 1
+            if not calls & (calls - 1):  # calls 1, 2, 4, 8 and so on
+                variant.compare(numbers)
+                if variant.fewest_rows > 1:
+                    raise Obstacles([_MUCH_DATA])
+        except Obstacles as obstacles:
+            result = self._on_engine(arguments, named)  # the user's own mistake is raised here
+            self._give_up(obstacles)
+            return result
         if variant.captured:
             if is_differentiated(*variant.captured):  # by a call in another thread
                 return self._on_engine(arguments, named)
@@ -94,188 +98,196 @@ class Compiled:
         except MATH_ERRORS:
             results = (math.nan,)
         if not math.isfinite(results[0]):
-            return self._engine(*arguments, **named)
-        gradients = results[2:] if variant.all_scalar else variant.shape_gradients(results)
-        return results[1], tuple(gradients) if self._several else gradients[0]
+            return self._on_engine(arguments, named)
+        if variant.all_scalar:
+            return results[1], tuple(results[2:]) if self._several else results[2]
+        return results[1], variant.arrange(np.array(results[2:], float))
 
     def _on_engine(self, arguments: Sequence[Any], named: dict[str, Any]) -> tuple[Any, Any]:
         """Numbers, unless the caller needs a graph."""
         call = Call(self.__wrapped__, self._argnums, arguments, named)
         as_values = call.is_tied(call.order) and (
-            is_differentiated(call.root) or holds_values((*arguments, *named.values()))
+            is_differentiated(call.root) or _holds_values((arguments, named))
         )
         return call.value_and_grad(as_values)
 
-    def _variant_for_point(
-        self, arguments: Sequence[Any], named: dict[str, Any]
-    ) -> tuple[Variant, Sequence[float]]:
-        differentiated = resolve_argnums(self._argnums, len(arguments))
-        point = Point((*arguments, *named.values()), (*named,), differentiated)
-        try:
-            found = self._variant(point, self._fix_floats)
-        except NeedsPlainNumbersError:
-            found = self._variant(point, fix_floats=True)
-            self._fix_floats = True
-        if self._fewest_rows > 1:
-            self._warn("reads more data than a call can check for changes in less time")
-            self._rest = math.inf
-        elif self._misses >= PATIENCE:  # while no trace is reused, make them ever more seldom
-            self._rest = min(CALLS_A_TRACE * 2 ** min(self._misses - PATIENCE, 16), LONGEST_REST)
-        return found
+    def _variant(self, point: Point, kinds: str) -> Variant:
+        structure = kinds, point.structure
 
-    def _variant(
-        self, point: Point, fix_floats: bool = False, read_as: Sequence[Any] | None = None
-    ) -> tuple[Variant, Sequence[float]]:
-        """The code for a point, and the point's numbers. `read_as` may turn ints into floats."""
-        slots, numbers = split(read_as or point.arguments, point.differentiated, fix_floats)
-        key = (*slots, *point.keywords)
-        variant = self._variants.get(key)
-        if variant is None or (not self._steady and variant.guard.changed()):
-            fn = self.__wrapped__
-            fixed = [x for x, slot in zip(point.arguments, slots) if isinstance(slot, Fixed)]
-            # A tree's classes may have methods, which are watched too.
-            fixed += [x.structure.example for x in slots if isinstance(x, Numbers) and x.structure]
-            guard = self._steady or Guard(fn, fixed)
-            if not self._steady and not self._variants:
-                require_one_meaning(fn, point, guard, fixed)
-            try:
-                variant = Variant(fn, point, slots, numbers, guard, self._jit)
-            except UnsafeError as error:
-                self._unsafe, self._rest = str(error), math.inf
-                self._warn(self._unsafe)
-                raise LeaveToEngineError from None
-            self._variants[key] = variant
-            self._misses += 1
-            if not self._steady:
-                self._fewest_rows = min(guard.cost / variant.saving, CALLS_A_TRACE)
-            if len(self._variants) > MOST_VARIANTS:
-                del self._variants[next(iter(self._variants))]
-                self._overflowed = True
-        else:
+        def key() -> Hashable:
+            pinned = self._pinned.get(structure, [])
+            return structure, *pinned, repr([point.numbers[i] for i in pinned])
+
+        variant = self._variants.get(key())
+        if variant is not None and (self.volatile is not None or not variant.changed()):
             self._misses = 0
+        else:
+            variant = Variant(point, kinds, self._jit, self.volatile or ())
+            self._pinned[structure] = sorted(
+                {*self._pinned.get(structure, []), *variant.capture.pinned}
+            )
+            self._variants[key()] = variant
+            for cache in (self._variants, self._pinned):
+                if len(cache) > MOST_VARIANTS:
+                    del cache[next(iter(cache))]  # type: ignore[attr-defined]
+            self._misses += 1
+            if self._misses >= PATIENCE:  # while no trace is reused, make them ever more seldom
+                self._rest = min(
+                    CALLS_A_TRACE * 2 ** min(self._misses - PATIENCE, 16), LONGEST_REST
+                )
         self._latest = variant
-        return variant, numbers
+        return variant
 
-    def _warn(self, reason: str) -> None:
-        if self._warned:
-            return
-        self._warned = True
-        warn(
-            f"this function {reason}, so it runs on the engine, which is slower than compiled "
-            "code. To compile it, do that work outside and pass the numbers as arguments"
-        )
+    def _give_up(self, obstacles: Obstacles) -> None:
+        if self.obstacles is None:
+            self.obstacles, self._rest = obstacles, math.inf
+            obstacles.warn("this function")
 
-    @property
-    def has_fallen_back(self) -> bool:
-        return self._warned
+    def survey(self, *arguments: Any) -> set[Value]:
+        """Capture anew for this batch, and return the Values from outside that the function uses.
+
+        Any `obstacles` are kept, for the owner to report.
+        """
+        self._variants.clear()
+        try:
+            variants = self.variants_for(batches.as_arrays(arguments, [0]))
+            return {value for variant, _ in variants for value in variant.captured}
+        except Obstacles as obstacles:
+            self.obstacles, self._rest = obstacles, math.inf
+            return obstacles.captured
+
+    def refresh(self) -> None:
+        """Drop the code that no longer holds."""
+        self._variants = {key: x for key, x in self._variants.items() if not x.changed()}
 
     @property
     def source(self) -> str:
         """The generated Python for the latest call's arguments; before any call, for numbers."""
-        if not (self._latest or self._unsafe):
-            required = [p for p in positional_parameters(self.__wrapped__) if p.default is p.empty]
+        parameters, obstacles = positional_parameters(self.__wrapped__), self.obstacles
+        if not (self._latest or obstacles):
+            ones = [1.0] * (sum(p.default is p.empty for p in parameters) or 1)
             try:
-                self._variant_for_point([1.0] * (len(required) or 1), {})
-            except LeaveToEngineError:
-                pass
-            except TraceError:
-                raise
-            except TypeError as error:
-                raise TypeError(
-                    "the source depends on the shapes of the arguments: call the function first"
-                ) from error
-        if self._unsafe or not self._latest:
-            raise TypeError(f"there is no source: this function {self._unsafe}")
-        return self._latest.listing(self._several)
+                self._variant(Point(self.__wrapped__, self._argnums, ones, {}), FLOATS)
+            except Obstacles as error:
+                obstacles = error
+        if obstacles or not self._latest:
+            raise TypeError(
+                "there is no source. If this function takes arrays, call it first, since the "
+                f"source depends on their shapes.{obstacles}"
+            )
+        variant, point = self._latest, self._latest.point
+        names = [p.name for p in parameters] + [""] * len(point.arguments)
+        given = [*zip(names, point.arguments), *point.named.items()]
+        return listing(variant.capture, point.sources, given, variant.layout)
 
     def batch(self, *arguments: Any, strict: bool = True) -> tuple[np.ndarray, Any]:
         """Values and gradients at many points. Each argument has one row for each point.
 
         With `strict=False`, a row that leaves a domain or whose value is not finite gives NaN.
         """
-        if nested.get() and not self._steady:
-            self._refuse_to_drop_gradients()
-        differentiated = resolve_argnums(self._argnums, len(arguments))
-        arrays = batches.as_columns(arguments, differentiated)
-        try:
-            finite, *results = self._run_batch(arrays, differentiated)
-            rows = np.flatnonzero(~finite) if strict else batches.worth_retrying(finite, results)
-        except LeaveToEngineError:
-            results = batches.blank_results(arrays, differentiated)
-            rows = np.arange(len(arrays[0]))
-        for row in rows.tolist():
-            try:
-                with batches.naming_row(row):
-                    value, found = self._engine(*batches.point(arrays, row))
-            except MATH_ERRORS:
-                if strict:
-                    raise
-                continue
-            if strict or math.isfinite(value):
-                for result, entry in zip(results, [value, *(found if self._several else [found])]):
-                    result[row] = entry
-        return results[0], tuple(results[1:]) if self._several else results[1]
-
-    def _refuse_to_drop_gradients(self) -> None:
-        guard = Guard(self.__wrapped__)
-        if guard.values or guard.reason:
+        if nested.get() and self.volatile is None and Reach([self.__wrapped__]).values:
             raise TypeError(
                 "batch gives plain numbers, so inside a differentiated function it would drop the "
                 "gradient of the Values that it uses. Call the function on one row at a time"
             )
+        indices = resolve_argnums(self._argnums, len(arguments))
+        arrays = batches.as_arrays(arguments, indices)
+        shapes = {i: arrays[i].shape for i in indices}
+        widths = [math.prod(shape[1:]) for shape in shapes.values()]
+        table, obstacles = np.empty((1 + sum(widths), len(arrays[0]))), None
+        rows: Any = range(len(arrays[0]))
+        try:
+            rows = self._fill(table, arrays) if rows and self.obstacles is None else rows
+            if not strict and self.obstacles is None:  # only a gradient at fault may be mended
+                is_finite = np.isfinite(table[:, rows])
+                table[:, rows], rows = np.nan, np.compress(is_finite[0] & ~is_finite.all(0), rows)
+        except Obstacles as error:
+            obstacles = error
+        for row in map(int, rows):
+            table[:, row] = self._row_on_engine(arrays, row, strict)
+        if obstacles:
+            self._give_up(obstacles)
+        parts = zip(shapes.items(), np.split(table[1:], np.cumsum(widths)[:-1]))
+        gradients = {i: part.T.reshape(shape) for (i, shape), part in parts}
+        return table[0], tuple(map(gradients.get, indices)) if self._several else gradients[
+            indices[0]
+        ]
 
-    def _run_batch(self, arrays: list[np.ndarray], differentiated: list[int]) -> list[np.ndarray]:
-        """Whole numbers are read as floats if the function allows it, and as labels if not."""
-        count = len(arrays[0])
-        if self._unsafe or not count:
-            raise LeaveToEngineError
-        if count < self._fewest_rows:
-            self._warn("reads more data than a small batch can check for changes in less time")
-            raise LeaveToEngineError
-        labels = [array for array in arrays if array.dtype != float]
-        if not labels or (not self._needs_labels and all(x.dtype.kind in "iu" for x in labels)):
-            first = Point(batches.point(arrays, 0), (), differentiated)
-            try:
-                variant, _ = self._variant(first, read_as=batches.point(arrays, 0, as_floats=True))
-                return variant.run_batch(arrays)
-            except NeedsPlainNumbersError:
-                self._needs_labels = bool(labels)
-            except MATH_ERRORS:
-                pass  # below, the error gets its row
-        return self._run_groups(arrays, differentiated, labels)
+    def _row_on_engine(self, arrays: Sequence[np.ndarray], row: int, strict: bool) -> Any:
+        try:
+            with batches.naming_row(row):
+                call = Call(self.__wrapped__, self._argnums, batches.point(arrays, row), {})
+                results = [call.root._data, *call.slopes(as_values=False)]
+        except MATH_ERRORS:
+            if strict:
+                raise
+            return math.nan
+        return results if strict or math.isfinite(results[0]) else math.nan
 
-    def _run_groups(
-        self, arrays: list[np.ndarray], differentiated: list[int], labels: list[np.ndarray]
-    ) -> list[np.ndarray]:
-        count = len(arrays[0])
-        groups = batches.groups(labels) if labels else [np.arange(count)]
-        too_many = self._overflowed or len(groups) > MOST_VARIANTS
-        if too_many and count < CALLS_A_TRACE * len(groups):
-            self._warn(f"needs a trace for each of more than {MOST_VARIANTS} distinct labels")
-            raise LeaveToEngineError
-        results = [np.empty(count, bool), *batches.blank_results(arrays, differentiated)]
-        for rows in groups:
-            point = Point(batches.point(arrays, rows[0]), (), differentiated)
-            try:
-                with batches.naming_row(rows[0]):
-                    variant, _ = self._variant(point)
-            except NeedsPlainNumbersError:
-                with contextlib.suppress(*MATH_ERRORS):
-                    self._variant(point, fix_floats=True)  # a branch on a Value is refused here
-                self._warn("needs each row's floats as they are, for math, `if` or isinstance")
-                raise LeaveToEngineError from None
-            except MATH_ERRORS:  # perhaps this row's alone
-                results[0][rows], results[1][rows] = False, 0.0
-                continue
-            for result, part in zip(results, variant.run_batch([x[rows] for x in arrays])):
-                result[rows] = part
-        return results
+    def _fill(self, table: np.ndarray, arrays: Sequence[np.ndarray]) -> np.ndarray:
+        """Fill in a column for each point, and return those that the engine must work."""
+        columns, doubtful = batches.columns_of(arrays)[0], []
+        for variant, rows in self.variants_for(arrays):
+            variant.calls += 1
+            if not variant.calls & (variant.calls - 1):
+                variant.compare([float(x[rows[-1]]) for x in columns])
+            captured = [value._data for value in variant.captured]
+            if len(rows) == table.shape[1]:
+                return variant.on_columns(columns, captured, table)
+            part = np.empty((len(table), len(rows)))
+            doubtful.append(rows[variant.on_columns([x[rows] for x in columns], captured, part)])
+            table[:, rows] = part
+        return np.sort(np.concatenate(doubtful))
+
+    def variants_for(self, arrays: Sequence[np.ndarray]) -> Iterator[tuple[Variant, np.ndarray]]:
+        """The code for these points, each with its rows. It may raise Obstacles."""
+        columns, labels = batches.columns_of(arrays)
+        if any(x.dtype.kind in "iu" and abs(x).max(initial=0) >= LARGEST_WHOLE for x in arrays):
+            raise Obstacles([Obstacle(NOWHERE, "is given whole numbers that no float holds")])
+        every = np.arange(len(arrays[0]))
+        waiting = groups(labels, every) if labels else [every]
+        pins = [
+            Obstacle(NOWHERE, f"needs a trace for each of over {MOST_VARIANTS} distinct labels")
+        ]
+        for rows in waiting:
+            if len(waiting) > max(MOST_VARIANTS, len(every) / CALLS_A_TRACE):
+                raise Obstacles(pins)
+            point = Point(self.__wrapped__, self._argnums, batches.point(arrays, rows[0]), {})
+            variant = self._variant(point, EVERY_KIND)
+            if self.volatile is None and len(every) < min(variant.fewest_rows, CALLS_A_TRACE):
+                raise Obstacles([_MUCH_DATA])
+            if variant.capture.pinned:
+                rows, *others = groups([columns[i][rows] for i in variant.capture.pinned], rows)
+                waiting += others
+                pins += variant.capture.pins
+            yield variant, rows
+
+
+def _holds_values(arguments: trees.Tree) -> bool:
+    return any(
+        isinstance(leaf, Value)
+        or (
+            getattr(leaf, "dtype", None) == "O"
+            and any(isinstance(x, Value) for x in np.ravel(leaf))
+        )
+        for leaf in trees.leaves(arguments)
+    )
+
+
+def positional_parameters(fn: Callable[..., Any]) -> list[inspect.Parameter]:
+    if sys.version_info >= (3, 14):  # an annotation may name something that does not exist
+        from annotationlib import Format
+
+        signature = inspect.signature(fn, annotation_format=Format.FORWARDREF)
+    else:
+        signature = inspect.signature(fn)
+    return [p for p in signature.parameters.values() if p.kind <= p.POSITIONAL_OR_KEYWORD]
 
 
 def compile(fn: Callable[..., Any], argnums: Argnums = 0, jit: bool = False) -> Compiled:
     """Like `value_and_grad(fn)`, but traced once and then run as straight-line Python.
 
-    `.source` is that Python, and `.batch` runs it on arrays. `jit=True` hands it to numba.
+    `.source` is that Python, and `.batch` runs it on arrays. `jit=True` runs it as native code.
 
     >>> f = compile(lambda x, y: x * y + x, argnums=(0, 1))
     >>> f(2.0, 3.0)
@@ -284,5 +296,5 @@ def compile(fn: Callable[..., Any], argnums: Argnums = 0, jit: bool = False) -> 
     if not callable(fn):
         raise TypeError(f"compile takes a function of Values, not {type(fn).__name__}")
     if jit:
-        importlib.import_module("microgrid.compiler.jit")  # say now if numba is missing
+        native.load()  # say now if llvmlite is missing
     return Compiled(fn, argnums, jit)

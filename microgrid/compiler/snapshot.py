@@ -1,42 +1,143 @@
-"""How some variables, containers and arrays stood, and whether they still do."""
+"""How some variables, containers, arrays and random generators stood, and putting them back."""
 
-from collections.abc import Callable, Collection
+import operator
+import pickle
+import random
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
 from itertools import chain
-from operator import call, is_
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from microgrid import trees
+
 BYTES_AN_ITEM = 200  # an array's bytes that are compared in the time of one item of a list
+MISSING = object()
+
+
+class Variable(NamedTuple):
+    """A place that holds one object, or MISSING."""
+
+    read: Callable[[], Any]
+    write: Callable[[Any], object]
+
+    @classmethod
+    def item(cls, container: Any, key: object) -> "Variable":
+        def write(content: object) -> None:
+            container[key] = content
+            if content is MISSING:
+                del container[key]
+
+        if isinstance(container, dict):
+            return cls(partial(dict.get, container, key, MISSING), write)
+        return cls(partial(operator.getitem, container, key), write)
+
+    @classmethod
+    def attribute(cls, owner: object, name: str) -> "Variable":
+        def write(content: object) -> None:
+            setattr(owner, name, content)
+            if content is MISSING:
+                delattr(owner, name)
+
+        return cls(partial(getattr, owner, name, MISSING), write)
+
+
+@dataclass
+class State:
+    """Things that can change."""
+
+    variables: list[Variable] = field(default_factory=list)
+    containers: list[Any] = field(default_factory=list)
+    arrays: list[np.ndarray] = field(default_factory=list)
+    generators: list[Any] = field(default_factory=list)
 
 
 class Snapshot:
-    """Fill in what to watch, then call `take`."""
+    """A copy of some state. `cost` is the time that `changed` takes, in items of a list."""
 
-    def __init__(self) -> None:
-        self.variables: list[Callable[[], object]] = []  # each reads one
-        self.containers: list[Collection[object]] = []
-        self.arrays: list[np.ndarray] = []
-
-    def take(self) -> int:
-        """Return the time that `changed` takes, counted in items of a list."""
+    def __init__(self, state: State) -> None:
+        self.state = state
+        self._readers = [variable.read for variable in state.variables]
+        self._views = [view for x in state.containers for view in _views(x)]
         self._objects, self._contents = self._read_objects(), self._read_contents()
-        for_arrays = sum(10 + array.nbytes // BYTES_AN_ITEM for array in self.arrays)
-        return len(self._objects) + 3 * len(self.containers) + for_arrays
+        self._containers = [dict(x) if isinstance(x, Mapping) else [*x] for x in state.containers]
+        self._arrays = [x.copy() if x.dtype == object else None for x in state.arrays]
+        self._generators = list(map(_position, state.generators))
+        for_arrays = sum(10 + array.nbytes // BYTES_AN_ITEM for array in state.arrays)
+        self.cost = len(self._objects) + 3 * len(self._views) + for_arrays
 
     def changed(self) -> bool:
+        """Whether anything but a random generator has. Each call of compiled code asks this."""
         try:
-            if not all(map(is_, self._read_objects(), self._objects)):
+            if not all(map(operator.is_, self._read_objects(), self._objects)):
                 return True
         except ValueError:  # an enclosed variable was deleted
             return True
         return bool(self._contents) and self._read_contents() != self._contents
 
+    def has_drawn(self) -> bool:
+        return list(map(_position, self.state.generators)) != self._generators
+
+    def overwritten(self) -> list[tuple[Variable, object]] | None:
+        """The places that hold another object, each with its old one. None if more has changed."""
+        if self._read_contents() != self._contents:
+            return None
+        pairs = zip(self.state.variables, self._objects)
+        found = [(variable, old) for variable, old in pairs if variable.read() is not old]
+        for container, old in zip(self.state.containers, self._containers):
+            if _differ(container, old):
+                if not isinstance(container, list | dict) or trees.keys(container) != trees.keys(
+                    old
+                ):
+                    return None
+                keys = [key for key in trees.keys(old) if container[key] is not old[key]]
+                found += [(Variable.item(container, key), old[key]) for key in keys]
+        return found
+
+    def restore(self) -> None:
+        state = self.state
+        for variable, old in zip(state.variables, self._objects):
+            if variable.read() is not old:
+                variable.write(old)
+        for container, old in zip(state.containers, self._containers):
+            if hasattr(container, "clear") and _differ(container, old):
+                container.clear()
+                (container.extend if hasattr(container, "extend") else container.update)(old)
+        contents = self._contents[len(self._views) :]
+        for array, objects, (shape, dtype, data) in zip(state.arrays, self._arrays, contents):
+            if array.flags.writeable and array.tobytes() != data:
+                old = np.frombuffer(data, dtype).reshape(shape) if objects is None else objects
+                array[...] = old
+        for generator, old in zip(state.generators, self._generators):
+            if isinstance(generator, random.Random):
+                generator.setstate(old)
+            else:
+                generator.__setstate__(pickle.loads(old))
+
     def _read_objects(self) -> list[object]:
-        objects = [*map(call, self.variables)]
-        if self.containers:
-            objects += chain.from_iterable(self.containers)
+        objects = [*map(operator.call, self._readers)]
+        if self._views:
+            objects += chain.from_iterable(self._views)
         return objects
 
-    def _read_contents(self) -> list[object]:
-        arrays = [(array.shape, array.dtype, array.tobytes()) for array in self.arrays]
-        return [*map(len, self.containers), *arrays]
+    def _read_contents(self) -> list[Any]:
+        arrays = [(array.shape, array.dtype, array.tobytes()) for array in self.state.arrays]
+        return [*map(len, self._views), *arrays]
+
+
+def _views(container: Any) -> list[Any]:
+    return [container, container.values()] if isinstance(container, Mapping) else [container]
+
+
+def _differ(container: Any, old: Any) -> bool:
+    pairs = zip(chain(*_views(container)), chain(*_views(old)))
+    return len(container) != len(old) or any(new is not before for new, before in pairs)
+
+
+def _position(generator: Any) -> Any:
+    """Where a random generator is in its stream."""
+    if isinstance(generator, random.Random):
+        return generator.getstate()
+    return pickle.dumps(generator.__getstate__())

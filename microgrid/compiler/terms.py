@@ -15,11 +15,20 @@ from microgrid.symbolic.term import Term
 Choice = tuple[Term | float, bool]  # a condition, and the truth that takes a branch
 
 # Python raises where the engine gives inf.
-CAN_OVERFLOW = {ops.exp, ops.expm1, ops.power, ops.sinh, ops.cosh}
+_CAN_OVERFLOW = {ops.exp, ops.expm1, ops.power, ops.sinh, ops.cosh}
 
 
 def is_library_function(op: Op) -> bool:
     return op.array is not None and getattr(op.value, "__module__", "") in ("math", "builtins")
+
+
+def _is_primitive(op: Op) -> bool:
+    return op in OPERATORS or op is symbols.select or is_library_function(op)
+
+
+def is_opaque(term: Term) -> bool:
+    """Whether it calls a function of the user's, which takes only floats."""
+    return term.op is not None and not _is_primitive(term.op)
 
 
 class Builder:
@@ -28,7 +37,6 @@ class Builder:
     def __init__(self) -> None:
         self.count = 0  # of the terms so far
         self.fallible: list[Any] = []  # results that are not finite if the engine would raise
-        self.opaque: set[Op] = set()  # users' functions that can only be called on floats
         self._known: dict[tuple[Any, ...], Term] = {}
         self._constants: dict[str, Term] = {}  # by their text, which tells −0 from 0
         self._rules: dict[tuple[Op, int], Op] = {}
@@ -40,7 +48,7 @@ class Builder:
         return Term(index=self.count - 1)
 
     @contextmanager
-    def only_where(self, choices: Sequence[Choice]) -> Iterator[None]:
+    def _only_where(self, choices: Sequence[Choice]) -> Iterator[None]:
         """Within this, ops count only where each condition has the given truth."""
         outer = self._within
         self._within = [*outer, *choices]
@@ -54,18 +62,17 @@ class Builder:
         simpler = exact.simplified(op, operands)
         if simpler is not None:
             return simpler
-        if op in OPERATORS or op is symbols.select or is_library_function(op):
+        if _is_primitive(op):
             return self._primitive(op, operands)
         try:
             return op.value(*operands)
         except FloatsOnlyError:
-            self.opaque.add(op)
             return self._primitive(op, operands)
 
     def choose(self, condition: Term, if_true: Any, if_false: Any) -> Any:
         branches = []
         for branch, taken in ((if_true, True), (if_false, False)):
-            with self.only_where([(condition, taken)] if callable(branch) else []):
+            with self._only_where([(condition, taken)] if callable(branch) else []):
                 branches.append(branch() if callable(branch) else branch)
         return symbols.select(condition, *branches)
 
@@ -97,13 +104,12 @@ class Builder:
                 domain=op.domain,
             )
             self._rules[op, position] = rule
-            self.opaque.add(rule)
         return self._rules[op, position]
 
     def _primitive(self, op: Op, operands: Sequence[Any]) -> Term:
         risky = _risky_operands(op, operands)
         if self._within:
-            exposed = (0,) if op in CAN_OVERFLOW else risky
+            exposed = (0,) if op in _CAN_OVERFLOW else risky
             operands = [
                 self._harmless(op, x) if i in exposed else x for i, x in enumerate(operands)
             ]
@@ -136,8 +142,13 @@ class Builder:
         return x
 
 
+def can_fail(op: Op) -> bool:
+    return bool(op.domain) or op in _CAN_OVERFLOW
+
+
 def safe_operand(op: Op) -> float:
-    return 0.0 if op is ops.arctanh else 1.0
+    """A number in the op's domain, where its slope is finite too."""
+    return 0.0 if op in (ops.arctanh, ops.arcsin, ops.arccos) else 2.0
 
 
 def _risky_operands(op: Op, operands: Sequence[Any]) -> Sequence[int]:
@@ -152,25 +163,18 @@ def _risky_operands(op: Op, operands: Sequence[Any]) -> Sequence[int]:
     return range(len(operands))
 
 
-def is_condition(x: Any) -> bool:
+def _is_condition(x: Any) -> bool:
     return isinstance(x, Term) and x.op in symbols.CONDITIONS
 
 
 def as_number(x: Any) -> Any:
     """A condition as 1.0 or 0.0, since NumPy's arithmetic on bools is not Python's."""
     if isinstance(x, Term):
-        return symbols.select(x, 1.0, 0.0) if x.op in symbols.CONDITIONS else x
+        return symbols.select(x, 1.0, 0.0) if _is_condition(x) else x
     return float(x)
 
 
-def count_conditions(op: Op) -> int:
-    """How many of an op's first operands are conditions."""
-    return 1 if op is symbols.select else 2 if op in (symbols.both, symbols.either) else 0
-
-
 def _with_right_types(op: Op, operands: Sequence[Any]) -> list[Any]:
-    conditions = count_conditions(op)
-    if not conditions:
-        return list(map(as_number, operands))
-    truths = [x if is_condition(x) else x != 0 for x in operands[:conditions]]
+    conditions = 1 if op is symbols.select else 2 if op in (symbols.both, symbols.either) else 0
+    truths = [x if _is_condition(x) else x != 0 for x in operands[:conditions]]
     return [*truths, *map(as_number, operands[conditions:])]

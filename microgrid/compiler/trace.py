@@ -1,155 +1,162 @@
-"""Run a function on Values once, recording its comparisons as well as its arithmetic."""
+"""Run a function once on stand-ins, recording its comparisons as well as its arithmetic."""
 
 import operator
-import sys
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, NoReturn
 
+import numpy as np
+
+from microgrid.arrays import ufuncs
+from microgrid.compiler import indexing, obstacles, stand_ins
+from microgrid.compiler.obstacles import Obstacle, users_line
+from microgrid.compiler.stand_ins import TracedScalar, example_of, typed
 from microgrid.core.differentiating import Differentiating
 from microgrid.core.node import next_serial
-from microgrid.core.tracing import BRANCH, TraceError, refusal, refuse_under_compile, tracer
-from microgrid.derivatives.arguments import Intermediate
-from microgrid.derivatives.recording import Recording, scalar_result
+from microgrid.core.tracing import tracer
+from microgrid.derivatives.arguments import guarded
 from microgrid.engine import Value
-from microgrid.operation import NEGATION, Op, checking_only
+from microgrid.operation import Op, checking_only, where
 from microgrid.symbolic import symbols
 
 _RELATIONS = {op.value: op for op in symbols.CONDITIONS}
 
-
-def _given_if_plain(result: Any, operands: Sequence[object]) -> Any:
-    """What is made of plain numbers alone is a plain number too."""
-    trace = tracer.get()
-    is_plain = all(isinstance(x, Given) or not isinstance(x, Value) for x in operands)
-    if is_plain and type(result) in (Value, Intermediate) and isinstance(trace, Trace):
-        trace.mark(result, Given)
-    return result
+# It has no value where its condition fails. Code then leaves the point to the engine.
+required = Op("require", lambda valid: 1 / where(valid != 0, 1.0, 0.0), tuple, domain="it failed")
 
 
-def _plain(method: Callable[..., Value]) -> Callable[..., Any]:
-    return lambda *operands: _given_if_plain(method(*operands), operands)
+class StopTrace(BaseException):
+    """Ends a trace before something with a lasting effect. `except Exception` lets it pass."""
 
 
-class NumberNeededError(TraceError):
-    """Python wanted the number that `given` stands for."""
+@dataclass(eq=False)
+class Branch:
+    """A branch of `where` that is a function, and so counts only where it is chosen."""
 
-    def __init__(self, given: Value, action: str) -> None:
-        super().__init__(refusal(action))
-        self.given = given
-
-
-class Given(Value):
-    """Stands for a plain number while it is traced. As a key or as text it would pass for none."""
-
-    __slots__ = ()
-
-    __add__, __radd__ = _plain(Value.__add__), _plain(Value.__radd__)
-    __sub__, __rsub__ = _plain(Value.__sub__), _plain(Value.__rsub__)
-    __mul__, __rmul__ = _plain(Value.__mul__), _plain(Value.__rmul__)
-    __truediv__, __rtruediv__ = _plain(Value.__truediv__), _plain(Value.__rtruediv__)
-    __pow__, __rpow__ = _plain(Value.__pow__), _plain(Value.__rpow__)
-    __mod__, __rmod__ = _plain(Value.__mod__), _plain(Value.__rmod__)
-    __floordiv__, __rfloordiv__ = _plain(Value.__floordiv__), _plain(Value.__rfloordiv__)
-    __floor__, __ceil__ = _plain(Value.__floor__), _plain(Value.__ceil__)
-    __neg__, __pos__, __abs__ = _plain(Value.__neg__), _plain(Value.__pos__), _plain(Value.__abs__)
-
-    def __hash__(self) -> int:
-        if not sys._getframe(1).f_globals.get("__name__", "").startswith("microgrid."):
-            raise TraceError("a traced number cannot be a key under compile: use mg.where")
-        return object.__hash__(self)
-
-    def __repr__(self) -> NoReturn:
-        raise TraceError("a traced number cannot be turned into text under compile")
-
-    def __index__(self) -> NoReturn:
-        raise NumberNeededError(self, "Using a number as a count or an index")
-
-    def __bool__(self) -> NoReturn:
-        raise NumberNeededError(self, BRANCH)
-
-    def __format__(self, spec: str) -> str:
-        return repr(self)
-
-    @classmethod
-    def apply(cls, op: Op, operands: Sequence[Any]) -> Any:
-        return _given_if_plain(Value.apply(op, operands), operands)
+    condition: Value
+    taken: bool  # the truth that takes it
+    start: int  # the serials of the nodes that it made run from here
+    stop: int = 0
+    select: Value | None = None  # the node that chooses
 
 
-class Condition(Given):
-    """What a comparison gives under `compile`. It joins with & and |, as a bool does."""
+class Trace:
+    """The graph of one call, and what the call did that a graph cannot hold."""
 
-    __slots__ = ()
-
-    @classmethod
-    def of(cls, op: Op, *operands: Value | float) -> Value:
-        node = Value.apply(op, operands)
-        if isinstance(trace := tracer.get(), Trace):
-            trace.mark(node, cls)
-        return node
-
-    def __and__(self, other: Value | bool) -> Value:
-        return self.of(symbols.both, self, other)
-
-    def __or__(self, other: Value | bool) -> Value:
-        return self.of(symbols.either, self, other)
-
-    __rand__, __ror__ = __and__, __or__
-
-    def __invert__(self) -> NoReturn:
-        raise TypeError(NEGATION)
-
-
-class Trace(Recording):
-    """The graph of one call.
-
-    `sources` stand for the numbers that are differentiated, and `givens` for the other floats
-    among the arguments.
-    """
-
-    def __init__(
-        self, call: Callable[[], object], sources: Sequence[Value], givens: Sequence[Value]
-    ) -> None:
-        self.sources = sources
-        self.branch_starts: dict[Value, list[int]] = {}  # for each `where`, when each branch began
+    def __init__(self) -> None:
+        self.since = next_serial()
+        self.inputs: list[Value] = []
+        self.made: list[Value] = []  # by ops, whether or not the result uses them
+        self.branches: list[Branch] = []
+        self.demands: dict[Obstacle, list[Value]] = {}  # numbers that Python took as they are
+        self.obstacles: list[Obstacle] = []
         self.compares = False
-        self._marked: list[Value] = []
-        for given in givens:
-            self.mark(given, Given)
+
+    def run(self, call: Callable[[], Any]) -> Any:
         token = tracer.set(self)
         try:
-            # Domain errors wait for the run, which knows which branches are taken.
-            with Differentiating(sources), checking_only(False):
-                super().__init__(lambda: scalar_result(call()))
+            # Domain errors wait for the compiled code, which knows which branches are taken.
+            with Differentiating(), checking_only(False), np.errstate(all="ignore"):
+                return guarded(call, new_node=self._new_node)
         finally:
             tracer.reset(token)
-            for node in self._marked:
-                node.__class__ = Value
 
-    def mark(self, node: Value, kind: type[Given]) -> None:
-        """Give a node another class until the trace ends."""
-        node.__class__ = kind
-        self._marked.append(node)
-
-    def compare(
-        self, relation: Callable[[Any, Any], Any], left: Value, right: Value | float
-    ) -> Value:
-        self.compares = True
-        return Condition.of(_RELATIONS[relation], left, right)
-
-    def choose(self, condition: Any, if_true: Any, if_false: Any) -> Value:
-        if not isinstance(condition, Condition):
-            condition = self.compare(operator.ne, condition, 0.0)
-        starts, branches = [], []
-        for branch in (if_true, if_false):
-            starts.append(next_serial())
-            branches.append(branch() if callable(branch) else branch)
-        node = Value.apply(symbols.select, (condition, *branches))
-        self.branch_starts[node] = starts
-        _given_if_plain(node, branches)
+    def _new_node(self) -> Value:
+        node = object.__new__(Value)
+        self.made.append(node)
         return node
 
-    def look_up(self, array: Any, index: Any) -> Any:
-        refuse_under_compile("Indexing by a Value")
+    def new_input(self, example: Any) -> Any:
+        """A stand-in for a number or an array that the code will be given when it runs."""
+        stand_in = stand_ins.stand_ins(example, TracedScalar)
+        self.inputs += stand_in.flat if isinstance(example, np.ndarray) else [stand_in]
+        return stand_in
 
-    def detach(self, value: Value | float) -> Value:
+    # What the function cannot do in compiled code
+
+    def demand(self, nodes: Sequence[Value], reason: str) -> None:
+        self.demands.setdefault(Obstacle(users_line(), reason), []).extend(nodes)
+
+    def note(self, reason: str) -> None:
+        """Note an obstacle and go on, so that one warning can list them all."""
+        self.obstacles.append(Obstacle(users_line(), reason))
+
+    def stop(self, action: str) -> NoReturn:
+        self.note(f"{action}. {obstacles.OUTSIDE}")
+        raise StopTrace
+
+    def require(self, condition: Any) -> None:
+        Value.apply(required, (condition,))
+
+    # What Values and Arrays ask of the trace
+
+    def compare(self, relation: Any, *operands: Any, relation_on_numbers: Any = None) -> Any:
+        self.compares = True
+        examples = example_of(operands, of_values_too=True)
+        if all(
+            isinstance(x, np.ndarray | TracedScalar) or not isinstance(x, Value) for x in operands
+        ):
+            operands = (*stand_ins.with_weak_floats(operands, examples),)
+        op = _RELATIONS[relation]
+        is_scalar = not any(map(np.ndim, examples))
+        nodes = Value.apply(op, _scalars(operands)) if is_scalar else ufuncs.apply(op, operands)
+        return typed(nodes, (relation_on_numbers or relation)(*examples))
+
+    def choose(self, condition: Value, if_true: Any, if_false: Any) -> Any:
+        if not isinstance(example_of(condition, of_values_too=True), bool | np.bool_):
+            condition = self.compare(operator.ne, condition, 0.0)
+        branches, results = [], []
+        for taken, given in ((True, if_true), (False, if_false)):
+            if callable(given):
+                branches.append(branch := Branch(condition, taken, next_serial()))
+                self.branches.append(branch)
+                given = given()
+                branch.stop = next_serial()
+            results.append(given)
+        select = TracedScalar.apply(symbols.select, (condition, *results))
+        for branch in branches:
+            branch.select = select._a if select.stands_for_number else select
+        return select
+
+    def detach(self, value: Value) -> Value:
         return Value.apply(symbols.detached, (value,))
+
+    def data_of(self, values: Any) -> Any:
+        """`.data`: the numbers as they are when the code runs, with no gradient."""
+        data = stand_ins.stand_ins(
+            example_of(values, of_values_too=True),
+            lambda number, node: TracedScalar(number, self.detach(node)),
+            values,
+        )
+        if isinstance(data, np.ndarray):
+            data.flags.writeable = False  # on the engine, a write would reach the Values
+        return data
+
+    def fixed_index(self, index: Any) -> Any:
+        """An index with its example for each traced part."""
+        parts = index if isinstance(index, tuple) else (index,)
+        return tuple([stand_ins.demanded(x, _use(x)) if _is_traced(x) else x for x in parts])
+
+    def look_up(self, array: np.ndarray, index: Any) -> Any:
+        parts = list(index) if isinstance(index, tuple) else [index]
+        traced = list(filter(_is_traced, parts))
+        kinds = {np.asarray(example_of(x, of_values_too=True)).dtype.kind for x in traced}
+        if not traced or not kinds <= set("iu"):
+            return np.ndarray.__getitem__(array, self.fixed_index(index))
+        parts = [np.asarray(x, object) if _is_traced(x) else x for x in parts]
+        return indexing.look_up(np.asarray(array), parts)
+
+
+def _scalars(operands: Sequence[Any]) -> list[Any]:
+    return [np.asarray(x).item() if isinstance(x, np.ndarray) else x for x in operands]
+
+
+def _is_traced(part: object) -> bool:
+    if isinstance(part, int | slice):
+        return False
+    return any(isinstance(x, Value) for x in np.asarray(part, object).flat)
+
+
+def _use(part: Any) -> str:
+    is_mask = np.asarray(example_of(part, of_values_too=True)).dtype == bool
+    return obstacles.BRANCH if is_mask else obstacles.INDEX

@@ -18,7 +18,7 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeVar
 
 from microgrid import ops
-from microgrid.core.tracing import refuse_under_compile, tracer
+from microgrid.core.tracing import refuse_under_trace, tracer
 from microgrid.operation import MATH_ERRORS, NUMBER, Op, Operand, as_float
 
 N = TypeVar("N", bound="Node")
@@ -76,9 +76,13 @@ class Node(Operand):
     def __init__(self, data: float, label: str | None = None, *surplus: NoReturn) -> None:
         if surplus or (label is not None and _holds_nodes(label)):
             raise TypeError(f"a Value cannot be given its inputs by hand: {_USE_DEFINE_OP}")
-        self._data = self._output = data if type(data) is float else as_float(data)
-        self._grad = 0.0
         self.op = self._a = self._b = self._a_data = self._b_data = self._mark = None
+        if type(data) is not float:
+            if isinstance(data, Node) and data.stands_for_number:
+                self.op, self._a, self._a_data = ops.identity, data, data._data
+            data = data._data if self.op else as_float(data)  # type: ignore[attr-defined]
+        self._data = self._output = data
+        self._grad = 0.0
         self.label = label
         self.block = current_block()
         self.serial = next(_serials)
@@ -98,18 +102,17 @@ class Node(Operand):
     @property
     def data(self) -> float:
         """The number. Changing it leaves the nodes already made from it as they are."""
-        refuse_under_compile("Reading .data")
-        return self._data
+        return trace.data_of(self) if (trace := tracer.get()) else self._data  # type: ignore[no-any-return]
 
     @data.setter
     def data(self, number: float) -> None:
-        refuse_under_compile("Setting .data")
+        refuse_under_trace("sets .data")
         self._data = number if type(number) is float else as_float(number)
 
     @property
     def grad(self) -> float:
         """The gradient that `backward` left here."""
-        refuse_under_compile("Reading .grad")
+        refuse_under_trace("reads .grad")
         return self._grad
 
     @grad.setter
@@ -119,7 +122,7 @@ class Node(Operand):
     @property
     def output(self) -> float:
         """The number that the op gave, whatever has been written to `data` since."""
-        refuse_under_compile("Reading .output")
+        refuse_under_trace("reads .output")
         return self._data if self.op is None else self._output
 
     def item(self) -> float:
@@ -185,7 +188,7 @@ class Node(Operand):
     @property
     def partials(self) -> Sequence[float]:
         """∂output/∂operand for each of `operands`."""
-        refuse_under_compile("Reading a local gradient")
+        refuse_under_trace("reads a local gradient")
         if self.op is None:
             return ()
         return self.op.local_grads(self._output, *self._flatten(self._a_data, self._b_data))

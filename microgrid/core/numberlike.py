@@ -14,7 +14,7 @@ from microgrid import ops
 from microgrid.core.conditions import Equality, Relation, guard_against_inversion
 from microgrid.core.differentiating import is_differentiated, nested
 from microgrid.core.node import Node, binary, reflected, unary
-from microgrid.core.tracing import BRANCH, refuse_under_compile, tracer
+from microgrid.core.tracing import tracer
 from microgrid.operation import NUMBER, Operand, where
 
 FLOAT_ARRAY_CURE = "start from mg.array(np.zeros(shape)), or np.zeros_like of an Array"
@@ -99,8 +99,7 @@ class NumberLike(Operand):
         return ops.floor_divide(self, divisor), ops.mod(self, divisor)
 
     def __bool__(self) -> bool:
-        refuse_under_compile(BRANCH)
-        return self._data != 0
+        return bool(self.data)
 
     def choose(self, if_true: Any, if_false: Any) -> Any:
         if trace := tracer.get():
@@ -123,8 +122,8 @@ class NumberLike(Operand):
         return self
 
     def __format__(self, spec: str) -> str:
-        return format(self._data, spec) if spec else repr(self)
+        return format(self.data, spec) if spec else repr(self)
 
     def __repr__(self) -> str:
         label = "" if self.label is None else f", label={self.label!r}"
-        return f"Value(data={self._data!r}, grad={self._grad!r}{label})"
+        return f"Value(data={self.data!r}, grad={self._grad!r}{label})"

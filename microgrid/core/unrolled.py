@@ -13,7 +13,7 @@ from collections.abc import Mapping, Sequence
 from microgrid import ops
 from microgrid.core import products
 from microgrid.core.node import N, Node
-from microgrid.core.tracing import refuse_under_compile
+from microgrid.core.tracing import refuse_under_trace
 from microgrid.operation import MATH_ERRORS
 
 _by_serial = operator.attrgetter("serial")
@@ -22,7 +22,7 @@ _one_pass_at_a_time = threading.RLock()  # a pass works in the nodes' own slots
 
 def backward(root: Node) -> bool:
     """Do the work of `root.backward()`, or change no leaf's `grad` and return False."""
-    refuse_under_compile("Calling backward()")
+    refuse_under_trace("calls backward()")
     order = sort(root)
     with _one_pass_at_a_time:
         held = []

@@ -4,6 +4,8 @@ Those go by identity, so `{2.0: 5}.get(2 * x)` would miss where the plain functi
 `Value.__hash__` would slow every graph, so the nodes of such a call are of a class of their own.
 """
 
+import functools
+import operator
 import sys
 import threading
 from collections.abc import Callable, Iterable
@@ -12,7 +14,6 @@ from typing import TypeVar
 
 from microgrid.core import node
 from microgrid.core.differentiating import sources_behind
-from microgrid.core.tracing import tracer
 from microgrid.engine import Value
 
 Result = TypeVar("Result")
@@ -46,22 +47,26 @@ class Argument(Intermediate):
         return True
 
 
-_node_class: ContextVar[type[Value]] = ContextVar("node_class", default=Value)
+_new_value = functools.partial(object.__new__, Value)
+_new_intermediate = functools.partial(object.__new__, Intermediate)
+_new_node: ContextVar[Callable[[], Value]] = ContextVar("new_node", default=_new_value)
 _blank_values = node.blank_nodes
-_blanks_of_node_class = map(object.__new__, iter(_node_class.get, None))
-_calls = 0  # in all threads. While there are none, no op has to ask for its class
+_blanks_by_context = map(operator.call, iter(_new_node.get, None))
+_calls = 0  # in all threads. While there are none, no op has to ask how to make its node
 _counting = threading.Lock()
 
 
-def guarded(function: Callable[..., Result], *arguments: object) -> Result:
-    """Call a function, whose ops give Intermediates."""
+def guarded(
+    function: Callable[..., Result], *arguments: object, new_node: Callable[[], Value] | None = None
+) -> Result:
+    """Call a function, whose ops give Intermediates, or else blank nodes from `new_node`."""
     global _calls
-    if _node_class.get() is Intermediate or tracer.get():  # a tracer has classes of its own
+    if new_node is None and _new_node.get() is not _new_value:
         return function(*arguments)
-    token = _node_class.set(Intermediate)
+    token = _new_node.set(new_node or _new_intermediate)
     with _counting:
         _calls += 1
-        node.blank_nodes = _blanks_of_node_class
+        node.blank_nodes = _blanks_by_context
     try:
         return function(*arguments)
     finally:
@@ -69,12 +74,12 @@ def guarded(function: Callable[..., Result], *arguments: object) -> Result:
             _calls -= 1
             if not _calls:
                 node.blank_nodes = _blank_values
-        _node_class.reset(token)
+        _new_node.reset(token)
 
 
 def release(nodes: Iterable[Value]) -> None:
     """Make plain Values of Intermediates, unless a call is still running around them."""
-    if _node_class.get() is Value:
+    if _new_node.get() is _new_value:
         for x in nodes:
             kind = type(x)
             if kind is Intermediate:

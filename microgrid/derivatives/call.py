@@ -93,7 +93,7 @@ class Call(Recording):
 
     def _source(self, x: Any) -> Value:
         if isinstance(x, Value):
-            source = +x  # a node of its own, so that other uses of x do not count towards this one
+            source = Value.__pos__(x)  # a node of its own, so that other uses of x do not count
             self._given_values = True
         else:
             source = Argument(x)

@@ -12,7 +12,7 @@ from microgrid.arrays import Array, array
 from microgrid.derivatives import gate
 from microgrid.engine import Value
 from microgrid.nn.losses import cross_entropy, softmax
-from microgrid.nn.network import Module
+from microgrid.nn.module import Module
 
 TOKENS = string.ascii_lowercase + "."  # the dot starts and ends a word
 

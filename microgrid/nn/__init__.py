@@ -1,6 +1,9 @@
 """Neural networks: on Values to look at, and in matrix form to train."""
 
-from microgrid.nn.backpropagation import backprop
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from microgrid.nn.convolution import conv2d, max_pool2d
 from microgrid.nn.history import History
 from microgrid.nn.losses import (
     binary_cross_entropy,
@@ -12,11 +15,15 @@ from microgrid.nn.losses import (
     softmax,
     squared_error,
 )
-from microgrid.nn.network import MLP, Layer, Module, Neuron
+from microgrid.nn.module import Module
+from microgrid.nn.network import MLP, Layer, Neuron
+from microgrid.nn.noise import dropout, normal
 from microgrid.nn.perceptron import Perceptron, PerceptronHistory, separating_lines, xor_network
 from microgrid.nn.prediction import collapse
-from microgrid.nn.training import fit, train
 from microgrid.optim import DivergenceError
+
+if TYPE_CHECKING:
+    from microgrid.training import backprop, fit, train
 
 __all__ = [
     "MLP",
@@ -30,15 +37,30 @@ __all__ = [
     "backprop",
     "binary_cross_entropy",
     "collapse",
+    "conv2d",
     "cross_entropy",
+    "dropout",
     "entropy",
     "fit",
     "hinge",
     "kl_divergence",
     "l2",
+    "max_pool2d",
+    "normal",
     "separating_lines",
     "softmax",
     "squared_error",
     "train",
     "xor_network",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """Training stands on this package, so it is loaded on first use."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module("microgrid.training"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from microgrid import ops
+from microgrid.compiler import Compiled
 from microgrid.derivatives import gate
 from microgrid.derivatives.recording import Recording
 from microgrid.engine import Value
-from microgrid.nn.user_function import UserFunction
 from microgrid.operation import NUMBER, DomainError, Op
 
 Activation = str | Callable[[Value], Value | float] | None
@@ -62,10 +62,10 @@ def initial_spread(activation: Activation, nin: int, nout: int) -> float:
     return math.sqrt(2 / nin if activation in RECTIFIERS else 2 / (nin + nout))
 
 
-def on_values(activation: Activation) -> Callable[..., Value] | None:
-    """A function from z (and a PReLU's slope) to a node of its own."""
+def on_values(activation: Activation) -> Callable[..., Value]:
+    """A function from z (and a PReLU's slope) to a. Any but the identity makes a new node."""
     if activation is None:
-        return None
+        return lambda z: z
     if activation == "sign":
         return gate(sign)
     if isinstance(activation, str):
@@ -100,8 +100,7 @@ def squashes(activation: Activation) -> bool:
 
 def centre(activation: Activation) -> float:
     """The output that divides low from high."""
-    function = on_values(activation)
-    return function(Value(0.0)).data if function and squashes(activation) else 0.0
+    return on_values(activation)(Value(0.0)).data if squashes(activation) else 0.0
 
 
 class OnArrays:
@@ -128,7 +127,7 @@ class UserActivation(OnArrays):
     """The same for a function that the user wrote on Values."""
 
     def __init__(self, function: Callable[[Value], Value | float]) -> None:
-        self.compiled = UserFunction(function, example=[0.0])
+        self.compiled = Compiled(function, volatile=())
 
     def output(self, z: np.ndarray, *slopes: np.ndarray) -> Any:
         return self.with_local_grads(z)[0]

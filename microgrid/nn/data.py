@@ -112,6 +112,13 @@ def _names(index: Iterable[object]) -> tuple[Name, ...]:
     return tuple(int(name) if isinstance(name, Integral) else str(name) for name in index)
 
 
+def noted_names(model: object, note: str = "features") -> Sequence[Name] | None:
+    """The columns that `fit` noted. A model of the user's may call something else `features`."""
+    names = getattr(model, note, None)
+    is_list = isinstance(names, tuple | list) and all(isinstance(x, Name) for x in names)
+    return names if is_list else None
+
+
 def by_name(table: Any, wanted: Sequence[Name] | None, name: str = "X") -> Any:
     """The `wanted` columns of a frame or entries of its row, in order. Anything else as it is."""
     if not wanted:
@@ -152,12 +159,15 @@ def some(items: Sequence[object]) -> str:
 
 
 class Samples:
-    """X as rows of numbers, each followed by the 1 that the bias multiplies."""
+    """X as rows of numbers, each followed by the 1 that the bias multiplies.
+
+    `nin` is None for a model of the user's own, whose samples may have any one `shape`.
+    """
 
     def __init__(
         self,
         X: Table,
-        nin: int,
+        nin: int | None,
         features: Sequence[Name] | None = None,
         dtype: DTypeLike = float,
         name: str = "X",
@@ -167,6 +177,11 @@ class Samples:
         self.features = features or columns
         self._index = _index(X)
         table = as_table(X, name)
+        # For such a model whole numbers stay whole, since they may index an embedding.
+        self.kind = int if nin is None and table.dtype.kind in "iu" else float
+        self.shape = (table.shape[1:] or (1,)) if nin is None else (nin,)
+        if nin is None:
+            table = table.reshape(-1, nin := math.prod(self.shape))
         self.single = table.ndim == (0 if nin == 1 else 1)  # one sample, not a list of them
         if table.shape[1:] != (nin,) and not (table.ndim < 2 and nin in (1, table.size)):
             got = f"shape {table.shape}" if table.ndim else f"type {type(X).__name__}"
@@ -180,6 +195,11 @@ class Samples:
         self.rows = np.empty((len(table), nin + 1), dtype)
         self.rows[:, nin] = 1
         copy_numbers(table, name, self.rows[:, :nin], columns)
+
+    def as_given(self, row: np.ndarray) -> Any:
+        """One of `rows` as a model is called on it: a list, or an array if it has several axes."""
+        sample = row[:-1].astype(self.kind).reshape(self.shape)
+        return sample.tolist() if sample.ndim == 1 else sample
 
     def column(self, y: Table, names: Sequence[Name] | None = None, name: str = "y") -> np.ndarray:
         """The y of these samples: flat if there is one entry for each, else a table.
@@ -249,3 +269,26 @@ def label_array(classes: Sequence[Any]) -> np.ndarray:
     """Labels as an array that gives each back as it was."""
     alike = len(set(map(type, classes))) == 1 and np.isscalar(classes[0])
     return np.array(classes) if alike else np.fromiter(classes, object)
+
+
+def choose_classes(labels: Sequence[Any], outputs: int) -> tuple[Any, ...]:
+    """The sorted labels, except that indices keep their own outputs even when some are absent."""
+    kind = type(labels[0])
+    if kind in (int, float) or (kind is bool and outputs <= 2):
+        for usual in [range(outputs)] if outputs > 1 else [(0, 1), (-1, 1)]:
+            if set(labels) <= set(usual):
+                return tuple(map(kind, usual))
+    return tuple(labels)
+
+
+def class_indices(y: np.ndarray, classes: Sequence[Any], name: str = "y") -> np.ndarray:
+    """Where each sample's label is among `classes`."""
+    labels, codes = distinct_labels(y, name)
+    index_of = {label: index for index, label in enumerate(classes)}
+    for code, label in enumerate(labels):
+        if label not in index_of:
+            raise ValueError(
+                f"{name} has the unseen label {label!r} in row {np.argmax(codes == code)}; the "
+                f"model's classes are {some(list(classes))}. Correct it, or set model.classes"
+            )
+    return np.array([index_of[label] for label in labels]).take(codes)

@@ -1,9 +1,7 @@
-"""The record of a run of `fit`, and the progress bar that shows it growing."""
+"""The record of a run of `fit` or `train`."""
 
-import sys
-import time
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Literal
 
 CURVES = ("loss", "accuracy", "validation_loss", "validation_accuracy")
 
@@ -23,6 +21,7 @@ class History:
     best_epoch: int | None = None  # from 1: the one with the lowest validation loss
     steps: int = 0
     stopped: Literal["finished", "early", "diverged", "interrupted"] | None = None
+    backend: Literal["native", "numpy", "engine"] | None = None  # "engine" if any sample was there
 
     @property
     def epochs(self) -> int:
@@ -40,34 +39,3 @@ class History:
         best = [] if self.best_epoch is None else [f"best_epoch={self.best_epoch}"]
         parts = [f"epochs={self.epochs}", *self.latest(), *best, f"stopped={self.stopped!r}"]
         return f"History({', '.join(parts)})"
-
-
-class Progress:
-    """A bar over the epochs. With `show=None` it appears after a second, if someone can see it."""
-
-    def __init__(self, history: History, epochs: int, show: bool | None) -> None:
-        self.history, self.epochs = history, epochs
-        in_notebook = "ipykernel" in sys.modules
-        self.stream = sys.stdout if in_notebook else sys.stderr  # Jupyter paints stderr red
-        self.show = show or (show is None and (in_notebook or sys.stderr.isatty()))
-        self.due = 0.0 if show else time.monotonic() + 1
-        self.bar: Any = None
-        self.update()
-
-    def update(self) -> None:
-        if not self.show or time.monotonic() < self.due:
-            return
-        if self.bar is None:
-            from tqdm import tqdm
-
-            done = self.history.epochs
-            self.bar = tqdm(total=self.epochs, initial=done, unit="epoch", file=self.stream)
-        self.bar.set_postfix_str(", ".join(self.history.latest()), refresh=False)
-        self.bar.update(self.history.epochs - self.bar.n)
-        self.due = time.monotonic() + 0.1
-
-    def close(self) -> None:
-        if self.bar is not None:
-            self.due = 0.0
-            self.update()
-            self.bar.close()

@@ -62,17 +62,15 @@ class Label:
     """Acts as `label` does. `scores[target]` and the built-in losses use its `class_index`.
 
     It is no subclass of int, since a list would take such an index without asking. While a loss is
-    traced, `class_index` is a Value and any other use raises, which asks for a trace of each class.
+    traced, `class_index` is a stand-in, and any other use asks for a trace of each class.
     """
 
-    def __init__(self, reading: LabelReading, class_index: int | Value) -> None:
+    def __init__(self, reading: LabelReading, class_index: Any) -> None:
         self._reading, self.class_index = reading, class_index
         self._is_key = False  # a dict or a set asks for the hash, and then compares
 
     @property
     def label(self) -> Any:
-        if isinstance(self.class_index, Value):
-            raise TypeError("this loss reads its label, so it needs a trace for each class")
         return self._reading.classes[self.class_index]
 
     @property
@@ -89,7 +87,7 @@ class Label:
 
     def _key(self) -> Hashable:
         key: Hashable = self.label
-        return self.class_index if self._reading.by_index else key
+        return operator.index(self.class_index) if self._reading.by_index else key
 
     def __hash__(self) -> int:
         self._is_key = True
@@ -98,7 +96,7 @@ class Label:
     def __index__(self) -> int:
         if self._reading.is_numeric and self.label % 1 == 0 and not self._reading.by_index:
             return self._reading.answer(int(self.label))
-        return self._reading.answer(operator.index(self.class_index))  # type: ignore[arg-type]
+        return self._reading.answer(operator.index(self.class_index))
 
     def __eq__(self, other: object) -> Any:
         if isinstance(other, np.ndarray):
@@ -109,7 +107,7 @@ class Label:
         if not (isinstance(other, NUMBER) and other in range(len(reading.classes))):
             return self.label == other
         if reading.is_text:  # so the number can only be an index
-            return self.class_index == other
+            return operator.index(self.class_index) == other
         if reading.answers is not None and not self._is_key:
             reading.compared = True
         return bool(reading.answer(self._key() == other))

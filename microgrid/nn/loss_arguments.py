@@ -1,15 +1,13 @@
 """Reading and checking what a loss is given: numbers, Values, labels, or stand-ins in a trace."""
 
 import functools
-import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from microgrid import functions, ops
-from microgrid.compiler.tape.indexing import can_pick
-from microgrid.compiler.trace import Given
+from microgrid.compiler.indexing import pick
 from microgrid.core.tracing import tracer
 from microgrid.engine import Value
 from microgrid.nn.labels import Label
@@ -20,7 +18,7 @@ _SUM_TOLERANCE_OF_VALUES = 1e-2  # a gradient check nudges them one at a time
 
 
 def is_traced(x: object) -> bool:
-    """Whether x stands for numbers that `compile` will be given later."""
+    """Whether x stands for numbers that compiled code will be given later."""
     return isinstance(x, Value) and tracer.get() is not None
 
 
@@ -39,12 +37,18 @@ def as_vector(given: Any, size: int | None = None) -> list[Any]:
             f"this loss takes one sample's vector, not shape {given.shape}: "
             "call it on each row, and add the results up with mg.sum"
         )
-    entries = [x if isinstance(x, Value) else as_float(x) for x in listed(given)]
+    entries = [x if type(x) is Value else _as_entry(x) for x in listed(given)]
     if not entries:
         raise ValueError("a loss needs at least one number, and was given none")
     if size not in (None, len(entries)):
         raise ValueError(f"expected {size} target(s), one for each output, got {len(entries)}")
     return entries
+
+
+def _as_entry(x: Any) -> Any:
+    if not isinstance(x, Value):
+        return as_float(x)
+    return x.item() * 1.0 if x.stands_for_number else x
 
 
 def paired(outputs: Any, target: Any) -> tuple[Any, Any]:
@@ -66,53 +70,51 @@ def as_targets(target: Any, outputs: int) -> list[Any]:
     return as_vector(target, outputs)
 
 
-def checked(y: Any, valid: Any, need: str) -> Any:
-    """y, if it is valid. Generated code divides by 0 where it is not, and the engine says why."""
-    if is_traced(y):
-        return y / where(valid, 1.0, 0.0)
-    if not valid:
-        raise ValueError(f"{need}, not {y!r}")
-    return y
+def require(valid: Any, problem: Callable[[], str]) -> None:
+    """Raise a ValueError unless `valid`. Compiled code leaves such a sample to the engine."""
+    if is_traced(valid):
+        tracer.get().require(valid)
+    elif not valid:
+        raise ValueError(problem())
 
 
 def as_distribution(given: Any, size: int | None = None) -> list[Any]:
     p = as_vector(given, size)
-    if any(map(is_traced, p)):
-        return _traced_distribution(p) if can_pick() else p
     numbers = [x.data if isinstance(x, Value) else x for x in p]
-    plain, total = not any(isinstance(x, Value) for x in p), math.fsum(numbers)
-    if min(numbers) < 0 or not abs(total - 1) <= (
-        SUM_TOLERANCE if plain else _SUM_TOLERANCE_OF_VALUES
-    ):
-        raise ValueError(
-            f"{np.array(numbers)} is not a distribution: the entries must be at least 0 and sum "
-            "to 1. Turn scores into one with softmax"
-        )
-    return [x / total for x in p] if plain else p
-
-
-def _traced_distribution(p: list[Any]) -> list[Any]:
-    """The checks above, for a tape. A sample's numbers are Given."""
-    plain = all(isinstance(x, Given) or not isinstance(x, Value) for x in p)
-    total, least = functions.sum(p), functools.reduce(ops.minimum, p)
-    valid = (least >= 0) & (
-        abs(total - 1) <= (SUM_TOLERANCE if plain else _SUM_TOLERANCE_OF_VALUES)
+    is_plain = all(not isinstance(x, Value) or x.stands_for_number for x in p)
+    total, least = functions.sum(numbers), functools.reduce(ops.minimum, numbers)
+    tolerance = SUM_TOLERANCE if is_plain else _SUM_TOLERANCE_OF_VALUES
+    require(
+        (least >= 0) & (abs(total - 1) <= tolerance),
+        lambda: (
+            f"{np.array(numbers)} is not a distribution: the entries must be at least 0 and "
+            "sum to 1. Turn scores into one with softmax"
+        ),
     )
-    divisor = where(valid, total if plain else 1.0, 0.0)
-    return [x / divisor for x in p]
+    return [x / total for x in p] if is_plain else p
 
 
-def as_class_index(target: Any, classes: int) -> int:
-    index = target.data if isinstance(target, Value) else np.asarray(target, object).tolist()
-    if not isinstance(index, NUMBER) or float(index) not in range(classes):
-        raise ValueError(
+def as_class_index(target: Any, classes: int) -> Any:
+    """A whole number, or a stand-in for one."""
+    index = np.asarray(target, object).tolist()
+    index = index.data if isinstance(index, Value) else index
+    require(
+        isinstance(index, (Value, *NUMBER))
+        and (index >= 0) & (index < classes) & (index == index // 1),
+        lambda: (
             f"with {classes} scores the class must be a whole number from 0 to {classes - 1}, "
             f"not {target!r:.60}"
-        )
-    return int(float(index))
+        ),
+    )
+    return index if is_traced(index) else int(index)
+
+
+def of_class(entries: Sequence[Any], target: Any) -> Any:
+    """The entry of the target's class."""
+    index = as_class_index(target, len(entries))
+    return Value.apply(pick, (index, *entries)) if is_traced(index) else entries[index]
 
 
 def one_hot(target: Any, classes: int) -> list[Any]:
-    hits = [where(target == j, 1.0, 0.0) for j in range(classes)]
-    total = functions.sum(hits)  # 0 for a class that does not exist, so dividing by it raises
-    return [hit / total for hit in hits]
+    index = as_class_index(target, classes)
+    return [where(index == j, 1.0, 0.0) for j in range(classes)]

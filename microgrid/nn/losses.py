@@ -12,9 +12,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from microgrid import functions, ops
-from microgrid.arrays import Array, as_array, operations
-from microgrid.arrays.values import ValueList
-from microgrid.compiler.tape.indexing import can_pick, pick
+from microgrid.arrays import as_array, operations
+from microgrid.arrays.values import ValueList, is_array_of_values
 from microgrid.core.blocks import recorded
 from microgrid.core.node import snapshot
 from microgrid.core.tracing import tracer
@@ -26,14 +25,17 @@ from microgrid.nn.loss_arguments import (
     as_distribution,
     as_targets,
     as_vector,
-    checked,
     is_single,
     is_traced,
     listed,
+    of_class,
     one_hot,
     paired,
+    require,
 )
+from microgrid.nn.structure import weights_of
 from microgrid.operation import where
+from microgrid.optim.parameters import flattened
 
 Scalar: TypeAlias = Value | float
 Scalars: TypeAlias = Iterable[Scalar] | Scalar  # one for each output
@@ -50,12 +52,8 @@ class ByClass(ValueList):
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, Label):
             index = index.class_index
-        if isinstance(index, Value | float) and not is_traced(index):
-            index = as_class_index(index, len(self))
-        if is_traced(index) and can_pick():
-            return pick(index, *self)
-        if is_traced(index):
-            return dot(one_hot(index, len(self)), self)
+        if isinstance(index, Value | float):
+            return of_class(list(self), index)
         return super().__getitem__(index)
 
 
@@ -67,7 +65,7 @@ def softmax(scores: Iterable[Scalar], axis: int = -1) -> Any:
     """
     given = np.asarray(scores if isinstance(scores, np.ndarray) else listed(scores), object)
     p = operations.map_lanes("softmax", _probabilities, given, axis)
-    if given.ndim == 1 and not isinstance(scores, Array):
+    if given.ndim == 1 and not is_array_of_values(scores):
         return ByClass(p)
     return as_array(p) if any(isinstance(x, Value) for x in p.flat) else p.astype(float)
 
@@ -82,9 +80,24 @@ def _probabilities(scores: list[Scalar]) -> list[Scalar]:
 def cross_entropy(scores: Scalars, target: Target) -> Scalar:
     """−Σ pⱼ log softmax(s)ⱼ, where the target p is a class index or a distribution.
 
+    A matrix of scores has a row for each sample, and gives the mean of their losses.
+
     >>> cross_entropy([Value(1000), Value(0)], 1).data
     1000.0
+    >>> cross_entropy([[1000, 0], [1000, 0]], [1, 0])
+    500.0
     """
+    rows = listed(scores)
+    if not rows or is_single(rows[0]):
+        return _cross_entropy(rows, target)
+    if is_single(target) or len(targets := listed(target)) != len(rows):
+        raise ValueError(
+            f"these scores have {len(rows)} row(s), one for each sample: give a target for each"
+        )
+    return _total(list(map(_cross_entropy, rows, targets))) / len(rows)
+
+
+def _cross_entropy(scores: Scalars, target: Target) -> Scalar:
     scores = _scores("cross_entropy", scores, target)
     if isinstance(target, Label):
         target = target.class_index
@@ -95,14 +108,9 @@ def cross_entropy(scores: Scalars, target: Target) -> Scalar:
         )
     shifted = _shifted(scores)
     log_total: Scalar = ops.log(functions.sum(_powers(shifted)))
-    if not is_single(target):
-        p = as_distribution(target, len(scores))
-    elif is_traced(target) and can_pick():
-        return log_total - Value.apply(pick, (target, *shifted))
-    elif is_traced(target):
-        p = one_hot(target, len(scores))
-    else:
-        return log_total - shifted[as_class_index(target, len(scores))]
+    if is_single(target):
+        return log_total - of_class(shifted, target)  # type: ignore[no-any-return]
+    p = as_distribution(target, len(scores))
     kept = [(share, s) for share, s in zip(p, shifted) if isinstance(share, Value) or share != 0]
     return _total([share * (log_total - s) for share, s in kept])
 
@@ -119,13 +127,14 @@ def hinge(scores: Scalars, target: Target) -> Scalar:
         target = target.class_index if len(scores) > 1 else 2 * target.class_index - 1
     if len(scores) == 1:
         (y,) = as_vector(target, 1)
-        y = checked(y, abs(y) == 1, "hinge on one score needs a target of −1 or 1")
+        require(abs(y) == 1, lambda: f"hinge on one score needs a target of −1 or 1, not {y!r}")
         margin: Scalar = 1 - y * scores[0]
         return ops.relu(margin)
     if is_traced(target) or not is_single(target):
         p = one_hot(target, len(scores)) if is_single(target) else as_vector(target, len(scores))
-        p = [checked(y, y * (1 - y) == 0, "hinge needs a row of 0s and 1s") for y in p]
-        p[0] = checked(p[0], functions.sum(p) == 1, "hinge needs a row with a single 1")
+        are_whole = functions.sum(abs(y * (1 - y)) for y in p) == 0
+        is_one_hot = are_whole & (functions.sum(p) == 1)
+        require(is_one_hot, lambda: f"hinge needs a row of 0s and 1s with a single 1, not {p}")
         right = dot(p, scores)
         return _total([(1 - share) * ops.relu(s - right + 1) for share, s in zip(p, scores)])
     right = scores.pop(as_class_index(target, len(scores)))
@@ -143,7 +152,8 @@ def binary_cross_entropy(score: Scalars, target: Target) -> Scalar:
     score, target = paired(score, target)
     scores, terms = _scores("binary_cross_entropy", score, target), []
     for s, y in zip(scores, as_targets(target, len(scores))):
-        y = checked(y, (y >= 0) & (y <= 1), "binary_cross_entropy needs a target from 0 to 1")
+        problem = "binary_cross_entropy needs a target from 0 to 1, not {!r}".format
+        require((y >= 0) & (y <= 1), functools.partial(problem, y))
         if isinstance(y, Value) or 0 < y < 1:
             terms.append(y * ops.softplus(-s) + (1 - y) * ops.softplus(s))
         else:
@@ -191,16 +201,15 @@ def kl_divergence(p: Iterable[Scalar], q: Iterable[Scalar]) -> Scalar:
 
 @recorded("loss")
 def l2(weights: Any, strength: Scalar = 1.0) -> Scalar:
-    """The penalty ½λ Σ w², on weights and Arrays of them, or on a network without its biases.
+    """The penalty ½λ Σ w², on weights and Arrays of them, or on a model.
+
+    A model's weights are its parameters, but for the biases and slopes of its Neurons.
 
     >>> l2([3, 4], 0.1)
     1.25
     """
-    if hasattr(weights, "parameters"):
-        layers = getattr(weights, "layers", [weights])
-        neurons = [neuron for layer in layers for neuron in getattr(layer, "neurons", [layer])]
-        weights = dict.fromkeys(w for neuron in neurons for w in neuron.w)
-    weights = as_vector([w for x in listed(weights) for w in getattr(x, "flat", [x])])
+    is_model = hasattr(weights, "parameters")
+    weights = as_vector(weights_of(weights) if is_model else flattened(listed(weights)))
     squares = dot(weights, weights)
     return 0.5 * strength * (squares.named("‖w‖²") if isinstance(squares, Value) else squares)
 

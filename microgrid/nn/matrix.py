@@ -7,21 +7,20 @@ Each sample is a column. b is kept as one more column of W, and a as having one 
 ones, so that a single product serves for both weights and biases.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from microgrid.engine import Value
+from microgrid.compiler import Compiled
 from microgrid.nn import activations
-from microgrid.nn.batch_losses import BatchLoss
 from microgrid.nn.structure import Layered, first_places, slots
-from microgrid.nn.user_function import UserFunction
-from microgrid.nn.user_loss import UserLoss
-from microgrid.operation import DomainError
 from microgrid.optim.parameters import read_data
 
 NUMBERS_AT_A_TIME = 2**18  # for one layer's outputs, when a whole data set is run
+
+# From the outputs and the targets to the sum of the samples' losses, and its gradient.
+Loss = Callable[[np.ndarray, np.ndarray], tuple[float, np.ndarray]]
 
 
 class MatrixLayer:
@@ -91,7 +90,8 @@ class MatrixForm:
             self.layers.append(MatrixLayer(nin, layer.activation, block, grads))
             is_weight[part].reshape(shape)[:, :nin] = True
             start = part.stop
-        self.l2, self.decay = l2, None
+        self.rows_at_a_time = max(64, NUMBERS_AT_A_TIME // max(model.sizes[1:]))
+        self.decay = None
         if l2:
             places = np.flatnonzero(is_weight)
             _, once = np.unique(first_places(self.slots)[places], return_index=True)
@@ -106,21 +106,7 @@ class MatrixForm:
             below = layer
         return layer.a
 
-    def outputs(self, rows: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
-        """The same for any number of rows, a part at a time, so that memory is bounded."""
-        size = max(64, NUMBERS_AT_A_TIME // max(len(layer.block) for layer in self.layers))
-        for start in range(0, len(rows), size):
-            part = slice(start, start + size)
-            try:
-                with np.errstate(all="ignore"):
-                    outputs = self.forward(rows[part])
-            except DomainError as error:
-                if start:
-                    error.add_note(f"Rows here count from row {start} of X.")
-                raise
-            yield part, outputs
-
-    def backpropagate(self, rows: np.ndarray, y: np.ndarray, loss: BatchLoss) -> float:
+    def backpropagate(self, rows: np.ndarray, y: np.ndarray, loss: Loss) -> float:
         """The mean loss with its penalty. Its gradient is left in `grad`, one entry a slot."""
         total, upstream = loss(self.forward(rows, for_backward=True), y)
         upstream = upstream.astype(self.theta.dtype, copy=False) * (1 / len(rows))
@@ -134,11 +120,6 @@ class MatrixForm:
         self.grad += pull
         return total / len(rows) + 0.5 * float(pull @ self.theta)
 
-    def user_functions(self, loss: BatchLoss) -> list[UserFunction]:
-        """Those of the activations and the loss that the user wrote."""
-        parts = [*(layer.f for layer in self.layers), loss]
-        return [x.compiled for x in parts if isinstance(x, activations.UserActivation | UserLoss)]
-
-    def captured(self, loss: BatchLoss) -> set[Value]:
-        """The Values from outside that they use."""
-        return {value for function in self.user_functions(loss) for value in function.captured()}
+    def user_activations(self) -> list[Compiled]:
+        functions = (layer.f for layer in self.layers)
+        return [f.compiled for f in functions if isinstance(f, activations.UserActivation)]

@@ -8,9 +8,17 @@ import numpy as np
 
 from microgrid import ops
 from microgrid.engine import Value
-from microgrid.nn.data import Name, Samples, Table, by_name, count, distinct_labels, label_array
-from microgrid.nn.network import MLP, Inputs, Layer, Neuron
-from microgrid.nn.targets import choose_classes
+from microgrid.nn.calls import Inputs
+from microgrid.nn.data import (
+    Samples,
+    Table,
+    by_name,
+    choose_classes,
+    count,
+    distinct_labels,
+    label_array,
+)
+from microgrid.nn.network import MLP, Layer, Neuron
 from microgrid.optim.base import setting
 from microgrid.optim.parameters import read_data, require_leaves, write_data
 
@@ -63,9 +71,6 @@ class Perceptron(Neuron):
     >>> unit.fit(corners, [0, 0, 0, 1]).converged, unit.classify(corners).tolist()
     (True, [0, 0, 0, 1])
     """
-
-    classes: Sequence[Any] | None = None  # the labels that −1 and 1 stand for
-    features: Sequence[Name] | None = None
 
     def __init__(self, nin: int) -> None:
         super().__init__(nin, "sign", seed=0)

@@ -1,25 +1,30 @@
 """Running a model on many samples at once."""
 
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from microgrid.nn import activations
-from microgrid.nn.data import Samples, Table, label_array
+from microgrid.arrays import as_array
+from microgrid.nn import activations, noise
+from microgrid.nn.data import Samples, Table, label_array, noted_names
 from microgrid.nn.matrix import MatrixForm
-from microgrid.nn.structure import Layered, require_mlp
+from microgrid.nn.structure import Layered, is_plain_mlp, require_plain_mlp
+from microgrid.operation import DomainError
 
 
-def predict(model: Layered, X: Table) -> np.ndarray:
-    samples, form = _prepared(model, X)
-    return _by_sample([outputs for _, outputs in form.outputs(samples.rows)], samples.single)
+def predict(model: Any, X: Table) -> np.ndarray:
+    samples = samples_for(model, X)
+    return _by_sample(list(_outputs(model, samples)), samples.single)
 
 
-def classify(model: Layered, X: Table) -> np.ndarray:
+def classify(model: Any, X: Table) -> np.ndarray:
     classes: Sequence[Any] | None = None if model.classes is None else tuple(model.classes)
-    threshold, output, width = model.threshold, model.layers[-1].activation, model.sizes[-1]
+    samples, threshold, output = samples_for(model, X), model.threshold, output_activation(model)
+    parts = _outputs(model, samples)
+    width = len(first := next(parts))
     if classes == ():
         raise ValueError("this model was trained for regression and has no classes: use predict")
     if threshold is not None and math.isnan(threshold):
@@ -34,13 +39,47 @@ def classify(model: Layered, X: Table) -> np.ndarray:
         threshold = activations.centre(output)
     if classes is None:
         classes = (-1, 1) if width == 1 and output in ("sign", "tanh") else range(max(2, width))
-    (samples, form), decided = _prepared(model, X), []
-    for part, outputs in form.outputs(samples.rows):
+    decided: list[np.ndarray] = []
+    for outputs in itertools.chain([first], parts):
         if np.isnan(outputs).any():
-            row = part.start + np.isnan(outputs).any(axis=0).argmax()
+            row = len(decided) * first.shape[1] + np.isnan(outputs).any(axis=0).argmax()
             raise ValueError(f"the model's output for row {row} is NaN: check its weights")
         decided.append(decide(outputs, classes, threshold))
     return label_array(classes).take(_by_sample(decided, samples.single))
+
+
+def output_activation(model: Any) -> activations.Activation:
+    """The outputs of any model but a plain MLP are taken to be raw scores."""
+    return model.layers[-1].activation if is_plain_mlp(model) else None
+
+
+def samples_for(model: Any, X: Table) -> Samples:
+    nin = model.sizes[0] if is_plain_mlp(model) else None
+    return Samples(X, nin, noted_names(model))
+
+
+def outputs_of(model: Any, sample: Any) -> list[Any]:
+    return list(np.asarray(model(sample), object).flat)
+
+
+def _outputs(model: Any, samples: Samples) -> Iterator[np.ndarray]:
+    """A column for each sample, a part at a time, so that memory is bounded."""
+    form = MatrixForm(model) if is_plain_mlp(model) else None
+    size = form.rows_at_a_time if form else 1
+    for start in range(0, len(samples.rows), size):
+        rows = samples.rows[start : start + size]
+        try:
+            with noise.Stream(None, training=0.0), np.errstate(all="ignore"):
+                if form:
+                    outputs = form.forward(rows)
+                else:
+                    values = as_array(outputs_of(model, samples.as_given(rows[0])))
+                    outputs = np.array(values.data)[:, np.newaxis]
+        except DomainError as error:
+            if start:
+                error.add_note(f"Rows here count from row {start} of X.")
+            raise
+        yield outputs
 
 
 def decide(
@@ -55,7 +94,7 @@ def decide(
 
 def collapse(model: Layered) -> tuple[np.ndarray, np.ndarray]:
     """The W (out × in) and b of the one layer that equals a network without activations."""
-    require_mlp(model)
+    require_plain_mlp(model)
     for number, layer in enumerate(model.layers, 1):
         if layer.activation is not None:
             raise ValueError(
@@ -67,11 +106,6 @@ def collapse(model: Layered) -> tuple[np.ndarray, np.ndarray]:
     for above in rest:
         W, b = above.W @ W, above.W @ b + above.b
     return W, b
-
-
-def _prepared(model: Layered, X: Table) -> tuple[Samples, MatrixForm]:
-    require_mlp(model)
-    return Samples(X, model.sizes[0], model.features), MatrixForm(model)
 
 
 def _by_sample(parts: list[np.ndarray], single: bool) -> np.ndarray:

@@ -12,7 +12,7 @@ import numpy as np
 from microgrid.engine import Value
 from microgrid.files import StrPath, write_whole
 from microgrid.nn import activations
-from microgrid.nn.structure import Layered, LayerParts, first_places, slots
+from microgrid.nn.structure import Layered, LayerParts, first_places, require_plain_layer, slots
 from microgrid.optim.parameters import read_data, write_data
 
 Model = TypeVar("Model", bound=Layered)
@@ -23,6 +23,8 @@ LABEL_KINDS = (str, int, float, bool)
 
 
 def save(model: Layered, path: StrPath) -> Path:
+    for part in model.layers:  # a subclass of MLP loads as itself, but a layer's would be lost
+        require_plain_layer(part)
     values = slots(model)
     if not np.isfinite(read_data(values)).all():
         raise ValueError("the model has weights that are not finite, so it was not saved")

@@ -1,14 +1,15 @@
-"""What the matrix form and the model file read of a network, and the order of its parameters."""
+"""Reading a network's parts: for the matrix form, the model file and a layer's W and b."""
 
 from collections.abc import Sequence
 from typing import Any, Protocol
 
 import numpy as np
 
+from microgrid.arrays import Array, as_array
 from microgrid.engine import Value
 from microgrid.nn.activations import Activation
 from microgrid.nn.data import Name
-from microgrid.optim.parameters import require_leaves
+from microgrid.optim.parameters import distinct, flattened, require_leaves
 
 
 class NeuronParts(Protocol):
@@ -43,23 +44,82 @@ class Layered(Protocol):
 
 def is_plain_mlp(model: Any) -> bool:
     """Whether the matrix form can follow it."""
-    if not hasattr(model, "sizes") or type(model).__call__.__module__ != "microgrid.nn.network":
-        return False
-    neurons = (layer.neurons for layer in model.layers)
-    return all(x.activation == first.activation for first, *rest in neurons for x in rest)
+    return _is_ours(model) and hasattr(model, "layers") and all(map(_is_plain_layer, model.layers))
 
 
-def require_mlp(model: object) -> None:
+def _is_plain_layer(layer: Any) -> bool:
+    neurons = layer.neurons if _is_ours(layer) and hasattr(layer, "neurons") else [None]
+    return all(_is_ours(x) and x.activation == neurons[0].activation for x in neurons)
+
+
+def _is_ours(part: object) -> bool:
+    return type(part).__call__.__module__ == "microgrid.nn.network"
+
+
+def require_plain_mlp(model: Any) -> None:
     if not hasattr(model, "sizes"):
         raise TypeError(
             f"the model must be an MLP, not a {type(model).__name__}. One neuron is "
             "MLP(nin, [1]), and one layer is MLP(nin, [nout])"
         )
-    if type(model).__call__.__module__ != "microgrid.nn.network":
+    if not _is_ours(model):
         raise TypeError(
             f"{type(model).__name__} has a __call__ of its own, which the matrix form cannot "
             "follow: call it on each row"
         )
+    for layer in model.layers:
+        require_plain_layer(layer)
+
+
+def require_plain_layer(layer: Any) -> None:
+    if not _is_plain_layer(layer):
+        raise ValueError(
+            "this needs a plain Layer of plain Neurons, with one activation for a whole layer, and "
+            f"{layer!r:.80} mixes several or has a __call__ of its own"
+        )
+
+
+def weights_of(model: Any) -> list[Value]:
+    """A model's parameters, less the biases and slopes of the Neurons within it."""
+    weights: set[Value] = set()
+    others: set[Value] = set()
+    parts, seen = [model], set()
+    for part in parts:
+        if id(part) in seen:
+            continue
+        seen.add(id(part))
+        if hasattr(type(part), "slots"):
+            weights.update(part.w)
+            others.update(part.slots())
+        elif hasattr(type(part), "parameters"):
+            parts += getattr(part, "__dict__", {}).values()
+        elif isinstance(part, list | tuple | dict):
+            parts += part.values() if isinstance(part, dict) else part
+    others -= weights
+    return [x for x in distinct(flattened(model.parameters())) if x not in others]
+
+
+def of_each_neuron(attribute: str, name: str) -> Any:
+    """A layer's property: an Array of this attribute, with a row or an entry for each neuron."""
+
+    def read(layer: LayerParts) -> Array:
+        array = as_array([getattr(neuron, attribute) for neuron in layer.neurons])
+        array.flags.writeable = False  # the neurons hold the Values, so a new entry would be lost
+        return array
+
+    def write(layer: LayerParts, given: Any) -> None:
+        old, new = read(layer), as_array(given)
+        if new.shape != old.shape:
+            raise ValueError(f"this layer's {name} has shape {old.shape}, not {new.shape}")
+        # Plain numbers go into the old Values, which an optimizer may hold.
+        is_value = np.vectorize(isinstance, excluded=[1])(np.asarray(given, object), Value)
+        if not is_value.all():
+            old[~is_value].data = new[~is_value].data
+        rows = np.where(is_value, np.asarray(new), np.asarray(old)).tolist()
+        for neuron, row in zip(layer.neurons, rows):
+            setattr(neuron, attribute, row)
+
+    return property(read, write, doc="Set it to numbers, or to Values to use those.")
 
 
 def slots(model: Layered) -> list[Value]:

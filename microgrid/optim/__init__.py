@@ -49,11 +49,9 @@ class SGD(Optimizer):
     def rule(
         theta: Numbers, g: Numbers, v: Numbers, lr: float, momentum: float
     ) -> tuple[Numbers, ...]:
-        if momentum:
-            v *= momentum
-            v += g
-            g = v
-        theta -= lr * g
+        v *= momentum
+        v += g
+        theta -= lr * v
         return theta, v
 
 

@@ -1,24 +1,21 @@
 """`Optimizer`: what the update rules share, and how a rule is run on the parameters."""
 
-import ctypes
 import functools
-import importlib
 import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
-from microgrid.core.tracing import refuse_under_compile
+from microgrid.compiler import native
+from microgrid.compiler.tape.machine import Rule
 from microgrid.engine import Value
 from microgrid.operation import as_float
-from microgrid.optim.parameters import distinct, read_data, require_leaves, write_data
+from microgrid.optim.parameters import distinct, flattened, read_data, require_leaves, write_data
 
 Numbers: TypeAlias = np.ndarray  # an entry for each parameter
 Parameters: TypeAlias = Iterable[Value | np.ndarray]
-_Fused = ctypes.CFUNCTYPE(ctypes.c_ssize_t, ctypes.c_ssize_t, *[ctypes.c_void_p] * 5)
 _HOME = "microgrid.optim"  # the module of the built-in rules
-FLOAT = np.dtype(float)
 CHUNK = 12_000  # parameters updated at a time, so that a rule's several passes stay in the cache
 
 
@@ -43,7 +40,7 @@ class Optimizer:
             raise TypeError(
                 "an optimizer takes a list of Values or Arrays, such as model.parameters()"
             )
-        values = [x for p in params for x in (p.flat if isinstance(p, np.ndarray) else [p])]
+        values = flattened(params)
         require_leaves(values)
         self.params = distinct(values)  # a tied weight moves once a step
         if not self.params:
@@ -57,7 +54,6 @@ class Optimizer:
 
     def step(self) -> None:
         """Move each parameter's `data` by its `grad`."""
-        refuse_under_compile("An optimizer's step")
         theta = read_data(self.params)
         with np.errstate(all="ignore"):
             self.update(theta, np.array([p._grad for p in self.params]))
@@ -79,12 +75,9 @@ class Optimizer:
         self.steps += 1
         arrays, constants = (theta, g, *self.state_as(theta.dtype)), self.constants()
         if not is_built_in_rule(self.rule):  # it may need all of g at once, as for a norm
-            rule = _compiled(self.rule) if jit else self.rule
-            self._store(rule(*arrays, *constants), [theta, *self.state])
-        elif jit and all(map(_is_like(theta), arrays)):
-            # The compiled rule takes two running arrays, and ignores one that it has no use for.
-            given = [np.array(constants, theta.dtype), theta, g, self.state[0], self.state[-1]]
-            _Fused(self.jitted(theta.dtype).address)(len(theta), *[x.ctypes.data for x in given])
+            self._store(self.rule(*arrays, *constants), [theta, *self.state])
+        elif jit:
+            _in_one_pass(self.as_rule(), theta.dtype)(arrays, constants, [theta, *self.state])
         elif len(theta) <= CHUNK:
             self.rule(*arrays, *constants)
         else:
@@ -102,9 +95,9 @@ class Optimizer:
         """Whether no code of the user's has a part in a step."""
         return type(self).__module__ == _HOME and not {"rule", "constants"} & vars(self).keys()
 
-    def jitted(self, dtype: np.dtype[Any] = FLOAT) -> Any:
-        """A built-in rule as one pass over the parameters, compiled by numba."""
-        return _jit().fused(self.rule, self.memory, len(self.constants()), dtype)
+    def as_rule(self) -> Rule:
+        """A built-in rule, for the compiler."""
+        return Rule(self.rule, self.memory, len(self.constants()))
 
     def schedule(self, count: int) -> np.ndarray:
         """A built-in optimizer's constants, with a row for each of the next steps."""
@@ -149,19 +142,9 @@ def is_built_in_rule(rule: Callable[..., Any]) -> bool:
     return getattr(rule, "__module__", None) == _HOME
 
 
-def _is_like(theta: np.ndarray) -> Callable[[np.ndarray], bool]:
-    """Compiled code takes an array by its address alone."""
-    return lambda x: x.shape == theta.shape and x.dtype == theta.dtype and x.flags.c_contiguous
-
-
 @functools.cache
-def _jit() -> Any:
-    return importlib.import_module("microgrid.compiler.jit")  # or say how to install numba
-
-
-@functools.cache
-def _compiled(rule: Callable[..., Any]) -> Any:
-    return _jit().function(rule)
+def _in_one_pass(rule: Rule, dtype: np.dtype[Any]) -> Any:
+    return native.load().Loop(rule.formula, rule.constants, dtype)
 
 
 def setting(name: str, number: object, below: float = math.inf) -> float:

@@ -1,11 +1,18 @@
 """A list of parameters: checking it, and moving its numbers to and from one array."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
+from microgrid.core.tracing import refuse_under_trace
 from microgrid.engine import Value
+
+
+def flattened(params: Iterable[Any]) -> list[Any]:
+    """The same list, with its entries in place of each array."""
+    return [x for p in params for x in (p.flat if isinstance(p, np.ndarray) else [p])]
 
 
 def require_leaves(params: Sequence[object]) -> None:
@@ -32,6 +39,7 @@ def distinct(params: list[Value]) -> list[Value]:
 
 def read_data(params: Sequence[Value]) -> np.ndarray:
     """The parameters' numbers, as one array."""
+    refuse_under_trace("reads a model's numbers, as predict and an optimizer's step do")
     return np.fromiter(map(operator.attrgetter("_data"), params), float, len(params))
 
 

@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from microgrid.nn import MLP, Perceptron, PerceptronHistory, separating_lines
-from microgrid.nn.data import Samples, Table, distinct_labels
-from microgrid.nn.targets import choose_classes, class_indices
+from microgrid.nn.data import Samples, Table, choose_classes, class_indices, distinct_labels
 from microgrid.pictures import dot
 from microgrid.plot import look
 from microgrid.plot.look import Range

@@ -9,10 +9,10 @@ import numpy as np
 from microgrid.derivatives import numeric_value_and_grad
 from microgrid.nn import History, Neuron, PerceptronHistory
 from microgrid.nn.activations import Activation, name_of
-from microgrid.nn.backpropagation import BackpropResult
 from microgrid.plot import look
 from microgrid.plot.look import Range
 from microgrid.plot.sampling import or_nan
+from microgrid.training.backpropagation import BackpropResult
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

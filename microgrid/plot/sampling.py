@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from microgrid.compiler import compile
-from microgrid.compiler.variant import positional_parameters
+from microgrid.compiler.compiled import positional_parameters
 from microgrid.engine import Value
 from microgrid.operation import DomainError
 from microgrid.plot.look import Range

@@ -1,7 +1,9 @@
-"""A traced graph as a list of instructions, which one numba loop runs forward and then back.
+"""A Program as a tape: a list of instructions over one array of memory, with no calculus left.
 
-`graph` sorts the nodes into groups that can run together, and `layout` gives each node a place in
-memory and writes the instructions. `machine` is the loop. Each instruction names a case: `cases`
-writes those from the table of ops, and `kernels` has the few that take whole vectors.
-`indexing` makes an op of indexing an Array. It, `graph` and `layout` need no numba.
+graph         regroups the steps, so that like ones can run together
+layout        gives each node its addresses, and writes the forward and the backward pass
+products      does that for dots, as matrix products where it can
+instructions  the three kinds: Map, Product and Pick
+machine       holds the memory, and adds an optimizer's step
+on_numpy      runs instructions with NumPy; `native` runs the same ones as machine code
 """

@@ -1,204 +1,141 @@
-"""A trace as numbered nodes, in groups that have one op and do not depend on each other."""
+"""A Program's steps, regrouped for speed and sorted into groups that can run together."""
 
+import copy
 import functools
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
-from typing import Any, NamedTuple
+from itertools import chain
 
 from microgrid import ops
-from microgrid.compiler.guard import UnsafeError
-from microgrid.compiler.routine import Branch, ancestry, branches_of
-from microgrid.compiler.tape.indexing import pick
-from microgrid.compiler.terms import CAN_OVERFLOW, Builder, as_number, safe_operand
-from microgrid.compiler.trace import Trace
-from microgrid.core.node import Vector
-from microgrid.derivatives.recording import CONSTANT_OPS
-from microgrid.engine import Value
+from microgrid.compiler.program import Program, Step, active_nodes
 from microgrid.operation import Op
 from microgrid.symbolic import symbols
-from microgrid.symbolic.term import Term, as_term, following
 
-Pairs = list[tuple[int, int]]
+FEWEST_TERMS = 4  # of a sum that is worth a dot
 
-_USUAL_EXPONENTS = {-2.0, -1.0, -0.5, 0.5, 2.0, 3.0, 4.0}  # which need no general, slow power
-
-
-class Kind(NamedTuple):
-    """What the nodes of a group do. `constant` is a last operand that is written into the case."""
-
-    op: Op
-    constant: float | None = None
+_SUMS = (ops.add, ops.total)
+_USUAL_EXPONENTS = {-2.0, -1.0, -0.5, 0.5, 1.0, 2.0, 3.0, 4.0}  # which need no general, slow power
 
 
-# A sum of products of pairs of nodes, with pairs of an input and its local gradient.
-LINEAR, DOT, PICK = Kind(ops.total), Kind(ops.dot), Kind(pick)
+class Graph:
+    """Runs of × and + become dots, as a nested `grad` or a hand-written layer needs.
 
-
-class Rule(NamedTuple):
-    """An op's value and local gradients, as terms in its `operands`."""
-
-    operands: list[Term]
-    results: list[Term]
-    steps: list[Term]
-
-
-class SampleGraph:
-    """The first nodes are `shared` by all samples, and then come each sample's `inputs`.
-
-    A node's level is above those of its inputs. It is active if a gradient flows through it to one
-    of `sources`. `groups` has, for each level, kind and activity, the nodes and their operands.
+    A node is `active` if a gradient flows through it to one of `sources`, and `varying` if it
+    depends on those that differ from sample to sample. Each of `groups` has nodes of one op that
+    do not depend on each other, and comes after the groups that it does depend on.
     """
 
-    def __init__(
-        self,
-        trace: Trace,
-        shared: Sequence[Value],
-        sources: Collection[Value],
-        inputs: Sequence[Value] = (),
-        outputs: Sequence[Value] = (),
-    ) -> None:
-        leaves = [*shared, *inputs]
-        self.shared, self.inputs = len(shared), len(inputs)
-        self.levels = [0] * len(leaves)
-        self.active = list(map(sources.__contains__, leaves))
-        self.constants: dict[int, float] = {}
-        self.vectors: list[tuple[int, ...]] = []  # a dot's operands are two places in this
-        self.groups: dict[tuple[int, Kind, bool], list[tuple[int, Any]]] = defaultdict(list)
-        self._numbers = dict(zip(leaves, range(len(leaves))))
-        self._constants: dict[float | str, int] = {}
-        self._vectors: dict[int | tuple[int, ...], tuple[int, int, bool]] = {}
-        self._rules: dict[tuple[Op, int], Rule] = {}
-        self.zero, self.one = self._constant(0.0), self._constant(1.0)
-        self._add_all(trace)
-        if not all(x in self._numbers for x in outputs):
-            raise UnsafeError("leaves out one of the model's outputs")
-        self.results = [self._numbers[x] for x in (trace.root, *outputs)]
-        self.size = len(self.levels) - self.shared
-        del self._numbers, self._vectors  # they would keep the trace alive
+    def __init__(self, program: Program, sources: Collection[int], varying: Iterable[int]) -> None:
+        self._program = program = copy.copy(program)
+        self.constants = program.constants = program.constants.copy()
+        self.results, self.steps = program.results, dict[int, Step]()
+        self.zero, self.one = program.constant(0.0), program.constant(1.0)
+        self._levels: dict[int, int] = defaultdict(int)
+        self._regroup(active_nodes(program.steps, sources, self.results[0]))
+        self.size = program.size
 
-    def _add_all(self, trace: Trace) -> None:
-        numbers, branches = self._numbers, branches_of(trace)
-        for node in trace.order:
-            if node in numbers:
-                continue
-            if not trace.is_new(node):
-                raise UnsafeError("uses a Value that cannot be watched")
-            if node.op is None:
-                numbers[node] = self._constant(node._data)
-            elif node.op is ops.dot and node._b is not None:
-                weights, inputs = (node._a, node._a_data), (node._b, node._b_data)
-                numbers[node] = self._dot(self._shared_vector(weights), self._shared_vector(inputs))
+        self.uses = Counter([*self.results, *program.checks])
+        for node, step in reversed(list(self.steps.items())):
+            if node in self.uses:
+                self.uses.update(step.operands)
             else:
-                operands = [
-                    numbers[x] if isinstance(x, Value) else self._constant(x) for x in node.operands
-                ]
-                if branches.get(node) and (node.op.domain or node.op in CAN_OVERFLOW):
-                    operands = [self._harmless(node.op, x, branches[node]) for x in operands]
-                numbers[node] = self._apply(node.op, operands)
+                del self.steps[node]
+        self.active, self.varying = active_nodes(self.steps, sources, self.results[0]), set(varying)
+        groups = defaultdict(list)
+        for node, (op, operands) in self.steps.items():
+            if not self.varying.isdisjoint(operands):
+                self.varying.add(node)
+            kind = op, len(operands), node in self.active, node in self.varying
+            groups[self._levels[node], kind].append(node)
+        self.groups = [groups[key] for key in sorted(groups, key=lambda key: key[0])]
 
-    def _apply(self, op: Op, operands: Sequence[int]) -> int:
+    def _regroup(self, active: Collection[int]) -> None:
+        old = self._program.steps
+        uses = Counter(chain(self.results, *(step.operands for step in old.values())))
+        self._private = {x: step for x, step in old.items() if uses[x] == 1}
+        # A maximum shares its gradient at ties by the order, so only an inactive one may move.
+        runs = {x: _SUMS for x, step in old.items() if step.op in _SUMS}
+        runs |= {x: (ops.maximum,) for x in old if old[x].op is ops.maximum and x not in active}
+        inner = {
+            x for y in runs for x in old[y].operands if uses[x] == 1 and runs.get(x) == runs[y]
+        }
+        for node, step in old.items():
+            if node in runs and (node not in inner or step.op is ops.total):
+                terms = self._terms(node, runs[node])
+                if runs[node] != _SUMS:
+                    step = self._in_pairs(ops.maximum, terms)
+                elif len(terms) >= FEWEST_TERMS or step.op is ops.total:
+                    step = self._sum(terms)
+            self._add(*self._rewritten(*step), node)
+
+    def _rewritten(self, op: Op, operands: Sequence[int]) -> tuple[Op, Sequence[int]]:
         if op is ops.power and self.constants.get(operands[1]) in _USUAL_EXPONENTS:
-            return self._add(Kind(op, self.constants[operands[1]]), operands[:1])
-        if op.arity or op is pick:
-            return self._add(_kind(op), operands)
-        if op is ops.dot:
-            weights, inputs, bias = ops.split_dot(operands)
-            return self._dot(self._vector((*weights, bias)), self._vector((*inputs, self.one)))
-        if op is ops.total:
-            local_grads = list(map(self._constant, op.partials(None, *operands)))
-            return self._linear(operands, operands, local_grads)
-        value, *local_grads = self._spelt_out(op, operands)
-        return self._linear([value], operands, local_grads)
+            return _power(self.constants[operands[1]]), operands[:1]
+        if op is ops.dot and len(operands) == 1:
+            return ops.identity, operands
+        if op is ops.dot and operands[-1] != self.zero:
+            return ops.add, (self._add(op, (*operands[:-1], self.zero)), operands[-1])
+        if op is ops.logsumexp:
+            top = self._add(symbols.detached, [self._add(*self._in_pairs(ops.maximum, operands))])
+            powers = [self._add(ops.exp, [self._add(ops.sub, (x, top))]) for x in operands]
+            return ops.add, (top, self._add(ops.log, [self._add(*self._sum(powers))]))
+        return op, operands
 
-    def _add(self, kind: Kind, operands: Sequence[int]) -> int:
-        level, is_active = 0, False
-        for x in operands:
-            if self.levels[x] > level:
-                level = self.levels[x]
-            is_active |= self.active[x]
-        return self._new(level + 1, kind, is_active and kind.op not in CONSTANT_OPS, operands)
-
-    def _new(self, level: int, kind: Kind, is_active: bool, operands: object) -> int:
-        node = len(self.levels)
-        self.levels.append(level)
-        self.active.append(is_active)
-        self.groups[level, kind, is_active].append((node, operands))
+    def _add(self, op: Op, operands: Sequence[int], node: int | None = None) -> int:
+        node = self._program.new() if node is None else node
+        self.steps[node] = Step(op, tuple(operands))
+        self._levels[node] = 1 + max(map(self._levels.__getitem__, operands))
         return node
 
-    def _constant(self, number: float) -> int:
-        key = number or repr(number)  # which tells −0 from 0
-        if key not in self._constants:
-            self._constants[key] = len(self.levels)
-            self.constants[len(self.levels)] = number
-            self.levels.append(0)
-            self.active.append(False)
-        return self._constants[key]
+    def _terms(self, node: int, joined_by: Collection[Op]) -> list[int]:
+        """The operands of a run of one op, from left to right."""
+        terms, waiting = [], list(self._program.steps[node].operands[::-1])
+        while waiting:
+            step = self._private.get(x := waiting.pop())
+            if step and step.op in joined_by:
+                waiting += step.operands[::-1]
+            else:
+                terms.append(x)
+        return terms
 
-    def _harmless(self, op: Op, x: int, branches: Iterable[Branch]) -> int:
-        """A tape computes both branches of a `where`, so the one not taken is fed a safe number."""
-        if x in self.constants:
-            return x
-        safe = self._constant(safe_operand(op))
-        for branch in branches:
-            choices = (x, safe) if branch.taken else (safe, x)
-            x = self._apply(symbols.select, (self._numbers[branch.condition], *choices))
-        return x
+    def _sum(self, terms: Sequence[int]) -> Step:
+        """Products that are alike in how deep their factors lie are likely to be of two vectors."""
+        alike = defaultdict(list)
+        for x in terms:
+            step = self._private.get(x)
+            factors = step.operands if step and step.op is ops.mul else ()
+            alike[tuple(map(self._levels.__getitem__, factors))].append((x, factors))
+        parts, loose = [], []
+        for levels, found in alike.items():
+            if levels and len(found) >= FEWEST_TERMS:
+                parts.append(self._dot(sorted(factors for _, factors in found)))
+            else:
+                loose += [x for x, _ in found]
+        if len(loose) >= FEWEST_TERMS:
+            loose = [self._dot([(x, self.one) for x in sorted(loose)])]
+        return (
+            self._in_pairs(ops.add, parts + loose)
+            if len(parts + loose) > 1
+            else self._alone(*parts, *loose)
+        )
 
-    # Ops with any number of operands
+    def _alone(self, node: int) -> Step:
+        step = self.steps.get(node)
+        is_new_dot = step and step.op is ops.dot and node not in self._program.steps
+        return step if step and is_new_dot else Step(ops.identity, (node,))
 
-    def _shared_vector(self, vector: Vector) -> tuple[int, int, bool]:
-        """The dots of a layer or of a matrix product hold the very same tuples."""
-        nodes, data = vector
-        if id(nodes) not in self._vectors:
-            numbers = self._numbers
-            entries = [self._constant(c) if x is None else numbers[x] for x, c in zip(nodes, data)]
-            self._vectors[id(nodes)] = self._vector(tuple(entries))
-        return self._vectors[id(nodes)]
+    def _dot(self, pairs: Sequence[Sequence[int]]) -> int:
+        return self._add(ops.dot, [*chain(*zip(*pairs)), self.zero])
 
-    def _vector(self, entries: tuple[int, ...]) -> tuple[int, int, bool]:
-        """Its place in `vectors`, its level, and whether it is active."""
-        if entries not in self._vectors:
-            level = max(map(self.levels.__getitem__, entries))
-            is_active = any(map(self.active.__getitem__, entries))
-            self._vectors[entries] = len(self.vectors), level, is_active
-            self.vectors.append(entries)
-        return self._vectors[entries]
-
-    def _dot(self, a: tuple[int, int, bool], b: tuple[int, int, bool]) -> int:
-        return self._new(max(a[1], b[1]) + 1, DOT, a[2] or b[2], (a[0], b[0]))
-
-    def _linear(self, terms: Sequence[int], inputs: Sequence[int], local_grads: list[int]) -> int:
-        edges = [(x, local) for x, local in zip(inputs, local_grads) if self.active[x]]
-        level = max(map(self.levels.__getitem__, (*terms, *inputs, *local_grads)))
-        return self._new(level + 1, LINEAR, bool(edges), ([(x, self.one) for x in terms], edges))
-
-    def _spelt_out(self, op: Op, operands: Sequence[int]) -> list[int]:
-        """An op with no case of its own: its value and local gradients, as inactive nodes."""
-        if (op, len(operands)) not in self._rules:
-            self._rules[op, len(operands)] = _rule(op, len(operands))
-        rule = self._rules[op, len(operands)]
-        nodes = {
-            term: self._apply(symbols.detached, [x]) for term, x in zip(rule.operands, operands)
-        }
-
-        def node(term: Term) -> int:
-            return nodes[term] if term.number is None else self._constant(term.number)
-
-        for term in rule.steps:
-            if term.op is not None:
-                nodes[term] = self._apply(term.op, list(map(node, term.operands)))
-        return list(map(node, rule.results))
+    def _in_pairs(self, op: Op, terms: Sequence[int]) -> Step:
+        """The first half with the second, and so on, so that each round runs side by side."""
+        while len(terms) > 2:
+            half = len(terms) // 2
+            joined = [self._add(op, pair) for pair in zip(terms[:half], terms[half:])]
+            terms = [*joined, *terms[2 * half :]]
+        return Step(op, (terms[0], terms[-1]))
 
 
-_kind = functools.cache(Kind)
-
-
-def _rule(op: Op, count: int) -> Rule:
-    builder = Builder()
-    operands = [builder.unknown() for _ in range(count)]
-    with following(builder):
-        value = as_number(builder.apply(op, operands))
-        results = [value, *map(as_number, builder.local_grads(op, value, operands))]
-    if builder.opaque:
-        raise UnsafeError(f"uses the op {op.name!r}, whose functions take only floats")
-    return Rule(operands, list(map(as_term, results)), ancestry(results))
+@functools.cache
+def _power(n: float) -> Op:
+    return Op(f"x^{n}", lambda x: x**n, lambda y, x: ops.power.partials(y, x, n)[:1])

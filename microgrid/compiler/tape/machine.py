@@ -1,197 +1,193 @@
-"""The loop that runs tapes: both passes over each batch, and then the optimizer's rule."""
+"""`Machine`: the memory of some tapes, with their passes and an optimizer's step as sections."""
 
+import functools
 import math
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy import uintp
 
-from microgrid.compiler import jit
-from microgrid.compiler.tape import cases
-from microgrid.compiler.tape.graph import SampleGraph
-from microgrid.compiler.tape.intrinsics import call, clear, copy
-from microgrid.compiler.tape.layout import TILE_COLUMNS, Case, Tape
-
-WORK_AT_A_TIME = 50_000_000  # in a call of the loop, which Ctrl-C must wait for: some 20 ms
-MOST_LANES = 128
-CACHED_NUMBERS = 2**16  # lanes are added only while a pass stays within about this many
-
-_NOTHING = np.empty(0)
-
-
-class SampleInputs(NamedTuple):
-    """Sample i runs on tape `tapes[i]`, or none if that is −1, and on the numbers from `starts[i]`.
-
-    Its row of `outputs` is given the results that follow the loss.
-    """
-
-    tapes: np.ndarray
-    starts: np.ndarray
-    numbers: np.ndarray
-    outputs: np.ndarray
+from microgrid import ops
+from microgrid.compiler import native
+from microgrid.compiler.program import Program
+from microgrid.compiler.routine import Formula
+from microgrid.compiler.tape import on_numpy
+from microgrid.compiler.tape.graph import Graph
+from microgrid.compiler.tape.instructions import (
+    SLACK,
+    Map,
+    Section,
+    clear,
+    formula_of,
+    require_within,
+)
+from microgrid.compiler.tape.layout import ALIGNMENT, Layout
+from microgrid.operation import where
 
 
-class TapeUpdate(NamedTuple):
-    """A rule from `Optimizer.jitted`, its running arrays, and a row of constants for each step.
+class Recorded(NamedTuple):
+    """A Program, and where each of its leaves comes from."""
 
-    The loop stops before a step whose loss is beyond `limit`, and copies θ to `accepted` otherwise.
-    """
-
-    rule: int
-    state: Sequence[np.ndarray]
-    constants: np.ndarray
-    limit: float
-    accepted: np.ndarray
+    program: Program
+    shared: Mapping[int, int]  # a place among the numbers that all samples share
+    given: Mapping[int, int]  # a place in a sample's row, whose first number is its weight
 
 
-_NO_UPDATE = TapeUpdate(0, [_NOTHING], np.empty((1, 0)), math.inf, _NOTHING)
+class Rule(NamedTuple):
+    """An optimizer's rule: from θ, g, `memory` running numbers and `constants` others."""
+
+    function: Callable[..., Any]
+    memory: int
+    constants: int
+
+    @property
+    def formula(self) -> Formula:
+        return formula_of(_unchecked(self.function), 2 + self.memory + self.constants)
 
 
-def lanes_for(batch_size: int, graph: SampleGraph) -> int:
-    """How many samples of one shape to work side by side."""
-    if batch_size < TILE_COLUMNS // 2:
-        return 1
-    most = min(max(CACHED_NUMBERS // graph.size // TILE_COLUMNS, 1) * TILE_COLUMNS, MOST_LANES)
-    passes = math.ceil(batch_size / most)
-    return math.ceil(batch_size / passes / TILE_COLUMNS) * TILE_COLUMNS
+@functools.cache
+def _unchecked(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *numbers: (0.0, *function(*numbers))
 
 
 class Machine:
-    """Tapes whose graphs have the same shared nodes. Put the numbers of those in `shared`."""
+    """Tapes that share some numbers, of which the first `trained` are θ.
 
-    def __init__(self, graphs: Iterable[SampleGraph], shared: int, lanes: int = 1) -> None:
-        used: dict[Case, int] = {}
-        tapes: list[Tape] = []
-        rows, program, end = [], [np.empty(0, np.int32)], _aligned(shared)
-        length = 0
-        for graph in graphs:
-            tapes.append(tape := Tape(graph, end, lanes, used))
-            middle, stop = length + len(tape.forward), length + len(tape.forward + tape.backward)
-            places = tape.start, tape.end, tape.inputs, graph.inputs, tape.results
-            rows.append([length, middle, stop, *places])
-            program.append(np.array(tape.forward + tape.backward, np.int32))
-            length, end = stop, _aligned(tape.end)
-        half = end + TILE_COLUMNS  # a tile may read past the last node
-        unaligned = np.zeros(2 * half + TILE_COLUMNS)
-        self._memory = unaligned[-unaligned.ctypes.data // 8 % TILE_COLUMNS :][: 2 * half]
-        for tape in tapes:
-            self._memory[tape.constants :][: len(tape.numbers)] = tape.numbers
-        self.shared, self.gradient = self._memory[:shared], self._memory[half:][:shared]
-        self.lanes, self.work = lanes, max(tape.work for tape in tapes) // lanes  # for a sample
-        self.done = np.zeros(2)  # by the latest run: the number of samples, and their total loss
-        self._code = np.concatenate(program), np.array(rows, np.intp)
-        self._used = used
-        self._cases: np.ndarray | None = None
+    Section 2i works both passes of tape i on a row of `lanes` samples, each of `width` numbers. It
+    adds their weighted losses to `total` and their gradients to `gradient`, and leaves each
+    result, lane by lane, in the row. Section 2i + 1 has no backward pass.
 
-    def steps_at_a_time(self, batch_size: int) -> int:
-        return WORK_AT_A_TIME // (self.work * max(batch_size, self.lanes) + 4 * len(self.shared))
+    The last section is a step of the `rule`. Its row has the constants and then a limit for the
+    total, and is left with the total. It copies θ to `accepted`, moves θ, and clears the sums.
+    """
 
-    def total(
-        self, inputs: SampleInputs, samples: np.ndarray, theta: np.ndarray, with_gradient: bool
-    ) -> tuple[float, np.ndarray]:
-        """The samples' total loss, or NaN if the engine must work them, and its gradient."""
-        loss, gradient = 0.0, np.zeros(len(theta))
-        size = math.ceil(WORK_AT_A_TIME / self.work / self.lanes) * self.lanes
-        for start in range(0, len(samples), size):
-            part = samples[start : start + size]
-            self.run(inputs, part, len(part), theta, with_gradient=with_gradient)
-            loss += self.done[1] if self.done[0] else math.nan
-            gradient += self.gradient[: len(theta)] * len(part)
-        return float(loss), gradient
-
-    def run(
+    def __init__(
         self,
-        inputs: SampleInputs,
-        order: np.ndarray,
-        batch_size: int,
-        theta: np.ndarray = _NOTHING,
-        update: TapeUpdate = _NO_UPDATE,
-        with_gradient: bool = True,
+        tapes: Sequence[Recorded],
+        shared: int,
+        trained: int,
+        width: int,
+        lanes: int,
+        rule: Rule | None,
+        is_native: bool,
     ) -> None:
-        """Work batches until one has no tape or is not finite. θ is the start of `shared`."""
-        if self._cases is None:
-            addresses = [cases.compiled(case, self.lanes > 1).address for case in self._used]
-            self._cases = np.array(addresses, np.intp)
-        rule, state, constants, limit, accepted = update
-        _loop(
-            self._memory, len(self.shared), self.lanes, *self._code, self._cases, *inputs, order,
-            batch_size, 1 + with_gradient, theta, rule, state[0], state[-1], constants, limit,
-            accepted, self.done,
-        )  # fmt: skip
+        self._end, self.lanes = 0, lanes
+        graphs = [
+            Graph(x.program, [k for k, i in x.shared.items() if i < trained], x.given)
+            for x in tapes
+        ]
+        numbers = {repr(x): x for graph in graphs for x in graph.constants.values()}
+        theta, frozen, constants = map(self._reserve, (trained, shared - trained, len(numbers)))
+        total, row = (
+            self._reserve(1)[0],
+            self._reserve(max(width * lanes, 1 + (rule.constants if rule else 0))),
+        )
+        accepted, *running = [
+            self._reserve(trained) for _ in range(1 + (rule.memory if rule else 0))
+        ]
+        places, constant_at = [*theta[:trained], *frozen], dict(zip(numbers, constants))
 
+        layouts, outputs, start = [], [], self._end
+        for graph, tape in zip(graphs, tapes):
+            placed = {node: places[i] for node, i in tape.shared.items()}
+            placed |= {node: constant_at[repr(x)] for node, x in graph.constants.items()}
+            given = {node: row[i] for node, i in tape.given.items()}
+            layouts.append(layout := Layout(graph, placed, given, width, start, lanes))
+            results = layout.at(graph.results, lanes)
+            first = layout.copied(results, is_active=False) if results.size > 1 else results.item()
+            outputs.append(range(first, first + results.size))
+            weighted = np.array([results[0], row.start + width * np.arange(lanes)])
+            layout.map(ops.mul, weighted, np.full(lanes, total), [0], adds=True)
+            self._end = max(self._end, layout.end)
 
-def on_point(graph: SampleGraph, sources: Sequence[int]) -> Callable[..., Sequence[float]]:
-    """From the shared numbers to a check, the value, and its gradient for those at `sources`."""
-    machine, lock, wanted = Machine([graph], graph.shared), threading.Lock(), np.array(sources, int)
-    only = np.zeros(1, np.intp)
-    inputs = SampleInputs(only, only, _NOTHING, np.empty((1, 0)))
-
-    def run(*numbers: float) -> Sequence[float]:
-        with lock:
-            machine.shared[:] = numbers
-            machine.run(inputs, only, 1)
-            done, value = machine.done.tolist()
-            gradient = machine.gradient[wanted].tolist()
-        return [sum(gradient) if done else math.nan, value, *gradient]
-
-    return run
-
-
-def _aligned(address: int) -> int:
-    return (address // TILE_COLUMNS + 1) * TILE_COLUMNS
-
-
-@jit.function
-def _loop(
-    memory: Any, shared: int, lanes: int, program: Any, tapes: Any, addresses: Any,
-    tape_of: Any, starts: Any, numbers: Any, outputs: Any, order: Any, batch_size: int, passes: int,
-    theta: Any, rule: int, first_state: Any, last_state: Any, constants: Any, limit: float,
-    accepted: Any, done: Any,
-) -> None:  # fmt: skip
-    half, trained = len(memory) // 2, len(theta)
-    base, code = np.intp(memory.ctypes.data), program.ctypes.data
-    done[0] = done[1] = 0.0
-    copy(theta.ctypes.data, base, trained)
-    for batch in range(0, len(order), batch_size):
-        size, total = min(batch_size, len(order) - batch), 0.0
-        clear(base + 8 * half, shared)
-        for first in range(batch, batch + size, lanes):
-            tape, count = tape_of[order[first]], min(lanes, batch + size - first)
-            at, inputs, results = tapes[tape, 0], tapes[tape, 5], tapes[tape, 7]
-            for lane in range(lanes):  # a lane to spare repeats a sample, and gets no gradient
-                sample = order[first + min(lane, count - 1)]
-                if tape_of[sample] < 0:
-                    at = -1
-                    break
-                start = starts[sample]
-                for k in range(tapes[tape, 6]):
-                    memory[uintp(inputs + k * lanes + lane)] = numbers[uintp(start + k)]
-            if passes == 2:
-                clear(base + 8 * (half + tapes[tape, 3]), tapes[tape, 4] - tapes[tape, 3])
-                for lane in range(count):
-                    memory[half + results + lane] = 1 / size
-            stop = tapes[tape, passes]
-            while uintp(at) < uintp(stop):  # as unsigned, −1 is past the end
-                at = call(addresses[uintp(program[uintp(at)])], (base, half, lanes, code, at + 1))
-            if at < 0:
-                total = math.nan
-                break
-            for lane in range(count):
-                total += memory[results + lane]
-                for k in range(outputs.shape[1]):
-                    outputs[order[first + lane], k] = memory[results + (k + 1) * lanes + lane]
-        is_fine = math.isfinite(total) & (abs(total) <= limit * size)
-        for i in range(trained):
-            is_fine &= abs(memory[uintp(half + i)]) < math.inf
-        if not is_fine:
-            break
+        half = self._reserve(SLACK).stop // 512 * 512 + 768  # no multiple of 4 kB from its value
+        sections = []
+        for layout, results in zip(layouts, outputs):
+            both = [
+                *layout.forward,
+                clear(half + np.arange(start, layout.end + 1)),
+                *layout.backward(half),
+            ]
+            sections += [Section(x, row[: width * lanes], results) for x in (both, layout.forward)]
         if rule:
-            copy(base, accepted.ctypes.data, trained)
-            row = constants.ctypes.data + batch // batch_size * constants.strides[0]
-            running = first_state.ctypes.data, last_state.ctypes.data
-            call(rule, (trained, row, base, base + 8 * half, running[0], running[1]))
-        done[0] += size
-        done[1] += total
-    copy(base, theta.ctypes.data, trained)
+            sections.append(_update(rule, np.array([theta, accepted, *running]), half, total, row))
+        instructions = [x for section in sections for x in section.instructions]
+        self.work = max(sum(np.size(x.addresses()[0]) for x in s.instructions) for s in sections)
+        self.is_native = is_native and not any(
+            isinstance(x, Map) and x.formula.opaque for x in instructions
+        )
+
+        unaligned = np.zeros(2 * half + ALIGNMENT)
+        memory = unaligned[-unaligned.ctypes.data // 8 % ALIGNMENT :][: 2 * half]
+        require_within(sections, len(memory))
+        memory[constants[: len(numbers)]], memory[half + total] = list(numbers.values()), 1.0
+        self.theta, self.accepted, *self.running = (
+            memory[x.start :][:trained] for x in (theta, accepted, *running)
+        )
+        self.frozen, self.total = memory[frozen.start :][: shared - trained], memory[total:][:1]
+        self.gradient = memory[half:][:trained]
+        self.run = (native.load() if self.is_native else on_numpy).Runner(memory, sections)
+
+    def _reserve(self, count: int) -> range:
+        start, self._end = self._end, self._end + -(-count // ALIGNMENT) * ALIGNMENT
+        return range(start, self._end)
+
+
+def _update(rule: Rule, arrays: np.ndarray, half: int, total: int, row: range) -> Section:
+    theta, accepted, *running = arrays
+    constants = np.broadcast_to(
+        np.array(row[: rule.constants])[:, None], (rule.constants, len(theta))
+    )
+    limit, kept = row[rule.constants], row.start
+    reads = np.vstack([theta, theta + half, *running, constants])
+    instructions = [
+        Map(formula_of(_is_finite, 1), reads[1:2], reads[:0]),
+        Map(
+            formula_of(_is_within, 2),
+            np.array([[total], [limit]]),
+            np.array([[limit], [total]]),
+            in_order=True,
+        ),
+        Map(_step_formula(rule), reads, np.array([accepted, theta + half, theta, *running])),
+    ]
+    return Section(instructions, range(kept, limit + 1), range(limit, limit + 1))
+
+
+def _is_finite(gradient: Any) -> Sequence[Any]:
+    return [gradient]
+
+
+def _is_within(total: Any, limit: Any) -> Sequence[Any]:
+    return where(abs(total) <= limit, total, math.nan), total, 0.0
+
+
+@functools.cache
+def _step_formula(rule: Rule) -> Formula:
+    formula = rule.formula
+    return Formula(formula.reads, [formula.reads[0], 0.0, *formula.results])
+
+
+def on_point(program: Program, sources: Sequence[int]) -> Callable[..., Sequence[float]] | None:
+    """Native code from a Program's leaves to a check, its value and the sources' gradients."""
+    leaves = [*range(program.inputs), *program.captured]
+    shared = dict(zip(leaves, range(len(leaves))))
+    order = [*sources, *sorted(set(leaves).difference(sources))]
+    tape = Recorded(program, {node: i for i, node in enumerate(order)}, {})
+    machine = Machine([tape], len(leaves), len(sources), 1, 1, None, is_native=True)
+    if not machine.is_native:
+        return None
+    places, count = [shared[node] for node in order], len(sources)
+    row, lock = np.empty((1, 1)), threading.Lock()
+    run, done = machine.run.bound(np.zeros(1, np.int64), row), machine.run.done
+    theta, frozen, gradient = machine.theta, machine.frozen, machine.gradient
+
+    def on_numbers(*numbers: float) -> Sequence[float]:
+        ordered = [numbers[i] for i in places]
+        with lock:
+            theta[:], frozen[:], gradient[:], row[0, 0] = ordered[:count], ordered[count:], 0.0, 1.0
+            run()
+            results = [row.item(), *gradient.tolist()]
+            return [sum(results) if done.item() else math.nan, *results]
+
+    return on_numbers

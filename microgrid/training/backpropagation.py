@@ -9,9 +9,10 @@ import numpy as np
 from microgrid.nn.data import Samples, Table
 from microgrid.nn.matrix import MatrixForm, MatrixLayer
 from microgrid.nn.network import MLP
-from microgrid.nn.structure import first_places, require_mlp
-from microgrid.nn.targets import Loss, Task
+from microgrid.nn.structure import first_places, require_plain_mlp
 from microgrid.optim.base import setting
+from microgrid.training.on_matrices import UserFunctions
+from microgrid.training.targets import Loss, Task
 
 SHOWN = 10  # rows and columns of a table; the rest are left out
 
@@ -79,19 +80,18 @@ def backprop(
     >>> result.loss, result.layers[0].dW.tolist()
     (0.5, [[3.0]])
     """
-    require_mlp(model)
+    require_plain_mlp(model)
     samples = Samples(X, model.sizes[0], model.features)
     column = samples.column(y, model.target_names)
-    task = Task(model, loss, column)
+    task = Task(model, loss, column, model.sizes[-1])
     if task.has_labels and not task.known and len(task.classes or ()) < task.outputs:
         raise ValueError(
             f"the labels {task.classes} do not say which of the {task.outputs} outputs each "
             f"belongs to. Use indices from 0 to {task.outputs - 1}, or set model.classes"
         )
-    targets = task.targets(column)
+    targets = task.targets({"y": column})
     form = MatrixForm(model, l2=setting("l2", l2))
-    captured = form.captured(task.loss)
-    if captured and not captured.isdisjoint(form.slots):
+    if not UserFunctions(form, task).captured.isdisjoint(form.slots):
         raise ValueError(
             "the loss or an activation uses the model's parameters directly, and the matrix form "
             "would miss that part of their gradient. Use l2= for a penalty, or backward() on Values"

@@ -3,19 +3,27 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from microgrid.nn import losses
-from microgrid.nn.batch_losses import BY_NAME, BatchLoss, is_distribution
-from microgrid.nn.data import copy_numbers, distinct_labels, holds_numbers, reads_as_number, some
-from microgrid.nn.network import MLP
-from microgrid.nn.user_loss import LossFunction, UserLoss
+from microgrid.nn.data import (
+    choose_classes,
+    class_indices,
+    copy_numbers,
+    distinct_labels,
+    holds_numbers,
+    reads_as_number,
+    some,
+)
+from microgrid.nn.prediction import output_activation
 from microgrid.operation import NUMBER
+from microgrid.training.batch_losses import BY_NAME, BatchLoss, is_distribution
+from microgrid.training.user_loss import LossFunction, UserLoss
 
 Loss: TypeAlias = str | LossFunction
 LARGEST_TABLE = 256  # classes; the one-hot columns of more are made a batch at a time
@@ -28,10 +36,6 @@ class Targets:
     table: np.ndarray
     codes: np.ndarray
     truth: np.ndarray | None  # each sample's class index, where accuracy has a meaning
-
-    def subset(self, samples: np.ndarray) -> Targets:
-        truth = None if self.truth is None else self.truth[samples]
-        return replace(self, codes=self.codes[samples], truth=truth)
 
     def mean_square(self) -> float:
         return float(np.einsum("ij,ij->", self.table, self.table, dtype=float)) / self.table.size
@@ -49,10 +53,8 @@ class Task:
     `classes` and `threshold` are what `classify` will need; `known` are the model's classes so far.
     """
 
-    def __init__(self, model: MLP, loss: Loss, y: np.ndarray, outputs: int | None = None) -> None:
-        """`outputs` is given for a model that is no plain MLP. They are taken to be raw scores."""
-        self.outputs = outputs or model.sizes[-1]
-        self.output = None if outputs else model.layers[-1].activation
+    def __init__(self, model: object, loss: Loss, y: np.ndarray, outputs: int) -> None:
+        self.outputs, self.output = outputs, output_activation(model)
         classes, threshold = getattr(model, "classes", None), getattr(model, "threshold", None)
         multi_label = self.outputs > 1 and threshold is not None and not math.isnan(threshold)
         self.known = tuple(() if classes is None or multi_label else classes)
@@ -70,20 +72,24 @@ class Task:
             self.loss.check_model(self.outputs, self.output)
         self.classes, self.threshold = self._decision(y)
 
-    def targets(self, y: np.ndarray, dtype: DTypeLike = float, name: str = "y") -> Targets:
-        if y.shape[1:] != self.shape:
-            raise ValueError(f"{name} has shape {y.shape}: give it the form of the training y")
+    def targets(self, ys: Mapping[str, np.ndarray], dtype: DTypeLike = float) -> Targets:
+        """The targets of each y in turn. A y's key is its name in a message."""
+        for name, y in ys.items():
+            if y.shape[1:] != self.shape:
+                raise ValueError(f"{name} has shape {y.shape}: give it the form of the training y")
         if self.has_labels:
-            table, codes = self._label_table(dtype), class_indices(y, self.labels, name)
-            return Targets(table, codes, codes if self._can_classify() else None)
-        numbers = _numbers(y, name, dtype)
-        self.loss.check_targets(numbers, self.outputs, name)
+            codes = np.concatenate([class_indices(y, self.labels, name) for name, y in ys.items()])
+            return Targets(self._label_table(dtype), codes, codes if self._can_classify() else None)
+        parts = {name: _numbers(y, name, dtype) for name, y in ys.items()}
+        for name, part in parts.items():
+            self.loss.check_targets(part, self.outputs, name)
+        numbers = np.vstack([*parts.values()])
         truth = None
         if self._can_classify() and self.threshold is None:
             truth = numbers.argmax(axis=1)
         elif self._can_classify() and self.outputs == 1:
             truth = (numbers[:, 0] > sum(map(float, self.classes or ())) / 2).astype(int)
-        return Targets(np.ascontiguousarray(numbers.T), np.arange(len(y)), truth)
+        return Targets(np.ascontiguousarray(numbers.T), np.arange(len(numbers)), truth)
 
     def check_reach(self, targets: Targets) -> None:
         low, high = (
@@ -191,26 +197,3 @@ def _built_in(loss: Loss) -> BatchLoss | None:
 def _numbers(y: np.ndarray, name: str, dtype: DTypeLike = float) -> np.ndarray:
     table = y.reshape(len(y), -1)
     return copy_numbers(table, name, np.empty(table.shape, dtype))
-
-
-def choose_classes(labels: Sequence[Any], outputs: int) -> tuple[Any, ...]:
-    """The sorted labels, except that indices keep their own outputs even when some are absent."""
-    kind = type(labels[0])
-    if kind in (int, float) or (kind is bool and outputs <= 2):
-        for usual in [range(outputs)] if outputs > 1 else [(0, 1), (-1, 1)]:
-            if set(labels) <= set(usual):
-                return tuple(map(kind, usual))
-    return tuple(labels)
-
-
-def class_indices(y: np.ndarray, classes: Sequence[Any], name: str = "y") -> np.ndarray:
-    """Where each sample's label is among `classes`."""
-    labels, codes = distinct_labels(y, name)
-    index_of = {label: index for index, label in enumerate(classes)}
-    for code, label in enumerate(labels):
-        if label not in index_of:
-            raise ValueError(
-                f"{name} has the unseen label {label!r} in row {np.argmax(codes == code)}; the "
-                f"model's classes are {some(list(classes))}. Correct it, or set model.classes"
-            )
-    return np.array([index_of[label] for label in labels]).take(codes)

@@ -1,20 +1,20 @@
-"""A loss that the user wrote on Values. Trial calls show what it needs and what it trains for."""
+"""A loss that the user wrote on Values. Made-up outputs show what it needs and trains for."""
 
+import contextlib
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from microgrid.compiler import Compiled
 from microgrid.derivatives.recording import scalar_result
 from microgrid.engine import Value
 from microgrid.nn import activations, losses
 from microgrid.nn.activations import Activation
-from microgrid.nn.batch_losses import BY_NAME, BatchLoss
 from microgrid.nn.data import some
 from microgrid.nn.labels import Label, LabelReading
-from microgrid.nn.loss_arguments import is_traced
-from microgrid.nn.user_function import UserFunction
+from microgrid.training.batch_losses import BY_NAME, BatchLoss
 
 LossFunction: TypeAlias = Callable[[Any, Any], Value | float]
 
@@ -37,15 +37,16 @@ class UserLoss(BatchLoss):
         self.given_target: set[BatchLoss] = set()  # those that get the target too, as it is
         self.scores = np.linspace(0.2, 0.7, outputs)  # valid as probabilities too
         target_of: Callable[[Any], object] = self._choose_targets() if classes else _as_numbers
-        self.target_of = target_of
-        self._try(self.scores, 0 if classes else example)
-        self.is_binary = any(loss.is_binary for loss in self.given_target)
 
-        def of_sample(scores: Sequence[Value], target: Value | int) -> Value | float:
+        def of_sample(scores: Sequence[Value], target: Any) -> Value | float:
             return function(_as_output(scores), target_of(target))
 
-        arguments = [0.0] * outputs, np.zeros(self.shape).tolist()
-        self.compiled = UserFunction(of_sample, arguments, range(len(classes)))
+        self.of_sample, self.compiled = of_sample, Compiled(of_sample, volatile=())
+        targets = np.arange(len(classes)) if classes else example[np.newaxis]
+        self.trial = np.tile(self.scores, (len(targets), 1)), targets
+        self._error([target_of(targets[0].tolist())])  # which notes the built-in losses
+        self.is_binary = any(loss.is_binary for loss in self.given_target)
+        self.compiled.survey(*self.trial)
 
     def __call__(self, s: np.ndarray, y: np.ndarray) -> tuple[float, np.ndarray]:
         targets = y[0] if len(y) == 1 else y.T
@@ -92,13 +93,12 @@ class UserLoss(BatchLoss):
     def favours_largest(self) -> bool:
         if self.given_target:
             return True
-        gains = []
-        for index in range(min(len(self.classes) or self.outputs, FEW_CLASSES)):
-            one_hot = (np.arange(self.outputs) == index) * 1.0
-            target, scores = index if self.classes else one_hot, 0.1 + 0.8 * one_hot
-            right, *wrong = (self._try(np.roll(scores, shift), target) for shift in (0, 1, -1))
-            gains += [loss - right for loss in wrong]
-        return all(gain >= 0 for gain in gains) and any(gains)
+        classes = np.arange(min(len(self.classes) or self.outputs, FEW_CLASSES))
+        one_hot = (classes[:, np.newaxis] == np.arange(self.outputs)) * 1.0
+        scores, targets = 0.1 + 0.8 * one_hot, classes if self.classes else one_hot
+        right, *wrong = (self._at(np.roll(scores, shift, 1), targets) for shift in (0, 1, -1))
+        gains = np.array(wrong) - right
+        return bool((gains >= 0).all() and gains.any())
 
     def _require_two_sides(self) -> None:
         """Refuse labels that the loss was not written for, such as 0 and 1 in relu(1 − ys)."""
@@ -125,7 +125,7 @@ class UserLoss(BatchLoss):
                 return plain
         if self._error([Label(reading, Value(0))]):  # it does more than find the label's class
             reading = self._choose_reading()
-        return lambda index: Label(reading, index if is_traced(index) else _whole(index))
+        return lambda index: Label(reading, index)
 
     def _choose_reading(self) -> LabelReading:
         indices = range(len(self.classes))
@@ -156,33 +156,30 @@ class UserLoss(BatchLoss):
     def _error(self, targets: Sequence[object]) -> Exception | None:
         try:
             for target in targets:
-                self._call(self.scores, target)
+                self._call(target)
         except MISUSE as error:
             return error
         return None
 
     def _along(self, scores: np.ndarray, y: float) -> np.ndarray:
         """The loss for each of `scores`, with all outputs and all targets alike."""
-        row = y if self.classes else np.full(self.shape, y)
-        return np.array([self._try(np.full(self.outputs, score), row) for score in scores])
+        targets = np.full((len(scores), *self.shape), y, int if self.classes else float)
+        return self._at(scores[:, np.newaxis].repeat(self.outputs, 1), targets)
 
-    def _try(self, scores: np.ndarray, y: float | np.ndarray) -> float:
-        """The loss on made-up numbers, or NaN if it does not take them."""
-        row = y if self.classes else np.frompyfunc(Value, 1, 1)(y)
+    def _at(self, scores: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        """The loss on each row of made-up numbers, or NaN if it does not take them."""
         try:
-            return self._call(scores, self.target_of(row))
+            return self.compiled.batch(scores, targets, strict=False)[0]
         except MISUSE:
-            return math.nan
+            return np.full(len(scores), math.nan)
 
-    def _call(self, scores: np.ndarray, target: object) -> float:
-        outputs = list(map(Value, scores.tolist()))
+    def _call(self, target: object) -> None:
+        outputs = list(map(Value, self.scores.tolist()))
         calls: list[losses.LossCall] = []
         token = losses.calls.set(calls)
         try:
-            with np.errstate(all="ignore"):
-                return scalar_result(self.function(_as_output(outputs), target)).data
-        except ArithmeticError:
-            return math.nan
+            with np.errstate(all="ignore"), contextlib.suppress(ArithmeticError):
+                scalar_result(self.function(_as_output(outputs), target))
         finally:
             losses.calls.reset(token)
             for name, its_scores, its_target in calls:
@@ -196,8 +193,8 @@ def _as_output(scores: Sequence[Value]) -> Value | losses.ByClass:
     return scores[0] if len(scores) == 1 else losses.ByClass(scores)
 
 
-def _as_numbers(target: Value | np.ndarray) -> Value | list[Value]:
-    return list(target) if isinstance(target, np.ndarray) else target
+def _as_numbers(target: Any) -> Value | list[Value]:
+    return list(map(Value, target)) if np.ndim(target) else Value(target)
 
 
 def _plain_numbers(classes: Sequence[Any]) -> Callable[[Any], Any]:
@@ -208,10 +205,6 @@ def _plain_numbers(classes: Sequence[Any]) -> Callable[[Any], Any]:
     if (first, last) == (0, len(classes) - 1):
         return lambda index: index
     return lambda index: first * (1 - index) + last * index
-
-
-def _whole(index: Value | float) -> int:
-    return int(index.data if isinstance(index, Value) else index)
 
 
 def _unit(vector: np.ndarray) -> np.ndarray:

@@ -1,0 +1,64 @@
+"""Indexing an Array by traced whole numbers. Each entry is a `pick`, so one trace serves all."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from microgrid.arrays.values import as_result
+from microgrid.core.tracing import tracer
+from microgrid.engine import Value
+from microgrid.operation import Op, where
+
+
+def _picked(index: Any, *options: Any) -> Any:
+    if isinstance(index, float):
+        return options[int(index)] if 0 <= index < len(options) else math.nan
+    chosen = options[0]
+    for place, option in enumerate(options[1:], 1):
+        chosen = where(index == place, option, chosen)
+    return chosen
+
+
+pick = Op(
+    "pick",
+    _picked,
+    lambda y, *xs: (0.0, *(where(xs[0] == j, 1.0, 0.0) for j in range(len(xs) - 1))),
+    flat=True,
+)
+
+
+def look_up(array: np.ndarray, parts: list[Any]) -> Any:
+    """`array[*parts]`, where each traced part is an array of objects.
+
+    NumPy itself says where each entry goes, given axes with a place for each traced index.
+    """
+    shape, places, indices = list(array.shape), list(parts), {}
+    for position, part in enumerate(parts):
+        if isinstance(part, np.ndarray) and part.dtype == object:
+            is_from_end = any(x is ... for x in parts[:position])
+            axis = array.ndim - _axes(parts[position:]) if is_from_end else _axes(parts[:position])
+            indices[axis] = [_from_front(x, shape[axis]) for x in part.flat]
+            shape[axis], places[position] = part.size, np.arange(part.size).reshape(part.shape)
+    sources = [np.broadcast_to(x, shape)[*places] for x in np.indices(shape, sparse=True)]
+
+    def entry(*place: int) -> Value:
+        first, *others = indices
+        index = indices[first][place[first]]
+        for axis in others:
+            index = index * array.shape[axis] + indices[axis][place[axis]]
+        options = array[*[slice(None) if axis in indices else i for axis, i in enumerate(place)]]
+        return Value.apply(pick, (index, *options.ravel().tolist()))
+
+    return as_result(np.asarray(np.frompyfunc(entry, array.ndim, 1)(*sources), object))
+
+
+def _axes(parts: list[Any]) -> int:
+    """How many of an array's axes these parts of an index take."""
+    return sum(np.ndim(x) if np.asarray(x).dtype == bool else x is not None for x in parts)
+
+
+def _from_front(index: Any, length: int) -> Any:
+    index = Value(index)
+    tracer.get().require((index >= -length) & (index < length))
+    return where(index < 0, index + length, index)

@@ -1,0 +1,76 @@
+"""Compiling kernels with LLVM, and keeping the machine code for as long as it is in use."""
+
+import ctypes
+import threading
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import llvmlite.binding as llvm
+
+from microgrid.compiler.native.ir import Function
+from microgrid.compiler.native.kernels import Kernel
+
+MOST_KERNELS = 2048  # that are kept for later tapes
+
+if llvm.llvm_version_info < (20,):
+    raise ImportError("it must be version 0.45 or later")
+llvm.initialize_native_target()
+llvm.initialize_native_asmprinter()
+llvm.check_jit_execution()
+
+_Signature = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p)
+
+
+class Code(NamedTuple):
+    """A compiled kernel. Its machine code is freed with the last reference to its `engine`."""
+
+    address: int
+    engine: Any
+
+    def as_function(self) -> Any:
+        return _Signature(self.address)
+
+
+class Library:
+    """The kernels for one kind of processor, whose vectors hold `width` floats."""
+
+    def __init__(self, cpu: str, features: str) -> None:
+        self.cpu, self.features, self.width = cpu, features, 8 if "+avx512f" in features else 4
+        self._known: dict[Kernel, Code] = {}
+        self._lock = threading.Lock()
+
+    def compiled(self, kernels: Iterable[Kernel]) -> dict[Kernel, Code]:
+        wanted = dict.fromkeys(kernels)
+        with self._lock:
+            if len(self._known) > MOST_KERNELS:
+                self._known.clear()
+            if new := [kernel for kernel in wanted if kernel not in self._known]:
+                target = llvm.Target.from_triple(llvm.get_process_triple())
+                machine = target.create_target_machine(self.cpu, self.features, opt=1, jit=True)
+                engine = llvm.create_mcjit_compiler(module_of(new), machine)
+                engine.finalize_object()
+                for i, kernel in enumerate(new):
+                    self._known[kernel] = Code(engine.get_function_address(f"k{i}"), engine)
+            return {kernel: self._known[kernel] for kernel in wanted}
+
+
+def module_of(kernels: Iterable[Kernel]) -> Any:
+    """An LLVM module with the functions k0, k1, and so on."""
+    texts, declarations = [], set()
+    for i, kernel in enumerate(kernels):
+        function = Function(f"k{i}", 2)
+        texts.append(function.text(kernel.write(function)))
+        declarations |= function.declarations
+    module = llvm.parse_assembly("\n".join([*declarations, *texts]), llvm.create_context())
+    module.verify()  # which raises, where bad code would end the process
+    return module
+
+
+def _for_this_processor() -> Library:
+    try:
+        return Library(llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
+    except RuntimeError:  # LLVM cannot list the features everywhere
+        return Library("generic", "")
+
+
+host = _for_this_processor()

@@ -1,0 +1,208 @@
+"""Encode instructions as the records of kernels, and run them."""
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from microgrid.compiler.native import library
+from microgrid.compiler.native.kernels import (
+    Access,
+    Kernel,
+    MainLoop,
+    MapKernel,
+    PickKernel,
+    TileKernel,
+)
+from microgrid.compiler.routine import Formula
+from microgrid.compiler.tape.instructions import (
+    SLACK,
+    Instruction,
+    Map,
+    Matrix,
+    Pick,
+    Product,
+    Section,
+)
+
+ACCUMULATORS = 8  # vectors of a tile, which must all fit in registers
+ROWS_AT_A_TIME = 2**20  # of a Loop, which Ctrl-C must wait for
+
+Calls = Iterator[tuple[Kernel, Any]]  # each with a table of its records
+
+
+class Runner:
+    """Like `on_numpy.Runner`. The sections' addresses must have been checked."""
+
+    def __init__(self, memory: np.ndarray, sections: Sequence[Section]) -> None:
+        self._memory, self.done, width = memory, np.zeros(1, np.int64), library.host.width
+        instructions = {id(x): x for section in sections for x in section.instructions}
+        calls = {
+            key: list(_encoded(x, width, len(memory) - SLACK)) for key, x in instructions.items()
+        }
+        kernels = (kernel for found in calls.values() for kernel, _ in found)
+        self._compiled = library.host.compiled([MainLoop(), *kernels])
+        self._main, self._code, table = self._compiled[MainLoop()].as_function(), [], []
+        for section, inputs, outputs in sections:
+            found = [call for x in section for call in calls[id(x)]]
+            parts = [([self._compiled[kernel].address, len(x)], np.ravel(x)) for kernel, x in found]
+            self._code.append(code := np.concatenate([*itertools.chain(*parts)], dtype=np.int64))
+            table.append(
+                [
+                    code.ctypes.data,
+                    len(found),
+                    inputs.start,
+                    len(inputs),
+                    outputs.start,
+                    len(outputs),
+                ]
+            )
+        self._sections = np.array(table, np.int64)
+        self._widest = self._sections[:, [3, 5]].max()
+        self._addresses = [x.ctypes.data for x in (memory, self._sections, self.done)]
+
+    def bound(self, schedule: np.ndarray, rows: np.ndarray) -> Callable[[], None]:
+        """A call on these arrays, whose rows may change from one call to the next."""
+        schedule = schedule.astype(np.uint64)  # a copy, which no one else can change
+        fits = rows.dtype == float and rows.flags.c_contiguous and rows.shape[1] >= self._widest
+        if not (fits and 0 < len(schedule) <= len(rows) and schedule.max() < len(self._sections)):
+            raise IndexError("a tape was given rows that do not fit it")
+        memory, sections, done = self._addresses
+        given = np.array(
+            [sections, schedule.ctypes.data, rows.ctypes.data, done, len(schedule), rows.shape[1]]
+        )
+        address, main, count = given.ctypes.data, self._main, self.done
+
+        def run(alive: object = (self, schedule, rows, given)) -> None:
+            count[0] = 0
+            main(memory, address)
+
+        return run
+
+    def __call__(self, schedule: np.ndarray, rows: np.ndarray) -> None:
+        self.bound(schedule, rows)()
+
+
+def _encoded(instruction: Instruction, width: int, spare: int) -> Calls:
+    if isinstance(instruction, Pick):
+        return iter([(PickKernel(instruction.adds), np.transpose(instruction[:5]))])
+    return (
+        _tiles(instruction, width)
+        if isinstance(instruction, Product)
+        else _runs(instruction, width, spare)
+    )
+
+
+def _runs(instruction: Map, width: int, spare: int) -> Calls:
+    """Cut the columns into vectors, and join those that follow on from each other into runs."""
+    formula, reads, writes, adds, in_order = instruction
+    needed = set(formula.terms)
+    is_used = np.array([*(x in needed for x in formula.reads), *[True] * len(writes)])
+    if in_order or reads.shape[1] == 1:
+        accesses = tuple(np.where(is_used, Access.SCATTERED, Access.UNUSED).tolist())
+        records = np.vstack([np.ones(reads.shape[1], int), np.vstack([reads, writes])[is_used]])
+        yield MapKernel(formula, accesses, adds, 1), records.T
+        return
+    # The last vector is filled up with repeats, whose results go to a spare address.
+    extra = -reads.shape[1] % width
+    reads = np.hstack([reads, reads[:, -1:].repeat(extra, 1)])
+    writes = np.hstack([writes, np.full((len(writes), extra), spare)])
+    vectors = np.vstack([reads, writes]).reshape(len(is_used), -1, width)
+    steps = vectors - vectors[..., :1]
+    access = np.where(
+        (steps == np.arange(width)).all(2),
+        Access.ALONG,
+        np.where(steps.any(2), Access.SCATTERED, Access.SAME),
+    )
+    access[~is_used] = Access.UNUSED
+    kinds = 4 ** (np.arange(len(access)) % 30) @ access
+    for kind in np.unique(kinds):
+        chosen = kinds == kind
+        accesses, found = access[:, chosen.argmax()], vectors[:, chosen]
+        if (
+            access[:, chosen] != accesses[:, np.newaxis]
+        ).any():  # past 30 operands, kinds may coincide
+            accesses = np.where(is_used, Access.SCATTERED, Access.UNUSED)
+        counts = np.choose(accesses, [1, 1, width, 0])
+        fields = np.vstack([x.T[:count] for x, count in zip(found, counts)])
+        follows = (
+            np.diff(fields) == np.repeat((accesses == Access.ALONG) * width, counts)[:, np.newaxis]
+        ).all(0)
+        starts = np.flatnonzero([True, *(~follows | (Access.SCATTERED in accesses))])
+        lengths = np.diff(starts, append=fields.shape[1]) * width
+        yield (
+            MapKernel(formula, tuple(accesses.tolist()), adds, width),
+            np.vstack([lengths, fields[:, starts]]).T,
+        )
+
+
+def _tiles(instruction: Product, width: int) -> Calls:
+    C, A, B, adds = instruction
+    ways = [(*way, is_inner) for way in [(C, A, B), (C.T, B.T, A.T)] for is_inner in (False, True)]
+    C, A, B, is_inner = min(ways, key=lambda way: _cost(*way, width))
+    tallest = min(A.rows, 2 if is_inner else 4)
+    widest = width if is_inner else width * min(ACCUMULATORS // tallest, 4)
+    found: dict[Kernel, list[list[int]]] = {}
+    for j, i in itertools.product(range(0, B.columns, widest), range(0, A.rows, tallest)):
+        height, columns = min(A.rows - i, tallest), min(B.columns - j, widest)
+        is_even = not is_inner or B.rows % width == 0
+        kernel = TileKernel(
+            is_inner, height, -(-columns // width), adds, columns % width == 0, is_even, width
+        )
+        c, a, b = C.start + i * C.down + j, A.start + i * A.down, B.start + j * B.across
+        record = [
+            c,
+            C.down,
+            a,
+            A.down,
+            A.across,
+            b,
+            B.across if is_inner else B.down,
+            B.rows,
+            columns,
+        ]
+        found.setdefault(kernel, []).append(record)
+    return iter(found.items())
+
+
+def _cost(C: Matrix, A: Matrix, B: Matrix, is_inner: bool, width: int) -> float:
+    """About how many vector operations a way of working the product takes."""
+    can = A.has_whole_rows and B.T.has_whole_rows if is_inner else B.has_whole_rows
+    each = -(-B.rows // width) * width + 2 * width if is_inner else B.rows + 2
+    return A.rows * -(-B.columns // width) * each if can and C.has_whole_rows else np.inf
+
+
+class Loop:
+    """A formula over whole arrays. Its last `shared` reads are the same for every entry."""
+
+    def __init__(self, formula: Formula, shared: int, dtype: DTypeLike = float) -> None:
+        self._dtype = np.dtype(dtype)
+        along = {"float64": Access.ALONG, "float32": Access.SINGLES}[self._dtype.name]
+        accesses = [along] * (len(formula.reads) - shared) + [Access.SAME] * shared
+        accesses += [along] * len(formula.results)
+        self._strides = np.equal(accesses, along) * self._dtype.itemsize
+        # Two vectors at a time keep the processor busy. What is left over goes one by one.
+        self._widths = 2 * library.host.width, 1
+        kernels = [MapKernel(formula, tuple(accesses), False, width) for width in self._widths]
+        self._compiled = library.host.compiled(kernels)
+        self._functions = [code.as_function() for code in self._compiled.values()]
+
+    def __call__(
+        self, reads: Sequence[np.ndarray], shared: Sequence[float], writes: Sequence[np.ndarray]
+    ) -> bool:
+        """Whether every check held."""
+        count, numbers = len(writes[0]), np.array(shared, float)
+        addresses = np.array([x.ctypes.data for x in (*reads, *numbers[:, np.newaxis], *writes)])
+        kinds = {(x.shape, x.dtype, x.flags.contiguous) for x in (*reads, *writes)}
+        if kinds != {((count,), self._dtype, True)} or (addresses % 8).any():
+            raise IndexError("native code was given arrays that do not fit it")
+        start = 0
+        for function, width in zip(self._functions, self._widths):
+            while length := min(count - start, ROWS_AT_A_TIME) // width * width:
+                code = np.concatenate([[1, length], (addresses + start * self._strides) // 8])
+                if not function(None, code.ctypes.data):
+                    return False
+                start += length
+        return True

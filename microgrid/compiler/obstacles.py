@@ -1,0 +1,87 @@
+"""Why a function cannot be compiled: the user's lines, and what to write there."""
+
+import functools
+import linecache
+import sys
+import warnings
+from collections.abc import Iterable
+from pathlib import Path
+from types import FrameType
+from typing import NamedTuple
+
+from microgrid.engine import Value
+
+Line = tuple[str, int]  # a file, and a line's number in it
+NOWHERE = "", 0
+
+BRANCH = (
+    "branches on a number that changes (if, while, and, or, max, min, sorting or a mask). Write "
+    "mg.where(x > 0, a, b), mg.maximum(a, b), np.max on an Array, or nn.softmax"
+)
+INDEX = (
+    "counts or indexes with a number that changes. Index an mg.array, not a list or a plain NumPy "
+    "array; for a one-hot row write np.arange(n) == y"
+)
+NUMBER = (
+    "needs a number that changes as a plain one (float, int, math, a dtype or a NumPy array's "
+    "entry). Use it as it is, with mg.exp and the like, and np.stack"
+)
+TEXT = "makes text or a key of a number that changes. Index an mg.array, or do that outside"
+OUTSIDE = "Do that outside the function, and pass the numbers in"
+STATE = (
+    "uses what an earlier call, or training, changes. Pass it in the arguments, or change it in a "
+    "callback"
+)
+RANDOM = "draws random numbers. Under train and fit, use nn.dropout and nn.normal"
+DIFFERS = "gives another result when it is traced. Look for a test of a number's type"
+
+
+class Obstacle(NamedTuple):
+    line: Line
+    reason: str
+
+
+class Obstacles(Exception):
+    """A function must run on the engine. `captured` are Values from outside that it may use."""
+
+    def __init__(self, found: Iterable[Obstacle], captured: Iterable[Value] = ()) -> None:
+        self.found, self.captured = sorted(set(found)), set(captured)
+
+    def __str__(self) -> str:
+        return "".join(f"\n- {_quoted(*line)} {reason}." for line, reason in self.found)
+
+    def warn(self, subject: str) -> None:
+        """Give one warning for them all, which points at the user's call."""
+        level, frame = 1, sys._getframe()
+        while frame.f_back and not is_users_frame(frame):
+            level, frame = level + 1, frame.f_back
+        message = f"{subject} runs on the engine, which is far slower than compiled code:{self}"
+        warnings.warn(message, stacklevel=level)
+
+
+def _quoted(file: str, number: int) -> str:
+    if not number:
+        return "It"
+    return f"{Path(file).name}, line {number}: {linecache.getline(file, number).strip()}\n  This"
+
+
+def users_line(frame: FrameType | None = None) -> Line:
+    """The innermost line of the user's that is running, from this frame outward."""
+    frame = frame or sys._getframe()
+    while frame.f_back and not is_users_frame(frame):
+        frame = frame.f_back
+    return frame.f_code.co_filename, frame.f_lineno
+
+
+def is_users_frame(frame: FrameType) -> bool:
+    return is_users(str(frame.f_globals.get("__name__")), frame.f_code.co_filename)
+
+
+@functools.lru_cache(maxsize=1024)
+def is_users(module: str, file: str = "") -> bool:
+    """Whether a module is neither microgrid's, nor Python's own, nor an installed library's."""
+    package = module.partition(".")[0]
+    if package == "__main__" or file.startswith("<doctest"):
+        return True
+    path = file or str(getattr(sys.modules.get(module), "__file__", ""))
+    return not (package == "microgrid" or package in sys.stdlib_module_names or "-packages" in path)

@@ -1,0 +1,168 @@
+"""`Program`: a trace as numbered steps, which every back end reads."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from math import isfinite
+from typing import Any, NamedTuple
+
+from microgrid import ops
+from microgrid.compiler.terms import can_fail, safe_operand
+from microgrid.compiler.trace import Branch, Trace
+from microgrid.core import unrolled
+from microgrid.core.node import Vector
+from microgrid.derivatives.recording import CONSTANT_OPS
+from microgrid.engine import Value
+from microgrid.operation import Op
+from microgrid.symbolic import symbols
+
+
+class Step(NamedTuple):
+    op: Op
+    operands: tuple[int, ...]
+
+
+Steps = Mapping[int, Step]  # by node, each after its operands
+
+
+class Program:
+    """Straight-line code. A node is a number: an input, a captured Value, a constant or a step.
+
+    Nodes from 0 are the trace's inputs. Those in `pinned` are built in as constants. `results`
+    begin with the one that is differentiated, and `checks` are worked only to see that they can be.
+    """
+
+    def __init__(
+        self,
+        trace: Trace,
+        results: Sequence[Value],
+        checks: Sequence[Value],
+        pinned: Collection[int],
+    ) -> None:
+        self.inputs = self.size = len(trace.inputs)
+        self.captured: dict[int, Value] = {}  # read afresh whenever the code runs
+        self.constants: dict[int, float] = {}
+        self.steps: dict[int, Step] = {}
+        self.labels: dict[int, str] = {}
+        self._known: dict[Any, int] = {}  # so that equal constants and equal steps are one node
+        self._nodes = {x.serial: i for i, x in enumerate(trace.inputs) if i not in pinned}
+        order = behind([*results, *checks], trace.since)
+        branches = _branches(trace, order, results)
+        for value in order:
+            if value.serial not in self._nodes:
+                is_new = value.serial > trace.since
+                node = self._lower(value, branches.get(value.serial, ())) if is_new else self.new()
+                self._nodes[value.serial] = node
+                if not is_new:
+                    self.captured[node] = value
+                elif value.label is not None:
+                    self.labels[node] = str(value.label)
+        self.results, self.checks = (
+            [self._nodes[x.serial] for x in xs] for xs in (results, checks)
+        )
+        self.checks = [x for x in dict.fromkeys(self.checks) if x in self.steps]
+        self._known.clear()
+        del self._nodes
+
+    def new(self) -> int:
+        self.size += 1
+        return self.size - 1
+
+    def constant(self, number: float) -> int:
+        key = repr(float(number))  # which tells −0 from 0
+        if key not in self._known:
+            self._known[key] = node = self.new()
+            self.constants[node] = float(number)
+        return self._known[key]
+
+    def _lower(self, value: Value, branches: Sequence[Branch]) -> int:
+        op = value.op
+        if op is None:
+            return self.constant(value._data)
+        if op is ops.dot and value._b is not None:
+            weights, inputs = (value._a, value._a_data), (value._b, value._b_data)
+            operands = ops.dot_operands(self._vector(weights), self._vector(inputs))
+        else:
+            nodes = self._nodes
+            operands = tuple(
+                [self.constant(x) if type(x) is float else nodes[x.serial] for x in value.operands]  # type: ignore[union-attr]
+            )
+        if op is ops.identity or op is ops.chosen:
+            return operands[0]
+        if all(map(self.constants.__contains__, operands)):
+            if isfinite(value._data) or not op.domain:
+                return self.constant(value._data)
+        elif op is ops.mul and 1.0 in map(self.constants.get, operands):
+            return operands[self.constants.get(operands[0]) == 1.0]
+        for branch in branches if can_fail(op) else ():
+            operands = self._harmless(op, operands, branch)
+        return self._step(op, operands)
+
+    def _vector(self, vector: Vector) -> tuple[int, ...]:
+        """The dots of a layer, or of a matrix product, hold the very same tuples."""
+        values, numbers = vector
+        if id(values) not in self._known:
+            self._known[id(values)] = tuple(  # type: ignore[assignment]
+                self.constant(number) if x is None else self._nodes[x.serial]
+                for x, number in zip(values, numbers)
+            )
+        return self._known[id(values)]  # type: ignore[return-value]
+
+    def _harmless(self, op: Op, operands: Sequence[int], branch: Branch) -> tuple[int, ...]:
+        """Straight-line code works both branches, so the one not taken is fed safe numbers."""
+        condition, safe = self._nodes[branch.condition.serial], self.constant(safe_operand(op))
+        is_mixed = not all(map(self.constants.__contains__, operands))
+        return tuple(
+            x
+            if is_mixed and self.constants.get(x)
+            else self._step(
+                symbols.select, (condition, *((x, safe) if branch.taken else (safe, x)))
+            )
+            for x in operands
+        )
+
+    def _step(self, op: Op, operands: tuple[int, ...]) -> int:
+        step = Step(op, operands)
+        node = self._known.setdefault(step, self.size)
+        if node == self.size:
+            self.steps[self.new()] = step
+        return node
+
+
+def behind(outputs: Sequence[Value], since: int) -> list[Value]:
+    """The new nodes that these were made from, and the older ones that those use, in order."""
+    return unrolled.sort(Value.apply(ops.total, outputs), since)[:-1]
+
+
+def _branches(
+    trace: Trace, order: Sequence[Value], results: Sequence[Value]
+) -> dict[int, Sequence[Branch]]:
+    """By serial, the branches that a node was made in, and which alone use it."""
+    within: dict[int, Sequence[Branch]] = {}
+    for branch in trace.branches:
+        for serial in range(branch.start, branch.stop):
+            within[serial] = [*within.get(serial, ()), branch]
+    for x in results:
+        within.pop(x.serial, None)
+    for value in reversed(order if within else []):
+        own = within.get(value.serial, ())
+        for x in value.inputs:
+            if x.serial in within:
+                within[x.serial] = [b for b in within[x.serial] if b in own or b.select is value]
+    return within
+
+
+def dependent_nodes(steps: Steps, sources: Iterable[int]) -> set[int]:
+    """The nodes from which a gradient could flow to one of `sources`."""
+    dependent = set(sources)
+    for node, (op, operands) in steps.items():
+        if op not in CONSTANT_OPS and not dependent.isdisjoint(operands):
+            dependent.add(node)
+    return dependent
+
+
+def active_nodes(steps: Steps, sources: Iterable[int], output: int) -> set[int]:
+    """The nodes through which a gradient flows from `output` to one of `sources`."""
+    dependent, reached = dependent_nodes(steps, sources), {output}
+    for node in reversed(list(steps)):
+        if node in reached and node in dependent:
+            reached.update(steps[node].operands)
+    return dependent & reached

@@ -1,0 +1,99 @@
+"""Which library calls are pure, and watching a call to see which ones it makes.
+
+A pure function's result follows from its arguments, and it has no effect on the world. A change
+to the user's own objects, or to a random generator, is found by `snapshot` instead.
+"""
+
+import gc
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from types import FrameType
+from typing import Any
+
+from microgrid.compiler import obstacles
+from microgrid.compiler.obstacles import is_users, is_users_frame
+from microgrid.compiler.trace import Trace
+
+_PURE_PACKAGES = """abc argparse bisect builtins cmath collections contextlib copy dataclasses decimal
+    enum fractions frozen_importlib frozen_importlib_external functools heapq importlib itertools
+    math microgrid numbers numpy operator random re statistics string types typing warnings"""
+_IMPURE_PARTS = "checking lessons pictures player plot recorder sheets training"  # of microgrid
+_IMPURE_NAMES = """breakpoint datetime64 dump eval exec fromfile genfromtxt globals input load loadtxt
+    memmap open print save savetxt savez savez_compressed tofile"""
+_PURE, _IMPURE = set(_PURE_PACKAGES.split()), set(_IMPURE_NAMES.split())
+_IMPURE_MODULES = tuple(f"microgrid.{part}" for part in _IMPURE_PARTS.split())
+
+
+def is_pure(module: str, name: str = "") -> bool:
+    """Whether a library's function or class is known to be pure."""
+    package = module.partition(".")[0].lstrip("_")
+    return package in _PURE and name not in _IMPURE and not module.startswith(_IMPURE_MODULES)
+
+
+def home_of(builtin: Any) -> str:
+    """The module of a function or a method that is written in C."""
+    owner = builtin.__self__
+    return str(builtin.__module__ or (owner if isinstance(owner, type) else type(owner)).__module__)
+
+
+@contextmanager
+def calls_watched(trace: Trace) -> Iterator[None]:
+    """Stop the trace just before the user's code calls anything that is not pure."""
+
+    def judge(module: str, name: str) -> None:
+        if not (is_pure(module, name) or is_users(module)):
+            action = f"calls {name}" if module == "builtins" else f"calls {module}'s {name}"
+            if module not in ("time", "datetime"):
+                trace.stop(action)
+            trace.note(f"{action}. {obstacles.OUTSIDE}")  # to read the clock does no harm
+
+    users: dict[Any, bool] = {}  # by code, since this runs at every call
+
+    def on_event(frame: Any, event: str, callee: Any) -> None:
+        if event == "call":
+            caller = frame.f_back
+        elif event == "c_call":
+            caller = frame
+        else:
+            return
+        if (is_by_user := users.get(id(caller.f_code))) is None:
+            is_by_user = users[id(caller.f_code)] = is_users_frame(caller)
+        if is_by_user and event == "c_call":
+            judge(home_of(callee), callee.__name__)
+        elif is_by_user and not is_users_frame(frame):
+            judge(str(frame.f_globals.get("__name__")), frame.f_code.co_name)
+
+    profiler: Any = sys.getprofile()
+    was_collecting = gc.isenabled()
+    try:
+        gc.disable()  # a finalizer would look like a call by the user's code
+        sys.setprofile(on_event)
+        yield
+    finally:
+        sys.setprofile(profiler if callable(profiler) else None)
+        if hasattr(profiler, "enable"):  # cProfile's, which is no function
+            profiler.enable()
+        if was_collecting:
+            gc.enable()
+
+
+@contextmanager
+def after_each_line(visit: Callable[[obstacles.Line], None]) -> Iterator[None]:
+    """Call `visit` with each line of the user's, when it has run."""
+    running = obstacles.NOWHERE
+
+    def on_event(frame: FrameType, event: str, _: object) -> Any:
+        nonlocal running
+        if not is_users_frame(frame):
+            return None
+        visit(running)
+        running = obstacles.users_line(frame.f_back if event == "return" else frame)
+        return on_event
+
+    debugger = sys.gettrace()
+    try:
+        sys.settrace(on_event)
+        yield
+    finally:
+        sys.settrace(debugger)

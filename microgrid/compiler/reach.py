@@ -1,0 +1,213 @@
+"""All that a function can reach, through its variables and the attributes that its code names."""
+
+import builtins
+import dis
+import functools
+import gc
+import random
+import sys
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from types import CodeType, FunctionType, MappingProxyType, MemberDescriptorType, ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+import numpy.random  # so that it is found in the module, which loads it only on first use
+
+from microgrid import ops
+from microgrid.compiler import obstacles
+from microgrid.compiler.obstacles import NOWHERE, Line, Obstacle, is_users
+from microgrid.compiler.purity import is_pure
+from microgrid.compiler.snapshot import State, Variable
+from microgrid.engine import Value
+from microgrid.operation import Op
+
+MOST_BYTES = 2**30  # of arrays to keep a copy of
+_ATOMS = {type(None), bool, int, float, complex, str, bytes, range, *np.sctypeDict.values()}
+_ANY_ATTRIBUTE = {"getattr", "vars", "__dict__", "attrgetter", "methodcaller", "format", "asdict"}
+_CACHE = type(functools.cache(len))
+
+
+class Usage(NamedTuple):
+    """What a function's bytecode mentions, each name with a line that has it."""
+
+    variables: dict[str, Line]
+    attributes: dict[str, Line]
+    modules: dict[str, Line]
+    features: dict[str, Line]  # "try", and "is bool" for `is True` or `is False`
+
+
+@functools.lru_cache(maxsize=4096)
+def usage_of(code: CodeType, file: str) -> Usage:
+    usage, before = Usage({}, {}, {}, {}), None
+    for step in dis.get_instructions(code):
+        action, line = step.opname, (file, getattr(step.positions, "lineno", None) or 0)
+        if action.endswith(("_GLOBAL", "_DEREF", "_NAME")) and action != "IMPORT_NAME":
+            usage.variables.setdefault(step.argval, line)
+        elif step.opcode in dis.hasname:
+            (usage.modules if action == "IMPORT_NAME" else usage.attributes)[step.argval] = line
+        elif action == "PUSH_EXC_INFO":
+            usage.features["try"] = line
+        elif action == "IS_OP" and isinstance(before, bool):
+            usage.features["is bool"] = line
+        before = step.argval
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType) and inner.co_name != "__annotate__":  # which never runs
+            for found, more in zip(usage, usage_of(inner, file)):
+                found.update(more)
+    return usage
+
+
+class Reach(State):
+    """The state behind `roots`, the Values among it, and anything that cannot be watched."""
+
+    def __init__(self, roots: Iterable[object]) -> None:
+        super().__init__()
+        self.roots = list(roots)
+        self.values: set[Value] = set()
+        self.caches: list[Any] = []
+        self.obstacles: list[Obstacle] = []
+        self.features: dict[str, Line] = {}
+        self.seen: dict[int, object] = {}
+        self._names = {"parameters": NOWHERE}  # which microgrid calls on the user's models
+        self._takes_any_attribute = False
+        # Attributes wait here until some code names them.
+        self._unnamed: list[tuple[dict[str, Any], Callable[[str], Variable] | None, bool]] = []
+        waiting = [(root, NOWHERE) for root in self.roots]
+        while waiting:
+            for thing, self._line in waiting:
+                if isinstance(thing, Value):
+                    self.values.add(thing)
+                if type(thing) is not Value and id(thing) not in self.seen:
+                    self.seen[id(thing)] = thing
+                    found = (x for x in self._visit(thing) if type(x) not in _ATOMS)
+                    waiting += [(x, self._line) for x in found]
+            waiting = list(self._newly_named())
+        if "label" in self._names:
+            self.variables += [Variable.attribute(value, "label") for value in self.values]
+        if sum(array.nbytes for array in self.arrays) > MOST_BYTES:
+            self._line = NOWHERE
+            self._refuse(f"over {MOST_BYTES >> 30} GB of arrays")
+
+    def _refuse(self, what: str) -> tuple[()]:
+        reason = f"uses {what}, which cannot be watched for changes. {obstacles.OUTSIDE}"
+        self.obstacles.append(Obstacle(self._line, reason))
+        return ()
+
+    def _newly_named(self) -> Iterator[tuple[object, Line]]:
+        for members, variable, is_module in self._unnamed:
+            takes_all = self._takes_any_attribute and not is_module
+            for name in [*members] if takes_all else members.keys() & self._names.keys():
+                if variable:
+                    self.variables.append(variable(name))
+                yield members.pop(name), self._names.get(name, NOWHERE)
+
+    def _visit(self, thing: Any) -> Iterable[object]:
+        """Watch one object, and return what it leads to."""
+        kind = type(thing)
+        if kind is FunctionType:
+            return self._function(thing)
+        if isinstance(thing, ModuleType):
+            return self._module(thing)
+        if isinstance(thing, type):
+            return self._class(thing)
+        if isinstance(thing, Op):
+            return () if ops.TABLE.get(thing.name) is thing else (thing.value, thing.partials)
+        if isinstance(thing, np.ndarray):
+            self.arrays.append(array := np.asarray(thing))
+            self._unnamed.append(({"base": thing.base}, None, False))
+            return [getattr(thing, "mask", None), *(array.flat if array.dtype == object else ())]
+        if isinstance(thing, np.random.Generator):
+            return [thing.bit_generator]
+        if isinstance(thing, random.Random | np.random.RandomState | np.random.BitGenerator):
+            self.generators += [] if isinstance(thing, random.SystemRandom) else [thing]
+            return ()
+        if kind is _CACHE:
+            self.caches.append(thing)
+            held = (x for x in gc.get_referents(thing) if type(x) is dict and x is not vars(thing))
+            self.containers += map(MappingProxyType, held)  # to watch, and never to put back
+            return [thing.__wrapped__]
+        if kind.__module__.startswith(("microgrid.formula", "microgrid.compiler")):
+            return [getattr(thing, "__wrapped__", None)]  # all else there is a cache
+        if isinstance(thing, Iterator | bytearray | memoryview) or not all(
+            map(_is_known, kind.__mro__)
+        ):
+            return self._refuse(f"an object of type {kind.__name__}")
+        return self._instance(thing)
+
+    def _function(self, function: FunctionType) -> Iterator[object]:
+        code, space = function.__code__, function.__globals__
+        module = str(space.get("__name__"))
+        cells = dict(zip(code.co_freevars, function.__closure__ or ()))
+        contents = {name: x for name, cell in cells.items() for x in gc.get_referents(cell)}
+        if not is_users(module, code.co_filename):
+            yield from contents.values() if is_pure(module.partition(".")[0]) else ()
+            return
+        usage = usage_of(code, code.co_filename)
+        self._names |= usage.attributes
+        self.features |= usage.features
+        self._takes_any_attribute |= not _ANY_ATTRIBUTE.isdisjoint([*usage.variables, *self._names])
+        self.variables += [Variable.attribute(cells[name], "cell_contents") for name in contents]
+        self.variables.append(Variable.attribute(function, "__code__"))  # %autoreload swaps it
+        for part in ("__defaults__", "__kwdefaults__", "__dict__"):
+            if getattr(function, part):
+                self.variables.append(Variable.attribute(function, part))
+                yield getattr(function, part)
+        for name, self._line in usage.variables.items():
+            if name not in cells:
+                self.variables.append(Variable.item(space, name))
+            yield contents.get(name) if name in cells else space.get(name, vars(builtins).get(name))
+        for name, self._line in usage.modules.items():
+            if is_users(name):  # it may not be loaded yet, and is never unloaded
+                self.variables.append(Variable(functools.partial(sys.modules.get, name), id))
+            yield from (sys.modules.get(name), sys.modules.get(name.partition(".")[0]))
+
+    def _module(self, module: ModuleType) -> tuple[()]:
+        variable = functools.partial(Variable.item, vars(module))
+        self._unnamed.append(
+            (dict(vars(module)), variable if is_users(module.__name__) else None, True)
+        )
+        return ()
+
+    def _class(self, kind: type) -> Iterator[object]:
+        if kind in (np.datetime64, np.memmap):
+            self._refuse(kind.__name__)
+        if is_users(kind.__module__):
+            members = dict(vars(kind))
+            self.containers.append(vars(kind))
+            self._unnamed.append((members, functools.partial(_class_variable, kind), False))
+            # A special method runs without being named, as an operator does.
+            yield from (x for name, x in members.items() if name[:2] == "__" and callable(x))
+            yield from kind.__bases__
+
+    def _instance(self, thing: Any) -> Iterator[object]:
+        kind, attributes = type(thing), getattr(thing, "__dict__", None)
+        yield kind
+        if isinstance(thing, list | dict | set | deque):
+            self.containers.append(thing)
+        is_ours = any(_has_attributes_that_we_read(base) for base in kind.__mro__)
+        if type(attributes) is dict:
+            self.containers.append(attributes)
+            self._unnamed.append((dict(attributes), None, False))
+            yield from (x for name, x in attributes.items() if is_ours and name != "history")
+        for base in kind.__mro__:
+            slots = [x for x in vars(base).values() if type(x) is MemberDescriptorType]
+            if is_users(base.__module__):
+                self.variables += [Variable.attribute(thing, slot.__name__) for slot in slots]
+        if (attributes is None and not is_ours) or isinstance(thing, _HOLDERS):
+            yield from (x for x in gc.get_referents(thing) if x is not attributes)
+
+
+_HOLDERS = list | dict | set | deque | tuple | functools.partial | staticmethod | classmethod
+
+
+def _is_known(kind: type) -> bool:
+    return is_users(kind.__module__) or is_pure(kind.__module__)
+
+
+def _has_attributes_that_we_read(kind: type) -> bool:
+    return kind.__module__.startswith("microgrid.") and kind.__name__ != "Module"
+
+
+def _class_variable(kind: type, name: str) -> Variable:
+    return Variable(functools.partial(vars(kind).get, name), functools.partial(setattr, kind, name))

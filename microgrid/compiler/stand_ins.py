@@ -1,0 +1,299 @@
+"""Stand-ins for plain numbers and NumPy arrays while a function is traced.
+
+Each carries an example: the number that it stands for now, with its real type. An operation on
+stand-ins is worked twice, on the nodes and on the examples. The example's result says what type
+Python or NumPy gives, and the nodes are rounded to that. So bools add as "or", whole numbers drop
+their fractions, and float32 keeps its 24 bits.
+"""
+
+import functools
+import math
+import operator
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from microgrid import ops, trees
+from microgrid.arrays import Array, as_array, ufuncs
+from microgrid.compiler import obstacles
+from microgrid.compiler.arguments import LARGEST_WHOLE
+from microgrid.core.tracing import tracer
+from microgrid.engine import Value
+from microgrid.operation import NEGATION, Op, where
+from microgrid.symbolic import symbols
+
+
+class _NotPlainError(Exception):
+    """An operand is a real Value, so the result is one too."""
+
+
+def _pretended(real: Callable[[Any], Any], of_example: Callable[[Any], Any]) -> property:
+    """An attribute that shows the example's to the user's code, as `isinstance` needs."""
+
+    def get(stand_in: Any) -> Any:
+        frame: Any = sys._getframe(1)
+        frame = frame.f_back if frame.f_globals.get("__name__") == "abc" else frame
+        is_asked_by_user = obstacles.is_users_frame(frame)
+        return of_example(example_of(stand_in)) if is_asked_by_user else real(stand_in)
+
+    return property(get)
+
+
+class TracedScalar(Value):
+    """Stands for `example`. It is an input of the trace, or else has the number of `node`."""
+
+    __slots__ = ("example",)
+    stands_for_number = True
+
+    def __init__(self, example: Any, node: Value | None = None) -> None:
+        super().__init__(float(example))
+        self.example = example
+        if node is not None:
+            self.op, self._a, self._a_data = ops.identity, node, node._data
+
+    __class__ = _pretended(type, type)
+
+    @classmethod
+    def apply(cls, op: Op, operands: Sequence[Any]) -> Any:
+        return _follow(op, lambda *xs: Value.apply(op, xs), *operands)
+
+    @staticmethod
+    def apply_to_arrays(op: Op, operands: Sequence[Any]) -> Any:
+        return _follow(op, lambda *xs: ufuncs.apply(op, xs), *operands)
+
+    def __hash__(self) -> int:
+        if not obstacles.is_users_frame(sys._getframe(1)):
+            return object.__hash__(self)
+        return hash(demanded(self, obstacles.TEXT))
+
+    def item(self) -> Any:
+        return TracedScalar(np.asarray(self.example).item(), self)
+
+
+class TracedArray(Array):
+    """Stands for a NumPy array of plain numbers. Its entries are TracedScalars."""
+
+    stands_for_numbers = True
+    dtype = _pretended(lambda _: np.dtype(object), lambda x: x.dtype)  # type: ignore[assignment]
+
+    def __getitem__(self, index: Any) -> Any:
+        part = super().__getitem__(index)
+        if isinstance(part, TracedArray | TracedScalar):
+            return part
+        return typed(part, example_of(self)[example_of(index, of_values_too=True)])
+
+    def __setitem__(self, index: Any, given: Any) -> None:
+        index, example = tracer.get().fixed_index(index), example_of(self)
+        example[index] = example_of(given)
+        nodes = np.array(self, object)
+        nodes[index] = given
+        np.asarray(self)[index] = typed(nodes[index], example[index])
+
+    def astype(self, dtype: Any, *arguments: Any, **options: Any) -> Any:
+        return typed(self, example_of(self).astype(dtype, *arguments, **options))
+
+    def tolist(self) -> Any:
+        return np.frompyfunc(TracedScalar.item, 1, 1)(np.asarray(self)).tolist()
+
+
+def example_of(thing: Any, of_values_too: bool = False) -> Any:
+    """The same operands, with its example for each stand-in."""
+
+    def example(x: Any) -> Any:
+        if type(x) is TracedScalar:
+            return x.example
+        if isinstance(x, np.ndarray) and x.dtype == object:
+            return np.array([*map(example, x.flat)]).reshape(x.shape)
+        if isinstance(x, Value) and not of_values_too:
+            raise _NotPlainError
+        return x._data if isinstance(x, Value) else x
+
+    return trees.map_leaves(example, thing)
+
+
+def demanded(thing: Any, reason: str) -> Any:
+    """The examples, for Python to use as they are. The trace then holds only for those numbers."""
+    for leaf in trees.leaves(thing):
+        nodes = leaf.flat if isinstance(leaf, np.ndarray) else [leaf]
+        tracer.get().demand([x for x in nodes if isinstance(x, Value)], reason)
+    return example_of(thing, of_values_too=True)
+
+
+def stand_ins(example: Any, make: Callable[..., Value], *nodes: Any) -> Any:
+    """`make(number, *nodes)` for a number, or for each entry of an array."""
+    if not isinstance(example, np.ndarray):
+        return make(example, *nodes)
+    entries = map(make, example.flat, *(np.asarray(x, object).flat for x in nodes))
+    return np.fromiter(entries, object, example.size).reshape(example.shape).view(TracedArray)
+
+
+def typed(result: Any, example: Any) -> Any:
+    """What an operation gave on the nodes, as stand-ins for what it gave on the examples."""
+    if type(result) in (list, tuple):
+        return type(result)(map(typed, result, example))
+    if not isinstance(result, Value) and getattr(result, "dtype", None) != np.dtype(object):
+        return example
+    return stand_ins(example, _cast, result if np.ndim(example) else np.ravel(result)[0])
+
+
+def _cast(example: Any, node: Any) -> Value:
+    while getattr(node, "op", None) is ops.identity and type(node) is not TracedScalar:
+        node = node._a
+    if type(node) is TracedScalar and type(node.example) is type(example):
+        return node
+    if type(node) is not TracedScalar and getattr(node, "op", None) is None:
+        return TracedScalar(example, Value(example))
+    dtype = np.dtype(type(example))
+    if dtype.kind == "b" and node.op not in symbols.CONDITIONS:
+        node = Value.apply(symbols.not_equal, (node, 0.0))
+    elif dtype.kind in "iu":
+        limits = np.iinfo(dtype)  # past these NumPy wraps round, so the engine must work it
+        low, high = max(limits.min - 1, -LARGEST_WHOLE), min(limits.max + 1, LARGEST_WHOLE)
+        tracer.get().require((node > low) & (node < high))
+        node = Value.apply(_truncated, (node,))
+    elif dtype.kind == "f" and dtype.itemsize < 8:
+        node = Value.apply(_rounding(dtype), (node,))
+    elif dtype.kind not in "bf":
+        raise TypeError(f"a traced number cannot be of the type {dtype}")
+    return TracedScalar(example, node)
+
+
+_truncated = Op("trunc", lambda x: ops.sign(x) * ops.floor(abs(x)), ops.floor.partials, flat=True)
+
+
+@functools.cache
+def _rounding(dtype: np.dtype[Any]) -> Op:
+    """The op that rounds to a shorter float, by Veltkamp's splitting."""
+    factor, largest = 2.0 ** (52 - np.finfo(dtype).nmant) + 1, float(np.finfo(dtype).max)
+
+    def value(x: Any) -> Any:
+        return where(abs(x) <= largest, x * factor - (x * factor - x), x * math.inf)
+
+    return Op(dtype.name, value, ops.floor.partials, flat=True)
+
+
+def with_weak_floats(operands: Sequence[Any], examples: Sequence[Any]) -> Sequence[Any]:
+    """Beside float32 operands alone, NumPy first rounds a Python float to float32."""
+    dtypes = {x.dtype for x in examples if isinstance(x, np.ndarray | np.generic)}
+    if dtypes not in ({np.dtype("float32")}, {np.dtype("float16")}):
+        return operands
+    kind = dtypes.pop().type
+    return [_cast(kind(e), x) if type(e) is float else x for x, e in zip(operands, examples)]
+
+
+def _follow(on_examples: Callable[..., Any], on_nodes: Any, *operands: Any, **options: Any) -> Any:
+    """Work an operation both ways. One that nodes cannot do holds only for the examples."""
+    try:
+        examples, example_options = example_of((operands, options))
+    except _NotPlainError:
+        return on_nodes(*operands, **options)
+    try:
+        example = on_examples(*examples, **example_options)
+    except ArithmeticError:  # perhaps in a branch that is not taken
+        example = math.nan
+    if example is NotImplemented:
+        return example
+    try:
+        result = on_nodes(*with_weak_floats(operands, examples), **options)
+    except TypeError:
+        demanded((operands, options), obstacles.NUMBER)
+        return example
+    return typed(result, math.nan if type(example) is complex else example)
+
+
+# Python's operators and conversions, and NumPy's functions and methods
+
+
+def _operator(name: str, on_nodes: Any, is_reflected: bool = False) -> Callable[..., Any]:
+    def method(*operands: Any) -> Any:
+        if isinstance(operands[-1], list | tuple | str | np.ndarray):
+            return NotImplemented
+        order = operands[::-1] if is_reflected else operands
+        return _follow(getattr(operator, name), on_nodes, *order)
+
+    return method
+
+
+def _on_nodes(op: Op) -> Callable[..., Any]:
+    return lambda *operands: Value.apply(op, operands)
+
+
+def _on_bools(op: Op, *constants: float) -> Callable[..., Any]:
+    def apply(*operands: Any) -> Any:
+        if any(np.asarray(x).dtype != bool for x in example_of(operands, of_values_too=True)):
+            raise TypeError("this works on the bits of whole numbers")
+        return Value.apply(op, (*operands, *constants))
+
+    return apply
+
+
+def _invert(truth: TracedScalar) -> Any:
+    if type(truth.example) is bool:
+        raise TypeError(NEGATION)
+    return _follow(operator.invert, _on_bools(symbols.equal, 0.0), truth)
+
+
+def _ufunc(_: object, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
+    on_nodes = functools.partial(ufuncs.call_ufunc, None, ufunc, method)
+    result = _follow(getattr(ufunc, method), on_nodes, *operands, **options)
+    if isinstance(target := options.get("out", [None])[0], TracedArray):
+        np.asarray(target)[...] = typed(as_array(result), example_of(result))
+        return target
+    return result
+
+
+def _function(_: object, function: Any, types: Any, operands: Any, options: Any) -> Any:
+    def on_nodes(*operands: Any, **options: Any) -> Any:
+        return Array.__array_function__(None, function, types, operands, options)  # type: ignore[arg-type]
+
+    return _follow(function, on_nodes, *operands, **options)
+
+
+def _array_method(name: str) -> Callable[..., Any]:
+    def on_nodes(array: Any, *operands: Any, **options: Any) -> Any:
+        return getattr(as_array(array), name)(*operands, **options)
+
+    on_examples = getattr(np.ndarray, name)
+    return lambda *operands, **options: _follow(on_examples, on_nodes, *operands, **options)
+
+
+def _conversion(convert: Callable[..., Any], reason: str) -> Callable[..., Any]:
+    return lambda stand_in, *options: convert(demanded(stand_in, reason), *options)
+
+
+_BINARY = {
+    **{"add": ops.add, "sub": ops.sub, "mul": ops.mul, "truediv": ops.div, "pow": ops.power},
+    **{"mod": ops.mod, "floordiv": ops.floor_divide},
+}
+_BITWISE = {"and": symbols.both, "or": symbols.either, "xor": symbols.not_equal}
+_SHARED = {
+    "__array_ufunc__": _ufunc,
+    "__array_function__": _function,
+    "__format__": _conversion(format, obstacles.TEXT),
+    "__repr__": _conversion(repr, obstacles.TEXT),
+    "__str__": _conversion(str, obstacles.TEXT),
+}
+_OF_SCALARS = _SHARED | {
+    "__neg__": _operator("neg", _on_nodes(ops.neg)),
+    "__abs__": _operator("abs", _on_nodes(ops.absolute)),
+    "__invert__": _invert,
+    "__bool__": _conversion(bool, obstacles.BRANCH),
+    "__index__": _conversion(operator.index, obstacles.INDEX),
+    "__int__": _conversion(int, obstacles.NUMBER),
+    "__float__": _conversion(float, obstacles.NUMBER),
+    "__round__": _conversion(round, obstacles.NUMBER),
+    "__floor__": lambda x: _follow(math.floor, _on_nodes(ops.floor), x),
+    "__ceil__": lambda x: _follow(math.ceil, _on_nodes(ops.ceil), x),
+}
+for _name, _op in (_BINARY | _BITWISE).items():
+    _apply = _on_nodes(_op) if _name in _BINARY else _on_bools(_op)
+    _OF_SCALARS[f"__{_name}__"] = _operator(f"__{_name}__", _apply)
+    _OF_SCALARS[f"__r{_name}__"] = _operator(f"__{_name}__", _apply, is_reflected=True)
+_METHODS = "sum mean max min prod var std argmax argmin argsort"
+_OF_ARRAYS = _SHARED | {name: _array_method(name) for name in _METHODS.split()}
+
+for _kind, _methods in ((TracedScalar, _OF_SCALARS), (TracedArray, _OF_ARRAYS)):
+    for _name, _method in _methods.items():
+        setattr(_kind, _name, _method)

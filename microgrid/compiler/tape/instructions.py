@@ -1,0 +1,170 @@
+"""What a tape is made of. An address is a place in the machine's one array of floats."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from microgrid import ops
+from microgrid.compiler.program import Step, dependent_nodes
+from microgrid.compiler.routine import Formula, Number, backward, forward
+from microgrid.compiler.terms import Builder, as_number
+from microgrid.operation import where
+from microgrid.symbolic.term import Term, following
+
+SLACK = 32  # addresses past its own that an instruction may read, or write back unchanged
+
+
+class Map(NamedTuple):
+    """A formula, worked once for each column of `reads`, with its results going to `writes`.
+
+    Columns depend on each other only if it is `in_order`.
+    """
+
+    formula: Formula
+    reads: np.ndarray
+    writes: np.ndarray
+    adds: bool = False  # to what is there
+    in_order: bool = False
+
+    def addresses(self) -> list[Any]:
+        """Enough of those that it uses to show their range."""
+        return [self.reads, self.writes]
+
+
+class Matrix(NamedTuple):
+    """Entry (i, j) is at start + i × down + j × across."""
+
+    start: int
+    down: int
+    across: int
+    rows: int
+    columns: int
+
+    @property
+    def T(self) -> "Matrix":
+        return Matrix(self.start, self.across, self.down, self.columns, self.rows)
+
+    @property
+    def has_whole_rows(self) -> bool:
+        return self.across == 1 or self.columns == 1
+
+    def corners(self) -> list[int]:
+        downs, acrosses = (0, (self.rows - 1) * self.down), (0, (self.columns - 1) * self.across)
+        return [self.start + i + j for i in downs for j in acrosses]
+
+
+class Product(NamedTuple):
+    """C = AB, or C += AB."""
+
+    C: Matrix
+    A: Matrix
+    B: Matrix
+    adds: bool = False
+
+    def addresses(self) -> list[Any]:
+        return [self.C.corners(), self.A.corners(), self.B.corners()]
+
+
+class Pick(NamedTuple):
+    """Copy to each `chosen` address the option that the number at `index` names.
+
+    Option k is at first + k × step. The index is held within 0 to `last`. If the instruction
+    `adds`, it goes the other way, and adds each chosen number to its option.
+    """
+
+    chosen: np.ndarray
+    index: np.ndarray  # type: ignore[assignment]
+    first: np.ndarray
+    step: np.ndarray
+    last: np.ndarray
+    adds: bool = False
+
+    def addresses(self) -> list[Any]:
+        return [self.chosen, self.index, self.first, self.first + self.step * self.last, self.last]
+
+
+Instruction = Map | Product | Pick
+
+
+class Section(NamedTuple):
+    """Instructions that run together. A row of numbers comes in before, and goes out after."""
+
+    instructions: Sequence[Instruction]
+    inputs: range
+    outputs: range
+
+
+def require_within(sections: Sequence[Section], size: int) -> None:
+    """Native code trusts every address, so each is checked here first."""
+    instructions = {id(x): x for section in sections for x in section.instructions}
+    used = [np.ravel(x) for instruction in instructions.values() for x in instruction.addresses()]
+    used += [np.array([x.start, x.stop]) for section in sections for x in section[1:]]
+    addresses = np.concatenate(used)
+    if addresses.min() < 0 or addresses.max() + SLACK >= size:
+        raise IndexError("a tape has an address outside its memory")
+
+
+# The formulas of Maps. They are cached, so that each is compiled once.
+
+
+class Block(NamedTuple):
+    """Steps whose results stay in registers, but for those `kept`. Nodes from 0 are its inputs."""
+
+    inputs: int
+    steps: tuple[Step, ...]
+    kept: tuple[int, ...]
+
+
+@functools.lru_cache(maxsize=1024)
+def forward_formula(block: Block) -> Formula:
+    builder = Builder()
+    values: dict[int, Any] = {i: builder.unknown() for i in range(block.inputs)}
+    reads = list(values.values())
+    with following(builder):
+        forward(builder, dict(enumerate(block.steps, block.inputs)), values)
+        results = [as_number(values[i]) for i in block.kept]
+        return Formula(reads, results, sum(map(_suspect, builder.fallible), 0.0))
+
+
+def _suspect(term: Any) -> Any:
+    """A quotient may be infinite, as where a masked score of −∞ is scaled."""
+    if isinstance(term, Term) and term.op is ops.div and term.operands[1].number is None:
+        return where(term.operands[1] != 0, 0.0, math.nan)
+    return term
+
+
+@functools.lru_cache(maxsize=1024)
+def backward_formula(block: Block, active: tuple[int, ...]) -> Formula:
+    """It reads the inputs, the kept results and their gradients, and gives the active inputs'."""
+    builder, steps = Builder(), dict(enumerate(block.steps, block.inputs))
+    values: dict[int, Any] = {i: builder.unknown() for i in [*range(block.inputs), *block.kept]}
+    grads: dict[int, Any] = {i: builder.unknown() for i in block.kept}
+    reads = [*values.values(), *grads.values()]
+    with following(builder):
+        forward(builder, steps, values)
+        dependent = dependent_nodes(steps, active)
+        grads = {i: grad for i, grad in grads.items() if i in dependent}
+        backward(builder, steps, values, grads, dependent)
+        return Formula(reads, [grads.get(i, 0.0) for i in active])
+
+
+@functools.lru_cache(maxsize=64)
+def formula_of(function: Callable[..., Sequence[Number]], count: int) -> Formula:
+    """A function of `count` numbers, which returns a check and then its results."""
+    builder = Builder()
+    reads = [builder.unknown() for _ in range(count)]
+    with following(builder):
+        check, *results = function(*reads)
+    return Formula(reads, results, check)
+
+
+def _zero() -> Sequence[Number]:
+    return 0.0, 0.0
+
+
+def clear(addresses: Any) -> Map:
+    writes = np.reshape(addresses, (1, -1))
+    return Map(formula_of(_zero, 0), writes[:0], writes)

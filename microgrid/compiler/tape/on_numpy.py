@@ -1,0 +1,107 @@
+"""Run a tape with NumPy: a few of its calls for each instruction."""
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from microgrid.compiler import source
+from microgrid.compiler.routine import Formula
+from microgrid.compiler.tape.instructions import Instruction, Map, Matrix, Pick, Product, Section
+from microgrid.operation import checking_only
+
+Run = Callable[[], object]  # which gives something true if its check fails
+
+
+class Runner:
+    """`done[0]` counts the sections that the latest call has finished."""
+
+    def __init__(self, memory: np.ndarray, sections: Sequence[Section]) -> None:
+        self._memory, self._sections, self.done = memory, sections, np.zeros(1, np.int64)
+        instructions = {id(x): x for section in sections for x in section.instructions}
+        runs = {key: self._prepared(x) for key, x in instructions.items()}
+        self._runs = [[runs[id(x)] for x in section.instructions] for section in sections]
+
+    def __call__(self, schedule: np.ndarray, rows: np.ndarray) -> None:
+        """Run these sections, each on its row, until a check fails."""
+        self.done[0], memory = 0, self._memory
+        with np.errstate(all="ignore"), checking_only(False):
+            for index, row in zip(schedule.tolist(), rows):
+                _, inputs, outputs = self._sections[index]
+                memory[inputs.start : inputs.stop] = row[: len(inputs)]
+                if any(map(operator.call, self._runs[index])):
+                    return
+                row[: len(outputs)] = memory[outputs.start : outputs.stop]
+                self.done[0] += 1
+
+    def _prepared(self, instruction: Instruction) -> Run:
+        if isinstance(instruction, Product):
+            return self._product(instruction)
+        return self._pick(instruction) if isinstance(instruction, Pick) else self._map(instruction)
+
+    def _map(self, instruction: Map) -> Run:
+        formula, reads, writes, adds, in_order = instruction
+        memory, function, needed = self._memory, _function(formula), set(formula.terms)
+        has_check = not isinstance(formula.check, float)
+        if in_order:
+            columns: Any = list(zip(reads.T.tolist(), writes.T.tolist()))
+        else:
+            used = [
+                _index(x, True) if term in needed else 0 for x, term in zip(reads, formula.reads)
+            ]
+            columns = [(used, [_index(x, False) for x in writes])]
+        repeats = [adds and not in_order and len(np.unique(x)) < len(x) for x in writes]
+
+        def run() -> bool:
+            for sources, targets in columns:
+                check, *results = function(*[memory[x] for x in sources])
+                if (has_check or check) and not np.isfinite(check).all():
+                    return True
+                for target, result, is_repeated in zip(targets, results, repeats):
+                    if is_repeated:
+                        np.add.at(memory, target, result)
+                    elif adds:
+                        memory[target] += result
+                    else:
+                        memory[target] = result
+            return False
+
+        return run
+
+    def _product(self, instruction: Product) -> Run:
+        C, A, B = map(self._view, instruction[:3])
+        if instruction.adds:
+            return lambda: np.add(C, A.dot(B), out=C) is None
+        return lambda: np.matmul(A, B, out=C) is None
+
+    def _view(self, matrix: Matrix) -> np.ndarray:
+        strides = 8 * matrix.down, 8 * matrix.across
+        return np.ndarray(matrix[3:], float, self._memory, 8 * matrix.start, strides)
+
+    def _pick(self, instruction: Pick) -> Run:
+        memory, (chosen, index, first, step, last, adds) = self._memory, instruction
+
+        def run() -> None:
+            options = first + step * np.fmin(np.fmax(memory[index], 0), last).astype(int)
+            if adds:
+                np.add.at(memory, options, memory[chosen])
+            else:
+                memory[chosen] = memory[options]
+
+        return run
+
+
+@functools.lru_cache(maxsize=1024)
+def _function(formula: Formula) -> Callable[..., Sequence[Any]]:
+    return source.as_function(formula, on_arrays=True)
+
+
+def _index(addresses: np.ndarray, may_broadcast: bool) -> Any:
+    """The quickest index for these addresses: a slice where they are evenly spaced."""
+    first, steps = int(addresses[0]), np.diff(addresses)
+    step = int(steps[0]) if len(steps) else 1
+    if (steps != step).any() or step < 0 or (step == 0 and not may_broadcast):
+        return np.ascontiguousarray(addresses)
+    return slice(first, int(addresses[-1]) + 1, step or 1)

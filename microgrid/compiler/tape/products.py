@@ -1,0 +1,124 @@
+"""Dots on a tape. Vectors that all meet the same other vectors are the rows of a matrix."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from microgrid import ops
+from microgrid.compiler.tape.instructions import Matrix, Product, clear
+
+if TYPE_CHECKING:
+    from microgrid.compiler.tape.layout import Layout
+
+FEWEST_DOTS = 4  # that are worth a product, counting each lane's
+MOST_PIECES = 4  # of a matrix that is left where it lies, however small they are
+
+
+def write_dots(layout: "Layout", group: Sequence[int]) -> None:
+    graph, lanes = layout.graph, layout.lanes_of(group[0])
+    met = defaultdict(list)
+    for node in group:
+        row, column, _ = ops.split_dot(graph.steps[node].operands)
+        met[row].append((column, node))
+    matrices: dict[tuple[Sequence[int], ...], dict[Sequence[int], tuple[int, ...]]] = defaultdict(
+        dict
+    )
+    for row, meetings in met.items():
+        columns, nodes = zip(*meetings)
+        matrices[columns][row] = nodes
+    lone: list[int] = []
+    for columns, rows in matrices.items():
+        C, A, B = np.array([*rows.values()]), np.array([*rows]), np.array(columns)
+        if lanes > 1 and graph.varying.intersection(A.ravel().tolist()):
+            C, A, B = C.T, B, A
+        is_shared = lanes == 1 or graph.varying.isdisjoint(A.ravel().tolist())
+        is_sum = any((side == graph.one).all() for side in (A, B))
+        if is_shared and not is_sum and C.size * lanes >= FEWEST_DOTS:
+            _write_products(layout, C, A, B, lanes)
+        else:
+            lone += C.ravel().tolist()
+    if lone:
+        _write_sums(layout, sorted(lone), lanes)
+
+
+def _write_sums(layout: "Layout", nodes: Sequence[int], lanes: int) -> None:
+    """Each dot by itself, as a sum of products."""
+    operands = np.array([layout.graph.steps[x].operands[:-1] for x in nodes])
+    sides = [x for x in np.split(operands, 2, axis=1) if (x != layout.graph.one).any()] or [
+        operands
+    ]
+    layout.place(nodes, lanes)
+    reads = np.array([layout.at(side[:, : operands.shape[1] // 2], lanes) for side in sides])
+    writes = np.broadcast_to(layout.at(nodes, lanes)[:, np.newaxis], reads.shape[1:])
+    active = [i for i, side in enumerate(sides) if layout.is_active(side)] * layout.is_active(nodes)
+    op = ops.mul if len(sides) == 2 else ops.identity
+    layout.write(clear(layout.at(nodes, lanes)))
+    layout.map(op, reads.reshape(len(sides), -1), writes, active, adds=True)
+
+
+def _write_products(
+    layout: "Layout", nodes: np.ndarray, rows: np.ndarray, columns: np.ndarray, lanes: int
+) -> None:
+    """nodes = rows × columnsᵀ, where only the columns may vary from lane to lane."""
+    active = [layout.is_active(x) and layout.is_active(nodes) for x in (rows, columns)]
+    row_pieces = _pieces(layout, rows, 1, active[0])
+    column_pieces = _pieces(layout, columns, lanes, active[1])
+    for down, A in row_pieces:
+        for across, B in column_pieces:
+            part, B = nodes[down, across], B.T
+            if lanes == 1 and not (A.has_whole_rows or B.has_whole_rows):
+                C = Matrix(layout.place(part.T, 1), 1, A.rows, A.rows, B.columns)
+            else:
+                C = Matrix(layout.place(part, lanes), B.columns, 1, A.rows, B.columns)
+            _write_product(layout, C, A, B, active)
+
+
+def _write_product(
+    layout: "Layout", C: Matrix, A: Matrix, B: Matrix, active: Sequence[bool]
+) -> None:
+    local_a, local_b = ops.inner_product.partials(None, A, B)
+
+    def grad(matrix: Matrix, half: int) -> Matrix:
+        return matrix._replace(start=matrix.start + half)
+
+    backward = (
+        lambda half: Product(grad(A, half), grad(C, half), local_a.T, adds=True),
+        lambda half: Product(grad(B, half), local_b.T, grad(C, half), adds=True),
+    )
+    layout.write(Product(C, A, B), *(x for x, is_active in zip(backward, active) if is_active))
+
+
+def _pieces(
+    layout: "Layout", vectors: np.ndarray, lanes: int, is_active: bool
+) -> list[tuple[slice, Matrix]]:
+    """Matrices with a row for each vector in each lane: where they lie, or else in a copy."""
+    addresses = layout.at(vectors, lanes).transpose(0, 2, 1)
+    starts, pieces, first = addresses[:, 0, 0].tolist(), [], 0
+    for stop in range(1, len(starts) + 1):
+        step = lanes if lanes > 1 else starts[min(first + 1, len(starts) - 1)] - starts[first]
+        if stop == len(starts) or starts[stop] - starts[stop - 1] != step:
+            pieces.append((slice(first, stop), _view(np.vstack(addresses[first:stop]))))
+            first = stop
+            if not pieces[-1][1] or len(pieces) > max(MOST_PIECES, len(starts) * lanes / 4):
+                break
+    else:
+        return pieces  # type: ignore[return-value]
+    rows, columns = len(starts) * lanes, vectors.shape[1]
+    start = layout.copied(addresses.transpose(2, 0, 1), is_active)
+    return [(slice(None), Matrix(start, 1, rows, rows, columns))]
+
+
+def _view(addresses: np.ndarray) -> Matrix | None:
+    """The matrix at these addresses, if they are evenly spaced and its rows or columns whole."""
+    (rows, columns), start = addresses.shape, int(addresses[0, 0])
+    down, across = (int(x[1]) - start if len(x) > 1 else 1 for x in (addresses[:, 0], addresses[0]))
+    spaced = start + np.add.outer(down * np.arange(rows), across * np.arange(columns))
+    is_distinct = abs(down) >= columns if across == 1 else down == 1 and abs(across) >= rows
+    is_whole = is_distinct or (min(rows, columns) == 1 and down * across != 0)
+    return (
+        Matrix(start, down, across, rows, columns)
+        if is_whole and (spaced == addresses).all()
+        else None
+    )

@@ -1,0 +1,36 @@
+"""What makes a neuron quick: a layer shares one copy of its inputs, and a batch one of its weights."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from microgrid.core.blocks import Entries
+from microgrid.core.node import Vector, is_current, snapshot, weighted_sum
+
+
+class SharedInputs(tuple[Any, ...]):
+    """One sample's inputs, with the copies that each `dot` and each block keep."""
+
+    def __init__(self, inputs: Sequence[Any]) -> None:
+        nodes, numbers = snapshot(inputs)
+        self.vector = (*nodes, None), (*numbers, 1.0)  # the bias multiplies the 1
+        self.entries = (Entries(nodes, numbers, (len(nodes),)),)
+
+
+class CachedDot:
+    """w·x + b as one node. It keeps its copy of the weights for as long as they do not change."""
+
+    __slots__ = ("weights",)
+
+    def __init__(self) -> None:
+        self.weights: Vector = (), ()
+
+    def __call__(self, w: Sequence[Any], x: SharedInputs, b: Any) -> Any:
+        if len(w) != len(x):
+            raise ValueError(
+                f"a neuron with {len(w)} weight(s) was given {len(x)} input(s). "
+                "Pass one input for each weight"
+            )
+        weights, places = self.weights, (*w, b)
+        if not is_current(weights, places):
+            weights = self.weights = snapshot(places)
+        return weighted_sum(weights, x.vector)

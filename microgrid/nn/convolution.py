@@ -1,0 +1,102 @@
+"""Convolution and pooling on images, with PyTorch's shapes and numbers."""
+
+from collections.abc import Sequence
+from numbers import Integral
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from microgrid import ops
+from microgrid.arrays import as_array, operations
+from microgrid.core.blocks import Block, Entries
+from microgrid.core.node import snapshot, weighted_sum
+
+Pair: TypeAlias = int | tuple[int, int]  # down and across
+
+
+def conv2d(x: Any, K: Any, b: Any = None, *, stride: Pair = 1, padding: Pair = 0) -> Any:
+    """Slide each kernel over the image: an output is Σ K × patch, plus that kernel's bias.
+
+    x is (channels, height, width), perhaps after an axis of samples, and K is (kernels, channels,
+    height, width). One plain matrix with one plain kernel gives a matrix. Padding adds zeros.
+
+    >>> conv2d([[1, 2, 3], [4, 5, 6]], [[1, 0], [0, 1]]).tolist()
+    [[6.0, 8.0]]
+    """
+    image, kernels = np.asarray(x, object), np.asarray(K, object)
+    is_matrix = image.ndim == kernels.ndim == 2
+    is_stack = image.ndim in (3, 4) and kernels.ndim == 4 and image.shape[-3] == kernels.shape[1]
+    if not (is_matrix or is_stack):
+        raise ValueError(
+            f"conv2d cannot slide kernels of shape {kernels.shape} over an image of shape "
+            f"{image.shape}. Give x the axes (channels, height, width), and K the axes (kernels, "
+            "channels, height, width); or give two plain matrices"
+        )
+    count = 1 if is_matrix else len(kernels)
+    biases = np.zeros(count, object) if b is None else np.asarray(b, object).ravel()
+    if len(biases) != count:
+        raise ValueError(f"conv2d needs a bias for each of {count} kernel(s), not {len(biases)}")
+    stride, padding = _pair("stride", stride, 1), _pair("padding", padding, 0)
+    inputs = [operations.entries(each) for each in (image, kernels, b) if each is not None]
+
+    samples = image.reshape(-1, *(1,) * is_matrix, *image.shape[-3:])
+    margins = [(0, 0), (0, 0), *zip(padding, padding)]
+    padded = np.pad(samples, margins, constant_values=np.zeros((), object))
+    windows = np.moveaxis(_windows(padded, kernels.shape[-2:], stride), 1, 3)
+    rows = windows.reshape(len(samples), -1, kernels.size // count).tolist()
+    patches = [[snapshot((*patch, 1.0)) for patch in sample] for sample in rows]
+    weights = [snapshot((*w, bias)) for w, bias in zip(kernels.reshape(count, -1), biases)]
+    with Block("array", "conv2d", inputs, (stride, padding)) as block:
+        outputs = [
+            weighted_sum(w, patch) for sample in patches for w in weights for patch in sample
+        ]
+    leading = () if is_matrix else (*image.shape[:-3], count)
+    return _result(operations.give(block, outputs, leading + windows.shape[1:3]), inputs)
+
+
+def max_pool2d(x: Any, size: Pair, stride: Pair | None = None) -> Any:
+    """The largest entry of each window on the last two axes. At a tie, the first takes the gradient.
+
+    Windows lie side by side unless `stride` is given. What is left at an edge is dropped.
+
+    >>> max_pool2d([[1, 2, 5, 0], [4, 3, 1, 1]], 2).tolist()
+    [[4.0, 5.0]]
+    """
+    image, size = np.asarray(x, object), _pair("size", size, 1)
+    if image.ndim < 2:
+        raise ValueError(f"max_pool2d needs a height and a width, and x has shape {image.shape}")
+    stride = size if stride is None else _pair("stride", stride, 1)
+    inputs, windows = (
+        [operations.entries(image)],
+        _windows(np.asarray(as_array(image)), size, stride),
+    )
+    with Block("array", "max_pool2d", inputs, (size, stride)) as block:
+        lanes = windows.reshape(-1, size[0] * size[1]).tolist()
+        outputs = [operations.fold(ops.first_maximum, lane) for lane in lanes]
+    return _result(operations.give(block, outputs, windows.shape[:-2]), inputs)
+
+
+def _windows(image: np.ndarray, size: Sequence[int], stride: Sequence[int]) -> np.ndarray:
+    """The image's last two axes become a window's place, and two more its entries."""
+    if any(np.greater(size, image.shape[-2:])):
+        raise ValueError(
+            f"a window of {tuple(size)} does not fit in an image of {image.shape[-2:]}"
+        )
+    windows: np.ndarray = sliding_window_view(image, tuple(size), (-2, -1))
+    return windows[..., :: stride[0], :: stride[1], :, :]
+
+
+def _pair(name: str, given: Any, least: int) -> tuple[int, int]:
+    pair = tuple(given) if isinstance(given, tuple | list) else (given, given)
+    if len(pair) != 2 or not all(isinstance(x, Integral) and x >= least for x in pair):
+        raise ValueError(
+            f"{name} must be a whole number from {least} up, or two, not {given!r:.60}"
+        )
+    return int(pair[0]), int(pair[1])
+
+
+def _result(outputs: np.ndarray, inputs: Sequence[Entries]) -> Any:
+    """Plain numbers give plain numbers."""
+    has_values = any(x is not None for given in inputs for x in given.nodes)
+    return as_array(outputs) if has_values else np.array(as_array(outputs).data)

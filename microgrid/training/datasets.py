@@ -1,0 +1,143 @@
+"""The samples of a run: `Listed` for `train`, and `Rows` for `fit`."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from microgrid.compiler.arguments import flatten
+from microgrid.nn.data import Samples
+from microgrid.training.targets import Targets, Task
+from microgrid.training.user_loss import UserLoss
+
+
+class Flat(NamedTuple):
+    """Samples as the compiler takes them. Those of sample i begin at `numbers[starts[i]]`."""
+
+    members: Mapping[Hashable, np.ndarray]  # the samples of each structure
+    starts: np.ndarray  # with one more, for the end
+    numbers: np.ndarray
+    others: Iterable[object]  # the objects in them that are neither numbers nor containers
+
+
+class Listed:
+    """The user's own samples. `training` and `held_out` are indices."""
+
+    usual_loss = 1.0
+
+    def __init__(self, samples: Any, validation: Any, draws: np.random.Generator) -> None:
+        given = [samples, validation] if isinstance(validation, Iterable) else [samples]
+        self._given = [list(x) if isinstance(x, Iterator) else x for x in given]
+        self._share, self._samples = np.arange(0), list[Any]()
+        self.refresh()
+        if validation is not None and len(given) == 1:
+            self.training, self._share = hold_out(validation, self._size, draws)
+            self.held_out = self._share
+
+    def refresh(self) -> None:
+        """Read the user's lists again."""
+        old, (samples, *more) = self._samples, map(_listed, self._given, ["samples", "validation"])
+        if isinstance(self._given[0], list) and len(self._share):
+            is_kept = (i < len(samples) and samples[i] is old[i] for i in self._share.tolist())
+            if not all(is_kept):
+                raise ValueError(
+                    "the callback moved or replaced samples that were held out for validation. "
+                    "Pass the validation samples as a list of their own"
+                )
+        self._size, self._samples = len(samples), samples + sum(more, [])
+        self.training = np.delete(np.arange(self._size), self._share)
+        self.held_out = np.arange(self._size, len(self._samples)) if more else self._share
+
+    def __getitem__(self, index: int) -> Any:
+        return self._samples[index]
+
+    def name(self, index: int) -> str:
+        is_given_apart = index >= self._size
+        return f"validation sample {index - self._size}" if is_given_apart else f"sample {index}"
+
+    def flat(self) -> Flat:
+        members, starts = defaultdict(list), [0]
+        numbers: list[float] = []
+        others: dict[int, object] = {}
+        for index, sample in enumerate(self._samples):
+            members[flatten(sample, numbers, others)].append(index)
+            starts.append(len(numbers))
+        groups = {structure: np.array(indices) for structure, indices in members.items()}
+        return Flat(groups, np.array(starts), np.array(numbers, float), others.values())
+
+
+class Rows:
+    """The rows of X and then of any validation X. A sample is a pair of a row and its target."""
+
+    def __init__(
+        self,
+        parts: Sequence[Samples],
+        task: Task,
+        targets: Targets,
+        share: object,
+        draws: np.random.Generator,
+    ) -> None:
+        self.task, self.targets, self.usual_loss = task, targets, targets.mean_square() / 2
+        first, last = parts[0], parts[-1]
+        if first.shape != last.shape:
+            raise ValueError(
+                f"a sample of X has shape {first.shape}, and one of the validation X {last.shape}"
+            )
+        self._size, self._samples = len(first.rows), first
+        first.kind = last.kind if first.kind is int else float
+        self.rows = first.rows if first is last else np.vstack([first.rows, last.rows])
+        self.training, self.held_out = np.split(np.arange(len(self.rows)), [self._size])
+        if share is not None:
+            self.training, self.held_out = hold_out(share, self._size, draws)
+        takes_class = isinstance(task.loss, UserLoss) or task.loss.name == "cross_entropy"
+        self._gives_class = task.has_labels and takes_class
+
+    def refresh(self) -> None:
+        """X was copied, so nothing can have changed."""
+
+    def __getitem__(self, index: int) -> Any:
+        target = self._targets(slice(index, index + 1))[0].tolist()
+        is_lone = self._gives_class or (len(target) == 1 and not self.task.shape)
+        return self._samples.as_given(self.rows[index]), target[0] if is_lone else target
+
+    def _targets(self, part: slice) -> np.ndarray:
+        targets = self.targets
+        return targets.codes[part, np.newaxis] if self._gives_class else targets.columns(part).T
+
+    def name(self, index: int) -> str:
+        is_in_x = index < self._size
+        return f"row {index} of X" if is_in_x else f"row {index - self._size} of the validation X"
+
+    def flat(self) -> Flat:
+        table = np.hstack([self.rows[:, :-1], self._targets(slice(None))], dtype=float)
+        starts = np.arange(len(table) + 1) * table.shape[1]
+        return Flat({None: np.arange(len(table))}, starts, table.ravel(), ())
+
+
+Dataset = Listed | Rows
+
+
+def hold_out(share: object, size: int, draws: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """The indices of the samples to train on, and of those to validate with."""
+    if not (isinstance(share, float | np.floating) and 0 < share < 1):
+        raise ValueError(
+            f"validation must be held-out data or a share between 0 and 1, not {share!r:.60}"
+        )
+    held = max(1, round(float(share) * size))
+    if held >= size:
+        raise ValueError(f"holding out {held} of {size} sample(s) leaves none to train on")
+    order = draws.permutation(size)
+    return order[held:], order[:held]
+
+
+def _listed(samples: Iterable[Any], name: str) -> list[Any]:
+    is_table = hasattr(samples, "columns")  # a data frame would give its column names
+    if is_table or isinstance(samples, str | Mapping) or not isinstance(samples, Iterable):
+        raise TypeError(
+            f"{name} must be a list with an entry for each sample, such as list(zip(X, y)) or a "
+            f"data frame's .to_numpy(), not a {type(samples).__name__}"
+        )
+    if not (listed := list(samples)):
+        raise ValueError(f"{name} is empty. For a loss that needs no data, pass [None]")
+    return listed

@@ -1,0 +1,204 @@
+"""Mini-batch training: `fit` for a model, and `train` for any function of Values.
+
+Each reads its arguments into a `Run` and an `Objective`, and hands those to the one `Loop`.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from microgrid.engine import Value
+from microgrid.nn import losses, noise
+from microgrid.nn.data import Samples, Seed, Table, column_names, generator, noted_names
+from microgrid.nn.history import History
+from microgrid.nn.matrix import MatrixForm
+from microgrid.nn.module import Module
+from microgrid.nn.network import MLP
+from microgrid.nn.prediction import outputs_of
+from microgrid.nn.structure import is_plain_mlp
+from microgrid.optim import Adam, Optimizer
+from microgrid.optim.base import setting
+from microgrid.optim.parameters import flattened
+from microgrid.training.datasets import Listed, Rows
+from microgrid.training.loop import Loop
+from microgrid.training.objective import Objective
+from microgrid.training.on_matrices import OnMatrices, UserFunctions
+from microgrid.training.run import Run
+from microgrid.training.targets import Loss, Task
+from microgrid.training.user_loss import UserLoss
+
+
+def fit(
+    model: Module,
+    X: Table,
+    y: Table,
+    *,
+    loss: Loss = "cross_entropy",
+    optimizer: Optimizer | None = None,
+    epochs: int = 100,
+    batch_size: int | None = 32,
+    l2: float = 0.0,
+    validation: tuple[Table, Table] | float | None = None,
+    patience: int | None = None,
+    seed: Seed = None,
+    dtype: DTypeLike = "float64",
+    jit: bool | None = None,
+    progress: bool | None = None,
+    callback: Callable[[History], object] | None = None,
+) -> History:
+    """Train `model` on the rows of X, and return the history. It is also kept as `model.history`.
+
+    model: an MLP, or any Module that can be called on a row, which is trained as by `train`.
+    loss: a name, or a function of one sample's (scores, target) on Values.
+    optimizer: one made on some or all of `model.parameters()`; Adam by default.
+    batch_size: None takes the whole set in each step.
+    l2: the λ of the penalty ½λ‖W‖². Biases and slopes are not penalised.
+    validation: a pair (X, y), or the share of the samples to hold out.
+    patience: stop after this many epochs with no lower validation loss, and restore the best.
+    jit: whether to run native code. None does if llvmlite is installed and the run is long.
+    callback: called with the history after each epoch, while the model holds the current weights.
+
+    >>> model = MLP(1, [2], seed=0)
+    >>> history = fit(model, [-20, -10, 10, 20], ["cold", "cold", "warm", "warm"], epochs=500)
+    >>> model.classify([-15, 15]).tolist()
+    ['cold', 'warm']
+    """
+    if not (callable(model) and hasattr(model, "parameters")):
+        raise TypeError(
+            "the model must be an MLP, or something else that can be called on a row and has "
+            f"parameters(), not a {type(model).__name__}. For a function of Values, use nn.train"
+        )
+    if np.dtype(dtype) not in (np.float32, np.float64):
+        raise ValueError(f'dtype must be "float32" or "float64", not {dtype!r}')
+    network: Any = model
+    l2 = setting("l2", l2)
+    form = MatrixForm(network, dtype, l2) if is_plain_mlp(model) else None
+    if optimizer is None:
+        optimizer = Adam(form.slots if form else model.parameters())
+    run = Run(optimizer, generator(seed), epochs, batch_size, patience, jit, progress, callback)
+    run.require_validation(validation, "(X, y)")
+    if form:
+        _require_trainable(network, optimizer)
+    else:
+        _require_own_model_fits(model, optimizer, X)
+
+    nin, dtype = (network.sizes[0], dtype) if form else (None, float)
+    samples = Samples(X, nin, noted_names(model), dtype)
+    names = noted_names(model, "target_names") or column_names(y)
+    parts, ys = [samples], {"y": samples.column(y, names)}
+    if isinstance(validation, tuple | list) and len(validation) == 2:
+        parts.append(Samples(validation[0], nin, samples.features, dtype, "the validation X"))
+        ys["the validation y"] = parts[1].column(validation[1], names, "the validation y")
+        validation = None
+    with noise.Stream(None, training=0.0):
+        first = samples.as_given(samples.rows[0])
+        outputs = network.sizes[-1] if form else len(outputs_of(model, first))
+    task = Task(model, loss, ys["y"], outputs)
+    data = Rows(parts, task, task.targets(ys, dtype), validation, run.draws)
+    task.check_reach(data.targets)
+    matrices = None
+    if form and _matrices_can_follow(
+        functions := UserFunctions(form, task, run.volatile), form, run
+    ):
+        matrices = OnMatrices(form, functions, data, optimizer.params)
+    objective = Objective(_loss_of_sample(model, task, l2), data, run, matrices)
+
+    network.classes, network.threshold, network.history = task.classes, task.threshold, run.history
+    for note, columns in (("features", samples.features), ("target_names", task.shape and names)):
+        if columns or noted_names(model, note):
+            setattr(model, note, columns or None)
+    return Loop(run, objective).train()
+
+
+def _loss_of_sample(model: Any, task: Task, l2: float) -> Callable[[Any], Sequence[Any]]:
+    """From a sample of `Rows` to its loss, and then the model's outputs."""
+    is_users = isinstance(task.loss, UserLoss)
+    loss = getattr(task.loss, "of_sample") if is_users else getattr(losses, task.loss.name)  # noqa: B009
+
+    def of_sample(sample: Any) -> Sequence[Any]:
+        x, target = sample
+        scores = outputs_of(model, x.copy())  # which the model may change
+        total = loss(list(scores), target)
+        if l2:
+            total = total + losses.l2(model, l2 * noise.current().training)
+        return [total, *scores]
+
+    return of_sample
+
+
+def _matrices_can_follow(functions: UserFunctions, form: MatrixForm, run: Run) -> bool:
+    """They cannot if the loss or an activation uses Values by itself, or cannot be compiled."""
+    captured = functions.captured
+    if captured and (untrained := captured.difference(run.optimizer.params, form.slots)):
+        raise ValueError(
+            f"the loss or an activation uses {min(untrained, key=lambda x: x.serial)!r} from "
+            "outside, and fit cannot train it unless the optimizer has it too, as in "
+            "optim.Adam([*model.parameters(), it]). If it is a constant, use a plain number"
+        )
+    return not captured and functions.are_compiled
+
+
+def _require_own_model_fits(model: Module, optimizer: Optimizer, X: Table) -> None:
+    if set(optimizer.params).isdisjoint(flattened(model.parameters())):
+        raise ValueError("the optimizer holds none of this model's parameters")
+    if isinstance(model, MLP) or isinstance(getattr(model, "history", None), History):
+        return
+    notes = ["threshold", "history"]
+    notes += [] if isinstance(getattr(model, "classes", None), Iterable) else ["classes"]
+    notes += ["features"] if column_names(X) and not noted_names(model) else []
+    if taken := [note for note in notes if getattr(model, note, None) is not None]:
+        raise ValueError(
+            f"fit keeps a note of its own in model.{taken[0]}, and this model already uses that "
+            "name: rename its attribute"
+        )
+
+
+def _require_trainable(model: MLP, optimizer: Optimizer) -> None:
+    signs = [number for number, layer in enumerate(model.layers, 1) if layer.activation == "sign"]
+    if signs:
+        above = {x for layer in model.layers[signs[-1] :] for x in layer.parameters()}
+        if not above.issuperset(optimizer.params):
+            raise ValueError(
+                f"a sign unit passes no gradient, so fit could not train layer {signs[-1]} or any "
+                "below it. Use nn.Perceptron and its learning rule, a smooth activation such as "
+                "tanh, or an optimizer made on the layers above"
+            )
+
+
+def train(
+    loss: Callable[[Any], Value | float],
+    samples: Iterable[Any],
+    optimizer: Optimizer,
+    *,
+    epochs: int = 1,
+    batch_size: int | None = 1,
+    validation: Iterable[Any] | float | None = None,
+    patience: int | None = None,
+    seed: Seed = None,
+    jit: bool | None = None,
+    progress: bool | None = None,
+    callback: Callable[[History], object] | None = None,
+) -> History:
+    """Train the optimizer's Values on the mean of `loss(sample)`, and return the history.
+
+    samples: numbers, whole numbers, or lists, tuples, dicts and arrays of them, of any length.
+    validation: more samples, or the share of the samples to hold out.
+    The other options are those of `fit`.
+
+    >>> from microgrid.optim import SGD
+    >>> w = Value(0.0)
+    >>> def loss(sample):
+    ...     x, y = sample
+    ...     return (w * x - y) ** 2
+    >>> history = train(loss, [(1.0, 3.0), (2.0, 6.0)], SGD([w], lr=0.1), epochs=20)
+    >>> round(w.data, 6)
+    3.0
+    """
+    if not callable(loss):
+        raise TypeError(f"loss must be a function of one sample, not {loss!r:.60}")
+    run = Run(optimizer, generator(seed), epochs, batch_size, patience, jit, progress, callback)
+    run.require_validation(validation, "samples")
+    data = Listed(samples, validation, run.draws)
+    return Loop(run, Objective(lambda sample: [loss(sample)], data, run)).train()

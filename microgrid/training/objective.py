@@ -1,0 +1,240 @@
+"""`Objective`: a batch's loss and gradient, from tapes where there are any.
+
+The matrix form works the rest of a plain network's batches, and the engine those of any other loss.
+"""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from microgrid.compiler.capture import require_agreement
+from microgrid.compiler.obstacles import NOWHERE, Obstacle, Obstacles
+from microgrid.compiler.snapshot import Snapshot
+from microgrid.nn.matrix import NUMBERS_AT_A_TIME
+from microgrid.nn.prediction import decide
+from microgrid.optim.parameters import read_data, write_data
+from microgrid.training.datasets import Dataset, Rows
+from microgrid.training.on_engine import Measured, OnEngine, SampleLoss
+from microgrid.training.on_matrices import OnMatrices
+from microgrid.training.on_tapes import OnTapes
+from microgrid.training.programs import Programs
+from microgrid.training.run import Run
+
+# Whether native code repays compiling is judged by counts and not by a clock, so that a run repeats.
+NODES_WORTH_COMPILING = 2_500_000  # in all visits to all samples
+NODES_A_STEP = 5000  # that take as long as NumPy's calls in one step
+STEPS_WORTH_A_TAPE = 6000  # of the matrix form
+UPDATES_WORTH_COMPILING = 30_000_000  # of one parameter, by the optimizer's rule
+LARGEST_TAPED_STEP = 500_000  # weights × samples; past this, BLAS is the quicker
+MOST_REWORKED = 100  # samples, and more than a tenth of all so far, before the user is told
+
+_BACKENDS = [None, "numpy", "native", "engine"]  # a run is known by the last of these that it used
+_NOT_FINITE = Obstacle(NOWHERE, "often meets an infinity or a NaN, which only the engine works")
+
+
+class Objective:
+    """What is trained. The loop changes `theta` in place, and each method uses it as it then is."""
+
+    def __init__(
+        self, loss: SampleLoss, data: Dataset, run: Run, matrices: OnMatrices | None = None
+    ) -> None:
+        self.data, self.usual_loss, self._loss, self._run = data, data.usual_loss, loss, run
+        self._engine, self._matrices = OnEngine(loss, data, run), matrices
+        self._fallback = matrices or self._engine
+        self.theta = matrices.theta if matrices else read_data(run.optimizer.params)
+        if not np.isfinite(self.theta).all():
+            raise ValueError("the optimizer has parameters that are not finite: make them anew")
+        self._steps = run.steps_for(len(data.training))
+        self._batch_size = run.batch_for(len(data.training))
+        is_long = self._steps * len(self.theta) >= UPDATES_WORTH_COMPILING
+        self.compiles_update = run.optimizer.is_built_in and run.is_native(is_long)
+        self.tapes: OnTapes | None = None
+        self._programs: Programs | None = None
+        self._obstacles: Obstacles | None = None  # to warn of, once the engine has not raised
+        self._is_stale, self._has_warned = matrices is None or self._repays_a_tape(matrices), False
+        self._next_comparison, self._reworked = 1, 0
+        self._marker = _Marker(data) if isinstance(data, Rows) else None
+
+    def _repays_a_tape(self, matrices: OnMatrices) -> bool:
+        is_small = len(matrices.form.slots) * max(self._batch_size, 8) <= LARGEST_TAPED_STEP
+        can = is_small and self.theta.dtype == float and self._run.optimizer.is_built_in
+        return can and self._run.is_native(self._steps >= STEPS_WORTH_A_TAPE)
+
+    # What the loop asks
+
+    def begin(self, epoch: int) -> None:
+        self._run.epoch = epoch
+        if self._is_stale:
+            self._is_stale = False
+            with self._leaving_tapes_at_obstacles():
+                self._compile()
+
+    def loss_and_gradient(self, batch: np.ndarray) -> tuple[float, np.ndarray]:
+        loss, gradient, outputs = self._measure(batch, training=True)
+        if self._marker:
+            self._marker.add(outputs, batch)
+        return loss, gradient
+
+    def run_steps(
+        self, order: np.ndarray, batch_size: int, limit: float, accepted: np.ndarray
+    ) -> tuple[int, float]:
+        """Take steps on the tapes, and return how many samples they took and those samples' loss."""
+        steps = self._run.history.steps
+        if steps >= self._next_comparison:  # at steps 1, 2, 4, 8 and so on
+            self._next_comparison = 2 * steps
+            with self._leaving_tapes_at_obstacles():
+                self._compare(order[0])
+        order = order[: (self._next_comparison - steps) * batch_size]
+        taken = self.tapes and self.tapes.run_steps(order, batch_size, self.theta, limit, accepted)
+        if not taken:
+            return 0, 0.0
+        count, total, outputs = taken
+        if self._marker:
+            self._marker.add(outputs, order[:count])
+        return count, total
+
+    def take_accuracy(self) -> float | None:
+        """The accuracy of the batches since the last call, if it has a meaning."""
+        return self._marker and self._marker.take()
+
+    def validate(self) -> tuple[float, float | None] | None:
+        """The loss and the accuracy of the validation set, if there is one."""
+        held_out, total = self.data.held_out, 0.0
+        size = self._matrices.form.rows_at_a_time if self._matrices else NUMBERS_AT_A_TIME
+        for start in range(0, len(held_out), size):
+            batch = held_out[start : start + size]
+            loss, _, outputs = self._measure(batch, training=False)
+            total += loss * len(batch)
+            if self._marker:
+                self._marker.add(outputs, batch)
+        return (total / len(held_out), self.take_accuracy()) if len(held_out) else None
+
+    def loss_again(self, batch: np.ndarray) -> float:
+        """The loss of the latest batch after its step. What a call leaves behind is left now."""
+        loss = self._measure(batch, training=True).loss
+        if self._programs and self._programs.capturer.writes and np.isfinite(loss):
+            self._engine.measure(batch[-1:], self.theta, training=True)
+        return loss
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        """A block in which the user's code runs, and may change whatever the loss reads."""
+        before = self._programs and Snapshot(self._programs.capturer.reach)
+        yield
+        self.data.refresh()
+        if self._matrices:
+            self._matrices.refresh()
+        if before:
+            self._is_stale = True
+            if before.changed():
+                self._programs = self.tapes = None
+
+    # The three ways
+
+    def _measure(self, batch: np.ndarray, training: bool) -> Measured:
+        tapes = self.tapes
+        if tapes is None:
+            return self._without_tapes(batch, training)
+        has_tape = tapes.tape_of[batch] >= 0
+        taped = tapes.measure(batch[has_tape], self.theta, training) if has_tape.any() else None
+        if taped and has_tape.all():
+            return taped
+        self._note_reworked(np.count_nonzero(~has_tape) if taped else len(batch))
+        if not taped:
+            return self._without_tapes(batch, training)
+        rest, share = self._without_tapes(batch[~has_tape], training), has_tape.mean()
+        outputs = np.empty((len(rest.outputs), len(batch)))
+        outputs[:, has_tape], outputs[:, ~has_tape] = taped.outputs, rest.outputs
+        loss, gradient = (share * a + (1 - share) * b for a, b in zip(taped[:2], rest[:2]))
+        return Measured(float(loss), gradient, outputs)
+
+    def _without_tapes(self, batch: np.ndarray, training: bool) -> Measured:
+        measured = self._fallback.measure(batch, self.theta, training)
+        if self._run.history.backend != "engine" and np.isfinite(measured.loss):
+            self._note_backend("native" if self._matrices and self.compiles_update else None)
+            self._note_backend(self._fallback.backend)
+        if self._obstacles and not (self._has_warned or self._matrices):
+            self._has_warned = True
+            self._obstacles.warn("this loss" if self.tapes is None else "this loss often")
+        return measured
+
+    def _note_backend(self, backend: Any) -> None:
+        history = self._run.history
+        history.backend = max(history.backend, backend, key=_BACKENDS.index)
+
+    def _note_reworked(self, count: int) -> None:
+        self._reworked += count
+        so_far = self._run.history.steps * self._batch_size
+        if self._programs and self._reworked > max(MOST_REWORKED, so_far / 10):
+            self._obstacles = Obstacles(self._programs.gaps or [_NOT_FINITE])
+
+    # Making tapes, and holding them to the engine
+
+    @contextlib.contextmanager
+    def _leaving_tapes_at_obstacles(self) -> Iterator[None]:
+        try:
+            yield
+        except Obstacles as obstacles:
+            self._obstacles, self._programs, self.tapes = obstacles, None, None
+
+    def _compile(self) -> None:
+        run, flat = self._run, self.data.flat()
+        write_data(run.optimizer.params, self.theta)
+        programs = self._programs
+        if programs is None or any(id(x) not in programs.capturer.reach.seen for x in flat.others):
+            programs, self.tapes = Programs(self._loss, flat, run), None
+        self._programs, tape_of = programs, programs.assign(self.data, flat)
+        known = self.tapes.count if self.tapes else 0
+        if self.tapes is None or len(programs.found) > known:
+            for program in programs.found[known:]:
+                self._engine.require_fresh(program.captured.values())
+            nodes = np.take([len(x.steps) for x in programs.found], tape_of[tape_of >= 0]).sum()
+            work = nodes * run.epochs + NODES_A_STEP * self._steps * min(
+                self._batch_size, len(programs.found)
+            )
+            is_native = run.is_native(bool(self._matrices or work >= NODES_WORTH_COMPILING))
+            self.tapes = OnTapes(programs, run, self._batch_size, is_native)
+        self.tapes.load(flat, tape_of)
+        for tape in range(known, self.tapes.count):
+            self._compare(np.flatnonzero(tape_of == tape)[-1])  # the first was the example
+        self._note_backend(self.tapes.backend)
+
+    def _compare(self, index: int) -> None:
+        """Raise Obstacles if a sample's tape and the engine differ."""
+        if not (self.tapes and self._programs and self.tapes.tape_of[index] >= 0):
+            return
+        batch = np.array([index])
+        if found := self.tapes.measure(batch, self.theta, training=True):
+            with self._programs.capturer.dry_run(), contextlib.suppress(ArithmeticError):
+                require_agreement(found, self._engine.measure(batch, self.theta, training=True))
+
+
+class _Marker:
+    """Counts right answers. Small batches are marked many at a time, which is quicker."""
+
+    def __init__(self, data: Rows) -> None:
+        self._task, self._truth = data.task, data.targets.truth
+        self._unmarked: list[tuple[np.ndarray, np.ndarray]] = []
+        self._right = self._count = 0
+
+    def add(self, outputs: np.ndarray, batch: np.ndarray) -> None:
+        if self._truth is not None:
+            self._unmarked.append((outputs, batch))
+            if len(self._unmarked) * outputs.size > NUMBERS_AT_A_TIME:
+                self._mark(self._truth)
+
+    def take(self) -> float | None:
+        if self._truth is None:
+            return None
+        self._mark(self._truth)
+        accuracy, self._right, self._count = self._right / self._count, 0, 0
+        return accuracy
+
+    def _mark(self, truth: np.ndarray) -> None:
+        if self._unmarked:
+            outputs, samples = (np.concatenate(x, -1) for x in zip(*self._unmarked))
+            decided = decide(outputs, self._task.classes, self._task.threshold)[0]
+            self._right += int(np.count_nonzero(decided == truth[samples]))
+            self._unmarked, self._count = [], self._count + len(samples)

@@ -1,0 +1,69 @@
+"""A batch's loss and gradient from the engine, a sample at a time. Every other way is held to it."""
+
+from collections.abc import Callable, Iterable, Sequence
+from itertools import takewhile
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from microgrid.derivatives.recording import Recording, scalar_result
+from microgrid.engine import Value, topological_order
+from microgrid.nn import noise
+from microgrid.optim.parameters import write_data
+from microgrid.training.datasets import Dataset
+from microgrid.training.run import Run
+
+# From a sample to its loss, and then any outputs that are wanted with it.
+SampleLoss = Callable[[Any], Sequence[Any]]
+
+
+class Measured(NamedTuple):
+    """A batch's mean loss, its gradient if it is for training, and a column of outputs a sample."""
+
+    loss: float
+    gradient: Any
+    outputs: np.ndarray
+
+
+class OnEngine:
+    backend = "engine"
+
+    def __init__(self, loss: SampleLoss, data: Dataset, run: Run) -> None:
+        self._loss, self._data, self._run, self._params = loss, data, run, run.optimizer.params
+        self._constants: set[Value] = set()  # results from outside that no parameter is behind
+
+    def measure(self, batch: np.ndarray, theta: np.ndarray, training: bool) -> Measured:
+        write_data(self._params, theta)
+        total, gradient, outputs = 0.0, np.zeros(len(theta)), list[list[float]]()
+        for index, key in zip(batch.tolist(), self._run.noise_keys(batch)[:, np.newaxis]):
+            with noise.Stream(key, float(training)):
+                call = self._call(index, outputs)
+            total += call.root.data
+            if training:
+                self.require_fresh(takewhile(lambda x: not call.is_new(x), call.order))  # noqa: B023
+                grads = call.gradients()
+                gradient += [grads.get(x, 0.0) for x in self._params]
+        return Measured(total / len(batch), gradient / len(batch), np.transpose(outputs))
+
+    def _call(self, index: int, outputs: list[list[float]]) -> Recording:
+        def run() -> Value:
+            loss, *others = self._loss(self._data[index])
+            outputs.append([scalar_result(x).data for x in others])
+            return scalar_result(loss)
+
+        try:
+            return Recording(run)
+        except Exception as error:
+            error.add_note(f"This is in the loss of {self._data.name(index)}.")
+            raise
+
+    def require_fresh(self, from_outside: Iterable[Value]) -> None:
+        """A node that was made before the call keeps its number, however the parameters move."""
+        for node in from_outside:
+            if node.op is not None and node not in self._constants:
+                if not set(self._params).isdisjoint(topological_order(node)):
+                    raise ValueError(
+                        f"the loss uses {node!r}, which was made from a parameter before the call "
+                        "and would not follow it. Work it out inside the loss, or .detach() it"
+                    )
+                self._constants.add(node)

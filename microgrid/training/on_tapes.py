@@ -1,0 +1,178 @@
+"""A batch's loss and gradient from tapes, or many whole steps at a time."""
+
+import functools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from microgrid.compiler.tape.machine import Machine, Recorded
+from microgrid.engine import Value
+from microgrid.nn import noise
+from microgrid.optim.parameters import read_data
+from microgrid.training.datasets import Flat
+from microgrid.training.on_engine import Measured
+from microgrid.training.programs import Programs
+from microgrid.training.run import Run
+
+HEAD = 2  # numbers before a sample's own: its weight, and 1 if it is for training
+WORK_AT_A_TIME = 2**24  # about a twentieth of a second, which Ctrl-C must wait for
+NUMBERS_AT_A_TIME = 2**17  # of samples, so that they stay in the cache
+STEPS_AHEAD = 1024  # for which an optimizer's constants are worked out together
+# The most nodes × lanes, and the most lanes. Native code is quickest within the cache.
+NATIVE_LANES, NUMPY_LANES = (2**16, 64), (2**20, 1024)
+VECTOR = 8
+
+
+class OnTapes:
+    """The Programs of a loss on one Machine. `tape_of` has each sample's tape, or −1."""
+
+    def __init__(self, programs: Programs, run: Run, batch_size: int, is_native: bool) -> None:
+        optimizer, found = run.optimizer, programs.found
+        self.count, self._run, self._longest = len(found), run, max(programs.counts)
+        self._noise = max(x.inputs - count - 1 for x, count in zip(found, programs.counts))
+        self._width, self._results = HEAD + self._longest + self._noise, len(found[0].results)
+        if any(len(x.results) != self._results for x in found):
+            raise ValueError("the model must give the same number of outputs for every sample")
+        places: dict[Value, int] = {x: i for i, x in enumerate(optimizer.params)}
+        tapes = []
+        for program, count in zip(found, programs.counts):
+            shared = {
+                node: places.setdefault(x, len(places)) for node, x in program.captured.items()
+            }
+            given = [*range(HEAD, HEAD + count), 1, *range(HEAD + self._longest, self._width)]
+            tapes.append(Recorded(program, shared, dict(zip(range(program.inputs), given))))
+        trained = len(optimizer.params)
+        self._frozen = list(places)[trained:]
+        lanes = _lanes(batch_size, len(found[0].steps), is_native) if len(found) == 1 else 1
+        rule = optimizer.as_rule() if optimizer.is_built_in else None
+        self._machine = Machine(tapes, len(places), trained, self._width, lanes, rule, is_native)
+        self.backend = "native" if self._machine.is_native else "numpy"
+        self._row = max(lanes * max(self._width, self._results), rule.constants + 1 if rule else 0)
+        work = self._machine.work * (1 if self._machine.is_native else 8)
+        self._most_rows = max(1, min(WORK_AT_A_TIME // work, NUMBERS_AT_A_TIME // self._row))
+
+    def load(self, flat: Flat, tape_of: np.ndarray) -> None:
+        """Take up the samples, and what else a callback may have changed."""
+        self.tape_of, self.has_gaps, self._starts = tape_of, bool((tape_of < 0).any()), flat.starts
+        padded = np.concatenate([np.zeros(HEAD), flat.numbers, np.zeros(self._width)])
+        self._windows = sliding_window_view(padded, self._width)
+        self._machine.frozen[:] = read_data(self._frozen)
+        self._planned = range(0)  # the counts of steps that `_constants` has a row for
+
+    def measure(self, batch: np.ndarray, theta: np.ndarray, training: bool) -> Measured | None:
+        """None if a check fails or a result is not finite, which leaves the batch to the engine."""
+        machine, outputs = self._start(theta), []
+        size = self._most_rows * machine.lanes
+        for start in range(0, len(batch), size):
+            part = batch[start : start + size]
+            schedule, rows, _ = self._rows(part, len(part), len(part) / len(batch), training)
+            machine.run(schedule[0, :-1], rows[0])
+            if machine.run.done[0] < len(rows[0]) - 1:
+                return None
+            outputs.append(self._outputs(rows, len(part)))
+        loss = machine.total.item()
+        if not math.isfinite(loss + machine.gradient.sum()):
+            return None
+        return Measured(loss, machine.gradient.copy(), np.hstack(outputs))
+
+    def run_steps(
+        self, order: np.ndarray, size: int, theta: np.ndarray, limit: float, accepted: np.ndarray
+    ) -> tuple[int, float, np.ndarray] | None:
+        """Take as many steps as fit in a moment. Return their samples' count, loss and outputs.
+
+        It stops before a batch that has no tape, fails a check, or has a loss beyond `limit`.
+        Before each step θ goes to `accepted`.
+        """
+        optimizer = self._run.optimizer
+        order = order[: self._most_rows // -(-size // self._machine.lanes) * size]
+        if self.has_gaps and len(gaps := np.flatnonzero(self.tape_of[order] < 0)):
+            order = order[: gaps[0] // size * size]
+        if not (len(order) and optimizer.is_built_in):
+            return None
+        schedule, rows, counts = self._rows(order, size, 1.0, training=True)
+        constants = self._constants_for(len(rows))
+        rows[:, -1, : constants.shape[1]], rows[:, -1, constants.shape[1]] = constants, limit
+        machine, state = self._start(theta), optimizer.state_as(theta.dtype)
+        _copy(machine.running, state)
+        machine.run.done[0] = 0
+        try:
+            machine.run(schedule.ravel(), rows.reshape(schedule.size, -1))
+        finally:  # Ctrl-C arrives as native code returns
+            if steps := int(machine.run.done[0]) // schedule.shape[1]:
+                _copy(
+                    [theta, accepted, *state], [machine.theta, machine.accepted, *machine.running]
+                )
+                optimizer.steps += steps
+        count = min(steps * size, len(order))
+        total = float(rows[:steps, -1, 0] @ counts[:steps])
+        return count, total, self._outputs(rows, size)[:, :count]
+
+    def _start(self, theta: np.ndarray) -> Machine:
+        machine = self._machine
+        machine.theta[:], machine.gradient[:], machine.total[:] = theta, 0.0, 0.0
+        return machine
+
+    def _rows(
+        self, order: np.ndarray, size: int, share: float, training: bool
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """For each batch: its sections, their rows, and its count. The last row is the update's."""
+        lanes = self._machine.lanes
+        places, weights, counts = _batches(len(order), size, lanes)
+        samples = order[places]
+        table = self._windows[self._starts[samples]]
+        table[..., 0], table[..., 1] = share * weights, training
+        if self._noise:
+            keys = self._run.noise_keys(samples)
+            table[..., -self._noise :] = noise.uniform(keys, 0, self._noise)
+        steps, rounds = len(counts), places.shape[1] // lanes
+        rows = np.empty((steps, rounds + 1, self._row))
+        rows[:, :-1, : lanes * self._width] = table.reshape(steps, rounds, -1)
+        schedule = np.full((steps, rounds + 1), 2 * self.count)
+        schedule[:, :-1] = 2 * self.tape_of[samples[:, ::lanes]] + (not training)
+        return schedule, rows, counts
+
+    def _outputs(self, rows: np.ndarray, size: int) -> np.ndarray:
+        """The results after each loss, as a column for each sample."""
+        (steps, rounds, _), lanes, width = rows.shape, self._machine.lanes, self._results - 1
+        by_lane = rows[:, :-1, lanes : lanes * self._results].reshape(
+            steps, rounds - 1, width, lanes
+        )
+        by_step = by_lane.transpose(2, 0, 1, 3).reshape(width, steps, (rounds - 1) * lanes)
+        return by_step[:, :, :size].reshape(width, steps * size)
+
+    def _constants_for(self, steps: int) -> np.ndarray:
+        optimizer = self._run.optimizer
+        if optimizer.steps not in self._planned or optimizer.steps + steps > self._planned.stop:
+            self._planned = range(optimizer.steps, optimizer.steps + max(steps, STEPS_AHEAD))
+            self._constants = optimizer.schedule(len(self._planned))
+        return self._constants[optimizer.steps - self._planned.start :][:steps]
+
+
+def _lanes(batch_size: int, nodes: int, is_native: bool) -> int:
+    """How many samples to work side by side, so that few lanes are left empty."""
+    budget, most = NATIVE_LANES if is_native else NUMPY_LANES
+    unit = VECTOR if is_native else 1
+    widest = min(most, max(budget // (nodes + 1), VECTOR))
+    if batch_size <= unit // 2 or nodes * VECTOR > NUMPY_LANES[0]:
+        return 1
+    rounds = -(-batch_size // (widest // unit * unit))
+    return -(-batch_size // (rounds * unit)) * unit
+
+
+@functools.lru_cache(maxsize=16)
+def _batches(count: int, size: int, lanes: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For each batch, the place of the sample in each lane and its weight; and the batch's size.
+
+    A spare lane repeats the batch's first sample, with the weight 0.
+    """
+    firsts, within = np.arange(0, count, size)[:, np.newaxis], np.arange(-(-size // lanes) * lanes)
+    counts = np.minimum(size, count - firsts)
+    is_used = within < counts
+    return firsts + within * is_used, is_used / counts, counts.ravel()
+
+
+def _copy(targets: Sequence[np.ndarray], origins: Sequence[np.ndarray]) -> None:
+    for target, origin in zip(targets, origins):
+        target[:] = origin

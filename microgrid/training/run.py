@@ -1,0 +1,82 @@
+"""`Run`: the options that `fit` and `train` share, checked, and the history so far."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from microgrid.compiler import native
+from microgrid.nn import noise
+from microgrid.nn.data import count
+from microgrid.nn.history import History
+from microgrid.optim import Optimizer
+
+
+@dataclass
+class Run:
+    optimizer: Optimizer
+    draws: np.random.Generator
+    epochs: int
+    batch_size: int | None
+    patience: int | None
+    jit: bool | None
+    progress: bool | None
+    callback: Callable[[History], object] | None
+    history: History = field(default_factory=History)
+    epoch: int = 0  # from 0: the one that is running, or being validated
+
+    def __post_init__(self) -> None:
+        self.epochs = count("epochs", self.epochs)
+        if self.batch_size is not None:
+            self.batch_size = count("batch_size", self.batch_size)
+        if self.patience is not None:
+            self.patience = count("patience", self.patience)
+        if self.callback is not None and not callable(self.callback):
+            raise TypeError(
+                f"callback must be a function of the history, not {self.callback!r:.60}"
+            )
+        if not isinstance(self.optimizer, Optimizer):
+            raise TypeError(
+                "optimizer must be one made on the model's parameters, such as "
+                f"optim.Adam(model.parameters(), lr=0.01), not {self.optimizer!r:.60}"
+            )
+        if type(self.optimizer).step is not Optimizer.step:
+            raise TypeError(
+                f"{type(self.optimizer).__name__} has a step() of its own, which training would "
+                "not call. Give it a rule instead, or use it in a loop on Values"
+            )
+        if self.jit:
+            native.load()  # say now if llvmlite is missing
+
+    def require_validation(self, validation: object, form: str) -> None:
+        if self.patience is not None and validation is None:
+            raise ValueError(
+                f"patience watches the validation loss: pass validation=0.2, or {form}"
+            )
+
+    @property
+    def volatile(self) -> list[tuple[Any, str]]:
+        """The attributes that training itself changes. Compiled code must not read them."""
+        names = ["steps", "state"] if self.optimizer.is_built_in else vars(self.optimizer)
+        of_history = [(self.history, name) for name in vars(self.history)]
+        return [(self.optimizer, name) for name in names if name != "params"] + of_history
+
+    def batch_for(self, size: int) -> int:
+        return min(self.batch_size or size, size)
+
+    def steps_for(self, size: int) -> int:
+        return self.epochs * -(-size // self.batch_for(size))
+
+    def is_native(self, repays_compiling: bool) -> bool:
+        """Whether to run native code. By default it must be worth it, and llvmlite must load."""
+        return repays_compiling and native.is_available() if self.jit is None else bool(self.jit)
+
+    def noise_keys(self, samples: np.ndarray) -> np.ndarray:
+        """The key of each of these samples' random numbers, in this epoch."""
+        return noise.hashed(self._key, samples + (self.epoch << 32))
+
+    @functools.cached_property
+    def _key(self) -> Any:
+        return self.draws.spawn(1)[0].integers(2**64, size=1, dtype=np.uint64)  # shuffles as ever
