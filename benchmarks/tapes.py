@@ -3,37 +3,47 @@
 PyTorch works on whole tensors with its fused Adam, and JAX runs an epoch as one compiled `scan`.
 """
 
+import functools
 import itertools
-import math
 import sys
 import time
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import lean
 import numpy as np
 from harness import best_times, duration, heading, in_clean_process, report, report_race
-from microgrid.nn.loss_recorder import trace_loss
 from transformer import MATRICES, WORDS, OpByOp
 
 import microgrid as mg
 from microgrid import nn, optim
-from microgrid.compiler.tape.graph import SampleGraph
-from microgrid.compiler.tape.layout import Tape
 
 LR = 0.001
 DRAWS = np.random.default_rng(0)
 
 
+@dataclass
 class Task:
-    """`loss(weights, sample)` for each library. JAX may have samples of its own, padded."""
+    """`loss(weights, sample)` for each library. A peer's is on a whole batch if that is not 1."""
 
-    def __init__(self, title, start, samples, epochs, ours, with_torch, with_jax, padded=None):
-        self.title, self.start, self.samples, self.epochs = title, start, samples, epochs
-        self.ours, self.with_torch, self.with_jax = ours, with_torch, with_jax
-        self.padded = np.array(samples) if padded is None else padded
+    title: str
+    start: list
+    samples: list
+    epochs: int
+    ours: Callable
+    with_torch: Callable
+    with_jax: Callable
+    table: np.ndarray | None = None  # the samples as one array, padded if need be
+    batch: int = 1
+
+    def __post_init__(self):
+        self.table = np.array(self.samples) if self.table is None else self.table
+        self.steps = len(self.samples) // self.batch
 
     def orders(self, epochs):
         draws = np.random.default_rng(0)
-        return [draws.permutation(len(self.samples)) for _ in range(epochs)]
+        shape = (self.steps, self.batch) if self.batch > 1 else self.steps
+        return [draws.permutation(len(self.samples)).reshape(shape) for _ in range(epochs)]
 
 
 # Each trains from the start, and returns the last epoch's mean loss.
@@ -41,24 +51,29 @@ class Task:
 
 def train_ours(task, epochs, jit=None):
     loss, params = task.ours(task.start)
-    options = {"epochs": epochs, "seed": 0, "jit": jit, "progress": False}
+    options = {"epochs": epochs, "batch_size": task.batch, "seed": 0, "jit": jit, "progress": False}
     return nn.train(loss, task.samples, optim.Adam(params, LR), **options).loss[-1]
 
 
-def train_torch(task):
+def train_torch(task, epochs=1):
     import torch
 
     torch.set_num_threads(1)  # on tensors this small, more threads only get in the way
     weights = [torch.tensor(x, requires_grad=True) for x in task.start]
-    samples = [torch.tensor(np.array(x)) for x in task.samples]
+    is_batched = task.batch > 1
+    samples = (
+        torch.tensor(task.table)
+        if is_batched
+        else [*map(torch.tensor, map(np.array, task.samples))]
+    )
     optimizer, losses = torch.optim.Adam(weights, LR, fused=True), []
-    for index in task.orders(1)[0]:
+    for index in itertools.chain(*task.orders(epochs)):
         loss = task.with_torch(torch, weights, samples[index])
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()
         losses.append(loss.item())
-    return np.mean(losses)
+    return np.mean(losses[-task.steps :])
 
 
 def jax_trainer(task):
@@ -80,7 +95,7 @@ def jax_trainer(task):
         zeros = list(map(np.zeros_like, task.start))
         state = task.start, zeros, zeros, np.float64(1)
         for order in task.orders(epochs):
-            state, losses = epoch(state, task.padded[order])
+            state, losses = epoch(state, task.table[order])
         return np.asarray(losses).mean()
 
     return train
@@ -131,7 +146,7 @@ def on_arrays(loss):
     return ours
 
 
-def rnn():
+def rnn(count=400):
     """It reads 20 numbers and predicts the next."""
 
     def loss(library, weights, series):
@@ -152,7 +167,7 @@ def rnn():
         return loss(jax.numpy, weights, series)
 
     start = [DRAWS.normal(0, 0.2, shape) for shape in [(16, 16), 16, 16, 16]]
-    samples = [np.sin(0.3 * np.arange(21) + x) for x in DRAWS.uniform(0, 6, 400)]
+    samples = [np.sin(0.3 * np.arange(21) + x) for x in DRAWS.uniform(0, 6, count)]
     title = "a 16-unit RNN over 20 steps"
     return Task(title, start, samples, 50, on_arrays(loss), with_torch, with_jax)
 
@@ -183,10 +198,41 @@ def physics():
     return Task(title, start, samples, 50, on_arrays(loss), with_torch, with_jax)
 
 
-def race_steps(task, targets):
+def cnn():
+    """Eight 3 × 3 kernels, ReLU, pooling and a linear layer, on scikit-learn's 8 × 8 digits."""
+    from sklearn.datasets import load_digits
+
+    def loss(library, weights, sample):
+        (K, b, W, c), (image, digit) = weights, sample
+        pooled = nn.max_pool2d(mg.relu(nn.conv2d(image, K, b)), 2)
+        return nn.cross_entropy(W @ pooled.ravel() + c, digit)
+
+    def with_torch(torch, weights, rows):
+        (K, b, W, c), F = weights, torch.nn.functional
+        pooled = F.max_pool2d(F.conv2d(rows[:, :-1].reshape(-1, 1, 8, 8), K, b).relu_(), 2)
+        return F.cross_entropy(F.linear(pooled.flatten(1), W, c), rows[:, -1].long())
+
+    def with_jax(jax, weights, rows):
+        """Patches and a product are several times quicker than `lax.conv` in float64."""
+        (K, b, W, c), jnp = weights, jax.numpy
+        places = np.lib.stride_tricks.sliding_window_view(np.arange(64).reshape(8, 8), (3, 3))
+        by_window = places.reshape(3, 2, 3, 2, 9).transpose(1, 3, 0, 2, 4).reshape(4, 9, 9)
+        maps = rows[:, by_window] @ K.reshape(8, 9).T + b
+        pooled = jax.nn.relu(maps.max(1)).transpose(0, 2, 1).reshape(-1, 72)
+        logs = jax.nn.log_softmax(pooled @ W.T + c)
+        return -jnp.take_along_axis(logs, rows[:, -1:].astype(int), 1).mean()
+
+    X, y = (part[:1792] for part in load_digits(return_X_y=True))
+    samples = list(zip(X.reshape(-1, 1, 8, 8) / 16, y.tolist()))
+    start = [DRAWS.normal(0, 0.2, shape) for shape in [(8, 1, 3, 3), 8, (10, 72), 10]]
+    title, table = "a CNN on 8 × 8 digits, batch 32", np.column_stack([X / 16, y])
+    return Task(title, start, samples, 100, on_arrays(loss), with_torch, with_jax, table, 32)
+
+
+def race_steps(task):
     """A steady step is the difference between a long run and one of an epoch."""
-    in_jax, size = jax_trainer(task), len(task.samples)
-    losses = [train_ours(task, 1, jit=True), train_torch(task), in_jax(1)]
+    in_jax = jax_trainer(task)
+    losses = [train_ours(task, 1, True), train_ours(task, 1, False), train_torch(task), in_jax(1)]
     np.testing.assert_allclose(losses, losses[0], rtol=1e-6)
     runs = {
         "microgrid": lambda: train_ours(task, task.epochs + 1),
@@ -197,12 +243,37 @@ def race_steps(task, targets):
     times = best_times(runs, rounds=3)
     times["microgrid"] = (times["microgrid"] - times.pop("first epoch")) / task.epochs
     times["JAX"] /= task.epochs // 5
-    report_race(f"A steady step of {task.title}", {n: t / size for n, t in times.items()}, targets)
+    times = {name: seconds / task.steps for name, seconds in times.items()}
+    report_race(f"A steady step of {task.title}", times, {"JAX": 2.5})
 
 
-def cold_ours():
-    task, start = gpt(copies=125), time.perf_counter()
-    train_ours(task, 1)
+def race_without_llvmlite():
+    task = gpt()
+    loss, params = task.ours(task.start)
+    optimizer = optim.Adam(params, LR)
+
+    def on_the_engine():
+        for sample in task.samples[: len(WORDS)]:
+            optimizer.zero_grad()
+            loss(sample).backward()
+            optimizer.step()
+
+    runs = {n: lambda n=n: train_ours(task, n, jit=False) for n in (1, 5)}
+    times = best_times({**runs, "engine": on_the_engine}, rounds=3)
+    ours = (times[5] - times[1]) / (4 * task.steps)
+    times = {"microgrid": ours, "the engine": times["engine"] / len(WORDS)}
+    report_race("A steady step of the GPT without llvmlite", times, {"the engine": 20})
+
+
+def cold(train, make_task, epochs):
+    """Seconds for a first run, after the imports."""
+    task = make_task()
+    if train is train_torch:
+        import torch
+
+        torch.optim.Adam([torch.zeros(1)])  # its first use imports more of PyTorch
+    start = time.perf_counter()
+    train(task, epochs)
     return time.perf_counter() - start
 
 
@@ -215,38 +286,27 @@ def cold_lean(steps=48):
     return (time.perf_counter() - start) * 1000 / steps
 
 
+def best_cold(*call):
+    return min(in_clean_process(*call) for _ in range(3))
+
+
 def race_cold():
-    times = {"microgrid": math.inf, "lean": math.inf}
-    for name, run in [("microgrid", cold_ours), ("lean", cold_lean)] * 2:
-        times[name] = min(times[name], in_clean_process(run))
+    ours = best_cold(cold, train_ours, functools.partial(gpt, copies=125), 1)
+    times = {"microgrid": ours, "lean": best_cold(cold_lean)}
     report_race("1,000 steps of the GPT from a cold start", times, {"lean": 20})
-
-
-def recording(tasks):
-    each = []
-    for task in tasks:
-        loss, params = task.ours(task.start)
-        shared, numbers = optim.SGD(params).params, np.array(task.samples[0], float)
-
-        def record(loss=loss, shared=shared, numbers=numbers):
-            inputs = list(map(mg.Value, numbers.flat))
-            trace, _ = trace_loss(lambda: [loss(inputs if numbers.ndim else inputs[0])], inputs)
-            Tape(graph := SampleGraph(trace, shared, set(shared), inputs), len(shared), 1, {})
-            return graph.size
-
-        each.append(best_times({"": record}, rounds=3)[""] / record())
-    measured = f"{', '.join(map(duration, each))} in those three"
-    report("Recording a tape, for each node but the weights", measured, "5 µs", max(each) <= 5e-6)
+    seconds = best_cold(cold, train_ours, functools.partial(rnn, count=1000), 1)
+    report("1,000 steps of the RNN from a cold start", duration(seconds), "1 s", seconds <= 1)
+    trainers = {"microgrid": train_ours, "PyTorch": train_torch}
+    times = {name: best_cold(cold, train, cnn, 10) for name, train in trainers.items()}
+    report_race("Ten epochs of the CNN from a cold start", times, {"PyTorch": 2})
 
 
 def main():
     heading("Training on a tape")
     race_cold()
-    tasks = [gpt(), rnn(), physics()]
-    recording(tasks)
-    race_steps(tasks[0], {"PyTorch": 10, "JAX": 1.2})
-    for task in tasks[1:]:
-        race_steps(task, {"PyTorch": 10})
+    race_without_llvmlite()
+    for task in (gpt(), rnn(), physics(), cnn()):
+        race_steps(task)
 
 
 if __name__ == "__main__":

@@ -24,6 +24,7 @@ STEADY = [
     ([2, 16, 16, 2], 100, 1000, 20_000, {"JAX": 1.2}),
     ([64, 32, 10], 32, 1000, 20_000, {"JAX": 1, "PyTorch": 1.2}),
     ([784, 128, 10], 64, 200, 2000, {"JAX": 1, "PyTorch": 1.2}),
+    ([1024, 96, 10], 100, 200, 2000, {"JAX": 1, "PyTorch": 1.2}),
     ([3072, 100, 10], 128, 100, 700, {"JAX": 1, "PyTorch": 1.2}),
 ]
 BATCHES = 20  # in an epoch
@@ -65,6 +66,7 @@ def with_torch(problem):
 
     layers = [[torch.tensor(x, requires_grad=True) for x in layer] for layer in problem.start]
     X, y = torch.tensor(problem.X), torch.tensor(problem.y)
+    torch.optim.Adam(layers[0])  # its first use imports more of PyTorch
 
     def train():
         optimizer = torch.optim.Adam([x for layer in layers for x in layer], fused=True)
@@ -134,7 +136,7 @@ def with_jax(problem):
 
 CONTENDERS = {
     "microgrid": with_microgrid,
-    "without numba": lambda problem: with_microgrid(problem, jit=False),
+    "NumPy alone": lambda problem: with_microgrid(problem, jit=False),
     "PyTorch": with_torch,
     "scikit-learn": with_sklearn,
     "JAX": with_jax,
@@ -144,7 +146,7 @@ CONTENDERS = {
 def race_steps(sizes, batch, short, long, targets):
     """`fit` is timed with its default options, its setting up and recording included."""
     problem = Problem(sizes, batch, short)
-    losses = [CONTENDERS[name](problem)() for name in ("without numba", "PyTorch", "JAX")]
+    losses = [CONTENDERS[name](problem)() for name in ("NumPy alone", "PyTorch", "JAX")]
     losses.append(with_microgrid(problem, jit=True)())
     assert all(math.isclose(x, losses[0], rel_tol=1e-5) for x in losses), losses
     steps = {name: long if name in ("microgrid", "JAX") else short for name in CONTENDERS}
@@ -153,23 +155,24 @@ def race_steps(sizes, batch, short, long, targets):
     report_race(f"A step on {problem.title}", times, targets)
 
 
-def cold_run(name, sizes, batch):
-    """In a new process, after the imports: the first 1,000 steps."""
-    run = CONTENDERS[name](Problem(sizes, batch, 1000))
+def cold_run(name, sizes, batch, steps):
+    """In a new process, after the imports."""
+    run = CONTENDERS[name](Problem(sizes, batch, steps))
     start = time.perf_counter()
     loss = run()
     print(json.dumps([time.perf_counter() - start, float(loss)]))
 
 
-def race_cold(sizes, batch):
+def race_cold(sizes, batch, steps, peer, ratio):
     results = {}
-    for name in ("microgrid", "JAX"):
-        command = [sys.executable, __file__, json.dumps([name, sizes, batch])]
+    for name in ("microgrid", peer):
+        command = [sys.executable, __file__, json.dumps([name, sizes, batch, steps])]
         runs = (subprocess.run(command, check=True, capture_output=True) for _ in range(2))
         results[name] = min(json.loads(run.stdout) for run in runs)
-    assert math.isclose(results["microgrid"][1], results["JAX"][1], rel_tol=1e-5), results
+    assert math.isclose(results["microgrid"][1], results[peer][1], rel_tol=1e-5), results
     times = {name: seconds for name, (seconds, _) in results.items()}
-    report_race(f"1,000 steps from cold on {Problem(sizes, batch, 0).title}", times, ["JAX"], 3)
+    title = f"{steps:,} steps from cold on {Problem(sizes, batch, 0).title}"
+    report_race(title, times, [peer], ratio)
 
 
 def trajectories():
@@ -240,7 +243,9 @@ def main():
     for row in STEADY:
         race_steps(*row)
     for sizes, batch in SMALL:
-        race_cold(sizes, batch)
+        race_cold(sizes, batch, 1000, "JAX", 3)
+    for steps in (1000, 2000, 8000):
+        race_cold([1024, 96, 10], 100, steps, "PyTorch", 1.2)
 
 
 if __name__ == "__main__":

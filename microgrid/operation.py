@@ -240,4 +240,5 @@ def as_float(number: Any) -> float:
         return float(number)
     if isinstance(number, Operand):
         raise TypeError("expected a number, got a Value: use it as it is, or take its .data")
-    raise TypeError(f"expected one real number, got {type(number).__name__} {number!r:.60}")
+    shown = "" if isinstance(number, np.ndarray | list | tuple) else f" {number!r:.60}"
+    raise TypeError(f"expected one real number, got {type(number).__name__}{shown}")

@@ -225,7 +225,7 @@ def test_each_assigned_number_is_a_leaf_of_its_own():
         (lambda a: a + 1j, "real number"),
         (lambda a: mg.log(5 - a), r"entry \[1, 1\]: log\(0.0\)"),
         (lambda a: operator.iadd(np.zeros((2, 3)), a), "a = a \\+ b"),
-        (lambda a: nn.cross_entropy(a, [0, 1]), r"\(2, 3\)"),
+        (lambda a: nn.cross_entropy(a, [0, 1, 2]), r"2 row\(s\)"),
         (lambda a: nn.squared_error(a, a.T), r"\(2, 3\).*\(3, 2\)"),
     ],
 )

@@ -44,8 +44,6 @@ def test_python_examples(page, tmp_path, monkeypatch):
     for language, code in BLOCK.findall(page.read_text("utf-8")):
         if language != "python":
             continue
-        if "jit=True" in code:
-            pytest.importorskip("numba", reason="the rest of this page needs numba")
         peers = re.findall(r"import (torch|jax)\b", code)
         if not all(map(importlib.util.find_spec, peers)):
             continue
@@ -87,4 +85,4 @@ def test_importing_loads_no_heavy_library():
     script = "import sys, microgrid; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert "microgrid.engine" in loaded
-    assert not {"matplotlib", "pygraphviz", "numba", "IPython"} & set(loaded)
+    assert not {"matplotlib", "pygraphviz", "llvmlite", "IPython"} & set(loaded)

@@ -7,6 +7,7 @@ import operator
 import os
 import random
 import sys
+import time
 import types
 from collections import deque, namedtuple
 from concurrent.futures import ThreadPoolExecutor
@@ -148,7 +149,9 @@ UNSAFE = {
     "random": lambda: using(seeded(random), lambda x, source: x * source.random()),
     "np.random": lambda: seeded(np.random) and (lambda x: x * np.random.normal()),
     "own generator": lambda: using(np.random.default_rng(0), lambda x, rng: x * rng.normal()),
-    "new generator": lambda: lambda x: x * np.random.default_rng(0).normal(),
+    "fresh entropy": lambda: lambda x: x * (np.random.default_rng().random() < 2),
+    "the clock": lambda: lambda x: x * (time.time() > 0),
+    "today": lambda: lambda x: x * (np.datetime64("now") > np.datetime64("2000")),
     "new network": lambda: seeded(random) and (lambda x: nn.Neuron(1, None)([x])),
     "frompyfunc": lambda: using(np.frompyfunc(by_nonlocal(), 1, 1), lambda x, f: x * f(1.0)),
     "op": lambda: mg.define_op("drifting", by_nonlocal(), lambda y, x: 1),
@@ -196,7 +199,7 @@ def test_libraries_state_and_predictions_are_read_anew(monkeypatch, tmp_path):
             frame.loc[0, "k"] = sparse[0, 0] = polynomial.coef[0] = holder.k = k
             model.layers[0].neurons[0].b.data = k
             assert [fn(1.0) for fn in compiled] == [(k, k)] * len(functions)
-    assert len(caught) == len(functions)
+    assert len(caught) == len(functions) - 3  # any way to read an attribute is followed
 
 
 def test_state_that_is_read_in_a_roundabout_way_is_read_anew():
@@ -215,13 +218,11 @@ def test_state_that_is_read_in_a_roundabout_way_is_read_anew():
         lambda x: x * ring[-1],
     ]
     compiled = list(map(mg.compile, functions))
-    with on_the_engine() as caught:
-        for k in (2, 3):
-            box.k = slotted.k = whole[1] = k
-            w.label = "w" * k
-            ring.append(k)
-            assert [fn(1.0) for fn in compiled] == [(k, k)] * len(functions)
-    assert len(caught) == 2  # for the slot and the deque
+    for k in (2, 3):
+        box.k = slotted.k = whole[1] = k
+        w.label = "w" * k
+        ring.append(k)
+        assert [fn(1.0) for fn in compiled] == [(k, k)] * len(functions)
 
 
 def test_a_gpt_of_functions_over_a_dict_of_arrays_is_safe():
@@ -265,8 +266,7 @@ def test_a_change_to_an_argument_reaches_the_caller():
 def test_floats_bools_and_containers_keep_their_types():
     typed = mg.compile(lambda w, lam: w * w * (lam if isinstance(lam, float) else 1))
     assert [typed(3.0, lam)[0] for lam in (1.0, 0.5)] == [9, 4.5]
-    with on_the_engine():
-        assert list(typed.batch([3, 3], [1.0, 0.5])[0]) == [9, 4.5]
+    assert list(typed.batch([3, 3], [1.0, 0.5])[0]) == [9, 4.5]
     flagged = mg.compile(lambda x, flag: x * (2 if flag is True else 3))
     assert list(flagged.batch([1, 1], [False, True])[0]) == [3, 2]
     either = mg.compile(lambda x, mask: x * (mask + mask)[0])

@@ -284,8 +284,7 @@ def test_gradcheck_passes_every_op(op):
     assert mg.gradcheck(op, smooth_points(op)[0]).passed
 
 
-def test_numba_has_every_op():
-    pytest.importorskip("numba")
+def test_native_code_has_every_op():
     table = [(op, arity(op)) for op in ops.TABLE.values()]
     point = [x for op, _ in table for x in smooth_points(op)[0]]
 

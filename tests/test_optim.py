@@ -61,8 +61,6 @@ def test_steps_under_a_steady_gradient(rule, settings, move, size):
 @pytest.mark.parametrize("jit", [False, True])
 @pytest.mark.parametrize(("name", "_", "settings"), RULES)
 def test_fit_and_step_share_a_rule_and_its_state(name, _, settings, jit):
-    if jit:
-        pytest.importorskip("numba", reason="jit=True needs numba (the jit extra)")
     X, y = [[1, 2], [-1, 0.5], [0, 1]], [0, 1, 1]
 
     def on_values(model, optimizer):
@@ -131,8 +129,6 @@ class Delayed(optim.Optimizer):
 @pytest.mark.parametrize("size", [2, CHUNK + 1])
 @pytest.mark.parametrize("kind", [Normalised, Delayed])
 def test_a_rule_may_return_new_arrays(kind, size, path):
-    if path == "jit":
-        pytest.importorskip("numba", reason="jit=True needs numba (the jit extra)")
     model, x = nn.MLP(size, [1], seed=0), np.linspace(0, 1, size) / size
     optimizer, row = kind(model.parameters(), lr=0.1), np.append(x, 1)
     theta, running = np.array([p.data for p in model.parameters()]), [0 * row] * kind.memory

@@ -124,7 +124,8 @@ class Capturer:
         snapshot = self.snapshot
         if snapshot.changed():  # by a call on the engine
             snapshot = Snapshot(Reach(self.reach.roots))
-        snapshot = first = snapshot if not self.reach.generators else Snapshot(snapshot.state)
+        snapshot.note_generators()
+        first = snapshot
         try:
             run = self._traced(new_run())
             if snapshot.changed() and run.is_clean and not snapshot.has_drawn():

@@ -112,6 +112,8 @@ class Compiled:
         return call.value_and_grad(as_values)
 
     def _variant(self, point: Point, kinds: str) -> Variant:
+        if all(isinstance(x, float) for x in point.numbers):
+            kinds = FLOATS  # so that a point and a batch share their code
         structure = kinds, point.structure
 
         def key() -> Hashable:

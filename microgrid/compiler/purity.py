@@ -5,6 +5,7 @@ to the user's own objects, or to a random generator, is found by `snapshot` inst
 """
 
 import gc
+import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -15,12 +16,13 @@ from microgrid.compiler import obstacles
 from microgrid.compiler.obstacles import is_users, is_users_frame
 from microgrid.compiler.trace import Trace
 
-_PURE_PACKAGES = """abc argparse bisect builtins cmath collections contextlib copy dataclasses decimal
-    enum fractions frozen_importlib frozen_importlib_external functools heapq importlib itertools
-    math microgrid numbers numpy operator random re statistics string types typing warnings"""
+_PURE_PACKAGES = """abc argparse bisect builtins cmath collections contextlib copy dataclasses
+    decimal enum fractions frozen_importlib frozen_importlib_external functools heapq importlib
+    itertools math microgrid numbers numpy operator random re statistics string types typing
+    warnings"""
 _IMPURE_PARTS = "checking lessons pictures player plot recorder sheets training"  # of microgrid
-_IMPURE_NAMES = """breakpoint datetime64 dump eval exec fromfile genfromtxt globals input load loadtxt
-    memmap open print save savetxt savez savez_compressed tofile"""
+_IMPURE_NAMES = """breakpoint datetime64 dump eval exec fromfile genfromtxt globals input load
+    loadtxt memmap open print save savetxt savez savez_compressed tofile"""
 _PURE, _IMPURE = set(_PURE_PACKAGES.split()), set(_IMPURE_NAMES.split())
 _IMPURE_MODULES = tuple(f"microgrid.{part}" for part in _IMPURE_PARTS.split())
 
@@ -55,6 +57,8 @@ def calls_watched(trace: Trace) -> Iterator[None]:
             caller = frame.f_back
         elif event == "c_call":
             caller = frame
+            if callee is os.urandom:  # as for a generator with no seed
+                trace.note(obstacles.RANDOM)
         else:
             return
         if (is_by_user := users.get(id(caller.f_code))) is None:

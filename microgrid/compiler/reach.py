@@ -25,6 +25,7 @@ from microgrid.operation import Op
 MOST_BYTES = 2**30  # of arrays to keep a copy of
 _ATOMS = {type(None), bool, int, float, complex, str, bytes, range, *np.sctypeDict.values()}
 _ANY_ATTRIBUTE = {"getattr", "vars", "__dict__", "attrgetter", "methodcaller", "format", "asdict"}
+_CONTAINERS = list | dict | set | deque
 _CACHE = type(functools.cache(len))
 
 
@@ -73,7 +74,7 @@ class Reach(State):
         self._takes_any_attribute = False
         # Attributes wait here until some code names them.
         self._unnamed: list[tuple[dict[str, Any], Callable[[str], Variable] | None, bool]] = []
-        waiting = [(root, NOWHERE) for root in self.roots]
+        waiting = [(root, NOWHERE) for root in [*self.roots, random.random, np.random.random]]
         while waiting:
             for thing, self._line in waiting:
                 if isinstance(thing, Value):
@@ -122,6 +123,8 @@ class Reach(State):
         if isinstance(thing, random.Random | np.random.RandomState | np.random.BitGenerator):
             self.generators += [] if isinstance(thing, random.SystemRandom) else [thing]
             return ()
+        if kind.__name__.endswith("cython_function_or_method"):  # whose calls cannot be seen
+            return () if is_pure(str(thing.__module__)) else self._refuse(thing.__name__)
         if kind is _CACHE:
             self.caches.append(thing)
             held = (x for x in gc.get_referents(thing) if type(x) is dict and x is not vars(thing))
@@ -183,22 +186,23 @@ class Reach(State):
     def _instance(self, thing: Any) -> Iterator[object]:
         kind, attributes = type(thing), getattr(thing, "__dict__", None)
         yield kind
-        if isinstance(thing, list | dict | set | deque):
+        if isinstance(thing, _CONTAINERS):
             self.containers.append(thing)
         is_ours = any(_has_attributes_that_we_read(base) for base in kind.__mro__)
         if type(attributes) is dict:
             self.containers.append(attributes)
             self._unnamed.append((dict(attributes), None, False))
             yield from (x for name, x in attributes.items() if is_ours and name != "history")
-        for base in kind.__mro__:
-            slots = [x for x in vars(base).values() if type(x) is MemberDescriptorType]
-            if is_users(base.__module__):
-                self.variables += [Variable.attribute(thing, slot.__name__) for slot in slots]
-        if (attributes is None and not is_ours) or isinstance(thing, _HOLDERS):
+        for base in filter(_is_users_class, kind.__mro__):
+            for slot in (x for x in vars(base).values() if type(x) is MemberDescriptorType):
+                self.variables.append(variable := Variable.attribute(thing, slot.__name__))
+                yield variable.read()
+        if isinstance(thing, _CONTAINERS | tuple) or not (is_ours or _is_users_class(kind)):
             yield from (x for x in gc.get_referents(thing) if x is not attributes)
 
 
-_HOLDERS = list | dict | set | deque | tuple | functools.partial | staticmethod | classmethod
+def _is_users_class(kind: type) -> bool:
+    return is_users(kind.__module__)
 
 
 def _is_known(kind: type) -> bool:

@@ -64,9 +64,12 @@ class Snapshot:
         self._objects, self._contents = self._read_objects(), self._read_contents()
         self._containers = [dict(x) if isinstance(x, Mapping) else [*x] for x in state.containers]
         self._arrays = [x.copy() if x.dtype == object else None for x in state.arrays]
-        self._generators = list(map(_position, state.generators))
+        self.note_generators()
         for_arrays = sum(10 + array.nbytes // BYTES_AN_ITEM for array in state.arrays)
         self.cost = len(self._objects) + 3 * len(self._views) + for_arrays
+
+    def note_generators(self) -> None:
+        self._generators = list(map(_position, self.state.generators))
 
     def changed(self) -> bool:
         """Whether anything but a random generator has. Each call of compiled code asks this."""
@@ -111,6 +114,8 @@ class Snapshot:
                 old = np.frombuffer(data, dtype).reshape(shape) if objects is None else objects
                 array[...] = old
         for generator, old in zip(state.generators, self._generators):
+            if _position(generator) == old:
+                continue
             if isinstance(generator, random.Random):
                 generator.setstate(old)
             else:

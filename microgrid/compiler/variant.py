@@ -1,5 +1,6 @@
 """One captured form of a function under `compile`, and the code that runs it."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -84,7 +85,11 @@ class Variant:
         # One point could agree by chance, so a made-up one is tried too.
         moved = np.array(point.numbers, float) * 1.0625 + 0.28125
         moved[self.capture.pinned] = np.take(point.numbers, self.capture.pinned)
-        self.compare(moved.tolist())
+        numbers: list[float] = []
+        with np.errstate(all="ignore"), contextlib.suppress(OverflowError):
+            flatten(rebuilt(point.tree, moved.tolist()), numbers, {})  # each of its own type
+        if len(numbers) == len(moved):
+            self.compare(numbers)
 
     def _require_one_meaning(self) -> None:
         """Refuse a function whose value on plain numbers is another than on Values."""
