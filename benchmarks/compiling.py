@@ -112,7 +112,7 @@ def many_points(fn):
     )
     title = f"{POINTS:,} points, {fn.__name__}"
     with_jit = {"microgrid": times["jit"], "JAX": times["JAX"], "PyTorch": times["PyTorch"]}
-    report_race(f"{title}, `jit=True`", with_jit, ["JAX"], 2)
+    report_race(f"{title}, `jit=True`", with_jit, ["JAX"], 1)
     alone = {"microgrid": times["NumPy"], "CasADi": times["CasADi"], "PyTorch": times["PyTorch"]}
     report_race(f"{title}, NumPy alone", alone, ["CasADi"], 3)
 
@@ -153,8 +153,8 @@ def long_chain():
         }
     )
     ours = {how: times.pop(how) for how in ("", ", `jit=True`")}
-    for how, time in ours.items():
-        report_race(f"The 10,000-op spring{how}", {"microgrid": time, **times}, ["PyTorch"], 50)
+    for (how, time), target in zip(ours.items(), [{"PyTorch": 50}, {"JAX": 2}]):
+        report_race(f"The 10,000-op spring{how}", {"microgrid": time, **times}, target)
     report("The same, first call with `jit=True`", duration(wait))
 
 

@@ -135,7 +135,7 @@ def gpt(copies=50):
     samples = list(map(model.tokens, WORDS)) * copies
     padded = np.array(list(itertools.zip_longest(*samples, fillvalue=-1))).T
     start = [np.array(getattr(model, name).data) for name in MATRICES]
-    return Task("the GPT", start, samples, 50, ours, with_torch, with_jax, padded)
+    return Task("the GPT", start, samples, 200, ours, with_torch, with_jax, padded)
 
 
 def on_arrays(loss):
@@ -169,7 +169,7 @@ def rnn(count=400):
     start = [DRAWS.normal(0, 0.2, shape) for shape in [(16, 16), 16, 16, 16]]
     samples = [np.sin(0.3 * np.arange(21) + x) for x in DRAWS.uniform(0, 6, count)]
     title = "a 16-unit RNN over 20 steps"
-    return Task(title, start, samples, 50, on_arrays(loss), with_torch, with_jax)
+    return Task(title, start, samples, 1000, on_arrays(loss), with_torch, with_jax)
 
 
 def physics():
@@ -195,7 +195,7 @@ def physics():
     start = [DRAWS.normal(0, 0.3, shape) for shape in [16, 16, (16, 16), 16, 16]]
     samples = DRAWS.uniform(0, 3, 400).tolist()
     title = "a physics-informed loss with a nested `grad`"
-    return Task(title, start, samples, 50, on_arrays(loss), with_torch, with_jax)
+    return Task(title, start, samples, 2000, on_arrays(loss), with_torch, with_jax)
 
 
 def cnn():
@@ -226,7 +226,7 @@ def cnn():
     samples = list(zip(X.reshape(-1, 1, 8, 8) / 16, y.tolist()))
     start = [DRAWS.normal(0, 0.2, shape) for shape in [(8, 1, 3, 3), 8, (10, 72), 10]]
     title, table = "a CNN on 8 × 8 digits, batch 32", np.column_stack([X / 16, y])
-    return Task(title, start, samples, 100, on_arrays(loss), with_torch, with_jax, table, 32)
+    return Task(title, start, samples, 1000, on_arrays(loss), with_torch, with_jax, table, 32)
 
 
 def race_steps(task):

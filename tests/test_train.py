@@ -4,7 +4,9 @@ import _thread
 import collections
 import itertools
 import math
+import os
 import random
+import sys
 import threading
 import warnings
 
@@ -121,12 +123,13 @@ MODELS = {
     "soft targets": (lambda p, w: nn.cross_entropy(w, p), [2], [[0.3, 0.700001], [1.0, 0.0]] * 12),
     "dict": (lambda s, w: (w[0] * s["x"] - 1) ** 2, [1], [{"x": x, "n": None} for x in NUMBERS]),
     "named": (lambda s, w: (w[0] * s.x - s.y) ** 2, [1], [Pair(x, 2) for x in NUMBERS]),
+    "a detached use first": (lambda x, W: (W.T.detach() @ x) @ (W.T @ (W @ x)), [(3, 3)], ROWS),
     "a parameter": (lambda _, w: w[0], [1], [None] * 24),
 }
 
 
 @each_path
-@pytest.mark.parametrize("batch_size", [1, 10])
+@pytest.mark.parametrize("batch_size", [1, 3, 10])
 @pytest.mark.parametrize("name", MODELS)
 def test_models_train_as_by_hand(name, batch_size, jit):
     function, shapes, samples = MODELS[name]
@@ -149,7 +152,7 @@ def test_the_gpt(batch_size, jit):
 @pytest.mark.parametrize("name", ops.TABLE)
 @pytest.mark.parametrize(("jit", "batch_size"), [(False, 1), (False, 5), (True, 1), (True, 5)])
 def test_each_op_has_a_case(name, jit, batch_size):
-    op, low = ops.TABLE[name], 1.2 if name == "arccosh" else 0.2
+    op, low = ops.TABLE[name], 2.2 if name == "arccosh" else 0.2
 
     def build():
         w = [mg.Value(low + 0.13 * k) for k in range(op.arity or 3)]
@@ -213,7 +216,7 @@ def test_other_uses_of_a_whole_number(function):
 def test_only_the_number_that_is_counted_with_divides_the_tapes(on_engine):
     build = with_weights(lambda s, w: mg.sum(w[s[1]] * k for k in range(1, s[0] + 2)), 5)
     assert_trains_alike(build, [(n % 2, token) for n, token in PAIRS])
-    assert len(on_engine) <= 4
+    assert len(on_engine) <= 2 + 7  # each tape is compared once, and at steps 1, 2, 4, … 64
 
 
 def test_the_number_of_tapes_is_bounded(monkeypatch, on_engine):
@@ -221,39 +224,39 @@ def test_the_number_of_tapes_is_bounded(monkeypatch, on_engine):
     samples = [[1.0] * n for n in (1, 1, 2, 2, 3)]
     with pytest.warns(UserWarning, match="too many shapes"):
         assert_trains_alike(with_weights(lambda x, w: (w[0] - sum(x)) ** 2, 1), samples, epochs=120)
-    assert on_engine.count(4) >= 120 and len(on_engine) < 126
+    assert on_engine.count(4) >= 120 and len(on_engine) < 135
 
 
 @pytest.mark.parametrize(
     ("function", "reason"),
     [
-        (lambda x, w: w[0] * x if w[0] > x else w[0] ** 2, "Python branch"),
-        (lambda x, w: w[0] * w[0].data * x, r"Reading \.data"),
+        (lambda x, w: w[0] * x if w[0] > x else w[0] ** 2, "mg.where"),
         (lambda x, w: w[0] * x * (random.random() < 2), "random"),
-        (lambda x, w: mg.define_op("e", math.erf, lambda y, x: (1.0,))(w[0] * x), "engine"),
+        (lambda x, w: w[0] * x * len(os.getcwd()) / len(os.getcwd()), "getcwd"),
     ],
 )
 def test_what_cannot_be_recorded_trains_on_the_engine(function, reason):
     with pytest.warns(UserWarning, match=reason) as caught:
-        assert_trains_alike(with_weights(function, 1), NUMBERS)
+        assert assert_trains_alike(with_weights(function, 1), NUMBERS) == "engine"
     assert len(caught) == 1 and caught[0].filename == __file__
 
 
 def test_a_loss_with_side_effects_is_called_once_a_sample():
     w, calls = mg.Value(1.0), []
-    with pytest.warns(UserWarning, match="changes a list"):
+    with pytest.warns(UserWarning, match="calls.append"):
         nn.train(lambda x: calls.append(x) or w * x, [1.0, 1.0], optim.SGD([w]), epochs=3, jit=True)
     assert calls == [1.0] * 7  # once more, to see that the last step did no harm
 
 
-def test_without_numba_a_long_run_says_so(monkeypatch):
-    monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
-    monkeypatch.setattr(sample_objective, "WORTH_COMPILING", 1000)
+@pytest.mark.filterwarnings("error")
+def test_a_long_run_is_native_unless_llvmlite_does_not_import(monkeypatch):
     build = with_weights(branches, 2)
-    with warnings.catch_warnings(action="error"):
-        assert_trains_alike(build, NUMBERS, epochs=1, jit=None)
-    with pytest.warns(UserWarning, match="needs numba"):
-        assert_trains_alike(build, NUMBERS, epochs=10, jit=None)
+    assert assert_trains_alike(build, NUMBERS, epochs=1, jit=None) == "numpy"
+    assert assert_trains_alike(build, NUMBERS, epochs=30, jit=None) == "native"
+    monkeypatch.setitem(sys.modules, "microgrid.compiler.native.runner", None)
+    assert assert_trains_alike(build, NUMBERS, epochs=30, jit=None) == "numpy"
+    history = nn.fit(nn.MLP(1, [2]), [0, 1], [0, 1], epochs=3000, batch_size=1)
+    assert history.backend == "numpy"
 
 
 @each_path
@@ -327,8 +330,9 @@ def test_ctrl_c_leaves_a_run_that_can_go_on(jit):
     optimizer = optim.SGD([w], lr=1e-9)
     nn.train(lambda x: -w * x, [1.0] * 2, optimizer, jit=jit)
     threading.Timer(0.3, _thread.interrupt_main).start()
-    with pytest.raises(KeyboardInterrupt):
+    with pytest.raises(KeyboardInterrupt) as caught:
         nn.train(lambda x: -w * x, [1.0] * 10_000, optimizer, epochs=10**6, jit=jit)
+    assert len(caught.traceback) <= 3 and caught.value.__suppress_context__
     assert w.data == pytest.approx(optimizer.steps * 1e-9, abs=2.1e-9)
 
 

@@ -40,7 +40,7 @@ def natively(loop: Callable[..., bool], otherwise: OnColumns) -> OnColumns:
     """A native loop says only whether all went well. NumPy then finds the points."""
 
     def on_columns(columns: Any, captured: Any, table: np.ndarray) -> np.ndarray:
-        is_fine = loop([np.require(x, requirements="CA") for x in columns], captured, list(table))
+        is_fine = loop([x if x.flags.carray else x.copy() for x in columns], captured, list(table))
         return np.arange(0) if is_fine else otherwise(columns, captured, table)
 
     return on_columns

@@ -7,6 +7,7 @@ changed is put back, and it stops before any effect that could not be.
 
 import contextlib
 import enum
+import gc
 import threading
 import traceback
 from collections import Counter
@@ -34,6 +35,16 @@ MOST_LINES = 8  # that read state, to list in a warning
 Function = Callable[[Any], Sequence[Any]]  # from arguments to a result, and any that go with it
 
 _one_dry_run_at_a_time = threading.RLock()
+
+
+@contextlib.contextmanager
+def _undisturbed() -> Iterator[None]:
+    """Garbage is not collected either: a finalizer would look like a call by the user's code."""
+    with _one_dry_run_at_a_time, contextlib.ExitStack() as stack:
+        if gc.isenabled():
+            stack.callback(gc.enable)
+            gc.disable()
+        yield
 
 
 @dataclass
@@ -81,7 +92,7 @@ class Capturer:
         stand-ins, it is given the whole numbers as they are, and then the floats too.
         """
         pins: list[Obstacle] = []
-        with _one_dry_run_at_a_time:
+        with _undisturbed():
             for traced in dict.fromkeys([kinds, FLOATS, ""]):
                 run = self._judged(lambda: _Run(self.function, arguments, numbers, traced, sources))  # noqa: B023
                 if run.failure is None or run.trace.obstacles:
@@ -114,7 +125,7 @@ class Capturer:
     @contextlib.contextmanager
     def dry_run(self) -> Iterator[None]:
         """A block that calls the function on the engine, and leaves no trace of that."""
-        with _one_dry_run_at_a_time, contextlib.ExitStack() as stack, np.errstate(all="ignore"):
+        with _undisturbed(), contextlib.ExitStack() as stack, np.errstate(all="ignore"):
             if self.writes:
                 stack.callback(Snapshot(Reach(self.reach.roots)).restore)
             yield
@@ -280,11 +291,13 @@ def require_agreement(found: Sequence[Any], expected: Sequence[Any]) -> None:
             raise Obstacles([Obstacle(NOWHERE, obstacles.DIFFERS)])
 
 
-def groups(columns: Sequence[np.ndarray], rows: np.ndarray) -> list[np.ndarray]:
+def groups(columns: Sequence[np.ndarray], rows: Any) -> list[np.ndarray]:
     """Those of `rows` that are alike in every column. The group of the first row comes first."""
     group = np.zeros(len(rows), int)
     for column in columns:
         kinds, codes = np.unique(column, return_inverse=True)
         group = np.unique(group * len(kinds) + codes, return_inverse=True)[1]
     group = (group - group[0]) % (group.max() + 1)
-    return np.split(rows[np.argsort(group, kind="stable")], np.cumsum(np.bincount(group))[:-1])
+    return np.split(
+        np.take(rows, np.argsort(group, kind="stable")), np.cumsum(np.bincount(group))[:-1]
+    )

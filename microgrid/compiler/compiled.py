@@ -152,7 +152,8 @@ class Compiled:
         """
         self._variants.clear()
         try:
-            variants = self.variants_for(batches.as_arrays(arguments, [0]))
+            arrays = batches.as_arrays(arguments, [0])
+            variants = self._variants_for(arrays, *batches.columns_of(arrays))
             return {value for variant, _ in variants for value in variant.captured}
         except Obstacles as obstacles:
             self.obstacles, self._rest = obstacles, math.inf
@@ -209,8 +210,9 @@ class Compiled:
             table[:, row] = self._row_on_engine(arrays, row, strict)
         if obstacles:
             self._give_up(obstacles)
-        parts = zip(shapes.items(), np.split(table[1:], np.cumsum(widths)[:-1]))
-        gradients = {i: part.T.reshape(shape) for (i, shape), part in parts}
+        gradients, end = {}, 1
+        for (i, shape), width in zip(shapes.items(), widths):
+            gradients[i], end = table[end : end + width].T.reshape(shape), end + width
         return table[0], tuple(map(gradients.get, indices)) if self._several else gradients[
             indices[0]
         ]
@@ -228,8 +230,8 @@ class Compiled:
 
     def _fill(self, table: np.ndarray, arrays: Sequence[np.ndarray]) -> np.ndarray:
         """Fill in a column for each point, and return those that the engine must work."""
-        columns, doubtful = batches.columns_of(arrays)[0], []
-        for variant, rows in self.variants_for(arrays):
+        (columns, labels), doubtful = batches.columns_of(arrays), []
+        for variant, rows in self._variants_for(arrays, columns, labels):
             variant.calls += 1
             if not variant.calls & (variant.calls - 1):
                 variant.compare([float(x[rows[-1]]) for x in columns])
@@ -241,13 +243,17 @@ class Compiled:
             table[:, rows] = part
         return np.sort(np.concatenate(doubtful))
 
-    def variants_for(self, arrays: Sequence[np.ndarray]) -> Iterator[tuple[Variant, np.ndarray]]:
+    def _variants_for(
+        self,
+        arrays: Sequence[np.ndarray],
+        columns: Sequence[np.ndarray],
+        labels: Sequence[np.ndarray],
+    ) -> Iterator[tuple[Variant, np.ndarray]]:
         """The code for these points, each with its rows. It may raise Obstacles."""
-        columns, labels = batches.columns_of(arrays)
         if any(x.dtype.kind in "iu" and abs(x).max(initial=0) >= LARGEST_WHOLE for x in arrays):
             raise Obstacles([Obstacle(NOWHERE, "is given whole numbers that no float holds")])
-        every = np.arange(len(arrays[0]))
-        waiting = groups(labels, every) if labels else [every]
+        every = range(len(arrays[0]))
+        waiting: list[Any] = groups(labels, every) if labels else [every]
         pins = [
             Obstacle(NOWHERE, f"needs a trace for each of over {MOST_VARIANTS} distinct labels")
         ]
@@ -259,7 +265,9 @@ class Compiled:
             if self.volatile is None and len(every) < min(variant.fewest_rows, CALLS_A_TRACE):
                 raise Obstacles([_MUCH_DATA])
             if variant.capture.pinned:
-                rows, *others = groups([columns[i][rows] for i in variant.capture.pinned], rows)
+                rows, *others = groups(
+                    [columns[i].take(rows) for i in variant.capture.pinned], rows
+                )
                 waiting += others
                 pins += variant.capture.pins
             yield variant, rows

@@ -4,7 +4,6 @@ A pure function's result follows from its arguments, and it has no effect on the
 to the user's own objects, or to a random generator, is found by `snapshot` instead.
 """
 
-import gc
 import os
 import sys
 from collections.abc import Callable, Iterator
@@ -69,17 +68,13 @@ def calls_watched(trace: Trace) -> Iterator[None]:
             judge(str(frame.f_globals.get("__name__")), frame.f_code.co_name)
 
     profiler: Any = sys.getprofile()
-    was_collecting = gc.isenabled()
     try:
-        gc.disable()  # a finalizer would look like a call by the user's code
         sys.setprofile(on_event)
         yield
     finally:
         sys.setprofile(profiler if callable(profiler) else None)
         if hasattr(profiler, "enable"):  # cProfile's, which is no function
             profiler.enable()
-        if was_collecting:
-            gc.enable()
 
 
 @contextmanager

@@ -26,6 +26,7 @@ MOST_BYTES = 2**30  # of arrays to keep a copy of
 _ATOMS = {type(None), bool, int, float, complex, str, bytes, range, *np.sctypeDict.values()}
 _ANY_ATTRIBUTE = {"getattr", "vars", "__dict__", "attrgetter", "methodcaller", "format", "asdict"}
 _CONTAINERS = list | dict | set | deque
+_GLOBAL_DRAWS: list[Any] = [random.random, np.random.random]  # which any library may call
 _CACHE = type(functools.cache(len))
 
 
@@ -65,6 +66,7 @@ class Reach(State):
     def __init__(self, roots: Iterable[object]) -> None:
         super().__init__()
         self.roots = list(roots)
+        self.generators += [draw.__self__ for draw in _GLOBAL_DRAWS]
         self.values: set[Value] = set()
         self.caches: list[Any] = []
         self.obstacles: list[Obstacle] = []
@@ -74,7 +76,7 @@ class Reach(State):
         self._takes_any_attribute = False
         # Attributes wait here until some code names them.
         self._unnamed: list[tuple[dict[str, Any], Callable[[str], Variable] | None, bool]] = []
-        waiting = [(root, NOWHERE) for root in [*self.roots, random.random, np.random.random]]
+        waiting = [(root, NOWHERE) for root in self.roots]
         while waiting:
             for thing, self._line in waiting:
                 if isinstance(thing, Value):

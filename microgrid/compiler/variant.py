@@ -20,8 +20,8 @@ from microgrid.operation import MATH_ERRORS
 
 WORTH_A_TAPE = 60  # steps; on one point of fewer, the call of native code costs more than it saves
 LONGEST_LOOP = 1000  # terms; LLVM would take seconds over a loop with more
-# The time that generated code saves on a call and on a step, in the units of `Snapshot.cost`.
-SAVED_A_CALL, SAVED_A_STEP = 250, 12
+# The time that generated code saves on a call and on an operand, in the units of `Snapshot.cost`.
+SAVED_A_CALL, SAVED_AN_OPERAND = 250, 6
 
 
 @dataclass
@@ -54,25 +54,20 @@ def _as_floats(leaf: Any) -> Any:
     return np.asarray(leaf).astype(float, casting="same_kind", copy=False)[()]
 
 
-def _call(fn: Callable[..., Any], argnums: Argnums, tree: Any) -> Call:
-    return Call(fn, argnums, *tree)
-
-
-def _result(fn: Callable[..., Any], argnums: Argnums, tree: Any) -> Sequence[Any]:
-    return [_call(fn, argnums, tree).root]
-
-
 class Variant:
     """The code for all points like this one. It raises Obstacles if there can be none."""
 
     def __init__(self, point: Point, kinds: str, jit: bool, volatile: Sequence[Any]) -> None:
         self.point, self._jit = point, jit
-        function = functools.partial(_result, point.fn, point.argnums)
-        self._capturer = capturer = Capturer(function, point.others.values(), volatile)
+        fn, argnums = point.fn, point.argnums
+        self._capturer = capturer = Capturer(
+            lambda tree: [Call(fn, argnums, *tree).root], point.others.values(), volatile
+        )
         self.capture = capturer.capture(point.tree, point.numbers, kinds, set(point.sources))
         self.program, self.changed = self.capture.program, capturer.snapshot.changed
         self.captured = list(self.program.captured.values())
-        saving = SAVED_A_CALL + SAVED_A_STEP * len(self.program.steps)
+        operands = sum(len(step.operands) for step in self.program.steps.values())
+        saving = SAVED_A_CALL + SAVED_AN_OPERAND * operands
         self.fewest_rows = capturer.snapshot.cost / saving  # that repay looking for changes
         self.calls = 0
         # The engine's way to arrange a gradient, from a call that does nothing.
@@ -91,33 +86,26 @@ class Variant:
         if len(numbers) == len(moved):
             self.compare(numbers)
 
+    def _on_engine(self, numbers: Sequence[float]) -> Call:
+        return Call(self.point.fn, self.point.argnums, *rebuilt(self.point.tree, numbers))
+
     def _require_one_meaning(self) -> None:
         """Refuse a function whose value on plain numbers is another than on Values."""
-        fn, argnums, tree, numbers = (
-            self.point.fn,
-            self.point.argnums,
-            self.point.tree,
-            self.point.numbers,
-        )
+        point = self.point
 
         def on_plain_numbers() -> Any:
-            arguments, named = rebuilt(tree, numbers)
-            return fn(*arguments, **named)
+            arguments, named = rebuilt(point.tree, point.numbers)
+            return point.fn(*arguments, **named)
 
-        with self._capturer.dry_run():
-            try:
-                call = _call(fn, argnums, rebuilt(tree, numbers))
-            except MATH_ERRORS:
-                return
-            if problem := disagreement(call, on_plain_numbers):
+        with self._capturer.dry_run(), contextlib.suppress(*MATH_ERRORS):
+            if problem := disagreement(self._on_engine(point.numbers), on_plain_numbers):
                 raise TypeError(problem)
 
     def compare(self, numbers: Sequence[float]) -> None:
         """Raise Obstacles if the code and the engine differ at a point. Both may refuse it."""
         try:
             with self._capturer.dry_run():
-                arguments = rebuilt(self.point.tree, numbers)
-                call = _call(self.point.fn, self.point.argnums, arguments)
+                call = self._on_engine(numbers)
                 expected = [call.root._data, *call.slopes(as_values=False)]
             check, *found = self.on_point(*numbers, *[x._data for x in self.captured])
         except (*MATH_ERRORS, LookupError):
@@ -132,10 +120,9 @@ class Variant:
     @functools.cached_property
     def on_point(self) -> Callable[..., Sequence[float]]:
         """From the numbers and the captured numbers to the check, the value and the gradients."""
-        if self._jit and len(self.program.steps) > WORTH_A_TAPE:
-            if on_tape := machine.on_point(self.program, self.point.sources):
-                return on_tape
-        return source.as_function(self._routine, on_arrays=False)
+        is_long = len(self.program.steps) > WORTH_A_TAPE
+        on_tape = self._jit and is_long and machine.on_point(self.program, self.point.sources)
+        return on_tape or source.as_function(self._routine, on_arrays=False)
 
     @functools.cached_property
     def on_columns(self) -> batches.OnColumns:

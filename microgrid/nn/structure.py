@@ -53,7 +53,7 @@ def _is_plain_layer(layer: Any) -> bool:
 
 
 def _is_ours(part: object) -> bool:
-    return type(part).__call__.__module__ == "microgrid.nn.network"
+    return getattr(type(part).__call__, "__module__", None) == "microgrid.nn.network"
 
 
 def require_plain_mlp(model: Any) -> None:

@@ -109,6 +109,8 @@ def fit(
     for note, columns in (("features", samples.features), ("target_names", task.shape and names)):
         if columns or noted_names(model, note):
             setattr(model, note, columns or None)
+    if matrices:
+        matrices.refresh()  # a loss may read those notes
     return Loop(run, objective).train()
 
 

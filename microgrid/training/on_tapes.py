@@ -25,6 +25,23 @@ NATIVE_LANES, NUMPY_LANES = (2**16, 64), (2**20, 1024)
 VECTOR = 8
 
 
+class Plan:
+    """The rows and the schedule for `count` samples in batches of `size`, to be filled in.
+
+    A batch takes a row for each round of lanes, and then one for the update. A spare lane repeats
+    the batch's first sample, with the weight 0.
+    """
+
+    def __init__(self, machine: Machine, row: int, count: int, size: int, updates: bool) -> None:
+        firsts, rounds = np.arange(0, count, size)[:, np.newaxis], -(-size // machine.lanes)
+        within, counts = np.arange(rounds * machine.lanes), np.minimum(size, count - firsts)
+        self.places, self.weights = firsts + within * (within < counts), (within < counts) / counts
+        self.counts, self.rounds = counts.ravel(), rounds
+        self.schedule = np.full((len(firsts), rounds + updates), machine.update)
+        self.rows = np.zeros((*self.schedule.shape, row))
+        self.run = machine.runner.bound(self.schedule.ravel(), self.rows.reshape(-1, row))
+
+
 class OnTapes:
     """The Programs of a loss on one Machine. `tape_of` has each sample's tape, or −1."""
 
@@ -51,6 +68,7 @@ class OnTapes:
         self.backend = "native" if self._machine.is_native else "numpy"
         self._row = max(lanes * max(self._width, self._results), rule.constants + 1 if rule else 0)
         work = self._machine.work * (1 if self._machine.is_native else 8)
+        self._plan = functools.lru_cache(8)(functools.partial(Plan, self._machine, self._row))
         self._most_rows = max(1, min(WORK_AT_A_TIME // work, NUMBERS_AT_A_TIME // self._row))
 
     def load(self, flat: Flat, tape_of: np.ndarray) -> None:
@@ -67,11 +85,12 @@ class OnTapes:
         size = self._most_rows * machine.lanes
         for start in range(0, len(batch), size):
             part = batch[start : start + size]
-            schedule, rows, _ = self._rows(part, len(part), len(part) / len(batch), training)
-            machine.run(schedule[0, :-1], rows[0])
-            if machine.run.done[0] < len(rows[0]) - 1:
+            plan = self._plan(len(part), len(part), False)
+            self._fill(plan, part, plan.weights * (len(part) / len(batch)), training)
+            plan.run()
+            if machine.runner.done[0] < plan.rounds:
                 return None
-            outputs.append(self._outputs(rows, len(part)))
+            outputs.append(self._outputs(plan, len(part)))
         loss = machine.total.item()
         if not math.isfinite(loss + machine.gradient.sum()):
             return None
@@ -91,56 +110,47 @@ class OnTapes:
             order = order[: gaps[0] // size * size]
         if not (len(order) and optimizer.is_built_in):
             return None
-        schedule, rows, counts = self._rows(order, size, 1.0, training=True)
-        constants = self._constants_for(len(rows))
-        rows[:, -1, : constants.shape[1]], rows[:, -1, constants.shape[1]] = constants, limit
+        plan = self._plan(len(order), size, True)
+        self._fill(plan, order, plan.weights, training=True)
+        constants, updates = self._constants_for(len(plan.counts)), plan.rows[:, -1]
+        updates[:, : constants.shape[1]], updates[:, constants.shape[1]] = constants, limit
         machine, state = self._start(theta), optimizer.state_as(theta.dtype)
         _copy(machine.running, state)
-        machine.run.done[0] = 0
+        machine.runner.done[0] = 0
         try:
-            machine.run(schedule.ravel(), rows.reshape(schedule.size, -1))
+            plan.run()
         finally:  # Ctrl-C arrives as native code returns
-            if steps := int(machine.run.done[0]) // schedule.shape[1]:
+            if steps := machine.runner.done.item() // (plan.rounds + 1):
                 _copy(
                     [theta, accepted, *state], [machine.theta, machine.accepted, *machine.running]
                 )
                 optimizer.steps += steps
         count = min(steps * size, len(order))
-        total = float(rows[:steps, -1, 0] @ counts[:steps])
-        return count, total, self._outputs(rows, size)[:, :count]
+        total = float(updates[:steps, 0].dot(plan.counts[:steps]))
+        return count, total, self._outputs(plan, size)[:, :count]
 
     def _start(self, theta: np.ndarray) -> Machine:
         machine = self._machine
         machine.theta[:], machine.gradient[:], machine.total[:] = theta, 0.0, 0.0
         return machine
 
-    def _rows(
-        self, order: np.ndarray, size: int, share: float, training: bool
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """For each batch: its sections, their rows, and its count. The last row is the update's."""
-        lanes = self._machine.lanes
-        places, weights, counts = _batches(len(order), size, lanes)
-        samples = order[places]
-        table = self._windows[self._starts[samples]]
-        table[..., 0], table[..., 1] = share * weights, training
+    def _fill(self, plan: Plan, order: np.ndarray, weights: np.ndarray, training: bool) -> None:
+        lanes, rounds, samples = self._machine.lanes, plan.rounds, order.take(plan.places)
+        table = self._windows[self._starts.take(samples)]
+        table[..., 0], table[..., 1] = weights, training
         if self._noise:
             keys = self._run.noise_keys(samples)
             table[..., -self._noise :] = noise.uniform(keys, 0, self._noise)
-        steps, rounds = len(counts), places.shape[1] // lanes
-        rows = np.empty((steps, rounds + 1, self._row))
-        rows[:, :-1, : lanes * self._width] = table.reshape(steps, rounds, -1)
-        schedule = np.full((steps, rounds + 1), 2 * self.count)
-        schedule[:, :-1] = 2 * self.tape_of[samples[:, ::lanes]] + (not training)
-        return schedule, rows, counts
+        plan.rows[:, :rounds, : lanes * self._width] = table.reshape(len(table), rounds, -1)
+        tapes = self.tape_of.take(samples) if self.count > 1 else 0  # several have one lane each
+        plan.schedule[:, :rounds] = 2 * tapes + (not training)
 
-    def _outputs(self, rows: np.ndarray, size: int) -> np.ndarray:
+    def _outputs(self, plan: Plan, size: int) -> np.ndarray:
         """The results after each loss, as a column for each sample."""
-        (steps, rounds, _), lanes, width = rows.shape, self._machine.lanes, self._results - 1
-        by_lane = rows[:, :-1, lanes : lanes * self._results].reshape(
-            steps, rounds - 1, width, lanes
-        )
-        by_step = by_lane.transpose(2, 0, 1, 3).reshape(width, steps, (rounds - 1) * lanes)
-        return by_step[:, :, :size].reshape(width, steps * size)
+        steps, lanes, width = len(plan.counts), self._machine.lanes, self._results - 1
+        results = plan.rows[:, : plan.rounds, lanes : lanes * self._results]
+        by_lane = results.reshape(steps, plan.rounds, width, lanes).transpose(2, 0, 1, 3).copy()
+        return by_lane.reshape(width, *plan.places.shape)[:, :, :size].reshape(width, steps * size)
 
     def _constants_for(self, steps: int) -> np.ndarray:
         optimizer = self._run.optimizer
@@ -159,18 +169,6 @@ def _lanes(batch_size: int, nodes: int, is_native: bool) -> int:
         return 1
     rounds = -(-batch_size // (widest // unit * unit))
     return -(-batch_size // (rounds * unit)) * unit
-
-
-@functools.lru_cache(maxsize=16)
-def _batches(count: int, size: int, lanes: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For each batch, the place of the sample in each lane and its weight; and the batch's size.
-
-    A spare lane repeats the batch's first sample, with the weight 0.
-    """
-    firsts, within = np.arange(0, count, size)[:, np.newaxis], np.arange(-(-size // lanes) * lanes)
-    counts = np.minimum(size, count - firsts)
-    is_used = within < counts
-    return firsts + within * is_used, is_used / counts, counts.ravel()
 
 
 def _copy(targets: Sequence[np.ndarray], origins: Sequence[np.ndarray]) -> None:

@@ -43,7 +43,7 @@ class MapKernel(NamedTuple):
 
     formula: Formula
     accesses: tuple[int, ...]  # for each read, and then for each write
-    adds: bool
+    adds: tuple[int, ...]
     width: int
 
     def write(self, function: Function) -> Register:
@@ -73,17 +73,17 @@ class MapKernel(NamedTuple):
                 elif how == Access.SCATTERED:
                     known[term] = function.joined([x.load() for x in at])
             maths.write(function, formula.terms, known)
-            for result, (how, at) in writes:
+            for row, (result, (how, at)) in enumerate(writes):
                 x = function.widened(known.get(result, result), "double", width)
                 if how == Access.SAME:
                     totals.append(sums[len(totals)] + x)
                 elif how == Access.ALONG:
-                    at[0].store(i, x, adds)
+                    at[0].store(i, x, row in adds)
                 elif how == Access.SINGLES:
                     at[0].store_singles(i, x)
                 else:
                     for place, entry in zip(at, x.entries()):
-                        place.store(0, entry, adds)
+                        place.store(0, entry, row in adds)
             check = function.widened(known.get(formula.check, formula.check), "double", width)
             return [flags | (check - check).to("i64"), *totals]  # x − x is 0 only if x is finite
 
@@ -202,7 +202,7 @@ class MainLoop(NamedTuple):
     def write(self, function: Function) -> Register:
         memory, given = function.arguments
         sections, schedule, rows, done = (given.load(i, kind="ptr") for i in range(4))
-        count, width = given.load(4, kind="i64"), given.load(5, kind="i64")
+        count, width, known = (given.load(i, kind="i64") for i in range(4, 7))
 
         def copy(target: Register, origin: Register, count: Register) -> None:
             function.call("ptr", 1, "@memcpy", target, origin, count * 8)
@@ -213,7 +213,9 @@ class MainLoop(NamedTuple):
             return [after]
 
         def run_section(i: Register) -> list[Register]:
-            section, row = sections.at(schedule.load(i, kind="i64") * 6), rows.at(i * width)
+            index = schedule.load(i, kind="i64")
+            function.require((index >= 0) & (index < known))
+            section, row = sections.at(index * 6), rows.at(i * width)
             kernels, inputs, taken, outputs, left = (
                 section.load(k, kind="i64") for k in range(1, 6)
             )

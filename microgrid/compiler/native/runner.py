@@ -64,15 +64,14 @@ class Runner:
         self._addresses = [x.ctypes.data for x in (memory, self._sections, self.done)]
 
     def bound(self, schedule: np.ndarray, rows: np.ndarray) -> Callable[[], None]:
-        """A call on these arrays, whose rows may change from one call to the next."""
-        schedule = schedule.astype(np.uint64)  # a copy, which no one else can change
-        fits = rows.dtype == float and rows.flags.c_contiguous and rows.shape[1] >= self._widest
-        if not (fits and 0 < len(schedule) <= len(rows) and schedule.max() < len(self._sections)):
+        """A call on these arrays, whose entries may change from one call to the next."""
+        are_whole = all(x.flags.c_contiguous and x.flags.aligned for x in (schedule, rows))
+        fits = (schedule.dtype, rows.dtype) == (np.int64, float) and rows.shape[1] >= self._widest
+        if not (are_whole and fits and 0 < len(schedule) <= len(rows)):
             raise IndexError("a tape was given rows that do not fit it")
         memory, sections, done = self._addresses
-        given = np.array(
-            [sections, schedule.ctypes.data, rows.ctypes.data, done, len(schedule), rows.shape[1]]
-        )
+        pointers = [sections, schedule.ctypes.data, rows.ctypes.data, done]
+        given = np.array([*pointers, len(schedule), rows.shape[1], len(self._sections)])
         address, main, count = given.ctypes.data, self._main, self.done
 
         def run(alive: object = (self, schedule, rows, given)) -> None:
@@ -80,9 +79,6 @@ class Runner:
             main(memory, address)
 
         return run
-
-    def __call__(self, schedule: np.ndarray, rows: np.ndarray) -> None:
-        self.bound(schedule, rows)()
 
 
 def _encoded(instruction: Instruction, width: int, spare: int) -> Calls:
@@ -185,7 +181,7 @@ class Loop:
         self._strides = np.equal(accesses, along) * self._dtype.itemsize
         # Two vectors at a time keep the processor busy. What is left over goes one by one.
         self._widths = 2 * library.host.width, 1
-        kernels = [MapKernel(formula, tuple(accesses), False, width) for width in self._widths]
+        kernels = [MapKernel(formula, tuple(accesses), (), width) for width in self._widths]
         self._compiled = library.host.compiled(kernels)
         self._functions = [code.as_function() for code in self._compiled.values()]
 

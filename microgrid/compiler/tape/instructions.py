@@ -26,7 +26,7 @@ class Map(NamedTuple):
     formula: Formula
     reads: np.ndarray
     writes: np.ndarray
-    adds: bool = False  # to what is there
+    adds: tuple[int, ...] = ()  # the rows of `writes` that add to what is there
     in_order: bool = False
 
     def addresses(self) -> list[Any]:
@@ -50,6 +50,10 @@ class Matrix(NamedTuple):
     @property
     def has_whole_rows(self) -> bool:
         return self.across == 1 or self.columns == 1
+
+    def entries(self) -> np.ndarray:
+        downs, acrosses = self.down * np.arange(self.rows), self.across * np.arange(self.columns)
+        return self.start + np.add.outer(downs, acrosses)
 
     def corners(self) -> list[int]:
         downs, acrosses = (0, (self.rows - 1) * self.down), (0, (self.columns - 1) * self.across)
@@ -163,6 +167,43 @@ def formula_of(function: Callable[..., Sequence[Number]], count: int) -> Formula
 
 def _zero() -> Sequence[Number]:
     return 0.0, 0.0
+
+
+def starting_from_zero(instructions: Sequence[Instruction], sums: range) -> list[Instruction]:
+    """The same instructions, made to act as if the addresses in `sums` were 0 at first.
+
+    The first to add to an address sets it instead, if it can. Only the others need clearing.
+    """
+    is_new, to_clear = np.zeros((2, sums.stop), bool)
+    is_new[sums.start :] = True
+
+    def use(addresses: Any) -> None:
+        to_clear[addresses] |= is_new[addresses]
+        is_new[addresses] = False
+
+    def sets(addresses: np.ndarray, is_alone: bool = True) -> bool:
+        if can_set := is_alone and bool(is_new[addresses].all()):
+            is_new[addresses] = False
+        use(addresses)
+        return can_set
+
+    changed: list[Instruction] = []
+    for x in instructions:
+        if isinstance(x, Product):
+            use(x.A.entries())
+            use(x.B.entries())
+            x = x._replace(adds=not sets(x.C.entries()))
+        elif isinstance(x, Map):
+            use(x.reads)
+            _, kinds, counts = np.unique(x.writes, return_inverse=True, return_counts=True)
+            are_alone = (counts[kinds.reshape(x.writes.shape)] == 1).all(axis=1) & (not x.in_order)
+            x = x._replace(adds=tuple(i for i in x.adds if not sets(x.writes[i], are_alone[i])))
+        else:
+            use(x.chosen)
+            _, places = np.unique(x.first * (sums.stop + 1) + x.step, return_index=True)
+            use(x.first[places] + np.outer(np.arange(x.last[0] + 1), x.step[places]))
+        changed.append(x)
+    return [*[clear(np.flatnonzero(to_clear))] * bool(to_clear.any()), *changed]
 
 
 def clear(addresses: Any) -> Map:

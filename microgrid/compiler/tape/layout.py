@@ -143,13 +143,11 @@ class Layout:
         def back(half: int) -> Map:
             order = slice(None, None, -1 if in_order else 1)
             known, grads = np.vstack([reads, writes, writes + half]), reads[[*active]] + half
-            return Map(
-                backward_formula(block, active), known[:, order], grads[:, order], True, in_order
-            )
+            formula, every = backward_formula(block, active), tuple(range(len(active)))
+            return Map(formula, known[:, order], grads[:, order], every, in_order)
 
-        self.write(
-            Map(forward_formula(block), reads, writes, adds, in_order), *[back] * bool(active)
-        )
+        forward = Map(forward_formula(block), reads, writes, (0,) * adds, in_order)
+        self.write(forward, *[back] * bool(active))
 
     def _side_by_side(self, group: Sequence[int], lanes: int) -> None:
         op, operands = self.graph.steps[group[0]].op, self._operands(group).T

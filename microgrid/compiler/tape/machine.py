@@ -18,9 +18,9 @@ from microgrid.compiler.tape.instructions import (
     SLACK,
     Map,
     Section,
-    clear,
     formula_of,
     require_within,
+    starting_from_zero,
 )
 from microgrid.compiler.tape.layout import ALIGNMENT, Layout
 from microgrid.operation import where
@@ -58,7 +58,7 @@ class Machine:
     adds their weighted losses to `total` and their gradients to `gradient`, and leaves each
     result, lane by lane, in the row. Section 2i + 1 has no backward pass.
 
-    The last section is a step of the `rule`. Its row has the constants and then a limit for the
+    Section `update` is a step of the `rule`. Its row has the constants and then a limit for the
     total, and is left with the total. It copies θ to `accepted`, moves θ, and clears the sums.
     """
 
@@ -72,7 +72,7 @@ class Machine:
         rule: Rule | None,
         is_native: bool,
     ) -> None:
-        self._end, self.lanes = 0, lanes
+        self._end, self.lanes, self.update = 0, lanes, 2 * len(tapes)
         graphs = [
             Graph(x.program, [k for k, i in x.shared.items() if i < trained], x.given)
             for x in tapes
@@ -104,11 +104,8 @@ class Machine:
         half = self._reserve(SLACK).stop // 512 * 512 + 768  # no multiple of 4 kB from its value
         sections = []
         for layout, results in zip(layouts, outputs):
-            both = [
-                *layout.forward,
-                clear(half + np.arange(start, layout.end + 1)),
-                *layout.backward(half),
-            ]
+            backward = starting_from_zero(layout.backward(half), range(half + start, 2 * half))
+            both = [*layout.forward, *backward]
             sections += [Section(x, row[: width * lanes], results) for x in (both, layout.forward)]
         if rule:
             sections.append(_update(rule, np.array([theta, accepted, *running]), half, total, row))
@@ -127,7 +124,7 @@ class Machine:
         )
         self.frozen, self.total = memory[frozen.start :][: shared - trained], memory[total:][:1]
         self.gradient = memory[half:][:trained]
-        self.run = (native.load() if self.is_native else on_numpy).Runner(memory, sections)
+        self.runner = (native.load() if self.is_native else on_numpy).Runner(memory, sections)
 
     def _reserve(self, count: int) -> range:
         start, self._end = self._end, self._end + -(-count // ALIGNMENT) * ALIGNMENT
@@ -179,7 +176,7 @@ def on_point(program: Program, sources: Sequence[int]) -> Callable[..., Sequence
         return None
     places, count = [shared[node] for node in order], len(sources)
     row, lock = np.empty((1, 1)), threading.Lock()
-    run, done = machine.run.bound(np.zeros(1, np.int64), row), machine.run.done
+    run, done = machine.runner.bound(np.zeros(1, np.int64), row), machine.runner.done
     theta, frozen, gradient = machine.theta, machine.frozen, machine.gradient
 
     def on_numbers(*numbers: float) -> Sequence[float]:

@@ -24,8 +24,11 @@ class Runner:
         runs = {key: self._prepared(x) for key, x in instructions.items()}
         self._runs = [[runs[id(x)] for x in section.instructions] for section in sections]
 
-    def __call__(self, schedule: np.ndarray, rows: np.ndarray) -> None:
-        """Run these sections, each on its row, until a check fails."""
+    def bound(self, schedule: np.ndarray, rows: np.ndarray) -> Callable[[], None]:
+        """A call that runs these sections, each on its row, until a check fails."""
+        return functools.partial(self._run, schedule, rows)
+
+    def _run(self, schedule: np.ndarray, rows: np.ndarray) -> None:
         self.done[0], memory = 0, self._memory
         with np.errstate(all="ignore"), checking_only(False):
             for index, row in zip(schedule.tolist(), rows):
@@ -52,17 +55,20 @@ class Runner:
                 _index(x, True) if term in needed else 0 for x, term in zip(reads, formula.reads)
             ]
             columns = [(used, [_index(x, False) for x in writes])]
-        repeats = [adds and not in_order and len(np.unique(x)) < len(x) for x in writes]
+        adding = [i in adds for i in range(len(writes))]
+        repeats = [
+            x and not in_order and len(np.unique(row)) < len(row) for x, row in zip(adding, writes)
+        ]
 
         def run() -> bool:
             for sources, targets in columns:
                 check, *results = function(*[memory[x] for x in sources])
                 if (has_check or check) and not np.isfinite(check).all():
                     return True
-                for target, result, is_repeated in zip(targets, results, repeats):
+                for target, result, is_added, is_repeated in zip(targets, results, adding, repeats):
                     if is_repeated:
                         np.add.at(memory, target, result)
-                    elif adds:
+                    elif is_added:
                         memory[target] += result
                     else:
                         memory[target] = result

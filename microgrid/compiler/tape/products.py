@@ -114,11 +114,7 @@ def _view(addresses: np.ndarray) -> Matrix | None:
     """The matrix at these addresses, if they are evenly spaced and its rows or columns whole."""
     (rows, columns), start = addresses.shape, int(addresses[0, 0])
     down, across = (int(x[1]) - start if len(x) > 1 else 1 for x in (addresses[:, 0], addresses[0]))
-    spaced = start + np.add.outer(down * np.arange(rows), across * np.arange(columns))
+    matrix = Matrix(start, down, across, rows, columns)
     is_distinct = abs(down) >= columns if across == 1 else down == 1 and abs(across) >= rows
     is_whole = is_distinct or (min(rows, columns) == 1 and down * across != 0)
-    return (
-        Matrix(start, down, across, rows, columns)
-        if is_whole and (spaced == addresses).all()
-        else None
-    )
+    return matrix if is_whole and (matrix.entries() == addresses).all() else None

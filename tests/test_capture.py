@@ -21,6 +21,7 @@ import scipy.sparse
 import microgrid as mg
 from microgrid import Value, nn
 from microgrid.arrays import Array
+from microgrid.derivatives import numeric_value_and_grad
 
 pytestmark = pytest.mark.filterwarnings("error:this function")
 COUNT = 0
@@ -28,10 +29,6 @@ COUNT = 0
 
 def on_the_engine(reason=""):
     return pytest.warns(UserWarning, match=f"(?s)runs on the engine.*{reason}")
-
-
-def numeric_value_and_grad(fn):
-    return lambda *arguments: tuple(x.data for x in mg.value_and_grad(fn)(*arguments))
 
 
 def by_global():
