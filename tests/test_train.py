@@ -232,7 +232,7 @@ def test_the_number_of_tapes_is_bounded(monkeypatch, on_engine):
     [
         (lambda x, w: w[0] * x if w[0] > x else w[0] ** 2, "mg.where"),
         (lambda x, w: w[0] * x * (random.random() < 2), "random"),
-        (lambda x, w: w[0] * x * len(os.getcwd()) / len(os.getcwd()), "getcwd"),
+        (lambda x, w: w[0] * x * (os.getpid() > 0), "getpid"),
     ],
 )
 def test_what_cannot_be_recorded_trains_on_the_engine(function, reason):

@@ -222,7 +222,7 @@ class _Run:
             return example
 
         self._function, self._arguments = function, rebuilt(arguments, numbers, stand_in)
-        self.on_engine = lambda: function(rebuilt(arguments, numbers))
+        self.on_engine: Callable[[], object] = lambda: function(rebuilt(arguments, numbers))
 
     @property
     def is_clean(self) -> bool:
@@ -258,7 +258,7 @@ def _contents(arguments: Any) -> list[object]:
 
 
 def _is_flag(change: tuple[Variable, object]) -> bool:
-    """Whether a place holds, or held, something that `is` can read without a tripwire's knowing."""
+    """Whether a place holds, or held, something that `is` can read unnoticed by a tripwire."""
     variable, old = change
     return any(isinstance(x, bool | enum.Enum | None) for x in (old, variable.read()))
 
@@ -275,8 +275,8 @@ class _Tripwire:
         raise StopTrace
 
 
-_USES = """getattr getitem setitem call iter len contains bool int float index hash repr format round
-    neg pos abs invert eq ne lt le gt ge array"""
+_USES = """getattr getitem setitem call iter len contains bool int float index hash repr format
+    round neg pos abs invert eq ne lt le gt ge array"""
 _OPERATORS = "add sub mul truediv floordiv mod pow matmul and or xor"
 for _name in [*_USES.split(), *(side + name for name in _OPERATORS.split() for side in ("", "r"))]:
     setattr(_Tripwire, f"__{_name}__", _Tripwire._trip)
@@ -295,9 +295,9 @@ def groups(columns: Sequence[np.ndarray], rows: Any) -> list[np.ndarray]:
     """Those of `rows` that are alike in every column. The group of the first row comes first."""
     group = np.zeros(len(rows), int)
     for column in columns:
-        kinds, codes = np.unique(column, return_inverse=True)
-        group = np.unique(group * len(kinds) + codes, return_inverse=True)[1]
+        if (column != column[0]).any():
+            kinds, codes = np.unique(column, return_inverse=True)
+            group = np.unique(group * len(kinds) + codes, return_inverse=True)[1]
     group = (group - group[0]) % (group.max() + 1)
-    return np.split(
-        np.take(rows, np.argsort(group, kind="stable")), np.cumsum(np.bincount(group))[:-1]
-    )
+    in_order = np.take(rows, np.argsort(group, kind="stable"))
+    return np.split(in_order, np.cumsum(np.bincount(group))[:-1])

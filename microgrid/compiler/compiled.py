@@ -131,7 +131,7 @@ class Compiled:
             self._variants[key()] = variant
             for cache in (self._variants, self._pinned):
                 if len(cache) > MOST_VARIANTS:
-                    del cache[next(iter(cache))]  # type: ignore[attr-defined]
+                    del cache[next(iter(cache))]
             self._misses += 1
             if self._misses >= PATIENCE:  # while no trace is reused, make them ever more seldom
                 self._rest = min(

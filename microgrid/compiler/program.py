@@ -74,7 +74,8 @@ class Program:
         return self._known[key]
 
     def _lower(self, value: Value, branches: Sequence[Branch]) -> int:
-        op = value.op
+        op: Op | None = value.op
+        operands: tuple[int, ...]
         if op is None:
             return self.constant(value._data)
         if op is ops.dot and value._b is not None:

@@ -25,7 +25,7 @@ from microgrid.operation import Op
 MOST_BYTES = 2**30  # of arrays to keep a copy of
 _ATOMS = {type(None), bool, int, float, complex, str, bytes, range, *np.sctypeDict.values()}
 _ANY_ATTRIBUTE = {"getattr", "vars", "__dict__", "attrgetter", "methodcaller", "format", "asdict"}
-_CONTAINERS = list | dict | set | deque
+_CONTAINERS = (list, dict, set, deque)
 _GLOBAL_DRAWS: list[Any] = [random.random, np.random.random]  # which any library may call
 _CACHE = type(functools.cache(len))
 
@@ -199,7 +199,7 @@ class Reach(State):
             for slot in (x for x in vars(base).values() if type(x) is MemberDescriptorType):
                 self.variables.append(variable := Variable.attribute(thing, slot.__name__))
                 yield variable.read()
-        if isinstance(thing, _CONTAINERS | tuple) or not (is_ours or _is_users_class(kind)):
+        if isinstance(thing, (*_CONTAINERS, tuple)) or not (is_ours or _is_users_class(kind)):
             yield from (x for x in gc.get_referents(thing) if x is not attributes)
 
 

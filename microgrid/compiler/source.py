@@ -26,7 +26,7 @@ _LIBRARY = {op.value.__name__: op for op in ops.TABLE.values() if is_library_fun
 
 def functions(formula: Formula) -> dict[str, Op]:
     """The ops that the code may call, by the name it calls them."""
-    opaque = {f"op{i}": op for i, op in enumerate(formula.opaque)}
+    opaque = {f"op{i}": op for i, op in enumerate(formula.opaque) if op}
     return _LIBRARY | {"pow": ops.power, "where": symbols.select} | opaque
 
 

@@ -76,7 +76,7 @@ class TracedArray(Array):
     """Stands for a NumPy array of plain numbers. Its entries are TracedScalars."""
 
     stands_for_numbers = True
-    dtype = _pretended(lambda _: np.dtype(object), lambda x: x.dtype)  # type: ignore[assignment]
+    dtype = _pretended(lambda _: np.dtype(object), lambda x: x.dtype)
 
     def __getitem__(self, index: Any) -> Any:
         part = super().__getitem__(index)

@@ -1,4 +1,4 @@
-"""What makes a neuron quick: a layer shares one copy of its inputs, and a batch one of its weights."""
+"""What makes a neuron quick: copies of its inputs and its weights, which many nodes share."""
 
 from collections.abc import Sequence
 from typing import Any

@@ -80,7 +80,7 @@ class Node(Operand):
         if type(data) is not float:
             if isinstance(data, Node) and data.stands_for_number:
                 self.op, self._a, self._a_data = ops.identity, data, data._data
-            data = data._data if self.op else as_float(data)  # type: ignore[attr-defined]
+            data = data._data if self.op else as_float(data)
         self._data = self._output = data
         self._grad = 0.0
         self.label = label
@@ -102,7 +102,7 @@ class Node(Operand):
     @property
     def data(self) -> float:
         """The number. Changing it leaves the nodes already made from it as they are."""
-        return trace.data_of(self) if (trace := tracer.get()) else self._data  # type: ignore[no-any-return]
+        return trace.data_of(self) if (trace := tracer.get()) else self._data
 
     @data.setter
     def data(self, number: float) -> None:

@@ -98,7 +98,7 @@ class NumberLike(Operand):
     def __divmod__(self, divisor: Any) -> tuple[Any, Any]:
         return ops.floor_divide(self, divisor), ops.mod(self, divisor)
 
-    def __bool__(self) -> bool:
+    def __bool__(self: Any) -> bool:
         return bool(self.data)
 
     def choose(self, if_true: Any, if_false: Any) -> Any:
@@ -121,9 +121,9 @@ class NumberLike(Operand):
     def conjugate(self) -> Self:  # np.var and np.std ask for it
         return self
 
-    def __format__(self, spec: str) -> str:
+    def __format__(self: Any, spec: str) -> str:
         return format(self.data, spec) if spec else repr(self)
 
-    def __repr__(self) -> str:
+    def __repr__(self: Any) -> str:
         label = "" if self.label is None else f", label={self.label!r}"
         return f"Value(data={self.data!r}, grad={self._grad!r}{label})"

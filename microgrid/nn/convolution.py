@@ -56,7 +56,7 @@ def conv2d(x: Any, K: Any, b: Any = None, *, stride: Pair = 1, padding: Pair = 0
 
 
 def max_pool2d(x: Any, size: Pair, stride: Pair | None = None) -> Any:
-    """The largest entry of each window on the last two axes. At a tie, the first takes the gradient.
+    """The largest entry of each window on the last two axes. At a tie the first one wins.
 
     Windows lie side by side unless `stride` is given. What is left at an edge is dropped.
 
@@ -89,7 +89,7 @@ def _windows(image: np.ndarray, size: Sequence[int], stride: Sequence[int]) -> n
 
 def _pair(name: str, given: Any, least: int) -> tuple[int, int]:
     pair = tuple(given) if isinstance(given, tuple | list) else (given, given)
-    if len(pair) != 2 or not all(isinstance(x, Integral) and x >= least for x in pair):
+    if len(pair) != 2 or not all(isinstance(x, Integral) and int(x) >= least for x in pair):
         raise ValueError(
             f"{name} must be a whole number from {least} up, or two, not {given!r:.60}"
         )

@@ -96,11 +96,11 @@ def as_distribution(given: Any, size: int | None = None) -> list[Any]:
 
 def as_class_index(target: Any, classes: int) -> Any:
     """A whole number, or a stand-in for one."""
-    index = np.asarray(target, object).tolist()
+    index: Any = np.asarray(target, object).tolist()
+    is_number = isinstance(index, (Value, *NUMBER))
     index = index.data if isinstance(index, Value) else index
     require(
-        isinstance(index, (Value, *NUMBER))
-        and (index >= 0) & (index < classes) & (index == index // 1),
+        is_number and (index >= 0) & (index < classes) & (index == index // 1),
         lambda: (
             f"with {classes} scores the class must be a whole number from 0 to {classes - 1}, "
             f"not {target!r:.60}"

@@ -29,13 +29,15 @@ def hashed(keys: np.ndarray, counts: np.ndarray) -> np.ndarray:
     for shift, factor in zip((30, 27), _FACTORS):
         bits ^= bits >> shift
         bits *= factor
-    return bits ^ (bits >> 31)  # type: ignore[no-any-return]
+    bits ^= bits >> 31
+    return bits
 
 
 def uniform(keys: np.ndarray, start: int, stop: int) -> np.ndarray:
     """A row for each key, with its numbers from `start` to `stop`. None is 0 or 1."""
     bits = hashed(keys[..., np.newaxis], np.arange(start, stop))
-    return ((bits >> 12).view(np.int64) + 0.5) / 2**52
+    numbers: np.ndarray = ((bits >> 12).view(np.int64) + 0.5) / 2**52
+    return numbers
 
 
 class Stream:

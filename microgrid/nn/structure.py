@@ -48,8 +48,9 @@ def is_plain_mlp(model: Any) -> bool:
 
 
 def _is_plain_layer(layer: Any) -> bool:
-    neurons = layer.neurons if _is_ours(layer) and hasattr(layer, "neurons") else [None]
-    return all(_is_ours(x) and x.activation == neurons[0].activation for x in neurons)
+    if not (_is_ours(layer) and hasattr(layer, "neurons")):
+        return False
+    return all(_is_ours(x) and x.activation == layer.neurons[0].activation for x in layer.neurons)
 
 
 def _is_ours(part: object) -> bool:

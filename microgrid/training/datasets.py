@@ -1,5 +1,6 @@
 """The samples of a run: `Listed` for `train`, and `Rows` for `fit`."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -45,7 +46,7 @@ class Listed:
                     "the callback moved or replaced samples that were held out for validation. "
                     "Pass the validation samples as a list of their own"
                 )
-        self._size, self._samples = len(samples), samples + sum(more, [])
+        self._size, self._samples = len(samples), [*itertools.chain(samples, *more)]
         self.training = np.delete(np.arange(self._size), self._share)
         self.held_out = np.arange(self._size, len(self._samples)) if more else self._share
 

@@ -22,7 +22,7 @@ from microgrid.training.on_tapes import OnTapes
 from microgrid.training.programs import Programs
 from microgrid.training.run import Run
 
-# Whether native code repays compiling is judged by counts and not by a clock, so that a run repeats.
+# Whether compiling pays is judged by counts and not by a clock, so that a run repeats exactly.
 NODES_WORTH_COMPILING = 2_500_000  # in all visits to all samples
 NODES_A_STEP = 5000  # that take as long as NumPy's calls in one step
 STEPS_WORTH_A_TAPE = 6000  # of the matrix form
@@ -80,7 +80,7 @@ class Objective:
     def run_steps(
         self, order: np.ndarray, batch_size: int, limit: float, accepted: np.ndarray
     ) -> tuple[int, float]:
-        """Take steps on the tapes, and return how many samples they took and those samples' loss."""
+        """Take steps on the tapes. Return how many samples they took, and their total loss."""
         steps = self._run.history.steps
         if steps >= self._next_comparison:  # at steps 1, 2, 4, 8 and so on
             self._next_comparison = 2 * steps
@@ -97,7 +97,7 @@ class Objective:
 
     def take_accuracy(self) -> float | None:
         """The accuracy of the batches since the last call, if it has a meaning."""
-        return self._marker and self._marker.take()
+        return self._marker.take() if self._marker else None
 
     def validate(self) -> tuple[float, float | None] | None:
         """The loss and the accuracy of the validation set, if there is one."""
@@ -141,7 +141,7 @@ class Objective:
         taped = tapes.measure(batch[has_tape], self.theta, training) if has_tape.any() else None
         if taped and has_tape.all():
             return taped
-        self._note_reworked(np.count_nonzero(~has_tape) if taped else len(batch))
+        self._note_reworked(int((~has_tape).sum()) if taped else len(batch))
         if not taped:
             return self._without_tapes(batch, training)
         rest, share = self._without_tapes(batch[~has_tape], training), has_tape.mean()

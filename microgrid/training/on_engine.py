@@ -1,4 +1,4 @@
-"""A batch's loss and gradient from the engine, a sample at a time. Every other way is held to it."""
+"""A batch's loss and gradient from the engine, a sample at a time. Tapes are held to this."""
 
 from collections.abc import Callable, Iterable, Sequence
 from itertools import takewhile

@@ -9,7 +9,9 @@ from typing import Any
 _SUFFIXES = {"double": "f64", "i64": "i64"}  # in the names of intrinsics
 
 
-def _operator(on_floats: str, on_wholes: str, is_reflected: bool = False) -> Callable[..., Any]:
+def _operator(
+    on_floats: str, on_wholes: str, is_reflected: bool = False
+) -> Callable[[Register, Any], Register]:
     def method(register: Register, other: Any) -> Register:
         a, b = register.function.alike(*((other, register) if is_reflected else (register, other)))
         name = on_floats if a.kind == "double" else on_wholes
@@ -33,7 +35,7 @@ class Register:
     __truediv__, __rtruediv__ = _operator("fdiv", ""), _operator("fdiv", "", True)
     __lt__, __le__ = _operator("fcmp olt", "icmp slt"), _operator("fcmp ole", "icmp sle")
     __gt__, __ge__ = _operator("fcmp ogt", "icmp sgt"), _operator("fcmp oge", "icmp sge")
-    __eq__, __ne__ = _operator("fcmp oeq", "icmp eq"), _operator("fcmp une", "icmp ne")
+    __eq__, __ne__ = _operator("fcmp oeq", "icmp eq"), _operator("fcmp une", "icmp ne")  # type: ignore[assignment]
     __and__, __or__ = _operator("", "and"), _operator("", "or")
     __lshift__, __rshift__ = _operator("", "shl"), _operator("", "lshr")
 

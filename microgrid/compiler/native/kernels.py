@@ -25,6 +25,28 @@ class Access(enum.IntEnum):
     SINGLES = 4  # one after another, as float32
 
 
+class Place(NamedTuple):
+    """Where an operand's vectors are."""
+
+    access: int
+    pointers: list[Register]
+
+    def load(self, offset: Any, width: int) -> Register:
+        first = self.pointers[0]
+        if self.access == Access.SCATTERED:
+            return first.function.joined([x.load() for x in self.pointers])
+        return (first.load_singles if self.access == Access.SINGLES else first.load)(offset, width)
+
+    def store(self, offset: Any, x: Register, adds: bool) -> None:
+        if self.access == Access.SCATTERED:
+            for pointer, entry in zip(self.pointers, x.entries()):
+                pointer.store(0, entry, adds)
+        elif self.access == Access.SINGLES:
+            self.pointers[0].store_singles(offset, x)
+        else:
+            self.pointers[0].store(offset, x, adds)
+
+
 def _over_records(
     function: Function, work: Callable[[Register, Iterator[Register]], None]
 ) -> Register:
@@ -49,51 +71,47 @@ class MapKernel(NamedTuple):
     def write(self, function: Function) -> Register:
         return _over_records(function, self._run)
 
+    def _places(self, memory: Register, fields: Iterator[Register]) -> Iterator[Place]:
+        for access in self.accesses:
+            count = self.width if access == Access.SCATTERED else int(access != Access.UNUSED)
+            yield Place(access, [memory.at(next(fields)) for _ in range(count)])
+
     def _run(self, memory: Register, fields: Iterator[Register]) -> None:
-        function, (formula, accesses, adds, width) = memory.function, self
-        length, counts = next(fields), {Access.SCATTERED: width, Access.UNUSED: 0}
-        places = [
-            (how, [memory.at(next(fields)) for _ in range(counts.get(how, 1))]) for how in accesses
-        ]  # type: ignore[call-overload]
-        reads, writes = (
-            list(zip(formula.reads, places)),
-            list(zip(formula.results, places[len(formula.reads) :])),
-        )
-        fixed = {term: at[0].load() for term, (how, at) in reads if how == Access.SAME}
+        function, formula, width = memory.function, self.formula, self.width
+        length, places = next(fields), list(self._places(memory, fields))
+        reads, writes = dict(zip(formula.reads, places)), places[len(formula.reads) :]
+        fixed: dict[Any, Any] = {
+            term: x.pointers[0].load() for term, x in reads.items() if x.access == Access.SAME
+        }
         maths.write(function, formula.terms, fixed)  # once for the whole run
-        summed = [at[0] for _, (how, at) in writes if how == Access.SAME]
+        summed = [x.pointers[0] for x in writes if x.access == Access.SAME]
 
         def body(i: Any, flags: Register, *sums: Register) -> list[Register]:
-            known, totals = dict(fixed), []
-            for term, (how, at) in reads:
-                if how == Access.ALONG:
-                    known[term] = at[0].load(i, width)
-                elif how == Access.SINGLES:
-                    known[term] = at[0].load_singles(i, width)
-                elif how == Access.SCATTERED:
-                    known[term] = function.joined([x.load() for x in at])
+            known = dict(fixed)
+            for term, place in reads.items():
+                if place.access not in (Access.SAME, Access.UNUSED):
+                    known[term] = place.load(i, width)
             maths.write(function, formula.terms, known)
-            for row, (result, (how, at)) in enumerate(writes):
-                x = function.widened(known.get(result, result), "double", width)
-                if how == Access.SAME:
-                    totals.append(sums[len(totals)] + x)
-                elif how == Access.ALONG:
-                    at[0].store(i, x, row in adds)
-                elif how == Access.SINGLES:
-                    at[0].store_singles(i, x)
+            check, *results = (
+                function.widened(known.get(x, x), "double", width)
+                for x in (formula.check, *formula.results)
+            )
+            terms = []
+            for row, (place, result) in enumerate(zip(writes, results)):
+                if place.access == Access.SAME:
+                    terms.append(result)
                 else:
-                    for place, entry in zip(at, x.entries()):
-                        place.store(0, entry, row in adds)
-            check = function.widened(known.get(formula.check, formula.check), "double", width)
-            return [flags | (check - check).to("i64"), *totals]  # x − x is 0 only if x is finite
+                    place.store(i, result, row in self.adds)
+            is_faulty = (check - check).to("i64")  # x − x is 0 only if x is finite
+            return [flags | is_faulty, *map(operator.add, sums, terms)]
 
-        firsts = [function.widened(0, kind, width) for kind in ["i64", *["double"] * len(summed)]]
-        is_one_vector = Access.SCATTERED in accesses
-        flags, *sums = (
-            body(0, *firsts) if is_one_vector else function.loop(length, width, body, *firsts)
-        )
-        for place, total in zip(summed, sums):
-            place.store(0, total.folded(operator.add), adds=True)
+        zeros = [function.widened(0, kind, width) for kind in ["i64", *["double"] * len(summed)]]
+        if Access.SCATTERED in self.accesses:  # then a run is one vector
+            flags, *sums = body(0, *zeros)
+        else:
+            flags, *sums = function.loop(length, width, body, *zeros)
+        for pointer, total in zip(summed, sums):
+            pointer.store(0, total.folded(operator.add), adds=True)
         function.require(flags.folded(operator.or_) == 0)
 
 

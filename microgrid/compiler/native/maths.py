@@ -132,8 +132,10 @@ def _power(x: Any, n: Any) -> Any:
 
 def _mod(a: Any, b: Any) -> Register:
     """Python's %, whose result has the sign of the divisor."""
-    rest, b = (rest := _from_c("fmod", a, b)).function.alike(rest, b)
-    return ((rest != 0.0) & ((rest < 0.0) != (b < 0.0))).select(rest + b, rest)
+    rest = _from_c("fmod", a, b)
+    rest, divisor = rest.function.alike(rest, b)
+    differs: Any = (rest != 0.0) & ((rest < 0.0) != (divisor < 0.0))
+    return Register.select(differs, rest + divisor, rest)
 
 
 def _floor_divide(a: Any, b: Any) -> Register:

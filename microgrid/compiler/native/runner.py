@@ -1,5 +1,6 @@
 """Encode instructions as the records of kernels, and run them."""
 
+import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from microgrid.compiler.capture import groups
 from microgrid.compiler.native import library
 from microgrid.compiler.native.kernels import (
     Access,
@@ -21,7 +23,6 @@ from microgrid.compiler.tape.instructions import (
     SLACK,
     Instruction,
     Map,
-    Matrix,
     Pick,
     Product,
     Section,
@@ -47,8 +48,10 @@ class Runner:
         self._main, self._code, table = self._compiled[MainLoop()].as_function(), [], []
         for section, inputs, outputs in sections:
             found = [call for x in section for call in calls[id(x)]]
-            parts = [([self._compiled[kernel].address, len(x)], np.ravel(x)) for kernel, x in found]
-            self._code.append(code := np.concatenate([*itertools.chain(*parts)], dtype=np.int64))
+            parts: list[Any] = []
+            for kernel, records in found:
+                parts += [self._compiled[kernel].address, len(records)], np.ravel(records)
+            self._code.append(code := np.concatenate(parts, dtype=np.int64))
             table.append(
                 [
                     code.ctypes.data,
@@ -66,7 +69,7 @@ class Runner:
     def bound(self, schedule: np.ndarray, rows: np.ndarray) -> Callable[[], None]:
         """A call on these arrays, whose entries may change from one call to the next."""
         are_whole = all(x.flags.c_contiguous and x.flags.aligned for x in (schedule, rows))
-        fits = (schedule.dtype, rows.dtype) == (np.int64, float) and rows.shape[1] >= self._widest
+        fits = schedule.dtype == np.int64 and rows.dtype == float and rows.shape[1] >= self._widest
         if not (are_whole and fits and 0 < len(schedule) <= len(rows)):
             raise IndexError("a tape was given rows that do not fit it")
         memory, sections, done = self._addresses
@@ -96,48 +99,42 @@ def _runs(instruction: Map, width: int, spare: int) -> Calls:
     formula, reads, writes, adds, in_order = instruction
     needed = set(formula.terms)
     is_used = np.array([*(x in needed for x in formula.reads), *[True] * len(writes)])
+    scattered = np.where(is_used, Access.SCATTERED, Access.UNUSED)
     if in_order or reads.shape[1] == 1:
-        accesses = tuple(np.where(is_used, Access.SCATTERED, Access.UNUSED).tolist())
         records = np.vstack([np.ones(reads.shape[1], int), np.vstack([reads, writes])[is_used]])
-        yield MapKernel(formula, accesses, adds, 1), records.T
+        yield MapKernel(formula, tuple(scattered.tolist()), adds, 1), records.T
         return
     # The last vector is filled up with repeats, whose results go to a spare address.
     extra = -reads.shape[1] % width
     reads = np.hstack([reads, reads[:, -1:].repeat(extra, 1)])
     writes = np.hstack([writes, np.full((len(writes), extra), spare)])
-    vectors = np.vstack([reads, writes]).reshape(len(is_used), -1, width)
+    vectors = np.vstack([reads, writes]).reshape(len(is_used), -1, width)  # by operand
     steps = vectors - vectors[..., :1]
-    access = np.where(
-        (steps == np.arange(width)).all(2),
-        Access.ALONG,
-        np.where(steps.any(2), Access.SCATTERED, Access.SAME),
-    )
+    access = np.where(steps.any(2), Access.SCATTERED, Access.SAME)
+    access[(steps == np.arange(width)).all(2)] = Access.ALONG
     access[~is_used] = Access.UNUSED
-    kinds = 4 ** (np.arange(len(access)) % 30) @ access
-    for kind in np.unique(kinds):
-        chosen = kinds == kind
-        accesses, found = access[:, chosen.argmax()], vectors[:, chosen]
-        if (
-            access[:, chosen] != accesses[:, np.newaxis]
-        ).any():  # past 30 operands, kinds may coincide
-            accesses = np.where(is_used, Access.SCATTERED, Access.UNUSED)
-        counts = np.choose(accesses, [1, 1, width, 0])
-        fields = np.vstack([x.T[:count] for x, count in zip(found, counts)])
-        follows = (
-            np.diff(fields) == np.repeat((accesses == Access.ALONG) * width, counts)[:, np.newaxis]
-        ).all(0)
-        starts = np.flatnonzero([True, *(~follows | (Access.SCATTERED in accesses))])
-        lengths = np.diff(starts, append=fields.shape[1]) * width
-        yield (
-            MapKernel(formula, tuple(accesses.tolist()), adds, width),
-            np.vstack([lengths, fields[:, starts]]).T,
-        )
+    for alike in groups(list(access), range(access.shape[1])):
+        accesses = access[:, alike[0]]
+        kernel = MapKernel(formula, tuple(accesses.tolist()), adds, width)
+        yield kernel, _records(vectors[:, alike], accesses)
+
+
+def _records(vectors: np.ndarray, accesses: np.ndarray) -> np.ndarray:
+    """A record for each run of these vectors."""
+    width = vectors.shape[2]
+    counts = np.choose(accesses, [1, 1, width, 0])  # of the addresses that an operand needs
+    fields = np.vstack([x.T[:count] for x, count in zip(vectors, counts)])
+    strides = np.repeat((accesses == Access.ALONG) * width, counts)
+    follows = (strides == np.diff(fields).T).all(axis=1) & (Access.SCATTERED not in accesses)
+    starts = np.flatnonzero(np.append(True, ~follows))
+    lengths = np.diff(starts, append=fields.shape[1]) * width
+    return np.vstack([lengths, fields[:, starts]]).T
 
 
 def _tiles(instruction: Product, width: int) -> Calls:
     C, A, B, adds = instruction
     ways = [(*way, is_inner) for way in [(C, A, B), (C.T, B.T, A.T)] for is_inner in (False, True)]
-    C, A, B, is_inner = min(ways, key=lambda way: _cost(*way, width))
+    C, A, B, is_inner = min(ways, key=functools.partial(_cost, width=width))
     tallest = min(A.rows, 2 if is_inner else 4)
     widest = width if is_inner else width * min(ACCUMULATORS // tallest, 4)
     found: dict[Kernel, list[list[int]]] = {}
@@ -163,8 +160,9 @@ def _tiles(instruction: Product, width: int) -> Calls:
     return iter(found.items())
 
 
-def _cost(C: Matrix, A: Matrix, B: Matrix, is_inner: bool, width: int) -> float:
+def _cost(way: Sequence[Any], width: int) -> float:
     """About how many vector operations a way of working the product takes."""
+    C, A, B, is_inner = way
     can = A.has_whole_rows and B.T.has_whole_rows if is_inner else B.has_whole_rows
     each = -(-B.rows // width) * width + 2 * width if is_inner else B.rows + 2
     return A.rows * -(-B.columns // width) * each if can and C.has_whole_rows else np.inf

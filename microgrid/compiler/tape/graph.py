@@ -13,7 +13,7 @@ from microgrid.symbolic import symbols
 
 FEWEST_TERMS = 4  # of a sum that is worth a dot
 
-_SUMS = (ops.add, ops.total)
+_SUMS: tuple[Op, ...] = (ops.add, ops.total)
 _USUAL_EXPONENTS = {-2.0, -1.0, -0.5, 0.5, 1.0, 2.0, 3.0, 4.0}  # which need no general, slow power
 
 

@@ -172,7 +172,8 @@ class Layout:
         last = options.shape[1] - 1
         first, second = options[which.ravel(), 0], options[which.ravel(), min(last, 1)]
         fields = self.at(group, lanes), self.at(operands[:, 0], lanes), first, second - first, last
-        forward = Pick(*map(np.ravel, np.broadcast_arrays(*fields)))
+        columns: Any = map(np.ravel, np.broadcast_arrays(*fields))
+        forward = Pick(*columns)
 
         def back(half: int) -> Pick:
             return forward._replace(

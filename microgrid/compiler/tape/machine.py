@@ -103,10 +103,10 @@ class Machine:
 
         half = self._reserve(SLACK).stop // 512 * 512 + 768  # no multiple of 4 kB from its value
         sections = []
-        for layout, results in zip(layouts, outputs):
+        for layout, kept in zip(layouts, outputs):
             backward = starting_from_zero(layout.backward(half), range(half + start, 2 * half))
             both = [*layout.forward, *backward]
-            sections += [Section(x, row[: width * lanes], results) for x in (both, layout.forward)]
+            sections += [Section(x, row[: width * lanes], kept) for x in (both, layout.forward)]
         if rule:
             sections.append(_update(rule, np.array([theta, accepted, *running]), half, total, row))
         instructions = [x for section in sections for x in section.instructions]

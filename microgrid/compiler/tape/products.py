@@ -99,7 +99,7 @@ def _pieces(
     for stop in range(1, len(starts) + 1):
         step = lanes if lanes > 1 else starts[min(first + 1, len(starts) - 1)] - starts[first]
         if stop == len(starts) or starts[stop] - starts[stop - 1] != step:
-            pieces.append((slice(first, stop), _view(np.vstack(addresses[first:stop]))))
+            pieces.append((slice(first, stop), _view(np.vstack([*addresses[first:stop]]))))
             first = stop
             if not pieces[-1][1] or len(pieces) > max(MOST_PIECES, len(starts) * lanes / 4):
                 break
