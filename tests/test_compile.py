@@ -153,7 +153,6 @@ def test_a_result_that_escapes_its_branch_is_still_right():
     "fn",
     [
         lambda x: x if x > 0 else -x,
-        lambda x: max(x, 0),
         lambda x: x and 1,
         lambda x: x if WEIGHT > 0 else 0,
         lambda x: np.sort([x, 0])[1],
@@ -178,6 +177,7 @@ def test_a_python_branch_runs_on_the_engine_and_names_where(fn):
         lambda x, t: mg.hessian(lambda y: mg.elu(x * y))(x),
         lambda x, t: mg.gate(lambda y: mg.exp(y) * t)(x),
         lambda x, t: 4,
+        lambda x, t: max(x, t, 0) * min([x, 1]) + math.exp(t) * float(x.data),
         lambda x, t: x * x.data + x * x.item(),
         lambda x, t: x * WEIGHT.data,
     ],

@@ -4,6 +4,7 @@ import contextlib
 import enum
 import math
 import random
+import sys
 import types
 import warnings
 from dataclasses import dataclass
@@ -100,6 +101,9 @@ ON_DATA = [
     lambda x, box: np.array([x[2], x[0], 1]),
     lambda x, box: np.arange(3) == x[0],
     lambda x, box: np.sort(x),
+    lambda x, box: np.asarray(x, dtype=float) * int(x[1]),
+    lambda x, box: np.array([max(x), min(x[0], 1), float(x[2])]),
+    lambda x, box: x if x[0] > 0.5 else x[::-1],
     lambda x, box: x * box.k,
     lambda x, box: halved(x),
     lambda x, box: filled(x),
@@ -245,19 +249,73 @@ def test_a_networks_loss_may_read_its_history():
     assert history.loss == [0, 1, 2]
 
 
-def test_a_list_based_gpt_whose_softmax_reads_data_names_its_line():
+def test_a_list_based_gpt_whose_softmax_reads_data_is_on_the_tape():
     state = course_models.gpt_weights(mg.Value)
-    params = [x for matrix in state.values() for row in matrix for x in row]
+    optimizer = optim.SGD(x for matrix in state.values() for row in matrix for x in row)
+    first = course_models.gpt_loss(state, "ab").data
+    history = nn.train(lambda word: course_models.gpt_loss(state, word), ["ab"], optimizer)
+    assert (history.backend, history.loss) == ("numpy", [pytest.approx(first)])
 
-    def loss(word):
+
+def test_one_warning_lists_every_line_and_its_remedy():
+    w = mg.array([1.0, 2.0])
+
+    def loss(x):
         noise = random.random()
-        return course_models.gpt_loss(state, word) + noise * math.floor(float(params[0].data))
+        top = w[0] if w[0] > w[1] else w[1]
+        return top * noise * x * float(f"{w[0]:.1f}")
 
     with pytest.warns(UserWarning) as caught:
-        nn.train(loss, ["ab", "cd"], optim.SGD(params), epochs=2)
+        nn.train(loss, [1.0, 2.0], optim.SGD([w]), epochs=2)
     (message,) = (str(warning.message) for warning in caught)
-    for words in ["top = max(score.data", "mg.maximum", "random.random()", "nn.normal", "float("]:
+    for words in ["top = w[0] if", "mg.where", "random.random()", "nn.normal", ":.1f", "text"]:
         assert words in message
+
+
+def one_hot_rows(ids):
+    rows = np.zeros((len(ids), 3))
+    rows[np.arange(len(ids)), ids] = 1
+    rows[0, int(ids[1])] += 0.5
+    return rows
+
+
+def asserting(x, w):
+    assert not np.isnan(w.data).any() and abs(x[0]) < 100, f"{x} went wrong"
+    if x[1] > 100:
+        raise ValueError(x)
+    return (w @ x) ** 2
+
+
+@each_back_end
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, w: (w @ np.asarray(x, dtype=np.float64).flatten() - float(x[0])) ** 2,
+        lambda x, w: (w @ np.array(x, int) * int(2.5 * x[0])) ** 2 / 100,
+        lambda x, w: w[0] * math.exp(x[0]) * max(0, x[1]) + min(w) ** 2,
+        lambda x, w: (one_hot_rows((x > 0) + 0 * np.arange(3)) @ w).prod(),
+        lambda x, w: (w - np.eye(3)[int(x[0] > 0)]) @ w * isinstance(float(x[0]), float),
+        lambda x, w: w[0] * mg.where(x[0] > 0, x[0], 0) + w[1] * 2 ** int(x[1] + 5),
+        lambda x, w: w[0] ** 2 if x[0] > 0 and x[1] else w[int(np.argmax(x))] * x[2],
+        asserting,
+    ],
+)
+def test_conversions_assertions_and_branches_on_data_stay_on_the_tape(function, jit):
+    rows = np.random.default_rng(0).normal(size=(400, 3))
+    backend = assert_agrees(lambda w, *_: lambda x: function(x, w), rows, jit, batch_size=50)
+    assert backend == ("native" if jit else "numpy")
+    assert globals()["np"] is sys.modules["numpy"] and "float" not in globals()
+
+
+def test_an_assertion_still_fails_when_it_should():
+    w = mg.array([0.1, 0.2, 0.3])
+    with pytest.raises(AssertionError, match="went wrong"):
+        nn.train(lambda x: asserting(x, w), [*ROWS, np.full(3, -500.0), *ROWS], optim.SGD([w]))
+
+
+def test_a_whole_number_to_a_negative_power_is_a_fraction():
+    build = lambda w, *_: lambda n: w[0] ** 2 * 2**n  # noqa: E731
+    assert_agrees(build, [1, -1, 2, 3], jit=False)
 
 
 @each_back_end

@@ -7,6 +7,7 @@ changed is put back, and it stops before any effect that could not be.
 
 import contextlib
 import enum
+import functools
 import gc
 import threading
 import traceback
@@ -24,15 +25,19 @@ from microgrid.compiler.program import Program, behind
 from microgrid.compiler.purity import after_each_line, calls_watched
 from microgrid.compiler.reach import Reach
 from microgrid.compiler.snapshot import Snapshot, Variable
+from microgrid.compiler.substitutes import substituted
 from microgrid.compiler.trace import StopTrace, Trace, required
 from microgrid.derivatives.recording import scalar_result
 from microgrid.engine import Value
+from microgrid.operation import checking_only
+from microgrid.symbolic import symbols
 
 TOLERANCE = 1e-5  # between compiled code and the engine, which may sum float32 data in float32
 EVERY_KIND, FLOATS = "biuf", "f"  # of number to trace, by NumPy's letters
 MOST_LINES = 8  # that read state, to list in a warning
 
 Function = Callable[[Any], Sequence[Any]]  # from arguments to a result, and any that go with it
+Bindings = Sequence[tuple[Variable, object]]
 
 _one_dry_run_at_a_time = threading.RLock()
 
@@ -51,12 +56,14 @@ def _undisturbed() -> Iterator[None]:
 class Capture:
     """A Program for all arguments of one structure that have the same numbers at `pinned`.
 
-    `pins` are the lines that needed those numbers as they are.
+    `pins` are the lines that needed numbers as they are. `needed` gives those numbers, if the
+    Program checks them itself, and does not pin the inputs that they come from.
     """
 
     program: Program
     pinned: list[int]
     pins: list[Obstacle]
+    needed: Program | None = None
 
 
 class Capturer:
@@ -78,6 +85,9 @@ class Capturer:
             raise Obstacles(self.reach.obstacles, self.reach.values)
         self.snapshot = Snapshot(self.reach)
         self.writes = False  # whether a call leaves something behind that no call reads
+        self._bindings: Bindings = ()  # the variables that take substitutes, once those have helped
+        self._tried: set[Line] = set()  # the lines with a branch that has been flipped
+        self._assertions: set[Line] = set()  # those of them that then raised, or met an obstacle
 
     def capture(
         self,
@@ -85,16 +95,21 @@ class Capturer:
         numbers: Sequence[float],
         kinds: str = EVERY_KIND,
         sources: Collection[int] = (),
+        checks_itself: bool = False,
     ) -> Capture:
         """The Program for arguments like these, or else raise Obstacles.
 
         Numbers of `kinds` are traced, and so are those at `sources`. If the function fails on
-        stand-ins, it is given the whole numbers as they are, and then the floats too.
+        stand-ins, it is given the whole numbers as they are, and then the floats too. See
+        `Capture.needed` for `checks_itself`.
         """
         pins: list[Obstacle] = []
         with _undisturbed():
             for traced in dict.fromkeys([kinds, FLOATS, ""]):
-                run = self._judged(lambda: _Run(self.function, arguments, numbers, traced, sources))  # noqa: B023
+                new_run = functools.partial(
+                    _Run, self.function, arguments, numbers, traced, sources
+                )
+                run = self._with_fewest_demands(new_run)
                 if run.failure is None or run.trace.obstacles:
                     break
                 pins = [*run.trace.demands, run.failure]
@@ -103,32 +118,69 @@ class Capturer:
             reason = "tests with `is True` or `is False`, and a traced comparison is no bool"
             found.append(Obstacle(self.reach.features["is bool"], reason))
         places = {x.serial: i for i, x in enumerate(run.trace.inputs[: len(numbers)])}
+        needed: list[Value] = []
         for obstacle, nodes in run.trace.demands.items():
-            needed = {places.get(x.serial, -1) for x in run.leaves_behind(nodes)}
-            if needed.isdisjoint([-1, *sources]):
-                run.pinned |= needed
-                pins.append(obstacle)
-            else:
+            inputs = {places.get(x.serial, -1) for x in run.leaves_behind(nodes)}
+            if not inputs.isdisjoint([-1, *sources]):
                 found.append(obstacle)
+            elif inputs:
+                pins.append(obstacle)
+                needed += nodes if checks_itself else []
+                run.pinned |= set() if checks_itself else inputs
         if found:
             used = behind(run.results, run.trace.since) if run.results else self.reach.values
             raise Obstacles(found, (x for x in used if x.serial < run.trace.since))
-        # An error that the function would catch decides what it does next, even if unused.
-        catches = "try" in self.reach.features
-        checks = [
-            x for x in run.trace.made if x.op is required or (catches and x.op and x.op.domain)
-        ]
         return Capture(
-            Program(run.trace, run.results, checks, run.pinned), sorted(run.pinned), pins
+            Program(run.trace, run.results, self._checks(run.trace, needed), run.pinned),
+            sorted(run.pinned),
+            pins,
+            Program(run.trace, needed, [], run.pinned) if needed else None,
         )
+
+    def _checks(self, trace: Trace, needed: Sequence[Value]) -> list[Value]:
+        """The nodes that must have a value, even if the result does not use them."""
+        catches = "try" in self.reach.features  # then an error decides what the function does next
+        checks = [x for x in trace.made if x.op is required or (catches and x.op and x.op.domain)]
+        with checking_only(False):
+            are_same = [Value.apply(symbols.equal, (x, x._data)) for x in needed]
+            return checks + [Value.apply(required, (x,)) for x in are_same]
 
     @contextlib.contextmanager
     def dry_run(self) -> Iterator[None]:
         """A block that calls the function on the engine, and leaves no trace of that."""
-        with _undisturbed(), contextlib.ExitStack() as stack, np.errstate(all="ignore"):
-            if self.writes:
-                stack.callback(Snapshot(Reach(self.reach.roots)).restore)
+        restoring = self._restoring() if self.writes else contextlib.nullcontext()
+        with _undisturbed(), restoring, np.errstate(all="ignore"):
             yield
+
+    def _with_fewest_demands(self, new_run: Callable[..., "_Run"]) -> "_Run":
+        """Trace, and where Python took numbers as they are, try two ways round that."""
+        run = self._judged(lambda: new_run(self._bindings, self._assertions))
+        if not self._bindings and (run.failure or run.trace.demands):
+            other = self._judged(lambda: new_run(self.reach.bindings, self._assertions))
+            if not other.failure and (run.failure or other.demand_count < run.demand_count):
+                run, self._bindings = other, self.reach.bindings
+        branches = {x.line for x in run.trace.demands if x.reason == obstacles.BRANCH}
+        untried, assertions = sorted(branches - self._tried)[:MOST_LINES], set()
+        self._tried.update(untried)
+        for line in untried:
+            flipped = new_run(self._bindings, self._assertions)
+            flipped.trace.to_flip = line
+            with self._restoring():
+                self._traced(flipped)
+            if flipped.is_refused or len(flipped.trace.obstacles) > len(run.trace.obstacles):
+                assertions.add(line)
+        self._assertions |= assertions
+        return (
+            self._judged(lambda: new_run(self._bindings, self._assertions)) if assertions else run
+        )
+
+    @contextlib.contextmanager
+    def _restoring(self) -> Iterator[None]:
+        snapshot = Snapshot(Reach(self.reach.roots))
+        try:
+            yield
+        finally:
+            snapshot.restore()
 
     def _judged(self, new_run: Callable[[], "_Run"]) -> "_Run":
         """Trace the function, with an obstacle for each effect that makes one call differ."""
@@ -180,7 +232,11 @@ class Capturer:
                 overwritten = snapshot.overwritten()
                 changes = overwritten is None or any(map(_is_flag, overwritten))
                 if changes or snapshot.has_drawn():
-                    found.append(Obstacle(line, obstacles.STATE if changes else obstacles.RANDOM))
+                    found.append(
+                        Obstacle(
+                            line, obstacles.RANDOM if snapshot.has_drawn() else obstacles.STATE
+                        )
+                    )
                     snapshot = Snapshot(snapshot.state)
 
         with after_each_line(visit):
@@ -206,8 +262,11 @@ class _Run:
         numbers: Sequence[float],
         kinds: str,
         sources: Collection[int],
+        bindings: Bindings,
+        assertions: Collection[Line],
     ) -> None:
-        self.trace = trace = Trace()
+        self.trace = trace = Trace(assertions)
+        self._bindings, self.is_refused = bindings, False  # by a `raise` or `assert` of the user's
         self.pinned: set[int] = set()
         self.results: list[Value] = []
         self.failure: Obstacle | None = None
@@ -228,15 +287,26 @@ class _Run:
     def is_clean(self) -> bool:
         return not (self.failure or self.trace.obstacles)
 
+    @property
+    def demand_count(self) -> int:
+        demands = self.trace.demands.values()
+        return sum(bool(self.leaves_behind(nodes)) for nodes in demands if nodes)
+
     def call(self) -> None:
         before = _contents(self._arguments)
         try:
-            with contextlib.suppress(StopTrace), calls_watched(self.trace):
+            with (
+                contextlib.suppress(StopTrace),
+                substituted(self._bindings),
+                calls_watched(self.trace),
+            ):
                 self.results = self.trace.run(
                     lambda: list(map(scalar_result, self._function(self._arguments)))
                 )
         except Exception as error:
-            frames = [x for x in traceback.walk_tb(error.__traceback__) if is_users_frame(x[0])]
+            stack = list(traceback.walk_tb(error.__traceback__))
+            frames = [x for x in stack if is_users_frame(x[0])]
+            self.is_refused = frames[-1:] == stack[-1:]
             line = (frames[-1][0].f_code.co_filename, frames[-1][1]) if frames else NOWHERE
             self.failure = Obstacle(line, f"fails on stand-ins for its numbers: {error!s:.200}")
         if _contents(self._arguments) != before:
@@ -291,7 +361,7 @@ def require_agreement(found: Sequence[Any], expected: Sequence[Any]) -> None:
             raise Obstacles([Obstacle(NOWHERE, obstacles.DIFFERS)])
 
 
-def groups(columns: Sequence[np.ndarray], rows: Any) -> list[np.ndarray]:
+def groups(columns: Iterable[np.ndarray], rows: Any) -> list[np.ndarray]:
     """Those of `rows` that are alike in every column. The group of the first row comes first."""
     group = np.zeros(len(rows), int)
     for column in columns:

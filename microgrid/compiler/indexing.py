@@ -9,6 +9,7 @@ from microgrid.arrays.values import as_result
 from microgrid.core.tracing import tracer
 from microgrid.engine import Value
 from microgrid.operation import Op, where
+from microgrid.symbolic import symbols
 
 
 def _picked(index: Any, *options: Any) -> Any:
@@ -51,6 +52,17 @@ def look_up(array: np.ndarray, parts: list[Any]) -> Any:
         return Value.apply(pick, (index, *options.ravel().tolist()))
 
     return as_result(np.asarray(np.frompyfunc(entry, array.ndim, 1)(*sources), object))
+
+
+def assign(array: np.ndarray, parts: list[Any], given: Any) -> None:
+    """`array[*parts] = given`: each entry that an index could name is chosen by that index."""
+    picks = np.asarray(look_up(np.arange(array.size).reshape(array.shape), parts), object)
+    for node, new in zip(picks.flat, np.broadcast_to(np.asarray(given, object), picks.shape).flat):
+        index, *places = node.operands
+        for option, place in enumerate(map(int, places)):
+            array.flat[place] = Value.apply(
+                symbols.select, (index == option, new, array.flat[place])
+            )
 
 
 def _axes(parts: list[Any]) -> int:

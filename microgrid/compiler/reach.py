@@ -68,6 +68,7 @@ class Reach(State):
         self.roots = list(roots)
         self.generators += [draw.__self__ for draw in _GLOBAL_DRAWS]
         self.values: set[Value] = set()
+        self.bindings: list[tuple[Variable, object]] = []  # what the names in its code mean
         self.caches: list[Any] = []
         self.obstacles: list[Obstacle] = []
         self.features: dict[str, Line] = {}
@@ -152,16 +153,22 @@ class Reach(State):
         self._names |= usage.attributes
         self.features |= usage.features
         self._takes_any_attribute |= not _ANY_ATTRIBUTE.isdisjoint([*usage.variables, *self._names])
-        self.variables += [Variable.attribute(cells[name], "cell_contents") for name in contents]
         self.variables.append(Variable.attribute(function, "__code__"))  # %autoreload swaps it
         for part in ("__defaults__", "__kwdefaults__", "__dict__"):
             if getattr(function, part):
                 self.variables.append(Variable.attribute(function, part))
                 yield getattr(function, part)
-        for name, self._line in usage.variables.items():
-            if name not in cells:
-                self.variables.append(Variable.item(space, name))
-            yield contents.get(name) if name in cells else space.get(name, vars(builtins).get(name))
+        for name, self._line in (dict.fromkeys(cells, NOWHERE) | usage.variables).items():
+            if name in contents:
+                variable, content = Variable.attribute(cells[name], "cell_contents"), contents[name]
+            else:
+                variable, content = (
+                    Variable.item(space, name),
+                    space.get(name, vars(builtins).get(name)),
+                )
+            self.variables.append(variable)
+            self.bindings.append((variable, content))
+            yield content
         for name, self._line in usage.modules.items():
             if is_users(name):  # it may not be loaded yet, and is never unloaded
                 self.variables.append(Variable(functools.partial(sys.modules.get, name), id))

@@ -67,6 +67,16 @@ def backward(
                 grads[x] = grads[x] + flow if x in grads else flow
 
 
+def results_of(program: Program) -> Formula:
+    """The forward pass alone, from a Program's inputs to all of its results."""
+    builder = Builder()
+    reads = [builder.unknown() for _ in range(program.inputs)]
+    values: dict[int, Number] = {**dict(enumerate(reads)), **program.constants}
+    with following(builder):
+        forward(builder, program.steps, values)
+        return Formula(reads, [as_number(values[x]) for x in program.results])
+
+
 class Routine(Formula):
     """A whole Program: from its inputs and captured numbers to its value and its gradients."""
 

@@ -85,11 +85,10 @@ class TracedArray(Array):
         return typed(part, example_of(self)[example_of(index, of_values_too=True)])
 
     def __setitem__(self, index: Any, given: Any) -> None:
-        index, example = tracer.get().fixed_index(index), example_of(self)
-        example[index] = example_of(given)
-        nodes = np.array(self, object)
-        nodes[index] = given
-        np.asarray(self)[index] = typed(nodes[index], example[index])
+        example, nodes = example_of(self), np.array(self, object)
+        example[example_of(index, of_values_too=True)] = example_of(given)
+        tracer.get().assign(nodes, index, given)
+        np.asarray(self)[...] = typed(nodes, example)
 
     def astype(self, dtype: Any, *arguments: Any, **options: Any) -> Any:
         return typed(self, example_of(self).astype(dtype, *arguments, **options))
@@ -115,9 +114,9 @@ def example_of(thing: Any, of_values_too: bool = False) -> Any:
 
 def demanded(thing: Any, reason: str) -> Any:
     """The examples, for Python to use as they are. The trace then holds only for those numbers."""
-    for leaf in trees.leaves(thing):
-        nodes = leaf.flat if isinstance(leaf, np.ndarray) else [leaf]
-        tracer.get().demand([x for x in nodes if isinstance(x, Value)], reason)
+    entries = [x for leaf in trees.leaves(thing) for x in getattr(leaf, "flat", [leaf])]
+    if (nodes := [x for x in entries if isinstance(x, Value)]) and (trace := tracer.get()):
+        trace.demand(nodes, reason)
     return example_of(thing, of_values_too=True)
 
 
@@ -152,6 +151,8 @@ def _cast(example: Any, node: Any) -> Value:
         limits = np.iinfo(dtype)  # past these NumPy wraps round, so the engine must work it
         low, high = max(limits.min - 1, -LARGEST_WHOLE), min(limits.max + 1, LARGEST_WHOLE)
         tracer.get().require((node > low) & (node < high))
+        if node.op is ops.power:  # a negative power of a whole number is a float, or an error
+            tracer.get().require(ops.floor(node) == node)
         node = Value.apply(_truncated, (node,))
     elif dtype.kind == "f" and dtype.itemsize < 8:
         node = Value.apply(_rounding(dtype), (node,))
@@ -279,7 +280,7 @@ _OF_SCALARS = _SHARED | {
     "__neg__": _operator("neg", _on_nodes(ops.neg)),
     "__abs__": _operator("abs", _on_nodes(ops.absolute)),
     "__invert__": _invert,
-    "__bool__": _conversion(bool, obstacles.BRANCH),
+    "__bool__": lambda x: tracer.get().truth_of(x) if tracer.get() else bool(x.example),
     "__index__": _conversion(operator.index, obstacles.INDEX),
     "__int__": _conversion(int, obstacles.NUMBER),
     "__float__": _conversion(float, obstacles.NUMBER),

@@ -1,7 +1,7 @@
 """Run a function once on stand-ins, recording its comparisons as well as its arithmetic."""
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -9,14 +9,14 @@ import numpy as np
 
 from microgrid.arrays import ufuncs
 from microgrid.compiler import indexing, obstacles, stand_ins
-from microgrid.compiler.obstacles import Obstacle, users_line
+from microgrid.compiler.obstacles import Line, Obstacle, users_line
 from microgrid.compiler.stand_ins import TracedScalar, example_of, typed
 from microgrid.core.differentiating import Differentiating
 from microgrid.core.node import next_serial
 from microgrid.core.tracing import tracer
 from microgrid.derivatives.arguments import guarded
 from microgrid.engine import Value
-from microgrid.operation import Op, checking_only, where
+from microgrid.operation import NUMBER, Op, checking_only, where
 from microgrid.symbolic import symbols
 
 _RELATIONS = {op.value: op for op in symbols.CONDITIONS}
@@ -43,7 +43,9 @@ class Branch:
 class Trace:
     """The graph of one call, and what the call did that a graph cannot hold."""
 
-    def __init__(self) -> None:
+    def __init__(self, assertions: Collection[Line] = ()) -> None:
+        self.assertions = assertions  # lines that raise an error if they branch the other way
+        self.to_flip: Line | None = None  # a line whose next branch is to go the other way
         self.since = next_serial()
         self.inputs: list[Value] = []
         self.made: list[Value] = []  # by ops, whether or not the result uses them
@@ -90,6 +92,18 @@ class Trace:
 
     # What Values and Arrays ask of the trace
 
+    def truth_of(self, number: TracedScalar) -> bool:
+        line, truth = users_line(), bool(number.example)
+        if line == self.to_flip:
+            self.to_flip = None
+            return not truth
+        condition: Any = number != 0 if truth else number == 0
+        if line in self.assertions:
+            self.require(condition)
+        else:
+            self.demand([condition], obstacles.BRANCH)
+        return truth
+
     def compare(self, relation: Any, *operands: Any, relation_on_numbers: Any = None) -> Any:
         self.compares = True
         examples = example_of(operands, of_values_too=True)
@@ -113,6 +127,8 @@ class Trace:
                 given = given()
                 branch.stop = next_serial()
             results.append(given)
+        if len({type(example_of(x, of_values_too=True)) for x in results}) > 1:
+            results = list(map(_as_float, results))  # or the example would settle the type
         select = TracedScalar.apply(symbols.select, (condition, *results))
         for branch in branches:
             branch.select = select._a if select.stands_for_number else select
@@ -138,13 +154,31 @@ class Trace:
         return tuple([stand_ins.demanded(x, _use(x)) if _is_traced(x) else x for x in parts])
 
     def look_up(self, array: np.ndarray, index: Any) -> Any:
-        parts = list(index) if isinstance(index, tuple) else [index]
-        traced = list(filter(_is_traced, parts))
-        kinds = {np.asarray(example_of(x, of_values_too=True)).dtype.kind for x in traced}
-        if not traced or not kinds <= set("iu"):
-            return np.ndarray.__getitem__(array, self.fixed_index(index))
-        parts = [np.asarray(x, object) if _is_traced(x) else x for x in parts]
-        return indexing.look_up(np.asarray(array), parts)
+        if parts := _with_traced_wholes(index):
+            return indexing.look_up(np.asarray(array), parts)
+        return np.ndarray.__getitem__(array, self.fixed_index(index))
+
+    def assign(self, array: np.ndarray, index: Any, given: Any) -> None:
+        if parts := _with_traced_wholes(index):
+            indexing.assign(array, parts, given)
+        else:
+            array[self.fixed_index(index)] = given
+
+
+def _with_traced_wholes(index: Any) -> list[Any]:
+    """The parts of an index, if some are traced and those are all whole numbers."""
+    parts = list(index) if isinstance(index, tuple) else [index]
+    traced = list(filter(_is_traced, parts))
+    kinds = {np.asarray(example_of(x, of_values_too=True)).dtype.kind for x in traced}
+    if not traced or not kinds <= set("iu"):
+        return []
+    return [np.asarray(x, object) if _is_traced(x) else x for x in parts]
+
+
+def _as_float(x: Any) -> Any:
+    if type(x) is TracedScalar:
+        return typed(x, float(x.example))
+    return float(x) if isinstance(x, NUMBER) else x
 
 
 def _scalars(operands: Sequence[Any]) -> list[Any]:

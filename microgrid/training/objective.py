@@ -31,7 +31,7 @@ LARGEST_TAPED_STEP = 500_000  # weights × samples; past this, BLAS is the quick
 MOST_REWORKED = 100  # samples, and more than a tenth of all so far, before the user is told
 
 _BACKENDS = [None, "numpy", "native", "engine"]  # a run is known by the last of these that it used
-_NOT_FINITE = Obstacle(NOWHERE, "often meets an infinity or a NaN, which only the engine works")
+_NOT_FINITE = Obstacle(NOWHERE, "often meets an infinity or a NaN, or fails a check of its own")
 
 
 class Objective:

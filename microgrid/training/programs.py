@@ -1,26 +1,52 @@
-"""The Programs of a loss: one for each structure of sample, and for each number that it pins."""
+"""The Programs of a loss: one for each structure of sample, and for each way that it branches."""
 
 import functools
-from collections.abc import Hashable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
+from microgrid.compiler import source
 from microgrid.compiler.capture import Capture, Capturer, groups
-from microgrid.compiler.obstacles import NOWHERE, Obstacle
+from microgrid.compiler.obstacles import NOWHERE, Obstacle, Obstacles
 from microgrid.compiler.program import Program
+from microgrid.compiler.routine import results_of
 from microgrid.core.tracing import tracer
 from microgrid.nn import noise
+from microgrid.operation import checking_only
 from microgrid.training.datasets import Dataset, Flat
 from microgrid.training.on_engine import SampleLoss
 from microgrid.training.run import Run
 
 MOST_PROGRAMS = 256
 MOST_NODES = 5_000_000  # in all of them together; the first may have more
-FEW_PROGRAMS = 32  # past these, one is made only if it will run as often as repays capturing it
-RUNS_A_CAPTURE = 8
+FEW_PROGRAMS = 32  # if more are needed, each is made only where it repays capturing
+RUNS_A_CAPTURE = 24  # on the engine, that take as long
 
-_TOO_MANY = "is given samples of too many shapes. Give text as whole numbers"
+_TOO_MANY = Obstacle(NOWHERE, "is given samples of too many shapes. Give text as whole numbers")
+
+
+class Case:
+    """A Program, and which samples of its structure it serves: those with the same `outcomes`."""
+
+    def __init__(self, capture: Capture, place: int, example: np.ndarray) -> None:
+        self.capture, self.place = capture, place
+        self._needed = capture.needed and source.as_function(results_of(capture.needed), True)
+        self._own = self.outcomes(example[np.newaxis])
+
+    def outcomes(self, table: np.ndarray) -> np.ndarray:
+        """For each row of numbers, a column of the bits of those that Python took as they are."""
+        columns = [*table.T[self.capture.pinned]]
+        if self._needed:
+            unused = [0.0] * (self.capture.program.inputs - table.shape[1])
+            with np.errstate(all="ignore"), checking_only(False):
+                columns += np.broadcast_arrays(table[:, 0], *self._needed(*table.T, *unused))[2:]
+        return np.array(columns, float).reshape(len(columns), len(table)).view(np.int64)
+
+    def serves(self, table: np.ndarray) -> Any:
+        return (self.outcomes(table) == self._own).all(axis=0)
 
 
 class Programs:
@@ -34,51 +60,47 @@ class Programs:
         self.capturer = Capturer(functools.partial(_with_noise, loss), flat.others, run.volatile)
         self.found: list[Program] = []
         self.counts: list[int] = []  # of the numbers in each one's samples
-        self.gaps: list[Obstacle] = []
-        self._run, self._places = run, dict[Hashable, int]()
-        self._examples: dict[Hashable, Capture] = {}  # by structure: the capture that pins most
+        self.gaps: set[Obstacle] = set()
+        self._run, self._nodes = run, 0
+        self._cases: dict[Hashable, list[Case]] = defaultdict(list)  # by structure
 
     def assign(self, data: Dataset, flat: Flat) -> np.ndarray:
         """The place of each sample's Program among `found`, or −1. New ones are made as needed."""
         places = np.full(len(flat.starts) - 1, -1)
-        for structure, members in sorted(flat.members.items(), key=lambda x: -len(x[1])):
-            for group, place in self._of_structure(structure, members, data, flat):
-                places[group] = place
+        structures = sorted(flat.members.items(), key=lambda item: -len(item[1]))
+        for done, (structure, members) in enumerate(structures, 1):
+            start, stop = flat.starts[members[0] : members[0] + 2]
+            table = sliding_window_view(flat.numbers, stop - start)[flat.starts[members]]
+            cases, to_come = self._cases[structure], len(structures) - done
+            for case in cases:
+                places[members[case.serves(table)]] = case.place
+            rest = np.flatnonzero(places[members] < 0)
+            waiting = (
+                groups(cases[-1].outcomes(table[rest]), rest) if cases and len(rest) else [rest]
+            )
+            while waiting and len(rows := waiting.pop()):
+                if not self._has_room(len(rows), to_come + len(waiting)):
+                    self.gaps.update((cases and cases[-1].capture.pins) or [_TOO_MANY])
+                    continue
+                cases.append(case := self._new_case(data[members[rows[0]]], table[rows[0]]))
+                served, *others = groups(case.outcomes(table[rows]), rows)
+                places[members[served]] = case.place
+                waiting += sorted(others, key=len)
+        if not self.found:
+            raise Obstacles(self.gaps)
         return places
 
-    def _of_structure(
-        self, structure: Hashable, members: np.ndarray, data: Dataset, flat: Flat
-    ) -> Iterator[tuple[np.ndarray, int]]:
-        waiting, pins = [members], [Obstacle(NOWHERE, _TOO_MANY)]
-        while waiting:
-            group = waiting.pop()
-            numbers = flat.numbers[flat.starts[group[0]] : flat.starts[group[0] + 1]]
-            capture = self._examples.get(structure)
-            key = capture and _key(structure, capture, numbers)
-            if key not in self._places:
-                if not self._has_room(len(group)):
-                    self.gaps += pins
-                    continue
-                capture = self.capturer.capture(data[group[0]], numbers.tolist())
-                self._examples[structure], key = capture, _key(structure, capture, numbers)
-                self._places[key] = len(self.found)
-                self.found.append(capture.program)
-                self.counts.append(len(numbers))
-            if capture and capture.pinned and len(group) > 1:
-                columns = (flat.numbers[flat.starts[group] + i] for i in capture.pinned)
-                group, *others = groups([x.view(np.int64) for x in columns], group)
-                waiting += sorted(others, key=len)
-                pins = capture.pins or pins
-            yield group, self._places[key]
+    def _new_case(self, sample: Any, numbers: np.ndarray) -> Case:
+        capture = self.capturer.capture(sample, numbers.tolist(), checks_itself=True)
+        self.found.append(capture.program)
+        self.counts.append(len(numbers))
+        self._nodes += capture.program.size
+        return Case(capture, len(self.found) - 1, numbers)
 
-    def _has_room(self, size: int) -> bool:
-        count, runs = len(self.found), size * (self._run.epochs - self._run.epoch)
-        is_within = count < MOST_PROGRAMS and sum(x.size for x in self.found) < MOST_NODES
-        return is_within and (count < FEW_PROGRAMS or runs >= RUNS_A_CAPTURE)
-
-
-def _key(structure: Hashable, capture: Capture, numbers: np.ndarray) -> Hashable:
-    return structure, *capture.pinned, numbers[capture.pinned].tobytes()
+    def _has_room(self, size: int, to_come: int) -> bool:
+        runs = size * (self._run.epochs - self._run.epoch)
+        is_worth_it = len(self.found) + to_come < FEW_PROGRAMS or runs >= RUNS_A_CAPTURE
+        return is_worth_it and len(self.found) < MOST_PROGRAMS and self._nodes < MOST_NODES
 
 
 def _with_noise(loss: SampleLoss, sample: Any) -> Sequence[Any]:
