@@ -93,6 +93,12 @@ class TracedArray(Array):
     def astype(self, dtype: Any, *arguments: Any, **options: Any) -> Any:
         return typed(self, example_of(self).astype(dtype, *arguments, **options))
 
+    def any(self, *arguments: Any, **options: Any) -> Any:
+        return (self != 0).sum(*arguments, **options) > 0
+
+    def all(self, *arguments: Any, **options: Any) -> Any:
+        return (self == 0).sum(*arguments, **options) == 0
+
     def tolist(self) -> Any:
         return np.frompyfunc(TracedScalar.item, 1, 1)(np.asarray(self)).tolist()
 
