@@ -265,3 +265,9 @@ def test_a_neuron_tells_a_new_weight_from_an_equal_one():
         return neuron([5]) - neuron.b
 
     assert [mg.grad(output)(2.0) for _ in range(2)] == [5, 5]
+
+
+def test_grad_of_a_value_as_in_pytorch_is_refused():
+    x = mg.Value(2.0)
+    with pytest.raises(TypeError, match=r"grad\(f\)\(x\)"):
+        mg.grad(x * x, x)

@@ -38,6 +38,7 @@ def value_and_grad(
     >>> value_and_grad(lambda x, y: x * y * y, argnums=(0, 1))(2, 3)
     (18.0, (9.0, 12.0))
     """
+    _require_function(fn)
 
     def evaluate(*arguments: Any, **named: Any) -> tuple[Any, Any]:
         call = Call(fn, argnums, arguments, named, has_aux)
@@ -46,6 +47,14 @@ def value_and_grad(
         return (value, call.aux(is_tied)) if has_aux else value, gradient
 
     return evaluate
+
+
+def _require_function(fn: object) -> None:
+    if not callable(fn):
+        raise TypeError(
+            f"grad takes a function and gives its derivative, as in grad(f)(x), not a "
+            f"{type(fn).__name__}. For a Value that is already computed, call its backward()"
+        )
 
 
 def numeric_value_and_grad(fn: Function, argnums: Argnums = 0) -> Callable[..., tuple[Any, Any]]:
@@ -63,6 +72,7 @@ def grad(fn: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
     >>> grad(lambda p: p["w"][0] * p["b"])({"w": [2, 3], "b": 5})
     {'w': array([5., 0.]), 'b': 2.0}
     """
+    _require_function(fn)
 
     def evaluate(*arguments: Any, **named: Any) -> Any:
         call = Call(fn, argnums, arguments, named, has_aux)
