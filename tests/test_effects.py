@@ -2,6 +2,7 @@
 
 import contextlib
 import enum
+import functools
 import math
 import random
 import sys
@@ -360,3 +361,111 @@ def test_the_bar_moves_within_the_first_epoch(capsys):
     with pytest.warns(UserWarning, match="sleep"):
         nn.train(slow, [1.0] * 25, optim.SGD([w]), progress=True)
     assert "epoch 0." in capsys.readouterr().err
+
+
+def with_vocabulary(word, w, box):
+    return (w[box.known.setdefault(word, len(box.known))] - len(word)) ** 2
+
+
+def with_rare_write(sample, w, box):
+    if sample[0] > 2:
+        box.k = sample[1]
+    return (w[0] * box.k - 1) ** 2
+
+
+def with_first_call(x, w, box):
+    scale = 2.0 if getattr(box, "last", None) is None else 1.0
+    box.last = x
+    return scale * (w[0] - x) ** 2
+
+
+def with_clipping(x, w, box):
+    w[0].data = min(w[0].data, 0.52)
+    return -w[0] * x
+
+
+def with_own_attribute(x, w, box):
+    box.f.calls = getattr(box.f, "calls", 0) + 1
+    return w[0] ** 2 * box.f.calls / 10
+
+
+@pytest.mark.parametrize(
+    ("function", "samples"),
+    [
+        (with_vocabulary, ["a", "bb", "ccc", "a"]),
+        (with_rare_write, [(0, 1.0), (3, 2.0), (1, 5.0), (4, -1.0)]),
+        (with_first_call, [1.0, 2.0, 3.0]),
+        (with_clipping, [1.0, 2.0, 3.0]),
+        (with_own_attribute, [1.0, 2.0, 3.0]),
+    ],
+)
+def test_state_that_passes_between_calls_is_kept(function, samples):
+    def build(w, box, _):
+        box.known, box.f = {}, lambda: None
+        return lambda sample: function(sample, w, box)
+
+    with pytest.warns(UserWarning, match="runs on the engine"):
+        assert assert_agrees(build, samples, jit=False, batch_size=1) == "engine"
+
+
+def test_a_record_for_each_sample_is_not_lost():
+    w, last = mg.Value(0.0), [None] * 4
+
+    def loss(i):
+        last[i] = (w - i).data
+        return w * 0
+
+    with pytest.warns(UserWarning, match="only some of its calls"):
+        nn.train(loss, range(4), optim.SGD([w]))
+    assert last == [0, -1, -2, -3]
+
+
+def test_compile_keeps_a_growing_dict_and_leaves_a_cache_alone():
+    known, cached = {}, functools.lru_cache(2)(lambda y: y * y)
+    numbered = mg.compile(lambda x, word: x * known.setdefault(word, len(known)))
+    with pytest.warns(UserWarning, match="earlier call"):
+        assert [numbered(1.0, word)[0] for word in "abca"] == [0, 1, 2, 0]
+    cached(0.0), cached(1.0)
+    assert mg.compile(lambda x, y: x * cached(y))(1.0, 2.0) == (4, 4)
+    assert type(cached(2.0)) is float
+
+
+def counting_down(n, w):
+    h = w[0]
+    while n != 0:
+        h, n = mg.tanh(h), n - 1
+    if n > 100:
+        raise SystemExit
+    return h
+
+
+def catching(k, w):
+    try:
+        return w[k] ** 2
+    except Exception:
+        return w[0]
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        counting_down,
+        catching,
+        lambda n, w: w[0] ** 2 * (2 if type(n) is int and n > 2 else 1),
+        lambda n, w: w[0] ** 2 * (2 if not isinstance(n, mg.Value) and n > 2 else 1),
+        lambda n, w: np.max(np.array([*w]) * n) + np.maximum([w[0], w[1]], 0).sum() ** 2,
+        lambda n, w: w[0] * (np.exp(np.array([-40 * n], np.float32))[0] > 0),
+    ],
+)
+def test_loops_type_tests_and_bare_arrays_mean_the_same(function):
+    with warnings.catch_warnings(action="ignore" if function is catching else "error"):
+        assert_agrees(lambda w, *_: lambda n: function(n, w), [3, 0, 1, 2, 3, 1], jit=False)
+
+
+def test_an_assertion_is_tried_only_on_the_users_own_numbers():
+    def hinge(x, y):
+        assert y in (-1, 1)
+        return mg.relu(1 - x * y)
+
+    assert mg.compile(hinge)(0.5, 1.0) == (0.5, -1)
+    assert mg.compile(hinge).batch([0.5] * 2, [1.0, -1.0], strict=False)[0].tolist() == [0.5, 1.5]

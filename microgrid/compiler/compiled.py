@@ -16,7 +16,7 @@ import numpy as np
 from microgrid import trees
 from microgrid.compiler import batches, native
 from microgrid.compiler.arguments import LARGEST_WHOLE
-from microgrid.compiler.capture import EVERY_KIND, FLOATS, groups
+from microgrid.compiler.capture import EVERY_KIND, FLOATS, groups, require_same_writes
 from microgrid.compiler.listing import listing
 from microgrid.compiler.obstacles import NOWHERE, OUTSIDE, Obstacle, Obstacles
 from microgrid.compiler.reach import Reach
@@ -128,6 +128,8 @@ class Compiled:
             self._pinned[structure] = sorted(
                 {*self._pinned.get(structure, []), *variant.capture.pinned}
             )
+            if self._latest:
+                require_same_writes([self._latest.capture, variant.capture])
             self._variants[key()] = variant
             for cache in (self._variants, self._pinned):
                 if len(cache) > MOST_VARIANTS:
@@ -150,7 +152,7 @@ class Compiled:
 
         Any `obstacles` are kept, for the owner to report.
         """
-        self._variants.clear()
+        self._variants, self._latest = {}, None
         try:
             arrays = batches.as_arrays(arguments, [0])
             variants = self._variants_for(arrays, *batches.columns_of(arrays))
@@ -201,7 +203,9 @@ class Compiled:
         rows: Any = range(len(arrays[0]))
         try:
             rows = self._fill(table, arrays) if rows and self.obstacles is None else rows
-            if not strict and self.obstacles is None:  # only a gradient at fault may be mended
+            # Without a check of the function's own, the engine could mend only a gradient.
+            has_checks = any(x.program.checks for x in self._variants.values())
+            if not (strict or self.obstacles or has_checks):
                 is_finite = np.isfinite(table[:, rows])
                 table[:, rows], rows = np.nan, np.compress(is_finite[0] & ~is_finite.all(0), rows)
         except Obstacles as error:

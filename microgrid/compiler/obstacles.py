@@ -41,6 +41,9 @@ class Obstacle(NamedTuple):
     reason: str
 
 
+UNEVEN_WRITES = Obstacle(NOWHERE, f"sets something in only some of its calls, and so {STATE}")
+
+
 class Obstacles(Exception):
     """A function must run on the engine. `captured` are Values from outside that it may use."""
 

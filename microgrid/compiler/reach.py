@@ -4,11 +4,12 @@ import builtins
 import dis
 import functools
 import gc
+import itertools
 import random
 import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from types import CodeType, FunctionType, MappingProxyType, MemberDescriptorType, ModuleType
+from types import CodeType, FunctionType, MemberDescriptorType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,26 +37,32 @@ class Usage(NamedTuple):
     variables: dict[str, Line]
     attributes: dict[str, Line]
     modules: dict[str, Line]
-    features: dict[str, Line]  # "try", and "is bool" for `is True` or `is False`
+    features: dict[str, Line]  # "try", "is", and "is bool" for `is True` or `is False`
+    assertions: set[Line]  # that raise, or that lead straight to a `raise`
 
 
 @functools.lru_cache(maxsize=4096)
 def usage_of(code: CodeType, file: str) -> Usage:
-    usage, before = Usage({}, {}, {}, {}), None
+    usage, before = Usage({}, {}, {}, {}, set()), None
+    lines = [NOWHERE]
     for step in dis.get_instructions(code):
         action, line = step.opname, (file, getattr(step.positions, "lineno", None) or 0)
-        if action.endswith(("_GLOBAL", "_DEREF", "_NAME")) and action != "IMPORT_NAME":
+        lines += [line] if line != lines[-1] else []
+        if action == "RAISE_VARARGS":
+            usage.assertions.update([line, *(a for a, b in itertools.pairwise(lines) if b == line)])
+        elif action.endswith(("_GLOBAL", "_DEREF", "_NAME")) and action != "IMPORT_NAME":
             usage.variables.setdefault(step.argval, line)
         elif step.opcode in dis.hasname:
             (usage.modules if action == "IMPORT_NAME" else usage.attributes)[step.argval] = line
         elif action == "PUSH_EXC_INFO":
             usage.features["try"] = line
-        elif action == "IS_OP" and isinstance(before, bool):
-            usage.features["is bool"] = line
+        elif action == "IS_OP" and before is not None:
+            usage.features["is bool" if isinstance(before, bool) else "is"] = line
         before = step.argval
     for inner in code.co_consts:
         if isinstance(inner, CodeType) and inner.co_name != "__annotate__":  # which never runs
-            for found, more in zip(usage, usage_of(inner, file)):
+            parts: Any = zip(usage, usage_of(inner, file))
+            for found, more in parts:
                 found.update(more)
     return usage
 
@@ -69,7 +76,8 @@ class Reach(State):
         self.generators += [draw.__self__ for draw in _GLOBAL_DRAWS]
         self.values: set[Value] = set()
         self.bindings: list[tuple[Variable, object]] = []  # what the names in its code mean
-        self.caches: list[Any] = []
+        self.assertions: set[Line] = set()
+        self._caches: set[Any] = set()
         self.obstacles: list[Obstacle] = []
         self.features: dict[str, Line] = {}
         self.seen: dict[int, object] = {}
@@ -87,6 +95,12 @@ class Reach(State):
                     found = (x for x in self._visit(thing) if type(x) not in _ATOMS)
                     waiting += [(x, self._line) for x in found]
             waiting = list(self._newly_named())
+        # A trace must not fill a cache, so it is given the function behind it.
+        self.uncached = [
+            (x, x.read().__wrapped__) for x in self.variables if type(x.read()) is _CACHE
+        ]
+        if self._caches - {x.read() for x, _ in self.uncached}:
+            self._refuse("a cached function")
         if "label" in self._names:
             self.variables += [Variable.attribute(value, "label") for value in self.values]
         if sum(array.nbytes for array in self.arrays) > MOST_BYTES:
@@ -129,9 +143,7 @@ class Reach(State):
         if kind.__name__.endswith("cython_function_or_method"):  # whose calls cannot be seen
             return () if is_pure(str(thing.__module__)) else self._refuse(thing.__name__)
         if kind is _CACHE:
-            self.caches.append(thing)
-            held = (x for x in gc.get_referents(thing) if type(x) is dict and x is not vars(thing))
-            self.containers += map(MappingProxyType, held)  # to watch, and never to put back
+            self._caches.add(thing)
             return [thing.__wrapped__]
         if kind.__module__.startswith(("microgrid.formula", "microgrid.compiler")):
             return [getattr(thing, "__wrapped__", None)]  # all else there is a cache
@@ -152,8 +164,10 @@ class Reach(State):
         usage = usage_of(code, code.co_filename)
         self._names |= usage.attributes
         self.features |= usage.features
+        self.assertions |= usage.assertions
         self._takes_any_attribute |= not _ANY_ATTRIBUTE.isdisjoint([*usage.variables, *self._names])
         self.variables.append(Variable.attribute(function, "__code__"))  # %autoreload swaps it
+        self.variables.append(Variable.count_of_attributes(function))
         for part in ("__defaults__", "__kwdefaults__", "__dict__"):
             if getattr(function, part):
                 self.variables.append(Variable.attribute(function, part))
@@ -187,6 +201,7 @@ class Reach(State):
         if is_users(kind.__module__):
             members = dict(vars(kind))
             self.containers.append(vars(kind))
+            self.variables.append(Variable.count_of_attributes(kind))
             self._unnamed.append((members, functools.partial(_class_variable, kind), False))
             # A special method runs without being named, as an operator does.
             yield from (x for name, x in members.items() if name[:2] == "__" and callable(x))
@@ -223,4 +238,8 @@ def _has_attributes_that_we_read(kind: type) -> bool:
 
 
 def _class_variable(kind: type, name: str) -> Variable:
-    return Variable(functools.partial(vars(kind).get, name), functools.partial(setattr, kind, name))
+    return Variable(
+        functools.partial(vars(kind).get, name),
+        functools.partial(setattr, kind, name),
+        (id(kind), name),
+    )

@@ -11,8 +11,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from microgrid import trees
-
 BYTES_AN_ITEM = 200  # an array's bytes that are compared in the time of one item of a list
 MISSING = object()
 
@@ -22,6 +20,7 @@ class Variable(NamedTuple):
 
     read: Callable[[], Any]
     write: Callable[[Any], object]
+    key: object = None  # the same for two Variables of one place. None if it cannot be set
 
     @classmethod
     def item(cls, container: Any, key: object) -> "Variable":
@@ -31,8 +30,8 @@ class Variable(NamedTuple):
                 del container[key]
 
         if isinstance(container, dict):
-            return cls(partial(dict.get, container, key, MISSING), write)
-        return cls(partial(operator.getitem, container, key), write)
+            return cls(partial(dict.get, container, key, MISSING), write, (id(container), key))
+        return cls(partial(operator.getitem, container, key), write, (id(container), key))
 
     @classmethod
     def attribute(cls, owner: object, name: str) -> "Variable":
@@ -41,7 +40,19 @@ class Variable(NamedTuple):
             if content is MISSING:
                 delattr(owner, name)
 
-        return cls(partial(getattr, owner, name, MISSING), write)
+        return cls(partial(getattr, owner, name, MISSING), write, (id(owner), name))
+
+    @classmethod
+    def count_of_attributes(cls, owner: object) -> "Variable":
+        """To write to it deletes the attributes that the owner has gained."""
+        namespace = vars(owner)
+        known = set(namespace)
+
+        def write(_: object) -> None:
+            for name in {*namespace} - known:
+                delattr(owner, name)
+
+        return cls(namespace.__len__, write)
 
 
 @dataclass
@@ -62,7 +73,9 @@ class Snapshot:
         self._readers = [variable.read for variable in state.variables]
         self._views = [view for x in state.containers for view in _views(x)]
         self._objects, self._contents = self._read_objects(), self._read_contents()
-        self._containers = [dict(x) if isinstance(x, Mapping) else [*x] for x in state.containers]
+        self._containers: list[Any] = [
+            dict(x) if isinstance(x, Mapping) else [*x] for x in state.containers
+        ]
         self._arrays = [x.copy() if x.dtype == object else None for x in state.arrays]
         self.note_generators()
         for_arrays = sum(10 + array.nbytes // BYTES_AN_ITEM for array in state.arrays)
@@ -83,20 +96,23 @@ class Snapshot:
     def has_drawn(self) -> bool:
         return list(map(_position, self.state.generators)) != self._generators
 
-    def overwritten(self) -> list[tuple[Variable, object]] | None:
-        """The places that hold another object, each with its old one. None if more has changed."""
-        if self._read_contents() != self._contents:
+    def written(self) -> list[Variable] | None:
+        """The variables and entries that have been set since. None if more has changed."""
+        count = len(self._views)
+        if self._read_contents()[count:] != self._contents[count:]:
             return None
         pairs = zip(self.state.variables, self._objects)
-        found = [(variable, old) for variable, old in pairs if variable.read() is not old]
+        found = [variable for variable, old in pairs if variable.read() is not old]
         for container, old in zip(self.state.containers, self._containers):
-            if _differ(container, old):
-                if not isinstance(container, list | dict) or trees.keys(container) != trees.keys(
-                    old
-                ):
-                    return None
-                keys = [key for key in trees.keys(old) if container[key] is not old[key]]
-                found += [(Variable.item(container, key), old[key]) for key in keys]
+            if not _differ(container, old):
+                continue
+            if isinstance(container, dict) and container.keys() >= old.keys():
+                keys = [key for key, x in container.items() if x is not old.get(key, MISSING)]
+            elif isinstance(container, list) and len(container) == len(old):
+                keys = [i for i, x in enumerate(container) if x is not old[i]]
+            else:
+                return None
+            found += [Variable.item(container, key) for key in keys]
         return found
 
     def restore(self) -> None:

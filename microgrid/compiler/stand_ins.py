@@ -173,10 +173,13 @@ _truncated = Op("trunc", lambda x: ops.sign(x) * ops.floor(abs(x)), ops.floor.pa
 @functools.cache
 def _rounding(dtype: np.dtype[Any]) -> Op:
     """The op that rounds to a shorter float, by Veltkamp's splitting."""
-    factor, largest = 2.0 ** (52 - np.finfo(dtype).nmant) + 1, float(np.finfo(dtype).max)
+    limits = np.finfo(dtype)
+    factor, rounder = 2.0 ** (52 - limits.nmant) + 1, 1.5 * 2**52 * float(limits.smallest_subnormal)
 
     def value(x: Any) -> Any:
-        return where(abs(x) <= largest, x * factor - (x * factor - x), x * math.inf)
+        tiny, usual = x + rounder - rounder, x * factor - (x * factor - x)
+        finite = where(abs(x) < float(limits.smallest_normal), tiny, usual)
+        return where(abs(x) <= float(limits.max), finite, x * math.inf)
 
     return Op(dtype.name, value, ops.floor.partials, flat=True)
 
@@ -286,7 +289,7 @@ _OF_SCALARS = _SHARED | {
     "__neg__": _operator("neg", _on_nodes(ops.neg)),
     "__abs__": _operator("abs", _on_nodes(ops.absolute)),
     "__invert__": _invert,
-    "__bool__": lambda x: tracer.get().truth_of(x) if tracer.get() else bool(x.example),
+    "__bool__": lambda x: bool(demanded(x != 0, obstacles.BRANCH)),
     "__index__": _conversion(operator.index, obstacles.INDEX),
     "__int__": _conversion(int, obstacles.NUMBER),
     "__float__": _conversion(float, obstacles.NUMBER),

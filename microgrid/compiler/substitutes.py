@@ -7,6 +7,7 @@ ordinary numbers, and in any other thread, each does just what the real one does
 import contextlib
 import functools
 import math
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from types import ModuleType
 from typing import Any
@@ -14,9 +15,11 @@ from typing import Any
 import numpy as np
 
 from microgrid import ops
+from microgrid.arrays import Array
 from microgrid.compiler import obstacles
+from microgrid.compiler.reach import Reach
 from microgrid.compiler.snapshot import Variable
-from microgrid.compiler.stand_ins import TracedScalar, demanded, example_of, typed
+from microgrid.compiler.stand_ins import TracedArray, TracedScalar, demanded, example_of, typed
 from microgrid.core.tracing import tracer
 from microgrid.engine import Value
 from microgrid.operation import NUMBER, where
@@ -66,6 +69,32 @@ def _chosen(function: Any, *arguments: Any, **options: Any) -> Any:
     return functools.reduce(lambda a, b: where(b > a if function is max else b < a, b, a), items)
 
 
+def _on_bare_objects(function: Any, *arguments: Any, **options: Any) -> Any:
+    """np.max and its relatives, which on a plain array or a list of Values would branch."""
+    first, *rest = arguments
+    is_bare = type(first) in (list, np.ndarray) and np.asarray(first).dtype == object
+    if not is_bare or any(isinstance(x, Array) for x in rest):
+        return function(*arguments, **options)
+    if function is np.clip:
+        return _SMALLER(_LARGER(first, rest[0]), rest[1], **options)
+    chooser = _LARGER if function in (np.max, np.maximum) else _SMALLER
+    if function in (np.maximum, np.minimum):
+        return chooser(*arguments, **options)
+    return chooser.reduce(first, *rest, **({} if rest else {"axis": None}) | options)
+
+
+def _plain(thing: Any) -> Any:
+    return example_of(thing) if type(thing) in (TracedScalar, TracedArray) else thing
+
+
+def _type_of(_: object, thing: Any, *definition: Any) -> Any:
+    if definition:
+        return type(thing, *definition)
+    kind = type(_plain(thing))
+    own = sys._getframe(2).f_globals.get(kind.__name__)  # so that `type(x) is float` holds
+    return own if own is not None and own is _SUBSTITUTES.get(id(kind)) else kind
+
+
 def _from_math(function: Any, *arguments: Any) -> Any:
     op, kinds = _OPS_OF_MATH[function], set(map(type, arguments))
     can_trace = len(arguments) == op.arity and all(
@@ -86,7 +115,7 @@ def _substitute(real: Any, on_stand_ins: Callable[..., Any]) -> Any:
         return call
     methods = {  # so that it still serves as a type, and as a dtype
         "__call__": staticmethod(call),
-        "__instancecheck__": staticmethod(lambda x: isinstance(example_of(x, True), real)),
+        "__instancecheck__": staticmethod(lambda x: isinstance(_plain(x), real)),
         "__eq__": staticmethod(lambda other: other == real),
         "__hash__": staticmethod(lambda: hash(real)),
     }
@@ -103,6 +132,8 @@ class _Module:
         return _SUBSTITUTES.get(id(real := getattr(self.__module, name)), real)
 
 
+_LARGER = np.frompyfunc(lambda a, b: where(a >= b, a, b), 2, 1, identity=None)
+_SMALLER = np.frompyfunc(lambda a, b: where(a <= b, a, b), 2, 1, identity=None)
 _OPS_OF_MATH = {op.value: op for op in ops.TABLE.values() if op.value in vars(math).values()}
 _OPS_OF_MATH |= {math.pow: ops.power, math.fabs: ops.absolute}
 _HANDLERS: dict[Callable[..., Any], Iterable[Any]] = {
@@ -111,17 +142,28 @@ _HANDLERS: dict[Callable[..., Any], Iterable[Any]] = {
     _cast: (float, int),
     _chosen: (max, min),
     _from_math: _OPS_OF_MATH,
+    _on_bare_objects: (np.max, np.min, np.maximum, np.minimum, np.clip),
+    _type_of: (type,),
+    lambda real, thing, kinds: real(_plain(thing), kinds): (isinstance,),
 }
 _SUBSTITUTES = {id(x): _substitute(x, handler) for handler, xs in _HANDLERS.items() for x in xs}
 _SUBSTITUTES |= {id(module): _Module(module) for module in (np, math)}
 
 
+def substitutions(reach: Reach, of_all: bool) -> list[tuple[Variable, object]]:
+    """Variables, each with what to put there. Only those that ask for a type always need one."""
+    found = [
+        (x, real) for x, real in reach.bindings if of_all or real is type or real is isinstance
+    ]
+    return [
+        (x, _SUBSTITUTES[id(real)]) for x, real in found if id(real) in _SUBSTITUTES
+    ] + reach.uncached
+
+
 @contextlib.contextmanager
-def substituted(bindings: Iterable[tuple[Variable, object]]) -> Iterator[None]:
-    """Within a trace, put the substitutes in those of these variables that have one."""
+def substituted(changes: Iterable[tuple[Variable, object]]) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
-        for variable, real in bindings:
-            if (substitute := _SUBSTITUTES.get(id(real))) is not None:
-                stack.callback(variable.write, variable.read())
-                variable.write(substitute)
+        for variable, substitute in changes:
+            stack.callback(variable.write, variable.read())
+            variable.write(substitute)
         yield

@@ -1,7 +1,7 @@
 """Run a function once on stand-ins, recording its comparisons as well as its arithmetic."""
 
 import operator
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from microgrid.arrays import ufuncs
 from microgrid.compiler import indexing, obstacles, stand_ins
-from microgrid.compiler.obstacles import Line, Obstacle, users_line
+from microgrid.compiler.obstacles import Obstacle, users_line
 from microgrid.compiler.stand_ins import TracedScalar, example_of, typed
 from microgrid.core.differentiating import Differentiating
 from microgrid.core.node import next_serial
@@ -43,9 +43,7 @@ class Branch:
 class Trace:
     """The graph of one call, and what the call did that a graph cannot hold."""
 
-    def __init__(self, assertions: Collection[Line] = ()) -> None:
-        self.assertions = assertions  # lines that raise an error if they branch the other way
-        self.to_flip: Line | None = None  # a line whose next branch is to go the other way
+    def __init__(self) -> None:
         self.since = next_serial()
         self.inputs: list[Value] = []
         self.made: list[Value] = []  # by ops, whether or not the result uses them
@@ -91,18 +89,6 @@ class Trace:
         Value.apply(required, (condition,))
 
     # What Values and Arrays ask of the trace
-
-    def truth_of(self, number: TracedScalar) -> bool:
-        line, truth = users_line(), bool(number.example)
-        if line == self.to_flip:
-            self.to_flip = None
-            return not truth
-        condition: Any = number != 0 if truth else number == 0
-        if line in self.assertions:
-            self.require(condition)
-        else:
-            self.demand([condition], obstacles.BRANCH)
-        return truth
 
     def compare(self, relation: Any, *operands: Any, relation_on_numbers: Any = None) -> Any:
         self.compares = True

@@ -77,14 +77,6 @@ class Variant:
         self.all_scalar = type(self.layout) is (int if isinstance(point.argnums, int) else tuple)
         self.all_scalar &= [x for x in parts if type(x) is int] == [*range(len(parts))]
         self._require_one_meaning()
-        # One point could agree by chance, so a made-up one is tried too.
-        moved = np.array(point.numbers, float) * 1.0625 + 0.28125
-        moved[self.capture.pinned] = np.take(point.numbers, self.capture.pinned)
-        numbers: list[float] = []
-        with np.errstate(all="ignore"), contextlib.suppress(OverflowError):
-            flatten(rebuilt(point.tree, moved.tolist()), numbers, {})  # each of its own type
-        if len(numbers) == len(moved):
-            self.compare(numbers)
 
     def _on_engine(self, numbers: Sequence[float]) -> Call:
         return Call(self.point.fn, self.point.argnums, *rebuilt(self.point.tree, numbers))
@@ -103,15 +95,12 @@ class Variant:
 
     def compare(self, numbers: Sequence[float]) -> None:
         """Raise Obstacles if the code and the engine differ at a point. Both may refuse it."""
-        try:
-            with self._capturer.dry_run():
-                call = self._on_engine(numbers)
-                expected = [call.root._data, *call.slopes(as_values=False)]
+        with contextlib.suppress(*MATH_ERRORS):
             check, *found = self.on_point(*numbers, *[x._data for x in self.captured])
-        except (*MATH_ERRORS, LookupError):
-            return
-        if np.isfinite(check):
-            require_agreement([found], [expected])
+            if np.isfinite(check):
+                with self._capturer.dry_run():
+                    call = self._on_engine(numbers)
+                    require_agreement([found], [[call.root._data, *call.slopes(as_values=False)]])
 
     @functools.cached_property
     def _routine(self) -> Routine:

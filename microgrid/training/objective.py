@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from microgrid.compiler.capture import require_agreement
-from microgrid.compiler.obstacles import NOWHERE, Obstacle, Obstacles
+from microgrid.compiler.obstacles import NOWHERE, STATE, UNEVEN_WRITES, Obstacle, Obstacles
 from microgrid.compiler.snapshot import Snapshot
 from microgrid.nn.matrix import NUMBERS_AT_A_TIME
 from microgrid.nn.prediction import decide
@@ -66,7 +66,8 @@ class Objective:
 
     def begin(self, epoch: int) -> None:
         self._run.epoch = epoch
-        if self._is_stale:
+        reasons = {x.reason for x in self._obstacles.found} if self._obstacles else set()
+        if self._is_stale or (epoch == 1 and reasons == {STATE}):  # a cache may be full by now
             self._is_stale = False
             with self._leaving_tapes_at_obstacles():
                 self._compile()
@@ -114,7 +115,7 @@ class Objective:
     def loss_again(self, batch: np.ndarray) -> float:
         """The loss of the latest batch after its step. What a call leaves behind is left now."""
         loss = self._measure(batch, training=True).loss
-        if self._programs and self._programs.capturer.writes and np.isfinite(loss):
+        if self._programs and self._programs.written and np.isfinite(loss):
             self._engine.measure(batch[-1:], self.theta, training=True)
         return loss
 
@@ -142,9 +143,11 @@ class Objective:
         if taped and has_tape.all():
             return taped
         self._note_reworked(int((~has_tape).sum()) if taped else len(batch))
+        with self._leaving_tapes_at_obstacles(), self._watching_state():
+            rest = self._without_tapes(batch[~has_tape] if taped else batch, training)
         if not taped:
-            return self._without_tapes(batch, training)
-        rest, share = self._without_tapes(batch[~has_tape], training), has_tape.mean()
+            return rest
+        share = has_tape.mean()
         outputs = np.empty((len(rest.outputs), len(batch)))
         outputs[:, has_tape], outputs[:, ~has_tape] = taped.outputs, rest.outputs
         loss, gradient = (share * a + (1 - share) * b for a, b in zip(taped[:2], rest[:2]))
@@ -178,6 +181,17 @@ class Objective:
             yield
         except Obstacles as obstacles:
             self._obstacles, self._programs, self.tapes = obstacles, None, None
+
+    @contextlib.contextmanager
+    def _watching_state(self) -> Iterator[None]:
+        """A sample on the engine may go where no trace went, and change what the tapes read."""
+        programs = self._programs
+        assert programs is not None
+        before = Snapshot(programs.capturer.reach)
+        yield
+        written = before.written()
+        if written is None or not programs.written.issuperset(x.key for x in written):
+            raise Obstacles([UNEVEN_WRITES])
 
     def _compile(self) -> None:
         run, flat = self._run, self.data.flat()

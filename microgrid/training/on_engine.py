@@ -9,7 +9,7 @@ import numpy as np
 from microgrid.derivatives.recording import Recording, scalar_result
 from microgrid.engine import Value, topological_order
 from microgrid.nn import noise
-from microgrid.optim.parameters import write_data
+from microgrid.optim.parameters import read_data, write_data
 from microgrid.training.datasets import Dataset
 from microgrid.training.run import Run
 
@@ -43,6 +43,7 @@ class OnEngine:
                 self.require_fresh(takewhile(lambda x: not call.is_new(x), call.order))  # noqa: B023
                 grads = call.gradients()
                 gradient += [grads.get(x, 0.0) for x in self._params]
+        theta[:] = read_data(self._params)  # the loss may have set some, as to clip them
         return Measured(total / len(batch), gradient / len(batch), np.transpose(outputs))
 
     def _call(self, index: int, outputs: list[list[float]]) -> Recording:

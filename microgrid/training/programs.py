@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from microgrid.compiler import source
-from microgrid.compiler.capture import Capture, Capturer, groups
+from microgrid.compiler.capture import Capture, Capturer, groups, require_same_writes
 from microgrid.compiler.obstacles import NOWHERE, Obstacle, Obstacles
 from microgrid.compiler.program import Program
 from microgrid.compiler.routine import results_of
@@ -61,7 +61,9 @@ class Programs:
         self.found: list[Program] = []
         self.counts: list[int] = []  # of the numbers in each one's samples
         self.gaps: set[Obstacle] = set()
+        self.written = frozenset[object]()  # see `Capture`
         self._run, self._nodes = run, 0
+        self._latest: Capture | None = None
         self._cases: dict[Hashable, list[Case]] = defaultdict(list)  # by structure
 
     def assign(self, data: Dataset, flat: Flat) -> np.ndarray:
@@ -86,12 +88,14 @@ class Programs:
                 served, *others = groups(case.outcomes(table[rows]), rows)
                 places[members[served]] = case.place
                 waiting += sorted(others, key=len)
-        if not self.found:
+        if not self.found or (self.gaps and self.written):
             raise Obstacles(self.gaps)
         return places
 
     def _new_case(self, sample: Any, numbers: np.ndarray) -> Case:
         capture = self.capturer.capture(sample, numbers.tolist(), checks_itself=True)
+        require_same_writes([capture, self._latest or capture])
+        self._latest, self.written = capture, capture.written
         self.found.append(capture.program)
         self.counts.append(len(numbers))
         self._nodes += capture.program.size

@@ -1,0 +1,89 @@
+"""`DryRun`: one trace of a function, which stops before any effect that could not be undone."""
+
+import contextlib
+import traceback
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from microgrid.compiler.arguments import leaves, rebuilt
+from microgrid.compiler.obstacles import NOWHERE, Obstacle, is_users_frame
+from microgrid.compiler.program import behind
+from microgrid.compiler.purity import calls_watched
+from microgrid.compiler.snapshot import Variable
+from microgrid.compiler.substitutes import substituted
+from microgrid.compiler.trace import StopTrace, Trace
+from microgrid.derivatives.recording import scalar_result
+from microgrid.engine import Value
+
+Function = Callable[[Any], Sequence[Any]]  # from arguments to a result, and any that go with it
+
+
+@dataclass
+class DryRun:
+    """Numbers of `kinds`, by NumPy's letters, are traced, and so are those at `sources`.
+
+    The others are `pinned`: the function is given them as they are.
+    """
+
+    function: Function
+    arguments: Any
+    numbers: Sequence[float]
+    sources: Collection[int]
+    kinds: str
+    substitutions: Sequence[tuple[Variable, object]]
+
+    def __post_init__(self) -> None:
+        self.trace, self.pinned = Trace(), set[int]()
+        self.results: list[Value] = []
+        self.failure: Obstacle | None = None
+
+    def _stand_in(self, example: Any, places: range) -> Any:
+        traced = self.trace.new_input(example)
+        # A Python bool may be tested with `is`, which no stand-in could follow.
+        is_traced = np.asarray(example).dtype.kind in self.kinds and type(example) is not bool
+        if is_traced or places.start in self.sources:
+            return traced
+        self.pinned.update(places)
+        return example
+
+    def call(self) -> "DryRun":
+        arguments = rebuilt(self.arguments, self.numbers, self._stand_in)
+        before = _contents(arguments)
+        try:
+            with (
+                substituted(self.substitutions),
+                contextlib.suppress(StopTrace),
+                calls_watched(self.trace),
+            ):
+                self.results = self.trace.run(
+                    lambda: [*map(scalar_result, self.function(arguments))]
+                )
+        except Exception as error:
+            frames = [x for x in traceback.walk_tb(error.__traceback__) if is_users_frame(x[0])]
+            line = (frames[-1][0].f_code.co_filename, frames[-1][1]) if frames else NOWHERE
+            self.failure = Obstacle(line, f"fails on stand-ins for its numbers: {error!s:.200}")
+        if _contents(arguments) != before:
+            reason = "changes one of its arguments. Change a copy instead"
+            self.trace.obstacles.append(Obstacle(NOWHERE, reason))
+        return self
+
+    @property
+    def demand_count(self) -> int:
+        """How many lines handed Python a number that can change."""
+        return sum(bool(self.leaves_behind(nodes)) for nodes in self.trace.demands.values())
+
+    def leaves_behind(self, nodes: Sequence[Value]) -> list[Value]:
+        """The inputs, and the Values from outside, that these nodes depend on."""
+        since = self.trace.since
+        order = behind(nodes, since)
+        return [x for x in order if x.serial < since or (x.op is None and x.stands_for_number)]
+
+
+def _contents(arguments: Any) -> list[object]:
+    def mark(x: Any) -> object:
+        return x.serial if isinstance(x, Value) else repr(x) if np.isscalar(x) else id(x)
+
+    return [(path, mark(x)) for path, x in leaves(arguments)]

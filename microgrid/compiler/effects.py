@@ -1,0 +1,98 @@
+"""Judging what a call does to the state that it can reach.
+
+The one harmless effect is to set a variable or an entry whose old content the call never reads.
+That is tried with a tripwire in each such place.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import NoReturn
+
+from microgrid.compiler import obstacles
+from microgrid.compiler.dry_run import DryRun
+from microgrid.compiler.obstacles import NOWHERE, Line, Obstacle
+from microgrid.compiler.purity import after_each_line
+from microgrid.compiler.snapshot import Snapshot, Variable
+from microgrid.compiler.trace import StopTrace
+
+MOST_LINES = 8  # that read state, to list in a warning
+LOOKS_A_LINE = 4  # since each costs as much as the state is large
+
+
+def judged(
+    new_run: Callable[[], DryRun], snapshot: Snapshot, volatile: Sequence[Variable]
+) -> tuple[DryRun, list[Variable]]:
+    """A trace with an obstacle for each harmful effect, and the places that it sets.
+
+    It must not read `volatile` either. The state is left as `snapshot` has it.
+    """
+    try:
+        run = new_run().call()
+        written = snapshot.written()
+        is_harmful = written is None or snapshot.has_drawn() or not all(x.key for x in written)
+        snapshot.restore()
+        written = written or []
+        suspects = [*written, *volatile]
+        while suspects and not is_harmful and len(run.trace.obstacles) < MOST_LINES:
+            wires = list(map(_Tripwire, suspects))
+            again = new_run().call()
+            tripped = next((x for x in wires if x.line is not None), None)
+            # `is`, `in` and `hasattr` trip no wire, but the call then goes another way.
+            is_skipped = any(type(x.read()) is _Tripwire for x in written)
+            snapshot.restore()
+            if tripped is None:
+                is_same = repr([x._data for x in again.results]) == repr(
+                    [x._data for x in run.results]
+                )
+                is_harmful = not run.trace.obstacles and (is_skipped or not is_same)
+                break
+            run.trace.obstacles.append(Obstacle(tripped.line or NOWHERE, obstacles.STATE))
+            suspects.remove(tripped.variable)
+        if is_harmful:
+            run.trace.obstacles += _lines_with_effects(new_run(), snapshot)
+        return run, written
+    finally:
+        snapshot.restore()
+
+
+def _lines_with_effects(run: DryRun, snapshot: Snapshot) -> list[Obstacle]:
+    """Those that draw or do more than set something; failing that, those that set something."""
+    harmful, setting, visits = list[Obstacle](), list[Obstacle](), Counter[Line]()
+    latest: Snapshot | None = None  # taken once the substitutes are in place
+
+    def visit(line: Line) -> None:
+        nonlocal latest
+        visits[line] += 1
+        if visits[line] > LOOKS_A_LINE:
+            return
+        if latest and latest.has_drawn():
+            harmful.append(Obstacle(line, obstacles.RANDOM))
+        elif latest and latest.changed():
+            (setting if latest.written() else harmful).append(Obstacle(line, obstacles.STATE))
+        elif latest:
+            return
+        latest = Snapshot(snapshot.state)
+
+    with after_each_line(visit):
+        run.call()
+    return harmful or setting or [Obstacle(NOWHERE, obstacles.STATE)]
+
+
+class _Tripwire:
+    """It takes a variable's place, notes the line that uses it in any way, and stops the trace."""
+
+    def __init__(self, variable: Variable) -> None:
+        self.variable = variable
+        self.line: Line | None = None
+        variable.write(self)
+
+    def _trip(self, *_: object, **__: object) -> NoReturn:
+        self.line = obstacles.users_line()
+        raise StopTrace
+
+
+_USES = """getattr getitem setitem call iter len contains bool int float index hash repr format
+    round neg pos abs invert eq ne lt le gt ge array"""
+_OPERATORS = "add sub mul truediv floordiv mod pow matmul and or xor"
+for _name in [*_USES.split(), *(side + name for name in _OPERATORS.split() for side in ("", "r"))]:
+    setattr(_Tripwire, f"__{_name}__", _Tripwire._trip)
