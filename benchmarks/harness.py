@@ -16,7 +16,7 @@ def best_times(contenders, rounds=7, seconds=0.1):
     calls = {}
     for name, work in contenders.items():
         work()
-        calls[name] = max(1, int(seconds / timed(work)))
+        calls[name] = max(1, int(seconds / min(timed(work), timed(work))))
     for _ in range(rounds):
         for name, work in contenders.items():
             gc.collect()

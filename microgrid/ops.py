@@ -152,7 +152,7 @@ first_maximum = row(
     maximum.value,
     lambda y, a, b: (where(b > a, 0.0, 1.0), where(b > a, 1.0, 0.0)),
     array=np.maximum,
-    symbol="first max",
+    symbol="first_max",
     flat=True,
 )
 

@@ -63,6 +63,7 @@ FUNCTIONS = {
     "floor_divide": lambda a, b: mp.floor(a / b),
     "rint": mp.nint,
     "fmax": max,
+    "first_max": max,
     "fmin": min,
     "sinc": mp.sincpi,
     "GELU": lambda x: x * mp.ncdf(x),

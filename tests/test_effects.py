@@ -280,6 +280,9 @@ def one_hot_rows(ids):
     return rows
 
 
+TABLE = DRAWS.normal(size=(300, 3))
+
+
 def asserting(x, w):
     assert not np.isnan(w.data).any() and abs(x[0]) < 100, f"{x} went wrong"
     if x[1] > 100:
@@ -299,6 +302,8 @@ def asserting(x, w):
         lambda x, w: w[0] * mg.where(x[0] > 0, x[0], 0) + w[1] * 2 ** int(x[1] + 5),
         lambda x, w: w[0] ** 2 if x[0] > 0 and x[1] else w[int(np.argmax(x))] * x[2],
         asserting,
+        lambda x, w: w[0] ** 2 * (y if (y := float(x[0])) > 0 else 1),
+        lambda x, w: (w @ TABLE[int(abs(100 * x[0])) % 300]) ** 2,
     ],
 )
 def test_conversions_assertions_and_branches_on_data_stay_on_the_tape(function, jit):
@@ -469,3 +474,29 @@ def test_an_assertion_is_tried_only_on_the_users_own_numbers():
 
     assert mg.compile(hinge)(0.5, 1.0) == (0.5, -1)
     assert mg.compile(hinge).batch([0.5] * 2, [1.0, -1.0], strict=False)[0].tolist() == [0.5, 1.5]
+
+
+LETTERS = {letter: i % 3 for i, letter in enumerate(".abcdefgh")}
+NAMES = ["".join(DRAWS.choice(list("abcdefgh"), size)) for size in [3, 4] * 200]
+WORDS = {name: i % 3 for i, name in enumerate(NAMES[:300])}
+
+
+@each_back_end
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda s, w: w[WORDS.get(s["name"], 0)] ** 2 * s["x"],
+        lambda s, w: mg.sum(w[LETTERS[c]] ** 2 * i for i, c in enumerate("." + s["name"][1:])),
+        lambda s, w: w[LETTERS[s["name"][-1]]] * len(s["name"]) * (s["kind"] == "a"),
+    ],
+)
+def test_text_that_is_looked_up_shares_a_tape(function, jit):
+    samples = [{"name": name, "x": i / 400, "kind": "ab"[i % 2]} for i, name in enumerate(NAMES)]
+    backend = assert_agrees(lambda w, *_: lambda s: function(s, w), samples, jit, batch_size=50)
+    assert backend == ("native" if jit else "numpy")
+
+
+def test_a_word_that_a_dict_lacks_raises():
+    w = mg.array([1.0, 2.0, 3.0])
+    with pytest.raises(KeyError):
+        nn.train(lambda name: w[WORDS[name]], [*NAMES[:9], "?", NAMES[0]], optim.SGD([w]))

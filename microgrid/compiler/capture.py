@@ -22,7 +22,6 @@ from microgrid.compiler.obstacles import NOWHERE, Obstacle, Obstacles
 from microgrid.compiler.program import Program, behind
 from microgrid.compiler.reach import Reach
 from microgrid.compiler.snapshot import Snapshot, Variable
-from microgrid.compiler.substitutes import substitutions
 from microgrid.compiler.trace import Trace, required
 from microgrid.engine import Value
 from microgrid.operation import checking_only
@@ -136,15 +135,15 @@ class Capturer:
         snapshot = Snapshot(self.reach)
 
         def attempt(of_all: bool) -> tuple[DryRun, list[Variable]]:
-            new_run = functools.partial(
-                DryRun, self.function, *given, substitutions(self.reach, of_all)
-            )
+            new_run = functools.partial(DryRun, self.function, *given, self.reach, of_all)
             return judged(new_run, snapshot, self._volatile)
 
         run, written = attempt(self._substitutes_all)
         if not self._substitutes_all and (run.failure or run.trace.demands):
             other, its_written = attempt(of_all=True)
-            if not other.failure and (run.failure or other.demand_count < run.demand_count):
+            before, after = run.trace.demands, other.trace.demands
+            has_helped = any(len(after.get(key, ())) < len(nodes) for key, nodes in before.items())
+            if not other.failure and (run.failure or has_helped):
                 self._substitutes_all = True
                 return other, its_written
         return run, written

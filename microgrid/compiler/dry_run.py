@@ -12,7 +12,7 @@ from microgrid.compiler.arguments import leaves, rebuilt
 from microgrid.compiler.obstacles import NOWHERE, Obstacle, is_users_frame
 from microgrid.compiler.program import behind
 from microgrid.compiler.purity import calls_watched
-from microgrid.compiler.snapshot import Variable
+from microgrid.compiler.reach import Reach
 from microgrid.compiler.substitutes import substituted
 from microgrid.compiler.trace import StopTrace, Trace
 from microgrid.derivatives.recording import scalar_result
@@ -33,7 +33,8 @@ class DryRun:
     numbers: Sequence[float]
     sources: Collection[int]
     kinds: str
-    substitutions: Sequence[tuple[Variable, object]]
+    reach: Reach
+    substitutes_all: bool
 
     def __post_init__(self) -> None:
         self.trace, self.pinned = Trace(), set[int]()
@@ -54,7 +55,7 @@ class DryRun:
         before = _contents(arguments)
         try:
             with (
-                substituted(self.substitutions),
+                substituted(self.reach, self.substitutes_all),
                 contextlib.suppress(StopTrace),
                 calls_watched(self.trace),
             ):
@@ -69,11 +70,6 @@ class DryRun:
             reason = "changes one of its arguments. Change a copy instead"
             self.trace.obstacles.append(Obstacle(NOWHERE, reason))
         return self
-
-    @property
-    def demand_count(self) -> int:
-        """How many lines handed Python a number that can change."""
-        return sum(bool(self.leaves_behind(nodes)) for nodes in self.trace.demands.values())
 
     def leaves_behind(self, nodes: Sequence[Value]) -> list[Value]:
         """The inputs, and the Values from outside, that these nodes depend on."""

@@ -26,7 +26,10 @@ NUMBER = (
     "needs a number that changes as a plain one (float, int, math, a dtype or a NumPy array's "
     "entry). Use it as it is, with mg.exp and the like, and np.stack"
 )
-TEXT = "makes text or a key of a number that changes. Index an mg.array, or do that outside"
+TEXT = (
+    "makes text or a key of a number that changes, or uses text other than as a dict's key. "
+    "Index an mg.array, or do that outside and pass whole numbers in"
+)
 OUTSIDE = "Do that outside the function, and pass the numbers in"
 STATE = (
     "uses what an earlier call, or training, changes. Pass it in the arguments, or change it in a "

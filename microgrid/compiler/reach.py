@@ -13,7 +13,6 @@ from types import CodeType, FunctionType, MemberDescriptorType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
-import numpy.random  # so that it is found in the module, which loads it only on first use
 
 from microgrid import ops
 from microgrid.compiler import obstacles
@@ -27,7 +26,6 @@ MOST_BYTES = 2**30  # of arrays to keep a copy of
 _ATOMS = {type(None), bool, int, float, complex, str, bytes, range, *np.sctypeDict.values()}
 _ANY_ATTRIBUTE = {"getattr", "vars", "__dict__", "attrgetter", "methodcaller", "format", "asdict"}
 _CONTAINERS = (list, dict, set, deque)
-_GLOBAL_DRAWS: list[Any] = [random.random, np.random.random]  # which any library may call
 _CACHE = type(functools.cache(len))
 
 
@@ -73,9 +71,10 @@ class Reach(State):
     def __init__(self, roots: Iterable[object]) -> None:
         super().__init__()
         self.roots = list(roots)
-        self.generators += [draw.__self__ for draw in _GLOBAL_DRAWS]
+        global_draws: list[Any] = [random.random, np.random.random]  # which any library may call
+        self.generators += [draw.__self__ for draw in global_draws]
         self.values: set[Value] = set()
-        self.bindings: list[tuple[Variable, object]] = []  # what the names in its code mean
+        self.bindings: dict[object, tuple[Variable, object]] = {}  # what the names in its code mean
         self.assertions: set[Line] = set()
         self._caches: set[Any] = set()
         self.obstacles: list[Obstacle] = []
@@ -117,7 +116,8 @@ class Reach(State):
             takes_all = self._takes_any_attribute and not is_module
             for name in [*members] if takes_all else members.keys() & self._names.keys():
                 if variable:
-                    self.variables.append(variable(name))
+                    self.variables.append(place := variable(name))
+                    self.bindings[place.key] = place, members[name]
                 yield members.pop(name), self._names.get(name, NOWHERE)
 
     def _visit(self, thing: Any) -> Iterable[object]:
@@ -181,7 +181,7 @@ class Reach(State):
                     space.get(name, vars(builtins).get(name)),
                 )
             self.variables.append(variable)
-            self.bindings.append((variable, content))
+            self.bindings[variable.key] = variable, content
             yield content
         for name, self._line in usage.modules.items():
             if is_users(name):  # it may not be loaded yet, and is never unloaded
@@ -215,7 +215,10 @@ class Reach(State):
         is_ours = any(_has_attributes_that_we_read(base) for base in kind.__mro__)
         if type(attributes) is dict:
             self.containers.append(attributes)
-            self._unnamed.append((dict(attributes), None, False))
+            place = functools.partial(Variable.item, attributes)
+            self._unnamed.append(
+                (dict(attributes), place if _is_users_class(kind) else None, False)
+            )
             yield from (x for name, x in attributes.items() if is_ours and name != "history")
         for base in filter(_is_users_class, kind.__mro__):
             for slot in (x for x in vars(base).values() if type(x) is MemberDescriptorType):

@@ -17,6 +17,7 @@ import numpy as np
 
 from microgrid import ops, trees
 from microgrid.arrays import Array, as_array, ufuncs
+from microgrid.arrays.values import require_writeable
 from microgrid.compiler import obstacles
 from microgrid.compiler.arguments import LARGEST_WHOLE
 from microgrid.core.tracing import tracer
@@ -85,6 +86,7 @@ class TracedArray(Array):
         return typed(part, example_of(self)[example_of(index, of_values_too=True)])
 
     def __setitem__(self, index: Any, given: Any) -> None:
+        require_writeable(self)
         example, nodes = example_of(self), np.array(self, object)
         example[example_of(index, of_values_too=True)] = example_of(given)
         tracer.get().assign(nodes, index, given)
@@ -249,6 +251,7 @@ def _ufunc(_: object, ufunc: np.ufunc, method: str, *operands: Any, **options: A
     on_nodes = functools.partial(ufuncs.call_ufunc, None, ufunc, method)
     result = _follow(getattr(ufunc, method), on_nodes, *operands, **options)
     if isinstance(target := options.get("out", [None])[0], TracedArray):
+        require_writeable(target)
         np.asarray(target)[...] = typed(as_array(result), example_of(result))
         return target
     return result

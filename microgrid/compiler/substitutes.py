@@ -18,8 +18,9 @@ from microgrid import ops
 from microgrid.arrays import Array
 from microgrid.compiler import obstacles
 from microgrid.compiler.reach import Reach
-from microgrid.compiler.snapshot import Variable
+from microgrid.compiler.snapshot import MISSING
 from microgrid.compiler.stand_ins import TracedArray, TracedScalar, demanded, example_of, typed
+from microgrid.compiler.text import Lexicon, TracedText
 from microgrid.core.tracing import tracer
 from microgrid.engine import Value
 from microgrid.operation import NUMBER, where
@@ -84,6 +85,8 @@ def _on_bare_objects(function: Any, *arguments: Any, **options: Any) -> Any:
 
 
 def _plain(thing: Any) -> Any:
+    if type(thing) is TracedText:
+        return ""
     return example_of(thing) if type(thing) in (TracedScalar, TracedArray) else thing
 
 
@@ -150,20 +153,26 @@ _SUBSTITUTES = {id(x): _substitute(x, handler) for handler, xs in _HANDLERS.item
 _SUBSTITUTES |= {id(module): _Module(module) for module in (np, math)}
 
 
-def substitutions(reach: Reach, of_all: bool) -> list[tuple[Variable, object]]:
-    """Variables, each with what to put there. Only those that ask for a type always need one."""
-    found = [
-        (x, real) for x, real in reach.bindings if of_all or real is type or real is isinstance
-    ]
-    return [
-        (x, _SUBSTITUTES[id(real)]) for x, real in found if id(real) in _SUBSTITUTES
-    ] + reach.uncached
-
-
 @contextlib.contextmanager
-def substituted(changes: Iterable[tuple[Variable, object]]) -> Iterator[None]:
-    with contextlib.ExitStack() as stack:
+def substituted(reach: Reach, of_all: bool) -> Iterator[None]:
+    """Put the substitutes in place. Only those that ask for a type are always needed."""
+    changes = list(reach.uncached)
+    for variable, real in reach.bindings.values():
+        if variable.read() is not real and variable.read() is not MISSING:  # a tripwire is there
+            continue
+        if id(real) in _SUBSTITUTES and (of_all or real is type or real is isinstance):
+            changes.append((variable, _SUBSTITUTES[id(real)]))
+        elif of_all and Lexicon.can_copy(real):
+            changes.append((variable, Lexicon(real)))  # type: ignore[call-overload]
+        elif of_all and (table := _as_table(real)) is not real:
+            table.flags.writeable = False  # since a write would not reach the real array
+            changes.append((variable, table))
+    before = [variable.read() for variable, _ in changes]
+    try:
         for variable, substitute in changes:
-            stack.callback(variable.write, variable.read())
             variable.write(substitute)
         yield
+    finally:
+        for (variable, substitute), old in zip(changes, before):
+            if variable.read() is substitute:  # or the function has set it, which must show
+                variable.write(old)

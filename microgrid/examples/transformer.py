@@ -3,7 +3,7 @@
 import math
 import string
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -66,7 +66,7 @@ class GPT(Module):
         It takes a word, or its `tokens`.
         """
         tokens = self.tokens(word) if isinstance(word, str) else word
-        return mean_cross_entropy(self(tokens[:-1]), tokens[1:])
+        return cast(Value, cross_entropy(self(tokens[:-1]), tokens[1:]))
 
 
 @gate
@@ -95,12 +95,6 @@ def head(Q: np.ndarray, K: np.ndarray, V: np.ndarray) -> Any:
 @gate
 def feed_forward(X: Array, W1: Array, W2: Array) -> Any:
     return ops.relu(X @ W1) @ W2
-
-
-@gate
-def mean_cross_entropy(scores: Array, targets: Sequence[int]) -> Value:
-    mean: Value = array(map(cross_entropy, scores, targets)).mean()
-    return mean
 
 
 def gpt(word: str = "olivia") -> Value:

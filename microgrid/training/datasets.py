@@ -3,14 +3,22 @@
 import itertools
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from microgrid import trees
 from microgrid.compiler.arguments import flatten
 from microgrid.nn.data import Samples
 from microgrid.training.targets import Targets, Task
 from microgrid.training.user_loss import UserLoss
+
+
+@dataclass
+class Word:
+    index: Any  # in the vocabulary
+    length: Any
 
 
 class Flat(NamedTuple):
@@ -20,6 +28,7 @@ class Flat(NamedTuple):
     starts: np.ndarray  # with one more, for the end
     numbers: np.ndarray
     others: Iterable[object]  # the objects in them that are neither numbers nor containers
+    words: Sequence[str] = ()  # all the text in them
 
 
 class Listed:
@@ -31,6 +40,7 @@ class Listed:
         given = [samples, validation] if isinstance(validation, Iterable) else [samples]
         self._given = [list(x) if isinstance(x, Iterator) else x for x in given]
         self._share, self._samples = np.arange(0), list[Any]()
+        self._words: dict[str, int] = {}
         self.refresh()
         if validation is not None and len(given) == 1:
             self.training, self._share = hold_out(validation, self._size, draws)
@@ -47,11 +57,23 @@ class Listed:
                     "Pass the validation samples as a list of their own"
                 )
         self._size, self._samples = len(samples), [*itertools.chain(samples, *more)]
+        self._has_text = any(type(leaf) is str for leaf in trees.leaves(samples[0]))
         self.training = np.delete(np.arange(self._size), self._share)
         self.held_out = np.arange(self._size, len(self._samples)) if more else self._share
 
     def __getitem__(self, index: int) -> Any:
         return self._samples[index]
+
+    def coded(self, index: int) -> Any:
+        """A sample with a `Word` for each text in it, so that text makes no new structure."""
+
+        def code(leaf: Any) -> Any:
+            if type(leaf) is not str:
+                return leaf
+            return Word(self._words.setdefault(leaf, len(self._words)), len(leaf))
+
+        sample = self._samples[index]
+        return trees.map_leaves(code, sample) if self._has_text else sample
 
     def name(self, index: int) -> str:
         is_given_apart = index >= self._size
@@ -61,11 +83,14 @@ class Listed:
         members, starts = defaultdict(list), [0]
         numbers: list[float] = []
         others: dict[int, object] = {}
-        for index, sample in enumerate(self._samples):
-            members[flatten(sample, numbers, others)].append(index)
+        self._words = {}
+        for index in range(len(self._samples)):
+            members[flatten(self.coded(index), numbers, others)].append(index)
             starts.append(len(numbers))
         groups = {structure: np.array(indices) for structure, indices in members.items()}
-        return Flat(groups, np.array(starts), np.array(numbers, float), others.values())
+        return Flat(
+            groups, np.array(starts), np.array(numbers, float), others.values(), [*self._words]
+        )
 
 
 class Rows:
@@ -101,6 +126,8 @@ class Rows:
         target = self._targets(slice(index, index + 1))[0].tolist()
         is_lone = self._gives_class or (len(target) == 1 and not self.task.shape)
         return self._samples.as_given(self.rows[index]), target[0] if is_lone else target
+
+    coded = __getitem__
 
     def _targets(self, part: slice) -> np.ndarray:
         targets = self.targets

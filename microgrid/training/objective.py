@@ -197,7 +197,11 @@ class Objective:
         run, flat = self._run, self.data.flat()
         write_data(run.optimizer.params, self.theta)
         programs = self._programs
-        if programs is None or any(id(x) not in programs.capturer.reach.seen for x in flat.others):
+        if (
+            programs is None
+            or programs.words != flat.words
+            or any(id(x) not in programs.capturer.reach.seen for x in flat.others)
+        ):
             programs, self.tapes = Programs(self._loss, flat, run), None
         self._programs, tape_of = programs, programs.assign(self.data, flat)
         known = self.tapes.count if self.tapes else 0

@@ -8,24 +8,28 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from microgrid import trees
 from microgrid.compiler import source
 from microgrid.compiler.capture import Capture, Capturer, groups, require_same_writes
 from microgrid.compiler.obstacles import NOWHERE, Obstacle, Obstacles
 from microgrid.compiler.program import Program
 from microgrid.compiler.routine import results_of
+from microgrid.compiler.text import TracedText
 from microgrid.core.tracing import tracer
+from microgrid.engine import Value
 from microgrid.nn import noise
 from microgrid.operation import checking_only
-from microgrid.training.datasets import Dataset, Flat
+from microgrid.training.datasets import Dataset, Flat, Word
 from microgrid.training.on_engine import SampleLoss
 from microgrid.training.run import Run
 
 MOST_PROGRAMS = 256
 MOST_NODES = 5_000_000  # in all of them together; the first may have more
+MOST_WORDS = 50_000  # each lookup of one is a table of them all
 FEW_PROGRAMS = 32  # if more are needed, each is made only where it repays capturing
 RUNS_A_CAPTURE = 24  # on the engine, that take as long
 
-_TOO_MANY = Obstacle(NOWHERE, "is given samples of too many shapes. Give text as whole numbers")
+_TOO_MANY = Obstacle(NOWHERE, "is given samples of too many shapes")
 
 
 class Case:
@@ -57,12 +61,14 @@ class Programs:
     """
 
     def __init__(self, loss: SampleLoss, flat: Flat, run: Run) -> None:
-        self.capturer = Capturer(functools.partial(_with_noise, loss), flat.others, run.volatile)
+        self.capturer = Capturer(
+            functools.partial(_with_noise_and_text, loss, flat.words), flat.others, run.volatile
+        )
         self.found: list[Program] = []
         self.counts: list[int] = []  # of the numbers in each one's samples
         self.gaps: set[Obstacle] = set()
         self.written = frozenset[object]()  # see `Capture`
-        self._run, self._nodes = run, 0
+        self.words, self._run, self._nodes = flat.words, run, 0
         self._latest: Capture | None = None
         self._cases: dict[Hashable, list[Case]] = defaultdict(list)  # by structure
 
@@ -84,7 +90,7 @@ class Programs:
                 if not self._has_room(len(rows), to_come + len(waiting)):
                     self.gaps.update((cases and cases[-1].capture.pins) or [_TOO_MANY])
                     continue
-                cases.append(case := self._new_case(data[members[rows[0]]], table[rows[0]]))
+                cases.append(case := self._new_case(data.coded(members[rows[0]]), table[rows[0]]))
                 served, *others = groups(case.outcomes(table[rows]), rows)
                 places[members[served]] = case.place
                 waiting += sorted(others, key=len)
@@ -107,7 +113,14 @@ class Programs:
         return is_worth_it and len(self.found) < MOST_PROGRAMS and self._nodes < MOST_NODES
 
 
-def _with_noise(loss: SampleLoss, sample: Any) -> Sequence[Any]:
+def _with_noise_and_text(loss: SampleLoss, words: Sequence[str], sample: Any) -> Sequence[Any]:
+    def as_text(leaf: Any) -> Any:
+        if not isinstance(leaf, Word):
+            return leaf
+        is_traced = isinstance(leaf.index, Value) and len(words) <= MOST_WORDS
+        return TracedText(words, leaf.index, leaf.length) if is_traced else words[leaf.index]
+
+    sample = trees.map_leaves(as_text, sample) if words else sample
     training = trace.new_input(1.0) if (trace := tracer.get()) else 1.0
     with noise.Stream(np.zeros(1, np.uint64), training):
         return loss(sample)

@@ -1,0 +1,100 @@
+"""A stand-in for text, so that one trace serves many words or names.
+
+The text is one of a vocabulary, by a traced index. Looking it up in a dict, or each of its letters,
+picks from a table over that vocabulary. Any other use needs the index as it is.
+"""
+
+import math
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NoReturn
+
+from microgrid.compiler import obstacles
+from microgrid.compiler.indexing import pick
+from microgrid.compiler.stand_ins import TracedScalar, demanded, typed
+from microgrid.core.tracing import tracer
+from microgrid.engine import Value
+from microgrid.operation import NUMBER
+
+
+class TracedText:
+    """Stands for `options[index]`. Its length is settled by the traced `length` of the original."""
+
+    def __init__(self, options: Sequence[str], index: TracedScalar, length: TracedScalar) -> None:
+        self._options, self._index, self._length = options, index, length
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:  # for isinstance
+        return str
+
+    def _real(self) -> str:
+        return self._options[demanded(self._index, obstacles.TEXT)]  # type: ignore[no-any-return]
+
+    def _changed(self, change: Callable[[str], str]) -> "TracedText":
+        return TracedText(list(map(change, self._options)), self._index, self._length)
+
+    def __len__(self) -> int:
+        demanded(self._length, obstacles.INDEX)
+        return len(self._options[self._index.example])
+
+    def __getitem__(self, part: Any) -> "TracedText":
+        if not isinstance(part, slice):
+            place = range(len(self))[part]
+            part = slice(place, place + 1)
+        return self._changed(operator.itemgetter(part))
+
+    def __iter__(self) -> Iterator["TracedText"]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __add__(self, other: Any) -> "TracedText":
+        return self._changed(operator.methodcaller("__add__", _as_it_is(other)))
+
+    def __radd__(self, other: str) -> "TracedText":
+        return self._changed(other.__add__)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._real(), name)
+
+    def looked_up(self, find: Callable[[str], Any]) -> Any:
+        """`find(text)`, which gives a number, or NaN for text that it does not know."""
+        numbers = list(map(find, self._options))
+        node = Value.apply(pick, (self._index, *map(float, numbers)))
+        tracer.get().require(node == node)
+        is_uniform = len({type(x) for x in numbers if x == x}) == 1
+        return typed(node, numbers[self._index.example] if is_uniform else node._data)
+
+
+def _as_it_is(thing: Any) -> Any:
+    return thing._real() if type(thing) is TracedText else thing
+
+
+def _on_real_text(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *operands: function(*map(_as_it_is, operands))
+
+
+for _function in (hash, str, repr, format, int, float):
+    setattr(TracedText, f"__{_function.__name__}__", _on_real_text(_function))
+for _name in ("eq", "ne", "lt", "le", "gt", "ge", "contains"):
+    setattr(TracedText, f"__{_name}__", _on_real_text(getattr(operator, _name)))
+
+
+class Lexicon(dict[str, Any]):
+    """A copy of a dict from text to numbers, which traced text can be looked up in."""
+
+    @staticmethod
+    def can_copy(thing: Any) -> bool:
+        is_keyed = type(thing) is dict and set(map(type, thing)) == {str}
+        return is_keyed and all(isinstance(x, NUMBER) for x in thing.values())
+
+    def __getitem__(self, key: Any) -> Any:
+        return self.get(key, math.nan) if type(key) is TracedText else super().__getitem__(key)
+
+    def get(self, key: Any, default: Any = None) -> Any:
+        if type(key) is TracedText and isinstance(default, NUMBER):
+            return key.looked_up(lambda text: dict.get(self, text, default))
+        return super().get(key, default)
+
+    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
+        raise TypeError("a change would not reach the real dict")
+
+    __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
