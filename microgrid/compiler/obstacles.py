@@ -68,7 +68,9 @@ class Obstacles(Exception):
 def _quoted(file: str, number: int) -> str:
     if not number:
         return "It"
-    return f"{Path(file).name}, line {number}: {linecache.getline(file, number).strip()}\n  This"
+    is_cell = Path(file).stem.isdigit()  # Jupyter makes up such names
+    place = "Line" if is_cell else f"{Path(file).name}, line"
+    return f"{place} {number}: {linecache.getline(file, number).strip()}\n  This"
 
 
 def users_line(frame: FrameType | None = None) -> Line:
