@@ -124,7 +124,7 @@ class Reach(State):
         """Watch one object, and return what it leads to."""
         kind = type(thing)
         if kind is FunctionType:
-            return self._function(thing)
+            return () if thing.__name__ == "__annotate__" else self._function(thing)
         if isinstance(thing, ModuleType):
             return self._module(thing)
         if isinstance(thing, type):
