@@ -290,7 +290,7 @@ def test_a_formula_tells_the_mode_the_axis_and_a_list_of_rows():
     x, k, m = mg.variables(x=[1, 2, -1, 3], k=[0.5, -1], M=W)
     for y, formula in [
         (np.convolve(x, k, "valid"), "convolve-valid(x, k)"),
-        (nn.softmax(m, axis=0), "softmax(Mᵀ)ᵀ"),
+        (nn.softmax(m, axis=0), "softmax(M, axis=0)"),
         (2 * m[[2, 0]], "2·M[[2, 0]]"),
     ]:
         loss = (y.named("y") ** 2).sum().named("L")

@@ -116,7 +116,7 @@ def _call_numpy(function: Any, arguments: Any, options: Any) -> Any:
                 return linalg.FUNCTIONS[function](*arguments, **options)
             return _OWN_CODE(function, (np.ndarray,), arguments, options)
 
-    return composite(function.__name__, run, arguments)
+    return composite(function.__name__, run, arguments, options)
 
 
 def _with_arrays(given: Any) -> Any:

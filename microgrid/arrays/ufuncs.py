@@ -97,7 +97,7 @@ def _new_result(ufunc: np.ufunc, method: str, operands: Sequence[Any], options: 
         return _METHODS[method](op, *operands, **options)
     plain = [np.asarray(x) if is_value_or_array(x) else x for x in operands]
     name = name if method == "__call__" else f"{name}.{method}"
-    return composite(name, lambda: getattr(ufunc, method)(*plain, **options), operands)
+    return composite(name, lambda: getattr(ufunc, method)(*plain, **options), operands, options)
 
 
 def _reduce(op: Op, array: Array, axis: operations.Axis = 0, keepdims: bool = False) -> Any:
@@ -141,10 +141,13 @@ def _compare(op: Op, operands: Sequence[Any]) -> Any:
     return op.value(*(np.reshape(x.numbers, x.shape) for x in given))
 
 
-def composite(name: str, run: Callable[[], Any], arguments: Sequence[Any]) -> Any:
-    """Let NumPy's own code work on the Values. If it only moves them, no node notes the block."""
+def composite(name: str, run: Callable[[], Any], arguments: Sequence[Any], options: Any) -> Any:
+    """Let NumPy's own code work on the Values. If it only moves them, no node notes the block.
+
+    The block's `detail` names any keywords, so that a formula never shows the call without them.
+    """
     before = next_serial()
-    with Block("array", name) as block:
+    with Block("array", name, detail=", ".join(options) or None) as block:
         try:
             result = run()
         except TypeError as error:

@@ -13,7 +13,7 @@ from microgrid.formula.names import key, label
 from microgrid.formula.program import Program
 from microgrid.formula.tree import Assignment, Syntax
 from microgrid.operation import Op
-from microgrid.symbolic import arrays, symbols
+from microgrid.symbolic import array_ops, arrays, symbols
 from microgrid.symbolic.term import Term
 from microgrid.symbolic.text import typeset
 from microgrid.symbolic.writer import Writer
@@ -151,7 +151,7 @@ class _Spelling:
             case "product":
                 return self._product(tree, *parts)
             case "transpose":
-                return _term(ops.power if len(parts) > 1 else arrays.transpose, *parts)
+                return _term(ops.power if len(parts) > 1 else array_ops.transpose, *parts)
             case "inverse":
                 return _term(ops.power, *parts)
             case "call":
@@ -166,7 +166,7 @@ class _Spelling:
             case "member":
                 return _name(f"{detail}_{tree.parts[0].detail}")
             case "vector":
-                return _term(arrays.stack, *parts)
+                return _term(arrays.function("stack"), *parts)
             case "condition" if detail in ("and", "or"):
                 return _written(f"{{0}} {detail} {{1}}", *parts)
             case "condition":

@@ -15,9 +15,8 @@ from microgrid.lessons.variables import Use, Variable
 from microgrid.lessons.vectors import LayerUse, Vectors, entries
 from microgrid.lessons.writing import Equation, Statement, worked
 from microgrid.operation import checking_only
-from microgrid.scene.rules import times
-from microgrid.scene.tangent_rules import signed_sum
 from microgrid.symbolic.arrays import agree
+from microgrid.symbolic.factors import signed_sum, times
 from microgrid.symbolic.term import Partial, Term, as_term, following
 from microgrid.symbolic.tidy import Tidy, TooLongError, written
 from microgrid.symbolic.writer import Line, Writer

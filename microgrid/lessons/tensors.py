@@ -14,7 +14,7 @@ from microgrid.engine import Value, backpropagate
 from microgrid.lessons.writing import LONGEST_ROW, Equation, given, worked
 from microgrid.scene.scene import Box, Definition, Edge, Number, Scene
 from microgrid.scene.tensors import Tensor
-from microgrid.symbolic import arrays, symbols
+from microgrid.symbolic import array_ops, symbols
 from microgrid.symbolic.arrays import agree, as_number, shape_of
 from microgrid.symbolic.term import Partial, Term
 from microgrid.symbolic.tidy import added, written
@@ -107,9 +107,9 @@ def send(scene: Scene, edge: Edge, x: TensorVariable, outputs: Sequence[Term]) -
     target, by = edge.target, Partial(edge.target.name, x.name)
     if share.rule is None and len(outputs) == 1 and target.node is not scene.graph.root:
         _by_jacobian(scene, share, outputs[0], by)
-    elif share.rule is not None and share.rule.op is arrays.matmul and target.formula:
+    elif share.rule is not None and share.rule.op is array_ops.matmul and target.formula:
         term, factor = target.formula.term, share.rule.operands[0]
-        if term.op is arrays.function("softmax") and term.operands[0].name == x.name:
+        if getattr(term.op, "name", "") == "softmax" and term.operands[0].name == x.name:
             share.jacobian = Definition(Term(factor.number, by, "local"), factor)
     x.shares.append(share)
     return share
@@ -128,7 +128,7 @@ def _by_jacobian(scene: Scene, share: Share, upstream: Term, name: Partial) -> N
     if not output.shape:
         rule = written(ops.mul, upstream, jacobian)
     else:
-        rule = arrays.product(arrays.transposed(jacobian) if x.shape else jacobian, upstream)
+        rule = array_ops.product(array_ops.transposed(jacobian) if x.shape else jacobian, upstream)
     if agree(rule.number, share.flow.number):
         share.rule, share.jacobian = rule, Definition(jacobian)
 
@@ -149,7 +149,7 @@ def through_outputs(
         local = Term(as_number(column), Partial(y.name, scene.names[x]), "local")
         jacobian.append(local)
         terms.append(
-            arrays.product(y.grad, local) if column.shape else written(ops.mul, y.grad, local)
+            array_ops.product(y.grad, local) if column.shape else written(ops.mul, y.grad, local)
         )
     rule = added(terms)
     return (rule, jacobian) if agree(rule.number, flow) else (None, [])

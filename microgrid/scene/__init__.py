@@ -8,7 +8,7 @@ inference   the parts that no one recorded: neurons written by hand, statements,
 cuts        which parts stay closed; for detail="blocks", `outline` and `opening` say so
 names       what everything is called
 presenters  the box and the edges for each kind of part, which they add to an `assembly`
-formulas    a box as a formula of `array_ops`, with the textbook's `rules` and `tangent_rules`
+formulas    a box as a formula of the table's array ops, with the textbook's `rules`
 flows       what the pass sends along each edge
 wrt         the mode, and what a view differentiates by
 

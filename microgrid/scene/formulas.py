@@ -8,7 +8,7 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import accumulate, groupby, pairwise
+from itertools import groupby, pairwise
 
 import numpy as np
 
@@ -17,20 +17,21 @@ from microgrid.core.blocks import Block, Entries
 from microgrid.derivatives import Gate
 from microgrid.engine import Value
 from microgrid.operation import Op
-from microgrid.scene.array_ops import term_of_op
 from microgrid.scene.assembly import Assembly
 from microgrid.scene.scene import Box
 from microgrid.scene.tensors import Tensor, same_nodes
-from microgrid.symbolic import arrays
+from microgrid.symbolic import array_ops, arrays, views
 from microgrid.symbolic.arrays import agree, as_number, function, shape_of
 from microgrid.symbolic.term import Term, is_exactly
 from microgrid.symbolic.text import printable
 from microgrid.symbolic.tidy import written
 
 _MOST_TRIED = 120  # arrays that are looked into, for one formula
-_MOST_LISTED = 8  # entries or rows
 _LARGEST_RADICAND = 4096
-_CLASSIFYING = {"cross_entropy": "cross-entropy", "binary_cross_entropy": "binary-cross-entropy"}
+_CLASSIFYING = {
+    "cross_entropy": array_ops.cross_entropy,
+    "binary_cross_entropy": array_ops.binary_cross_entropy,
+}
 
 
 class NoFormulaError(Exception):
@@ -50,6 +51,7 @@ class BoxReader:
         self.graph, self.names, self.structure = assembly.graph, assembly.names, assembly.structure
         self.inputs, self.calls, self.members = inputs, calls, set(box.members)
         self.plain: list[Term] = []
+        self.indices: list[Term] = []  # that a lookup goes by
         self._home = {node: tensor for tensor in inputs for node in tensor.places}
         self._tried = 0
 
@@ -64,13 +66,17 @@ class BoxReader:
             with suppress(NoFormulaError):
                 if shape_of(term := read(x, first)) == x.shape:
                     return term
-        if len(x.shape) != 1 or x.nodes.size > _MOST_LISTED or self.members & x.places.keys():
+        are_made_here = len(x.shape) == 1 and self.members & x.places.keys()
+        if not x.shape or len(x.nodes) > views.MOST_LISTED or are_made_here:
             raise NoFormulaError
-        return arrays.stack.of(x.values, *(self.term(x.at(i)) for i in range(x.nodes.size)))
+        return array_ops.stacked(
+            [self.term(x.at(i)) for i in range(len(x.nodes))], self.names.start
+        )
 
     def _constant(self, values: np.ndarray, name: str) -> Term:
         if not values.shape:
             return _plain_number(float(values))
+        name = self.names.labels.of_constant(values) or name
         boxed = (term for tensor, term in self.inputs.items() if not tensor.places)
         for term in (*boxed, *self.plain):
             if np.array_equal(term.number, values):
@@ -82,45 +88,55 @@ class BoxReader:
         if first in self.members or first not in self._home:
             raise NoFormulaError
         home = self._home[first]
-        term = self._view(self.inputs[home], home, x)
-        if isinstance(term.op, arrays.Index) and isinstance(term.op.index, tuple):
-            part = (home.whole or home).cut_to(x.places)
+        if not home.shape or not x.places.keys() <= home.places.keys():
+            return self._view(self.inputs[home], home, x)
+        term, part = self._view(self.inputs[home], home, x), (home.whole or home).cut_to(x.places)
+        if term.op is not None and part.whole and same_nodes(part.nodes, x.nodes):
             return replace(term, name=self.names.of_tensor(part), quantity="value", size=1)
         return term
 
     def _view(self, term: Term, whole: Tensor, x: Tensor) -> Term:
-        """x as the whole, its transpose, a part of either, or some of its rows."""
+        """x as the whole, or as some of its entries."""
         if same_nodes(whole.nodes, x.nodes):
             return term
-        if not whole.shape or not x.places.keys() <= whole.places.keys():
+        if (places := whole.find(x)) is None or (places.size > 1 and not whole.shape):
             raise NoFormulaError
-        if len(x.shape) == 2 and same_nodes(whole.nodes.T, x.nodes):
-            return arrays.transposed(term)
-        part = whole.cut_to(x.places)
-        if part.whole and same_nodes(part.nodes, x.nodes):
-            index = arrays.Index(self.names.indexed("", part.index), part.index)
-            return index.of(term.number[part.index], term)
-        if x.shape and len(x.nodes) <= _MOST_LISTED and len(x.places) > 1:
-            firsts = x.nodes.reshape(len(x.nodes), -1)[:, 0]
-            rows = [whole.places.get(node, [0])[0] for node in firsts]
-            if same_nodes(whole.nodes[rows], x.nodes):
-                listed = ", ".join(str(row + self.names.start) for row in rows)
-                return arrays.Index(f"[[{listed}]]", rows).of(term.number[rows], term)
-        raise NoFormulaError
+        if not whole.shape:
+            return array_ops.reshaped(term, x.shape)
+        return views.view(term, places, self.names.start, self._name_of_indices)
+
+    def _name_of_indices(self, indices: np.ndarray) -> str:
+        """The user's name for them. Others are listed, unless they are many."""
+        name = self.names.labels.of_constant(indices)
+        if not name and indices.size <= views.MOST_LISTED:
+            return ""
+        known = next(
+            (x for x in self.indices if np.array_equal(x.number, indices + self.names.start)), None
+        )
+        if known is None:
+            self.indices.append(
+                known := Term(
+                    indices + 1.0 * self.names.start, name or self.names.proposed("i"), "value"
+                )
+            )
+        return str(known.name)
 
     def _as_joined(self, x: Tensor, first: Value) -> Term:
-        """Vectors end to end, as in an LSTM's concat(h, x)."""
+        """Arrays end to end, as in an LSTM's concat(h, x)."""
 
-        def origin(node: Value | None) -> object:
+        def origin(node: Value | None) -> int:
             if node is None or node not in self.members:
-                return None if node is None else self._home.get(node, node)
-            return self.graph.definition(node).block
+                return id(node if node is None else self._home.get(node))
+            return id(self.graph.definition(node).block)
 
-        lengths = [len(list(run)) for _, run in groupby(x.nodes.flat, key=origin)]
-        if len(x.shape) != 1 or len(lengths) < 2 or min(lengths) < 2:
-            raise NoFormulaError
-        spans = pairwise(accumulate(lengths, initial=0))
-        return function("concat").of(x.values, *(self.term(x.at(slice(*s))) for s in spans))
+        origins = np.reshape(list(map(origin, x.nodes.flat)), x.shape)
+        for axis, size in enumerate(x.shape):
+            lanes = np.moveaxis(origins, axis, -1).reshape(-1, size)
+            ends = [0, *(np.flatnonzero(np.diff(lanes[0])) + 1).tolist(), size]
+            if 2 < len(ends) <= size and (lanes == lanes[0]).all():
+                parts = (x.at((slice(None),) * axis + (slice(*span),)) for span in pairwise(ends))
+                return array_ops.joined(list(map(self.term, parts)), axis, self.names.start)
+        raise NoFormulaError
 
     # From recorded blocks
 
@@ -150,42 +166,46 @@ class BoxReader:
         if not given:
             raise NoFormulaError
         if block.kind in ("array", "loss"):
-            if block.kind == "loss":
-                known = self._loss(block, given)
-            else:
-                known = term_of_op(block, given, self.term)
-            if known is not None and agree(known.number, result.values):
-                return known
-            if block.name in ("squared_error", "l2"):  # their ops say more than their names
-                raise NoFormulaError
+            with suppress(ValueError, TypeError):  # it has shapes or arguments that no row takes
+                for known in self._readings(block, given):
+                    if agree(known.number, result.values):
+                        return known
+            is_whole_call = len(given) == len(block.inputs) and block.detail is None
+            if not (self.calls and is_whole_call) or block.name in ("squared_error", "l2"):
+                raise NoFormulaError  # its ops say more than its name
         else:
             given = [x for x in given if x.places or not x.shape]
         return arrays.Notation(printable(block.name)).of(result.values, *map(self.term, given))
 
+    def _readings(self, block: Block, given: Sequence[Tensor]) -> Iterator[Term]:
+        """The terms that a block of array ops, or a loss, might be."""
+        if block.kind == "loss":
+            yield from self._loss(block.name, *given)
+        elif block.name == "where":
+            mask, *branches = [self._constant(given[0].values, "m"), *map(self.term, given[1:])]
+            number = np.where(mask.number, *(x.number for x in branches))
+            yield function("where").of(number, mask, *branches)
+        elif isinstance(block.detail, Op):
+            yield _entry_by_entry(block.detail, list(map(self.term, given)))
+        elif block.name in array_ops.RECORDED:
+            yield from array_ops.RECORDED[block.name](block.detail, *map(self.term, given))
+
     def _tensor(self, entries: Entries) -> Tensor:
         return self.structure.labels.tensor("", entries.nodes, entries.shape, entries.numbers)
 
-    def _loss(self, block: Block, given: Sequence[Tensor]) -> Term | None:
-        name = block.name
-        if len(given) != 2 or (name not in _CLASSIFYING and name != "squared_error"):
-            return None
-        scores, target = given
-        if name == "cross_entropy" and not target.shape:
-            one_hot = np.arange(scores.nodes.size) == target.values
-            y = self._constant(one_hot.astype(float), "y")
+    def _loss(self, name: str, scores: Tensor, target: Tensor) -> Iterator[Term]:
+        letter = "y" if len(scores.shape) < 2 else "Y"
+        if name == "cross_entropy" and target.shape == scores.shape[:-1]:
+            one_hot = np.arange(scores.shape[-1]) == target.values[..., np.newaxis]
+            y = self._constant(one_hot.astype(float), letter)
         elif scores.nodes.size == 1 == target.nodes.size:
             scores, y = scores.as_scalar(), self.term(target.as_scalar())
-        elif scores.shape == target.shape:
-            y = self.term(target) if target.places else self._constant(target.values, "y")
         else:
-            return None
-        s = self.term(scores)
+            y = self.term(target) if target.places else self._constant(target.values, letter)
         if name in _CLASSIFYING:
-            return function(_CLASSIFYING[name]).of(block.numbers[0], s, y)
-        error = written(ops.sub, s, y)
-        if not shape_of(error):
-            return None
-        return arrays.half_square.of(np.sum(error.number**2) / 2, error)
+            yield _CLASSIFYING[name].on(self.term(scores), y)
+        elif name == "squared_error" and scores.shape:
+            yield array_ops.half_square.on(written(ops.sub, self.term(scores), y))
 
     # From the nodes
 
@@ -255,7 +275,7 @@ class BoxReader:
             if len(addends) > 1 and not addends[0].shape:
                 entries = self.term(Tensor.stacked(addends))
                 if _is_whole_vector(entries):
-                    return [function("sum").of(entries.number.sum(), entries)]
+                    return [array_ops.reduced("sum", entries)]
         return list(map(self._operand, addends))
 
     def _products(self, left: Sequence[Tensor], right: Sequence[Tensor]) -> list[Term]:
@@ -270,18 +290,33 @@ class BoxReader:
         if len(a.shape) == 1:
             factors = self.term(a), self.term(b)
             if all(map(_is_whole_vector, factors)):
-                return arrays.product(*factors)
+                return array_ops.product(*factors)
         for w, x in ((a, b), (b, a)):
             if len(w.shape) == 2 and x.repeats(axis=0):
-                return arrays.product(self.term(w), self.term(x.at(0)))
+                return array_ops.product(self.term(w), self.term(x.at(0)))
             if len(w.shape) == 3 and w.repeats(axis=0) and x.repeats(axis=1):
                 samples, weights = self.term(x.at((slice(None), 0))), self.term(w.at(0))
-                return arrays.product(samples, arrays.transposed(weights))
+                return array_ops.product(samples, array_ops.transposed(weights))
         raise NoFormulaError
 
 
 def named(tensor: Tensor, name: str) -> Term:
     return Term(as_number(tensor.values), name, "value")
+
+
+def _entry_by_entry(op: Op, terms: Sequence[Term]) -> Term:
+    others = [x for x in terms if shape_of(x) or not is_exactly(x, 0)]
+    if op is ops.maximum and len(others) == 1:
+        return written(ops.relu, *others)
+    if any(len(shape_of(x)) > 1 for x in terms):
+        terms = [array_ops.as_row.on(x) if _reads_as_column(x) else x for x in terms]
+    return written(op, *terms)
+
+
+def _reads_as_column(x: Term) -> bool:
+    """rowsum(X) has a number for each row. Without keepdims, NumPy lays it along a row instead."""
+    by_rows = (y for y in arrays.subterms(x) if getattr(y.op, "notation", "").startswith("row"))
+    return len(shape_of(x)) == 1 and any(shape_of(y) == shape_of(x) for y in by_rows)
 
 
 def _plain_number(number: float) -> Term:
@@ -300,4 +335,6 @@ def _sum(terms: Sequence[Term]) -> Term:
 
 
 def _is_whole_vector(term: Term) -> bool:
-    return all(x.op is not arrays.stack for x in arrays.subterms(term)) and bool(shape_of(term))
+    return all(getattr(x.op, "name", "") != "stack" for x in arrays.subterms(term)) and bool(
+        shape_of(term)
+    )

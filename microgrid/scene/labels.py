@@ -30,6 +30,7 @@ class Labels:
         self.scalars: dict[Value, str] = {}
         self.tensors: dict[Value, Tensor] = {}  # the named array that a node is an entry of
         self.indices: set[str] = set()  # the names of plain integers, such as the y of p[y]
+        self._constants: dict[tuple[Any, ...], str] = {}
         self._read_labels()
         for name, thing in list((names or {}).items()):
             if isinstance(name, str) and not name.startswith("_"):  # IPython's _, __ and _7
@@ -42,6 +43,10 @@ class Labels:
         if node in self.scalars:
             return self.scalars[node]
         return self.tensors[node].label if node in self.tensors else ""
+
+    def of_constant(self, numbers: np.ndarray) -> str:
+        """The name of the recorded code's variable that held these plain numbers, if one did."""
+        return self._constants.get((numbers.shape, *numbers.ravel().tolist()), "")
 
     def uses(self, name: str) -> bool:
         return name in self.namesakes or name in self.indices

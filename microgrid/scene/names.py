@@ -16,7 +16,7 @@ from microgrid.scene.structure import Structure
 from microgrid.scene.tensors import Index, Tensor
 from microgrid.scene.tree import Item, Part
 from microgrid.symbolic.term import Partial
-from microgrid.symbolic.text import dotted, numbered, subscript, superscript
+from microgrid.symbolic.text import dotted, index_text, numbered, subscript, superscript
 
 _MOST_LISTED = 4  # tensors in the name of a box
 _SPARE_LETTERS = "vuqrs"  # for made-up names, which must not pass for the entries of an array
@@ -115,10 +115,7 @@ class Names:
         """Some entries or rows of an array: x₂, xs[2], W[1…3]."""
         if len(name) == 1 and all(isinstance(i, int) for i in index):
             return name + self._below(*[i for i in index if isinstance(i, int)])
-        spans = ((i, i) if isinstance(i, int) else (i.start, i.stop - 1) for i in index)
-        ends = (dict.fromkeys(str(end + self.start) for end in span) for span in spans)
-        sign = "][" if all(isinstance(i, int) for i in index) else ", "
-        return f"{name}[{sign.join(map('…'.join, ends))}]"
+        return name + index_text(index, self.start)
 
     def of_unit(self, unit: Unit) -> str:
         """What follows z, a and δ in a neuron's names, as in z¹₀."""

@@ -1,37 +1,32 @@
-"""The textbook's rules: the chain rule run over a formula of arrays, as in ∂L/∂W = δxᵀ.
+"""The textbook's rules: the chain rule run over a formula of arrays, as in ∂L/∂W = δxᵀ or ṡ = Wẋ.
 
-They are only notation. The gradients come from the scalar graph, and each rule is checked against
-those before it is shown.
+They are only notation. The numbers come from the scalar graph, and each rule is checked against
+those before it is shown. An op that has no rule raises NotImplementedError.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from microgrid import ops
-from microgrid.core.blocks import Shape
 from microgrid.operation import Op
 from microgrid.scene.names import Names
-from microgrid.symbolic import arrays
-from microgrid.symbolic.arrays import (
-    function,
-    ones,
-    outer_product,
-    product,
-    shape_of,
-    softmax,
-    transposed,
-)
-from microgrid.symbolic.term import Term, as_term, is_exactly
+from microgrid.symbolic import array_ops, arrays, symbols
+from microgrid.symbolic.array_ops import ArrayOp, Joining, indicator, summed_to
+from microgrid.symbolic.arrays import function, ones, shape_of
+from microgrid.symbolic.factors import signed_sum, times
+from microgrid.symbolic.term import Term, as_term
 from microgrid.symbolic.text import printable
-from microgrid.symbolic.tidy import TooLongError
+from microgrid.symbolic.tidy import TooLongError, written
 
 # The table's rules for these read well on arrays. Any other is written f′(z).
 SPELT_OUT = frozenset(
-    {ops.add, ops.sub, ops.mul, ops.div, ops.neg, ops.power, ops.exp, ops.log, ops.sqrt}
+    {ops.add, ops.sub, ops.mul, ops.div, ops.neg, ops.power, ops.exp, ops.log, ops.sqrt, ops.total}
 )
+_WINS = {ops.maximum: symbols.greater, ops.minimum: symbols.less}
 
 Define = Callable[[str, Term], Term]  # gives a name to an array that a rule needs
 
@@ -40,7 +35,7 @@ class ChainRule:
     """Use it while `following` the tidy rules. `define` names what is no input, such as p and y."""
 
     def __init__(self, define: Define, names: Names) -> None:
-        self._define, self._names, self._indexed = define, names, names.indexed
+        self._define, self._names = define, names
 
     def back(self, term: Term, upstream: Term | None, name: Term) -> Iterator[tuple[Term, Any]]:
         """Each use of a name in `term`, with its share of the gradient or None if no rule is known.
@@ -49,176 +44,107 @@ class ChainRule:
         """
         if term.op is None:
             yield term, upstream
+        term = _fused(term)
         for i, x in enumerate(term.operands):
             if x.has_letters:
-                try:
+                share = None
+                with suppress(TooLongError, NotImplementedError):
                     share = None if upstream is None else self.through(term, i, upstream, name)
-                except TooLongError:
-                    share = None
                 yield from self.back(x, share, x)
 
-    def through(self, term: Term, i: int, upstream: Term, name: Term) -> Any:
-        """The gradient of one operand, or None. Signs and plain factors stay on the outside."""
-        if upstream.op is ops.neg and term.op is not function("softmax"):
-            inner = self.through(term, i, upstream.operands[0], name)
-            return None if inner is None else -inner
-        if upstream.op is ops.div and not upstream.operands[1].has_letters and shape_of(upstream):
-            inner = self.through(term, i, upstream.operands[0], name)
-            return None if inner is None else inner / upstream.operands[1]
-        if isinstance(term.op, arrays.Notation):
-            return self._of_arrays(term, i, upstream, name)
-        local = local_gradient(term, i, name)
-        return None if local is None else _summed_to(shape_of(term.operands[i]), local, upstream)
-
-    def _of_arrays(self, term: Term, i: int, upstream: Term, name: Term) -> Any:
-        op, x, other = term.op, term.operands[i], term.operands[i - 1]
-        if op is arrays.matmul and i == 0:
-            if len(shape_of(other)) == 1:
-                return outer_product(upstream, other)
-            return product(upstream, transposed(other))
-        if op is arrays.matmul:
-            return product(transposed(other), upstream)
-        if op is arrays.inner:
-            return times(other, upstream)
-        if op is arrays.outer:
-            return product(transposed(upstream) if i else upstream, other)
-        if op is arrays.transpose:
-            return transposed(upstream)
-        if op is arrays.half_square:
-            return times(x, upstream)
-        if op is arrays.stack:
+    def through(self, term: Term, i: int, upstream: Term, name: Term) -> Term:
+        """The gradient of one operand."""
+        op, x = term.op, term.operands[i]
+        if not isinstance(op, ArrayOp):
+            return summed_to(shape_of(x), times(local_gradient(term, i, name), upstream))
+        if op.name == "softmax" and (short := self._through_softmax(name, upstream)) is not None:
+            return short
+        if op.name == "gather" and len(shape_of(x)) == 1 and not shape_of(term):
+            return times(self._unit_vector(op.back(name, [x], 0, Term(1.0)).number), upstream)
+        if op.name == "stack" and not shape_of(x):
             return self._entry(upstream, i)
-        if op is function("concat"):
-            start = sum(len(part.number) for part in term.operands[:i])
-            span = (slice(start, start + len(x.number)),)
-            return arrays.Index(self._indexed("", span), span).of(upstream.number[span], upstream)
-        if isinstance(op, arrays.Index):
-            return self._placed(upstream, op, shape_of(x))
-        if op is function("softmax"):
-            return self._softmax(name, upstream)
-        if op is function("cross-entropy") and i == 0:
-            return times(self._define("p", softmax(x)) - other, upstream)
-        if op is function("binary-cross-entropy") and i == 0:
-            return times(ops.sigmoid(x) - other, upstream)
-        if op is function("correlate"):
-            return _slid("correlate", other, upstream) if i else _slid("convolve", upstream, other)
-        if op is function("convolve"):
-            return _slid("correlate", upstream, other)
-        return _of_reduction(term, upstream, name)
+        share = op.back(name, term.operands, i, upstream)
+        return self._with_p(share) if op is array_ops.cross_entropy else share
 
-    def _softmax(self, p: Term, upstream: Term) -> Any:
-        if len(shape_of(p)) == 2:
-            weighted = p * upstream
-            return p * (upstream - _sum_to((len(p.number), 1), weighted))
-        one_hot = np.eye(1, len(p.number), int(np.argmin(upstream.number)))[0]
-        if arrays.agree(-upstream.number * p.number, one_hot):  # the loss is −log of one entry
-            return p - self._define("y", Term(one_hot))
-        jacobian = function("diag").of(np.diag(p.number), p) - outer_product(p, p)
-        return product(jacobian, upstream)
+    def _with_p(self, rule: Term) -> Term:
+        if getattr(rule.op, "name", "") == "softmax":
+            return self._define("p" if len(shape_of(rule)) == 1 else "P", rule)
+        return rule if rule.name else replace(rule, operands=(*map(self._with_p, rule.operands),))
 
-    def _placed(self, upstream: Term, part: arrays.Index, shape: Shape) -> Term | None:
-        """The gradient of one entry of a vector, or of one row of a matrix, amid zeros."""
-        row, *others = part.index
-        if others or not isinstance(row, int) or len(shape) > 2:
+    def _through_softmax(self, p: Term, upstream: Term) -> Term | None:
+        """p − y if the loss is −log of some entries, and for a vector the Jacobian."""
+        picked, count = -upstream.number * p.number, float(np.size(p.number) // p.number.shape[-1])
+        for share in (count, 1.0):
+            y = np.round(picked * share)
+            if arrays.agree(picked * share, y) and (y.sum(-1) == 1).all() and y.min() == 0:
+                target = self._define("y" if y.ndim == 1 else "Y", Term(y + 0.0))
+                return times(written(ops.sub, p, target), over=share)
+        if len(shape_of(p)) > 1:
             return None
-        unit = Term(np.eye(1, shape[0], row)[0], self._names.of_unit_vector(row), "value")
-        return outer_product(unit, upstream) if len(shape) == 2 else times(unit, upstream)
+        jacobian = written(ops.sub, array_ops.diag.on(p), array_ops.outer.on(p, p))
+        return array_ops.product(jacobian, upstream)
+
+    def _unit_vector(self, entries: np.ndarray) -> Term:
+        return Term(entries, self._names.of_unit_vector(int(entries.argmax())), "value")
 
     def _entry(self, vector: Term, i: int) -> Any:
         if not shape_of(vector):
             return vector
         if isinstance(vector.name, str) and vector.name:
-            return Term(float(vector.number[i]), self._indexed(vector.name, (i,)), "value")
+            return Term(float(vector.number[i]), self._names.indexed(vector.name, (i,)), "value")
         if vector.op in SPELT_OUT:
             return vector.op(*(self._entry(x, i) for x in vector.operands))
-        return arrays.Index(self._indexed("", (i,)), (i,)).of(vector.number[i], vector)
+        return array_ops.part(vector, (i,), self._names.start)
 
 
-def local_gradient(term: Term, i: int, name: Term) -> Term | None:
-    """∂term/∂operand, entry by entry, by the table's rule."""
-    op = term.op
+def shares(term: Term, tangents: Mapping[Term, Term], name: Term) -> list[Term]:
+    """The terms of a formula's tangent, given those of its names. One that is left out is 0."""
+    if term.op is None:
+        return [tangents[term]] if term in tangents else []
+    term = _fused(term)
+    op, xs, inner = term.op, term.operands, [shares(x, tangents, x) for x in term.operands]
+    if isinstance(op, Joining) and any(inner):
+        zeros = (Term(arrays.as_number(np.zeros(shape_of(x)))) for x in xs)
+        return [op.on(*(signed_sum(parts) if parts else zero for parts, zero in zip(inner, zeros)))]
+    found = []
+    for i, parts in enumerate(inner):
+        if op in (ops.add, ops.total) or (op is ops.sub and i == 0):
+            found += parts
+        elif parts and isinstance(op, ArrayOp):
+            found.append(op.ahead(name, xs, i, signed_sum(parts)))
+        elif parts:
+            found.append(times(local_gradient(term, i, name), signed_sum(parts)))
+    if found and np.broadcast_shapes(*map(shape_of, found)) != shape_of(term):
+        return [times(signed_sum(found), ones(shape_of(term)))]
+    return found
+
+
+_LOG_SIGMOID = Op("log σ", NotImplemented, lambda y, z: (1 - ops.sigmoid(z),))
+
+
+def _fused(term: Term) -> Term:
+    """log σ(z) as one op, whose slope is 1 − σ(z) and not σ′(z)/σ(z)."""
+    is_fused = term.op is ops.log and term.operands[0].op is ops.sigmoid
+    return replace(term, op=_LOG_SIGMOID, operands=term.operands[0].operands) if is_fused else term
+
+
+def local_gradient(term: Term, i: int, name: Term) -> Term:
+    """∂term/∂operand, entry by entry."""
+    op, xs = term.op, term.operands
     assert op is not None
-    if op in SPELT_OUT:
-        return as_term(op.partials(name, *term.operands)[i])
-    if i > 0:
-        return None
-    numbers = np.broadcast(term.number, *(x.number for x in term.operands))
-    slopes = [_slope(op, entry) for entry in numbers]
-    derivative = function(printable(op.symbol) + "′")
-    return derivative.of(np.reshape(slopes, numbers.shape), *term.operands)
-
-
-def _slope(op: Op, numbers: Any) -> float:
-    return float(op.local_grads(*map(float, numbers))[0])
-
-
-def times(local: Term, upstream: Term) -> Any:
-    """Their product, with the sign first, then a single number, and a division last."""
-    for x, other in ((local, upstream), (upstream, local)):
-        if x.name == arrays.ONES and shape_of(x) == shape_of(other):
-            return other
-    if upstream.op is ops.mul and upstream.operands[1].name == arrays.ONES:
-        factor, all_ones = upstream.operands
-        return times(times(local, all_ones), factor)
-    if local.op is ops.neg:
-        return -times(local.operands[0], upstream)
-    if local.op is ops.div and not is_exactly(local.operands[0], 1):
-        return times(local.operands[0], upstream) / local.operands[1]
-    if local.op is ops.div:
-        return upstream / local.operands[1]
-    if upstream.op is ops.div:
-        return times(local, upstream.operands[0]) / upstream.operands[1]
-    return upstream * local if shape_of(local) and not shape_of(upstream) else local * upstream
-
-
-def _summed_to(shape: Shape, local: Term, upstream: Term) -> Any:
-    """An operand that was broadcast gets the sum over its copies."""
-    share = times(local, upstream)
-    return share if shape_of(share) == shape else _sum_to(shape, share)
-
-
-def _sum_to(shape: Shape, x: Term) -> Any:
-    if x.op is ops.neg:
-        inside = _sum_to(shape, x.operands[0])
-        return None if inside is None else -inside
-    if not shape:
-        if x.op is ops.div and not shape_of(x.operands[1]):
-            return _sum_to(shape, x.operands[0]) / x.operands[1]
-        if x.op is ops.mul and all(len(shape_of(v)) == 1 for v in x.operands):
-            a, b = x.operands
-            if shape_of(a) == shape_of(b):
-                return product(a, b)
-        return function("sum").of(np.sum(x.number), x)
-    if len(shape_of(x)) != 2:
-        return None
-    height, width = shape_of(x)
-    if shape == (height, 1):
-        return function("rowsum").of(x.number.sum(axis=1, keepdims=True), x)
-    if shape in ((width,), (1, width)):
-        return function("colsum").of(x.number.sum(axis=0).reshape(shape), x)
-    return None
-
-
-def _slid(name: str, a: Term, b: Term) -> Term:
-    return function(name).of(getattr(np, name)(a.number, b.number), a, b)
-
-
-def _of_reduction(term: Term, upstream: Term, name: Term) -> Any:
-    x = term.operands[0]
-    shape, count = shape_of(x), float(np.size(x.number) // np.size(term.number))
-    for axis in (None, 0, 1):
-        is_mean = term.op is arrays.along("mean", x, axis)
-        if is_mean or term.op is arrays.along("sum", x, axis):
-            if axis == 1 and len(shape_of(term)) == 1:
-                spread = outer_product(upstream, ones(shape[1:]))
-            else:
-                spread = upstream * ones(shape)
-            return spread / count if is_mean else spread
-    if term.op in (function("var"), function("std")):
-        deviation = x - function("mean").of(x.number.mean(), x)
-        local = 2 * deviation / count if term.op is function("var") else deviation / (count * name)
-        return times(local, upstream)
-    return None
+    if op is ops.power and i == 0 and xs[1].is_constant:
+        return times(xs[1], xs[0] ** (xs[1].number - 1))
+    if op in SPELT_OUT or op is _LOG_SIGMOID:
+        return as_term(op.partials(name, *xs)[i])
+    if op in _WINS:
+        return indicator(written(_WINS[op], xs[i], xs[1 - i]))
+    if op is function("where") and i:
+        return xs[0] if i == 1 else written(ops.sub, Term(1.0), xs[0])
+    if i > 0 or isinstance(op, arrays.Notation):
+        raise NotImplementedError
+    numbers = np.broadcast(term.number, *(x.number for x in xs))
+    slopes = [float(op.local_grads(*map(float, entry))[0]) for entry in numbers]
+    return function(printable(op.symbol) + "′").of(np.reshape(slopes, numbers.shape), *xs)
 
 
 def with_operand(term: Term, operand: Term) -> Term:

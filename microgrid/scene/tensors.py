@@ -108,6 +108,23 @@ class Tensor:
         values = np.broadcast_to(self.values.take([0], axis), self.shape)
         return same_nodes(nodes, self.nodes) and np.array_equal(values, self.values)
 
+    def find(self, other: Tensor) -> np.ndarray | None:
+        """Where each entry of `other` is in this, counting row by row. None if one is not here.
+
+        An entry that leads nowhere has no node, and is known by its number.
+        """
+        if not other.places.keys() <= self.places.keys():
+            return None
+        every = np.arange(self.nodes.size).reshape(self.shape)
+        if self.shape and same_nodes((box := self.cut_to(other.places)).nodes, other.nodes):
+            return np.asarray(every[box.index if box is not self else ()])
+        lost = {float(self.values.flat[i]): i for i, x in enumerate(self.nodes.flat) if x is None}
+        entries = zip(other.nodes.flat, other.values.ravel().tolist())
+        found = [
+            lost.get(number, -1) if x is None else every[self.places[x]] for x, number in entries
+        ]
+        return np.reshape(found, other.shape) if min(found) >= 0 else None
+
     def around(self, nodes: Iterable[Value]) -> Tensor:
         """The smallest box of entries that holds these nodes."""
         nodes = set(nodes)

@@ -18,34 +18,19 @@ ONES = "𝟙"
 
 
 class Notation(Op):
-    """A way to write arrays. It makes no nodes, so it has no scalar rule."""
+    """A way to write arrays. It makes no nodes, so it has no scalar rule.
 
-    def __init__(self, name: str, notation: str = "") -> None:
+    It is written by its `notation`, or with a `postfix` as in Wᵀ, or else as a call. A postfix that
+    starts with a space is words, as in "δ into row 1".
+    """
+
+    def __init__(self, name: str, notation: str = "", postfix: str = "") -> None:
         super().__init__(name, NotImplemented, NotImplemented, notation=notation)
+        self.postfix = postfix
 
     def of(self, number: Any, *operands: Term) -> Term:
         size = 1 + sum(x.size for x in operands)
         return Term(as_number(number), op=self, operands=operands, size=size)
-
-
-class Postfix(Notation):
-    """Its name follows its operand, as in Wᵀ."""
-
-
-class Index(Postfix):
-    """Some entries or rows, as in softmax(s)[1]."""
-
-    def __init__(self, name: str, index: Any) -> None:
-        super().__init__(name)
-        self.index = index
-
-
-matmul = Notation("matmul")
-inner = Notation("inner")
-outer = Notation("outer")
-transpose = Postfix("ᵀ")
-stack = Notation("stack")
-half_square = Notation("half_square", "½‖{0}‖²")
 
 
 @functools.cache
@@ -82,48 +67,3 @@ def agree(a: Any, b: Any) -> bool:
 
 def ones(shape: Shape) -> Term:
     return Term(np.ones(shape), ONES)
-
-
-def transposed(x: Term) -> Term:
-    if x.op is transpose:
-        return x.operands[0]
-    if x.op is outer:
-        return outer_product(*reversed(x.operands))
-    if x.op is matmul and len(shape_of(x)) == 2:
-        return product(*map(transposed, reversed(x.operands)))
-    return transpose.of(x.number.T, x)
-
-
-def product(a: Term, b: Term) -> Term:
-    """a @ b. A vector on the left of a matrix goes to its right, as a column does."""
-    if len(shape_of(a)) == 1 and len(shape_of(b)) == 2:
-        return product(transposed(b), a)
-    number = a.number @ b.number
-    return (matmul if np.ndim(number) else inner).of(number, a, b)
-
-
-def outer_product(a: Term, b: Term) -> Term:
-    return outer.of(np.outer(a.number, b.number), a, b)
-
-
-def along(name: str, x: Term, axis: Any) -> Notation | None:
-    """The function "sum" of a whole array, or "rowsum" or "colsum" of a matrix; and so on."""
-    axes = len(shape_of(x))
-    if axis is None or axes == 1:
-        return function(name)
-    return function(("col", "row")[axis] + name) if axes == 2 and axis in (0, 1) else None
-
-
-def softmax(scores: Term) -> Term:
-    """Of a vector, or of each row of a matrix."""
-    powers = np.exp(scores.number - scores.number.max(axis=-1, keepdims=True))
-    return function("softmax").of(powers / powers.sum(axis=-1, keepdims=True), scores)
-
-
-def _sliding(name: str, x: Term, k: Term, shape: Shape) -> Term | None:
-    """As in NumPy. The name tells a mode other than the default."""
-    default = "valid" if name == "correlate" else "full"
-    for mode in (default, "valid", "full", "same"):
-        if (numbers := getattr(np, name)(x.number, k.number, mode)).shape == shape:
-            return function(name if mode == default else f"{name}-{mode}").of(numbers, x, k)
-    return None

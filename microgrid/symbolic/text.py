@@ -195,3 +195,15 @@ def counted(count: int, noun: str) -> str:
     ('1 op', '1,200 more terms')
     """
     return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def index_text(index: Sequence[int | slice], start: int = 0) -> str:
+    """Some entries or rows of an array, counting from `start`.
+
+    >>> index_text((1, 2)), index_text((0, slice(1, 4)), start=1)
+    ('[1][2]', '[1, 2…4]')
+    """
+    spans = ((i, i) if isinstance(i, int) else (i.start, i.stop - 1) for i in index)
+    ends = (dict.fromkeys(str(end + start) for end in span) for span in spans)
+    sign = "][" if all(isinstance(i, int) for i in index) else ", "
+    return f"[{sign.join(map('…'.join, ends))}]"

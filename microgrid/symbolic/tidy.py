@@ -92,7 +92,7 @@ def _simplified(op: Op, terms: Sequence[Term]) -> Any:
             return a.operands[1] - a.operands[0]
         case ops.div if a.op is ops.neg:
             return -(a.operands[0] / b)
-        case ops.div if a.op is ops.div and _key(a.operands[1]) == _key(b):
+        case ops.div if a.op is ops.div and spelling(a.operands[1]) == spelling(b):
             return a.operands[0] / b**2
         case ops.power if is_exactly(b, 0):
             return 1.0
@@ -108,19 +108,19 @@ def _product(a: Term, b: Term) -> Any:
         return b / a.operands[1]
     if a.is_constant and b.op is ops.mul and b.operands[0].is_constant:
         return (a * b.operands[0]) * b.operands[1]
-    return a**2 if _key(a) == _key(b) else None
+    return a**2 if spelling(a) == spelling(b) else None
 
 
-def _key(term: Term) -> object:
+def spelling(term: Term) -> object:
     """Equal for terms that are written alike."""
     if term.op is not None:
-        return term.op, *map(_key, term.operands)
-    return term.name or term.number
+        return term.op, *map(spelling, term.operands)
+    return term.name or (id(term) if isinstance(term.number, np.ndarray) else term.number)
 
 
 def _because(term: Term, reasons: Iterable[Term]) -> Term:
     # Comparing a with b says all there is to say of b and a.
-    distinct = {frozenset(map(_key, x.operands)): x for x in (*term.reasons, *reasons)}
+    distinct = {frozenset(map(spelling, x.operands)): x for x in (*term.reasons, *reasons)}
     return replace(term, reasons=tuple(distinct.values())) if distinct else term
 
 

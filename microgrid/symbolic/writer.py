@@ -18,7 +18,7 @@ import numpy as np
 
 from microgrid import ops
 from microgrid.operation import Op
-from microgrid.symbolic import arrays, symbols
+from microgrid.symbolic import array_ops, arrays, symbols
 from microgrid.symbolic.term import Partial, Quantity, Term, is_exactly
 from microgrid.symbolic.text import NOT_YET, format_constant, format_number, printable, superscript
 
@@ -140,21 +140,25 @@ class Writer:
             return self._from_notation(op.notation, operands)
         return self.call(printable(op.symbol), operands)
 
-    def _of_arrays(self, op: Op, operands: Sequence[Term]) -> Piece | None:
-        if isinstance(op, arrays.Postfix):
-            return self.postfix(operands[0], op.name)
-        if op is arrays.stack:
+    def _of_arrays(self, op: arrays.Notation, operands: Sequence[Term]) -> Piece | None:
+        if op.postfix.startswith(" "):
+            return Piece(
+                self.within(operands[0], Binding.FACTOR) + self.name(op.postfix), Binding.LOOSE
+            )
+        if op.postfix:
+            return self.postfix(operands[0], op.postfix)
+        if op.name == "stack":
             return Piece(self.matrix([[self.piece(x).text for x in operands]]))
-        if op is arrays.outer:
-            row = Term(op=arrays.transpose, operands=(operands[1],))
-            return self._of_arrays(arrays.matmul, [operands[0], row])
-        if op is arrays.inner:
+        if op is array_ops.outer:
+            row = Term(op=array_ops.transpose, operands=(operands[1],))
+            return self._of_arrays(array_ops.matmul, [operands[0], row])
+        if op is array_ops.inner:
             return self.joined(
                 Operator("·", Binding.QUOTIENT, Binding.POWER, Binding.POWER), operands
             )
-        if op is arrays.matmul:
+        if op is array_ops.matmul:
             sign = "" if all(map(_stands_apart, operands)) else "·"
-            first = Binding.FACTOR if operands[0].op is arrays.matmul else Binding.POWER
+            first = Binding.FACTOR if operands[0].op is op else Binding.POWER
             return self.joined(Operator(sign, Binding.FACTOR, first, Binding.POWER), operands)
         return None
 
@@ -185,7 +189,7 @@ class Writer:
             self.notation(part) if i % 2 == 0 else self.piece(operands[int(part)]).text
             for i, part in enumerate(parts)
         ]
-        is_sum = " " in re.sub(r"\(.*\)", "", notation)
+        is_sum = " " in re.sub(r"[(\[].*[)\]]", "", notation)
         return Piece("".join(spelt), Binding.SUM if is_sum else Binding.ATOM)
 
     def numeral(self, term: Term) -> Piece:
@@ -277,7 +281,7 @@ def _stands_apart(factor: Term) -> bool:
     """Whether it can touch another factor, as W and x do, and not run into one word with it."""
     if factor.name:
         return isinstance(factor.name, str) and sum(map(_is_letter, factor.name)) <= 1
-    if factor.op in (arrays.transpose, arrays.matmul, arrays.outer):
+    if factor.op in (array_ops.transpose, array_ops.matmul, array_ops.outer):
         return all(map(_stands_apart, factor.operands))
     return factor.op in Writer.operators
 

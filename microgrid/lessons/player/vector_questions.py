@@ -1,6 +1,6 @@
 """Practice on vectors and matrices: a block's share of a gradient, and a layer's equations."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -9,8 +9,8 @@ from microgrid.lessons.narration import Move
 from microgrid.lessons.player.questions import Json, target
 from microgrid.lessons.tensors import Share
 from microgrid.lessons.writing import Statement, is_large, worked
-from microgrid.operation import Op
 from microgrid.symbolic import arrays
+from microgrid.symbolic.array_ops import ArrayOp
 from microgrid.symbolic.term import Term
 from microgrid.symbolic.text import rounded
 from microgrid.symbolic.tidy import written
@@ -18,13 +18,6 @@ from microgrid.symbolic.writer import Line, Writer
 
 _MOST_TYPED = 6  # entries; of a larger matrix, the first row is asked
 _SIGNS = "Check the signs in your working."
-BY_NUMPY: dict[Op, Callable[..., np.ndarray]] = {
-    arrays.matmul: np.matmul,
-    arrays.inner: np.dot,
-    arrays.outer: np.outer,
-    arrays.transpose: np.transpose,
-    arrays.function("sum"): np.sum,
-}
 
 
 def one_equation_each(moves: Sequence[Move]) -> Iterator[Move]:
@@ -129,8 +122,8 @@ def _by_hand(term: Term, digits: int) -> np.ndarray:
     if term.name or term.op is None:
         return _rounded(term.number, digits)
     operands = [_by_hand(x, digits) for x in term.operands]
-    if term.op in BY_NUMPY:
-        return np.asarray(BY_NUMPY[term.op](*operands))
+    if isinstance(term.op, ArrayOp):
+        return np.asarray(term.op.compute(*operands))
     if isinstance(term.op, arrays.Notation):
         return _rounded(term.number, digits)
     number = written(term.op, *(Term(arrays.as_number(x)) for x in operands)).number

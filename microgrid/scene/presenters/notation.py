@@ -4,8 +4,7 @@
 activation, that of the z which goes into it.
 """
 
-import functools
-import operator
+import itertools
 import re
 from collections import defaultdict
 from collections.abc import Sequence
@@ -17,20 +16,22 @@ from microgrid import ops
 from microgrid.operation import checking_only
 from microgrid.scene.assembly import Assembly
 from microgrid.scene.formulas import BoxReader, NoFormulaError, named
-from microgrid.scene.rules import SPELT_OUT, ChainRule, with_operand
+from microgrid.scene.rules import SPELT_OUT, ChainRule, shares, with_operand
 from microgrid.scene.scene import Box, BoxFormula, Definition, Edge, Number, NumberKind
-from microgrid.scene.tangent_rules import shares, signed_sum
 from microgrid.scene.tensors import Tensor
-from microgrid.symbolic import arrays
+from microgrid.symbolic import array_ops, arrays
 from microgrid.symbolic.arrays import agree, as_number, has_arrays, shape_of, subterms
-from microgrid.symbolic.term import Partial, Term, as_term, following
+from microgrid.symbolic.factors import signed_sum
+from microgrid.symbolic.term import Partial, Term, following
 from microgrid.symbolic.text import subscript
 from microgrid.symbolic.tidy import Tidy, TooLongError
 from microgrid.symbolic.writer import Writer
 
 # In characters.
 LONGEST_TITLE = 44
-LONGEST_LABEL = 20
+LONGEST_FORMULA = 100
+LONGEST_LABEL = 28
+LONGEST_RULE = 80  # in terms
 
 _MARKS = re.compile("(?<=.)[⁰¹²³⁴⁵⁶⁷⁸⁹₀₁₂₃₄₅₆₇₈₉⁽⁾]*$")
 
@@ -89,24 +90,34 @@ class _Annotation:
 
     def read(self) -> bool:
         """Find the box's formula, and return whether it is one of arrays."""
-        for calls in self._CALLS:
-            reader = BoxReader(self.assembly, self.box, self.inputs, calls)
-            with suppress(NoFormulaError):
-                term = reader.term(self.tensor)
-                if len(Writer().maths(term)) <= LONGEST_TITLE and self._gives_output(term):
-                    break
-        else:
+        readings = filter(None, map(self._reading, self._CALLS))
+        if (first := next(readings, None)) is None:
             return False
+        reader, term, text = first
+        # A long formula still gives the rules, and a call of the user's own may give its title.
+        titles = (x[2] for x in itertools.chain([first], readings) if len(x[2]) <= LONGEST_TITLE)
+        text = next(titles, "")
         self.box.formula = self.formula = BoxFormula(term)
         used = set(subterms(term))
         for array in (x for x in reader.plain if x in used):
             array.name = self._free(str(array.name))
             self.formula.steps.append(Definition(array))
             self._add_row(array, "parameter")
-        if self.box.kind == "block" or has_arrays(term):
-            self.box.operation, self.box.spelt_out = Writer().maths(term), True
+        self.formula.steps += map(Definition, reader.indices)
+        for indices in reader.indices:
+            self._add_row(indices, "parameter")
+        if (self.box.kind == "block" or has_arrays(term)) and text:
+            self.box.operation, self.box.spelt_out = text, True
         takes_one_of_several = any(len(edge.source.tensors) > 1 for edge in self.edges)
         return has_arrays(term) or any(x.shape for x in self.inputs) or takes_one_of_several
+
+    def _reading(self, calls: bool) -> tuple[BoxReader, Term, str] | None:
+        reader = BoxReader(self.assembly, self.box, self.inputs, calls)
+        with suppress(NoFormulaError):
+            text = Writer().maths(term := reader.term(self.tensor))
+            if len(text) <= LONGEST_FORMULA and self._gives_output(term):
+                return reader, term, text
+        return None
 
     def _gives_output(self, term: Term) -> bool:
         return term.op is not None and agree(term.number, self.output.number)
@@ -131,7 +142,7 @@ class _Annotation:
             upstream = self._upstream()
         if self._ends_in_activation:
             name, term = self._name_z(mark), term.operands[0]
-            upstream = as_term(chain.through(self._last, 0, upstream, self.output))
+            upstream = chain.through(self._last, 0, upstream, self.output)
         if self.needs_delta:
             delta = Term(upstream.number, self.names.unique("δ" + mark), "grad")
             formula.delta, upstream = Definition(delta, upstream), delta
@@ -172,7 +183,7 @@ class _Annotation:
         }
         if self._ends_in_activation:
             name, term = self._name_z(mark), term.operands[0]
-        with suppress(NoFormulaError, TooLongError):
+        with suppress(NotImplementedError, TooLongError):
             if not (parts := shares(term, tangents, name)) or graph.source in self.box.members:
                 return
             rule, steps = signed_sum(parts), []
@@ -198,9 +209,9 @@ class _Annotation:
             exact = edge.shares.get(tensor, edge.flow if is_its_number else None)
             known = [share for share in shares[x] if share is not None]
             if exact is not None and known and len(known) == len(shares[x]):
-                with suppress(TooLongError):
-                    if agree((rule := functools.reduce(operator.add, known)).number, exact):
-                        edge.rules[tensor] = rule
+                rule = signed_sum(known)
+                if rule.size <= LONGEST_RULE and agree(rule.number, exact):
+                    edge.rules[tensor] = rule
         if len(edge.rules) == 1 >= len(edge.shares):
             text = Writer().maths(*edge.rules.values())
             edge.rule = text if len(text) <= LONGEST_LABEL else ""
@@ -254,7 +265,7 @@ class _Split(_Annotation):
     _CALLS = (False,)  # the h and c that a cell returns were never one vector
 
     def _gives_output(self, term: Term) -> bool:
-        return term.op is not arrays.function("concat") and super()._gives_output(term)
+        return getattr(term.op, "name", "") != "concat" and super()._gives_output(term)
 
     def read(self) -> bool:
         if not super().read():
@@ -264,8 +275,7 @@ class _Split(_Annotation):
         start = 0
         for tensor in self.box.tensors:
             index = (slice(start, start := start + tensor.nodes.size),)
-            piece = arrays.Index(self.names.indexed("", index), index)
-            self.formula.parts[tensor] = piece.of(tensor.values, z)
+            self.formula.parts[tensor] = array_ops.part(z, index, self.names.start)
         return self.assembly.graph.mode == "reverse"
 
     @property
@@ -274,7 +284,7 @@ class _Split(_Annotation):
 
     def _upstream(self) -> Term:
         grads = [self._grad(x, self.names.of_tensor(x)) for x in self.box.tensors]
-        return arrays.function("concat").of(np.concatenate([x.number for x in grads]), *grads)
+        return array_ops.joined(grads, 0, self.names.start)
 
     def _show_delta(self, delta: Term) -> None:
         self.box.numbers.append(self._number("delta", delta, "grad"))

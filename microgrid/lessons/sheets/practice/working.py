@@ -1,7 +1,7 @@
 """A problem's blanks in the order that they are worked, each as a formula in the earlier ones."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -10,25 +10,18 @@ import numpy as np
 from microgrid import ops
 from microgrid.derivatives.recording import dependents
 from microgrid.engine import Value, backpropagate, topological_order
-from microgrid.lessons.player import vector_questions
 from microgrid.lessons.sheets.exercise import Exercise
 from microgrid.lessons.sheets.practice.program import Program, Step
 from microgrid.lessons.sheets.problems import nodes_of
 from microgrid.lessons.tensors import TensorVariable
 from microgrid.lessons.variables import Use
-from microgrid.operation import MATH_ERRORS, Op, checking_only
+from microgrid.operation import MATH_ERRORS, checking_only
 from microgrid.symbolic import arrays
+from microgrid.symbolic.array_ops import Linear, Symmetric
 from microgrid.symbolic.term import Term
 
 Kind = Literal["value", "local", "tangent", "gradient", "step"]
 Formula = Step | float
-
-_BY_NUMPY: dict[Op, Callable[..., Any]] = {
-    **vector_questions.BY_NUMPY,
-    arrays.function("diag"): np.diag,
-    arrays.function("mean"): np.mean,
-    arrays.function("softmax"): lambda x: ops.exp(x) / ops.exp(x).sum(axis=-1, keepdims=True),
-}
 
 
 class Cell(NamedTuple):
@@ -195,13 +188,13 @@ class _Working:
     def _spelt(self, term: Term) -> Any:
         if term.name and term.name in self.named:
             return self.named[term.name]
-        is_known = term.op in _BY_NUMPY or isinstance(term.op, arrays.Index)
+        is_known = isinstance(term.op, Linear | Symmetric) or getattr(term.op, "name", "") in (
+            "sum",
+            "mean",
+        )
         if term.op is None or (isinstance(term.op, arrays.Notation) and not is_known):
             return arrays.as_number(term.number)
-        operands = list(map(self._spelt, term.operands))
-        if isinstance(term.op, arrays.Index):
-            return operands[0][term.op.index]
-        return _BY_NUMPY.get(term.op, term.op)(*operands)
+        return getattr(term.op, "compute", term.op)(*map(self._spelt, term.operands))
 
     # Blanks
 

@@ -1,0 +1,563 @@
+"""The table of ops on arrays. A row has an op's notation, its value and one rule.
+
+Both modes follow from that rule, by the kind of the row:
+
+    Linear      linear in each operand. The rule gives the adjoints: what δ sends to each.
+    Reduction   one number from many. The rule gives ∂output/∂entry for every entry.
+    Symmetric   its Jacobian is symmetric. The rule multiplies a vector by it.
+
+Rules are only notation: a view checks each against the scalar graph before it shows it. `RECORDED`
+says which rows a recorded block may stand for. `views` says how entries were rearranged.
+"""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from microgrid import ops
+from microgrid.symbolic import symbols
+from microgrid.symbolic.arrays import Notation, Shape, ones, shape_of
+from microgrid.symbolic.factors import times, with_numbers_outside
+from microgrid.symbolic.term import Term
+from microgrid.symbolic.text import index_text
+from microgrid.symbolic.tidy import written
+
+Axes = tuple[int, ...]
+
+
+class ArrayOp(Notation):
+    """In `back` and `ahead`, y is how to write the output, and `xs` are the operands."""
+
+    def __init__(
+        self, name: str, compute: Callable[..., Any], rule: Callable[..., Any], **spelling: str
+    ) -> None:
+        super().__init__(name, **spelling)
+        self.compute, self.rule = compute, rule
+
+    def on(self, *xs: Term) -> Term:
+        return self.of(self.compute(*(x.number for x in xs)), *xs)
+
+    def back(self, y: Term, xs: Sequence[Term], i: int, delta: Term) -> Term:
+        """The share of operand i in the gradient δ of the output."""
+        raise NotImplementedError
+
+    def ahead(self, y: Term, xs: Sequence[Term], i: int, tangent: Term) -> Term:
+        """What the tangent of operand i adds to that of the output."""
+        raise NotImplementedError
+
+
+class Linear(ArrayOp):
+    """`rule(i, δ, *xs)` is the adjoint for operand i."""
+
+    def back(self, y: Term, xs: Sequence[Term], i: int, delta: Term) -> Term:
+        return with_numbers_outside(lambda delta: self.rule(i, delta, *xs), delta)
+
+    def ahead(self, y: Term, xs: Sequence[Term], i: int, tangent: Term) -> Term:
+        return with_numbers_outside(lambda t: self.on(*xs[:i], t, *xs[i + 1 :]), tangent)
+
+
+class Joining(Linear):
+    """Linear in all its operands at once, as a concatenation is."""
+
+    def ahead(self, y: Term, xs: Sequence[Term], i: int, tangent: Term) -> Term:
+        zeros = [Term(np.zeros(shape_of(x)) if shape_of(x) else 0.0) for x in xs]
+        return self.on(*zeros[:i], tangent, *zeros[i + 1 :])
+
+
+class Reduction(ArrayOp):
+    """It works along `axes`, or all of them. `rule(y, *xs)` is ∂y/∂(the first operand)."""
+
+    axes: Axes | None = None
+
+    def back(self, y: Term, xs: Sequence[Term], i: int, delta: Term) -> Term:
+        shape = shape_of(xs[0])
+        local, kept = self._local(y, xs, i), _kept(shape, self.axes)
+        if _lines_up(shape_of(delta), kept):
+            return times(local, delta)
+        if len(shape) == 2:  # a vector is a column
+            return times(local, with_numbers_outside(lambda x: outer.on(x, ones(shape[1:])), delta))
+        return times(local, reshaped(delta, kept))
+
+    def ahead(self, y: Term, xs: Sequence[Term], i: int, tangent: Term) -> Term:
+        return summed(times(self._local(y, xs, i), tangent), self.axes, shape_of(y))
+
+    def _local(self, y: Term, xs: Sequence[Term], i: int) -> Term:
+        kept = _kept(shape_of(xs[0]), self.axes)
+        if i:
+            raise NotImplementedError
+        return times(self.rule(y if _lines_up(shape_of(y), kept) else reshaped(y, kept), *xs))
+
+
+class Symmetric(ArrayOp):
+    """`rule(y, v)` is the Jacobian times v."""
+
+    def back(self, y: Term, xs: Sequence[Term], i: int, delta: Term) -> Term:
+        return with_numbers_outside(functools.partial(self.rule, y), delta)
+
+    ahead = back  # type: ignore[assignment]
+
+
+def _kept(shape: Shape, axes: Axes | None) -> Shape:
+    """A shape with 1 for each of these axes."""
+    return tuple(1 if axes is None or i in axes else size for i, size in enumerate(shape))
+
+
+def _lines_up(shape: Shape, kept: Shape) -> bool:
+    """Whether broadcasting reads an array of this shape as one of that."""
+    return (1,) * (len(kept) - len(shape)) + shape == kept
+
+
+def _call(name: str, count: int, *settings: str) -> str:
+    """The notation of a call, with settings after its operands."""
+    return f"{name}({', '.join([*(f'{{{i}}}' for i in range(count)), *settings])})"
+
+
+def _minus(a: Term, b: Term) -> Term:
+    return written(ops.sub, a, b)
+
+
+# Products and rearrangements
+
+
+def transposed(x: Term) -> Term:
+    """With the last two axes swapped."""
+    if x.op is transpose and not x.name:
+        return x.operands[0]
+    if x.op is outer and not x.name:
+        return outer.on(*reversed(x.operands))
+    if x.op is matmul and not x.name and all(len(shape_of(v)) == 2 for v in x.operands):
+        return product(*map(transposed, reversed(x.operands)))
+    return transpose.on(x)
+
+
+def product(a: Term, b: Term) -> Term:
+    """a @ b. A vector on the left of a matrix goes to its right, as a column does."""
+    if len(shape_of(a)) == 1 and len(shape_of(b)) > 1:
+        return product(transposed(b), a)
+    return (inner if len(shape_of(a)) == 1 else matmul).on(a, b)
+
+
+def _through_product(i: int, delta: Term, a: Term, b: Term) -> Term:
+    if len(shape_of(b)) > 1:
+        share = product(transposed(a), delta) if i else product(delta, transposed(b))
+    elif len(shape_of(a)) == 2:
+        share = product(transposed(a), delta) if i else outer.on(delta, b)
+    else:
+        share = times(reshaped(delta, (*shape_of(delta), 1)), (a, b)[1 - i])
+    return summed_to(shape_of((a, b)[i]), share)
+
+
+def _swapped(x: np.ndarray) -> np.ndarray:
+    return np.swapaxes(x, -1, -2)
+
+
+transpose = Linear("transpose", _swapped, lambda _, delta, x: transposed(delta), postfix="ᵀ")
+as_row = Linear(
+    "as_row", np.atleast_2d, lambda _, delta, x: reshaped(delta, shape_of(x)), postfix="ᵀ"
+)
+matmul = Linear("matmul", np.matmul, _through_product)
+inner = Linear("inner", np.dot, lambda i, delta, *xs: times(xs[1 - i], delta))
+outer = Linear(
+    "outer", np.outer, lambda i, delta, *xs: product(transposed(delta) if i else delta, xs[1 - i])
+)
+diag = Linear("diag", np.diag, lambda _, delta, x: diag.on(delta))
+trace = Reduction("trace", np.trace, lambda y, x: Term(np.eye(*shape_of(x)), "I"))
+
+
+@functools.cache
+def _reshape(shape: Shape) -> Linear:
+    notation = (
+        _call("reshape", 1, "×".join(map(str, shape))) if len(shape) > 1 else _call("flatten", 1)
+    )
+    return Linear(
+        "reshape",
+        lambda x: np.reshape(x, shape),
+        lambda _, delta, x: reshaped(delta, shape_of(x)),
+        notation=notation if shape else "{0}",
+    )
+
+
+def reshaped(x: Term, shape: Shape) -> Term:
+    if getattr(x.op, "name", "") == "reshape" and not x.name:
+        x = x.operands[0]
+    return x if shape_of(x) == shape else _reshape(shape).on(x)
+
+
+def permuted(x: Term, order: Axes) -> Term:
+    every = tuple(range(len(order)))
+    if order == every:
+        return x
+    return transposed(x) if order == (*every[:-2], *every[:-3:-1]) else _permute(order).on(x)
+
+
+@functools.cache
+def _permute(order: Axes) -> Linear:
+    return Linear(
+        "permute",
+        lambda x: np.transpose(x, order),
+        lambda _, delta, x: permuted(delta, tuple(np.argsort(order).tolist())),
+        notation=_call("permute", 1, *map(str, order)),
+    )
+
+
+# Reductions
+
+
+def _along(name: str, rank: int, axes: Axes, keeps: bool, *settings: str) -> str:
+    """The notation sum(x), or rowsum(X) and colsum(X), or else with NumPy's keywords."""
+    if len(axes) == rank:
+        return _call(name, 1, *settings)
+    if axes == (rank - 1,) and (keeps or rank == 2):
+        return _call("row" + name, 1, *settings)
+    if axes == (0,) and rank == 2:
+        return _call("col" + name, 1, *settings)
+    axis = f"axis={axes[0] if len(axes) == 1 else axes}"
+    return _call(name, 1, axis, *["keepdims"] * keeps, *settings)
+
+
+def reduced(
+    name: str, x: Term, axes: Axes | None = None, keeps: bool = True, **options: int
+) -> Term:
+    """One of `_REDUCTIONS` on x. A reduction of every axis gives a single number."""
+    rank = len(shape_of(x))
+    axes = tuple(range(rank)) if axes is None else axes
+    return _reduction(name, rank, axes, keeps and len(axes) < rank, **options).on(x)
+
+
+@functools.cache
+def _reduction(name: str, rank: int, axes: Axes, keeps: bool, **options: int) -> Reduction:
+    compute, rule = _REDUCTIONS[name]
+
+    def local(y: Term, x: Term) -> Term:
+        count = math.prod(shape_of(x)[i] for i in axes) - options.get("ddof", 0)
+        return rule(y, x, float(count), axes)  # type: ignore[no-any-return]
+
+    notation = _along(name, rank, axes, keeps, *(f"{key}={x}" for key, x in options.items()))
+    compute = functools.partial(compute, axis=axes, keepdims=keeps, **options)
+    op = Reduction(name, compute, local, notation="‖{0}‖" if notation == "norm({0})" else notation)
+    op.axes = axes
+    return op
+
+
+def _deviation(x: Term, axes: Axes) -> Term:
+    return _minus(x, reduced("mean", x, axes))
+
+
+def _where_equal(y: Term, x: Term, *_: object) -> Term:
+    return indicator(written(symbols.equal, x, y))
+
+
+def _norm(x: np.ndarray, **along: Any) -> Any:
+    return np.sqrt(np.sum(x * x, **along))
+
+
+def _logsumexp(x: np.ndarray, **along: Any) -> Any:
+    return (
+        np.logaddexp.reduce(x, **along)
+        if len(along["axis"]) == 1
+        else np.log(np.sum(np.exp(x), **along))
+    )
+
+
+# Each has its value, and its rule from y, x, the count of entries in a lane, and the axes.
+_REDUCTIONS: dict[str, tuple[Callable[..., Any], Callable[..., Any]]] = {
+    "sum": (np.sum, lambda y, x, n, axes: ones(shape_of(x))),
+    "mean": (np.mean, lambda y, x, n, axes: times(ones(shape_of(x)), over=n)),
+    "var": (np.var, lambda y, x, n, axes: times(2.0, _deviation(x, axes), over=n)),
+    "std": (np.std, lambda y, x, n, axes: times(_deviation(x, axes), over=times(n, y))),
+    "max": (np.max, _where_equal),
+    "min": (np.min, _where_equal),
+    "prod": (np.prod, lambda y, x, n, axes: times(y, over=x)),
+    "norm": (_norm, lambda y, x, n, axes: times(x, over=y)),
+    "logsumexp": (_logsumexp, lambda y, x, n, axes: softmax(x, axes)),
+}
+half_square = Reduction(
+    "half_square", lambda x: np.sum(x * x) / 2, lambda y, x: x, notation="½‖{0}‖²"
+)
+_INDICATOR = Notation("indicator", "𝟙[{0}]")
+
+
+def indicator(condition: Term) -> Term:
+    """1 where the condition holds, and 0 elsewhere."""
+    return _INDICATOR.of(1.0 * np.asarray(condition.number), condition)
+
+
+def summed(x: Term, axes: Axes | None, shape: Shape) -> Term:
+    """The sum along these axes, which has this shape. That of a product of vectors is a dot."""
+
+    def total(x: Term) -> Term:
+        is_product = x.op is ops.mul and not x.name and not shape
+        if (
+            is_product
+            and [len(shape_of(v)) for v in x.operands] == [1, 1]
+            and shape_of(x.operands[0]) == shape_of(x.operands[1])
+        ):
+            return product(*x.operands)
+        return reshaped(reduced("sum", x, axes, len(shape) == len(shape_of(x))), shape)
+
+    return with_numbers_outside(total, x) if shape_of(x) else x
+
+
+def summed_to(shape: Shape, x: Term) -> Term:
+    """An operand that was broadcast gets the sum over its copies."""
+    padded = (1,) * (len(shape_of(x)) - len(shape)) + shape
+    axes = tuple(
+        i for i, size in enumerate(shape_of(x)) if size != padded[i] or i < len(padded) - len(shape)
+    )
+    return summed(x, axes, shape) if axes else x
+
+
+# Softmax and the losses
+
+
+@functools.cache
+def _softmax(rank: int, axes: Axes) -> Symmetric:
+    def compute(s: np.ndarray) -> Any:
+        powers = ops.exp(s if s.dtype == object else s - s.max(axis=axes, keepdims=True))
+        return powers / powers.sum(axis=axes, keepdims=True)
+
+    def rule(p: Term, v: Term) -> Term:
+        kept = _kept(shape_of(p), axes) if len(axes) < rank else ()
+        return times(p, _minus(v, summed(times(p, v), axes, kept)))
+
+    axis = [] if axes == (rank - 1,) else [f"axis={axes[0] if len(axes) == 1 else axes}"]
+    return Symmetric("softmax", compute, rule, notation=_call("softmax", 1, *axis))
+
+
+def softmax(scores: Term, axes: Axes | None = None) -> Term:
+    """Of a vector, or of each row."""
+    rank = len(shape_of(scores))
+    return _softmax(rank, (rank - 1,) if axes is None else axes).on(scores)
+
+
+def _cross_entropy(s: np.ndarray, y: np.ndarray) -> Any:
+    logs = s - np.logaddexp.reduce(s, axis=-1, keepdims=True)
+    return -np.mean(np.sum(y * np.where(y != 0, logs, 0.0), axis=-1))
+
+
+cross_entropy = Reduction(
+    "cross-entropy",
+    _cross_entropy,
+    lambda loss, s, y: times(_minus(softmax(s), y), over=float(math.prod(shape_of(s)[:-1]))),
+)
+binary_cross_entropy = Reduction(
+    "binary-cross-entropy",
+    lambda s, y: np.sum(np.logaddexp(0, s) - y * s),
+    lambda loss, s, y: _minus(written(ops.sigmoid, s), y),
+)
+
+
+# Sliding and running sums
+
+
+def _sliding(name: str, mode: str, rule: Callable[..., Term]) -> Linear:
+    """As in NumPy. The name tells a mode other than the default."""
+    is_default = mode == ("valid" if name == "correlate" else "full")
+    return Linear(
+        name if is_default else f"{name}-{mode}",
+        functools.partial(getattr(np, name), mode=mode),
+        rule,
+    )
+
+
+correlate = _sliding(
+    "correlate",
+    "valid",
+    lambda i, delta, x, k: correlate.on(x, delta) if i else convolve.on(delta, k),
+)
+convolve = _sliding("convolve", "full", lambda i, delta, *xs: correlate.on(delta, xs[1 - i]))
+_correlate_full = _sliding(
+    "correlate",
+    "full",
+    lambda i, delta, x, k: _flip.on(correlate.on(delta, x)) if i else _convolve_valid.on(delta, k),
+)
+_convolve_valid = _sliding(
+    "convolve",
+    "valid",
+    lambda i, delta, x, k: _flip.on(correlate.on(x, delta)) if i else _correlate_full.on(delta, k),
+)
+_flip: Linear = Linear("flip", np.flip, lambda _, delta, x: _flip.on(delta))
+_cumsum: Linear = Linear(
+    "cumsum", np.cumsum, lambda _, delta, x: _flip.on(_cumsum.on(_flip.on(delta)))
+)
+
+
+def _windows(
+    shape: Shape, size: Sequence[int], stride: Sequence[int], padding: Sequence[int]
+) -> np.ndarray:
+    """The place in an image of each entry of each window, with −1 in the padding."""
+    margins = [(0, 0)] * (len(shape) - 2) + list(zip(padding, padding))
+    places = np.pad(np.arange(math.prod(shape)).reshape(shape), margins, constant_values=-1)
+    windows: np.ndarray = sliding_window_view(places, tuple(size), (-2, -1))
+    return windows[..., :: stride[0], :: stride[1], :, :]
+
+
+def added_at(places: np.ndarray, shape: Shape, numbers: Any) -> np.ndarray:
+    """An array of this shape, with each of the numbers added at its place. −1 is no place."""
+    sums = np.zeros(math.prod(shape) + 1, np.result_type(np.asarray(numbers)))
+    np.add.at(sums, places, numbers)
+    return sums[:-1].reshape(shape)
+
+
+def _setting(name: str, pair: Sequence[int], usual: Sequence[int]) -> list[str]:
+    return (
+        []
+        if tuple(pair) == tuple(usual)
+        else [f"{name}={pair[0] if pair[0] == pair[1] else tuple(pair)}"]
+    )
+
+
+def convolution(x: Term, K: Term, stride: Sequence[int], padding: Sequence[int]) -> Term:
+    """`nn.conv2d`. The kernels get a correlation, and the image a full convolution."""
+    shape, places = shape_of(x), _windows(shape_of(x), shape_of(K)[-2:], stride, padding)
+    settings = _setting("stride", stride, (1, 1)) + _setting("padding", padding, (0, 0))
+    # The axes of the windows, the kernels and the output, for einsum.
+    n = "n" * (len(shape) == 4)
+    patch, kernel, out = (
+        ("ijab", "ab", "ij") if len(shape) == 2 else (f"{n}cijab", "fcab", f"{n}fij")
+    )
+
+    def windows(image: np.ndarray) -> Any:
+        return np.append(image, 0)[places]
+
+    def row(name: str, compute: Callable[..., Any], rule: Callable[..., Term]) -> Linear:
+        return Linear(name, compute, rule, notation=_call(name, 2, *settings))
+
+    forward = row(
+        "conv2d",
+        lambda x, K: np.einsum(f"{patch},{kernel}->{out}", windows(x), K),
+        lambda i, delta, x, K: to_kernels.on(x, delta) if i else to_image.on(delta, K),
+    )
+    to_kernels: Linear = row(
+        "correlate",
+        lambda x, delta: np.einsum(f"{patch},{out}->{kernel}", windows(x), delta),
+        lambda i, K, x, delta: forward.on(x, K) if i else to_image.on(delta, K),
+    )
+    to_image: Linear = row(
+        "full-convolve",
+        lambda delta, K: added_at(places, shape, np.einsum(f"{out},{kernel}->{patch}", delta, K)),
+        lambda i, x, delta, K: to_kernels.on(x, delta) if i else forward.on(x, K),
+    )
+    return forward.on(x, K)
+
+
+def gather(places: np.ndarray, shape: Shape, into: str, **spelling: str) -> Linear:
+    """The entries at these places of an array of this shape. Its adjoint adds them back there."""
+    taken = Linear(
+        "gather", lambda x: np.ravel(x)[places], lambda _, delta, x: put.on(delta), **spelling
+    )
+    put: Linear = Linear(
+        "scatter",
+        functools.partial(added_at, places, shape),
+        lambda _, x, delta: taken.on(x),
+        postfix=f" into {into}",
+    )
+    return taken
+
+
+class _Pool(Linear):
+    """A gather of each window's largest entry. A tangent is taken at those same places."""
+
+    def ahead(self, y: Term, xs: Sequence[Term], i: int, tangent: Term) -> Term:
+        return Linear("gather", self.compute, self.rule, postfix=" at the maxima").on(tangent)
+
+
+def max_pool(x: Term, size: Sequence[int], stride: Sequence[int]) -> Term:
+    windows = _windows(shape_of(x), size, stride, (0, 0))
+    windows = windows.reshape(*windows.shape[:-2], -1)
+    winners = np.take_along_axis(windows, x.number.ravel()[windows].argmax(-1, keepdims=True), -1)
+    taken = gather(winners[..., 0], shape_of(x), "the maxima")
+    settings = _setting("size", size, ()) + _setting("stride", stride, size)
+    return _Pool("maxpool", taken.compute, taken.rule, notation=_call("maxpool", 1, *settings)).on(
+        x
+    )
+
+
+# Joining
+
+
+def part(x: Term, index: tuple[Any, ...], start: int = 0) -> Term:
+    """x[index], for whole numbers and slices. Places are written counting from `start`."""
+    shape, text = shape_of(x), index_text(index, start)
+    is_row = len(shape) == 2 and len(index) == 1 and isinstance(index[0], int)
+    places = np.arange(math.prod(shape)).reshape(shape)[index]
+    return gather(places, shape, f"row {text[1:-1]}" if is_row else text, postfix=text).on(x)
+
+
+def joined(parts: Sequence[Term], axis: int, start: int = 0) -> Term:
+    """End to end along an axis. Each part's gradient is its own slice of δ."""
+    ends = np.cumsum([0, *(shape_of(x)[axis] for x in parts)]).tolist()
+
+    def rule(i: int, delta: Term, *_: Term) -> Term:
+        before = (slice(0, size) for size in shape_of(delta)[:axis])
+        return part(delta, (*before, slice(ends[i], ends[i + 1])), start)
+
+    notation = _call("concat", len(parts), *[f"axis={axis}"] * bool(axis))
+    return Joining("concat", lambda *xs: np.concatenate(xs, axis), rule, notation=notation).on(
+        *parts
+    )
+
+
+def stacked(parts: Sequence[Term], start: int = 0) -> Term:
+    """Numbers as a vector, or vectors as the rows of a matrix."""
+    return Joining(
+        "stack", lambda *xs: np.array(xs), lambda i, delta, *_: part(delta, (i,), start)
+    ).on(*parts)
+
+
+# What a recorded block may be. A row gives each term that it might stand for, and the caller takes
+# the first that has the block's numbers. So a keyword that no row knows is never left out of one.
+
+Reading = Callable[..., Iterator[Term]]  # from the block's `detail` and its operands
+
+
+def _every_reduction(name: str) -> Reading:
+    def read(axis: Any, x: Term, *_: Term) -> Iterator[Term]:
+        rank = len(shape_of(x))
+        tried = [None, *range(rank)] if name == "norm" else [axis]
+        options: list[Any] = [{}, {"ddof": 1}] if name in ("var", "std") else [{}]
+        for axes, keeps, more in itertools.product(tried, (False, True), options):
+            term = reduced(
+                name,
+                x,
+                None if axes is None else tuple(sorted(np.ravel(axes).tolist())),
+                keeps,
+                **more,
+            )
+            yield from (term, *([] if shape_of(term) else [reshaped(term, (1,) * rank)]))
+
+    return read
+
+
+def _with_bias(detail: Any, x: Term, K: Term, *bias: Term) -> Iterator[Term]:
+    maps = convolution(x, K, *detail)
+    for b in bias:
+        is_one_a_map = len(shape_of(maps)) > 2 and np.size(b.number) > 1
+        maps = written(ops.add, maps, reshaped(b, (len(K.number), 1, 1)) if is_one_a_map else b)
+    yield maps
+
+
+def _rows(*rows: ArrayOp, count: int = 2) -> Reading:
+    return lambda _, *xs: (row.on(*xs[:count]) for row in rows)
+
+
+RECORDED: dict[str, Reading] = {
+    **{name: _every_reduction(name) for name in _REDUCTIONS},
+    "add.reduce": _every_reduction("sum"),
+    "maximum.reduce": _every_reduction("max"),
+    "matmul": lambda _, a, b: iter([product(a, b)]),
+    "outer": _rows(outer),
+    "diag": _rows(diag, count=1),
+    "trace": _rows(trace, count=1),
+    "cumsum": _rows(_cumsum, count=1),
+    "correlate": _rows(correlate, _correlate_full),
+    "convolve": _rows(convolve, _convolve_valid),
+    "softmax": lambda axis, x: iter([softmax(x, tuple(np.ravel(axis).tolist()))]),
+    "conv2d": _with_bias,
+    "max_pool2d": lambda detail, x: iter([max_pool(x, *detail)]),
+}

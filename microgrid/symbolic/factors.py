@@ -1,0 +1,126 @@
+"""Products as a textbook writes them: one sign, one number, then letters, and a division last."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from fractions import Fraction
+
+import numpy as np
+
+from microgrid import ops
+from microgrid.symbolic.arrays import ONES, ones, shape_of
+from microgrid.symbolic.term import Term, as_term
+from microgrid.symbolic.tidy import spelling, written
+
+_LARGEST_DENOMINATOR = 10_000
+_MOST_SIGNED = 16  # terms; a longer sum stays flat, so that writing it takes no deep recursion
+
+
+@dataclass
+class Factors:
+    """number × Π above / (count × Π below), where `count` is a whole number."""
+
+    number: float = 1.0
+    count: int = 1
+    above: list[Term] = field(default_factory=list)
+    below: list[Term] = field(default_factory=list)
+
+    def take(self, x: Term, inverted: bool = False) -> Factors:
+        if x.name:
+            (self.below if inverted else self.above).append(x)
+        elif x.is_constant and not shape_of(x) and x.number and np.isfinite(x.number):
+            if inverted and x.number.is_integer():
+                self.number, self.count = (
+                    self.number * np.sign(x.number),
+                    self.count * int(abs(x.number)),
+                )
+            else:
+                self.number *= 1 / x.number if inverted else x.number
+        elif x.op is ops.neg:
+            self.number = -self.number
+            self.take(x.operands[0], inverted)
+        elif x.op in (ops.mul, ops.div):
+            self.take(x.operands[0], inverted).take(x.operands[1], inverted != (x.op is ops.div))
+        else:
+            (self.below if inverted else self.above).append(x)
+        return self
+
+    def term(self) -> Term:
+        above, below, shape = list(self.above), [], _shape([*self.above, *self.below])
+        for x in self.below:
+            same = next((i for i, y in enumerate(above) if spelling(y) == spelling(x)), None)
+            if same is None:
+                below.append(x)
+            else:
+                above[same] = ones(shape_of(x))
+        letters = [x for x in above if x.name != ONES]
+        above = letters if _shape([*letters, *below]) == shape else [*letters, ones(shape)]
+        top, bottom = self._ratio()
+        above.sort(key=lambda x: (bool(shape_of(x)), x.name == ONES))
+        result = _product([Term(top)] * (top != 1 or not above) + above)
+        if below or bottom != 1:
+            result = written(ops.div, result, _product([Term(bottom)] * (bottom != 1) + below))
+        return result if self.number > 0 else _negated(result)
+
+    def _ratio(self) -> tuple[float, float]:
+        """0.5 × 2 / 3 as 1 and 3."""
+        size = abs(self.number)
+        ratio = Fraction(size).limit_denominator(_LARGEST_DENOMINATOR)
+        is_whole, is_half = ratio.denominator == 1, ratio.denominator == 2
+        if not (float(ratio) == size and (is_whole or (is_half and self.count > 1))):
+            return float(size), float(self.count)
+        ratio /= self.count
+        return float(ratio.numerator), float(ratio.denominator)
+
+
+def _shape(factors: Sequence[Term]) -> tuple[int, ...]:
+    return np.broadcast_shapes(*map(shape_of, factors))
+
+
+def _product(factors: Sequence[Term]) -> Term:
+    return functools.reduce(functools.partial(written, ops.mul), factors)
+
+
+def _negated(x: Term) -> Term:
+    is_difference = x.op is ops.sub and not x.name
+    return written(ops.sub, *x.operands[::-1]) if is_difference else written(ops.neg, x)
+
+
+def times(*factors: Term | float, over: Term | float = 1.0) -> Term:
+    """The product, tidied.
+
+    >>> from microgrid.symbolic.writer import Writer
+    >>> Writer().maths(times(-0.5, Term(3.0, "δ"), -2.0, Term(np.ones(2), "μ")))
+    'δ·μ'
+    """
+    found = functools.reduce(Factors.take, map(as_term, factors), Factors())
+    return found.take(as_term(over), inverted=True).term()
+
+
+def with_numbers_outside(linear: Callable[[Term], Term], x: Term) -> Term:
+    """`linear(x)`, as in Wᵀδ/2 and not Wᵀ(δ/2): single numbers pass through a linear function."""
+    outside = Factors().take(x)
+    arrays = [[y for y in side if shape_of(y)] for side in (outside.above, outside.below)]
+    if not arrays[0]:
+        return linear(x)
+    outside.above, outside.below = (
+        [y for y in side if not shape_of(y)] for side in (outside.above, outside.below)
+    )
+    return outside.take(linear(Factors(1.0, 1, *arrays).term())).term()
+
+
+def signed_sum(terms: Sequence[Term]) -> Term:
+    """With a − b for a + (−b)."""
+
+    def plus(total: Term, x: Term) -> Term:
+        if x.op is ops.neg and not x.name:
+            return written(ops.sub, total, x.operands[0])
+        if x.op in (ops.add, ops.sub) and not x.name and shape_of(x.operands[0]) == shape_of(x):
+            return written(x.op, plus(total, x.operands[0]), x.operands[1])
+        return written(ops.add, total, x)
+
+    return (
+        functools.reduce(plus, terms) if len(terms) <= _MOST_SIGNED else written(ops.total, *terms)
+    )

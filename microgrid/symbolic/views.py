@@ -1,0 +1,86 @@
+"""How some entries of an array were rearranged: a slice, a reshape, a permutation or a lookup.
+
+Such steps make no nodes, so they are read from `places`: where each entry came from, counting row
+by row. Each is a gather, whose adjoint adds the gradient back where the entries were.
+"""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from microgrid.symbolic.array_ops import gather, part, permuted, reshaped, transposed
+from microgrid.symbolic.arrays import shape_of
+from microgrid.symbolic.term import Term
+
+MOST_LISTED = 8  # indices, in a formula
+_MOST_PERMUTED = 4  # axes
+
+NameOf = Callable[[np.ndarray], str]  # for an array of indices; empty if they are to be listed
+
+
+def view(x: Term, places: np.ndarray, start: int, name_of: NameOf) -> Term:
+    """The plainest way to write these entries of x. Indices are written counting from `start`."""
+    every = np.arange(np.size(x.number)).reshape(shape_of(x))
+    index = _box_around(places, every.shape)
+    if every[index].size == places.size:
+        found = _rearranged(part(x, index, start) if index else x, every[index], places)
+        if (term := next(found, None)) is not None:
+            return term
+    sides = [(x, every, False)] + [(transposed(x), every.T, True) for _ in range(every.ndim == 2)]
+    for whole, table, is_turned in sides:
+        wanted = places.T if is_turned else places
+        if table.ndim > 1 and (rows := _rows(table, wanted)) is not None:
+            term = reshaped(_looked_up(whole, [rows], start, name_of), wanted.shape)
+            return transposed(term) if is_turned and places.ndim > 1 else term
+    return _looked_up(x, list(np.unravel_index(places, every.shape)), start, name_of)
+
+
+def _box_around(places: np.ndarray, shape: tuple[int, ...]) -> tuple[int | slice, ...]:
+    ends = ((int(x.min()), int(x.max())) for x in np.unravel_index(places.ravel(), shape))
+    index = [low if low == high else slice(low, high + 1) for low, high in ends]
+    while index and index[-1] in (
+        slice(0, shape[len(index) - 1]),
+        0 if shape[len(index) - 1] == 1 else None,
+    ):
+        index.pop()
+    return tuple(index)
+
+
+def _rearranged(x: Term, held: np.ndarray, wanted: np.ndarray) -> Iterator[Term]:
+    """The ways to get one from the other by permuting, reshaping, and permuting again."""
+    if max(held.ndim, wanted.ndim) > _MOST_PERMUTED:
+        return
+    orders = [list(itertools.permutations(range(y.ndim))) for y in (held, wanted)]
+    pairs = sorted(
+        itertools.product(*orders), key=lambda pair: sum(x != tuple(sorted(x)) for x in pair)
+    )
+    for first, last in pairs:
+        middle = wanted.transpose(np.argsort(last).astype(int))
+        if np.array_equal(held.transpose(first).ravel(), middle.ravel()):
+            yield permuted(reshaped(permuted(x, first), middle.shape), last)
+
+
+def _rows(table: np.ndarray, wanted: np.ndarray) -> np.ndarray | None:
+    """Which rows of the table these are, if they are whole rows."""
+    length = table[0].size
+    if wanted.size % length or length == 1:
+        return None
+    runs = wanted.reshape(-1, length)
+    row_of = dict(zip(table.reshape(-1, length)[:, 0].tolist(), itertools.count()))
+    rows = np.array([row_of.get(x, 0) for x in runs[:, 0].tolist()])
+    if not np.array_equal(table[rows].ravel(), runs.ravel()):
+        return None
+    outer = wanted.shape[: wanted.ndim - table.ndim + 1]
+    return rows.reshape(outer) if outer and math.prod(outer) == len(rows) else rows
+
+
+def _looked_up(x: Term, indices: list[np.ndarray], start: int, name_of: NameOf) -> Term:
+    def spelt(index: np.ndarray) -> str:
+        return name_of(index) or str((index + start).tolist())
+
+    shape, text = shape_of(x), ", ".join(map(spelt, indices))
+    places = np.arange(math.prod(shape)).reshape(shape)[*indices]
+    into = f"rows {text}" if len(indices) < len(shape) else f"[{text}]"
+    return gather(places, shape, into, postfix=f"[{text}]").on(x)
