@@ -131,7 +131,8 @@ def masks(a=3, b=3):
     return L
 
 
-def without_keepdims(E=(2, 2)):
+def without_keepdims(S=(2, 2)):
+    E = np.exp(S)
     P = E / E.sum(axis=1)
     Q = E / E.sum(axis=1, keepdims=True)
     L = np.sum(P * Q)

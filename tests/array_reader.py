@@ -77,7 +77,9 @@ def maxpool(x, size):
     return x.reshape(*others, height // size, size, width // size, size).max(axis=(-3, -1))
 
 
-REDUCTIONS = {name: getattr(np, name) for name in ["sum", "mean", "var", "std", "max", "min", "prod"]}
+REDUCTIONS = {
+    name: getattr(np, name) for name in ["sum", "mean", "var", "std", "max", "min", "prod"]
+}
 REDUCTIONS |= {"logsumexp": logsumexp, "norm": norm}
 FUNCTIONS = {
     **{name: getattr(np, name) for name in ["exp", "log", "sin", "cos", "tanh", "diag", "trace"]},
@@ -163,7 +165,9 @@ class Formula:
         shapes = {np.shape(x.printed) for x in self.symbols.values()} | {result.printed.shape}
         shapes |= {(length,) for shape in shapes for length in shape}
         shapes |= {(*shape[:-2], shape[-1], shape[-2]) for shape in shapes if len(shape) > 1}
-        unsaid = len(re.findall(f"𝟙(?!\\[)|{ONE_HOT}| into ", self.text))  # each has a size of its own
+        unsaid = len(
+            re.findall(f"𝟙(?!\\[)|{ONE_HOT}| into ", self.text)
+        )  # each has a size of its own
         likely = [(shape,) * unsaid for shape in (result.printed.shape, *shapes)]
         ways = itertools.chain(likely, itertools.product(shapes, repeat=unsaid))
         try:
@@ -210,7 +214,11 @@ class Formula:
             raise NotGivenError
         if self.take(" into "):
             zeros = np.zeros(next(self.shapes))
-            index = self.indices(self.take(r"rows? (\w+|\[[\d, \[\]]+\])").split(" ", 1)[1]) if self.rest.startswith("row") else self.subscript()
+            index = (
+                self.indices(self.take(r"rows? (\w+|\[[\d, \[\]]+\])").split(" ", 1)[1])
+                if self.rest.startswith("row")
+                else self.subscript()
+            )
             np.add.at(zeros, index, np.reshape(total, zeros[index].shape))
             return zeros
         return total
@@ -219,7 +227,11 @@ class Formula:
         """What stands in square brackets, or in several pairs of them."""
         parts = []
         while self.rest.startswith("["):
-            end = next(i for i in itertools.count(1) if self.rest[:i].count("[") == self.rest[:i].count("]"))
+            end = next(
+                i
+                for i in itertools.count(1)
+                if self.rest[:i].count("[") == self.rest[:i].count("]")
+            )
             parts += map(self.indices, split(self.rest[1 : end - 1]))
             self.rest = self.rest[end:]
             if not isinstance(parts[-1], int):

@@ -141,6 +141,15 @@ def _compare(op: Op, operands: Sequence[Any]) -> Any:
     return op.value(*(np.reshape(x.numbers, x.shape) for x in given))
 
 
+def _all_new(result: np.ndarray, since: int) -> np.ndarray:
+    """An entry that is handed on as it is among new ones, as cumsum's first is, gets a node too."""
+    is_new = [isinstance(x, Value) and x.serial > since for x in result.flat]
+    if all(is_new) or not any(x.op for x in itertools.compress(result.flat, is_new)):
+        return result
+    entries = (+x if isinstance(x, Value) and x.serial < since else x for x in result.flat)
+    return np.fromiter(entries, object, result.size).reshape(result.shape)
+
+
 def composite(name: str, run: Callable[[], Any], arguments: Sequence[Any], options: Any) -> Any:
     """Let NumPy's own code work on the Values. If it only moves them, no node notes the block.
 
@@ -156,6 +165,8 @@ def composite(name: str, run: Callable[[], Any], arguments: Sequence[Any], optio
                 f"Note that {RESULTS_ARE_VALUES}"
             )
             raise
+        if isinstance(result, np.ndarray) and result.dtype == object:
+            result = _all_new(result, before)
     made_nodes = next_serial() > before + 1
     result = adopt(result)
     if not made_nodes:

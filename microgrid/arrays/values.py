@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -13,7 +13,7 @@ from microgrid import ops
 from microgrid.arrays import operations
 from microgrid.arrays.floats import Floats, write
 from microgrid.arrays.operations import Axis
-from microgrid.core.blocks import EntryLabel, NamedArray
+from microgrid.core.blocks import Alias, EntryLabel, NamedArray
 from microgrid.core.differentiating import is_differentiated
 from microgrid.core.tracing import tracer
 from microgrid.engine import Value
@@ -92,16 +92,29 @@ class Array(np.ndarray):
     @property
     def label(self) -> str | None:
         """The name that `named` gave, while the entries are still those and in that order."""
-        labels = [x.label for x in self._settled().flat]
-        if not labels or not isinstance(labels[0], EntryLabel):
+        nodes = self._settled().ravel().tolist()
+        if not nodes or not isinstance(first := nodes[0].label, EntryLabel):
             return None
-        name, shape, _ = labels[0].array
-        is_whole = shape == self.shape and labels == [f"{name}{x}" for x in _subscripts(shape)]
-        return name if is_whole else None
+        key = self.shape, tuple(x.serial for x in nodes)
+        views = (alias.name for alias in first.aliases if (alias.shape, alias.entries) == key)
+        return first.array.name if self._is_whole(first.array, nodes) else next(views, None)
+
+    def _is_whole(self, array: NamedArray, nodes: Sequence[Value]) -> bool:
+        labels = [f"{array.name}{suffix}" for suffix in _subscripts(array.shape)]
+        return array.shape == self.shape and [x.label for x in nodes] == labels
 
     def named(self, label: str) -> Self:
-        """Label each entry, as in "W[0, 1]", and return the Array."""
+        """Label each entry, as in "W[0, 1]", and return the Array.
+
+        A view of an Array that has a name, such as its row, leaves the labels as they are.
+        """
         nodes, numbers, shape = operations.entries(self._settled())
+        held = [x.label for x in nodes if isinstance(x.label, EntryLabel)]
+        if held and not self._is_whole(held[0].array, nodes):
+            alias = Alias(label, shape, tuple(x.serial for x in nodes))
+            for entry in held:
+                entry.aliases = (alias, *(x for x in entry.aliases if x.name != label))
+            return self
         whole = NamedArray(label, shape, numbers)
         for place, (node, suffix) in enumerate(zip(nodes, _subscripts(shape))):
             node.label = entry = EntryLabel(f"{label}{suffix}")

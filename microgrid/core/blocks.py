@@ -40,11 +40,21 @@ class NamedArray(NamedTuple):
     numbers: Sequence[float]  # when it was named, since a graph may not reach every entry
 
 
+class Alias(NamedTuple):
+    """A name for an array that makes no nodes: a view of other Values, or plain numbers."""
+
+    name: str
+    shape: Shape
+    entries: tuple[Any, ...]  # the serial number of each Value, or else the plain numbers
+    is_plain: bool = False
+
+
 class EntryLabel(str):
     """The label of one entry of a named array, such as "W[0, 1]"."""
 
     array: NamedArray  # the same object for all the entries
     place: int  # among them, row by row
+    aliases: tuple[Alias, ...] = ()  # the named views that hold this entry
 
 
 class Source(NamedTuple):
@@ -53,6 +63,7 @@ class Source(NamedTuple):
     text: str  # the statement, or the head of a loop; empty if there is no source to read
     outputs: Sequence[tuple[str, Shape]] = ()  # the variables, which share out the block's outputs
     inputs: Sequence[str] = ()  # the variable that held each of the block's inputs
+    reads: Sequence[Alias] = ()  # the arrays in the variables that a line reads
 
 
 def entries_of(thing: object) -> Entries | None:

@@ -16,6 +16,7 @@ from microgrid.scene.scene import Box, Definition, Edge, Number, Scene
 from microgrid.scene.tensors import Tensor
 from microgrid.symbolic import array_ops, symbols
 from microgrid.symbolic.arrays import agree, as_number, shape_of
+from microgrid.symbolic.factors import signed_sum
 from microgrid.symbolic.term import Partial, Term
 from microgrid.symbolic.tidy import added, written
 from microgrid.symbolic.writer import Line
@@ -218,7 +219,7 @@ def chain_rule(x: TensorVariable) -> Iterator[tuple[Line, bool]]:
     if x.other_uses is not None:
         terms.append(x.other_uses)
         flows.append(replace(x.other_uses, name=""))
-    yield [Equation(x.grad, added(terms), x.grad, numbers=added(flows)), *_skips(shares)], True
+    yield [Equation(x.grad, signed_sum(terms), x.grad, numbers=added(flows)), *_skips(shares)], True
 
 
 def _skips(shares: Sequence[Share]) -> Line:

@@ -16,7 +16,7 @@ from microgrid.core.blocks import Block, CodeKind, Source
 from microgrid.recorder.lines import Line, read_outputs
 from microgrid.recorder.sources import Listing
 from microgrid.recorder.statements import SourceStatement, called_name, unpacked
-from microgrid.recorder.variables import Scope, place_of
+from microgrid.recorder.variables import Scope, aliases_of, place_of
 
 RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
@@ -148,6 +148,8 @@ class Follower:
         places = [place_of(target, scope) for target in statement.targets]
         name = ", ".join([place.name for place in places])
         self.block = new_block("line", name, statement.text, self._turns[-1].block)
+        if reads := aliases_of(statement.reads, scope):
+            self.block.detail = Source(statement.text, reads=reads)
         self.is_in_loop = bool(loops)
         held, variables = [], {}
         if loops:

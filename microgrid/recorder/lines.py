@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from microgrid.core.blocks import Block, Shape, Source
+from microgrid.core.blocks import Block, Shape
 from microgrid.core.node import Node
 from microgrid.recorder.statements import SourceStatement
 from microgrid.recorder.variables import UNKNOWN, Place, Scope, values_in
@@ -26,7 +26,7 @@ class Assigned:
     def give_to(self, block: Block) -> None:
         block.outputs, block.numbers = self.serials, self.numbers
         block.shape = self.variables[0][1] if len(self.variables) == 1 else (len(self.serials),)
-        block.detail = Source(block.detail.text, self.variables)
+        block.detail = block.detail._replace(outputs=self.variables)
 
 
 @dataclass(slots=True)

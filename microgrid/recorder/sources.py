@@ -107,7 +107,7 @@ def _listing(code: CodeType, source: str) -> Listing | None:
     if outline is None or not outline.statements:
         return None
     listing = Listing(code, outline)
-    return listing if _matches(code, listing, outline.lines) else None
+    return listing if _matches(code, listing, outline) else None
 
 
 @functools.lru_cache(64)
@@ -119,8 +119,9 @@ def _outline(source: str) -> FileStatements | None:
         return None
 
 
-def _matches(code: CodeType, listing: Listing, lines: list[bytes]) -> bool:
+def _matches(code: CodeType, listing: Listing, outline: FileStatements) -> bool:
     """Whether the code's variables and operators are where it says: a file can be edited."""
+    lines = outline.lines
     for instruction in dis.get_instructions(code):
         line, last_line, start, end = instruction.positions or (None,) * 4
         if line and line > len(lines):
@@ -135,7 +136,7 @@ def _matches(code: CodeType, listing: Listing, lines: list[bytes]) -> bool:
                 return False
         elif instruction.opname in _VARIABLE_INSTRUCTIONS:
             name = instruction.argval
-            is_typed = name.isidentifier() and "__" not in name
+            is_typed = name.isidentifier() and "__" not in name and name not in outline.bound_unseen
             if is_typed and end - start == len(name) and text != name:
                 return False
     return True

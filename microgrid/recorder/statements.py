@@ -35,6 +35,9 @@ class FileStatements:
         self.statements: list[SourceStatement] = []
         self.sharers: dict[str, set[ast.AST]] = defaultdict(set)  # by `global` or `nonlocal`
         module = ast.parse(source)
+        # Python stores these names in instructions that point at other text.
+        binders = (x for x in ast.walk(module) if isinstance(x, ast.ExceptHandler | ast.MatchAs))
+        self.bound_unseen = {x.name for x in binders}
         self._add(module, module, (), {})
         self.starts = [(x.syntax.lineno, x.syntax.col_offset) for x in self.statements]
 
@@ -104,6 +107,18 @@ class SourceStatement:
             case ast.stmt() if self.end == self.index + 1:
                 return text_of(self.syntax)
         return ast.unparse(self.syntax).partition("\n")[0].removesuffix(":")
+
+    @cached_property
+    def reads(self) -> list[ast.expr]:
+        """The variables and their attributes that a simple statement reads."""
+        parts = ast.walk(self.syntax) if self.end == self.index + 1 else ()
+        return [
+            x
+            for x in parts
+            if isinstance(x, ast.Name)
+            or (isinstance(x, ast.Attribute) and isinstance(x.value, ast.Name))
+            if isinstance(x.ctx, ast.Load)
+        ]
 
     @cached_property
     def targets(self) -> list[ast.expr]:

@@ -6,19 +6,20 @@ import ast
 import contextlib
 import functools
 import itertools
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from types import CodeType, FrameType, MemberDescriptorType
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from microgrid.core.blocks import Entries
+from microgrid.core.blocks import Alias, Entries
 from microgrid.core.node import Node, snapshot
 
 UNKNOWN: Any = object()
 MOST_ENTRIES = 100_000  # in one variable
 
 _MOST_AXES = 8
+_LARGEST_ALIAS = 2048  # entries
 _PLAIN_INDEX = (
     *(ast.Name, ast.Load, ast.Constant, ast.Tuple, ast.Slice, ast.JoinedStr, ast.FormattedValue),
     *(ast.BinOp, ast.operator, ast.UnaryOp, ast.unaryop),
@@ -151,6 +152,31 @@ def values_in(thing: Any) -> Entries | None:
     if not all(issubclass(kind, Node | int | float | np.floating | np.integer) for kind in kinds):
         return None
     return Entries(*snapshot(items), tuple(shape))
+
+
+def aliases_of(variables: Iterable[ast.expr], scope: Scope) -> list[Alias]:
+    """The arrays in these variables, and their lists of whole numbers, which may be indices."""
+    found = []
+    for variable in variables:
+        if type(variable) is ast.Name:
+            name, thing = variable.id, scope.read(variable.id)
+        else:
+            name, thing = variable.attr, place_of(variable, scope).read(scope)  # type: ignore[attr-defined]
+        if (
+            type(thing) is list
+            and thing
+            and type(thing[0]) is int
+            and set(map(type, thing)) == {int}
+        ):
+            thing = np.array(thing)
+        if issubclass(type(thing), np.ndarray) and thing.ndim and thing.size <= _LARGEST_ALIAS:
+            entries = np.asarray(thing).ravel().tolist()
+            if thing.dtype == object:
+                serials = [x.serial if isinstance(x, Node) else None for x in entries]
+                found.append(Alias(name, thing.shape, tuple(serials)))
+            elif thing.dtype.kind in "biuf":
+                found.append(Alias(name, thing.shape, tuple(entries), is_plain=True))
+    return found
 
 
 def _is_sequence(thing: Any) -> bool:

@@ -18,7 +18,7 @@ from microgrid.derivatives import Gate
 from microgrid.engine import Value
 from microgrid.operation import Op
 from microgrid.scene.assembly import Assembly
-from microgrid.scene.scene import Box
+from microgrid.scene.scene import Box, Definition
 from microgrid.scene.tensors import Tensor, same_nodes
 from microgrid.symbolic import array_ops, arrays, views
 from microgrid.symbolic.arrays import agree, as_number, function, shape_of
@@ -51,6 +51,7 @@ class BoxReader:
         self.graph, self.names, self.structure = assembly.graph, assembly.names, assembly.structure
         self.inputs, self.calls, self.members = inputs, calls, set(box.members)
         self.plain: list[Term] = []
+        self.views: dict[str, Definition] = {}
         self.indices: list[Term] = []  # that a lookup goes by
         self._home = {node: tensor for tensor in inputs for node in tensor.places}
         self._tried = 0
@@ -65,7 +66,7 @@ class BoxReader:
         for read in (self._as_input, self._as_result, self._as_nodes, self._as_joined):
             with suppress(NoFormulaError):
                 if shape_of(term := read(x, first)) == x.shape:
-                    return term
+                    return self._with_its_name(term, x)
         are_made_here = len(x.shape) == 1 and self.members & x.places.keys()
         if not x.shape or len(x.nodes) > views.MOST_LISTED or are_made_here:
             raise NoFormulaError
@@ -73,16 +74,26 @@ class BoxReader:
             [self.term(x.at(i)) for i in range(len(x.nodes))], self.names.start
         )
 
+    def _with_its_name(self, term: Term, x: Tensor) -> Term:
+        """A view makes no nodes and has no box, so its name is a symbol that a formula defines."""
+        name = self.names.labels.of_view(x)
+        if not name or term.op is None or self.members & x.places.keys():
+            return term
+        symbol = replace(term, name=name, quantity="value", size=1)
+        definition = Definition(symbol, replace(term, name="", quantity=None))
+        return self.views.setdefault(name, definition).symbol
+
     def _constant(self, values: np.ndarray, name: str) -> Term:
         if not values.shape:
             return _plain_number(float(values))
-        name = self.names.labels.of_constant(values) or name
+        base, derive = self.names.labels.origin_of(values)
         boxed = (term for tensor, term in self.inputs.items() if not tensor.places)
-        for term in (*boxed, *self.plain):
-            if np.array_equal(term.number, values):
-                return term
-        self.plain.append(Term(values, name, "value"))
-        return self.plain[-1]
+        term = next((x for x in (*boxed, *self.plain) if np.array_equal(x.number, base)), None)
+        if term is None:
+            self.plain.append(
+                term := Term(base, self.names.labels.of_constant(base) or name, "value")
+            )
+        return derive(term)
 
     def _as_input(self, x: Tensor, first: Value) -> Term:
         if first in self.members or first not in self._home:
@@ -103,6 +114,8 @@ class BoxReader:
             raise NoFormulaError
         if not whole.shape:
             return array_ops.reshaped(term, x.shape)
+        for other in self.names.labels.views_around(x, whole):  # as in emb.reshape(…)
+            return self._view(self.term(other), other, x)
         return views.view(term, places, self.names.start, self._name_of_indices)
 
     def _name_of_indices(self, indices: np.ndarray) -> str:

@@ -2,22 +2,35 @@
 
 import math
 import re
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import count, islice
+from operator import is_not
 from typing import Any
 
 import numpy as np
 
-from microgrid.core.blocks import Block, EntryLabel, NamedArray, Shape, Source
+from microgrid import ops
+from microgrid.core.blocks import Alias, Block, EntryLabel, NamedArray, Shape, Source
 from microgrid.engine import Value
 from microgrid.scene.graph import Graph
 from microgrid.scene.tensors import Tensor
+from microgrid.symbolic import array_ops
+from microgrid.symbolic.term import Term
 from microgrid.symbolic.text import typeset
+from microgrid.symbolic.tidy import written
 
 _MOST_AXES = 4
 _INDEX = re.compile(r"\[\s*(\w+)\s*]")
+
+# What NumPy may have done to a constant unseen: how to undo it, and how to write it.
+_DERIVED: list[tuple[Callable[[np.ndarray], np.ndarray], Callable[[Term], Term]]] = [
+    (np.positive, lambda x: x),
+    (lambda x: 1 - x, lambda x: written(ops.sub, Term(1.0), x)),
+    (np.negative, lambda x: written(ops.neg, x)),
+    (lambda x: x.T if x.ndim == 2 else x, array_ops.transposed),
+]
 
 
 class Labels:
@@ -31,6 +44,8 @@ class Labels:
         self.tensors: dict[Value, Tensor] = {}  # the named array that a node is an entry of
         self.indices: set[str] = set()  # the names of plain integers, such as the y of p[y]
         self._constants: dict[tuple[Any, ...], str] = {}
+        self._views: dict[tuple[Any, ...], str] = {}
+        self._view_tensors: list[Tensor] = []
         self._read_labels()
         for name, thing in list((names or {}).items()):
             if isinstance(name, str) and not name.startswith("_"):  # IPython's _, __ and _7
@@ -48,8 +63,51 @@ class Labels:
         """The name of the recorded code's variable that held these plain numbers, if one did."""
         return self._constants.get((numbers.shape, *numbers.ravel().tolist()), "")
 
+    def origin_of(self, numbers: np.ndarray) -> tuple[np.ndarray, Callable[[Term], Term]]:
+        """The named constant that NumPy made these from, as in 1 − y, and how; or themselves."""
+        for undone, derive in _DERIVED:
+            with np.errstate(all="ignore"):
+                if self.of_constant(base := undone(numbers)):
+                    return base, derive
+        return numbers, _DERIVED[0][1]
+
+    def views_around(self, x: Tensor, whole: Tensor) -> Iterator[Tensor]:
+        """The named views of a part of `whole` that have x's entries in another shape or order."""
+        if self.of_view(x) or x.nodes.size == whole.nodes.size:
+            return
+        entries = sorted(map(id, x.nodes.flat))
+        for view in self._view_tensors:
+            is_alike = view.nodes.size == len(entries) and self.of_view(view)
+            if is_alike and sorted(map(id, view.nodes.flat)) == entries:
+                yield view
+
+    def of_view(self, x: Tensor) -> str:
+        """The user's name for these entries of other arrays, if it means nothing else."""
+        name = self._views.get((x.shape, *map(id, x.nodes.flat)), "") if x.shape else ""
+        return name if self._meanings[name] == 1 and name not in self.namesakes else ""
+
     def uses(self, name: str) -> bool:
-        return name in self.namesakes or name in self.indices
+        return name in self.namesakes or name in self.indices or name in self.aliases
+
+    @cached_property
+    def aliases(self) -> set[str]:
+        return {*self._constants.values(), *self._views.values()}
+
+    @cached_property
+    def _meanings(self) -> Counter[str]:
+        return Counter([*self._constants.values(), *self._views.values()])
+
+    def _read_aliases(self, aliases: Iterable[Alias]) -> None:
+        for name, shape, entries, is_plain in aliases:
+            if is_plain:
+                self._constants.setdefault((shape, *entries), typeset(name))
+                continue
+            nodes = list(map(self.by_serial.get, entries))
+            homes = (self.tensors[x] for x in nodes if x in self.tensors)
+            whole = next(homes, None)
+            if whole is None or whole.shape != shape or any(map(is_not, whole.nodes.flat, nodes)):
+                self._views.setdefault((shape, *map(id, nodes)), typeset(name))
+                self._view_tensors.append(Tensor.of("", nodes, shape, self._graph.values))
 
     @cached_property
     def namesakes(self) -> dict[str, list[Value | Tensor]]:
@@ -118,6 +176,8 @@ class Labels:
             is_whole = len(entries) == len(nodes)
             numbers = array.numbers if node.op or is_whole else self._numbers_as_taken(array)
             self._name(array.name, nodes, array.shape, numbers)
+        labels = (label for entries in arrays.values() for _, label in entries)
+        self._read_aliases({id(x): x for label in labels for x in label.aliases}.values())
 
     def _numbers_as_taken(self, array: NamedArray) -> list[float]:
         """What the graph's blocks saw of an array, even of entries that lead nowhere."""
@@ -179,6 +239,8 @@ class Labels:
                 known = list(islice(numbers, len(nodes)))
                 if name and all(self._was_made_in(block, x) for x in nodes if x is not None):
                     self._name(name, nodes, shape, known)
+        in_order = sorted(lines, key=lambda block: (blocks[block], _first_output(block)))
+        self._read_aliases(dict.fromkeys(x for block in in_order for x in block.detail.reads))
 
     def _was_made_in(self, block: Block, node: Value) -> bool:
         innermost = self._graph.definition(node).block

@@ -31,8 +31,9 @@ class Names:
         self._graph, self._network = structure.graph, structure.network
         self._names: dict[Value | Tensor, str] = {}
         self._taken = set(self.labels.namesakes)
+        self.defined: set[str] = set()  # the symbols without a box that some formula has defined
         self._clashes = Counter[str]()
-        arrays = {tensor.label for tensor in self.labels.tensors.values()}
+        arrays = {tensor.label for tensor in self.labels.tensors.values()} | self.labels.aliases
         made_up = _series(_SPARE_LETTERS, arrays, "node")
         self._made_up = (name for name in made_up if name not in self._taken)
         matrices = _series(_MATRIX_LETTERS, arrays, "matrix")
@@ -77,6 +78,10 @@ class Names:
     def proposed(self, name: str) -> str:
         """A letter of our own gives way to the user's, or c⁽²⁾ would pass for a turn of their c."""
         return self.unique(next(self._made_up) if self.labels.uses(name) else name)
+
+    def spare(self, letters: str) -> str:
+        """The first that is not the user's, so that our z₁ cannot pass for an entry of their z."""
+        return next((x for x in letters if not self.labels.uses(x)), letters[0])
 
     def of_unit_vector(self, index: int) -> str:
         """e₂, whose length goes without saying, as that of 𝟙 does."""
@@ -211,11 +216,17 @@ class Names:
             is_users = label in self.labels.namesakes
             for turn, thing in enumerate(things, 1):
                 is_numbered = len(things) > 1 and not is_users
-                name = self.proposed(numbered(label, turn) if is_numbered else label)
+                name = numbered(label, turn) if is_numbered else label
+                name = self.unique(name) if self._is_users_constant(thing) else self.proposed(name)
                 if isinstance(thing, Box):
                     thing.name = name
                 else:
                     self._names[thing] = name
+
+    def _is_users_constant(self, thing: Box | Tensor) -> bool:
+        if isinstance(thing, Box) or thing.label in self.labels.namesakes:
+            return False
+        return not thing.places and self.labels.of_constant(thing.values) == thing.label
 
     @cached_property
     def _shown_namesakes(self) -> dict[str, set[Value | Tensor]]:

@@ -4,6 +4,8 @@ from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterator, Sequence
 from functools import cached_property
 
+import numpy as np
+
 from microgrid.engine import Value
 from microgrid.scene.catalogue import Catalogue
 from microgrid.scene.cuts import Cut, closing
@@ -12,6 +14,7 @@ from microgrid.scene.inference.runs import MOST_STEPS, shortened, strands
 from microgrid.scene.inference.statements import Statements, among
 from microgrid.scene.labels import Labels
 from microgrid.scene.neurons import Network
+from microgrid.scene.tensors import Tensor
 from microgrid.scene.tree import Item, Part, members_of
 
 MOST_BOXES = 25  # at one level
@@ -83,7 +86,7 @@ class Outline:
                 users[x].add(step)
         if focus is None:
             users |= {x: users[x] for x in self.graph.outputs if x.op is None}
-        constants = {step: list(plain_operands(step)) for step in steps}
+        constants = {step: list(map(self._as_named, plain_operands(step))) for step in steps}
         constants = _shared(constants) if len(steps) <= MOST_STEPS else {}
         room = MOST_BOXES - len(steps) - len({x for found in constants.values() for x in found})
         given = input_parts(users, self.catalogue, self.labels, room, whole=focus is None)
@@ -95,6 +98,13 @@ class Outline:
             cut |= {constant: () for constant in constants.get(item, ()) if constant not in cut}
             cut[item] = [*sources, *constants.get(item, ())]
         return Cut("blocks", cut)
+
+    def _as_named(self, constant: Part) -> Part:
+        """The user's own array in place of one that NumPy made from it, with its name."""
+        (tensor,) = constant.tensors
+        base = self.labels.origin_of(tensor.values)[0]
+        label = self.labels.of_constant(base) or tensor.label
+        return Part("constant", tensors=[Tensor(label, np.full(base.shape, None), base)])
 
     def _opened(self, items: Sequence[Item], opened: Collection[Part]) -> Iterator[Item]:
         for item in items:

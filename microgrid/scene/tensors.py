@@ -116,6 +116,10 @@ class Tensor:
         if not other.places.keys() <= self.places.keys():
             return None
         every = np.arange(self.nodes.size).reshape(self.shape)
+        if self.nodes.size == other.nodes.size and same_nodes(
+            self.nodes.ravel(), other.nodes.ravel()
+        ):
+            return every.reshape(other.shape)
         if self.shape and same_nodes((box := self.cut_to(other.places)).nodes, other.nodes):
             return np.asarray(every[box.index if box is not self else ()])
         lost = {float(self.values.flat[i]): i for i, x in enumerate(self.nodes.flat) if x is None}

@@ -165,8 +165,8 @@ inner = Linear("inner", np.dot, lambda i, delta, *xs: times(xs[1 - i], delta))
 outer = Linear(
     "outer", np.outer, lambda i, delta, *xs: product(transposed(delta) if i else delta, xs[1 - i])
 )
-diag = Linear("diag", np.diag, lambda _, delta, x: diag.on(delta))
-trace = Reduction("trace", np.trace, lambda y, x: Term(np.eye(*shape_of(x)), "I"))
+diag: Linear = Linear("diag", np.diag, lambda _, delta, x: diag.on(delta))
+trace = Reduction("trace", np.trace, lambda y, x: Term(np.eye(len(x.number), len(x.number.T)), "I"))
 
 
 @functools.cache
@@ -185,6 +185,9 @@ def _reshape(shape: Shape) -> Linear:
 def reshaped(x: Term, shape: Shape) -> Term:
     if getattr(x.op, "name", "") == "reshape" and not x.name:
         x = x.operands[0]
+    if isinstance(x.op, Reduction) and x.op.name == "sum" and not x.name:
+        without_keepdims = reduced("sum", x.operands[0], x.op.axes, keeps=False)
+        x = without_keepdims if shape_of(without_keepdims) == shape else x
     return x if shape_of(x) == shape else _reshape(shape).on(x)
 
 
@@ -365,18 +368,18 @@ def _sliding(name: str, mode: str, rule: Callable[..., Term]) -> Linear:
     )
 
 
-correlate = _sliding(
+correlate: Linear = _sliding(
     "correlate",
     "valid",
     lambda i, delta, x, k: correlate.on(x, delta) if i else convolve.on(delta, k),
 )
-convolve = _sliding("convolve", "full", lambda i, delta, *xs: correlate.on(delta, xs[1 - i]))
-_correlate_full = _sliding(
+convolve: Linear = _sliding("convolve", "full", lambda i, delta, *xs: correlate.on(delta, xs[1 - i]))
+_correlate_full: Linear = _sliding(
     "correlate",
     "full",
     lambda i, delta, x, k: _flip.on(correlate.on(delta, x)) if i else _convolve_valid.on(delta, k),
 )
-_convolve_valid = _sliding(
+_convolve_valid: Linear = _sliding(
     "convolve",
     "valid",
     lambda i, delta, x, k: _flip.on(correlate.on(x, delta)) if i else _correlate_full.on(delta, k),

@@ -7,7 +7,7 @@ activation, that of the z which goes into it.
 import itertools
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -59,6 +59,12 @@ def annotate(assembly: Assembly) -> None:
             add(marks.get(note.box, ""))
 
 
+def _terms_within(term: Term) -> Iterator[Term]:
+    yield term
+    for x in term.operands:
+        yield from _terms_within(x)
+
+
 def _are_vectors(tensors: Sequence[Tensor]) -> bool:
     return bool(tensors) and all(len(x.shape) == 1 for x in tensors)
 
@@ -95,21 +101,41 @@ class _Annotation:
             return False
         reader, term, text = first
         # A long formula still gives the rules, and a call of the user's own may give its title.
-        titles = (x[2] for x in itertools.chain([first], readings) if len(x[2]) <= LONGEST_TITLE)
-        text = next(titles, "")
+        titles = (x for x in itertools.chain([first], readings) if len(x[2]) <= LONGEST_TITLE)
+        _, titled, text = next(titles, (None, None, ""))
         self.box.formula = self.formula = BoxFormula(term)
-        used = set(subterms(term))
-        for array in (x for x in reader.plain if x in used):
-            array.name = self._free(str(array.name))
-            self.formula.steps.append(Definition(array))
-            self._add_row(array, "parameter")
-        self.formula.steps += map(Definition, reader.indices)
-        for indices in reader.indices:
-            self._add_row(indices, "parameter")
+        self._define_symbols(reader, term)
+        text = text and (Writer().maths(term) if term is titled else text)
         if (self.box.kind == "block" or has_arrays(term)) and text:
             self.box.operation, self.box.spelt_out = text, True
         takes_one_of_several = any(len(edge.source.tensors) > 1 for edge in self.edges)
         return has_arrays(term) or any(x.shape for x in self.inputs) or takes_one_of_several
+
+    def _define_symbols(self, reader: BoxReader, term: Term) -> None:
+        """Those that have no box. A name of the user's is defined by the first box that uses it."""
+        used, names = set(_terms_within(term)), self.names
+        for array in [*(x for x in reader.plain if x in used), *reader.indices]:
+            is_users = (
+                array in set(reader.indices) or names.labels.of_constant(array.number) == array.name
+            )
+            if not is_users:
+                array.name = self._free(str(array.name))
+            if array.name not in names.defined:
+                names.defined.add(str(array.name))
+                self.formula.steps.append(Definition(array))
+                self._add_row(array, "parameter")
+        for view in (
+            x
+            for x in reader.views.values()
+            if x.symbol in used and x.symbol.name not in names.defined
+        ):
+            assert view.formula is not None
+            names.defined.add(str(view.symbol.name))
+            self.formula.steps.append(view)
+            self.box.holds = [
+                *self.box.holds,
+                f"{view.symbol.name} = {Writer().maths(view.formula)}",
+            ]
 
     def _reading(self, calls: bool) -> tuple[BoxReader, Term, str] | None:
         reader = BoxReader(self.assembly, self.box, self.inputs, calls)
@@ -164,7 +190,7 @@ class _Annotation:
 
     def _name_z(self, mark: str) -> Term:
         formula, inside = self.formula, self.formula.term.operands[0]
-        z = Term(inside.number, self.names.unique("z" + mark), "value")
+        z = Term(inside.number, self.names.unique(self.names.spare("zuas") + mark), "value")
         formula.steps.append(Definition(z, inside))
         formula.last = with_operand(formula.term, z)
         return z
