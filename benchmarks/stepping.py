@@ -11,8 +11,8 @@ from harness import best_times, duration, heading, report, timed
 import microgrid as mg
 from microgrid.lessons.derivation import Derivation
 from microgrid.lessons.narration import narrate
-from microgrid.lessons.player.data import numbers_json
 from microgrid.pictures.dot import Style
+from microgrid.player.data import numbers_json
 from microgrid.scene.levels import build_scene
 
 

@@ -64,11 +64,11 @@ if TYPE_CHECKING:
     from microgrid.checking import gradcheck
     from microgrid.compiler import compile
     from microgrid.formula import parse
-    from microgrid.lessons.sheets import problem, sheet
     from microgrid.lessons.solution import explain
-    from microgrid.lessons.stepping import steps
     from microgrid.pictures.drawing import draw
+    from microgrid.player.stepping import steps
     from microgrid.recorder import record
+    from microgrid.sheets import problem, sheet
 
 __version__ = "0.2.0"
 
@@ -159,10 +159,10 @@ _HOMES = {
     "compile": "compiler",
     "record": "recorder",
     "draw": "pictures.drawing",
-    "steps": "lessons.stepping",
+    "steps": "player.stepping",
     "explain": "lessons.solution",
-    "problem": "lessons.sheets",
-    "sheet": "lessons.sheets",
+    "problem": "sheets",
+    "sheet": "sheets",
 }
 
 

@@ -18,7 +18,7 @@ import microgrid as mg
 from microgrid import examples, nn, ops
 from microgrid.cli import main
 from microgrid.engine import backpropagate
-from microgrid.lessons.player.data import numbers_json
+from microgrid.player.data import numbers_json
 
 numbers = st.integers(-30_000, 30_000).map(lambda n: n / 10_000)
 

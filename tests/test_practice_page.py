@@ -10,8 +10,8 @@ import pytest
 import microgrid as mg
 from microgrid import ops
 from microgrid.cli import main
-from microgrid.lessons.sheets.practice.program import Program
 from microgrid.operation import checking_only
+from microgrid.sheets.practice.program import Program
 
 playwright = pytest.importorskip("playwright.sync_api", reason="Playwright is not installed")
 expect = playwright.expect
@@ -139,6 +139,62 @@ def test_a_slip_that_is_carried_in_the_calculator_and_written_rounded(homework):
     homework.open(NEURON)
     found = homework.check({k: f"{x:.3g}" for k, x in neuron({"value a": 0.98249}).items()})
     assert set(found) == {"right", "wrong first", "follows"}
+
+
+def test_a_whole_number_is_exact(homework):
+    homework.open(mg.problem("s = a + b; p = 6s", a=2, b=5, passes="forward"))
+    assert homework.check({"value s": "10", "value p": "60"})["wrong first"] == {"value s"}
+    assert homework.check({"value s": "7", "value p": "40"})["wrong first"] == {"value p"}
+
+
+@pytest.mark.parametrize(
+    ("typed", "verdict", "advice"),
+    [
+        ("0.47", "right", ""),
+        ("0.5", "wrong first", "before the step"),
+        ("0.53", "wrong first", "uphill"),
+        ("-2.5", "wrong first", "left out the learning rate"),
+    ],
+)
+def test_an_update_is_judged_by_its_step(homework, page, typed, verdict, advice):
+    homework.open(mg.problem("L = 3w", w=0.5, lr=0.01))
+    assert homework.check({"update new w": typed})[verdict] == {"update new w"}
+    assert advice in page.locator("table").inner_text()
+
+
+def test_a_step_too_small_for_three_digits_must_show(homework):
+    homework.open(mg.problem("L = 3w", w=2, lr=0.0001))
+    assert "right" not in homework.check({"update new w": "2.00"})
+    assert "right" in homework.check({"update new w": "1.9997"})
+
+
+def test_any_slip_that_is_carried_in_the_calculator_costs_one_mark(homework):
+    homework.open(NEURON)
+    draws = np.random.default_rng(0)
+    for name, exact in list(neuron().items())[:-2] * 8:
+        slip = exact * draws.choice([-1, 1]) * draws.uniform(1.2, 3) ** draws.choice([-1, 1])
+        found = homework.check({k: f"{x:.3g}" for k, x in neuron({name: slip}).items()})
+        assert not found.keys() & {"wrong", "unclear"}, (name, slip, found)
+
+
+def test_two_tabs_lose_nothing(homework, page):
+    homework.open(NEURON)
+    with page.expect_popup() as opened:
+        page.evaluate("window.open(location.href)")
+    other = Homework(opened.value, homework.folder)
+    homework.field("value p").fill("1")
+    other.field("value z").fill("2")
+    expect(homework.field("value z")).to_have_value("2")
+    homework.field("value a").fill("3")
+    other.page.close()
+    page.reload()
+    assert [homework.field(f"value {x}").input_value() for x in "pza"] == ["1", "2", "3"]
+
+
+def test_points_are_shared_out_by_credit(homework, page):
+    homework.open(mg.problem("s = a + b; p = 6s", a=2, b=5, passes="forward", points=5))
+    homework.check({"value s": "8", "value p": "48"})
+    expect(page.locator("output")).to_contain_text("Points: 2.5 of 5.")
 
 
 def test_a_slip_can_bring_a_relu_to_life(homework):

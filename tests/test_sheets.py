@@ -17,8 +17,8 @@ from pypdf import PdfReader
 import microgrid as mg
 from microgrid.cli import main
 from microgrid.lessons.document import Equations
-from microgrid.lessons.sheets.exercise import Exercise
-from microgrid.lessons.sheets.variants import draw_points
+from microgrid.sheets.exercise import Exercise
+from microgrid.sheets.variants import draw_points
 
 ALL_PASSES = ["forward", "backward", "forward-mode"]
 
@@ -154,6 +154,22 @@ def test_a_range_gives_all_that_is_fit_and_says_when_that_is_too_few(formula, ra
         mg.sheet(problem, variants=len(fit) + 1)
 
 
+def test_a_variant_can_be_worked_to_its_key_at_three_digits():
+    """tanh(4) rounds to 0.999, and 1 − 0.999² is half as much again as tanh′(4)."""
+    with pytest.raises(ValueError, match="2 are fit, 1 cannot be worked to the key"):
+        mg.sheet(mg.problem("9 tanh(x)", x=range(-2, 5, 3)), variants=3)
+
+
+def test_a_problem_has_the_teachers_words_and_points(tmp_path):
+    problem = mg.problem("wx", text="A <b>50%</b> rise\nin $x$.\n\nShow your work.", points=2.5)
+    folder = mg.sheet(problem).save(tmp_path)
+    html, latex = ((folder / f"exam-001.{x}").read_text("utf-8") for x in ("html", "tex"))
+    assert "Problem 1, 2.5 points" in html
+    assert "<p>A &lt;b&gt;50%&lt;/b&gt; rise in $x$.</p>" in html
+    assert "50$\\%" in latex
+    assert "\n\nShow your work.\n\n" in latex
+
+
 def test_the_loser_of_a_max_may_be_either_but_never_ties():
     points = drawn(mg.problem("xy + max(z, w)"), 40)
     assert {np.sign(z - w) for _, _, z, w in points} == {-1, 1}
@@ -197,7 +213,9 @@ def test_a_seed_repeats_a_sheet(tmp_path):
         (lambda: mg.problem("wx", lr=-1), "lr must"),
         (lambda: mg.problem("wx", lr=1, passes="forward"), "needs gradients"),
         (lambda: mg.problem("1 + 2"), "no variable"),
-        (lambda: mg.sheet(mg.problem("wx", q=1)), "no variable q"),
+        (lambda: mg.problem("wx", q=1), "does not use q: its inputs are w, x"),
+        (lambda: mg.problem("wx", points=0), "above 0"),
+        (lambda: mg.problem("wx", text=1), "wording"),
         (lambda: mg.sheet(mg.problem("2x", x=[..., ...])), "gives 2 numbers"),
         (lambda: mg.sheet(mg.problem("w·x", w=[1, 2], x=[...] * 3)), "2.*3"),
         (lambda: mg.sheet(mg.problem("log(x)", x=-1)), "x > 0"),

@@ -165,6 +165,8 @@ def _add_sheet_options(sheet: argparse.ArgumentParser) -> None:
     one.add_argument("--lr", metavar="RATE", help="add one step of gradient descent")
     summary = "blocks asks only for the named parts"
     one.add_argument("--detail", choices=("auto", "blocks"), default="auto", help=summary)
+    one.add_argument("--text", default="", help="your own words, before the formula")
+    one.add_argument("--points", metavar="N", help="what the problem is worth")
     whole = sheet.add_argument_group("for the sheet", argument_default=argparse.SUPPRESS)
     summary = "(default: sheet, or a name that is free)"
     whole.add_argument("-o", "--output", metavar="FOLDER", type=_path, help=summary)

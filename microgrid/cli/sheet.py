@@ -18,7 +18,7 @@ _FORMS = "write a range of whole numbers as -2..2, a matrix of them as -2..2:3x2
 
 
 def write_sheet(options: Options) -> None:
-    from microgrid.lessons.sheets import Problem  # the other commands need not load it
+    from microgrid.sheets import Problem  # the other commands need not load it
 
     problems = []
     for x in options.problems:
@@ -29,7 +29,8 @@ def write_sheet(options: Options) -> None:
         wrt = listed_names(x.wrt) if x.wrt else None
         passes: Any = listed_names(x.passes or ["forward,backward"])
         lr = None if x.lr is None else read_number("--lr", x.lr)
-        problems.append(Problem(x.formula, given, wrt, passes, lr, x.detail))
+        points = None if x.points is None else read_number("--points", x.points)
+        problems.append(Problem(x.formula, given, wrt, passes, lr, x.detail, x.text, points))
     settings = {x: getattr(options, x) for x in ("title", "variants", "seed") if x in options}
     sheet = mg.sheet(problems, **settings)
     path = options.output if "output" in options else _free_folder()

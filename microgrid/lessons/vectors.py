@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -10,10 +11,12 @@ from microgrid.engine import Value
 from microgrid.lessons.derivation import Derivation, Stage
 from microgrid.lessons.writing import Statement, worked
 from microgrid.ops import split_dot
+from microgrid.scene.graph import flow_sizes
 from microgrid.scene.scene import Box, Unit
 from microgrid.symbolic.arrays import as_number
+from microgrid.symbolic.rounding import slopes_by_hand
 from microgrid.symbolic.term import Partial, Quantity, Term
-from microgrid.symbolic.text import digits_to_keep
+from microgrid.symbolic.text import digits_to_keep, rounded
 from microgrid.symbolic.writer import Line
 
 
@@ -147,13 +150,36 @@ class Vectors:
             statements.append(Statement(upstream, use.table(lambda unit: grads[unit.a]), "grad"))
         delta = f"{use.applied('′')} ⊙ {upstream}" if box.units[0].activation else upstream
         rows = use.table(lambda unit: grads[unit.z])
-        statements.append(Statement(use.delta, rows, "grad", rule=delta))
+        drift = partial(self._drift_of_deltas, use)
+        statements.append(Statement(use.delta, rows, "grad", rule=delta, drift=drift))
         for parameters in use.parameters.values():
             if use is parameters.uses[0]:  # the last that the backward pass comes to
                 rows = entries(parameters.rows, grads.__getitem__)
                 rule = self._sum_over_uses(parameters, by)
-                statements.append(Statement(by + parameters.name, rows, "grad", rule=rule))
+                name, drift = by + parameters.name, partial(self._drift, parameters.rows)
+                statements.append(Statement(name, rows, "grad", rule=rule, drift=drift))
         return statements
+
+    def _drift(self, rows: list[list[Value]], digits: int) -> list[list[float]]:
+        """Each product in a gradient has two rounded factors, and may be rounded itself."""
+        return entries(rows, lambda x: self._flow_sizes[x] * 1.5 * 10.0 ** (1 - digits))
+
+    def _drift_of_deltas(self, use: LayerUse, digits: int) -> list[list[float]]:
+        values, grads = self.graph.values, self.graph.grads
+
+        def of_unit(unit: Unit) -> float:
+            slope = unit.slope
+            if len(unit.activation_members) == 1 and not unit.extras and unit.a.op:
+                a, z = (rounded(values[x], digits) for x in (unit.a, unit.z))
+                slope = slopes_by_hand(unit.a.op, a, [z, *unit.a.operand_data[1:]])[0]
+            ((upstream,),) = self._drift([[unit.a]], digits)
+            return upstream * abs(slope) + abs(grads[unit.a] * (slope - unit.slope))
+
+        return use.table(of_unit)
+
+    @cached_property
+    def _flow_sizes(self) -> dict[Value, float]:
+        return flow_sizes(self.graph.grads, self.graph.edges)
 
     def terms(self, parameters: Parameters) -> tuple[Term, Term]:
         """Their numbers, and their gradient."""

@@ -102,6 +102,8 @@ class Statement:
     quantity: Quantity = "value"
     least_digits: Callable[[float], int] = lambda entry: 0
     rule: str = ""
+    # How far off each entry may come out, if the rule is worked from numbers of so many digits.
+    drift: Callable[[int], Sequence[Sequence[float]]] = lambda digits: ()
 
     def written_by(self, writer: Writer) -> str:
         formula = writer.notation(f"{self.left} = {self.rule}" if self.rule else self.left)

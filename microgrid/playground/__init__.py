@@ -6,11 +6,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 
 from microgrid.formula import FormulaError
-from microgrid.lessons.player.questions import Json
 from microgrid.lessons.solution import explain
-from microgrid.lessons.stepping import steps
 from microgrid.operation import DomainError
 from microgrid.pictures.drawing import draw
+from microgrid.player.stepping import steps
+from microgrid.player.targets import Json
 from microgrid.playground import curves, scenes
 from microgrid.playground.problem import Entry, Pass, Problem
 from microgrid.scene.graph import Mode

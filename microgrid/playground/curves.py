@@ -8,8 +8,8 @@ import numpy as np
 
 from microgrid.checking.differences import ROUNDING, Curve, Status, or_nan
 from microgrid.formula import Formula
-from microgrid.lessons.player.questions import Json
 from microgrid.operation import DomainError
+from microgrid.player.targets import Json
 from microgrid.playground.problem import Entry, Problem, read_numbers, round_span
 from microgrid.symbolic.mathml import MathMLWriter
 from microgrid.symbolic.term import Partial, Term

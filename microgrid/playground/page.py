@@ -4,8 +4,8 @@ import json
 from importlib import resources
 from string import Template
 
-from microgrid.lessons.player import assets
-from microgrid.lessons.player.questions import Json
+from microgrid.player import assets
+from microgrid.player.targets import Json
 
 _FOLDER = resources.files(__package__).joinpath("web")
 

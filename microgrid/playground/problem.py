@@ -12,7 +12,7 @@ from microgrid.arrays import Array, array
 from microgrid.engine import Value, backpropagate, topological_order
 from microgrid.formula import Formula, Reading, parse
 from microgrid.formula.names import label
-from microgrid.lessons.player.questions import Json
+from microgrid.player.targets import Json
 from microgrid.scene.graph import Mode
 from microgrid.symbolic.mathml import MathMLWriter
 from microgrid.symbolic.term import Term

@@ -7,12 +7,12 @@ from functools import lru_cache
 
 from microgrid.lessons.derivation import Derivation
 from microgrid.lessons.narration import Visit, narrate
-from microgrid.lessons.player.data import numbers_json, played, step_json
-from microgrid.lessons.player.questions import Json
 from microgrid.pictures.dot import Frame, Style, number_texts
 from microgrid.pictures.labels import text_width
 from microgrid.pictures.painter import FLAG_MEANINGS
 from microgrid.pictures.picture import to_svg
+from microgrid.player.data import numbers_json, played, step_json
+from microgrid.player.targets import Json
 from microgrid.playground.problem import Pass
 from microgrid.scene.levels import build_scene
 from microgrid.scene.scene import Box, Scene

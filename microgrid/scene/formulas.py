@@ -67,8 +67,8 @@ class BoxReader:
             with suppress(NoFormulaError):
                 if shape_of(term := read(x, first)) == x.shape:
                     return self._with_its_name(term, x)
-        are_made_here = len(x.shape) == 1 and self.members & x.places.keys()
-        if not x.shape or len(x.nodes) > views.MOST_LISTED or are_made_here:
+        is_one_result = len(x.shape) == 1 and all(any(self._blocks_around(y)) for y in x.places)
+        if not x.shape or len(x.nodes) > views.MOST_LISTED or is_one_result:
             raise NoFormulaError
         return array_ops.stacked(
             [self.term(x.at(i)) for i in range(len(x.nodes))], self.names.start

@@ -2,7 +2,7 @@
 
 import copy
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from itertools import chain
 from math import inf, isfinite
@@ -18,6 +18,10 @@ from microgrid.engine import Value, backpropagate, topological_order
 Fault = Literal["not finite", "not finite going back", "not finite tangent"]
 Mode = Literal["reverse", "forward"]
 Outputs = Value | Sequence[Value] | np.ndarray
+Edges = Callable[[Value], list[tuple[Value, float]]]
+
+_SUSPECT = 1e-12  # a graph with no smaller gradient than this needs no second look
+_CANCELLED = 1e-15  # the share of its terms' sizes that a sum's rounding can leave
 
 
 class Graph:
@@ -86,7 +90,7 @@ class Graph:
         """The gradient of each node that one reaches: none does behind a dead ReLU."""
         if self.source is not None:
             return self.tangents(self.source)
-        return backpropagate(self.order, self.edges) if len(self.outputs) == 1 else {}
+        return _on_paper(self.order, self.edges, self.root) if len(self.outputs) == 1 else {}
 
     @cached_property
     def grads(self) -> dict[Value, float]:
@@ -100,7 +104,7 @@ class Graph:
         for node in self.order:
             for x, local in self.edges(node):
                 uses[x].append((node, local))
-        return backpropagate(self.order[::-1], uses.__getitem__, seeds={source: 1.0})
+        return _on_paper(self.order[::-1], uses.__getitem__, source)
 
     def across(self, members: Sequence[Value]) -> dict[Value, float]:
         """∂(last member)/∂x for each x that it reaches, by paths through the members alone."""
@@ -182,6 +186,29 @@ class Graph:
                     twin = self._definitions[node] = copy.copy(definition)
                     twin._a, twin.block = self.inputs.pop(zero)[0], definition.block
                     self.inputs[node] = twin.inputs
+
+
+def flow_sizes(grads: dict[Value, float], edges: Edges) -> dict[Value, float]:
+    """For each node, the sum of the sizes of the terms that its gradient adds up."""
+    sizes = defaultdict[Value, float](float)
+    for node, upstream in grads.items():
+        for x, local in edges(node):
+            sizes[x] += abs(upstream * local)
+    return sizes
+
+
+def _on_paper(order: Sequence[Value], edges: Edges, seed: Value) -> dict[Value, float]:
+    """The chain rule, where terms that cancel but for rounding come to 0 and not to 3e−17."""
+    grads = backpropagate(order, edges, {seed: 1.0})
+    if min(filter(None, map(abs, grads.values()))) > _SUSPECT:
+        return grads
+    sizes = flow_sizes(grads, edges)
+    noise = {x for x, grad in grads.items() if abs(grad) < _CANCELLED * sizes[x]}
+
+    def quiet(node: Value) -> list[tuple[Value, float]]:
+        return [(x, 0.0 if x in noise else local) for x, local in edges(node)]
+
+    return backpropagate(order, quiet, {seed: 1.0}) if noise else grads
 
 
 def _as_outputs(given: Outputs) -> list[Value]:

@@ -373,7 +373,9 @@ correlate: Linear = _sliding(
     "valid",
     lambda i, delta, x, k: correlate.on(x, delta) if i else convolve.on(delta, k),
 )
-convolve: Linear = _sliding("convolve", "full", lambda i, delta, *xs: correlate.on(delta, xs[1 - i]))
+convolve: Linear = _sliding(
+    "convolve", "full", lambda i, delta, *xs: correlate.on(delta, xs[1 - i])
+)
 _correlate_full: Linear = _sliding(
     "correlate",
     "full",

@@ -4,14 +4,16 @@ The test is a reader's: work the line from the numbers as printed, and get the p
 """
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from microgrid import ops
-from microgrid.symbolic.arrays import Notation
+from microgrid.operation import Op
+from microgrid.symbolic.array_ops import ArrayOp
+from microgrid.symbolic.arrays import Notation, as_number, has_arrays, shape_of
 from microgrid.symbolic.term import Term
 from microgrid.symbolic.text import SURE_DIGITS, digits_to_keep, rounded
 from microgrid.symbolic.tidy import on_paper, written
@@ -96,11 +98,33 @@ def entry_by_entry(formula: Term, result: Term, digits: int) -> Calculation:
     return Calculation(replace(formula, operands=tuple(shown)), result, holds)
 
 
-def by_hand(term: Term, digits: int) -> float:
+def by_hand(term: Term, digits: int) -> Any:
     """What a reader gets who works from the numbers that `digits` would print."""
-    numbers = with_numbers(term)
-    shown = {abs(x.number): max(digits, x.digits) for x in _numbers_in(numbers)}
-    return _worked_out(numbers, shown)
+    if not has_arrays(term) and not shape_of(term):
+        numbers = with_numbers(term)
+        shown = {abs(x.number): max(digits, x.digits) for x in _numbers_in(numbers)}
+        return _worked_out(numbers, shown)
+    if term.is_constant:
+        return term.number
+    if term.name or term.op is None or type(term.op) is Notation:
+        return each_rounded(term.number, digits)
+    operands = [by_hand(x, digits) for x in term.operands]
+    if isinstance(term.op, ArrayOp):
+        return term.op.compute(*map(np.asarray, operands))
+    number = written(term.op, *(Term(as_number(x)) for x in operands)).number
+    return np.where(np.isfinite(number), number, term.number)
+
+
+def each_rounded(numbers: Any, digits: int) -> np.ndarray:
+    entries = np.ravel(np.ma.filled(numbers, 0.0)).tolist()
+    return np.reshape([rounded(x, digits) for x in entries], np.shape(numbers))
+
+
+def slopes_by_hand(op: Op, output: float, operands: Sequence[float]) -> Sequence[float]:
+    """An op's local gradients as a reader takes them: σ′ and tanh′ from the rounded output."""
+    if op is ops.sigmoid:
+        return [output * (1 - output)]
+    return [1 - output * output] if op is ops.tanh else op.local_grads(output, *operands)
 
 
 def half_unit(number: float, digits: int) -> float:

@@ -189,7 +189,7 @@ def numbered(name: str, number: int) -> str:
     return f"{name}⁽{superscript(number)}⁾"
 
 
-def counted(count: int, noun: str) -> str:
+def counted(count: float, noun: str) -> str:
     """
     >>> counted(1, "op"), counted(1200, "more term")
     ('1 op', '1,200 more terms')

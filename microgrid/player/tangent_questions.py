@@ -1,16 +1,17 @@
 """Practice in forward mode: a step's tangent, from those of its inputs."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from microgrid import ops
 from microgrid.lessons.narration import Move
-from microgrid.lessons.player.questions import Json, target
 from microgrid.lessons.writing import Equation, is_large, worked
+from microgrid.player.targets import SIGNS, Json, slips, targets
 from microgrid.symbolic.arrays import has_arrays, shape_of, subterms
-from microgrid.symbolic.rounding import by_hand
+from microgrid.symbolic.rounding import by_hand, each_rounded
 from microgrid.symbolic.term import Term
 from microgrid.symbolic.text import rounded
 from microgrid.symbolic.tidy import written
@@ -33,17 +34,17 @@ def question(move: Move, writer: Writer) -> Json:
     """For a move that `asks`."""
     (tangent, rule), digits = _sides(move), writer.digits
     ways = [tangent.number, *_from_the_page(rule, digits)]
-    slips = {"Check the signs in your working.": [-x for x in ways]}
+    wrong = {SIGNS: [-x for x in ways]}
     if not has_arrays(rule):
-        slips |= _slips(rule, digits)
+        wrong |= _slips(rule, digits)
     order = ", row by row," if len(shape_of(tangent)) > 1 else ""
     recipe: Line = ["The rule is ", rule, "."] if has_arrays(rule) else [_RECIPE]
     given = [part for x in _named(rule) for part in (", ", worked(x))]
     return {
         "prompt": writer.line([tangent, order, " ="]),
         "given": [writer.line(given[1:])],
-        "answer": _targets(ways, digits),
-        "slips": [{"answer": _targets(x, digits), "hint": hint} for hint, x in slips.items()],
+        "answer": targets(ways, digits),
+        "slips": list(slips(wrong, digits)),
         "hint": writer.line(recipe),
     }
 
@@ -60,26 +61,20 @@ def _named(rule: Term) -> list[Term]:
 
 
 def _from_the_page(rule: Term, digits: int) -> list[np.ndarray]:
-    """What a reader gets from the rounded numbers, unless rounding has cost every digit."""
-    terms = list(_summands(rule))
-    reach = sum(np.abs(x.number).max() for x in terms) * min(0.2, 10.0 ** (2 - digits))
-    if has_arrays(rule):  # allow for two factors' rounding on the largest entry
-        return [rule.number - reach / 10, rule.number + reach / 10]
-    products = [by_hand(x, digits) for x in terms]
-    ways = [sum(products), sum(rounded(x, digits) for x in products)]
-    return [np.asarray(x) for x in ways if abs(x - rule.number) <= reach]
+    """What a reader gets from the rounded numbers, with and without rounding each product."""
+    products = [by_hand(x, digits) for x in _summands(rule)]
+    return [np.asarray(sum(products)), np.asarray(sum(each_rounded(x, digits) for x in products))]
 
 
-def _slips(rule: Term, digits: int) -> dict[str, list[np.ndarray]]:
+def _slips(rule: Term, digits: int) -> dict[str, list[Any]]:
     terms = list(_summands(rule))
     wrong = {"You left out the input's tangent: multiply by it.": _without_tangents(rule)}
     if len(terms) == 2:
         wrong["A term is missing: add what the second input brings."] = terms[0]
         wrong["A term is missing: add what the first input brings."] = terms[1]
-    slips = {hint: [x.number, *_from_the_page(x, digits)] for hint, x in wrong.items()}
+    ways = {hint: [x.number, *_from_the_page(x, digits)] for hint, x in wrong.items()}
     bare = sum(x.number for x in _named(rule) if x.quantity == "grad")
-    slips["That leaves out the local gradient."] = [bare, rounded(bare, digits)]
-    return {hint: ways for hint, ways in slips.items() if np.isfinite(ways).all()}
+    return ways | {"That leaves out the local gradient.": [bare, rounded(bare, digits)]}
 
 
 def _summands(term: Term) -> Iterator[Term]:
@@ -97,7 +92,3 @@ def _without_tangents(term: Term) -> Term:
     if term.op is None or term.quantity:
         return term
     return written(term.op, *map(_without_tangents, term.operands))
-
-
-def _targets(ways: Sequence[np.ndarray], digits: int) -> list[Json]:
-    return [target(entry, digits) for entry in zip(*(np.ravel(x).tolist() for x in ways))]

@@ -14,9 +14,9 @@ from microgrid.engine import Value
 from microgrid.files import StrPath, write_whole
 from microgrid.lessons.derivation import Derivation, Stage
 from microgrid.lessons.narration import Phase, Visit, narrate
-from microgrid.lessons.player import Player
 from microgrid.pictures import film
 from microgrid.pictures.dot import Frame, Style
+from microgrid.player import Player
 from microgrid.scene.graph import Mode, Outputs
 from microgrid.scene.levels import Open, as_names, build_scene
 from microgrid.scene.scene import Detail

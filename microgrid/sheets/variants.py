@@ -8,10 +8,10 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from microgrid.formula import FormulaError
-from microgrid.lessons.sheets.problems import Entry, Input, Point, Problem
-from microgrid.lessons.sheets.trial import Awkwardness, Flaw, Trial
 from microgrid.lessons.writing import LONGEST_ROW
 from microgrid.operation import DomainError
+from microgrid.sheets.problems import Entry, Input, Point, Problem
+from microgrid.sheets.trial import Awkwardness, Flaw, Trial
 
 Pools = list[Sequence[float]]  # what each entry of a point is drawn from
 

@@ -3,7 +3,7 @@
 `working` writes each blank as a formula in the earlier ones, into a `program`. follow.js works
 those out on what was typed, and leaves the verdicts to the player's marking.js.
 
-A problem is JSON: its `steps`, and its `fields` in the order that they are worked. A field has
+A problem is JSON: its `points`, its `steps`, and its `fields` in the order of working. A field has
 
     row, column   its cell in the table
     label         HTML to stand before it; empty for the later rows of a matrix
@@ -26,22 +26,25 @@ import numpy as np
 from microgrid.lessons.derivation import Derivation
 from microgrid.lessons.document import Heading, Paragraph
 from microgrid.lessons.narration import narrate
-from microgrid.lessons.player import assets, questions, tangent_questions, vector_questions
-from microgrid.lessons.sheets import forms
-from microgrid.lessons.sheets.exercise import DIGITS, Exercise, Grid, Part
-from microgrid.lessons.sheets.figures import Figures
-from microgrid.lessons.sheets.practice.working import Blank, Cell, Kind, blanks_of, local_uses
+from microgrid.player import assets, questions, tangent_questions, vector_questions
+from microgrid.player.targets import SIGNS, slips, targets
 from microgrid.scene.levels import forward_scene
+from microgrid.sheets import forms
+from microgrid.sheets.exercise import Exercise, Grid, Part
+from microgrid.sheets.figures import Figures
+from microgrid.sheets.practice.working import Blank, Cell, Kind, blanks_of, local_uses
+from microgrid.sheets.problems import DIGITS
 from microgrid.symbolic.arrays import shape_of
 from microgrid.symbolic.mathml import MathMLWriter
 from microgrid.symbolic.term import Term
 from microgrid.symbolic.writer import Line, Writer
 
-_NOISE = 1e-14  # what floats leave of a number that is 0 on paper
 _INTRODUCTION = (
     "Type numbers or arithmetic, such as −0.25 or 2*cos(1), with commas between the entries of a "
     "vector. After a slip, later steps get credit if they follow from it."
 )
+_NO_STEP = "That is the number before the step. Give enough digits to show the change."
+_UPHILL = "That step goes uphill: take the learning rate × the gradient away."
 _NOUNS: dict[Kind, str] = {
     "value": "value",
     "local": "local gradient",
@@ -63,8 +66,8 @@ def practice_page(title: str, variant: str, exercises: Sequence[Exercise], figur
     problems = []
     for number, exercise in enumerate(exercises, 1):
         table = _Table(exercise)
-        parts += [Heading([f"Problem {number}{variant}"]), *exercise.statement(figures)]
-        parts.append(table.grid())
+        parts.append(Heading([exercise.problem.heading(number, variant)]))
+        parts += [*exercise.statement(figures), table.grid()]
         problems.append(table.json())
     body = forms.html_body(parts)
     # Typed answers are kept under this name, by their places.
@@ -114,7 +117,8 @@ class _Table:
     def json(self) -> dict[str, Any]:
         program, blanks = blanks_of(self.exercise, self.asked, self.uses)
         fields = [field for cell, blank in blanks.items() for field in self._fields(cell, blank)]
-        return {"steps": list(program.steps), "fields": fields}
+        points = self.exercise.problem.points
+        return {"points": points, "steps": list(program.steps), "fields": fields}
 
     def _fields(self, cell: Cell, blank: Blank) -> Iterator[dict[str, object]]:
         """One for a number or a vector, and one for each row of a matrix."""
@@ -124,7 +128,7 @@ class _Table:
         size, length = len(blank.answers), (1, *shape_of(blank.term))[-1]
         for i, start in enumerate(range(0, size, length)):
             span = slice(start, start + length)
-            slips = [x | {"answer": x["answer"][span]} for x in question["slips"]]
+            wrong = [x | {"answer": x["answer"][span]} for x in question["slips"]]
             what = f"the {noun}" if length == size else f"row {i} of the {noun}"
             yield {
                 "row": cell.row,
@@ -133,21 +137,24 @@ class _Table:
                 "name": f"{what} {symbol}",
                 "text": f"{what} {text}",
                 "first": blank.first + start,
-                "question": question | {"answer": question["answer"][span], "slips": slips},
+                "question": question | {"answer": question["answer"][span], "slips": wrong},
                 "ways": [way[span] for way in blank.ways],
             }
 
     def _question(self, cell: Cell) -> dict[str, Any]:
         """The player's slips, where it asks the same. What rounding allows is up to follow.js."""
-        term = self.asked[cell]
-        numbers = [x if abs(x) > _NOISE else 0.0 for x in np.ravel(term.number).tolist()]
-        answer = [questions.target([x], DIGITS) for x in numbers]
-        negated = [questions.target([-x], DIGITS) for x in numbers]
-        slips = [{"answer": negated, "hint": "Check the signs in your working."}]
-        known = self._players.get((cell.kind, self.exercise.rows[cell.row].value.name))
+        exact, row = self.asked[cell].number, self.exercise.rows[cell.row]
+        origin, wrong = 0.0, {SIGNS: [-exact]}
+        if cell.kind == "step":
+            origin, step = row.value.number, exact - row.value.number
+            wrong = {_NO_STEP: [origin], _UPHILL: [origin - step]}
+            if rate := self.exercise.problem.lr:
+                wrong["You left out the learning rate."] = [origin + step / rate]
+        answer, found = targets([exact], DIGITS, origin), list(slips(wrong, DIGITS, origin))
+        known = self._players.get((cell.kind, row.value.name))
         if known and len(known["answer"]) == len(answer):
-            slips = known["slips"]
-        return {"answer": answer, "slips": slips, "hint": _HINTS[cell.kind]}
+            found = known["slips"]
+        return {"answer": answer, "slips": found, "hint": _HINTS[cell.kind]}
 
     @cached_property
     def _players(self) -> dict[tuple[Kind, object], Any]:

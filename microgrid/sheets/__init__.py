@@ -11,14 +11,14 @@ from pathlib import Path
 
 from microgrid.files import StrPath
 from microgrid.lessons.document import Heading, Paragraph
-from microgrid.lessons.sheets import forms
-from microgrid.lessons.sheets.exercise import Exercise, Part
-from microgrid.lessons.sheets.figures import Figures
-from microgrid.lessons.sheets.folder import write_folder
-from microgrid.lessons.sheets.practice import practice_page
-from microgrid.lessons.sheets.problems import Problem, problem
-from microgrid.lessons.sheets.variants import draw_points
 from microgrid.lessons.writing import Equation
+from microgrid.sheets import forms
+from microgrid.sheets.exercise import Exercise, Part
+from microgrid.sheets.figures import Figures
+from microgrid.sheets.folder import write_folder
+from microgrid.sheets.practice import practice_page
+from microgrid.sheets.problems import Problem, problem
+from microgrid.sheets.variants import draw_points
 from microgrid.symbolic.text import counted, printable
 
 __all__ = ["Problem", "Sheet", "problem", "sheet"]
@@ -76,7 +76,7 @@ class Sheet:
             line = Equation(None)
             parts = [Heading([self.title], 1), Paragraph(["Name: ", line, line])]
         for number, exercise in enumerate(self._variants[place], 1):
-            parts.append(Heading([f"Problem {number}{variant}"]))  # pages come loose
+            parts.append(Heading([exercise.problem.heading(number, variant)]))  # pages come loose
             parts += exercise.key(self._figures) if is_key else exercise.exam(self._figures)
         return parts
 

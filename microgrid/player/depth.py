@@ -13,10 +13,10 @@ from typing import NamedTuple
 
 from microgrid.lessons.derivation import Derivation
 from microgrid.lessons.narration import Visit, narrate
-from microgrid.lessons.player.data import numbers_json, roomiest_frame
-from microgrid.lessons.player.questions import Json
 from microgrid.pictures import dot, picture, svg
 from microgrid.pictures.render import render
+from microgrid.player.data import numbers_json, roomiest_frame
+from microgrid.player.targets import Json
 from microgrid.scene.scene import Scene
 
 _PATCH_FILL = re.compile(r'(<path id="[^"]*-patch\d+") fill="[^"]*"')  # the player paints these

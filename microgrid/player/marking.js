@@ -2,7 +2,7 @@
 
 import { readEntries, Unreadable } from "./arithmetic.js";
 
-const ROUGH = 0.05; // a whole number that is further off than this share may be a guess
+const ROUGH = 0.05; // a slip is not read into a number that is further from it than this share
 const CLOSE = 0.02;
 
 /** { verdict, message }: the verdict is "right", "wrong" or "unclear", and the message is HTML. */
@@ -22,14 +22,13 @@ export function mark(typed, question) {
 
   const each = (test, targets = answer) => entries.every((entry, i) => test(entry, targets[i]));
   if (each(agrees)) return { verdict: "right", message: "Right." };
-  if (each(fits) && !entries.some((entry, i) => isVague(entry, answer[i]))) {
-    return { verdict: "right", message: "Right, to the digits you gave." };
-  }
-  if (each(fits)) return unclear("That is too rough to tell: give more digits.");
+  if (each(fits) && each(tells)) return { verdict: "right", message: "Right, to the digits you gave." };
 
-  // A slip is named only if nothing else explains the answer.
-  const [slip, rival] = question.slips.filter((slip) => each(showsSlip, slip.answer));
-  if (slip?.hint && !rival) return slip.excused ? unclear(slip.hint) : wrong(slip.hint);
+  // A slip is named only if no other explains the answer.
+  const slips = question.slips.filter((slip) => each(showsSlip, slip.answer));
+  const [slip] = slips;
+  if (slip && slips.every(({ hint }) => hint === slip.hint)) return (slip.excused ? unclear : wrong)(slip.hint);
+  if (each(fits)) return unclear("That is too rough to tell: give more digits.");
   if (!slip && each((entry, target) => fits(entry, target) || isClose(entry, target))) {
     const advice = "It is close: carry more digits as you work.";
     return entries.some(({ slack }) => slack) ? wrong(advice) : unclear(advice);
@@ -42,7 +41,8 @@ export function mark(typed, question) {
 const unclear = (message) => ({ verdict: "unclear", message });
 const wrong = (hint) => ({ verdict: "wrong", message: `Not quite. ${hint}` });
 
-// A target is { ways, margin }: the exact number, then what the page's rounded numbers lead to.
+// A target is { ways, margin, origin }: the exact number, then what the page's rounded numbers lead
+// to. Its size is measured from the origin, which is 0, or for an update the number before the step.
 
 function agrees({ number }, { ways, margin }) {
   return Math.min(...ways) - margin <= number && number <= Math.max(...ways) + margin;
@@ -53,10 +53,11 @@ function fits(entry, target) {
   return agrees(entry, target) || target.ways.some(roundsTo);
 }
 
-const isWithin = (share, { number }, { ways: [exact] }) => Math.abs(number - exact) <= share * Math.abs(exact);
+export function isWithin(share, { number }, { ways: [exact], origin = 0 }) {
+  return Math.abs(number - exact) <= share * Math.abs(exact - origin);
+}
+
+/** A rounding that has lost half the size, as 0.0 for 0.03 has, shows neither size nor sign. */
+const tells = (entry, target) => agrees(entry, target) || isWithin(0.5, entry, target);
 const isClose = (entry, target) => isWithin(CLOSE, entry, target);
 const showsSlip = (entry, target) => agrees(entry, target) || (fits(entry, target) && isWithin(ROUGH, entry, target));
-
-function isVague(entry, target) {
-  return Number.isInteger(entry.number) && !agrees(entry, target) && !isWithin(ROUGH, entry, target);
-}

@@ -10,11 +10,11 @@ from dataclasses import replace
 
 from microgrid.lessons.derivation import Derivation
 from microgrid.lessons.narration import Visit
-from microgrid.lessons.player import assets
-from microgrid.lessons.player.depth import Budget, Level, draw_all, packed_scenes
 from microgrid.pictures import dot
 from microgrid.pictures.picture import notebook_png, to_svg
 from microgrid.pictures.svg import with_texts
+from microgrid.player import assets
+from microgrid.player.depth import Budget, Level, draw_all, packed_scenes
 from microgrid.scene.levels import build_scene
 from microgrid.scene.wrt import one_pass
 

@@ -3,7 +3,7 @@
 A question is JSON for marking.js:
 
     prompt, given   HTML: what is asked, and lines with the numbers to work from
-    answer          a target for each entry: {"ways": [exact, from rounded numbers…], "margin"}
+    answer          a target for each entry, from `targets`
     slips           each {"answer", "hint"}; one that is "excused" does not count as wrong
     hint            for a wrong answer that no one slip explains
     edge            the id of the edge that it is about
@@ -12,19 +12,18 @@ A hint names quantities, and never holds a number or a formula, which might be t
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from microgrid.lessons.narration import Move
 from microgrid.lessons.variables import Use, Variable
 from microgrid.lessons.writing import worked
-from microgrid.symbolic.rounding import by_hand, half_unit
+from microgrid.player.targets import MISSING_PATH, SIGNS, Json, targets
+from microgrid.symbolic.rounding import by_hand
 from microgrid.symbolic.term import Term
 from microgrid.symbolic.text import rounded
 from microgrid.symbolic.tidy import LONGEST_FORMULA
 from microgrid.symbolic.writer import Line, Writer
-
-Json = dict[str, object]
 
 
 class _Factors(NamedTuple):
@@ -57,7 +56,7 @@ def question(move: Move, writer: Writer) -> Json:
     use, output, digits = move.use, move.use.target, writer.digits
     readings = _readings(use, output.grad, move.use.local, digits)
     slips = [
-        {"answer": [target(ways, digits)], "hint": slip.hint, "excused": slip.excused}
+        {"answer": targets(ways, digits), "hint": slip.hint, "excused": slip.excused}
         for slip in _slips(use, output, writer)
         if all(map(math.isfinite, ways := [slip.gives(x) for x in readings]))
     ]
@@ -68,14 +67,14 @@ def question(move: Move, writer: Writer) -> Json:
         "prompt": f"{grad} =" if _is_last(use) else f"With this path, {grad} holds so far",
         "given": list(map(writer.line, _given(use, output))),
         "edge": use.link.edge and use.link.edge.id,
-        "answer": [target([_held(use) + use.link.flow, *answers[1:]], digits)],
+        "answer": targets([_completed(use), *answers[1:]], digits),
         "slips": slips,
         "hint": _recipe(use, output, writer),
     }
 
 
-def target(ways: Sequence[float], digits: int) -> Json:
-    return {"ways": list(dict.fromkeys(ways)), "margin": half_unit(ways[0], digits) * (1 + 1e-9)}
+def _completed(use: Use) -> float:
+    return use.source.grad.number if _is_last(use) else _held(use) + use.link.flow
 
 
 def _readings(use: Use, upstream: Term, local: Term, digits: int) -> list[_Factors]:
@@ -133,16 +132,11 @@ def _recipe(use: Use, output: Variable, writer: Writer) -> str:
 
 
 def _slips(use: Use, output: Variable, writer: Writer) -> Iterator[_Slip]:
-    """Two slips at once have no hint. They are here so that neither is blamed for sure."""
     source = use.source
-    for slip in _slips_along_the_path(use, output, writer):
-        yield _added_to_the_rest(slip)
-        if _held(use):
-            yield _Slip(slip.gives, "")
+    yield from map(_added_to_the_rest, _slips_along_the_path(use, output, writer))
     if _held(use):
-        hint = "A path is missing: add this one to what the others brought."
-        yield _Slip(lambda x: x.upstream * x.local, hint)
-        yield _Slip(lambda x: x.held, "A path is missing: add what this one sends.")
+        yield _Slip(lambda x: x.upstream * x.local, MISSING_PATH)
+        yield _Slip(lambda x: x.held, MISSING_PATH)
         yield _Slip(lambda x: x.held * x.upstream * x.local, "Paths add up; they do not multiply.")
     if not _is_last(use):
         hint = "That counts paths that are yet to come. What has arrived so far?"
@@ -156,7 +150,7 @@ def _added_to_the_rest(slip: _Slip) -> _Slip:
 def _slips_along_the_path(use: Use, output: Variable, writer: Writer) -> Iterator[_Slip]:
     """Each gives a wrong flow."""
     upstream, local = writer.maths(output.grad), _local_name(use, writer)
-    yield _Slip(lambda x: -x.upstream * x.local, "Check the signs in your working.")
+    yield _Slip(lambda x: -x.upstream * x.local, SIGNS)
     name, value = writer.maths(use.source.value), use.source.value.number
     if value != 1:  # or it is the same as leaving the local gradient out
         yield _Slip(lambda x: x.upstream * value, f"You took the value of {name} for {local}.")

@@ -10,8 +10,9 @@ from string import Template
 
 from microgrid.lessons import document
 from microgrid.lessons.document import Equations, Heading, Paragraph, Table
-from microgrid.lessons.sheets.exercise import DIGITS, Grid, Part
-from microgrid.lessons.sheets.figures import Figure
+from microgrid.sheets.exercise import Grid, Part
+from microgrid.sheets.figures import Figure
+from microgrid.sheets.problems import DIGITS
 from microgrid.symbolic.latex import LatexWriter
 from microgrid.symbolic.mathml import MathMLWriter
 from microgrid.symbolic.writer import Line

@@ -14,15 +14,24 @@ function withStorage(action) {
   }
 }
 
-const kept = withStorage((storage) => JSON.parse(storage.getItem(STORE))) ?? [];
-const keep = () => withStorage((storage) => storage.setItem(STORE, JSON.stringify(kept)));
+const stored = () => withStorage((storage) => JSON.parse(storage.getItem(STORE))) ?? [];
+const blank = () => ({ typed: [], isChecked: false });
 
-function summary(fields, marks) {
+/** Changes one problem's work where it is stored, which another tab may have written to since. */
+function keep(place, change) {
+  const all = stored();
+  change((all[place] ??= blank()));
+  withStorage((storage) => storage.setItem(STORE, JSON.stringify(all)));
+}
+
+function summary({ fields, points }, marks) {
   const count = (verdict) => marks.filter((x) => x.verdict === verdict).length;
-  if (count("right") === marks.length) return `<strong>All ${marks.length} are right.</strong>`;
+  const credit = count("right") + count("follows");
+  const score = points ? ` Points: ${+((points * credit) / marks.length).toFixed(1)} of ${points}.` : "";
+  if (count("right") === marks.length) return `<strong>All ${marks.length} are right.</strong>${score}`;
   const words = { right: "right", follows: "followed through", wrong: "wrong", unclear: "unclear", empty: "empty" };
   const counts = Object.entries(words).flatMap(([verdict, word]) => (count(verdict) ? [`${count(verdict)} ${word}`] : []));
-  const tally = `Credit for ${count("right") + count("follows")} of ${marks.length}: ${counts.join(", ")}.`;
+  const tally = `Credit for ${credit} of ${marks.length}: ${counts.join(", ")}.${score}`;
   const slip = marks.findIndex(({ verdict }) => verdict === "wrong");
   return slip < 0 ? tally : `<strong>The first slip is in ${fields[slip].name}.</strong> ${tally}`;
 }
@@ -42,7 +51,7 @@ function addField(table, { row, column, label, text, question }, id) {
 }
 
 function mount(problem, place) {
-  const work = (kept[place] ??= { typed: [], isChecked: false });
+  let work;
   const table = document.querySelectorAll(".grid")[place];
   const footer = table.insertAdjacentElement("afterend", copyOf("check"));
   const status = footer.querySelector("output");
@@ -58,30 +67,38 @@ function mount(problem, place) {
       input.ariaInvalid = verdict === "wrong";
       input.nextSibling.innerHTML = i === slip ? `<strong>First slip.</strong> ${message}` : message;
     });
-    status.innerHTML = marks.length ? summary(problem.fields, marks) : "";
+    status.innerHTML = marks.length ? summary(problem, marks) : "";
     return inputs[slip];
   }
 
-  function check() {
-    work.isChecked = true;
-    keep();
+  function load() {
+    work = stored()[place] ?? blank();
+    inputs.forEach((input, i) => (input.value = work.typed[i] ?? ""));
+    show();
+  }
+
+  function edit(change) {
+    change(work);
+    keep(place, change);
     return show();
   }
 
+  const check = () => edit((work) => (work.isChecked = true));
+
   inputs.forEach((input, i) => {
-    input.value = work.typed[i] ?? "";
-    input.addEventListener("input", () => {
-      work.typed[i] = input.value;
-      work.isChecked = false;
-      keep();
-      show();
-    });
+    input.addEventListener("input", () =>
+      edit((work) => {
+        work.typed[i] = input.value;
+        work.isChecked = false;
+      }),
+    );
     input.addEventListener("keydown", ({ key }) => {
       if (key === "Enter") (inputs[i + 1] ?? check())?.focus();
     });
   });
   footer.querySelector("button").addEventListener("click", () => check()?.scrollIntoView({ block: "nearest" }));
-  show();
+  addEventListener("storage", load);
+  load();
 }
 
 problems.forEach(mount);

@@ -6,18 +6,15 @@ from dataclasses import replace
 import numpy as np
 
 from microgrid.lessons.narration import Move
-from microgrid.lessons.player.questions import Json, target
 from microgrid.lessons.tensors import Share
 from microgrid.lessons.writing import Statement, is_large, worked
+from microgrid.player.targets import MISSING_PATH, SIGNS, Json, slips, targets
 from microgrid.symbolic import arrays
-from microgrid.symbolic.array_ops import ArrayOp
+from microgrid.symbolic.rounding import by_hand, each_rounded
 from microgrid.symbolic.term import Term
-from microgrid.symbolic.text import rounded
-from microgrid.symbolic.tidy import written
 from microgrid.symbolic.writer import Line, Writer
 
 _MOST_TYPED = 6  # entries; of a larger matrix, the first row is asked
-_SIGNS = "Check the signs in your working."
 
 
 def one_equation_each(moves: Sequence[Move]) -> Iterator[Move]:
@@ -50,15 +47,14 @@ def question(move: Move, writer: Writer) -> Json:
     statement = move.lines[0][0]
     assert isinstance(statement, Statement) and statement.rows
     exact = np.concatenate(statement.rows)
-    # Its rule is only text, so allow for two factors' rounding on the largest entry.
-    drift = np.abs(exact).max() * min(0.1, 10.0 ** (1 - writer.digits))
+    drift = np.concatenate(statement.drift(writer.digits))
     ways = [exact, exact - drift, exact + drift]
     order = ", row by row," if len(statement.rows) > 1 else ""
     return {
         "prompt": writer.line([Statement(statement.left), order, " ="]),
         "given": [],
-        "answer": _targets(ways, writer),
-        "slips": [{"answer": _targets([-x for x in ways], writer), "hint": _SIGNS}],
+        "answer": targets(ways, writer.digits),
+        "slips": list(slips({SIGNS: [-x for x in ways]}, writer.digits)),
         "hint": writer.line(["The rule is ", Statement(statement.rule), "."]),
     }
 
@@ -67,14 +63,14 @@ def _of_share(share: Share, writer: Writer) -> Json:
     assert share.rule is not None
     x, exact, digits = share.source, _result(share), writer.digits
     held = exact - share.flow.number
-    flow = _by_hand(share.rule, digits)
-    flows = [share.flow.number, flow, _rounded(flow, digits)]
-    slips = {_SIGNS: [held - way for way in flows]}
+    flow = np.asarray(by_hand(share.rule, digits))
+    flows = [share.flow.number, flow, each_rounded(flow, digits)]
+    wrong = {SIGNS: [held - way for way in flows]}
     if held.any():
-        slips["A path is missing: add this one to what the others brought."] = flows
+        wrong[MISSING_PATH] = flows
     if exact.ndim == 2 and len(exact) == len(exact.T):
-        slips["That is the transpose."] = [held + way.T for way in flows]
-    ways = [exact, *(_rounded(held, digits) + way for way in flows[1:])]
+        wrong["That is the transpose."] = [held + way.T for way in flows]
+    ways = [exact, *(each_rounded(held, digits) + way for way in flows[1:])]
 
     prompt: Line = [x.grad, ", row by row, =" if exact.ndim > 1 else " ="]
     asked = slice(None)
@@ -87,10 +83,8 @@ def _of_share(share: Share, writer: Writer) -> Json:
         "prompt": writer.line(prompt),
         "given": list(map(writer.line, _given(share))),
         "edge": share.edge.id,
-        "answer": _targets(ways, writer)[asked],
-        "slips": [
-            {"answer": _targets(y, writer)[asked], "hint": hint} for hint, y in slips.items()
-        ],
+        "answer": targets(ways, digits)[asked],
+        "slips": [x | {"answer": x["answer"][asked]} for x in slips(wrong, digits)],
         "hint": writer.line(["The rule is ", share.rule, ending]),
     }
 
@@ -113,27 +107,3 @@ def _given(share: Share) -> Iterator[Line]:
     if share is x.shares[-1] and x.other_uses is not None:
         rest = replace(x.other_uses, name="")
         yield ["The other uses of ", x.value, ", not shown here, bring ", rest, "."]
-
-
-def _by_hand(term: Term, digits: int) -> np.ndarray:
-    """What a reader gets from the rounded numbers of the named arrays."""
-    if term.is_constant:
-        return np.asarray(term.number)
-    if term.name or term.op is None:
-        return _rounded(term.number, digits)
-    operands = [_by_hand(x, digits) for x in term.operands]
-    if isinstance(term.op, ArrayOp):
-        return np.asarray(term.op.compute(*operands))
-    if isinstance(term.op, arrays.Notation):
-        return _rounded(term.number, digits)
-    number = written(term.op, *(Term(arrays.as_number(x)) for x in operands)).number
-    return np.asarray(np.where(np.isfinite(number), number, term.number))
-
-
-def _rounded(numbers: np.ndarray, digits: int) -> np.ndarray:
-    entries = np.ma.filled(numbers, 0.0).ravel().tolist()
-    return np.reshape([rounded(x, digits) for x in entries], np.shape(numbers))
-
-
-def _targets(ways: Sequence[np.ndarray], writer: Writer) -> list[Json]:
-    return [target(entry, writer.digits) for entry in zip(*(np.ravel(x).tolist() for x in ways))]

@@ -1,5 +1,6 @@
 """Whether a problem is fit to be set with these numbers."""
 
+from collections import defaultdict
 from enum import Enum
 from typing import Any, NamedTuple
 
@@ -8,13 +9,16 @@ import numpy as np
 from microgrid.checking.examination import Examination
 from microgrid.checking.function import Function
 from microgrid.derivatives.recording import dependents
-from microgrid.engine import backpropagate, topological_order
-from microgrid.lessons.sheets.problems import Point, Problem, nodes_of
-from microgrid.operation import DomainError
+from microgrid.engine import Value, backpropagate, topological_order
+from microgrid.operation import DomainError, checking_only
+from microgrid.sheets.problems import DIGITS, Point, Problem, nodes_of
+from microgrid.symbolic.rounding import slopes_by_hand
+from microgrid.symbolic.text import rounded
 
 BY_HAND = (1e-3, 1e4)  # the sizes of the values and gradients that are pleasant to work with
 MOST_NODES = 2_000
 
+_DRIFT = 0.05  # the share of an answer that rounding may cost, as in follow.js
 _NUDGE = 1e-7
 _NOISE = 1e-12  # what rounding leaves of a number that is 0 on paper
 
@@ -23,6 +27,7 @@ class Flaw(Enum):
     DOMAIN = "are outside a domain"
     KINK = "are on a kink"
     ZERO = "make a gradient 0"
+    ROUNDING = "cannot be worked to the key at three digits"
     SIZE = "give numbers too large or small to work by hand"
 
 
@@ -43,7 +48,7 @@ class Trial:
             raise ValueError(f"{len(order):,} nodes are too many to work by hand")
         asked = [x for name in problem.wrt for x in nodes_of(self.leaves[name]).flat]
         grads, needed = backpropagate(order), dependents(order, asked)
-        self.order, self.needed = order, needed
+        self.order, self.needed, self.asked = order, needed, asked
         self.gradients = np.array([grads.get(x, 0.0) for x in asked])
         on_the_way = [grads.get(x, 0.0) for x in order if x.op and x in needed]
         self.zeros = abs(self.gradients) < _NOISE
@@ -74,7 +79,27 @@ class Trial:
             return Flaw.KINK
         if any((self.zeros & ~x.zeros).any() for x in beside):
             return Flaw.ZERO
+        if not self._survives_rounding():
+            return Flaw.ROUNDING
         return Flaw.KINK if self.has_op_at_kink() else None
+
+    def _survives_rounding(self) -> bool:
+        """Whether someone who writes each number to three digits ends near the key."""
+        values = {node: node.data for node in self.order}
+        slopes = defaultdict[Value, list[tuple[Value, float]]](list)
+        with checking_only(False):
+            for node in self.order:
+                if node.op is None:
+                    continue
+                xs = [values[x] if isinstance(x, Value) else x for x in node.operands]
+                values[node] = y = rounded(node.op(*xs), DIGITS)
+                for x, slope in zip(node.operands, slopes_by_hand(node.op, y, xs)):
+                    if isinstance(x, Value):
+                        slopes[node].append((x, rounded(slope, DIGITS)))
+        grads = backpropagate(self.order, slopes.__getitem__)
+        found = np.array([values[self.order[-1]], *(grads.get(x, 0.0) for x in self.asked)])
+        key = np.array([self.order[-1].data, *self.gradients])
+        return bool(((abs(found - key) <= _DRIFT * abs(key)) | (abs(key) < _NOISE)).all())
 
     def has_op_at_kink(self) -> bool:
         def output(**asked: Any) -> Any:

@@ -10,12 +10,12 @@ import numpy as np
 from microgrid import ops
 from microgrid.derivatives.recording import dependents
 from microgrid.engine import Value, backpropagate, topological_order
-from microgrid.lessons.sheets.exercise import Exercise
-from microgrid.lessons.sheets.practice.program import Program, Step
-from microgrid.lessons.sheets.problems import nodes_of
 from microgrid.lessons.tensors import TensorVariable
 from microgrid.lessons.variables import Use
 from microgrid.operation import MATH_ERRORS, checking_only
+from microgrid.sheets.exercise import Exercise
+from microgrid.sheets.practice.program import Program, Step
+from microgrid.sheets.problems import nodes_of
 from microgrid.symbolic import arrays
 from microgrid.symbolic.array_ops import Linear, Symmetric
 from microgrid.symbolic.term import Term

@@ -14,20 +14,19 @@ from microgrid.derivatives.recording import dependents
 from microgrid.engine import Value, topological_order
 from microgrid.lessons.derivation import Derivation, Stage
 from microgrid.lessons.document import Equations, Heading, Paragraph, Passage
-from microgrid.lessons.sheets.figures import Figure, Figures
-from microgrid.lessons.sheets.problems import Leaf, Point, Problem, nodes_of
 from microgrid.lessons.solution import Solution, explain
 from microgrid.lessons.update import update
 from microgrid.lessons.writing import Equation, given, worked
 from microgrid.scene.levels import build_scene
 from microgrid.scene.scene import Detail
+from microgrid.sheets.figures import Figure, Figures
+from microgrid.sheets.problems import DIGITS, Leaf, Point, Problem, nodes_of
 from microgrid.symbolic.arrays import as_number, shape_of
 from microgrid.symbolic.rounding import with_numbers
 from microgrid.symbolic.term import Partial, Term
-from microgrid.symbolic.text import typeset
+from microgrid.symbolic.text import printable, typeset
 from microgrid.symbolic.writer import Line
 
-DIGITS = 3
 MOST_ROWS = 60
 
 _CONVENTIONS = {  # by what the statement holds
@@ -165,6 +164,8 @@ class Exercise:
     # How it is set out
 
     def statement(self, figures: Figures) -> Iterator[Part]:
+        for paragraph in filter(str.strip, re.split(r"\n\s*\n", self.problem.text)):
+            yield Paragraph([printable(" ".join(paragraph.split()))])
         *parts, last = self.problem.reading.equations
         if last.left is None:
             last = replace(last, left=Term(name=self.name))
@@ -198,7 +199,8 @@ class Exercise:
         for pattern, sentence in _CONVENTIONS.items():
             if re.search(pattern, statement):
                 yield sentence + " "
-        yield f"Give at least {DIGITS} significant digits."
+        step = ", and enough to show the step" if self.problem.lr else ""
+        yield f"Give at least {DIGITS} significant digits{step}."
 
     def grid(self, filled: bool) -> Grid:
         """Unless it is `filled`, no asked number goes into it."""

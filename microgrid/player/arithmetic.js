@@ -20,7 +20,8 @@ export class Unreadable extends Error {
 
 /**
  * The entries typed, row by row, each as { number, slack }.
- * A plain numeral's slack is half a unit in its last place. Arithmetic has none.
+ * A plain numeral's slack is half a unit in its last place. Arithmetic has none. A whole number
+ * is exact to three digits: 40 is not a rounding of 42, but 1230 is one of 1234.
  */
 export function readEntries(typed) {
   if (typed.length > LONGEST_ANSWER) throw new Unreadable("That is too long for an answer.");
@@ -56,10 +57,10 @@ function single(entries) {
 }
 
 function numeral(text) {
-  const [, whole, decimals, exponent = 0] = /^(\d*)(?:\.(\d*))?(?:e(.*))?$/.exec(text);
-  const zeros = /[1-9](0*)$/.exec(whole)?.[1].length ?? 0; // 1200 may be 1234, rounded
-  const place = decimals === undefined ? zeros : -decimals.length;
-  return [{ number: Number(text), slack: 0.5 * 10 ** (Number(exponent) + place) }];
+  const [, whole, decimals, exponent] = /^0*(\d*)(?:\.(\d*))?(?:e(.*))?$/.exec(text);
+  const zeros = /0*$/.exec(whole)[0].length;
+  const place = decimals || exponent ? -(decimals?.length ?? 0) : Math.min(zeros, whole.length - 3);
+  return [{ number: Number(text), slack: 0.5 * 10 ** (Number(exponent ?? 0) + place) }];
 }
 
 /** Recursive descent, from the loosest binding to the tightest. Each rule gives a list of entries. */

@@ -2,7 +2,7 @@
 // The formulas come from working.py, and each verdict from the player's `mark`.
 
 import { readEntries, Unreadable } from "../../player/arithmetic.js";
-import { mark } from "../../player/marking.js";
+import { isWithin, mark } from "../../player/marking.js";
 
 const DIGITS = 3;
 const DRIFT = 0.05; // the share of an answer that earlier rounding may cost, and it is still right
@@ -48,17 +48,14 @@ function judge(text, question, followed, isAfterSlip) {
   if (byKey.verdict === "right") return byKey;
 
   const byOwn = followed.map((entries) => {
-    const answer = entries.map((numbers) => target(numbers.filter(Number.isFinite)));
+    const answer = entries.map((numbers, i) => target(numbers.filter(Number.isFinite), question.answer[i].origin));
     return answer.every(({ ways }) => ways.length) ? mark(text, { ...question, answer, slips: [] }) : byKey;
   });
   const way = byOwn.findIndex(({ verdict }) => verdict === "right");
   if (way < 0) return isAfterSlip ? byOwn[0] : byKey;
   if (isAfterSlip) return { verdict: "follows", message: "Follows from your earlier answers.", way };
 
-  const isNear = ({ number }, i) => {
-    const [exact] = question.answer[i].ways;
-    return Math.abs(number - exact) <= DRIFT * Math.abs(exact);
-  };
+  const isNear = (entry, i) => isWithin(DRIFT, entry, question.answer[i]);
   if (readEntries(text).every(isNear)) return { verdict: "right", message: "Right, from your rounded numbers.", way };
   return { verdict: "follows", message: "Follows from your rounded numbers: carry more digits.", way };
 }
@@ -74,7 +71,11 @@ function entriesOf(text, count) {
 }
 
 const halfUnit = (x) => (x ? Math.min(0.5, 0.5 * 10 ** (Math.floor(Math.log10(Math.abs(x))) + 1 - DIGITS)) : 0);
-const target = (ways) => ({ ways, margin: halfUnit(ways[0]) * (1 + 1e-9) + 1e-12 });
+
+function target(ways, origin = 0) {
+  const margin = Math.min(halfUnit(ways[0]) * (1 + 1e-9), Math.abs(ways[0] - origin) / 4);
+  return { ways, origin, margin: margin + 1e-12 };
+}
 
 /** The steps' values, with typed numbers as they are (side 0), or at one end of their rounding. */
 class Reading {

@@ -3,11 +3,11 @@
 from collections.abc import Container, Sequence
 
 from microgrid.lessons.narration import Visit
-from microgrid.lessons.player import questions, tangent_questions, vector_questions
-from microgrid.lessons.player.questions import Json
 from microgrid.pictures import dot
 from microgrid.pictures.cells import cell_fills, is_heat_map
 from microgrid.pictures.layout import roomiest
+from microgrid.player import questions, tangent_questions, vector_questions
+from microgrid.player.targets import Json
 from microgrid.scene.scene import Scene
 from microgrid.symbolic.mathml import MathMLWriter
 from microgrid.symbolic.writer import Writer

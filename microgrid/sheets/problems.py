@@ -18,6 +18,7 @@ from microgrid.formula.names import key, label
 from microgrid.lessons.update import check_rate
 from microgrid.lessons.writing import LONGEST_ROW
 from microgrid.operation import NUMBER
+from microgrid.symbolic.text import counted
 
 Pass = Literal["forward", "backward", "forward-mode"]
 Entry = float | range | EllipsisType  # `...` is any small number
@@ -25,6 +26,7 @@ Given = Entry | Sequence["Given"] | np.ndarray
 Leaf = Value | Array
 Point = tuple[float, ...]  # a number for each entry of each input, in order
 
+DIGITS = 3  # significant, in the key and in what students write
 USUAL_LENGTH = 3  # of a vector that is left out
 MOST_IN_A_RANGE = 10**9
 
@@ -51,14 +53,19 @@ class Problem:
 
     def __init__(
         self,
-        text: str,
+        formula: str,
         given: Mapping[str, Given],
         wrt: str | Iterable[str] | None = None,
         passes: Pass | Iterable[Pass] = ("forward", "backward"),
         lr: float | None = None,
         detail: Literal["auto", "blocks"] = "auto",
+        text: str = "",
+        points: float | None = None,
     ) -> None:
-        self.formula, self.passes, self.lr, self.detail = parse(text), _passes(passes), lr, detail
+        self.formula, self.passes = parse(formula), _passes(passes)
+        self.lr, self.detail, self.text, self.points = lr, detail, text, _points(points)
+        if not isinstance(text, str):
+            raise TypeError(f"text must be the problem's wording, not {text!r:.60}")
         if detail not in ("auto", "blocks"):
             raise ValueError(f'detail must be "auto" or "blocks", not {detail!r}')
         check_rate(lr)
@@ -66,6 +73,7 @@ class Problem:
             raise ValueError('a step at the rate lr needs gradients: add "backward" to passes')
         tables = {name: _table(name, x) for name, x in given.items()}
         self.reading = self.formula.reading(tables, (x for x in tables if tables[x].shape))
+        self._check_used(tables)
         tables |= self._left_out(tables)
         places = {key(name): i for i, name in enumerate(self.reading.inputs)}
         self.inputs = [
@@ -81,6 +89,10 @@ class Problem:
     def is_drawn(self) -> bool:
         return any(not isinstance(entry, float) for x in self.inputs for entry in x.entries)
 
+    def heading(self, number: int, variant: str) -> str:
+        worth = f", {counted(self.points, 'point')}" if self.points else ""
+        return f"Problem {number}{variant}{worth}"
+
     def leaves(self, point: Point) -> dict[str, Leaf]:
         numbers = iter(point)
         return {x.name: x.leaf([next(numbers) for _ in x.entries]) for x in self.inputs}
@@ -93,6 +105,14 @@ class Problem:
                 "end with a loss, such as sum(y) or ‖y‖², or pick an entry, such as y[0]"
             )
         return output if isinstance(output, Value) else Value(output)
+
+    def _check_used(self, given: Iterable[str]) -> None:
+        used = set(map(key, self.reading.inputs))
+        if unused := [name for name in given if key(name) not in used]:
+            raise ValueError(
+                f"{self.reading} does not use {some(unused)}: "
+                f"its inputs are {some(list(self.reading.inputs)) or 'none'}"
+            )
 
     def _left_out(self, tables: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         known = set(map(key, tables))
@@ -127,6 +147,8 @@ def problem(
     passes: Pass | Iterable[Pass] = ("forward", "backward"),
     lr: float | None = None,
     detail: Literal["auto", "blocks"] = "auto",
+    text: str = "",
+    points: float | None = None,
     **given: Given,
 ) -> Problem:
     """One exercise for a `sheet`: a formula as `parse` reads it, and its inputs.
@@ -137,11 +159,21 @@ def problem(
     passes: what the student works: "forward", "backward", and "forward-mode" by the first of `wrt`.
     lr: also asks for one step of gradient descent at this learning rate.
     detail: "blocks" asks only for the named parts.
+    text: your own words, as plain text, to stand before the formula.
+    points: what the problem is worth.
 
     >>> problem("L = (wx - y)^2", x=range(1, 5), y=1, wrt="w")
     <Problem: L = (w·x − y)²>
     """
-    return Problem(formula, given, wrt, passes, lr, detail)
+    return Problem(formula, given, wrt, passes, lr, detail, text, points)
+
+
+def _points(points: object) -> float | None:
+    if points is None:
+        return None
+    if not isinstance(points, NUMBER) or not 0 < (number := float(points)) < math.inf:
+        raise ValueError(f"points must be a number above 0, not {points!r:.60}")
+    return int(number) if number.is_integer() else number
 
 
 def _passes(passes: Pass | Iterable[Pass]) -> frozenset[Pass]:

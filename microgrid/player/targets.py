@@ -1,0 +1,47 @@
+"""The numbers that marking.js takes for an answer, or for a slip.
+
+A target is JSON for one entry:
+
+    ways     the exact number, then what the page's rounded numbers lead to
+    margin   how far outside those a number still agrees
+    origin   what its size is measured from, if not 0: an update is judged by its step
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from microgrid.symbolic.rounding import half_unit
+
+Json = dict[str, Any]
+
+SIGNS = "Check the signs in your working."
+MISSING_PATH = "A path is missing: add up what each path brings."
+
+_NOISE = 1e-14  # what floats leave of a number that is 0 on paper
+
+
+def targets(ways: Sequence[Any], digits: int, origin: Any = 0.0) -> list[Json]:
+    """One for each entry of a number or an array. The first way is the exact one."""
+    entries = np.broadcast(origin, *ways)
+    return [_target(list(map(float, found)), digits, float(start)) for start, *found in entries]
+
+
+def slips(ways: Mapping[str, Sequence[Any]], digits: int, origin: Any = 0.0) -> Iterator[Json]:
+    """From the numbers that each hint's slip leads to."""
+    for hint, found in ways.items():
+        if all(np.isfinite(x).all() for x in found):
+            yield {"answer": targets(found, digits, origin), "hint": hint}
+
+
+def _target(ways: list[float], digits: int, origin: float) -> Json:
+    exact, *by_hand = ways
+    size = abs(exact - origin)
+    if size < _NOISE:
+        return {"ways": [origin, *by_hand], "margin": _NOISE + half_unit(origin, digits)}
+    # Where terms cancel, rounding can cost the size or the sign, and then it earns no credit.
+    near = (x for x in by_hand if abs(x - exact) < size / 2)
+    margin = min(half_unit(exact, digits) * (1 + 1e-9), size / 4)
+    target = {"ways": list(dict.fromkeys([exact, *near])), "margin": margin}
+    return target | {"origin": origin} if origin else target
