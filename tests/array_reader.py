@@ -103,7 +103,7 @@ FUNCTIONS = {
     "maxpool": maxpool,
     "softmax": softmax,
     "flatten": np.ravel,
-    "permute": lambda x, *order: np.transpose(x, [int(i) for i in order]),
+    "permute": lambda x, *order: np.transpose(x, [round(float(i)) for i in order]),
     "concat": lambda *parts, axis=0: np.concatenate(parts, axis),
     "cross-entropy": lambda s, y: -np.mean(np.sum(y * np.log(softmax(s)), axis=-1)),
     "binary-cross-entropy": lambda s, y: np.sum(np.logaddexp(0, s) - y * s),

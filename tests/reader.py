@@ -304,7 +304,7 @@ class Reader:
         """Check that sides which are set equal are so, and return the last."""
         exact = not text.endswith(INEXACT)
         assert exact == (" ≈ " not in text)
-        *sides, last = re.split(" [=≈] ", text.removesuffix(INEXACT))
+        *sides, last = re.split(r" [=≈] (?![^\[]*\])", text.removesuffix(INEXACT))
         if "∈" in text:
             return array_reader.UNKNOWN
         if last.startswith("("):

@@ -31,7 +31,7 @@ def test_forward_mode_is_true(model):
     text = mg.explain(loss, mode="forward", wrt=source, detail="blocks", digits=10).text
     solution = Reader(10).read(text)
     loss.backward()
-    (last,) = (x for name, x in solution.symbols.items() if name.startswith(f"∂{solution.root}/"))
+    (last,) = (x for name, x in solution.symbols.items() if name.startswith("∂L/"))
     assert float(last.printed) == pytest.approx(source.grad, 1e-8, 1e-12)
 
 
@@ -74,7 +74,8 @@ def test_a_lookup_sends_its_gradient_to_its_row():
     with mg.record():
         h = E[1]
         L = (h**2).sum()
-    has(L, "∂L/∂E = 2·h into row 1 = ((0, 0), (6, 10))", detail="blocks")
+    has(L, "∂L/∂E = δ into row 1 = ((0, 0), (6, 10))", detail="blocks")
+    has(L, "Given E = ((1, 2), (3, 5)).")
 
 
 def test_an_except_clause_does_not_lose_the_lines():

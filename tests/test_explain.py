@@ -94,6 +94,19 @@ def test_a_network_is_worked_in_delta_notation():
     assert not any(line.startswith("i₁ ←") for line in solution)
 
 
+def test_a_typed_network_keeps_the_numbers_of_its_units_and_the_gradients_of_its_inputs():
+    x1, x2, w14, w24, w15, w25, w46, w56 = mg.variables(
+        x1=1, x2=2, w14=0.2, w24=0.4, w15=-0.3, w25=0.1, w46=-0.3, w56=0.5
+    )
+    z4, z5 = w14 * x1 + w24 * x2, w15 * x1 + w25 * x2
+    o4, o5 = mg.sigmoid(z4), mg.sigmoid(z5)
+    z6 = w46 * o4 + w56 * o5
+    E = (1 - mg.sigmoid(z6)) ** 2
+    text = mg.explain(E, names=locals(), detail="neurons").text
+    assert all(f"\n  {name} = " in text for name in ("δ₄", "δ₅", "δ₆", "∂E/∂x₁", "∂E/∂x₂"))
+    assert "δ¹" not in text
+
+
 def test_the_outputs_own_inputs_get_their_local_gradient_with_no_circle():
     root = examples.shared_input()
     assert "∂e/∂c = 2, its local gradient" in lines(root)
@@ -130,18 +143,17 @@ def test_the_matrix_form_gives_and_updates_every_parameter():
     neuron.w[0].data, neuron.w[1].data = 1, -2
     loss = mg.sum(neuron(x) for x in [[0, 1], [1, 1], [1, 0], [0, 2]]).named("L")
     solution = lines(loss, detail="layers", lr=1)
-    assert "Given W¹ = (1, −2), b¹ = 0, γ¹ = 0.25." in solution
+    assert "Given W¹ = ((1, −2)), b¹ = (0), γ¹ = (0.25)." in solution
     assert "x = ((0, 1), (1, 1), (1, 0), (0, 2))" in solution
-    assert (
-        "γ¹ ← γ¹ − η × ∂L/∂γ¹ = 0.25 − 1 × (−7) = 7.25" in solution
-    )  # the negative z add up to −7
+    assert "∂L/∂W¹ = (δ¹)ᵀx = ((1.25, 1))" in solution
+    assert "γ¹ ← γ¹ − η × ∂L/∂γ¹ = (7.25)" in solution  # the negative z add up to −7
 
 
 def test_two_models_side_by_side_are_not_passed_off_as_one():
     first, second = (nn.MLP(1, [2, 1], seed=seed) for seed in (0, 1))
     text = mg.explain(first([1]) * second([2]), detail="layers").text
     assert " x = " not in text
-    for line in ("x¹ = 1,", "z¹ = W¹x¹ + b¹", "x³ = 2,", "z³ = W³x³ + b³", "⊙ (W⁴)ᵀδ⁴"):
+    for line in ("x¹ = (1),", "z¹ = W¹x¹ + b¹", "x³ = (2),", "z³ = W³x³ + b³", "⊙ (W⁴)ᵀδ⁴"):
         assert line in text
     assert "(W³)ᵀδ³" not in text
 
@@ -159,7 +171,7 @@ def test_a_penalty_is_counted_in_a_weights_gradient():
     loss = (model([5]) + first.w[0] ** 2).named("L")
     by_neurons = next(x for x in lines(loss, detail="neurons") if x.startswith("∂L/∂w¹₀₀"))
     assert by_neurons.endswith("= 3 × 5 + 1 × 4 = 19")
-    assert "∂L/∂W¹ = δ¹xᵀ + other uses = 19" in lines(loss, detail="layers")
+    assert "∂L/∂W¹ = δ¹xᵀ + (other uses) = ((15)) + ((4)) = ((19))" in lines(loss, detail="layers")
 
 
 def test_wrt_leaves_out_what_it_does_not_need():

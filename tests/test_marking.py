@@ -152,9 +152,9 @@ def test_practice_on_vectors(mark):
 
 def test_an_entry_that_is_0_but_for_rounding_is_0(mark):
     (x,) = mg.variables(x=[1, 2])
-    loss = (0.1 * x[0] + 0.2 * x[0] - 0.3 * x[0] + x[1]).named("L")
+    loss = (0.1 * x[0] + x[1] + 0.2 * x[0] - 0.3 * x[0]).named("L")
     loss.backward()
     assert x.grad[0] != 0
-    assert "e−17" not in mg.explain(loss).text + mg.draw(loss).source
+    assert "e−17" not in mg.explain(loss).text + mg.draw(loss).svg
     ((verdict, _),) = mark(("0", asking(loss, "∂L∂x", detail="ops")[-1]))
     assert verdict == "right"

@@ -148,8 +148,8 @@ def test_minus_log_of_softmax_in_two_steps_gives_p_minus_y():
 
 def test_a_cross_entropy_among_neurons_shows_p_minus_y():
     loss = nn.cross_entropy(nn.MLP(2, [2, 3], seed=1)([1, 2]), 1).named("L")
-    has(loss, "∂L/∂a²₁ = p₁ − y₁ = ", detail="neurons")
-    has(loss, "∂L/∂a²₃ = p₃ − y₃ = ", detail="neurons", start=1)
+    has(loss, "δ²₁ = p₁ − y₁ = ", detail="neurons")
+    has(loss, "δ²₃ = p₃ − y₃ = ", detail="neurons", start=1)
     Reader().read(mg.explain(loss, detail="neurons").text)
 
 

@@ -79,7 +79,8 @@ def test_a_neuron_is_worked_in_delta_notation():
 
 def test_a_layer_is_worked_in_matrix_form():
     text = mg.steps(examples.network(), detail="layers").text
-    assert "δ¹ = σ′(z¹) ⊙ (W²)ᵀδ² = (0.00877, 0.00995)" in text
+    assert "∂L/∂a¹ = (W²)ᵀδ² = (0.0364, 0.0414)" in text
+    assert "δ¹ = ∂L/∂a¹ ⊙ σ′(z¹) = (0.00877, 0.00995)" in text
     assert "∂L/∂W² = δ²(a¹)ᵀ = ((0.0822, 0.0827), (−0.0226, −0.0227))" in text
 
 

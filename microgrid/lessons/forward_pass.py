@@ -3,108 +3,62 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 
-from microgrid.lessons.derivation import Derivation
+from microgrid.engine import Value
+from microgrid.lessons.derivation import Derivation, Stage
 from microgrid.lessons.document import Equations, Paragraph, Passage, Table
-from microgrid.lessons.tensors import (
-    TensorVariable,
-    definitions,
-    forward_line,
-)
-from microgrid.lessons.variables import Variable
-from microgrid.lessons.vectors import Vectors, entries
-from microgrid.lessons.writing import Statement, given, in_cells, worked
+from microgrid.lessons.quantities import Quantity
+from microgrid.lessons.writing import in_cells, worked
 from microgrid.symbolic.rounding import with_numbers
-from microgrid.symbolic.text import digits_to_keep
 from microgrid.symbolic.writer import Line, Maths
 
+_ROUNDING = "Numbers are rounded only for printing, with more digits where a line needs them."
 
-class ForwardPass:
-    def __init__(self, derivation: Derivation, vectors: Vectors, digits: int) -> None:
-        self.derivation, self.vectors, self.digits = derivation, vectors, digits
-        self.by_blocks = derivation.scene.level == "blocks"
 
-    def preamble(self) -> list[Passage]:
-        rounding = (
-            "Numbers are rounded only for printing, with more digits where a line needs them."
-        )
-        return [*self._given(), Paragraph([" ".join([*self.derivation.scene.notes, rounding])])]
+def preamble(derivation: Derivation) -> list[Passage]:
+    givens = stating([worked(x.value) for x in _givens(derivation)])
+    return [*givens, Paragraph([" ".join([*derivation.scene.notes, _ROUNDING])])]
 
-    def passages(self) -> Iterator[Passage]:
-        return self._as_equations() if self.by_blocks else self._as_tables()
 
-    def _given(self) -> Iterator[Passage]:
-        boxes = [stage.box for stage in self.derivation.stages]
-        if self.by_blocks:
-            yield from stating([worked(x.value) for x in self._inputs()])
-            return
-        terms = [given(box.value or 0.0, box.name) for box in boxes if box.kind == "constant"]
-        matrices = {x.name: x.rows for x in self.vectors.parameters}
-        inside = {w for rows in matrices.values() for row in rows for w in row}
-        variables = self.derivation.variables.values()
-        leaves = [x for x in variables if x.node.op is None and x.node not in inside]
-        terms += [x.value for x in sorted(leaves, key=lambda x: x.node.serial)]
-        stated: list[Maths] = list(map(worked, terms))
-        for name, nodes in matrices.items():
-            rows = entries(nodes, self.derivation.graph.values.__getitem__)
-            stated.append(Statement(name, rows, least_digits=digits_to_keep))
-        yield from stating(stated)
+def _givens(derivation: Derivation) -> list[Quantity]:
+    """What has a box of its own, then the other named leaves, then the layers' parameters."""
+    stages = (x for x in derivation.stages if x.box.kind in ("input", "constant"))
+    boxed = [x for stage in stages for x in stage.quantities]
+    if derivation.scene.level == "blocks":
+        return boxed
+    inside = {node for x in derivation.parameters for node in x.places}
+    leaves = [x for x in derivation.quantities if isinstance(x, Value) and x.op is None]
+    loose = sorted(set(leaves) - inside, key=lambda node: node.serial)
+    plain = [x for x in boxed if not x.places]
+    return [*plain, *map(derivation.number, loose), *derivation.parameters]
 
-    def _inputs(self) -> Iterator[Variable | TensorVariable]:
-        for stage in self.derivation.stages:
-            if stage.box.kind in ("input", "constant"):
-                yield from stage.variables
-                yield from stage.tensors
 
-    def _as_equations(self) -> Iterator[Passage]:
-        lines: list[Line] = []
-        for stage in self.derivation.stages:
-            box = stage.box
-            if box.kind not in ("input", "constant"):
-                lines += [*definitions(box), *map(forward_line, stage.tensors)]
-                for x in stage.variables:
-                    origin = f", by {box.source or box.operation}" if x.definition is None else ""
-                    lines.append([worked(x.value, x.definition), x.remark, origin])
-        if lines:
+def forward_pass(derivation: Derivation, digits: int) -> Iterator[Passage]:
+    """Single numbers go into tables. Blocks and arrays have a line each."""
+    stages = [x for x in derivation.stages if x.box.kind not in ("input", "constant")]
+    if any(x.box.kind == "layer" and len(x.quantities[-1].shape) > 1 for x in stages):
+        yield Paragraph(["x, z, a and δ have a row for each sample."])
+
+    def has_lines(stage: Stage) -> bool:
+        is_plain = stage.holds_numbers and stage.box.formula is None
+        return derivation.scene.level == "blocks" or not is_plain
+
+    for are_lines, run in groupby(stages, has_lines):
+        if not are_lines:
+            rows = [_row(x, stage.box.operation, digits) for stage in run for x in stage.quantities]
+            yield Table(["Node", "Formula", "With numbers", "Value"], rows)
+        elif lines := [line for stage in run for line in stage.value_lines()]:
             yield Equations(lines)
 
-    def _as_tables(self) -> Iterator[Passage]:
-        if any(len(layer.samples) > 1 for layer in self.vectors.layers.values()):
-            yield Paragraph(["x, z, a and δ have a row for each sample, and Σ adds over them."])
-        rows: list[list[Line]] = []
-        for stage in self.derivation.stages:
-            lines = [*definitions(stage.box), *map(forward_line, stage.tensors)]
-            if lines:
-                yield from _forward_table(rows)
-                if stage.tensors:
-                    lines += self.vectors.entries_used(stage)
-                yield Equations(lines)
-                rows = []
-            elif stage.is_vector and not self.vectors.is_restated(stage.box):
-                yield from _forward_table(rows)
-                layer = self.vectors.layers.get(stage.box)
-                if layer and not layer.is_fully_connected:
-                    apart = "do not share their inputs: each row of W meets only its own."
-                    yield Paragraph([f"The neurons of {stage.box.name} {apart}"])
-                yield Equations(self.vectors.forward(stage))
-                rows = []
-            for x in stage.variables if stage.box.kind != "input" else ():
-                cells: list[Line] = [[stage.box.operation], [], [with_numbers(x.value)]]
-                if x.definition is not None:
-                    cells = [
-                        [x.definition, x.remark],
-                        *in_cells(x.definition, x.value, self.digits),
-                    ]
-                rows.append([[x.value], *cells])
-        yield from _forward_table(rows)
+
+def _row(x: Quantity, operation: str, digits: int) -> list[Line]:
+    if x.definition is None:
+        return [[x.value], [operation], [], [with_numbers(x.value)]]
+    return [[x.value], [x.definition, x.remark], *in_cells(x.definition, x.value, digits)]
 
 
 def stating(givens: Sequence[Maths], opening: str = "Given ") -> Iterator[Passage]:
     if givens:
         listed = [part for maths in givens for part in (", ", maths)]
         yield Paragraph([opening, *listed[1:], "."])
-
-
-def _forward_table(rows: list[list[Line]]) -> Iterator[Passage]:
-    if rows:
-        yield Table(["Node", "Formula", "With numbers", "Value"], rows)

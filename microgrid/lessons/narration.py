@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
@@ -9,11 +10,9 @@ from typing import Literal
 import numpy as np
 
 from microgrid.lessons.derivation import Derivation, Stage
-from microgrid.lessons.tangents import Tangents, worked_out
-from microgrid.lessons.tensors import Share, TensorVariable, definitions, forward_line, with_delta
-from microgrid.lessons.variables import Use, Variable
-from microgrid.lessons.vectors import Vectors
-from microgrid.lessons.writing import Equation, given, worked
+from microgrid.lessons.quantities import Quantity, Use
+from microgrid.lessons.tangents import Tangents
+from microgrid.lessons.writing import Equation, is_large, worked
 from microgrid.pictures.cells import cell_texts
 from microgrid.scene.scene import Box, Edge, Number
 from microgrid.scene.wrt import cost_of_modes
@@ -27,13 +26,12 @@ Phase = Literal["forward", "backward"]
 
 @dataclass
 class Move:
-    """One part of a step. A move with a use or a share sends that gradient back."""
+    """One part of a step."""
 
     lines: Sequence[Line]
     writes: dict[str, str] = field(default_factory=dict)  # texts, by their ids in the picture
-    use: Use | None = None
-    share: Share | None = None
-    tangent: Equation | None = None  # in forward mode, the line that works one out
+    use: Use | None = None  # whose gradient it sends back
+    is_tangent: bool = False
 
 
 @dataclass
@@ -49,178 +47,133 @@ class Visit:
         """Those into the box, or where a finished gradient is only added up, those out of it."""
         if self.stage.edges or self.phase == "forward":
             return self.stage.edges
-        edges = [use.link.edge for x in self.stage.variables for use in x.uses if use.link.edge]
-        return edges + [share.edge for x in self.stage.tensors for share in x.shares]
+        return [use.edge for x in self.stage.quantities for use in x.uses if use.edge]
 
 
 def narrate(derivation: Derivation, digits: int) -> list[Visit]:
-    narrator = Narrator(derivation, Vectors(derivation), digits)
-    stages = derivation.stages
+    narrator, stages = _Narrator(derivation, digits), derivation.stages
     if derivation.graph.mode == "forward":
         return narrator.with_tangents()
     return [*map(narrator.forward, stages), *map(narrator.backward, reversed(stages))]
 
 
-class Narrator:
-    def __init__(self, derivation: Derivation, vectors: Vectors, digits: int) -> None:
+class _Narrator:
+    def __init__(self, derivation: Derivation, digits: int) -> None:
         self.derivation, self.digits = derivation, digits
-        self.vectors = vectors
-        self.paths: dict[Variable, int] = {}  # how many have arrived
-        self.weight_places: dict[object, list[Number]] = {}
+        self.paths = Counter[Quantity]()  # how many have arrived
+        self.places = defaultdict[object, list[Number]](list)  # of each gradient in the picture
         for edge in derivation.scene.edges:
             if edge.weight:
-                self.weight_places.setdefault(edge.weight.node, []).extend(
-                    _places(edge, "weight-grad")
-                )
+                self.places[edge.weight.node] += _places(edge, "weight-grad")
         for box in derivation.scene.boxes:
             if box.bias:
-                self.weight_places.setdefault(box.bias.node, []).extend(_places(box, "bias-grad"))
-
-    def value_lines(self, stage: Stage) -> list[Line]:
-        box = stage.box
-        lines: list[Line] = [[worked(x.value, x.definition), x.remark] for x in stage.variables]
-        if stage.tensors:
-            lines = [*map(forward_line, stage.tensors), *self.vectors.entries_used(stage)]
-        elif stage.is_vector:
-            lines = self.vectors.forward(stage)
-        elif box.kind == "constant" and box.value is not None:
-            lines = [[worked(given(box.value, box.name))]]
-        return [*definitions(box), *lines]
+                self.places[box.bias.node] += _places(box, "bias-grad")
+            for i, output in enumerate(box.tensors if box.node is None else [box.node]):
+                self.places[output] += _places(box, f"grad{i or ''}")
 
     def forward(self, stage: Stage) -> Visit:
         box = stage.box
         title = ["Take " if stage.is_given else "Compute ", *_subject(box)]
         writes = self._final([n for n in box.numbers if n.kind == "value"])
-        return Visit("forward", stage, title, [Move(self.value_lines(stage), writes)])
+        return Visit("forward", stage, title, [Move(stage.value_lines(), writes)])
 
     def with_tangents(self) -> list[Visit]:
         """Forward mode: one pass, in which each box's tangents follow its values."""
-        tangents = Tangents(self.derivation, self.vectors)
+        tangents = Tangents(self.derivation)
         visits = list(map(self.forward, self.derivation.stages))
         for visit in visits:
             stage = visit.stage
-            visit.seeds = tangents.source.node in stage.box.members
-            visit.moves += [Move([x], tangent=worked_out(x)) for x in tangents.lines(stage)]
-            numbers = stage.box.numbers + [n for edge in stage.edges for n in edge.numbers]
-            derivatives = [n for n in numbers if n.kind in ("grad", "local")]
-            visit.moves[-1].writes |= self._final(derivatives)
+            visit.seeds = tangents.graph.source in stage.box.members
+            visit.moves += [Move([x], is_tangent=True) for x in tangents.lines(stage)]
+            visit.moves[-1].writes |= self._derivatives(stage)
         if not self.derivation.scene.trail:
             visits[-1].moves.append(Move([*tangents.results(), [cost_of_modes(tangents.graph)]]))
         return visits
 
     def backward(self, stage: Stage) -> Visit:
         box = stage.box
-        if not box.members:
-            opening = Move([["Plain numbers are data, and need no gradient."]])
-        elif stage.tensors:
-            opening = Move(list(map(self._gathered_shares, stage.tensors)))
-        elif stage.is_vector:
-            opening = Move([[statement] for statement in self.vectors.backward(stage)])
-        else:
-            opening = Move([self._gathered(stage.variables[-1])])
-        opening.lines = with_delta(opening.lines, box)
-        opening.writes = self._final(_places(box, "grad", "delta" if box.formula else ""))
-        for x in stage.tensors:
-            opening.writes |= self._final(x.grad_numbers)
+        outputs = [x for x in stage.quantities if x.box and x.places]
+        lines = list(map(self._gathered, outputs))
+        opening = Move(
+            stage.with_delta(lines) or [["Plain numbers are data, and need no gradient."]]
+        )
+        known = [number for x in outputs for number in self.places[x.of]]
+        opening.writes = self._final(known + _places(box, "grad", "delta" if box.formula else ""))
         moves = [opening, *(self._send(stage, use) for use in stage.uses)]
-        moves += map(self._send_share, stage.shares)
         if box.kind == "op" and box.parameters and not stage.uses:
             unseen = counted(len(box.parameters), "parameter")
             moves.append(Move([[f"It goes on to {unseen}, and counts among their other uses."]]))
-        # Whatever the lines did not name, such as a layer's vectors, is known by now too.
+        # Whatever the lines did not name is known by now too.
         told = {name for move in moves for name in move.writes}
-        numbers = box.numbers + [n for edge in stage.edges for n in edge.numbers]
-        texts = self._final([n for n in numbers if n.kind in ("grad", "local")])
-        moves[-1].writes |= {name: text for name, text in texts.items() if name not in told}
+        moves[-1].writes |= {
+            k: text for k, text in self._derivatives(stage).items() if k not in told
+        }
         title = ["Arrive at " if stage.is_given else "Back through ", *_subject(box)]
         return Visit("backward", stage, title, moves)
 
-    def _gathered(self, x: Variable) -> Line:
-        """A variable's gradient, which is complete when the pass arrives at it."""
-        known = worked(x.grad)
+    def _gathered(self, x: Quantity) -> Line:
+        """A quantity's gradient, which is complete when the pass arrives at it."""
         if x.is_root:
             so = ", so each input gets just its local gradient" if x.inputs else ""
-            return [known, f" starts the backward pass{so}."]
-        if len(x.uses) <= 1 or x.other_uses:
-            return [known, _what_it_is(x.box, bool(x.uses))]
-        flows = added([self.derivation.known(use.link.flow, "grad") for use in x.uses])
-        return [worked(x.grad, flows), f", the sum of {counted(len(x.uses), 'path')}."]
-
-    def _gathered_shares(self, x: TensorVariable) -> Line:
-        if len(x.shares) <= 1 or x.other_uses is not None:
-            is_used = bool(x.shares) or self.derivation.scene.level != "blocks"
-            return [worked(x.grad), _what_it_is(x.box, is_used)]
-        flows = added([share.flow for share in x.shares])
-        total = Equation(x.grad, flows, x.grad, numbers=flows)
-        return [total, f", the sum of {counted(len(x.shares), 'path')}."]
-
-    def _send_share(self, share: Share) -> Move:
-        x, path = share.source, share.source.shares.index(share) + 1
-        lines = [share.local_line()] if share.jacobian else []
-        if x.has_one_path:
-            lines.append([worked(x.grad, share.rule), *share.origin])
-        else:
-            line: list[str | Maths] = [
-                Equation(x.grad, share.rule, share.flow, sign="+="),
-                ", which makes ",
-            ]
-            line.append(Equation(None, None, replace(share.flow, number=share.after)))
-            if x.other_uses is None:
-                line.append(f" (path {path} of {len(x.shares)})")
-            elif path == len(x.shares):
-                line += [". With its other uses, ", worked(x.grad)]
-            lines.append(line)
-        places = x.grad_numbers
-        if path < len(x.shares):
-            places = [replace(n, entries=np.ravel(share.after).tolist()) for n in places]
-        return Move(lines, self._final([*places, *share.edge.numbers]), share=share)
+            return [worked(x.grad), f" starts the backward pass{so}."]
+        if len(x.uses) > 1 and x.other_uses is None:
+            flows = added([use.flow for use in x.uses])
+            total = Equation(x.grad, flows, x.grad, numbers=flows)
+            return [total, f", the sum of {counted(len(x.uses), 'path')}."]
+        if x.box is None or self.derivation.stage_of[x.box].is_given:
+            return [worked(x.grad), ", complete."]
+        is_outside = not x.uses and bool(self.derivation.scene.trail)
+        return [worked(x.grad), ", from outside." if is_outside else ", the upstream gradient."]
 
     def _send(self, stage: Stage, use: Use) -> Move:
-        x = use.source
-        self.paths[x] = path = self.paths.get(x, 0) + 1
-        lines = use.local_lines()
-        if len(x.uses) > 1:
-            lines.append(list(_addition(use, path, self.derivation)))
-        elif x.other_uses or use.product.name != x.grad.name:  # or the line above said it all
-            lines.append([worked(x.grad, x.sum_of_paths), x.why_stopped])
-        writes = self._final(_places(use.link.edge, "local", "flow"))
-        if x in stage.variables:  # a neuron's z
+        x, lines = use.source, use.local_lines()
+        self.paths[x] += 1
+        if use.entries and (is_large(use.flow) or not use.has_rule):
+            for entry in use.entries:
+                sent = Equation(entry.source.grad, entry.product, entry.flow, sign="+=")
+                lines += [*entry.local_lines(), [sent]]
+        elif len(x.uses) > 1:
+            lines.append(list(self._addition(use)))
+        elif x.other_uses is not None or use.product.name != x.grad.name:  # or it is said above
+            lines += [line for line, _ in x.by_chain_rule()]
+        writes = self._final(_places(use.edge, "local", "flow"))
+        if x in stage.quantities:  # the z of a neuron or a layer
             writes |= self._final(_places(stage.box, "slope", "delta"))
-        places = _places(x.box, "grad") if x.box else self.weight_places.get(x.node, [])
-        if path == len(x.uses):
+        places = self.places[x.of]
+        if use.is_last:
             writes |= self._final(places)
+        elif x.shape:
+            so_far = np.ravel(use.after).tolist()
+            writes |= self._final([replace(place, entries=so_far) for place in places])
         else:
-            writes |= {
-                place.id: f"{format_number(use.link.after, self.digits)} + …" for place in places
-            }
+            text = f"{format_number(use.after, self.digits)} + …"
+            writes |= {place.id: text for place in places}
         return Move(lines, writes, use)
+
+    def _addition(self, use: Use) -> Iterator[str | Maths]:
+        """One of several paths joins a gradient."""
+        x, known = use.source, self.derivation.known
+        yield Equation(x.grad, use.product if use.has_rule else None, use.flow, sign="+=")
+        if use.stopped:
+            yield f", as {use.stopped}"
+        yield ", which makes "
+        if x.shape:
+            yield Equation(None, None, replace(use.flow, number=use.after))
+        else:
+            running = added([known(use.before, "grad"), use.flow])
+            yield Equation(None, running, known(running.number, "grad"))
+        if x.other_uses is None:
+            yield f" (path {self.paths[x]} of {len(x.uses)})"
+        elif use.is_last:
+            yield from (". With its other uses, ", worked(x.grad))
+
+    def _derivatives(self, stage: Stage) -> dict[str, str]:
+        numbers = stage.box.numbers + [n for edge in stage.edges for n in edge.numbers]
+        return self._final([n for n in numbers if n.kind in ("grad", "local")])
 
     def _final(self, numbers: Sequence[Number]) -> dict[str, str]:
         texts = (cell_texts(number, self.digits) for number in numbers)
         return {name: text for cells in texts for name, text in cells.items()}
-
-
-def _addition(use: Use, path: int, derivation: Derivation) -> Iterator[str | Equation]:
-    """One of several paths joins a gradient."""
-    x, flow = use.source, derivation.known(use.link.flow, "grad")
-    yield Equation(x.grad, use.product, flow, sign="+=")
-    if use.stopped:
-        yield f", as {use.stopped}"
-    yield ", which makes "
-    running = added([derivation.known(use.link.before, "grad"), flow])
-    yield Equation(None, running, derivation.known(running.number, "grad"))
-    if not x.other_uses:
-        yield f" (path {path} of {len(x.uses)})"
-    elif path == len(x.uses):
-        yield ". With its other uses, "
-        yield worked(x.grad)
-
-
-def _what_it_is(box: Box | None, is_used: bool) -> str:
-    """Of a gradient that the pass arrives at."""
-    if box is None or box.kind == "input" or all(node.op is None for node in box.members):
-        return ", complete."
-    return ", the upstream gradient." if is_used else ", from outside."
 
 
 def _subject(box: Box) -> Line:
@@ -233,6 +186,4 @@ def _subject(box: Box) -> Line:
 
 
 def _places(owner: Box | Edge | None, *keys: str) -> list[Number]:
-    if owner is None:
-        return []
-    return [n for n in owner.numbers if n.key in keys]
+    return [n for n in owner.numbers if n.key in keys] if owner else []

@@ -6,11 +6,9 @@ from dataclasses import replace
 from microgrid.engine import Value
 from microgrid.lessons.derivation import Derivation
 from microgrid.lessons.document import Equations, Heading, Paragraph, Passage, Table
-from microgrid.lessons.forward_pass import ForwardPass
-from microgrid.lessons.narration import Narrator
+from microgrid.lessons.forward_pass import preamble
 from microgrid.lessons.tangents import OUTSIDE, SEED, Tangents
 from microgrid.lessons.update import update
-from microgrid.lessons.vectors import Vectors
 from microgrid.lessons.writing import Equation, blanked, given, worked
 from microgrid.scene.levels import forward_scene
 from microgrid.scene.scene import Scene
@@ -45,20 +43,17 @@ class Passes:
         first = self.derivations[0]
         subject = Term(name=first.root_name) if len(self.graph.outputs) == 1 else "the outputs"
         kind = "Worksheet" if self.blank else "Worked solution"
-        opening = ForwardPass(first, Vectors(first), self.digits)
         passages = [
             Heading([f"{kind} in forward mode: the derivatives of ", subject], 1),
-            *opening.preamble(),
+            *preamble(first),
             Paragraph([_METHOD + ("." if self.blank else _RULE)]),
         ]
         sections: list[tuple[Line, list[Passage]]] = []
         results: list[Line] = []
         for derivation in self.derivations:
-            vectors = opening.vectors if derivation is first else Vectors(derivation)
-            narrator = Narrator(derivation, vectors, self.digits)
-            tangents = Tangents(derivation, vectors)
+            tangents = Tangents(derivation)
             found = [blanked(line) if self.blank else line for line in tangents.results()]
-            body = [*self._pass(narrator, tangents), Equations(found)]
+            body = [*self._pass(tangents), Equations(found)]
             sections.append((["Pass for ", tangents.source.value], body))
             results += map(_number_only, found)
         cost = Paragraph([cost_of_modes(self.graph)])
@@ -72,11 +67,11 @@ class Passes:
             passages += [Heading([f"{number}. ", *title]), *body]
         return passages
 
-    def _pass(self, narrator: Narrator, tangents: Tangents) -> Iterator[Passage]:
+    def _pass(self, tangents: Tangents) -> Iterator[Passage]:
         """Single ops go side by side. Longer lines go one under another, the values just once."""
-        derivation = narrator.derivation
+        derivation = tangents.derivation
         pairs = [
-            (narrator.value_lines(stage), list(map(self._or_blank, tangents.lines(stage))))
+            (stage.value_lines(), list(map(self._or_blank, tangents.lines(stage))))
             for stage in derivation.stages
         ]
         if derivation.scene.level == "ops":
@@ -89,7 +84,7 @@ class Passes:
         lines: list[Line] = []
         for stage, (values, dots) in zip(derivation.stages, pairs):
             box = stage.box
-            is_stated = box.kind in ("input", "constant") or narrator.vectors.is_restated(box)
+            is_stated = box.kind in ("input", "constant")
             if derivation is self.derivations[0] and not is_stated:
                 lines += values
             if not is_stated or not derivation.graph.reached.keys().isdisjoint(box.members):
@@ -108,7 +103,7 @@ class Passes:
         yield Paragraph(["Take one step of gradient descent, with ", worked(rate), "."])
         for derivation in self.derivations:
             assert derivation.graph.source is not None
-            x, root = map(derivation.variable, (derivation.graph.source, self.graph.root))
+            x, root = map(derivation.number, (derivation.graph.source, self.graph.root))
             grad = replace(root.grad, name=Partial(root.name, x.name))
             lines.append([update(x.value, grad, rate, self.digits)])
         yield Equations(list(map(blanked, lines)) if self.blank else lines)

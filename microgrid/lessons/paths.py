@@ -8,7 +8,7 @@ from functools import reduce
 from microgrid import ops
 from microgrid.lessons.derivation import Derivation
 from microgrid.lessons.document import Paragraph, Passage, Table
-from microgrid.lessons.variables import Use, Variable
+from microgrid.lessons.quantities import Quantity, Use
 from microgrid.lessons.writing import in_cells
 from microgrid.symbolic.term import Term
 from microgrid.symbolic.tidy import added, written
@@ -19,7 +19,7 @@ LONGEST_PATH = 12
 
 
 def check_by_paths(
-    derivation: Derivation, wrt: Sequence[Variable], digits: int
+    derivation: Derivation, wrt: Sequence[Quantity], digits: int
 ) -> Iterator[Passage]:
     paths = _paths(derivation)
     if all(x in paths for x in wrt) and any(len(paths[x][0]) > 1 for x in wrt):
@@ -30,7 +30,7 @@ def check_by_paths(
 
 
 def _path_rows(
-    derivation: Derivation, x: Variable, paths: list[list[Use]], digits: int
+    derivation: Derivation, x: Quantity, paths: list[list[Use]], digits: int
 ) -> Iterator[list[Line]]:
     products = []
     for path in paths:
@@ -43,10 +43,10 @@ def _path_rows(
         yield [["all paths from ", x.value], *in_cells(added(products), x.grad, digits)]
 
 
-def _paths(derivation: Derivation) -> dict[Variable, list[list[Use]]]:
+def _paths(derivation: Derivation) -> dict[Quantity, list[list[Use]]]:
     """The paths from each variable to the root, for those that have few and short ones."""
-    paths: dict[Variable, list[list[Use]]] = {}
-    for x in (x for stage in reversed(derivation.stages) for x in stage.variables):
+    paths: dict[Quantity, list[list[Use]]] = {}
+    for x in (x for stage in reversed(derivation.stages) for x in stage.quantities if not x.shape):
         if all(use.target in paths and not use.stopped for use in x.uses):
             uses = x.uses_in_order
             found = [[use, *rest] for use in uses if use.target for rest in paths[use.target]]

@@ -10,18 +10,13 @@ from microgrid.engine import Value
 from microgrid.lessons.algebra import formulas_across, if_it_gives
 from microgrid.lessons.derivation import Derivation
 from microgrid.lessons.document import Equations, Heading, Paragraph, Passage
-from microgrid.lessons.forward_pass import ForwardPass, stating
+from microgrid.lessons.forward_pass import forward_pass, preamble, stating
 from microgrid.lessons.paths import check_by_paths
-from microgrid.lessons.tensors import (
-    TensorVariable,
-    chain_rule,
-    with_delta,
-)
+from microgrid.lessons.quantities import Quantity
 from microgrid.lessons.update import update
-from microgrid.lessons.variables import Variable
-from microgrid.lessons.vectors import Vectors
-from microgrid.lessons.writing import Equation, Statement, blanked, given, worked
+from microgrid.lessons.writing import Equation, blanked, given, worked
 from microgrid.scene.scene import Box
+from microgrid.symbolic.factors import signed_sum
 from microgrid.symbolic.term import Partial, Term, is_exactly
 from microgrid.symbolic.tidy import written
 from microgrid.symbolic.writer import Line
@@ -42,101 +37,86 @@ class Sections:
         digits: int,
     ) -> None:
         self.derivation, self.lr, self.blank, self.digits = derivation, lr, blank, digits
-        self.root = derivation.variable(derivation.graph.root)
-        self.vectors = Vectors(derivation)
-        self.by_layers = bool(self.vectors.layers) and wrt is None  # so W and b are solved for
-        self.has_neurons = any(stage.box.kind == "neuron" for stage in derivation.stages)
-        self.by_blocks = derivation.scene.level == "blocks"
+        self.root = derivation.number(derivation.graph.root)
+        self.has_neurons = any(x.box.kind in ("neuron", "layer") for x in derivation.stages)
         nodes = self._default_wrt() if wrt is None else wrt
         chosen, order = set(nodes), derivation.graph.order
-        self.wrt_tensors = [
-            x
-            for x in derivation.tensors.values()
-            if self.by_blocks and x.tensor.places and chosen.issuperset(x.tensor.places)
-        ]
-        chosen.difference_update(*(x.tensor.places for x in self.wrt_tensors))
-        self.wrt = [derivation.variable(x) for x in nodes if x in chosen]
-        self.needed = set(order) if self.by_layers else dependents(order, nodes)
+        boxed = (x for stage in derivation.stages if stage.box.tensors for x in stage.quantities)
+        arrays = (x for x in (*boxed, *derivation.parameters) if not isinstance(x.of, Value))
+        self.wrt = [x for x in arrays if x.places and chosen.issuperset(x.places)]
+        chosen.difference_update(*(x.places for x in self.wrt))
+        self.wrt += [derivation.number(x) for x in nodes if x in chosen]
+        self.needed = dependents(order, nodes)
+        # A network's inputs are data, unless they were asked for.
+        self.data = {x for x in self.wrt if x.box and self.has_neurons and wrt is None}
 
     def _default_wrt(self) -> list[Value]:
-        """A network's parameters, or else every input that has a box or a name."""
-        derivation = self.derivation
-        if self.by_layers:
-            return []
-        if self.by_blocks:
-            boxes = derivation.scene.boxes
+        """A network's parameters and named inputs, or else every input with a box or a name."""
+        derivation, labels = self.derivation, self.derivation.names.labels
+        boxes = derivation.scene.boxes
+        if derivation.parameters:
+            return [node for x in derivation.parameters for node in x.places]
+        if derivation.scene.level == "blocks":
             return [node for box in boxes if box.kind == "input" for node in box.members]
-        boxed = {stage.box.node for stage in derivation.stages}
-        leaves = [node for node in derivation.graph.order if node.op is None]
+        leaves, known = derivation.graph.leaves, derivation.quantities
         if self.has_neurons:
-            return [x for x in leaves if x in derivation.variables and x not in boxed]
-        return [x for x in leaves if x in derivation.variables or derivation.names.labels[x]]
+            is_typed = not any(unit.recorded for box in boxes for unit in box.units)
+            data = {box.node for box in boxes if not (is_typed and box.named)}
+            return [x for x in leaves if x in known and x not in data]
+        return [x for x in leaves if x in known or labels[x]]
 
     def passages(self) -> list[Passage]:
         kind = "Worksheet" if self.blank else "Worked solution"
-        forward = ForwardPass(self.derivation, self.vectors, self.digits)
-        passages = [Heading([f"{kind}: the gradient of ", self.root.value], 1), *forward.preamble()]
+        title = Heading([f"{kind}: the gradient of ", self.root.value], 1)
+        passages = [title, *preamble(self.derivation)]
         sections = {
-            "Forward pass": forward.passages(),
+            "Forward pass": forward_pass(self.derivation, self.digits),
             "Local gradients": self._local_gradients(),
             "Backward pass": self._backward(),
             "Gradients": self._gradients(),
             "Update": self._update(),
         }
         filled = [(title, body) for title, parts in sections.items() if (body := list(parts))]
-        for number, (title, body) in enumerate(filled, 1):
-            passages += [Heading([f"{number}. {title}"]), *body]
+        for number, (heading, body) in enumerate(filled, 1):
+            passages += [Heading([f"{number}. {heading}"]), *body]
         return passages
 
+    def is_needed(self, x: Quantity) -> bool:
+        return not self.needed.isdisjoint(x.places)
+
     def _local_gradients(self) -> Iterator[Passage]:
-        lines: list[tuple[Line, bool]] = []  # each with whether it has no formula
-        for stage in self.derivation.stages:
-            for use in stage.uses:
-                if use.source.node in self.needed:
-                    lines += [(line, use.formula is None) for line in use.local_lines()]
-            for share in stage.shares:
-                if share.jacobian and self._is_needed(share.source):
-                    lines.append((share.local_line(), share.jacobian.formula is None))
-        if not lines:
-            return
-        yield Paragraph(
-            ["Differentiate each step by each of its own inputs, and put the numbers in."]
-        )
         # A learner cannot find a local gradient that has no formula, so even a worksheet gives it.
-        yield Equations([line if told else self._or_blank(line) for line, told in lines])
-
-    def _is_needed(self, x: TensorVariable) -> bool:
-        return not self.needed.isdisjoint(x.tensor.places)
-
-    def _tensor_lines(self, x: TensorVariable) -> list[Line]:
-        if not self.by_blocks:
-            return [self._or_blank([worked(x.grad)])]
-        return [self._or_blank(line) if follows else line for line, follows in chain_rule(x)]
+        lines = [
+            line if use.formula is None else self._or_blank(line)
+            for stage in self.derivation.stages
+            for use in stage.uses
+            if self.is_needed(use.source)
+            for line in use.local_lines()
+        ]
+        if lines:
+            yield Paragraph(
+                ["Differentiate each step by each of its own inputs, and put the numbers in."]
+            )
+            yield Equations(lines)
 
     def _backward(self) -> Iterator[Passage]:
         yield Paragraph(["Work from the output back.", "" if self.blank else _CHAIN_RULE])
-        if self.has_neurons or self.by_layers:
-            delta = Statement("δ", rule=f"∂{self.root.name}/∂z")
-            yield Paragraph(["For a neuron, ", delta, "."])
+        if self.has_neurons:
+            by_z = Term(name=Partial(self.root.name, "z"))
+            yield Paragraph(["For a neuron, ", Equation(Term(name="δ"), by_z), "."])
         if self.blank:
             yield from stating(list(self._meanings_of_deltas()), "Write ")
-        asked: list[Variable | TensorVariable] = [*self.wrt, *self.wrt_tensors]
-        wanted = {x for x in asked if not _has_delta(x.box)}
+        last = {x for x in self.wrt if not _has_delta(x.box)}
         lines: list[Line] = []
         for stage in reversed(self.derivation.stages):
-            start = len(lines)
-            for tensor in stage.tensors:
-                if self._is_needed(tensor) and tensor not in wanted:
-                    lines += self._tensor_lines(tensor)
-            if stage.is_vector and not stage.tensors:
-                lines += [self._or_blank([x]) for x in self.vectors.backward(stage)]
-            for x in reversed(stage.variables):
+            found: list[Line] = []
+            for x in stage.quantities if stage.box.tensors else reversed(stage.quantities):
                 if x is self.root:
-                    lines.append([worked(x.grad)])
-                elif x.node in self.needed and x not in wanted and not _is_hidden(x):
-                    lines.append(self._chain_rule(x))
-            if not self.needed.isdisjoint(stage.box.outputs):
-                lines[start:] = with_delta(lines[start:], stage.box, self._or_blank)
+                    found.append([worked(x.grad)])
+                elif self.is_needed(x) and x not in last and not _is_hidden(x):
+                    found += self._chain_rule(x)
+            is_needed = any(map(self.is_needed, stage.quantities))
+            lines += stage.with_delta(found, self._or_blank) if is_needed else found
         yield Equations(lines)
         if not self.blank and (deltas := list(self._output_deltas())):
             yield Paragraph(["Put together, the steps down to an output's δ are one formula."])
@@ -151,66 +131,58 @@ class Sections:
 
     def _output_deltas(self) -> Iterator[Line]:
         """The textbook's δ = ŷ(1 − ŷ)(ŷ − y), or what it is for this activation and this loss."""
-        stages = self.derivation.stages
-        outputs = [s for s in stages if s.box.kind == "neuron" and not _is_hidden(s.variables[1])]
-        after = dependents(self.derivation.graph.order, (s.variables[1].node for s in outputs))
+        derivation, stages = self.derivation, self.derivation.stages
+        outputs = [s for s in stages if s.box.kind == "neuron" and not _is_hidden(s.quantities[1])]
+        after = dependents(derivation.graph.order, (s.box.units[0].a for s in outputs))
         loss = [s.box for s in stages if s.box.node in after and s not in outputs]
         if not loss or any(box.kind != "op" for box in loss):
             return
         members = [node for box in loss for node in box.members]
         _, formulas = formulas_across(
-            self.derivation.graph, members, lambda node: self.derivation.variable(node).value
+            derivation.graph, members, lambda node: derivation.number(node).value
         )
-        for z, a in (stage.variables for stage in outputs):
-            slope = z.uses[0].local if z.uses[0].evident else z.uses[0].formula
-            upstream = if_it_gives(a.grad.number, formulas.get(a.node))
-            if slope is None or upstream is None or z.why_stopped:
-                continue
-            if z.node in self.needed:
-                yield [worked(z.grad, _times_slope(slope, upstream))]
+        for stage in outputs:
+            z, a = stage.quantities
+            slope = z.uses[0].formula if z.uses[0].origin else z.uses[0].local
+            upstream = if_it_gives(a.grad.number, formulas.get(stage.box.units[0].a))
+            if slope is not None and upstream is not None and not z.why_stopped:
+                yield from [[worked(z.grad, _times_slope(slope, upstream))]] * self.is_needed(z)
 
     def _gradients(self) -> Iterator[Passage]:
-        if not self.wrt and not self.wrt_tensors:
+        if not self.wrt:
             return
         if self.has_neurons and not self.blank:
             rule = "A weight's gradient is its neuron's δ times its input, and a bias's is δ."
             yield Paragraph([rule])
         lines: list[Line] = []
-        for tensor in self.wrt_tensors:
-            if _has_delta(tensor.box):
-                lines.append(self._or_blank([worked(tensor.grad)]))
-            else:
-                lines += self._tensor_lines(tensor)
         for x in self.wrt:
             is_known = _has_delta(x.box)
-            lines.append(self._or_blank([worked(x.grad)]) if is_known else self._chain_rule(x))
+            lines += [self._or_blank([worked(x.grad)])] if is_known else self._chain_rule(x)
         yield Equations(lines)
         if not self.blank and self.derivation.scene.level == "ops":
             yield from check_by_paths(self.derivation, self.wrt, self.digits)
 
     def _update(self) -> Iterator[Passage]:
-        if self.lr is None:
-            return
-        rate = given(self.lr, self.derivation.names.unique("η"))
-        tensors = [x for x in self.wrt_tensors if not any(node.op for node in x.tensor.places)]
-        scalars = [x for x in self.wrt if not (x.node.op and self.derivation.scene.trail)]
-        pairs = [(x.value, x.grad) for x in tensors] + [(x.value, x.grad) for x in scalars]
-        for parameters in self.vectors.parameters if self.by_layers else ():
-            pairs.append(self.vectors.terms(parameters))
-        if pairs:
+        is_inside = bool(self.derivation.scene.trail)
+        trained = [x for x in self.wrt if x.is_leaf or not (x.shape or is_inside)]
+        trained = [x for x in trained if x not in self.data]
+        if self.lr is not None and trained:
+            rate = given(self.lr, self.derivation.names.unique("η"))
             yield Paragraph(["Take one step of gradient descent, with ", worked(rate), "."])
-            yield Equations([self._or_blank([update(*x, rate, self.digits)]) for x in pairs])
+            steps = ([update(x.value, x.grad, rate, self.digits)] for x in trained)
+            yield Equations(list(map(self._or_blank, steps)))
 
-    def _chain_rule(self, x: Variable) -> Line:
-        if x.box and not x.uses and self.derivation.scene.trail:
-            return [worked(x.grad), ", from outside"]
-        formula = x.sum_of_paths
-        if x.uses and (a := x.uses[0].target) and _is_hidden(a) and x.box is None:
-            slope = x.uses[0].local  # then δ = f′(z) × Σ δw, with no stop at a
-            if slope is not None and isinstance(slope.name, str):
-                formula = _times_slope(slope, a.sum_of_paths)
-        direct = ", its local gradient" if formula.name == x.grad.name else ""
-        return self._or_blank([worked(x.grad, formula), direct, x.why_stopped])
+    def _chain_rule(self, x: Quantity) -> list[Line]:
+        if not x.uses:
+            is_outside = x.box and self.derivation.scene.trail
+            line: Line = [worked(x.grad), ", from outside" if is_outside else ""]
+            return [line if is_outside else self._or_blank(line)]
+        a, slope = x.uses[0].target, x.uses[0].local
+        if a and _is_hidden(a) and slope is not None:  # then δ = f′(z) × Σ δw, with no stop at a
+            paths = [use.product for use in a.uses_in_order]
+            upstream = signed_sum(paths if a.other_uses is None else [*paths, a.other_uses])
+            return [self._or_blank([worked(x.grad, _times_slope(slope, upstream))])]
+        return [self._or_blank(line) if follows else line for line, follows in x.by_chain_rule()]
 
     def _or_blank(self, line: Line) -> Line:
         return blanked(line) if self.blank else line
@@ -226,9 +198,9 @@ def _times_slope(slope: Term, upstream: Term) -> Term:
     return written(ops.mul, *factors) if len(factors) == 2 else next(iter(factors), slope)
 
 
-def _is_hidden(x: Variable) -> bool:
-    """Whether this is the a of a neuron that has no learnt slope and feeds only other neurons."""
-    is_output = x.box is not None and x.box.kind == "neuron" and len(x.inputs) == 1
+def _is_hidden(x: Quantity) -> bool:
+    """Whether this is the a of neurons that have no learnt slope and feed only other neurons."""
+    is_output = x.box is not None and x.box.kind in ("neuron", "layer") and len(x.inputs) == 1
     if not is_output or any(use.stopped for use in (*x.inputs, *x.uses)):
         return False
-    return bool(x.uses) and all(use.evident for use in x.uses)
+    return bool(x.uses) and all(use.has_rule and not use.origin for use in x.uses)

@@ -132,7 +132,7 @@ def _in_symbols(sections: Sections) -> list[document.Passage]:
 
 def _chosen(wrt: Wrt, derivation: Derivation) -> list[Value]:
     nodes = chosen(derivation.scene, wrt)
-    in_arrays = {node for x in derivation.tensors for node in x.places}
+    in_arrays = {node for x in derivation.quantities.values() if x.shape for node in x.places}
     if len(set(nodes) - in_arrays) > MOST_INPUTS:
         raise ValueError(
             f"wrt lists {len(nodes):,} Values: give from 1 to {MOST_INPUTS:,}, or leave it out"

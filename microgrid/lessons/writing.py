@@ -1,6 +1,5 @@
-"""Equations: between numbers, and between vectors or matrices."""
+"""Equations between numbers, vectors or matrices, with the digits that make them true."""
 
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
@@ -9,7 +8,7 @@ import numpy as np
 
 from microgrid.symbolic.arrays import has_arrays, shape_of
 from microgrid.symbolic.rounding import calculation, entry_by_entry, with_numbers
-from microgrid.symbolic.term import Quantity, Term
+from microgrid.symbolic.term import Term
 from microgrid.symbolic.text import digits_to_keep
 from microgrid.symbolic.writer import Line, Writer
 
@@ -93,45 +92,10 @@ def worked(left: Term, formula: Term | None = None) -> Equation:
     return Equation(left, formula, left)
 
 
-@dataclass(frozen=True)
-class Statement:
-    """left = rule = rows: an equation between the vectors or matrices of layers."""
-
-    left: str
-    rows: Sequence[Sequence[float]] | None = ()  # None leaves a blank
-    quantity: Quantity = "value"
-    least_digits: Callable[[float], int] = lambda entry: 0
-    rule: str = ""
-    # How far off each entry may come out, if the rule is worked from numbers of so many digits.
-    drift: Callable[[int], Sequence[Sequence[float]]] = lambda digits: ()
-
-    def written_by(self, writer: Writer) -> str:
-        formula = writer.notation(f"{self.left} = {self.rule}" if self.rule else self.left)
-        rows, equals = self.rows, writer.sign(" = ")
-        if rows is None:
-            return formula + equals + writer.blank()
-        if not rows:
-            return formula
-
-        def spelt(entries: Sequence[float]) -> list[str]:
-            terms = (Term(x, quantity=self.quantity, digits=self.least_digits(x)) for x in entries)
-            return [writer.piece(term).text for term in terms]
-
-        if max(len(rows), *map(len, rows)) > LONGEST_ROW:
-            entries = np.concatenate(rows)
-            low, high = spelt([entries.min(), entries.max()])
-            return f"{formula}{writer.sign(' ∈ ')}[{low}, {high}]"
-        return formula + equals + writer.matrix(list(map(spelt, rows)))
-
-
 def blanked(line: Line) -> Line:
     """On a worksheet, only the left side stays."""
     first = line[0]
-    if isinstance(first, Equation):
-        return [Equation(first.left, sign=first.sign)]
-    if isinstance(first, Statement):
-        return [Statement(first.left, rows=None)]
-    return line
+    return [Equation(first.left, sign=first.sign)] if isinstance(first, Equation) else line
 
 
 def in_cells(formula: Term, result: Term, digits: int) -> list[Line]:

@@ -6,7 +6,7 @@ from microgrid.lessons.narration import Visit
 from microgrid.pictures import dot
 from microgrid.pictures.cells import cell_fills, is_heat_map
 from microgrid.pictures.layout import roomiest
-from microgrid.player import questions, tangent_questions, vector_questions
+from microgrid.player import questions
 from microgrid.player.targets import Json
 from microgrid.scene.scene import Scene
 from microgrid.symbolic.mathml import MathMLWriter
@@ -16,15 +16,12 @@ from microgrid.symbolic.writer import Writer
 def step_json(visit: Visit, writer: Writer | None) -> Json:
     """One step. Without a writer it has no text, which is nearly all of the work."""
     moves: list[Json] = []
-    for move in vector_questions.one_equation_each(visit.moves):
-        asker = questions if move.use else vector_questions
-        if move.tangent:
-            asker = tangent_questions
-        data: Json = {"writes": move.writes, "asks": asker.asks(move)}
+    for move in visit.moves:
+        data: Json = {"writes": move.writes, "asks": questions.asks(move)}
         if writer:
             data["lines"] = list(map(writer.line, move.lines))
             if data["asks"]:
-                data["question"] = asker.question(move, writer)
+                data["question"] = questions.question(move, writer)
         moves.append(data)
     step: Json = {
         "phase": visit.phase,
@@ -42,7 +39,7 @@ def played(visits: Sequence[Visit]) -> list[Visit]:
     for visit in visits:
         writes = _writes(visit)
         is_news = visit.phase == "backward" and not writes.items() <= texts.items()
-        if is_news or visit.seeds or not _is_leaf(visit):
+        if is_news or visit.seeds or not visit.stage.is_given:
             kept.append(visit)
         texts |= writes
     return kept if len(visits) > 2 else list(visits)  # a lone leaf has nothing else to show
@@ -71,8 +68,3 @@ def roomiest_frame(scene: Scene, visits: Sequence[Visit], style: dot.Style) -> d
 
 def _writes(visit: Visit) -> dict[str, str]:
     return {name: text for move in visit.moves for name, text in move.writes.items()}
-
-
-def _is_leaf(visit: Visit) -> bool:
-    box = visit.stage.box
-    return box.kind in ("input", "constant") or all(node.op is None for node in box.members)

@@ -11,152 +11,231 @@ A question is JSON for marking.js:
 A hint names quantities, and never holds a number or a formula, which might be the answer.
 """
 
-import math
-from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
+import numpy as np
+
+from microgrid import ops
 from microgrid.lessons.narration import Move
-from microgrid.lessons.variables import Use, Variable
-from microgrid.lessons.writing import worked
-from microgrid.player.targets import MISSING_PATH, SIGNS, Json, targets
-from microgrid.symbolic.rounding import by_hand
+from microgrid.lessons.quantities import Use
+from microgrid.lessons.writing import Equation, is_large, worked
+from microgrid.player.targets import MISSING_PATH, SIGNS, Json, slips, targets
+from microgrid.scene.scene import Edge
+from microgrid.symbolic.arrays import has_arrays, subterms
+from microgrid.symbolic.rounding import by_hand, each_rounded, slopes_by_hand
 from microgrid.symbolic.term import Term
-from microgrid.symbolic.text import rounded
-from microgrid.symbolic.tidy import LONGEST_FORMULA
+from microgrid.symbolic.tidy import LONGEST_FORMULA, written
 from microgrid.symbolic.writer import Line, Writer
 
+_MOST_TYPED = 6  # entries; of a larger matrix, the first row is asked
+_MOST_GIVEN = 12
+_NO_LOCAL = "That leaves out the local gradient."
+_TOO_SOON = "That counts paths that are yet to come. What has arrived so far?"
+_FROM_OUTPUT = {"σ": ops.sigmoid, "tanh": ops.tanh}
 
-class _Factors(NamedTuple):
-    """answer = held + upstream × local"""
-
-    held: float
-    upstream: float
-    local: float
+Ways = list[Any]  # an exact number or array, then what the page's rounded numbers lead to
 
 
-class _Slip(NamedTuple):
-    gives: Callable[[_Factors], float]
-    hint: str
-    excused: bool = False
+@dataclass
+class _Question:
+    asked: Term
+    ways: Ways
+    given: Sequence[Line]
+    hint: Line
+    slips: Mapping[str, Ways]  # by their hints
+    opening: str = ""
+    edge: Edge | None = None
 
 
 def asks(move: Move) -> bool:
-    """Whether a move has a question. This writes no text, so it is quick."""
-    use = move.use
-    if use is None or use.target is None or use.local is None or use.local.is_constant:
+    """Whether a move has a question that can be worked out from the page. This is quick."""
+    if use := move.use:
+        result, rule = _result(use), use.product
+        is_evident = use.rule is None and (use.local is None or use.local.is_constant)
+        is_told = rule is use.local and _local_is_given(use)  # it would be the answer
+        if is_evident or is_told or use.stopped:
+            return False
+    elif equation := _tangent(move):
+        result, rule = equation[0].number, equation[1]
+    else:
         return False
-    if use.target.is_root and _local_is_given(use):  # it would be the answer
-        return False
-    return not use.stopped and math.isfinite(_held(use) + use.link.flow)
+    if not has_arrays(rule) and not np.ndim(result):
+        return bool(np.isfinite(result)) and (bool(use) or len(_named(rule)) <= _MOST_GIVEN)
+    is_in_sight = not any(map(is_large, [Term(result), *subterms(rule)]))
+    return is_in_sight and len(_named(rule)) <= _MOST_GIVEN and bool(np.isfinite(result).all())
 
 
 def question(move: Move, writer: Writer) -> Json:
     """For a move that `asks`."""
-    assert move.use and move.use.target and move.use.local is not None
-    use, output, digits = move.use, move.use.target, writer.digits
-    readings = _readings(use, output.grad, move.use.local, digits)
-    slips = [
-        {"answer": targets(ways, digits), "hint": slip.hint, "excused": slip.excused}
-        for slip in _slips(use, output, writer)
-        if all(map(math.isfinite, ways := [slip.gives(x) for x in readings]))
-    ]
-    answers = [x.held + x.upstream * x.local for x in readings]
-    answers += [x.held + rounded(x.upstream * x.local, digits) for x in readings[1:]]
-    grad = writer.maths(use.source.grad)
+    with np.errstate(all="ignore"):
+        found = _of_use(move.use, writer) if move.use else _of_tangent(writer, *_tangent(move))
+    shape, digits = np.shape(found.ways[0]), writer.digits
+    prompt: Line = [found.asked, ", row by row, =" if len(shape) > 1 else " ="]
+    part = slice(None)
+    if np.size(found.ways[0]) > _MOST_TYPED:
+        prompt, part = ["the first row of ", found.asked, " ="], slice(shape[-1])
     return {
-        "prompt": f"{grad} =" if _is_last(use) else f"With this path, {grad} holds so far",
-        "given": list(map(writer.line, _given(use, output))),
-        "edge": use.link.edge and use.link.edge.id,
-        "answer": targets([_completed(use), *answers[1:]], digits),
-        "slips": slips,
-        "hint": _recipe(use, output, writer),
+        "prompt": writer.line([found.opening, *prompt]),
+        "given": list(map(writer.line, found.given)),
+        "edge": found.edge and found.edge.id,
+        "answer": targets(found.ways, digits)[part],
+        "slips": [
+            x | {"answer": x["answer"][part], "excused": x["hint"] == _TOO_SOON}
+            for x in slips(found.slips, digits)
+        ],
+        "hint": writer.line(found.hint),
     }
 
 
-def _completed(use: Use) -> float:
-    return use.source.grad.number if _is_last(use) else _held(use) + use.link.flow
+def _named(rule: Term) -> list[Term]:
+    return list({x.name: x for x in subterms(rule) if x.name and x.quantity}.values())
 
 
-def _readings(use: Use, upstream: Term, local: Term, digits: int) -> list[_Factors]:
-    """The exact factors, and then those of someone who works from the numbers on the page."""
-    held, flow = _held(use), use.link.flow
-    shown_held = rounded(use.link.before, digits) + rounded(held - use.link.before, digits)
-    ways = [local] if use.formula is None else [local, use.formula]
-    shown = [_Factors(shown_held, by_hand(upstream, digits), by_hand(x, digits)) for x in ways]
-    # Beyond this, rounding has cost the reader every digit.
-    reach = (abs(held) + abs(flow)) * min(0.2, 10.0 ** (2 - digits))
-    near = [x for x in shown if abs(x.held + x.upstream * x.local - held - flow) <= reach]
-    return [_Factors(held, upstream.number, local.number), *near]
+# Reverse mode: what a gradient holds once a use has sent its flow
 
 
-def _is_last(use: Use) -> bool:
-    return use is use.source.uses[-1]
+def _of_use(use: Use, writer: Writer) -> _Question:
+    x, digits, exact = use.source, writer.digits, _result(use)
+    held = use.before + (x.other_uses.number if use.is_last and x.other_uses is not None else 0.0)
+    shown = each_rounded(use.before, digits) + each_rounded(held - use.before, digits)
+    flows = [use.flow.number, *_flows_by_hand(use, digits)]
+    ways = [exact, *(shown + y for flow in flows[1:] for y in (flow, each_rounded(flow, digits)))]
+    along = {SIGNS: [-flow for flow in flows], **dict(_slips_in_factors(use, writer))}
+    if len(x.shape) == 2 and x.shape[0] == x.shape[1]:
+        along["That is the transpose."] = [np.transpose(flow) for flow in flows]
+    wrong = {hint: [held + y for y in found] for hint, found in along.items()}
+    if np.any(held):
+        wrong[MISSING_PATH] = flows
+        wrong["A path is missing: add what this one brings."] = [held, shown]
+        wrong["Paths add up; they do not multiply."] = [held * flow for flow in flows]
+    if not use.is_last:
+        wrong[_TOO_SOON] = [x.grad.number]
+    hint = [*_recipe(use), " Then add what the other paths brought." * bool(np.any(held))]
+    opening = "" if use.is_last else "With this path, so far "
+    return _Question(x.grad, ways, list(_given(use)), hint, wrong, opening, use.edge)
 
 
-def _held(use: Use) -> float:
-    """The last path completes a gradient, so the uses that the scene does not show count there."""
-    return use.link.before + (use.source.other_uses if _is_last(use) else 0.0)
+def _result(use: Use) -> Any:
+    """The last path completes a gradient, with the uses that the scene does not show."""
+    return use.source.grad.number if use.is_last else use.after
+
+
+def _flows_by_hand(use: Use, digits: int) -> Iterator[Any]:
+    """From the local gradient as printed, from its formula, or for σ and tanh from their output."""
+    yield by_hand(use.product, digits)
+    y = use.target
+    if use.rule is not None or y is None:
+        return
+    if use.formula is not None:
+        yield by_hand(use.product_by(use.formula), digits)
+    op = None if y.definition is None else y.definition.op
+    if op is not None and op.symbol in _FROM_OUTPUT:
+        (slope,) = slopes_by_hand(_FROM_OUTPUT[op.symbol], by_hand(y.value, digits), ())
+        yield by_hand(y.grad, digits) * slope
+
+
+def _slips_in_factors(use: Use, writer: Writer) -> Iterator[tuple[str, Ways]]:
+    """The wrong flows of someone who multiplies other things than upstream × local."""
+    x, y, local = use.source, use.target, use.local
+    if use.rule is not None or y is None or local is None:
+        return
+
+    def by(slip: Callable[..., Any], *factors: Term) -> Ways:
+        shown = (by_hand(z, writer.digits) for z in factors)
+        return [slip(*(z.number for z in factors)), slip(*shown)]
+
+    of_x, of_y, upstream = map(writer.maths, (x.value, y.value, y.grad))
+    if np.any(x.value.number != 1):  # or it is the same as leaving the local gradient out
+        hint = f"You took the value of {of_x} for {writer.line(_local_name(local))}."
+        yield hint, by(np.multiply, y.grad, x.value)
+    yield _NO_LOCAL, by(np.positive, y.grad)
+    yield (
+        f"You took the value of {of_y} for the upstream gradient.",
+        by(np.multiply, y.value, local),
+    )
+    if not y.is_root:
+        yield f"You left out the upstream gradient, {upstream}.", by(np.positive, local)
+        yield "The chain rule multiplies; you added.", by(np.add, y.grad, local)
 
 
 def _local_is_given(use: Use) -> bool:
-    return use.formula is None and not use.evident
+    return bool(use.origin) and use.formula is None
 
 
-def _given(use: Use, output: Variable) -> Iterator[Line]:
+def _local_name(local: Term) -> Line:
+    return ["the local gradient, ", local] if local.name else ["the local gradient"]
+
+
+def _given(use: Use) -> Iterator[Line]:
     """The numbers to work from, which may be out of sight in the picture."""
-    if _local_is_given(use):
-        yield use.local_line()
-    elif output.definition is not None and output.definition.size <= LONGEST_FORMULA:
-        yield [worked(output.value, output.definition)]
-    if use is not use.source.uses[0]:
-        yield ["Earlier paths brought ", Term(use.link.before, quantity="grad"), "."]
-    if _is_last(use) and use.source.other_uses:
-        rest = Term(use.source.other_uses, quantity="grad")
-        yield ["The other uses of ", use.source.value, ", not shown here, bring ", rest, "."]
+    x, y = use.source, use.target
+    if use.rule is not None or _local_is_given(use):
+        yield from use.local_lines()
+        yield from ([worked(z)] for z in _named(use.product) if z.quantity == "value")
+    elif y and y.definition is not None and y.definition.size <= LONGEST_FORMULA:
+        yield [worked(y.value, y.definition)]
+    if use is not x.uses[0]:
+        yield ["Earlier paths brought ", Term(use.before, quantity="grad"), "."]
+    if use.is_last and x.other_uses is not None:
+        rest = replace(x.other_uses, name="")
+        yield ["The other uses of ", x.value, ", not shown here, bring ", rest, "."]
 
 
-def _local_name(use: Use, writer: Writer) -> str:
-    if use.local is None or not use.local.name:
-        return "the local gradient"
-    return f"the local gradient, {writer.maths(use.local)}"
+def _recipe(use: Use) -> Line:
+    y = use.target
+    if use.rule is not None or y is None or use.local is None:
+        return ["The rule is ", use.product, "."]
+    if y.is_root:
+        x = use.source.value
+        return ["Ask how fast ", y.value, " changes when only this use of ", x, " moves."]
+    return ["Multiply the upstream gradient, ", y.grad, ", by ", *_local_name(use.local), "."]
 
 
-def _recipe(use: Use, output: Variable, writer: Writer) -> str:
-    if output.is_root:
-        output_name, input_name = writer.maths(output.value), writer.maths(use.source.value)
-        work = f"Ask how fast {output_name} changes when only this use of {input_name} moves."
-    else:
-        upstream = writer.maths(output.grad)
-        work = f"Multiply the upstream gradient, {upstream}, by {_local_name(use, writer)}."
-    return f"{work} Then add what the other paths brought." if _held(use) else work
+# Forward mode: a tangent, from those of its inputs
 
 
-def _slips(use: Use, output: Variable, writer: Writer) -> Iterator[_Slip]:
-    source = use.source
-    yield from map(_added_to_the_rest, _slips_along_the_path(use, output, writer))
-    if _held(use):
-        yield _Slip(lambda x: x.upstream * x.local, MISSING_PATH)
-        yield _Slip(lambda x: x.held, MISSING_PATH)
-        yield _Slip(lambda x: x.held * x.upstream * x.local, "Paths add up; they do not multiply.")
-    if not _is_last(use):
-        hint = "That counts paths that are yet to come. What has arrived so far?"
-        yield _Slip(lambda x: source.grad.number, hint, excused=True)
+def _tangent(move: Move) -> tuple[Term, ...]:
+    """The tangent that a move works out from others and its rule, or else nothing."""
+    line = move.lines[0][0] if move.is_tangent else None
+    if not isinstance(line, Equation) or line.formula is None or line.left is None:
+        return ()
+    return (line.left, line.formula) if line.left.quantity == "grad" else ()
 
 
-def _added_to_the_rest(slip: _Slip) -> _Slip:
-    return _Slip(lambda x: x.held + slip.gives(x), slip.hint)
+def _of_tangent(writer: Writer, tangent: Term, rule: Term) -> _Question:
+    def ways(term: Term) -> Ways:
+        products = [by_hand(x, writer.digits) for x in _summands(term)]
+        return [term.number, sum(products), sum(each_rounded(x, writer.digits) for x in products)]
+
+    given = [[part for x in _named(rule) for part in (", ", worked(x))][1:]]
+    right = [tangent.number, *ways(rule)[1:]]
+    wrong = {SIGNS: [-x for x in right]}
+    if has_arrays(rule):
+        return _Question(tangent, right, given, ["The rule is ", rule, "."], wrong)
+    wrong["You left out the input's tangent: multiply by it."] = ways(_without_tangents(rule))
+    if len(terms := list(_summands(rule))) == 2:
+        wrong["A term is missing: add what the second input brings."] = ways(terms[0])
+        wrong["A term is missing: add what the first input brings."] = ways(terms[1])
+    bare = sum(x.number for x in _named(rule) if x.quantity == "grad")
+    wrong[_NO_LOCAL] = [bare, each_rounded(bare, writer.digits)]
+    hint = "Multiply each input's tangent by its local gradient, and add the products."
+    return _Question(tangent, right, given, [hint], wrong)
 
 
-def _slips_along_the_path(use: Use, output: Variable, writer: Writer) -> Iterator[_Slip]:
-    """Each gives a wrong flow."""
-    upstream, local = writer.maths(output.grad), _local_name(use, writer)
-    yield _Slip(lambda x: -x.upstream * x.local, SIGNS)
-    name, value = writer.maths(use.source.value), use.source.value.number
-    if value != 1:  # or it is the same as leaving the local gradient out
-        yield _Slip(lambda x: x.upstream * value, f"You took the value of {name} for {local}.")
-    yield _Slip(lambda x: x.upstream, "That leaves out the local gradient.")
-    hint = f"You took the value of {writer.maths(output.value)} for the upstream gradient."
-    yield _Slip(lambda x: output.value.number * x.local, hint)
-    if not output.is_root:
-        yield _Slip(lambda x: x.local, f"You left out the upstream gradient, {upstream}.")
-        yield _Slip(lambda x: x.upstream + x.local, "The chain rule multiplies; you added.")
+def _summands(term: Term) -> Iterator[Term]:
+    if term.name or term.op not in (ops.add, ops.sub, ops.total):
+        yield term
+        return
+    for i, x in enumerate(term.operands):
+        is_taken_away = term.op is ops.sub and i == 1
+        yield from [written(ops.neg, x)] if is_taken_away else _summands(x)
+
+
+def _without_tangents(term: Term) -> Term:
+    if term.quantity == "grad":
+        return replace(term, number=1.0)
+    if term.op is None or term.quantity:
+        return term
+    return written(term.op, *map(_without_tangents, term.operands))

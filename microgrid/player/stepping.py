@@ -158,10 +158,8 @@ class Steps(Sequence[Step]):
 def _held(stage: Stage, after: bool) -> Iterator[tuple[Value, float]]:
     """What the gradients of a box's inputs hold, before the step back through it or after."""
     for use in stage.uses if after else reversed(stage.uses):
-        yield use.link.source, use.link.after if after else use.link.before
-    for share in stage.shares:
-        numbers = np.asarray(share.after if after else share.before)
-        yield from ((x, float(numbers[at])) for x, at in share.source.tensor.places.items())
+        numbers = np.broadcast_to(use.after if after else use.before, use.source.shape)
+        yield from ((x, numbers.item(at)) for x, at in use.source.places.items())
 
 
 def _flows(derivation: Derivation, visit: Visit) -> list[Flow]:
@@ -174,11 +172,11 @@ def _flows(derivation: Derivation, visit: Visit) -> list[Flow]:
         ]
     if visit.phase == "forward":
         return flows
-    if not stage.shares and not stage.tensors:
+    if stage.holds_numbers and not any(use.source.shape for use in stage.uses):
         for use in stage.uses:
             if use.target and use.local is not None:
-                link, upstream = use.link, use.target.grad.number
-                flows.append(Flow(link.source, upstream, use.local.number, link.before, link.after))
+                (x,), upstream = use.source.places, use.target.grad.number
+                flows.append(Flow(x, upstream, use.local.number, use.before, use.after))
         return flows
     held = dict(_held(stage, after=False))
     for node in filter(graph.reached.__contains__, reversed(stage.box.members)):

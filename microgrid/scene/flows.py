@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from itertools import groupby
 
 from microgrid.engine import Value
-from microgrid.scene.graph import Graph, Mode
+from microgrid.scene.graph import CANCELLED, Graph, Mode
 from microgrid.scene.scene import Box, Edge
 
 
@@ -68,9 +68,10 @@ def shares_through(
     graph: Graph, members: Sequence[Value], grads: Mapping[Value, float]
 ) -> dict[Value, float]:
     """The part of each input's gradient that comes back from these nodes."""
-    shares = defaultdict[Value, float](float)
+    shares, sizes = defaultdict[Value, float](float), defaultdict[Value, float](float)
     for node in members:
         if node in grads:
             for x, local in graph.edges(node):
-                shares[x] += grads[node] * local
-    return shares
+                shares[x] += (flow := grads[node] * local)
+                sizes[x] += abs(flow)
+    return {x: 0.0 if abs(y) < CANCELLED * sizes[x] else y for x, y in shares.items()}

@@ -67,7 +67,9 @@ class BoxReader:
             with suppress(NoFormulaError):
                 if shape_of(term := read(x, first)) == x.shape:
                     return self._with_its_name(term, x)
-        is_one_result = len(x.shape) == 1 and all(any(self._blocks_around(y)) for y in x.places)
+        is_one_result = len(x.shape) == 1 and all(
+            any(self._blocks_around(y, "gate")) for y in x.places
+        )
         if not x.shape or len(x.nodes) > views.MOST_LISTED or is_one_result:
             raise NoFormulaError
         return array_ops.stacked(
@@ -163,9 +165,9 @@ class BoxReader:
                         return self._view(self._of_block(block, result), result, x)
         raise NoFormulaError
 
-    def _blocks_around(self, node: Value) -> Iterator[Block]:
+    def _blocks_around(self, node: Value, *also: str) -> Iterator[Block]:
         """Those within the box that can be written as an op or a call, from the inside out."""
-        kinds = ("array", "loss", "gate", "call") if self.calls else ("array", "loss")
+        kinds = ("array", "loss", "gate", "call") if self.calls else ("array", "loss", *also)
         innermost = self.graph.definition(node).block if node in self.members else None
         for block in innermost.lineage() if innermost else ():
             part = self.structure.tree.parts.get(block)

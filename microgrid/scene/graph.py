@@ -21,7 +21,7 @@ Outputs = Value | Sequence[Value] | np.ndarray
 Edges = Callable[[Value], list[tuple[Value, float]]]
 
 _SUSPECT = 1e-12  # a graph with no smaller gradient than this needs no second look
-_CANCELLED = 1e-15  # the share of its terms' sizes that a sum's rounding can leave
+CANCELLED = 1e-15  # the share of its terms' sizes that a sum's rounding can leave
 
 
 class Graph:
@@ -203,7 +203,7 @@ def _on_paper(order: Sequence[Value], edges: Edges, seed: Value) -> dict[Value, 
     if min(filter(None, map(abs, grads.values()))) > _SUSPECT:
         return grads
     sizes = flow_sizes(grads, edges)
-    noise = {x for x, grad in grads.items() if abs(grad) < _CANCELLED * sizes[x]}
+    noise = {x for x, grad in grads.items() if abs(grad) < CANCELLED * sizes[x]}
 
     def quiet(node: Value) -> list[tuple[Value, float]]:
         return [(x, 0.0 if x in noise else local) for x, local in edges(node)]

@@ -182,8 +182,8 @@ class Labels:
     def _numbers_as_taken(self, array: NamedArray) -> list[float]:
         """What the graph's blocks saw of an array, even of entries that lead nowhere."""
         numbers = [math.nan] * len(array.numbers)
-        blocks = {self._graph.definition(node).block for node in self._graph.order} - {None}
-        for entries in (x for block in blocks if block.kind == "array" for x in block.inputs if x):
+        blocks = (x for x in self._blocks if x.kind in ("array", "record"))
+        for entries in (x for block in blocks for x in block.inputs if x):
             for node, number in zip(entries.nodes, entries.numbers):
                 label = getattr(node, "label", None)
                 if isinstance(label, EntryLabel) and label.array is array:
@@ -213,12 +213,19 @@ class Labels:
             nodes = [entries.get(place) for place in np.ndindex(shape)]
             self._name(name, nodes, shape, [math.nan if x is None else x.output for x in nodes])
 
-    def _read_recorded_lines(self) -> None:
-        blocks: dict[Block, int] = {}  # with their depths
+    @cached_property
+    def _blocks(self) -> dict[Block, int]:
+        """Those that the graph passes through, with their depths."""
+        blocks: dict[Block, int] = {}
         for block in {self._graph.definition(node).block for node in self._graph.order} - {None}:
             lineage = list(block.lineage())
             blocks.update(zip(lineage, range(len(lineage), 0, -1)))
+        return blocks
+
+    def _read_recorded_lines(self) -> None:
+        blocks = self._blocks
         lines = [block for block in blocks if isinstance(block.detail, Source)]
+        lines.sort(key=lambda block: (blocks[block], _first_output(block)))
         # A label wins over a list that merely holds it, and is never computed with as a whole.
         held = set(self.scalars).difference(
             node
@@ -228,7 +235,7 @@ class Labels:
             if entries is not None and entries.shape
             for node in entries.nodes
         )
-        for block in sorted(lines, key=lambda block: (blocks[block], _first_output(block))):
+        for block in lines:
             self.indices.update(_INDEX.findall(block.detail.text))
             for name, entries in zip(block.detail.inputs, block.inputs):
                 if entries is not None and held.isdisjoint(entries.nodes):
@@ -239,8 +246,7 @@ class Labels:
                 known = list(islice(numbers, len(nodes)))
                 if name and all(self._was_made_in(block, x) for x in nodes if x is not None):
                     self._name(name, nodes, shape, known)
-        in_order = sorted(lines, key=lambda block: (blocks[block], _first_output(block)))
-        self._read_aliases(dict.fromkeys(x for block in in_order for x in block.detail.reads))
+        self._read_aliases(dict.fromkeys(x for block in lines for x in block.detail.reads))
 
     def _was_made_in(self, block: Block, node: Value) -> bool:
         innermost = self._graph.definition(node).block

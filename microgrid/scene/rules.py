@@ -13,7 +13,7 @@ import numpy as np
 
 from microgrid import ops
 from microgrid.operation import Op
-from microgrid.scene.names import Names
+from microgrid.scene.scene import NameTable
 from microgrid.symbolic import array_ops, arrays, symbols
 from microgrid.symbolic.array_ops import ArrayOp, Joining, indicator, summed_to
 from microgrid.symbolic.arrays import function, ones, shape_of
@@ -34,7 +34,7 @@ Define = Callable[[str, Term], Term]  # gives a name to an array that a rule nee
 class ChainRule:
     """Use it while `following` the tidy rules. `define` names what is no input, such as p and y."""
 
-    def __init__(self, define: Define, names: Names) -> None:
+    def __init__(self, define: Define, names: NameTable) -> None:
         self._define, self._names = define, names
 
     def back(self, term: Term, upstream: Term | None, name: Term) -> Iterator[tuple[Term, Any]]:
@@ -62,6 +62,8 @@ class ChainRule:
         if op.name == "gather" and len(shape_of(x)) == 1 and not shape_of(term):
             return times(self._unit_vector(op.back(name, [x], 0, Term(1.0)).number), upstream)
         if op.name == "stack" and not shape_of(x):
+            if any(y.operands and not y.name for y in term.operands):
+                raise NotImplementedError  # its Jacobian says more than a rule for each entry would
             return self._entry(upstream, i)
         share = op.back(name, term.operands, i, upstream)
         return self._with_p(share) if op is array_ops.cross_entropy else share
@@ -87,13 +89,14 @@ class ChainRule:
     def _unit_vector(self, entries: np.ndarray) -> Term:
         return Term(entries, self._names.of_unit_vector(int(entries.argmax())), "value")
 
-    def _entry(self, vector: Term, i: int) -> Any:
+    def _entry(self, vector: Term, i: int) -> Term:
         if not shape_of(vector):
             return vector
-        if isinstance(vector.name, str) and vector.name:
-            return Term(float(vector.number[i]), self._names.indexed(vector.name, (i,)), "value")
-        if vector.op in SPELT_OUT:
-            return vector.op(*(self._entry(x, i) for x in vector.operands))
+        if vector.quantity == "value":
+            name = self._names.indexed(str(vector.name), (i,))
+            return Term(float(vector.number[i]), name, "value")
+        if vector.op in SPELT_OUT and not vector.name:
+            return as_term(vector.op(*(self._entry(x, i) for x in vector.operands)))
         return array_ops.part(vector, (i,), self._names.start)
 
 

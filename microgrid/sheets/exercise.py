@@ -108,7 +108,7 @@ class Exercise:
             yield Quantity(given(leaf.data, _name(leaf)), None, nodes_of(leaf), True)
         if self.problem.reading.has_cases:  # the graph would tell which case holds
             yield Quantity(
-                self.derivation.variable(self.root).value, None, nodes_of(self.root), False
+                self.derivation.number(self.root).value, None, nodes_of(self.root), False
             )
             return
         stated = {x.name for x in self.givens}
@@ -257,18 +257,12 @@ def _quantities(stage: Stage) -> Iterator[Quantity]:
             constants = given(step.symbol.number, str(step.symbol.name))
             yield Quantity(constants, None, np.full(shape_of(constants), None), True)
     formula = box.formula.term if box.formula else None
-    for x in stage.variables:
+    for x in stage.quantities:
         # Spelt out from its ops, a block could print a computed number, such as softmax's shift.
-        is_one_op = formula is None and box.kind == "op"
-        yield Quantity(x.value, x.definition if is_one_op else formula, nodes_of(x.node), False)
-    for y in stage.tensors:
-        part = box.formula.parts.get(y.tensor) if box.formula else None
-        yield Quantity(
-            y.value,
-            formula if part is None else part,
-            y.tensor.nodes,
-            box.kind in ("input", "constant"),
-        )
+        is_whole = formula is not None and not (box.formula and box.formula.parts)
+        shown = formula if is_whole else x.definition if box.formula or box.kind == "op" else None
+        nodes = nodes_of(x.of) if isinstance(x.of, Value) else x.of.nodes
+        yield Quantity(x.value, shown, nodes, box.kind in ("input", "constant"))
 
 
 def _is_partly_unused(x: Quantity) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
@@ -109,6 +110,14 @@ def with_numbers_outside(linear: Callable[[Term], Term], x: Term) -> Term:
         [y for y in side if not shape_of(y)] for side in (outside.above, outside.below)
     )
     return outside.take(linear(Factors(1.0, 1, *arrays).term())).term()
+
+
+def collected(terms: Sequence[Term]) -> Term:
+    """Their sum, with 2·y for y + y."""
+    alike = defaultdict[object, list[Term]](list)
+    for x in terms:
+        alike[spelling(x)].append(x)
+    return signed_sum([times(len(xs), xs[0]) if xs[1:] else xs[0] for xs in alike.values()])
 
 
 def signed_sum(terms: Sequence[Term]) -> Term:

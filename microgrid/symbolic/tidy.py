@@ -113,7 +113,7 @@ def _product(a: Term, b: Term) -> Any:
 
 def spelling(term: Term) -> object:
     """Equal for terms that are written alike."""
-    if term.op is not None:
+    if term.op is not None and not (term.name and isinstance(term.number, np.ndarray)):
         return term.op, *map(spelling, term.operands)
     return term.name or (id(term) if isinstance(term.number, np.ndarray) else term.number)
 

@@ -21,7 +21,7 @@ from microgrid.scene.scene import Box, BoxFormula, Definition, Edge, Number, Num
 from microgrid.scene.tensors import Tensor
 from microgrid.symbolic import array_ops, arrays
 from microgrid.symbolic.arrays import agree, as_number, has_arrays, shape_of, subterms
-from microgrid.symbolic.factors import signed_sum
+from microgrid.symbolic.factors import collected, signed_sum
 from microgrid.symbolic.term import Partial, Term, following
 from microgrid.symbolic.text import subscript
 from microgrid.symbolic.tidy import Tidy, TooLongError
@@ -235,7 +235,7 @@ class _Annotation:
             exact = edge.shares.get(tensor, edge.flow if is_its_number else None)
             known = [share for share in shares[x] if share is not None]
             if exact is not None and known and len(known) == len(shares[x]):
-                rule = signed_sum(known)
+                rule = collected(known)
                 if rule.size <= LONGEST_RULE and agree(rule.number, exact):
                     edge.rules[tensor] = rule
         if len(edge.rules) == 1 >= len(edge.shares):

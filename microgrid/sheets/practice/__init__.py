@@ -26,7 +26,7 @@ import numpy as np
 from microgrid.lessons.derivation import Derivation
 from microgrid.lessons.document import Heading, Paragraph
 from microgrid.lessons.narration import narrate
-from microgrid.player import assets, questions, tangent_questions, vector_questions
+from microgrid.player import assets, questions
 from microgrid.player.targets import SIGNS, slips, targets
 from microgrid.scene.levels import forward_scene
 from microgrid.sheets import forms
@@ -163,19 +163,13 @@ class _Table:
         found: dict[tuple[Kind, object], Any] = {}
         for visit in narrate(exercise.derivation, DIGITS) if "gradient" in self.kinds else ():
             for move in visit.moves:
-                if (use := move.use) and use is use.source.uses[-1] and questions.asks(move):
-                    found["gradient", use.source.name] = questions.question(move, writer)
-                share = move.share
-                if share and share is share.source.shares[-1] and vector_questions.asks(move):
-                    found["gradient", share.source.name] = vector_questions.question(move, writer)
+                if move.use and move.use.is_last and questions.asks(move):
+                    found["gradient", move.use.source.name] = questions.question(move, writer)
         if "tangent" in self.kinds and exercise.source in exercise.graph.grads:
             forward = Derivation(forward_scene(exercise.derivation.scene, exercise.source))
             for visit in narrate(forward, DIGITS):
-                last = visit.moves[-1]
-                if last.tangent and tangent_questions.asks(last):
-                    found["tangent", visit.stage.box.name] = tangent_questions.question(
-                        last, writer
-                    )
+                if questions.asks(last := visit.moves[-1]):
+                    found["tangent", visit.stage.box.name] = questions.question(last, writer)
         return found
 
 

@@ -10,8 +10,7 @@ import numpy as np
 from microgrid import ops
 from microgrid.derivatives.recording import dependents
 from microgrid.engine import Value, backpropagate, topological_order
-from microgrid.lessons.tensors import TensorVariable
-from microgrid.lessons.variables import Use
+from microgrid.lessons.quantities import Quantity, Use
 from microgrid.operation import MATH_ERRORS, checking_only
 from microgrid.sheets.exercise import Exercise
 from microgrid.sheets.practice.program import Program, Step
@@ -45,9 +44,9 @@ def local_uses(exercise: Exercise) -> dict[int, list[Use]]:
         return {}
     needed = dependents(exercise.graph.order, (x for y in exercise.asked for x in nodes_of(y).flat))
     found = {
-        stage.variables[0].node: [use for use in stage.uses if use.link.source in needed]
+        stage.box.node: [use for use in stage.uses if use.source.of in needed]
         for stage in exercise.derivation.stages
-        if stage.variables and not stage.shares and all(use.has_line for use in stage.uses)
+        if stage.holds_numbers and all(use.origin and use.rule is None for use in stage.uses)
     }
     rows = ((i, x.nodes.item()) for i, x in enumerate(exercise.rows) if not x.nodes.shape)
     return {i: found[node] for i, node in rows if found.get(node)}
@@ -112,11 +111,11 @@ class _Working:
 
     def _backward(self) -> None:
         grads: dict[Value, Formula] = {self.graph.root: 1.0}
-        tensors = {x.value.name: x for x in self.exercise.derivation.tensors.values()}
+        tensors = {x.name: x for x in self.exercise.derivation.quantities.values() if x.shape}
         for row in reversed(range(len(self.rows))):
             cell = Cell("gradient", row)
             self._answer_nodes(cell, grads)
-            if cell in self.blanks and (x := tensors.get(self.rows[row].value.name)):
+            if cell in self.blanks and (x := tensors.get(str(self.rows[row].value.name))):
                 self._add_way(cell, np.ravel(self._by_rules(x)).tolist())
             grads = backpropagate(self.members[row], self._edges(row).__getitem__, grads)
         rate = self.exercise.problem.lr or 0.0
@@ -146,10 +145,10 @@ class _Working:
         is_one_op = sum(bool(node.op) and node in self.graph.inputs for node in edges) == 1
         direct: list[tuple[Value, Formula]] = []
         for i, use in enumerate(self.uses[row]):
-            x = use.link.source
+            (x,) = use.source.places
             local = across.get(x, 0.0)
-            if is_one_op and use.link.position is not None:  # x·x uses x twice
-                local = self._partials(output)[use.link.position]
+            if is_one_op:  # x·x uses x twice
+                local = self._partials(output)[use.position]
             direct.append((x, self._answer(Cell("local", row, i), [local])[0]))
         return {node: direct if node is output else [] for node in edges}
 
@@ -176,13 +175,13 @@ class _Working:
 
     # The key's rules for arrays, on the answers. They take short cuts, such as p − y.
 
-    def _by_rules(self, x: TensorVariable) -> Any:
-        total = np.zeros(x.tensor.shape)
-        for share in x.shares:
-            formula = share.edge.target.formula
+    def _by_rules(self, x: Quantity) -> Any:
+        total = np.zeros(x.shape)
+        for use in x.uses:
+            formula = use.edge and use.edge.target.formula
             if formula and formula.delta and formula.delta.formula is not None:
                 self.named[formula.delta.symbol.name] = self._spelt(formula.delta.formula)
-            total = total + self._spelt(share.flow if share.rule is None else share.rule)
+            total = total + self._spelt(use.product)
         return total
 
     def _spelt(self, term: Term) -> Any:

@@ -1,0 +1,157 @@
+"""A layer in matrix form: z = Wx + b and a = f(z). On a batch, x, z and a have a row a sample."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from itertools import chain
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from microgrid import ops
+from microgrid.engine import Value
+from microgrid.lessons.quantities import Quantity, Use
+from microgrid.scene.rules import ChainRule, shares
+from microgrid.scene.scene import Unit
+from microgrid.scene.tensors import Tensor, same_nodes
+from microgrid.symbolic import array_ops
+from microgrid.symbolic.arrays import agree, function
+from microgrid.symbolic.factors import signed_sum
+from microgrid.symbolic.term import Partial, Term, following
+from microgrid.symbolic.tidy import Tidy, written
+
+if TYPE_CHECKING:
+    from microgrid.lessons.derivation import Derivation, Stage
+
+Entry = Value | float
+
+
+def derive_layer(derivation: Derivation, stage: Stage) -> None:
+    _Layer(derivation, stage).derive()
+
+
+class _Layer:
+    def __init__(self, derivation: Derivation, stage: Stage) -> None:
+        self.derivation, self.stage, self.graph = derivation, stage, derivation.graph
+        self.names, self.samples = derivation.names, _by_sample(stage.box.units)
+        self.own_mark, self.mark = self.names.of_layer(stage.box)
+
+    def derive(self) -> None:
+        stage, neurons = self.stage, self.samples[0]
+        z, a = self._output("z", lambda unit: unit.z), self._output("a", lambda unit: unit.a)
+        a.box = stage.box
+        if self.graph.mode == "reverse":
+            z.grad = replace(z.grad, name=self.names.unique("δ" + self.mark))
+        W = self._parameter("W", self._table([unit.weights for unit in neurons]))
+        b = self._parameter("b", self._tensor([unit.bias for unit in neurons]))
+        x = self._inputs()
+        stage.quantities += [z, a]
+        self._activate(z, a)
+        if len(W.shape) == 2 and x.shape == (*z.shape[:-1], W.shape[1]) and b.shape == z.shape[-1:]:
+            self._weigh(z, W, x, b)
+        if z.definition is None:
+            z.remark = ", from each neuron's own inputs and weights"
+
+    def _output(self, letter: str, node: Callable[[Unit], Value]) -> Quantity:
+        tensor = self._rows([list(map(node, units)) for units in self.samples])
+        return self.derivation.array(tensor, self.names.unique(letter + self.mark))
+
+    def _parameter(self, letter: str, tensor: Tensor) -> Quantity:
+        """The same quantity for every use of the layer."""
+        parameters = self.derivation.parameters
+        known = next((x for x in parameters if _holds(x, tensor)), None)
+        if known is None:
+            known = self.derivation.array(tensor, self.names.unique(letter + self.own_mark))
+            parameters.append(known)
+        return known
+
+    def _inputs(self) -> Quantity:
+        """The box before, if it gives out just these or holds them for no one else; or a new x."""
+        derivation = self.derivation
+        tensor = self._rows([units[0].inputs for units in self.samples])
+        before, *others = (derivation.stage_of[edge.source] for edge in self.stage.edges)
+        if before.quantities and _holds(before.quantities[-1], tensor):
+            return before.quantities[-1]
+        users = sum(edge.source is before.box for edge in derivation.scene.edges)
+        if before.box.kind == "fold" and before.is_given and users == 1 and not others:
+            before.quantities = [derivation.array(tensor, before.box.name, before.box)]
+            return before.quantities[0]
+        x = derivation.array(tensor, self.names.unique("x" + self.mark))
+        x.remark = f", the inputs of {self.stage.box.name}"
+        self.stage.quantities.append(x)
+        return x
+
+    def _activate(self, z: Quantity, a: Quantity) -> None:
+        units = list(chain(*self.samples))
+        symbol, *others = {unit.activation for unit in units}
+        symbol, slopes = "f" if others else symbol, np.reshape([x.slope for x in units], z.shape)
+        a.definition = function(symbol).of(a.value.number, z.value) if symbol else z.value
+        slope = Term(slopes, f"{symbol}′({z.name})", "local") if symbol else Term(1.0)
+        self.stage.uses.append(Use(z, a, replace(z.grad, name=""), local=slope))
+        extras = [x for unit in self.samples[0] for x in unit.extras]
+        if not extras:
+            return
+        gamma = self._parameter("γ", self._tensor(extras))
+        if gamma.shape == a.shape[-1:] == (len(gamma.places),):
+            across = (self.graph.across(x.activation_members).get(x.extras[0], 0.0) for x in units)
+            local = Term(np.reshape(list(across), a.shape), Partial(a.name, gamma.name), "local")
+            rule = array_ops.summed_to(gamma.shape, written(ops.mul, a.grad, local))
+            use = Use(gamma, a, Term(rule.number, quantity="grad"), local=local)
+            use.origin = f"by the rule of {symbol}"
+            use.rule = rule if self.graph.mode == "reverse" else None
+            self.stage.uses.append(use)
+
+    def _weigh(self, z: Quantity, W: Quantity, x: Quantity, b: Quantity) -> None:
+        """Unless the neurons turn out not to share their inputs."""
+        factors = (W.value, x.value)
+        if len(x.shape) == 2:
+            factors = (x.value, array_ops.transposed(W.value))
+        term = written(ops.add, array_ops.product(*factors), b.value)
+        shared = all(_same(y.inputs, units[0].inputs) for units in self.samples for y in units)
+        if not (shared and agree(term.number, z.value.number)):
+            return
+        z.definition = term
+        with following(Tidy()):
+            back = dict(ChainRule(lambda _, y: y, self.names).back(term, z.grad, z.value))
+            for y in (y for y in (W, b, x) if y.places):
+                rule = back[y.value]
+                flow = Term(rule.number, quantity="grad")
+                if self.graph.mode == "forward":
+                    rule = signed_sum(shares(term, {y.value: y.grad}, z.value))
+                self.stage.uses.append(Use(y, z, flow, rule=rule))
+
+    def _tensor(self, entries: Iterable[Entry], shape: tuple[int, ...] = (-1,)) -> Tensor:
+        listed, values = list(entries), self.graph.values
+        nodes = np.fromiter((x if isinstance(x, Value) else None for x in listed), object)
+        numbers = np.array([values[x] if isinstance(x, Value) else x for x in listed], float)
+        return Tensor("", nodes.reshape(shape), numbers.reshape(shape))
+
+    def _table(self, rows: Sequence[Sequence[Entry]]) -> Tensor:
+        """A matrix, or one long vector if the rows are of different lengths."""
+        is_matrix = len(set(map(len, rows))) == 1
+        return self._tensor(chain(*rows), (len(rows), -1) if is_matrix else (-1,))
+
+    def _rows(self, samples: Sequence[Sequence[Entry]]) -> Tensor:
+        return self._table(samples) if len(samples) > 1 else self._tensor(samples[0])
+
+
+def _by_sample(units: Sequence[Unit]) -> list[list[Unit]]:
+    rows, seen = defaultdict(list), Counter[object]()
+    for unit in units:
+        rows[seen[unit.neuron]].append(unit)
+        seen[unit.neuron] += 1
+    return list(rows.values())
+
+
+def _holds(x: Quantity, tensor: Tensor) -> bool:
+    is_alike = isinstance(x.of, Tensor) and same_nodes(x.of.nodes, tensor.nodes)
+    return is_alike and np.array_equal(x.value.number, tensor.values, equal_nan=True)
+
+
+def _same(a: Sequence[Entry], b: Sequence[Entry]) -> bool:
+    pairs = zip(a, b)
+    return len(a) == len(b) and all(
+        x is y or (type(x) is type(y) is float and x == y) for x, y in pairs
+    )

@@ -1,0 +1,191 @@
+"""What a derivation is made of: quantities, and their uses, which are the chain rule's terms.
+
+Reverse mode groups the uses by their source, and forward mode by their target.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from microgrid import ops
+from microgrid.engine import Value
+from microgrid.lessons.writing import Equation, worked
+from microgrid.scene.scene import Box, Edge
+from microgrid.scene.tensors import Tensor
+from microgrid.symbolic.arrays import shape_of
+from microgrid.symbolic.factors import signed_sum
+from microgrid.symbolic.term import Partial, Term
+from microgrid.symbolic.tidy import added, written
+from microgrid.symbolic.writer import Line, Maths
+
+
+@dataclass(eq=False)
+class Quantity:
+    """A number, a vector or a matrix that a person would name."""
+
+    of: Value | Tensor
+    value: Term
+    grad: Term  # in forward mode, its tangent
+    box: Box | None = None  # None for a parameter, or an entry of an array
+    definition: Term | None = None
+    remark: str = ""  # follows its definition, or stands for one
+    inputs: list[Use] = field(default_factory=list)
+    uses: list[Use] = field(default_factory=list)  # in the order of the backward pass
+
+    @property
+    def name(self) -> str:
+        return str(self.value.name)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return shape_of(self.value)
+
+    @property
+    def places(self) -> dict[Value, tuple[int, ...]]:
+        """Where each of its nodes stands. Plain numbers have none."""
+        return {self.of: ()} if isinstance(self.of, Value) else self.of.places
+
+    @property
+    def is_leaf(self) -> bool:
+        return all(node.op is None for node in self.places)
+
+    @property
+    def is_root(self) -> bool:
+        return self.grad.name == Partial(self.name, self.name)
+
+    @property
+    def uses_in_order(self) -> list[Use]:
+        """As the forward pass comes to them."""
+        return sorted(self.uses, key=lambda use: use.stage)
+
+    @cached_property
+    def other_uses(self) -> Term | None:
+        """The part of the gradient that comes from uses that the scene does not show."""
+        if not self.uses:
+            return None
+        with np.errstate(all="ignore"):
+            rest = self.grad.number - self.uses[-1].after
+            size = np.max(sum(abs(use.flow.number) for use in self.uses))
+            matters = np.any(abs(rest) > 1e-9 * size)
+        return Term(rest, "other uses", "grad") if matters else None
+
+    @property
+    def why_stopped(self) -> str:
+        """What to add to a gradient that leaves out a path."""
+        reasons = dict.fromkeys(use.stopped for use in self.uses_in_order if use.stopped)
+        return f", as {' and '.join(reasons)}" if reasons else ""
+
+    @property
+    def value_line(self) -> Line:
+        return [worked(self.value, self.definition), self.remark]
+
+    def by_chain_rule(self) -> Iterator[tuple[Line, bool]]:
+        """The lines that come to its gradient, each with whether a reader could work it out."""
+        uses, rest = self.uses_in_order, [] if self.other_uses is None else [self.other_uses]
+        if len(uses) == 1 and not rest and not uses[0].has_rule:
+            yield [worked(self.grad), *uses[0].inside], False
+            return
+        terms = []
+        for i, use in enumerate(uses, 1):
+            terms.append(use.product)
+            if not use.has_rule:
+                assert isinstance(self.grad.name, Partial)
+                terms[-1] = replace(use.flow, name=self.grad.name._replace(which=f"use {i}"))
+                yield [worked(terms[-1]), *use.inside], False
+        formula, flows = signed_sum(terms + rest), [use.flow for use in uses] + rest
+        numbers = added(flows) if self.shape and len(flows) > 1 else None
+        is_local = formula.name == self.grad.name
+        remarks = [", its local gradient" * is_local, self.why_stopped, *_skip_connection(uses)]
+        yield [Equation(self.grad, formula, self.grad, numbers=numbers), *remarks], True
+
+
+@dataclass(eq=False)
+class Use:
+    """What goes back from `target` to `source`: upstream gradient × `local`, or a `rule`."""
+
+    source: Quantity
+    target: Quantity | None  # None if its box gives out several
+    flow: Term
+    edge: Edge | None = None
+    local: Term | None = None  # the local gradient, or a Jacobian
+    formula: Term | None = None  # of `local`
+    origin: str = ""  # of `local`, if it has a line. It is said for want of a formula.
+    rule: Term | None = None
+    position: int = 0  # of the source, among the operands of one op
+    flat: bool = False  # whether it lets no gradient through, not even an infinite one
+    entries: list[Use] = field(default_factory=list)  # of an array, that one op takes singly
+    stage: int = 0
+    before: Any = 0.0  # what the source's gradient held until then
+
+    @property
+    def after(self) -> Any:
+        return self.before + self.flow.number
+
+    @property
+    def is_last(self) -> bool:
+        return self is self.source.uses[-1]
+
+    @property
+    def has_rule(self) -> bool:
+        return self.rule is not None or self.local is not None
+
+    @property
+    def inside(self) -> Line:
+        """What to say of a flow that has no rule."""
+        assert self.edge is not None
+        return [", by backpropagation inside ", Term(name=self.edge.target.name)]
+
+    @property
+    def stopped(self) -> str:
+        """Why the flow is 0, where upstream gradient × local gradient would be NaN."""
+        if self.target is None or self.local is None or self.rule is not None or self.source.shape:
+            return ""
+        if self.flow.number != 0 or not math.isnan(self.target.grad.number * self.local.number):
+            return ""
+        if self.flat:
+            return f"{self.target.name} is flat here and passes no gradient"
+        return f"no gradient reaches {self.target.name}"
+
+    @property
+    def product(self) -> Term:
+        """The flow, as a formula."""
+        return self.product_by(self.local)
+
+    def product_by(self, local: Term | None) -> Term:
+        """The same, with another way of writing the local gradient."""
+        if self.rule is not None:
+            return self.rule
+        if self.target is None or local is None or self.stopped:
+            return self.flow
+        if self.local is not None and self.local.is_constant:
+            return self.target.grad
+        if self.target.is_root:  # ∂f/∂x = ∂f/∂f × ∂f/∂x would read as a circle
+            return local
+        return written(ops.mul, self.target.grad, local)
+
+    def local_lines(self) -> list[Line]:
+        """The local gradient as a formula, then with numbers, and why that formula applies."""
+        if self.local is None or not self.origin:
+            return []
+        if self.formula is None:
+            return [[worked(self.local), f", {self.origin}"]]
+        return [[worked(self.local, self.formula), *since(self.formula.reasons)]]
+
+
+def since(reasons: Any) -> Iterator[str | Maths]:
+    for i, reason in enumerate(reasons):
+        yield from (" and " if i else ", since ", reason)
+
+
+def _skip_connection(uses: list[Use]) -> Line:
+    """A remark on the identity term of a residual connection."""
+    rules = [use.rule for use in uses if use.rule is not None and use.rule.op is None]
+    if len(uses) == 2 and len(rules) == 1 and shape_of(rules[0]) and rules[0].quantity == "grad":
+        return [", as the addition hands ", rules[0], " on unchanged"]
+    return []
