@@ -122,17 +122,16 @@ class Entries(NamedTuple):
     high: object
 
     def meets(self, other):
-        if self is UNKNOWN or other is UNKNOWN:
-            return True
         return not np.any((self.low > other.high) | (other.low > self.high))
 
     def plus(self, other):
-        if self is UNKNOWN or other is UNKNOWN:
-            return UNKNOWN
+        if self.printed is None or other.printed is None:
+            return Range(None, -np.inf, np.inf)
         return Entries(*(a + np.asarray(b, float) for a, b in zip(self, other)))
 
 
-UNKNOWN = Entries(None, None, None)
+class Range(Entries):
+    """An array of which only the least and the greatest entry were printed."""
 
 
 def split(text):
@@ -159,11 +158,14 @@ class Formula:
         self.text, self.symbols, self.read_number, self.start = text, symbols, read_number, start
         self.draws = np.random.default_rng(0)
 
-    def check(self, result, exact):
+    def check(self, result, exact, is_range=False):
         """Insist that this side gives the result. Return whether it could be worked at all."""
+        self.is_range = is_range
+        if is_range and re.search(f"𝟙(?!\\[)|{ONE_HOT}| into ", self.text):
+            return False  # a size goes unsaid
         result = Entries(*(np.asarray(x, float) for x in result))
         shapes = {np.shape(x.printed) for x in self.symbols.values()} | {result.printed.shape}
-        shapes |= {(length,) for shape in shapes for length in shape}
+        shapes |= {(length,) for shape in (*shapes, (2, 3)) for length in shape}
         shapes |= {(*shape[:-2], shape[-1], shape[-2]) for shape in shapes if len(shape) > 1}
         unsaid = len(
             re.findall(f"𝟙(?!\\[)|{ONE_HOT}| into ", self.text)
@@ -198,7 +200,7 @@ class Formula:
         self.rest, self.shaken, self.shapes = self.text, shaken, iter(self.unsaid)
         found = self.sum()
         assert not self.rest, f"cannot read {self.rest!r} in {self.text!r}"
-        return found
+        return np.array([np.min(found), np.max(found)]) if self.is_range else found
 
     def take(self, pattern):
         found = re.match(pattern, self.rest)
@@ -240,7 +242,7 @@ class Formula:
 
     def indices(self, text):
         if text in self.symbols:
-            if self.symbols[text] is UNKNOWN:
+            if self.symbols[text].printed is None:
                 raise NotGivenError
             return np.asarray(self.symbols[text].printed, float).astype(int) - self.start
         if "…" in text:
@@ -299,7 +301,7 @@ class Formula:
                 raise NotGivenError
             return FUNCTIONS[call[1]](*arguments, **settings)
         if name:
-            if self.symbols[name] is UNKNOWN or name == "other uses":
+            if self.symbols[name].printed is None or name == "other uses":
                 raise NotGivenError
             self.rest, self.has_symbols = self.rest[len(name) :], True
             return self.drawn(self.symbols[name])

@@ -306,7 +306,7 @@ class Reader:
         assert exact == (" ≈ " not in text)
         *sides, last = re.split(r" [=≈] (?![^\[]*\])", text.removesuffix(INEXACT))
         if "∈" in text:
-            return array_reader.UNKNOWN
+            return self.range(sides, last)
         if last.startswith("("):
             result = array_reader.read_array(last, self.read_number)
             for side in sides:
@@ -329,6 +329,15 @@ class Reader:
             else:
                 assert found.meets(result) or _gives(found.printed, result), f"not {side.text}"
         return result
+
+    def range(self, sides, last):
+        """An array too large to print: its formula must give its least and its greatest entry."""
+        side, ends = re.fullmatch(r"(.*?) ?∈ \[(.*)\]", last).groups()
+        low, high = map(self.read_number, ends.split(", "))
+        for text in filter(None, [*sides, side]):
+            formula = array_reader.Formula(text, self.symbols, self.read_number, self.start)
+            self.rules += formula.check(array_reader.Entries(*zip(low, high)), True, is_range=True)
+        return array_reader.Range(None, low.low, high.high)
 
     def read_number(self, text):
         return read_number(text, self.digits)

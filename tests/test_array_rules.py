@@ -1,17 +1,26 @@
 """Models as a course writes them with NumPy: a true rule for every use, in the user's names."""
 
 import ast
+import contextlib
 import inspect
 import re
 
 import numpy as np
 import pytest
 from array_models import MODELS, recorded
+from hypothesis import given
+from hypothesis import strategies as st
 from reader import Reader
 from test_rules import check, has, lines, read
 
 import microgrid as mg
+from microgrid import examples, nn
+from microgrid.scene.rules import ChainRule, shares
+from microgrid.symbolic import array_ops
+from microgrid.symbolic.arrays import as_number, subterms
+from microgrid.symbolic.term import Term, following
 from microgrid.symbolic.text import typeset
+from microgrid.symbolic.tidy import Tidy
 
 each_model = pytest.mark.parametrize("model", MODELS, ids=lambda model: model.__name__)
 
@@ -88,3 +97,135 @@ def test_an_except_clause_does_not_lose_the_lines():
             y = h
         L = y.sum()
     has(L, "h = tanh(x)", detail="blocks")
+
+
+@pytest.mark.parametrize("name", sorted(set(examples.__all__) - {"GPT"}))
+@pytest.mark.parametrize("detail", ["auto", "ops", "blocks", "neurons", "layers"])
+@pytest.mark.parametrize("mode", ["reverse", "forward"])
+def test_every_example_is_true_at_every_level(name, detail, mode):
+    if name == "gpt" and detail != "blocks":
+        pytest.skip("it is worked by blocks")
+    root = getattr(examples, name)()
+    graph = mg.draw(root).scene.graph
+    options = {"mode": mode, "wrt": graph.leaves[0] if mode == "forward" else None}
+    try:
+        solution = mg.explain(root, detail=detail, **options)
+    except ValueError as error:
+        assert "needs neurons" in str(error)
+        return
+    given = Reader().read(solution.text).given
+    known = given if detail in ("auto", "neurons", "layers") else None
+    Reader(3, known).read(mg.steps(root, detail=detail, **options).text)
+
+
+# For each row of the table: the shapes of its operands, and its `detail`.
+ROWS = {
+    "matmul": [(2, 3), (3, 2), None],
+    "outer": [(2,), (3,), None],
+    "diag": [(3,), None],
+    "trace": [(3, 3), None],
+    "cumsum": [(3,), None],
+    "correlate": [(5,), (2,), None],
+    "convolve": [(5,), (2,), None],
+    "softmax": [(2, 3), 0],
+    "conv2d": [(2, 4, 5), (3, 2, 2, 2), (3,), ((2, 1), (1, 0))],
+    "max_pool2d": [(2, 4, 4), ((2, 2), (1, 2))],
+}
+
+
+@pytest.mark.parametrize("name", array_ops.RECORDED)
+def test_each_row_of_the_table_agrees_with_finite_differences_in_both_modes(name):
+    *shapes, detail = ROWS.get(name, [(2, 3, 2), 1])
+    draws = np.random.default_rng(0)
+    xs = [Term(draws.normal(size=shape), f"x{i}", "value") for i, shape in enumerate(shapes)]
+    tangent = Term(draws.normal(size=shapes[0]), "t", "grad")
+
+    def readings(step):
+        moved = Term(xs[0].number + step * tangent.number, "x0", "value")
+        return list(array_ops.RECORDED[name](detail, moved, *xs[1:]))
+
+    with following(Tidy()):
+        for y, after, before in zip(readings(0), readings(1e-6), readings(-1e-6)):
+            slope = (after.number - before.number) / 2e-6
+            x = next(x for x in subterms(y) if x.name == "x0")
+            (ahead,) = shares(y, {x: tangent}, y)
+            assert ahead.number == pytest.approx(slope, 1e-6, 1e-8)
+            delta = Term(as_number(draws.normal(size=np.shape(slope))), "δ", "grad")
+            back = dict(ChainRule(None, None).back(y, delta, y))[x]
+            along = np.sum(back.number * tangent.number)
+            assert along == pytest.approx(np.sum(delta.number * slope), 1e-6, 1e-8)
+
+
+STEPS = [
+    lambda A, B: A * B,
+    lambda A, B: A @ B.T,
+    lambda A, B: np.tanh(A - B[0]),
+    lambda A, B: A[::-1],
+    lambda A, B: A[[2, 0, 0]],
+    lambda A, B: A.T,
+    lambda A, B: A.ravel()[::-1].reshape(3, 3),
+    lambda A, B: np.concatenate([A[:1], B[1:]]),
+    lambda A, B: np.hstack([A[:, 1:], B[:, :1]]),
+    lambda A, B: np.pad(A[:2, :2], (0, 1)) + B,
+    lambda A, B: A.cumsum(axis=1),
+    lambda A, B: A - B.mean(axis=1),
+    lambda A, B: A - B.mean(axis=1, keepdims=True),
+    lambda A, B: A * B.var(axis=0, ddof=1),
+    lambda A, B: A + np.trace(B, offset=1),
+    lambda A, B: A * np.average(B, axis=0, weights=[1, 2, 3]),
+    lambda A, B: A / (1 + np.linalg.norm(B + 0.05, axis=1, keepdims=True)),
+    lambda A, B: nn.softmax(A) + B,
+    lambda A, B: np.where(A > 0.2, A, 0.5 * B),
+    lambda A, B: np.outer(A[0], B[:, 1]),
+]
+moves = st.tuples(st.sampled_from(STEPS), st.integers(0, 9), st.integers(0, 9), st.booleans())
+
+
+@given(st.lists(moves, min_size=1, max_size=4), st.booleans())
+def test_random_programs_with_named_views_and_keywords_print_no_false_line(program, is_recorded):
+    draws = np.random.default_rng(0)
+    arrays = [mg.array(draws.normal(0, 0.7, (3, 3)).round(2), name) for name in "UW"]
+    with mg.record() if is_recorded else contextlib.nullcontext():
+        for (step, i, j, is_named), name in zip(program, "FGHK"):
+            result = step(arrays[i % len(arrays)], arrays[j % len(arrays)])
+            arrays.append(result.named(name) if is_named else result)
+        loss = (np.sin(arrays[-1]).sum() + (arrays[-2] ** 2).mean()).named("L")
+    check(loss)
+
+
+def test_a_named_view_has_a_box_and_the_gradient_of_its_own_uses():
+    W, x, h = mg.variables(W=[[1, 2, 3]], x=[1, -1], h=[2])
+    with mg.record():
+        z = np.concatenate([x, h])
+        L = (W @ z).sum() + (x**2).sum()
+    assert "z" in [box.name for box in mg.draw(L).scene.boxes]
+    has(L, "δ = ∂L/∂z = Wᵀ𝟙 = (1, 2, 3)")
+    has(L, "∂L/∂x = δ[0…1] + 2·x = (1, 2) + (2, −2) = (3, 0)")
+    check(L)
+
+
+def test_a_bias_that_a_convolution_shares_is_one_number():
+    X, K, b = mg.variables(X=np.arange(9).reshape(3, 3) / 10, K=[1, -1], b=0.1)
+    with mg.record():
+        A = [[mg.tanh(K[0] * X[i, j] + K[1] * X[i, j + 1] + b) for j in (0, 1)] for i in range(3)]
+        L = mg.sum(a for row in A for a in row)
+    assert "b¹" not in mg.explain(L, detail="blocks").text
+    assert np.shape(check(L).symbols["∂L/∂b"].printed) == ()
+
+
+def test_matrices_keep_their_names_beside_a_flat_list_of_their_entries():
+    weights = {"W": mg.array([[1, 2], [3, 4]]), "U": mg.array([[1, 0], [2, 1]])}
+    params = [w for matrix in weights.values() for w in matrix.flat]
+    with mg.record():
+        h = weights["W"] @ np.ones(2)
+        L = (weights["U"] @ h).sum() / len(params)
+    has(L, "Given W = ((1, 2), (3, 4)), U = ((1, 0), (2, 1))")
+
+
+def test_a_line_of_single_numbers_has_a_tidy_rule():
+    h, y = mg.variables(h=0.3, y=1)
+    with mg.record():
+        half = 0.5 * (h - y) ** 2
+        likelihood = np.log(mg.sigmoid(h * y))
+    assert "∂half/∂h = h − y = 0.3 − 1 = −0.7" in lines(half, detail="blocks")
+    has(likelihood, "∂likelihood/∂h = (1 − σ(h·y))·y", detail="blocks")

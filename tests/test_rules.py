@@ -33,9 +33,13 @@ def check(root, **options):
     scene = mg.draw(root, **{"detail": "blocks"} | options).scene
     root.backward()
     for tensor in (x for box in scene.boxes if box.kind == "input" for x in box.tensors):
-        printed = solution.symbols[f"∂{solution.root}/∂{scene.names.of_tensor(tensor)}"].printed
-        for node, place in tensor.places.items() if printed is not None else ():
-            assert np.asarray(printed, float)[place] == pytest.approx(node.grad, 1e-8, 1e-12)
+        grad = solution.symbols[f"∂{solution.root}/∂{scene.names.of_tensor(tensor)}"]
+        for node, place in tensor.places.items():
+            if grad.printed is None:
+                assert grad.low - 1e-12 <= node.grad <= grad.high + 1e-12
+            else:
+                entry = np.asarray(grad.printed, float)[place]
+                assert entry == pytest.approx(node.grad, 1e-8, 1e-12)
     return solution
 
 
@@ -56,6 +60,7 @@ def has(root, opening, **options):
         ("a = (1, 2)\nb = a ⊙ c = (1, 2)", "undefined"),
         ("a = (1, 2)\ns = a·a = 6", "not a·a"),
         ("g = (1, 0.333) + (1, 0.333) = (2, 0.667)", "not"),
+        ("a = (1, 2)\nM = aaᵀ ∈ [1, 5]", "not aaᵀ"),
         ("a = (1, 2)\nb = 2·a = (2, 4)\nb = a + a = (2, 4)", "twice"),
     ],
 )

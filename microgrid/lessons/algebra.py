@@ -11,6 +11,7 @@ from microgrid.derivatives.replay import replay
 from microgrid.engine import Value, backpropagate
 from microgrid.operation import MATH_ERRORS, Op, checking_only
 from microgrid.scene.graph import Graph
+from microgrid.symbolic.factors import times
 from microgrid.symbolic.term import Term, as_term, following
 from microgrid.symbolic.tidy import LONGEST_FORMULA, Tidy, TooLongError, written
 
@@ -43,8 +44,22 @@ def local_formulas(output: Term) -> Sequence[Term] | None:
         return None
     formulas = [as_term(x) for x in results]
     if op is ops.power:  # its branches only guard against 0⁰ and log 0, which teaches nothing
-        return [replace(x, reasons=()) for x in formulas]
+        return list(map(_without_reasons, formulas))
     return formulas
+
+
+def _without_reasons(term: Term) -> Term:
+    operands = term.operands if term.name else tuple(map(_without_reasons, term.operands))
+    return replace(term, reasons=(), operands=operands)
+
+
+def tidied(formula: Term | None) -> Term | None:
+    """With what the chain rule multiplied and divided by cancelled: h − y for 2·(h − y)/2."""
+    if formula is None or formula.name:
+        return formula
+    terms = [tidied(x) for x in formula.operands] if formula.op in (ops.add, ops.sub) else []
+    shorter = written(formula.op, *terms) if formula.op and terms else times(formula)  # type: ignore[arg-type]
+    return replace(shorter, reasons=formula.reasons) if shorter.size < formula.size else formula
 
 
 def formulas_across(

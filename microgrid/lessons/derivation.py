@@ -23,6 +23,7 @@ from microgrid.lessons.algebra import (
     formulas_across,
     if_it_gives,
     local_formulas,
+    tidied,
 )
 from microgrid.lessons.layers import derive_layer
 from microgrid.lessons.quantities import Quantity, Use
@@ -30,7 +31,7 @@ from microgrid.lessons.writing import LONGEST_ROW, Equation, given, worked
 from microgrid.scene.scene import Box, Edge, Link, Scene, Unit
 from microgrid.scene.tensors import Tensor
 from microgrid.symbolic import array_ops, symbols
-from microgrid.symbolic.arrays import agree, as_number, has_arrays, shape_of
+from microgrid.symbolic.arrays import agree, as_number, has_arrays
 from microgrid.symbolic.term import Partial, Term
 from microgrid.symbolic.term import Quantity as Role
 from microgrid.symbolic.text import digits_to_keep, is_typed, printable, significant_digits
@@ -75,7 +76,7 @@ class Stage:
         delta = self.box.formula.delta if self.box.formula else None
         if delta is None or delta.formula is None:
             return list(lines)
-        if delta.formula.name and shape_of(delta.symbol) and lines:
+        if delta.formula.name and lines:
             equation, *rest = lines[-1]
             assert isinstance(equation, Equation)
             both = Term(op=symbols.equal, operands=(delta.symbol, delta.formula))
@@ -117,6 +118,8 @@ class Derivation:
 
     def array(self, tensor: Tensor, name: str, box: Box | None = None) -> Quantity:
         values, grads = as_number(tensor.values), as_number(tensor.read(self.graph.grads))
+        if box and box.view_grad is not None:
+            grads = box.view_grad
         if tensor.shape and tensor.unknown:
             unknown = np.isin(range(values.size), list(tensor.unknown)).reshape(tensor.shape)
             values = np.ma.masked_where(unknown, values)
@@ -221,7 +224,7 @@ class Derivation:
         if len(box.links) == len(stage.edges) and not is_of_arrays:  # each input has a name
             output.definition, formulas = formulas_across(self.graph, box.members, self._term)
         for link in box.links:
-            name, formula = self._partial(output, link.source), formulas.get(link.source)
+            name, formula = self._partial(output, link.source), tidied(formulas.get(link.source))
             stage.uses.append(
                 self._with_local(link, output, name, formula, "through the folded ops")
             )

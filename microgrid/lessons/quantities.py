@@ -102,7 +102,8 @@ class Quantity:
         numbers = added(flows) if self.shape and len(flows) > 1 else None
         is_local = formula.name == self.grad.name
         remarks = [", its local gradient" * is_local, self.why_stopped, *_skip_connection(uses)]
-        yield [Equation(self.grad, formula, self.grad, numbers=numbers), *remarks], True
+        equation = Equation(self.grad, None if is_local else formula, self.grad, numbers=numbers)
+        yield [equation, *remarks], True
 
 
 @dataclass(eq=False)

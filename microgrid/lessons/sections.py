@@ -12,7 +12,7 @@ from microgrid.lessons.derivation import Derivation
 from microgrid.lessons.document import Equations, Heading, Paragraph, Passage
 from microgrid.lessons.forward_pass import forward_pass, preamble, stating
 from microgrid.lessons.paths import check_by_paths
-from microgrid.lessons.quantities import Quantity
+from microgrid.lessons.quantities import Quantity, Use
 from microgrid.lessons.update import update
 from microgrid.lessons.writing import Equation, blanked, given, worked
 from microgrid.scene.scene import Box
@@ -41,7 +41,12 @@ class Sections:
         self.has_neurons = any(x.box.kind in ("neuron", "layer") for x in derivation.stages)
         nodes = self._default_wrt() if wrt is None else wrt
         chosen, order = set(nodes), derivation.graph.order
-        boxed = (x for stage in derivation.stages if stage.box.tensors for x in stage.quantities)
+        boxed = (
+            x
+            for stage in derivation.stages
+            if stage.box.tensors and stage.box.members
+            for x in stage.quantities
+        )
         arrays = (x for x in (*boxed, *derivation.parameters) if not isinstance(x.of, Value))
         self.wrt = [x for x in arrays if x.places and chosen.issuperset(x.places)]
         chosen.difference_update(*(x.places for x in self.wrt))
@@ -90,7 +95,7 @@ class Sections:
             line if use.formula is None else self._or_blank(line)
             for stage in self.derivation.stages
             for use in stage.uses
-            if self.is_needed(use.source)
+            if self.is_needed(use.source) and not self._is_said_later(use)
             for line in use.local_lines()
         ]
         if lines:
@@ -98,6 +103,12 @@ class Sections:
                 ["Differentiate each step by each of its own inputs, and put the numbers in."]
             )
             yield Equations(lines)
+
+    def _is_said_later(self, use: Use) -> bool:
+        """Among blocks, the 1 that a sum of losses hands to each needs no line of its own."""
+        is_constant = use.formula is not None and use.formula.is_constant
+        is_whole = use.local is not None and use.local.name == use.source.grad.name
+        return self.derivation.scene.level == "blocks" and is_constant and is_whole
 
     def _backward(self) -> Iterator[Passage]:
         yield Paragraph(["Work from the output back.", "" if self.blank else _CHAIN_RULE])

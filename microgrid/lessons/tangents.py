@@ -39,7 +39,12 @@ class Tangents:
         if stage.box.formula and stage.box.formula.tangents:
             *steps, last = stage.box.formula.tangents
             yield from ([worked(step.symbol, step.formula)] for step in steps)
-            yield [worked(stage.quantities[0].grad, last.formula)]
+            yield [
+                worked(
+                    last.symbol if stage.box.node is None else stage.quantities[0].grad,
+                    last.formula,
+                )
+            ]
             return
         for x in (x for x in stage.quantities if x.places):
             yield from self._of_quantity(x, stage)

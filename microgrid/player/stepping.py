@@ -12,8 +12,9 @@ import numpy as np
 
 from microgrid.engine import Value
 from microgrid.files import StrPath, write_whole
-from microgrid.lessons.derivation import Derivation, Stage
+from microgrid.lessons.derivation import Derivation
 from microgrid.lessons.narration import Phase, Visit, narrate
+from microgrid.lessons.quantities import Quantity, Use
 from microgrid.pictures import film
 from microgrid.pictures.dot import Frame, Style
 from microgrid.player import Player
@@ -74,7 +75,7 @@ class Steps(Sequence[Step]):
         for visit in self._visits:
             flows = partial(_flows, derivation, visit)
             if visit.phase == "backward":
-                history += _held(visit.stage, after=True)
+                history += _held([x for x in visit.stage.uses if not _is_view(x.source)], True)
             if visit.phase == "backward" or derivation.graph.mode == "forward":
                 history += [
                     (node, derivation.graph.grads[node]) for node in visit.stage.box.members
@@ -155,9 +156,13 @@ class Steps(Sequence[Step]):
         return f"<{len(self)} steps, by {self._scene.level}: print them, or .save(path)>"
 
 
-def _held(stage: Stage, after: bool) -> Iterator[tuple[Value, float]]:
+def _is_view(x: Quantity) -> bool:
+    return x.box is not None and x.box.kind == "view"
+
+
+def _held(uses: Sequence[Use], after: bool) -> Iterator[tuple[Value, float]]:
     """What the gradients of a box's inputs hold, before the step back through it or after."""
-    for use in stage.uses if after else reversed(stage.uses):
+    for use in uses if after else reversed(uses):
         numbers = np.broadcast_to(use.after if after else use.before, use.source.shape)
         yield from ((x, numbers.item(at)) for x, at in use.source.places.items())
 
@@ -178,7 +183,7 @@ def _flows(derivation: Derivation, visit: Visit) -> list[Flow]:
                 (x,), upstream = use.source.places, use.target.grad.number
                 flows.append(Flow(x, upstream, use.local.number, use.before, use.after))
         return flows
-    held = dict(_held(stage, after=False))
+    held = dict(_held(stage.uses, after=False))
     for node in filter(graph.reached.__contains__, reversed(stage.box.members)):
         for x, local in graph.edges(node):
             if x in held:

@@ -148,7 +148,7 @@ class Follower:
         places = [place_of(target, scope) for target in statement.targets]
         name = ", ".join([place.name for place in places])
         self.block = new_block("line", name, statement.text, self._turns[-1].block)
-        if reads := aliases_of(statement.reads, scope):
+        if reads := aliases_of(statement.reads, statement.literals, scope):
             self.block.detail = Source(statement.text, reads=reads)
         self.is_in_loop = bool(loops)
         held, variables = [], {}

@@ -109,16 +109,22 @@ class SourceStatement:
         return ast.unparse(self.syntax).partition("\n")[0].removesuffix(":")
 
     @cached_property
-    def reads(self) -> list[ast.expr]:
-        """The variables and their attributes that a simple statement reads."""
-        parts = ast.walk(self.syntax) if self.end == self.index + 1 else ()
-        return [
-            x
-            for x in parts
-            if isinstance(x, ast.Name)
-            or (isinstance(x, ast.Attribute) and isinstance(x.value, ast.Name))
-            if isinstance(x.ctx, ast.Load)
-        ]
+    def reads(self) -> list[ast.Name | ast.Attribute]:
+        """The variables and their attributes that a simple statement reads.
+
+        A lookup such as `emb = C[ids]` makes no nodes, so `ids` counts as read where `emb` is.
+        """
+        own = list(_loaded(self.syntax)) if self.end == self.index + 1 else []
+        names, indices = {x.id for x in own if isinstance(x, ast.Name)}, []
+        for earlier in self.outline.statements[max(self.index - _LOOKAHEAD, 0) : self.index]:
+            if earlier.scope is self.scope and not names.isdisjoint(earlier.stored):
+                lookups = (x for x in _expressions(earlier.syntax) if isinstance(x, ast.Subscript))
+                indices += [y for x in lookups for y in _loaded(x.slice)]
+        return own + indices
+
+    @cached_property
+    def literals(self) -> set[object]:
+        return {x.value for x in _expressions(self.syntax) if isinstance(x, ast.Constant)}
 
     @cached_property
     def targets(self) -> list[ast.expr]:
@@ -270,6 +276,13 @@ def _expressions(syntax: ast.AST, closed: tuple[type, ...] = ()) -> Iterator[ast
             yield child
             if not isinstance(child, closed):
                 yield from _expressions(child, closed)
+
+
+def _loaded(syntax: ast.AST) -> Iterator[ast.Name | ast.Attribute]:
+    for x in ast.walk(syntax):
+        is_variable = isinstance(x, ast.Name) or isinstance(getattr(x, "value", None), ast.Name)
+        if is_variable and isinstance(x, ast.Name | ast.Attribute) and type(x.ctx) is ast.Load:
+            yield x
 
 
 def _stored(parts: Iterator[ast.AST]) -> set[str]:

@@ -6,7 +6,8 @@ import ast
 import contextlib
 import functools
 import itertools
-from collections.abc import Collection, Iterable
+from collections import defaultdict
+from collections.abc import Collection, Container, Iterable
 from types import CodeType, FrameType, MemberDescriptorType
 from typing import Any, NamedTuple
 
@@ -154,29 +155,30 @@ def values_in(thing: Any) -> Entries | None:
     return Entries(*snapshot(items), tuple(shape))
 
 
-def aliases_of(variables: Iterable[ast.expr], scope: Scope) -> list[Alias]:
-    """The arrays in these variables, and their lists of whole numbers, which may be indices."""
-    found = []
+def aliases_of(
+    variables: Iterable[ast.Name | ast.Attribute], literals: Container[object], scope: Scope
+) -> list[Alias]:
+    """The arrays in these variables, their lists of indices, and their floats.
+
+    A float is left out if it could be taken for another, or for one of the line's `literals`.
+    """
+    found, floats = [], defaultdict[float, set[str]](set)
     for variable in variables:
-        if type(variable) is ast.Name:
-            name, thing = variable.id, scope.read(variable.id)
-        else:
-            name, thing = variable.attr, place_of(variable, scope).read(scope)  # type: ignore[attr-defined]
-        if (
-            type(thing) is list
-            and thing
-            and type(thing[0]) is int
-            and set(map(type, thing)) == {int}
-        ):
+        name = variable.attr if isinstance(variable, ast.Attribute) else variable.id
+        thing = place_of(variable, scope).read(scope)
+        if type(thing) is list and thing and all(type(x) is int for x in thing):
             thing = np.array(thing)
-        if issubclass(type(thing), np.ndarray) and thing.ndim and thing.size <= _LARGEST_ALIAS:
+        if issubclass(type(thing), float) and thing not in literals:
+            floats[float(thing)].add(name)
+        elif issubclass(type(thing), np.ndarray) and thing.ndim and thing.size <= _LARGEST_ALIAS:
             entries = np.asarray(thing).ravel().tolist()
             if thing.dtype == object:
                 serials = [x.serial if isinstance(x, Node) else None for x in entries]
                 found.append(Alias(name, thing.shape, tuple(serials)))
             elif thing.dtype.kind in "biuf":
                 found.append(Alias(name, thing.shape, tuple(entries), is_plain=True))
-    return found
+    alone = ((x, names.pop()) for x, names in floats.items() if len(names) == 1)
+    return found + [Alias(name, (), (x,), is_plain=True) for x, name in alone]
 
 
 def _is_sequence(thing: Any) -> bool:

@@ -23,7 +23,9 @@ class Catalogue:
         self.tensor_of = dict(labels.tensors)
         blocks = sorted(network.tree.parts, key=lambda block: len(list(block.lineage())))
         for tensor in self._of_layers(network):
-            self._add(tensor)
+            nodes = [x for x in tensor.nodes.flat if x is not None]
+            if len(nodes) == len(tensor.places):  # a bias that all share is one number
+                self._add(tensor)
         for block in blocks:
             if block.shape:
                 nodes = list(map(labels.by_serial.get, block.outputs))

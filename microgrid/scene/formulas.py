@@ -23,7 +23,7 @@ from microgrid.scene.tensors import Tensor, same_nodes
 from microgrid.symbolic import array_ops, arrays, views
 from microgrid.symbolic.arrays import agree, as_number, function, shape_of
 from microgrid.symbolic.term import Term, is_exactly
-from microgrid.symbolic.text import printable
+from microgrid.symbolic.text import printable, typeset
 from microgrid.symbolic.tidy import written
 
 _MOST_TRIED = 120  # arrays that are looked into, for one formula
@@ -50,11 +50,16 @@ class BoxReader:
     ) -> None:
         self.graph, self.names, self.structure = assembly.graph, assembly.names, assembly.structure
         self.inputs, self.calls, self.members = inputs, calls, set(box.members)
-        self.plain: list[Term] = []
-        self.views: dict[str, Definition] = {}
+        self.plain: dict[Term, bool] = {}  # with whether its name is the user's
+        self.views: dict[Tensor, Definition] = {}
         self.indices: list[Term] = []  # that a lookup goes by
         self._home = {node: tensor for tensor in inputs for node in tensor.places}
         self._tried = 0
+        # Numbers are alike by chance, so one has a name only on a line that reads it.
+        last = self.graph.definition(box.members[-1]).block if box.members else None
+        lines = [x.detail for x in last.lineage() if x.kind == "line"] if last else []
+        reads = lines[0].reads if lines else ()
+        self._numbers = {x.entries[0]: typeset(x.name) for x in reads if not x.shape}
 
     def term(self, x: Tensor) -> Term:
         self._tried += 1
@@ -77,24 +82,23 @@ class BoxReader:
         )
 
     def _with_its_name(self, term: Term, x: Tensor) -> Term:
-        """A view makes no nodes and has no box, so its name is a symbol that a formula defines."""
-        name = self.names.labels.of_view(x)
-        if not name or term.op is None or self.members & x.places.keys():
+        """A view makes no nodes, so its name is a symbol that a formula defines."""
+        view = self.names.labels.of_view(x)
+        if view is None or term.op is None or self.members & x.places.keys():
             return term
-        symbol = replace(term, name=name, quantity="value", size=1)
+        symbol = replace(term, name=self.names.of_tensor(view), quantity="value", size=1)
         definition = Definition(symbol, replace(term, name="", quantity=None))
-        return self.views.setdefault(name, definition).symbol
+        return self.views.setdefault(view, definition).symbol
 
     def _constant(self, values: np.ndarray, name: str) -> Term:
-        if not values.shape:
+        if not values.shape and float(values) not in self._numbers:
             return _plain_number(float(values))
         base, derive = self.names.labels.origin_of(values)
+        label = self.names.labels.of_constant(base) if base.shape else self._numbers[float(base)]
         boxed = (term for tensor, term in self.inputs.items() if not tensor.places)
         term = next((x for x in (*boxed, *self.plain) if np.array_equal(x.number, base)), None)
         if term is None:
-            self.plain.append(
-                term := Term(base, self.names.labels.of_constant(base) or name, "value")
-            )
+            self.plain[term := Term(as_number(base), label or name, "value")] = bool(label)
         return derive(term)
 
     def _as_input(self, x: Tensor, first: Value) -> Term:
@@ -125,16 +129,9 @@ class BoxReader:
         name = self.names.labels.of_constant(indices)
         if not name and indices.size <= views.MOST_LISTED:
             return ""
-        known = next(
-            (x for x in self.indices if np.array_equal(x.number, indices + self.names.start)), None
-        )
-        if known is None:
-            self.indices.append(
-                known := Term(
-                    indices + 1.0 * self.names.start, name or self.names.proposed("i"), "value"
-                )
-            )
-        return str(known.name)
+        name = self.names.of_plain(name or "i", indices, is_users=bool(name))
+        self.indices.append(Term(indices + 1.0 * self.names.start, name, "value"))
+        return name
 
     def _as_joined(self, x: Tensor, first: Value) -> Term:
         """Arrays end to end, as in an LSTM's concat(h, x)."""
@@ -234,7 +231,7 @@ class BoxReader:
             return self._addition(op, operands)
         if op is ops.identity:
             return self.term(operands[0])
-        return written(op, *map(self._operand, operands))
+        return _signed(op, list(map(self._operand, operands)))
 
     def _operands(self, x: Tensor) -> tuple[Op, list[Tensor]]:
         """The op that made every entry, and an array for each of its operands."""
@@ -325,6 +322,14 @@ def _entry_by_entry(op: Op, terms: Sequence[Term]) -> Term:
         return written(ops.relu, *others)
     if any(len(shape_of(x)) > 1 for x in terms):
         terms = [array_ops.as_row.on(x) if _reads_as_column(x) else x for x in terms]
+    return _signed(op, terms)
+
+
+def _signed(op: Op, terms: Sequence[Term]) -> Term:
+    """The op on these terms, as −0.5·x and not (−0.5)·x."""
+    first = terms[0]
+    if op is ops.mul and first.is_constant and first.number < 0:
+        return written(ops.neg, written(op, Term(-first.number), *terms[1:]))
     return written(op, *terms)
 
 

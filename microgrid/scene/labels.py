@@ -2,8 +2,8 @@
 
 import math
 import re
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import count, islice
 from operator import is_not
@@ -12,13 +12,13 @@ from typing import Any
 import numpy as np
 
 from microgrid import ops
-from microgrid.core.blocks import Alias, Block, EntryLabel, NamedArray, Shape, Source
+from microgrid.core.blocks import Alias, Block, Entries, EntryLabel, NamedArray, Shape, Source
 from microgrid.engine import Value
 from microgrid.scene.graph import Graph
 from microgrid.scene.tensors import Tensor
 from microgrid.symbolic import array_ops
 from microgrid.symbolic.term import Term
-from microgrid.symbolic.text import typeset
+from microgrid.symbolic.text import numbered, typeset
 from microgrid.symbolic.tidy import written
 
 _MOST_AXES = 4
@@ -44,14 +44,16 @@ class Labels:
         self.tensors: dict[Value, Tensor] = {}  # the named array that a node is an entry of
         self.indices: set[str] = set()  # the names of plain integers, such as the y of p[y]
         self._constants: dict[tuple[Any, ...], str] = {}
-        self._views: dict[tuple[Any, ...], str] = {}
-        self._view_tensors: list[Tensor] = []
+        self._views: dict[tuple[Any, ...], Tensor] = {}
+        self.readers = defaultdict[Tensor, list[Block]](list)  # the lines that read each view
         self._read_labels()
         for name, thing in list((names or {}).items()):
             if isinstance(name, str) and not name.startswith("_"):  # IPython's _, __ and _7
                 self._read_variable(name, thing)
         self.explicit = {*self.scalars, *self.tensors}  # named by other means than `record`
         self._read_recorded_lines()
+        self.aliases = {*self._constants.values(), *(x.label for x in self._views.values())}
+        self._number_views()
 
     def __getitem__(self, node: Value) -> str:
         """The name of the node or of its array. Empty if the user gave none."""
@@ -76,38 +78,40 @@ class Labels:
         if self.of_view(x) or x.nodes.size == whole.nodes.size:
             return
         entries = sorted(map(id, x.nodes.flat))
-        for view in self._view_tensors:
-            is_alike = view.nodes.size == len(entries) and self.of_view(view)
-            if is_alike and sorted(map(id, view.nodes.flat)) == entries:
+        for view in self._views.values():
+            if view.nodes.size == len(entries) and sorted(map(id, view.nodes.flat)) == entries:
                 yield view
 
-    def of_view(self, x: Tensor) -> str:
-        """The user's name for these entries of other arrays, if it means nothing else."""
-        name = self._views.get((x.shape, *map(id, x.nodes.flat)), "") if x.shape else ""
-        return name if self._meanings[name] == 1 and name not in self.namesakes else ""
+    def of_view(self, x: Tensor) -> Tensor | None:
+        """These entries of other arrays, if the user has a name for them."""
+        return self._views.get((x.shape, *map(id, x.nodes.flat)))
 
     def uses(self, name: str) -> bool:
         return name in self.namesakes or name in self.indices or name in self.aliases
 
-    @cached_property
-    def aliases(self) -> set[str]:
-        return {*self._constants.values(), *self._views.values()}
+    def _read_alias(self, alias: Alias, line: Block | None = None) -> None:
+        name, shape, entries, is_plain = alias
+        if is_plain:
+            key = (shape, *entries) if shape else (name,)  # a number is not known by its size
+            self._constants.setdefault(key, typeset(name))
+            return
+        nodes = list(map(self.by_serial.get, entries))
+        whole = next((self.tensors[x] for x in nodes if x in self.tensors), None)
+        if whole is None or whole.shape != shape or any(map(is_not, whole.nodes.flat, nodes)):
+            key = shape, *map(id, nodes)
+            if key not in self._views:
+                self._views[key] = Tensor.of(typeset(name), nodes, shape, self._graph.values)
+            self.readers[self._views[key]] += filter(None, [line])
 
-    @cached_property
-    def _meanings(self) -> Counter[str]:
-        return Counter([*self._constants.values(), *self._views.values()])
-
-    def _read_aliases(self, aliases: Iterable[Alias]) -> None:
-        for name, shape, entries, is_plain in aliases:
-            if is_plain:
-                self._constants.setdefault((shape, *entries), typeset(name))
-                continue
-            nodes = list(map(self.by_serial.get, entries))
-            homes = (self.tensors[x] for x in nodes if x in self.tensors)
-            whole = next(homes, None)
-            if whole is None or whole.shape != shape or any(map(is_not, whole.nodes.flat, nodes)):
-                self._views.setdefault((shape, *map(id, nodes)), typeset(name))
-                self._view_tensors.append(Tensor.of("", nodes, shape, self._graph.values))
+    def _number_views(self) -> None:
+        """As z⁽¹⁾ and z⁽²⁾ in a loop, and x′ where x is also the name of something else."""
+        alike = defaultdict[str, list[Tensor]](list)
+        for view in self._views.values():
+            alike[view.label].append(view)
+        for label, views in alike.items():
+            name = label + "′" * (label in self.namesakes or label in self._constants.values())
+            for turn, view in enumerate(views, 1):
+                view.label = numbered(name, turn) if len(views) > 1 else name
 
     @cached_property
     def namesakes(self) -> dict[str, list[Value | Tensor]]:
@@ -177,7 +181,8 @@ class Labels:
             numbers = array.numbers if node.op or is_whole else self._numbers_as_taken(array)
             self._name(array.name, nodes, array.shape, numbers)
         labels = (label for entries in arrays.values() for _, label in entries)
-        self._read_aliases({id(x): x for label in labels for x in label.aliases}.values())
+        for alias in {id(x): x for label in labels for x in label.aliases}.values():
+            self._read_alias(alias)
 
     def _numbers_as_taken(self, array: NamedArray) -> list[float]:
         """What the graph's blocks saw of an array, even of entries that lead nowhere."""
@@ -237,8 +242,8 @@ class Labels:
         )
         for block in lines:
             self.indices.update(_INDEX.findall(block.detail.text))
-            for name, entries in zip(block.detail.inputs, block.inputs):
-                if entries is not None and held.isdisjoint(entries.nodes):
+            for name, entries in _matrices_first(block.detail.inputs, block.inputs):
+                if held.isdisjoint(entries.nodes):
                     self._name(name, entries.nodes, entries.shape, entries.numbers)
             serials, numbers = iter(block.outputs), iter(block.numbers)
             for name, shape in block.detail.outputs:
@@ -246,11 +251,22 @@ class Labels:
                 known = list(islice(numbers, len(nodes)))
                 if name and all(self._was_made_in(block, x) for x in nodes if x is not None):
                     self._name(name, nodes, shape, known)
-        self._read_aliases(dict.fromkeys(x for block in lines for x in block.detail.reads))
+        for block in lines:
+            for alias in block.detail.reads:
+                self._read_alias(alias, block)
 
     def _was_made_in(self, block: Block, node: Value) -> bool:
         innermost = self._graph.definition(node).block
         return innermost is not None and block in innermost.lineage()
+
+
+def _matrices_first(
+    names: Sequence[str], inputs: Sequence[Entries | None]
+) -> list[tuple[str, Entries]]:
+    """A flat list of parameters comes last, after the arrays that it was made from."""
+    found = [(name, x) for name, x in zip(names, inputs) if x is not None]
+    inside = {node for _, x in found if len(x.shape) > 1 for node in x.nodes} - {None}
+    return sorted(found, key=lambda x: len(x[1].shape) == 1 and not inside.isdisjoint(x[1].nodes))
 
 
 def _is_given(thing: Value | Tensor) -> bool:

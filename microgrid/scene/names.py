@@ -9,6 +9,9 @@ from collections import Counter, defaultdict
 from collections.abc import Container, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import count
+from typing import Any
+
+import numpy as np
 
 from microgrid.engine import Value
 from microgrid.scene.scene import Box, Level, Unit
@@ -32,6 +35,7 @@ class Names:
         self._names: dict[Value | Tensor, str] = {}
         self._taken = set(self.labels.namesakes)
         self.defined: set[str] = set()  # the symbols without a box that some formula has defined
+        self._plain: dict[object, str] = {}
         self._clashes = Counter[str]()
         arrays = {tensor.label for tensor in self.labels.tensors.values()} | self.labels.aliases
         made_up = _series(_SPARE_LETTERS, arrays, "node")
@@ -77,7 +81,15 @@ class Names:
 
     def proposed(self, name: str) -> str:
         """A letter of our own gives way to the user's, or c⁽²⁾ would pass for a turn of their c."""
+        name = "t" if name == "y" and self.labels.uses(name) else name  # the usual other target
         return self.unique(next(self._made_up) if self.labels.uses(name) else name)
+
+    def of_plain(self, label: str, numbers: Any, is_users: bool) -> str:
+        """For an array that has no box and no nodes."""
+        key = label, np.shape(numbers), np.asarray(numbers, float).tobytes()
+        if key not in self._plain:
+            self._plain[key] = self.unique(label) if is_users else self.proposed(label)
+        return self._plain[key]
 
     def spare(self, letters: str) -> str:
         """The first that is not the user's, so that our z₁ cannot pass for an entry of their z."""

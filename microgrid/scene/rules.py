@@ -25,6 +25,7 @@ from microgrid.symbolic.tidy import TooLongError, written
 # The table's rules for these read well on arrays. Any other is written f′(z).
 SPELT_OUT = frozenset(
     {ops.add, ops.sub, ops.mul, ops.div, ops.neg, ops.power, ops.exp, ops.log, ops.sqrt, ops.total}
+    | {ops.sin, ops.cos, ops.square, ops.reciprocal, ops.log1p}
 )
 _WINS = {ops.maximum: symbols.greater, ops.minimum: symbols.less}
 

@@ -21,7 +21,9 @@ from microgrid.symbolic.term import Partial, Term
 
 Level = Literal["ops", "blocks", "neurons", "layers"]
 Detail = Literal["auto", "ops", "blocks", "neurons", "layers"]
-BoxKind = Literal["input", "constant", "op", "neuron", "layer", "sum", "gate", "fold", "block"]
+BoxKind = Literal[
+    "input", "constant", "op", "neuron", "layer", "sum", "gate", "fold", "block", "view"
+]
 NumberKind = Literal["parameter", "value", "local", "grad"]
 # A ReLU is "off" if it passes no gradient here, and "dead" if it passes none for a whole batch.
 Flag = Literal["", "dead", "off", "saturated"] | Fault
@@ -155,6 +157,7 @@ class Box:
     | gate | a gate with several outputs | value, grad |
     | fold | whatever was folded | value, grad |
     | block | a line, a call, a turn, an op on arrays, … | value, grad, value1, grad1, … |
+    | view | a name for entries of other arrays; it has no members | value, grad |
 
     Among blocks, inputs and constants have a value and a grad for each of their `tensors` too.
     A box leaves out the numbers that would say nothing, so go by `numbers`.
@@ -171,6 +174,7 @@ class Box:
     node: Value | None = None  # the output, if there is just one
     value: float | None = None  # of `node`, or of a constant
     grad: float | None = None  # of `node`
+    view_grad: np.ndarray | None = None  # the sum over the uses of the view, and not of its nodes
     units: Sequence[Unit] = ()  # one for a neuron, all of them for a layer
     bias: Parameter | None = None  # of a neuron
     parameters: Sequence[Parameter] = ()  # others with no box or edge, such as PReLU's slope

@@ -112,7 +112,7 @@ class Exercise:
             )
             return
         stated = {x.name for x in self.givens}
-        for stage in self.derivation.stages:
+        for stage in (x for x in self.derivation.stages if x.box.kind != "view"):
             for x in _quantities(stage):  # the W of weights that were given one by one needs a row
                 if stage.box.kind != "input" or (x.nodes.shape and x.value.name not in stated):
                     yield x

@@ -47,6 +47,7 @@ def present(assembly: Assembly) -> Scene:
             if edge.local is None and edge.flow is not None and not graph.stored:
                 add_number(edge, "flow", "grad", [edge.flow])
     notation.annotate(assembly)
+    boxes = list(assembly.boxes.values())  # now with the views
     _flag_faults(assembly)
     owners: list[Box | Edge] = [*boxes, *assembly.edges]
     for owner in owners:

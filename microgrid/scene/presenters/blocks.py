@@ -16,12 +16,12 @@ def present_block(assembly: Assembly, box: Box, part: Part) -> None:
     box.operation = part.operation or _operation(part)
     if part.block and isinstance(part.block.detail, Source):
         box.source = printable(part.block.detail.text)
-    _add_tensors(assembly, box)
+    add_tensors(assembly, box)
     link_across(assembly, box, part)
 
 
 def present_given(assembly: Assembly, box: Box, _: Item) -> None:
-    _add_tensors(assembly, box)
+    add_tensors(assembly, box)
 
 
 def _operation(part: Part) -> str:
@@ -40,7 +40,7 @@ def _operation(part: Part) -> str:
     return counted(len(part.members), "op")
 
 
-def _add_tensors(assembly: Assembly, box: Box) -> None:
+def add_tensors(assembly: Assembly, box: Box) -> None:
     for i, tensor in enumerate(box.tensors):
         name = assembly.names.of_tensor(tensor)
         tables: dict[NumberKind, list[float]] = {"value": tensor.values.ravel().tolist()}

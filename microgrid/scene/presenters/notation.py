@@ -7,8 +7,10 @@ activation, that of the z which goes into it.
 import itertools
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -16,6 +18,7 @@ from microgrid import ops
 from microgrid.operation import checking_only
 from microgrid.scene.assembly import Assembly
 from microgrid.scene.formulas import BoxReader, NoFormulaError, named
+from microgrid.scene.presenters.views import box_views
 from microgrid.scene.rules import SPELT_OUT, ChainRule, shares, with_operand
 from microgrid.scene.scene import Box, BoxFormula, Definition, Edge, Number, NumberKind
 from microgrid.scene.tensors import Tensor
@@ -35,6 +38,8 @@ LONGEST_RULE = 80  # in terms
 
 _MARKS = re.compile("(?<=.)[⁰¹²³⁴⁵⁶⁷⁸⁹₀₁₂₃₄₅₆₇₈₉⁽⁾]*$")
 
+Shares = Mapping[Term, list[Term | None]]  # of each name's gradient; None where there is no rule
+
 
 def annotate(assembly: Assembly) -> None:
     edges = defaultdict[Box, list[Edge]](list)
@@ -49,20 +54,48 @@ def annotate(assembly: Assembly) -> None:
     ]
     with following(Tidy()), checking_only(False), np.errstate(all="ignore"):
         notes = [
-            (_Annotation if len(box.tensors) == 1 else _Split)(assembly, box, edges[box])
+            (Annotation if len(box.tensors) == 1 else _Split)(assembly, box, edges[box])
             for box in boxes
         ]
-        with_rules = [note for note in notes if note.read() and assembly.graph.has_gradient]
-        marks = _marks([note.box for note in with_rules if note.needs_delta])
-        for note in with_rules:
-            add = note.add_rules if assembly.graph.mode == "reverse" else note.add_tangents
-            add(marks.get(note.box, ""))
+        notes = [note for note in notes if note.read()]
+        views = box_views(assembly, notes)
+        for box, view in views.items():
+            edges[box] = [edge for edge in assembly.edges if edge.target is box]
+            user = next(note for note in notes if view in note.views)
+            notes.append(_View(assembly, box, edges[box], user))
+        places = {box: i for i, box in enumerate(assembly.boxes.values())}
+        for note in sorted(notes, key=lambda note: places[note.box]):
+            note.write()
+        notes = [note for note in notes if note.is_of_arrays and assembly.graph.has_gradient]
+        marks = _marks(sorted((x.box for x in notes if x.needs_delta), key=places.__getitem__))
+        if assembly.graph.mode == "forward":
+            tangents: dict[Tensor, np.ndarray] = {}
+            for note in sorted(notes, key=lambda note: places[note.box]):
+                note.add_tangents(marks.get(note.box, ""), tangents)
+        else:
+            for note in notes:  # views come last, as their gradients are those of their uses
+                note.add_rules(marks.get(note.box, ""))
+    bypassed = {edge for note in notes for edge in note.bypassed}
+    kept = (edge for edge in assembly.edges if edge not in bypassed)
+    assembly.edges = sorted(kept, key=lambda edge: places[edge.target])
 
 
 def _terms_within(term: Term) -> Iterator[Term]:
     yield term
     for x in term.operands:
         yield from _terms_within(x)
+
+
+def _grouped(shares: Iterable[tuple[Term, Term | None]]) -> Shares:
+    found = defaultdict[Term, list[Term | None]](list)
+    for x, share in shares:
+        found[x].append(share)
+    return found
+
+
+def _sum_of(shares: Sequence[Term | None]) -> Term | None:
+    known = [share for share in shares if share is not None]
+    return collected(known) if known and len(known) == len(shares) else None
 
 
 def _are_vectors(tensors: Sequence[Tensor]) -> bool:
@@ -77,11 +110,13 @@ def _marks(boxes: Sequence[Box]) -> dict[Box, str]:
     return dict(zip(boxes, own))
 
 
-class _Annotation:
+class Annotation:
     _CALLS: tuple[bool, ...] = (False, True)  # spelt out if that is short, or else as a call
 
     def __init__(self, assembly: Assembly, box: Box, edges: Sequence[Edge]) -> None:
-        self.assembly, self.names, self.box, self.edges = assembly, assembly.names, box, edges
+        self.assembly, self.names, self.box = assembly, assembly.names, box
+        self.edges, self.bypassed = list(edges), list[Edge]()
+        self.has_views = False  # that have boxes
         self.tensor = Tensor.joined(box.tensors)
         self.output = named(self.tensor, box.name)
         self.is_root = box.node is assembly.graph.root and not assembly.graph.stored
@@ -95,47 +130,72 @@ class _Annotation:
         return [] if box.node is None else [Tensor.of("", [box.node], (), values)]
 
     def read(self) -> bool:
-        """Find the box's formula, and return whether it is one of arrays."""
+        """Find the box's formula, and return whether it has one."""
         readings = filter(None, map(self._reading, self._CALLS))
         if (first := next(readings, None)) is None:
             return False
-        reader, term, text = first
+        reader, term, _ = first
         # A long formula still gives the rules, and a call of the user's own may give its title.
-        titles = (x for x in itertools.chain([first], readings) if len(x[2]) <= LONGEST_TITLE)
-        _, titled, text = next(titles, (None, None, ""))
+        titles = (x[1] for x in itertools.chain([first], readings) if len(x[2]) <= LONGEST_TITLE)
+        self.title = next(titles, None)
         self.box.formula = self.formula = BoxFormula(term)
-        self._define_symbols(reader, term)
-        text = text and (Writer().maths(term) if term is titled else text)
-        if (self.box.kind == "block" or has_arrays(term)) and text:
-            self.box.operation, self.box.spelt_out = text, True
-        takes_one_of_several = any(len(edge.source.tensors) > 1 for edge in self.edges)
-        return has_arrays(term) or any(x.shape for x in self.inputs) or takes_one_of_several
+        used = set(_terms_within(term))
+        self.views = {view: x for view, x in reader.views.items() if x.symbol in used}
+        self.constants = [x for x in reader.plain if x in used]
+        for x in self.constants:
+            x.name = self.names.of_plain(str(x.name), x.number, is_users=reader.plain[x])
+        self.constants += reader.indices
+        return True
 
-    def _define_symbols(self, reader: BoxReader, term: Term) -> None:
-        """Those that have no box. A name of the user's is defined by the first box that uses it."""
-        used, names = set(_terms_within(term)), self.names
-        for array in [*(x for x in reader.plain if x in used), *reader.indices]:
-            is_users = (
-                array in set(reader.indices) or names.labels.of_constant(array.number) == array.name
-            )
-            if not is_users:
-                array.name = self._free(str(array.name))
-            if array.name not in names.defined:
-                names.defined.add(str(array.name))
-                self.formula.steps.append(Definition(array))
-                self._add_row(array, "parameter")
-        for view in (
-            x
-            for x in reader.views.values()
-            if x.symbol in used and x.symbol.name not in names.defined
-        ):
-            assert view.formula is not None
-            names.defined.add(str(view.symbol.name))
-            self.formula.steps.append(view)
-            self.box.holds = [
-                *self.box.holds,
-                f"{view.symbol.name} = {Writer().maths(view.formula)}",
-            ]
+    def write(self) -> None:
+        """The title, and the symbols that have no box: the first box that uses one defines it."""
+        defined = self.names.defined
+        for x in self.constants:
+            if x.name not in defined:
+                defined.add(str(x.name))
+                self.formula.steps.insert(0, Definition(x))
+                self._add_row(x, "parameter")
+        for view, definition in self.views.items():
+            if view not in self.inputs and definition.symbol.name not in defined:
+                assert definition.formula is not None
+                defined.add(str(definition.symbol.name))
+                self.formula.steps.append(definition)
+                line = f"{definition.symbol.name} = {Writer().maths(definition.formula)}"
+                self.box.holds = [*self.box.holds, line]
+        if self.title is not None and (self.box.kind != "op" or has_arrays(self.formula.term)):
+            self.box.operation, self.box.spelt_out = Writer().maths(self.title), True
+
+    @property
+    def arrays(self) -> set[Term]:
+        return {x for tensor, x in self.inputs.items() if tensor.shape}
+
+    @property
+    def is_of_arrays(self) -> bool:
+        takes_one_of_several = any(len(edge.source.tensors) > 1 for edge in self.edges)
+        return has_arrays(self.formula.term) or bool(self.arrays) or takes_one_of_several
+
+    @cached_property
+    def has_true_rules(self) -> bool:
+        """Whether each input's share has a rule, which agrees with the scalar graph."""
+        if self.assembly.graph.mode == "forward" or not self.assembly.graph.has_gradient:
+            return True
+        chain = ChainRule(lambda name, x: Term(x.number, name, "value"), self.names)
+        found = _grouped(chain.back(self.formula.term, self._upstream(), self.output))
+        shares = (pair for edge in self.edges for pair in edge.shares.items())
+        rules = ((_sum_of(found[self.inputs[x]]), exact) for x, exact in shares)
+        return all(rule is not None and agree(rule.number, exact) for rule, exact in rules)
+
+    def take_as_input(self, view: Tensor, edge: Edge) -> None:
+        """From here on a view is a name like any other, which comes by this edge."""
+        symbol = self.inputs[view] = self.views[view].symbol
+        symbol.op, symbol.operands = None, ()
+        used, self.has_views = set(_terms_within(self.formula.term)), True
+        self.edges.append(edge)
+        for other in list(self.edges):
+            taken = [self.inputs[x] for x in other.source.tensors if x.shape and x.places]
+            if taken and used.isdisjoint(taken):
+                self.edges.remove(other)
+                self.bypassed.append(other)
 
     def _reading(self, calls: bool) -> tuple[BoxReader, Term, str] | None:
         reader = BoxReader(self.assembly, self.box, self.inputs, calls)
@@ -172,9 +232,7 @@ class _Annotation:
         if self.needs_delta:
             delta = Term(upstream.number, self.names.unique("δ" + mark), "grad")
             formula.delta, upstream = Definition(delta, upstream), delta
-        found = defaultdict[Term, list[Term | None]](list)
-        for x, share in chain.back(term, upstream, name):
-            found[x].append(share)
+        found = _grouped(chain.back(term, upstream, name))
         for edge in self.edges:
             self._label(edge, found)
         self._keep_only_what_is_used()
@@ -199,13 +257,16 @@ class _Annotation:
     def _last(self) -> Term:
         return self.formula.term if self.formula.last is None else self.formula.last
 
-    def add_tangents(self, mark: str) -> None:
-        """The box's rule in forward mode, and on each edge that input's part of it."""
+    def add_tangents(self, mark: str, known: dict[Tensor, np.ndarray]) -> None:
+        """The box's rule in forward mode, and on each edge that input's part of it.
+
+        `known` has the tangents that rules gave, even of entries that the graph does not reach.
+        """
         graph, term, name = self.assembly.graph, self.formula.term, self.output
         tangents = {
-            x: self._tangent(x, tensor.read(graph.grads))
-            for tensor, x in self.inputs.items()
-            if not graph.reached.keys().isdisjoint(tensor.places)
+            x: self._tangent(x, known.get(y, np.where(y.lost, np.nan, y.read(graph.grads))))
+            for y, x in self.inputs.items()
+            if not graph.reached.keys().isdisjoint(y.places)
         }
         if self._ends_in_activation:
             name, term = self._name_z(mark), term.operands[0]
@@ -216,9 +277,13 @@ class _Annotation:
             if name is not self.output:
                 steps.append(Definition(self._tangent(name, rule.number), rule))
                 rule = signed_sum(shares(self._last, {name: steps[0].symbol}, self.output))
-            output = self._tangent(self.output, self.box.tensors[0].read(graph.grads))
-            if self.box.tensors[0].lost.any() or not agree(rule.number, output.number):
+            tensor = self.tensor
+            if np.shape(rule.number) != tensor.shape:
                 return
+            number = np.where(tensor.lost, rule.number, tensor.read(graph.grads))
+            if not agree(rule.number, number) or np.isnan(number[tensor.lost]).any():
+                return
+            known[tensor], output = number, self._tangent(self.output, number)
             self.formula.tangents = [*steps, Definition(output, rule)]
             for edge in self.edges:
                 taken = [self.inputs[x] for x in edge.source.tensors]
@@ -229,15 +294,16 @@ class _Annotation:
     def _tangent(self, x: Term, number: np.ndarray) -> Term:
         return Term(as_number(number), self.names.of_derivative(str(x.name)), "grad")
 
-    def _label(self, edge: Edge, shares: dict[Term, list[Term | None]]) -> None:
+    def _label(self, edge: Edge, shares: Shares) -> None:
+        if self.has_views and edge.source.node is None:  # `has_true_rules` has checked these
+            rules = ((x, _sum_of(shares[self.inputs[x]])) for x in edge.source.tensors if x.places)
+            edge.shares = {x: np.asarray(rule.number) for x, rule in rules if rule is not None}
         for tensor, x in self.inputs.items():
             is_its_number = not tensor.shape and edge.source.node in tensor.places
             exact = edge.shares.get(tensor, edge.flow if is_its_number else None)
-            known = [share for share in shares[x] if share is not None]
-            if exact is not None and known and len(known) == len(shares[x]):
-                rule = collected(known)
-                if rule.size <= LONGEST_RULE and agree(rule.number, exact):
-                    edge.rules[tensor] = rule
+            rule = None if exact is None else _sum_of(shares[x])
+            if rule is not None and rule.size <= LONGEST_RULE and agree(rule.number, exact):
+                edge.rules[tensor] = rule
         if len(edge.rules) == 1 >= len(edge.shares):
             text = Writer().maths(*edge.rules.values())
             edge.rule = text if len(text) <= LONGEST_LABEL else ""
@@ -246,7 +312,7 @@ class _Annotation:
         for step in self.formula.for_rules:
             if np.array_equal(step.symbol.number, term.number):
                 return step.symbol
-        symbol = Term(term.number, self._free(name), "value")
+        symbol = Term(term.number, self.names.proposed(name), "value")
         self.formula.for_rules.append(Definition(symbol, term if term.op else None))
         return symbol
 
@@ -261,11 +327,6 @@ class _Annotation:
         steps[:] = [x for x in steps if x.formula is not None or x.symbol.name in used]
         for step in steps:
             self._add_row(step.symbol, "parameter" if step.formula is None else "value")
-
-    def _free(self, name: str) -> str:
-        """A target is y, unless the user has a y."""
-        is_users = name == "y" and self.names.labels.uses(name)
-        return self.names.proposed("t" if is_users else name)
 
     def _show_delta(self, delta: Term) -> None:
         if self.formula.last is None:
@@ -285,7 +346,27 @@ class _Annotation:
         return Number(self.box.id, key, kind, entries, str(symbol.name), shape=shape_of(symbol))
 
 
-class _Split(_Annotation):
+class _View(Annotation):
+    """The box of a view, with the formula that its first `user` found for it."""
+
+    def __init__(
+        self, assembly: Assembly, box: Box, edges: Sequence[Edge], user: Annotation
+    ) -> None:
+        super().__init__(assembly, box, edges)
+        self.title = term = user.views[self.tensor].formula
+        assert term is not None
+        self.inputs, self.views, self.has_views = user.inputs, {}, True
+        self.constants = [x for x in user.constants if str(x.name) in Writer().maths(term)]
+        self.formula = BoxFormula(term)
+        box.formula = self.formula
+
+    def _upstream(self) -> Term:
+        uses = (edge for edge in self.assembly.edges if edge.source is self.box)
+        total = self.box.view_grad = np.sum([edge.shares[self.tensor] for edge in uses], axis=0)
+        return replace(super()._upstream(), number=total)
+
+
+class _Split(Annotation):
     """A box whose outputs are the pieces of one vector, as an LSTM's gates are of Wu + b."""
 
     _CALLS = (False,)  # the h and c that a cell returns were never one vector
@@ -302,6 +383,10 @@ class _Split(_Annotation):
         for tensor in self.box.tensors:
             index = (slice(start, start := start + tensor.nodes.size),)
             self.formula.parts[tensor] = array_ops.part(z, index, self.names.start)
+        return True
+
+    @property
+    def is_of_arrays(self) -> bool:
         return self.assembly.graph.mode == "reverse"
 
     @property
