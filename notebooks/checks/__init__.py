@@ -1,9 +1,10 @@
 """Marks the course's exercises. The key is in `key.py`, so read that last."""
 
+import re
 import textwrap
 
 from checks.key import KEY
-from checks.marking import UNANSWERED
+from checks.marking import UNANSWERED, has_blank
 
 
 def check(exercise, **answers):
@@ -17,7 +18,7 @@ def check(exercise, **answers):
 
     faults, blank = [], []
     for name, marker in markers.items():
-        fault = UNANSWERED if answers[name] is ... else marker(answers[name])
+        fault = _fault(marker, answers[name])
         if fault is UNANSWERED:
             blank.append(name)
         elif fault:
@@ -25,3 +26,13 @@ def check(exercise, **answers):
     if blank:
         faults.append(f"Still to answer: {', '.join(blank)}.")
     print("\n".join(faults) or "✓ Right.")
+
+
+def _fault(marker, answer):
+    if has_blank(answer):
+        return UNANSWERED
+    try:
+        return marker(answer)
+    except Exception as error:  # from the student's function, which may raise anything
+        advice = " Print each array's .shape." if re.search("shape|dimension", str(error)) else ""
+        return f"it stops with {type(error).__name__}: {str(error).strip().rstrip('.')}.{advice}"

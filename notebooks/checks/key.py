@@ -57,7 +57,7 @@ KEY = {
     "2.2": {"dw": number(0, "What is the slope of ReLU at the new z?")},
     "2.3": {
         "f": number(0.2689, "z is still 1, so f is 1 / (1 + e).", {0.731: "that has the minus."}),
-        "dw0": number(0.1966, "Now ∂f/∂z is −f(1 − f), and ∂z/∂w₀ is x₀ = −1.", within=0.02),
+        "dw0": number(0.1966, "Now ∂f/∂z is −f(1 − f), and ∂z/∂w₀ is x₀ = −1."),
     },
     "3.1": {"hypot": op(math.hypot, (3, 4), "Its value is the root of a² + b².")},
     "3.2": {"x": number(0, "Where does 1 + |x| equal its own square?")},
@@ -93,7 +93,6 @@ KEY = {
             785 * 128 + 129 * 64 + 65 * 10,
             "Each neuron has a weight for each of its inputs, and a bias.",
             {784 * 128 + 128 * 64 + 64 * 10: "those are the weights. Add the biases."},
-            within=0,
         )
     },
     "6.2": {"accuracy": between(0.93, 1, "Shuffle X and X_test alike, and give a share of 1.")},
@@ -119,7 +118,9 @@ KEY = {
             "Only differences matter, so shift the scores to make the largest 0.",
         )
     },
-    "8.1": {"ratio": between(70, 80, "Divide the mean of abs(dW2) by that of abs(dW1).")},
+    "8.1": {
+        "ratio": number(74.83, "Divide the mean of abs(dW2) by that of abs(dW1).", within=0.05)
+    },
     "8.2": {"gap": number(0, "Give every weight the same start, in both layers.")},
     "8.3": {
         "delta1": number(
@@ -134,15 +135,17 @@ KEY = {
             {0.64: "that clears the gradient. Without that, the second step uses 2 + 1.6."},
         )
     },
-    "9.2": {"lr": between(1.2, 1.5, "A step multiplies w − 3 by 1 − η × the mean of x².")},
+    "9.2": {"lr": between(1.25, 1.46, "A step multiplies w − 3 by 1 − η × the mean of x².")},
     "9.3": {"ratio": between(0.8, 1.4, "Take 112 steps each, and measure on all the digits.")},
     "10.1": {
         "dw": number(
-            2, "With this loss δ is a − y. Multiply it by x.", {1: "that is δ. Multiply it by x."}
+            1.9993,
+            "With this loss δ is a − y. Multiply it by x.",
+            {1: "that is δ. Multiply it by x."},
         )
     },
-    "10.2": {"factor": between(3**8, 3**9, "Scale W in all nine layers, and compare layers[0].")},
-    "10.3": {"loss": between(0, 1.8, "Pass optimizer=optim.Adam(...) with lr=0.01 to nn.fit.")},
+    "10.2": {"factor": between(9e3, 12e3, "Scale W in all nine layers, and compare layers[0].")},
+    "10.3": {"loss": between(0.1, 1.8, "Pass optimizer=optim.Adam(...) with lr=0.01 to nn.fit.")},
     "11.1": {"successes": between(1, 5, "Use 3 hidden neurons, 500 epochs and the six seeds.")},
     "11.2": {"error": between(0.07, 0.115, "Give the share of X_test that it gets wrong.")},
     "11.3": {"width": between(300, 500, "The error is proportional to 1 / width.")},
@@ -175,7 +178,7 @@ KEY = {
             [0.41997, -0.6397], "The function compiled is tanh′. You get its value and its slope."
         )
     },
-    "13.3": {"calls": between(5, 40, "Read nfev of the result, with jac=True.")},
+    "13.3": {"calls": between(8, 20, "Read nfev of the result, with jac=True.")},
     "14.1": {"ds": number([1 / 3, 1 / 3, -2 / 3], "Equal scores give p = ⅓ each. Subtract y.")},
     "14.2": {
         "backward": backward_of(lambda W, x: W @ x, random_arrays((3, 2), 2)),
@@ -191,7 +194,9 @@ KEY = {
         ),
         "dh0": number(0.125, "Each of the three steps multiplies the gradient by w."),
     },
-    "16.2": {"steps": between(130, 133, "Solve 0.9ⁿ = 10⁻⁶ with logarithms.")},
+    "16.2": {
+        "steps": number(132, "Solve 0.9ⁿ = 10⁻⁶ with logarithms, and round up to a whole step.")
+    },
     "17.1": {
         "tangent": number(
             2 - math.cos(5),
@@ -200,8 +205,8 @@ KEY = {
         )
     },
     "17.2": {
-        "forward": number(3, "Forward mode takes a pass for each input.", within=0),
-        "reverse": number(500, "Reverse mode takes a pass for each output.", within=0),
+        "forward": number(3, "Forward mode takes a pass for each input."),
+        "reverse": number(500, "Reverse mode takes a pass for each output."),
     },
     "17.3": {
         "multiply": function(
@@ -215,14 +220,11 @@ KEY = {
             0, "Compare only the rows of the letters that both texts share. What does M hide?"
         )
     },
-    "18.2": {
-        "distinct": number(1, "Near 0, softmax puts everything on the largest score.", within=0)
-    },
+    "18.2": {"distinct": number(1, "Near 0, softmax puts everything on the largest score.")},
     "18.3": {
         "count": number(
             4 * 32 * 32 + 2 * 32 * 128 + (28 + 13 + 28) * 32,
             "E, P and U double. The six matrices between them double in both directions.",
-            within=0,
         )
     },
 }

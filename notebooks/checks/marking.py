@@ -9,20 +9,37 @@ import microgrid as mg
 UNANSWERED = object()
 
 
+def has_blank(answer):
+    """Whether an answer, or a part of it, is still `...`."""
+    return answer is ... or (isinstance(answer, list | tuple) and any(map(has_blank, answer)))
+
+
 def number(expected, hint, slips=None, within=0.01):
-    """A number or an array, right to a share `within`. `slips` explains likely wrong numbers."""
+    """A number or an array. `slips` explains likely wrong numbers.
+
+    Integers are exact. Any other number is right to a share `within`, or rounded to two digits.
+    """
+    is_exact = np.asarray(expected).dtype.kind == "i"
+
+    def matches(given, target):
+        if is_exact:
+            return _close(given, target, 1e-9)
+        unit = 10 ** (np.floor(np.log10(np.abs(target))) - 1)  # of the second digit
+        in_units = given / unit
+        is_rounding = np.isclose(in_units, in_units.round()) & (abs(given - target) < 0.501 * unit)
+        return np.all(is_rounding | np.isclose(given, target, rtol=within))
 
     def marker(answer):
         if (given := _floats(answer)) is None:
             return f"this should be a number, or a list of numbers, and not {answer!r:.40}."
         if given.shape != np.shape(expected):
             return f"this should be {_kind(expected)}, and it is {_kind(given)}."
-        if _close(given, expected, within):
+        if matches(given, expected):
             return None
         for slip, cause in (slips or {}).items():
-            if _close(given, slip, within):
+            if matches(given, slip):
                 return cause
-        if _close(-given, expected, within):
+        if matches(-given, expected):
             return f"the sign is wrong. {hint}"
         return f"it is not {_written(given)}. {hint}"
 
@@ -59,7 +76,7 @@ def function(reference, trials, hint):
         for arguments in trials:
             with np.errstate(all="ignore"):
                 result = answer(*copy.deepcopy(arguments))
-            if result is ...:
+            if has_blank(result):
                 return UNANSWERED
             given, expected = _floats(result), reference(*arguments)
             if given is None:
@@ -88,8 +105,13 @@ def backward_of(forward, inputs):
     """A backward pass in NumPy. `gradcheck` finds the words."""
 
     def marker(answer):
-        if answer(np.ones_like(forward(*inputs)), *copy.deepcopy(inputs)) is ...:
+        result = answer(np.ones_like(forward(*inputs)), *copy.deepcopy(inputs))
+        if has_blank(result):
             return UNANSWERED
+        if len(inputs) > 1 and not (
+            isinstance(result, list | tuple) and len(result) == len(inputs)
+        ):
+            return f"it should return {len(inputs)} gradients: one for each input, in their order."
         return _notes(mg.gradcheck(forward, inputs, backward=answer, raise_exception=False))
 
     return _of_function(marker)
@@ -104,12 +126,13 @@ def _notes(report):
 
 
 def _floats(answer):
+    """As an array with no axis of length 1: a row or a column is as good as a vector."""
     if answer is None or isinstance(answer, str):
         return None
     if isinstance(answer, mg.Value | mg.Array):
         answer = answer.data
     try:
-        return np.array(answer, dtype=float)
+        return np.array(answer, dtype=float).squeeze()
     except (TypeError, ValueError):
         return None
 
