@@ -276,8 +276,7 @@ def test_every_op_of_the_table_follows_through(homework, page):
                     for step, number in zip(found, [y, *op.local_grads(y, *numbers)]):
                         expected[program.step(step).place] = number
     work = f"""([steps, typed, places]) => {{ {script}
-        const reading = Object.assign(new Reading(steps, 0), {{ answers: typed }});
-        return places.map(reading.value);
+        return places.map((place) => valuesFor(steps, place, (x) => typed[x])[place]);
     }}"""
     steps = json.loads(json.dumps(list(program.steps)))
     found = page.evaluate(work, [steps, typed, list(expected)])

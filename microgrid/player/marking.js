@@ -5,8 +5,11 @@ import { readEntries, Unreadable } from "./arithmetic.js";
 const ROUGH = 0.05; // a slip is not read into a number that is further from it than this share
 const CLOSE = 0.02;
 
-/** { verdict, message }: the verdict is "right", "wrong" or "unclear", and the message is HTML. */
-export function mark(typed, question) {
+/**
+ * { verdict, message }: the verdict is "right", "wrong" or "unclear", and the message is HTML.
+ * A rounding may lose the share `roughest`. Past a half, as in 0.0 for 0.03, not even a sign is left.
+ */
+export function mark(typed, question, roughest = 0.5) {
   let entries;
   try {
     entries = readEntries(typed);
@@ -22,13 +25,18 @@ export function mark(typed, question) {
 
   const each = (test, targets = answer) => entries.every((entry, i) => test(entry, targets[i]));
   if (each(agrees)) return { verdict: "right", message: "Right." };
-  if (each(fits) && each(tells)) return { verdict: "right", message: "Right, to the digits you gave." };
+  if (each(fits)) {
+    // 0.5 is a rounding of 0.5 + 0.03, but it is also what a missing path gives.
+    const isSlip = question.slips.some((slip) => each(agrees, slip.answer));
+    const tells = each((entry, target) => agrees(entry, target) || isWithin(roughest, entry, target));
+    if (tells && (!isSlip || each(lacksOneDigit))) return { verdict: "right", message: "Right, to the digits you gave." };
+    if (tells || !isSlip) return unclear("That is too rough to tell: give more digits.");
+  }
 
   // A slip is named only if no other explains the answer.
   const slips = question.slips.filter((slip) => each(showsSlip, slip.answer));
   const [slip] = slips;
   if (slip && slips.every(({ hint }) => hint === slip.hint)) return (slip.excused ? unclear : wrong)(slip.hint);
-  if (each(fits)) return unclear("That is too rough to tell: give more digits.");
   if (!slip && each((entry, target) => fits(entry, target) || isClose(entry, target))) {
     const advice = "It is close: carry more digits as you work.";
     return entries.some(({ slack }) => slack) ? wrong(advice) : unclear(advice);
@@ -57,7 +65,6 @@ export function isWithin(share, { number }, { ways: [exact], origin = 0 }) {
   return Math.abs(number - exact) <= share * Math.abs(exact - origin);
 }
 
-/** A rounding that has lost half the size, as 0.0 for 0.03 has, shows neither size nor sign. */
-const tells = (entry, target) => agrees(entry, target) || isWithin(0.5, entry, target);
+const lacksOneDigit = (entry, target) => agrees(entry, { ...target, margin: 10 * target.margin });
 const isClose = (entry, target) => isWithin(CLOSE, entry, target);
 const showsSlip = (entry, target) => agrees(entry, target) || (fits(entry, target) && isWithin(ROUGH, entry, target));

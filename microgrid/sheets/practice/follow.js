@@ -6,53 +6,83 @@ import { isWithin, mark } from "../../player/marking.js";
 
 const DIGITS = 3;
 const DRIFT = 0.05; // the share of an answer that earlier rounding may cost, and it is still right
+const MOST_ROUNDED = 60; // steps before an answer, which bounds the work for a large block
+const SLIP = { low: -Infinity, high: Infinity, hasSlip: true }; // what a slip may be rounded from
 
 /**
  * For each field, in the order of working, { verdict, message }. `typed` has their texts.
  * The verdict is "right", "follows", "wrong", "unclear" or "empty".
  */
 export function markAll({ steps, fields }, typed) {
-  // A student may go on from a number as typed, or from the calculator's, which it is rounded from.
-  const readings = [0, -1, 1].map((side) => new Reading(steps, side));
-  const slipped = []; // for each answer so far, whether a slip is in it
-  const hasSlip = overSteps(steps, (name, x) => (name === "answer" ? slipped[x] : false), (_, xs) => xs.some(Boolean));
+  const answers = []; // for each entry so far: { number, low, high, hasSlip }
 
   return fields.map(({ first, question, ways }, place) => {
     const text = (typed[place] ?? "").trim();
-    const followed = ways.map((way) => way.map((step) => readings.map(({ value }) => value(step))));
-    const isAfterSlip = ways.some((way) => way.some(hasSlip));
-    const { verdict, message, way = 0 } = judge(text, question, followed, isAfterSlip);
+    const followed = ways.map((way) => way.map((step) => follow(steps, step, answers)));
+    const { verdict, message, way } = judge(text, question, followed);
     const entries = entriesOf(text, question.answer.length);
-    const hasCredit = verdict === "right" || verdict === "follows";
 
     question.answer.forEach(({ ways: [exact] }, i) => {
-      const entry = entries?.[i];
-      const isSlip = Boolean(entry) && verdict === "wrong";
-      slipped[first + i] = isSlip || (verdict !== "right" && hasSlip(ways[way][i]));
-      readings.forEach(({ side, answers }, k) => {
-        const due = verdict === "right" ? exact : followed[way][i][k];
-        if (!entry) answers[first + i] = due;
-        else if (!side) answers[first + i] = entry.number;
-        else if (hasCredit) answers[first + i] = due;
-        else answers[first + i] = entry.number + side * Math.min(entry.slack, halfUnit(entry.number));
-      });
+      // The key's number ends a slip, unless the slip leads to much the same number.
+      const due = verdict === "right" && way === undefined ? span([exact]) : followed[way ?? 0][i];
+      answers[first + i] = entries ? carried(entries[i], verdict === "wrong" ? SLIP : due) : due;
     });
     return { verdict, message };
   });
 }
 
-/** `followed` has, for each way and each entry, the number that each reading leads to. */
-function judge(text, question, followed, isAfterSlip) {
-  if (!text) return { verdict: "empty", message: "" };
-  const byKey = mark(text, question);
-  if (byKey.verdict === "right") return byKey;
+/**
+ * What a student may go on from: the number as typed, or the calculator's, which is one of those
+ * that are `due` and rounds to what was typed; or either of them to three digits.
+ */
+function carried({ number, slack }, due) {
+  const reach = (due === SLIP ? Math.min : Math.max)(slack, halfUnit(number));
+  const unrounded = [due.low, due.high].map((x) => Math.max(number - reach, Math.min(x, number + reach)));
+  const all = [number, ...unrounded];
+  return { ...span([...all, ...(due === SLIP ? [number] : all).map(rounded)]), hasSlip: due.hasSlip };
+}
 
+/**
+ * What a step comes to from the answers as typed, and the least and the most that it can come to,
+ * by how they are carried and by which results on the way are rounded.
+ */
+function follow(steps, step, answers) {
+  const shifted = (shifts) => valuesFor(steps, step, (x) => answers[x].number, shifts);
+  const plain = shifted({});
+  const least = {};
+  const most = {};
+  let hasSlip = false;
+  Object.entries(plain).reverse().forEach(([place, number], distance) => {
+    const [name, x] = steps[place];
+    const mayBeRounded = name !== "number" && distance > 0 && distance < MOST_ROUNDED;
+    const ends = name === "answer" ? answers[x] : span([number, mayBeRounded ? rounded(number) : number]);
+    hasSlip ||= ends.hasSlip;
+    if (!(ends.low < ends.high)) return;
+    const shifts = [ends.low - number, ends.high - number];
+    const [down, up] = shifts.map((shift) => shifted({ [place]: shift })[step]);
+    [least[place], most[place]] = down <= up ? shifts : shifts.reverse();
+  });
+  return { ...span([plain, shifted(least), shifted(most)].map((values) => values[step])), hasSlip };
+}
+
+function span(numbers) {
+  const finite = numbers.filter(Number.isFinite);
+  return { number: finite[0] ?? NaN, low: Math.min(...finite), high: Math.max(...finite) };
+}
+
+/** The result has a `way` if the answer is what the student's earlier ones lead to, by that way. */
+function judge(text, question, followed) {
+  if (!text) return { verdict: "empty", message: "" };
+  const isAfterSlip = followed.flat().some(({ hasSlip }) => hasSlip);
+  const byKey = mark(text, question, DRIFT);
   const byOwn = followed.map((entries) => {
-    const answer = entries.map((numbers, i) => target(numbers.filter(Number.isFinite), question.answer[i].origin));
-    return answer.every(({ ways }) => ways.length) ? mark(text, { ...question, answer, slips: [] }) : byKey;
+    if (entries.some(({ number }) => Number.isNaN(number))) return byKey;
+    const answer = entries.map((entry, i) => target(entry, question.answer[i].origin));
+    return mark(text, { ...question, answer, slips: isAfterSlip ? [] : question.slips }, DRIFT);
   });
   const way = byOwn.findIndex(({ verdict }) => verdict === "right");
-  if (way < 0) return isAfterSlip ? byOwn[0] : byKey;
+  if (way < 0) return isAfterSlip && byKey.verdict !== "right" ? byOwn[0] : byKey;
+  if (byKey.verdict === "right") return { ...byKey, way };
   if (isAfterSlip) return { verdict: "follows", message: "Follows from your earlier answers.", way };
 
   const isNear = (entry, i) => isWithin(DRIFT, entry, question.answer[i]);
@@ -71,30 +101,24 @@ function entriesOf(text, count) {
 }
 
 const halfUnit = (x) => (x ? Math.min(0.5, 0.5 * 10 ** (Math.floor(Math.log10(Math.abs(x))) + 1 - DIGITS)) : 0);
+const rounded = (x) => (Math.abs(x) < 10 ** DIGITS ? Number(x.toPrecision(DIGITS)) : Math.round(x));
 
-function target(ways, origin = 0) {
-  const margin = Math.min(halfUnit(ways[0]) * (1 + 1e-9), Math.abs(ways[0] - origin) / 4);
-  return { ways, origin, margin: margin + 1e-12 };
+function target({ number, low, high }, origin = 0) {
+  const margin = Math.min(halfUnit(number) * (1 + 1e-9), Math.abs(number - origin) / 4);
+  return { ways: [number, low, high], origin, margin: margin + 1e-12 };
 }
 
-/** The steps' values, with typed numbers as they are (side 0), or at one end of their rounding. */
-class Reading {
-  constructor(steps, side) {
-    this.side = side;
-    this.answers = [];
-    const atLeaf = (name, x) => (name === "answer" ? this.answers[x] : Number(x));
-    this.value = overSteps(steps, atLeaf, (name, xs) => Number((OPS[name] ?? Math[name.replace("arc", "a")])(...xs)));
-  }
-}
-
-/** A function of a step's place, which works out each step once. */
-function overSteps(steps, atLeaf, atOp) {
-  const known = [];
-  return function at(place) {
-    const [name, ...operands] = steps[place];
-    const isLeaf = name === "answer" || name === "number";
-    return (known[place] ??= isLeaf ? atLeaf(name, ...operands) : atOp(name, operands.map(at)));
+/** By place, the value of a step and of each that it needs. `shifts` are added to them, by place. */
+function valuesFor(steps, step, answer, shifts = {}) {
+  const values = {};
+  const apply = (name, ...operands) => {
+    if (name === "number") return operands[0];
+    if (name === "answer") return answer(...operands);
+    return (OPS[name] ?? Math[name.replace("arc", "a")])(...operands.map(at));
   };
+  const at = (place) => (values[place] ??= Number(apply(...steps[place])) + (shifts[place] ?? 0));
+  at(step);
+  return values;
 }
 
 // The values that Math lacks.
