@@ -1,9 +1,14 @@
-"""A document of headings, prose, equations and tables, as text, Markdown, HTML or LaTeX."""
+"""A document of headings, prose, equations, tables and figures, as text, Markdown, HTML or LaTeX.
+
+Worked solutions and exam sheets are both written from it. The LaTeX macros for a figure and for a
+ruled table are in sheets/sheet.tex, since only a sheet has those.
+"""
 
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib import resources
+from itertools import repeat
 
 from microgrid.symbolic.latex import LatexWriter, MarkdownWriter
 from microgrid.symbolic.mathml import MathMLWriter
@@ -31,18 +36,30 @@ class Equations:
 
 @dataclass(frozen=True)
 class Table:
-    header: Sequence[str]
+    """With `heights`, it is ruled to write in: each row has room for that many lines."""
+
+    header: Sequence[str | Line]
     rows: Sequence[Sequence[Line]]
+    heights: Sequence[int] = ()
 
     def cells(self, writer: Writer) -> list[list[str]]:
-        return [list(self.header), *(list(map(writer.line, row)) for row in self.rows)]
+        header = [[x] if isinstance(x, str) else x for x in self.header]
+        return [list(map(writer.line, row)) for row in (header, *self.rows)]
 
     def widths(self, writer: Writer) -> list[int]:
         cells = self.cells(Writer(writer.digits, writer.fractions))
         return [max(map(_width, column)) for column in zip(*cells)]
 
 
-Passage = Heading | Paragraph | Equations | Table
+@dataclass(frozen=True)
+class Image:
+    """A figure. Plain text leaves it out."""
+
+    filename: str  # of the PDF that LaTeX includes
+    html: str
+
+
+Passage = Heading | Paragraph | Equations | Table | Image
 
 
 def as_text(passages: Sequence[Passage], digits: int, fractions: Fractions | None = None) -> str:
@@ -79,25 +96,39 @@ def as_markdown(
                 header, *rows = passage.cells(writer)
                 ruled = [header, [":--"] * len(header), *rows]
                 parts.append("\n".join(f"| {' | '.join(row)} |" for row in ruled))
+            case Image():
+                parts.append(passage.html)
     return "\n\n".join(parts) + "\n"
 
 
-def as_html(passages: Sequence[Passage], digits: int, fractions: Fractions | None = None) -> str:
+def as_html(
+    passages: Sequence[Passage], digits: int, fractions: Fractions | None = None, top: int = 2
+) -> str:
+    """`top` is the level of the title's tag: 2 for a part of a page, and 1 for a whole one."""
     writer, parts = MathMLWriter(digits, fractions), []
     for passage in passages:
         match passage:
             case Heading(line, level):
-                parts.append(_tagged(f"h{level + 1}", writer.line(line)))
+                parts.append(_tagged(f"h{top + level - 1}", writer.line(line)))
             case Paragraph(line):
                 parts.append(_tagged("p", writer.line(line)))
             case Equations():
                 parts.append(_tagged("ul", _tagged("li", *map(writer.line, passage.lines))))
             case Table():
-                header, *rows = passage.cells(writer)
-                cells = [_tagged("th", *map(writer.prose, header))]
-                cells += [_tagged("td", *row) for row in rows]
-                parts.append(_tagged("table", _tagged("tr", *cells)))
+                parts.append(_html_table(passage, writer))
+            case Image():
+                parts.append(_tagged("figure", passage.html))
     return "\n".join(parts) + "\n"
+
+
+def _html_table(table: Table, writer: Writer) -> str:
+    header, *rows = table.cells(writer)
+    head = _tagged("thead", _tagged("tr", _tagged("th", *header)))
+    body = "".join(
+        f'<tr style="--lines: {height}">{_tagged("td", *row)}</tr>'
+        for row, height in zip(rows, table.heights or repeat(1))
+    )
+    return f'<table class="{"grid" if table.heights else "list"}">{head}{body}</table>'
 
 
 def _tagged(tag: str, *contents: str) -> str:
@@ -120,7 +151,9 @@ def latex_body(passages: Sequence[Passage], digits: int, fractions: Fractions | 
                 lines = map(writer.line, passage.lines)
                 parts.append("\n".join(f"\\working{{{line}}}" for line in lines))
             case Table():
-                parts.append(_latex_table(passage, writer))
+                parts.append((_latex_grid if passage.heights else _latex_table)(passage, writer))
+            case Image():
+                parts.append(rf"\sheetfigure{{{passage.filename}}}")
     return "\n\n".join(parts)
 
 
@@ -138,6 +171,15 @@ def _width(text: str) -> int:
 
 def _padded(text: str, width: int) -> str:
     return text + " " * (width - _width(text))
+
+
+def _latex_grid(table: Table, writer: Writer) -> str:
+    header, *rows = (
+        " & ".join(rf"\sheetcell{{{height}}}{{{cell}}}" for cell in row) + r" \\ \hline"
+        for row, height in zip(table.cells(writer), [1, *table.heights])
+    )
+    start = rf"\begin{{sheetgrid}}{{{len(table.header)}}}"
+    return "\n".join([start, header + r"\endhead", *rows, r"\end{sheetgrid}"])
 
 
 def _latex_table(table: Table, writer: Writer) -> str:

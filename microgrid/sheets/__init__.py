@@ -10,14 +10,14 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from microgrid.files import StrPath
-from microgrid.lessons.document import Heading, Paragraph
+from microgrid.lessons.document import Heading, Paragraph, Passage, as_markdown
 from microgrid.lessons.writing import Equation
 from microgrid.sheets import forms
-from microgrid.sheets.exercise import Exercise, Part
+from microgrid.sheets.exercise import Exercise
 from microgrid.sheets.figures import Figures
 from microgrid.sheets.folder import write_folder
 from microgrid.sheets.practice import practice_page
-from microgrid.sheets.problems import Problem, problem
+from microgrid.sheets.problems import DIGITS, Problem, problem
 from microgrid.sheets.variants import draw_points
 from microgrid.symbolic.text import counted, printable
 
@@ -65,28 +65,30 @@ class Sheet:
     def _variant(self, place: int) -> str:
         return f" (variant {place + 1})" if len(self._variants) > 1 else ""
 
-    def _paper(self, place: int, is_key: bool) -> list[Part]:
+    def _paper(self, place: int, is_key: bool) -> forms.Paper:
         variant = self._variant(place)
-        parts: list[Part]
+        sections: list[list[Passage]]
         if is_key:
             seed = f"Seed {self.seed}. " if any(x.is_drawn for x in self.problems) else ""
             rounding = "Numbers are rounded only for printing."
-            parts = [Heading([f"{self.title}: key"], 1), Paragraph([seed + rounding])]
+            sections = [[Heading([f"{self.title}: key"], 1), Paragraph([seed + rounding])]]
         else:
             line = Equation(None)
-            parts = [Heading([self.title], 1), Paragraph(["Name: ", line, line])]
+            sections = [[Heading([self.title], 1), Paragraph(["Name: ", line, line])]]
         for number, exercise in enumerate(self._variants[place], 1):
-            parts.append(Heading([exercise.problem.heading(number, variant)]))  # pages come loose
-            parts += exercise.key(self._figures) if is_key else exercise.exam(self._figures)
-        return parts
+            heading = Heading([exercise.problem.heading(number, variant)])  # pages come loose
+            write = exercise.key if is_key else exercise.exam
+            sections.append([heading, *write(self._figures)])
+        return sections
 
     def _answers(self) -> Iterator[tuple[int, int, str, float]]:
         for variant, exercises in enumerate(self._variants, 1):
             for number, exercise in enumerate(exercises, 1):
                 yield from ((variant, number, name, x) for name, x in exercise.answers())
 
-    def _repr_html_(self) -> str:
-        return forms.framed(self.title, forms.html_body(self._paper(0, is_key=False)))
+    def _repr_markdown_(self) -> str:
+        """Markdown, since a notebook that is not trusted strips frames and MathML from HTML."""
+        return "\n".join(as_markdown(x, DIGITS) for x in self._paper(0, is_key=False))
 
     def __repr__(self) -> str:
         problems = counted(len(self.problems), "problem")

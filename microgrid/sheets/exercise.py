@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -13,13 +14,13 @@ import numpy as np
 from microgrid.derivatives.recording import dependents
 from microgrid.engine import Value, topological_order
 from microgrid.lessons.derivation import Derivation, Stage
-from microgrid.lessons.document import Equations, Heading, Paragraph, Passage
+from microgrid.lessons.document import Equations, Heading, Image, Paragraph, Passage, Table
 from microgrid.lessons.solution import Solution, explain
 from microgrid.lessons.update import update
 from microgrid.lessons.writing import Equation, given, worked
 from microgrid.scene.levels import build_scene
 from microgrid.scene.scene import Detail
-from microgrid.sheets.figures import Figure, Figures
+from microgrid.sheets.figures import Figures
 from microgrid.sheets.problems import DIGITS, Leaf, Point, Problem, nodes_of
 from microgrid.symbolic.arrays import as_number, shape_of
 from microgrid.symbolic.rounding import with_numbers
@@ -34,17 +35,6 @@ _CONVENTIONS = {  # by what the statement holds
     r"(sin|cos|tan|cot|sec|csc)\(": "Angles are in radians.",
     r"\[": "Entries are counted from 0.",
 }
-
-
-@dataclass(frozen=True)
-class Grid:
-    """A ruled table to write in. Each row comes with its height, in lines of handwriting."""
-
-    header: Sequence[Line]
-    rows: Sequence[tuple[int, Sequence[Line]]]
-
-
-Part = Passage | Grid | Figure
 
 
 class Quantity(NamedTuple):
@@ -87,10 +77,10 @@ class Exercise:
                 f'{MOST_ROWS}. Name its parts, and ask for just those with detail="blocks"'
             )
 
-    def exam(self, figures: Figures) -> list[Part]:
+    def exam(self, figures: Figures) -> list[Passage]:
         return [*self.statement(figures), self.grid(filled=False)]
 
-    def key(self, figures: Figures) -> list[Part]:
+    def key(self, figures: Figures) -> list[Passage]:
         return [*self.statement(figures), self.grid(filled=True), *self._working()]
 
     def answers(self) -> Iterator[tuple[str, float]]:
@@ -163,7 +153,7 @@ class Exercise:
 
     # How it is set out
 
-    def statement(self, figures: Figures) -> Iterator[Part]:
+    def statement(self, figures: Figures) -> Iterator[Passage]:
         for paragraph in filter(str.strip, re.split(r"\n\s*\n", self.problem.text)):
             yield Paragraph([printable(" ".join(paragraph.split()))])
         *parts, last = self.problem.reading.equations
@@ -174,7 +164,8 @@ class Exercise:
         yield Equations([["Given ", *listed[1:], "."]])
         yield Paragraph([*self._tasks(), *self._conventions()])
         if not self.problem.reading.has_cases:
-            yield figures.of(self.derivation.scene)
+            figure = figures.of(self.derivation.scene)
+            yield Image(figure.filename, figure.html)
 
     def _tasks(self) -> Iterator[str | Term]:
         passes = self.problem.passes
@@ -202,7 +193,7 @@ class Exercise:
         step = ", and enough to show the step" if self.problem.lr else ""
         yield f"Give at least {DIGITS} significant digits{step}."
 
-    def grid(self, filled: bool) -> Grid:
+    def grid(self, filled: bool) -> Table:
         """Unless it is `filled`, no asked number goes into it."""
         rows = []
         for i, x in enumerate(self.rows):
@@ -216,10 +207,9 @@ class Exercise:
                     cells.append(["–"])
                 else:
                     cells.append([with_numbers(answer)] if filled or is_told else [])
-            rows.append(
-                (1 if filled else max(1, np.prod(shape_of(x.value)[:-1], dtype=int)), cells)
-            )
-        return Grid([["Quantity"], *(x.heading for x in self.columns)], rows)
+            rows.append(cells)
+        heights = [1 if filled else math.prod(shape_of(x.value)[:-1]) for x in self.rows]
+        return Table(["Quantity", *(x.heading for x in self.columns)], rows, heights)
 
     def _working(self) -> Iterator[Passage]:
         used = [x for x in self.asked if not self.graph.grads.keys().isdisjoint(nodes_of(x).flat)]

@@ -4,7 +4,8 @@ import functools
 import html
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from itertools import pairwise
 
 from microgrid import ops
 from microgrid.operation import Op
@@ -22,10 +23,23 @@ _TOKEN = re.compile(
 _AFTER_PARTIAL = r"\([^()]*\)|(?:[\w⁽⁾⁺⁻₊₋\u0300-\u036f]|\[[^\]]*\])+"
 _DERIVATIVE = re.compile(rf"∂({_AFTER_PARTIAL})/∂({_AFTER_PARTIAL})")
 _NOT_IN_A_SYMBOL = re.compile(r"[^\w′⁽⁾⁺⁻₊₋,:‖()\[\]\u0300-\u036f]")
-_ACCENTS = {"\u0302": "ˆ", "\u0303": "˜", "\u0304": "¯", "\u0307": "˙"}
+# A bracket stretches only in a font for mathematics, which many devices lack. Borders always do.
+_BRACKETS = (
+    "border-inline: 0.07em solid; border-radius: 0.5em / 40%; border-collapse: separate; "
+    "margin: 0.1em 0.15em"
+)
+_ACCENTS = {
+    "\u0302": "<mo>ˆ</mo>",
+    "\u0303": "<mo>˜</mo>",
+    "\u0304": "<mo>¯</mo>",
+    # The fonts' own dot is too faint to tell ẋ from x.
+    "\u0307": '<mpadded voffset="0.12em"><mtext mathsize="45%">•</mtext></mpadded>',
+}
 _INFIX, _COMMA = '<mo form="infix">', "<mo>,</mo>"
 _TEXT = re.compile(r"((?:<(?:mi|mn|mo|mtext)\b[^>]*>[^<]*|<[^>]*>)+)|[^<]+")
-_PLACES = re.compile(rf"{_COMMA}|<[^>]*>")
+_TAG = re.compile("<[^>]*>")
+_PLACES = re.compile(f"{_COMMA}|{_TAG.pattern}")
+_SHORT = 16  # characters; a formula of no more, such as x = (1, −2), stays on one line
 
 
 class MathMLWriter(Writer):
@@ -38,6 +52,8 @@ class MathMLWriter(Writer):
     def maths(self, part: Maths) -> str:
         # A composite may write punctuation as it stands, and MathML shows no text outside a token.
         markup = _TEXT.sub(lambda found: found[1] or _symbols(found[0]), super().maths(part))
+        if len(_TAG.sub("", markup)) <= _SHORT:
+            return f"<math>{markup}</math>"
         # Chromium never breaks a line within <math>, so each place to break starts a new one.
         return "<wbr>".join(f"<math>{run}</math>" for run in _runs(markup))
 
@@ -89,14 +105,14 @@ class MathMLWriter(Writer):
 
     def brackets(self, text: str) -> str:
         # Brackets that stretch keep what they hold on one line, so they are only for what is tall.
-        if "<mfrac>" in text or "<mtable>" in text:
+        if "<mfrac>" in text or "<mtable" in text:
             return f"<mrow><mo>(</mo>{text}<mo>)</mo></mrow>"
         return _symbols("(") + text + _symbols(")")
 
     def matrix(self, rows: Sequence[Sequence[str]]) -> str:
         if len(rows) > 1 and len(rows[0]) > 1:
             lines = ("".join(f"<mtd>{entry}</mtd>" for entry in row) for row in rows)
-            return self.brackets(f"<mtable><mtr>{'</mtr><mtr>'.join(lines)}</mtr></mtable>")
+            return f'<mtable style="{_BRACKETS}"><mtr>{"</mtr><mtr>".join(lines)}</mtr></mtable>'
         entries = [entry for row in rows for entry in row]
         return self.brackets(_COMMA.join(entries)) if len(entries) > 1 else entries[0]
 
@@ -148,7 +164,7 @@ def _symbol(token: str) -> str:
     escaped = html.escape(token.strip(), quote=False)
     letter, *marks = list(unicodedata.normalize("NFD", token))
     if letter.isalpha() and len(marks) == 1 and marks[0] in _ACCENTS:
-        return f'<mover accent="true"><mi>{letter}</mi><mo>{_ACCENTS[marks[0]]}</mo></mover>'
+        return f'<mover accent="true"><mi>{letter}</mi>{_ACCENTS[marks[0]]}</mover>'
     if token[0].isnumeric():
         return f"<mn>{escaped}</mn>"
     if token[0].isalpha() or token[0] in "_∂′":
@@ -164,15 +180,13 @@ def _script(text: str) -> str:
     return f"<mn>{unicodedata.normalize('NFKC', text)}</mn>" if text else ""
 
 
-def _runs(markup: str) -> Iterator[str]:
-    """Cut before each outermost sign, and after each outermost comma."""
-    start = depth = 0
+def _runs(markup: str) -> list[str]:
+    """Cut after each outermost comma, and before each sign but the first: a name keeps its =."""
+    cuts, depth = [], 0
     for place in _PLACES.finditer(markup):
         tag = place[0]
         if depth == 0 and tag in (_INFIX, _COMMA):
-            end = place.start() if tag == _INFIX else place.end()
-            yield markup[start:end]
-            start = end
+            cuts.append(place.start() if tag == _INFIX else place.end())
         if tag != _COMMA:
             depth += -1 if tag.startswith("</") else 1
-    yield markup[start:]
+    return [markup[start:end] for start, end in pairwise([0, *cuts[1:], len(markup)])]

@@ -24,13 +24,13 @@ from typing import Any
 import numpy as np
 
 from microgrid.lessons.derivation import Derivation
-from microgrid.lessons.document import Heading, Paragraph
+from microgrid.lessons.document import Heading, Paragraph, Passage, Table
 from microgrid.lessons.narration import narrate
 from microgrid.player import assets, questions, tangent_questions, vector_questions
 from microgrid.player.targets import SIGNS, slips, targets
 from microgrid.scene.levels import forward_scene
 from microgrid.sheets import forms
-from microgrid.sheets.exercise import Exercise, Grid, Part
+from microgrid.sheets.exercise import Exercise
 from microgrid.sheets.figures import Figures
 from microgrid.sheets.practice.working import Blank, Cell, Kind, blanks_of, local_uses
 from microgrid.sheets.problems import DIGITS
@@ -62,14 +62,16 @@ _HINTS: dict[Kind, str] = {
 
 
 def practice_page(title: str, variant: str, exercises: Sequence[Exercise], figures: Figures) -> str:
-    parts: list[Part] = [Heading([f"{title}: practice"], 1), Paragraph([_INTRODUCTION])]
+    sections: list[list[Passage]] = [
+        [Heading([f"{title}: practice"], 1), Paragraph([_INTRODUCTION])]
+    ]
     problems = []
     for number, exercise in enumerate(exercises, 1):
         table = _Table(exercise)
-        parts.append(Heading([exercise.problem.heading(number, variant)]))
-        parts += [*exercise.statement(figures), table.grid()]
+        heading = Heading([exercise.problem.heading(number, variant)])
+        sections.append([heading, *exercise.statement(figures), table.grid()])
         problems.append(table.json())
-    body = forms.html_body(parts)
+    body = forms.html_body(sections)
     # Typed answers are kept under this name, by their places.
     names = [[field["text"] for field in x["fields"]] for x in problems]
     paper = hashlib.sha256(f"{body}{names}".encode()).hexdigest()[:16]
@@ -97,7 +99,7 @@ class _Table:
         self.asked = dict(self._asked())
 
     def _asked(self) -> Iterator[tuple[Cell, Term]]:
-        for row, (_, (_, *cells)) in enumerate(self.exam.rows):
+        for row, (_, *cells) in enumerate(self.exam.rows):
             for kind, column, cell in zip(self.kinds, self.exercise.columns, cells):
                 term = column.answers[row]
                 if not cell and term is not None and _is_finite(term):
@@ -106,13 +108,13 @@ class _Table:
                 if use.local is not None and _is_finite(use.local):
                     yield Cell("local", row, i), use.local
 
-    def grid(self) -> Grid:
-        def with_locals(cells: Sequence[Line], cell: Line) -> Sequence[Line]:
+    def grid(self) -> Table:
+        def with_locals(cells: Sequence[Any], cell: Line) -> Sequence[Line]:
             return [*cells[:2], cell, *cells[2:]] if self.uses else cells
 
         # Past the values, a cell holds at most a dash.
-        rows = [(1, with_locals([*x[:2], *([] for _ in x[2:])], [])) for _, x in self.exam.rows]
-        return Grid(with_locals(self.exam.header, ["Local gradients"]), rows)
+        rows = [with_locals([*x[:2], *([] for _ in x[2:])], []) for x in self.exam.rows]
+        return Table(with_locals(self.exam.header, ["Local gradients"]), rows, [1] * len(rows))
 
     def json(self) -> dict[str, Any]:
         program, blanks = blanks_of(self.exercise, self.asked, self.uses)
