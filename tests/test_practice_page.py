@@ -1,11 +1,13 @@
 """Homework that marks itself, in a real browser."""
 
+import itertools
 import json
 import math
 import re
 
 import numpy as np
 import pytest
+from students import TASKS, by_field, solve
 
 import microgrid as mg
 from microgrid import ops
@@ -151,6 +153,7 @@ def test_a_whole_number_is_exact(homework):
     ("typed", "verdict", "advice"),
     [
         ("0.47", "right", ""),
+        ("0.467", "wrong first", "learning rate × the gradient"),
         ("0.5", "wrong first", "before the step"),
         ("0.53", "wrong first", "uphill"),
         ("-2.5", "wrong first", "left out the learning rate"),
@@ -175,6 +178,74 @@ def test_any_slip_that_is_carried_in_the_calculator_costs_one_mark(homework):
         slip = exact * draws.choice([-1, 1]) * draws.uniform(1.2, 3) ** draws.choice([-1, 1])
         found = homework.check({k: f"{x:.3g}" for k, x in neuron({name: slip}).items()})
         assert not found.keys() & {"wrong", "unclear"}, (name, slip, found)
+
+
+def three_digits(numbers):
+    return np.vectorize(lambda x: float(f"{x:.3g}"))(numbers)
+
+
+SLIPS = [
+    lambda *paths: -sum(paths),
+    lambda *paths: 2 * sum(paths),
+    lambda *paths: paths[0],  # a missing path, or the old weight
+    lambda *paths: paths[0] - sum(paths[1:]),
+]
+
+
+@pytest.mark.parametrize("task", TASKS.values(), ids=TASKS)
+def test_a_planted_slip_is_the_only_wrong_answer_however_numbers_are_carried(homework, page, task):
+    homework.open(task.problem())
+    script = page.locator("script[type=module]").text_content()
+    script = script.replace("problems.forEach(mount)", "")
+    page.evaluate(f"() => {{ {script}; window.markOne = x => markAll(problems[0], x); }}")
+    labels = page.evaluate("JSON.parse(practice.textContent).problems[0].fields.map(x => x.text)")
+    names = [re.sub("^the |[()]|, direct", "", x) for x in labels]
+    draws = np.random.default_rng(0)
+    habits = [lambda x: x, three_digits, lambda x: three_digits(x) if draws.integers(2) else x]
+
+    lines, papers, planted = solve(task, habits[0]), [], []
+    key = by_field(lines)
+    asked = {x: by_field({x: lines[x]}).keys() & names for x in lines}
+    slips = [(x, slip) for x in lines if asked[x] for slip in SLIPS]
+    for habit, slip in itertools.product(habits, [None, *slips]):
+        with np.errstate(all="ignore"):
+            answers = by_field(solve(task, habit, slip))
+        if all(np.isfinite(x).all() for x in answers.values()):
+            forms = {x: ".12g" if "update" in x else ".3g" for x in names}
+            papers.append([",".join(format(y, forms[x]) for y in answers[x].flat) for x in names])
+            changed = asked[slip[0]] if slip else ()
+            planted.append({x for x in changed if not _is_same(answers[x], key[x], x, task)})
+    marked = json.loads(page.evaluate("all => JSON.stringify(all.map(markOne))", papers))
+    assert any(planted)
+    for paper, slips, marks in zip(papers, planted, marked):
+        refused = {x: y["verdict"] for x, y in zip(names, marks)}
+        refused = {x: y for x, y in refused.items() if y not in ("right", "follows")}
+        assert refused == dict.fromkeys(slips, "wrong"), paper
+
+
+def _is_same(answer, key, name, task):
+    """But for rounding. An update is measured from the old weight."""
+    old = by_field({f"update new {x}": np.array(y) for x, y in task.given.items()}).get(name, 0)
+    return np.allclose(answer - old, key - old, rtol=0.02, atol=1e-9)
+
+
+def test_a_result_on_the_way_may_be_rounded(homework):
+    """2/3 − 4/7 is 0.0952, and 0.667 − 0.571 is 0.096."""
+    homework.open(mg.problem("L = 2/x - 4/y", x=3, y=7, detail="blocks", passes="forward"))
+    assert homework.check({"value L": "0.0960"}) == {"right": {"value L"}}
+    assert homework.check({"value L": "0.0970"}) == {"wrong first": {"value L"}}
+
+
+def test_values_that_are_given_may_be_used_as_they_are_printed(homework):
+    """a = e^0.4 is printed as 1.49, and 3 × 1.49² is 6.66, where the key has 6.68."""
+    homework.open(mg.problem("a = exp(x); L = a^3", x=0.4, passes="backward"))
+    assert homework.check({"gradient ∂L/∂a": "6.66"})["right"] == {"gradient ∂L/∂a"}
+
+
+def test_one_digit_that_may_hide_a_slip_is_asked_for_more(homework):
+    homework.open(mg.problem("a = 0.5x; b = 0.02x; L = a + b", x=0.28))
+    found = homework.check({"gradient ∂L/∂x": "0.5", "value a": "0.1"})
+    assert found["unclear"] == {"gradient ∂L/∂x", "value a"}
 
 
 def test_two_tabs_lose_nothing(homework, page):

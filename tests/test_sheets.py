@@ -338,6 +338,30 @@ def test_a_page_is_one_file_in_which_the_title_stays_text(course):
     assert "<script" not in page
 
 
+def test_a_notebook_shows_a_sheet_without_frames_scripts_or_mathml():
+    """Those are what Jupyter strips from a notebook that is not trusted."""
+    shown = mg.sheet(mg.problem("wx", w=2, x=3, text="<b>| $5 or $6"))
+    markdown = shown._repr_markdown_()
+    assert not hasattr(shown, "_repr_html_")
+    assert set(re.findall(r"<(\w+)", markdown)) == {"img", "span"}
+    assert "<span>&#36;</span>5 or <span>&#36;</span>6" in markdown
+    assert "| Quantity | Value |" in markdown
+
+
+def test_a_given_stays_on_one_line_and_a_matrix_needs_no_special_font(browser, tmp_path):
+    terms = " + ".join(f"b{i}" for i in range(9))
+    problem = mg.problem(f"sum(Wx) + {terms}", W=np.full((3, 2), ...), x=[1, -2])
+    page = browser.new_page()
+    page.goto((mg.sheet(problem, seed=0).save(tmp_path) / "exam-001.html").as_uri())
+    givens = page.locator("li", has_text="Given").locator("math").all_text_contents()
+    assert len(givens) == 11  # a line breaks only between these
+    assert all(re.fullmatch(r"\w+=.+", x) for x in givens)
+    read = "x => [getComputedStyle(x).borderLeftStyle, getComputedStyle(x).borderCollapse]"
+    # Collapsed borders are straight, and would read as a determinant.
+    assert page.locator("td mtable").evaluate(read) == ["solid", "separate"]
+    page.close()
+
+
 # Saving
 
 
@@ -370,10 +394,13 @@ def test_the_command_writes_what_python_does(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     line = (
         "sheet '-w x^2' x=-3..3 --wrt w --lr 0.1 --seed 5 --and '‖Wx‖² + b' W=1..4:3x2 x=any:2 "
-        "b=1/2 --passes forward,forward-mode --wrt b --variants 3 --title '-1: Quiz'"
+        "b=1/2 --passes forward,forward-mode --wrt b --variants 3 --title '-1: Quiz' "
+        "--text 'Ridge, in short.' --points 4"
     )
     assert main(shlex.split(line)) == main(shlex.split(line)) == 0
     assert "in sheet-2, from seed 5" in capsys.readouterr().out
+    exam = Path("sheet/exam-001.tex").read_text("utf-8")
+    assert "Problem 2 (variant 1), 4 points}\n\nRidge, in short." in exam
     passes = ["forward", "forward-mode"]
     problems = [
         mg.problem("-w x^2", x=range(-3, 4), wrt="w", lr=0.1),

@@ -4,6 +4,7 @@ import { readEntries, Unreadable } from "./arithmetic.js";
 
 const ROUGH = 0.05; // a slip is not read into a number that is further from it than this share
 const CLOSE = 0.02;
+const OF_A_STEP = 0.25; // the share of an update's step that rounding to three digits may cost
 
 /**
  * { verdict, message }: the verdict is "right", "wrong" or "unclear", and the message is HTML.
@@ -28,7 +29,8 @@ export function mark(typed, question, roughest = 0.5) {
   if (each(fits)) {
     // 0.5 is a rounding of 0.5 + 0.03, but it is also what a missing path gives.
     const isSlip = question.slips.some((slip) => each(agrees, slip.answer));
-    const tells = each((entry, target) => agrees(entry, target) || isWithin(roughest, entry, target));
+    const mayLose = ({ number, slack }) => (slack < Math.abs(number) / 199 ? Math.max(roughest, OF_A_STEP) : roughest);
+    const tells = each((entry, target) => agrees(entry, target) || isWithin(mayLose(entry), entry, target));
     if (tells && (!isSlip || each(lacksOneDigit))) return { verdict: "right", message: "Right, to the digits you gave." };
     if (tells || !isSlip) return unclear("That is too rough to tell: give more digits.");
   }

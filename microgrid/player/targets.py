@@ -42,6 +42,6 @@ def _target(ways: list[float], digits: int, origin: float) -> Json:
         return {"ways": [origin, *by_hand], "margin": _NOISE + half_unit(origin, digits)}
     # Where terms cancel, rounding can cost the size or the sign, and then it earns no credit.
     near = (x for x in by_hand if abs(x - exact) < size / 2)
-    margin = min(half_unit(exact, digits) * (1 + 1e-9), size / 4)
+    margin = min(half_unit(exact, digits) * (1 + 1e-9), size / (100 if origin else 4))
     target = {"ways": list(dict.fromkeys([exact, *near])), "margin": margin}
     return target | {"origin": origin} if origin else target

@@ -136,7 +136,8 @@ class MarkdownWriter(LatexWriter):
         return re.sub(r"(\\.)|_", lambda found: found[1] or " _ ", super().maths(part))
 
     def prose(self, text: str) -> str:
-        return re.sub(r"[\\`*_\[\]<>&|~#$]", lambda found: f"&#{ord(found[0])};", text)
+        text = re.sub(r"[\\`*_\[\]<>&|~#$]", lambda found: f"&#{ord(found[0])};", text)
+        return text.replace("&#36;", "<span>&#36;</span>")  # MathJax pairs no $ across a tag
 
 
 _LOOKALIKES = {

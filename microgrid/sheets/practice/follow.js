@@ -104,7 +104,7 @@ const halfUnit = (x) => (x ? Math.min(0.5, 0.5 * 10 ** (Math.floor(Math.log10(Ma
 const rounded = (x) => (Math.abs(x) < 10 ** DIGITS ? Number(x.toPrecision(DIGITS)) : Math.round(x));
 
 function target({ number, low, high }, origin = 0) {
-  const margin = Math.min(halfUnit(number) * (1 + 1e-9), Math.abs(number - origin) / 4);
+  const margin = Math.min(halfUnit(number) * (1 + 1e-9), Math.abs(number - origin) / 100);
   return { ways: [number, low, high], origin, margin: margin + 1e-12 };
 }
 

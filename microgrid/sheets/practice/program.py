@@ -1,6 +1,7 @@
 """Formulas in a student's own answers, as a list of steps that follow.js works out.
 
 A step is ["number", text], ["answer", place], or an op's name and the places of earlier steps.
+Arithmetic on the givens is kept as steps too, since a student may round its results.
 """
 
 from __future__ import annotations
@@ -29,7 +30,6 @@ class Step(Symbol):
     program: Program
     place: int
     number: float  # what it comes to if every answer is right
-    is_fixed: bool
 
     @classmethod
     def apply(cls, op: Op, operands: Sequence[Any]) -> Step:
@@ -44,7 +44,7 @@ class Program:
     def step(self, x: Step | float) -> Step:
         if isinstance(x, Step):
             return x
-        return self._add(("number", json.dumps(float(x))), x, is_fixed=True)
+        return self._add(("number", json.dumps(float(x))), x)
 
     def answer(self, place: int, number: float) -> Step:
         return self._add(("answer", place), number)
@@ -54,8 +54,6 @@ class Program:
             return self.stand_ins[op]
         steps = list(map(self.step, operands))
         number = op(*(x.number for x in steps))
-        if all(x.is_fixed for x in steps):
-            return self.step(number)
         if op in _BUILT_IN:
             return self._add((op.name, *(x.place for x in steps)), number)
         try:
@@ -63,5 +61,5 @@ class Program:
         except TypeError:  # a user's op that takes only floats
             return self.step(number)
 
-    def _add(self, key: tuple[str | int, ...], number: float, is_fixed: bool = False) -> Step:
-        return self.steps.setdefault(key, Step(self, len(self.steps), float(number), is_fixed))
+    def _add(self, key: tuple[str | int, ...], number: float) -> Step:
+        return self.steps.setdefault(key, Step(self, len(self.steps), float(number)))
