@@ -242,6 +242,19 @@ def test_values_that_are_given_may_be_used_as_they_are_printed(homework):
     assert homework.check({"gradient ∂L/∂a": "6.66"})["right"] == {"gradient ∂L/∂a"}
 
 
+def test_rounding_that_cannot_be_seen_does_not_excuse_a_slip(homework):
+    draws = np.random.default_rng(0)
+    A, B, C, x = (draws.normal(size=shape).round(1) for shape in [(6, 6)] * 3 + [6])
+    homework.open(mg.problem("L = -log(softmax(C tanh(B tanh(Ax)))[1])", A=A, B=B, C=C, x=x))
+    g = np.tanh(A @ x)
+    h = np.tanh(B @ g)
+    delta = np.exp(C @ h) / np.exp(C @ h).sum() - np.eye(6)[1]
+    by_A = np.outer((1 - g**2) * (B.T @ ((1 - h**2) * (C.T @ delta))), x)
+    right, off = (by_field({"gradient ∂L/∂A": by_A * k}) for k in (1, [1.1, 1, 1, 1, 1, 1]))
+    assert homework.check(right)["right"] == set(right)
+    assert set(homework.check(off)) == {"empty", "wrong first", "wrong"}
+
+
 def test_one_digit_that_may_hide_a_slip_is_asked_for_more(homework):
     homework.open(mg.problem("a = 0.5x; b = 0.02x; L = a + b", x=0.28))
     found = homework.check({"gradient ∂L/∂x": "0.5", "value a": "0.1"})

@@ -37,33 +37,43 @@ export function markAll({ steps, fields }, typed) {
  */
 function carried({ number, slack }, due) {
   const reach = (due === SLIP ? Math.min : Math.max)(slack, halfUnit(number));
-  const unrounded = [due.low, due.high].map((x) => Math.max(number - reach, Math.min(x, number + reach)));
+  const unrounded = [due.low, due.high].map((x) => clamped(x, number, reach));
   const all = [number, ...unrounded];
   return { ...span([...all, ...(due === SLIP ? [number] : all).map(rounded)]), hasSlip: due.hasSlip };
 }
 
 /**
- * What a step comes to from the answers as typed, and the least and the most that it can come to,
- * by how they are carried and by which results on the way are rounded.
+ * What a step comes to from the answers as typed, and the least and the most that it can come to, by
+ * how they are carried. Rounding the results on the way, which the page cannot see, may add DRIFT.
  */
 function follow(steps, step, answers) {
   const shifted = (shifts) => valuesFor(steps, step, (x) => answers[x].number, shifts);
   const plain = shifted({});
-  const least = {};
-  const most = {};
-  let hasSlip = false;
-  Object.entries(plain).reverse().forEach(([place, number], distance) => {
-    const [name, x] = steps[place];
-    const mayBeRounded = name !== "number" && distance > 0 && distance < MOST_ROUNDED;
-    const ends = name === "answer" ? answers[x] : span([number, mayBeRounded ? rounded(number) : number]);
-    hasSlip ||= ends.hasSlip;
-    if (!(ends.low < ends.high)) return;
-    const shifts = [ends.low - number, ends.high - number];
-    const [down, up] = shifts.map((shift) => shifted({ [place]: shift })[step]);
-    [least[place], most[place]] = down <= up ? shifts : shifts.reverse();
-  });
-  return { ...span([plain, shifted(least), shifted(most)].map((values) => values[step])), hasSlip };
+  const places = Object.keys(plain);
+  const isAnswer = (place) => steps[place][0] === "answer";
+  const endsOf = (place) => (isAnswer(place) ? answers[steps[place][1]] : span([plain[place], rounded(plain[place])]));
+
+  function extremes(moved) {
+    const least = {};
+    const most = {};
+    for (const place of moved) {
+      const { low, high } = endsOf(place);
+      if (!(low < high)) continue;
+      const shifts = [low - plain[place], high - plain[place]];
+      const [down, up] = shifts.map((shift) => shifted({ [place]: shift })[step]);
+      [least[place], most[place]] = down <= up ? shifts : shifts.reverse();
+    }
+    return [least, most].map((shifts) => shifted(shifts)[step]);
+  }
+
+  const typed = places.filter(isAnswer);
+  const onTheWay = places.slice(-MOST_ROUNDED, -1).filter((place) => steps[place][0] !== "number");
+  const number = plain[step];
+  const unseen = extremes([...typed, ...onTheWay]).map((x) => clamped(x, number, DRIFT * Math.abs(number)));
+  return { ...span([number, ...extremes(typed), ...unseen]), hasSlip: typed.some((place) => endsOf(place).hasSlip) };
 }
+
+const clamped = (x, centre, reach) => Math.max(centre - reach, Math.min(x, centre + reach));
 
 function span(numbers) {
   const finite = numbers.filter(Number.isFinite);
