@@ -129,6 +129,33 @@ def test_open_shows_an_inside_in_place():
         mg.draw(f, detail="ops", open=["unit"])
 
 
+def meanings(scene):
+    """The nodes that each name of a scene stands for."""
+    shown = (x for box in scene.boxes for x in box.tensors if x.places)
+    return {scene.names.of_tensor(x): frozenset(x.places) for x in shown}
+
+
+def assert_names_hold(outer, inner):
+    assert all(inner[name] == outer[name] for name in inner.keys() & outer.keys())
+    before = {nodes: name for name, nodes in outer.items()}
+    assert all(before.get(nodes, name) == name for name, nodes in inner.items())
+
+
+@pytest.mark.parametrize("make", [mg.examples.gpt, lambda: shapes.recurrent(6)])
+def test_no_name_changes_or_means_another_thing_when_a_box_opens(make):
+    root = make()
+    waiting = [(blocks(root), {})]
+    for scene, outer in waiting:
+        assert_names_hold(outer, known := meanings(scene))
+        closed = [box for box in scene.boxes if box.inside]
+        chosen = closed[2:6] if len(scene.trail) < 2 else closed[:1]
+        waiting += [(box.inside(), outer | known) for box in chosen]
+    top = waiting[0][0]
+    assert len(waiting) > 4
+    for box in [box for box in top.boxes if box.inside][:4]:
+        assert_names_hold(meanings(top), meanings(blocks(root, open=box.name)))
+
+
 def test_indices_can_start_at_one():
     w = mg.array([1, 2], "w")
     assert names(mg.draw(w[0] * w[1], detail="ops", start=1).scene)[:2] == ["w₁", "w₂"]

@@ -16,15 +16,18 @@ class Assembly:
     """A bare box for each item of a cut, with its outputs and its name.
 
     A `worked` scene is one that equations will refer to, so its titles use made-up names too.
+    The names of an `outer` scene, which this one opens from, still hold.
     """
 
-    def __init__(self, cut: Cut, structure: Structure, worked: bool) -> None:
+    def __init__(
+        self, cut: Cut, structure: Structure, worked: bool, outer: Names | None = None
+    ) -> None:
         self.cut, self.structure, self.graph = cut, structure, structure.graph
         self.worked = worked or cut.level == "blocks"
         self.boxes = {item: self._bare_box(i, item) for i, item in enumerate(cut.inputs)}
         self.owner = {node: box for box in self.boxes.values() for node in box.members}
         self.edges: list[Edge] = []
-        self.names = Names(structure, self.boxes, cut.level)
+        self.names = Names(structure, self.boxes, cut.level, outer)
 
     def _bare_box(self, place: int, item: Item) -> Box:
         box = Box(f"n{place}", self._kind(item), members=members_of(item))

@@ -2,11 +2,12 @@
 
 A thing takes the user's name for it, else its place in a network, else a made-up v₁ or M₁.
 Namesakes are numbered over the whole graph, as h⁽¹⁾ and h⁽²⁾, unless the scene shows only one.
+When a box opens, all that had a name keeps it, and what comes into view gets a new one.
 """
 
 import unicodedata
-from collections import Counter, defaultdict
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections import ChainMap, Counter, defaultdict
+from collections.abc import Container, Hashable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import count
 
@@ -24,12 +25,18 @@ _MATRIX_LETTERS = "MABC"
 
 
 class Names:
-    """Indices count from `start`, which is 0 or 1."""
+    """Indices count from `start`, which is 0 or 1. `outer` is of the scene that this opens from."""
 
-    def __init__(self, structure: Structure, boxes: Mapping[Item, Box], level: Level) -> None:
+    def __init__(
+        self,
+        structure: Structure,
+        boxes: Mapping[Item, Box],
+        level: Level,
+        outer: "Names | None" = None,
+    ) -> None:
         self.labels, self.start, self._level = structure.labels, structure.start, level
         self._graph, self._network = structure.graph, structure.network
-        self._names: dict[Value | Tensor, str] = {}
+        self._names: dict[Item | Tensor, str] = {}
         self._taken = set(self.labels.namesakes)
         self.defined: set[str] = set()  # the symbols without a box that some formula has defined
         self._clashes = Counter[str]()
@@ -41,12 +48,26 @@ class Names:
         self._shown = {x.node for x in boxes.values() if x.node is not None and x.kind != "layer"}
         tensors = [x.whole or x for box in boxes.values() for x in box.tensors]
         self._tensors = list(dict.fromkeys(x for x in tensors if x.shape))
-        self._tensor_of = {node: tensor for tensor in self._tensors for node in tensor.places}
+        self._tensor_of = ChainMap({node: x for x in self._tensors for node in x.places})
         self._entries: dict[Value, str] = {}  # of folds
         self._layer_uses = _uses_of_layers(list(boxes.values()))
+        if outer:
+            self._inherit(outer)
         self._number_namesakes(boxes)
         for place, (item, box) in enumerate(boxes.items()):
             self._name_box(box, item, is_first=place == 0)
+        # Symbols that formulas add later, such as δ, belong to this scene alone.
+        self._of_boxes: dict[Item | Tensor, str] = dict(self._names)
+
+    def _inherit(self, outer: "Names") -> None:
+        kept = outer._of_boxes
+        by_entries = {_entries(x): name for x, name in kept.items() if isinstance(x, Tensor)}
+        same = ((x, by_entries.get(_entries(x))) for x in self._tensors)
+        self._names = kept | {tensor: name for tensor, name in same if name}
+        self._taken.update(kept.values())
+        self._tensor_of.maps += outer._tensor_of.maps
+        self._shown |= outer._shown
+        self._tensors += outer._tensors
 
     def __getitem__(self, node: Value) -> str:
         if node not in self._names:
@@ -189,7 +210,7 @@ class Names:
 
     def _name_box(self, box: Box, item: Item, is_first: bool) -> None:
         if isinstance(item, Part) and item.block and item.kind == "turn":
-            box.name = self.unique(item.block.name)
+            box.name = self._names[item] = self._names.get(item) or self.unique(item.block.name)
         elif box.tensors:
             box.name = _listed(list(map(self.of_tensor, box.tensors)))
         elif box.kind == "layer":
@@ -210,7 +231,7 @@ class Names:
             if isinstance(item, Part) and item.constant:
                 namesakes["x" + self._below(item.constant[0])].append(box)
         for tensor in self._tensors:
-            if tensor.label and tensor not in self._turns:
+            if tensor.label and tensor not in self._turns and tensor not in self._names:
                 namesakes[tensor.label].append(tensor)
         for label, things in namesakes.items():
             is_users = label in self.labels.namesakes
@@ -251,6 +272,11 @@ class Names:
         for unit in filter(None, map(self._network.unit_of.get, self._shown)):
             shown[unit.neuron].add(unit)
         return shown
+
+
+def _entries(tensor: Tensor) -> Hashable:
+    """What identifies a tensor across scenes, each of which makes its own for unnamed entries."""
+    return tensor.shape, tensor.values.tobytes(), *map(id, tensor.nodes.flat)
 
 
 def _series(letters: str, taken: Container[str], otherwise: str) -> Iterator[str]:

@@ -5,11 +5,13 @@ import functools
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 
 from microgrid.core.blocks import Source
 from microgrid.engine import Value
 from microgrid.scene.assembly import Assembly
 from microgrid.scene.cuts import Cut
+from microgrid.scene.names import Names
 from microgrid.scene.presenters import present
 from microgrid.scene.scene import Box, Scene
 from microgrid.scene.structure import Structure
@@ -20,20 +22,16 @@ _MOST_STEPS_IN_PLACE = 18  # boxes other than inputs
 _MOST_BOXES_IN_PLACE = 24  # more cannot be read in a notebook's cell
 _MOST_SUGGESTED = 12
 
-Trail = tuple[str, ...]
 
-
+@dataclass(eq=False)
 class Zoom:
     """One scene of blocks: the inside of `focus` or the whole graph, with some parts opened."""
 
-    def __init__(
-        self,
-        structure: Structure,
-        focus: Part | None = None,
-        opened: frozenset[Part] = frozenset(),
-        trail: Trail = (),
-    ) -> None:
-        self.structure, self.focus, self.opened, self.trail = structure, focus, opened, trail
+    structure: Structure
+    focus: Part | None = None
+    opened: frozenset[Part] = frozenset()
+    trail: tuple[str, ...] = ()
+    outer: Names | None = None  # of the scene that this one was opened from
 
     @functools.cached_property
     def cut(self) -> Cut:
@@ -41,7 +39,7 @@ class Zoom:
 
     @functools.cached_property
     def assembly(self) -> Assembly:
-        return Assembly(self.cut, self.structure, worked=True)
+        return Assembly(self.cut, self.structure, worked=True, outer=self.outer)
 
     @property
     def fits(self) -> bool:
@@ -64,16 +62,17 @@ class Zoom:
         return scene
 
     def _seeded(self, source: Value) -> Scene:
-        return Zoom(self.structure.seeded(source), self.focus, self.opened, self.trail).scene()
+        return replace(self, structure=self.structure.seeded(source)).scene()
 
     def _scene_inside(self, part: Part) -> Scene:
         return self.into(part).scene()
 
     def into(self, part: Part) -> "Zoom":
-        return Zoom(self.structure, part, trail=(*self.trail, self.closed[part].name))
+        trail = (*self.trail, self.closed[part].name)
+        return Zoom(self.structure, part, trail=trail, outer=self.assembly.names)
 
     def in_place(self, parts: Iterable[Part]) -> "Zoom":
-        return Zoom(self.structure, self.focus, self.opened.union(parts), self.trail)
+        return replace(self, opened=self.opened.union(parts), outer=self.assembly.names)
 
     def opening(self, name: str, may_zoom: bool) -> "Zoom":
         """Open the boxes of this name, and on the way to one that is hidden, those around it."""
