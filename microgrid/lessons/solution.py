@@ -103,7 +103,7 @@ def explain(
     check_mode(mode)
     if symbolic and (lr is not None or mode == "forward"):
         raise ValueError("an answer in symbols has no update and no mode: leave out lr and mode")
-    scene = build_scene(root, detail, names, open, start, worked=True)
+    scene = build_scene(root, detail, names, open, start, worked=True, on_paper=True)
     rate = None if lr is None else float(lr)
     inputs = sources(scene, wrt) if mode == "forward" else []
     if mode == "forward":

@@ -3,10 +3,10 @@
 import base64
 import hashlib
 import html
-import json
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 
 from microgrid.lessons.derivation import Derivation
 from microgrid.lessons.narration import Visit
@@ -14,7 +14,7 @@ from microgrid.pictures import dot
 from microgrid.pictures.picture import notebook_png, to_svg
 from microgrid.pictures.svg import with_texts
 from microgrid.player import assets
-from microgrid.player.depth import Budget, Level, draw_all, packed_scenes
+from microgrid.player.depth import Level, draw_all, packed_scenes
 from microgrid.scene.levels import build_scene
 from microgrid.scene.wrt import one_pass
 
@@ -29,23 +29,15 @@ _LINE_HEIGHT = 40
 _BOARD_LINES = (6, 10)
 
 _LARGE = 80_000  # characters, from which a picture would weigh a notebook down
-_SAVED = Budget(characters=1_850_000, seconds=8.0)
-_IN_A_NOTEBOOK = Budget(characters=250_000, seconds=1.5)
 
 
 class Player:
-    def __init__(
-        self,
-        derivation: Derivation,
-        visits: Sequence[Visit],
-        style: dot.Style,
-        opened: Sequence[str],
-    ) -> None:
+    def __init__(self, derivation: Derivation, visits: Sequence[Visit], style: dot.Style) -> None:
         self.scene, self.visits, self.style = derivation.scene, visits, style
         graph = derivation.graph
         method = "Backpropagation" if graph.mode == "reverse" else "Forward mode"
         self.title = html.escape(f"{method} through {derivation.root_name}")
-        self.top = Level(self.scene, visits, opened)
+        self.top = Level(self.scene, visits)
         draw_all([self.top], style)
         self.picture = self.top.drawing
         # What shows without scripts cannot scroll, so a large graph shows folded.
@@ -63,14 +55,18 @@ class Player:
         """The finished picture, for a notebook on paper."""
         return notebook_png(self._still_scene, self._still_style)
 
-    def page(self, budget: Budget = _SAVED) -> str:
-        """A whole HTML page."""
-        scenes = json.dumps(packed_scenes(self.top, self.style, budget))
+    @cached_property
+    def _scenes(self) -> str:
+        return packed_scenes(self.top, self.style)
+
+    def page(self, with_still: bool = True) -> str:
+        """A whole HTML page. Its still picture shows until the script has run."""
+        scenes = self._scenes
         return assets.filled(
             "page.html",
             title=self.title,
             style=assets.style(),
-            markup=assets.markup(self.still),
+            markup=assets.markup(self.still if with_still else ""),
             key=hashlib.sha256(scenes.encode()).hexdigest()[:16],  # under which it keeps its place
             scenes=scenes,
             script=assets.script(assets.read("page.js")),
@@ -87,7 +83,7 @@ class Player:
             still=base64.b64encode(self.still.encode()).decode(),
             script=assets.read("notebook.js"),
             height=self._height(),
-            page=self.page(_IN_A_NOTEBOOK).replace("&", "&amp;").replace("'", "&#39;"),
+            page=self.page(with_still=False).replace("&", "&amp;").replace("'", "&#39;"),
         )
 
     def _height(self) -> int:

@@ -26,12 +26,17 @@ def script(host: str) -> str:
 
 def joined(modules: Iterable[str]) -> str:
     """As one script: a saved page can import nothing."""
-    return re.sub(r"^import .*\n|^export |^ +", "", "".join(modules), flags=re.MULTILINE)
+    return _lean(re.sub(r"^import .*\n|^export ", "", "".join(modules), flags=re.MULTILINE))
+
+
+def _lean(code: str) -> str:
+    """Without indents and lines of comment, since a notebook has a copy for each player."""
+    return re.sub(r"^ *(//.*\n|/\*(?s:.*?)\*/ *\n?|\n)?", "", code, flags=re.MULTILINE)
 
 
 def style() -> str:
     palette = " ".join(f"--{name}: {colour};" for name, colour in _PALETTE.items())
-    return f".player, .themed {{ {palette} }}\n{read('player.css')}"
+    return f".player, .themed {{ {palette} }}\n{_lean(read('player.css'))}"
 
 
 def markup(still: str = "") -> str:

@@ -1,32 +1,29 @@
-"""The scenes that a page holds: the top one, and then what its boxes open into, breadth first."""
+"""The scenes that a page holds: the top one, and what its boxes open into.
+
+A small graph opens everywhere. In a larger one every box of the top two levels opens, and so does
+the first step of each level below a top box, down to a single op. A matrix product opens its first
+and last entries. A box whose inside is left out loses its ⊞.
+"""
 
 import base64
 import gzip
-import html
 import json
 import re
-import time
-from collections import defaultdict, deque
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from microgrid.lessons.derivation import Derivation
 from microgrid.lessons.narration import Visit, narrate
 from microgrid.pictures import dot, picture, svg
 from microgrid.pictures.render import render
 from microgrid.player.data import numbers_json, roomiest_frame
-from microgrid.player.targets import Json
 from microgrid.scene.scene import Scene
 
-_PATCH_FILL = re.compile(r'(<path id="[^"]*-patch\d+") fill="[^"]*"')  # the player paints these
-_BATCH = 32  # scenes to one call of the renderer, which is slow to start
-_BUILDING_SHARE = 0.5  # of the time that is left; the rest is for laying out and writing
-
-
-class Budget(NamedTuple):
-    characters: int
-    seconds: float
+_HEAT_MAP = re.compile(r'<path id="([^"]*-patch)0"[^>]*>(?:\s*<path id="\1\d+"[^>]*>)*')
+_RECTANGLE = re.compile(r'd="M(\S+) (\S+)H(\S+)V(\S+)H')
+_SMALL = 100  # ops
+_FULL_LEVELS = 2
 
 
 @dataclass
@@ -35,7 +32,6 @@ class Level:
 
     scene: Scene
     visits: Sequence[Visit]
-    opened: Sequence[str]  # what `open=` takes to show it
     key: str = ""  # the ids of the boxes that lead to it, as in "/n3/n0"
     drawing: str = ""
 
@@ -53,48 +49,47 @@ def draw_all(levels: Sequence[Level], style: dot.Style) -> None:
             level.drawing = svg.tidy(raw, picture.describe(level.scene))
 
 
-def packed_scenes(top: Level, style: dot.Style, budget: Budget) -> dict[str, str]:
-    """As many as the budget allows, by their keys. The top one is there whatever it takes."""
-    scenes = {top.key: _packed(top, style)}
-    room = budget.characters - len(scenes[top.key])
-    for level in _inner_levels(top, style, time.monotonic() + budget.seconds):
-        packed = _packed(level, style)
-        room -= len(packed) + len(level.key) + len('"": "", ')
-        if room < 0:
-            break
-        scenes[level.key] = packed
-    return scenes
-
-
-def _inner_levels(top: Level, style: dot.Style, deadline: float) -> Iterator[Level]:
-    waiting = deque(_doors(top))
-    while waiting and (now := time.monotonic()) < deadline:
-        batch: list[Level] = []
-        while waiting and len(batch) < _BATCH:
-            inside, opened, key = waiting.popleft()
-            scene = inside()
-            batch.append(Level(scene, narrate(Derivation(scene), style.digits), opened, key))
-            waiting += _doors(batch[-1])
-            if time.monotonic() > now + _BUILDING_SHARE * (deadline - now):
-                break
-        draw_all(batch, style)
-        yield from batch
-
-
-def _doors(level: Level) -> Iterator[tuple[Callable[[], Scene], list[str], str]]:
-    for box in level.scene.boxes:
-        if box.inside:
-            yield box.inside, [*level.opened, box.name], f"{level.key}/{box.id}"
-
-
-def _packed(level: Level, style: dot.Style) -> str:
-    """Gzipped JSON in base64, in which no label can end a <script>."""
-    opens: Json = {}
-    for _, opened, key in _doors(level):
-        argument = html.escape(f"open={json.dumps(opened, ensure_ascii=False)}", quote=False)
-        advice = f"This page has no room for the inside. Call mg.steps with <code>{argument}</code>"
-        opens[key.rpartition("/")[2]] = {"name": opened[-1], "key": key, "advice": advice}
-    data = numbers_json(level.scene, level.visits, style)
-    data |= {"drawing": _PATCH_FILL.sub(r"\1", level.drawing), "opens": opens}
-    text = json.dumps(data, ensure_ascii=False, separators=(",", ":"), allow_nan=False)
+def packed_scenes(top: Level, style: dot.Style) -> str:
+    """Each scene by its key, as gzipped JSON in base64, in which no label can end a <script>."""
+    is_small = sum(len(box.members) for box in top.scene.boxes if box.inside) <= _SMALL
+    inner = [
+        Level(scene, narrate(Derivation(scene), style.digits), key)
+        for key, scene in _insides(top.scene, "", is_small, is_on_path=True)
+    ]
+    draw_all(inner, style)
+    scenes = {level.key: _as_json(level, style) for level in (top, *inner)}
+    text = json.dumps(scenes, ensure_ascii=False, separators=(",", ":"), allow_nan=False)
     return base64.b64encode(gzip.compress(text.encode(), 6, mtime=0)).decode()
+
+
+def _insides(
+    scene: Scene, key: str, is_small: bool, is_on_path: bool
+) -> Iterator[tuple[str, Scene]]:
+    """The scenes below this one that go into the page. The other boxes no longer open."""
+    steps = [box for box in scene.boxes if box.kind in ("block", "op")]
+    for box in scene.boxes:
+        leads_down = is_on_path and (box in steps[:1] or not key)
+        is_sample_dot = box.kind == "op" and box in (steps[0], steps[-1])
+        if not (is_small or key.count("/") < _FULL_LEVELS or leads_down or is_sample_dot):
+            box.inside = None
+        if box.inside:
+            inner_key, inner = f"{key}/{box.id}", box.inside()
+            yield inner_key, inner
+            yield from _insides(inner, inner_key, is_small, leads_down)
+
+
+def _as_json(level: Level, style: dot.Style) -> dict[str, object]:
+    closed = (box for box in level.scene.boxes if box.inside)
+    return numbers_json(level.scene, level.visits, style) | {
+        "drawing": _HEAT_MAP.sub(_as_grid, level.drawing),
+        "opens": {box.id: {"name": box.name, "key": f"{level.key}/{box.id}"} for box in closed},
+    }
+
+
+def _as_grid(heat_map: re.Match[str]) -> str:
+    """Only the lines between the patches, which would be most of a page. page.js restores them."""
+    patches = _RECTANGLE.findall(heat_map[0])
+    xs, ys = (sorted({x for patch in patches for x in patch[i::2]}, key=float) for i in (0, 1))
+    if (len(xs) - 1) * (len(ys) - 1) != len(patches):
+        return heat_map[0]
+    return f"<grid {heat_map[1]} {','.join(xs)} {','.join(ys)}>"

@@ -173,8 +173,7 @@ export class Player {
     if (!entry) return;
     this.#pause();
     const scene = await this.host.inside?.(entry);
-    if (levels !== this.#levels) return; // a second click came first
-    if (!scene) return this.board.tell("unclear", entry.advice);
+    if (!scene || levels !== this.#levels) return; // the host failed, or a second click came first
     const step = scene.steps.findIndex((step) => step.phase === phase);
     this.#enter([...levels, { scene, step, box, name: entry.name, steppedInto }]);
   }

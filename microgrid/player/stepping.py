@@ -18,7 +18,7 @@ from microgrid.pictures import film
 from microgrid.pictures.dot import Frame, Style
 from microgrid.player import Player
 from microgrid.scene.graph import Mode, Outputs
-from microgrid.scene.levels import Open, as_names, build_scene
+from microgrid.scene.levels import Open, build_scene
 from microgrid.scene.scene import Detail
 from microgrid.scene.wrt import Wrt, one_pass
 from microgrid.symbolic.writer import Writer
@@ -65,9 +65,8 @@ class Step:
 class Steps(Sequence[Step]):
     """The steps of both passes. In a notebook they show as a player."""
 
-    def __init__(self, derivation: Derivation, style: Style, opened: Sequence[str] = ()) -> None:
+    def __init__(self, derivation: Derivation, style: Style) -> None:
         self._derivation, self._scene, self._style = derivation, derivation.scene, style
-        self._opened = opened
         self._visits = narrate(derivation, style.digits)
         self._steps: list[Step] = []
         writer, history = Writer(style.digits), list[tuple[Value, float]]()
@@ -140,7 +139,7 @@ class Steps(Sequence[Step]):
 
     @cached_property
     def _player(self) -> Player:
-        return Player(self._derivation, self._visits, self._style, self._opened)
+        return Player(self._derivation, self._visits, self._style)
 
     def _repr_html_(self) -> str:
         return self._player.embedded()
@@ -215,6 +214,5 @@ def steps(
     ∂f/∂x = w = 2
     """
     style = Style(direction=direction, digits=digits, all_names=True)
-    opened = as_names(open, detail)
-    scene = one_pass(build_scene(root, detail, names, opened, start, worked=True), mode, wrt)
-    return Steps(Derivation(scene), style, opened)
+    scene = one_pass(build_scene(root, detail, names, open, start, worked=True), mode, wrt)
+    return Steps(Derivation(scene), style)

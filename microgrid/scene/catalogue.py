@@ -1,10 +1,12 @@
 """Every vector and matrix that a graph is known to hold, named or not."""
 
+import copy
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from microgrid.core.blocks import Entries
 from microgrid.engine import Value
+from microgrid.scene.graph import Graph
 from microgrid.scene.labels import Labels
 from microgrid.scene.neurons import Network
 from microgrid.scene.scene import Unit
@@ -35,6 +37,12 @@ class Catalogue:
             for entries in block.inputs if block.kind != "neuron" else ():
                 if entries is not None and entries.shape:
                     self._add_entries("x" if block.kind == "layer" else "", entries)
+
+    def on(self, graph: Graph) -> "Catalogue":
+        """The same tensors, in a graph that has some nodes more."""
+        catalogue = copy.copy(self)
+        catalogue._graph = graph
+        return catalogue
 
     def _add_entries(self, label: str, entries: Entries) -> None:
         inside = [x for x in entries.nodes if x in self._graph.inputs]

@@ -56,6 +56,29 @@ class Graph:
             vars(graph).pop(name, None)
         return graph
 
+    def with_terms(self, node: Value, total: Value, terms: Sequence[Value]) -> "Graph":
+        """A copy in which `node` is defined as the `total` of these new nodes, and perhaps more."""
+        graph = copy.copy(self)
+        place = self.order.index(node)
+        graph.order = [*self.order[:place], *terms, *self.order[place:]]
+        graph.inputs = self.inputs | {x: x.inputs for x in terms} | {node: total.inputs}
+        graph._definitions = self._definitions | {node: total}
+        # The rest of the graph has the same numbers, so neither pass is run again.
+        graph.values = self.values | {x: x.output for x in terms}
+        graph.uses, graph.faults = self.uses.copy(), self.faults
+        graph.uses.update(terms)
+        if self.source is None:
+            reached = dict.fromkeys(terms, self.grads[node]) if node in self.reached else {}
+        else:
+            flows = {
+                term: [local * self.reached[x] for x, local in term.edges() if x in self.reached]
+                for term in terms
+            }
+            reached = {term: sum(parts) for term, parts in flows.items() if parts}
+        graph.reached = self.reached | reached
+        graph.grads = self.grads | dict.fromkeys(terms, 0.0) | reached
+        return graph
+
     @property
     def mode(self) -> Mode:
         return "reverse" if self.source is None else "forward"

@@ -37,11 +37,13 @@ def build_scene(
     start: int = 0,
     stored: bool = False,
     worked: bool = False,
+    on_paper: bool = False,
 ) -> Scene:
     """What a view shows. A `worked` scene is one that equations will refer to.
 
     "ops" never folds. "neurons" and "layers" fold the repeats of a batch or a chain where the whole
     would not fit a screen. "auto" shows the user's own structure, or else the finest that fits.
+    A scene `on_paper` is written out and not drawn, so it has room to open more boxes.
 
     >>> from microgrid import variables
     >>> a, b = variables(a=2, b=3)
@@ -49,12 +51,13 @@ def build_scene(
     [('b', '', 3.0, 2.0), ('v₁', 'a × b', 6.0, 1.0), ('out', '(·) + 1', 7.0, 1.0)]
     """
     check_detail(detail)
-    opened = as_names(open, detail)
+    opened = _as_names(open, detail)
     wants_blocks = detail == "blocks" or bool(opened)
     structure = Structure(Graph(outputs, stored, open_gates=wants_blocks), names, start)
     if not wants_blocks and (scene := _scene_of_nodes(structure, detail, worked)):
         return scene
-    scene = opened_scene(structure if wants_blocks else structure.with_open_gates(), opened)
+    structure = structure if wants_blocks else structure.with_open_gates()
+    scene = opened_scene(structure, opened, on_paper)
     check_size(scene)
     scene.notes += _remarks(scene)
     return scene
@@ -178,7 +181,7 @@ def _remarks(scene: Scene) -> list[str]:
     return remarks
 
 
-def as_names(open: Open, detail: Detail) -> list[str]:
+def _as_names(open: Open, detail: Detail) -> list[str]:
     names = list(open) if isinstance(open, Iterable) and not isinstance(open, str) else [open]
     if not all(isinstance(name, str) for name in names):
         raise TypeError(f'open takes the names of boxes, as in open=["h"], not {open!r:.60}')

@@ -1,11 +1,16 @@
-"""detail="blocks", and the boxes that `open=` names: in place if that fits, or else alone."""
+"""detail="blocks", and the boxes that `open=` names: in place if that fits, or else alone.
+
+A box of the user's code that would hide its rules opens by itself, where there is room.
+"""
 
 import difflib
 import functools
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import product
+from typing import NamedTuple
 
 from microgrid.core.blocks import Source
 from microgrid.engine import Value
@@ -13,14 +18,23 @@ from microgrid.scene.assembly import Assembly
 from microgrid.scene.cuts import Cut
 from microgrid.scene.names import Names
 from microgrid.scene.presenters import present
+from microgrid.scene.products import inside_dot, lone_dot
 from microgrid.scene.scene import Box, Scene
 from microgrid.scene.structure import Structure
-from microgrid.scene.tree import Item, Part
+from microgrid.scene.tree import Item, Part, members_of
 from microgrid.symbolic.text import typeset
 
-_MOST_STEPS_IN_PLACE = 18  # boxes other than inputs
-_MOST_BOXES_IN_PLACE = 24  # more cannot be read in a notebook's cell
 _MOST_SUGGESTED = 12
+_CODE = ("line", "call", "turn")
+
+
+class Room(NamedTuple):
+    steps: int  # boxes other than inputs
+    boxes: int
+
+
+_IN_A_PICTURE = Room(steps=18, boxes=24)  # more cannot be read in a notebook's cell
+_ON_PAPER = Room(steps=80, boxes=120)
 
 
 @dataclass(eq=False)
@@ -28,51 +42,85 @@ class Zoom:
     """One scene of blocks: the inside of `focus` or the whole graph, with some parts opened."""
 
     structure: Structure
-    focus: Part | None = None
-    opened: frozenset[Part] = frozenset()
+    focus: Item | None = None  # a Value here is a dot
+    opened: frozenset[Item] = frozenset()
     trail: tuple[str, ...] = ()
     outer: Names | None = None  # of the scene that this one was opened from
 
     @functools.cached_property
-    def cut(self) -> Cut:
-        return self.structure.outline.cut(self.focus, self.opened)
+    def _contents(self) -> tuple[Cut, Structure]:
+        if isinstance(self.focus, Value):
+            return inside_dot(self.structure, self.focus)
+        return self.structure.outline.cut(self.focus, self.opened), self.structure
 
     @functools.cached_property
     def assembly(self) -> Assembly:
-        return Assembly(self.cut, self.structure, worked=True, outer=self.outer)
+        return Assembly(*self._contents, worked=True, outer=self.outer)
 
-    @property
-    def fits(self) -> bool:
-        steps = sum(getattr(x, "kind", "op") not in ("input", "constant") for x in self.cut.inputs)
-        return steps <= _MOST_STEPS_IN_PLACE and len(self.cut.inputs) <= _MOST_BOXES_IN_PLACE
+    def fits(self, room: Room) -> bool:
+        items = self._contents[0].inputs
+        steps = sum(getattr(x, "kind", "op") not in ("input", "constant") for x in items)
+        return steps <= room.steps and len(items) <= room.boxes
 
-    @property
-    def closed(self) -> dict[Part, Box]:
+    @functools.cached_property
+    def closed(self) -> dict[Item, Box]:
         """The boxes that can be opened."""
-        boxes = self.assembly.boxes.items()
-        return {x: box for x, box in boxes if isinstance(x, Part) and box.kind == "block"}
+        return {
+            item: box
+            for item, box in self.assembly.boxes.items()
+            if box.kind == "block" or (box.kind == "op" and self._dot(item))
+            if not isinstance(self.focus, Value)
+        }
 
+    def _dot(self, item: Item) -> Value | None:
+        return lone_dot(self.structure.graph, item)
+
+    @functools.cached_property
     def scene(self) -> Scene:
         scene = present(self.assembly)
         scene.trail, scene.seeded = self.trail, self._seeded
-        for part, box in self.closed.items():
-            box.inside = functools.partial(self._scene_inside, part)
+        for item, box in self.closed.items():
+            box.inside = functools.partial(self._scene_inside, item)
         if self.trail:
             scene.notes = [f"Inside {' › '.join(self.trail)}."]
         return scene
 
     def _seeded(self, source: Value) -> Scene:
-        return replace(self, structure=self.structure.seeded(source)).scene()
+        return replace(self, structure=self.structure.seeded(source)).scene
 
-    def _scene_inside(self, part: Part) -> Scene:
-        return self.into(part).scene()
+    def _scene_inside(self, item: Item) -> Scene:
+        return self.into(item).scene
 
-    def into(self, part: Part) -> "Zoom":
-        trail = (*self.trail, self.closed[part].name)
-        return Zoom(self.structure, part, trail=trail, outer=self.assembly.names)
+    def into(self, item: Item) -> "Zoom":
+        trail = (*self.trail, self.closed[item].name)
+        return Zoom(self.structure, self._dot(item) or item, trail=trail, outer=self.assembly.names)
 
-    def in_place(self, parts: Iterable[Part]) -> "Zoom":
-        return replace(self, opened=self.opened.union(parts), outer=self.assembly.names)
+    def in_place(self, items: Iterable[Item]) -> "Zoom":
+        return replace(self, opened=self.opened.union(items), outer=self.assembly.names)
+
+    def with_rules(self, room: Room) -> "Zoom":
+        """Open the user's code where a box hides its rules: all of its repeats, or else one."""
+        zoom, tried = self, set[Item]()
+        while waiting := [x for x in zoom._hiding_rules() if x not in tried]:
+            likeness = self.structure.outline.likeness
+            repeats = [x for x in waiting if likeness(x) == likeness(waiting[0])]
+            tried.update(repeats)
+            middle = repeats[(len(repeats) - 1) // 2]
+            wider = map(zoom.in_place, [repeats, [middle]] if repeats[1:] else [repeats])
+            zoom = next((x for x in wider if x.fits(room)), zoom)
+        return zoom
+
+    def _hiding_rules(self) -> list[Item]:
+        """The boxes of code that lack a rule, and a lone call such as `model(x)`."""
+        code = [x for x in self.closed if _is_code(x)]
+        if not code:
+            return []
+        calls = [x for x in code if any(y.kind == "call" for y in _parts(x))]
+        lone = [x for x in calls if len(calls) == 1 and _has_lines(x)]
+        edges = (x for x in self.scene.edges if x.source.kind != "constant" and x.local is None)
+        has_gradient = self.structure.graph.has_gradient
+        bare = {x.target for x in edges if not (x.rules if has_gradient else x.target.formula)}
+        return [x for x in code if x in lone or self.closed[x] in bare]
 
     def opening(self, name: str, may_zoom: bool) -> "Zoom":
         """Open the boxes of this name, and on the way to one that is hidden, those around it."""
@@ -82,18 +130,21 @@ class Zoom:
             if not around and (lines := [x for x in zoom.closed if _calls(x, name)]):
                 return zoom._after(lines, may_zoom)
             around = around or [
-                x for x in zoom.closed if any(_calls(y, name) for y in x.parts() if y is not x)
+                x for x in zoom.closed if any(_calls(y, name) for y in _parts(x) if y is not x)
             ]
             if not around:
                 raise LookupError(name)
             zoom = zoom._after(around, may_zoom)
         return zoom._after(found, may_zoom)
 
-    def _after(self, parts: Sequence[Part], may_zoom: bool) -> "Zoom":
-        wider = self.in_place(parts)
-        return wider if wider.fits or not may_zoom else self.into(parts[0])
+    def _after(self, items: Sequence[Item], may_zoom: bool) -> "Zoom":
+        """The products in a dot have no place among the graph's own nodes, so they show alone."""
+        if all(map(self._dot, items)):
+            return self.into(items[0])
+        wider = self.in_place(items)
+        return wider if wider.fits(_IN_A_PICTURE) or not may_zoom else self.into(items[0])
 
-    def _called(self, wanted: str) -> list[Part]:
+    def _called(self, wanted: str) -> list[Item]:
         names = self.assembly.names
         closed = self.closed.items()
         by_title = [part for part, box in closed if _plain(box.name) == wanted]
@@ -105,26 +156,28 @@ class Zoom:
         ]
         return by_title or [part for part, _ in closed if _runs(part, wanted)] or by_output
 
-    def _hides(self, part: Part, wanted: str) -> bool:
+    def _hides(self, item: Item, wanted: str) -> bool:
         labels = self.structure.labels
-        inner = (x for x in part.parts() if x is not part)
+        inner = (x for x in _parts(item) if x is not item)
         if any(x.block and _plain(x.block.name) == wanted for x in inner):
             return True
-        return wanted in map(_plain, {labels[node] for node in part.members})
+        return not self._dot(item) and wanted in map(_plain, {labels[x] for x in members_of(item)})
 
 
-def opened_scene(structure: Structure, names: Sequence[str]) -> Scene:
+def opened_scene(structure: Structure, names: Sequence[str], on_paper: bool) -> Scene:
     """Boxes that lie apart cannot all be shown by themselves, so they open in place at any size."""
     failures = []
-    for may_zoom in (True, False):
-        zoom = Zoom(structure)
+    top = Zoom(structure)
+    # A name is that of a box in the picture, or else of one that opened by itself.
+    pictured = top if on_paper and not names else top.with_rules(_IN_A_PICTURE)
+    for zoom, may_zoom in product([pictured, top], [True, False]):
         try:
             for name in names:
                 zoom = zoom.opening(name, may_zoom)
         except LookupError as error:
             failures.append((error.args[0], zoom))
         else:
-            return zoom.scene()
+            return (zoom.with_rules(_ON_PAPER) if on_paper else zoom).scene
     missing, stuck = failures[0]
     known = [box.name for box in stuck.closed.values()]
     known.sort(key=lambda x: -difflib.SequenceMatcher(None, _plain(x), _plain(missing)).ratio())
@@ -133,12 +186,34 @@ def opened_scene(structure: Structure, names: Sequence[str]) -> Scene:
     raise ValueError(f"open has {missing!r}, and no box of that name opens. {advice}".strip())
 
 
-def _runs(part: Part, wanted: str) -> bool:
-    """Whether this part is a block of that name, or a line that does no more than call one."""
-    if part.block and _plain(part.block.name) == wanted:
-        return True
-    only, *others = part.children
-    return isinstance(only, Part) and not others and _runs(only, wanted)
+def _parts(item: Item) -> Iterator[Part]:
+    return item.parts() if isinstance(item, Part) else iter(())
+
+
+def _layers(item: Item) -> Iterator[Part]:
+    """A part, and while it has only one child that part too: a line that does no more than call."""
+    while isinstance(item, Part):
+        yield item
+        item, *others = item.children
+        if others:
+            return
+
+
+def _runs(item: Item, wanted: str) -> bool:
+    """Whether this is a block of that name, or a line that does no more than call one."""
+    return any(x.block and _plain(x.block.name) == wanted for x in _layers(item))
+
+
+def _is_code(item: Item) -> bool:
+    """Whether it opens into lines or ops on arrays. A gate stays closed, as its author asked."""
+    layers = list(_layers(item))
+    is_recorded = bool(layers) and all(x.kind in _CODE for x in layers)
+    return is_recorded and any(isinstance(x, Part) for x in layers[-1].children)
+
+
+def _has_lines(item: Item) -> bool:
+    *_, innermost = _layers(item)
+    return innermost.kind != "line"
 
 
 def _calls(item: Item, name: str) -> bool:

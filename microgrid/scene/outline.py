@@ -57,13 +57,14 @@ class Outline:
     def _shortened(self, items: Sequence[Item], keep_ends: bool) -> list[Item]:
         uses = among(self.graph, items)
         most = MOST_STEPS if any(uses.values()) else _MOST_SIDE_BY_SIDE
-        return shortened(list(uses), self._statements.is_named, self._likeness, keep_ends, most)
+        return shortened(list(uses), self._statements.is_named, self.likeness, keep_ends, most)
 
-    def _likeness(self, item: Item) -> Hashable:
+    def likeness(self, item: Item) -> Hashable:
         """The same for the boxes that one line of a loop makes on each turn."""
         last = members_of(item)[-1]
         if isinstance(item, Part) and item.block:
-            return item.kind, getattr(item.block.detail, "text", item.block.name)
+            name = "" if _is_turn(item) else item.block.name
+            return item.kind, getattr(item.block.detail, "text", name)
         return self.labels[last], self.graph.definition(last).op
 
     def _with_neurons(self, items: Sequence[Item]) -> list[Item]:
@@ -76,9 +77,10 @@ class Outline:
                 loose.difference_update(*(unit.members for unit in units))
         return [item for item in items if item in loose] + found
 
-    def cut(self, focus: Part | None = None, opened: Collection[Part] = ()) -> Cut:
+    def cut(self, focus: Part | None = None, opened: Collection[Item] = ()) -> Cut:
         """The inside of `focus` with what it takes from outside, or else the whole graph."""
-        steps = list(self._opened(self.top if focus is None else self.inside(focus), opened))
+        level = self.top if focus is None else self.inside(focus)
+        steps = list(self._opened(level, opened))
         inputs = {node: self.graph.inputs[node] for step in steps for node in members_of(step)}
         users = defaultdict[Value, set[Item]](set)  # of each node from outside
         for step in steps:
@@ -87,8 +89,8 @@ class Outline:
         if focus is None:
             users |= {x: users[x] for x in self.graph.outputs if x.op is None}
         constants = {step: list(map(self._as_named, plain_operands(step))) for step in steps}
-        constants = _shared(constants) if len(steps) <= MOST_STEPS else {}
-        room = MOST_BOXES - len(steps) - len({x for found in constants.values() for x in found})
+        constants = _shared(constants) if len(level) <= MOST_STEPS else {}
+        room = MOST_BOXES - len(level) - len({x for found in constants.values() for x in found})
         given = input_parts(users, self.catalogue, self.labels, room, whole=focus is None)
         outside = {x: () for item in given for x in members_of(item)}
         nodes = outside | dict(sorted(inputs.items(), key=lambda pair: pair[0].serial))
@@ -106,7 +108,7 @@ class Outline:
         label = self.labels.of_constant(base) or tensor.label
         return Part("constant", tensors=[Tensor(label, np.full(base.shape, None), base)])
 
-    def _opened(self, items: Sequence[Item], opened: Collection[Part]) -> Iterator[Item]:
+    def _opened(self, items: Sequence[Item], opened: Collection[Item]) -> Iterator[Item]:
         for item in items:
             if isinstance(item, Part) and item in opened:
                 yield from self._opened(self.inside(item), opened)

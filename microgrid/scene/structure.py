@@ -38,6 +38,12 @@ class Structure:
         structure.graph = self.graph.seeded(source)
         return structure
 
+    def on(self, graph: Graph) -> "Structure":
+        """The same parts, in a graph that has some nodes more."""
+        structure = copy.copy(self)
+        structure.graph, structure.catalogue = graph, self.catalogue.on(graph)
+        return structure
+
     def with_open_gates(self) -> "Structure":
         if not self.tree.of_kind("gate"):
             return self

@@ -1,7 +1,7 @@
 """The boxes for what a level takes from outside: arrays whole, in rows or in part, and numbers."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence, Set
 from itertools import groupby
 
 from microgrid.engine import Value
@@ -10,15 +10,15 @@ from microgrid.scene.labels import Labels
 from microgrid.scene.tensors import Tensor
 from microgrid.scene.tree import Item, Part
 
-_MOST_INPUTS = 12  # boxes, where there is room for more
+_MOST_INPUTS = 14  # boxes, where there is room for more
 _FEW_UNNAMED = 2
 
-Users = Mapping[Value, set[Item]]
+Users = Mapping[Value, Set[Item]]
 
 
 def input_parts(
     users: Users, catalogue: Catalogue, labels: Labels, room: int, whole: bool
-) -> list[Item]:
+) -> list[Part]:
     """Items for at most `room` boxes. With `whole`, an array shows its unused entries too."""
     groups = defaultdict[Hashable, list[Value]](list)
     for node in sorted(users, key=lambda node: node.serial):
@@ -50,7 +50,7 @@ def input_parts(
     return [_as_item(nodes, catalogue, users.keys() if whole else ()) for nodes in found]
 
 
-def _as_item(nodes: list[Value], catalogue: Catalogue, used: Collection[Value]) -> Item:
+def _as_item(nodes: list[Value], catalogue: Catalogue, used: Collection[Value]) -> Part:
     """An array shows whole if no other box has any of its entries that are `used`."""
     tensors, inside = catalogue.split(nodes), set(nodes)
     for i, tensor in enumerate(tensors if used else ()):
@@ -59,7 +59,7 @@ def _as_item(nodes: list[Value], catalogue: Catalogue, used: Collection[Value]) 
     return Part("input", list(nodes), tensors=tensors)
 
 
-def _is_constant_of_its_user(leaf: Value, users: set[Item]) -> bool:
+def _is_constant_of_its_user(leaf: Value, users: Set[Item]) -> bool:
     """Whether this is something like the Value(1) inside a gate."""
     user, *others = users or [None]
     if leaf.op or others or leaf.block is None or not isinstance(user, Part):
@@ -68,13 +68,14 @@ def _is_constant_of_its_user(leaf: Value, users: set[Item]) -> bool:
 
 
 def _rows(tensor: Tensor, users: Users) -> list[list[Value]]:
-    """A sequence that is taken a row at a time, as runs of rows that each stand near their user."""
+    """A sequence that is taken a row at a time, as runs of rows that each stand near their users."""
     if len(tensor.places) < tensor.nodes.size:
         return []
     rows = tensor.nodes.reshape(len(tensor.nodes), -1).tolist()
     row_users = [frozenset(user for x in row for user in users.get(x, ())) for row in rows]
     runs = [list(run) for _, run in groupby(zip(row_users, rows), key=lambda pair: pair[0])]
-    if any(len(found) != 1 for found in row_users) or len(runs) > len(set(row_users)):
+    is_shared = sum(len(run[0][0]) for run in runs) > len(frozenset().union(*row_users))
+    if is_shared or not all(row_users):
         return []
     return [[x for _, row in run for x in row] for run in runs]
 
