@@ -1,5 +1,7 @@
 """The player, its exports and worked solutions. No peer has these, so the targets are absolute."""
 
+import base64
+import gzip
 import json
 import re
 import tempfile
@@ -42,7 +44,7 @@ def report_player(shape, root):
     size = len(walk._repr_html_().encode())
     work = f"The player for {len(walk) // 2} nodes, {shape}"
     measured = f"{duration(time)}, {size / 1000:.0f} kB"
-    report(work, measured, "1 s, 500 kB", time <= 1 and size < 500_000)
+    report(work, measured, "0.3 s, 500 kB", time <= 0.3 and size < 500_000)
 
 
 def report_new_numbers():
@@ -57,13 +59,12 @@ def report_new_numbers():
 
 
 def report_depth():
-    walk = mg.steps(mg.examples.gpt())
-    for name, make in (("in a notebook", walk._repr_html_), ("saved", lambda: walk.html)):
-        start, page = perf_counter(), make()
-        size, time = len(page.encode()), perf_counter() - start
-        insides = len(re.findall(r'"(/n\d+)+":', page))
-        measured = f"{duration(time)}, {size / 1000:.0f} kB, {insides} boxes that open"
-        report(f"The GPT's player, {name}", measured)
+    root = mg.examples.gpt()
+    start, page = perf_counter(), mg.steps(root)._repr_html_()
+    size, time = len(page.encode()), perf_counter() - start
+    scenes = json.loads(gzip.decompress(base64.b64decode(re.search('plain">(.*?)<', page)[1])))
+    measured = f"{duration(time)}, {size / 1000:.0f} kB, {len(scenes) - 1} boxes that open"
+    report("The GPT's player in a notebook", measured)
 
 
 def main():
@@ -87,7 +88,8 @@ def main():
         time = seconds(lambda root=root: mg.explain(root, detail="ops", lr=0.1).latex)
         report(f"A worked solution for {nodes:,} nodes, op by op", duration(time))
     root = chain(100_000)
-    report("The player for 100,000 nodes, folded", duration(seconds(lambda: mg.steps(root).html)))
+    time = seconds(lambda: mg.steps(root).html)
+    report("The player for 100,000 nodes, folded", duration(time), "0.7 s", time <= 0.7)
 
 
 if __name__ == "__main__":

@@ -57,7 +57,9 @@ def check_every_level(root, **options):
         assert len(scene.trail) < 20
         scenes += [box.inside() for box in scene.boxes if box.inside]
         seen |= {box.node for box in scene.boxes if box.kind == "op"}
-    assert seen == {node for node in top.graph.order if node.op}
+    products = seen - top.graph.inputs.keys()  # inside a dot
+    assert {node.op.name for node in products} <= {"mul", "dot"}
+    assert seen - products == {node for node in top.graph.order if node.op}
 
 
 @given(nested_programs())

@@ -1,5 +1,7 @@
 """The player in a real browser: as a saved file, in nbconvert's HTML and in a live JupyterLab."""
 
+import base64
+import gzip
 import io
 import json
 import math
@@ -19,7 +21,6 @@ from microgrid.lessons.narration import narrate
 from microgrid.pictures.dot import Style
 from microgrid.player import assets
 from microgrid.player.data import numbers_json
-from microgrid.player.depth import Budget
 from microgrid.scene.levels import build_scene
 from microgrid.symbolic.mathml import MathMLWriter
 from microgrid.symbolic.writer import Writer
@@ -322,25 +323,66 @@ def test_stepping_into_a_box_comes_out_at_the_next_one(page, show):
     assert texts(page, "place") == ["Backward 2 of 2"]
 
 
-def test_a_full_page_says_how_to_get_the_rest(page, tmp_path):
+def scenes_in(html):
+    return json.loads(gzip.decompress(base64.b64decode(re.search('text/plain">(.*?)<', html)[1])))
+
+
+def test_in_a_large_page_two_levels_open_and_a_box_has_its_sign_only_if_it_opens():
+    root = examples.gpt()
+    scenes = scenes_in(mg.steps(root).html)
+    for scene in scenes.values():
+        assert set(re.findall(r'id="(n\d+)-opens"', scene["drawing"])) == set(scene["opens"])
+        assert scene["drawing"].count("⊞") == len(scene["opens"])
+        assert all(entry["key"] in scenes for entry in scene["opens"].values())
+    for box in (x for x in mg.draw(root).scene.boxes if x.inside):
+        scene, key = box.inside(), f"/{box.id}"
+        assert set(scenes[key]["opens"]) == {x.id for x in scene.boxes if x.inside}
+        while (first := next(x for x in scene.boxes if x.kind in ("block", "op"))).inside:
+            scene, key = first.inside(), f"{key}/{first.id}"
+            assert key in scenes
+        assert first.kind == "op"
+    assert len(scenes) < 80
+
+
+def test_a_small_graph_opens_everywhere():
+    def keys(scene, key):
+        closed = (x for x in scene.boxes if x.inside)
+        return {key}.union(*(keys(x.inside(), f"{key}/{x.id}") for x in closed))
+
     root = examples.rnn()
-    player = mg.steps(root)._player
-    pages = [player.page(Budget(size, 60)) for size in (10**7, 20_000)]
-    whole, held = (json.loads(re.search('application/json">(.*?)<', x)[1]) for x in pages)
-    assert list(held) == sorted(whole, key=lambda key: key.count("/"))[: len(held)]
-    assert len(held) > 1
-    assert len(json.dumps(held)) < 20_100
-    (tmp_path / "player.html").write_text(pages[1], encoding="utf-8")
-    page.goto((tmp_path / "player.html").as_uri())
-    for depth, box in enumerate(list(whole)[-1].split("/")[1:], 1):
-        expect(page.locator("#trail button")).to_have_count(depth)
-        page.click(f"#{box}")
-        page.locator(f"#feedback code, #trail button:nth-child({depth + 1})").wait_for()
-        if page.locator("#feedback code").count():
-            break
-    names = json.loads(page.text_content("#feedback code").removeprefix("open="))
-    assert names[:-1] == trail(page)[1:]
-    assert mg.steps(root, open=names).text != mg.steps(root, open=names[:-1]).text
+    expected = keys(mg.draw(root).scene, "")
+    assert max(key.count("/") for key in expected) > 2
+    assert set(scenes_in(mg.steps(root).html)) == expected
+
+
+def test_a_heat_map_is_unpacked_as_it_was_drawn(page, show):
+    W, x = mg.variables(W=[[i - j / 3 for j in range(9)] for i in range(7)], x=[0.1] * 9)
+    root = (W @ x).named("z").sum()
+    patches = """all => {
+        const first = all[0].getBBox();
+        return all.map(x => [x.getAttribute("fill"), x.getBBox()]).map(([fill, box]) =>
+            [fill, ...[box.x - first.x, box.y - first.y, box.width, box.height].map(Math.round)]);
+    }"""
+    show(root)
+    played = page.locator("[id^=n0-value-patch]").evaluate_all(patches)
+    page.set_content(mg.draw(root).svg)
+    assert played == page.locator("[id^=n0-value-patch]").evaluate_all(patches)
+    assert len(played) == 7 * 9
+
+
+def test_the_gpt_fits_a_notebooks_window_and_opens_to_one_product(page):
+    page.set_viewport_size({"width": 848, "height": 720})
+    page.set_content(mg.steps(examples.gpt())._repr_html_())
+    assert page.locator("iframe").bounding_box()["height"] < 600  # JupyterLab's bars take 120
+    player = page.frame_locator("iframe")
+    text_size = "svg => 16 * svg.getBoundingClientRect().width / svg.width.baseVal.value"
+    for depth, title in enumerate(("attention", "Q =", "Q₀₀ ="), 2):
+        player.locator(".opens").filter(has_text=title).click()
+        expect(player.locator("#trail button")).to_have_count(depth)
+        player.locator("#picture").press("End")
+        assert player.locator("#picture svg").evaluate(text_size) >= 11
+        expect(player.locator("#next")).to_be_in_viewport(ratio=1)
+    expect(player.locator("#picture")).to_contain_text("× Wq[0][0]")
 
 
 def test_labels_stay_text(page):

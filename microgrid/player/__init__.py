@@ -11,10 +11,10 @@ from functools import cached_property
 from microgrid.lessons.derivation import Derivation
 from microgrid.lessons.narration import Visit
 from microgrid.pictures import dot
-from microgrid.pictures.picture import notebook_png, to_svg
+from microgrid.pictures.picture import notebook_png
 from microgrid.pictures.svg import with_texts
 from microgrid.player import assets
-from microgrid.player.depth import Level, draw_all, packed_scenes
+from microgrid.player.depth import HEAT_MAP, Level, draw_all, packed, with_insides
 from microgrid.scene.levels import build_scene
 from microgrid.scene.wrt import one_pass
 
@@ -28,45 +28,42 @@ _TRAIL_HEIGHT = 48
 _LINE_HEIGHT = 40
 _BOARD_LINES = (6, 10)
 
-_LARGE = 80_000  # characters, from which a picture would weigh a notebook down
+_MOST_IN_A_STILL = 100  # boxes
+_LARGE = 80_000  # characters; a larger still picture keeps only the ranges of its heat maps
 
 
 class Player:
     def __init__(self, derivation: Derivation, visits: Sequence[Visit], style: dot.Style) -> None:
-        self.scene, self.visits, self.style = derivation.scene, visits, style
+        self.scene, self.visits = derivation.scene, visits
         graph = derivation.graph
         method = "Backpropagation" if graph.mode == "reverse" else "Forward mode"
         self.title = html.escape(f"{method} through {derivation.root_name}")
-        self.top = Level(self.scene, visits)
-        draw_all([self.top], style)
-        self.picture = self.top.drawing
+        self._top = self._still = Level(self.scene, visits, style)
         # What shows without scripts cannot scroll, so a large graph shows folded.
-        if len(self.picture) > _LARGE and self.scene.level == "ops":
-            self._still_scene = one_pass(build_scene(graph.outputs), graph.mode, graph.source)
-            self._still_style = replace(style, all_names=False)
-            self.still = to_svg(self._still_scene, self._still_style)
-        else:
-            self._still_scene, self._still_style = self.scene, style
-            self.still = with_texts(self.picture, dot.number_texts(self.scene, style))
-            if len(self.still) > _LARGE:  # its heat maps shrink to their ranges
-                self.still = re.sub(r'<path id="[^"]*-patch\d+"[^>]*>', "", self.still)
+        if len(self.scene.boxes) > _MOST_IN_A_STILL and self.scene.level == "ops":
+            folded = one_pass(build_scene(graph.outputs), graph.mode, graph.source)
+            self._still = Level(folded, (), replace(style, all_names=False))
+
+    @cached_property
+    def _contents(self) -> tuple[str, str]:
+        """The packed scenes, and the still picture as SVG."""
+        levels, still = with_insides(self._top), self._still
+        draw_all(levels if still is self._top else [*levels, still])
+        svg = with_texts(still.drawing, dot.number_texts(still.scene, still.style))
+        return packed(levels), HEAT_MAP.sub("", svg) if len(svg) > _LARGE else svg
 
     def still_png(self) -> tuple[bytes, dict[str, int]]:
         """The finished picture, for a notebook on paper."""
-        return notebook_png(self._still_scene, self._still_style)
-
-    @cached_property
-    def _scenes(self) -> str:
-        return packed_scenes(self.top, self.style)
+        return notebook_png(self._still.scene, self._still.style)
 
     def page(self, with_still: bool = True) -> str:
         """A whole HTML page. Its still picture shows until the script has run."""
-        scenes = self._scenes
+        scenes, still = self._contents
         return assets.filled(
             "page.html",
             title=self.title,
             style=assets.style(),
-            markup=assets.markup(self.still if with_still else ""),
+            markup=assets.markup(still if with_still else ""),
             key=hashlib.sha256(scenes.encode()).hexdigest()[:16],  # under which it keeps its place
             scenes=scenes,
             script=assets.script(assets.read("page.js")),
@@ -80,14 +77,15 @@ class Player:
         return assets.filled(
             "notebook.html",
             title=self.title,
-            still=base64.b64encode(self.still.encode()).decode(),
+            still=base64.b64encode(self._contents[1].encode()).decode(),
             script=assets.read("notebook.js"),
             height=self._height(),
             page=self.page(with_still=False).replace("&", "&amp;").replace("'", "&#39;"),
         )
 
     def _height(self) -> int:
-        width, height = (float(x) * 4 / 3 for x in re.findall(r'"([\d.]+)pt"', self.picture)[:2])
+        points = re.findall(r'"([\d.]+)pt"', self._top.drawing)
+        width, height = (float(x) * 4 / 3 for x in points[:2])
         picture = _clamped(height * _clamped(_CELL_WIDTH / width, _ZOOMS), _PICTURE_HEIGHTS)
         lines = max(sum(len(move.lines) for move in visit.moves) for visit in self.visits)
         if any(box.inside for box in self.scene.boxes):  # an inside may be the taller

@@ -20,7 +20,7 @@ from microgrid.pictures.render import render
 from microgrid.player.data import numbers_json, roomiest_frame
 from microgrid.scene.scene import Scene
 
-_HEAT_MAP = re.compile(r'<path id="([^"]*-patch)0"[^>]*>(?:\s*<path id="\1\d+"[^>]*>)*')
+HEAT_MAP = re.compile(r'<path id="([^"]*-patch)0"[^>]*>(?:\s*<path id="\1\d+"[^>]*>)*')
 _RECTANGLE = re.compile(r'd="M(\S+) (\S+)H(\S+)V(\S+)H')
 _SMALL = 100  # ops
 _FULL_LEVELS = 2
@@ -32,16 +32,17 @@ class Level:
 
     scene: Scene
     visits: Sequence[Visit]
+    style: dot.Style
     key: str = ""  # the ids of the boxes that lead to it, as in "/n3/n0"
     drawing: str = ""
 
 
-def draw_all(levels: Sequence[Level], style: dot.Style) -> None:
+def draw_all(levels: Sequence[Level]) -> None:
     """Give each its drawing, with one call of the renderer for each layout engine."""
     sources: dict[str, list[tuple[Level, str]]] = defaultdict(list)
     for level in levels:
-        frame = roomiest_frame(level.scene, level.visits, style)
-        graph, engine = picture.graph_and_engine(level.scene, style, frame)
+        frame = roomiest_frame(level.scene, level.visits, level.style)
+        graph, engine = picture.graph_and_engine(level.scene, level.style, frame)
         sources[engine].append((level, svg.prepare(graph.source)))
     for engine, jobs in sources.items():
         drawings = render([source for _, source in jobs], "svg", engine)
@@ -49,15 +50,18 @@ def draw_all(levels: Sequence[Level], style: dot.Style) -> None:
             level.drawing = svg.tidy(raw, picture.describe(level.scene))
 
 
-def packed_scenes(top: Level, style: dot.Style) -> str:
-    """Each scene by its key, as gzipped JSON in base64, in which no label can end a <script>."""
+def with_insides(top: Level) -> list[Level]:
+    """All the levels of a page, from the top one on."""
     is_small = sum(len(box.members) for box in top.scene.boxes if box.inside) <= _SMALL
-    inner = [
-        Level(scene, narrate(Derivation(scene), style.digits), key)
+    return [top] + [
+        Level(scene, narrate(Derivation(scene), top.style.digits), top.style, key)
         for key, scene in _insides(top.scene, "", is_small, is_on_path=True)
     ]
-    draw_all(inner, style)
-    scenes = {level.key: _as_json(level, style) for level in (top, *inner)}
+
+
+def packed(levels: Sequence[Level]) -> str:
+    """Each scene by its key, as gzipped JSON in base64, in which no label can end a <script>."""
+    scenes = {level.key: _as_json(level) for level in levels}
     text = json.dumps(scenes, ensure_ascii=False, separators=(",", ":"), allow_nan=False)
     return base64.b64encode(gzip.compress(text.encode(), 6, mtime=0)).decode()
 
@@ -78,10 +82,10 @@ def _insides(
             yield from _insides(inner, inner_key, is_small, leads_down)
 
 
-def _as_json(level: Level, style: dot.Style) -> dict[str, object]:
+def _as_json(level: Level) -> dict[str, object]:
     closed = (box for box in level.scene.boxes if box.inside)
-    return numbers_json(level.scene, level.visits, style) | {
-        "drawing": _HEAT_MAP.sub(_as_grid, level.drawing),
+    return numbers_json(level.scene, level.visits, level.style) | {
+        "drawing": HEAT_MAP.sub(_as_grid, level.drawing),
         "opens": {box.id: {"name": box.name, "key": f"{level.key}/{box.id}"} for box in closed},
     }
 

@@ -35,7 +35,10 @@ function keep(state) {
   else parent.postMessage({ key, state }, "*");
 }
 
-const player = new Player(document.querySelector(".player"), {
+const root = document.querySelector(".player");
+// With a whole window to itself, as on a projector, the graph shows whole down to text of 9 px.
+if (parent === window) root.dataset.smallestZoom = 0.58;
+const player = new Player(root, {
   keys: document,
   inside: ({ key }) => withPatches(scenes[key]),
 });

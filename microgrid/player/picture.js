@@ -1,6 +1,6 @@
 // The graph. It is drawn once; a step only changes texts and classes in it.
 
-const SMALLEST_ZOOM = 0.58; // text is not legible below this
+const SMALLEST_ZOOM = 0.69; // at which text is 11 px
 const SCROLLING_ZOOM = 0.8; // at which a finger can hit the smallest box
 const PHONE_WIDTH = 600;
 const LARGEST_ZOOM = 1.5;

@@ -44,6 +44,7 @@ class Graph:
         self.inputs = {node: node.inputs for node in self.order}
         self.stand_ins: dict[Value, Value] = {}  # for a node that is left out, the one that is kept
         self._definitions: dict[Value, Value] = {}
+        self._edges: dict[Value, list[tuple[Value, float]]] = {}  # several passes ask for them
         if open_gates:
             self._open_gates()
         self._drop_zeros()
@@ -63,6 +64,7 @@ class Graph:
         graph.order = [*self.order[:place], *terms, *self.order[place:]]
         graph.inputs = self.inputs | {x: x.inputs for x in terms} | {node: total.inputs}
         graph._definitions = self._definitions | {node: total}
+        graph._edges = {}
         # The rest of the graph has the same numbers, so neither pass is run again.
         graph.values = self.values | {x: x.output for x in terms}
         graph.uses, graph.faults = self.uses.copy(), self.faults
@@ -92,7 +94,9 @@ class Graph:
         return self._definitions.get(node, node)
 
     def edges(self, node: Value) -> list[tuple[Value, float]]:
-        return self._definitions.get(node, node).edges()
+        if (edges := self._edges.get(node)) is None:
+            edges = self._edges[node] = self._definitions.get(node, node).edges()
+        return edges
 
     @property
     def has_gradient(self) -> bool:
@@ -215,7 +219,7 @@ def flow_sizes(grads: dict[Value, float], edges: Edges) -> dict[Value, float]:
     """For each node, the sum of the sizes of the terms that its gradient adds up."""
     sizes = defaultdict[Value, float](float)
     for node, upstream in grads.items():
-        for x, local in edges(node):
+        for x, local in edges(node) if upstream else ():
             sizes[x] += abs(upstream * local)
     return sizes
 

@@ -1,6 +1,8 @@
 """`build_scene`: choosing how much of a graph to show."""
 
+import gc
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, get_args
 
@@ -29,6 +31,19 @@ _DEEP = 10  # neurons; a deeper network with only one or two in a layer is drawn
 Open = str | Iterable[str]
 
 
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """The garbage collector would search a large graph many times over, and find nothing."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_without_collection()
 def build_scene(
     outputs: Outputs,
     detail: Detail = "auto",

@@ -36,7 +36,7 @@ class Network:
         self.depths = self._measure_depths()
         self._number()
         self._flag()
-        self.repeats = len({unit.neuron for unit in self.units}) < len(self.units)
+        self.repeats = len(self.uses) < len(self.units)
 
     def _find_units(self) -> list[Unit]:
         units, recorded = [], set[Value]()
@@ -74,7 +74,7 @@ class Network:
     def _find_slope(self, unit: Unit) -> None:
         inputs = self.graph.inputs[unit.a]
         if len(inputs) == 1 and inputs[0] is unit.z:  # the usual one op, which is worth a short cut
-            (unit.slope,) = self.graph.definition(unit.a).local_grads
+            unit.slope = dict(self.graph.edges(unit.a)).get(unit.z, 0.0)
         elif activation := unit.activation_members:
             leaves = (x for node in activation for x in self.graph.inputs[node] if x.op is None)
             unit.extras = list(dict.fromkeys(leaves))
@@ -129,11 +129,10 @@ class Network:
     def _flag(self) -> None:
         for unit in self.units:
             unit.flag = flag_of(self.graph.definition(unit.a).op, unit.slope)
-        times_off = Counter(unit.neuron for unit in self.units if unit.flag == "off")
-        alive = {unit.neuron for unit in self.units if unit.flag != "off"}
-        for unit in self.units:
-            if times_off[unit.neuron] > 1 and unit.neuron not in alive:
-                unit.flag = "dead"
+        for units in self.uses.values():
+            if len(units) > 1 and all(unit.flag == "off" for unit in units):
+                for unit in units:
+                    unit.flag = "dead"
 
     @cached_property
     def is_deliberate(self) -> bool:
@@ -154,7 +153,8 @@ class Network:
         """Each neuron's units, numbered from 1."""
         uses = defaultdict[object, dict[Unit, int]](dict)
         for unit in self.units:
-            uses[unit.neuron][unit] = len(uses[unit.neuron]) + 1
+            same = uses[unit.neuron]
+            same[unit] = len(same) + 1
         return uses
 
     def layer_uses(self) -> list[list[Unit]]:

@@ -139,7 +139,7 @@ class Zoom:
 
     def _after(self, items: Sequence[Item], may_zoom: bool) -> "Zoom":
         """The products in a dot have no place among the graph's own nodes, so they show alone."""
-        if all(map(self._dot, items)):
+        if all(map(self._dot, items)) and (may_zoom or isinstance(items[0], Value)):
             return self.into(items[0])
         wider = self.in_place(items)
         return wider if wider.fits(_IN_A_PICTURE) or not may_zoom else self.into(items[0])

@@ -34,6 +34,10 @@ class Part:
         nodes = [x for part in self.parts() for x in part.children if isinstance(x, Value)]
         return sorted(nodes, key=attrgetter("serial"))
 
+    def __post_init__(self) -> None:
+        if self.unit:  # a large network has many, and a search of each would be slow
+            self.members = self.unit.members
+
     @property
     def units(self) -> list[Unit]:
         return [part.unit for part in self.parts() if part.unit]
@@ -47,7 +51,8 @@ class Part:
         waiting = [self]
         while waiting:
             yield (part := waiting.pop())
-            waiting += [x for x in reversed(part.children) if isinstance(x, Part)]
+            if part.block or not part.unit:  # a neuron that was inferred has only nodes
+                waiting += [x for x in reversed(part.children) if isinstance(x, Part)]
 
 
 Item = Value | Part  # anything that can have a box

@@ -13,13 +13,13 @@ from itertools import chain
 from microgrid import ops
 from microgrid.engine import Value
 from microgrid.scene.cuts import Cut, Merge, merged
+from microgrid.scene.inference.repeats import longest_repeat
 from microgrid.scene.labels import Labels
 from microgrid.scene.tree import Item, Part, last_serial
 from microgrid.symbolic.text import counted, printable
 
 _FAN = 3  # terms
 _TAIL = 5  # ops
-_LONGEST_TURN = 100  # ops
 _LEAVES = 8  # shown beside those of the head
 _GROUPS = 4
 _WORTH_RETRYING = 1_000  # ops; each try at a fold takes a pass over them all
@@ -208,11 +208,9 @@ def _describe(items: list[Item], tail: list[_TailBox]) -> Part:
 
 
 def _period(symbols: Sequence[str]) -> int:
-    """The length of the turn that the list repeats at least three times; 0 if there is none."""
-    for turn in range(1, min(_LONGEST_TURN, len(symbols) // 3) + 1):
-        if symbols[turn : 3 * turn] == symbols[: 2 * turn] and symbols[turn:] == symbols[:-turn]:
-            return turn
-    return 0
+    """The length of the turn that the whole list repeats; 0 if there is none."""
+    repeat = longest_repeat(symbols)
+    return repeat.turn if repeat.length == len(symbols) else 0
 
 
 def _is_leaf(item: Item) -> bool:

@@ -4,10 +4,10 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 
+from microgrid.scene.inference.repeats import longest_repeat
 from microgrid.scene.tree import Item, Part, members_of
 
 MOST_STEPS = 16  # boxes other than inputs, at one level
-_LONGEST_TURN = 6  # boxes
 _SHORTEST_RUN = 4
 _RUNS = 8  # that a long row is cut into
 
@@ -67,17 +67,12 @@ def _up_to_names(items: Sequence[Item], is_named: Callable[[Item], bool]) -> lis
 
 
 def _without_middle_turns(runs: list[list[Item]], likenesses: list[Hashable]) -> list[list[Item]]:
-    start = end = 0
-    for turn in range(1, _LONGEST_TURN + 1):
-        first = 0
-        for i in range(turn, len(runs) + 1):
-            if i == len(runs) or likenesses[i] != likenesses[i - turn]:
-                kept = max(turn, 2)
-                whole_turns = (i - first - kept - turn) // turn
-                if whole_turns * turn > max(end - start, 1):
-                    start, end = first + kept, first + kept + whole_turns * turn
-                first = i - turn + 1
-    return [*runs[:start], _joined(runs[start:end]), *runs[end:]] if end else runs
+    first, length, turn = longest_repeat(likenesses)
+    start = first + max(turn, 2)
+    hidden = ((first + length - start) // turn - 1) * turn if turn else 0
+    if hidden < 2:
+        return runs
+    return [*runs[:start], _joined(runs[start : start + hidden]), *runs[start + hidden :]]
 
 
 def _joined(runs: Sequence[list[Item]]) -> list[Item]:

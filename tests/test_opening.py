@@ -1,0 +1,160 @@
+"""Boxes that open by themselves, and the inside of a matrix product."""
+
+import numpy as np
+import pytest
+
+import microgrid as mg
+from microgrid import nn
+from microgrid.playground.problem import Pass
+from microgrid.playground.scenes import scene_json
+from microgrid.scene.inference.repeats import longest_repeat
+
+
+def arrays(**shapes):
+    draws = np.random.default_rng(0)
+    return [mg.array(draws.normal(0, 0.7, x).round(2), name) for name, x in shapes.items()]
+
+
+def steps_of(scene):
+    return [box.name for box in scene.boxes if box.kind in ("block", "op")]
+
+
+def lstm(turns):
+    W, U, V, G, xs, h, c = arrays(W=(2, 4), U=(2, 4), V=(2, 4), G=(2, 4), xs=(turns, 2), h=2, c=2)
+
+    def cell(x, h, c):
+        f = mg.sigmoid(W @ np.concatenate([x, h]))
+        i = mg.sigmoid(U @ np.concatenate([x, h]))
+        o = mg.sigmoid(V @ np.concatenate([x, h]))
+        g = np.tanh(G @ np.concatenate([x, h]))
+        c = f * c + i * g
+        h = o * np.tanh(c)
+        return h, c
+
+    with mg.record():
+        for x in xs:
+            h, c = cell(x, h, c)
+        return np.sum((h - 1) ** 2).named("L")
+
+
+def test_a_lone_call_opens_by_itself_and_can_still_be_named():
+    W, V, x = arrays(W=(3, 2), V=(2, 3), x=2)
+
+    def model(x):
+        h = np.tanh(W @ x)
+        return V @ h
+
+    with mg.record():
+        s = model(x)
+        L = nn.cross_entropy(s, 1)
+    assert steps_of(mg.draw(L).scene) == ["h", "s", "L"]
+    assert steps_of(mg.draw(L, open="model").scene) == ["h", "s", "L"]
+
+
+def test_all_turns_of_a_cell_open_if_they_fit_and_else_one():
+    two, three = (mg.draw(lstm(turns)).scene for turns in (2, 3))
+    assert steps_of(two) == [x + turn for turn in ("⁽¹⁾", "⁽²⁾") for x in "fiogch"] + ["L"]
+    assert steps_of(three) == ["c⁽¹⁾, h⁽¹⁾", *"fiog", "c⁽²⁾", "h⁽²⁾", "h⁽³⁾", "L"]
+    assert all(edge.rules for edge in two.edges)
+
+
+def test_a_solution_opens_every_turn():
+    text = mg.explain(lstm(5)).text
+    assert all(f"f⁽{turn}⁾ = σ(" in text for turn in "¹²³⁴⁵")
+    assert "backpropagation inside" not in text
+
+
+@pytest.mark.parametrize(
+    "make", [lambda: lstm(3), mg.examples.attention, mg.examples.softmax_classifier]
+)
+def test_open_takes_the_name_of_each_box_with_the_sign(make):
+    root = make()
+    for box in (box for box in mg.draw(root).scene.boxes if box.inside):
+        opened = mg.draw(root, open=box.name).scene
+        assert set(box.members) not in [set(x.members) for x in opened.boxes if x.inside]
+
+
+def product(width):
+    """z = w·x + b, and L = z² + w₀, so that ∂L/∂z = 2z and w₀ has another use."""
+    w, x, b = mg.variables(w=[2, 3, 5, 7, 11][:width], x=[1, -2, 4, 1, -1][:width], b=0.5)
+    z = mg.dot(list(w), list(x), b).named("z")
+    return w, (z * z + w[0]).named("L")
+
+
+@pytest.mark.parametrize(("width", "terms"), [(1, [2]), (3, [2, -6, 20]), (5, [2, -6, 16])])
+def test_a_dot_opens_to_one_weight_times_one_input(width, terms):
+    w, loss = product(width)
+    w[0].data = 100  # the pass that made the graph is what shows
+    scene, z = mg.draw(loss, open="z").scene, sum(terms) + 0.5
+    *products, total = (box for box in scene.boxes if box.kind == "op")
+    assert [(x.value, x.grad) for x in products] == [(term, 2 * z) for term in terms]
+    assert (total.name, total.value, products[0].operation) == ("z", z, "w₀ × x₀")
+    into_first = [edge for edge in scene.edges if edge.target is products[0]]
+    assert [(x.source.name, x.local, x.flow, x.source.grad) for x in into_first] == [
+        ("w₀", 1, 2 * z, 2 * z + 1),
+        ("x₀", 2, 4 * z, 4 * z),
+    ]
+    assert not any(box.inside for box in scene.boxes)
+    assert "∂L/∂x₀ = " in mg.explain(loss, open="z").text
+
+
+@pytest.mark.parametrize(("entry", "tangents"), [(1, [0, -2, 0, -2]), (4, [0, 0, -1, -1])])
+def test_a_dot_opens_in_forward_mode(entry, tangents):
+    w, loss = product(5)
+    options = {"mode": "forward", "wrt": w[entry]}
+    closed = mg.draw(loss, detail="blocks", **options).scene
+    (inside,) = (box.inside() for box in closed.boxes if box.name == "z")
+    for scene in (inside, mg.draw(loss, open="z", **options).scene):
+        assert [box.grad for box in scene.boxes if box.kind == "op"] == tangents
+    assert len(mg.steps(loss, open="z", **options)) == len(inside.boxes)
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        lambda W, x: W @ x,
+        lambda W, x: x @ x + W[0] @ np.arange(5.0),
+        lambda W, x: np.arange(5.0) @ W.T,
+        lambda W, x: nn.conv2d(W, W[:2, :3], padding=1)[0, :2],
+        lambda W, x: mg.dot([x[0], 2.0, x[0], x[1], 3.0], [1.0, 4.0, x[1], x[0], W[0, 0]], 1.0),
+    ],
+)
+def test_inside_any_dot_each_use_adds_up_to_what_the_dot_sends(program):
+    root = np.sum(np.sin(mg.array(program(*arrays(W=(2, 5), x=5))).named("y")))
+    root.backward()
+    scenes, dots = [mg.draw(root, detail="blocks").scene], 0
+    for scene in scenes:
+        scenes += [box.inside() for box in scene.boxes if box.inside]
+        dot = scene.root.node
+        if dot and dot.op.name == "dot" and scene.graph.definition(dot).op.name != "dot":
+            dots += 1
+            sent, expected = dict.fromkeys(dot.inputs, 0.0), dict.fromkeys(dot.inputs, 0.0)
+            for x, local in dot.edges():
+                expected[x] += dot.grad * local
+            for tensor, share in (x for edge in scene.edges for x in edge.shares.items()):
+                for x in sent.keys() & tensor.places.keys():
+                    sent[x] += share[tensor.places[x]]
+            assert sent == pytest.approx(expected)
+            assert mg.steps(root, open=scene.trail[:1]).html
+    assert dots
+
+
+def test_a_dot_opens_in_the_playground():
+    W, x = arrays(W=(2, 5), x=5)
+    shown, path = Pass((W @ x).named("z").sum(), "reverse", None), []
+    while opens := (scene := scene_json(shown, path))["opens"]:
+        path = next(iter(opens.values()))["path"]
+    assert "W₀₀ × x₀" in scene["drawing"]
+
+
+@pytest.mark.parametrize(
+    ("steps", "repeat"),
+    [
+        ("xababababy", (1, 8, 2)),
+        ("aaab", (0, 3, 1)),
+        ("abab", (0, 0, 0)),
+        ("aaaxyxyxyx", (3, 7, 2)),
+    ],
+)
+def test_the_longest_repeat(steps, repeat):
+    assert longest_repeat(steps) == repeat
