@@ -44,6 +44,7 @@ class Graph:
         self.inputs = {node: node.inputs for node in self.order}
         self.stand_ins: dict[Value, Value] = {}  # for a node that is left out, the one that is kept
         self._definitions: dict[Value, Value] = {}
+        self._edges: dict[Value, list[tuple[Value, float]]] = {}  # several passes ask for them
         if open_gates:
             self._open_gates()
         self._drop_zeros()
@@ -54,6 +55,30 @@ class Graph:
         graph.source = source
         for name in ("reached", "grads", "faults"):
             vars(graph).pop(name, None)
+        return graph
+
+    def with_terms(self, node: Value, total: Value, terms: Sequence[Value]) -> "Graph":
+        """A copy in which `node` is defined as the `total` of these new nodes, and perhaps more."""
+        graph = copy.copy(self)
+        place = self.order.index(node)
+        graph.order = [*self.order[:place], *terms, *self.order[place:]]
+        graph.inputs = self.inputs | {x: x.inputs for x in terms} | {node: total.inputs}
+        graph._definitions = self._definitions | {node: total}
+        graph._edges = {}
+        # The rest of the graph has the same numbers, so neither pass is run again.
+        graph.values = self.values | {x: x.output for x in terms}
+        graph.uses, graph.faults = self.uses.copy(), self.faults
+        graph.uses.update(terms)
+        if self.source is None:
+            reached = dict.fromkeys(terms, self.grads[node]) if node in self.reached else {}
+        else:
+            flows = {
+                term: [local * self.reached[x] for x, local in term.edges() if x in self.reached]
+                for term in terms
+            }
+            reached = {term: sum(parts) for term, parts in flows.items() if parts}
+        graph.reached = self.reached | reached
+        graph.grads = self.grads | dict.fromkeys(terms, 0.0) | reached
         return graph
 
     @property
@@ -69,7 +94,9 @@ class Graph:
         return self._definitions.get(node, node)
 
     def edges(self, node: Value) -> list[tuple[Value, float]]:
-        return self._definitions.get(node, node).edges()
+        if (edges := self._edges.get(node)) is None:
+            edges = self._edges[node] = self._definitions.get(node, node).edges()
+        return edges
 
     @property
     def has_gradient(self) -> bool:
@@ -192,7 +219,7 @@ def flow_sizes(grads: dict[Value, float], edges: Edges) -> dict[Value, float]:
     """For each node, the sum of the sizes of the terms that its gradient adds up."""
     sizes = defaultdict[Value, float](float)
     for node, upstream in grads.items():
-        for x, local in edges(node):
+        for x, local in edges(node) if upstream else ():
             sizes[x] += abs(upstream * local)
     return sizes
 
