@@ -15,7 +15,7 @@ from shapes import number, pixels, text_height, texts, way_down
 
 import microgrid as mg
 from microgrid.pictures import cells, picture
-from microgrid.pictures.dot import Frame, Style
+from microgrid.pictures.dot import FINISHED, Frame, Style
 from microgrid.pictures.geometry import Rect
 from microgrid.pictures.layout import coordinates, lay_out
 from microgrid.scene.scene import Number
@@ -34,7 +34,7 @@ def grid(drawing, name, key):
 
 def places(drawing):
     """Each box's rectangle, by its name. y grows upward."""
-    positions, _ = lay_out(drawing.scene, drawing.style, Frame())
+    positions = lay_out(drawing.scene, drawing.style, FINISHED).positions
     sizes = {
         x: (72 * float(at["width"]), 72 * float(at["height"]))
         for x, at in positions.items()

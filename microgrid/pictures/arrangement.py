@@ -12,7 +12,9 @@ from microgrid.pictures.plan import Arrow, Group, Plan
 from microgrid.scene.scene import Box
 
 # In points. Text of 16 px keeps 14 on a screen of 1,920 × 1,080, and 11 in a cell of 848.
-_SCREEN, _CELL = (1620, 896), 905
+_SCREEN, CELL = (1620, 896), 905
+_TALLEST = 1400  # that a picture grows, to keep to the width of a cell
+_HOPELESS = 1.25
 _TRAY = (620, 860)  # the longest that a tray in a column grows: down, and across
 _MOST_IN_LINE = 5  # boxes in a column, if the page has no room for more
 _ROW_LENGTHS = range(500, 1700, 50)
@@ -24,16 +26,29 @@ _STACK_GAP, _ARROW, _ROW_GAP, _TRAY_GAP = 12, 28, 44, 8
 class Arrangement:
     boxes: dict[Box, Rect]
     groups: dict[Group, Rect]  # a tray, or the same as the box
+    is_awkward: bool = False  # whether a row ends within a loop, or a column is staggered
+
+
+def misfit(width: float, height: float) -> tuple[float, float]:
+    """How many times too large a picture is for a notebook's cell, and for a screen. 1 if it fits.
+
+    For a picture that is far too large for a cell, only the screen counts.
+    """
+    in_cell = max(1, width / CELL, height / _TALLEST)
+    return min(in_cell, _HOPELESS), max(1, width / _SCREEN[0], height / _SCREEN[1])
 
 
 def arrange(
     plans: Sequence[Plan],
     sizes: Mapping[Box, Size],
     labels: Mapping[Arrow, Size],
-    footer: Size,
+    margin: Size,
     direction: str | None,
 ) -> Arrangement:
-    """The earlier `plans` are preferred. `labels` has the size of what stands on each arrow."""
+    """The earlier `plans` are preferred. `labels` has the size of what stands on each arrow.
+
+    `margin` is the room that the picture needs beyond its boxes.
+    """
     if direction:
         page = _Page(plans[0], sizes, labels, is_down=direction in ("TB", "BT"))
         return page.arrangement(page.winding([page.places]), is_reversed=direction in ("RL", "BT"))
@@ -43,14 +58,12 @@ def arrange(
         for rows in page.wrappings():
             found = page.arrangement(page.winding(rows))
             width, height = Rect.around(found.groups.values()).size
-            overflow = max(1, width / _SCREEN[0], (height + footer[1]) / _SCREEN[1])
+            width, height = width + margin[0], height + margin[1]
             spans = plan.shared.values()
             splits_loop = any(row[0] in span[1:] for row in rows for span in spans)
+            found.is_awkward = splits_loop or staggers
             bends = len(rows) + 1.5 * is_down + rank / 2
-            shrinking = max(1, width / _CELL) * (1 + bends / 10)
-            choices.append(
-                ((overflow, splits_loop, staggers, width > _CELL, shrinking, width), found)
-            )
+            choices.append(((misfit(width, height), splits_loop, staggers, bends, width), found))
     return min(choices, key=lambda choice: choice[0])[1]
 
 
@@ -182,7 +195,7 @@ class _Page:
     def _on_tray(self, group: Group) -> dict[Box, Rect]:
         """Around the tray's centre, and side by side as their uses are."""
         if group in self.plan.shared:
-            return _packed({box: self.sizes[box] for box in group}, _SCREEN[self.is_down])
+            return _packed({box: self.sizes[box] for box in group}, CELL)
         turned = {box: (self.sizes[box][1], self.sizes[box][0]) for box in group}
         return {
             box: rect.transposed() for box, rect in _packed(turned, _TRAY[self.is_down]).items()

@@ -48,12 +48,10 @@ def cell_texts(number: Number, digits: int = 3) -> dict[str, str]:
 
 
 def cell_fills(number: Number) -> dict[str, str]:
-    """The `fill` of each <path> of this number's heat map, by its id. A grid has none.
+    """The `fill` of each <path> of this number's heat map, by its id.
 
     A patch that covers several entries shows the one that is furthest from zero.
     """
-    if not is_heat_map(number):
-        return {}
     entries = np.array(number.entries, dtype=float)
     finite = entries[np.isfinite(entries)]
     scale = float(np.abs(finite).max(initial=0)) or 1.0

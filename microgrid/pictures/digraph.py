@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
+from microgrid.pictures.compactness import ROOMY, Fit
 from microgrid.pictures.dot import FINISHED, LINE, Frame, Style
 from microgrid.pictures.labels import FONT, POINTS, label
 from microgrid.pictures.painter import Attributes, Painter
@@ -24,14 +25,15 @@ _MANY_EDGES = 400
 
 
 def to_dot(
-    scene: Scene, style: Style, frame: Frame = FINISHED, positions: Positions | None = None
+    scene: Scene, style: Style, frame: Frame = FINISHED, positions: Positions | None = None, fit: Fit = ROOMY
 ) -> graphviz.Digraph:
     """The DOT of one frame. Every box, edge and number carries its id from the scene."""
     import graphviz
 
-    painter = Painter(scene, style, frame)
+    painter = Painter(scene, style, frame, fit)
     if painter.plan and not positions:
-        positions, _ = place(painter, painter.plan)
+        positions, _, fit = place(painter, painter.plan)
+        painter = painter.fitted(fit)
     placed, direction = positions or {}, style.direction or "LR"
     font = {"fontname": FONT, "fontsize": str(POINTS)}
     graph = graphviz.Digraph(

@@ -25,17 +25,17 @@ ALARM, ALARM_FILL = "#b3261e", "#ffe5e5"
 
 LONGEST_LINE = 90
 MOST_DIGITS = 17
-
-_MOST_LINES = 12
+MOST_LINES = 12
 
 
 @dataclass(frozen=True)
 class Style:
-    """How a scene is drawn. The first three are `draw`'s arguments."""
+    """How a scene is drawn. The first four are `draw`'s arguments."""
 
     grads: Grads = True
     direction: str | None = None  # None for the one that fits
     digits: int = 3
+    numbers: bool = True
     all_names: bool = False  # show made-up names too, so that text can refer to every box
 
     def __post_init__(self) -> None:
@@ -43,6 +43,10 @@ class Style:
             raise ValueError(f'grads must be True, False, "stored" or "blank", not {self.grads!r}')
         if self.direction not in (None, "LR", "RL", "TB", "BT"):
             raise ValueError(f'direction must be "LR", "RL", "TB" or "BT", not {self.direction!r}')
+        if self.numbers not in (True, False):
+            raise ValueError(f"numbers must be True or False, not {self.numbers!r}")
+        if self.grads == "blank" and not self.numbers:
+            raise ValueError('grads="blank" leaves room for numbers, so it needs numbers=True')
         if self.digits not in range(1, MOST_DIGITS + 1) or isinstance(self.digits, bool | float):
             raise ValueError(
                 f"digits must be a whole number from 1 to {MOST_DIGITS}, not {self.digits!r}"
@@ -78,7 +82,7 @@ def face_of(kind: str) -> Face:
     return "oblique" if kind == "grad" else "regular"
 
 
-def wrap(text: str, width: int = LONGEST_LINE, most_lines: int = _MOST_LINES) -> list[str]:
+def wrap(text: str, width: int = LONGEST_LINE, most_lines: int = MOST_LINES) -> list[str]:
     return textwrap.wrap(printable(text), width, max_lines=most_lines, placeholder=" …")
 
 

@@ -66,6 +66,7 @@ def draw(
     root: Outputs | Module,
     *,
     grads: Grads = True,
+    numbers: bool = True,
     mode: Mode = "reverse",
     wrt: Wrt = None,
     detail: Detail = "auto",
@@ -79,13 +80,14 @@ def draw(
 
     grads: True works them out, False draws the forward pass, "stored" shows what `.grad` holds
         now, and "blank" leaves empty boxes for a worksheet.
+    numbers: False leaves names, shapes, formulas and rules alone: the diagram for a slide.
     mode: "forward" shows tangents in place of gradients.
     wrt: the Value, or its name, that forward mode differentiates by.
     detail: "ops", "blocks", "neurons", "layers", or "auto" for the one that reads best.
     open: the names of blocks whose insides are to show.
     names: `locals()` names the nodes that have no label by their variables.
     start: where indices begin, 0 or 1.
-    direction: "LR", "RL", "TB" or "BT". Without one, blocks are arranged to fit.
+    direction: "LR", "RL", "TB" or "BT". Without one, blocks are arranged and shrunk to fit.
     digits: significant digits.
 
     >>> from microgrid import variables
@@ -94,7 +96,7 @@ def draw(
     True
     """
     stored, worksheet = grads == "stored", grads == "blank"
-    style = Style(grads, direction, digits, all_names=worksheet)
+    style = Style(grads, direction, digits, numbers, all_names=worksheet)
     if not isinstance(root, Value):
         from microgrid.nn import Module  # graphs by themselves need not load nn
         from microgrid.scene.architecture import build_architecture

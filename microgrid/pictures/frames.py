@@ -48,7 +48,7 @@ def render_frames(
 ) -> list[bytes]:
     """One "png" or "pdf" for each frame, all of one size. `dpi` is for png."""
     room = roomiest(scene, style, frames)
-    positions, (left, bottom, right, top) = lay_out(scene, style, room)
+    positions, (left, bottom, right, top), fit = lay_out(scene, style, room)
     width, height = (float(positions["footer"][side]) * 72 for side in ("width", "height"))
     page = Span(left, right), Span(bottom + height, top)
     sources = []
@@ -66,7 +66,7 @@ def render_frames(
         lines = caption_lines(frame.caption)
         lines += ["\u00a0"] * (len(caption_lines(room.caption)) - len(lines))
         padded = replace(frame, caption="\n".join(lines), width=round(width))
-        graph, view = to_dot(scene, style, padded, placed), Span(footer.start, up.end)
+        graph, view = to_dot(scene, style, padded, placed, fit), Span(footer.start, up.end)
         viewport = f"{across.length:.0f},{view.length:.0f},1,{across.middle},{view.middle}"
         graph.attr(viewport=viewport, notranslate="true", **resolution(kind, dpi))
         sources.append(graph.source)

@@ -7,16 +7,13 @@ from microgrid.pictures.digraph import to_dot
 from microgrid.pictures.dot import Frame, Style, caption_lines, number_texts
 from microgrid.pictures.labels import text_width
 from microgrid.pictures.painter import Painter
-from microgrid.pictures.placing import place
+from microgrid.pictures.placing import Layout, place
 from microgrid.pictures.render import render
 from microgrid.scene.extent import skips
 from microgrid.scene.scene import Scene
 
 
-def lay_out(
-    scene: Scene, style: Style, frame: Frame
-) -> tuple[dict[str, dict[str, str]], list[float]]:
-    """The attributes that fix each node and edge, and the left, bottom, right and top of all."""
+def lay_out(scene: Scene, style: Style, frame: Frame) -> Layout:
     painter = Painter(scene, style, frame)
     if painter.plan:
         return place(painter, painter.plan)
@@ -36,7 +33,7 @@ def lay_out(
         if edge.weight and edge not in curved:
             first, *_, last = positions[f"{edge.id}-lead"]["pos"].split()
             positions[f"{edge.id}-lead"]["pos"] = f"{first} {first} {last} {last}"
-    return positions, coordinates(layout["bb"])
+    return Layout(positions, coordinates(layout["bb"]))
 
 
 def roomiest(scene: Scene, style: Style, frames: Sequence[Frame]) -> Frame:

@@ -2,10 +2,12 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from copy import copy
 from functools import cached_property
 from typing import get_args
 
-from microgrid.pictures import cells
+from microgrid.pictures import cells, wording
+from microgrid.pictures.compactness import ROOMY, Fit, Form
 from microgrid.pictures.dot import (
     ACTIVE,
     ACTIVE_FILL,
@@ -34,7 +36,6 @@ from microgrid.pictures.tables import Row, Tables, hides_shape, shape_text, with
 from microgrid.scene.extent import far_edges
 from microgrid.scene.graph import Fault
 from microgrid.scene.scene import SATURATED, Box, Edge, Number, Parameter, Scene
-from microgrid.symbolic.text import typeset
 
 Attributes = dict[str, str]  # of a node or an edge in DOT
 
@@ -47,23 +48,20 @@ _HOW_TO_READ = {  # by a number's key
     "weight-share": "On a weight, “1 of 3” is this use's share and that sum. A bias's share is δ.",
     "flow": "An edge into several numbers shows the gradient that comes back along it.",
 }
-_HEAT_MAPS = (
-    "A heat map stands beside its range. Blue and orange are above 0, grey and green below."
-)
+_HEAT_MAPS = "In a heat map, blue and orange are above 0, and grey and green below."
 _RULES = {
     "reverse": "rule for the gradient that goes back",
     "forward": "rule for the tangent that goes on",
 }
-_CODE_LINE, _CODE_LINES = 32, 2  # characters, and lines
-_FORMULA_LINE = 36
+_LONGEST_NAME = 32  # characters, before a rule
 _MOST_RULES = 3  # on one arrow
 
 
 class Painter:
     """The DOT attributes of each part of one frame."""
 
-    def __init__(self, scene: Scene, style: Style, frame: Frame) -> None:
-        self.scene, self.style, self.frame = scene, style, frame
+    def __init__(self, scene: Scene, style: Style, frame: Frame, fit: Fit = ROOMY) -> None:
+        self.scene, self.style, self.frame, self.fit = scene, style, frame, fit
         self.plan = Plan(scene) if is_planned(scene) else None
         self.tables = Tables(style, frame)
         self.shows_gradients = style.grads in (True, "stored")
@@ -71,7 +69,23 @@ class Painter:
         self.far_edges = set() if self.plan else far_edges(scene)
         self.far_sources = {edge.source for edge in self.far_edges}
         self.weight_uses = Counter(edge.weight.node for edge in scene.edges if edge.weight)
-        self._rows: dict[Box, Rows] = {}
+        self._rules = {x: wording.rules(scene, x) for x in scene.edges if self.shows_gradients}
+        self._tables: dict[tuple[Box, Form], Cell] = {}
+
+    def fitted(self, fit: Fit) -> "Painter":
+        """The same frame at another fit. The two share the tables that they draw."""
+        other = copy(self)
+        other.fit = fit
+        return other
+
+    def form(self, box: Box) -> Form:
+        if not self.style.numbers:
+            return "shapes"
+        form = self.fit.compactness.form(box)
+        # A pass that is stepped through writes each entry, and adds the shares up as it goes.
+        if self.frame is not FINISHED and form != "shapes":
+            return "numbers"
+        return "numbers" if form == "shares" and self.style.grads is not True else form
 
     def box(self, box: Box) -> Attributes:
         flag = self._flag(box)
@@ -93,29 +107,43 @@ class Painter:
         return {"color": ACTIVE, "penwidth": "2.5"} if edge.id in self.frame.active else {}
 
     def edge_label(self, edge: Edge) -> Attributes:
-        row = self.edge_rows.get(edge)
-        return {"label": label([row])} if row else {}
+        rows = self.edge_rows(edge)
+        return {"label": label(rows)} if rows else {}
 
-    @cached_property
-    def edge_rows(self) -> dict[Edge, Row]:
-        """What stands on each edge. One from a tray says which of the tray's boxes it is from."""
-        rows = {edge: row for edge in self.scene.edges if (row := self._edge_row(edge))}
-        for (source, target), edges in self.plan.arrows.items() if self.plan else ():
-            for edge in edges:
-                if (len(source) > _MOST_RULES or len(target) > 1) and not edge.numbers:
-                    rows.pop(edge, None)
-                elif len(source) > 1 and edge in rows:
-                    name = one_line(edge.source.name, _CODE_LINE)
-                    rows[edge].insert(0, text_cell(f"{edge.id}-from", f"{name}:", MUTED, padding=2))
-        return rows
+    def edge_rows(self, edge: Edge) -> Rows:
+        """What stands on an edge. One from a tray says which of the tray's boxes it is from."""
+        if self._is_boxed(edge):
+            return []
+        is_from_tray = self.plan and len(self.plan.group_of[edge.source]) > 1
+        return self._label_rows(edge, edge.source.name if is_from_tray else "")
 
-    def _edge_row(self, edge: Edge) -> Row:
-        row = [
-            x for number in self.tables.shown(edge.numbers) for x in self.tables.texts(number, 2)
-        ]
-        if edge.rule and self.shows_gradients and not row:
-            row = [text_cell(f"{edge.id}-rule", one_line(edge.rule), COLOURS["local"], padding=2)]
-        return row
+    def _is_boxed(self, edge: Edge) -> bool:
+        """Whether its label stands in its source's box, as its arrow has no plain place for it."""
+        if self.plan is None:
+            return False
+        source, target = self.plan.group_of[edge.source], self.plan.group_of[edge.target]
+        return edge in self.fit.boxed or len(source) > _MOST_RULES or len(target) > 1
+
+    def _label_rows(self, edge: Edge, caption: str) -> Rows:
+        """An edge's rules and then its numbers, after a caption that says whose they are."""
+        numbers = self.tables.shown(edge.numbers)
+        rows: list[tuple[str, Row]] = []
+        for name, rule in self._shown_rules(edge):
+            for line in wording.formula_lines(rule, self.fit.compactness.line):
+                text = text_cell(f"{edge.id}-rule{len(rows) or ''}", line, COLOURS["local"])
+                rows.append((name, [text]))
+                name = ""
+        if numbers:
+            rows.append(("", [x for number in numbers for x in self.tables.texts(number, 2)]))
+        for i, (name, row) in enumerate(rows):
+            if said := one_line(f"{name} {'' if i else caption}".strip(), _LONGEST_NAME):
+                row.insert(0, text_cell(f"{edge.id}-from{i or ''}", f"{said}:", MUTED, margin=4))
+        return [[table_cell([row], side="center") if row[1:] else row[0]] for _, row in rows]
+
+    def _shown_rules(self, edge: Edge) -> list[tuple[str, str]]:
+        """Between single numbers, the local gradient says it all."""
+        is_said = any(number.kind == "local" for number in self.tables.shown(edge.numbers))
+        return [] if is_said else self._rules.get(edge, [])
 
     def tray(self) -> Attributes:
         return {"label": "", "style": "rounded,filled", "fillcolor": TRAY_FILL, "color": RULE}
@@ -149,9 +177,9 @@ class Painter:
         return [[line] for line in lines]
 
     def _legend(self) -> list[Cell]:
-        kinds = {number.kind for number in self.tables.shown(self.scene.numbers)}
+        kinds = {number.kind for number in self._all_numbers()}
         meanings = {kind: text for kind, text in self.scene.legend.items() if kind in kinds}
-        if any(edge.rule and not edge.numbers for edge in self.edge_rows):
+        if any(map(self._shown_rules, self.scene.edges)):
             rules = _RULES[self.scene.graph.mode]
             meanings["local"] = ", ".join(filter(None, [meanings.get("local"), rules]))
         return [
@@ -161,49 +189,60 @@ class Painter:
 
     def _notes(self) -> list[str]:
         notes = list(self.scene.notes)
+        if not self.style.numbers:
+            return notes if self.scene.trail else []
         is_reverse = self.scene.graph.mode == "reverse"
         if is_reverse and self.shows_gradients:
             keys = {number.key for number in self.scene.numbers}
             notes += [note for key, note in _HOW_TO_READ.items() if key in keys]
-        if any(map(cells.is_heat_map, self.scene.numbers)):
+        forms = {box: self.form(box) for box in self.scene.boxes}
+        has_small_maps = any(x.shape for box in forms if forms[box] == "maps" for x in box.numbers)
+        if has_small_maps or any(map(cells.is_heat_map, self._all_numbers())):
             notes.append(_HEAT_MAPS)
         if not self.shows_gradients:
             return notes
-        shared = (x for x in self.scene.boxes if _is_large_input(x) and len(self._uses[x]) > 1)
-        if is_reverse and (self.scene.trail or any(shared)):
+        inputs = [x for x in forms if x.kind == "input" and forms[x] != "shapes"]
+        shared = (x for x in inputs if _is_large(x) and len(self._uses[x]) > 1)
+        if is_reverse and inputs and (self.scene.trail or any(shared)):
             notes.append("An input's gradient is the sum over all its uses.")
         shown = {flag for box in self.scene.boxes for flag in (box.flag, *box.unit_flags)}
         flags = [f"{flag}: {meaning}" for flag, meaning in FLAG_MEANINGS.items() if flag in shown]
         said = "; ".join(flags)
         return [*notes, said if is_reverse else said.replace("gradient", "tangent")]
 
+    def _numbers(self, box: Box) -> list[Number]:
+        return [] if self.form(box) == "shapes" else self.tables.shown(cells.shown_numbers(box))
+
+    def _all_numbers(self) -> Iterator[Number]:
+        for box in self.scene.boxes:
+            yield from self._numbers(box)
+        for edge in self.scene.edges:
+            yield from self.tables.shown(edge.numbers)
+
     def rows(self, box: Box) -> Rows:
         """All that a box holds."""
-        if box not in self._rows:
-            self._rows[box] = [[cell] for cell in self._lines(box)]
-        return self._rows[box]
+        return [[cell] for cell in self._lines(box)]
 
     def _lines(self, box: Box) -> Iterator[Cell]:
-        numbers, flag = self.tables.shown(cells.shown_numbers(box)), self._flag(box)
-        # A pass that is stepped through adds the shares up as it goes.
-        if box.kind == "input" and self.style.grads is True and self.frame is FINISHED:
-            numbers = with_shares(box, numbers, self._uses[box])
-        title, code = self._heading(box)
+        flag, width = self._flag(box), self.fit.compactness.line
+        title, code = wording.heading(box, self._name(box))
+        lines = wording.formula_lines(title, width) if box.kind == "block" else wrap(title)
         *first, last = [
             text_cell(f"{box.id}-title{i or ''}", line, INK, "bold")
-            for i, line in enumerate(title or [""])
+            for i, line in enumerate(lines or [""])
         ]
         yield from first
-        marks = self._marks(box, numbers)
+        marks = self._marks(box)
         if title or marks:
             yield table_cell([[last, *marks]], side="center") if marks else last
-        yield from (text_cell(f"{box.id}-source{i}", x, MUTED) for i, x in enumerate(code))
-        holds = [*box.holds, *self._flag_counts(box)]
-        if len(cells.shown_numbers(box)) < len(box.numbers):
-            holds.append(f"first and last of {len(box.tensors):,}")
-        yield from (text_cell(f"{box.id}-holds{i}", x, MUTED) for i, x in enumerate(holds))
-        if numbers:
-            yield self.tables.table(numbers)
+        for i, line in enumerate(wording.formula_lines(code, width)):
+            yield text_cell(f"{box.id}-source{i}", line, MUTED)
+        for i, line in enumerate(self._remarks(box)):
+            yield text_cell(f"{box.id}-holds{i}", line, MUTED)
+        if self._numbers(box):
+            yield self._table(box)
+        for edge in filter(self._is_boxed, self._uses[box]):
+            yield from (cell for (cell,) in self._label_rows(edge, f"via {edge.target.name}"))
         if text := self.frame.texts.get(f"{box.id}-flag", flag):
             yield text_cell(f"{box.id}-flag", text, ALARM if _is_alarm(flag) else INK)
 
@@ -214,34 +253,44 @@ class Painter:
             uses[edge.source].append(edge)
         return uses
 
-    def _heading(self, box: Box) -> tuple[list[str], list[str]]:
-        """The lines of the title, and those of the user's code beneath it."""
-        title = self._title(box)
-        variable, assigns, code = box.source.partition(" = ")
-        if assigns and not box.spelt_out and box.name.startswith(typeset(variable)):
-            return wrap(f"{box.name} = {code}", _CODE_LINE, _CODE_LINES), []
-        is_repeat = title.replace(" ", "") == box.source.replace(" ", "")
-        lines = wrap(title, _FORMULA_LINE) if box.kind == "block" else wrap(title)
-        if is_repeat or not box.source:
-            return lines, []
-        room = max([_CODE_LINE, *map(len, lines)])
-        return lines, [box.source if len(box.source) <= room else f"{box.source[: room - 1]}…"]
+    def _table(self, box: Box) -> Cell:
+        form, numbers = self.form(box), self._numbers(box)
+        if (box, form) not in self._tables:
+            if form == "shares" and box.kind == "input":
+                numbers = with_shares(box, numbers, self._uses[box])
+            draw = self.tables.small_maps if form == "maps" else self.tables.table
+            self._tables[box, form] = draw(numbers)
+        return self._tables[box, form]
 
-    def _marks(self, box: Box, numbers: Sequence[Number]) -> Row:
+    def _marks(self, box: Box) -> Row:
         """After the title: a shape that is not plain to see, and the sign of a box that opens."""
-        marks, values = {}, [number for number in numbers if number.kind == "value"]
-        if len(values) == 1 and not values[0].caption and hides_shape(values[0]):
-            marks["shape"] = f"({shape_text(values[0])})"
-        if box.inside:
+        marks, values = {}, _own_values(box)
+        if len(values) == 1 and values[0].shape and not values[0].caption:
+            is_hidden = hides_shape(values[0]) or self.form(box) in ("maps", "shapes")
+            marks = {"shape": f"({shape_text(values[0])})"} if is_hidden else {}
+        if box.inside and self.style.numbers:
             marks["opens"] = "⊞"
         return [text_cell(f"{box.id}-{key}", f"\u00a0{x}", MUTED) for key, x in marks.items()]
 
-    def _flag_counts(self, box: Box) -> list[str]:
-        return [f"{number:,} {flag}" for flag, number in sorted(box.unit_flags.items())]
+    def _remarks(self, box: Box) -> Iterator[str]:
+        """The grey lines beneath the title."""
+        yield from box.holds
+        if self.style.numbers:
+            yield from (f"{count:,} {flag}" for flag, count in sorted(box.unit_flags.items()))
+        if self.form(box) == "shapes":
+            values = (x for x in _own_values(box) if x.caption)
+            shapes = (f"{x.caption} ({shape_text(x)})" if x.shape else x.caption for x in values)
+            remarks = [", ".join(shapes).replace(" × ", "×")]
+            remarks += wording.definitions(self.scene, box) if self.shows_gradients else []
+            for remark in remarks:
+                yield from wording.formula_lines(remark, self.fit.compactness.line)
+        elif len(cells.shown_numbers(box)) < len(box.numbers):
+            yield f"first and last of {len(box.tensors):,}"
 
     def _flag(self, box: Box) -> str:
         """A flag would give away a gradient on a worksheet, or one that is yet to come."""
-        if any(number.id in self.frame.pending for number in self.tables.shown(box.numbers)):
+        numbers = self.tables.shown(box.numbers)
+        if not self.style.numbers or any(number.id in self.frame.pending for number in numbers):
             return ""
         if self.shows_gradients or box.flag == "not finite":
             return box.flag
@@ -255,19 +304,23 @@ class Painter:
 
     def _shows_name(self, weight: Parameter) -> bool:
         tied = weight.node is not None and self.weight_uses[weight.node] > 1
-        return weight.named or tied or self.style.all_names
+        return weight.named or tied or self.style.all_names or not self.style.numbers
 
-    def _title(self, box: Box) -> str:
-        name = box.name if box.named or self.style.all_names or box in self.far_sources else ""
-        if box.kind == "neuron":
-            return f"{name} = {box.operation}(z)" if box.operation != "linear" else f"{name} = z"
-        separator = " = " if box.spelt_out else ": "
-        return separator.join(part for part in (name, box.operation) if part)
+    def _name(self, box: Box) -> str:
+        """A made-up name shows only where it is needed."""
+        is_all_it_has = not box.operation and self.form(box) == "shapes"
+        is_referred_to = self.style.all_names or box in self.far_sources
+        return box.name if box.named or is_all_it_has or is_referred_to else ""
 
 
-def _is_large_input(box: Box) -> bool:
+def _own_values(box: Box) -> list[Number]:
+    """Of what the box gives out, and not of the symbols in its rules."""
+    return [number for number in box.numbers if number.key.startswith("value")]
+
+
+def _is_large(box: Box) -> bool:
     """Whether it may have no room to show each use's share."""
-    return box.kind == "input" and any(map(cells.is_heat_map, box.numbers))
+    return any(map(cells.is_heat_map, box.numbers))
 
 
 def _is_alarm(flag: str) -> bool:

@@ -4,6 +4,7 @@ In the SVG, each box and edge is a <g> with its id from the scene and the class 
 Its first <path> is the outline or the line, and an edge's <polygon> is its arrowhead. Each number
 is a centred <text> with nothing but the number in it, and each patch of a heat map is a <path>:
 `cells.cell_texts` and `cells.cell_fills` give their ids. A box's flag is the <text> "n3-flag".
+An input that has shrunk to its name and shape has no cells.
 
 So new numbers need no new layout. Draw once, with a `Frame` whose texts are the widest to come,
 flags included, and then put each scene's `number_texts` in by their ids, as `svg.with_texts` does.
@@ -65,7 +66,7 @@ def describe(scene: Scene) -> str:
 
 def graph_and_engine(scene: Scene, style: Style, frame: Frame) -> tuple[graphviz.Digraph, str]:
     if any(edge.weight for edge in scene.edges) and skips(scene):
-        positions, _ = lay_out(scene, style, frame)
+        positions = lay_out(scene, style, frame).positions
         return to_dot(scene, style, frame, positions), "nop2"
     return to_dot(scene, style, frame), "nop2" if is_planned(scene) else "dot"
 

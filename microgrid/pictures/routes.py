@@ -22,6 +22,7 @@ Route = list[Point]
 
 _CORNER = 13  # of a box, where no arrow starts or ends
 _CLEARANCE, _LANE, _LANES = 4, 6, 7
+_LABEL_CLEARANCES = (14, 6)  # from other arrows: what is best, and what will do
 _BESIDE = 11  # from a box to the nearest lane
 
 # What each fault costs, as the points of a detour that would be as bad.
@@ -40,6 +41,7 @@ class Router:
             *((late, early) for early, late in combinations_with_replacement(boxes, 2)),
         }
         self._drawn: dict[tuple[Segment, Rect], Rect] = {}  # by source; the target
+        self._routes: list[Route] = []
         self._labels: list[Rect] = []
 
     def route(self, source: Rect, target: Rect) -> Route:
@@ -55,18 +57,23 @@ class Router:
                     tried += 1
                     least, best = min((least, best), (self._cost(route, source, target), route))
         self._drawn |= {(segment, source): target for segment in pairwise(best)}
+        self._routes.append(best)
         return best
 
-    def label(self, route: Route, size: Size) -> Rect:
-        """A free place beside the route. Call it once all the arrows have theirs."""
+    def label(self, route: Route, size: Size) -> Rect | None:
+        """A free place beside the route and clear of every other, if there is one.
 
-        def faults(rect: Rect) -> int:
-            covered = sum(map(rect.overlaps, [*self._boxes, *self._labels]))
-            inner = rect.grown(-2)
-            return 4 * covered + sum(inner.is_cut_by(segment) for segment, _ in self._drawn)
-
-        self._labels.append(min(_beside(route, size), key=faults))
-        return self._labels[-1]
+        Call it once all the arrows have their routes.
+        """
+        others = [x for other in self._routes if other is not route for x in pairwise(other)]
+        taken = [*(box.grown(1) for box in self._boxes), *self._labels]
+        for clearance, rect in product(_LABEL_CLEARANCES, list(_beside(route, size))):
+            if any(map(rect.overlaps, taken)) or any(map(rect.is_cut_by, pairwise(route))):
+                continue
+            if not any(map(rect.grown(clearance).is_cut_by, others)):
+                self._labels.append(rect.grown(2))
+                return rect
+        return None
 
     def _is_hidden(self, route: Route, source: Rect, target: Rect) -> bool:
         segments = list(pairwise(route))
@@ -158,7 +165,7 @@ def _length(route: Sequence[Point]) -> float:
 def _beside(route: Route, size: Size) -> Iterator[Rect]:
     """Places for a label, the best first."""
     segments = sorted(pairwise(route), key=lambda segment: -math.dist(*segment))
-    for (start, end), share in product(segments, (0.45, 0.6, 0.3, 0.75, 0.15, 0.9)):
+    for (start, end), share in product(segments, (0.45, 0.6, 0.3, 0.52, 0.75, 0.15, 0.9)):
         (x, y), length = between(start, end, share), math.dist(start, end) or 1
         across, down = (end[1] - start[1]) / length, (start[0] - end[0]) / length
         reach = (abs(across) * size[0] + abs(down) * size[1]) / 2 + 1

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import groupby
 
 import numpy as np
 
@@ -21,6 +22,7 @@ from microgrid.symbolic.text import NOT_YET
 
 _BLANK = (44, 16)  # points across and up, for a pupil to write in
 _MAP = (56, 40)  # about the most points across and up
+_SMALL_MAP = (40, 28)
 _PATCH = (2, 11)  # the least and the most points along a side
 _COLUMN_GAP = 8
 _MOST_SHARES, _MOST_SHARE_ROWS = 8, 16
@@ -36,6 +38,8 @@ class Tables:
         self.style, self.frame = style, frame
 
     def shown(self, numbers: Iterable[Number]) -> list[Number]:
+        if not self.style.numbers:
+            return []
         return [n for n in numbers if self.style.grads or n.kind in ("parameter", "value")]
 
     def texts(self, number: Number, padding: int = 1, margin: int = 0) -> Row:
@@ -75,6 +79,23 @@ class Tables:
         margin = empty_cell(0, 0)  # these take up the room beneath a long title
         return table_cell([[margin, table_cell(rows), margin]])
 
+    def small_maps(self, numbers: Sequence[Number]) -> Cell:
+        """Each array as a heat map with no range, and its gradients beside it."""
+        lines: list[Cell] = []
+        for are_arrays, run in groupby(numbers, lambda number: bool(number.shape)):
+            if not are_arrays:
+                lines.append(self.table(list(run)))
+                continue
+            rows: list[Row] = []
+            for number in run:
+                if number.kind != "grad" or not rows:
+                    rows.append([])
+                caption = one_line(number.caption, _LONGEST_CAPTION)
+                rows[-1] += [text_cell(f"{number.id}-caption", caption, MUTED)] if caption else []
+                rows[-1].append(self._patches(number, _SMALL_MAP))
+            lines += [table_cell([row], spacing=3, side="center") for row in rows]
+        return table_cell([[line] for line in lines])
+
     def _grid(self, number: Number, across: int) -> Iterator[Row]:
         columns = cells.rows_and_columns(number)[1]
         texts = self.texts(number, margin=_COLUMN_GAP if columns > 1 else 0)
@@ -86,16 +107,19 @@ class Tables:
             yield row if columns == across else [table_cell([row], span=across)]
 
     def _heat_map(self, number: Number, span: int) -> Iterator[Row]:
+        picture = self._patches(number, _MAP)
+        row = [picture, empty_cell(4, picture.height + 3), *self.texts(number)]
+        yield [table_cell([row], span=span, side="left")]
+
+    def _patches(self, number: Number, size: tuple[int, int]) -> Cell:
         fills = cells.cell_fills(number)
         if number.id in self.frame.pending or self._is_blank(number):
             fills = dict.fromkeys(fills, cells.NO_FILL)
         down, across = cells.patches(number)
-        width, height = (int(np.clip(room // n, *_PATCH)) for room, n in zip(_MAP, (across, down)))
+        width, height = (int(np.clip(room // n, *_PATCH)) for room, n in zip(size, (across, down)))
         patches = [patch_cell(x, width, height, self.frame.fills.get(x, fills[x])) for x in fills]
         grid = [patches[start : start + across] for start in range(0, len(patches), across)]
-        picture = table_cell(grid, outline=RULE)
-        row = [picture, empty_cell(4, picture.height + 3), *self.texts(number)]
-        yield [table_cell([row], span=span, side="left")]
+        return table_cell(grid, outline=RULE)
 
     def _is_blank(self, number: Number) -> bool:
         return self.style.grads == "blank" and number.kind in ("grad", "local")

@@ -9,7 +9,7 @@ from microgrid.pictures.dot import Style
 from microgrid.pictures.drawing import Drawing
 from microgrid.scene.scene import Scene
 
-_STYLE = Style(grads=False, all_names=True)
+_STYLE = Style(grads=False, numbers=False, all_names=True)
 _ROOM = 500  # points across and down
 _LEAST_SCALE = 0.48  # below this, a long graph reads better from top to bottom
 
@@ -44,14 +44,5 @@ class Figures:
         titles = tuple((box.name, box.operation) for box in scene.boxes)
         outline = titles, tuple((edge.source.id, edge.target.id) for edge in scene.edges)
         if outline not in self.drawn:
-            self.drawn[outline] = Figure(f"figure-{len(self.drawn) + 1}.pdf", _bare(scene))
+            self.drawn[outline] = Figure(f"figure-{len(self.drawn) + 1}.pdf", scene)
         return self.drawn[outline]
-
-
-def _bare(scene: Scene) -> Scene:
-    boxes = {x: replace(x, numbers=[], inside=None, holds=(), flag="") for x in scene.boxes}
-    edges = [
-        replace(x, source=boxes[x.source], target=boxes[x.target], numbers=[], rule="")
-        for x in scene.edges
-    ]
-    return replace(scene, boxes=list(boxes.values()), edges=edges, notes=[])

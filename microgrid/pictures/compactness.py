@@ -1,0 +1,53 @@
+"""How much of its numbers each box shows. Inputs give up theirs first, and the steps last."""
+
+from typing import Literal, NamedTuple
+
+from microgrid.pictures import cells
+from microgrid.scene.scene import Box, Edge
+
+# Every number and each use's share of a gradient; every number; small heat maps; shapes alone.
+Form = Literal["shares", "numbers", "maps", "shapes"]
+
+
+class Compactness(NamedTuple):
+    input_matrices: Form
+    input_vectors: Form
+    step_matrices: Form = "numbers"
+    step_vectors: Form = "numbers"
+    line: int = 36  # characters, at which a title or a rule wraps
+
+    def form(self, box: Box) -> Form:
+        """Single numbers take little room, so they always show."""
+        arrays = [number for number in box.numbers if number.shape]
+        has_matrix = any(cells.is_heat_map(x) or cells.rows_and_columns(x)[0] > 1 for x in arrays)
+        if not is_input(box):
+            return self.step_matrices if has_matrix else self.step_vectors
+        form = self.input_matrices if has_matrix else self.input_vectors
+        return form if arrays or form == "shares" else "numbers"
+
+
+LADDER = (
+    Compactness("shares", "shares"),
+    Compactness("numbers", "numbers"),
+    Compactness("maps", "numbers"),
+    Compactness("shapes", "numbers"),
+    Compactness("shapes", "shapes"),
+    Compactness("shapes", "shapes", line=24),
+    Compactness("shapes", "shapes", "maps"),
+    Compactness("shapes", "shapes", "maps", line=24),
+    Compactness("shapes", "shapes", "maps", "maps", line=24),
+)
+
+
+class Fit(NamedTuple):
+    """What a picture does to fit its page."""
+
+    compactness: Compactness = LADDER[0]
+    boxed: frozenset[Edge] = frozenset()  # edges whose labels stand in their sources' boxes
+
+
+ROOMY = Fit()
+
+
+def is_input(box: Box) -> bool:
+    return box.kind in ("input", "constant")
