@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from itertools import accumulate, pairwise, product
+from typing import NamedTuple
 
 from microgrid.pictures.geometry import Rect, Size, clamped
 from microgrid.pictures.plan import Arrow, Group, Plan
@@ -22,11 +22,25 @@ _ROW_LENGTHS = range(500, 1700, 50)
 _STACK_GAP, _ARROW, _ROW_GAP, _TRAY_GAP = 12, 28, 44, 8
 
 
-@dataclass
-class Arrangement:
+class Course(NamedTuple):
+    """The way that a plan's steps run over the page, whatever their sizes."""
+
+    plan: Plan
+    rows: Sequence[Sequence[int]]  # of the plan's columns
+    is_down: bool
+    is_reversed: bool = False
+    staggers: bool = False
+
+    @property
+    def is_awkward(self) -> bool:
+        """Whether a row ends within a loop, or a column is staggered."""
+        spans = self.plan.shared.values()
+        return self.staggers or any(row[0] in span[1:] for row in self.rows for span in spans)
+
+
+class Arrangement(NamedTuple):
     boxes: dict[Box, Rect]
     groups: dict[Group, Rect]  # a tray, or the same as the box
-    is_awkward: bool = False  # whether a row ends within a loop, or a column is staggered
 
 
 def misfit(width: float, height: float) -> tuple[float, float]:
@@ -38,33 +52,26 @@ def misfit(width: float, height: float) -> tuple[float, float]:
     return min(in_cell, _HOPELESS), max(1, width / _SCREEN[0], height / _SCREEN[1])
 
 
-def arrange(
-    plans: Sequence[Plan],
-    sizes: Mapping[Box, Size],
-    labels: Mapping[Arrow, Size],
-    margin: Size,
-    direction: str | None,
-) -> Arrangement:
-    """The earlier `plans` are preferred. `labels` has the size of what stands on each arrow.
-
-    `margin` is the room that the picture needs beyond its boxes.
-    """
-    if direction:
-        page = _Page(plans[0], sizes, labels, is_down=direction in ("TB", "BT"))
-        return page.arrangement(page.winding([page.places]), is_reversed=direction in ("RL", "BT"))
-    choices = []
-    for staggers, is_down, (rank, plan) in product((False, True), (False, True), enumerate(plans)):
+def courses(
+    plans: Sequence[Plan], sizes: Mapping[Box, Size], labels: Mapping[Arrow, Size]
+) -> Iterator[tuple[Course, Arrangement]]:
+    """Each course that is worth a try, with its places. `labels` has the size of each arrow's."""
+    for staggers, is_down, plan in product((False, True), (False, True), plans):
+        if staggers and all(len(column.stack) <= _MOST_IN_LINE for column in plan.columns):
+            continue
         page = _Page(plan, sizes, labels, is_down, staggers)
         for rows in page.wrappings():
-            found = page.arrangement(page.winding(rows))
-            width, height = Rect.around(found.groups.values()).size
-            width, height = width + margin[0], height + margin[1]
-            spans = plan.shared.values()
-            splits_loop = any(row[0] in span[1:] for row in rows for span in spans)
-            found.is_awkward = splits_loop or staggers
-            bends = len(rows) + 1.5 * is_down + rank / 2
-            choices.append(((misfit(width, height), splits_loop, staggers, bends, width), found))
-    return min(choices, key=lambda choice: choice[0])[1]
+            yield Course(plan, rows, is_down, staggers=staggers), page.arrangement(page.winding(rows))
+
+
+def straight(plan: Plan, direction: str) -> Course:
+    places = [i for i, column in enumerate(plan.columns) if column.stack]
+    return Course(plan, [places], direction in ("TB", "BT"), direction in ("RL", "BT"))
+
+
+def arrange(course: Course, sizes: Mapping[Box, Size], labels: Mapping[Arrow, Size]) -> Arrangement:
+    page = _Page(course.plan, sizes, labels, course.is_down, course.staggers)
+    return page.arrangement(page.winding(course.rows), course.is_reversed)
 
 
 class _Page:

@@ -14,7 +14,7 @@ class Compactness(NamedTuple):
     input_vectors: Form
     step_matrices: Form = "numbers"
     step_vectors: Form = "numbers"
-    line: int = 36  # characters, at which a title or a rule wraps
+    line: int = 36  # characters, at which a title wraps
 
     def form(self, box: Box) -> Form:
         """Single numbers take little room, so they always show."""
@@ -22,6 +22,8 @@ class Compactness(NamedTuple):
         has_matrix = any(cells.is_heat_map(x) or cells.rows_and_columns(x)[0] > 1 for x in arrays)
         if not is_input(box):
             return self.step_matrices if has_matrix else self.step_vectors
+        if arrays and len(cells.shown_numbers(box)) < len(box.numbers):
+            return "shapes"  # all the names say more than the numbers of the first and the last
         form = self.input_matrices if has_matrix else self.input_vectors
         return form if arrays or form == "shares" else "numbers"
 

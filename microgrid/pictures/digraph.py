@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 
 from microgrid.pictures.compactness import ROOMY, Fit
 from microgrid.pictures.dot import FINISHED, LINE, Frame, Style
+from microgrid.pictures.fitting import best_layout
 from microgrid.pictures.labels import FONT, POINTS, label
 from microgrid.pictures.painter import Attributes, Painter
-from microgrid.pictures.placing import place
 from microgrid.scene.extent import columns, crowded, skips
 from microgrid.scene.scene import Scene
 
@@ -32,7 +32,7 @@ def to_dot(
 
     painter = Painter(scene, style, frame, fit)
     if painter.plan and not positions:
-        positions, _, fit = place(painter, painter.plan)
+        positions, _, fit = best_layout(painter, painter.plan)
         painter = painter.fitted(fit)
     placed, direction = positions or {}, style.direction or "LR"
     font = {"fontname": FONT, "fontsize": str(POINTS)}

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 
 from microgrid.pictures.digraph import to_dot
 from microgrid.pictures.dot import Frame, Style, caption_lines, number_texts
+from microgrid.pictures.fitting import best_layout
 from microgrid.pictures.labels import text_width
 from microgrid.pictures.painter import Painter
-from microgrid.pictures.placing import Layout, place
+from microgrid.pictures.placing import Layout
 from microgrid.pictures.render import render
 from microgrid.scene.extent import skips
 from microgrid.scene.scene import Scene
@@ -16,7 +17,7 @@ from microgrid.scene.scene import Scene
 def lay_out(scene: Scene, style: Style, frame: Frame) -> Layout:
     painter = Painter(scene, style, frame)
     if painter.plan:
-        return place(painter, painter.plan)
+        return best_layout(painter, painter.plan)
     (answer,) = render([to_dot(scene, style, frame).source], "json0")
     layout = json.loads(answer, strict=False)
     footer = {"pos": layout["lp"], "width": layout["lwidth"], "height": layout["lheight"]}

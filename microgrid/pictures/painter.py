@@ -19,6 +19,7 @@ from microgrid.pictures.dot import (
     FLAG_FILLS,
     INK,
     LINE,
+    LONGEST_LINE,
     MUTED,
     ROOT_FILL,
     RULE,
@@ -54,6 +55,7 @@ _RULES = {
     "forward": "rule for the tangent that goes on",
 }
 _LONGEST_NAME = 32  # characters, before a rule
+_RULE_LINE, _LONGEST_RULE = 28, 56  # a longer rule stands beneath the picture, by its number
 _MOST_RULES = 3  # on one arrow
 
 
@@ -70,6 +72,7 @@ class Painter:
         self.far_sources = {edge.source for edge in self.far_edges}
         self.weight_uses = Counter(edge.weight.node for edge in scene.edges if edge.weight)
         self._rules = {x: wording.rules(scene, x) for x in scene.edges if self.shows_gradients}
+        self._first_with_source = {box.source: box for box in reversed(scene.boxes)}
         self._tables: dict[tuple[Box, Form], Cell] = {}
 
     def fitted(self, fit: Fit) -> "Painter":
@@ -81,7 +84,7 @@ class Painter:
     def form(self, box: Box) -> Form:
         if not self.style.numbers:
             return "shapes"
-        form = self.fit.compactness.form(box)
+        form = self.fit.compactness.form(box) if self.style.grads != "blank" else "numbers"
         # A pass that is stepped through writes each entry, and adds the shares up as it goes.
         if self.frame is not FINISHED and form != "shapes":
             return "numbers"
@@ -129,7 +132,7 @@ class Painter:
         numbers = self.tables.shown(edge.numbers)
         rows: list[tuple[str, Row]] = []
         for name, rule in self._shown_rules(edge):
-            for line in wording.formula_lines(rule, self.fit.compactness.line):
+            for line in wording.formula_lines(self._footnotes.get(rule, rule), _RULE_LINE):
                 text = text_cell(f"{edge.id}-rule{len(rows) or ''}", line, COLOURS["local"])
                 rows.append((name, [text]))
                 name = ""
@@ -139,6 +142,13 @@ class Painter:
             if said := one_line(f"{name} {'' if i else caption}".strip(), _LONGEST_NAME):
                 row.insert(0, text_cell(f"{edge.id}-from{i or ''}", f"{said}:", MUTED, margin=4))
         return [[table_cell([row], side="center") if row[1:] else row[0]] for _, row in rows]
+
+    @cached_property
+    def _footnotes(self) -> dict[str, str]:
+        """The number of each long rule, as in "rule 1"."""
+        rules = dict.fromkeys(x for edge in self.scene.edges for _, x in self._shown_rules(edge))
+        long = (rule for rule in rules if len(rule) > _LONGEST_RULE)
+        return {rule: f"rule {i}" for i, rule in enumerate(long, 1)}
 
     def _shown_rules(self, edge: Edge) -> list[tuple[str, str]]:
         """Between single numbers, the local gradient says it all."""
@@ -168,6 +178,9 @@ class Painter:
     def footer(self) -> Rows:
         """The legend, the notes and the caption."""
         lines = [empty_cell(self.frame.width, 6)]
+        rules = (f"{number}: {rule}" for rule, number in self._footnotes.items())
+        parts = [part for rule in rules for part in wording.formula_lines(rule, LONGEST_LINE)]
+        lines += [text_cell(f"rule{i}", x, COLOURS["local"]) for i, x in enumerate(parts)]
         if legend := self._legend():
             lines.append(table_cell([legend], spacing=1, side="center"))
         notes = [line for note in self._notes() for line in wrap(note)]
@@ -235,7 +248,8 @@ class Painter:
         marks = self._marks(box)
         if title or marks:
             yield table_cell([[last, *marks]], side="center") if marks else last
-        for i, line in enumerate(wording.formula_lines(code, width)):
+        is_new = self._first_with_source[box.source] is box
+        for i, line in enumerate(wording.formula_lines(code, width) if is_new else ()):
             yield text_cell(f"{box.id}-source{i}", line, MUTED)
         for i, line in enumerate(self._remarks(box)):
             yield text_cell(f"{box.id}-holds{i}", line, MUTED)
@@ -278,9 +292,7 @@ class Painter:
         if self.style.numbers:
             yield from (f"{count:,} {flag}" for flag, count in sorted(box.unit_flags.items()))
         if self.form(box) == "shapes":
-            values = (x for x in _own_values(box) if x.caption)
-            shapes = (f"{x.caption} ({shape_text(x)})" if x.shape else x.caption for x in values)
-            remarks = [", ".join(shapes).replace(" × ", "×")]
+            remarks = wording.shapes([x for x in _own_values(box) if x.caption], box.name)
             remarks += wording.definitions(self.scene, box) if self.shows_gradients else []
             for remark in remarks:
                 yield from wording.formula_lines(remark, self.fit.compactness.line)

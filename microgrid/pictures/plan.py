@@ -41,6 +41,7 @@ class Plan:
     """A `narrow` plan has the first step's inputs above and below it, and not before it."""
 
     def __init__(self, scene: Scene, narrow: bool = False) -> None:
+        self.is_narrow = narrow
         self.group_of = group_of = {box: group for group in _groups(scene) for box in group}
         self.groups = list(dict.fromkeys(group_of[box] for box in scene.boxes))
         self.arrows = defaultdict[Arrow, list[Edge]](list)

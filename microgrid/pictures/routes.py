@@ -5,7 +5,7 @@ An arrow is straight where it can be, and otherwise keeps to a lane between the 
 
 import math
 from collections.abc import Collection, Iterator, Sequence
-from itertools import combinations_with_replacement, pairwise, product
+from itertools import combinations_with_replacement, islice, pairwise, product
 
 from microgrid.pictures.geometry import (
     Point,
@@ -46,34 +46,55 @@ class Router:
 
     def route(self, source: Rect, target: Rect) -> Route:
         """The cheapest way, given the arrows so far."""
-        best = min(_direct(source, target), key=lambda x: self._cost(x, source, target))
-        least = self._cost(best, source, target)
+        friends, strangers = list[Segment](), list[tuple[Segment, bool]]()
+        for (other, start), end in self._drawn.items():
+            # Arrows may share a lane if that shows no way that is not there.
+            if start == source or self._plain.issuperset(product((start, source), (end, target))):
+                friends.append(other)
+            else:
+                strangers.append((other, end == target))
+
+        def cost(route: Route) -> float:
+            hidden = _HIDDEN * self._is_hidden(route, source, target)
+            return hidden + _MERGING * _grazes(route, source) + _cost(route, friends, strangers)
+
+        least, best = min((cost(route), route) for route in _direct(source, target))
         if least >= _MERGING + _length(best) or _grazes(best, source):
-            tried = 0
-            for route in sorted(self._detours(source, target), key=_length):
-                if _length(route) - _SHARING >= least or tried > _MOST_TRIED:
+            detours = sorted(self._detours(source, target), key=_length)
+            for route in islice((x for x in detours if not self._is_hidden(x, source, target)), _MOST_TRIED):
+                if _length(route) - _SHARING >= least:
                     break
-                if not self._is_hidden(route, source, target):
-                    tried += 1
-                    least, best = min((least, best), (self._cost(route, source, target), route))
+                least, best = min((least, best), (cost(route), route))
         self._drawn |= {(segment, source): target for segment in pairwise(best)}
         self._routes.append(best)
         return best
 
-    def label(self, route: Route, size: Size) -> Rect | None:
+    def label(self, route: Route, size: Size, widest: float) -> Rect | None:
         """A free place beside the route and clear of every other, if there is one.
 
-        Call it once all the arrows have their routes.
+        It does not widen the picture past `widest`. Call it once all the arrows have their routes.
         """
         others = [x for other in self._routes if other is not route for x in pairwise(other)]
-        taken = [*(box.grown(1) for box in self._boxes), *self._labels]
-        for clearance, rect in product(_LABEL_CLEARANCES, list(_beside(route, size))):
-            if any(map(rect.overlaps, taken)) or any(map(rect.is_cut_by, pairwise(route))):
-                continue
+        taken = [*(box.grown(2) for box in self._boxes), *(x.grown(_LANE) for x in self._labels)]
+        extent = self.extent
+        free = [
+            rect
+            for rect in _beside(route, size)
+            if Rect.around([extent, rect]).size[0] <= max(widest, extent.size[0])
+            and not any(map(rect.overlaps, taken))
+            and not any(map(rect.is_cut_by, pairwise(route)))
+        ]
+        for clearance, rect in product(_LABEL_CLEARANCES, free):
             if not any(map(rect.grown(clearance).is_cut_by, others)):
-                self._labels.append(rect.grown(2))
+                self._labels.append(rect)
                 return rect
         return None
+
+    @property
+    def extent(self) -> Rect:
+        """Around every box, route and label so far."""
+        points = (Rect.at(*point, (0, 0)) for route in self._routes for point in route)
+        return Rect.around([*self._boxes, *points, *self._labels])
 
     def _is_hidden(self, route: Route, source: Rect, target: Rect) -> bool:
         segments = list(pairwise(route))
@@ -83,29 +104,22 @@ class Router:
                 return True
         return False
 
-    def _cost(self, route: Route, source: Rect, target: Rect) -> float:
-        cost = _length(route) + _HIDDEN * self._is_hidden(route, source, target)
-        cost += _MERGING * _grazes(route, source)
-        shares_lane = False
-        for (other, start), end in self._drawn.items():
-            # Arrows may share a lane if that shows no way that is not there.
-            may_share = start == source or self._plain.issuperset(
-                product((start, source), (end, target))
-            )
-            for segment in pairwise(route):
-                if may_share:
-                    is_lane = route[0] not in segment and route[-1] not in segment
-                    shares_lane |= is_lane and run_together(segment, other, 0.1)
-                elif not (end == target and segment[1] == other[1] == route[-1]):
-                    cost += _CROSSING * cross(segment, other)
-                    cost += _MERGING * run_together(segment, other, _LANE - 1)
-        return cost - _SHARING * shares_lane
-
     def _detours(self, source: Rect, target: Rect) -> Iterator[Route]:
         yield from _by_level_lanes(source, target, self._boxes)
         turned = [box.transposed() for box in self._boxes]
         for route in _by_level_lanes(source.transposed(), target.transposed(), turned):
             yield [(x, y) for y, x in route]
+
+
+def _cost(route: Route, friends: Sequence[Segment], strangers: Sequence[tuple[Segment, bool]]) -> float:
+    """It may share a lane with `friends`. Each of the `strangers` says if it has the same target."""
+    cost, segments = _length(route), list(pairwise(route))
+    for segment in segments:
+        for other, has_same_target in strangers:
+            if not (has_same_target and segment[1] == other[1] == route[-1]):
+                cost += _CROSSING * cross(segment, other)
+                cost += _MERGING * run_together(segment, other, _LANE - 1)
+    return cost - _SHARING * any(run_together(*x, 0.1) for x in product(segments[1:-1], friends))
 
 
 def _direct(source: Rect, target: Rect) -> Iterator[Route]:
@@ -140,8 +154,10 @@ def _by_level_lanes(source: Rect, target: Rect, boxes: Collection[Rect]) -> Iter
     lanes = {y for box in boxes for d in offsets for y in (box.top - d, box.bottom + d)}
     lanes = {round(y / _LANE) * _LANE for y in lanes} | {source.y, target.y}
     for y in sorted(lanes):
+        blocks = [box for box in boxes if box.top < y < box.bottom and box not in (source, target)]
         for out, back in product(_ramps(source, y, way), _ramps(target, y, -way)):
-            if len(out) + len(back) > 2:
+            left, right = sorted((out[-1][0], back[-1][0]))
+            if len(out) + len(back) > 2 and not any(x.left < right and left < x.right for x in blocks):
                 yield out + back[::-1]
 
 
@@ -159,13 +175,13 @@ def _ramps(box: Rect, y: float, way: float) -> Iterator[Route]:
 
 
 def _length(route: Sequence[Point]) -> float:
-    return sum(math.dist(*segment) for segment in pairwise(route)) + _BEND * (len(route) - 2)
+    return sum(map(math.dist, route, route[1:])) + _BEND * (len(route) - 2)
 
 
 def _beside(route: Route, size: Size) -> Iterator[Rect]:
     """Places for a label, the best first."""
     segments = sorted(pairwise(route), key=lambda segment: -math.dist(*segment))
-    for (start, end), share in product(segments, (0.45, 0.6, 0.3, 0.52, 0.75, 0.15, 0.9)):
+    for (start, end), share in product(segments, (0.45, 0.5, 0.6, 0.3, 0.75, 0.15, 0.9)):
         (x, y), length = between(start, end, share), math.dist(start, end) or 1
         across, down = (end[1] - start[1]) / length, (start[0] - end[0]) / length
         reach = (abs(across) * size[0] + abs(down) * size[1]) / 2 + 1
