@@ -8,7 +8,7 @@ from itertools import accumulate, pairwise, product
 from typing import NamedTuple
 
 from microgrid.pictures.geometry import Rect, Size, clamped
-from microgrid.pictures.plan import Arrow, Group, Plan
+from microgrid.pictures.plan import MOST_IN_LINE, Arrow, Group, Plan
 from microgrid.scene.scene import Box
 
 # In points. Text of 16 px keeps 14 on a screen of 1,920 × 1,080, and 11 in a cell of 848.
@@ -16,7 +16,6 @@ _SCREEN, CELL = (1620, 896), 905
 _TALLEST = 1400  # that a picture grows, to keep to the width of a cell
 _HOPELESS = 1.25
 _TRAY = (620, 860)  # the longest that a tray in a column grows: down, and across
-_MOST_IN_LINE = 5  # boxes in a column, if the page has no room for more
 _ROW_LENGTHS = range(500, 1700, 50)
 
 _STACK_GAP, _ARROW, _ROW_GAP, _TRAY_GAP = 12, 28, 44, 8
@@ -57,7 +56,7 @@ def courses(
 ) -> Iterator[tuple[Course, Arrangement]]:
     """Each course that is worth a try, with its places. `labels` has the size of each arrow's."""
     for staggers, is_down, plan in product((False, True), (False, True), plans):
-        if staggers and all(len(column.stack) <= _MOST_IN_LINE for column in plan.columns):
+        if staggers and all(len(column.stack) <= MOST_IN_LINE for column in plan.columns):
             continue
         page = _Page(plan, sizes, labels, is_down, staggers)
         for rows in page.wrappings():
@@ -163,21 +162,28 @@ class _Page:
         """Around the point where it crosses the axis."""
         column = self.plan.columns[place]
         sizes = list(map(self._size, column.stack))
-        if self.staggers and len(sizes) > _MOST_IN_LINE:
+        if self.staggers and len(sizes) > MOST_IN_LINE:
             rects = dict(zip(column.stack, _staggered(sizes)))
         else:
-            centres = _in_line([height for _, height in sizes], _STACK_GAP)
-            rects = {g: Rect.at(0, y, size) for g, y, size in zip(column.stack, centres, sizes)}
+            rects, top = {}, 0.0
+            for group, size in zip(column.stack, sizes):
+                if shelf := column.inner.get(group):
+                    top += self._room(shelf) + max(self._size(x)[1] for x in shelf)
+                    rects |= self._shelf(shelf, top, -1)
+                rects[group] = Rect.at(0, top + size[1] / 2, size)
+                top += size[1] + _STACK_GAP
         axis = Rect.around(rects[group] for group in column.middle or column.stack).y
         rects = {group: rect.moved(0, -axis) for group, rect in rects.items()}
         stack, above, below = _bounds(rects), column.above, column.below
         if is_entered_from_above and len(column.stack) == 1:
             above, below = below, above
-        for shelf, edge, away in ((above, stack.top, -1), (below, stack.bottom, 1)):
-            sizes, gap = list(map(self._size, shelf)), self._room(shelf)
-            for group, size, x in zip(shelf, sizes, _in_line([w for w, _ in sizes], _STACK_GAP)):
-                rects[group] = Rect.at(x, edge + away * (gap + size[1] / 2), size)
-        return rects
+        return rects | self._shelf(above, stack.top, -1) | self._shelf(below, stack.bottom, 1)
+
+    def _shelf(self, shelf: Sequence[Group], edge: float, away: int) -> dict[Group, Rect]:
+        """Side by side, above (−1) or below (1) the level `edge`."""
+        sizes, gap = list(map(self._size, shelf)), self._room(shelf)
+        places = zip(shelf, sizes, _in_line([width for width, _ in sizes], _STACK_GAP))
+        return {g: Rect.at(x, edge + away * (gap + size[1] / 2), size) for g, size, x in places}
 
     def _gap_before(self, place: int) -> float:
         stacks = [column.stack for column in self.plan.columns[max(place - 1, 0) : place + 1]]

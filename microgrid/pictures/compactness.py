@@ -15,6 +15,7 @@ class Compactness(NamedTuple):
     step_matrices: Form = "numbers"
     step_vectors: Form = "numbers"
     line: int = 36  # characters, at which a title wraps
+    longest_rule: int = 56  # characters; a longer rule stands beneath the picture, by its number
 
     def form(self, box: Box) -> Form:
         """Single numbers take little room, so they always show."""
@@ -38,6 +39,7 @@ LADDER = (
     Compactness("shapes", "shapes", "maps"),
     Compactness("shapes", "shapes", "maps", line=24),
     Compactness("shapes", "shapes", "maps", "maps", line=24),
+    Compactness("shapes", "shapes", "maps", "maps", line=24, longest_rule=12),
 )
 
 

@@ -55,7 +55,7 @@ _RULES = {
     "forward": "rule for the tangent that goes on",
 }
 _LONGEST_NAME = 32  # characters, before a rule
-_RULE_LINE, _LONGEST_RULE = 28, 56  # a longer rule stands beneath the picture, by its number
+_RULE_LINE = 28
 _MOST_RULES = 3  # on one arrow
 
 
@@ -74,11 +74,13 @@ class Painter:
         self._rules = {x: wording.rules(scene, x) for x in scene.edges if self.shows_gradients}
         self._first_with_source = {box.source: box for box in reversed(scene.boxes)}
         self._tables: dict[tuple[Box, Form], Cell] = {}
+        self._footnotes = self._number_long_rules()
 
     def fitted(self, fit: Fit) -> "Painter":
         """The same frame at another fit. The two share the tables that they draw."""
         other = copy(self)
         other.fit = fit
+        other._footnotes = other._number_long_rules()
         return other
 
     def form(self, box: Box) -> Form:
@@ -143,11 +145,10 @@ class Painter:
                 row.insert(0, text_cell(f"{edge.id}-from{i or ''}", f"{said}:", MUTED, margin=4))
         return [[table_cell([row], side="center") if row[1:] else row[0]] for _, row in rows]
 
-    @cached_property
-    def _footnotes(self) -> dict[str, str]:
-        """The number of each long rule, as in "rule 1"."""
+    def _number_long_rules(self) -> dict[str, str]:
+        """What stands for each long rule, such as "rule 1"."""
         rules = dict.fromkeys(x for edge in self.scene.edges for _, x in self._shown_rules(edge))
-        long = (rule for rule in rules if len(rule) > _LONGEST_RULE)
+        long = (rule for rule in rules if len(rule) > self.fit.compactness.longest_rule)
         return {rule: f"rule {i}" for i, rule in enumerate(long, 1)}
 
     def _shown_rules(self, edge: Edge) -> list[tuple[str, str]]:

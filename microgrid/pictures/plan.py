@@ -15,6 +15,7 @@ from microgrid.scene.scene import Box, Edge, Scene
 
 MOST_BOXES = 40  # Graphviz lays out a larger scene
 _TANGLE = 8  # edges, from which steps go on a tray
+MOST_IN_LINE = 5  # boxes in a column, if the page has no room for more
 _MOST_LOOSE = 4  # inputs of one step, before they go on a tray
 
 Group = tuple[Box, ...]  # one box, or those on a tray
@@ -27,6 +28,7 @@ class BoxColumn:
     lower: list[Group] = field(default_factory=list)  # stacked beneath those
     above: list[Group] = field(default_factory=list)  # side by side
     below: list[Group] = field(default_factory=list)
+    inner: dict[Group, list[Group]] = field(default_factory=dict)  # just above a step in the stack
 
     @property
     def stack(self) -> list[Group]:
@@ -38,7 +40,7 @@ def is_planned(scene: Scene) -> bool:
 
 
 class Plan:
-    """A `narrow` plan has the first step's inputs above and below it, and not before it."""
+    """A `narrow` plan has each step's own inputs above and below it, and not before it."""
 
     def __init__(self, scene: Scene, narrow: bool = False) -> None:
         self.is_narrow = narrow
@@ -56,7 +58,7 @@ class Plan:
         self.branches: set[Group] = set()  # steps that stand beneath their one source
         self.columns = self._columns(steps)
         self.shared: dict[Group, range] = {}  # weights, with the columns of their uses
-        self._add_inputs([group for group in self.groups if group not in self.place], narrow)
+        self._add_inputs([group for group in self.groups if group not in self.place])
 
     def is_beneath(self, weight: Group) -> bool:
         """Whether a shared weight stands beneath the row, as most of its uses do."""
@@ -77,7 +79,8 @@ class Plan:
         axis = {step for step in steps if place[step] + to_go[step] == last}
         for step in steps:
             source, *others = [x for x in steps if step in self.users[x]] or [step]
-            is_branch = step not in axis and to_go[step] <= 1 and not others
+            has_own_input = any(list(self.users[x]) == [step] for x in self.groups if x not in place)
+            is_branch = step not in axis and to_go[step] <= 1 and not others and not has_own_input
             if is_branch and columns[place[source]].middle == [source]:  # as yₜ is from hₜ
                 place[step] = place[source]
                 columns[place[step]].below.append(step)
@@ -89,7 +92,7 @@ class Plan:
             (column.middle if step in axis else column.lower).append(step)
         return columns
 
-    def _add_inputs(self, groups: Sequence[Group], narrow: bool) -> None:
+    def _add_inputs(self, groups: Sequence[Group]) -> None:
         first, singles = self.columns[0].middle, dict[Group, Group]()
         for group in groups:
             users = list(self.users[group])
@@ -101,10 +104,12 @@ class Plan:
             else:
                 self._put_before(start, group)
         opening = [group for group, user in singles.items() if user in self.columns[1].stack]
-        if len(self.columns[1].stack) > 2:  # each stands before its use, in their order
+        if self.is_narrow and len(self.columns[1].stack) <= MOST_IN_LINE:
+            opening = []
+        elif len(self.columns[1].stack) > 2:  # each stands before its use, in their order
             if opening:
                 self.columns[0] = BoxColumn(lower=first)
-        elif first or narrow:
+        elif first:
             opening = []
         elif self.shared:  # a loop starts from its state, as h₁ does from h₀
             opening = [x for x in opening if x[0].name[0] == singles[x][0].name[0]]
@@ -129,6 +134,8 @@ class Plan:
             shelf.insert(len([x for x in shelf if x not in self.branches]), group)
         elif column.stack[0] == user:
             column.above.append(group)
+        elif self.is_narrow and len(column.stack) <= MOST_IN_LINE:
+            column.inner.setdefault(user, []).append(group)
         else:
             self._put_before(place, group)
 
