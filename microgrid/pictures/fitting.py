@@ -10,7 +10,7 @@ from itertools import combinations
 from typing import NamedTuple
 
 from microgrid.pictures.arrangement import CELL, Arrangement, Course, arrange, courses, misfit, straight
-from microgrid.pictures.compactness import LADDER, Fit, is_input
+from microgrid.pictures.compactness import LADDER, Compactness, Fit, is_input
 from microgrid.pictures.geometry import Rect, Size, cross
 from microgrid.pictures.painter import Painter
 from microgrid.pictures.placing import Layout, Sizes, measure, place
@@ -19,6 +19,8 @@ from microgrid.scene.scene import Edge
 
 _MODEST_AREA = 100_000  # square points, an eighth of a page: inputs may always take this much
 _WORTH_A_RUNG = 1.03  # where nothing fits, the least gain in size for which numbers are given up
+_CLUTTER_A_RUNG = 2  # that a rung must clear away, to be worth the numbers that it costs
+_TIDY = 4  # clutter that is not worth a search
 _COURSES_A_FIT = 2
 _MOST_ROUTED = 200  # arrows, after which the search gives up its drafts and skips to the last rung
 
@@ -46,8 +48,8 @@ class Draft(NamedTuple):
     layout: Layout | None = None
 
     @property
-    def rank(self) -> tuple[Faults, int, float]:
-        return self.faults, LADDER.index(self.fit.compactness), self.clutter
+    def rank(self) -> tuple[Faults, float]:
+        return self.faults, _price(self.fit.compactness) + self.clutter
 
 
 def best_layout(painter: Painter, plan: Plan) -> Layout:
@@ -68,7 +70,7 @@ def best_layout(painter: Painter, plan: Plan) -> Layout:
     add_drafts(Fit(rungs.pop(0)), straight(plan, direction) if direction else None)
     while True:
         best = min(drafts, key=lambda draft: draft.rank)
-        if best.faults != _NO_FAULTS and rungs:
+        if rungs and best.rank > (_NO_FAULTS, _price(rungs[0]) + _TIDY):
             add_drafts(Fit(rungs.pop(0), crowded))
         elif best.layout:
             return best.layout
@@ -85,6 +87,10 @@ def best_layout(painter: Painter, plan: Plan) -> Layout:
                 add_drafts(best.fit._replace(boxed=best.fit.boxed | found), best.course)
             if routed > _MOST_ROUTED and any(draft.layout for draft in drafts):
                 routed, rungs, drafts = 0, rungs[-1:], [x for x in drafts if x.layout]
+
+
+def _price(compactness: Compactness) -> float:
+    return _CLUTTER_A_RUNG * LADDER.index(compactness)
 
 
 def _likeliest(tried: Iterable[tuple[Course, Arrangement]], fit: Fit, sizes: Sizes) -> list[Draft]:
