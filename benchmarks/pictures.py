@@ -15,6 +15,7 @@ from microgrid.pictures.dot import Style
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
 import course_models
 import shapes
+import slide_models
 
 EXAMPLES = ["softmax_classifier", "residual_block", "convolution", "layer_norm", "rnn", "attention"]
 LARGE = {
@@ -73,6 +74,15 @@ def examples():
         )
 
 
+def slides():
+    drawings = [slide_models.slide(name) for name in slide_models.SLIDES]
+    seconds = max(timed(lambda drawing=drawing: drawing.svg) for drawing in drawings)
+    size = min(16 * 848 / shapes.pixels(drawing.svg)[0] for drawing in drawings)
+    work = f"{len(drawings)} pictures of course models in a cell of 848 px"
+    report(f"Smallest text of {work}", f"{size:.1f} px", "11 px", size >= 11)
+    report("The slowest of them to lay out", duration(seconds))
+
+
 def gpts():
     state = course_models.gpt_weights(mg.Value)
     with mg.record():
@@ -120,6 +130,7 @@ def main():
     sigmoid_figure()
     network_text()
     examples()
+    slides()
     gpts()
     chain_against_micrograd()
     for work, make in LARGE.items():

@@ -191,11 +191,11 @@ def test_a_network_by_hand_looks_the_same_under_record():
 
 
 def test_a_source_line_stays_text():
-    x = mg.Value(2.0)
+    x = mg.Value(0.5)
     with mg.record():
-        y = x * len("<b>&\\N")
+        y = sum(x**k / k for k in range(1, 5 * len("<b>&\\N")))  # too long for a formula
         z = y * y
-    assert 'y = x * len("<b>&\\\\N")' in texts(mg.draw(z).svg).values()
+    assert 'len("<b>&\\\\N")' in "".join(texts(mg.draw(z).svg).values())
 
 
 @settings(max_examples=25, deadline=None, derandomize=True)

@@ -11,10 +11,7 @@ from microgrid.pictures.geometry import Rect, Size, clamped
 from microgrid.pictures.plan import MOST_IN_LINE, Arrow, Group, Plan
 from microgrid.scene.scene import Box
 
-# In points. Text of 16 px keeps 14 on a screen of 1,920 × 1,080, and 11 in a cell of 848.
-_SCREEN, CELL = (1620, 896), 905
-_TALLEST = 1400  # that a picture grows, to keep to the width of a cell
-_HOPELESS = 1.25
+CELL = 905  # points across: text of 16 px keeps 11 in a notebook's cell of 848
 _TRAY = (620, 860)  # the longest that a tray in a column grows: down, and across
 _ROW_LENGTHS = range(500, 1700, 50)
 
@@ -42,15 +39,6 @@ class Arrangement(NamedTuple):
     groups: dict[Group, Rect]  # a tray, or the same as the box
 
 
-def misfit(width: float, height: float) -> tuple[float, float]:
-    """How many times too large a picture is for a notebook's cell, and for a screen. 1 if it fits.
-
-    For a picture that is far too large for a cell, only the screen counts.
-    """
-    in_cell = max(1, width / CELL, height / _TALLEST)
-    return min(in_cell, _HOPELESS), max(1, width / _SCREEN[0], height / _SCREEN[1])
-
-
 def courses(
     plans: Sequence[Plan], sizes: Mapping[Box, Size], labels: Mapping[Arrow, Size]
 ) -> Iterator[tuple[Course, Arrangement]]:
@@ -60,7 +48,10 @@ def courses(
             continue
         page = _Page(plan, sizes, labels, is_down, staggers)
         for rows in page.wrappings():
-            yield Course(plan, rows, is_down, staggers=staggers), page.arrangement(page.winding(rows))
+            yield (
+                Course(plan, rows, is_down, staggers=staggers),
+                page.arrangement(page.winding(rows)),
+            )
 
 
 def straight(plan: Plan, direction: str) -> Course:

@@ -25,7 +25,11 @@ _MANY_EDGES = 400
 
 
 def to_dot(
-    scene: Scene, style: Style, frame: Frame = FINISHED, positions: Positions | None = None, fit: Fit = ROOMY
+    scene: Scene,
+    style: Style,
+    frame: Frame = FINISHED,
+    positions: Positions | None = None,
+    fit: Fit = ROOMY,
 ) -> graphviz.Digraph:
     """The DOT of one frame. Every box, edge and number carries its id from the scene."""
     import graphviz

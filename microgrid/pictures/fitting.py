@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from itertools import combinations
 from typing import NamedTuple
 
-from microgrid.pictures.arrangement import CELL, Arrangement, Course, arrange, courses, misfit, straight
+from microgrid.pictures.arrangement import CELL, Arrangement, Course, arrange, courses, straight
 from microgrid.pictures.compactness import LADDER, Compactness, Fit, is_input
 from microgrid.pictures.geometry import Rect, Size, cross
 from microgrid.pictures.painter import Painter
@@ -17,6 +17,8 @@ from microgrid.pictures.placing import Layout, Sizes, measure, place
 from microgrid.pictures.plan import Plan
 from microgrid.scene.scene import Edge
 
+_SCREEN = (1620, 896)  # points: text of 16 px keeps 14 on a screen of 1,920 × 1,080
+_TALLEST = 1030  # points that a picture may grow, to keep to the width of a cell
 _MODEST_AREA = 100_000  # square points, an eighth of a page: inputs may always take this much
 _WORTH_A_RUNG = 1.03  # where nothing fits, the least gain in size for which numbers are given up
 _CLUTTER_A_RUNG = 2  # that a rung must clear away, to be worth the numbers that it costs
@@ -28,13 +30,14 @@ _MOST_ROUTED = 200  # arrows, after which the search gives up its drafts and ski
 class Faults(NamedTuple):
     """The gravest first."""
 
-    in_cell: float
+    misses_cell: bool
     inputs_dominate: bool
-    on_screen: float
+    past_screen: float  # how many times too large it is, or 0 if it fits
+    past_cell: float
     is_awkward: bool
 
 
-_NO_FAULTS = Faults(1, False, 1, False)
+_NO_FAULTS = Faults(False, False, 0, 0, False)
 
 
 class Draft(NamedTuple):
@@ -63,7 +66,9 @@ def best_layout(painter: Painter, plan: Plan) -> Layout:
     def add_drafts(fit: Fit, only: Course | None = None) -> None:
         sizes = measure(painter.fitted(fit), plan)
         if only:
-            drafts.extend(_likeliest([(only, arrange(only, sizes.boxes, sizes.labels))], fit, sizes))
+            drafts.extend(
+                _likeliest([(only, arrange(only, sizes.boxes, sizes.labels))], fit, sizes)
+            )
         elif all(draft.sizes != sizes for draft in drafts):
             drafts.extend(_likeliest(courses(plans, sizes.boxes, sizes.labels), fit, sizes))
 
@@ -97,7 +102,9 @@ def _likeliest(tried: Iterable[tuple[Course, Arrangement]], fit: Fit, sizes: Siz
     found = []
     for course, arrangement in tried:
         width, height = Rect.around(arrangement.groups.values()).size
-        found.append((_faults((width, height + sizes.footer[1]), fit, course, sizes), course, arrangement))
+        found.append(
+            (_faults((width, height + sizes.footer[1]), fit, course, sizes), course, arrangement)
+        )
     limit = sorted(faults for faults, _, _ in found)[:_COURSES_A_FIT][-1]
     drafts = (
         Draft(faults, _clutter(course, arrangement) + len(fit.boxed), fit, course, sizes)
@@ -111,14 +118,15 @@ def _faults(size: Size, fit: Fit, course: Course, sizes: Sizes) -> Faults:
     areas = {box: across * down for box, (across, down) in sizes.boxes.items()}
     inputs = sum(area for box, area in areas.items() if is_input(box))
     inputs_dominate = inputs > max(sum(areas.values()) - inputs, _MODEST_AREA)
-    in_cell, on_screen = misfit(*size)
-    if on_screen > 1:
-        on_screen *= _WORTH_A_RUNG ** LADDER.index(fit.compactness)
-    return Faults(in_cell, inputs_dominate, on_screen, course.is_awkward)
+    (width, height), handicap = size, _WORTH_A_RUNG ** LADDER.index(fit.compactness)
+    ratios = max(width / _SCREEN[0], height / _SCREEN[1]), width / CELL
+    past_screen, past_cell = (ratio * handicap if ratio > 1 else 0 for ratio in ratios)
+    misses_cell = width > CELL or height > _TALLEST
+    return Faults(misses_cell, inputs_dominate, past_screen, past_cell, course.is_awkward)
 
 
 def _clutter(course: Course, arrangement: Arrangement) -> float:
-    """Counts the turns that the eye must follow, and the straight arrows that would be in the way."""
+    """Count the rows to follow, and the arrows that would meet a box or another if straight."""
     rects = arrangement.groups
     centres = {group: (rect.x, rect.y) for group, rect in rects.items()}
     lines = {arrow: (centres[arrow[0]], centres[arrow[1]]) for arrow in course.plan.arrows}
@@ -127,4 +135,6 @@ def _clutter(course: Course, arrangement: Arrangement) -> float:
         for arrow, line in lines.items()
     )
     crossings = sum(cross(*pair) for pair in combinations(lines.values(), 2))
-    return len(course.rows) + 1.5 * course.is_down + blocked + (course.plan.is_narrow + crossings) / 2
+    return (
+        len(course.rows) + 1.5 * course.is_down + blocked + (course.plan.is_narrow + crossings) / 2
+    )

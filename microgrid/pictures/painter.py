@@ -1,7 +1,7 @@
 """The look of a scene in DOT: what each box, each edge and the footer holds."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from copy import copy
 from functools import cached_property
 from typing import get_args
@@ -19,7 +19,6 @@ from microgrid.pictures.dot import (
     FLAG_FILLS,
     INK,
     LINE,
-    LONGEST_LINE,
     MUTED,
     ROOT_FILL,
     RULE,
@@ -74,13 +73,13 @@ class Painter:
         self._rules = {x: wording.rules(scene, x) for x in scene.edges if self.shows_gradients}
         self._first_with_source = {box.source: box for box in reversed(scene.boxes)}
         self._tables: dict[tuple[Box, Form], Cell] = {}
-        self._footnotes = self._number_long_rules()
+        self._stand_ins, self._footnotes = self._number_long_rules()
 
     def fitted(self, fit: Fit) -> "Painter":
         """The same frame at another fit. The two share the tables that they draw."""
         other = copy(self)
         other.fit = fit
-        other._footnotes = other._number_long_rules()
+        other._stand_ins, other._footnotes = other._number_long_rules()
         return other
 
     def form(self, box: Box) -> Form:
@@ -134,7 +133,7 @@ class Painter:
         numbers = self.tables.shown(edge.numbers)
         rows: list[tuple[str, Row]] = []
         for name, rule in self._shown_rules(edge):
-            for line in wording.formula_lines(self._footnotes.get(rule, rule), _RULE_LINE):
+            for line in wording.formula_lines(self._stand_ins.get(rule, rule), _RULE_LINE):
                 text = text_cell(f"{edge.id}-rule{len(rows) or ''}", line, COLOURS["local"])
                 rows.append((name, [text]))
                 name = ""
@@ -145,11 +144,9 @@ class Painter:
                 row.insert(0, text_cell(f"{edge.id}-from{i or ''}", f"{said}:", MUTED, margin=4))
         return [[table_cell([row], side="center") if row[1:] else row[0]] for _, row in rows]
 
-    def _number_long_rules(self) -> dict[str, str]:
-        """What stands for each long rule, such as "rule 1"."""
-        rules = dict.fromkeys(x for edge in self.scene.edges for _, x in self._shown_rules(edge))
-        long = (rule for rule in rules if len(rule) > self.fit.compactness.longest_rule)
-        return {rule: f"rule {i}" for i, rule in enumerate(long, 1)}
+    def _number_long_rules(self) -> tuple[dict[str, str], list[str]]:
+        rules = (rule for edge in self.scene.edges for _, rule in self._shown_rules(edge))
+        return wording.footnotes(rules, self.fit.compactness.longest_rule)
 
     def _shown_rules(self, edge: Edge) -> list[tuple[str, str]]:
         """Between single numbers, the local gradient says it all."""
@@ -179,9 +176,7 @@ class Painter:
     def footer(self) -> Rows:
         """The legend, the notes and the caption."""
         lines = [empty_cell(self.frame.width, 6)]
-        rules = (f"{number}: {rule}" for rule, number in self._footnotes.items())
-        parts = [part for rule in rules for part in wording.formula_lines(rule, LONGEST_LINE)]
-        lines += [text_cell(f"rule{i}", x, COLOURS["local"]) for i, x in enumerate(parts)]
+        lines += [text_cell(f"rule{i}", x, COLOURS["local"]) for i, x in enumerate(self._footnotes)]
         if legend := self._legend():
             lines.append(table_cell([legend], spacing=1, side="center"))
         notes = [line for note in self._notes() for line in wrap(note)]
@@ -239,7 +234,9 @@ class Painter:
 
     def _lines(self, box: Box) -> Iterator[Cell]:
         flag, width = self._flag(box), self.fit.compactness.line
-        title, code = wording.heading(box, self._name(box))
+        title, code = wording.heading(
+            box, self._name(box), self._first_with_source[box.source] is not box
+        )
         lines = wording.formula_lines(title, width) if box.kind == "block" else wrap(title)
         *first, last = [
             text_cell(f"{box.id}-title{i or ''}", line, INK, "bold")
@@ -249,8 +246,7 @@ class Painter:
         marks = self._marks(box)
         if title or marks:
             yield table_cell([[last, *marks]], side="center") if marks else last
-        is_new = self._first_with_source[box.source] is box
-        for i, line in enumerate(wording.formula_lines(code, width) if is_new else ()):
+        for i, line in enumerate(wording.formula_lines(code, width)):
             yield text_cell(f"{box.id}-source{i}", line, MUTED)
         for i, line in enumerate(self._remarks(box)):
             yield text_cell(f"{box.id}-holds{i}", line, MUTED)

@@ -31,7 +31,10 @@ class Sizes(NamedTuple):
 
 def measure(painter: Painter, plan: Plan) -> Sizes:
     rows = {edge: found for edge in painter.scene.edges if (found := painter.edge_rows(edge))}
-    stacks = {arrow: [row for x in edges for row in rows.get(x, ())] for arrow, edges in plan.arrows.items()}
+    stacks = {
+        arrow: [row for x in edges for row in rows.get(x, ())]
+        for arrow, edges in plan.arrows.items()
+    }
     return Sizes(
         {box: _padded(size_of(painter.rows(box))) for box in painter.scene.boxes},
         {arrow: size_of(stack) for arrow, stack in stacks.items() if stack},
@@ -42,7 +45,11 @@ def measure(painter: Painter, plan: Plan) -> Sizes:
 
 def place(fit: Fit, course: Course, sizes: Sizes, widest: float) -> Layout | set[Edge]:
     """The layout, or else the edges whose labels find no plain place within `widest` points."""
-    found, arrows, labels = arrange(course, sizes.boxes, sizes.labels), course.plan.arrows, sizes.labels
+    found, arrows, labels = (
+        arrange(course, sizes.boxes, sizes.labels),
+        course.plan.arrows,
+        sizes.labels,
+    )
     trays = [rect for group, rect in found.groups.items() if len(group) > 1]
     positions = {box.id: _node(rect) for box, rect in found.boxes.items()}
     positions |= {f"tray{i}": _node(rect) for i, rect in enumerate(trays)}

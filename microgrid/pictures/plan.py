@@ -79,7 +79,9 @@ class Plan:
         axis = {step for step in steps if place[step] + to_go[step] == last}
         for step in steps:
             source, *others = [x for x in steps if step in self.users[x]] or [step]
-            has_own_input = any(list(self.users[x]) == [step] for x in self.groups if x not in place)
+            has_own_input = any(
+                list(self.users[x]) == [step] for x in self.groups if x not in place
+            )
             is_branch = step not in axis and to_go[step] <= 1 and not others and not has_own_input
             if is_branch and columns[place[source]].middle == [source]:  # as yₜ is from hₜ
                 place[step] = place[source]

@@ -61,7 +61,9 @@ class Router:
         least, best = min((cost(route), route) for route in _direct(source, target))
         if least >= _MERGING + _length(best) or _grazes(best, source):
             detours = sorted(self._detours(source, target), key=_length)
-            for route in islice((x for x in detours if not self._is_hidden(x, source, target)), _MOST_TRIED):
+            for route in islice(
+                (x for x in detours if not self._is_hidden(x, source, target)), _MOST_TRIED
+            ):
                 if _length(route) - _SHARING >= least:
                     break
                 least, best = min((least, best), (cost(route), route))
@@ -111,8 +113,10 @@ class Router:
             yield [(x, y) for y, x in route]
 
 
-def _cost(route: Route, friends: Sequence[Segment], strangers: Sequence[tuple[Segment, bool]]) -> float:
-    """It may share a lane with `friends`. Each of the `strangers` says if it has the same target."""
+def _cost(
+    route: Route, friends: Sequence[Segment], strangers: Sequence[tuple[Segment, bool]]
+) -> float:
+    """It may share a lane with `friends`. `strangers` say whether they have its target."""
     cost, segments = _length(route), list(pairwise(route))
     for segment in segments:
         for other, has_same_target in strangers:
@@ -157,7 +161,9 @@ def _by_level_lanes(source: Rect, target: Rect, boxes: Collection[Rect]) -> Iter
         blocks = [box for box in boxes if box.top < y < box.bottom and box not in (source, target)]
         for out, back in product(_ramps(source, y, way), _ramps(target, y, -way)):
             left, right = sorted((out[-1][0], back[-1][0]))
-            if len(out) + len(back) > 2 and not any(x.left < right and left < x.right for x in blocks):
+            if len(out) + len(back) > 2 and not any(
+                x.left < right and left < x.right for x in blocks
+            ):
                 yield out + back[::-1]
 
 

@@ -91,7 +91,11 @@ class Tables:
                 if number.kind != "grad" or not rows:
                     rows.append([])
                 caption = one_line(number.caption, _LONGEST_CAPTION)
-                rows[-1] += [text_cell(f"{number.id}-caption", f"\u00a0\u00a0{caption}", MUTED)] if caption else []
+                rows[-1] += (
+                    [text_cell(f"{number.id}-caption", f"\u00a0\u00a0{caption}", MUTED)]
+                    if caption
+                    else []
+                )
                 rows[-1].append(self._patches(number, _SMALL_MAP))
             lines += [table_cell([row], spacing=3, side="center") for row in rows]
         return table_cell([[line] for line in lines])

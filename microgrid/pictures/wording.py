@@ -1,7 +1,7 @@
 """The words and formulas of a picture: titles, shapes, rules, and the symbols that rules use."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 
 from microgrid.pictures.dot import MOST_LINES, wrap
@@ -12,31 +12,44 @@ from microgrid.symbolic.writer import Writer
 
 # Where a line may break: after a comma, and around an operator.
 _BREAKS = re.compile(r"(?<=[,;]) | [+−⊙@*/-] | into |(?<=\)[·/])")
-_MOST_SHAPES = 4  # on a line each
+_MOST_LISTED = 4
+_FOOTNOTE_LINE = 110
+_LONGEST_FOOTNOTES = 800  # characters, in all
 _SLACK = 4  # characters by which a line may run over
 _BRACKET = 8  # characters by which a line would rather fall short than break within a bracket
 
 
-def heading(box: Box, name: str) -> tuple[str, str]:
-    """A box's title, and the user's line of code if that says something more."""
+def heading(box: Box, name: str, is_repeat: bool) -> tuple[str, str]:
+    """A box's title, and the user's line of code if that says something more.
+
+    `is_repeat` says that an earlier box comes from the same line.
+    """
     if box.kind == "neuron":
         return f"{name} = {box.operation}(z)" if box.operation != "linear" else f"{name} = z", ""
     if box.spelt_out:
         return " = ".join(filter(None, (name, box.operation))), ""
-    variable, assigns, code = box.source.partition(" = ")
-    if assigns and box.name.startswith(typeset(variable)):
-        return f"{box.name} = {code}", ""
+    title = ": ".join(filter(None, (name, box.operation)))
     is_the_call = f"{box.operation}(" in box.source
-    return ": ".join(filter(None, (name, box.operation))), "" if is_the_call else box.source
+    variable, assigns, code = box.source.partition(" = ")
+    if assigns and box.name.startswith(typeset(variable)) and not (is_repeat and is_the_call):
+        return f"{box.name} = {code}", ""
+    return title, "" if is_the_call or is_repeat else box.source
 
 
 def shapes(values: Sequence[Number], title: str) -> list[str]:
     """The names and shapes of a box's several arrays, but for names that its title has given."""
-    if title == ", ".join(x.caption for x in values):
-        return [", ".join(f"({shape_text(x) or 1})" for x in values)] * any(x.shape for x in values)
-    runs = groupby(values, lambda x: f" ({shape_text(x)})" if x.shape else "")
-    lines = [", ".join(x.caption for x in run) + shape for shape, run in runs]
-    return lines if len(lines) <= _MOST_SHAPES else ["; ".join(lines)]
+    runs = [(shape, [x.caption for x in run]) for shape, run in groupby(values, shape_text)]
+    names = [_listed(captions) for _, captions in runs]
+    if ", ".join(names) == title:
+        return (
+            [", ".join(f"({shape})" for shape, _ in runs)] if all(x.shape for x in values) else []
+        )
+    lines = [f"{listed} ({shape})" if shape else listed for listed, (shape, _) in zip(names, runs)]
+    return lines if len(lines) <= _MOST_LISTED else ["; ".join(lines)]
+
+
+def _listed(names: Sequence[str]) -> str:
+    return ", ".join(names) if len(names) <= _MOST_LISTED else f"{names[0]} … {names[-1]}"
 
 
 def rules(scene: Scene, edge: Edge) -> list[tuple[str, str]]:
@@ -50,12 +63,27 @@ def rules(scene: Scene, edge: Edge) -> list[tuple[str, str]]:
     ]
 
 
+def footnotes(texts: Iterable[str], longest: int) -> tuple[dict[str, str], list[str]]:
+    """What stands in place of each rule of more than `longest` characters, and the lines beneath.
+
+    Where those would be a wall of text, a rule that fills a line is left to the box's inside.
+    """
+    long = [text for text in dict.fromkeys(texts) if len(text) > longest]
+    is_wall = sum(map(len, long)) > _LONGEST_FOOTNOTES
+    kept = (text for text in long if not is_wall or len(text) < _FOOTNOTE_LINE)
+    marks = {text: f"rule {i}" for i, text in enumerate(kept, 1)}
+    lines = [x for text in marks for x in formula_lines(f"{marks[text]}: {text}", _FOOTNOTE_LINE)]
+    return dict.fromkeys(long, "see inside") | marks, lines
+
+
 def definitions(scene: Scene, box: Box) -> Iterator[str]:
     """What the symbols in a box's rules mean, for a picture that has no rows of their numbers."""
     if (formula := box.formula) is None:
         return
     maths = Writer().maths
-    yield from (f"{x.symbol.name} = {maths(x.formula)}" for x in formula.for_rules if x.formula is not None)
+    yield from (
+        f"{x.symbol.name} = {maths(x.formula)}" for x in formula.for_rules if x.formula is not None
+    )
     if (delta := formula.delta) and delta.formula is not None:
         meaning = maths(delta.formula)
         if formula.last is not None:  # the gradient inside the activation
@@ -69,7 +97,7 @@ def formula_lines(text: str, width: int) -> list[str]:
     >>> formula_lines("h = f(a + b) + g(c + d)", 18)
     ['h = f(a + b)', '+ g(c + d)']
     """
-    lines, rest = [], printable(text)
+    lines, rest = [], printable(text).strip()
     while len(rest) > width + _SLACK and len(lines) < MOST_LINES - 1:
         merits = {
             at: at - _BRACKET * (sum(map(rest[:at].count, "([")) - sum(map(rest[:at].count, ")]")))

@@ -1,0 +1,187 @@
+"""Ordinary models make pictures for a slide. What is checked here is read from the SVG."""
+
+import re
+from functools import cache
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+from shapes import pixels, texts
+from slide_models import SLIDES, slide
+
+import microgrid as mg
+from microgrid.pictures import picture
+from microgrid.pictures.dot import Frame, Style
+from microgrid.pictures.labels import text_width
+from microgrid.symbolic.writer import Writer
+
+drawn = cache(slide)
+every_slide = pytest.mark.parametrize("name", SLIDES)
+with_and_without_numbers = pytest.mark.parametrize("numbers", [True, False])
+NUMBER_ID = re.compile(r"[ne]\d+-(value|grad|local|delta|row|flow|share|weight|bias|z|slope)")
+
+
+def groups(svg):
+    return {group.get("id"): group for group in ElementTree.fromstring(svg).findall(".//{*}g")}
+
+
+def points(group):
+    pairs = re.findall(r"(-?[\d.]+),(-?[\d.]+)", group.find("{*}path").get("d"))
+    return np.array(pairs, dtype=float)
+
+
+def along(edge):
+    """Points close together on an edge's Bézier curves."""
+    controls, t = points(edge), np.linspace(0, 1, 400)[:, None]
+    weights = [(1 - t) ** 3, 3 * t * (1 - t) ** 2, 3 * t**2 * (1 - t), t**3]
+    curves = (controls[i : i + 4] for i in range(0, len(controls) - 1, 3))
+    return np.vstack([sum(w * p for w, p in zip(weights, curve)) for curve in curves])
+
+
+def corners(text):
+    x, y, half = float(text.get("x")), float(text.get("y")), text_width(text.text) / 2
+    return [(x - half, y - 10), (x + half, y + 2)]
+
+
+def said(svg, start):
+    """The texts whose ids match, run together without spaces."""
+    return "".join(x for name, x in texts(svg).items() if re.match(start, name)).replace(" ", "")
+
+
+@every_slide
+@with_and_without_numbers
+def test_text_keeps_11_px_in_a_cell(name, numbers):
+    width, height = pixels(drawn(name, numbers=numbers).svg)
+    assert 16 * 848 / width >= 11
+    assert height <= 1400
+
+
+@every_slide
+def test_inputs_do_not_crowd_out_the_steps(name):
+    drawing = drawn(name, numbers=True)
+    found = groups(drawing.svg)
+    areas = {x: np.ptp(points(found[x.id]), axis=0).prod() for x in drawing.scene.boxes}
+    inputs = sum(area for box, area in areas.items() if box.kind == "input")
+    assert inputs <= max(sum(areas.values()) / 2, 905 * 896 / 8)
+
+
+@every_slide
+@with_and_without_numbers
+def test_every_rule_is_written_out(name, numbers):
+    drawing = drawn(name, numbers=numbers)
+    footnotes = dict(re.findall(r"(rule\d+):(.*?)(?=rule\d|$)", said(drawing.svg, "rule")))
+    edges = [edge for edge in drawing.scene.edges if edge.rules]
+    assert edges
+    for edge in edges:
+        label = re.sub(r"rule\d+", lambda x: footnotes[x[0]], said(drawing.svg, f"{edge.id}-rule"))
+        rules = "".join(map(Writer().maths, edge.rules.values())).replace(" ", "")
+        assert label == rules or f"{edge.id}-local" in texts(drawing.svg)
+
+
+@every_slide
+@with_and_without_numbers
+def test_a_label_is_nearest_to_its_own_edge(name, numbers):
+    drawing = drawn(name, numbers=numbers)
+    found = groups(drawing.svg)
+    arrows = {}  # the edges from a tray share one
+    for edge in (found[x.id] for x in drawing.scene.edges):
+        arrows.setdefault(points(edge).tobytes(), []).append(edge)
+    lines = {key: along(edges[0]) for key, edges in arrows.items()}
+    for key, edges in arrows.items():
+        if label := [
+            x for edge in edges for text in edge.findall(".//{*}text") for x in corners(text)
+        ]:
+            low, high = np.min(label, axis=0), np.max(label, axis=0)
+            gaps = {k: np.hypot(*(x - x.clip(low, high)).T).min() for k, x in lines.items()}
+            own = gaps.pop(key)
+            assert 0 < own < min(gaps.values(), default=np.inf), edges[0].get("id")
+
+
+@every_slide
+def test_no_line_is_said_twice_or_cut_short(name):
+    drawing = drawn(name, numbers=True)
+    for box in drawing.scene.boxes:
+        assert not said(drawing.svg, f"{box.id}-title").endswith("…")
+        assert not said(drawing.svg, f"{box.id}-source")
+
+
+def test_a_loop_says_its_line_once():
+    h = mg.array([0.5, 0.2], "h")
+    with mg.record():
+        for _ in range(3):
+            a = np.tanh(h)
+            b = np.sort(a * h)
+            h = np.cumsum(np.exp(b) * np.sin(a) + np.cos(b) * np.tanh(a) + a * b * h) / 7
+    assert list(texts(mg.draw(h.sum()).svg).values()).count("for _ in range(3)") == 1
+
+
+def test_the_rules_of_many_weights_stand_in_their_boxes():
+    h, *weights = mg.variables(h0=[1, 2], **{name: [0.5, -1] for name in "abcd"})
+    a, b, c, d = weights
+    for t in (1, 2):
+        h = (a * h + b * c + d).named(f"h{t}")
+    drawing = mg.draw(h.sum(), numbers=False)
+    box = next(x for x in drawing.scene.boxes if x.name == "b")
+    lines = [x.text.strip() for x in groups(drawing.svg)[box.id].findall(".//{*}text")]
+    assert lines == ["b", "(2)", "via h₁:", "c ⊙ δ₁", "via h₂:", "c ⊙ δ₂"]
+
+
+def test_weights_give_up_their_numbers_before_the_steps_do():
+    drawing = drawn("rnn_steps", numbers=True)
+    ids = {box.name: box.id for box in drawing.scene.boxes}
+    assert f"{ids['Wh']}-value-0" not in texts(drawing.svg)
+    assert f"{ids['h⁽⁴⁾']}-value-0" in texts(drawing.svg)
+    assert f"{ids['Wh']}-value-0" in texts(slide("rnn_steps", direction="LR").svg)
+
+
+def test_a_worksheet_keeps_every_number():
+    drawing = slide("lstm_steps", grads="blank")
+    for box in drawing.scene.boxes:
+        assert f"{box.id}-value" in drawing.svg
+
+
+@pytest.mark.parametrize("name", ["every_cell_open", "rnn_steps", "lenet", "deep_vae"])
+def test_a_pass_that_is_stepped_through_keeps_the_cells_of_its_steps(name):
+    scene = drawn(name, numbers=True).scene
+    svg = picture.to_svg(scene, Style(), Frame())
+    assert 16 * 848 / pixels(svg)[0] >= 11
+    found = texts(svg)
+    for number in (x for box in scene.boxes if box.kind == "block" for x in box.numbers):
+        assert number.id in found or f"{number.id}-0" in found
+    # The player colours a heat map when it writes the range.
+    assert set(re.findall(r'id="([^"]+)-patch0"', svg)) <= found.keys()
+
+
+def test_a_diagram_has_names_shapes_formulas_and_rules():
+    found = texts(mg.draw(mg.examples.softmax_classifier(), numbers=False).svg)
+    assert {x.strip() for name, x in found.items() if not name.startswith("legend")} == {
+        *("W", "(3 × 2)", "x", "(2)", "b", "(3)"),
+        *("s = Wx + b", "δ = ∂L/∂s", "L = cross-entropy(s, y)", "p = softmax(s)"),
+        *("δxᵀ", "Wᵀδ", "δ", "p − y"),
+    }
+
+
+def test_a_diagram_says_that_delta_is_inside_the_activation():
+    assert "δ₁ = ∂L/∂(Wh₀ + Ux₁)" in texts(mg.draw(mg.examples.rnn(), numbers=False).svg).values()
+
+
+@pytest.mark.parametrize("detail", ["ops", "blocks", "neurons", "layers"])
+def test_a_diagram_is_the_same_whatever_the_numbers(detail):
+    def diagram(seed):
+        model = mg.nn.MLP(2, [2, 1], activation="relu", seed=seed)
+        x = mg.variables(x1=seed + 0.5, x2=-seed)
+        return mg.draw(model(x) ** 2, detail=detail, numbers=False).svg
+
+    assert diagram(1) == diagram(2) == diagram(3)
+    assert not [x for x in texts(diagram(1)) if NUMBER_ID.match(x) and "caption" not in x]
+
+
+def test_a_diagram_leaves_no_box_empty():
+    drawing = mg.draw(mg.Value(2.0) * mg.Value(3.0), numbers=False)
+    assert all(texts(drawing.svg).get(f"{box.id}-title") for box in drawing.scene.boxes)
+
+
+@pytest.mark.parametrize("options", [{"numbers": "no"}, {"numbers": False, "grads": "blank"}])
+def test_numbers_that_make_no_sense_are_refused(options):
+    with pytest.raises(ValueError, match="numbers"):
+        mg.draw(mg.Value(1.0), **options)
