@@ -4,54 +4,64 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from itertools import accumulate, pairwise, product
+from typing import NamedTuple
 
 from microgrid.pictures.geometry import Rect, Size, clamped
-from microgrid.pictures.plan import Arrow, Group, Plan
+from microgrid.pictures.plan import MOST_IN_LINE, Arrow, Group, Plan
 from microgrid.scene.scene import Box
 
-# In points. Text of 16 px keeps 14 on a screen of 1,920 × 1,080, and 11 in a cell of 848.
-_SCREEN, _CELL = (1620, 896), 905
+CELL = 905  # points across: text of 16 px keeps 11 in a notebook's cell of 848
 _TRAY = (620, 860)  # the longest that a tray in a column grows: down, and across
-_MOST_IN_LINE = 5  # boxes in a column, if the page has no room for more
 _ROW_LENGTHS = range(500, 1700, 50)
 
 _STACK_GAP, _ARROW, _ROW_GAP, _TRAY_GAP = 12, 28, 44, 8
 
 
-@dataclass
-class Arrangement:
+class Course(NamedTuple):
+    """The way that a plan's steps run over the page, whatever their sizes."""
+
+    plan: Plan
+    rows: Sequence[Sequence[int]]  # of the plan's columns
+    is_down: bool
+    is_reversed: bool = False
+    staggers: bool = False
+
+    @property
+    def is_awkward(self) -> bool:
+        """Whether a row ends within a loop, or a column is staggered."""
+        spans = self.plan.shared.values()
+        return self.staggers or any(row[0] in span[1:] for row in self.rows for span in spans)
+
+
+class Arrangement(NamedTuple):
     boxes: dict[Box, Rect]
     groups: dict[Group, Rect]  # a tray, or the same as the box
 
 
-def arrange(
-    plans: Sequence[Plan],
-    sizes: Mapping[Box, Size],
-    labels: Mapping[Arrow, Size],
-    footer: Size,
-    direction: str | None,
-) -> Arrangement:
-    """The earlier `plans` are preferred. `labels` has the size of what stands on each arrow."""
-    if direction:
-        page = _Page(plans[0], sizes, labels, is_down=direction in ("TB", "BT"))
-        return page.arrangement(page.winding([page.places]), is_reversed=direction in ("RL", "BT"))
-    choices = []
-    for staggers, is_down, (rank, plan) in product((False, True), (False, True), enumerate(plans)):
+def courses(
+    plans: Sequence[Plan], sizes: Mapping[Box, Size], labels: Mapping[Arrow, Size]
+) -> Iterator[tuple[Course, Arrangement]]:
+    """Each course that is worth a try, with its places. `labels` has the size of each arrow's."""
+    for staggers, is_down, plan in product((False, True), (False, True), plans):
+        if staggers and all(len(column.stack) <= MOST_IN_LINE for column in plan.columns):
+            continue
         page = _Page(plan, sizes, labels, is_down, staggers)
         for rows in page.wrappings():
-            found = page.arrangement(page.winding(rows))
-            width, height = Rect.around(found.groups.values()).size
-            overflow = max(1, width / _SCREEN[0], (height + footer[1]) / _SCREEN[1])
-            spans = plan.shared.values()
-            splits_loop = any(row[0] in span[1:] for row in rows for span in spans)
-            bends = len(rows) + 1.5 * is_down + rank / 2
-            shrinking = max(1, width / _CELL) * (1 + bends / 10)
-            choices.append(
-                ((overflow, splits_loop, staggers, width > _CELL, shrinking, width), found)
+            yield (
+                Course(plan, rows, is_down, staggers=staggers),
+                page.arrangement(page.winding(rows)),
             )
-    return min(choices, key=lambda choice: choice[0])[1]
+
+
+def straight(plan: Plan, direction: str) -> Course:
+    places = [i for i, column in enumerate(plan.columns) if column.stack]
+    return Course(plan, [places], direction in ("TB", "BT"), direction in ("RL", "BT"))
+
+
+def arrange(course: Course, sizes: Mapping[Box, Size], labels: Mapping[Arrow, Size]) -> Arrangement:
+    page = _Page(course.plan, sizes, labels, course.is_down, course.staggers)
+    return page.arrangement(page.winding(course.rows), course.is_reversed)
 
 
 class _Page:
@@ -143,21 +153,28 @@ class _Page:
         """Around the point where it crosses the axis."""
         column = self.plan.columns[place]
         sizes = list(map(self._size, column.stack))
-        if self.staggers and len(sizes) > _MOST_IN_LINE:
+        if self.staggers and len(sizes) > MOST_IN_LINE:
             rects = dict(zip(column.stack, _staggered(sizes)))
         else:
-            centres = _in_line([height for _, height in sizes], _STACK_GAP)
-            rects = {g: Rect.at(0, y, size) for g, y, size in zip(column.stack, centres, sizes)}
+            rects, top = {}, 0.0
+            for group, size in zip(column.stack, sizes):
+                if shelf := column.inner.get(group):
+                    top += self._room(shelf) + max(self._size(x)[1] for x in shelf)
+                    rects |= self._shelf(shelf, top, -1)
+                rects[group] = Rect.at(0, top + size[1] / 2, size)
+                top += size[1] + _STACK_GAP
         axis = Rect.around(rects[group] for group in column.middle or column.stack).y
         rects = {group: rect.moved(0, -axis) for group, rect in rects.items()}
         stack, above, below = _bounds(rects), column.above, column.below
         if is_entered_from_above and len(column.stack) == 1:
             above, below = below, above
-        for shelf, edge, away in ((above, stack.top, -1), (below, stack.bottom, 1)):
-            sizes, gap = list(map(self._size, shelf)), self._room(shelf)
-            for group, size, x in zip(shelf, sizes, _in_line([w for w, _ in sizes], _STACK_GAP)):
-                rects[group] = Rect.at(x, edge + away * (gap + size[1] / 2), size)
-        return rects
+        return rects | self._shelf(above, stack.top, -1) | self._shelf(below, stack.bottom, 1)
+
+    def _shelf(self, shelf: Sequence[Group], edge: float, away: int) -> dict[Group, Rect]:
+        """Side by side, above (−1) or below (1) the level `edge`."""
+        sizes, gap = list(map(self._size, shelf)), self._room(shelf)
+        places = zip(shelf, sizes, _in_line([width for width, _ in sizes], _STACK_GAP))
+        return {g: Rect.at(x, edge + away * (gap + size[1] / 2), size) for g, size, x in places}
 
     def _gap_before(self, place: int) -> float:
         stacks = [column.stack for column in self.plan.columns[max(place - 1, 0) : place + 1]]
@@ -182,7 +199,7 @@ class _Page:
     def _on_tray(self, group: Group) -> dict[Box, Rect]:
         """Around the tray's centre, and side by side as their uses are."""
         if group in self.plan.shared:
-            return _packed({box: self.sizes[box] for box in group}, _SCREEN[self.is_down])
+            return _packed({box: self.sizes[box] for box in group}, CELL)
         turned = {box: (self.sizes[box][1], self.sizes[box][0]) for box in group}
         return {
             box: rect.transposed() for box, rect in _packed(turned, _TRAY[self.is_down]).items()

@@ -7,10 +7,11 @@ from collections.abc import Mapping
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
+from microgrid.pictures.compactness import ROOMY, Fit
 from microgrid.pictures.dot import FINISHED, LINE, Frame, Style
+from microgrid.pictures.fitting import best_layout
 from microgrid.pictures.labels import FONT, POINTS, label
 from microgrid.pictures.painter import Attributes, Painter
-from microgrid.pictures.placing import place
 from microgrid.scene.extent import columns, crowded, skips
 from microgrid.scene.scene import Scene
 
@@ -24,14 +25,19 @@ _MANY_EDGES = 400
 
 
 def to_dot(
-    scene: Scene, style: Style, frame: Frame = FINISHED, positions: Positions | None = None
+    scene: Scene,
+    style: Style,
+    frame: Frame = FINISHED,
+    positions: Positions | None = None,
+    fit: Fit = ROOMY,
 ) -> graphviz.Digraph:
     """The DOT of one frame. Every box, edge and number carries its id from the scene."""
     import graphviz
 
-    painter = Painter(scene, style, frame)
+    painter = Painter(scene, style, frame, fit)
     if painter.plan and not positions:
-        positions, _ = place(painter, painter.plan)
+        positions, _, fit = best_layout(painter, painter.plan)
+        painter = painter.fitted(fit)
     placed, direction = positions or {}, style.direction or "LR"
     font = {"fontname": FONT, "fontsize": str(POINTS)}
     graph = graphviz.Digraph(

@@ -1,52 +1,79 @@
 """A scene of blocks with a place for everything, as the DOT attributes that fix it there."""
 
 import math
+from typing import NamedTuple
 
-from microgrid.pictures.arrangement import arrange
+from microgrid.pictures.arrangement import Course, arrange
+from microgrid.pictures.compactness import ROOMY, Fit
 from microgrid.pictures.geometry import Point, Rect, Size, between
 from microgrid.pictures.labels import size_of
 from microgrid.pictures.painter import Attributes, Painter
-from microgrid.pictures.plan import Plan
+from microgrid.pictures.plan import Arrow, Plan
 from microgrid.pictures.routes import Route, Router
+from microgrid.scene.scene import Box, Edge
 
 _PADDING, _SMALLEST = (14, 8), (45, 28)  # of a box, in points
 _ARROWHEAD, _BEND_RADIUS = 7.5, 9
 
 
-def place(painter: Painter, plan: Plan) -> tuple[dict[str, Attributes], list[float]]:
-    """By id, with the trays as "tray0", …; and the left, bottom, right and top of all."""
-    scene, arrows, rows = painter.scene, plan.arrows, painter.edge_rows
-    labels = {arrow: [x for x in edges if x in rows] for arrow, edges in arrows.items()}
-    label_sizes = {
-        arrow: size_of([rows[x] for x in edges]) for arrow, edges in labels.items() if edges
+class Layout(NamedTuple):
+    positions: dict[str, Attributes]  # by id, with the trays as "tray0", …
+    bounds: list[float]  # the left, bottom, right and top of all
+    fit: Fit = ROOMY
+
+
+class Sizes(NamedTuple):
+    boxes: dict[Box, Size]
+    labels: dict[Arrow, Size]
+    heights: dict[Edge, float]  # of each edge's part of its arrow's label
+    footer: Size
+
+
+def measure(painter: Painter, plan: Plan) -> Sizes:
+    rows = {edge: found for edge in painter.scene.edges if (found := painter.edge_rows(edge))}
+    stacks = {
+        arrow: [row for x in edges for row in rows.get(x, ())]
+        for arrow, edges in plan.arrows.items()
     }
-    sizes = {box: _padded(size_of(painter.rows(box))) for box in scene.boxes}
-    footer = size_of(painter.footer())
-    found = arrange(
-        [plan, Plan(scene, narrow=True)], sizes, label_sizes, footer, painter.style.direction
+    return Sizes(
+        {box: _padded(size_of(painter.rows(box))) for box in painter.scene.boxes},
+        {arrow: size_of(stack) for arrow, stack in stacks.items() if stack},
+        {edge: size_of(rows[edge])[1] for edge in rows},
+        size_of(painter.footer()),
     )
 
+
+def place(fit: Fit, course: Course, sizes: Sizes, widest: float) -> Layout | set[Edge]:
+    """The layout, or else the edges whose labels find no plain place within `widest` points."""
+    found, arrows, labels = (
+        arrange(course, sizes.boxes, sizes.labels),
+        course.plan.arrows,
+        sizes.labels,
+    )
     trays = [rect for group, rect in found.groups.items() if len(group) > 1]
     positions = {box.id: _node(rect) for box, rect in found.boxes.items()}
     positions |= {f"tray{i}": _node(rect) for i, rect in enumerate(trays)}
-    taken = [found.groups[group] for group in plan.groups]
+    boxes, unplaced = [found.groups[group] for group in course.plan.groups], set[Edge]()
     ends = {arrow: (found.groups[arrow[0]], found.groups[arrow[1]]) for arrow in arrows}
-    router = Router(taken, plain={ends[arrow] for arrow in arrows if arrow not in label_sizes})
+    router = Router(boxes, plain={ends[arrow] for arrow in arrows if arrow not in labels})
     by_length = sorted(arrows, key=lambda x: math.dist(*((end.x, end.y) for end in ends[x])))
     routes = {arrow: router.route(*ends[arrow]) for arrow in by_length}
     for arrow, route in routes.items():
         positions |= {edge.id: {"pos": _spline(route)} for edge in arrows[arrow]}
-        taken += [Rect.at(*point, (0, 0)) for point in route]
-        if arrow in label_sizes:
-            taken.append(rect := router.label(route, label_sizes[arrow]))
-            for i, edge in enumerate(labels[arrow]):
-                y = rect.top + rect.size[1] * (i + 0.5) / len(labels[arrow])
-                positions[edge.id]["lp"] = _point((rect.x, y))
-    picture = Rect.around(taken)
-    beneath = Rect.at(picture.x, picture.bottom + 4 + footer[1] / 2, footer)
+        if arrow in labels and (rect := router.label(route, labels[arrow], widest)):
+            top = rect.top
+            for edge in filter(sizes.heights.__contains__, arrows[arrow]):
+                positions[edge.id]["lp"] = _point((rect.x, top + sizes.heights[edge] / 2))
+                top += sizes.heights[edge]
+        elif arrow in labels:
+            unplaced.update(arrows[arrow])
+    if unplaced:
+        return unplaced
+    picture = router.extent
+    beneath = Rect.at(picture.x, picture.bottom + 4 + sizes.footer[1] / 2, sizes.footer)
     positions["footer"] = _node(beneath)
     whole = Rect.around([picture, beneath])
-    return positions, [whole.left, -whole.bottom, whole.right, -whole.top]
+    return Layout(positions, [whole.left, -whole.bottom, whole.right, -whole.top], fit)
 
 
 def _padded(size: Size) -> Size:
