@@ -104,7 +104,7 @@ FUNCTIONS = {
     "softmax": softmax,
     "flatten": np.ravel,
     "permute": lambda x, *order: np.transpose(x, [round(float(i)) for i in order]),
-    "concat": lambda *parts, axis=0: np.concatenate(parts, axis),
+    "concat": lambda *parts, axis=0: np.concatenate(list(map(np.atleast_1d, parts)), axis),
     "cross-entropy": lambda s, y: -np.mean(np.sum(y * np.log(softmax(s)), axis=-1)),
     "binary-cross-entropy": lambda s, y: np.sum(np.logaddexp(0, s) - y * s),
 }
@@ -265,7 +265,7 @@ class Formula:
         while self.take("·") or re.match(r"[^ ,)/‖|\]]", self.rest):
             factor = self.power()
             if isinstance(factor, Row):
-                product = np.outer(product, factor.entries)
+                product = np.outer(product, np.asarray(factor))
             else:
                 both_arrays = np.ndim(product) and np.ndim(factor)
                 product = product @ factor if both_arrays else product * factor
@@ -275,7 +275,9 @@ class Formula:
         base = self.atom()
         while True:
             if self.take("ᵀ"):
-                base = Row(base) if np.ndim(base) == 1 else np.swapaxes(base, -1, -2)
+                base = (
+                    np.asarray(base).view(Row) if np.ndim(base) == 1 else np.swapaxes(base, -1, -2)
+                )
             elif raised := self.take("[⁰¹²³⁴⁵⁶⁷⁸⁹⁻]+"):
                 base = base ** float(raised.translate(RAISED))
             elif self.take(r"\^"):
@@ -350,8 +352,8 @@ class Formula:
         )
 
 
-class Row:
-    """A transposed vector."""
+class Row(np.ndarray):
+    """A transposed vector. It is an outer product's second factor, or lies along each row."""
 
-    def __init__(self, entries):
-        self.entries = entries
+    def __array_wrap__(self, result, *_):
+        return np.asarray(result)

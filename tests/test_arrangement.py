@@ -171,11 +171,12 @@ def recorded_gpt():
 
 
 @pytest.mark.parametrize("make", [recorded_gpt, mg.examples.gpt])
-def test_a_gpt_reads_on_a_screen_at_every_level(make):
+def test_a_gpt_reads_in_a_cell_at_every_level(make):
     levels = list(way_down(mg.draw(make()).scene))
     assert len(levels) > 4
     for scene in levels:
-        assert text_height(picture.to_svg(scene, Style())) >= 14, scene.trail
+        width, height = pixels(picture.to_svg(scene, Style()))
+        assert 16 * 848 / width >= 11 and height <= 1400, scene.trail
         assert not any(box.flag.startswith("not finite") for box in scene.boxes)  # a mask is meant
 
 
@@ -193,9 +194,11 @@ def test_a_network_by_hand_looks_the_same_under_record():
 def test_a_source_line_stays_text():
     x = mg.Value(0.5)
     with mg.record():
-        y = sum(x**k / k for k in range(1, 5 * len("<b>&\\N")))  # too long for a formula
+        y = sum((x + k) ** k / x**k for k in range(1, 5 * len("<b>&\\N"))).log().sin() + sum(
+            map(mg.exp, [x] * 9)
+        )  # too long for a formula
         z = y * y
-    assert 'len("<b>&\\\\N")' in "".join(texts(mg.draw(z).svg).values())
+    assert "len('<b>&\\\\N')" in "".join(texts(mg.draw(z).svg).values())
 
 
 @settings(max_examples=25, deadline=None, derandomize=True)

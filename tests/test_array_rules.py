@@ -8,7 +8,7 @@ import re
 import numpy as np
 import pytest
 from array_models import MODELS, recorded
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from reader import Reader
 from test_rules import check, has, lines, read
@@ -181,6 +181,7 @@ STEPS = [
 moves = st.tuples(st.sampled_from(STEPS), st.integers(0, 9), st.integers(0, 9), st.booleans())
 
 
+@example([(STEPS[-15], 1, 0, True), (STEPS[-14], 1, 0, True), (STEPS[0], 2, 3, False)], False)
 @given(st.lists(moves, min_size=1, max_size=4), st.booleans())
 def test_random_programs_with_named_views_and_keywords_print_no_false_line(program, is_recorded):
     draws = np.random.default_rng(0)

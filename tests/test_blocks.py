@@ -106,7 +106,8 @@ def test_a_layer_applied_three_times_has_one_w_and_true_equations():
 
     def defined(symbol):
         (line,) = re.findall(rf"(?:Given |, |^  ){re.escape(symbol)} = (.*)", text, re.MULTILINE)
-        return np.array(eval(re.search(r"\([-\d(][-\d.,() e]*\)", line)[0]))
+        result = line.rpartition(" = ")[2] if "∂" in symbol else line
+        return np.array(eval(re.search(r"\([-\d(][-\d.,() e]*\)", result)[0]))
 
     W, b, total = defined("W"), defined("b"), 0
     for turn in ("⁽¹⁾", "⁽²⁾", "⁽³⁾"):

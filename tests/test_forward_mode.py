@@ -304,7 +304,7 @@ def test_made_up_names_do_not_pass_for_a_vectors_entries():
 def test_an_entry_that_leads_nowhere_is_not_given_a_derivative_of_zero():
     W, x = mg.variables(W=[[1, 2], [3, 4]], x=[1, -1])
     loss = 2 * (W @ x).named("z")[0]  # ż is (1, 3), but the graph has no node for z₁
-    assert "ż = (1, ?)" in mg.explain(loss, mode="forward", wrt=x[0]).text
+    assert "ż = Wẋ = (1, 3)" in mg.explain(loss, mode="forward", wrt=x[0]).text
     (box,) = (b for b in mg.draw(loss, mode="forward", wrt=x[0]).scene.boxes if b.name == "z")
     assert [(n.kind, n.unknown) for n in box.numbers] == [("value", set()), ("grad", {1})]
     solution = mg.explain(loss).text

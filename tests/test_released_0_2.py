@@ -38,7 +38,7 @@ def test_a_recorded_graph_of_arrays_with_a_gate(again):
     blocks = {(b.kind, b.name) for x in mg.topological_order(L)[:-1] for b in lineage(x)}
     assert {("gate", "squash"), ("array", "matmul"), ("neuron", "tanh")} <= blocks
     assert {"line", "turn", "layer", "loss"} <= {kind for kind, _ in blocks}
-    assert "squash" in mg.draw(L).dot.source
+    assert len(mg.draw(L, open="squash").scene.boxes) > len(mg.draw(L).scene.boxes)
     assert "∂L/∂W" in mg.explain(L).text
 
 

@@ -108,11 +108,11 @@ def test_no_line_is_said_twice_or_cut_short(name):
 def test_a_loop_says_its_line_once():
     h = mg.array([0.5, 0.2], "h")
     with mg.record():
-        for _ in range(3):
+        for _ in range(8):
             a = np.tanh(h)
             b = np.sort(a * h)
             h = np.cumsum(np.exp(b) * np.sin(a) + np.cos(b) * np.tanh(a) + a * b * h) / 7
-    assert list(texts(mg.draw(h.sum()).svg).values()).count("for _ in range(3)") == 1
+    assert list(texts(mg.draw(h.sum()).svg).values()).count("for _ in range(8)") == 1
 
 
 def test_the_rules_of_many_weights_stand_in_their_boxes():
@@ -185,3 +185,57 @@ def test_a_diagram_leaves_no_box_empty():
 def test_numbers_that_make_no_sense_are_refused(options):
     with pytest.raises(ValueError, match="numbers"):
         mg.draw(mg.Value(1.0), **options)
+
+
+def names_of(root):
+    return {box.name for box in mg.draw(root).scene.boxes}
+
+
+def test_constants_keep_their_names_when_joined_or_taken_a_row_at_a_time():
+    W = mg.array([[1, 2, 3], [0, 1, -1]], "W")
+    xs, extra = np.array([[1.0, 0.0], [0.5, 2.0]]), np.array([0.25])
+    with mg.record():
+        h = np.zeros(2)
+        for t in range(2):
+            h = np.tanh(W[:, :2] @ xs[t] + W[:, 1:] @ h)
+        scores = W @ np.concatenate([h, extra])
+        loss = mg.nn.cross_entropy(scores, 1)
+    assert {"xs[0]", "xs[1]", "h⁽⁰⁾"} <= names_of(loss)
+    assert "scores = W·concat(h⁽²⁾, extra)" in mg.explain(loss).text
+    assert "cross-entropy(scores, y)" in mg.explain(loss).text  # though y = 1 − xs[0], by chance
+
+
+def test_a_function_with_two_results_shows_each_with_its_shape():
+    A, B, X = mg.variables(A=[[1, 2], [3, 4]], B=[[0, 1], [1, 2]], X=[[1, -1], [0.5, 0]])
+
+    def encode(X):
+        H = np.tanh(X)
+        return A @ H, B @ H
+
+    def decode(Z):
+        squashed = np.tanh(Z @ Z @ A @ B @ Z @ A @ B @ Z) * np.cos(Z @ B @ Z)
+        return squashed @ A
+
+    with mg.record():
+        mu, sigma = encode(X)
+        loss = np.sum(X + decode(mu * sigma))
+    assert {"H", "μ", "σ", "squashed"} <= names_of(loss)
+    assert "flatten" not in mg.explain(loss).text
+
+
+def test_a_list_of_which_one_entry_is_used_has_the_formula_of_them_all():
+    s = mg.array([1, 2, 0.5], "s")
+    with mg.record():
+        exps = [x.exp() for x in s]
+        total = sum(exps)
+        p = [x / total for x in exps]
+        loss = -p[0].log()
+    assert "p = exps/total" in mg.explain(loss).text
+
+
+def test_a_gradient_that_cancels_to_zero_has_its_rule():
+    X, b = mg.variables(X=[[1, 2], [0.5, -1], [-1.5, 0.3]], b=[0.1, 0.7])
+    with mg.record():
+        Z = X + b
+        loss = np.sum(np.sin((Z - Z.mean(axis=0)) / Z.std(axis=0)))
+    assert "∂loss/∂b = colsum(δ) = (0, 0)" in mg.explain(loss).text

@@ -41,7 +41,7 @@ def lines(text):
         (["z = Wx; L = ‖z‖^2", "W=[[1,2],[3,4]]", "x=[1,2]"], "∂L/∂W = δxᵀ"),
         (
             ["z = w·x; L = -y log σ(z) - (1-y) log(1-σ(z))", "w=[1,2]", "x=[2,0]"],
-            "∂L/∂z = σ(z) − y",
+            "δ = ∂L/∂z = σ(z) − y",
         ),
         (["f = max(x) + 1", "x=[1,2]"], "∂f/∂x has no rule in symbols"),
         ([LOGISTIC, "--blank", "--wrt", "w"], "∂L/∂w = ____________"),

@@ -13,6 +13,7 @@ from microgrid.scene.scene import Box
 
 CELL = 905  # points across: text of 16 px keeps 11 in a notebook's cell of 848
 _TRAY = (620, 860)  # the longest that a tray in a column grows: down, and across
+_FULL_SHELF = CELL - 60  # of shared weights; the next goes to the other side of the row
 _ROW_LENGTHS = range(500, 1700, 50)
 
 _STACK_GAP, _ARROW, _ROW_GAP, _TRAY_GAP = 12, 28, 44, 8
@@ -142,7 +143,10 @@ class _Page:
         bounds, taken = _bounds(rects), {-1: -math.inf, 1: -math.inf}
         for group in sorted(reaches, key=lambda group: sum(reaches[group])):
             (start, end), (width, height) = reaches[group], self._size(group)
-            edge, away = (bounds.bottom, 1) if self.plan.is_beneath(group) else (bounds.top, -1)
+            away = 1 if self.plan.is_beneath(group) else -1
+            if taken[away] + width - bounds.left > _FULL_SHELF and taken[-away] < taken[away]:
+                away = -away
+            edge = bounds.bottom if away == 1 else bounds.top
             x = max((start + end) / 2, taken[away] + _STACK_GAP + width / 2)
             gap = self._room([group]) + _fan(end - start - width)
             rects[group] = Rect.at(x, edge + away * (gap + height / 2), (width, height))

@@ -18,7 +18,8 @@ from microgrid.pictures.plan import Plan
 from microgrid.scene.scene import Edge
 
 _SCREEN = (1620, 896)  # points: text of 16 px keeps 14 on a screen of 1,920 × 1,080
-_TALLEST = 1030  # points that a picture may grow, to keep to the width of a cell
+_TALLEST = 1030  # points that a picture may grow before it gives up numbers
+_LANES = 24  # points, for the arrows that will go round the outside
 _MODEST_AREA = 100_000  # square points, an eighth of a page: inputs may always take this much
 _WORTH_A_RUNG = 1.03  # where nothing fits, the least gain in size for which numbers are given up
 _CLUTTER_A_RUNG = 2  # that a rung must clear away, to be worth the numbers that it costs
@@ -30,14 +31,15 @@ _MOST_ROUTED = 200  # arrows, after which the search gives up its drafts and ski
 class Faults(NamedTuple):
     """The gravest first."""
 
-    misses_cell: bool
+    is_too_wide: bool  # for a cell, or too tall to scroll through
+    is_too_tall: bool
     inputs_dominate: bool
     past_screen: float  # how many times too large it is, or 0 if it fits
     past_cell: float
     is_awkward: bool
 
 
-_NO_FAULTS = Faults(False, False, 0, 0, False)
+_NO_FAULTS = Faults(False, False, False, 0, 0, False)
 
 
 class Draft(NamedTuple):
@@ -102,9 +104,8 @@ def _likeliest(tried: Iterable[tuple[Course, Arrangement]], fit: Fit, sizes: Siz
     found = []
     for course, arrangement in tried:
         width, height = Rect.around(arrangement.groups.values()).size
-        found.append(
-            (_faults((width, height + sizes.footer[1]), fit, course, sizes), course, arrangement)
-        )
+        size = width + _LANES, height + sizes.footer[1]
+        found.append((_faults(size, fit, course, sizes), course, arrangement))
     limit = sorted(faults for faults, _, _ in found)[:_COURSES_A_FIT][-1]
     drafts = (
         Draft(faults, _clutter(course, arrangement) + len(fit.boxed), fit, course, sizes)
@@ -121,8 +122,8 @@ def _faults(size: Size, fit: Fit, course: Course, sizes: Sizes) -> Faults:
     (width, height), handicap = size, _WORTH_A_RUNG ** LADDER.index(fit.compactness)
     ratios = max(width / _SCREEN[0], height / _SCREEN[1]), width / CELL
     past_screen, past_cell = (ratio * handicap if ratio > 1 else 0 for ratio in ratios)
-    misses_cell = width > CELL or height > _TALLEST
-    return Faults(misses_cell, inputs_dominate, past_screen, past_cell, course.is_awkward)
+    misses = width > CELL or height > 2 * _TALLEST, width > CELL or height > _TALLEST
+    return Faults(*misses, inputs_dominate, past_screen, past_cell, course.is_awkward)
 
 
 def _clutter(course: Course, arrangement: Arrangement) -> float:

@@ -33,7 +33,8 @@ class Catalogue:
                 nodes = list(map(labels.by_serial.get, block.outputs))
                 label = "p" if block.name == "softmax" else ""
                 self._add_entries(label, Entries(nodes, block.numbers, block.shape))
-            elif block.kind in ("call", "gate") and not any(block.outputs):
+        for block in blocks:
+            if block.kind in ("call", "gate") and not any(block.outputs):
                 self._add_results(network.tree.parts[block])
         for block in blocks:
             for entries in block.inputs if block.kind != "neuron" else ():

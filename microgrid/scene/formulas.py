@@ -8,6 +8,7 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 from itertools import groupby, pairwise
 
 import numpy as np
@@ -61,14 +62,19 @@ class BoxReader:
         reads = lines[0].reads if lines else ()
         self._numbers = {x.entries[0]: typeset(x.name) for x in reads if not x.shape}
 
+    @cached_property
+    def _lines(self) -> set[Block]:
+        return self.names.labels.lines_of(self.members)
+
     def term(self, x: Tensor) -> Term:
         self._tried += 1
         if self._tried > _MOST_TRIED:
             raise NoFormulaError
-        if not x.places:
-            return self._constant(x.values, "c")
+        if not any(node.op or node in self._home for node in x.places):
+            return self._constant(x.values, "c")  # plain numbers, or leaves that were made of them
         first = next(iter(x.places))
-        for read in (self._as_input, self._as_result, self._as_nodes, self._as_joined):
+        readers = self._as_input, self._as_result, self._as_nodes, self._by_analogy, self._as_joined
+        for read in readers:
             with suppress(NoFormulaError):
                 if shape_of(term := read(x, first)) == x.shape:
                     return self._with_its_name(term, x)
@@ -90,13 +96,14 @@ class BoxReader:
         definition = Definition(symbol, replace(term, name="", quantity=None))
         return self.views.setdefault(view, definition).symbol
 
-    def _constant(self, values: np.ndarray, name: str) -> Term:
+    def _constant(self, values: np.ndarray, name: str, is_users: bool = True) -> Term:
         if not values.shape and float(values) not in self._numbers:
             return _plain_number(float(values))
-        base, derive = self.names.labels.origin_of(values)
-        label = self.names.labels.of_constant(base) if base.shape else self._numbers[float(base)]
+        label, base, derive = self.names.labels.origin_of(values, self._lines if is_users else ())
+        label = label if base.shape else self._numbers[float(base)]
         boxed = (term for tensor, term in self.inputs.items() if not tensor.places)
-        term = next((x for x in (*boxed, *self.plain) if np.array_equal(x.number, base)), None)
+        known = (*boxed, *self.plain) if is_users else self.plain
+        term = next((x for x in known if np.array_equal(x.number, base)), None)
         if term is None:
             self.plain[term := Term(as_number(base), label or name, "value")] = bool(label)
         return derive(term)
@@ -126,7 +133,7 @@ class BoxReader:
 
     def _name_of_indices(self, indices: np.ndarray) -> str:
         """The user's name for them. Others are listed, unless they are many."""
-        name = self.names.labels.of_constant(indices)
+        name = self.names.labels.of_constant(indices, self._lines)
         if not name and indices.size <= views.MOST_LISTED:
             return ""
         name = self.names.of_plain(name or "i", indices, is_users=bool(name))
@@ -209,7 +216,7 @@ class BoxReader:
         letter = "y" if len(scores.shape) < 2 else "Y"
         if name == "cross_entropy" and target.shape == scores.shape[:-1]:
             one_hot = np.arange(scores.shape[-1]) == target.values[..., np.newaxis]
-            y = self._constant(one_hot.astype(float), letter)
+            y = self._constant(one_hot.astype(float), letter, is_users=False)
         elif scores.nodes.size == 1 == target.nodes.size:
             scores, y = scores.as_scalar(), self.term(target.as_scalar())
         else:
@@ -232,6 +239,25 @@ class BoxReader:
         if op is ops.identity:
             return self.term(operands[0])
         return _signed(op, list(map(self._operand, operands)))
+
+    def _by_analogy(self, x: Tensor, first: Value) -> Term:
+        """A vector with entries that lead nowhere, if they are what the others' op would give."""
+        if not x.lost.any() or first not in self.members:
+            raise NoFormulaError
+        is_kept = ~x.lost
+        op, operands = self._operands(Tensor("", x.nodes[is_kept], x.values[is_kept]))
+        terms = []
+        for operand in operands:
+            home = self._home.get(operand.nodes[0])
+            if home and home.shape == x.shape and same_nodes(home.nodes[is_kept], operand.nodes):
+                terms.append(self.inputs[home])
+            elif operand.repeats(axis=0):
+                terms.append(self.term(operand.at(0)))
+            else:
+                raise NoFormulaError
+        if op is ops.dot or not agree((term := _signed(op, terms)).number, x.values):
+            raise NoFormulaError
+        return term
 
     def _operands(self, x: Tensor) -> tuple[Op, list[Tensor]]:
         """The op that made every entry, and an array for each of its operands."""

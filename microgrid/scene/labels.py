@@ -3,7 +3,7 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import count, islice
 from operator import is_not
@@ -36,14 +36,17 @@ _DERIVED: list[tuple[Callable[[np.ndarray], np.ndarray], Callable[[Term], Term]]
 class Labels:
     """The first name that a node gets is the one it keeps: of nested lines, the outermost's."""
 
-    def __init__(self, graph: Graph, names: Mapping[str, Any] | None = None) -> None:
+    def __init__(
+        self, graph: Graph, names: Mapping[str, Any] | None = None, start: int = 0
+    ) -> None:
         if names is not None and not isinstance(names, Mapping):
             raise TypeError(f"names must map names to Values, as locals() does, not {names!r:.60}")
-        self._graph = graph
+        self._graph, self._start = graph, start
         self.scalars: dict[Value, str] = {}
         self.tensors: dict[Value, Tensor] = {}  # the named array that a node is an entry of
         self.indices: set[str] = set()  # the names of plain integers, such as the y of p[y]
-        self._constants: dict[tuple[Any, ...], str] = {}
+        # By their shape and numbers: the name that each line, or else a label, has for them.
+        self._constants = defaultdict[tuple[Any, ...], dict[Block | None, str]](dict)
         self._views: dict[tuple[Any, ...], Tensor] = {}
         self.readers = defaultdict[Tensor, list[Block]](list)  # the lines that read each view
         self._read_labels()
@@ -52,7 +55,8 @@ class Labels:
                 self._read_variable(name, thing)
         self.explicit = {*self.scalars, *self.tensors}  # named by other means than `record`
         self._read_recorded_lines()
-        self.aliases = {*self._constants.values(), *(x.label for x in self._views.values())}
+        self.constant_names = {x for names in self._constants.values() for x in names.values()}
+        self.aliases = self.constant_names | {x.label for x in self._views.values()}
         self._number_views()
 
     def __getitem__(self, node: Value) -> str:
@@ -61,17 +65,29 @@ class Labels:
             return self.scalars[node]
         return self.tensors[node].label if node in self.tensors else ""
 
-    def of_constant(self, numbers: np.ndarray) -> str:
-        """The name of the recorded code's variable that held these plain numbers, if one did."""
-        return self._constants.get((numbers.shape, *numbers.ravel().tolist()), "")
+    def lines_of(self, nodes: Iterable[Value]) -> set[Block]:
+        """The recorded lines that were running when these nodes were made."""
+        blocks = {self._graph.definition(node).block for node in nodes} - {None}
+        return {x for block in blocks for x in block.lineage() if x.kind == "line"}
 
-    def origin_of(self, numbers: np.ndarray) -> tuple[np.ndarray, Callable[[Term], Term]]:
-        """The named constant that NumPy made these from, as in 1 − y, and how; or themselves."""
+    def of_constant(self, numbers: np.ndarray, lines: Container[Block]) -> str:
+        """The variable from which one of these lines read these plain numbers, if one did."""
+        names = self._constants.get((numbers.shape, *numbers.ravel().tolist()), {})
+        return next((name for line, name in names.items() if line is None or line in lines), "")
+
+    def of_leaves(self, x: Tensor) -> str:
+        """The name of the plain numbers that became these Values, as they do in `concatenate`."""
+        are_leaves = not any(node.op for node in x.places)
+        return self.of_constant(x.values, self.lines_of(x.places)) if are_leaves else ""
+
+    def origin_of(
+        self, numbers: np.ndarray, lines: Container[Block]
+    ) -> tuple[str, np.ndarray, Callable[[Term], Term]]:
+        """The name and numbers of the constant that NumPy made these from, as in 1 − y, and how."""
         for undone, derive in _DERIVED:
-            with np.errstate(all="ignore"):
-                if self.of_constant(base := undone(numbers)):
-                    return base, derive
-        return numbers, _DERIVED[0][1]
+            if name := self.of_constant(base := undone(numbers), lines):
+                return name, base, derive
+        return "", numbers, _DERIVED[0][1]
 
     def views_around(self, x: Tensor, whole: Tensor) -> Iterator[Tensor]:
         """The named views of a part of `whole` that have x's entries in another shape or order."""
@@ -93,7 +109,7 @@ class Labels:
         name, shape, entries, is_plain = alias
         if is_plain:
             key = (shape, *entries) if shape else (name,)  # a number is not known by its size
-            self._constants.setdefault(key, typeset(name))
+            self._constants[key].setdefault(line, typeset(name))
             return
         nodes = list(map(self.by_serial.get, entries))
         whole = next((self.tensors[x] for x in nodes if x in self.tensors), None)
@@ -109,7 +125,7 @@ class Labels:
         for view in self._views.values():
             alike[view.label].append(view)
         for label, views in alike.items():
-            name = label + "′" * (label in self.namesakes or label in self._constants.values())
+            name = label + "′" * (label in self.namesakes or label in self.constant_names)
             for turn, view in enumerate(views, 1):
                 view.label = numbered(name, turn) if len(views) > 1 else name
 
@@ -254,6 +270,20 @@ class Labels:
         for block in lines:
             for alias in block.detail.reads:
                 self._read_alias(alias, block)
+        for block in lines:
+            for alias in block.detail.reads:
+                if (
+                    alias.is_plain
+                    and len(alias.shape) > 1
+                    and f"{alias.name}[" in block.detail.text
+                ):
+                    self._read_rows(alias, block)
+
+    def _read_rows(self, table: Alias, line: Block) -> None:
+        """Name the rows of a constant, such as the xs[t] of a sequence."""
+        for i, row in enumerate(np.reshape(table.entries, table.shape), self._start):
+            key = (*row.shape,), *row.ravel().tolist()
+            self._constants[key].setdefault(line, f"{typeset(table.name)}[{i}]")
 
     def _was_made_in(self, block: Block, node: Value) -> bool:
         innermost = self._graph.definition(node).block

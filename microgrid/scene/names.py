@@ -25,6 +25,7 @@ from microgrid.symbolic.text import dotted, index_text, numbered, subscript, sup
 _MOST_LISTED = 4  # tensors in the name of a box
 _SPARE_LETTERS = "vuqrs"  # for made-up names, which must not pass for the entries of an array
 _MATRIX_LETTERS = "MABC"
+_OTHER_TARGETS = {"y": "t", "Y": "T"}
 
 
 class Names:
@@ -68,7 +69,8 @@ class Names:
         by_entries = {_entries(x): name for x, name in kept.items() if isinstance(x, Tensor)}
         same = ((x, by_entries.get(_entries(x))) for x in self._tensors)
         self._names = kept | {tensor: name for tensor, name in same if name}
-        self._taken.update(kept.values())
+        self._plain = dict(outer._plain)
+        self._taken.update(kept.values(), self._plain.values())
         self._tensor_of.maps += outer._tensor_of.maps
         self._shown |= outer._shown
         self._tensors += outer._tensors
@@ -102,14 +104,17 @@ class Names:
 
     def proposed(self, name: str) -> str:
         """A letter of our own gives way to the user's, or c⁽²⁾ would pass for a turn of their c."""
-        name = "t" if name == "y" and self.labels.uses(name) else name  # the usual other target
-        return self.unique(next(self._made_up) if self.labels.uses(name) else name)
+        name = _OTHER_TARGETS.get(name, name) if self.labels.uses(name) else name
+        made_up = self._made_up_matrices if name[0].isupper() else self._made_up
+        return self.unique(next(made_up) if self.labels.uses(name) else name)
 
     def of_plain(self, label: str, numbers: Any, is_users: bool) -> str:
-        """For an array that has no box and no nodes."""
+        """For an array that has no nodes. The zeros that the user's h starts from are h⁽⁰⁾."""
         key = label, np.shape(numbers), np.asarray(numbers, float).tobytes()
         if key not in self._plain:
-            self._plain[key] = self.unique(label) if is_users else self.proposed(label)
+            starts_loop = label in self.labels.namesakes and numbered(label, 0) not in self._taken
+            own = numbered(label, 0) if starts_loop else label
+            self._plain[key] = self.unique(own) if is_users else self.proposed(label)
         return self._plain[key]
 
     def spare(self, letters: str) -> str:
@@ -146,7 +151,8 @@ class Names:
                 self._names[tensor] = self._given(tensor, tensor.label)
             else:
                 made_up = self._made_up_matrices if len(tensor.shape) > 1 else self._made_up
-                self._names[tensor] = self.unique(tensor.label or next(made_up))
+                label = tensor.label or self.labels.of_leaves(tensor)
+                self._names[tensor] = self.unique(label or next(made_up))
         return self._names[tensor]
 
     def indexed(self, name: str, index: Index) -> str:
@@ -216,9 +222,10 @@ class Names:
     def _misleads(self, name: str, node: Value) -> bool:
         """Whether a place such as a¹₂ is not that entry of the vector that a block shows."""
         tensor = self._tensor_of.get(node)
-        if tensor is None or node.op is None or self._level != "blocks":
+        if tensor is None or self._level != "blocks":
             return False
-        return name != self.of_tensor(tensor) + self._below(*tensor.places[node])
+        entry = self.of_tensor(tensor) + self._below(*tensor.places[node])
+        return name.lower() != entry.lower()  # W¹ holds w¹₀₂
 
     def _name_box(self, box: Box, item: Item, is_first: bool) -> None:
         if isinstance(item, Part) and item.block and item.kind == "turn":
@@ -243,23 +250,21 @@ class Names:
             if isinstance(item, Part) and item.constant:
                 namesakes["x" + self._below(item.constant[0])].append(box)
         for tensor in self._tensors:
-            if tensor.label and tensor not in self._turns and tensor not in self._names:
+            if not tensor.label or tensor in self._turns or tensor in self._names:
+                continue
+            if not tensor.places and tensor.label in self.labels.constant_names:
+                self._names[tensor] = self.of_plain(tensor.label, tensor.values, is_users=True)
+            else:
                 namesakes[tensor.label].append(tensor)
         for label, things in namesakes.items():
             is_users = label in self.labels.namesakes
             for turn, thing in enumerate(things, 1):
                 is_numbered = len(things) > 1 and not is_users
-                name = numbered(label, turn) if is_numbered else label
-                name = self.unique(name) if self._is_users_constant(thing) else self.proposed(name)
+                name = self.proposed(numbered(label, turn) if is_numbered else label)
                 if isinstance(thing, Box):
                     thing.name = name
                 else:
                     self._names[thing] = name
-
-    def _is_users_constant(self, thing: Box | Tensor) -> bool:
-        if isinstance(thing, Box) or thing.label in self.labels.namesakes:
-            return False
-        return not thing.places and self.labels.of_constant(thing.values) == thing.label
 
     @cached_property
     def _shown_namesakes(self) -> dict[str, set[Value | Tensor]]:

@@ -22,9 +22,12 @@ from microgrid.scene.products import inside_dot, lone_dot
 from microgrid.scene.scene import Box, Scene
 from microgrid.scene.structure import Structure
 from microgrid.scene.tree import Item, Part, members_of
+from microgrid.symbolic.term import Term
 from microgrid.symbolic.text import typeset
+from microgrid.symbolic.writer import Writer
 
 _MOST_SUGGESTED = 12
+_LONGEST_RULE = 36  # characters
 _CODE = ("line", "call", "turn")
 
 
@@ -46,6 +49,7 @@ class Zoom:
     opened: frozenset[Item] = frozenset()
     trail: tuple[str, ...] = ()
     outer: Names | None = None  # of the scene that this one was opened from
+    repeats: frozenset[Item] = frozenset()  # closed, beside one like them that shows their rules
 
     @functools.cached_property
     def _contents(self) -> tuple[Cut, Structure]:
@@ -77,7 +81,7 @@ class Zoom:
 
     @functools.cached_property
     def scene(self) -> Scene:
-        scene = present(self.assembly)
+        scene = present(self.assembly, without_rules=self.repeats)
         scene.trail, scene.seeded = self.trail, self._seeded
         for item, box in self.closed.items():
             box.inside = functools.partial(self._scene_inside, item)
@@ -106,21 +110,29 @@ class Zoom:
             repeats = [x for x in waiting if likeness(x) == likeness(waiting[0])]
             tried.update(repeats)
             middle = repeats[(len(repeats) - 1) // 2]
-            wider = map(zoom.in_place, [repeats, [middle]] if repeats[1:] else [repeats])
-            zoom = next((x for x in wider if x.fits(room)), zoom)
+            one = replace(zoom.in_place([middle]), repeats=zoom.repeats.union(repeats))
+            zoom = next((x for x in (zoom.in_place(repeats), one) if x.fits(room)), zoom)
         return zoom
 
     def _hiding_rules(self) -> list[Item]:
-        """The boxes of code that lack a rule, and a lone call such as `model(x)`."""
+        """The boxes of code that lack a rule or hide the names that would shorten one.
+
+        A lone call such as `model(x)` counts too.
+        """
         code = [x for x in self.closed if _is_code(x)]
         if not code:
             return []
         calls = [x for x in code if any(y.kind == "call" for y in _parts(x))]
         lone = [x for x in calls if len(calls) == 1 and _has_lines(x)]
-        edges = (x for x in self.scene.edges if x.source.kind != "constant" and x.local is None)
+        edges = [x for x in self.scene.edges if x.source.kind != "constant" and x.local is None]
         has_gradient = self.structure.graph.has_gradient
         bare = {x.target for x in edges if not (x.rules if has_gradient else x.target.formula)}
-        return [x for x in code if x in lone or self.closed[x] in bare]
+        wordy = {x.target for x in edges if any(map(_is_long, x.rules.values()))}
+        return [
+            x
+            for x in code
+            if x in lone or (box := self.closed[x]) in bare or (box in wordy and _has_names(x))
+        ]
 
     def opening(self, name: str, may_zoom: bool) -> "Zoom":
         """Open the boxes of this name, and on the way to one that is hidden, those around it."""
@@ -214,6 +226,15 @@ def _is_code(item: Item) -> bool:
 def _has_lines(item: Item) -> bool:
     *_, innermost = _layers(item)
     return innermost.kind != "line"
+
+
+def _has_names(item: Item) -> bool:
+    """Whether lines inside it assign to variables."""
+    return any(x.kind == "line" and x.block and x.block.name for x in _parts(item) if x is not item)
+
+
+def _is_long(rule: Term) -> bool:
+    return len(Writer().maths(rule)) > _LONGEST_RULE
 
 
 def _calls(item: Item, name: str) -> bool:

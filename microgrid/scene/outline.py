@@ -88,7 +88,7 @@ class Outline:
                 users[x].add(step)
         if focus is None:
             users |= {x: users[x] for x in self.graph.outputs if x.op is None}
-        constants = {step: list(map(self._as_named, plain_operands(step))) for step in steps}
+        constants = {x: [self._as_named(y, x) for y in plain_operands(x)] for x in steps}
         constants = _shared(constants) if len(level) <= MOST_STEPS else {}
         room = MOST_BOXES - len(level) - len({x for found in constants.values() for x in found})
         given = input_parts(users, self.catalogue, self.labels, room, whole=focus is None)
@@ -101,11 +101,11 @@ class Outline:
             cut[item] = [*sources, *constants.get(item, ())]
         return Cut("blocks", cut)
 
-    def _as_named(self, constant: Part) -> Part:
+    def _as_named(self, constant: Part, user: Item) -> Part:
         """The user's own array in place of one that NumPy made from it, with its name."""
         (tensor,) = constant.tensors
-        base = self.labels.origin_of(tensor.values)[0]
-        label = self.labels.of_constant(base) or tensor.label
+        name, base, _ = self.labels.origin_of(tensor.values, self.labels.lines_of(members_of(user)))
+        label = name or tensor.label + "′" * (tensor.label in self.labels.constant_names)
         return Part("constant", tensors=[Tensor(label, np.full(base.shape, None), base)])
 
     def _opened(self, items: Sequence[Item], opened: Collection[Item]) -> Iterator[Item]:

@@ -21,7 +21,7 @@ class Structure:
         if start not in (0, 1) or not isinstance(start, int):
             raise ValueError(f"start is where indices begin, 0 or 1, not {start!r}")
         self.graph, self._names, self.start = graph, names, start
-        self.tree, self.labels = Tree(graph), Labels(graph, names)
+        self.tree, self.labels = Tree(graph), Labels(graph, names, start)
         self.network = Network(graph, self.tree, self.labels)
 
     @cached_property

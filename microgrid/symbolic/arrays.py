@@ -4,7 +4,7 @@ A vector is a column. An op of the table acts entry by entry, and broadcasts as 
 """
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -57,12 +57,18 @@ def has_arrays(term: Term) -> bool:
     return any(map(shape_of, subterms(term)))
 
 
-def agree(a: Any, b: Any) -> bool:
-    """Whether two arrays are the same, but for rounding."""
+def agree(a: Any, b: Any, parts: Iterable[Any] = ()) -> bool:
+    """Whether two arrays are the same, but for rounding at the size of b or of its `parts`."""
     if np.shape(a) != np.shape(b):
         return False
-    scale = np.abs(np.extract(np.isfinite(b), b)).max(initial=0.0)
+    scale = max(np.abs(np.extract(np.isfinite(x), x)).max(initial=0.0) for x in (b, *parts))
     return bool(np.allclose(a, b, rtol=1e-7, atol=1e-12 * scale, equal_nan=True))
+
+
+def gives(rule: Term, gradient: Any) -> bool:
+    """Whether a rule comes to this gradient, even one whose terms cancel to 0."""
+    upstream = (x.number for x in subterms(rule) if x.quantity == "grad")
+    return agree(rule.number, gradient) or agree(rule.number, gradient, upstream)
 
 
 def ones(shape: Shape) -> Term:

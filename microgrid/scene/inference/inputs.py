@@ -68,7 +68,7 @@ def _is_constant_of_its_user(leaf: Value, users: Set[Item]) -> bool:
 
 
 def _rows(tensor: Tensor, users: Users) -> list[list[Value]]:
-    """A sequence that is taken a row at a time, as runs of rows that each stand near their users."""
+    """A sequence that is taken a row at a time, as runs of rows that stand near their users."""
     if len(tensor.places) < tensor.nodes.size:
         return []
     rows = tensor.nodes.reshape(len(tensor.nodes), -1).tolist()

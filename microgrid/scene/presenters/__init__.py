@@ -1,6 +1,6 @@
 """From a cut to a scene. Each kind of box has one presenter, which fills it in and wires it up."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import replace
 from typing import Any
 
@@ -12,6 +12,7 @@ from microgrid.scene.graph import Mode
 from microgrid.scene.presenters import blocks, folds, neurons, notation, ops, tangents
 from microgrid.scene.presenters.titles import is_word
 from microgrid.scene.scene import Box, BoxKind, Edge, Number, Scene, add_number
+from microgrid.scene.tree import Item
 
 PRESENTERS: dict[BoxKind, Callable[[Assembly, Box, Any], None]] = {
     "input": ops.present,
@@ -26,7 +27,7 @@ PRESENTERS: dict[BoxKind, Callable[[Assembly, Box, Any], None]] = {
 }
 
 
-def present(assembly: Assembly) -> Scene:
+def present(assembly: Assembly, without_rules: Container[Item] = ()) -> Scene:
     graph, boxes = assembly.graph, list(assembly.boxes.values())
     for item, box in assembly.boxes.items():
         first = len(assembly.edges)
@@ -46,7 +47,7 @@ def present(assembly: Assembly) -> Scene:
         for edge in assembly.edges:
             if edge.local is None and edge.flow is not None and not graph.stored:
                 add_number(edge, "flow", "grad", [edge.flow])
-    notation.annotate(assembly)
+    notation.annotate(assembly, without_rules)
     boxes = list(assembly.boxes.values())  # now with the views
     _flag_faults(assembly)
     owners: list[Box | Edge] = [*boxes, *assembly.edges]

@@ -7,7 +7,7 @@ activation, that of the z which goes into it.
 import itertools
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -22,8 +22,9 @@ from microgrid.scene.presenters.views import box_views
 from microgrid.scene.rules import SPELT_OUT, ChainRule, shares, with_operand
 from microgrid.scene.scene import Box, BoxFormula, Definition, Edge, Number, NumberKind
 from microgrid.scene.tensors import Tensor
+from microgrid.scene.tree import Item
 from microgrid.symbolic import array_ops, arrays
-from microgrid.symbolic.arrays import agree, as_number, has_arrays, shape_of, subterms
+from microgrid.symbolic.arrays import agree, as_number, gives, has_arrays, shape_of, subterms
 from microgrid.symbolic.factors import collected, signed_sum
 from microgrid.symbolic.term import Partial, Term, following
 from microgrid.symbolic.text import subscript
@@ -41,15 +42,16 @@ _MARKS = re.compile("(?<=.)[⁰¹²³⁴⁵⁶⁷⁸⁹₀₁₂₃₄₅₆₇�
 Shares = Mapping[Term, list[Term | None]]  # of each name's gradient; None where there is no rule
 
 
-def annotate(assembly: Assembly) -> None:
+def annotate(assembly: Assembly, left_out: Container[Item]) -> None:
     edges = defaultdict[Box, list[Edge]](list)
     for edge in assembly.edges:
         edges[edge.target].append(edge)
     among_blocks = assembly.cut.level == "blocks"
     boxes = [
         box
-        for box in assembly.boxes.values()
-        if (len(box.tensors) == 1 or _are_vectors(box.tensors))
+        for item, box in assembly.boxes.items()
+        if item not in left_out
+        and (len(box.tensors) == 1 or _are_vectors(box.tensors))
         and (box.kind == "block" or (among_blocks and box.kind == "op"))
     ]
     with following(Tidy()), checking_only(False), np.errstate(all="ignore"):
@@ -183,7 +185,7 @@ class Annotation:
         found = _grouped(chain.back(self.formula.term, self._upstream(), self.output))
         shares = (pair for edge in self.edges for pair in edge.shares.items())
         rules = ((_sum_of(found[self.inputs[x]]), exact) for x, exact in shares)
-        return all(rule is not None and agree(rule.number, exact) for rule, exact in rules)
+        return all(rule is not None and gives(rule, exact) for rule, exact in rules)
 
     def take_as_input(self, view: Tensor, edge: Edge) -> None:
         """From here on a view is a name like any other, which comes by this edge."""
@@ -302,7 +304,7 @@ class Annotation:
             is_its_number = not tensor.shape and edge.source.node in tensor.places
             exact = edge.shares.get(tensor, edge.flow if is_its_number else None)
             rule = None if exact is None else _sum_of(shares[x])
-            if rule is not None and rule.size <= LONGEST_RULE and agree(rule.number, exact):
+            if rule is not None and rule.size <= LONGEST_RULE and gives(rule, exact):
                 edge.rules[tensor] = rule
         if len(edge.rules) == 1 >= len(edge.shares):
             text = Writer().maths(*edge.rules.values())
@@ -375,7 +377,9 @@ class _Split(Annotation):
         return getattr(term.op, "name", "") != "concat" and super()._gives_output(term)
 
     def read(self) -> bool:
-        if not super().read():
+        makers = {self.assembly.graph.definition(node).block for node in self.tensor.places}
+        are_apart = sum(getattr(block, "kind", "") == "array" for block in makers) > 1
+        if are_apart or not super().read():
             return False
         self.output = z = named(self.tensor, self.names.proposed("z"))
         self.formula.steps.append(Definition(z, self.formula.term))

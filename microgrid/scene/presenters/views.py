@@ -37,7 +37,9 @@ def box_views(assembly: Assembly, notes: Sequence[Annotation]) -> dict[Box, Tens
 def _has_all_its_uses(assembly: Assembly, view: Tensor, users: Sequence[Annotation]) -> bool:
     boxes, parts = {note.box for note in users}, assembly.structure.tree.parts
     for note in users:
-        taken = subterms(note.views[view].formula)  # type: ignore[arg-type]
+        formula = note.views[view].formula
+        assert formula is not None
+        taken = subterms(formula)
         if not note.has_true_rules or any(x.name and x not in note.arrays for x in taken):
             return False
     if readers := assembly.names.labels.readers[view]:
@@ -54,7 +56,8 @@ def _add_box(assembly: Assembly, view: Tensor, users: Sequence[Annotation]) -> B
     ordered = list(assembly.boxes.items())
     ordered.insert(list(assembly.boxes.values()).index(users[0].box), (Part("view"), box))
     assembly.boxes = dict(ordered)
-    for source in dict.fromkeys(edge.source for edge in users[0].edges):
+    edges = (*users[0].bypassed, *users[0].edges)
+    for source in dict.fromkeys(edge.source for edge in edges if edge.source.kind != "view"):
         if any(not x.places.keys().isdisjoint(view.places) for x in source.tensors):
             assembly.edge(source, box)
     for note in users:
