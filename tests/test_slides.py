@@ -233,6 +233,15 @@ def test_a_list_of_which_one_entry_is_used_has_the_formula_of_them_all():
     assert "p = exps/total" in mg.explain(loss).text
 
 
+def test_the_constants_of_a_mask_are_no_inputs():
+    S, causal = mg.array([[1, 2], [0.5, -1]], "S"), np.tri(2, dtype=bool)
+    with mg.record():
+        masked = np.where(causal, S, -1e9)
+        loss = np.sum(mg.nn.softmax(masked) ** 2)
+    assert [x.name for x in mg.draw(loss).scene.boxes] == ["S", "causal", "masked", "loss"]
+    assert "backpropagation inside" not in mg.explain(loss).text
+
+
 def test_a_gradient_that_cancels_to_zero_has_its_rule():
     X, b = mg.variables(X=[[1, 2], [0.5, -1], [-1.5, 0.3]], b=[0.1, 0.7])
     with mg.record():

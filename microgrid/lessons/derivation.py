@@ -32,8 +32,7 @@ from microgrid.scene.scene import Box, Edge, Link, Scene, Unit
 from microgrid.scene.tensors import Tensor
 from microgrid.symbolic import array_ops, symbols
 from microgrid.symbolic.arrays import agree, as_number, has_arrays
-from microgrid.symbolic.term import Partial, Term
-from microgrid.symbolic.term import Quantity as Role
+from microgrid.symbolic.term import Partial, Role, Term
 from microgrid.symbolic.text import digits_to_keep, is_typed, printable, significant_digits
 from microgrid.symbolic.tidy import written
 from microgrid.symbolic.writer import Line

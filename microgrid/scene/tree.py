@@ -68,13 +68,17 @@ def last_serial(item: Item) -> int:
 
 
 class Tree:
-    """A part for each recorded block that the graph passes through. Leaves belong to none."""
+    """A part for each recorded block that the graph passes through.
+
+    Leaves belong to none, but for the constants that an op on arrays gave out, as `where` does.
+    """
 
     def __init__(self, graph: Graph) -> None:
         self.top: list[Item] = []
         self.parts: dict[Block, Part] = {}
         for node in graph.order:
-            self._place(node, graph.definition(node).block if node.op else None)
+            block = graph.definition(node).block
+            self._place(node, block if node.op or (block and block.kind == "array") else None)
 
     def _place(self, item: Item, block: Block | None) -> None:
         while block is not None and block not in self.parts:

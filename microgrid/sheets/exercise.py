@@ -37,7 +37,7 @@ _CONVENTIONS = {  # by what the statement holds
 }
 
 
-class Quantity(NamedTuple):
+class Row(NamedTuple):
     """A row of the grid."""
 
     value: Term
@@ -93,13 +93,11 @@ class Exercise:
 
     # What is asked
 
-    def _rows(self) -> Iterator[Quantity]:
+    def _rows(self) -> Iterator[Row]:
         for leaf in self.asked:
-            yield Quantity(given(leaf.data, _name(leaf)), None, nodes_of(leaf), True)
+            yield Row(given(leaf.data, _name(leaf)), None, nodes_of(leaf), True)
         if self.problem.reading.has_cases:  # the graph would tell which case holds
-            yield Quantity(
-                self.derivation.number(self.root).value, None, nodes_of(self.root), False
-            )
+            yield Row(self.derivation.number(self.root).value, None, nodes_of(self.root), False)
             return
         stated = {x.name for x in self.givens}
         for stage in (x for x in self.derivation.stages if x.box.kind != "view"):
@@ -240,28 +238,28 @@ def _sections(solution: Solution) -> list[list[Passage]]:
     return sections
 
 
-def _quantities(stage: Stage) -> Iterator[Quantity]:
+def _quantities(stage: Stage) -> Iterator[Row]:
     box = stage.box
     for step in box.formula.steps if box.formula else ():
         if step.formula is None:  # an array of constants, which has a letter
             constants = given(step.symbol.number, str(step.symbol.name))
-            yield Quantity(constants, None, np.full(shape_of(constants), None), True)
+            yield Row(constants, None, np.full(shape_of(constants), None), True)
     formula = box.formula.term if box.formula else None
     for x in stage.quantities:
         # Spelt out from its ops, a block could print a computed number, such as softmax's shift.
         is_whole = formula is not None and not (box.formula and box.formula.parts)
         shown = formula if is_whole else x.definition if box.formula or box.kind == "op" else None
         nodes = nodes_of(x.of) if isinstance(x.of, Value) else x.of.nodes
-        yield Quantity(x.value, shown, nodes, box.kind in ("input", "constant"))
+        yield Row(x.value, shown, nodes, box.kind in ("input", "constant"))
 
 
-def _is_partly_unused(x: Quantity) -> bool:
+def _is_partly_unused(x: Row) -> bool:
     """The graph has no node for a result that the output does not use, and so no tangent."""
     nodes = [node for node in x.nodes.flat if node is not None]
     return len(nodes) < x.nodes.size and any(node.op for node in nodes)
 
 
-def _read(x: Quantity, numbers: dict[Value, float], name: Partial) -> Term:
+def _read(x: Row, numbers: dict[Value, float], name: Partial) -> Term:
     entries = [numbers.get(node, 0.0) for node in x.nodes.flat]
     return Term(as_number(np.reshape(entries, x.nodes.shape)), name, "grad")
 

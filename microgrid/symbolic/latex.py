@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from microgrid import ops
 from microgrid.operation import Op
-from microgrid.symbolic.term import Partial, Quantity, Term
+from microgrid.symbolic.term import Partial, Role, Term
 from microgrid.symbolic.text import GREEK, LOWERED, RAISED
 from microgrid.symbolic.writer import Binding, Maths, Piece, Writer
 
@@ -95,7 +95,7 @@ class LatexWriter(Writer):
         bare = sign.strip()
         return _SIGNS.get(sign) or sign.replace(bare, as_maths(bare).strip())
 
-    def number(self, text: str, quantity: Quantity | None) -> str:
+    def number(self, text: str, quantity: Role | None) -> str:
         mantissa, _, exponent = text.replace("−", "-").replace("…", r"{\ldots}").partition("e")
         if exponent:
             return rf"{mantissa} \times 10^{{{exponent}}}"

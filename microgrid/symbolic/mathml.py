@@ -9,7 +9,7 @@ from itertools import pairwise
 
 from microgrid import ops
 from microgrid.operation import Op
-from microgrid.symbolic.term import Partial, Quantity, Term
+from microgrid.symbolic.term import Partial, Role, Term
 from microgrid.symbolic.text import LOWERED, RAISED
 from microgrid.symbolic.writer import Binding, Maths, Piece, Writer
 
@@ -90,7 +90,7 @@ class MathMLWriter(Writer):
             return '<mo form="prefix">−</mo>'
         return f"{'<mo>' if bare in '×·' else _INFIX}{self.prose(bare)}</mo>"
 
-    def number(self, text: str, quantity: Quantity | None) -> str:
+    def number(self, text: str, quantity: Role | None) -> str:
         mantissa, _, exponent = text.partition("e")
         start = "<mn>" if quantity is None else f'<mn class="{quantity}">'
         if exponent:

@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple, Protocol
 from microgrid.operation import Op
 from microgrid.symbolic.symbols import Symbol
 
-Quantity = Literal["value", "grad", "local"]
+Role = Literal["value", "grad", "local"]
 
 
 class Partial(NamedTuple):
@@ -31,7 +31,7 @@ class Term(Symbol):
 
     number: Any = None  # what it comes to: a float, an array, or None until the code runs
     name: str | Partial = ""
-    quantity: Quantity | None = None  # set if the reader has this number already
+    quantity: Role | None = None  # set if the reader has this number already
     op: Op | None = None
     operands: tuple[Term, ...] = ()
     index: int = 0  # its place in the order of computation, in code

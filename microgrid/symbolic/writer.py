@@ -19,7 +19,7 @@ import numpy as np
 from microgrid import ops
 from microgrid.operation import Op
 from microgrid.symbolic import array_ops, arrays, symbols
-from microgrid.symbolic.term import Partial, Quantity, Term, is_exactly
+from microgrid.symbolic.term import Partial, Role, Term, is_exactly
 from microgrid.symbolic.text import NOT_YET, format_constant, format_number, printable, superscript
 
 
@@ -219,7 +219,7 @@ class Writer:
     def sign(self, sign: str) -> str:
         return self.prose(sign)
 
-    def number(self, text: str, quantity: Quantity | None) -> str:
+    def number(self, text: str, quantity: Role | None) -> str:
         return text
 
     def bare(self, text: str) -> str:
