@@ -97,7 +97,7 @@ def formula_lines(text: str, width: int) -> list[str]:
     >>> formula_lines("h = f(a + b) + g(c + d)", 18)
     ['h = f(a + b)', '+ g(c + d)']
     """
-    lines, rest = [], printable(text).strip()
+    lines, rest = list[str](), printable(text).strip()
     while len(rest) > width + _SLACK and len(lines) < MOST_LINES - 1:
         merits = {
             at: at - _BRACKET * (sum(map(rest[:at].count, "([")) - sum(map(rest[:at].count, ")]")))
