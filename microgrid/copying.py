@@ -58,7 +58,7 @@ def _refuse_if_differentiated_by(node: Value) -> None:
     if node in sources_behind(node):
         raise TypeError(
             "a copy of an argument that is differentiated would drop its gradient. Use the Values "
-            "themselves: list(v) or v.copy() copies their container, and .detach() gives a constant"
+            "themselves: v.copy() keeps the gradient, and .detach() gives a constant"
         )
 
 

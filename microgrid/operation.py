@@ -166,6 +166,7 @@ class Op:
         return output
 
     def _as_array(self, operand: Any) -> np.ndarray:
+        require_ordinary(operand)
         array = np.asarray(operand)
         if array.dtype.kind in "biu":
             return array.astype(float)
@@ -230,6 +231,16 @@ def branch_on_rows(branch: Callable[[], Any], chosen: np.ndarray) -> Any:
         of_values = np.asarray(result).dtype == object and counted.any()
         faulty = of_values and np.any(counted & ~(np.abs(result) < math.inf))
     return branch() if faulty else result
+
+
+def require_ordinary(*operands: Any) -> None:
+    """Refuse a masked array, a matrix or any other kind of array with an arithmetic of its own."""
+    for x in operands:
+        if isinstance(x, np.ndarray) and x.__array_priority__ > 0:  # how such a kind says so
+            raise TypeError(
+                f"a {type(x).__name__} has an arithmetic of its own, which Values do not follow. "
+                "Use an ordinary array: np.asarray(a) of a matrix, and np.where for a mask"
+            )
 
 
 def as_float(number: Any) -> float:

@@ -122,12 +122,34 @@ def _share(a: Any, b: Any) -> Any:
     return where(a > b, 1.0, where(a < b, 0.0, 0.5))
 
 
+def _even_shares(losers: Sequence[Any]) -> list[Any]:
+    """The same for any number of operands, given which of them lose."""
+    wins = [where(loses, 0.0, 1.0) for loses in losers]
+    share = 1 / total(*wins)
+    return [win * share for win in wins]
+
+
 absolute = row("abs", abs, lambda y, x: (sign(x),), array=np.abs, notation="|{0}|")
 sign: Op = row(
     "sign",
     lambda x: where(x > 0, 1.0, where(x < 0, -1.0, abs(x))),
     lambda y, x: (0.0,),
     array=np.sign,
+    flat=True,
+)
+# Of any number of operands, as in a.max(). Those of two follow.
+largest: Op = row(
+    "largest",
+    lambda *xs: functools.reduce(maximum, xs),
+    lambda y, *xs: _even_shares([x < y for x in xs]),
+    symbol="max",
+    flat=True,
+)
+smallest: Op = row(
+    "smallest",
+    lambda *xs: functools.reduce(minimum, xs),
+    lambda y, *xs: _even_shares([x > y for x in xs]),
+    symbol="min",
     flat=True,
 )
 maximum = row(

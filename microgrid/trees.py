@@ -14,7 +14,7 @@ from microgrid.arrays import Array, as_array
 from microgrid.arrays.values import ValueList
 from microgrid.core.blocks import Shape
 from microgrid.engine import Value
-from microgrid.operation import NUMBER
+from microgrid.operation import NUMBER, require_ordinary
 
 Tree: TypeAlias = Any
 Sequences = tuple[type, ...]  # the containers that count as a vector if they hold only numbers
@@ -54,6 +54,7 @@ def map_numbers(function: Callable[[Any], Any], tree: Tree) -> Tree:
         return [map_numbers(function, branch) for branch in tree]
     if isinstance(tree, (tuple, dict)) or tree is None:
         return _map_branches(lambda branch: map_numbers(function, branch), tree)
+    require_ordinary(tree)
     array = np.asarray(tree)
     results = np.fromiter(map(function, array.ravel().tolist()), object, array.size)
     return results.reshape(array.shape)[()]
@@ -97,7 +98,7 @@ def in_new_containers(values: Tree) -> Tree:
     if isinstance(values, list):
         return ValueList(map(in_new_containers, values))
     if isinstance(values, np.ndarray):
-        return values.copy().view(Array)
+        return np.array(values).view(Array)
     return _map_branches(in_new_containers, values)
 
 
@@ -121,7 +122,7 @@ def shape_of(tree: Tree, sequences: Sequences = (list, tuple)) -> Shape | None:
 
 def as_leaf(entries: np.ndarray) -> Any:
     """A lone entry as it is, and several as an array of floats or an Array."""
-    leaf = as_array(entries.copy()) if entries.dtype == object else entries.copy()
+    leaf = as_array(np.array(entries, order="C")) if entries.dtype == object else entries.copy()
     return leaf if leaf.ndim else leaf.item()
 
 

@@ -133,6 +133,10 @@ STRAIGHT = {
     "real": lambda x: np.real(x) + x[0, 0].real,
     "astype": lambda x: x.astype(np.float64) * x.astype(x.dtype),
     "dtype": lambda x: np.sum(x, dtype=float) * np.exp(x, dtype=np.float64),
+    "masked sum": lambda x: np.sum(x, where=x > 0, initial=0) + x.max(initial=0.9),
+    "masked mean": lambda x: np.mean(x, where=x > 0) + np.var(x, where=DATA > 0),
+    "whole numbers": lambda x: x * (3 * x).astype(int),
+    "copies": lambda x: x.copy() * np.copy(x),
     "multi_dot": lambda x: np.linalg.multi_dot([x, x.T, DATA]),
     "matrix_power": lambda x: np.linalg.matrix_power(x[:, :3], 3),
     "inv": lambda x: np.linalg.inv(x[:, :3]) * np.linalg.det(x[:, 1:]),
@@ -163,5 +167,4 @@ BRANCHING = {
     "nanmean": lambda x: np.nansum(x) + np.nanmean(x, axis=0) + np.nanmax(x),
     "percentile": lambda x: np.percentile(x, 30) + np.quantile(x, [0.2, 0.6], axis=1),
     "linspace": lambda x: np.sin(np.linspace(x[0, 0], x[0, 1], 5)),
-    "masked sum": lambda x: np.sum(x, where=x > 0, initial=0) + x.max(initial=0.9),
 }

@@ -48,7 +48,7 @@ def test_a_program_without_a_branch_compiles(name):
     assert np.allclose(gradient, mg.grad(f)(OTHER))
 
 
-@pytest.mark.parametrize("name", ["argmax", "sort", "allclose", "relu_by_mask", "masked sum"])
+@pytest.mark.parametrize("name", ["argmax", "sort", "allclose", "relu_by_mask"])
 def test_compile_leaves_a_choice_to_the_engine(name):
     f = scalar(PROGRAMS[name])
     compiled = mg.compile(f)
@@ -138,3 +138,64 @@ def test_writing_values_into_floats_gives_the_cure(write):
 def test_a_function_that_needs_floats_says_so():
     with pytest.raises(TypeError, match="If eigh needs floats"):
         np.linalg.eigh(mg.array(np.eye(2)))
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "a * other",
+        "a @ other",
+        "a > other",
+        "np.where(a > 0, a, other)",
+        "np.concatenate([a, other])",
+        "np.dot(a, other)",
+        "mg.maximum(a, other)",
+        "mg.array(other)",
+        "a[:] = other",
+        "mg.grad(np.sum)(other)",
+    ],
+)
+@pytest.mark.parametrize("kind", ["masked", "matrix", "complex"])
+def test_an_array_with_another_arithmetic_is_refused(call, kind):
+    eye = np.eye(2)
+    other = {
+        "masked": np.ma.array(eye, mask=eye),
+        "matrix": eye.view(np.matrix),
+        "complex": eye * 1j,
+    }
+    with pytest.raises(TypeError, match=r"arithmetic of its own|real number"):
+        exec(call, {"np": np, "mg": mg, "a": mg.array(eye), "other": other[kind]})
+
+
+def test_a_keyword_of_a_future_numpy_is_refused():
+    a = mg.array([1, 2])
+    for function in (np.sum, np.linalg.norm):
+        with pytest.raises(TypeError, match="cannot follow this backwards"):
+            a.__array_function__(function, (mg.Array,), (a,), {"backwards": True})
+    with pytest.raises(TypeError, match="cannot follow this backwards"):
+        a.__array_ufunc__(np.exp, "__call__", a, backwards=True)
+
+
+def test_what_numpy_does_otherwise_on_objects_is_refused():
+    with pytest.raises(TypeError, match="other numbers on these Values than on floats"):
+        np.unique(mg.array([math.nan, 1, math.nan]))
+
+
+def test_a_function_that_numpy_is_given_runs_once_for_each_entry():
+    seen = []
+    np.vectorize(lambda v: seen.append(v) or v, "O")(mg.array([1, 2]))
+    np.apply_along_axis(lambda v: seen.append(v) or v, 0, mg.array([1, 2]))
+    assert len(seen) == 3
+
+
+@pytest.mark.parametrize("way", [mg.value_and_grad, mg.compile])
+@pytest.mark.parametrize("extreme", [np.max, np.maximum.reduce, lambda x: -np.min(-x)])
+def test_entries_that_tie_share_the_gradient_evenly(way, extreme):
+    differentiated = way(extreme)
+    assert differentiated(np.array([1.0, 2, 3, 4]))[1].tolist() == [0, 0, 0, 1]
+    assert differentiated(np.array([2.0, 2, 1, 2]))[1] == pytest.approx([1 / 3, 1 / 3, 0, 1 / 3])
+
+
+def test_the_hessian_of_a_vector_is_indexed_by_the_output_first():
+    found = mg.hessian(lambda p: np.stack([p[0] ** 2 * p[1], p[0] + p[1] ** 3]))(np.array([3, 5]))
+    assert found.tolist() == [[[10, 6], [6, 0]], [[0, 0], [0, 30]]]

@@ -28,6 +28,8 @@ DEFINITIONS = {
     "dot": lambda w0, w1, x0, x1, b: w0 * x0 + w1 * x1 + b,
     "sum": lambda a, b, c: a + b + c,
     "maximum": lambda a, b: max(a, b),
+    "largest": lambda a, b, c: max(a, b, c),
+    "smallest": lambda a, b, c: min(a, b, c),
     "first_maximum": lambda a, b: max(a, b),
     "minimum": lambda a, b: min(a, b),
     "softplus": lambda x: mp.log(1 + mp.exp(x)),

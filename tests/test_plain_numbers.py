@@ -95,8 +95,8 @@ def test_wrapping_floats_rounding_and_chance_are_no_type_test():
     "fn", [np.unique, lambda v: np.partition(v, 1), lambda v: np.lexsort((v,))]
 )
 def test_nan_is_not_left_out_of_order(fn):
-    with pytest.raises(TypeError, match="NaN"):
-        fn(mg.array([2, np.nan, 1]))
+    numbers = np.array([2, np.nan, 1])
+    np.testing.assert_array_equal(mg.array(fn(mg.array(numbers))).data, fn(numbers))
 
 
 def test_numpy_reads_the_softmax_of_a_list():
@@ -143,3 +143,27 @@ def test_a_list_and_one_of_numpys_numbers_give_an_array():
 def test_a_bare_array_that_numpy_cannot_work_gets_the_cure():
     with pytest.raises(TypeError, match=r"mg\.array"):
         mg.grad(lambda x: np.sum(np.exp(np.array([x, 1.0]))))(2.0)
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        *("c % 2", "c // 1", "2 ** c", "c << 1", "round(c)", "c.astype(float)", "c + d", "c * d"),
+        *("1 + c + c", "sum([c, c, d])", "1.5 * c", "[3, 4][int(c)]", "max(c, d)", "c == 1"),
+    ],
+)
+@pytest.mark.parametrize("beside", ["0", "~0"])
+def test_a_comparison_is_the_same_beside_an_unrelated_inversion(use, beside):
+    fn = eval(f"lambda v: (lambda c, d: v[0] * ({use}) + {beside})(v[0] > 1, v[1] > 1)")
+    x = np.array([2, 0.5])
+    if use == "round(c)":  # which only Python's bools have
+        x = x.tolist()
+    assert mg.value_and_grad(fn)(x)[0] == fn(x)
+
+
+@pytest.mark.parametrize("way", [mg.value_and_grad, mg.compile])
+def test_adding_two_truths_is_refused_where_python_and_numpy_differ(way):
+    differentiated = way(lambda v: v[0] * ((v[0] > 1) + (v[1] > 1)))
+    assert differentiated(np.array([2, 0.5]))[0] == 2
+    with pytest.raises(TypeError, match=r"int\(a > 0\)"):
+        differentiated(np.array([2, 3.0]))

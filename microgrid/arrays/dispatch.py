@@ -10,32 +10,36 @@ from typing import Any
 import numpy as np
 
 from microgrid import ops
-from microgrid.arrays import linalg, operations
-from microgrid.arrays.ufuncs import apply, call_ufunc, composite
-from microgrid.arrays.values import Array, ValueList, adopt, as_array, as_result, is_value_or_array
-from microgrid.core.differentiating import Differentiating
+from microgrid.arrays import linalg, operations, own_code, reductions
+from microgrid.arrays.binding import Function, by_name, follow
+from microgrid.arrays.ufuncs import apply, call_ufunc
+from microgrid.arrays.values import (
+    Array,
+    ValueList,
+    adopt,
+    as_array,
+    as_result,
+    keeps_values,
+    map_nested,
+)
+from microgrid.core.differentiating import nested
 from microgrid.engine import Value
+from microgrid.operation import require_ordinary
 
 
 def _dot(a: Any, b: Any, out: None = None) -> Any:
-    if out is not None:
-        raise TypeError("dot gives new Values, so it takes no out")
+    """It names `out`, which never gets here, since older NumPy has no signature for `dot`."""
     if np.ndim(a) == 0 or np.ndim(b) == 0:
         return np.multiply(a, b)
-    if np.ndim(a) > 1 and np.ndim(b) > 2:  # every row meets every matrix
-        rows = np.reshape(a, np.shape(a)[:-1] + (1,) * (np.ndim(b) - 1) + np.shape(a)[-1:])
-        return as_result(operations.matmul(rows, b)[..., 0, :])
+    if np.ndim(b) > 2:  # every row meets every matrix
+        return np.tensordot(a, b, (-1, -2))
     return as_result(operations.matmul(a, b))
 
 
-def _where(condition: Any, *branches: Any) -> Any:
-    if not branches:
-        return np.nonzero(np.asarray(condition))
-    return as_result(operations.where(getattr(condition, "by_number", condition), *branches))
-
-
-def _empty_like(prototype: Array, *arguments: Any, **options: Any) -> Any:
-    return adopt(np.zeros_like(np.asarray(prototype), *arguments, **options))
+def _where(condition: Any, x: Any = None, y: Any = None) -> Any:
+    if x is y is None:
+        return np.nonzero(condition)
+    return as_result(operations.where(getattr(condition, "by_number", condition), x, y))
 
 
 def _isclose(
@@ -44,12 +48,6 @@ def _isclose(
     a, b = as_array(a), as_array(b)
     close = (abs(a - b) <= atol + rtol * abs(b)) & np.isfinite(b) | (a == b)
     return close | (np.isnan(a) & np.isnan(b)) if equal_nan else close
-
-
-def _quantile(a: Any, q: Any, *arguments: Any, **options: Any) -> Any:
-    """NumPy's own code needs an array to write into, which it has only for several quantiles."""
-    found = _call_numpy(np.quantile, (as_array(a), np.ravel(q), *arguments), options)
-    return as_result(found.reshape(np.shape(q) + found.shape[1:]))
 
 
 def _nan_to_num(
@@ -64,81 +62,104 @@ def _nan_to_num(
     return result
 
 
-FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {
-    np.sum: Array.sum,
-    np.mean: Array.mean,
-    np.prod: Array.prod,
-    np.max: Array.max,
-    np.amax: Array.max,
-    np.min: Array.min,
-    np.amin: Array.min,
-    np.var: Array.var,
-    np.std: Array.std,
+def _rearranging(function: Function) -> Function:
+    """Follow a function that reorders lanes: each Value goes where NumPy puts its number."""
+
+    def rearranged(a: Any, axis: int | None = -1, **options: Any) -> Any:
+        numbers = np.asarray(a.data)
+        ranks = function(numbers, axis=axis, **options).argsort(axis, "stable").argsort(axis)
+        in_order = np.take_along_axis(a, numbers.argsort(axis, "stable"), axis)
+        return np.take_along_axis(in_order, ranks, axis)
+
+    return rearranged
+
+
+def _quantile(function: Function) -> Function:
+    """NumPy's own code needs an array to write into, which it has only for several quantiles."""
+
+    def quantile(a: Any, q: Any, **options: Any) -> Any:
+        return _call_numpy(function, as_array(a), np.expand_dims(q, 0), **options)[0]
+
+    return quantile
+
+
+FUNCTIONS: dict[Function, Function] = {
+    np.sum: reductions.total,
+    np.mean: reductions.mean,
+    np.prod: reductions.product,
+    **dict.fromkeys([np.max, np.amax], reductions.largest),
+    **dict.fromkeys([np.min, np.amin], reductions.smallest),
+    np.var: reductions.variance,
+    np.std: reductions.standard_deviation,
     np.dot: _dot,
-    np.sinc: ops.sinc,
+    np.sinc: lambda x: ops.sinc(x),
     np.where: _where,
-    np.empty_like: _empty_like,
     np.isclose: _isclose,
-    np.allclose: lambda *arguments, **options: bool(np.all(_isclose(*arguments, **options))),
     np.nan_to_num: _nan_to_num,
-    np.quantile: _quantile,
-    np.percentile: lambda a, q, *rest, **options: _quantile(a, np.divide(q, 100), *rest, **options),
-    np.ndim: lambda a: a.ndim,
-    np.shape: lambda a: a.shape,
+    **{x: _rearranging(x) for x in (np.sort, np.partition)},
+    **{x: _quantile(x) for x in (np.quantile, np.percentile)},
+    np.copy: lambda a, order="K", subok=False: a.copy(order),
+    **linalg.FUNCTIONS,
 }
 
-
+# These never look at a number, or must not run twice. So they are not held to floats.
+_UNCHECKED = """shape ndim size result_type can_cast shares_memory may_share_memory
+    empty_like zeros_like ones_like full_like reshape ravel transpose swapaxes moveaxis squeeze
+    expand_dims broadcast_to atleast_1d atleast_2d concatenate stack vstack hstack split take
+    take_along_axis copyto put putmask place put_along_axis fill_diagonal
+    apply_along_axis apply_over_axes piecewise save savez savez_compressed savetxt"""
+_UNCHECKED_NAMES = frozenset(_UNCHECKED.split())
 _OWN_CODE = np.empty(0).__array_function__
-
-# On floats these put NaN last. On objects they would leave it anywhere, and the rest unsorted.
-_BY_ORDER = {np.partition, np.argpartition, np.lexsort, np.searchsorted, np.digitize, np.unique}
-_BY_ORDER |= {np.union1d, np.intersect1d, np.setdiff1d, np.setxor1d}
-
-
-def _holds_nan(given: Any) -> bool:
-    entries = np.asarray(given, object).flat
-    return any(isinstance(x, Value) and math.isnan(x._data) for x in entries)
 
 
 def _call_function(_: object, function: Any, types: Any, arguments: Any, options: Any) -> Any:
-    if function in FUNCTIONS:
-        return FUNCTIONS[function](*arguments, **options)
-    return _call_numpy(function, arguments, options)
+    arguments, options = map_nested(_operand, (arguments, options))
+    if function not in FUNCTIONS:
+        return _call_numpy(function, *arguments, **options)
+    name, follower = function.__name__, FUNCTIONS[function]
+
+    def followed(*arguments: Any, **options: Any) -> Any:
+        return follow(name, follower, (), by_name(function, follower, arguments, options))
+
+    if function in linalg.FUNCTIONS:
+        return own_code.run(name, followed, arguments, options)
+    return followed(*arguments, **options)
 
 
-def _call_numpy(function: Any, arguments: Any, options: Any) -> Any:
-    if function in _BY_ORDER and any(map(_holds_nan, arguments)):
-        raise TypeError(f"{function.__name__} cannot put Values in order when one is NaN")
+def _call_numpy(function: Function, *arguments: Any, **options: Any) -> Any:
+    name = function.__name__
 
-    def run() -> Any:
-        with Differentiating():  # the code was written for floats, and means their ==
-            if function in linalg.FUNCTIONS:
-                return linalg.FUNCTIONS[function](*arguments, **options)
-            return _OWN_CODE(function, (np.ndarray,), arguments, options)
+    def on_values(*arguments: Any, **options: Any) -> Any:
+        return _OWN_CODE(function, (np.ndarray,), arguments, options)
 
-    return composite(function.__name__, run, arguments, options)
+    def checked(*arguments: Any, **options: Any) -> Any:
+        return own_code.run(name, on_values, arguments, options, function)
+
+    if name not in _UNCHECKED_NAMES:
+        return follow(name, checked, arguments, options)
+    if nested.get() and "dtype" in options and keeps_values(options["dtype"]):
+        options["dtype"] = None  # there, Values stand for float64
+    result = on_values(*arguments, **options)
+    if function is np.empty_like:
+        np.asarray(result).fill(0)  # in place of None
+    return adopt(result)
 
 
-def _with_arrays(given: Any) -> Any:
-    """The same arguments, with an array for each ValueList: one of floats if it has no Values."""
-    if isinstance(given, ValueList):
-        entries = np.array(given)
-        has_values = any(isinstance(x, Value) for x in entries.flat)
-        return as_array(entries) if has_values else entries
-    if type(given) is dict:
-        return {name: _with_arrays(x) for name, x in given.items()}
-    return type(given)(map(_with_arrays, given)) if type(given) in (list, tuple) else given
+def _operand(given: Any) -> Any:
+    """The same argument, but an array for a ValueList: one of floats if it has no Values."""
+    require_ordinary(given)
+    if not isinstance(given, ValueList):
+        return given
+    entries = np.array(given)
+    return as_array(entries) if any(isinstance(x, Value) for x in entries.flat) else entries
 
 
 def _list_function(_: object, function: Any, types: Any, arguments: Any, options: Any) -> Any:
-    arguments, options = _with_arrays((arguments, options))
-    if any(map(is_value_or_array, (*arguments, *options.values()))):
-        return _call_function(None, function, types, arguments, options)
-    return adopt(_OWN_CODE(function, (np.ndarray,), arguments, options))
+    return function(*map_nested(_operand, arguments), **map_nested(_operand, options))
 
 
 def _list_ufunc(_: object, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
-    return getattr(ufunc, method)(*_with_arrays(operands), **_with_arrays(options))
+    return _list_function(_, getattr(ufunc, method), (), operands, options)
 
 
 def _list_operator(name: str) -> Callable[..., Any]:
@@ -164,21 +185,22 @@ def _as_on_array(name: str) -> Callable[..., Any]:
 
 _LIST_OPERATORS = "add radd sub rsub truediv rtruediv pow rpow"  # * would repeat a list
 _SCALAR_METHODS = "astype clip copy dot flatten max mean min ravel reshape round squeeze sum"
+_ITSELF = property(lambda self: self)
+_HOOKS = {"__array_function__": _call_function, "__array_ufunc__": call_ufunc, "real": _ITSELF}
 
 # The engine knows nothing of arrays, so a Value is told here how to pass for a NumPy scalar.
 _ATTRIBUTES: dict[type, dict[str, object]] = {
-    Array: {"__array_function__": _call_function, "__array_ufunc__": call_ufunc},
+    Array: _HOOKS,
     ValueList: {
         "__array_function__": _list_function,
         "__array_ufunc__": _list_ufunc,
         **{f"__{name}__": _list_operator(f"__{name}__") for name in _LIST_OPERATORS.split()},
     },
     Value: {
-        "__array_function__": _call_function,
-        "__array_ufunc__": call_ufunc,
+        **_HOOKS,
         "apply_to_arrays": staticmethod(apply),
         **{"shape": (), "ndim": 0, "size": 1, "dtype": np.dtype(object), "imag": 0.0},
-        **dict.fromkeys(["T", "real"], property(lambda value: value)),
+        "T": _ITSELF,
         **{name: _as_on_array(name) for name in _SCALAR_METHODS.split()},
     },
 }

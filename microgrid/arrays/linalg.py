@@ -30,7 +30,7 @@ def norm(x: Any, ord: Any = None, axis: Axis = None, keepdims: bool = False) -> 
     if len(axes) == 1 and abs(ord) == math.inf:
         return (np.max if ord > 0 else np.min)(abs(x), axis, keepdims=keepdims)
     if len(axes) == 1 and ord == 0:
-        return np.sign(abs(x)).sum(axis, keepdims=keepdims)
+        return 1.0 * (x != 0).sum(axis, keepdims=keepdims)
     if len(axes) == 1:
         return (abs(x) ** ord).sum(axis, keepdims=keepdims) ** (1 / ord)
     if len(axes) == 2 and ord in (1, math.inf):
@@ -47,12 +47,6 @@ def cov(
     deviations = rows - rows.mean(axis=1, keepdims=True)
     lost = (0 if bias else 1) if ddof is None else ddof
     return as_result(np.squeeze(deviations @ deviations.T / (rows.shape[1] - lost)))
-
-
-def corrcoef(x: Any, y: Any = None, rowvar: bool = True) -> Any:
-    covariance = cov(x, y, rowvar)
-    deviations = np.sqrt(np.diag(np.atleast_2d(covariance)))
-    return as_result(np.squeeze(covariance / np.outer(deviations, deviations)))
 
 
 def _eliminate(rows: Rows) -> Any:
@@ -122,7 +116,6 @@ def slogdet(a: Any) -> SignAndLog:
 
 FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {
     np.cov: cov,
-    np.corrcoef: corrcoef,
     np.linalg.norm: norm,
     np.linalg.solve: solve,
     np.linalg.inv: lambda a: solve(a, np.eye(np.shape(a)[-1])),

@@ -29,6 +29,12 @@ def entries(operand: Any) -> Entries:
     return Entries(*snapshot(array.ravel().tolist()), array.shape)
 
 
+def numbers(operand: Any) -> np.ndarray:
+    """The present numbers of an array of Values, plain numbers or both, as a new array."""
+    _, flat, shape = entries(operand)
+    return np.array(flat).reshape(shape)
+
+
 def give(block: Block, outputs: Sequence[Any], shape: Shape) -> np.ndarray:
     block.give(Entries(*snapshot(outputs), shape))
     return np.fromiter(outputs, object, len(outputs)).reshape(shape)
@@ -196,29 +202,6 @@ def _recorded_axis(axis: Axis, axes: Sequence[int]) -> Axis:
     return axes[0] if len(axes) == 1 else tuple(axes)
 
 
-def total(lane: Lane) -> Value:
-    return Value.apply(ops.total, lane) if lane else Value(0.0)
-
-
-def mean(lane: Lane) -> Value:
-    return total(lane) / len(lane)
-
-
-def variance(lane: Lane, ddof: float = 0) -> Value:
-    centre = mean(lane)
-    deviations = [x - centre for x in lane]
-    squares: Value = weighted_sum(snapshot((*deviations, 0.0)), snapshot((*deviations, 1.0)))
-    return squares / max(len(lane) - ddof, 0)
-
-
-def standard_deviation(lane: Lane, ddof: float = 0) -> Value:
-    return variance(lane, ddof).sqrt()
-
-
 def fold(op: Op, lane: Lane) -> Any:
     """A run of one op, as in max(max(a, b), c)."""
-    if not lane and op is ops.mul:
-        return Value(1.0)
-    if not lane:
-        raise ValueError(f"there is no {op.name} of no entries")
     return functools.reduce(op, lane) if len(lane) > 1 else +lane[0]

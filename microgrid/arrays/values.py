@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import inspect
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self
 
@@ -12,46 +11,18 @@ import numpy as np
 from microgrid import ops
 from microgrid.arrays import operations
 from microgrid.arrays.floats import Floats, write
-from microgrid.arrays.operations import Axis
 from microgrid.core.blocks import Alias, EntryLabel, NamedArray
 from microgrid.core.differentiating import is_differentiated
 from microgrid.core.tracing import tracer
 from microgrid.engine import Value
-
-OWN_DTYPES = (None, object, float, np.float64)  # to ask for one of these changes nothing
-_NOT_GIVEN = inspect.signature(np.sum).parameters["initial"].default  # NumPy hands it on
+from microgrid.operation import require_ordinary
 
 
-def _reduction(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
-    def method(
-        self: Any,
-        axis: Axis = None,
-        dtype: Any = None,
-        out: None = None,
-        *,
-        keepdims: bool = False,
-        **options: Any,
-    ) -> Any:
-        if dtype not in OWN_DTYPES or out is not None:
-            raise TypeError(f"{name} gives new Values, so it takes neither another dtype nor out")
-        options = {key: x for key, x in options.items() if x is not _NOT_GIVEN}
-        if options.keys() & {"initial", "where"}:
-            return adopt(getattr(np.asarray(self), name)(axis, keepdims=keepdims, **options))
-        keepdims = keepdims is not _NOT_GIVEN and keepdims
-        on_lane = functools.partial(function, **options)
-        return as_result(operations.reduce(name, on_lane, self, axis, keepdims))
-
-    method.__name__ = method.__qualname__ = name
-    return method
-
-
-def _on_numbers(name: str) -> Callable[..., Any]:
-    """One of NumPy's methods that give indices."""
-
-    def method(self: Array, *arguments: Any, **options: Any) -> Any:
-        return getattr(np.asarray(self.data), name)(*arguments, **options)
-
-    return method
+def _on_numbers(function: Callable[..., Any]) -> Any:
+    """The method for one of NumPy's functions that give indices."""
+    return lambda self, *arguments, **options: function(
+        np.asarray(self.data), *arguments, **options
+    )
 
 
 class Array(np.ndarray):
@@ -66,6 +37,7 @@ class Array(np.ndarray):
     stands_for_numbers = False
 
     def __new__(cls, numbers: Any, label: str | None = None) -> Self:
+        require_ordinary(numbers)
         made = _as_values(np.array(numbers, object)).view(cls)
         return made if label is None else made.named(label)
 
@@ -74,7 +46,7 @@ class Array(np.ndarray):
         """The numbers. Changing them leaves the nodes already made from them as they are."""
         if trace := tracer.get():
             return trace.data_of(self._settled())  # type: ignore[no-any-return]
-        return Floats.read(self._settled(), "data")
+        return Floats.read(self, "data")
 
     @data.setter
     def data(self, numbers: Any) -> None:
@@ -83,7 +55,7 @@ class Array(np.ndarray):
     @property
     def grad(self) -> np.ndarray:
         """The gradients that `backward` left here."""
-        return Floats.read(self._settled(), "grad")
+        return Floats.read(self, "grad")
 
     @grad.setter
     def grad(self, numbers: Any) -> None:
@@ -140,28 +112,39 @@ class Array(np.ndarray):
             )
         self.item().backward()
 
-    sum = _reduction("sum", operations.total)
-    mean = _reduction("mean", operations.mean)
-    max = _reduction("max", functools.partial(operations.fold, ops.maximum))
-    min = _reduction("min", functools.partial(operations.fold, ops.minimum))
-    prod = _reduction("prod", functools.partial(operations.fold, ops.mul))
-    var = _reduction("var", operations.variance)
-    std = _reduction("std", operations.standard_deviation)
+    # These methods take what NumPy's functions do, so they are those functions.
+    sum, mean, prod, var, std = np.sum, np.mean, np.prod, np.var, np.std  # type: ignore[assignment]
+    max, min, dot = np.max, np.min, np.dot  # type: ignore[assignment]
 
-    def dot(self, other: Any) -> Any:  # type: ignore[override]
-        return np.dot(self, other)
+    argmax, argmin, argsort, argpartition, searchsorted = map(
+        _on_numbers, [np.argmax, np.argmin, np.argsort, np.argpartition, np.searchsorted]
+    )
 
-    argmax, argmin, argsort = map(_on_numbers, ["argmax", "argmin", "argsort"])
+    def sort(self, *arguments: Any, **options: Any) -> None:
+        self[...] = np.sort(self, *arguments, **options)
 
-    def sort(self, axis: Any = -1, *_: Any, **__: Any) -> None:
-        """By number, with NaN last, which comparing the Values would leave anywhere."""
-        objects = np.asarray(self)
-        objects[...] = np.take_along_axis(objects, self.argsort(axis, kind="stable"), axis)
+    def partition(self, *arguments: Any, **options: Any) -> None:
+        self[...] = np.partition(self, *arguments, **options)
+
+    def copy(self, order: Any = "C") -> Any:
+        """An Array with numbers of its own, through which gradients flow back to this one.
+
+        >>> W = array([1, 2])
+        >>> best = W.copy()
+        >>> W.data -= 1
+        >>> best
+        Array([1., 2.])
+        """
+        return as_array(np.asarray(+self, object).copy(order))
+
+    __copy__ = copy
 
     def astype(self, dtype: Any, *arguments: Any, **options: Any) -> Any:
-        """Under `grad` and its family, Values already stand for float64."""
-        if np.dtype(dtype) == float and is_differentiated(*self.flat):
-            return self.copy()
+        """Whole numbers have no gradient. Under `grad` and its family, Values stand for float64."""
+        if np.dtype(dtype).kind in "biu":
+            return self.data.copy().astype(dtype, *arguments, **options)
+        if keeps_values(dtype) and is_differentiated(*self.flat):
+            dtype = object
         return adopt(np.asarray(self).astype(dtype, *arguments, **options))
 
     def __getitem__(self, index: Any) -> Any:
@@ -176,6 +159,7 @@ class Array(np.ndarray):
         require_writeable(self)
         if trace := tracer.get():
             index = trace.fixed_index(index)
+        require_ordinary(given)
         objects, target = np.array(given, object), self[index]
         if not isinstance(target, np.ndarray):
             if objects.ndim:  # NumPy would store it whole
@@ -270,12 +254,26 @@ def as_result(values: np.ndarray) -> Any:
     return as_array(values) if values.ndim else values.item()
 
 
+def keeps_values(dtype: Any) -> bool:
+    """Whether Values are of this dtype already."""
+    return np.dtype(dtype) in (object, float)
+
+
+def map_nested(function: Callable[[Any], Any], given: Any) -> Any:
+    """`function` of each thing in plain lists, tuples and dicts."""
+    if type(given) is dict:
+        return {key: map_nested(function, x) for key, x in given.items()}
+    if type(given) in (list, tuple):
+        return type(given)([map_nested(function, x) for x in given])
+    return function(given)
+
+
 def adopt(result: Any) -> Any:
     """What NumPy's own code gave, with each array of objects as an Array."""
-    if type(result) in (list, tuple):
-        return type(result)(map(adopt, result))
-    if not isinstance(result, np.ndarray):
-        return result
-    if result.dtype != object:
-        return np.asarray(result)
-    return as_array(result)
+    return map_nested(_adopted, result)
+
+
+def _adopted(x: Any) -> Any:
+    if not isinstance(x, np.ndarray):
+        return x
+    return as_array(x) if x.dtype == object else np.asarray(x)

@@ -95,6 +95,11 @@ class TracedArray(Array):
     def astype(self, dtype: Any, *arguments: Any, **options: Any) -> Any:
         return typed(self, example_of(self).astype(dtype, *arguments, **options))
 
+    def copy(self, order: Any = "C") -> Any:
+        return np.ndarray.copy(self, order)
+
+    __copy__ = copy
+
     def any(self, *arguments: Any, **options: Any) -> Any:
         return (self != 0).sum(*arguments, **options) > 0
 
@@ -223,6 +228,8 @@ def _operator(name: str, on_nodes: Any, is_reflected: bool = False) -> Callable[
         if isinstance(operands[-1], list | tuple | str | np.ndarray):
             return NotImplemented
         order = operands[::-1] if is_reflected else operands
+        if name == "__add__" and all(type(getattr(x, "example", x)) is bool for x in order):
+            tracer.get().require(~np.logical_and(*order))  # the engine judges True + True
         return _follow(getattr(operator, name), on_nodes, *order)
 
     return method

@@ -1,12 +1,9 @@
 """What a comparison of Values gives where a bool could mislead."""
 
-import functools
 import numbers
 import operator
 from collections.abc import Callable
 from functools import partialmethod
-from opcode import opmap
-from types import CodeType, FrameType
 from typing import Any, NoReturn
 
 import numpy as np
@@ -58,13 +55,17 @@ class Equality:
 
 @numbers.Integral.register
 class Truth:
-    """A bool that refuses ~, which negates a comparison of NumPy's floats but not of Python's.
+    """A comparison under `grad`, where a Value may stand for Python's float or for NumPy's.
 
+    It serves as a bool, but refuses the two things on which theirs differ: ~, and True + True.
     It is no subclass of int, since NumPy would read a list of those as indices and not as a mask.
     """
 
     def __init__(self, holds: bool) -> None:
         self.holds = holds
+
+    def __bool__(self) -> bool:
+        return self.holds
 
     def __invert__(self) -> NoReturn:
         raise TypeError(NEGATION)
@@ -72,38 +73,35 @@ class Truth:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.array(self.holds, dtype)
 
+    def __getattr__(self, name: str) -> Any:
+        """The methods of NumPy's bools, such as `astype`."""
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(np.bool_(self.holds), name)
 
-def _as_on_bool(name: str) -> Callable[..., Any]:
-    on_bool = getattr(bool, name)
-    joins = name.strip("_").removeprefix("r") in ("and", "or", "xor")
 
-    def method(truth: Truth, *others: Any) -> Any:
-        plain = [x.holds if isinstance(x, Truth) else x for x in others]
-        if plain and isinstance(plain[0], float):  # which would not know a Truth
-            return getattr(float(truth.holds), name)(*plain)
-        result = on_bool(truth.holds, *plain)
-        return Truth(result) if joins and type(result) is bool else result
+def _as_on_bool(function: Callable[..., Any], is_reflected: bool = False) -> Callable[..., Any]:
+    keeps_bools = function.__name__.strip("_") in ("and", "or", "xor", "add", "mul")
+
+    def method(*operands: Any) -> Any:
+        plain = [x.holds if isinstance(x, Truth) else x for x in operands]
+        result = function(*(reversed(plain) if is_reflected else plain))
+        if not keeps_bools or set(map(type, plain)) != {bool}:
+            return result
+        if result == 2:
+            raise TypeError(
+                "True + True is 2 with Python's floats and True with NumPy's, and Values may stand "
+                "for either. To count, write int(a > 0) + int(b > 0). For either, use |"
+            )
+        return Truth(bool(result))
 
     return method
 
 
-_BOOL_METHODS = """bool int float index hash repr format neg abs eq ne lt le gt ge
-    add radd sub rsub mul rmul truediv rtruediv pow rpow and rand or ror xor rxor"""
-
-for _name in _BOOL_METHODS.split():
-    setattr(Truth, f"__{_name}__", _as_on_bool(f"__{_name}__"))
-
-
-def guard_against_inversion(holds: bool, caller: FrameType | None) -> bool | Truth:
-    """A Truth if the code that compared, or a caller inside the differentiated call, has a ~."""
-    while caller and not caller.f_globals.get("__name__", "").startswith("microgrid."):
-        if _inverts(caller.f_code):
-            return Truth(holds)
-        caller = caller.f_back
-    return holds
-
-
-@functools.lru_cache(maxsize=256)
-def _inverts(code: CodeType) -> bool:
-    inner = (x for x in code.co_consts if isinstance(x, CodeType))
-    return opmap["UNARY_INVERT"] in code.co_code[::2] or any(map(_inverts, inner))
+for _name in "add sub mul truediv floordiv mod pow lshift rshift and or xor".split():  # noqa: SIM905
+    setattr(Truth, f"__{_name}__", _as_on_bool(getattr(operator, f"__{_name}__")))
+    setattr(Truth, f"__r{_name}__", _as_on_bool(getattr(operator, f"__{_name}__"), True))
+for _name in "index neg pos abs eq ne lt le gt ge".split():  # noqa: SIM905
+    setattr(Truth, f"__{_name}__", _as_on_bool(getattr(operator, _name)))
+for _function in (int, float, hash, repr, format, round):
+    setattr(Truth, f"__{_function.__name__}__", _as_on_bool(_function))

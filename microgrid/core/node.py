@@ -29,6 +29,9 @@ next_serial = _serials.__next__
 open_block: ContextVar[Any] = ContextVar("open_block", default=None)
 current_block: Callable[[], Any] = open_block.get
 blank_nodes: Iterator[Any]  # of the class `Value`, which is not defined yet
+# Whatever changes the `_data` or `_grad` of existing nodes adds to its count here. While a count
+# stands still, an Array need not read those numbers again.
+writes = {"data": 0, "grad": 0}
 
 _USE_DEFINE_OP = (
     'make a new op with mg.define_op, as in define_op("cube", lambda x: x**3, '
@@ -107,6 +110,7 @@ class Node(Operand):
     @data.setter
     def data(self, number: float) -> None:
         refuse_under_trace("sets .data")
+        writes["data"] += 1
         self._data = number if type(number) is float else as_float(number)
 
     @property
@@ -117,6 +121,7 @@ class Node(Operand):
 
     @grad.setter
     def grad(self, number: float) -> None:
+        writes["grad"] += 1
         self._grad = number if type(number) is float else as_float(number)
 
     @property

@@ -11,7 +11,7 @@ from typing import Any, NoReturn, Self
 import numpy as np
 
 from microgrid import ops
-from microgrid.core.conditions import Equality, Relation, guard_against_inversion
+from microgrid.core.conditions import Equality, Relation, Truth
 from microgrid.core.differentiating import is_differentiated, nested
 from microgrid.core.node import Node, binary, reflected, unary
 from microgrid.core.tracing import tracer
@@ -45,7 +45,8 @@ def _comparison(relation: Relation) -> Callable[[Any, Any], bool]:
         if nested.get():
             if trace := tracer.get():
                 return trace.compare(relation, a, b)
-            return guard_against_inversion(by_number, sys._getframe(1))
+            caller = sys._getframe(1).f_globals.get("__name__", "")
+            return by_number if caller.startswith("microgrid.") else Truth(by_number)
         if not is_equality or not isinstance(b, Node):
             return by_number
         by_identity = relation(id(a), id(b))

@@ -12,7 +12,7 @@ from collections.abc import Mapping, Sequence
 
 from microgrid import ops
 from microgrid.core import products
-from microgrid.core.node import N, Node
+from microgrid.core.node import N, Node, writes
 from microgrid.core.tracing import refuse_under_trace
 from microgrid.operation import MATH_ERRORS
 
@@ -25,6 +25,7 @@ def backward(root: Node) -> bool:
     refuse_under_trace("calls backward()")
     order = sort(root)
     with _one_pass_at_a_time:
+        writes["grad"] += 1
         held = []
         for node in order:
             if node.op is None:
@@ -49,6 +50,7 @@ def backward(root: Node) -> bool:
 def store(order: Sequence[N], grads: Mapping[N, float]) -> None:
     """Leave the plain loop's gradients in the nodes."""
     with _one_pass_at_a_time:
+        writes["grad"] += 1
         for node in order:
             earlier = node._grad if node.op is None else 0.0
             node._grad = earlier + grads.get(node, 0.0)

@@ -16,7 +16,7 @@ from microgrid.core.blocks import Block, Entries, entries_of
 from microgrid.core.differentiating import is_differentiated
 from microgrid.derivatives.call import Argnums, Call
 from microgrid.derivatives.linear import Linearization, as_seeds
-from microgrid.derivatives.recording import Recording
+from microgrid.derivatives.recording import Recording, scalar_result
 from microgrid.engine import Value
 from microgrid.operation import Op
 from microgrid.trees import Tree
@@ -142,7 +142,9 @@ def jacobian(fn: Function, argnums: Argnums = 0, has_aux: bool = False) -> Funct
 
 
 def hessian(fn: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
-    """A function that returns `fn`'s second derivatives; for several `argnums`, in blocks.
+    """A function that returns `fn`'s second derivatives, indexed by the output first.
+
+    For several `argnums` they come in blocks.
 
     >>> hessian(lambda p: p[0] ** 2 * p[1])([3, 5]).tolist()
     [[10.0, 6.0], [6.0, 0.0]]
@@ -150,13 +152,15 @@ def hessian(fn: Function, argnums: Argnums = 0, has_aux: bool = False) -> Functi
 
     def evaluate(*arguments: Any, **named: Any) -> Any:
         call = Call(fn, argnums, arguments, named, has_aux)
-        is_tied = call.is_tied(call.order)
-        slopes = call.slopes(as_values=True)
-        matrix = call.linearize(slopes, is_tied).matrix()
-        if (shape := call.block_shape()) is not None:
-            blocks = trees.as_leaf(matrix.reshape(shape + shape))
+        if len(trees.numbers_in(call.result)) > 1:  # the Jacobian of the Jacobian
+            output, linear = _linearize(call)
+            is_tied = linear.as_values
+            first = _in_blocks(call, output, call.linearize(linear.outputs, True).matrix())
         else:
-            blocks = _in_blocks(call, call.arrange(np.array(slopes, object)), matrix)
+            is_tied = call.is_tied(call.order)
+            first = call.arrange(np.array(call.slopes(as_values=True), object))
+        slopes = list(map(scalar_result, trees.numbers_in(first)))
+        blocks = _in_blocks(call, first, call.linearize(slopes, is_tied).matrix())
         return (blocks, call.aux(is_tied)) if has_aux else blocks
 
     return evaluate

@@ -11,7 +11,7 @@ from microgrid.core import unrolled
 from microgrid.core.blocks import Shape
 from microgrid.core.conditions import Truth
 from microgrid.core.differentiating import Differentiating
-from microgrid.core.node import next_serial
+from microgrid.core.node import next_serial, writes
 from microgrid.core.tracing import tracer
 from microgrid.derivatives.arguments import Argument, guarded
 from microgrid.derivatives.linear import Linearization
@@ -87,6 +87,7 @@ class Call(Recording):
                 error.add_note(_BARE_ARRAY)
             raise
         finally:
+            writes["grad"] += 1
             for source in self.sources:
                 source.__class__ = Value
                 source._grad = 0.0  # even if the function ran backward() and the root omits it

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ClassVar, TypeAlias
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from microgrid.compiler import native
 from microgrid.compiler.tape.machine import Rule
+from microgrid.core.node import writes
 from microgrid.engine import Value
 from microgrid.operation import as_float
 from microgrid.optim.parameters import distinct, flattened, read_data, require_leaves, write_data
@@ -34,12 +36,15 @@ class Optimizer:
 
     rule: ClassVar[Callable[..., tuple[Numbers, ...] | Numbers]]
     memory = 0  # how many running numbers the rule keeps for each parameter
+    _arrays: Sequence[tuple[np.ndarray, list[Value]]] = ()  # those given, each with its Values
 
     def __init__(self, params: Parameters, lr: float) -> None:
         if not isinstance(params, Iterable):
             raise TypeError(
                 "an optimizer takes a list of Values or Arrays, such as model.parameters()"
             )
+        params = list(params)
+        self._arrays = [(p, list(p.flat)) for p in params if isinstance(p, np.ndarray)]
         values = flattened(params)
         require_leaves(values)
         self.params = distinct(values)  # a tied weight moves once a step
@@ -54,6 +59,7 @@ class Optimizer:
 
     def step(self) -> None:
         """Move each parameter's `data` by its `grad`."""
+        self.require_same_values()
         theta = read_data(self.params)
         with np.errstate(all="ignore"):
             self.update(theta, np.array([p._grad for p in self.params]))
@@ -61,7 +67,18 @@ class Optimizer:
             raise self.diverged(self.steps, "a parameter would no longer be finite")
         write_data(self.params, theta)
 
+    def require_same_values(self) -> None:
+        """Refuse to go on if an Array holds other Values than those that this optimizer moves."""
+        for array, values in self._arrays:
+            if not all(map(operator.is_, array.flat, values)):
+                raise ValueError(
+                    "an Array has been given other Values since this optimizer was made, as by "
+                    "W[0, 1] = 5 or W -= step, so they would not be trained. Change its numbers "
+                    "through .data, as in W.data[0, 1] = 5, or make a new optimizer"
+                )
+
     def zero_grad(self) -> None:
+        writes["grad"] += 1
         for parameter in self.params:
             parameter._grad = 0.0
 
@@ -132,7 +149,7 @@ class Optimizer:
         return error
 
     def __repr__(self) -> str:
-        hidden = ("params", "state", "steps")
+        hidden = ("params", "state", "steps", "_arrays")
         settings = [f"{name}={x!r}" for name, x in vars(self).items() if name not in hidden]
         return f"{type(self).__name__}({len(self.params)} parameters, {', '.join(settings)})"
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from microgrid.core.node import writes
 from microgrid.core.tracing import refuse_under_trace
 from microgrid.engine import Value
 
@@ -45,5 +46,6 @@ def read_data(params: Sequence[Value]) -> np.ndarray:
 
 def write_data(params: Sequence[Value], numbers: np.ndarray) -> None:
     """Write an array's numbers into the parameters."""
+    writes["data"] += 1
     for parameter, number in zip(params, numbers.tolist()):
         parameter._data = number

@@ -47,6 +47,7 @@ class Run:
                 f"{type(self.optimizer).__name__} has a step() of its own, which training would "
                 "not call. Give it a rule instead, or use it in a loop on Values"
             )
+        self.optimizer.require_same_values()
         if self.jit:
             native.load()  # say now if llvmlite is missing
 
@@ -61,7 +62,9 @@ class Run:
         """The attributes that training itself changes. Compiled code must not read them."""
         names = ["steps", "state"] if self.optimizer.is_built_in else vars(self.optimizer)
         of_history = [(self.history, name) for name in vars(self.history)]
-        return [(self.optimizer, name) for name in names if name != "params"] + of_history
+        return [
+            (self.optimizer, name) for name in names if name not in ("params", "_arrays")
+        ] + of_history
 
     def batch_for(self, size: int) -> int:
         return min(self.batch_size or size, size)

@@ -13,6 +13,7 @@ from microgrid.symbolic import symbols
 
 FEWEST_TERMS = 4  # of a sum that is worth a dot
 
+_MAXIMA = (ops.maximum, ops.largest)
 _SUMS: tuple[Op, ...] = (ops.add, ops.total)
 _USUAL_EXPONENTS = {-2.0, -1.0, -0.5, 0.5, 1.0, 2.0, 3.0, 4.0}  # which need no general, slow power
 
@@ -55,7 +56,7 @@ class Graph:
         self._private = {x: step for x, step in old.items() if uses[x] == 1}
         # A maximum shares its gradient at ties by the order, so only an inactive one may move.
         runs = {x: _SUMS for x, step in old.items() if step.op in _SUMS}
-        runs |= {x: (ops.maximum,) for x in old if old[x].op is ops.maximum and x not in active}
+        runs |= {x: _MAXIMA for x in old if old[x].op in _MAXIMA and x not in active}
         inner = {
             x for y in runs for x in old[y].operands if uses[x] == 1 and runs.get(x) == runs[y]
         }
