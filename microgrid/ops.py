@@ -152,7 +152,7 @@ smallest: Op = row(
     symbol="min",
     flat=True,
 )
-maximum = row(
+maximum: Op = row(
     "maximum",
     lambda a, b: where((a > b) | (a != a), a, b),
     lambda y, a, b: (_share(a, b), _share(b, a)),
@@ -160,7 +160,7 @@ maximum = row(
     symbol="max",
     flat=True,
 )
-minimum = row(
+minimum: Op = row(
     "minimum",
     lambda a, b: where((a < b) | (a != a), a, b),
     lambda y, a, b: (_share(b, a), _share(a, b)),

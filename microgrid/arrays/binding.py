@@ -31,7 +31,7 @@ def by_name(function: Function, follower: Function, arguments: Any, options: Any
     """A call's arguments under NumPy's names, without those that are NumPy's defaults."""
     known = _parameters(function, follower)
     given = dict(zip([*known][: len(arguments)], arguments, strict=True), **options)
-    return {key: x for key, x in given.items() if x is not known[key].default}
+    return {key: x for key, x in given.items() if key not in known or x is not known[key].default}
 
 
 def follow(name: str, follower: Function, operands: Any, options: dict[str, Any]) -> Any:

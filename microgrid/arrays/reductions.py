@@ -19,7 +19,7 @@ from microgrid.operation import Op
 
 
 def _along(name: str, on_lane: Callable[[Lane], Any], a: Any, axis: Axis, keepdims: bool) -> Any:
-    return as_result(operations.reduce(name, on_lane, as_array(a), axis, keepdims))
+    return as_result(operations.reduce(name, on_lane, np.asarray(a), axis, keepdims))
 
 
 def _reduction(name: str, ufunc: np.ufunc, on_lane: Callable[[Lane], Any]) -> Callable[..., Any]:

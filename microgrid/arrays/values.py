@@ -18,7 +18,7 @@ from microgrid.engine import Value
 from microgrid.operation import require_ordinary
 
 
-def _on_numbers(function: Callable[..., Any]) -> Any:
+def _on_numbers(function: Any) -> Any:
     """The method for one of NumPy's functions that give indices."""
     return lambda self, *arguments, **options: function(
         np.asarray(self.data), *arguments, **options
@@ -114,7 +114,7 @@ class Array(np.ndarray):
 
     # These methods take what NumPy's functions do, so they are those functions.
     sum, mean, prod, var, std = np.sum, np.mean, np.prod, np.var, np.std  # type: ignore[assignment]
-    max, min, dot = np.max, np.min, np.dot  # type: ignore[assignment]
+    max, min, dot = np.max, np.min, np.dot
 
     argmax, argmin, argsort, argpartition, searchsorted = map(
         _on_numbers, [np.argmax, np.argmin, np.argsort, np.argpartition, np.searchsorted]
