@@ -23,6 +23,11 @@ def test_a_copy_has_its_own_numbers_and_passes_gradients_back(duplicate):
     assert W.grad.tolist() == [[3, 3], [3, 3]]
 
 
+def test_a_copy_leaves_no_trace_in_a_rule():
+    W, x = mg.variables(W=[[1, 2], [3, 4]], x=[1, -1])
+    assert mg.explain((W.copy() @ x).sum()).text == mg.explain((W @ x).sum()).text
+
+
 @pytest.mark.parametrize("write", ["d -= 1", "d[0] -= 1", "d[:] = d - 1", "row -= 1"])
 def test_a_write_that_would_undo_another_is_refused(write):
     W = mg.array([[1, 2], [3, 4]])

@@ -167,6 +167,12 @@ def test_an_array_with_another_arithmetic_is_refused(call, kind):
         exec(call, {"np": np, "mg": mg, "a": mg.array(eye), "other": other[kind]})
 
 
+@pytest.mark.parametrize("call", ["m * v", "v * m", "m / v", "m ** v", "np.ma.log(v)"])
+def test_a_masked_array_cannot_drop_a_values_gradient(call):
+    with pytest.raises(TypeError, match="MaskedArray"):
+        eval(call, {"np": np, "m": np.ma.array([1, 2], mask=[0, 1]), "v": Value(2)})
+
+
 def test_a_keyword_of_a_future_numpy_is_refused():
     a = mg.array([1, 2])
     for function in (np.sum, np.linalg.norm):

@@ -119,6 +119,14 @@ class NumberLike(Operand):
     def __xor__(self, exponent: Any) -> NoReturn:
         raise TypeError("Python writes a power as x**2, not x^2")
 
+    @property
+    def _mask(self) -> NoReturn:
+        """NumPy's masked arrays ask each operand for this, and then take its `_data` alone."""
+        raise TypeError(
+            "a MaskedArray has an arithmetic of its own, which would drop a Value's gradient. "
+            "Use an ordinary array, and np.where for the mask"
+        )
+
     def conjugate(self) -> Self:  # np.var and np.std ask for it
         return self
 

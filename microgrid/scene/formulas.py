@@ -317,6 +317,8 @@ def named(tensor: Tensor, name: str) -> Term:
 
 
 def _entry_by_entry(op: Op, terms: Sequence[Term]) -> Term:
+    if op is ops.identity:  # a copy
+        return terms[0]
     others = [x for x in terms if shape_of(x) or not is_exactly(x, 0)]
     if op is ops.maximum and len(others) == 1:
         return written(ops.relu, *others)
