@@ -66,7 +66,7 @@ def _rearranging(function: Function) -> Function:
     """Follow a function that reorders lanes: each Value goes where NumPy puts its number."""
 
     def rearranged(a: Any, axis: int | None = -1, **options: Any) -> Any:
-        numbers = np.asarray(a.data)
+        numbers = np.asarray(as_array(a).data)
         ranks = function(numbers, axis=axis, **options).argsort(axis, "stable").argsort(axis)
         in_order = np.take_along_axis(a, numbers.argsort(axis, "stable"), axis)
         return np.take_along_axis(in_order, ranks, axis)

@@ -21,7 +21,7 @@ from microgrid.operation import require_ordinary
 def _on_numbers(function: Any) -> Any:
     """The method for one of NumPy's functions that give indices."""
     return lambda self, *arguments, **options: function(
-        np.asarray(self.data), *arguments, **options
+        np.asarray(as_array(self).data), *arguments, **options
     )
 
 

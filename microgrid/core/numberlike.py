@@ -36,7 +36,7 @@ _UFUNCS: dict[Relation, np.ufunc] = {
 def _comparison(relation: Relation) -> Callable[[Any, Any], bool]:
     is_equality = relation in (operator.eq, operator.ne)
 
-    def method(a: Node, b: Any) -> Any:
+    def method(a: Any, b: Any) -> Any:
         if not isinstance(b, (Node, *NUMBER)):
             if isinstance(b, list | tuple) and b and is_differentiated(a):
                 return _with_each_entry(relation, a, b)
@@ -45,6 +45,8 @@ def _comparison(relation: Relation) -> Callable[[Any, Any], bool]:
         if nested.get():
             if trace := tracer.get():
                 return trace.compare(relation, a, b)
+            if a.is_pythons_float and getattr(b, "is_pythons_float", type(b) in (float, int)):
+                return by_number
             caller = sys._getframe(1).f_globals.get("__name__", "")
             return by_number if caller.startswith("microgrid.") else Truth(by_number)
         if not is_equality or not isinstance(b, Node):
@@ -75,6 +77,7 @@ class NumberLike(Operand):
     _data: float
     _grad: float
     label: str | None
+    is_pythons_float = False  # true where it is known to stand for one, and not for NumPy's
 
     __lt__, __le__ = _comparison(operator.lt), _comparison(operator.le)
     __gt__, __ge__ = _comparison(operator.gt), _comparison(operator.ge)

@@ -47,6 +47,13 @@ class Argument(Intermediate):
         return True
 
 
+class PythonArgument(Argument):
+    """One that was Python's own float or int, so that a comparison of it is Python's bool."""
+
+    __slots__ = ()
+    is_pythons_float = True
+
+
 _new_value = functools.partial(object.__new__, Value)
 _new_intermediate = functools.partial(object.__new__, Intermediate)
 _new_node: ContextVar[Callable[[], Value]] = ContextVar("new_node", default=_new_value)

@@ -1,6 +1,7 @@
 """One call of a function under `grad` and its family: its arguments in, and its results out."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from microgrid.core.conditions import Truth
 from microgrid.core.differentiating import Differentiating
 from microgrid.core.node import next_serial, writes
 from microgrid.core.tracing import tracer
-from microgrid.derivatives.arguments import Argument, guarded
+from microgrid.derivatives.arguments import Argument, PythonArgument, guarded
 from microgrid.derivatives.linear import Linearization
 from microgrid.derivatives.recording import Recording, scalar_result
 from microgrid.engine import Value
@@ -77,7 +78,10 @@ class Call(Recording):
                 self.trees[i] = arguments[i] = self._source(given)
             else:
                 self._all_scalar = False
-                self.trees[i] = trees.map_numbers(self._source, given)
+                is_pythons = set(map(type, trees.leaves(given))) <= {float, int}
+                self.trees[i] = trees.map_numbers(
+                    partial(self._source, is_pythons=is_pythons), given
+                )
                 arguments[i] = trees.in_new_containers(self.trees[i])
         try:
             with Differentiating(self.sources):
@@ -92,12 +96,12 @@ class Call(Recording):
                 source.__class__ = Value
                 source._grad = 0.0  # even if the function ran backward() and the root omits it
 
-    def _source(self, x: Any) -> Value:
+    def _source(self, x: Any, is_pythons: bool = True) -> Value:
         if isinstance(x, Value):
             source = Value.__pos__(x)  # a node of its own, so that other uses of x do not count
             self._given_values = True
         else:
-            source = Argument(x)
+            source = (PythonArgument if is_pythons and type(x) in (float, int) else Argument)(x)
         self.sources.append(source)
         return source
 

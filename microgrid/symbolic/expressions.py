@@ -145,6 +145,8 @@ def _rule(op: Op, count: int) -> tuple[list[Expr], list[Expr]]:
         conditions = (x for partial in partials for x in partial.atoms(sympy.Rel))
         settled = {x: x.xreplace(ones) for x in conditions}
         return stand_ins, [x.xreplace(settled) for x in partials]
+    if not op.arity:  # each operand may have cases of its own, too many to multiply out
+        return stand_ins, [x.replace(lambda y: y.is_Piecewise, _with_indicators) for x in partials]
     return stand_ins, list(map(_with_indicators, partials))
 
 
