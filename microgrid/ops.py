@@ -122,6 +122,13 @@ def _share(a: Any, b: Any) -> Any:
     return where(a > b, 1.0, where(a < b, 0.0, 0.5))
 
 
+def _even_shares(losers: Sequence[Any]) -> list[Any]:
+    """The same for any number of operands, given which of them lose."""
+    wins = [where(loses, 0.0, 1.0) for loses in losers]
+    share = 1 / total(*wins)
+    return [win * share for win in wins]
+
+
 absolute = row("abs", abs, lambda y, x: (sign(x),), array=np.abs, notation="|{0}|")
 sign: Op = row(
     "sign",
@@ -130,7 +137,22 @@ sign: Op = row(
     array=np.sign,
     flat=True,
 )
-maximum = row(
+# Of any number of operands, as in a.max(). Those of two follow.
+largest: Op = row(
+    "largest",
+    lambda *xs: functools.reduce(maximum, xs),
+    lambda y, *xs: _even_shares([x < y for x in xs]),
+    symbol="max",
+    flat=True,
+)
+smallest: Op = row(
+    "smallest",
+    lambda *xs: functools.reduce(minimum, xs),
+    lambda y, *xs: _even_shares([x > y for x in xs]),
+    symbol="min",
+    flat=True,
+)
+maximum: Op = row(
     "maximum",
     lambda a, b: where((a > b) | (a != a), a, b),
     lambda y, a, b: (_share(a, b), _share(b, a)),
@@ -138,7 +160,7 @@ maximum = row(
     symbol="max",
     flat=True,
 )
-minimum = row(
+minimum: Op = row(
     "minimum",
     lambda a, b: where((a < b) | (a != a), a, b),
     lambda y, a, b: (_share(b, a), _share(a, b)),

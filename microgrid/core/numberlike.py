@@ -11,7 +11,7 @@ from typing import Any, NoReturn, Self
 import numpy as np
 
 from microgrid import ops
-from microgrid.core.conditions import Equality, Relation, guard_against_inversion
+from microgrid.core.conditions import Equality, Relation, Truth
 from microgrid.core.differentiating import is_differentiated, nested
 from microgrid.core.node import Node, binary, reflected, unary
 from microgrid.core.tracing import tracer
@@ -36,7 +36,7 @@ _UFUNCS: dict[Relation, np.ufunc] = {
 def _comparison(relation: Relation) -> Callable[[Any, Any], bool]:
     is_equality = relation in (operator.eq, operator.ne)
 
-    def method(a: Node, b: Any) -> Any:
+    def method(a: Any, b: Any) -> Any:
         if not isinstance(b, (Node, *NUMBER)):
             if isinstance(b, list | tuple) and b and is_differentiated(a):
                 return _with_each_entry(relation, a, b)
@@ -45,7 +45,10 @@ def _comparison(relation: Relation) -> Callable[[Any, Any], bool]:
         if nested.get():
             if trace := tracer.get():
                 return trace.compare(relation, a, b)
-            return guard_against_inversion(by_number, sys._getframe(1))
+            if a.is_pythons_float and getattr(b, "is_pythons_float", type(b) in (float, int)):
+                return by_number
+            caller = sys._getframe(1).f_globals.get("__name__", "")
+            return by_number if caller.startswith("microgrid.") else Truth(by_number)
         if not is_equality or not isinstance(b, Node):
             return by_number
         by_identity = relation(id(a), id(b))
@@ -74,6 +77,7 @@ class NumberLike(Operand):
     _data: float
     _grad: float
     label: str | None
+    is_pythons_float = False  # true where it is known to stand for one, and not for NumPy's
 
     __lt__, __le__ = _comparison(operator.lt), _comparison(operator.le)
     __gt__, __ge__ = _comparison(operator.gt), _comparison(operator.ge)
@@ -117,6 +121,14 @@ class NumberLike(Operand):
 
     def __xor__(self, exponent: Any) -> NoReturn:
         raise TypeError("Python writes a power as x**2, not x^2")
+
+    @property
+    def _mask(self) -> NoReturn:
+        """NumPy's masked arrays ask each operand for this, and then take its `_data` alone."""
+        raise TypeError(
+            "a MaskedArray has an arithmetic of its own, which would drop a Value's gradient. "
+            "Use an ordinary array, and np.where for the mask"
+        )
 
     def conjugate(self) -> Self:  # np.var and np.std ask for it
         return self
