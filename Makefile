@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test lab lint bench pictures notebooks site
+.PHONY: demo test lab lint bench docs pictures notebooks site
 
 demo: $(VENV)/.has-core ## Draw the sigmoid figure
 	$(BIN)/microgrid demo
@@ -24,11 +24,14 @@ bench: $(VENV)/.has-bench ## Each benchmark gets a new process, free of the othe
 		env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python benchmarks/$$name.py || exit; \
 	done
 
-site: $(VENV)/.has-core ## Build the playground for a static host, in build/site
+docs: $(VENV)/.has-docs ## Build the manual, in build/site/manual
+	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env -d build/doctrees docs build/site/manual
+
+site: docs ## Build the playground beside the manual, for a static host, in build/site
 	$(BIN)/python site/build.py build/site
 
-pictures: $(VENV)/.has-core ## Redraw the README's pictures
-	$(BIN)/python docs/pictures/redraw.py
+pictures: $(VENV)/.has-test $(VENV)/.has-dev $(VENV)/.has-torch ## Redraw the manual's pictures; needs Chromium
+	$(BIN)/python docs/redraw.py
 
 notebooks: $(VENV)/.has-notebooks ## Run the notebooks and store their outputs
 	$(BIN)/python notebooks/refresh.py

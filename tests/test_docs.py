@@ -1,67 +1,42 @@
 """Every example in the README and the manual runs, and every link leads somewhere."""
 
-import doctest
-import importlib.util
 import re
-import shlex
+import runpy
 import subprocess
 import sys
 from pathlib import Path
 
-import matplotlib
 import pytest
 
 import microgrid as mg
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *ROOT.glob("notebooks/*.md")]
-BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
-LENIENT = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
-WITH_CODE = [page for page in PAGES if "```python" in page.read_text("utf-8")]
-COMMANDS = {
-    page: lines
-    for page in PAGES
-    if (
-        lines := [
-            line
-            for language, code in BLOCK.findall(page.read_text("utf-8"))
-            for line in code.splitlines()
-            if language == "sh" and line.startswith("microgrid ")
-        ]
-    )
-}
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")), *ROOT.glob("notebooks/*.md")]
+redraw = runpy.run_path(ROOT / "docs/redraw.py")
+BLOCK = redraw["BLOCK"]
+WITH_CODE = [page for page in PAGES if re.search("```(python|sh)", page.read_text("utf-8"))]
 
 
 def page_name(page):
     return str(page.relative_to(ROOT))
 
 
+@pytest.mark.filterwarnings("error:this function runs on the engine")
 @pytest.mark.parametrize("page", WITH_CODE, ids=page_name)
-def test_python_examples(page, tmp_path, monkeypatch):
+def test_examples_run_and_make_the_pictures_beside_them(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    matplotlib.use("agg")
-    scope = {"__name__": "__main__"}
-    for language, code in BLOCK.findall(page.read_text("utf-8")):
-        if language != "python":
-            continue
-        peers = re.findall(r"import (torch|jax)\b", code)
-        if not all(map(importlib.util.find_spec, peers)):
-            continue
-        if ">>>" not in code:
-            exec(compile(code, page.name, "exec"), scope)
-            continue
-        session = doctest.DocTestParser().get_doctest(code, scope, page.name, page.name, 0)
-        runner = doctest.DocTestRunner(optionflags=LENIENT, verbose=False)
-        assert runner.run(session, clear_globs=False).failed == 0
-        scope = session.globs
+    if not redraw["run_examples"](page):
+        pytest.skip("the rest of the page needs PyTorch or JAX")
+    if page.name != "README.md":  # those borrow their pictures
+        pictures = set(redraw["shown_by"](page)) - {"playground.png"}
+        assert [name for name in pictures if redraw["made_for"](name) is None] == []
 
 
-@pytest.mark.parametrize("page", COMMANDS, ids=page_name)
-def test_command_examples(page, tmp_path):
-    for line in COMMANDS[page]:
-        command = [sys.executable, "-m", *shlex.split(line, comments=True)]
-        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-        assert done.returncode == 0, f"{line}\n{done.stderr}"
+def test_every_picture_is_shown_and_small():
+    shown = {name for page in PAGES for name in redraw["shown_by"](page)}
+    sizes = {path.name: path.stat().st_size for path in ROOT.glob("docs/images/*")}
+    assert sizes.keys() == shown
+    assert max(sizes.values()) < 200_000
 
 
 @pytest.mark.parametrize("page", PAGES, ids=page_name)
@@ -77,8 +52,15 @@ def test_links(page):
 
 @pytest.mark.parametrize("module", [mg, mg.nn, mg.optim, mg.plot], ids=lambda m: m.__name__)
 def test_the_reference_lists_every_public_name(module):
-    reference = (ROOT / "docs/api.md").read_text("utf-8")
+    reference = (ROOT / "docs/reference/api.md").read_text("utf-8")
     assert [name for name in module.__all__ if not re.search(rf"[`.]{name}\b", reference)] == []
+
+
+@pytest.mark.parametrize("module", [mg, mg.nn, mg.optim, mg.plot], ids=lambda m: m.__name__)
+def test_every_public_name_has_an_example(module):
+    public = {name: getattr(module, name) for name in module.__all__}
+    docstrings = {name: x.__doc__ or "" for name, x in public.items() if callable(x)}
+    assert [name for name, text in docstrings.items() if ">>>" not in text] == []
 
 
 def test_importing_loads_no_heavy_library():

@@ -1,4 +1,4 @@
-"""The model file: JSON, as docs/model-file.md describes."""
+"""The model file: JSON, as docs/reference/model-file.md describes."""
 
 import json
 import math

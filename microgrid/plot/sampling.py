@@ -37,11 +37,8 @@ class Surface:
                 "fix the others, as in lambda x, y: fn(x, y, 1.0)"
             )
         self.names = list(map(typeset, names)) if len(names) == 2 else ["x", "y"]
-        self._fn = fn
-        self.compiled = compile(self._of_two if len(parameters) == 1 else fn, argnums=(0, 1))
-
-    def _of_two(self, x: Value, y: Value) -> Any:
-        return self._fn([x, y])
+        of_two = (lambda x, y: fn([x, y])) if len(parameters) == 1 else fn
+        self.compiled = compile(of_two, argnums=(0, 1))
 
     def at(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
         """Three arrays of the shape of x and y: the values, ∂/∂x and ∂/∂y."""
