@@ -207,7 +207,7 @@ BUGS = [
     Bug("softmax_loss", "-= 1", "+= 1", ""),
     Bug("batch_norm", "dgamma, dbeta\n", "dbeta, dgamma\n", "order"),
     Bug("batch_norm", "(dout * normal).sum(axis=0)", "dout * normal", "broadcast"),
-    Bug("batch_norm", "(dout * normal).sum", "normal.sum", "upstream ignored"),
+    Bug("batch_norm", "(dout * normal).sum", "normal.sum", "upstream ignored|all zeros"),
     Bug("batch_norm", "dx -= normal", "dx = -normal", "overwritten"),
     Bug("batch_norm", "dx / spread", "dx / spread / len(dx)", "factor"),
     Bug("convolution", "dpadded[window] +=", "dpadded[window] =", "overwritten"),

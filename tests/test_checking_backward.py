@@ -3,6 +3,7 @@
 import numpy as np
 import numpy_layers as layers
 import pytest
+import student_layers
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -112,6 +113,7 @@ def test_a_dict_of_parameters_at_any_scale(scale, dtype):
         (lambda x, ids: x[ids], [[1.0, 2.0], [1]], lambda up, x, ids: ([0, up[0]], 0 * ids)),
         (lambda x, m: x * m, [normal(3), normal(3) > 0], lambda up, x, m: (up * m, None)),
         (lambda p: p[0][0] * p[0][1], [[(2.0, 3.0)]], lambda up, p: [(up * 3, up * 2)]),
+        (lambda p: p[0][p[1]], [(normal(2), np.arange(2))], lambda up, p: (up, None)),
         (lambda x: (x * x, -x), [normal(3)], lambda up, x: 2 * x * up[0] - up[1]),
         (lambda x: x**3, [np.zeros(30)], lambda up, x: 3 * x * x * up),
         (np.log, [np.logspace(-8, 0, 20)], lambda up, x: up / x),
@@ -187,6 +189,138 @@ def test_misuse_says_what_to_do():
     ]:
         with pytest.raises(error, match=message):
             mg.gradcheck(fn, inputs, backward)
+
+
+# As students write them
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("layer", student_layers.SLIPS)
+def test_a_students_right_layer_passes(layer, dtype):
+    assert all(student_layers.check(layer, seed, dtype) for seed in range(2))
+
+
+@pytest.mark.parametrize(
+    ("layer", "old", "new", "true_causes"),
+    [(layer, *slip) for layer, slips in student_layers.SLIPS.items() for slip in slips],
+)
+def test_a_students_slip_gets_a_true_cause_or_the_evidence(layer, old, new, true_causes):
+    report = student_layers.check(layer, 0, float, old, new)
+    assert not report
+    for row in report.rows:
+        if row.remark:
+            assert row.remark in true_causes.split("|")
+        elif row.status == "wrong" and row.index:
+            assert row.comparison
+
+
+@pytest.mark.parametrize("returned", [lambda g: g, lambda g: (g,), lambda g: [g, None]])
+def test_settings_need_no_gradient_and_are_said_to_be_unchecked(returned):
+    inputs = [normal(3), {"eps": 1e-5}]
+    report = mg.gradcheck(lambda x, s: x * s["eps"], inputs, lambda u, x, s: returned(u * 1e-5))
+    assert report.notes == ("Held fixed, and not checked: s['eps'].",)
+
+
+def test_parameters_are_not_taken_for_settings():
+    x = normal(3)
+    arrays = check(lambda x, p: x * p["w"], [x, {"w": x}], lambda u, x, p: (u * x, None))
+    numbers = check(lambda p: p["a"] * p["b"], [{"a": 2.0, "b": 3.0}], lambda u, p: {"a": 3 * u})
+    assert (causes(arrays), causes(numbers)) == ({"p['w']": "missing"}, {"p['b']": "missing"})
+
+
+def test_the_headline_names_a_change_in_place():
+    def backward(dout, x, slope=2):
+        dout *= slope
+        return dout
+
+    right, wrong = (check(lambda x, k=k: k * x, {"x": normal(3)}, backward) for k in (2, 3))
+    headline = "gradcheck failed: backward changes the upstream gradient in place"
+    assert str(right).splitlines()[0] == headline
+    assert str(wrong).splitlines()[0] == headline + "; 1 of 1 gradient wrong"
+
+
+def softmax(s):
+    return np.exp(s) / np.exp(s).sum()
+
+
+@pytest.mark.parametrize("size", [2, 4, 300])
+def test_a_softmax_treated_as_elementwise_kept_only_the_diagonal(size):
+    report = check(softmax, [normal(size)], lambda u, s: u * softmax(s) * (1 - softmax(s)))
+    assert causes(report) == {"s": "diagonal"}
+    assert "diagonal of the Jacobian" in report.notes[0]
+
+
+def test_rounding_error_is_not_called_a_factor():
+    report = check(np.sin, [normal(5)], lambda u, x: u * np.cos(x) * (0.1 + 0.2 - 0.3))
+    assert causes(report) == {"x": "all zeros"}
+
+
+def test_an_input_that_was_not_broadcast_is_not_said_to_be():
+    x, weights = normal(3), np.arange(1, 5)
+    report = check(lambda x: np.outer(weights, x), [x], lambda u, x: weights[1:3] @ u[1:3])
+    assert causes(report) == {"x": "missing terms"}
+
+
+def test_a_gradient_that_is_right_for_its_own_input_is_not_out_of_order():
+    x = normal(3)
+    report = check(lambda x, y: x + y, [x, x], lambda u, x, y: (u * x, u))
+    assert causes(report) == {"x": ""}
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_right_rule_for_sorting_passes_however_close_the_entries(seed):
+    assert student_layers.check(student_layers.sort, seed, float)
+
+
+def test_three_way_ties_pass_only_with_a_rule_that_sorts():
+    x = np.round(normal(20))
+    assert check(np.sort, [x], lambda u, x: u[x.argsort().argsort()]).kinks == ("a",)
+    assert not check(np.sort, [np.ones(6)], lambda u, x: u)
+
+
+@pytest.mark.parametrize(
+    ("fn", "slope", "x"),
+    [
+        (np.log, np.reciprocal, np.logspace(-12, 3, 12)),
+        (np.reciprocal, lambda x: -(x**-2), np.logspace(-7, 1, 12)),
+        (lambda x: np.sin(1e6 * x), lambda x: 1e6 * np.cos(1e6 * x), normal(10)),
+        (lambda x: x.clip(0), lambda x: x > 0, np.outer([1, -1], np.logspace(-14, 0, 8))),
+        (lambda x: np.float64(np.float32(x) ** 3), lambda x: 3 * x**2, normal(10)),
+    ],
+)
+def test_steps_suit_each_entry(fn, slope, x):
+    assert check(fn, [x], lambda u, x: u * slope(x))
+    assert not check(fn, [x], lambda u, x: u * slope(x) * 1.05)
+
+
+@settings(max_examples=10, deadline=None, derandomize=True)
+@given(st.integers(0, 999), st.floats(-7, 0))
+def test_a_slip_in_an_entry_far_smaller_than_the_rest_is_found(place, exponent):
+    is_small = np.arange(1000) == place
+    w = np.where(is_small, 10**exponent, 1)
+    report = check(lambda x: w * x, [normal(1000)], lambda u, x: u * w * (1 + is_small))
+    assert report.rows[0].entries == ((place,),)
+
+
+def test_with_no_cause_the_report_shows_both_gradients_and_their_ratio():
+    x = np.array([[1.0, 2, 1], [3, 1, 1]])
+    report = check(lambda x: np.sum(x**3), [x], lambda u, x: u * 3 * x)
+    assert str(report).splitlines()[4:] == [
+        "Entries of x, side by side. The ratio is analytic / numeric.",
+        "  entry    at  analytic  numeric    ratio  status",
+        "  x[0, 0]   1         3        3        1  ok",
+        "  x[0, 1]   2         6       12      0.5  WRONG",
+        "  x[0, 2]   1         3        3        1  ok",
+        "  x[1, 0]   3         9       27  0.33333  WRONG",
+        "  x[1, 1]   1         3        3        1  ok",
+        "  x[1, 2]   1         3        3        1  ok",
+        "Where x is wrong (#) and right (.):",
+        "[[. # .]",
+        " [# . .]]",
+    ]
+    page = report._repr_html_()
+    assert ">0.33333</td>" in page
+    assert "[[. # .]\n [# . .]]</pre>" in page
 
 
 # Without backward

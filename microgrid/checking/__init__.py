@@ -1,7 +1,8 @@
 """`gradcheck`: test a function's gradients against finite differences, and name what is wrong."""
 
 import copy
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,9 @@ import numpy as np
 from microgrid.checking.backward import BackwardCheck
 from microgrid.checking.differences import Status
 from microgrid.checking.examination import examine
-from microgrid.checking.function import Function, named_inputs
-from microgrid.checking.outputs import LOSS_AND_GRADIENT, is_loss_and_gradient
+from microgrid.checking.function import Function, call_as_given, named_inputs
+from microgrid.checking.messages import LOSS_AND_GRADIENT
+from microgrid.checking.outputs import is_loss_and_gradient
 from microgrid.checking.passes import UserPasses, plain
 from microgrid.checking.report import GradcheckError, Report, Row
 from microgrid.engine import Value
@@ -60,7 +62,8 @@ def gradcheck(
 def _check_on_values(fn: Callable[..., Any], inputs: Any, wrt: Value | Iterable[Value]) -> Report:
     try:
         function = Function(fn, inputs, wrt)
-        with function.preserved():
+        # Adding −0 moves nothing. It only has each leaf put back as it was.
+        with function.moved(dict.fromkeys(function.names, -0.0)):
             return examine(function)
     except Exception:
         # Code that works out its own gradient often cannot run on Values at all.
@@ -70,9 +73,7 @@ def _check_on_values(fn: Callable[..., Any], inputs: Any, wrt: Value | Iterable[
 
 
 def _returns_its_gradient(fn: Callable[..., Any], inputs: Any) -> bool:
-    try:
+    with suppress(Exception):
         arguments = copy.deepcopy(plain(named_inputs(fn, inputs)))
-        result = fn(**arguments) if isinstance(inputs, Mapping) else fn(*arguments.values())
-    except Exception:
-        return False
-    return is_loss_and_gradient(result, list(arguments.values()))
+        return is_loss_and_gradient(call_as_given(fn, inputs, arguments), arguments.values())
+    return False

@@ -1,7 +1,7 @@
-"""Judge a claimed slope by finite differences, knowing how far they can be trusted.
+"""Finite differences with error bounds: the one estimator of slopes that every check uses.
 
-A small step drowns in rounding and a large one feels the curve, so no one step serves. Each
-estimate here carries its error, and a claim is refuted only when it lies well outside that.
+A short step is lost in rounding and a long one is bent by curvature, so no one step suits every
+function. Each estimate carries its error, and a claimed slope is wrong only well outside that.
 """
 
 import itertools
@@ -9,7 +9,7 @@ import math
 import sys
 from collections.abc import Callable, Iterator
 from enum import StrEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 ROUNDING = 2 * sys.float_info.epsilon  # the most that one op is taken to lose, relatively
 TOLERANCE = 1e-6  # slopes this close, relatively, are the same
@@ -18,6 +18,8 @@ GROWTH = 4.1  # from one step to the next; not whole, so that steps do not keep 
 
 
 class Status(StrEnum):
+    """The result of checking one gradient. OK and KINK pass."""
+
     OK = "ok"
     KINK = "kink"
     WRONG = "wrong"
@@ -25,24 +27,39 @@ class Status(StrEnum):
 
 
 class Estimate(NamedTuple):
+    """A slope, a bound on its error, and the step that it was measured with."""
+
     slope: float = math.nan
     error: float = math.inf
     step: float = 0.0
 
     def allows(self, slope: float, margin: float = 1.0) -> bool:
+        """Whether `slope` is within `margin` times the error."""
         return abs(slope - self.slope) <= margin * self.error + TOLERANCE * abs(self.slope)
 
 
 class Verdict(NamedTuple):
+    """Whether a claimed slope is right, and what was measured."""
+
     status: Status
     estimate: Estimate = Estimate()
     sides: tuple[float, float] | None = None  # at a kink, the slopes to its left and right
 
 
-class Curve:
-    """A function of one number and the slope claimed for it, around the point (x, y).
+def central_difference(left: Any, right: Any, error: Any) -> tuple[Any, Any]:
+    """The mean of two one-sided differences, and whether it is good to six digits.
 
-    `noise` is the rounding error to expect in y, and `reach` the longest step to take.
+    They may be floats, or arrays that hold many differences.
+    """
+    slope = (left + right) / 2
+    return slope, (abs(right - left) < 0.01 * abs(slope)) & (error <= 2 * TOLERANCE * abs(slope))
+
+
+class Curve:
+    """A function of one number, to be differenced around the point (x, y).
+
+    `claim` gives the slope that is claimed at any place. `noise` is the rounding error to expect
+    in y, and `reach` the longest step to take.
     """
 
     def __init__(
@@ -60,40 +77,30 @@ class Curve:
         self.least_step = max(16 * math.ulp(x), sys.float_info.min) if x else 1e-30
         self.rises: dict[float, float] = {}  # of y, for each step taken so far
 
+    # Judging a claimed slope
+
     def judge(self, claimed: float) -> Verdict:
-        verdict = self.glance(claimed)
+        """Check a slope with one step, and with a range of steps if that does not confirm it."""
+        verdict = self.judge_quickly(claimed)
         if verdict.status is not Status.OK:
-            verdict = self._study(claimed)
-        if verdict.status is Status.WRONG and self._outruns_the_floats():
+            verdict = self._judge_thoroughly(claimed)
+        if verdict.status is Status.WRONG and self._changes_between_floats():
             return Verdict(Status.UNSURE)
         return verdict
 
-    def is_flat(self) -> bool:
-        return self.rise(self.usual_step) == 0 == self.rise(-self.usual_step)
-
-    def first_step(self, claimed: float) -> float:
-        """Long enough for the claimed slope to show six digits above the noise, if that can be."""
-        step = self.noise / abs(claimed) / TOLERANCE if claimed else 0.0
-        return step if self.usual_step < step <= self.reach else self.usual_step
-
-    def glance(self, claimed: float) -> Verdict:
-        """Two evaluations confirm most claims, since six digits do not agree by chance."""
+    def judge_quickly(self, claimed: float) -> Verdict:
+        """OK or UNSURE, from two evaluations. Six digits do not agree by chance."""
         if claimed == 0 == self.y and self.is_flat():
             return Verdict(Status.OK, Estimate(0.0, 0.0))
         step = self.first_step(claimed)
-        left, right = self._left(step), self._right(step)
-        estimate = Estimate((left + right) / 2, self.noise / step, step)
-        smooth = abs(right - left) < 0.01 * abs(estimate.slope)
-        if not (smooth and estimate.error <= 2 * TOLERANCE * max(abs(claimed), abs(left))):
-            return Verdict(Status.UNSURE)
+        error = self.noise / step
+        slope, is_sharp = central_difference(self.left(step), self.right(step), error)
+        estimate = Estimate(slope, error, step) if is_sharp else Estimate()
         return Verdict(Status.OK if estimate.allows(claimed) else Status.UNSURE, estimate)
 
-    def _study(self, claimed: float) -> Verdict:
-        self._measure_grain()
-        start = self.least_step
-        while 1e4 * start < self.reach and self._is_lost_in_noise(1e4 * start):
-            start *= 500  # short of the step just tried, which may be the last before a kink
-        left, right = self._side(self._left, start), self._side(self._right, start)
+    def _judge_thoroughly(self, claimed: float) -> Verdict:
+        start = self.shortest_useful_step()
+        left, right = self._one_sided(self.left, start), self._one_sided(self.right, start)
         sides = left.slope, right.slope
         if any(map(math.isinf, sides)):  # a jump or a vertical tangent: any number is a convention
             return Verdict(Status.WRONG if math.isnan(claimed) else Status.KINK, sides=sides)
@@ -103,91 +110,24 @@ class Curve:
             fits = between or left.allows(claimed, 10) or right.allows(claimed, 10)
             return Verdict(Status.KINK if fits else Status.WRONG, sides=sides)
 
-        estimate, margin = self._settle(self._central, start), 10
+        estimate, margin = self.estimate(self.central, start), 10
         if math.isnan(estimate.slope):  # the edge of the domain, where slopes settle slowly
             estimate, margin = right if math.isnan(left.slope) else left, 1000
         if estimate.allows(claimed):
             sharp = estimate.error <= RESOLUTION * abs(estimate.slope)
             return Verdict(Status.OK if sharp or claimed == 0 else Status.UNSURE, estimate)
         close = math.isnan(estimate.slope) or estimate.allows(claimed, margin)
-        if close or self._may_mislead(estimate, claimed):
-            return Verdict(Status.UNSURE, estimate)
-        return Verdict(Status.WRONG, estimate)
+        is_unsure = close or self._step_may_mislead(estimate, claimed)
+        return Verdict(Status.UNSURE if is_unsure else Status.WRONG, estimate)
 
-    # Differences
-
-    def rise(self, step: float) -> float:
-        if step not in self.rises:
-            self.rises[step] = or_nan(self.value, self.x + step) - self.y
-        return self.rises[step]
-
-    def _right(self, step: float) -> float:
-        return self.rise(step) / ((self.x + step) - self.x)  # the step as it was rounded
-
-    def _left(self, step: float) -> float:
-        return self._right(-step)
-
-    def _central(self, step: float) -> float:
-        return (self._left(step) + self._right(step)) / 2
-
-    # Choosing the step
-
-    def _steps(self, step: float, longest: float) -> Iterator[float]:
-        while step <= longest:
-            yield step
-            step *= GROWTH
-
-    def _settle(self, difference: Callable[[float], float], start: float) -> Estimate:
-        """Lengthen the step for as long as that sharpens the estimate without contradicting it."""
-        best, noise = Estimate(), self.noise
-        for step, longer in itertools.pairwise(self._steps(start, self.reach)):
-            slope = difference(step)
-            drift = abs(difference(longer) - slope)
-            noise = max(noise, drift * step)  # what short steps saw is noise to long ones
-            error = 2 * noise / step
-            if not math.isfinite(drift) or error > 10 * best.error:
-                break
-            if abs(slope - best.slope) > error + best.error:
-                break
-            if error < best.error:
-                best = Estimate(slope, error, step)
-            if error <= TOLERANCE / 100 * abs(slope):
-                break
-        return best
-
-    def _side(self, difference: Callable[[float], float], start: float) -> Estimate:
-        """The slope on one side. It is infinite if it keeps growing as the step shrinks."""
-        first, second, third = (difference(start * k) for k in (1, GROWTH, GROWTH * GROWTH))
-        steep = abs(first) > 1.2 * abs(second) > 1.44 * abs(third)
-        if steep and abs(first) * start > 1e4 * self.noise:
-            return Estimate(math.copysign(math.inf, first))
-        return self._settle(difference, start)
-
-    def _is_lost_in_noise(self, step: float) -> bool:
-        return abs(self.rise(step)) <= self.noise and abs(self.rise(-step)) <= self.noise
-
-    def _measure_grain(self) -> None:
-        """A function that rounds inside (to float32, say) climbs in stairs, which are noise."""
-        if self.rise(self.least_step) and self.rise(-self.least_step):
-            return
-        widest = min(self.usual_step, 1e-3)  # wider stairs are meant, as those of floor
-        if self.rise(widest) * self.rise(-widest) < 0:
-            for step in self._steps(self.least_step, widest):
-                if self.rise(step) * self.rise(-step) < 0:
-                    self.noise = max(self.noise, min(abs(self.rise(s)) for s in (step, -step)))
-                    return
-
-    def _outruns_the_floats(self) -> bool:
+    def _changes_between_floats(self) -> bool:
         """Whether the slope changes from one float to the next, as that of sin does at 1e17."""
-        if abs(self.x) <= 1:
-            return False
         a, b, c, d = (or_nan(self.claim, self.x + k * math.ulp(self.x)) for k in (-2, -1, 1, 2))
-        return abs(a - b) > RESOLUTION * abs(b) or abs(c - d) > RESOLUTION * abs(c)
+        changes = abs(a - b) > RESOLUTION * abs(b) or abs(c - d) > RESOLUTION * abs(c)
+        return changes and abs(self.x) > 1
 
-    def _may_mislead(self, estimate: Estimate, claimed: float) -> bool:
+    def _step_may_mislead(self, estimate: Estimate, claimed: float) -> bool:
         """Whether the step, and not the claim, could be to blame for their disagreeing."""
-        if not math.isfinite(claimed):
-            return False
         gap = abs(estimate.slope - claimed)
 
         # Too long: the claimed slope itself changes within the step.
@@ -198,10 +138,81 @@ class Curve:
             return True
 
         # Too short: part of the function was rounded away, and longer steps side with the claim.
-        longer = self._steps(estimate.step, min(self.reach, 0.1 * max(abs(self.x), 1.0)))
-        near = min(gap, abs(claimed)) / 10
-        agreed = (abs(self._central(step) - claimed) < near for step in longer)
-        return any(a and b for a, b in itertools.pairwise(agreed))
+        longer = _steps(estimate.step, min(self.reach, 0.1 * max(abs(self.x), 1.0)))
+        agreed = (
+            abs(self.central(step) - claimed) < min(gap, abs(claimed)) / 10 for step in longer
+        )
+        return any(map(all, itertools.pairwise(agreed)))
+
+    # Differences with one step
+
+    def rise(self, step: float) -> float:
+        """The change in y. It is NaN outside the function's domain."""
+        if step not in self.rises:
+            self.rises[step] = or_nan(self.value, self.x + step) - self.y
+        return self.rises[step]
+
+    def right(self, step: float) -> float:
+        return self.rise(step) / ((self.x + step) - self.x)  # the step as it was rounded
+
+    def left(self, step: float) -> float:
+        return self.right(-step)
+
+    def central(self, step: float) -> float:
+        return (self.left(step) + self.right(step)) / 2
+
+    def is_flat(self) -> bool:
+        return self._is_within(0.0, self.usual_step)
+
+    def _is_within(self, bound: float, step: float) -> bool:
+        return abs(self.rise(step)) <= bound and abs(self.rise(-step)) <= bound
+
+    # Choosing the step
+
+    def first_step(self, claimed: float) -> float:
+        """A step at which the claimed slope shows six digits above the noise, if there is one."""
+        step = self.noise / abs(claimed) / TOLERANCE if claimed else 0.0
+        return step if self.usual_step < step <= self.reach else self.usual_step
+
+    def shortest_useful_step(self) -> float:
+        """A step just short of those whose rise shows above the noise."""
+        start = self.least_step
+        widest = min(self.usual_step, 1e-3)  # wider stairs are meant, as those of floor
+        # A function that rounds inside (to float32, say) climbs in stairs, which are noise.
+        if not (self.rise(start) and self.rise(-start)) and self._climbs(widest):
+            for step in itertools.islice(filter(self._climbs, _steps(start, widest)), 1):
+                self.noise = max(self.noise, min(abs(self.rise(s)) for s in (step, -step)))
+        while 1e4 * start < self.reach and self._is_within(self.noise, 1e4 * start):
+            start *= 500  # short of the step just tried, which may be the last before a kink
+        return start
+
+    def _climbs(self, step: float) -> bool:
+        return self.rise(step) * self.rise(-step) < 0
+
+    def estimate(self, difference: Callable[[float], float], start: float) -> Estimate:
+        """Lengthen the step for as long as that sharpens the estimate without contradicting it."""
+        best, noise = Estimate(), self.noise
+        for step, longer in itertools.pairwise(_steps(start, self.reach)):
+            slope = difference(step)
+            drift = abs(difference(longer) - slope)
+            noise = max(noise, drift * step)  # what short steps saw is noise to long ones
+            error = 2 * noise / step
+            contradicts = abs(slope - best.slope) > error + best.error
+            if contradicts or not math.isfinite(drift) or error > 10 * best.error:
+                break
+            if error < best.error:
+                best = Estimate(slope, error, step)
+            if error <= TOLERANCE / 100 * abs(slope):
+                break
+        return best
+
+    def _one_sided(self, difference: Callable[[float], float], start: float) -> Estimate:
+        """The slope on one side. It is infinite if it keeps growing as the step shrinks."""
+        first, second, third = (difference(start * GROWTH**k) for k in range(3))
+        is_steep = abs(first) > 1.2 * abs(second) > 1.44 * abs(third)
+        if is_steep and abs(first) * start > 1e4 * self.noise:
+            return Estimate(first * math.inf)
+        return self.estimate(difference, start)
 
 
 def usual_step(x: float) -> float:
@@ -210,12 +221,18 @@ def usual_step(x: float) -> float:
 
 
 def or_nan(function: Callable[..., float], *numbers: float) -> float:
-    """The function's result, or NaN if it has no finite one there.
+    """The function's result, or NaN if it raises or has no finite one.
 
-    The numbers are ours and not the user's, so however the function objects, it is no fault.
+    gradcheck chose these numbers, so an error is not the user's fault.
     """
     try:
         result = function(*numbers)
     except Exception:
         return math.nan
     return result if math.isfinite(result) else math.nan
+
+
+def _steps(step: float, longest: float) -> Iterator[float]:
+    while step <= longest:
+        yield step
+        step *= GROWTH

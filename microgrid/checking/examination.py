@@ -1,20 +1,20 @@
-"""One gradient check: weigh the evidence on each input.
+"""Check the gradients of a function of Values, by three kinds of evidence on each input.
 
 Each op is checked alone, the graph is searched for dropped gradient, and the whole function is
 differenced. Where rounding blinds the last, the other two still decide, by the chain rule.
 """
 
 import functools
-import itertools
 import math
 from dataclasses import replace
 
-from microgrid.checking import kinks, leaks, report
+from microgrid.checking import kinks, leaks, messages
 from microgrid.checking.differences import TOLERANCE, Curve, Estimate, Status, Verdict
 from microgrid.checking.flat_graph import FlatGraph
 from microgrid.checking.function import Function
-from microgrid.checking.report import Report, Row
-from microgrid.checking.rules import RuleCheck, check_rules
+from microgrid.checking.report import WORST_FIRST, Report, Row, joined
+from microgrid.checking.rules import check_rules
+from microgrid.derivatives.recording import dependents
 from microgrid.engine import Value
 
 MANY_INPUTS = 24  # from here on, the ops' own differences stand in for two calls an input
@@ -33,7 +33,7 @@ def examine(function: Function) -> Report:
         for index, name in enumerate(outputs.names[1:], 1):
             outputs.chosen = index
             reports[name] = Examination(function).report()
-        result = report.joined(reports)
+        result = joined(reports)
     if result and function.wrt and not function.uses_wrt:
         raise ValueError(
             "gradcheck has nothing to check in wrt: the function uses none of those Values. "
@@ -43,6 +43,8 @@ def examine(function: Function) -> Report:
 
 
 class Examination:
+    """The check of one output. Each `behind_…` is the set of inputs that lead to such an op."""
+
     def __init__(self, function: Function) -> None:
         self.function = function
         recording = function.record_first()
@@ -51,10 +53,9 @@ class Examination:
         self.notes: list[str] = []
 
         self.slopes, self.checks = check_rules(graph)
-        self.behind_wrong = graph.behind(self._edges(Status.WRONG))
-        self.behind_unsure = graph.behind(self._edges(Status.UNSURE))
-        self.behind_saturated = graph.behind(self._edges(Status.OK))  # confirmed at another point
-        self.behind_kink = graph.behind(self._edges(Status.KINK))
+        self.behind_wrong, self.behind_unsure, self.behind_kink, self.behind_saturated = (
+            graph.behind(self._edges(status)) for status in WORST_FIRST
+        )  # an op that is listed as ok was saturated here, and confirmed at another point
         self.kinks = {
             edge: steepness
             for edge in self._edges(Status.KINK)
@@ -65,20 +66,20 @@ class Examination:
 
     def report(self) -> Report:
         if not math.isfinite(self.graph.output):
-            culprit = report.describe_first_infinite(self.graph.nodes)
+            culprit = messages.describe_first_infinite(self.graph.nodes)
             return self._given_up(f"The function's value is {self.graph.output}. {culprit}")
         # With many inputs, the search for leaks compares two more calls, constant by constant.
         if not self._is_repeatable(calls=2 if len(self.graph.inputs) < MANY_INPUTS else 1):
-            return self._given_up(report.NOT_REPEATABLE)
+            return self._given_up(messages.NOT_REPEATABLE)
         rows = tuple(map(self._row, self.graph.inputs))
         if not self._is_repeatable(calls=1):
-            return self._given_up(report.NOT_REPEATABLE)
+            return self._given_up(messages.NOT_REPEATABLE)
 
-        examples: dict[object, RuleCheck] = {}
-        for check in self.checks.values():
-            examples.setdefault((check.status, check.op, check.position), check)
-        checks = sorted(examples.values(), key=lambda check: check.status is not Status.WRONG)
-        notes = [report.describe_rule(check) for check in checks if check.status is not Status.OK]
+        # One note for each kind of finding, from the first op that shows it
+        findings = {(c.status, c.op, c.position): c for c in reversed(self.checks.values())}
+        checks = [c for c in reversed(findings.values()) if c.status is not Status.OK]
+        checks.sort(key=lambda check: check.status is not Status.WRONG)
+        notes = list(map(messages.describe_rule, checks))
         wrong_ops = [check.op.name for check in checks if check.status is Status.WRONG]
         return Report(
             rows, tuple(dict.fromkeys(self.notes + notes)), tuple(dict.fromkeys(wrong_ops))
@@ -96,13 +97,13 @@ class Examination:
         return row
 
     def _row_by_chain_rule(self, x: Value) -> Row | None:
-        """The row without a call of the function, where its graph tells all."""
+        """An input's row from the graph alone, or None if the function must be called again."""
         if x in self.behind_jump or x in self.behind_unsure:
             return None
         if x in self.behind_kink and x not in self.behind_wrong:
-            sides = None if x in self._beyond_the_graph else self._sides_through_kinks.get(x)
+            sides = None if x in self._suspects else self._sides_through_kinks.get(x)
             return self._row_from_sides(x, sides) if sides else None
-        if len(self.graph.inputs) < MANY_INPUTS or x in self._beyond_the_graph:
+        if len(self.graph.inputs) < MANY_INPUTS or x in self._suspects:
             return None
         slot, analytic = self.graph.slots[x], self.grads.get(x, 0.0)
         numeric = self._chained_slopes[slot]
@@ -115,21 +116,22 @@ class Examination:
         return None
 
     def _row_by_calls(self, x: Value) -> Row:
+        """An input's row from calls of the function with that input moved."""
         analytic, curve = self.grads.get(x, 0.0), self._curve(x)
         if analytic == 0 and curve.is_flat():  # as behind a dead ReLU, or lost in rounding
             verdict = Verdict(Status.OK, Estimate(0.0))
         else:
-            verdict = curve.glance(analytic)
+            verdict = curve.judge_quickly(analytic)
         row = self._new_row(x, verdict.estimate.slope, verdict.status)
         if (row.status is Status.OK and analytic != 0) or x in self.behind_wrong:
             return row
 
-        if x in self._beyond_the_graph:
+        if x in self._suspects:
             leak = leaks.find_leak(self.function, self.graph, x)
             if abs(leak.amount) > TOLERANCE * abs(analytic):
                 node = self.graph.locate(leak.edge)[0]
                 is_result = node is self.graph.nodes[-1]
-                self.notes.append(report.describe_leak(row.name, leak.amount, node, is_result))
+                self.notes.append(messages.describe_leak(row.name, leak.amount, node, is_result))
                 return replace(row, status=Status.WRONG)
         if x in self.behind_unsure:
             return replace(row, status=Status.UNSURE)
@@ -153,19 +155,21 @@ class Examination:
         if row.sides:
             return replace(row, status=Status.KINK)
         if row.status is Status.UNSURE:
-            self.notes.append(report.describe_branch(row.name))
+            self.notes.append(messages.describe_branch(row.name))
         return row
 
     def _row_from_sides(self, x: Value, sides: kinks.Sides) -> Row:
+        """An input's row from the function's slopes to its left and right."""
         left, right = sides.left.slope, sides.right.slope
         if sides.is_kink:
             return self._new_row(x, math.nan, Status.KINK, (left, right))
         row = self._new_row(x, (left + right) / 2, Status.OK)
         if sides.allows(row.analytic):
             return row
-        nearest = (node for node in self.graph.after(x) if node in self._kinked_nodes)
-        kinked = list(itertools.islice(nearest, MOST_KINKS_NAMED)) if x in self.behind_kink else []
-        self.notes.append(report.describe_conventions(row, kinked))
+        after = dependents(self.graph.nodes, [x])
+        places = map(self.graph.locate, self._edges(Status.KINK))
+        kinked = [node for node, _, position in places if node.operands[position] in after]
+        self.notes.append(messages.describe_conventions(row, kinked[:MOST_KINKS_NAMED]))
         return replace(row, status=Status.WRONG)
 
     def _new_row(
@@ -175,7 +179,8 @@ class Examination:
         return Row(name, x.data, analytic, numeric, status, sides=sides)
 
     def _op_by_op(self, row: Row) -> Row:
-        self.notes.append(report.OP_BY_OP)
+        """Pass a row that differences cannot confirm, since each op on its way is right."""
+        self.notes.append(messages.OP_BY_OP)
         is_close = math.isclose(row.numeric, row.analytic, rel_tol=0.1)
         numeric = row.numeric if is_close else math.nan
         return replace(row, numeric=numeric, status=Status.OK, remark="op by op", sides=None)
@@ -212,7 +217,7 @@ class Examination:
 
     def _is_at_branch(self, x: Value, curve: Curve) -> bool:
         """Whether the graph changes as soon as the input moves, short of leaving the domain."""
-        if x not in self._beyond_the_graph:
+        if x not in self._suspects:
             return False
         step = NEAREST_BRANCH * (abs(x.data) or 1.0)
         steps = [h for h in (step, -step) if not math.isnan(curve.rise(h))]
@@ -220,12 +225,8 @@ class Examination:
         return not steps or any(change is None or change.edges.size for change in changes)
 
     @functools.cached_property
-    def _kinked_nodes(self) -> set[Value]:
-        return {self.graph.locate(edge)[0] for edge in self._edges(Status.KINK)}
-
-    @functools.cached_property
-    def _beyond_the_graph(self) -> set[Value]:
-        return leaks.beyond_the_graph(self.function, self.graph)
+    def _suspects(self) -> set[Value]:
+        return leaks.suspect_inputs(self.function, self.graph)
 
     @functools.cached_property
     def _chained_slopes(self) -> list[float]:
@@ -238,4 +239,4 @@ class Examination:
 
     @functools.cached_property
     def _first_infinite(self) -> str:
-        return report.describe_first_infinite(self.graph.nodes)
+        return messages.describe_first_infinite(self.graph.nodes)

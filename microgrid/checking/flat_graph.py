@@ -4,7 +4,7 @@ import functools
 import itertools
 import math
 import operator
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -45,33 +45,6 @@ class FlatGraph:
         index = self.targets.item(edge) - len(self.inputs)
         return self.nodes[index], self.ops[index], edge - self.first_edges.item(index)
 
-    @functools.cached_property
-    def live(self) -> set[int]:
-        """The slots that depend on an input."""
-        live = set(range(len(self.inputs)))
-        for source, target in zip(self.sources.tolist(), self.targets.tolist()):
-            if source in live:
-                live.add(target)
-        return live
-
-    def after(self, x: Value) -> Iterator[Value]:
-        """The nodes that `x` leads to, the nearest first."""
-        found, seen = [x], {x}
-        for node in found:
-            for user in self._users.get(node, ()):
-                if user not in seen:
-                    seen.add(user)
-                    found.append(user)
-                    yield user
-
-    @functools.cached_property
-    def _users(self) -> dict[Value, list[Value]]:
-        users: dict[Value, list[Value]] = {}
-        for node in self.nodes:
-            for x in node.inputs:
-                users.setdefault(x, []).append(node)
-        return users
-
     def behind(self, edges: Sequence[int]) -> set[Value]:
         """The nodes and inputs from which some path leads through one of `edges`."""
         if not edges:
@@ -83,7 +56,7 @@ class FlatGraph:
         return {self.values[slot] for slot in found if slot != CONSTANT}
 
     def chain_rule(self, local_grads: np.ndarray) -> np.ndarray:
-        """The gradient at each slot, if the edges had these local gradients."""
+        """Backpropagate with these local gradients on the edges. Each slot gets its gradient."""
         edges = np.flatnonzero((self.sources != CONSTANT) & (local_grads != 0))[::-1]
         grads = [0.0] * len(self.values)
         grads[-1] = 1.0
@@ -99,7 +72,7 @@ class FlatGraph:
 
     @functools.cached_property
     def uncancelled(self) -> np.ndarray:
-        """Each gradient if no path cancelled another: the size that its rounding follows."""
+        """Each gradient if no paths cancelled. The rounding error is in proportion to this."""
         return self.chain_rule(abs(self.local_grads))
 
     @functools.cached_property
@@ -117,7 +90,7 @@ class FlatGraph:
 
     @functools.cached_property
     def compensation(self) -> tuple[float, float]:
-        """What sums rounded away from the output, as in 1e20 + x, and the noise left after that."""
+        """How much of the output sums rounded away, as in 1e20 + x, and the noise left over."""
         lost, shifts = [], (self.grads * self.rounding).tolist()
         for slot, node in enumerate(self.nodes, len(self.inputs)):
             if node.op in SUMS and math.isfinite(shifts[slot]):

@@ -1,9 +1,9 @@
-"""The function under check: its inputs by name, and calls of it with some of them moved."""
+"""The function that is checked on Values: name its inputs, and call it with some of them moved."""
 
 import inspect
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -29,21 +29,21 @@ class Function:
         self.names: dict[Value, str] = {}
         self._stand_ins: list[Value] = []  # for the inputs that were given as plain numbers
         adopted = {name: self._adopt(name, x) for name, x in named_inputs(fn, inputs).items()}
-        self.keywords = adopted if isinstance(inputs, Mapping) else {}
-        self.arguments = [] if self.keywords else list(adopted.values())
-        self.outputs = OutputChoice(list(adopted.values()))
+        self.arguments, self.inputs = adopted, inputs
+        self.outputs = OutputChoice(adopted.values())
 
         listed = wrt if isinstance(wrt, Iterable) else [wrt]
         self.wrt = [x for part in listed for x in getattr(part, "flat", [part])]
-        unlabelled = {x for x in self.wrt if isinstance(x, Value) and not x.label}
-        self._unnamed = unlabelled.difference(self.names)
+        self._unnamed: set[Value] = set()
         self.uses_wrt = False
         for index, leaf in enumerate(self.wrt):
             if not isinstance(leaf, Value) or leaf.op is not None:
                 raise TypeError(
-                    f"wrt takes leaf Values, such as model.parameters(), and wrt[{index}] is "
-                    + ("the output of an op" if isinstance(leaf, Value) else f"{leaf!r:.60}")
+                    f"wrt takes leaf Values, such as model.parameters(), and wrt[{index}] is the "
+                    f"output of an op, or is no Value: {leaf!r:.60}"
                 )
+            if not leaf.label and leaf not in self.names:
+                self._unnamed.add(leaf)
             self.names.setdefault(leaf, leaf.label or f"wrt[{index}]")
 
         if not self.names:
@@ -66,26 +66,27 @@ class Function:
         return leaves
 
     def call(self) -> Value:
-        """The result, always as a node of its own, so that a constant one has an edge too."""
-        arguments = list(map(in_new_containers, self.arguments))
-        keywords = {name: in_new_containers(x) for name, x in self.keywords.items()}
+        """Call the function. Its result gets a node of its own, so that a constant has an edge."""
         with Differentiating(self.names):
-            return +self.outputs.reduce(self.fn(*arguments, **keywords))
+            return +self._output(in_new_containers(self.arguments))
+
+    def _output(self, arguments: dict[str, Any]) -> Value:
+        return self.outputs.reduce(call_as_given(self.fn, self.inputs, arguments))
 
     def record(self) -> Recording:
+        """Call the function, and keep its graph."""
         return Recording(self.call)
 
     def record_first(self) -> Recording:
-        """The first call, which also refuses what would not mean the same as on plain numbers."""
+        """Record the first call, and refuse a function that acts otherwise on plain numbers."""
         recording = Recording(lambda: guarded(self.call))
         for x in self._stand_ins:
             x.__class__ = Value
         self._refuse_stale_nodes(recording)
         if self._stand_ins and (problem := disagreement(recording, self._call_on_plain_numbers)):
             raise TypeError(problem)
-        self.uses_wrt = self.uses_wrt or not set(self.wrt).isdisjoint(recording.order)
-        if self._unnamed:
-            self.names.update(parameter_names(recording.made, self._unnamed))
+        self.uses_wrt |= not set(self.wrt).isdisjoint(recording.order)
+        self.names.update(parameter_names(recording.made, self._unnamed))
         return recording
 
     def _call_on_plain_numbers(self) -> Value:
@@ -97,11 +98,10 @@ class Function:
             entries = np.array([numbers.get(x, x) for x in leaf.flat]).reshape(leaf.shape)
             return adopt(entries)
 
-        arguments, keywords = map_leaves(plain, (self.arguments, self.keywords))
-        return self.outputs.reduce(self.fn(*arguments, **keywords))
+        return self._output(map_leaves(plain, self.arguments))
 
     def _refuse_stale_nodes(self, recording: Recording) -> None:
-        """A node made before the call would not follow its inputs when they move."""
+        """Refuse a node that was made before the call: it would not follow a moving input."""
         if not any(node.op and not recording.is_new(node) for node in recording.order):
             return
         for node in topological_order(recording.root):
@@ -115,23 +115,24 @@ class Function:
 
     @contextmanager
     def moved(self, steps: Mapping[Value, float]) -> Iterator[None]:
-        before = {leaf: leaf.data for leaf in steps}
+        """Add a step to each of some leaves, then put back their data and grad."""
+        held = [(leaf, leaf.data, leaf.grad) for leaf in steps]
         try:
             for leaf, step in steps.items():
                 leaf.data += step
             yield
         finally:
-            for leaf, x in before.items():
-                leaf.data = x
-
-    @contextmanager
-    def preserved(self) -> Iterator[None]:
-        held = [(leaf, leaf.data, leaf.grad) for leaf in self.names]
-        try:
-            yield
-        finally:
             for leaf, data, grad in held:
                 leaf.data, leaf.grad = data, grad
+
+
+def call_as_given(
+    fn: Callable[..., Any], inputs: Any, arguments: Mapping[str, Any], *first: Any
+) -> Any:
+    """Call `fn` by keyword if the user's `inputs` were a dict, and by position otherwise."""
+    if isinstance(inputs, Mapping):
+        return fn(*first, **arguments)
+    return fn(*first, *arguments.values())
 
 
 def named_inputs(fn: Callable[..., Any], inputs: Any) -> dict[str, Any]:
@@ -144,21 +145,19 @@ def named_inputs(fn: Callable[..., Any], inputs: Any) -> dict[str, Any]:
     if isinstance(inputs, Mapping):
         return dict(inputs)
     given = list(inputs) if np.iterable(inputs) else [inputs]
-    return dict(zip(_argument_names(fn, len(given)), given))
-
-
-def _argument_names(fn: Callable[..., Any], count: int) -> list[str]:
-    try:
+    names = [f"inputs[{i}]" for i in range(len(given))]
+    with suppress(ValueError):  # a built-in has no signature
         signature = operand_signature(fn) if isinstance(fn, Op) else inspect.signature(fn)
-    except ValueError:  # a built-in
-        return [f"inputs[{i}]" for i in range(count)]
-    kinds = {p.name: p.kind for p in signature.parameters.values()}
-    names = [name for name, kind in kinds.items() if kind < inspect.Parameter.VAR_POSITIONAL]
-    open_ended = inspect.Parameter.VAR_POSITIONAL in kinds.values() or hasattr(fn, "__wrapped__")
-    if count > len(names) and not open_ended:
-        raise TypeError(
-            f"the function takes {len(names)} argument(s) by position, and inputs lists {count}. "
-            "A vector is one entry, as in [[1, 2]]; a model's parameters go in wrt=; and a dict "
-            "gives keywords"
+        parameters = signature.parameters.values()
+        declared = [p.name for p in parameters if p.kind < p.VAR_POSITIONAL]
+        takes_any = hasattr(fn, "__wrapped__") or any(
+            p.kind is p.VAR_POSITIONAL for p in parameters
         )
-    return [names[i] if i < len(names) else f"inputs[{i}]" for i in range(count)]
+        if len(given) > len(declared) and not takes_any:
+            raise TypeError(
+                f"the function takes {len(declared)} argument(s) by position, and inputs lists "
+                f"{len(given)}. A vector is one entry, as in [[1, 2]]; a model's parameters go in "
+                "wrt=; and a dict gives keywords"
+            )
+        names[: len(declared)] = declared
+    return dict(zip(names, given))

@@ -25,6 +25,8 @@ STEPS = tuple(1e-9 * 9.7**k for k in range(7))  # onto a branch, relative to the
 
 
 class Sides(NamedTuple):
+    """A function's slopes to the left and to the right of a point."""
+
     left: Estimate
     right: Estimate
 
@@ -65,9 +67,9 @@ def sides_through_kinks(
 def _corrections(
     graph: FlatGraph, order: Sequence[Value], kinked: set[Value], inputs: Sequence[Value]
 ) -> tuple[list[float], list[float]]:
-    """What conventions miss of the output's tangent as each input falls, then as each rises.
+    """The true one-sided derivative less the conventional one: as each input falls, then rises.
 
-    Also the total size of what they miss, for each input.
+    The second list has the total size of those corrections for each input, to bound their error.
     """
     corrections, sizes = np.zeros((2, 2 * len(inputs)))
 
@@ -114,7 +116,7 @@ def _directional(op: Op, numbers: Sequence[float], tangents: np.ndarray) -> np.n
 
 
 def sides_across_branches(function: Function, graph: FlatGraph, x: Value) -> Sides | None:
-    """The limits of the gradient from each side, where the graph may be another. None if unsure."""
+    """An input's slopes at a branch, from the graphs on each side of it. None if unsure."""
     gradient = float(graph.grads[graph.slots[x]])
     found = []
     for sides in map(Sides, _limits(function, graph, x, -1), _limits(function, graph, x, 1)):

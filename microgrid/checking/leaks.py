@@ -1,4 +1,4 @@
-"""Find what bypasses the graph, by comparing it with the graph of a call nearby.
+"""Find dropped gradient and branches, by comparing the graph with that of a call nearby.
 
 A number taken out with `.data` or `.detach()` comes back as a constant. If a constant differs when
 an input moves, the gradient that should have flowed through it was dropped. If anything else
@@ -30,6 +30,8 @@ class Change(NamedTuple):
 
 
 class Leak(NamedTuple):
+    """Gradient that bypasses the graph."""
+
     amount: float  # the gradient that was dropped
     edge: int = 0  # the constant that dropped the most
 
@@ -59,7 +61,7 @@ def compare(function: Function, graph: FlatGraph, steps: Mapping[Value, float]) 
     return Change(edges, found[edges] - expected[edges], nodes[-1].data)
 
 
-def beyond_the_graph(function: Function, graph: FlatGraph) -> set[Value]:
+def suspect_inputs(function: Function, graph: FlatGraph) -> set[Value]:
     """The inputs that may sit at a branch or drop gradient, found by halving."""
 
     def search(inputs: list[Value]) -> list[Value]:
@@ -68,14 +70,14 @@ def beyond_the_graph(function: Function, graph: FlatGraph) -> set[Value]:
         halves = inputs[: len(inputs) // 2], inputs[len(inputs) // 2 :]
         suspects = [half for half in halves if not _is_self_contained(function, graph, half)]
         if len(suspects) != 1 and len(inputs) < 8 * FEWEST_TO_HALVE:
-            return inputs  # they are too thick here for halving to pay
+            return inputs  # suspects are too common here for halving to pay
         return [x for half in suspects for x in search(half)] if suspects else inputs
 
     return set() if _is_self_contained(function, graph, graph.inputs) else set(search(graph.inputs))
 
 
 def _is_self_contained(function: Function, graph: FlatGraph, inputs: list[Value]) -> bool:
-    """Whether the graph is the whole function as these inputs move."""
+    """Whether these inputs can move without taking another branch or dropping gradient."""
     for direction in (1, -1):
         steps = {
             x: direction * usual_step(x.data) * (1.5 + math.sin(i) / 2)  # so that no two cancel
@@ -96,7 +98,7 @@ def _is_self_contained(function: Function, graph: FlatGraph, inputs: list[Value]
 
 
 def find_leak(function: Function, graph: FlatGraph, x: Value) -> Leak:
-    """A true slope is the same at two steps. A constant that jumps marks a kink instead."""
+    """The gradient that an input drops. It must be the same at two steps, or else it is a jump."""
     leaks: list[Leak] = []
     for share in (1, -0.3, 0.3, -1):
         step = share * usual_step(x.data)
@@ -110,10 +112,8 @@ def find_leak(function: Function, graph: FlatGraph, x: Value) -> Leak:
 
 
 def _dropped(graph: FlatGraph, change: Change, tolerance: float) -> Leak:
-    """How far the change moves the output. Parts may cancel, as when a softmax shifts scores."""
+    """How far the changed constants move the output. They may cancel, as a softmax's shift does."""
     edges, shifts, _ = change
-    if not edges.size:
-        return Leak(0.0)
     targets, local_grads = graph.targets[edges], graph.local_grads[edges]
     parts = graph.grads[targets] * local_grads * shifts
     rounding = 100 * ROUNDING * (graph.uncancelled[targets] @ abs(local_grads * shifts))

@@ -1,32 +1,22 @@
-"""A function with several outputs is checked as functions with one."""
+"""Reduce a function with several outputs to functions with one, which can be checked."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection
 from typing import Any
 
+from microgrid.checking.messages import LOSS_AND_GRADIENT
 from microgrid.derivatives.recording import scalar_result
 from microgrid.engine import Value
 from microgrid.functions import dot
-from microgrid.trees import Tree, numbers_in, subscripts
+from microgrid.trees import keys, numbers_in, subscripts
 
 MOST_CHECKED_APART = 8
-
-HOW_TO_CHECK_A_GRADIENT = (
-    "write gradcheck(lambda *xs: fn(*xs)[0], inputs, "
-    "backward=lambda upstream, *xs: upstream * fn(*xs)[1])"
-)
-LOSS_AND_GRADIENT = (
-    "the function seems to return (loss, gradient), and without backward= it is microgrid's "
-    f"gradient that is checked, not yours. To check yours, {HOW_TO_CHECK_A_GRADIENT}. Multiply "
-    "each of several gradients by upstream, and keep inside the lambdas the inputs that have "
-    "none. If both are outputs, return them as a list, not a tuple"
-)
 
 
 class OutputChoice:
     """Makes one Value of what the function returns: the chosen output, or a weighted sum of all."""
 
-    def __init__(self, arguments: Sequence[Any]) -> None:
+    def __init__(self, arguments: Collection[Any]) -> None:
         self.arguments = arguments
         self.names: list[str] = []  # none for a lone output
         self.chosen = 0
@@ -49,24 +39,18 @@ class OutputChoice:
         return outputs[self.chosen]
 
 
-def is_loss_and_gradient(result: Any, arguments: Sequence[Any]) -> bool:
-    """Whether this is a tuple of one number and then what has the shape of the arguments."""
-    if not isinstance(result, tuple) or len(result) < 2 or _layout(result[0]) != [""]:
+def is_loss_and_gradient(result: Any, arguments: Collection[Any]) -> bool:
+    """Whether a result is a tuple of one number and then things shaped like the arguments."""
+    if not isinstance(result, tuple) or len(result) < 2 or subscripts(result[0]) != [""]:
         return False
-    layouts = list(map(_layout, arguments))
-    if len(result) == 2:
-        second = result[1]
-        if _layout(second) in layouts and (_layout(second) != [""] or len(layouts) == 1):
-            return True
-        parts = list(second.values()) if isinstance(second, Mapping) else second
-        return isinstance(parts, tuple | list) and _are_among(parts, layouts)
-    has_array = any(_layout(part) != [""] for part in result[1:])
-    return has_array and _are_among(result[1:], layouts)
+    layouts = [set(subscripts(x)) for x in arguments]
 
+    def are_gradients(parts: Any) -> bool:
+        found = [set(subscripts(parts[key])) for key in keys(parts)]
+        return 0 < len(found) <= len(layouts) and all(map(layouts.count, found))
 
-def _layout(tree: Tree) -> list[str]:
-    return sorted(subscripts(tree))
-
-
-def _are_among(parts: Sequence[Any], layouts: Sequence[list[str]]) -> bool:
-    return 0 < len(parts) <= len(layouts) and all(_layout(part) in layouts for part in parts)
+    rest = result[1:]
+    if len(layouts) > 1 and all(subscripts(part) == [""] for part in rest):
+        return False  # a few numbers from a few inputs are plainly outputs
+    is_grouped = len(rest) == 1 and isinstance(rest[0], tuple | list | dict)
+    return are_gradients(rest) or (is_grouped and are_gradients(rest[0]))

@@ -1,28 +1,28 @@
-"""The user's own forward and backward passes, called on plain floats and arrays."""
+"""Call the user's own forward and backward passes on plain floats and arrays."""
 
 import inspect
+import math
 from collections.abc import Callable, Mapping
+from numbers import Number
 from typing import Any
 
 import numpy as np
 
-from microgrid.checking.function import named_inputs
-from microgrid.checking.outputs import HOW_TO_CHECK_A_GRADIENT
+from microgrid.checking import messages
+from microgrid.checking.function import call_as_given, named_inputs
 from microgrid.engine import Value
 from microgrid.trees import Tree, leaf_paths, leaves, map_leaves, shape_of
 
 Path = tuple[Any, ...]  # an argument's name, then the keys that lead to an array inside it
 Arrays = Mapping[Path, np.ndarray]
 
-SEVERAL_OUTPUTS = (
-    "fn returns several things, so gradcheck takes each for an output, and upstream has a gradient "
-    "for each. If the last is a cache, name backward's last parameter `cache`. If it is the "
-    f"gradient: {HOW_TO_CHECK_A_GRADIENT}"
-)
-
 
 class UserPasses:
-    """Each call gets new copies of the inputs. Outputs and their upstream gradient are flat."""
+    """`fn` and `backward`, with their inputs. Each call gets new copies of those.
+
+    The methods take `moved`, the inputs that are to have other numbers. They treat all the outputs
+    as one flat vector, and the upstream gradient likewise.
+    """
 
     def __init__(self, fn: Callable[..., Any], backward: Callable[..., Any], inputs: Any) -> None:
         if not callable(backward):
@@ -30,129 +30,124 @@ class UserPasses:
                 f"backward is a function (upstream, *inputs), not a {type(backward).__name__}: "
                 "write backward=lambda upstream, x: upstream * 2 * x"
             )
-        self.fn, self.backward = fn, backward
-        self.by_keyword = isinstance(inputs, Mapping)
-        self.arguments = {name: plain(x) for name, x in named_inputs(fn, inputs).items()}
+        self.fn, self.backward, self.given = fn, backward, inputs
+        self.arguments = plain(named_inputs(fn, inputs))
         self.inputs = arrays_in(self.arguments)
         self.takes_cache = _last_parameter(backward) == "cache" and "cache" not in self.arguments
-        self.changed: dict[Path, str] = {}  # in place, and by which of the passes
-        self.outputs = self._outputs(self._call(self.fn, self._copies({})))
+        self.changed: dict[Path, str] = {}  # what was changed in place, and by which pass
+        outputs = self._without_cache(call_as_given(fn, inputs, self._copies({})))
+        self.output, self.outputs = _flat(outputs), arrays_in({"output": outputs})
 
     def forward(self, moved: Arrays) -> np.ndarray:
-        return _flat(self._outputs(self._call(self.fn, self._copies(moved))))
+        return _flat(self._without_cache(call_as_given(self.fn, self.given, self._copies(moved))))
+
+    def forward_or_nan(self, moved: Arrays) -> np.ndarray:
+        """The output, or NaN if fn refuses these numbers. They are not the user's own."""
+        try:
+            return self.forward(moved).reshape(self.output.shape)
+        except Exception:
+            return self.output * math.nan
 
     def gradients(self, upstream: np.ndarray, moved: Arrays) -> dict[Path, np.ndarray]:
-        """Run both passes, since the first may leave the second its cache. None is left out."""
+        """The gradients that backward returns. fn runs first, since it may fill a cache."""
         arguments = self._copies(moved)
-        result = self._call(self.fn, arguments)
-        self._note_changes(arguments, moved, "The forward pass")
-        outputs = self._outputs(result)
-        shaped = self._shaped_like(outputs, upstream)
+        result = call_as_given(self.fn, self.given, arguments)
+        self._note_changes(arguments, moved, "fn")
+        shaped = _shaped_like(self._without_cache(result), upstream)
         before = _flat(shaped)
         if self.takes_cache:
-            upstreams = shaped if isinstance(shaped, tuple) else [shaped]
-            returned = self.backward(*upstreams, result[-1])
+            returned = self.backward(
+                *(shaped if isinstance(shaped, tuple) else [shaped]), result[-1]
+            )
         else:
             arguments = self._copies(moved)
             try:
-                returned = self._call(self.backward, arguments, shaped)
+                returned = call_as_given(self.backward, self.given, arguments, shaped)
             except Exception as error:
-                if isinstance(outputs, tuple):
-                    error.add_note(SEVERAL_OUTPUTS)
-                elif isinstance(error, TypeError):
-                    error.add_note(f"It was called as backward(upstream, {', '.join(arguments)})")
+                error.add_note(f"It was called as backward(upstream, {', '.join(arguments)})")
+                if isinstance(result, tuple):
+                    error.add_note(messages.SEVERAL_OUTPUTS)
                 raise
         self._note_changes(arguments, moved, "backward")
-        if not np.array_equal(before, _flat(shaped)):
+        if (before != _flat(shaped)).any():
             self.changed["the upstream gradient",] = "backward"
         by_name = self._by_name(returned)
         found = {path: _look_up(by_name, path) for path in self.inputs}
-        return {path: _gradient(path, x) for path, x in found.items() if x is not None}
+        return {path: _as_gradient(path, x) for path, x in found.items() if x is not None}
 
-    def _call(self, function: Callable[..., Any], arguments: dict[str, Any], *first: Any) -> Any:
-        if self.by_keyword:
-            return function(*first, **arguments)
-        return function(*first, *arguments.values())
+    def settings(self, gradients: Arrays) -> set[str]:
+        """The arguments that are dicts of settings, which need no gradient and may be written to.
+
+        Such a dict holds a string, or else it gets no gradient and is not just arrays.
+        """
+        with_gradient = {path[0] for path in gradients}
+        return {
+            name
+            for name, argument in self.arguments.items()
+            if isinstance(argument, Mapping)
+            and (
+                str in (kinds := set(map(type, leaves(argument))))
+                or (kinds != {np.ndarray} and name not in with_gradient)
+            )
+        }
+
+    def _by_name(self, returned: Any) -> Mapping[str, Any]:
+        """Match the gradients to the arguments, in order. Labels and settings may be left out."""
+        if returned is None:
+            raise TypeError("backward returned None. Does it lack a return?")
+        floats = {path[0] for path, x in self.inputs.items() if is_float(x)}
+        required = floats - self.settings({})
+        ranked = sorted(self.arguments, key=lambda name: (name not in required, name not in floats))
+        if isinstance(returned, Mapping):
+            for name, argument in self.arguments.items():
+                if isinstance(argument, Mapping) and returned.keys() <= argument.keys():
+                    return {name: returned}
+            if returned.keys() <= self.arguments.keys():
+                return returned
+            raise ValueError(
+                f"backward returned gradients for {[*returned]}. Key them by the names of the "
+                "inputs, or as the one dict of parameters is keyed"
+            )
+        # A list or tuple is itself the gradient of a lone input that is nested in the same way.
+        is_nested_alike = len(required) < 2 and any(
+            path[0] == ranked[0] and shape_of(_look_up(returned, path[1:]), (list,)) == x.shape
+            for path, x in self.inputs.items()
+        )
+        if is_nested_alike or not isinstance(returned, tuple | list):
+            returned = [returned]
+        if not len(required) <= len(returned) <= len(ranked):
+            raise ValueError(
+                f"backward returned {len(returned)} gradient(s) for the inputs "
+                f"{', '.join(self.arguments)}. Return one for each, in order. {messages.KEEP_FIXED}"
+            )
+        return dict(zip(filter(ranked[: len(returned)].count, self.arguments), returned))
 
     def _copies(self, moved: Arrays) -> dict[str, Any]:
-        remaining = iter(leaf_paths(self.arguments))
+        paths = iter(leaf_paths(self.arguments))
 
-        def fresh(x: Any) -> Any:
-            if (path := next(remaining)) in moved:
-                return moved[path].copy() if isinstance(x, np.ndarray) else moved[path].item()
-            return x.copy() if isinstance(x, np.ndarray) else x
+        def fresh(given: Any) -> Any:
+            x = moved.get(next(paths), given)
+            if isinstance(given, np.ndarray) or np.ndim(x):
+                return np.array(x, order="K")
+            return x if x is given else x.item()
 
         return dict(map_leaves(fresh, self.arguments))
 
     def _note_changes(self, arguments: dict[str, Any], moved: Arrays, culprit: str) -> None:
         for path, x in {**self.inputs, **moved}.items():
-            if not np.array_equal(_look_up(arguments, path), x, equal_nan=True):
+            if not np.array_equal(_look_up(arguments, path), x):
                 self.changed.setdefault(path, culprit)
 
-    def _outputs(self, result: Any) -> Any:
+    def _without_cache(self, result: Any) -> Any:
         if self.takes_cache:
             if not isinstance(result, tuple) or len(result) < 2:
                 raise TypeError("backward takes a cache, so fn must return (output, cache)")
-            return result[0] if len(result) == 2 else result[:-1]
-        return result
-
-    def _shaped_like(self, outputs: Any, flat: np.ndarray) -> Any:
-        start = 0
-
-        def piece(output: Any) -> Any:
-            nonlocal start
-            array = np.asarray(output)
-            start += array.size
-            part = flat[start - array.size : start].reshape(array.shape)
-            return part.astype(array.dtype if is_float(array) else float)[()]
-
-        return map_leaves(piece, plain(outputs))
-
-    def _by_name(self, returned: Any) -> Mapping[str, Any]:
-        """What backward returned for each argument. It may skip those that hold no floats."""
-        names = list(self.arguments)
-        with_floats = [
-            name
-            for name in names
-            if any(path[0] == name and is_float(x) for path, x in self.inputs.items())
-            and not self.is_settings(name)
-        ]
-        if returned is None:
-            raise TypeError("backward returned None. Does it lack a return?")
-        if isinstance(returned, Mapping):
-            dicts = [name for name in names if isinstance(self.arguments[name], Mapping)]
-            for name in dicts:
-                if returned.keys() <= self.arguments[name].keys():
-                    return {name: returned}
-            if returned.keys() <= self.arguments.keys():
-                return returned
-            known = [*names, *(key for name in dicts for key in self.arguments[name])]
-            raise ValueError(f"backward returned gradients for {[*returned]}. Key them by {known}")
-
-        first = (with_floats or names)[0]
-        if not isinstance(returned, tuple | list):
-            return {first: returned}
-        alone = self.arguments[first]
-        if len(with_floats or names) == 1 and _has_layout_of(alone, returned):
-            return {first: returned}
-        for listed in (names, with_floats):
-            if len(returned) == len(listed):
-                return dict(zip(listed, returned))
-        if len(returned) < len(names) and set(names[len(returned) :]).isdisjoint(with_floats):
-            return dict(zip(names, returned))
-        raise ValueError(
-            f"backward returned {len(returned)} gradient(s) for the inputs {', '.join(names)}. "
-            "Return one for each, in order, and keep inside fn what is to stay fixed"
-        )
-
-    def is_settings(self, name: str) -> bool:
-        """Whether an argument is a dict such as {"mode": "train", "eps": 1e-5}."""
-        argument = self.arguments.get(name)
-        return isinstance(argument, Mapping) and any(isinstance(x, str) for x in argument.values())
+            result = result[0] if len(result) == 2 else result[:-1]
+        return plain(result)
 
 
 def plain(tree: Tree) -> Tree:
-    """Values and tensors as their numbers, and a full list of numbers as an array."""
+    """The tree with Values and tensors as their numbers, and each list of numbers as an array."""
     return map_leaves(_plain_leaf, tree, lambda branch: bool(shape_of(branch, (list,))))
 
 
@@ -161,8 +156,8 @@ def _plain_leaf(thing: Any) -> Any:
         return np.array(map_leaves(_plain_leaf, thing))
     if isinstance(thing, Value):
         return thing.data
-    if isinstance(thing, np.generic):
-        return np.asarray(thing) if thing.dtype.kind == "f" and thing.itemsize < 8 else thing.item()
+    if isinstance(thing, np.generic) and not isinstance(thing, np.float32 | np.float16):
+        return thing.item()
     if not hasattr(thing, "__array__"):
         return thing
     array = np.asarray(thing)
@@ -170,7 +165,7 @@ def _plain_leaf(thing: Any) -> Any:
 
 
 def arrays_in(tree: Any) -> dict[Path, np.ndarray]:
-    """Each number and array of numbers in a plain tree."""
+    """Each number and array of numbers in a plain tree, by its path."""
     return {
         path: np.asarray(x) for path, x in zip(leaf_paths(tree), leaves(tree)) if _is_numeric(x)
     }
@@ -181,19 +176,19 @@ def is_float(array: np.ndarray) -> bool:
 
 
 def name_of(path: Path) -> str:
+    """A path as Python writes it, such as params['W1']."""
     return str(path[0]) + "".join(f"[{key!r}]" for key in path[1:])
 
 
 def _is_numeric(thing: Any) -> bool:
-    if isinstance(thing, np.ndarray | np.generic | complex):
-        if np.iscomplexobj(thing):
-            raise TypeError("gradcheck takes real numbers, not complex ones")
-        return np.asarray(thing).dtype.kind in "fiub"
-    return isinstance(thing, int | float)
+    kind = np.asarray(thing).dtype.kind if isinstance(thing, np.ndarray | Number) else "O"
+    if kind == "c":
+        raise TypeError("gradcheck takes real numbers, not complex ones")
+    return kind in "fiub"
 
 
 def _flat(outputs: Any) -> np.ndarray:
-    parts = leaves(plain(outputs))
+    parts = leaves(outputs)
     if not parts or not all(map(_is_numeric, parts)):
         raise TypeError(
             f"fn must return numbers or arrays, and returned {outputs!r:.60}. To pass a cache on, "
@@ -202,26 +197,24 @@ def _flat(outputs: Any) -> np.ndarray:
     return np.concatenate(parts, axis=None, dtype=float)
 
 
-def _has_layout_of(argument: Any, returned: Any) -> bool:
-    """Whether this is nested as the argument is, and so is not a row of gradients."""
-    if isinstance(argument, tuple | list):
-        is_as_long = isinstance(returned, tuple | list) and len(returned) == len(argument)
-        return is_as_long and all(map(_has_layout_of, argument, returned))
-    return not isinstance(plain(returned), tuple | list) and (
-        not isinstance(returned, list) or np.shape(returned) == np.shape(argument)
+def _shaped_like(outputs: Tree, flat: np.ndarray) -> Tree:
+    """Share out a flat vector among new arrays with the outputs' shapes and precision."""
+    pieces = iter(np.split(flat, np.cumsum(list(map(np.size, leaves(outputs))))))
+    return map_leaves(
+        lambda x: next(pieces).reshape(np.shape(x)).astype(np.result_type(x, 1.0))[()], outputs
     )
 
 
 def _look_up(tree: Any, path: Path) -> Any:
-    for key in path:
-        try:
+    try:
+        for key in path:
             tree = tree[key]
-        except (LookupError, TypeError):
-            return None
+    except (LookupError, TypeError):
+        return None
     return tree
 
 
-def _gradient(path: Path, returned: Any) -> np.ndarray:
+def _as_gradient(path: Path, returned: Any) -> np.ndarray:
     array = np.array(plain(returned))  # a copy, since backward may use its buffer again
     if array.dtype.kind == "V":  # JAX's float0, for an integer input
         return np.zeros(array.shape)
@@ -231,6 +224,7 @@ def _gradient(path: Path, returned: Any) -> np.ndarray:
 
 
 def _last_parameter(function: Callable[..., Any]) -> str | None:
+    """The name of a function's last required parameter, or "cache" if that has a default."""
     try:
         parameters = inspect.signature(function).parameters.values()
     except ValueError:  # a built-in

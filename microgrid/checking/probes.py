@@ -1,248 +1,235 @@
-"""Finite differences of a function of arrays: along random directions, then entry by entry.
+"""Find the wrong entries of an array's gradient: along random directions, then entry by entry.
 
-What is differenced is upstream · output, whose gradient is what a backward pass should return.
+The function that is differenced is Σ upstream × output, since its gradient is what a backward pass
+should return.
 """
 
-import itertools
+import functools
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
+from numpy.linalg import norm
 
-from microgrid.checking.differences import RESOLUTION, TOLERANCE, Estimate, Status
-from microgrid.checking.passes import Arrays, Path, UserPasses
+from microgrid.checking.differences import GROWTH, RESOLUTION, TOLERANCE, Curve, Status
+from microgrid.checking.passes import Arrays, Path, UserPasses, is_float
 
-DOUBLE, SINGLE = (float(np.finfo(kind).eps) for kind in (np.float64, np.float32))
-FEW_ENTRIES = 8  # a group of so many is not worth a direction
-DIRECTIONS = 2  # that a whole array must pass
-MOST_WRONG = 64  # entries, after which the search stops
-STEP_FACTORS = (1, 1 / 23, 23, 1 / 510, 510, 1e-4, 1.1e4, 3e-6, 2.3e5, 5e6)
+DOUBLE, SINGLE = 2.0**-52, 2.0**-23  # the precision of float64 and of float32
+FEW_ENTRIES = 8  # a group this small is checked entry by entry
+MOST_FAILURES = 64  # entries, after which the search stops
 
 
 class WeightedOutput:
-    """upstream · output around one point, and how much rounding it suffers there."""
+    """Σ upstream × output around one point. Each output entry gives one term of the sum."""
 
-    def __init__(
-        self, passes: UserPasses, point: Arrays, upstream: np.ndarray, precision: float
-    ) -> None:
+    def __init__(self, passes: UserPasses, point: Arrays, upstream: np.ndarray) -> None:
         self.passes, self.point, self.upstream = passes, point, upstream
-        self.draws = np.random.default_rng(1)
+        self.random = np.random.default_rng(1)
         self.output = passes.forward(point)
-        self.precision = precision  # of the arithmetic in the forward pass
-        self.noise = self._measure_noise()
+
+        # A function may round to float32 whatever it is given, as JAX does.
+        nearby = passes.forward_or_nan({path: x * 1.0000333 for path, x in point.items()})
+        is_single = (nearby != self.output).any() and (nearby == np.float32(nearby)).all()
+        self.precision = max(precision_of(point), SINGLE if is_single else DOUBLE)
+
+        # A kink nearby spoils a ray or its opposite, but not both, so half the samples are good.
+        typical = np.sort([*self._rounding(), *self._rounding()], axis=0)[1]
+        # Anything far above float32's rounding is the function's own shape, as in sin(1e6 x).
+        self.sizes = abs(upstream * self.output)
+        ceiling = 10 * max(SINGLE, self.precision) * self.sizes.max()
+        self.noise = np.clip(typical, self.precision * self.sizes, ceiling)
 
     def rises(self, moved: Arrays) -> np.ndarray:
-        """The change in each term of the sum. The numbers are ours, so an error is no fault."""
-        try:
-            output = self.passes.forward({**self.point, **moved})
-            return np.asarray(self.upstream * (output - self.output))
-        except Exception:
-            return np.full_like(self.output, math.nan)
+        """The change in each term when some inputs move."""
+        output = self.passes.forward_or_nan({**self.point, **moved})
+        return np.asarray(self.upstream * (output - self.output))
 
-    def _measure_noise(self) -> np.ndarray:
-        """Of each term. A fourth difference over short steps leaves nothing but rounding."""
-        trials = []
-        for _ in range(3):
-            ray = {path: x * signed_draws(self.draws, x.shape) for path, x in self.point.items()}
-            step = 1e-5 if self.precision == DOUBLE else 100 * self.precision
-            rises = [
-                self.rises({p: _moved(x, k * step * ray[p]) for p, x in self.point.items()})
-                for k in (1, 2, 3, 4)
-            ]
-            trials.append(np.nan_to_num(np.diff([0 * self.output, *rises], 4, axis=0)[0]))
-        typical = np.median(np.abs(trials), axis=0)  # one of the three may have crossed a kink
-        last_digit = self.precision * abs(self.upstream * self.output)
-        return np.asarray(np.maximum(typical / 3, last_digit))
+    def _rounding(self) -> Iterator[np.ndarray]:
+        """Each term's rounding error along a random ray, then along its opposite.
+
+        Over such short steps, a third difference leaves nothing else.
+        """
+        step = max(1e-5, 100 * self.precision)
+        ray = {path: step * signed_draws(self.random, x.shape) for path, x in self.point.items()}
+        for multiples in ((1, 2, 3), (-1, -2, -3)):
+            points = ({p: x + k * x * ray[p] for p, x in self.point.items()} for k in multiples)
+            yield abs(np.nan_to_num(np.dot([3, -3, 1], list(map(self.rises, points)))))
 
 
 class Probe(NamedTuple):
-    """The slope along one direction, which moves some entries of one input."""
+    """The measured slope along one direction, which moves some entries of one input."""
 
-    entries: np.ndarray
+    entries: np.ndarray  # flat indices
     direction: np.ndarray
-    estimate: Estimate = Estimate()
-    sides: tuple[float, float] | None = None  # at a kink
-    leeway: float = 0.0  # how far from the slope the conventions at that kink can lead
-    terms: np.ndarray | None = None  # what each output adds to the slope
+    slope: float
+    error: float
+    leeway: float  # how far a right gradient may be from the slope, with that error included
+    sides: tuple[float, float] | None  # at a kink, the slopes to its left and right
+    one_sided: list[float]  # every difference that was taken, to either side
+    terms: np.ndarray  # what each output entry adds to the slope
 
     @property
     def entry(self) -> int:
         return int(self.entries[0])
 
-    def overshoots(self, other: "Probe") -> bool:
-        """Whether this step crossed a kink that a shorter one stopped short of."""
-        slope, error, step = self.estimate
-        shorter = Estimate(other.estimate.slope, other.estimate.error + other.leeway + 2 * error)
-        agrees = all(map(shorter.allows, self.sides or [slope]))
-        return step > other.estimate.step and math.isfinite(shorter.error) and not agrees
-
 
 class Survey:
-    """The evidence on one input's gradient, which has `precision` as its relative rounding."""
+    """The measurements of one input's gradient. `precision` is that of the backward pass.
+
+    `found` has the entries that were measured singly, by status. All the others are right, unless
+    the search stopped early.
+    """
 
     def __init__(
         self, objective: WeightedOutput, path: Path, gradient: np.ndarray, precision: float
     ) -> None:
-        self.objective, self.path, self.precision = objective, path, precision
-        self.x = objective.point[path]
+        self.objective, self.path, self.x = objective, path, objective.point[path]
+        self.precision = precision
         self.gradient = gradient.astype(float)
-        self.scale = _typical(self.x) or 1.0
-        self.size = _typical(np.nan_to_num(self.gradient, posinf=0, neginf=0))
-        self.slack = self._slack(self.gradient)
+        self.scale = _root_mean_square(self.x) or 1.0
+        self.size = _root_mean_square(np.where(np.isfinite(gradient), gradient, 0))
+        self.resolution = max(RESOLUTION, 2 * objective.precision ** (1 / 3))
         # Terms that cancel, as for a bias ahead of batch norm, leave their rounding in place of 0.
-        terms = float(np.linalg.norm(objective.upstream * objective.output))
-        self.residue = 4 * precision * terms / max(self.scale, 1.0)
-        self.probes: list[Probe] = []  # along directions
-        self.entries: dict[Status, list[Probe]] = {status: [] for status in Status}
-        self.is_complete = True
-
-    def search(self) -> None:
-        """Clear whole groups of entries by a direction, and halve those that do not pass."""
-        groups = [self.objective.draws.permutation(self.x.size)]
-        while groups:
-            if len(self.entries[Status.WRONG]) + len(self.entries[Status.UNSURE]) >= MOST_WRONG:
-                self.is_complete = False
-                return
-            group = groups.pop()
-            if len(group) <= FEW_ENTRIES:
-                for entry in group:
-                    self.examine(entry)
-            elif not all(self._clears(group) for _ in range(DIRECTIONS)):
-                groups += np.array_split(group, 2)
-
-    def examine(self, entry: int) -> None:
-        probe = self._measure(np.array([entry]), np.ones(1), len(STEP_FACTORS))
-        gap, error = self._gap(probe, self.gradient, self.slack), probe.estimate.error
-        if not math.isfinite(self.gradient.item(entry)) or gap > 4 * error:
-            status = Status.WRONG
-        elif not error <= self._resolution * max(abs(probe.estimate.slope), self.size, 1.0):
-            status = self._second_opinion(probe)
-        else:
-            status = Status.KINK if probe.sides else Status.OK
-        self.entries[status].append(probe)
-
-    def _second_opinion(self, probe: Probe) -> Status:
-        """A kink or a jump nearby spoils the estimate, but not the slope on the other side."""
-        claimed, (slope, _, step) = self.gradient.item(probe.entry), probe.estimate
-        if claimed and math.isclose(claimed, slope, rel_tol=self._resolution):
-            return Status.OK
-        shift = np.zeros(self.x.shape)
-        shift.reshape(-1)[probe.entry] = step
-        left, right = (
-            self.objective.rises({self.path: _moved(self.x, k * shift)}).sum() / (k * step)
-            for k in (-1, 1)
-        )
-        fits = any(math.isclose(claimed, x, rel_tol=self._resolution) for x in (left, right))
-        return Status.KINK if fits and left != right else Status.UNSURE
-
-    def overcounts_ties(self) -> bool:
-        """Tied entries of a maximum have no kink if they move together, so their sum is known."""
-        entries = np.array([probe.entry for probe in self.entries[Status.KINK]])
-        if len(entries) < 2:
-            return False
-        probe = self._measure(entries, np.ones(len(entries)), len(STEP_FACTORS))
-        is_wrong = self._gap(probe, self.gradient, self.slack) > 4 * probe.estimate.error
-        return is_wrong and not probe.sides
+        self.residue = 4 * precision * norm(objective.sizes) / max(self.scale, 1.0)
+        self.trusted: list[Probe] = []  # what a corrected gradient must agree with
+        self.found: dict[Status, list[Probe]] = {status: [] for status in Status}
+        self.is_complete = self._search()
 
     def fits(self, gradient: np.ndarray) -> bool:
         """Whether another gradient agrees with everything that was measured."""
-        if gradient.shape != self.x.shape or not np.isfinite(gradient).all():
-            return False
-        slack = self._slack(gradient)
-        return not any(self._gap(p, gradient, slack) > 4 * p.estimate.error for p in self.measured)
+        is_alike = gradient.shape == self.x.shape and np.isfinite(gradient).all()
+        return bool(is_alike) and all(self.agrees(probe, gradient) for probe in self.trusted)
 
-    def agrees(self, probe: Probe, slope: float, other: float) -> bool:
-        """Whether two slopes are the same, as far as this probe can tell."""
-        return bool(abs(slope - other) <= 4 * probe.estimate.error + self.slack[probe.entry])
+    def adds_up(self, entries: np.ndarray) -> bool | None:
+        """Whether these entries' gradients add up to the slope when they all move together.
 
-    @property
-    def measured(self) -> list[Probe]:
-        smooth = [probe for probe in self.probes if not probe.sides]
-        return [*self.entries[Status.WRONG], *self.entries[Status.OK], *smooth]
+        None if that has a kink too. Entries that tie for a maximum have none.
+        """
+        probe = self._measure(entries, np.ones(len(entries)))
+        return None if probe.sides or math.isnan(probe.slope) else self.agrees(probe, self.gradient)
 
-    @property
-    def _resolution(self) -> float:
-        return max(RESOLUTION, 2 * self.objective.precision ** (1 / 3))
+    def _search(self) -> bool:
+        """Pass whole groups of entries at once, and halve those that fail. False if it stops."""
+        groups = [self.objective.random.permutation(self.x.size)]
+        while groups and len(self.found[Status.WRONG] + self.found[Status.UNSURE]) < MOST_FAILURES:
+            group = groups.pop()
+            if len(group) <= FEW_ENTRIES:
+                for entry in group:
+                    self._check_entry(entry)
+                continue
+            # The second direction favours small entries, whose mistakes the large ones would hide.
+            weights = 1 / (1 + 1e4 * abs(self.gradient.flat[group]) / (self.size or 1.0))
+            if not (self._passes(group, 1.0) and self._passes(group, weights / weights.max())):
+                groups += np.array_split(group, 2)
+        if not any(self.found.values()):  # so that the report has an entry to show
+            self._check_entry(abs(self.gradient).argmax())
+        return not groups
 
-    def _slack(self, gradient: np.ndarray) -> np.ndarray:
-        """What rounding in the backward pass may have cost each entry."""
-        sizes = abs(np.nan_to_num(gradient.ravel(), posinf=0, neginf=0))
+    def _passes(self, group: np.ndarray, weights: np.ndarray | float) -> bool:
+        probe = self._measure(group, weights * signed_draws(self.objective.random, group.shape))
+        if probe.sides or not probe.error <= self.resolution * (self.size or 1.0):
+            return False  # a wrong entry could hide in the error
+        self.trusted.append(probe)
+        return self.agrees(probe, self.gradient)
+
+    def _check_entry(self, entry: int | np.integer) -> None:
+        claimed, along = self.gradient.flat[entry], (np.array([entry]), np.ones(1))
+        probe = self._measure(*along)
+        # Try every length of step before calling a gradient wrong, but not again for each entry.
+        is_suspect = not (self.agrees(probe, self.gradient) or self.found[Status.WRONG])
+        size = max(self.size, *map(abs, probe.sides or [probe.slope]))
+        if is_suspect or not probe.error <= max(TOLERANCE, self.objective.precision**0.45) * size:
+            probe = self._measure(*along, is_thorough=True)
+
+        confirms = functools.partial(math.isclose, claimed, rel_tol=self.resolution)
+        is_comparable = math.isfinite(probe.leeway) or not math.isfinite(claimed)
+        is_sharp = probe.error <= self.resolution * max(abs(probe.slope), self.size, 1.0)
+        if is_comparable and not self.agrees(probe, self.gradient):
+            status = Status.KINK if self._is_fair_tie(entry) else Status.WRONG
+        elif is_sharp or (claimed and confirms(probe.slope)):
+            status = Status.KINK if probe.sides else Status.OK
+        else:  # a jump or a kink nearby spoils the differences on one side only
+            is_seen = any(probe.one_sided) and any(map(confirms, probe.one_sided))
+            status = Status.KINK if is_seen else Status.UNSURE
+        self.found[status].append(probe)
+        if status in (Status.OK, Status.WRONG):
+            self.trusted.append(probe)
+
+    def _is_fair_tie(self, entry: int | np.integer) -> bool:
+        """Whether an entry is in a tie, as in a sort, whose gradient is shared out rightly.
+
+        The middle one of three equal entries has a slope that moving it alone cannot show.
+        """
+        tied = np.flatnonzero(self.x == self.x.flat[entry])
+        return len(tied) > 2 and self._passes_without_ties and bool(self.adds_up(tied))
+
+    @functools.cached_property
+    def _passes_without_ties(self) -> bool:
+        passes, upstream = self.objective.passes, self.objective.upstream
+        x = self.x + self.objective.random.uniform(0, self.scale / 10, self.x.shape)
+        point = {**self.objective.point, self.path: x}
+        with suppress(Exception):  # these numbers are not the user's
+            gradient = passes.gradients(upstream, point)[self.path]
+            objective = WeightedOutput(passes, point, upstream)
+            return not Survey(objective, self.path, gradient, self.precision).found[Status.WRONG]
+        return False
+
+    def agrees(self, probe: Probe, gradient: np.ndarray) -> bool:
+        """Whether a gradient gives the probe's slope, allowing for rounding in both passes."""
+        parts = gradient.flat[probe.entries] * probe.direction
+        largest = abs(gradient).max(where=np.isfinite(gradient), initial=0)
         share = self.precision**0.6
-        return np.asarray(max(TOLERANCE, share) * sizes + share / 8 * sizes.max())
+        slack = max(TOLERANCE, share) * norm(parts) + share / 8 * largest * norm(probe.direction)
+        return bool(abs(parts.sum() - probe.slope) - slack <= probe.leeway)
 
-    def _gap(self, probe: Probe, gradient: np.ndarray, slack: np.ndarray) -> float:
-        claimed = gradient.ravel()[probe.entries] @ probe.direction
-        allowed = probe.leeway + np.linalg.norm(slack[probe.entries])
-        if abs(probe.estimate.slope) <= 4 * probe.estimate.error:
-            allowed += self.residue * math.sqrt(len(probe.entries))
-        return float(abs(claimed - probe.estimate.slope) - allowed)
+    def _measure(
+        self, entries: np.ndarray, direction: np.ndarray, is_thorough: bool = False
+    ) -> Probe:
+        """Difference along a direction: with two steps to each side, or with as many as help."""
+        origin = self.x.item(entries[0])
 
-    def _clears(self, group: np.ndarray) -> bool:
-        probe = self._measure(group, signed_draws(self.objective.draws, group.shape), 3)
-        self.probes.append(probe._replace(terms=None))
-        error = probe.estimate.error
-        is_sharp = error <= self._resolution * (self.size or 1.0)  # or one entry could hide
-        return is_sharp and not probe.sides and self._gap(probe, self.gradient, self.slack) <= error
+        @functools.cache
+        def rises(place: float) -> np.ndarray:
+            x = self.x.copy()
+            x.flat[entries] += (place - origin) * direction
+            return self.objective.rises({self.path: x})
 
-    def _measure(self, entries: np.ndarray, direction: np.ndarray, tries: int) -> Probe:
-        """The sharpest of a few steps. The first is nearly always sharp enough."""
-        best, noise, too_long = Probe(entries, direction), 0.0, math.inf
-        useful = (h for h in self._steps() if h < too_long and noise / h < best.estimate.error)
-        for step in itertools.islice(useful, tries):
-            probe, noise = self._difference(entries, direction, step)
-            if probe.estimate.error < best.estimate.error and not probe.overshoots(best):
-                best = probe
-            elif step > best.estimate.step:
-                too_long = step
-            slope, error, _ = best.estimate
-            if error <= max(TOLERANCE, self.objective.precision**0.45) * max(abs(slope), self.size):
-                break
-        return best
-
-    def _steps(self) -> Iterator[float]:
-        usual = self.objective.precision ** (1 / 3) * self.scale
-        steps = (usual * factor for factor in STEP_FACTORS)
-        return (step for step in steps if step <= max(self.scale, 1.0) / 4)
-
-    def _difference(
-        self, entries: np.ndarray, direction: np.ndarray, step: float
-    ) -> tuple[Probe, float]:
-        """From two steps to each side. Also the noise in the terms that moved."""
-        shift = np.zeros(self.x.shape)
-        shift.reshape(-1)[entries] = step * direction
-        back2, back, ahead, ahead2 = rises = np.array(
-            [self.objective.rises({self.path: _moved(self.x, k * shift)}) for k in (-2, -1, 1, 2)]
-        )
+        step = self.objective.precision ** (1 / 3) * max(self.scale, abs(origin)) / 2
         noises = self.objective.noise
-        noise = 4 * float(np.linalg.norm(noises[rises.any(axis=0)]) + noises.max())
-        near, far = (ahead - back) / (2 * step), (ahead2 - back2) / (4 * step)
-        terms = (4 * near - far) / 3
-        error = noise / step + 2 * abs(float((near - far).sum()))
-        if not math.isfinite(error):
-            return Probe(entries, direction), 0.0
-        slope = float(terms.sum())
-        probe = Probe(entries, direction, Estimate(slope, error, step), terms=terms)
+        noise = 2 * float(norm(noises[rises(origin + step) != 0]) + noises.max())
+        reach = max(self.scale, abs(origin), 1.0) / 4 if is_thorough else step * GROWTH
+        curve = Curve(lambda place: float(rises(place).sum()), abs, origin, 0.0, noise, reach)
+        start = curve.shortest_useful_step() if is_thorough else step
+        slope, error, step = curve.estimate(curve.central, start)
 
-        # Half the difference between the slopes to the right and to the left.
-        bends = (4 * (ahead + back) - (ahead2 + back2)) / (4 * step)
-        bend, leeway = float(bends.sum()), float(abs(bends).sum())
-        if leeway > 10 * error * math.sqrt(np.count_nonzero(bends)):
-            probe = probe._replace(sides=(slope - bend, slope + bend), leeway=leeway)
-        else:
-            probe = probe._replace(estimate=Estimate(slope, error + abs(bend), step))
-        return probe, noise
+        # Half the change of slope from left to right, in each term. Curvature cancels out of it.
+        ahead, back, far_ahead, far_back = (
+            rises(origin + k * step) / step for k in (1, -1, GROWTH, -GROWTH)
+        )
+        bends = (GROWTH * (ahead + back) - (far_ahead + far_back) / GROWTH) / (2 * GROWTH - 2)
+        bend, leeway = bends.sum(), abs(bends).sum()  # each term may take either side of its kink
+        is_kink = leeway > 10 * error * math.sqrt(np.count_nonzero(bends))
+        leeway = 4 * error + (leeway if is_kink else abs(bend))
+        if abs(slope) <= error:
+            leeway += self.residue * norm(direction)
+        sides = (slope - bend, slope + bend) if is_kink else None
+        one_sided = list(map(curve.right, curve.rises))
+        return Probe(entries, direction, slope, error, leeway, sides, one_sided, (ahead - back) / 2)
 
 
-def signed_draws(draws: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
-    """Between 0.5 and 1.5 in size, so that none hides what it multiplies."""
-    numbers = draws.uniform(-1, 1, shape)
+def signed_draws(random: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+    """Random numbers of either sign and of size 0.5 to 1.5, so none hides what it multiplies."""
+    numbers = random.uniform(-1, 1, shape)
     return np.asarray(numbers + np.copysign(0.5, numbers))
 
 
-def _moved(x: np.ndarray, shift: np.ndarray) -> np.ndarray:
-    return np.asarray(x + shift, x.dtype)
+def precision_of(*groups: Arrays) -> float:
+    """The relative rounding error of the coarsest floats among some arrays."""
+    floats = (x for arrays in groups for x in arrays.values() if is_float(x))
+    return max([DOUBLE, *(float(np.finfo(x.dtype).eps) for x in floats)])
 
 
-def _typical(array: np.ndarray) -> float:
-    return float(np.linalg.norm(array.astype(float).ravel())) / math.sqrt(array.size)
+def _root_mean_square(array: np.ndarray) -> float:
+    return math.sqrt(np.square(array, dtype=float).mean())

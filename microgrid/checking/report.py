@@ -1,60 +1,52 @@
-"""What a gradient check found, in words and as a table."""
+"""The result of a gradient check, and how it prints: as text, or as HTML in a notebook."""
 
 import html
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from microgrid.checking.differences import Status
-from microgrid.checking.rules import RuleCheck
-from microgrid.engine import Value
-from microgrid.operation import Op
 
 MOST_ROWS = 20
 MOST_NOTES = 8
+MOST_COMPARISONS = 2
 HEADINGS = ("input", "at", "analytic", "numeric", "status")
-CELL = 'style="text-align: right; padding: 0.2em 0.7em"'
-BOLD = 'style="font-weight: bold"'
+COMPARISON_HEADINGS = ("entry", "at", "analytic", "numeric", "ratio", "status")
 FAILING = (Status.WRONG, Status.UNSURE)
 WORST_FIRST = (*FAILING, Status.KINK, Status.OK)
+IN_PLACE = "in place"
 
-NOT_REPEATABLE = (
-    "The function gave different values for the same inputs. Draw random numbers outside it, or "
-    "seed them inside it, and let it change nothing that it reads."
-)
-BACKWARD_NOT_REPEATABLE = (
-    "backward gave different gradients for the same numbers. Start its sums from zeros, use the "
-    "forward pass's random mask and not a new one, and let it change nothing that it reads."
-)
-TOO_COARSE = "Differences are too coarse there: look for a jump, a domain's edge or a huge output."
-OP_BY_OP = (
-    "Op by op: differences of the whole function are too coarse here, but each op's rule is right "
-    "and no gradient is dropped."
-)
+Table = list[Sequence[str]]  # the headings, then the rows
 
 
 @dataclass(frozen=True)
 class Row:
-    """The gradient with respect to one input. That of a whole array shows its worst entry."""
+    """The gradient with respect to one input. The row of a whole array shows its worst entry.
+
+    Where an array's gradient is wrong and no cause is known, `comparison` has a row for each of
+    several entries, and `pattern` draws the array with a # at each wrong one.
+    """
 
     name: str
-    at: float
-    analytic: float
+    at: float = math.nan
+    analytic: float = math.nan
     numeric: float = math.nan
     status: Status = Status.UNSURE
     remark: str = ""
-    sides: tuple[float, float] | None = None
+    sides: tuple[float, float] | None = None  # at a kink, the slopes to its left and right
     index: str = ""  # of the entry shown, as in "[2, 0]"
     entries: tuple[tuple[int, ...], ...] = ()  # those found to have this status, unless it is ok
+    comparison: tuple["Row", ...] = ()
+    pattern: str = ""
 
     def cells(self) -> tuple[str, ...]:
-        numeric = _sides(self.sides) if self.sides else _number(self.numeric)
+        """The row as text, with one string for each column."""
         status = self.status.upper() if self.status in FAILING else self.status
-        remark = f" ({self.remark})" if self.remark else ""
+        status += f" ({self.remark})" if self.remark else ""
         if math.isnan(self.at):  # no one entry is at fault
-            return self.name, "", "", "", status + remark
-        analytic = f"{self.analytic:.8g}"
-        return self.name + self.index, f"{self.at:.8g}", analytic, numeric, status + remark
+            return self.name, "", "", "", status
+        numeric = format_sides(self.sides) if self.sides else format_slope(self.numeric)
+        return self.name + self.index, f"{self.at:.8g}", f"{self.analytic:z.8g}", numeric, status
 
 
 @dataclass(frozen=True, repr=False)
@@ -64,6 +56,7 @@ class Report:
     rows: tuple[Row, ...]
     notes: tuple[str, ...] = ()
     wrong_ops: tuple[str, ...] = ()
+    changes: tuple[str, ...] = ()  # such as "backward changes x in place"
 
     @property
     def passed(self) -> bool:
@@ -78,52 +71,43 @@ class Report:
         return self.passed
 
     def __repr__(self) -> str:
-        table = [HEADINGS, *(row.cells() for row in self._shown_rows())]
-        widths = [max(map(len, column)) for column in zip(*table)]
-        lines = [
-            "  ".join([name.ljust(widths[0]), *map(str.rjust, numbers, widths[1:]), status])
-            for name, *numbers, status in table
-        ]
-        return "\n".join([self._headline(), *(f"  {line}" for line in lines), *self._shown_notes()])
+        return "\n".join([self._headline(), *map(_as_text, self._body())])
 
     def _repr_html_(self) -> str:
-        def line(tag: str, cells: Sequence[str], bold: bool = False) -> str:
-            inside = "".join(f"<{tag} {CELL}>{html.escape(cell)}</{tag}>" for cell in cells)
-            return f"<tr {BOLD}>{inside}</tr>" if bold else f"<tr>{inside}</tr>"
-
-        rows = [line("td", row.cells(), row.status in FAILING) for row in self._shown_rows()]
-        notes = "".join(f"<p>{html.escape(note)}</p>" for note in self._shown_notes())
-        return (
-            '<div class="tex2jax_ignore mathjax_ignore">'
-            f"<p><b>{html.escape(self._headline())}</b></p><table><thead>{line('th', HEADINGS)}"
-            f"</thead><tbody>{''.join(rows)}</tbody></table>{notes}</div>"
-        )
+        headline, body = html.escape(self._headline()), "".join(map(_as_html, self._body()))
+        return f'<div class="tex2jax_ignore mathjax_ignore"><p><b>{headline}</b></p>{body}</div>'
 
     def _headline(self) -> str:
-        statuses = [row.status for row in self.rows]
+        statuses = [row.status for row in self.rows if row.remark != IN_PLACE]
         count = "1 gradient" if len(statuses) == 1 else f"{len(statuses)} gradients"
+        faults = list(self.changes)
         if self.wrong_ops:
-            names = ", ".join(map(repr, self.wrong_ops))
-            return f"gradcheck failed: wrong local gradient in {names}"
-        if Status.WRONG in statuses:
-            return f"gradcheck failed: {statuses.count(Status.WRONG)} of {count} wrong"
-        if Status.UNSURE in statuses:
-            return f"gradcheck could not tell: {statuses.count(Status.UNSURE)} of {count} unsure"
+            faults.append(f"wrong local gradient in {', '.join(map(repr, self.wrong_ops))}")
+        elif wrong := statuses.count(Status.WRONG):
+            faults.append(f"{wrong} of {count} wrong")
+        if faults:
+            return f"gradcheck failed: {'; '.join(faults)}"
+        if unsure := statuses.count(Status.UNSURE):
+            return f"gradcheck could not tell: {unsure} of {count} unsure"
         kinks = f", {len(self.kinks)} at a kink" if self.kinks else ""
         return f"gradcheck passed: {count}{kinks}"
 
-    def _shown_rows(self) -> Sequence[Row]:
-        if len(self.rows) <= MOST_ROWS:
-            return self.rows
-        return sorted(self.rows, key=lambda row: WORST_FIRST.index(row.status))[:MOST_ROWS]
-
-    def _shown_notes(self) -> list[str]:
-        notes = list(self.notes[:MOST_NOTES])
-        if len(self.rows) > MOST_ROWS:
-            notes.insert(0, f"… and {len(self.rows) - MOST_ROWS} more rows, none worse, in .rows")
-        if len(self.notes) > MOST_NOTES:
-            notes.append(f"… and {len(self.notes) - MOST_NOTES} more notes, in .notes")
-        return notes
+    def _body(self) -> Iterator[str | Table]:
+        """The tables and paragraphs under the headline."""
+        rows = self.rows
+        if len(rows) > MOST_ROWS:
+            rows = tuple(sorted(rows, key=lambda row: WORST_FIRST.index(row.status)))
+        yield [HEADINGS, *map(Row.cells, rows[:MOST_ROWS])]
+        if rest := rows[MOST_ROWS:]:
+            yield f"… and {len(rest)} more rows, none worse, in .rows"
+        yield from self.notes[:MOST_NOTES]
+        if notes := self.notes[MOST_NOTES:]:
+            yield f"… and {len(notes)} more notes, in .notes"
+        for row in [row for row in rows if row.comparison][:MOST_COMPARISONS]:
+            yield f"Entries of {row.name}, side by side. The ratio is analytic / numeric."
+            yield [COMPARISON_HEADINGS, *map(_cells_with_ratio, row.comparison)]
+            if row.pattern:
+                yield f"Where {row.name} is wrong (#) and right (.):\n{row.pattern}"
 
 
 class GradcheckError(AssertionError):
@@ -135,7 +119,7 @@ class GradcheckError(AssertionError):
 
 
 def joined(reports: Mapping[str, Report]) -> Report:
-    """One report from those of several outputs."""
+    """One report from those of several outputs, which are its keys."""
     rows = (
         replace(row, name=f"∂{output}/∂{row.name}")
         for output, report in reports.items()
@@ -146,86 +130,38 @@ def joined(reports: Mapping[str, Report]) -> Report:
     return Report(tuple(rows), tuple(notes), tuple(wrong_ops))
 
 
-def describe_rule(check: RuleCheck) -> str:
-    """One sentence on a local gradient that was not simply ok."""
-    call = _describe_call(check.op, check.operands)
-    operand = f" for operand {check.position + 1}" if len(check.operands) > 1 else ""
-    claim = f"rule gives {check.claimed:.8g}{operand}"
-    slope, sides = check.verdict.estimate.slope, check.verdict.sides
-    if check.status is Status.UNSURE:
-        if math.isnan(check.claimed):
-            return f"At {call} the {claim}, and differences find no slope there either."
-        return f"At {call} the {claim}, but the value is too noisy or too flat to confirm that."
-    if sides:
-        misfit = ", which fits neither side" if check.status is Status.WRONG else ""
-        return f"{call} is a kink, with slopes {_sides(sides)}. The {claim}{misfit}."
-    hint = _likely_slip(check.claimed, slope)
-    return f"At {call} the {claim}, but the slope of its value is {_number(slope)}{hint}."
-
-
-def describe_conventions(row: Row, kinks: Sequence[Value]) -> str:
-    """Why a gradient is wrong although every rule is right."""
-    fact = (
-        f"The function is smooth in {row.name}, with slope {_number(row.numeric)}, but "
-        f"backpropagation gives {_number(row.analytic)}"
-    )
-    if not kinks:
-        return (
-            f"{fact}: the branch taken at this very point has another slope than those beside it. "
-            "Give that branch a formula with the right slope."
-        )
-    calls = ", ".join(dict.fromkeys(map(_describe_node, kinks)))
-    return (
-        f"{fact}: the conventions at the kinks inside it do not add up ({calls}). Write it without "
-        "them, as mg.softplus does, or let one mg.where choose a whole formula for each side."
-    )
-
-
-def describe_leak(name: str, amount: float, node: Value, is_result: bool) -> str:
-    place = "The result" if is_result else f"A constant in {_describe_node(node)}"
-    return (
-        f"{place} changes with {name} but is not joined to it in the graph, which drops "
-        f"{amount:.3g} of its gradient. Look for .data, .item() or .detach()."
-    )
-
-
-def describe_branch(name: str) -> str:
-    return (
-        f"The function takes another branch, or fails, as soon as {name} moves. If it is meant to "
-        "stay fixed, as a class label is, leave it out of inputs."
-    )
-
-
-def describe_first_infinite(nodes: Sequence[Value]) -> str:
-    for node in nodes:
-        if not all(map(math.isfinite, (node.output, *node.local_grads))):
-            what = "local gradient" if math.isfinite(node.output) else "value"
-            return f"The first number that is not finite is the {what} of {_describe_node(node)}."
-    return ""
-
-
-def _describe_node(node: Value) -> str:
-    return _describe_call(node.op, node.operand_data) if node.op else _number(node.data)
-
-
-def _describe_call(op: Op, operands: Sequence[float]) -> str:
-    shown = [f"{x:z.8g}" for x in operands[:5]]
-    if len(operands) > 5:
-        shown.append("…")
-    return f"{op.name}({', '.join(shown)})"
-
-
-def _likely_slip(claimed: float, slope: float) -> str:
-    ratio = claimed / slope if slope else 0.0
-    if math.isclose(ratio, -1, rel_tol=1e-5):
-        return ": the sign is flipped"
-    return f": the rule is {ratio:.6g} times that" if 1e-3 < abs(ratio) < 1e3 else ""
-
-
-def _number(x: float) -> str:
+def format_slope(x: float) -> str:
     return "none" if math.isnan(x) else f"{x:z.8g}"
 
 
-def _sides(sides: tuple[float, float]) -> str:
+def format_sides(sides: tuple[float, float]) -> str:
     left, right = ("undefined" if math.isnan(x) else f"{x:z.5g}" for x in sides)
     return f"{left} left, {right} right"
+
+
+def _cells_with_ratio(row: Row) -> Sequence[str]:
+    *cells, status = row.cells()
+    return *cells, f"{row.analytic / row.numeric:z.5g}" if row.numeric else "", status
+
+
+def _as_text(part: str | Table) -> str:
+    if isinstance(part, str):
+        return part
+    first, *widths = (max(map(len, column)) for column in zip(*part))
+    return "\n".join(
+        "  ".join(["", name.ljust(first), *map(str.rjust, numbers, widths), status])
+        for name, *numbers, status in part
+    )
+
+
+def _as_html(part: str | Table) -> str:
+    if isinstance(part, str):
+        return f"<pre>{html.escape(part)}</pre>" if "\n" in part else f"<p>{html.escape(part)}</p>"
+    lines = ""
+    for cells in part:
+        tag = "td" if lines else "th"
+        weight = "bold" if cells[-1].startswith(("WRONG", "UNSURE", "status")) else "normal"
+        style = f"text-align: right; padding: 0.2em 0.7em; font-weight: {weight}"
+        inside = "".join(f'<{tag} style="{style}">{html.escape(cell)}</{tag}>' for cell in cells)
+        lines += f"<tr>{inside}</tr>"
+    return f"<table>{lines}</table>"

@@ -4,15 +4,29 @@ That names the op at fault, and finds it even where the whole function hides it 
 tiny upstream gradient, a huge sum or a second mistake.
 """
 
+import functools
+import itertools
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+import operator
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from microgrid import ops
-from microgrid.checking.differences import ROUNDING, TOLERANCE, Curve, Status, Verdict, or_nan
+from microgrid.checking.differences import (
+    ROUNDING,
+    TOLERANCE,
+    Curve,
+    Estimate,
+    Status,
+    Verdict,
+    central_difference,
+    or_nan,
+)
 from microgrid.checking.flat_graph import CONSTANT, FlatGraph
+from microgrid.derivatives.recording import dependents
 from microgrid.operation import Op
 
 Numbers = tuple[float, ...]
@@ -45,6 +59,7 @@ class RuleCheck:
 
     @property
     def is_plainly_wrong(self) -> bool:
+        """Whether the rule is wrong by more than rounding inside the op could explain."""
         if self.status is not Status.WRONG:
             return False
         slope, _, step = self.verdict.estimate
@@ -54,26 +69,23 @@ class RuleCheck:
 
 
 def check_rules(graph: FlatGraph) -> tuple[np.ndarray, dict[int, RuleCheck]]:
-    """Each edge's slope by differences, and the check of each that was not ok on the spot.
+    """Each edge's slope by finite differences, and the checks that were not simply ok, by edge.
 
     Where differences find no slope, it counts as 0.
     """
     slopes = _slopes_on_arrays(graph)
     open_edges = np.flatnonzero(np.isnan(slopes))
     slopes[open_edges] = 0.0
-    checks = {}
-    done: dict[tuple[Op, Numbers, int], RuleCheck] = {}
-    for edge, source in zip(open_edges.tolist(), graph.sources[open_edges].tolist()):
-        if source not in graph.live:
-            continue
+    checks, check_once = {}, functools.cache(_check_thoroughly)
+    live = dependents(graph.nodes, graph.inputs) if open_edges.size else set()
+    for edge in open_edges.tolist():
         node, op, position = graph.locate(edge)
         numbers = node.operand_data
-        if not all(map(math.isfinite, (node.output, *numbers))):
+        if node.operands[position] not in live or not all(
+            map(math.isfinite, (node.output, *numbers))
+        ):
             continue
-        key = op, numbers, position
-        if key not in done:
-            done[key] = _check_thoroughly(*key)
-        check = done[key]
+        check = check_once(op, numbers, position)
         is_here = check.operands == numbers
         is_confirmed = check.status is Status.OK and check.claimed != 0
         if is_here and (is_confirmed or check.status is Status.WRONG):
@@ -97,7 +109,7 @@ def _slopes_on_arrays(graph: FlatGraph) -> np.ndarray:
 
 
 def _confirmed_slopes(graph: FlatGraph, op: Op, edges: np.ndarray) -> np.ndarray:
-    """`Curve.glance` for all of an op's nodes at once: a slope, or NaN where that is not enough.
+    """`Curve.judge_quickly` for all of an op's nodes at once: each slope, or NaN if unconfirmed.
 
     `edges` has a row for each operand and a column for each node.
     """
@@ -109,84 +121,69 @@ def _confirmed_slopes(graph: FlatGraph, op: Op, edges: np.ndarray) -> np.ndarray
         partners = np.vstack([numbers[half:-1], numbers[:half], np.ones_like(numbers[:1])])
         return np.where(claimed == partners, partners, math.nan)
 
-    output, noise = graph.outputs[graph.targets[edges[0]]], graph.rounding[graph.targets[edges[0]]]
+    nodes = graph.targets[edges[0]]
+    output, noise = graph.outputs[nodes], graph.rounding[nodes]
     # A user's op that is flat at a height may only be saturated, which needs a closer look.
     may_be_flat = (output == 0) | (ops.TABLE.get(op.name) is op)
-    slopes = np.full(edges.shape, math.nan)
-    for i, (x, claim) in enumerate(zip(numbers, claimed)):
-        if (graph.sources[edges[i]] == CONSTANT).all():
-            slopes[i] = claim
-            continue
-        step = np.where(x != 0, 1e-5 * abs(x), 1e-5)
-        step = np.where(claim != 0, np.maximum(step, noise / abs(claim) / TOLERANCE), step)
+    slopes = claimed.copy()
+    for i in np.flatnonzero((graph.sources[edges] != CONSTANT).any(axis=1)):
+        x, claim = numbers[i], claimed[i]
+        least = np.where(claim, noise / abs(claim) / TOLERANCE, 0.0)
+        step = np.maximum(1e-5 * np.where(x, abs(x), 1.0), least)
         left, right = (
-            (op.on_arrays(*numbers[:i], place, *numbers[i + 1 :]) - output) / (place - x)
+            (op.on_arrays(*_replaced(numbers, i, place)) - output) / (place - x)
             for place in (x - step, x + step)
         )
-        slope = (left + right) / 2
-        is_smooth = abs(right - left) < 0.01 * abs(slope)
-        agrees = is_smooth & (abs(slope - claim) <= noise / step + TOLERANCE * abs(slope))
+        slope, is_sharp = central_difference(left, right, noise / step)
         is_flat = may_be_flat & (claim == 0) & (left == 0) & (right == 0)
+        agrees = is_sharp & Estimate(slope, noise / step).allows(claim)
         slopes[i] = np.where(agrees | is_flat, slope, math.nan)
-    return slopes
+    return np.asarray(slopes)
 
 
 def _check_thoroughly(op: Op, numbers: Numbers, position: int) -> RuleCheck:
-    """Where differences say little (a kink, a saturated op), try the rule nearby as well."""
+    """Check a rule here. Where that says little (a kink, a saturated op), check it nearby too."""
     here = _check(op, numbers, position)
-    if here.claimed == 0 and here.status is Status.OK and ops.TABLE.get(op.name) is not op:
-        # Flat to the last digit is not always flat, as tanh shows at 25.
-        others = (_check(op, point, position) for point in _unsaturated(numbers, position))
-        return next((there for there in others if there.is_plainly_wrong), here)
-    if here.status is Status.OK or here.is_plainly_wrong:
+    x, is_kink = numbers[position], here.status is Status.KINK
+    # A user's op that is flat to the last digit may still have a slope, as tanh has at 25.
+    may_be_saturated = here.claimed == 0 and ops.TABLE.get(op.name) is not op
+    if here.is_plainly_wrong or (here.status is Status.OK and not may_be_saturated):
         return here
-    if here.status is Status.KINK:
-        beside = [_check(op, point, position) for point in _beside(numbers, position)]
-        if wrong := [check for check in beside if check.is_plainly_wrong]:
-            return wrong[0]
-        if any(check.status is Status.OK for check in beside):
-            return here
-    for point in (*_beside(numbers, position), *_unsaturated(numbers, position)):
-        there = _check(op, point, position)
+    further = (_check(op, point, position) for point in _unsaturated(numbers, position))
+    if here.status is Status.OK:
+        return next((there for there in further if there.is_plainly_wrong), here)
+
+    places = (x + side * (abs(x) or 1.0) for side in (-0.01, 0.01))
+    beside = [_check(op, _replaced(numbers, position, place), position) for place in places]
+    beside.sort(key=lambda there: not there.is_plainly_wrong)
+    for there in itertools.chain(beside, further):
         if there.is_plainly_wrong:
             return here if here.status is Status.WRONG else there
-        if there.status is Status.OK and there.claimed != 0:
-            return here if here.status is Status.KINK else there
-    if here.status is Status.KINK:
-        return RuleCheck(op, numbers, position, here.claimed, Verdict(Status.UNSURE))
-    return here
+        if there.status is Status.OK and (there.claimed or (is_kink and there in beside)):
+            return here if is_kink else there
+    return replace(here, verdict=Verdict(Status.UNSURE)) if is_kink else here
 
 
 def _check(op: Op, numbers: Numbers, position: int) -> RuleCheck:
-    before, x, after = numbers[:position], numbers[position], numbers[position + 1 :]
-
     def value(x: float) -> float:
-        return op.evaluate(*before, x, *after)
+        return op.evaluate(*_replaced(numbers, position, x))
 
     def claim(x: float) -> float:
-        return float(op.local_grads(value(x), *before, x, *after)[position])
+        return float(op.local_grads(value(x), *_replaced(numbers, position, x))[position])
 
-    y = or_nan(value, x)
-    if math.isnan(y):
-        return RuleCheck(op, numbers, position, math.nan, Verdict(Status.UNSURE))
+    x = numbers[position]
+    if math.isnan(y := or_nan(value, x)):
+        return RuleCheck(op, numbers, position, y, Verdict(Status.UNSURE))
     partials = op.local_grads(y, *numbers)
-    curve = Curve(value, claim, x, y, _rounding(y, numbers, partials), 1e12 * max(abs(x), 1.0))
+    # The output's last digit may be off, and so may that of each operand.
+    shifts = map(abs, map(operator.mul, numbers, partials))
+    noise = ROUNDING * sum(filter(math.isfinite, shifts), abs(y))
+    curve = Curve(value, claim, x, y, noise, 1e12 * max(abs(x), 1.0))
     return RuleCheck(op, numbers, position, partials[position], curve.judge(partials[position]))
 
 
-def _rounding(output: float, numbers: Numbers, partials: Sequence[float]) -> float:
-    """The error to expect in an op's output: its own last digit, and that of each operand."""
-    shifts = (abs(x * local) for x, local in zip(numbers, partials))
-    return ROUNDING * (abs(output) + sum(filter(math.isfinite, shifts)))
-
-
-def _replaced(numbers: Numbers, position: int, x: float) -> Numbers:
-    return (*numbers[:position], x, *numbers[position + 1 :])
-
-
-def _beside(numbers: Numbers, position: int) -> list[Numbers]:
-    x = numbers[position]
-    return [_replaced(numbers, position, x + side * (abs(x) or 1.0)) for side in (-0.01, 0.01)]
+def _replaced(operands: Any, position: Any, x: Any) -> Numbers:
+    return (*operands[:position], x, *operands[position + 1 :])
 
 
 def _unsaturated(numbers: Numbers, position: int) -> Iterator[Numbers]:

@@ -1,0 +1,124 @@
+"""The sentences of a gradient check's notes and errors."""
+
+import math
+from collections.abc import Sequence
+
+from microgrid.checking.differences import Status
+from microgrid.checking.report import Row, format_sides, format_slope
+from microgrid.checking.rules import RuleCheck
+from microgrid.engine import Value
+from microgrid.operation import Op
+
+NOT_REPEATABLE = (
+    "The function gave different values for the same inputs. Draw random numbers outside it, or "
+    "seed them inside it, and let it change nothing that it reads."
+)
+BACKWARD_NOT_REPEATABLE = (
+    "backward gave different gradients for the same numbers. Start its sums from zeros, use the "
+    "forward pass's random mask and not a new one, and let it change nothing that it reads."
+)
+TOO_COARSE = (
+    "Finite differences are too coarse there: look for a jump, the edge of a domain or a huge "
+    "output."
+)
+OP_BY_OP = (
+    "Op by op: finite differences of the whole function are too coarse here, but each op's rule "
+    "is right and no gradient is dropped."
+)
+TIES = (
+    "Its entries at kinks, moved together, have one slope, and their gradients do not add up to "
+    "it. Where entries tie for a maximum, give the gradient to one of them, or share it out."
+)
+KEEP_FIXED = 'Keep a float that is to stay fixed inside fn, or in a dict such as {"eps": 1e-5}'
+MISSING = f"backward returns no gradient for it, but the output changes with it. {KEEP_FIXED}."
+HOW_TO_CHECK_A_GRADIENT = (
+    "write gradcheck(lambda *xs: fn(*xs)[0], inputs, "
+    "backward=lambda upstream, *xs: upstream * fn(*xs)[1])"
+)
+LOSS_AND_GRADIENT = (
+    "the function seems to return (loss, gradient), and without backward= it is microgrid's "
+    f"gradient that is checked, not yours. To check yours, {HOW_TO_CHECK_A_GRADIENT}. Multiply "
+    "each of several gradients by upstream, and keep inside the lambdas the inputs that have "
+    "none. If both are outputs, return them as a list, not a tuple"
+)
+SEVERAL_OUTPUTS = (
+    "fn returns several things, so gradcheck takes each for an output, and upstream has a gradient "
+    "for each. If the last is a cache, name backward's last parameter `cache`. If it is the "
+    f"gradient: {HOW_TO_CHECK_A_GRADIENT}"
+)
+
+
+def describe_rule(check: RuleCheck) -> str:
+    """One sentence on a local gradient that was not simply ok."""
+    call = _describe_call(check.op, check.operands)
+    operand = f" for operand {check.position + 1}" if len(check.operands) > 1 else ""
+    claim = f"rule gives {check.claimed:.8g}{operand}"
+    slope, sides = check.verdict.estimate.slope, check.verdict.sides
+    if check.status is Status.UNSURE:
+        if math.isnan(check.claimed):
+            return f"At {call} the {claim}, and differences find no slope there either."
+        return f"At {call} the {claim}, but the value is too noisy or too flat to confirm that."
+    if sides:
+        misfit = ", which fits neither side" if check.status is Status.WRONG else ""
+        return f"{call} is a kink, with slopes {format_sides(sides)}. The {claim}{misfit}."
+    hint = _likely_slip(check.claimed, slope)
+    return f"At {call} the {claim}, but the slope of its value is {format_slope(slope)}{hint}."
+
+
+def describe_conventions(row: Row, kinks: Sequence[Value]) -> str:
+    """Why a gradient is wrong although every rule is right."""
+    fact = (
+        f"The function is smooth in {row.name}, with slope {format_slope(row.numeric)}, but "
+        f"backpropagation gives {format_slope(row.analytic)}"
+    )
+    if not kinks:
+        return (
+            f"{fact}: the branch taken at this very point has another slope than those beside it. "
+            "Give that branch a formula with the right slope."
+        )
+    calls = ", ".join(dict.fromkeys(map(_describe_node, kinks)))
+    return (
+        f"{fact}: the conventions at the kinks inside it do not add up ({calls}). Write it without "
+        "them, as mg.softplus does, or let one mg.where choose a whole formula for each side."
+    )
+
+
+def describe_leak(name: str, amount: float, node: Value, is_result: bool) -> str:
+    place = "The result" if is_result else f"A constant in {_describe_node(node)}"
+    return (
+        f"{place} changes with {name} but is not joined to it in the graph, which drops "
+        f"{amount:.3g} of its gradient. Look for .data, .item() or .detach()."
+    )
+
+
+def describe_branch(name: str) -> str:
+    return (
+        f"The function takes another branch, or fails, as soon as {name} moves. If it is meant to "
+        "stay fixed, as a class label is, leave it out of inputs."
+    )
+
+
+def describe_first_infinite(nodes: Sequence[Value]) -> str:
+    for node in nodes:
+        if not all(map(math.isfinite, (node.output, *node.local_grads))):
+            what = "local gradient" if math.isfinite(node.output) else "value"
+            return f"The first number that is not finite is the {what} of {_describe_node(node)}."
+    return ""
+
+
+def _describe_node(node: Value) -> str:
+    return _describe_call(node.op, node.operand_data) if node.op else format_slope(node.data)
+
+
+def _describe_call(op: Op, operands: Sequence[float]) -> str:
+    shown = [f"{x:z.8g}" for x in operands[:5]]
+    if len(operands) > 5:
+        shown.append("…")
+    return f"{op.name}({', '.join(shown)})"
+
+
+def _likely_slip(claimed: float, slope: float) -> str:
+    ratio = claimed / slope if slope else 0.0
+    if math.isclose(ratio, -1, rel_tol=1e-5):
+        return ": the sign is flipped"
+    return f": the rule is {ratio:.6g} times that" if 1e-3 < abs(ratio) < 1e3 else ""
