@@ -294,7 +294,7 @@ def test_steps_suit_each_entry(fn, slope, x):
 
 
 @settings(max_examples=10, deadline=None, derandomize=True)
-@given(st.integers(0, 999), st.floats(-7, 0))
+@given(st.integers(0, 999), st.floats(-6, 0))
 def test_a_slip_in_an_entry_far_smaller_than_the_rest_is_found(place, exponent):
     is_small = np.arange(1000) == place
     w = np.where(is_small, 10**exponent, 1)

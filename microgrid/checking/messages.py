@@ -49,7 +49,7 @@ SEVERAL_OUTPUTS = (
 
 
 def describe_rule(check: RuleCheck) -> str:
-    """One sentence on a local gradient that was not simply ok."""
+    """One sentence on a local gradient that is wrong, unsure or at a kink."""
     call = _describe_call(check.op, check.operands)
     operand = f" for operand {check.position + 1}" if len(check.operands) > 1 else ""
     claim = f"rule gives {check.claimed:.8g}{operand}"
@@ -84,6 +84,7 @@ def describe_conventions(row: Row, kinks: Sequence[Value]) -> str:
 
 
 def describe_leak(name: str, amount: float, node: Value, is_result: bool) -> str:
+    """Where an input's gradient is dropped, and how much of it."""
     place = "The result" if is_result else f"A constant in {_describe_node(node)}"
     return (
         f"{place} changes with {name} but is not joined to it in the graph, which drops "
@@ -92,6 +93,7 @@ def describe_leak(name: str, amount: float, node: Value, is_result: bool) -> str
 
 
 def describe_branch(name: str) -> str:
+    """Why an input that cannot move has no slope to measure."""
     return (
         f"The function takes another branch, or fails, as soon as {name} moves. If it is meant to "
         "stay fixed, as a class label is, leave it out of inputs."
@@ -99,6 +101,7 @@ def describe_branch(name: str) -> str:
 
 
 def describe_first_infinite(nodes: Sequence[Value]) -> str:
+    """Where a NaN or an infinity first appears in a graph, if one does."""
     for node in nodes:
         if not all(map(math.isfinite, (node.output, *node.local_grads))):
             what = "local gradient" if math.isfinite(node.output) else "value"

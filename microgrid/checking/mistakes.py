@@ -8,6 +8,7 @@ import functools
 import itertools
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -41,7 +42,7 @@ class Diagnosis:
     def cause(self) -> tuple[str, str]:
         """The first cause that holds, and its explanation. Both are empty if none does."""
         if self.gradient.shape == self.survey.x.shape:
-            candidates = itertools.chain(
+            candidates: Candidates = itertools.chain(
                 self._whole_gradient(),
                 self._upstream_ignored(),
                 self._rearranged(),
@@ -276,12 +277,13 @@ class Diagnosis:
         The first list is empty unless the entry's gradient is the sum over just those outputs.
         """
         due = np.flatnonzero(abs(probe.terms) > probe.leeway).tolist()
-        places = np.arange(self.upstream.size)
-        kept = [
-            output
-            for output in (due if len(due) <= MOST_TERMS else ())
-            if self._rerun(self.upstream * (places == output)).item(probe.entry)
-        ]
+        kept = []
+        for output in due if len(due) <= MOST_TERMS else ():
+            alone = self._rerun(self.upstream * (np.arange(self.upstream.size) == output))
+            if alone.item(probe.entry):
+                if not self.survey.agrees(probe._replace(slope=probe.terms[output]), alone):
+                    return [], due
+                kept.append(output)
         partial = probe._replace(slope=probe.terms[kept].sum())
         return kept if kept != due and self.survey.agrees(partial, self.gradient) else [], due
 
@@ -304,6 +306,6 @@ class Diagnosis:
             return self.survey.x * math.nan
 
 
-def index_of(entry: int, array: np.ndarray) -> list[int] | str:
+def index_of(entry: int, array: np.ndarray) -> Any:
     """The subscript of a flat index, which prints as "[2, 0]". A lone number has none."""
     return list(map(int, np.unravel_index(entry, array.shape))) or ""

@@ -36,10 +36,11 @@ def _neuron_labels(neurons: Iterable[Block]) -> dict[Block, str]:
         labels[neuron] = f"neuron {count}"
         if layer := around.get("layer"):
             layers = networks.setdefault(network := around.get("network"), {})
+            (output,) = neuron.outputs
             labels[neuron] = (
                 f"network {list(networks).index(network) + 1}, "
                 f"layer {layers.setdefault(layer, len(layers) + 1)}, "
-                f"neuron {list(layer.outputs).index(*neuron.outputs)}"
+                f"neuron {list(layer.outputs).index(output)}"
             )
     redundant = "network 1, " if len(networks) == 1 else ""
     return {neuron: label.removeprefix(redundant) for neuron, label in labels.items()}

@@ -32,7 +32,7 @@ class UserPasses:
             )
         self.fn, self.backward, self.given = fn, backward, inputs
         self.arguments = plain(named_inputs(fn, inputs))
-        self.inputs = arrays_in(self.arguments)
+        self.inputs, self.paths = arrays_in(self.arguments), leaf_paths(self.arguments)
         self.takes_cache = _last_parameter(backward) == "cache" and "cache" not in self.arguments
         self.changed: dict[Path, str] = {}  # what was changed in place, and by which pass
         outputs = self._without_cache(call_as_given(fn, inputs, self._copies({})))
@@ -46,7 +46,7 @@ class UserPasses:
         try:
             return self.forward(moved).reshape(self.output.shape)
         except Exception:
-            return self.output * math.nan
+            return np.full_like(self.output, math.nan)
 
     def gradients(self, upstream: np.ndarray, moved: Arrays) -> dict[Path, np.ndarray]:
         """The gradients that backward returns. fn runs first, since it may fill a cache."""
@@ -123,12 +123,12 @@ class UserPasses:
         return dict(zip(filter(ranked[: len(returned)].count, self.arguments), returned))
 
     def _copies(self, moved: Arrays) -> dict[str, Any]:
-        paths = iter(leaf_paths(self.arguments))
+        paths = iter(self.paths)
 
         def fresh(given: Any) -> Any:
             x = moved.get(next(paths), given)
-            if isinstance(given, np.ndarray) or np.ndim(x):
-                return np.array(x, order="K")
+            if isinstance(given, np.ndarray):
+                return np.array(x)
             return x if x is given else x.item()
 
         return dict(map_leaves(fresh, self.arguments))

@@ -34,12 +34,12 @@ class WeightedOutput:
         is_single = (nearby != self.output).any() and (nearby == np.float32(nearby)).all()
         self.precision = max(precision_of(point), SINGLE if is_single else DOUBLE)
 
-        # A kink nearby spoils a ray or its opposite, but not both, so half the samples are good.
-        typical = np.sort([*self._rounding(), *self._rounding()], axis=0)[1]
+        # A kink nearby spoils a ray or its opposite, but not both, so take the lesser sample.
+        typical = np.maximum(*(np.minimum(*self._rounding()) for _ in range(2)))
         # Anything far above float32's rounding is the function's own shape, as in sin(1e6 x).
         self.sizes = abs(upstream * self.output)
         ceiling = 10 * max(SINGLE, self.precision) * self.sizes.max()
-        self.noise = np.clip(typical, self.precision * self.sizes, ceiling)
+        self.noise = np.clip(typical / 1.5, self.precision * self.sizes, ceiling)
 
     def rises(self, moved: Arrays) -> np.ndarray:
         """The change in each term when some inputs move."""
@@ -52,9 +52,11 @@ class WeightedOutput:
         Over such short steps, a third difference leaves nothing else.
         """
         step = max(1e-5, 100 * self.precision)
-        ray = {path: step * signed_draws(self.random, x.shape) for path, x in self.point.items()}
-        for multiples in ((1, 2, 3), (-1, -2, -3)):
-            points = ({p: x + k * x * ray[p] for p, x in self.point.items()} for k in multiples)
+        ray = {
+            p: x * signed_draws(self.random, x.shape).astype(x.dtype) for p, x in self.point.items()
+        }
+        for h in (step, -step):
+            points = ({p: x + k * h * ray[p] for p, x in self.point.items()} for k in (1, 2, 3))
             yield abs(np.nan_to_num(np.dot([3, -3, 1], list(map(self.rises, points)))))
 
 
@@ -67,7 +69,7 @@ class Probe(NamedTuple):
     error: float
     leeway: float  # how far a right gradient may be from the slope, with that error included
     sides: tuple[float, float] | None  # at a kink, the slopes to its left and right
-    one_sided: list[float]  # every difference that was taken, to either side
+    curve: Curve  # which holds every difference that was taken
     terms: np.ndarray  # what each output entry adds to the slope
 
     @property
@@ -120,7 +122,7 @@ class Survey:
                     self._check_entry(entry)
                 continue
             # The second direction favours small entries, whose mistakes the large ones would hide.
-            weights = 1 / (1 + 1e4 * abs(self.gradient.flat[group]) / (self.size or 1.0))
+            weights = 1 / (1 + 1e4 * abs(self.gradient.take(group)) / (self.size or 1.0))
             if not (self._passes(group, 1.0) and self._passes(group, weights / weights.max())):
                 groups += np.array_split(group, 2)
         if not any(self.found.values()):  # so that the report has an entry to show
@@ -137,10 +139,8 @@ class Survey:
     def _check_entry(self, entry: int | np.integer) -> None:
         claimed, along = self.gradient.flat[entry], (np.array([entry]), np.ones(1))
         probe = self._measure(*along)
-        # Try every length of step before calling a gradient wrong, but not again for each entry.
-        is_suspect = not (self.agrees(probe, self.gradient) or self.found[Status.WRONG])
         size = max(self.size, *map(abs, probe.sides or [probe.slope]))
-        if is_suspect or not probe.error <= max(TOLERANCE, self.objective.precision**0.45) * size:
+        if not probe.error <= max(TOLERANCE, self.objective.precision**0.45) * size:
             probe = self._measure(*along, is_thorough=True)
 
         confirms = functools.partial(math.isclose, claimed, rel_tol=self.resolution)
@@ -151,7 +151,8 @@ class Survey:
         elif is_sharp or (claimed and confirms(probe.slope)):
             status = Status.KINK if probe.sides else Status.OK
         else:  # a jump or a kink nearby spoils the differences on one side only
-            is_seen = any(probe.one_sided) and any(map(confirms, probe.one_sided))
+            one_sided = list(map(probe.curve.right, probe.curve.rises))
+            is_seen = any(one_sided) and any(map(confirms, one_sided))
             status = Status.KINK if is_seen else Status.UNSURE
         self.found[status].append(probe)
         if status in (Status.OK, Status.WRONG):
@@ -178,8 +179,8 @@ class Survey:
 
     def agrees(self, probe: Probe, gradient: np.ndarray) -> bool:
         """Whether a gradient gives the probe's slope, allowing for rounding in both passes."""
-        parts = gradient.flat[probe.entries] * probe.direction
-        largest = abs(gradient).max(where=np.isfinite(gradient), initial=0)
+        parts = gradient.take(probe.entries) * probe.direction
+        largest = abs(gradient[np.isfinite(gradient)]).max(initial=0)
         share = self.precision**0.6
         slack = max(TOLERANCE, share) * norm(parts) + share / 8 * largest * norm(probe.direction)
         return bool(abs(parts.sum() - probe.slope) - slack <= probe.leeway)
@@ -188,13 +189,12 @@ class Survey:
         self, entries: np.ndarray, direction: np.ndarray, is_thorough: bool = False
     ) -> Probe:
         """Difference along a direction: with two steps to each side, or with as many as help."""
-        origin = self.x.item(entries[0])
+        origin, shift = self.x.item(entries[0]), np.zeros(self.x.shape, self.x.dtype)
+        shift.reshape(-1)[entries] = direction
 
         @functools.cache
         def rises(place: float) -> np.ndarray:
-            x = self.x.copy()
-            x.flat[entries] += (place - origin) * direction
-            return self.objective.rises({self.path: x})
+            return self.objective.rises({self.path: self.x + (place - origin) * shift})
 
         step = self.objective.precision ** (1 / 3) * max(self.scale, abs(origin)) / 2
         noises = self.objective.noise
@@ -215,8 +215,7 @@ class Survey:
         if abs(slope) <= error:
             leeway += self.residue * norm(direction)
         sides = (slope - bend, slope + bend) if is_kink else None
-        one_sided = list(map(curve.right, curve.rises))
-        return Probe(entries, direction, slope, error, leeway, sides, one_sided, (ahead - back) / 2)
+        return Probe(entries, direction, slope, error, leeway, sides, curve, (ahead - back) / 2)
 
 
 def signed_draws(random: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:

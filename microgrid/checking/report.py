@@ -12,6 +12,7 @@ MOST_NOTES = 8
 MOST_COMPARISONS = 2
 HEADINGS = ("input", "at", "analytic", "numeric", "status")
 COMPARISON_HEADINGS = ("entry", "at", "analytic", "numeric", "ratio", "status")
+CELL = 'style="text-align: right; padding: 0.2em 0.7em"'
 FAILING = (Status.WRONG, Status.UNSURE)
 WORST_FIRST = (*FAILING, Status.KINK, Status.OK)
 IN_PLACE = "in place"
@@ -157,11 +158,10 @@ def _as_text(part: str | Table) -> str:
 def _as_html(part: str | Table) -> str:
     if isinstance(part, str):
         return f"<pre>{html.escape(part)}</pre>" if "\n" in part else f"<p>{html.escape(part)}</p>"
-    lines = ""
+    rows = []
     for cells in part:
-        tag = "td" if lines else "th"
-        weight = "bold" if cells[-1].startswith(("WRONG", "UNSURE", "status")) else "normal"
-        style = f"text-align: right; padding: 0.2em 0.7em; font-weight: {weight}"
-        inside = "".join(f'<{tag} style="{style}">{html.escape(cell)}</{tag}>' for cell in cells)
-        lines += f"<tr>{inside}</tr>"
-    return f"<table>{lines}</table>"
+        weight = "bold" if cells[-1][0].isupper() else "normal"  # as in WRONG
+        tag = "td" if rows else "th"
+        inside = "".join(f"<{tag} {CELL}>{html.escape(cell)}</{tag}>" for cell in cells)
+        rows.append(f'<tr style="font-weight: {weight}">{inside}</tr>')
+    return f"<table><thead>{rows[0]}</thead><tbody>{''.join(rows[1:])}</tbody></table>"

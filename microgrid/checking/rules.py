@@ -77,13 +77,10 @@ def check_rules(graph: FlatGraph) -> tuple[np.ndarray, dict[int, RuleCheck]]:
     open_edges = np.flatnonzero(np.isnan(slopes))
     slopes[open_edges] = 0.0
     checks, check_once = {}, functools.cache(_check_thoroughly)
-    live = dependents(graph.nodes, graph.inputs) if open_edges.size else set()
-    for edge in open_edges.tolist():
+    for edge in open_edges[graph.sources[open_edges] != CONSTANT].tolist():
         node, op, position = graph.locate(edge)
         numbers = node.operand_data
-        if node.operands[position] not in live or not all(
-            map(math.isfinite, (node.output, *numbers))
-        ):
+        if not all(map(math.isfinite, (node.output, *numbers))):
             continue
         check = check_once(op, numbers, position)
         is_here = check.operands == numbers
@@ -92,7 +89,10 @@ def check_rules(graph: FlatGraph) -> tuple[np.ndarray, dict[int, RuleCheck]]:
             slopes[edge] = check.verdict.estimate.slope
         if check.status is not Status.OK or not is_here:
             checks[edge] = check
-    return slopes, checks
+    live = dependents(graph.nodes if checks else [], graph.inputs)  # the rest get no gradient
+    return slopes, {
+        e: check for e, check in checks.items() if graph.values[graph.sources[e]] in live
+    }
 
 
 def _slopes_on_arrays(graph: FlatGraph) -> np.ndarray:
