@@ -62,8 +62,7 @@ def gradcheck(
 def _check_on_values(fn: Callable[..., Any], inputs: Any, wrt: Value | Iterable[Value]) -> Report:
     try:
         function = Function(fn, inputs, wrt)
-        # Adding −0 moves nothing. It only has each leaf put back as it was.
-        with function.moved(dict.fromkeys(function.names, -0.0)):
+        with function.moved(dict.fromkeys(function.names, 0.0)):  # to restore them at the end
             return examine(function)
     except Exception:
         # Code that works out its own gradient often cannot run on Values at all.

@@ -119,7 +119,8 @@ class Function:
         held = [(leaf, leaf.data, leaf.grad) for leaf in steps]
         try:
             for leaf, step in steps.items():
-                leaf.data += step
+                if step:
+                    leaf.data += step
             yield
         finally:
             for leaf, data, grad in held:

@@ -58,7 +58,7 @@ class Diagnosis:
 
     def _wrong_shape(self) -> Candidates:
         gradient = self.gradient
-        yield not self.wrong, "shape", "The output does not change with it: return zeros."
+        yield not self.wrong, "shape", ""  # the true gradient is 0, which many sums would fit
         yield self._fits_reshaped(gradient), "shape", "Its numbers are right: reshape it."
         yield from self._rearranged()
         for count in range(gradient.ndim):
@@ -66,8 +66,8 @@ class Diagnosis:
                 yield (
                     self._fits_reshaped(gradient.sum(axes)),
                     "broadcast",
-                    f"Its sum over axis {axes if count else axes[0]} is right: an input that is "
-                    "used many times, as by broadcasting, gets the sum of their gradients.",
+                    f"If you sum its gradient over axis {axes if count else axes[0]}, it is right: "
+                    "an input that is used many times, as by broadcasting, gets a sum.",
                 )
         yield True, "shape", ""
 

@@ -142,7 +142,11 @@ def format_sides(sides: tuple[float, float]) -> str:
 
 def _cells_with_ratio(row: Row) -> Sequence[str]:
     *cells, status = row.cells()
-    return *cells, f"{row.analytic / row.numeric:z.5g}" if row.numeric else "", status
+    return (
+        *cells,
+        f"{row.analytic / row.numeric:z.5g}" if row.numeric and not row.sides else "",
+        status,
+    )
 
 
 def _as_text(part: str | Table) -> str:
