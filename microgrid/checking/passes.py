@@ -110,7 +110,8 @@ class UserPasses:
             )
         # A list or tuple is itself the gradient of a lone input that is nested in the same way.
         is_nested_alike = len(required) < 2 and any(
-            path[0] == ranked[0] and shape_of(_look_up(returned, path[1:]), (list,)) == x.shape
+            path[0] == ranked[0]
+            and shape_of(plain(_look_up(returned, path[1:])), (list,)) == x.shape
             for path, x in self.inputs.items()
         )
         if is_nested_alike or not isinstance(returned, tuple | list):
