@@ -108,7 +108,7 @@ def redraw(page, browser):
             elif made is None:
                 continue  # another page makes it
             elif made.suffix == ".html":
-                steps = 7 if name == "player.png" else 0
+                steps = 10 if name == "player.png" else 0
                 screenshot(browser, made.resolve().as_uri(), picture, steps=steps)
             else:
                 shutil.copy(made, picture)

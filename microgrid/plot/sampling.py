@@ -8,7 +8,6 @@ import numpy as np
 
 from microgrid.compiler import compile
 from microgrid.compiler.compiled import positional_parameters
-from microgrid.engine import Value
 from microgrid.operation import DomainError
 from microgrid.plot.look import Range
 from microgrid.symbolic.text import typeset
