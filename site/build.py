@@ -42,7 +42,9 @@ def _add_runtimes(site: Path, scratch: Path) -> None:
     )
     subprocess.run([npm, "ci", "--silent", "--ignore-scripts"], cwd=scratch, check=True)
     for name in (*PYODIDE, "python_stdlib.zip"):
-        shutil.copy(scratch / "node_modules/pyodide" / name, site / "pyodide")
+        # Some hosts, as nginx does, serve .mjs with a type that browsers refuse for a module.
+        copy = site / "pyodide" / name.replace(".mjs", ".js")
+        shutil.copy(scratch / "node_modules/pyodide" / name, copy)
     shutil.copy(scratch / "node_modules/@viz-js/viz/dist/viz.js", site)
 
 

@@ -4,6 +4,8 @@ A row is the text, its inputs in the order of the function's arguments, and the 
 name, :1 is a vector, :2 a matrix, :i an index and :1i a vector of indices.
 """
 
+# ruff: noqa: E501
+
 import numpy as np
 from numpy import exp, log, maximum, pi, sqrt, tanh
 

@@ -92,7 +92,7 @@ def test_formulas_mean_what_a_reader_of_mathematics_takes_them_to(text, expected
         ("2*(x + 1", 3, "never closed"),
         ("(x + 1]", 7, "no bracket"),
         ("x + 1 = y", 1, "left of ="),
-        ("a = b = x", 7, "one ="),
+        ("a = 2b = x", 8, "last ="),
         ("x; y", 1, "last statement"),
         ("1e999", 1, "too large"),
         (" ", 1, "empty"),

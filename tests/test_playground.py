@@ -3,6 +3,7 @@
 import http.client
 import json
 import math
+import re
 import select
 import signal
 import socket
@@ -95,15 +96,63 @@ def test_outside_the_domain_there_is_a_place_and_a_reason_and_no_picture():
 @pytest.mark.parametrize("typed", ["1,5", "", "x", "1/0", "1e999", "[[1, 2], [3]]", "[]", None])
 def test_a_value_that_cannot_be_read_gives_no_picture(typed):
     view = ask("2x", {"x": typed})
-    assert "x needs a value" in view["error"]["message"]
+    assert "is not a finite number" in view["error"]["message"]
     assert view["inputs"][0]["value"] is None
     assert "scene" not in view
 
 
 def test_new_inputs_get_values_of_the_shape_that_the_formula_needs():
-    view = ask("wᵀx + log(1 − p)", {"w": "[1, 1/2]", "x": 3})
+    view = ask("wᵀx + log(1 − p)", {"w": "[1, 1/2]"})
     assert [np.shape(x["value"]) for x in view["inputs"]] == [(2,), (2,), ()]
     assert "scene" in view
+
+
+def cured(formula, values, label):
+    """The answer after a click on that cure, as web/app.js makes it."""
+    (cure,) = (x for x in ask(formula, values)["cures"] if x["label"] == label)
+    kept = {name: x for name, x in values.items() if name not in cure.get("forget", ())}
+    return ask(cure.get("formula", formula), kept, names=cure.get("names", []))
+
+
+@pytest.mark.parametrize(
+    ("formula", "values", "label", "output"),
+    [
+        ("(pred - y)^2", {"pred": 3, "y": 1}, "Treat pred as one name", 4),
+        ("bias", dict(zip("bias", (1, 2, 3, 4))), "Read as b·i·a·s", 24),
+        ("1/2x", {"x": 4}, "Write 1/(2*x)", 1 / 8),
+        (r"2\phi(z)", {"z": 4}, "Write relu", 8),
+        ("L = w^T u", {"w": 2, "u": [0, 0]}, "Make w a vector of 2", 0),
+        ("‖Wx‖²", {"W": [[0, 0]], "x": [1, 2, 3]}, "Make x a vector of 2", 0),
+        ("h = a ⊙ b.", {"a": [1, 2], "b": [3, 4]}, "End with the sum", 11),
+        ("a ⊙ b", {"a": [1, 2], "b": [3, 4]}, "End with the sum of squares", 73),
+        ("wᵀx + w_0", {"w": [1, 2], "x": [3, 4], "w_0": 5}, "Treat w_0 as one name", 16),
+        ("wᵀx + w_0", {"w": [1, 2], "x": [3, 4]}, "Write w[0]", 12),
+    ],
+)
+def test_an_error_comes_with_its_cure(formula, values, label, output):
+    assert cured(formula, values, label)["tangent"]["y"] == output
+
+
+def test_a_short_run_can_be_made_one_name():
+    assert ask("w - lr g")["offers"] == [{"label": "Treat lr as one name", "names": ["lr"]}]
+    assert [x["name"] for x in ask("w - lr g", names=["lr"])["inputs"]] == ["w", "lr", "g"]
+
+
+@pytest.mark.parametrize(
+    ("formula", "trained"),
+    [
+        (r"\log(1 + e^{-y (w^\top x + b)}) + \lambda \|w\|^2", ["w", "b"]),
+        (r"-\log \frac{e^{z_k}}{\sum_j e^{z_j}}", ["z"]),
+        ("x² + y²", ["x", "y"]),
+    ],
+)
+def test_data_settings_and_indices_are_not_trained_at_first(formula, trained):
+    assert [x["name"] for x in ask(formula)["inputs"] if x["isTrained"]] == trained
+
+
+def test_a_label_is_an_index():
+    view = ask(r"-\log \frac{e^{z_y}}{\sum_j e^{z_j}}", {"z": [2, 1, 0.1], "y": 0}, hand=["y", 0])
+    assert number(view["tangent"]["gradient"]) == pytest.approx(-0.341, abs=1e-3)
 
 
 @pytest.fixture(scope="module")
@@ -227,9 +276,9 @@ def test_it_bounds_a_request_s_time_and_then_goes_on():
 
 @pytest.mark.skipif(sys.platform == "win32", reason="there is no SIGINT to send")
 def test_the_command_prints_its_address_and_stops_quietly(server):
-    command = [sys.executable, "-m", "microgrid", "play", "--no-browser"]
+    command = [sys.executable, "-m", "microgrid", "play", "x^2", "x=3", "--no-browser"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
-        assert b"http://127.0.0.1:" in process.stdout.readline()
+        assert re.search(rb"http://127.0.0.1:\d+/#f=x%5E2&.x=3 ", process.stdout.readline())
         process.send_signal(signal.SIGINT)
         assert process.communicate(timeout=30) == (b"", b"")
     taken = subprocess.run([*command, "--port", str(server.server_port)], capture_output=True)

@@ -23,13 +23,18 @@ expect = pytest.importorskip("playwright.sync_api", reason="Playwright is not in
 DESKTOP, PHONE = {"width": 1366, "height": 650}, {"width": 390, "height": 760}
 
 
+class LikeNginx(SimpleHTTPRequestHandler):
+    def guess_type(self, path):
+        return "application/octet-stream" if path.endswith(".mjs") else super().guess_type(path)
+
+
 def static_host(folder):
     """The site stands in a folder of the host's, as it does on GitHub Pages."""
     if shutil.which("npm") is None:
         pytest.skip("there is no npm on PATH")
     build = Path(__file__).parent.parent / "site/build.py"
     subprocess.run([sys.executable, build, folder / "course"], check=True)
-    handler = functools.partial(SimpleHTTPRequestHandler, directory=folder)
+    handler = functools.partial(LikeNginx, directory=folder)
     return ThreadingHTTPServer(("127.0.0.1", 0), handler)
 
 
@@ -157,7 +162,10 @@ def test_an_error_takes_the_picture_s_place(page):
 
 def test_descent_and_its_undoing(page):
     enter(page, "(x − c)^2", x=3, c=1)
+    expect(page.locator("#trained")).to_have_text("Trains c, and keeps x fixed.")
+    page.get_by_label("Descend on x").check()
     page.get_by_label("Descend on c").uncheck()
+    expect(page.locator("#trained")).to_have_text("Trains x, and keeps c fixed.")
     page.fill("#lr", "0.25")
     page.fill("#count", "2")
     page.click("#descend")
@@ -215,6 +223,66 @@ def test_a_link_is_a_lesson_and_practice_outlasts_a_reload(page, visit):
     student.wait_for_function("() => JSON.stringify(history.state).includes('first')")
     student.reload()
     expect(settled(student).locator("#tally")).to_contain_text("1 of")
+
+
+def place(page):
+    parts = ("#trail", "#place", "#title")
+    return [settled(page).input_value("#formula"), *map(page.text_content, parts)]
+
+
+def wait_for_place(page, wanted):
+    expect(page.locator("#formula")).to_have_value(wanted[0])
+    for selector, text in zip(("#trail", "#place", "#title"), wanted[1:]):
+        expect(settled(page).locator(selector)).to_have_text(text)
+
+
+def test_a_link_and_back_return_to_a_place_inside_a_box(page, visit):
+    enter(page, "z = Wx; L = sum(z^2)", W="[[1, 2], [3, 4]]", x="[5, 7]")
+    page.locator("#picture .node.opens").first.click()
+    page.wait_for_selector("#trail button + button")
+    page.click("#next")
+    inside = place(page)
+    page.click("#share")
+    wait_for_place(visit(page.url), inside)
+    page.select_option("#gallery", "Attention")
+    settled(page).go_back()
+    wait_for_place(page, inside)
+    page.go_back()
+    expect(page.locator("#trail")).to_have_text("Top")
+    assert settled(page).get_by_label("Value of x").input_value() == "[5, 7]"
+    page.go_forward()
+    wait_for_place(page, inside)
+
+
+def test_a_new_formula_starts_afresh_and_an_edit_does_not(page):
+    page.select_option("#gallery", "Least squares")
+    settled(page).locator("#formula").press("Control+End")
+    page.locator("#formula").press_sequentially(" + 1")
+    assert settled(page).get_by_label("Value of y").input_value() == "[1, 2, 2]"
+    enter(page, "f = X w y")
+    expect(page.locator("#error")).to_be_hidden()
+    expect(page.locator("#lr")).to_have_value("0.1")
+    assert "[" not in page.get_by_label("Value of X").input_value()
+    page.go_back()
+    expect(page.get_by_label("Value of y")).to_have_value("[1, 2, 2]")
+
+
+def test_one_click_cures_an_error(page, visit):
+    enter(page, "(pred - y_true)^2 + w^T u").get_by_text("Treat pred as one name").click()
+    settled(page).get_by_label("Value of w").fill("2")
+    settled(page).get_by_text("Make w a vector of 3").click()
+    expect(settled(page).locator("#error")).to_be_hidden()
+    page.click("#share")
+    assert numbers_in_picture(visit(page.url)) == numbers_in_picture(page)
+
+
+def test_practice_starts_at_the_first_question(page, url):
+    page.goto(url + "#f=f=x^2*y&.x=3&.y=5&practice=1")
+    expect(page.locator("#formula")).to_have_value("f=x^2*y")
+    expect(settled(page).locator("#place")).to_contain_text("Backward 1 of")
+    enter(page, "g = sin(a b) + c")
+    expect(page.locator("#place")).to_contain_text("Backward 1 of")
+    expect(page.locator("#answer")).to_be_visible()
 
 
 def test_links_from_0_2_0(page, url):

@@ -64,7 +64,7 @@ def test_every_op_has_a_closed_form_that_passes_its_check(name):
     ("words", "message"),
     [
         (["w x"], "add --symbolic"),
-        (["w^T x", "--symbolic"], "for its shape"),
+        (["x[i]", "--symbolic"], "an index needs a value"),
         (["log(-x^2 - 1)", "--symbolic"], "give values for x"),
         (["w x", "--symbolic", "--lr", "0.1"], "no update"),
         (["(2x)^1000000", "x=0.5", "--symbolic"], "too large"),

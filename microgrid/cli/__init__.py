@@ -19,10 +19,11 @@ from microgrid.cli import unknowns
 from microgrid.cli.derivatives import print_derivatives
 from microgrid.cli.options import Options, read_options
 from microgrid.cli.sheet import write_sheet
-from microgrid.cli.values import Leaf, listed_names, read_number
+from microgrid.cli.values import assignments, listed_names, read_number, read_word
 from microgrid.derivatives.recording import scalar_result
 from microgrid.engine import Value, topological_order
 from microgrid.formula import FormulaError
+from microgrid.formula.inputs import Leaf
 from microgrid.formula.names import key
 
 FAILED, MISUSED, INTERRUPTED = 1, 2, 130
@@ -124,7 +125,10 @@ def _demo(options: Options) -> None:
 def _play(options: Options) -> None:
     from microgrid.playground.server import serve  # the other commands need not load it
 
-    serve(options.port, opens_browser=not options.no_browser)
+    texts = assignments(options.values)
+    for name, text in texts.items():  # so that a mistake shows here, as in the other commands
+        read_word(name, text)
+    serve(options.port, not options.no_browser, options.formula, texts)
 
 
 COMMANDS: dict[str, Callable[[Options], int | None]] = {

@@ -4,8 +4,8 @@ from collections.abc import Callable, Collection
 from functools import cache, partial
 
 from microgrid.arrays import Array
-from microgrid.cli.values import Leaf
 from microgrid.engine import Value
+from microgrid.formula.inputs import Leaf
 from microgrid.scene.graph import Graph, Mode
 
 

@@ -12,7 +12,7 @@ from microgrid.formula import parse
 
 EXAMPLES = """examples:
   microgrid demo
-  microgrid play
+  microgrid play "x^2 + sin(x)" x=1
   microgrid grad "w*x + b" w=2 x=-1 b=0.5
   microgrid draw "f = σ(w*x + b)" w=2 x=-1 b=0.5 -o f.svg
   microgrid grad "‖Wx - y‖^2" "W=[[1,2],[3,4]]" "x=[1,1]" "y=[0,3]"
@@ -40,7 +40,7 @@ def read_options(arguments: Sequence[str]) -> Options:
     if list(arguments[:1]) == ["sheet"]:
         return _read_problems(arguments[1:])
     options = _read(arguments)
-    if "values" in options:
+    if options.command not in ("demo", "play"):
         options.formula, options.leaves = parse(options.formula), read_values(options.values)
     return options
 
@@ -98,8 +98,9 @@ def _parser() -> argparse.ArgumentParser:
 
     def command(name: str, summary: str) -> argparse.ArgumentParser:
         sub = commands.add_parser(name, help=summary, description=summary)
-        if name not in ("demo", "play"):
-            sub.add_argument("formula", metavar="FORMULA", help='in quotes, as in "σ(w*x + b)"')
+        if name != "demo":
+            count, example = "?" if name == "play" else None, 'in quotes, as in "σ(w*x + b)"'
+            sub.add_argument("formula", metavar="FORMULA", nargs=count, help=example)
             sub.add_argument(
                 "values", metavar="NAME=VALUE", nargs="*", default=[], help="as in w=2 or x=[1,2]"
             )

@@ -9,7 +9,7 @@ import numpy as np
 
 import microgrid as mg
 from microgrid.cli.options import Options
-from microgrid.cli.values import assignments, listed_names, read_leaf, read_number
+from microgrid.cli.values import assignments, listed_names, read_number, read_word
 
 _DRAWN = re.compile(
     r"(?:any|(?P<first>[-+]?\d+)\.\.(?P<last>[-+]?\d+))(?::(?P<shape>\d(?:[x×]\d){0,2}))?"
@@ -48,7 +48,7 @@ def _given(name: str, text: str) -> Any:
     if drawn is None:
         if ".." in text or text.startswith("any"):
             raise ValueError(f"cannot draw {name} from {text}: {_FORMS}")
-        return read_leaf(name, text).data
+        return read_word(name, text)
     table = np.empty(tuple(map(int, re.findall(r"\d", drawn["shape"] or ""))), object)
     if drawn["first"] is None:
         table.fill(...)

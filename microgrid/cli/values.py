@@ -1,25 +1,18 @@
 """From `w=2 x=[1,-1]` on the command line to labelled leaves."""
 
-import contextlib
 import re
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
-from microgrid.arrays import Array
-from microgrid.engine import Value
-from microgrid.formula import parse
-from microgrid.formula.names import label
+from microgrid.formula.inputs import Leaf, leaf, read_value
 
 WORD_ORDER = "Write the formula first, in quotes, then values without spaces, and -o before a file"
 _NAME = re.compile(r"(?:^|[\s,;])((?:\{[^{}=]*\}|[^\s,;={])+(?:\})?)\s*=")
 
-Leaf = Value | Array
-
 
 def read_values(words: Sequence[str]) -> dict[str, Leaf]:
-    return {name: read_leaf(name, text) for name, text in assignments(words).items()}
+    return {name: leaf(name, read_word(name, text)) for name, text in assignments(words).items()}
 
 
 def assignments(words: Sequence[str]) -> dict[str, str]:
@@ -35,10 +28,11 @@ def assignments(words: Sequence[str]) -> dict[str, str]:
     return texts
 
 
-def read_leaf(name: str, text: str) -> Leaf:
-    if text.startswith("[") and text.endswith("]"):
-        return Array(_read_array(name, text), label(name))
-    return Value(read_number(name, text), label(name))
+def read_word(name: str, text: str) -> np.ndarray:
+    """A value. A word that follows it has strayed from another place in the command."""
+    if len(words := text.split()) > 1 and "," not in text and not text.endswith("]"):
+        raise ValueError(f"cannot use {words[1]!r} after {name}={words[0]}. {WORD_ORDER}")
+    return read_value(name, text)
 
 
 def listed_names(words: Sequence[str]) -> list[str]:
@@ -47,33 +41,7 @@ def listed_names(words: Sequence[str]) -> list[str]:
 
 
 def read_number(name: str, text: str) -> float:
-    """A number, or arithmetic on numbers such as 1/3 or pi/4."""
-    if len(words := text.split()) > 1 and "," not in text:
-        raise ValueError(f"cannot use {words[1]!r} after {name}={words[0]}. {WORD_ORDER}")
-    if (number := _finite(text)) is not None and not np.ndim(number):
-        return float(number)
-    hint = "one as -1.5, 2e-3 or 1/3"
-    if "," in text:
-        hint = "1.5 for 1,5 and 1000 for 1,000, and a vector as [1,5]"
-    raise ValueError(f"{name}={text} is not a finite number: write {hint}")
-
-
-def _read_array(name: str, text: str) -> Any:
-    # Spaces part entries in MATLAB and in what NumPy prints, so [1 -2] is no difference.
-    is_spaced = re.search(r"[^\s,\[]\s+[^\s,\]]", text)
-    # In a formula, [2] is 2 in brackets.
-    numbers = None if is_spaced else _finite(re.sub(r"\[([^\[\],]+)\]", r"[\1,]", text))
-    if numbers is None:
-        raise ValueError(
-            f"{name}={text} is not an array of finite numbers: write a vector as [1,-2], "
-            "and a matrix as [[1,2],[3,4]], with rows of one length"
-        )
-    return numbers
-
-
-def _finite(text: str) -> Any:
-    if not re.search("[=#]", text):  # a formula may have these, and a number may not
-        with contextlib.suppress(TypeError, ValueError):
-            if np.isfinite(numbers := parse(text)()).all():
-                return numbers
-    return None
+    """An option's value, such as 0.1 or 1/3."""
+    if (number := read_word(name, text)).ndim:
+        raise ValueError(f"{name} takes one number, not {text}")
+    return float(number)

@@ -6,20 +6,30 @@ so a formula keeps one program for each set of names that it is called with.
 """
 
 import inspect
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-from microgrid.formula.errors import FormulaError, did_you_mean, some
+import numpy as np
+
+from microgrid import ops
+from microgrid.formula.errors import FormulaError, did_you_mean, misnamed, some
 from microgrid.formula.evaluation import evaluate
-from microgrid.formula.names import key, parts
+from microgrid.formula.names import Name, indices, key, parts
 from microgrid.formula.program import Program
 from microgrid.formula.reading import Reading
 from microgrid.formula.scope import CONSTANTS, KnownNames, Runs
+from microgrid.formula.shapes import Shape, solve
 from microgrid.formula.statements import joined_tokens
 
 __all__ = ["Formula", "FormulaError", "Reading", "parse"]
 
 MOST_CHARACTERS = 1_000_000
+
+_D = r"(?:\\\w+ ?\{? ?)?d\}?"  # perhaps in a font
+_DERIVATIVE = re.compile(
+    rf"(?<![\w\\])(?:{_D})[^-+/=]{{0,20}}?(?:/|\}} ?\{{) ?\(?({_D} ?\\?[^\W\d_])"
+)
 
 
 def parse(text: str) -> "Formula":
@@ -51,7 +61,7 @@ class Formula:
             raise FormulaError(problem, text, MOST_CHARACTERS)
         self.text = text
         self._tokens = joined_tokens(text)
-        self._program = program = self._read((), "whole")
+        self._program = program = self._read((), "whole").check()
         self._calls: dict[tuple[int | str, ...], _Call] = {}
         self.variables = tuple(program.spellings[x] for x in program.needed)
 
@@ -64,8 +74,10 @@ class Formula:
     @property
     def __signature__(self) -> inspect.Signature:
         """The header f(w, x), by which `gradcheck` names positional inputs."""
-        count = 1 if len(self.variables) == 1 else len(self._program.parameters)
-        listed = [x if x.isidentifier() else f"_{i}" for i, x in enumerate(self.variables[:count])]
+        program = self._program
+        spelt = [program.spellings[x] for x in program.parameters] or self.variables[:1]
+        count = len(program.parameters) or len(self.variables) == 1
+        listed = [x if x.isidentifier() else f"_{i}" for i, x in enumerate(spelt[:count])]
         kind = inspect.Parameter.POSITIONAL_ONLY
         named = inspect.Parameter("_named", inspect.Parameter.VAR_KEYWORD)
         return inspect.Signature([*(inspect.Parameter(name, kind) for name in listed), named])
@@ -77,20 +89,30 @@ class Formula:
         program, keys = self._calls[form]
         return evaluate(program, dict(zip(keys, (*positional, *named.values()))))
 
-    def reading(self, names: Iterable[str] = (), arrays: Iterable[str] = ()) -> Reading:
+    def reading(self, names: Iterable[str] | Mapping[str, Any] = ()) -> Reading:
         """How the formula is read, and its inputs: these names, and each other letter.
 
-        Between two of the `arrays`, or what the formula says are arrays, * is written as ⊙.
+        A mapping also gives values, whose shapes the other inputs must fit. None is any shape.
 
-        >>> reading = parse("σ(wᵀx + b_1)").reading()
-        >>> reading.inputs
+        >>> parse("σ(wᵀx + b_1)").reading().inputs
         {'w': 1, 'x': 1, 'b_1': 0}
+        >>> parse("‖Wx − y‖").reading({"x": [1, 2]}).shapes
+        {'W': (3, 2), 'x': (2,), 'y': (3,)}
         """
-        given = list(map(key, names))
-        return Reading.of(self._read(given, "letters"), given, map(key, arrays))
+        values = names if isinstance(names, Mapping) else dict.fromkeys(names)
+        given = {key(name): np.shape(x) for name, x in values.items() if x is not None}
+        keys = list(map(key, values))
+        if "d" not in keys and (found := _DERIVATIVE.search(self.text)) and found[1] not in keys:
+            problem = "for a derivative, write the function itself, and microgrid finds it"
+            raise FormulaError(problem, self.text, *found.span())
+        program = self._read(keys, "letters")
+        arrays, own_names = _subscripted(program, keys, given)
+        if arrays:
+            program = self._read(keys + own_names, "letters", arrays)
+        return Reading.of(program.check(), keys, solve(program, given))
 
-    def _read(self, keys: Iterable[str], runs: Runs) -> Program:
-        return Program(self.text, self._tokens, KnownNames(keys, runs))
+    def _read(self, keys: Iterable[str], runs: Runs, arrays: Iterable[str] = ()) -> Program:
+        return Program(self.text, self._tokens, KnownNames(keys, runs, arrays))
 
     def _settle(self, count: int, names: list[str]) -> _Call:
         keys = dict(zip(map(key, names), names))
@@ -103,7 +125,7 @@ class Formula:
         placed = self._places(program, count, keys)
         given = {*placed, *keys}
         if program.is_provisional or given != program.needed.keys() or given & CONSTANTS.keys():
-            program = self._read(given, "known")
+            program = self._read(given, "known").check()
         missing = [x for x in program.needed if x not in given]
         if missing or not given <= program.inputs.keys():
             raise TypeError(self._why_not(program, keys, given))
@@ -111,8 +133,8 @@ class Formula:
 
     def _places(self, program: Program, count: int, keys: dict[str, str]) -> list[str]:
         missing = [x for x in program.needed if x not in keys]
-        listed = [x for x in missing if x in program.parameters]
-        places = missing if len(missing) == 1 else listed
+        listed = [x for x in program.parameters if x not in keys]
+        places = listed or (missing if len(missing) == 1 else [])
         if count > len(places):
             raise TypeError(
                 f"cannot tell which variables {count} positional argument(s) stand for: "
@@ -137,6 +159,44 @@ class Formula:
         if absent[0] in functions:
             return f"no value for {absent[0]}: give one, or write {absent[0]}(…) for the function"
         return f"no value for {some(absent)}: give one, as in {absent[0]}=1"
+
+
+def _subscripted(
+    program: Program, keys: list[str], given: Mapping[str, Shape]
+) -> tuple[list[str], list[str]]:
+    """The arrays that have entries among the program's inputs, and the inputs that are none.
+
+    The program takes z_y for a name, since only its shapes tell that z is an array.
+    """
+    shapes, arrays, own_names = solve(program, given), [], []
+    terms = {slot for x in program.steps if x.tree.detail is ops.add for slot in x.operands}
+    for name in (x for x in program.needed if x not in keys):
+        use, slot = program.first_uses[name], program.inputs[name]
+        stem, subscript, layer = parts(re.sub(r"(?<=^\D)(?=\d)", "_", use.detail[1]))
+        array, places = key(str(Name(stem, "", layer))), indices(subscript)
+        is_computed = program.assigned.get(array, slot) < slot
+        whole = program.assigned[array] if is_computed else program.inputs.get(array)
+        axes = len(given.get(array, ()) if whole is None else shapes[whole])
+        is_bias = places[-1:] == ["0"]
+        if not (axes and places) or (is_bias and program.origin(array, len(places) - 1)):
+            own_names.append(name)
+            continue
+        is_alike = len(shapes[slot]) + len(places) > axes and places[0][0] != "y"  # y is a label
+        is_used = is_computed or array in program.first_uses
+        if (
+            not parts(use.detail[1]).subscript
+            or is_alike
+            or (is_bias and is_used and slot in terms)
+        ):
+            typed, entry = program.spellings[name], f"{array}[{', '.join(places)}]"
+            problem = f"{typed} could be an entry of {array}, or an input of its own: "
+            error = misnamed(
+                f"{problem}write {entry}, or give it a value", program.text, use, [typed]
+            )
+            error.rewrites = [entry]
+            raise error
+        arrays.append(array)
+    return arrays, own_names
 
 
 def _why_not_split(run: str, name: str, given: set[str]) -> str:

@@ -83,7 +83,7 @@ class Atoms(Calls):
         detail: tuple[str, dict[str, int]] = ("norm", {})
         if self.takes("_"):
             order = yield self._script()
-            if order.kind == "name" and order.detail[0] == "F":
+            if order.key == "F":
                 detail = ("frobenius", {})
             elif order.kind != "number" or not order.detail.is_integer():
                 self.fail("a norm's subscript is a whole number or F", order)
@@ -106,7 +106,7 @@ class Atoms(Calls):
         above, below = (yield self._script()), (yield self._script())
         if before.kind == above.kind == below.kind == "number":
             whole, part = before.text, f"{above.detail:g}/{below.detail:g}"
-            self.fail(two_ways(f"({whole} + {part})", f"{whole}*{part}"), before, self.last)
+            self.refuse_both((f"({whole} + {part})", f"{whole}*{part}"), before, self.last)
         return self.tree("op", ops.div, (above, below), command.start)
 
     def _root(self) -> Walk[Syntax]:
@@ -162,21 +162,24 @@ class Atoms(Calls):
                 called: Syntax = yield self.call()
                 return called
             self.rest.pop()
+        left_out = None
         if self.takes("_"):
             if self.rest[-1].kind == "{":
                 self.enter()
                 counters.append(self._counter())
                 while self.takes(",") or self.rest[-1].kind == "word":
                     counters.append(self._counter())
-                if len(counters) == 1 and self.takes("="):
+                if self.takes("="):
                     bounds.append((yield self.sum()))
+                elif self.takes("≠"):
+                    left_out = yield self.sum()
                 self.leave()
             else:
                 counters.append(self._counter())
             if self.takes("^"):
                 upper = yield self._script()
                 bounds = [*(bounds or [self.constant(1.0)]), upper]
-            if len(bounds) == 1 or (bounds and len(counters) > 1):
+            if len(bounds) == 1:
                 self.fail("write a sum as ∑_i or as ∑_{i=1}^{n}", sign, self.last)
         self.scope.counters += counters
         term: Syntax = yield self.product()
@@ -184,10 +187,15 @@ class Atoms(Calls):
         if kind == "prod" and term.detail is ops.div and self.text[term.start] not in "\\({":
             above, below = map(self.quote, term.parts)
             self.fail(two_ways(f"∏({above}/{below})", f"(∏{above})/{below}"), sign, term)
+        if left_out:
+            counter = Syntax("counter", counters[-1], (), sign.start, sign.end)
+            test = self.tree("condition", "≠", (counter, left_out), sign.start)
+            neutral = self.constant(float(kind == "prod"))
+            term = self.tree("cases", None, (test, term, neutral), sign.start)
         if not counters:
             return self.tree("call", (kind, {}), (term,), sign.start)
-        for counter in reversed(counters):
-            term = self.tree("series", (kind, counter), (term, *bounds), sign.start)
+        for letter in reversed(counters):
+            term = self.tree("series", (kind, letter), (term, *bounds), sign.start)
         return term
 
     def _counter(self) -> str:

@@ -2,17 +2,18 @@
 
 import inspect
 import re
+import unicodedata
 from abc import ABC, abstractmethod
 
 from microgrid import ops
 from microgrid.custom_ops import operand_signature
 from microgrid.formula.cursor import TRUTHS, Cursor
-from microgrid.formula.errors import two_ways
+from microgrid.formula.errors import misnamed, two_ways
 from microgrid.formula.functions import COMPOSITES, Function, is_contested
-from microgrid.formula.names import key
+from microgrid.formula.names import key, parts
 from microgrid.formula.scope import CONSTANTS
 from microgrid.formula.tokens import Token, number
-from microgrid.formula.tree import Syntax, Walk
+from microgrid.formula.tree import Syntax, Walk, finish
 from microgrid.operation import Op
 
 OPENERS = ("(", "[", "{")
@@ -20,6 +21,9 @@ FOLDS: dict[Function, str] = {ops.maximum: "max", ops.minimum: "min", ops.total:
 FOLDS |= {ops.TABLE["logsumexp"]: "logsumexp"}
 OPTIONS = {"axis": "axis", "dim": "axis", "keepdims": "keepdims", "keepdim": "keepdims"}
 OPTIONS |= {"ord": "ord"}
+# A number in brackets that ends a line, or a bracket that a wide space sets apart.
+_ASIDE = re.compile(r"\([\d.]+\)[ .,$]*(?:$|[\r\n;]|\\[\\\]]|\\end)|(?<=quad)\(|(?<=quad )\(")
+FUNCTION_LETTERS = ("f", "g", "h", "l", "φ", "ψ", "Φ")
 
 
 class Calls(Cursor, ABC):
@@ -44,13 +48,19 @@ class Calls(Cursor, ABC):
         if text in scope.counters:
             return Syntax("counter", text, (), token.start, token.end)
         if entry := scope.entry(text):
-            array, letters = entry
-            counters = [Syntax("counter", x, (), token.start, token.end) for x in letters]
-            if len(letters) == 1 and (members := scope.members(array)):
-                parts = (*counters, *(self._variable(x, token) for x in members))
-                return self.tree("member", key(array), parts, token.start)
-            return self.tree("entry", None, (self._variable(array, token), *counters), token.start)
+            array, indices = entry[0], [self._script_of(token, x) for x in entry[1]]
+            if [x.kind for x in indices] == ["counter"] and (members := scope.members(array)):
+                named = (self._variable(x, token) for x in members)
+                return self.tree("member", key(array), (*indices, *named), token.start)
+            return self.tree("entry", None, (self._variable(array, token), *indices), token.start)
         return self._variable(text, token)
+
+    def _script_of(self, word: Token, script: str) -> Syntax:
+        """Read a subscript, which came as a part of this word."""
+        last = self.last
+        self.rest += reversed(self._retokenized(word, f"{{{script}}}"))
+        tree, self.last = finish(self.atom()), last
+        return tree
 
     def _variable(self, text: str, at: Token) -> Syntax:
         return Syntax("name", (self.scope.variable(text) or key(text), text), (), at.start, at.end)
@@ -63,6 +73,8 @@ class Calls(Cursor, ABC):
         if not self.scope.function(text):
             if following.kind == "(" and self.has_commas() and not self.scope.variable(text):
                 self.unknown_function(self.rest[-1])
+            if self.scope.runs == "letters" and key(text) not in self.scope.valued:
+                self._check_factor(self.rest[-1])
             return False
         if following.kind == "(":
             return True
@@ -74,6 +86,26 @@ class Calls(Cursor, ABC):
             return following.kind in OPENERS and not self.is_command(self.rest[-1])
         is_command = self.is_command(self.rest[-1]) and following.kind in ("-", "|", "‖")
         return following.kind in ("^", "_") or is_command or self.starts_operand(2)
+
+    def _check_factor(self, name: Token) -> None:
+        """a(x + 1) is a product, but a(x), φ(x + 1), E[x] and max_j x apply a function."""
+        stem, kinds = key(parts(name.text).stem), [x.kind for x in self.rest[-2:-5:-1]]
+        is_function = stem in FUNCTION_LETTERS or (
+            len(stem) > 1 and stem.isascii() and stem.isalpha()
+        )
+        if (
+            kinds == ["(", "word", ")"]
+            or (kinds[0] == "(" and is_function)
+            or (stem == "E" and kinds[0] == "[")
+            or (len(stem) > 1 and self.scope.function(stem) and self.starts_operand(2))
+            or re.search(r"[\\<>≤≥≠∈]", name.text)
+        ):
+            problem = f"{name.text} is not a known function: write one such as tanh in its "
+            error = misnamed(
+                f"{problem}place, or * after it for a product", self.text, name, [name.text]
+            )
+            error.rewrites = ["tanh", "relu"] if is_function and kinds[0] == "(" else []
+            raise error
 
     def has_commas(self) -> bool:
         """Whether the bracket after the next token holds a list."""
@@ -107,15 +139,24 @@ class Calls(Cursor, ABC):
                 inverse = f"arc{name.text}"
                 other = f"{inverse}(…)" if self.scope.function(inverse) else "the inverse itself"
                 self.fail(two_ways(other, f"{name.text}(…)^{self.quote(exponent)}"), name, exponent)
-        if self.rest[-1].kind in OPENERS:
-            is_unseen = self.is_command(name) and self.rest[-1].kind == "{"  # TeX hides braces
+        first, second = self.rest[-1], self.rest[-2]
+        if (first.kind, second.kind) == ("number", "(") and not (first.spaced or second.spaced):
+            readings = f"{name.text}^{first.text}(…)", f"{name.text}({first.text}(…))"
+            self.fail(two_ways(*readings), name, first)
+        is_unseen = self.is_command(name) and first.kind == "{"  # TeX hides braces
+        is_coefficient = is_unseen and (second.kind, self.rest[-3].kind) == ("number", "}")
+        if first.kind in OPENERS and not is_coefficient:
             tree: Syntax = yield self._arguments(name, function, [])
-            if is_unseen and self.rest[-1].kind == "^" and self.text[self.last.start - 1] != ")":
-                self.fail(two_ways(f"{name.text}(x^n)", f"{name.text}(x)^n"), name, self.rest[-1])
+            if is_unseen and self.text[self.last.start - 1] != ")":
+                if self.rest[-1].kind == "^":
+                    readings = f"{name.text}(x^n)", f"{name.text}(x)^n"
+                    self.fail(two_ways(*readings), name, self.rest[-1])
+                if self.starts_operand() and self.settle().kind == "name" and not self.is_call():
+                    yield self._refuse_argument(name, tree.parts[0], "*")
         else:
             tree = self._applied(name, function, [(yield self._bare_argument(name))], {})
         if base := self.scope.base_of_logarithm(name.text):
-            of = self.constant(float(base)) if base.isdecimal() else self._variable(base, name)
+            of = self._script_of(name, unicodedata.normalize("NFKC", base))
             divisor = self.tree("op", ops.log, (of,), name.start)
             tree = self.tree("op", ops.div, (tree, divisor), name.start)
         return self.tree("op", ops.power, (tree, exponent), name.start) if exponent else tree
@@ -166,13 +207,19 @@ class Calls(Cursor, ABC):
     def _refuse_argument(self, name: Token, near: Syntax, sign: str) -> Walk[None]:
         first, second = self.quote(near), self.quote((yield self.factor()))
         readings = f"{name.text}({first}{sign}{second})", f"{name.text}({first}){sign}{second}"
-        self.fail(two_ways(*readings), name, self.last)
+        self.refuse_both(readings, name, self.last)
 
     def check_juxtaposition(self) -> None:
         """A number after a factor is as likely a fallen exponent, an index, or more digits."""
         before, token = self.last, self.settle()
         if token.text.startswith("_") and not token.spaced:
             self.unexpected(token)
+        if re.fullmatch(r".*_[i-n] [i-n]", f"{before.text} {token.text}") and not token.spaced:
+            self.fail("a subscript of two letters takes braces, as in y_{ij}", before, token)
+        if token.kind == "(" and token.spaced and _ASIDE.match(self.text, token.start):
+            self.fail(
+                "this looks like a remark or an equation's number: delete it, or write *", token
+            )
         if token.kind != "number":
             return
         if before.kind == "number" and self.open and self.open[-1].kind == "[":

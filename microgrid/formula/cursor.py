@@ -1,12 +1,13 @@
 """The grammar's place in the tokens. Words come apart into names as it reaches them."""
 
 import re
+from collections.abc import Iterable
 from typing import Any, NoReturn
 
 import numpy as np
 
 from microgrid.formula import names
-from microgrid.formula.errors import FormulaError, brief, did_you_mean, two_ways
+from microgrid.formula.errors import FormulaError, Span, brief, did_you_mean, misnamed, two_ways
 from microgrid.formula.latex import KEYWORDS
 from microgrid.formula.scope import KnownNames
 from microgrid.formula.tokens import Token, tokenize
@@ -19,6 +20,7 @@ CLOSERS = {"(": ")", "[": "]", "{": "}", "|": "|", "‖": "‖", "⟨": "⟩"}
 STARTERS = {"number", "word", "name", "library", "(", "[", "{", "⟨", "√", "∑", "∏"}
 TRUTHS = {"True": 1, "False": 0}
 _SERIES = re.compile(r"(?:Σ|sum)(_[a-z]|_\{.*|[ᵢⱼₖ].*)")
+_UPRIGHT = re.compile(r"\\(?:text\w*|mathrm|operatorname) ?\{$")  # which makes a word one name
 _LAYER = re.compile(r"(.*?)\^(\{?[(\[].*[)\]]\}?)")
 
 
@@ -122,16 +124,29 @@ class Cursor:
             return power
         if following.kind == "(" and not (ways and all(map(self._is_known, ways[0]))):
             self._refuse_misspelt_function(word)
-        if scope.runs == "letters" and not ways:
+        is_upright = _UPRIGHT.search(self.text, max(word.start - 20, 0), word.start)
+        if scope.runs == "letters" and not ways and not is_upright:
             ways = scope.splits(text)
         if not ways:
             return whole
         if len(ways) > 1:
-            self.fail(two_ways(*(self._spaced(way) for way in ways)), word)
+            self.refuse_both(map(self._spaced, ways), word)
+        if len(ways[0]) > 1 and not all(map(self._is_known, ways[0])):
+            self._check_letters(word, ways[0])
         if "e" in ways[0][:-1] and "e" not in scope.known:  # as a pasted eˣ comes out
             exponent = "".join(ways[0][ways[0].index("e") + 1 :])
             self.fail(two_ways(f"e^({exponent})", f"e*{exponent}"), word)
         return [x._replace(kind="name") if x.kind == "word" else x for x in self._as(word, ways[0])]
+
+    def _check_letters(self, word: Token, pieces: list[str]) -> None:
+        """wx is a product, but bias is more likely a name."""
+        letters = "".join(x[0] for x in pieces if not self._is_known(x) or len(x) == 1)
+        if (len(letters) > 2 and re.search("[eiou]|.a", letters)) or word.text == "tr":
+            problem = f"{word.text} could be one name, or {self._spaced(pieces)}: "
+            problem += f"give {word.text} a value, or write * between its letters"
+            raise misnamed(problem, self.text, word, [word.text], pieces)
+        if re.fullmatch("[a-z]+", word.text):
+            self.scope.products.append(word.text)
 
     def _is_known(self, piece: str) -> bool:
         return self.scope.has_value(piece) or bool(self.scope.function(piece))
@@ -202,13 +217,20 @@ class Cursor:
     def fail(self, problem: str, at: Token | Syntax, to: Token | Syntax | None = None) -> NoReturn:
         raise FormulaError(problem, self.text, at.start, (to or at).end)
 
+    def refuse_both(self, readings: Iterable[str], at: Span, to: Span | None = None) -> NoReturn:
+        """Refuse a part that has two readings, either of which can be put in its place."""
+        rewrites = list(readings)
+        error = FormulaError(two_ways(*rewrites), self.text, at.start, (to or at).end)
+        error.rewrites = rewrites
+        raise error
+
     def unexpected(self, token: Token) -> NoReturn:
         if token.kind in (")", "]", "}", "⟩", "|", "‖") or token.text.startswith("\\end"):
             self.fail(f"this {token.text} has no bracket of its kind to close", token)
         if token.kind in ("=", "=="):
-            self.fail("a statement takes one =: separate statements with ;", token)
+            self.fail("only names can stand before the last =: separate statements with ;", token)
         if token.kind == "_" or token.text.startswith("_"):
-            self.fail("only a name takes a subscript: for an entry, write (…)[0]", token)
+            self.fail("this subscript follows no name or bracket", token)
         if token.kind == ",":
             self.fail("a comma parts arguments, entries, or statements such as a = 1, b = 2", token)
         self.fail(f"cannot read {self.quote(token)!r} here", token)

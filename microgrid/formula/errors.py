@@ -2,14 +2,28 @@
 
 import difflib
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import Protocol
+
+
+class Span(Protocol):
+    """A token or a tree."""
+
+    @property
+    def start(self) -> int: ...
+    @property
+    def end(self) -> int: ...
 
 
 class FormulaError(ValueError):
     """A formula cannot be read. The first line says where and why; the next two point there.
 
-    `text[place:end]` is the part at fault.
+    `text[place:end]` is the part at fault. It is cured by any one of `rewrites` in its place, or by
+    giving values to the names of any one list in `namings`.
     """
+
+    rewrites: Sequence[str] = ()
+    namings: Sequence[list[str]] = ()
 
     def __init__(self, problem: str, text: str, place: int, end: int | None = None) -> None:
         super().__init__(problem, text, place, end)
@@ -38,6 +52,13 @@ def _width(character: str) -> int:
 
 def two_ways(first: str, second: str) -> str:
     return f"this could be read two ways: write {first} or {second}"
+
+
+def misnamed(problem: str, text: str, at: Span, *namings: list[str]) -> FormulaError:
+    """The error for a word that would be clear if it, or its parts, had values."""
+    error = FormulaError(problem, text, at.start, at.end)
+    error.namings = namings
+    return error
 
 
 def brief(text: str) -> str:

@@ -45,9 +45,6 @@ def evaluate(program: Program, given: Mapping[str, Any]) -> Any:
             argument = _as_array(argument)
         run.in_graph = run.in_graph or isinstance(argument, Value | Array)
         run.slots[program.inputs[key]] = argument
-    for key, use in program.lengths.items():
-        shape = np.shape(run.slots[use.array])
-        run.slots[program.inputs[key]] = float(shape[use.axis]) if use.axis < len(shape) else 1.0
     result = run.code(program.code)
     return float(result) if type(result) is np.float64 else result
 
@@ -178,13 +175,31 @@ class _Run:
             shape = " × ".join(map(str, array.shape))
             raise ValueError(f"{name} has {shape} entries, which [ ] counts from 0") from None
 
-    def entry(self, step: Instruction, array: Any, *counters: float) -> Any:
-        return array[tuple(self.slots[i + 1] for i in step.operands[1:])]
+    def entry(self, step: Instruction, array: Any, *indices: Any) -> Any:
+        (base, *parts), places = step.tree.parts, []
+        if len(parts) > _ndim(array):
+            raise ValueError(
+                f"this has more subscripts than its array has axes: give a "
+                f"{'matrix' if parts[1:] else 'vector'}, or give the whole name a value"
+            )
+        for axis, (part, slot, index) in enumerate(zip(parts, step.operands[1:], indices)):
+            first, count = self.program.origin(base.key, axis), array.shape[axis]
+            place = self.slots[slot + 1] if part.kind == "counter" else _whole(index) - first
+            if place not in range(count):
+                raise ValueError(
+                    f"there is no entry {place + first}: here the {count} entries count from {first}"
+                )
+            places.append(place)
+        return array[tuple(places)]
+
+    def length(self, step: Instruction, array: Any) -> float:
+        axis, first = step.tree.detail
+        return float((*np.shape(array), 1, 1, 1)[axis] - 1 + first)
 
     def member(self, step: Instruction, counter: float, *members: Any) -> Any:
         wanted = f"{step.tree.detail}{int(counter)}"
         for tree, member in zip(step.tree.parts[1:], members):
-            if tree.detail[0] == wanted:
+            if tree.key == wanted:
                 return member
         raise ValueError(f"the sum reaches {wanted}, which has no value")
 

@@ -5,7 +5,7 @@
     sum        = product {("+" | "-") product}
     product    = run {("*" | "·" | "⊙" | "@" | "/") run}
     run        = factor {factor}
-    factor     = ("-" | "√") factor | atom {index | transpose} ["^" factor]
+    factor     = ("-" | "√") factor | atom {index | subscript | transpose} ["^" factor]
 
 The atoms are in `atoms`, and statements in `statements`. Where readers disagree on how far a part
 reaches, as in 1/2x, the text is refused with both readings.
@@ -16,7 +16,7 @@ from typing import NoReturn
 
 from microgrid import ops
 from microgrid.formula.atoms import Atoms
-from microgrid.formula.errors import two_ways
+from microgrid.formula.errors import misnamed, two_ways
 from microgrid.formula.tokens import Token
 from microgrid.formula.tree import Syntax, Walk
 
@@ -28,8 +28,9 @@ SQUARED = {"norm": "squared_norm", "frobenius": "sum_of_squares"}
 class Grammar(Atoms):
     def expression(self) -> Walk[Syntax]:
         tree: Syntax = yield self.sum()
-        if self.rest[-1].kind in COMPARISONS:
-            tree = yield self.condition(tree, COMPARISONS)
+        signs = (*COMPARISONS, "=") if self.open else COMPARISONS  # as in 1[y = k]
+        if self.rest[-1].kind in signs:
+            tree = yield self.condition(tree, signs)
         if self.rest[-1].text != "if" or (self.open and self.open[-1].kind == "command"):
             return tree
         keyword = self.take()
@@ -96,14 +97,14 @@ class Grammar(Atoms):
             is_tight = not (sign.spaced or after.spaced) and self.text[sign.start] in "·∙•"
             is_script = self.text[before.start - 1 : before.start] in ("^", "_")
             if is_tight and not is_script and (before.text + after.text).isdecimal():
-                self.fail(two_ways(*(before.text + x + after.text for x in ".*")), before, after)
+                self.refuse_both((before.text + x + after.text for x in ".*"), before, after)
             right = yield self.factor()
             if sign.kind == "/":
                 if self.starts_operand():
                     above, below = self.quote(tree), self.quote(right)
                     rest = self.quote((yield self.run((yield self.factor()))))
                     readings = f"({above}/{below})*{rest}", f"{above}/({below}*{rest})"
-                    self.fail(two_ways(*readings), tree, self.last)
+                    self.refuse_both(readings, tree, self.last)
                 tree = self.tree("op", ops.div, (tree, right), tree.start)
             else:
                 tree = self.tree("product", sign.kind, (tree, (yield self.run(right))), tree.start)
@@ -136,6 +137,8 @@ class Grammar(Atoms):
                 tree = yield self.method(tree)
             elif token.kind == "[" and not token.spaced and self.is_index(tree):
                 tree = yield self.index(tree)
+            elif token.kind == "_" and self.last.kind in ")]" and self.take():
+                tree = self.tree("entry", None, (tree, (yield self._script())), first.start)
             elif token.kind == "^" and self._takes_transpose():
                 tree = self.tree("transpose", "^T", (tree,), first.start)
             elif token.kind == "^":
@@ -170,11 +173,13 @@ class Grammar(Atoms):
         self.take()
         opener = self.rest[-1]
         exponent: Syntax = yield self.factor()
+        if self.scope.runs == "letters" and base.key not in ("", "e"):
+            self._check_exponent(base, exponent)
         if self.starts_operand():
             is_closed = self.last.kind in (")", "]", "}", "|")
             if not is_closed and self._may_reach_on(base, opener):
                 yield self._refuse_reach(f"{self.quote(base)}^", exponent, first)
-            if exponent.kind == "name" and exponent.detail[0] == "T":
+            if exponent.key == "T":
                 return self.tree("transpose", "power", (base, exponent), first.start)
         if exponent.detail is ops.neg and exponent.parts[0].detail == 1.0:
             return self.tree("inverse", None, (base, exponent), first.start)
@@ -183,10 +188,24 @@ class Grammar(Atoms):
             return self.tree("call", (SQUARED[base.detail[0]], {}), base.parts, first.start)
         return self.tree("op", ops.power, (base, exponent), first.start)
 
+    def _check_exponent(self, base: Syntax, exponent: Syntax) -> None:
+        """In a^l, l may be a layer. In x^n_j, j may belong to either."""
+        below, above = self.quote(base), self.quote(exponent)
+        if re.fullmatch(r"\{?(l|L|\\ell)([-+_ ].*|\})?", above) and not self.scope.valued & {
+            "l",
+            "L",
+        }:
+            problem = (
+                f"a layer's index takes brackets, as in {below}^{{(l)}}; a power needs a value"
+            )
+            raise misnamed(problem, self.text, exponent, ["L" if "L" in above else "l"])
+        if re.fullmatch(r"\w_.*", above) and "\\" in self.text:
+            self.fail(two_ways(f"{below}{above[1:]}^{above[0]}", f"{below}^{{{above}}}"), exponent)
+
     def _may_reach_on(self, base: Syntax, opener: Token) -> bool:
         """Whether the next factor could be part of an exponent that has no brackets."""
         following = self.settle()
-        is_exponential = base.kind == "number" or (base.kind == "name" and base.detail[0] == "e")
+        is_exponential = base.kind == "number" or base.key == "e"
         is_name = following.kind == "name" and not self.starts_function()
         if following.spaced or self.is_command(following):
             return is_exponential and is_name and opener.kind == "-"
@@ -194,4 +213,4 @@ class Grammar(Atoms):
 
     def _refuse_reach(self, sign: str, operand: Syntax, first: Token) -> Walk[NoReturn]:
         near, far = self.quote(operand), self.quote((yield self.factor()))
-        self.fail(two_ways(f"{sign}({near}*{far})", f"({sign}{near})*{far}"), first, self.last)
+        self.refuse_both((f"{sign}({near}*{far})", f"({sign}{near})*{far}"), first, self.last)

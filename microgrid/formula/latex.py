@@ -12,47 +12,64 @@ BREAK = "\N{INVISIBLE SEPARATOR}"  # ends a name as a space would, but sets noth
 KEYWORDS = ("if", "else", "and", "or", "for", "when", "otherwise", "where", "with")
 
 
-def _each(commands: str, spelling: str) -> dict[str, str]:
-    return dict.fromkeys(commands.split(), spelling)
+def _table(rows: str) -> dict[str, str]:
+    """Each line has a spelling, with ␣ for a blank and ∅ for a BREAK, and then its commands."""
+    lines = (row.split() for row in rows.strip().splitlines())
+    return {x: first.replace("␣", " ").replace("∅", BREAK) for first, *rest in lines for x in rest}
 
 
-_LETTERS = GREEK | {f"var{name}": GREEK[name] for name in ("epsilon", "theta", "phi", "rho")}
-_LETTERS |= {"ell": "l", "nabla": "∇"}
-_OPERATORS = (
-    "exp log ln lg sin cos tan cot sec csc sinh cosh tanh coth arcsin arccos arctan max min"
-)
+_WORDS = "exp log ln lg sin cos tan cot sec csc sinh cosh tanh coth arcsin arccos arctan max min"
 _SPELLINGS = (
-    {name: BREAK + letter + BREAK for name, letter in _LETTERS.items()}
-    | {name: BREAK + name + BREAK for name in _OPERATORS.split()}
-    | _each(", ; : > ( ) [ ] quad qquad enspace space thinspace left", " ")
-    | _each("right big Big bigg Bigg bigl bigr Bigl Bigr biggl biggr Biggl Biggr !", BREAK)
-    | _each("displaystyle textstyle limits nolimits nonumber notag rm bf it sf", BREAK)
-    | _each("| Vert lVert rVert", "‖")
-    | _each("vert lvert rvert", "|")
-    | _each("le leq leqslant", "≤")
-    | _each("ge geq geqslant", "≥")
-    | _each("ne neq", "≠")
-    | _each("odot circ", "⊙")
-    | _each("top intercal", "⊤")
-    | _each("coloneqq triangleq equiv", "=")
-    | _each("land wedge", " and ")
-    | _each("lor vee", " or ")
-    | _each("dfrac tfrac cfrac", "\\frac ")
-    | {"cdot": "·", "times": "×", "ast": "*", "div": "/", "lt": "<", "gt": ">", "prime": "'"}
-    | {"sum": "∑", "prod": "∏", "langle": "⟨", "rangle": "⟩", "lbrack": "[", "rbrack": "]"}
-    | {"{": "(", "}": ")", "lbrace": "(", "rbrace": ")", "_": "_", " ": " ", "\n": " "}
+    {name: BREAK + GREEK.get(name, name) + BREAK for name in (*GREEK, *_WORDS.split())}
+    | {" ": " ", "\n": " "}
+    | _table(r"""
+        ∅ε∅    varepsilon
+        ∅θ∅    vartheta
+        ∅φ∅    varphi
+        ∅ρ∅    varrho
+        ∅l∅    ell
+        ∅∇∅    nabla
+        ␣      , ; : > ( ) [ ] quad qquad enspace space thinspace left
+        ∅      right big Big bigg Bigg bigl bigr Bigl Bigr biggl biggr Biggl Biggr middle !
+        ∅      displaystyle textstyle limits nolimits nonumber notag rm bf it sf
+        ‖      | Vert lVert rVert parallel
+        |      vert lvert rvert mid
+        ≤      le leq leqslant
+        ≥      ge geq geqslant
+        ≠      ne neq
+        <      lt
+        >      gt
+        =      coloneqq triangleq equiv leftarrow gets
+        ⊙      odot circ
+        ⊤      top intercal
+        ␣and␣  land wedge
+        ␣or␣   lor vee
+        \frac␣ dfrac tfrac cfrac
+        ·      cdot
+        ×      times
+        *      ast
+        /      div
+        '      prime
+        ∑      sum
+        ∏      prod
+        ∂      partial
+        …      dots ldots cdots
+        ⟨      langle
+        ⟩      rangle
+        [      lbrack
+        ]      rbrack
+        (      { lbrace
+        )      } rbrace
+        _      _
+    """)
 )
-_ACCENTS = (
-    _each("hat widehat", "\u0302")
-    | _each("tilde widetilde", "\u0303")
-    | _each("bar overline", "\u0304")
-    | _each("dot", "\u0307")
+_ACCENTS = _table(
+    "\u0302 hat widehat \n \u0303 tilde widetilde \n \u0304 bar overline \n \u0307 dot"
 )
-_STYLES = _each(
-    "mathbf mathrm mathit mathsf mathtt mathcal mathscr mathbb boldsymbol bm pmb vec mathop "
-    "operatorname text textrm textbf textit textsf mbox",
-    "",
-)
+_STYLES = _table("""
+    ∅ mathbf mathrm mathit mathsf mathtt mathcal mathscr mathbb mathbbm boldsymbol bm pmb vec
+    ∅ mathop operatorname text textrm textbf textit textsf mbox
+""")
 _LAYOUT = r"\\(?:begin|end)\{(?:equation|align|aligned|gather|gathered|split|displaymath)\*?\}"
 _PIECE = re.compile(
     rf"(?P<layout>{_LAYOUT}|\\(?:label|tag|hspace)\{{[^{{}}]*\}}|[$~]|&(?=\s*=))"

@@ -13,8 +13,12 @@ SUBSCRIPTS = "₀-₉ₐ-ₜᵢ-ᵪⱼ"
 LONGEST_RUN = 60  # a longer one is one name
 
 _LOWERED = re.compile(rf"[{SUBSCRIPTS}][{SUBSCRIPTS}₊₋]*")
-_LAYER = re.compile(r"\^\{?([(\[][^()\[\]]*[)\]])\}?")
-_INDEX = r"(?:_\{[^{}]*\}+|_\d+|_[^\W_]+(?=$|[\^⁽'])|_[^\W_]|[0-9]+|" + _LOWERED.pattern + ")"
+_LAYER = re.compile(r"\^(\{)?([(\[][^()\[\]]*[)\]])(?(1)\})(?![^{]*\})")  # not in a subscript
+_INDEX = (
+    r"(?:_\{(?:[^{}]|\{[^{}]*\})*\}|_\d+|_[^\W_]+(?=$|[\^⁽'])|_[^\W_]|[0-9]+|"
+    + _LOWERED.pattern
+    + ")"
+)
 _LETTER = re.compile(rf".[\u0300-\u036f]*'*{_INDEX}?'*(?:[\^⁽].*)?")
 _BLANKS = re.compile(rf"[\s{BREAK}]")
 
@@ -41,10 +45,11 @@ def parts(name: str) -> Name:
     text = _LOWERED.sub(r"_\g<0>", without_blanks(unicode_for(name)[0])).replace("⁽", "^⁽")
     text = unicodedata.normalize("NFKC", text.replace("′", "'")).replace("−", "-")
     layer = _LAYER.search(text)
-    stem, _, subscript = re.sub("[{}]", "", _LAYER.sub("", text, 1)).partition("_")
+    text = re.sub("[{}]", "", _LAYER.sub("", text, 1))
+    stem, _, subscript = text.partition("_")
     if not (stem and subscript):  # as in _x and x_
-        stem, subscript = re.sub("[{}]", "", _LAYER.sub("", text, 1)), ""
-    return Name(stem, subscript, layer[1] if layer else "")
+        stem, subscript = text, ""
+    return Name(stem, subscript, layer[2] if layer else "")
 
 
 @functools.lru_cache(maxsize=4096)
@@ -74,6 +79,17 @@ def spelling(name: str) -> str:
 def label(name: str) -> str:
     """A name for its node. It keeps a subscript apart from the stem: hₜ is h_t."""
     return key(name) if _LOWERED.search(name) else spelling(name)
+
+
+def indices(script: str) -> list[str]:
+    """The indices that a subscript could stand for. A word such as "out" has none.
+
+    >>> indices("ij"), indices("i,y_i"), indices("t-1"), indices("out")
+    (['i', 'j'], ['i', 'y_i'], ['t-1'], [])
+    """
+    found = re.findall(r"(?:\d+|[^\W\d_](?:_\w|\^\(\w\))?)(?:[-+]\w)?", script)
+    is_word = len(found) > 2 and not re.fullmatch("[i-n]+|.*,.*", script)
+    return found if "".join(found) == script.replace(",", "") and not is_word else []
 
 
 def splits(run: str, fits: Callable[[str, int], bool]) -> list[list[str]]:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, NoReturn
 
 from microgrid import ops
 from microgrid.formula import names
-from microgrid.formula.errors import FormulaError
+from microgrid.formula.errors import FormulaError, misnamed
 from microgrid.formula.scope import CONSTANTS, KnownNames
 from microgrid.formula.statements import statements
 from microgrid.formula.tokens import Token
@@ -48,35 +48,62 @@ class Program:
     def __init__(self, text: str, tokens: list[Token], scope: KnownNames) -> None:
         self.text = text
         self.statements = statements(text, tokens, scope)
-        self.is_provisional = scope.is_provisional
+        self.is_provisional, self.products = scope.is_provisional, scope.products
         self.slots: list[Any] = []
         self.inputs: dict[str, int] = {}  # by key
         self.spellings: dict[str, str] = {}  # as each was first typed
         self.parameters: dict[str, None] = {}  # the keys that f(w, x) = … lists, in order
         self.assigned: dict[str, int] = {}
-        self.lengths: dict[str, SummedAxis] = {}  # the n of ∑_{i=1}^n, which need not be given
+        self.steps: list[Instruction] = []  # all of them, those inside sums and cases too
+        self.first_uses: dict[str, Syntax] = {}  # of the inputs
         self.has_rows = False
-        self._known = scope.known
+        self._scope = scope
+        self._origins: dict[str, dict[int, int]] = {}  # where sums start each array's axes
+        self._lengths: dict[str, Instruction] = {}  # the n of ∑_{i=1}^n need not be given
         self._used: set[int] = set()
-        self._counters: list[tuple[str, int, list[SummedAxis]]] = []
+        self._counters: list[tuple[Syntax, int, list[SummedAxis]]] = []
         self._nesting = 0
         self._instructions: list[Instruction] = []
-        outputs = [self._add_statement(x) for x in self.statements]
-        self.code = Code(self._instructions, outputs[-1])
-        optional = CONSTANTS.keys() | self.lengths.keys()
-        self.needed = self.parameters | {x: None for x in self.inputs if x not in optional}
-        for i in (i for i, output in enumerate(outputs[:-1]) if output not in self._used):
+        self._outputs = [self._add_statement(x) for x in self.statements]
+        self.code = Code(self._instructions, self._outputs[-1])
+        for length in self._lengths.values():  # as soon as its array is there
+            places = (i for i, x in enumerate(self._instructions, 1) if x.output in length.operands)
+            self._instructions.insert(next(places, 0), length)
+        used = (
+            self.first_uses.keys()
+            - (CONSTANTS.keys() - self.parameters.keys())
+            - self._lengths.keys()
+        )
+        self.needed = {x: None for x in self.inputs if x in used}
+
+    def check(self) -> Program:
+        """The program, unless a result is never used, or an index has strayed from its sum."""
+        is_final = self._scope.runs != "whole"
+        for i in (i for i, output in enumerate(self._outputs[:-1]) if output not in self._used):
             target = self.statements[i].target
-            if scope.runs == "whole" and target and self._may_be_in_a_run(target.text):
-                self.is_provisional = True
-            else:
+            if is_final or not (target and self._may_be_in_a_run(target.text)):
                 self._refuse_lost_result(self.statements[i], self.statements[i + 1])
+            self.is_provisional = True
+        counters = {x.tree.detail[1] for x in self.steps if x.tree.kind == "series"}
+        for key in (x for x in self.needed if is_final and x not in self._scope.valued):
+            _, subscript, layer = names.parts(self.spellings[key])
+            scripts = "".join(names.indices(subscript) + names.indices(layer[1:-1]))
+            for letter in counters.intersection([key, *scripts]):
+                problem = f"{letter} is used outside its sum, which ends at the next + or −: "
+                problem += "put brackets around all that is summed, and braces around an index"
+                raise misnamed(problem, self.text, self.first_uses[key])
+        return self
+
+    def origin(self, array: str, axis: int) -> int:
+        """The subscript of an axis's first entry: 1 if sums count this array from 1, or else 0."""
+        origins = self._origins.get(array, {})
+        return origins.get(axis, max(origins.values(), default=0))
 
     def _add_statement(self, statement: Assignment) -> int:
-        target, parameters, tree = statement
+        target, parameters, tree, aliases = statement
         for x in parameters:
             if names.key(x.text) not in self.assigned:
-                self._variable(names.key(x.text), x.text)
+                self._input(names.key(x.text), x.text)
                 self.parameters[names.key(x.text)] = None
         output = finish(self._add(tree))
         if not (tree.parts if target is None else _makes_nodes(tree)):
@@ -85,6 +112,7 @@ class Program:
         if target is not None:
             self._instructions[-1] = self._instructions[-1]._replace(label=names.label(target.text))
             self.assigned[names.key(target.text)] = output
+        self.assigned |= {names.key(x.text): output for x in aliases}
         return output
 
     def _add(self, tree: Syntax) -> Walk[int]:
@@ -92,7 +120,7 @@ class Program:
         if kind == "number":
             return self._slot(tree.detail)
         if kind == "name":
-            return self._variable(*tree.detail)
+            return self._variable(tree)
         if kind == "counter":
             return self._counter(tree)[1]
         if kind == "cases":
@@ -104,18 +132,21 @@ class Program:
             series: int = yield self._add_series(tree)
             return series
         if (tree.detail is ops.power or kind == "inverse") and self._is_eulers(parts[0]):
-            self._variable(*parts[0].detail)
+            self._variable(parts[0])
             tree, parts = Syntax("op", ops.exp, parts[1:], tree.start, tree.end), parts[1:]
         operands = []
         for part in parts:
-            is_name = part.kind == "name"
-            operands.append(self._variable(*part.detail) if is_name else (yield self._add(part)))
+            operands.append(self._variable(part) if part.key else (yield self._add(part)))
             if part.kind == "condition" and tree.detail not in ("and", "or"):  # as in (x > 0)*x
                 operands[-1] = self._indicator(part, operands[-1])
-        if kind in ("entry", "index") and parts[0].kind == "name":
+        if kind in ("entry", "index") and parts[0].key:
             for axis, part in enumerate(parts[1:]):
                 if part.kind == "counter":
                     self._counter(part)[2].append(SummedAxis(operands[0], axis, kind == "entry"))
+                leading = (part, *part.parts[:1] * (part.kind == "op"))[-1]  # the i of i + 1
+                if leading.kind == "counter" and kind == "entry":
+                    bounds = [x.detail for x in self._counter(leading)[0].parts[1:2]]
+                    self._origins.setdefault(parts[0].key, {})[axis] = bounds == [1.0]
         self.has_rows = self.has_rows or kind == "transpose"
         return self._emit(tree, tuple(operands))
 
@@ -123,16 +154,18 @@ class Program:
         term, *bounds = tree.parts
         counter, uses = self._slot(), list[SummedAxis]()
         self._slot()
-        self._counters.append((tree.detail[1], counter, uses))
+        self._counters.append((tree, counter, uses))
         code = yield self._nested(term)
         self._counters.pop()
         operands = []
         for bound in bounds:
             operands.append((yield self._add(bound)))
-        if bounds and bounds[0].detail == 1.0 and bounds[1].kind == "name":
-            length, of_inputs = bounds[1].detail[0], self.inputs.values()
-            if length not in self._known and uses and uses[0].array in of_inputs:
-                self.lengths[length] = uses[0]
+        if uses and bounds and bounds[0].detail in (0.0, 1.0) and (key := bounds[1].key):
+            array, axis, _ = uses[0]
+            is_in_time = array in self.inputs.values() or array < operands[1]
+            if key not in self._scope.known and is_in_time:
+                length = Syntax("length", (axis, bounds[0].detail), (), tree.start, tree.end)
+                self._lengths.setdefault(key, Instruction(length, (array,), operands[1]))
         return self._emit(tree, tuple(operands), Series(counter, uses, code))
 
     def _nested(self, tree: Syntax) -> Walk[Code]:
@@ -152,15 +185,20 @@ class Program:
         return self._emit(tree, (slot,), [Code([], self._slot(x)) for x in (1.0, 0.0)])
 
     def _is_eulers(self, tree: Syntax) -> bool:
-        return tree.kind == "name" and tree.detail[0] == "e" and "e" not in self._known
+        return tree.key == "e" and "e" not in self._scope.known
 
-    def _counter(self, tree: Syntax) -> tuple[str, int, list[SummedAxis]]:
-        return next(x for x in reversed(self._counters) if x[0] == tree.detail)
+    def _counter(self, tree: Syntax) -> tuple[Syntax, int, list[SummedAxis]]:
+        return next(x for x in reversed(self._counters) if x[0].detail[1] == tree.detail)
 
-    def _variable(self, key: str, typed: str) -> int:
+    def _variable(self, name: Syntax) -> int:
+        key, typed = name.detail
         if key in self.assigned:
             self._used.add(self.assigned[key])
             return self.assigned[key]
+        self.first_uses.setdefault(key, name)
+        return self._input(key, typed)
+
+    def _input(self, key: str, typed: str) -> int:
         if key not in self.inputs:
             self.inputs[key] = self._slot(CONSTANTS.get(key))
             self.spellings[key] = names.spelling(typed)
@@ -172,7 +210,8 @@ class Program:
 
     def _emit(self, tree: Syntax, operands: tuple[int, ...], inner: Any = None) -> int:
         output = self._slot()
-        self._instructions.append(Instruction(tree, operands, output, None, inner))
+        self.steps.append(Instruction(tree, operands, output, None, inner))
+        self._instructions.append(self.steps[-1])
         return output
 
     def _may_be_in_a_run(self, name: str) -> bool:

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from microgrid import ops
 from microgrid.formula.errors import FormulaError
-from microgrid.formula.functions import REDUCTIONS
-from microgrid.formula.names import key, label
+from microgrid.formula.names import label
 from microgrid.formula.program import Program
+from microgrid.formula.shapes import Shape
 from microgrid.formula.tree import Assignment, Syntax
 from microgrid.operation import Op
 from microgrid.symbolic import array_ops, arrays, symbols
@@ -22,7 +22,6 @@ MOST_DEPTH = 100  # the writers recurse
 
 _CONDITIONS = {op.symbol: op for op in symbols.CONDITIONS}
 _NORMS = {"norm": "‖{0}‖", "squared_norm": "‖{0}‖²"}
-_NEED_ARRAYS = ("softmax", "log_softmax", "dot", "matmul", "outer", "mean", "var", "std", *_NORMS)
 
 
 @dataclass(frozen=True)
@@ -39,62 +38,52 @@ class AsRead:
 
 @dataclass(frozen=True)
 class Reading:
+    """A formula's statements as they were read, and what it needs to be given."""
+
     equations: list[AsRead]
-    inputs: dict[str, int]  # the fewest axes that each can have: 1 for a vector, 2 for a matrix
+    shapes: dict[str, Shape]  # of the inputs, by name
     indices: frozenset[str]  # the keys of the names that count: in x[i], or as the bounds of a sum
     has_cases: bool
+    products: list[str]  # the runs of letters, such as lr, that were read as products
+    result: str  # the last statement's name, if it has one
 
     @classmethod
-    def of(cls, program: Program, given: Iterable[str], arrays: Iterable[str]) -> Reading:
-        axes = dict.fromkeys([*program.needed, *(x for x in given if x in program.inputs)], 0)
-        for statement in program.statements:
-            if statement.tree.depth > MOST_DEPTH:
-                problem = "this is too long to typeset: split it, as in a = …; b = a + …"
-                raise FormulaError(problem, program.text, statement.tree.start, statement.tree.end)
-            for operand, count in _demands(statement.tree):
-                if operand.kind == "name" and operand.detail[0] in axes:
-                    axes[operand.detail[0]] = max(axes[operand.detail[0]], count)
-        spelling = _Spelling({*arrays, *(x for x, count in axes.items() if count)})
-        equations = [spelling.equation(x) for x in program.statements]
-        trees = [x for statement in program.statements for x in _all_parts(statement.tree)]
-        counts = [x for tree in trees if tree.kind in ("index", "series") for x in tree.parts[1:]]
+    def of(cls, program: Program, given: Iterable[str], shapes: Mapping[int, Shape]) -> Reading:
+        for tree in (x.tree for x in program.statements if x.tree.depth > MOST_DEPTH):
+            problem = "this is too long to typeset: split it, as in a = …; b = a + …"
+            raise FormulaError(problem, program.text, tree.start, tree.end)
+        inputs = [*program.needed, *(x for x in given if x in program.first_uses)]
+        trees = [x.tree for x in program.steps]
         return cls(
-            equations,
-            {program.spellings[x]: count for x, count in axes.items()},
-            frozenset(x.detail[0] for tree in counts for x in _all_parts(tree) if x.kind == "name"),
-            any(tree.kind in ("cases", "condition") for tree in trees),
+            list(map(_Spelling(program, shapes).equation, program.statements)),
+            {program.spellings[x]: shapes[program.inputs[x]] for x in inputs},
+            frozenset(name for tree in trees for part in _counts(tree) for name in _names(part)),
+            any(tree.kind == "cases" for tree in trees),
+            program.products,
+            target.text if (target := program.statements[-1].target) else "",
         )
+
+    @property
+    def inputs(self) -> dict[str, int]:
+        """How many axes each input has: 1 for a vector, 2 for a matrix."""
+        return {name: len(shape) for name, shape in self.shapes.items()}
 
     def __str__(self) -> str:
         return "; ".join(map(Writer().maths, self.equations))
 
 
-def _all_parts(tree: Syntax) -> Iterator[Syntax]:
-    yield tree
+def _counts(tree: Syntax) -> tuple[Syntax, ...]:
+    """The parts that are whole numbers: indices, bounds, and what a counter is compared with."""
+    if tree.kind == "condition" and tree.detail in "=≠":
+        return tree.parts if any(x.kind == "counter" for x in tree.parts) else ()
+    return tree.parts[1:] if tree.kind in ("index", "entry", "series") else ()
+
+
+def _names(tree: Syntax) -> Iterator[str]:
+    if tree.key:
+        yield tree.key
     for part in tree.parts:
-        yield from _all_parts(part)
-
-
-def _demands(tree: Syntax) -> Iterator[tuple[Syntax, int]]:
-    """Each part that must be an array, and its fewest axes."""
-    kind, parts = tree.kind, tree.parts
-    if kind in ("index", "entry"):
-        yield parts[0], len(parts) - 1
-    elif kind == "transpose" and len(parts) == 1:
-        yield parts[0], 1
-    elif kind == "product" and (tree.detail in ("@", "⊙") or _is_transposed(parts[0])):
-        yield from ((x, 1) for x in parts)
-    elif kind == "call" and tree.detail[0] in (*_NEED_ARRAYS, *REDUCTIONS):
-        axis = tree.detail[1].get("axis", 0)
-        yield from ((x, axis + 1 if axis >= 0 else -axis) for x in parts)
-    elif kind == "call" and tree.detail[0] in ("frobenius", "sum_of_squares"):
-        yield parts[0], 2
-    for part in parts:
-        yield from _demands(part)
-
-
-def _is_transposed(tree: Syntax) -> bool:
-    return tree.kind == "transpose" and len(tree.parts) == 1
+        yield from _names(part)
 
 
 def _term(op: Op, *operands: Term) -> Term:
@@ -116,27 +105,18 @@ def _grouped(term: Term) -> Term:
 
 
 class _Spelling:
-    def __init__(self, arrays: Collection[str]) -> None:
-        self.arrays = set(arrays)  # the keys that may hold one
+    def __init__(self, program: Program, shapes: Mapping[int, Shape]) -> None:
+        self.program = program
+        self.of_arrays = {x.tree for x in program.steps if all(shapes[i] for i in x.operands)}
 
     def equation(self, statement: Assignment) -> AsRead:
-        target, parameters, tree = statement
-        right = self.term(tree)
+        target, parameters, tree, _ = statement
         if target is None:
-            return AsRead(None, right)
-        if self._may_be_array(tree):
-            self.arrays.add(key(target.text))
+            return AsRead(None, self.term(tree))
         left = _name(target.text)
         if parameters:
             left = _term(arrays.function(str(left.name)), *(_name(x.text) for x in parameters))
-        return AsRead(left, right)
-
-    def _may_be_array(self, tree: Syntax) -> bool:
-        if tree.kind in ("name", "vector"):
-            return tree.kind == "vector" or tree.detail[0] in self.arrays
-        if tree.kind == "index":
-            return any(x.kind == "slice" for x in tree.parts)
-        return tree.kind != "entry" and any(map(self._may_be_array, tree.parts))
+        return AsRead(left, self.term(tree))
 
     def term(self, tree: Syntax) -> Term:
         detail, parts = tree.detail, [self.term(x) for x in tree.parts]
@@ -156,13 +136,16 @@ class _Spelling:
                 return _term(ops.power, *parts)
             case "call":
                 return _call(detail[0], detail[1], parts)
-            case "index":
+            case "entry" if tree.parts[0].key and all(x.kind == "counter" for x in tree.parts[1:]):
+                counters = "".join(x.detail for x in tree.parts[1:])
+                return _name(f"{tree.parts[0].detail[1]}_{counters}")
+            case "index" | "entry":  # written as [ ] counts, and as the pictures do: from 0
+                for axis, index in enumerate(parts[1:]):
+                    if tree.kind == "entry" and self.program.origin(tree.parts[0].key, axis):
+                        parts[axis + 1] = _term(ops.sub, index, Term(1.0))
                 return _written(f"{{0}}[{','.join(places[1:])}]", _grouped(parts[0]), *parts[1:])
             case "slice":
                 return _written(":".join(places.pop(0) if x else "" for x in detail), *parts)
-            case "entry":
-                counters = "".join(x.detail for x in tree.parts[1:])
-                return _name(f"{tree.parts[0].detail[1]}_{counters}")
             case "member":
                 return _name(f"{detail}_{tree.parts[0].detail}")
             case "vector":
@@ -179,7 +162,7 @@ class _Spelling:
         return _term(arrays.function(typeset(f"{sign}_{detail[1]}")), *parts)
 
     def _product(self, tree: Syntax, left: Term, right: Term) -> Term:
-        of_arrays = all(map(self._may_be_array, tree.parts))
+        of_arrays = tree in self.of_arrays
         if tree.detail == "⊙" or (of_arrays and tree.detail in ("*", "×")):
             return _written("{0} ⊙ {1}", _grouped(left), _grouped(right))
         return _term(ops.mul, left, _grouped(right) if of_arrays else right)

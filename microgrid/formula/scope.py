@@ -19,8 +19,12 @@ Runs = Literal["whole", "known", "letters"]
 
 
 class KnownNames:
-    def __init__(self, known: Iterable[str], runs: Runs) -> None:
-        self.known = set(known)  # keys: those given, assigned, or listed as in f(w, x) = …
+    def __init__(self, given: Iterable[str], runs: Runs, arrays: Iterable[str] = ()) -> None:
+        self.valued = set(given)  # keys: those given, and those listed or assigned so far
+        self.known = set(self.valued)  # and those that any statement lists or assigns
+        # A subscript on one of these is an index. In a call, it can be nothing else.
+        self.arrays = self.valued if runs == "known" else set(arrays)
+        self.products: list[str] = []  # the runs that were taken for products of their letters
         self.runs = runs
         self.counters: list[str] = []  # of the sums that are open
         self.functions = functions()
@@ -40,25 +44,27 @@ class KnownNames:
         return found or (ops.log if self.base_of_logarithm(word) else None)
 
     def base_of_logarithm(self, word: str) -> str:
-        if not word.startswith("log") or key(word) in self.functions:
-            return ""
-        base = re.fullmatch(r"log(?:(\d+)|_([^\W\d]))", key(word))
-        return base[1] or base[2] if base else ""
+        base = re.fullmatch(r"log(?:_?(\d+|[₀-₉]+|\{.*\})|_([^\W\d]))", word)
+        return (base[1] or base[2]) if base and key(word) not in self.functions else ""
 
     def entry(self, word: str) -> tuple[str, list[str]] | None:
-        """The array and the counters of w_i, W_{ij} or y^{(i)} inside a sum."""
-        if not self.counters:
+        """The array and the indices of z_y, W_{ij} or y^{(i)}, if it is an entry."""
+        if word.isascii() and word.isalnum():
             return None
         stem, subscript, layer = names.parts(word)
-        found: list[str] = []
-        if layer[1:-1] in self.counters:
-            found, layer = [layer[1:-1]], ""
-        lowered = list(subscript.replace(",", ""))
-        if lowered and all(x in self.counters for x in lowered):
+        found = names.indices(layer[1:-1])
+        found, layer = (found, "") if self._counts(found) else ([], layer)
+        lowered = names.indices(subscript)
+        is_one_script = "_{" in word[: len(stem) + 3] or set(lowered[1:]) <= set(self.counters)
+        is_of_array = key(str(Name(stem, "", layer))) in self.arrays and not self.variable(word)
+        if lowered and is_one_script and (is_of_array or self._counts(lowered)):
             found, subscript = found + lowered, ""
-        if not found:
+        if not found or (stem == "log" and not layer):
             return None
         return word if self.variable(word) else str(Name(stem, subscript, layer)), found
+
+    def _counts(self, indices: list[str]) -> bool:
+        return not set(self.counters).isdisjoint("".join(indices))
 
     def members(self, stem: str) -> list[str]:
         """w1, w2 and so on, if those have values and w has none."""

@@ -1,9 +1,12 @@
 """The grammar of a whole formula: statements, what parts them, and the names that they assign."""
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
 
 from microgrid.formula.errors import FormulaError
 from microgrid.formula.grammar import Grammar
+from microgrid.formula.latex import KEYWORDS
 from microgrid.formula.names import key
 from microgrid.formula.scope import KnownNames
 from microgrid.formula.tokens import Token, tokenize
@@ -11,44 +14,69 @@ from microgrid.formula.tree import Assignment, finish
 
 CONTINUING = ("+", "*", "/", "^", "·", "×", "⊙", "@")  # not the minus, which may start a formula
 UNFINISHED = (*CONTINUING, "-", "=", "√", "<", ">", "≤", "≥")
-SEPARATORS = (";", "\n", "\\\\", ",")
+SEPARATORS = (";", "\n", "\\\\", ",", "&", "where", "with", "and")
+# What can stand before an =, in the characters of `_outline`: y, f(w, x), log p(y | x), softmax(z)_i
+_HEAD = re.compile(
+    r"(?<![^;=])(?:(?P<name>w|\{\.\})|-?w+(?=\())(?P<list>\(\.*\)(?:_w|_\{\.+\})?)?="
+)
+
+
+class _Head(NamedTuple):
+    """The left of an =."""
+
+    target: Token | None  # log p(y | x) names nothing
+    parameters: list[Token]
+    is_function: bool
+    length: int  # in tokens, with the =
+
+
+def _with_depths(tokens: list[Token]) -> Iterator[tuple[Token, int]]:
+    """Each token, and how many brackets are around it."""
+    depth = 0
+    for token in tokens:
+        depth -= token.kind in ")]}⟩" or token.text.startswith("\\end")
+        yield token, depth
+        depth += token.kind in "([{⟨" or token.text.startswith("\\begin")
 
 
 def joined_tokens(text: str) -> list[Token]:
     """The tokens, without the line breaks that end no statement."""
-    found, kept, depth, bars = list(tokenize(text)), list[Token](), 0, 0
-    for i, token in enumerate(found):
-        kind = token.kind
-        if kind in ("(", "[", "{", "⟨") or token.text.startswith("\\begin"):
-            depth += 1
-        elif kind in (")", "]", "}", "⟩") or token.text.startswith("\\end"):
-            depth -= 1
-        elif kind in ("|", "‖"):
-            bars += 1
-        elif kind == "\n":
+    found, kept, bars = list(tokenize(text)), list[Token](), 0
+    for i, (token, depth) in enumerate(_with_depths(found)):
+        bars += token.kind in "|‖" and not depth
+        if token.kind == "\n":
             following = found[min(i + 1, len(found) - 1)]
-            goes_on = following.kind in (*CONTINUING, "\n") or following.text == "else"
+            goes_on = following.kind in (*CONTINUING, "\n", "=") or following.text == "else"
             if depth > 0 or bars % 2 or goes_on or not kept or kept[-1].kind in UNFINISHED:
                 continue
         if i and found[i - 1].kind == "\n":
             token = token._replace(spaced=True)
         kept.append(token)
+    if wrapped := re.match(r"\{[.+]*\}(?=;|$)", _outline(kept)):  # as Wikipedia's formulas are
+        del kept[wrapped.end() - 1], kept[0]
     return kept
 
 
-def _head(tokens: Sequence[Token], equals: int) -> list[Token]:
-    """The target and the parameters before an =, or nothing if that is no head."""
-    start = equals - 1
-    if start > 0 and tokens[start].kind == ")":
-        start -= 1
-        while start > 1 and tokens[start].kind == "word" and tokens[start - 1].kind in ",;":
-            start -= 2
-        if start < 2 or (tokens[start].kind, tokens[start - 1].kind) != ("word", "("):
-            return []
-        start -= 2
-    if start < 0 or tokens[start].kind != "word":
-        return []
-    return [x for x in tokens[start:equals] if x.kind == "word"]
+def _outline(tokens: list[Token]) -> str:
+    """A character for each token: w for a word, ; for a separator, and . or + inside brackets."""
+    marks = []
+    for (token, depth), before in zip(_with_depths(tokens), tokens[:1] + tokens):
+        if depth:
+            marks.append("+" if token.kind in "+-" and before.kind != "=" else ".")
+        elif token.text in SEPARATORS:
+            marks.append(";")
+        else:
+            marks.append("?" if token.text in KEYWORDS else token.kind[0])
+    return "".join(marks)
+
+
+def _heads(tokens: list[Token]) -> Iterator[tuple[Token, _Head]]:
+    for head in _HEAD.finditer(_outline(tokens)):
+        named = [x for x in tokens[slice(*head.span("name"))] if x.kind == "word"]
+        listed = [x for x in tokens[slice(*head.span("list"))] if x.kind not in "(),;"]
+        parameters = listed if all(x.kind == "word" for x in listed) else []
+        target = named[0] if named else None
+        yield tokens[head.start()], _Head(target, parameters, bool(head["list"]), len(head[0]))
 
 
 def statements(text: str, tokens: list[Token], scope: KnownNames) -> list[Assignment]:
@@ -72,20 +100,10 @@ def statements(text: str, tokens: list[Token], scope: KnownNames) -> list[Assign
 class _Statements(Grammar):
     def __init__(self, text: str, tokens: list[Token], scope: KnownNames) -> None:
         super().__init__(text, tokens, scope)
-        self.heads: dict[int, list[Token]] = {}  # by the place of the target
-        for i in (i for i, token in enumerate(tokens) if token.kind == "="):
-            if head := _head(tokens, i):
-                before = tokens[max(i - 2 * len(head) - (len(head) > 1), 0)]
-                is_first = before is head[0] or before.kind in (*SEPARATORS, "{", "&")
-                if is_first or before.text in ("where", "with", "and"):
-                    self.heads[head[0].start] = head
-        depth = 0
-        for token in tokens:  # a keyword argument or a sum's i=1 assigns nothing
-            depth += (token.kind in "([{") - (token.kind in ")]}")
-            if token.kind == "word" and depth == 0 and token.start in self.heads:
-                head = self.heads[token.start]
-                scope.known.update(key(x.text) for x in head)
-                self.has_header = self.has_header or len(head) > 1
+        self.heads = dict(_heads(tokens))  # by the first token
+        for head in self.heads.values():
+            scope.known.update(key(x.text) for x in (head.target, *head.parameters) if x)
+            self.has_header = self.has_header or head.is_function
 
     def each(self) -> Iterator[tuple[str, Assignment]]:
         """Each statement, after the separator that came before it."""
@@ -100,25 +118,23 @@ class _Statements(Grammar):
             separator = self._separator(statement)
 
     def _statement(self) -> Assignment:
-        # Wikipedia wraps each formula in {\displaystyle …}.
-        is_wrapped = self.rest[-1].kind == "{" and self.rest[-2].start in self.heads
-        if is_wrapped:
-            self.enter()
-        first = self.rest[-1]
-        head = self.heads.get(first.start, []) if first.kind == "word" else []
-        while head and self.take().kind != "=":
-            pass
+        heads = []
+        while head := self.heads.get(self.rest[-1]):
+            heads.append(head)
+            for _ in range(head.length):
+                self.take()
+        first, *others = heads or [_Head(None, [], False, 0)]
+        self.scope.valued.update(key(x.text) for x in first.parameters)
         tree = finish(self.expression())
-        if self.rest[-1].kind == "=" and not head:
+        if self.rest[-1].kind == "=" and not heads:
             self.fail("the left of = must be a name, as in y = … or f(w, x) = …", tree)
-        if is_wrapped:
-            self.takes(".", ",")
-            self.leave()
         if tree.kind == "condition":
             self.fail("comparisons choose between values, as in 1 if x > 0 else 0", tree)
-        if len(head) > 1:
-            self.headers.add(head[0].text)
-        return Assignment(head[0] if head else None, head[1:], tree)
+        aliases = [x.target for x in others if x.target and not x.is_function]
+        self.scope.valued.update(key(x.text) for x in (first.target, *aliases) if x)
+        if first.target and first.is_function:
+            self.headers.add(first.target.text)
+        return Assignment(first.target, first.parameters, tree, aliases)
 
     def _separator(self, before: Assignment) -> str:
         token = self.rest[-1]
@@ -126,7 +142,7 @@ class _Statements(Grammar):
             self.refuse_decimal_comma()
         is_punctuated = self.takes(",", ".")
         following = self.rest[-1]
-        if following.text in ("where", "with", "and") and self.rest[-2].start in self.heads:
+        if following.text in ("where", "with", "and") and self.rest[-2] in self.heads:
             return self.take().text
         if following.kind in ("end", ";", "\n", "\\\\"):
             return following.kind

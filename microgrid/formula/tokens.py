@@ -14,15 +14,21 @@ SUPERSCRIPTS = "⁰¹²³⁴-⁹⁺⁻ⁱⁿʰ-ʸˡˢˣᵃ-ᵡᶜᶠᶻ"  # no b
 FRACTIONS = "¼-¾⅐-⅞"
 
 # One character for one, so that places in the text stay as they were.
-RESPELLED = str.maketrans(
-    {chr(code + 0xFEE0): chr(code) for code in range(0x21, 0x7F)}  # the full-width forms
-    | dict.fromkeys("−–—‐‑‒", "-")
-    | dict.fromkeys("⋅∙•\N{INVISIBLE TIMES}", "·")
-    | dict.fromkeys("÷∕⁄", "/")
-    | dict.fromkeys("∘○◦", "⊙")
-    | dict.fromkeys("′’", "'")
-    | {"✕": "×", "∗": "*", "ˆ": "^", "∥": "‖", "∣": "|", "≔": "=", "⩽": "≤", "⩾": "≥", "∆": "Δ"}
-    | dict.fromkeys("\u200b\u200e\u200f\u2060\u2061\ufeff", " ")  # unseen, but pasted along
+RESPELLED = {code + 0xFEE0: code for code in range(0x21, 0x7F)}  # the full-width forms
+RESPELLED |= str.maketrans(
+    "−–—‐‑‒⋅∙•\N{INVISIBLE TIMES}÷∕⁄∘○◦′’✕∗ˆ∥∣≔⩽⩾∆\u200b\u200e\u200f\u2060\u2061\ufeff",
+    "------····///⊙⊙⊙''×*^‖|=≤≥Δ      ",  # the blanks are for what is unseen, but pasted along
+)
+# What a textbook puts after a formula: the set that it lies in, and the equation's number.
+AFTERTHOUGHT = re.compile(
+    r"(?:(?:\\in\b|∈)\s*(?:(?:\\mathbb\s*\{?R\}?|ℝ)(?:\^(?:\{[^{}]*\}|\w)|[ⁿᵈᵐ²³])?|[(\[]0, ?1[)\]])"
+    r"|(?:\\q?quad|\\hfill|\\eqno|\t|(?<=[ ,.]) ) ?\(\d+(?:\.\d+)*[a-z]?\))"
+    r"(?=[ \t.,$}]*(?:$|[\r\n;]|\\[\\\])]|\\end|\\q?quad|\([\d.]+\)))"
+)
+# Without its r, a Python string turns the start of \frac or \tanh into a control character.
+LOST_BACKSLASH = re.compile(
+    r"[\a\b\f\v][a-zA-Z]|\r(?:ight|ho|angle|[vV]ert|m\b)|\n(?:abla|eq\b)|(?<=[ ({])\nu\b(?! *=)"
+    r"|\t(?:anh?\b|heta|imes|op\b|ext|au\b|ilde|frac|ag\b|riangle)"
 )
 SYMBOLS = {"**": "^", "<=": "≤", ">=": "≥", "!=": "≠", ":=": "=", "\\\\": "\\\\"}
 
@@ -76,7 +82,11 @@ class Token(NamedTuple):
 
 
 def tokenize(text: str) -> Iterator[Token]:
-    plain, places = unicode_for(text.translate(RESPELLED))
+    if lost := LOST_BACKSLASH.search(text):
+        problem = 'a backslash was lost here: in Python, put r before the quotes, as in r"\\frac12"'
+        raise FormulaError(problem, text, *lost.span())
+    bare = AFTERTHOUGHT.sub(lambda found: " " * len(found[0]), text.translate(RESPELLED))
+    plain, places = unicode_for(bare)
     # To `re`, the hat of x̂ and the vowel signs of some scripts are not letters.
     marks = {ord(c): "a" for c in set(plain) if unicodedata.category(c) in ("Mn", "Mc")}
     lettered, place, spaced = plain.translate(marks), 0, False

@@ -20,7 +20,8 @@ Kind = Literal[
     "call",  # of a function on arrays; detail: its name and its keywords
     "index",  # x[0, 1:]: x, then each index
     "slice",  # detail: which of start, stop and step its parts are
-    "entry",  # w_i in a sum: w, then each counter
+    "entry",  # z_y, or w_i in a sum: the array, then each index
+    "length",  # the n of ∑_{i=1}^n, from an array; detail: its axis, and the sum's first count
     "member",  # w_i in a sum over w1, w2 and so on: the counter, then those; detail: their stem
     "vector",
     "condition",  # detail: a comparison's sign, "and" or "or"
@@ -38,13 +39,19 @@ class Syntax:
     end: int
     depth: int = 0
 
+    @property
+    def key(self) -> str:
+        """That of a name. Any other tree has none."""
+        return self.detail[0] if self.kind == "name" else ""
+
 
 class Assignment(NamedTuple):
-    """`tree`, `target = tree` or `target(parameters) = tree`."""
+    """`tree`, `target = tree`, `target(parameters) = tree` or `target = alias = tree`."""
 
     target: Token | None
     parameters: list[Token]
     tree: Syntax
+    aliases: list[Token]
 
 
 # A walk that yields each walk that it would call, and is sent the result. `finish` keeps the stack,

@@ -31,17 +31,20 @@ export class Player {
     this.#wire();
   }
 
-  /** Show a scene with a layout of its own, from the start or from a `state`. */
+  /** Show a scene with a layout of its own, from the start or from a `state`. Step Infinity is the last, or in practice the first question. */
   async load(scene, { places = [{ step: 0 }], practising = false, records = {} } = {}) {
     this.#pause();
     this.#records = records;
     this.element("practice").checked = practising;
     const levels = [];
     for (const place of places) {
-      if (place.box) scene = await this.host.inside(scene.opens[place.box]);
-      levels.push({ ...place, scene, step: Math.min(place.step, scene.steps.length - 1) });
+      const entry = scene.opens?.[place.box];
+      if (levels.length) scene = entry?.name !== undefined && (await this.host.inside(entry));
+      if (!scene) break; // a link may name a box that is not there
+      levels.push({ ...place, name: entry?.name, scene, step: Math.min(place.step, scene.steps.length - 1) });
     }
     this.#enter(levels);
+    if (practising && places.at(-1).step === Infinity) this.goTo(this.practice.unanswered[0]?.step ?? this.step);
   }
 
   /** New numbers for the scene on show: what `numbers_json` in data.py gives. The layout and the place stay. */

@@ -11,8 +11,8 @@ from microgrid.operation import DomainError
 from microgrid.pictures.drawing import draw
 from microgrid.player.stepping import steps
 from microgrid.player.targets import Json
-from microgrid.playground import curves, scenes
-from microgrid.playground.problem import Entry, Pass, Problem
+from microgrid.playground import cures, curves, scenes
+from microgrid.playground.problem import Entry, Pass, Problem, SeveralOutputsError
 from microgrid.scene.graph import Mode
 
 
@@ -22,6 +22,7 @@ class Request:
 
     formula: str
     values: Mapping[str, object] = field(default_factory=dict)
+    names: Sequence[str] = ()  # the runs of letters that are one name
     ask: str = "view"  # or "step", "inside", "descent", or a document's name
     hand: tuple[str, int] = ("", 0)  # the input to plot, and which of its entries
     mode: Mode = "reverse"  # "forward" starts from the input in hand
@@ -42,13 +43,20 @@ def answer(text: str) -> str:
     [0.5, 0.4375, 0.375]
     """
     found: Json = {}
+    problem = None
     try:
         given = json.loads(text)
         request = Request(**{x.name: given[x.name] for x in fields(Request) if x.name in given})
-        for part in _parts(request, Problem(request.formula, request.values)):
+        problem = Problem(request.formula, request.values, request.names)
+        for part in _parts(request, problem):
             found |= part
-    except FormulaError as error:
-        found["error"] = _at(error.problem, error.text, error.place, error.end)
+    except (FormulaError, SeveralOutputsError) as error:
+        offers = list(cures.for_shapes(problem, error)) if problem else []
+        found["error"] = {"message": str(error)}
+        if isinstance(error, FormulaError):
+            found["error"] = _at(error.problem, error.text, error.place, error.end)
+            offers += cures.for_text(error)
+        found["cures"] = offers
     except DomainError as error:
         # The x of "it needs x > 0" is the op's own, and the formula may have another.
         message = re.sub(r"it needs .*\bx\b.*", r"\g<0>, where x is the operand", str(error))
@@ -82,7 +90,8 @@ def _parts(request: Request, problem: Problem) -> Iterator[Json]:
 
 def _beside_the_picture(problem: Problem, hand: Entry | None, span: float | None) -> Iterator[Json]:
     """The inputs and the curve come first, since they help the reader back into the domain."""
-    yield {"reading": problem.reading, "inputs": problem.inputs_json()}
+    yield {"reading": problem.mathml, "inputs": problem.inputs_json()}
+    yield {"offers": [cures.naming([run]) for run in dict.fromkeys(problem.reading.products)]}
     problem.check()
     if hand:
         span = curves.span_of(problem, hand, span)

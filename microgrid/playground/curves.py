@@ -8,9 +8,10 @@ import numpy as np
 
 from microgrid.checking.differences import ROUNDING, Curve, Status, or_nan
 from microgrid.formula import Formula
+from microgrid.formula.inputs import read_value
 from microgrid.operation import DomainError
 from microgrid.player.targets import Json
-from microgrid.playground.problem import Entry, Problem, read_numbers, round_span
+from microgrid.playground.problem import Entry, Problem, round_span
 from microgrid.symbolic.mathml import MathMLWriter
 from microgrid.symbolic.term import Partial, Term
 from microgrid.symbolic.text import format_number
@@ -61,7 +62,7 @@ def tangent(problem: Problem, hand: Entry, span: float) -> Json:
 
 def descent(problem: Problem, chosen: Sequence[str], rate: object, count: int) -> Json:
     """The values and the loss before each step and after the last, or until it cannot go on."""
-    lr = read_numbers("The learning rate", rate)
+    lr = read_value("rate", rate)
     if lr.ndim or lr <= 0:
         raise ValueError("The learning rate must be one number above 0, such as 0.1.")
     if not chosen:
@@ -84,7 +85,7 @@ def descent(problem: Problem, chosen: Sequence[str], rate: object, count: int) -
         losses.append(loss)
         with np.errstate(all="ignore"):
             values = values | {name: values[name] - lr * problem.gradients[name] for name in chosen}
-        problem = Problem(problem.formula.text, values)
+        problem = Problem(problem.formula.text, values, problem.names)
     return {"path": path, "losses": losses, "stopped": stopped}
 
 

@@ -1,17 +1,19 @@
 """A formula with a value for each of its inputs, as the page sends them."""
 
 import itertools
-import math
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
-from microgrid.arrays import Array, array
+from microgrid.arrays import Array
 from microgrid.engine import Value, backpropagate, topological_order
 from microgrid.formula import Formula, Reading, parse
-from microgrid.formula.names import label
+from microgrid.formula.inputs import Leaf, leaf, read_value
+from microgrid.formula.names import key, label
+from microgrid.formula.shapes import USUAL_LENGTH, Shape
 from microgrid.player.targets import Json
 from microgrid.scene.graph import Mode
 from microgrid.symbolic.mathml import MathMLWriter
@@ -22,7 +24,9 @@ MOST_CHARACTERS = 10_000
 MOST_ENTRIES = 1_000  # of all the inputs together
 
 _STARTS = (0.5, 0.8, 0.3, 0.6, 0.9, 0.2, 0.7)  # within the domains of log(p), log(1 − p) and so on
-_LENGTH = 3  # of a new vector, where no other array suggests one
+# By custom these name sizes, data and settings, which descent should leave alone.
+_SIZE = re.compile("[nmNdD]|d_k")
+_DATA = re.compile(r"[xXyYt](?!_pred)([\d_^].*)?|[λεΔ]|targets?|labels?|eps")
 
 Values = Mapping[str, np.ndarray]  # a number has no axes
 
@@ -42,32 +46,46 @@ class Pass(NamedTuple):
     wrt: Value | None
 
 
+class SeveralOutputsError(ValueError):
+    """The formula gives an array, and so has no gradient."""
+
+
 class Problem:
-    def __init__(self, text: str, given: Mapping[str, object]) -> None:
+    def __init__(self, text: str, given: Mapping[str, object], names: Sequence[str] = ()) -> None:
+        """`names` are whole names, as pred is. What is not `given` gets a value that fits."""
         if len(text) > MOST_CHARACTERS:
             raise ValueError(f"A formula here can have {MOST_CHARACTERS:,} characters. Use Python.")
-        self.formula, reading = _read(text)
-        self.faults: dict[str, str] = {}  # why a value cannot be read, by its input's name
-        values: dict[str, np.ndarray] = {}
-        for name in (name for name in reading.inputs if name in given):
+        self.formula, self.names = _parse(text), tuple(names)
+        wanted = set(map(key, (*_read(self.formula, self.names).shapes, *names)))
+        self.faults: dict[str, str] = {}  # why a value cannot be read, by its input's key
+        self.given: dict[str, np.ndarray] = {}  # by key
+        for name in (name for name in given if key(name) in wanted):
             try:
-                values[name] = read_numbers(name, given[name])
+                self.given[key(name)] = read_value(name, given[name])
             except ValueError as error:
-                self.faults[name] = str(error)
-        length = next((x.shape[-1] for x in values.values() if x.ndim), _LENGTH)
-        self.values: dict[str, np.ndarray] = {}
-        for i, (name, axes) in enumerate(reading.inputs.items()):
-            if name in values and (values[name].ndim or not axes):
-                self.values[name] = values[name]
-            else:
-                self.values[name] = np.resize(np.roll(_STARTS, -i), (length,) * axes)
-        if sum(x.size for x in self.values.values()) > MOST_ENTRIES:
+                self.faults[key(name)] = str(error)
+        self._shapes = tuple((name, x.shape) for name, x in self.given.items())
+        self.reading = _read(self.formula, self.names, self._shapes)
+        if sum(map(np.prod, self.reading.shapes.values())) > MOST_ENTRIES:
             raise ValueError(f"The inputs here can have {MOST_ENTRIES:,} entries. Use Python.")
+        self.values: dict[str, np.ndarray] = {
+            name: self.given[key(name)] if key(name) in self.given else self._start(name, i)
+            for i, name in enumerate(self.reading.shapes)
+        }
+        self.continuous = [x for x in self.values if key(x) not in self.reading.indices]
+
+    def _start(self, name: str, place: int) -> np.ndarray:
+        numbers = np.roll(_STARTS, -place)
+        if _SIZE.fullmatch(name):
+            numbers = np.array(float(USUAL_LENGTH))
+        elif key(name) in self.reading.indices:
+            numbers = np.array(1.0)  # an entry, whether they count from 0 or from 1
+        return np.resize(numbers, self.reading.shapes[name])
 
     @property
-    def reading(self) -> str:
-        """How the formula was read, in MathML."""
-        return _typeset_reading(self.formula, tuple(k for k, x in self.values.items() if x.ndim))
+    def mathml(self) -> str:
+        """How the formula was read."""
+        return _typeset_reading(self.formula, self.names, self._shapes)
 
     def check(self) -> None:
         """Refuse to go on with a stand-in for a value that could not be read."""
@@ -76,9 +94,15 @@ class Problem:
 
     def entry(self, name: str, place: int) -> Entry | None:
         """That entry, or the first one if the formula no longer has it."""
-        if name in self.values and place in range(self.values[name].size):
+        if name in self.continuous and place in range(self.values[name].size):
             return Entry(name, place)
-        return next((Entry(first, 0) for first in self.values), None)
+        return next((Entry(first, 0) for first in self.trained), None)
+
+    @cached_property
+    def trained(self) -> list[str]:
+        """What descent moves unless it is told otherwise. In x² + y², that is x and y."""
+        others = [x for x in self.continuous if not _SIZE.fullmatch(x)] or self.continuous
+        return [x for x in others if not _DATA.fullmatch(key(x))] or others
 
     def one_pass(self, mode: Mode, hand: Entry | None) -> Pass:
         if mode == "reverse":
@@ -107,7 +131,7 @@ class Problem:
         self.check()
         result = self.formula(**self._leaves)
         if np.size(result) > 1:
-            raise ValueError(
+            raise SeveralOutputsError(
                 f"The result has {np.size(result)} entries, and a gradient is of one number. "
                 "Put it in sum(…) or mean(…), or pick an entry, as in y[0]."
             )
@@ -118,43 +142,31 @@ class Problem:
     def gradients(self) -> Values:
         grads = backpropagate(topological_order(self.root))
         return {
-            name: np.reshape([grads.get(x, 0.0) for x in _entries(leaf)], self.values[name].shape)
-            for name, leaf in self._leaves.items()
+            name: np.reshape([grads.get(x, 0.0) for x in _entries(node)], self.values[name].shape)
+            for name, node in self._leaves.items()
         }
 
     @cached_property
-    def _leaves(self) -> dict[str, Value | Array]:
-        return {
-            name: array(x, label(name)) if x.ndim else Value(float(x), label(name))
-            for name, x in self.values.items()
-        }
+    def _leaves(self) -> dict[str, Leaf]:
+        return {name: leaf(name, x) for name, x in self.values.items()}
 
     def inputs_json(self, gradients: Values | None = None) -> list[Json]:
         return [
             {
                 "name": name,
                 "label": _typeset(name),
-                "value": None if name in self.faults else x.tolist(),
+                "value": None if key(name) in self.faults else x.tolist(),
                 "span": round_span(x),
                 "grad": format_number(float(gradients[name])) if gradients and not x.ndim else "",
+                "isIndex": name not in self.continuous,
+                "isTrained": name in self.trained,
             }
             for name, x in self.values.items()
         ]
 
 
-def _entries(leaf: Value | Array) -> list[Value]:
-    return list(leaf.flat) if isinstance(leaf, Array) else [leaf]
-
-
-def read_numbers(name: str, given: object) -> np.ndarray:
-    """A number, a vector or a matrix, as JSON or as it was typed: 1/3, pi/4, [1, 2]."""
-    try:
-        numbers = np.array(parse(given)() if isinstance(given, str) else given, dtype=float)
-    except (ValueError, TypeError, ArithmeticError):
-        numbers = np.array(math.nan)
-    if not (numbers.size and np.isfinite(numbers).all()):
-        raise ValueError(f"{name} needs a value such as -1.5, 2e-3, 1/3 or [1, 2].")
-    return numbers
+def _entries(x: Leaf) -> list[Value]:
+    return list(x.flat) if isinstance(x, Array) else [x]
 
 
 def round_span(numbers: np.ndarray) -> float:
@@ -164,16 +176,19 @@ def round_span(numbers: np.ndarray) -> float:
     return next((span for span in spans if span >= 1.5 * largest), largest)
 
 
+_Shapes = tuple[tuple[str, Shape], ...]
+_parse = lru_cache(maxsize=8)(parse)
+
+
+@lru_cache(maxsize=32)
+def _read(formula: Formula, names: tuple[str, ...], shapes: _Shapes = ()) -> Reading:
+    return formula.reading(dict.fromkeys(names) | {name: np.empty(x) for name, x in shapes})
+
+
 @lru_cache(maxsize=8)
-def _typeset_reading(formula: Formula, arrays: tuple[str, ...]) -> str:
-    equations = formula.reading(arrays=arrays).equations
+def _typeset_reading(formula: Formula, names: tuple[str, ...], shapes: _Shapes) -> str:
+    equations = _read(formula, names, shapes).equations
     return " ".join(f"<span>{MathMLWriter().maths(x)}</span>" for x in equations)
-
-
-@lru_cache(maxsize=8)
-def _read(text: str) -> tuple[Formula, Reading]:
-    formula = parse(text)
-    return formula, formula.reading()
 
 
 @lru_cache(maxsize=MOST_ENTRIES)

@@ -5,10 +5,13 @@ import socket
 import sys
 import threading
 import webbrowser
+from collections.abc import Mapping
 from http import HTTPStatus
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 from pathlib import PurePath
+from socketserver import ThreadingTCPServer
 from typing import Any
+from urllib.parse import urlencode
 
 from microgrid.playground import page
 from microgrid.playground.worker import Worker
@@ -25,25 +28,31 @@ _TYPES = {
 }
 
 
-def serve(port: int, opens_browser: bool) -> None:
-    """Until Ctrl+C."""
+def serve(port: int, opens_browser: bool, formula: str | None, values: Mapping[str, str]) -> None:
+    """Until Ctrl+C. The page opens on the formula, if there is one."""
     try:
         server = Server(port)
     except OSError as error:
         raise RuntimeError(f"cannot listen on port {port}: {error.strerror}") from None
     with server:
-        print(f"The playground is at {server.url}  (Ctrl+C stops it)", flush=True)
+        lesson = {"f": formula} | {f".{name}": text for name, text in values.items()}
+        url = server.url if formula is None else f"{server.url}#{urlencode(lesson)}"
+        print(f"The playground is at {url}  (Ctrl+C stops it)", flush=True)
         if opens_browser:  # which waits, for some browsers, until they close
-            threading.Thread(target=webbrowser.open, args=[server.url], daemon=True).start()
+            threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
         server.serve_forever()
 
 
-class Server(ThreadingHTTPServer):
-    """Port 0 takes any that is free."""
+class Server(ThreadingTCPServer):
+    """Port 0 takes any that is free. An HTTPServer would look up its name, which can be slow."""
+
+    daemon_threads = True
+    allow_reuse_address = sys.platform != "win32"  # there, it would share a port that is in use
 
     def __init__(self, port: int = 0, seconds: float = MOST_SECONDS) -> None:
         self.files, self.seconds, self.worker = page.files(), seconds, Worker(seconds)
         super().__init__(("127.0.0.1", port), _Handler)
+        self.server_port = self.server_address[1]
         suffix = "" if self.server_port == 80 else f":{self.server_port}"  # as browsers write it
         self.hosts = [f"127.0.0.1{suffix}", f"localhost{suffix}"]
         self.url = f"http://{self.hosts[0]}/"

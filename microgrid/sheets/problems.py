@@ -14,7 +14,9 @@ from microgrid.arrays import Array
 from microgrid.engine import Value
 from microgrid.formula import parse
 from microgrid.formula.errors import some
-from microgrid.formula.names import key, label
+from microgrid.formula.inputs import Leaf as Leaf
+from microgrid.formula.inputs import leaf
+from microgrid.formula.names import key
 from microgrid.lessons.update import check_rate
 from microgrid.lessons.writing import LONGEST_ROW
 from microgrid.operation import NUMBER
@@ -23,11 +25,9 @@ from microgrid.symbolic.text import counted
 Pass = Literal["forward", "backward", "forward-mode"]
 Entry = float | range | EllipsisType  # `...` is any small number
 Given = Entry | Sequence["Given"] | np.ndarray
-Leaf = Value | Array
 Point = tuple[float, ...]  # a number for each entry of each input, in order
 
 DIGITS = 3  # significant, in the key and in what students write
-USUAL_LENGTH = 3  # of a vector that is left out
 MOST_IN_A_RANGE = 10**9
 
 
@@ -43,9 +43,7 @@ class Input:
     is_index: bool  # as the y of p[y] is, which has no gradient
 
     def leaf(self, numbers: Sequence[float]) -> Leaf:
-        if self.shape:
-            return Array(np.reshape(numbers, self.shape), label(self.name))
-        return Value(numbers[0], label(self.name))
+        return leaf(self.name, np.reshape(numbers, self.shape))
 
 
 class Problem:
@@ -72,7 +70,7 @@ class Problem:
         if lr is not None and "backward" not in self.passes:
             raise ValueError('a step at the rate lr needs gradients: add "backward" to passes')
         tables = {name: _table(name, x) for name, x in given.items()}
-        self.reading = self.formula.reading(tables, (x for x in tables if tables[x].shape))
+        self.reading = self.formula.reading(tables)
         self._check_used(tables)
         tables |= self._left_out(tables)
         places = {key(name): i for i, name in enumerate(self.reading.inputs)}
@@ -116,17 +114,8 @@ class Problem:
 
     def _left_out(self, tables: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         known = set(map(key, tables))
-        axes = {name: n for name, n in self.reading.inputs.items() if key(name) not in known}
-        lengths = {length for table in tables.values() for length in table.shape}
-        for name, count in axes.items():
-            may_be_matrix = count < 2 and name[0].isupper() and (lengths or any(axes.values()))
-            if may_be_matrix or (count and len(lengths) > 1):
-                raise ValueError(
-                    f"cannot tell the shape of {name}: give it as {name}=np.full((3, 2), ...) for "
-                    f"a matrix or {name}=... for a number; on the command line, {name}=any:3x2"
-                )
-        length = lengths.pop() if lengths else USUAL_LENGTH
-        return {name: np.full((length,) * count, ...) for name, count in axes.items()}
+        shapes = self.reading.shapes
+        return {name: np.full(shapes[name], ...) for name in shapes if key(name) not in known}
 
     def _wrt(self, wrt: str | Iterable[str] | None) -> list[str]:
         names = {key(x.name): x.name for x in self.inputs if not x.is_index}

@@ -20,9 +20,14 @@ let changes = 0; // counts them, to tell an answer that is out of date
 let asking = null;
 let untold = false; // whether the player came to a step without text while a request was out
 let linkTimer;
+let shownValues = {}; // of every input, whether the lesson gives it or Python chose it
+let lastPlace = null; // the player's state, but null while a scene is being loaded
+let isAllSelected = false; // whether what is being typed replaces the whole formula
 
 const isAtTheEnd = () => player.state.places[0].step === scene.steps.length - 1;
-const subject = ({ formula, values, hand, mode } = lesson) => ({ formula, values, hand, mode });
+const subject = ({ formula, values, names, hand, mode } = lesson) => ({ formula, values, names, hand, mode });
+const without = (list, names) => list.filter((name) => !names.includes(name));
+const exampleLesson = (example) => newLesson({ ...example, trained: without(Object.keys(example.values), example.fixed ?? []) });
 const askAbout = (parts) => ask({ ...subject(), ...parts });
 
 const player = new Player(document.querySelector(".player"), {
@@ -31,7 +36,11 @@ const player = new Player(document.querySelector(".player"), {
     if (!untold) return (await askAbout({ ask: "step", step })).step;
   },
   inside: async ({ path }) => (await askAbout({ ask: "inside", path })).scene,
-  onChange: saveSoon,
+  onChange(state) {
+    if (lastPlace && lastPlace.places.length !== state.places.length) branch(lastPlace);
+    lastPlace &&= state;
+    saveSoon();
+  },
 });
 
 const inputs = new Inputs(element("inputs"), {
@@ -43,13 +52,15 @@ const inputs = new Inputs(element("inputs"), {
     if (lesson.hand[0] !== name || lesson.hand[1] !== place) change({ hand: [name, place] });
   },
   onTick(name, ticked) {
-    lesson.fixed = ticked ? lesson.fixed.filter((x) => x !== name) : [...lesson.fixed, name];
+    for (const list of ["fixed", "trained"]) lesson[list] = without(lesson[list], [name]);
+    lesson[ticked ? "trained" : "fixed"].push(name);
+    paintTrained();
     saveSoon();
   },
 });
 
 const descent = new Descent(element, {
-  ask: (count) => askAbout({ ask: "descent", count, lr: lesson.lr, chosen: inputs.names.filter((x) => !lesson.fixed.includes(x)) }),
+  ask: (count) => askAbout({ ask: "descent", count, lr: lesson.lr, chosen: inputs.ticked }),
   move: (values) => change({ values: { ...lesson.values, ...values } }),
 });
 
@@ -86,13 +97,11 @@ async function refresh(seen) {
   await paint(answer);
 }
 
-/** Python chooses the values of new inputs, and what is in hand if the old one has gone. */
+/** Python chooses what is in hand if the old one has gone. The values that it chooses stay its own, so their shapes follow the formula. */
 function adopt({ inputs, curve }) {
   if (curve) lesson.hand = curve.hand;
-  if (!inputs) return;
-  const numbers = Object.entries(lesson.values).filter(([, x]) => !Array.isArray(x)); // for a name that returns
-  const current = inputs.map(({ name, value }) => [name, value ?? lesson.values[name]]);
-  lesson.values = Object.fromEntries([...numbers, ...current]);
+  const read = (inputs ?? []).filter(({ name, value }) => name in lesson.values && value !== null);
+  lesson.values = { ...lesson.values, ...Object.fromEntries(read.map(({ name, value }) => [name, value])) };
 }
 
 // Painting
@@ -109,8 +118,11 @@ async function paint(answer) {
   element("stage").classList.remove("stale");
   setMarkup("reading", answer.reading);
   element("formula").ariaInvalid = Boolean(error?.parts);
-  const defaults = Object.fromEntries((answer.inputs ?? []).map(({ name, value }) => [name, value]));
-  if (answer.inputs) inputs.show(answer.inputs, { ...lesson, values: { ...defaults, ...lesson.values } });
+  shownValues = Object.fromEntries((answer.inputs ?? []).map(({ name, value }) => [name, value]));
+  if (answer.inputs) inputs.show(answer.inputs, { ...lesson, values: { ...shownValues, ...lesson.values } });
+  paintTrained();
+  paintCures("cures", answer.cures);
+  paintCures("offers", element("gallery").value ? [] : answer.offers);
   element("inputs").inert = !answer.inputs;
   element("descend").disabled = element("download").disabled = Boolean(error);
   element("flags").textContent = answer.scene?.flags.join(" ") ?? "";
@@ -118,6 +130,18 @@ async function paint(answer) {
   paintSlope(answer);
   paintStage(error);
   if (!error) await paintScene({ ...answer.scene, point: JSON.stringify([lesson.formula, answer.inputs, lesson.mode === "forward" && answer.curve.hand]) });
+}
+
+function paintTrained() {
+  const [moved, kept] = [inputs.ticked, without(inputs.names, inputs.ticked)];
+  const text = moved.length ? `Trains ${moved.join(", ")}${kept.length ? `, and keeps ${kept.join(", ")} fixed` : ""}.` : "Tick an input to train it.";
+  if (element("trained").textContent !== text) element("trained").textContent = text;
+}
+
+function paintCures(id, cures = []) {
+  if (markups[id] === (markups[id] = JSON.stringify(cures))) return;
+  const button = (cure) => Object.assign(document.createElement("button"), { textContent: cure.label, onclick: () => apply(cure) });
+  element(id).replaceChildren(...cures.map(button));
 }
 
 function paintStage(error) {
@@ -138,12 +162,18 @@ async function paintScene(news) {
   scene = { ...scene, ...news };
   delete lesson.place;
   if (news.drawing) {
-    await player.load(scene, place ?? { ...(isMidway ? { places: [places[0]] } : AT_THE_END), practising });
+    await load(place ?? { ...(isMidway && !practising ? { places: [places[0]] } : AT_THE_END), practising });
   } else if (before.point !== news.point) {
     // With the same numbers, as when another input is taken in hand, practice goes on.
-    if (places.length > 1) await player.load(scene, { places, practising });
+    if (places.length > 1) await load({ places, practising });
     else player.update(news);
   }
+}
+
+async function load(place) {
+  lastPlace = null;
+  await player.load(scene, place);
+  lastPlace = player.state;
 }
 
 function paintSlope({ curve, tangent }) {
@@ -174,7 +204,8 @@ function say(text) {
 function open(next) {
   descent.forget();
   lesson = { place: AT_THE_END, ...next };
-  element("formula").value = lesson.formula;
+  shownValues = {};
+  if (element("formula").value !== lesson.formula) element("formula").value = lesson.formula;
   element("lr").value = lesson.lr;
   element("mode").value = lesson.mode;
   element("gallery").value = gallery.find(({ formula }) => formula === lesson.formula)?.title ?? "";
@@ -182,13 +213,42 @@ function open(next) {
   return change({});
 }
 
-function save() {
-  if (lesson.place) return history.replaceState(null, "", toLink(lesson, {}));
-  const { places, practising } = player.state;
-  const values = Object.fromEntries(Object.entries(lesson.values).filter(([name]) => inputs.names.includes(name)));
-  const step = isAtTheEnd() ? undefined : places[0].step;
-  const fixed = lesson.fixed.filter((name) => inputs.names.includes(name));
-  history.replaceState(player.state, "", toLink({ ...lesson, values, fixed }, { step, practising }));
+function save(state = lesson.place ?? player.state) {
+  const isShown = (name) => name in shownValues;
+  const values = Object.entries({ ...shownValues, ...lesson.values }).filter(([name]) => isShown(name) || !Object.keys(shownValues).length);
+  const isAtRest = !lesson.place && state.places.length === 1 && state.places[0].step === scene.steps.length - 1;
+  const link = toLink({ ...lesson, values: Object.fromEntries(values) }, isAtRest ? { ...state, ...AT_THE_END } : state);
+  history.replaceState(state, "", link);
+}
+
+/** Leave the present place in the history, for Back to return to. */
+function branch(state) {
+  save(state);
+  history.pushState(null, "");
+}
+
+function follow() {
+  clearTimeout(linkTimer);
+  const linked = fromLink(location.hash) ?? exampleLesson(gallery[0]);
+  return open(history.state ? { ...linked, place: history.state } : linked); // the state has what practice has come to
+}
+
+function apply({ formula = lesson.formula, names = [], forget = [] }) {
+  branch();
+  descent.forget();
+  element("formula").value = formula;
+  const values = Object.fromEntries(Object.entries(lesson.values).filter(([name]) => !forget.includes(name)));
+  change({ formula, values, names: [...lesson.names, ...names] });
+}
+
+/** Whether most of the old text has gone, and so its values, ticks and rate should go too. */
+function isNewFormula(before, after) {
+  const alike = (at) => {
+    let count = 0;
+    while (count < before.length && at(before, count) === at(after, count)) count++;
+    return count;
+  };
+  return isAllSelected || alike((text, i) => text[i]) + alike((text, i) => text.at(-1 - i)) < before.length / 2;
 }
 
 function saveSoon() {
@@ -218,11 +278,19 @@ async function download(name) {
 // Starting
 
 element("gallery").append(...gallery.map(({ title }) => new Option(title)));
-element("gallery").onchange = ({ target }) => open(newLesson({ ...gallery.find(({ title }) => title === target.value), mode: lesson.mode }));
-element("formula").oninput = ({ target }) => {
+element("gallery").onchange = ({ target }) => {
+  const example = gallery.find(({ title }) => title === target.value);
+  branch();
+  open({ ...exampleLesson(example), mode: lesson.mode });
+};
+element("formula").onbeforeinput = ({ target }) => (isAllSelected = target.value !== "" && target.selectionEnd - target.selectionStart === target.value.length);
+element("formula").oninput = ({ target: { value: formula } }) => {
   element("gallery").value = "";
   descent.forget();
-  change({ formula: target.value });
+  if (!isNewFormula(lesson.formula, formula)) return change({ formula });
+  isAllSelected = false;
+  branch();
+  open(newLesson({ formula, mode: lesson.mode, view: lesson.view, place: { ...AT_THE_END, practising: player.state.practising } }));
 };
 element("lr").oninput = ({ target }) => {
   lesson.lr = target.value;
@@ -232,13 +300,11 @@ for (const view of ["steps", "solution"]) element(`show-${view}`).onclick = () =
 element("mode").onchange = ({ target }) => change({ mode: target.value, place: { ...AT_THE_END, practising: player.state.practising } });
 element("share").onclick = share;
 element("download").onchange = ({ target }) => download(target.value);
-addEventListener("hashchange", ({ newURL }) => open(fromLink(new URL(newURL).hash) ?? newLesson(gallery[0])));
+addEventListener("popstate", follow);
 
-const linked = fromLink(location.hash);
-if (linked && history.state) linked.place = history.state; // a reload keeps what practice has come to
-open(linked ?? newLesson(gallery[0]));
+follow();
 element("status").textContent = "Starting Python…";
 started.then(() => element("status").replaceChildren());
-const isFirst = toLink(lesson, {}) === toLink(newLesson(gallery[0]), {}); // for a link, another would mislead
+const isFirst = toLink(lesson, {}) === toLink(exampleLesson(gallery[0]), {}); // for a link, another would mislead
 const first = isFirst && (await firstAnswer());
 if (first && changes === 1 && asking) await paint(first);

@@ -47,10 +47,12 @@ class Row {
   }
 
   /** `held` is what the lesson holds now: text that is being typed, or numbers newer than these. */
-  show({ value, span, grad }, held, { ticked, place }) {
+  show({ value, span, grad, isIndex }, held, { ticked, place }) {
     this.tick.checked = ticked;
-    this.grad.textContent = grad;
-    this.field.ariaInvalid = this.slider.disabled = value === null;
+    this.tick.disabled = isIndex;
+    this.grad.textContent = isIndex ? "index" : grad;
+    this.field.ariaInvalid = value === null;
+    this.slider.disabled = value === null || isIndex;
     this.element.classList.toggle("in-hand", place !== undefined);
     const text = asText(shortened(held));
     if (this.field !== document.activeElement && this.field.value !== text) this.field.value = text;
@@ -87,18 +89,24 @@ export class Inputs {
     return [...this.#rows.keys()];
   }
 
+  /** Those that descent moves. */
+  get ticked() {
+    return this.names.filter((name) => this.#rows.get(name).tick.checked);
+  }
+
   span(name) {
     return this.#rows.get(name)?.span || undefined;
   }
 
-  show(inputs, { values, hand, fixed }) {
+  show(inputs, { values, hand, fixed, trained }) {
     if (JSON.stringify(this.names) !== JSON.stringify(inputs.map(({ name }) => name))) {
       this.#rows = new Map(inputs.map((input) => [input.name, this.#rows.get(input.name) ?? new Row(input, this.host)]));
       this.element.replaceChildren(...[...this.#rows.values()].map((row) => row.element));
     }
     for (const input of inputs) {
       const place = input.name === hand[0] ? hand[1] : undefined;
-      this.#rows.get(input.name).show(input, values[input.name], { ticked: !fixed.includes(input.name), place });
+      const ticked = !input.isIndex && !fixed.includes(input.name) && (input.isTrained || trained.includes(input.name));
+      this.#rows.get(input.name).show(input, values[input.name], { ticked, place });
     }
   }
 }

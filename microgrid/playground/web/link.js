@@ -1,15 +1,26 @@
 // A lesson as the part of a URL after #, which a browser sends to no host.
 
-const DEFAULTS = { formula: "", values: {}, hand: ["", 0], fixed: [], lr: "0.1", view: "steps", mode: "reverse" };
+const DEFAULTS = { formula: "", values: {}, names: [], hand: ["", 0], fixed: [], trained: [], lr: "0.1", view: "steps", mode: "reverse" };
 
 export const lesson = (parts) => structuredClone({ ...DEFAULTS, ...parts });
 
+/** A name with a value is one name. But z_y with a value may come from a link that took it for no entry of z. */
+const isNamedByValue = (name) => !/_\{?[a-z]/i.test(name);
+
 export const asText = (value) => (typeof value === "string" ? value : JSON.stringify(value).replaceAll(",", ", "));
 
-export function toLink({ formula, values, hand, fixed, lr, view, mode }, { step, practising }) {
+/** `places` are the player's: the top's step, then each box that is open. */
+export function toLink({ formula, values, names, hand, fixed, trained, lr, view, mode }, { places: [top, ...boxes] = [], practising }) {
   const link = new URLSearchParams({ f: formula });
   for (const [name, value] of Object.entries(values)) link.append(`.${name}`, asText(value).replaceAll(", ", ","));
-  for (const name of fixed) link.append("fixed", name);
+  const lists = {
+    name: names.filter((name) => !(name in values && isNamedByValue(name))),
+    fixed,
+    train: trained,
+    in: boxes.map(({ box, step, steppedInto }) => `${box}${steppedInto ? "*" : "."}${step}`),
+  };
+  for (const [key, list] of Object.entries(lists)) for (const value of list) link.append(key, value);
+  const step = Number.isFinite(top?.step) ? top.step : "";
   const rest = { hand: hand[0], entry: hand[1] || "", lr, view, mode, step, practice: practising ? 1 : "" };
   for (const [key, value] of Object.entries(rest)) if (![undefined, "", DEFAULTS[key]].includes(value)) link.append(key, value);
   return `#${link}`;
@@ -20,14 +31,19 @@ export function fromLink(hash) {
   const link = new URLSearchParams(hash.slice(1));
   if (!link.has("f")) return null;
   const count = (key, otherwise) => (/^\d+$/.test(link.get(key)) ? Number(link.get(key)) : otherwise);
+  const values = Object.fromEntries([...link].filter(([key]) => key[0] === ".").map(([key, text]) => [key.slice(1), text]));
+  const boxes = link.getAll("in").map((text) => /^(.+)([.*])(\d+)$/.exec(text)).filter(Boolean);
+  const inside = boxes.map(([, box, mark, step]) => ({ box, step: Number(step), steppedInto: mark === "*" }));
   return lesson({
     formula: link.get("f"),
-    values: Object.fromEntries([...link].filter(([key]) => key[0] === ".").map(([key, text]) => [key.slice(1), text])),
+    values,
+    names: [...link.getAll("name"), ...Object.keys(values).filter(isNamedByValue)],
     hand: [link.get("hand") ?? "", count("entry", 0)],
     fixed: link.getAll("fixed"),
+    trained: link.getAll("train"),
     lr: link.get("lr") ?? DEFAULTS.lr,
     view: link.get("view") === "solution" ? "solution" : "steps",
     mode: link.get("mode") === "forward" ? "forward" : "reverse",
-    place: { places: [{ step: count("step", Infinity) }], practising: link.has("practice") },
+    place: { places: [{ step: count("step", Infinity) }, ...inside], practising: link.has("practice") },
   });
 }
