@@ -89,6 +89,12 @@ def test_detail_open_and_start_reach_the_views(run, tmp_path, command):
     assert len(seen) == 4
 
 
+def test_an_index_has_no_gradient_to_print_or_check(run):
+    words = "'p = softmax(z); -log(p_y)' z=[0,0] y=1"
+    assert run(f"grad {words}").endswith("∂out/∂z = [0.5, -0.5]\n")
+    assert "passed" in run(f"check {words}")
+
+
 def test_grad_prints_full_precision(run):
     out = run("grad 'y = a^b' a=2 b=3")
     assert printed_gradients(out) == pytest.approx({"a": 12, "b": 5.545177444479562}, rel=1e-14)

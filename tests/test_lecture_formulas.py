@@ -1,5 +1,7 @@
 """Pasted formulas, with their inputs inferred: each is read as its author meant it, or refused."""
 
+import contextlib
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -33,6 +35,7 @@ MORE = [
     (r"-\sum y \log p", "y:1 p:1", lambda y, p: -y @ np.log(p)),
     (r"(\text{pred} - y)^2", "pred y", lambda p, y: (p - y) ** 2),
     (r"\sum_{i,j=1}^n a_i a_j x_i^T x_j", "a:1 x:2", lambda a, X: a @ X @ X.T @ a),
+    (r"\log \sum_k \pi_k e^{x_k}", "π:1 x:1", lambda p, x: np.log(p @ np.exp(x))),
     ("u v^T", "u:1 v:1", np.outer),
     (r"L = x^2 \qquad (3)", "x", np.square),
     ("L = x^2    (3.1)", "x", np.square),
@@ -124,6 +127,26 @@ def test_a_header_takes_whole_arrays_or_their_entries():
     assert f.variables == ("w_0", "x_0", "w_1")
     assert f([2, 5], [3]) == f(w=[2, 5], x=[3]) == f(w0=2, x0=3, w1=5) == 11
     assert f.reading({"w": [2, 5], "x": [3]}).shapes == {"w": (2,), "x": (1,)}
+
+
+PIECES = [*"xzyjWe_^{}()[]=,;|‖+- 01'", "z_y", "z_j", r"\sum_j ", r"\sum_{j=1}^n ", "softmax", "^T"]
+
+
+@given(st.lists(st.sampled_from(PIECES), max_size=12).map("".join))
+def test_whatever_is_read_can_be_called_with_the_inputs_that_were_found(text):
+    with contextlib.suppress(FormulaError, mg.DomainError):
+        formula = mg.parse(text)
+        shapes = formula.reading().shapes
+        result = formula(**{name: np.ones(shape).tolist() for name, shape in shapes.items()})
+        assert np.asarray(result).dtype == float
+
+
+def test_an_exam_key_takes_the_label_for_an_index():
+    problem = mg.problem(r"-\log \frac{e^{z_y}}{\sum_j e^{z_j}}", z=Z, y=0)
+    assert problem.wrt == ["z"]
+    leaves = problem.leaves((*Z, 0))
+    problem.output(leaves).backward()
+    np.testing.assert_allclose(leaves["z"].grad, softmax(Z) - [1, 0, 0])
 
 
 @given(st.lists(st.integers(1, 5), min_size=3, max_size=3), st.sets(st.sampled_from("WxbVy")))

@@ -257,7 +257,8 @@ def test_a_link_and_back_return_to_a_place_inside_a_box(page, visit):
 def test_a_new_formula_starts_afresh_and_an_edit_does_not(page):
     page.select_option("#gallery", "Least squares")
     settled(page).locator("#formula").press("Control+End")
-    page.locator("#formula").press_sequentially(" + 1")
+    page.locator("#formula").press_sequentially(" + c")
+    expect(page.get_by_label("Value of c")).to_be_visible()
     assert settled(page).get_by_label("Value of y").input_value() == "[1, 2, 2]"
     enter(page, "f = X w y")
     expect(page.locator("#error")).to_be_hidden()

@@ -1,5 +1,6 @@
 """The `microgrid` command: a formula and its values in; a picture, gradients or a check out."""
 
+import functools
 import io
 import itertools
 import os
@@ -98,16 +99,16 @@ def _explain(options: Options) -> None:
 
 def _grad(options: Options) -> None:
     leaves = [_leaf(name, options) for name in listed_names(options.wrt)] if options.wrt else None
-    print_derivatives(
-        _graph(options), leaves or options.leaves.values(), options.digits, options.mode
-    )
+    root = _graph(options)
+    print_derivatives(root, leaves or _continuous(options).values(), options.digits, options.mode)
 
 
 def _check(options: Options) -> int:
-    formula, leaves = options.formula, options.leaves
-    formula(**leaves)  # names a missing variable, even when none was given
-    if not leaves:
+    options.formula(**options.leaves)  # names a missing variable, even when none was given
+    if not (leaves := _continuous(options)):
         raise ValueError("there is nothing to check: the formula has no variables")
+    indices = {name: x.data for name, x in options.leaves.items() if name not in leaves}
+    formula = functools.partial(options.formula, **indices) if indices else options.formula
     report = mg.gradcheck(formula, leaves, raise_exception=False)
     print(report)
     return 0 if report else FAILED
@@ -172,6 +173,12 @@ def _graph(options: Options) -> Leaf:
             "end with a loss, such as sum(y) or ‖y‖², or pick an entry, such as y[0]"
         )
     return output
+
+
+def _continuous(options: Options) -> dict[str, Leaf]:
+    """The inputs that have a gradient, as the y of z_y has not."""
+    indices = options.formula.indices(options.leaves)
+    return {name: x for name, x in options.leaves.items() if key(name) not in indices}
 
 
 def _look(options: Options) -> dict[str, Any]:

@@ -2,7 +2,8 @@
 
 The text becomes `tokens`, the `grammar` makes a `tree` of them, and that becomes a `program` for
 `evaluation`, or a `reading` to show. The names that are given settle how a run of letters splits,
-so a formula keeps one program for each set of names that it is called with.
+so a formula keeps one program for each set of names that it is called with. Where inputs have no
+values yet, `shapes` finds theirs, and `subscripts` tells an entry such as z_y from a name.
 """
 
 import inspect
@@ -12,15 +13,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from microgrid import ops
-from microgrid.formula.errors import FormulaError, did_you_mean, misnamed, some
+from microgrid.formula.errors import FormulaError, did_you_mean, some
 from microgrid.formula.evaluation import evaluate
-from microgrid.formula.names import Name, indices, key, parts
+from microgrid.formula.names import key, parts
 from microgrid.formula.program import Program
 from microgrid.formula.reading import Reading
 from microgrid.formula.scope import CONSTANTS, KnownNames, Runs
-from microgrid.formula.shapes import Shape, solve
+from microgrid.formula.shapes import solve
 from microgrid.formula.statements import joined_tokens
+from microgrid.formula.subscripts import sort_subscripts
 
 __all__ = ["Formula", "FormulaError", "Reading", "parse"]
 
@@ -106,10 +107,18 @@ class Formula:
             problem = "for a derivative, write the function itself, and microgrid finds it"
             raise FormulaError(problem, self.text, *found.span())
         program = self._read(keys, "letters")
-        arrays, own_names = _subscripted(program, keys, given)
+        arrays, own_names = sort_subscripts(program, keys, given)
         if arrays:
             program = self._read(keys + own_names, "letters", arrays)
         return Reading.of(program.check(), keys, solve(program, given))
+
+    def indices(self, names: Iterable[str]) -> frozenset[str]:
+        """Of these inputs, those that count or pick entries, and so have no gradient.
+
+        >>> parse("-log p_y").indices(["p", "y"])
+        frozenset({'y'})
+        """
+        return self._read(map(key, names), "known").indices
 
     def _read(self, keys: Iterable[str], runs: Runs, arrays: Iterable[str] = ()) -> Program:
         return Program(self.text, self._tokens, KnownNames(keys, runs, arrays))
@@ -159,44 +168,6 @@ class Formula:
         if absent[0] in functions:
             return f"no value for {absent[0]}: give one, or write {absent[0]}(…) for the function"
         return f"no value for {some(absent)}: give one, as in {absent[0]}=1"
-
-
-def _subscripted(
-    program: Program, keys: list[str], given: Mapping[str, Shape]
-) -> tuple[list[str], list[str]]:
-    """The arrays that have entries among the program's inputs, and the inputs that are none.
-
-    The program takes z_y for a name, since only its shapes tell that z is an array.
-    """
-    shapes, arrays, own_names = solve(program, given), [], []
-    terms = {slot for x in program.steps if x.tree.detail is ops.add for slot in x.operands}
-    for name in (x for x in program.needed if x not in keys):
-        use, slot = program.first_uses[name], program.inputs[name]
-        stem, subscript, layer = parts(re.sub(r"(?<=^\D)(?=\d)", "_", use.detail[1]))
-        array, places = key(str(Name(stem, "", layer))), indices(subscript)
-        is_computed = program.assigned.get(array, slot) < slot
-        whole = program.assigned[array] if is_computed else program.inputs.get(array)
-        axes = len(given.get(array, ()) if whole is None else shapes[whole])
-        is_bias = places[-1:] == ["0"]
-        if not (axes and places) or (is_bias and program.origin(array, len(places) - 1)):
-            own_names.append(name)
-            continue
-        is_alike = len(shapes[slot]) + len(places) > axes and places[0][0] != "y"  # y is a label
-        is_used = is_computed or array in program.first_uses
-        if (
-            not parts(use.detail[1]).subscript
-            or is_alike
-            or (is_bias and is_used and slot in terms)
-        ):
-            typed, entry = program.spellings[name], f"{array}[{', '.join(places)}]"
-            problem = f"{typed} could be an entry of {array}, or an input of its own: "
-            error = misnamed(
-                f"{problem}write {entry}, or give it a value", program.text, use, [typed]
-            )
-            error.rewrites = [entry]
-            raise error
-        arrays.append(array)
-    return arrays, own_names
 
 
 def _why_not_split(run: str, name: str, given: set[str]) -> str:

@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from microgrid import ops
 from microgrid.custom_ops import operand_signature
 from microgrid.formula.cursor import TRUTHS, Cursor
-from microgrid.formula.errors import misnamed, two_ways
+from microgrid.formula.errors import curable, two_ways
 from microgrid.formula.functions import COMPOSITES, Function, is_contested
 from microgrid.formula.names import key, parts
 from microgrid.formula.scope import CONSTANTS
@@ -101,11 +101,9 @@ class Calls(Cursor, ABC):
             or re.search(r"[\\<>≤≥≠∈]", name.text)
         ):
             problem = f"{name.text} is not a known function: write one such as tanh in its "
-            error = misnamed(
-                f"{problem}place, or * after it for a product", self.text, name, [name.text]
-            )
-            error.rewrites = ["tanh", "relu"] if is_function and kinds[0] == "(" else []
-            raise error
+            problem += "place, or * after it for a product"
+            rewrites = ["tanh", "relu"] if is_function and kinds[0] == "(" else []
+            raise curable(problem, self.text, name, [name.text], rewrites=rewrites)
 
     def has_commas(self) -> bool:
         """Whether the bracket after the next token holds a list."""

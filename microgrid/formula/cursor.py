@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from microgrid.formula import names
-from microgrid.formula.errors import FormulaError, Span, brief, did_you_mean, misnamed, two_ways
+from microgrid.formula.errors import FormulaError, Span, brief, curable, did_you_mean, two_ways
 from microgrid.formula.latex import KEYWORDS
 from microgrid.formula.scope import KnownNames
 from microgrid.formula.tokens import Token, tokenize
@@ -140,11 +140,13 @@ class Cursor:
 
     def _check_letters(self, word: Token, pieces: list[str]) -> None:
         """wx is a product, but bias is more likely a name."""
+        if any(x.startswith("_") for x in pieces):
+            self.fail(f"cannot read the subscript of {self.quote(word)}", word)
         letters = "".join(x[0] for x in pieces if not self._is_known(x) or len(x) == 1)
         if (len(letters) > 2 and re.search("[eiou]|.a", letters)) or word.text == "tr":
             problem = f"{word.text} could be one name, or {self._spaced(pieces)}: "
             problem += f"give {word.text} a value, or write * between its letters"
-            raise misnamed(problem, self.text, word, [word.text], pieces)
+            raise curable(problem, self.text, word, [word.text], pieces)
         if re.fullmatch("[a-z]+", word.text):
             self.scope.products.append(word.text)
 
@@ -219,10 +221,8 @@ class Cursor:
 
     def refuse_both(self, readings: Iterable[str], at: Span, to: Span | None = None) -> NoReturn:
         """Refuse a part that has two readings, either of which can be put in its place."""
-        rewrites = list(readings)
-        error = FormulaError(two_ways(*rewrites), self.text, at.start, (to or at).end)
-        error.rewrites = rewrites
-        raise error
+        rewrites, part = list(readings), Token("", "", at.start, (to or at).end)
+        raise curable(two_ways(*rewrites), self.text, part, rewrites=rewrites)
 
     def unexpected(self, token: Token) -> NoReturn:
         if token.kind in (")", "]", "}", "⟩", "|", "‖") or token.text.startswith("\\end"):

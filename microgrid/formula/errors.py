@@ -54,10 +54,12 @@ def two_ways(first: str, second: str) -> str:
     return f"this could be read two ways: write {first} or {second}"
 
 
-def misnamed(problem: str, text: str, at: Span, *namings: list[str]) -> FormulaError:
-    """The error for a word that would be clear if it, or its parts, had values."""
+def curable(
+    problem: str, text: str, at: Span, *namings: list[str], rewrites: Sequence[str] = ()
+) -> FormulaError:
+    """An error that knows its cures."""
     error = FormulaError(problem, text, at.start, at.end)
-    error.namings = namings
+    error.namings, error.rewrites = namings, rewrites
     return error
 
 

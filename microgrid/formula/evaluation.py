@@ -187,7 +187,7 @@ class _Run:
             place = self.slots[slot + 1] if part.kind == "counter" else _whole(index) - first
             if place not in range(count):
                 raise ValueError(
-                    f"there is no entry {place + first}: here the {count} entries count from {first}"
+                    f"there is no entry {place + first}: the {count} entries count from {first}"
                 )
             places.append(place)
         return array[tuple(places)]

@@ -16,7 +16,7 @@ from typing import NoReturn
 
 from microgrid import ops
 from microgrid.formula.atoms import Atoms
-from microgrid.formula.errors import misnamed, two_ways
+from microgrid.formula.errors import curable, two_ways
 from microgrid.formula.tokens import Token
 from microgrid.formula.tree import Syntax, Walk
 
@@ -198,7 +198,7 @@ class Grammar(Atoms):
             problem = (
                 f"a layer's index takes brackets, as in {below}^{{(l)}}; a power needs a value"
             )
-            raise misnamed(problem, self.text, exponent, ["L" if "L" in above else "l"])
+            raise curable(problem, self.text, exponent, ["L" if "L" in above else "l"])
         if re.fullmatch(r"\w_.*", above) and "\\" in self.text:
             self.fail(two_ways(f"{below}{above[1:]}^{above[0]}", f"{below}^{{{above}}}"), exponent)
 

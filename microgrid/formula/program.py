@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, NoReturn
 
 from microgrid import ops
 from microgrid.formula import names
-from microgrid.formula.errors import FormulaError, misnamed
+from microgrid.formula.errors import FormulaError
 from microgrid.formula.scope import CONSTANTS, KnownNames
 from microgrid.formula.statements import statements
 from microgrid.formula.tokens import Token
@@ -69,12 +69,11 @@ class Program:
         for length in self._lengths.values():  # as soon as its array is there
             places = (i for i, x in enumerate(self._instructions, 1) if x.output in length.operands)
             self._instructions.insert(next(places, 0), length)
-        used = (
-            self.first_uses.keys()
-            - (CONSTANTS.keys() - self.parameters.keys())
-            - self._lengths.keys()
-        )
-        self.needed = {x: None for x in self.inputs if x in used}
+        self.needed = {
+            key: None
+            for key, slot in self.inputs.items()
+            if key in self.first_uses and self.slots[slot] is None and key not in self._lengths
+        }
 
     def check(self) -> Program:
         """The program, unless a result is never used, or an index has strayed from its sum."""
@@ -91,8 +90,16 @@ class Program:
             for letter in counters.intersection([key, *scripts]):
                 problem = f"{letter} is used outside its sum, which ends at the next + or −: "
                 problem += "put brackets around all that is summed, and braces around an index"
-                raise misnamed(problem, self.text, self.first_uses[key])
+                self._fail(problem, self.first_uses[key])
         return self
+
+    @property
+    def indices(self) -> frozenset[str]:
+        """The keys of the names that are whole numbers, since they count or pick entries."""
+        trees = [part for x in self.steps for part in _counts(x.tree)]
+        for tree in trees:  # and so on into the parts that this adds
+            trees += tree.parts
+        return frozenset(x.key for x in trees if x.key)
 
     def origin(self, array: str, axis: int) -> int:
         """The subscript of an axis's first entry: 1 if sums count this array from 1, or else 0."""
@@ -103,7 +110,7 @@ class Program:
         target, parameters, tree, aliases = statement
         for x in parameters:
             if names.key(x.text) not in self.assigned:
-                self._input(names.key(x.text), x.text)
+                self.slots[self._input(names.key(x.text), x.text)] = None  # even if it is e
                 self.parameters[names.key(x.text)] = None
         output = finish(self._add(tree))
         if not (tree.parts if target is None else _makes_nodes(tree)):
@@ -140,6 +147,7 @@ class Program:
             if part.kind == "condition" and tree.detail not in ("and", "or"):  # as in (x > 0)*x
                 operands[-1] = self._indicator(part, operands[-1])
         if kind in ("entry", "index") and parts[0].key:
+            self.slots[operands[0]] = None  # the π of π_k is no constant
             for axis, part in enumerate(parts[1:]):
                 if part.kind == "counter":
                     self._counter(part)[2].append(SummedAxis(operands[0], axis, kind == "entry"))
@@ -236,6 +244,13 @@ class Program:
             "result, so put each part before its use",
             statement.target,
         )
+
+
+def _counts(tree: Syntax) -> tuple[Syntax, ...]:
+    """The parts that are whole numbers: indices, bounds, and what a counter is compared with."""
+    if tree.kind == "condition" and tree.detail in "=≠":
+        return tree.parts if any(x.kind == "counter" for x in tree.parts) else ()
+    return tree.parts[1:] if tree.kind in ("index", "entry", "series") else ()
 
 
 def _makes_nodes(tree: Syntax) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -53,12 +53,11 @@ class Reading:
             problem = "this is too long to typeset: split it, as in a = …; b = a + …"
             raise FormulaError(problem, program.text, tree.start, tree.end)
         inputs = [*program.needed, *(x for x in given if x in program.first_uses)]
-        trees = [x.tree for x in program.steps]
         return cls(
             list(map(_Spelling(program, shapes).equation, program.statements)),
             {program.spellings[x]: shapes[program.inputs[x]] for x in inputs},
-            frozenset(name for tree in trees for part in _counts(tree) for name in _names(part)),
-            any(tree.kind == "cases" for tree in trees),
+            program.indices,
+            any(x.tree.kind == "cases" for x in program.steps),
             program.products,
             target.text if (target := program.statements[-1].target) else "",
         )
@@ -70,20 +69,6 @@ class Reading:
 
     def __str__(self) -> str:
         return "; ".join(map(Writer().maths, self.equations))
-
-
-def _counts(tree: Syntax) -> tuple[Syntax, ...]:
-    """The parts that are whole numbers: indices, bounds, and what a counter is compared with."""
-    if tree.kind == "condition" and tree.detail in "=≠":
-        return tree.parts if any(x.kind == "counter" for x in tree.parts) else ()
-    return tree.parts[1:] if tree.kind in ("index", "entry", "series") else ()
-
-
-def _names(tree: Syntax) -> Iterator[str]:
-    if tree.key:
-        yield tree.key
-    for part in tree.parts:
-        yield from _names(part)
 
 
 def _term(op: Op, *operands: Term) -> Term:

@@ -55,6 +55,8 @@ def solve(program: Program, given: Mapping[str, Shape]) -> dict[int, Shape]:
         if key in given:
             solver.narrow((slot,), "ijk"[: len(given[key])])
             solver.same |= {(slot, axis): length for axis, length in enumerate(given[key])}
+    for slot in (i for i, constant in enumerate(program.slots) if constant is not None):
+        solver.narrow((slot,), "")
     for step in program.steps:
         solver.require(step)
     solver.follow_customs()
@@ -74,9 +76,6 @@ class _Solver:
         self.arrays: list[int] = []  # the slots that the notation treats as arrays
         self.products: list[Instruction] = []
         self.sums: list[Slots] = []
-        for slot, number in enumerate(program.slots):
-            if number is not None:
-                self.narrow((slot,), "")
 
     def narrow(self, slots: Slots, signatures: str) -> None:
         """Hold the slots to one of the signatures, unless that leaves some slot with no kind."""
@@ -168,11 +167,11 @@ class _Solver:
             self.narrow((slot,), _ARRAY)
         for step in self.products:  # a number stands before a row or a matrix, not after it
             after_column = "" if step.tree.detail else " i,,i"
-            slots = (*step.operands, step.output)
-            self.narrow(slots, f"{_NUMBER_FIRST} {_MATRIX_PRODUCT}{after_column}")
+            signatures = f"{_NUMBER_FIRST} {_MATRIX_PRODUCT}{after_column}"
+            self.narrow((*step.operands, step.output), signatures)
         inputs, steps = program.inputs.items(), program.steps
         turned = {x.output: x.operands[0] for x in steps if x.tree.kind == "transpose"}
-        capitals = {slot for key, slot in inputs if key[0].isupper()}
+        capitals = {slot for key, slot in inputs if key[:1].isupper()}
         for operands in (x.operands for x in self.products if turned.keys() & x.operands):
             if capitals.issuperset(turned.get(x, x) for x in operands):  # as in QKᵀ
                 self.narrow(operands, "ij,jk")

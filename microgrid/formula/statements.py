@@ -15,7 +15,7 @@ from microgrid.formula.tree import Assignment, finish
 CONTINUING = ("+", "*", "/", "^", "·", "×", "⊙", "@")  # not the minus, which may start a formula
 UNFINISHED = (*CONTINUING, "-", "=", "√", "<", ">", "≤", "≥")
 SEPARATORS = (";", "\n", "\\\\", ",", "&", "where", "with", "and")
-# What can stand before an =, in the characters of `_outline`: y, f(w, x), log p(y | x), softmax(z)_i
+# What can stand before an =, in the characters of `_outline`: y, f(w, x), log p(y | x), σ(z)_i
 _HEAD = re.compile(
     r"(?<![^;=])(?:(?P<name>w|\{\.\})|-?w+(?=\())(?P<list>\(\.*\)(?:_w|_\{\.+\})?)?="
 )

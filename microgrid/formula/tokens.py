@@ -21,7 +21,8 @@ RESPELLED |= str.maketrans(
 )
 # What a textbook puts after a formula: the set that it lies in, and the equation's number.
 AFTERTHOUGHT = re.compile(
-    r"(?:(?:\\in\b|∈)\s*(?:(?:\\mathbb\s*\{?R\}?|ℝ)(?:\^(?:\{[^{}]*\}|\w)|[ⁿᵈᵐ²³])?|[(\[]0, ?1[)\]])"
+    r"(?:(?:\\in\b|∈)\s*(?:(?:\\mathbb\s*\{?R\}?|ℝ)"
+    r"(?:\^(?:\{[^{}]*\}|\w)|[ⁿᵈᵐ²³])?|[(\[]0, ?1[)\]])"
     r"|(?:\\q?quad|\\hfill|\\eqno|\t|(?<=[ ,.]) ) ?\(\d+(?:\.\d+)*[a-z]?\))"
     r"(?=[ \t.,$}]*(?:$|[\r\n;]|\\[\\\])]|\\end|\\q?quad|\([\d.]+\)))"
 )

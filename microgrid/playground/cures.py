@@ -1,6 +1,7 @@
 """What the page offers beside an error: changes to the lesson, each made by one click."""
 
 import contextlib
+import re
 from collections.abc import Iterator, Mapping
 
 from microgrid.formula import FormulaError
@@ -20,11 +21,14 @@ def naming(names: list[str]) -> Json:
 
 
 def for_text(error: FormulaError) -> Iterator[Json]:
-    yield from map(naming, error.namings)
     before, after = error.text[: error.place], error.text[error.end :]
     gap = " " if before[-1:].isalpha() else ""  # or it would lengthen a LaTeX command
     for rewrite in (x for x in error.rewrites if "…" not in x):
         yield {"label": f"Write {rewrite}", "formula": before + gap + rewrite + after}
+    if "not a known function" in error.problem:
+        yield from ({"label": f"Treat {x[0]} as a factor", "names": x} for x in error.namings)
+    else:
+        yield from map(naming, error.namings)
 
 
 def for_shapes(problem: Problem, error: ValueError) -> Iterator[Json]:
@@ -41,9 +45,9 @@ def for_shapes(problem: Problem, error: ValueError) -> Iterator[Json]:
                 yield {"label": f"Make {', and '.join(changes)}", "forget": names}
     if isinstance(error, SeveralOutputsError):
         result = problem.reading.result
-        squares = "sum({}^2)" if result else "sum(({})^2)"
-        for label, loss in (("the sum of squares", squares), ("the sum", "sum({})")):
-            formula = f"{text}\nL = {loss.format(result)}" if result else loss.format(text)
+        named = text if result else re.sub(r"[^;\n]+[;\s]*$", r"out = \g<0>", text, count=1)
+        for label, power in (("the sum of squares", "^2"), ("the sum", "")):
+            formula = f"{named}\nL = sum({result or 'out'}{power})"
             if _working(formula, given, problem, False):
                 yield {"label": f"End with {label}", "formula": formula}
 

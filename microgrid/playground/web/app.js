@@ -283,7 +283,9 @@ element("gallery").onchange = ({ target }) => {
   branch();
   open({ ...exampleLesson(example), mode: lesson.mode });
 };
-element("formula").onbeforeinput = ({ target }) => (isAllSelected = target.value !== "" && target.selectionEnd - target.selectionStart === target.value.length);
+element("formula").addEventListener("beforeinput", ({ target }) => {
+  isAllSelected = target.value !== "" && target.selectionEnd - target.selectionStart === target.value.length;
+});
 element("formula").oninput = ({ target: { value: formula } }) => {
   element("gallery").value = "";
   descent.forget();

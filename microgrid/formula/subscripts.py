@@ -1,0 +1,45 @@
+"""Which subscripts pick entries, as in z_y, and which belong to names, as in W_h.
+
+Only the formula's shapes tell that z is an array. So it is first read with z_y as a name.
+"""
+
+import re
+from collections.abc import Collection, Mapping
+
+from microgrid import ops
+from microgrid.formula.errors import curable
+from microgrid.formula.names import Name, indices, key, parts
+from microgrid.formula.program import Program
+from microgrid.formula.shapes import Shape, solve
+
+
+def sort_subscripts(
+    program: Program, named: Collection[str], given: Mapping[str, Shape]
+) -> tuple[list[str], list[str]]:
+    """The arrays that have entries among the inputs, and the subscripted inputs that are none."""
+    shapes, arrays, own_names = solve(program, given), [], []
+    terms = {slot for x in program.steps if x.tree.detail is ops.add for slot in x.operands}
+    for name in (x for x in program.needed if x not in named):
+        use, slot = program.first_uses[name], program.inputs[name]
+        stem, subscript, layer = parts(re.sub(r"(?<=^\D)(?=\d)", "_", use.detail[1]))
+        if not (places := indices(subscript)):
+            continue
+        array = key(str(Name(stem, "", layer)))
+        is_computed = program.assigned.get(array, slot) < slot
+        whole = program.assigned[array] if is_computed else program.inputs.get(array)
+        axes = len(given.get(array, ()) if whole is None else shapes[whole])
+        is_zeroth = places[-1] == "0"
+        if not axes or (is_zeroth and program.origin(array, len(places) - 1)):
+            own_names.append(name)
+            continue
+        may_be_power = not parts(use.detail[1]).subscript  # x2, as a pasted x² comes out
+        may_be_bias = is_zeroth and slot in terms and (is_computed or array in program.first_uses)
+        # The x_0 of x − x_0 may be another point, but by custom the y of s − s_y is a label.
+        may_be_array = len(shapes[slot]) + len(places) > axes and places[0][0] != "y"
+        if may_be_power or may_be_bias or may_be_array:
+            typed, entry = program.spellings[name], f"{array}[{', '.join(places)}]"
+            problem = f"{typed} could be an entry of {array}, or an input of its own: "
+            problem += f"write {entry}, or give it a value"
+            raise curable(problem, program.text, use, [typed], rewrites=[entry])
+        arrays.append(array)
+    return arrays, own_names
