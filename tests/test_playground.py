@@ -119,6 +119,7 @@ def cured(formula, values, label):
     [
         ("(pred - y)^2", {"pred": 3, "y": 1}, "Treat pred as one name", 4),
         ("bias", dict(zip("bias", (1, 2, 3, 4))), "Read as b·i·a·s", 24),
+        ("L = x^2   (3.1)", {"x": 4}, "Delete it", 16),
         ("1/2x", {"x": 4}, "Write 1/(2*x)", 1 / 8),
         (r"2\phi(z)", {"z": 4}, "Write relu", 8),
         ("L = w^T u", {"w": 2, "u": [0, 0]}, "Make w a vector of 2", 0),

@@ -22,8 +22,11 @@ FOLDS |= {ops.TABLE["logsumexp"]: "logsumexp"}
 OPTIONS = {"axis": "axis", "dim": "axis", "keepdims": "keepdims", "keepdim": "keepdims"}
 OPTIONS |= {"ord": "ord"}
 # A number in brackets that ends a line, or a bracket that a wide space sets apart.
-_ASIDE = re.compile(r"\([\d.]+\)[ .,$]*(?:$|[\r\n;]|\\[\\\]]|\\end)|(?<=quad)\(|(?<=quad )\(")
-FUNCTION_LETTERS = ("f", "g", "h", "l", "φ", "ψ", "Φ")
+_ASIDE = re.compile(
+    r"\([\d.]+\)(?=[ .,$]*(?:$|[\r\n;]|\\[\\\]]|\\end))"
+    r"|(?:(?<=quad)|(?<=quad ))\([^()]*\)"
+)
+FUNCTION_LETTERS = ("f", "g", "h", "l", "σ", "φ", "ψ", "Φ")
 
 
 class Calls(Cursor, ABC):
@@ -214,10 +217,9 @@ class Calls(Cursor, ABC):
             self.unexpected(token)
         if re.fullmatch(r".*_[i-n] [i-n]", f"{before.text} {token.text}") and not token.spaced:
             self.fail("a subscript of two letters takes braces, as in y_{ij}", before, token)
-        if token.kind == "(" and token.spaced and _ASIDE.match(self.text, token.start):
-            self.fail(
-                "this looks like a remark or an equation's number: delete it, or write *", token
-            )
+        if token.spaced and (aside := _ASIDE.match(self.text, token.start)):
+            problem = "this looks like a remark or an equation's number: delete it, or write *"
+            raise curable(problem, self.text, token._replace(end=aside.end()), rewrites=[""])
         if token.kind != "number":
             return
         if before.kind == "number" and self.open and self.open[-1].kind == "[":

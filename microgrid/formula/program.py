@@ -154,7 +154,7 @@ class Program:
                 leading = (part, *part.parts[:1] * (part.kind == "op"))[-1]  # the i of i + 1
                 if leading.kind == "counter" and kind == "entry":
                     bounds = [x.detail for x in self._counter(leading)[0].parts[1:2]]
-                    self._origins.setdefault(parts[0].key, {})[axis] = bounds == [1.0]
+                    self._origins.setdefault(parts[0].key, {})[axis] = int(bounds == [1.0])
         self.has_rows = self.has_rows or kind == "transpose"
         return self._emit(tree, tuple(operands))
 

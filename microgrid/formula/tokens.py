@@ -20,11 +20,13 @@ RESPELLED |= str.maketrans(
     "------····///⊙⊙⊙''×*^‖|=≤≥Δ      ",  # the blanks are for what is unseen, but pasted along
 )
 # What a textbook puts after a formula: the set that it lies in, and the equation's number.
+_SET = r"(?:\\mathbb\s*\{?R\}?|ℝ)(?:\^(?:\{[^{}]*\}|\w)|[ⁿᵈᵐ²³])?|[(\[]0,\ ?1[)\]]"
+_EQUATION_NUMBER = r"[(\[]\d+(?:\.\d+)*[a-z]?[)\]]"
 AFTERTHOUGHT = re.compile(
-    r"(?:(?:\\in\b|∈)\s*(?:(?:\\mathbb\s*\{?R\}?|ℝ)"
-    r"(?:\^(?:\{[^{}]*\}|\w)|[ⁿᵈᵐ²³])?|[(\[]0, ?1[)\]])"
-    r"|(?:\\q?quad|\\hfill|\\eqno|\t|(?<=[ ,.]) ) ?\(\d+(?:\.\d+)*[a-z]?\))"
-    r"(?=[ \t.,$}]*(?:$|[\r\n;]|\\[\\\])]|\\end|\\q?quad|\([\d.]+\)))"
+    rf"""(?: (?:,\ ?(?:\\q?quad\ ?)?\w\ ?)? (?:\\in\b|∈)\ ?(?:{_SET})
+           | (?:\\q?quad|\\hfill|\\eqno)\ ? (?:{_EQUATION_NUMBER}|\\text\{{{_EQUATION_NUMBER}\}}) )
+         (?=[ \t.,$}}]{{0,80}}(?:$|[\r\n;]|\\[\\\])]|\\end|\\q?quad|{_EQUATION_NUMBER}))""",
+    re.VERBOSE,
 )
 # Without its r, a Python string turns the start of \frac or \tanh into a control character.
 LOST_BACKSLASH = re.compile(
@@ -96,7 +98,7 @@ def tokenize(text: str) -> Iterator[Token]:
         start = places[place]
         if match is None:
             hint = HINTS.get(plain[place], "it is no number, name, bracket or operator")
-            raise FormulaError(f"cannot read {text[start]!r}: {hint}", text, start)
+            raise FormulaError(f"cannot read {plain[place]!r}: {hint}", text, start)
         kind, found, place = match.lastgroup, plain[place : match.end()], match.end()
         end = max(places[place], start + 1)
         if kind in ("blank", "unseen"):
@@ -107,7 +109,7 @@ def tokenize(text: str) -> Iterator[Token]:
         )
         if late:
             place, end = late.end(), places[late.end()]
-            own = late["own"].replace("^{", "^")
+            own = late["own"] + "}" * (late.re is TURNED_LAYER)
             yield Token("word", without_blanks(found + own), start, end, spaced)
             yield from _script("^", late["raised"].strip("{}").replace("⊤", "T"), text, start, end)
             spaced = False

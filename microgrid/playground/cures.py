@@ -24,7 +24,8 @@ def for_text(error: FormulaError) -> Iterator[Json]:
     before, after = error.text[: error.place], error.text[error.end :]
     gap = " " if before[-1:].isalpha() else ""  # or it would lengthen a LaTeX command
     for rewrite in (x for x in error.rewrites if "…" not in x):
-        yield {"label": f"Write {rewrite}", "formula": before + gap + rewrite + after}
+        label = f"Write {rewrite}" if rewrite else "Delete it"
+        yield {"label": label, "formula": before + gap + rewrite + after}
     if "not a known function" in error.problem:
         yield from ({"label": f"Treat {x[0]} as a factor", "names": x} for x in error.namings)
     else:
