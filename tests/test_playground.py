@@ -144,6 +144,7 @@ def test_a_short_run_can_be_made_one_name():
     [
         (r"\log(1 + e^{-y (w^\top x + b)}) + \lambda \|w\|^2", ["w", "b"]),
         (r"-\log \frac{e^{z_k}}{\sum_j e^{z_j}}", ["z"]),
+        (r"\frac{1}{2N} \sum_i (y_i - m x_i - d)^2", ["m", "d"]),
         ("x² + y²", ["x", "y"]),
     ],
 )

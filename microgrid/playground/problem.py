@@ -76,11 +76,18 @@ class Problem:
 
     def _start(self, name: str, place: int) -> np.ndarray:
         numbers = np.roll(_STARTS, -place)
-        if _SIZE.fullmatch(name):
+        if self._is_size(name):
             numbers = np.array(float(USUAL_LENGTH))
         elif key(name) in self.reading.indices:
             numbers = np.array(1.0)  # an entry, whether they count from 0 or from 1
         return np.resize(numbers, self.reading.shapes[name])
+
+    def _is_size(self, name: str) -> bool:
+        """As m is in 1/(2m) and as a bound, but not in mx + b."""
+        if not _SIZE.fullmatch(name):
+            return False
+        divides = re.search(rf"/[(√\d·]*{typeset(name)}\b", _spelt(self.formula, self.names))
+        return bool(divides) or key(name) in self.reading.indices
 
     @property
     def mathml(self) -> str:
@@ -101,7 +108,7 @@ class Problem:
     @cached_property
     def trained(self) -> list[str]:
         """What descent moves unless it is told otherwise. In x² + y², that is x and y."""
-        others = [x for x in self.continuous if not _SIZE.fullmatch(x)] or self.continuous
+        others = [x for x in self.continuous if not self._is_size(x)] or self.continuous
         return [x for x in others if not _DATA.fullmatch(key(x))] or others
 
     def one_pass(self, mode: Mode, hand: Entry | None) -> Pass:
@@ -189,6 +196,11 @@ def _read(formula: Formula, names: tuple[str, ...], shapes: _Shapes = ()) -> Rea
 def _typeset_reading(formula: Formula, names: tuple[str, ...], shapes: _Shapes) -> str:
     equations = _read(formula, names, shapes).equations
     return " ".join(f"<span>{MathMLWriter().maths(x)}</span>" for x in equations)
+
+
+@lru_cache(maxsize=8)
+def _spelt(formula: Formula, names: tuple[str, ...]) -> str:
+    return str(_read(formula, names))
 
 
 @lru_cache(maxsize=MOST_ENTRIES)
