@@ -38,6 +38,9 @@ MORE = [
     (r"\log \sum_k \pi_k e^{x_k}", "π:1 x:1", lambda p, x: np.log(p @ np.exp(x))),
     (r"x^{(i)\top} w", "x^(i):1 w:1", np.dot),
     (r"f(x) = x^2, \quad x \in \mathbb{R} \quad [3]", "x", np.square),
+    ("x W^T + b", "x:1 W:2 b:1", lambda x, W, b: W @ x + b),
+    (r"\|XW - Y\|_F", "X:2 W:2 Y:2", lambda X, W, Y: np.linalg.norm(X @ W - Y)),
+    (r"\gamma \odot \frac{x - \mu}{s}", "γ:1 x:1 μ:1 s", lambda g, x, m, s: g * (x - m) / s),
     ("u v^T", "u:1 v:1", np.outer),
     (r"L = x^2 \qquad (3)", "x", np.square),
     ("x +  (3)", "x", lambda x: x + 3),
@@ -105,6 +108,7 @@ def test_it_is_read_as_it_was_meant(text, inputs, function):
         (r"\sum_j (y_j - a^L_j)^2", "layer's index"),
         (r"\sum_j x^n_j", "two ways"),
         (r"\sigma_h(Wx + b)", "not a known function"),
+        (r"\sum_i a_i x_i^T x", "whole and by its entries"),
         ("y = x + 1 = 2z", "last ="),
     ],
 )

@@ -26,7 +26,7 @@ _ASIDE = re.compile(
     r"\([\d.]+\)(?=[ .,$]*(?:$|[\r\n;]|\\[\\\]]|\\end))"
     r"|(?:(?<=quad)|(?<=quad ))\([^()]*\)"
 )
-FUNCTION_LETTERS = ("f", "g", "h", "l", "σ", "φ", "ψ", "Φ")
+FUNCTION_LETTERS = ("f", "g", "h", "l", "σ", "ζ", "Ω", "φ", "ψ", "Φ")
 
 
 class Calls(Cursor, ABC):

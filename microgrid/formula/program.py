@@ -165,6 +165,10 @@ class Program:
         self._counters.append((tree, counter, uses))
         code = yield self._nested(term)
         self._counters.pop()
+        arrays = {x.array for x in uses if self._scope.runs == "letters"}
+        for step in code.instructions:  # as in a kernel, where x_i is a sample and x another point
+            if step.tree.kind in ("op", "product", "transpose") and arrays & set(step.operands):
+                self._fail("this sum uses an array whole and by its entries: rename one", step.tree)
         operands = []
         for bound in bounds:
             operands.append((yield self._add(bound)))

@@ -52,6 +52,7 @@ def solve(program: Program, given: Mapping[str, Shape]) -> dict[int, Shape]:
     """A shape for each slot of the program, with those of the `given` keys as they are."""
     solver = _Solver(program)
     for key, slot in program.inputs.items():
+        solver.narrow((slot,), " i ij ijk")  # only a transpose makes a row
         if key in given:
             solver.narrow((slot,), "ijk"[: len(given[key])])
             solver.same |= {(slot, axis): length for axis, length in enumerate(given[key])}
@@ -117,7 +118,7 @@ class _Solver:
             self.narrow((operands[0], output), _CALLS[kind] if detail == ".T" else _TRANSPOSE)
         elif kind == "call" and detail[0] in (*_CALLS, *REDUCTIONS):
             if detail[0] == "sum" and self.products and self.products[-1].output in operands:
-                self.arrays += self.products[-1].operands  # ∑ y log p is a dot product
+                operands = self.products[-1].operands  # ∑ y log p is a dot product
             self.arrays += operands
             along = _ALONG.get(detail[1].get("axis"), "ijk,ij")
             self.narrow(slots, _CALLS.get(detail[0], _SAME if detail[1].get("keepdims") else along))
@@ -177,19 +178,26 @@ class _Solver:
                 self.narrow(operands, "ij,jk")
         for signatures in ("", "i ij"):  # a loss is a number, and a layer gives no row
             self.narrow((program.code.output,), signatures)
-        if any("" not in kinds for kinds in self.kinds.values()):  # or σ(Wx + b) is of numbers
+        has_arrays = any("" not in kinds for kinds in self.kinds.values())
+        if has_arrays:  # or σ(Wx + b) is of numbers
             for slot in (turned.get(x, x) for step in self.products for x in step.operands):
                 if slot in capitals:
                     self.narrow((slot,), "ij")
+        has_series = any(x.tree.kind == "series" for x in steps)  # as ∑ w_j x^j has, of one x
         whole = {slot for x in steps for slot in x.operands[x.tree.kind in ("index", "entry") :]}
         for key, slot in inputs:
             if _SETTINGS.fullmatch(key):
                 self.narrow((slot,), "")
             elif slot in whole and slot not in capitals:
                 self.narrow((slot,), " i")
+                if key == "x" and has_arrays and not has_series:
+                    self.narrow((slot,), "i")
         for slots in self.sums:  # what is added to an array is an array, if it can be
             if {""} not in (self.kinds[slots[0]], self.kinds[slots[1]]):
                 self.narrow(slots, _ALIKE)
+            if self.kinds[slots[2]] == {"ii"}:
+                for slot in capitals.intersection(slots):
+                    self.narrow((slot,), "ij")
         for anything in (*program.inputs.values(), *self.kinds):
             for kind in _KINDS:
                 if len(self.kinds[anything]) > 1:
