@@ -70,7 +70,7 @@ if TYPE_CHECKING:
     from microgrid.recorder import record
     from microgrid.sheets import problem, sheet
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "Array",

@@ -12,6 +12,7 @@ import microgrid
 from microgrid.playground import answer, page
 
 HERE = Path(__file__).parent
+MANUAL_LINK = '<a href="manual/" style="color: inherit">Manual</a>'  # `make docs` builds it
 PLATFORM = ["--platform", "pyemscripten_2026_0_wasm32", "--python-version", "3.14"]
 PYODIDE = ["pyodide.mjs", "pyodide.asm.mjs", "pyodide.asm.wasm", "pyodide-lock.json"]
 # Folders and files that the playground never loads: over half of NumPy's size.
@@ -21,7 +22,9 @@ UNUSED_FILES = ["*.pyi", "*.a", "*.pxd", "*_tests.*", "RECORD"]
 
 def build(site: Path) -> None:
     (site / "pyodide").mkdir(parents=True, exist_ok=True)
-    for name, text in page.files().items():
+    files = page.files()
+    files["index.html"] = files["index.html"].replace("</h1>", f"</h1>\n  {MANUAL_LINK}")
+    for name, text in files.items():
         (site / name).write_text(text, encoding="utf-8")
     (site / "first.json").write_text(answer(json.dumps(page.gallery()[0])), encoding="utf-8")
     for name in ("python.js", "worker.js", "licences.txt"):
