@@ -53,12 +53,14 @@ def _without_reasons(term: Term) -> Term:
     return replace(term, reasons=(), operands=operands)
 
 
-def tidied(formula: Term | None) -> Term | None:
+def tidied(formula: Term) -> Term:
     """With what the chain rule multiplied and divided by cancelled: h − y for 2·(h − y)/2."""
-    if formula is None or formula.name:
+    if formula.name:
         return formula
-    terms = [tidied(x) for x in formula.operands] if formula.op in (ops.add, ops.sub) else []
-    shorter = written(formula.op, *terms) if formula.op and terms else times(formula)  # type: ignore[arg-type]
+    if formula.op in (ops.add, ops.sub):
+        shorter = written(formula.op, *map(tidied, formula.operands))
+    else:
+        shorter = times(formula)
     return replace(shorter, reasons=formula.reasons) if shorter.size < formula.size else formula
 
 

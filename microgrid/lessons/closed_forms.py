@@ -14,13 +14,13 @@ from microgrid.engine import Value, backpropagate
 from microgrid.operation import MATH_ERRORS, Op, checking_only
 from microgrid.scene.cuts import SOFTMAXES
 from microgrid.scene.graph import Graph
-from microgrid.scene.scene import NameTable
+from microgrid.scene.names import Names
 from microgrid.symbolic import symbols
 from microgrid.symbolic.arrays import Notation
 from microgrid.symbolic.expressions import constant, local_gradients, value
 from microgrid.symbolic.forms import forms
-from microgrid.symbolic.spelling import Spelling, indicator, term_of
-from microgrid.symbolic.term import Partial, Term
+from microgrid.symbolic.spelling import Spelling, indicator
+from microgrid.symbolic.term import Partial, Term, term_of
 from microgrid.symbolic.tidy import TooLongError
 
 MOST_NODES = 400
@@ -42,7 +42,7 @@ class ClosedForms:
     """
 
     def __init__(
-        self, graph: Graph, names: NameTable, named: Collection[Value], wanted: Collection[Value]
+        self, graph: Graph, names: Names, named: Collection[Value], wanted: Collection[Value]
     ) -> None:
         self.graph, self._names = graph, names
         self._terms: dict[Expr, Term] = {}
@@ -52,7 +52,9 @@ class ClosedForms:
         self._values: dict[Value, Expr] = {}
         self._written: dict[Value, Term] = {}
         self.definitions: dict[Value, Term] = {}  # of the named steps, as the user wrote them
-        self._needed = _made_from(graph, wanted)
+        self._needed = set(
+            replay(graph.order, dict.fromkeys(wanted), lambda *_: None, graph.definition)
+        )
         for node in graph.order:
             self._forward(node, node in named or node in wanted or node is graph.root)
         found = dict(self._backward())
@@ -153,7 +155,7 @@ class ClosedForms:
 
 
 def closed_forms(
-    root: Value, names: NameTable, named: Collection[Value], wanted: Collection[Value]
+    root: Value, names: Names, named: Collection[Value], wanted: Collection[Value]
 ) -> ClosedForms:
     graph = Graph(root, open_gates=True)
     if graph.size > MOST_NODES:
@@ -165,10 +167,6 @@ def closed_forms(
         return ClosedForms(graph, names, named, wanted)
     except TooLongError:
         raise ValueError("a power here is too large to work out in symbols") from None
-
-
-def _made_from(graph: Graph, wanted: Collection[Value]) -> set[Value]:
-    return set(replay(graph.order, dict.fromkeys(wanted), lambda *_: None, graph.definition))
 
 
 def _partials(op: Op, output: Expr, operands: Sequence[Expr]) -> Sequence[Expr]:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -25,9 +25,10 @@ from microgrid.lessons.algebra import (
     local_formulas,
     tidied,
 )
-from microgrid.lessons.layers import derive_layer
+from microgrid.lessons.layers import LayerDerivation
 from microgrid.lessons.quantities import Quantity, Use
 from microgrid.lessons.writing import LONGEST_ROW, Equation, given, worked
+from microgrid.scene.grouping import grouped
 from microgrid.scene.scene import Box, Edge, Link, Scene, Unit
 from microgrid.scene.tensors import Tensor
 from microgrid.symbolic import array_ops, symbols
@@ -96,9 +97,7 @@ class Derivation:
         self._typed_digits = _most_digits_typed(scene)
         self.quantities: dict[Value | Tensor, Quantity] = {}
         self.parameters: list[Quantity] = []  # the W, b and γ of layers
-        edges = defaultdict(list)
-        for edge in scene.edges:
-            edges[edge.target].append(edge)
+        edges = grouped(scene.edges, lambda edge: edge.target)
         self.stage_of = {box: Stage(box, edges[box]) for box in scene.boxes}
         self.stages = list(self.stage_of.values())
         with np.errstate(all="ignore"):
@@ -158,7 +157,7 @@ class Derivation:
     def _derive(self, stage: Stage) -> None:
         box = stage.box
         if box.kind == "layer":
-            derive_layer(self, stage)
+            LayerDerivation(self, stage).derive()
         elif box.node is not None:
             stage.quantities = [self.number(box.node)]
             stage.quantities[0].box = box
@@ -223,7 +222,8 @@ class Derivation:
         if len(box.links) == len(stage.edges) and not is_of_arrays:  # each input has a name
             output.definition, formulas = formulas_across(self.graph, box.members, self._term)
         for link in box.links:
-            name, formula = self._partial(output, link.source), tidied(formulas.get(link.source))
+            x = link.source
+            name, formula = self._partial(output, x), tidied(formulas[x]) if x in formulas else None
             stage.uses.append(
                 self._with_local(link, output, name, formula, "through the folded ops")
             )
@@ -294,11 +294,8 @@ class Derivation:
         x, outputs = use.source, stage.quantities
         sizes = [np.size(y.value.number) for y in outputs]
         is_small = max(sum(sizes), np.size(x.value.number)) <= LONGEST_ROW
-        if (
-            use.has_rule
-            or not is_small
-            or any(len(y.shape) > 1 or y.is_root for y in (x, *outputs))
-        ):
+        has_matrix_or_root = any(len(y.shape) > 1 or y.is_root for y in (x, *outputs))
+        if use.has_rule or not is_small or has_matrix_or_root:
             return []
         found = []
         for y in outputs:
@@ -320,7 +317,7 @@ def _name_softmax_jacobian(use: Use) -> None:
     y, rule = use.target, use.rule
     if y is None or y.definition is None or rule is None or rule.op is not array_ops.matmul:
         return
-    is_softmax = getattr(y.definition.op, "name", "") == "softmax"
+    is_softmax = y.definition.op_name == "softmax"
     if is_softmax and y.definition.operands[0].name == use.source.name:
         use.formula, use.origin = rule.operands[0], "by the rule of softmax"
         use.local = Term(use.formula.number, Partial(y.name, use.source.name), "local")

@@ -135,10 +135,6 @@ def _tagged(tag: str, *contents: str) -> str:
     return "".join(f"<{tag}>{content}</{tag}>" for content in contents)
 
 
-def as_latex(passages: Sequence[Passage], digits: int, fractions: Fractions | None = None) -> str:
-    return latex_document(latex_body(passages, digits, fractions))
-
-
 def latex_body(passages: Sequence[Passage], digits: int, fractions: Fractions | None = None) -> str:
     writer, parts = LatexWriter(digits, fractions), []
     for passage in passages:

@@ -10,6 +10,7 @@ from microgrid.lessons.derivation import Derivation, Stage
 from microgrid.lessons.document import Equations, Paragraph, Passage, Table
 from microgrid.lessons.quantities import Quantity
 from microgrid.lessons.writing import in_cells, worked
+from microgrid.scene.graph import in_order
 from microgrid.symbolic.rounding import with_numbers
 from microgrid.symbolic.writer import Line, Maths
 
@@ -29,7 +30,7 @@ def _givens(derivation: Derivation) -> list[Quantity]:
         return boxed
     inside = {node for x in derivation.parameters for node in x.places}
     leaves = [x for x in derivation.quantities if isinstance(x, Value) and x.op is None]
-    loose = sorted(set(leaves) - inside, key=lambda node: node.serial)
+    loose = in_order(set(leaves) - inside)
     plain = [x for x in boxed if not x.places]
     return [*plain, *map(derivation.number, loose), *derivation.parameters]
 

@@ -12,9 +12,10 @@ from microgrid.lessons.sections import Sections
 from microgrid.lessons.writing import Equation, blanked
 from microgrid.scene.graph import Graph
 from microgrid.symbolic import symbols
+from microgrid.symbolic.arrays import subterms
 from microgrid.symbolic.factors import signed_sum
-from microgrid.symbolic.spelling import indicator, term_of
-from microgrid.symbolic.term import Term
+from microgrid.symbolic.spelling import indicator
+from microgrid.symbolic.term import Term, term_of
 from microgrid.symbolic.writer import Line
 
 NO_RULE = "has no rule in symbols"
@@ -37,13 +38,11 @@ def in_symbols(sections: Sections) -> list[Passage]:
     passages: list[Passage] = [Heading([f"{title}: the gradient of ", sections.root.value], 1)]
     for heading, lines in {"Definitions": forward, "Gradients": backward}.items():
         passages += [Heading([heading]), Equations(lines)] if lines else []
-    formulas = [x.formula for line in forward + backward for x in line if isinstance(x, Equation)]
-    if any(x.op is indicator for formula in formulas for x in _parts(formula)):
-        passages.append(
-            Paragraph(
-                [term_of(indicator, Term(name="…")), " is 1 where its condition holds, else 0."]
-            )
-        )
+    equations = (x for line in forward + backward for x in line if isinstance(x, Equation))
+    formulas = (x.formula for x in equations if x.formula is not None)
+    if any(x.op is indicator for formula in formulas for x in subterms(formula)):
+        example = term_of(indicator, Term(name="…"))
+        passages.append(Paragraph([example, " is 1 where its condition holds, else 0."]))
     return passages
 
 
@@ -112,7 +111,7 @@ def _among_scalars(sections: Sections, stages: Sequence[Stage]) -> dict[object, 
     return {
         node: form
         for node, form in closed_forms(root, derivation.names, named, wanted).gradients.items()
-        if isinstance(form, Term) and all(part.name in known for part in _parts(form))
+        if isinstance(form, Term) and all(part.name in known for part in subterms(form))
     }
 
 
@@ -136,7 +135,7 @@ def _without_numbers(line: Line) -> Line:
     first = line[0]
     if not isinstance(first, Equation) or first.left is None:
         return line
-    if first.formula is None or any(map(_is_bare_number, _parts(first.formula))):
+    if first.formula is None or any(map(_is_bare_number, subterms(first.formula))):
         return [first.left, f" {NO_RULE}"]
     return [Equation(first.left, first.formula)]
 
@@ -144,10 +143,3 @@ def _without_numbers(line: Line) -> Line:
 def _is_bare_number(term: Term) -> bool:
     """One that was computed, and so holds at this point alone."""
     return term.op is None and term.quantity is not None and not term.name
-
-
-def _parts(term: Term | None) -> Iterator[Term]:
-    if term is not None:
-        yield term
-        operands: Sequence[Term] = () if term.name else term.operands
-        yield from (part for x in operands for part in _parts(x))

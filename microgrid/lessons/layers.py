@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, zip_longest
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -13,6 +12,7 @@ import numpy as np
 from microgrid import ops
 from microgrid.engine import Value
 from microgrid.lessons.quantities import Quantity, Use
+from microgrid.scene.grouping import grouped
 from microgrid.scene.rules import ChainRule, shares
 from microgrid.scene.scene import Unit
 from microgrid.scene.tensors import Tensor, same_nodes
@@ -28,11 +28,7 @@ if TYPE_CHECKING:
 Entry = Value | float
 
 
-def derive_layer(derivation: Derivation, stage: Stage) -> None:
-    _Layer(derivation, stage).derive()
-
-
-class _Layer:
+class LayerDerivation:
     def __init__(self, derivation: Derivation, stage: Stage) -> None:
         self.derivation, self.stage, self.graph = derivation, stage, derivation.graph
         self.names, self.samples = derivation.names, _by_sample(stage.box.units)
@@ -123,10 +119,7 @@ class _Layer:
                 self.stage.uses.append(Use(y, z, flow, rule=rule))
 
     def _tensor(self, entries: Iterable[Entry], shape: tuple[int, ...] = (-1,)) -> Tensor:
-        listed, values = list(entries), self.graph.values
-        nodes = np.fromiter((x if isinstance(x, Value) else None for x in listed), object)
-        numbers = np.array([values[x] if isinstance(x, Value) else x for x in listed], float)
-        return Tensor("", nodes.reshape(shape), numbers.reshape(shape))
+        return Tensor.of_operands("", list(entries), shape, self.graph.values)
 
     def _table(self, rows: Sequence[Sequence[Entry]]) -> Tensor:
         """A matrix, or one long vector if the rows are of different lengths."""
@@ -138,11 +131,8 @@ class _Layer:
 
 
 def _by_sample(units: Sequence[Unit]) -> list[list[Unit]]:
-    rows, seen = defaultdict(list), Counter[object]()
-    for unit in units:
-        rows[seen[unit.neuron]].append(unit)
-        seen[unit.neuron] += 1
-    return list(rows.values())
+    uses = grouped(units, lambda unit: unit.neuron).values()
+    return [list(filter(None, sample)) for sample in zip_longest(*uses)]
 
 
 def _holds(x: Quantity, tensor: Tensor) -> bool:

@@ -8,8 +8,8 @@ from microgrid.lessons.derivation import Derivation
 from microgrid.lessons.document import Equations, Heading, Paragraph, Passage, Table
 from microgrid.lessons.forward_pass import preamble
 from microgrid.lessons.tangents import OUTSIDE, SEED, Tangents
-from microgrid.lessons.update import update
-from microgrid.lessons.writing import Equation, blanked, given, worked
+from microgrid.lessons.update import update_section
+from microgrid.lessons.writing import Equation, blanked, given
 from microgrid.scene.levels import forward_scene
 from microgrid.scene.scene import Scene
 from microgrid.scene.wrt import cost_of_modes, listed
@@ -62,7 +62,9 @@ class Passes:
         else:
             sections[0][1].append(cost)
         if self.lr is not None:
-            sections.append((["Update"], list(self._update(self.lr))))
+            rate = given(self.lr, first.names.unique("η"))
+            gradients = (self._gradient(Tangents(x)) for x in self.derivations)
+            sections.append((["Update"], update_section(gradients, rate, self.digits, self.blank)))
         for number, (title, body) in enumerate(sections, 1):
             passages += [Heading([f"{number}. ", *title]), *body]
         return passages
@@ -87,7 +89,7 @@ class Passes:
             is_stated = box.kind in ("input", "constant")
             if derivation is self.derivations[0] and not is_stated:
                 lines += values
-            if not is_stated or not derivation.graph.reached.keys().isdisjoint(box.members):
+            if not is_stated or derivation.graph.is_reached(box.members):
                 lines += dots
         yield Equations(lines)
 
@@ -98,15 +100,10 @@ class Passes:
         is_told = is_local or any(x in (SEED, OUTSIDE) for x in line if isinstance(x, str))
         return blanked(line) if self.blank and not is_told else line
 
-    def _update(self, lr: float) -> Iterator[Passage]:
-        rate, lines = given(lr, self.derivations[0].names.unique("η")), list[Line]()
-        yield Paragraph(["Take one step of gradient descent, with ", worked(rate), "."])
-        for derivation in self.derivations:
-            assert derivation.graph.source is not None
-            x, root = map(derivation.number, (derivation.graph.source, self.graph.root))
-            grad = replace(root.grad, name=Partial(root.name, x.name))
-            lines.append([update(x.value, grad, rate, self.digits)])
-        yield Equations(list(map(blanked, lines)) if self.blank else lines)
+    def _gradient(self, tangents: Tangents) -> tuple[Term, Term]:
+        """Return the input that a pass starts from, and the output's derivative by that input."""
+        x, root = tangents.source, tangents.derivation.number(self.graph.root)
+        return x.value, replace(root.grad, name=Partial(root.name, x.name))
 
 
 def _number_only(line: Line) -> Line:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from functools import reduce
 
 from microgrid import ops
 from microgrid.lessons.derivation import Derivation
@@ -11,7 +10,7 @@ from microgrid.lessons.document import Paragraph, Passage, Table
 from microgrid.lessons.quantities import Quantity, Use
 from microgrid.lessons.writing import in_cells
 from microgrid.symbolic.term import Term
-from microgrid.symbolic.tidy import added, written
+from microgrid.symbolic.tidy import added, chained
 from microgrid.symbolic.writer import Line
 
 MOST_PATHS = 6  # of one input, for them to be listed one by one
@@ -36,7 +35,7 @@ def _path_rows(
     for path in paths:
         stops = [part for use in path if use.target for part in (" → ", use.target.value)]
         factors = [use.local for use in path if use.local is not None]
-        product = reduce(lambda a, b: written(ops.mul, a, b), factors or [Term(1.0)])
+        product = chained(ops.mul, factors or [Term(1.0)])
         products.append(derivation.known(product.number, "grad"))
         yield [[x.value, *stops], *in_cells(product, products[-1], digits)]
     if len(paths) > 1:

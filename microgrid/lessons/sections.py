@@ -13,12 +13,12 @@ from microgrid.lessons.document import Equations, Heading, Paragraph, Passage
 from microgrid.lessons.forward_pass import forward_pass, preamble, stating
 from microgrid.lessons.paths import check_by_paths
 from microgrid.lessons.quantities import Quantity, Use
-from microgrid.lessons.update import update
+from microgrid.lessons.update import update_section
 from microgrid.lessons.writing import Equation, blanked, given, worked
 from microgrid.scene.scene import Box
 from microgrid.symbolic.factors import signed_sum
 from microgrid.symbolic.term import Partial, Term, is_exactly
-from microgrid.symbolic.tidy import written
+from microgrid.symbolic.tidy import chained
 from microgrid.symbolic.writer import Line
 
 _CHAIN_RULE = (
@@ -156,8 +156,10 @@ class Sections:
             z, a = stage.quantities
             slope = z.uses[0].formula if z.uses[0].origin else z.uses[0].local
             upstream = if_it_gives(a.grad.number, formulas.get(stage.box.units[0].a))
-            if slope is not None and upstream is not None and not z.why_stopped:
-                yield from [[worked(z.grad, _times_slope(slope, upstream))]] * self.is_needed(z)
+            if slope is None or upstream is None:
+                continue
+            if self.is_needed(z) and not z.why_stopped:
+                yield [worked(z.grad, _times_slope(slope, upstream))]
 
     def _gradients(self) -> Iterator[Passage]:
         if not self.wrt:
@@ -179,9 +181,8 @@ class Sections:
         trained = [x for x in trained if x not in self.data]
         if self.lr is not None and trained:
             rate = given(self.lr, self.derivation.names.unique("η"))
-            yield Paragraph(["Take one step of gradient descent, with ", worked(rate), "."])
-            steps = ([update(x.value, x.grad, rate, self.digits)] for x in trained)
-            yield Equations(list(map(self._or_blank, steps)))
+            gradients = ((x.value, x.grad) for x in trained)
+            yield from update_section(gradients, rate, self.digits, self.blank)
 
     def _chain_rule(self, x: Quantity) -> list[Line]:
         if not x.uses:
@@ -206,7 +207,7 @@ def _has_delta(box: Box | None) -> bool:
 
 def _times_slope(slope: Term, upstream: Term) -> Term:
     factors = [x for x in (slope, upstream) if not is_exactly(x, 1)]
-    return written(ops.mul, *factors) if len(factors) == 2 else next(iter(factors), slope)
+    return chained(ops.mul, factors or [slope])
 
 
 def _is_hidden(x: Quantity) -> bool:

@@ -50,7 +50,8 @@ class Solution:
     @property
     def latex(self) -> str:
         """A whole document, ready for pdflatex or xelatex."""
-        return document.as_latex(self.passages, self._digits, self._fractions)
+        body = document.latex_body(self.passages, self._digits, self._fractions)
+        return document.latex_document(body)
 
     def save(self, path: StrPath) -> Path:
         """Write the solution as .txt, .md or .tex, by the suffix of `path`."""

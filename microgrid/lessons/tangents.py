@@ -30,7 +30,7 @@ class Tangents:
         # A seed that no stage holds is stated where it is first used.
         self._seed = next((x for x in derivation.parameters if node in x.places), self.source)
         is_held = any(node in x.places for stage in stages for x in stage.quantities)
-        users = (x for x in stages if not self.graph.reached.keys().isdisjoint(x.box.members))
+        users = (x for x in stages if self.graph.is_reached(x.box.members))
         self._first_use = None if is_held else next(users, None)
 
     def lines(self, stage: Stage) -> Iterator[Line]:
@@ -39,12 +39,8 @@ class Tangents:
         if stage.box.formula and stage.box.formula.tangents:
             *steps, last = stage.box.formula.tangents
             yield from ([worked(step.symbol, step.formula)] for step in steps)
-            yield [
-                worked(
-                    last.symbol if stage.box.node is None else stage.quantities[0].grad,
-                    last.formula,
-                )
-            ]
+            tangent = last.symbol if stage.box.node is None else stage.quantities[0].grad
+            yield [worked(tangent, last.formula)]
             return
         for x in (x for x in stage.quantities if x.places):
             yield from self._of_quantity(x, stage)
@@ -82,7 +78,7 @@ class Tangents:
             is_stopped = use.flow.number == 0 and np.isnan(use.local.number * x.grad.number)
             if is_stopped:
                 return False
-        is_reached = not self.graph.reached.keys().isdisjoint(x.places)
+        is_reached = self.graph.is_reached(x.places)
         return is_reached or (self.derivation.scene.level == "ops" and x.box is not None)
 
     def _is_whole(self, x: Quantity, stage: Stage, formula: Term) -> bool:

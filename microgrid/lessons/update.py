@@ -1,12 +1,14 @@
 """One step of gradient descent, with the digits that it takes to see the change."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
 
 from microgrid import ops
-from microgrid.lessons.writing import Equation
+from microgrid.lessons.document import Equations, Paragraph, Passage
+from microgrid.lessons.writing import Equation, blanked, worked
 from microgrid.operation import NUMBER
 from microgrid.symbolic.term import Term
 from microgrid.symbolic.text import SURE_DIGITS, digits_to_keep
@@ -20,6 +22,17 @@ def check_rate(lr: object) -> None:
         raise ValueError(
             f"lr must be a finite number that is not negative, such as 0.1, not {lr!r}"
         )
+
+
+def update_section(
+    gradients: Iterable[tuple[Term, Term]], rate: Term, digits: int, blank: bool
+) -> list[Passage]:
+    """Write a solution's section on gradient descent, with a line for each (value, gradient)."""
+    lines = [[update(value, grad, rate, digits)] for value, grad in gradients]
+    return [
+        Paragraph(["Take one step of gradient descent, with ", worked(rate), "."]),
+        Equations(list(map(blanked, lines)) if blank else lines),
+    ]
 
 
 def update(value: Term, grad: Term, rate: Term, digits: int) -> Equation:

@@ -12,7 +12,7 @@ from microgrid.scene.graph import Graph
 from microgrid.scene.inference.folds import Folder
 from microgrid.scene.levels import MOST_ON_A_SCREEN, check_cut, check_detail
 from microgrid.scene.presenters import present
-from microgrid.scene.scene import Box, Detail, Edge, Number, Scene
+from microgrid.scene.scene import Detail, Number, Scene
 from microgrid.scene.structure import Structure
 from microgrid.symbolic.text import counted
 
@@ -56,8 +56,7 @@ def _forget_the_pass(scene: Scene, stored: bool) -> None:
     def lasts(number: Number) -> bool:
         return number.kind == "parameter" or (stored and number.of_parameter)
 
-    owners: list[Box | Edge] = [*scene.boxes, *scene.edges]
-    for owner in owners:
+    for owner in scene.elements:
         owner.numbers = list(filter(lasts, owner.numbers))
     for box in scene.boxes:
         box.flag = ""

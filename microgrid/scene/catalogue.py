@@ -1,18 +1,17 @@
 """Every vector and matrix that a graph is known to hold, named or not."""
 
 import copy
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from microgrid.core.blocks import Entries
 from microgrid.engine import Value
 from microgrid.scene.graph import Graph
+from microgrid.scene.grouping import grouped
 from microgrid.scene.labels import Labels
 from microgrid.scene.neurons import Network
-from microgrid.scene.scene import Unit
 from microgrid.scene.tensors import Tensor
 from microgrid.scene.tree import Item, Part
-from microgrid.symbolic.text import superscript
+from microgrid.symbolic.text import layer_mark
 
 
 class Catalogue:
@@ -65,36 +64,29 @@ class Catalogue:
             self.tensor_of |= dict.fromkeys(tensor.places, tensor)
 
     def _of_layers(self, network: Network) -> Iterator[Tensor]:
-        neurons = defaultdict[int, dict[int | None, Unit]](dict)
-        for unit in network.units:
-            neurons[unit.layer].setdefault(unit.index, unit)
-        for layer, by_index in neurons.items():
-            units, above = list(by_index.values()), superscript(layer) if layer else ""
-            if (
-                len({len(unit.weights) for unit in units}) == 1
-                and len(units[0].weights) * len(units) > 1
-            ):
-                shape = len(units), len(units[0].weights)
-                weights = [w for unit in units for w in unit.weights]
+        neurons = (next(iter(uses)) for uses in network.uses.values())
+        for layer, units in grouped(neurons, lambda unit: unit.layer).items():
+            above = layer_mark(layer)
+            weights = [w for unit in units for w in unit.weights]
+            is_matrix = len({len(unit.weights) for unit in units}) == 1
+            if is_matrix and len(weights) > 1:
+                shape = len(units), -1
                 lone = units[0].index is None
                 # The w and u of tanh(w·h + u·x) are two named numbers, and no vector.
                 if not lone or self._labels.scalars.keys().isdisjoint(weights):
                     yield self._tensor("w" if lone else "W" + above, weights, shape[lone:])
             if len(units) > 1:
-                yield self._tensor("b" + above, [unit.bias for unit in units], (len(units),))
-            if len(units) > 1 and all(len(unit.extras) == 1 for unit in units):
-                yield self._tensor("γ" + above, [x.extras[0] for x in units], (len(units),))
+                yield self._tensor("b" + above, [unit.bias for unit in units])
+                if all(len(unit.extras) == 1 for unit in units):
+                    yield self._tensor("γ" + above, [unit.extras[0] for unit in units])
         for units in network.layer_uses():
-            above = superscript(units[0].layer) if units[0].layer else ""
             if len(units) > 1:
-                yield self._tensor("a" + above, [unit.a for unit in units], (len(units),))
+                yield self._tensor("a" + layer_mark(units[0].layer), [unit.a for unit in units])
 
     def _tensor(
-        self, label: str, entries: Sequence[Value | float], shape: tuple[int, ...]
+        self, label: str, entries: Sequence[Value | float], shape: tuple[int, ...] = (-1,)
     ) -> Tensor:
-        nodes = [x if isinstance(x, Value) else None for x in entries]
-        numbers = [0.0 if isinstance(x, Value) else x for x in entries]
-        return Tensor.of(label, nodes, shape, self._graph.values, numbers)
+        return Tensor.of_operands(label, entries, shape, self._graph.values)
 
     def of_outputs(self, item: Item, outputs: Sequence[Value]) -> list[Tensor]:
         """What an item gives out. An array that it makes shows whole, however little is used."""
@@ -102,20 +94,18 @@ class Catalogue:
         wholes = [(tensor, tensor.whole or tensor) for tensor in self.split(outputs)]
         return [whole if members.issuperset(whole.places) else part for part, whole in wholes]
 
+    def owner_of(self, node: Value) -> Tensor | Value | None:
+        """Return the known tensor that holds a node, else the node if it has a name, else None."""
+        return self.tensor_of.get(node, node if node in self._labels.scalars else None)
+
     def split(self, nodes: Iterable[Value]) -> list[Tensor]:
         """These nodes as parts of known tensors, named numbers, and one vector of the rest."""
-        known, rest = defaultdict[Tensor | Value, list[Value]](list), []
-        for node in nodes:
-            if node in self.tensor_of:
-                known[self.tensor_of[node]].append(node)
-            elif node in self._labels.scalars:
-                known[node].append(node)
-            else:
-                rest.append(node)
+        known = grouped(nodes, self.owner_of)
+        rest = known.pop(None, [])
         tensors = [
             key.around(found) if isinstance(key, Tensor) else self._tensor("", found, ())
             for key, found in known.items()
         ]
         if rest:
-            tensors.append(self._tensor("", rest, (len(rest),) if len(rest) > 1 else ()))
+            tensors.append(self._tensor("", rest, (-1,) if len(rest) > 1 else ()))
         return tensors

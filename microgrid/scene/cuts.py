@@ -11,7 +11,7 @@ from microgrid.engine import Value
 from microgrid.scene.graph import Graph
 from microgrid.scene.neurons import Network
 from microgrid.scene.scene import Level
-from microgrid.scene.tree import Item, Part, Tree
+from microgrid.scene.tree import Item, Part, Tree, members_of, unit_of
 from microgrid.symbolic.text import counted
 
 SOFTMAXES = ("cross_entropy", "softmax")  # the blocks whose ops say less than their one rule does
@@ -66,11 +66,8 @@ def merged(inputs: Inputs, merges: Iterable[Merge]) -> Inputs:
     owner: dict[Item, Item] = {}
     graph = {}
     for new, olds in merges:
-        sources: dict[Item, None] = {}
-        for old in olds:
-            owner[old] = new
-            for x in inputs[old]:
-                sources[owner[x]] = None
+        owner.update(dict.fromkeys(olds, new))
+        sources = {owner[x]: None for old in olds for x in inputs[old]}
         graph[new] = [x for x in sources if x is not new]
     return graph
 
@@ -97,8 +94,8 @@ def by_neurons(network: Network) -> Cut:
     inputs: dict[Item, Sequence[Item]] = {}
     constants: dict[tuple[Value | float, ...], list[Item]] = {}  # a layer's neurons share them
     for item, sources in closing(network.graph.inputs, parts, network.parameters).items():
-        if isinstance(item, Part) and item.unit:
-            sample = tuple(item.unit.inputs)
+        if unit := unit_of(item):
+            sample = tuple(unit.inputs)
             if sample not in constants:
                 constants[sample] = _constants(sample)
                 inputs |= dict.fromkeys(constants[sample], ())
@@ -126,11 +123,10 @@ def by_layers(network: Network, neurons: Cut) -> Cut:
     inputs: list[Item] = []
     stages = defaultdict[tuple[float, int | None], list[Item]](list)  # by depth and by layer
     for item in before:
-        if isinstance(item, Part) and item.unit:
-            stages[item.unit.depth, item.unit.layer].append(item)
+        if unit := unit_of(item):
+            stages[unit.depth, unit.layer].append(item)
         elif neurons.inputs[item] or (isinstance(item, Value) and item.op):
-            last = item if isinstance(item, Value) else item.members[-1]
-            stages[network.depths[last] + 0.5, None].append(item)
+            stages[network.depths[members_of(item)[-1]] + 0.5, None].append(item)
         else:
             inputs.append(item)
     merges: list[Merge] = [(Part("fold", inputs, operation=counted(len(inputs), "input")), inputs)]
@@ -146,7 +142,7 @@ def _split_off_loss(neurons: Cut) -> tuple[list[Item], list[Merge]]:
     """The neurons with all that feeds them, and the rest: as one fold, unless it is short."""
     feeding: set[Item] = set()
     for item, inputs in reversed(list(neurons.inputs.items())):
-        if item in feeding or (isinstance(item, Part) and item.unit):
+        if item in feeding or unit_of(item):
             feeding.add(item)
             feeding.update(inputs)
     before = [item for item in neurons.inputs if item in feeding]

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from itertools import groupby
 
 from microgrid.engine import Value
-from microgrid.scene.graph import CANCELLED, Graph, Mode
+from microgrid.scene.graph import Graph, Mode, shares_through
 from microgrid.scene.scene import Box, Edge
 
 
@@ -25,7 +25,7 @@ def send(
         sender, receiver = ends if mode == "reverse" else ends[::-1]
         if link.local is None and mode == "reverse":
             if box not in shares:
-                shares[box] = shares_through(graph, _linked_members(graph, box), derivatives)
+                shares[box] = shares_through(_linked_members(graph, box), graph.edges, derivatives)
             link.flow = shares[box].get(link.source, 0.0)
         elif link.flat or link.local is None or sender is None or sender not in derivatives:
             link.flow = 0.0
@@ -49,7 +49,7 @@ def share_out(graph: Graph, edges: Sequence[Edge], grads: Mapping[Value, float])
     for target, into in groupby(edges, key=lambda edge: edge.target):
         if not (from_tensors := [edge for edge in into if edge.source.tensors]):
             continue
-        shares = shares_through(graph, target.members, grads)
+        shares = shares_through(target.members, graph.edges, grads)
         used = Counter(x for node in target.members for x in graph.inputs[node])
         shown.update(used)
         for edge in from_tensors:
@@ -62,16 +62,3 @@ def share_out(graph: Graph, edges: Sequence[Edge], grads: Mapping[Value, float])
     for box in {edge.source for edge in edges}:
         nodes = (x for tensor in box.tensors for x in tensor.places)
         box.has_other_uses = any(graph.uses[x] > shown[x] for x in nodes)
-
-
-def shares_through(
-    graph: Graph, members: Sequence[Value], grads: Mapping[Value, float]
-) -> dict[Value, float]:
-    """The part of each input's gradient that comes back from these nodes."""
-    shares, sizes = defaultdict[Value, float](float), defaultdict[Value, float](float)
-    for node in members:
-        if node in grads:
-            for x, local in graph.edges(node):
-                shares[x] += (flow := grads[node] * local)
-                sizes[x] += abs(flow)
-    return {x: 0.0 if abs(y) < CANCELLED * sizes[x] else y for x, y in shares.items()}

@@ -25,7 +25,7 @@ from microgrid.symbolic import array_ops, arrays, views
 from microgrid.symbolic.arrays import agree, as_number, function, shape_of
 from microgrid.symbolic.term import Term, is_exactly
 from microgrid.symbolic.text import printable, typeset
-from microgrid.symbolic.tidy import written
+from microgrid.symbolic.tidy import chained, written
 
 _MOST_TRIED = 120  # arrays that are looked into, for one formula
 _LARGEST_RADICAND = 4096
@@ -112,9 +112,10 @@ class BoxReader:
         if first in self.members or first not in self._home:
             raise NoFormulaError
         home = self._home[first]
-        if not home.shape or not x.places.keys() <= home.places.keys():
-            return self._view(self.inputs[home], home, x)
-        term, part = self._view(self.inputs[home], home, x), (home.whole or home).cut_to(x.places)
+        term = self._view(self.inputs[home], home, x)
+        if not home.shape:
+            return term
+        part = (home.whole or home).cut_to(x.places)
         if term.op is not None and part.whole and same_nodes(part.nodes, x.nodes):
             return replace(term, name=self.names.of_tensor(part), quantity="value", size=1)
         return term
@@ -376,13 +377,8 @@ def _plain_number(number: float) -> Term:
 
 
 def _sum(terms: Sequence[Term]) -> Term:
-    total, *others = [x for x in terms if not is_exactly(x, 0)] or terms
-    for x in others:
-        total = written(ops.add, total, x)
-    return total
+    return chained(ops.add, [x for x in terms if not is_exactly(x, 0)] or terms)
 
 
 def _is_whole_vector(term: Term) -> bool:
-    return all(getattr(x.op, "name", "") != "stack" for x in arrays.subterms(term)) and bool(
-        shape_of(term)
-    )
+    return all(x.op_name != "stack" for x in arrays.subterms(term)) and bool(shape_of(term))

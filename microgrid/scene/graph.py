@@ -2,10 +2,11 @@
 
 import copy
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from itertools import chain
 from math import inf, isfinite
+from operator import attrgetter
 from typing import Any, Literal
 
 import numpy as np
@@ -14,6 +15,7 @@ from microgrid import ops
 from microgrid.core import node as storage
 from microgrid.derivatives import Gate
 from microgrid.engine import Value, backpropagate, topological_order
+from microgrid.scene.grouping import collated
 
 Fault = Literal["not finite", "not finite going back", "not finite tangent"]
 Mode = Literal["reverse", "forward"]
@@ -21,7 +23,7 @@ Outputs = Value | Sequence[Value] | np.ndarray
 Edges = Callable[[Value], list[tuple[Value, float]]]
 
 _SUSPECT = 1e-12  # a graph with no smaller gradient than this needs no second look
-CANCELLED = 1e-15  # the share of its terms' sizes that a sum's rounding can leave
+_CANCELLED = 1e-15  # the share of its terms' sizes that a sum's rounding can leave
 
 
 class Graph:
@@ -127,10 +129,7 @@ class Graph:
 
     def tangents(self, source: Value) -> dict[Value, float]:
         """∂node/∂source for each node that it reaches: the same loop, with every edge turned."""
-        uses = defaultdict(list)
-        for node in self.order:
-            for x, local in self.edges(node):
-                uses[x].append((node, local))
+        uses = collated((x, (node, local)) for node in self.order for x, local in self.edges(node))
         return _on_paper(self.order[::-1], uses.__getitem__, source)
 
     def across(self, members: Sequence[Value]) -> dict[Value, float]:
@@ -159,11 +158,7 @@ class Graph:
         """The nodes at which a number that is not finite first appears."""
         values, grads = self.values, self.grads
         if not all(map(isfinite, values.values())):
-            firsts = [
-                node
-                for node, inputs in self.inputs.items()
-                if not isfinite(values[node]) and all(isfinite(values[x]) for x in inputs)
-            ]
+            firsts = self._first_not_finite(values)
             if all(isfinite(values[x]) for x in self.outputs):
                 firsts = [node for node in firsts if not _is_masked(self.definition(node))]
             if firsts:
@@ -171,16 +166,24 @@ class Graph:
         if all(map(isfinite, grads.values())):
             return {}
         if self.mode == "forward":
-            return {
-                node: "not finite tangent"
-                for node, inputs in self.inputs.items()
-                if not isfinite(grads[node]) and all(isfinite(grads[x]) for x in inputs)
-            }
+            return dict.fromkeys(self._first_not_finite(grads), "not finite tangent")
         return {
             node: "not finite going back"
             for node, grad in self.reached.items()
             if isfinite(grad) and not all(isfinite(grad * local) for _, local in self.edges(node))
         }
+
+    def _first_not_finite(self, numbers: dict[Value, float]) -> list[Value]:
+        """Return the nodes whose number is NaN or ±∞ although their inputs' numbers are finite."""
+        return [
+            node
+            for node, inputs in self.inputs.items()
+            if not isfinite(numbers[node]) and all(isfinite(numbers[x]) for x in inputs)
+        ]
+
+    def is_reached(self, nodes: Iterable[Value]) -> bool:
+        """Check whether the pass carries a gradient or a tangent to any of these nodes."""
+        return not self.reached.keys().isdisjoint(nodes)
 
     def _open_gates(self) -> None:
         """A gate's node takes the place of the result inside it, or if it cannot, repeats it."""
@@ -215,13 +218,25 @@ class Graph:
                     self.inputs[node] = twin.inputs
 
 
-def flow_sizes(grads: dict[Value, float], edges: Edges) -> dict[Value, float]:
-    """For each node, the sum of the sizes of the terms that its gradient adds up."""
-    sizes = defaultdict[Value, float](float)
-    for node, upstream in grads.items():
-        for x, local in edges(node) if upstream else ():
-            sizes[x] += abs(upstream * local)
-    return sizes
+def in_order(nodes: Iterable[Value]) -> list[Value]:
+    """Sort nodes in the order in which they were made, which is a topological order."""
+    return sorted(nodes, key=attrgetter("serial"))
+
+
+def shares_through(
+    nodes: Iterable[Value], edges: Edges, grads: Mapping[Value, float]
+) -> dict[Value, float]:
+    """Return the part of each input's gradient that comes back from these nodes.
+
+    Terms that cancel except for rounding error give exactly 0.
+    """
+    shares, sizes = defaultdict[Value, float](float), defaultdict[Value, float](float)
+    for node in nodes:
+        if node in grads:
+            for x, local in edges(node):
+                shares[x] += (flow := grads[node] * local)
+                sizes[x] += abs(flow)
+    return {x: 0.0 if abs(y) < _CANCELLED * sizes[x] else y for x, y in shares.items()}
 
 
 def _on_paper(order: Sequence[Value], edges: Edges, seed: Value) -> dict[Value, float]:
@@ -229,8 +244,8 @@ def _on_paper(order: Sequence[Value], edges: Edges, seed: Value) -> dict[Value, 
     grads = backpropagate(order, edges, {seed: 1.0})
     if min(filter(None, map(abs, grads.values()))) > _SUSPECT:
         return grads
-    sizes = flow_sizes(grads, edges)
-    noise = {x for x, grad in grads.items() if abs(grad) < CANCELLED * sizes[x]}
+    shares = shares_through(grads, edges, grads)
+    noise = {x for x, share in shares.items() if share == 0 and grads[x] != 0}
 
     def quiet(node: Value) -> list[tuple[Value, float]]:
         return [(x, 0.0 if x in noise else local) for x, local in edges(node)]
@@ -246,7 +261,7 @@ def _as_outputs(given: Outputs) -> list[Value]:
             f"expected the output: one Value or a list of them, not {type(given).__name__} "
             f"{given!r:.60}"
         )
-    return sorted(set(outputs), key=lambda node: node.serial)
+    return in_order(set(outputs))
 
 
 def _ancestors(outputs: Sequence[Value], open_gates: bool) -> list[Value]:
@@ -259,7 +274,7 @@ def _ancestors(outputs: Sequence[Value], open_gates: bool) -> list[Value]:
         found |= dict.fromkeys(new)
         if open_gates:
             waiting += [inside for inside in map(_inside, new) if inside is not None]
-    return sorted(found, key=lambda node: node.serial)
+    return in_order(found)
 
 
 def _inside(node: Value) -> Value | None:

@@ -14,7 +14,8 @@ import numpy as np
 from microgrid import ops
 from microgrid.core.blocks import Alias, Block, Entries, EntryLabel, NamedArray, Shape, Source
 from microgrid.engine import Value
-from microgrid.scene.graph import Graph
+from microgrid.scene.graph import Graph, in_order
+from microgrid.scene.grouping import grouped
 from microgrid.scene.tensors import Tensor
 from microgrid.symbolic import array_ops
 from microgrid.symbolic.term import Term
@@ -121,10 +122,7 @@ class Labels:
 
     def _number_views(self) -> None:
         """As z⁽¹⁾ and z⁽²⁾ in a loop, and x′ where x is also the name of something else."""
-        alike = defaultdict[str, list[Tensor]](list)
-        for view in self._views.values():
-            alike[view.label].append(view)
-        for label, views in alike.items():
+        for label, views in grouped(self._views.values(), lambda view: view.label).items():
             name = label + "′" * (label in self.namesakes or label in self.constant_names)
             for turn, view in enumerate(views, 1):
                 view.label = numbered(name, turn) if len(views) > 1 else name
@@ -133,7 +131,7 @@ class Labels:
     def namesakes(self) -> dict[str, list[Value | Tensor]]:
         """The things that go by each name, in topological order."""
         found = defaultdict[str, dict[Value | Tensor, None]](dict)
-        for node in sorted({*self.scalars, *self.tensors}, key=lambda node: node.serial):
+        for node in in_order({*self.scalars, *self.tensors}):
             if node in self.scalars:
                 found[self.scalars[node]][node] = None
             if node in self.tensors:
@@ -272,17 +270,14 @@ class Labels:
                 self._read_alias(alias, block)
         for block in lines:
             for alias in block.detail.reads:
-                if (
-                    alias.is_plain
-                    and len(alias.shape) > 1
-                    and f"{alias.name}[" in block.detail.text
-                ):
+                is_indexed = f"{alias.name}[" in block.detail.text
+                if alias.is_plain and len(alias.shape) > 1 and is_indexed:
                     self._read_rows(alias, block)
 
     def _read_rows(self, table: Alias, line: Block) -> None:
         """Name the rows of a constant, such as the xs[t] of a sequence."""
         for i, row in enumerate(np.reshape(table.entries, table.shape), self._start):
-            key = (*row.shape,), *row.ravel().tolist()
+            key = row.shape, *row.ravel().tolist()
             self._constants[key].setdefault(line, f"{typeset(table.name)}[{i}]")
 
     def _was_made_in(self, block: Block, node: Value) -> bool:

@@ -16,7 +16,7 @@ from microgrid.scene.opening import opened_scene
 from microgrid.scene.presenters import present
 from microgrid.scene.scene import Detail, Scene
 from microgrid.scene.structure import Structure
-from microgrid.scene.tree import Part
+from microgrid.scene.tree import unit_of
 from microgrid.symbolic.text import counted
 
 MOST_BOXES = 2_000  # at a level that was asked for by name
@@ -213,7 +213,7 @@ def check_detail(detail: Detail) -> None:
 
 
 def check_cut(cut: Cut) -> None:
-    units = (item.unit for item in cut.inputs if isinstance(item, Part) and item.unit)
+    units = filter(None, map(unit_of, cut.inputs))
     edges, weights = sum(map(len, cut.inputs.values())), sum(len(unit.weights) for unit in units)
     _refuse_if_slow(f'detail="{cut.level}"', len(cut.inputs), edges, weights)
 
@@ -224,12 +224,8 @@ def check_size(scene: Scene) -> None:
 
 def _refuse_if_slow(asked: str, boxes: int, edges: int, weights: int) -> None:
     """Refuse what Graphviz would take too long over."""
-    sizes = {
-        "boxes": (boxes, MOST_BOXES),
-        "edges": (edges, MOST_EDGES),
-        "weights": (weights, MOST_WEIGHTS),
-    }
-    for what, (size, limit) in sizes.items():
+    limits = {"boxes": MOST_BOXES, "edges": MOST_EDGES, "weights": MOST_WEIGHTS}
+    for size, (what, limit) in zip((boxes, edges, weights), limits.items()):
         if size > limit:
             raise ValueError(
                 f"{asked} would show {size:,} {what}, and the limit is {limit:,}. "

@@ -15,12 +15,13 @@ from typing import Any
 import numpy as np
 
 from microgrid.engine import Value
+from microgrid.scene.grouping import grouped
 from microgrid.scene.scene import Box, Level, Unit
 from microgrid.scene.structure import Structure
 from microgrid.scene.tensors import Index, Tensor
 from microgrid.scene.tree import Item, Part
 from microgrid.symbolic.term import Partial
-from microgrid.symbolic.text import dotted, index_text, numbered, subscript, superscript
+from microgrid.symbolic.text import dotted, index_text, layer_mark, numbered, subscript
 
 _MOST_LISTED = 4  # tensors in the name of a box
 _SPARE_LETTERS = "vuqrs"  # for made-up names, which must not pass for the entries of an array
@@ -46,10 +47,8 @@ class Names:
         self._plain: dict[object, str] = {}
         self._clashes = Counter[str]()
         arrays = {tensor.label for tensor in self.labels.tensors.values()} | self.labels.aliases
-        made_up = _series(_SPARE_LETTERS, arrays, "node")
-        self._made_up = (name for name in made_up if name not in self._taken)
-        matrices = _series(_MATRIX_LETTERS, arrays, "matrix")
-        self._made_up_matrices = (name for name in matrices if name not in self._taken)
+        self._made_up = self._series(_SPARE_LETTERS, arrays, "node")
+        self._made_up_matrices = self._series(_MATRIX_LETTERS, arrays, "matrix")
         self._shown = {x.node for x in boxes.values() if x.node is not None and x.kind != "layer"}
         tensors = [x.whole or x for box in boxes.values() for x in box.tensors]
         self._tensors = list(dict.fromkeys(x for x in tensors if x.shape))
@@ -63,6 +62,11 @@ class Names:
             self._name_box(box, item, is_first=place == 0)
         # Symbols that formulas add later, such as δ, belong to this scene alone.
         self._of_boxes: dict[Item | Tensor, str] = dict(self._names)
+
+    def _series(self, letters: str, arrays: Container[str], otherwise: str) -> Iterator[str]:
+        """Yield the free names among v₁, v₂, …, with the first letter that names no array."""
+        letter = next((x for x in letters if x not in arrays), otherwise)
+        return (name for i in count(1) if (name := letter + subscript(i)) not in self._taken)
 
     def _inherit(self, outer: "Names") -> None:
         kept = outer._of_boxes
@@ -147,7 +151,7 @@ class Names:
         if tensor.whole:
             return self.indexed(self.of_tensor(tensor.whole), tensor.index)
         if tensor not in self._names:
-            if tensor in self._turns:
+            if tensor in self.labels.turns:
                 self._names[tensor] = self._given(tensor, tensor.label)
             else:
                 made_up = self._made_up_matrices if len(tensor.shape) > 1 else self._made_up
@@ -157,25 +161,26 @@ class Names:
 
     def indexed(self, name: str, index: Index) -> str:
         """Some entries or rows of an array: x₂, xs[2], W[1…3]."""
-        if len(name) == 1 and all(isinstance(i, int) for i in index):
-            return name + self._below(*[i for i in index if isinstance(i, int)])
+        entry = [i for i in index if isinstance(i, int)]
+        if len(name) == 1 and len(entry) == len(index):
+            return name + self._below(*entry)
         return name + index_text(index, self.start)
 
     def of_unit(self, unit: Unit) -> str:
         """What follows z, a and δ in a neuron's names, as in z¹₀."""
-        index = _above(unit.layer) + self._below(unit.index)
-        uses, shown = self._uses[unit.neuron], self._shown_uses[unit.neuron]
-        return index if len(uses) == 1 or shown == {unit} else numbered(index, uses[unit])
+        index = layer_mark(unit.layer) + self._below(unit.index)
+        uses, shown = self._network.uses[unit.neuron], self._shown_uses[unit.neuron]
+        return index if len(uses) == 1 or shown == [unit] else numbered(index, uses[unit])
 
     def of_weight(self, unit: Unit, position: int) -> str:
-        return "w" + _above(unit.layer) + self._below(unit.index, position)
+        return "w" + layer_mark(unit.layer) + self._below(unit.index, position)
 
     def of_layer(self, box: Box) -> tuple[str, str]:
         """What follows a layer's W and b, and what follows the z, a and δ of this use of it."""
         if box not in self._layer_uses:
-            index = _above(box.units[0].layer or 1)
+            index = layer_mark(box.units[0].layer or 1)
             return index, index
-        index = _above(box.units[0].layer)
+        index = layer_mark(box.units[0].layer)
         return index, numbered(index, self._layer_uses[box])
 
     def layer_parameters(self) -> dict[str, list[Value]]:
@@ -183,7 +188,10 @@ class Names:
         found = defaultdict[str, list[Value]](list)
         for unit in {unit.neuron: unit for unit in self._network.units}.values():
             for letter, row in {"W": unit.weights, "b": [unit.bias], "γ": unit.extras}.items():
-                for index in {_above(unit.layer), _above(unit.layer or 1)}:  # one alone is W or W¹
+                for index in {
+                    layer_mark(unit.layer),
+                    layer_mark(unit.layer or 1),
+                }:  # one alone is W or W¹
                     found[letter + index] += [x for x in row if isinstance(x, Value)]
         return dict(found)
 
@@ -194,7 +202,7 @@ class Names:
         namesakes = self.labels.namesakes[label]
         if len(namesakes) == 1 or self._shown_namesakes[label] == {thing}:
             return label
-        return self.unique(numbered(label, self._turns[thing]))
+        return self.unique(numbered(label, self.labels.turns[thing]))
 
     def _place(self, node: Value) -> str:
         network = self._network
@@ -203,7 +211,7 @@ class Names:
             name = ("z" if is_z else "a") + self.of_unit(unit)
         elif node in network.parameters:
             letter, unit, position = network.places[node]
-            name = letter + _above(unit.layer) + self._below(unit.index, position)
+            name = letter + layer_mark(unit.layer) + self._below(unit.index, position)
         else:
             return ""
         return name if unit.recorded or self._level != "ops" else ""
@@ -250,7 +258,7 @@ class Names:
             if isinstance(item, Part) and item.constant:
                 namesakes["x" + self._below(item.constant[0])].append(box)
         for tensor in self._tensors:
-            if not tensor.label or tensor in self._turns or tensor in self._names:
+            if not tensor.label or tensor in self.labels.turns or tensor in self._names:
                 continue
             if not tensor.places and tensor.label in self.labels.constant_names:
                 self._names[tensor] = self.of_plain(tensor.label, tensor.values, is_users=True)
@@ -275,34 +283,15 @@ class Names:
             shown[tensor.label].add(tensor)
         return shown
 
-    @property
-    def _turns(self) -> dict[Value | Tensor, int]:
-        return self.labels.turns
-
-    @property
-    def _uses(self) -> dict[object, dict[Unit, int]]:
-        return self._network.uses
-
     @cached_property
-    def _shown_uses(self) -> dict[object, set[Unit]]:
-        shown = defaultdict[object, set[Unit]](set)
-        for unit in filter(None, map(self._network.unit_of.get, self._shown)):
-            shown[unit.neuron].add(unit)
-        return shown
+    def _shown_uses(self) -> dict[tuple[int, int | None], list[Unit]]:
+        units = filter(None, map(self._network.unit_of.get, self._shown))
+        return grouped(set(units), lambda unit: unit.neuron)
 
 
 def _entries(tensor: Tensor) -> Hashable:
     """What identifies a tensor across scenes, each of which makes its own for unnamed entries."""
     return tensor.shape, tensor.values.tobytes(), *map(id, tensor.nodes.flat)
-
-
-def _series(letters: str, taken: Container[str], otherwise: str) -> Iterator[str]:
-    letter = next((x for x in letters if x not in taken), otherwise)
-    return (letter + subscript(i) for i in count(1))
-
-
-def _above(layer: int) -> str:
-    return superscript(layer) if layer else ""
 
 
 def _listed(names: Sequence[str]) -> str:
@@ -311,8 +300,5 @@ def _listed(names: Sequence[str]) -> str:
 
 def _uses_of_layers(boxes: list[Box]) -> dict[Box, int]:
     """The number of each box of a layer that has several."""
-    uses = defaultdict(list)
-    for box in boxes:
-        if box.kind == "layer":
-            uses[box.units[0].layer].append(box)
+    uses = grouped((box for box in boxes if box.kind == "layer"), lambda box: box.units[0].layer)
     return {box: i for alike in uses.values() if len(alike) > 1 for i, box in enumerate(alike, 1)}

@@ -29,9 +29,10 @@ class Network:
         self.graph, self.tree, self._labels = graph, tree, labels
         self.units = self._find_units()
         self.parameters = self._find_parameters()
-        if any(not self.parameters.isdisjoint(unit.inputs) for unit in self.units):
-            # Where a weight is also an input, which is which is anyone's guess.
-            self.units = [x for x in self.units if self.parameters.isdisjoint(x.inputs)]
+        # Where a weight is also an input, there is no telling which factor is which.
+        clear = [unit for unit in self.units if self.parameters.isdisjoint(unit.inputs)]
+        if len(clear) < len(self.units):
+            self.units = clear
             self.parameters = self._find_parameters()
         self.depths = self._measure_depths()
         self._number()

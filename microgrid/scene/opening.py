@@ -21,7 +21,7 @@ from microgrid.scene.presenters import present
 from microgrid.scene.products import inside_dot, lone_dot
 from microgrid.scene.scene import Box, Scene
 from microgrid.scene.structure import Structure
-from microgrid.scene.tree import Item, Part, members_of
+from microgrid.scene.tree import Item, Part, block_of, kind_of, members_of
 from microgrid.symbolic.term import Term
 from microgrid.symbolic.text import typeset
 from microgrid.symbolic.writer import Writer
@@ -63,7 +63,7 @@ class Zoom:
 
     def fits(self, room: Room) -> bool:
         items = self._contents[0].inputs
-        steps = sum(getattr(x, "kind", "op") not in ("input", "constant") for x in items)
+        steps = sum(kind_of(x) not in ("input", "constant") for x in items)
         return steps <= room.steps and len(items) <= room.boxes
 
     @functools.cached_property
@@ -142,7 +142,7 @@ class Zoom:
             if not around and (lines := [x for x in zoom.closed if _calls(x, name)]):
                 return zoom._after(lines, may_zoom)
             around = around or [
-                x for x in zoom.closed if any(_calls(y, name) for y in _parts(x) if y is not x)
+                x for x in zoom.closed if any(_calls(y, name) for y in _inner_parts(x))
             ]
             if not around:
                 raise LookupError(name)
@@ -166,12 +166,12 @@ class Zoom:
             if any(wanted in (_plain(names.of_tensor(x)), _plain(x.label)) for x in box.tensors)
             or (box.node is not None and _plain(names.labels[box.node]) == wanted)
         ]
-        return by_title or [part for part, _ in closed if _runs(part, wanted)] or by_output
+        by_block = [part for part in self.closed if _has_block(_layers(part), wanted)]
+        return by_title or by_block or by_output
 
     def _hides(self, item: Item, wanted: str) -> bool:
         labels = self.structure.labels
-        inner = (x for x in _parts(item) if x is not item)
-        if any(x.block and _plain(x.block.name) == wanted for x in inner):
+        if _has_block(_inner_parts(item), wanted):
             return True
         return not self._dot(item) and wanted in map(_plain, {labels[x] for x in members_of(item)})
 
@@ -211,9 +211,13 @@ def _layers(item: Item) -> Iterator[Part]:
             return
 
 
-def _runs(item: Item, wanted: str) -> bool:
-    """Whether this is a block of that name, or a line that does no more than call one."""
-    return any(x.block and _plain(x.block.name) == wanted for x in _layers(item))
+def _inner_parts(item: Item) -> list[Part]:
+    return list(_parts(item))[1:]
+
+
+def _has_block(parts: Iterable[Part], wanted: str) -> bool:
+    """Check whether any of these parts is a recorded block with the `wanted` name."""
+    return any(x.block and _plain(x.block.name) == wanted for x in parts)
 
 
 def _is_code(item: Item) -> bool:
@@ -230,7 +234,7 @@ def _has_lines(item: Item) -> bool:
 
 def _has_names(item: Item) -> bool:
     """Whether lines inside it assign to variables."""
-    return any(x.kind == "line" and x.block and x.block.name for x in _parts(item) if x is not item)
+    return any(x.kind == "line" and x.block and x.block.name for x in _inner_parts(item))
 
 
 def _is_long(rule: Term) -> bool:
@@ -239,7 +243,7 @@ def _is_long(rule: Term) -> bool:
 
 def _calls(item: Item, name: str) -> bool:
     """Whether this line calls something by a name that no block has: a lambda, or `model.step`."""
-    line = item.block.detail if isinstance(item, Part) and item.block else None
+    line = getattr(block_of(item), "detail", None)
     call = rf"(?<!\w){re.escape(name)}\("
     return isinstance(line, Source) and bool(name and re.search(call, line.text))
 

@@ -2,20 +2,21 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterator, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 
 from microgrid.engine import Value
 from microgrid.scene.catalogue import Catalogue
 from microgrid.scene.cuts import Cut, closing
+from microgrid.scene.graph import in_order
 from microgrid.scene.inference.inputs import input_parts, plain_operands
 from microgrid.scene.inference.runs import MOST_STEPS, shortened, strands
 from microgrid.scene.inference.statements import Statements, among
 from microgrid.scene.labels import Labels
 from microgrid.scene.neurons import Network
 from microgrid.scene.tensors import Tensor
-from microgrid.scene.tree import Item, Part, members_of
+from microgrid.scene.tree import Item, Part, block_of, kind_of, members_of
 
 MOST_BOXES = 25  # at one level
 _MOST_SIDE_BY_SIDE = 12  # steps, of which none uses another
@@ -27,7 +28,7 @@ class Outline:
     def __init__(self, network: Network, labels: Labels, catalogue: Catalogue) -> None:
         self.graph, self.network, self.labels = network.graph, network, labels
         self.catalogue, self._statements = catalogue, Statements(self.graph, labels, catalogue)
-        self._insides: dict[Part, list[Item]] = {}
+        self.inside = cache(self._inside)  # so that a box always opens into the same parts
 
     @cached_property
     def top(self) -> list[Item]:
@@ -35,11 +36,6 @@ class Outline:
         while len(items) == 1 and isinstance(items[0], Part) and _only_calls(items[0]):
             items = _unwrapped(items[0].children)
         return self._shortened(self._statements.of(self._with_neurons(items)), keep_ends=True)
-
-    def inside(self, part: Part) -> list[Item]:
-        if part not in self._insides:
-            self._insides[part] = self._inside(part)
-        return self._insides[part]
 
     def _inside(self, part: Part) -> list[Item]:
         items = _unwrapped(part.children)
@@ -62,9 +58,9 @@ class Outline:
     def likeness(self, item: Item) -> Hashable:
         """The same for the boxes that one line of a loop makes on each turn."""
         last = members_of(item)[-1]
-        if isinstance(item, Part) and item.block:
-            name = "" if _is_turn(item) else item.block.name
-            return item.kind, getattr(item.block.detail, "text", name)
+        if block := block_of(item):
+            name = "" if block.kind == "turn" else block.name
+            return block.kind, getattr(block.detail, "text", name)
         return self.labels[last], self.graph.definition(last).op
 
     def _with_neurons(self, items: Sequence[Item]) -> list[Item]:
@@ -93,7 +89,7 @@ class Outline:
         room = MOST_BOXES - len(level) - len({x for found in constants.values() for x in found})
         given = input_parts(users, self.catalogue, self.labels, room, whole=focus is None)
         outside = {x: () for item in given for x in members_of(item)}
-        nodes = outside | dict(sorted(inputs.items(), key=lambda pair: pair[0].serial))
+        nodes = outside | {node: inputs[node] for node in in_order(inputs)}
         parts = [item for item in (*given, *steps) if isinstance(item, Part)]
         cut: dict[Item, Sequence[Item]] = {}
         for item, sources in closing(nodes, parts, users.keys() - outside.keys()).items():
@@ -119,29 +115,24 @@ class Outline:
 def _unwrapped(items: Sequence[Item]) -> list[Item]:
     """Without the parts that would add a level and say nothing."""
     found: list[Item] = []
-    lines = sum(len(x.children) if _is_turn(x) and isinstance(x, Part) else 1 for x in items)
+    lines = sum(len(x.children) if isinstance(x, Part) and x.kind == "turn" else 1 for x in items)
+    skipped = {"record", "network"}
+    if lines <= _FEW_LINES or lines == len(items):
+        skipped.add("turn")
     for item in items:
-        is_short_turn = _is_turn(item) and (lines <= _FEW_LINES or lines == len(items))
-        if isinstance(item, Part) and (item.kind in ("record", "network") or is_short_turn):
+        if isinstance(item, Part) and item.kind in skipped:
             found += _unwrapped(item.children)
         else:
             found.append(item)
     return found
 
 
-def _is_turn(item: Item) -> bool:
-    return isinstance(item, Part) and item.kind == "turn"
-
-
 def _only_calls(part: Part) -> bool:
     """Whether a part that is all there is to show would hide the user's own structure."""
-    calls = any(isinstance(x, Part) and x.kind != "array" for x in part.children)
-    return part.kind in ("call", "turn") or (part.kind == "line" and calls and _is_deep(part))
-
-
-def _is_deep(line: Part) -> bool:
-    parts = [x for x in line.children if isinstance(x, Part)]
-    return len(line.children) > 1 or parts[0].kind in ("call", "network")
+    kinds = list(map(kind_of, part.children))
+    if part.kind != "line" or set(kinds) <= {"op", "array"}:
+        return part.kind in ("call", "turn")
+    return len(kinds) > 1 or kinds[0] in ("call", "network")
 
 
 def _shared(constants: dict[Item, list[Part]]) -> dict[Item, list[Part]]:

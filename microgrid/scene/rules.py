@@ -13,10 +13,10 @@ import numpy as np
 
 from microgrid import ops
 from microgrid.operation import Op
-from microgrid.scene.scene import NameTable
+from microgrid.scene.names import Names
 from microgrid.symbolic import array_ops, arrays, symbols
 from microgrid.symbolic.array_ops import ArrayOp, Joining, indicator, summed_to
-from microgrid.symbolic.arrays import function, ones, shape_of
+from microgrid.symbolic.arrays import function, ones, shape_of, zeros_like
 from microgrid.symbolic.factors import signed_sum, times
 from microgrid.symbolic.term import Term, as_term
 from microgrid.symbolic.text import printable
@@ -35,7 +35,7 @@ Define = Callable[[str, Term], Term]  # gives a name to an array that a rule nee
 class ChainRule:
     """Use it while `following` the tidy rules. `define` names what is no input, such as p and y."""
 
-    def __init__(self, define: Define, names: NameTable) -> None:
+    def __init__(self, define: Define, names: Names) -> None:
         self._define, self._names = define, names
 
     def back(self, term: Term, upstream: Term | None, name: Term) -> Iterator[tuple[Term, Any]]:
@@ -70,7 +70,7 @@ class ChainRule:
         return self._with_p(share) if op is array_ops.cross_entropy else share
 
     def _with_p(self, rule: Term) -> Term:
-        if getattr(rule.op, "name", "") == "softmax":
+        if rule.op_name == "softmax":
             return self._define("p" if len(shape_of(rule)) == 1 else "P", rule)
         return rule if rule.name else replace(rule, operands=(*map(self._with_p, rule.operands),))
 
@@ -108,8 +108,8 @@ def shares(term: Term, tangents: Mapping[Term, Term], name: Term) -> list[Term]:
     term = _fused(term)
     op, xs, inner = term.op, term.operands, [shares(x, tangents, x) for x in term.operands]
     if isinstance(op, Joining) and any(inner):
-        zeros = (Term(arrays.as_number(np.zeros(shape_of(x)))) for x in xs)
-        return [op.on(*(signed_sum(parts) if parts else zero for parts, zero in zip(inner, zeros)))]
+        filled = (signed_sum(parts) if parts else zeros_like(x) for parts, x in zip(inner, xs))
+        return [op.on(*filled)]
     found = []
     for i, parts in enumerate(inner):
         if op in (ops.add, ops.total) or (op is ops.sub and i == 0):

@@ -8,16 +8,18 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, Protocol
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
 from microgrid.core.blocks import Shape
 from microgrid.engine import Value
 from microgrid.scene.graph import Fault, Graph
-from microgrid.scene.labels import Labels
-from microgrid.scene.tensors import Index, Tensor
-from microgrid.symbolic.term import Partial, Term
+from microgrid.scene.tensors import Tensor
+from microgrid.symbolic.term import Term
+
+if TYPE_CHECKING:
+    from microgrid.scene.names import Names
 
 Level = Literal["ops", "blocks", "neurons", "layers"]
 Detail = Literal["auto", "ops", "blocks", "neurons", "layers"]
@@ -214,24 +216,6 @@ class Edge:
     numbers: list[Number] = field(default_factory=list)
 
 
-class NameTable(Protocol):
-    """The scene's table of names, for what has no box."""
-
-    labels: Labels
-    start: int
-
-    def __getitem__(self, node: Value) -> str: ...
-    def is_real(self, node: Value) -> bool: ...
-    def of_derivative(self, name: str) -> str | Partial: ...
-    def of_tensor(self, tensor: Tensor) -> str: ...
-    def indexed(self, name: str, index: Index) -> str: ...
-    def unique(self, name: str) -> str: ...
-    def of_unit_vector(self, index: int) -> str: ...
-    def of_unit(self, unit: Unit) -> str: ...
-    def of_layer(self, box: Box) -> tuple[str, str]: ...
-    def layer_parameters(self) -> dict[str, list[Value]]: ...
-
-
 @dataclass(eq=False)
 class Scene:
     """Boxes in topological order with the root last, and edges in the order of their targets."""
@@ -240,7 +224,7 @@ class Scene:
     graph: Graph
     boxes: list[Box]
     edges: list[Edge]
-    names: NameTable
+    names: Names
     legend: dict[str, str]  # what each kind of number means here
     notes: list[str] = field(default_factory=list)  # sentences that say what was folded
     trail: Sequence[str] = ()  # the boxes that this scene is the inside of, from the top down
@@ -251,9 +235,13 @@ class Scene:
         return self.boxes[-1]
 
     @property
+    def elements(self) -> list[Box | Edge]:
+        """The boxes, and then the edges."""
+        return [*self.boxes, *self.edges]
+
+    @property
     def numbers(self) -> list[Number]:
-        owners: list[Box | Edge] = [*self.boxes, *self.edges]
-        return [number for owner in owners for number in owner.numbers]
+        return [number for owner in self.elements for number in owner.numbers]
 
 
 def add_number(

@@ -12,6 +12,7 @@ import numpy as np
 
 from microgrid.core.blocks import Shape
 from microgrid.engine import Value
+from microgrid.symbolic.views import bounding_box
 
 Index = tuple[int | slice, ...]
 
@@ -43,6 +44,19 @@ class Tensor:
         known = numbers or [math.nan] * len(kept)
         floats = [number if x is None else values[x] for x, number in zip(kept, known)]
         return cls(label, np.fromiter(kept, object).reshape(shape), np.reshape(floats, shape))
+
+    @classmethod
+    def of_operands(
+        cls,
+        label: str,
+        entries: Sequence[Value | float],
+        shape: Shape,
+        values: Mapping[Value, float],
+    ) -> Tensor:
+        """Build a tensor from a mixture of nodes and plain numbers, listed row by row."""
+        nodes = [x if isinstance(x, Value) else None for x in entries]
+        numbers = [0.0 if isinstance(x, Value) else x for x in entries]
+        return cls.of(label, nodes, shape, values, numbers)
 
     @classmethod
     def stacked(cls, tensors: Sequence[Tensor]) -> Tensor:
@@ -137,14 +151,11 @@ class Tensor:
     def cut_to(self, nodes: Iterable[Value]) -> Tensor:
         """As `around`, and without the entries that lead nowhere."""
         places = np.array([self.places[node] for node in nodes])
-        ends = zip(places.min(axis=0).tolist(), places.max(axis=0).tolist())
-        index = [low if low == high else slice(low, high + 1) for low, high in ends]
-        while index and index[-1] == slice(0, self.shape[len(index) - 1]):
-            index.pop()
+        index = bounding_box(places, self.shape)
         if not index:
             return self
         at = (*index, ...)
-        return Tensor(self.label, self.nodes[at], self.values[at], self, tuple(index))
+        return Tensor(self.label, self.nodes[at], self.values[at], self, index)
 
 
 def same_nodes(a: np.ndarray, b: np.ndarray) -> bool:

@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from operator import attrgetter
 from typing import Literal
 
 from microgrid.core.blocks import Block, BlockKind
 from microgrid.engine import Value
-from microgrid.scene.graph import Graph
+from microgrid.scene.graph import Graph, in_order
 from microgrid.scene.scene import BoxKind, Unit
 from microgrid.scene.tensors import Tensor
 
@@ -31,8 +30,7 @@ class Part:
     @cached_property
     def members(self) -> list[Value]:
         """The nodes inside, in topological order."""
-        nodes = [x for part in self.parts() for x in part.children if isinstance(x, Value)]
-        return sorted(nodes, key=attrgetter("serial"))
+        return in_order(x for part in self.parts() for x in part.children if isinstance(x, Value))
 
     def __post_init__(self) -> None:
         if self.unit:  # a large network has many, and a search of each would be slow
@@ -60,6 +58,21 @@ Item = Value | Part  # anything that can have a box
 
 def members_of(item: Item) -> Sequence[Value]:
     return (item,) if isinstance(item, Value) else item.members
+
+
+def kind_of(item: Item) -> str:
+    """Return the kind of a part, or "op" for a single node."""
+    return "op" if isinstance(item, Value) else item.kind
+
+
+def block_of(item: Item) -> Block | None:
+    """Return the recorded block that an item stands for, or None for a node or an inferred part."""
+    return None if isinstance(item, Value) else item.block
+
+
+def unit_of(item: Item) -> Unit | None:
+    """Return the neuron that an item stands for, or None if it is not a neuron."""
+    return None if isinstance(item, Value) else item.unit
 
 
 def last_serial(item: Item) -> int:

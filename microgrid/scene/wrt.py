@@ -7,7 +7,7 @@ from typing import Any, get_args
 import numpy as np
 
 from microgrid.engine import Value
-from microgrid.scene.graph import Graph, Mode
+from microgrid.scene.graph import Graph, Mode, in_order
 from microgrid.scene.levels import forward_scene
 from microgrid.scene.scene import Scene
 from microgrid.symbolic.text import counted, typeset
@@ -45,7 +45,7 @@ def sources(scene: Scene, wrt: Wrt) -> list[Value]:
     """Where forward passes start. By default at a network's parameters, or else at every input."""
     if wrt is not None:
         return chosen(scene, wrt)
-    leaves = sorted(scene.graph.leaves, key=lambda node: node.serial)
+    leaves = in_order(scene.graph.leaves)
     if scene.level not in ("neurons", "layers"):
         return leaves
     data = {node for box in scene.boxes if box.kind != "layer" for node in box.outputs}

@@ -21,7 +21,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from microgrid import ops
 from microgrid.symbolic import symbols
-from microgrid.symbolic.arrays import Notation, Shape, ones, shape_of
+from microgrid.symbolic.arrays import Notation, Shape, ones, shape_of, zeros_like
 from microgrid.symbolic.factors import times, with_numbers_outside
 from microgrid.symbolic.term import Term
 from microgrid.symbolic.text import index_text
@@ -65,8 +65,7 @@ class Joining(Linear):
     """Linear in all its operands at once, as a concatenation is."""
 
     def ahead(self, y: Term, xs: Sequence[Term], i: int, tangent: Term) -> Term:
-        zeros = [Term(np.zeros(shape_of(x)) if shape_of(x) else 0.0) for x in xs]
-        return self.on(*zeros[:i], tangent, *zeros[i + 1 :])
+        return self.on(*(tangent if j == i else zeros_like(x) for j, x in enumerate(xs)))
 
 
 class Reduction(ArrayOp):
@@ -126,11 +125,11 @@ def _minus(a: Term, b: Term) -> Term:
 
 def transposed(x: Term) -> Term:
     """With the last two axes swapped."""
-    if x.op is transpose and not x.name:
+    if x.shows(transpose):
         return x.operands[0]
-    if x.op is outer and not x.name:
+    if x.shows(outer):
         return outer.on(*reversed(x.operands))
-    if x.op is matmul and not x.name and all(len(shape_of(v)) == 2 for v in x.operands):
+    if x.shows(matmul) and all(len(shape_of(v)) == 2 for v in x.operands):
         return product(*map(transposed, reversed(x.operands)))
     return transpose.on(x)
 
@@ -183,7 +182,7 @@ def _reshape(shape: Shape) -> Linear:
 
 
 def reshaped(x: Term, shape: Shape) -> Term:
-    if getattr(x.op, "name", "") == "reshape" and not x.name:
+    if x.op_name == "reshape" and not x.name:
         x = x.operands[0]
     if isinstance(x.op, Reduction) and x.op.name == "sum" and not x.name:
         without_keepdims = reduced("sum", x.operands[0], x.op.axes, keeps=False)
@@ -219,8 +218,11 @@ def _along(name: str, rank: int, axes: Axes, keeps: bool, *settings: str) -> str
         return _call("row" + name, 1, *settings)
     if axes == (0,) and rank == 2:
         return _call("col" + name, 1, *settings)
-    axis = f"axis={axes[0] if len(axes) == 1 else axes}"
-    return _call(name, 1, axis, *["keepdims"] * keeps, *settings)
+    return _call(name, 1, _axis_keyword(axes), *["keepdims"] * keeps, *settings)
+
+
+def _axis_keyword(axes: Axes) -> str:
+    return f"axis={axes[0] if len(axes) == 1 else axes}"
 
 
 def reduced(
@@ -259,14 +261,6 @@ def _norm(x: np.ndarray, **along: Any) -> Any:
     return np.sqrt(np.sum(x * x, **along))
 
 
-def _logsumexp(x: np.ndarray, **along: Any) -> Any:
-    return (
-        np.logaddexp.reduce(x, **along)
-        if len(along["axis"]) == 1
-        else np.log(np.sum(np.exp(x), **along))
-    )
-
-
 # Each has its value, and its rule from y, x, the count of entries in a lane, and the axes.
 _REDUCTIONS: dict[str, tuple[Callable[..., Any], Callable[..., Any]]] = {
     "sum": (np.sum, lambda y, x, n, axes: ones(shape_of(x))),
@@ -277,7 +271,7 @@ _REDUCTIONS: dict[str, tuple[Callable[..., Any], Callable[..., Any]]] = {
     "min": (np.min, _where_equal),
     "prod": (np.prod, lambda y, x, n, axes: times(y, over=x)),
     "norm": (_norm, lambda y, x, n, axes: times(x, over=y)),
-    "logsumexp": (_logsumexp, lambda y, x, n, axes: softmax(x, axes)),
+    "logsumexp": (np.logaddexp.reduce, lambda y, x, n, axes: softmax(x, axes)),
 }
 half_square = Reduction(
     "half_square", lambda x: np.sum(x * x) / 2, lambda y, x: x, notation="½‖{0}‖²"
@@ -294,12 +288,9 @@ def summed(x: Term, axes: Axes | None, shape: Shape) -> Term:
     """The sum along these axes, which has this shape. That of a product of vectors is a dot."""
 
     def total(x: Term) -> Term:
-        is_product = x.op is ops.mul and not x.name and not shape
-        if (
-            is_product
-            and [len(shape_of(v)) for v in x.operands] == [1, 1]
-            and shape_of(x.operands[0]) == shape_of(x.operands[1])
-        ):
+        shapes = set(map(shape_of, x.operands))
+        is_dot = x.shows(ops.mul) and not shape and shapes == {(np.size(x.number),)}
+        if is_dot:
             return product(*x.operands)
         return reshaped(reduced("sum", x, axes, len(shape) == len(shape_of(x))), shape)
 
@@ -328,7 +319,7 @@ def _softmax(rank: int, axes: Axes) -> Symmetric:
         kept = _kept(shape_of(p), axes) if len(axes) < rank else ()
         return times(p, _minus(v, summed(times(p, v), axes, kept)))
 
-    axis = [] if axes == (rank - 1,) else [f"axis={axes[0] if len(axes) == 1 else axes}"]
+    axis = [] if axes == (rank - 1,) else [_axis_keyword(axes)]
     return Symmetric("softmax", compute, rule, notation=_call("softmax", 1, *axis))
 
 
@@ -478,9 +469,8 @@ def max_pool(x: Term, size: Sequence[int], stride: Sequence[int]) -> Term:
     winners = np.take_along_axis(windows, x.number.ravel()[windows].argmax(-1, keepdims=True), -1)
     taken = gather(winners[..., 0], shape_of(x), "the maxima")
     settings = _setting("size", size, ()) + _setting("stride", stride, size)
-    return _Pool("maxpool", taken.compute, taken.rule, notation=_call("maxpool", 1, *settings)).on(
-        x
-    )
+    pool = _Pool("maxpool", taken.compute, taken.rule, notation=_call("maxpool", 1, *settings))
+    return pool.on(x)
 
 
 # Joining
@@ -503,9 +493,8 @@ def joined(parts: Sequence[Term], axis: int, start: int = 0) -> Term:
         return part(delta, (*before, slice(ends[i], ends[i + 1])), start)
 
     notation = _call("concat", len(parts), *[f"axis={axis}"] * bool(axis))
-    return Joining("concat", lambda *xs: np.concatenate(xs, axis), rule, notation=notation).on(
-        *parts
-    )
+    concat = Joining("concat", lambda *xs: np.concatenate(xs, axis), rule, notation=notation)
+    return concat.on(*parts)
 
 
 def stacked(parts: Sequence[Term], start: int = 0) -> Term:
@@ -527,14 +516,10 @@ def _every_reduction(name: str) -> Reading:
         tried = [None, *range(rank)] if name == "norm" else [axis]
         options: list[Any] = [{}, {"ddof": 1}] if name in ("var", "std") else [{}]
         for axes, keeps, more in itertools.product(tried, (False, True), options):
-            term = reduced(
-                name,
-                x,
-                None if axes is None else tuple(sorted(np.ravel(axes).tolist())),
-                keeps,
-                **more,
-            )
-            yield from (term, *([] if shape_of(term) else [reshaped(term, (1,) * rank)]))
+            along = None if axes is None else tuple(sorted(np.ravel(axes).tolist()))
+            yield (term := reduced(name, x, along, keeps, **more))
+            if not shape_of(term):
+                yield reshaped(term, (1,) * rank)
 
     return read
 

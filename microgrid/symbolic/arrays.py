@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from microgrid.operation import Op
-from microgrid.symbolic.term import Term
+from microgrid.symbolic.term import Term, term_of
 
 Shape = tuple[int, ...]
 
@@ -29,8 +29,7 @@ class Notation(Op):
         self.postfix = postfix
 
     def of(self, number: Any, *operands: Term) -> Term:
-        size = 1 + sum(x.size for x in operands)
-        return Term(as_number(number), op=self, operands=operands, size=size)
+        return term_of(self, *operands, number=as_number(number))
 
 
 @functools.cache
@@ -69,6 +68,10 @@ def gives(rule: Term, gradient: Any) -> bool:
     """Whether a rule comes to this gradient, even one whose terms cancel to 0."""
     upstream = (x.number for x in subterms(rule) if x.quantity == "grad")
     return agree(rule.number, gradient) or agree(rule.number, gradient, upstream)
+
+
+def zeros_like(term: Term) -> Term:
+    return Term(as_number(np.zeros(shape_of(term))))
 
 
 def ones(shape: Shape) -> Term:

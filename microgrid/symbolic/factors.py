@@ -13,7 +13,7 @@ import numpy as np
 from microgrid import ops
 from microgrid.symbolic.arrays import ONES, ones, shape_of
 from microgrid.symbolic.term import Term, as_term
-from microgrid.symbolic.tidy import spelling, written
+from microgrid.symbolic.tidy import chained, spelling, written
 
 _LARGEST_DENOMINATOR = 10_000
 _MOST_SIGNED = 16  # terms; a longer sum stays flat, so that writing it takes no deep recursion
@@ -29,20 +29,16 @@ class Factors:
     below: list[Term] = field(default_factory=list)
 
     def take(self, x: Term, inverted: bool = False) -> Factors:
-        if x.name:
-            (self.below if inverted else self.above).append(x)
-        elif x.is_constant and not shape_of(x) and x.number and np.isfinite(x.number):
+        if x.is_constant and not shape_of(x) and x.number and np.isfinite(x.number):
             if inverted and x.number.is_integer():
-                self.number, self.count = (
-                    self.number * np.sign(x.number),
-                    self.count * int(abs(x.number)),
-                )
+                self.number *= np.sign(x.number)
+                self.count *= int(abs(x.number))
             else:
                 self.number *= 1 / x.number if inverted else x.number
-        elif x.op is ops.neg:
+        elif x.shows(ops.neg):
             self.number = -self.number
             self.take(x.operands[0], inverted)
-        elif x.op in (ops.mul, ops.div):
+        elif x.shows(ops.mul, ops.div):
             self.take(x.operands[0], inverted).take(x.operands[1], inverted != (x.op is ops.div))
         else:
             (self.below if inverted else self.above).append(x)
@@ -60,9 +56,13 @@ class Factors:
         above = letters if _shape([*letters, *below]) == shape else [*letters, ones(shape)]
         top, bottom = self._ratio()
         above.sort(key=lambda x: (bool(shape_of(x)), x.name == ONES))
-        result = _product([Term(top)] * (top != 1 or not above) + above)
-        if below or bottom != 1:
-            result = written(ops.div, result, _product([Term(bottom)] * (bottom != 1) + below))
+        if top != 1 or not above:
+            above.insert(0, Term(top))
+        if bottom != 1:
+            below.insert(0, Term(bottom))
+        result = chained(ops.mul, above)
+        if below:
+            result = written(ops.div, result, chained(ops.mul, below))
         return result if self.number > 0 else _negated(result)
 
     def _ratio(self) -> tuple[float, float]:
@@ -80,13 +80,8 @@ def _shape(factors: Sequence[Term]) -> tuple[int, ...]:
     return np.broadcast_shapes(*map(shape_of, factors))
 
 
-def _product(factors: Sequence[Term]) -> Term:
-    return functools.reduce(functools.partial(written, ops.mul), factors)
-
-
 def _negated(x: Term) -> Term:
-    is_difference = x.op is ops.sub and not x.name
-    return written(ops.sub, *x.operands[::-1]) if is_difference else written(ops.neg, x)
+    return written(ops.sub, *x.operands[::-1]) if x.shows(ops.sub) else written(ops.neg, x)
 
 
 def times(*factors: Term | float, over: Term | float = 1.0) -> Term:
@@ -124,9 +119,9 @@ def signed_sum(terms: Sequence[Term]) -> Term:
     """With a − b for a + (−b)."""
 
     def plus(total: Term, x: Term) -> Term:
-        if x.op is ops.neg and not x.name:
+        if x.shows(ops.neg):
             return written(ops.sub, total, x.operands[0])
-        if x.op in (ops.add, ops.sub) and not x.name and shape_of(x.operands[0]) == shape_of(x):
+        if x.op and x.shows(ops.add, ops.sub) and shape_of(x.operands[0]) == shape_of(x):
             return written(x.op, plus(total, x.operands[0]), x.operands[1])
         return written(ops.add, total, x)
 

@@ -9,28 +9,32 @@ from microgrid.symbolic.term import Term
 from microgrid.symbolic.writer import Binding, Operator, Piece, Writer, is_whole
 
 
-def _left_to_right(sign: str, binding: Binding) -> Operator:
-    return Operator(f" {sign} ", binding, binding, Binding(binding + 1))
+def _left_to_right(binding: Binding, signs: Mapping[Op, str]) -> dict[Op, Operator]:
+    """Make the operators of one level of precedence, which all associate to the left."""
+    tighter = Binding(binding + 1)
+    return {op: Operator(f" {sign} ", binding, binding, tighter) for op, sign in signs.items()}
+
+
+_COMPARISONS = {
+    symbols.less: "<",
+    symbols.less_equal: "<=",
+    symbols.greater: ">",
+    symbols.greater_equal: ">=",
+    symbols.equal: "==",
+    symbols.not_equal: "!=",
+}
+_PRODUCTS = {ops.mul: "*", ops.div: "/", ops.mod: "%", ops.floor_divide: "//"}
 
 
 # Any other op of the table is either a function of `math` or is written in terms of the rest.
 OPERATORS = {
-    ops.add: _left_to_right("+", Binding.SUM),
-    ops.sub: _left_to_right("-", Binding.SUM),
-    ops.mul: _left_to_right("*", Binding.PRODUCT),
-    ops.div: _left_to_right("/", Binding.PRODUCT),
-    ops.mod: _left_to_right("%", Binding.PRODUCT),
-    ops.floor_divide: _left_to_right("//", Binding.PRODUCT),
+    **_left_to_right(Binding.SUM, {ops.add: "+", ops.sub: "-"}),
+    **_left_to_right(Binding.PRODUCT, _PRODUCTS),
     ops.power: Operator(" ** ", Binding.POWER, Binding.ATOM),
     ops.neg: Operator("-", Binding.FACTOR, Binding.FACTOR),
-    symbols.less: _left_to_right("<", Binding.LOOSE),
-    symbols.less_equal: _left_to_right("<=", Binding.LOOSE),
-    symbols.greater: _left_to_right(">", Binding.LOOSE),
-    symbols.greater_equal: _left_to_right(">=", Binding.LOOSE),
-    symbols.equal: _left_to_right("==", Binding.LOOSE),
-    symbols.not_equal: _left_to_right("!=", Binding.LOOSE),
-    symbols.both: _left_to_right("&", Binding.BOTH),
-    symbols.either: _left_to_right("|", Binding.EITHER),
+    **_left_to_right(Binding.LOOSE, _COMPARISONS),
+    **_left_to_right(Binding.BOTH, {symbols.both: "&"}),
+    **_left_to_right(Binding.EITHER, {symbols.either: "|"}),
 }
 
 

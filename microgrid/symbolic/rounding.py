@@ -13,7 +13,7 @@ import numpy as np
 from microgrid import ops
 from microgrid.operation import Op
 from microgrid.symbolic.array_ops import ArrayOp
-from microgrid.symbolic.arrays import Notation, as_number, has_arrays, shape_of
+from microgrid.symbolic.arrays import Notation, as_number, has_arrays
 from microgrid.symbolic.term import Term
 from microgrid.symbolic.text import SURE_DIGITS, digits_to_keep, rounded
 from microgrid.symbolic.tidy import on_paper, written
@@ -100,7 +100,7 @@ def entry_by_entry(formula: Term, result: Term, digits: int) -> Calculation:
 
 def by_hand(term: Term, digits: int) -> Any:
     """What a reader gets who works from the numbers that `digits` would print."""
-    if not has_arrays(term) and not shape_of(term):
+    if not has_arrays(term):
         numbers = with_numbers(term)
         shown = {abs(x.number): max(digits, x.digits) for x in _numbers_in(numbers)}
         return _worked_out(numbers, shown)
@@ -136,10 +136,7 @@ def half_unit(number: float, digits: int) -> float:
 
 
 def _numbers_in(term: Term) -> Iterator[Term]:
-    if term.op is None:
-        yield term
-    for x in term.operands:
-        yield from _numbers_in(x)
+    return (x for x in term.walk() if x.op is None)
 
 
 def _with_digits(term: Term, shown: Mapping[float, int]) -> Term:

@@ -11,7 +11,7 @@ from microgrid import ops
 from microgrid.operation import Op
 from microgrid.symbolic import symbols
 from microgrid.symbolic.expressions import OPS, OpaqueCall
-from microgrid.symbolic.term import Term
+from microgrid.symbolic.term import Term, term_of
 from microgrid.symbolic.text import is_typed
 
 LARGEST_DENOMINATOR = 9  # past this, 0.1·x reads better than x/10
@@ -25,10 +25,6 @@ _MIRRORED = {
     symbols.greater: symbols.less,
     symbols.greater_equal: symbols.less_equal,
 }
-
-
-def term_of(op: Op, *operands: Term) -> Term:
-    return Term(op=op, operands=operands, size=1 + sum(x.size for x in operands))
 
 
 class Spelling:

@@ -47,6 +47,21 @@ class Term(Symbol):
     def has_letters(self) -> bool:
         return bool(self.name) or any(x.has_letters for x in self.operands)
 
+    @property
+    def op_name(self) -> str:
+        """The name of the term's op, or "" if it has none."""
+        return self.op.name if self.op else ""
+
+    def shows(self, *ops: Op) -> bool:
+        """Check whether the term is written as one of these ops, and not as a name."""
+        return self.op in ops and not self.name
+
+    def walk(self) -> Iterator[Term]:
+        """Yield the term and all the terms within it, even those that a name stands for."""
+        yield self
+        for x in self.operands:
+            yield from x.walk()
+
     @classmethod
     def apply(cls, op: Op, operands: Sequence[Any]) -> Any:
         return _rules.get().apply(op, operands)
@@ -74,6 +89,11 @@ def following(rules: Rules) -> Iterator[None]:
         yield
     finally:
         _rules.reset(token)
+
+
+def term_of(op: Op, *operands: Term, number: Any = None) -> Term:
+    """Build the term for an op on these operands, without simplifying or evaluating it."""
+    return Term(number, op=op, operands=operands, size=1 + sum(x.size for x in operands))
 
 
 def as_term(x: Any) -> Term:

@@ -173,6 +173,11 @@ def superscript(number: int) -> str:
     return str(number).translate(_SUPERSCRIPTS)
 
 
+def layer_mark(layer: int) -> str:
+    """Write a layer's number as a superscript, as in W². Layer 0 stands alone, and has no mark."""
+    return superscript(layer) if layer else ""
+
+
 def dotted(name: str) -> str:
     """Newton's mark for a tangent. Empty unless the name is one plain letter, with any indices.
 

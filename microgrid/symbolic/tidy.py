@@ -3,6 +3,7 @@
 Here each term knows its number. So `where` keeps just the branch that applies, with the reason.
 """
 
+import functools
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -13,7 +14,7 @@ import numpy as np
 from microgrid import ops
 from microgrid.operation import DomainError, Op, checking_only
 from microgrid.symbolic import exact, symbols
-from microgrid.symbolic.term import Term, as_term, is_exactly
+from microgrid.symbolic.term import Term, as_term, is_exactly, term_of
 from microgrid.symbolic.text import SURE_DIGITS
 
 LONGEST_FORMULA = 40  # in terms; past that the number says more than the formula
@@ -51,7 +52,12 @@ def written(op: Op, *operands: Term, number: Any = None) -> Term:
     """`op` on these terms just as it stands. Its number is worked out unless it is given."""
     if number is None:
         number = _unchecked(op, [x.number for x in operands])
-    return Term(number, op=op, operands=operands, size=1 + sum(x.size for x in operands))
+    return term_of(op, *operands, number=number)
+
+
+def chained(op: Op, terms: Iterable[Term]) -> Term:
+    """Join terms with a binary op from left to right, as in (a·b)·c."""
+    return functools.reduce(functools.partial(written, op), terms)
 
 
 def added(terms: Sequence[Term]) -> Term:

@@ -23,7 +23,9 @@ NameOf = Callable[[np.ndarray], str]  # for an array of indices; empty if they a
 def view(x: Term, places: np.ndarray, start: int, name_of: NameOf) -> Term:
     """The plainest way to write these entries of x. Indices are written counting from `start`."""
     every = np.arange(np.size(x.number)).reshape(shape_of(x))
-    index = _box_around(places, every.shape)
+    index = bounding_box(np.transpose(np.unravel_index(places.ravel(), every.shape)), every.shape)
+    while index and every[index[:-1]].size == every[index].size:  # it leaves nothing out
+        index = index[:-1]
     if every[index].size == places.size:
         found = _rearranged(part(x, index, start) if index else x, every[index], places)
         if (term := next(found, None)) is not None:
@@ -37,13 +39,14 @@ def view(x: Term, places: np.ndarray, start: int, name_of: NameOf) -> Term:
     return _looked_up(x, list(np.unravel_index(places, every.shape)), start, name_of)
 
 
-def _box_around(places: np.ndarray, shape: tuple[int, ...]) -> tuple[int | slice, ...]:
-    ends = ((int(x.min()), int(x.max())) for x in np.unravel_index(places.ravel(), shape))
+def bounding_box(indices: np.ndarray, shape: tuple[int, ...]) -> tuple[int | slice, ...]:
+    """Return the index of the smallest sub-array that holds these entries, given one to a row.
+
+    Trailing axes that are taken whole are left out of the index.
+    """
+    ends = zip(indices.min(axis=0).tolist(), indices.max(axis=0).tolist())
     index = [low if low == high else slice(low, high + 1) for low, high in ends]
-    while index and index[-1] in (
-        slice(0, shape[len(index) - 1]),
-        0 if shape[len(index) - 1] == 1 else None,
-    ):
+    while index and index[-1] == slice(0, shape[len(index) - 1]):
         index.pop()
     return tuple(index)
 

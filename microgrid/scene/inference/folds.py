@@ -9,13 +9,15 @@ term is then the head: one sample stands for the batch.
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import chain
+from typing import NamedTuple
 
 from microgrid import ops
 from microgrid.engine import Value
 from microgrid.scene.cuts import Cut, Merge, merged
+from microgrid.scene.grouping import grouped
 from microgrid.scene.inference.repeats import longest_repeat
 from microgrid.scene.labels import Labels
-from microgrid.scene.tree import Item, Part, last_serial
+from microgrid.scene.tree import Item, Part, kind_of, last_serial, unit_of
 from microgrid.symbolic.text import counted, printable
 
 _FAN = 3  # terms
@@ -25,11 +27,11 @@ _GROUPS = 4
 _WORTH_RETRYING = 1_000  # ops; each try at a fold takes a pass over them all
 
 
-class _TailBox:
+class _TailBox(NamedTuple):
     """One box of the tail. Only a fan has terms."""
 
-    def __init__(self, items: list[Item], terms: list[Item]) -> None:
-        self.items, self.terms = items, terms
+    items: list[Item]
+    terms: list[Item]
 
     def as_item(self) -> Item:
         if len(self.items) == 1:
@@ -59,7 +61,7 @@ class Folder:
             head, seen = set(), set[object]()
             for term in terms:
                 more = self._ancestors(term, head, most)
-                neurons = {x.unit.neuron for x in more if isinstance(x, Part) and x.unit}
+                neurons = {unit.neuron for x in more if (unit := unit_of(x))}
                 if len(more) > most or not neurons or not seen.isdisjoint(neurons):
                     break
                 head |= more
@@ -175,9 +177,7 @@ class Folder:
         for item in reversed(middle):
             for x in self.inputs[item]:
                 feeds[x] |= feeds[item]
-        groups = defaultdict(list)
-        for item in middle:
-            groups[feeds[item]].append(item)
+        groups = grouped(middle, feeds.__getitem__)
         if len(groups) > _GROUPS:
             return [middle]
         return [groups[bits] for bits in sorted(groups, key=lambda bits: -bits.bit_count())]
@@ -188,7 +188,7 @@ def _describe(items: list[Item], tail: list[_TailBox]) -> Part:
     group = Part("fold", items)
     steps = [item for item in items if not _is_leaf(item)]
     symbols = list(map(_symbol, steps))
-    kinds = Counter(item.kind if isinstance(item, Part) else "op" for item in steps)
+    kinds = Counter(map(kind_of, steps))
     kinds["op"] += kinds.pop("fold", 0)
     kinds["input"] = len(items) - len(symbols)
     holds = [counted(count, kind) for kind, count in kinds.items() if count]

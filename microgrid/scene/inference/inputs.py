@@ -6,6 +6,8 @@ from itertools import groupby
 
 from microgrid.engine import Value
 from microgrid.scene.catalogue import Catalogue
+from microgrid.scene.graph import in_order
+from microgrid.scene.grouping import grouped
 from microgrid.scene.labels import Labels
 from microgrid.scene.tensors import Tensor
 from microgrid.scene.tree import Item, Part
@@ -21,9 +23,9 @@ def input_parts(
 ) -> list[Part]:
     """Items for at most `room` boxes. With `whole`, an array shows its unused entries too."""
     groups = defaultdict[Hashable, list[Value]](list)
-    for node in sorted(users, key=lambda node: node.serial):
-        if node in catalogue.tensor_of or node in labels.scalars:
-            groups[catalogue.tensor_of.get(node, node)].append(node)
+    for node in in_order(users):
+        if (owner := catalogue.owner_of(node)) is not None:
+            groups[owner].append(node)
         elif not _is_constant_of_its_user(node, users[node]):
             groups[frozenset(users[node])].append(node)
     found: list[list[Value]] = []
@@ -84,9 +86,7 @@ def _joined(
     groups: list[list[Value]], likeness: Callable[[list[Value]], Hashable], room: int
 ) -> list[list[Value]]:
     """Join groups that are alike, the most numerous first, until they fit."""
-    alike = defaultdict[Hashable, list[list[Value]]](list)
-    for nodes in groups:
-        alike[likeness(nodes)].append(nodes)
+    alike = grouped(groups, likeness)
     surplus = len(groups) - room
     for family in sorted(alike.values(), key=len, reverse=True):
         if surplus > 0:
@@ -116,4 +116,4 @@ def plain_operands(item: Item) -> Iterator[Part]:
 
 
 def _constant(label: str, numbers: Sequence[float], shape: tuple[int, ...]) -> Part:
-    return Part("constant", tensors=[Tensor.of(label, [None] * len(numbers), shape, {}, numbers)])
+    return Part("constant", tensors=[Tensor.of_operands(label, numbers, shape, {})])

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from microgrid import ops
 from microgrid.engine import Value
-from microgrid.scene.graph import Graph
+from microgrid.scene.graph import Graph, in_order
 from microgrid.scene.labels import Labels
 from microgrid.scene.scene import Unit
 
@@ -97,8 +97,7 @@ class _WeightedSums:
             if all(_is_leaf(w) and len(self._biases[w]) == 1 for w, _ in weights):
                 nodes, numbers = zip(*weights, *inputs, found.bias)
                 self.inside.update(found.members)
-                members = sorted(found.members, key=lambda node: node.serial)
-                yield Unit(members, found.z, *ops.split_dot(nodes), numbers)
+                yield Unit(in_order(found.members), found.z, *ops.split_dot(nodes), numbers)
 
     def _rank_as_weight(self, factor: Operand) -> tuple[bool, bool, int, bool]:
         """Lowest for the weight. A layer's neurons share their inputs, and not their weights."""

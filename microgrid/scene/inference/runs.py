@@ -1,9 +1,10 @@
 """Too many boxes in a row become a few runs, each of which opens in its turn."""
 
 import math
-from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import Literal
 
+from microgrid.scene.grouping import grouped
 from microgrid.scene.inference.repeats import longest_repeat
 from microgrid.scene.tree import Item, Part, members_of
 
@@ -32,7 +33,7 @@ def shortened(
         weights = [sum(len(members_of(item)) for item in run) for run in runs]
         lightest = min(range(len(runs) - 1), key=lambda i: weights[i] + weights[i + 1])
         runs[lightest : lightest + 2] = [_joined(runs[lightest : lightest + 2])]
-    return [run[0] if len(run) == 1 else Part("run", run) for run in runs]
+    return as_items("run", runs)
 
 
 def strands(inputs: Mapping[Item, Iterable[Item]]) -> list[Item]:
@@ -45,12 +46,13 @@ def strands(inputs: Mapping[Item, Iterable[Item]]) -> list[Item]:
                 shorter, strand = sorted((strand, other), key=len)
                 strand += shorter
                 strand_of |= dict.fromkeys(shorter, strand)
-    found = defaultdict[int, list[Item]](list)
-    for item in inputs:
-        found[id(strand_of[item])].append(item)
-    if len(found) == 1:
-        return list(inputs)
-    return [run[0] if len(run) == 1 else Part("run", run) for run in found.values()]
+    found = grouped(inputs, lambda item: id(strand_of[item]))
+    return list(inputs) if len(found) == 1 else as_items("run", found.values())
+
+
+def as_items(kind: Literal["run", "statement"], groups: Iterable[list[Item]]) -> list[Item]:
+    """Make each group of items one part of this kind. An item that is alone stays itself."""
+    return [group[0] if len(group) == 1 else Part(kind, group) for group in groups]
 
 
 def _up_to_names(items: Sequence[Item], is_named: Callable[[Item], bool]) -> list[list[Item]]:

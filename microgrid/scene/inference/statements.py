@@ -1,17 +1,18 @@
 """The lines that a user would have written: a quantity, with the unnamed ops that only serve it."""
 
-from collections import Counter, defaultdict
-from collections.abc import Container, Sequence
+from collections import Counter
+from collections.abc import Container, Iterable, Sequence
 
 from microgrid import ops
 from microgrid.engine import Value
 from microgrid.scene.catalogue import Catalogue
 from microgrid.scene.cuts import Inputs, closing
-from microgrid.scene.graph import Graph
+from microgrid.scene.graph import Graph, in_order
+from microgrid.scene.grouping import collated, grouped
 from microgrid.scene.inference.neurons import ACTIVATIONS
+from microgrid.scene.inference.runs import as_items
 from microgrid.scene.labels import Labels
-from microgrid.scene.tensors import Tensor
-from microgrid.scene.tree import Item, Part, members_of
+from microgrid.scene.tree import Item, Part, block_of, kind_of, members_of
 
 # Ops on arrays in one statement. Without a name to go by, that is about a layer's f(Wx + b).
 _MOST_NAMED, _MOST_UNNAMED = 8, 3
@@ -40,10 +41,9 @@ class Statements:
 
     def _vectors(self, items: Sequence[Item]) -> list[Item]:
         """Single nodes that are the entries of one vector, and independent, become one part."""
-        entries = defaultdict[Tensor, list[Value]](list)
-        for item in items:
-            if isinstance(item, Value) and item in self.catalogue.tensor_of:
-                entries[self.catalogue.tensor_of[item]].append(item)
+        tensor_of = self.catalogue.tensor_of
+        singles = (x for x in items if isinstance(x, Value) and x in tensor_of)
+        entries = grouped(singles, tensor_of.__getitem__)
         vectors = [
             nodes for nodes in entries.values() if len(nodes) > 1 and self._independent(nodes)
         ]
@@ -62,10 +62,7 @@ class Statements:
 
     def _absorbed(self, items: Sequence[Item]) -> list[Item]:
         inputs = among(self.graph, items)
-        users = defaultdict[Item, set[Item]](set)
-        for item, sources in inputs.items():
-            for x in sources:
-                users[x].add(item)
+        users = collated((x, item) for item, sources in inputs.items() for x in sources)
         leaving = set(self.graph.leaving([node for item in items for node in members_of(item)]))
         head_of: dict[Item, Item] = {}
         room = Counter[Item]()  # for ops on arrays
@@ -80,13 +77,8 @@ class Statements:
                 room[head] = _MOST_NAMED if self.is_named(item) else _MOST_UNNAMED
             head_of[item] = head
             room[head] -= is_array_op
-        groups = defaultdict[Item, list[Item]](list)
-        for item in inputs:
-            groups[head_of[item]].append(item)
-        heads = [item for item in inputs if head_of[item] is item]
-        return [
-            head if len(groups[head]) == 1 else Part("statement", groups[head]) for head in heads
-        ]
+        groups = grouped(inputs, head_of.__getitem__)
+        return as_items("statement", (groups[item] for item in inputs if item in groups))
 
     def _only_serves(self, item: Item, leaving: Container[Value]) -> bool:
         if not _is_expression(item) or self.is_named(item):
@@ -115,18 +107,17 @@ class Statements:
 def among(graph: Graph, items: Sequence[Item]) -> Inputs:
     """How these items use each other."""
     inside = {node for item in items for node in members_of(item)}
-    nodes = sorted(inside, key=lambda node: node.serial)
-    inputs = {node: [x for x in graph.inputs[node] if x in inside] for node in nodes}
+    inputs = {node: [x for x in graph.inputs[node] if x in inside] for node in in_order(inside)}
     return closing(inputs, [item for item in items if isinstance(item, Part)])
 
 
-def _ends_a_layer(item: Item, users: set[Item]) -> bool:
+def _ends_a_layer(item: Item, users: Iterable[Item]) -> bool:
     """Whether this is an activation that a product of matrices goes on from."""
-    block, *later = (x.block if isinstance(x, Part) else None for x in (item, *users))
+    block, *later = map(block_of, (item, *users))
     if block is None or block.kind != "array" or block.detail not in (*ACTIVATIONS, ops.maximum):
         return False
     return any(x is not None and x.name == "matmul" for x in later)
 
 
 def _is_expression(item: Item) -> bool:
-    return isinstance(item, Value) or item.kind in ("array", "statement")
+    return kind_of(item) in ("op", "array", "statement")

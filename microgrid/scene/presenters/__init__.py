@@ -50,13 +50,13 @@ def present(assembly: Assembly, without_rules: Container[Item] = ()) -> Scene:
     notation.annotate(assembly, without_rules)
     boxes = list(assembly.boxes.values())  # now with the views
     _flag_faults(assembly)
-    owners: list[Box | Edge] = [*boxes, *assembly.edges]
-    for owner in owners:
+    level, names = assembly.cut.level, assembly.names
+    scene = Scene(level, graph, boxes, assembly.edges, names, _legend(assembly))
+    for owner in scene.elements:
         owner.numbers = [_marked(number, owner, graph.mode) for number in owner.numbers]
         if not graph.has_gradient:
             owner.numbers = [number for number in owner.numbers if number.kind != "grad"]
-    level, names = assembly.cut.level, assembly.names
-    return Scene(level, graph, boxes, assembly.edges, names, _legend(assembly))
+    return scene
 
 
 def _marked(number: Number, owner: Box | Edge, mode: Mode) -> Number:

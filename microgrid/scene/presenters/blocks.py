@@ -1,15 +1,14 @@
 """The boxes of detail="blocks": what a line, a layer or a loss gives out, and the inputs."""
 
-from collections import Counter
-
 from microgrid.core.blocks import Source
 from microgrid.scene.assembly import Assembly
 from microgrid.scene.presenters.folds import link_across
+from microgrid.scene.presenters.neurons import activations
 from microgrid.scene.scene import Box, Number, NumberKind
-from microgrid.scene.tree import Item, Part
+from microgrid.scene.tree import Item, Part, kind_of
 from microgrid.symbolic.text import counted, printable
 
-_RUN_NOUNS = {"turn": "turn", "line": "line", "layer": "layer", "neuron": "neuron"}
+_RUN_NOUNS = ("turn", "line", "layer", "neuron")
 
 
 def present_block(assembly: Assembly, box: Box, part: Part) -> None:
@@ -27,15 +26,14 @@ def present_given(assembly: Assembly, box: Box, _: Item) -> None:
 def _operation(part: Part) -> str:
     """What a box says of itself where no formula is short enough."""
     if part.kind == "run":
-        ((kind, count),) = Counter(getattr(x, "kind", "op") for x in part.children).most_common(1)
-        is_uniform = count == len(part.children) and kind in _RUN_NOUNS
-        return counted(len(part.children), _RUN_NOUNS[kind] if is_uniform else "step")
+        kind, *others = set(map(kind_of, part.children))
+        return counted(len(part.children), kind if kind in _RUN_NOUNS and not others else "step")
     if part.kind in ("layer", "neuron"):
-        return ", ".join(dict.fromkeys(unit.activation or "linear" for unit in part.units))
+        return activations(part.units)
     if part.block and part.kind not in ("line", "turn"):
         return printable(part.block.name)
-    only, *others = part.children
-    if isinstance(only, Part) and not others:
+    only, *siblings = part.children
+    if isinstance(only, Part) and not siblings:
         return _operation(only)
     return counted(len(part.members), "op")
 

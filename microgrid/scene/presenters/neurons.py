@@ -1,11 +1,12 @@
 """The boxes of a network: a neuron, a plain number that it takes, and a layer."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 
 from microgrid import ops
 from microgrid.engine import Value
 from microgrid.scene.assembly import Assembly
+from microgrid.scene.grouping import grouped
 from microgrid.scene.presenters.folds import link_across
 from microgrid.scene.scene import Box, Edge, Link, Unit, add_number
 from microgrid.scene.tree import Part
@@ -47,8 +48,11 @@ def present_neuron(assembly: Assembly, box: Box, part: Part) -> None:
 def _weighted_edges(assembly: Assembly, box: Box, part: Part) -> dict[int, Edge]:
     """The edge from each input that has a box of its own, by its position."""
     (unit,), edges = box.units, {}
-    sources = [x for x in assembly.cut.inputs[part] if isinstance(x, Part) and x.constant]
-    constants = {x.constant[0]: assembly.boxes[x] for x in sources if x.constant}
+    constants = {
+        x.constant[0]: assembly.boxes[x]
+        for x in assembly.cut.inputs[part]
+        if isinstance(x, Part) and x.constant
+    }
     for i, (w, x) in enumerate(zip(unit.weights, unit.inputs)):
         if source := assembly.giving.get(x) if isinstance(x, Value) else constants.get(i):
             weight = assembly.parameter(w, assembly.names.of_weight(unit, i))
@@ -56,10 +60,8 @@ def _weighted_edges(assembly: Assembly, box: Box, part: Part) -> dict[int, Edge]
             edge.position, edge.weight = i, weight
             add_number(edge, "weight", "parameter", [weight.value], of_parameter=True)
             if weight.shared and not assembly.graph.stored:
-                delta, x_data = (
-                    assembly.graph.reached.get(unit.z),
-                    unit.operand_data[len(unit.weights) + i],
-                )
+                delta = assembly.graph.reached.get(unit.z)
+                x_data = unit.operand_data[len(unit.weights) + i]
                 add_number(edge, "weight-share", "grad", [0.0 if delta is None else delta * x_data])
             if weight.grad is not None:
                 add_number(edge, "weight-grad", "grad", [weight.grad], of_parameter=True)
@@ -92,9 +94,9 @@ def _link_weighted_sum(assembly: Assembly, box: Box, unit: Unit, edges: dict[int
 
 def present_layer(assembly: Assembly, box: Box, part: Part) -> None:
     units, graph = box.units, assembly.graph
-    neurons = by_neuron(units)
+    neurons = grouped(units, lambda unit: unit.neuron).values()
     samples = max(map(len, neurons))
-    box.operation = ", ".join(dict.fromkeys(unit.activation or "linear" for unit in units))
+    box.operation = activations(units)
     size = counted(len(neurons), "neuron")
     # A neuron counts as dead or saturated only if it is so on every sample.
     flags = [{unit.flag for unit in uses} for uses in neurons]
@@ -113,9 +115,6 @@ def present_layer(assembly: Assembly, box: Box, part: Part) -> None:
     link_across(assembly, box, part)
 
 
-def by_neuron(units: Sequence[Unit]) -> list[list[Unit]]:
-    """A layer's units, with a row for each neuron and a column for each sample."""
-    rows = defaultdict(list)
-    for unit in units:
-        rows[unit.neuron].append(unit)
-    return list(rows.values())
+def activations(units: Sequence[Unit]) -> str:
+    """List the distinct activations of these neurons, as the title of their box."""
+    return ", ".join(dict.fromkeys(unit.activation or "linear" for unit in units))

@@ -6,8 +6,7 @@ activation, that of the z which goes into it.
 
 import itertools
 import re
-from collections import defaultdict
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -18,6 +17,7 @@ from microgrid import ops
 from microgrid.operation import checking_only
 from microgrid.scene.assembly import Assembly
 from microgrid.scene.formulas import BoxReader, NoFormulaError, named
+from microgrid.scene.grouping import collated, grouped
 from microgrid.scene.presenters.views import box_views
 from microgrid.scene.rules import SPELT_OUT, ChainRule, shares, with_operand
 from microgrid.scene.scene import Box, BoxFormula, Definition, Edge, Number, NumberKind
@@ -43,9 +43,7 @@ Shares = Mapping[Term, list[Term | None]]  # of each name's gradient; None where
 
 
 def annotate(assembly: Assembly, left_out: Container[Item]) -> None:
-    edges = defaultdict[Box, list[Edge]](list)
-    for edge in assembly.edges:
-        edges[edge.target].append(edge)
+    edges = grouped(assembly.edges, lambda edge: edge.target)
     among_blocks = assembly.cut.level == "blocks"
     boxes = [
         box
@@ -82,22 +80,15 @@ def annotate(assembly: Assembly, left_out: Container[Item]) -> None:
     assembly.edges = sorted(kept, key=lambda edge: places[edge.target])
 
 
-def _terms_within(term: Term) -> Iterator[Term]:
-    yield term
-    for x in term.operands:
-        yield from _terms_within(x)
-
-
-def _grouped(shares: Iterable[tuple[Term, Term | None]]) -> Shares:
-    found = defaultdict[Term, list[Term | None]](list)
-    for x, share in shares:
-        found[x].append(share)
-    return found
-
-
 def _sum_of(shares: Sequence[Term | None]) -> Term | None:
     known = [share for share in shares if share is not None]
     return collected(known) if known and len(known) == len(shares) else None
+
+
+def _short_text(rule: Term) -> str:
+    """Write a rule as the label of an edge, or return "" if it is too long for that."""
+    text = Writer().maths(rule)
+    return text if len(text) <= LONGEST_LABEL else ""
 
 
 def _are_vectors(tensors: Sequence[Tensor]) -> bool:
@@ -141,7 +132,7 @@ class Annotation:
         titles = (x[1] for x in itertools.chain([first], readings) if len(x[2]) <= LONGEST_TITLE)
         self.title = next(titles, None)
         self.box.formula = self.formula = BoxFormula(term)
-        used = set(_terms_within(term))
+        used = set(term.walk())
         self.views = {view: x for view, x in reader.views.items() if x.symbol in used}
         self.constants = [x for x in reader.plain if x in used]
         for x in self.constants:
@@ -182,7 +173,7 @@ class Annotation:
         if self.assembly.graph.mode == "forward" or not self.assembly.graph.has_gradient:
             return True
         chain = ChainRule(lambda name, x: Term(x.number, name, "value"), self.names)
-        found = _grouped(chain.back(self.formula.term, self._upstream(), self.output))
+        found = collated(chain.back(self.formula.term, self._upstream(), self.output))
         shares = (pair for edge in self.edges for pair in edge.shares.items())
         rules = ((_sum_of(found[self.inputs[x]]), exact) for x, exact in shares)
         return all(rule is not None and gives(rule, exact) for rule, exact in rules)
@@ -191,7 +182,7 @@ class Annotation:
         """From here on a view is a name like any other, which comes by this edge."""
         symbol = self.inputs[view] = self.views[view].symbol
         symbol.op, symbol.operands = None, ()
-        used, self.has_views = set(_terms_within(self.formula.term)), True
+        used, self.has_views = set(self.formula.term.walk()), True
         self.edges.append(edge)
         for other in list(self.edges):
             taken = [self.inputs[x] for x in other.source.tensors if x.shape and x.places]
@@ -234,7 +225,7 @@ class Annotation:
         if self.needs_delta:
             delta = Term(upstream.number, self.names.unique("δ" + mark), "grad")
             formula.delta, upstream = Definition(delta, upstream), delta
-        found = _grouped(chain.back(term, upstream, name))
+        found = collated(chain.back(term, upstream, name))
         for edge in self.edges:
             self._label(edge, found)
         self._keep_only_what_is_used()
@@ -268,7 +259,7 @@ class Annotation:
         tangents = {
             x: self._tangent(x, known.get(y, np.where(y.lost, np.nan, y.read(graph.grads))))
             for y, x in self.inputs.items()
-            if not graph.reached.keys().isdisjoint(y.places)
+            if graph.is_reached(y.places)
         }
         if self._ends_in_activation:
             name, term = self._name_z(mark), term.operands[0]
@@ -290,8 +281,7 @@ class Annotation:
             for edge in self.edges:
                 taken = [self.inputs[x] for x in edge.source.tensors]
                 parts = shares(term, {x: tangents[x] for x in taken if x in tangents}, name)
-                text = Writer().maths(signed_sum(parts)) if parts else ""
-                edge.rule = text if len(text) <= LONGEST_LABEL else ""
+                edge.rule = _short_text(signed_sum(parts)) if parts else ""
 
     def _tangent(self, x: Term, number: np.ndarray) -> Term:
         return Term(as_number(number), self.names.of_derivative(str(x.name)), "grad")
@@ -306,9 +296,9 @@ class Annotation:
             rule = None if exact is None else _sum_of(shares[x])
             if rule is not None and rule.size <= LONGEST_RULE and gives(rule, exact):
                 edge.rules[tensor] = rule
-        if len(edge.rules) == 1 >= len(edge.shares):
-            text = Writer().maths(*edge.rules.values())
-            edge.rule = text if len(text) <= LONGEST_LABEL else ""
+        carries_one_tensor = len(edge.shares) <= 1
+        if carries_one_tensor and len(edge.rules) == 1:
+            edge.rule = _short_text(*edge.rules.values())
 
     def _define(self, name: str, term: Term) -> Term:
         for step in self.formula.for_rules:
@@ -359,8 +349,7 @@ class _View(Annotation):
         assert term is not None
         self.inputs, self.views, self.has_views = user.inputs, {}, True
         self.constants = [x for x in user.constants if str(x.name) in Writer().maths(term)]
-        self.formula = BoxFormula(term)
-        box.formula = self.formula
+        box.formula = self.formula = BoxFormula(term)
 
     def _upstream(self) -> Term:
         uses = (edge for edge in self.assembly.edges if edge.source is self.box)
@@ -374,7 +363,7 @@ class _Split(Annotation):
     _CALLS = (False,)  # the h and c that a cell returns were never one vector
 
     def _gives_output(self, term: Term) -> bool:
-        return getattr(term.op, "name", "") != "concat" and super()._gives_output(term)
+        return term.op_name != "concat" and super()._gives_output(term)
 
     def read(self) -> bool:
         makers = {self.assembly.graph.definition(node).block for node in self.tensor.places}

@@ -6,11 +6,11 @@ uses, and it gets a box only where all of those are shown, and agree with the gr
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from microgrid.scene.assembly import Assembly
+from microgrid.scene.grouping import collated
 from microgrid.scene.presenters.blocks import add_tensors
 from microgrid.scene.scene import Box
 from microgrid.scene.tensors import Tensor
@@ -23,15 +23,12 @@ if TYPE_CHECKING:
 
 def box_views(assembly: Assembly, notes: Sequence[Annotation]) -> dict[Box, Tensor]:
     """Add the boxes, each before its first use, and lead the edges through them."""
-    users: dict[Tensor, list[Annotation]] = defaultdict(list)
-    for note in notes:
-        for view in note.views:
-            users[view].append(note)
-    boxes = {}
-    for view, using in users.items():
-        if _has_all_its_uses(assembly, view, using):
-            boxes[_add_box(assembly, view, using)] = view
-    return boxes
+    users = collated((view, note) for note in notes for view in note.views)
+    return {
+        _add_box(assembly, view, using): view
+        for view, using in users.items()
+        if _has_all_its_uses(assembly, view, using)
+    }
 
 
 def _has_all_its_uses(assembly: Assembly, view: Tensor, users: Sequence[Annotation]) -> bool:
