@@ -13,7 +13,7 @@ from random_graphs import points, programs
 
 import microgrid as mg
 from microgrid import Value, nn
-from microgrid.scene import flows
+from microgrid.scene.presenters import flows
 
 
 def lineage(node):

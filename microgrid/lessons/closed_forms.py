@@ -17,11 +17,11 @@ from microgrid.scene.graph import Graph
 from microgrid.scene.names import Names
 from microgrid.symbolic import symbols
 from microgrid.symbolic.arrays import Notation
-from microgrid.symbolic.expressions import constant, local_gradients, value
-from microgrid.symbolic.forms import forms
-from microgrid.symbolic.spelling import Spelling, indicator
+from microgrid.symbolic.from_sympy import TermBuilder, indicator
+from microgrid.symbolic.sympy_forms import forms
 from microgrid.symbolic.term import Partial, Term, term_of
 from microgrid.symbolic.tidy import TooLongError
+from microgrid.symbolic.to_sympy import constant, local_gradients, value
 
 MOST_NODES = 400
 LONGEST_UNNAMED = 40  # a longer value gets a name, and a longer gradient goes by its own
@@ -36,9 +36,9 @@ Point = dict[str | Partial, float]  # each value and gradient, by its name
 
 
 class ClosedForms:
-    """The gradients of `wanted`, and of the named quantities on the way to them.
+    """Formulas for the gradients of `wanted`, and of the named quantities on the way to them.
 
-    Each is a term, or else the reason why there is none to show.
+    `gradients` maps each node to a term, or else to words that say why there is none to show.
     """
 
     def __init__(
@@ -46,7 +46,7 @@ class ClosedForms:
     ) -> None:
         self.graph, self._names = graph, names
         self._terms: dict[Expr, Term] = {}
-        self._spelling = Spelling(self._terms)
+        self._builder = TermBuilder(self._terms)
         self._symbols: dict[Value, Expr] = {}
         self._definitions: dict[Expr, Expr] = {}
         self._values: dict[Value, Expr] = {}
@@ -73,6 +73,7 @@ class ClosedForms:
         return [self._values[x] if isinstance(x, Value) else constant(x) for x in operands]
 
     def _forward(self, node: Value, is_named: bool) -> None:
+        """Work out a node's expression. A node that is named, or too long, becomes a symbol."""
         defined = self.graph.definition(node)
         operands = self._operands(node)
         terms = [self._written[x] if isinstance(x, Value) else Term(x) for x in defined.operands]
@@ -86,7 +87,7 @@ class ClosedForms:
         if is_named or written.size > LONGEST_UNNAMED:
             self._symbols[node] = symbol = self._symbol(self._names[node])
             if defined.op is None:
-                self._spelling.inputs.add(symbol)
+                self._builder.inputs.add(symbol)
             else:
                 self._definitions[symbol], self.definitions[node] = formula, written
             formula, written = symbol, self._terms[symbol]
@@ -101,30 +102,37 @@ class ClosedForms:
         return [(x, local) for x, local in pairs if isinstance(x, Value) and x in self._needed]
 
     def _backward(self) -> Iterator[tuple[Value, Term]]:
+        """Backpropagate on expressions, and yield each named node with its gradient's formula."""
         root, count = self.graph.root, itertools.count()
         grads = {root: S.One}
         for node in reversed(self.graph.order):
             if node in self._symbols and node in grads and node is not root:
                 if next(count) < MOST_SIMPLIFIED:
                     grads[node] = self._shortest(grads[node])
-                yield node, (term := self._spelling.term(grads[node]))
+                yield node, (term := self._builder.term(grads[node]))
                 if term.size > LONGEST_UNNAMED:
                     grads[node] = self._symbol(self.partial(node))
             grads = backpropagate([node], self._edges, grads)
 
     def _shortest(self, x: Expr) -> Expr:
+        """Return the shortest of the equivalent forms of x."""
         output = self._symbols[self.graph.root]
-        cost_of_output = COST_OF_OUTPUT if self._names.is_real(self.graph.root) else LONGEST_FORM
+        cost_of_output = (
+            COST_OF_OUTPUT if self._names.has_own_name(self.graph.root) else LONGEST_FORM
+        )
 
         def length(form: Expr) -> tuple[int, bool]:
             extra = cost_of_output if form.has(output) else 0
-            return self._spelling.term(form).size + extra, form.is_Add  # a product wins a tie
+            return self._builder.term(form).size + extra, form.is_Add  # a product wins a tie
 
         by_name = {x: name for name, x in self._definitions.items() if x.args and name != output}
         return min((form.xreplace(by_name) for form in forms(x, self._definitions)), key=length)
 
     def _points(self) -> Iterator[Point]:
-        """The engine's numbers at random points inside the domain. Whole ones land on kinks."""
+        """Yield the engine's values and gradients at random points inside the domain.
+
+        Some of the points are whole numbers, so that kinks are checked too.
+        """
         graph, draw = self.graph, random.Random(0)
         inputs = [x for x in self._symbols if x.op is None]
         for kind in itertools.islice(itertools.cycle(range(4)), MOST_TRIES):
@@ -143,6 +151,7 @@ class ClosedForms:
                 yield point
 
     def _checked(self, node: Value, term: Term, points: Sequence[Point]) -> Term | str:
+        """Return a gradient's formula if it agrees with the engine, or else why it is hidden."""
         if term.size > LONGEST_FORM:
             return "is too long to show: name more of the steps"
         pairs = [(_number(term, point), point[self.partial(node)]) for point in points]
@@ -157,6 +166,7 @@ class ClosedForms:
 def closed_forms(
     root: Value, names: Names, named: Collection[Value], wanted: Collection[Value]
 ) -> ClosedForms:
+    """Find the `ClosedForms` of a graph, and refuse one that is too large for SymPy."""
     graph = Graph(root, open_gates=True)
     if graph.size > MOST_NODES:
         raise ValueError(
@@ -170,7 +180,7 @@ def closed_forms(
 
 
 def _partials(op: Op, output: Expr, operands: Sequence[Expr]) -> Sequence[Expr]:
-    """NaN, which no check passes, where the op has no rule that runs on symbols."""
+    """Return an op's local gradients as expressions, or NaNs if its rule cannot run on symbols."""
     try:
         if not isinstance(op, Gate):
             return local_gradients(op, output, operands)
@@ -180,7 +190,7 @@ def _partials(op: Op, output: Expr, operands: Sequence[Expr]) -> Sequence[Expr]:
 
 
 def _is_shift(node: Value) -> bool:
-    """Whether softmax is taking off the largest score, which changes nothing on paper."""
+    """Check whether a node is softmax's subtraction of the largest score, which formulas omit."""
     is_inside = node.block is not None and node.block.name in SOFTMAXES
     if not is_inside or node.op is not ops.sub:
         return False
@@ -189,19 +199,20 @@ def _is_shift(node: Value) -> bool:
 
 
 def _again(node: Value, operands: list[Value | float]) -> Value:
+    """Apply a node's op to new operands."""
     assert node.op is not None
     result: Value = node.op(*operands)
     return result
 
 
 def _random_number(draw: random.Random, kind: int, present: float) -> float:
-    """Of either sign, a probability, a whole number, or near the present one."""
+    """Draw a number of one of four kinds: signed, a probability, whole, or near `present`."""
     near = present * draw.uniform(0.9, 1.1)
     return [draw.uniform(-2, 2), draw.random(), draw.randint(-1, 2), near][kind]
 
 
 def _number(term: Term, point: Mapping[str | Partial, float]) -> float:
-    """What a reader would get from the formula as it is shown."""
+    """Evaluate a formula at a point, as a reader would. The result is NaN outside the domain."""
     if term.op is None:
         return float(point[term.name] if term.number is None else term.number)
     numbers = [_number(x, point) for x in term.operands]

@@ -17,15 +17,15 @@ import numpy as np
 from microgrid import ops
 from microgrid.derivatives import Gate
 from microgrid.engine import Value, backpropagate
-from microgrid.lessons.algebra import (
+from microgrid.lessons.layers import LayerDerivation
+from microgrid.lessons.local_gradients import (
     applied,
     definition,
     formulas_across,
-    if_it_gives,
+    if_it_equals,
     local_formulas,
     tidied,
 )
-from microgrid.lessons.layers import LayerDerivation
 from microgrid.lessons.quantities import Quantity, Use
 from microgrid.lessons.writing import LONGEST_ROW, Equation, given, worked
 from microgrid.scene.grouping import grouped
@@ -41,6 +41,8 @@ from microgrid.symbolic.writer import Line
 
 @dataclass(eq=False)
 class Stage:
+    """One box of a scene, with the quantities that it computes and their uses of its inputs."""
+
     box: Box
     edges: list[Edge]  # into the box
     quantities: list[Quantity] = field(default_factory=list)  # in the order of the forward pass
@@ -49,16 +51,17 @@ class Stage:
 
     @property
     def is_given(self) -> bool:
+        """Whether the box is an input or a constant, and so computes nothing."""
         box = self.box
         return box.kind == "input" or not (self.edges or any(node.op for node in box.members))
 
     @property
     def holds_numbers(self) -> bool:
-        """Whether it gives out one single number, and no array."""
+        """Whether the box's output is one single number, as opposed to an array."""
         return self.box.node is not None and self.box.kind != "layer"
 
     def symbol_lines(self) -> Iterator[Line]:
-        """Of the symbols without a box that come before its output, such as z, p and y."""
+        """Yield the lines that define the box's helper symbols, such as z, p and y."""
         formula = self.box.formula
         for x in (*formula.steps, *formula.for_rules) if formula else ():
             is_given = x.formula is None
@@ -66,13 +69,18 @@ class Stage:
             yield [worked(symbol, x.formula)]
 
     def value_lines(self) -> list[Line]:
+        """Return the box's lines in the forward pass."""
         lines = [*self.symbol_lines(), *(x.value_line for x in self.quantities)]
         for x in self.entries:
             lines.append([worked(x.value), ", from ", self.quantities[-1].value])
         return lines
 
     def with_delta(self, lines: Sequence[Line], shown: Callable[[Line], Line] = list) -> list[Line]:
-        """The lines that end in its gradient, and its δ: on the same line if it is that array."""
+        """Add the definition of the box's δ to the `lines` that work out its gradient.
+
+        If δ is that very gradient, it joins the last line. Otherwise it gets a line of its own,
+        which passes through `shown`.
+        """
         delta = self.box.formula.delta if self.box.formula else None
         if delta is None or delta.formula is None:
             return list(lines)
@@ -85,7 +93,7 @@ class Stage:
 
 
 class Derivation:
-    """Both passes of one graph at one level of detail."""
+    """The forward and backward passes of one scene, as quantities and their uses."""
 
     def __init__(self, scene: Scene) -> None:
         if not scene.graph.has_gradient:
@@ -110,11 +118,13 @@ class Derivation:
             stage.entries = [x for x in used if not x.is_leaf]
 
     def number(self, node: Value) -> Quantity:
+        """Return the quantity for a single node, creating it on first use."""
         if node not in self.quantities:
             self.quantities[node] = self._number(node, self.names[node])
         return self.quantities[node]
 
     def array(self, tensor: Tensor, name: str, box: Box | None = None) -> Quantity:
+        """Create and register the quantity for a vector or a matrix."""
         values, grads = as_number(tensor.values), as_number(tensor.read(self.graph.grads))
         if box and box.view_grad is not None:
             grads = box.view_grad
@@ -130,7 +140,10 @@ class Derivation:
         return x
 
     def known(self, number: float, role: Role, name: str | Partial = "") -> Term:
-        """A computed number. Beside a typed 1.0004, neither 2.0004 nor 1.0008001 is cut short."""
+        """Build the term for a computed number, with as many digits as the user's own numbers have.
+
+        Beside a typed 1.0004, the result 2.0004 is then not rounded to 2.
+        """
         digits = significant_digits(number)
         if digits > self._typed_digits:
             digits = min(digits_to_keep(number), self._typed_digits)
@@ -146,6 +159,7 @@ class Derivation:
         return self.number(node).value
 
     def _send_back(self) -> None:
+        """List each use under its source and its target, in the order of the backward pass."""
         for place, stage in reversed(list(enumerate(self.stages))):
             for use in stage.uses:
                 earlier = use.source.uses
@@ -155,6 +169,7 @@ class Derivation:
                     use.target.inputs.append(use)
 
     def _derive(self, stage: Stage) -> None:
+        """Fill in a stage's quantities and uses, according to the kind of its box."""
         box = stage.box
         if box.kind == "layer":
             LayerDerivation(self, stage).derive()
@@ -192,11 +207,11 @@ class Derivation:
         assert link.local is not None
         use = self._use(link, target)
         use.local, use.origin = self.known(link.local, "local", name), origin
-        use.formula = if_it_gives(link.local, formula)
+        use.formula = if_it_equals(link.local, formula)
         return use
 
     def _partial(self, output: Quantity, x: Value, which: str = "") -> Partial:
-        """∂root/∂x names x's whole gradient, so a local gradient that is a part of it is marked."""
+        """Name the local gradient ∂output/∂x, marked if it could pass for x's whole gradient."""
         is_namesake = x is self.graph.source or (output.is_root and self.graph.uses[x] > 1)
         return Partial(output.name, self.number(x).name, which or "direct" * is_namesake)
 
@@ -268,6 +283,7 @@ class Derivation:
     # Blocks
 
     def _take_formula(self, stage: Stage) -> None:
+        """Give a stage the formula of its box, and the rules on its edges."""
         box, formula = stage.box, stage.box.formula
         for x in stage.quantities:
             if formula and (x.definition is None or has_arrays(formula.term) or formula.steps):
@@ -280,6 +296,10 @@ class Derivation:
                 (use.rule,), use.origin = use.edge.rules.values(), ""
 
     def _uses_of_arrays(self, stage: Stage, singly: Sequence[Use]) -> Iterator[Use]:
+        """Yield a use for each array that a stage takes.
+
+        `singly` are its uses of single entries.
+        """
         target = stage.quantities[0] if len(stage.quantities) == 1 else None
         for edge in stage.edges:
             for tensor in filter(self.quantities.__contains__, edge.shares):
@@ -290,7 +310,10 @@ class Derivation:
                 yield use
 
     def _by_jacobians(self, use: Use, stage: Stage) -> list[Use]:
-        """In place of a use that has no rule, one for each output, if those are short vectors."""
+        """Replace a use that has no rule by one use for each output, with an explicit Jacobian.
+
+        Return an empty list unless the input and the outputs are numbers or short vectors.
+        """
         x, outputs = use.source, stage.quantities
         sizes = [np.size(y.value.number) for y in outputs]
         is_small = max(sum(sizes), np.size(x.value.number)) <= LONGEST_ROW
@@ -313,7 +336,7 @@ class Derivation:
 
 
 def _name_softmax_jacobian(use: Use) -> None:
-    """Where the rule multiplies by diag(p) − ppᵀ, that matrix gets a line of its own."""
+    """Give softmax's Jacobian, diag(p) − ppᵀ, a line of its own if the rule uses it."""
     y, rule = use.target, use.rule
     if y is None or y.definition is None or rule is None or rule.op is not array_ops.matmul:
         return
@@ -324,7 +347,7 @@ def _name_softmax_jacobian(use: Use) -> None:
 
 
 def _most_digits_typed(scene: Scene) -> int:
-    """The length of the longest given or constant that is written out."""
+    """Return the most significant digits in any input or constant that the scene shows."""
     numbers = {box.value for box in scene.boxes if box.kind == "input" and box.value is not None}
     for box in scene.boxes:
         for node in box.members if box.kind in ("op", "neuron") else ():
@@ -335,11 +358,12 @@ def _most_digits_typed(scene: Scene) -> int:
 
 
 def _marks(z: str, place: str) -> str:
-    """What follows a neuron's δ: the ₄ of the user's z₄, or else its place."""
+    """Return the index for a neuron's δ: the ₄ of the user's z₄, or else the neuron's `place`."""
     return z[1:] if re.fullmatch(r"z[₀-₉⁰¹²³⁴-⁹⁽⁾,]+", z) else place
 
 
 def _origin(node: Value) -> str:
+    """Say where a node's local gradients come from, as in "by the rule of tanh"."""
     assert node.op is not None
     way = "by backpropagation inside the gate" if isinstance(node.op, Gate) else "by the rule of"
     return f"{way} {printable(node.op.symbol)}"

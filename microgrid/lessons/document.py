@@ -36,24 +36,29 @@ class Equations:
 
 @dataclass(frozen=True)
 class Table:
-    """With `heights`, it is ruled to write in: each row has room for that many lines."""
+    """A table.
+
+    With `heights` it is a grid to write in, with that many lines of room in each row.
+    """
 
     header: Sequence[str | Line]
     rows: Sequence[Sequence[Line]]
     heights: Sequence[int] = ()
 
     def cells(self, writer: Writer) -> list[list[str]]:
+        """Write every cell, row by row, starting with the header."""
         header = [[x] if isinstance(x, str) else x for x in self.header]
         return [list(map(writer.line, row)) for row in (header, *self.rows)]
 
     def widths(self, writer: Writer) -> list[int]:
+        """Return the width of each column as plain text."""
         cells = self.cells(Writer(writer.digits, writer.fractions))
         return [max(map(_width, column)) for column in zip(*cells)]
 
 
 @dataclass(frozen=True)
 class Image:
-    """A figure. Plain text leaves it out."""
+    """A figure, which plain text leaves out."""
 
     filename: str  # of the PDF that LaTeX includes
     html: str
@@ -63,6 +68,7 @@ Passage = Heading | Paragraph | Equations | Table | Image
 
 
 def as_text(passages: Sequence[Passage], digits: int, fractions: Fractions | None = None) -> str:
+    """Write a document as plain text."""
     writer, parts = Writer(digits, fractions), []
     for passage in passages:
         match passage:
@@ -83,6 +89,7 @@ def as_text(passages: Sequence[Passage], digits: int, fractions: Fractions | Non
 def as_markdown(
     passages: Sequence[Passage], digits: int, fractions: Fractions | None = None
 ) -> str:
+    """Write a document as Markdown, with LaTeX for its mathematics."""
     writer, parts = MarkdownWriter(digits, fractions), []
     for passage in passages:
         match passage:
@@ -104,7 +111,7 @@ def as_markdown(
 def as_html(
     passages: Sequence[Passage], digits: int, fractions: Fractions | None = None, top: int = 2
 ) -> str:
-    """`top` is the level of the title's tag: 2 for a part of a page, and 1 for a whole one."""
+    """Write a document as a fragment of HTML, whose title is a heading of level `top`."""
     writer, parts = MathMLWriter(digits, fractions), []
     for passage in passages:
         match passage:
@@ -136,6 +143,7 @@ def _tagged(tag: str, *contents: str) -> str:
 
 
 def latex_body(passages: Sequence[Passage], digits: int, fractions: Fractions | None = None) -> str:
+    """Write a document as LaTeX, without a preamble."""
     writer, parts = LatexWriter(digits, fractions), []
     for passage in passages:
         match passage:
@@ -154,6 +162,7 @@ def latex_body(passages: Sequence[Passage], digits: int, fractions: Fractions | 
 
 
 def latex_document(body: str) -> str:
+    """Wrap a LaTeX body in a whole document, with a fallback for each non-ASCII character."""
     foreign = sorted(c for c in set(body) if not c.isascii())
     standins = "\n".join(f"\\standin{{{c}}}{{{ord(c):04X}}}" for c in foreign)
     template = resources.files(__package__).joinpath("solution.tex").read_text(encoding="utf-8")
@@ -161,7 +170,7 @@ def latex_document(body: str) -> str:
 
 
 def _width(text: str) -> int:
-    """The dot of v̇ takes no column."""
+    """Count the columns that a text takes. A combining mark, such as the dot of v̇, takes none."""
     return sum(not unicodedata.combining(character) for character in text)
 
 

@@ -18,12 +18,13 @@ _ROUNDING = "Numbers are rounded only for printing, with more digits where a lin
 
 
 def preamble(derivation: Derivation) -> list[Passage]:
+    """Write the opening of a solution: what is given, and the notes on folding and rounding."""
     givens = stating([worked(x.value) for x in _givens(derivation)])
     return [*givens, Paragraph([" ".join([*derivation.scene.notes, _ROUNDING])])]
 
 
 def _givens(derivation: Derivation) -> list[Quantity]:
-    """What has a box of its own, then the other named leaves, then the layers' parameters."""
+    """List the given quantities: those with boxes, then other leaves, then layers' parameters."""
     stages = (x for x in derivation.stages if x.box.kind in ("input", "constant"))
     boxed = [x for stage in stages for x in stage.quantities]
     if derivation.scene.level == "blocks":
@@ -36,7 +37,7 @@ def _givens(derivation: Derivation) -> list[Quantity]:
 
 
 def forward_pass(derivation: Derivation, digits: int) -> Iterator[Passage]:
-    """Single numbers go into tables. Blocks and arrays have a line each."""
+    """Write the forward pass, with single numbers in tables and a line for each array."""
     stages = [x for x in derivation.stages if x.box.kind not in ("input", "constant")]
     if any(x.box.kind == "layer" and len(x.quantities[-1].shape) > 1 for x in stages):
         yield Paragraph(["x, z, a and δ have a row for each sample."])
@@ -60,6 +61,7 @@ def _row(x: Quantity, operation: str, digits: int) -> list[Line]:
 
 
 def stating(givens: Sequence[Maths], opening: str = "Given ") -> Iterator[Passage]:
+    """Yield one sentence that lists these equations, or nothing if there are none."""
     if givens:
         listed = [part for maths in givens for part in (", ", maths)]
         yield Paragraph([opening, *listed[1:], "."])

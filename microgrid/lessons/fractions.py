@@ -1,4 +1,4 @@
-"""Which of a solution's numbers are exactly fractions: both passes again, with no rounding."""
+"""Finding which numbers of a solution are exactly fractions, by exact arithmetic."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -14,9 +14,10 @@ from microgrid.symbolic.writer import fraction_key
 def exact_fractions(
     graph: Graph, lr: float | None, sources: Sequence[Value]
 ) -> dict[str, Fraction]:
-    """The fractions for a writer. A number that an inexact one could be taken for is left out.
+    """Return the numbers of a solution that a writer may print as fractions.
 
-    `sources` are those of forward mode.
+    A fraction is left out if an inexact number of the solution has the same digits. `sources` are
+    the inputs that forward-mode passes start from.
     """
     found = defaultdict[str, set[Fraction | None]](set)
     for number, exact in _quantities(Graph(graph.outputs, open_gates=True), lr, sources):
@@ -33,7 +34,7 @@ def exact_fractions(
 def _quantities(
     graph: Graph, lr: float | None, sources: Sequence[Value]
 ) -> Iterator[tuple[float, Exact | float]]:
-    """Each value, local gradient, gradient, tangent and update: as a float, and exactly."""
+    """Yield each value, local gradient, gradient, tangent and update, as a float and exactly."""
     values: dict[Value, Exact] = {}
     edges = defaultdict[Value, list[tuple[Value, Exact]]](list)
     uses = defaultdict[Value, list[tuple[Value, Exact]]](list)

@@ -8,13 +8,13 @@ from microgrid.lessons.closed_forms import MOST_NODES, ClosedForms, closed_forms
 from microgrid.lessons.derivation import Stage
 from microgrid.lessons.document import Equations, Heading, Paragraph, Passage
 from microgrid.lessons.quantities import Quantity
-from microgrid.lessons.sections import Sections
+from microgrid.lessons.reverse_mode import ReverseSolution
 from microgrid.lessons.writing import Equation, blanked
 from microgrid.scene.graph import Graph
 from microgrid.symbolic import symbols
 from microgrid.symbolic.arrays import subterms
 from microgrid.symbolic.factors import signed_sum
-from microgrid.symbolic.spelling import indicator
+from microgrid.symbolic.from_sympy import indicator
 from microgrid.symbolic.term import Term, term_of
 from microgrid.symbolic.writer import Line
 
@@ -22,20 +22,20 @@ NO_RULE = "has no rule in symbols"
 _PICKS = (ops.maximum, ops.minimum, ops.fmax, ops.fmin, symbols.select)
 
 
-def in_symbols(sections: Sections) -> list[Passage]:
-    """The same quantities as `sections` solves for in numbers."""
-    graph = sections.derivation.graph
+def in_symbols(solution: ReverseSolution) -> list[Passage]:
+    """Write a solution in symbols, for the same gradients that `solution` finds in numbers."""
+    graph = solution.derivation.graph
     if any(_is_one_branch(graph.definition(node)) for node in graph.order):
         raise ValueError(
             "mg.where records only the branch that it took, and a formula must hold on both: "
             "write the cases with maximum, minimum, relu or abs, or use the command's --symbolic"
         )
-    has_arrays = any(x.shape for x in sections.wrt)
-    forward, backward = _by_rules(sections) if has_arrays else _by_scalars(sections)
-    if sections.blank:
+    has_arrays = any(x.shape for x in solution.wrt)
+    forward, backward = _by_rules(solution) if has_arrays else _by_scalars(solution)
+    if solution.blank:
         backward = list(map(blanked, backward))
-    title = "Worksheet" if sections.blank else "In symbols"
-    passages: list[Passage] = [Heading([f"{title}: the gradient of ", sections.root.value], 1)]
+    title = "Worksheet" if solution.blank else "In symbols"
+    passages: list[Passage] = [Heading([f"{title}: the gradient of ", solution.root.value], 1)]
     for heading, lines in {"Definitions": forward, "Gradients": backward}.items():
         passages += [Heading([heading]), Equations(lines)] if lines else []
     equations = (x for line in forward + backward for x in line if isinstance(x, Equation))
@@ -47,15 +47,17 @@ def in_symbols(sections: Sections) -> list[Passage]:
 
 
 def _is_one_branch(node: Value) -> bool:
+    """Check whether a node is a `where` that recorded only the branch that it took."""
     return node.op is ops.chosen and node.inputs[0].op is not symbols.select
 
 
-def _by_scalars(sections: Sections) -> tuple[list[Line], list[Line]]:
-    names, order = sections.derivation.names, sections.derivation.graph.order
-    wanted = [node for x in sections.wrt for node in x.places]
-    named = {x for x in order if names.is_real(x)}
-    found = closed_forms(sections.derivation.graph.root, names, named, wanted)
-    unnamed = (x.value for x in sections.wrt if x.is_leaf and named.isdisjoint(x.places))
+def _by_scalars(solution: ReverseSolution) -> tuple[list[Line], list[Line]]:
+    """Return the definitions and the gradients of a scalar problem, with SymPy's closed forms."""
+    names, order = solution.derivation.names, solution.derivation.graph.order
+    wanted = [node for x in solution.wrt for node in x.places]
+    named = {x for x in order if names.has_own_name(x)}
+    found = closed_forms(solution.derivation.graph.root, names, named, wanted)
+    unnamed = (x.value for x in solution.wrt if x.is_leaf and named.isdisjoint(x.places))
     forward: list[Line] = [[Equation(x, None, x)] for x in unnamed]
     forward += [[Equation(Term(name=names[x]), term)] for x, term in found.definitions.items()]
     on_the_way = [x for x in found.gradients if x not in wanted]
@@ -68,24 +70,26 @@ def _gradient(found: ClosedForms, node: Value) -> Line:
     return [left, f" {form}"] if isinstance(form, str) else [Equation(left, form)]
 
 
-def _by_rules(sections: Sections) -> tuple[list[Line], list[Line]]:
-    derivation = sections.derivation
-    stages = [x for x in derivation.stages if any(map(sections.is_needed, x.quantities))]
+def _by_rules(solution: ReverseSolution) -> tuple[list[Line], list[Line]]:
+    """Return the definitions and gradients of a problem with arrays, by the textbook's rules."""
+    derivation = solution.derivation
+    stages = [x for x in derivation.stages if any(map(solution.is_needed, x.quantities))]
     forward = [line for stage in derivation.stages for line in _defined(stage)]
     backward: list[Line] = []
-    closed = _among_scalars(sections, stages)
+    closed = _among_scalars(solution, stages)
     for stage in reversed(stages):
         lines: list[Line] = []
         for x in stage.quantities if stage.box.tensors else reversed(stage.quantities):
-            if x is not sections.root and sections.is_needed(x):
+            if x is not solution.root and solution.is_needed(x):
                 lines += [[Equation(x.grad, closed[x.of])]] if x.of in closed else _by_uses(x)
         has_rule = all(isinstance(line[0], Equation) for line in lines)
         backward += stage.with_delta(lines) if has_rule else lines + stage.with_delta([])
-    backward += [line for x in derivation.parameters if x in sections.wrt for line in _by_uses(x)]
+    backward += [line for x in derivation.parameters if x in solution.wrt for line in _by_uses(x)]
     return forward, list(map(_without_numbers, backward))
 
 
 def _defined(stage: Stage) -> Iterator[Line]:
+    """Yield the lines that define a stage's quantities, without their numbers."""
     box = stage.box
     for line in stage.symbol_lines():
         is_given = isinstance(line[0], Equation) and line[0].formula is None
@@ -99,9 +103,9 @@ def _defined(stage: Stage) -> Iterator[Line]:
             yield [x.value, x.remark or f", by {box.operation}"]
 
 
-def _among_scalars(sections: Sections, stages: Sequence[Stage]) -> dict[object, Term]:
-    """The closed forms that need no entry of an array, such as that of ∂L/∂z after z = w·x."""
-    derivation, root = sections.derivation, sections.derivation.graph.root
+def _among_scalars(solution: ReverseSolution, stages: Sequence[Stage]) -> dict[object, Term]:
+    """Find the closed forms that mention no entry of an array, such as ∂L/∂z after z = w·x."""
+    derivation, root = solution.derivation, solution.derivation.graph.root
     scalars = [x for stage in derivation.stages if stage.holds_numbers for x in stage.quantities]
     wanted = [y for x in stages if x.holds_numbers for y in x.box.outputs if y is not root]
     if not wanted or Graph(root, open_gates=True).size > MOST_NODES:
@@ -116,7 +120,7 @@ def _among_scalars(sections: Sections, stages: Sequence[Stage]) -> dict[object, 
 
 
 def _by_uses(x: Quantity) -> list[Line]:
-    """The sum of its uses' rules, or of upstream gradient × a local gradient's formula."""
+    """Write a quantity's gradient in symbols as a sum over its uses, or say it has no rule."""
     lines, terms = list[Line](), []
     for use in x.uses_in_order:
         members = use.edge.target.members if use.edge and x.shape else ()
@@ -132,6 +136,7 @@ def _by_uses(x: Quantity) -> list[Line]:
 
 
 def _without_numbers(line: Line) -> Line:
+    """Drop a line's numeric result. If its formula needs numbers, say that it has no rule."""
     first = line[0]
     if not isinstance(first, Equation) or first.left is None:
         return line
@@ -141,5 +146,5 @@ def _without_numbers(line: Line) -> Line:
 
 
 def _is_bare_number(term: Term) -> bool:
-    """One that was computed, and so holds at this point alone."""
+    """Check whether a term is a computed number with no name, true only at this point."""
     return term.op is None and term.quantity is not None and not term.name

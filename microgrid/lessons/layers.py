@@ -29,6 +29,8 @@ Entry = Value | float
 
 
 class LayerDerivation:
+    """The work of filling in a layer's stage with its W, b, x, z and a, and their uses."""
+
     def __init__(self, derivation: Derivation, stage: Stage) -> None:
         self.derivation, self.stage, self.graph = derivation, stage, derivation.graph
         self.names, self.samples = derivation.names, _by_sample(stage.box.units)
@@ -55,7 +57,7 @@ class LayerDerivation:
         return self.derivation.array(tensor, self.names.unique(letter + self.mark))
 
     def _parameter(self, letter: str, tensor: Tensor) -> Quantity:
-        """The same quantity for every use of the layer."""
+        """Return the quantity for a layer's W, b or γ, which all uses of the layer share."""
         parameters = self.derivation.parameters
         known = next((x for x in parameters if _holds(x, tensor)), None)
         if known is None:
@@ -64,7 +66,7 @@ class LayerDerivation:
         return known
 
     def _inputs(self) -> Quantity:
-        """The box before, if it gives out just these or holds them for no one else; or a new x."""
+        """Return the layer's input: the previous box's output if that fits, or a new x."""
         derivation = self.derivation
         tensor = self._rows([units[0].inputs for units in self.samples])
         before, *others = (derivation.stage_of[edge.source] for edge in self.stage.edges)
@@ -80,6 +82,7 @@ class LayerDerivation:
         return x
 
     def _activate(self, z: Quantity, a: Quantity) -> None:
+        """Define a = f(z), and add the uses of z and of any learnt slopes γ."""
         units = list(chain(*self.samples))
         symbol, *others = {unit.activation for unit in units}
         symbol, slopes = "f" if others else symbol, np.reshape([x.slope for x in units], z.shape)
@@ -100,7 +103,7 @@ class LayerDerivation:
             self.stage.uses.append(use)
 
     def _weigh(self, z: Quantity, W: Quantity, x: Quantity, b: Quantity) -> None:
-        """Unless the neurons turn out not to share their inputs."""
+        """Define z = Wx + b and add its uses, if all the neurons take the same inputs."""
         factors = (W.value, x.value)
         if len(x.shape) == 2:
             factors = (x.value, array_ops.transposed(W.value))
@@ -122,25 +125,29 @@ class LayerDerivation:
         return Tensor.of_operands("", list(entries), shape, self.graph.values)
 
     def _table(self, rows: Sequence[Sequence[Entry]]) -> Tensor:
-        """A matrix, or one long vector if the rows are of different lengths."""
+        """Make a matrix of these rows, or one long vector if their lengths differ."""
         is_matrix = len(set(map(len, rows))) == 1
         return self._tensor(chain(*rows), (len(rows), -1) if is_matrix else (-1,))
 
     def _rows(self, samples: Sequence[Sequence[Entry]]) -> Tensor:
+        """Make a matrix with a row for each sample, or a vector if there is only one sample."""
         return self._table(samples) if len(samples) > 1 else self._tensor(samples[0])
 
 
 def _by_sample(units: Sequence[Unit]) -> list[list[Unit]]:
+    """Arrange a layer's units with a row for each sample and a column for each neuron."""
     uses = grouped(units, lambda unit: unit.neuron).values()
     return [list(filter(None, sample)) for sample in zip_longest(*uses)]
 
 
 def _holds(x: Quantity, tensor: Tensor) -> bool:
+    """Check whether a quantity has the same nodes and numbers as this tensor."""
     is_alike = isinstance(x.of, Tensor) and same_nodes(x.of.nodes, tensor.nodes)
     return is_alike and np.array_equal(x.value.number, tensor.values, equal_nan=True)
 
 
 def _same(a: Sequence[Entry], b: Sequence[Entry]) -> bool:
+    """Check whether two lists have the same nodes and equal plain numbers."""
     pairs = zip(a, b)
     return len(a) == len(b) and all(
         x is y or (type(x) is type(y) is float and x == y) for x, y in pairs

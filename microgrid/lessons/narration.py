@@ -1,4 +1,4 @@
-"""What is said at each step, and which numbers it writes into the picture."""
+"""The steps of a walk through a graph: what each says, and what it adds to the picture."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ Phase = Literal["forward", "backward"]
 
 @dataclass
 class Move:
-    """One part of a step."""
+    """One part of a step: some lines of working, and the numbers that they add to the picture."""
 
     lines: Sequence[Line]
     writes: dict[str, str] = field(default_factory=dict)  # texts, by their ids in the picture
@@ -36,6 +36,8 @@ class Move:
 
 @dataclass
 class Visit:
+    """One step: the visit of one pass to one box."""
+
     phase: Phase
     stage: Stage
     title: Line
@@ -44,13 +46,14 @@ class Visit:
 
     @property
     def active_edges(self) -> list[Edge]:
-        """Those into the box, or where a finished gradient is only added up, those out of it."""
+        """The edges to highlight: those into the box, or on arriving at an input, out of it."""
         if self.stage.edges or self.phase == "forward":
             return self.stage.edges
         return [use.edge for x in self.stage.quantities for use in x.uses if use.edge]
 
 
 def narrate(derivation: Derivation, digits: int) -> list[Visit]:
+    """Return the steps of a derivation: forward and then backward, or one pass in forward mode."""
     narrator, stages = _Narrator(derivation, digits), derivation.stages
     if derivation.graph.mode == "forward":
         return narrator.with_tangents()
@@ -60,7 +63,7 @@ def narrate(derivation: Derivation, digits: int) -> list[Visit]:
 class _Narrator:
     def __init__(self, derivation: Derivation, digits: int) -> None:
         self.derivation, self.digits = derivation, digits
-        self.paths = Counter[Quantity]()  # how many have arrived
+        self.paths = Counter[Quantity]()  # how many of each gradient's paths have been added
         self.places = defaultdict[object, list[Number]](list)  # of each gradient in the picture
         for edge in derivation.scene.edges:
             if edge.weight:
@@ -78,7 +81,7 @@ class _Narrator:
         return Visit("forward", stage, title, [Move(stage.value_lines(), writes)])
 
     def with_tangents(self) -> list[Visit]:
-        """Forward mode: one pass, in which each box's tangents follow its values."""
+        """Narrate forward mode: one pass, in which each box's tangents follow its values."""
         tangents = Tangents(self.derivation)
         visits = list(map(self.forward, self.derivation.stages))
         for visit in visits:
@@ -112,7 +115,7 @@ class _Narrator:
         return Visit("backward", stage, title, moves)
 
     def _gathered(self, x: Quantity) -> Line:
-        """A quantity's gradient, which is complete when the pass arrives at it."""
+        """State a quantity's complete gradient, as the backward pass arrives at it."""
         if x.is_root:
             so = ", so each input gets just its local gradient" if x.inputs else ""
             return [worked(x.grad), f" starts the backward pass{so}."]
@@ -126,6 +129,7 @@ class _Narrator:
         return [worked(x.grad), ", from outside." if is_outside else ", the upstream gradient."]
 
     def _send(self, stage: Stage, use: Use) -> Move:
+        """Narrate how one use sends its share of the gradient back to its source."""
         x, lines = use.source, use.local_lines()
         self.paths[x] += 1
         if use.entries and (is_large(use.flow) or not use.has_rule):
@@ -151,7 +155,7 @@ class _Narrator:
         return Move(lines, writes, use)
 
     def _addition(self, use: Use) -> Iterator[str | Maths]:
-        """One of several paths joins a gradient."""
+        """Write the line that adds one of several paths to a gradient, with the running total."""
         x, known = use.source, self.derivation.known
         yield Equation(x.grad, use.product if use.has_rule else None, use.flow, sign="+=")
         if use.stopped:
@@ -172,11 +176,13 @@ class _Narrator:
         return self._final([n for n in numbers if n.kind in ("grad", "local")])
 
     def _final(self, numbers: Sequence[Number]) -> dict[str, str]:
+        """Return the finished text of each of these numbers, by its id in the picture."""
         texts = (cell_texts(number, self.digits) for number in numbers)
         return {name: text for cells in texts for name, text in cells.items()}
 
 
 def _subject(box: Box) -> Line:
+    """Name a box for the title of a step."""
     name = Term(name=box.name)
     if box.kind in ("input", "constant"):
         return ["the input ", name]

@@ -20,6 +20,7 @@ LONGEST_PATH = 12
 def check_by_paths(
     derivation: Derivation, wrt: Sequence[Quantity], digits: int
 ) -> Iterator[Passage]:
+    """Write a table of each input's paths to the output, if they are all few and short."""
     paths = _paths(derivation)
     if all(x in paths for x in wrt) and any(len(paths[x][0]) > 1 for x in wrt):
         check = "As a check, multiply the local gradients along each path, and add the paths."
@@ -43,7 +44,7 @@ def _path_rows(
 
 
 def _paths(derivation: Derivation) -> dict[Quantity, list[list[Use]]]:
-    """The paths from each variable to the root, for those that have few and short ones."""
+    """Return the paths to the root from each scalar quantity that has only a few short ones."""
     paths: dict[Quantity, list[list[Use]]] = {}
     for x in (x for stage in reversed(derivation.stages) for x in stage.quantities if not x.shape):
         if all(use.target in paths and not use.stopped for use in x.uses):

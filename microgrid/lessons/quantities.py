@@ -34,7 +34,7 @@ class Quantity:
     grad: Term  # in forward mode, its tangent
     box: Box | None = None  # None for a parameter, or an entry of an array
     definition: Term | None = None
-    remark: str = ""  # follows its definition, or stands for one
+    remark: str = ""  # words that follow the definition, or take its place
     inputs: list[Use] = field(default_factory=list)
     uses: list[Use] = field(default_factory=list)  # in the order of the backward pass
 
@@ -48,7 +48,10 @@ class Quantity:
 
     @property
     def places(self) -> dict[Value, tuple[int, ...]]:
-        """Where each of its nodes stands. Plain numbers have none."""
+        """The index of each of the quantity's nodes.
+
+        Entries that are plain numbers are left out.
+        """
         return {self.of: ()} if isinstance(self.of, Value) else self.of.places
 
     @property
@@ -61,7 +64,7 @@ class Quantity:
 
     @property
     def uses_in_order(self) -> list[Use]:
-        """As the forward pass comes to them."""
+        """The quantity's uses, in the order of the forward pass."""
         return sorted(self.uses, key=lambda use: use.stage)
 
     @cached_property
@@ -77,7 +80,7 @@ class Quantity:
 
     @property
     def why_stopped(self) -> str:
-        """What to add to a gradient that leaves out a path."""
+        """A clause that says why the gradient leaves out a path, or "" if it leaves out none."""
         reasons = dict.fromkeys(use.stopped for use in self.uses_in_order if use.stopped)
         return f", as {' and '.join(reasons)}" if reasons else ""
 
@@ -86,7 +89,7 @@ class Quantity:
         return [worked(self.value, self.definition), self.remark]
 
     def by_chain_rule(self) -> Iterator[tuple[Line, bool]]:
-        """The lines that come to its gradient, each with whether a reader could work it out."""
+        """Yield the lines that work out the gradient, each with whether a learner could do it."""
         uses, rest = self.uses_in_order, [] if self.other_uses is None else [self.other_uses]
         if len(uses) == 1 and not rest and not uses[0].has_rule:
             yield [worked(self.grad), *uses[0].inside], False
@@ -108,7 +111,10 @@ class Quantity:
 
 @dataclass(eq=False)
 class Use:
-    """What goes back from `target` to `source`: upstream gradient × `local`, or a `rule`."""
+    """One term of the chain rule: the gradient that goes back from `target` to its input `source`.
+
+    That `flow` is upstream gradient × `local`, or for arrays it is given by a `rule`.
+    """
 
     source: Quantity
     target: Quantity | None  # None if its box gives out several
@@ -116,16 +122,17 @@ class Use:
     edge: Edge | None = None
     local: Term | None = None  # the local gradient, or a Jacobian
     formula: Term | None = None  # of `local`
-    origin: str = ""  # of `local`, if it has a line. It is said for want of a formula.
+    origin: str = ""  # where `local` comes from, in words; empty if it gets no line of its own
     rule: Term | None = None
     position: int = 0  # of the source, among the operands of one op
     flat: bool = False  # whether it lets no gradient through, not even an infinite one
-    entries: list[Use] = field(default_factory=list)  # of an array, that one op takes singly
+    entries: list[Use] = field(default_factory=list)  # the uses of an array's single entries
     stage: int = 0
     before: Any = 0.0  # what the source's gradient held until then
 
     @property
     def after(self) -> Any:
+        """What the source's gradient holds once this use has been added."""
         return self.before + self.flow.number
 
     @property
@@ -138,13 +145,13 @@ class Use:
 
     @property
     def inside(self) -> Line:
-        """What to say of a flow that has no rule."""
+        """The remark for a flow that has no rule: that it came by backpropagation inside a box."""
         assert self.edge is not None
         return [", by backpropagation inside ", Term(name=self.edge.target.name)]
 
     @property
     def stopped(self) -> str:
-        """Why the flow is 0, where upstream gradient × local gradient would be NaN."""
+        """The reason why the flow is 0 although upstream × local gradient is NaN, or else ""."""
         if self.target is None or self.local is None or self.rule is not None or self.source.shape:
             return ""
         if self.flow.number != 0 or not math.isnan(self.target.grad.number * self.local.number):
@@ -155,11 +162,11 @@ class Use:
 
     @property
     def product(self) -> Term:
-        """The flow, as a formula."""
+        """The flow as a formula, such as ∂L/∂z × ∂z/∂w."""
         return self.product_by(self.local)
 
     def product_by(self, local: Term | None) -> Term:
-        """The same, with another way of writing the local gradient."""
+        """Write the flow as a formula, with `local` standing for the local gradient."""
         if self.rule is not None:
             return self.rule
         if self.target is None or local is None or self.stopped:
@@ -171,7 +178,7 @@ class Use:
         return written(ops.mul, self.target.grad, local)
 
     def local_lines(self) -> list[Line]:
-        """The local gradient as a formula, then with numbers, and why that formula applies."""
+        """Write the local gradient as a formula and with numbers, and why that applies."""
         if self.local is None or not self.origin:
             return []
         if self.formula is None:
@@ -180,12 +187,13 @@ class Use:
 
 
 def since(reasons: Any) -> Iterator[str | Maths]:
+    """Write a clause such as ", since x > 0 and y < 1" for these comparisons."""
     for i, reason in enumerate(reasons):
         yield from (" and " if i else ", since ", reason)
 
 
 def _skip_connection(uses: list[Use]) -> Line:
-    """A remark on the identity term of a residual connection."""
+    """Return a remark on the identity term of a residual connection, if these uses form one."""
     rules = [use.rule for use in uses if use.rule is not None and use.rule.op is None]
     if len(uses) == 2 and len(rules) == 1 and shape_of(rules[0]) and rules[0].quantity == "grad":
         return [", as the addition hands ", rules[0], " on unchanged"]

@@ -11,9 +11,9 @@ from microgrid.engine import Value
 from microgrid.files import StrPath, write_whole
 from microgrid.lessons import document
 from microgrid.lessons.derivation import Derivation
+from microgrid.lessons.forward_mode import ForwardSolution
 from microgrid.lessons.fractions import exact_fractions
-from microgrid.lessons.passes import Passes
-from microgrid.lessons.sections import Sections
+from microgrid.lessons.reverse_mode import ReverseSolution
 from microgrid.lessons.update import check_rate
 from microgrid.pictures.dot import Style
 from microgrid.scene.graph import Mode, Outputs
@@ -27,7 +27,17 @@ MOST_INPUTS = 5_000  # in `wrt`
 
 
 class Solution:
-    """A worked solution. It prints as text, and shows in a notebook as typeset mathematics."""
+    """A worked solution, as `explain` returns it.
+
+    It prints as plain text, and shows in a notebook as typeset mathematics. Use `text`, `markdown`,
+    `html` or `latex` to get it as a string, and `save` to write it to a file.
+
+    >>> from microgrid import variables
+    >>> w, x = variables(w=2, x=3)
+    >>> solution = explain((w * x).named("f"))
+    >>> solution.text.splitlines()[0]
+    'Worked solution: the gradient of f'
+    """
 
     def __init__(
         self, passages: Sequence[document.Passage], digits: int, fractions: Fractions | None = None
@@ -36,25 +46,30 @@ class Solution:
 
     @property
     def text(self) -> str:
+        """The solution as plain text."""
         return document.as_text(self.passages, self._digits, self._fractions)
 
     @property
     def markdown(self) -> str:
+        """The solution as Markdown, with its mathematics in LaTeX between dollar signs."""
         return without_escapes(self._repr_markdown_())
 
     @property
     def html(self) -> str:
-        """A part of a page, with its mathematics in MathML."""
+        """The solution as a fragment of HTML, with its mathematics in MathML."""
         return document.as_html(self.passages, self._digits, self._fractions)
 
     @property
     def latex(self) -> str:
-        """A whole document, ready for pdflatex or xelatex."""
+        """The solution as a whole LaTeX document, ready for pdflatex or xelatex."""
         body = document.latex_body(self.passages, self._digits, self._fractions)
         return document.latex_document(body)
 
     def save(self, path: StrPath) -> Path:
-        """Write the solution as .txt, .md or .tex, by the suffix of `path`."""
+        """Write the solution to a .txt, .md or .tex file, by the suffix of `path`.
+
+        Return the path.
+        """
         form = {".txt": "text", ".md": "markdown", ".tex": "latex"}.get(Path(path).suffix.lower())
         if form is None:
             raise ValueError(f"cannot save {str(path)!r}: end the name in .txt, .md or .tex")
@@ -82,17 +97,28 @@ def explain(
     start: int = 0,
     digits: int = 3,
 ) -> Solution:
-    """Work out the gradient of `root` in writing. No `.grad` or `.data` changes.
+    """Write a worked solution for the gradient of `root`. No `.grad` or `.data` changes.
 
-    mode: "forward" works one pass of tangents for each of `wrt`, and takes several outputs.
-    wrt: the Values or Arrays, or their names, to differentiate by. By default every input, or
-        where the graph shows as neurons or layers, the weights and biases.
-    lr: adds one step of gradient descent at this learning rate.
-    blank: leaves the gradients for a learner to fill in.
-    symbolic: gives each gradient in closed form, with no numbers. It needs SymPy.
-    fractions: writes a number as a fraction where it is exactly one.
+    The solution has the forward pass, each local gradient, and the chain rule for each quantity.
 
-    The other keywords are those of `draw`.
+    Args:
+        root: The output to differentiate. Forward mode also takes a list or an Array of outputs.
+        mode: "reverse" for backpropagation, or "forward" for a pass of tangents for each of `wrt`.
+        wrt: The Values or Arrays, or their names, to differentiate by. The default is every input,
+            or the weights and biases where the graph shows as neurons or layers.
+        lr: A learning rate. If given, the solution ends with one step of gradient descent.
+        blank: Whether to leave the gradients blank, as a worksheet for a learner.
+        symbolic: Whether to give each gradient in closed form, with no numbers. This needs SymPy,
+            and cannot be combined with `lr` or forward mode.
+        fractions: Whether to write a number as a fraction where it is exactly one.
+        detail: The size of a step: "ops", "blocks", "neurons" or "layers". "auto" chooses one.
+        open: The names of the blocks whose insides are to be worked too.
+        names: A mapping from names to Values and Arrays, such as `locals()`.
+        start: The number that printed indices count from, 0 or 1.
+        digits: The significant digits to print. A line gets more if its result needs them.
+
+    Returns:
+        A `Solution`, which prints as text and shows in a notebook as typeset mathematics.
 
     >>> from microgrid import variables
     >>> w, x = variables(w=2, x=3)
@@ -108,19 +134,19 @@ def explain(
     rate = None if lr is None else float(lr)
     inputs = sources(scene, wrt) if mode == "forward" else []
     if mode == "forward":
-        passages = Passes(scene, inputs, rate, blank, style.digits).passages()
+        passages = ForwardSolution(scene, inputs, rate, blank, style.digits).passages()
     else:
         derivation = Derivation(scene)
         nodes = None if wrt is None else _chosen(wrt, derivation)
-        sections = Sections(derivation, nodes, rate, blank, style.digits)
+        reverse = ReverseSolution(derivation, nodes, rate, blank, style.digits)
         if symbolic:
-            return Solution(_in_symbols(sections), style.digits)
-        passages = sections.passages()
+            return Solution(_in_symbols(reverse), style.digits)
+        passages = reverse.passages()
     exact = exact_fractions(scene.graph, rate, inputs) if fractions else None
     return Solution(passages, style.digits, exact)
 
 
-def _in_symbols(sections: Sections) -> list[document.Passage]:
+def _in_symbols(reverse: ReverseSolution) -> list[document.Passage]:
     if find_spec("sympy") is None:
         raise ImportError(
             'answers in symbols need SymPy: run pip install ".[symbolic]" in your clone, '
@@ -128,10 +154,11 @@ def _in_symbols(sections: Sections) -> list[document.Passage]:
         )
     from microgrid.lessons.in_symbols import in_symbols  # here, since SymPy is an extra
 
-    return in_symbols(sections)
+    return in_symbols(reverse)
 
 
 def _chosen(wrt: Wrt, derivation: Derivation) -> list[Value]:
+    """Return the nodes that `wrt` stands for, and refuse more than a solution can list."""
     nodes = chosen(derivation.scene, wrt)
     in_arrays = {node for x in derivation.quantities.values() if x.shape for node in x.places}
     if len(set(nodes) - in_arrays) > MOST_INPUTS:

@@ -21,7 +21,7 @@ SEED, OUTSIDE = ", the seed", ", from outside"
 
 
 class Tangents:
-    """In a derivation of forward mode, each `grad` is a tangent."""
+    """The writer of one forward-mode pass. In its derivation, each `grad` is a tangent."""
 
     def __init__(self, derivation: Derivation) -> None:
         self.derivation, self.graph, node = derivation, derivation.graph, derivation.graph.source
@@ -34,6 +34,7 @@ class Tangents:
         self._first_use = None if is_held else next(users, None)
 
     def lines(self, stage: Stage) -> Iterator[Line]:
+        """Yield the lines that work out a stage's tangents."""
         if stage is self._first_use:
             yield [worked(self._seed.grad), SEED]
         if stage.box.formula and stage.box.formula.tangents:
@@ -48,7 +49,7 @@ class Tangents:
             yield [worked(x.grad), ", from ", stage.quantities[-1].grad]
 
     def results(self) -> Iterator[Line]:
-        """Each output's derivative by the source."""
+        """Yield a line for each output's derivative by the input that the pass starts from."""
         derivation, left, found = self.derivation, dict.fromkeys(self.graph.outputs), []
         for x in (x for stage in derivation.stages for x in stage.quantities if stage.box.tensors):
             if x.shape and x.places and x.places.keys() <= left.keys():
@@ -72,7 +73,10 @@ class Tangents:
         yield [worked(x.grad, formula), *since({Writer().maths(r): r for r in reasons}.values())]
 
     def _counts(self, use: Use) -> bool:
-        """A tangent of 0 is written out only among single ops, as in a textbook's table."""
+        """Check whether a use appears in a tangent's sum.
+
+        Zero tangents appear only among single ops.
+        """
         x = use.source
         if use.local is not None and not x.shape:
             is_stopped = use.flow.number == 0 and np.isnan(use.local.number * x.grad.number)
@@ -82,7 +86,7 @@ class Tangents:
         return is_reached or (self.derivation.scene.level == "ops" and x.box is not None)
 
     def _is_whole(self, x: Quantity, stage: Stage, formula: Term) -> bool:
-        """Whether its uses are all the ways by which the source reaches it."""
+        """Check whether a formula covers every path by which the pass reaches the quantity x."""
         if x.shape:
             return agree(formula.number, x.grad.number)
         members, reached = stage.box.members, self.graph.reached
@@ -92,7 +96,7 @@ class Tangents:
         return taken.difference(members) <= {use.source.of for use in stage.uses}
 
     def _origin(self, x: Quantity) -> str:
-        """Of a tangent that has no formula."""
+        """Return the remark that says where a tangent with no formula comes from."""
         reached = [node for node in x.places if node in self.graph.reached]
         if reached == [self.graph.source]:
             return SEED
@@ -105,7 +109,7 @@ class Tangents:
 
 
 def _product(use: Use) -> Term:
-    """Local gradient × tangent, tidied where that gives the same number."""
+    """Write local gradient × tangent for one use, simplified if that keeps the same number."""
     if use.rule is not None:
         return use.rule
     assert use.local is not None

@@ -18,6 +18,7 @@ MOST_EXTRA_DIGITS = 3
 
 
 def check_rate(lr: object) -> None:
+    """Check that a learning rate is None, or a finite number that is not negative."""
     if lr is not None and not (isinstance(lr, NUMBER) and 0 <= float(lr) < math.inf):
         raise ValueError(
             f"lr must be a finite number that is not negative, such as 0.1, not {lr!r}"
@@ -36,7 +37,7 @@ def update_section(
 
 
 def update(value: Term, grad: Term, rate: Term, digits: int) -> Equation:
-    """w ← w − η ∂L/∂w, for a number or an array."""
+    """Write the equation w ← w − η × ∂L/∂w, for a number or an array."""
     change = written(ops.mul, rate, grad)
     numbers = np.asarray(value.number)
     pairs = zip(numbers.ravel().tolist(), np.ravel(change.number).tolist())
@@ -47,7 +48,7 @@ def update(value: Term, grad: Term, rate: Term, digits: int) -> Equation:
 
 
 def _digits(value: float, change: float, usual: int) -> int:
-    """Enough for a small change not to be rounded away."""
+    """Return enough digits to print `value` so that a small `change` is not rounded away."""
     extra = 0
     if 0 < abs(change) < abs(value) < math.inf:
         extra = min(MOST_EXTRA_DIGITS, int(math.log10(abs(value)) - math.log10(abs(change))))

@@ -18,7 +18,9 @@ INEXACT = " (in floating point)"  # follows a result that differs on paper
 
 @dataclass(frozen=True, eq=False)
 class Equation:
-    """left = formula = the formula with numbers = result, without a side that repeats another.
+    """A line of working: left = formula = the formula with numbers = result.
+
+    A side that would repeat another is left out.
 
     With neither a formula nor a result, it leaves a blank. Arrays are not put into a formula, so
     such a line has a side in numbers only if it is given one.
@@ -42,6 +44,7 @@ class Equation:
         return left + writer.sign(f" {self.sign} ") + self._right(writer, left)
 
     def _right(self, writer: Writer, left: str) -> str:
+        """Write what follows the first sign, given the text of the left side."""
         if self.result is None:
             return writer.blank() if self.formula is None else writer.piece(self.formula).text
         if self.formula is None:
@@ -67,6 +70,7 @@ class Equation:
 
 
 def is_large(term: Term) -> bool:
+    """Check whether an array is too large to write out, so that only its range is given."""
     return max(shape_of(term), default=0) > LONGEST_ROW or np.size(term.number) > LONGEST_ROW**2
 
 
@@ -77,7 +81,7 @@ def _range(writer: Writer, name: str, array: Term) -> str:
 
 
 def given(number: Any, name: str) -> Term:
-    """A number or an array that the problem states."""
+    """Build the term for a number or an array that the problem states, with its typed digits."""
     term = Term(number, name, "value")
     if not shape_of(term):
         term.digits = digits_to_keep(number)
@@ -88,18 +92,18 @@ def given(number: Any, name: str) -> Term:
 
 
 def worked(left: Term, formula: Term | None = None) -> Equation:
-    """How a quantity comes to its number."""
+    """Build the equation that takes a quantity through its formula to its number."""
     return Equation(left, formula, left)
 
 
 def blanked(line: Line) -> Line:
-    """On a worksheet, only the left side stays."""
+    """Keep only the left side of a line's equation, and leave a blank for a learner to fill in."""
     first = line[0]
     return [Equation(first.left, sign=first.sign)] if isinstance(first, Equation) else line
 
 
 def in_cells(formula: Term, result: Term, digits: int) -> list[Line]:
-    """For a table: a formula with its numbers put in, and what it comes to."""
+    """Return two cells for a table: a formula with its numbers put in, and its result."""
     if has_arrays(formula):
         return [[], [with_numbers(result)]]
     numbers, result, holds = calculation(formula, result, digits)

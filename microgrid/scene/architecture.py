@@ -9,7 +9,7 @@ from microgrid.scene.assembly import Assembly
 from microgrid.scene.cuts import Cut, by_layers, by_neurons
 from microgrid.scene.extent import readable
 from microgrid.scene.graph import Graph
-from microgrid.scene.inference.folds import Folder
+from microgrid.scene.inference.folds import Folding
 from microgrid.scene.levels import MOST_ON_A_SCREEN, check_cut, check_detail
 from microgrid.scene.presenters import present
 from microgrid.scene.scene import Detail, Number, Scene
@@ -20,7 +20,10 @@ from microgrid.symbolic.text import counted
 def build_architecture(
     model: Module, detail: Detail, names: Mapping[str, Any] | None, start: int, stored: bool
 ) -> Scene:
-    """Run the model on zeros to learn its graph, and show only what holds for every input."""
+    """Build the scene of a model by itself, with its neurons or layers and its parameters.
+
+    The model runs on zeros to give a graph, and the numbers that depend on that input are dropped.
+    """
     check_detail(detail)
     if detail in ("ops", "blocks") or not isinstance(model, Neuron | Layer | MLP):
         raise ValueError(
@@ -49,10 +52,12 @@ def build_architecture(
         return scene
     layers = by_layers(network, neurons)
     scene = assemble(layers)
-    return scene if readable(scene) else assemble(next(Folder(layers, structure.labels).ends()))
+    return scene if readable(scene) else assemble(next(Folding(layers, structure.labels).ends()))
 
 
 def _forget_the_pass(scene: Scene, stored: bool) -> None:
+    """Remove every number and flag that depends on the input, and keep the parameters."""
+
     def lasts(number: Number) -> bool:
         return number.kind == "parameter" or (stored and number.of_parameter)
 

@@ -13,7 +13,7 @@ _BOXES_OF_THEIR_OWN: tuple[BoxKind, ...] = ("constant", "neuron", "layer", "sum"
 
 
 class Assembly:
-    """A bare box for each item of a cut, with its outputs and its name.
+    """A scene under construction. It starts with a named, empty box for each item of a cut.
 
     A `worked` scene is one that equations will refer to, so its titles use made-up names too.
     The names of an `outer` scene, which this one opens from, still hold.
@@ -54,17 +54,20 @@ class Assembly:
 
     @cached_property
     def giving(self) -> dict[Value, Box]:
-        """The boxes that give out one number, by its node."""
+        """The boxes whose output is a single number, by the node of that number."""
         return {box.node: box for box in self.boxes.values() if box.node is not None}
 
     def sources(self, item: Item) -> list[Box]:
+        """Return the boxes that an item takes its inputs from, each once."""
         return [self.boxes[x] for x in dict.fromkeys(self.cut.inputs[item])]
 
     def edge(self, source: Box, target: Box, local: float | None = None) -> Edge:
+        """Add an edge to the scene, and return it."""
         self.edges.append(Edge(f"e{len(self.edges)}", source, target, local))
         return self.edges[-1]
 
     def labelled_edge(self, source: Box, target: Box, local: float) -> Edge:
+        """Add an edge that shows its local gradient, and return it."""
         edge = self.edge(source, target, local)
         add_number(edge, "local", "local", [local])
         return edge
@@ -74,7 +77,7 @@ class Assembly:
         add_number(box, "grad", "grad", [self.graph.grads[node] for node in box.outputs])
 
     def parameter(self, x: Value | float, name: str = "") -> Parameter:
-        """`name` is for a plain number."""
+        """Describe a weight or a bias for the scene. `name` is used only if x is a plain number."""
         if not isinstance(x, Value):
             return Parameter(name, False, None, float(x), None, shared=False)
         graph, named = self.graph, bool(self.names.labels[x]) and not self.names.goes_by_place(x)

@@ -15,8 +15,10 @@ from microgrid.symbolic.text import layer_mark
 
 
 class Catalogue:
-    """A node belongs to the first of these that holds it: an array that the user named, a layer's
-    W, b or a, the output of a block (the outermost first), or the input of one.
+    """The vector or matrix that each node is an entry of, in `tensor_of`.
+
+    A node belongs to the first of these that holds it: an array that the user named, a layer's W, b
+    or a, the output of a block (the outermost first), or the input of a block.
     """
 
     def __init__(self, labels: Labels, network: Network) -> None:
@@ -41,19 +43,20 @@ class Catalogue:
                     self._add_entries("x" if block.kind == "layer" else "", entries)
 
     def on(self, graph: Graph) -> "Catalogue":
-        """The same tensors, in a graph that has some nodes more."""
+        """Return a copy of the catalogue for a graph that has some extra nodes."""
         catalogue = copy.copy(self)
         catalogue._graph = graph
         return catalogue
 
     def _add_entries(self, label: str, entries: Entries) -> None:
+        """Add a block's input or output, unless one of its nodes already has an array or a name."""
         inside = [x for x in entries.nodes if x in self._graph.inputs]
         is_new = self.tensor_of.keys().isdisjoint(inside)
         if inside and is_new and self._labels.scalars.keys().isdisjoint(inside):
             self._add(self._labels.tensor(label, entries.nodes, entries.shape, entries.numbers))
 
     def _add_results(self, call: Part) -> None:
-        """What a call gave out unseen, in the order in which it was made."""
+        """Add as one vector the results of a call that did not record its outputs."""
         if call.members[-1] not in self.tensor_of:
             nodes = [x for x in self._graph.leaving(call.members) if x not in self.tensor_of]
             if len(nodes) > 1:
@@ -64,17 +67,18 @@ class Catalogue:
             self.tensor_of |= dict.fromkeys(tensor.places, tensor)
 
     def _of_layers(self, network: Network) -> Iterator[Tensor]:
+        """Yield each layer's W, b and γ, and its output a on each sample."""
         neurons = (next(iter(uses)) for uses in network.uses.values())
         for layer, units in grouped(neurons, lambda unit: unit.layer).items():
             above = layer_mark(layer)
             weights = [w for unit in units for w in unit.weights]
             is_matrix = len({len(unit.weights) for unit in units}) == 1
             if is_matrix and len(weights) > 1:
-                shape = len(units), -1
-                lone = units[0].index is None
+                if units[0].index is not None:
+                    yield self._tensor("W" + above, weights, (len(units), -1))
                 # The w and u of tanh(w·h + u·x) are two named numbers, and no vector.
-                if not lone or self._labels.scalars.keys().isdisjoint(weights):
-                    yield self._tensor("w" if lone else "W" + above, weights, shape[lone:])
+                elif self._labels.scalars.keys().isdisjoint(weights):
+                    yield self._tensor("w", weights)
             if len(units) > 1:
                 yield self._tensor("b" + above, [unit.bias for unit in units])
                 if all(len(unit.extras) == 1 for unit in units):
@@ -89,7 +93,10 @@ class Catalogue:
         return Tensor.of_operands(label, entries, shape, self._graph.values)
 
     def of_outputs(self, item: Item, outputs: Sequence[Value]) -> list[Tensor]:
-        """What an item gives out. An array that it makes shows whole, however little is used."""
+        """Return the tensors that an item outputs.
+
+        An array that it made is whole, even if unused.
+        """
         members = set(item.members if isinstance(item, Part) else ())
         wholes = [(tensor, tensor.whole or tensor) for tensor in self.split(outputs)]
         return [whole if members.issuperset(whole.places) else part for part, whole in wholes]
@@ -99,7 +106,7 @@ class Catalogue:
         return self.tensor_of.get(node, node if node in self._labels.scalars else None)
 
     def split(self, nodes: Iterable[Value]) -> list[Tensor]:
-        """These nodes as parts of known tensors, named numbers, and one vector of the rest."""
+        """Group nodes into parts of known tensors, named numbers, and one vector of the rest."""
         known = grouped(nodes, self.owner_of)
         rest = known.pop(None, [])
         tensors = [

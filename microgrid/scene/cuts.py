@@ -23,17 +23,24 @@ Merge = tuple[Item, list[Item]]  # a new item, and the old ones that it stands f
 
 @dataclass
 class Cut:
-    """A graph of items. The nodes in none of them are parameters, which neurons and layers show."""
+    """The graph at one level of detail, with an item for each box.
+
+    A node that is in no item is a parameter, which its neuron or layer shows.
+    """
 
     level: Level
     inputs: Inputs
     notes: list[str] = field(default_factory=list)
 
 
-def closing(
+def contracted(
     nodes: Mapping[Value, Sequence[Value]], parts: Sequence[Part], hidden: Container[Value] = ()
 ) -> Inputs:
-    """From each node's inputs to each item's, where these parts are one item each."""
+    """Contract each part to one item, and return each item's inputs in topological order.
+
+    `nodes` maps each node to its inputs. The `hidden` nodes are left out, and a part that would
+    make a cycle stays open.
+    """
     owner: dict[Value, Item] = {node: part for part in parts for node in part.members}
     inputs: dict[Item, list[Item]] = {}
     for node, sources in nodes.items():
@@ -49,7 +56,7 @@ def closing(
         return {item: inputs[item] for item in graphlib.TopologicalSorter(inputs).static_order()}
     except graphlib.CycleError as error:  # some of a block's work was done in another thread
         torn = set(error.args[1])
-        return closing(nodes, [part for part in parts if part not in torn], hidden)
+        return contracted(nodes, [part for part in parts if part not in torn], hidden)
 
 
 def _is_in_order(inputs: Inputs) -> bool:
@@ -62,7 +69,10 @@ def _is_in_order(inputs: Inputs) -> bool:
 
 
 def merged(inputs: Inputs, merges: Iterable[Merge]) -> Inputs:
-    """The graph of the new items, which must come in topological order."""
+    """Merge groups of items, and return each new item's inputs.
+
+    `merges` is in topological order.
+    """
     owner: dict[Item, Item] = {}
     graph = {}
     for new, olds in merges:
@@ -73,17 +83,18 @@ def merged(inputs: Inputs, merges: Iterable[Merge]) -> Inputs:
 
 
 def by_ops(graph: Graph, tree: Tree) -> Cut:
+    """Cut a graph into one item for each node, or for each gate with several outputs."""
     gates = _wide_gates(tree)
-    return Cut("ops", closing(graph.inputs, gates) if gates else dict(graph.inputs.items()))
+    return Cut("ops", contracted(graph.inputs, gates) if gates else dict(graph.inputs.items()))
 
 
 def _wide_gates(tree: Tree) -> list[Part]:
-    """The gates with several outputs. One with a single output is an op like any other."""
+    """Return the gates with several outputs. A gate with one output is an op like any other."""
     return [part for part in tree.of_kind("gate") if len(part.members) > 1]
 
 
 def by_neurons(network: Network) -> Cut:
-    """An item for each neuron, softmax and other op, and each plain number that a neuron takes."""
+    """Cut a graph into neurons, their plain inputs, softmaxes, and the remaining single nodes."""
     parts = [Part("neuron", list(unit.members), unit=unit) for unit in network.units]
     inside = {node for unit in network.units for node in unit.members}
     softmaxes = [x for x in network.tree.parts.values() if x.block and x.block.name in SOFTMAXES]
@@ -93,7 +104,7 @@ def by_neurons(network: Network) -> Cut:
             inside.update(part.members)
     inputs: dict[Item, Sequence[Item]] = {}
     constants: dict[tuple[Value | float, ...], list[Item]] = {}  # a layer's neurons share them
-    for item, sources in closing(network.graph.inputs, parts, network.parameters).items():
+    for item, sources in contracted(network.graph.inputs, parts, network.parameters).items():
         if unit := unit_of(item):
             sample = tuple(unit.inputs)
             if sample not in constants:
@@ -109,7 +120,7 @@ def _constants(sample: Sequence[Value | float]) -> list[Item]:
 
 
 def with_loss_folded(neurons: Cut) -> Cut:
-    """Every neuron, and one fold for all that comes after them."""
+    """Keep every neuron of a cut, and fold the ops that follow them into one box."""
     before, loss = _split_off_loss(neurons)
     folds = [item for item, _ in loss if isinstance(item, Part) and item.kind == "fold"]
     notes = [f"Folded: {fold.operation} of the loss." for fold in folds]
@@ -118,7 +129,7 @@ def with_loss_folded(neurons: Cut) -> Cut:
 
 
 def by_layers(network: Network, neurons: Cut) -> Cut:
-    """The inputs, each use of a layer on all its samples, any ops between two, and the loss."""
+    """Merge a cut by neurons into the inputs, the layers, any ops between layers, and the loss."""
     before, loss = _split_off_loss(neurons)
     inputs: list[Item] = []
     stages = defaultdict[tuple[float, int | None], list[Item]](list)  # by depth and by layer
@@ -139,7 +150,7 @@ def by_layers(network: Network, neurons: Cut) -> Cut:
 
 
 def _split_off_loss(neurons: Cut) -> tuple[list[Item], list[Merge]]:
-    """The neurons with all that feeds them, and the rest: as one fold, unless it is short."""
+    """Split a cut into the neurons with their ancestors, and the loss, folded unless short."""
     feeding: set[Item] = set()
     for item, inputs in reversed(list(neurons.inputs.items())):
         if item in feeding or unit_of(item):

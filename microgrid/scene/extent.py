@@ -1,4 +1,4 @@
-"""How large a scene will be on the page, judged before Graphviz is asked."""
+"""Estimates of a scene's size on the page, made before Graphviz lays it out."""
 
 from collections import Counter, defaultdict
 
@@ -19,7 +19,7 @@ _SHALLOW = 10  # columns
 
 
 def columns(scene: Scene) -> dict[Box, int]:
-    """Each box's distance from the root, by the longest path."""
+    """Return each box's column: its distance from the root, by the longest path."""
     column = dict.fromkeys(scene.boxes, 0)
     for edge in reversed(scene.edges):
         column[edge.source] = max(column[edge.source], column[edge.target] + 1)
@@ -27,7 +27,7 @@ def columns(scene: Scene) -> dict[Box, int]:
 
 
 def crowded(scene: Scene) -> bool:
-    """Whether a shallow scene has an op with so many inputs that its edges need more room."""
+    """Check whether a shallow scene has an op with so many inputs that its edges need more room."""
     if scene.level != "ops":
         return False
     inputs = Counter(edge.target for edge in scene.edges if edge.target.kind == "op")
@@ -35,7 +35,7 @@ def crowded(scene: Scene) -> bool:
 
 
 def readable(scene: Scene) -> bool:
-    """Whether the scene fits one screen. Edges' numbers take the half-columns between boxes."""
+    """Estimate whether a scene fits on one screen with text that can still be read."""
     column = columns(scene)
     widths, heights = defaultdict[float, float](float), defaultdict[float, float](float)
 
@@ -72,13 +72,13 @@ def _text(number: Number) -> str:
 
 
 def skips(scene: Scene) -> dict[Edge, int]:
-    """The edges that pass over a column of boxes, each with its length in columns."""
+    """Return the edges that pass over a column of boxes, each with its length in columns."""
     column = columns(scene)
     lengths = {edge: column[edge.source] - column[edge.target] for edge in scene.edges}
     return {edge: length for edge, length in lengths.items() if length > 1}
 
 
 def far_edges(scene: Scene) -> set[Edge]:
-    """The edges to cut short, by repeating their source's name, where they would be too slow."""
+    """Return the long edges to replace by their source's name, if layout would be slow."""
     far = {edge: length for edge, length in skips(scene).items() if length > _NEAR}
     return set(far) if sum(far.values()) > _QUICK_LENGTH else set()

@@ -22,12 +22,12 @@ Mode = Literal["reverse", "forward"]
 Outputs = Value | Sequence[Value] | np.ndarray
 Edges = Callable[[Value], list[tuple[Value, float]]]
 
-_SUSPECT = 1e-12  # a graph with no smaller gradient than this needs no second look
-_CANCELLED = 1e-15  # the share of its terms' sizes that a sum's rounding can leave
+_SUSPECT = 1e-12  # only a graph with a smaller gradient than this is searched for rounding noise
+_CANCELLED = 1e-15  # a sum this small, relative to its terms, is rounding error
 
 
 class Graph:
-    """The nodes behind one output or several.
+    """The nodes behind one or more outputs, with their values and gradients.
 
     It leaves out the 0 + x that Python's `sum` starts with, and with `open_gates` it takes in the
     insides of gates. So ask `definition` for a node's op and operands, and not the node.
@@ -44,7 +44,9 @@ class Graph:
         self.order = _ancestors(self.outputs, open_gates)
         self.size = len(self.order)
         self.inputs = {node: node.inputs for node in self.order}
-        self.stand_ins: dict[Value, Value] = {}  # for a node that is left out, the one that is kept
+        self.replaced_by: dict[
+            Value, Value
+        ] = {}  # for a node that is left out, the one that is kept
         self._definitions: dict[Value, Value] = {}
         self._edges: dict[Value, list[tuple[Value, float]]] = {}  # several passes ask for them
         if open_gates:
@@ -53,6 +55,7 @@ class Graph:
         self.order = list(self.inputs)
 
     def seeded(self, source: Value) -> "Graph":
+        """Return a copy in forward mode, whose `grads` are the derivatives by `source`."""
         graph = copy.copy(self)
         graph.source = source
         for name in ("reached", "grads", "faults"):
@@ -60,7 +63,7 @@ class Graph:
         return graph
 
     def with_terms(self, node: Value, total: Value, terms: Sequence[Value]) -> "Graph":
-        """A copy in which `node` is defined as the `total` of these new nodes, and perhaps more."""
+        """Return a copy with the new nodes `terms`, in which `node` is defined as their `total`."""
         graph = copy.copy(self)
         place = self.order.index(node)
         graph.order = [*self.order[:place], *terms, *self.order[place:]]
@@ -92,17 +95,18 @@ class Graph:
         return [node for node in self.order if node.op is None]
 
     def definition(self, node: Value) -> Value:
-        """A node with the op, the operands and the block that this one has here."""
+        """Return a node with the op, operands and block that `node` has in this graph."""
         return self._definitions.get(node, node)
 
     def edges(self, node: Value) -> list[tuple[Value, float]]:
+        """Return each input of a node with its local gradient."""
         if (edges := self._edges.get(node)) is None:
             edges = self._edges[node] = self._definitions.get(node, node).edges()
         return edges
 
     @property
     def has_gradient(self) -> bool:
-        """With several outputs, a gradient would not say which it is of."""
+        """Whether there are derivatives to show. Reverse mode has none for several outputs."""
         return len(self.outputs) == 1 or self.stored or self.mode == "forward"
 
     @cached_property
@@ -116,32 +120,41 @@ class Graph:
 
     @cached_property
     def reached(self) -> dict[Value, float]:
-        """The gradient of each node that one reaches: none does behind a dead ReLU."""
+        """The gradient or tangent of each node that the pass reaches.
+
+        A dead ReLU stops the pass.
+        """
         if self.source is not None:
             return self.tangents(self.source)
-        return _on_paper(self.order, self.edges, self.root) if len(self.outputs) == 1 else {}
+        return (
+            _without_rounding_noise(self.order, self.edges, self.root)
+            if len(self.outputs) == 1
+            else {}
+        )
 
     @cached_property
     def grads(self) -> dict[Value, float]:
+        """The gradient or tangent of every node, which is 0 where the pass does not reach."""
         if self.stored:
             return {node: node.grad for node in self.order}
         return dict.fromkeys(self.order, 0.0) | self.reached
 
     def tangents(self, source: Value) -> dict[Value, float]:
-        """∂node/∂source for each node that it reaches: the same loop, with every edge turned."""
+        """Return ∂node/∂source for each node, by backpropagation along reversed edges."""
         uses = collated((x, (node, local)) for node in self.order for x, local in self.edges(node))
-        return _on_paper(self.order[::-1], uses.__getitem__, source)
+        return _without_rounding_noise(self.order[::-1], uses.__getitem__, source)
 
     def across(self, members: Sequence[Value]) -> dict[Value, float]:
-        """∂(last member)/∂x for each x that it reaches, by paths through the members alone."""
+        """Return ∂(last member)/∂x for each x, by paths through the members alone."""
         return backpropagate(members, self.edges)
 
     @cached_property
     def uses(self) -> Counter[Value]:
+        """How many times each node is an input of another."""
         return Counter(chain.from_iterable(self.inputs.values()))
 
     def leaving(self, members: Sequence[Value]) -> list[Value]:
-        """The members that something else uses, or that are outputs of the whole graph."""
+        """Return the members that are used outside the group, or are outputs of the whole graph."""
         if 2 * len(members) > len(self.order):  # then the others are fewer to go through
             others = self.inputs.keys() - members
             used = self._output_set.union(*map(self.inputs.__getitem__, others))
@@ -186,7 +199,7 @@ class Graph:
         return not self.reached.keys().isdisjoint(nodes)
 
     def _open_gates(self) -> None:
-        """A gate's node takes the place of the result inside it, or if it cannot, repeats it."""
+        """Make each gate's node replace the result inside it, or else copy that result."""
         insides = {node: x for node in self.order if (x := _inside(node)) is not None}
         self.inputs |= {node: (inside,) for node, inside in insides.items()}
         uses = Counter(chain(self.outputs, *self.inputs.values()))
@@ -195,12 +208,13 @@ class Graph:
             if uses[inside] == 1 and inside.op and is_its_own:
                 self._definitions[node] = self.definition(inside)
                 self.inputs[node] = self.inputs.pop(inside)
-                self.stand_ins[inside] = node
+                self.replaced_by[inside] = node
             else:
                 self._definitions[node] = +inside
                 self._definitions[node].block = node.block
 
     def _drop_zeros(self) -> None:
+        """Leave out each 0 + x with which Python's `sum` begins."""
         zeros = {
             x
             for x in self.inputs
@@ -239,8 +253,10 @@ def shares_through(
     return {x: 0.0 if abs(y) < _CANCELLED * sizes[x] else y for x, y in shares.items()}
 
 
-def _on_paper(order: Sequence[Value], edges: Edges, seed: Value) -> dict[Value, float]:
-    """The chain rule, where terms that cancel but for rounding come to 0 and not to 3e−17."""
+def _without_rounding_noise(
+    order: Sequence[Value], edges: Edges, seed: Value
+) -> dict[Value, float]:
+    """Backpropagate from `seed`, so that terms that cancel give 0 and not 3e−17."""
     grads = backpropagate(order, edges, {seed: 1.0})
     if min(filter(None, map(abs, grads.values()))) > _SUSPECT:
         return grads
@@ -265,6 +281,7 @@ def _as_outputs(given: Outputs) -> list[Value]:
 
 
 def _ancestors(outputs: Sequence[Value], open_gates: bool) -> list[Value]:
+    """Return the outputs and all the nodes that they come from, in topological order."""
     if len(outputs) == 1 and not open_gates:
         return topological_order(outputs[0])
     found, waiting = dict[Value, None](), list(outputs)
@@ -278,6 +295,7 @@ def _ancestors(outputs: Sequence[Value], open_gates: bool) -> list[Value]:
 
 
 def _inside(node: Value) -> Value | None:
+    """Return the result inside a gate's node, or None if the node is not a gate."""
     return node.op.inside if isinstance(node.op, Gate) else None
 
 
@@ -287,5 +305,5 @@ def _starts_a_sum(node: Value) -> bool:
 
 
 def _is_masked(node: Value) -> bool:
-    """Whether the user put in a plain −∞, as attention does to hide a score."""
+    """Check whether a node takes a plain −∞, as attention does to hide a score."""
     return any(isinstance(x, float) and x == -inf for x in node.operands)

@@ -1,4 +1,4 @@
-"""What the user called things: by a label, by a variable in `names`, or on a recorded line."""
+"""The user's names for things: from labels, from the `names` mapping, and from recorded lines."""
 
 import math
 import re
@@ -35,7 +35,10 @@ _DERIVED: list[tuple[Callable[[np.ndarray], np.ndarray], Callable[[Term], Term]]
 
 
 class Labels:
-    """The first name that a node gets is the one it keeps: of nested lines, the outermost's."""
+    """The user's names for the nodes, arrays, views and constants of one graph.
+
+    A node keeps the first name that it gets. Among nested lines, that is the outermost line's.
+    """
 
     def __init__(
         self, graph: Graph, names: Mapping[str, Any] | None = None, start: int = 0
@@ -61,37 +64,41 @@ class Labels:
         self._number_views()
 
     def __getitem__(self, node: Value) -> str:
-        """The name of the node or of its array. Empty if the user gave none."""
+        """Return the name of the node or of its array, or "" if the user gave none."""
         if node in self.scalars:
             return self.scalars[node]
         return self.tensors[node].label if node in self.tensors else ""
 
     def lines_of(self, nodes: Iterable[Value]) -> set[Block]:
-        """The recorded lines that were running when these nodes were made."""
+        """Return the recorded lines that were running when these nodes were made."""
         blocks = {self._graph.definition(node).block for node in nodes} - {None}
         return {x for block in blocks for x in block.lineage() if x.kind == "line"}
 
     def of_constant(self, numbers: np.ndarray, lines: Container[Block]) -> str:
-        """The variable from which one of these lines read these plain numbers, if one did."""
+        """Return the variable from which one of these lines read these plain numbers, or ""."""
         names = self._constants.get((numbers.shape, *numbers.ravel().tolist()), {})
         return next((name for line, name in names.items() if line is None or line in lines), "")
 
     def of_leaves(self, x: Tensor) -> str:
-        """The name of the plain numbers that became these Values, as they do in `concatenate`."""
+        """Return the name of the plain array that was turned into the leaves of x, or ""."""
         are_leaves = not any(node.op for node in x.places)
         return self.of_constant(x.values, self.lines_of(x.places)) if are_leaves else ""
 
     def origin_of(
         self, numbers: np.ndarray, lines: Container[Block]
     ) -> tuple[str, np.ndarray, Callable[[Term], Term]]:
-        """The name and numbers of the constant that NumPy made these from, as in 1 − y, and how."""
+        """Find the named constant that NumPy made these numbers from, as it makes 1 − y from y.
+
+        Return its name (or ""), its numbers, and a function that turns its term into one for
+        `numbers`.
+        """
         for undone, derive in _DERIVED:
             if name := self.of_constant(base := undone(numbers), lines):
                 return name, base, derive
         return "", numbers, _DERIVED[0][1]
 
     def views_around(self, x: Tensor, whole: Tensor) -> Iterator[Tensor]:
-        """The named views of a part of `whole` that have x's entries in another shape or order."""
+        """Yield the named views of part of `whole` that hold x's entries, rearranged."""
         if self.of_view(x) or x.nodes.size == whole.nodes.size:
             return
         entries = sorted(map(id, x.nodes.flat))
@@ -100,13 +107,15 @@ class Labels:
                 yield view
 
     def of_view(self, x: Tensor) -> Tensor | None:
-        """These entries of other arrays, if the user has a name for them."""
+        """Return the user's named view that has exactly the entries of x, or None."""
         return self._views.get((x.shape, *map(id, x.nodes.flat)))
 
     def uses(self, name: str) -> bool:
+        """Check whether the user has anything by this name."""
         return name in self.namesakes or name in self.indices or name in self.aliases
 
     def _read_alias(self, alias: Alias, line: Block | None = None) -> None:
+        """Note the name of something that makes no nodes: a plain constant, or a view."""
         name, shape, entries, is_plain = alias
         if is_plain:
             key = (shape, *entries) if shape else (name,)  # a number is not known by its size
@@ -121,7 +130,7 @@ class Labels:
             self.readers[self._views[key]] += filter(None, [line])
 
     def _number_views(self) -> None:
-        """As z⁽¹⁾ and z⁽²⁾ in a loop, and x′ where x is also the name of something else."""
+        """Make the names of views unique: z⁽¹⁾ and z⁽²⁾ in a loop, and x′ if x is taken."""
         for label, views in grouped(self._views.values(), lambda view: view.label).items():
             name = label + "′" * (label in self.namesakes or label in self.constant_names)
             for turn, view in enumerate(views, 1):
@@ -140,7 +149,10 @@ class Labels:
 
     @cached_property
     def turns(self) -> dict[Value | Tensor, int]:
-        """Each namesake's number. What a loop starts from is number 0."""
+        """The number of each thing among those with its name.
+
+        A loop's initial value is number 0.
+        """
         turns: dict[Value | Tensor, int] = {}
         for first, *rest in self.namesakes.values():
             starts_loop = _is_given(first) and not any(map(_is_given, rest))
@@ -149,24 +161,25 @@ class Labels:
 
     @cached_property
     def by_serial(self) -> dict[int | None, Value]:
-        """The graph's nodes as blocks know their outputs."""
+        """The graph's nodes by their serial numbers, which is how blocks refer to their outputs."""
         graph = self._graph
         nodes: dict[int | None, Value] = {node.serial: node for node in graph.order}
-        for inside, node in reversed(graph.stand_ins.items()):
+        for inside, node in reversed(graph.replaced_by.items()):
             nodes[inside.serial] = nodes[node.serial]
         return nodes
 
     def tensor(
         self, label: str, nodes: Sequence[Value | None], shape: Shape, numbers: Sequence[float]
     ) -> Tensor:
-        """From nodes as a block or the user has them."""
-        if self._graph.stand_ins:
+        """Build a tensor from a block's or the user's nodes, as this graph knows them."""
+        if self._graph.replaced_by:
             nodes = [None if x is None else self.by_serial.get(x.serial) for x in nodes]
         return Tensor.of(label, nodes, shape, self._graph.values, numbers)
 
     def _name(
         self, name: str, nodes: Sequence[Value | None], shape: Shape, numbers: Sequence[float]
     ) -> None:
+        """Give a name to a number or an array, except for the entries that already have one."""
         unnamed = [x for x in nodes if x in self._graph.inputs and x not in self.tensors]
         if not unnamed:
             return
@@ -199,7 +212,7 @@ class Labels:
             self._read_alias(alias)
 
     def _numbers_as_taken(self, array: NamedArray) -> list[float]:
-        """What the graph's blocks saw of an array, even of entries that lead nowhere."""
+        """Return an array's numbers as the recorded blocks saw them, unused entries included."""
         numbers = [math.nan] * len(array.numbers)
         blocks = (x for x in self._blocks if x.kind in ("array", "record"))
         for entries in (x for block in blocks for x in block.inputs if x):
@@ -210,7 +223,7 @@ class Labels:
         return numbers
 
     def _is_passed_on(self, node: Value) -> bool:
-        """Whether this is the result inside an open gate, whose own node has the same label."""
+        """Check whether a node is the result inside an open gate that has the same label."""
         return node.label == self._passed_on.get(node)
 
     @cached_property
@@ -234,7 +247,7 @@ class Labels:
 
     @cached_property
     def _blocks(self) -> dict[Block, int]:
-        """Those that the graph passes through, with their depths."""
+        """The recorded blocks that the graph passes through, each with its depth of nesting."""
         blocks: dict[Block, int] = {}
         for block in {self._graph.definition(node).block for node in self._graph.order} - {None}:
             lineage = list(block.lineage())
@@ -242,6 +255,7 @@ class Labels:
         return blocks
 
     def _read_recorded_lines(self) -> None:
+        """Take names from the variables that each recorded line reads and assigns."""
         blocks = self._blocks
         lines = [block for block in blocks if isinstance(block.detail, Source)]
         lines.sort(key=lambda block: (blocks[block], _first_output(block)))
@@ -288,7 +302,7 @@ class Labels:
 def _matrices_first(
     names: Sequence[str], inputs: Sequence[Entries | None]
 ) -> list[tuple[str, Entries]]:
-    """A flat list of parameters comes last, after the arrays that it was made from."""
+    """Pair a line's inputs with their names, putting last any flat list of matrix entries."""
     found = [(name, x) for name, x in zip(names, inputs) if x is not None]
     inside = {node for _, x in found if len(x.shape) > 1 for node in x.nodes} - {None}
     return sorted(found, key=lambda x: len(x[1].shape) == 1 and not inside.isdisjoint(x[1].nodes))
@@ -303,7 +317,7 @@ def _first_output(block: Block) -> int:
 
 
 def _values_in(thing: Any, axes: int = _MOST_AXES) -> Iterator[tuple[tuple[int, ...], Value]]:
-    """A Value, or those in a vector or matrix of them, each with its indices."""
+    """Yield each Value in a Value, a nested list or an array, with its indices."""
     if isinstance(thing, Value):
         yield (), thing
     elif axes and _may_hold_values(thing):

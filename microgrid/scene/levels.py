@@ -11,7 +11,7 @@ from microgrid.scene.assembly import Assembly
 from microgrid.scene.cuts import SOFTMAXES, Cut, by_layers, by_neurons, by_ops, with_loss_folded
 from microgrid.scene.extent import readable
 from microgrid.scene.graph import Graph, Outputs
-from microgrid.scene.inference.folds import Folder
+from microgrid.scene.inference.folds import Folding
 from microgrid.scene.opening import opened_scene
 from microgrid.scene.presenters import present
 from microgrid.scene.scene import Detail, Scene
@@ -33,7 +33,7 @@ Open = str | Iterable[str]
 
 @contextmanager
 def _without_collection() -> Iterator[None]:
-    """The garbage collector would search a large graph many times over, and find nothing."""
+    """Pause the garbage collector, which would search a large graph often and in vain."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -54,7 +54,9 @@ def build_scene(
     worked: bool = False,
     on_paper: bool = False,
 ) -> Scene:
-    """What a view shows. A `worked` scene is one that equations will refer to.
+    """Build the boxes and edges that a view shows of a graph, at the chosen level of detail.
+
+    A `worked` scene is one that equations will refer to, so every box shows a name.
 
     "ops" never folds. "neurons" and "layers" fold the repeats of a batch or a chain where the whole
     would not fit a screen. "auto" shows the user's own structure, or else the finest that fits.
@@ -79,7 +81,7 @@ def build_scene(
 
 
 def forward_scene(scene: Scene, source: Value) -> Scene:
-    """The boxes of a scene from `build_scene`, with the tangents of the pass from `source`."""
+    """Return a scene from `build_scene` in forward mode, with the tangents from `source`."""
     assert scene.seeded is not None
     forward = scene.seeded(source)
     forward.notes += _remarks(forward)
@@ -87,7 +89,7 @@ def forward_scene(scene: Scene, source: Value) -> Scene:
 
 
 def _scene_of_nodes(structure: Structure, detail: Detail, worked: bool) -> Scene | None:
-    """By ops, neurons or layers. None where "auto" is better served by blocks."""
+    """Build the scene by ops, neurons or layers. Return None if "auto" should use blocks."""
     graph = structure.graph
     if detail in ("neurons", "layers") and not structure.network.units:
         raise ValueError(
@@ -122,7 +124,7 @@ def _scene_of_nodes(structure: Structure, detail: Detail, worked: bool) -> Scene
 
 
 def _is_written_in_blocks(structure: Structure) -> bool:
-    """Whether the user thinks in arrays, lines or turns, and not in single ops or neurons."""
+    """Check whether the user wrote in arrays or recorded lines, not in ops or neurons."""
     network, parts = structure.network, structure.tree.parts.values()
     names = {(part.kind, part.block.name) for part in parts if part.block}
     if any(kind == "array" and name != "softmax" for kind, name in names):
@@ -137,9 +139,9 @@ def _is_written_in_blocks(structure: Structure) -> bool:
 
 
 def _cuts(structure: Structure, detail: Detail, worked: bool) -> Iterator[tuple[Cut, bool]]:
-    """From fine to coarse, each with whether to take it even if it does not fit.
+    """Yield the cuts to try, from fine to coarse, each with whether to take it even if too large.
 
-    They stop short of the folds where those would hide what the user named.
+    They stop before the folded cuts if those would hide what the user named.
     """
     graph, network, labels = structure.graph, structure.network, structure.labels
     units = network.units if detail != "auto" or network.is_deliberate else []
@@ -159,7 +161,7 @@ def _cuts(structure: Structure, detail: Detail, worked: bool) -> Iterator[tuple[
         if detail != "layers":
             yield cut, False
             most = MOST_BOXES if detail == "neurons" else _LONGEST_TERM
-            if network.repeats and (sample := Folder(cut, labels).first_term(most)):
+            if network.repeats and (sample := Folding(cut, labels).first_term(most)):
                 yield sample, detail == "neurons"
             if not is_chain and (detail == "neurons" or len(units) <= MOST_ON_A_SCREEN):
                 yield with_loss_folded(cut), detail == "neurons"
@@ -170,15 +172,15 @@ def _cuts(structure: Structure, detail: Detail, worked: bool) -> Iterator[tuple[
         return
     if never_folds:
         yield ops, True
-    folder = Folder(cut, labels)
-    if not units and (term := folder.first_term(_LONGEST_TERM)):
+    folding = Folding(cut, labels)
+    if not units and (term := folding.first_term(_LONGEST_TERM)):
         yield term, False
-    yield from ((ends, False) for ends in folder.ends())
-    yield folder.least(), True
+    yield from ((ends, False) for ends in folding.ends())
+    yield folding.least(), True
 
 
 def _remarks(scene: Scene) -> list[str]:
-    """What holds for a picture and a solution alike. The painter says how to read the picture."""
+    """Return the notes that pictures and solutions share, such as that on softmax's shift."""
     remarks = []
     shown = [box.node for box in scene.boxes if box.kind == "op" and box.node is not None]
     blocks = {scene.graph.definition(node).block for node in shown}
@@ -197,6 +199,7 @@ def _remarks(scene: Scene) -> list[str]:
 
 
 def _as_names(open: Open, detail: Detail) -> list[str]:
+    """Check the `open` argument, and return it as a list of names."""
     names = list(open) if isinstance(open, Iterable) and not isinstance(open, str) else [open]
     if not all(isinstance(name, str) for name in names):
         raise TypeError(f'open takes the names of boxes, as in open=["h"], not {open!r:.60}')
@@ -213,17 +216,19 @@ def check_detail(detail: Detail) -> None:
 
 
 def check_cut(cut: Cut) -> None:
+    """Refuse a cut that has too many boxes, edges or weights to draw."""
     units = filter(None, map(unit_of, cut.inputs))
     edges, weights = sum(map(len, cut.inputs.values())), sum(len(unit.weights) for unit in units)
     _refuse_if_slow(f'detail="{cut.level}"', len(cut.inputs), edges, weights)
 
 
 def check_size(scene: Scene) -> None:
+    """Refuse a scene in which `open` has made too many boxes or edges to draw."""
     _refuse_if_slow("open", len(scene.boxes), len(scene.edges), weights=0)
 
 
 def _refuse_if_slow(asked: str, boxes: int, edges: int, weights: int) -> None:
-    """Refuse what Graphviz would take too long over."""
+    """Raise a ValueError if a picture is so large that Graphviz would take too long."""
     limits = {"boxes": MOST_BOXES, "edges": MOST_EDGES, "weights": MOST_WEIGHTS}
     for size, (what, limit) in zip((boxes, edges, weights), limits.items()):
         if size > limit:

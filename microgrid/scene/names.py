@@ -30,7 +30,11 @@ _OTHER_TARGETS = {"y": "t", "Y": "T"}
 
 
 class Names:
-    """Indices count from `start`, which is 0 or 1. `outer` is of the scene that this opens from."""
+    """The names of one scene's quantities. `names[node]` is the name of a node.
+
+    Indices count from `start`, which is 0 or 1. `outer` has the names of the scene that this one
+    was opened from.
+    """
 
     def __init__(
         self,
@@ -69,6 +73,7 @@ class Names:
         return (name for i in count(1) if (name := letter + subscript(i)) not in self._taken)
 
     def _inherit(self, outer: "Names") -> None:
+        """Keep the names that the outer scene gave to its boxes."""
         kept = outer._of_boxes
         by_entries = {_entries(x): name for x, name in kept.items() if isinstance(x, Tensor)}
         same = ((x, by_entries.get(_entries(x))) for x in self._tensors)
@@ -88,17 +93,17 @@ class Names:
         return self._names[node]
 
     def goes_by_place(self, node: Value) -> bool:
-        """Among neurons, w¹₀₂ reads better than the layers[0].neurons[0].w[2] of `record`."""
+        """Check whether a node is named by its place, as w¹₀₂ for layers[0].neurons[0].w[2]."""
         if self._level != "neurons" or node in self.labels.explicit:
             return False
         return not self.labels.scalars.get(node, "").isalnum() and bool(self._place(node))
 
-    def is_real(self, node: Value) -> bool:
-        """Whether the node's name is other than a made-up one."""
+    def has_own_name(self, node: Value) -> bool:
+        """Check whether a node is named by the user or by its place in a network, not as v₁."""
         return bool(self.labels[node] or self._place(node))
 
     def unique(self, name: str) -> str:
-        """This name for one more quantity, with a number if it is taken."""
+        """Reserve this name and return it, with a number added if it is already taken."""
         free = name
         while free in self._taken:
             self._clashes[name] += 1
@@ -107,13 +112,13 @@ class Names:
         return free
 
     def proposed(self, name: str) -> str:
-        """A letter of our own gives way to the user's, or c⁽²⁾ would pass for a turn of their c."""
+        """Reserve a conventional name such as p or y, or another if the user has that one."""
         name = _OTHER_TARGETS.get(name, name) if self.labels.uses(name) else name
         made_up = self._made_up_matrices if name[0].isupper() else self._made_up
         return self.unique(next(made_up) if self.labels.uses(name) else name)
 
     def of_plain(self, label: str, numbers: Any, is_users: bool) -> str:
-        """For an array that has no nodes. The zeros that the user's h starts from are h⁽⁰⁾."""
+        """Name an array of plain numbers. The zeros that the user's h starts from are h⁽⁰⁾."""
         key = label, np.shape(numbers), np.asarray(numbers, float).tobytes()
         if key not in self._plain:
             starts_loop = label in self.labels.namesakes and numbered(label, 0) not in self._taken
@@ -122,17 +127,17 @@ class Names:
         return self._plain[key]
 
     def spare(self, letters: str) -> str:
-        """The first that is not the user's, so that our z₁ cannot pass for an entry of their z."""
+        """Return the first of these letters that the user has not used as a name."""
         return next((x for x in letters if not self.labels.uses(x)), letters[0])
 
     def of_unit_vector(self, index: int) -> str:
-        """e₂, whose length goes without saying, as that of 𝟙 does."""
+        """Name the unit vector for this index: e₂, or onehot₂ if the user has an e."""
         name = "e" + self._below(index)
         is_free = self.labels.namesakes.keys().isdisjoint(["e", name])
         return name if is_free else "onehot" + self._below(index)
 
     def of_derivative(self, name: str) -> str | Partial:
-        """∂out/∂x in reverse mode. Forward it is ẋ, or ∂x/∂source where a dot will not do."""
+        """Name a derivative: ∂out/∂x in reverse mode, and ẋ or ∂x/∂source in forward mode."""
         if self._graph.source is None:
             return Partial(self[self._graph.root], name)
         tangent = dotted(name)
@@ -142,10 +147,11 @@ class Names:
 
     @cached_property
     def _accented(self) -> set[str]:
-        """The user's own ẋ is no tangent."""
+        """The user's own dotted names, such as ẋ, which tangents must avoid."""
         return {x for x in self.labels.namesakes if "\u0307" in unicodedata.normalize("NFD", x)}
 
     def of_tensor(self, tensor: Tensor) -> str:
+        """Name a number, an array, or a part of an array."""
         if not tensor.shape and (node := tensor.nodes.item()) is not None:
             return self[node]
         if tensor.whole:
@@ -160,14 +166,14 @@ class Names:
         return self._names[tensor]
 
     def indexed(self, name: str, index: Index) -> str:
-        """Some entries or rows of an array: x₂, xs[2], W[1…3]."""
+        """Name some entries or rows of an array, as in x₂, xs[2] or W[1…3]."""
         entry = [i for i in index if isinstance(i, int)]
         if len(name) == 1 and len(entry) == len(index):
             return name + self._below(*entry)
         return name + index_text(index, self.start)
 
     def of_unit(self, unit: Unit) -> str:
-        """What follows z, a and δ in a neuron's names, as in z¹₀."""
+        """Return the indices that follow z, a and δ in a neuron's names, as in z¹₀."""
         index = layer_mark(unit.layer) + self._below(unit.index)
         uses, shown = self._network.uses[unit.neuron], self._shown_uses[unit.neuron]
         return index if len(uses) == 1 or shown == [unit] else numbered(index, uses[unit])
@@ -176,7 +182,7 @@ class Names:
         return "w" + layer_mark(unit.layer) + self._below(unit.index, position)
 
     def of_layer(self, box: Box) -> tuple[str, str]:
-        """What follows a layer's W and b, and what follows the z, a and δ of this use of it."""
+        """Return the index for a layer's W and b, and that for the z, a and δ of this use."""
         if box not in self._layer_uses:
             index = layer_mark(box.units[0].layer or 1)
             return index, index
@@ -184,7 +190,7 @@ class Names:
         return index, numbered(index, self._layer_uses[box])
 
     def layer_parameters(self) -> dict[str, list[Value]]:
-        """The entries of each layer's W¹, b¹ and γ¹, row by row."""
+        """Return the nodes of each layer's W¹, b¹ and γ¹, row by row, by those names."""
         found = defaultdict[str, list[Value]](list)
         for unit in {unit.neuron: unit for unit in self._network.units}.values():
             for letter, row in {"W": unit.weights, "b": [unit.bias], "γ": unit.extras}.items():
@@ -199,12 +205,14 @@ class Names:
         return subscript(*(i + self.start for i in indices if i is not None))
 
     def _given(self, thing: Value | Tensor, label: str) -> str:
+        """Return the user's name for a thing, numbered if others of that name are shown."""
         namesakes = self.labels.namesakes[label]
         if len(namesakes) == 1 or self._shown_namesakes[label] == {thing}:
             return label
         return self.unique(numbered(label, self.labels.turns[thing]))
 
     def _place(self, node: Value) -> str:
+        """Name a node by its place in a network, as in z¹₀ or w¹₀₂. Return "" if it has none."""
         network = self._network
         if node.op and (unit := network.unit_of.get(node)):
             is_z = node is unit.z and (bool(unit.activation) or self._level == "ops")
@@ -217,6 +225,7 @@ class Names:
         return name if unit.recorded or self._level != "ops" else ""
 
     def _usual(self, node: Value) -> str:
+        """Name a node that has no label: by its place, as an array's entry, as "out", or as v₁."""
         tensor = None if self.goes_by_place(node) else self.labels.tensors.get(node)
         name = None if tensor else self._place(node) or self._entries.get(node)
         if name and not self._misleads(name, node):
@@ -228,7 +237,7 @@ class Names:
         return "out" if is_output else next(self._made_up)
 
     def _misleads(self, name: str, node: Value) -> bool:
-        """Whether a place such as a¹₂ is not that entry of the vector that a block shows."""
+        """Check whether a name such as a¹₂ disagrees with the node's index in its vector."""
         tensor = self._tensor_of.get(node)
         if tensor is None or self._level != "blocks":
             return False
@@ -244,7 +253,7 @@ class Names:
             name = f"layer {box.units[0].layer or 1}"
             box.name = numbered(name, self._layer_uses[box]) if box in self._layer_uses else name
         elif box.node is not None:
-            box.name, box.named = self[box.node], self.is_real(box.node)
+            box.name, box.named = self[box.node], self.has_own_name(box.node)
         elif not box.name:
             takes_samples = is_first and self._level == "layers"
             box.name, box.named = self.unique("x" if takes_samples else next(self._made_up)), False
@@ -252,7 +261,7 @@ class Names:
                 self._entries[node] = f"{box.name}[{i}]"
 
     def _number_namesakes(self, boxes: Mapping[Item, Box]) -> None:
-        """Those that the user did not name: the samples' x₀, and the a¹ of each use of a layer."""
+        """Number the things that share a conventional name, such as each sample's x₀."""
         namesakes = defaultdict[str, list[Box | Tensor]](list)
         for item, box in boxes.items():
             if isinstance(item, Part) and item.constant:
@@ -290,7 +299,7 @@ class Names:
 
 
 def _entries(tensor: Tensor) -> Hashable:
-    """What identifies a tensor across scenes, each of which makes its own for unnamed entries."""
+    """Return a key that identifies a tensor across scenes, by its shape, numbers and nodes."""
     return tensor.shape, tensor.values.tobytes(), *map(id, tensor.nodes.flat)
 
 
@@ -299,6 +308,6 @@ def _listed(names: Sequence[str]) -> str:
 
 
 def _uses_of_layers(boxes: list[Box]) -> dict[Box, int]:
-    """The number of each box of a layer that has several."""
+    """Number the boxes of each layer that is applied more than once."""
     uses = grouped((box for box in boxes if box.kind == "layer"), lambda box: box.units[0].layer)
     return {box: i for alike in uses.values() if len(alike) > 1 for i, box in enumerate(alike, 1)}

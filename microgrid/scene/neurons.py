@@ -18,13 +18,18 @@ _SATURATING = {ops.sigmoid, ops.tanh, ops.softplus, ops.elu}
 
 
 def flag_of(op: Op | None, slope: float) -> Flag:
-    """Whether an activation with this slope lets little or no gradient through."""
+    """Return "off" or "saturated" if an activation with this slope passes no or little gradient."""
     if op is ops.relu and slope == 0:
         return "off"
     return "saturated" if op in _SATURATING and abs(slope) < SATURATED else ""
 
 
 class Network:
+    """The neurons of a graph, with their layers and parameters.
+
+    A `Unit` is one neuron on one sample.
+    """
+
     def __init__(self, graph: Graph, tree: Tree, labels: Labels) -> None:
         self.graph, self.tree, self._labels = graph, tree, labels
         self.units = self._find_units()
@@ -65,7 +70,7 @@ class Network:
         return unit
 
     def _keeps_to_itself(self, members: list[Value]) -> bool:
-        """Whether nothing else uses what an activation works out on the way."""
+        """Check that nothing outside a neuron uses its z or its other intermediate results."""
         inputs, uses = self.graph.inputs, self.graph.uses
         if len(members) == 2 and uses[members[0]] == 1:
             return True
@@ -88,6 +93,7 @@ class Network:
         return {x for x in found if isinstance(x, Value)}
 
     def _measure_depths(self) -> dict[Value, int]:
+        """Return, for each node, the most neurons on any path from an input to it."""
         if not self.units:
             return {}
         starts = {unit.z for unit in self.units}
@@ -99,7 +105,10 @@ class Network:
         return depths
 
     def _number(self) -> None:
-        """Layers count in the order of their first use. A neuron is known by its parameters."""
+        """Give each unit its layer and its index. Units with the same parameters are one neuron.
+
+        Layers are numbered in the order of their first use.
+        """
         recorded = dict(self._recorded_places())
         layers: dict[Hashable, int] = {}  # by its part, or for loose neurons by their depth
         widths = Counter[int]()
@@ -119,6 +128,7 @@ class Network:
                 unit.layer, unit.index = 0, unit.index if recorded else None
 
     def _recorded_places(self) -> Iterator[tuple[Unit, tuple[Hashable, int | None]]]:
+        """Yield each unit of a recorded layer, with that layer and the unit's index in it."""
         for layer in self.tree.of_kind("layer"):
             assert layer.block is not None
             indices = {serial: i for i, serial in enumerate(layer.block.outputs)}
@@ -128,6 +138,7 @@ class Network:
                     yield part.unit, (layer, indices.get(output))
 
     def _flag(self) -> None:
+        """Flag units as off or saturated, and as dead if they are off on every sample."""
         for unit in self.units:
             unit.flag = flag_of(self.graph.definition(unit.a).op, unit.slope)
         for units in self.uses.values():
@@ -137,7 +148,7 @@ class Network:
 
     @cached_property
     def is_deliberate(self) -> bool:
-        """Whether the user meant a network, and did not just happen to write tanh(w·x + b)."""
+        """Whether the user meant to write a network, and did not just happen on tanh(w·x + b)."""
         if any(unit.recorded or unit.z.op is ops.dot for unit in self.units):
             return True
         inside = sum(len(unit.members) for unit in self.units)
@@ -146,7 +157,7 @@ class Network:
 
     @cached_property
     def is_recurrent(self) -> bool:
-        """Whether a neuron takes what stems from its own output."""
+        """Whether some neuron has an input that depends on that neuron's own earlier output."""
         return len({(x.neuron, x.depth) for x in self.units}) > len(self.uses)
 
     @cached_property
@@ -159,7 +170,7 @@ class Network:
         return uses
 
     def layer_uses(self) -> list[list[Unit]]:
-        """The units of each layer on each sample."""
+        """Group the units by layer and sample: one list for each time that a layer is applied."""
         found = defaultdict[Hashable, dict[int | None, Unit]](dict)
         for unit in self.units:
             sample: tuple[object, ...] = unit.layer, *unit.inputs
@@ -170,7 +181,7 @@ class Network:
 
     @cached_property
     def unit_of(self) -> dict[Value, Unit]:
-        """By its z, and by its a."""
+        """The unit that each z node and each a node belongs to."""
         return {node: unit for unit in self.units for node in (unit.z, unit.a)}
 
     @cached_property

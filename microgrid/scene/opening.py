@@ -1,6 +1,7 @@
-"""detail="blocks", and the boxes that `open=` names: in place if that fits, or else alone.
+"""The scenes of `detail="blocks"`, and opening their boxes.
 
-A box of the user's code that would hide its rules opens by itself, where there is room.
+A box that `open=` names opens in place if the result fits, and is otherwise shown alone. A box of
+the user's code that would hide its rules opens automatically, where there is room.
 """
 
 import difflib
@@ -16,9 +17,9 @@ from microgrid.core.blocks import Source
 from microgrid.engine import Value
 from microgrid.scene.assembly import Assembly
 from microgrid.scene.cuts import Cut
+from microgrid.scene.inference.dots import inside_dot, lone_dot
 from microgrid.scene.names import Names
 from microgrid.scene.presenters import present
-from microgrid.scene.products import inside_dot, lone_dot
 from microgrid.scene.scene import Box, Scene
 from microgrid.scene.structure import Structure
 from microgrid.scene.tree import Item, Part, block_of, kind_of, members_of
@@ -32,6 +33,8 @@ _CODE = ("line", "call", "turn")
 
 
 class Room(NamedTuple):
+    """The most that a scene may hold."""
+
     steps: int  # boxes other than inputs
     boxes: int
 
@@ -68,7 +71,7 @@ class Zoom:
 
     @functools.cached_property
     def closed(self) -> dict[Item, Box]:
-        """The boxes that can be opened."""
+        """The boxes that can be opened, by their items."""
         return {
             item: box
             for item, box in self.assembly.boxes.items()
@@ -96,14 +99,19 @@ class Zoom:
         return self.into(item).scene
 
     def into(self, item: Item) -> "Zoom":
+        """Return the zoom that shows only the inside of this item."""
         trail = (*self.trail, self.closed[item].name)
         return Zoom(self.structure, self._dot(item) or item, trail=trail, outer=self.assembly.names)
 
     def in_place(self, items: Iterable[Item]) -> "Zoom":
+        """Return this zoom with these items opened where they stand."""
         return replace(self, opened=self.opened.union(items), outer=self.assembly.names)
 
     def with_rules(self, room: Room) -> "Zoom":
-        """Open the user's code where a box hides its rules: all of its repeats, or else one."""
+        """Open the boxes of code that hide their rules, as far as there is room.
+
+        Of the boxes that a loop repeats, all open if they fit, and otherwise just the middle one.
+        """
         zoom, tried = self, set[Item]()
         while waiting := [x for x in zoom._hiding_rules() if x not in tried]:
             likeness = self.structure.outline.likeness
@@ -115,7 +123,7 @@ class Zoom:
         return zoom
 
     def _hiding_rules(self) -> list[Item]:
-        """The boxes of code that lack a rule or hide the names that would shorten one.
+        """Return the boxes of code that lack a rule, or hide names that would shorten one.
 
         A lone call such as `model(x)` counts too.
         """
@@ -135,8 +143,11 @@ class Zoom:
         ]
 
     def opening(self, name: str, may_zoom: bool) -> "Zoom":
-        """Open the boxes of this name, and on the way to one that is hidden, those around it."""
-        wanted, zoom = _plain(name), self
+        """Open the boxes of this name, and any boxes around them.
+
+        Raise LookupError if there are none.
+        """
+        wanted, zoom = _normalized(name), self
         while not (found := zoom._called(wanted)):
             around = [part for part in zoom.closed if zoom._hides(part, wanted)]
             if not around and (lines := [x for x in zoom.closed if _calls(x, name)]):
@@ -150,34 +161,47 @@ class Zoom:
         return zoom._after(found, may_zoom)
 
     def _after(self, items: Sequence[Item], may_zoom: bool) -> "Zoom":
-        """The products in a dot have no place among the graph's own nodes, so they show alone."""
+        """Open these items in place, or if they do not fit and `may_zoom`, show the first alone.
+
+        A dot is shown alone too, since its products are not among the graph's own nodes.
+        """
         if all(map(self._dot, items)) and (may_zoom or isinstance(items[0], Value)):
             return self.into(items[0])
         wider = self.in_place(items)
         return wider if wider.fits(_IN_A_PICTURE) or not may_zoom else self.into(items[0])
 
     def _called(self, wanted: str) -> list[Item]:
+        """Return the closed items whose title, block or output has the `wanted` name."""
         names = self.assembly.names
         closed = self.closed.items()
-        by_title = [part for part, box in closed if _plain(box.name) == wanted]
+        by_title = [part for part, box in closed if _normalized(box.name) == wanted]
         by_output = [
             part
             for part, box in closed
-            if any(wanted in (_plain(names.of_tensor(x)), _plain(x.label)) for x in box.tensors)
-            or (box.node is not None and _plain(names.labels[box.node]) == wanted)
+            if any(
+                wanted in (_normalized(names.of_tensor(x)), _normalized(x.label))
+                for x in box.tensors
+            )
+            or (box.node is not None and _normalized(names.labels[box.node]) == wanted)
         ]
-        by_block = [part for part in self.closed if _has_block(_layers(part), wanted)]
+        by_block = [part for part in self.closed if _has_block(_wrappers(part), wanted)]
         return by_title or by_block or by_output
 
     def _hides(self, item: Item, wanted: str) -> bool:
+        """Check whether a block or a node with the `wanted` name lies inside this item."""
         labels = self.structure.labels
         if _has_block(_inner_parts(item), wanted):
             return True
-        return not self._dot(item) and wanted in map(_plain, {labels[x] for x in members_of(item)})
+        return not self._dot(item) and wanted in map(
+            _normalized, {labels[x] for x in members_of(item)}
+        )
 
 
 def opened_scene(structure: Structure, names: Sequence[str], on_paper: bool) -> Scene:
-    """Boxes that lie apart cannot all be shown by themselves, so they open in place at any size."""
+    """Build the scene of blocks with the named boxes opened, or say which name is unknown.
+
+    Boxes that lie apart cannot each be shown alone, so they open in place whatever the size.
+    """
     failures = []
     top = Zoom(structure)
     # A name is that of a box in the picture, or else of one that opened by itself.
@@ -192,7 +216,9 @@ def opened_scene(structure: Structure, names: Sequence[str], on_paper: bool) -> 
             return (zoom.with_rules(_ON_PAPER) if on_paper else zoom).scene
     missing, stuck = failures[0]
     known = [box.name for box in stuck.closed.values()]
-    known.sort(key=lambda x: -difflib.SequenceMatcher(None, _plain(x), _plain(missing)).ratio())
+    known.sort(
+        key=lambda x: -difflib.SequenceMatcher(None, _normalized(x), _normalized(missing)).ratio()
+    )
     listed = ", ".join(map(repr, known[:_MOST_SUGGESTED]))
     advice = f"These do: {listed}" if known else ""
     raise ValueError(f"open has {missing!r}, and no box of that name opens. {advice}".strip())
@@ -202,8 +228,8 @@ def _parts(item: Item) -> Iterator[Part]:
     return item.parts() if isinstance(item, Part) else iter(())
 
 
-def _layers(item: Item) -> Iterator[Part]:
-    """A part, and while it has only one child that part too: a line that does no more than call."""
+def _wrappers(item: Item) -> Iterator[Part]:
+    """Yield a part and its chain of only children, such as a line and its one call."""
     while isinstance(item, Part):
         yield item
         item, *others = item.children
@@ -217,23 +243,24 @@ def _inner_parts(item: Item) -> list[Part]:
 
 def _has_block(parts: Iterable[Part], wanted: str) -> bool:
     """Check whether any of these parts is a recorded block with the `wanted` name."""
-    return any(x.block and _plain(x.block.name) == wanted for x in parts)
+    return any(x.block and _normalized(x.block.name) == wanted for x in parts)
 
 
 def _is_code(item: Item) -> bool:
-    """Whether it opens into lines or ops on arrays. A gate stays closed, as its author asked."""
-    layers = list(_layers(item))
-    is_recorded = bool(layers) and all(x.kind in _CODE for x in layers)
-    return is_recorded and any(isinstance(x, Part) for x in layers[-1].children)
+    """Check whether an item is a line, call or turn with blocks inside. A gate does not count."""
+    wrappers = list(_wrappers(item))
+    is_recorded = bool(wrappers) and all(x.kind in _CODE for x in wrappers)
+    return is_recorded and any(isinstance(x, Part) for x in wrappers[-1].children)
 
 
 def _has_lines(item: Item) -> bool:
-    *_, innermost = _layers(item)
+    """Check whether an item is, or merely wraps, a call or a turn as opposed to a single line."""
+    *_, innermost = _wrappers(item)
     return innermost.kind != "line"
 
 
 def _has_names(item: Item) -> bool:
-    """Whether lines inside it assign to variables."""
+    """Check whether any line inside an item assigns to a variable."""
     return any(x.kind == "line" and x.block and x.block.name for x in _inner_parts(item))
 
 
@@ -242,13 +269,13 @@ def _is_long(rule: Term) -> bool:
 
 
 def _calls(item: Item, name: str) -> bool:
-    """Whether this line calls something by a name that no block has: a lambda, or `model.step`."""
+    """Check whether an item is a line whose text calls `name`, such as a lambda or `model.step`."""
     line = getattr(block_of(item), "detail", None)
     call = rf"(?<!\w){re.escape(name)}\("
     return isinstance(line, Source) and bool(name and re.search(call, line.text))
 
 
-def _plain(name: str) -> str:
-    """The same for h⁽²⁾ and h(2), for x₁ and x_1, and for α and alpha."""
+def _normalized(name: str) -> str:
+    """Normalize a name, so that h⁽²⁾ matches h(2), x₁ matches x_1, and α matches alpha."""
     letters = unicodedata.normalize("NFKC", typeset(name))
     return letters.replace(" ", "").replace("_", "")

@@ -8,10 +8,10 @@ import numpy as np
 
 from microgrid.engine import Value
 from microgrid.scene.catalogue import Catalogue
-from microgrid.scene.cuts import Cut, closing
+from microgrid.scene.cuts import Cut, contracted
 from microgrid.scene.graph import in_order
 from microgrid.scene.inference.inputs import input_parts, plain_operands
-from microgrid.scene.inference.runs import MOST_STEPS, shortened, strands
+from microgrid.scene.inference.runs import MOST_STEPS, independent_runs, shortened
 from microgrid.scene.inference.statements import Statements, among
 from microgrid.scene.labels import Labels
 from microgrid.scene.neurons import Network
@@ -25,6 +25,8 @@ _FEW_LINES = 8  # a loop with no more in all shows them, and not its turns
 
 
 class Outline:
+    """The hierarchy of boxes for `detail="blocks"`: the `top` level, and each box's `inside`."""
+
     def __init__(self, network: Network, labels: Labels, catalogue: Catalogue) -> None:
         self.graph, self.network, self.labels = network.graph, network, labels
         self.catalogue, self._statements = catalogue, Statements(self.graph, labels, catalogue)
@@ -32,12 +34,14 @@ class Outline:
 
     @cached_property
     def top(self) -> list[Item]:
+        """The items that show before any box is opened, apart from the inputs."""
         items = _unwrapped([x for x in self.network.tree.top if isinstance(x, Part) or x.op])
         while len(items) == 1 and isinstance(items[0], Part) and _only_calls(items[0]):
             items = _unwrapped(items[0].children)
         return self._shortened(self._statements.of(self._with_neurons(items)), keep_ends=True)
 
     def _inside(self, part: Part) -> list[Item]:
+        """Return the items that a part opens into."""
         items = _unwrapped(part.children)
         while len(items) == 1 and isinstance(items[0], Part):
             part, items = items[0], _unwrapped(items[0].children)
@@ -47,7 +51,7 @@ class Outline:
         elif len(items) > _FEW_OPS and part.kind != "run":
             items = self._statements.within(items)
         if part.kind == "array" and len(items) > MOST_STEPS:
-            items = strands(among(self.graph, items))
+            items = independent_runs(among(self.graph, items))
         return self._shortened(items, keep_ends=part.kind != "run")
 
     def _shortened(self, items: Sequence[Item], keep_ends: bool) -> list[Item]:
@@ -56,7 +60,7 @@ class Outline:
         return shortened(list(uses), self._statements.is_named, self.likeness, keep_ends, most)
 
     def likeness(self, item: Item) -> Hashable:
-        """The same for the boxes that one line of a loop makes on each turn."""
+        """Return a key that is equal for the boxes that one line of a loop makes on each turn."""
         last = members_of(item)[-1]
         if block := block_of(item):
             name = "" if block.kind == "turn" else block.name
@@ -64,7 +68,7 @@ class Outline:
         return self.labels[last], self.graph.definition(last).op
 
     def _with_neurons(self, items: Sequence[Item]) -> list[Item]:
-        """Neurons that were written by hand get parts, as those of `nn` have, and so do layers."""
+        """Group the nodes of hand-written neurons and layers into parts, like those of `nn`."""
         loose, found = set(items), list[Item]()
         for units in self.network.layer_uses():
             if not units[0].recorded and all(loose.issuperset(unit.members) for unit in units):
@@ -74,7 +78,7 @@ class Outline:
         return [item for item in items if item in loose] + found
 
     def cut(self, focus: Part | None = None, opened: Collection[Item] = ()) -> Cut:
-        """The inside of `focus` with what it takes from outside, or else the whole graph."""
+        """Return the cut of the whole graph or of `focus`'s inside, with these parts opened."""
         level = self.top if focus is None else self.inside(focus)
         steps = list(self._opened(level, opened))
         inputs = {node: self.graph.inputs[node] for step in steps for node in members_of(step)}
@@ -92,13 +96,13 @@ class Outline:
         nodes = outside | {node: inputs[node] for node in in_order(inputs)}
         parts = [item for item in (*given, *steps) if isinstance(item, Part)]
         cut: dict[Item, Sequence[Item]] = {}
-        for item, sources in closing(nodes, parts, users.keys() - outside.keys()).items():
+        for item, sources in contracted(nodes, parts, users.keys() - outside.keys()).items():
             cut |= {constant: () for constant in constants.get(item, ()) if constant not in cut}
             cut[item] = [*sources, *constants.get(item, ())]
         return Cut("blocks", cut)
 
     def _as_named(self, constant: Part, user: Item) -> Part:
-        """The user's own array in place of one that NumPy made from it, with its name."""
+        """Replace a constant that NumPy derived, such as 1 − y, by the user's own named array."""
         (tensor,) = constant.tensors
         name, base, _ = self.labels.origin_of(tensor.values, self.labels.lines_of(members_of(user)))
         label = name or tensor.label + "′" * (tensor.label in self.labels.constant_names)
@@ -113,7 +117,7 @@ class Outline:
 
 
 def _unwrapped(items: Sequence[Item]) -> list[Item]:
-    """Without the parts that would add a level and say nothing."""
+    """Replace by their children the parts that would add a level and say nothing."""
     found: list[Item] = []
     lines = sum(len(x.children) if isinstance(x, Part) and x.kind == "turn" else 1 for x in items)
     skipped = {"record", "network"}
@@ -128,7 +132,7 @@ def _unwrapped(items: Sequence[Item]) -> list[Item]:
 
 
 def _only_calls(part: Part) -> bool:
-    """Whether a part that is all there is to show would hide the user's own structure."""
+    """Check whether a part merely wraps the user's structure, as a call of the whole model does."""
     kinds = list(map(kind_of, part.children))
     if part.kind != "line" or set(kinds) <= {"op", "array"}:
         return part.kind in ("call", "turn")
@@ -136,7 +140,7 @@ def _only_calls(part: Part) -> bool:
 
 
 def _shared(constants: dict[Item, list[Part]]) -> dict[Item, list[Part]]:
-    """One part for plain arrays that are equal."""
+    """Make the steps share one part for each set of equal plain arrays."""
     known: dict[Hashable, Part] = {}
 
     def first(part: Part) -> Part:

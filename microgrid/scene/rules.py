@@ -33,13 +33,16 @@ Define = Callable[[str, Term], Term]  # gives a name to an array that a rule nee
 
 
 class ChainRule:
-    """Use it while `following` the tidy rules. `define` names what is no input, such as p and y."""
+    """Reverse-mode differentiation of a formula of arrays. Use it while `following` the tidy rules.
+
+    `define` gives a name to an array that a rule needs and that is no input, such as p or y.
+    """
 
     def __init__(self, define: Define, names: Names) -> None:
         self._define, self._names = define, names
 
     def back(self, term: Term, upstream: Term | None, name: Term) -> Iterator[tuple[Term, Any]]:
-        """Each use of a name in `term`, with its share of the gradient or None if no rule is known.
+        """Yield each use of a name in `term`, with its share of the gradient or else None.
 
         `name` is how the rules are to write `term` itself.
         """
@@ -54,28 +57,33 @@ class ChainRule:
                 yield from self.back(x, share, x)
 
     def through(self, term: Term, i: int, upstream: Term, name: Term) -> Term:
-        """The gradient of one operand."""
+        """Return the gradient of operand i of `term`, given the `upstream` gradient of `term`."""
         op, x = term.op, term.operands[i]
         if not isinstance(op, ArrayOp):
             return summed_to(shape_of(x), times(local_gradient(term, i, name), upstream))
         if op.name == "softmax" and (short := self._through_softmax(name, upstream)) is not None:
             return short
         if op.name == "gather" and len(shape_of(x)) == 1 and not shape_of(term):
-            return times(self._unit_vector(op.back(name, [x], 0, Term(1.0)).number), upstream)
+            return times(self._unit_vector(op.vjp(name, [x], 0, Term(1.0)).number), upstream)
         if op.name == "stack" and not shape_of(x):
             if any(y.operands and not y.name for y in term.operands):
                 raise NotImplementedError  # its Jacobian says more than a rule for each entry would
             return self._entry(upstream, i)
-        share = op.back(name, term.operands, i, upstream)
+        share = op.vjp(name, term.operands, i, upstream)
         return self._with_p(share) if op is array_ops.cross_entropy else share
 
     def _with_p(self, rule: Term) -> Term:
+        """Replace softmax(…) in a rule by the symbol p, or by P for a batch."""
         if rule.op_name == "softmax":
             return self._define("p" if len(shape_of(rule)) == 1 else "P", rule)
         return rule if rule.name else replace(rule, operands=(*map(self._with_p, rule.operands),))
 
     def _through_softmax(self, p: Term, upstream: Term) -> Term | None:
-        """p − y if the loss is −log of some entries, and for a vector the Jacobian."""
+        """Return the gradient of softmax's scores in a short form, or None if there is none.
+
+        It is p − y if the loss is −log of some entries, and otherwise uses the Jacobian of a
+        vector.
+        """
         picked, count = -upstream.number * p.number, float(np.size(p.number) // p.number.shape[-1])
         for share in (count, 1.0):
             y = np.round(picked * share)
@@ -91,6 +99,7 @@ class ChainRule:
         return Term(entries, self._names.of_unit_vector(int(entries.argmax())), "value")
 
     def _entry(self, vector: Term, i: int) -> Term:
+        """Write entry i of a formula for a vector."""
         if not shape_of(vector):
             return vector
         if vector.quantity == "value":
@@ -102,7 +111,10 @@ class ChainRule:
 
 
 def shares(term: Term, tangents: Mapping[Term, Term], name: Term) -> list[Term]:
-    """The terms of a formula's tangent, given those of its names. One that is left out is 0."""
+    """Return the terms that add up to a formula's tangent, given the tangents of its names.
+
+    A name that is not in `tangents` has the tangent 0. `name` is how to write `term` itself.
+    """
     if term.op is None:
         return [tangents[term]] if term in tangents else []
     term = _fused(term)
@@ -115,7 +127,7 @@ def shares(term: Term, tangents: Mapping[Term, Term], name: Term) -> list[Term]:
         if op in (ops.add, ops.total) or (op is ops.sub and i == 0):
             found += parts
         elif parts and isinstance(op, ArrayOp):
-            found.append(op.ahead(name, xs, i, signed_sum(parts)))
+            found.append(op.jvp(name, xs, i, signed_sum(parts)))
         elif parts:
             found.append(times(local_gradient(term, i, name), signed_sum(parts)))
     if found and np.broadcast_shapes(*map(shape_of, found)) != shape_of(term):
@@ -127,13 +139,13 @@ _LOG_SIGMOID = Op("log σ", NotImplemented, lambda y, z: (1 - ops.sigmoid(z),))
 
 
 def _fused(term: Term) -> Term:
-    """log σ(z) as one op, whose slope is 1 − σ(z) and not σ′(z)/σ(z)."""
+    """Rewrite log σ(z) as one op, so that its slope reads 1 − σ(z) and not σ′(z)/σ(z)."""
     is_fused = term.op is ops.log and term.operands[0].op is ops.sigmoid
     return replace(term, op=_LOG_SIGMOID, operands=term.operands[0].operands) if is_fused else term
 
 
 def local_gradient(term: Term, i: int, name: Term) -> Term:
-    """∂term/∂operand, entry by entry."""
+    """Return ∂term/∂(operand i) for an elementwise op. `name` is how to write `term` itself."""
     op, xs = term.op, term.operands
     assert op is not None
     if op is ops.power and i == 0 and xs[1].is_constant:
@@ -152,5 +164,5 @@ def local_gradient(term: Term, i: int, name: Term) -> Term:
 
 
 def with_operand(term: Term, operand: Term) -> Term:
-    """The same op, with another way of writing its first operand."""
+    """Return a copy of the term with its first operand replaced."""
     return replace(term, operands=(operand, *term.operands[1:]), size=len(term.operands) + 1)

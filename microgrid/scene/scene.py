@@ -53,7 +53,7 @@ class Number:
 
     @property
     def id(self) -> str:
-        """Of its <text> in the SVG, as in "n3-grad" or "e0-local"."""
+        """The id of the number's text element in the SVG, such as "n3-grad" or "e0-local"."""
         return f"{self.owner}-{self.key}"
 
 
@@ -94,11 +94,12 @@ class Unit:
 
     @property
     def activation_members(self) -> list[Value]:
+        """The nodes that compute a from z."""
         return self.members[self.members.index(self.z) + 1 :]
 
     @property
     def neuron(self) -> tuple[int, int | None]:
-        """The same for every sample that one neuron sees."""
+        """The neuron's layer and index, which are the same on every sample."""
         return self.layer, self.index
 
 
@@ -125,7 +126,7 @@ class Link:
 
 @dataclass(frozen=True, eq=False)
 class Definition:
-    """A symbol that has no box. One with no formula is given."""
+    """A helper symbol that has no box, with its formula. One with no formula is given as data."""
 
     symbol: Term
     formula: Term | None = None
@@ -133,7 +134,7 @@ class Definition:
 
 @dataclass(eq=False)
 class BoxFormula:
-    """How a box's output comes from its inputs, and the symbols that its edges' rules use."""
+    """A box's output as a formula of its inputs, with the symbols that its edges' rules use."""
 
     term: Term
     steps: list[Definition] = field(default_factory=list)  # on the way to the output, such as z
@@ -146,7 +147,7 @@ class BoxFormula:
 
 @dataclass(eq=False)
 class Box:
-    """One node of the picture.
+    """One box of the picture: an input, an op, or a group of ops.
 
     | kind | stands for | keys of its numbers |
     |---|---|---|
@@ -218,7 +219,11 @@ class Edge:
 
 @dataclass(eq=False)
 class Scene:
-    """Boxes in topological order with the root last, and edges in the order of their targets."""
+    """What a view shows: boxes and edges, in no particular format.
+
+    The boxes are in topological order with the root last, and the edges in the order of their
+    targets.
+    """
 
     level: Level
     graph: Graph
@@ -252,5 +257,6 @@ def add_number(
     caption: str = "",
     of_parameter: bool = False,
 ) -> None:
+    """Add a place for a number or a vector to a box or an edge, unless there are no entries."""
     if entries:
         owner.numbers.append(Number(owner.id, key, kind, entries, caption, of_parameter))

@@ -15,7 +15,7 @@ from microgrid.scene.tree import Tree
 
 
 class Structure:
-    """Indices in names count from `start`."""
+    """A graph with its tree of blocks, its names and its neurons. Indices count from `start`."""
 
     def __init__(self, graph: Graph, names: Mapping[str, Any] | None, start: int = 0) -> None:
         if start not in (0, 1) or not isinstance(start, int):
@@ -33,18 +33,19 @@ class Structure:
         return Outline(self.network, self.labels, self.catalogue)
 
     def seeded(self, source: Value) -> "Structure":
-        """The same parts, in forward mode."""
+        """Return a copy in forward mode, for the pass that starts from `source`."""
         structure = copy.copy(self)
         structure.graph = self.graph.seeded(source)
         return structure
 
     def on(self, graph: Graph) -> "Structure":
-        """The same parts, in a graph that has some nodes more."""
+        """Return a copy for a graph that has some extra nodes."""
         structure = copy.copy(self)
         structure.graph, structure.catalogue = graph, self.catalogue.on(graph)
         return structure
 
     def with_open_gates(self) -> "Structure":
+        """Return the structure of the same outputs with the insides of their gates included."""
         if not self.tree.of_kind("gate"):
             return self
         graph = Graph(self.graph.outputs, self.graph.stored, open_gates=True)

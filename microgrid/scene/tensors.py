@@ -19,9 +19,10 @@ Index = tuple[int | slice, ...]
 
 @dataclass(eq=False)
 class Tensor:
-    """`nodes` has None for a plain number, and for an entry that does not lead to the output.
+    """A number, a vector or a matrix of a graph's nodes, with their values.
 
-    `values` has NaN where even the entry's number is unknown.
+    `nodes` has None for a plain number, and for an entry that does not lead to the output. `values`
+    has NaN where even the entry's number is unknown.
     """
 
     label: str  # the user's name for it, or its place in a network; empty if it has neither
@@ -39,7 +40,10 @@ class Tensor:
         values: Mapping[Value, float],
         numbers: Sequence[float] = (),
     ) -> Tensor:
-        """Row by row. `values` are the graph's, and `numbers` serve for entries outside it."""
+        """Build a tensor from nodes listed row by row.
+
+        `values` are the graph's. An entry that is not in the graph takes its number from `numbers`.
+        """
         kept = [x if x in values else None for x in nodes]
         known = numbers or [math.nan] * len(kept)
         floats = [number if x is None else values[x] for x, number in zip(kept, known)]
@@ -60,13 +64,13 @@ class Tensor:
 
     @classmethod
     def stacked(cls, tensors: Sequence[Tensor]) -> Tensor:
-        """Along a new last axis."""
+        """Stack tensors of one shape along a new last axis."""
         nodes, values = [x.nodes for x in tensors], [x.values for x in tensors]
         return cls("", np.stack(nodes, axis=-1), np.stack(values, axis=-1))
 
     @classmethod
     def joined(cls, tensors: Sequence[Tensor]) -> Tensor:
-        """Vectors end to end. A tensor that is alone stays itself."""
+        """Concatenate vectors. A single tensor is returned as it is."""
         if len(tensors) == 1:
             return tensors[0]
         return cls(
@@ -81,7 +85,7 @@ class Tensor:
 
     @cached_property
     def places(self) -> dict[Value, tuple[int, ...]]:
-        """Where each node first stands."""
+        """The index at which each node first appears."""
         places: dict[Value, tuple[int, ...]] = {}
         for place, node in zip(np.ndindex(self.shape), self.nodes.flat):
             if node is not None:
@@ -96,7 +100,7 @@ class Tensor:
 
     @cached_property
     def lost(self) -> np.ndarray:
-        """Which entries were computed and then left unused.
+        """A mask of the entries that were computed and then left unused.
 
         Their gradient is 0, but with no node there is no knowing their own derivatives.
         """
@@ -104,11 +108,11 @@ class Tensor:
         return np.reshape([is_computed and x is None for x in self.nodes.flat], self.shape)
 
     def read(self, numbers: Mapping[Value, float]) -> np.ndarray:
-        """Each entry's number, such as its gradient. An entry that has none gets 0."""
+        """Look up each entry in `numbers`, such as the gradients, with 0 for an absent one."""
         return np.reshape([numbers.get(x, 0.0) for x in self.nodes.flat], self.shape)
 
     def at(self, index: Any) -> Tensor:
-        """Some entries, as a tensor that does not know where they came from."""
+        """Index the tensor as NumPy does. The result keeps no link to the whole."""
         index = index if isinstance(index, tuple) else (index,)
         at = index if ... in index else (*index, ...)
         return Tensor("", self.nodes[at], self.values[at])
@@ -117,13 +121,13 @@ class Tensor:
         return Tensor("", self.nodes.reshape(()), self.values.reshape(()))
 
     def repeats(self, axis: int) -> bool:
-        """Whether it is the same all along this axis, as broadcasting makes it."""
+        """Check whether the tensor is the same all along this axis, as broadcasting makes it."""
         nodes = np.broadcast_to(self.nodes.take([0], axis), self.shape)
         values = np.broadcast_to(self.values.take([0], axis), self.shape)
         return same_nodes(nodes, self.nodes) and np.array_equal(values, self.values)
 
     def find(self, other: Tensor) -> np.ndarray | None:
-        """Where each entry of `other` is in this, counting row by row. None if one is not here.
+        """Return the flat index in this tensor of each entry of `other`, or None if one is missing.
 
         An entry that leads nowhere has no node, and is known by its number.
         """
@@ -144,12 +148,12 @@ class Tensor:
         return np.reshape(found, other.shape) if min(found) >= 0 else None
 
     def around(self, nodes: Iterable[Value]) -> Tensor:
-        """The smallest box of entries that holds these nodes."""
+        """Return the smallest sub-array with these nodes, or the whole if it has no others."""
         nodes = set(nodes)
         return self if len(nodes) == len(self.places) > 1 else self.cut_to(nodes)
 
     def cut_to(self, nodes: Iterable[Value]) -> Tensor:
-        """As `around`, and without the entries that lead nowhere."""
+        """Return the smallest sub-array with these nodes, cutting off unused entries too."""
         places = np.array([self.places[node] for node in nodes])
         index = bounding_box(places, self.shape)
         if not index:
@@ -159,4 +163,5 @@ class Tensor:
 
 
 def same_nodes(a: np.ndarray, b: np.ndarray) -> bool:
+    """Check whether two arrays have the same shape and the very same nodes."""
     return a.shape == b.shape and all(x is y for x, y in zip(a.flat, b.flat))

@@ -16,7 +16,7 @@ from microgrid.scene.tensors import Tensor
 
 @dataclass(eq=False)
 class Part:
-    """A block as it lies in this graph. One that was inferred, not recorded, has no `block`."""
+    """A group of nodes that can be one box: a recorded `block`, or an inferred group with none."""
 
     kind: BlockKind | BoxKind | Literal["statement", "run"]
     children: list[Item] = field(default_factory=list)
@@ -45,7 +45,7 @@ class Part:
         return [part.constant[1] for part in self.parts() if part.constant]
 
     def parts(self) -> Iterator[Part]:
-        """This one, and then all those inside it, depth first."""
+        """Yield this part, and then all the parts inside it, depth first."""
         waiting = [self]
         while waiting:
             yield (part := waiting.pop())
@@ -76,14 +76,15 @@ def unit_of(item: Item) -> Unit | None:
 
 
 def last_serial(item: Item) -> int:
+    """Return the serial number of an item's last node, by which items are put in order."""
     members = members_of(item)
     return members[-1].serial if members else -1
 
 
 class Tree:
-    """A part for each recorded block that the graph passes through.
+    """The recorded blocks that a graph passes through, as a tree of parts.
 
-    Leaves belong to none, but for the constants that an op on arrays gave out, as `where` does.
+    Leaves belong to no part, except for constants that an op on arrays gave out, as `where` does.
     """
 
     def __init__(self, graph: Graph) -> None:
@@ -101,5 +102,5 @@ class Tree:
         siblings.append(item)
 
     def of_kind(self, kind: BlockKind) -> list[Part]:
-        """In the order in which they began."""
+        """Return the parts of this kind, in the order in which they began."""
         return [part for part in self.parts.values() if part.kind == kind]

@@ -1,4 +1,4 @@
-"""What a view differentiates by, and in which mode."""
+"""The `mode` and `wrt` arguments: which way a view differentiates, and by which inputs."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -23,7 +23,7 @@ def check_mode(mode: Mode) -> None:
 
 
 def one_pass(scene: Scene, mode: Mode, wrt: Wrt) -> Scene:
-    """The scene itself in reverse mode, or else its boxes with the tangents from one input."""
+    """Return the scene of one pass: as it is in reverse mode, or with the tangents from `wrt`."""
     check_mode(mode)
     if mode == "reverse":
         if wrt is not None:
@@ -42,7 +42,7 @@ def one_pass(scene: Scene, mode: Mode, wrt: Wrt) -> Scene:
 
 
 def sources(scene: Scene, wrt: Wrt) -> list[Value]:
-    """Where forward passes start. By default at a network's parameters, or else at every input."""
+    """Return where forward passes start: at `wrt`, or the parameters, or every input."""
     if wrt is not None:
         return chosen(scene, wrt)
     leaves = in_order(scene.graph.leaves)
@@ -53,12 +53,14 @@ def sources(scene: Scene, wrt: Wrt) -> list[Value]:
 
 
 def listed(scene: Scene, nodes: Sequence[Value]) -> str:
+    """List the names of the first few nodes, for an error message."""
     names = ", ".join(repr(scene.names[node]) for node in nodes[:_MOST_SUGGESTED])
     rest = len(nodes) - _MOST_SUGGESTED
     return f"{names} and {rest:,} more" if rest > 0 else names
 
 
 def passes_needed(graph: Graph) -> str:
+    """Say how many passes each mode needs to find all of a graph's derivatives."""
     inputs, outputs = len(graph.leaves), len(graph.outputs)
     passes = "1 pass" if inputs == 1 else f"{inputs:,} passes"
     return (
@@ -68,6 +70,7 @@ def passes_needed(graph: Graph) -> str:
 
 
 def cost_of_modes(graph: Graph) -> str:
+    """Explain what one pass gives in each mode, and how many passes this graph needs."""
     return (
         "A forward pass differentiates every output by one input, and a backward pass one output "
         f"by every input. This graph has {passes_needed(graph)}"
@@ -75,7 +78,7 @@ def cost_of_modes(graph: Graph) -> str:
 
 
 def chosen(scene: Scene, wrt: Any) -> list[Value]:
-    """The nodes that `wrt` stands for, each once."""
+    """Return the nodes that `wrt` stands for, each once, and refuse any that the graph lacks."""
     is_single = isinstance(wrt, str | np.ndarray) or not isinstance(wrt, Iterable)
     given = [wrt] if is_single else list(wrt)
     if not given:
@@ -104,7 +107,7 @@ def _entries(x: Any) -> list[Value]:
 
 
 def _spelt(name: str, scene: Scene) -> str:
-    """As the scene writes it: w₀ for w0, and W₀₁ for W[0, 1] or W[0][1]."""
+    """Spell a name as the scene does: w₀ for w0, and W₀₁ for W[0, 1] or W[0][1]."""
     array, bracket, index = name.partition("[")
     entry = re.fullmatch(r"\d+((, ?|\]\[)\d+)*\]", index)
     if not (bracket and entry and typeset(array) in _arrays(scene)):
@@ -118,8 +121,12 @@ def _arrays(scene: Scene) -> set[str]:
 
 
 def _by_name(scene: Scene) -> dict[str, list[Value]]:
+    """Return the nodes behind each name that `wrt` may use."""
     names, labels = scene.names, scene.names.labels
-    nodes = [*(labels.explicit & labels.scalars.keys()), *filter(names.is_real, scene.graph.leaves)]
+    nodes = [
+        *(labels.explicit & labels.scalars.keys()),
+        *filter(names.has_own_name, scene.graph.leaves),
+    ]
     for box in scene.boxes:
         if box.node is not None:
             nodes.append(box.node)

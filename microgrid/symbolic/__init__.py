@@ -1,9 +1,9 @@
-"""Formulas: one kind of expression, two sets of rules for it, and one writer with dialects.
+"""Symbolic expressions: how they are built, simplified and written out.
 
-A rule from the table of ops, run on a `term.Term`, spells itself out. It is simplified by the
-`exact` rules if it is to become code, and by the `tidy` ones too if it is for a reader. The
-`writer` brackets it, as plain text or in a dialect such as `latex`, `mathml` or `python`.
+Running an op's rule on a `term.Term` in place of a number builds the rule's formula. The `exact`
+rules simplify a formula that will become code, and the `tidy` rules one that a person will read. A
+`writer` adds the brackets and spells the formula as plain text, `latex`, `mathml` or `python`.
 
-`arrays` is the notation for vectors and matrices, and `rounding` puts numbers into a formula.
-`expressions`, `forms` and `spelling` go to SymPy and back.
+`arrays`, `array_ops` and `views` are the notation for vectors and matrices, and `rounding` puts
+numbers into a formula. `to_sympy`, `sympy_forms` and `from_sympy` find closed forms with SymPy.
 """

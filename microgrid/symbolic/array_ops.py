@@ -31,7 +31,10 @@ Axes = tuple[int, ...]
 
 
 class ArrayOp(Notation):
-    """In `back` and `ahead`, y is how to write the output, and `xs` are the operands."""
+    """An op on arrays, with its notation, a function for its value, and a rule for its derivative.
+
+    In `vjp` and `jvp`, `y` is the term that stands for the output, and `xs` are the operands.
+    """
 
     def __init__(
         self, name: str, compute: Callable[..., Any], rule: Callable[..., Any], **spelling: str
@@ -40,40 +43,44 @@ class ArrayOp(Notation):
         self.compute, self.rule = compute, rule
 
     def on(self, *xs: Term) -> Term:
+        """Apply the op to these terms, and compute the result's number."""
         return self.of(self.compute(*(x.number for x in xs)), *xs)
 
-    def back(self, y: Term, xs: Sequence[Term], i: int, delta: Term) -> Term:
-        """The share of operand i in the gradient δ of the output."""
+    def vjp(self, y: Term, xs: Sequence[Term], i: int, delta: Term) -> Term:
+        """Return the vector-Jacobian product: operand i's share of the output's gradient δ."""
         raise NotImplementedError
 
-    def ahead(self, y: Term, xs: Sequence[Term], i: int, tangent: Term) -> Term:
-        """What the tangent of operand i adds to that of the output."""
+    def jvp(self, y: Term, xs: Sequence[Term], i: int, tangent: Term) -> Term:
+        """Return the Jacobian-vector product: what operand i's tangent adds to the output's."""
         raise NotImplementedError
 
 
 class Linear(ArrayOp):
-    """`rule(i, δ, *xs)` is the adjoint for operand i."""
+    """An op that is linear in each operand. `rule(i, δ, *xs)` gives the adjoint for operand i."""
 
-    def back(self, y: Term, xs: Sequence[Term], i: int, delta: Term) -> Term:
+    def vjp(self, y: Term, xs: Sequence[Term], i: int, delta: Term) -> Term:
         return with_numbers_outside(lambda delta: self.rule(i, delta, *xs), delta)
 
-    def ahead(self, y: Term, xs: Sequence[Term], i: int, tangent: Term) -> Term:
+    def jvp(self, y: Term, xs: Sequence[Term], i: int, tangent: Term) -> Term:
         return with_numbers_outside(lambda t: self.on(*xs[:i], t, *xs[i + 1 :]), tangent)
 
 
 class Joining(Linear):
-    """Linear in all its operands at once, as a concatenation is."""
+    """An op that is linear in all its operands taken together, as a concatenation is."""
 
-    def ahead(self, y: Term, xs: Sequence[Term], i: int, tangent: Term) -> Term:
+    def jvp(self, y: Term, xs: Sequence[Term], i: int, tangent: Term) -> Term:
         return self.on(*(tangent if j == i else zeros_like(x) for j, x in enumerate(xs)))
 
 
 class Reduction(ArrayOp):
-    """It works along `axes`, or all of them. `rule(y, *xs)` is ∂y/∂(the first operand)."""
+    """An op that reduces its first operand along `axes`, or along every axis if that is None.
+
+    `rule(y, *xs)` gives ∂y/∂entry for each entry of the first operand.
+    """
 
     axes: Axes | None = None
 
-    def back(self, y: Term, xs: Sequence[Term], i: int, delta: Term) -> Term:
+    def vjp(self, y: Term, xs: Sequence[Term], i: int, delta: Term) -> Term:
         shape = shape_of(xs[0])
         local, kept = self._local(y, xs, i), _kept(shape, self.axes)
         if _lines_up(shape_of(delta), kept):
@@ -82,7 +89,7 @@ class Reduction(ArrayOp):
             return times(local, with_numbers_outside(lambda x: outer.on(x, ones(shape[1:])), delta))
         return times(local, reshaped(delta, kept))
 
-    def ahead(self, y: Term, xs: Sequence[Term], i: int, tangent: Term) -> Term:
+    def jvp(self, y: Term, xs: Sequence[Term], i: int, tangent: Term) -> Term:
         return summed(times(self._local(y, xs, i), tangent), self.axes, shape_of(y))
 
     def _local(self, y: Term, xs: Sequence[Term], i: int) -> Term:
@@ -93,26 +100,26 @@ class Reduction(ArrayOp):
 
 
 class Symmetric(ArrayOp):
-    """`rule(y, v)` is the Jacobian times v."""
+    """An op whose Jacobian is symmetric, such as softmax. `rule(y, v)` is the Jacobian times v."""
 
-    def back(self, y: Term, xs: Sequence[Term], i: int, delta: Term) -> Term:
+    def vjp(self, y: Term, xs: Sequence[Term], i: int, delta: Term) -> Term:
         return with_numbers_outside(functools.partial(self.rule, y), delta)
 
-    ahead = back  # type: ignore[assignment]
+    jvp = vjp  # type: ignore[assignment]
 
 
 def _kept(shape: Shape, axes: Axes | None) -> Shape:
-    """A shape with 1 for each of these axes."""
+    """Return the shape that a reduction along these axes has with `keepdims=True`."""
     return tuple(1 if axes is None or i in axes else size for i, size in enumerate(shape))
 
 
 def _lines_up(shape: Shape, kept: Shape) -> bool:
-    """Whether broadcasting reads an array of this shape as one of that."""
+    """Check whether broadcasting treats an array of `shape` as one of the shape `kept`."""
     return (1,) * (len(kept) - len(shape)) + shape == kept
 
 
 def _call(name: str, count: int, *settings: str) -> str:
-    """The notation of a call, with settings after its operands."""
+    """Build the notation of a call with `count` operands, such as "sum({0}, axis=1)"."""
     return f"{name}({', '.join([*(f'{{{i}}}' for i in range(count)), *settings])})"
 
 
@@ -124,7 +131,7 @@ def _minus(a: Term, b: Term) -> Term:
 
 
 def transposed(x: Term) -> Term:
-    """With the last two axes swapped."""
+    """Swap the last two axes of x, simplifying (Aᵀ)ᵀ to A and (AB)ᵀ to BᵀAᵀ."""
     if x.shows(transpose):
         return x.operands[0]
     if x.shows(outer):
@@ -135,13 +142,14 @@ def transposed(x: Term) -> Term:
 
 
 def product(a: Term, b: Term) -> Term:
-    """a @ b. A vector on the left of a matrix goes to its right, as a column does."""
+    """Return the term for a @ b. Vectors are columns, so vector @ matrix is written Bᵀa."""
     if len(shape_of(a)) == 1 and len(shape_of(b)) > 1:
         return product(transposed(b), a)
     return (inner if len(shape_of(a)) == 1 else matmul).on(a, b)
 
 
 def _through_product(i: int, delta: Term, a: Term, b: Term) -> Term:
+    """Return the gradient of operand i of a @ b, given the product's gradient δ."""
     if len(shape_of(b)) > 1:
         share = product(transposed(a), delta) if i else product(delta, transposed(b))
     elif len(shape_of(a)) == 2:
@@ -182,6 +190,7 @@ def _reshape(shape: Shape) -> Linear:
 
 
 def reshaped(x: Term, shape: Shape) -> Term:
+    """Return x in this shape, with a reshape written only where one is needed."""
     if x.op_name == "reshape" and not x.name:
         x = x.operands[0]
     if isinstance(x.op, Reduction) and x.op.name == "sum" and not x.name:
@@ -191,6 +200,7 @@ def reshaped(x: Term, shape: Shape) -> Term:
 
 
 def permuted(x: Term, order: Axes) -> Term:
+    """Return x with its axes in this order, written as a transpose where it is one."""
     every = tuple(range(len(order)))
     if order == every:
         return x
@@ -211,7 +221,7 @@ def _permute(order: Axes) -> Linear:
 
 
 def _along(name: str, rank: int, axes: Axes, keeps: bool, *settings: str) -> str:
-    """The notation sum(x), or rowsum(X) and colsum(X), or else with NumPy's keywords."""
+    """Build a reduction's notation: sum(x), rowsum(X), colsum(X), or else with NumPy's keywords."""
     if len(axes) == rank:
         return _call(name, 1, *settings)
     if axes == (rank - 1,) and (keeps or rank == 2):
@@ -228,7 +238,10 @@ def _axis_keyword(axes: Axes) -> str:
 def reduced(
     name: str, x: Term, axes: Axes | None = None, keeps: bool = True, **options: int
 ) -> Term:
-    """One of `_REDUCTIONS` on x. A reduction of every axis gives a single number."""
+    """Apply the reduction of this name, such as "sum", along `axes` or else all the axes of x.
+
+    `keeps` is NumPy's `keepdims`, except that reducing every axis always gives a single number.
+    """
     rank = len(shape_of(x))
     axes = tuple(range(rank)) if axes is None else axes
     return _reduction(name, rank, axes, keeps and len(axes) < rank, **options).on(x)
@@ -261,7 +274,7 @@ def _norm(x: np.ndarray, **along: Any) -> Any:
     return np.sqrt(np.sum(x * x, **along))
 
 
-# Each has its value, and its rule from y, x, the count of entries in a lane, and the axes.
+# Each reduction's function, and its rule for ∂y/∂x. n entries of x go into each entry of y.
 _REDUCTIONS: dict[str, tuple[Callable[..., Any], Callable[..., Any]]] = {
     "sum": (np.sum, lambda y, x, n, axes: ones(shape_of(x))),
     "mean": (np.mean, lambda y, x, n, axes: times(ones(shape_of(x)), over=n)),
@@ -280,12 +293,15 @@ _INDICATOR = Notation("indicator", "𝟙[{0}]")
 
 
 def indicator(condition: Term) -> Term:
-    """1 where the condition holds, and 0 elsewhere."""
+    """Return the term 𝟙[condition], which is 1 where the condition holds and 0 elsewhere."""
     return _INDICATOR.of(1.0 * np.asarray(condition.number), condition)
 
 
 def summed(x: Term, axes: Axes | None, shape: Shape) -> Term:
-    """The sum along these axes, which has this shape. That of a product of vectors is a dot."""
+    """Sum x along these axes, giving a result of this shape.
+
+    sum(a ⊙ b) of vectors is written a·b.
+    """
 
     def total(x: Term) -> Term:
         shapes = set(map(shape_of, x.operands))
@@ -298,7 +314,7 @@ def summed(x: Term, axes: Axes | None, shape: Shape) -> Term:
 
 
 def summed_to(shape: Shape, x: Term) -> Term:
-    """An operand that was broadcast gets the sum over its copies."""
+    """Sum the gradient x down to the `shape` of an operand that was broadcast."""
     padded = (1,) * (len(shape_of(x)) - len(shape)) + shape
     axes = tuple(
         i for i, size in enumerate(shape_of(x)) if size != padded[i] or i < len(padded) - len(shape)
@@ -324,7 +340,7 @@ def _softmax(rank: int, axes: Axes) -> Symmetric:
 
 
 def softmax(scores: Term, axes: Axes | None = None) -> Term:
-    """Of a vector, or of each row."""
+    """Return the softmax of the scores along `axes`: by default, of a vector or of each row."""
     rank = len(shape_of(scores))
     return _softmax(rank, (rank - 1,) if axes is None else axes).on(scores)
 
@@ -350,7 +366,10 @@ binary_cross_entropy = Reduction(
 
 
 def _sliding(name: str, mode: str, rule: Callable[..., Term]) -> Linear:
-    """As in NumPy. The name tells a mode other than the default."""
+    """Build the op for `np.correlate` or `np.convolve`.
+
+    Its name shows a mode that is not the default.
+    """
     is_default = mode == ("valid" if name == "correlate" else "full")
     return Linear(
         name if is_default else f"{name}-{mode}",
@@ -386,7 +405,7 @@ _cumsum: Linear = Linear(
 def _windows(
     shape: Shape, size: Sequence[int], stride: Sequence[int], padding: Sequence[int]
 ) -> np.ndarray:
-    """The place in an image of each entry of each window, with −1 in the padding."""
+    """Return the flat index in an image of each entry of each window, with −1 in the padding."""
     margins = [(0, 0)] * (len(shape) - 2) + list(zip(padding, padding))
     places = np.pad(np.arange(math.prod(shape)).reshape(shape), margins, constant_values=-1)
     windows: np.ndarray = sliding_window_view(places, tuple(size), (-2, -1))
@@ -394,13 +413,14 @@ def _windows(
 
 
 def added_at(places: np.ndarray, shape: Shape, numbers: Any) -> np.ndarray:
-    """An array of this shape, with each of the numbers added at its place. −1 is no place."""
+    """Add each number at its flat index into zeros of this shape. An index of −1 is ignored."""
     sums = np.zeros(math.prod(shape) + 1, np.result_type(np.asarray(numbers)))
     np.add.at(sums, places, numbers)
     return sums[:-1].reshape(shape)
 
 
 def _setting(name: str, pair: Sequence[int], usual: Sequence[int]) -> list[str]:
+    """Write a pair such as a stride as a keyword, in a list that is empty for the `usual` pair."""
     return (
         []
         if tuple(pair) == tuple(usual)
@@ -409,7 +429,10 @@ def _setting(name: str, pair: Sequence[int], usual: Sequence[int]) -> list[str]:
 
 
 def convolution(x: Term, K: Term, stride: Sequence[int], padding: Sequence[int]) -> Term:
-    """`nn.conv2d`. The kernels get a correlation, and the image a full convolution."""
+    """Return the term for `nn.conv2d` of the image x with the kernels K.
+
+    The kernels' gradient is a correlation, and the image's gradient is a full convolution.
+    """
     shape, places = shape_of(x), _windows(shape_of(x), shape_of(K)[-2:], stride, padding)
     settings = _setting("stride", stride, (1, 1)) + _setting("padding", padding, (0, 0))
     # The axes of the windows, the kernels and the output, for einsum.
@@ -443,7 +466,10 @@ def convolution(x: Term, K: Term, stride: Sequence[int], padding: Sequence[int])
 
 
 def gather(places: np.ndarray, shape: Shape, into: str, **spelling: str) -> Linear:
-    """The entries at these places of an array of this shape. Its adjoint adds them back there."""
+    """Build the op that takes the entries at these flat indices from an array of this shape.
+
+    Its adjoint adds the gradient back at the same indices, and is written "δ into …" with `into`.
+    """
     taken = Linear(
         "gather", lambda x: np.ravel(x)[places], lambda _, delta, x: put.on(delta), **spelling
     )
@@ -457,13 +483,17 @@ def gather(places: np.ndarray, shape: Shape, into: str, **spelling: str) -> Line
 
 
 class _Pool(Linear):
-    """A gather of each window's largest entry. A tangent is taken at those same places."""
+    """Max pooling, as a gather of each window's largest entry.
 
-    def ahead(self, y: Term, xs: Sequence[Term], i: int, tangent: Term) -> Term:
+    Tangents are taken at the same places.
+    """
+
+    def jvp(self, y: Term, xs: Sequence[Term], i: int, tangent: Term) -> Term:
         return Linear("gather", self.compute, self.rule, postfix=" at the maxima").on(tangent)
 
 
 def max_pool(x: Term, size: Sequence[int], stride: Sequence[int]) -> Term:
+    """Return the term for `nn.max_pool2d` of x."""
     windows = _windows(shape_of(x), size, stride, (0, 0))
     windows = windows.reshape(*windows.shape[:-2], -1)
     winners = np.take_along_axis(windows, x.number.ravel()[windows].argmax(-1, keepdims=True), -1)
@@ -477,7 +507,10 @@ def max_pool(x: Term, size: Sequence[int], stride: Sequence[int]) -> Term:
 
 
 def part(x: Term, index: tuple[Any, ...], start: int = 0) -> Term:
-    """x[index], for whole numbers and slices. Places are written counting from `start`."""
+    """Return the term for x[index], of integers and slices.
+
+    Indices are printed counting from `start`.
+    """
     shape, text = shape_of(x), index_text(index, start)
     is_row = len(shape) == 2 and len(index) == 1 and isinstance(index[0], int)
     places = np.arange(math.prod(shape)).reshape(shape)[index]
@@ -485,7 +518,7 @@ def part(x: Term, index: tuple[Any, ...], start: int = 0) -> Term:
 
 
 def joined(parts: Sequence[Term], axis: int, start: int = 0) -> Term:
-    """End to end along an axis. Each part's gradient is its own slice of δ."""
+    """Concatenate terms along an axis. Each part's gradient is its own slice of δ."""
     ends = np.cumsum([0, *(shape_of(x)[axis] for x in parts)]).tolist()
 
     def rule(i: int, delta: Term, *_: Term) -> Term:
@@ -498,19 +531,22 @@ def joined(parts: Sequence[Term], axis: int, start: int = 0) -> Term:
 
 
 def stacked(parts: Sequence[Term], start: int = 0) -> Term:
-    """Numbers as a vector, or vectors as the rows of a matrix."""
+    """Stack numbers into a vector, or vectors into the rows of a matrix."""
     return Joining(
         "stack", lambda *xs: np.array(xs), lambda i, delta, *_: part(delta, (i,), start)
     ).on(*parts)
 
 
-# What a recorded block may be. A row gives each term that it might stand for, and the caller takes
-# the first that has the block's numbers. So a keyword that no row knows is never left out of one.
+# How to read a recorded block. A reading yields each term that the block might stand for, and the
+# caller takes the first that gives the block's numbers. So a block with a keyword that no reading
+# knows gets no formula, and never a wrong one.
 
 Reading = Callable[..., Iterator[Term]]  # from the block's `detail` and its operands
 
 
 def _every_reduction(name: str) -> Reading:
+    """Build the reading that tries a reduction with each setting that a block leaves open."""
+
     def read(axis: Any, x: Term, *_: Term) -> Iterator[Term]:
         rank = len(shape_of(x))
         tried = [None, *range(rank)] if name == "norm" else [axis]
@@ -525,6 +561,7 @@ def _every_reduction(name: str) -> Reading:
 
 
 def _with_bias(detail: Any, x: Term, K: Term, *bias: Term) -> Iterator[Term]:
+    """Read a conv2d block as a convolution, plus its bias if it has one."""
     maps = convolution(x, K, *detail)
     for b in bias:
         is_one_a_map = len(shape_of(maps)) > 2 and np.size(b.number) > 1
@@ -533,6 +570,7 @@ def _with_bias(detail: Any, x: Term, K: Term, *bias: Term) -> Iterator[Term]:
 
 
 def _rows(*rows: ArrayOp, count: int = 2) -> Reading:
+    """Build the reading that tries each of these ops on a block's first `count` operands."""
     return lambda _, *xs: (row.on(*xs[:count]) for row in rows)
 
 

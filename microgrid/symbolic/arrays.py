@@ -18,7 +18,7 @@ ONES = "𝟙"
 
 
 class Notation(Op):
-    """A way to write arrays. It makes no nodes, so it has no scalar rule.
+    """An op that exists only to be written in formulas of arrays. It has no scalar rule.
 
     It is written by its `notation`, or with a `postfix` as in Wᵀ, or else as a call. A postfix that
     starts with a space is words, as in "δ into row 1".
@@ -29,15 +29,18 @@ class Notation(Op):
         self.postfix = postfix
 
     def of(self, number: Any, *operands: Term) -> Term:
+        """Build the term for this op on these operands, whose value is known to be `number`."""
         return term_of(self, *operands, number=as_number(number))
 
 
 @functools.cache
 def function(name: str) -> Notation:
+    """Return the notation for a call of this name. The same name always gives the same op."""
     return Notation(name)
 
 
 def as_number(number: Any) -> Any:
+    """Convert to a Python float, or to an array of floats if there are axes."""
     return np.asarray(number, float) if np.ndim(number) else float(number)
 
 
@@ -46,18 +49,19 @@ def shape_of(term: Term) -> Shape:
 
 
 def subterms(term: Term) -> Iterator[Term]:
-    """Those that are written out, and so not what a name stands for."""
+    """Yield a term and the terms that are written out within it. A name is not looked into."""
     yield term
     for x in () if term.name else term.operands:
         yield from subterms(x)
 
 
 def has_arrays(term: Term) -> bool:
+    """Check whether a term, or any term written within it, is a vector or a matrix."""
     return any(map(shape_of, subterms(term)))
 
 
 def agree(a: Any, b: Any, parts: Iterable[Any] = ()) -> bool:
-    """Whether two arrays are the same, but for rounding at the size of b or of its `parts`."""
+    """Check that two arrays are equal but for rounding, at the scale of b or its `parts`."""
     if np.shape(a) != np.shape(b):
         return False
     scale = max(np.abs(np.extract(np.isfinite(x), x)).max(initial=0.0) for x in (b, *parts))
@@ -65,7 +69,7 @@ def agree(a: Any, b: Any, parts: Iterable[Any] = ()) -> bool:
 
 
 def gives(rule: Term, gradient: Any) -> bool:
-    """Whether a rule comes to this gradient, even one whose terms cancel to 0."""
+    """Check that a rule evaluates to this gradient, allowing for terms that cancel to 0."""
     upstream = (x.number for x in subterms(rule) if x.quantity == "grad")
     return agree(rule.number, gradient) or agree(rule.number, gradient, upstream)
 

@@ -13,12 +13,12 @@ from microgrid.symbolic.term import Term, is_exactly
 
 
 def simplified(op: Op, operands: Sequence[Any]) -> Any:
-    """Something simpler than `op` on these terms and plain numbers, or None."""
+    """Return a simpler equivalent of `op` on these terms and numbers, or None if there is none."""
     return _RULES[op](*operands) if op in _RULES else None
 
 
 def _negated(x: Any) -> Term | None:
-    """y, if x is −y."""
+    """Return y if x is the term −y, and otherwise None."""
     return x.operands[0] if isinstance(x, Term) and x.op is ops.neg else None
 
 
@@ -46,6 +46,8 @@ def _absolute(x: Any) -> Any:
 
 
 def _junction(decisive: bool) -> Callable[[Any, Any], Any]:
+    """Build the rule for "and" (which False decides) or "or" (which True decides)."""
+
     def simplify(a: Any, b: Any) -> Any:
         for this, other in ((b, a), (a, b)):
             if isinstance(this, bool):

@@ -13,7 +13,7 @@ import numpy as np
 from microgrid import ops
 from microgrid.symbolic.arrays import ONES, ones, shape_of
 from microgrid.symbolic.term import Term, as_term
-from microgrid.symbolic.tidy import chained, spelling, written
+from microgrid.symbolic.tidy import chained, written, written_form
 
 _LARGEST_DENOMINATOR = 10_000
 _MOST_SIGNED = 16  # terms; a longer sum stays flat, so that writing it takes no deep recursion
@@ -21,7 +21,7 @@ _MOST_SIGNED = 16  # terms; a longer sum stays flat, so that writing it takes no
 
 @dataclass
 class Factors:
-    """number × Π above / (count × Π below), where `count` is a whole number."""
+    """A product taken apart as number × Π above / (count × Π below), with a whole `count`."""
 
     number: float = 1.0
     count: int = 1
@@ -29,6 +29,7 @@ class Factors:
     below: list[Term] = field(default_factory=list)
 
     def take(self, x: Term, inverted: bool = False) -> Factors:
+        """Multiply the product by the factors of x, or if `inverted` divide it by them."""
         if x.is_constant and not shape_of(x) and x.number and np.isfinite(x.number):
             if inverted and x.number.is_integer():
                 self.number *= np.sign(x.number)
@@ -45,9 +46,12 @@ class Factors:
         return self
 
     def term(self) -> Term:
+        """Put the product together again, cancelling the factors that are both above and below."""
         above, below, shape = list(self.above), [], _shape([*self.above, *self.below])
         for x in self.below:
-            same = next((i for i, y in enumerate(above) if spelling(y) == spelling(x)), None)
+            same = next(
+                (i for i, y in enumerate(above) if written_form(y) == written_form(x)), None
+            )
             if same is None:
                 below.append(x)
             else:
@@ -66,7 +70,7 @@ class Factors:
         return result if self.number > 0 else _negated(result)
 
     def _ratio(self) -> tuple[float, float]:
-        """0.5 × 2 / 3 as 1 and 3."""
+        """Return the numerator and denominator of the coefficient: 0.5 × 2 / 3 gives 1 and 3."""
         size = abs(self.number)
         ratio = Fraction(size).limit_denominator(_LARGEST_DENOMINATOR)
         is_whole, is_half = ratio.denominator == 1, ratio.denominator == 2
@@ -85,7 +89,7 @@ def _negated(x: Term) -> Term:
 
 
 def times(*factors: Term | float, over: Term | float = 1.0) -> Term:
-    """The product, tidied.
+    """Multiply the factors and divide by `over`, with signs and numbers gathered at the front.
 
     >>> from microgrid.symbolic.writer import Writer
     >>> Writer().maths(times(-0.5, Term(3.0, "δ"), -2.0, Term(np.ones(2), "μ")))
@@ -96,7 +100,7 @@ def times(*factors: Term | float, over: Term | float = 1.0) -> Term:
 
 
 def with_numbers_outside(linear: Callable[[Term], Term], x: Term) -> Term:
-    """`linear(x)`, as in Wᵀδ/2 and not Wᵀ(δ/2): single numbers pass through a linear function."""
+    """Return `linear(x)` with the scalar factors of x moved out: Wᵀδ/2, not Wᵀ(δ/2)."""
     outside = Factors().take(x)
     arrays = [[y for y in side if shape_of(y)] for side in (outside.above, outside.below)]
     if not arrays[0]:
@@ -108,15 +112,15 @@ def with_numbers_outside(linear: Callable[[Term], Term], x: Term) -> Term:
 
 
 def collected(terms: Sequence[Term]) -> Term:
-    """Their sum, with 2·y for y + y."""
+    """Add up terms, collecting those that are alike: y + y becomes 2·y."""
     alike = defaultdict[object, list[Term]](list)
     for x in terms:
-        alike[spelling(x)].append(x)
+        alike[written_form(x)].append(x)
     return signed_sum([times(len(xs), xs[0]) if xs[1:] else xs[0] for xs in alike.values()])
 
 
 def signed_sum(terms: Sequence[Term]) -> Term:
-    """With a − b for a + (−b)."""
+    """Add up terms, writing a + (−b) as a − b."""
 
     def plus(total: Term, x: Term) -> Term:
         if x.shows(ops.neg):

@@ -19,7 +19,7 @@ _RATIONAL = {ops.add, ops.sub, ops.mul, ops.div, ops.neg, ops.absolute, *symbols
 
 
 def as_fraction(number: float) -> Fraction | None:
-    """What was meant by a given or a constant, such as 0.1 or 1/3."""
+    """Return the fraction that a typed float stands for, such as 1/10 or 1/3, or else None."""
     if not math.isfinite(number):
         return None
     simple = Fraction(number).limit_denominator(LARGEST_DENOMINATOR)
@@ -29,7 +29,7 @@ def as_fraction(number: float) -> Fraction | None:
 
 
 class Exact(symbols.Symbol):
-    """A fraction, or None for a number that is not known to be one.
+    """A number in exact arithmetic. Its `fraction` is None if it is not known to be rational.
 
     >>> ops.sigmoid(Exact.of(0.0)).fraction, ops.sigmoid(Exact.of(1e-20)).fraction
     (Fraction(1, 2), None)
@@ -62,6 +62,7 @@ class Exact(symbols.Symbol):
 
 
 def _value(op: Op, operands: Sequence[Fraction]) -> Fraction | None:
+    """Evaluate an op exactly, or return None if the result is not known to be a fraction."""
     x = operands[0]
     if op in _RATIONAL:
         return Fraction(op.value(*operands))
@@ -75,6 +76,7 @@ def _value(op: Op, operands: Sequence[Fraction]) -> Fraction | None:
 
 
 def _power(base: Fraction, exponent: Fraction) -> Fraction | None:
+    """Raise a fraction to a power exactly, or return None if the result is irrational or huge."""
     if _bits(base) * max(abs(exponent.numerator), exponent.denominator) > MOST_BITS:
         return None
     if exponent.denominator == 1:

@@ -1,4 +1,4 @@
-"""Terms as LaTeX, in the part of it that TeX, MathJax and KaTeX all understand, and as Markdown."""
+"""Writers for LaTeX and Markdown. They use only what TeX, MathJax and KaTeX all understand."""
 
 import functools
 import re
@@ -36,7 +36,7 @@ _TOKEN = re.compile(
 
 @functools.lru_cache(maxsize=4096)  # names and signs recur on every line
 def as_maths(text: str) -> str:
-    r"""Any text, for math mode. A lone letter is a variable, and a word stands upright.
+    r"""Convert any text to LaTeX's math mode. A lone letter is a variable, and a word is upright.
 
     >>> print(as_maths("δ¹₀"), as_maths("ŷ"), as_maths("loss_50%"))
     \delta ^{1}_{0} \hat{y} \text{loss}\_50\%
@@ -69,6 +69,8 @@ def _symbol(token: str) -> str:
 
 
 class LatexWriter(Writer):
+    """A writer of LaTeX, with the mathematics between dollar signs."""
+
     def maths(self, part: Maths) -> str:
         style = "" if isinstance(part, Term) else r"\displaystyle "
         return f"${style}{super().maths(part).strip()}$"
@@ -131,6 +133,8 @@ class LatexWriter(Writer):
 
 
 class MarkdownWriter(LatexWriter):
+    """A writer of Markdown, with LaTeX for the mathematics and with prose escaped."""
+
     def maths(self, part: Maths) -> str:
         # GitHub reads Markdown inside $…$ too, and takes a _ with no space around it for emphasis.
         return re.sub(r"(\\.)|_", lambda found: found[1] or " _ ", super().maths(part))
@@ -152,5 +156,5 @@ _LOOKALIKES = {
 
 
 def without_escapes(markdown: str) -> str:
-    """GitHub drops a backslash before punctuation, so a label's own signs need stand-ins."""
+    """Replace LaTeX's escaped punctuation by look-alikes, as GitHub drops the backslashes."""
     return re.sub(r"\\.", lambda found: _LOOKALIKES.get(found[0], found[0]), markdown)

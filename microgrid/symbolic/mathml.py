@@ -1,4 +1,4 @@
-"""Terms as MathML Core, which browsers typeset by themselves, within HTML prose."""
+"""A writer of HTML with MathML Core, which browsers typeset without any script."""
 
 import functools
 import html
@@ -43,7 +43,7 @@ _SHORT = 16  # characters; a formula of no more, such as x = (1, −2), stays on
 
 
 class MathMLWriter(Writer):
-    """A number that is a value, a gradient or a local gradient has that as its class.
+    """A writer of HTML and MathML. A number's CSS class is its role: value, grad or local.
 
     >>> MathMLWriter().line(["Take ", Term(name="w₁")])
     'Take <math><msub><mi>w</mi><mn>1</mn></msub></math>'
@@ -150,7 +150,7 @@ def _text(text: str) -> str:
 
 @functools.lru_cache(maxsize=4096)  # names and signs recur on every line
 def _symbols(text: str) -> str:
-    """Plain notation. A lone letter is a variable, and a word stands upright."""
+    """Convert plain notation to MathML. A lone letter is a variable, and a word is upright."""
     parts = []
     for token in _TOKEN.finditer(text):
         base = _symbol(token["base"])
@@ -181,7 +181,10 @@ def _script(text: str) -> str:
 
 
 def _runs(markup: str) -> list[str]:
-    """Cut after each outermost comma, and before each sign but the first: a name keeps its =."""
+    """Split MathML where a line may break: after outermost commas, and before outermost signs.
+
+    The first such place is skipped, so that a name stays with its equals sign.
+    """
     cuts, depth = [], 0
     for place in _PLACES.finditer(markup):
         tag = place[0]

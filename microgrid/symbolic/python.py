@@ -1,4 +1,4 @@
-"""Terms as Python. Brackets keep the order of the operations, since floats feel it."""
+"""A writer of Python source. Brackets keep the order of operations, on which rounding depends."""
 
 from collections.abc import Mapping, Sequence
 
@@ -39,7 +39,11 @@ OPERATORS = {
 
 
 class PythonWriter(Writer):
-    """`functions` names the ops that are calls. `known` holds what stands for earlier terms."""
+    """A writer of terms as Python expressions.
+
+    `functions` gives the names of the ops that are written as calls. `known` holds the text of each
+    term that was written before; put a variable there to have it used in the term's place.
+    """
 
     operators = OPERATORS
 

@@ -32,7 +32,7 @@ class Calculation(NamedTuple):
 
 
 def with_numbers(term: Term) -> Term:
-    """The same formula with the numbers put in."""
+    """Return the formula with each named quantity replaced by its number."""
     if term.is_constant:
         return Term(term.number, digits=max(1, term.digits, digits_to_keep(term.number)))
     if term.quantity is not None or term.op is None:
@@ -48,7 +48,10 @@ def with_numbers(term: Term) -> Term:
 
 
 def calculation(formula: Term, result: Term, digits: int) -> Calculation:
-    """Give each number `digits`, and more only where the result would not follow without them."""
+    """Put the numbers into a formula, with enough digits for the printed result to follow.
+
+    Each number gets `digits` significant digits, and more only where the line needs them.
+    """
     numbers, result = with_numbers(formula), with_numbers(result)
     if numbers.op is None and numbers.number == result.number:  # there is nothing to work out
         numbers.digits = result.digits = max(digits, numbers.digits, result.digits)
@@ -81,7 +84,7 @@ def calculation(formula: Term, result: Term, digits: int) -> Calculation:
 
 
 def entry_by_entry(formula: Term, result: Term, digits: int) -> Calculation:
-    """A `calculation` for one op on arrays of numbers, all of the result's shape."""
+    """Do as `calculation` does for an elementwise op on arrays, choosing each entry's digits."""
     arrays = (*formula.operands, result)
     needed = [np.broadcast_to(x.digits, result.number.shape).copy() for x in arrays]
     holds = True
@@ -99,7 +102,7 @@ def entry_by_entry(formula: Term, result: Term, digits: int) -> Calculation:
 
 
 def by_hand(term: Term, digits: int) -> Any:
-    """What a reader gets who works from the numbers that `digits` would print."""
+    """Evaluate a term as a reader would, from its numbers rounded to `digits` digits."""
     if not has_arrays(term):
         numbers = with_numbers(term)
         shown = {abs(x.number): max(digits, x.digits) for x in _numbers_in(numbers)}
@@ -116,19 +119,20 @@ def by_hand(term: Term, digits: int) -> Any:
 
 
 def each_rounded(numbers: Any, digits: int) -> np.ndarray:
+    """Round every entry of an array to `digits` significant digits. Masked entries become 0."""
     entries = np.ravel(np.ma.filled(numbers, 0.0)).tolist()
     return np.reshape([rounded(x, digits) for x in entries], np.shape(numbers))
 
 
 def slopes_by_hand(op: Op, output: float, operands: Sequence[float]) -> Sequence[float]:
-    """An op's local gradients as a reader takes them: σ′ and tanh′ from the rounded output."""
+    """Return an op's local gradients as a reader finds them: σ′ and tanh′ from the output."""
     if op is ops.sigmoid:
         return [output * (1 - output)]
     return [1 - output * output] if op is ops.tanh else op.local_grads(output, *operands)
 
 
 def half_unit(number: float, digits: int) -> float:
-    """Half a unit in the last digit that `format_number` shows, trailing zeros counted."""
+    """Return half a unit in the last digit that `format_number` shows, counting trailing zeros."""
     if number == 0 or not math.isfinite(number):
         return 0.0
     unit = 10.0 ** (math.floor(math.log10(abs(number))) + 1 - digits)
@@ -140,6 +144,7 @@ def _numbers_in(term: Term) -> Iterator[Term]:
 
 
 def _with_digits(term: Term, shown: Mapping[float, int]) -> Term:
+    """Copy a formula of numbers, giving each number the digits that `shown` has for its size."""
     if term.op is None:
         digits = shown.get(abs(term.number), 1)  # NaN is never found
         return Term(term.number, quantity=term.quantity, digits=digits)
@@ -148,6 +153,7 @@ def _with_digits(term: Term, shown: Mapping[float, int]) -> Term:
 
 
 def _worked_out(term: Term, shown: Mapping[float, int]) -> float:
+    """Evaluate a formula of numbers, each rounded to the digits that `shown` has for its size."""
     if term.op is None:
         return rounded(term.number, shown.get(abs(term.number), 1))
     if isinstance(term.op, Notation):  # such as tanh′(z), which has no rule to work it by

@@ -1,8 +1,8 @@
-"""Stand-ins for numbers that are not known yet.
+"""Symbols: objects that take the place of numbers that are not known yet.
 
-A rule from the table, run on symbols, spells itself out: as a formula in a worked solution, or as
-generated code in the compiler. Unlike a `Value`, a symbol cannot answer a comparison, so
-comparisons and `where` become ops too.
+Running an op's rule on symbols builds the rule's formula, for a worked solution or for the
+compiler's generated code. Unlike a `Value`, a symbol cannot answer a comparison, so comparisons and
+`where` become ops too.
 """
 
 from __future__ import annotations
@@ -58,7 +58,7 @@ _BY_NUMPY_NAME = {
 
 
 def op_of_ufunc(ufunc: np.ufunc) -> Op | None:
-    """The op that does what a ufunc does. A row of the table needs only to have NumPy's name."""
+    """Return the op that does what a NumPy ufunc does, found by name, or else None."""
     return _BY_NUMPY_NAME.get(ufunc.__name__) or ops.TABLE.get(ufunc.__name__)
 
 
@@ -70,9 +70,9 @@ def _method(op: Op, reflected: bool = False) -> Callable[..., Any]:
 
 
 class Symbol(Operand):
-    """Turns Python's operators and NumPy's functions into calls of the subclass's `apply`.
+    """The base of all symbols. Python's operators and NumPy's ufuncs call the subclass's `apply`.
 
-    What a symbol cannot do (`if`, `float`, `math.exp`) raises a TypeError.
+    Whatever needs an actual number, such as `if`, `float` or `math.exp`, raises a TypeError.
     """
 
     __slots__ = ()

@@ -1,4 +1,4 @@
-"""The one kind of expression, for generated code, worked solutions and pictures alike."""
+"""`Term`, the expression type that generated code, worked solutions and pictures all share."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ Role = Literal["value", "grad", "local"]
 
 
 class Partial(NamedTuple):
-    """The name ∂of/∂by. `which` tells it from another derivative that would be written alike."""
+    """The name of a derivative, ∂of/∂by. `which` tells apart two that would be written alike."""
 
     of: str
     by: str
@@ -24,7 +24,7 @@ class Partial(NamedTuple):
 
 @dataclass(eq=False, slots=True)
 class Term(Symbol):
-    """A name, a number, or an op on other terms.
+    """A symbolic expression: a name, a number, or an op on other terms.
 
     Arithmetic on terms makes new ones by the rules in force: see `following`.
     """
@@ -41,10 +41,12 @@ class Term(Symbol):
 
     @property
     def is_constant(self) -> bool:
+        """Whether the term is a literal number, as opposed to a quantity that has a value."""
         return self.op is None and self.number is not None and not (self.name or self.quantity)
 
     @property
     def has_letters(self) -> bool:
+        """Whether a name appears anywhere in the term."""
         return bool(self.name) or any(x.has_letters for x in self.operands)
 
     @property
@@ -71,7 +73,7 @@ class Term(Symbol):
 
 
 class Rules(Protocol):
-    """What becomes of an op on terms and plain numbers, and of `where` on a term."""
+    """A way to build terms: what applying an op, and choosing with `where`, should give."""
 
     def apply(self, op: Op, operands: Sequence[Any]) -> Any: ...
 
@@ -83,7 +85,7 @@ _rules: ContextVar[Rules] = ContextVar("rules")
 
 @contextmanager
 def following(rules: Rules) -> Iterator[None]:
-    """Within this, arithmetic on terms goes by these rules."""
+    """Make arithmetic on terms use these rules, for the length of a `with` block."""
     token = _rules.set(rules)
     try:
         yield
@@ -101,7 +103,7 @@ def as_term(x: Any) -> Term:
 
 
 def is_exactly(x: Any, constant: float) -> bool:
-    """Whether a term or a plain number is this constant, and not a quantity that equals it now."""
+    """Check whether x is this literal constant, and not a quantity that happens to equal it."""
     if isinstance(x, Term):
         return isinstance(x.number, float) and x.number == constant and x.is_constant
     return isinstance(x, float) and x == constant

@@ -39,7 +39,7 @@ _MOST_TYPED_DIGITS = 12  # a longer number was computed, as 1/3 or a random weig
 
 @functools.lru_cache(maxsize=4096)  # a solution prints each number many times
 def format_number(number: float, digits: int = 3) -> str:
-    """A number to `digits` significant digits. Below a million, no whole digit is rounded away.
+    """Write a number to `digits` significant digits. Below a million, whole digits all stay.
 
     >>> [format_number(x) for x in (-0.19661, 1234.0, 1e-5, 1e300, -0.0, -math.inf, math.nan)]
     ['−0.197', '1234', '1e−5', '1e300', '0', '−∞', 'NaN']
@@ -59,14 +59,14 @@ _LETTER_WITH_INDICES = rf"[A-Za-hk-zΑ-Ωα-ω](?:[{_INDICES}⁽⁾]|,(?! )|\[[\
 
 
 def rounded(number: float, digits: int) -> float:
-    """The number that `format_number` prints."""
+    """Round a number just as `format_number` does when it prints it."""
     nearest = float(f"{number:.{digits}g}")
     return round(number, 0) if 10**digits <= abs(nearest) and abs(number) < 1e6 else nearest
 
 
 @functools.lru_cache(maxsize=4096)
 def significant_digits(number: float) -> int:
-    """How many digits a number has, but for the noise in a float's last bits.
+    """Count a number's significant digits, ignoring the noise in a float's last bits.
 
     >>> significant_digits(1.005), significant_digits(1200.0), significant_digits(0.1 + 0.2)
     (4, 2, 1)
@@ -76,15 +76,16 @@ def significant_digits(number: float) -> int:
 
 
 def is_typed(number: float) -> bool:
-    """Whether a number is short enough for someone to have typed it."""
+    """Check whether a number has few enough digits for someone to have typed it."""
     return not math.isfinite(number) or rounded(number, _MOST_TYPED_DIGITS) == number
 
 
 @functools.lru_cache(maxsize=4096)
 def digits_to_keep(number: float) -> int:
-    """The fewest digits for a given or a constant.
+    """Return the fewest digits with which to print an input or a constant.
 
-    That is all that were typed. One that was computed must at least not pass for a whole number.
+    A typed number keeps all its digits. A computed one keeps enough not to look like a whole
+    number.
 
     >>> [digits_to_keep(x) for x in (1.0004, 1 + 1 / 365, math.pi)]
     [5, 4, 2]
@@ -96,7 +97,7 @@ def digits_to_keep(number: float) -> int:
 
 
 def format_constant(number: float, digits: int = 3) -> str:
-    """A constant in a formula: as it was typed, or else rounded and marked so.
+    """Write a constant of a formula: as it was typed, or else rounded and followed by "…".
 
     >>> [format_constant(x) for x in (1.0000001, math.pi, 1 + 1 / 365)]
     ['1.0000001', '3.14…', '1.003…']
@@ -110,7 +111,7 @@ def format_constant(number: float, digits: int = 3) -> str:
 
 
 def format_entries(entries: Sequence[float], digits: int = 3) -> str:
-    """One number, a short vector, or the range of a long one.
+    """Write one number, a short vector, or the range of a long vector.
 
     >>> format_entries([1.0, -2.0]), format_entries(range(100))
     ('(1, −2)', '0 … 99')
@@ -122,6 +123,7 @@ def format_entries(entries: Sequence[float], digits: int = 3) -> str:
 
 
 def format_range(entries: Sequence[float], digits: int) -> str:
+    """Write the smallest and the largest entry, as in "0 … 99", and mention any NaN."""
     numbers = [x for x in entries if x == x]
     ends = [min(numbers), max(numbers)] if numbers else []
     span = " … ".join(dict.fromkeys(format_number(x, digits) for x in ends))
@@ -129,7 +131,7 @@ def format_range(entries: Sequence[float], digits: int) -> str:
 
 
 def typeset(label: object) -> str:
-    """A label as a textbook prints it: a letter's index goes down, and Greek names become letters.
+    """Write a label as a textbook would, with its index as a subscript and Greek names as letters.
 
     Any other text stays as typed.
 
@@ -160,7 +162,7 @@ def printable(text: str) -> str:
 
 
 def subscript(*indices: int) -> str:
-    """Indices below the line, with commas only where they would run together.
+    """Write indices as a subscript, with commas only if one of them has several digits.
 
     >>> subscript(0, 1), subscript(1, 12)
     ('₀₁', '₁,₁₂')
@@ -179,7 +181,7 @@ def layer_mark(layer: int) -> str:
 
 
 def dotted(name: str) -> str:
-    """Newton's mark for a tangent. Empty unless the name is one plain letter, with any indices.
+    """Put a dot over a name, to denote its tangent. Return "" unless the name is a single letter.
 
     >>> [dotted(name) for name in ("x₁", "W[0…2]", "loss", "ŷ")]
     ['ẋ₁', 'Ẇ[0…2]', '', '']
@@ -190,12 +192,13 @@ def dotted(name: str) -> str:
 
 
 def numbered(name: str, number: int) -> str:
-    """One of several things with the same name, as in h⁽²⁾."""
+    """Add a number to a name that several things share, as in h⁽²⁾."""
     return f"{name}⁽{superscript(number)}⁾"
 
 
 def counted(count: float, noun: str) -> str:
-    """
+    """Write a count with its noun, in the singular or the plural.
+
     >>> counted(1, "op"), counted(1200, "more term")
     ('1 op', '1,200 more terms')
     """
@@ -203,7 +206,7 @@ def counted(count: float, noun: str) -> str:
 
 
 def index_text(index: Sequence[int | slice], start: int = 0) -> str:
-    """Some entries or rows of an array, counting from `start`.
+    """Write an index of integers and slices, counting from `start`. A slice includes both ends.
 
     >>> index_text((1, 2)), index_text((0, slice(1, 4)), start=1)
     ('[1][2]', '[1, 2…4]')

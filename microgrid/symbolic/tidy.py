@@ -1,6 +1,6 @@
-"""The rules for readers: what a person would write without thinking, such as 3·x² for 3·x³⁻¹.
+"""Simplifications for readers: those that a person makes without thinking, as 3·x² for 3·x³⁻¹.
 
-Here each term knows its number. So `where` keeps just the branch that applies, with the reason.
+Here each term knows its number, so `where` keeps just the branch that applies, and notes why.
 """
 
 import functools
@@ -21,11 +21,12 @@ LONGEST_FORMULA = 40  # in terms; past that the number says more than the formul
 
 
 class TooLongError(Exception):
-    pass
+    """Raised when a formula grows too long to be worth showing."""
 
 
 class Tidy:
-    """
+    """The rules that simplify terms for a reader. Put them in force with `following`.
+
     >>> from microgrid.symbolic.term import following
     >>> from microgrid.symbolic.writer import Writer
     >>> x = Term(2.0, "x")
@@ -49,7 +50,7 @@ class Tidy:
 
 
 def written(op: Op, *operands: Term, number: Any = None) -> Term:
-    """`op` on these terms just as it stands. Its number is worked out unless it is given."""
+    """Build the term for `op` on these terms, unsimplified. Its number is computed unless given."""
     if number is None:
         number = _unchecked(op, [x.number for x in operands])
     return term_of(op, *operands, number=number)
@@ -61,11 +62,12 @@ def chained(op: Op, terms: Iterable[Term]) -> Term:
 
 
 def added(terms: Sequence[Term]) -> Term:
+    """Build the plain sum of these terms. A single term stays itself."""
     return terms[0] if len(terms) == 1 else written(ops.total, *terms)
 
 
 def on_paper(op: Op, numbers: Sequence[float]) -> float:
-    """An op's value with sums worked in decimals, so that 1.1 − 1 is 0.1 and no more."""
+    """Evaluate an op as on paper, with sums in decimal arithmetic: 1.1 − 1 is exactly 0.1."""
     if op is ops.dot:
         weights, inputs, bias = ops.split_dot(numbers)
         return on_paper(ops.total, [*(w * x for w, x in zip(weights, inputs)), bias])
@@ -77,7 +79,7 @@ def on_paper(op: Op, numbers: Sequence[float]) -> float:
 
 
 def _unchecked(op: Op, numbers: Sequence[Any]) -> Any:
-    """An op's value, which is NaN or ±∞ outside its domain."""
+    """Evaluate an op, giving NaN or ±∞ outside its domain in place of an error."""
     try:
         return op(*numbers)
     except DomainError:
@@ -98,7 +100,7 @@ def _simplified(op: Op, terms: Sequence[Term]) -> Any:
             return a.operands[1] - a.operands[0]
         case ops.div if a.op is ops.neg:
             return -(a.operands[0] / b)
-        case ops.div if a.op is ops.div and spelling(a.operands[1]) == spelling(b):
+        case ops.div if a.op is ops.div and written_form(a.operands[1]) == written_form(b):
             return a.operands[0] / b**2
         case ops.power if is_exactly(b, 0):
             return 1.0
@@ -114,24 +116,25 @@ def _product(a: Term, b: Term) -> Any:
         return b / a.operands[1]
     if a.is_constant and b.op is ops.mul and b.operands[0].is_constant:
         return (a * b.operands[0]) * b.operands[1]
-    return a**2 if spelling(a) == spelling(b) else None
+    return a**2 if written_form(a) == written_form(b) else None
 
 
-def spelling(term: Term) -> object:
-    """Equal for terms that are written alike."""
+def written_form(term: Term) -> object:
+    """Return a hashable key that is equal for terms that are written alike."""
     if term.op is not None and not (term.name and isinstance(term.number, np.ndarray)):
-        return term.op, *map(spelling, term.operands)
+        return term.op, *map(written_form, term.operands)
     return term.name or (id(term) if isinstance(term.number, np.ndarray) else term.number)
 
 
 def _because(term: Term, reasons: Iterable[Term]) -> Term:
+    """Attach to a term the comparisons that explain why its branch applies."""
     # Comparing a with b says all there is to say of b and a.
-    distinct = {frozenset(map(spelling, x.operands)): x for x in (*term.reasons, *reasons)}
+    distinct = {frozenset(map(written_form, x.operands)): x for x in (*term.reasons, *reasons)}
     return replace(term, reasons=tuple(distinct.values())) if distinct else term
 
 
 def _facts(condition: Term) -> list[Term]:
-    """What is true of the things that a condition compares, whichever way it fell."""
+    """Return the relations (<, = or >) that hold between the things that a condition compares."""
     if condition.op in (symbols.both, symbols.either):
         return [fact for part in condition.operands for fact in _facts(part)]
     if condition.op not in symbols.CONDITIONS or all(x.is_constant for x in condition.operands):

@@ -21,7 +21,10 @@ NameOf = Callable[[np.ndarray], str]  # for an array of indices; empty if they a
 
 
 def view(x: Term, places: np.ndarray, start: int, name_of: NameOf) -> Term:
-    """The plainest way to write these entries of x. Indices are written counting from `start`."""
+    """Write the entries of x at these flat indices in the simplest way, such as x[1…3] or xᵀ.
+
+    Indices are printed counting from `start`, and `name_of` may give a name to a list of them.
+    """
     every = np.arange(np.size(x.number)).reshape(shape_of(x))
     index = bounding_box(np.transpose(np.unravel_index(places.ravel(), every.shape)), every.shape)
     while index and every[index[:-1]].size == every[index].size:  # it leaves nothing out
@@ -30,7 +33,9 @@ def view(x: Term, places: np.ndarray, start: int, name_of: NameOf) -> Term:
         found = _rearranged(part(x, index, start) if index else x, every[index], places)
         if (term := next(found, None)) is not None:
             return term
-    sides = [(x, every, False)] + [(transposed(x), every.T, True) for _ in range(every.ndim == 2)]
+    sides = [(x, every, False)]
+    if every.ndim == 2:  # whole columns are rows of the transpose
+        sides.append((transposed(x), every.T, True))
     for whole, table, is_turned in sides:
         wanted = places.T if is_turned else places
         if table.ndim > 1 and (rows := _rows(table, wanted)) is not None:
@@ -52,7 +57,7 @@ def bounding_box(indices: np.ndarray, shape: tuple[int, ...]) -> tuple[int | sli
 
 
 def _rearranged(x: Term, held: np.ndarray, wanted: np.ndarray) -> Iterator[Term]:
-    """The ways to get one from the other by permuting, reshaping, and permuting again."""
+    """Yield the ways to turn `held` into `wanted` by a permutation, a reshape and a permutation."""
     if max(held.ndim, wanted.ndim) > _MOST_PERMUTED:
         return
     orders = [list(itertools.permutations(range(y.ndim))) for y in (held, wanted)]
@@ -66,7 +71,7 @@ def _rearranged(x: Term, held: np.ndarray, wanted: np.ndarray) -> Iterator[Term]
 
 
 def _rows(table: np.ndarray, wanted: np.ndarray) -> np.ndarray | None:
-    """Which rows of the table these are, if they are whole rows."""
+    """Return which of the table's rows `wanted` consists of, or None if not whole rows."""
     length = table[0].size
     if wanted.size % length or length == 1:
         return None
@@ -80,6 +85,8 @@ def _rows(table: np.ndarray, wanted: np.ndarray) -> np.ndarray | None:
 
 
 def _looked_up(x: Term, indices: list[np.ndarray], start: int, name_of: NameOf) -> Term:
+    """Write x indexed by arrays of integers, as in C[ids]."""
+
     def spelt(index: np.ndarray) -> str:
         return name_of(index) or str((index + start).tolist())
 

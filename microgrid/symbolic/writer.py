@@ -1,4 +1,4 @@
-"""Terms written out, with just the brackets that they need.
+"""Writing terms as text, with just the brackets that they need.
 
 `Writer` holds the grammar and spells it as plain text. A dialect overrides the spelling. A new op
 needs a row in `operators` or a `notation` in the table of ops, and is otherwise written as a call.
@@ -24,7 +24,7 @@ from microgrid.symbolic.text import NOT_YET, format_constant, format_number, pri
 
 
 class Binding(IntEnum):
-    """How tightly a piece of a formula holds together."""
+    """Levels of precedence, from the loosest to the tightest."""
 
     LOOSE = auto()  # a comparison, or a label that is no single word
     EITHER = auto()
@@ -40,12 +40,14 @@ class Binding(IntEnum):
 
 @dataclass(slots=True)
 class Piece:
+    """The text of a part of a formula, with the precedence of its outermost operator."""
+
     text: str
     binding: Binding = Binding.ATOM
 
 
 class Operator(NamedTuple):
-    """A sign that stands between operands, or before a lone one."""
+    """An infix or prefix operator: its sign, and the precedence that it asks of its operands."""
 
     sign: str  # with the spaces around it
     binding: Binding  # of the whole
@@ -54,7 +56,7 @@ class Operator(NamedTuple):
 
 
 class Composite(Protocol):
-    """Mathematics that is made of terms, such as an equation."""
+    """Mathematics that is made of terms and can write itself, such as an equation."""
 
     def written_by(self, writer: Writer) -> str: ...
 
@@ -65,7 +67,10 @@ Line = Sequence[str | Maths]  # prose, with mathematics in it
 
 
 class Writer:
-    """
+    """A writer of terms as plain text, and the base of the writers for other formats.
+
+    Numbers get `digits` significant digits, and those in `fractions` are written as fractions.
+
     >>> a, b = Term(name="a"), Term(name="b")
     >>> difference = Term(op=ops.sub, operands=(a, b))
     >>> Writer().maths(Term(op=ops.mul, operands=(Term(-2.0), difference)))
@@ -88,14 +93,17 @@ class Writer:
         self.digits, self.fractions = digits, fractions
 
     def line(self, line: Line) -> str:
+        """Write a line of prose and mathematics."""
         return "".join(self.prose(x) if isinstance(x, str) else self.maths(x) for x in line)
 
     def maths(self, part: Maths) -> str:
+        """Write one term or equation."""
         return self.piece(part).text if isinstance(part, Term) else part.written_by(self)
 
     # The grammar
 
     def piece(self, term: Term) -> Piece:
+        """Write a term, and report its precedence."""
         if isinstance(term.name, Partial):
             return self.partial(term.name)
         if term.name:
@@ -105,11 +113,12 @@ class Writer:
         return self.entries(term) if arrays.shape_of(term) else self.numeral(term)
 
     def within(self, term: Term, binding: Binding) -> str:
-        """The term, in brackets unless it holds together at least this tightly."""
+        """Write a term, in brackets if its precedence is lower than `binding`."""
         piece = self.piece(term)
         return piece.text if piece.binding >= binding else self.brackets(piece.text)
 
     def joined(self, operator: Operator, operands: Sequence[Term]) -> Piece:
+        """Write an operator between its operands, or before a lone operand."""
         sign, text = self.sign(operator.sign), self.within(operands[0], operator.first)
         if len(operands) == 1:
             return Piece(sign + text, operator.binding)
@@ -118,6 +127,7 @@ class Writer:
         return Piece(text, operator.binding)
 
     def applied(self, op: Op, operands: Sequence[Term]) -> Piece:
+        """Write an op on its operands: with an operator, in the op's own notation, or as a call."""
         if isinstance(op, arrays.Notation) and (piece := self._of_arrays(op, operands)):
             return piece
         if op is ops.dot:
@@ -141,6 +151,7 @@ class Writer:
         return self.call(printable(op.symbol), operands)
 
     def _of_arrays(self, op: arrays.Notation, operands: Sequence[Term]) -> Piece | None:
+        """Write an array op that has a layout of its own, such as Wx. Return None for any other."""
         if op.postfix.startswith(" "):
             return Piece(
                 self.within(operands[0], Binding.FACTOR) + self.name(op.postfix), Binding.LOOSE
@@ -163,7 +174,10 @@ class Writer:
         return None
 
     def entries(self, array: Term) -> Piece:
-        """A vector, a matrix, or a list of matrices. An entry that is masked is unknown."""
+        """Write the numbers of a vector, a matrix or a list of matrices.
+
+        A masked entry shows as "?".
+        """
         shape, digits = array.number.shape, np.broadcast_to(array.digits, array.number.shape)
         numbers = zip(array.number.ravel().tolist(), digits.ravel().tolist())
         texts = [
@@ -179,7 +193,7 @@ class Writer:
         return self.matrix([parts]) if len(parts) > 1 else self.brackets(parts[0])
 
     def after_partial(self, name: str) -> str:
-        """A name as it follows ∂."""
+        """Write a name as it follows ∂, in brackets unless it is a single symbol."""
         text = self.name(name)
         return text if _binding_of_name(name) >= Binding.POWER else self.brackets(text)
 
@@ -193,6 +207,7 @@ class Writer:
         return Piece("".join(spelt), Binding.SUM if is_sum else Binding.ATOM)
 
     def numeral(self, term: Term) -> Piece:
+        """Write a term's number, with the digits that it needs or as a fraction."""
         if self.fractions and (fraction := self.fractions.get(fraction_key(term.number))):
             parts = tuple(Term(float(x)) for x in fraction.as_integer_ratio())
             quotient = Term(op=ops.div, operands=parts)
@@ -223,11 +238,11 @@ class Writer:
         return text
 
     def bare(self, text: str) -> str:
-        """Without whatever `number` adds for the eye alone."""
+        """Remove any styling that `number` added, so that two texts can be compared."""
         return text
 
     def blank(self) -> str:
-        """A line for a learner to write on."""
+        """Write a blank for a learner to fill in."""
         return "_" * 12
 
     def brackets(self, text: str) -> str:
@@ -240,7 +255,7 @@ class Writer:
         return listed(list(map(listed, rows)))
 
     def times(self, factors: Sequence[Term]) -> str:
-        """⊙ goes with arrays, a dot with letters, and a cross with numbers and derivatives."""
+        """Choose a product's sign: ⊙ for arrays, · for letters, × for numbers and derivatives."""
         if all(map(arrays.shape_of, factors)):
             return " ⊙ "
         of_derivatives = any(isinstance(x.name, Partial) for x in factors)
@@ -268,17 +283,17 @@ class Writer:
 
 
 def fraction_key(number: float) -> str:
-    """A number's size, but for the noise in a float's last bits."""
+    """Return the key of a number among `Fractions`: its magnitude, to 12 digits."""
     return f"{abs(number):.12g}"
 
 
 def is_whole(term: Term) -> bool:
-    """Whether a term is a constant whole number, with no digit lost to rounding."""
+    """Check whether a term is a constant integer that a float holds exactly."""
     return term.is_constant and term.number.is_integer() and abs(term.number) < 1e16
 
 
 def _stands_apart(factor: Term) -> bool:
-    """Whether it can touch another factor, as W and x do, and not run into one word with it."""
+    """Check whether a factor can touch another, as in Wx, without reading as one word."""
     if factor.name:
         return isinstance(factor.name, str) and sum(map(_is_letter, factor.name)) <= 1
     if factor.op in (array_ops.transpose, array_ops.matmul, array_ops.outer):
@@ -292,7 +307,7 @@ def _is_letter(character: str) -> bool:
 
 @functools.lru_cache(maxsize=4096)
 def _binding_of_name(name: str) -> Binding:
-    """A label such as "a + b" needs brackets beside any sign, and z¹ before a power."""
+    """Return a name's precedence. A label such as "a + b" needs brackets beside any sign."""
     if not re.fullmatch(r"[\w\u0300-\u036f'′⁽⁾⁺⁻₊₋,‖]+(\([\w⁽⁾,]+\)|(\[[\d…, ]+\])*)", name):
         return Binding.LOOSE
     return Binding.POWER if re.search("[⁰¹²³⁴⁵⁶⁷⁸⁹]", name) else Binding.ATOM

@@ -1,1 +1,1 @@
-"""The structure that no block records, found in the graph and given as parts like any other."""
+"""Finding structure that no block recorded, such as hand-written neurons, statements and loops."""

@@ -1,9 +1,9 @@
 """Folding a graph that is too large to read.
 
-Every fold has one shape. A *head* stays open from the inputs onward, a *tail* stays open from the
-output back, and the middle goes into a few folds. The head holds all its own inputs and the tail
-all its own users, so no fold can make a cycle. A long sum, or *fan*, ends the tail, and its first
-term is then the head: one sample stands for the batch.
+A *head* stays open from the inputs onward, a *tail* stays open from the output back, and the middle
+goes into a few folds. The head holds all its own inputs and the tail all its own users, so no fold
+can make a cycle. A long sum ends the tail, and its first term can then be the head: one sample
+stands for the batch.
 """
 
 from collections import Counter, defaultdict
@@ -20,7 +20,7 @@ from microgrid.scene.labels import Labels
 from microgrid.scene.tree import Item, Part, kind_of, last_serial, unit_of
 from microgrid.symbolic.text import counted, printable
 
-_FAN = 3  # terms
+_LONG_SUM = 3  # terms
 _TAIL = 5  # ops
 _LEAVES = 8  # shown beside those of the head
 _GROUPS = 4
@@ -28,7 +28,7 @@ _WORTH_RETRYING = 1_000  # ops; each try at a fold takes a pass over them all
 
 
 class _TailBox(NamedTuple):
-    """One box of the tail. Only a fan has terms."""
+    """One box of the tail: a single item, or the additions of a long sum with its `terms`."""
 
     items: list[Item]
     terms: list[Item]
@@ -39,8 +39,11 @@ class _TailBox(NamedTuple):
         return Part("sum", self.items, operation="Σ")
 
 
-class Folder:
-    """The folds of one cut, from the one that shows most to the one that shows least."""
+class Folding:
+    """The ways to fold one cut.
+
+    From most shown to least, they are `first_term`, `ends` and `least`.
+    """
 
     def __init__(self, cut: Cut, labels: Labels) -> None:
         self.cut, self.inputs, self.labels = cut, cut.inputs, labels
@@ -49,7 +52,10 @@ class Folder:
         self.steps = [item for item in self.inputs if not _is_leaf(item)]
 
     def first_term(self, most: int) -> Cut | None:
-        """One sample of a sum in full. None if there is no sum, or it has over `most` items."""
+        """Fold all but the first sample of a long sum.
+
+        Return None if there is no such sum, or if that sample has more than `most` items.
+        """
         tail = self._tail(_TAIL)
         terms = sorted((x for box in tail for x in box.terms if not _is_leaf(x)), key=last_serial)
         if not terms:
@@ -69,7 +75,10 @@ class Folder:
         return self._fold(head, tail, _LEAVES) if 0 < len(head) <= most else None
 
     def _ancestors(self, last: Item, known: set[Item], most: int) -> set[Item]:
-        """An item and all that it comes from, beyond those known. The search ends past `most`."""
+        """Return an item and its ancestors that are not `known`.
+
+        The search gives up past `most`.
+        """
         found, queue = {last}, [last]
         for item in queue:
             if len(found) > most:
@@ -80,7 +89,7 @@ class Folder:
         return found
 
     def ends(self) -> Iterator[Cut]:
-        """The first and the last few ops: one turn, if the graph repeats a short one."""
+        """Yield cuts that show only the first and last few ops, or one turn of a short loop."""
         quarter = len(self.steps) // 4
         turn = _period([_symbol(item) for item in self.steps[quarter:][: min(2 * quarter, 600)]])
         if 0 < turn <= _TAIL:
@@ -102,11 +111,14 @@ class Folder:
         return self._fold(head, tail, max(_LEAVES, last))
 
     def least(self) -> Cut:
-        """The output alone, which always fits."""
-        return self._fold(set(), self._tail(1), _FAN)
+        """Return the cut that shows just the last op and folds the rest, which always fits."""
+        return self._fold(set(), self._tail(1), _LONG_SUM)
 
     def _tail(self, size: int) -> list[_TailBox]:
-        """The last ops, latest first. An op joins once all that use it have."""
+        """Return up to `size` boxes from the output back.
+
+        An op joins only after all its users have.
+        """
         tail: list[_TailBox] = []
         ready, seen = self.steps[-1:], Counter[Item]()
         while ready and len(tail) < size:
@@ -119,7 +131,7 @@ class Folder:
         return tail
 
     def _tail_box(self, last: Item) -> _TailBox:
-        """An item by itself, or with the run of + and − that ends in it and adds up many terms."""
+        """Return an item's box: the whole run of + and − if the item ends a long sum."""
         run = [last]
         while _adds(run[-1]):
             earlier = [x for x in self.inputs[run[-1]] if _adds(x) and self.uses[x] == 1]
@@ -129,11 +141,12 @@ class Folder:
         inside = set(run)
         run.reverse()
         terms = list({x: None for item in run for x in self.inputs[item] if x not in inside})
-        if len(terms) < _FAN or not isinstance(last, Value):
+        if len(terms) < _LONG_SUM or not isinstance(last, Value):
             return _TailBox([last], [])
         return _TailBox(run, terms)
 
     def _fold(self, head: set[Item], tail: list[_TailBox], leaves: int) -> Cut:
+        """Return a cut that shows the head, the tail and a few leaves, and folds the rest."""
         head = head | self._leaves_to_show(head, tail, leaves)
         shown = head.union(*(box.items for box in tail))
         middle = [item for item in self.inputs if item not in shown]
@@ -150,7 +163,7 @@ class Folder:
         return Cut(self.cut.level, merged(self.inputs, merges), notes)
 
     def _leaves_to_show(self, head: set[Item], tail: list[_TailBox], most: int) -> set[Item]:
-        """All the other leaves if they are few. Else the tail's, and the shared or named ones."""
+        """Choose the leaves to leave unfolded: all if few, or else the tail's, named or shared."""
         others = [leaf for leaf in self.leaves if leaf not in head]
         if len(others) <= most // 2:
             return set(others)
@@ -162,15 +175,15 @@ class Folder:
         for kind in (near, named, shared):
             if len(chosen.union(kind)) <= most:
                 chosen.update(kind)
-        return chosen if head or chosen else set((named or others)[:_FAN])
+        return chosen if head or chosen else set((named or others)[:_LONG_SUM])
 
     def _split(self, middle: list[Item], tail: list[_TailBox]) -> list[list[Item]]:
-        """Keep apart what feeds different fans, such as a batch and a penalty."""
+        """Group the middle items by the sums that they feed, such as a batch and a penalty."""
         if not middle:
             return []
         if sum(bool(box.terms) for box in tail) < 2:
             return [middle]
-        feeds: dict[Item, int] = defaultdict(int)  # a bit for each fan, and one for the other ops
+        feeds: dict[Item, int] = defaultdict(int)  # a bit for each long sum, and one for the rest
         for i, box in enumerate(tail, 1):
             for x in box.terms or self.inputs[box.items[0]]:
                 feeds[x] |= 1 << i if box.terms else 1
@@ -184,7 +197,7 @@ class Folder:
 
 
 def _describe(items: list[Item], tail: list[_TailBox]) -> Part:
-    """A fold of these items, which says what it holds."""
+    """Make a fold of these items, with a caption such as "98 more terms"."""
     group = Part("fold", items)
     steps = [item for item in items if not _is_leaf(item)]
     symbols = list(map(_symbol, steps))
@@ -208,7 +221,7 @@ def _describe(items: list[Item], tail: list[_TailBox]) -> Part:
 
 
 def _period(symbols: Sequence[str]) -> int:
-    """The length of the turn that the whole list repeats; 0 if there is none."""
+    """Return the length of the pattern that the whole list repeats, or 0 if there is none."""
     repeat = longest_repeat(symbols)
     return repeat.turn if repeat.length == len(symbols) else 0
 

@@ -1,4 +1,4 @@
-"""The boxes for what a level takes from outside: arrays whole, in rows or in part, and numbers."""
+"""Grouping the inputs of a scene of blocks into boxes: whole arrays, rows, parts, and numbers."""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence, Set
@@ -21,7 +21,10 @@ Users = Mapping[Value, Set[Item]]
 def input_parts(
     users: Users, catalogue: Catalogue, labels: Labels, room: int, whole: bool
 ) -> list[Part]:
-    """Items for at most `room` boxes. With `whole`, an array shows its unused entries too."""
+    """Group input nodes into at most `room` boxes. `users` has the items that use each node.
+
+    With `whole`, an array shows its unused entries too.
+    """
     groups = defaultdict[Hashable, list[Value]](list)
     for node in in_order(users):
         if (owner := catalogue.owner_of(node)) is not None:
@@ -53,7 +56,10 @@ def input_parts(
 
 
 def _as_item(nodes: list[Value], catalogue: Catalogue, used: Collection[Value]) -> Part:
-    """An array shows whole if no other box has any of its entries that are `used`."""
+    """Make the input box for these nodes.
+
+    It shows an array whole if it has all its `used` entries.
+    """
     tensors, inside = catalogue.split(nodes), set(nodes)
     for i, tensor in enumerate(tensors if used else ()):
         if tensor.whole and all(x in inside or x not in used for x in tensor.whole.places):
@@ -62,7 +68,7 @@ def _as_item(nodes: list[Value], catalogue: Catalogue, used: Collection[Value]) 
 
 
 def _is_constant_of_its_user(leaf: Value, users: Set[Item]) -> bool:
-    """Whether this is something like the Value(1) inside a gate."""
+    """Check whether a leaf was made inside its only user, like a gate's Value(1)."""
     user, *others = users or [None]
     if leaf.op or others or leaf.block is None or not isinstance(user, Part):
         return False
@@ -70,7 +76,10 @@ def _is_constant_of_its_user(leaf: Value, users: Set[Item]) -> bool:
 
 
 def _rows(tensor: Tensor, users: Users) -> list[list[Value]]:
-    """A sequence that is taken a row at a time, as runs of rows that stand near their users."""
+    """Split a sequence into groups of rows by their users.
+
+    Return [] if it is not used row by row.
+    """
     if len(tensor.places) < tensor.nodes.size:
         return []
     rows = tensor.nodes.reshape(len(tensor.nodes), -1).tolist()
@@ -85,7 +94,7 @@ def _rows(tensor: Tensor, users: Users) -> list[list[Value]]:
 def _joined(
     groups: list[list[Value]], likeness: Callable[[list[Value]], Hashable], room: int
 ) -> list[list[Value]]:
-    """Join groups that are alike, the most numerous first, until they fit."""
+    """Join groups that are alike, the most numerous first, until there are at most `room`."""
     alike = grouped(groups, likeness)
     surplus = len(groups) - room
     for family in sorted(alike.values(), key=len, reverse=True):
@@ -96,7 +105,7 @@ def _joined(
 
 
 def plain_operands(item: Item) -> Iterator[Part]:
-    """The arrays of plain numbers in an item's formula, such as the sample that a layer takes."""
+    """Yield the arrays of plain numbers in an item's formula, such as a layer's sample."""
     if not isinstance(item, Part):
         return
     if item.block and item.kind in ("array", "layer", "neuron"):

@@ -20,7 +20,7 @@ Operand = tuple[Value | float, float]  # with the number that it had
 
 
 def unit_at(z: Value, dot: Value) -> Unit | None:
-    """The neuron that starts at a `dot`, if its weights and its bias are plain parameters."""
+    """Return the neuron whose z is this `dot`, or None if its parameters are not leaves."""
     weights, inputs, bias = ops.split_dot(dot.operands)
     made_by = {x.op for x in (*weights, bias) if isinstance(x, Value)}
     if not weights or made_by != {None}:
@@ -29,7 +29,7 @@ def unit_at(z: Value, dot: Value) -> Unit | None:
 
 
 def written_neurons(graph: Graph, labels: Labels, recorded: Container[Value]) -> list[Unit]:
-    """Those outside the `recorded` nodes, in no order."""
+    """Find the hand-written neurons among the nodes that are not `recorded`, in no order."""
     activations = {
         z: node
         for node, inputs in graph.inputs.items()
@@ -55,7 +55,7 @@ def written_neurons(graph: Graph, labels: Labels, recorded: Container[Value]) ->
 
 @dataclass
 class _Sum:
-    """A run of additions over products and at most one bias."""
+    """A weighted sum that was written as additions of products and at most one bias."""
 
     z: Value
     members: list[Value] = field(default_factory=list)
@@ -64,7 +64,10 @@ class _Sum:
 
 
 class _WeightedSums:
-    """Σ wx + b counts as a neuron if an activation follows, or if all its inputs are neurons."""
+    """A finder of neurons written with products and additions.
+
+    Σ wx + b counts as a neuron if an activation follows it, or if all its inputs are neurons.
+    """
 
     def __init__(self, graph: Graph, labels: Labels, activations: dict[Value, Value]) -> None:
         self.graph, self.labels = graph, labels
@@ -100,22 +103,27 @@ class _WeightedSums:
                 yield Unit(in_order(found.members), found.z, *ops.split_dot(nodes), numbers)
 
     def _rank_as_weight(self, factor: Operand) -> tuple[bool, bool, int, bool]:
-        """Lowest for the weight. A layer's neurons share their inputs, and not their weights."""
+        """Return a sort key that puts first the factor of a product that is its weight.
+
+        The neurons of a layer share their inputs, but not their weights.
+        """
         x = factor[0]
         is_called_x = isinstance(x, Value) and self.labels[x].startswith("x")
         return not _is_leaf(x), x not in self._weights, len(self._biases[x]), is_called_x
 
     def _ends_of_runs(self) -> list[Value]:
+        """Return the additions that no further addition continues."""
         graph = self.graph
         additions = [node for node in graph.order if graph.definition(node).op in _ADDITIONS]
         continued = {x for node in additions for x in graph.inputs[node] if self._is_private(x)}
         return [node for node in additions if node not in continued]
 
     def _is_private(self, x: Value) -> bool:
-        """Whether a neuron's box may hide this node."""
+        """Check whether a neuron's box may hide this node: it has one use and no label."""
         return self.graph.uses[x] == 1 and x not in self.labels.explicit
 
     def _sum_at(self, z: Value) -> _Sum | None:
+        """Read z as a sum of products with at most one bias, or return None if it is not one."""
         found, waiting = _Sum(z), list[Operand]([(z, 0.0)])
         while waiting:
             x, number = waiting.pop()

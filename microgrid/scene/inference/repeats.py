@@ -1,4 +1,4 @@
-"""Finding the turns of a loop in a row of steps, where no one recorded them."""
+"""Finding the turns of an unrecorded loop in a sequence of steps."""
 
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
@@ -10,7 +10,10 @@ _FEWEST_TURNS = 3
 
 
 class Repeat(NamedTuple):
-    """A stretch of steps in which each is like the one a `turn` before. All 0 if there is none."""
+    """A stretch of steps that repeats with a period of `turn`.
+
+    All fields are 0 if there is none.
+    """
 
     start: int = 0
     length: int = 0
@@ -18,7 +21,7 @@ class Repeat(NamedTuple):
 
 
 def longest_repeat(steps: Sequence[Hashable]) -> Repeat:
-    """The longest stretch that repeats, with its shortest turn. Steps that are alike are equal."""
+    """Find the longest periodic stretch in a sequence of steps, with its shortest period."""
     codes = {step: code for code, step in enumerate(set(steps))}
     row, best = np.fromiter(map(codes.__getitem__, steps), int), Repeat()
     for turn in range(1, min(_LONGEST_TURN, len(row) // _FEWEST_TURNS) + 1):

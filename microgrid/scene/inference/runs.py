@@ -1,4 +1,4 @@
-"""Too many boxes in a row become a few runs, each of which opens in its turn."""
+"""Shortening a long row of boxes, by grouping neighbours into runs that can be opened later."""
 
 import math
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
@@ -20,7 +20,10 @@ def shortened(
     keep_ends: bool,
     most: int = MOST_STEPS,
 ) -> list[Item]:
-    """At most `most` items. With `keep_ends`, a loop shows its first and last turns."""
+    """Group neighbouring items into runs until there are at most `most`.
+
+    With `keep_ends`, a loop still shows its first and last turns.
+    """
     runs = [[item] for item in items]
     if len(runs) > most:
         runs = _up_to_names(items, is_named)
@@ -36,17 +39,20 @@ def shortened(
     return as_items("run", runs)
 
 
-def strands(inputs: Mapping[Item, Iterable[Item]]) -> list[Item]:
-    """A run for each set of items that has nothing to do with the rest, as a softmax's row has."""
-    strand_of: dict[Item, list[Item]] = {}
+def independent_runs(inputs: Mapping[Item, Iterable[Item]]) -> list[Item]:
+    """Group items into connected components, such as the rows of a softmax.
+
+    If all the items are connected, they are returned ungrouped.
+    """
+    component_of: dict[Item, list[Item]] = {}
     for item, sources in inputs.items():
-        strand = strand_of[item] = [item]
-        for other in (strand_of[x] for x in sources if x in strand_of):
-            if other is not strand:
-                shorter, strand = sorted((strand, other), key=len)
-                strand += shorter
-                strand_of |= dict.fromkeys(shorter, strand)
-    found = grouped(inputs, lambda item: id(strand_of[item]))
+        component = component_of[item] = [item]
+        for other in (component_of[x] for x in sources if x in component_of):
+            if other is not component:
+                shorter, component = sorted((component, other), key=len)
+                component += shorter
+                component_of |= dict.fromkeys(shorter, component)
+    found = grouped(inputs, lambda item: id(component_of[item]))
     return list(inputs) if len(found) == 1 else as_items("run", found.values())
 
 
@@ -56,7 +62,7 @@ def as_items(kind: Literal["run", "statement"], groups: Iterable[list[Item]]) ->
 
 
 def _up_to_names(items: Sequence[Item], is_named: Callable[[Item], bool]) -> list[list[Item]]:
-    """What has no name goes first: it joins the next item that has one."""
+    """Group each unnamed item with the next item that has a name."""
     named = list(map(is_named, items))
     if sum(named[:-1]) == 0:
         return [[item] for item in items]
@@ -69,6 +75,7 @@ def _up_to_names(items: Sequence[Item], is_named: Callable[[Item], bool]) -> lis
 
 
 def _without_middle_turns(runs: list[list[Item]], likenesses: list[Hashable]) -> list[list[Item]]:
+    """Join the middle turns of the longest loop into one run."""
     first, length, turn = longest_repeat(likenesses)
     start = first + max(turn, 2)
     hidden = ((first + length - start) // turn - 1) * turn if turn else 0

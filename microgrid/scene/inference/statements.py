@@ -1,4 +1,4 @@
-"""The lines that a user would have written: a quantity, with the unnamed ops that only serve it."""
+"""Inferring a user's statements: each is a quantity with the unnamed ops that serve only it."""
 
 from collections import Counter
 from collections.abc import Container, Iterable, Sequence
@@ -6,7 +6,7 @@ from collections.abc import Container, Iterable, Sequence
 from microgrid import ops
 from microgrid.engine import Value
 from microgrid.scene.catalogue import Catalogue
-from microgrid.scene.cuts import Inputs, closing
+from microgrid.scene.cuts import Inputs, contracted
 from microgrid.scene.graph import Graph, in_order
 from microgrid.scene.grouping import collated, grouped
 from microgrid.scene.inference.neurons import ACTIVATIONS
@@ -20,14 +20,17 @@ _MOST_PEELED = 3
 
 
 class Statements:
+    """A grouper of nodes and array ops into statements, each of which becomes one box."""
+
     def __init__(self, graph: Graph, labels: Labels, catalogue: Catalogue) -> None:
         self.graph, self.labels, self.catalogue = graph, labels, catalogue
 
     def of(self, items: Sequence[Item]) -> list[Item]:
+        """Group these items into statements."""
         return self._absorbed(self._vectors(items))
 
     def within(self, items: Sequence[Item]) -> list[Item]:
-        """The same for what was itself one statement: its entries, or the terms of its last ops."""
+        """Split one statement into smaller ones: its entries, or the terms of its last ops."""
         found = self._absorbed(items)
         last: list[Item] = []
         while len(found) == 1 and len(last) < _MOST_PEELED and len(items) > 1:
@@ -37,10 +40,11 @@ class Statements:
         return found + last if len(found) > 1 else [*items, *last]
 
     def is_named(self, item: Item) -> bool:
+        """Check whether the user named any output of an item."""
         return any(self.labels[node] for node in self.graph.leaving(members_of(item)))
 
     def _vectors(self, items: Sequence[Item]) -> list[Item]:
-        """Single nodes that are the entries of one vector, and independent, become one part."""
+        """Make one part of the single nodes that are independent entries of one vector."""
         tensor_of = self.catalogue.tensor_of
         singles = (x for x in items if isinstance(x, Value) and x in tensor_of)
         entries = grouped(singles, tensor_of.__getitem__)
@@ -52,6 +56,7 @@ class Statements:
         return kept + [Part("statement", list(nodes)) for nodes in vectors]
 
     def _independent(self, entries: list[Value]) -> bool:
+        """Check that none of these nodes is computed from another of them."""
         first, seen = min(node.serial for node in entries), set[Value]()
         waiting = [x for node in entries for x in self.graph.inputs[node]]
         while waiting:
@@ -61,6 +66,7 @@ class Statements:
         return seen.isdisjoint(entries)
 
     def _absorbed(self, items: Sequence[Item]) -> list[Item]:
+        """Merge each unnamed item into the one statement that uses it, if that has room."""
         inputs = among(self.graph, items)
         users = collated((x, item) for item, sources in inputs.items() for x in sources)
         leaving = set(self.graph.leaving([node for item in items for node in members_of(item)]))
@@ -81,12 +87,13 @@ class Statements:
         return as_items("statement", (groups[item] for item in inputs if item in groups))
 
     def _only_serves(self, item: Item, leaving: Container[Value]) -> bool:
+        """Check whether an item is an unnamed expression with no output among those `leaving`."""
         if not _is_expression(item) or self.is_named(item):
             return False
         return not any(node in leaving for node in members_of(item))
 
     def _with_final_sum(self, items: Sequence[Item]) -> list[Item]:
-        """In topological order, with a last run of additions as one part."""
+        """Put items in topological order, with the final run of additions as one part."""
         ordered, graph = list(among(self.graph, items)), self.graph
         inside, run = set(ordered), ordered[-1:]
         while isinstance(node := run[-1], Value) and graph.definition(node).op is ops.add:
@@ -105,14 +112,14 @@ class Statements:
 
 
 def among(graph: Graph, items: Sequence[Item]) -> Inputs:
-    """How these items use each other."""
+    """Return the inputs that each of these items has among the others, in topological order."""
     inside = {node for item in items for node in members_of(item)}
     inputs = {node: [x for x in graph.inputs[node] if x in inside] for node in in_order(inside)}
-    return closing(inputs, [item for item in items if isinstance(item, Part)])
+    return contracted(inputs, [item for item in items if isinstance(item, Part)])
 
 
 def _ends_a_layer(item: Item, users: Iterable[Item]) -> bool:
-    """Whether this is an activation that a product of matrices goes on from."""
+    """Check whether an item is an activation whose result goes into a product of matrices."""
     block, *later = map(block_of, (item, *users))
     if block is None or block.kind != "array" or block.detail not in (*ACTIVATIONS, ops.maximum):
         return False

@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from microgrid.scene import flows
 from microgrid.scene.assembly import Assembly
 from microgrid.scene.graph import Mode
-from microgrid.scene.presenters import blocks, folds, neurons, notation, ops, tangents
+from microgrid.scene.presenters import blocks, flows, folds, neurons, notation, ops, tangents
 from microgrid.scene.presenters.titles import is_word
 from microgrid.scene.scene import Box, BoxKind, Edge, Number, Scene, add_number
 from microgrid.scene.tree import Item
@@ -28,6 +27,10 @@ PRESENTERS: dict[BoxKind, Callable[[Assembly, Box, Any], None]] = {
 
 
 def present(assembly: Assembly, without_rules: Container[Item] = ()) -> Scene:
+    """Finish a scene: fill in its boxes and edges with their numbers, formulas and rules.
+
+    The items in `without_rules` get no formula.
+    """
     graph, boxes = assembly.graph, list(assembly.boxes.values())
     for item, box in assembly.boxes.items():
         first = len(assembly.edges)
@@ -60,7 +63,7 @@ def present(assembly: Assembly, without_rules: Container[Item] = ()) -> Scene:
 
 
 def _marked(number: Number, owner: Box | Edge, mode: Mode) -> Number:
-    """With whether it was given, and which of its entries are unknown."""
+    """Return a copy of a number that says whether it was given, and which entries are unknown."""
     if number.kind == "parameter":
         return replace(number, given=True)
     if isinstance(owner, Edge):
@@ -76,6 +79,7 @@ def _marked(number: Number, owner: Box | Edge, mode: Mode) -> Number:
 
 
 def _flag_faults(assembly: Assembly) -> None:
+    """Flag the boxes in which a NaN or an infinity first appears."""
     faults = assembly.graph.faults
     unboxed = faults.keys() - assembly.owner.keys()  # parameters: flag the boxes that use them
     for node, box in assembly.owner.items() if faults else ():
@@ -86,6 +90,7 @@ def _flag_faults(assembly: Assembly) -> None:
 
 
 def _legend(assembly: Assembly) -> dict[str, str]:
+    """Say what each kind of number means in this scene."""
     root = assembly.names[assembly.graph.root]
     gradient = f"gradient ∂{root if is_word(root) else 'out'}/∂node"
     if assembly.graph.source is not None:

@@ -12,6 +12,7 @@ _RUN_NOUNS = ("turn", "line", "layer", "neuron")
 
 
 def present_block(assembly: Assembly, box: Box, part: Part) -> None:
+    """Fill in the box of a line, a call or an array op, and link it to its inputs."""
     box.operation = part.operation or _operation(part)
     if part.block and isinstance(part.block.detail, Source):
         box.source = printable(part.block.detail.text)
@@ -20,11 +21,12 @@ def present_block(assembly: Assembly, box: Box, part: Part) -> None:
 
 
 def present_given(assembly: Assembly, box: Box, _: Item) -> None:
+    """Fill in the box of an input or a constant that holds tensors."""
     add_tensors(assembly, box)
 
 
 def _operation(part: Part) -> str:
-    """What a box says of itself where no formula is short enough."""
+    """Describe a part in a word or two, for a box whose formula is missing or too long."""
     if part.kind == "run":
         kind, *others = set(map(kind_of, part.children))
         return counted(len(part.children), kind if kind in _RUN_NOUNS and not others else "step")
@@ -39,6 +41,7 @@ def _operation(part: Part) -> str:
 
 
 def add_tensors(assembly: Assembly, box: Box) -> None:
+    """Add to a box the value and the gradient of each of its tensors."""
     for i, tensor in enumerate(box.tensors):
         name = assembly.names.of_tensor(tensor)
         tables: dict[NumberKind, list[float]] = {"value": tensor.values.ravel().tolist()}

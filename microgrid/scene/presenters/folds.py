@@ -7,6 +7,7 @@ from microgrid.symbolic.text import printable
 
 
 def present(assembly: Assembly, box: Box, part: Part) -> None:
+    """Fill in a box of several ops, and link it to its inputs."""
     box.operation = printable(part.block.name) if part.block else part.operation
     box.holds = part.holds
     if box.outputs:
@@ -17,7 +18,11 @@ def present(assembly: Assembly, box: Box, part: Part) -> None:
 
 
 def link_across(assembly: Assembly, box: Box, part: Part) -> None:
-    """An edge from each single number. Into a single number, it has the overall local gradient."""
+    """Link a box of several ops to each input that is a single number.
+
+    If the box's output is a single number too, the edge shows the local gradient across all the
+    ops.
+    """
     sources = {source.node: source for source in assembly.sources(part) if source.node is not None}
     local_grads = assembly.graph.across(box.members) if sources and box.node is not None else {}
     for x, source in sources.items():

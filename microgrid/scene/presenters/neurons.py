@@ -19,6 +19,7 @@ def present_constant(_: Assembly, box: Box, part: Part) -> None:
 
 
 def present_neuron(assembly: Assembly, box: Box, part: Part) -> None:
+    """Fill in a neuron's box with its bias, z, a, slope and δ, and add its weighted edges."""
     (unit,), values, grads = box.units, assembly.graph.values, assembly.graph.grads
     box.operation, box.flag = unit.activation or "linear", unit.flag
     box.bias = bias = assembly.parameter(unit.bias)
@@ -46,7 +47,7 @@ def present_neuron(assembly: Assembly, box: Box, part: Part) -> None:
 
 
 def _weighted_edges(assembly: Assembly, box: Box, part: Part) -> dict[int, Edge]:
-    """The edge from each input that has a box of its own, by its position."""
+    """Add an edge with its weight from each input that has a box. Return them by position."""
     (unit,), edges = box.units, {}
     constants = {
         x.constant[0]: assembly.boxes[x]
@@ -69,7 +70,7 @@ def _weighted_edges(assembly: Assembly, box: Box, part: Part) -> dict[int, Edge]
 
 
 def _link_activation(assembly: Assembly, box: Box, unit: Unit) -> None:
-    """From a to z, and to whatever else the activation takes."""
+    """Link a neuron's a back to its z, and to anything else that the activation takes."""
     members = unit.activation_members
     if not members:
         return
@@ -82,7 +83,7 @@ def _link_activation(assembly: Assembly, box: Box, unit: Unit) -> None:
 
 
 def _link_weighted_sum(assembly: Assembly, box: Box, unit: Unit, edges: dict[int, Edge]) -> None:
-    """From z to the parameters, and then to the inputs. Positions are those in a `dot`."""
+    """Link a neuron's z back to its weights, its bias and its inputs, in that order."""
     size = len(unit.weights)
     operands = [*unit.weights, *unit.inputs, unit.bias]
     local_grads = ops.dot.partials(None, *unit.operand_data)
@@ -93,6 +94,7 @@ def _link_weighted_sum(assembly: Assembly, box: Box, unit: Unit, edges: dict[int
 
 
 def present_layer(assembly: Assembly, box: Box, part: Part) -> None:
+    """Fill in a layer's box with its W, z, a and δ, and link it to its inputs."""
     units, graph = box.units, assembly.graph
     neurons = grouped(units, lambda unit: unit.neuron).values()
     samples = max(map(len, neurons))

@@ -16,8 +16,8 @@ import numpy as np
 from microgrid import ops
 from microgrid.operation import checking_only
 from microgrid.scene.assembly import Assembly
-from microgrid.scene.formulas import BoxReader, NoFormulaError, named
 from microgrid.scene.grouping import collated, grouped
+from microgrid.scene.presenters.formulas import BoxReader, NoFormulaError, named
 from microgrid.scene.presenters.views import box_views
 from microgrid.scene.rules import SPELT_OUT, ChainRule, shares, with_operand
 from microgrid.scene.scene import Box, BoxFormula, Definition, Edge, Number, NumberKind
@@ -43,6 +43,7 @@ Shares = Mapping[Term, list[Term | None]]  # of each name's gradient; None where
 
 
 def annotate(assembly: Assembly, left_out: Container[Item]) -> None:
+    """Give each box of arrays its formula and each edge its rule, except those `left_out`."""
     edges = grouped(assembly.edges, lambda edge: edge.target)
     among_blocks = assembly.cut.level == "blocks"
     boxes = [
@@ -53,34 +54,37 @@ def annotate(assembly: Assembly, left_out: Container[Item]) -> None:
         and (box.kind == "block" or (among_blocks and box.kind == "op"))
     ]
     with following(Tidy()), checking_only(False), np.errstate(all="ignore"):
-        notes = [
+        annotations = [
             (Annotation if len(box.tensors) == 1 else _Split)(assembly, box, edges[box])
             for box in boxes
         ]
-        notes = [note for note in notes if note.read()]
-        views = box_views(assembly, notes)
+        annotations = [annotation for annotation in annotations if annotation.read()]
+        views = box_views(assembly, annotations)
         for box, view in views.items():
             edges[box] = [edge for edge in assembly.edges if edge.target is box]
-            user = next(note for note in notes if view in note.views)
-            notes.append(_View(assembly, box, edges[box], user))
+            user = next(annotation for annotation in annotations if view in annotation.views)
+            annotations.append(_View(assembly, box, edges[box], user))
         places = {box: i for i, box in enumerate(assembly.boxes.values())}
-        for note in sorted(notes, key=lambda note: places[note.box]):
-            note.write()
-        notes = [note for note in notes if note.is_of_arrays and assembly.graph.has_gradient]
-        marks = _marks(sorted((x.box for x in notes if x.needs_delta), key=places.__getitem__))
+        in_order = sorted(annotations, key=lambda x: places[x.box])
+        for annotation in in_order:
+            annotation.write()
+        ruled = [x for x in in_order if x.is_of_arrays and assembly.graph.has_gradient]
+        marks = _marks([x.box for x in ruled if x.needs_delta])
         if assembly.graph.mode == "forward":
             tangents: dict[Tensor, np.ndarray] = {}
-            for note in sorted(notes, key=lambda note: places[note.box]):
-                note.add_tangents(marks.get(note.box, ""), tangents)
+            for annotation in ruled:
+                annotation.add_tangents(marks.get(annotation.box, ""), tangents)
         else:
-            for note in notes:  # views come last, as their gradients are those of their uses
-                note.add_rules(marks.get(note.box, ""))
-    bypassed = {edge for note in notes for edge in note.bypassed}
+            # Views come last, since their gradients are sums over their uses.
+            for annotation in sorted(ruled, key=lambda x: isinstance(x, _View)):
+                annotation.add_rules(marks.get(annotation.box, ""))
+    bypassed = {edge for annotation in ruled for edge in annotation.bypassed}
     kept = (edge for edge in assembly.edges if edge not in bypassed)
     assembly.edges = sorted(kept, key=lambda edge: places[edge.target])
 
 
 def _sum_of(shares: Sequence[Term | None]) -> Term | None:
+    """Add up the shares of a gradient, or return None if one of them has no rule."""
     known = [share for share in shares if share is not None]
     return collected(known) if known and len(known) == len(shares) else None
 
@@ -96,7 +100,7 @@ def _are_vectors(tensors: Sequence[Tensor]) -> bool:
 
 
 def _marks(boxes: Sequence[Box]) -> dict[Box, str]:
-    """What tells their δs apart: the marks of their own names, as in h₂, or else their order."""
+    """Choose an index for each box's δ: that of its own name, as in h₂, or else its position."""
     own = [found[0] if (found := _MARKS.search(box.name)) else "" for box in boxes]
     if len(set(own)) < len(own):
         own = [subscript(i) for i in range(1, len(own) + 1)]
@@ -104,6 +108,11 @@ def _marks(boxes: Sequence[Box]) -> dict[Box, str]:
 
 
 class Annotation:
+    """The formula and the rules of one box.
+
+    Call `read`, then `write`, and then `add_rules` or, in forward mode, `add_tangents`.
+    """
+
     _CALLS: tuple[bool, ...] = (False, True)  # spelt out if that is short, or else as a call
 
     def __init__(self, assembly: Assembly, box: Box, edges: Sequence[Edge]) -> None:
@@ -141,7 +150,7 @@ class Annotation:
         return True
 
     def write(self) -> None:
-        """The title, and the symbols that have no box: the first box that uses one defines it."""
+        """Set the box's title, and define the helper symbols that no earlier box has defined."""
         defined = self.names.defined
         for x in self.constants:
             if x.name not in defined:
@@ -169,7 +178,7 @@ class Annotation:
 
     @cached_property
     def has_true_rules(self) -> bool:
-        """Whether each input's share has a rule, which agrees with the scalar graph."""
+        """Whether every input has a rule that agrees with the scalar graph's gradient."""
         if self.assembly.graph.mode == "forward" or not self.assembly.graph.has_gradient:
             return True
         chain = ChainRule(lambda name, x: Term(x.number, name, "value"), self.names)
@@ -179,7 +188,7 @@ class Annotation:
         return all(rule is not None and gives(rule, exact) for rule, exact in rules)
 
     def take_as_input(self, view: Tensor, edge: Edge) -> None:
-        """From here on a view is a name like any other, which comes by this edge."""
+        """Make a view an input that arrives by this edge, and drop the edges it replaces."""
         symbol = self.inputs[view] = self.views[view].symbol
         symbol.op, symbol.operands = None, ()
         used, self.has_views = set(self.formula.term.walk()), True
@@ -191,6 +200,7 @@ class Annotation:
                 self.bypassed.append(other)
 
     def _reading(self, calls: bool) -> tuple[BoxReader, Term, str] | None:
+        """Return a reader, its formula for the box and that formula's text, or None if it fails."""
         reader = BoxReader(self.assembly, self.box, self.inputs, calls)
         with suppress(NoFormulaError):
             text = Writer().maths(term := reader.term(self.tensor))
@@ -207,6 +217,7 @@ class Annotation:
 
     @property
     def _ends_in_activation(self) -> bool:
+        """Whether the formula is f(z), for an elementwise f and an unnamed z."""
         term = self.formula.term
         if isinstance(term.op, arrays.Notation) or term.op in SPELT_OUT - {ops.sqrt}:
             return False
@@ -214,6 +225,7 @@ class Annotation:
         return z.op is not None and not z.name and not any(x.has_letters for x in settings)
 
     def add_rules(self, mark: str) -> None:
+        """Define the box's δ, with `mark` as its index, and put each input's rule on its edge."""
         formula = self.formula
         chain = ChainRule(self._define, self.names)
         term, name, upstream = formula.term, self.output, Term(1.0)
@@ -240,6 +252,7 @@ class Annotation:
         )
 
     def _name_z(self, mark: str) -> Term:
+        """Name the argument of the box's final activation, usually z, and return that symbol."""
         formula, inside = self.formula, self.formula.term.operands[0]
         z = Term(inside.number, self.names.unique(self.names.spare("zuas") + mark), "value")
         formula.steps.append(Definition(z, inside))
@@ -251,7 +264,7 @@ class Annotation:
         return self.formula.term if self.formula.last is None else self.formula.last
 
     def add_tangents(self, mark: str, known: dict[Tensor, np.ndarray]) -> None:
-        """The box's rule in forward mode, and on each edge that input's part of it.
+        """Add the box's rule for forward mode, and put each input's part of it on its edge.
 
         `known` has the tangents that rules gave, even of entries that the graph does not reach.
         """
@@ -287,6 +300,7 @@ class Annotation:
         return Term(as_number(number), self.names.of_derivative(str(x.name)), "grad")
 
     def _label(self, edge: Edge, shares: Shares) -> None:
+        """Put on an edge its tensors' rules, if they are short and agree with the graph."""
         if self.has_views and edge.source.node is None:  # `has_true_rules` has checked these
             rules = ((x, _sum_of(shares[self.inputs[x]])) for x in edge.source.tensors if x.places)
             edge.shares = {x: np.asarray(rule.number) for x, rule in rules if rule is not None}
@@ -301,6 +315,7 @@ class Annotation:
             edge.rule = _short_text(*edge.rules.values())
 
     def _define(self, name: str, term: Term) -> Term:
+        """Return the symbol for an array that a rule needs, such as p, defining it on first use."""
         for step in self.formula.for_rules:
             if np.array_equal(step.symbol.number, term.number):
                 return step.symbol
@@ -309,6 +324,7 @@ class Annotation:
         return symbol
 
     def _keep_only_what_is_used(self) -> None:
+        """Show δ and the helper symbols in the box, dropping those that no rule needs."""
         rules = [rule for edge in self.edges for rule in edge.rules.values()]
         used = {x.name for rule in rules for x in subterms(rule)}
         if (delta := self.formula.delta) and delta.symbol.name in used:
@@ -329,7 +345,7 @@ class Annotation:
             self.box.numbers.append(self._number("delta", delta, "grad"))
 
     def _add_row(self, symbol: Term, kind: NumberKind) -> None:
-        """Above the box's own numbers, with what is computed first: p, y and then L."""
+        """Add a row for a symbol at the top of the box, above the box's own numbers."""
         count = len(self.box.numbers)
         self.box.numbers.insert(0, self._number(f"row{count}", symbol, kind))
 
@@ -339,7 +355,7 @@ class Annotation:
 
 
 class _View(Annotation):
-    """The box of a view, with the formula that its first `user` found for it."""
+    """The annotation of a view's box, with the formula that its first `user` found for it."""
 
     def __init__(
         self, assembly: Assembly, box: Box, edges: Sequence[Edge], user: Annotation
@@ -358,7 +374,7 @@ class _View(Annotation):
 
 
 class _Split(Annotation):
-    """A box whose outputs are the pieces of one vector, as an LSTM's gates are of Wu + b."""
+    """The annotation of a box whose outputs are slices of one vector, as an LSTM's gates are."""
 
     _CALLS = (False,)  # the h and c that a cell returns were never one vector
 
@@ -372,9 +388,9 @@ class _Split(Annotation):
             return False
         self.output = z = named(self.tensor, self.names.proposed("z"))
         self.formula.steps.append(Definition(z, self.formula.term))
-        start = 0
-        for tensor in self.box.tensors:
-            index = (slice(start, start := start + tensor.nodes.size),)
+        ends = itertools.accumulate((x.nodes.size for x in self.box.tensors), initial=0)
+        for tensor, span in zip(self.box.tensors, itertools.pairwise(ends)):
+            index = (slice(*span),)
             self.formula.parts[tensor] = array_ops.part(z, index, self.names.start)
         return True
 

@@ -12,10 +12,11 @@ MOST_LOOSE_INPUTS = 12  # with no box, such as a penalty's weights, that still g
 
 
 def present(assembly: Assembly, box: Box, output: Value) -> None:
+    """Fill in the box of one node, and link it to its inputs."""
     node = assembly.graph.definition(output)
 
     def name(x: Value) -> str:
-        return assembly.names[x] if assembly.worked or assembly.names.is_real(x) else ""
+        return assembly.names[x] if assembly.worked or assembly.names.has_own_name(x) else ""
 
     box.operation, box.spelt_out = write_op(node, name, box.named or assembly.worked)
     loose = dict.fromkeys(x for x in node.inputs if x not in assembly.owner)
@@ -31,7 +32,7 @@ def present(assembly: Assembly, box: Box, output: Value) -> None:
 
 
 def _plain_vectors(dot: Value) -> list[str]:
-    """A dot's title has no room for its plain numbers."""
+    """Write a line for a dot's weights or inputs where they are all plain numbers."""
     lines = []
     for letter, vector in zip("wx", ops.split_dot(dot.operands)[:2]):
         numbers = [x for x in vector if not isinstance(x, Value)]

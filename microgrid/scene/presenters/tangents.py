@@ -12,7 +12,7 @@ _LAST = ("slope", "delta", "grad")  # of a neuron's rows, in the order of the pa
 
 
 def relabel(assembly: Assembly, source: Value) -> None:
-    """Of the parameters' tangents, all 0 but for the source's, only that one shows."""
+    """Recaption a scene for forward mode, and hide the tangents of all parameters but `source`."""
     for edge in assembly.edges:
         edge.numbers = _kept(edge)
     for box in assembly.boxes.values():

@@ -22,9 +22,10 @@ class _TitleWriter(Writer):
 
 
 def write_op(node: Value, name: Callable[[Value], str], named: bool) -> tuple[str, bool]:
-    """How a box shows its op, and whether that is a formula and not the bare symbol.
+    """Return the title for a node's op, and whether it is a formula as opposed to a bare symbol.
 
-    The symbol serves where a formula would add nothing but holes. A `named` box reads "y = …".
+    The symbol is used where a formula would add nothing but unnamed inputs. A `named` box reads "y
+    = …".
     """
     op, operands = node.op, node.operands
     if op is None:
@@ -41,11 +42,8 @@ def write_op(node: Value, name: Callable[[Value], str], named: bool) -> tuple[st
     else:
         order_shows = op in (ops.sub, ops.div, ops.power) and holes < len(terms)
         says_more = order_shows or not holes or any(x.is_constant for x in terms)
-        worth_spelling = (
-            (named and (holes < 2 or holes < len(terms)))
-            or says_more
-            or op in (ops.neg, ops.identity)
-        )
+        completes_name = named and (holes < 2 or holes < len(terms))
+        worth_spelling = completes_name or says_more or op in (ops.neg, ops.identity)
     if not worth_spelling:
         return symbol, False
     if op is ops.chosen:
@@ -70,5 +68,5 @@ def _operand(operand: Value | float, name: Callable[[Value], str]) -> Term:
 
 
 def is_word(name: str) -> bool:
-    """Whether a name can stand in a formula and not be taken for several things."""
+    """Check whether a name can stand in a formula without being read as several things."""
     return name.translate(_WORD_MARKS).isalnum()

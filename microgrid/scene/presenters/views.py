@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 
 def box_views(assembly: Assembly, notes: Sequence[Annotation]) -> dict[Box, Tensor]:
-    """Add the boxes, each before its first use, and lead the edges through them."""
+    """Add a box for each named view before its first use, and route the edges through it."""
     users = collated((view, note) for note in notes for view in note.views)
     return {
         _add_box(assembly, view, using): view
@@ -32,6 +32,7 @@ def box_views(assembly: Assembly, notes: Sequence[Annotation]) -> dict[Box, Tens
 
 
 def _has_all_its_uses(assembly: Assembly, view: Tensor, users: Sequence[Annotation]) -> bool:
+    """Check that every use of a view is in the scene, with a rule that is known to be true."""
     boxes, parts = {note.box for note in users}, assembly.structure.tree.parts
     for note in users:
         formula = note.views[view].formula

@@ -1,4 +1,4 @@
-"""SymPy's expressions as terms for a writer, in the order and with the signs that people use."""
+"""Translation from SymPy into terms, in the order and with the signs that people use."""
 
 import functools
 import math
@@ -10,9 +10,9 @@ from sympy import Expr
 from microgrid import ops
 from microgrid.operation import Op
 from microgrid.symbolic import symbols
-from microgrid.symbolic.expressions import OPS, OpaqueCall
 from microgrid.symbolic.term import Term, term_of
 from microgrid.symbolic.text import is_typed
+from microgrid.symbolic.to_sympy import OPS, OpaqueCall
 
 LARGEST_DENOMINATOR = 9  # past this, 0.1·x reads better than x/10
 
@@ -27,14 +27,15 @@ _MIRRORED = {
 }
 
 
-class Spelling:
-    """Expressions as terms: sums that start with a plus, and quotients with one bar."""
+class TermBuilder:
+    """A translator from SymPy to terms. Sums start with a plus, and quotients have one bar."""
 
     def __init__(self, names: Mapping[Expr, Term]) -> None:
         self.names = names  # in the order of the forward pass
         self.inputs: set[Expr] = set()
 
     def term(self, x: Expr) -> Term:
+        """Translate an expression into a term. A function that has no op becomes NaN."""
         if x in self.names:
             return self.names[x]
         if x.is_Add:
@@ -60,6 +61,7 @@ class Spelling:
         return term_of(indicator, term_of(op, *operands))
 
     def _places(self, x: Expr) -> list[int]:
+        """Return the positions, in the forward pass, of the named quantities that x contains."""
         return [i for i, name in enumerate(self.names) if name in x.free_symbols]
 
     def _sum(self, x: Expr) -> Term:
@@ -87,8 +89,10 @@ class Spelling:
         return self._quotient(*_with_fewest_minuses(number, factors))
 
     def _quotient(self, number: Expr, factors: Factors) -> Term:
+        """Write a coefficient and its factors as one signed quotient."""
+
         def rank(factor: Expr) -> tuple[bool, bool, bool, int, bool]:
-            """Numbers, then what was computed last, as the chain rule meets them, then inputs."""
+            """Order factors: numbers, then results from last to first, then inputs."""
             place = max(self._places(factor), default=0)
             is_input = factor.as_base_exp()[0] in self.inputs
             is_indicator = isinstance(factor, OpaqueCall) and factor.op in symbols.CONDITIONS
@@ -111,13 +115,13 @@ class Spelling:
 
 
 def _common_factor(x: Expr) -> Expr:
-    """The 2 of 2a − 2y, which SymPy multiplies in unasked."""
+    """Return the coefficient that all terms of a sum share, such as the 2 of 2a − 2y, or 1."""
     amounts = {abs(part.as_coeff_Mul(rational=True)[0]) for part in x.args} if x.is_Add else ()
     return next(iter(amounts)) if len(amounts) == 1 else sympy.S.One
 
 
 def _with_fewest_minuses(number: Expr, factors: Factors) -> tuple[Expr, Factors]:
-    """Turn sums round, so that (y − a)/(a·(a − 1)) reads (a − y)/(a·(1 − a))."""
+    """Negate some factors to avoid minus signs: (y − a)/(a − 1) becomes (a − y)/(1 − a)."""
     sums = {i: x for i, (x, _) in enumerate(factors) if x.is_Add and any(map(_is_negative, x.args))}
     mixed = [i for i, x in sums.items() if not all(map(_is_negative, x.args))]
     turned = {i for i, x in sums.items() if i not in mixed or (len(mixed) > 1 and -1 in x.args)}

@@ -1,4 +1,4 @@
-"""The table's ops and rules as SymPy's expressions.
+"""Translation of the ops and their derivative rules into SymPy's expressions.
 
 SymPy differentiates nothing, and is never given a user's text: each quantity is a `Dummy`.
 """
@@ -23,7 +23,7 @@ MOST_BITS = 200  # in a coefficient: SymPy would work out the 2ⁿ of (2x)ⁿ, h
 
 
 class OpaqueCall(sympy.Function):  # type: ignore[misc]
-    """An op that SymPy takes as it stands."""
+    """A call of an op that SymPy treats as an unknown function, and so never rewrites."""
 
     op: Op
 
@@ -48,13 +48,14 @@ def _power(base: Expr, exponent: Expr) -> Expr:
 
 
 def _complement(holds: Expr) -> Expr:
-    """1 where an indicator is 0."""
+    """Return the indicator of the opposite condition: 1 − `holds`."""
     if isinstance(holds, OpaqueCall) and holds.op in _RELATIONS:
         return _indicator(~_RELATIONS[holds.op](*holds.args, evaluate=False))
     return 1 - holds
 
 
 def _cases(condition: Expr, if_true: Expr, if_false: Expr) -> Expr:
+    """Translate `where` into a Piecewise, or into a sum if the condition is an indicator."""
     if isinstance(condition, Expr):  # an indicator, from a condition that the graph has recorded
         return condition * if_true + _complement(condition) * if_false
     return sympy.Piecewise((if_true, condition), (if_false, True))
@@ -108,7 +109,7 @@ _IRRATIONALS = [
 
 
 def constant(number: float) -> Expr:
-    """The number that a float stands for, such as 1/3, π or log 2."""
+    """Return the exact number that a float stands for, such as 1/3, π or log 2."""
     if (fraction := as_fraction(number)) is not None:
         return sympy.Rational(fraction.numerator, fraction.denominator)
     for x in _IRRATIONALS:
@@ -118,10 +119,13 @@ def constant(number: float) -> Expr:
 
 
 def value(op: Op, operands: Sequence[Expr]) -> Expr:
+    """Return the SymPy expression for an op on these operands."""
     return (_MEANINGS.get(op) or _call(op))(*operands)
 
 
 class _InRule(symbols.Symbol):
+    """A wrapper that lets an op's derivative rule run on SymPy expressions."""
+
     def __init__(self, expression: Expr) -> None:
         self.expression = expression
 
@@ -137,28 +141,31 @@ def _unwrapped(x: _InRule | float) -> Expr:
 
 @functools.lru_cache(maxsize=256)
 def _rule(op: Op, count: int) -> tuple[list[Expr], list[Expr]]:
-    """Stand-ins for an op's output and operands, and its local gradients in terms of them."""
-    stand_ins = [sympy.Dummy(real=True) for _ in range(count + 1)]
-    partials = list(map(_unwrapped, op.partials(*map(_InRule, stand_ins))))
+    """Return placeholders for an op's output and operands, and its local gradients in them."""
+    placeholders = [sympy.Dummy(real=True) for _ in range(count + 1)]
+    partials = list(map(_unwrapped, op.partials(*map(_InRule, placeholders))))
     if op is ops.power:  # its branches only guard against 0⁰ and log 0, so take those of 1¹
-        ones = dict.fromkeys(stand_ins, sympy.S.One)
+        ones = dict.fromkeys(placeholders, sympy.S.One)
         conditions = (x for partial in partials for x in partial.atoms(sympy.Rel))
         settled = {x: x.xreplace(ones) for x in conditions}
-        return stand_ins, [x.xreplace(settled) for x in partials]
+        return placeholders, [x.xreplace(settled) for x in partials]
     if not op.arity:  # each operand may have cases of its own, too many to multiply out
-        return stand_ins, [x.replace(lambda y: y.is_Piecewise, _with_indicators) for x in partials]
-    return stand_ins, list(map(_with_indicators, partials))
+        return placeholders, [
+            x.replace(lambda y: y.is_Piecewise, _with_indicators) for x in partials
+        ]
+    return placeholders, list(map(_with_indicators, partials))
 
 
 def local_gradients(op: Op, output: Expr, operands: Sequence[Expr]) -> list[Expr]:
-    stand_ins, partials = _rule(op, len(operands))
-    given = dict(zip(stand_ins, [output, *operands]))
-    given[1 - stand_ins[1]] = _complement(operands[0])
+    """Return ∂output/∂operand for each operand of an op, as SymPy expressions."""
+    placeholders, partials = _rule(op, len(operands))
+    given = dict(zip(placeholders, [output, *operands]))
+    given[1 - placeholders[1]] = _complement(operands[0])
     return [x.xreplace(given).replace(_call(ops.sigmoid), _sigmoid) for x in partials]
 
 
 def _with_indicators(x: Expr) -> Expr:
-    """Cases as a sum, in which each has a factor that is 1 where it applies and 0 elsewhere."""
+    """Rewrite a Piecewise as a sum of its branches, each times the indicator of its case."""
     if not x.has(sympy.Piecewise):
         return x
     cases = sympy.piecewise_exclusive(sympy.piecewise_fold(x))
@@ -179,4 +186,5 @@ def _indicator(condition: Any) -> Expr:
 
 @functools.lru_cache(maxsize=4096)
 def size(x: Expr) -> int:
+    """Count the nodes in a SymPy expression."""
     return 1 + sum(map(size, x.args))

@@ -7,7 +7,7 @@ to its own copy of the graph.
 from microgrid import ops
 from microgrid.core.node import new_node, weighted_sum
 from microgrid.engine import Value
-from microgrid.scene.cuts import Cut, closing
+from microgrid.scene.cuts import Cut, contracted
 from microgrid.scene.graph import Graph
 from microgrid.scene.inference.inputs import input_parts
 from microgrid.scene.structure import Structure
@@ -18,14 +18,14 @@ _MOST_VECTORS = 4  # boxes for the inputs of that dot
 
 
 def lone_dot(graph: Graph, item: Item) -> Value | None:
-    """The item's node, if it has only one and that is a sum of products."""
+    """Return the item's node if it has only one and that node is a dot, and otherwise None."""
     node, *others = members_of(item)
     definition = graph.definition(node)
     return node if not others and definition.op is ops.dot and definition.operands[1:] else None
 
 
 def inside_dot(structure: Structure, dot: Value) -> tuple[Cut, Structure]:
-    """The boxes that a dot opens into, and the structure that has their nodes."""
+    """Return the cut that a dot opens into, and a structure that has the products' nodes."""
     total, terms = _as_sum(structure.graph.definition(dot))
     structure = structure.on(structure.graph.with_terms(dot, total, terms))
     graph, catalogue = structure.graph, structure.catalogue
@@ -38,11 +38,11 @@ def inside_dot(structure: Structure, dot: Value) -> tuple[Cut, Structure]:
         *input_parts(others, catalogue, structure.labels, _MOST_VECTORS, whole=False),
     ]
     outside = {x: () for part in given for x in part.members}
-    return Cut("blocks", closing(outside | steps, given)), structure
+    return Cut("blocks", contracted(outside | steps, given)), structure
 
 
 def _as_sum(dot: Value) -> tuple[Value, list[Value]]:
-    """A new node for the sum, and one for each term. They take the numbers that the dot took."""
+    """Rebuild a dot from new nodes, with the numbers that it took. Return the sum and its terms."""
     nodes = [x if isinstance(x, Value) else None for x in dot.operands]
     (w, x, b), (w_data, x_data, b_data) = ops.split_dot(nodes), ops.split_dot(dot.operand_data)
     shown = len(w) if len(w) <= _MOST_PRODUCTS else _MOST_PRODUCTS - 1

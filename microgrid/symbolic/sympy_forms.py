@@ -1,4 +1,4 @@
-"""A few of SymPy's forms of one expression, from which to choose the shortest.
+"""Equivalent forms of a SymPy expression, from which a solution picks the shortest.
 
 SymPy's time is bounded by the size of what it is given, so the same problem always gets the same
 forms. It sees each call, such as σ(z), as one more variable of a rational function.
@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 import sympy
 from sympy import Expr
 
-from microgrid.symbolic.expressions import size
+from microgrid.symbolic.to_sympy import size
 
 LARGEST = 150  # in SymPy's nodes
 MOST_MONOMIALS = 60  # of a polynomial to factor
@@ -20,7 +20,10 @@ MOST_DEFINITIONS = 3  # to try for one expression
 
 
 def forms(x: Expr, definitions: Mapping[Expr, Expr]) -> Iterator[Expr]:
-    """`definitions` has what each name stands for, in the order of the forward pass."""
+    """Yield x and some equivalent forms of it, such as its factored and its expanded form.
+
+    `definitions` maps each named quantity to its formula, in the order of the forward pass.
+    """
     yield x
     if x.is_Atom or size(x) > LARGEST:
         return
@@ -34,13 +37,13 @@ def forms(x: Expr, definitions: Mapping[Expr, Expr]) -> Iterator[Expr]:
 
 
 def _divisors(x: Expr) -> set[Expr]:
-    """Each with both signs."""
+    """Return the expressions that x divides by, each with both signs."""
     bases = (power.base for power in x.atoms(sympy.Pow) if power.exp.is_negative)
     return {sign * base for base in bases if not base.is_number for sign in (1, -1)}
 
 
 def _variants(x: Expr, definitions: Mapping[Expr, Expr]) -> Iterator[Expr]:
-    """With names as they are, written out, and put in where their definitions show."""
+    """Yield x, then x with names replaced by their definitions, then the other way round."""
     yield x
     named = [name for name in reversed(definitions) if x.has(name)][:MOST_DEFINITIONS]
     opened = x
@@ -77,19 +80,23 @@ def _calls(x: Expr) -> set[Expr]:
 
 
 def _masked(x: Expr) -> tuple[Expr, dict[Expr, Expr]]:
-    """With a new variable for each call, and the call that each stands for."""
+    """Replace each call in x by a new variable.
+
+    Return the result, and the call for each variable.
+    """
     masks = {call: sympy.Dummy() for call in sympy.ordered(_calls(x))}
     return x.xreplace(masks), {mask: call for call, mask in masks.items()}
 
 
 def _is_small(x: Expr) -> bool:
+    """Check whether x is small enough for SymPy to factor and expand it quickly."""
     if len(x.free_symbols) > MOST_VARIABLES:
         return False
     return all(_monomials(part) <= MOST_MONOMIALS for part in x.as_numer_denom())
 
 
 def _monomials(polynomial: Expr) -> int:
-    """The most that it can have when it is multiplied out."""
+    """Return an upper bound on the number of terms that a polynomial has when it is expanded."""
     if polynomial.is_Pow:
         power = min(abs(int(polynomial.exp)), MOST_MONOMIALS)
         return math.comb(_monomials(polynomial.base) + power - 1, power)

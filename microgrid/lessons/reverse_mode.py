@@ -1,4 +1,4 @@
-"""What a worked solution says, section by section."""
+"""The worked solution in reverse mode, section by section."""
 
 from __future__ import annotations
 
@@ -7,10 +7,10 @@ from collections.abc import Iterator, Sequence
 from microgrid import ops
 from microgrid.derivatives.recording import dependents
 from microgrid.engine import Value
-from microgrid.lessons.algebra import formulas_across, if_it_gives
 from microgrid.lessons.derivation import Derivation
 from microgrid.lessons.document import Equations, Heading, Paragraph, Passage
 from microgrid.lessons.forward_pass import forward_pass, preamble, stating
+from microgrid.lessons.local_gradients import formulas_across, if_it_equals
 from microgrid.lessons.paths import check_by_paths
 from microgrid.lessons.quantities import Quantity, Use
 from microgrid.lessons.update import update_section
@@ -27,7 +27,9 @@ _CHAIN_RULE = (
 )
 
 
-class Sections:
+class ReverseSolution:
+    """The writer of a solution in reverse mode, for the gradients of `wrt`."""
+
     def __init__(
         self,
         derivation: Derivation,
@@ -56,7 +58,7 @@ class Sections:
         self.data = {x for x in self.wrt if x.box and self.has_neurons and wrt is None}
 
     def _default_wrt(self) -> list[Value]:
-        """A network's parameters and named inputs, or else every input with a box or a name."""
+        """Choose what to solve for: a network's parameters, or each input with a box or name."""
         derivation, labels = self.derivation, self.derivation.names.labels
         boxes = derivation.scene.boxes
         if derivation.parameters:
@@ -87,6 +89,7 @@ class Sections:
         return passages
 
     def is_needed(self, x: Quantity) -> bool:
+        """Check whether a quantity lies on a path from one of `wrt` to the output."""
         return not self.needed.isdisjoint(x.places)
 
     def _local_gradients(self) -> Iterator[Passage]:
@@ -105,7 +108,7 @@ class Sections:
             yield Equations(lines)
 
     def _is_said_later(self, use: Use) -> bool:
-        """Among blocks, the 1 that a sum of losses hands to each needs no line of its own."""
+        """Check whether a local gradient is a constant that the backward pass will state anyway."""
         is_constant = use.formula is not None and use.formula.is_constant
         is_whole = use.local is not None and use.local.name == use.source.grad.name
         return self.derivation.scene.level == "blocks" and is_constant and is_whole
@@ -124,7 +127,7 @@ class Sections:
             for x in stage.quantities if stage.box.tensors else reversed(stage.quantities):
                 if x is self.root:
                     found.append([worked(x.grad)])
-                elif self.is_needed(x) and x not in last and not _is_hidden(x):
+                elif self.is_needed(x) and x not in last and not _is_hidden_activation(x):
                     found += self._chain_rule(x)
             is_needed = any(map(self.is_needed, stage.quantities))
             lines += stage.with_delta(found, self._or_blank) if is_needed else found
@@ -134,16 +137,20 @@ class Sections:
             yield Equations(deltas)
 
     def _meanings_of_deltas(self) -> Iterator[Equation]:
-        """Of those before an activation. In a solution, their rules make that plain."""
+        """Yield δ = ∂L/∂z for each box that ends in an activation, as a worksheet needs."""
         for box in self.derivation.scene.boxes:
             if box.formula and box.formula.delta and box.formula.last is not None:
                 by_z = Partial(self.root.name, str(box.formula.steps[-1].symbol.name))
                 yield Equation(box.formula.delta.symbol, Term(name=by_z))
 
     def _output_deltas(self) -> Iterator[Line]:
-        """The textbook's δ = ŷ(1 − ŷ)(ŷ − y), or what it is for this activation and this loss."""
+        """Yield each output neuron's δ as one formula, such as the textbook's ŷ(1 − ŷ)(ŷ − y)."""
         derivation, stages = self.derivation, self.derivation.stages
-        outputs = [s for s in stages if s.box.kind == "neuron" and not _is_hidden(s.quantities[1])]
+        outputs = [
+            s
+            for s in stages
+            if s.box.kind == "neuron" and not _is_hidden_activation(s.quantities[1])
+        ]
         after = dependents(derivation.graph.order, (s.box.units[0].a for s in outputs))
         loss = [s.box for s in stages if s.box.node in after and s not in outputs]
         if not loss or any(box.kind != "op" for box in loss):
@@ -155,7 +162,7 @@ class Sections:
         for stage in outputs:
             z, a = stage.quantities
             slope = z.uses[0].formula if z.uses[0].origin else z.uses[0].local
-            upstream = if_it_gives(a.grad.number, formulas.get(stage.box.units[0].a))
+            upstream = if_it_equals(a.grad.number, formulas.get(stage.box.units[0].a))
             if slope is None or upstream is None:
                 continue
             if self.is_needed(z) and not z.why_stopped:
@@ -185,12 +192,15 @@ class Sections:
             yield from update_section(gradients, rate, self.digits, self.blank)
 
     def _chain_rule(self, x: Quantity) -> list[Line]:
+        """Write the lines that work out one quantity's gradient."""
         if not x.uses:
             is_outside = x.box and self.derivation.scene.trail
             line: Line = [worked(x.grad), ", from outside" if is_outside else ""]
             return [line if is_outside else self._or_blank(line)]
         a, slope = x.uses[0].target, x.uses[0].local
-        if a and _is_hidden(a) and slope is not None:  # then δ = f′(z) × Σ δw, with no stop at a
+        if (
+            a and _is_hidden_activation(a) and slope is not None
+        ):  # then δ = f′(z) × Σ δw, with no stop at a
             paths = [use.product for use in a.uses_in_order]
             upstream = signed_sum(paths if a.other_uses is None else [*paths, a.other_uses])
             return [self._or_blank([worked(x.grad, _times_slope(slope, upstream))])]
@@ -201,7 +211,7 @@ class Sections:
 
 
 def _has_delta(box: Box | None) -> bool:
-    """Then its gradient must be worked out on the way, even if it is one that was asked for."""
+    """Check whether a box has a δ, so that the backward pass must work out its gradient."""
     return bool(box and box.formula and box.formula.delta)
 
 
@@ -210,8 +220,11 @@ def _times_slope(slope: Term, upstream: Term) -> Term:
     return chained(ops.mul, factors or [slope])
 
 
-def _is_hidden(x: Quantity) -> bool:
-    """Whether this is the a of neurons that have no learnt slope and feed only other neurons."""
+def _is_hidden_activation(x: Quantity) -> bool:
+    """Check whether x is the output a of neurons that feed only other neurons.
+
+    A solution then goes straight to their δ. Neurons with a learnt slope do not count.
+    """
     is_output = x.box is not None and x.box.kind in ("neuron", "layer") and len(x.inputs) == 1
     if not is_output or any(use.stopped for use in (*x.inputs, *x.uses)):
         return False

@@ -1,4 +1,4 @@
-"""What a pass sends along each link of a scene: for the picture, the steps and the solution."""
+"""The gradient or tangent that a pass sends along each link and edge of a scene."""
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
@@ -38,7 +38,7 @@ def send(
 
 
 def _linked_members(graph: Graph, box: Box) -> list[Value]:
-    """Those that take a link's source. In a large fold they are few."""
+    """Return the box's nodes that directly use a link's source. In a large fold they are few."""
     sources = {link.source for link in box.links}
     return [node for node in box.members if not sources.isdisjoint(graph.inputs[node])]
 

@@ -1,4 +1,4 @@
-"""The worked solution in forward mode: one pass for each input, and what they come to."""
+"""The worked solution in forward mode: one pass for each input, and then the derivatives."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -25,7 +25,9 @@ _METHOD = (
 _RULE = ": each tangent is local gradient × input's tangent, summed over the step's inputs."
 
 
-class Passes:
+class ForwardSolution:
+    """The writer of a solution in forward mode, with a pass for each input in `wrt`."""
+
     def __init__(
         self, scene: Scene, wrt: Sequence[Value], lr: float | None, blank: bool, digits: int
     ) -> None:
@@ -70,7 +72,10 @@ class Passes:
         return passages
 
     def _pass(self, tangents: Tangents) -> Iterator[Passage]:
-        """Single ops go side by side. Longer lines go one under another, the values just once."""
+        """Write one pass.
+
+        Single ops get a table of values beside tangents, and other boxes get lines.
+        """
         derivation = tangents.derivation
         pairs = [
             (stage.value_lines(), list(map(self._or_blank, tangents.lines(stage))))
@@ -94,7 +99,7 @@ class Passes:
         yield Equations(lines)
 
     def _or_blank(self, line: Line) -> Line:
-        """A worksheet gives the seed, and the local gradients that have no formula."""
+        """Blank a worksheet's line, unless it gives the seed or a formula-less local gradient."""
         left = line[0].left if isinstance(line[0], Equation) else None
         is_local = left is not None and left.quantity == "local"
         is_told = is_local or any(x in (SEED, OUTSIDE) for x in line if isinstance(x, str))

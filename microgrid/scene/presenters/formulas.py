@@ -1,4 +1,4 @@
-"""A box's formula over the names of its inputs, such as tanh(Wh + Ux).
+"""Reading a box as a formula over the names of its inputs, such as tanh(Wh + Ux).
 
 An op on arrays has a block that says what it was. Elsewhere the formula is read off the nodes: the
 same op on every entry is that op on the array, and sums of products are a product of matrices.
@@ -36,11 +36,11 @@ _CLASSIFYING = {
 
 
 class NoFormulaError(Exception):
-    pass
+    """Raised when some nodes cannot be written as one formula."""
 
 
 class BoxReader:
-    """Reads one box. With `calls`, a gate or a function stays a call and is not spelt out.
+    """A reader of one box's formula. With `calls`, a gate or a function is written as a call.
 
     `inputs` has a term for each tensor that the box takes. `plain` gathers the arrays of plain
     numbers that have no box, whose names are only proposals.
@@ -67,6 +67,7 @@ class BoxReader:
         return self.names.labels.lines_of(self.members)
 
     def term(self, x: Tensor) -> Term:
+        """Return the formula for x by the first reading that works, or raise NoFormulaError."""
         self._tried += 1
         if self._tried > _MOST_TRIED:
             raise NoFormulaError
@@ -88,7 +89,7 @@ class BoxReader:
         )
 
     def _with_its_name(self, term: Term, x: Tensor) -> Term:
-        """A view makes no nodes, so its name is a symbol that a formula defines."""
+        """Replace a view's formula by the user's name for it, if any, and note the definition."""
         view = self.names.labels.of_view(x)
         if view is None or term.op is None or self.members & x.places.keys():
             return term
@@ -97,6 +98,7 @@ class BoxReader:
         return self.views.setdefault(view, definition).symbol
 
     def _constant(self, values: np.ndarray, name: str, is_users: bool = True) -> Term:
+        """Return the term for plain numbers, under the user's name for them or else `name`."""
         if not values.shape and float(values) not in self._numbers:
             return _plain_number(float(values))
         label, base, derive = self.names.labels.origin_of(values, self._lines if is_users else ())
@@ -109,6 +111,7 @@ class BoxReader:
         return derive(term)
 
     def _as_input(self, x: Tensor, first: Value) -> Term:
+        """Read x as one of the box's inputs, or as some entries of one."""
         if first in self.members or first not in self._home:
             raise NoFormulaError
         home = self._home[first]
@@ -121,7 +124,7 @@ class BoxReader:
         return term
 
     def _view(self, term: Term, whole: Tensor, x: Tensor) -> Term:
-        """x as the whole, or as some of its entries."""
+        """Write x in terms of the `whole` that it comes from, whose own formula is `term`."""
         if same_nodes(whole.nodes, x.nodes):
             return term
         if (places := whole.find(x)) is None or (places.size > 1 and not whole.shape):
@@ -133,7 +136,7 @@ class BoxReader:
         return views.view(term, places, self.names.start, self._name_of_indices)
 
     def _name_of_indices(self, indices: np.ndarray) -> str:
-        """The user's name for them. Others are listed, unless they are many."""
+        """Name an array of indices: by the user's name, as i if it is long, or "" to list it."""
         name = self.names.labels.of_constant(indices, self._lines)
         if not name and indices.size <= views.MOST_LISTED:
             return ""
@@ -142,7 +145,7 @@ class BoxReader:
         return name
 
     def _as_joined(self, x: Tensor, first: Value) -> Term:
-        """Arrays end to end, as in an LSTM's concat(h, x)."""
+        """Read x as a concatenation of arrays, as in an LSTM's concat(h, x)."""
 
         def origin(node: Value | None) -> int:
             if node is None or node not in self.members:
@@ -161,6 +164,7 @@ class BoxReader:
     # From recorded blocks
 
     def _as_result(self, x: Tensor, first: Value) -> Term:
+        """Read x as the result of a recorded block, or as some entries of that result."""
         for block in reversed(list(self._blocks_around(first))):
             nodes = list(map(self.structure.labels.by_serial.get, block.outputs))
             if len(nodes) == math.prod(block.shape):
@@ -171,7 +175,7 @@ class BoxReader:
         raise NoFormulaError
 
     def _blocks_around(self, node: Value, *also: str) -> Iterator[Block]:
-        """Those within the box that can be written as an op or a call, from the inside out."""
+        """Yield the blocks around a node that read as an op or a call, from the inside out."""
         kinds = ("array", "loss", "gate", "call") if self.calls else ("array", "loss", *also)
         innermost = self.graph.definition(node).block if node in self.members else None
         for block in innermost.lineage() if innermost else ():
@@ -182,6 +186,7 @@ class BoxReader:
                 yield block
 
     def _of_block(self, block: Block, result: Tensor) -> Term:
+        """Write a recorded block as an array op that gives its `result`, or else as a call."""
         given = [self._tensor(x) for x in block.inputs if x is not None]
         if not given:
             raise NoFormulaError
@@ -198,7 +203,7 @@ class BoxReader:
         return arrays.Notation(printable(block.name)).of(result.values, *map(self.term, given))
 
     def _readings(self, block: Block, given: Sequence[Tensor]) -> Iterator[Term]:
-        """The terms that a block of array ops, or a loss, might be."""
+        """Yield the terms that a recorded array op or loss might stand for."""
         if block.kind == "loss":
             yield from self._loss(block.name, *given)
         elif block.name == "where":
@@ -230,6 +235,7 @@ class BoxReader:
     # From the nodes
 
     def _as_nodes(self, x: Tensor, first: Value) -> Term:
+        """Read x from its nodes, if the same op made all of its entries."""
         op, operands = self._operands(x)
         if op is ops.dot:
             weights, inputs, bias = ops.split_dot(operands)
@@ -242,7 +248,7 @@ class BoxReader:
         return _signed(op, list(map(self._operand, operands)))
 
     def _by_analogy(self, x: Tensor, first: Value) -> Term:
-        """A vector with entries that lead nowhere, if they are what the others' op would give."""
+        """Read a vector with unused entries by the op of its other entries, if that fits."""
         if not x.lost.any() or first not in self.members:
             raise NoFormulaError
         is_kept = ~x.lost
@@ -261,7 +267,7 @@ class BoxReader:
         return term
 
     def _operands(self, x: Tensor) -> tuple[Op, list[Tensor]]:
-        """The op that made every entry, and an array for each of its operands."""
+        """Return the op that made every entry of x, and an array for each of that op's operands."""
         if not self.members.issuperset(x.nodes.flat):
             raise NoFormulaError
         nodes = [self.graph.definition(node) for node in x.nodes.flat]
@@ -279,7 +285,7 @@ class BoxReader:
         return op, [table.at((..., i)) for i in range(len(rows[0]))]
 
     def _operand(self, x: Tensor) -> Term:
-        """Without the repeats that broadcasting makes."""
+        """Return the formula for an operand, without the repeats that broadcasting made."""
         while x.shape and (x.nodes.size > 1 or not x.places) and x.repeats(axis=0):
             x = x.at(0)
         if len(x.shape) == 2 and x.repeats(axis=1):
@@ -287,6 +293,7 @@ class BoxReader:
         return self.term(x)
 
     def _addition(self, op: Op, addends: list[Tensor]) -> Term:
+        """Write a chain of additions as one sum, with like terms as a product or a Σ."""
         later: list[Tensor] = []
         with suppress(NoFormulaError):
             while op is ops.add and (inside := self._operands(addends[0]))[0] is ops.add:
@@ -298,7 +305,7 @@ class BoxReader:
         return _sum(terms)
 
     def _likeness(self, x: Tensor) -> object:
-        """The same for the terms of one Σ: they do the same to entries of the same arrays."""
+        """Return a key that is equal for terms that apply one op to entries of the same arrays."""
         node = x.nodes.flat[0]
         if node not in self.members:
             return self._home.get(node)
@@ -306,6 +313,7 @@ class BoxReader:
         return definition.op, *(self._home.get(v) for v in definition.inputs)
 
     def _run(self, addends: list[Tensor]) -> list[Term]:
+        """Write like terms as a product of arrays or the sum of a vector, or else one by one."""
         with suppress(NoFormulaError):
             steps = [self._operands(x) for x in addends]
             if len(steps) > 1 and all(op is ops.mul for op, _ in steps):
@@ -318,14 +326,14 @@ class BoxReader:
         return list(map(self._operand, addends))
 
     def _products(self, left: Sequence[Tensor], right: Sequence[Tensor]) -> list[Term]:
-        """Σⱼ leftⱼ × rightⱼ: as one product of arrays where it is one, or else term by term."""
+        """Write Σⱼ leftⱼ × rightⱼ as one product of arrays if it is one, or else term by term."""
         with suppress(NoFormulaError):
             return [self._product(Tensor.stacked(left), Tensor.stacked(right))]
         pairs = zip(map(self._operand, left), map(self._operand, right))
         return [written(ops.mul, *pair) for pair in pairs]
 
     def _product(self, a: Tensor, b: Tensor) -> Term:
-        """The sum runs along the last axis of both."""
+        """Write the sum of a ⊙ b along the last axis as a dot product or a product of matrices."""
         if len(a.shape) == 1:
             factors = self.term(a), self.term(b)
             if all(map(_is_whole_vector, factors)):
@@ -340,10 +348,12 @@ class BoxReader:
 
 
 def named(tensor: Tensor, name: str) -> Term:
+    """Return the term that stands for a tensor by this name."""
     return Term(as_number(tensor.values), name, "value")
 
 
 def _entry_by_entry(op: Op, terms: Sequence[Term]) -> Term:
+    """Write an elementwise op on arrays, with max(x, 0) as relu(x)."""
     if op is ops.identity:  # a copy
         return terms[0]
     others = [x for x in terms if shape_of(x) or not is_exactly(x, 0)]
@@ -355,7 +365,7 @@ def _entry_by_entry(op: Op, terms: Sequence[Term]) -> Term:
 
 
 def _signed(op: Op, terms: Sequence[Term]) -> Term:
-    """The op on these terms, as −0.5·x and not (−0.5)·x."""
+    """Build the term for an op, with any minus sign in front: −0.5·x, not (−0.5)·x."""
     first = terms[0]
     if op is ops.mul and first.is_constant and first.number < 0:
         return written(ops.neg, written(op, Term(-first.number), *terms[1:]))
@@ -363,13 +373,13 @@ def _signed(op: Op, terms: Sequence[Term]) -> Term:
 
 
 def _reads_as_column(x: Term) -> bool:
-    """rowsum(X) has a number for each row. Without keepdims, NumPy lays it along a row instead."""
+    """Check whether a vector like rowsum(X) reads as a column, though NumPy makes it a row."""
     by_rows = (y for y in arrays.subterms(x) if getattr(y.op, "notation", "").startswith("row"))
     return len(shape_of(x)) == 1 and any(shape_of(y) == shape_of(x) for y in by_rows)
 
 
 def _plain_number(number: float) -> Term:
-    """√2 as it was surely typed, and not 1.41…."""
+    """Return the term for a constant, written as a root if it is one: √2, not 1.41…."""
     square = round(number * number) if 1 < number < math.sqrt(_LARGEST_RADICAND) else 0
     if math.sqrt(square) == number and not number.is_integer():
         return written(ops.sqrt, Term(float(square)))
@@ -381,4 +391,5 @@ def _sum(terms: Sequence[Term]) -> Term:
 
 
 def _is_whole_vector(term: Term) -> bool:
+    """Check whether a term is an array that is not written out entry by entry."""
     return all(x.op_name != "stack" for x in arrays.subterms(term)) and bool(shape_of(term))

@@ -1,4 +1,4 @@
-"""Formulas for local gradients, found by running the table's rules on named terms."""
+"""Formulas for local gradients, found by running the ops' own rules on named terms."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -17,14 +17,18 @@ from microgrid.symbolic.tidy import LONGEST_FORMULA, Tidy, TooLongError, written
 
 
 def definition(node: Value, term_of: Callable[[Value], Term]) -> Term:
-    """A node's op on the terms for its inputs, with the numbers of the pass that made it."""
+    """Write a node as its op on the terms for its inputs, with the numbers of its forward pass."""
     assert node.op is not None
     terms = [term_of(x) if isinstance(x, Value) else Term(x) for x in node.operands]
     return applied(node.op, terms, node.operand_data, node.output)
 
 
 def applied(op: Op, terms: Sequence[Term], numbers: Sequence[float], output: float) -> Term:
-    """A leaf that was updated between two uses shows as a number where its name means another."""
+    """Build the term for an op as it ran on these `numbers`.
+
+    If a leaf was updated between two uses, its name stands for another number, so the operand is
+    written as a number.
+    """
     operands = [
         term if term.number == number or math.isnan(number) else Term(number)
         for term, number in zip(terms, numbers, strict=True)
@@ -33,7 +37,7 @@ def applied(op: Op, terms: Sequence[Term], numbers: Sequence[float], output: flo
 
 
 def local_formulas(output: Term) -> Sequence[Term] | None:
-    """∂output/∂operand for each of its operands. None if the op has no formula to give."""
+    """Return the formula of ∂output/∂operand for each operand, or None if the op has none."""
     op = output.op
     if op is None or isinstance(op, Gate):
         return None
@@ -54,7 +58,7 @@ def _without_reasons(term: Term) -> Term:
 
 
 def tidied(formula: Term) -> Term:
-    """With what the chain rule multiplied and divided by cancelled: h − y for 2·(h − y)/2."""
+    """Cancel the factors that the chain rule left in a formula: 2·(h − y)/2 becomes h − y."""
     if formula.name:
         return formula
     if formula.op in (ops.add, ops.sub):
@@ -67,7 +71,10 @@ def tidied(formula: Term) -> Term:
 def formulas_across(
     graph: Graph, members: Sequence[Value], term_of: Callable[[Value], Term]
 ) -> tuple[Term | None, dict[Value, Term]]:
-    """Several ops as one formula, and its derivative by each input, as far as they stay short."""
+    """Return one formula for several ops, and that formula's derivative by each input.
+
+    A formula that would be too long is None, and derivatives that would be too long are left out.
+    """
     if len(members) > LONGEST_FORMULA:
         return None, {}
     made = dict.fromkeys(node for node in members if node.op is not None)
@@ -97,8 +104,11 @@ def formulas_across(
         return whole, {}
 
 
-def if_it_gives(number: float, formula: Term | None) -> Term | None:
-    """A user's rule may act otherwise on terms than on floats. Then its formula would mislead."""
+def if_it_equals(number: float, formula: Term | None) -> Term | None:
+    """Return the formula if it evaluates to `number`, and otherwise None.
+
+    A user's rule may act differently on terms than on floats, and then its formula would mislead.
+    """
     agrees = formula is not None and math.isclose(
         formula.number, number, rel_tol=1e-6, abs_tol=1e-300
     )
