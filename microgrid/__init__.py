@@ -61,6 +61,7 @@ from microgrid.ops import (
 
 if TYPE_CHECKING:
     from microgrid import examples, nn, optim, plot
+    from microgrid.bridges.learners.diagnosis import check_engine
     from microgrid.checking import gradcheck
     from microgrid.compiler import compile
     from microgrid.formula import parse
@@ -85,6 +86,7 @@ __all__ = [
     "arctanh",
     "array",
     "ceil",
+    "check_engine",
     "compile",
     "cos",
     "cosh",
@@ -155,6 +157,7 @@ __all__ = [
 # The views load on first use, so that importing the engine stays quick.
 _HOMES = {
     "gradcheck": "checking",
+    "check_engine": "bridges.learners.diagnosis",
     "parse": "formula",
     "compile": "compiler",
     "record": "recorder",

@@ -1,8 +1,10 @@
 """What a bridge gives to the views."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
+
+from microgrid.engine import Value
 
 
 @dataclass(frozen=True)
@@ -13,3 +15,6 @@ class Translation:
     # The Value or Array for one of that engine's objects, as in `names` and `wrt`. Anything else
     # comes back as it is.
     counterpart: Callable[[Any], Any] = lambda thing: thing
+    has_own_gradients: bool = False  # in each `.grad`, for a picture to show
+    # A node's flag, and a note on it in which {} is the node's name.
+    marks: Mapping[Value, tuple[str, str]] = field(default_factory=dict)

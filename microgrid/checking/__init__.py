@@ -1,7 +1,7 @@
 """`gradcheck`: test a function's gradients against finite differences, and name what is wrong."""
 
 import copy
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -12,6 +12,7 @@ from microgrid.checking.differences import Status
 from microgrid.checking.examination import examine
 from microgrid.checking.function import Function, call_as_given, named_inputs
 from microgrid.checking.messages import LOSS_AND_GRADIENT
+from microgrid.checking.other_engine import check_other_engine
 from microgrid.checking.outputs import is_loss_and_gradient
 from microgrid.checking.passes import UserPasses, plain
 from microgrid.checking.report import GradcheckError, Report, Row
@@ -32,7 +33,8 @@ def gradcheck(
 
     Each input is a number, a Value, a sequence or an array. `wrt` adds leaves that `fn` reaches by
     itself, such as `model.parameters()`. A check that does not pass raises `GradcheckError`, unless
-    `raise_exception` is false. No `.data` or `.grad` is changed.
+    `raise_exception` is false. No `.data` or `.grad` is changed. Inputs that are objects of your
+    own Value class are used as they are, so that it is your class that is checked.
 
     >>> gradcheck(lambda w, x: (w * x).relu(), [2, 3])
     gradcheck passed: 2 gradients
@@ -47,9 +49,11 @@ def gradcheck(
     True
     """
     __tracebackhide__ = True  # pytest then shows the caller's line above the table, and not ours
+    inputs, wrt = (list(x) if isinstance(x, Iterator) else x for x in (inputs, wrt))
     with np.errstate(all="ignore"):
         if backward is None:
-            report = _check_on_values(fn, inputs, wrt)
+            theirs = check_other_engine(fn, inputs, wrt)
+            report = _check_on_values(fn, inputs, wrt) if theirs is None else theirs
         elif isinstance(wrt, Value) or list(wrt):
             raise TypeError("backward= works on plain numbers: pass those in inputs, not as wrt=")
         else:

@@ -2,6 +2,7 @@
 
 import html
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -50,8 +51,32 @@ class Row:
         return self.name + self.index, f"{self.at:.8g}", f"{self.analytic:z.8g}", numeric, status
 
 
+class Printed(ABC):
+    """A check's result: a headline, then tables and paragraphs. It is true if the check passed."""
+
+    @property
+    @abstractmethod
+    def passed(self) -> bool: ...
+
+    @abstractmethod
+    def _headline(self) -> str: ...
+
+    @abstractmethod
+    def _body(self) -> Iterator[str | Table]: ...
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+    def __repr__(self) -> str:
+        return "\n".join([self._headline(), *map(_as_text, self._body())])
+
+    def _repr_html_(self) -> str:
+        headline, body = html.escape(self._headline()), "".join(map(_as_html, self._body()))
+        return f'<div class="tex2jax_ignore mathjax_ignore"><p><b>{headline}</b></p>{body}</div>'
+
+
 @dataclass(frozen=True, repr=False)
-class Report:
+class Report(Printed):
     """The outcome of `gradcheck`. It is true when the check passed."""
 
     rows: tuple[Row, ...]
@@ -67,16 +92,6 @@ class Report:
     def kinks(self) -> tuple[str, ...]:
         """The names of the inputs that sit at a kink."""
         return tuple(row.name for row in self.rows if row.status is Status.KINK)
-
-    def __bool__(self) -> bool:
-        return self.passed
-
-    def __repr__(self) -> str:
-        return "\n".join([self._headline(), *map(_as_text, self._body())])
-
-    def _repr_html_(self) -> str:
-        headline, body = html.escape(self._headline()), "".join(map(_as_html, self._body()))
-        return f'<div class="tex2jax_ignore mathjax_ignore"><p><b>{headline}</b></p>{body}</div>'
 
     def _headline(self) -> str:
         statuses = [row.status for row in self.rows if row.remark != IN_PLACE]

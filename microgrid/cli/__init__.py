@@ -17,6 +17,7 @@ import microgrid as mg
 from microgrid.arrays import Array
 from microgrid.cli import unknowns
 from microgrid.cli.derivatives import print_derivatives
+from microgrid.cli.engine_file import check_file
 from microgrid.cli.options import Options, read_options
 from microgrid.cli.sheet import write_sheet
 from microgrid.cli.values import Leaf, listed_names, read_number
@@ -132,6 +133,7 @@ COMMANDS: dict[str, Callable[[Options], int | None]] = {
     "draw": _draw,
     "grad": _grad,
     "check": _check,
+    "check-engine": check_file,
     "steps": _steps,
     "explain": _explain,
     "sheet": write_sheet,

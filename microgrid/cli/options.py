@@ -98,7 +98,7 @@ def _parser() -> argparse.ArgumentParser:
 
     def command(name: str, summary: str) -> argparse.ArgumentParser:
         sub = commands.add_parser(name, help=summary, description=summary)
-        if name not in ("demo", "play"):
+        if name not in ("demo", "play", "check-engine"):
             sub.add_argument("formula", metavar="FORMULA", help='in quotes, as in "σ(w*x + b)"')
             sub.add_argument(
                 "values", metavar="NAME=VALUE", nargs="*", default=[], help="as in w=2 or x=[1,2]"
@@ -110,6 +110,9 @@ def _parser() -> argparse.ArgumentParser:
     grad = command("grad", "print a formula's value and gradients")
     grad.set_defaults(start=0)
     command("check", "check the gradients against finite differences")
+    engine = command("check-engine", "test a Value class of your own, and name what is wrong")
+    engine.add_argument("file", metavar="FILE.py", type=_path, help="it is run, as by an import")
+    engine.add_argument("--class", dest="name", help="which one, if the file has several")
     steps = command("steps", "go through the forward and backward passes, node by node")
     explain = command("explain", "write the worked solution")
     play = command("play", "open the playground: type a formula, and drag its inputs")

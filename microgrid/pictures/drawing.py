@@ -105,7 +105,8 @@ def draw(
             if mode != "reverse" or wrt is not None:
                 raise ValueError("mode and wrt need a pass: draw the model's output on a sample")
             return Drawing(build_architecture(root, detail, names, start, stored), style)
-    scene = one_pass(build_scene(root, detail, names, open, start, stored, worksheet), mode, wrt)
+    own = None if grads is True and mode == "reverse" else stored
+    scene = one_pass(build_scene(root, detail, names, open, start, own, worksheet), mode, wrt)
     if mode == "forward" and grads is True:
         scene.notes.append(passes_needed(scene.graph))
     return Drawing(scene, style)

@@ -34,7 +34,6 @@ from microgrid.pictures.labels import Cell, Rows, empty_cell, label, table_cell,
 from microgrid.pictures.plan import Plan, is_planned
 from microgrid.pictures.tables import Row, Tables, hides_shape, shape_text, with_shares
 from microgrid.scene.extent import far_edges
-from microgrid.scene.graph import Fault
 from microgrid.scene.scene import SATURATED, Box, Edge, Number, Parameter, Scene
 
 Attributes = dict[str, str]  # of a node or an edge in DOT
@@ -333,4 +332,4 @@ def _is_large(box: Box) -> bool:
 
 
 def _is_alarm(flag: str) -> bool:
-    return flag in get_args(Fault)
+    return bool(flag) and flag not in FLAG_MEANINGS

@@ -39,6 +39,7 @@ class Graph:
         self.root = self.outputs[-1]
         self.stored = stored  # whether the gradients are those in `.grad`
         self.source: Value | None = None
+        self.marks: dict[Value, str] = {}  # flags from a bridge, such as a wrong gradient
         self.order = _ancestors(self.outputs, open_gates)
         self.size = len(self.order)
         self.inputs = {node: node.inputs for node in self.order}
@@ -52,7 +53,7 @@ class Graph:
 
     def seeded(self, source: Value) -> "Graph":
         graph = copy.copy(self)
-        graph.source = source
+        graph.source, graph.marks = source, {}
         for name in ("reached", "grads", "faults"):
             vars(graph).pop(name, None)
         return graph

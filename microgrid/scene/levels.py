@@ -51,7 +51,7 @@ def build_scene(
     names: Mapping[str, Any] | None = None,
     open: Open = (),
     start: int = 0,
-    stored: bool = False,
+    stored: bool | None = False,
     worked: bool = False,
     on_paper: bool = False,
 ) -> Scene:
@@ -60,6 +60,7 @@ def build_scene(
     "ops" never folds. "neurons" and "layers" fold the repeats of a batch or a chain where the whole
     would not fit a screen. "auto" shows the user's own structure, or else the finest that fits.
     A scene `on_paper` is written out and not drawn, so it has room to open more boxes.
+    With `stored` None, the gradients are those in `.grad` if a learner's engine put them there.
 
     >>> from microgrid import variables
     >>> a, b = variables(a=2, b=3)
@@ -72,12 +73,16 @@ def build_scene(
     translation = translate(outputs)
     if isinstance(names, Mapping):
         names = {name: translation.counterpart(thing) for name, thing in list(names.items())}
-    structure = Structure(Graph(translation.outputs, stored, open_gates=wants_blocks), names, start)
+    stored = translation.has_own_gradients if stored is None else stored
+    graph = Graph(translation.outputs, stored, open_gates=wants_blocks)
+    graph.marks = {node: flag for node, (flag, _) in translation.marks.items()}
+    structure = Structure(graph, names, start)
     if wants_blocks or not (scene := _scene_of_nodes(structure, detail, worked)):
         structure = structure if wants_blocks else structure.with_open_gates()
         scene = opened_scene(structure, opened, on_paper)
         check_size(scene)
         scene.notes += _remarks(scene)
+    scene.notes += [note.format(scene.names[x]) for x, (_, note) in translation.marks.items()]
     scene.counterpart = translation.counterpart
     return scene
 

@@ -179,7 +179,7 @@ class Box:
     bias: Parameter | None = None  # of a neuron
     parameters: Sequence[Parameter] = ()  # others with no box or edge, such as PReLU's slope
     holds: Sequence[str] = ()  # lines that say what a layer or a fold holds
-    flag: Flag = ""
+    flag: str = ""  # a Flag, or one of the graph's marks
     unit_flags: Counter[Flag] = field(default_factory=Counter)  # of a layer's neurons
     tensors: Sequence[Tensor] = ()  # what a block gives out; among blocks, what any box does
     has_other_uses: bool = False  # of its tensors, by what the scene does not show

@@ -76,13 +76,14 @@ def _marked(number: Number, owner: Box | Edge, mode: Mode) -> Number:
 
 
 def _flag_faults(assembly: Assembly) -> None:
-    faults = assembly.graph.faults
+    marks = assembly.graph.marks
+    faults = marks | assembly.graph.faults
     unboxed = faults.keys() - assembly.owner.keys()  # parameters: flag the boxes that use them
     for node, box in assembly.owner.items() if faults else ():
         if node in faults:
             box.flag = faults[node]
-        elif not unboxed.isdisjoint(assembly.graph.inputs[node]):
-            box.flag = "not finite"
+        elif used := unboxed.intersection(assembly.graph.inputs[node]):
+            box.flag = marks.get(used.pop(), "not finite")
 
 
 def _legend(assembly: Assembly) -> dict[str, str]:

@@ -1,0 +1,117 @@
+"""A learner's graph as Values, with a mark where their gradients part from the right ones.
+
+Engines name their ops in many ways, or not at all. So each node's op is one that gives its number
+from those of its inputs, and what else the node holds only decides between several that do.
+"""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import cache
+from math import isclose
+from typing import Any
+
+from microgrid import ops
+from microgrid.bridges.learners.running import right_ops
+from microgrid.bridges.translation import Translation
+from microgrid.engine import Value, backpropagate
+from microgrid.foreign import contents, gradient, graph_of, is_close, is_node
+from microgrid.operation import MATH_ERRORS, NUMBER, Op
+
+_BINARY = ops.add, ops.mul, ops.sub, ops.div, ops.power
+_EXPONENTS = 2, -1, 0.5, 3, -2, -0.5, 4, -3, 1.5, 1, 0  # for a node that does not hold its own
+_WORDS = {"+": "add", "*": "mul", "-": "sub", "/": "div", "truediv": "div", "**": "pow"}
+
+
+def from_learner(given: Any) -> Translation | None:
+    """The graph behind one or several outputs of a learner's class. They are only read."""
+    outputs = given if isinstance(given, list | tuple) else [given]
+    if not (outputs and all(map(is_node, outputs))):
+        return None
+    values: dict[int, Value] = {}
+    functions = cache(right_ops)
+    for node, inputs in graph_of(outputs):
+        operands = [values[id(x)] for x in inputs]
+        value = (
+            _remade(node, operands, functions(type(node)).values()) if inputs else Value(node.data)
+        )
+        label = getattr(node, "label", None) or getattr(node, "name", None)
+        value.label = label if isinstance(label, str) else None
+        value.grad = gradient(node)
+        values[id(node)] = value
+
+    def counterpart(thing: Any, depth: int = 2) -> Any:
+        if depth and type(thing) in (list, tuple):
+            return type(thing)(counterpart(x, depth - 1) for x in thing)
+        return values.get(id(thing), thing)
+
+    has_run = any(x.grad for x in values.values())
+    marks = _first_wrong([*values.values()]) if has_run and len(outputs) == 1 else {}
+    return Translation(counterpart(outputs), counterpart, has_run, marks)
+
+
+def _remade(node: Any, inputs: list[Value], functions: Iterable[Op]) -> Value:
+    held = list(contents(node))
+    numbers = [float(x) for x in held if isinstance(x, NUMBER)]
+    text = " ".join(x for x in held if isinstance(x, str)).lower()
+    words = {_WORDS.get(x, x) for x in re.findall(r"[a-z]+|\*\*|\S", text)}
+
+    def evidence(value: Any) -> tuple[bool, int]:
+        """Its op's name, and then its local gradients, as held or as the learner passed them on."""
+        return value.op.name in words, sum(
+            any(is_close(x, local) for x in numbers) + is_close(local * gradient(node), source.grad)
+            for source, local in value.edges()
+        )
+
+    fits = []
+    for op, *operands in _candidates(inputs, functions, numbers):
+        with suppress(*MATH_ERRORS):
+            if isclose((value := op(*operands)).data, node.data, rel_tol=1e-5, abs_tol=1e-7):
+                fits.append(value)
+    if not fits:
+        raise ValueError(
+            f"no op that microgrid knows gives {node.data} from {[x.data for x in inputs]}. Has a "
+            ".data changed since the forward pass? If not, mg.check_engine finds a wrong value"
+        )
+    return max(fits, key=evidence)
+
+
+def _candidates(
+    inputs: list[Value], functions: Iterable[Op], numbers: list[float]
+) -> Iterator[Sequence[Any]]:
+    """Ops with operands, from the likeliest on. A set of inputs has no order and no repeats."""
+    a, b = inputs[0], inputs[-1]
+    if len(inputs) > 2:
+        yield ops.total, *inputs
+    elif a is not b:
+        for op in (*_BINARY, ops.maximum, ops.minimum):
+            yield from [(op, a, b), (op, b, a)]
+    else:
+        yield from ((op, a) for op in functions)
+        yield from ((op, a, a) for op in _BINARY)
+        yield from ((ops.power, a, n) for n in _EXPONENTS)
+        yield ops.neg, a
+        for op in _BINARY:
+            for number in numbers:
+                yield from [(op, a, number), (op, number, a)]
+
+
+def _first_wrong(order: list[Value]) -> dict[Value, tuple[str, str]]:
+    """Going back from the output, the first node whose gradient is wrong. All its uses are right."""
+    right = backpropagate(order)
+    only_leaves = not any(x.grad for x in order if x.op)  # as PyTorch keeps them
+    for node in reversed(order):
+        if not ((only_leaves and node.op) or is_close(node.grad, right.get(node, 0))):
+            yours, correct = (
+                f"{x:z.4g}".replace("-", "−") for x in (node.grad, right.get(node, 0))
+            )
+            note = (
+                f"From the output back, your gradients first go wrong at {{}}, which holds {yours}."
+            )
+            return {
+                node: (
+                    f"yours is {yours}, not {correct}",
+                    note + " mg.check_engine looks for the cause.",
+                )
+            }
+    return {}

@@ -1,0 +1,104 @@
+"""Run a program on a class of Values, and survive a crash or a hang in it."""
+
+import io
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, redirect_stdout, suppress
+from dataclasses import dataclass, field
+from itertools import count
+from types import CodeType, FrameType
+from typing import Any
+
+import numpy as np
+
+from microgrid import ops
+from microgrid.bridges.learners.trials import ALIASES, SELF_DEFINED
+from microgrid.foreign import functions_of, gradient
+from microgrid.operation import Op
+
+MOST_STEPS = 500_000  # lines and calls in one program
+_STEP = 1e-5  # of a central difference
+
+
+class HangError(BaseException):
+    """Not an Exception, so that the learner's own `except` lets it through."""
+
+
+@contextmanager
+def watched() -> Iterator[list[CodeType]]:
+    """List the functions that are called, and stop a hang. What the learner prints is dropped."""
+    calls, steps, previous = [], count(), sys.gettrace()
+
+    def trace(frame: FrameType, event: str, _: object) -> Any:
+        if event == "call":
+            calls.append(frame.f_code)
+        if next(steps) > MOST_STEPS:
+            raise HangError("The code does not finish")
+        return trace
+
+    with redirect_stdout(io.StringIO()), np.errstate(all="ignore"):
+        sys.settrace(trace)
+        try:
+            yield calls
+        finally:
+            sys.settrace(previous)
+
+
+@dataclass
+class Outcome:
+    """The numbers that a program gave, as far as it got."""
+
+    numbers: dict[str, float] = field(default_factory=dict)
+    calls: list[CodeType] = field(default_factory=list)  # in the forward pass
+    error: BaseException | None = None
+
+
+def run(program: str, point: Sequence[float], names: Mapping[str, Any]) -> Outcome:
+    """Run the program and then the backward pass. `names` has Value, backward and the functions."""
+    outcome, scope = Outcome(), dict(names)
+    try:
+        with watched() as calls:
+            inputs = {x: names["Value"](number) for x, number in zip("abc", point)}
+            scope |= inputs
+            start = len(calls) + 1  # the program is a call too
+            try:
+                exec(program, scope)
+            finally:
+                outcome.calls = calls[start:]
+            outcome.numbers["out.data"] = float(scope["out"].data)
+            outcome.numbers |= {f"{x}.data": float(inputs[x].data) for x in inputs}
+            names["backward"](scope["out"])
+            outcome.numbers |= {f"{x}.grad": gradient(scope[x]) for x in (*inputs, "out")}
+    except (Exception, SystemExit, HangError) as error:
+        outcome.error = error
+    return outcome
+
+
+def right_ops(cls: type) -> dict[str, Op]:
+    """For each function of one input that the engine has, the op that it should be."""
+    found = {}
+    for name, function in functions_of(cls).items():
+        op = ops.TABLE.get(ALIASES.get(name, name))
+        if name in SELF_DEFINED.split():
+            op = _by_differences(name, cls, function)
+        if op and op.arity == 1 and _takes_one_node(function, cls):
+            found[name] = op
+    return found
+
+
+def _by_differences(name: str, cls: type, function: Callable[..., Any]) -> Op:
+    def value(x: float) -> float:
+        return float(function(cls(x)).data)
+
+    return Op(name, value, lambda y, x: ((value(x + _STEP) - value(x - _STEP)) / (2 * _STEP),))
+
+
+def _takes_one_node(function: Callable[..., Any], cls: type) -> bool:
+    """It may be a helper for plain numbers, or need a slope too. Or it may just have a bug."""
+    with suppress(Exception, HangError), watched():
+        if isinstance(function(cls(0.5)), cls):
+            return True
+    with suppress(Exception, HangError), watched():
+        function(0.5)
+        return False
+    return function.__code__.co_argcount - len(function.__defaults__ or ()) == 1

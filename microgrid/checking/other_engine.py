@@ -1,0 +1,53 @@
+"""Check the gradients that a learner's own Value class gives, and never microgrid's in its place."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from microgrid.checking.backward import BackwardCheck
+from microgrid.checking.function import call_as_given, named_inputs
+from microgrid.checking.passes import UserPasses
+from microgrid.checking.report import Report
+from microgrid.foreign import backward_of, gradient, graph_of, is_node
+
+
+def check_other_engine(fn: Callable[..., Any], inputs: Any, wrt: Any) -> Report | None:
+    """None if no input is another engine's. Each `.data` and `.grad` is put back."""
+    arguments = named_inputs(fn, inputs)
+    named = (pair for item in (arguments | {"wrt": wrt}).items() for pair in _nodes(*item))
+    leaves = dict({id(node): (name, node) for name, node in named}.values())
+    if not leaves:
+        return None
+
+    def passes(numbers: dict[str, float], backward: bool) -> Any:
+        held = [(x, x.data, x.grad) for x in leaves.values()]
+        try:
+            for name, x in leaves.items():
+                x.data, x.grad = numbers[name], 0.0
+            if not is_node(out := call_as_given(fn, inputs, arguments)):
+                raise TypeError(f"the function must return one of your Values, not {out!r:.60}")
+            if not backward:
+                return float(out.data)
+            held += [(x, x.data, x.grad) for x, _ in graph_of([out])]
+            backward_of(type(out))(out)
+            return {name: gradient(x) for name, x in leaves.items()}
+        finally:
+            for x, data, grad in reversed(held):
+                x.data, x.grad = data, grad
+
+    def gradients(upstream: float, /, **numbers: float) -> dict[str, float]:
+        return {name: upstream * grad for name, grad in passes(numbers, True).items()}
+
+    at = {name: float(x.data) for name, x in leaves.items()}
+    return BackwardCheck(UserPasses(lambda **x: passes(x, False), gradients, at)).report()
+
+
+def _nodes(name: str, thing: Any) -> Iterable[tuple[str, Any]]:
+    if is_node(thing):
+        yield name, thing
+    elif isinstance(thing, list | tuple | dict) or (
+        type(thing) is np.ndarray and thing.dtype == object
+    ):
+        for key, part in thing.items() if isinstance(thing, dict) else enumerate(thing):
+            yield from _nodes(f"{name}[{key!r}]", part)

@@ -1,0 +1,94 @@
+"""Read a learner's own Value class by what it does, since each has its own style and names."""
+
+import inspect
+import math
+import re
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from graphlib import CycleError, TopologicalSorter
+from typing import Any
+
+import numpy as np
+
+from microgrid.engine import Value
+from microgrid.operation import NUMBER
+
+_BACKWARD = re.compile("(?!_|zero|reset|clear).*(back|rev|prop|diff|deriv|grad)")
+
+
+def is_node(thing: Any) -> bool:
+    """Whether this is a scalar of another engine: it has one number as `.data`, and a `.grad`."""
+    data = None if isinstance(thing, Value | type) else getattr(thing, "data", None)
+    return isinstance(data, (*NUMBER, np.ndarray)) and not np.ndim(data) and hasattr(thing, "grad")
+
+
+def gradient(node: Any) -> float:
+    """Some engines hold None until a gradient arrives."""
+    return float(node.grad or 0)
+
+
+def is_close(got: float, expected: float) -> bool:
+    """Loose enough for an engine that works in float32."""
+    return math.isclose(got, expected, rel_tol=1e-4, abs_tol=1e-5)
+
+
+def contents(thing: Any, depth: int = 3) -> Iterator[Any]:
+    """What a node holds of its making, in attributes, containers, closures and op objects.
+
+    That is its inputs, numbers such as an exponent, and the names of functions and classes.
+    """
+    parts: Iterable[Any]
+    if isinstance(thing, list | tuple | set | frozenset):
+        parts = thing
+    elif inspect.isfunction(thing):
+        parts = thing.__qualname__, *inspect.getclosurevars(thing).nonlocals.values()
+    else:
+        names = *getattr(thing, "__dict__", ()), *getattr(thing, "__slots__", ())
+        kept = (getattr(thing, x, None) for x in names if x not in ("data", "grad", "label"))
+        parts = getattr(thing, "__name__", type(thing).__name__), *kept
+    for part in parts:
+        yield part
+        if depth > 1 and not (isinstance(part, (str, *NUMBER)) or is_node(part)):
+            yield from contents(part, depth - 1)
+
+
+def graph_of(outputs: Iterable[Any]) -> list[tuple[Any, list[Any]]]:
+    """Each node that the outputs were made from, with its inputs, in topological order."""
+    nodes, inputs, waiting = {}, {}, list(outputs)  # by id, since `==` may compare the numbers
+    for node in waiting:
+        if id(node) not in nodes:
+            found = {id(x): x for x in contents(node) if x is not node and is_node(x)}
+            nodes[id(node)], inputs[id(node)] = node, found
+            waiting += found.values()
+    try:
+        order = list(TopologicalSorter(inputs).static_order())
+    except CycleError:
+        raise ValueError("cannot tell a node's inputs: it also links to its uses") from None
+    return [(nodes[key], list(inputs[key].values())) for key in order]
+
+
+def functions_of(cls: type) -> dict[str, Callable[..., Any]]:
+    """The methods of a class, and the other functions of the file that defines it."""
+    methods = dict(inspect.getmembers(cls, inspect.isfunction))
+    files = (inspect.unwrap(method).__globals__ for method in methods.values())
+    return {
+        name: x
+        for file in files
+        for name, x in file.items()
+        if inspect.isfunction(x) and x.__module__ == cls.__module__
+    } | methods
+
+
+def backward_of(cls: type) -> Callable[[Any], Any]:
+    """The function that runs the whole backward pass. A `backward` may be only one node's step."""
+    functions = functions_of(cls)
+    likely = sorted(filter(_BACKWARD.match, functions), key=lambda x: not x.startswith("back"))
+    for name in () if len(likely) == 1 else likely or vars(cls):
+        with suppress(Exception):
+            a = cls(2.0)
+            functions[name](a * cls(3.0) + cls(4.0))
+            if a.grad:
+                return functions[name]
+    if not likely:
+        raise TypeError(f"{cls.__name__} has no backward pass: give it a method backward(self)")
+    return functions[likely[0]]
