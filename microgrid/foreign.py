@@ -19,7 +19,11 @@ _BACKWARD = re.compile("(?!_|zero|reset|clear).*(back|rev|prop|diff|deriv|grad)"
 def is_node(thing: Any) -> bool:
     """Whether this is a scalar of another engine: it has one number as `.data`, and a `.grad`."""
     data = None if isinstance(thing, Value | type) else getattr(thing, "data", None)
-    return isinstance(data, (*NUMBER, np.ndarray)) and not np.ndim(data) and hasattr(thing, "grad")
+    return is_number(data) and hasattr(thing, "grad")
+
+
+def is_number(thing: Any) -> bool:
+    return isinstance(thing, NUMBER) or (type(thing) is np.ndarray and not thing.ndim)
 
 
 def gradient(node: Any) -> float:

@@ -1,5 +1,7 @@
 """Engines as learners write them, as source text, and one-line slips to put into them."""
 
+# ruff: noqa: E501  (a slip reads best on one line)
+
 DERIVED = """
     def __neg__(self): return self * -1
     def __radd__(self, other): return self + other
@@ -205,7 +207,7 @@ SLIPS = [
     (CLOSURES, "visit(self)", "while True: pass", "hang", "loop"),
     (CLOSURES, "visit(self)", "raise SystemExit", "crash", "SystemExit"),
     (CLOSURES, "def backward(self):\n        order, seen = [], set()", "def backward(self, order=[]):\n        seen = set()", "stale", "earlier"),
-    (CLOSURES, "def backward", "def _hidden", "incomplete", "backward"),
+    (CLOSURES, "def backward(self)", "def unwind(self, how)", "incomplete", "backward"),
     (LOCAL_GRADS, "x.grad += local", "x.grad = local", "overwritten", "+="),
     (LOCAL_GRADS, "local * v.grad", "local", "upstream", "chain rule"),
     (LOCAL_GRADS, "local * v.grad", "v.grad", "every op", "share"),

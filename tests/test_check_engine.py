@@ -79,7 +79,7 @@ def test_a_learners_text_stays_text_in_a_notebook():
     ("source", "status", "words"),
     [
         (OP_OBJECTS.replace("Value", "Scalar") + "print('demo')", 0, "check_engine passed"),
-        (changed(CLOSURES, "self.grad = 1.0", ""), 1, "check_engine failed.*\nFault: The output"),
+        (changed(CLOSURES, "self.grad = 1.0", ""), 1, "check_engine failed.*\n\nFault: The output"),
         ("class Value(:", 2, ".*cannot run.*SyntaxError"),
         ("x = 1", 2, ".*--class"),
     ],

@@ -1,4 +1,4 @@
-"""Check the gradients that a learner's own Value class gives, and never microgrid's in its place."""
+"""Check the gradients that a learner's own Value class gives, and not microgrid's."""
 
 from collections.abc import Callable, Iterable
 from typing import Any

@@ -4,7 +4,6 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from copy import copy
 from functools import cached_property
-from typing import get_args
 
 from microgrid.pictures import cells, wording
 from microgrid.pictures.compactness import ROOMY, Fit, Form

@@ -99,7 +99,8 @@ class _Diagnosis:
         return EngineReport(
             [x for x in findings if x.cause not in trials.ADVICE],
             [x for x in findings if x.cause in trials.ADVICE],
-            list(map(self._spelt, self.working)),
+            [self._spelt(op) for op in self.calls if op in self.working],
+            [self._spelt(op) for op in self.calls if op not in self.working],
             list(map(self._spelt, self.missing)),
         )
 
@@ -113,7 +114,7 @@ class _Diagnosis:
             self.theirs["backward"] = backward_of(self.cls)
         self.ours["backward"] = Value.backward
         self._try_ops(self.basic)
-        if not self.working:
+        if all(self.calls[op][0] in self.blamed for op in self.basic):
             return
         for trial in trials.PASS_TRIALS:
             if not self._passing(trial, [_PASS]) and not self.blamed:
@@ -185,7 +186,7 @@ class _Diagnosis:
             return "changed input"
         if is_general and x.outcome.numbers["out.grad"] != 1:
             return "seed"
-        return trial.cause if x.got else "no gradient"
+        return "no gradient" if not x.got and x.point == POINTS[0] else trial.cause
 
     def _findings(self) -> Iterator[Finding]:
         for cause, failures in self.failures.items():

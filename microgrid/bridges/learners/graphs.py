@@ -15,8 +15,8 @@ from microgrid import ops
 from microgrid.bridges.learners.running import right_ops
 from microgrid.bridges.translation import Translation
 from microgrid.engine import Value, backpropagate
-from microgrid.foreign import contents, gradient, graph_of, is_close, is_node
-from microgrid.operation import MATH_ERRORS, NUMBER, Op
+from microgrid.foreign import contents, gradient, graph_of, is_close, is_node, is_number
+from microgrid.operation import MATH_ERRORS, Op
 
 _BINARY = ops.add, ops.mul, ops.sub, ops.div, ops.power
 _EXPONENTS = 2, -1, 0.5, 3, -2, -0.5, 4, -3, 1.5, 1, 0  # for a node that does not hold its own
@@ -52,7 +52,7 @@ def from_learner(given: Any) -> Translation | None:
 
 def _remade(node: Any, inputs: list[Value], functions: Iterable[Op]) -> Value:
     held = list(contents(node))
-    numbers = [float(x) for x in held if isinstance(x, NUMBER)]
+    numbers = [float(x) for x in held if is_number(x)]
     text = " ".join(x for x in held if isinstance(x, str)).lower()
     words = {_WORDS.get(x, x) for x in re.findall(r"[a-z]+|\*\*|\S", text)}
 
@@ -97,21 +97,16 @@ def _candidates(
 
 
 def _first_wrong(order: list[Value]) -> dict[Value, tuple[str, str]]:
-    """Going back from the output, the first node whose gradient is wrong. All its uses are right."""
-    right = backpropagate(order)
+    """The first node with a wrong gradient, from the output back. So its uses have right ones."""
+    right = dict.fromkeys(order, 0.0) | backpropagate(order)
     only_leaves = not any(x.grad for x in order if x.op)  # as PyTorch keeps them
     for node in reversed(order):
-        if not ((only_leaves and node.op) or is_close(node.grad, right.get(node, 0))):
-            yours, correct = (
-                f"{x:z.4g}".replace("-", "−") for x in (node.grad, right.get(node, 0))
-            )
+        if not ((only_leaves and node.op) or is_close(node.grad, right[node])):
+            yours, correct = (f"{x:z.4g}".replace("-", "−") for x in (node.grad, right[node]))
+            uses = " and ".join({x.op.symbol: None for x in order if x.op and node in x.inputs})
             note = (
-                f"From the output back, your gradients first go wrong at {{}}, which holds {yours}."
+                f"From the output back, your gradients first go wrong at {{}}, which has {yours} "
+                f"from {uses or 'the seed'}. mg.check_engine looks for the cause."
             )
-            return {
-                node: (
-                    f"yours is {yours}, not {correct}",
-                    note + " mg.check_engine looks for the cause.",
-                )
-            }
+            return {node: (f"yours is {yours}, not {correct}", note)}
     return {}

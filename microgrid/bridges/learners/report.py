@@ -26,6 +26,7 @@ class EngineReport(Printed):
     faults: list[Finding]
     advice: list[Finding]
     working: list[str]  # the ops that passed every trial
+    pending: list[str]  # those that have a fault, or cannot be judged until one is mended
     missing: list[str]
 
     @property
@@ -40,11 +41,13 @@ class EngineReport(Printed):
     def _body(self) -> Iterator[str | Table]:
         for kind, findings in ("Fault", self.faults), ("Advice", self.advice):
             for _, explanation, program, *cells in findings:
-                yield f"{kind}: {explanation}"
+                yield from ("", f"{kind}: {explanation}")
                 if program:
                     yield program
                     yield [("", "expected", "got"), cells]
-        for title, listed in ("Right", self.working), ("Missing, and no fault", self.missing):
+        yield ""
+        titles = "Right", "Not right yet, or not tested", "Missing, which is no fault"
+        for title, listed in zip(titles, (self.working, self.pending, self.missing)):
             if listed:
                 yield f"{title}: {', '.join(listed)}"
 

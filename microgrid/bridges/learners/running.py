@@ -1,10 +1,12 @@
 """Run a program on a class of Values, and survive a crash or a hang in it."""
 
+import dis
 import io
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stdout, suppress
 from dataclasses import dataclass, field
+from functools import lru_cache
 from itertools import count
 from types import CodeType, FrameType
 from typing import Any
@@ -32,6 +34,7 @@ def watched() -> Iterator[list[CodeType]]:
     def trace(frame: FrameType, event: str, _: object) -> Any:
         if event == "call":
             calls.append(frame.f_code)
+            frame.f_trace_opcodes = _jumps_to_itself(frame.f_code)
         if next(steps) > MOST_STEPS:
             raise HangError("The code does not finish")
         return trace
@@ -42,6 +45,12 @@ def watched() -> Iterator[list[CodeType]]:
             yield calls
         finally:
             sys.settrace(previous)
+
+
+@lru_cache
+def _jumps_to_itself(code: CodeType) -> bool:
+    """As `while True: pass` does, which Python 3.11 does not count as a new line."""
+    return any("JUMP" in x.opname and x.argval == x.offset for x in dis.get_instructions(code))
 
 
 @dataclass

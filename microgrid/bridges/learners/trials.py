@@ -1,6 +1,6 @@
 """The programs that test an engine, and what it means when one fails.
 
-Each program is run twice, on the learner's class and on microgrid's Values, and the two are compared.
+Each program is run on the learner's class and on microgrid's Values, and the two are compared.
 """
 
 from typing import NamedTuple
@@ -24,7 +24,7 @@ SELF_DEFINED = "leaky_relu leakyrelu lrelu elu selu gelu swish silu mish softsig
 
 
 class Trial(NamedTuple):
-    """Programs that fail for one cause. In them {op} is the op on trial, and {on_t} the same on t."""
+    """Programs that fail for one cause. {op} is the op on trial, and {on_t} the same on t."""
 
     cause: str
     programs: str  # from small to large, with a | between them
@@ -39,7 +39,8 @@ CAUSES = {
     "local gradient": "{op} has a wrong local gradient. Work out the derivative of its output by "
     "each input again: that times the output's .grad is what the input gets.",
     "no gradient": "{op} sends no gradient to an input. Is its backward step attached to the "
-    "output, and does it add to each input's .grad? Using .data in place of a Value cuts the graph.",
+    "output, and does it give each input a local gradient that is not 0? "
+    "Using .data in place of a Value cuts the graph.",
     "every op": "Gradients are wrong in {op}, so look at what those share. The backward pass must "
     "set the output's .grad to 1, and then add local gradient × upstream gradient to each input.",
     "seed": "The output is not seeded with 1. The backward pass must start by setting the "
@@ -80,7 +81,8 @@ NEW_VALUE = Trial("start", "out = a")
 ALONE = Trial("local gradient", "out = {op}", POINTS)
 BEHIND = Trial(
     "unlinked",
-    "t = {op}; out = {on_t} | u = {op}; out = {on_u} | t = a\nfor _ in range(4): t = {on_t}\nout = t",
+    "t = {op}; out = {on_t} | u = {op}; out = {on_u}"
+    " | t = a\nfor _ in range(4): t = {on_t}\nout = t",
 )
 TWICE = Trial("same input", "out = {twice}")
 OP_TRIALS = (
@@ -91,6 +93,7 @@ OP_TRIALS = (
     Trial("upstream", "t = {op}; out = t * c"),
 )
 PASS_TRIALS = (
+    Trial("equal nodes", "out = (a + b) + (b + a)"),
     Trial(
         "order",
         "t = a + b; out = t + t"
@@ -101,7 +104,6 @@ PASS_TRIALS = (
         " | out = a\nfor _ in range(4): out = (out + c + b) + out + (out + a + c)"
         " | out = a\nfor _ in range(150): out = out + b",
     ),
-    Trial("equal nodes", "out = (a + b) + (b + a)"),
     Trial("stale", "t = a + b; backward(t); a.grad = b.grad = 0.0; out = a + b"),
 )
 OVERFLOW = Trial("overflow", "out = {op}", ((800.0,), (-800.0,)))
