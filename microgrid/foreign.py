@@ -44,6 +44,8 @@ def contents(thing: Any, depth: int = 3) -> Iterator[Any]:
     parts: Iterable[Any]
     if isinstance(thing, list | tuple | set | frozenset):
         parts = thing
+    elif isinstance(thing, dict):
+        parts = *thing, *thing.values()
     elif inspect.isfunction(thing):
         parts = thing.__qualname__, *inspect.getclosurevars(thing).nonlocals.values()
     else:
@@ -73,7 +75,7 @@ def graph_of(outputs: Iterable[Any]) -> list[tuple[Any, list[Any]]]:
 
 def functions_of(cls: type) -> dict[str, Callable[..., Any]]:
     """The methods of a class, and the other functions of the file that defines it."""
-    methods = dict(inspect.getmembers(cls, inspect.isfunction))
+    methods: dict[str, Any] = dict(inspect.getmembers(cls, inspect.isfunction))
     files = (inspect.unwrap(method).__globals__ for method in methods.values())
     return {
         name: x

@@ -163,6 +163,7 @@ RIGHT = {
     "float32": changed(CLOSURES, "= data, 0.0", "= np.float32(data), np.float32(0)"),
     "0-d arrays": changed(LOCAL_GRADS, "= data, 0,", "= np.array(data, float), np.zeros(()),"),
     "odd name": changed(LOCAL_GRADS, "def backward", "def unwind"),
+    "dict of inputs": changed(CLOSURES, "set(inputs)", "dict.fromkeys(inputs)"),
     "chatty": changed(CLOSURES, "visit(self)", "visit(self); print(order)"),
     "clears": changed(CLOSURES, "v._backward()", "v._backward(); v.grad *= not v._prev"),
 }
@@ -218,6 +219,9 @@ SLIPS = [
     (LOCAL_GRADS, "zip(v._prev, v._local_grads)", "dict(zip(v._prev, v._local_grads)).items()", "same input", "set"),
     (LOCAL_GRADS, "for x in v._prev: visit(x)\n                order.append(v)", "order.insert(0, v)\n                for x in v._prev: visit(x)", "order", "topologically"),
     (LOCAL_GRADS, "\n    def log", EQUAL, "equal nodes", "identity"),
+    (LOCAL_GRADS, "order.append(v)\n        visit(self)", "order.append(v)\n        def visit(v):\n            if v not in seen: seen.add(v); order.insert(0, v); [visit(x) for x in v._prev]\n        visit(self)", "order", "topologically"),
+    (CLOSURES, "step  # of tanh", "step()", "called", "tanh"),
+    (OP_OBJECTS, "return 1, -1", "return 1, 1", "local gradient", "a - b"),
     (BY_PATHS, "local * upstream", "local * self.grad", "revisited", "once"),
     (OP_OBJECTS, "-a / b**2", "a / b**2", "local gradient", "a / b"),
     (OP_OBJECTS, "Sub(other, self)", "Sub(self, other)", "swapped", "2 - a"),

@@ -43,11 +43,11 @@ def test_each_style_is_drawn_with_no_mark(style):
     assert right == pytest.approx(-1)  # out = a − b
 
 
-@settings(max_examples=60, deadline=None, derandomize=True)
+@settings(max_examples=100, deadline=None, derandomize=True)
 @given(
     st.sampled_from([CLOSURES, LOCAL_GRADS]),
     st.lists(st.sampled_from([-2.0, -1.0, 0.5, 1.0, 2.0]), min_size=2, max_size=2),
-    st.lists(st.tuples(st.integers(0, 6), st.integers(0, 9), st.integers(0, 9)), max_size=6),
+    st.lists(st.tuples(*map(st.integers, (0, 0, 0), (6, 9, 9))), min_size=1, max_size=6),
 )
 def test_a_translation_has_the_gradients_of_a_right_engine(source, numbers, program):
     nodes = list(map(engine(source), numbers))
@@ -83,6 +83,8 @@ def test_a_number_that_no_op_gives_is_refused():
     names["w"].data -= 0.1
     with pytest.raises(ValueError, match=r"\.data changed"):
         mg.draw(names["loss"])
+    with pytest.raises(ValueError, match="holds no inputs"):  # as on an engine with a tape
+        mg.draw(names["x"])
 
 
 def test_gradcheck_checks_their_class():

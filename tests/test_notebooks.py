@@ -68,6 +68,8 @@ def check_and_spoil(exercise, **answers):
     from checks import check
 
     def spoil(answer):
+        if isinstance(answer, type):  # an engine
+            return type("Spoilt", (answer,), {"backward": lambda self: None})
         if callable(answer):
             return lambda *arguments: spoil(answer(*arguments))
         if isinstance(answer, list | tuple):

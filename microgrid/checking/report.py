@@ -177,7 +177,7 @@ def _as_text(part: str | Table) -> str:
 def _as_html(part: str | Table) -> str:
     if isinstance(part, str):
         return f"<pre>{html.escape(part)}</pre>" if "\n" in part else f"<p>{html.escape(part)}</p>"
-    rows = []
+    rows: list[str] = []
     for cells in part:
         weight = "bold" if cells[-1][0].isupper() else "normal"  # as in WRONG
         tag = "td" if rows else "th"

@@ -78,6 +78,8 @@ def draw(
 ) -> Drawing:
     """Draw the graph of one output or several, or a bare model. No `.grad` or `.data` changes.
 
+    An output may be of your own Value class. The picture then has the gradients that it left.
+
     grads: True works them out, False draws the forward pass, "stored" shows what `.grad` holds
         now, and "blank" leaves empty boxes for a worksheet.
     numbers: False leaves names, shapes, formulas and rules alone: the diagram for a slide.

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from checks.marking import backward_of, between, choice, function, number, op
+from checks.marking import backward_of, between, choice, engine, function, number, op
 
 
 def softmax(scores):
@@ -227,4 +227,8 @@ KEY = {
             "E, P and U double. The six matrices between them double in both directions.",
         )
     },
+    "19.1": {"engine": engine("a.exp()")},
+    "19.2": {"engine": engine("a ** 3", "a ** -2")},
+    "19.3": {"engine": engine("-a", "a - b", "2 - a")},
+    "19.4": {"engine": engine("a.relu()")},
 }

@@ -117,6 +117,23 @@ def backward_of(forward, inputs):
     return _of_function(marker)
 
 
+def engine(*ops):
+    """A Value class that has these ops, and in which `check_engine` finds no fault."""
+
+    def marker(answer):
+        if not isinstance(answer, type):
+            return "pass the class itself, uncalled."
+        report = mg.check_engine(answer, raise_exception=False)
+        for fault in report.faults:
+            program = fault.program.replace("\n", "; ")
+            evidence = f" After {program}, {fault.quantity} should be {fault.expected}."
+            return fault.explanation + evidence * bool(program)
+        lacking = [op for op in ops if op not in report.working]
+        return f"the class cannot work out {', '.join(lacking)} yet." if lacking else None
+
+    return marker
+
+
 def _of_function(marker):
     return lambda answer: marker(answer) if callable(answer) else "pass the function, uncalled."
 

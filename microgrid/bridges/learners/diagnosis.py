@@ -85,7 +85,7 @@ class _Diagnosis:
                 self.calls[op] = outcome.calls
             else:
                 self.missing.append(op)
-        self.basic = [op for op in ("a + b", "a * b") if op in self.calls]
+        self.basic: list[str] = [op for op in ("a + b", "a * b") if op in self.calls]
         self.failures = defaultdict[str, list[_Failure]](list)  # by cause
         self.blamed: set[CodeType] = set()
         self.working: list[str] = []
@@ -139,8 +139,14 @@ class _Diagnosis:
             cause = self._cause(trial, x, is_general=[*failures] == self.basic)
             smaller = cause == "overwritten" and self._failure(trials.TWICE, x.op)
             self.failures[cause].append(smaller or x)
-            self.blamed.update(self.calls.get(x.op, [])[: cause not in trials.ADVICE])
+            if x.op in self.calls and cause not in trials.ADVICE:
+                self._blame(x.op)
         return [op for op in ops if op not in failures]
+
+    def _blame(self, op: str) -> None:
+        """Blame the op's own method, and each function it calls that no sound op does."""
+        sound = (self.calls[x] for x in (*self.working, *self.basic) if x != op)
+        self.blamed |= {self.calls[op][0]} | set(self.calls[op]).difference(*sound)
 
     def _failure(self, trial: Trial, op: str) -> _Failure | None:
         """The first program and point at which the engine's numbers are not the right ones."""
@@ -171,6 +177,7 @@ class _Diagnosis:
         """What this failure means. It is general if both + and * show it."""
         if error := x.outcome.error:
             stop = "hang" if isinstance(error, HangError) else "crash"
+            stop = "called" if "'NoneType' object is not callable" in str(error) else stop
             return trial.cause if trial.cause in trials.ADVICE else stop
         if trial.cause in ("order", "slow", "deep"):  # their numbers are all positive
             return "revisited" if x.got > x.expected else "order"
@@ -190,7 +197,8 @@ class _Diagnosis:
 
     def _findings(self) -> Iterator[Finding]:
         for cause, failures in self.failures.items():
-            is_widespread = len(failures) >= _MANY or {"a + b", "a * b"} <= {x.op for x in failures}
+            ops = [x.op for x in failures]
+            is_widespread = "a * b" in ops and ("a + b" in ops or len(ops) >= _MANY)
             if is_widespread and "gradient" in cause:
                 cause = "every op"
             is_one = is_widespread or cause in _HABITS
@@ -208,14 +216,13 @@ class _Diagnosis:
         ]
         program = f"{'; '.join(given)}\n{x.program}"
         got = type(error).__name__ if error else f"{x.got:z.6g}"
-        return Finding(
-            cause, *map(self._spelt, (explanation, program)), x.quantity, f"{x.expected:z.6g}", got
-        )
+        explanation, program = self._spelt(explanation), self._spelt(program)
+        return Finding(cause, explanation, program, x.quantity, f"{x.expected:z.6g}", got)
 
     def _spelt(self, text: str) -> str:
         """With a.tanh() for tanh(a), where the class has such a method."""
         return re.sub(
             r"(\w+)\(([atu])\)",
             lambda x: f"{x[2]}.{x[1]}()" if hasattr(self.cls, x[1]) else x[0],
-            text,
+            text.replace("__abs__", "abs"),
         )

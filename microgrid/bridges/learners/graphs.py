@@ -5,7 +5,7 @@ from those of its inputs, and what else the node holds only decides between seve
 """
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache
 from math import isclose
@@ -29,7 +29,7 @@ def from_learner(given: Any) -> Translation | None:
     if not (outputs and all(map(is_node, outputs))):
         return None
     values: dict[int, Value] = {}
-    functions = cache(right_ops)
+    functions: Callable[[Any], dict[str, Op]] = cache(right_ops)
     for node, inputs in graph_of(outputs):
         operands = [values[id(x)] for x in inputs]
         value = (
@@ -39,6 +39,12 @@ def from_learner(given: Any) -> Translation | None:
         value.label = label if isinstance(label, str) else None
         value.grad = gradient(node)
         values[id(node)] = value
+
+    if not any(x.op for x in values.values()):
+        raise ValueError(
+            "this node holds no inputs, so there is no graph to show. Pass the output of an op, "
+            "and let each node keep the nodes that it was made from, as in _prev"
+        )
 
     def counterpart(thing: Any, depth: int = 2) -> Any:
         if depth and type(thing) in (list, tuple):
@@ -52,18 +58,22 @@ def from_learner(given: Any) -> Translation | None:
 
 def _remade(node: Any, inputs: list[Value], functions: Iterable[Op]) -> Value:
     held = list(contents(node))
-    numbers = [float(x) for x in held if is_number(x)]
+    numbers = sorted(float(x) for x in held if is_number(x))
     text = " ".join(x for x in held if isinstance(x, str)).lower()
     words = {_WORDS.get(x, x) for x in re.findall(r"[a-z]+|\*\*|\S", text)}
 
-    def evidence(value: Any) -> tuple[bool, int]:
-        """Its op's name, and then its local gradients, as held or as the learner passed them on."""
-        return value.op.name in words, sum(
-            any(is_close(x, local) for x in numbers) + is_close(local * gradient(node), source.grad)
-            for source, local in value.edges()
+    def evidence(value: Any) -> tuple[bool, ...]:
+        """Its op's name, its constants or local gradients, and what the learner's pass sent on."""
+        is_named, slopes = value.op.name in words, backpropagate([value])
+        local = sorted(value.local_grads)
+        return (
+            is_named,
+            is_named and all(x in numbers for x in value.operands if is_number(x)),
+            len(local) == len(numbers) and all(map(is_close, local, numbers)),
+            all(is_close(slopes.get(x, 0) * gradient(node), x.grad) for x in inputs),
         )
 
-    fits = []
+    fits: list[Value] = []
     for op, *operands in _candidates(inputs, functions, numbers):
         with suppress(*MATH_ERRORS):
             if isclose((value := op(*operands)).data, node.data, rel_tol=1e-5, abs_tol=1e-7):
@@ -88,7 +98,7 @@ def _candidates(
             yield from [(op, a, b), (op, b, a)]
     else:
         yield from ((op, a) for op in functions)
-        yield from ((op, a, a) for op in _BINARY)
+        yield from ((op, a, a) for op in _BINARY[:-1])
         yield from ((ops.power, a, n) for n in _EXPONENTS)
         yield ops.neg, a
         for op in _BINARY:

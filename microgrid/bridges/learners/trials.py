@@ -64,6 +64,8 @@ CAUSES = {
     "stale": "An earlier backward pass spoils a later one. Start each pass with a new list and a "
     "new visited set. A default argument, a class attribute or a global keeps the old one.",
     "crash": "There is a crash in {op}: {error}",
+    "called": "{op} leaves None where the pass expects a function. Store the backward step "
+    "without calling it: out._backward = _backward, with no brackets.",
     "hang": "There is no end to {op}. Look for a loop or a recursion that never stops.",
     # Advice
     "overflow": "Large inputs defeat {op}. exp overflows past 709: take it only of a negative "
@@ -93,15 +95,18 @@ OP_TRIALS = (
     Trial("upstream", "t = {op}; out = t * c"),
 )
 PASS_TRIALS = (
-    Trial("equal nodes", "out = (a + b) + (b + a)"),
     Trial(
         "order",
         "t = a + b; out = t + t"
         " | t = a + b; u = t + c; out = t + u"
         " | t = a + b; u = t + c; out = u + t"
         " | t = a + b; u = t + c + c; out = t + u"
-        " | t = a + b; u = t + c + c; out = u + t"
-        " | out = a\nfor _ in range(4): out = (out + c + b) + out + (out + a + c)"
+        " | t = a + b; u = t + c + c; out = u + t",
+    ),
+    Trial("equal nodes", "out = (a + b) + (b + a)"),
+    Trial(
+        "order",
+        "out = a\nfor _ in range(4): out = (out + c + b) + out + (out + a + a)"
         " | out = a\nfor _ in range(150): out = out + b",
     ),
     Trial("stale", "t = a + b; backward(t); a.grad = b.grad = 0.0; out = a + b"),
