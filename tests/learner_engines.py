@@ -220,6 +220,7 @@ SLIPS = [
     (LOCAL_GRADS, "for x in v._prev: visit(x)\n                order.append(v)", "order.insert(0, v)\n                for x in v._prev: visit(x)", "order", "topologically"),
     (LOCAL_GRADS, "\n    def log", EQUAL, "equal nodes", "identity"),
     (LOCAL_GRADS, "order.append(v)\n        visit(self)", "order.append(v)\n        def visit(v):\n            if v not in seen: seen.add(v); order.insert(0, v); [visit(x) for x in v._prev]\n        visit(self)", "order", "topologically"),
+    (LOCAL_GRADS, "else slope", "else slop", "crash", "leaky_relu"),
     (CLOSURES, "step  # of tanh", "step()", "called", "tanh"),
     (OP_OBJECTS, "return 1, -1", "return 1, 1", "local gradient", "a - b"),
     (BY_PATHS, "local * upstream", "local * self.grad", "revisited", "once"),

@@ -1,5 +1,6 @@
 """The `microgrid` command: a formula and its values in; a picture, gradients or a check out."""
 
+import functools
 import io
 import itertools
 import os
@@ -20,10 +21,11 @@ from microgrid.cli.derivatives import print_derivatives
 from microgrid.cli.engine_file import check_file
 from microgrid.cli.options import Options, read_options
 from microgrid.cli.sheet import write_sheet
-from microgrid.cli.values import Leaf, listed_names, read_number
+from microgrid.cli.values import assignments, listed_names, read_number, read_word
 from microgrid.derivatives.recording import scalar_result
 from microgrid.engine import Value, topological_order
 from microgrid.formula import FormulaError
+from microgrid.formula.inputs import Leaf
 from microgrid.formula.names import key
 
 FAILED, MISUSED, INTERRUPTED = 1, 2, 130
@@ -98,16 +100,16 @@ def _explain(options: Options) -> None:
 
 def _grad(options: Options) -> None:
     leaves = [_leaf(name, options) for name in listed_names(options.wrt)] if options.wrt else None
-    print_derivatives(
-        _graph(options), leaves or options.leaves.values(), options.digits, options.mode
-    )
+    root = _graph(options)
+    print_derivatives(root, leaves or _continuous(options).values(), options.digits, options.mode)
 
 
 def _check(options: Options) -> int:
-    formula, leaves = options.formula, options.leaves
-    formula(**leaves)  # names a missing variable, even when none was given
-    if not leaves:
+    options.formula(**options.leaves)  # names a missing variable, even when none was given
+    if not (leaves := _continuous(options)):
         raise ValueError("there is nothing to check: the formula has no variables")
+    indices = {name: x.data for name, x in options.leaves.items() if name not in leaves}
+    formula = functools.partial(options.formula, **indices) if indices else options.formula
     report = mg.gradcheck(formula, leaves, raise_exception=False)
     print(report)
     return 0 if report else FAILED
@@ -125,7 +127,10 @@ def _demo(options: Options) -> None:
 def _play(options: Options) -> None:
     from microgrid.playground.server import serve  # the other commands need not load it
 
-    serve(options.port, opens_browser=not options.no_browser)
+    texts = assignments(options.values)
+    for name, text in texts.items():  # so that a mistake shows here, as in the other commands
+        read_word(name, text)
+    serve(options.port, not options.no_browser, options.formula, texts)
 
 
 COMMANDS: dict[str, Callable[[Options], int | None]] = {
@@ -170,6 +175,12 @@ def _graph(options: Options) -> Leaf:
             "end with a loss, such as sum(y) or ‖y‖², or pick an entry, such as y[0]"
         )
     return output
+
+
+def _continuous(options: Options) -> dict[str, Leaf]:
+    """The inputs that have a gradient, as the y of z_y has not."""
+    indices = options.formula.indices(options.leaves)
+    return {name: x for name, x in options.leaves.items() if key(name) not in indices}
 
 
 def _look(options: Options) -> dict[str, Any]:
