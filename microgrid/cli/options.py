@@ -40,7 +40,7 @@ def read_options(arguments: Sequence[str]) -> Options:
     if list(arguments[:1]) == ["sheet"]:
         return _read_problems(arguments[1:])
     options = _read(arguments)
-    if options.command not in ("demo", "play"):
+    if options.command not in ("demo", "play", "check-engine"):
         options.formula, options.leaves = parse(options.formula), read_values(options.values)
     return options
 
