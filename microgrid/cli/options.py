@@ -40,7 +40,7 @@ def read_options(arguments: Sequence[str]) -> Options:
     if list(arguments[:1]) == ["sheet"]:
         return _read_problems(arguments[1:])
     options = _read(arguments)
-    if options.command not in ("demo", "play"):
+    if options.command not in ("demo", "play", "check-engine"):
         options.formula, options.leaves = parse(options.formula), read_values(options.values)
     return options
 
@@ -98,7 +98,7 @@ def _parser() -> argparse.ArgumentParser:
 
     def command(name: str, summary: str) -> argparse.ArgumentParser:
         sub = commands.add_parser(name, help=summary, description=summary)
-        if name != "demo":
+        if name not in ("demo", "check-engine"):
             count, example = "?" if name == "play" else None, 'in quotes, as in "σ(w*x + b)"'
             sub.add_argument("formula", metavar="FORMULA", nargs=count, help=example)
             sub.add_argument(
@@ -111,6 +111,9 @@ def _parser() -> argparse.ArgumentParser:
     grad = command("grad", "print a formula's value and gradients")
     grad.set_defaults(start=0)
     command("check", "check the gradients against finite differences")
+    engine = command("check-engine", "test a Value class of your own, and name what is wrong")
+    engine.add_argument("file", metavar="FILE.py", type=_path, help="it is run, as by an import")
+    engine.add_argument("--class", dest="name", help="which one, if the file has several")
     steps = command("steps", "go through the forward and backward passes, node by node")
     explain = command("explain", "write the worked solution")
     play = command("play", "open the playground: type a formula, and drag its inputs")

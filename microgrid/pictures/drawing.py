@@ -78,6 +78,8 @@ def draw(
 ) -> Drawing:
     """Draw the graph of one output or several, or a bare model. No `.grad` or `.data` changes.
 
+    An output may be of your own Value class. The picture then has the gradients that it left.
+
     grads: True works them out, False draws the forward pass, "stored" shows what `.grad` holds
         now, and "blank" leaves empty boxes for a worksheet.
     numbers: False leaves names, shapes, formulas and rules alone: the diagram for a slide.
@@ -105,7 +107,8 @@ def draw(
             if mode != "reverse" or wrt is not None:
                 raise ValueError("mode and wrt need a pass: draw the model's output on a sample")
             return Drawing(build_architecture(root, detail, names, start, stored), style)
-    scene = one_pass(build_scene(root, detail, names, open, start, stored, worksheet), mode, wrt)
+    own = None if grads is True and mode == "reverse" else stored
+    scene = one_pass(build_scene(root, detail, names, open, start, own, worksheet), mode, wrt)
     if mode == "forward" and grads is True:
         scene.notes.append(passes_needed(scene.graph))
     return Drawing(scene, style)
