@@ -1,7 +1,7 @@
-"""Binding a NumPy call to the function that follows it on Values.
+"""Matching the arguments of a NumPy call to microgrid's implementation of that function.
 
-That function names the parameters that it follows, as NumPy does. `out` and `dtype` are followed
-here. Any other argument is refused, so a keyword of a future NumPy cannot be lost in silence.
+An implementation names the parameters that it supports, as NumPy names them. `out` and `dtype` are
+handled here. Any other argument is refused, so that a keyword of a future NumPy is never ignored.
 """
 
 import functools
@@ -20,23 +20,31 @@ Function = Callable[..., Any]
 
 @functools.cache
 def _parameters(*functions: Function) -> Mapping[str, inspect.Parameter]:
-    """Those of the first function that has a signature. In older NumPy, C functions have none."""
+    """Return the parameters of the first function with a signature, which C functions may lack."""
     try:
         return inspect.signature(functions[0]).parameters
     except ValueError:
         return _parameters(*functions[1:])
 
 
-def by_name(function: Function, follower: Function, arguments: Any, options: Any) -> dict[str, Any]:
-    """A call's arguments under NumPy's names, without those that are NumPy's defaults."""
-    known = _parameters(function, follower)
+def by_name(
+    function: Function, implementation: Function, arguments: Any, options: Any
+) -> dict[str, Any]:
+    """Return a call's arguments by NumPy's names for them, omitting any left at its default."""
+    known = _parameters(function, implementation)
     given = dict(zip([*known][: len(arguments)], arguments, strict=True), **options)
     return {key: x for key, x in given.items() if key not in known or x is not known[key].default}
 
 
-def follow(name: str, follower: Function, operands: Any, options: dict[str, Any]) -> Any:
-    """Call `follower`, or refuse. One that takes `**options` must hand them all on to NumPy."""
-    known, out = _parameters(follower), options.pop("out", None)
+def call_supported(
+    name: str, implementation: Function, operands: Any, options: dict[str, Any]
+) -> Any:
+    """Call an implementation with NumPy's keywords, and refuse any that it does not support.
+
+    `out` and `dtype` are handled here. An implementation that takes `**options` accepts every
+    keyword, and must hand them all on to NumPy.
+    """
+    known, out = _parameters(implementation), options.pop("out", None)
     if "dtype" not in known and keeps_values(options.get("dtype")):
         options.pop("dtype", None)
     if "options" not in known and (unknown := options.keys() - known.keys()):
@@ -44,12 +52,12 @@ def follow(name: str, follower: Function, operands: Any, options: dict[str, Any]
             f"{name} of Values cannot follow this {' or '.join(sorted(unknown))}: leave it out, "
             "or take their .data if you need no gradient"
         )
-    result = follower(*operands, **options)
+    result = implementation(*operands, **options)
     return result if out is None else store(result, out)
 
 
-def require_room(out: np.ndarray, result: Any) -> None:
-    """Refuse to write into an array that cannot take this result."""
+def require_storable(out: np.ndarray, result: Any) -> None:
+    """Raise an error if `out` is read-only, or holds floats while the result holds Values."""
     require_writeable(out)
     if out.dtype != object and is_value_or_array(result):
         raise TypeError(
@@ -60,7 +68,7 @@ def require_room(out: np.ndarray, result: Any) -> None:
 
 def store(result: Any, out: np.ndarray, where: Any = ...) -> np.ndarray:
     """Write a result into `out`, or into the entries of it that a mask picks."""
-    require_room(out, result)
+    require_storable(out, result)
     if where is ... and common_shape("out", [np.shape(result), out.shape]) != out.shape:
         raise ValueError(f"a result of shape {np.shape(result)} does not fit into {out.shape}")
     np.asarray(out)[where] = np.asarray(result)

@@ -1,6 +1,7 @@
-"""How NumPy's functions find their ops when they meet Values, and how NumPy learns of those.
+"""Catching NumPy's functions when they are called on Values, Arrays or lists of Values.
 
-A function is looked up in `FUNCTIONS`. For any other, NumPy's own code runs on the Values.
+A function in `FUNCTIONS` has an implementation here. For any other, NumPy's own code runs on the
+Values. Importing this module installs the hooks that NumPy looks for.
 """
 
 import math
@@ -10,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from microgrid import ops
-from microgrid.arrays import linalg, operations, own_code, reductions
-from microgrid.arrays.binding import Function, by_name, follow
+from microgrid.arrays import fallback, linalg, operations, reductions
+from microgrid.arrays.binding import Function, by_name, call_supported
 from microgrid.arrays.ufuncs import apply, call_ufunc
 from microgrid.arrays.values import (
     Array,
@@ -28,7 +29,7 @@ from microgrid.operation import require_ordinary
 
 
 def _dot(a: Any, b: Any, out: None = None) -> Any:
-    """It names `out`, which never gets here, since older NumPy has no signature for `dot`."""
+    """Implement `np.dot`. `out` is unused: it supplies the signature that older NumPy lacks."""
     if np.ndim(a) == 0 or np.ndim(b) == 0:
         return np.multiply(a, b)
     if np.ndim(b) > 2:  # every row meets every matrix
@@ -37,6 +38,7 @@ def _dot(a: Any, b: Any, out: None = None) -> Any:
 
 
 def _where(condition: Any, x: Any = None, y: Any = None) -> Any:
+    """Implement `np.where`: choose between `x` and `y`, or without them list the true entries."""
     if x is y is None:
         return np.nonzero(condition)
     return as_result(operations.where(getattr(condition, "by_number", condition), x, y))
@@ -45,6 +47,7 @@ def _where(condition: Any, x: Any = None, y: Any = None) -> Any:
 def _isclose(
     a: Any, b: Any, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
 ) -> Any:
+    """Implement `np.isclose` with comparisons that the compiler can trace."""
     a, b = as_array(a), as_array(b)
     close = (abs(a - b) <= atol + rtol * abs(b)) & np.isfinite(b) | (a == b)
     return close | (np.isnan(a) & np.isnan(b)) if equal_nan else close
@@ -53,6 +56,7 @@ def _isclose(
 def _nan_to_num(
     x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
 ) -> Any:
+    """Implement `np.nan_to_num`: replace NaN and infinities, and keep the other gradients."""
     largest = np.finfo(float).max
     result = np.where(np.isnan(x), nan, x)
     result = np.where(np.equal(x, math.inf), largest if posinf is None else posinf, result)
@@ -63,7 +67,7 @@ def _nan_to_num(
 
 
 def _rearranging(function: Function) -> Function:
-    """Follow a function that reorders lanes: each Value goes where NumPy puts its number."""
+    """Implement `np.sort` or `np.partition`: each Value goes where NumPy puts its number."""
 
     def rearranged(a: Any, axis: int | None = -1, **options: Any) -> Any:
         numbers = np.asarray(as_array(a).data)
@@ -75,7 +79,10 @@ def _rearranging(function: Function) -> Function:
 
 
 def _quantile(function: Function) -> Function:
-    """NumPy's own code needs an array to write into, which it has only for several quantiles."""
+    """Implement `np.quantile` or `np.percentile` by asking NumPy for an array of quantiles.
+
+    On objects, NumPy's code needs an array to write into, and has none for a single quantile.
+    """
 
     def quantile(a: Any, q: Any, **options: Any) -> Any:
         return _call_numpy(function, as_array(a), np.expand_dims(q, 0), **options)[0]
@@ -102,41 +109,45 @@ FUNCTIONS: dict[Function, Function] = {
     **linalg.FUNCTIONS,
 }
 
-# These never look at a number, or must not run twice. So they are not held to floats.
+# These never look at a number, or must not run twice. So no run on floats checks them.
 _UNCHECKED = """shape ndim size result_type can_cast shares_memory may_share_memory
     empty_like zeros_like ones_like full_like reshape ravel transpose swapaxes moveaxis squeeze
     expand_dims broadcast_to atleast_1d atleast_2d concatenate stack vstack hstack split take
     take_along_axis copyto put putmask place put_along_axis fill_diagonal
     apply_along_axis apply_over_axes piecewise save savez savez_compressed savetxt"""
 _UNCHECKED_NAMES = frozenset(_UNCHECKED.split())
-_OWN_CODE = np.empty(0).__array_function__
+_NUMPY_IMPLEMENTATION = np.empty(0).__array_function__
 
 
 def _call_function(_: object, function: Any, types: Any, arguments: Any, options: Any) -> Any:
+    """Run a NumPy function that was given a Value or an Array. This is `__array_function__`."""
     arguments, options = map_nested(_operand, (arguments, options))
     if function not in FUNCTIONS:
         return _call_numpy(function, *arguments, **options)
-    name, follower = function.__name__, FUNCTIONS[function]
+    name, implementation = function.__name__, FUNCTIONS[function]
 
-    def followed(*arguments: Any, **options: Any) -> Any:
-        return follow(name, follower, (), by_name(function, follower, arguments, options))
+    def implemented(*arguments: Any, **options: Any) -> Any:
+        return call_supported(
+            name, implementation, (), by_name(function, implementation, arguments, options)
+        )
 
     if function in linalg.FUNCTIONS:
-        return own_code.run(name, followed, arguments, options)
-    return followed(*arguments, **options)
+        return fallback.run(name, implemented, arguments, options)
+    return implemented(*arguments, **options)
 
 
 def _call_numpy(function: Function, *arguments: Any, **options: Any) -> Any:
+    """Run NumPy's own code for a function on Values, checked against floats where possible."""
     name = function.__name__
 
     def on_values(*arguments: Any, **options: Any) -> Any:
-        return _OWN_CODE(function, (np.ndarray,), arguments, options)
+        return _NUMPY_IMPLEMENTATION(function, (np.ndarray,), arguments, options)
 
     def checked(*arguments: Any, **options: Any) -> Any:
-        return own_code.run(name, on_values, arguments, options, function)
+        return fallback.run(name, on_values, arguments, options, function)
 
     if name not in _UNCHECKED_NAMES:
-        return follow(name, checked, arguments, options)
+        return call_supported(name, checked, arguments, options)
     if nested.get() and "dtype" in options and keeps_values(options["dtype"]):
         options["dtype"] = None  # there, Values stand for float64
     result = on_values(*arguments, **options)
@@ -146,7 +157,7 @@ def _call_numpy(function: Function, *arguments: Any, **options: Any) -> Any:
 
 
 def _operand(given: Any) -> Any:
-    """The same argument, but an array for a ValueList: one of floats if it has no Values."""
+    """Convert a `ValueList` to an Array, or to floats if it has no Values. Leave anything else."""
     require_ordinary(given)
     if not isinstance(given, ValueList):
         return given
@@ -155,15 +166,17 @@ def _operand(given: Any) -> Any:
 
 
 def _list_function(_: object, function: Any, types: Any, arguments: Any, options: Any) -> Any:
+    """Call a NumPy function again, with each `ValueList` among its arguments as an array."""
     return function(*map_nested(_operand, arguments), **map_nested(_operand, options))
 
 
 def _list_ufunc(_: object, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
+    """Call a ufunc again, with each `ValueList` among its operands as an array."""
     return _list_function(_, getattr(ufunc, method), (), operands, options)
 
 
 def _list_operator(name: str) -> Callable[..., Any]:
-    """A list and one of NumPy's floats give an array, as in v - np.mean(v)."""
+    """Make an operator by which a `ValueList` and a Value give an Array, as in v - np.mean(v)."""
 
     def method(entries: ValueList, other: Any) -> Any:
         if isinstance(other, Value):
@@ -176,6 +189,8 @@ def _list_operator(name: str) -> Callable[..., Any]:
 
 
 def _as_on_array(name: str) -> Callable[..., Any]:
+    """Make a method of Value that calls the Array method of this name on an Array with no axes."""
+
     def method(value: Value, *arguments: Any, **options: Any) -> Any:
         result = getattr(as_array(value), name)(*arguments, **options)
         return as_result(result) if isinstance(result, Array) else result

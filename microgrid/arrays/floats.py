@@ -1,4 +1,4 @@
-"""What an Array's `data` and `grad` give, and how they are written."""
+"""The arrays of floats that an Array's `data` and `grad` return, and writing through them."""
 
 import operator
 import weakref
@@ -14,9 +14,10 @@ Field = Literal["data", "grad"]
 
 
 class Floats(np.ndarray):
-    """A copy of the Values' numbers, such that `W.data[0, 1] = 5` is never lost in silence.
+    """A copy of the `data` or `grad` of an Array's Values, which passes writes back to them.
 
-    Assignment and in-place operators reach the Values. To any other write it is read-only.
+    Assignment, as in `W.data[0, 1] = 5`, and in-place operators reach the Values. Any other write
+    finds the array read-only, so that none is lost in silence.
     """
 
     # Finds the Values. There are none for what NumPy derives from this array, such as a copy.
@@ -27,12 +28,15 @@ class Floats(np.ndarray):
 
     @classmethod
     def read(cls, array: Any, field: Field) -> Self:
-        """The numbers now. A loop over `W.data[i]` copies the last reading, and visits no Value."""
+        """Return the current `data` or `grad` of an Array's Values.
+
+        The result is cached until a Value is written, so a loop over `W.data[i]` stays quick.
+        """
         refuse_under_trace(f"reads .{field}")
         as_of, addresses, nodes, kept = vars(array).get(field, [None] * 4)
         has_graph = False
         if as_of != [writes[field]] or addresses != array.tobytes():
-            as_of, nodes = [writes[field]], array._settled().ravel().tolist()
+            as_of, nodes = [writes[field]], array._with_leaves().ravel().tolist()
             kept = _numbers(nodes, field).reshape(array.shape)
             has_graph = any(map(operator.attrgetter("op"), nodes))  # a log must not keep it alive
             # A write to a Value that is here twice would leave its other entry out of date.
@@ -75,7 +79,7 @@ class Floats(np.ndarray):
         self[...] = number
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
-        """Work on copies, and then assign each one that the call has written into."""
+        """Run a ufunc on copies, and then assign back each array that it wrote into."""
         targets = operands[:1] if method == "at" else options.get("out", ())
         copies = {id(x): x.copy() for x in (*operands, *targets) if isinstance(x, Floats)}
         if "out" in options:
@@ -91,11 +95,12 @@ class Floats(np.ndarray):
 
 
 def _numbers(nodes: Any, field: Field) -> np.ndarray:
+    """Collect the `data` or the `grad` of each node into a flat array."""
     return np.fromiter(map(operator.attrgetter(f"_{field}"), nodes), float)
 
 
 def write(values: np.ndarray, field: Field, numbers: Any) -> None:
-    """Set each Value's number, with broadcasting."""
+    """Set the `data` or the `grad` of each Value from `numbers`, with broadcasting."""
     refuse_under_trace(f"sets .{field}")
     given = np.asarray(numbers)
     if given.dtype.kind not in "biuf":

@@ -1,6 +1,6 @@
-"""What NumPy leaves to LAPACK or works only on floats, in the textbook's arithmetic.
+"""Linear algebra on Values, by textbook algorithms, since NumPy's works only on floats.
 
-None of it branches in Python on a number, so all of it compiles.
+Nothing here branches in Python on a number, so all of it compiles.
 """
 
 import math
@@ -18,11 +18,14 @@ Rows = list[list[Any]]
 
 
 class SignAndLog(NamedTuple):
+    """The result of `slogdet`: a determinant's sign, and the logarithm of its size."""
+
     sign: Any
     logabsdet: Any
 
 
 def norm(x: Any, ord: Any = None, axis: Axis = None, keepdims: bool = False) -> Any:
+    """Implement `np.linalg.norm`: any vector norm, and the matrix norms "fro", 1 and ∞."""
     x = as_array(x)
     axes = tuple(range(x.ndim)) if axis is None else axis if isinstance(axis, tuple) else (axis,)
     if ord is None or (ord, len(axes)) in [(2, 1), ("fro", 2)]:
@@ -42,6 +45,7 @@ def norm(x: Any, ord: Any = None, axis: Axis = None, keepdims: bool = False) -> 
 def cov(
     m: Any, y: Any = None, rowvar: bool = True, bias: bool = False, ddof: int | None = None
 ) -> Any:
+    """Implement `np.cov`: the covariance matrix of variables, each a row by default."""
     parts = [as_array(part) for part in (m, y) if part is not None]
     rows = np.vstack([part if rowvar else part.T for part in parts])
     deviations = rows - rows.mean(axis=1, keepdims=True)
@@ -50,7 +54,7 @@ def cov(
 
 
 def _eliminate(rows: Rows) -> Any:
-    """Make the left square upper triangular, and return the sign of the swaps that it took."""
+    """Do Gaussian elimination with partial pivoting, in place. Return the sign of the row swaps."""
     sign: Any = 1.0
     for k in range(len(rows)):
         for i in range(k + 1, len(rows)):  # the largest entry of the column becomes the pivot
@@ -65,6 +69,7 @@ def _eliminate(rows: Rows) -> Any:
 
 
 def _solve(A: np.ndarray, B: np.ndarray) -> np.ndarray:
+    """Solve AX = B for one square matrix, by elimination and back substitution."""
     n = len(A)
     rows = np.hstack([A, B]).tolist()
     _eliminate(rows)
@@ -77,13 +82,14 @@ def _solve(A: np.ndarray, B: np.ndarray) -> np.ndarray:
 
 
 def _pivots(A: np.ndarray) -> np.ndarray:
-    """Numbers whose product is the determinant."""
+    """Return the sign of the row swaps and then the pivots, whose product is det A."""
     rows = A.tolist()
     sign = _eliminate(rows)
     return np.array([sign, *(row[k] for k, row in enumerate(rows))], object)
 
 
 def _cholesky(A: np.ndarray) -> np.ndarray:
+    """Return the lower triangular L with LLᵀ = A."""
     L = np.zeros(A.shape, object)
     for i, j in zip(*np.tril_indices(len(A))):
         rest = A[i, j] - ops.dot(*L[i, :j], *L[j, :j], 0.0)
@@ -92,6 +98,7 @@ def _cholesky(A: np.ndarray) -> np.ndarray:
 
 
 def _on_each_matrix(function: Callable[..., np.ndarray], signature: str, *stacks: Any) -> Any:
+    """Apply a function to each square matrix of a stack, and fail with NumPy's `LinAlgError`."""
     arrays = [np.asarray(stack, object) for stack in stacks]
     shape = arrays[0].shape
     if len(shape) < 2 or shape[-1] != shape[-2]:
@@ -104,12 +111,14 @@ def _on_each_matrix(function: Callable[..., np.ndarray], signature: str, *stacks
 
 
 def solve(a: Any, b: Any) -> Any:
+    """Implement `np.linalg.solve`: the x for which ax = b."""
     if np.ndim(b) == 1:
         return solve(a, np.reshape(b, (-1, 1)))[..., 0]
     return _on_each_matrix(_solve, "(n,n),(n,m)->(n,m)", a, b)
 
 
 def slogdet(a: Any) -> SignAndLog:
+    """Implement `np.linalg.slogdet`: the sign of det a, and the logarithm of its size."""
     pivots = _on_each_matrix(_pivots, "(n,n)->(k)", a)
     return SignAndLog(np.sign(pivots).prod(-1), np.log(abs(pivots)).sum(-1))
 

@@ -1,6 +1,6 @@
-"""The ops on arrays of Values. Each makes ordinary nodes, and records one block around them.
+"""The operations on arrays of Values. Each makes scalar nodes, and records a block around them.
 
-They give NumPy's own arrays of objects, which `values` turns into Arrays.
+They return NumPy's own arrays of objects, which `values` turns into Arrays.
 """
 
 import functools
@@ -23,6 +23,7 @@ Lane = list[Any]  # the entries along an axis
 
 
 def entries(operand: Any) -> Entries:
+    """Split an array into its nodes (None for a plain number), its numbers and its shape."""
     array = np.asarray(operand)
     if array.dtype.kind in "biuf":
         return Entries((None,) * array.size, array.astype(float).ravel().tolist(), array.shape)
@@ -36,6 +37,7 @@ def numbers(operand: Any) -> np.ndarray:
 
 
 def give(block: Block, outputs: Sequence[Any], shape: Shape) -> np.ndarray:
+    """Record `outputs` as a block's result, and return them as an array of this shape."""
     block.give(Entries(*snapshot(outputs), shape))
     return np.fromiter(outputs, object, len(outputs)).reshape(shape)
 
@@ -44,6 +46,7 @@ def give(block: Block, outputs: Sequence[Any], shape: Shape) -> np.ndarray:
 
 
 def entrywise(op: Op, operands: Sequence[Any]) -> np.ndarray:
+    """Apply a scalar op to each entry of the operands, with broadcasting."""
     inputs = [entries(x) for x in operands]
     shape = common_shape(op.name, [x.shape for x in inputs])
     outputs: list[Value] = []
@@ -57,7 +60,7 @@ def entrywise(op: Op, operands: Sequence[Any]) -> np.ndarray:
 
 
 def _nodes(op: Op, inputs: Sequence[Entries]) -> Iterable[Any]:
-    """`op` on each entry. One or two operands go straight into a node's slots, which is quicker."""
+    """Yield a node of `op` for each entry. One or two operands go straight to the node's slots."""
     all_on_nodes = any(type(None) not in map(type, x.nodes) for x in inputs)
     if len(inputs) > 2 or not all_on_nodes:
         return map(op, *map(_operands, inputs))
@@ -69,10 +72,12 @@ def _nodes(op: Op, inputs: Sequence[Entries]) -> Iterable[Any]:
 
 
 def _operands(given: Entries) -> list[Any]:
+    """List each entry as its node, or as its plain number if it has no node."""
     return [number if x is None else x for x, number in zip(given.nodes, given.numbers)]
 
 
 def common_shape(name: str, shapes: Sequence[Shape]) -> Shape:
+    """Return the shape that `shapes` broadcast to, or raise an error that names the op."""
     if len(set(shapes)) == 1:
         return shapes[0]
     try:
@@ -85,13 +90,14 @@ def common_shape(name: str, shapes: Sequence[Shape]) -> Shape:
 
 
 def _places(old: Shape, new: Shape) -> list[int]:
-    """Where each entry of a broadcast array comes from, counting row by row."""
+    """For each entry of an array broadcast from shape `old` to `new`, give its old flat index."""
     places = np.empty(new, int)
     places[...] = np.arange(math.prod(old)).reshape(old)
     return places.ravel().tolist()
 
 
 def _broadcast(given: Entries, shape: Shape) -> Entries:
+    """Repeat entries to fill a shape, by NumPy's rules of broadcasting."""
     if given.shape == shape:
         return given
     places = _places(given.shape, shape)
@@ -99,7 +105,7 @@ def _broadcast(given: Entries, shape: Shape) -> Entries:
 
 
 def where(condition: Any, if_true: Any, if_false: Any) -> np.ndarray:
-    """Each entry is a node whose one input is the branch that it took."""
+    """Choose between two arrays, entry by entry. A result's one input is the entry that it took."""
     inputs = [entries(x) for x in (condition, if_true, if_false)]
     shape = common_shape("where", [x.shape for x in inputs])
     with Block("array", "where", inputs, ops.chosen) as block:
@@ -112,7 +118,10 @@ def where(condition: Any, if_true: Any, if_false: Any) -> np.ndarray:
 
 
 def matmul(left: Any, right: Any) -> np.ndarray:
-    """Each entry is one `dot`. Those of a row share its vector, as do those of a column."""
+    """Multiply matrices, vectors or stacks of matrices, with one `dot` node for each entry.
+
+    To save memory, the nodes of a row share one tuple of operands, as do those of a column.
+    """
     a, b = entries(left), entries(right)
     if not a.shape or not b.shape:
         raise ValueError(f"@ cannot take shapes {a.shape} and {b.shape}: to scale, use *")
@@ -136,7 +145,7 @@ def matmul(left: Any, right: Any) -> np.ndarray:
 
 
 def _rows(given: Entries, height: int, width: int) -> list[list[Vector]]:
-    """The rows of each matrix in a stack, as weights with no bias."""
+    """Return the rows of each matrix in a stack, as the weights of a `dot` with a bias of 0."""
     return [
         [_vector(given, slice(i * width, (i + 1) * width), 0.0) for i in range(top, top + height)]
         for top in (k * height for k in range(math.prod(given.shape[:-2])))
@@ -144,7 +153,10 @@ def _rows(given: Entries, height: int, width: int) -> list[list[Vector]]:
 
 
 def _columns(given: Entries, height: int, width: int) -> list[list[Vector]]:
-    """The columns of each matrix in a stack, as inputs followed by the 1 that a bias multiplies."""
+    """Return the columns of each matrix in a stack, as the inputs of a `dot`.
+
+    Each ends with the 1 that the bias multiplies.
+    """
     size = height * width
     return [
         [_vector(given, slice(start + j, start + size, width), 1.0) for j in range(width)]
@@ -153,6 +165,7 @@ def _columns(given: Entries, height: int, width: int) -> list[list[Vector]]:
 
 
 def _vector(given: Entries, part: slice, last: float) -> Vector:
+    """Return the nodes and the numbers of a slice of entries, followed by the constant `last`."""
     return (*given.nodes[part], None), (*given.numbers[part], last)
 
 
@@ -162,7 +175,7 @@ def _vector(given: Entries, part: slice, last: float) -> Vector:
 def reduce(
     name: str, function: Callable[[Lane], Any], array: np.ndarray, axis: Axis, keepdims: bool
 ) -> np.ndarray:
-    """One number from each lane."""
+    """Reduce an array along `axis`: `function` turns each lane of entries into one result."""
     axes, moved, lanes = _lanes(name, array, axis)
     shape = moved[: array.ndim - len(axes)]
     if keepdims:
@@ -175,7 +188,7 @@ def reduce(
 def map_lanes(
     name: str, function: Callable[[Lane], Lane], array: np.ndarray, axis: Axis
 ) -> np.ndarray:
-    """A new lane from each lane, as softmax makes."""
+    """Replace each lane of entries along `axis` by `function` of that lane, as softmax does."""
     axes, moved, lanes = _lanes(name, array, axis)
     with Block("array", name, [entries(array)], _recorded_axis(axis, axes)) as block:
         outputs = np.fromiter(itertools.chain(*map(function, lanes)), object, array.size)
@@ -184,7 +197,10 @@ def map_lanes(
 
 
 def _lanes(name: str, array: np.ndarray, axis: Axis) -> tuple[Sequence[int], Shape, list[Lane]]:
-    """The axes counted from the front, the shape with those moved last, and the lanes."""
+    """Split an array into lanes, which are the lists of entries along `axis`.
+
+    Return the axes counted from the front, the shape with those axes moved last, and the lanes.
+    """
     every = range(array.ndim)
     try:
         axes = normalize_axis_tuple(tuple(every) if axis is None else axis, array.ndim)
@@ -197,11 +213,12 @@ def _lanes(name: str, array: np.ndarray, axis: Axis) -> tuple[Sequence[int], Sha
 
 
 def _recorded_axis(axis: Axis, axes: Sequence[int]) -> Axis:
+    """Return `axis` as a block records it: None, or one or more axes counted from the front."""
     if axis is None:
         return None
     return axes[0] if len(axes) == 1 else tuple(axes)
 
 
 def fold(op: Op, lane: Lane) -> Any:
-    """A run of one op, as in max(max(a, b), c)."""
+    """Combine a list's entries from left to right by a binary op, as in max(max(a, b), c)."""
     return functools.reduce(op, lane) if len(lane) > 1 else +lane[0]

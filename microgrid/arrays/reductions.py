@@ -1,6 +1,7 @@
-"""NumPy's reductions, with its names for their parameters.
+"""NumPy's reductions on Values: sum, prod, max, min, mean, var and std.
 
-`where` and `initial` are ops of their own around the plain reduction, so a formula shows them.
+Parameters have NumPy's names. `where` and `initial` become ops of their own around the plain
+reduction, so that a formula shows them.
 """
 
 import functools
@@ -19,10 +20,16 @@ from microgrid.operation import Op
 
 
 def _along(name: str, on_lane: Callable[[Lane], Any], a: Any, axis: Axis, keepdims: bool) -> Any:
+    """Reduce each lane along `axis` with `on_lane`, and return an Array or a single Value."""
     return as_result(operations.reduce(name, on_lane, np.asarray(a), axis, keepdims))
 
 
 def _reduction(name: str, ufunc: np.ufunc, on_lane: Callable[[Lane], Any]) -> Callable[..., Any]:
+    """Make a function like `np.sum` from `on_lane`, which reduces one list of entries.
+
+    `ufunc` is the matching binary operation, which supplies the identity and applies `initial`.
+    """
+
     def reduce(
         a: Any, axis: Axis = None, keepdims: bool = False, initial: Any = None, where: Any = True
     ) -> Any:
@@ -42,11 +49,15 @@ def _reduction(name: str, ufunc: np.ufunc, on_lane: Callable[[Lane], Any]) -> Ca
 
 
 def _total(lane: Lane) -> Value:
+    """Add up a list of entries as one node."""
     return Value.apply(ops.total, lane)
 
 
 def _extreme(of_two: Op, of_many: Op, lane: Lane) -> Any:
-    """A run of `of_two` would share the gradient of three tied entries as ¼, ¼ and ½."""
+    """Return the largest or the smallest of a list of entries, as one node.
+
+    A chain of `of_two` would share the gradient of three tied entries as ¼, ¼ and ½.
+    """
     return Value.apply(of_many, lane) if len(lane) > 2 else operations.fold(of_two, lane)
 
 
@@ -61,17 +72,19 @@ def _mean(lane: Lane) -> Value:
 
 
 def _count(a: Any, axis: Axis, keepdims: bool, where: Any) -> Any:
+    """Count the entries that the mask `where` picks along `axis`."""
     return np.broadcast_to(where, a.shape).sum(axis, keepdims=keepdims)
 
 
 def mean(a: Any, axis: Axis = None, keepdims: bool = False, where: Any = True) -> Any:
+    """Implement `np.mean`: the sum along `axis`, divided by the number of entries."""
     if where is True:
         return _along("mean", _mean, a, axis, keepdims)
     return total(a, axis, keepdims, where=where) / _count(a, axis, keepdims, where)
 
 
 def _spread(name: str, finish: Callable[[Any], Any]) -> Callable[..., Any]:
-    """The variance, or a function of it."""
+    """Make a function like `np.var` that applies `finish` to the variance: √ gives `np.std`."""
 
     def spread(
         a: Any,

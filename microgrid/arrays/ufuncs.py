@@ -1,7 +1,7 @@
-"""How NumPy's operators and ufuncs find their ops when they meet Values.
+"""Catching NumPy's operators and ufuncs when they are called on Values or Arrays.
 
-A ufunc finds its op in the table, by name, or its formula in `FORMULAS`. For anything else NumPy's
-own code runs on the Values, one at a time.
+A ufunc finds its op in the table, by name, or its formula in `FORMULAS`. For anything else, NumPy's
+own loop runs on the Values, one at a time.
 """
 
 import functools
@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from microgrid.arrays import operations, own_code, reductions
-from microgrid.arrays.binding import Function, follow, require_room, store
+from microgrid.arrays import fallback, operations, reductions
+from microgrid.arrays.binding import Function, call_supported, require_storable, store
 from microgrid.arrays.values import Array, adopt, as_array, as_result, is_value_or_array
 from microgrid.core.tracing import tracer
 from microgrid.engine import Value
@@ -47,33 +47,37 @@ _REDUCTIONS: dict[np.ufunc, Function] = {
 
 
 def call_ufunc(_: object, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
-    """NumPy has bound the call already: all but the operands come by name."""
+    """Run a ufunc that was given a Value or an Array. This is `__array_ufunc__`.
+
+    NumPy has bound the call already, so every argument but the operands comes by name.
+    """
     if method == "__call__" and not options and set(map(type, operands)) <= _SCALARS:
         op = symbols.op_of_ufunc(ufunc)
         if op is not None and op not in symbols.CONDITIONS:  # as in np.float64(2) * x, a hot path
             return op(*[x if type(x) is Value else float(x) for x in operands])
     require_ordinary(*operands)
     if method == "at":
-        require_room(operands[0], operands[-1])
-    follower = _follower(ufunc, method, "axes" in options)
+        require_storable(operands[0], operands[-1])
+    implementation = _implementation_of(ufunc, method, "axes" in options)
     if not options:
-        return follower(*operands)
+        return implementation(*operands)
     out, *others = options.pop("out", [None])
     if others:
         raise TypeError(f"{ufunc.__name__} of Values takes no out: use what it returns")
     options = {key: x for key, x in options.items() if key not in _ABOUT_STORAGE}
     if method != "__call__" or "where" not in options:
-        return follow(ufunc.__name__, follower, operands, options | {"out": out})
+        return call_supported(ufunc.__name__, implementation, operands, options | {"out": out})
     # Only the chosen entries are worked out, since the others may be outside the op's domain.
     shape = np.broadcast(where := options.pop("where"), out, *operands).shape
     chosen = np.broadcast_to(np.asarray(where, bool), shape)
     parts = [np.broadcast_to(x, shape)[chosen] if np.ndim(x) else x for x in operands]
-    result = follow(ufunc.__name__, follower, parts, options)
+    result = call_supported(ufunc.__name__, implementation, parts, options)
     return store(result, adopt(np.zeros(shape, result.dtype)) if out is None else out, chosen)
 
 
 @functools.cache
-def _follower(ufunc: np.ufunc, method: str, moves_axes: bool) -> Function:
+def _implementation_of(ufunc: np.ufunc, method: str, moves_axes: bool) -> Function:
+    """Return the function that does a ufunc's `method`, such as `np.add.reduce`, on Values."""
     op, name = symbols.op_of_ufunc(ufunc), f"{ufunc.__name__}.{method}".removesuffix(".__call__")
     if method == "__call__" and op in symbols.CONDITIONS:
         return functools.partial(_compare, op)
@@ -95,17 +99,18 @@ def _follower(ufunc: np.ufunc, method: str, moves_axes: bool) -> Function:
 
     is_users = ufunc.ntypes == 1  # made by np.vectorize, of a function that must not run twice
     on_floats = None if is_users else getattr(ufunc, method)
-    return lambda *operands, **options: own_code.run(name, on_values, operands, options, on_floats)
+    return lambda *operands, **options: fallback.run(name, on_values, operands, options, on_floats)
 
 
 def apply(op: Op, operands: Sequence[Any]) -> Any:
-    """An op on Values, numbers and arrays of either."""
+    """Apply an op to Values and numbers, or entry by entry if any operand is an array."""
     if all(isinstance(x, (Value, *NUMBER)) for x in operands):
         return op(*operands)
     return as_result(operations.entrywise(op, operands))
 
 
 def _compare(op: Op, *operands: Any, dtype: Any = None) -> Any:
+    """Compare entry by entry. The result is booleans, or nodes while the compiler is tracing."""
     if dtype is not None:
         return _compare(op, *operands).astype(dtype)
     arrays = [np.asarray(x) for x in operands]

@@ -1,4 +1,4 @@
-"""`Array`: its numbers, names, reductions and indexing. Its operators are in `ufuncs`."""
+"""`Array`, a NumPy array of Values: its numbers, names and indexing. `ufuncs` has its operators."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from microgrid.operation import require_ordinary
 
 
 def _on_numbers(function: Any) -> Any:
-    """The method for one of NumPy's functions that give indices."""
+    """Make a method that calls a NumPy function, such as `np.argmax`, on an Array's numbers."""
     return lambda self, *arguments, **options: function(
         np.asarray(as_array(self).data), *arguments, **options
     )
@@ -27,6 +27,9 @@ def _on_numbers(function: Any) -> Any:
 
 class Array(np.ndarray):
     """A NumPy array of Values, whose `data` and `grad` are arrays of floats.
+
+    Make one with `array`. NumPy's operators, indexing and functions work on it, and build a graph
+    with a node for each entry. It also has a Value's activations as methods, such as `tanh`.
 
     >>> W, x = array([[1, 2], [3, 4]]), array([1, -1])
     >>> (W @ x).sum().backward()
@@ -43,28 +46,28 @@ class Array(np.ndarray):
 
     @property  # type: ignore[override]
     def data(self) -> np.ndarray:
-        """The numbers. Changing them leaves the nodes already made from them as they are."""
+        """The entries' numbers, as floats. Writing to them does not update nodes made earlier."""
         if trace := tracer.get():
-            return trace.data_of(self._settled())  # type: ignore[no-any-return]
+            return trace.data_of(self._with_leaves())  # type: ignore[no-any-return]
         return Floats.read(self, "data")
 
     @data.setter
     def data(self, numbers: Any) -> None:
-        write(self._settled(), "data", numbers)
+        write(self._with_leaves(), "data", numbers)
 
     @property
     def grad(self) -> np.ndarray:
-        """The gradients that `backward` left here."""
+        """The entries' gradients, as floats, which `backward` adds to. They can be written."""
         return Floats.read(self, "grad")
 
     @grad.setter
     def grad(self, numbers: Any) -> None:
-        write(self._settled(), "grad", numbers)
+        write(self._with_leaves(), "grad", numbers)
 
     @property
     def label(self) -> str | None:
-        """The name that `named` gave, while the entries are still those and in that order."""
-        nodes = self._settled().ravel().tolist()
+        """The name that `named` gave, or None if the entries or their order have changed since."""
+        nodes = self._with_leaves().ravel().tolist()
         if not nodes or not isinstance(first := nodes[0].label, EntryLabel):
             return None
         key = self.shape, tuple(x.serial for x in nodes)
@@ -72,15 +75,19 @@ class Array(np.ndarray):
         return first.array.name if self._is_whole(first.array, nodes) else next(views, None)
 
     def _is_whole(self, array: NamedArray, nodes: Sequence[Value]) -> bool:
+        """Whether `nodes` are all the entries of a named array, in their order and shape."""
         labels = [f"{array.name}{suffix}" for suffix in _subscripts(array.shape)]
         return array.shape == self.shape and [x.label for x in nodes] == labels
 
     def named(self, label: str) -> Self:
-        """Label each entry, as in "W[0, 1]", and return the Array.
+        """Name the Array, label each entry after it, and return the Array.
 
-        A view of an Array that has a name, such as its row, leaves the labels as they are.
+        Naming a view of a named Array, such as one row, leaves the entries' labels as they are.
+
+        >>> array([[1, 2], [3, 4]]).named("W")[0, 1].label
+        'W[0, 1]'
         """
-        nodes, numbers, shape = operations.entries(self._settled())
+        nodes, numbers, shape = operations.entries(self._with_leaves())
         held = [x.label for x in nodes if isinstance(x.label, EntryLabel)]
         if held and not self._is_whole(held[0].array, nodes):
             alias = Alias(label, shape, tuple(x.serial for x in nodes))
@@ -94,17 +101,18 @@ class Array(np.ndarray):
         return self
 
     def detach(self) -> Array:
-        """The same numbers as new leaves, so that no gradient flows back through them."""
-        return as_array(np.frompyfunc(Value.detach, 1, 1)(np.asarray(self._settled())))
+        """Return the same numbers as new leaves, so that no gradient flows back through them."""
+        return as_array(np.frompyfunc(Value.detach, 1, 1)(np.asarray(self._with_leaves())))
 
-    def _settled(self) -> Self:
-        """Itself, with a new leaf for each plain number that has been written into it."""
+    def _with_leaves(self) -> Self:
+        """Replace any plain number that NumPy wrote into this Array by a leaf. Return the Array."""
         objects = np.asarray(self)
         if (values := _as_values(objects)) is not objects:
             objects[...] = values
         return self
 
     def backward(self) -> None:
+        """Backpropagate from an Array's only entry. With more entries it raises ValueError."""
         if self.size != 1:
             raise ValueError(
                 f"backward starts from one number, and this Array has shape {self.shape}: "
@@ -121,13 +129,15 @@ class Array(np.ndarray):
     )
 
     def sort(self, *arguments: Any, **options: Any) -> None:
+        """Sort the entries in place, by their numbers."""
         self[...] = np.sort(self, *arguments, **options)
 
     def partition(self, *arguments: Any, **options: Any) -> None:
+        """Partition the entries in place, by their numbers, as `np.partition` does."""
         self[...] = np.partition(self, *arguments, **options)
 
     def copy(self, order: Any = "C") -> Any:
-        """An Array with numbers of its own, through which gradients flow back to this one.
+        """Return an Array with numbers of its own, through which gradients flow back to this one.
 
         >>> W = array([1, 2])
         >>> best = W.copy()
@@ -140,7 +150,10 @@ class Array(np.ndarray):
     __copy__ = copy
 
     def astype(self, dtype: Any, *arguments: Any, **options: Any) -> Any:
-        """Whole numbers have no gradient. Under `grad` and its family, Values stand for float64."""
+        """Convert the entries to `dtype`. Integers and booleans have no gradient.
+
+        Under `grad` and its family, converting to float keeps the Values.
+        """
         if np.dtype(dtype).kind in "biu":
             return self.data.copy().astype(dtype, *arguments, **options)
         if keeps_values(dtype) and is_differentiated(*self.flat):
@@ -171,10 +184,11 @@ class Array(np.ndarray):
         super().__setitem__(index, _as_values(spread))
 
     def fill(self, number: Any) -> None:
+        """Set every entry to a number or a Value."""
         self[...] = number
 
     def __getattr__(self, name: str) -> Any:
-        """A Value's own ops, such as `tanh`, are an Array's too."""
+        """Look up a Value's ops, such as `tanh`, as methods that work entry by entry."""
         if name in ops.TABLE and hasattr(Value, name):
             return functools.partial(ops.TABLE[name], self)
         raise AttributeError(f"'Array' object has no attribute {name!r}")
@@ -199,7 +213,10 @@ class ValueList(list[Any]):
 
 
 def array(numbers: Any, label: str | None = None) -> Array:
-    """An Array with a new leaf for each number. A Value among them is kept as it is.
+    """Make an Array, with a new leaf for each number. A Value among the numbers is kept as it is.
+
+    `numbers` is a nested list, a NumPy array or an iterator. `label` names the Array in pictures,
+    and labels its entries `x[0]`, `x[1]` and so on.
 
     >>> array([1, 2], "x") * 2
     Array([2., 4.])
@@ -208,11 +225,12 @@ def array(numbers: Any, label: str | None = None) -> Array:
 
 
 def as_array(values: Any) -> Array:
-    """The same, but an array that already holds only Values is shared and not copied."""
+    """Convert to an Array. An array that already holds only Values is shared, and not copied."""
     return _as_values(np.asarray(values, object)).view(Array)
 
 
 def _as_values(objects: np.ndarray) -> np.ndarray:
+    """Return an array of objects with each plain number as a new leaf, or itself if it has none."""
     items = objects.ravel().tolist()
     if all(map(_is_value_class, set(map(type, items)))):
         return objects
@@ -224,15 +242,18 @@ def _as_values(objects: np.ndarray) -> np.ndarray:
 
 
 def _is_value_class(kind: type) -> bool:
+    """Whether a class is that of a true Value, and not of a number that the compiler traces."""
     return issubclass(kind, Value) and not kind.stands_for_number
 
 
 @functools.lru_cache(maxsize=32)
 def _subscripts(shape: tuple[int, ...]) -> list[str]:
+    """List the subscript of each entry of a shape, as in "[0, 1]"."""
     return [str(list(index)) if index else "" for index in np.ndindex(shape)]
 
 
 def require_writeable(target: np.ndarray) -> None:
+    """Raise an error that says what to do instead, if an array is read-only."""
     if not target.flags.writeable:
         raise ValueError(
             "this array is read-only, as a layer's W and b are. Change its numbers through "
@@ -241,7 +262,7 @@ def require_writeable(target: np.ndarray) -> None:
 
 
 def is_array_of_values(thing: object) -> bool:
-    """Whether it is an Array, and not a trace's stand-in for an array of plain numbers."""
+    """Whether `thing` is an Array of Values, and not plain numbers that the compiler traces."""
     return isinstance(thing, Array) and not thing.stands_for_numbers
 
 
@@ -250,17 +271,17 @@ def is_value_or_array(thing: object) -> bool:
 
 
 def as_result(values: np.ndarray) -> Any:
-    """As in NumPy, a result with no axes is its one entry."""
+    """Return an array of Values as an Array, or as its one Value if it has no axes."""
     return as_array(values) if values.ndim else values.item()
 
 
 def keeps_values(dtype: Any) -> bool:
-    """Whether Values are of this dtype already."""
+    """Whether Values already count as this dtype, which is so for object and float."""
     return np.dtype(dtype) in (object, float)
 
 
 def map_nested(function: Callable[[Any], Any], given: Any) -> Any:
-    """`function` of each thing in plain lists, tuples and dicts."""
+    """Apply `function` to each item in nested lists, tuples and dicts, and keep the nesting."""
     if type(given) is dict:
         return {key: map_nested(function, x) for key, x in given.items()}
     if type(given) in (list, tuple):
@@ -269,11 +290,12 @@ def map_nested(function: Callable[[Any], Any], given: Any) -> Any:
 
 
 def adopt(result: Any) -> Any:
-    """What NumPy's own code gave, with each array of objects as an Array."""
+    """Convert each array of objects in a result of NumPy's own code to an Array."""
     return map_nested(_adopted, result)
 
 
 def _adopted(x: Any) -> Any:
+    """Convert an array of objects to an Array, and any other array to a plain NumPy array."""
     if not isinstance(x, np.ndarray):
         return x
     return as_array(x) if x.dtype == object else np.asarray(x)

@@ -14,7 +14,7 @@ from microgrid.checking.outputs import OutputChoice
 from microgrid.core.differentiating import Differentiating
 from microgrid.custom_ops import operand_signature
 from microgrid.derivatives.arguments import Argument, guarded
-from microgrid.derivatives.plain import disagreement
+from microgrid.derivatives.float_check import disagreement
 from microgrid.derivatives.recording import Recording
 from microgrid.engine import Value, topological_order
 from microgrid.operation import Op

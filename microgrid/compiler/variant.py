@@ -15,7 +15,7 @@ from microgrid.compiler.capture import Capturer, require_agreement
 from microgrid.compiler.routine import Routine
 from microgrid.compiler.tape import machine
 from microgrid.derivatives.call import Argnums, Call, resolve_argnums
-from microgrid.derivatives.plain import disagreement
+from microgrid.derivatives.float_check import disagreement
 from microgrid.operation import MATH_ERRORS
 
 WORTH_A_TAPE = 60  # steps; on one point of fewer, the call of native code costs more than it saves

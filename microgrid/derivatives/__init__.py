@@ -1,7 +1,7 @@
-"""Derivatives that are returned, not stored: `grad` and its family, as in JAX, and `gate`.
+"""Functions that return derivatives, as in JAX: `grad` and its family. Also `gate`.
 
-They leave every `.grad` as it was. Run on Values in place of floats, the table's rules build a
-graph of the derivative, which is how they nest.
+They leave every `.grad` as it was. When the ops' rules run on Values in place of floats, they build
+a graph of the derivative, which is how these functions nest.
 """
 
 import copy
@@ -31,9 +31,10 @@ _VECTORS = (list,)  # among outputs. A tuple there is several outputs
 def value_and_grad(
     fn: Function, argnums: Argnums = 0, has_aux: bool = False
 ) -> Callable[..., tuple[Any, Any]]:
-    """A function that returns `fn`'s value and its gradient with respect to `argnums`.
+    """Make a function that returns both the value of `fn` and its gradient.
 
-    With `has_aux`, `fn` returns (value, aux), and this returns ((value, aux), gradient).
+    The arguments are those of `grad`. With `has_aux`, the new function returns `((value, aux),
+    gradient)`.
 
     >>> value_and_grad(lambda x, y: x * y * y, argnums=(0, 1))(2, 3)
     (18.0, (9.0, 12.0))
@@ -42,9 +43,9 @@ def value_and_grad(
 
     def evaluate(*arguments: Any, **named: Any) -> tuple[Any, Any]:
         call = Call(fn, argnums, arguments, named, has_aux)
-        is_tied = call.is_tied(call.order)
-        value, gradient = call.value_and_grad(is_tied)
-        return (value, call.aux(is_tied)) if has_aux else value, gradient
+        as_values = call.is_tied(call.order)
+        value, gradient = call.value_and_grad(as_values)
+        return (value, call.aux(as_values)) if has_aux else value, gradient
 
     return evaluate
 
@@ -58,14 +59,22 @@ def _require_function(fn: object) -> None:
 
 
 def numeric_value_and_grad(fn: Function, argnums: Argnums = 0) -> Callable[..., tuple[Any, Any]]:
-    """`value_and_grad` as plain numbers, whatever Values `fn` uses."""
+    """Like `value_and_grad`, but return plain numbers even if `fn` uses Values from outside."""
     return lambda *arguments, **named: Call(fn, argnums, arguments, named).value_and_grad(False)
 
 
 def grad(fn: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
-    """A function that returns `fn`'s gradient, in the form of the argument.
+    """Make a function that takes the same arguments as `fn`, and returns its gradient.
 
-    With `has_aux`, `fn` returns (value, aux), and this returns (gradient, aux).
+    The gradient has the form of the argument: a number, an array, or a dict or tuple of them. It
+    holds plain numbers, unless `fn` is given or uses Values from outside; then it holds Values,
+    which can be differentiated again.
+
+    Args:
+        fn: A function that returns one number.
+        argnums: The position of the argument to differentiate by. A tuple of positions gives a
+            tuple of gradients.
+        has_aux: If true, `fn` returns `(value, aux)`, and the new function `(gradient, aux)`.
 
     >>> grad(grad(lambda x: x**3))(2)
     12.0
@@ -76,9 +85,9 @@ def grad(fn: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
 
     def evaluate(*arguments: Any, **named: Any) -> Any:
         call = Call(fn, argnums, arguments, named, has_aux)
-        is_tied = call.is_tied(call.order)
-        _, gradient = call.value_and_grad(is_tied)
-        return (gradient, call.aux(is_tied)) if has_aux else gradient
+        as_values = call.is_tied(call.order)
+        _, gradient = call.value_and_grad(as_values)
+        return (gradient, call.aux(as_values)) if has_aux else gradient
 
     return evaluate
 
@@ -86,7 +95,13 @@ def grad(fn: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
 def jvp(
     fn: Function, primals: Sequence[Tree], tangents: Sequence[Tree], has_aux: bool = False
 ) -> tuple[Any, ...]:
-    """Forward mode: `fn(*primals)`, and how fast it changes as they move along `tangents`.
+    """Return `fn(*primals)` and its tangent: a Jacobian-vector product, by forward mode.
+
+    Args:
+        fn: The function to differentiate. It may have several outputs.
+        primals: A tuple of the arguments of `fn`.
+        tangents: A tuple that says how fast each argument moves, in the argument's form.
+        has_aux: If true, `fn` returns `(output, aux)`, and `aux` is a third result.
 
     >>> jvp(lambda x, y: x * y, (2, 3), (1, 0))
     (6.0, 3.0)
@@ -106,7 +121,11 @@ def jvp(
 
 
 def vjp(fn: Function, *primals: Tree, has_aux: bool = False) -> tuple[Any, ...]:
-    """Reverse mode: `fn(*primals)`, and a function from its upstream gradient to each primal's.
+    """Return `fn(*primals)` and its backward pass, which computes vector-Jacobian products.
+
+    The backward pass is a function. It takes an upstream gradient in the form of the output, and
+    returns a tuple with a gradient for each of `primals`. With `has_aux`, `fn` returns `(output,
+    aux)`, and `aux` is a third result.
 
     >>> output, backward = vjp(lambda x, y: x * y, 2, 3)
     >>> output, backward(10)
@@ -124,9 +143,10 @@ def vjp(fn: Function, *primals: Tree, has_aux: bool = False) -> tuple[Any, ...]:
 
 
 def jacobian(fn: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
-    """A function that returns ∂output/∂argument, indexed by the output first.
+    """Make a function that returns the Jacobian of `fn`: ∂output/∂argument, indexed output first.
 
-    It runs forward mode if there are fewer inputs than outputs, and reverse mode if not.
+    `fn` may have several outputs; `argnums` and `has_aux` are as for `grad`. It runs forward mode
+    if there are fewer inputs than outputs, and reverse mode otherwise.
 
     >>> jacobian(lambda p: [p[0] * p[1], p[0] + p[1]])([2, 3]).tolist()
     [[3.0, 2.0], [1.0, 1.0]]
@@ -142,9 +162,10 @@ def jacobian(fn: Function, argnums: Argnums = 0, has_aux: bool = False) -> Funct
 
 
 def hessian(fn: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
-    """A function that returns `fn`'s second derivatives, indexed by the output first.
+    """Make a function that returns the second derivatives of `fn`.
 
-    For several `argnums` they come in blocks.
+    `argnums` and `has_aux` are as for `grad`. Several `argnums` give a block for each pair of
+    arguments. If `fn` has several outputs, the first index picks the output.
 
     >>> hessian(lambda p: p[0] ** 2 * p[1])([3, 5]).tolist()
     [[10.0, 6.0], [6.0, 0.0]]
@@ -154,36 +175,38 @@ def hessian(fn: Function, argnums: Argnums = 0, has_aux: bool = False) -> Functi
         call = Call(fn, argnums, arguments, named, has_aux)
         if len(trees.numbers_in(call.result)) > 1:  # the Jacobian of the Jacobian
             output, linear = _linearize(call)
-            is_tied = linear.as_values
+            as_values = linear.as_values
             first = _in_blocks(call, output, call.linearize(linear.outputs, True).matrix())
         else:
-            is_tied = call.is_tied(call.order)
+            as_values = call.is_tied(call.order)
             first = call.arrange(np.array(call.slopes(as_values=True), object))
         slopes = list(map(scalar_result, trees.numbers_in(first)))
-        blocks = _in_blocks(call, first, call.linearize(slopes, is_tied).matrix())
-        return (blocks, call.aux(is_tied)) if has_aux else blocks
+        blocks = _in_blocks(call, first, call.linearize(slopes, as_values).matrix())
+        return (blocks, call.aux(as_values)) if has_aux else blocks
 
     return evaluate
 
 
 def _linearize(call: Call) -> tuple[Tree, Linearization]:
-    """What the function returned, with each number as a Value, and its derivative."""
+    """Return a call's output, with each number as a Value, and the output's derivative."""
     output = trees.map_numbers(lambda x: x if isinstance(x, Value) else Value(x), call.result)
     return output, call.linearize(trees.numbers_in(output))
 
 
 def _output_of(output: Tree, linear: Linearization) -> Tree:
+    """Return a function's output as the user gets it: in floats, unless it must stay in Values."""
     entries = [x if linear.as_values else x.data for x in linear.outputs]
     return trees.unflatten(output, _as_entries(entries, linear), _VECTORS)
 
 
 def _as_entries(results: list[Any], linear: Linearization, seeds: Iterable[Any] = ()) -> np.ndarray:
-    is_tied = linear.as_values or any(isinstance(seed, Value) for seed in seeds)
-    return np.fromiter(results, object if is_tied else float, len(results))
+    """Gather results in a flat array: of Values if the derivative or a seed is, else of floats."""
+    as_values = linear.as_values or any(isinstance(seed, Value) for seed in seeds)
+    return np.fromiter(results, object if as_values else float, len(results))
 
 
 def _in_blocks(call: Call, output: Tree, matrix: np.ndarray) -> Tree:
-    """The Jacobian, as the output's tree with the arguments' tree at each leaf."""
+    """Split a Jacobian matrix into the output's tree, with the arguments' tree at each leaf."""
     # A list of outputs becomes an axis only where that leaves the order of the indices as it is.
     is_one_block = call.block_shape() is not None
     return trees.unflatten(
@@ -195,7 +218,10 @@ def _in_blocks(call: Call, output: Tree, matrix: np.ndarray) -> Tree:
 
 
 class Gate(Op):
-    """The op of one call of a gate: that call's numbers, and the node `inside` that gave them."""
+    """The op of one call of a `gate`, which holds that call's output and local gradients.
+
+    `inside` is the node that the function returned, so that a view can open the gate.
+    """
 
     def __init__(
         self,
@@ -214,7 +240,10 @@ class Gate(Op):
 
 
 def gate(fn: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """Decorator: show a function of Values as one node, with its overall local gradients.
+    """Decorate a function of Values so that each call is one node, with overall local gradients.
+
+    Pictures and steps show the call as one box, named after the function, which they can open.
+    Values and gradients are unchanged.
 
     >>> square = gate(lambda x: x * x)
     >>> square(Value(3.0)).local_grads
@@ -223,6 +252,7 @@ def gate(fn: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     name = getattr(fn, "__name__", "gate").replace("<lambda>", "gate")
 
     def fold(result: Value, arguments: Iterable[Entries | None], call: Recording) -> Value:
+        """Replace a result by one node, whose inputs are the outside nodes that it depends on."""
         order = call.order_of(result)
         # A leaf made inside is a constant, unless it was given a name.
         outside = [x for x in order if not call.is_new(x) or (x.op is None and x.label is not None)]

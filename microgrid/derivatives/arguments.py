@@ -1,7 +1,7 @@
-"""Values that stand for plain numbers during a call, and so must stay out of sets and dicts.
+"""Values that stand for plain numbers under `grad`, and so refuse to go into sets and dicts.
 
-Those go by identity, so `{2.0: 5}.get(2 * x)` would miss where the plain function hits. A check in
-`Value.__hash__` would slow every graph, so the nodes of such a call are of a class of their own.
+Values hash by identity, so `{2.0: 5}.get(2 * x)` would miss where the plain function hits. A check
+in `Value.__hash__` would slow every graph, so the nodes of such a call have classes of their own.
 """
 
 import functools
@@ -20,7 +20,7 @@ Result = TypeVar("Result")
 
 
 class Intermediate(Value):
-    """The output of an op during the call."""
+    """A node made while a function is being differentiated. Users' code may not hash it."""
 
     __slots__ = ()
 
@@ -39,7 +39,7 @@ class Intermediate(Value):
 
 
 class Argument(Intermediate):
-    """A plain number that the call was given."""
+    """The leaf that stands for a plain number by which a function is being differentiated."""
 
     __slots__ = ()
 
@@ -48,7 +48,7 @@ class Argument(Intermediate):
 
 
 class PythonArgument(Argument):
-    """One that was Python's own float or int, so that a comparison of it is Python's bool."""
+    """An `Argument` that was Python's float or int, so that comparing it gives Python's bool."""
 
     __slots__ = ()
     is_pythons_float = True
@@ -66,7 +66,7 @@ _counting = threading.Lock()
 def guarded(
     function: Callable[..., Result], *arguments: object, new_node: Callable[[], Value] | None = None
 ) -> Result:
-    """Call a function, whose ops give Intermediates, or else blank nodes from `new_node`."""
+    """Call a function so that its ops make `Intermediate` nodes, or the nodes of `new_node`."""
     global _calls
     if new_node is None and _new_node.get() is not _new_value:
         return function(*arguments)
@@ -85,7 +85,7 @@ def guarded(
 
 
 def release(nodes: Iterable[Value]) -> None:
-    """Make plain Values of Intermediates, unless a call is still running around them."""
+    """Turn `Intermediate` nodes into plain Values, unless an outer call is still running."""
     if _new_node.get() is _new_value:
         for x in nodes:
             kind = type(x)

@@ -1,4 +1,4 @@
-"""One call of a function under `grad` and its family: its arguments in, and its results out."""
+"""One call of a function under `grad` and its family: wrapping arguments, and shaping results."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -31,7 +31,7 @@ _BARE_ARRAY = (
 
 
 def resolve_argnums(argnums: Argnums, count: int) -> list[int]:
-    """The indices of the arguments that `argnums` names, counted from the front."""
+    """Return the positions that `argnums` names among `count` arguments, counted from the front."""
     named = (argnums,) if isinstance(argnums, int) else argnums
     found = []
     for i in named:
@@ -46,7 +46,10 @@ def resolve_argnums(argnums: Argnums, count: int) -> list[int]:
 
 
 class Call(Recording):
-    """One call of `fn`, with new Values, its `sources`, in the places that are differentiated."""
+    """One recorded call of `fn`, in which each number to differentiate by is a new Value.
+
+    Those Values are the call's `sources`.
+    """
 
     _given_values = False
     _all_scalar = True  # of the differentiated arguments
@@ -71,6 +74,7 @@ class Call(Recording):
             self.result, self._aux = self.result
 
     def _run(self, fn: Callable[..., Any], arguments: list[Any], named: dict[str, Any]) -> Any:
+        """Call `fn`, with new Values in place of the arguments that are differentiated."""
         for i in self._indices:
             if i in self.trees:
                 continue
@@ -97,6 +101,7 @@ class Call(Recording):
                 source._grad = 0.0  # even if the function ran backward() and the root omits it
 
     def _source(self, x: Any, is_pythons: bool = True) -> Value:
+        """Make the Value that stands for one number of an argument, and add it to `sources`."""
         if isinstance(x, Value):
             source = Value.__pos__(x)  # a node of its own, so that other uses of x do not count
             self._given_values = True
@@ -106,21 +111,22 @@ class Call(Recording):
         return source
 
     def is_tied(self, order: Sequence[Value]) -> bool:
-        """Whether Values from outside play a part in this graph. Results are then Values too."""
+        """Whether the graph in `order` uses Values from outside, so that results must be Values."""
         uses_older = bool(order) and order[0].serial < self.since
         return uses_older or self._given_values or tracer.get() is not None
 
     def _order_behind(self, outputs: Sequence[Value]) -> list[Value]:
+        """List the nodes that several outputs depend on, in topological order."""
         return self.order_of(Value.apply(total, outputs))[:-1]
 
     def linearize(self, outputs: Sequence[Value], as_values: bool | None = None) -> Linearization:
-        """The derivative of these nodes. By default it is in Values if they are tied."""
+        """Return the derivative of `outputs`. By default it is in Values if the graph `is_tied`."""
         order = self._order_behind(outputs)
         as_values = self.is_tied(order) if as_values is None else as_values
         return Linearization(order, self.sources, outputs, as_values)
 
     def slopes(self, as_values: bool) -> list[Any]:
-        """∂root/∂source for each source."""
+        """Backpropagate from the function's result, and return the gradient of each source."""
         order, sources = self.order, self.sources
         if not as_values and (quick := unrolled.gradients(order, self.since, sources)) is not None:
             return quick
@@ -128,6 +134,7 @@ class Call(Recording):
         return list(map(scalar_result, slopes)) if as_values else slopes
 
     def value_and_grad(self, as_values: bool) -> tuple[Any, Tree]:
+        """Return the function's value and gradient, as Values or as plain numbers."""
         slopes, root = self.slopes(as_values), self.root
         value = root if as_values else root._data
         if not self._all_scalar:
@@ -137,22 +144,23 @@ class Call(Recording):
         return value, self.by_argnums(dict(zip(self.trees, slopes)))
 
     def arrange(self, entries: np.ndarray) -> Tree:
-        """An array whose last axis has an entry for each source, in the form of the arguments."""
+        """Reshape an array with an entry for each source on its last axis like the arguments."""
         if not self.is_several:
             return trees.unflatten(self.trees[self._indices[0]], entries)
         return self.by_argnums(trees.unflatten(self.trees, entries))
 
     def block_shape(self) -> Shape | None:
-        """The shape of what is differentiated, if that is one number, vector or array."""
+        """Return the differentiated argument's shape, if it is a single number, vector or array."""
         return None if self.is_several else trees.shape_of(self.trees[self._indices[0]])
 
     def by_argnums(self, parts: dict[int, Tree]) -> Tree:
+        """Pick the result for the differentiated argument, or a tuple of results for several."""
         if self.is_several:
             return tuple([parts[i] for i in self._indices])
         return parts[self._indices[0]]
 
     def aux(self, as_values: bool) -> Tree:
-        """The function's second result, with numbers in place of Values that are not tied."""
+        """Return the function's auxiliary result, with Values as numbers unless they are needed."""
         self._aux = trees.map_leaves(lambda x: bool(x) if isinstance(x, Truth) else x, self._aux)
         held = [leaf for leaf in trees.leaves(self._aux) if _has_values(leaf)]
         values = [x for x in trees.numbers_in(held) if isinstance(x, Value)]
@@ -162,10 +170,12 @@ class Call(Recording):
 
 
 def _has_values(leaf: Any) -> bool:
+    """Whether a leaf of a tree is a Value, or an array that holds one."""
     if isinstance(leaf, np.ndarray) and leaf.dtype == object:
         return any(isinstance(x, Value) for x in leaf.flat)
     return isinstance(leaf, Value)
 
 
 def _numbers(leaf: Value | np.ndarray) -> float | np.ndarray:
+    """Return the `data` of a Value or of an array of Values."""
     return leaf.data if isinstance(leaf, Value) else np.array(as_array(leaf).data)

@@ -20,7 +20,7 @@ Edges = dict[Value, list[tuple[Value, Any]]]
 
 
 class Linearization:
-    """The derivative of `outputs` by `sources`, as a linear map.
+    """The derivative of `outputs` with respect to `sources`, as a linear map.
 
     With `as_values` the local gradients are Values, so results can be differentiated again.
     """
@@ -40,11 +40,11 @@ class Linearization:
         self._order = [node for node in order if node in self._to_inputs]
 
     def pull_back(self, upstream: Iterable[Any]) -> list[Any]:
-        """Reverse mode: from a gradient for each output to one for each source."""
+        """Run reverse mode: turn a gradient for each output into a gradient for each source."""
         return _chain_rule(self._order, self._to_inputs, zip(self.outputs, upstream), self.sources)
 
     def push_forward(self, tangents: Iterable[Any]) -> list[Any]:
-        """Forward mode: from a tangent for each source to one for each output."""
+        """Run forward mode: turn a tangent for each source into a tangent for each output."""
         if not self._to_users:
             self._to_users = {node: [] for node in self._to_inputs}
             for node, edges in self._to_inputs.items():
@@ -54,7 +54,7 @@ class Linearization:
         return _chain_rule(self._order[::-1], self._to_users, seeds, self.outputs)
 
     def matrix(self) -> np.ndarray:
-        """The Jacobian, with a row for each output. It is worked in the cheaper direction."""
+        """Compute the Jacobian, with a row for each output, in whichever mode is cheaper."""
         height, width = len(self.outputs), len(self.sources)
         if width < height:
             return self._on_unit_vectors(self.push_forward, width, height).T
@@ -63,6 +63,7 @@ class Linearization:
     def _on_unit_vectors(
         self, linear_map: Callable[[Iterable[Any]], list[Any]], count: int, length: int
     ) -> np.ndarray:
+        """Apply a linear map to each of `count` unit vectors, and return the results as rows."""
         rows = np.full((count, length), np.nan, object if self.as_values else float)
         pending: Iterable[int] = range(count)
         if count >= FEWEST_DIRECTIONS and not self.as_values:
@@ -79,9 +80,9 @@ class Linearization:
 
 
 def _add_edges(edges: Edges, order: Sequence[Value], as_values: bool) -> None:
-    """Add each node that depends on those in `edges`, with its edges to such nodes.
+    """Add to `edges` each node that depends on one already there, with its local gradients.
 
-    It is `Node.edges`, unrolled for the nodes that keep their operands in two slots.
+    This does the work of `Node.edges`, unrolled for nodes that keep their operands in two slots.
     """
     for node in order:
         op, a, b = node.op, node._a, node._b
@@ -113,6 +114,7 @@ def _add_edges(edges: Edges, order: Sequence[Value], as_values: bool) -> None:
 def _chain_rule(
     order: Sequence[Value], edges: Edges, given: Iterable[tuple[Value, Any]], ends: Sequence[Value]
 ) -> list[Any]:
+    """Propagate the `given` seeds along `edges`, and return what reaches each of `ends`."""
     seeds: dict[Value, Any] = {}
     for node, seed in given:
         if type(seed) is not float or seed:  # a plain 0 starts nothing, so it never meets an ∞
@@ -123,4 +125,5 @@ def _chain_rule(
 
 
 def as_seeds(entries: Iterable[Any]) -> list[Value | float]:
+    """Convert the user's tangents or upstream gradients to floats, and keep any Values."""
     return [x if isinstance(x, Value) else as_float(x) for x in entries]

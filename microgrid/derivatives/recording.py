@@ -1,4 +1,4 @@
-"""Run a function, and note which nodes of its graph are new."""
+"""Running a function, and telling the nodes that it made from those that existed before."""
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
@@ -17,7 +17,7 @@ CONSTANT_OPS = {*symbols.CONDITIONS, symbols.detached}  # no gradient passes thr
 
 
 class Recording:
-    """One run of a function. Nodes that are older than `since` come from outside."""
+    """One run of a function and the graph that it built. Nodes older than `since` are outside."""
 
     # Kept by hand: in Python 3.11, `cached_property` takes longer than a small function's graph.
     _root: Value | None = None
@@ -32,20 +32,20 @@ class Recording:
 
     @property
     def root(self) -> Value:
-        """The result, which must be one number."""
+        """The function's result as a Value. It must be one number."""
         if self._root is None:
             self._root = scalar_result(self.result)
         return self._root
 
     @property
     def order(self) -> list[Value]:
-        """The new nodes that the root was made from, and the older ones that they use."""
+        """The new nodes behind the root, and the older ones that they use, in topological order."""
         if self._order is None:
             self._order = self._sort(self.root)
         return self._order
 
     def order_of(self, output: Value) -> list[Value]:
-        """The same for any node."""
+        """List the new nodes behind `output`, and the older ones that they use, inputs first."""
         return self.order if output is self.result else self._sort(output)
 
     def _sort(self, output: Value) -> list[Value]:
@@ -55,23 +55,23 @@ class Recording:
 
     @cached_property
     def made(self) -> list[Value]:
-        """Those that ops made in this run."""
+        """The nodes behind the root that ops made during this run."""
         return [node for node in self.order if node.op and node.serial > self.since]
 
     def gradients(self, output: Value | None = None) -> dict[Value, float]:
-        """∂output/∂node for each node in its order, by default the root's. No `grad` changes."""
+        """Return the gradient of `output`, or of the root, at each node. No `grad` changes."""
         order = self.order if output is None else self.order_of(output)
         if (quick := unrolled.gradients(order, self.since, order)) is not None:
             return dict(zip(order, quick))
         return dict.fromkeys(order, 0.0) | self.reached(order)
 
     def reached(self, order: Sequence[Value]) -> dict[Value, float]:
-        """The same by the plain loop, which leaves out the nodes that no gradient reaches."""
+        """Backpropagate through `order`, and return the gradients of only the nodes reached."""
         return backpropagate(order, lambda node: node.edges() if self.is_new(node) else ())
 
 
 def scalar_result(result: Any) -> Value:
-    """What a function under differentiation returned, as a Value."""
+    """Convert a function's result to a Value, or raise TypeError if it is not one number."""
     if isinstance(result, Value):
         return result
     if isinstance(result, np.ndarray) and result.size == 1:
@@ -86,7 +86,7 @@ def scalar_result(result: Any) -> Value:
 
 
 def dependents(order: Sequence[Value], sources: Iterable[Value]) -> set[Value]:
-    """The nodes whose gradient can flow back to one of `sources`, and those themselves."""
+    """Return `sources`, and every node of `order` from which a gradient can flow back to one."""
     found = set(sources)
     for node in order:
         if node.op not in CONSTANT_OPS and not found.isdisjoint(node.inputs):

@@ -1,4 +1,4 @@
-"""Run a recorded graph again, on other numbers or on whatever stands in for numbers."""
+"""Running a recorded graph again, on other numbers or on symbols."""
 
 from collections.abc import Callable, Iterable, Mapping
 from typing import TypeVar
@@ -14,10 +14,11 @@ def replay(
     apply: Callable[[Value, list[Result | float]], Result],
     definition: Callable[[Value], Value] = lambda node: node,
 ) -> dict[Value, Result]:
-    """`given`, and `apply(node, operands)` for each node of `order` that depends on it.
+    """Recompute the nodes of `order` that depend on those in `given`, and return all results.
 
-    An operand that does not depend on `given` is the number that it was when the op ran.
-    `definition` gives the node whose op and operands stand for a node's own.
+    `given` has a new result for some nodes, and `apply(node, operands)` computes each later one. An
+    operand that does not depend on `given` is the number that it was when the op ran. `definition`
+    gives the node whose op and operands stand for a node's own.
 
     >>> x = Value(3.0)
     >>> y = x * 2

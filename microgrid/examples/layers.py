@@ -12,7 +12,9 @@ from microgrid.nn.losses import cross_entropy, softmax, squared_error
 
 
 def softmax_classifier() -> Value:
-    """Three classes from two features. The gradient at the scores is p − y.
+    """Return the loss of a linear classifier with two features and three classes.
+
+    The gradient at the scores is p − y. ::
 
         s = Wx + b
         L = −log softmax(s)[1]
@@ -26,12 +28,17 @@ def softmax_classifier() -> Value:
 
 
 def residual_block() -> Value:
-    """Two layers and a skip connection, which hands y's gradient straight to x.
+    """Return the loss of two layers with a skip connection, which hands y's gradient to x.
 
-    h = ReLU(W₁x)
-    F = W₂h
-    y = x + F
-    L = ½‖y − (1, 0)‖²
+    The model is::
+
+        h = ReLU(W₁x)
+        F = W₂h
+        y = x + F
+        L = ½‖y − (1, 0)‖²
+
+    >>> residual_block().data
+    0.25
     """
     x, W1, W2 = variables(x=[1, 2], W1=[[1, 0.5], [-1, 1]], W2=[[0.5, -0.5], [-1, 0.5]])
     h = ops.relu(W1 @ x).named("h")
@@ -41,10 +48,15 @@ def residual_block() -> Value:
 
 
 def convolution() -> Value:
-    """One kernel slides along a signal, so its gradient is a sum over the places.
+    """Return the loss of a 1-D convolution, whose kernel's gradient is a sum over positions.
 
-    yᵢ = Σⱼ kⱼ xᵢ₊ⱼ
-    L = ½‖y − (1, 0, 1)‖²
+    The model is::
+
+        yᵢ = Σⱼ kⱼ xᵢ₊ⱼ
+        L = ½‖y − (1, 0, 1)‖²
+
+    >>> convolution().data
+    15.625
     """
     x, k = variables(x=[1, 2, 0, -1, 3], k=[0.5, 1, -1])
     y = as_array(np.correlate(x, k)).named("y")
@@ -52,13 +64,18 @@ def convolution() -> Value:
 
 
 def layer_norm() -> Value:
-    """Each x reaches the loss three ways: directly, through the mean and through the spread.
+    """Return the loss of a layer normalization of four numbers.
 
-    μ = mean(x)
-    σ = √(var(x) + ε)
-    x̂ = (x − μ) / σ
-    y = γx̂ + β
-    L = ½‖y − (0, 1, 0, 1)‖²
+    Each x reaches the loss in three ways: directly, through the mean and through the spread. ::
+
+        μ = mean(x)
+        σ = √(var(x) + ε)
+        x̂ = (x − μ) / σ
+        y = γx̂ + β
+        L = ½‖y − (0, 1, 0, 1)‖²
+
+    >>> round(layer_norm().data, 3)
+    1.542
     """
     x, gamma, beta = variables(x=[1, 3, 5, 7], γ=[1, 0.5, 2, 1], β=[0, 1, 0, -1])
     mu = x.mean().named("μ")
@@ -69,10 +86,15 @@ def layer_norm() -> Value:
 
 
 def rnn() -> Value:
-    """Three steps through time. They share W and U, whose gradients are sums over the steps.
+    """Return the loss of a recurrent network after three time steps.
 
-    hₜ = tanh(Whₜ₋₁ + Uxₜ)
-    L = ½‖h₃ − (1, 0)‖²
+    The steps share W and U, whose gradients are sums over the steps. ::
+
+        hₜ = tanh(Whₜ₋₁ + Uxₜ)
+        L = ½‖h₃ − (1, 0)‖²
+
+    >>> round(rnn().data, 3)
+    1.852
     """
     W, U, h = variables(W=[[0.5, -0.5], [1, 0.5]], U=[[1, 0], [0.5, -1]], h0=[0.5, 0])
     for t, x in enumerate(variables(x1=[1, 0], x2=[0, 1], x3=[-1, 0.5]), start=1):
@@ -81,12 +103,17 @@ def rnn() -> Value:
 
 
 def attention() -> Value:
-    """One head, in which a query attends to three keys and mixes their values.
+    """Return the loss of an attention head, in which a query mixes the values of three keys.
 
-    s = Kq / √d
-    α = softmax(s)
-    o = αV
-    L = ½‖o − (1, 0)‖²
+    The model is::
+
+        s = Kq / √d
+        α = softmax(s)
+        o = αV
+        L = ½‖o − (1, 0)‖²
+
+    >>> round(attention().data, 3)
+    0.188
     """
     K, q, V = variables(K=[[1, 2], [0, 1], [1, -1]], q=[1, 0.5], V=[[1, 0], [2, 1], [3, -1]])
     s = (K @ q / math.sqrt(len(q))).named("s")
@@ -96,5 +123,6 @@ def attention() -> Value:
 
 
 def _loss(loss: Value | float) -> Value:
+    """Name a loss "L"."""
     assert isinstance(loss, Value)
     return loss.named("L")

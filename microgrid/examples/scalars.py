@@ -7,7 +7,7 @@ from microgrid.functions import dot, variables
 
 
 def sigmoid(*, folded: bool = False, as_printed: bool = False) -> Value:
-    """f(w, x) = 1 / (1 + e^−(w₀x₀ + w₁x₁ + w₂)) at w = (2, −3, −3) and x = (−1, −2).
+    """Return f = 1 / (1 + e^−(w₀x₀ + w₁x₁ + w₂)) at w = (2, −3, −3) and x = (−1, −2).
 
     `folded` shows the sigmoid as one gate. `as_printed` leaves the minus out of the exponent, as
     some lecture notes do, which gives 1 − f and flips the sign of every input's gradient.
@@ -25,9 +25,12 @@ def sigmoid(*, folded: bool = False, as_printed: bool = False) -> Value:
 
 
 def shared_input() -> Value:
-    """e = (a + b)(b + 1), where two paths add up to b's gradient.
+    """Return e = (a + b)(b + 1) at a = 2 and b = 1. Two paths add up to b's gradient.
 
     From C. Olah, "Calculus on Computational Graphs".
+
+    >>> shared_input().data
+    6.0
     """
     a, b = variables(a=2, b=1)
     e: Value = (a + b).named("c") * (b + 1).named("d")
@@ -35,9 +38,13 @@ def shared_input() -> Value:
 
 
 def max_gate() -> Value:
-    """f = 2(xy + max(z, w)): + hands a gradient on, × swaps, and max routes it to the winner.
+    """Return f = 2(xy + max(z, w)), which shows how +, × and max pass a gradient back.
 
-    From Stanford's CS231n course notes.
+    The sum hands it on, the product scales it by the other input, and max routes it to the larger
+    input. From Stanford's CS231n course notes.
+
+    >>> max_gate().data
+    -20.0
     """
     x, y, z, w = variables(x=3, y=-4, z=2, w=-1)
     f: Value = (x * y + ops.maximum(z, w)) * 2
@@ -45,7 +52,7 @@ def max_gate() -> Value:
 
 
 def network() -> Value:
-    """Half the squared error of a 2-2-2 sigmoid network whose layers each share one bias.
+    """Return half the squared error of a 2-2-2 sigmoid network with one bias for each layer.
 
     From M. Mazur, "A Step by Step Backpropagation Example".
 

@@ -18,12 +18,23 @@ TOKENS = string.ascii_lowercase + "."  # the dot starts and ends a word
 
 
 class GPT(Module):
-    """One transformer layer, with no biases. By default it has 4,192 weights.
+    """A GPT of one transformer layer, with no biases, that predicts a word's next letter.
 
-    X = norm(E[tokens] + P[positions])
-    Y = X + attention(norm(X))
-    Z = Y + ReLU(norm(Y) W₁) W₂
-    S = Z U
+    By default it has 4,192 weights. It computes the scores S as::
+
+        X = norm(E[tokens] + P[positions])
+        Y = X + attention(norm(X))
+        Z = Y + ReLU(norm(Y) W₁) W₂
+        S = Z U
+
+    Args:
+        width: The length of the vector that represents each letter.
+        heads: The number of attention heads, which must divide `width`.
+        context: The most tokens that it reads.
+        seed: The seed of the random weights.
+
+    >>> GPT(width=4, heads=2)(GPT.tokens("ab")).shape
+    (4, 27)
     """
 
     def __init__(self, width: int = 16, heads: int = 4, context: int = 16, seed: int = 0) -> None:
@@ -41,11 +52,12 @@ class GPT(Module):
         self.U = weights("U", width, len(TOKENS))
 
     def parameters(self) -> list[Value]:
+        """List every weight, matrix by matrix."""
         matrices = self.E, self.P, self.Wq, self.Wk, self.Wv, self.Wo, self.W1, self.W2, self.U
         return [weight for matrix in matrices for weight in matrix.flat]
 
     def __call__(self, tokens: Sequence[int]) -> Any:
-        """For each position, a score for each token that might come next."""
+        """Return a matrix with a row for each position, and a score for each next token."""
         if len(tokens) > len(self.P):
             raise ValueError(f"this GPT reads at most {len(self.P)} tokens, not {len(tokens)}")
         X = norm(self.E[list(tokens)] + self.P[: len(tokens)]).named("X")
@@ -55,15 +67,18 @@ class GPT(Module):
 
     @staticmethod
     def tokens(word: str) -> list[int]:
-        """A word between two dots, as whole numbers. Words of one length then share a tape."""
+        """Encode a word, between two dots, as whole numbers.
+
+        Compiled code can be shared by all words of one length when they are passed in this form.
+        """
         if not set(word) <= set(string.ascii_lowercase):
             raise ValueError(f"a word is made of the letters a to z, and {word!r} is not")
         return [TOKENS.index(letter) for letter in f".{word}."]
 
     def loss(self, word: str | Sequence[int]) -> Value:
-        """The mean cross-entropy of each letter, and of the end, given the letters before it.
+        """Return the mean cross-entropy of predicting each letter of a word, and then its end.
 
-        It takes a word, or its `tokens`.
+        `word` is a string, or its `tokens`.
         """
         tokens = self.tokens(word) if isinstance(word, str) else word
         return cast(Value, cross_entropy(self(tokens[:-1]), tokens[1:]))
@@ -77,7 +92,7 @@ def norm(X: Array) -> Any:
 
 @gate
 def attention(X: Array, Wq: Array, Wk: Array, Wv: Array, Wo: Array, heads: int) -> Any:
-    """Each head takes its own columns of the queries, keys and values."""
+    """Apply multi-head self-attention. Each head takes its own columns of Q, K and V."""
     Q, K, V = (array(X @ W, name) for name, W in zip("QKV", (Wq, Wk, Wv)))
     d = len(Wq) // heads
     shares = [slice(start, start + d) for start in range(0, len(Wq), d)]
@@ -86,7 +101,7 @@ def attention(X: Array, Wq: Array, Wk: Array, Wv: Array, Wo: Array, heads: int) 
 
 @gate
 def head(Q: np.ndarray, K: np.ndarray, V: np.ndarray) -> Any:
-    """softmax(QKᵀ/√d + M) V, where M is −∞ wherever a letter would see a later one."""
+    """Return softmax(QKᵀ/√d + M) V, where the mask M is −∞ wherever a letter sees a later one."""
     length, d = Q.shape
     mask = np.triu(np.full((length, length), -math.inf), 1)
     return softmax((Q / math.sqrt(d)) @ K.T + mask) @ V
@@ -94,12 +109,16 @@ def head(Q: np.ndarray, K: np.ndarray, V: np.ndarray) -> Any:
 
 @gate
 def feed_forward(X: Array, W1: Array, W2: Array) -> Any:
+    """Apply a two-layer network with a ReLU to each row."""
     return ops.relu(X @ W1) @ W2
 
 
 def gpt(word: str = "olivia") -> Value:
-    """The loss of an untrained `GPT` on one word: close to log 27, which is that of a guess.
+    """Return the loss of an untrained `GPT` on one word. It is near log 27, the loss of a guess.
 
-    L = −mean over t of log softmax(Sₜ)[the token at t + 1]
+    The loss is the mean over t of −log softmax(Sₜ)[the token at t + 1].
+
+    >>> round(gpt("ab").data)
+    3
     """
     return GPT().loss(word).named("L")

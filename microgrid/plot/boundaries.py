@@ -30,10 +30,20 @@ def boundary(
     lines: bool | PerceptronHistory = False,
     ax: Axes | None = None,
 ) -> Axes:
-    """The samples, over the regions that the model gives to each class.
+    """Plot the samples over the regions that a classifier with two inputs gives to each class.
 
-    lines: True adds the line z = 0 of each neuron in the first layer. A perceptron's history adds
-        its line after each update, the later ones darker.
+    Args:
+        model: An `MLP` or a `Perceptron` with two inputs.
+        X: The samples, a row for each.
+        y: Their labels, or one-hot rows.
+        xlim: The range `(low, high)` across. By default it holds the samples.
+        ylim: The range upward, likewise.
+        lines: True adds the line z = 0 of each neuron in the first layer. A perceptron's history
+            adds its line after each update, the later ones darker.
+        ax: The Axes to draw on, which is returned. By default, that of a new figure.
+
+    >>> boundary(MLP(2, [3, 1], seed=0), [[0, 0], [1, 1]], [0, 1]).get_xlabel()
+    'x₀'
     """
     if not isinstance(model, MLP | Perceptron):
         raise TypeError(f"the model must be an MLP or a Perceptron, not {model!r:.60}")
@@ -85,7 +95,10 @@ def boundary(
 def _classes(
     known: Sequence[Any] | None, outputs: int, y: np.ndarray
 ) -> tuple[Sequence[Any], np.ndarray]:
-    """Each output's label, and each sample's class. Without `known`, as `fit` would choose."""
+    """Return the class labels, and the index of each sample's class.
+
+    `known` has the labels of a model that has been fitted. Otherwise they are chosen as by `fit`.
+    """
     if y.ndim == 2:  # one-hot rows, or distributions
         if y.shape[1] != outputs:
             raise ValueError(f"y has {y.shape[1]} columns for {outputs} output(s): pass labels")
@@ -100,7 +113,7 @@ def _classes(
 
 
 def _draw_lines(ax: Axes, rows: np.ndarray, strengths: np.ndarray) -> None:
-    """Each row (w₀, w₁, b) as the line w·x + b = 0. With w = 0 there is no such line."""
+    """Draw each row (w₀, w₁, b) as the dashed line w·x + b = 0, skipping rows with w = 0."""
     from matplotlib.collections import LineCollection
 
     corners = np.array([ax.get_xlim(), ax.get_ylim()]).T

@@ -21,7 +21,13 @@ SAMPLES = 600  # of an activation
 
 
 def activation(f: Activation, xlim: Range = (-4, 4), *, ax: Axes | None = None) -> Axes:
-    """An activation, by name or as a function of a Value, and its derivative."""
+    """Plot an activation and its derivative over the range `xlim`, and return the Axes.
+
+    `f` is the activation's name, or a function of a Value.
+
+    >>> activation("tanh").get_title()
+    'tanh'
+    """
     neuron = Neuron(1, f, seed=0)
     neuron.w[0].data = 1.0  # so its input is its z
     evaluate = numeric_value_and_grad(neuron, argnums=(0,))
@@ -43,9 +49,20 @@ def learning_curves(
     label: str = "",
     ax: Axes | None = None,
 ) -> Axes:
-    """A run's "loss" or "accuracy" at each epoch, or a perceptron's "mistakes".
+    """Plot how a run of training went, epoch by epoch, and return the Axes.
 
-    Validation is dashed, with a ring at the best epoch. `label` tells runs on one Axes apart.
+    Validation is dashed, with a ring at the best epoch.
+
+    Args:
+        history: What `fit` returned.
+        metric: "loss" (the default) or "accuracy", or "mistakes" for a perceptron.
+        label: The run's name in the legend, to tell several runs on one Axes apart.
+        ax: The Axes to draw on. By default, that of a new figure.
+
+    >>> from microgrid import nn
+    >>> history = nn.fit(nn.MLP(1, [2], seed=0), [[0], [1]], [0, 1], epochs=3)
+    >>> learning_curves(history).get_ylabel()
+    'loss'
     """
     if not isinstance(history, History | PerceptronHistory):
         raise TypeError(f"pass the history that fit returned, not {history!r:.60}")
@@ -79,9 +96,15 @@ def learning_curves(
 
 
 def gradient_sizes(result: BackpropResult, *, label: str = "", ax: Axes | None = None) -> Axes:
-    """The mean size of each layer's dW in a pass of `nn.backprop`, on a logarithmic scale.
+    """Plot the mean size of each layer's weight gradients, to show them vanish or explode.
 
-    A size that such a scale cannot show, 0 or not finite, is written at the foot of the plot.
+    `result` comes from `nn.backprop`, and `label` names it in the legend. The scale is logarithmic,
+    so a size that is 0 or not finite is written at the foot of the plot. It returns the Axes.
+
+    >>> from microgrid import nn
+    >>> result = nn.backprop(nn.MLP(1, [3, 3, 2], seed=0), [[1.0]], [0])
+    >>> gradient_sizes(result).get_yscale()
+    'log'
     """
     if not isinstance(result, BackpropResult):
         raise TypeError(f"pass the result of nn.backprop(model, X, y), not {result!r:.60}")
@@ -102,8 +125,10 @@ def gradient_sizes(result: BackpropResult, *, label: str = "", ax: Axes | None =
 
 
 def _by_epoch(curve: list[float]) -> tuple[range, list[float]]:
+    """Pair a curve with its epochs, counted from 1, as the x and y of a plot."""
     return range(1, len(curve) + 1), curve
 
 
 def _count_along_x(ax: Axes) -> None:
+    """Put the ticks of the x axis at whole numbers only."""
     ax.locator_params(axis="x", integer=True, min_n_ticks=1)

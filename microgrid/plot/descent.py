@@ -31,9 +31,11 @@ def descend(
     steps: int = 50,
     **settings: Any,
 ) -> np.ndarray:
-    """The points (x, y) that an optimizer visits on fn(x, y): the start, then a row for each step.
+    """Run an optimizer on fn(x, y), and return the points that it visits, a row for each.
 
-    `settings` go to the optimizer's class. After a point with no finite gradient, rows are NaN.
+    The first row is `start`, and one follows for each of the `steps`. `optimizer` is a class from
+    `optim`, and `settings` such as `lr` go to it. After a point with no finite gradient, the rows
+    are NaN.
 
     >>> descend(lambda x, y: x**2 + 2 * y**2, (4, 1), SGD, lr=0.25, steps=2).tolist()
     [[4.0, 1.0], [2.0, 0.0], [1.0, 0.0]]
@@ -68,9 +70,15 @@ def paths(
     *,
     ax: Axes | None = None,
 ) -> Axes:
-    """Paths over the contour map of fn(x, y). `routes` is one path's points, or several by name.
+    """Plot optimizers' paths over the contour map of fn(x, y), and return the Axes.
 
-    By default the map holds every path, up to where it runs away.
+    `routes` is one path's points, as `descend` returns them, or a dict of several by name. By
+    default `xlim` and `ylim` hold every path, up to where it diverges.
+
+    >>> def bowl(x, y):
+    ...     return x**2 + 2 * y**2
+    >>> len(paths(bowl, {"SGD": descend(bowl, (4, 1), lr=0.1)}).lines)
+    1
     """
     surface = Surface(fn)
     named = routes if isinstance(routes, Mapping) else {"": routes}
@@ -92,6 +100,7 @@ def paths(
 
 
 def _points(route: Table, surface: Surface) -> np.ndarray:
+    """Convert a path to an array of rows (x, y), or raise ValueError if it is not one."""
     if [typeset(str(name)) for name in column_names(route) or ()] == surface.names[::-1]:
         route = np.asarray(route)[:, ::-1]
     try:
@@ -107,6 +116,7 @@ def _points(route: Table, surface: Surface) -> np.ndarray:
 
 
 def _before_runaway(surface: Surface, points: np.ndarray) -> np.ndarray:
+    """Return a path's finite points, up to the step at which it starts to diverge."""
     points = points[np.isfinite(points).all(axis=1)]
     heights = surface.at(*points.T)[0]
     strides = np.hypot(*np.diff(points, axis=0).T)

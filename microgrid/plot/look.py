@@ -25,24 +25,25 @@ MARKERS = "os^DvPX"  # one more than the colours, so that the first 42 pairs all
 
 
 def series(index: int) -> dict[str, Any]:
+    """Return the colour and the marker of the series with this index."""
     return {"color": COLOURS[index % len(COLOURS)], "marker": MARKERS[index % len(MARKERS)]}
 
 
 def next_series(ax: Axes) -> dict[str, Any]:
-    """The look of one more series, so that several calls can share an Axes."""
+    """Return the colour and the marker for the next series on an Axes that may have others."""
     drawn = {(str(line.get_color()), str(line.get_marker())) for line in ax.lines}
     return series(sum(marker in MARKERS for _, marker in drawn))
 
 
 def tint(colour: ColorType, strength: Any) -> Any:
-    """The colour mixed with white: RGB, with a row for each strength if there are several."""
+    """Mix a colour with white. Return RGB, with a row for each strength if there are several."""
     from matplotlib.colors import to_rgb
 
     return 1 - np.multiply.outer(strength, 1 - np.array(to_rgb(colour)))
 
 
 def axes(ax: Axes | None, size: Range = (5.2, 3.6)) -> Axes:
-    """The user's Axes, or a new figure's. Call it once the arguments are known to be valid."""
+    """Style and return the user's Axes, or a new figure's. Check the plot's arguments first."""
     if ax is None:
         from matplotlib import pyplot
 
@@ -53,7 +54,7 @@ def axes(ax: Axes | None, size: Range = (5.2, 3.6)) -> Axes:
 
 
 def chart(ax: Axes | None) -> Axes:
-    """An Axes for curves."""
+    """Return an Axes styled for curves: with a grid, and no top or right border."""
     ax = axes(ax)
     ax.spines[["top", "right"]].set_visible(False)
     ax.grid(color=dot.LINE, alpha=0.2)
@@ -61,17 +62,19 @@ def chart(ax: Axes | None) -> Axes:
 
 
 def legend(ax: Axes, **placing: Any) -> None:
+    """Add a legend, if anything on the Axes has a label."""
     if ax.get_legend_handles_labels()[0]:
         ax.legend(fontsize="small", framealpha=0.85, edgecolor="none", handletextpad=0.4, **placing)
 
 
 def plain(text: object) -> str:
-    """Text from data, as typed: matplotlib reads $…$ as mathematics, and hides a label in _."""
+    """Escape text for matplotlib, which reads $…$ as mathematics and hides labels like `_a`."""
     escaped = str(text).replace("$", r"\$")
     return f" {escaped}" if escaped.startswith("_") else escaped
 
 
 def checked_range(name: str, ends: Any) -> Range:
+    """Return `ends` as floats (low, high), or raise ValueError if they are no finite range."""
     try:
         low, high = map(as_float, ends)
     except (TypeError, ValueError):
@@ -82,7 +85,7 @@ def checked_range(name: str, ends: Any) -> Range:
 
 
 def around(numbers: np.ndarray, margin: float = 0.2) -> Range:
-    """A range that holds the numbers with room to spare."""
+    """Return a range that holds the numbers, with a share `margin` to spare at each end."""
     low, high = float(np.min(numbers)), float(np.max(numbers))
     room = margin * (high - low) or max(1.0, margin * abs(low))
     return low - room, high + room

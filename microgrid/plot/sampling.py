@@ -15,7 +15,7 @@ from microgrid.symbolic.text import typeset
 
 
 def or_nan(evaluate: Callable[..., tuple[Any, Any]], *point: float) -> tuple[float, ...]:
-    """The value, then the gradient's entries, from a function that returns (value, gradients)."""
+    """Evaluate a function's value and gradient as one flat tuple, of NaN outside its domain."""
     try:
         value, gradients = evaluate(*point)
     except DomainError:
@@ -24,7 +24,7 @@ def or_nan(evaluate: Callable[..., tuple[Any, Any]], *point: float) -> tuple[flo
 
 
 class Surface:
-    """A function of two numbers, written as fn(x, y) or as fn(point)."""
+    """A compiled function of two numbers, which the user wrote as fn(x, y) or as fn(point)."""
 
     def __init__(self, fn: Callable[..., Any]) -> None:
         if not callable(fn):
@@ -44,11 +44,12 @@ class Surface:
         return self._fn([x, y])
 
     def at(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
-        """Three arrays of the shape of x and y: the values, ∂/∂x and ∂/∂y."""
+        """Evaluate at many points. Return the values, ∂/∂x and ∂/∂y, each in the shape of `x`."""
         values, gradients = self.compiled.batch(x.ravel(), y.ravel(), strict=False)
         table = np.array([values, *gradients])
         return np.where(np.isfinite(table), table, math.nan).reshape(3, *x.shape)
 
 
 def grid(xlim: Range, ylim: Range, columns: int, rows: int) -> tuple[np.ndarray, ...]:
+    """Return the x and y coordinates of an even grid of points over two ranges."""
     return tuple(np.meshgrid(np.linspace(*xlim, columns), np.linspace(*ylim, rows)))

@@ -25,14 +25,26 @@ SHARES = np.linspace(0, 1, 13)[1:-1] ** 2
 def contours(
     fn: Callable[..., Any], xlim: Range = (-3, 3), ylim: Range = (-3, 3), *, ax: Axes | None = None
 ) -> Axes:
-    """A contour map of fn(x, y). Darker is lower, and hatching marks where fn has no value."""
+    """Plot a contour map of fn(x, y) over the ranges `xlim` and `ylim`, and return the Axes.
+
+    Darker is lower, and hatching marks where `fn` has no value.
+
+    >>> contours(lambda w, b: (w + b - 1) ** 2).get_xlabel()
+    'w'
+    """
     return draw_map(Surface(fn), xlim, ylim, ax)
 
 
 def gradient_field(
     fn: Callable[..., Any], xlim: Range = (-3, 3), ylim: Range = (-3, 3), *, ax: Axes | None = None
 ) -> Axes:
-    """The gradient of fn(x, y) as arrows, which point uphill, over its contour map."""
+    """Plot the gradient of fn(x, y) as arrows over its contour map, and return the Axes.
+
+    The arrows point uphill. `xlim` and `ylim` are the map's ranges.
+
+    >>> gradient_field(lambda x, y: x * y, xlim=(0, 2)).get_xbound() == (0, 2)
+    True
+    """
     surface = Surface(fn)
     ax = draw_map(surface, xlim, ylim, ax)
     limits = np.array([ax.get_xlim(), ax.get_ylim()])
@@ -56,6 +68,7 @@ def gradient_field(
 
 
 def draw_map(surface: Surface, xlim: Range, ylim: Range, ax: Axes | None) -> Axes:
+    """Draw a surface's shaded contours, with hatching where it has no value."""
     xlim, ylim = look.checked_range("xlim", xlim), look.checked_range("ylim", ylim)
     x, y = grid(xlim, ylim, RESOLUTION, RESOLUTION)
     values = surface.at(x, y)[0]
@@ -88,4 +101,5 @@ def draw_map(surface: Surface, xlim: Range, ylim: Range, ax: Axes | None) -> Axe
 
 
 def _to_scale(width: float, height: float) -> bool:
+    """Whether a map is near enough to square for both axes to have the same scale."""
     return 1 / LONGEST_TO_SCALE <= width / height <= LONGEST_TO_SCALE

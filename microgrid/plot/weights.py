@@ -1,4 +1,4 @@
-"""The rows of W₁ as images."""
+"""The weights of a network's first layer, shown as images."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from microgrid.plot import look
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-MOST_GAIN = 5  # beside the strongest template's, or a dead neuron's last traces would look bold
+MOST_GAIN = 5  # the most that a weak image is brightened, or a dead neuron would look alive
 
 
 def templates(
@@ -26,11 +26,21 @@ def templates(
     columns: int = 10,
     ax: Axes | None = None,
 ) -> Axes:
-    """The weights of the first `count` neurons of the first layer, each as the image it matches.
+    """Show the weights of each neuron in the first layer as an image, and return the Axes.
 
-    shape: (height, width), square by default, which shows positive weights in blue and negative
-        ones in amber; or for colour images (height, width, 3) or (3, height, width), where grey
-        is 0. Each is scaled by its own largest weight, but tiny weights stay faint.
+    Each image is scaled by its own largest weight, but tiny weights stay faint.
+
+    Args:
+        model: An `MLP`, a `Layer` or a `Neuron`.
+        shape: The images' `(height, width)`, square by default. Positive weights are blue, and
+            negative ones amber. For colour images, give `(height, width, 3)` or
+            `(3, height, width)`; grey is then 0.
+        count: The most neurons to show.
+        columns: The number of images in a row.
+        ax: The Axes to draw on. By default, that of a new figure.
+
+    >>> templates(MLP(9, [4, 1], seed=0), count=2).get_title()
+    'The first 2 of 4 neurons'
     """
     if not isinstance(model, MLP | Layer | Neuron):
         raise TypeError(f"the model must be an MLP, a Layer or a Neuron, not {model!r:.60}")
@@ -52,7 +62,7 @@ def templates(
 
 
 def _images(rows: np.ndarray, shape: Sequence[int] | None) -> Any:
-    """Rows of numbers from −1 to 1 as RGB images."""
+    """Turn rows of numbers from −1 to 1 into RGB images of this shape."""
     size = rows.shape[1]
     sides = (math.isqrt(size),) * 2 if shape is None else tuple(np.ravel(shape).tolist())
     grey_or_colour = len(sides) == 2 or (len(sides) == 3 and 3 in (sides[0], sides[2]))
@@ -69,7 +79,7 @@ def _images(rows: np.ndarray, shape: Sequence[int] | None) -> Any:
 
 
 def _mosaic(images: np.ndarray, columns: int) -> np.ndarray:
-    """The images in reading order, each in a frame of one pixel."""
+    """Tile images into one, in reading order, each in a frame of one pixel."""
     height, width = images.shape[1] + 1, images.shape[2] + 1
     mosaic = np.ones((-(-len(images) // columns) * height + 1, columns * width + 1, 3))
     for index, image in enumerate(images):

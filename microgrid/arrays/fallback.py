@@ -1,8 +1,8 @@
-"""Running NumPy's own code on Values, for each function that has no op here.
+"""Running NumPy's own code on Values, for each function that microgrid does not implement.
 
-That code was written for floats, and on objects it may do otherwise: it sorts a NaN anywhere, for
-one. So the call is first made on the plain numbers. Indices and truths are taken from there, and
-any other result is held to it.
+That code was written for floats, and may behave differently on objects: it sorts a NaN anywhere,
+for example. So the call is first made on the plain numbers. Indices and booleans are taken from
+that run, and any other result is checked against it.
 """
 
 import itertools
@@ -24,7 +24,7 @@ ROUNDING = 1e-6  # as a share of the largest number that a call is given, or giv
 
 
 def run(name: str, function: Any, arguments: Any, options: Any, on_floats: Any = None) -> Any:
-    """Call a function on Values, as one block. It must give what `on_floats` gives."""
+    """Call `function` on Values as one block, and check it against `on_floats`, if given."""
     if on_floats is None or tracer.get():  # under a trace the numbers are not known yet
         return _as_block(name, function, arguments, options)
     given: list[Any] = []
@@ -54,19 +54,22 @@ def run(name: str, function: Any, arguments: Any, options: Any, on_floats: Any =
 
 
 def _parts(result: Any) -> Any:
+    """Return a function's results as a sequence, even if there is only one."""
     return result if isinstance(result, tuple | list) else [result]
 
 
 def _agree(found: np.ndarray, wanted: Any, given: list[Any]) -> bool:
+    """Whether a result on Values matches the result on floats, but for rounding."""
     size = max(np.max(abs(x), initial=0, where=np.isfinite(x)) for x in (wanted, *given))
     is_alike = found.shape == wanted.shape and wanted.dtype == float
     return is_alike and np.allclose(found, wanted, 0, ROUNDING * size, equal_nan=True)
 
 
 def _as_block(name: str, function: Callable[..., Any], arguments: Any, options: Any) -> Any:
-    """If the function only moves Values, no node notes the block.
+    """Call a function on Values, and record the nodes that it makes as one block.
 
-    The block's `detail` names any keywords, so that a formula never shows the call without them.
+    If the function only moves Values about, no node belongs to the block. The block's `detail`
+    names any keywords, so that a formula never shows the call without them.
     """
     before = next_serial()
     with Block("array", name, detail=", ".join(options) or None) as block, Differentiating():
@@ -95,7 +98,7 @@ def _as_block(name: str, function: Callable[..., Any], arguments: Any, options: 
 
 
 def _all_new(result: np.ndarray, since: int) -> np.ndarray:
-    """An entry that is handed on as it is among new ones, as cumsum's first is, gets a node too."""
+    """Give a node of its own to each old entry among new results, such as cumsum's first."""
     is_new = [isinstance(x, Value) and x.serial > since for x in result.flat]
     if all(is_new) or not any(x.op for x in itertools.compress(result.flat, is_new)):
         return result

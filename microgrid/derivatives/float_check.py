@@ -1,4 +1,7 @@
-"""Hold a function's value on Values to its value on plain numbers, which a type test can part."""
+"""Check that a function returns the same number on Values as on floats.
+
+An `isinstance` test can make them differ, and the gradient would then be that of another function.
+"""
 
 import math
 from collections.abc import Callable
@@ -13,7 +16,10 @@ ROUNDING = 1e-5  # of each node. Beside float32 data, NumPy works a plain float 
 
 
 def disagreement(recording: Recording, on_plain_numbers: Callable[[], Any]) -> str | None:
-    """What to tell the user if the two values differ. None too if the plain run cannot say."""
+    """Return an error message if a function's value on Values is not its value on floats.
+
+    Return None if they agree but for rounding, or if the run on floats fails or is random.
+    """
     value, plain = recording.root.data, _value_of(on_plain_numbers)
     if not math.isfinite(plain) or math.isclose(value, plain, rel_tol=ROUNDING):
         return None
@@ -30,6 +36,7 @@ def disagreement(recording: Recording, on_plain_numbers: Callable[[], Any]) -> s
 
 
 def _value_of(run: Callable[[], Any]) -> float:
+    """Run a function on plain numbers and return its result, or NaN if it raises."""
     try:
         with Differentiating(), np.errstate(all="ignore"):
             return scalar_result(run()).data
