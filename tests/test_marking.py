@@ -1,21 +1,18 @@
 """What is marked right, and what a wrong answer is told: marking.js on real questions."""
 
-import json
 import re
 
 import pytest
 from array_models import MODELS, recorded
+from javascript import marker
 
 import microgrid as mg
 from microgrid import examples
 from microgrid.lessons.derivation import Derivation
 from microgrid.lessons.narration import narrate
 from microgrid.pictures.dot import Style
-from microgrid.player import assets
 from microgrid.player.data import numbers_json
 from microgrid.scene.levels import build_scene, forward_scene
-
-pytest.importorskip("playwright.sync_api", reason="Playwright is not installed")
 
 SMALL_EXAMPLES = sorted(set(examples.__all__) - {"GPT", "gpt"})
 GRAPHS = {name: getattr(examples, name) for name in SMALL_EXAMPLES}
@@ -23,14 +20,11 @@ GRAPHS |= {f"numpy {x.__name__}": lambda model=x: recorded(model) for x in MODEL
 
 
 @pytest.fixture(scope="module")
-def mark(browser):
+def mark():
     """marking.js by itself: a verdict and a message for each (typed, question)."""
-    page = browser.new_page()
-    page.add_script_tag(content=assets.script("window.mark = mark;"), type="module")
-    page.wait_for_function("Boolean(window.mark)")
-    script = "pairs => JSON.parse(pairs).map(pair => Object.values(mark(...pair)))"
-    yield lambda *pairs: page.evaluate(script, json.dumps(pairs))
-    page.close()
+    with marker() as call:
+        script = "pairs => pairs.map(pair => Object.values(mark(...pair)))"
+        yield lambda *pairs: call(script, pairs)
 
 
 def questions(root, forward=False, **options):
