@@ -10,7 +10,7 @@ from micrograd.nn import MLP as MicrogradMLP
 
 import microgrid as mg
 from microgrid.pictures import picture, render
-from microgrid.pictures.dot import Style
+from microgrid.pictures.style import Style
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
 import course_models

@@ -13,7 +13,7 @@ from harness import best_times, duration, heading, report, timed
 import microgrid as mg
 from microgrid.lessons.derivation import Derivation
 from microgrid.lessons.narration import narrate
-from microgrid.pictures.dot import Style
+from microgrid.pictures.style import Style
 from microgrid.player.data import numbers_json
 from microgrid.scene.levels import build_scene
 

@@ -15,9 +15,9 @@ from shapes import number, pixels, text_height, texts, way_down
 
 import microgrid as mg
 from microgrid.pictures import cells, picture
-from microgrid.pictures.dot import FINISHED, Frame, Style
-from microgrid.pictures.geometry import Rect
+from microgrid.pictures.block_layout.geometry import Rect
 from microgrid.pictures.layout import coordinates, lay_out
+from microgrid.pictures.style import FINISHED, Frame, Style
 from microgrid.scene.scene import Number
 
 EXAMPLES = ["softmax_classifier", "residual_block", "convolution", "layer_norm", "rnn", "attention"]

@@ -10,7 +10,7 @@ import microgrid as mg
 from microgrid import examples
 from microgrid.lessons.derivation import Derivation
 from microgrid.lessons.narration import narrate
-from microgrid.pictures.dot import Style
+from microgrid.pictures.style import Style
 from microgrid.player.data import numbers_json
 from microgrid.scene.levels import build_scene, forward_scene
 

@@ -17,7 +17,18 @@ from shapes import number, pixels, texts
 
 import microgrid as mg
 from microgrid import ops
-from microgrid.pictures import dot, fonts, labels
+from microgrid.pictures import labels
+from microgrid.pictures.render import fonts
+from microgrid.pictures.style import (
+    ACTIVE_FILL,
+    ALARM,
+    ALARM_FILL,
+    COLOURS,
+    FILLS,
+    FLAG_FILLS,
+    MUTED,
+    ROOT_FILL,
+)
 from microgrid.symbolic.text import format_entries, format_number, typeset
 
 SLOPE = 0.19661193324148185  # σ′(1)
@@ -118,8 +129,8 @@ def test_the_choices_of_grads():
         assert local_grads(y, grads=grads) == []
         assert "slope 0" not in mg.draw(y, grads=grads).svg
     blanks = mg.draw(w * x, grads="blank").svg
-    assert blanks.count(f'stroke="{dot.COLOURS["grad"]}"') == 3
-    assert blanks.count(f'stroke="{dot.COLOURS["local"]}"') == 2
+    assert blanks.count(f'stroke="{COLOURS["grad"]}"') == 3
+    assert blanks.count(f'stroke="{COLOURS["local"]}"') == 2
 
 
 def test_names_come_from_variables_and_labels_win():
@@ -259,9 +270,9 @@ def test_colours_stand_out_from_every_fill_and_the_page_is_opaque():
         )
         return linear @ [0.2126, 0.7152, 0.0722]
 
-    fills = [*dot.FILLS.values(), *dot.FLAG_FILLS.values(), dot.ROOT_FILL, dot.ALARM_FILL]
-    darkest_fill = min(map(luminance, [*fills, dot.ACTIVE_FILL]))
-    lightest_ink = max(map(luminance, [*dot.COLOURS.values(), dot.MUTED, dot.ALARM]))
+    fills = [*FILLS.values(), *FLAG_FILLS.values(), ROOT_FILL, ALARM_FILL]
+    darkest_fill = min(map(luminance, [*fills, ACTIVE_FILL]))
+    lightest_ink = max(map(luminance, [*COLOURS.values(), MUTED, ALARM]))
     assert (darkest_fill + 0.05) / (lightest_ink + 0.05) >= 4.5  # WCAG's level AA
     svg = ElementTree.fromstring(mg.draw(mg.Value(1)).svg)
     assert svg.find(".//{*}polygon").get("fill") == "white"

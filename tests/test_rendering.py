@@ -17,9 +17,10 @@ from pypdf import PdfReader
 from shapes import scene_of, texts
 
 import microgrid as mg
-from microgrid.pictures import dot, native, picture, render, svg
-from microgrid.pictures.dot import Frame, Style
+from microgrid.pictures import picture, render, svg
 from microgrid.pictures.frames import LARGEST_WHOLE, render_frames
+from microgrid.pictures.render import native
+from microgrid.pictures.style import ROOT_FILL, Frame, Style, number_texts
 
 
 def test_a_complaint_from_graphviz_is_a_failure():
@@ -128,9 +129,9 @@ def test_new_numbers_and_flags_go_into_an_old_layout():
 
     before, after = scene(0.5), scene(-3.21)
     flag = f"{after.root.id}-flag"
-    room = Frame(texts=dict.fromkeys([*dot.number_texts(before, Style()), flag], "−8.88e−88"))
+    room = Frame(texts=dict.fromkeys([*number_texts(before, Style()), flag], "−8.88e−88"))
     old = picture.to_svg(before, Style(), room)
-    changes = dot.number_texts(after, Style()) | {flag: after.root.flag}
+    changes = number_texts(after, Style()) | {flag: after.root.flag}
     moved = texts(svg.with_texts(old, changes))
     assert moved[flag] == "saturated"
     assert moved.items() <= texts(picture.to_svg(after, Style())).items()
@@ -181,9 +182,7 @@ def test_frames_share_one_layout(detail):
         for png in render_frames(scene, Style(), frames, "png", 96)
     ]
     assert len({image.size for image in images}) == 1
-    outputs = [
-        np.all(np.array(image) == ImageColor.getrgb(dot.ROOT_FILL), axis=2) for image in images
-    ]
+    outputs = [np.all(np.array(image) == ImageColor.getrgb(ROOT_FILL), axis=2) for image in images]
     assert len({Image.fromarray(box).getbbox() for box in outputs}) == 1
     assert outputs[0].any()
 

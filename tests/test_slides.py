@@ -11,8 +11,8 @@ from slide_models import SLIDES, slide
 
 import microgrid as mg
 from microgrid.pictures import picture
-from microgrid.pictures.dot import Frame, Style
 from microgrid.pictures.labels import text_width
+from microgrid.pictures.style import Frame, Style
 from microgrid.symbolic.writer import Writer
 
 drawn = cache(slide)
@@ -83,7 +83,7 @@ def test_every_rule_is_written_out(name, numbers):
 def test_a_label_is_nearest_to_its_own_edge(name, numbers):
     drawing = drawn(name, numbers=numbers)
     found = groups(drawing.svg)
-    arrows = {}  # the edges from a tray share one
+    arrows = {}  # the edges from a cluster share one
     for edge in (found[x.id] for x in drawing.scene.edges):
         arrows.setdefault(points(edge).tobytes(), []).append(edge)
     lines = {key: along(edges[0]) for key, edges in arrows.items()}

@@ -15,7 +15,7 @@ from microgrid.lessons.fractions import exact_fractions
 from microgrid.lessons.passes import Passes
 from microgrid.lessons.sections import Sections
 from microgrid.lessons.update import check_rate
-from microgrid.pictures.dot import Style
+from microgrid.pictures.style import Style
 from microgrid.scene.graph import Mode, Outputs
 from microgrid.scene.levels import Open, build_scene
 from microgrid.scene.scene import Detail

@@ -1,7 +1,9 @@
-"""How a scene looks. Start at `drawing`.
+"""Turning a scene into a picture. Start reading at `drawing`.
 
-`painter` gives each part of a scene its look: its `wording`, and `tables` of `cells` whose `labels`
-have known sizes. `digraph` joins the parts. For blocks, `fitting` chooses a `compactness` and an
-`arrangement` of their `plan`, and `placing` adds the arrows' `routes`.
-`render` hands that to Graphviz, for one `picture` or for a `film` of `frames` on one `layout`.
+- `style` has the colours and the user's options.
+- `painter` decides what each box and edge shows: its `wording`, and `tables` of numbers.
+  Those are built from `cells` of text or colour, in `labels` whose sizes are known.
+- `digraph` joins the parts into a DOT graph. Graphviz lays it out, unless it is a scene of
+  blocks, which `block_layout` arranges.
+- `render` runs Graphviz, for one `picture` or for an `animation` of `frames` on one `layout`.
 """

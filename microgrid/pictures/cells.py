@@ -29,7 +29,7 @@ _NOT_A_NUMBER = "#ff00aa"
 
 
 def cell_texts(number: Number, digits: int = 3) -> dict[str, str]:
-    """What each <text> of this number holds, by its id. That of a heat map holds the range.
+    """Return the text of each cell of a number, by its id. A heat map's text is its range.
 
     >>> cell_texts(Number("n0", "value", "value", [0.5, -1 / 3], shape=(2,)))
     {'n0-value-0': '0.5', 'n0-value-1': '−0.333'}
@@ -48,7 +48,7 @@ def cell_texts(number: Number, digits: int = 3) -> dict[str, str]:
 
 
 def cell_fills(number: Number) -> dict[str, str]:
-    """The `fill` of each <path> of this number's heat map, by its id.
+    """Return the colour of each patch of a number's heat map, by its id.
 
     A patch that covers several entries shows the one that is furthest from zero.
     """
@@ -68,24 +68,25 @@ def cell_fills(number: Number) -> dict[str, str]:
 
 
 def is_heat_map(number: Number) -> bool:
+    """Whether an array is too large for a grid of digits, and so shows as a heat map."""
     rows, columns = rows_and_columns(number)
     return rows > _MOST_DOWN or columns > _MOST_ACROSS or rows * columns > _MOST_CELLS
 
 
 def rows_and_columns(number: Number) -> tuple[int, int]:
-    """A vector is a row. With three or more axes, the matrices stand one beneath another."""
+    """Return an array's size as a table. A vector is a row, and more axes add more rows."""
     *others, last = number.shape or (1,)
     return math.prod(others), last
 
 
 def patches(number: Number) -> tuple[int, int]:
-    """How many a heat map has, down and across."""
+    """Return how many patches an array's heat map has, down and across."""
     down, across = map(min, rows_and_columns(number), _MOST_PATCHES)
     return down, across
 
 
 def shown_numbers(box: Box) -> list[Number]:
-    """A box of many tensors shows the first and the last. The others have no cells."""
+    """List the numbers that a box shows: of many tensors, only the first and the last."""
     if len(box.tensors) <= _MOST_TENSORS:
         return box.numbers
     hidden = {f"{kind}{i}" for kind in ("value", "grad") for i in range(1, len(box.tensors) - 1)}
@@ -93,12 +94,14 @@ def shown_numbers(box: Box) -> list[Number]:
 
 
 def _entry(x: float, digits: int, given: bool) -> str:
+    """Format one entry. A number that the user typed keeps all its digits."""
     if given and is_typed(x):
         digits = max(digits, significant_digits(x))
     return format_number(x, digits)
 
 
 def _shade(share: float, hues: tuple[int, int]) -> str:
+    """Return the colour of a patch for a number from −1 to 1. NaN is unknown, and ∞ invalid."""
     if not math.isfinite(share):
         return NO_FILL if math.isnan(share) else _NOT_A_NUMBER
     strength = abs(share) ** 0.7  # or one large entry would bleach all the others

@@ -7,11 +7,11 @@ from collections.abc import Mapping
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
-from microgrid.pictures.compactness import ROOMY, Fit
-from microgrid.pictures.dot import FINISHED, LINE, Frame, Style
-from microgrid.pictures.fitting import best_layout
+from microgrid.pictures.block_layout.compactness import FULL_DETAIL, Fit
+from microgrid.pictures.block_layout.fitting import best_layout
 from microgrid.pictures.labels import FONT, POINTS, label
 from microgrid.pictures.painter import Attributes, Painter
+from microgrid.pictures.style import FINISHED, LINE, Frame, Style
 from microgrid.scene.extent import columns, crowded, skips
 from microgrid.scene.scene import Scene
 
@@ -29,9 +29,12 @@ def to_dot(
     style: Style,
     frame: Frame = FINISHED,
     positions: Positions | None = None,
-    fit: Fit = ROOMY,
+    fit: Fit = FULL_DETAIL,
 ) -> graphviz.Digraph:
-    """The DOT of one frame. Every box, edge and number carries its id from the scene."""
+    """Build the DOT graph of one frame. Each box, edge and number has its id from the scene.
+
+    `positions` and `fit` reuse an earlier layout, so that nothing moves between frames.
+    """
     import graphviz
 
     painter = Painter(scene, style, frame, fit)
@@ -56,15 +59,15 @@ def to_dot(
     if len(scene.edges) > _MANY_EDGES:  # settle for a rougher layout, in a fraction of the time
         graph.attr(nslimit="2", mclimit="0.1", splines="line")
     for name in placed:
-        if name.startswith("tray"):
-            node(name, painter.tray())
+        if name.startswith("cluster"):
+            node(name, painter.cluster())
     for box in scene.boxes:
         node(box.id, painter.box(box))
     for edge in scene.edges:
         source = edge.source.id
         if edge in painter.far_edges:
             source = f"{edge.id}-source"
-            node(source, painter.stand_in(edge))
+            node(source, painter.repeated_source(edge))
         if edge.weight:
             # Labels beside crossing edges are a puzzle. A tag that the edge runs through is not.
             tag = f"{edge.id}-tag"
@@ -77,7 +80,7 @@ def to_dot(
         else:
             look = painter.line(edge) | painter.edge_label(edge)
             if painter.far_edges and edge not in painter.far_edges:
-                look["weight"] = "4"  # stand-ins give way, so that a long chain runs straight
+                look["weight"] = "4"  # so that a long chain runs straight, past repeated sources
             line(edge.id, source, edge.target.id, look)
     if positions:  # the footer is a node then, to cover the part of the picture behind it
         graph.attr(outputorder="edgesfirst", layout="nop2")
@@ -89,7 +92,7 @@ def to_dot(
 
 
 def _column_gap(scene: Scene, painter: Painter) -> str:
-    """In inches. Edges that cross need room, and labels on edges make room by themselves."""
+    """Choose the gap between columns, in inches: wide for crossing edges, narrow for labels."""
     if crowded(scene):
         return "0.6"
     if any(not edge.weight and painter.edge_label(edge) for edge in scene.edges):
@@ -98,7 +101,7 @@ def _column_gap(scene: Scene, painter: Painter) -> str:
 
 
 def _line_up(graph: graphviz.Digraph, scene: Scene) -> None:
-    """Keep each layer's neurons, their inputs and their weights in order."""
+    """Add invisible edges that keep each layer's neurons, inputs and weights in order."""
     column = columns(scene)
     rows: dict[float, dict[str, None]] = defaultdict(dict)
     for edge in scene.edges:

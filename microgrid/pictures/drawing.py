@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 from microgrid.engine import Value
 from microgrid.files import StrPath, write_whole
-from microgrid.pictures import fonts, picture
+from microgrid.pictures import picture
 from microgrid.pictures.digraph import to_dot
-from microgrid.pictures.dot import Grads, Style
+from microgrid.pictures.render import fonts
+from microgrid.pictures.style import Grads, Style
 from microgrid.scene.graph import Mode, Outputs
 from microgrid.scene.levels import Open, build_scene
 from microgrid.scene.scene import Detail, Scene
@@ -24,7 +25,13 @@ if TYPE_CHECKING:
 
 
 class Drawing:
-    """A picture. It shows in a notebook, and keeps the numbers that it was made with."""
+    """A picture of a graph, as `draw` returns it. A notebook shows it, and `save` writes it.
+
+    It keeps the numbers that the graph had when it was drawn.
+
+    >>> draw(Value(2.0, "x") ** 2, detail="ops")
+    <Drawing of 2 boxes, by ops: .save(path) writes it>
+    """
 
     def __init__(self, scene: Scene, style: Style) -> None:
         self.scene = scene
@@ -32,14 +39,16 @@ class Drawing:
 
     @cached_property
     def svg(self) -> str:
+        """The picture as the text of an SVG element."""
         return picture.to_svg(self.scene, self.style)
 
     @property
     def dot(self) -> graphviz.Digraph:
+        """The picture as a `graphviz.Digraph`, to edit or to render with your own Graphviz."""
         return to_dot(self.scene, self.style)
 
     def save(self, path: StrPath) -> Path:
-        """Write the picture as svg, png, pdf or dot, by the suffix of `path`."""
+        """Write the picture as .svg, .png, .pdf or .dot, by the suffix of `path`."""
         suffix = Path(path).suffix.lower()
         if suffix == ".svg":
             return write_whole(path, self.svg.encode())
@@ -76,19 +85,25 @@ def draw(
     direction: str | None = None,
     digits: int = 3,
 ) -> Drawing:
-    """Draw the graph of one output or several, or a bare model. No `.grad` or `.data` changes.
+    """Draw a computation graph, with each value, gradient and local gradient.
 
-    grads: True works them out, False draws the forward pass, "stored" shows what `.grad` holds
-        now, and "blank" leaves empty boxes for a worksheet.
-    numbers: False leaves names, shapes, formulas and rules alone: the diagram for a slide.
-    mode: "forward" shows tangents in place of gradients.
-    wrt: the Value, or its name, that forward mode differentiates by.
-    detail: "ops", "blocks", "neurons", "layers", or "auto" for the one that reads best.
-    open: the names of blocks whose insides are to show.
-    names: `locals()` names the nodes that have no label by their variables.
-    start: where indices begin, 0 or 1.
-    direction: "LR", "RL", "TB" or "BT". Without one, blocks are arranged and shrunk to fit.
-    digits: significant digits.
+    It works the gradients out by itself, and changes no `.grad` or `.data`. It returns a `Drawing`,
+    which a notebook shows and `save` writes to a file.
+
+    Args:
+        root: The output, a list or an Array of outputs, or a model with no sample.
+        grads: True works the gradients out, False draws only the forward pass, "stored" shows
+            what `.grad` holds now, and "blank" leaves empty boxes for a worksheet.
+        numbers: False shows only names, shapes, formulas and rules: a diagram for a slide.
+        mode: "forward" shows tangents in place of gradients.
+        wrt: The Value, or its name, that forward mode differentiates by.
+        detail: What one box stands for: "ops", "blocks", "neurons" or "layers". "auto" picks
+            the level that reads best.
+        open: The names of blocks whose insides are to show.
+        names: Names for nodes that have no label. `locals()` names them by their variables.
+        start: The number at which indices begin, 0 or 1.
+        direction: "LR", "RL", "TB" or "BT". Without one, blocks are arranged and shrunk to fit.
+        digits: The number of significant digits.
 
     >>> from microgrid import variables
     >>> w, x = variables(w=2, x=-1)

@@ -1,14 +1,13 @@
-"""Many frames on one layout. In a picture too large for a slide, they follow the active box."""
+"""Rendering many frames on one layout. In a large picture, the view follows the active box."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from microgrid.pictures import fonts
 from microgrid.pictures.digraph import to_dot
-from microgrid.pictures.dot import Frame, Style, caption_lines
 from microgrid.pictures.layout import coordinates, lay_out, roomiest
 from microgrid.pictures.picture import DPI, resolution
-from microgrid.pictures.render import render
+from microgrid.pictures.render import fonts, render
+from microgrid.pictures.style import Frame, Style, caption_lines
 from microgrid.scene.scene import Scene
 
 # In points, across and up.
@@ -34,19 +33,20 @@ class Span:
         return (self.start + self.end) / 2
 
     def around(self, point: float, axis: int) -> "Span":
-        """The whole span if it is short enough, or else the window's share of it near `point`."""
+        """Return the part of this span to show: all if it is short, else a window near `point`."""
         length = self.length if self.length <= LARGEST_WHOLE[axis] else WINDOW[axis]
         start = min(max(point - length / 2, self.start), self.end - length)
         return Span(start - _MARGIN[axis], start + length + _MARGIN[axis])
 
     def is_near(self, point: float) -> bool:
+        """Whether a point is in this span, or so near that its label might reach into it."""
         return self.start - _REACH < point < self.end + _REACH
 
 
 def render_frames(
     scene: Scene, style: Style, frames: Sequence[Frame], kind: str, dpi: int = DPI
 ) -> list[bytes]:
-    """One "png" or "pdf" for each frame, all of one size. `dpi` is for png."""
+    """Render each frame as a "png" or a "pdf", all of one size. `dpi` applies to PNGs."""
     room = roomiest(scene, style, frames)
     positions, (left, bottom, right, top), fit = lay_out(scene, style, room)
     width, height = (float(positions["footer"][side]) * 72 for side in ("width", "height"))
@@ -75,7 +75,7 @@ def render_frames(
 
 
 def _if_near(place: dict[str, str], across: Span, up: Span) -> dict[str, str]:
-    """Graphviz spends its time on labels, so those out of sight are left out."""
+    """Drop the label of a node or an edge that is out of view, since labels are slow to draw."""
     centre = place.get("pos" if "width" in place else "lp")
     if centre is None:
         return place

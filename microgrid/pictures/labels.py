@@ -1,4 +1,4 @@
-"""Graphviz's labels as tables of cells, each with a size of our own.
+"""Building Graphviz's HTML-like labels from cells whose sizes microgrid sets.
 
 Graphviz measures text in whatever font it finds: Times in a browser, Helvetica on a Mac. These
 cells take their size from a table of DejaVu Sans, so every machine gives the same layout.
@@ -24,6 +24,8 @@ _SAFE_WIDTH = 125  # for a character outside the table: Chinese takes 100, and a
 
 
 class Cell(NamedTuple):
+    """The markup of one cell in a table, with its size."""
+
     markup: str
     width: int  # in points
     height: int
@@ -34,7 +36,7 @@ Rows = Sequence[Sequence[Cell]]
 
 
 def text_width(text: str, face: Face = "regular") -> float:
-    """In points.
+    """Measure a line of text in the pictures' font, in points.
 
     >>> text_width("0.731")
     34.56
@@ -54,7 +56,7 @@ def text_cell(
     margin: int = 0,
     span: int = 1,
 ) -> Cell:
-    """One line of text, centred in `span` columns. `name` becomes its id in an SVG.
+    """Make a cell with one line of text, centred in `span` columns. `name` is its id in an SVG.
 
     `padding` is on every side, and `margin` is more room across.
     """
@@ -73,23 +75,24 @@ def text_cell(
 
 
 def empty_cell(width: int, height: int) -> Cell:
+    """Make an invisible cell that takes up room."""
     return Cell(f'<td width="{width}" height="{height}"></td>', width, height)
 
 
 def patch_cell(name: str, width: int, height: int, fill: str) -> Cell:
-    """A rectangle of one colour. `name` becomes its id in an SVG."""
+    """Make a cell of one colour, for a heat map. `name` is its id in an SVG."""
     size = f'width="{width}" height="{height}"'
     return Cell(f'<td href="#" id="{name}" bgcolor="{fill}" {size}></td>', width, height)
 
 
 def rule_cell(colour: str, span: int) -> Cell:
-    """A line across `span` columns."""
+    """Make a horizontal line across `span` columns."""
     markup = f'<td colspan="{span}" height="1" bgcolor="{colour}"></td>'
     return Cell(markup, 0, 1, span)
 
 
 def box_cell(width: int, height: int, outline: str, fill: str) -> Cell:
-    """A rectangle of at least this size, with a gap around it."""
+    """Make an empty outlined rectangle of at least this size, with a gap around it."""
     look = f'border="1" color="{outline}" bgcolor="{fill}"'
     rectangle = Cell(f'<td {look} width="{width}" height="{height}"></td>', width, height)
     return table_cell([[rectangle]], spacing=2)
@@ -98,7 +101,7 @@ def box_cell(width: int, height: int, outline: str, fill: str) -> Cell:
 def table_cell(
     rows: Rows, spacing: int = 0, *, span: int = 1, side: str = "", outline: str = ""
 ) -> Cell:
-    """A table within a cell. It spreads over the cell, unless it has an outline or a `side`."""
+    """Make a cell that holds a table. It stretches to fit unless it has an outline or `side`."""
     width, height = size_of(rows, spacing)
     look = ""
     if outline:
@@ -110,12 +113,12 @@ def table_cell(
 
 
 def label(rows: Rows) -> str:
-    """Rows of cells as the value of a `label` attribute."""
+    """Write rows of cells as the value of a DOT `label` attribute."""
     return f"<{_table(rows, spacing=0)}>"
 
 
 def size_of(rows: Rows, spacing: int = 0) -> tuple[int, int]:
-    """The width and height of a table, in points."""
+    """Compute the width and the height of a table of cells, in points."""
     columns, widest = Counter[int](), 0
     for row in rows:
         column = 0
@@ -134,6 +137,7 @@ def _table(rows: Rows, spacing: int, border: int = 0, look: str = "") -> str:
 
 @cache
 def _advance_widths() -> dict[Face, dict[str, int]]:
+    """Load the width of each character in each face, in hundredths of the font's size."""
     table = resources.files("microgrid.pictures").joinpath("advance_widths.txt")
     widths: dict[Face, dict[str, int]] = {"regular": {}, "bold": {}, "oblique": {}}
     for line in table.read_text(encoding="utf-8").splitlines():

@@ -1,20 +1,21 @@
-"""Where Graphviz puts everything, so that it can be kept for many frames, or mended."""
+"""Computing a scene's layout once, so that many frames can share it."""
 
 import json
 from collections.abc import Sequence
 
+from microgrid.pictures.block_layout.fitting import best_layout
+from microgrid.pictures.block_layout.placing import Layout
 from microgrid.pictures.digraph import to_dot
-from microgrid.pictures.dot import Frame, Style, caption_lines, number_texts
-from microgrid.pictures.fitting import best_layout
 from microgrid.pictures.labels import text_width
 from microgrid.pictures.painter import Painter
-from microgrid.pictures.placing import Layout
 from microgrid.pictures.render import render
+from microgrid.pictures.style import Frame, Style, caption_lines, number_texts
 from microgrid.scene.extent import skips
 from microgrid.scene.scene import Scene
 
 
 def lay_out(scene: Scene, style: Style, frame: Frame) -> Layout:
+    """Compute the position of every node and edge, by `block_layout` or else by Graphviz."""
     painter = Painter(scene, style, frame)
     if painter.plan:
         return best_layout(painter, painter.plan)
@@ -38,7 +39,7 @@ def lay_out(scene: Scene, style: Style, frame: Frame) -> Layout:
 
 
 def roomiest(scene: Scene, style: Style, frames: Sequence[Frame]) -> Frame:
-    """A frame with the widest text that each place ever holds, to lay them all out by."""
+    """Make a frame with the widest text that each cell ever holds, so one layout fits all."""
     texts = number_texts(scene, style)
     for frame in frames:
         for name, text in frame.texts.items():
@@ -51,4 +52,5 @@ def roomiest(scene: Scene, style: Style, frames: Sequence[Frame]) -> Frame:
 
 
 def coordinates(text: str) -> list[float]:
+    """Parse Graphviz's comma-separated numbers, such as "12,34.5"."""
     return list(map(float, text.split(",")))

@@ -1,4 +1,4 @@
-"""The look of a scene in DOT: what each box, each edge and the footer holds."""
+"""Deciding what each box, each edge and the footer of a picture shows, as DOT attributes."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -7,12 +7,15 @@ from functools import cached_property
 from typing import get_args
 
 from microgrid.pictures import cells, wording
-from microgrid.pictures.compactness import ROOMY, Fit, Form
-from microgrid.pictures.dot import (
+from microgrid.pictures.block_layout.compactness import FULL_DETAIL, Fit, Form
+from microgrid.pictures.block_layout.plan import Plan, is_planned
+from microgrid.pictures.labels import Cell, Rows, empty_cell, label, table_cell, text_cell
+from microgrid.pictures.style import (
     ACTIVE,
     ACTIVE_FILL,
     ALARM,
     ALARM_FILL,
+    CLUSTER_FILL,
     COLOURS,
     FILLS,
     FINISHED,
@@ -22,7 +25,6 @@ from microgrid.pictures.dot import (
     MUTED,
     ROOT_FILL,
     RULE,
-    TRAY_FILL,
     Frame,
     Style,
     caption_lines,
@@ -30,8 +32,6 @@ from microgrid.pictures.dot import (
     one_line,
     wrap,
 )
-from microgrid.pictures.labels import Cell, Rows, empty_cell, label, table_cell, text_cell
-from microgrid.pictures.plan import Plan, is_planned
 from microgrid.pictures.tables import Row, Tables, hides_shape, shape_text, with_shares
 from microgrid.scene.extent import far_edges
 from microgrid.scene.graph import Fault
@@ -59,9 +59,9 @@ _MOST_RULES = 3  # on one arrow
 
 
 class Painter:
-    """The DOT attributes of each part of one frame."""
+    """Produces the DOT attributes of each box and edge of a scene, for one frame."""
 
-    def __init__(self, scene: Scene, style: Style, frame: Frame, fit: Fit = ROOMY) -> None:
+    def __init__(self, scene: Scene, style: Style, frame: Frame, fit: Fit = FULL_DETAIL) -> None:
         self.scene, self.style, self.frame, self.fit = scene, style, frame, fit
         self.plan = Plan(scene) if is_planned(scene) else None
         self.tables = Tables(style, frame)
@@ -73,16 +73,17 @@ class Painter:
         self._rules = {x: wording.rules(scene, x) for x in scene.edges if self.shows_gradients}
         self._first_with_source = {box.source: box for box in reversed(scene.boxes)}
         self._tables: dict[tuple[Box, Form], Cell] = {}
-        self._stand_ins, self._footnotes = self._number_long_rules()
+        self._footnote_marks, self._footnotes = self._number_long_rules()
 
     def fitted(self, fit: Fit) -> "Painter":
-        """The same frame at another fit. The two share the tables that they draw."""
+        """Return a painter of the same frame at another fit. The two share cached tables."""
         other = copy(self)
         other.fit = fit
-        other._stand_ins, other._footnotes = other._number_long_rules()
+        other._footnote_marks, other._footnotes = other._number_long_rules()
         return other
 
     def form(self, box: Box) -> Form:
+        """Choose how a box shows its numbers: as digits, as small heat maps, or only as shapes."""
         if not self.style.numbers:
             return "shapes"
         form = self.fit.compactness.form(box) if self.style.grads != "blank" else "numbers"
@@ -92,6 +93,7 @@ class Painter:
         return "numbers" if form == "shares" and self.style.grads is not True else form
 
     def box(self, box: Box) -> Attributes:
+        """Return the DOT attributes of a box: its label, its fill and its outline."""
         flag = self._flag(box)
         look = {
             "label": label(self.rows(box)),
@@ -108,32 +110,34 @@ class Painter:
         return look
 
     def line(self, edge: Edge) -> Attributes:
+        """Return the DOT attributes of an edge's line, which is highlighted if it is active."""
         return {"color": ACTIVE, "penwidth": "2.5"} if edge.id in self.frame.active else {}
 
     def edge_label(self, edge: Edge) -> Attributes:
+        """Return the DOT `label` attribute of an edge, or no attribute if it shows nothing."""
         rows = self.edge_rows(edge)
         return {"label": label(rows)} if rows else {}
 
     def edge_rows(self, edge: Edge) -> Rows:
-        """What stands on an edge. One from a tray says which of the tray's boxes it is from."""
+        """Build the rows of an edge's label. An edge from a cluster names its source box."""
         if self._is_boxed(edge):
             return []
-        is_from_tray = self.plan and len(self.plan.group_of[edge.source]) > 1
-        return self._label_rows(edge, edge.source.name if is_from_tray else "")
+        is_from_cluster = self.plan and len(self.plan.group_of[edge.source]) > 1
+        return self._label_rows(edge, edge.source.name if is_from_cluster else "")
 
     def _is_boxed(self, edge: Edge) -> bool:
-        """Whether its label stands in its source's box, as its arrow has no plain place for it."""
+        """Whether an edge's label goes inside its source box, for lack of room on its arrow."""
         if self.plan is None:
             return False
         source, target = self.plan.group_of[edge.source], self.plan.group_of[edge.target]
         return edge in self.fit.boxed or len(source) > _MOST_RULES or len(target) > 1
 
     def _label_rows(self, edge: Edge, caption: str) -> Rows:
-        """An edge's rules and then its numbers, after a caption that says whose they are."""
+        """Build the rows with an edge's rules and then its numbers, the first after `caption`."""
         numbers = self.tables.shown(edge.numbers)
         rows: list[tuple[str, Row]] = []
         for name, rule in self._shown_rules(edge):
-            for line in wording.formula_lines(self._stand_ins.get(rule, rule), _RULE_LINE):
+            for line in wording.formula_lines(self._footnote_marks.get(rule, rule), _RULE_LINE):
                 text = text_cell(f"{edge.id}-rule{len(rows) or ''}", line, COLOURS["local"])
                 rows.append((name, [text]))
                 name = ""
@@ -145,19 +149,21 @@ class Painter:
         return [[table_cell([row], side="center") if row[1:] else row[0]] for _, row in rows]
 
     def _number_long_rules(self) -> tuple[dict[str, str], list[str]]:
+        """Move long rules to footnotes. Return each one's mark, and the footnotes' lines."""
         rules = (rule for edge in self.scene.edges for _, rule in self._shown_rules(edge))
         return wording.footnotes(rules, self.fit.compactness.longest_rule)
 
     def _shown_rules(self, edge: Edge) -> list[tuple[str, str]]:
-        """Between single numbers, the local gradient says it all."""
+        """List the rules to show on an edge: none, if it shows a local gradient as a number."""
         is_said = any(number.kind == "local" for number in self.tables.shown(edge.numbers))
         return [] if is_said else self._rules.get(edge, [])
 
-    def tray(self) -> Attributes:
-        return {"label": "", "style": "rounded,filled", "fillcolor": TRAY_FILL, "color": RULE}
+    def cluster(self) -> Attributes:
+        """Return the DOT attributes of the outline around a cluster of boxes."""
+        return {"label": "", "style": "rounded,filled", "fillcolor": CLUSTER_FILL, "color": RULE}
 
     def tag(self, edge: Edge) -> Attributes:
-        """A weight and its gradient, which the edge runs through."""
+        """Return the DOT attributes of the small node on an edge with a weight and its gradient."""
         row = []
         for number in self.tables.shown(edge.numbers):
             row += self.tables.texts(number, padding=3)
@@ -168,13 +174,13 @@ class Painter:
             row.insert(0, text_cell(f"{edge.id}-weight-caption", name, MUTED, padding=3))
         return {"label": label([row]), "shape": "plain"}
 
-    def stand_in(self, edge: Edge) -> Attributes:
-        """The name of a far-off source."""
+    def repeated_source(self, edge: Edge) -> Attributes:
+        """Return the DOT attributes of a dotted box that repeats the name of a distant source."""
         name = text_cell(f"{edge.id}-source-title", one_line(edge.source.name), MUTED, "bold")
         return {"label": label([[name]]), "style": "rounded,dotted", "color": LINE, "width": "0.3"}
 
     def footer(self) -> Rows:
-        """The legend, the notes and the caption."""
+        """Build the rows beneath the picture: footnotes, the legend, notes and the caption."""
         lines = [empty_cell(self.frame.width, 6)]
         lines += [text_cell(f"rule{i}", x, COLOURS["local"]) for i, x in enumerate(self._footnotes)]
         if legend := self._legend():
@@ -186,6 +192,7 @@ class Painter:
         return [[line] for line in lines]
 
     def _legend(self) -> list[Cell]:
+        """Build the legend, with a cell in its own colour for each kind of number that shows."""
         kinds = {number.kind for number in self._all_numbers()}
         meanings = {kind: text for kind, text in self.scene.legend.items() if kind in kinds}
         if any(map(self._shown_rules, self.scene.edges)):
@@ -197,6 +204,7 @@ class Painter:
         ]
 
     def _notes(self) -> list[str]:
+        """List the notes beneath the picture, which explain whatever special marks it has."""
         notes = list(self.scene.notes)
         if not self.style.numbers:
             return notes if self.scene.trail else []
@@ -220,19 +228,22 @@ class Painter:
         return [*notes, said if is_reverse else said.replace("gradient", "tangent")]
 
     def _numbers(self, box: Box) -> list[Number]:
+        """List the numbers that a box shows in its current form."""
         return [] if self.form(box) == "shapes" else self.tables.shown(cells.shown_numbers(box))
 
     def _all_numbers(self) -> Iterator[Number]:
+        """Yield every number that the picture shows, in boxes and on edges."""
         for box in self.scene.boxes:
             yield from self._numbers(box)
         for edge in self.scene.edges:
             yield from self.tables.shown(edge.numbers)
 
     def rows(self, box: Box) -> Rows:
-        """All that a box holds."""
+        """Build the rows of a box's label."""
         return [[cell] for cell in self._lines(box)]
 
     def _lines(self, box: Box) -> Iterator[Cell]:
+        """Yield a box's lines: its title, source code, remarks, numbers, rules and flag."""
         flag, width = self._flag(box), self.fit.compactness.line
         title, code = wording.heading(
             box, self._name(box), self._first_with_source[box.source] is not box
@@ -259,12 +270,14 @@ class Painter:
 
     @cached_property
     def _uses(self) -> dict[Box, list[Edge]]:
+        """The edges that leave each box."""
         uses = defaultdict[Box, list[Edge]](list)
         for edge in self.scene.edges:
             uses[edge.source].append(edge)
         return uses
 
     def _table(self, box: Box) -> Cell:
+        """Build the table of a box's numbers, in its current form."""
         form, numbers = self.form(box), self._numbers(box)
         if (box, form) not in self._tables:
             if form == "shares" and box.kind == "input":
@@ -274,7 +287,7 @@ class Painter:
         return self._tables[box, form]
 
     def _marks(self, box: Box) -> Row:
-        """After the title: a shape that is not plain to see, and the sign of a box that opens."""
+        """Build the marks after a box's title: its shape if not evident, and ⊞ if it opens."""
         marks, values = {}, _own_values(box)
         if len(values) == 1 and values[0].shape and not values[0].caption:
             is_hidden = hides_shape(values[0]) or self.form(box) in ("maps", "shapes")
@@ -284,7 +297,7 @@ class Painter:
         return [text_cell(f"{box.id}-{key}", f"\u00a0{x}", MUTED) for key, x in marks.items()]
 
     def _remarks(self, box: Box) -> Iterator[str]:
-        """The grey lines beneath the title."""
+        """Yield the grey lines beneath a box's title, such as its shapes or its dead neurons."""
         yield from box.holds
         if self.style.numbers:
             yield from (f"{count:,} {flag}" for flag, count in sorted(box.unit_flags.items()))
@@ -297,7 +310,7 @@ class Painter:
             yield f"first and last of {len(box.tensors):,}"
 
     def _flag(self, box: Box) -> str:
-        """A flag would give away a gradient on a worksheet, or one that is yet to come."""
+        """Return a box's flag, such as "dead", unless it would give away a hidden gradient."""
         numbers = self.tables.shown(box.numbers)
         if not self.style.numbers or any(number.id in self.frame.pending for number in numbers):
             return ""
@@ -306,31 +319,34 @@ class Painter:
         return ""
 
     def _fill(self, box: Box) -> str:
+        """Choose a box's background colour. Outputs stand out."""
         has_output = "value" in self.scene.legend  # a bare model has none
         if has_output and not self.outputs.isdisjoint(box.members):
             return ROOT_FILL
         return FILLS.get(box.kind, "white")
 
     def _shows_name(self, weight: Parameter) -> bool:
+        """Whether a weight's name shows on its edge, as it does if the user named or tied it."""
         tied = weight.node is not None and self.weight_uses[weight.node] > 1
         return weight.named or tied or self.style.all_names or not self.style.numbers
 
     def _name(self, box: Box) -> str:
-        """A made-up name shows only where it is needed."""
+        """Return the name to show on a box. A generated name shows only where it is needed."""
         is_all_it_has = not box.operation and self.form(box) == "shapes"
         is_referred_to = self.style.all_names or box in self.far_sources
         return box.name if box.named or is_all_it_has or is_referred_to else ""
 
 
 def _own_values(box: Box) -> list[Number]:
-    """Of what the box gives out, and not of the symbols in its rules."""
+    """List the values that a box outputs, without those of the symbols in its rules."""
     return [number for number in box.numbers if number.key.startswith("value")]
 
 
 def _is_large(box: Box) -> bool:
-    """Whether it may have no room to show each use's share."""
+    """Whether a box has a heat map, and so may lack room for each use's share of a gradient."""
     return any(map(cells.is_heat_map, box.numbers))
 
 
 def _is_alarm(flag: str) -> bool:
+    """Whether a flag reports a fault, such as a number that is not finite."""
     return flag in get_args(Fault)

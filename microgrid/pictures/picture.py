@@ -17,11 +17,11 @@ import html
 from typing import TYPE_CHECKING
 
 from microgrid.pictures import svg
+from microgrid.pictures.block_layout.plan import is_planned
 from microgrid.pictures.digraph import to_dot
-from microgrid.pictures.dot import FINISHED, Frame, Style
 from microgrid.pictures.layout import lay_out
-from microgrid.pictures.plan import is_planned
 from microgrid.pictures.render import render
+from microgrid.pictures.style import FINISHED, Frame, Style
 from microgrid.scene.extent import skips
 from microgrid.scene.scene import Scene
 
@@ -34,37 +34,42 @@ LONGEST_SIDE = 16_000  # pixels; Cairo stops at 32,767
 
 
 def to_svg(scene: Scene, style: Style, frame: Frame = FINISHED) -> str:
-    """One <svg> element."""
+    """Render one frame of a scene as an <svg> element."""
     graph, engine = graph_and_engine(scene, style, frame)
     (raw,) = render([svg.prepare(graph.source)], "svg", engine)
     return svg.tidy(raw, describe(scene))
 
 
 def to_bytes(scene: Scene, style: Style, kind: str) -> bytes:
-    """The finished picture, as "png" or "pdf"."""
+    """Render the finished picture of a scene as a "png" or a "pdf"."""
     graph, engine = graph_and_engine(scene, style, FINISHED)
     graph.attr(**resolution(kind, DPI))
     return render([graph.source], kind, engine)[0]
 
 
 def notebook_png(scene: Scene, style: Style) -> tuple[bytes, dict[str, int]]:
-    """A PNG, and the metadata that has a notebook show it at the size of the SVG."""
+    """Render a PNG, with the metadata that makes a notebook show it at the size of the SVG."""
     png = to_bytes(scene, style, "png")
     pixels_across = int.from_bytes(png[16:20])
     return png, {"width": pixels_across * _SCREEN_DPI // DPI}
 
 
 def notebook_html(picture: str, description: str) -> str:
-    """An SVG as an <img> that fits its cell, and shows in a notebook that is not trusted."""
+    """Wrap an SVG in an <img>, which fits its cell and shows even in an untrusted notebook."""
     source = f"data:image/svg+xml;base64,{base64.b64encode(picture.encode()).decode()}"
     return f'<img alt="{html.escape(description)}" style="max-width:100%" src="{source}">'
 
 
 def describe(scene: Scene) -> str:
+    """Return a picture's alternative text, for screen readers."""
     return f"Computation graph of {scene.root.name}"
 
 
 def graph_and_engine(scene: Scene, style: Style, frame: Frame) -> tuple[graphviz.Digraph, str]:
+    """Build a frame's DOT graph, and name the Graphviz engine that should render it.
+
+    That is "nop2" if the positions are fixed already, and "dot" if Graphviz is to choose them.
+    """
     if any(edge.weight for edge in scene.edges) and skips(scene):
         positions = lay_out(scene, style, frame).positions
         return to_dot(scene, style, frame, positions), "nop2"
@@ -72,4 +77,5 @@ def graph_and_engine(scene: Scene, style: Style, frame: Frame) -> tuple[graphviz
 
 
 def resolution(kind: str, dpi: int) -> dict[str, str]:
+    """Return the DOT attributes that set a PNG's resolution and limit its size."""
     return {"dpi": str(dpi), "size": f"{LONGEST_SIDE / dpi:g}"} if kind == "png" else {}

@@ -1,4 +1,4 @@
-"""Graphviz's SVG, made fit for browsers and for scripts."""
+"""Tidying Graphviz's SVG, so that browsers show it well and scripts can find each number."""
 
 import html
 import re
@@ -13,14 +13,15 @@ _TEXT = re.compile(r'(<text id="([^"]+)"[^>]*>)[^<]*')
 
 
 def prepare(source: str) -> str:
-    """Graphviz keeps a cell's id only if it has a link, and its outline only if it has a colour."""
+    """Give each cell of a DOT source a link and a colour, so the SVG keeps its id and outline."""
     return source.replace('<td id="', '<td href="#" bgcolor="#ffffff01" id="')
 
 
 def tidy(raw: bytes, description: str) -> str:
-    """One <svg> element, in which each cell of a label is one centred <text> with the cell's id.
+    """Rewrite Graphviz's SVG so that each cell of a label is one centred <text> with its id.
 
-    Text stands in the middle of its cell. Where Graphviz put it depends on the font that it found.
+    Text is moved to the middle of its cell, since where Graphviz put it depends on the font that
+    Graphviz found.
     """
     svg = ElementTree.fromstring(raw)
     for element in svg.iter():
@@ -41,7 +42,7 @@ def tidy(raw: bytes, description: str) -> str:
 
 
 def with_texts(svg: str, texts: Mapping[str, str]) -> str:
-    """A tidy SVG with some of its texts replaced, by their ids. Nothing moves."""
+    """Replace some texts of a tidied SVG, by their ids, without moving anything."""
 
     def replaced(found: re.Match[str]) -> str:
         start_tag, name = found.groups()
@@ -51,7 +52,7 @@ def with_texts(svg: str, texts: Mapping[str, str]) -> str:
 
 
 def _join_tags(graph: Element) -> None:
-    """In DOT an edge with a weight is a lead, a tag and an arrow. Here they become one edge."""
+    """Merge the three parts of each weighted edge (lead, tag and arrow) into one SVG group."""
     groups = {group.get("id", ""): group for group in graph.findall("g")}
     for name, edge in groups.items():
         if f"{name}-tag" in groups:
@@ -62,6 +63,7 @@ def _join_tags(graph: Element) -> None:
 
 
 def _unwrapped(element: Element) -> Element:
+    """Turn Graphviz's markup for a cell into a bare <text>, or a <path> if it has no text."""
     outline, run = element.find("a/polygon"), element.find("a/text")
     if outline is None:
         return element

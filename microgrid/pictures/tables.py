@@ -1,4 +1,4 @@
-"""A box's numbers in one frame: a list of them, or rows, grids and heat maps."""
+"""Setting out a box's numbers as rows, grids and heat maps."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -7,7 +7,6 @@ from itertools import groupby
 import numpy as np
 
 from microgrid.pictures import cells
-from microgrid.pictures.dot import COLOURS, MUTED, RULE, Frame, Style, face_of, one_line
 from microgrid.pictures.labels import (
     Cell,
     box_cell,
@@ -17,6 +16,7 @@ from microgrid.pictures.labels import (
     table_cell,
     text_cell,
 )
+from microgrid.pictures.style import COLOURS, MUTED, RULE, Frame, Style, face_of, one_line
 from microgrid.scene.scene import Box, Edge, Number
 from microgrid.symbolic.text import NOT_YET
 
@@ -34,21 +34,24 @@ Row = list[Cell]
 
 
 class Tables:
+    """Builds the cells and tables that show numbers, in one style and for one frame."""
+
     def __init__(self, style: Style, frame: Frame) -> None:
         self.style, self.frame = style, frame
 
     def shown(self, numbers: Iterable[Number]) -> list[Number]:
+        """Keep only the numbers that the style shows: no gradients if `grads` is off."""
         if not self.style.numbers:
             return []
         return [n for n in numbers if self.style.grads or n.kind in ("parameter", "value")]
 
     def texts(self, number: Number, padding: int = 1, margin: int = 0) -> Row:
-        """A cell for each of a number's texts."""
+        """Build a cell for each entry of a number, or for the range of a heat map."""
         texts = cells.cell_texts(number, self.style.digits)
         return [self._text(number, name, text, padding, margin) for name, text in texts.items()]
 
     def table(self, numbers: Sequence[Number]) -> Cell:
-        """One beneath another. Those with as many entries across share their columns."""
+        """Build a table of numbers, one beneath another. Grids of one width share their columns."""
         grids = [number for number in numbers if not cells.is_heat_map(number)]
         across = max((cells.rows_and_columns(number)[1] for number in grids), default=1)
         beside = [number for number in numbers if number.caption and not _is_headed(number)]
@@ -80,7 +83,7 @@ class Tables:
         return table_cell([[margin, table_cell(rows), margin]])
 
     def small_maps(self, numbers: Sequence[Number]) -> Cell:
-        """Each array as a heat map with no range, and its gradients beside it."""
+        """Build a compact table, with each array as a small heat map beside its gradient's."""
         lines: list[Cell] = []
         for are_arrays, run in groupby(numbers, lambda number: bool(number.shape)):
             if not are_arrays:
@@ -90,17 +93,16 @@ class Tables:
             for number in run:
                 if number.kind != "grad" or not rows:
                     rows.append([])
-                caption = one_line(number.caption, _LONGEST_CAPTION)
-                rows[-1] += (
-                    [text_cell(f"{number.id}-caption", f"\u00a0\u00a0{caption}", MUTED)]
-                    if caption
-                    else []
-                )
+                if caption := one_line(number.caption, _LONGEST_CAPTION):
+                    rows[-1].append(
+                        text_cell(f"{number.id}-caption", f"\u00a0\u00a0{caption}", MUTED)
+                    )
                 rows[-1].append(self._patches(number, _SMALL_MAP))
             lines += [table_cell([row], spacing=3, side="center") for row in rows]
         return table_cell([[line] for line in lines])
 
     def _grid(self, number: Number, across: int) -> Iterator[Row]:
+        """Yield the rows of an array's digits, for a table that is `across` columns wide."""
         columns = cells.rows_and_columns(number)[1]
         texts = self.texts(number, margin=_COLUMN_GAP if columns > 1 else 0)
         matrix = int(np.prod((number.shape or ())[-2:]))
@@ -111,11 +113,13 @@ class Tables:
             yield row if columns == across else [table_cell([row], span=across)]
 
     def _heat_map(self, number: Number, span: int) -> Iterator[Row]:
+        """Yield the one row that holds an array's heat map and its range."""
         picture = self._patches(number, _MAP)
         row = [picture, empty_cell(4, picture.height + 3), *self.texts(number)]
         yield [table_cell([row], span=span, side="left")]
 
     def _patches(self, number: Number, size: tuple[int, int]) -> Cell:
+        """Build a heat map of about this size, which is grey while its numbers are hidden."""
         fills = cells.cell_fills(number)
         if number.id in self.frame.pending or self._is_blank(number):
             fills = dict.fromkeys(fills, cells.NO_FILL)
@@ -126,9 +130,11 @@ class Tables:
         return table_cell(grid, outline=RULE)
 
     def _is_blank(self, number: Number) -> bool:
+        """Whether a number is left for the student to fill in, on a worksheet."""
         return self.style.grads == "blank" and number.kind in ("grad", "local")
 
     def _text(self, number: Number, name: str, text: str, padding: int, margin: int) -> Cell:
+        """Build the cell of one entry: its digits, a blank to fill in, or "?" if it is to come."""
         colour = COLOURS[number.kind]
         if not text:
             return text_cell(name, "", colour, padding=padding, margin=margin)
@@ -142,26 +148,32 @@ class Tables:
 
 
 def hides_shape(number: Number) -> bool:
+    """Whether an array's shape cannot be seen from how it is drawn, and so must be written."""
     return cells.is_heat_map(number) or len(number.shape or ()) > 2
 
 
 def _is_headed(number: Number) -> bool:
-    """Whether its caption goes above it, with its shape."""
+    """Whether a number's caption goes above it, with its shape, and not beside it."""
     return bool(number.caption) and number.kind == "value" and hides_shape(number)
 
 
 def _is_set_apart(number: Number, before: Number) -> bool:
+    """Whether a line separates a number from the one above it."""
     is_matrix = cells.rows_and_columns(number)[0] > 1 and not cells.is_heat_map(number)
     starts_tensor = number.kind == "value" and before.kind == "grad"
     return is_matrix or starts_tensor or number.caption == _SUM
 
 
 def shape_text(number: Number) -> str:
+    """Write an array's shape, as in "2 × 3"."""
     return " × ".join(map(str, number.shape or ()))
 
 
 def with_shares(box: Box, numbers: Sequence[Number], uses: Sequence[Edge]) -> list[Number]:
-    """An input's numbers, with each use's share above the gradient that is their sum."""
+    """Add each use's share of an input's gradient to its numbers, above their sum.
+
+    When there are many uses, only their sum is shown.
+    """
     if len(box.tensors) != 1 or not numbers or numbers[-1].kind != "grad":
         return list(numbers)
     (tensor,), (*others, total) = box.tensors, numbers

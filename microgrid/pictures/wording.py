@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 
-from microgrid.pictures.dot import MOST_LINES, wrap
+from microgrid.pictures.style import MOST_LINES, wrap
 from microgrid.pictures.tables import shape_text
 from microgrid.scene.scene import Box, Edge, Number, Scene
 from microgrid.symbolic.text import printable, typeset
@@ -20,7 +20,7 @@ _BRACKET = 8  # characters by which a line would rather fall short than break wi
 
 
 def heading(box: Box, name: str, is_repeat: bool) -> tuple[str, str]:
-    """A box's title, and the user's line of code if that says something more.
+    """Return a box's title, and the user's line of code if that says something more.
 
     `is_repeat` says that an earlier box comes from the same line.
     """
@@ -37,7 +37,7 @@ def heading(box: Box, name: str, is_repeat: bool) -> tuple[str, str]:
 
 
 def shapes(values: Sequence[Number], title: str) -> list[str]:
-    """The names and shapes of a box's several arrays, but for names that its title has given."""
+    """Write the names and shapes of a box's arrays, leaving out names that its title has."""
     runs = [(shape, [x.caption for x in run]) for shape, run in groupby(values, shape_text)]
     names = [_listed(captions) for _, captions in runs]
     if ", ".join(names) == title:
@@ -49,11 +49,12 @@ def shapes(values: Sequence[Number], title: str) -> list[str]:
 
 
 def _listed(names: Sequence[str]) -> str:
+    """Join names with commas, or give only the first and the last of many."""
     return ", ".join(names) if len(names) <= _MOST_LISTED else f"{names[0]} … {names[-1]}"
 
 
 def rules(scene: Scene, edge: Edge) -> list[tuple[str, str]]:
-    """Each rule of an edge, after the name of its array if the source holds several."""
+    """List an edge's gradient rules, each with its array's name if the source has several."""
     if edge.rule:
         return [("", edge.rule)]
     several = len(edge.source.tensors) > 1
@@ -64,9 +65,9 @@ def rules(scene: Scene, edge: Edge) -> list[tuple[str, str]]:
 
 
 def footnotes(texts: Iterable[str], longest: int) -> tuple[dict[str, str], list[str]]:
-    """What stands in place of each rule of more than `longest` characters, and the lines beneath.
+    """Turn rules of over `longest` characters into footnotes. Return their marks and lines.
 
-    Where those would be a wall of text, a rule that fills a line is left to the box's inside.
+    If the footnotes would be too long in all, the longest rules are marked "see inside" instead.
     """
     long = [text for text in dict.fromkeys(texts) if len(text) > longest]
     is_wall = sum(map(len, long)) > _LONGEST_FOOTNOTES
@@ -77,7 +78,7 @@ def footnotes(texts: Iterable[str], longest: int) -> tuple[dict[str, str], list[
 
 
 def definitions(scene: Scene, box: Box) -> Iterator[str]:
-    """What the symbols in a box's rules mean, for a picture that has no rows of their numbers."""
+    """Yield a definition of each symbol in a box's rules, such as δ, for a bare diagram."""
     if (formula := box.formula) is None:
         return
     maths = Writer().maths
@@ -92,7 +93,7 @@ def definitions(scene: Scene, box: Box) -> Iterator[str]:
 
 
 def formula_lines(text: str, width: int) -> list[str]:
-    """Lines of about `width` characters. They break late, but within as few brackets as they can.
+    """Break a formula into lines of about `width` characters, if possible outside brackets.
 
     >>> formula_lines("h = f(a + b) + g(c + d)", 18)
     ['h = f(a + b)', '+ g(c + d)']

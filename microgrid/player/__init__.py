@@ -1,4 +1,8 @@
-"""The player: pictures, the steps as data, and a script that needs no kernel or network."""
+"""The player: a page that steps through a graph, and needs no kernel or network.
+
+`stepping` has the public `steps`. `levels` draws and packs the scenes, `data` writes their steps as
+JSON, and `questions` adds the questions for practice. player.js plays them.
+"""
 
 import base64
 import hashlib
@@ -10,11 +14,12 @@ from functools import cached_property
 
 from microgrid.lessons.derivation import Derivation
 from microgrid.lessons.narration import Visit
-from microgrid.pictures import dot
+from microgrid.pictures.block_layout.geometry import clamped
 from microgrid.pictures.picture import notebook_png
+from microgrid.pictures.style import Style, number_texts
 from microgrid.pictures.svg import with_texts
 from microgrid.player import assets
-from microgrid.player.depth import HEAT_MAP, Level, draw_all, packed, with_insides
+from microgrid.player.levels import HEAT_MAP, Level, draw_all, packed, with_insides
 from microgrid.scene.levels import build_scene
 from microgrid.scene.wrt import one_pass
 
@@ -33,7 +38,9 @@ _LARGE = 80_000  # characters; a larger still picture keeps only the ranges of i
 
 
 class Player:
-    def __init__(self, derivation: Derivation, visits: Sequence[Visit], style: dot.Style) -> None:
+    """Builds the HTML that plays a graph's steps, as a whole page or for a notebook."""
+
+    def __init__(self, derivation: Derivation, visits: Sequence[Visit], style: Style) -> None:
         self.scene, self.visits = derivation.scene, visits
         graph = derivation.graph
         method = "Backpropagation" if graph.mode == "reverse" else "Forward mode"
@@ -46,18 +53,18 @@ class Player:
 
     @cached_property
     def _contents(self) -> tuple[str, str]:
-        """The packed scenes, and the still picture as SVG."""
+        """The packed scenes for the script, and the SVG that shows where no script runs."""
         levels, still = with_insides(self._top), self._still
         draw_all(levels if still is self._top else [*levels, still])
-        svg = with_texts(still.drawing, dot.number_texts(still.scene, still.style))
+        svg = with_texts(still.drawing, number_texts(still.scene, still.style))
         return packed(levels), HEAT_MAP.sub("", svg) if len(svg) > _LARGE else svg
 
     def still_png(self) -> tuple[bytes, dict[str, int]]:
-        """The finished picture, for a notebook on paper."""
+        """Render the finished picture as a PNG, for a notebook that is exported to PDF."""
         return notebook_png(self._still.scene, self._still.style)
 
     def page(self, with_still: bool = True) -> str:
-        """A whole HTML page. Its still picture shows until the script has run."""
+        """Return the player as a whole HTML page. A still picture shows until its script runs."""
         scenes, still = self._contents
         return assets.filled(
             "page.html",
@@ -70,9 +77,9 @@ class Player:
         )
 
     def embedded(self) -> str:
-        """The page in a frame, after a still picture that shows only if the frame is stripped.
+        """Return the player as an iframe for a notebook, with a still picture as a fallback.
 
-        The frame keeps two players' ids apart, and keeps the arrow keys from the notebook.
+        The iframe keeps two players' ids apart, and keeps the arrow keys from the notebook.
         """
         return assets.filled(
             "notebook.html",
@@ -84,14 +91,11 @@ class Player:
         )
 
     def _height(self) -> int:
+        """Estimate the height in pixels that the picture, the controls and the working need."""
         points = re.findall(r'"([\d.]+)pt"', self._top.drawing)
         width, height = (float(x) * 4 / 3 for x in points[:2])
-        picture = _clamped(height * _clamped(_CELL_WIDTH / width, _ZOOMS), _PICTURE_HEIGHTS)
+        picture = clamped(height * clamped(_CELL_WIDTH / width, *_ZOOMS), *_PICTURE_HEIGHTS)
         lines = max(sum(len(move.lines) for move in visit.moves) for visit in self.visits)
         if any(box.inside for box in self.scene.boxes):  # an inside may be the taller
             picture = max(picture, _LEAST_THAT_OPENS) + _TRAIL_HEIGHT
-        return round(picture + _CONTROLS_HEIGHT + _LINE_HEIGHT * _clamped(lines + 2, _BOARD_LINES))
-
-
-def _clamped(number: float, limits: tuple[float, float]) -> float:
-    return min(max(number, limits[0]), limits[1])
+        return round(picture + _CONTROLS_HEIGHT + _LINE_HEIGHT * clamped(lines + 2, *_BOARD_LINES))

@@ -11,7 +11,7 @@ const FUNCTIONS = new Map([
 ]);
 const CLOSING = new Map(Object.entries({ "(": ")", "[": "]", "{": "}" }));
 
-/** Its message is for the learner, and holds nothing that was typed. */
+/** The error for an answer that cannot be parsed. Its message is for the learner, and quotes no input. */
 export class Unreadable extends Error {
   constructor(message = "Type a number or some arithmetic, such as −0.5, 1e-3, 2*0.5 or cos(5).") {
     super(message);
@@ -19,7 +19,7 @@ export class Unreadable extends Error {
 }
 
 /**
- * The entries typed, row by row, each as { number, slack }.
+ * Parse an answer into its entries, row by row, each as { number, slack }: how far it may be rounded.
  * A plain numeral's slack is half a unit in its last place. Arithmetic has none. A whole number
  * is exact to three digits: 40 is not a rounding of 42, but 1230 is one of 1234.
  */
@@ -35,6 +35,7 @@ export function readEntries(typed) {
   return entries;
 }
 
+/** Rewrite the many ways to type arithmetic, such as −, × and ², in plain ASCII. */
 function tidied(typed) {
   return typed
     .replace(/[⁻⁰¹²³⁴-⁹]+/g, "^($&)")
@@ -63,7 +64,7 @@ function numeral(text) {
   return [{ number: Number(text), slack: 0.5 * 10 ** (Number(exponent ?? 0) + place) }];
 }
 
-/** Recursive descent, from the loosest binding to the tightest. Each rule gives a list of entries. */
+/** A parser by recursive descent, from the loosest binding to the tightest. Each rule gives a list of entries. */
 class Reader {
   constructor(tokens) {
     this.tokens = tokens;

@@ -1,4 +1,4 @@
-// The working of one step, below the graph.
+// The board beneath the graph, which shows the working of one step, its question and the feedback.
 
 const MOST_IN_ONE_COLUMN = 4; // lines
 const MEASURED_STEPS = 4;
@@ -10,7 +10,7 @@ export class Board {
     this.element = element;
   }
 
-  /** The step's first `shown` moves, and the question of the next. */
+  /** Show the working of a step's first `shown` moves, and the question of the next move, if any. */
   write({ title = "", moves }, shown) {
     const { element } = this;
     const question = moves[shown]?.question;
@@ -25,6 +25,7 @@ export class Board {
     element("working").classList.toggle("dense", board.scrollHeight > board.clientHeight);
   }
 
+  /** Show the marker's feedback on an answer, and scroll it into view. */
   tell(verdict, message) {
     const [board, feedback] = [this.element("board"), this.element("feedback")];
     feedback.className = verdict;

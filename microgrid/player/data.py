@@ -3,9 +3,9 @@
 from collections.abc import Container, Sequence
 
 from microgrid.lessons.narration import Visit
-from microgrid.pictures import dot
 from microgrid.pictures.cells import cell_fills, is_heat_map
 from microgrid.pictures.layout import roomiest
+from microgrid.pictures.style import Frame, Style, number_texts
 from microgrid.player import questions
 from microgrid.player.targets import Json
 from microgrid.scene.scene import Scene
@@ -14,7 +14,7 @@ from microgrid.symbolic.writer import Writer
 
 
 def step_json(visit: Visit, writer: Writer | None) -> Json:
-    """One step. Without a writer it has no text, which is nearly all of the work."""
+    """Convert one step to JSON. Without a writer its text, the slow part, is left out."""
     moves: list[Json] = []
     for move in visit.moves:
         data: Json = {"writes": move.writes, "asks": questions.asks(move)}
@@ -33,7 +33,10 @@ def step_json(visit: Visit, writer: Writer | None) -> Json:
 
 
 def played(visits: Sequence[Visit]) -> list[Visit]:
-    """The visits that the player stops at: a leaf only for a seed, or to add up a gradient."""
+    """Select the visits that the player stops at, skipping leaves where nothing happens.
+
+    A leaf is kept if it seeds a pass, or if its gradient is added up there.
+    """
     texts: dict[str, str] = {}
     kept = []
     for visit in visits:
@@ -46,25 +49,29 @@ def played(visits: Sequence[Visit]) -> list[Visit]:
 
 
 def numbers_json(
-    scene: Scene, visits: Sequence[Visit], style: dot.Style, told: Container[int] | None = None
+    scene: Scene, visits: Sequence[Visit], style: Style, told: Container[int] | None = None
 ) -> Json:
-    """All that changes with the numbers, for `update`. Only the steps in `told` get their text."""
+    """Return the JSON for all that depends on a scene's numbers: texts, colours and steps.
+
+    If `told` is given, only the steps at those indices get their text.
+    """
     writer = MathMLWriter(style.digits)
     stops = played(visits)
     steps = [
         step_json(x, writer if told is None or i in told else None) for i, x in enumerate(stops)
     ]
     found = {name for visit in stops for name in _writes(visit)}
-    given = {name: x for name, x in dot.number_texts(scene, style).items() if name not in found}
+    given = {name: x for name, x in number_texts(scene, style).items() if name not in found}
     fills = {x.id: list(cell_fills(x).values()) for x in scene.numbers if is_heat_map(x)}
     return {"given": given, "fills": fills, "steps": steps}
 
 
-def roomiest_frame(scene: Scene, visits: Sequence[Visit], style: dot.Style) -> dot.Frame:
-    """Each place needs room for the longest text that it holds on the way."""
-    frames = [dot.Frame(texts=move.writes) for visit in visits for move in visit.moves]
+def roomiest_frame(scene: Scene, visits: Sequence[Visit], style: Style) -> Frame:
+    """Make a frame with the longest text that each cell holds at any step, to lay out by."""
+    frames = [Frame(texts=move.writes) for visit in visits for move in visit.moves]
     return roomiest(scene, style, frames)
 
 
 def _writes(visit: Visit) -> dict[str, str]:
+    """Return the texts that a visit writes into the picture, by their ids."""
     return {name: text for move in visit.moves for name, text in move.writes.items()}

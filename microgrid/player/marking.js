@@ -7,8 +7,8 @@ const CLOSE = 0.02;
 const OF_A_STEP = 0.25; // the share of an update's step that rounding to three digits may cost
 
 /**
- * { verdict, message }: the verdict is "right", "wrong" or "unclear", and the message is HTML.
- * A rounding may lose the share `roughest`. Past a half, as in 0.0 for 0.03, not even a sign is left.
+ * Mark a typed answer. Return { verdict, message }: "right", "wrong" or "unclear", and HTML.
+ * An answer may be rounded by up to the share `roughest`. Past a half, as in 0.0 for 0.03, it has no sign.
  */
 export function mark(typed, question, roughest = 0.5) {
   let entries;
@@ -54,15 +54,18 @@ const wrong = (hint) => ({ verdict: "wrong", message: `Not quite. ${hint}` });
 // A target is { ways, margin, origin }: the exact number, then what the page's rounded numbers lead
 // to. Its size is measured from the origin, which is 0, or for an update the number before the step.
 
+/** Whether a typed number is within the target's range. */
 function agrees({ number }, { ways, margin }) {
   return Math.min(...ways) - margin <= number && number <= Math.max(...ways) + margin;
 }
 
+/** Whether a typed number is within the target's range, or is a rounding of one of its numbers. */
 function fits(entry, target) {
   const roundsTo = (way) => Math.abs(entry.number - way) <= entry.slack * (1 + 1e-9);
   return agrees(entry, target) || target.ways.some(roundsTo);
 }
 
+/** Whether a typed number is off the exact one by at most this share of its size. */
 export function isWithin(share, { number }, { ways: [exact], origin = 0 }) {
   return Math.abs(number - exact) <= share * Math.abs(exact - origin);
 }

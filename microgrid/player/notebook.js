@@ -1,4 +1,4 @@
-// Keeps practice for the players' frames over a reload of the notebook. One listener serves them all.
+// Stores each player's practice over a reload of the notebook, since sandboxed iframes have no storage.
 window.microgridKeepsPlaces ??= (addEventListener("message", ({ source, data }) => {
   if (![...document.querySelectorAll("iframe.microgrid")].some((frame) => frame.contentWindow === source)) return;
   const key = `microgrid ${data.key}`;

@@ -5,12 +5,13 @@ import { Player } from "./player.js";
 const { key } = document.getElementById("scenes").dataset;
 const scenes = await unpack(document.getElementById("scenes").textContent);
 
+/** Decode the scenes from gzipped JSON in base64. */
 function unpack(packed) {
   const bytes = Uint8Array.from(atob(packed), (character) => character.charCodeAt(0));
   return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
 }
 
-/** The scene with a path for each patch of its heat maps, which depth.py packs as grids. */
+/** Expand a scene's heat maps, which levels.py packs as grid lines, into a path for each patch. */
 function withPatches(scene) {
   const spans = (lines) => lines.split(",").map((to, i, all) => [all[i - 1], to]).slice(1);
   const patches = (_, id, xs, ys) =>
@@ -21,7 +22,7 @@ function withPatches(scene) {
   return { ...scene, drawing: scene.drawing.replace(/<grid (\S+) (\S+) (\S+?)>/g, patches) };
 }
 
-// A sandboxed frame has no storage, so notebook.js keeps its place for it.
+/** Return the session's storage, or null in a sandboxed iframe, where notebook.js stores the state. */
 function storage() {
   try {
     return sessionStorage;
@@ -30,6 +31,7 @@ function storage() {
   }
 }
 
+/** Store the player's state, so that it survives a reload. */
 function keep(state) {
   if (storage()) storage().setItem(key, JSON.stringify(state));
   else parent.postMessage({ key, state }, "*");

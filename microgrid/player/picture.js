@@ -1,22 +1,23 @@
-// The graph. It is drawn once; a step only changes texts and classes in it.
+// The picture of the graph in the player. It is drawn once; a step only changes texts and classes in it.
 
 const SMALLEST_ZOOM = 0.69; // at which text is 11 px
 const SCROLLING_ZOOM = 0.8; // at which a finger can hit the smallest box
 const PHONE_WIDTH = 600;
 const LARGEST_ZOOM = 1.5;
 const MARGIN = 12; // pixels kept in view around what matters
-const CLEARANCE = 14; // points between a disc's centre and the end of an edge
+const CLEARANCE = 14; // points between a badge's centre and the end of an edge
 const NOT_YET = "?";
 const NO_FILL = "#eceef1"; // of a heat map that is yet to come
 const BACK_ARROW = `<marker id="back-arrow" viewBox="0 0 10 10" refX="8" refY="5" markerWidth="9" markerHeight="9"
   markerUnits="userSpaceOnUse" orient="auto-start-reverse"><path d="M0,0L10,5L0,10z"/></marker>`;
 
-// Geometry is read from attributes, since nothing can be measured in a hidden notebook tab.
+/** Read a shape's points from its attributes, since nothing can be measured in a hidden notebook tab. */
 function pointsOf(shape) {
   const text = shape.getAttribute("d") ?? shape.getAttribute("points");
   return [...text.matchAll(/(-?[\d.]+),(-?[\d.]+)/g)].map(([, x, y]) => [Number(x), Number(y)]);
 }
 
+/** List the places on a box's outline where its numbered badge could go, the best first. */
 function cornersOf(box) {
   const points = pointsOf(box.querySelector(":scope > path"));
   const [xs, ys] = [0, 1].map((axis) => points.map((point) => point[axis]));
@@ -25,7 +26,7 @@ function cornersOf(box) {
   return [[left, top], [right, top], [middle, top - 3], [left, bottom], [right, bottom], [middle, bottom + 3]];
 }
 
-// Writing the same again would have the browser lay it out again.
+// These two write only what has changed, since any write makes the browser lay the page out again.
 function setText(part, text) {
   if (part.textContent !== text) part.textContent = text;
 }
@@ -34,7 +35,7 @@ function setAttribute(part, name, value) {
   if (part.getAttribute(name) !== value) part.setAttribute(name, value);
 }
 
-/** A host that keeps one layout for many numbers gives the `width` that a long one must fit. */
+/** Squeeze a text into `width`, if given, so that a long number fits a layout made for shorter ones. */
 function squeeze(part, width) {
   if (!width) return part.removeAttribute("textLength");
   setAttribute(part, "lengthAdjust", "spacingAndGlyphs");
@@ -57,13 +58,13 @@ export class Picture {
       ...[...this.svg.querySelectorAll(".edge > path")].map((line) => pointsOf(line)[0]),
     ];
     const visited = [...new Set(scene.steps.map((step) => step.box))];
-    this.badges = new Map(visited.map((box) => [box, this.#addDisc(box)]));
+    this.badges = new Map(visited.map((box) => [box, this.#addBadge(box)]));
     for (const box of Object.keys(scene.opens ?? {})) this.parts.get(box).classList.add("opens");
     this.svg.onclick = ({ target }) => target.closest(".node") && onClick(target.closest(".node").id);
   }
 
-  /** On the first corner that is clear of arrowheads and other discs, or else on the clearest. */
-  #addDisc(id) {
+  /** Add a box's numbered badge, on a corner that is clear of arrows and other badges. Return its text. */
+  #addBadge(id) {
     const box = this.parts.get(id);
     const room = ([x, y]) => this.taken.reduce((least, [u, v]) => Math.min(least, Math.hypot(x - u, y - v)), CLEARANCE);
     const corners = cornersOf(box);
@@ -106,7 +107,7 @@ export class Picture {
     this.focus = shown < step.moves.length ? [...edges, step.box] : [step.box, ...found];
   }
 
-  /** Show it whole if that is legible, and otherwise follow what the step is about. */
+  /** Zoom to show the whole graph if that is legible, and otherwise scroll to the current step. */
   fit() {
     const zoomFor = ({ width, height }) =>
       Math.min((this.frame.offsetWidth - 2 * MARGIN) / width, (this.frame.offsetHeight - 2 * MARGIN) / height);
@@ -115,7 +116,7 @@ export class Picture {
     this.#zoom(SCROLLING_ZOOM);
     const share = zoomFor(this.#around(this.focus));
     if (share < 1) this.#zoom(Math.max(SMALLEST_ZOOM, SCROLLING_ZOOM * share * 0.95));
-    // Where not all of it fits, the last has its way.
+    // If the focus does not all fit, its last part stays in view.
     for (const ids of [this.focus, this.focus.slice(-1)]) this.#scrollTo(this.#around(ids));
   }
 
@@ -123,6 +124,7 @@ export class Picture {
     setAttribute(this.svg, "style", `width: ${this.size.width * zoom}px; height: ${this.size.height * zoom}px`);
   }
 
+  /** Return the rectangle on the screen around the parts with these ids. */
   #around(ids) {
     const boxes = ids.map((id) => this.parts.get(id).getBoundingClientRect());
     const [left, top] = ["left", "top"].map((side) => Math.min(...boxes.map((box) => box[side])));
@@ -130,7 +132,7 @@ export class Picture {
     return new DOMRect(left, top, right - left, bottom - top);
   }
 
-  // scrollIntoView would move the notebook around the player too.
+  /** Scroll a rectangle into view. `scrollIntoView` would scroll the notebook around the player too. */
   #scrollTo(box) {
     const view = this.frame.getBoundingClientRect();
     const overhang = (before, after) => (Math.min(before, after) < MARGIN ? (before - after) / 2 : 0);

@@ -1,6 +1,6 @@
 // The player, as a component: `new Player(root, host)`, where `root` holds player.html.
 //
-// A scene is { drawing, given, fills, steps, opens }, as depth.py packs it. A step is a list of moves, and a
+// A scene is { drawing, given, fills, steps, opens }, as levels.py packs it. A step is a list of moves, and a
 // move has lines of working and the numbers that it writes into the picture. In practice, a move
 // that asks stays hidden until it is answered.
 //
@@ -47,7 +47,7 @@ export class Player {
     if (practising && places.at(-1).step === Infinity) this.goTo(this.practice.unanswered[0]?.step ?? this.step);
   }
 
-  /** New numbers for the scene on show: what `numbers_json` in data.py gives. The layout and the place stay. */
+  /** Replace the scene's numbers by those from `numbers_json` in data.py, and keep the layout and the step. */
   update(numbers) {
     const { scene, step } = this.#level;
     this.#level.scene = { ...scene, ...numbers };
@@ -98,7 +98,7 @@ export class Player {
     this.goTo(index);
   }
 
-  /** Like a debugger, it comes back out at the end of a pass that it stepped into. */
+  /** Move by one step. As in a debugger, the end of a box that was stepped into leads back out of it. */
   #move(by) {
     const leaves = () => this.#level.steppedInto && this.#steps[this.step + by]?.phase !== this.#steps[this.step].phase;
     if (leaves()) {
@@ -142,6 +142,7 @@ export class Player {
 
   // Opening
 
+  /** Show the last of these nested scenes, with a trail of buttons back to the others. */
   #enter(levels) {
     this.#levels = levels;
     const { scene, step } = this.#level;
@@ -169,7 +170,7 @@ export class Player {
     this.#open(false);
   }
 
-  /** Go into the box of this step, to the start of the same pass. */
+  /** Open the current step's box, and go to the start of the same pass inside it. */
   async #open(steppedInto) {
     const [levels, { box, phase }] = [this.#levels, this.#steps[this.step]];
     const entry = this.#level.scene.opens?.[box];
@@ -218,6 +219,7 @@ export class Player {
     this.host.onChange?.(this.state);
   }
 
+  /** Fetch a step's text from the host, and show it if that step is still the current one. */
   async #describe(steps, index) {
     const step = await this.host.describe?.(index);
     if (!step) return;
@@ -249,6 +251,7 @@ export class Player {
     this.board.tell(verdict, message);
   }
 
+  /** Record a verdict on the current question, and move on if it is now answered. */
   #settle(verdict) {
     this.practice.note(this.#asked, verdict);
     if (verdict === "right" || verdict === "shown") return this.goTo(this.step);

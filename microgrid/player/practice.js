@@ -3,7 +3,7 @@
 const OUTCOMES = { first: "right first time", later: "right after a hint", shown: "shown" };
 
 export class Practice {
-  /** `record` is plain data, and is changed in place: by "step.move", an outcome or "missed". */
+  /** `record` maps each question's key, "step.move", to an outcome or "missed". It is changed in place. */
   constructor(steps, record) {
     this.record = record;
     this.questions = steps.flatMap(({ moves }, step) =>
@@ -15,7 +15,7 @@ export class Practice {
     return this.questions.filter(({ key }) => !(this.record[key] in OUTCOMES));
   }
 
-  /** `verdict` is the marking's, or "shown". */
+  /** Record the marker's verdict on a question, or "shown" if the learner asked for the answer. */
   note({ key }, verdict) {
     if (verdict === "right") this.record[key] = this.record[key] ? "later" : "first";
     if (verdict === "wrong") this.record[key] = "missed";

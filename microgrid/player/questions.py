@@ -1,4 +1,4 @@
-"""Practice: what is asked, the answers that are right, and those that a known slip leads to.
+"""Practice questions: what is asked, the right answers, and the answers that known slips give.
 
 A question is JSON for marking.js:
 
@@ -40,6 +40,8 @@ Ways = list[Any]  # an exact number or array, then what the page's rounded numbe
 
 @dataclass
 class _Question:
+    """A question before it is written as JSON: its answer, its givens and its likely slips."""
+
     asked: Term
     ways: Ways
     given: Sequence[Line]
@@ -50,7 +52,7 @@ class _Question:
 
 
 def asks(move: Move) -> bool:
-    """Whether a move has a question that can be worked out from the page. This is quick."""
+    """Whether a move makes a fair question, which can be worked out from what the page shows."""
     if use := move.use:
         result, rule = _result(use), use.product
         is_evident = use.rule is None and (use.local is None or use.local.is_constant)
@@ -68,7 +70,7 @@ def asks(move: Move) -> bool:
 
 
 def question(move: Move, writer: Writer) -> Json:
-    """For a move that `asks`."""
+    """Write the question about a move as JSON for marking.js. Check first that it `asks`."""
     with np.errstate(all="ignore"):
         found = _of_use(move.use, writer) if move.use else _of_tangent(writer, *_tangent(move))
     shape, digits = np.shape(found.ways[0]), writer.digits
@@ -90,13 +92,15 @@ def question(move: Move, writer: Writer) -> Json:
 
 
 def _named(rule: Term) -> list[Term]:
+    """List the distinct named values and gradients that a rule uses."""
     return list({x.name: x for x in subterms(rule) if x.name and x.quantity}.values())
 
 
-# Reverse mode: what a gradient holds once a use has sent its flow
+# Reverse mode: what a gradient holds once one use has added its share
 
 
 def _of_use(use: Use, writer: Writer) -> _Question:
+    """Make the question about an input's gradient, after one of its uses has added to it."""
     x, digits, exact = use.source, writer.digits, _result(use)
     held = use.before + (x.other_uses.number if use.is_last and x.other_uses is not None else 0.0)
     shown = each_rounded(use.before, digits) + each_rounded(held - use.before, digits)
@@ -118,12 +122,16 @@ def _of_use(use: Use, writer: Writer) -> _Question:
 
 
 def _result(use: Use) -> Any:
-    """The last path completes a gradient, with the uses that the scene does not show."""
+    """Return the gradient after a use. After the last, it includes uses outside the scene."""
     return use.source.grad.number if use.is_last else use.after
 
 
 def _flows_by_hand(use: Use, digits: int) -> Iterator[Any]:
-    """From the local gradient as printed, from its formula, or for σ and tanh from their output."""
+    """Yield what upstream × local comes to from rounded numbers, by each reasonable method.
+
+    A student may take the local gradient as printed, from its formula, or for σ and tanh from their
+    output.
+    """
     yield by_hand(use.product, digits)
     y = use.target
     if use.rule is not None or y is None:
@@ -137,7 +145,7 @@ def _flows_by_hand(use: Use, digits: int) -> Iterator[Any]:
 
 
 def _slips_in_factors(use: Use, writer: Writer) -> Iterator[tuple[str, Ways]]:
-    """The wrong flows of someone who multiplies other things than upstream × local."""
+    """Yield a hint and the wrong result for each common mistake in upstream × local."""
     x, y, local = use.source, use.target, use.local
     if use.rule is not None or y is None or local is None:
         return
@@ -161,15 +169,17 @@ def _slips_in_factors(use: Use, writer: Writer) -> Iterator[tuple[str, Ways]]:
 
 
 def _local_is_given(use: Use) -> bool:
+    """Whether a use's local gradient has no formula, so that the question must state it."""
     return bool(use.origin) and use.formula is None
 
 
 def _local_name(local: Term) -> Line:
+    """Return the words for a local gradient in a hint, with its symbol if it has one."""
     return ["the local gradient, ", local] if local.name else ["the local gradient"]
 
 
 def _given(use: Use) -> Iterator[Line]:
-    """The numbers to work from, which may be out of sight in the picture."""
+    """Yield the numbers that a question needs, which may be out of sight in the picture."""
     x, y = use.source, use.target
     if use.rule is not None or _local_is_given(use):
         yield from use.local_lines()
@@ -184,6 +194,7 @@ def _given(use: Use) -> Iterator[Line]:
 
 
 def _recipe(use: Use) -> Line:
+    """Return the general hint for a use, which says how to apply the chain rule there."""
     y = use.target
     if use.rule is not None or y is None or use.local is None:
         return ["The rule is ", use.product, "."]
@@ -197,7 +208,7 @@ def _recipe(use: Use) -> Line:
 
 
 def _tangent(move: Move) -> tuple[Term, ...]:
-    """The tangent that a move works out from others and its rule, or else nothing."""
+    """Return the tangent that a move works out and its formula, or () if it works out none."""
     line = move.lines[0][0] if move.is_tangent else None
     if not isinstance(line, Equation) or line.formula is None or line.left is None:
         return ()
@@ -205,6 +216,8 @@ def _tangent(move: Move) -> tuple[Term, ...]:
 
 
 def _of_tangent(writer: Writer, tangent: Term, rule: Term) -> _Question:
+    """Make the question about a tangent in forward mode, which `rule` computes."""
+
     def ways(term: Term) -> Ways:
         products = [by_hand(x, writer.digits) for x in _summands(term)]
         return [term.number, sum(products), sum(each_rounded(x, writer.digits) for x in products)]
@@ -225,6 +238,7 @@ def _of_tangent(writer: Writer, tangent: Term, rule: Term) -> _Question:
 
 
 def _summands(term: Term) -> Iterator[Term]:
+    """Yield the terms that a sum adds up, with those that it subtracts negated."""
     if term.name or term.op not in (ops.add, ops.sub, ops.total):
         yield term
         return
@@ -234,6 +248,7 @@ def _summands(term: Term) -> Iterator[Term]:
 
 
 def _without_tangents(term: Term) -> Term:
+    """Return a formula with each tangent replaced by 1, as if a student had left them out."""
     if term.quantity == "grad":
         return replace(term, number=1.0)
     if term.op is None or term.quantity:

@@ -15,8 +15,8 @@ from microgrid.files import StrPath, write_whole
 from microgrid.lessons.derivation import Derivation
 from microgrid.lessons.narration import Phase, Visit, narrate
 from microgrid.lessons.quantities import Quantity, Use
-from microgrid.pictures import film
-from microgrid.pictures.dot import Frame, Style
+from microgrid.pictures import animation
+from microgrid.pictures.style import Frame, Style
 from microgrid.player import Player
 from microgrid.scene.graph import Mode, Outputs
 from microgrid.scene.levels import Open, build_scene
@@ -26,9 +26,14 @@ from microgrid.symbolic.writer import Writer
 
 
 class Flow(NamedTuple):
-    """One use of the chain rule: after = before + upstream × local.
+    """One use of the chain rule in a `Step`: after = before + upstream × local.
 
-    In forward mode `upstream` is the input's tangent, and the sum is that of the step's node.
+    `before` and `after` are the gradient of `input`. In forward mode, `upstream` is the input's
+    tangent, and `before` and `after` are the tangent of the step's node.
+
+    >>> (flow,) = steps(Value(3.0) ** 2)[2].flows
+    >>> flow.before, flow.upstream, flow.local, flow.after
+    (0.0, 1.0, 6.0, 6.0)
     """
 
     input: Value
@@ -40,7 +45,15 @@ class Flow(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Step:
-    """One visit to a node."""
+    """One step of the forward or the backward pass, which visits one box of the graph.
+
+    `phase` is "forward" or "backward", and `text` is the step's working. `node` is the Value that
+    it visits, or None for a box of many nodes, such as a layer.
+
+    >>> step = steps(Value(3.0) ** 2)[1]
+    >>> step.phase, step.node.data
+    ('forward', 9.0)
+    """
 
     phase: Phase
     node: Value | None  # None for a box that is no single node, such as a layer
@@ -51,12 +64,12 @@ class Step:
 
     @cached_property
     def flows(self) -> Sequence[Flow]:
-        """What a backward step sends to its inputs. Into arrays, that is a flow for each op."""
+        """Each use of the chain rule in this step. A step on arrays has one for each op inside."""
         return self._flows()
 
     @property
     def grads(self) -> dict[Value, float]:
-        """What each gradient holds after this step. One that is not yet reached is left out."""
+        """Each Value's gradient after this step. A Value that is not yet reached is left out."""
         return dict(self._history[: self._reached])
 
     def __str__(self) -> str:
@@ -64,7 +77,11 @@ class Step:
 
 
 class Steps(Sequence[Step]):
-    """The steps of both passes. In a notebook they show as a player."""
+    """The sequence of `Step` objects that `steps` returns. A notebook shows it as a player.
+
+    >>> [step.phase for step in steps(Value(3.0) ** 2)]
+    ['forward', 'forward', 'backward', 'backward']
+    """
 
     def __init__(self, derivation: Derivation, style: Style) -> None:
         self._derivation, self._scene, self._style = derivation, derivation.scene, style
@@ -98,7 +115,7 @@ class Steps(Sequence[Step]):
 
     @property
     def text(self) -> str:
-        """Every step, numbered."""
+        """The working of every step, as numbered paragraphs of plain text."""
         return "\n\n".join(map(self._caption, range(len(self))))
 
     @property
@@ -110,7 +127,7 @@ class Steps(Sequence[Step]):
         """Write the steps as .html, .gif or .pdf. A name with no suffix is a folder of frames."""
         suffix = Path(path).suffix.lower()
         if not suffix or Path(path).expanduser().is_dir():
-            return film.write_folder(path, self._scene, self._style, self._frames())
+            return animation.write_folder(path, self._scene, self._style, self._frames())
         if suffix in (".html", ".htm"):
             return write_whole(path, self.html.encode())
         if suffix not in (".gif", ".pdf"):
@@ -118,15 +135,17 @@ class Steps(Sequence[Step]):
                 f"cannot save {str(path)!r}: end the name in .html, .gif or .pdf, or give a "
                 "folder's name, with no suffix, for numbered frames"
             )
-        make = film.gif if suffix == ".gif" else film.pdf
+        make = animation.gif if suffix == ".gif" else animation.pdf
         return write_whole(path, make(self._scene, self._style, self._frames()))
 
     def _caption(self, index: int) -> str:
+        """Return a step's text after its place in its pass, such as "Forward 2 of 5"."""
         step, length = self[index], len(self._scene.boxes)
         return f"{step.phase.title()} {index % length + 1} of {length}. {step.text}"
 
     def _frames(self) -> list[Frame]:
-        film.check_length(len(self))
+        """Make a frame of the picture for each step, for an animation."""
+        animation.check_length(len(self))
         texts: dict[str, str] = {}
         pending = {number.id for number in self._scene.numbers if number.kind != "parameter"}
         frames = []
@@ -134,7 +153,7 @@ class Steps(Sequence[Step]):
             texts = texts | {k: v for move in visit.moves for k, v in move.writes.items()}
             active = {visit.stage.box.id, *(edge.id for edge in visit.active_edges)}
             frames.append(
-                Frame(pending - texts.keys(), texts, active, film.fitted(self._caption(i)))
+                Frame(pending - texts.keys(), texts, active, animation.fitted(self._caption(i)))
             )
         return frames
 
@@ -156,17 +175,19 @@ class Steps(Sequence[Step]):
 
 
 def _is_view(x: Quantity) -> bool:
+    """Whether a quantity only rearranges another, as a slice or a transpose does."""
     return x.box is not None and x.box.kind == "view"
 
 
 def _held(uses: Sequence[Use], after: bool) -> Iterator[tuple[Value, float]]:
-    """What the gradients of a box's inputs hold, before the step back through it or after."""
+    """Yield each input of a box with its gradient, before or after the backward step there."""
     for use in uses if after else reversed(uses):
         numbers = np.broadcast_to(use.after if after else use.before, use.source.shape)
         yield from ((x, numbers.item(at)) for x, at in use.source.places.items())
 
 
 def _flows(derivation: Derivation, visit: Visit) -> list[Flow]:
+    """List the uses of the chain rule that one visit makes."""
     stage, graph, flows = visit.stage, derivation.graph, list[Flow]()
     if graph.mode == "forward":
         return [
@@ -204,9 +225,13 @@ def steps(
     direction: str | None = None,
     digits: int = 3,
 ) -> Steps:
-    """Walk through the graph that made `root`, forward and back. No `.grad` or `.data` changes.
+    """Step through a graph's forward pass and then its backward pass, one box at a time.
 
-    The keywords are those of `draw`. With mode="forward" there is one pass, of values and tangents.
+    It returns a `Steps`: a sequence that prints as text, shows as a player in a notebook, and can
+    be saved as a page, a GIF or a PDF. No `.grad` or `.data` changes.
+
+    `root` is the output, and the keywords are those of `draw`. With `mode="forward"` there is one
+    pass, of values and tangents.
 
     >>> from microgrid import variables
     >>> w, x = variables(w=2, x=-1)

@@ -1,4 +1,4 @@
-"""The numbers that marking.js takes for an answer, or for a slip.
+"""Targets: the range of numbers that marking.js accepts as an answer, or recognizes as a slip.
 
 A target is JSON for one entry:
 
@@ -23,19 +23,20 @@ _NOISE = 1e-14  # what floats leave of a number that is 0 on paper
 
 
 def targets(ways: Sequence[Any], digits: int, origin: Any = 0.0) -> list[Json]:
-    """One for each entry of a number or an array. The first way is the exact one."""
+    """Make a target for each entry of an answer. `ways` has it exactly, and then as rounded."""
     entries = np.broadcast(origin, *ways)
     return [_target(list(map(float, found)), digits, float(start)) for start, *found in entries]
 
 
 def slips(ways: Mapping[str, Sequence[Any]], digits: int, origin: Any = 0.0) -> Iterator[Json]:
-    """From the numbers that each hint's slip leads to."""
+    """Yield the JSON of each slip, from a map of its hint to the numbers that it leads to."""
     for hint, found in ways.items():
         if all(np.isfinite(x).all() for x in found):
             yield {"answer": targets(found, digits, origin), "hint": hint}
 
 
 def _target(ways: list[float], digits: int, origin: float) -> Json:
+    """Make the target for one entry, from its exact number and then its rounded versions."""
     exact, *by_hand = ways
     size = abs(exact - origin)
     if size < _NOISE:

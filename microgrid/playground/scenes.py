@@ -7,10 +7,10 @@ from functools import lru_cache
 
 from microgrid.lessons.derivation import Derivation
 from microgrid.lessons.narration import Visit, narrate
-from microgrid.pictures.dot import Frame, Style, number_texts
 from microgrid.pictures.labels import text_width
 from microgrid.pictures.painter import FLAG_MEANINGS
 from microgrid.pictures.picture import to_svg
+from microgrid.pictures.style import Frame, Style, number_texts
 from microgrid.player.data import numbers_json, played, step_json
 from microgrid.player.targets import Json
 from microgrid.playground.problem import Pass

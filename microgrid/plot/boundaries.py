@@ -9,7 +9,7 @@ import numpy as np
 
 from microgrid.nn import MLP, Perceptron, PerceptronHistory, separating_lines
 from microgrid.nn.data import Samples, Table, choose_classes, class_indices, distinct_labels
-from microgrid.pictures import dot
+from microgrid.pictures.style import INK
 from microgrid.plot import look
 from microgrid.plot.look import Range
 from microgrid.plot.sampling import grid
@@ -72,7 +72,7 @@ def boundary(
         inside, colour = regions == index, look.series(index)["color"]
         ax.contourf(across, up, inside, [0.5, 1.5], colors=[look.tint(colour, 0.2)])
         if not inside.all():
-            ax.contour(across, up, inside, [0.5], colors=dot.INK, linewidths=0.9)
+            ax.contour(across, up, inside, [0.5], colors=INK, linewidths=0.9)
     if isinstance(lines, PerceptronHistory):
         _draw_lines(ax, lines.lines, np.linspace(0.15, 0.9, len(lines.lines)))
     elif lines:

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from microgrid.operation import as_float
-from microgrid.pictures import dot
+from microgrid.pictures import style
+from microgrid.pictures.style import INK, LINE
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -16,11 +17,11 @@ if TYPE_CHECKING:
 
 Range = tuple[float, float]
 
-VALUE, GRADIENT, LOCAL = dot.COLOURS["value"], dot.COLOURS["grad"], dot.COLOURS["local"]
+VALUE, GRADIENT, LOCAL = style.COLOURS["value"], style.COLOURS["grad"], style.COLOURS["local"]
 
 # Hue is never the only cue: neighbours differ in lightness, and each series has its own marker.
 AMBER, SKY, PINK = "#e69f00", "#56b4e9", "#cc79a7"
-COLOURS = (VALUE, AMBER, dot.INK, SKY, GRADIENT, PINK)
+COLOURS = (VALUE, AMBER, INK, SKY, GRADIENT, PINK)
 MARKERS = "os^DvPX"  # one more than the colours, so that the first 42 pairs all differ
 
 
@@ -48,8 +49,8 @@ def axes(ax: Axes | None, size: Range = (5.2, 3.6)) -> Axes:
         from matplotlib import pyplot
 
         ax = pyplot.subplots(figsize=size, layout="constrained")[1]
-    ax.spines[:].set_color(dot.LINE)
-    ax.tick_params(which="both", color=dot.LINE)
+    ax.spines[:].set_color(LINE)
+    ax.tick_params(which="both", color=LINE)
     return ax
 
 
@@ -57,7 +58,7 @@ def chart(ax: Axes | None) -> Axes:
     """Return an Axes styled for curves: with a grid, and no top or right border."""
     ax = axes(ax)
     ax.spines[["top", "right"]].set_visible(False)
-    ax.grid(color=dot.LINE, alpha=0.2)
+    ax.grid(color=LINE, alpha=0.2)
     return ax
 
 

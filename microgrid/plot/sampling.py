@@ -8,7 +8,6 @@ import numpy as np
 
 from microgrid.compiler import compile
 from microgrid.compiler.compiled import positional_parameters
-from microgrid.engine import Value
 from microgrid.operation import DomainError
 from microgrid.plot.look import Range
 from microgrid.symbolic.text import typeset
@@ -37,11 +36,8 @@ class Surface:
                 "fix the others, as in lambda x, y: fn(x, y, 1.0)"
             )
         self.names = list(map(typeset, names)) if len(names) == 2 else ["x", "y"]
-        self._fn = fn
-        self.compiled = compile(self._of_two if len(parameters) == 1 else fn, argnums=(0, 1))
-
-    def _of_two(self, x: Value, y: Value) -> Any:
-        return self._fn([x, y])
+        of_two = (lambda x, y: fn([x, y])) if len(parameters) == 1 else fn
+        self.compiled = compile(of_two, argnums=(0, 1))
 
     def at(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
         """Evaluate at many points. Return the values, ∂/∂x and ∂/∂y, each in the shape of `x`."""

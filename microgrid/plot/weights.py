@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from microgrid.nn import MLP, Layer, Neuron, data, separating_lines
-from microgrid.pictures import dot
+from microgrid.pictures.style import LINE
 from microgrid.plot import look
 
 if TYPE_CHECKING:
@@ -84,6 +84,6 @@ def _mosaic(images: np.ndarray, columns: int) -> np.ndarray:
     mosaic = np.ones((-(-len(images) // columns) * height + 1, columns * width + 1, 3))
     for index, image in enumerate(images):
         top, left = index // columns * height, index % columns * width
-        mosaic[top : top + height + 1, left : left + width + 1] = look.tint(dot.LINE, 0.6)
+        mosaic[top : top + height + 1, left : left + width + 1] = look.tint(LINE, 0.6)
         mosaic[top + 1 : top + height, left + 1 : left + width] = image
     return mosaic

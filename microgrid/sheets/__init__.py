@@ -1,7 +1,8 @@
-"""`sheet`: problems as an exam, in a variant for each student, with keys.
+"""`sheet`: an exam made from problems, with a variant for each student, and keys.
 
-`problems` holds what the teacher gave. `variants` draws the numbers, which a `trial` judges. An
-`exercise` is one problem with its numbers; `forms` writes it out, and `folder` saves it.
+`problems` holds what the teacher gave. `variants` draws random numbers, and a `trial` checks that
+they are fit to set. An `exercise` is one problem with its numbers; `documents` writes it as LaTeX
+and HTML, and `folder` saves the files.
 """
 
 import numbers
@@ -12,7 +13,7 @@ from pathlib import Path
 from microgrid.files import StrPath
 from microgrid.lessons.document import Heading, Paragraph, Passage, as_markdown
 from microgrid.lessons.writing import Equation
-from microgrid.sheets import forms
+from microgrid.sheets import documents
 from microgrid.sheets.exercise import Exercise
 from microgrid.sheets.figures import Figures
 from microgrid.sheets.folder import write_folder
@@ -28,7 +29,13 @@ MOST_PROBLEMS = 50
 
 
 class Sheet:
-    """Every variant of an exam. A notebook shows the first."""
+    """An exam in all its variants, as `sheet` returns it. A notebook shows the first variant.
+
+    `seed` is the seed that its numbers were drawn with, and `save` writes its files.
+
+    >>> sheet("xy + x", seed=7).seed
+    7
+    """
 
     def __init__(self, problems: list[Problem], title: str, variants: int, seed: int) -> None:
         self.problems, self.title, self.seed = problems, title, seed
@@ -36,26 +43,30 @@ class Sheet:
         self._variants = list(zip(*(self._exercises(i, variants) for i in range(len(problems)))))
 
     def _exercises(self, place: int, count: int) -> list[Exercise]:
+        """Draw numbers for the problem at index `place`, and make its exercise in each variant."""
         problem = self.problems[place]
         return [Exercise(problem, x) for x in draw_points(problem, count, f"{self.seed}/{place}")]
 
     def save(self, folder: StrPath, *, practice: bool = False) -> Path:
-        """Write each exam and each key as LaTeX and as HTML, the figures, and answers.csv.
+        """Write each exam and key as LaTeX and as HTML, with the figures and answers.csv.
 
-        They replace an earlier sheet in that folder. Any other file is left alone.
-
-        practice: also write each paper as a page that marks itself, and so holds its answers.
+        They replace an earlier sheet in the folder, and any other file is left alone. With
+        `practice`, each paper is also written as a page that marks itself, and so holds its
+        answers. It returns the folder's path.
         """
-        files = {"answers.csv": forms.csv_bytes(self._answers())}
+        files = {"answers.csv": documents.csv_bytes(self._answers())}
         for kind in ("exam", "key"):
             papers = [self._paper(i, kind == "key") for i in range(len(self._variants))]
-            latex, html = list(map(forms.latex_body, papers)), list(map(forms.html_body, papers))
+            latex, html = (
+                list(map(documents.latex_body, papers)),
+                list(map(documents.html_body, papers)),
+            )
             spans = {f"{kind}-{i + 1:03}": slice(i, i + 1) for i in range(len(papers))}
             if len(papers) > 1:  # to print for the whole class at once
                 spans[f"all-{kind}s"] = slice(None)
             for name, span in spans.items():
-                files[f"{name}.tex"] = forms.latex_document(latex[span]).encode()
-                files[f"{name}.html"] = forms.html_document(self.title, html[span]).encode()
+                files[f"{name}.tex"] = documents.latex_document(latex[span]).encode()
+                files[f"{name}.html"] = documents.html_document(self.title, html[span]).encode()
         for i, exercises in enumerate(self._variants if practice else ()):
             page = practice_page(self.title, self._variant(i), exercises, self._figures)
             files[f"practice-{i + 1:03}.html"] = page.encode()
@@ -63,9 +74,11 @@ class Sheet:
         return write_folder(folder, files)
 
     def _variant(self, place: int) -> str:
+        """Return the words that name a variant in a heading, or "" if there is only one."""
         return f" (variant {place + 1})" if len(self._variants) > 1 else ""
 
-    def _paper(self, place: int, is_key: bool) -> forms.Paper:
+    def _paper(self, place: int, is_key: bool) -> documents.Paper:
+        """Build the sections of one variant's exam or key: a title, and then each problem."""
         variant = self._variant(place)
         sections: list[list[Passage]]
         if is_key:
@@ -82,12 +95,13 @@ class Sheet:
         return sections
 
     def _answers(self) -> Iterator[tuple[int, int, str, float]]:
+        """Yield the rows of answers.csv: the variant, the problem, a quantity and its value."""
         for variant, exercises in enumerate(self._variants, 1):
             for number, exercise in enumerate(exercises, 1):
                 yield from ((variant, number, name, x) for name, x in exercise.answers())
 
     def _repr_markdown_(self) -> str:
-        """Markdown, since a notebook that is not trusted strips frames and MathML from HTML."""
+        """Show the first exam as Markdown, since an untrusted notebook strips MathML from HTML."""
         return "\n".join(as_markdown(x, DIGITS) for x in self._paper(0, is_key=False))
 
     def __repr__(self) -> str:
@@ -104,10 +118,16 @@ def sheet(
     variants: int = 1,
     seed: int | None = None,
 ) -> Sheet:
-    """An exam of these problems, each a `problem` or just its formula. `.save(folder)` writes it.
+    """Make an exam on backpropagation, with different numbers in each variant, and keys.
 
-    variants: how many papers, each with other numbers.
-    seed: the same one gives the same numbers. Without one, `.seed` has the one that was picked.
+    It returns a `Sheet`, whose `save` writes the papers to a folder.
+
+    Args:
+        problems: One or several problems, each from `problem` or just a formula.
+        title: The heading of each paper.
+        variants: The number of different papers.
+        seed: The same seed gives the same numbers. Without one, the sheet's `seed` has the one
+            that was picked.
 
     >>> sheet([problem("σ(wx + b)", x=2), "xy + max(x, y)"], title="Quiz 1", variants=30, seed=0)
     <Sheet of 2 problems in 30 variants, seed 0>

@@ -38,7 +38,7 @@ _CONVENTIONS = {  # by what the statement holds
 
 
 class Row(NamedTuple):
-    """A row of the grid."""
+    """One quantity in an exercise's table: its value, its formula and its nodes."""
 
     value: Term
     formula: Term | None
@@ -47,12 +47,16 @@ class Row(NamedTuple):
 
 
 class Column(NamedTuple):
+    """One column of an exercise's table, such as the gradients, with its answers."""
+
     heading: Line
     answers: Sequence[Term | None]  # for each row, if it has one
     is_asked: bool = True
 
 
 class Exercise:
+    """A problem with particular numbers, from which an exam, a key and answers are written."""
+
     def __init__(self, problem: Problem, point: Point) -> None:
         self.problem, self.leaves = problem, problem.leaves(point)
         self.root = problem.output(self.leaves)
@@ -78,13 +82,15 @@ class Exercise:
             )
 
     def exam(self, figures: Figures) -> list[Passage]:
+        """Write the exercise for the exam: its statement, and a table to fill in."""
         return [*self.statement(figures), self.grid(filled=False)]
 
     def key(self, figures: Figures) -> list[Passage]:
+        """Write the exercise for the key: its statement, the filled table, and the working."""
         return [*self.statement(figures), self.grid(filled=True), *self._working()]
 
     def answers(self) -> Iterator[tuple[str, float]]:
-        """Each given and each number of the grid, entry by entry."""
+        """Yield the name and the number of each entry of each given and each answer."""
         terms = [*self.givens, *(x for column in self.columns for x in column.answers)]
         for name, number in {_text(x.name): x.number for x in terms if x is not None}.items():
             for place, entry in np.ndenumerate(number):
@@ -94,6 +100,7 @@ class Exercise:
     # What is asked
 
     def _rows(self) -> Iterator[Row]:
+        """Yield the table's rows: the inputs whose gradients are asked for, and then each step."""
         for leaf in self.asked:
             yield Row(given(leaf.data, _name(leaf)), None, nodes_of(leaf), True)
         if self.problem.reading.has_cases:  # the graph would tell which case holds
@@ -107,6 +114,7 @@ class Exercise:
 
     @cached_property
     def columns(self) -> list[Column]:
+        """The table's columns: values, and any tangents, gradients and updates that are asked."""
         passes, rows = self.problem.passes, self.rows
         columns = [Column(["Value"], [x.value for x in rows], "forward" in passes)]
         if "forward-mode" in passes:
@@ -132,6 +140,7 @@ class Exercise:
         return columns
 
     def _updated(self, grads: Sequence[Term | None]) -> list[Term | None]:
+        """Return each asked input after one step of gradient descent, and None for other rows."""
         updated: list[Term | None] = [None] * len(self.rows)
         for i, (row, grad) in enumerate(zip(self.rows[: len(self.asked)], grads)):
             assert grad is not None
@@ -142,16 +151,19 @@ class Exercise:
 
     @property
     def _rate(self) -> Term:
+        """The learning rate, as a term to print."""
         return given(float(self.problem.lr or 0), "")
 
     @property
     def _source_name(self) -> str:
+        """The name of the input that forward mode differentiates by."""
         is_used = self.source in self.graph.grads
         return self.derivation.names[self.source] if is_used else typeset(self.source.label)
 
     # How it is set out
 
     def statement(self, figures: Figures) -> Iterator[Passage]:
+        """Yield the problem's wording, equations, givens, tasks and figure."""
         for paragraph in filter(str.strip, re.split(r"\n\s*\n", self.problem.text)):
             yield Paragraph([printable(" ".join(paragraph.split()))])
         *parts, last = self.problem.reading.equations
@@ -166,6 +178,7 @@ class Exercise:
             yield Image(figure.filename, figure.html)
 
     def _tasks(self) -> Iterator[str | Term]:
+        """Yield the sentences that tell the student which passes to work."""
         passes = self.problem.passes
         if self.problem.reading.has_cases:
             yield "Draw the graph of the case that holds. "
@@ -184,6 +197,7 @@ class Exercise:
             )
 
     def _conventions(self) -> Iterator[str]:
+        """Yield the sentences on conventions that the formula needs, and on how to round."""
         statement = str(self.problem.reading)
         for pattern, sentence in _CONVENTIONS.items():
             if re.search(pattern, statement):
@@ -192,7 +206,7 @@ class Exercise:
         yield f"Give at least {DIGITS} significant digits{step}."
 
     def grid(self, filled: bool) -> Table:
-        """Unless it is `filled`, no asked number goes into it."""
+        """Build the exercise's table, with the answers if `filled`, or else with blanks."""
         rows = []
         for i, x in enumerate(self.rows):
             cells: list[Line] = [
@@ -210,6 +224,7 @@ class Exercise:
         return Table(["Quantity", *(x.heading for x in self.columns)], rows, heights)
 
     def _working(self) -> Iterator[Passage]:
+        """Yield the worked solution of each pass that the problem asks for."""
         used = [x for x in self.asked if not self.graph.grads.keys().isdisjoint(nodes_of(x).flat)]
         solution = explain(
             self.root, wrt=used or None, lr=self.problem.lr, detail=self.detail, names=self.indices
@@ -227,7 +242,7 @@ class Exercise:
 
 
 def _sections(solution: Solution) -> list[list[Passage]]:
-    """Those that follow its title and its givens, each one level down."""
+    """Split a worked solution into its sections, with their headings unnumbered and demoted."""
     sections: list[list[Passage]] = []
     for passage in solution.passages:
         if isinstance(passage, Heading) and passage.level == 2:
@@ -239,6 +254,7 @@ def _sections(solution: Solution) -> list[list[Passage]]:
 
 
 def _quantities(stage: Stage) -> Iterator[Row]:
+    """Yield a row for each result of one stage, and for each array of constants that it uses."""
     box = stage.box
     for step in box.formula.steps if box.formula else ():
         if step.formula is None:  # an array of constants, which has a letter
@@ -254,19 +270,22 @@ def _quantities(stage: Stage) -> Iterator[Row]:
 
 
 def _is_partly_unused(x: Row) -> bool:
-    """The graph has no node for a result that the output does not use, and so no tangent."""
+    """Whether a row has entries that the output does not use, which have no tangents."""
     nodes = [node for node in x.nodes.flat if node is not None]
     return len(nodes) < x.nodes.size and any(node.op for node in nodes)
 
 
 def _read(x: Row, numbers: dict[Value, float], name: Partial) -> Term:
+    """Collect a row's gradients or tangents from `numbers`, as a term called `name`."""
     entries = [numbers.get(node, 0.0) for node in x.nodes.flat]
     return Term(as_number(np.reshape(entries, x.nodes.shape)), name, "grad")
 
 
 def _name(leaf: Leaf) -> str:
+    """Return an input's name as it is printed, as in w₁."""
     return typeset(leaf.label)
 
 
 def _text(name: str | Partial) -> str:
+    """Write a quantity's name as plain text, as in ∂L/∂w."""
     return name if isinstance(name, str) else f"∂{name.of}/∂{name.by}"

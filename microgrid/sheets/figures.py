@@ -1,12 +1,12 @@
-"""A problem's graph with no number in it. So it gives nothing away, and serves every variant."""
+"""The figure of a problem's graph. It has no numbers, so it serves every variant."""
 
 from dataclasses import replace
 from functools import cached_property
 from xml.etree import ElementTree
 
 from microgrid.pictures import picture
-from microgrid.pictures.dot import Style
 from microgrid.pictures.drawing import Drawing
+from microgrid.pictures.style import Style
 from microgrid.scene.scene import Scene
 
 _STYLE = Style(grads=False, numbers=False, all_names=True)
@@ -15,6 +15,8 @@ _LEAST_SCALE = 0.48  # below this, a long graph reads better from top to bottom
 
 
 class Figure:
+    """A graph's diagram as HTML and as PDF, running across or down as best fits a page."""
+
     def __init__(self, filename: str, scene: Scene) -> None:
         self.filename, self._scene = filename, scene
         drawing = Drawing(scene, _STYLE)
@@ -29,18 +31,22 @@ class Figure:
 
 
 def _scale(drawing: Drawing) -> float:
-    """How much of its size it can keep on a page."""
+    """Return the factor by which a drawing must be scaled to fit a page."""
     *_, width, height = ElementTree.fromstring(drawing.svg).attrib["viewBox"].split()
     return _ROOM / max(float(width), float(height))
 
 
 class Figures:
-    """Those of one sheet. A problem has several only if an index, as in p[y], is drawn."""
+    """The distinct figures of one sheet, each drawn once.
+
+    A problem has several only if an index, as in p[y], differs between variants.
+    """
 
     def __init__(self) -> None:
         self.drawn: dict[object, Figure] = {}
 
     def of(self, scene: Scene) -> Figure:
+        """Return a scene's figure, and draw it if no scene of that structure has been drawn."""
         titles = tuple((box.name, box.operation) for box in scene.boxes)
         outline = titles, tuple((edge.source.id, edge.target.id) for edge in scene.edges)
         if outline not in self.drawn:

@@ -1,4 +1,4 @@
-"""Replacing an earlier sheet in a folder, and nothing else."""
+"""Saving a sheet's files in a folder, without overwriting anything that the user wrote."""
 
 import hashlib
 from collections.abc import Iterable, Mapping
@@ -11,7 +11,11 @@ RECORD = ".microgrid-sheet"  # a line for each file that was written: its SHA-25
 
 
 def write_folder(path: StrPath, files: Mapping[str, bytes]) -> Path:
-    """Only a file that is still as an earlier call wrote it is replaced or removed."""
+    """Write files to a folder, replacing those of an earlier call. Return the folder.
+
+    If that would replace or remove a file that the user wrote or edited, raise FileExistsError and
+    write nothing.
+    """
     folder = Path(path).expanduser()
     folder.mkdir(parents=True, exist_ok=True)
     record = folder / RECORD
@@ -36,8 +40,10 @@ def write_folder(path: StrPath, files: Mapping[str, bytes]) -> Path:
 
 
 def _line(name: str, content: bytes) -> str:
+    """Return the line that records a file: its SHA-256, and then its name."""
     return f"{hashlib.sha256(content).hexdigest()}  {name}"
 
 
 def _note(record: Path, lines: Iterable[str]) -> None:
+    """Write the record of which files in the folder are microgrid's."""
     write_whole(record, "".join(f"{line}\n" for line in sorted(lines)).encode())

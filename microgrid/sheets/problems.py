@@ -32,22 +32,30 @@ MOST_IN_A_RANGE = 10**9
 
 
 def nodes_of(leaf: Leaf) -> np.ndarray:
+    """Return a Value or an Array as a plain NumPy array of its nodes."""
     return np.asarray(leaf, object)
 
 
 @dataclass(frozen=True)
 class Input:
+    """One input of a problem: its name, its shape, and how each entry is chosen."""
+
     name: str
     shape: tuple[int, ...]
     entries: tuple[Entry, ...]
     is_index: bool  # as the y of p[y] is, which has no gradient
 
     def leaf(self, numbers: Sequence[float]) -> Leaf:
+        """Make this input's Value or Array from a number for each entry."""
         return leaf(self.name, np.reshape(numbers, self.shape))
 
 
 class Problem:
-    """One exercise for a `sheet`."""
+    """One problem for a `sheet`: a formula, its inputs and what is asked. `problem` makes it.
+
+    >>> problem("L = wx", x=2).wrt
+    ['w', 'x']
+    """
 
     def __init__(
         self,
@@ -85,17 +93,21 @@ class Problem:
 
     @property
     def is_drawn(self) -> bool:
+        """Whether any of the problem's numbers is drawn at random."""
         return any(not isinstance(entry, float) for x in self.inputs for entry in x.entries)
 
     def heading(self, number: int, variant: str) -> str:
+        """Return the problem's heading, as in "Problem 2 (variant 1), 5 points"."""
         worth = f", {counted(self.points, 'point')}" if self.points else ""
         return f"Problem {number}{variant}{worth}"
 
     def leaves(self, point: Point) -> dict[str, Leaf]:
+        """Make a Value or an Array for each input, by name, from one choice of numbers."""
         numbers = iter(point)
         return {x.name: x.leaf([next(numbers) for _ in x.entries]) for x in self.inputs}
 
     def output(self, leaves: Mapping[str, Leaf]) -> Value:
+        """Evaluate the formula on these inputs, and check that it gives one number."""
         output = self.formula(**leaves)
         if np.ndim(output):
             raise TypeError(
@@ -105,6 +117,7 @@ class Problem:
         return output if isinstance(output, Value) else Value(output)
 
     def _check_used(self, given: Iterable[str]) -> None:
+        """Raise ValueError if an input was given that the formula does not use."""
         used = set(map(key, self.reading.inputs))
         if unused := [name for name in given if key(name) not in used]:
             raise ValueError(
@@ -113,11 +126,13 @@ class Problem:
             )
 
     def _left_out(self, tables: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """Return an array of `...`, which means any small number, for each input not given."""
         known = set(map(key, tables))
         shapes = self.reading.shapes
         return {name: np.full(shapes[name], ...) for name in shapes if key(name) not in known}
 
     def _wrt(self, wrt: str | Iterable[str] | None) -> list[str]:
+        """Check the names of the inputs to differentiate by, and list them. None means all."""
         names = {key(x.name): x.name for x in self.inputs if not x.is_index}
         if not names:
             raise ValueError(f"{self.reading} has no variable to differentiate by")
@@ -140,16 +155,19 @@ def problem(
     points: float | None = None,
     **given: Given,
 ) -> Problem:
-    """One exercise for a `sheet`: a formula as `parse` reads it, and its inputs.
+    """Define one problem for a `sheet`: a formula, its inputs, and what the student must work.
 
-    given: a number, a `range` to draw from, `...` for any small number, or an array of those.
-        An input that is left out is drawn from small numbers.
-    wrt: the inputs whose gradients are asked for. By default, all.
-    passes: what the student works: "forward", "backward", and "forward-mode" by the first of `wrt`.
-    lr: also asks for one step of gradient descent at this learning rate.
-    detail: "blocks" asks only for the named parts.
-    text: your own words, as plain text, to stand before the formula.
-    points: what the problem is worth.
+    Args:
+        formula: The formula, as `parse` reads it.
+        wrt: The names of the inputs whose gradients are asked for. By default, all.
+        passes: What the student works: any of "forward", "backward" and "forward-mode". Forward
+            mode differentiates by the first of `wrt`.
+        lr: A learning rate, to ask also for one step of gradient descent.
+        detail: "blocks" asks only for the named parts of the formula.
+        text: Your own words, as plain text, to stand before the formula.
+        points: What the problem is worth.
+        **given: For each input, a number, a `range` to draw from, `...` for any small number, or
+            an array of those. An input that is left out is drawn from small numbers.
 
     >>> problem("L = (wx - y)^2", x=range(1, 5), y=1, wrt="w")
     <Problem: L = (w·x − y)²>
@@ -158,6 +176,7 @@ def problem(
 
 
 def _points(points: object) -> float | None:
+    """Check what a problem is worth, and return it as an int if it is whole."""
     if points is None:
         return None
     if not isinstance(points, NUMBER) or not 0 < (number := float(points)) < math.inf:
@@ -166,6 +185,7 @@ def _points(points: object) -> float | None:
 
 
 def _passes(passes: Pass | Iterable[Pass]) -> frozenset[Pass]:
+    """Check the names of the passes that are asked for, and return them as a set."""
     listed = [passes] if isinstance(passes, str) else list(passes)
     if not listed or not all(x in get_args(Pass) for x in listed):
         raise ValueError(
@@ -175,7 +195,10 @@ def _passes(passes: Pass | Iterable[Pass]) -> frozenset[Pass]:
 
 
 def _table(name: str, given: object) -> np.ndarray:
-    """An array of entries. NumPy by itself would take a range for a row."""
+    """Convert what was given for an input to an array of numbers, ranges and `...`.
+
+    NumPy by itself would take a range for a row.
+    """
     if isinstance(given, Value | Array):
         given = given.data
     if isinstance(given, np.ndarray):
@@ -196,6 +219,7 @@ def _table(name: str, given: object) -> np.ndarray:
 
 
 def _entry(name: str, given: object) -> Entry:
+    """Check that one entry of an input is a finite number, a range or `...`, and return it."""
     if given is ...:
         return ...
     if isinstance(given, range):

@@ -1,4 +1,4 @@
-"""Whether a problem is fit to be set with these numbers."""
+"""Checking whether a choice of numbers makes a problem fit to be worked by hand."""
 
 from collections import defaultdict
 from enum import Enum
@@ -24,6 +24,8 @@ _NOISE = 1e-12  # what rounding leaves of a number that is 0 on paper
 
 
 class Flaw(Enum):
+    """A reason to reject a choice of numbers. Its value is the wording for an error message."""
+
     DOMAIN = "are outside a domain"
     KINK = "are on a kink"
     ZERO = "make a gradient 0"
@@ -32,14 +34,20 @@ class Flaw(Enum):
 
 
 class Awkwardness(NamedTuple):
-    """What cannot always be avoided: the loser of a max has no gradient. Less is better."""
+    """How unpleasant a choice of numbers is, in ways that some formulas cannot avoid.
+
+    Less is better. For example, the smaller input of a max always has a zero gradient.
+    """
 
     is_unwieldy: bool
     zeros: int  # among the gradients, of the inputs and on the way to them
 
 
 class Trial:
-    """Both passes at one point. Outside a domain it raises DomainError."""
+    """A problem's forward and backward pass at one choice of numbers, run to judge them.
+
+    Outside an op's domain, making one raises DomainError.
+    """
 
     def __init__(self, problem: Problem, point: Point) -> None:
         self.problem, self.point, self.leaves = problem, point, problem.leaves(point)
@@ -59,15 +67,17 @@ class Trial:
 
     @property
     def awkwardness(self) -> Awkwardness:
+        """Whether any number is too large or small to work with, and how many gradients are 0."""
         sizes = abs(self.numbers[self.numbers != 0])
         is_unwieldy = ((sizes < BY_HAND[0]) | (sizes > BY_HAND[1])).any()
         return Awkwardness(bool(is_unwieldy), int(self.zeros.sum()) + self._zeros_on_the_way)
 
     def flaw(self) -> Flaw | None:
-        """What shows when the drawn numbers move a little, and what `gradcheck` sees.
+        """Return the reason why these numbers are unfit to set, or None if they are fit.
 
-        Moving finds a tie between cases, and a kink that rounding misses, as in 0.1 × 3 − 0.3. It
-        also tells a 0 that is an accident of the numbers from that of a flat op, which stays.
+        The numbers are nudged both ways. That finds a tie between cases, and a kink that rounding
+        misses, as in 0.1 × 3 − 0.3. It also tells a gradient that is 0 by accident from that of a
+        flat op, which stays 0.
         """
         if self.zeros.all():
             return Flaw.ZERO
@@ -102,6 +112,8 @@ class Trial:
         return bool(((abs(found - key) <= _DRIFT * abs(key)) | (abs(key) < _NOISE)).all())
 
     def has_op_at_kink(self) -> bool:
+        """Whether an asked gradient passes through a kink of an op, such as ReLU's at 0."""
+
         def output(**asked: Any) -> Any:
             return self.problem.output(self.leaves | asked)
 
@@ -110,6 +122,7 @@ class Trial:
             return bool(Examination(Function(output, asked, ())).behind_kink)
 
     def _moved(self, step: float) -> Point:
+        """Return the point with each randomly drawn number moved by about `step`."""
         inputs = self.problem.inputs
         moves = [not x.is_index and not isinstance(e, float) for x in inputs for e in x.entries]
         # No small whole numbers combine these to 0, so the move does not run along a kink.
@@ -117,11 +130,13 @@ class Trial:
         return tuple((self.point + step * direction * moves).tolist())
 
     def _is_like(self, other: "Trial") -> bool:
+        """Whether another trial has the same ops, and nearly the same values and gradients."""
         if [x.op for x in self.order] != [x.op for x in other.order]:
             return False
         here, there = ([*trial.numbers, *trial._local_gradients()] for trial in (self, other))
         return len(here) == len(there) and np.allclose(here, there, rtol=1e-3, atol=1e-3)
 
     def _local_gradients(self) -> list[float]:
+        """List the local gradients on the paths to the inputs that are asked about."""
         pairs = (pair for node in self.order for pair in zip(node.inputs, node.local_grads))
         return [local for x, local in pairs if x in self.needed]

@@ -1,4 +1,7 @@
-"""Drawing a problem's numbers for each student."""
+"""Choosing random numbers for each variant of a problem.
+
+Variants avoid zero gradients and awkward sizes wherever the formula allows.
+"""
 
 import itertools
 import math
@@ -24,6 +27,7 @@ _MOST_LISTED = 20_000  # points; as few as this are all tried before giving up
 
 
 def _up_to(most: int, parts: int = 1) -> list[float]:
+    """List the multiples of 1/`parts` from −`most` to `most`, without 0."""
     return [n / parts for n in range(-most * parts, most * parts + 1) if n]
 
 
@@ -33,7 +37,11 @@ _FOR_ARRAYS = (_up_to(2), _up_to(1, parts=2), _up_to(5, parts=2), _up_to(1, part
 
 
 def draw_points(problem: Problem, count: int, seed: str) -> list[Point]:
-    """Different points, all fit to be set. A larger count begins with the same ones."""
+    """Choose `count` different sets of numbers for a problem, all fit to be worked by hand.
+
+    With the same seed, a larger count begins with the same sets. A problem whose numbers are all
+    fixed gets them `count` times.
+    """
     if problem.is_drawn:
         return _Search(problem, seed).find(count)
     (point,) = _points(_pools(problem, 0), random.Random(seed))
@@ -45,6 +53,8 @@ def draw_points(problem: Problem, count: int, seed: str) -> list[Point]:
 
 
 class _Search:
+    """A random search for good numbers, which tries small whole numbers before other ones."""
+
     def __init__(self, problem: Problem, seed: str) -> None:
         self.problem, self.random = problem, random.Random(seed)
         tiers = (_pools(problem, tier) for tier in range(len(_FOR_NUMBERS)))
@@ -52,6 +62,7 @@ class _Search:
         self.bar = self._least_awkwardness()
 
     def find(self, count: int) -> list[Point]:
+        """Return `count` different points that are fit to set, or raise ValueError."""
         flaws: dict[Point, Flaw | None] = {}
         found: list[Point] = []
         for pools in self.tiers:
@@ -79,6 +90,7 @@ class _Search:
         )
 
     def _least_awkwardness(self) -> Awkwardness:
+        """Estimate by sampling the least awkwardness that enough variants can reach."""
         least = []
         for pools in self.tiers:
             trials = sorted(self._survey(pools), key=lambda trial: trial.awkwardness)
@@ -89,6 +101,7 @@ class _Search:
         return min(least, default=_IDEAL)
 
     def _survey(self, pools: Pools) -> list[Trial]:
+        """Run the problem at a sample of points, and return the trials within its domain."""
         trials, errors = [], []
         for point in itertools.islice(_points(pools, self.random), _SURVEY):
             try:
@@ -102,6 +115,7 @@ class _Search:
         return trials
 
     def _flaw(self, point: Point) -> Flaw | None:
+        """Return the reason to reject a point, or None if it is fit to set."""
         try:
             trial = Trial(self.problem, point)
         except (DomainError, FormulaError):  # an index past the end is outside a domain too
@@ -113,10 +127,12 @@ class _Search:
 
 
 def _pools(problem: Problem, tier: int) -> Pools:
+    """List the numbers that each entry may take. A higher `tier` allows less friendly ones."""
     return [_pool(x, entry, tier) for x in problem.inputs for entry in x.entries]
 
 
 def _pool(x: Input, entry: Entry, tier: int) -> Sequence[float]:
+    """Return the numbers that one entry of an input may take."""
     if isinstance(entry, range):
         return entry
     if entry is not ...:
@@ -127,11 +143,12 @@ def _pool(x: Input, entry: Entry, tier: int) -> Sequence[float]:
 
 
 def _size(pools: Pools) -> int:
+    """Count the different points that the pools can give."""
     return math.prod(map(len, pools))
 
 
 def _points(pools: Pools, generator: random.Random) -> Iterator[Point]:
-    """In random order: each point once if they are few, or else without end."""
+    """Yield random points from the pools: each one once if they are few, or else without end."""
     if _size(pools) <= _MOST_LISTED:
         points = list(itertools.product(*pools))
         generator.shuffle(points)

@@ -1,6 +1,6 @@
 """The practice form of a paper: the student types the whole solution, and the page marks it.
 
-`working` writes each blank as a formula in the earlier ones, into a `program`. follow.js works
+`blanks` writes each blank as a formula in the earlier ones, into a `program`. follow.js works
 those out on what was typed, and leaves the verdicts to the player's marking.js.
 
 A problem is JSON: its `points`, its `steps`, and its `fields` in the order of working. A field has
@@ -17,8 +17,6 @@ import hashlib
 import json
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from importlib import resources
-from string import Template
 from typing import Any
 
 import numpy as np
@@ -29,10 +27,10 @@ from microgrid.lessons.narration import narrate
 from microgrid.player import assets, questions
 from microgrid.player.targets import SIGNS, slips, targets
 from microgrid.scene.levels import forward_scene
-from microgrid.sheets import forms
+from microgrid.sheets import documents
 from microgrid.sheets.exercise import Exercise
 from microgrid.sheets.figures import Figures
-from microgrid.sheets.practice.working import Blank, Cell, Kind, blanks_of, local_uses
+from microgrid.sheets.practice.blanks import Blank, Cell, Kind, blanks_of, local_uses
 from microgrid.sheets.problems import DIGITS
 from microgrid.symbolic.arrays import shape_of
 from microgrid.symbolic.mathml import MathMLWriter
@@ -62,6 +60,7 @@ _HINTS: dict[Kind, str] = {
 
 
 def practice_page(title: str, variant: str, exercises: Sequence[Exercise], figures: Figures) -> str:
+    """Write one variant of a sheet as an HTML page that marks the student's answers."""
     sections: list[list[Passage]] = [
         [Heading([f"{title}: practice"], 1), Paragraph([_INTRODUCTION])]
     ]
@@ -71,21 +70,27 @@ def practice_page(title: str, variant: str, exercises: Sequence[Exercise], figur
         heading = Heading([exercise.problem.heading(number, variant)])
         sections.append([heading, *exercise.statement(figures), table.grid()])
         problems.append(table.json())
-    body = forms.html_body(sections)
+    body = documents.html_body(sections)
     # Typed answers are kept under this name, by their places.
     names = [[field["text"] for field in x["fields"]] for x in problems]
     paper = hashlib.sha256(f"{body}{names}".encode()).hexdigest()[:16]
-    modules = [assets.read("arithmetic.js"), assets.read("marking.js"), _read("follow.js")]
-    additions = Template(_read("practice.html")).substitute(
-        style=_read("practice.css"),
+    modules = [
+        assets.read("arithmetic.js"),
+        assets.read("marking.js"),
+        assets.read("follow.js", __package__),
+    ]
+    additions = assets.filled(
+        "practice.html",
+        __package__,
+        style=assets.read("practice.css", __package__),
         data=json.dumps({"paper": paper, "problems": problems}).replace("<", r"\u003c"),
-        script=assets.joined([*modules, _read("page.js")]),
+        script=assets.joined([*modules, assets.read("page.js", __package__)]),
     )
-    return forms.html_document(title, [body, additions])
+    return documents.html_document(title, [body, additions])
 
 
 class _Table:
-    """The exam's table, with a column for the local gradients. page.js puts the fields in."""
+    """An exercise's table for practice: the exam's, with a column for the local gradients."""
 
     def __init__(self, exercise: Exercise) -> None:
         self.exercise, self.exam = exercise, exercise.grid(filled=False)
@@ -99,6 +104,7 @@ class _Table:
         self.asked = dict(self._asked())
 
     def _asked(self) -> Iterator[tuple[Cell, Term]]:
+        """Yield each cell that the student fills in, with its right answer."""
         for row, (_, *cells) in enumerate(self.exam.rows):
             for kind, column, cell in zip(self.kinds, self.exercise.columns, cells):
                 term = column.answers[row]
@@ -109,6 +115,8 @@ class _Table:
                     yield Cell("local", row, i), use.local
 
     def grid(self) -> Table:
+        """Build the table with empty cells, into which page.js puts the input fields."""
+
         def with_locals(cells: Sequence[Any], cell: Line) -> Sequence[Line]:
             return [*cells[:2], cell, *cells[2:]] if self.uses else cells
 
@@ -117,13 +125,14 @@ class _Table:
         return Table(with_locals(self.exam.header, ["Local gradients"]), rows, [1] * len(rows))
 
     def json(self) -> dict[str, Any]:
+        """Return what page.js needs to mark this exercise: its points, formulas and fields."""
         program, blanks = blanks_of(self.exercise, self.asked, self.uses)
         fields = [field for cell, blank in blanks.items() for field in self._fields(cell, blank)]
         points = self.exercise.problem.points
         return {"points": points, "steps": list(program.steps), "fields": fields}
 
     def _fields(self, cell: Cell, blank: Blank) -> Iterator[dict[str, object]]:
-        """One for a number or a vector, and one for each row of a matrix."""
+        """Yield a cell's input fields: one for a number or vector, or for each matrix row."""
         columns = ["value", "local", *self.kinds[1:]] if self.uses else self.kinds
         question, noun = self._question(cell), _NOUNS[cell.kind]
         symbol, text = MathMLWriter(DIGITS).maths(blank.term), Writer().maths(blank.term)
@@ -144,7 +153,7 @@ class _Table:
             }
 
     def _question(self, cell: Cell) -> dict[str, Any]:
-        """The player's slips, where it asks the same. What rounding allows is up to follow.js."""
+        """Make the question for a cell, with the player's slips if the player asks the same."""
         exact, row = self.asked[cell].number, self.exercise.rows[cell.row]
         origin, wrong = 0.0, {SIGNS: [-exact]}
         if cell.kind == "step":
@@ -160,7 +169,7 @@ class _Table:
 
     @cached_property
     def _players(self) -> dict[tuple[Kind, object], Any]:
-        """The last question about each quantity, which is the one that completes it."""
+        """The player's last question about each gradient and tangent, which asks for its total."""
         exercise, writer = self.exercise, MathMLWriter(DIGITS)
         found: dict[tuple[Kind, object], Any] = {}
         for visit in narrate(exercise.derivation, DIGITS) if "gradient" in self.kinds else ():
@@ -177,7 +186,3 @@ class _Table:
 
 def _is_finite(term: Term) -> bool:
     return bool(np.isfinite(np.asarray(term.number)).all())
-
-
-def _read(name: str) -> str:
-    return resources.files(__package__).joinpath(name).read_text(encoding="utf-8")

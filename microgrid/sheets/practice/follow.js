@@ -1,5 +1,5 @@
 // Marking a whole solution, with credit for what follows from a slip. Pure: it needs no page.
-// The formulas come from working.py, and each verdict from the player's `mark`.
+// The formulas come from blanks.py, and each verdict from the player's `mark`.
 
 import { readEntries, Unreadable } from "../../player/arithmetic.js";
 import { isWithin, mark } from "../../player/marking.js";
@@ -10,7 +10,7 @@ const MOST_ROUNDED = 60; // steps before an answer, which bounds the work for a 
 const SLIP = { low: -Infinity, high: Infinity, hasSlip: true }; // what a slip may be rounded from
 
 /**
- * For each field, in the order of working, { verdict, message }. `typed` has their texts.
+ * Mark each field in the order of working, and return a { verdict, message } for each text in `typed`.
  * The verdict is "right", "follows", "wrong", "unclear" or "empty".
  */
 export function markAll({ steps, fields }, typed) {
@@ -32,8 +32,8 @@ export function markAll({ steps, fields }, typed) {
 }
 
 /**
- * What a student may go on from: the number as typed, or the calculator's, which is one of those
- * that are `due` and rounds to what was typed; or either of them to three digits.
+ * Return the range of numbers that a student may carry forward from a typed answer: the number as typed,
+ * or the calculator's, which is `due` and rounds to what was typed; or either of them to three digits.
  */
 function carried({ number, slack }, due) {
   const reach = (due === SLIP ? Math.min : Math.max)(slack, halfUnit(number));
@@ -43,8 +43,8 @@ function carried({ number, slack }, due) {
 }
 
 /**
- * What a step comes to from the answers as typed, and the least and the most that it can come to, by
- * how they are carried. Rounding the results on the way, which the page cannot see, may add DRIFT.
+ * Evaluate a step on the student's earlier answers. Return its number, with the least and the most that
+ * it can be, given how they may be carried. Unseen rounding of intermediate results may add DRIFT.
  */
 function follow(steps, step, answers) {
   const shifted = (shifts) => valuesFor(steps, step, (x) => answers[x].number, shifts);
@@ -80,7 +80,7 @@ function span(numbers) {
   return { number: finite[0] ?? NaN, low: Math.min(...finite), high: Math.max(...finite) };
 }
 
-/** The result has a `way` if the answer is what the student's earlier ones lead to, by that way. */
+/** Mark one field against the key and the student's earlier answers. `way` says which formula it follows. */
 function judge(text, question, followed) {
   if (!text) return { verdict: "empty", message: "" };
   const isAfterSlip = followed.flat().some(({ hasSlip }) => hasSlip);
@@ -118,7 +118,7 @@ function target({ number, low, high }, origin = 0) {
   return { ways: [number, low, high], origin, margin: margin + 1e-12 };
 }
 
-/** By place, the value of a step and of each that it needs. `shifts` are added to them, by place. */
+/** Evaluate a step and all that it needs, adding `shifts` to them. Return their values, by place. */
 function valuesFor(steps, step, answer, shifts = {}) {
   const values = {};
   const apply = (name, ...operands) => {

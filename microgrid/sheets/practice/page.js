@@ -5,7 +5,7 @@ import { markAll } from "./follow.js";
 const { paper, problems } = JSON.parse(document.getElementById("practice").textContent);
 const STORE = `microgrid-practice-${paper}`;
 
-/** A browser may refuse storage. Then the page still marks. */
+/** Run an action on the local storage, or return null if the browser refuses it. */
 function withStorage(action) {
   try {
     return action(localStorage);
@@ -17,7 +17,7 @@ function withStorage(action) {
 const stored = () => withStorage((storage) => JSON.parse(storage.getItem(STORE))) ?? [];
 const blank = () => ({ typed: [], isChecked: false });
 
-/** Changes one problem's work where it is stored, which another tab may have written to since. */
+/** Apply a change to one problem's stored work, reading it afresh since another tab may have written. */
 function keep(place, change) {
   const all = stored();
   change((all[place] ??= blank()));
@@ -38,7 +38,7 @@ function summary({ fields, points }, marks) {
 
 const copyOf = (template) => document.getElementById(template).content.firstElementChild.cloneNode(true);
 
-/** Puts a field in its cell, and gives its input. The note on it comes next. */
+/** Add a field to its cell of the table, and return its <input>, whose next sibling holds the feedback. */
 function addField(table, { row, column, label, text, question }, id) {
   const cell = table.tBodies[0].rows[row].cells[column];
   if (label) cell.appendChild(copyOf("blank")).querySelector("span").innerHTML = label;
@@ -57,7 +57,7 @@ function mount(problem, place) {
   const status = footer.querySelector("output");
   const inputs = problem.fields.map((field, i) => addField(table, field, `note-${place}-${i}`));
 
-  /** Gives the input of the first slip, if there is one. */
+  /** Show the marks, and return the <input> of the first slip, if there is one. */
   function show() {
     const marks = work.isChecked ? markAll(problem, work.typed) : [];
     const slip = marks.findIndex(({ verdict }) => verdict === "wrong");

@@ -27,6 +27,8 @@ _BUILT_IN = {*map(ops.TABLE.get, _NAMES.split()), *symbols.CONDITIONS, symbols.s
 
 @dataclass(eq=False, slots=True)
 class Step(Symbol):
+    """One step of a `Program`. Arithmetic on it adds further steps to that program."""
+
     program: Program
     place: int
     number: float  # what it comes to if every answer is right
@@ -37,21 +39,26 @@ class Step(Symbol):
 
 
 class Program:
+    """A list of arithmetic steps on a student's answers, with each distinct step held once."""
+
     def __init__(self) -> None:
         self.steps: dict[tuple[str | int, ...], Step] = {}
-        self.stand_ins: dict[Op, Step] = {}  # while one is here, it is taken for that op's value
+        self.overrides: dict[Op, Step] = {}  # while one is here, it is taken for that op's value
 
     def step(self, x: Step | float) -> Step:
+        """Return the step for a constant, or `x` itself if it is a step already."""
         if isinstance(x, Step):
             return x
         return self._add(("number", json.dumps(float(x))), x)
 
     def answer(self, place: int, number: float) -> Step:
+        """Return the step that reads the student's answer at `place`. `number` is the key's."""
         return self._add(("answer", place), number)
 
     def apply(self, op: Op, operands: Sequence[Step | float]) -> Step:
-        if op in self.stand_ins:
-            return self.stand_ins[op]
+        """Return the step for an op, spelt out in simpler ops if follow.js does not know it."""
+        if op in self.overrides:
+            return self.overrides[op]
         steps = list(map(self.step, operands))
         number = op(*(x.number for x in steps))
         if op in _BUILT_IN:

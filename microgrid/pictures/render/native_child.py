@@ -1,4 +1,4 @@
-"""The program that `native` starts: a pickled job on stdin, and pickled results in a file.
+"""The child process of `native`: it reads a pickled job on stdin, and runs pygraphviz on it.
 
 It runs by its path and imports nothing of microgrid's, so that it starts quickly.
 """

@@ -1,4 +1,4 @@
-"""What settles the look of a scene: the colours, the user's style, and the frame."""
+"""The settings for drawing a scene: the colours, the user's options, and the current frame."""
 
 import textwrap
 from collections.abc import Collection, Mapping
@@ -18,7 +18,7 @@ Grads = bool | Literal["stored", "blank"]
 COLOURS = {"value": "#0b5cad", "parameter": "#1f2933", "grad": "#a84000", "local": "#6b3fa0"}
 INK, MUTED, LINE, ACTIVE = "#1f2933", "#566170", "#8792a2", "#00796b"
 FILLS = {"input": "#eaf1f8", "constant": "#f4f5f7", "sum": "#f4f5f7", "fold": "#f4f5f7"}
-RULE, TRAY_FILL = "#c3cad4", "#f7f9fc"
+RULE, CLUSTER_FILL = "#c3cad4", "#f7f9fc"
 ROOT_FILL, ACTIVE_FILL = "#fff4d6", "#dff5ef"
 FLAG_FILLS = {"dead": "#dfe2e7", "off": "#eff1f3", "saturated": "#fde8d7"}
 ALARM, ALARM_FILL = "#b3261e", "#ffe5e5"
@@ -30,7 +30,7 @@ MOST_LINES = 12
 
 @dataclass(frozen=True)
 class Style:
-    """How a scene is drawn. The first four are `draw`'s arguments."""
+    """The options for drawing a scene. All but `all_names` are arguments of `draw`."""
 
     grads: Grads = True
     direction: str | None = None  # None for the one that fits
@@ -55,7 +55,7 @@ class Style:
 
 @dataclass(frozen=True)
 class Frame:
-    """One moment of a pass. The default is the finished picture."""
+    """What a picture shows at one step of an animation. The default is the finished picture."""
 
     pending: Collection[str] = frozenset()  # ids of the numbers that show as NOT_YET
     texts: Mapping[str, str] = field(default_factory=dict)  # by id, in place of a number or a flag
@@ -69,22 +69,26 @@ FINISHED = Frame()
 
 
 def number_texts(scene: Scene, style: Style) -> dict[str, str]:
-    """Each number as the finished picture shows it, by its id."""
+    """Return the text of every number in the finished picture, by its id."""
     texts = (cells.cell_texts(number, style.digits) for number in scene.numbers)
     return {name: text for found in texts for name, text in found.items()}
 
 
 def caption_lines(caption: str) -> list[str]:
+    """Split a caption into lines that fit beneath a picture."""
     return [part for line in caption.splitlines() for part in wrap(line) or [""]]
 
 
 def face_of(kind: str) -> Face:
+    """Return the font face for a kind of number: gradients are slanted."""
     return "oblique" if kind == "grad" else "regular"
 
 
 def wrap(text: str, width: int = LONGEST_LINE, most_lines: int = MOST_LINES) -> list[str]:
+    """Break text into lines of at most `width` characters, and cut it after `most_lines`."""
     return textwrap.wrap(printable(text), width, max_lines=most_lines, placeholder=" …")
 
 
 def one_line(text: str, width: int = LONGEST_LINE) -> str:
+    """Shorten text to one line of at most `width` characters."""
     return "".join(wrap(text, width, most_lines=1))

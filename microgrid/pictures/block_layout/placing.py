@@ -1,15 +1,15 @@
-"""A scene of blocks with a place for everything, as the DOT attributes that fix it there."""
+"""Measuring a scene of blocks, and writing its finished layout as DOT positions."""
 
 import math
 from typing import NamedTuple
 
-from microgrid.pictures.arrangement import Course, arrange
-from microgrid.pictures.compactness import ROOMY, Fit
-from microgrid.pictures.geometry import Point, Rect, Size, between
+from microgrid.pictures.block_layout.arrangement import Wrapping, arrange
+from microgrid.pictures.block_layout.compactness import FULL_DETAIL, Fit
+from microgrid.pictures.block_layout.geometry import Point, Rect, Size, between
+from microgrid.pictures.block_layout.plan import Arrow, Plan
+from microgrid.pictures.block_layout.routes import Route, Router
 from microgrid.pictures.labels import size_of
 from microgrid.pictures.painter import Attributes, Painter
-from microgrid.pictures.plan import Arrow, Plan
-from microgrid.pictures.routes import Route, Router
 from microgrid.scene.scene import Box, Edge
 
 _PADDING, _SMALLEST = (14, 8), (45, 28)  # of a box, in points
@@ -17,12 +17,16 @@ _ARROWHEAD, _BEND_RADIUS = 7.5, 9
 
 
 class Layout(NamedTuple):
-    positions: dict[str, Attributes]  # by id, with the trays as "tray0", …
+    """The DOT attributes that fix where each node and edge stands, and the picture's bounds."""
+
+    positions: dict[str, Attributes]  # by id, with the clusters as "cluster0", …
     bounds: list[float]  # the left, bottom, right and top of all
-    fit: Fit = ROOMY
+    fit: Fit = FULL_DETAIL
 
 
 class Sizes(NamedTuple):
+    """The measured size of each box, each arrow's label and the footer, in points."""
+
     boxes: dict[Box, Size]
     labels: dict[Arrow, Size]
     heights: dict[Edge, float]  # of each edge's part of its arrow's label
@@ -30,6 +34,7 @@ class Sizes(NamedTuple):
 
 
 def measure(painter: Painter, plan: Plan) -> Sizes:
+    """Measure everything that a painter would draw."""
     rows = {edge: found for edge in painter.scene.edges if (found := painter.edge_rows(edge))}
     stacks = {
         arrow: [row for x in edges for row in rows.get(x, ())]
@@ -43,17 +48,18 @@ def measure(painter: Painter, plan: Plan) -> Sizes:
     )
 
 
-def place(fit: Fit, course: Course, sizes: Sizes, widest: float) -> Layout | set[Edge]:
-    """The layout, or else the edges whose labels find no plain place within `widest` points."""
-    found, arrows, labels = (
-        arrange(course, sizes.boxes, sizes.labels),
-        course.plan.arrows,
-        sizes.labels,
-    )
-    trays = [rect for group, rect in found.groups.items() if len(group) > 1]
+def place(fit: Fit, wrapping: Wrapping, sizes: Sizes, widest: float) -> Layout | set[Edge]:
+    """Arrange the boxes, route the arrows and place their labels, and return the layout.
+
+    If some labels find no clear place within a width of `widest` points, return their edges
+    instead.
+    """
+    found = arrange(wrapping, sizes.boxes, sizes.labels)
+    arrows, labels = wrapping.plan.arrows, sizes.labels
+    clusters = [rect for group, rect in found.groups.items() if len(group) > 1]
     positions = {box.id: _node(rect) for box, rect in found.boxes.items()}
-    positions |= {f"tray{i}": _node(rect) for i, rect in enumerate(trays)}
-    boxes, unplaced = [found.groups[group] for group in course.plan.groups], set[Edge]()
+    positions |= {f"cluster{i}": _node(rect) for i, rect in enumerate(clusters)}
+    boxes, unplaced = [found.groups[group] for group in wrapping.plan.groups], set[Edge]()
     ends = {arrow: (found.groups[arrow[0]], found.groups[arrow[1]]) for arrow in arrows}
     router = Router(boxes, plain={ends[arrow] for arrow in arrows if arrow not in labels})
     by_length = sorted(arrows, key=lambda x: math.dist(*((end.x, end.y) for end in ends[x])))
@@ -77,16 +83,18 @@ def place(fit: Fit, course: Course, sizes: Sizes, widest: float) -> Layout | set
 
 
 def _padded(size: Size) -> Size:
+    """Return the size of a box whose contents have this size."""
     return max(size[0] + _PADDING[0], _SMALLEST[0]), max(size[1] + _PADDING[1], _SMALLEST[1])
 
 
 def _node(rect: Rect) -> Attributes:
+    """Return the DOT attributes that fix a node to a rectangle."""
     width, height = (f"{length / 72:.3f}" for length in rect.size)
     return {"pos": _point((rect.x, rect.y)), "width": width, "height": height, "fixedsize": "shape"}
 
 
 def _spline(route: Route) -> str:
-    """The tip of the arrow, and then Bézier curves that round off the route's corners."""
+    """Write a route as a DOT spline: the arrow's tip, then Bézier curves with round corners."""
     *corners, tip = route
     points = [route[0]]
     for before, corner, after in zip(route, corners[1:], route[2:]):
@@ -98,7 +106,7 @@ def _spline(route: Route) -> str:
 
 
 def _toward(start: Point, end: Point, distance: float, most: float) -> Point:
-    """`distance` along the way, or the share `most` of it if that is less."""
+    """Return the point `distance` from `start` toward `end`, at most `most` of the way there."""
     return between(start, end, min(distance / (math.dist(start, end) or 1), most))
 
 

@@ -1,4 +1,4 @@
-"""How much of its numbers each box shows. Inputs give up theirs first, and the steps last."""
+"""How much detail the boxes show. To save room, inputs lose their numbers before steps do."""
 
 from typing import Literal, NamedTuple
 
@@ -10,6 +10,8 @@ Form = Literal["shares", "numbers", "maps", "shapes"]
 
 
 class Compactness(NamedTuple):
+    """One level of detail: the form that each kind of box takes, and where text wraps."""
+
     input_matrices: Form
     input_vectors: Form
     step_matrices: Form = "numbers"
@@ -18,7 +20,7 @@ class Compactness(NamedTuple):
     longest_rule: int = 56  # characters; a longer rule stands beneath the picture, by its number
 
     def form(self, box: Box) -> Form:
-        """Single numbers take little room, so they always show."""
+        """Return the form in which a box shows its numbers. Single numbers always show."""
         arrays = [number for number in box.numbers if number.shape]
         has_matrix = any(cells.is_heat_map(x) or cells.rows_and_columns(x)[0] > 1 for x in arrays)
         if not is_input(box):
@@ -29,7 +31,7 @@ class Compactness(NamedTuple):
         return form if arrays or form == "shares" else "numbers"
 
 
-LADDER = (
+COMPACTNESSES = (  # from the most detail to the least
     Compactness("shares", "shares"),
     Compactness("numbers", "numbers"),
     Compactness("maps", "numbers"),
@@ -44,14 +46,15 @@ LADDER = (
 
 
 class Fit(NamedTuple):
-    """What a picture does to fit its page."""
+    """What a picture gives up to fit its page: detail in boxes, and labels on arrows."""
 
-    compactness: Compactness = LADDER[0]
+    compactness: Compactness = COMPACTNESSES[0]
     boxed: frozenset[Edge] = frozenset()  # edges whose labels stand in their sources' boxes
 
 
-ROOMY = Fit()
+FULL_DETAIL = Fit()
 
 
 def is_input(box: Box) -> bool:
+    """Whether a box is an input or a constant, and not a step of the computation."""
     return box.kind in ("input", "constant")

@@ -11,6 +11,8 @@ Segment = tuple[Point, Point]
 
 
 class Rect(NamedTuple):
+    """An upright rectangle on the page."""
+
     left: float
     top: float
     right: float
@@ -18,11 +20,12 @@ class Rect(NamedTuple):
 
     @classmethod
     def at(cls, x: float, y: float, size: Size) -> Rect:
-        """With its centre at (x, y)."""
+        """Make a rectangle of this size with its centre at (x, y)."""
         return cls(x - size[0] / 2, y - size[1] / 2, x + size[0] / 2, y + size[1] / 2)
 
     @classmethod
     def around(cls, rects: Iterable[Rect]) -> Rect:
+        """Make the smallest rectangle that holds all of `rects`."""
         lefts, tops, rights, bottoms = zip(*rects)
         return cls(min(lefts), min(tops), max(rights), max(bottoms))
 
@@ -47,10 +50,11 @@ class Rect(NamedTuple):
         )
 
     def mirrored(self) -> Rect:
-        """With left and right swapped."""
+        """Return the rectangle reflected in the line x = 0."""
         return Rect(-self.right, self.top, -self.left, self.bottom)
 
     def transposed(self) -> Rect:
+        """Return the rectangle with x and y swapped."""
         return Rect(self.top, self.left, self.bottom, self.right)
 
     def overlaps(self, other: Rect) -> bool:
@@ -58,6 +62,7 @@ class Rect(NamedTuple):
         return not (beside or self.bottom <= other.top or other.bottom <= self.top)
 
     def is_cut_by(self, segment: Segment) -> bool:
+        """Whether a line segment passes through the inside of the rectangle."""
         (x0, y0), (x1, y1) = segment
         left, top, right, bottom = self
         if (x0 <= left and x1 <= left) or (x0 >= right and x1 >= right):
@@ -69,6 +74,7 @@ class Rect(NamedTuple):
 
 
 def cross(first: Segment, second: Segment) -> bool:
+    """Whether two line segments cross, and do not merely touch."""
     return (
         _side(first, second[0]) * _side(first, second[1]) < 0
         and _side(second, first[0]) * _side(second, first[1]) < 0
@@ -76,7 +82,7 @@ def cross(first: Segment, second: Segment) -> bool:
 
 
 def run_together(first: Segment, second: Segment, within: float) -> bool:
-    """Whether two level lines, or two upright ones, could be taken for one."""
+    """Whether two horizontal or two vertical segments run side by side, nearer than `within`."""
     (a, b), (c, d) = first, second
     for along, across in ((0, 1), (1, 0)):
         if a[across] == b[across] and c[across] == d[across]:
@@ -87,6 +93,7 @@ def run_together(first: Segment, second: Segment, within: float) -> bool:
 
 
 def between(start: Point, end: Point, share: float) -> Point:
+    """Return the point that lies the fraction `share` of the way from `start` to `end`."""
     return start[0] + (end[0] - start[0]) * share, start[1] + (end[1] - start[1]) * share
 
 
@@ -95,6 +102,6 @@ def clamped(number: float, low: float, high: float) -> float:
 
 
 def _side(segment: Segment, point: Point) -> float:
-    """Its sign tells which side of the line the point is on."""
+    """Return a number whose sign tells on which side of the segment's line a point lies."""
     (x0, y0), (x1, y1) = segment
     return (x1 - x0) * (point[1] - y0) - (y1 - y0) * (point[0] - x0)

@@ -1,8 +1,8 @@
-"""Which blocks stand beside which, as a textbook has it, whatever their sizes.
+"""Deciding which blocks stand beside which, as in a textbook, whatever their sizes.
 
-The steps run along one axis, in columns. An input stands next to its use, and a shared weight
-above the row of its uses. Inputs that all go to the same uses lie on one tray, with one arrow to
-each use, and so do steps that work side by side on the same inputs.
+The steps run along one axis, in columns. An input stands next to its use, and a shared weight above
+the row of its uses. Inputs that all go to the same uses form a cluster, with one outline and one
+arrow to each use. So do steps that work side by side on the same inputs.
 """
 
 from __future__ import annotations
@@ -14,16 +14,18 @@ from dataclasses import dataclass, field
 from microgrid.scene.scene import Box, Edge, Scene
 
 MOST_BOXES = 40  # Graphviz lays out a larger scene
-_TANGLE = 8  # edges, from which steps go on a tray
+_TANGLE = 8  # edges, from which steps form a cluster
 MOST_IN_LINE = 5  # boxes in a column, if the page has no room for more
-_MOST_LOOSE = 4  # inputs of one step, before they go on a tray
+_MOST_LOOSE = 4  # inputs of one step, before they form a cluster
 
-Group = tuple[Box, ...]  # one box, or those on a tray
+Group = tuple[Box, ...]  # one box, or those of a cluster
 Arrow = tuple[Group, Group]  # it stands for every edge from the first to the second
 
 
 @dataclass
 class BoxColumn:
+    """The groups of boxes in one column of a plan, by where they stand in it."""
+
     middle: list[Group] = field(default_factory=list)  # stacked around the axis
     lower: list[Group] = field(default_factory=list)  # stacked beneath those
     above: list[Group] = field(default_factory=list)  # side by side
@@ -32,15 +34,20 @@ class BoxColumn:
 
     @property
     def stack(self) -> list[Group]:
+        """The groups that stand one above another, from the top down."""
         return self.middle + self.lower
 
 
 def is_planned(scene: Scene) -> bool:
+    """Whether microgrid lays a scene out by itself. Otherwise Graphviz does."""
     return scene.level == "blocks" and len(scene.boxes) <= MOST_BOXES
 
 
 class Plan:
-    """A `narrow` plan has each step's own inputs above and below it, and not before it."""
+    """A scene's boxes sorted into groups and columns, with the arrows between the groups.
+
+    A `narrow` plan puts each step's own inputs above and below it, and not before it.
+    """
 
     def __init__(self, scene: Scene, narrow: bool = False) -> None:
         self.is_narrow = narrow
@@ -66,7 +73,7 @@ class Plan:
         return 2 * len(axis.intersection(self.users[weight])) <= len(self.users[weight])
 
     def _columns(self, steps: Sequence[Group]) -> list[BoxColumn]:
-        """The longest paths keep to the axis, and side branches hang beneath."""
+        """Assign steps to columns, with the longest paths on the axis and side branches beneath."""
         place, to_go = self.place, dict[Group, int]()
         place |= dict.fromkeys(steps, 1)
         for step in steps:
@@ -95,6 +102,7 @@ class Plan:
         return columns
 
     def _add_inputs(self, groups: Sequence[Group]) -> None:
+        """Assign each input to the first column, to its one use, or to the shared weights."""
         first, singles = self.columns[0].middle, dict[Group, Group]()
         for group in groups:
             users = list(self.users[group])
@@ -121,6 +129,7 @@ class Plan:
                 self._put_beside(user, group)
 
     def _put_beside(self, user: Group, group: Group) -> None:
+        """Put an input above or below the one step that uses it, or failing that before it."""
         place = self.place[user]
         column, shelves = self.columns[place], []
         spans = (span for weight, span in self.shared.items() if not self.is_beneath(weight))
@@ -142,12 +151,13 @@ class Plan:
             self._put_before(place, group)
 
     def _put_before(self, place: int, group: Group) -> None:
+        """Put an input in the column before the column `place`."""
         column = self.columns[place - 1]
         (column.middle if place == 1 else column.lower).append(group)
 
 
 def _groups(scene: Scene) -> list[Group]:
-    """Boxes with the same sources and the same users, where their edges would be a tangle."""
+    """Group boxes that have the same sources and users, where their edges would be a tangle."""
     sources, users = defaultdict[Box, set[Box]](set), defaultdict[Box, set[Box]](set)
     for edge in scene.edges:
         sources[edge.target].add(edge.source)
@@ -168,6 +178,6 @@ def _groups(scene: Scene) -> list[Group]:
 
 
 def _are_alike(uses: Sequence[Group]) -> bool:
-    """Whether some of these do the same work, as the turns of a loop do."""
+    """Whether some of these steps do the same work, as the iterations of a loop do."""
     kinds = {box.source or frozenset(node.op for node in box.members) for box, *_ in uses}
     return len(kinds) < len(uses)

@@ -24,6 +24,8 @@ Formula = Step | float
 
 
 class Cell(NamedTuple):
+    """The address of one answer in an exercise's table."""
+
     kind: Kind
     row: int
     use: int = 0  # which of the row's local gradients
@@ -31,6 +33,8 @@ class Cell(NamedTuple):
 
 @dataclass
 class Blank:
+    """One answer that the student gives, with the formulas that derive it from earlier ones."""
+
     term: Term
     first: int  # the place of its first entry among all the answers
     answers: list[Step]  # what the student puts for each entry
@@ -39,7 +43,7 @@ class Blank:
 
 
 def local_uses(exercise: Exercise) -> dict[int, list[Use]]:
-    """By row, the uses whose local gradients are asked. A block of arrays has none."""
+    """For each row, list the uses whose local gradients are asked. Rows of arrays have none."""
     if exercise.problem.reading.has_cases or exercise.problem.passes == {"forward"}:
         return {}
     needed = dependents(exercise.graph.order, (x for y in exercise.asked for x in nodes_of(y).flat))
@@ -55,6 +59,7 @@ def local_uses(exercise: Exercise) -> dict[int, list[Use]]:
 def blanks_of(
     exercise: Exercise, asked: Mapping[Cell, Term], uses: Mapping[int, Sequence[Use]]
 ) -> tuple[Program, dict[Cell, Blank]]:
+    """Express each asked cell in terms of earlier answers. Return the program and the blanks."""
     program, blanks = Program(), dict[Cell, Blank]()
     with checking_only(False), np.errstate(all="ignore"):
         for from_outputs in (True, False):
@@ -64,7 +69,7 @@ def blanks_of(
 
 @dataclass
 class _Working:
-    """One student's way through the table.
+    """One way to work through an exercise's table, with formulas in place of numbers.
 
     The slope of y = exp(x) can be taken `from_outputs`, as y, or from x. After a slip they differ.
     """
@@ -77,6 +82,7 @@ class _Working:
     from_outputs: bool
 
     def run(self) -> None:
+        """Work each pass that the problem asks for, and add its formulas to the blanks."""
         self.graph, self.rows = self.exercise.graph, self.exercise.rows
         self.values: dict[Value, Formula] = {}
         self.named: dict[object, Any] = {}  # the entries of each answer so far
@@ -87,7 +93,7 @@ class _Working:
             self._backward()
 
     def _forward(self, row: int) -> list[Value]:
-        """Gives the nodes that this row is the first to need."""
+        """Add the formula for one row's value, and return the nodes that this row computes."""
         members = []
         for entry in self._nodes(row):
             for node in topological_order(entry, stop=self.values.__contains__):
@@ -102,6 +108,7 @@ class _Working:
         return members
 
     def _tangents(self) -> None:
+        """Add the formula for each row's tangent, from the first row to the last."""
         tangents: dict[Value, Formula] = {self.exercise.source: 1.0}
         for row, members in enumerate(self.members):
             edges = self._edges(row)
@@ -110,6 +117,7 @@ class _Working:
             self._answer_nodes(Cell("tangent", row), tangents)
 
     def _backward(self) -> None:
+        """Add the formula for each row's gradient, from the last row back, and then the updates."""
         grads: dict[Value, Formula] = {self.graph.root: 1.0}
         tensors = {x.name: x for x in self.exercise.derivation.quantities.values() if x.shape}
         for row in reversed(range(len(self.rows))):
@@ -128,16 +136,22 @@ class _Working:
         return (x for x in self.rows[row].nodes.flat if isinstance(x, Value))
 
     def _operands(self, node: Value) -> list[Step]:
+        """Return a node's operands as steps, using the student's answers where there are any."""
         pairs = zip(node.operands, node.operand_data)
         found = (self.values.get(x, y) if isinstance(x, Value) else y for x, y in pairs)
         return list(map(self.program.step, found))
 
     def _value(self, node: Value) -> Formula:
+        """Return the formula for a node's value, in terms of earlier answers."""
         node = self.graph.definition(node)
         return node.output if node.op is None else node.op(*self._operands(node))
 
     def _edges(self, row: int) -> dict[Value, list[tuple[Value, Formula]]]:
-        """A row whose local gradients are asked leads straight to its inputs, by those answers."""
+        """Map each node of a row to its inputs, each with the formula of its local gradient.
+
+        If the row's local gradients are asked, its output leads straight to its inputs, by those
+        answers.
+        """
         edges = {node: self._local_gradients(node) for node in self.members[row]}
         if row not in self.uses or (output := self.rows[row].nodes.item()) not in edges:
             return edges
@@ -153,29 +167,34 @@ class _Working:
         return {node: direct if node is output else [] for node in edges}
 
     def _local_gradients(self, node: Value) -> list[tuple[Value, Formula]]:
-        """With those of a dead ReLU, which a slip may have brought to life."""
+        """Pair each input of a node with the formula of its local gradient, even where it is 0.
+
+        A slip may bring a dead ReLU to life.
+        """
         pairs = zip(self.graph.definition(node).operands, self._partials(node))
         return [(x, local) for x, local in pairs if isinstance(x, Value)]
 
     def _partials(self, node: Value) -> Sequence[Formula]:
+        """Return the formula of a node's local gradient for each operand."""
         defined = self.graph.definition(node)
         if defined.op is None:
             return []
         y = self.program.step(self.values[node] if self.from_outputs else self._value(node))
         if defined.op is ops.sigmoid:
-            self.program.stand_ins = {ops.one_minus_sigmoid: 1 - y}
+            self.program.overrides = {ops.one_minus_sigmoid: 1 - y}
         if defined.op is ops.tanh:
-            self.program.stand_ins = {ops.one_minus_tanh_squared: 1 - y * y}
+            self.program.overrides = {ops.one_minus_tanh_squared: 1 - y * y}
         try:
             return defined.op.partials(y, *self._operands(defined))
         except (TypeError, *MATH_ERRORS):  # a user's rule that takes only floats
             return defined.partials
         finally:
-            self.program.stand_ins = {}
+            self.program.overrides = {}
 
     # The key's rules for arrays, on the answers. They take short cuts, such as p − y.
 
     def _by_rules(self, x: Quantity) -> Any:
+        """Return the formula for an array's gradient by the key's matrix rules, such as p − y."""
         total = np.zeros(x.shape)
         for use in x.uses:
             formula = use.edge and use.edge.target.formula
@@ -185,6 +204,7 @@ class _Working:
         return total
 
     def _spelt(self, term: Term) -> Any:
+        """Evaluate a formula of the key, with the student's answers for the named quantities."""
         if term.name and term.name in self.named:
             return self.named[term.name]
         is_known = isinstance(term.op, Linear | Symmetric) or getattr(term.op, "name", "") in (
@@ -198,13 +218,14 @@ class _Working:
     # Blanks
 
     def _answer_nodes(self, cell: Cell, found: dict[Value, Formula], missing: Any = 0.0) -> None:
-        """From here on, the student's answers take the place of what was found for these nodes."""
+        """Make a blank for a row's formulas in `found`, and replace them there by its answers."""
         nodes = self.rows[cell.row].nodes
         defaults = np.resize(missing, nodes.size).tolist()
         answers = self._answer(cell, [found.get(x, y) for x, y in zip(nodes.flat, defaults)])
         found.update((x, y) for x, y in zip(nodes.flat, answers) if isinstance(x, Value))
 
     def _answer(self, cell: Cell, formulas: Sequence[Formula]) -> Sequence[Formula]:
+        """Add formulas to a cell's blank, and return its answers. If not asked, the formulas."""
         if cell not in self.asked:
             return formulas
         term = self.asked[cell]
@@ -219,7 +240,7 @@ class _Working:
         return answers
 
     def _add_way(self, cell: Cell, formulas: Sequence[Formula]) -> None:
-        """A formula counts only if it gives the key's number. If not, that number stands for it."""
+        """Add one way to work out a blank. The key's number replaces a formula that misses it."""
         blank, way = self.blanks[cell], []
         for formula, answer in zip(map(self.program.step, formulas), blank.answers, strict=True):
             holds = math.isclose(formula.number, answer.number, rel_tol=1e-6, abs_tol=1e-12)

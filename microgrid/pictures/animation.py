@@ -1,4 +1,4 @@
-"""Frames on one layout as a gif, a pdf with a page for each, or a folder of pictures."""
+"""Saving a sequence of frames as a GIF, as a PDF with a page for each, or as a folder of PNGs."""
 
 import io
 import re
@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from microgrid.files import StrPath, write_whole
-from microgrid.pictures.dot import LONGEST_LINE, Frame, Style
 from microgrid.pictures.frames import render_frames
+from microgrid.pictures.style import LONGEST_LINE, Frame, Style
 from microgrid.scene.scene import Scene
 from microgrid.symbolic.text import counted
 
@@ -22,7 +22,7 @@ _MILLISECONDS_A_LINE = 600
 
 
 def gif(scene: Scene, style: Style, frames: Sequence[Frame]) -> bytes:
-    """A looping animation that stays on each frame long enough to read it."""
+    """Render frames as a looping GIF that stays on each one long enough to read its caption."""
     from PIL import Image
 
     def opened(png: bytes) -> Image.Image:
@@ -43,6 +43,7 @@ def gif(scene: Scene, style: Style, frames: Sequence[Frame]) -> bytes:
 
 
 def pdf(scene: Scene, style: Style, frames: Sequence[Frame]) -> bytes:
+    """Render frames as a PDF with a page for each."""
     from pypdf import PdfWriter
 
     book, file = PdfWriter(), io.BytesIO()
@@ -53,7 +54,7 @@ def pdf(scene: Scene, style: Style, frames: Sequence[Frame]) -> bytes:
 
 
 def write_folder(path: StrPath, scene: Scene, style: Style, frames: Sequence[Frame]) -> Path:
-    """Numbered PNGs. They replace an earlier set in that folder, and leave other files alone."""
+    """Write frames as numbered PNGs. They replace an earlier set, and leave other files alone."""
     pngs = render_frames(scene, style, frames, "png")
     folder = Path(path).expanduser()
     folder.mkdir(exist_ok=True)
@@ -66,6 +67,7 @@ def write_folder(path: StrPath, scene: Scene, style: Style, frames: Sequence[Fra
 
 
 def check_length(steps: int) -> None:
+    """Raise ValueError if there are too many steps to save as frames."""
     if steps > MOST_FRAMES:
         raise ValueError(
             f"{steps:,} steps are too many for a gif, a pdf or frames, where the limit is "
@@ -74,7 +76,7 @@ def check_length(steps: int) -> None:
 
 
 def fitted(caption: str) -> str:
-    """A caption for a frame: long lines break at a comma, and too many are cut short."""
+    """Fit a caption beneath a frame: break long lines at commas, and cut it if it is too long."""
     lines = [
         part
         for line in caption.splitlines()

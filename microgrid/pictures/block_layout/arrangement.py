@@ -1,4 +1,4 @@
-"""A plan on the page: across or down, in one row or winding through several, as fits best."""
+"""Coordinates for a plan's boxes: across or down, in one row or winding through several."""
 
 from __future__ import annotations
 
@@ -7,20 +7,20 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate, pairwise, product
 from typing import NamedTuple
 
-from microgrid.pictures.geometry import Rect, Size, clamped
-from microgrid.pictures.plan import MOST_IN_LINE, Arrow, Group, Plan
+from microgrid.pictures.block_layout.geometry import Rect, Size, clamped
+from microgrid.pictures.block_layout.plan import MOST_IN_LINE, Arrow, Group, Plan
 from microgrid.scene.scene import Box
 
-CELL = 905  # points across: text of 16 px keeps 11 in a notebook's cell of 848
-_TRAY = (620, 860)  # the longest that a tray in a column grows: down, and across
-_FULL_SHELF = CELL - 60  # of shared weights; the next goes to the other side of the row
+NOTEBOOK_WIDTH = 905  # points across: text of 16 px keeps 11 in a notebook's cell of 848
+_CLUSTER = (620, 860)  # the longest that a cluster in a column grows: down, and across
+_FULL_SHELF = NOTEBOOK_WIDTH - 60  # of shared weights; more go on the row's other side
 _ROW_LENGTHS = range(500, 1700, 50)
 
-_STACK_GAP, _ARROW, _ROW_GAP, _TRAY_GAP = 12, 28, 44, 8
+_STACK_GAP, _ARROW, _ROW_GAP, _CLUSTER_GAP = 12, 28, 44, 8
 
 
-class Course(NamedTuple):
-    """The way that a plan's steps run over the page, whatever their sizes."""
+class Wrapping(NamedTuple):
+    """How a plan's columns are split into rows, and which way the rows run."""
 
     plan: Plan
     rows: Sequence[Sequence[int]]  # of the plan's columns
@@ -30,43 +30,56 @@ class Course(NamedTuple):
 
     @property
     def is_awkward(self) -> bool:
-        """Whether a row ends within a loop, or a column is staggered."""
+        """Whether a row ends in the middle of a loop, or a column is staggered."""
         spans = self.plan.shared.values()
         return self.staggers or any(row[0] in span[1:] for row in self.rows for span in spans)
 
 
 class Arrangement(NamedTuple):
+    """The rectangle of each box, and of each group of boxes."""
+
     boxes: dict[Box, Rect]
-    groups: dict[Group, Rect]  # a tray, or the same as the box
+    groups: dict[Group, Rect]  # a group of one has the rectangle of its box
 
 
-def courses(
+def candidates(
     plans: Sequence[Plan], sizes: Mapping[Box, Size], labels: Mapping[Arrow, Size]
-) -> Iterator[tuple[Course, Arrangement]]:
-    """Each course that is worth a try, with its places. `labels` has the size of each arrow's."""
+) -> Iterator[tuple[Wrapping, Arrangement]]:
+    """Yield each wrapping of the plans that is worth trying, with its arrangement.
+
+    `sizes` has the size of each box, and `labels` that of each arrow's label.
+    """
     for staggers, is_down, plan in product((False, True), (False, True), plans):
         if staggers and all(len(column.stack) <= MOST_IN_LINE for column in plan.columns):
             continue
         page = _Page(plan, sizes, labels, is_down, staggers)
-        for rows in page.wrappings():
+        for rows in page.row_splits():
             yield (
-                Course(plan, rows, is_down, staggers=staggers),
+                Wrapping(plan, rows, is_down, staggers=staggers),
                 page.arrangement(page.winding(rows)),
             )
 
 
-def straight(plan: Plan, direction: str) -> Course:
+def straight(plan: Plan, direction: str) -> Wrapping:
+    """Return the wrapping with a single row that runs in a direction such as "LR"."""
     places = [i for i, column in enumerate(plan.columns) if column.stack]
-    return Course(plan, [places], direction in ("TB", "BT"), direction in ("RL", "BT"))
+    return Wrapping(plan, [places], direction in ("TB", "BT"), direction in ("RL", "BT"))
 
 
-def arrange(course: Course, sizes: Mapping[Box, Size], labels: Mapping[Arrow, Size]) -> Arrangement:
-    page = _Page(course.plan, sizes, labels, course.is_down, course.staggers)
-    return page.arrangement(page.winding(course.rows), course.is_reversed)
+def arrange(
+    wrapping: Wrapping, sizes: Mapping[Box, Size], labels: Mapping[Arrow, Size]
+) -> Arrangement:
+    """Compute where each box stands under one wrapping."""
+    page = _Page(wrapping.plan, sizes, labels, wrapping.is_down, wrapping.staggers)
+    return page.arrangement(page.winding(wrapping.rows), wrapping.is_reversed)
 
 
 class _Page:
-    """Everything here runs left to right. A page that is to run down is transposed at both ends."""
+    """The arithmetic of arranging one plan.
+
+    Everything here runs left to right. For a page that runs down, sizes are transposed on the way
+    in, and rectangles on the way out.
+    """
 
     def __init__(
         self,
@@ -80,12 +93,12 @@ class _Page:
         self.sizes = {box: (h, w) if is_down else (w, h) for box, (w, h) in sizes.items()}
         self.labels = {arrow: (h, w) if is_down else (w, h) for arrow, (w, h) in labels.items()}
         self.places = [i for i, column in enumerate(plan.columns) if column.stack]
-        self.contents = {group: self._on_tray(group) for group in plan.groups}
+        self.contents = {group: self._pack_cluster(group) for group in plan.groups}
         self.widths = {i: _bounds(self._column(i)).size[0] for i in self.places}
         self.gaps = {i: self._gap_before(i) for i in self.places}
 
-    def wrappings(self) -> Iterator[list[list[int]]]:
-        """Ways to share the columns out among rows."""
+    def row_splits(self) -> Iterator[list[list[int]]]:
+        """Yield the different ways to split the columns into rows, starting with a single row."""
         seen = [[self.places]]
         yield seen[0]
         for length in _ROW_LENGTHS:
@@ -101,7 +114,7 @@ class _Page:
                 yield rows
 
     def winding(self, rows: Sequence[Sequence[int]]) -> dict[Group, Rect]:
-        """Each row starts beneath the end of the one before, and runs the other way."""
+        """Place the rows like a snake: each starts beneath the end of the last, and runs back."""
         placed: dict[Group, Rect] = {}
         for turn, row in enumerate(rows):
             rects, x, y = self._row(row, is_first=turn == 0), 0.0, 0.0
@@ -119,11 +132,12 @@ class _Page:
         return placed
 
     def arrangement(self, groups: dict[Group, Rect], is_reversed: bool = False) -> Arrangement:
+        """Place the boxes within their groups, and turn the page to its final direction."""
         if is_reversed:
             groups = {group: rect.mirrored() for group, rect in groups.items()}
         boxes = {
-            box: rect.moved(tray.x, tray.y)
-            for group, tray in groups.items()
+            box: rect.moved(cluster.x, cluster.y)
+            for group, cluster in groups.items()
             for box, rect in self.contents[group].items()
         }
         if self.is_down:
@@ -132,6 +146,7 @@ class _Page:
         return Arrangement(boxes, groups)
 
     def _row(self, row: Sequence[int], is_first: bool) -> dict[Group, Rect]:
+        """Place one row's columns side by side, with their shared weights above or below."""
         rects, x, middles = dict[Group, Rect](), 0.0, {}
         for i in row:
             middles[i] = x + self.gaps[i] + self.widths[i] / 2
@@ -154,7 +169,7 @@ class _Page:
         return rects
 
     def _column(self, place: int, is_entered_from_above: bool = False) -> dict[Group, Rect]:
-        """Around the point where it crosses the axis."""
+        """Place one column's groups, around the point where the column crosses its row's axis."""
         column = self.plan.columns[place]
         sizes = list(map(self._size, column.stack))
         if self.staggers and len(sizes) > MOST_IN_LINE:
@@ -175,12 +190,13 @@ class _Page:
         return rects | self._shelf(above, stack.top, -1) | self._shelf(below, stack.bottom, 1)
 
     def _shelf(self, shelf: Sequence[Group], edge: float, away: int) -> dict[Group, Rect]:
-        """Side by side, above (−1) or below (1) the level `edge`."""
+        """Place groups side by side, above (`away` = −1) or below (1) the height `edge`."""
         sizes, gap = list(map(self._size, shelf)), self._room(shelf)
         places = zip(shelf, sizes, _in_line([width for width, _ in sizes], _STACK_GAP))
         return {g: Rect.at(x, edge + away * (gap + size[1] / 2), size) for g, size, x in places}
 
     def _gap_before(self, place: int) -> float:
+        """Return the width that arrows and their labels need before a column."""
         stacks = [column.stack for column in self.plan.columns[max(place - 1, 0) : place + 1]]
         if place == self.places[0]:
             return 0
@@ -191,58 +207,60 @@ class _Page:
         return max(_ARROW, max(near, default=0) + _ARROW / 2) + _fan(spread)
 
     def _room(self, groups: Sequence[Group]) -> float:
-        """Above or below these, for their arrows, with their labels."""
+        """Return the height that these groups' arrows and labels need, above or below them."""
         arrows = self.labels.items()
         sizes = [size[1] for ends, size in arrows if any(end in groups for end in ends)]
         return max(_ARROW, max(sizes, default=0) + _ARROW / 2)
 
     def _size(self, group: Group) -> Size:
-        margin = _TRAY_GAP if len(group) > 1 else 0
+        """Return a group's size, with a margin if it is a cluster of several boxes."""
+        margin = _CLUSTER_GAP if len(group) > 1 else 0
         return Rect.around(self.contents[group].values()).grown(margin).size
 
-    def _on_tray(self, group: Group) -> dict[Box, Rect]:
-        """Around the tray's centre, and side by side as their uses are."""
+    def _pack_cluster(self, group: Group) -> dict[Box, Rect]:
+        """Place a group's boxes around its centre: in rows for shared weights, else in columns."""
         if group in self.plan.shared:
-            return _packed({box: self.sizes[box] for box in group}, CELL)
+            return _packed({box: self.sizes[box] for box in group}, NOTEBOOK_WIDTH)
         turned = {box: (self.sizes[box][1], self.sizes[box][0]) for box in group}
         return {
-            box: rect.transposed() for box, rect in _packed(turned, _TRAY[self.is_down]).items()
+            box: rect.transposed() for box, rect in _packed(turned, _CLUSTER[self.is_down]).items()
         }
 
 
 def _packed(sizes: Mapping[Box, Size], longest: float) -> dict[Box, Rect]:
-    """In order, in as few rows as will do, around (0, 0)."""
+    """Place boxes in order around (0, 0), in as few rows of length `longest` as will do."""
     boxes = list(sizes)
-    count = math.ceil(sum(width + _TRAY_GAP for width, _ in sizes.values()) / longest)
+    count = math.ceil(sum(width + _CLUSTER_GAP for width, _ in sizes.values()) / longest)
     each = math.ceil(len(boxes) / count)
     rows = [boxes[start : start + each] for start in range(0, len(boxes), each)]
     heights = [max(sizes[box][1] for box in row) for row in rows]
     return {
         box: Rect.at(x, y, sizes[box])
-        for row, y in zip(rows, _in_line(heights, _TRAY_GAP))
-        for box, x in zip(row, _in_line([sizes[box][0] for box in row], _TRAY_GAP))
+        for row, y in zip(rows, _in_line(heights, _CLUSTER_GAP))
+        for box, x in zip(row, _in_line([sizes[box][0] for box in row], _CLUSTER_GAP))
     }
 
 
 def _staggered(sizes: Sequence[Size]) -> list[Rect]:
-    """Left and right in turn, like bricks, so that arrows pass through the other side's gaps."""
+    """Stack rectangles left and right in turn, so that arrows can pass through the gaps."""
     x = (max(width for width, _ in sizes) + _ARROW) / 2
     step = (max(height for _, height in sizes) + _ROW_GAP) / 2
     return [Rect.at(x if i % 2 else -x, i * step, size) for i, size in enumerate(sizes)]
 
 
 def _in_line(lengths: Sequence[float], gap: float) -> list[float]:
-    """The centres of things that stand in a line around 0."""
+    """Return the centres of things of these lengths, when they stand in a line around 0."""
     ends = [0, *accumulate(length + gap for length in lengths)]
     return [(start + end - ends[-1]) / 2 for start, end in pairwise(ends)]
 
 
 def _fan(spread: float) -> float:
-    """The room that arrows need to spread this far."""
+    """Return the extra gap that arrows need to fan out over the distance `spread`."""
     return clamped(spread / 7, 0, 2 * _ARROW)
 
 
 def _is_over(upper: Rect, lower: Rect) -> bool:
+    """Whether two rectangles overlap or nearly overlap, seen from above."""
     return upper.left < lower.right + _ROW_GAP and lower.left < upper.right + _ROW_GAP
 
 

@@ -1,4 +1,4 @@
-"""The way that each arrow takes between boxes that have their places, and where its label goes.
+"""Routing arrows between boxes that have been placed, and finding room for their labels.
 
 An arrow is straight where it can be, and otherwise keeps to a lane between the boxes.
 """
@@ -7,7 +7,7 @@ import math
 from collections.abc import Collection, Iterator, Sequence
 from itertools import combinations_with_replacement, islice, pairwise, product
 
-from microgrid.pictures.geometry import (
+from microgrid.pictures.block_layout.geometry import (
     Point,
     Rect,
     Segment,
@@ -32,7 +32,10 @@ _MOST_TRIED = 60
 
 
 class Router:
-    """`boxes` are in topological order. `plain` has the ends of the arrows that have no label."""
+    """Routes a picture's arrows one at a time, each around the boxes and the earlier arrows.
+
+    `boxes` are in topological order. `plain` has the ends of the arrows that have no label.
+    """
 
     def __init__(self, boxes: Sequence[Rect], plain: Collection[tuple[Rect, Rect]]) -> None:
         self._boxes = {box: box.grown(_CLEARANCE) for box in boxes}
@@ -45,18 +48,18 @@ class Router:
         self._labels: list[Rect] = []
 
     def route(self, source: Rect, target: Rect) -> Route:
-        """The cheapest way, given the arrows so far."""
-        friends, strangers = list[Segment](), list[tuple[Segment, bool]]()
+        """Find the cheapest route from one box to another, and remember it for later arrows."""
+        shareable, obstacles = list[Segment](), list[tuple[Segment, bool]]()
         for (other, start), end in self._drawn.items():
             # Arrows may share a lane if that shows no way that is not there.
             if start == source or self._plain.issuperset(product((start, source), (end, target))):
-                friends.append(other)
+                shareable.append(other)
             else:
-                strangers.append((other, end == target))
+                obstacles.append((other, end == target))
 
         def cost(route: Route) -> float:
             hidden = _HIDDEN * self._is_hidden(route, source, target)
-            return hidden + _MERGING * _grazes(route, source) + _cost(route, friends, strangers)
+            return hidden + _MERGING * _grazes(route, source) + _cost(route, shareable, obstacles)
 
         least, best = min((cost(route), route) for route in _direct(source, target))
         if least >= _MERGING + _length(best) or _grazes(best, source):
@@ -72,9 +75,9 @@ class Router:
         return best
 
     def label(self, route: Route, size: Size, widest: float) -> Rect | None:
-        """A free place beside the route and clear of every other, if there is one.
+        """Find a place for a label beside its route and clear of all else, or return None.
 
-        It does not widen the picture past `widest`. Call it once all the arrows have their routes.
+        The label may not widen the picture past `widest`. Route all the arrows first.
         """
         others = [x for other in self._routes if other is not route for x in pairwise(other)]
         taken = [*(box.grown(2) for box in self._boxes), *(x.grown(_LANE) for x in self._labels)]
@@ -94,11 +97,12 @@ class Router:
 
     @property
     def extent(self) -> Rect:
-        """Around every box, route and label so far."""
+        """The rectangle around every box, route and label so far."""
         points = (Rect.at(*point, (0, 0)) for route in self._routes for point in route)
         return Rect.around([*self._boxes, *points, *self._labels])
 
     def _is_hidden(self, route: Route, source: Rect, target: Rect) -> bool:
+        """Whether a route passes through or too near a box."""
         segments = list(pairwise(route))
         for box, wider in self._boxes.items():
             obstacle = box.grown(-1) if box in (source, target) else wider
@@ -107,6 +111,7 @@ class Router:
         return False
 
     def _detours(self, source: Rect, target: Rect) -> Iterator[Route]:
+        """Yield routes with bends, along horizontal lanes and then along vertical ones."""
         yield from _by_level_lanes(source, target, self._boxes)
         turned = [box.transposed() for box in self._boxes]
         for route in _by_level_lanes(source.transposed(), target.transposed(), turned):
@@ -114,26 +119,31 @@ class Router:
 
 
 def _cost(
-    route: Route, friends: Sequence[Segment], strangers: Sequence[tuple[Segment, bool]]
+    route: Route, shareable: Sequence[Segment], obstacles: Sequence[tuple[Segment, bool]]
 ) -> float:
-    """It may share a lane with `friends`. `strangers` say whether they have its target."""
+    """Score a route by its length, its bends, and how it crosses or merges with other arrows.
+
+    Sharing a lane with a `shareable` segment lowers the cost. Each of the `obstacles` says whether
+    it goes to the same target, in which case the two may end together.
+    """
     cost, segments = _length(route), list(pairwise(route))
     for segment in segments:
-        for other, has_same_target in strangers:
+        for other, has_same_target in obstacles:
             if not (has_same_target and segment[1] == other[1] == route[-1]):
                 cost += _CROSSING * cross(segment, other)
                 cost += _MERGING * run_together(segment, other, _LANE - 1)
-    return cost - _SHARING * any(run_together(*x, 0.1) for x in product(segments[1:-1], friends))
+    return cost - _SHARING * any(run_together(*x, 0.1) for x in product(segments[1:-1], shareable))
 
 
 def _direct(source: Rect, target: Rect) -> Iterator[Route]:
-    """From side to facing side."""
+    """Yield the straight routes between facing sides of two boxes."""
     yield from _across(source, target)
     for route in _across(source.transposed(), target.transposed()):
         yield [(x, y) for y, x in route]
 
 
 def _across(source: Rect, target: Rect) -> Iterator[Route]:
+    """Yield the straight route between the left side of one box and the right of the other."""
     start = clamped(target.y, source.top + _CORNER, source.bottom - _CORNER)
     end = clamped((start + target.y) / 2, target.top + _CORNER, target.bottom - _CORNER)
     if source.right < target.left:
@@ -152,7 +162,7 @@ def _grazes(route: Route, source: Rect) -> bool:
 
 
 def _by_level_lanes(source: Rect, target: Rect, boxes: Collection[Rect]) -> Iterator[Route]:
-    """Routes whose long stretch is level. They reach it straight from a box, or from beside it."""
+    """Yield routes that follow a horizontal lane, reached from each box by a short ramp."""
     way = math.copysign(1, target.x - source.x)
     offsets = [_BESIDE + _LANE * lane for lane in range(_LANES)]
     lanes = {y for box in boxes for d in offsets for y in (box.top - d, box.bottom + d)}
@@ -168,7 +178,7 @@ def _by_level_lanes(source: Rect, target: Rect, boxes: Collection[Rect]) -> Iter
 
 
 def _ramps(box: Rect, y: float, way: float) -> Iterator[Route]:
-    """From a box to the level `y`, for an arrow that goes on to the right (1) or the left (−1)."""
+    """Yield ways from a box to the height `y`, for an arrow going right (`way` = 1) or left."""
     side = box.right if way > 0 else box.left
     if box.top + _CORNER <= y <= box.bottom - _CORNER:
         yield [(side, y)]
@@ -181,11 +191,12 @@ def _ramps(box: Rect, y: float, way: float) -> Iterator[Route]:
 
 
 def _length(route: Sequence[Point]) -> float:
+    """Return a route's length, with a penalty for each bend."""
     return sum(map(math.dist, route, route[1:])) + _BEND * (len(route) - 2)
 
 
 def _beside(route: Route, size: Size) -> Iterator[Rect]:
-    """Places for a label, the best first."""
+    """Yield the places where a label of this size could stand beside a route, the best first."""
     segments = sorted(pairwise(route), key=lambda segment: -math.dist(*segment))
     for (start, end), share in product(segments, (0.45, 0.5, 0.6, 0.3, 0.75, 0.15, 0.9)):
         (x, y), length = between(start, end, share), math.dist(start, end) or 1

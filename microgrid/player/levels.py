@@ -15,8 +15,9 @@ from dataclasses import dataclass
 
 from microgrid.lessons.derivation import Derivation
 from microgrid.lessons.narration import Visit, narrate
-from microgrid.pictures import dot, picture, svg
+from microgrid.pictures import picture, svg
 from microgrid.pictures.render import render
+from microgrid.pictures.style import Style
 from microgrid.player.data import numbers_json, roomiest_frame
 from microgrid.scene.scene import Scene
 
@@ -28,17 +29,17 @@ _FULL_LEVELS = 2
 
 @dataclass
 class Level:
-    """A scene that is ready to play."""
+    """One scene of a player, with its steps and its SVG: the top scene, or a box's inside."""
 
     scene: Scene
     visits: Sequence[Visit]
-    style: dot.Style
+    style: Style
     key: str = ""  # the ids of the boxes that lead to it, as in "/n3/n0"
     drawing: str = ""
 
 
 def draw_all(levels: Sequence[Level]) -> None:
-    """Give each its drawing, with one call of the renderer for each layout engine."""
+    """Render each level's SVG into its `drawing`, with one call of Graphviz for each engine."""
     sources: dict[str, list[tuple[Level, str]]] = defaultdict(list)
     for level in levels:
         frame = roomiest_frame(level.scene, level.visits, level.style)
@@ -51,7 +52,7 @@ def draw_all(levels: Sequence[Level]) -> None:
 
 
 def with_insides(top: Level) -> list[Level]:
-    """All the levels of a page, from the top one on."""
+    """List the top level, and a level for the inside of each box that the page can open."""
     is_small = sum(len(box.members) for box in top.scene.boxes if box.inside) <= _SMALL
     return [top] + [
         Level(scene, narrate(Derivation(scene), top.style.digits), top.style, key)
@@ -60,7 +61,7 @@ def with_insides(top: Level) -> list[Level]:
 
 
 def packed(levels: Sequence[Level]) -> str:
-    """Each scene by its key, as gzipped JSON in base64, in which no label can end a <script>."""
+    """Pack the levels as gzipped JSON in base64, in which no label can end a <script>."""
     scenes = {level.key: _as_json(level) for level in levels}
     text = json.dumps(scenes, ensure_ascii=False, separators=(",", ":"), allow_nan=False)
     return base64.b64encode(gzip.compress(text.encode(), 6, mtime=0)).decode()
@@ -69,7 +70,7 @@ def packed(levels: Sequence[Level]) -> str:
 def _insides(
     scene: Scene, key: str, is_small: bool, is_on_path: bool
 ) -> Iterator[tuple[str, Scene]]:
-    """The scenes below this one that go into the page. The other boxes no longer open."""
+    """Yield the key and the scene of each inside that the page holds. Close the other boxes."""
     steps = [box for box in scene.boxes if box.kind in ("block", "op")]
     for box in scene.boxes:
         leads_down = is_on_path and (box in steps[:1] or not key)
@@ -83,6 +84,7 @@ def _insides(
 
 
 def _as_json(level: Level) -> dict[str, object]:
+    """Return a level as the scene that player.js loads."""
     closed = (box for box in level.scene.boxes if box.inside)
     return numbers_json(level.scene, level.visits, level.style) | {
         "drawing": HEAT_MAP.sub(_as_grid, level.drawing),
@@ -91,7 +93,7 @@ def _as_json(level: Level) -> dict[str, object]:
 
 
 def _as_grid(heat_map: re.Match[str]) -> str:
-    """Only the lines between the patches, which would be most of a page. page.js restores them."""
+    """Compress a heat map's SVG patches to their grid lines. page.js restores the patches."""
     patches = _RECTANGLE.findall(heat_map[0])
     xs, ys = (sorted({x for patch in patches for x in patch[i::2]}, key=float) for i in (0, 1))
     if (len(xs) - 1) * (len(ys) - 1) != len(patches):

@@ -1,4 +1,4 @@
-"""The one way to Graphviz. A browser, which has a Graphviz of its own, calls `use`."""
+"""Running Graphviz. All rendering goes through `render`, so a browser can swap in its own."""
 
 from collections.abc import Sequence
 from typing import Protocol
@@ -9,6 +9,8 @@ class RenderError(RuntimeError):
 
 
 class Renderer(Protocol):
+    """A function that runs Graphviz, which `use` can install."""
+
     def __call__(self, sources: Sequence[str], kind: str, engine: str, /) -> list[bytes]:
         """Run Graphviz on each DOT source, as `dot -T<kind> -K<engine>` does, or raise RenderError.
 
@@ -22,14 +24,17 @@ _renderer: Renderer | None = None
 
 
 def use(renderer: Renderer | None) -> None:
-    """Make every picture with `renderer` from now on. None goes back to this machine's Graphviz."""
+    """Make every picture with `renderer` from now on. None restores the default."""
     global _renderer
     _renderer = renderer
 
 
 def render(sources: Sequence[str], kind: str, engine: str = "dot") -> list[bytes]:
+    """Run Graphviz on each DOT source, and return the results in the format `kind`."""
     if _renderer is not None:
         return _renderer(sources, kind, engine)
-    from microgrid.pictures import native  # it needs processes and threads, which a browser lacks
+    from microgrid.pictures.render import (
+        native,  # it needs processes and threads, which a browser lacks
+    )
 
     return native.render(sources, kind, engine)

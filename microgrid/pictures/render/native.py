@@ -1,7 +1,7 @@
-"""The default renderer: pygraphviz, or else `dot` on the PATH.
+"""The default renderer, which runs pygraphviz, or else the `dot` on the PATH.
 
-Graphviz runs in a child process: there it can be interrupted and timed out, cannot crash the
-caller, and has its complaints heard.
+Graphviz runs in a child process. There it can be interrupted and timed out, it cannot crash the
+caller, and its warnings can be read.
 """
 
 import importlib.util
@@ -17,8 +17,7 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import chain, repeat
 from pathlib import Path
 
-from microgrid.pictures import fonts, native_child
-from microgrid.pictures.render import RenderError
+from microgrid.pictures.render import RenderError, fonts, native_child
 
 SECONDS = 30.0  # for one child
 SECONDS_A_SOURCE = 2.0
@@ -38,7 +37,7 @@ Child = subprocess.CompletedProcess[bytes]
 
 
 def render(sources: Sequence[str], kind: str, engine: str) -> list[bytes]:
-    """Share the sources out among a few children."""
+    """Render DOT sources, sharing them out among a few child processes."""
     size = math.ceil(len(sources) / min(os.cpu_count() or 1, _MOST_CHILDREN))
     shares = [sources[start : start + size] for start in range(0, len(sources), size)]
     if len(shares) == 1:
@@ -49,6 +48,7 @@ def render(sources: Sequence[str], kind: str, engine: str) -> list[bytes]:
 
 
 def _render_share(sources: Sequence[str], kind: str, engine: str) -> list[bytes]:
+    """Render DOT sources in one child process, or with the system's `dot` as a fallback."""
     with tempfile.TemporaryDirectory() as folder:
         environment = os.environ | fonts.environment(Path(folder))
         results_file = Path(folder, "results")  # not stdout, where a start-up hook may print
@@ -64,7 +64,7 @@ def _render_share(sources: Sequence[str], kind: str, engine: str) -> list[bytes]
 
 
 def _pygraphviz_folder() -> str | None:
-    """Where this process finds pygraphviz. A child does not inherit `sys.path`."""
+    """Return the folder that holds pygraphviz, since a child does not inherit `sys.path`."""
     spec = importlib.util.find_spec("pygraphviz")
     if spec is None or spec.origin is None:
         return None
@@ -72,6 +72,7 @@ def _pygraphviz_folder() -> str | None:
 
 
 def _system_dot(failed: Child) -> str:
+    """Return the path of the `dot` program, or raise an error that says how to install it."""
     dot = shutil.which("dot")
     if dot is None:
         raise RenderError(
@@ -84,6 +85,7 @@ def _system_dot(failed: Child) -> str:
 
 
 def _run(command: list[str], given: bytes, environment: dict[str, str], sources: int) -> Child:
+    """Run a command with a time limit that grows with the number of sources."""
     seconds = SECONDS + SECONDS_A_SOURCE * sources
     try:
         return subprocess.run(
@@ -96,11 +98,13 @@ def _run(command: list[str], given: bytes, environment: dict[str, str], sources:
 
 
 def _messages(child: Child) -> list[str]:
+    """Return the lines of a child's stderr, without Graphviz's harmless warnings."""
     lines = child.stderr.decode(errors="replace").splitlines()
     return [line for line in lines if line.strip() and not line.startswith(_HARMLESS)]
 
 
 def _check(child: Child) -> Child:
+    """Return a finished child process, or raise RenderError if it failed or complained."""
     messages = _messages(child)
     if child.returncode or any(line.startswith(_COMPLAINTS) for line in messages):
         reason = " ".join(messages) or f"exit status {child.returncode}"

@@ -1,4 +1,4 @@
-"""The font of the pictures, which comes with matplotlib, and the characters that no font has."""
+"""Pointing Graphviz to the font that comes with matplotlib, and warning of missing characters."""
 
 import html
 import importlib.util
@@ -11,13 +11,14 @@ OUR_OWN = frozenset("₀₁₂₃₄₅₆₇₈₉⁰¹²³⁴⁵⁶⁷⁸⁹�
 
 
 def _bundled() -> list[Path]:
+    """Return the folder of matplotlib's fonts in a list, which is empty without matplotlib."""
     spec = importlib.util.find_spec("matplotlib")  # finding it is quick, importing it is not
     folders = (spec and spec.submodule_search_locations) or ()
     return [Path(folder, "mpl-data", "fonts", "ttf") for folder in folders]
 
 
 def environment(folder: Path) -> dict[str, str]:
-    """The variables that lead Graphviz to the font, by way of a file in `folder`."""
+    """Write a Fontconfig file in `folder`, and return the variables that point Graphviz to it."""
     variables = {"FONTCONFIG_FILE": str(_write_config(folder))}
     if sys.platform == "win32":
         variables["PANGOCAIRO_BACKEND"] = "fc"  # or Pango asks Windows, and ignores that file
@@ -25,7 +26,7 @@ def environment(folder: Path) -> dict[str, str]:
 
 
 def _write_config(folder: Path) -> Path:
-    """A Fontconfig file that adds matplotlib's fonts to the system's, if it has any."""
+    """Write a Fontconfig file that adds matplotlib's fonts to the system's. Return its path."""
     system = os.environ.get("FONTCONFIG_FILE", "/etc/fonts/fonts.conf")
     path = folder / "fonts.conf"
     path.write_text(
@@ -38,7 +39,7 @@ def _write_config(folder: Path) -> Path:
 
 
 def warn_of_missing(text: str) -> None:
-    """Say so if `text` has characters that a png, pdf or gif would show as empty boxes."""
+    """Warn if `text` has characters that a PNG, PDF or GIF would show as empty boxes."""
     missing = {c for c in text if not c.isascii()} - OUR_OWN
     if not missing:
         return
