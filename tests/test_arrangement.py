@@ -212,3 +212,15 @@ def test_no_box_hides_another_or_an_arrow(program):
         assert not any(
             x.grown(-2).is_cut_by(line) for x in at.values() for line in pairwise(points)
         )
+
+
+def test_a_loops_outputs_hang_beneath_their_turns_and_above_their_weight():
+    W, V, h = mg.variables(W=[[1, 0], [0.5, 1]], V=[[1, 2], [0, 1]], h0=[0.5, 0.2])
+    outputs = []
+    for t in (1, 2, 3, 4):
+        h = mg.tanh(W @ h).named(f"h{t}")
+        outputs.append((V @ h).named(f"y{t}"))
+    at, _ = places(mg.draw(np.concatenate(outputs).sum(), direction="LR"))
+    for t in "₁₂₃":
+        assert abs(at[f"y{t}"].x - at[f"h{t}"].x) < 1
+        assert at["V"].y < at[f"y{t}"].y < at[f"h{t}"].y < at["W"].y

@@ -39,23 +39,27 @@ def value_and_grad(
     >>> value_and_grad(lambda x, y: x * y * y, argnums=(0, 1))(2, 3)
     (18.0, (9.0, 12.0))
     """
-    _require_function(fn)
-
-    def evaluate(*arguments: Any, **named: Any) -> tuple[Any, Any]:
-        call = Call(fn, argnums, arguments, named, has_aux)
-        as_values = call.is_tied(call.order)
-        value, gradient = call.value_and_grad(as_values)
-        return (value, call.aux(as_values)) if has_aux else value, gradient
-
-    return evaluate
+    return _differentiated(fn, argnums, has_aux, with_value=True)
 
 
-def _require_function(fn: object) -> None:
+def _differentiated(fn: Function, argnums: Argnums, has_aux: bool, with_value: bool) -> Function:
+    """Make the function that `grad` returns, or with `with_value` that of `value_and_grad`."""
     if not callable(fn):
         raise TypeError(
             f"grad takes a function and gives its derivative, as in grad(f)(x), not a "
             f"{type(fn).__name__}. For a Value that is already computed, call its backward()"
         )
+
+    def evaluate(*arguments: Any, **named: Any) -> Any:
+        call = Call(fn, argnums, arguments, named, has_aux)
+        as_values = call.is_tied(call.order)
+        value, gradient = call.value_and_grad(as_values)
+        if not has_aux:
+            return (value, gradient) if with_value else gradient
+        aux = call.aux(as_values)
+        return ((value, aux), gradient) if with_value else (gradient, aux)
+
+    return evaluate
 
 
 def numeric_value_and_grad(fn: Function, argnums: Argnums = 0) -> Callable[..., tuple[Any, Any]]:
@@ -81,15 +85,7 @@ def grad(fn: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
     >>> grad(lambda p: p["w"][0] * p["b"])({"w": [2, 3], "b": 5})
     {'w': array([5., 0.]), 'b': 2.0}
     """
-    _require_function(fn)
-
-    def evaluate(*arguments: Any, **named: Any) -> Any:
-        call = Call(fn, argnums, arguments, named, has_aux)
-        as_values = call.is_tied(call.order)
-        _, gradient = call.value_and_grad(as_values)
-        return (gradient, call.aux(as_values)) if has_aux else gradient
-
-    return evaluate
+    return _differentiated(fn, argnums, has_aux, with_value=False)
 
 
 def jvp(

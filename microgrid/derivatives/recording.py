@@ -58,9 +58,9 @@ class Recording:
         """The nodes behind the root that ops made during this run."""
         return [node for node in self.order if node.op and node.serial > self.since]
 
-    def gradients(self, output: Value | None = None) -> dict[Value, float]:
-        """Return the gradient of `output`, or of the root, at each node. No `grad` changes."""
-        order = self.order if output is None else self.order_of(output)
+    def gradients(self) -> dict[Value, float]:
+        """Return the root's gradient with respect to each node of `order`. No `grad` changes."""
+        order = self.order
         if (quick := unrolled.gradients(order, self.since, order)) is not None:
             return dict(zip(order, quick))
         return dict.fromkeys(order, 0.0) | self.reached(order)

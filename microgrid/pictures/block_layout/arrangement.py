@@ -8,7 +8,7 @@ from itertools import accumulate, pairwise, product
 from typing import NamedTuple
 
 from microgrid.pictures.block_layout.geometry import Rect, Size, clamped
-from microgrid.pictures.block_layout.plan import MOST_IN_LINE, Arrow, Group, Plan
+from microgrid.pictures.block_layout.plan import Arrow, Group, Plan
 from microgrid.scene.scene import Box
 
 NOTEBOOK_WIDTH = 905  # points across: text of 16 px keeps 11 in a notebook's cell of 848
@@ -26,13 +26,12 @@ class Wrapping(NamedTuple):
     rows: Sequence[Sequence[int]]  # of the plan's columns
     is_down: bool
     is_reversed: bool = False
-    staggers: bool = False
 
     @property
     def is_awkward(self) -> bool:
-        """Whether a row ends in the middle of a loop, or a column is staggered."""
+        """Whether a row ends in the middle of a loop."""
         spans = self.plan.shared.values()
-        return self.staggers or any(row[0] in span[1:] for row in self.rows for span in spans)
+        return any(row[0] in span[1:] for row in self.rows for span in spans)
 
 
 class Arrangement(NamedTuple):
@@ -49,15 +48,10 @@ def candidates(
 
     `sizes` has the size of each box, and `labels` that of each arrow's label.
     """
-    for staggers, is_down, plan in product((False, True), (False, True), plans):
-        if staggers and all(len(column.stack) <= MOST_IN_LINE for column in plan.columns):
-            continue
-        page = _Page(plan, sizes, labels, is_down, staggers)
+    for is_down, plan in product((False, True), plans):
+        page = _Page(plan, sizes, labels, is_down)
         for rows in page.row_splits():
-            yield (
-                Wrapping(plan, rows, is_down, staggers=staggers),
-                page.arrangement(page.winding(rows)),
-            )
+            yield Wrapping(plan, rows, is_down), page.arrangement(rows)
 
 
 def straight(plan: Plan, direction: str) -> Wrapping:
@@ -70,8 +64,8 @@ def arrange(
     wrapping: Wrapping, sizes: Mapping[Box, Size], labels: Mapping[Arrow, Size]
 ) -> Arrangement:
     """Compute where each box stands under one wrapping."""
-    page = _Page(wrapping.plan, sizes, labels, wrapping.is_down, wrapping.staggers)
-    return page.arrangement(page.winding(wrapping.rows), wrapping.is_reversed)
+    page = _Page(wrapping.plan, sizes, labels, wrapping.is_down)
+    return page.arrangement(wrapping.rows, wrapping.is_reversed)
 
 
 class _Page:
@@ -87,9 +81,8 @@ class _Page:
         sizes: Mapping[Box, Size],
         labels: Mapping[Arrow, Size],
         is_down: bool,
-        staggers: bool = False,
     ) -> None:
-        self.plan, self.is_down, self.staggers = plan, is_down, staggers
+        self.plan, self.is_down = plan, is_down
         self.sizes = {box: (h, w) if is_down else (w, h) for box, (w, h) in sizes.items()}
         self.labels = {arrow: (h, w) if is_down else (w, h) for arrow, (w, h) in labels.items()}
         self.places = [i for i, column in enumerate(plan.columns) if column.stack]
@@ -113,7 +106,7 @@ class _Page:
                 seen.append(rows)
                 yield rows
 
-    def winding(self, rows: Sequence[Sequence[int]]) -> dict[Group, Rect]:
+    def _winding(self, rows: Sequence[Sequence[int]]) -> dict[Group, Rect]:
         """Place the rows like a snake: each starts beneath the end of the last, and runs back."""
         placed: dict[Group, Rect] = {}
         for turn, row in enumerate(rows):
@@ -131,8 +124,9 @@ class _Page:
             placed |= {group: rect.moved(x, y) for group, rect in rects.items()}
         return placed
 
-    def arrangement(self, groups: dict[Group, Rect], is_reversed: bool = False) -> Arrangement:
-        """Place the boxes within their groups, and turn the page to its final direction."""
+    def arrangement(self, rows: Sequence[Sequence[int]], is_reversed: bool = False) -> Arrangement:
+        """Place every group and box in these rows, and turn the page to its final direction."""
+        groups = self._winding(rows)
         if is_reversed:
             groups = {group: rect.mirrored() for group, rect in groups.items()}
         boxes = {
@@ -155,6 +149,7 @@ class _Page:
             rects |= {group: rect.moved(middles[i], 0) for group, rect in column.items()}
         spans = {group: span for group, span in self.plan.shared.items() if span[0] in row}
         reaches = {g: (middles[s[0]], middles[min(s[-1], row[-1])]) for g, s in spans.items()}
+        # `taken` has how far the shared weights reach so far, above (−1) and below (1) the row.
         bounds, taken = _bounds(rects), {-1: -math.inf, 1: -math.inf}
         for group in sorted(reaches, key=lambda group: sum(reaches[group])):
             (start, end), (width, height) = reaches[group], self._size(group)
@@ -171,17 +166,14 @@ class _Page:
     def _column(self, place: int, is_entered_from_above: bool = False) -> dict[Group, Rect]:
         """Place one column's groups, around the point where the column crosses its row's axis."""
         column = self.plan.columns[place]
-        sizes = list(map(self._size, column.stack))
-        if self.staggers and len(sizes) > MOST_IN_LINE:
-            rects = dict(zip(column.stack, _staggered(sizes)))
-        else:
-            rects, top = {}, 0.0
-            for group, size in zip(column.stack, sizes):
-                if shelf := column.inner.get(group):
-                    top += self._room(shelf) + max(self._size(x)[1] for x in shelf)
-                    rects |= self._shelf(shelf, top, -1)
-                rects[group] = Rect.at(0, top + size[1] / 2, size)
-                top += size[1] + _STACK_GAP
+        rects, top = dict[Group, Rect](), 0.0
+        for group in column.stack:
+            if shelf := column.inner.get(group):
+                top += self._room(shelf) + max(self._size(x)[1] for x in shelf)
+                rects |= self._shelf(shelf, top, -1)
+            size = self._size(group)
+            rects[group] = Rect.at(0, top + size[1] / 2, size)
+            top = rects[group].bottom + _STACK_GAP
         axis = Rect.around(rects[group] for group in column.middle or column.stack).y
         rects = {group: rect.moved(0, -axis) for group, rect in rects.items()}
         stack, above, below = _bounds(rects), column.above, column.below
@@ -239,13 +231,6 @@ def _packed(sizes: Mapping[Box, Size], longest: float) -> dict[Box, Rect]:
         for row, y in zip(rows, _in_line(heights, _CLUSTER_GAP))
         for box, x in zip(row, _in_line([sizes[box][0] for box in row], _CLUSTER_GAP))
     }
-
-
-def _staggered(sizes: Sequence[Size]) -> list[Rect]:
-    """Stack rectangles left and right in turn, so that arrows can pass through the gaps."""
-    x = (max(width for width, _ in sizes) + _ARROW) / 2
-    step = (max(height for _, height in sizes) + _ROW_GAP) / 2
-    return [Rect.at(x if i % 2 else -x, i * step, size) for i, size in enumerate(sizes)]
 
 
 def _in_line(lengths: Sequence[float], gap: float) -> list[float]:

@@ -80,18 +80,18 @@ def best_layout(painter: Painter, plan: Plan) -> Layout:
     crowded = frozenset[Edge]()  # labels that had no room on one level will have none on the next
 
     def add_drafts(fit: Fit, only: Wrapping | None = None) -> None:
+        """Add the most promising drafts at this fit: of any wrapping, or of `only` that one."""
         sizes = measure(painter.fitted(fit), plan)
         if only:
-            drafts.extend(
-                _likeliest([(only, arrange(only, sizes.boxes, sizes.labels))], fit, sizes)
-            )
+            tried = [(only, arrange(only, sizes.boxes, sizes.labels))]
+            drafts.extend(_likeliest(tried, fit, sizes))
         elif all(draft.sizes != sizes for draft in drafts):
             drafts.extend(_likeliest(candidates(plans, sizes.boxes, sizes.labels), fit, sizes))
 
     add_drafts(Fit(untried.pop(0)), straight(plan, direction) if direction else None)
     while True:
         best = min(drafts, key=lambda draft: draft.rank)
-        if untried and best.rank > (_NO_FAULTS, _price(untried[0]) + _TIDY):
+        if untried and best.rank > (_NO_FAULTS, _price(untried[0]) + _TIDY):  # less detail may win
             add_drafts(Fit(untried.pop(0), crowded))
         elif best.layout:
             return best.layout
@@ -105,7 +105,7 @@ def best_layout(painter: Painter, plan: Plan) -> Layout:
                 left, bottom, right, top = found.bounds
                 faults = _faults((right - left, top - bottom), best.fit, best.wrapping, best.sizes)
                 drafts.append(best._replace(faults=faults, layout=found))
-            else:
+            else:  # some labels found no room, so try again with those inside their boxes
                 crowded |= found
                 add_drafts(best.fit._replace(boxed=best.fit.boxed | found), best.wrapping)
             if routed > _MOST_ROUTED and any(draft.layout for draft in drafts):

@@ -15,7 +15,7 @@ from microgrid.scene.scene import Box, Edge, Scene
 
 MOST_BOXES = 40  # Graphviz lays out a larger scene
 _TANGLE = 8  # edges, from which steps form a cluster
-MOST_IN_LINE = 5  # boxes in a column, if the page has no room for more
+_MOST_IN_LINE = 5  # boxes in a column, if the page has no room for more
 _MOST_LOOSE = 4  # inputs of one step, before they form a cluster
 
 Group = tuple[Box, ...]  # one box, or those of a cluster
@@ -106,15 +106,17 @@ class Plan:
         first, singles = self.columns[0].middle, dict[Group, Group]()
         for group in groups:
             users = list(self.users[group])
-            start, *_, end = sorted([self.place[user] for user in users] * 2)
+            places = [self.place[user] for user in users]
+            start, end = min(places), max(places)
             if len(users) == 1:
                 singles[group] = users[0]
             elif start < end and (start > 1 or _are_alike(users)):
                 self.shared[group] = range(start, end + 1)
             else:
                 self._put_before(start, group)
+        # The first steps' own inputs go in the column before them, unless they fit better beside.
         opening = [group for group, user in singles.items() if user in self.columns[1].stack]
-        if self.is_narrow and len(self.columns[1].stack) <= MOST_IN_LINE:
+        if self.is_narrow and len(self.columns[1].stack) <= _MOST_IN_LINE:
             opening = []
         elif len(self.columns[1].stack) > 2:  # each stands before its use, in their order
             if opening:
@@ -145,7 +147,7 @@ class Plan:
             shelf.insert(len([x for x in shelf if x not in self.branches]), group)
         elif column.stack[0] == user:
             column.above.append(group)
-        elif self.is_narrow and len(column.stack) <= MOST_IN_LINE:
+        elif self.is_narrow and len(column.stack) <= _MOST_IN_LINE:
             column.inner.setdefault(user, []).append(group)
         else:
             self._put_before(place, group)

@@ -4,7 +4,7 @@ An arrow is straight where it can be, and otherwise keeps to a lane between the 
 """
 
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from itertools import combinations_with_replacement, islice, pairwise, product
 
 from microgrid.pictures.block_layout.geometry import (
@@ -39,6 +39,8 @@ class Router:
 
     def __init__(self, boxes: Sequence[Rect], plain: Collection[tuple[Rect, Rect]]) -> None:
         self._boxes = {box: box.grown(_CLEARANCE) for box in boxes}
+        # Pairs of boxes that a shared lane may seem to join without misleading anyone: those of an
+        # arrow with no label, and those that no arrow could join, as it would point backward.
         self._plain = {
             *plain,
             *((late, early) for early, late in combinations_with_replacement(boxes, 2)),
@@ -61,9 +63,9 @@ class Router:
             hidden = _HIDDEN * self._is_hidden(route, source, target)
             return hidden + _MERGING * _grazes(route, source) + _cost(route, shareable, obstacles)
 
-        least, best = min((cost(route), route) for route in _direct(source, target))
+        least, best = min((cost(route), route) for route in _both_ways(_across, source, target))
         if least >= _MERGING + _length(best) or _grazes(best, source):
-            detours = sorted(self._detours(source, target), key=_length)
+            detours = sorted(_both_ways(_by_level_lanes, source, target, *self._boxes), key=_length)
             for route in islice(
                 (x for x in detours if not self._is_hidden(x, source, target)), _MOST_TRIED
             ):
@@ -110,13 +112,6 @@ class Router:
                 return True
         return False
 
-    def _detours(self, source: Rect, target: Rect) -> Iterator[Route]:
-        """Yield routes with bends, along horizontal lanes and then along vertical ones."""
-        yield from _by_level_lanes(source, target, self._boxes)
-        turned = [box.transposed() for box in self._boxes]
-        for route in _by_level_lanes(source.transposed(), target.transposed(), turned):
-            yield [(x, y) for y, x in route]
-
 
 def _cost(
     route: Route, shareable: Sequence[Segment], obstacles: Sequence[tuple[Segment, bool]]
@@ -135,10 +130,10 @@ def _cost(
     return cost - _SHARING * any(run_together(*x, 0.1) for x in product(segments[1:-1], shareable))
 
 
-def _direct(source: Rect, target: Rect) -> Iterator[Route]:
-    """Yield the straight routes between facing sides of two boxes."""
-    yield from _across(source, target)
-    for route in _across(source.transposed(), target.transposed()):
+def _both_ways(find: Callable[..., Iterator[Route]], *boxes: Rect) -> Iterator[Route]:
+    """Yield the horizontal routes that `find` gives, and then the vertical ones, by transposing."""
+    yield from find(*boxes)
+    for route in find(*map(Rect.transposed, boxes)):
         yield [(x, y) for y, x in route]
 
 
@@ -161,7 +156,7 @@ def _grazes(route: Route, source: Rect) -> bool:
     return sideways > 4 * forward
 
 
-def _by_level_lanes(source: Rect, target: Rect, boxes: Collection[Rect]) -> Iterator[Route]:
+def _by_level_lanes(source: Rect, target: Rect, *boxes: Rect) -> Iterator[Route]:
     """Yield routes that follow a horizontal lane, reached from each box by a short ramp."""
     way = math.copysign(1, target.x - source.x)
     offsets = [_BESIDE + _LANE * lane for lane in range(_LANES)]

@@ -18,15 +18,10 @@ def _bundled() -> list[Path]:
 
 
 def environment(folder: Path) -> dict[str, str]:
-    """Write a Fontconfig file in `folder`, and return the variables that point Graphviz to it."""
-    variables = {"FONTCONFIG_FILE": str(_write_config(folder))}
-    if sys.platform == "win32":
-        variables["PANGOCAIRO_BACKEND"] = "fc"  # or Pango asks Windows, and ignores that file
-    return variables
+    """Write a Fontconfig file in `folder`, and return the variables that point Graphviz to it.
 
-
-def _write_config(folder: Path) -> Path:
-    """Write a Fontconfig file that adds matplotlib's fonts to the system's. Return its path."""
+    The file adds matplotlib's fonts to the system's.
+    """
     system = os.environ.get("FONTCONFIG_FILE", "/etc/fonts/fonts.conf")
     path = folder / "fonts.conf"
     path.write_text(
@@ -35,7 +30,10 @@ def _write_config(folder: Path) -> Path:
         + '<cachedir prefix="xdg">fontconfig</cachedir></fontconfig>',
         encoding="utf-8",
     )
-    return path
+    variables = {"FONTCONFIG_FILE": str(path)}
+    if sys.platform == "win32":
+        variables["PANGOCAIRO_BACKEND"] = "fc"  # or Pango asks Windows, and ignores that file
+    return variables
 
 
 def warn_of_missing(text: str) -> None:
