@@ -124,7 +124,10 @@ class Steps(Sequence[Step]):
         return self._player.page()
 
     def save(self, path: StrPath) -> Path:
-        """Write the steps as .html, .gif or .pdf. A name with no suffix is a folder of frames."""
+        """Write the steps as .html, .gif or .pdf, by the suffix of `path`, and return the path.
+
+        A name with no suffix is a folder, which gets a numbered PNG for each step.
+        """
         suffix = Path(path).suffix.lower()
         if not suffix or Path(path).expanduser().is_dir():
             return animation.write_folder(path, self._scene, self._style, self._frames())

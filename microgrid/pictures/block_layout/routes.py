@@ -148,7 +148,7 @@ def _across(source: Rect, target: Rect) -> Iterator[Route]:
 
 
 def _grazes(route: Route, source: Rect) -> bool:
-    """Whether a straight arrow runs more along the sides that it joins than between them."""
+    """Whether an arrow leaves its box at so shallow an angle that it runs along the box's side."""
     (x0, y0), (x1, y1), *_ = route
     forward, sideways = abs(x1 - x0), abs(y1 - y0)
     if y0 in (source.top, source.bottom):

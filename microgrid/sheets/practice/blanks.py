@@ -225,7 +225,7 @@ class _Working:
         found.update((x, y) for x, y in zip(nodes.flat, answers) if isinstance(x, Value))
 
     def _answer(self, cell: Cell, formulas: Sequence[Formula]) -> Sequence[Formula]:
-        """Add formulas to a cell's blank, and return its answers. If not asked, the formulas."""
+        """Add formulas to a cell's blank. Return its answers, or the formulas if it has none."""
         if cell not in self.asked:
             return formulas
         term = self.asked[cell]
