@@ -41,6 +41,7 @@ class Graph:
         self.root = self.outputs[-1]
         self.stored = stored  # whether the gradients are those in `.grad`
         self.source: Value | None = None
+        self.marks: dict[Value, str] = {}  # flags from a bridge, such as a wrong gradient
         self.order = _ancestors(self.outputs, open_gates)
         self.size = len(self.order)
         self.inputs = {node: node.inputs for node in self.order}
@@ -57,7 +58,7 @@ class Graph:
     def seeded(self, source: Value) -> "Graph":
         """Return a copy in forward mode, whose `grads` are the derivatives by `source`."""
         graph = copy.copy(self)
-        graph.source = source
+        graph.source, graph.marks = source, {}
         for name in ("reached", "grads", "faults"):
             vars(graph).pop(name, None)
         return graph

@@ -79,14 +79,15 @@ def _marked(number: Number, owner: Box | Edge, mode: Mode) -> Number:
 
 
 def _flag_faults(assembly: Assembly) -> None:
-    """Flag the boxes in which a NaN or an infinity first appears."""
-    faults = assembly.graph.faults
+    """Flag the boxes in which a NaN or an infinity first appears, and those that a bridge marked."""
+    marks = assembly.graph.marks
+    faults = marks | assembly.graph.faults
     unboxed = faults.keys() - assembly.owner.keys()  # parameters: flag the boxes that use them
     for node, box in assembly.owner.items() if faults else ():
         if node in faults:
             box.flag = faults[node]
-        elif not unboxed.isdisjoint(assembly.graph.inputs[node]):
-            box.flag = "not finite"
+        elif used := unboxed.intersection(assembly.graph.inputs[node]):
+            box.flag = marks.get(used.pop(), "not finite")
 
 
 def _legend(assembly: Assembly) -> dict[str, str]:
