@@ -79,7 +79,7 @@ def _marked(number: Number, owner: Box | Edge, mode: Mode) -> Number:
 
 
 def _flag_faults(assembly: Assembly) -> None:
-    """Flag the boxes in which a NaN or an infinity first appears, and those that a bridge marked."""
+    """Flag the boxes in which a NaN or an infinity first appears, or that a bridge marked."""
     marks = assembly.graph.marks
     faults = marks | assembly.graph.faults
     unboxed = faults.keys() - assembly.owner.keys()  # parameters: flag the boxes that use them
