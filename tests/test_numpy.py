@@ -205,3 +205,12 @@ def test_entries_that_tie_share_the_gradient_evenly(way, extreme):
 def test_the_hessian_of_a_vector_is_indexed_by_the_output_first():
     found = mg.hessian(lambda p: np.stack([p[0] ** 2 * p[1], p[0] + p[1] ** 3]))(np.array([3, 5]))
     assert found.tolist() == [[[10, 6], [6, 0]], [[0, 0], [0, 30]]]
+
+
+@pytest.mark.parametrize("order", "KA")
+def test_an_order_that_follows_the_memory_is_refused(order):
+    doubled = mg.array([[1, 2], [3, 4]]).T * 2  # on floats, this lies column by column
+    for read in (doubled.ravel, doubled.flatten, lambda x: np.reshape(doubled, 4, order=x)):
+        with pytest.raises(ValueError, match="order"):
+            read(order)
+    assert doubled.ravel("F").data.tolist() == [2, 4, 6, 8]

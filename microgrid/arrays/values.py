@@ -25,6 +25,24 @@ def _on_numbers(function: Any) -> Any:
     )
 
 
+def _refusing_memory_order(method: Any) -> Any:
+    """Wrap a method that takes an `order`, so that it refuses those that follow the memory.
+
+    An op on Values stores its result row by row, where the same op on floats may not.
+    """
+
+    def checked(self: np.ndarray, *arguments: Any, **options: Any) -> Any:
+        order = options.get("order", arguments[0] if arguments else None)
+        if isinstance(order, str) and order.upper() in "KA" and self.ndim > 1:
+            raise ValueError(
+                f'an Array may lie in memory otherwise than floats would, so order="{order}" '
+                'could give other entries. Write order="C" or order="F"'
+            )
+        return method(self, *arguments, **options)
+
+    return checked
+
+
 class Array(np.ndarray):
     """A NumPy array of Values, whose `data` and `grad` are arrays of floats.
 
@@ -126,6 +144,10 @@ class Array(np.ndarray):
 
     argmax, argmin, argsort, argpartition, searchsorted = map(
         _on_numbers, [np.argmax, np.argmin, np.argsort, np.argpartition, np.searchsorted]
+    )
+
+    ravel, flatten, reshape = map(
+        _refusing_memory_order, [np.ndarray.ravel, np.ndarray.flatten, np.ndarray.reshape]
     )
 
     def sort(self, *arguments: Any, **options: Any) -> None:
