@@ -17,9 +17,9 @@ import numpy as np
 
 from microgrid.compiler import obstacles
 from microgrid.compiler.dry_run import DryRun, Function
-from microgrid.compiler.effects import judged
+from microgrid.compiler.effects import trace_with_effects
 from microgrid.compiler.obstacles import NOWHERE, Obstacle, Obstacles
-from microgrid.compiler.program import Program, behind
+from microgrid.compiler.program import Program, traced_graph
 from microgrid.compiler.reach import Reach
 from microgrid.compiler.snapshot import Snapshot, Variable
 from microgrid.compiler.trace import Trace, required
@@ -34,7 +34,7 @@ _one_dry_run_at_a_time = threading.RLock()
 
 
 @contextlib.contextmanager
-def _undisturbed() -> Iterator[None]:
+def _exclusive() -> Iterator[None]:
     """Garbage is not collected either: a finalizer would look like a call by the user's code."""
     with _one_dry_run_at_a_time, contextlib.ExitStack() as stack:
         if gc.isenabled():
@@ -93,7 +93,7 @@ class Capturer:
         `Capture.needed` for `checks_itself`.
         """
         pins: list[Obstacle] = []
-        with _undisturbed():
+        with _exclusive():
             for traced in dict.fromkeys([kinds, FLOATS, ""]):
                 run, written = self._best_run((arguments, numbers, sources, traced))
                 if run.failure is None or run.trace.obstacles:
@@ -104,7 +104,7 @@ class Capturer:
         needed: list[Value] = []
         asserted: list[Value] = []
         for obstacle, nodes in run.trace.demands.items():
-            inputs = {places.get(x.serial, -1) for x in run.leaves_behind(nodes)}
+            inputs = {places.get(x.serial, -1) for x in run.leaves_of(nodes)}
             is_data = inputs.isdisjoint([-1, *sources])
             has_few_values = is_data and (
                 checks_itself or all(type(numbers[i]) is not float for i in inputs)
@@ -115,10 +115,12 @@ class Capturer:
                 found.append(obstacle)
             elif inputs:
                 pins.append(obstacle)
-                needed += nodes if checks_itself else []
-                run.pinned |= set() if checks_itself else inputs
+                if checks_itself:
+                    needed += nodes
+                else:
+                    run.pinned |= inputs
         if found:
-            used = behind(run.results, run.trace.since) if run.results else self.reach.values
+            used = traced_graph(run.results, run.trace.since) if run.results else self.reach.values
             raise Obstacles(found, (x for x in used if x.serial < run.trace.since))
         return Capture(
             Program(run.trace, run.results, self._checks(run.trace, needed + asserted), run.pinned),
@@ -136,7 +138,7 @@ class Capturer:
 
         def attempt(of_all: bool) -> tuple[DryRun, list[Variable]]:
             new_run = functools.partial(DryRun, self.function, *given, self.reach, of_all)
-            return judged(new_run, snapshot, self._volatile)
+            return trace_with_effects(new_run, snapshot, self._volatile)
 
         run, written = attempt(self._substitutes_all)
         if not self._substitutes_all and (run.failure or run.trace.demands):
@@ -154,7 +156,7 @@ class Capturer:
         can_differ = {"is bool": run.trace.compares, "is": id(run.arguments) in self.reach.seen}
         for feature in filter(can_differ.get, features):
             yield Obstacle(
-                features[feature], "tests with `is`, which stand-ins would fail. Write =="
+                features[feature], "tests with `is`, which fails on traced numbers. Write =="
             )
 
     def _checks(self, trace: Trace, needed: Sequence[Value]) -> list[Value]:
@@ -169,7 +171,7 @@ class Capturer:
     @contextlib.contextmanager
     def dry_run(self) -> Iterator[None]:
         """A block that calls the function on the engine, and leaves no trace of that."""
-        with _undisturbed(), np.errstate(all="ignore"):
+        with _exclusive(), np.errstate(all="ignore"):
             snapshot = Snapshot(self.reach)
             try:
                 yield

@@ -14,11 +14,12 @@ from typing import Any
 import numpy as np
 
 from microgrid import trees
-from microgrid.compiler import batches, native
+from microgrid.compiler import native
 from microgrid.compiler.arguments import LARGEST_WHOLE
 from microgrid.compiler.capture import EVERY_KIND, FLOATS, groups, require_same_writes
-from microgrid.compiler.listing import listing
 from microgrid.compiler.obstacles import NOWHERE, OUTSIDE, Obstacle, Obstacles
+from microgrid.compiler.python import batches
+from microgrid.compiler.python.listing import listing
 from microgrid.compiler.reach import Reach
 from microgrid.compiler.variant import Point, Variant
 from microgrid.core.differentiating import is_differentiated, nested
@@ -29,7 +30,7 @@ from microgrid.operation import MATH_ERRORS
 MOST_VARIANTS = 256  # kept at once; the oldest is dropped
 PATIENCE = 8  # calls in a row that need a new trace, before the engine takes over
 CALLS_A_TRACE = 64  # about how many of the engine's calls take as long as one trace
-LONGEST_REST = 4096  # calls
+MOST_ENGINE_CALLS = 4096  # calls
 
 _MUCH_DATA = Obstacle(
     NOWHERE, f"reads more data than can be checked for changes in time. {OUTSIDE}"
@@ -57,15 +58,15 @@ class Compiled:
         self._for_floats: dict[tuple[type, ...], Variant] = {}  # a short cut into `_variants`
         self._latest: Variant | None = None
         self._misses = 0
-        self._rest: float = 0  # points to leave to the engine before looking for code again
+        self._engine_calls_left: float = 0  # before looking for code again
         self.obstacles: Obstacles | None = None  # that leave every call to the engine
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Compiled, (self.__wrapped__, self._argnums, self._jit)
 
     def __call__(self, *arguments: Any, **named: Any) -> tuple[Any, Any]:
-        if self._rest or nested.get():
-            self._rest = max(self._rest - 1, 0)
+        if self._engine_calls_left or nested.get():
+            self._engine_calls_left = max(self._engine_calls_left - 1, 0)
             return self._on_engine(arguments, named)
         kinds = tuple(map(type, arguments))
         variant = None if named else self._for_floats.get(kinds)
@@ -80,8 +81,8 @@ class Compiled:
                     self._for_floats[kinds] = variant
             else:
                 self._latest, self._misses = variant, 0
-            variant.calls = calls = variant.calls + 1
-            if not calls & (calls - 1):  # calls 1, 2, 4, 8 and so on
+            variant.calls += 1
+            if variant.calls.bit_count() == 1:  # calls 1, 2, 4, 8 and so on
                 variant.compare(numbers)
                 if variant.fewest_rows > 1:
                     raise Obstacles([_MUCH_DATA])
@@ -136,15 +137,15 @@ class Compiled:
                     del cache[next(iter(cache))]
             self._misses += 1
             if self._misses >= PATIENCE:  # while no trace is reused, make them ever more seldom
-                self._rest = min(
-                    CALLS_A_TRACE * 2 ** min(self._misses - PATIENCE, 16), LONGEST_REST
+                self._engine_calls_left = min(
+                    CALLS_A_TRACE * 2 ** min(self._misses - PATIENCE, 16), MOST_ENGINE_CALLS
                 )
         self._latest = variant
         return variant
 
     def _give_up(self, obstacles: Obstacles) -> None:
         if self.obstacles is None:
-            self.obstacles, self._rest = obstacles, math.inf
+            self.obstacles, self._engine_calls_left = obstacles, math.inf
             obstacles.warn("this function")
 
     def survey(self, *arguments: Any) -> set[Value]:
@@ -158,7 +159,7 @@ class Compiled:
             variants = self._variants_for(arrays, *batches.columns_of(arrays))
             return {value for variant, _ in variants for value in variant.captured}
         except Obstacles as obstacles:
-            self.obstacles, self._rest = obstacles, math.inf
+            self.obstacles, self._engine_calls_left = obstacles, math.inf
             return obstacles.captured
 
     def refresh(self) -> None:
@@ -207,7 +208,8 @@ class Compiled:
             has_checks = any(x.program.checks for x in self._variants.values())
             if not (strict or self.obstacles or has_checks):
                 is_finite = np.isfinite(table[:, rows])
-                table[:, rows], rows = np.nan, np.compress(is_finite[0] & ~is_finite.all(0), rows)
+                table[:, rows] = np.nan
+                rows = np.compress(is_finite[0] & ~is_finite.all(0), rows)
         except Obstacles as error:
             obstacles = error
         for row in map(int, rows):
@@ -217,9 +219,8 @@ class Compiled:
         gradients, end = {}, 1
         for (i, shape), width in zip(shapes.items(), widths):
             gradients[i], end = table[end : end + width].T.reshape(shape), end + width
-        return table[0], tuple(map(gradients.get, indices)) if self._several else gradients[
-            indices[0]
-        ]
+        asked_for = tuple(map(gradients.get, indices))
+        return table[0], asked_for if self._several else asked_for[0]
 
     def _row_on_engine(self, arrays: Sequence[np.ndarray], row: int, strict: bool) -> Any:
         try:
@@ -234,10 +235,11 @@ class Compiled:
 
     def _fill(self, table: np.ndarray, arrays: Sequence[np.ndarray]) -> np.ndarray:
         """Fill in a column for each point, and return those that the engine must work."""
-        (columns, labels), doubtful = batches.columns_of(arrays), []
+        columns, labels = batches.columns_of(arrays)
+        doubtful = []
         for variant, rows in self._variants_for(arrays, columns, labels):
             variant.calls += 1
-            if not variant.calls & (variant.calls - 1):
+            if variant.calls.bit_count() == 1:  # batches 1, 2, 4, 8 and so on
                 variant.compare([float(x[rows[-1]]) for x in columns])
             captured = [value._data for value in variant.captured]
             if len(rows) == table.shape[1]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from microgrid.compiler.arguments import leaves, rebuilt
 from microgrid.compiler.obstacles import NOWHERE, Obstacle, is_users_frame
-from microgrid.compiler.program import behind
+from microgrid.compiler.program import traced_graph
 from microgrid.compiler.purity import calls_watched
 from microgrid.compiler.reach import Reach
 from microgrid.compiler.substitutes import substituted
@@ -41,7 +41,7 @@ class DryRun:
         self.results: list[Value] = []
         self.failure: Obstacle | None = None
 
-    def _stand_in(self, example: Any, places: range) -> Any:
+    def _traced_or_pinned(self, example: Any, places: range) -> Any:
         traced = self.trace.new_input(example)
         # A Python bool may be tested with `is`, which no stand-in could follow.
         is_traced = np.asarray(example).dtype.kind in self.kinds and type(example) is not bool
@@ -51,7 +51,7 @@ class DryRun:
         return example
 
     def call(self) -> "DryRun":
-        arguments = rebuilt(self.arguments, self.numbers, self._stand_in)
+        arguments = rebuilt(self.arguments, self.numbers, self._traced_or_pinned)
         before = _contents(arguments)
         try:
             with (
@@ -65,16 +65,16 @@ class DryRun:
         except Exception as error:
             frames = [x for x in traceback.walk_tb(error.__traceback__) if is_users_frame(x[0])]
             line = (frames[-1][0].f_code.co_filename, frames[-1][1]) if frames else NOWHERE
-            self.failure = Obstacle(line, f"fails on stand-ins for its numbers: {error!s:.200}")
+            self.failure = Obstacle(line, f"fails when its numbers are traced: {error!s:.200}")
         if _contents(arguments) != before:
             reason = "changes one of its arguments. Change a copy instead"
             self.trace.obstacles.append(Obstacle(NOWHERE, reason))
         return self
 
-    def leaves_behind(self, nodes: Sequence[Value]) -> list[Value]:
+    def leaves_of(self, nodes: Sequence[Value]) -> list[Value]:
         """The inputs, and the Values from outside, that these nodes depend on."""
         since = self.trace.since
-        order = behind(nodes, since)
+        order = traced_graph(nodes, since)
         return [x for x in order if x.serial < since or (x.op is None and x.stands_for_number)]
 
 

@@ -19,7 +19,7 @@ MOST_LINES = 8  # that read state, to list in a warning
 LOOKS_A_LINE = 4  # since each costs as much as the state is large
 
 
-def judged(
+def trace_with_effects(
     new_run: Callable[[], DryRun], snapshot: Snapshot, volatile: Sequence[Variable]
 ) -> tuple[DryRun, list[Variable]]:
     """A trace with an obstacle for each harmful effect, and the places that it sets.
@@ -34,20 +34,19 @@ def judged(
         written = written or []
         suspects = [*written, *volatile]
         while suspects and not is_harmful and len(run.trace.obstacles) < MOST_LINES:
-            wires = list(map(_Tripwire, suspects))
+            sentinels = list(map(_Sentinel, suspects))
             again = new_run().call()
-            tripped = next((x for x in wires if x.line is not None), None)
+            used = next((x for x in sentinels if x.line is not None), None)
             # `is`, `in` and `hasattr` trip no wire, but the call then goes another way.
-            is_skipped = any(type(x.read()) is _Tripwire for x in written)
+            is_skipped = any(type(x.read()) is _Sentinel for x in written)
             snapshot.restore()
-            if tripped is None:
-                is_same = repr([x._data for x in again.results]) == repr(
-                    [x._data for x in run.results]
-                )
+            if used is None:
+                first, second = (repr([x._data for x in each.results]) for each in (run, again))
+                is_same = first == second
                 is_harmful = not run.trace.obstacles and (is_skipped or not is_same)
                 break
-            run.trace.obstacles.append(Obstacle(tripped.line or NOWHERE, obstacles.STATE))
-            suspects.remove(tripped.variable)
+            run.trace.obstacles.append(Obstacle(used.line or NOWHERE, obstacles.STATE))
+            suspects.remove(used.variable)
         if is_harmful:
             run.trace.obstacles += _lines_with_effects(new_run(), snapshot)
         return run, written
@@ -78,7 +77,7 @@ def _lines_with_effects(run: DryRun, snapshot: Snapshot) -> list[Obstacle]:
     return harmful or setting or [Obstacle(NOWHERE, obstacles.STATE)]
 
 
-class _Tripwire:
+class _Sentinel:
     """It takes a variable's place, notes the line that uses it in any way, and stops the trace."""
 
     def __init__(self, variable: Variable) -> None:
@@ -86,7 +85,7 @@ class _Tripwire:
         self.line: Line | None = None
         variable.write(self)
 
-    def _trip(self, *_: object, **__: object) -> NoReturn:
+    def _note_use(self, *_: object, **__: object) -> NoReturn:
         self.line = obstacles.users_line()
         raise StopTrace
 
@@ -95,4 +94,4 @@ _USES = """getattr getitem setitem call iter len contains bool int float index h
     round neg pos abs invert eq ne lt le gt ge array"""
 _OPERATORS = "add sub mul truediv floordiv mod pow matmul and or xor"
 for _name in [*_USES.split(), *(side + name for name in _OPERATORS.split() for side in ("", "r"))]:
-    setattr(_Tripwire, f"__{_name}__", _Tripwire._trip)
+    setattr(_Sentinel, f"__{_name}__", _Sentinel._note_use)

@@ -44,21 +44,22 @@ class Program:
         self.labels: dict[int, str] = {}
         self._known: dict[Any, int] = {}  # so that equal constants and equal steps are one node
         self._nodes = {x.serial: i for i, x in enumerate(trace.inputs) if i not in pinned}
-        order = behind([*results, *checks], trace.since)
+        order = traced_graph([*results, *checks], trace.since)
         branches = _branches(trace, order, results)
         for value in order:
-            if value.serial not in self._nodes:
-                is_new = value.serial > trace.since
-                node = self._lower(value, branches.get(value.serial, ())) if is_new else self.new()
-                self._nodes[value.serial] = node
-                if not is_new:
-                    self.captured[node] = value
-                elif value.label is not None:
+            serial = value.serial
+            if serial in self._nodes:
+                continue
+            if serial > trace.since:
+                self._nodes[serial] = node = self._lower(value, branches.get(serial, ()))
+                if value.label is not None:
                     self.labels[node] = str(value.label)
-        self.results, self.checks = (
-            [self._nodes[x.serial] for x in xs] for xs in (results, checks)
-        )
-        self.checks = [x for x in dict.fromkeys(self.checks) if x in self.steps]
+            else:
+                self._nodes[serial] = node = self.new()
+                self.captured[node] = value
+        self.results = [self._nodes[x.serial] for x in results]
+        checked = dict.fromkeys(self._nodes[x.serial] for x in checks)
+        self.checks = [x for x in checked if x in self.steps]
         self._known.clear()
         del self._nodes
 
@@ -94,7 +95,7 @@ class Program:
         elif op is ops.mul and 1.0 in map(self.constants.get, operands):
             return operands[self.constants.get(operands[0]) == 1.0]
         for branch in branches if can_fail(op) else ():
-            operands = self._harmless(op, operands, branch)
+            operands = self._guarded(op, operands, branch)
         return self._step(op, operands)
 
     def _vector(self, vector: Vector) -> tuple[int, ...]:
@@ -107,7 +108,7 @@ class Program:
             )
         return self._known[id(values)]  # type: ignore[return-value]
 
-    def _harmless(self, op: Op, operands: Sequence[int], branch: Branch) -> tuple[int, ...]:
+    def _guarded(self, op: Op, operands: Sequence[int], branch: Branch) -> tuple[int, ...]:
         """Straight-line code works both branches, so the one not taken is fed safe numbers."""
         condition, safe = self._nodes[branch.condition.serial], self.constant(safe_operand(op))
         is_mixed = not all(map(self.constants.__contains__, operands))
@@ -128,7 +129,7 @@ class Program:
         return node
 
 
-def behind(outputs: Sequence[Value], since: int) -> list[Value]:
+def traced_graph(outputs: Sequence[Value], since: int) -> list[Value]:
     """The new nodes that these were made from, and the older ones that those use, in order."""
     return unrolled.sort(Value.apply(ops.total, outputs), since)[:-1]
 

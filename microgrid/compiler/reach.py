@@ -147,9 +147,8 @@ class Reach(State):
             return [thing.__wrapped__]
         if kind.__module__.startswith(("microgrid.formula", "microgrid.compiler")):
             return [getattr(thing, "__wrapped__", None)]  # all else there is a cache
-        if isinstance(thing, Iterator | bytearray | memoryview) or not all(
-            map(_is_known, kind.__mro__)
-        ):
+        is_known = all(map(_is_known, kind.__mro__))
+        if isinstance(thing, Iterator | bytearray | memoryview) or not is_known:
             return self._refuse(f"an object of type {kind.__name__}")
         return self._instance(thing)
 
@@ -176,10 +175,8 @@ class Reach(State):
             if name in contents:
                 variable, content = Variable.attribute(cells[name], "cell_contents"), contents[name]
             else:
-                variable, content = (
-                    Variable.item(space, name),
-                    space.get(name, vars(builtins).get(name)),
-                )
+                variable = Variable.item(space, name)
+                content = space.get(name, vars(builtins).get(name))
             self.variables.append(variable)
             self.bindings[variable.key] = variable, content
             yield content

@@ -77,12 +77,9 @@ class Snapshot:
             dict(x) if isinstance(x, Mapping) else [*x] for x in state.containers
         ]
         self._arrays = [x.copy() if x.dtype == object else None for x in state.arrays]
-        self.note_generators()
+        self._generators = list(map(_position, state.generators))
         for_arrays = sum(10 + array.nbytes // BYTES_AN_ITEM for array in state.arrays)
         self.cost = len(self._objects) + 3 * len(self._views) + for_arrays
-
-    def note_generators(self) -> None:
-        self._generators = list(map(_position, self.state.generators))
 
     def changed(self) -> bool:
         """Whether anything but a random generator has. Each call of compiled code asks this."""

@@ -19,8 +19,8 @@ from microgrid.arrays import Array
 from microgrid.compiler import obstacles
 from microgrid.compiler.reach import Reach
 from microgrid.compiler.snapshot import MISSING
-from microgrid.compiler.stand_ins import TracedArray, TracedScalar, demanded, example_of, typed
-from microgrid.compiler.text import Lexicon, TracedText
+from microgrid.compiler.traced_numbers import TracedArray, TracedScalar, concrete, example_of, typed
+from microgrid.compiler.traced_text import TextTable, TracedText
 from microgrid.core.tracing import tracer
 from microgrid.engine import Value
 from microgrid.operation import NUMBER, where
@@ -36,7 +36,7 @@ def _as_table(array: Any) -> Any:
 
 def _made(function: Any, *arguments: Any, **options: Any) -> Any:
     """np.zeros and the like."""
-    return _as_table(function(*demanded(arguments, obstacles.NUMBER), **options))
+    return _as_table(function(*concrete(arguments, obstacles.NUMBER), **options))
 
 
 def _converted(function: Any, given: Any, *arguments: Any, **options: Any) -> Any:
@@ -108,10 +108,10 @@ def _from_math(function: Any, *arguments: Any) -> Any:
     return op(*[_cast(float, x) for x in arguments])
 
 
-def _substitute(real: Any, on_stand_ins: Callable[..., Any]) -> Any:
+def _substitute(real: Any, on_traced: Callable[..., Any]) -> Any:
     def call(*arguments: Any, **options: Any) -> Any:
         if tracer.get():
-            return on_stand_ins(real, *arguments, **options)
+            return on_traced(real, *arguments, **options)
         return real(*arguments, **options)
 
     if not isinstance(real, type):
@@ -162,8 +162,8 @@ def substituted(reach: Reach, of_all: bool) -> Iterator[None]:
             continue
         if id(real) in _SUBSTITUTES and (of_all or real is type or real is isinstance):
             changes.append((variable, _SUBSTITUTES[id(real)]))
-        elif of_all and Lexicon.can_copy(real):
-            changes.append((variable, Lexicon(real)))  # type: ignore[call-overload]
+        elif of_all and TextTable.can_copy(real):
+            changes.append((variable, TextTable(real)))  # type: ignore[call-overload]
         elif of_all and (table := _as_table(real)) is not real:
             table.flags.writeable = False  # since a write would not reach the real array
             changes.append((variable, table))

@@ -110,9 +110,7 @@ class Builder:
         risky = _risky_operands(op, operands)
         if self._within:
             exposed = (0,) if op in _CAN_OVERFLOW else risky
-            operands = [
-                self._harmless(op, x) if i in exposed else x for i, x in enumerate(operands)
-            ]
+            operands = [self._guarded(op, x) if i in exposed else x for i, x in enumerate(operands)]
         terms = tuple([x if isinstance(x, Term) else self._constant(x) for x in operands])
         indices = [x.index for x in terms]
         if op is ops.add or op is ops.mul:
@@ -134,7 +132,7 @@ class Builder:
             self._constants[text] = Term(number, index=-1 - len(self._constants))
         return self._constants[text]
 
-    def _harmless(self, op: Op, x: Any) -> Any:
+    def _guarded(self, op: Op, x: Any) -> Any:
         """Straight-line code computes both branches, so the one not taken is fed a safe number."""
         safe = safe_operand(op)
         for condition, taken in self._within:

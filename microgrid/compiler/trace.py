@@ -8,9 +8,9 @@ from typing import Any, NoReturn
 import numpy as np
 
 from microgrid.arrays import ufuncs
-from microgrid.compiler import indexing, obstacles, stand_ins
+from microgrid.compiler import indexing, obstacles, traced_numbers
 from microgrid.compiler.obstacles import Obstacle, users_line
-from microgrid.compiler.stand_ins import TracedScalar, example_of, typed
+from microgrid.compiler.traced_numbers import TracedScalar, example_of, typed
 from microgrid.core.differentiating import Differentiating
 from microgrid.core.node import next_serial
 from microgrid.core.tracing import tracer
@@ -68,9 +68,9 @@ class Trace:
 
     def new_input(self, example: Any) -> Any:
         """A stand-in for a number or an array that the code will be given when it runs."""
-        stand_in = stand_ins.stand_ins(example, TracedScalar)
-        self.inputs += stand_in.flat if isinstance(example, np.ndarray) else [stand_in]
-        return stand_in
+        traced = traced_numbers.traced_like(example, TracedScalar)
+        self.inputs += traced.flat if isinstance(example, np.ndarray) else [traced]
+        return traced
 
     # What the function cannot do in compiled code
 
@@ -96,7 +96,7 @@ class Trace:
         if all(
             isinstance(x, np.ndarray | TracedScalar) or not isinstance(x, Value) for x in operands
         ):
-            operands = (*stand_ins.with_weak_floats(operands, examples),)
+            operands = (*traced_numbers.with_weak_floats(operands, examples),)
         op = _RELATIONS[relation]
         is_scalar = not any(map(np.ndim, examples))
         nodes = Value.apply(op, _scalars(operands)) if is_scalar else ufuncs.apply(op, operands)
@@ -125,7 +125,7 @@ class Trace:
 
     def data_of(self, values: Any) -> Any:
         """`.data`: the numbers as they are when the code runs, with no gradient."""
-        data = stand_ins.stand_ins(
+        data = traced_numbers.traced_like(
             example_of(values, of_values_too=True),
             lambda number, node: TracedScalar(number, self.detach(node)),
             values,
@@ -137,7 +137,7 @@ class Trace:
     def fixed_index(self, index: Any) -> Any:
         """An index with its example for each traced part."""
         parts = index if isinstance(index, tuple) else (index,)
-        return tuple([stand_ins.demanded(x, _use(x)) if _is_traced(x) else x for x in parts])
+        return tuple([traced_numbers.concrete(x, _use(x)) if _is_traced(x) else x for x in parts])
 
     def look_up(self, array: np.ndarray, index: Any) -> Any:
         if parts := _with_traced_wholes(index):

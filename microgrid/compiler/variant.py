@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from microgrid import trees
-from microgrid.compiler import batches, native, source
+from microgrid.compiler import native
 from microgrid.compiler.arguments import flatten, rebuilt
 from microgrid.compiler.capture import Capturer, require_agreement
-from microgrid.compiler.routine import Routine
+from microgrid.compiler.passes import Routine
+from microgrid.compiler.python import batches, source
 from microgrid.compiler.tape import machine
 from microgrid.derivatives.call import Argnums, Call, resolve_argnums
 from microgrid.derivatives.plain import disagreement
@@ -76,12 +77,12 @@ class Variant:
         parts = self.layout if isinstance(self.layout, tuple) else [self.layout]
         self.all_scalar = type(self.layout) is (int if isinstance(point.argnums, int) else tuple)
         self.all_scalar &= [x for x in parts if type(x) is int] == [*range(len(parts))]
-        self._require_one_meaning()
+        self._require_same_on_floats()
 
     def _on_engine(self, numbers: Sequence[float]) -> Call:
         return Call(self.point.fn, self.point.argnums, *rebuilt(self.point.tree, numbers))
 
-    def _require_one_meaning(self) -> None:
+    def _require_same_on_floats(self) -> None:
         """Refuse a function whose value on plain numbers is another than on Values."""
         point = self.point
 

@@ -20,7 +20,7 @@ def is_in_product(dot: Node) -> bool:
     return block is not None and block.name == "matmul" and block.kind == "array"
 
 
-def hand_back(dots: Sequence[Node]) -> bool:
+def backpropagate(dots: Sequence[Node]) -> bool:
     """Hand on the gradients of these entries, or return False if one at a time is quicker."""
     if not dots or len(dots) * len(dots[0]._a) < FEWEST_TERMS:
         return False

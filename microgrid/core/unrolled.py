@@ -34,7 +34,7 @@ def backward(root: Node) -> bool:
         root._grad = 1.0
         finished = False
         try:
-            if _hand_back(order):
+            if _backpropagate(order):
                 total = 0.0
                 for leaf, earlier in held:
                     total += leaf._grad
@@ -67,7 +67,7 @@ def gradients(order: Sequence[N], since: int, wanted: Sequence[N]) -> list[float
                 if node.serial >= since:
                     new.append(node)
             order[-1]._grad = 1.0
-            if not _hand_back(new):
+            if not _backpropagate(new):
                 return None
             grads = [node._grad for node in wanted]
             return None if math.isnan(sum(grads)) else grads
@@ -104,7 +104,7 @@ def sort(root: N, since: int = 0) -> list[N]:
     return found
 
 
-def _hand_back(order: Sequence[Node]) -> bool:
+def _backpropagate(order: Sequence[Node]) -> bool:
     """From the output back, each node hands its gradient on. False if a slope was infinite."""
     product: list[Node] = []  # the entries of a matrix product, which wait to go together
     try:
@@ -113,7 +113,7 @@ def _hand_back(order: Sequence[Node]) -> bool:
                 if node.block is product[0].block:
                     product.append(node)
                     continue
-                _hand_from_product(product)
+                _through_product(product)
             if (op := node.op) is None:
                 continue
             upstream, a, partials = node._grad, node._a, op.partials
@@ -121,7 +121,7 @@ def _hand_back(order: Sequence[Node]) -> bool:
                 if op is ops.dot and products.is_in_product(node):
                     product.append(node)
                 else:
-                    _hand_to_many(node)
+                    _through_many_operands(node)
             elif node._b_data is None:
                 a._grad += upstream * partials(node._output, node._a_data)[0]
             else:
@@ -130,20 +130,20 @@ def _hand_back(order: Sequence[Node]) -> bool:
                     a._grad += upstream * local_a
                 if (b := node._b) is not None:
                     b._grad += upstream * local_b
-        _hand_from_product(product)
+        _through_product(product)
     except MATH_ERRORS:
         return False
     return True
 
 
-def _hand_from_product(dots: list[Node]) -> None:
-    if not products.hand_back(dots):
+def _through_product(dots: list[Node]) -> None:
+    if not products.backpropagate(dots):
         for node in dots:
-            _hand_to_many(node)
+            _through_many_operands(node)
     dots.clear()
 
 
-def _hand_to_many(node: Node) -> None:
+def _through_many_operands(node: Node) -> None:
     assert node.op is not None
     upstream = node._grad
     if node._b is None:

@@ -103,42 +103,34 @@ def centre(activation: Activation) -> float:
     return on_values(activation)(Value(0.0)).data if squashes(activation) else 0.0
 
 
-class OnArrays:
-    """An activation for a whole layer, with a row for each neuron and a column for each sample.
-
-    `slopes` holds a PReLU's slopes, and is empty for any other activation.
-    """
-
-    def __init__(self, op: Op, function: Callable[..., Any], constants: Sequence[float]) -> None:
-        self.op, self.function, self.constants = op, function, constants
-
-    def output(self, z: np.ndarray, *slopes: np.ndarray) -> Any:
-        return self.function(z, *(slopes or self.constants))
-
-    def with_local_grads(
-        self, z: np.ndarray, *slopes: np.ndarray
-    ) -> tuple[np.ndarray, Sequence[Any]]:
-        operands = slopes or self.constants
-        a = self.function(z, *operands)
-        return a, self.op.partials(a, z, *operands)
+# An activation for a whole layer. It takes z, with a row for each neuron and a column for each
+# sample, a PReLU's slopes (or nothing), and whether local gradients are wanted. It returns a and
+# the local gradients.
+OnArrays = Callable[[np.ndarray, Sequence[np.ndarray], bool], tuple[np.ndarray, Sequence[Any]]]
 
 
-class UserActivation(OnArrays):
-    """The same for a function that the user wrote on Values."""
+def _op_on_arrays(op: Op, function: Callable[..., Any]) -> OnArrays:
+    constants = tuple(op.defaults.values())
+
+    def apply(z: np.ndarray, slopes: Sequence[np.ndarray], for_backward: bool) -> Any:
+        operands = slopes or constants
+        a = function(z, *operands)
+        return a, op.partials(a, z, *operands) if for_backward else ()
+
+    return apply
+
+
+class UserActivation:
+    """An activation that the user wrote on Values, compiled to run on a whole layer."""
 
     def __init__(self, function: Callable[[Value], Value | float]) -> None:
         self.compiled = Compiled(function, volatile=())
 
-    def output(self, z: np.ndarray, *slopes: np.ndarray) -> Any:
-        return self.with_local_grads(z)[0]
-
-    def with_local_grads(
-        self, z: np.ndarray, *slopes: np.ndarray
-    ) -> tuple[np.ndarray, Sequence[Any]]:
+    def __call__(self, z: np.ndarray, *_: object) -> tuple[np.ndarray, Sequence[Any]]:
         try:
             a, local = self.compiled.batch(z.ravel())
-        except DomainError:
-            a, local = map(np.array, zip(*map(self.compiled.batch, z)))  # names the sample's row
+        except DomainError:  # repeat a neuron at a time, so that the error names the sample's row
+            a, local = map(np.array, zip(*map(self.compiled.batch, z)))
         return a.reshape(z.shape), (local.reshape(z.shape),)
 
 
@@ -146,12 +138,11 @@ def on_arrays(activation: Activation) -> OnArrays | None:
     if activation is None:
         return None
     if activation == "sign":
-        return OnArrays(ops.sign, sign, ())
+        return _op_on_arrays(ops.sign, sign)
     if isinstance(activation, str):
         op = ops.TABLE[activation.replace("prelu", "leaky_relu")]
-        return OnArrays(op, op.array or op.value, tuple(op.defaults.values()))
+        return _op_on_arrays(op, op.array or op.value)
     if isinstance(activation, Op):
         # The op itself checks its domain; transposed, its errors name (sample, neuron).
-        constants = tuple(activation.defaults.values())
-        return OnArrays(activation, lambda z, *rest: activation(z.T, *rest).T, constants)
+        return _op_on_arrays(activation, lambda z, *rest: activation(z.T, *rest).T)
     return UserActivation(activation)

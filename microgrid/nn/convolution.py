@@ -67,10 +67,8 @@ def max_pool2d(x: Any, size: Pair, stride: Pair | None = None) -> Any:
     if image.ndim < 2:
         raise ValueError(f"max_pool2d needs a height and a width, and x has shape {image.shape}")
     stride = size if stride is None else _pair("stride", stride, 1)
-    inputs, windows = (
-        [operations.entries(image)],
-        _windows(np.asarray(as_array(image)), size, stride),
-    )
+    inputs = [operations.entries(image)]
+    windows = _windows(np.asarray(as_array(image)), size, stride)
     with Block("array", "max_pool2d", inputs, (size, stride)) as block:
         lanes = windows.reshape(-1, size[0] * size[1]).tolist()
         outputs = [operations.fold(ops.first_maximum, lane) for lane in lanes]

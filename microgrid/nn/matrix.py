@@ -8,14 +8,19 @@ ones, so that a single product serves for both weights and biases.
 """
 
 from collections.abc import Callable
+from itertools import pairwise
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from microgrid.compiler import Compiled
 from microgrid.nn import activations
-from microgrid.nn.structure import Layered, first_places, slots
+from microgrid.nn.structure import first_places, slots
 from microgrid.optim.parameters import read_data
+
+if TYPE_CHECKING:
+    from microgrid.nn.network import MLP
 
 NUMBERS_AT_A_TIME = 2**18  # for one layer's outputs, when a whole data set is run
 
@@ -38,23 +43,19 @@ class MatrixLayer:
         self.W, self.b, self.Wb = block[:, :nin], block[:, nin], block[:, : nin + 1]
         self.dW, self.db, self.dWb = grads[:, :nin], grads[:, nin], grads[:, : nin + 1]
         self.slopes = (block[:, -1:],) if activation == "prelu" else ()
-        self._over_ones = np.ones((len(block) + 1, 0), block.dtype)
+        self._with_ones = np.ones((len(block) + 1, 0), block.dtype)
 
     def forward(self, inputs: np.ndarray, for_backward: bool) -> None:
         self.inputs = inputs
         self.a = self.z = self.Wb.dot(inputs)
-        if self.f is None:
-            return
-        if for_backward:
-            self.a, self.local_grads = self.f.with_local_grads(self.z, *self.slopes)
-        else:
-            self.a = self.f.output(self.z, *self.slopes)
+        if self.f is not None:
+            self.a, self.local_grads = self.f(self.z, self.slopes, for_backward)
 
-    def a_over_ones(self) -> np.ndarray:
-        if self._over_ones.shape[1] != self.a.shape[1]:
-            self._over_ones = np.ones((len(self.a) + 1, self.a.shape[1]), self.block.dtype)
-        self._over_ones[:-1] = self.a
-        return self._over_ones
+    def a_with_ones(self) -> np.ndarray:
+        if self._with_ones.shape[1] != self.a.shape[1]:
+            self._with_ones = np.ones((len(self.a) + 1, self.a.shape[1]), self.block.dtype)
+        self._with_ones[:-1] = self.a
+        return self._with_ones
 
     def backward(self, upstream: np.ndarray) -> None:
         """From ∂L/∂a, which becomes δ in place, to the gradients of the parameters."""
@@ -68,7 +69,7 @@ class MatrixLayer:
         else:  # dot is the quicker, but needs an output without gaps
             upstream.dot(self.inputs.T, out=self.dWb)
 
-    def to_inputs(self) -> np.ndarray:
+    def input_gradient(self) -> np.ndarray:
         """Wᵀδ, the gradient for the layer below."""
         with_bias: np.ndarray = self.Wb.T.dot(self.delta)
         return with_bias[:-1]
@@ -77,7 +78,7 @@ class MatrixLayer:
 class MatrixForm:
     """A copy of a model's numbers in one flat array, in the order of `slots`."""
 
-    def __init__(self, model: Layered, dtype: DTypeLike = float, l2: float = 0.0) -> None:
+    def __init__(self, model: "MLP", dtype: DTypeLike = float, l2: float = 0.0) -> None:
         self.slots = slots(model)
         self.theta = read_data(self.slots).astype(dtype, copy=False)
         self.grad = np.zeros_like(self.theta)
@@ -90,6 +91,7 @@ class MatrixForm:
             self.layers.append(MatrixLayer(nin, layer.activation, block, grads))
             is_weight[part].reshape(shape)[:, :nin] = True
             start = part.stop
+        self._pairs = list(pairwise(self.layers))
         self.rows_at_a_time = max(64, NUMBERS_AT_A_TIME // max(model.sizes[1:]))
         self.decay = None
         if l2:
@@ -100,25 +102,23 @@ class MatrixForm:
 
     def forward(self, rows: np.ndarray, for_backward: bool = False) -> np.ndarray:
         """The outputs, a column for each of `Samples.rows`."""
-        below = None
-        for layer in self.layers:
-            layer.forward(rows.T if below is None else below.a_over_ones(), for_backward)
-            below = layer
-        return layer.a
+        self.layers[0].forward(rows.T, for_backward)
+        for below, layer in self._pairs:
+            layer.forward(below.a_with_ones(), for_backward)
+        return self.layers[-1].a
 
     def backpropagate(self, rows: np.ndarray, y: np.ndarray, loss: Loss) -> float:
         """The mean loss with its penalty. Its gradient is left in `grad`, one entry a slot."""
         total, upstream = loss(self.forward(rows, for_backward=True), y)
         upstream = upstream.astype(self.theta.dtype, copy=False) * (1 / len(rows))
-        above = None
-        for layer in reversed(self.layers):
-            layer.backward(upstream if above is None else above.to_inputs())
-            above = layer
+        self.layers[-1].backward(upstream)
+        for layer, above in reversed(self._pairs):
+            layer.backward(above.input_gradient())
         if self.decay is None:
             return total / len(rows)
-        pull = self.decay * self.theta
-        self.grad += pull
-        return total / len(rows) + 0.5 * float(pull @ self.theta)
+        penalty_gradient = self.decay * self.theta
+        self.grad += penalty_gradient
+        return total / len(rows) + 0.5 * float(penalty_gradient @ self.theta)
 
     def user_activations(self) -> list[Compiled]:
         functions = (layer.f for layer in self.layers)

@@ -120,8 +120,8 @@ class Perceptron(Neuron):
         if y.ndim > 1:
             raise ValueError(f"a perceptron needs one label a sample, and y has shape {y.shape}")
         labels, codes = distinct_labels(y, "y")
-        known = self.classes is not None and set(labels) <= set(self.classes)
-        classes = self.classes if known and self.classes else choose_classes(labels, 1)
+        known = self.classes or ()
+        classes = known if set(labels) <= set(known) else choose_classes(labels, 1)
         if len(classes) != 2:
             raise ValueError(f"a perceptron tells two classes apart, and y has {len(classes)}")
         return classes, [1 if labels[code] == classes[1] else -1 for code in codes]

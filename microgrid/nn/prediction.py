@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -11,8 +11,11 @@ from microgrid.arrays import as_array
 from microgrid.nn import activations, noise
 from microgrid.nn.data import Samples, Table, label_array, noted_names
 from microgrid.nn.matrix import MatrixForm
-from microgrid.nn.structure import Layered, is_plain_mlp, require_plain_mlp
+from microgrid.nn.structure import is_plain_mlp, require_plain_mlp
 from microgrid.operation import DomainError
+
+if TYPE_CHECKING:
+    from microgrid.nn.network import MLP
 
 
 def predict(model: Any, X: Table) -> np.ndarray:
@@ -92,7 +95,7 @@ def decide(
     return indices
 
 
-def collapse(model: Layered) -> tuple[np.ndarray, np.ndarray]:
+def collapse(model: "MLP") -> tuple[np.ndarray, np.ndarray]:
     """The W (out × in) and b of the one layer that equals a network without activations."""
     require_plain_mlp(model)
     for number, layer in enumerate(model.layers, 1):

@@ -1,28 +1,33 @@
 """The model file: JSON, as docs/model-file.md describes."""
 
+from __future__ import annotations
+
 import json
 import math
 from collections import Counter
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
 from microgrid.engine import Value
 from microgrid.files import StrPath, write_whole
 from microgrid.nn import activations
-from microgrid.nn.structure import Layered, LayerParts, first_places, require_plain_layer, slots
+from microgrid.nn.structure import first_places, require_plain_layer, slots
 from microgrid.optim.parameters import read_data, write_data
 
-Model = TypeVar("Model", bound=Layered)
+if TYPE_CHECKING:
+    from microgrid.nn.network import MLP, Layer
+
+Model = TypeVar("Model", bound="MLP")
 
 FORMAT, VERSION = "microgrid-mlp", 1
 UNKNOWN = "unknown"  # a threshold of NaN, which JSON cannot hold
 LABEL_KINDS = (str, int, float, bool)
 
 
-def save(model: Layered, path: StrPath) -> Path:
+def save(model: MLP, path: StrPath) -> Path:
     for part in model.layers:  # a subclass of MLP loads as itself, but a layer's would be lost
         require_plain_layer(part)
     values = slots(model)
@@ -59,7 +64,7 @@ def _ties(values: list[Value]) -> list[list[int]]:
     return [[place, first] for place, first in enumerate(firsts) if place != first]
 
 
-def _layer_entry(layer: LayerParts, functions: dict[str, object]) -> dict[str, Any]:
+def _layer_entry(layer: Layer, functions: dict[str, object]) -> dict[str, Any]:
     activation: object = layer.activation
     if callable(layer.activation):
         name = activations.name_of(layer.activation)
@@ -155,7 +160,7 @@ def _numbers(entry: dict[str, Any], key: str, ndim: int) -> np.ndarray:
     return array.astype(float)
 
 
-def _tie(model: Layered, ties: Any, numbers: np.ndarray) -> None:
+def _tie(model: MLP, ties: Any, numbers: np.ndarray) -> None:
     values = slots(model)
     for place, first in sorted(ties):
         valid = place in range(len(values)) and first in range(int(place))
@@ -173,7 +178,7 @@ def _tie(model: Layered, ties: Any, numbers: np.ndarray) -> None:
             neuron.slope = None if neuron.slope is None else next(remaining)
 
 
-def _check_labels(model: Layered, document: dict[str, Any]) -> None:
+def _check_labels(model: MLP, document: dict[str, Any]) -> None:
     nin, *_, nout = model.sizes
     classes, threshold, features = (document[key] for key in ("classes", "threshold", "features"))
     if threshold == UNKNOWN:
@@ -184,7 +189,8 @@ def _check_labels(model: Layered, document: dict[str, Any]) -> None:
     if classes is not None:
         _require(_is_list_of(classes, LABEL_KINDS), "the classes are not a list of labels")
         counts = (0, 2) if nout == 1 or threshold is not None else range(nout + 1)
-        _require(len(set(classes)) == len(classes) in counts, "the classes do not fit the outputs")
+        are_distinct = len(set(classes)) == len(classes)
+        _require(are_distinct and len(classes) in counts, "the classes do not fit the outputs")
     if features is not None:
         valid = _is_list_of(features, (str, int)) and len(features) == nin
         _require(valid, "the features do not fit the inputs")

@@ -1,45 +1,18 @@
 """Reading a network's parts: for the matrix form, the model file and a layer's W and b."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from microgrid.arrays import Array, as_array
 from microgrid.engine import Value
-from microgrid.nn.activations import Activation
-from microgrid.nn.data import Name
 from microgrid.optim.parameters import distinct, flattened, require_leaves
 
-
-class NeuronParts(Protocol):
-    w: list[Value]
-    b: Value
-    slope: Value | None
-
-    def slots(self) -> list[Value]: ...
-
-
-class LayerParts(Protocol):
-    activation: Activation
-
-    @property
-    def neurons(self) -> Sequence[NeuronParts]: ...
-
-
-class Layered(Protocol):
-    """An `MLP`, to the modules that its methods call."""
-
-    classes: Sequence[Any] | None
-    threshold: float | None
-    features: Sequence[Name] | None
-    target_names: Sequence[Name] | None
-
-    @property
-    def layers(self) -> Sequence[LayerParts]: ...
-
-    @property
-    def sizes(self) -> list[int]: ...
+if TYPE_CHECKING:
+    from microgrid.nn.network import MLP, Layer
 
 
 def is_plain_mlp(model: Any) -> bool:
@@ -103,12 +76,12 @@ def weights_of(model: Any) -> list[Value]:
 def of_each_neuron(attribute: str, name: str) -> Any:
     """A layer's property: an Array of this attribute, with a row or an entry for each neuron."""
 
-    def read(layer: LayerParts) -> Array:
+    def read(layer: Layer) -> Array:
         array = as_array([getattr(neuron, attribute) for neuron in layer.neurons])
         array.flags.writeable = False  # the neurons hold the Values, so a new entry would be lost
         return array
 
-    def write(layer: LayerParts, given: Any) -> None:
+    def write(layer: Layer, given: Any) -> None:
         old, new = read(layer), as_array(given)
         if new.shape != old.shape:
             raise ValueError(f"this layer's {name} has shape {old.shape}, not {new.shape}")
@@ -123,7 +96,7 @@ def of_each_neuron(attribute: str, name: str) -> Any:
     return property(read, write, doc="Set it to numbers, or to Values to use those.")
 
 
-def slots(model: Layered) -> list[Value]:
+def slots(model: MLP) -> list[Value]:
     """The Value in each place of the network, neuron by neuron. A tied one is in several."""
     found: list[Value] = []
     for number, (nin, layer) in enumerate(zip(model.sizes, model.layers), 1):

@@ -1,4 +1,4 @@
-"""The samples of a run: `Listed` for `train`, and `Rows` for `fit`."""
+"""The samples of a run: `SampleList` for `train`, and `Rows` for `fit`."""
 
 import itertools
 from collections import defaultdict
@@ -21,7 +21,7 @@ class Word:
     length: Any
 
 
-class Flat(NamedTuple):
+class FlatSamples(NamedTuple):
     """Samples as the compiler takes them. Those of sample i begin at `numbers[starts[i]]`."""
 
     members: Mapping[Hashable, np.ndarray]  # the samples of each structure
@@ -31,10 +31,11 @@ class Flat(NamedTuple):
     words: Sequence[str] = ()  # all the text in them
 
 
-class Listed:
+class SampleList:
     """The user's own samples. `training` and `held_out` are indices."""
 
-    usual_loss = 1.0
+    usual_loss = 1.0  # the scale of the loss, for judging divergence
+    truth = None  # the samples have no classes, so there is no accuracy
 
     def __init__(self, samples: Any, validation: Any, draws: np.random.Generator) -> None:
         given = [samples, validation] if isinstance(validation, Iterable) else [samples]
@@ -79,7 +80,7 @@ class Listed:
         is_given_apart = index >= self._size
         return f"validation sample {index - self._size}" if is_given_apart else f"sample {index}"
 
-    def flat(self) -> Flat:
+    def flat(self) -> FlatSamples:
         members, starts = defaultdict(list), [0]
         numbers: list[float] = []
         others: dict[int, object] = {}
@@ -88,7 +89,7 @@ class Listed:
             members[flatten(self.coded(index), numbers, others)].append(index)
             starts.append(len(numbers))
         groups = {structure: np.array(indices) for structure, indices in members.items()}
-        return Flat(
+        return FlatSamples(
             groups, np.array(starts), np.array(numbers, float), others.values(), [*self._words]
         )
 
@@ -105,6 +106,7 @@ class Rows:
         draws: np.random.Generator,
     ) -> None:
         self.task, self.targets, self.usual_loss = task, targets, targets.mean_square() / 2
+        self.truth = targets.truth
         first, last = parts[0], parts[-1]
         if first.shape != last.shape:
             raise ValueError(
@@ -137,13 +139,13 @@ class Rows:
         is_in_x = index < self._size
         return f"row {index} of X" if is_in_x else f"row {index - self._size} of the validation X"
 
-    def flat(self) -> Flat:
+    def flat(self) -> FlatSamples:
         table = np.hstack([self.rows[:, :-1], self._targets(slice(None))], dtype=float)
         starts = np.arange(len(table) + 1) * table.shape[1]
-        return Flat({None: np.arange(len(table))}, starts, table.ravel(), ())
+        return FlatSamples({None: np.arange(len(table))}, starts, table.ravel(), ())
 
 
-Dataset = Listed | Rows
+Dataset = SampleList | Rows
 
 
 def hold_out(share: object, size: int, draws: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:

@@ -21,7 +21,7 @@ from microgrid.nn.structure import is_plain_mlp
 from microgrid.optim import Adam, Optimizer
 from microgrid.optim.base import setting
 from microgrid.optim.parameters import flattened
-from microgrid.training.datasets import Listed, Rows
+from microgrid.training.datasets import Rows, SampleList
 from microgrid.training.loop import Loop
 from microgrid.training.objective import Objective
 from microgrid.training.on_matrices import OnMatrices, UserFunctions
@@ -99,10 +99,10 @@ def fit(
     data = Rows(parts, task, task.targets(ys, dtype), validation, run.draws)
     task.check_reach(data.targets)
     matrices = None
-    if form and _matrices_can_follow(
-        functions := UserFunctions(form, task, run.volatile), form, run
-    ):
-        matrices = OnMatrices(form, functions, data, optimizer.params)
+    if form:
+        functions = UserFunctions(form, task, run.volatile)
+        if _matrices_can_follow(functions, form, run):
+            matrices = OnMatrices(form, functions, data, optimizer.params)
     objective = Objective(_loss_of_sample(model, task, l2), data, run, matrices)
 
     network.classes, network.threshold, network.history = task.classes, task.threshold, run.history
@@ -116,8 +116,9 @@ def fit(
 
 def _loss_of_sample(model: Any, task: Task, l2: float) -> Callable[[Any], Sequence[Any]]:
     """From a sample of `Rows` to its loss, and then the model's outputs."""
-    is_users = isinstance(task.loss, UserLoss)
-    loss = getattr(task.loss, "of_sample") if is_users else getattr(losses, task.loss.name)  # noqa: B009
+    loss: Any = (
+        task.loss.of_sample if isinstance(task.loss, UserLoss) else getattr(losses, task.loss.name)
+    )
 
     def of_sample(sample: Any) -> Sequence[Any]:
         x, target = sample
@@ -202,5 +203,5 @@ def train(
         raise TypeError(f"loss must be a function of one sample, not {loss!r:.60}")
     run = Run(optimizer, generator(seed), epochs, batch_size, patience, jit, progress, callback)
     run.require_validation(validation, "samples")
-    data = Listed(samples, validation, run.draws)
+    data = SampleList(samples, validation, run.draws)
     return Loop(run, Objective(lambda sample: [loss(sample)], data, run)).train()

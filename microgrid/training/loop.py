@@ -32,7 +32,8 @@ class Loop:
             with progress_bar(run, lambda: self._share_done), np.errstate(all="ignore"):
                 while history.epochs < run.epochs and not self._out_of_patience():
                     self._epoch()
-                    self._validate()
+                    if len(self._objective.data.held_out):
+                        self._validate()
                     if run.callback is not None:
                         self._call_back(run.callback)
                 if run.callback is None:
@@ -66,8 +67,7 @@ class Loop:
             self._share_done = start / size % 1
         self._last_batch = order[(size - 1) // batch_size * batch_size :]
         history.loss.append(total / size)
-        if (accuracy := objective.take_accuracy()) is not None:
-            history.accuracy.append(accuracy)
+        history.accuracy += objective.accuracy.take()
 
     def _step(self, batch: np.ndarray) -> tuple[int, float]:
         loss, gradient = self._objective.loss_and_gradient(batch)
@@ -87,13 +87,10 @@ class Loop:
             self._unwritten = True
 
     def _validate(self) -> None:
-        if (measured := self._objective.validate()) is None:
-            return
-        history, (loss, accuracy) = self.history, measured
+        history, loss = self.history, self._objective.validation_loss()
         lowest = history.validation_loss[history.best_epoch - 1] if history.best_epoch else math.inf
         history.validation_loss.append(loss)
-        if accuracy is not None:
-            history.validation_accuracy.append(accuracy)
+        history.validation_accuracy += self._objective.accuracy.take()
         if loss < lowest:
             history.best_epoch, self._best[:] = history.epochs, self._objective.theta
 
@@ -117,7 +114,7 @@ class Loop:
 
     def _accept(self, loss: float, step: int) -> None:
         if self._limit is None:
-            self._limit = BLOW_UP * (max(abs(loss), self._objective.usual_loss) or 1)
+            self._limit = BLOW_UP * (max(abs(loss), self._objective.data.usual_loss) or 1)
         if not (math.isfinite(loss) and abs(loss) <= self._limit):
             raise self.optimizer.diverged(step, f"the loss reached {loss:.3g}")
         self._accepted[:] = self._objective.theta

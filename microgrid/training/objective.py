@@ -13,10 +13,10 @@ from microgrid.compiler.capture import require_agreement
 from microgrid.compiler.obstacles import NOWHERE, STATE, UNEVEN_WRITES, Obstacle, Obstacles
 from microgrid.compiler.snapshot import Snapshot
 from microgrid.nn.matrix import NUMBERS_AT_A_TIME
-from microgrid.nn.prediction import decide
 from microgrid.optim.parameters import read_data, write_data
-from microgrid.training.datasets import Dataset, Rows
-from microgrid.training.on_engine import Measured, OnEngine, SampleLoss
+from microgrid.training.accuracy import AccuracyCounter
+from microgrid.training.datasets import Dataset
+from microgrid.training.on_engine import BatchResult, OnEngine, SampleLoss
 from microgrid.training.on_matrices import OnMatrices
 from microgrid.training.on_tapes import OnTapes
 from microgrid.training.programs import Programs
@@ -28,7 +28,7 @@ NODES_A_STEP = 5000  # that take as long as NumPy's calls in one step
 STEPS_WORTH_A_TAPE = 6000  # of the matrix form
 UPDATES_WORTH_COMPILING = 30_000_000  # of one parameter, by the optimizer's rule
 LARGEST_TAPED_STEP = 500_000  # weights × samples; past this, BLAS is the quicker
-MOST_REWORKED = 100  # samples, and more than a tenth of all so far, before the user is told
+MOST_FALLBACKS = 100  # samples, and more than a tenth of all so far, before the user is told
 
 _BACKENDS = [None, "numpy", "native", "engine"]  # a run is known by the last of these that it used
 _NOT_FINITE = Obstacle(NOWHERE, "often meets an infinity or a NaN, or fails a check of its own")
@@ -40,7 +40,7 @@ class Objective:
     def __init__(
         self, loss: SampleLoss, data: Dataset, run: Run, matrices: OnMatrices | None = None
     ) -> None:
-        self.data, self.usual_loss, self._loss, self._run = data, data.usual_loss, loss, run
+        self.data, self._loss, self._run = data, loss, run
         self._engine, self._matrices = OnEngine(loss, data, run), matrices
         self._fallback = matrices or self._engine
         self.theta = matrices.theta if matrices else read_data(run.optimizer.params)
@@ -53,29 +53,29 @@ class Objective:
         self.tapes: OnTapes | None = None
         self._programs: Programs | None = None
         self._obstacles: Obstacles | None = None  # to warn of, once the engine has not raised
-        self._is_stale, self._has_warned = matrices is None or self._repays_a_tape(matrices), False
-        self._next_comparison, self._reworked = 1, 0
-        self._marker = _Marker(data) if isinstance(data, Rows) else None
+        self._must_compile = matrices is None or self._repays_a_tape(matrices)
+        self._has_warned = False
+        self._next_comparison, self._fallbacks = 1, 0
+        self.accuracy = AccuracyCounter(data)
 
     def _repays_a_tape(self, matrices: OnMatrices) -> bool:
         is_small = len(matrices.form.slots) * max(self._batch_size, 8) <= LARGEST_TAPED_STEP
-        can = is_small and self.theta.dtype == float and self._run.optimizer.is_built_in
-        return can and self._run.is_native(self._steps >= STEPS_WORTH_A_TAPE)
+        can_use_tape = is_small and self.theta.dtype == float and self._run.optimizer.is_built_in
+        return can_use_tape and self._run.is_native(self._steps >= STEPS_WORTH_A_TAPE)
 
     # What the loop asks
 
     def begin(self, epoch: int) -> None:
         self._run.epoch = epoch
         reasons = {x.reason for x in self._obstacles.found} if self._obstacles else set()
-        if self._is_stale or (epoch == 1 and reasons == {STATE}):  # a cache may be full by now
-            self._is_stale = False
+        if self._must_compile or (epoch == 1 and reasons == {STATE}):  # a cache may be full by now
+            self._must_compile = False
             with self._leaving_tapes_at_obstacles():
                 self._compile()
 
     def loss_and_gradient(self, batch: np.ndarray) -> tuple[float, np.ndarray]:
         loss, gradient, outputs = self._measure(batch, training=True)
-        if self._marker:
-            self._marker.add(outputs, batch)
+        self.accuracy.add(outputs, batch)
         return loss, gradient
 
     def run_steps(
@@ -92,25 +92,19 @@ class Objective:
         if not taken:
             return 0, 0.0
         count, total, outputs = taken
-        if self._marker:
-            self._marker.add(outputs, order[:count])
+        self.accuracy.add(outputs, order[:count])
         return count, total
 
-    def take_accuracy(self) -> float | None:
-        """The accuracy of the batches since the last call, if it has a meaning."""
-        return self._marker.take() if self._marker else None
-
-    def validate(self) -> tuple[float, float | None] | None:
-        """The loss and the accuracy of the validation set, if there is one."""
+    def validation_loss(self) -> float:
+        """Return the mean loss of the held-out samples, and add them to the accuracy count."""
         held_out, total = self.data.held_out, 0.0
         size = self._matrices.form.rows_at_a_time if self._matrices else NUMBERS_AT_A_TIME
         for start in range(0, len(held_out), size):
             batch = held_out[start : start + size]
             loss, _, outputs = self._measure(batch, training=False)
             total += loss * len(batch)
-            if self._marker:
-                self._marker.add(outputs, batch)
-        return (total / len(held_out), self.take_accuracy()) if len(held_out) else None
+            self.accuracy.add(outputs, batch)
+        return total / len(held_out)
 
     def loss_again(self, batch: np.ndarray) -> float:
         """The loss of the latest batch after its step. What a call leaves behind is left now."""
@@ -128,13 +122,13 @@ class Objective:
         if self._matrices:
             self._matrices.refresh()
         if before:
-            self._is_stale = True
+            self._must_compile = True
             if before.changed():
                 self._programs = self.tapes = None
 
     # The three ways
 
-    def _measure(self, batch: np.ndarray, training: bool) -> Measured:
+    def _measure(self, batch: np.ndarray, training: bool) -> BatchResult:
         tapes = self.tapes
         if tapes is None:
             return self._without_tapes(batch, training)
@@ -142,7 +136,7 @@ class Objective:
         taped = tapes.measure(batch[has_tape], self.theta, training) if has_tape.any() else None
         if taped and has_tape.all():
             return taped
-        self._note_reworked(int((~has_tape).sum()) if taped else len(batch))
+        self._count_fallbacks(int((~has_tape).sum()) if taped else len(batch))
         with self._leaving_tapes_at_obstacles(), self._watching_state():
             rest = self._without_tapes(batch[~has_tape] if taped else batch, training)
         if not taped:
@@ -151,9 +145,9 @@ class Objective:
         outputs = np.empty((len(rest.outputs), len(batch)))
         outputs[:, has_tape], outputs[:, ~has_tape] = taped.outputs, rest.outputs
         loss, gradient = (share * a + (1 - share) * b for a, b in zip(taped[:2], rest[:2]))
-        return Measured(float(loss), gradient, outputs)
+        return BatchResult(float(loss), gradient, outputs)
 
-    def _without_tapes(self, batch: np.ndarray, training: bool) -> Measured:
+    def _without_tapes(self, batch: np.ndarray, training: bool) -> BatchResult:
         measured = self._fallback.measure(batch, self.theta, training)
         if self._run.history.backend != "engine" and np.isfinite(measured.loss):
             self._note_backend("native" if self._matrices and self.compiles_update else None)
@@ -167,10 +161,10 @@ class Objective:
         history = self._run.history
         history.backend = max(history.backend, backend, key=_BACKENDS.index)
 
-    def _note_reworked(self, count: int) -> None:
-        self._reworked += count
+    def _count_fallbacks(self, count: int) -> None:
+        self._fallbacks += count
         so_far = self._run.history.steps * self._batch_size
-        if self._programs and self._reworked > max(MOST_REWORKED, so_far / 10):
+        if self._programs and self._fallbacks > max(MOST_FALLBACKS, so_far / 10):
             self._obstacles = Obstacles(self._programs.gaps or [_NOT_FINITE])
 
     # Making tapes, and holding them to the engine
@@ -209,9 +203,8 @@ class Objective:
             for program in programs.found[known:]:
                 self._engine.require_fresh(program.captured.values())
             nodes = np.take([len(x.steps) for x in programs.found], tape_of[tape_of >= 0]).sum()
-            work = nodes * run.epochs + NODES_A_STEP * self._steps * min(
-                self._batch_size, len(programs.found)
-            )
+            tapes_a_step = min(self._batch_size, len(programs.found))
+            work = nodes * run.epochs + NODES_A_STEP * self._steps * tapes_a_step
             is_native = run.is_native(bool(self._matrices or work >= NODES_WORTH_COMPILING))
             self.tapes = OnTapes(programs, run, self._batch_size, is_native)
         self.tapes.load(flat, tape_of)
@@ -227,32 +220,3 @@ class Objective:
         if found := self.tapes.measure(batch, self.theta, training=True):
             with self._programs.capturer.dry_run(), contextlib.suppress(ArithmeticError):
                 require_agreement(found, self._engine.measure(batch, self.theta, training=True))
-
-
-class _Marker:
-    """Counts right answers. Small batches are marked many at a time, which is quicker."""
-
-    def __init__(self, data: Rows) -> None:
-        self._task, self._truth = data.task, data.targets.truth
-        self._unmarked: list[tuple[np.ndarray, np.ndarray]] = []
-        self._right = self._count = 0
-
-    def add(self, outputs: np.ndarray, batch: np.ndarray) -> None:
-        if self._truth is not None:
-            self._unmarked.append((outputs, batch))
-            if len(self._unmarked) * outputs.size > NUMBERS_AT_A_TIME:
-                self._mark(self._truth)
-
-    def take(self) -> float | None:
-        if self._truth is None:
-            return None
-        self._mark(self._truth)
-        accuracy, self._right, self._count = self._right / self._count, 0, 0
-        return accuracy
-
-    def _mark(self, truth: np.ndarray) -> None:
-        if self._unmarked:
-            outputs, samples = (np.concatenate(x, -1) for x in zip(*self._unmarked))
-            decided = decide(outputs, self._task.classes, self._task.threshold)[0]
-            self._right += int(np.count_nonzero(decided == truth[samples]))
-            self._unmarked, self._count = [], self._count + len(samples)

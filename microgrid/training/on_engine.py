@@ -17,7 +17,7 @@ from microgrid.training.run import Run
 SampleLoss = Callable[[Any], Sequence[Any]]
 
 
-class Measured(NamedTuple):
+class BatchResult(NamedTuple):
     """A batch's mean loss, its gradient if it is for training, and a column of outputs a sample."""
 
     loss: float
@@ -32,7 +32,7 @@ class OnEngine:
         self._loss, self._data, self._run, self._params = loss, data, run, run.optimizer.params
         self._constants: set[Value] = set()  # results from outside that no parameter is behind
 
-    def measure(self, batch: np.ndarray, theta: np.ndarray, training: bool) -> Measured:
+    def measure(self, batch: np.ndarray, theta: np.ndarray, training: bool) -> BatchResult:
         write_data(self._params, theta)
         total, gradient, outputs = 0.0, np.zeros(len(theta)), list[list[float]]()
         for index, key in zip(batch.tolist(), self._run.noise_keys(batch)[:, np.newaxis]):
@@ -44,7 +44,7 @@ class OnEngine:
                 grads = call.gradients()
                 gradient += [grads.get(x, 0.0) for x in self._params]
         theta[:] = read_data(self._params)  # the loss may have set some, as to clip them
-        return Measured(total / len(batch), gradient / len(batch), np.transpose(outputs))
+        return BatchResult(total / len(batch), gradient / len(batch), np.transpose(outputs))
 
     def _call(self, index: int, outputs: list[list[float]]) -> Recording:
         def run() -> Value:

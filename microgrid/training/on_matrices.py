@@ -12,7 +12,7 @@ from microgrid.nn.structure import indices_in
 from microgrid.operation import DomainError
 from microgrid.optim.parameters import read_data
 from microgrid.training.datasets import Rows
-from microgrid.training.on_engine import Measured
+from microgrid.training.on_engine import BatchResult
 from microgrid.training.targets import Task
 from microgrid.training.user_loss import UserLoss
 
@@ -68,7 +68,7 @@ class OnMatrices:
         if self.theta is not self.form.theta:
             self.form.theta[:] = read_data(self.form.slots)
 
-    def measure(self, batch: np.ndarray, theta: np.ndarray, training: bool) -> Measured:
+    def measure(self, batch: np.ndarray, theta: np.ndarray, training: bool) -> BatchResult:
         form, data = self.form, self._data
         if theta is not form.theta:
             form.theta[self._trained] = theta[self._sources]
@@ -77,11 +77,11 @@ class OnMatrices:
         try:
             if not training:
                 outputs = form.forward(rows)
-                return Measured(data.task.loss(outputs, y)[0] / len(batch), 0.0, outputs)
+                return BatchResult(data.task.loss(outputs, y)[0] / len(batch), 0.0, outputs)
             loss, gradient = form.backpropagate(rows, y, data.task.loss), form.grad
         except DomainError as error:
             error.add_note(f"Rows here count within a batch, which is rows {batch} of X.")
             raise
         if theta is not form.theta:
             gradient = np.bincount(self._sources, gradient[self._trained]).astype(theta.dtype)
-        return Measured(loss, gradient, form.layers[-1].a)
+        return BatchResult(loss, gradient, form.layers[-1].a)

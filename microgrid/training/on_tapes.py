@@ -7,12 +7,12 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from microgrid.compiler.tape.machine import Machine, Recorded
+from microgrid.compiler.tape.machine import Machine, TapeSource
 from microgrid.engine import Value
 from microgrid.nn import noise
 from microgrid.optim.parameters import read_data
-from microgrid.training.datasets import Flat
-from microgrid.training.on_engine import Measured
+from microgrid.training.datasets import FlatSamples
+from microgrid.training.on_engine import BatchResult
 from microgrid.training.programs import Programs
 from microgrid.training.run import Run
 
@@ -59,7 +59,7 @@ class OnTapes:
                 node: places.setdefault(x, len(places)) for node, x in program.captured.items()
             }
             given = [*range(HEAD, HEAD + count), 1, *range(HEAD + self._longest, self._width)]
-            tapes.append(Recorded(program, shared, dict(zip(range(program.inputs), given))))
+            tapes.append(TapeSource(program, shared, dict(zip(range(program.inputs), given))))
         trained = len(optimizer.params)
         self._frozen = list(places)[trained:]
         lanes = _lanes(batch_size, len(found[0].steps), is_native) if len(found) == 1 else 1
@@ -71,7 +71,7 @@ class OnTapes:
         self._plan = functools.lru_cache(8)(functools.partial(Plan, self._machine, self._row))
         self._most_rows = max(1, min(WORK_AT_A_TIME // work, NUMBERS_AT_A_TIME // self._row))
 
-    def load(self, flat: Flat, tape_of: np.ndarray) -> None:
+    def load(self, flat: FlatSamples, tape_of: np.ndarray) -> None:
         """Take up the samples, and what else a callback may have changed."""
         self.tape_of, self.has_gaps, self._starts = tape_of, bool((tape_of < 0).any()), flat.starts
         padded = np.concatenate([np.zeros(HEAD), flat.numbers, np.zeros(self._width)])
@@ -79,7 +79,7 @@ class OnTapes:
         self._machine.frozen[:] = read_data(self._frozen)
         self._planned = range(0)  # the counts of steps that `_constants` has a row for
 
-    def measure(self, batch: np.ndarray, theta: np.ndarray, training: bool) -> Measured | None:
+    def measure(self, batch: np.ndarray, theta: np.ndarray, training: bool) -> BatchResult | None:
         """None if a check fails or a result is not finite, which leaves the batch to the engine."""
         machine, outputs = self._start(theta), []
         size = self._most_rows * machine.lanes
@@ -94,7 +94,7 @@ class OnTapes:
         loss = machine.total.item()
         if not math.isfinite(loss + machine.gradient.sum()):
             return None
-        return Measured(loss, machine.gradient.copy(), np.hstack(outputs))
+        return BatchResult(loss, machine.gradient.copy(), np.hstack(outputs))
 
     def run_steps(
         self, order: np.ndarray, size: int, theta: np.ndarray, limit: float, accepted: np.ndarray

@@ -9,17 +9,17 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from microgrid import trees
-from microgrid.compiler import source
 from microgrid.compiler.capture import Capture, Capturer, groups, require_same_writes
 from microgrid.compiler.obstacles import NOWHERE, Obstacle, Obstacles
+from microgrid.compiler.passes import forward_only
 from microgrid.compiler.program import Program
-from microgrid.compiler.routine import results_of
-from microgrid.compiler.text import TracedText
+from microgrid.compiler.python import source
+from microgrid.compiler.traced_text import TracedText
 from microgrid.core.tracing import tracer
 from microgrid.engine import Value
 from microgrid.nn import noise
 from microgrid.operation import checking_only
-from microgrid.training.datasets import Dataset, Flat, Word
+from microgrid.training.datasets import Dataset, FlatSamples, Word
 from microgrid.training.on_engine import SampleLoss
 from microgrid.training.run import Run
 
@@ -37,7 +37,10 @@ class Case:
 
     def __init__(self, capture: Capture, place: int, example: np.ndarray) -> None:
         self.capture, self.place = capture, place
-        self._needed = capture.needed and source.as_function(results_of(capture.needed), True)
+        self._needed = None
+        if needed := capture.needed:
+            formula = forward_only(needed.inputs, needed.constants, needed.steps, needed.results)
+            self._needed = source.as_function(formula, on_arrays=True)
         self._own = self.outcomes(example[np.newaxis])
 
     def outcomes(self, table: np.ndarray) -> np.ndarray:
@@ -46,7 +49,8 @@ class Case:
         if self._needed:
             unused = [0.0] * (self.capture.program.inputs - table.shape[1])
             with np.errstate(all="ignore"), checking_only(False):
-                columns += np.broadcast_arrays(table[:, 0], *self._needed(*table.T, *unused))[2:]
+                _check, *needed = self._needed(*table.T, *unused)
+            columns += [np.broadcast_to(x, len(table)) for x in needed]
         return np.array(columns, float).reshape(len(columns), len(table)).view(np.int64)
 
     def serves(self, table: np.ndarray) -> Any:
@@ -60,7 +64,7 @@ class Programs:
     `gaps` says why some samples have no Program.
     """
 
-    def __init__(self, loss: SampleLoss, flat: Flat, run: Run) -> None:
+    def __init__(self, loss: SampleLoss, flat: FlatSamples, run: Run) -> None:
         self.capturer = Capturer(
             functools.partial(_with_noise_and_text, loss, flat.words), flat.others, run.volatile
         )
@@ -72,7 +76,7 @@ class Programs:
         self._latest: Capture | None = None
         self._cases: dict[Hashable, list[Case]] = defaultdict(list)  # by structure
 
-    def assign(self, data: Dataset, flat: Flat) -> np.ndarray:
+    def assign(self, data: Dataset, flat: FlatSamples) -> np.ndarray:
         """The place of each sample's Program among `found`, or −1. New ones are made as needed."""
         places = np.full(len(flat.starts) - 1, -1)
         structures = sorted(flat.members.items(), key=lambda item: -len(item[1]))

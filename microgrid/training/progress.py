@@ -15,7 +15,8 @@ FORMAT = "{l_bar}{bar}| epoch {n:g}/{total} [{elapsed}<{remaining}{postfix}]"
 def progress_bar(run: Run, share_of_epoch: Callable[[], float]) -> Iterator[None]:
     """With `progress=None` it appears after a second, if someone can see it."""
     in_notebook = "ipykernel" in sys.modules
-    if not (in_notebook or sys.stderr.isatty() if run.progress is None else run.progress):
+    is_shown = (in_notebook or sys.stderr.isatty()) if run.progress is None else run.progress
+    if not is_shown:
         yield
         return
     stream = sys.stdout if in_notebook else sys.stderr  # Jupyter paints stderr red

@@ -61,10 +61,8 @@ class Run:
     def volatile(self) -> list[tuple[Any, str]]:
         """The attributes that training itself changes. Compiled code must not read them."""
         names = ["steps", "state"] if self.optimizer.is_built_in else vars(self.optimizer)
-        of_history = [(self.history, name) for name in vars(self.history)]
-        return [
-            (self.optimizer, name) for name in names if name not in ("params", "_arrays")
-        ] + of_history
+        changing = [(self.optimizer, name) for name in names if name not in ("params", "_arrays")]
+        return changing + [(self.history, name) for name in vars(self.history)]
 
     def batch_for(self, size: int) -> int:
         return min(self.batch_size or size, size)

@@ -129,10 +129,8 @@ class UserLoss(BatchLoss):
 
     def _choose_reading(self) -> LabelReading:
         indices = range(len(self.classes))
-        by_label, by_index = (
-            LabelReading(self.classes, False, []),
-            LabelReading(self.classes, True, []),
-        )
+        by_label = LabelReading(self.classes, by_index=False, answers=[])
+        by_index = LabelReading(self.classes, by_index=True, answers=[])
         error = self._error([Label(by_label, index) for index in indices])
         if not by_label.answers:  # so the two readings are one
             if error:

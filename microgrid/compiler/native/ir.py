@@ -130,13 +130,11 @@ class Function:
         return Register(self, kind, len(entries), f"<{', '.join(f'{kind} {x}' for x in entries)}>")
 
     def joined(self, entries: Sequence[Register]) -> Register:
+        if len(entries) == 1:
+            return entries[0]
         whole = Register(self, entries[0].kind, len(entries), "poison")
         for i, x in enumerate(entries):
-            whole = (
-                self.emit(x.kind, whole.width, f"insertelement {whole}, {x}, i32 {i}")
-                if whole.width > 1
-                else x
-            )
+            whole = self.emit(x.kind, whole.width, f"insertelement {whole}, {x}, i32 {i}")
         return whole
 
     def widened(self, x: Any, kind: str, width: int) -> Register:
@@ -171,11 +169,8 @@ class Function:
         self, stop: Any, step: int, body: Callable[..., Sequence[Register]], *carried: Register
     ) -> Sequence[Register]:
         """`carried = body(i, *carried)` for i from 0 to below `stop`, and at least once."""
-        label, before, firsts = (
-            f"b{len(self.lines)}",
-            self._block,
-            [self.widened(0, "i64", 1), *carried],
-        )
+        label, before = f"b{len(self.lines)}", self._block
+        firsts = [self.widened(0, "i64", 1), *carried]
         self.lines.append(f"br label %{label}")
         self._begin(label)
         top = len(self.lines)

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from microgrid.compiler.native import maths
 from microgrid.compiler.native.ir import Function, Register
-from microgrid.compiler.routine import Formula
+from microgrid.compiler.passes import Formula
 
 
 class Access(enum.IntEnum):
@@ -136,10 +136,8 @@ class TileKernel(NamedTuple):
         function, width = memory.function, self.width
         c, c_down, a, a_down, a_across, b, b_step, length, columns = itertools.islice(fields, 9)
         rows = [memory.at(a + a_down * i) for i in range(self.height)]
-        zero, counting = (
-            function.widened(0.0, "double", width),
-            function.vector("i64", range(width)),
-        )
+        zero = function.widened(0.0, "double", width)
+        counting = function.vector("i64", range(width))
 
         def masked(x: Register, k: Register) -> Register:
             return x if self.is_even else (counting < length - k).select(x, 0.0)
@@ -159,9 +157,8 @@ class TileKernel(NamedTuple):
             ]
 
             def along_rows(k: Register, *sums: Register) -> list[Register]:
-                return add(
-                    *([masked(x.load(k, width), k) for x in side] for side in (rows, others)), sums
-                )  # type: ignore[call-arg]
+                xs, ys = ([masked(x.load(k, width), k) for x in side] for side in (rows, others))
+                return add(xs, ys, sums)
 
             parts = function.loop(length, width, along_rows, *[zero] * (self.height * width))
             sums: Sequence[Register] = [

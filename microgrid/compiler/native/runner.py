@@ -18,7 +18,7 @@ from microgrid.compiler.native.kernels import (
     PickKernel,
     TileKernel,
 )
-from microgrid.compiler.routine import Formula
+from microgrid.compiler.passes import Formula
 from microgrid.compiler.tape.instructions import (
     SLACK,
     Instruction,
@@ -26,6 +26,7 @@ from microgrid.compiler.tape.instructions import (
     Pick,
     Product,
     Section,
+    distinct_instructions,
 )
 
 ACCUMULATORS = 8  # vectors of a tile, which must all fit in registers
@@ -39,7 +40,7 @@ class Runner:
 
     def __init__(self, memory: np.ndarray, sections: Sequence[Section]) -> None:
         self._memory, self.done, width = memory, np.zeros(1, np.int64), library.host.width
-        instructions = {id(x): x for section in sections for x in section.instructions}
+        instructions = distinct_instructions(sections)
         calls = {
             key: list(_encoded(x, width, len(memory) - SLACK)) for key, x in instructions.items()
         }
@@ -52,16 +53,8 @@ class Runner:
             for kernel, records in found:
                 parts += [self._compiled[kernel].address, len(records)], np.ravel(records)
             self._code.append(code := np.concatenate(parts, dtype=np.int64))
-            table.append(
-                [
-                    code.ctypes.data,
-                    len(found),
-                    inputs.start,
-                    len(inputs),
-                    outputs.start,
-                    len(outputs),
-                ]
-            )
+            moves = inputs.start, len(inputs), outputs.start, len(outputs)
+            table.append([code.ctypes.data, len(found), *moves])
         self._sections = np.array(table, np.int64)
         self._widest = self._sections[:, [3, 5]].max()
         self._addresses = [x.ctypes.data for x in (memory, self._sections, self.done)]
@@ -86,12 +79,11 @@ class Runner:
 
 def _encoded(instruction: Instruction, width: int, spare: int) -> Calls:
     if isinstance(instruction, Pick):
-        return iter([(PickKernel(instruction.adds), np.transpose(instruction[:5]))])
-    return (
-        _tiles(instruction, width)
-        if isinstance(instruction, Product)
-        else _runs(instruction, width, spare)
-    )
+        yield PickKernel(instruction.adds), np.transpose(instruction[:5])
+    elif isinstance(instruction, Product):
+        yield from _tiles(instruction, width)
+    else:
+        yield from _runs(instruction, width, spare)
 
 
 def _runs(instruction: Map, width: int, spare: int) -> Calls:
@@ -145,17 +137,8 @@ def _tiles(instruction: Product, width: int) -> Calls:
             is_inner, height, -(-columns // width), adds, columns % width == 0, is_even, width
         )
         c, a, b = C.start + i * C.down + j, A.start + i * A.down, B.start + j * B.across
-        record = [
-            c,
-            C.down,
-            a,
-            A.down,
-            A.across,
-            b,
-            B.across if is_inner else B.down,
-            B.rows,
-            columns,
-        ]
+        b_step = B.across if is_inner else B.down
+        record = [c, C.down, a, A.down, A.across, b, b_step, B.rows, columns]
         found.setdefault(kernel, []).append(record)
     return iter(found.items())
 

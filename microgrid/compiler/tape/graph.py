@@ -114,11 +114,8 @@ class Graph:
                 loose += [x for x, _ in found]
         if len(loose) >= FEWEST_TERMS:
             loose = [self._dot([(x, self.one) for x in sorted(loose)])]
-        return (
-            self._in_pairs(ops.add, parts + loose)
-            if len(parts + loose) > 1
-            else self._alone(*parts, *loose)
-        )
+        parts += loose
+        return self._in_pairs(ops.add, parts) if len(parts) > 1 else self._alone(*parts)
 
     def _alone(self, node: int) -> Step:
         step = self.steps.get(node)

@@ -1,18 +1,15 @@
 """What a tape is made of. An address is a place in the machine's one array of floats."""
 
 import functools
-import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from microgrid import ops
+from microgrid.compiler.passes import Formula, Number, backward, forward, forward_only
 from microgrid.compiler.program import Step, dependent_nodes
-from microgrid.compiler.routine import Formula, Number, backward, forward
-from microgrid.compiler.terms import Builder, as_number
-from microgrid.operation import where
-from microgrid.symbolic.term import Term, following
+from microgrid.compiler.terms import Builder
+from microgrid.symbolic.term import following
 
 SLACK = 32  # addresses past its own that an instruction may read, or write back unchanged
 
@@ -101,10 +98,15 @@ class Section(NamedTuple):
     outputs: range
 
 
+def distinct_instructions(sections: Sequence[Section]) -> dict[int, Instruction]:
+    """Return the sections' instructions by id. Sections that share one have it prepared once."""
+    return {id(x): x for section in sections for x in section.instructions}
+
+
 def require_within(sections: Sequence[Section], size: int) -> None:
     """Native code trusts every address, so each is checked here first."""
-    instructions = {id(x): x for section in sections for x in section.instructions}
-    used = [np.ravel(x) for instruction in instructions.values() for x in instruction.addresses()]
+    instructions = distinct_instructions(sections).values()
+    used = [np.ravel(x) for instruction in instructions for x in instruction.addresses()]
     used += [np.array([x.start, x.stop]) for section in sections for x in section[1:]]
     addresses = np.concatenate(used)
     if addresses.min() < 0 or addresses.max() + SLACK >= size:
@@ -124,20 +126,7 @@ class Block(NamedTuple):
 
 @functools.lru_cache(maxsize=1024)
 def forward_formula(block: Block) -> Formula:
-    builder = Builder()
-    values: dict[int, Any] = {i: builder.unknown() for i in range(block.inputs)}
-    reads = list(values.values())
-    with following(builder):
-        forward(builder, dict(enumerate(block.steps, block.inputs)), values)
-        results = [as_number(values[i]) for i in block.kept]
-        return Formula(reads, results, sum(map(_suspect, builder.fallible), 0.0))
-
-
-def _suspect(term: Any) -> Any:
-    """A quotient may be infinite, as where a masked score of −∞ is scaled."""
-    if isinstance(term, Term) and term.op is ops.div and term.operands[1].number is None:
-        return where(term.operands[1] != 0, 0.0, math.nan)
-    return term
+    return forward_only(block.inputs, {}, dict(enumerate(block.steps, block.inputs)), block.kept)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -203,7 +192,7 @@ def starting_from_zero(instructions: Sequence[Instruction], sums: range) -> list
             _, places = np.unique(x.first * (sums.stop + 1) + x.step, return_index=True)
             use(x.first[places] + np.outer(np.arange(x.last[0] + 1), x.step[places]))
         changed.append(x)
-    return [*[clear(np.flatnonzero(to_clear))] * bool(to_clear.any()), *changed]
+    return [clear(np.flatnonzero(to_clear)), *changed] if to_clear.any() else changed
 
 
 def clear(addresses: Any) -> Map:

@@ -5,7 +5,7 @@ has an address for each lane, and any other has one. A node's gradient is at its
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -112,9 +112,17 @@ class Layout:
     def is_active(self, nodes: Any) -> bool:
         return not self.graph.active.isdisjoint(np.ravel(nodes).tolist())
 
+    def active_operands(self, nodes: Any, operands: Any) -> list[int]:
+        """Return the positions of the operands that receive a gradient from these nodes."""
+        if not self.is_active(nodes):
+            return []
+        return [i for i, x in enumerate(operands) if self.is_active(x)]
+
     # Instructions
 
-    def write(self, forward: Instruction, *backward: Callable[[int], Instruction]) -> None:
+    def write(
+        self, forward: Instruction, backward: Iterable[Callable[[int], Instruction]] = ()
+    ) -> None:
         self.forward.append(forward)
         self._backward += backward
 
@@ -147,11 +155,11 @@ class Layout:
             return Map(formula, known[:, order], grads[:, order], every, in_order)
 
         forward = Map(forward_formula(block), reads, writes, (0,) * adds, in_order)
-        self.write(forward, *[back] * bool(active))
+        self.write(forward, [back] if active else [])
 
     def _side_by_side(self, group: Sequence[int], lanes: int) -> None:
         op, operands = self.graph.steps[group[0]].op, self._operands(group).T
-        active = [i for i, x in enumerate(operands) if self.is_active(x)] * self.is_active(group[0])
+        active = self.active_operands(group[0], operands)
         self.place(group, lanes)
         self.map(
             op, self.at(operands, lanes).reshape(len(operands), -1), self.at(group, lanes), active
@@ -165,9 +173,8 @@ class Layout:
         tables, which = np.unique(operands[:, 1:], axis=0, return_inverse=True)
         options = self.at(tables, lanes if self.graph.varying.intersection(tables.flat) else 1)
         if np.diff(options, 2, axis=1).any():  # they are not evenly spaced
-            options = self.copied(options, is_active) + np.arange(options.size).reshape(
-                options.shape
-            )
+            start = self.copied(options, is_active)
+            options = start + np.arange(options.size).reshape(options.shape)
         self.place(group, lanes)
         last = options.shape[1] - 1
         first, second = options[which.ravel(), 0], options[which.ravel(), min(last, 1)]
@@ -180,7 +187,7 @@ class Layout:
                 chosen=forward.chosen + half, first=forward.first + half, adds=True
             )
 
-        self.write(forward, *[back] * is_active)
+        self.write(forward, [back] if is_active else [])
 
     # Narrow groups run one step after another, in blocks.
 
@@ -217,14 +224,10 @@ class Layout:
             Step(op, tuple(map(number, operands)))
             for op, operands in map(graph.steps.__getitem__, nodes)
         )
-        active = [number(x) for x in inputs if x in graph.active] * (
-            not graph.active.isdisjoint(own)
-        )
-        return (
-            (Block(len(inputs), tuple(steps), tuple(map(number, kept))), tuple(active)),
-            inputs,
-            kept,
-        )
+        has_gradient = not graph.active.isdisjoint(own)
+        active = tuple(number(x) for x in inputs if has_gradient and x in graph.active)
+        block = Block(len(inputs), tuple(steps), tuple(map(number, kept)))
+        return (block, active), inputs, kept
 
 
 def _stretches(nodes: Sequence[int], kinds: Sequence[Op]) -> Iterator[Sequence[int]]:

@@ -10,14 +10,15 @@ import numpy as np
 
 from microgrid import ops
 from microgrid.compiler import native
+from microgrid.compiler.passes import Formula
 from microgrid.compiler.program import Program
-from microgrid.compiler.routine import Formula
 from microgrid.compiler.tape import on_numpy
 from microgrid.compiler.tape.graph import Graph
 from microgrid.compiler.tape.instructions import (
     SLACK,
     Map,
     Section,
+    distinct_instructions,
     formula_of,
     require_within,
     starting_from_zero,
@@ -26,7 +27,7 @@ from microgrid.compiler.tape.layout import ALIGNMENT, Layout
 from microgrid.operation import where
 
 
-class Recorded(NamedTuple):
+class TapeSource(NamedTuple):
     """A Program, and where each of its leaves comes from."""
 
     program: Program
@@ -64,7 +65,7 @@ class Machine:
 
     def __init__(
         self,
-        tapes: Sequence[Recorded],
+        tapes: Sequence[TapeSource],
         shared: int,
         trained: int,
         width: int,
@@ -79,13 +80,10 @@ class Machine:
         ]
         numbers = {repr(x): x for graph in graphs for x in graph.constants.values()}
         theta, frozen, constants = map(self._reserve, (trained, shared - trained, len(numbers)))
-        total, row = (
-            self._reserve(1)[0],
-            self._reserve(max(width * lanes, 1 + (rule.constants if rule else 0))),
-        )
-        accepted, *running = [
-            self._reserve(trained) for _ in range(1 + (rule.memory if rule else 0))
-        ]
+        total = self._reserve(1)[0]
+        row = self._reserve(max(width * lanes, 1 + (rule.constants if rule else 0)))
+        accepted = self._reserve(trained)
+        running = [self._reserve(trained) for _ in range(rule.memory if rule else 0)]
         places, constant_at = [*theta[:trained], *frozen], dict(zip(numbers, constants))
 
         layouts, outputs, start = [], [], self._end
@@ -101,7 +99,8 @@ class Machine:
             layout.map(ops.mul, weighted, np.full(lanes, total), [0], adds=True)
             self._end = max(self._end, layout.end)
 
-        half = self._reserve(SLACK).stop // 512 * 512 + 768  # no multiple of 4 kB from its value
+        # Gradients lie `half` beyond their values. A multiple of 4 kB would collide in the cache.
+        half = self._reserve(SLACK).stop // 512 * 512 + 768
         sections = []
         for layout, kept in zip(layouts, outputs):
             backward = starting_from_zero(layout.backward(half), range(half + start, 2 * half))
@@ -109,7 +108,7 @@ class Machine:
             sections += [Section(x, row[: width * lanes], kept) for x in (both, layout.forward)]
         if rule:
             sections.append(_update(rule, np.array([theta, accepted, *running]), half, total, row))
-        instructions = [x for section in sections for x in section.instructions]
+        instructions = distinct_instructions(sections).values()
         self.work = max(sum(np.size(x.addresses()[0]) for x in s.instructions) for s in sections)
         self.is_native = is_native and not any(
             isinstance(x, Map) and x.formula.opaque for x in instructions
@@ -168,9 +167,9 @@ def _step_formula(rule: Rule) -> Formula:
 def on_point(program: Program, sources: Sequence[int]) -> Callable[..., Sequence[float]] | None:
     """Native code from a Program's leaves to a check, its value and the sources' gradients."""
     leaves = [*range(program.inputs), *program.captured]
-    shared = dict(zip(leaves, range(len(leaves))))
+    shared = {node: i for i, node in enumerate(leaves)}
     order = [*sources, *sorted(set(leaves).difference(sources))]
-    tape = Recorded(program, {node: i for i, node in enumerate(order)}, {})
+    tape = TapeSource(program, {node: i for i, node in enumerate(order)}, {})
     machine = Machine([tape], len(leaves), len(sources), 1, 1, None, is_native=True)
     if not machine.is_native:
         return None

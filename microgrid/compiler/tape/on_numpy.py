@@ -7,9 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from microgrid.compiler import source
-from microgrid.compiler.routine import Formula
-from microgrid.compiler.tape.instructions import Instruction, Map, Matrix, Pick, Product, Section
+from microgrid.compiler.passes import Formula
+from microgrid.compiler.python import source
+from microgrid.compiler.tape.instructions import (
+    Instruction,
+    Map,
+    Matrix,
+    Pick,
+    Product,
+    Section,
+    distinct_instructions,
+)
 from microgrid.operation import checking_only
 
 Run = Callable[[], object]  # which gives something true if its check fails
@@ -20,8 +28,7 @@ class Runner:
 
     def __init__(self, memory: np.ndarray, sections: Sequence[Section]) -> None:
         self._memory, self._sections, self.done = memory, sections, np.zeros(1, np.int64)
-        instructions = {id(x): x for section in sections for x in section.instructions}
-        runs = {key: self._prepared(x) for key, x in instructions.items()}
+        runs = {key: self._prepared(x) for key, x in distinct_instructions(sections).items()}
         self._runs = [[runs[id(x)] for x in section.instructions] for section in sections]
 
     def bound(self, schedule: np.ndarray, rows: np.ndarray) -> Callable[[], None]:

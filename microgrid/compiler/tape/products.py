@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -22,9 +22,7 @@ def write_dots(layout: "Layout", group: Sequence[int]) -> None:
     for node in group:
         row, column, _ = ops.split_dot(graph.steps[node].operands)
         met[row].append((column, node))
-    matrices: dict[tuple[Sequence[int], ...], dict[Sequence[int], tuple[int, ...]]] = defaultdict(
-        dict
-    )
+    matrices: dict[Any, dict[Any, Any]] = defaultdict(dict)  # columns → row → their dots
     for row, meetings in met.items():
         columns, nodes = zip(*meetings)
         matrices[columns][row] = nodes
@@ -46,13 +44,12 @@ def write_dots(layout: "Layout", group: Sequence[int]) -> None:
 def _write_sums(layout: "Layout", nodes: Sequence[int], lanes: int) -> None:
     """Each dot by itself, as a sum of products."""
     operands = np.array([layout.graph.steps[x].operands[:-1] for x in nodes])
-    sides = [x for x in np.split(operands, 2, axis=1) if (x != layout.graph.one).any()] or [
-        operands
-    ]
+    halves = np.split(operands, 2, axis=1)
+    sides = [x for x in halves if (x != layout.graph.one).any()] or [operands]  # drop a side of 1s
     layout.place(nodes, lanes)
     reads = np.array([layout.at(side[:, : operands.shape[1] // 2], lanes) for side in sides])
     writes = np.broadcast_to(layout.at(nodes, lanes)[:, np.newaxis], reads.shape[1:])
-    active = [i for i, side in enumerate(sides) if layout.is_active(side)] * layout.is_active(nodes)
+    active = layout.active_operands(nodes, sides)
     op = ops.mul if len(sides) == 2 else ops.identity
     layout.write(clear(layout.at(nodes, lanes)))
     layout.map(op, reads.reshape(len(sides), -1), writes, active, adds=True)
@@ -62,9 +59,9 @@ def _write_products(
     layout: "Layout", nodes: np.ndarray, rows: np.ndarray, columns: np.ndarray, lanes: int
 ) -> None:
     """nodes = rows × columnsᵀ, where only the columns may vary from lane to lane."""
-    active = [layout.is_active(x) and layout.is_active(nodes) for x in (rows, columns)]
-    row_pieces = _pieces(layout, rows, 1, active[0])
-    column_pieces = _pieces(layout, columns, lanes, active[1])
+    active = layout.active_operands(nodes, (rows, columns))
+    row_pieces = _pieces(layout, rows, 1, 0 in active)
+    column_pieces = _pieces(layout, columns, lanes, 1 in active)
     for down, A in row_pieces:
         for across, B in column_pieces:
             part, B = nodes[down, across], B.T
@@ -76,7 +73,7 @@ def _write_products(
 
 
 def _write_product(
-    layout: "Layout", C: Matrix, A: Matrix, B: Matrix, active: Sequence[bool]
+    layout: "Layout", C: Matrix, A: Matrix, B: Matrix, active: Sequence[int]
 ) -> None:
     local_a, local_b = ops.inner_product.partials(None, A, B)
 
@@ -87,7 +84,7 @@ def _write_product(
         lambda half: Product(grad(A, half), grad(C, half), local_a.T, adds=True),
         lambda half: Product(grad(B, half), local_b.T, grad(C, half), adds=True),
     )
-    layout.write(Product(C, A, B), *(x for x, is_active in zip(backward, active) if is_active))
+    layout.write(Product(C, A, B), [backward[i] for i in active])
 
 
 def _pieces(

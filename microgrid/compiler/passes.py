@@ -67,14 +67,27 @@ def backward(
                 grads[x] = grads[x] + flow if x in grads else flow
 
 
-def results_of(program: Program) -> Formula:
-    """The forward pass alone, from a Program's inputs to all of its results."""
+def forward_only(
+    inputs: int, constants: Mapping[int, float], steps: Steps, outputs: Sequence[int]
+) -> Formula:
+    """Return the Formula of a forward pass, from the first `inputs` nodes to the `outputs`."""
     builder = Builder()
-    reads = [builder.unknown() for _ in range(program.inputs)]
-    values: dict[int, Number] = {**dict(enumerate(reads)), **program.constants}
+    reads = [builder.unknown() for _ in range(inputs)]
+    values: dict[int, Number] = {**dict(enumerate(reads)), **constants}
     with following(builder):
-        forward(builder, program.steps, values)
-        return Formula(reads, [as_number(values[x]) for x in program.results])
+        forward(builder, steps, values)
+        results = [as_number(values[x]) for x in outputs]
+        return Formula(reads, results, sum(map(_domain_check, builder.fallible), 0.0))
+
+
+def _domain_check(term: Any) -> Any:
+    """Return a term that is finite unless `term` is outside its op's domain.
+
+    For a quotient only the divisor is tested, since scaling a masked score rightly gives −∞.
+    """
+    if isinstance(term, Term) and term.op is ops.div and term.operands[1].number is None:
+        return where(term.operands[1] != 0, 0.0, math.nan)
+    return term
 
 
 class Routine(Formula):

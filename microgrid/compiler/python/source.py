@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from microgrid import ops
-from microgrid.compiler.routine import Formula, Number, ancestry
+from microgrid.compiler.passes import Formula, Number, ancestry
 from microgrid.compiler.terms import is_library_function
 from microgrid.operation import Op
 from microgrid.symbolic import symbols

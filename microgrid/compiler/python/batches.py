@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from microgrid.compiler import source
-from microgrid.compiler.routine import Routine
+from microgrid.compiler.passes import Routine
+from microgrid.compiler.python import source
 from microgrid.operation import MATH_ERRORS, DomainError, checking_only
 
 MOST_ROWS = 4096  # in a chunk: few enough for a short routine's arrays to stay in cache

@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 
 from microgrid.compiler import obstacles
 from microgrid.compiler.indexing import pick
-from microgrid.compiler.stand_ins import TracedScalar, demanded, typed
+from microgrid.compiler.traced_numbers import TracedScalar, concrete, typed
 from microgrid.core.tracing import tracer
 from microgrid.engine import Value
 from microgrid.operation import NUMBER
@@ -28,13 +28,13 @@ class TracedText:
         return str
 
     def _real(self) -> str:
-        return self._options[demanded(self._index, obstacles.TEXT)]  # type: ignore[no-any-return]
+        return self._options[concrete(self._index, obstacles.TEXT)]  # type: ignore[no-any-return]
 
     def _changed(self, change: Callable[[str], str]) -> "TracedText":
         return TracedText(list(map(change, self._options)), self._index, self._length)
 
     def __len__(self) -> int:
-        demanded(self._length, obstacles.INDEX)
+        concrete(self._length, obstacles.INDEX)
         return len(self._options[self._index.example])
 
     def __getitem__(self, part: Any) -> "TracedText":
@@ -78,7 +78,7 @@ for _name in ("eq", "ne", "lt", "le", "gt", "ge", "contains"):
     setattr(TracedText, f"__{_name}__", _on_real_text(getattr(operator, _name)))
 
 
-class Lexicon(dict[str, Any]):
+class TextTable(dict[str, Any]):
     """A copy of a dict from text to numbers, which traced text can be looked up in."""
 
     @staticmethod

@@ -30,14 +30,14 @@ class _NotPlainError(Exception):
     """An operand is a real Value, so the result is one too."""
 
 
-def _pretended(real: Callable[[Any], Any], of_example: Callable[[Any], Any]) -> property:
+def _as_seen_by_user(real: Callable[[Any], Any], of_example: Callable[[Any], Any]) -> property:
     """An attribute that shows the example's to the user's code, as `isinstance` needs."""
 
-    def get(stand_in: Any) -> Any:
+    def get(traced: Any) -> Any:
         frame: Any = sys._getframe(1)
         frame = frame.f_back if frame.f_globals.get("__name__") == "abc" else frame
         is_asked_by_user = obstacles.is_users_frame(frame)
-        return of_example(example_of(stand_in)) if is_asked_by_user else real(stand_in)
+        return of_example(example_of(traced)) if is_asked_by_user else real(traced)
 
     return property(get)
 
@@ -54,20 +54,20 @@ class TracedScalar(Value):
         if node is not None:
             self.op, self._a, self._a_data = ops.identity, node, node._data
 
-    __class__ = _pretended(type, type)
+    __class__ = _as_seen_by_user(type, type)
 
     @classmethod
     def apply(cls, op: Op, operands: Sequence[Any]) -> Any:
-        return _follow(op, lambda *xs: Value.apply(op, xs), *operands)
+        return _apply_to_both(op, lambda *xs: Value.apply(op, xs), *operands)
 
     @staticmethod
     def apply_to_arrays(op: Op, operands: Sequence[Any]) -> Any:
-        return _follow(op, lambda *xs: ufuncs.apply(op, xs), *operands)
+        return _apply_to_both(op, lambda *xs: ufuncs.apply(op, xs), *operands)
 
     def __hash__(self) -> int:
         if not obstacles.is_users_frame(sys._getframe(1)):
             return object.__hash__(self)
-        return hash(demanded(self, obstacles.TEXT))
+        return hash(concrete(self, obstacles.TEXT))
 
     def item(self) -> Any:
         return TracedScalar(np.asarray(self.example).item(), self)
@@ -77,7 +77,7 @@ class TracedArray(Array):
     """Stands for a NumPy array of plain numbers. Its entries are TracedScalars."""
 
     stands_for_numbers = True
-    dtype = _pretended(lambda _: np.dtype(object), lambda x: x.dtype)
+    dtype = _as_seen_by_user(lambda _: np.dtype(object), lambda x: x.dtype)
 
     def __getitem__(self, index: Any) -> Any:
         part = super().__getitem__(index)
@@ -125,7 +125,7 @@ def example_of(thing: Any, of_values_too: bool = False) -> Any:
     return trees.map_leaves(example, thing)
 
 
-def demanded(thing: Any, reason: str) -> Any:
+def concrete(thing: Any, reason: str) -> Any:
     """The examples, for Python to use as they are. The trace then holds only for those numbers."""
     entries = [x for leaf in trees.leaves(thing) for x in getattr(leaf, "flat", [leaf])]
     if (nodes := [x for x in entries if isinstance(x, Value)]) and (trace := tracer.get()):
@@ -133,7 +133,7 @@ def demanded(thing: Any, reason: str) -> Any:
     return example_of(thing, of_values_too=True)
 
 
-def stand_ins(example: Any, make: Callable[..., Value], *nodes: Any) -> Any:
+def traced_like(example: Any, make: Callable[..., Value], *nodes: Any) -> Any:
     """`make(number, *nodes)` for a number, or for each entry of an array."""
     if not isinstance(example, np.ndarray):
         return make(example, *nodes)
@@ -147,7 +147,7 @@ def typed(result: Any, example: Any) -> Any:
         return type(result)(map(typed, result, example))
     if not isinstance(result, Value) and getattr(result, "dtype", None) != np.dtype(object):
         return example
-    return stand_ins(example, _cast, result if np.ndim(example) else np.ravel(result)[0])
+    return traced_like(example, _cast, result if np.ndim(example) else np.ravel(result)[0])
 
 
 def _cast(example: Any, node: Any) -> Value:
@@ -200,7 +200,9 @@ def with_weak_floats(operands: Sequence[Any], examples: Sequence[Any]) -> Sequen
     return [_cast(kind(e), x) if type(e) is float else x for x, e in zip(operands, examples)]
 
 
-def _follow(on_examples: Callable[..., Any], on_nodes: Any, *operands: Any, **options: Any) -> Any:
+def _apply_to_both(
+    on_examples: Callable[..., Any], on_nodes: Any, *operands: Any, **options: Any
+) -> Any:
     """Work an operation both ways. One that nodes cannot do holds only for the examples."""
     try:
         examples, example_options = example_of((operands, options))
@@ -215,7 +217,7 @@ def _follow(on_examples: Callable[..., Any], on_nodes: Any, *operands: Any, **op
     try:
         result = on_nodes(*with_weak_floats(operands, examples), **options)
     except TypeError:
-        demanded((operands, options), obstacles.NUMBER)
+        concrete((operands, options), obstacles.NUMBER)
         return example
     return typed(result, math.nan if type(example) is complex else example)
 
@@ -230,7 +232,7 @@ def _operator(name: str, on_nodes: Any, is_reflected: bool = False) -> Callable[
         order = operands[::-1] if is_reflected else operands
         if name == "__add__" and all(type(getattr(x, "example", x)) is bool for x in order):
             tracer.get().require(~np.logical_and(*order))  # the engine judges True + True
-        return _follow(getattr(operator, name), on_nodes, *order)
+        return _apply_to_both(getattr(operator, name), on_nodes, *order)
 
     return method
 
@@ -251,12 +253,12 @@ def _on_bools(op: Op, *constants: float) -> Callable[..., Any]:
 def _invert(truth: TracedScalar) -> Any:
     if type(truth.example) is bool:
         raise TypeError(NEGATION)
-    return _follow(operator.invert, _on_bools(symbols.equal, 0.0), truth)
+    return _apply_to_both(operator.invert, _on_bools(symbols.equal, 0.0), truth)
 
 
 def _ufunc(_: object, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
     on_nodes = functools.partial(ufuncs.call_ufunc, None, ufunc, method)
-    result = _follow(getattr(ufunc, method), on_nodes, *operands, **options)
+    result = _apply_to_both(getattr(ufunc, method), on_nodes, *operands, **options)
     if isinstance(target := options.get("out", [None])[0], TracedArray):
         require_writeable(target)
         np.asarray(target)[...] = typed(as_array(result), example_of(result))
@@ -268,7 +270,7 @@ def _function(_: object, function: Any, types: Any, operands: Any, options: Any)
     def on_nodes(*operands: Any, **options: Any) -> Any:
         return Array.__array_function__(None, function, types, operands, options)  # type: ignore[arg-type]
 
-    return _follow(function, on_nodes, *operands, **options)
+    return _apply_to_both(function, on_nodes, *operands, **options)
 
 
 def _array_method(name: str) -> Callable[..., Any]:
@@ -276,11 +278,11 @@ def _array_method(name: str) -> Callable[..., Any]:
         return getattr(as_array(array), name)(*operands, **options)
 
     on_examples = getattr(np.ndarray, name)
-    return lambda *operands, **options: _follow(on_examples, on_nodes, *operands, **options)
+    return lambda *operands, **options: _apply_to_both(on_examples, on_nodes, *operands, **options)
 
 
 def _conversion(convert: Callable[..., Any], reason: str) -> Callable[..., Any]:
-    return lambda stand_in, *options: convert(demanded(stand_in, reason), *options)
+    return lambda traced, *options: convert(concrete(traced, reason), *options)
 
 
 _BINARY = {
@@ -299,13 +301,13 @@ _OF_SCALARS = _SHARED | {
     "__neg__": _operator("neg", _on_nodes(ops.neg)),
     "__abs__": _operator("abs", _on_nodes(ops.absolute)),
     "__invert__": _invert,
-    "__bool__": lambda x: bool(demanded(x != 0, obstacles.BRANCH)),
+    "__bool__": lambda x: bool(concrete(x != 0, obstacles.BRANCH)),
     "__index__": _conversion(operator.index, obstacles.INDEX),
     "__int__": _conversion(int, obstacles.NUMBER),
     "__float__": _conversion(float, obstacles.NUMBER),
     "__round__": _conversion(round, obstacles.NUMBER),
-    "__floor__": lambda x: _follow(math.floor, _on_nodes(ops.floor), x),
-    "__ceil__": lambda x: _follow(math.ceil, _on_nodes(ops.ceil), x),
+    "__floor__": lambda x: _apply_to_both(math.floor, _on_nodes(ops.floor), x),
+    "__ceil__": lambda x: _apply_to_both(math.ceil, _on_nodes(ops.ceil), x),
 }
 for _name, _op in (_BINARY | _BITWISE).items():
     _apply = _on_nodes(_op) if _name in _BINARY else _on_bools(_op)

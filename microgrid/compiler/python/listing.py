@@ -13,17 +13,17 @@ from typing import Any
 import numpy as np
 
 from microgrid import ops, trees
-from microgrid.compiler import source
 from microgrid.compiler.arguments import is_numeric, leaves
 from microgrid.compiler.capture import Capture
+from microgrid.compiler.passes import Routine, ancestry
 from microgrid.compiler.program import Program
-from microgrid.compiler.routine import Routine, ancestry
+from microgrid.compiler.python import source
 from microgrid.operation import Op
 from microgrid.symbolic.python import OPERATORS, PythonWriter
 from microgrid.symbolic.term import Term
 from microgrid.symbolic.writer import Piece
 
-LONGEST_LESSON = 1000  # terms; beyond this no one reads it, and it needs no name for each node
+LONGEST_NAMED = 1000  # terms; beyond this no one reads it, and it needs no name for each node
 
 # Python raises at an infinite slope, which a flat op may be about to stop.
 _LENIENT = {ops.div: "divide", ops.power: "power"}
@@ -106,7 +106,7 @@ def _names(
 ) -> dict[Any, tuple[str, str]]:
     """A name and a comment for each input, each step (v1, v2, …) and each gradient (dv1, …)."""
     named: dict[Any, tuple[str, str]] = {routine.values[x]: (n, "") for x, n in inputs.items()}
-    live = set(ancestry(routine.results)) if len(routine.terms) <= LONGEST_LESSON else set()
+    live = set(ancestry(routine.results)) if len(routine.terms) <= LONGEST_NAMED else set()
     for node, (op, _) in program.steps.items():
         term: Any = routine.values[node]
         if term in live and term not in named:
