@@ -32,9 +32,10 @@ Serials = dict[int, int]  # from each node's serial number to that of its copy
 
 
 class _Written(set[Value]):
-    """The nodes that a pickler has been given. Its memo keeps this set alive until it is done.
+    """The set of nodes that the running pickler has already been given.
 
-    It is read back as the `Serials` that all the copies share.
+    The pickler's memo keeps it alive until the pickler is done. It is unpickled as the `Serials`
+    that all the copies share.
     """
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -46,6 +47,7 @@ _written_by_thread: weakref.WeakValueDictionary[int, _Written] = weakref.WeakVal
 
 
 def _written() -> _Written:
+    """Return this thread's set of the nodes that are already pickled."""
     return _written_by_thread.setdefault(threading.get_ident(), _Written())
 
 
@@ -54,6 +56,7 @@ def _class_of(node: Value) -> type[Value]:
 
 
 def _refuse_if_differentiated_by(node: Value) -> None:
+    """Raise a TypeError if a running `grad` is differentiating by this node."""
     refuse_under_trace("copies a Value")
     if node in sources_behind(node):
         raise TypeError(
@@ -63,7 +66,7 @@ def _refuse_if_differentiated_by(node: Value) -> None:
 
 
 def _subclass_attributes(node: Value) -> Any:
-    """What a user's subclass adds, in the form that pickle sets: a dict, and one of slots."""
+    """Return the attributes that a user's subclass adds, as pickle's (dict, slots), or None."""
     if _class_of(node) is Value:
         return None
     state: Any = object.__getstate__(node)
@@ -72,6 +75,7 @@ def _subclass_attributes(node: Value) -> Any:
 
 
 def _reduce_value(node: Value) -> tuple[Any, ...]:
+    """Tell pickle how to rebuild a Value, listing its unwritten ancestors first."""
     _refuse_if_differentiated_by(node)
     attributes = _subclass_attributes(node)
     if node.op is None and node.block is None:
@@ -87,6 +91,7 @@ def _reduce_value(node: Value) -> tuple[Any, ...]:
 
 
 def _restore_leaf(kind: type[Value], data: float, grad: float, label: Any, _role: Any) -> Value:
+    """Rebuild a pickled leaf."""
     leaf = object.__new__(kind)
     Value.__init__(leaf, data, label)
     leaf._grad = grad
@@ -100,6 +105,7 @@ def _restore_node(
     kind: type[Value] = Value,
     serial: int | None = None,
 ) -> Value:
+    """Rebuild a pickled node under a new serial number, which is noted in `serials`."""
     node = object.__new__(kind)
     for slot, content in zip(_SLOTS, fields, strict=True):
         setattr(node, slot, content)
@@ -113,7 +119,7 @@ def _restore_node(
 
 
 def _block_from_role(node: Value, role: Any) -> None:
-    """0.1.0 marked a neuron's z and its a, where its nodes now share a block."""
+    """Convert the marker on a neuron's node in a 0.1.0 pickle into that neuron's block."""
     node.block = None
     if role.part == "z":
         node.block = Block("neuron", role.activation)
@@ -125,6 +131,7 @@ def _block_from_role(node: Value, role: Any) -> None:
 
 
 def _copy_value(node: Value) -> Value:
+    """Return a shallow copy of a Value, which has the same inputs."""
     _refuse_if_differentiated_by(node)
     twin = _restore_node({}, None, _read_slots(node), _class_of(node))
     twin.block = None
@@ -135,7 +142,10 @@ def _copy_value(node: Value) -> Value:
 
 
 class _Renumbered:
-    """A copied block's outputs. The block is copied before they are, so they are looked up late."""
+    """The new serial numbers of a copied block's outputs.
+
+    They are looked up only when iterated, since the block is copied before its outputs are.
+    """
 
     def __init__(self, originals: Sequence[int | None], serials: Serials) -> None:
         self.originals, self.serials = originals, serials
@@ -158,7 +168,7 @@ def _restore_block(serials: Serials, fields: dict[str, Any]) -> Block:
 
 
 def _reduce_op(op: Op) -> tuple[Any, ...]:
-    """Ops hold lambdas, so they travel by name."""
+    """Tell pickle to save an op by its name, since the lambdas in it cannot be pickled."""
     if isinstance(op, Gate):
         return Gate, (op.name, op.value(), op.partials(), op.flat, op.inside)
     if ops.TABLE.get(op.name) is op:

@@ -1,4 +1,4 @@
-"""`define_op`: a user's own row of the table.
+"""`define_op`: adding an op of the user's own.
 
 Users write their functions for floats. The wrapper here checks what comes back, and carries those
 functions over to arrays, Values and symbols.
@@ -21,14 +21,20 @@ DEFINED: dict[str, Op] = {}  # the latest op of each name, for pickles and formu
 
 
 class FloatsOnlyError(TypeError):
-    """An op's own function was needed on Values or symbols, and takes only floats."""
+    """Raised when a user's op needs to run on Values or symbols, but takes only floats."""
 
 
 def define_op(name: str, value: Callable[..., Any], partials: Callable[..., Any]) -> Op:
-    """Make a new op from its value and its local gradients.
+    """Define a new op from its value and its local gradients, and return it.
 
-    `partials(output, *operands)` returns one local gradient for each operand. Both functions must
-    depend on their arguments alone.
+    The op can be called on Values, numbers and arrays, and is one node in a graph. Both
+    functions must depend on their arguments alone.
+
+    Args:
+        name: The name that pictures and pickles use.
+        value: A function from the operands, as floats, to the output.
+        partials: A function `partials(output, *operands)` that returns ∂output/∂operand for each
+            operand.
 
     >>> from microgrid import grad
     >>> cube = define_op("cube", lambda x: x**3, lambda y, x: (3 * x**2,))
@@ -51,13 +57,16 @@ def define_op(name: str, value: Callable[..., Any], partials: Callable[..., Any]
 
 
 def operand_signature(op: Op) -> inspect.Signature:
-    """The operands that an op takes, named as its rule names them."""
+    """Return the signature of an op's operands, with the names that its rule gives them."""
     rule = op.partials.function if isinstance(op.partials, OpFunction) else op.partials
     return inspect.signature(functools.partial(rule, None))
 
 
 class OpFunction:
-    """An op's value or rule as the user wrote it, made to return a checked list of results."""
+    """A wrapper that lets a user's function on floats take arrays, Values and symbols too.
+
+    The function is an op's value or its rule. A call returns a checked list of results.
+    """
 
     def __init__(self, op_name: str, function: Callable[..., Any], is_rule: bool) -> None:
         self.function = function
@@ -107,6 +116,7 @@ class OpFunction:
             ) from error
 
     def _on_arrays(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """Apply the function to whole arrays if it allows that, or else entry by entry."""
         count = len(arrays) - 1 if self.is_rule else 1
         table = np.full((count, *arrays[0].shape), math.nan, np.result_type(*arrays))
         try:
@@ -126,10 +136,10 @@ class OpFunction:
 
 
 class _Entry(Symbol):
-    """Stands for each entry of an array at once.
+    """An array disguised as one number, so that a function on floats acts on all entries at once.
 
-    Given the array itself, a function written for one number could mix the entries (with np.sum,
-    say) or overwrite them.
+    Given the array itself, such a function could mix the entries (with `np.sum`, say) or
+    overwrite them.
     """
 
     __slots__ = ("array",)
@@ -156,6 +166,7 @@ class _Entry(Symbol):
 
 
 def _real(result: Any) -> float:
+    """Convert what a user's function returned to a float, or raise if it is no real number."""
     if type(result) is float:
         return result
     if isinstance(result, np.ndarray) and result.ndim == 0:

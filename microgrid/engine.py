@@ -23,8 +23,12 @@ from microgrid.core.numberlike import NumberLike
 class Value(NumberLike, Node):
     """A scalar in a computation graph.
 
-    It has its number (`data`), its gradient (`grad`), the `op` that made it (None for a leaf), that
-    op's `inputs`, and ∂output/∂input for each of them (`local_grads`).
+    `Value(data, label=None)` makes a leaf. Arithmetic on Values, and functions such as `exp`, make
+    new Values that remember their inputs.
+
+    A Value has its number (`data`), its gradient (`grad`), a name for pictures (`label`), the
+    `op` that made it (None for a leaf), that op's `inputs`, and ∂output/∂input for each
+    (`local_grads`).
 
     >>> x = Value(3.0)
     >>> y = x * x + 2 * x
@@ -51,18 +55,24 @@ class Value(NumberLike, Node):
     relu, sign = unary(ops.relu), unary(ops.sign)
 
     def leaky_relu(self, slope: Value | float = ops.leaky_relu.defaults["slope"]) -> Value:
+        """Return x where x > 0, and slope × x elsewhere."""
         return self.apply(ops.leaky_relu, (self, slope))
 
     def elu(self, gamma: Value | float = ops.elu.defaults["gamma"]) -> Value:
+        """Return x where x > 0, and γ(eˣ − 1) elsewhere."""
         return self.apply(ops.elu, (self, gamma))
 
     def swish(self, beta: Value | float = ops.swish.defaults["beta"]) -> Value:
+        """Return x σ(βx)."""
         return self.apply(ops.swish, (self, beta))
 
     # The backward pass
 
     def backward(self) -> None:
-        """Find ∂self/∂node for every node. Leaves add it to their `grad`; the rest replace it."""
+        """Backpropagate from this Value: put ∂self/∂node in the `grad` of every node behind it.
+
+        A leaf adds the gradient to its `grad`. Any other node's `grad` is replaced.
+        """
         if unrolled.backward(self):  # the same loop, written for speed, serves all but infinities
             return
         order = topological_order(self)
@@ -75,9 +85,9 @@ class Value(NumberLike, Node):
 
 
 def topological_order(root: Value, *, stop: Callable[[Value], bool] | None = None) -> list[Value]:
-    """Every node that `root` was made from, each after its inputs, and `root` last.
+    """Return every node that `root` was made from, each after its inputs, and `root` last.
 
-    The search does not look behind a node for which `stop` is true.
+    The search does not look behind a node for which `stop(node)` is true.
 
     >>> a = Value(2.0, "a")
     >>> b = (a + 1).named("b")
@@ -101,7 +111,7 @@ def backpropagate(
     edges: Callable[[Value], Iterable[tuple[Value, Any]]] = Value.edges,
     seeds: Mapping[Value, Any] | None = None,
 ) -> dict[Value, Any]:
-    """The chain rule: ∂output/∂node for each node that a gradient reaches.
+    """Apply the chain rule, and return ∂output/∂node for each node that a gradient reaches.
 
     `order` is topological, so a node's gradient is complete before it is handed on. The pass starts
     from ∂output/∂output = 1 at the last node, or else from `seeds`.

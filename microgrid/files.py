@@ -1,4 +1,4 @@
-"""Saving without risk to what is already there."""
+"""Writing a file atomically, so that a failure cannot damage an existing one."""
 
 import os
 import secrets

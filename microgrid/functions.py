@@ -1,4 +1,4 @@
-"""Ways to make Values that are more than one call of an op."""
+"""Functions on Values that need more than one op call: `variables`, `dot`, `sum` and so on."""
 
 import inspect
 from collections.abc import Callable, Iterable
@@ -17,7 +17,9 @@ from microgrid.symbolic.symbols import Symbol
 
 
 def variables(**numbers: Any) -> tuple[Any, ...]:
-    """Labelled leaves, in the order given: a Value for a number, and an Array for several.
+    """Return a tuple of new leaves, one for each keyword, labelled with that keyword.
+
+    A number gives a Value, and a list or an array gives an Array.
 
     >>> w, x = variables(w=2, x=[-1, 3])
     >>> w, x
@@ -32,7 +34,14 @@ def _variable(given: Any, label: str) -> Value | Array:
 
 
 def dot(ws: Iterable[Any], xs: Iterable[Any], bias: Any = 0.0) -> Any:
-    """w₀x₀ + w₁x₁ + … + bias, as one node however long it is. On Arrays it is `ws @ xs + bias`."""
+    """Return w₀x₀ + w₁x₁ + … + bias, as one node however long it is.
+
+    `ws` and `xs` are equally long sequences of Values or numbers. On Arrays it is `ws @ xs +
+    bias`.
+
+    >>> dot([Value(2.0), Value(3.0)], [10, 1], bias=0.5).data
+    23.5
+    """
     if isinstance(ws, Array) or isinstance(xs, Array):
         left, right = (x if isinstance(x, np.ndarray) else list(x) for x in (ws, xs))
         product = np.matmul(left, right)
@@ -50,7 +59,14 @@ def dot(ws: Iterable[Any], xs: Iterable[Any], bias: Any = 0.0) -> Any:
 
 
 def sum(values: Iterable[Any], axis: operations.Axis = None, *, keepdims: bool = False) -> Any:
-    """The sum, as one node however long it is. An array can be summed along an `axis`."""
+    """Return the sum of Values or numbers, as one node however many there are.
+
+    An array can be summed along an `axis`, with `keepdims` as in NumPy.
+
+    >>> total = sum([Value(1.0), Value(2.0), 3])
+    >>> total.data, total.local_grads
+    (6.0, (1.0, 1.0))
+    """
     if isinstance(values, Array):
         return values.sum(axis, keepdims=keepdims)
     if axis is not None or keepdims:
@@ -62,7 +78,9 @@ def sum(values: Iterable[Any], axis: operations.Axis = None, *, keepdims: bool =
 def logsumexp(
     values: Iterable[Any], axis: operations.Axis = None, *, keepdims: bool = False
 ) -> Any:
-    """log(Σ exp(x)), as one node that does not overflow. An array can take it along an `axis`.
+    """Return log(Σ exp(x)) of Values or numbers, as one node that does not overflow.
+
+    An array can be reduced along an `axis`, with `keepdims` as in NumPy.
 
     >>> logsumexp([Value(1000.0), 1000.0]).local_grads
     (0.5,)
@@ -80,7 +98,10 @@ def logsumexp(
 
 
 def where(condition: Any, if_true: Any, if_false: Any) -> Any:
-    """One of two branches. A branch that is a function counts only where it is chosen.
+    """Return `if_true` where `condition` holds, and `if_false` elsewhere.
+
+    Unlike Python's `if`, this can be compiled, and on arrays it chooses entry by entry. Give a
+    branch as a function of no arguments if it is undefined where it is not chosen.
 
     >>> x = Value(-1.0)
     >>> where(x > 0, lambda: x.log(), 0).data
@@ -102,6 +123,7 @@ def where(condition: Any, if_true: Any, if_false: Any) -> Any:
 
 
 def _where_by_entry(condition: Any, if_true: Any, if_false: Any) -> Any:
+    """Compute `where` entry by entry, for a condition or branches that are arrays."""
     if np.asarray(condition).dtype == object:  # it may hold the == of two Values
         by_number = [getattr(x, "by_number", x) for x in np.asarray(condition).flat]
         condition = np.reshape(by_number, np.shape(condition))
@@ -116,7 +138,10 @@ def _where_by_entry(condition: Any, if_true: Any, if_false: Any) -> Any:
 
 
 def _may_give_value(branch: Any) -> bool:
-    """Judge a branch without calling it: by whether it can see anything but numbers and ops."""
+    """Return whether a branch of `where` could give a Value, without calling it.
+
+    A function could, unless all that it refers to are numbers, ops and modules.
+    """
     if not isinstance(branch, FunctionType):
         return isinstance(branch, Value) or callable(branch)
     try:

@@ -28,40 +28,53 @@ _checked: ContextVar[bool | np.ndarray] = ContextVar("checked", default=True)
 
 
 class _Uncompensated(float):
-    """From Python 3.12, `sum` rounds otherwise than a run of + does, unless it starts on these."""
+    """A float that makes `sum` round exactly as a chain of + does, when the sum starts from it.
+
+    From Python 3.12, `sum` of plain floats uses compensated summation.
+    """
 
 
 ZERO = _Uncompensated() if sys.version_info >= (3, 12) else 0.0  # where a sum starts
 
 
 class DomainError(ValueError, ArithmeticError):
-    """An op was given operands for which it has no real value."""
+    """Raised when an op is given operands for which it has no real value.
+
+    It is both a `ValueError` and an `ArithmeticError`.
+
+    >>> import microgrid as mg
+    >>> try:
+    ...     mg.log(-1.0)
+    ... except mg.DomainError as error:
+    ...     print(error)
+    log(-1.0) is undefined: it needs x > 0
+    """
 
 
 class DivisionByZeroError(DomainError, ZeroDivisionError):
-    """The domain error that Python code knows as `ZeroDivisionError`."""
+    """The DomainError for a division by zero, which is also a `ZeroDivisionError`."""
 
 
 class Operand:
-    """Something that records an op instead of only computing it: a `Value` or a `Symbol`."""
+    """The base class of things that record the ops applied to them: `Value` and `Symbol`."""
 
     __slots__ = ()
 
-    stands_for_number = False  # true of a trace's stand-in for a plain number
+    stands_for_number = False  # true of a plain number that the compiler is tracing
 
     @classmethod
     def apply(cls, op: Op, operands: Sequence[Any]) -> Any:
-        """Record `op` on operands that are of this class or plain numbers."""
+        """Record `op` on operands of this class or plain numbers, and return its output."""
         raise NotImplementedError
 
     @staticmethod
     def apply_to_arrays(op: Op, operands: Sequence[Any]) -> Any:
-        """The same for each entry of arrays that hold them."""
+        """Record `op` entry by entry, on arrays that hold operands of this class."""
         with np.errstate(all="ignore"):
             return np.frompyfunc(op, len(operands), 1)(*operands)
 
     def choose(self, if_true: Any, if_false: Any) -> Any:
-        """Serve as the condition of `where`."""
+        """Return `where(self, if_true, if_false)`, with this operand as the condition."""
         raise NotImplementedError
 
 
@@ -119,7 +132,7 @@ class Op:
             return self.evaluate(*operands)
 
     def evaluate(self, *numbers: float) -> float:
-        """The value on floats. Overflow gives ±inf, and operands outside the domain raise."""
+        """Return the op's value on floats. Overflow gives ±inf, and a domain error is explained."""
         try:
             output: float = self.value(*numbers)
         except MATH_ERRORS as error:
@@ -133,7 +146,7 @@ class Op:
         return output
 
     def local_grads(self, output: Any, *operands: Any) -> Sequence[Any]:
-        """The rule's results. It does not raise on floats: an infinite slope is `inf`."""
+        """Return ∂output/∂operand for each operand. An infinite slope gives `inf`, not an error."""
         try:
             return self.partials(output, *operands)
         except MATH_ERRORS:
@@ -142,7 +155,7 @@ class Op:
                 return [x if isinstance(x, Operand) else float(x) for x in self.partials(*lenient)]
 
     def on_arrays(self, *arrays: Any) -> Any:
-        """The value on arrays, with NaN or ±inf where the operands are outside the domain."""
+        """Return the op's value on arrays, with NaN or ±inf outside its domain."""
         with np.errstate(all="ignore"):
             return (self.array or self.value)(*arrays)
 
@@ -154,6 +167,7 @@ class Op:
         return operands
 
     def _on_anything(self, operands: Sequence[Any]) -> Any:
+        """Apply the op to operands that are not all floats or Operands: ints, lists or arrays."""
         if all(isinstance(x, (Operand, *NUMBER)) for x in operands):
             return self(*(x if isinstance(x, Operand) else float(x) for x in operands))
         arrays = [float(x) if isinstance(x, NUMBER) else self._as_array(x) for x in operands]
@@ -177,7 +191,7 @@ class Op:
         raise TypeError(f"{self.name} takes Values, real numbers or arrays, not {operand!r}")
 
     def _find_fault(self, output: np.ndarray, arrays: Sequence[Any]) -> None:
-        """Let the scalar op judge each entry that is not finite, so that the two always agree."""
+        """Raise the scalar op's DomainError for the first entry that is outside the domain."""
         suspect, *arrays = np.broadcast_arrays(~np.isfinite(output) & _checked.get(), *arrays)
         for index in np.argwhere(suspect & ~np.isnan(arrays).any(axis=0)).tolist():
             try:
@@ -189,7 +203,10 @@ class Op:
 
 
 class checking_only:
-    """Raise domain errors only for these rows (True: all, False: none); give NaN elsewhere."""
+    """A context in which only the given rows raise domain errors, and the others give NaN.
+
+    `rows` is a mask, or True for all rows, or False for none.
+    """
 
     def __init__(self, rows: bool | np.ndarray) -> None:
         self._rows = rows
@@ -202,7 +219,10 @@ class checking_only:
 
 
 def where(condition: Any, if_true: Any, if_false: Any) -> Any:
-    """The `if` of a rule. A branch that is a function counts only where it is chosen."""
+    """Choose between two branches, on numbers, arrays or symbols. Rules use this in place of `if`.
+
+    A branch that is a function can raise a domain error only where it is chosen.
+    """
     if condition is True:
         return if_true() if callable(if_true) else if_true
     if condition is False:
@@ -224,6 +244,7 @@ def where(condition: Any, if_true: Any, if_false: Any) -> Any:
 
 
 def branch_on_rows(branch: Callable[[], Any], chosen: np.ndarray) -> Any:
+    """Call a branch of `where` on arrays, raising domain errors only for the `chosen` rows."""
     counted = _checked.get() & chosen
     with checking_only(counted), np.errstate(all="ignore"):
         result = branch()
@@ -234,7 +255,7 @@ def branch_on_rows(branch: Callable[[], Any], chosen: np.ndarray) -> Any:
 
 
 def require_ordinary(*operands: Any) -> None:
-    """Refuse a masked array, a matrix or any other kind of array with an arithmetic of its own."""
+    """Raise a TypeError for a masked array, a matrix or any other array with its own arithmetic."""
     for x in operands:
         if isinstance(x, np.ndarray) and x.__array_priority__ > 0:  # how such a kind says so
             raise TypeError(
@@ -244,7 +265,7 @@ def require_ordinary(*operands: Any) -> None:
 
 
 def as_float(number: Any) -> float:
-    """A real number as a Python float. Anything else, text included, is a TypeError."""
+    """Convert a real number to a Python float. Anything else, text included, is a TypeError."""
     if isinstance(number, np.ndarray) and number.ndim == 0:
         number = number.item()
     if isinstance(number, NUMBER) or getattr(number, "stands_for_number", False):

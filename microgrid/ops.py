@@ -32,6 +32,7 @@ LN_2, LN_10 = math.log(2), math.log(10)
 def row(
     name: str, value: Callable[..., Any], partials: Callable[..., Sequence[Any]], **details: Any
 ) -> Op:
+    """Make an op, add it to the table, and return it."""
     TABLE[name] = Op(name, value, partials, **details)
     return TABLE[name]
 
@@ -89,7 +90,7 @@ inner_product = Op("dot", lambda ws, xs: sum(map(operator.mul, ws, xs), ZERO), m
 
 
 def split_dot(operands: Sequence[T]) -> tuple[Sequence[T], Sequence[T], T]:
-    """The weights, the inputs and the bias of a `dot`."""
+    """Split the operands of a `dot` into its weights, its inputs and its bias."""
     n = len(operands) // 2
     return operands[:n], operands[n:-1], operands[-1]
 
@@ -100,7 +101,7 @@ def _vectors(operands: Sequence[Any]) -> tuple[Sequence[Any], Sequence[Any]]:
 
 
 def dot_operands(weights: tuple[Any, ...], inputs: tuple[Any, ...]) -> tuple[Any, ...]:
-    """From the two vectors back to the order of the operands."""
+    """Convert a dot's two vectors, (w…, bias) and (x…, 1), to its operands (w…, x…, bias)."""
     return weights[:-1] + inputs[:-1] + weights[-1:]
 
 
@@ -118,12 +119,12 @@ total = row(
 
 
 def _share(a: Any, b: Any) -> Any:
-    """How much of the gradient goes to a when the larger of the two wins. A tie splits evenly."""
+    """Return a's share of the gradient of max(a, b): 1 if it wins, 0 if it loses, ½ at a tie."""
     return where(a > b, 1.0, where(a < b, 0.0, 0.5))
 
 
 def _even_shares(losers: Sequence[Any]) -> list[Any]:
-    """The same for any number of operands, given which of them lose."""
+    """Split a gradient evenly among the operands that tie to win, given which ones lose."""
     wins = [where(loses, 0.0, 1.0) for loses in losers]
     share = 1 / total(*wins)
     return [win * share for win in wins]

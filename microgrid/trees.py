@@ -25,7 +25,7 @@ _SCALARS = (float, Value, *NUMBER)
 def map_leaves(
     function: Callable[[Any], Any], tree: Tree, is_leaf: Callable[[Tree], bool] | None = None
 ) -> Tree:
-    """`function` of each leaf, in new containers of the same kinds.
+    """Apply `function` to each leaf, and return the results in new containers of the same kinds.
 
     >>> map_leaves(abs, {"w": (-1, [2, -3]), "b": None})
     {'w': (1, [2, 3]), 'b': None}
@@ -36,6 +36,7 @@ def map_leaves(
 
 
 def _map_branches(function: Callable[[Tree], Tree], container: Tree) -> Tree:
+    """Apply `function` to each item of one container, and return a container of the same kind."""
     if isinstance(container, list):
         return list(map(function, container))
     if isinstance(container, tuple):
@@ -47,7 +48,7 @@ def _map_branches(function: Callable[[Tree], Tree], container: Tree) -> Tree:
 
 
 def map_numbers(function: Callable[[Any], Any], tree: Tree) -> Tree:
-    """`function` of each number, those in arrays too. An array becomes one of objects."""
+    """Apply `function` to each number of a tree, in arrays too. Arrays become object arrays."""
     if isinstance(tree, (float, Value, int, str, bytes)):
         return function(tree)
     if isinstance(tree, (list, range)):
@@ -61,27 +62,28 @@ def map_numbers(function: Callable[[Any], Any], tree: Tree) -> Tree:
 
 
 def leaves(tree: Tree) -> list[Any]:
+    """Return a list of the leaves of a tree."""
     found: list[Any] = []
     map_leaves(found.append, tree)
     return found
 
 
 def leaf_paths(tree: Tree) -> list[tuple[Any, ...]]:
-    """The keys that lead to each leaf, in the order of `leaves`."""
+    """Return the keys that lead to each leaf, in the order of `leaves`."""
     if not isinstance(tree, dict | list | tuple):
         return [] if tree is None else [()]
     return [(key, *path) for key in keys(tree) for path in leaf_paths(tree[key])]
 
 
 def numbers_in(tree: Tree) -> list[Any]:
-    """Each number or Value, in the order of `map_numbers`."""
+    """Return a list of every number or Value in a tree, in the order of `map_numbers`."""
     found: list[Any] = []
     map_numbers(found.append, tree)
     return found
 
 
 def subscripts(tree: Tree) -> list[str]:
-    """How Python reaches each number, in the same order.
+    """Return the Python subscript that reaches each number of a tree, in `numbers_in` order.
 
     >>> subscripts({"w": np.ones(2), "b": 0})
     ["['w'][0]", "['w'][1]", "['b']"]
@@ -92,7 +94,7 @@ def subscripts(tree: Tree) -> list[str]:
 
 
 def in_new_containers(values: Tree) -> Tree:
-    """A tree of Values, copied so that a function may edit it."""
+    """Copy the containers of a tree of Values, so that a function may edit them safely."""
     if isinstance(values, Value):
         return values
     if isinstance(values, list):
@@ -103,7 +105,7 @@ def in_new_containers(values: Tree) -> Tree:
 
 
 def shape_of(tree: Tree, sequences: Sequences = (list, tuple)) -> Shape | None:
-    """The shape of a number, an array, or a list or full matrix of numbers. Otherwise None.
+    """Return the shape of a number, an array or a rectangular list of numbers, or else None.
 
     >>> shape_of([(1, 2), (3, 4)]), shape_of(([1, 2], 3)), shape_of([np.ones(2), np.ones(2)])
     ((2, 2), None, None)
@@ -121,7 +123,7 @@ def shape_of(tree: Tree, sequences: Sequences = (list, tuple)) -> Shape | None:
 
 
 def as_leaf(entries: np.ndarray) -> Any:
-    """A lone entry as it is, and several as an array of floats or an Array."""
+    """Convert an array to a leaf: its entry if it is 0-d, else a float array or an Array."""
     leaf = as_array(np.array(entries, order="C")) if entries.dtype == object else entries.copy()
     return leaf if leaf.ndim else leaf.item()
 
@@ -132,7 +134,7 @@ def unflatten(
     sequences: Sequences = (list, tuple),
     finish: Callable[[np.ndarray], Any] = as_leaf,
 ) -> Tree:
-    """Share out the last axis of `entries` among the leaves. A list of numbers gets an array.
+    """Split the last axis of `entries` into the shape of `tree`. A list of numbers gets an array.
 
     >>> unflatten({"w": [0, 0], "b": 0}, np.arange(3.0))
     {'w': array([0., 1.]), 'b': 2.0}
@@ -151,7 +153,7 @@ def unflatten(
 
 
 def flatten_like(tree: Tree, given: Tree, name: str) -> list[Any]:
-    """The entries of `given`, which must have one for each of `tree`'s numbers, in their order."""
+    """Check that `given` has the shape of `tree`, and return its entries as a flat list."""
     if tree is None:
         return []
     if (shape := shape_of(tree)) is not None:
@@ -169,4 +171,5 @@ def flatten_like(tree: Tree, given: Tree, name: str) -> list[Any]:
 
 
 def keys(container: Tree) -> Iterable[Any]:
+    """Return a dict's keys, or a sequence's indices."""
     return container.keys() if isinstance(container, dict) else range(len(container))

@@ -1,12 +1,15 @@
-"""Capture a function once as a `Program`, and run that in place of the function.
+"""The compiler: trace a function once into a `Program`, and run that in place of the function.
 
-    arguments   flatten(arguments) → a structure, which is the cache's key, and its numbers
-    capture     trace the function and judge its effects → a Program, or Obstacles
-    program     the trace as numbered steps
-    source      a Program as Python, for one point or for NumPy's arrays
-    tape        a Program as instructions, which NumPy or `native` code runs
+The stages, in order::
 
-`compiled` is the callable that `mg.compile` gives. Training uses the same pipeline.
+    arguments   splits the arguments into a structure (the cache key) and their numbers
+    capture     traces the function and checks its side effects: a Program, or Obstacles
+    program     holds the trace as numbered steps
+    passes      writes the forward and backward passes of those steps as terms
+    python/     runs the terms as Python, on one point or on NumPy's arrays
+    tape/       runs the steps as array instructions, on NumPy or as `native/` code
+
+`compiled` holds the callable that `mg.compile` returns. Training uses the same stages.
 """
 
 from microgrid.compiler.compiled import Compiled, compile

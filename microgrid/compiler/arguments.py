@@ -1,4 +1,7 @@
-"""Arguments as a structure and a flat list of numbers. One structure can share its code."""
+"""Splitting a call's arguments into a structure and a flat list of numbers.
+
+Calls whose arguments have the same structure can share compiled code.
+"""
 
 import copy
 import dataclasses
@@ -12,13 +15,14 @@ from microgrid.arrays.floats import Floats
 
 _FLOATS = {float, np.float64, np.float32, np.float16}
 _WHOLES = {int, bool, np.bool_, *(np.dtype(code).type for code in np.typecodes["AllInteger"])}
-LARGEST_WHOLE = 2**53  # that a float holds exactly
+LARGEST_WHOLE = 2**53  # floats hold every whole number below this exactly
 
 
 def flatten(tree: Any, numbers: list[float], others: dict[int, object]) -> Hashable:
-    """The structure of a tree, whose numbers are added to `numbers`.
+    """Return a hashable key for the structure of `tree`, and append its numbers to `numbers`.
 
-    Text is part of the structure. So is the identity of any other object, which goes to `others`.
+    Text is part of the structure. Any other object counts by its identity, and is added to
+    `others`.
 
     >>> numbers = []
     >>> flatten((2.0, [1, 0], "a"), numbers, {}) == flatten((3.5, [7, 7], "a"), [], {}), numbers
@@ -45,9 +49,10 @@ def flatten(tree: Any, numbers: list[float], others: dict[int, object]) -> Hasha
 def rebuilt(
     tree: Any, numbers: Sequence[float], replace: Callable[[Any, range], Any] = lambda x, _: x
 ) -> Any:
-    """A copy of a tree with other numbers, each of the type of the one that was there.
+    """Return a copy of `tree` that holds `numbers`, each cast to the type of the one it replaces.
 
-    `replace` is given each new number or array, and its places among `numbers`.
+    `replace(new, places)` may swap each new number or array for something else. `places` are its
+    positions in `numbers`.
     """
     end = 0
 
@@ -71,7 +76,7 @@ def rebuilt(
 
 
 def leaves(tree: Any, path: str = "") -> Iterator[tuple[str, Any]]:
-    """Each entry that is no container, after the Python that reaches it.
+    """Yield each leaf of `tree` as a pair: the Python expression that reaches it, and the leaf.
 
     >>> list(leaves({"w": np.ones(1), "b": 0}, "p"))
     [("p['w'][0]", np.float64(1.0)), ("p['b']", 0)]
@@ -84,6 +89,7 @@ def leaves(tree: Any, path: str = "") -> Iterator[tuple[str, Any]]:
 
 
 def is_numeric(part: Any) -> bool:
+    """Return whether `part` is a plain number or array that float64 can hold exactly."""
     if isinstance(part, np.ndarray):
         kind = part.dtype.type if type(part) in (np.ndarray, Floats) else None
         return kind in _FLOATS or (kind in _WHOLES and part.max(initial=0) < LARGEST_WHOLE)
@@ -91,7 +97,7 @@ def is_numeric(part: Any) -> bool:
 
 
 def _parts(tree: Any) -> Any:
-    """What a list, tuple, dict or dataclass holds. None for anything else."""
+    """Return the contents of a list, tuple, dict or dataclass, or None for anything else."""
     if type(tree) in (list, tuple) or isinstance(tree, dict):
         return tree
     if isinstance(tree, tuple):

@@ -1,8 +1,8 @@
-"""Capture a function as a `Program`, judging it by what it does and not by how it is written.
+"""Capturing a function as a `Program`, if that Program can safely replace later calls.
 
-A call will do the same again if it changed no state that it reads, called only pure library
-functions, and never handed a number that changes to Python. Each trace is a dry run: whatever it
-changed is put back, and it stops before any effect that could not be.
+It can if the traced call changed no state that it reads, called only pure library functions, and
+never gave Python the concrete value of a number that may change (as an `if` does). Each trace is
+a dry run: its changes are undone, and it stops before any effect that could not be undone.
 """
 
 import contextlib
@@ -28,14 +28,17 @@ from microgrid.operation import checking_only
 from microgrid.symbolic import symbols
 
 TOLERANCE = 1e-5  # between compiled code and the engine, which may sum float32 data in float32
-EVERY_KIND, FLOATS = "biuf", "f"  # of number to trace, by NumPy's letters
+EVERY_KIND, FLOATS = "biuf", "f"  # the dtype kinds of the numbers to trace
 
 _one_dry_run_at_a_time = threading.RLock()
 
 
 @contextlib.contextmanager
 def _exclusive() -> Iterator[None]:
-    """Garbage is not collected either: a finalizer would look like a call by the user's code."""
+    """Run a block while no other thread traces, and with the garbage collector off.
+
+    A finalizer that ran during a trace would look like a call by the user's code.
+    """
     with _one_dry_run_at_a_time, contextlib.ExitStack() as stack:
         if gc.isenabled():
             stack.callback(gc.enable)
@@ -45,10 +48,12 @@ def _exclusive() -> Iterator[None]:
 
 @dataclass
 class Capture:
-    """A Program for all arguments of one structure that have the same numbers at `pinned`.
+    """A captured Program, with the conditions under which it is valid.
 
-    `pins` are the lines that needed numbers as they are. `needed` gives those numbers, if the
-    Program checks them itself, and does not pin the inputs that they come from.
+    It serves all arguments of one structure that have the same numbers at the positions
+    `pinned`. `pins` are the lines that needed concrete numbers. If the Program checks those
+    numbers itself, their inputs are not pinned, and `needed` is a Program that computes the
+    numbers.
     """
 
     program: Program
@@ -59,9 +64,10 @@ class Capture:
 
 
 class Capturer:
-    """Captures one function. `others` are the objects in its arguments.
+    """Captures one function as Programs, and watches the state that the function can reach.
 
-    `volatile` are attributes that will change while the code is in use, as (object, name).
+    `others` are the non-numeric objects among its arguments. `volatile` lists, as (object,
+    name), the attributes that will change while the code is in use, and so must not be read.
     """
 
     def __init__(
@@ -76,7 +82,7 @@ class Capturer:
         if self.reach.obstacles:
             raise Obstacles(self.reach.obstacles, self.reach.values)
         self.snapshot = Snapshot(self.reach)
-        self._substitutes_all = False  # until that has helped
+        self._substitutes_all = False  # becomes True once substitutes have improved a trace
 
     def capture(
         self,
@@ -86,11 +92,12 @@ class Capturer:
         sources: Collection[int] = (),
         checks_itself: bool = False,
     ) -> Capture:
-        """The Program for arguments like these, or else raise Obstacles.
+        """Trace the function on these arguments and return a Capture, or raise Obstacles.
 
-        Numbers of `kinds` are traced, and so are those at `sources`. If the function fails on
-        stand-ins, it is given the whole numbers as they are, and then the floats too. See
-        `Capture.needed` for `checks_itself`.
+        Numbers whose dtype kind is in `kinds` are traced, and so are those at the positions
+        `sources`. If the function fails, it is tried again with concrete whole numbers, and then
+        with concrete floats too. With `checks_itself`, the Program tests the numbers that Python
+        needed, and their inputs are not pinned.
         """
         pins: list[Obstacle] = []
         with _exclusive():
@@ -133,7 +140,11 @@ class Capturer:
     def _best_run(
         self, given: tuple[Any, Sequence[float], Collection[int], str]
     ) -> tuple[DryRun, list[Variable]]:
-        """Trace, and if Python took numbers as they are, see whether substitutes do better."""
+        """Trace the function, and return the dry run and the variables that it set.
+
+        If it fails or needs concrete numbers, it is traced again with substitutes for `float`,
+        `max` and the like, and the better run is returned.
+        """
         snapshot = Snapshot(self.reach)
 
         def attempt(of_all: bool) -> tuple[DryRun, list[Variable]]:
@@ -151,7 +162,10 @@ class Capturer:
         return run, written
 
     def _uses_of_is(self, run: DryRun) -> Iterator[Obstacle]:
-        """A traced comparison is no bool, and traced arguments are copies."""
+        """Yield an obstacle for each kind of `is` test that could go another way under a trace.
+
+        A traced comparison is not `True` or `False`, and traced arguments are copies.
+        """
         features = self.reach.features
         can_differ = {"is bool": run.trace.compares, "is": id(run.arguments) in self.reach.seen}
         for feature in filter(can_differ.get, features):
@@ -160,9 +174,9 @@ class Capturer:
             )
 
     def _checks(self, trace: Trace, needed: Sequence[Value]) -> list[Value]:
-        """The nodes that must have a value, even if the result does not use them."""
+        """Return the nodes that compiled code must evaluate as checks, used or not."""
         catches = "try" in self.reach.features  # then an error decides what the function does next
-        made = [x for x in trace.made if hasattr(x, "serial") and x.op]  # but for any that raised
+        made = [x for x in trace.made if hasattr(x, "serial") and x.op]  # skip ops that raised
         checks = [x for x in made if x.op is required or (catches and x.op and x.op.domain)]
         with checking_only(False):
             are_same = [Value.apply(symbols.equal, (x, x._data)) for x in needed]
@@ -170,7 +184,7 @@ class Capturer:
 
     @contextlib.contextmanager
     def dry_run(self) -> Iterator[None]:
-        """A block that calls the function on the engine, and leaves no trace of that."""
+        """Run a block that calls the function, and then undo its changes to reachable state."""
         with _exclusive(), np.errstate(all="ignore"):
             snapshot = Snapshot(self.reach)
             try:
@@ -180,7 +194,10 @@ class Capturer:
 
 
 def require_same_writes(captures: Iterable[Capture]) -> None:
-    """What one kind of call sets, another might read, unless all of them set the same places."""
+    """Raise Obstacles unless all the captures set the same variables.
+
+    Otherwise one kind of call might read what another kind has set.
+    """
     if len({capture.written for capture in captures}) > 1:
         raise Obstacles([obstacles.UNEVEN_WRITES])
 
@@ -195,7 +212,10 @@ def require_agreement(found: Sequence[Any], expected: Sequence[Any]) -> None:
 
 
 def groups(columns: Iterable[np.ndarray], rows: Any) -> list[np.ndarray]:
-    """Those of `rows` that are alike in every column. The group of the first row comes first."""
+    """Split `rows` into groups whose entries are equal in every column.
+
+    The group that holds the first row comes first.
+    """
     group = np.zeros(len(rows), int)
     for column in columns:
         if (column != column[0]).any():

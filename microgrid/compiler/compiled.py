@@ -1,8 +1,8 @@
-"""`compile`: the callable that users hold.
+"""`compile`, and the `Compiled` function that it returns.
 
-Generated code handles the ordinary points. Where it raises, or its check is not finite, the engine
-works that point instead, so errors, infinities and NaN are the engine's own. The engine also works
-every point of a function that cannot be captured.
+Generated code handles the ordinary points. Where it raises, or its check is not finite, the
+engine computes that point instead, so errors, infinities and NaN are always the engine's. The
+engine also computes every point of a function that cannot be captured.
 """
 
 import inspect
@@ -27,10 +27,10 @@ from microgrid.derivatives.call import Argnums, Call, resolve_argnums
 from microgrid.engine import Value
 from microgrid.operation import MATH_ERRORS
 
-MOST_VARIANTS = 256  # kept at once; the oldest is dropped
+MOST_VARIANTS = 256  # traces kept at once; the oldest is dropped
 PATIENCE = 8  # calls in a row that need a new trace, before the engine takes over
 CALLS_A_TRACE = 64  # about how many of the engine's calls take as long as one trace
-MOST_ENGINE_CALLS = 4096  # calls
+MOST_ENGINE_CALLS = 4096  # in a row, before tracing is tried again
 
 _MUCH_DATA = Obstacle(
     NOWHERE, f"reads more data than can be checked for changes in time. {OUTSIDE}"
@@ -38,10 +38,16 @@ _MUCH_DATA = Obstacle(
 
 
 class Compiled:
-    """A function's value and gradient, from generated code. See `compile`.
+    """A function that returns a value and its gradient from generated code. `compile` makes one.
 
-    An owner that gives `volatile` vouches that only those attributes change between its calls of
-    `refresh`. That spares each batch the check.
+    Call it on one point, or call `batch` on many. `source` is the generated Python.
+
+    `volatile` is for training. A caller that passes it promises that only the listed attributes
+    change between its calls of `refresh`, so a batch need not look for changes.
+
+    >>> square = compile(lambda x: x * x)
+    >>> square(3.0)
+    (9.0, 6.0)
     """
 
     def __init__(
@@ -55,11 +61,11 @@ class Compiled:
         self._several = not isinstance(argnums, int)
         self._variants: dict[Hashable, Variant] = {}
         self._pinned: dict[Hashable, list[int]] = {}  # the numbers that key a structure's variants
-        self._for_floats: dict[tuple[type, ...], Variant] = {}  # a short cut into `_variants`
+        self._for_floats: dict[tuple[type, ...], Variant] = {}  # a quick lookup, by type
         self._latest: Variant | None = None
         self._misses = 0
         self._engine_calls_left: float = 0  # before looking for code again
-        self.obstacles: Obstacles | None = None  # that leave every call to the engine
+        self.obstacles: Obstacles | None = None  # if set, every call goes to the engine
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Compiled, (self.__wrapped__, self._argnums, self._jit)
@@ -105,7 +111,7 @@ class Compiled:
         return results[1], variant.arrange(np.array(results[2:], float))
 
     def _on_engine(self, arguments: Sequence[Any], named: dict[str, Any]) -> tuple[Any, Any]:
-        """Numbers, unless the caller needs a graph."""
+        """Compute one call on the engine. The results are numbers unless a graph is needed."""
         call = Call(self.__wrapped__, self._argnums, arguments, named)
         as_values = call.is_tied(call.order) and (
             is_differentiated(call.root) or _holds_values((arguments, named))
@@ -113,11 +119,13 @@ class Compiled:
         return call.value_and_grad(as_values)
 
     def _variant(self, point: Point, kinds: str) -> Variant:
+        """Return the cached code for a point, tracing the function if none is still valid."""
         if all(isinstance(x, float) for x in point.numbers):
             kinds = FLOATS  # so that a point and a batch share their code
         structure = kinds, point.structure
 
         def key() -> Hashable:
+            """Return the cache key: the structure, and the numbers that the code has built in."""
             pinned = self._pinned.get(structure, [])
             return structure, *pinned, repr([point.numbers[i] for i in pinned])
 
@@ -144,14 +152,15 @@ class Compiled:
         return variant
 
     def _give_up(self, obstacles: Obstacles) -> None:
+        """Leave all later calls to the engine, and warn the user once."""
         if self.obstacles is None:
             self.obstacles, self._engine_calls_left = obstacles, math.inf
             obstacles.warn("this function")
 
     def survey(self, *arguments: Any) -> set[Value]:
-        """Capture anew for this batch, and return the Values from outside that the function uses.
+        """Trace afresh for a batch, and return the outside Values that the function uses.
 
-        Any `obstacles` are kept, for the owner to report.
+        No warning is given. Any obstacles are left in `obstacles` for the caller to report.
         """
         self._variants, self._latest = {}, None
         try:
@@ -163,12 +172,18 @@ class Compiled:
             return obstacles.captured
 
     def refresh(self) -> None:
-        """Drop the code that no longer holds."""
+        """Discard the cached code that was traced from state which has since changed."""
         self._variants = {key: x for key, x in self._variants.items() if not x.changed()}
 
     @property
     def source(self) -> str:
-        """The generated Python for the latest call's arguments; before any call, for numbers."""
+        """The generated Python, for arguments shaped like those of the latest call.
+
+        Before any call, each argument is taken to be one number.
+
+        >>> print(compile(lambda x: 3 * x).source.splitlines()[0])
+        def value_and_grad(x):
+        """
         parameters, obstacles = positional_parameters(self.__wrapped__), self.obstacles
         if not (self._latest or obstacles):
             ones = [1.0] * (sum(p.default is p.empty for p in parameters) or 1)
@@ -187,9 +202,13 @@ class Compiled:
         return listing(variant.capture, point.sources, given, variant.layout)
 
     def batch(self, *arguments: Any, strict: bool = True) -> tuple[np.ndarray, Any]:
-        """Values and gradients at many points. Each argument has one row for each point.
+        """Return the values and gradients at many points, as arrays with a row for each point.
 
-        With `strict=False`, a row that leaves a domain or whose value is not finite gives NaN.
+        Each argument has one row for each point. An error names its row. With `strict=False`, a
+        row that is outside a domain, or whose value is not finite, gives NaN instead.
+
+        >>> compile(lambda x: x * x).batch([1.0, 2.0, 3.0])
+        (array([1., 4., 9.]), array([2., 4., 6.]))
         """
         if nested.get() and self.volatile is None and Reach([self.__wrapped__]).values:
             raise TypeError(
@@ -223,6 +242,7 @@ class Compiled:
         return table[0], asked_for if self._several else asked_for[0]
 
     def _row_on_engine(self, arrays: Sequence[np.ndarray], row: int, strict: bool) -> Any:
+        """Return the value and the gradients for one row of a batch, computed on the engine."""
         try:
             with batches.naming_row(row):
                 call = Call(self.__wrapped__, self._argnums, batches.point(arrays, row), {})
@@ -234,7 +254,7 @@ class Compiled:
         return results if strict or math.isfinite(results[0]) else math.nan
 
     def _fill(self, table: np.ndarray, arrays: Sequence[np.ndarray]) -> np.ndarray:
-        """Fill in a column for each point, and return those that the engine must work."""
+        """Fill `table` with a column for each point. Return the points for the engine to redo."""
         columns, labels = batches.columns_of(arrays)
         doubtful = []
         for variant, rows in self._variants_for(arrays, columns, labels):
@@ -255,7 +275,7 @@ class Compiled:
         columns: Sequence[np.ndarray],
         labels: Sequence[np.ndarray],
     ) -> Iterator[tuple[Variant, np.ndarray]]:
-        """The code for these points, each with its rows. It may raise Obstacles."""
+        """Yield each Variant that a batch needs, with the rows it serves, or raise Obstacles."""
         if any(x.dtype.kind in "iu" and abs(x).max(initial=0) >= LARGEST_WHOLE for x in arrays):
             raise Obstacles([Obstacle(NOWHERE, "is given whole numbers that no float holds")])
         every = range(len(arrays[0]))
@@ -280,6 +300,7 @@ class Compiled:
 
 
 def _holds_values(arguments: trees.Tree) -> bool:
+    """Return whether any of the arguments is a Value or contains one."""
     return any(
         isinstance(leaf, Value)
         or (
@@ -291,6 +312,7 @@ def _holds_values(arguments: trees.Tree) -> bool:
 
 
 def positional_parameters(fn: Callable[..., Any]) -> list[inspect.Parameter]:
+    """Return the parameters of `fn` that can be passed by position."""
     if sys.version_info >= (3, 14):  # an annotation may name something that does not exist
         from annotationlib import Format
 
@@ -301,9 +323,19 @@ def positional_parameters(fn: Callable[..., Any]) -> list[inspect.Parameter]:
 
 
 def compile(fn: Callable[..., Any], argnums: Argnums = 0, jit: bool = False) -> Compiled:
-    """Like `value_and_grad(fn)`, but traced once and then run as straight-line Python.
+    """Return a function like `value_and_grad(fn)` that runs generated code in place of the engine.
 
-    `.source` is that Python, and `.batch` runs it on arrays. `jit=True` runs it as native code.
+    `fn` is traced once for each shape of its arguments, and both passes are written as
+    straight-line Python. If that cannot be done safely, as when `fn` has an `if` on a Value, it
+    runs on the engine, and a warning names the line.
+
+    Args:
+        fn: A function that returns one number.
+        argnums: The position of the argument to differentiate by, or a tuple of positions.
+        jit: Whether to run machine code. This needs llvmlite.
+
+    Returns:
+        A `Compiled`, which also has `.batch` for many points and `.source` for the code.
 
     >>> f = compile(lambda x, y: x * y + x, argnums=(0, 1))
     >>> f(2.0, 3.0)

@@ -18,14 +18,15 @@ from microgrid.compiler.trace import StopTrace, Trace
 from microgrid.derivatives.recording import scalar_result
 from microgrid.engine import Value
 
-Function = Callable[[Any], Sequence[Any]]  # from arguments to a result, and any that go with it
+Function = Callable[[Any], Sequence[Any]]  # from the arguments to a result and any extra outputs
 
 
 @dataclass
 class DryRun:
-    """Numbers of `kinds`, by NumPy's letters, are traced, and so are those at `sources`.
+    """One trace of a function on example arguments, and what came of it.
 
-    The others are `pinned`: the function is given them as they are.
+    Numbers whose dtype kind is in `kinds` are traced, and so are those at the positions
+    `sources`. The others are passed as they are, and their positions are listed in `pinned`.
     """
 
     function: Function
@@ -42,8 +43,9 @@ class DryRun:
         self.failure: Obstacle | None = None
 
     def _traced_or_pinned(self, example: Any, places: range) -> Any:
+        """Return what the function receives for one number or array: a traced copy, or itself."""
         traced = self.trace.new_input(example)
-        # A Python bool may be tested with `is`, which no stand-in could follow.
+        # A Python bool may be tested with `is`, which would fail on a traced number.
         is_traced = np.asarray(example).dtype.kind in self.kinds and type(example) is not bool
         if is_traced or places.start in self.sources:
             return traced
@@ -51,6 +53,7 @@ class DryRun:
         return example
 
     def call(self) -> "DryRun":
+        """Run the trace, store its `results` or its `failure`, and return this DryRun."""
         arguments = rebuilt(self.arguments, self.numbers, self._traced_or_pinned)
         before = _contents(arguments)
         try:
@@ -72,13 +75,15 @@ class DryRun:
         return self
 
     def leaves_of(self, nodes: Sequence[Value]) -> list[Value]:
-        """The inputs, and the Values from outside, that these nodes depend on."""
+        """Return the traced inputs and the outside Values that these nodes depend on."""
         since = self.trace.since
         order = traced_graph(nodes, since)
         return [x for x in order if x.serial < since or (x.op is None and x.stands_for_number)]
 
 
 def _contents(arguments: Any) -> list[object]:
+    """Return a fingerprint of the arguments, which shows whether a call has changed them."""
+
     def mark(x: Any) -> object:
         return x.serial if isinstance(x, Value) else repr(x) if np.isscalar(x) else id(x)
 

@@ -1,7 +1,7 @@
-"""Judging what a call does to the state that it can reach.
+"""Detecting the side effects of a traced call on the state that it can reach.
 
-The one harmless effect is to set a variable or an entry whose old content the call never reads.
-That is tried with a tripwire in each such place.
+The only harmless effect is to set a variable or an entry whose old content the call never reads.
+To test that, the call is repeated with a sentinel in each such place.
 """
 
 from collections import Counter
@@ -15,16 +15,17 @@ from microgrid.compiler.purity import after_each_line
 from microgrid.compiler.snapshot import Snapshot, Variable
 from microgrid.compiler.trace import StopTrace
 
-MOST_LINES = 8  # that read state, to list in a warning
-LOOKS_A_LINE = 4  # since each costs as much as the state is large
+MOST_LINES = 8  # a warning lists at most this many lines that read state
+LOOKS_A_LINE = 4  # how often a line in a loop is checked; each check reads all the state
 
 
 def trace_with_effects(
     new_run: Callable[[], DryRun], snapshot: Snapshot, volatile: Sequence[Variable]
 ) -> tuple[DryRun, list[Variable]]:
-    """A trace with an obstacle for each harmful effect, and the places that it sets.
+    """Trace a function, and return the dry run and the variables that it set.
 
-    It must not read `volatile` either. The state is left as `snapshot` has it.
+    Each harmful side effect, and each read of a `volatile` variable, is added to the trace's
+    obstacles. The state is restored to `snapshot` afterwards.
     """
     try:
         run = new_run().call()
@@ -37,7 +38,7 @@ def trace_with_effects(
             sentinels = list(map(_Sentinel, suspects))
             again = new_run().call()
             used = next((x for x in sentinels if x.line is not None), None)
-            # `is`, `in` and `hasattr` trip no wire, but the call then goes another way.
+            # `is`, `in` and `hasattr` do not touch a sentinel, but the call then goes another way.
             is_skipped = any(type(x.read()) is _Sentinel for x in written)
             snapshot.restore()
             if used is None:
@@ -55,7 +56,10 @@ def trace_with_effects(
 
 
 def _lines_with_effects(run: DryRun, snapshot: Snapshot) -> list[Obstacle]:
-    """Those that draw or do more than set something; failing that, those that set something."""
+    """Repeat a dry run line by line, and return an obstacle for each line with a side effect.
+
+    Lines that merely set a variable are reported only if no line does anything worse.
+    """
     harmful, setting, visits = list[Obstacle](), list[Obstacle](), Counter[Line]()
     latest: Snapshot | None = None  # taken once the substitutes are in place
 
@@ -78,7 +82,7 @@ def _lines_with_effects(run: DryRun, snapshot: Snapshot) -> list[Obstacle]:
 
 
 class _Sentinel:
-    """It takes a variable's place, notes the line that uses it in any way, and stops the trace."""
+    """A placeholder for a variable's content. Any use of it records the line and ends the trace."""
 
     def __init__(self, variable: Variable) -> None:
         self.variable = variable

@@ -1,4 +1,8 @@
-"""Indexing an Array by traced whole numbers. Each entry is a `pick`, so one trace serves all."""
+"""Indexing an Array by traced whole numbers.
+
+Each entry of the result is a `pick` node, which chooses among the possible entries when the code
+runs. One trace therefore serves every index.
+"""
 
 import math
 from typing import Any
@@ -13,6 +17,7 @@ from microgrid.symbolic import symbols
 
 
 def _picked(index: Any, *options: Any) -> Any:
+    """Return `options[index]`, for a float index or a symbolic one."""
     if isinstance(index, float):
         return options[int(index)] if 0 <= index < len(options) else math.nan
     chosen = options[0]
@@ -30,9 +35,10 @@ pick = Op(
 
 
 def look_up(array: np.ndarray, parts: list[Any]) -> Any:
-    """`array[*parts]`, where each traced part is an array of objects.
+    """Return `array[*parts]` as `pick` nodes. Each traced part is an array of objects.
 
-    NumPy itself says where each entry goes, given axes with a place for each traced index.
+    To find the layout of the result, each traced index is replaced by its position, and NumPy's
+    own indexing is applied to that.
     """
     shape, places, indices = list(array.shape), list(parts), {}
     for position, part in enumerate(parts):
@@ -55,7 +61,7 @@ def look_up(array: np.ndarray, parts: list[Any]) -> Any:
 
 
 def assign(array: np.ndarray, parts: list[Any], given: Any) -> None:
-    """`array[*parts] = given`: each entry that an index could name is chosen by that index."""
+    """Perform `array[*parts] = given` for traced indices, by a `select` at each candidate entry."""
     picks = np.asarray(look_up(np.arange(array.size).reshape(array.shape), parts), object)
     for node, new in zip(picks.flat, np.broadcast_to(np.asarray(given, object), picks.shape).flat):
         index, *places = node.operands
@@ -66,11 +72,12 @@ def assign(array: np.ndarray, parts: list[Any], given: Any) -> None:
 
 
 def _axes(parts: list[Any]) -> int:
-    """How many of an array's axes these parts of an index take."""
+    """Return how many of an array's axes these parts of an index consume."""
     return sum(np.ndim(x) if np.asarray(x).dtype == bool else x is not None for x in parts)
 
 
 def _from_front(index: Any, length: int) -> Any:
+    """Return a traced index counted from the front, and add a check that it is in range."""
     index = Value(index)
     tracer.get().require((index >= -length) & (index < length))
     return where(index < 0, index + length, index)

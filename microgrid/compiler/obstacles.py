@@ -1,4 +1,4 @@
-"""Why a function cannot be compiled: the user's lines, and what to write there."""
+"""Reporting why a function cannot be compiled: the user's lines, and what to write instead."""
 
 import functools
 import linecache
@@ -40,6 +40,8 @@ DIFFERS = "gives another result when it is traced. Look for a test of a number's
 
 
 class Obstacle(NamedTuple):
+    """One reason that a function cannot be compiled, and the line of the user's that gives it."""
+
     line: Line
     reason: str
 
@@ -48,7 +50,7 @@ UNEVEN_WRITES = Obstacle(NOWHERE, f"sets something in only some of its calls, an
 
 
 class Obstacles(Exception):
-    """A function must run on the engine. `captured` are Values from outside that it may use."""
+    """Raised when a function cannot be compiled. `captured` holds the outside Values it may use."""
 
     def __init__(self, found: Iterable[Obstacle], captured: Iterable[Value] = ()) -> None:
         self.found, self.captured = sorted(set(found)), set(captured)
@@ -57,7 +59,7 @@ class Obstacles(Exception):
         return "".join(f"\n- {_quoted(*line)} {reason}." for line, reason in self.found)
 
     def warn(self, subject: str) -> None:
-        """Give one warning for them all, which points at the user's call."""
+        """Issue one warning that lists all the obstacles, attributed to the user's call."""
         level, frame = 1, sys._getframe()
         while frame.f_back and not is_users_frame(frame):
             level, frame = level + 1, frame.f_back
@@ -66,6 +68,7 @@ class Obstacles(Exception):
 
 
 def _quoted(file: str, number: int) -> str:
+    """Return the start of an obstacle's sentence in a warning, which quotes the line if known."""
     if not number:
         return "It"
     is_cell = Path(file).stem.isdigit()  # Jupyter makes up such names
@@ -74,7 +77,7 @@ def _quoted(file: str, number: int) -> str:
 
 
 def users_line(frame: FrameType | None = None) -> Line:
-    """The innermost line of the user's that is running, from this frame outward."""
+    """Return the file and number of the innermost line of user code, from `frame` outward."""
     frame = frame or sys._getframe()
     while frame.f_back and not is_users_frame(frame):
         frame = frame.f_back
@@ -82,12 +85,13 @@ def users_line(frame: FrameType | None = None) -> Line:
 
 
 def is_users_frame(frame: FrameType) -> bool:
+    """Return whether a stack frame is running the user's code."""
     return is_users(str(frame.f_globals.get("__name__")), frame.f_code.co_filename)
 
 
 @functools.lru_cache(maxsize=1024)
 def is_users(module: str, file: str = "") -> bool:
-    """Whether a module is neither microgrid's, nor Python's own, nor an installed library's."""
+    """Return whether a module is the user's: not microgrid's, Python's or another library's."""
     package = module.partition(".")[0]
     if package == "__main__" or file.startswith("<doctest"):
         return True

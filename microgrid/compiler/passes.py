@@ -1,4 +1,4 @@
-"""Steps as terms: the forward pass, then the backward pass by the table's rules."""
+"""Writing the forward and backward passes of a Program as symbolic terms."""
 
 import math
 from collections.abc import Collection, Mapping, Sequence
@@ -16,10 +16,10 @@ Number = Term | float
 
 @dataclass(eq=False)
 class Formula:
-    """Straight-line code from `reads` to `results`. Every back end can run one.
+    """Straight-line code from the terms `reads` to `results`. Every back end can run one.
 
-    It has no error handling. Instead `check` is not finite wherever its results might differ from
-    the engine's, and the caller asks the engine about that point.
+    It handles no errors. Instead `check` is not finite wherever the results might differ from
+    the engine's, and the caller then computes that point on the engine.
     """
 
     reads: Sequence[Term]
@@ -32,7 +32,7 @@ class Formula:
 
 
 def forward(builder: Builder, steps: Steps, values: dict[int, Number]) -> None:
-    """Add to `values` each step that is not there yet."""
+    """Run the forward pass symbolically: add to `values` a term for each step that lacks one."""
     for node, (op, operands) in steps.items():
         if node not in values:
             values[node] = builder.evaluate(op, [values[x] for x in operands])
@@ -46,10 +46,10 @@ def backward(
     active: Collection[int],
     stops_at_flat_ops: bool = False,
 ) -> None:
-    """The chain rule, from the gradients in `grads` to those of the other `active` nodes.
+    """Run the backward pass symbolically: extend `grads` to all the `active` nodes.
 
-    Past a flat op an infinite gradient becomes 0 × ∞, which the caller's check will catch. With
-    `stops_at_flat_ops` it passes nothing instead, as on the engine.
+    Past a flat op, such as a dead ReLU, an infinite gradient becomes 0 × ∞, which the caller's
+    check catches. With `stops_at_flat_ops` such an op passes nothing, as on the engine.
     """
     reached: dict[int, Any] = dict.fromkeys(grads, True)
     for node in reversed(list(steps)):
@@ -91,7 +91,7 @@ def _domain_check(term: Any) -> Any:
 
 
 class Routine(Formula):
-    """A whole Program: from its inputs and captured numbers to its value and its gradients."""
+    """The Formula of a whole Program, from inputs and captured numbers to value and gradient."""
 
     def __init__(
         self, program: Program, sources: Sequence[int], stops_at_flat_ops: bool = False
@@ -113,7 +113,7 @@ class Routine(Formula):
 
 
 def ancestry(results: Sequence[Number]) -> list[Term]:
-    """The terms that these results need, in the order they were made. The rest is dead code."""
+    """Return the terms that are needed to compute `results`, in the order they were made."""
     found = list(dict.fromkeys(x for x in results if isinstance(x, Term)))
     seen = set(found)
     for term in found:

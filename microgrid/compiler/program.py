@@ -16,6 +16,8 @@ from microgrid.symbolic import symbols
 
 
 class Step(NamedTuple):
+    """One operation of a Program: an op, and the numbers of the nodes that are its operands."""
+
     op: Op
     operands: tuple[int, ...]
 
@@ -24,10 +26,11 @@ Steps = Mapping[int, Step]  # by node, each after its operands
 
 
 class Program:
-    """Straight-line code. A node is a number: an input, a captured Value, a constant or a step.
+    """A traced function as straight-line code, whose nodes are numbered.
 
-    Nodes from 0 are the trace's inputs. Those in `pinned` are built in as constants. `results`
-    begin with the one that is differentiated, and `checks` are worked only to see that they can be.
+    A node is an input, a captured Value, a constant or a step. The inputs come first, and those
+    in `pinned` are built in as constants. The first of `results` is the one to differentiate.
+    `checks` are evaluated only to find out whether they fail.
     """
 
     def __init__(
@@ -64,17 +67,20 @@ class Program:
         del self._nodes
 
     def new(self) -> int:
+        """Return the number of a new node."""
         self.size += 1
         return self.size - 1
 
     def constant(self, number: float) -> int:
-        key = repr(float(number))  # which tells −0 from 0
+        """Return the node that holds a constant, adding it if it is new."""
+        key = repr(float(number))  # unlike ==, repr tells −0 from 0
         if key not in self._known:
             self._known[key] = node = self.new()
             self.constants[node] = float(number)
         return self._known[key]
 
     def _lower(self, value: Value, branches: Sequence[Branch]) -> int:
+        """Return the node for a traced Value, folding constants and sharing equal steps."""
         op: Op | None = value.op
         operands: tuple[int, ...]
         if op is None:
@@ -99,7 +105,7 @@ class Program:
         return self._step(op, operands)
 
     def _vector(self, vector: Vector) -> tuple[int, ...]:
-        """The dots of a layer, or of a matrix product, hold the very same tuples."""
+        """Return the nodes of one vector of a dot. They are cached, since many dots share it."""
         values, numbers = vector
         if id(values) not in self._known:
             self._known[id(values)] = tuple(  # type: ignore[assignment]
@@ -109,7 +115,10 @@ class Program:
         return self._known[id(values)]  # type: ignore[return-value]
 
     def _guarded(self, op: Op, operands: Sequence[int], branch: Branch) -> tuple[int, ...]:
-        """Straight-line code works both branches, so the one not taken is fed safe numbers."""
+        """Return operands that turn into safe numbers wherever `branch` is not taken.
+
+        Straight-line code computes both branches, and the unused one must not leave its domain.
+        """
         condition, safe = self._nodes[branch.condition.serial], self.constant(safe_operand(op))
         is_mixed = not all(map(self.constants.__contains__, operands))
         return tuple(
@@ -130,14 +139,17 @@ class Program:
 
 
 def traced_graph(outputs: Sequence[Value], since: int) -> list[Value]:
-    """The new nodes that these were made from, and the older ones that those use, in order."""
+    """Return the nodes that `outputs` depend on, in topological order.
+
+    Nodes whose serial number is below `since` are included, but their own inputs are not.
+    """
     return unrolled.sort(Value.apply(ops.total, outputs), since)[:-1]
 
 
 def _branches(
     trace: Trace, order: Sequence[Value], results: Sequence[Value]
 ) -> dict[int, Sequence[Branch]]:
-    """By serial, the branches that a node was made in, and which alone use it."""
+    """Map each node's serial number to the `where` branches that made it and are its only users."""
     within: dict[int, Sequence[Branch]] = {}
     for branch in trace.branches:
         for serial in range(branch.start, branch.stop):
@@ -153,7 +165,7 @@ def _branches(
 
 
 def dependent_nodes(steps: Steps, sources: Iterable[int]) -> set[int]:
-    """The nodes from which a gradient could flow to one of `sources`."""
+    """Return the nodes that depend differentiably on any of `sources`, including the sources."""
     dependent = set(sources)
     for node, (op, operands) in steps.items():
         if op not in CONSTANT_OPS and not dependent.isdisjoint(operands):
@@ -162,7 +174,7 @@ def dependent_nodes(steps: Steps, sources: Iterable[int]) -> set[int]:
 
 
 def active_nodes(steps: Steps, sources: Iterable[int], output: int) -> set[int]:
-    """The nodes through which a gradient flows from `output` to one of `sources`."""
+    """Return the nodes through which a gradient flows from `output` to one of `sources`."""
     dependent, reached = dependent_nodes(steps, sources), {output}
     for node in reversed(list(steps)):
         if node in reached and node in dependent:

@@ -1,4 +1,4 @@
-"""Which library calls are pure, and watching a call to see which ones it makes.
+"""Deciding which library calls are pure, and watching which ones a traced function makes.
 
 A pure function's result follows from its arguments, and it has no effect on the world. A change
 to the user's own objects, or to a random generator, is found by `snapshot` instead.
@@ -27,29 +27,29 @@ _IMPURE_MODULES = tuple(f"microgrid.{part}" for part in _IMPURE_PARTS.split())
 
 
 def is_pure(module: str, name: str = "") -> bool:
-    """Whether a library's function or class is known to be pure."""
+    """Return whether a library's function or class is known to be free of side effects."""
     package = module.partition(".")[0].lstrip("_")
     return package in _PURE and name not in _IMPURE and not module.startswith(_IMPURE_MODULES)
 
 
 def home_of(builtin: Any) -> str:
-    """The module of a function or a method that is written in C."""
+    """Return the name of the module that defines a function or method written in C."""
     owner = builtin.__self__
     return str(builtin.__module__ or (owner if isinstance(owner, type) else type(owner)).__module__)
 
 
 @contextmanager
 def calls_watched(trace: Trace) -> Iterator[None]:
-    """Stop the trace just before the user's code calls anything that is not pure."""
+    """Within this block, stop the trace just before user code calls an impure function."""
 
     def judge(module: str, name: str) -> None:
         if not (is_pure(module, name) or is_users(module)):
             action = f"calls {name}" if module == "builtins" else f"calls {module}'s {name}"
             if module not in ("time", "datetime"):
                 trace.stop(action)
-            trace.note(f"{action}. {obstacles.OUTSIDE}")  # to read the clock does no harm
+            trace.note(f"{action}. {obstacles.OUTSIDE}")  # a clock is safe to read, so go on
 
-    users: dict[Any, bool] = {}  # by code, since this runs at every call
+    users: dict[Any, bool] = {}  # a cache by code object, since this runs at every call
 
     def on_event(frame: Any, event: str, callee: Any) -> None:
         if event == "call":
@@ -73,13 +73,13 @@ def calls_watched(trace: Trace) -> Iterator[None]:
         yield
     finally:
         sys.setprofile(profiler if callable(profiler) else None)
-        if hasattr(profiler, "enable"):  # cProfile's, which is no function
+        if hasattr(profiler, "enable"):  # cProfile installs an object, not a function
             profiler.enable()
 
 
 @contextmanager
 def after_each_line(visit: Callable[[obstacles.Line], None]) -> Iterator[None]:
-    """Call `visit` with each line of the user's, when it has run."""
+    """Within this block, call `visit(line)` after each line of user code has run."""
     running = obstacles.NOWHERE
 
     def on_event(frame: FrameType, event: str, _: object) -> Any:

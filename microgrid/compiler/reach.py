@@ -1,4 +1,4 @@
-"""All that a function can reach, through its variables and the attributes that its code names."""
+"""Finding all the state that a function can reach, through its variables and their attributes."""
 
 import builtins
 import dis
@@ -30,17 +30,18 @@ _CACHE = type(functools.cache(len))
 
 
 class Usage(NamedTuple):
-    """What a function's bytecode mentions, each name with a line that has it."""
+    """The names and features that a function's bytecode uses, each with a line that uses it."""
 
     variables: dict[str, Line]
     attributes: dict[str, Line]
     modules: dict[str, Line]
     features: dict[str, Line]  # "try", "is", and "is bool" for `is True` or `is False`
-    assertions: set[Line]  # that raise, or that lead straight to a `raise`
+    assertions: set[Line]  # lines that raise, or that lead straight to a `raise`
 
 
 @functools.lru_cache(maxsize=4096)
 def usage_of(code: CodeType, file: str) -> Usage:
+    """Scan a code object, and those nested in it, for the names and features that they use."""
     usage, before = Usage({}, {}, {}, {}, set()), None
     lines = [NOWHERE]
     for step in dis.get_instructions(code):
@@ -66,12 +67,16 @@ def usage_of(code: CodeType, file: str) -> Usage:
 
 
 class Reach(State):
-    """The state behind `roots`, the Values among it, and anything that cannot be watched."""
+    """All the mutable state that can be reached from `roots`, which are functions or objects.
+
+    `values` are the Values among it. `obstacles` names anything whose changes cannot be
+    detected.
+    """
 
     def __init__(self, roots: Iterable[object]) -> None:
         super().__init__()
         self.roots = list(roots)
-        global_draws: list[Any] = [random.random, np.random.random]  # which any library may call
+        global_draws: list[Any] = [random.random, np.random.random]  # any library may call these
         self.generators += [draw.__self__ for draw in global_draws]
         self.values: set[Value] = set()
         self.bindings: dict[object, tuple[Variable, object]] = {}  # what the names in its code mean
@@ -80,7 +85,7 @@ class Reach(State):
         self.obstacles: list[Obstacle] = []
         self.features: dict[str, Line] = {}
         self.seen: dict[int, object] = {}
-        self._names = {"parameters": NOWHERE}  # which microgrid calls on the user's models
+        self._names = {"parameters": NOWHERE}  # microgrid calls this on the user's models
         self._takes_any_attribute = False
         # Attributes wait here until some code names them.
         self._unnamed: list[tuple[dict[str, Any], Callable[[str], Variable] | None, bool]] = []
@@ -107,11 +112,13 @@ class Reach(State):
             self._refuse(f"over {MOST_BYTES >> 30} GB of arrays")
 
     def _refuse(self, what: str) -> tuple[()]:
+        """Record an obstacle for something whose changes cannot be detected."""
         reason = f"uses {what}, which cannot be watched for changes. {obstacles.OUTSIDE}"
         self.obstacles.append(Obstacle(self._line, reason))
         return ()
 
     def _newly_named(self) -> Iterator[tuple[object, Line]]:
+        """Yield the waiting attributes whose names have now been seen in some code."""
         for members, variable, is_module in self._unnamed:
             takes_all = self._takes_any_attribute and not is_module
             for name in [*members] if takes_all else members.keys() & self._names.keys():
@@ -121,7 +128,7 @@ class Reach(State):
                 yield members.pop(name), self._names.get(name, NOWHERE)
 
     def _visit(self, thing: Any) -> Iterable[object]:
-        """Watch one object, and return what it leads to."""
+        """Add one object's mutable parts to the state, and return the objects that it refers to."""
         kind = type(thing)
         if kind is FunctionType:
             return () if thing.__name__ == "__annotate__" else self._function(thing)
@@ -140,19 +147,20 @@ class Reach(State):
         if isinstance(thing, random.Random | np.random.RandomState | np.random.BitGenerator):
             self.generators += [] if isinstance(thing, random.SystemRandom) else [thing]
             return ()
-        if kind.__name__.endswith("cython_function_or_method"):  # whose calls cannot be seen
+        if kind.__name__.endswith("cython_function_or_method"):  # a profiler misses its calls
             return () if is_pure(str(thing.__module__)) else self._refuse(thing.__name__)
         if kind is _CACHE:
             self._caches.add(thing)
             return [thing.__wrapped__]
         if kind.__module__.startswith(("microgrid.formula", "microgrid.compiler")):
-            return [getattr(thing, "__wrapped__", None)]  # all else there is a cache
+            return [getattr(thing, "__wrapped__", None)]  # the rest of such an object is a cache
         is_known = all(map(_is_known, kind.__mro__))
         if isinstance(thing, Iterator | bytearray | memoryview) or not is_known:
             return self._refuse(f"an object of type {kind.__name__}")
         return self._instance(thing)
 
     def _function(self, function: FunctionType) -> Iterator[object]:
+        """Watch a function's globals, closure and defaults, and yield their contents."""
         code, space = function.__code__, function.__globals__
         module = str(space.get("__name__"))
         cells = dict(zip(code.co_freevars, function.__closure__ or ()))
@@ -186,6 +194,7 @@ class Reach(State):
             yield from (sys.modules.get(name), sys.modules.get(name.partition(".")[0]))
 
     def _module(self, module: ModuleType) -> tuple[()]:
+        """Queue a module's attributes, to be followed if some code names them."""
         variable = functools.partial(Variable.item, vars(module))
         self._unnamed.append(
             (dict(vars(module)), variable if is_users(module.__name__) else None, True)
@@ -193,6 +202,7 @@ class Reach(State):
         return ()
 
     def _class(self, kind: type) -> Iterator[object]:
+        """Watch a class of the user's, and yield its special methods and its bases."""
         if kind in (np.datetime64, np.memmap):
             self._refuse(kind.__name__)
         if is_users(kind.__module__):
@@ -205,6 +215,7 @@ class Reach(State):
             yield from kind.__bases__
 
     def _instance(self, thing: Any) -> Iterator[object]:
+        """Watch an object's items, attributes and slots, and yield those that must be followed."""
         kind, attributes = type(thing), getattr(thing, "__dict__", None)
         yield kind
         if isinstance(thing, _CONTAINERS):

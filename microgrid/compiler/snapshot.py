@@ -1,4 +1,4 @@
-"""How some variables, containers, arrays and random generators stood, and putting them back."""
+"""Snapshots of variables, containers, arrays and random generators, to detect and undo changes."""
 
 import operator
 import pickle
@@ -16,7 +16,7 @@ MISSING = object()
 
 
 class Variable(NamedTuple):
-    """A place that holds one object, or MISSING."""
+    """A place that holds one object or MISSING, given as functions that read and write it."""
 
     read: Callable[[], Any]
     write: Callable[[Any], object]
@@ -24,6 +24,8 @@ class Variable(NamedTuple):
 
     @classmethod
     def item(cls, container: Any, key: object) -> "Variable":
+        """Return the Variable for `container[key]`."""
+
         def write(content: object) -> None:
             container[key] = content
             if content is MISSING:
@@ -35,6 +37,8 @@ class Variable(NamedTuple):
 
     @classmethod
     def attribute(cls, owner: object, name: str) -> "Variable":
+        """Return the Variable for an attribute of `owner`."""
+
         def write(content: object) -> None:
             setattr(owner, name, content)
             if content is MISSING:
@@ -44,7 +48,7 @@ class Variable(NamedTuple):
 
     @classmethod
     def count_of_attributes(cls, owner: object) -> "Variable":
-        """To write to it deletes the attributes that the owner has gained."""
+        """Return a Variable that counts `owner`'s attributes. Writing it deletes any new ones."""
         namespace = vars(owner)
         known = set(namespace)
 
@@ -57,7 +61,7 @@ class Variable(NamedTuple):
 
 @dataclass
 class State:
-    """Things that can change."""
+    """The mutable things that a Snapshot copies, listed by kind."""
 
     variables: list[Variable] = field(default_factory=list)
     containers: list[Any] = field(default_factory=list)
@@ -66,7 +70,10 @@ class State:
 
 
 class Snapshot:
-    """A copy of some state. `cost` is the time that `changed` takes, in items of a list."""
+    """A copy of a State, which can detect later changes to it and undo them.
+
+    `cost` estimates the time that `changed` takes, in units of one comparison of list items.
+    """
 
     def __init__(self, state: State) -> None:
         self.state = state
@@ -82,7 +89,10 @@ class Snapshot:
         self.cost = len(self._objects) + 3 * len(self._views) + for_arrays
 
     def changed(self) -> bool:
-        """Whether anything but a random generator has. Each call of compiled code asks this."""
+        """Return whether any of the state has changed, not counting random generators.
+
+        Every call of compiled code runs this, so it must be quick.
+        """
         try:
             if not all(map(operator.is_, self._read_objects(), self._objects)):
                 return True
@@ -91,10 +101,11 @@ class Snapshot:
         return bool(self._contents) and self._read_contents() != self._contents
 
     def has_drawn(self) -> bool:
+        """Return whether any random generator has been used since the snapshot."""
         return list(map(_position, self.state.generators)) != self._generators
 
     def written(self) -> list[Variable] | None:
-        """The variables and entries that have been set since. None if more has changed."""
+        """Return the variables and entries that were reassigned, or None if more has changed."""
         count = len(self._views)
         if self._read_contents()[count:] != self._contents[count:]:
             return None
@@ -113,6 +124,7 @@ class Snapshot:
         return found
 
     def restore(self) -> None:
+        """Put all of the state back as it was when the snapshot was taken."""
         state = self.state
         for variable, old in zip(state.variables, self._objects):
             if variable.read() is not old:
@@ -146,16 +158,18 @@ class Snapshot:
 
 
 def _views(container: Any) -> list[Any]:
+    """Return live views of a container's contents: its items, or its keys and its values."""
     return [container, container.values()] if isinstance(container, Mapping) else [container]
 
 
 def _differ(container: Any, old: Any) -> bool:
+    """Return whether a container holds other objects than its earlier copy does."""
     pairs = zip(chain(*_views(container)), chain(*_views(old)))
     return len(container) != len(old) or any(new is not before for new, before in pairs)
 
 
 def _position(generator: Any) -> Any:
-    """Where a random generator is in its stream."""
+    """Return a random generator's internal state, in a form that can be compared and restored."""
     if isinstance(generator, random.Random):
         return generator.getstate()
     return pickle.dumps(generator.__getstate__())

@@ -1,7 +1,7 @@
-"""Substitutes for the functions that never ask a stand-in, such as `float`, `max` and `np.array`.
+"""Traceable substitutes for functions that cannot be overloaded, such as `float` and `max`.
 
-While a function is traced, they take the place of the real ones among its own variables. On
-ordinary numbers, and in any other thread, each does just what the real one does.
+While a function is traced, they replace the real ones among its variables. On ordinary numbers,
+and in any other thread, each behaves exactly as the real one does.
 """
 
 import contextlib
@@ -29,18 +29,18 @@ LARGEST_TABLE = 10_000  # entries of a plain array that traced numbers may index
 
 
 def _as_table(array: Any) -> Any:
-    """A plain array as stand-ins for its own numbers."""
+    """Convert a small plain array to a TracedArray of constants. Return anything else unchanged."""
     is_small = type(array) is np.ndarray and array.ndim and 0 < array.size <= LARGEST_TABLE
     return typed(array.astype(object), array) if is_small and array.dtype.kind in "biuf" else array
 
 
 def _made(function: Any, *arguments: Any, **options: Any) -> Any:
-    """np.zeros and the like."""
+    """Substitute for `np.zeros` and the like: return an array that can hold traced numbers."""
     return _as_table(function(*concrete(arguments, obstacles.NUMBER), **options))
 
 
 def _converted(function: Any, given: Any, *arguments: Any, **options: Any) -> Any:
-    """np.array and np.asarray."""
+    """Substitute for `np.array` and `np.asarray`: keep traced entries traced."""
     nodes = np.array(given, object)
     if not all(isinstance(x, (TracedScalar, *NUMBER)) for x in nodes.flat):
         return function(given, *arguments, **options)
@@ -53,14 +53,14 @@ def _converted(function: Any, given: Any, *arguments: Any, **options: Any) -> An
 
 
 def _cast(kind: Any, *arguments: Any) -> Any:
-    """float and int."""
+    """Substitute for `float` and `int`: convert a traced number, and keep it traced."""
     if list(map(type, arguments)) != [TracedScalar]:
         return kind(*arguments)
     return typed(arguments[0], kind(arguments[0].example))
 
 
 def _chosen(function: Any, *arguments: Any, **options: Any) -> Any:
-    """max and min. As in Python, the first of equals wins."""
+    """Substitute for `max` and `min`: choose with `where`. The first of equal numbers wins."""
     if options or not arguments:
         return function(*arguments, **options)
     items = list(arguments if len(arguments) > 1 else arguments[0])
@@ -71,7 +71,10 @@ def _chosen(function: Any, *arguments: Any, **options: Any) -> Any:
 
 
 def _on_bare_objects(function: Any, *arguments: Any, **options: Any) -> Any:
-    """np.max and its relatives, which on a plain array or a list of Values would branch."""
+    """Substitute for `np.max`, `np.clip` and the like: choose with `where`.
+
+    On a list or an object array of Values, NumPy's own would branch on their numbers.
+    """
     first, *rest = arguments
     is_bare = type(first) in (list, np.ndarray) and np.asarray(first).dtype == object
     if not is_bare or any(isinstance(x, Array) for x in rest):
@@ -85,12 +88,14 @@ def _on_bare_objects(function: Any, *arguments: Any, **options: Any) -> Any:
 
 
 def _plain(thing: Any) -> Any:
+    """Return a plain object of the type that a traced one replaces, for use in a type test."""
     if type(thing) is TracedText:
         return ""
     return example_of(thing) if type(thing) in (TracedScalar, TracedArray) else thing
 
 
 def _type_of(_: object, thing: Any, *definition: Any) -> Any:
+    """Substitute for `type`: give a traced number the type of its example."""
     if definition:
         return type(thing, *definition)
     kind = type(_plain(thing))
@@ -99,6 +104,7 @@ def _type_of(_: object, thing: Any, *definition: Any) -> Any:
 
 
 def _from_math(function: Any, *arguments: Any) -> Any:
+    """Substitute for a function of `math`: apply the matching op to traced numbers."""
     op, kinds = _OPS_OF_MATH[function], set(map(type, arguments))
     can_trace = len(arguments) == op.arity and all(
         issubclass(x, (TracedScalar, *NUMBER)) for x in kinds
@@ -109,6 +115,8 @@ def _from_math(function: Any, *arguments: Any) -> Any:
 
 
 def _substitute(real: Any, on_traced: Callable[..., Any]) -> Any:
+    """Wrap a function or a type, so that under a trace it calls `on_traced` instead."""
+
     def call(*arguments: Any, **options: Any) -> Any:
         if tracer.get():
             return on_traced(real, *arguments, **options)
@@ -126,7 +134,7 @@ def _substitute(real: Any, on_traced: Callable[..., Any]) -> Any:
 
 
 class _Module:
-    """A library's module, with the substitutes in it."""
+    """A proxy for a library module, which returns the substitute for any function that has one."""
 
     def __init__(self, module: ModuleType) -> None:
         self.__module = module
@@ -155,10 +163,13 @@ _SUBSTITUTES |= {id(module): _Module(module) for module in (np, math)}
 
 @contextlib.contextmanager
 def substituted(reach: Reach, of_all: bool) -> Iterator[None]:
-    """Put the substitutes in place. Only those that ask for a type are always needed."""
+    """Within this block, the traced function's variables hold substitutes for the real functions.
+
+    `type` and `isinstance` are always replaced. The rest are replaced only if `of_all` is true.
+    """
     changes = list(reach.uncached)
     for variable, real in reach.bindings.values():
-        if variable.read() is not real and variable.read() is not MISSING:  # a tripwire is there
+        if variable.read() is not real and variable.read() is not MISSING:  # it holds a sentinel
             continue
         if id(real) in _SUBSTITUTES and (of_all or real is type or real is isinstance):
             changes.append((variable, _SUBSTITUTES[id(real)]))

@@ -1,4 +1,4 @@
-"""The terms of the generated code, simplified and shared as they are made."""
+"""Building the symbolic terms of generated code, simplifying and sharing them on the way."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -19,20 +19,22 @@ _CAN_OVERFLOW = {ops.exp, ops.expm1, ops.power, ops.sinh, ops.cosh}
 
 
 def is_library_function(op: Op) -> bool:
+    """Return whether an op is a function of `math` or a builtin, and has a NumPy counterpart."""
     return op.array is not None and getattr(op.value, "__module__", "") in ("math", "builtins")
 
 
 def _is_primitive(op: Op) -> bool:
+    """Return whether generated code can write an op directly, as an operator or a library call."""
     return op in OPERATORS or op is symbols.select or is_library_function(op)
 
 
 def is_opaque(term: Term) -> bool:
-    """Whether it calls a function of the user's, which takes only floats."""
+    """Return whether a term calls a user's op that takes only floats, and so cannot be expanded."""
     return term.op is not None and not _is_primitive(term.op)
 
 
 class Builder:
-    """The rules for code. They make terms in an order in which they can be computed."""
+    """Builds the terms of generated code from ops, numbered in an order that can be computed."""
 
     def __init__(self) -> None:
         self.count = 0  # of the terms so far
@@ -43,13 +45,13 @@ class Builder:
         self._within: list[Choice] = []  # the branches that the next op is inside
 
     def unknown(self) -> Term:
-        """A number that the code is given when it runs."""
+        """Return a new term for an input, whose number the code is given when it runs."""
         self.count += 1
         return Term(index=self.count - 1)
 
     @contextmanager
     def _only_where(self, choices: Sequence[Choice]) -> Iterator[None]:
-        """Within this, ops count only where each condition has the given truth."""
+        """Within this block, guard each op so that it can fail only where all `choices` hold."""
         outer = self._within
         self._within = [*outer, *choices]
         try:
@@ -58,6 +60,7 @@ class Builder:
             self._within = outer
 
     def apply(self, op: Op, operands: Sequence[Any]) -> Any:
+        """Return the term for an op, simplified and expanded into primitive ops."""
         operands = _with_right_types(op, operands)
         simpler = exact.simplified(op, operands)
         if simpler is not None:
@@ -70,6 +73,7 @@ class Builder:
             return self._primitive(op, operands)
 
     def choose(self, condition: Term, if_true: Any, if_false: Any) -> Any:
+        """Return the term for `where`. A branch that is a function cannot fail unless chosen."""
         branches = []
         for branch, taken in ((if_true, True), (if_false, False)):
             with self._only_where([(condition, taken)] if callable(branch) else []):
@@ -77,7 +81,7 @@ class Builder:
         return symbols.select(condition, *branches)
 
     def evaluate(self, op: Op, operands: Sequence[Any]) -> Any:
-        """Like calling the op, except that a domain error in a constant waits for the run."""
+        """Apply an op to terms or constants. A constant's domain error waits until run time."""
         if any(isinstance(x, Term) for x in operands):
             return self.apply(op, operands)
         with checking_only(False):
@@ -87,6 +91,7 @@ class Builder:
         return constant
 
     def local_grads(self, op: Op, output: Any, operands: Sequence[Any]) -> Sequence[Any]:
+        """Return the terms for an op's local gradients, one for each operand."""
         try:
             with checking_only(False):
                 return op.local_grads(output, *operands)
@@ -95,7 +100,7 @@ class Builder:
             return [self._primitive(rule, [output, *operands]) for rule in rules]
 
     def _rule(self, op: Op, position: int) -> Op:
-        """One local gradient of an op, as a function for the generated code to call."""
+        """Return an op that computes one local gradient of a user's op that takes only floats."""
         if (op, position) not in self._rules:
             rule = Op(
                 f"local gradient {position} of {op.name}",
@@ -107,6 +112,7 @@ class Builder:
         return self._rules[op, position]
 
     def _primitive(self, op: Op, operands: Sequence[Any]) -> Term:
+        """Return the term for a primitive op, reusing an equal term if there is one."""
         risky = _risky_operands(op, operands)
         if self._within:
             exposed = (0,) if op in _CAN_OVERFLOW else risky
@@ -133,7 +139,10 @@ class Builder:
         return self._constants[text]
 
     def _guarded(self, op: Op, x: Any) -> Any:
-        """Straight-line code computes both branches, so the one not taken is fed a safe number."""
+        """Return an operand that turns into a safe number wherever its branch is not taken.
+
+        Straight-line code computes both branches, and the unused one must not leave its domain.
+        """
         safe = safe_operand(op)
         for condition, taken in self._within:
             x = symbols.select(condition, *((x, safe) if taken else (safe, x)))
@@ -141,16 +150,17 @@ class Builder:
 
 
 def can_fail(op: Op) -> bool:
+    """Return whether an op can raise in generated Python, by a domain error or by overflow."""
     return bool(op.domain) or op in _CAN_OVERFLOW
 
 
 def safe_operand(op: Op) -> float:
-    """A number in the op's domain, where its slope is finite too."""
+    """Return a number that is in the op's domain, and at which its slope is finite."""
     return 0.0 if op in (ops.arctanh, ops.arcsin, ops.arccos) else 2.0
 
 
 def _risky_operands(op: Op, operands: Sequence[Any]) -> Sequence[int]:
-    """The positions of the operands that could put this op outside its domain."""
+    """Return the positions of the operands that could put an op outside its domain."""
     if not op.domain:
         return ()
     last = operands[-1]
@@ -166,13 +176,14 @@ def _is_condition(x: Any) -> bool:
 
 
 def as_number(x: Any) -> Any:
-    """A condition as 1.0 or 0.0, since NumPy's arithmetic on bools is not Python's."""
+    """Convert a condition to 1.0 or 0.0, since NumPy and Python add bools differently."""
     if isinstance(x, Term):
         return symbols.select(x, 1.0, 0.0) if _is_condition(x) else x
     return float(x)
 
 
 def _with_right_types(op: Op, operands: Sequence[Any]) -> list[Any]:
+    """Convert each operand to a condition or to a number, whichever the op expects there."""
     conditions = 1 if op is symbols.select else 2 if op in (symbols.both, symbols.either) else 0
     truths = [x if _is_condition(x) else x != 0 for x in operands[:conditions]]
     return [*truths, *map(as_number, operands[conditions:])]

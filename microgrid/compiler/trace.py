@@ -1,4 +1,4 @@
-"""Run a function once on stand-ins, recording its comparisons as well as its arithmetic."""
+"""Running a function once on traced numbers, recording its comparisons and its arithmetic."""
 
 import operator
 from collections.abc import Callable, Sequence
@@ -21,38 +21,39 @@ from microgrid.symbolic import symbols
 
 _RELATIONS = {op.value: op for op in symbols.CONDITIONS}
 
-# It has no value where its condition fails. Code then leaves the point to the engine.
+# A run-time check: this op is undefined where its condition fails, so the engine takes that point.
 required = Op("require", lambda valid: 1 / where(valid != 0, 1.0, 0.0), tuple, domain="it failed")
 
 
 class StopTrace(BaseException):
-    """Ends a trace before something with a lasting effect. `except Exception` lets it pass."""
+    """Raised to end a trace just before a lasting side effect. `except Exception` misses it."""
 
 
 @dataclass(eq=False)
 class Branch:
-    """A branch of `where` that is a function, and so counts only where it is chosen."""
+    """A branch of `where` that was given as a function, and so may fail only where it is chosen."""
 
     condition: Value
-    taken: bool  # the truth that takes it
+    taken: bool  # the value of the condition that chooses this branch
     start: int  # the serials of the nodes that it made run from here
     stop: int = 0
     select: Value | None = None  # the node that chooses
 
 
 class Trace:
-    """The graph of one call, and what the call did that a graph cannot hold."""
+    """The record of one traced call: its graph, and whatever it did that a graph cannot express."""
 
     def __init__(self) -> None:
         self.since = next_serial()
         self.inputs: list[Value] = []
-        self.made: list[Value] = []  # by ops, whether or not the result uses them
+        self.made: list[Value] = []  # every op's node, whether or not the result uses it
         self.branches: list[Branch] = []
-        self.demands: dict[Obstacle, list[Value]] = {}  # numbers that Python took as they are
+        self.demands: dict[Obstacle, list[Value]] = {}  # the nodes made concrete, by line
         self.obstacles: list[Obstacle] = []
         self.compares = False
 
     def run(self, call: Callable[[], Any]) -> Any:
+        """Call `call()` with this trace active, and return its result."""
         token = tracer.set(self)
         try:
             # Domain errors wait for the compiled code, which knows which branches are taken.
@@ -67,7 +68,7 @@ class Trace:
         return node
 
     def new_input(self, example: Any) -> Any:
-        """A stand-in for a number or an array that the code will be given when it runs."""
+        """Return a traced number or array, which becomes a new input of the compiled code."""
         traced = traced_numbers.traced_like(example, TracedScalar)
         self.inputs += traced.flat if isinstance(example, np.ndarray) else [traced]
         return traced
@@ -75,22 +76,26 @@ class Trace:
     # What the function cannot do in compiled code
 
     def demand(self, nodes: Sequence[Value], reason: str) -> None:
+        """Record that the current line of user code needed the concrete numbers of `nodes`."""
         self.demands.setdefault(Obstacle(users_line(), reason), []).extend(nodes)
 
     def note(self, reason: str) -> None:
-        """Note an obstacle and go on, so that one warning can list them all."""
+        """Record an obstacle and go on tracing, so that one warning can list them all."""
         self.obstacles.append(Obstacle(users_line(), reason))
 
     def stop(self, action: str) -> NoReturn:
+        """Record an obstacle and end the trace."""
         self.note(f"{action}. {obstacles.OUTSIDE}")
         raise StopTrace
 
     def require(self, condition: Any) -> None:
+        """Add a run-time check. Where `condition` is false, the engine computes the point."""
         Value.apply(required, (condition,))
 
     # What Values and Arrays ask of the trace
 
     def compare(self, relation: Any, *operands: Any, relation_on_numbers: Any = None) -> Any:
+        """Record a comparison as a node, and return it as a traced bool or array of them."""
         self.compares = True
         examples = example_of(operands, of_values_too=True)
         if all(
@@ -103,6 +108,7 @@ class Trace:
         return typed(nodes, (relation_on_numbers or relation)(*examples))
 
     def choose(self, condition: Value, if_true: Any, if_false: Any) -> Any:
+        """Record a `where` as a `select` node, tracing both of its branches."""
         if not isinstance(example_of(condition, of_values_too=True), bool | np.bool_):
             condition = self.compare(operator.ne, condition, 0.0)
         branches, results = [], []
@@ -121,10 +127,11 @@ class Trace:
         return select
 
     def detach(self, value: Value) -> Value:
+        """Return a node that has the number of `value` and passes no gradient."""
         return Value.apply(symbols.detached, (value,))
 
     def data_of(self, values: Any) -> Any:
-        """`.data`: the numbers as they are when the code runs, with no gradient."""
+        """Return the traced `.data` of Values: their numbers at run time, with no gradient."""
         data = traced_numbers.traced_like(
             example_of(values, of_values_too=True),
             lambda number, node: TracedScalar(number, self.detach(node)),
@@ -135,16 +142,18 @@ class Trace:
         return data
 
     def fixed_index(self, index: Any) -> Any:
-        """An index with its example for each traced part."""
+        """Return an array index with each traced part made concrete."""
         parts = index if isinstance(index, tuple) else (index,)
         return tuple([traced_numbers.concrete(x, _use(x)) if _is_traced(x) else x for x in parts])
 
     def look_up(self, array: np.ndarray, index: Any) -> Any:
+        """Return `array[index]`, where the index may have traced parts."""
         if parts := _with_traced_wholes(index):
             return indexing.look_up(np.asarray(array), parts)
         return np.ndarray.__getitem__(array, self.fixed_index(index))
 
     def assign(self, array: np.ndarray, index: Any, given: Any) -> None:
+        """Perform `array[index] = given`, where the index may have traced parts."""
         if parts := _with_traced_wholes(index):
             indexing.assign(array, parts, given)
         else:
@@ -152,7 +161,7 @@ class Trace:
 
 
 def _with_traced_wholes(index: Any) -> list[Any]:
-    """The parts of an index, if some are traced and those are all whole numbers."""
+    """Return an index's parts if it has traced ones and all of those are integers, or else []."""
     parts = list(index) if isinstance(index, tuple) else [index]
     traced = list(filter(_is_traced, parts))
     kinds = {np.asarray(example_of(x, of_values_too=True)).dtype.kind for x in traced}
@@ -178,5 +187,6 @@ def _is_traced(part: object) -> bool:
 
 
 def _use(part: Any) -> str:
+    """Return the warning's reason for making part of an index concrete: a mask, or an index."""
     is_mask = np.asarray(example_of(part, of_values_too=True)).dtype == bool
     return obstacles.BRANCH if is_mask else obstacles.INDEX

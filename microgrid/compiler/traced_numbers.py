@@ -1,9 +1,9 @@
-"""Stand-ins for plain numbers and NumPy arrays while a function is traced.
+"""The traced objects that replace plain numbers and NumPy arrays while a function is traced.
 
-Each carries an example: the number that it stands for now, with its real type. An operation on
-stand-ins is worked twice, on the nodes and on the examples. The example's result says what type
-Python or NumPy gives, and the nodes are rounded to that. So bools add as "or", whole numbers drop
-their fractions, and float32 keeps its 24 bits.
+Each carries an *example*: the concrete number that it has in this call, with its real type.
+Every operation is applied twice, to the graph's nodes and to the examples. The example's result
+shows what type Python or NumPy gives, and the nodes are rounded to that type. So bools add as
+"or", whole numbers drop their fractions, and float32 keeps its 24 bits.
 """
 
 import functools
@@ -27,11 +27,14 @@ from microgrid.symbolic import symbols
 
 
 class _NotPlainError(Exception):
-    """An operand is a real Value, so the result is one too."""
+    """Raised by `example_of` when an operand is a real Value, and not a traced plain number."""
 
 
 def _as_seen_by_user(real: Callable[[Any], Any], of_example: Callable[[Any], Any]) -> property:
-    """An attribute that shows the example's to the user's code, as `isinstance` needs."""
+    """Return a property that gives user code the example's attribute, and other code the real one.
+
+    This is how `isinstance(x, float)` and `x.dtype` give their usual answers under a trace.
+    """
 
     def get(traced: Any) -> Any:
         frame: Any = sys._getframe(1)
@@ -43,7 +46,10 @@ def _as_seen_by_user(real: Callable[[Any], Any], of_example: Callable[[Any], Any
 
 
 class TracedScalar(Value):
-    """Stands for `example`. It is an input of the trace, or else has the number of `node`."""
+    """A Value that replaces the plain number `example` during a trace.
+
+    It is an input of the trace, or else takes its number from `node`.
+    """
 
     __slots__ = ("example",)
     stands_for_number = True
@@ -74,7 +80,7 @@ class TracedScalar(Value):
 
 
 class TracedArray(Array):
-    """Stands for a NumPy array of plain numbers. Its entries are TracedScalars."""
+    """An Array of TracedScalars, which replaces a plain NumPy array during a trace."""
 
     stands_for_numbers = True
     dtype = _as_seen_by_user(lambda _: np.dtype(object), lambda x: x.dtype)
@@ -111,7 +117,10 @@ class TracedArray(Array):
 
 
 def example_of(thing: Any, of_values_too: bool = False) -> Any:
-    """The same operands, with its example for each stand-in."""
+    """Return a copy of `thing` with each traced number or array replaced by its example.
+
+    A real Value raises `_NotPlainError`, or with `of_values_too` is replaced by its number.
+    """
 
     def example(x: Any) -> Any:
         if type(x) is TracedScalar:
@@ -126,7 +135,10 @@ def example_of(thing: Any, of_values_too: bool = False) -> Any:
 
 
 def concrete(thing: Any, reason: str) -> Any:
-    """The examples, for Python to use as they are. The trace then holds only for those numbers."""
+    """Return the concrete numbers of `thing`, and tell the trace that Python needed them.
+
+    The trace is then valid only for these numbers. `reason` is what a warning would say.
+    """
     entries = [x for leaf in trees.leaves(thing) for x in getattr(leaf, "flat", [leaf])]
     if (nodes := [x for x in entries if isinstance(x, Value)]) and (trace := tracer.get()):
         trace.demand(nodes, reason)
@@ -134,7 +146,7 @@ def concrete(thing: Any, reason: str) -> Any:
 
 
 def traced_like(example: Any, make: Callable[..., Value], *nodes: Any) -> Any:
-    """`make(number, *nodes)` for a number, or for each entry of an array."""
+    """Return `make(number, *nodes)` for a number, or a TracedArray of that for an array."""
     if not isinstance(example, np.ndarray):
         return make(example, *nodes)
     entries = map(make, example.flat, *(np.asarray(x, object).flat for x in nodes))
@@ -142,7 +154,7 @@ def traced_like(example: Any, make: Callable[..., Value], *nodes: Any) -> Any:
 
 
 def typed(result: Any, example: Any) -> Any:
-    """What an operation gave on the nodes, as stand-ins for what it gave on the examples."""
+    """Wrap the nodes of an operation's `result` as traced numbers of the type of `example`."""
     if type(result) in (list, tuple):
         return type(result)(map(typed, result, example))
     if not isinstance(result, Value) and getattr(result, "dtype", None) != np.dtype(object):
@@ -151,6 +163,7 @@ def typed(result: Any, example: Any) -> Any:
 
 
 def _cast(example: Any, node: Any) -> Value:
+    """Return a TracedScalar for `node`, rounded or truncated to the type of `example`."""
     while getattr(node, "op", None) is ops.identity and type(node) is not TracedScalar:
         node = node._a
     if type(node) is TracedScalar and type(node.example) is type(example):
@@ -179,7 +192,7 @@ _truncated = Op("trunc", lambda x: ops.sign(x) * ops.floor(abs(x)), ops.floor.pa
 
 @functools.cache
 def _rounding(dtype: np.dtype[Any]) -> Op:
-    """The op that rounds to a shorter float, by Veltkamp's splitting."""
+    """Return the op that rounds to float32 or float16. It uses Veltkamp's splitting."""
     limits = np.finfo(dtype)
     factor, rounder = 2.0 ** (52 - limits.nmant) + 1, 1.5 * 2**52 * float(limits.smallest_subnormal)
 
@@ -192,7 +205,7 @@ def _rounding(dtype: np.dtype[Any]) -> Op:
 
 
 def with_weak_floats(operands: Sequence[Any], examples: Sequence[Any]) -> Sequence[Any]:
-    """Beside float32 operands alone, NumPy first rounds a Python float to float32."""
+    """Round the Python floats among the operands to float32 or float16 where NumPy would."""
     dtypes = {x.dtype for x in examples if isinstance(x, np.ndarray | np.generic)}
     if dtypes not in ({np.dtype("float32")}, {np.dtype("float16")}):
         return operands
@@ -203,7 +216,11 @@ def with_weak_floats(operands: Sequence[Any], examples: Sequence[Any]) -> Sequen
 def _apply_to_both(
     on_examples: Callable[..., Any], on_nodes: Any, *operands: Any, **options: Any
 ) -> Any:
-    """Work an operation both ways. One that nodes cannot do holds only for the examples."""
+    """Apply an operation to the examples and to the nodes, and return the traced result.
+
+    If the nodes do not support it, the operands are made concrete and the plain result is
+    returned.
+    """
     try:
         examples, example_options = example_of((operands, options))
     except _NotPlainError:
@@ -226,12 +243,14 @@ def _apply_to_both(
 
 
 def _operator(name: str, on_nodes: Any, is_reflected: bool = False) -> Callable[..., Any]:
+    """Return the method of TracedScalar for the Python operator called `name`."""
+
     def method(*operands: Any) -> Any:
         if isinstance(operands[-1], list | tuple | str | np.ndarray):
             return NotImplemented
         order = operands[::-1] if is_reflected else operands
         if name == "__add__" and all(type(getattr(x, "example", x)) is bool for x in order):
-            tracer.get().require(~np.logical_and(*order))  # the engine judges True + True
+            tracer.get().require(~np.logical_and(*order))  # leave True + True to the engine
         return _apply_to_both(getattr(operator, name), on_nodes, *order)
 
     return method
@@ -242,6 +261,8 @@ def _on_nodes(op: Op) -> Callable[..., Any]:
 
 
 def _on_bools(op: Op, *constants: float) -> Callable[..., Any]:
+    """Return a function that applies `op` to traced bools, and refuses whole numbers."""
+
     def apply(*operands: Any) -> Any:
         if any(np.asarray(x).dtype != bool for x in example_of(operands, of_values_too=True)):
             raise TypeError("this works on the bits of whole numbers")
@@ -257,6 +278,7 @@ def _invert(truth: TracedScalar) -> Any:
 
 
 def _ufunc(_: object, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
+    """Trace a call of a NumPy ufunc. This is the traced classes' `__array_ufunc__`."""
     on_nodes = functools.partial(ufuncs.call_ufunc, None, ufunc, method)
     result = _apply_to_both(getattr(ufunc, method), on_nodes, *operands, **options)
     if isinstance(target := options.get("out", [None])[0], TracedArray):
@@ -267,6 +289,8 @@ def _ufunc(_: object, ufunc: np.ufunc, method: str, *operands: Any, **options: A
 
 
 def _function(_: object, function: Any, types: Any, operands: Any, options: Any) -> Any:
+    """Trace a call of a NumPy function. This is the traced classes' `__array_function__`."""
+
     def on_nodes(*operands: Any, **options: Any) -> Any:
         return Array.__array_function__(None, function, types, operands, options)  # type: ignore[arg-type]
 
@@ -274,6 +298,8 @@ def _function(_: object, function: Any, types: Any, operands: Any, options: Any)
 
 
 def _array_method(name: str) -> Callable[..., Any]:
+    """Return the traced version of the ndarray method called `name`."""
+
     def on_nodes(array: Any, *operands: Any, **options: Any) -> Any:
         return getattr(as_array(array), name)(*operands, **options)
 
@@ -282,6 +308,7 @@ def _array_method(name: str) -> Callable[..., Any]:
 
 
 def _conversion(convert: Callable[..., Any], reason: str) -> Callable[..., Any]:
+    """Return a method that makes a traced number concrete, and then applies `convert`."""
     return lambda traced, *options: convert(concrete(traced, reason), *options)
 
 

@@ -1,7 +1,8 @@
-"""A stand-in for text, so that one trace serves many words or names.
+"""Tracing text, so that one trace serves many words or names.
 
-The text is one of a vocabulary, by a traced index. Looking it up in a dict, or each of its letters,
-picks from a table over that vocabulary. Any other use needs the index as it is.
+Traced text is an entry of a vocabulary, chosen by a traced index. Looking it up in a dict, whole
+or letter by letter, becomes a `pick` from a table over that vocabulary. Any other use makes the
+index concrete.
 """
 
 import math
@@ -18,7 +19,7 @@ from microgrid.operation import NUMBER
 
 
 class TracedText:
-    """Stands for `options[index]`. Its length is settled by the traced `length` of the original."""
+    """Replaces the string `options[index]` in a trace. `length` is the whole word's, traced."""
 
     def __init__(self, options: Sequence[str], index: TracedScalar, length: TracedScalar) -> None:
         self._options, self._index, self._length = options, index, length
@@ -28,9 +29,11 @@ class TracedText:
         return str
 
     def _real(self) -> str:
+        """Return the actual string. The trace is then valid only for this string."""
         return self._options[concrete(self._index, obstacles.TEXT)]  # type: ignore[no-any-return]
 
     def _changed(self, change: Callable[[str], str]) -> "TracedText":
+        """Return the traced text that results from applying `change` to this text."""
         return TracedText(list(map(change, self._options)), self._index, self._length)
 
     def __len__(self) -> int:
@@ -56,7 +59,7 @@ class TracedText:
         return getattr(self._real(), name)
 
     def looked_up(self, find: Callable[[str], Any]) -> Any:
-        """`find(text)`, which gives a number, or NaN for text that it does not know."""
+        """Return `find(text)` as a traced number. `find` gives NaN for text that it lacks."""
         numbers = list(map(find, self._options))
         node = Value.apply(pick, (self._index, *map(float, numbers)))
         tracer.get().require(node == node)
@@ -79,10 +82,11 @@ for _name in ("eq", "ne", "lt", "le", "gt", "ge", "contains"):
 
 
 class TextTable(dict[str, Any]):
-    """A copy of a dict from text to numbers, which traced text can be looked up in."""
+    """A read-only copy of a dict from text to numbers, which accepts traced text as a key."""
 
     @staticmethod
     def can_copy(thing: Any) -> bool:
+        """Return whether `thing` is a plain dict from strings to numbers."""
         is_keyed = type(thing) is dict and set(map(type, thing)) == {str}
         return is_keyed and all(isinstance(x, NUMBER) for x in thing.values())
 

@@ -1,4 +1,4 @@
-"""One captured form of a function under `compile`, and the code that runs it."""
+"""`Variant`: the compiled code of a function for one structure of arguments."""
 
 import contextlib
 import functools
@@ -27,7 +27,11 @@ SAVED_A_CALL, SAVED_AN_OPERAND = 250, 6
 
 @dataclass
 class Point:
-    """One call's arguments, with floats for the whole numbers that are differentiated."""
+    """One call's arguments, flattened into a `structure` and `numbers`.
+
+    `sources` are the positions of the numbers to differentiate by. Those are converted to
+    floats.
+    """
 
     fn: Callable[..., Any]
     argnums: Argnums
@@ -56,7 +60,10 @@ def _as_floats(leaf: Any) -> Any:
 
 
 class Variant:
-    """The code for all points like this one. It raises Obstacles if there can be none."""
+    """The compiled code for all points that have the structure of `point`.
+
+    The constructor traces the function, and raises Obstacles if it cannot be compiled.
+    """
 
     def __init__(self, point: Point, kinds: str, jit: bool, volatile: Sequence[Any]) -> None:
         self.point, self._jit = point, jit
@@ -69,9 +76,9 @@ class Variant:
         self.captured = list(self.program.captured.values())
         operands = sum(len(step.operands) for step in self.program.steps.values())
         saving = SAVED_A_CALL + SAVED_AN_OPERAND * operands
-        self.fewest_rows = capturer.snapshot.cost / saving  # that repay looking for changes
+        self.fewest_rows = capturer.snapshot.cost / saving  # to repay checking the state
         self.calls = 0
-        # The engine's way to arrange a gradient, from a call that does nothing.
+        # A dummy call supplies the engine's way of shaping a flat gradient like the arguments.
         self.arrange = Call(lambda *_, **__: 0.0, point.argnums, *point.tree).arrange
         self.layout = self.arrange(np.arange(len(point.sources)))
         parts = self.layout if isinstance(self.layout, tuple) else [self.layout]
@@ -83,7 +90,10 @@ class Variant:
         return Call(self.point.fn, self.point.argnums, *rebuilt(self.point.tree, numbers))
 
     def _require_same_on_floats(self) -> None:
-        """Refuse a function whose value on plain numbers is another than on Values."""
+        """Check that the function returns the same number on Values as on floats.
+
+        An `isinstance` test can make them differ.
+        """
         point = self.point
 
         def on_plain_numbers() -> Any:
@@ -95,7 +105,7 @@ class Variant:
                 raise TypeError(problem)
 
     def compare(self, numbers: Sequence[float]) -> None:
-        """Raise Obstacles if the code and the engine differ at a point. Both may refuse it."""
+        """Raise Obstacles if the code and the engine give different finite results at a point."""
         with contextlib.suppress(*MATH_ERRORS):
             check, *found = self.on_point(*numbers, *[x._data for x in self.captured])
             if np.isfinite(check):
@@ -109,14 +119,14 @@ class Variant:
 
     @functools.cached_property
     def on_point(self) -> Callable[..., Sequence[float]]:
-        """From the numbers and the captured numbers to the check, the value and the gradients."""
+        """The code for one point: from its numbers to a check, the value and the gradients."""
         is_long = len(self.program.steps) > WORTH_A_TAPE
         on_tape = self._jit and is_long and machine.on_point(self.program, self.point.sources)
         return on_tape or source.as_function(self._routine, on_arrays=False)
 
     @functools.cached_property
     def on_columns(self) -> batches.OnColumns:
-        """The same for a column of each number."""
+        """The code for a batch, which takes a column of numbers for each input."""
         routine = self._routine
         with_numpy = batches.with_numpy(routine)
         if (

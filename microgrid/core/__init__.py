@@ -1,1 +1,1 @@
-"""What makes the engine quick and safe. Nothing here is needed to understand backpropagation."""
+"""The machinery that makes the engine quick and safe. Backpropagation itself is in `engine`."""

@@ -27,7 +27,7 @@ _MOST_PLAIN_NUMBERS = 10_000  # in an argument that a block keeps a copy of
 
 
 class Entries(NamedTuple):
-    """A number, vector or matrix as it was when a block took it, row by row."""
+    """A snapshot of a block's input or output: its nodes and numbers, row by row, and its shape."""
 
     nodes: Sequence[Any]  # None for a plain number
     numbers: Sequence[float]
@@ -35,13 +35,15 @@ class Entries(NamedTuple):
 
 
 class NamedArray(NamedTuple):
+    """The name, shape and numbers of a labelled array, which all its entries' labels share."""
+
     name: str
     shape: Shape
     numbers: Sequence[float]  # when it was named, since a graph may not reach every entry
 
 
 class Alias(NamedTuple):
-    """A name for an array that makes no nodes: a view of other Values, or plain numbers."""
+    """A name for an array that makes no nodes of its own: a view of other Values, or numbers."""
 
     name: str
     shape: Shape
@@ -58,7 +60,7 @@ class EntryLabel(str):
 
 
 class Source(NamedTuple):
-    """The `detail` of a block that `record` made."""
+    """The source code and variable names of a block that `record` made, kept as its `detail`."""
 
     text: str  # the statement, or the head of a loop; empty if there is no source to read
     outputs: Sequence[tuple[str, Shape]] = ()  # the variables, which share out the block's outputs
@@ -67,7 +69,7 @@ class Source(NamedTuple):
 
 
 def entries_of(thing: object) -> Entries | None:
-    """None for anything but a Value, a number, or a full list or array of them."""
+    """Return the Entries of a Value, a number or a rectangular array of them, or else None."""
     if isinstance(thing, (Node, *NUMBER)):
         return Entries(*snapshot([thing]), ())
     if not isinstance(thing, list | tuple | np.ndarray):
@@ -83,7 +85,9 @@ def entries_of(thing: object) -> Entries | None:
 
 
 class Block:
-    """One run of a gate, a neuron, a layer, a loss or an op on arrays.
+    """A group of nodes that one call made: of a gate, a neuron, a layer, a loss or an array op.
+
+    Nodes that are made inside its `with` statement belong to it::
 
         with Block("loss", "hinge", [entries_of(scores)]) as block:
             block.give(entries_of(...))
@@ -130,12 +134,13 @@ class Block:
         del self._token
 
     def give(self, outputs: Entries | None) -> None:
+        """Record the block's outputs."""
         if outputs is not None:
             self.outputs = [None if x is None else x.serial for x in outputs.nodes]
             self.numbers, self.shape = outputs.numbers, outputs.shape
 
     def lineage(self) -> Iterator[Block]:
-        """This block, its parent, and so on up."""
+        """Yield this block, then its parent, and so on up to the outermost block."""
         block: Block | None = self
         while block is not None:
             yield block
@@ -148,7 +153,7 @@ class Block:
 def recorded(
     kind: BlockKind,
 ) -> Callable[[Callable[Arguments, Result]], Callable[Arguments, Result]]:
-    """Decorator: each call is a block, which has the function's name and its arguments in order."""
+    """Return a decorator that records each call of a function as a block of this kind."""
 
     def decorate(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
         @functools.wraps(function)

@@ -1,4 +1,4 @@
-"""What a comparison of Values gives where a bool could mislead."""
+"""The results of comparing Values, for the cases in which a plain bool could mislead."""
 
 import numbers
 import operator
@@ -14,9 +14,10 @@ Relation = Callable[[Any, Any], Any]
 
 
 class Equality:
-    """What == or != gives for two Values where identity says one thing and their numbers another.
+    """The result of == or != on two different Values that hold the same number.
 
-    Its truth goes by identity, so that a list finds the very node. `mg.where` reads `by_number`.
+    As a bool it compares identity, so that `list.index` finds the very node. `mg.where` uses
+    `by_number` instead, and arithmetic on it is refused.
     """
 
     __array_ufunc__ = None  # so that an array leaves & and | to this class
@@ -55,10 +56,11 @@ class Equality:
 
 @numbers.Integral.register
 class Truth:
-    """A comparison under `grad`, where a Value may stand for Python's float or for NumPy's.
+    """The result of a comparison under `grad`, where a Value may replace a Python or a NumPy float.
 
-    It serves as a bool, but refuses the two things on which theirs differ: ~, and True + True.
-    It is no subclass of int, since NumPy would read a list of those as indices and not as a mask.
+    It acts as a bool, but refuses the two operations on which Python's and NumPy's bools differ:
+    ~, and True + True. It is not a subclass of int, since NumPy would read a list of those as
+    indices and not as a mask.
     """
 
     def __init__(self, holds: bool) -> None:
@@ -74,13 +76,14 @@ class Truth:
         return np.array(self.holds, dtype)
 
     def __getattr__(self, name: str) -> Any:
-        """The methods of NumPy's bools, such as `astype`."""
+        """Provide the methods of NumPy's bools, such as `astype`."""
         if name.startswith("_"):
             raise AttributeError(name)
         return getattr(np.bool_(self.holds), name)
 
 
 def _as_on_bool(function: Callable[..., Any], is_reflected: bool = False) -> Callable[..., Any]:
+    """Return a method of Truth that applies `function` to plain bools, and refuses True + True."""
     keeps_bools = function.__name__.strip("_") in ("and", "or", "xor", "add", "mul")
 
     def method(*operands: Any) -> Any:

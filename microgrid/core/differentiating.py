@@ -1,4 +1,4 @@
-"""Knowing whether code runs under `grad` and its family, where Values stand in for plain numbers.
+"""Detecting whether code runs under `grad` or the like, where Values replace plain numbers.
 
 There == compares numbers, and a gate stays open, since a higher derivative needs its inside.
 """
@@ -14,7 +14,7 @@ _running: dict[object, Collection[Node]] = {}  # the sources of each such call, 
 
 
 class Differentiating:
-    """Marks a call whose graph will be differentiated by `sources`."""
+    """A context that marks a call whose graph will be differentiated with respect to `sources`."""
 
     __slots__ = ("_sources", "_token")
 
@@ -31,12 +31,15 @@ class Differentiating:
 
 
 def is_differentiated(*nodes: Node) -> bool:
-    """Whether these are part of such a call. A worker thread can tell only by their ancestors."""
+    """Return whether these nodes are part of a call that is being differentiated.
+
+    A worker thread does not inherit the context, so there the nodes' ancestors are searched.
+    """
     return nested.get() or (bool(_running) and any(map(sources_behind, nodes)))
 
 
 def sources_behind(output: Node) -> set[Node]:
-    """The sources of running calls that `output` was made from."""
+    """Return the ancestors of `output` that some running call is differentiating by."""
     sources = {x for call in list(_running.values()) for x in call}
     if not sources:
         return sources

@@ -1,4 +1,4 @@
-"""What makes a neuron quick: copies of its inputs and its weights, which many nodes share."""
+"""Speeding up neurons, by sharing snapshots of their inputs and weights among many nodes."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,7 +8,7 @@ from microgrid.core.node import Vector, is_current, snapshot, weighted_sum
 
 
 class SharedInputs(tuple[Any, ...]):
-    """One sample's inputs, with the copies that each `dot` and each block keep."""
+    """One sample's inputs, with one snapshot of them that all the neurons of a layer share."""
 
     def __init__(self, inputs: Sequence[Any]) -> None:
         nodes, numbers = snapshot(inputs)
@@ -17,7 +17,7 @@ class SharedInputs(tuple[Any, ...]):
 
 
 class CachedDot:
-    """w·x + b as one node. It keeps its copy of the weights for as long as they do not change."""
+    """Computes w·x + b as one node, reusing its snapshot of the weights until they change."""
 
     __slots__ = ("weights",)
 

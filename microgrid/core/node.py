@@ -1,7 +1,7 @@
 """What a node keeps of the forward pass, and how it is stored.
 
 Operands sit in two fixed slots, since a tuple for each node would double the garbage collector's
-work. Each has its node (None for a constant) and the number it had when the op ran:
+work. Each has its node (None for a constant) and the number it had when the op ran::
 
     op           _a             _b
     −x           x              None
@@ -40,7 +40,7 @@ _USE_DEFINE_OP = (
 
 
 def _renamed(name: str, advice: str) -> property:
-    """One of micrograd's attributes. To take it in silence would lose a gradient."""
+    """Return a property that refuses an attribute of micrograd's, which has no effect here."""
 
     def refuse(*_: object) -> NoReturn:
         raise AttributeError(f"micrograd's {name} has no effect here: {advice}")
@@ -49,6 +49,8 @@ def _renamed(name: str, advice: str) -> property:
 
 
 class Node(Operand):
+    """The storage of a Value: its number, its gradient, and the record of the op that made it."""
+
     __slots__ = (
         "_a",
         "_a_data",
@@ -104,7 +106,7 @@ class Node(Operand):
 
     @property
     def data(self) -> float:
-        """The number. Changing it leaves the nodes already made from it as they are."""
+        """The Value's number. Setting it does not change the nodes already computed from it."""
         return trace.data_of(self) if (trace := tracer.get()) else self._data
 
     @data.setter
@@ -115,7 +117,7 @@ class Node(Operand):
 
     @property
     def grad(self) -> float:
-        """The gradient that `backward` left here."""
+        """The gradient of the output with respect to this Value, as `backward` left it."""
         refuse_under_trace("reads .grad")
         return self._grad
 
@@ -126,15 +128,16 @@ class Node(Operand):
 
     @property
     def output(self) -> float:
-        """The number that the op gave, whatever has been written to `data` since."""
+        """The number that the op computed, even if `data` has been overwritten since."""
         refuse_under_trace("reads .output")
         return self._data if self.op is None else self._output
 
     def item(self) -> float:
+        """Return the Value's number as a float."""
         return self.data
 
     def detach(self) -> Self:
-        """The same number as a new leaf, so that no gradient flows back through it."""
+        """Return a new leaf with the same number, so that no gradient flows back through it."""
         if trace := tracer.get():
             detached: Self = trace.detach(self)
             return detached
@@ -146,7 +149,7 @@ class Node(Operand):
 
     @property
     def inputs(self) -> tuple[Self, ...]:
-        """The Values that the op was given. One that is used twice is listed twice."""
+        """The Values that this node was computed from. One that is used twice is listed twice."""
         a, b = self._a, self._b
         if type(a) is tuple:
             return tuple([x for x in self._flatten(a, b) if x is not None])
@@ -156,14 +159,15 @@ class Node(Operand):
 
     @property
     def local_grads(self) -> tuple[float, ...]:
-        """∂output/∂input for each of `inputs`."""
+        """The local gradient, ∂output/∂input, for each of `inputs`."""
         pairs = zip(self._flatten(self._a, self._b), self.partials, strict=True)
         return tuple([local for x, local in pairs if x is not None])
 
     def edges(self, partials: Iterable[Any] | None = None) -> list[tuple[Self, Any]]:
-        """The inputs that a gradient passes to, each with its local gradient.
+        """Return a pair (input, local gradient) for each input that a gradient passes to.
 
-        `partials` takes the place of the node's own, and has an entry for each operand.
+        `partials`, if given, replaces the node's own local gradients, and has one for each
+        operand.
         """
         if self.op is None:
             return []
@@ -176,14 +180,17 @@ class Node(Operand):
 
     @property
     def zero_is_flat(self) -> bool:
-        """Whether a local gradient of 0 stops even an infinite one, as that of x² at 0 does not."""
+        """Whether a local gradient of 0 here blocks even an infinite upstream gradient.
+
+        It does at a dead ReLU, which is constant nearby, but not for x² at 0.
+        """
         if self.op is ops.mul:
             return len(self.inputs) == 1  # the other factor is a plain number, such as a mask
         return self.op is not None and self.op.flat
 
     @property
     def operands(self) -> tuple[Self | float, ...]:
-        """All that the op was given: its inputs, and its constants as plain numbers."""
+        """All the op's arguments: its input Values, and its constants as plain numbers."""
         a, b = self._a, self._b
         if type(a) is not tuple and self._b_data is not None:
             return self._a_data if a is None else a, self._b_data if b is None else b
@@ -192,7 +199,7 @@ class Node(Operand):
 
     @property
     def partials(self) -> Sequence[float]:
-        """∂output/∂operand for each of `operands`."""
+        """The local gradient, ∂output/∂operand, for each of `operands`."""
         refuse_under_trace("reads a local gradient")
         if self.op is None:
             return ()
@@ -205,12 +212,13 @@ class Node(Operand):
 
     @property
     def inputs_as_used(self) -> dict[Self, float]:
-        """The number that each input had when the op ran."""
+        """A dict from each input to the number that it had when the op ran."""
         used = dict(zip(self._flatten(self._a, self._b), self.operand_data))
         used.pop(None, None)
         return used
 
     def _flatten(self, a: Any, b: Any) -> tuple[Any, ...]:
+        """Convert the contents of the two slots to one tuple, in the order of the operands."""
         if type(a) is tuple:
             return a if b is None else ops.dot_operands(a, b)
         if self._b_data is not None:
@@ -233,7 +241,7 @@ def _is_zero(local: object) -> bool:
 
 
 def new_node(op: Op, a: Any, b: Any, a_data: Any, b_data: Any) -> Any:
-    """The forward pass of one op: compute its output and keep what the backward pass needs."""
+    """Run the forward pass of one op, and return a node that keeps what the backward pass needs."""
     node = next(blank_nodes)
     node.op = op
     node._a = a
@@ -257,16 +265,17 @@ def new_node(op: Op, a: Any, b: Any, a_data: Any, b_data: Any) -> Any:
 
 
 def unary(op: Op) -> Callable[[N], N]:
-    """The method for `op(x)`."""
+    """Return the method of Value that applies a one-operand op, such as `x.exp()`."""
 
     def method(x: Node) -> Any:
         return new_node(op, x, None, x._data, None)
 
+    method.__doc__ = f"Return {op.name} of this Value, as a new node."
     return method
 
 
 def binary(op: Op) -> Callable[[N, Node | float], N]:
-    """The method for `op(a, b)`, where b is a Value or a plain number."""
+    """Return the method of Value for `op(a, b)`, where b is a Value or a plain number."""
 
     def method(a: Node, b: Any) -> Any:
         if type(b) is float:
@@ -281,7 +290,7 @@ def binary(op: Op) -> Callable[[N, Node | float], N]:
 
 
 def reflected(op: Op) -> Callable[[N, float], N]:
-    """The method for `op(a, b)`, where a is a plain number."""
+    """Return the reflected method of Value for `op(a, b)`, where a is a plain number."""
 
     def method(b: Node, a: Any) -> Any:
         if isinstance(a, NUMBER):
@@ -292,7 +301,7 @@ def reflected(op: Op) -> Callable[[N, float], N]:
 
 
 def snapshot(operands: Sequence[Any]) -> Vector:
-    """The nodes among `operands` (None for a constant), and the number that each has now."""
+    """Return the operands' nodes (None for a constant), and the number that each has now."""
     try:
         return tuple(operands), tuple([x._data for x in operands])
     except AttributeError:
@@ -302,7 +311,7 @@ def snapshot(operands: Sequence[Any]) -> Vector:
 
 
 def is_current(vector: Vector, operands: Sequence[Any]) -> bool:
-    """Whether a snapshot still holds these very nodes and their numbers."""
+    """Return whether a snapshot still holds exactly these nodes and their current numbers."""
     nodes, numbers = vector
     for x, node, number in zip(operands, nodes, numbers):
         if x is not node or x._data is not number:
@@ -311,7 +320,7 @@ def is_current(vector: Vector, operands: Sequence[Any]) -> bool:
 
 
 def weighted_sum(weights: Vector, inputs: Vector) -> Any:
-    """The `dot` of (*w, bias) and (*x, 1). A layer's neurons share one snapshot of its inputs."""
+    """Return a `dot` node for w·x + b, given snapshots of (w…, bias) and (x…, 1)."""
     node = new_node(ops.inner_product, weights[0], inputs[0], weights[1], inputs[1])
     node.op = ops.dot
     return node

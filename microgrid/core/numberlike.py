@@ -1,4 +1,4 @@
-"""How a Value stands in for a number: in comparisons, in branches, in print and in NumPy."""
+"""Making a Value behave like a number: in comparisons, in branches, in print and in NumPy."""
 
 from __future__ import annotations
 
@@ -34,6 +34,10 @@ _UFUNCS: dict[Relation, np.ufunc] = {
 
 
 def _comparison(relation: Relation) -> Callable[[Any, Any], bool]:
+    """Return the method of Value for one comparison operator, such as <.
+
+    It compares the numbers, and gives a plain bool unless that could mislead: see `conditions`.
+    """
     is_equality = relation in (operator.eq, operator.ne)
 
     def method(a: Any, b: Any) -> Any:
@@ -60,7 +64,11 @@ def _comparison(relation: Relation) -> Callable[[Any, Any], bool]:
 
 
 def _with_each_entry(relation: Relation, a: Node, entries: Sequence[Any]) -> Any:
-    """NumPy's floats are compared with each entry of a list. Python's never equal a list."""
+    """Compare a Value with each entry of a list, as a NumPy float would.
+
+    == and != are refused unless the Value came from an array, since Python's floats would
+    differ.
+    """
     is_numpys = a.block is not None and a.block.kind == "array"
     if relation in (operator.eq, operator.ne) and not is_numpys:
         raise TypeError(
@@ -72,6 +80,8 @@ def _with_each_entry(relation: Relation, a: Node, entries: Sequence[Any]) -> Any
 
 @numbers.Number.register  # so that np.isscalar says what it would of a float
 class NumberLike(Operand):
+    """The part of Value that imitates a float: comparisons, formatting and NumPy's methods."""
+
     __slots__ = ()
 
     _data: float
@@ -124,7 +134,7 @@ class NumberLike(Operand):
 
     @property
     def _mask(self) -> NoReturn:
-        """NumPy's masked arrays ask each operand for this, and then take its `_data` alone."""
+        """Refuse NumPy's masked arrays, which read this attribute and would drop the gradient."""
         raise TypeError(
             "a MaskedArray has an arithmetic of its own, which would drop a Value's gradient. "
             "Use an ordinary array, and np.where for the mask"

@@ -15,13 +15,16 @@ FEWEST_TERMS = 500  # in all the dots. On fewer, NumPy's overhead is more than i
 
 
 def is_in_product(dot: Node) -> bool:
-    """Whether it is an entry of a product. No such entry is an input of another."""
+    """Return whether a `dot` node is an entry of a matrix product."""
     block = dot.block
     return block is not None and block.name == "matmul" and block.kind == "array"
 
 
 def backpropagate(dots: Sequence[Node]) -> bool:
-    """Hand on the gradients of these entries, or return False if one at a time is quicker."""
+    """Pass the gradients of a matrix product's entries to its inputs, by two matrix products.
+
+    Return False, and do nothing, if one dot at a time would be quicker.
+    """
     if not dots or len(dots) * len(dots[0]._a) < FEWEST_TERMS:
         return False
     rows, row_of = _distinct([(x._a, x._a_data) for x in dots])
@@ -39,13 +42,14 @@ def backpropagate(dots: Sequence[Node]) -> bool:
 
 
 def _distinct(vectors: Sequence[Vector]) -> tuple[list[Vector], list[int]]:
-    """Each shared vector once, and the place among those of each that was given."""
+    """Return the distinct vectors, by identity, and the index of each given vector among them."""
     by_id = {id(vector[0]): vector for vector in vectors}
     places = {key: place for place, key in enumerate(by_id)}
     return list(by_id.values()), [places[id(nodes)] for nodes, _ in vectors]
 
 
 def _add(vectors: Sequence[Vector], gradients: np.ndarray) -> None:
+    """Add each row of `gradients` to the `grad` of the nodes of the matching vector."""
     for (nodes, _), flows in zip(vectors, gradients.tolist()):
         for x, flow in zip(nodes, flows):
             if x is not None:

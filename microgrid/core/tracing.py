@@ -1,4 +1,4 @@
-"""Where a `Value` meets the compiler's trace.
+"""The hook by which Values find the compiler's active trace.
 
 A function is traced once and then run on other numbers. So whatever would hand a Value's present
 number to Python asks the active trace first.
@@ -11,6 +11,6 @@ tracer: ContextVar[Any] = ContextVar("tracer", default=None)  # a `compiler.trac
 
 
 def refuse_under_trace(action: str) -> None:
-    """Stop any trace, at something that compiled code could not repeat."""
+    """Stop the active trace, if there is one, because compiled code could not repeat `action`."""
     if trace := tracer.get():
         trace.stop(action)

@@ -1,8 +1,8 @@
-"""The engine's sort and chain rule once more, unrolled by how a node is stored.
+"""Faster versions of the engine's topological sort and chain rule, which read nodes' slots.
 
-This is several times quicker, since it builds no tuples and no dict. It hands a gradient even to an
-input that is flat, where 0 × ∞ would be NaN, so whenever it meets a NaN it gives up and leaves the
-graph to the plain loop. A property test holds the two together.
+They are several times quicker, since they build no tuples and no dict. The pass sends a gradient
+even through a flat op, where 0 × ∞ would be NaN, so whenever it meets a NaN it gives up and
+leaves the graph to the plain loop in `engine`. A property test checks that the two agree.
 """
 
 import math
@@ -21,7 +21,7 @@ _one_pass_at_a_time = threading.RLock()  # a pass works in the nodes' own slots
 
 
 def backward(root: Node) -> bool:
-    """Do the work of `root.backward()`, or change no leaf's `grad` and return False."""
+    """Backpropagate from `root` and return True. At a NaN, change no leaf and return False."""
     refuse_under_trace("calls backward()")
     order = sort(root)
     with _one_pass_at_a_time:
@@ -48,7 +48,7 @@ def backward(root: Node) -> bool:
 
 
 def store(order: Sequence[N], grads: Mapping[N, float]) -> None:
-    """Leave the plain loop's gradients in the nodes."""
+    """Write the gradients from the engine's plain loop into `grad`. Leaves add theirs."""
     with _one_pass_at_a_time:
         writes["grad"] += 1
         for node in order:
@@ -57,7 +57,10 @@ def store(order: Sequence[N], grads: Mapping[N, float]) -> None:
 
 
 def gradients(order: Sequence[N], since: int, wanted: Sequence[N]) -> list[float] | None:
-    """The gradients of `wanted`, with every `grad` left as it was. None if the pass gave up."""
+    """Return the gradient of the last node of `order` by each of `wanted`, or None at a NaN.
+
+    No `grad` is changed. Nodes with a serial number below `since` are treated as leaves.
+    """
     with _one_pass_at_a_time:
         held, new = [], []
         try:
@@ -77,7 +80,7 @@ def gradients(order: Sequence[N], since: int, wanted: Sequence[N]) -> list[float
 
 
 def sort(root: N, since: int = 0) -> list[N]:
-    """`topological_order`, which does not look behind a node that is older than `since`."""
+    """Return `topological_order(root)`, treating nodes with a serial below `since` as leaves."""
     found, vectors_seen = [root], set()
     with _one_pass_at_a_time:
         root._mark = seen = object()  # a set of a million nodes would miss the cache at each step
@@ -105,7 +108,7 @@ def sort(root: N, since: int = 0) -> list[N]:
 
 
 def _backpropagate(order: Sequence[Node]) -> bool:
-    """From the output back, each node hands its gradient on. False if a slope was infinite."""
+    """Apply the chain rule to `order` in reverse, in place. Return False at an infinite slope."""
     product: list[Node] = []  # the entries of a matrix product, which wait to go together
     try:
         for node in reversed(order):
@@ -137,6 +140,7 @@ def _backpropagate(order: Sequence[Node]) -> bool:
 
 
 def _through_product(dots: list[Node]) -> None:
+    """Pass on the gradients of a matrix product's entries, and empty the list of them."""
     if not products.backpropagate(dots):
         for node in dots:
             _through_many_operands(node)
@@ -144,6 +148,7 @@ def _through_product(dots: list[Node]) -> None:
 
 
 def _through_many_operands(node: Node) -> None:
+    """Pass a node's gradient to its inputs, for a sum, a dot or another op stored as a tuple."""
     assert node.op is not None
     upstream = node._grad
     if node._b is None:

@@ -56,7 +56,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    """Training stands on this package, so it is loaded on first use."""
+    """Import `fit`, `train` and `backprop` on first use, since their package imports this one."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(importlib.import_module("microgrid.training"), name)

@@ -1,4 +1,4 @@
-"""Activations: from a name, an op or a function to its forms on Values and on arrays."""
+"""Activation functions: reading the user's choice, and applying it to Values or to arrays."""
 
 import functools
 import math
@@ -23,12 +23,12 @@ INITIAL_SLOPE = 0.25  # of a PReLU
 
 
 def sign(z: Value | np.ndarray) -> Any:
-    """The perceptron's unit: 1 above 0, and −1 at 0 or below."""
+    """Return the perceptron's activation of z: 1 above 0, and −1 at 0 or below."""
     return ops.sign(ops.sign(z) - 0.5)
 
 
 def standard(activation: Activation | bool) -> Activation:
-    """What the user passed, checked, with each built-in activation as its name."""
+    """Check an activation that the user passed, and return any built-in one as its name."""
     if isinstance(activation, bool):  # micrograd's `nonlin`
         return "relu" if activation else None
     if isinstance(activation, str):
@@ -51,6 +51,7 @@ def standard(activation: Activation | bool) -> Activation:
 
 
 def name_of(activation: Activation) -> str:
+    """Return the name to show for an activation: "" for none, and "f" for a lambda."""
     if activation is None or isinstance(activation, str):
         return activation or ""
     name = activation.name if isinstance(activation, Op) else getattr(activation, "__name__", "f")
@@ -58,12 +59,12 @@ def name_of(activation: Activation) -> str:
 
 
 def initial_spread(activation: Activation, nin: int, nout: int) -> float:
-    """The standard deviation of new weights: He's for rectifiers, Xavier's for the rest."""
+    """Return the standard deviation of new weights: He's for rectifiers, otherwise Xavier's."""
     return math.sqrt(2 / nin if activation in RECTIFIERS else 2 / (nin + nout))
 
 
 def on_values(activation: Activation) -> Callable[..., Value]:
-    """A function from z (and a PReLU's slope) to a. Any but the identity makes a new node."""
+    """Return an activation as a function on Values, from z (and a PReLU's slope) to a."""
     if activation is None:
         return lambda z: z
     if activation == "sign":
@@ -75,6 +76,7 @@ def on_values(activation: Activation) -> Callable[..., Value]:
 
 
 def _new_node(function: Callable[[Value], Value | float], z: Value) -> Value:
+    """Apply a user's activation to z, and return its result as a new node."""
     call = Recording(functools.partial(function, z))
     a = call.result
     if isinstance(a, Value):
@@ -85,11 +87,12 @@ def _new_node(function: Callable[[Value], Value | float], z: Value) -> Value:
 
 
 def output_range(activation: Activation) -> tuple[float, float]:
+    """Return the bounds of an activation's output. They are infinite unless known."""
     return RANGES.get(str(activation), (-math.inf, math.inf))
 
 
 def squashes(activation: Activation) -> bool:
-    """Whether the activation keeps even a large z close to 0."""
+    """Return whether an activation is bounded, as sigmoid and tanh are. A user's is tested."""
     if activation is None or isinstance(activation, str):
         return activation in ("sigmoid", "tanh", "sign")
     try:
@@ -99,7 +102,7 @@ def squashes(activation: Activation) -> bool:
 
 
 def centre(activation: Activation) -> float:
-    """The output that divides low from high."""
+    """Return the output that separates low from high: f(0) for a bounded activation, else 0."""
     return on_values(activation)(Value(0.0)).data if squashes(activation) else 0.0
 
 
@@ -110,6 +113,7 @@ OnArrays = Callable[[np.ndarray, Sequence[np.ndarray], bool], tuple[np.ndarray, 
 
 
 def _op_on_arrays(op: Op, function: Callable[..., Any]) -> OnArrays:
+    """Return the whole-layer form of an op, whose value on arrays `function` computes."""
     constants = tuple(op.defaults.values())
 
     def apply(z: np.ndarray, slopes: Sequence[np.ndarray], for_backward: bool) -> Any:
@@ -135,6 +139,7 @@ class UserActivation:
 
 
 def on_arrays(activation: Activation) -> OnArrays | None:
+    """Return an activation as a function on a whole layer's array, or None for no activation."""
     if activation is None:
         return None
     if activation == "sign":

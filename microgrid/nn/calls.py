@@ -1,4 +1,4 @@
-"""Decorators for the calls of neurons, layers and networks: they read x, and record a block."""
+"""Decorators for calling neurons, layers and networks: they check x, and record a block to draw."""
 
 import functools
 from collections.abc import Callable, Iterable, Mapping
@@ -20,6 +20,8 @@ Method: TypeAlias = Callable[[Any, Any], Any]
 
 
 def neuron_call(call: Method) -> Callable[[Any, Inputs], Value]:
+    """Decorate a neuron's `__call__` to check its inputs and record the call as a block."""
+
     @functools.wraps(call)
     def recorded(neuron: Any, x: Any) -> Value:
         if type(x) is not SharedInputs:
@@ -37,7 +39,10 @@ def neuron_call(call: Method) -> Callable[[Any, Inputs], Value]:
 
 
 def layer_call(call: Method) -> Callable[[Any, Inputs], Any]:
-    """An Array gives an Array, and a matrix has a row for each sample."""
+    """Decorate a layer's `__call__` to check its inputs and record the call as a block.
+
+    Given an Array the layer returns an Array. A matrix is taken to have a row for each sample.
+    """
 
     @functools.wraps(call)
     def recorded(layer: Any, x: Any) -> Any:
@@ -54,6 +59,8 @@ def layer_call(call: Method) -> Callable[[Any, Inputs], Any]:
 
 
 def network_call(call: Method) -> Callable[[Any, Inputs], Any]:
+    """Decorate a network's `__call__` to take matrices and data frame rows, and record a block."""
+
     @functools.wraps(call)
     def recorded(network: Any, x: Any) -> Any:
         if is_array_of_values(x) and x.ndim > 1:
@@ -67,6 +74,7 @@ def network_call(call: Method) -> Callable[[Any, Inputs], Any]:
 
 
 def _shared(x: Any) -> SharedInputs:
+    """Check one sample's inputs, and return them in the form that a layer's neurons share."""
     if type(x) is not list:
         if isinstance(x, str | Mapping | set) or not isinstance(x, (Iterable, Value, *NUMBER)):
             raise TypeError(f"the inputs must be a sequence of numbers or Values, not {x!r:.60}")

@@ -16,10 +16,18 @@ Pair: TypeAlias = int | tuple[int, int]  # down and across
 
 
 def conv2d(x: Any, K: Any, b: Any = None, *, stride: Pair = 1, padding: Pair = 0) -> Any:
-    """Slide each kernel over the image: an output is Σ K × patch, plus that kernel's bias.
+    """Slide each kernel over an image. Each output is Σ K × patch, plus that kernel's bias.
 
-    x is (channels, height, width), perhaps after an axis of samples, and K is (kernels, channels,
-    height, width). One plain matrix with one plain kernel gives a matrix. Padding adds zeros.
+    The shapes and numbers are PyTorch's. The result is an Array, or a plain array if no argument
+    holds Values.
+
+    Args:
+        x: The image, as (channels, height, width), perhaps after an axis of samples.
+        K: The kernels, as (kernels, channels, height, width). If x and K are both plain matrices,
+            so is the result.
+        b: A bias for each kernel, or None.
+        stride: How far the kernel moves at a time: a whole number, or a pair (down, across).
+        padding: How many zeros to add on each side: a whole number, or a pair.
 
     >>> conv2d([[1, 2, 3], [4, 5, 6]], [[1, 0], [0, 1]]).tolist()
     [[6.0, 8.0]]
@@ -56,9 +64,11 @@ def conv2d(x: Any, K: Any, b: Any = None, *, stride: Pair = 1, padding: Pair = 0
 
 
 def max_pool2d(x: Any, size: Pair, stride: Pair | None = None) -> Any:
-    """The largest entry of each window on the last two axes. At a tie the first one wins.
+    """Return the largest entry of each window on the last two axes of x.
 
-    Windows lie side by side unless `stride` is given. What is left at an edge is dropped.
+    `size` and `stride` are each a whole number or a pair (down, across). Windows lie side by
+    side unless `stride` is given, and what is left at an edge is dropped. At a tie, the first
+    entry takes the gradient.
 
     >>> max_pool2d([[1, 2, 5, 0], [4, 3, 1, 1]], 2).tolist()
     [[4.0, 5.0]]
@@ -76,7 +86,7 @@ def max_pool2d(x: Any, size: Pair, stride: Pair | None = None) -> Any:
 
 
 def _windows(image: np.ndarray, size: Sequence[int], stride: Sequence[int]) -> np.ndarray:
-    """The image's last two axes become a window's place, and two more its entries."""
+    """Return a view of an image's sliding windows, as (…, down, across, height, width)."""
     if any(np.greater(size, image.shape[-2:])):
         raise ValueError(
             f"a window of {tuple(size)} does not fit in an image of {image.shape[-2:]}"
@@ -86,6 +96,7 @@ def _windows(image: np.ndarray, size: Sequence[int], stride: Sequence[int]) -> n
 
 
 def _pair(name: str, given: Any, least: int) -> tuple[int, int]:
+    """Check a size that is one whole number or two, and return it as (down, across)."""
     pair = tuple(given) if isinstance(given, tuple | list) else (given, given)
     if len(pair) != 2 or not all(isinstance(x, Integral) and int(x) >= least for x in pair):
         raise ValueError(
@@ -95,6 +106,6 @@ def _pair(name: str, given: Any, least: int) -> tuple[int, int]:
 
 
 def _result(outputs: np.ndarray, inputs: Sequence[Entries]) -> Any:
-    """Plain numbers give plain numbers."""
+    """Return the outputs as an Array, or as plain numbers if no input was a Value."""
     has_values = any(x is not None for given in inputs for x in given.nodes)
     return as_array(outputs) if has_values else np.array(as_array(outputs).data)

@@ -22,7 +22,7 @@ REAL = (*NUMBER, Decimal)
 
 
 def generator(seed: Seed) -> np.random.Generator:
-    """Random numbers. With no seed they follow from Python's `random`."""
+    """Return a NumPy random generator. With no seed, it is seeded from Python's `random`."""
     try:
         return np.random.default_rng(random.getrandbits(128) if seed is None else seed)
     except (TypeError, ValueError):
@@ -30,13 +30,14 @@ def generator(seed: Seed) -> np.random.Generator:
 
 
 def count(name: str, number: object) -> int:
+    """Check that the argument `name` is a whole number from 1 up, and return it as an int."""
     if isinstance(number, bool) or not isinstance(number, Integral) or number < 1:
         raise ValueError(f"{name} must be a whole number, at least 1, not {number!r:.60}")
     return int(number)
 
 
 def as_table(data: Any, name: str) -> np.ndarray:
-    """An array of whatever `data` holds, with numbers among text left as numbers."""
+    """Convert lists, an array or a data frame to an array, without turning numbers into text."""
     if isinstance(data, Iterator):
         data = list(data)
     if _is_polars_frame(data) and not all(kind.is_numeric() for kind in data.dtypes):
@@ -62,6 +63,7 @@ def _is_polars_frame(data: object) -> bool:
 
 
 def holds_numbers(array: np.ndarray) -> bool:
+    """Return whether every entry of an array is a real number."""
     if array.dtype != object:
         return array.dtype.kind in "biuf"
     return all(issubclass(kind, REAL) for kind in set(map(type, array.flat)))
@@ -70,7 +72,7 @@ def holds_numbers(array: np.ndarray) -> bool:
 def copy_numbers(
     table: np.ndarray, name: str, out: np.ndarray, columns: Sequence[Name] | None = None
 ) -> np.ndarray:
-    """Copy a table into `out`, refusing anything but finite numbers."""
+    """Copy a table into `out`, or raise an error that names the first entry that is not finite."""
     if holds_numbers(table):
         with np.errstate(over="ignore"):
             out[...] = table
@@ -96,7 +98,7 @@ def copy_numbers(
 
 
 def reads_as_number(entry: object) -> bool:
-    """Whether this is a finite number, or text that spells one."""
+    """Return whether `entry` is a finite number, or text that spells one."""
     try:
         return isinstance(entry, (str, *REAL)) and math.isfinite(float(entry))
     except ValueError:
@@ -104,7 +106,7 @@ def reads_as_number(entry: object) -> bool:
 
 
 def column_names(table: Any) -> tuple[Name, ...] | None:
-    """The names of a data frame's columns. Any but text and whole numbers go by their text."""
+    """Return a data frame's column names, as text or whole numbers. None for any other table."""
     return _names(table.columns) if hasattr(table, "columns") and hasattr(table, "dtypes") else None
 
 
@@ -113,14 +115,20 @@ def _names(index: Iterable[object]) -> tuple[Name, ...]:
 
 
 def noted_names(model: object, note: str = "features") -> Sequence[Name] | None:
-    """The columns that `fit` noted. A model of the user's may call something else `features`."""
+    """Return the column names that `fit` stored in the model's attribute `note`, or None.
+
+    A user's model may have another use for that attribute, so its content is checked.
+    """
     names = getattr(model, note, None)
     is_list = isinstance(names, tuple | list) and all(isinstance(x, Name) for x in names)
     return names if is_list else None
 
 
 def by_name(table: Any, wanted: Sequence[Name] | None, name: str = "X") -> Any:
-    """The `wanted` columns of a frame or entries of its row, in order. Anything else as it is."""
+    """Select the `wanted` columns of a data frame, or entries of one of its rows, in that order.
+
+    A table that has no names is returned unchanged.
+    """
     if not wanted:
         return table
     names = column_names(table)
@@ -153,15 +161,17 @@ def _is_row(series: Any, column: Name) -> bool:
 
 
 def some(items: Sequence[object]) -> str:
-    """The first few, for a message."""
+    """Format the first ten items for an error message."""
     shown = ", ".join(map(repr, items[:10]))
     return shown if len(items) <= 10 else f"{shown}, …"
 
 
 class Samples:
-    """X as rows of numbers, each followed by the 1 that the bias multiplies.
+    """The user's X, checked and copied into `rows`. Each row ends in a 1, which the bias
+    multiplies.
 
-    `nin` is None for a model of the user's own, whose samples may have any one `shape`.
+    `nin` is the number of inputs, or None for a user's own model, whose samples may have any one
+    `shape`.
     """
 
     def __init__(
@@ -197,14 +207,14 @@ class Samples:
         copy_numbers(table, name, self.rows[:, :nin], columns)
 
     def as_given(self, row: np.ndarray) -> Any:
-        """One of `rows` as a model is called on it: a list, or an array if it has several axes."""
+        """Convert one of `rows` to a model's argument: a list, or an array for several axes."""
         sample = row[:-1].astype(self.kind).reshape(self.shape)
         return sample.tolist() if sample.ndim == 1 else sample
 
     def column(self, y: Table, names: Sequence[Name] | None = None, name: str = "y") -> np.ndarray:
-        """The y of these samples: flat if there is one entry for each, else a table.
+        """Check that y has a row for each sample, and return it: flat if it has one column.
 
-        `names` are the columns of the y that the model was trained on, if it had several.
+        `names` are the columns of the y that the model was trained on, if that had several.
         """
         if self.single or column_names(y):
             y = by_name(y, names, name)
@@ -224,11 +234,12 @@ class Samples:
 
 
 def _index(table: Any) -> Any:
-    """The index of a pandas frame or series, or None."""
+    """Return the index of a pandas frame or series, or None for any other table."""
     return table.index if hasattr(table, "iloc") else None
 
 
 def _require_same_index(of_samples: Any, of_y: Any, name: str) -> None:
+    """Raise a ValueError if X and y have different pandas indexes."""
     if of_samples.equals(of_y) or list(of_samples) == list(of_y):
         return
     fault = "another index than the samples"
@@ -240,7 +251,7 @@ def _require_same_index(of_samples: Any, of_y: Any, name: str) -> None:
 
 
 def distinct_labels(y: np.ndarray, name: str) -> tuple[list[Any], np.ndarray]:
-    """The labels in y, sorted, and each sample's place among them."""
+    """Return the distinct labels in y, sorted, and the index of each sample's label among them."""
     if y.dtype != object:
         distinct, codes = np.unique(y, return_inverse=True)
         labels = distinct.tolist() if holds_numbers(y) else list(distinct)
@@ -266,13 +277,16 @@ def _is_missing(label: Any) -> bool:
 
 
 def label_array(classes: Sequence[Any]) -> np.ndarray:
-    """Labels as an array that gives each back as it was."""
+    """Return labels as an array, of objects if NumPy would otherwise change their types."""
     alike = len(set(map(type, classes))) == 1 and np.isscalar(classes[0])
     return np.array(classes) if alike else np.fromiter(classes, object)
 
 
 def choose_classes(labels: Sequence[Any], outputs: int) -> tuple[Any, ...]:
-    """The sorted labels, except that indices keep their own outputs even when some are absent."""
+    """Return the class of each output, given the sorted labels that occur in y.
+
+    Labels that are all valid indices keep their own outputs, even if some indices are absent.
+    """
     kind = type(labels[0])
     if kind in (int, float) or (kind is bool and outputs <= 2):
         for usual in [range(outputs)] if outputs > 1 else [(0, 1), (-1, 1)]:
@@ -282,7 +296,7 @@ def choose_classes(labels: Sequence[Any], outputs: int) -> tuple[Any, ...]:
 
 
 def class_indices(y: np.ndarray, classes: Sequence[Any], name: str = "y") -> np.ndarray:
-    """Where each sample's label is among `classes`."""
+    """Return the index in `classes` of each sample's label, or raise for an unknown label."""
     labels, codes = distinct_labels(y, name)
     index_of = {label: index for index, label in enumerate(classes)}
     for code, label in enumerate(labels):

@@ -1,4 +1,4 @@
-"""A sample's label as a user's loss receives it: the label itself, which also knows its class."""
+"""`Label`: the target that a user's loss receives, which is a label that also knows its class."""
 
 import operator
 from collections.abc import Callable, Hashable, Sequence
@@ -14,9 +14,10 @@ from microgrid.operation import NUMBER
 
 @dataclass
 class LabelReading:
-    """Whether `weights[target]` and `target == 1` go by the label or by the index of its class.
+    """The choice of whether `weights[target]` and `target == 1` mean the label or its class index.
 
-    In a trial each such use is noted in `answers`, so that the two readings can be compared.
+    While a loss is being tried, the result of each such use is added to `answers`, so that the
+    two readings can be compared.
     """
 
     classes: Sequence[Any]
@@ -30,6 +31,7 @@ class LabelReading:
         self.is_numeric, self.is_text = kinds == {True}, kinds == {False}
 
     def ambiguity(self) -> str:
+        """Return the error message for a loss that could mean either reading."""
         return (
             "this loss compares or indexes with its target, which could mean the label "
             f"({some(self.classes)}) or the index of its class ({some(range(len(self.classes)))}). "
@@ -37,20 +39,25 @@ class LabelReading:
         )
 
     def answer(self, answer: int) -> int:
+        """Return `answer`, and record it if the loss is being tried."""
         if self.answers is not None:
             self.answers.append(answer)
         return answer
 
 
 def _on_number(operation: Callable[..., Any]) -> Callable[..., Any]:
+    """Return a method of Label that applies `operation` to the label's number."""
     return lambda label, *others: operation(label.number, *others)
 
 
 def _binary(operation: Callable[[Any, Any], Any]) -> tuple[Callable[..., Any], ...]:
+    """Return the method and the reflected method of Label for an arithmetic operator."""
     return _on_number(operation), lambda label, other: operation(other, label.number)
 
 
 def _ordering(relation: Callable[[Any, Any], Any]) -> Callable[..., Any]:
+    """Return a method of Label for `<` or the like, which compares numbers or else labels."""
+
     def method(label: "Label", other: object) -> Any:
         is_number = isinstance(other, (Value, np.ndarray, *NUMBER))
         return relation(label.number if is_number else label.label, other)
@@ -59,10 +66,11 @@ def _ordering(relation: Callable[[Any, Any], Any]) -> Callable[..., Any]:
 
 
 class Label:
-    """Acts as `label` does. `scores[target]` and the built-in losses use its `class_index`.
+    """A sample's label as a user's loss receives it. It behaves like the label itself.
 
-    It is no subclass of int, since a list would take such an index without asking. While a loss is
-    traced, `class_index` is a stand-in, and any other use asks for a trace of each class.
+    `scores[target]` and the built-in losses use its `class_index`. It is not a subclass of int,
+    since a list would then use it as an index without calling `__index__`. While a loss is
+    traced, `class_index` is a traced number, and any other use needs a trace for each class.
     """
 
     def __init__(self, reading: LabelReading, class_index: Any) -> None:
@@ -75,7 +83,7 @@ class Label:
 
     @property
     def number(self) -> Any:
-        """What arithmetic sees. Text has no number but the index of its class."""
+        """The number that arithmetic uses: the label if it is numeric, or else its class index."""
         return self.label if self._reading.is_numeric else self.class_index
 
     @property  # type: ignore[misc]

@@ -1,4 +1,4 @@
-"""Reading and checking what a loss is given: numbers, Values, labels, or stand-ins in a trace."""
+"""Reading and checking the arguments of a loss: numbers, Values, labels or traced numbers."""
 
 import functools
 from collections.abc import Callable, Iterable, Sequence
@@ -18,20 +18,22 @@ _SUM_TOLERANCE_OF_VALUES = 1e-2  # a gradient check nudges them one at a time
 
 
 def is_traced(x: object) -> bool:
-    """Whether x stands for numbers that compiled code will be given later."""
+    """Return whether x is a Value under a trace, so that its number may differ at run time."""
     return isinstance(x, Value) and tracer.get() is not None
 
 
 def is_single(x: object) -> bool:
+    """Return whether x is one number or label, as opposed to a sequence of them."""
     return isinstance(x, str) or not isinstance(x, Iterable) or getattr(x, "ndim", 1) == 0
 
 
 def listed(given: Any) -> list[Any]:
+    """Return a sequence as a list, and a single item as a list of one."""
     return [given] if is_single(given) else list(given)
 
 
 def as_vector(given: Any, size: int | None = None) -> list[Any]:
-    """One number or several as a list of Values and floats."""
+    """Convert one number or several to a list of Values and floats, of length `size` if given."""
     if getattr(given, "ndim", 1) > 1:
         raise ValueError(
             f"this loss takes one sample's vector, not shape {given.shape}: "
@@ -52,7 +54,7 @@ def _as_entry(x: Any) -> Any:
 
 
 def paired(outputs: Any, target: Any) -> tuple[Any, Any]:
-    """A matrix of outputs and its targets as vectors, for a loss that adds over the entries."""
+    """Flatten a matrix of outputs and its targets into two vectors. Leave a vector as it is."""
     if getattr(outputs, "ndim", 1) < 2:
         return outputs, target
     if np.shape(target) != outputs.shape:
@@ -63,7 +65,7 @@ def paired(outputs: Any, target: Any) -> tuple[Any, Any]:
 
 
 def as_targets(target: Any, outputs: int) -> list[Any]:
-    """A number for each output. A label is 0 or 1 on one output, and one-hot on several."""
+    """Return a target for each output. A label gives 0 or 1 for one output, and else is one-hot."""
     if isinstance(target, Label):
         index = target.class_index
         target = index if outputs == 1 else one_hot(index, outputs)
@@ -71,7 +73,7 @@ def as_targets(target: Any, outputs: int) -> list[Any]:
 
 
 def require(valid: Any, problem: Callable[[], str]) -> None:
-    """Raise a ValueError unless `valid`. Compiled code leaves such a sample to the engine."""
+    """Raise `ValueError(problem())` unless `valid`. Under a trace, add a run-time check instead."""
     if is_traced(valid):
         tracer.get().require(valid)
     elif not valid:
@@ -79,6 +81,7 @@ def require(valid: Any, problem: Callable[[], str]) -> None:
 
 
 def as_distribution(given: Any, size: int | None = None) -> list[Any]:
+    """Check that the entries are at least 0 and sum to 1, and return them as a list."""
     p = as_vector(given, size)
     numbers = [x.data if isinstance(x, Value) else x for x in p]
     is_plain = all(not isinstance(x, Value) or x.stands_for_number for x in p)
@@ -95,7 +98,7 @@ def as_distribution(given: Any, size: int | None = None) -> list[Any]:
 
 
 def as_class_index(target: Any, classes: int) -> Any:
-    """A whole number, or a stand-in for one."""
+    """Check that a target is a valid class index, and return it as an int or a traced number."""
     index: Any = np.asarray(target, object).tolist()
     is_number = isinstance(index, (Value, *NUMBER))
     index = index.data if isinstance(index, Value) else index
@@ -110,11 +113,12 @@ def as_class_index(target: Any, classes: int) -> Any:
 
 
 def of_class(entries: Sequence[Any], target: Any) -> Any:
-    """The entry of the target's class."""
+    """Return `entries[target]`, where the target is a class index that may be traced."""
     index = as_class_index(target, len(entries))
     return Value.apply(pick, (index, *entries)) if is_traced(index) else entries[index]
 
 
 def one_hot(target: Any, classes: int) -> list[Any]:
+    """Return a list with 1 at the target's class and 0 at the others."""
     index = as_class_index(target, classes)
     return [where(index == j, 1.0, 0.0) for j in range(classes)]

@@ -47,7 +47,7 @@ calls: ContextVar[list[LossCall] | None] = ContextVar("calls", default=None)
 
 
 class ByClass(ValueList):
-    """An entry for each class, found by its label or its index. The index may be traced."""
+    """A list with an entry for each class, indexed by a `Label` or a class index, traced or not."""
 
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, Label):
@@ -58,7 +58,10 @@ class ByClass(ValueList):
 
 
 def softmax(scores: Iterable[Scalar], axis: int = -1) -> Any:
-    """Scores as probabilities: exp(sⱼ) / Σ exp(s). An Array or a matrix is taken along `axis`.
+    """Turn scores into probabilities: exp(sⱼ) / Σ exp(s).
+
+    `scores` are Values or numbers. A list gives a list. An Array or a matrix gives the same
+    kind, normalised along `axis`. The largest score is subtracted first, so nothing overflows.
 
     >>> [round(p, 3) for p in softmax([10, 9, 9])]
     [0.576, 0.212, 0.212]
@@ -78,9 +81,11 @@ def _probabilities(scores: list[Scalar]) -> list[Scalar]:
 
 @recorded("loss")
 def cross_entropy(scores: Scalars, target: Target) -> Scalar:
-    """−Σ pⱼ log softmax(s)ⱼ, where the target p is a class index or a distribution.
+    """Return the softmax cross-entropy loss, −Σ pⱼ log softmax(s)ⱼ.
 
-    A matrix of scores has a row for each sample, and gives the mean of their losses.
+    `scores` are raw scores, not probabilities. `target` is the index of the right class, or a
+    distribution p. A matrix of scores has a row for each sample and takes a target for each. It
+    gives the mean of their losses.
 
     >>> cross_entropy([Value(1000), Value(0)], 1).data
     1000.0
@@ -117,7 +122,10 @@ def _cross_entropy(scores: Scalars, target: Target) -> Scalar:
 
 @recorded("loss")
 def hinge(scores: Scalars, target: Target) -> Scalar:
-    """The SVM loss Σⱼ≠ᵧ max(0, sⱼ − sᵧ + 1). For one score and y = ±1 it is max(0, 1 − ys).
+    """Return the hinge loss of a support vector machine, Σⱼ≠ᵧ max(0, sⱼ − sᵧ + 1).
+
+    `target` is the index y of the right class, or a one-hot row. For a single score it is −1 or
+    1, and the loss is max(0, 1 − ys).
 
     >>> hinge([10, 9, 9], 0), hinge([1, 3, -2], 0)
     (0.0, 3.0)
@@ -144,7 +152,10 @@ def hinge(scores: Scalars, target: Target) -> Scalar:
 
 @recorded("loss")
 def binary_cross_entropy(score: Scalars, target: Target) -> Scalar:
-    """−y log σ(s) − (1 − y) log(1 − σ(s)), from the score s itself. Several scores are summed.
+    """Return the logistic loss, −y log σ(s) − (1 − y) log(1 − σ(s)).
+
+    `score` is the raw score s, before any sigmoid, and `target` is a y from 0 to 1. With several
+    scores and targets, their losses are summed.
 
     >>> binary_cross_entropy(-1000, 1)
     1000.0
@@ -163,7 +174,9 @@ def binary_cross_entropy(score: Scalars, target: Target) -> Scalar:
 
 @recorded("loss")
 def squared_error(prediction: Scalars, target: Target) -> Scalar:
-    """Half the squared error, ½ Σ (ŷ − y)², so that its gradient is ŷ − y.
+    """Return half the squared error, ½ Σ (ŷ − y)², whose gradient is ŷ − y.
+
+    `prediction` and `target` are each one number, or have the same shape.
 
     >>> squared_error([1, 2], [0, 5])
     5.0
@@ -178,7 +191,7 @@ def squared_error(prediction: Scalars, target: Target) -> Scalar:
 
 @recorded("loss")
 def entropy(p: Iterable[Scalar]) -> Scalar:
-    """H(p) = −Σ pⱼ log pⱼ, where 0 log 0 is 0.
+    """Return the entropy of a distribution p, −Σ pⱼ log pⱼ, where 0 log 0 is 0.
 
     >>> entropy([0.5, 0.5]) == math.log(2)
     True
@@ -189,7 +202,9 @@ def entropy(p: Iterable[Scalar]) -> Scalar:
 
 @recorded("loss")
 def kl_divergence(p: Iterable[Scalar], q: Iterable[Scalar]) -> Scalar:
-    """KL(p‖q) = Σ pⱼ (log pⱼ − log qⱼ). It is infinite if q rules out something that p allows.
+    """Return the Kullback–Leibler divergence of two distributions, Σ pⱼ (log pⱼ − log qⱼ).
+
+    It is infinite if q rules out something that p allows.
 
     >>> kl_divergence([1, 0], [0.5, 0.5]) == math.log(2)
     True
@@ -201,9 +216,10 @@ def kl_divergence(p: Iterable[Scalar], q: Iterable[Scalar]) -> Scalar:
 
 @recorded("loss")
 def l2(weights: Any, strength: Scalar = 1.0) -> Scalar:
-    """The penalty ½λ Σ w², on weights and Arrays of them, or on a model.
+    """Return the L2 penalty ½λ Σ w², where λ is `strength`.
 
-    A model's weights are its parameters, but for the biases and slopes of its Neurons.
+    `weights` is a list of Values, numbers or Arrays, or else a model. A model's weights are its
+    parameters, except the biases and slopes of its Neurons.
 
     >>> l2([3, 4], 0.1)
     1.25
@@ -215,7 +231,7 @@ def l2(weights: Any, strength: Scalar = 1.0) -> Scalar:
 
 
 def _shifted(scores: Sequence[Any]) -> list[Scalar]:
-    """The scores less the largest. Softmax is the same, and exp cannot overflow."""
+    """Subtract the largest score from each. Softmax is unchanged, and exp cannot overflow."""
     # Any shift would do, so no gradient flows through it.
     if tracer.get() and any(map(is_traced, scores)):
         largest = functools.reduce(ops.maximum, scores).detach()
@@ -229,7 +245,7 @@ def _powers(scores: Sequence[Scalar]) -> list[Scalar]:
 
 
 def _log_where(weight: Any, x: Any) -> Any:
-    """log x, or 0 where its weight is 0 or so small that the slope of its log would overflow."""
+    """Return log x, or 0 where `weight` is 0 or so small that the slope of log would overflow."""
 
     def log() -> Any:
         return where(x == 0, lambda: 0 * x - math.inf, lambda: ops.log(x))
@@ -238,10 +254,12 @@ def _log_where(weight: Any, x: Any) -> Any:
 
 
 def _total(terms: Sequence[Scalar]) -> Scalar:
+    """Return the sum of the terms, without adding a node if there is only one."""
     return terms[0] if len(terms) == 1 else functions.sum(terms)
 
 
 def _scores(loss: str, scores: Scalars, target: object = None) -> list[Any]:
+    """Return the scores as a list, and note the call if `fit` is trying out a user's loss."""
     entries = as_vector(scores)
     if (noted := calls.get()) is not None:
         noted.append((loss, entries.copy(), target))

@@ -29,7 +29,7 @@ Loss = Callable[[np.ndarray, np.ndarray], tuple[float, np.ndarray]]
 
 
 class MatrixLayer:
-    """A layer's part of the flat arrays, and what the latest pass left in it."""
+    """One layer in matrix form: views of its weights and gradients, and its latest z, a and δ."""
 
     z: np.ndarray
     a: np.ndarray
@@ -46,19 +46,21 @@ class MatrixLayer:
         self._with_ones = np.ones((len(block) + 1, 0), block.dtype)
 
     def forward(self, inputs: np.ndarray, for_backward: bool) -> None:
+        """Compute z and a from the inputs, and with `for_backward` the local gradients too."""
         self.inputs = inputs
         self.a = self.z = self.Wb.dot(inputs)
         if self.f is not None:
             self.a, self.local_grads = self.f(self.z, self.slopes, for_backward)
 
     def a_with_ones(self) -> np.ndarray:
+        """Return a with an extra row of ones, which the next layer's biases multiply."""
         if self._with_ones.shape[1] != self.a.shape[1]:
             self._with_ones = np.ones((len(self.a) + 1, self.a.shape[1]), self.block.dtype)
         self._with_ones[:-1] = self.a
         return self._with_ones
 
     def backward(self, upstream: np.ndarray) -> None:
-        """From ∂L/∂a, which becomes δ in place, to the gradients of the parameters."""
+        """Compute δ and the parameters' gradients from ∂L/∂a, which is overwritten with δ."""
         if self.slopes:
             self.grads[:, -1] = np.add.reduce(upstream * self.local_grads[1], axis=1)
         if self.f is not None:
@@ -70,13 +72,13 @@ class MatrixLayer:
             upstream.dot(self.inputs.T, out=self.dWb)
 
     def input_gradient(self) -> np.ndarray:
-        """Wᵀδ, the gradient for the layer below."""
+        """Return Wᵀδ, the upstream gradient for the layer below."""
         with_bias: np.ndarray = self.Wb.T.dot(self.delta)
         return with_bias[:-1]
 
 
 class MatrixForm:
-    """A copy of a model's numbers in one flat array, in the order of `slots`."""
+    """A network in matrix form. `theta` is a flat copy of its numbers, in the order of `slots`."""
 
     def __init__(self, model: "MLP", dtype: DTypeLike = float, l2: float = 0.0) -> None:
         self.slots = slots(model)
@@ -101,14 +103,14 @@ class MatrixForm:
             self.decay = (l2 * is_weight).astype(dtype)
 
     def forward(self, rows: np.ndarray, for_backward: bool = False) -> np.ndarray:
-        """The outputs, a column for each of `Samples.rows`."""
+        """Return the network's outputs for `Samples.rows`, with a column for each sample."""
         self.layers[0].forward(rows.T, for_backward)
         for below, layer in self._pairs:
             layer.forward(below.a_with_ones(), for_backward)
         return self.layers[-1].a
 
     def backpropagate(self, rows: np.ndarray, y: np.ndarray, loss: Loss) -> float:
-        """The mean loss with its penalty. Its gradient is left in `grad`, one entry a slot."""
+        """Run both passes. Return the mean loss with its penalty; leave its gradient in `grad`."""
         total, upstream = loss(self.forward(rows, for_backward=True), y)
         upstream = upstream.astype(self.theta.dtype, copy=False) * (1 / len(rows))
         self.layers[-1].backward(upstream)
@@ -121,5 +123,6 @@ class MatrixForm:
         return total / len(rows) + 0.5 * float(penalty_gradient @ self.theta)
 
     def user_activations(self) -> list[Compiled]:
+        """Return the compiled form of each activation that the user wrote."""
         functions = (layer.f for layer in self.layers)
         return [f.compiled for f in functions if isinstance(f, activations.UserActivation)]

@@ -12,7 +12,21 @@ from microgrid.nn.history import History
 
 
 class Module:
-    """Anything with parameters. One that can be called on a sample can be given to `fit`."""
+    """The base class of every model.
+
+    A subclass lists its Values or Arrays in `parameters`. If it also defines `__call__` on one
+    sample, it can be trained by `fit`, and `predict` and `classify` work on it.
+
+    >>> class Line(Module):
+    ...     def __init__(self):
+    ...         self.w, self.b = Value(2.0), Value(1.0)
+    ...     def __call__(self, x):
+    ...         return self.w * x[0] + self.b
+    ...     def parameters(self):
+    ...         return [self.w, self.b]
+    >>> Line().predict([[0], [3]])
+    array([1., 7.])
+    """
 
     # What `fit` notes about its data and its run.
     classes: Sequence[Any] | None = None  # the label of each output; low and high for one output
@@ -22,17 +36,24 @@ class Module:
     history: History | None = None
 
     def parameters(self) -> list[Value]:
-        """Every Value that training changes. A tied one is listed once."""
+        """Return every Value that training changes. A tied one is listed once."""
         return []
 
     def zero_grad(self) -> None:
+        """Set every parameter's `grad` to 0, as is needed before each `backward()`."""
         for parameter in self.parameters():
             parameter.grad = 0.0
 
     def predict(self, X: Table) -> np.ndarray:
-        """The outputs for each row of X, with dropout off. They are flat if there is one a row."""
+        """Return the model's outputs for each row of X as a plain array, with dropout off.
+
+        Its shape is samples × outputs, or it is flat if the model has one output.
+        """
         return prediction.predict(self, X)
 
     def classify(self, X: Table) -> np.ndarray:
-        """The label for each row of X, of the kind that `fit` was given."""
+        """Return the predicted label for each row of X, of the kind that `fit` was given.
+
+        The largest output decides, unless `threshold` is set. `classes` gives the labels.
+        """
         return prediction.classify(self, X)

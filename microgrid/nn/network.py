@@ -23,7 +23,18 @@ from microgrid.optim.parameters import distinct
 
 
 class Neuron(Module):
-    """a = f(z), where z = w·x + b. `nonlin=False` is micrograd's way to say `activation=None`.
+    """One artificial neuron: a = f(z), where z = w·x + b.
+
+    Call it on one sample's inputs to get a Value. Its parameters are the list `w`, the bias `b`,
+    and for "prelu" a `slope`. The weights start at random, and the bias at 0.
+
+    Args:
+        nin: The number of inputs.
+        activation: The function f: "relu", "leaky_relu", "prelu", "elu", "softplus", "swish",
+            "sigmoid", "tanh", "sign", a function of a Value, or None for f(z) = z.
+        seed: The seed for the weights. With None they follow from Python's `random`.
+        nonlin: False is micrograd's way to say `activation=None`.
+        fan_out: The width of the neuron's layer, which Xavier initialisation needs.
 
     >>> neuron = Neuron(2)
     >>> neuron.w = [Value(2.0), Value(-3.0)]
@@ -38,7 +49,7 @@ class Neuron(Module):
         seed: Seed = None,
         *,
         nonlin: bool = True,
-        fan_out: int = 1,  # the width of the neuron's layer, which Xavier's rule needs
+        fan_out: int = 1,
     ) -> None:
         nin = count("a neuron's number of inputs", nin)
         activation = activations.standard(activation) if nonlin else None
@@ -58,11 +69,12 @@ class Neuron(Module):
         return distinct(self.slots())
 
     def slots(self) -> list[Value]:
-        """The Value in each place: the weights, the bias and any slope. A tied one repeats."""
+        """Return the weights, the bias and any slope, in order. A tied Value is repeated."""
         return [*self.w, self.b] if self.slope is None else [*self.w, self.b, self.slope]
 
     @property
     def activation(self) -> Activation:
+        """The activation f: a name, a function or None. It can be set."""
         return self._activation
 
     @activation.setter
@@ -77,6 +89,7 @@ class Neuron(Module):
 
     @property
     def nonlin(self) -> bool:
+        """Whether the neuron has an activation, under micrograd's name for that."""
         return self.activation is not None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -92,7 +105,17 @@ class Neuron(Module):
 
 
 class Layer(Module):
-    """`nout` neurons on the same inputs. Calling it gives a list, or on an Array an Array."""
+    """A fully connected layer: `nout` neurons on the same `nin` inputs.
+
+    Calling it gives a list of Values, or an Array if the input is one. `neurons` lists the
+    neurons, and `W` and `b` are their weights and biases as Arrays. The other arguments are as
+    in `Neuron`.
+
+    >>> layer = Layer(2, 2, activation=None)
+    >>> layer.W = [[1, 2], [3, 4]]
+    >>> [a.data for a in layer([1, 1])]
+    [3.0, 7.0]
+    """
 
     W = of_each_neuron("w", "W")  # the weights, with a row for each neuron
     b = of_each_neuron("b", "b")
@@ -120,7 +143,7 @@ class Layer(Module):
 
     @property
     def activation(self) -> Activation:
-        """The activation that the neurons share."""
+        """The activation that all the layer's neurons share. Setting it sets each neuron's."""
         first = self.neurons[0].activation
         if any(neuron.activation != first for neuron in self.neurons):
             raise ValueError(f"{self!r} mixes several activations: set layer.activation")
@@ -137,7 +160,16 @@ class Layer(Module):
 
 
 class MLP(Module):
-    """Layers of the widths `nouts`, each feeding the next. `output` is the last one's activation.
+    """A multilayer perceptron: fully connected layers, each feeding the next.
+
+    Calling it on one sample builds a graph of Values. `fit` and `predict` run it as matrices.
+
+    Args:
+        nin: The number of inputs.
+        nouts: The width of each layer. The last is the number of outputs.
+        activation: The activation of the hidden layers, as in `Neuron`.
+        output: The activation of the last layer. The default leaves raw scores.
+        seed: The seed for the weights. With None they follow from Python's `random`.
 
     >>> model = MLP(2, [3, 1], activation="tanh")
     >>> model, len(model.parameters())
@@ -161,7 +193,7 @@ class MLP(Module):
 
     @network_call
     def __call__(self, x: Any) -> Any:
-        """The last layer's outputs, or a bare Value for each sample if there is only one."""
+        """Return the outputs for the inputs x: a list of Values, or one Value for one output."""
         for layer in self.layers:
             x = layer(x)
         return x[0] if len(x) == 1 else x
@@ -171,16 +203,16 @@ class MLP(Module):
 
     @property
     def sizes(self) -> list[int]:
-        """The number of inputs, then each layer's width."""
+        """A list of the number of inputs, and then each layer's width."""
         return [len(self.layers[0].neurons[0].w), *(len(layer.neurons) for layer in self.layers)]
 
     def save(self, path: StrPath) -> Path:
-        """Write the weights, activations, ties and labels to a JSON file."""
+        """Write the weights, activations, ties and labels to a JSON file, and return its path."""
         return storage.save(self, path)
 
     @classmethod
     def load(cls, path: StrPath, activations: Mapping[str, Activation] | None = None) -> Self:
-        """Read a saved model. `activations` supplies, by name, any that are the user's own."""
+        """Read a model that `save` wrote. `activations` supplies any of your own, by name."""
         return storage.load(cls, path, activations or {})
 
     def __repr__(self) -> str:
@@ -192,14 +224,17 @@ class MLP(Module):
 
 
 def _shown(neurons: Iterable[Neuron]) -> str:
+    """Return the distinct activations of these neurons as text, for a repr."""
     kinds = (neuron.activation for neuron in neurons)
     names = (activations.name_of(kind) if callable(kind) else repr(kind) for kind in kinds)
     return " and ".join(dict.fromkeys(names))
 
 
-# Saved pickles name these two. `copying` reads a Role, which marked a neuron's nodes in 0.1.0.
+# Saved pickles name these two classes.
 _Latest = CachedDot
 
 
 class Role:
+    """The marker that version 0.1.0 put on a neuron's nodes. It exists so that old pickles load."""
+
     pass

@@ -24,7 +24,7 @@ _IN_A_BRANCH = "draws random numbers in a branch of where. Draw them before it"
 
 
 def hashed(keys: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """64 random bits for each pair of a key and a count."""
+    """Return 64 pseudo-random bits for each pair of a key and a count, by SplitMix64."""
     bits: np.ndarray = keys + counts.astype(np.uint64) * _STEP
     for shift, factor in zip((30, 27), _FACTORS):
         bits ^= bits >> shift
@@ -34,16 +34,17 @@ def hashed(keys: np.ndarray, counts: np.ndarray) -> np.ndarray:
 
 
 def uniform(keys: np.ndarray, start: int, stop: int) -> np.ndarray:
-    """A row for each key, with its numbers from `start` to `stop`. None is 0 or 1."""
+    """Return each key's random numbers from position `start` to `stop`, all within (0, 1)."""
     bits = hashed(keys[..., np.newaxis], np.arange(start, stop))
     numbers: np.ndarray = ((bits >> 12).view(np.int64) + 0.5) / 2**52
     return numbers
 
 
 class Stream:
-    """Within this block, random numbers follow from `key`, or else from Python's `random`.
+    """A context that supplies the random numbers of `dropout` and `normal`.
 
-    `training` is 1 while dropout is on, and otherwise 0. In the trace of a loss it is a stand-in.
+    They follow from `key`, or from Python's `random` if it is None. `training` is 1 while
+    dropout is on and otherwise 0. While a loss is traced, it is a traced number.
     """
 
     def __init__(self, key: np.ndarray | None, training: Any) -> None:
@@ -57,7 +58,7 @@ class Stream:
         _stream.reset(self._token)
 
     def draw(self, shape: tuple[int, ...]) -> Any:
-        """Numbers that are spread evenly between 0 and 1."""
+        """Return the stream's next random numbers, uniform between 0 and 1, in this shape."""
         trace, start = tracer.get(), self.used
         if self.key is None:
             if trace:
@@ -75,9 +76,11 @@ current = _stream.get
 
 
 def dropout(x: Any, p: float = 0.5, training: bool = True) -> Any:
-    """Set each entry to 0 with probability p, and divide the others by 1 − p.
+    """Set each entry of x to 0 with probability p, and divide the others by 1 − p.
 
-    It is off in validation, in `predict` and `classify`, and with `training=False`.
+    x is a Value, a list or an array. It is returned unchanged in validation, in `predict` and
+    `classify`, and with `training=False`. Under `train` and `fit` the draws follow from their
+    `seed`.
 
     >>> sorted(set(dropout(np.ones(1000), 0.75).tolist()))
     [0.0, 4.0]
@@ -86,7 +89,7 @@ def dropout(x: Any, p: float = 0.5, training: bool = True) -> Any:
         raise ValueError(f"dropout's p is the probability of a 0, from 0 to 1, not {p!r:.60}")
     is_on = current().training if training else 0.0
     if not p or not (isinstance(is_on, Value) or is_on):
-        current().used += np.size(x) * bool(p and training)  # as a tape's row has room for them
+        current().used += np.size(x) * bool(p and training)  # skip the draws that a tape makes
         return x
     scale = 1 + is_on * (p / (1 - p) if p < 1 else 0.0)
     mask = (current().draw((np.size(x),)) > p * is_on) * scale
@@ -98,7 +101,10 @@ def dropout(x: Any, p: float = 0.5, training: bool = True) -> Any:
 
 
 def normal(shape: int | tuple[int, ...] = ()) -> Any:
-    """Plain numbers from the standard normal distribution, as for z = μ + σε in a VAE.
+    """Draw plain numbers of this shape from the standard normal distribution.
+
+    Use it for noise inside a loss, such as the ε of z = μ + σε in a VAE. Unlike NumPy's
+    generators it can be compiled by `train` and `fit`, and there it follows from their `seed`.
 
     >>> normal((2, 3)).shape
     (2, 3)

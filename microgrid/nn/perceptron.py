@@ -25,7 +25,7 @@ from microgrid.optim.parameters import read_data, require_leaves, write_data
 
 @dataclass(frozen=True)
 class Update:
-    """One use of the rule: the sample that was wrong, and the weights after it."""
+    """One update by the perceptron rule: the misclassified sample, and the weights afterwards."""
 
     epoch: int  # from 1
     row: int  # of X, from 0
@@ -35,6 +35,18 @@ class Update:
 
 @dataclass(repr=False)
 class PerceptronHistory:
+    """The record of a run of `Perceptron.fit`.
+
+    Attributes:
+        start: The weights and then the bias, before any update.
+        updates: Each update in turn, with its `epoch`, its `row` of X, and the new `w` and `b`.
+        mistakes: The number of misclassified samples in each epoch.
+
+    >>> history = Perceptron(1).fit([[-1], [1]], [0, 1])
+    >>> history.mistakes, history.lines.tolist()
+    ([1, 0], [[0.0, 0.0], [1.0, 1.0]])
+    """
+
     start: tuple[float, ...]  # the weights and then the bias, before any update
     updates: list[Update]
     mistakes: list[int]  # in each epoch
@@ -46,11 +58,12 @@ class PerceptronHistory:
 
     @property
     def epochs(self) -> int:
+        """The number of epochs that were run."""
         return len(self.mistakes)
 
     @property
     def lines(self) -> np.ndarray:
-        """A row (w₀, w₁, …, b) for the line w·x + b = 0, at the start and after each update."""
+        """The boundary w·x + b = 0 as a row (w₀, w₁, …, b), at first and after each update."""
         return np.array([self.start, *((*update.w, update.b) for update in self.updates)])
 
     def __repr__(self) -> str:
@@ -64,7 +77,7 @@ class PerceptronHistory:
 
 
 class Perceptron(Neuron):
-    """A neuron that gives 1 where w·x + b > 0, and −1 elsewhere. Its weights start at 0.
+    """A neuron on `nin` inputs that gives 1 where w·x + b > 0, and else −1. Weights start at 0.
 
     >>> corners = [[0, 0], [0, 1], [1, 0], [1, 1]]
     >>> unit = Perceptron(2)
@@ -80,10 +93,10 @@ class Perceptron(Neuron):
         return super().__call__(by_name(x, self.features))
 
     def fit(self, X: Table, y: Table, *, lr: float = 1.0, epochs: int = 100) -> PerceptronHistory:
-        """Go through the samples in order until all are right. With y = ±1, a mistake does
+        """Train by the perceptron rule until an epoch has no mistake, and return the history.
 
-        w ← w + ηyx
-        b ← b + ηy
+        The samples are taken in order, for at most `epochs` epochs. With the two labels read as
+        y = ±1 and the learning rate `lr` as η, each mistake does w ← w + ηyx and b ← b + ηy.
         """
         lr, epochs = setting("lr", lr), count("epochs", epochs)
         samples = Samples(X, len(self.w), self.features)
@@ -106,7 +119,7 @@ class Perceptron(Neuron):
         return history
 
     def classify(self, X: Table) -> np.ndarray:
-        """The label for each row of X: −1 or 1, or of the kind that `fit` was given."""
+        """Return the label for each row of X: of the kind that `fit` was given, or else ±1."""
         samples, (*w, b) = Samples(X, len(self.w), self.features), self._line()
         high = [int(_fires(w, x, b)) for x in samples.rows[:, :-1].tolist()]
         return label_array(self.classes or (-1, 1))[high[0] if samples.single else high]
@@ -117,6 +130,7 @@ class Perceptron(Neuron):
         return line
 
     def _signs(self, y: np.ndarray) -> tuple[Sequence[Any], list[int]]:
+        """Return the two classes, and −1 or 1 for each sample's label."""
         if y.ndim > 1:
             raise ValueError(f"a perceptron needs one label a sample, and y has shape {y.shape}")
         labels, codes = distinct_labels(y, "y")
@@ -136,14 +150,20 @@ def _fires(w: Sequence[float], x: Sequence[float], b: float) -> bool:
 
 
 def separating_lines(model: Neuron | Layer | MLP) -> np.ndarray:
-    """A row (w₀, w₁, …, b) for each neuron of the first layer: where its z is 0."""
+    """Return the line w·x + b = 0 of each neuron in the first layer, as rows (w₀, w₁, …, b).
+
+    `model` is a `Neuron`, a `Layer` or an `MLP`.
+
+    >>> separating_lines(xor_network()).tolist()
+    [[1.0, 1.0, -0.5], [-1.0, -1.0, 1.5]]
+    """
     first = model.layers[0] if isinstance(model, MLP) else model
     neurons = first.neurons if isinstance(first, Layer) else [first]
     return np.array([read_data([*neuron.w, neuron.b]) for neuron in neurons])
 
 
 def xor_network() -> MLP:
-    """Two layers of sign units that give XOR of inputs 0 and 1: OR and NAND, then AND of those.
+    """Return a network of sign units that computes XOR of 0s and 1s: OR and NAND, then AND.
 
     >>> xor_network().classify([[0, 0], [0, 1], [1, 0], [1, 1]]).tolist()
     [-1, 1, 1, -1]

@@ -19,11 +19,13 @@ if TYPE_CHECKING:
 
 
 def predict(model: Any, X: Table) -> np.ndarray:
+    """Return a model's outputs for each row of X. See `Module.predict`."""
     samples = samples_for(model, X)
     return _by_sample(list(_outputs(model, samples)), samples.single)
 
 
 def classify(model: Any, X: Table) -> np.ndarray:
+    """Return a model's predicted label for each row of X. See `Module.classify`."""
     classes: Sequence[Any] | None = None if model.classes is None else tuple(model.classes)
     samples, threshold, output = samples_for(model, X), model.threshold, output_activation(model)
     parts = _outputs(model, samples)
@@ -52,21 +54,23 @@ def classify(model: Any, X: Table) -> np.ndarray:
 
 
 def output_activation(model: Any) -> activations.Activation:
-    """The outputs of any model but a plain MLP are taken to be raw scores."""
+    """Return a plain MLP's last activation. Any other model gives None, meaning raw scores."""
     return model.layers[-1].activation if is_plain_mlp(model) else None
 
 
 def samples_for(model: Any, X: Table) -> Samples:
+    """Read X as samples for this model, checking its width and its column names."""
     nin = model.sizes[0] if is_plain_mlp(model) else None
     return Samples(X, nin, noted_names(model))
 
 
 def outputs_of(model: Any, sample: Any) -> list[Any]:
+    """Call a model on one sample, and return its outputs as a flat list."""
     return list(np.asarray(model(sample), object).flat)
 
 
 def _outputs(model: Any, samples: Samples) -> Iterator[np.ndarray]:
-    """A column for each sample, a part at a time, so that memory is bounded."""
+    """Yield a model's outputs, a column for each sample, in chunks that bound the memory used."""
     form = MatrixForm(model) if is_plain_mlp(model) else None
     size = form.rows_at_a_time if form else 1
     for start in range(0, len(samples.rows), size):
@@ -88,7 +92,7 @@ def _outputs(model: Any, samples: Samples) -> Iterator[np.ndarray]:
 def decide(
     outputs: np.ndarray, classes: Sequence[Any] | None, threshold: float | None
 ) -> np.ndarray:
-    """Class indices, a column for each sample: by the threshold, or else by the largest output."""
+    """Turn outputs into class indices: by the threshold if there is one, else by the largest."""
     if threshold is not None:
         return (outputs > threshold).astype(int)
     indices: np.ndarray = (outputs[: len(classes)] if classes else outputs).argmax(0, keepdims=True)
@@ -96,7 +100,15 @@ def decide(
 
 
 def collapse(model: "MLP") -> tuple[np.ndarray, np.ndarray]:
-    """The W (out × in) and b of the one layer that equals a network without activations."""
+    """Return the W (out × in) and b of the one layer that equals a network with no activations.
+
+    This shows that layers without activations add no power: together they are one Wx + b.
+
+    >>> from microgrid.nn import MLP
+    >>> W, b = collapse(MLP(2, [5, 4, 3], activation=None))
+    >>> W.shape, b.shape
+    ((3, 2), (3,))
+    """
     require_plain_mlp(model)
     for number, layer in enumerate(model.layers, 1):
         if layer.activation is not None:
@@ -112,6 +124,7 @@ def collapse(model: "MLP") -> tuple[np.ndarray, np.ndarray]:
 
 
 def _by_sample(parts: list[np.ndarray], single: bool) -> np.ndarray:
+    """Join chunks of columns into a row for each sample. One output or sample has no axis."""
     columns = np.hstack(parts)
     rows: np.ndarray = columns[0] if len(columns) == 1 else np.ascontiguousarray(columns.T)
     return rows[0] if single else rows

@@ -1,4 +1,4 @@
-"""The model file: JSON, as docs/model-file.md describes."""
+"""Saving an MLP as a JSON model file, and loading one with checks on every field."""
 
 from __future__ import annotations
 
@@ -28,6 +28,7 @@ LABEL_KINDS = (str, int, float, bool)
 
 
 def save(model: MLP, path: StrPath) -> Path:
+    """Write a model to a JSON file, and return the file's path."""
     for part in model.layers:  # a subclass of MLP loads as itself, but a layer's would be lost
         require_plain_layer(part)
     values = slots(model)
@@ -50,6 +51,7 @@ def save(model: MLP, path: StrPath) -> Path:
 
 
 def _plain(label: object) -> object:
+    """Convert a label to a Python value that JSON can hold, or raise a TypeError."""
     plain = label.item() if isinstance(label, np.number | np.bool_ | np.str_) else label
     if type(plain) not in LABEL_KINDS:
         raise TypeError(
@@ -60,11 +62,13 @@ def _plain(label: object) -> object:
 
 
 def _ties(values: list[Value]) -> list[list[int]]:
+    """Return a pair [place, first place] for each repeat of a tied parameter."""
     firsts = first_places(values).tolist()
     return [[place, first] for place, first in enumerate(firsts) if place != first]
 
 
 def _layer_entry(layer: Layer, functions: dict[str, object]) -> dict[str, Any]:
+    """Return a layer's entry in the file. `functions` collects the user's activations by name."""
     activation: object = layer.activation
     if callable(layer.activation):
         name = activations.name_of(layer.activation)
@@ -83,6 +87,7 @@ def _layer_entry(layer: Layer, functions: dict[str, object]) -> dict[str, Any]:
 def load(
     kind: Callable[..., Model], path: StrPath, functions: Mapping[str, activations.Activation]
 ) -> Model:
+    """Read a model file as an instance of `kind`. `functions` has the user's own activations."""
     try:
         document = json.loads(Path(path).expanduser().read_bytes(), object_pairs_hook=_unique_keys)
     except json.JSONDecodeError as error:
@@ -121,7 +126,7 @@ def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _build(kind: Callable[..., Model], document: dict[str, Any]) -> tuple[Model, dict[int, str]]:
-    """The model, and the name of the user's own activation for each layer that has one."""
+    """Build a model from a parsed file. Also return the user's activations' names, by layer."""
     entries = document["layers"]
     _require(isinstance(entries, list) and entries, "it has no layers")
     sizes, blocks = [_numbers(entries[0], "weights", 2).shape[1]], []
@@ -154,6 +159,7 @@ def _build(kind: Callable[..., Model], document: dict[str, Any]) -> tuple[Model,
 
 
 def _numbers(entry: dict[str, Any], key: str, ndim: int) -> np.ndarray:
+    """Return `entry[key]` as a float array, checking that it is finite and has `ndim` axes."""
     array = np.array(entry[key])
     valid = array.dtype.kind in "if" and array.ndim == ndim and np.isfinite(array).all()
     _require(valid and array.size, f"the {key} of a layer are not a full set of finite numbers")
@@ -161,6 +167,7 @@ def _numbers(entry: dict[str, Any], key: str, ndim: int) -> np.ndarray:
 
 
 def _tie(model: MLP, ties: Any, numbers: np.ndarray) -> None:
+    """Make each pair of tied places in the model hold one and the same Value."""
     values = slots(model)
     for place, first in sorted(ties):
         valid = place in range(len(values)) and first in range(int(place))
@@ -179,6 +186,7 @@ def _tie(model: MLP, ties: Any, numbers: np.ndarray) -> None:
 
 
 def _check_labels(model: MLP, document: dict[str, Any]) -> None:
+    """Check that a file's classes, threshold and column names fit the model."""
     nin, *_, nout = model.sizes
     classes, threshold, features = (document[key] for key in ("classes", "threshold", "features"))
     if threshold == UNKNOWN:

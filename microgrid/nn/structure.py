@@ -16,7 +16,11 @@ if TYPE_CHECKING:
 
 
 def is_plain_mlp(model: Any) -> bool:
-    """Whether the matrix form can follow it."""
+    """Return whether a model can run in matrix form.
+
+    It can if it is an MLP in which no part overrides `__call__`, and each layer has one
+    activation.
+    """
     return _is_ours(model) and hasattr(model, "layers") and all(map(_is_plain_layer, model.layers))
 
 
@@ -27,10 +31,12 @@ def _is_plain_layer(layer: Any) -> bool:
 
 
 def _is_ours(part: object) -> bool:
+    """Return whether a neuron, layer or network has the `__call__` that microgrid gave it."""
     return getattr(type(part).__call__, "__module__", None) == "microgrid.nn.network"
 
 
 def require_plain_mlp(model: Any) -> None:
+    """Raise an error that says why, unless a model can run in matrix form."""
     if not hasattr(model, "sizes"):
         raise TypeError(
             f"the model must be an MLP, not a {type(model).__name__}. One neuron is "
@@ -54,7 +60,7 @@ def require_plain_layer(layer: Any) -> None:
 
 
 def weights_of(model: Any) -> list[Value]:
-    """A model's parameters, less the biases and slopes of the Neurons within it."""
+    """Return the parameters that L2 penalises: all but the biases and slopes of Neurons."""
     weights: set[Value] = set()
     others: set[Value] = set()
     parts, seen = [model], set()
@@ -74,7 +80,7 @@ def weights_of(model: Any) -> list[Value]:
 
 
 def of_each_neuron(attribute: str, name: str) -> Any:
-    """A layer's property: an Array of this attribute, with a row or an entry for each neuron."""
+    """Return a property of Layer that gathers one attribute of all its neurons into an Array."""
 
     def read(layer: Layer) -> Array:
         array = as_array([getattr(neuron, attribute) for neuron in layer.neurons])
@@ -93,11 +99,12 @@ def of_each_neuron(attribute: str, name: str) -> Any:
         for neuron, row in zip(layer.neurons, rows):
             setattr(neuron, attribute, row)
 
-    return property(read, write, doc="Set it to numbers, or to Values to use those.")
+    doc = f"The layer's {name} as an Array. Assign numbers to copy them in, or Values to use those."
+    return property(read, write, doc=doc)
 
 
 def slots(model: MLP) -> list[Value]:
-    """The Value in each place of the network, neuron by neuron. A tied one is in several."""
+    """Return a network's parameters neuron by neuron, with a tied Value repeated at each use."""
     found: list[Value] = []
     for number, (nin, layer) in enumerate(zip(model.sizes, model.layers), 1):
         for index, neuron in enumerate(layer.neurons):
@@ -112,12 +119,12 @@ def slots(model: MLP) -> list[Value]:
 
 
 def indices_in(values: Sequence[Value], among: Sequence[Value]) -> np.ndarray:
-    """Where each of `values` first is in `among`, or −1."""
+    """Return the first index in `among` of each of `values`, or −1 where it is absent."""
     index_of = dict(zip(reversed(among), range(len(among) - 1, -1, -1)))
     return np.array([index_of.get(value, -1) for value in values])
 
 
 def first_places(values: Sequence[Value]) -> np.ndarray:
-    """For each place, the first that holds the same Value: itself, unless it is tied."""
+    """Return, for each position, the first one that holds the same Value. Only ties differ."""
     has_ties = len(set(values)) < len(values)
     return indices_in(values, values) if has_ties else np.arange(len(values))

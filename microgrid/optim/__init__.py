@@ -22,7 +22,10 @@ __all__ = ["SGD", "AdaGrad", "Adam", "DivergenceError", "Optimizer", "RMSProp"]
 
 
 class SGD(Optimizer):
-    """Gradient descent, with momentum μ if that is not 0.
+    """Stochastic gradient descent, with optional momentum.
+
+    `params` are the leaf Values or Arrays to train, `lr` is the learning rate η, and `momentum`
+    is μ. Each step does, for a parameter θ with gradient g::
 
         v ← μv + g
         θ ← θ − ηv
@@ -56,10 +59,20 @@ class SGD(Optimizer):
 
 
 class AdaGrad(Optimizer):
-    """Divides by the root of all the squared gradients so far, so its steps die away.
+    """AdaGrad: gradient descent whose steps shrink as the squared gradients add up.
 
-    s ← s + g²
-    θ ← θ − ηg / (√s + ε)
+    `params` are the leaf Values or Arrays to train, `lr` is the learning rate η, and `eps` is ε.
+    Each step does, for a parameter θ with gradient g::
+
+        s ← s + g²
+        θ ← θ − ηg / (√s + ε)
+
+    >>> from microgrid import Value
+    >>> x = Value(3.0)
+    >>> (x * x).backward()
+    >>> AdaGrad([x], lr=0.5).step()
+    >>> round(x.data, 6)
+    2.5
     """
 
     memory = 1
@@ -79,10 +92,20 @@ class AdaGrad(Optimizer):
 
 
 class RMSProp(Optimizer):
-    """AdaGrad with a running mean in place of the sum, so old gradients are forgotten.
+    """RMSProp: AdaGrad with a running mean in place of the sum, so old gradients are forgotten.
 
-    s ← αs + (1 − α)g²
-    θ ← θ − ηg / (√s + ε)
+    `params` are the leaf Values or Arrays to train, `lr` is the learning rate η, `alpha` is α
+    and `eps` is ε. Each step does, for a parameter θ with gradient g::
+
+        s ← αs + (1 − α)g²
+        θ ← θ − ηg / (√s + ε)
+
+    >>> from microgrid import Value
+    >>> x = Value(3.0)
+    >>> (x * x).backward()
+    >>> RMSProp([x], lr=0.1, alpha=0.75).step()
+    >>> round(x.data, 6)
+    2.8
     """
 
     memory = 1
@@ -108,11 +131,21 @@ class RMSProp(Optimizer):
 
 
 class Adam(Optimizer):
-    """Momentum and RMSProp together. Both means start at 0, and m̂ and v̂ correct for that.
+    """Adam: momentum and RMSProp together, corrected for their running means starting at 0.
 
-    m ← β₁m + (1 − β₁)g         m̂ = m / (1 − β₁ᵗ)
-    v ← β₂v + (1 − β₂)g²        v̂ = v / (1 − β₂ᵗ)
-    θ ← θ − ηm̂ / (√v̂ + ε)
+    `params` are the leaf Values or Arrays to train, `lr` is the learning rate η, `betas` is (β₁,
+    β₂) and `eps` is ε. Step t does, for a parameter θ with gradient g::
+
+        m ← β₁m + (1 − β₁)g         m̂ = m / (1 − β₁ᵗ)
+        v ← β₂v + (1 − β₂)g²        v̂ = v / (1 − β₂ᵗ)
+        θ ← θ − ηm̂ / (√v̂ + ε)
+
+    >>> from microgrid import Value
+    >>> x = Value(3.0)
+    >>> (x * x).backward()
+    >>> Adam([x], lr=0.1).step()
+    >>> round(x.data, 6)
+    2.9
     """
 
     memory = 2

@@ -22,16 +22,43 @@ CHUNK = 12_000  # parameters updated at a time, so that a rule's several passes 
 
 
 class DivergenceError(ArithmeticError):
-    """Training blew up at `step`. The parameters hold the last numbers that worked."""
+    """Raised by `Optimizer.step`, `fit` and `train` when training blows up.
+
+    `step` is the step at which it did. The parameters keep the last numbers that worked.
+
+    >>> from microgrid.optim import SGD
+    >>> x = Value(1.0)
+    >>> x.grad = math.inf
+    >>> try:
+    ...     SGD([x]).step()
+    ... except DivergenceError as error:
+    ...     print(error.step, x.data)
+    1 1.0
+    """
 
     step = 0
 
 
 class Optimizer:
-    """What the rules share.
+    """The base class of optimizers, which move leaf Values by their gradients.
 
-    A subclass gives `rule(θ, g, *running, *constants)`, which takes arrays with an entry for each
-    parameter and returns the new θ and running arrays. It may change them in place.
+    `params` are the Values or Arrays to train. `lr` is the learning rate, and may be changed at any
+    time.
+
+    A subclass defines `rule(theta, g, *running, *constants)`. It takes arrays with an entry for
+    each parameter: θ, its gradient, and `memory` running arrays that start at 0. Then come the
+    numbers from `constants()`. It returns the new θ and running arrays, and may change them in
+    place.
+
+    >>> class SignDescent(Optimizer):
+    ...     @staticmethod
+    ...     def rule(theta, g, lr):
+    ...         return theta - lr * np.sign(g)
+    >>> x = Value(3.0)
+    >>> (x * x).backward()
+    >>> SignDescent([x], lr=0.5).step()
+    >>> x.data
+    2.5
     """
 
     rule: ClassVar[Callable[..., tuple[Numbers, ...] | Numbers]]
@@ -54,11 +81,11 @@ class Optimizer:
         self.reset()
 
     def constants(self) -> tuple[float, ...]:
-        """The rule's last arguments, for the present step."""
+        """Return the numbers that `rule` takes last in this step. The default is just `lr`."""
         return (self.lr,)
 
     def step(self) -> None:
-        """Move each parameter's `data` by its `grad`."""
+        """Update each parameter's `data` from its `grad`, by one step of the rule."""
         self.require_same_values()
         theta = read_data(self.params)
         with np.errstate(all="ignore"):
@@ -68,7 +95,7 @@ class Optimizer:
         write_data(self.params, theta)
 
     def require_same_values(self) -> None:
-        """Refuse to go on if an Array holds other Values than those that this optimizer moves."""
+        """Raise a ValueError if an Array no longer holds the Values that this optimizer moves."""
         for array, values in self._arrays:
             if not all(map(operator.is_, array.flat, values)):
                 raise ValueError(
@@ -78,17 +105,18 @@ class Optimizer:
                 )
 
     def zero_grad(self) -> None:
+        """Set every parameter's `grad` to 0, as is needed before each `backward()`."""
         writes["grad"] += 1
         for parameter in self.params:
             parameter._grad = 0.0
 
     def reset(self) -> None:
-        """Forget the steps so far."""
+        """Set the count of steps and the running arrays, such as momentum, back to 0."""
         self.steps = 0
         self.state = [np.zeros(len(self.params)) for _ in range(self.memory)]
 
     def update(self, theta: np.ndarray, g: np.ndarray, jit: bool = False) -> None:
-        """One step on arrays that are in the order of `params`."""
+        """Apply one step in place to the array `theta`, given its gradient, in `params` order."""
         self.steps += 1
         arrays, constants = (theta, g, *self.state_as(theta.dtype)), self.constants()
         if not is_built_in_rule(self.rule):  # it may need all of g at once, as for a norm
@@ -102,22 +130,22 @@ class Optimizer:
                 self.rule(*[array[start : start + CHUNK] for array in arrays], *constants)
 
     def state_as(self, dtype: np.dtype[Any]) -> list[np.ndarray]:
-        """The running arrays, which are kept in this precision from now on."""
+        """Convert the running arrays to `dtype` from now on, and return them."""
         if self.state and self.state[0].dtype != dtype:
             self.state = [array.astype(dtype) for array in self.state]
         return self.state
 
     @property
     def is_built_in(self) -> bool:
-        """Whether no code of the user's has a part in a step."""
+        """Whether this is one of microgrid's optimizers, unmodified, so that it can be compiled."""
         return type(self).__module__ == _HOME and not {"rule", "constants"} & vars(self).keys()
 
     def as_rule(self) -> Rule:
-        """A built-in rule, for the compiler."""
+        """Return this built-in optimizer's rule in the form that the compiler takes."""
         return Rule(self.rule, self.memory, len(self.constants()))
 
     def schedule(self, count: int) -> np.ndarray:
-        """A built-in optimizer's constants, with a row for each of the next steps."""
+        """Return a built-in optimizer's `constants()` for the next `count` steps, as rows."""
         ahead = object.__new__(type(self))
         vars(ahead).update(vars(self), steps=np.arange(self.steps + 1, self.steps + 1 + count))
         columns = ahead.constants()
@@ -139,7 +167,7 @@ class Optimizer:
             array[:] = copy
 
     def diverged(self, step: int, symptom: str) -> DivergenceError:
-        """The error to raise. The running numbers are dropped, since they have blown up too."""
+        """Reset this optimizer, and return a DivergenceError for the caller to raise."""
         self.reset()
         error = DivergenceError(
             f"training diverged at step {step}: {symptom}. The weights from before it are kept. "
@@ -155,17 +183,18 @@ class Optimizer:
 
 
 def is_built_in_rule(rule: Callable[..., Any]) -> bool:
-    """These rules work in place, and on each parameter by itself."""
+    """Return whether a rule is one of microgrid's, which work in place and entry by entry."""
     return getattr(rule, "__module__", None) == _HOME
 
 
 @functools.cache
 def _in_one_pass(rule: Rule, dtype: np.dtype[Any]) -> Any:
+    """Compile a rule to native code that updates all the parameters in one pass over memory."""
     return native.load().Loop(rule.formula, rule.constants, dtype)
 
 
 def setting(name: str, number: object, below: float = math.inf) -> float:
-    """A setting as a float, checked to be at least 0 and under `below`."""
+    """Check that a hyperparameter is at least 0 and under `below`, and return it as a float."""
     try:
         if 0 <= as_float(number) < below:
             return as_float(number)

@@ -12,11 +12,12 @@ from microgrid.engine import Value
 
 
 def flattened(params: Iterable[Any]) -> list[Any]:
-    """The same list, with its entries in place of each array."""
+    """Return a flat list of parameters, with each array replaced by its entries."""
     return [x for p in params for x in (p.flat if isinstance(p, np.ndarray) else [p])]
 
 
 def require_leaves(params: Sequence[object]) -> None:
+    """Raise an error unless every parameter is a leaf Value."""
     for parameter in params:
         if not isinstance(parameter, Value):
             raise TypeError(
@@ -31,15 +32,15 @@ def require_leaves(params: Sequence[object]) -> None:
 
 
 def distinct(params: list[Value]) -> list[Value]:
-    """Each Value once, in order. Ties are rare, and a set is the quick way to rule them out."""
+    """Return the parameters in order, without repeats."""
     return params if len(set(params)) == len(params) else list(dict.fromkeys(params))
 
 
-# These two go to the slot: on a large network the `data` property costs as much as 30 steps.
+# These two use `_data` itself: on a large network the `data` property costs as much as 30 steps.
 
 
 def read_data(params: Sequence[Value]) -> np.ndarray:
-    """The parameters' numbers, as one array."""
+    """Return the parameters' numbers as one float array."""
     refuse_under_trace("reads a model's numbers, as predict and an optimizer's step do")
     return np.fromiter(map(operator.attrgetter("_data"), params), float, len(params))
 

@@ -1,10 +1,13 @@
-"""Training: one loop, on matrices, on tapes or on the engine. Users reach it through `nn`.
+"""Training: one loop, which runs on matrices, on tapes or on the engine.
 
-fitting      `fit` and `train`, which read their arguments into a `Run` and a dataset
-loop         epochs, validation, callbacks and divergence
-objective    a batch's loss and gradient, from the quickest of the three that can give them
-on_matrices, on_tapes, on_engine
-targets      from y to what a loss is given; `batch_losses` and `user_loss` are those losses
+Users reach it through `nn`. The modules are::
+
+    fitting       `fit` and `train`, which read their arguments into a `Run` and a dataset
+    loop          epochs, validation, callbacks and divergence
+    objective     a batch's loss and gradient, from the quickest back end that can give them:
+                  `on_matrices`, `on_tapes` or `on_engine`
+    targets       turns y into the targets of a loss
+    batch_losses  the built-in losses on whole batches; `user_loss` wraps the user's own
 """
 
 from microgrid.training.backpropagation import backprop

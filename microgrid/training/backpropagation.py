@@ -1,4 +1,4 @@
-"""`backprop`: one pass of the matrix form, with every table on show."""
+"""`backprop`: one forward and backward pass in matrix form, with its tables kept for display."""
 
 from dataclasses import dataclass
 from importlib import resources
@@ -19,7 +19,7 @@ SHOWN = 10  # rows and columns of a table; the rest are left out
 
 @dataclass(frozen=True, repr=False, eq=False)
 class LayerTables:
-    """One layer's numbers. z, a and delta have a row for each sample, as X has."""
+    """One layer's values and gradients from `backprop`. z, a and delta have a row a sample."""
 
     number: int  # from 1, as in zˡ
     z: np.ndarray
@@ -54,7 +54,7 @@ class LayerTables:
 
 @dataclass(frozen=True, repr=False, eq=False)
 class BackpropResult:
-    """The result of `backprop`. `layers[0]` is the first layer, as in `model.layers`."""
+    """The result of `backprop`: the loss, and a `LayerTables` for each of `model.layers`."""
 
     loss: float
     layers: list[LayerTables]
@@ -70,9 +70,20 @@ class BackpropResult:
 def backprop(
     model: MLP, X: Table, y: Table, loss: Loss = "cross_entropy", l2: float = 0.0
 ) -> BackpropResult:
-    """The mean loss over X plus ½·l2·‖W‖², and each layer's z, a, δ, dW and db.
+    """Run one forward and backward pass in matrix form, and return every layer's tables.
 
-    The numbers are those that `backward()` gives on Values. The model is left as it was.
+    The numbers are those that `backward()` gives on Values. The model is not changed.
+
+    Args:
+        model: An `MLP` of plain layers.
+        X: One sample, or a row for each sample.
+        y: The label or the target of each sample.
+        loss: The name of a built-in loss, or a function of one sample's (scores, target).
+        l2: The λ of the penalty ½λ‖W‖².
+
+    Returns:
+        A result that prints as tables. Its `loss` is the mean loss plus the penalty, and each of
+        its `layers` has the arrays `z`, `a`, `delta`, `dW`, `db` and `dslope`.
 
     >>> model = MLP(1, [1])
     >>> model.layers[0].neurons[0].w[0].data = 2.0
@@ -112,6 +123,7 @@ def _tables(number: int, layer: MatrixLayer) -> LayerTables:
 
 
 def _shape(name: str, table: np.ndarray) -> str:
+    """Describe a table's shape in words, such as "3 out × 2 in"."""
     rows, columns = table.shape
     if name == "dW":
         return f"{rows} out × {columns} in"
@@ -121,6 +133,7 @@ def _shape(name: str, table: np.ndarray) -> str:
 
 
 def _cells(table: np.ndarray) -> list[list[str]]:
+    """Format a table's numbers as text, with dots in place of rows and columns beyond `SHOWN`."""
     rows, columns = table.shape
     cells = [[f"{x:.4g}" for x in row] for row in table[:SHOWN, :SHOWN]]
     if columns > SHOWN:

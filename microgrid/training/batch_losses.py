@@ -1,8 +1,8 @@
-"""The losses of a whole batch, for the matrix form, each with its checks on the model and on y.
+"""The built-in losses on whole batches, for the matrix form, with their checks of the model and y.
 
 Outputs s and targets y have a row for each output and a column for each sample. Each loss is
-tested against its twin on Values. As in a layer's backward pass, the local gradients come from the
-table of ops and only the chain rule is written out. Compiling the twins would take several array
+tested against the one of its name in `nn.losses`. The local gradients come from the table of
+ops, and only the chain rule is written out. Compiling `nn.losses` would take several array
 operations for each class, where these take a few for the whole batch.
 """
 
@@ -15,21 +15,21 @@ from microgrid.nn.loss_arguments import SUM_TOLERANCE
 
 
 class BatchLoss:
-    """What `fit` asks of a loss. `output` is the last layer's activation."""
+    """The interface of a loss in `fit`. In its methods, `output` is the last layer's activation."""
 
     name: str
     low = 0.0  # the target of the first of two classes on one output; the second's is 1
     is_binary = False  # whether it reads each output as a choice between two classes
 
     def __call__(self, s: np.ndarray, y: np.ndarray) -> tuple[float, np.ndarray]:
-        """The sum over the samples, and its gradient with respect to s."""
+        """Return the loss summed over the samples, and its gradient with respect to s."""
         raise NotImplementedError
 
     def check_model(self, outputs: int, output: Activation) -> None:
-        """Refuse a model that this loss cannot train."""
+        """Raise a ValueError if this loss cannot train a model with these outputs."""
 
     def check_targets(self, y: np.ndarray, outputs: int, name: str) -> None:
-        """Refuse numbers, with a row for each sample, that are no targets for this loss."""
+        """Raise a ValueError unless each row of y is a valid target for this loss."""
         if y.shape[1] != outputs:
             raise ValueError(
                 f"{name} has {y.shape[1]} number(s) for each sample and the model has "
@@ -37,14 +37,14 @@ class BatchLoss:
             )
 
     def check_reach(self, low: float, high: float, output: Activation) -> None:
-        """Refuse targets, from `low` to `high`, that the output could never come near."""
+        """Raise a ValueError if the output cannot come near targets from `low` to `high`."""
 
     def threshold(self, low: float, high: float, output: Activation) -> float:
-        """The output that divides the targets `low` and `high`. NaN if that is not known."""
+        """Return the output that separates the targets `low` and `high`, or NaN if unknown."""
         return activations.centre(output)
 
     def favours_largest(self) -> bool:
-        """Whether training makes the output of a sample's class the largest."""
+        """Return whether training makes the output of a sample's own class the largest."""
         return True
 
     def _require_raw_scores(self, output: Activation) -> None:
@@ -56,7 +56,7 @@ class BatchLoss:
             )
 
     def _refuse_flat(self, y: np.ndarray, outputs: int, name: str) -> None:
-        """A single column of numbers that could not be read as labels."""
+        """Raise a ValueError if y is a single column, which means it was not usable as labels."""
         if y.shape[1] == 1:
             self._require(y % 1 == 0, "class labels", y, name)
             raise ValueError(
@@ -65,6 +65,7 @@ class BatchLoss:
             )
 
     def _require(self, valid: np.ndarray, need: str, y: np.ndarray, name: str) -> None:
+        """Raise a ValueError that names the first row of y that is not `valid`, if there is one."""
         if not valid.all():
             row = np.argmin(valid.reshape(len(y), -1).all(axis=1))
             raise ValueError(
@@ -75,7 +76,7 @@ class BatchLoss:
 
 
 class CrossEntropy(BatchLoss):
-    """log Σ exp(s) − y·s"""
+    """The softmax cross-entropy loss, log Σ exp(s) − y·s."""
 
     name = "cross_entropy"
 
@@ -104,7 +105,10 @@ class CrossEntropy(BatchLoss):
 
 
 class Hinge(BatchLoss):
-    """relu(1 − ys) on one score, and on several Σ relu(s − y·s + 1) over the wrong classes."""
+    """The hinge loss of a support vector machine.
+
+    On one score it is relu(1 − ys). On several it is Σ relu(s − y·s + 1) over the wrong classes.
+    """
 
     name, low = "hinge", -1.0
 
@@ -124,7 +128,7 @@ class Hinge(BatchLoss):
 
 
 class BinaryCrossEntropy(BatchLoss):
-    """softplus(s) − ys, added up in a form where large scores do not cancel."""
+    """The logistic loss softplus(s) − ys, computed so that large scores do not cancel."""
 
     name, is_binary = "binary_cross_entropy", True
 
@@ -143,7 +147,7 @@ class BinaryCrossEntropy(BatchLoss):
 
 
 class SquaredError(BatchLoss):
-    """½ (s − y)·(s − y)"""
+    """Half the squared error, ½ (s − y)·(s − y)."""
 
     name = "squared_error"
 
@@ -172,6 +176,6 @@ BY_NAME = {
 
 
 def is_distribution(y: np.ndarray) -> np.ndarray:
-    """For each row, whether it is one."""
+    """Return, for each row of y, whether its entries are at least 0 and sum to 1."""
     valid: np.ndarray = (y >= 0).all(axis=1) & (abs(y.sum(axis=1) - 1) <= SUM_TOLERANCE)
     return valid

@@ -1,4 +1,4 @@
-"""The samples of a run: `SampleList` for `train`, and `Rows` for `fit`."""
+"""The datasets of a training run: `SampleList` for `train`, and `Rows` for `fit`."""
 
 import itertools
 from collections import defaultdict
@@ -17,12 +17,14 @@ from microgrid.training.user_loss import UserLoss
 
 @dataclass
 class Word:
+    """A string in a sample, encoded as two numbers that can be traced."""
+
     index: Any  # in the vocabulary
     length: Any
 
 
 class FlatSamples(NamedTuple):
-    """Samples as the compiler takes them. Those of sample i begin at `numbers[starts[i]]`."""
+    """A dataset flattened for the compiler. Sample i's numbers begin at `numbers[starts[i]]`."""
 
     members: Mapping[Hashable, np.ndarray]  # the samples of each structure
     starts: np.ndarray  # with one more, for the end
@@ -32,7 +34,7 @@ class FlatSamples(NamedTuple):
 
 
 class SampleList:
-    """The user's own samples. `training` and `held_out` are indices."""
+    """The dataset of `train`: a list of any samples. `training` and `held_out` index it."""
 
     usual_loss = 1.0  # the scale of the loss, for judging divergence
     truth = None  # the samples have no classes, so there is no accuracy
@@ -48,7 +50,7 @@ class SampleList:
             self.held_out = self._share
 
     def refresh(self) -> None:
-        """Read the user's lists again."""
+        """Read the user's lists of samples again, since a callback may have changed them."""
         old, (samples, *more) = self._samples, map(_listed, self._given, ["samples", "validation"])
         if isinstance(self._given[0], list) and len(self._share):
             is_kept = (i < len(samples) and samples[i] is old[i] for i in self._share.tolist())
@@ -66,7 +68,7 @@ class SampleList:
         return self._samples[index]
 
     def coded(self, index: int) -> Any:
-        """A sample with a `Word` for each text in it, so that text makes no new structure."""
+        """Return a sample with each string as a `Word`, so that different text shares a trace."""
 
         def code(leaf: Any) -> Any:
             if type(leaf) is not str:
@@ -77,10 +79,12 @@ class SampleList:
         return trees.map_leaves(code, sample) if self._has_text else sample
 
     def name(self, index: int) -> str:
+        """Return what to call a sample in an error message."""
         is_given_apart = index >= self._size
         return f"validation sample {index - self._size}" if is_given_apart else f"sample {index}"
 
     def flat(self) -> FlatSamples:
+        """Flatten all the samples for the compiler, grouped by their structure."""
         members, starts = defaultdict(list), [0]
         numbers: list[float] = []
         others: dict[int, object] = {}
@@ -95,7 +99,10 @@ class SampleList:
 
 
 class Rows:
-    """The rows of X and then of any validation X. A sample is a pair of a row and its target."""
+    """The dataset of `fit`: the rows of X, followed by those of any validation X.
+
+    A sample is a pair of a row and its target. `training` and `held_out` index the rows.
+    """
 
     def __init__(
         self,
@@ -122,7 +129,7 @@ class Rows:
         self._gives_class = task.has_labels and takes_class
 
     def refresh(self) -> None:
-        """X was copied, so nothing can have changed."""
+        """Do nothing: X was copied, so a callback cannot have changed the samples."""
 
     def __getitem__(self, index: int) -> Any:
         target = self._targets(slice(index, index + 1))[0].tolist()
@@ -136,10 +143,12 @@ class Rows:
         return targets.codes[part, np.newaxis] if self._gives_class else targets.columns(part).T
 
     def name(self, index: int) -> str:
+        """Return what to call a sample in an error message."""
         is_in_x = index < self._size
         return f"row {index} of X" if is_in_x else f"row {index - self._size} of the validation X"
 
     def flat(self) -> FlatSamples:
+        """Flatten all the samples for the compiler. They have a single structure."""
         table = np.hstack([self.rows[:, :-1], self._targets(slice(None))], dtype=float)
         starts = np.arange(len(table) + 1) * table.shape[1]
         return FlatSamples({None: np.arange(len(table))}, starts, table.ravel(), ())
@@ -149,7 +158,7 @@ Dataset = SampleList | Rows
 
 
 def hold_out(share: object, size: int, draws: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """The indices of the samples to train on, and of those to validate with."""
+    """Split `size` samples at random, and return the training and the validation indices."""
     if not (isinstance(share, float | np.floating) and 0 < share < 1):
         raise ValueError(
             f"validation must be held-out data or a share between 0 and 1, not {share!r:.60}"
@@ -162,6 +171,7 @@ def hold_out(share: object, size: int, draws: np.random.Generator) -> tuple[np.n
 
 
 def _listed(samples: Iterable[Any], name: str) -> list[Any]:
+    """Return the user's samples as a list, checking that they are a non-empty sequence."""
     is_table = hasattr(samples, "columns")  # a data frame would give its column names
     if is_table or isinstance(samples, str | Mapping) or not isinstance(samples, Iterable):
         raise TypeError(

@@ -48,17 +48,31 @@ def fit(
     progress: bool | None = None,
     callback: Callable[[History], object] | None = None,
 ) -> History:
-    """Train `model` on the rows of X, and return the history. It is also kept as `model.history`.
+    """Train a model on the rows of X by mini-batch gradient descent, and return the `History`.
 
-    model: an MLP, or any Module that can be called on a row, which is trained as by `train`.
-    loss: a name, or a function of one sample's (scores, target) on Values.
-    optimizer: one made on some or all of `model.parameters()`; Adam by default.
-    batch_size: None takes the whole set in each step.
-    l2: the λ of the penalty ½λ‖W‖². Biases and slopes are not penalised.
-    validation: a pair (X, y), or the share of the samples to hold out.
-    patience: stop after this many epochs with no lower validation loss, and restore the best.
-    jit: whether to run native code. None does if llvmlite is installed and the run is long.
-    callback: called with the history after each epoch, while the model holds the current weights.
+    Afterwards the model's Values hold the trained weights, and `model.history` the history.
+
+    Args:
+        model: An `MLP`, or any `Module` that can be called on a row.
+        X: A row for each sample, as lists, an array or a data frame.
+        y: A label or a target for each sample.
+        loss: "cross_entropy", "hinge", "binary_cross_entropy", "squared_error", or a function of
+            one sample's (scores, target) on Values.
+        optimizer: One made on some or all of `model.parameters()`. The default is Adam.
+        epochs: How many times to go through the samples.
+        batch_size: The number of samples in a step. None takes them all.
+        l2: The λ of the penalty ½λ‖W‖². Biases and slopes are not penalised.
+        validation: A pair (X, y), or the share of the samples to hold out.
+        patience: Stop after this many epochs with no lower validation loss, and restore the best
+            weights.
+        seed: The seed for shuffling, for the validation split and for dropout.
+        dtype: "float64" or "float32".
+        jit: Whether to run native code. None does if llvmlite is installed and the run is long.
+        progress: Whether to show a progress bar. None does in a terminal or a notebook.
+        callback: Called with the history after each epoch. It may read and change the weights.
+
+    Raises:
+        DivergenceError: If the loss blows up. The model keeps the last weights that worked.
 
     >>> model = MLP(1, [2], seed=0)
     >>> history = fit(model, [-20, -10, 10, 20], ["cold", "cold", "warm", "warm"], epochs=500)
@@ -110,19 +124,19 @@ def fit(
         if columns or noted_names(model, note):
             setattr(model, note, columns or None)
     if matrices:
-        matrices.refresh()  # a loss may read those notes
+        matrices.refresh()  # a loss may read the attributes that were just set
     return Loop(run, objective).train()
 
 
 def _loss_of_sample(model: Any, task: Task, l2: float) -> Callable[[Any], Sequence[Any]]:
-    """From a sample of `Rows` to its loss, and then the model's outputs."""
+    """Return a function that maps a (row, target) pair to its loss, then the model's outputs."""
     loss: Any = (
         task.loss.of_sample if isinstance(task.loss, UserLoss) else getattr(losses, task.loss.name)
     )
 
     def of_sample(sample: Any) -> Sequence[Any]:
         x, target = sample
-        scores = outputs_of(model, x.copy())  # which the model may change
+        scores = outputs_of(model, x.copy())  # a copy, since the model may change it
         total = loss(list(scores), target)
         if l2:
             total = total + losses.l2(model, l2 * noise.current().training)
@@ -132,7 +146,11 @@ def _loss_of_sample(model: Any, task: Task, l2: float) -> Callable[[Any], Sequen
 
 
 def _matrices_can_follow(functions: UserFunctions, form: MatrixForm, run: Run) -> bool:
-    """They cannot if the loss or an activation uses Values by itself, or cannot be compiled."""
+    """Return whether the matrix form can train with the user's loss and activations.
+
+    It cannot if they use Values from outside, or cannot be compiled. An outside Value that
+    neither the optimizer nor the model holds is an error.
+    """
     captured = functions.captured
     if captured and (untrained := captured.difference(run.optimizer.params, form.slots)):
         raise ValueError(
@@ -144,6 +162,7 @@ def _matrices_can_follow(functions: UserFunctions, form: MatrixForm, run: Run) -
 
 
 def _require_own_model_fits(model: Module, optimizer: Optimizer, X: Table) -> None:
+    """Check that the optimizer trains this model, and that `fit` would overwrite no attribute."""
     if set(optimizer.params).isdisjoint(flattened(model.parameters())):
         raise ValueError("the optimizer holds none of this model's parameters")
     if isinstance(model, MLP) or isinstance(getattr(model, "history", None), History):
@@ -159,6 +178,7 @@ def _require_own_model_fits(model: Module, optimizer: Optimizer, X: Table) -> No
 
 
 def _require_trainable(model: MLP, optimizer: Optimizer) -> None:
+    """Check that no parameter to be trained lies behind a sign unit, which passes no gradient."""
     signs = [number for number, layer in enumerate(model.layers, 1) if layer.activation == "sign"]
     if signs:
         above = {x for layer in model.layers[signs[-1] :] for x in layer.parameters()}
@@ -184,11 +204,20 @@ def train(
     progress: bool | None = None,
     callback: Callable[[History], object] | None = None,
 ) -> History:
-    """Train the optimizer's Values on the mean of `loss(sample)`, and return the history.
+    """Train an optimizer's Values to minimise the mean of `loss(sample)`. Return the `History`.
 
-    samples: numbers, whole numbers, or lists, tuples, dicts and arrays of them, of any length.
-    validation: more samples, or the share of the samples to hold out.
-    The other options are those of `fit`.
+    The loss is compiled if it can be, and otherwise runs on the engine with a warning.
+
+    Args:
+        loss: Any function from one sample to a Value.
+        samples: A list of samples. Each is a number, or lists, tuples, dicts and arrays of
+            numbers. For a loss that needs no data, pass `[None]`.
+        optimizer: An optimizer made on the Values to train.
+        epochs: How many times to go through the samples.
+        batch_size: The number of samples in a step. None takes them all.
+        validation: More samples, or the share of the samples to hold out.
+
+    `patience`, `seed`, `jit`, `progress` and `callback` are as in `fit`.
 
     >>> from microgrid.optim import SGD
     >>> w = Value(0.0)

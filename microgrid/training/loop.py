@@ -16,7 +16,7 @@ BLOW_UP = 1e6  # training has diverged when the loss is this many times the firs
 
 
 class Loop:
-    """Trains an objective. However it ends, the parameters keep the last numbers seen to work."""
+    """The training loop. However it ends, the parameters keep the last numbers known to work."""
 
     def __init__(self, run: Run, objective: Objective) -> None:
         self.run, self._objective = run, objective
@@ -27,6 +27,7 @@ class Loop:
         self._share_done = 0.0  # of the present epoch
 
     def train(self) -> History:
+        """Run all the epochs, update the parameters' Values, and return the history."""
         run, history = self.run, self.history
         try:
             with progress_bar(run, lambda: self._share_done), np.errstate(all="ignore"):
@@ -43,7 +44,7 @@ class Loop:
             history.stopped = "finished" if history.epochs == run.epochs else "early"
         except BaseException as error:
             history.stopped = "diverged" if isinstance(error, DivergenceError) else "interrupted"
-            if isinstance(error, KeyboardInterrupt):  # where it struck is of no interest
+            if isinstance(error, KeyboardInterrupt):  # its traceback is of no interest
                 message = f"stopped after {history.steps} steps, whose progress is kept"
                 raise KeyboardInterrupt(message) from None
             raise
@@ -52,6 +53,7 @@ class Loop:
         return history
 
     def _epoch(self) -> None:
+        """Train on every training sample once, and add the epoch's loss to the history."""
         objective, history = self._objective, self.history
         order, epoch = objective.data.training, history.epochs
         size, start, total = len(order), 0, 0.0
@@ -70,6 +72,7 @@ class Loop:
         history.accuracy += objective.accuracy.take()
 
     def _step(self, batch: np.ndarray) -> tuple[int, float]:
+        """Take one optimizer step on a batch. Return its number of samples and their total loss."""
         loss, gradient = self._objective.loss_and_gradient(batch)
         self._accept(loss, self.history.steps + 1)
         self.optimizer.update(self._objective.theta, gradient, self._objective.compiles_update)
@@ -77,6 +80,7 @@ class Loop:
         return len(batch), loss * len(batch)
 
     def _steps_on_tapes(self, order: np.ndarray, batch_size: int) -> tuple[int, float]:
+        """Take as many steps as the tapes can. Return their number of samples and total loss."""
         if self._limit is None or self._objective.tapes is None:  # the first step sets the limit
             return 0, 0.0
         before = self.optimizer.steps
@@ -87,6 +91,7 @@ class Loop:
             self._unwritten = True
 
     def _validate(self) -> None:
+        """Add the validation loss to the history, and keep the parameters if they are the best."""
         history, loss = self.history, self._objective.validation_loss()
         lowest = history.validation_loss[history.best_epoch - 1] if history.best_epoch else math.inf
         history.validation_loss.append(loss)
@@ -99,7 +104,7 @@ class Loop:
         return self.run.patience is not None and waited >= self.run.patience
 
     def _call_back(self, callback: Callable[[History], object]) -> None:
-        """Call the user with the numbers in the parameters, and take up any change to them."""
+        """Call the user's callback with the parameters up to date, and adopt its changes."""
         self._check_last_step()
         self._write_back()
         with self._objective.paused():
@@ -107,12 +112,13 @@ class Loop:
             self._objective.theta[:] = self._accepted[:] = read_data(self.optimizer.params)
 
     def _check_last_step(self) -> None:
-        """No later batch will show whether it went wrong."""
+        """Check that the latest step did not diverge, by computing its batch's loss again."""
         loss = self._objective.loss_again(self._last_batch)
         is_finite = np.isfinite(self._objective.theta).all()
         self._accept(loss if is_finite else math.nan, self.history.steps)
 
     def _accept(self, loss: float, step: int) -> None:
+        """Keep the current parameters as known to work, or raise if their loss has diverged."""
         if self._limit is None:
             self._limit = BLOW_UP * (max(abs(loss), self._objective.data.usual_loss) or 1)
         if not (math.isfinite(loss) and abs(loss) <= self._limit):
@@ -121,6 +127,7 @@ class Loop:
         self._unwritten = True
 
     def _write_back(self) -> None:
+        """Copy the last numbers that were known to work into the parameters' Values."""
         if self._unwritten and np.isfinite(self._accepted).all():
             write_data(self.optimizer.params, self._accepted)
         self._unwritten = False

@@ -1,6 +1,7 @@
-"""`Objective`: a batch's loss and gradient, from tapes where there are any.
+"""`Objective`: a batch's loss and gradient, from the quickest back end that can give them.
 
-The matrix form works the rest of a plain network's batches, and the engine those of any other loss.
+Samples run on compiled tapes where there are any. The rest run in matrix form if the model is a
+plain network, and otherwise on the engine.
 """
 
 import contextlib
@@ -23,10 +24,10 @@ from microgrid.training.programs import Programs
 from microgrid.training.run import Run
 
 # Whether compiling pays is judged by counts and not by a clock, so that a run repeats exactly.
-NODES_WORTH_COMPILING = 2_500_000  # in all visits to all samples
-NODES_A_STEP = 5000  # that take as long as NumPy's calls in one step
-STEPS_WORTH_A_TAPE = 6000  # of the matrix form
-UPDATES_WORTH_COMPILING = 30_000_000  # of one parameter, by the optimizer's rule
+NODES_WORTH_COMPILING = 2_500_000  # nodes computed over the whole run
+NODES_A_STEP = 5000  # NumPy's overhead in one step, as a number of nodes
+STEPS_WORTH_A_TAPE = 6000  # a shorter run stays in matrix form
+UPDATES_WORTH_COMPILING = 30_000_000  # steps × parameters, to compile the optimizer's rule
 LARGEST_TAPED_STEP = 500_000  # weights × samples; past this, BLAS is the quicker
 MOST_FALLBACKS = 100  # samples, and more than a tenth of all so far, before the user is told
 
@@ -35,7 +36,10 @@ _NOT_FINITE = Obstacle(NOWHERE, "often meets an infinity or a NaN, or fails a ch
 
 
 class Objective:
-    """What is trained. The loop changes `theta` in place, and each method uses it as it then is."""
+    """The loss to minimise over a dataset, as a function of the parameter vector `theta`.
+
+    The loop changes `theta` in place, and each method uses its current numbers.
+    """
 
     def __init__(
         self, loss: SampleLoss, data: Dataset, run: Run, matrices: OnMatrices | None = None
@@ -59,6 +63,7 @@ class Objective:
         self.accuracy = AccuracyCounter(data)
 
     def _repays_a_tape(self, matrices: OnMatrices) -> bool:
+        """Return whether a network is small enough, and the run long enough, for native tapes."""
         is_small = len(matrices.form.slots) * max(self._batch_size, 8) <= LARGEST_TAPED_STEP
         can_use_tape = is_small and self.theta.dtype == float and self._run.optimizer.is_built_in
         return can_use_tape and self._run.is_native(self._steps >= STEPS_WORTH_A_TAPE)
@@ -66,6 +71,7 @@ class Objective:
     # What the loop asks
 
     def begin(self, epoch: int) -> None:
+        """Prepare for an epoch, compiling the loss if that is due."""
         self._run.epoch = epoch
         reasons = {x.reason for x in self._obstacles.found} if self._obstacles else set()
         if self._must_compile or (epoch == 1 and reasons == {STATE}):  # a cache may be full by now
@@ -74,6 +80,7 @@ class Objective:
                 self._compile()
 
     def loss_and_gradient(self, batch: np.ndarray) -> tuple[float, np.ndarray]:
+        """Return a batch's mean loss and its gradient, and add it to the accuracy count."""
         loss, gradient, outputs = self._measure(batch, training=True)
         self.accuracy.add(outputs, batch)
         return loss, gradient
@@ -81,7 +88,7 @@ class Objective:
     def run_steps(
         self, order: np.ndarray, batch_size: int, limit: float, accepted: np.ndarray
     ) -> tuple[int, float]:
-        """Take steps on the tapes. Return how many samples they took, and their total loss."""
+        """Take whole training steps on the tapes. Return their number of samples and total loss."""
         steps = self._run.history.steps
         if steps >= self._next_comparison:  # at steps 1, 2, 4, 8 and so on
             self._next_comparison = 2 * steps
@@ -107,7 +114,11 @@ class Objective:
         return total / len(held_out)
 
     def loss_again(self, batch: np.ndarray) -> float:
-        """The loss of the latest batch after its step. What a call leaves behind is left now."""
+        """Return the loss of a batch that has just been trained on, with the updated parameters.
+
+        If the loss sets attributes, as in `self.out = …`, it also runs once on the engine, so
+        that they hold real Values.
+        """
         loss = self._measure(batch, training=True).loss
         if self._programs and self._programs.written and np.isfinite(loss):
             self._engine.measure(batch[-1:], self.theta, training=True)
@@ -115,7 +126,7 @@ class Objective:
 
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:
-        """A block in which the user's code runs, and may change whatever the loss reads."""
+        """Run a callback in this block, and then catch up with whatever it changed."""
         before = self._programs and Snapshot(self._programs.capturer.reach)
         yield
         self.data.refresh()
@@ -126,9 +137,10 @@ class Objective:
             if before.changed():
                 self._programs = self.tapes = None
 
-    # The three ways
+    # Choosing among tapes, matrices and the engine
 
     def _measure(self, batch: np.ndarray, training: bool) -> BatchResult:
+        """Compute a batch on the tapes, using the fallback for samples that they cannot do."""
         tapes = self.tapes
         if tapes is None:
             return self._without_tapes(batch, training)
@@ -148,6 +160,7 @@ class Objective:
         return BatchResult(float(loss), gradient, outputs)
 
     def _without_tapes(self, batch: np.ndarray, training: bool) -> BatchResult:
+        """Compute a batch in matrix form or on the engine, warning once of any obstacles."""
         measured = self._fallback.measure(batch, self.theta, training)
         if self._run.history.backend != "engine" and np.isfinite(measured.loss):
             self._note_backend("native" if self._matrices and self.compiles_update else None)
@@ -158,19 +171,22 @@ class Objective:
         return measured
 
     def _note_backend(self, backend: Any) -> None:
+        """Record in the history that a back end was used."""
         history = self._run.history
         history.backend = max(history.backend, backend, key=_BACKENDS.index)
 
     def _count_fallbacks(self, count: int) -> None:
+        """Count samples that the tapes could not do, and prepare a warning if there are many."""
         self._fallbacks += count
         so_far = self._run.history.steps * self._batch_size
         if self._programs and self._fallbacks > max(MOST_FALLBACKS, so_far / 10):
             self._obstacles = Obstacles(self._programs.gaps or [_NOT_FINITE])
 
-    # Making tapes, and holding them to the engine
+    # Making tapes, and checking them against the engine
 
     @contextlib.contextmanager
     def _leaving_tapes_at_obstacles(self) -> Iterator[None]:
+        """If this block raises Obstacles, discard the tapes and go on without them."""
         try:
             yield
         except Obstacles as obstacles:
@@ -178,7 +194,11 @@ class Objective:
 
     @contextlib.contextmanager
     def _watching_state(self) -> Iterator[None]:
-        """A sample on the engine may go where no trace went, and change what the tapes read."""
+        """Raise Obstacles if this block changes state in a way that no trace did.
+
+        A sample on the engine may take an untraced path, and change what the tapes have built
+        in.
+        """
         programs = self._programs
         assert programs is not None
         before = Snapshot(programs.capturer.reach)
@@ -188,6 +208,7 @@ class Objective:
             raise Obstacles([UNEVEN_WRITES])
 
     def _compile(self) -> None:
+        """Capture the loss for any new samples, build the tapes, and check them on the engine."""
         run, flat = self._run, self.data.flat()
         write_data(run.optimizer.params, self.theta)
         programs = self._programs
@@ -213,7 +234,7 @@ class Objective:
         self._note_backend(self.tapes.backend)
 
     def _compare(self, index: int) -> None:
-        """Raise Obstacles if a sample's tape and the engine differ."""
+        """Raise Obstacles if a sample's tape and the engine give different results."""
         if not (self.tapes and self._programs and self.tapes.tape_of[index] >= 0):
             return
         batch = np.array([index])

@@ -1,4 +1,4 @@
-"""A batch's loss and gradient from the engine, a sample at a time. Tapes are held to this."""
+"""Computing a batch on the engine, a sample at a time. This is the reference for the tapes."""
 
 from collections.abc import Callable, Iterable, Sequence
 from itertools import takewhile
@@ -18,7 +18,7 @@ SampleLoss = Callable[[Any], Sequence[Any]]
 
 
 class BatchResult(NamedTuple):
-    """A batch's mean loss, its gradient if it is for training, and a column of outputs a sample."""
+    """A batch's mean loss, its gradient (in training), and its outputs, a column a sample."""
 
     loss: float
     gradient: Any
@@ -26,6 +26,8 @@ class BatchResult(NamedTuple):
 
 
 class OnEngine:
+    """The back end that computes each sample's loss and gradient on Values."""
+
     backend = "engine"
 
     def __init__(self, loss: SampleLoss, data: Dataset, run: Run) -> None:
@@ -33,6 +35,7 @@ class OnEngine:
         self._constants: set[Value] = set()  # results from outside that no parameter is behind
 
     def measure(self, batch: np.ndarray, theta: np.ndarray, training: bool) -> BatchResult:
+        """Compute a batch at the parameters `theta`, with its gradient if `training`."""
         write_data(self._params, theta)
         total, gradient, outputs = 0.0, np.zeros(len(theta)), list[list[float]]()
         for index, key in zip(batch.tolist(), self._run.noise_keys(batch)[:, np.newaxis]):
@@ -47,6 +50,8 @@ class OnEngine:
         return BatchResult(total / len(batch), gradient / len(batch), np.transpose(outputs))
 
     def _call(self, index: int, outputs: list[list[float]]) -> Recording:
+        """Record the graph of one sample's loss, and append its other outputs to `outputs`."""
+
         def run() -> Value:
             loss, *others = self._loss(self._data[index])
             outputs.append([scalar_result(x).data for x in others])
@@ -59,7 +64,10 @@ class OnEngine:
             raise
 
     def require_fresh(self, from_outside: Iterable[Value]) -> None:
-        """A node that was made before the call keeps its number, however the parameters move."""
+        """Raise a ValueError if the loss uses a node that was computed earlier from a parameter.
+
+        Such a node keeps its old number, however the parameter moves.
+        """
         for node in from_outside:
             if node.op is not None and node not in self._constants:
                 if not set(self._params).isdisjoint(topological_order(node)):

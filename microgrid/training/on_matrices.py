@@ -1,4 +1,4 @@
-"""A batch's loss and gradient from the matrix form of a network."""
+"""Computing a batch's loss and gradient with the matrix form of a network."""
 
 import operator
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ from microgrid.training.user_loss import UserLoss
 
 
 class UserFunctions:
-    """The activations and the loss that the user wrote, and the Values from outside they use."""
+    """The user's own activations and loss, compiled. `captured` holds outside Values they use."""
 
     def __init__(
         self, form: MatrixForm, task: Task, volatile: Sequence[tuple[Any, str]] = ()
@@ -37,7 +37,10 @@ class UserFunctions:
 
 
 class OnMatrices:
-    """`theta` has the numbers of the optimizer's parameters, in their order."""
+    """The back end that computes a batch with a network's matrix form.
+
+    `theta` holds the numbers of the optimizer's parameters, in the optimizer's order.
+    """
 
     def __init__(
         self, form: MatrixForm, functions: UserFunctions, data: Rows, params: Sequence[Value]
@@ -62,13 +65,14 @@ class OnMatrices:
         return "numpy" if self._functions.are_compiled else "engine"
 
     def refresh(self) -> None:
-        """Read again what a callback may have changed."""
+        """Catch up with a callback's changes to the user's functions and to frozen weights."""
         for function in self._functions.compiled:
             function.refresh()
         if self.theta is not self.form.theta:
             self.form.theta[:] = read_data(self.form.slots)
 
     def measure(self, batch: np.ndarray, theta: np.ndarray, training: bool) -> BatchResult:
+        """Compute a batch at the parameters `theta`, with its gradient if `training`."""
         form, data = self.form, self._data
         if theta is not form.theta:
             form.theta[self._trained] = theta[self._sources]

@@ -1,4 +1,4 @@
-"""A batch's loss and gradient from tapes, or many whole steps at a time."""
+"""Computing a batch's loss and gradient on tapes, or taking many whole steps on them at once."""
 
 import functools
 import math
@@ -22,14 +22,14 @@ NUMBERS_AT_A_TIME = 2**17  # of samples, so that they stay in the cache
 STEPS_AHEAD = 1024  # for which an optimizer's constants are worked out together
 # The most nodes × lanes, and the most lanes. Native code is quickest within the cache.
 NATIVE_LANES, NUMPY_LANES = (2**16, 64), (2**20, 1024)
-VECTOR = 8
+VECTOR = 8  # floats in the widest native vector
 
 
 class Plan:
-    """The rows and the schedule for `count` samples in batches of `size`, to be filled in.
+    """Reusable buffers for running `count` samples on a Machine, in batches of `size`.
 
-    A batch takes a row for each round of lanes, and then one for the update. A spare lane repeats
-    the batch's first sample, with the weight 0.
+    A batch takes one row for each round of lanes, and with `updates` one more for the
+    optimizer's step. A spare lane repeats the batch's first sample, with the weight 0.
     """
 
     def __init__(self, machine: Machine, row: int, count: int, size: int, updates: bool) -> None:
@@ -43,7 +43,10 @@ class Plan:
 
 
 class OnTapes:
-    """The Programs of a loss on one Machine. `tape_of` has each sample's tape, or −1."""
+    """The back end that runs a loss's Programs as tapes on one Machine.
+
+    `tape_of` gives the index of each sample's tape, or −1 if it has none.
+    """
 
     def __init__(self, programs: Programs, run: Run, batch_size: int, is_native: bool) -> None:
         optimizer, found = run.optimizer, programs.found
@@ -72,7 +75,7 @@ class OnTapes:
         self._most_rows = max(1, min(WORK_AT_A_TIME // work, NUMBERS_AT_A_TIME // self._row))
 
     def load(self, flat: FlatSamples, tape_of: np.ndarray) -> None:
-        """Take up the samples, and what else a callback may have changed."""
+        """Load the samples and the frozen Values' numbers, at the start and after each callback."""
         self.tape_of, self.has_gaps, self._starts = tape_of, bool((tape_of < 0).any()), flat.starts
         padded = np.concatenate([np.zeros(HEAD), flat.numbers, np.zeros(self._width)])
         self._windows = sliding_window_view(padded, self._width)
@@ -80,7 +83,7 @@ class OnTapes:
         self._planned = range(0)  # the counts of steps that `_constants` has a row for
 
     def measure(self, batch: np.ndarray, theta: np.ndarray, training: bool) -> BatchResult | None:
-        """None if a check fails or a result is not finite, which leaves the batch to the engine."""
+        """Compute a batch at `theta`. Return None if a check fails or a result is not finite."""
         machine, outputs = self._start(theta), []
         size = self._most_rows * machine.lanes
         for start in range(0, len(batch), size):
@@ -99,10 +102,11 @@ class OnTapes:
     def run_steps(
         self, order: np.ndarray, size: int, theta: np.ndarray, limit: float, accepted: np.ndarray
     ) -> tuple[int, float, np.ndarray] | None:
-        """Take as many steps as fit in a moment. Return their samples' count, loss and outputs.
+        """Run as many training steps on the tapes as fit between two checks for Ctrl-C.
 
-        It stops before a batch that has no tape, fails a check, or has a loss beyond `limit`.
-        Before each step θ goes to `accepted`.
+        Return the number of samples used, their total loss and their outputs. The run stops
+        before a batch that has no tape, fails a check, or has a loss above `limit`. Before each
+        step, θ is saved in `accepted`.
         """
         optimizer = self._run.optimizer
         order = order[: self._most_rows // -(-size // self._machine.lanes) * size]
@@ -130,11 +134,13 @@ class OnTapes:
         return count, total, self._outputs(plan, size)[:, :count]
 
     def _start(self, theta: np.ndarray) -> Machine:
+        """Load θ into the machine, clear its loss and gradient, and return the machine."""
         machine = self._machine
         machine.theta[:], machine.gradient[:], machine.total[:] = theta, 0.0, 0.0
         return machine
 
     def _fill(self, plan: Plan, order: np.ndarray, weights: np.ndarray, training: bool) -> None:
+        """Write the samples in `order`, their weights and their random numbers into a plan."""
         lanes, rounds, samples = self._machine.lanes, plan.rounds, order.take(plan.places)
         table = self._windows[self._starts.take(samples)]
         table[..., 0], table[..., 1] = weights, training
@@ -146,13 +152,14 @@ class OnTapes:
         plan.schedule[:, :rounds] = 2 * tapes + (not training)
 
     def _outputs(self, plan: Plan, size: int) -> np.ndarray:
-        """The results after each loss, as a column for each sample."""
+        """Return the model's outputs from a plan that has run, with a column for each sample."""
         steps, lanes, width = len(plan.counts), self._machine.lanes, self._results - 1
         results = plan.rows[:, : plan.rounds, lanes : lanes * self._results]
         by_lane = results.reshape(steps, plan.rounds, width, lanes).transpose(2, 0, 1, 3).copy()
         return by_lane.reshape(width, *plan.places.shape)[:, :, :size].reshape(width, steps * size)
 
     def _constants_for(self, steps: int) -> np.ndarray:
+        """Return the optimizer's constants, with a row for each of the next `steps` steps."""
         optimizer = self._run.optimizer
         if optimizer.steps not in self._planned or optimizer.steps + steps > self._planned.stop:
             self._planned = range(optimizer.steps, optimizer.steps + max(steps, STEPS_AHEAD))
@@ -161,7 +168,7 @@ class OnTapes:
 
 
 def _lanes(batch_size: int, nodes: int, is_native: bool) -> int:
-    """How many samples to work side by side, so that few lanes are left empty."""
+    """Choose how many samples to compute side by side, so that few lanes are left empty."""
     budget, most = NATIVE_LANES if is_native else NUMPY_LANES
     unit = VECTOR if is_native else 1
     widest = min(most, max(budget // (nodes + 1), VECTOR))

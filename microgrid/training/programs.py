@@ -1,4 +1,4 @@
-"""The Programs of a loss: one for each structure of sample, and for each way that it branches."""
+"""Capturing a loss as Programs: one for each structure of sample and each way that it branches."""
 
 import functools
 from collections import defaultdict
@@ -27,13 +27,13 @@ MOST_PROGRAMS = 256
 MOST_NODES = 5_000_000  # in all of them together; the first may have more
 MOST_WORDS = 50_000  # each lookup of one is a table of them all
 FEW_PROGRAMS = 32  # if more are needed, each is made only where it repays capturing
-RUNS_A_CAPTURE = 24  # on the engine, that take as long
+RUNS_A_CAPTURE = 24  # one capture takes as long as this many runs on the engine
 
 _TOO_MANY = Obstacle(NOWHERE, "is given samples of too many shapes")
 
 
 class Case:
-    """A Program, and which samples of its structure it serves: those with the same `outcomes`."""
+    """One Program of a loss, with a test for which samples branch as its example did."""
 
     def __init__(self, capture: Capture, place: int, example: np.ndarray) -> None:
         self.capture, self.place = capture, place
@@ -44,7 +44,11 @@ class Case:
         self._own = self.outcomes(example[np.newaxis])
 
     def outcomes(self, table: np.ndarray) -> np.ndarray:
-        """For each row of numbers, a column of the bits of those that Python took as they are."""
+        """Compute, for each sample in `table`, the numbers that the trace made concrete.
+
+        The result has a column for each sample, and holds the numbers' bits so that NaN equals
+        NaN.
+        """
         columns = [*table.T[self.capture.pinned]]
         if self._needed:
             unused = [0.0] * (self.capture.program.inputs - table.shape[1])
@@ -54,14 +58,16 @@ class Case:
         return np.array(columns, float).reshape(len(columns), len(table)).view(np.int64)
 
     def serves(self, table: np.ndarray) -> Any:
+        """Return, for each sample in `table`, whether this Program is valid for it."""
         return (self.outcomes(table) == self._own).all(axis=0)
 
 
 class Programs:
-    """It raises Obstacles if the loss can have none.
+    """The Programs that have been captured for a loss, and the assignment of samples to them.
 
-    A Program's inputs are a sample's numbers, whether it is for training, and its random numbers.
-    `gaps` says why some samples have no Program.
+    A Program's inputs are a sample's numbers, whether it is for training, and its random
+    numbers. `gaps` says why some samples have no Program. Obstacles is raised if the loss cannot
+    be captured.
     """
 
     def __init__(self, loss: SampleLoss, flat: FlatSamples, run: Run) -> None:
@@ -77,7 +83,7 @@ class Programs:
         self._cases: dict[Hashable, list[Case]] = defaultdict(list)  # by structure
 
     def assign(self, data: Dataset, flat: FlatSamples) -> np.ndarray:
-        """The place of each sample's Program among `found`, or −1. New ones are made as needed."""
+        """Return each sample's index into `found`, or −1, capturing new Programs as needed."""
         places = np.full(len(flat.starts) - 1, -1)
         structures = sorted(flat.members.items(), key=lambda item: -len(item[1]))
         for done, (structure, members) in enumerate(structures, 1):
@@ -103,6 +109,7 @@ class Programs:
         return places
 
     def _new_case(self, sample: Any, numbers: np.ndarray) -> Case:
+        """Capture the loss on one sample, and add its Program to `found`."""
         capture = self.capturer.capture(sample, numbers.tolist(), checks_itself=True)
         require_same_writes([capture, self._latest or capture])
         self._latest, self.written = capture, capture.written
@@ -112,12 +119,15 @@ class Programs:
         return Case(capture, len(self.found) - 1, numbers)
 
     def _has_room(self, size: int, to_come: int) -> bool:
+        """Return whether a new Program for `size` samples is within the limits and worth making."""
         runs = size * (self._run.epochs - self._run.epoch)
         is_worth_it = len(self.found) + to_come < FEW_PROGRAMS or runs >= RUNS_A_CAPTURE
         return is_worth_it and len(self.found) < MOST_PROGRAMS and self._nodes < MOST_NODES
 
 
 def _with_noise_and_text(loss: SampleLoss, words: Sequence[str], sample: Any) -> Sequence[Any]:
+    """Call the loss on a sample under a trace, with its text and its random numbers traced too."""
+
     def as_text(leaf: Any) -> Any:
         if not isinstance(leaf, Word):
             return leaf

@@ -13,7 +13,10 @@ FORMAT = "{l_bar}{bar}| epoch {n:g}/{total} [{elapsed}<{remaining}{postfix}]"
 
 @contextlib.contextmanager
 def progress_bar(run: Run, share_of_epoch: Callable[[], float]) -> Iterator[None]:
-    """With `progress=None` it appears after a second, if someone can see it."""
+    """Show a progress bar while this block runs.
+
+    With `progress=None` the bar appears after a second, and only in a terminal or a notebook.
+    """
     in_notebook = "ipykernel" in sys.modules
     is_shown = (in_notebook or sys.stderr.isatty()) if run.progress is None else run.progress
     if not is_shown:

@@ -16,6 +16,8 @@ from microgrid.optim import Optimizer
 
 @dataclass
 class Run:
+    """The checked options of one call of `fit` or `train`, and its history so far."""
+
     optimizer: Optimizer
     draws: np.random.Generator
     epochs: int
@@ -52,6 +54,7 @@ class Run:
             native.load()  # say now if llvmlite is missing
 
     def require_validation(self, validation: object, form: str) -> None:
+        """Raise a ValueError if `patience` was given without any validation data."""
         if self.patience is not None and validation is None:
             raise ValueError(
                 f"patience watches the validation loss: pass validation=0.2, or {form}"
@@ -59,25 +62,29 @@ class Run:
 
     @property
     def volatile(self) -> list[tuple[Any, str]]:
-        """The attributes that training itself changes. Compiled code must not read them."""
+        """The attributes that training changes, as (object, name). A tape must not read them."""
         names = ["steps", "state"] if self.optimizer.is_built_in else vars(self.optimizer)
         changing = [(self.optimizer, name) for name in names if name not in ("params", "_arrays")]
         return changing + [(self.history, name) for name in vars(self.history)]
 
     def batch_for(self, size: int) -> int:
+        """Return the batch size for a training set of `size` samples."""
         return min(self.batch_size or size, size)
 
     def steps_for(self, size: int) -> int:
+        """Return the number of steps in the whole run, for a training set of `size` samples."""
         return self.epochs * -(-size // self.batch_for(size))
 
     def is_native(self, repays_compiling: bool) -> bool:
-        """Whether to run native code. By default it must be worth it, and llvmlite must load."""
+        """Return whether to use native code: as `jit` says, or else if it pays and is installed."""
         return repays_compiling and native.is_available() if self.jit is None else bool(self.jit)
 
     def noise_keys(self, samples: np.ndarray) -> np.ndarray:
-        """The key of each of these samples' random numbers, in this epoch."""
+        """Return the key that seeds each of these samples' random numbers in this epoch."""
         return noise.hashed(self._key, samples + (self.epoch << 32))
 
     @functools.cached_property
     def _key(self) -> Any:
-        return self.draws.spawn(1)[0].integers(2**64, size=1, dtype=np.uint64)  # shuffles as ever
+        return self.draws.spawn(1)[0].integers(
+            2**64, size=1, dtype=np.uint64
+        )  # spares the shuffles

@@ -1,4 +1,4 @@
-"""From the user's y to what a loss compares the outputs with, and to what `classify` needs."""
+"""Reading the user's y, as labels or numbers, into targets for a loss and classes for a model."""
 
 from __future__ import annotations
 
@@ -31,7 +31,10 @@ LARGEST_TABLE = 256  # classes; the one-hot columns of more are made a batch at 
 
 @dataclass(frozen=True)
 class Targets:
-    """Sample i has the target `table[:, codes[i]]`, so labels need one column for each class."""
+    """The targets of all samples. That of sample i is the column `table[:, codes[i]]`.
+
+    With labels, the table needs only one column for each class.
+    """
 
     table: np.ndarray
     codes: np.ndarray
@@ -41,16 +44,18 @@ class Targets:
         return float(np.einsum("ij,ij->", self.table, self.table, dtype=float)) / self.table.size
 
     def columns(self, samples: np.ndarray | slice) -> np.ndarray:
+        """Return the targets of these samples, with a column for each."""
         if self.table.flags.c_contiguous:  # take is the quicker, but would copy any other table
             return self.table.take(self.codes[samples], 1)
         return self.table[:, self.codes[samples]]
 
 
 class Task:
-    """A model, a loss and how y is to be read for them. The first y settles the reading.
+    """Decides from the model, the loss and the training y how any y is to be read.
 
-    y either `has_labels`, which are turned into targets, or holds the targets themselves.
-    `classes` and `threshold` are what `classify` will need; `known` are the model's classes so far.
+    If `has_labels`, y holds labels that are turned into targets. Otherwise it holds the targets
+    themselves. `classes` and `threshold` are what `classify` will need, and `known` are the
+    classes that the model already had.
     """
 
     def __init__(self, model: object, loss: Loss, y: np.ndarray, outputs: int) -> None:
@@ -73,7 +78,7 @@ class Task:
         self.classes, self.threshold = self._decision(y)
 
     def targets(self, ys: Mapping[str, np.ndarray], dtype: DTypeLike = float) -> Targets:
-        """The targets of each y in turn. A y's key is its name in a message."""
+        """Check each y and join them into one Targets. The keys of `ys` name them in errors."""
         for name, y in ys.items():
             if y.shape[1:] != self.shape:
                 raise ValueError(f"{name} has shape {y.shape}: give it the form of the training y")
@@ -92,6 +97,7 @@ class Task:
         return Targets(np.ascontiguousarray(numbers.T), np.arange(len(numbers)), truth)
 
     def check_reach(self, targets: Targets) -> None:
+        """Raise a ValueError if the model's output activation cannot come near the targets."""
         low, high = (
             self._levels() if self.has_labels else (targets.table.min(), targets.table.max())
         )
@@ -101,6 +107,7 @@ class Task:
         return self.classes != () and not math.isnan(self.threshold or 0)
 
     def _reads_as_labels(self, y: np.ndarray, built_in: BatchLoss | None) -> bool:
+        """Return whether a flat y holds class labels, as opposed to numbers to be predicted."""
         if not holds_numbers(y):
             return bool(self.known) or not self._is_faulty_regression(y)
         if self.outputs == 1 and built_in is BY_NAME["squared_error"]:
@@ -117,13 +124,14 @@ class Task:
         return len(levels) <= self.outputs
 
     def _is_faulty_regression(self, y: np.ndarray) -> bool:
-        """Whether y is numbers with a stray word or gap among them, and not labels at all."""
+        """Return whether y looks like numbers with a stray word or gap, and not like labels."""
         entries = set(y.tolist())
         if self.outputs == 1 and sum(map(reads_as_number, entries)) > 2:
             return True
         return any(isinstance(entry, float) and entry % 1 > 0 for entry in entries)
 
     def _labels(self, y: np.ndarray) -> tuple[Any, ...]:
+        """Return the classes in the order of the outputs, checking that they fit the model."""
         classes = self.known or choose_classes(distinct_labels(y, "y")[0], self.outputs)
         if self.outputs == 1 and len(classes) < 2:
             raise ValueError(f"y has only the class {classes[0]!r}: set model.classes to the two")
@@ -140,7 +148,7 @@ class Task:
         return classes
 
     def _label_table(self, dtype: DTypeLike) -> np.ndarray:
-        """The target of each class, as a column."""
+        """Return a table with the target of each class as a column, such as one-hot vectors."""
         if isinstance(self.loss, UserLoss):
             return np.arange(len(self.labels), dtype=dtype)[np.newaxis]
         if self.outputs == 1:
@@ -151,7 +159,7 @@ class Task:
         return np.lib.stride_tricks.sliding_window_view(lone_one, self.outputs)[::-1]
 
     def _levels(self) -> tuple[float, float]:
-        """The low and the high target that labels become."""
+        """Return the low and the high target that labels are turned into."""
         if self.outputs > 1:
             return 0.0, 1.0
         if isinstance(self.loss, UserLoss) and all(isinstance(x, NUMBER) for x in self.labels):
@@ -159,7 +167,7 @@ class Task:
         return self.loss.low, 1.0
 
     def _decision(self, y: np.ndarray) -> tuple[tuple[Any, ...] | None, float | None]:
-        """The `classes` and `threshold` of the trained model."""
+        """Return the `classes` and the `threshold` by which the trained model will classify."""
         if self.has_labels and self.outputs == 1:
             return self.labels, self.loss.threshold(*self._levels(), self.output)
         if self.has_labels:
@@ -182,7 +190,7 @@ class Task:
 
 
 def _built_in(loss: Loss) -> BatchLoss | None:
-    """The built-in loss that the user named or passed, if it is one."""
+    """Return the built-in loss that the user named or passed, or None for a loss of their own."""
     if callable(loss):
         return next((BY_NAME[name] for name in BY_NAME if loss is getattr(losses, name)), None)
     name = str(loss).lower().replace("-", "_").replace(" ", "_")
@@ -195,5 +203,6 @@ def _built_in(loss: Loss) -> BatchLoss | None:
 
 
 def _numbers(y: np.ndarray, name: str, dtype: DTypeLike = float) -> np.ndarray:
+    """Return y as a table of finite floats with a row for each sample, or raise a ValueError."""
     table = y.reshape(len(y), -1)
     return copy_numbers(table, name, np.empty(table.shape, dtype))

@@ -1,4 +1,7 @@
-"""A loss that the user wrote on Values. Made-up outputs show what it needs and trains for."""
+"""Using a loss that the user wrote on Values in `fit` and `backprop`.
+
+The loss is tried on made-up outputs, to learn what targets it expects and how to classify by it.
+"""
 
 import contextlib
 import math
@@ -24,8 +27,10 @@ OFFSETS = np.array([0.1, 0.25, 0.45, 1.5, 4])  # from a threshold, where the los
 
 
 class UserLoss(BatchLoss):
-    """With `classes`, y holds the index of each sample's class. Without, it holds numbers, and
-    `example` is one sample's.
+    """A user's loss of one sample, compiled to run on a whole batch.
+
+    If there are `classes`, y holds the index of each sample's class. Otherwise y holds numbers,
+    and `example` is one sample's target.
     """
 
     def __init__(
@@ -44,7 +49,7 @@ class UserLoss(BatchLoss):
         self.of_sample, self.compiled = of_sample, Compiled(of_sample, volatile=())
         targets = np.arange(len(classes)) if classes else example[np.newaxis]
         self.trial = np.tile(self.scores, (len(targets), 1)), targets
-        self._error([target_of(targets[0].tolist())])  # which notes the built-in losses
+        self._error([target_of(targets[0].tolist())])  # to note the built-in losses it calls
         self.is_binary = any(loss.is_binary for loss in self.given_target)
         self.compiled.survey(*self.trial)
 
@@ -65,11 +70,11 @@ class UserLoss(BatchLoss):
 
     def check_reach(self, low: float, high: float, output: Activation) -> None:
         below, at, above = self._along(high + np.array([-0.1, 0, 0.1]), 1 if self.classes else high)
-        if at < below and at < above:  # so it is a distance
+        if at < below and at < above:  # the loss is least at the target, as a distance is
             BY_NAME["squared_error"].check_reach(low, high, output)
 
     def threshold(self, low: float, high: float, output: Activation) -> float:
-        """The point about which the losses of the two classes mirror each other."""
+        """Find the output about which the two classes' losses mirror each other, or return NaN."""
         first, second = (0, 1) if self.classes else (low, high)
         offsets = np.concatenate([OFFSETS, -OFFSETS])
         exact, weighted = [], []
@@ -91,6 +96,7 @@ class UserLoss(BatchLoss):
         return found[0] if len(found) == 1 else math.nan
 
     def favours_largest(self) -> bool:
+        """Return whether the loss is lowest when the right class has the largest output."""
         if self.given_target:
             return True
         classes = np.arange(min(len(self.classes) or self.outputs, FEW_CLASSES))
@@ -101,7 +107,10 @@ class UserLoss(BatchLoss):
         return bool((gains >= 0).all() and gains.any())
 
     def _require_two_sides(self) -> None:
-        """Refuse labels that the loss was not written for, such as 0 and 1 in relu(1 − ys)."""
+        """Raise a ValueError unless the loss pulls the two labels towards different outputs.
+
+        This catches labels that it was not written for, such as 0 and 1 in relu(1 − ys).
+        """
         sizes = np.array([0.01, 0.5, 0.99, 3, 30, 1e3, 1e9])
         scores, slopes = np.concatenate([-sizes[::-1], sizes]), []
         for index in (0, 1):
@@ -116,7 +125,7 @@ class UserLoss(BatchLoss):
             )
 
     def _choose_targets(self) -> Callable[[Any], Any]:
-        """A function from the index of a class to the target that the loss gets for it."""
+        """Return a function from a class's index to the target that the user's loss is given."""
         classes, indices = self.classes, range(len(self.classes))
         reading = LabelReading(classes)
         if reading.is_numeric and (self.outputs == 1 or tuple(classes) == tuple(indices)):
@@ -128,6 +137,7 @@ class UserLoss(BatchLoss):
         return lambda index: Label(reading, index)
 
     def _choose_reading(self) -> LabelReading:
+        """Decide by trial whether the loss uses its target as the label or as the class's index."""
         indices = range(len(self.classes))
         by_label = LabelReading(self.classes, by_index=False, answers=[])
         by_index = LabelReading(self.classes, by_index=True, answers=[])
@@ -152,6 +162,7 @@ class UserLoss(BatchLoss):
         return LabelReading(self.classes)
 
     def _error(self, targets: Sequence[object]) -> Exception | None:
+        """Try the loss on each target, and return the first error that it raises, or None."""
         try:
             for target in targets:
                 self._call(target)
@@ -160,18 +171,19 @@ class UserLoss(BatchLoss):
         return None
 
     def _along(self, scores: np.ndarray, y: float) -> np.ndarray:
-        """The loss for each of `scores`, with all outputs and all targets alike."""
+        """Return the loss at each of `scores`, with every output at that score and the target y."""
         targets = np.full((len(scores), *self.shape), y, int if self.classes else float)
         return self._at(scores[:, np.newaxis].repeat(self.outputs, 1), targets)
 
     def _at(self, scores: np.ndarray, targets: np.ndarray) -> np.ndarray:
-        """The loss on each row of made-up numbers, or NaN if it does not take them."""
+        """Return the loss for each row of `scores` and `targets`, or NaN where it is undefined."""
         try:
             return self.compiled.batch(scores, targets, strict=False)[0]
         except MISUSE:
             return np.full(len(scores), math.nan)
 
     def _call(self, target: object) -> None:
+        """Call the loss once on made-up outputs, and note which built-in losses it calls."""
         outputs = list(map(Value, self.scores.tolist()))
         calls: list[losses.LossCall] = []
         token = losses.calls.set(calls)
@@ -196,7 +208,10 @@ def _as_numbers(target: Any) -> Value | list[Value]:
 
 
 def _plain_numbers(classes: Sequence[Any]) -> Callable[[Any], Any]:
-    """For evenly spaced labels that need no `Label`. As plain numbers, one trace serves all."""
+    """Return a function from a class's index to its label, for evenly spaced numeric labels.
+
+    The function is plain arithmetic, so one trace serves all the classes.
+    """
     if tuple(map(repr, classes)) == ("False", "True"):
         return bool
     first, last = (int(label) if label % 1 == 0 else label for label in (classes[0], classes[-1]))

@@ -1,12 +1,12 @@
-"""Machine code for tapes and formulas, through llvmlite.
+"""The native back end: machine code for tapes and formulas, made with llvmlite.
 
-    ir       LLVM's text, written by arithmetic on registers
-    maths    a Formula's terms as instructions, with exp, log and sin on whole vectors
-    kernels  a function for each kind of instruction, and the loop that calls them
-    library  compiles those, and keeps them
-    runner   encodes a tape for that loop; `Loop` runs one formula over whole arrays
+Only this module can be imported without llvmlite. The others are::
 
-This module alone imports without llvmlite.
+    ir       writes LLVM's intermediate representation, by arithmetic on registers
+    maths    turns a Formula's terms into instructions, with vector exp, log and sin
+    kernels  has a function for each kind of instruction, and the loop that calls them
+    library  compiles the kernels and caches them
+    runner   encodes a tape for that loop; its `Loop` runs one formula over whole arrays
 """
 
 import importlib
@@ -14,7 +14,7 @@ from typing import Any
 
 
 def load() -> Any:
-    """The module `runner`."""
+    """Import and return the `runner` module, or raise an ImportError that says what to install."""
     try:
         return importlib.import_module("microgrid.compiler.native.runner")
     except (ImportError, OSError) as error:  # the second if its library does not load
@@ -24,6 +24,7 @@ def load() -> Any:
 
 
 def is_available() -> bool:
+    """Return whether llvmlite is installed and can run native code here."""
     try:
         load()
     except ImportError:

@@ -1,4 +1,4 @@
-"""The text of an LLVM function, written by ordinary arithmetic on registers."""
+"""Writing the text of an LLVM function, by ordinary Python arithmetic on `Register` objects."""
 
 from __future__ import annotations
 
@@ -12,6 +12,8 @@ _SUFFIXES = {"double": "f64", "i64": "i64"}  # in the names of intrinsics
 def _operator(
     on_floats: str, on_wholes: str, is_reflected: bool = False
 ) -> Callable[[Register, Any], Register]:
+    """Return a Register method that emits the given instruction for floats or for integers."""
+
     def method(register: Register, other: Any) -> Register:
         a, b = register.function.alike(*((other, register) if is_reflected else (register, other)))
         name = on_floats if a.kind == "double" else on_wholes
@@ -21,7 +23,10 @@ def _operator(
 
 
 class Register:
-    """A number, a truth or a pointer, or a vector of `width` of them. `kind` is LLVM's type."""
+    """An LLVM value: a number, a bool or a pointer, or a vector of `width` of them.
+
+    `kind` is its LLVM type. Each operator emits an instruction and returns its result.
+    """
 
     def __init__(self, function: Function, kind: str, width: int, name: str) -> None:
         self.function, self.kind, self.width, self.name = function, kind, width, name
@@ -46,27 +51,32 @@ class Register:
         return self.intrinsic("fabs")
 
     def to(self, kind: str, how: str = "bitcast") -> Register:
+        """Convert this value to another type, with the LLVM cast instruction `how`."""
         return self.function.emit(kind, self.width, f"{how} {self} to {_type(kind, self.width)}")
 
     def intrinsic(self, name: str, *others: Any) -> Register:
+        """Call the LLVM intrinsic `name` on this value and any others."""
         first, *rest = self.function.alike(self, *others)
         suffix = f"v{first.width}" * (first.width > 1) + _SUFFIXES[first.kind]
         return self.function.call(first.kind, first.width, f"@llvm.{name}.{suffix}", first, *rest)
 
     def select(self, if_true: Any, if_false: Any) -> Register:
+        """Use this value as a condition, to choose between two others entry by entry."""
         a, b = self.function.alike(if_true, if_false, width=self.width)
         return self.function.emit(a.kind, a.width, f"select {self}, {a}, {b}")
 
     def shuffled(self, other: Register, places: Sequence[int]) -> Register:
+        """Return a vector of the entries at `places` in this vector followed by `other`."""
         mask = self.function.vector("i32", places)
         return self.function.emit(self.kind, len(places), f"shufflevector {self}, {other}, {mask}")
 
     def entries(self) -> list[Register]:
+        """Return each entry of this vector as a scalar register."""
         texts = (f"extractelement {self}, i32 {i}" for i in range(self.width))
         return [self.function.emit(self.kind, 1, x) for x in texts] if self.width > 1 else [self]
 
     def folded(self, join: Callable[[Any, Any], Register]) -> Register:
-        """Its entries joined into one, a half at a time."""
+        """Reduce this vector to one scalar, by repeatedly combining its halves with `join`."""
         if self.width <= 2:
             return join(*self.entries()) if self.width == 2 else self
         half = self.width // 2
@@ -75,24 +85,28 @@ class Register:
     # As a pointer to numbers of eight bytes
 
     def at(self, offset: Any, unit: str = "i64") -> Register:
+        """Return this pointer advanced by `offset` items of the type `unit`."""
         offset = self.function.widened(offset, "i64", 1)
         return self.function.emit("ptr", 1, f"getelementptr {unit}, {self}, {offset}")
 
     def load(self, offset: Any = 0, width: int = 1, kind: str = "double") -> Register:
+        """Load `width` consecutive numbers, starting `offset` items past this pointer."""
         return self.function.emit(
             kind, width, f"load {_type(kind, width)}, {self.at(offset)}, align 8"
         )
 
     def load_singles(self, offset: Any, width: int) -> Register:
-        """From an array of float32."""
+        """Load `width` float32 numbers from this pointer, and widen them to float64."""
         text = f"load {_type('float', width)}, {self.at(offset, 'float')}, align 4"
         return self.function.emit("float", width, text).to("double", "fpext")
 
     def store_singles(self, offset: Any, x: Register) -> None:
+        """Round `x` to float32, and store it `offset` items past this pointer."""
         text = f"store {x.to('float', 'fptrunc')}, {self.at(offset, 'float')}, align 4"
         self.function.lines.append(text)
 
     def store(self, offset: Any, x: Register, adds: bool = False) -> None:
+        """Store `x` at `offset` items past this pointer, or with `adds` add it to what is there."""
         x = self.load(offset, x.width) + x if adds else x
         self.function.lines.append(f"store {x}, {self.at(offset)}, align 8")
 
@@ -102,7 +116,7 @@ def _type(kind: str, width: int) -> str:
 
 
 class Function:
-    """A function from pointers to a pointer, which is null if a check fails."""
+    """An LLVM function being written. It takes pointers, and returns null if a check fails."""
 
     def __init__(self, name: str, count: int) -> None:
         self.arguments = [Register(self, "ptr", 1, f"%a{i}") for i in range(count)]
@@ -111,14 +125,17 @@ class Function:
         self._begin("start")
 
     def text(self, result: Register) -> str:
+        """Return the finished source of the function, which returns `result`."""
         return "\n".join([*self.lines, f"ret {result}", "failed:", "ret ptr null", "}"])
 
     def emit(self, kind: str, width: int, text: str) -> Register:
+        """Append an instruction, and return the register that holds its result."""
         register = Register(self, kind, width, f"%v{len(self.lines)}")
         self.lines.append(f"{register.name} = {text}")
         return register
 
     def call(self, kind: str, width: int, name: str, *operands: Register) -> Register:
+        """Emit a call of the function `name`, declaring it if it is external."""
         if name.startswith("@"):
             types = ", ".join(_type(x.kind, x.width) for x in operands)
             self.declarations.add(f"declare {_type(kind, width)} {name}({types})")
@@ -127,9 +144,11 @@ class Function:
         )
 
     def vector(self, kind: str, entries: Sequence[object]) -> Register:
+        """Return a constant vector with these entries."""
         return Register(self, kind, len(entries), f"<{', '.join(f'{kind} {x}' for x in entries)}>")
 
     def joined(self, entries: Sequence[Register]) -> Register:
+        """Pack scalar registers into one vector."""
         if len(entries) == 1:
             return entries[0]
         whole = Register(self, entries[0].kind, len(entries), "poison")
@@ -138,7 +157,7 @@ class Function:
         return whole
 
     def widened(self, x: Any, kind: str, width: int) -> Register:
-        """A number or a register, as a register of this width."""
+        """Broadcast a Python number or a scalar register to a register of this width."""
         if not isinstance(x, Register):
             text = f"0x{struct.pack('>d', x).hex()}" if kind == "double" else str(int(x))
             return self.vector(kind, [text] * width) if width > 1 else Register(self, kind, 1, text)
@@ -148,6 +167,7 @@ class Function:
         return first.shuffled(first, [0] * width)
 
     def alike(self, *operands: Any, width: int = 1) -> list[Register]:
+        """Convert numbers and registers to registers of one type and width."""
         registers = [x for x in operands if isinstance(x, Register)]
         width = max([width, *(x.width for x in registers)])
         return [
@@ -161,6 +181,7 @@ class Function:
         self._block = label
 
     def require(self, condition: Register) -> None:
+        """Emit a check that makes the function return null unless `condition` holds."""
         label = f"b{len(self.lines)}"
         self.lines.append(f"br {condition}, label %{label}, label %failed")
         self._begin(label)
@@ -168,7 +189,10 @@ class Function:
     def loop(
         self, stop: Any, step: int, body: Callable[..., Sequence[Register]], *carried: Register
     ) -> Sequence[Register]:
-        """`carried = body(i, *carried)` for i from 0 to below `stop`, and at least once."""
+        """Emit a loop of `carried = body(i, *carried)`, and return the last `carried`.
+
+        i goes from 0 to below `stop` in steps of `step`. The body always runs at least once.
+        """
         label, before = f"b{len(self.lines)}", self._block
         firsts = [self.widened(0, "i64", 1), *carried]
         self.lines.append(f"br label %{label}")

@@ -1,7 +1,8 @@
-"""The functions that native code is made of.
+"""The kernels: the LLVM functions that native code is made of.
 
-A kernel is given the memory and its place in the code, where there is a count and then that many
-records of whole numbers. It works each record, and returns the place after them.
+A kernel is given the memory and a pointer into the encoded tape. There it finds a count, and
+then that many records of whole numbers. It executes each record, and returns the pointer past
+them.
 """
 
 import enum
@@ -16,7 +17,7 @@ from microgrid.compiler.passes import Formula
 
 
 class Access(enum.IntEnum):
-    """Where a vector's entries are."""
+    """How the entries of an operand's vectors are laid out in memory."""
 
     ALONG = 0  # one after another, and so are the vectors of a run
     SAME = 1  # all at one address, for the whole run
@@ -26,7 +27,7 @@ class Access(enum.IntEnum):
 
 
 class Place(NamedTuple):
-    """Where an operand's vectors are."""
+    """The location of one operand of a kernel: its kind of Access, and its pointers."""
 
     access: int
     pointers: list[Register]
@@ -50,6 +51,7 @@ class Place(NamedTuple):
 def _over_records(
     function: Function, work: Callable[[Register, Iterator[Register]], None]
 ) -> Register:
+    """Emit a loop that calls `work(memory, fields)` on each record of a kernel."""
     memory, code = function.arguments
 
     def body(_: Register, place: Register) -> list[Register]:
@@ -61,7 +63,10 @@ def _over_records(
 
 
 class MapKernel(NamedTuple):
-    """A record is the length of a run of vectors, and then where each operand's first one is."""
+    """The kernel that applies a Formula entry by entry, `width` entries at a time.
+
+    A record holds the length of a run of vectors, and then the address of each operand's first.
+    """
 
     formula: Formula
     accesses: tuple[int, ...]  # for each read, and then for each write
@@ -77,6 +82,7 @@ class MapKernel(NamedTuple):
             yield Place(access, [memory.at(next(fields)) for _ in range(count)])
 
     def _run(self, memory: Register, fields: Iterator[Register]) -> None:
+        """Emit the code for one record: load the reads, compute, store, and test the check."""
         function, formula, width = memory.function, self.formula, self.width
         length, places = next(fields), list(self._places(memory, fields))
         reads, writes = dict(zip(formula.reads, places)), places[len(formula.reads) :]
@@ -116,9 +122,10 @@ class MapKernel(NamedTuple):
 
 
 class TileKernel(NamedTuple):
-    """A part of C = AB that is summed in registers: `height` rows of `vectors` vectors.
+    """The kernel for one tile of a matrix product C = AB, which it sums in registers.
 
-    Vectors run along the rows of B, or if it `is_inner` along its columns and the rows of A.
+    A tile has `height` rows of `vectors` vectors. The vectors run along the rows of B, or with
+    `is_inner` along the columns of B and the rows of A.
     """
 
     is_inner: bool
@@ -180,7 +187,7 @@ class TileKernel(NamedTuple):
 
 
 def _totals(vectors: Sequence[Register]) -> Register:
-    """One vector with the total of each of these."""
+    """Return one vector whose i-th entry is the sum of the entries of `vectors[i]`."""
     width, span = len(vectors), 1
     while len(vectors) > 1:  # entries that are `span` apart are added, two vectors at a time
         lows = [i - span + width if i & span else i for i in range(width)]
@@ -193,7 +200,7 @@ def _totals(vectors: Sequence[Register]) -> Register:
 
 
 class PickKernel(NamedTuple):
-    """A record is a column of a `Pick`."""
+    """The kernel for a `Pick` instruction. Each record copies one entry, chosen by an index."""
 
     adds: bool
 
@@ -210,7 +217,10 @@ class PickKernel(NamedTuple):
 
 
 class MainLoop(NamedTuple):
-    """Runs sections. It is given the memory, and a list of what `Runner.bound` puts there."""
+    """The entry point of native code, which runs the scheduled sections one after another.
+
+    It is given the memory, and the table of pointers and sizes that `Runner.bound` makes.
+    """
 
     name: str = "sections"
 

@@ -10,7 +10,7 @@ import llvmlite.binding as llvm
 from microgrid.compiler.native.ir import Function
 from microgrid.compiler.native.kernels import Kernel
 
-MOST_KERNELS = 2048  # that are kept for later tapes
+MOST_KERNELS = 2048  # the cache is emptied when it holds more
 
 if llvm.llvm_version_info < (20,):
     raise ImportError("it must be version 0.45 or later")
@@ -28,11 +28,12 @@ class Code(NamedTuple):
     engine: Any
 
     def as_function(self) -> Any:
+        """Return the kernel as a function that Python can call, through ctypes."""
         return _Signature(self.address)
 
 
 class Library:
-    """The kernels for one kind of processor, whose vectors hold `width` floats."""
+    """A cache of compiled kernels for one kind of processor, whose vectors hold `width` floats."""
 
     def __init__(self, cpu: str, features: str) -> None:
         self.cpu, self.features, self.width = cpu, features, 8 if "+avx512f" in features else 4
@@ -40,6 +41,7 @@ class Library:
         self._lock = threading.Lock()
 
     def compiled(self, kernels: Iterable[Kernel]) -> dict[Kernel, Code]:
+        """Return the machine code of each kernel, compiling those that are not cached."""
         wanted = dict.fromkeys(kernels)
         with self._lock:
             if len(self._known) > MOST_KERNELS:
@@ -55,14 +57,14 @@ class Library:
 
 
 def module_of(kernels: Iterable[Kernel]) -> Any:
-    """An LLVM module with the functions k0, k1, and so on."""
+    """Return a verified LLVM module that defines these kernels as k0, k1, and so on."""
     texts, declarations = [], set()
     for i, kernel in enumerate(kernels):
         function = Function(f"k{i}", 2)
         texts.append(function.text(kernel.write(function)))
         declarations |= function.declarations
     module = llvm.parse_assembly("\n".join([*declarations, *texts]), llvm.create_context())
-    module.verify()  # which raises, where bad code would end the process
+    module.verify()  # this raises, whereas compiling bad code would end the process
     return module
 
 

@@ -1,8 +1,8 @@
-"""A Formula's terms as instructions.
+"""Turning a Formula's terms into LLVM instructions.
 
-A call of the C library takes one number at a time, so on vectors exp, log, sin and their relatives
-are plain arithmetic. They agree with `math` to a few last bits. All other arithmetic is exactly
-Python's: nothing is fused or reordered.
+The C library takes one number at a time, so on vectors exp, log, sin and their relatives are
+computed by polynomials. They agree with `math` to a few last bits. All other arithmetic is
+exactly Python's: nothing is fused or reordered.
 """
 
 import math
@@ -37,14 +37,17 @@ def multiply_add(a: Register, b: Any, c: Any) -> Register:
 
 
 def _polynomial(x: Register, coefficients: Sequence[Any]) -> Register:
-    """By Estrin's scheme, since in Horner's each step would wait for the last."""
+    """Evaluate a polynomial by Estrin's scheme, whose steps can run in parallel."""
     pairs = [multiply_add(x, b, a) for a, b in zip(coefficients[::2], coefficients[1::2])]
     pairs += coefficients[2 * len(pairs) :]
     return _polynomial(x * x, pairs) if len(pairs) > 1 else pairs[0]
 
 
 def _reduced(x: Register, parts: Sequence[float]) -> tuple[Register, Register]:
-    """x as a whole number of periods, in the low bits of an integer, and what is left."""
+    """Return k and r such that x = k × period + r, where the period is the sum of `parts`.
+
+    k is in the low bits of an integer register.
+    """
     shifted = multiply_add(x, 1 / sum(parts), _ROUNDER)
     for part in parts:
         x = multiply_add(shifted - _ROUNDER, -part, x)
@@ -52,7 +55,7 @@ def _reduced(x: Register, parts: Sequence[float]) -> tuple[Register, Register]:
 
 
 def _exponential(x: Register) -> tuple[Register, Register]:
-    """2ᵏ and p, such that eˣ = 2ᵏ (1 + p)."""
+    """Return 2ᵏ and a small p such that eˣ = 2ᵏ (1 + p)."""
     k, r = _reduced(x, _LN2)
     scale = ((k + _EXPONENT_BIAS) << _FRACTION_BITS).to("double")
     return scale, multiply_add(r * r, _polynomial(r, _EXP_SERIES), r)
@@ -68,7 +71,7 @@ def exp(x: Register) -> Register:
 
 
 def _expm1_near(x: Register) -> Register:
-    """For x up to 40. Below −40 it is −1."""
+    """Compute eˣ − 1 for x up to 40. Below −40 the result is −1."""
     scale, p = _exponential((x < -40.0).select(-40.0, x))
     return multiply_add(p, scale, scale - 1.0)
 
@@ -103,7 +106,7 @@ def log1p(x: Register) -> Register:
 
 
 def sin(x: Register, quarter_turns: int = 0) -> Register:
-    """sin(x + quarter_turns × π/2). A huge angle gives NaN, which leaves it to the engine."""
+    """Compute sin(x + quarter_turns × π/2). A huge angle gives NaN, so the engine takes over."""
     k, r = _reduced(x, _HALF_PI)
     sine = multiply_add(r * r * r, _polynomial(r * r, _SIN_SERIES), r)
     cosine = multiply_add(r * r, _polynomial(r * r, _COS_SERIES), 1.0)
@@ -117,12 +120,14 @@ def cos(x: Register) -> Register:
 
 
 def _from_c(name: str, *operands: Any) -> Register:
+    """Emit a call of the C library's function `name` for each entry of the operands."""
     function = next(x for x in operands if isinstance(x, Register)).function
     entries = zip(*(x.entries() for x in function.alike(*operands)))
     return function.joined([function.call("double", 1, f"@{name}", *xs) for xs in entries])
 
 
 def _power(x: Any, n: Any) -> Any:
+    """Compute xⁿ, by products and a square root if n is a small constant multiple of ½."""
     if isinstance(n, Register) or not 0 < abs(n) <= 8 or n % 0.5:
         return _from_c("pow", x, n)
     if n < 0:
@@ -131,7 +136,7 @@ def _power(x: Any, n: Any) -> Any:
 
 
 def _mod(a: Any, b: Any) -> Register:
-    """Python's %, whose result has the sign of the divisor."""
+    """Compute Python's `a % b`, whose result has the sign of the divisor."""
     rest = _from_c("fmod", a, b)
     rest, divisor = rest.function.alike(rest, b)
     differs: Any = (rest != 0.0) & ((rest < 0.0) != (divisor < 0.0))
@@ -161,7 +166,7 @@ _WRITERS: dict[Op, Callable[..., Register]] = {op: op.value for op in OPERATORS}
 
 
 def write(function: Function, terms: Iterable[Term], known: dict[Any, Any]) -> None:
-    """Add to `known` a register for each of these terms whose operands it has."""
+    """Emit each term whose operands are all in `known`, and add its register to `known`."""
     for term in terms:
         operands = [known.get(x, x.number) for x in term.operands]
         if term.op is None or term in known or any(x is None for x in operands):

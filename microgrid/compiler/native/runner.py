@@ -1,4 +1,4 @@
-"""Encode instructions as the records of kernels, and run them."""
+"""Running native code: encoding a tape's instructions as records for kernels, and calling them."""
 
 import functools
 import itertools
@@ -36,7 +36,10 @@ Calls = Iterator[tuple[Kernel, Any]]  # each with a table of its records
 
 
 class Runner:
-    """Like `on_numpy.Runner`. The sections' addresses must have been checked."""
+    """Runs the sections of a tape as native code. It has the interface of `on_numpy.Runner`.
+
+    Native code trusts its addresses, so `require_within` must have checked the sections first.
+    """
 
     def __init__(self, memory: np.ndarray, sections: Sequence[Section]) -> None:
         self._memory, self.done, width = memory, np.zeros(1, np.int64), library.host.width
@@ -60,7 +63,10 @@ class Runner:
         self._addresses = [x.ctypes.data for x in (memory, self._sections, self.done)]
 
     def bound(self, schedule: np.ndarray, rows: np.ndarray) -> Callable[[], None]:
-        """A call on these arrays, whose entries may change from one call to the next."""
+        """Return a function that runs section `schedule[i]` on `rows[i]`, until a check fails.
+
+        The entries of both arrays may be changed between its calls.
+        """
         are_whole = all(x.flags.c_contiguous and x.flags.aligned for x in (schedule, rows))
         fits = schedule.dtype == np.int64 and rows.dtype == float and rows.shape[1] >= self._widest
         if not (are_whole and fits and 0 < len(schedule) <= len(rows)):
@@ -78,6 +84,7 @@ class Runner:
 
 
 def _encoded(instruction: Instruction, width: int, spare: int) -> Calls:
+    """Yield the kernels that execute an instruction, each with its table of records."""
     if isinstance(instruction, Pick):
         yield PickKernel(instruction.adds), np.transpose(instruction[:5])
     elif isinstance(instruction, Product):
@@ -87,7 +94,10 @@ def _encoded(instruction: Instruction, width: int, spare: int) -> Calls:
 
 
 def _runs(instruction: Map, width: int, spare: int) -> Calls:
-    """Cut the columns into vectors, and join those that follow on from each other into runs."""
+    """Yield the kernels and records that execute a Map.
+
+    Its columns are cut into vectors, and vectors at consecutive addresses are joined into runs.
+    """
     formula, reads, writes, adds, in_order = instruction
     needed = set(formula.terms)
     is_used = np.array([*(x in needed for x in formula.reads), *[True] * len(writes)])
@@ -112,7 +122,7 @@ def _runs(instruction: Map, width: int, spare: int) -> Calls:
 
 
 def _records(vectors: np.ndarray, accesses: np.ndarray) -> np.ndarray:
-    """A record for each run of these vectors."""
+    """Return a record (length, first addresses) for each run of consecutive vectors."""
     width = vectors.shape[2]
     counts = np.choose(accesses, [1, 1, width, 0])  # of the addresses that an operand needs
     fields = np.vstack([x.T[:count] for x, count in zip(vectors, counts)])
@@ -124,6 +134,7 @@ def _records(vectors: np.ndarray, accesses: np.ndarray) -> np.ndarray:
 
 
 def _tiles(instruction: Product, width: int) -> Calls:
+    """Cut a matrix product into tiles in the cheapest way, and return their kernels and records."""
     C, A, B, adds = instruction
     ways = [(*way, is_inner) for way in [(C, A, B), (C.T, B.T, A.T)] for is_inner in (False, True)]
     C, A, B, is_inner = min(ways, key=functools.partial(_cost, width=width))
@@ -144,7 +155,7 @@ def _tiles(instruction: Product, width: int) -> Calls:
 
 
 def _cost(way: Sequence[Any], width: int) -> float:
-    """About how many vector operations a way of working the product takes."""
+    """Estimate how many vector operations one way of computing a matrix product takes."""
     C, A, B, is_inner = way
     can = A.has_whole_rows and B.T.has_whole_rows if is_inner else B.has_whole_rows
     each = -(-B.rows // width) * width + 2 * width if is_inner else B.rows + 2
@@ -152,7 +163,7 @@ def _cost(way: Sequence[Any], width: int) -> float:
 
 
 class Loop:
-    """A formula over whole arrays. Its last `shared` reads are the same for every entry."""
+    """Native code that applies a Formula along arrays. Its last `shared` reads are scalars."""
 
     def __init__(self, formula: Formula, shared: int, dtype: DTypeLike = float) -> None:
         self._dtype = np.dtype(dtype)
@@ -169,7 +180,7 @@ class Loop:
     def __call__(
         self, reads: Sequence[np.ndarray], shared: Sequence[float], writes: Sequence[np.ndarray]
     ) -> bool:
-        """Whether every check held."""
+        """Run the formula from `reads` into `writes`, and return whether every check passed."""
         count, numbers = len(writes[0]), np.array(shared, float)
         addresses = np.array([x.ctypes.data for x in (*reads, *numbers[:, np.newaxis], *writes)])
         kinds = {(x.shape, x.dtype, x.flags.contiguous) for x in (*reads, *writes)}

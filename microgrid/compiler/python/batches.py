@@ -1,4 +1,4 @@
-"""Arrays of points: reading them, and running a Routine on them a chunk at a time."""
+"""Running generated code on many points at once, for `Compiled.batch`."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -13,12 +13,13 @@ from microgrid.operation import MATH_ERRORS, DomainError, checking_only
 MOST_ROWS = 4096  # in a chunk: few enough for a short routine's arrays to stay in cache
 MOST_NUMBERS = 2**24  # in all of a chunk's arrays together: 128 MB
 
-# Given a column for each input, and the captured numbers, it fills in a row of the table for each
-# result. It returns the points at which the engine might say otherwise.
+# A function that takes a column for each input, the captured numbers, and a table to fill with a
+# row for each result. It returns the indices of the points that the engine must redo.
 OnColumns = Callable[[Sequence[np.ndarray], Sequence[float], np.ndarray], np.ndarray]
 
 
 def with_numpy(routine: Routine) -> OnColumns:
+    """Return a function that runs a routine on columns of points with NumPy, a chunk at a time."""
     run = source.as_function(routine, on_arrays=True)
     chunk = min(MOST_ROWS, max(1, MOST_NUMBERS // run.__code__.co_nlocals))
 
@@ -37,7 +38,11 @@ def with_numpy(routine: Routine) -> OnColumns:
 
 
 def natively(loop: Callable[..., bool], otherwise: OnColumns) -> OnColumns:
-    """A native loop says only whether all went well. NumPy then finds the points."""
+    """Return a function that runs a native loop on columns of points.
+
+    The loop reports only whether every check passed. If one failed, `otherwise` repeats the
+    batch to find out at which points.
+    """
 
     def on_columns(columns: Any, captured: Any, table: np.ndarray) -> np.ndarray:
         is_fine = loop([x if x.flags.carray else x.copy() for x in columns], captured, list(table))
@@ -47,7 +52,7 @@ def natively(loop: Callable[..., bool], otherwise: OnColumns) -> OnColumns:
 
 
 def as_arrays(arguments: Sequence[Any], differentiated: Sequence[int]) -> list[np.ndarray]:
-    """The arguments as arrays of numbers, except for those that hold labels as text."""
+    """Convert a batch's arguments to arrays, checking their lengths and element types."""
     arrays = [np.asarray(argument) for argument in arguments]
     if len({array.shape[:1] for array in arrays}) > 1 or arrays[0].ndim == 0:
         raise ValueError(
@@ -63,7 +68,7 @@ def as_arrays(arguments: Sequence[Any], differentiated: Sequence[int]) -> list[n
 
 
 def columns_of(arrays: Sequence[np.ndarray]) -> tuple[list[np.ndarray], list[np.ndarray]]:
-    """A column for each number of a point, and one for each label that no float can hold."""
+    """Split a batch's arrays into columns. Return the numeric columns and the text columns."""
     numbers: list[np.ndarray] = []
     labels: list[np.ndarray] = []
     for array in arrays:
@@ -76,13 +81,14 @@ def columns_of(arrays: Sequence[np.ndarray]) -> tuple[list[np.ndarray], list[np.
 
 
 def point(arrays: Sequence[np.ndarray], row: int) -> list[Any]:
-    """The arguments for one row."""
+    """Return the arguments of the call that one row of a batch stands for."""
     entries = [array[row].copy() if array.ndim > 1 else array.item(row) for array in arrays]
     return [x.tolist() if getattr(x, "dtype", np.dtype(float)).kind == "U" else x for x in entries]
 
 
 @contextmanager
 def naming_row(row: int) -> Iterator[None]:
+    """Add the row's number to any error that is raised inside the `with` block."""
     try:
         yield
     except MATH_ERRORS as error:

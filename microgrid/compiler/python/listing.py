@@ -1,4 +1,4 @@
-"""`.source`: a Program as a module for people to read and run.
+"""Writing a Program as the readable Python module that `Compiled.source` shows.
 
 Only generated names, numbers and the function's own parameter names become code. A label or an
 op's name appears as a quoted string in a comment, if at all.
@@ -23,7 +23,7 @@ from microgrid.symbolic.python import OPERATORS, PythonWriter
 from microgrid.symbolic.term import Term
 from microgrid.symbolic.writer import Piece
 
-LONGEST_NAMED = 1000  # terms; beyond this no one reads it, and it needs no name for each node
+LONGEST_NAMED = 1000  # terms; longer code is not read, so its steps get no names
 
 # Python raises at an infinite slope, which a flat op may be about to stop.
 _LENIENT = {ops.div: "divide", ops.power: "power"}
@@ -35,7 +35,9 @@ _HELPERS = {
 
 
 class _Writer(PythonWriter):
-    lenient_from: float = math.inf  # the index of a term
+    """A Python writer whose backward pass divides and takes powers without raising at zero."""
+
+    lenient_from: float = math.inf  # the index of the first term that must not raise
 
     def piece(self, term: Term) -> Piece:
         if term.op in _LENIENT and term.index >= self.lenient_from and term not in self.known:
@@ -49,7 +51,12 @@ def listing(
     parameters: Sequence[tuple[str, Any]],
     gradient: trees.Tree,
 ) -> str:
-    """`parameters` are the arguments and their names. `gradient` has each entry's source."""
+    """Return the source of a module whose `value_and_grad` runs the captured Program.
+
+    `sources` are the inputs to differentiate by, and `parameters` the arguments as (name,
+    example). `gradient` has the shape of the returned gradient, with an index into `sources` at
+    each leaf.
+    """
     program = capture.program
     used = {step.op for step in program.steps.values()}
     is_masked = any(op.flat for op in used) or 0.0 in program.constants.values()
@@ -87,7 +94,7 @@ def listing(
 def _inputs(
     parameters: Sequence[tuple[str, Any]], pinned: Collection[int], calls: Mapping[str, Op]
 ) -> tuple[list[str], dict[int, str], list[str]]:
-    """The parameters that the code reads, a name for each number, and the lines that unpack."""
+    """Return the function's parameter names, a name for each input, and the lines that unpack."""
     heads, names, lines, place = [], {}, [], 0
     safe = _safe_names([name for name, _ in parameters], [*calls, *_HELPERS])
     for head, (_, argument) in zip(safe, parameters):
@@ -104,7 +111,7 @@ def _inputs(
 def _names(
     program: Program, routine: Routine, inputs: Mapping[int, str], prefix: str
 ) -> dict[Any, tuple[str, str]]:
-    """A name and a comment for each input, each step (v1, v2, …) and each gradient (dv1, …)."""
+    """Return a variable name and a comment for each input, step (v1, …) and gradient (dv1, …)."""
     named: dict[Any, tuple[str, str]] = {routine.values[x]: (n, "") for x, n in inputs.items()}
     live = set(ancestry(routine.results)) if len(routine.terms) <= LONGEST_NAMED else set()
     for node, (op, _) in program.steps.items():
@@ -127,7 +134,7 @@ def _names(
 
 
 def _display(tree: trees.Tree, texts: Sequence[str]) -> str:
-    """A tree of places among `texts`, as Python."""
+    """Write a tree of indices as a Python literal, with `texts[i]` in place of each index i."""
     if isinstance(tree, dict):
         return "{" + ", ".join(f"{k!r}: {_display(x, texts)}" for k, x in tree.items()) + "}"
     if isinstance(tree, list | tuple) or np.ndim(tree):
@@ -137,6 +144,7 @@ def _display(tree: trees.Tree, texts: Sequence[str]) -> str:
 
 
 def _preamble(routine: Routine, main: str) -> Iterator[str]:
+    """Yield the imports and helper functions that the source text `main` needs."""
     words = set(re.findall(r"\w+", re.sub(r"#.*", "", main)))
     helpers = [text for name, text in _HELPERS.items() if name in words]
     words.update(re.findall(r"\w+", "".join(helpers)))
@@ -150,7 +158,7 @@ def _preamble(routine: Routine, main: str) -> Iterator[str]:
 
 
 def _safe_names(names: Sequence[str], reserved: Collection[str]) -> list[str]:
-    """The function's own parameter names, but for any that could be taken for a generated one."""
+    """Return the user's parameter names, with `arg0` and so on for any unsafe in generated code."""
     others = "|".join(map(re.escape, names))
     generated = rf"(arg|[vtc])\d+(_\d+)?|({others})_\d+|grad_.*|inf|nan|captured"
 

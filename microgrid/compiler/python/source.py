@@ -1,4 +1,4 @@
-"""Spell a Formula as Python, and make a function of that: for floats, or for NumPy's arrays."""
+"""Writing a Formula as Python source, and making a function of it for floats or NumPy arrays."""
 
 import math
 from collections import Counter
@@ -25,7 +25,7 @@ _LIBRARY = {op.value.__name__: op for op in ops.TABLE.values() if is_library_fun
 
 
 def functions(formula: Formula) -> dict[str, Op]:
-    """The ops that the code may call, by the name it calls them."""
+    """Return the ops that the generated code may call, by the names that it calls them."""
     opaque = {f"op{i}": op for i, op in enumerate(formula.opaque) if op}
     return _LIBRARY | {"pow": ops.power, "where": symbols.select} | opaque
 
@@ -33,9 +33,9 @@ def functions(formula: Formula) -> dict[str, Op]:
 def assignments(
     writer: PythonWriter, results: Sequence[Number], named: Mapping[Term, tuple[str, str]]
 ) -> tuple[list[tuple[Term, str]], list[str]]:
-    """The lines that compute `results`, and then what stands for each.
+    """Return the assignments that compute `results`, and an expression for each result.
 
-    A term that is used once is written in place, unless `named` has a name and a comment for it.
+    A term that is used once is written inline, unless `named` gives it a name and a comment.
     """
     terms, lines = ancestry(results), []
     uses = Counter(chain(*(term.operands for term in terms), results))
@@ -54,11 +54,12 @@ def assignments(
 
 
 def definition(head: str, lines: Sequence[str]) -> str:
+    """Return the source of a function, given its signature and the lines of its body."""
     return "\n".join([f"def {head}:", *(f"    {line}".rstrip() for line in lines)]) + "\n"
 
 
 def as_function(formula: Formula, on_arrays: bool) -> Callable[..., Sequence[Any]]:
-    """From the formula's reads to its check, and then its results."""
+    """Compile a Formula into a Python function that takes its reads and gives (check, results…)."""
     calls, names = functions(formula), [f"x{i}" for i in range(len(formula.reads))]
     named = {term: (name, "") for term, name in zip(formula.reads, names)}
     lines, results = assignments(PythonWriter(calls), [formula.check, *formula.results], named)

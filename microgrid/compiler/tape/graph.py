@@ -11,19 +11,21 @@ from microgrid.compiler.program import Program, Step, active_nodes
 from microgrid.operation import Op
 from microgrid.symbolic import symbols
 
-FEWEST_TERMS = 4  # of a sum that is worth a dot
+FEWEST_TERMS = 4  # a shorter sum is not worth turning into a dot
 
 _MAXIMA = (ops.maximum, ops.largest)
 _SUMS: tuple[Op, ...] = (ops.add, ops.total)
-_USUAL_EXPONENTS = {-2.0, -1.0, -0.5, 0.5, 1.0, 2.0, 3.0, 4.0}  # which need no general, slow power
+_USUAL_EXPONENTS = {-2.0, -1.0, -0.5, 0.5, 1.0, 2.0, 3.0, 4.0}  # these need no slow call of pow
 
 
 class Graph:
-    """Runs of × and + become dots, as a nested `grad` or a hand-written layer needs.
+    """A Program's steps, rewritten for a tape and sorted into groups that can run as vectors.
+
+    Chains of × and + become dots, which speeds up a hand-written layer or a nested `grad`.
 
     A node is `active` if a gradient flows through it to one of `sources`, and `varying` if it
-    depends on those that differ from sample to sample. Each of `groups` has nodes of one op that
-    do not depend on each other, and comes after the groups that it does depend on.
+    differs from sample to sample. Each of `groups` holds independent nodes of one op, and comes
+    after the groups that it depends on.
     """
 
     def __init__(self, program: Program, sources: Collection[int], varying: Iterable[int]) -> None:
@@ -51,6 +53,7 @@ class Graph:
         self.groups = [groups[key] for key in sorted(groups, key=lambda key: key[0])]
 
     def _regroup(self, active: Collection[int]) -> None:
+        """Copy the Program's steps, turning each chain of sums or maxima into a shallow tree."""
         old = self._program.steps
         uses = Counter(chain(self.results, *(step.operands for step in old.values())))
         self._private = {x: step for x, step in old.items() if uses[x] == 1}
@@ -70,6 +73,7 @@ class Graph:
             self._add(*self._rewritten(*step), node)
 
     def _rewritten(self, op: Op, operands: Sequence[int]) -> tuple[Op, Sequence[int]]:
+        """Rewrite a step with ops that a tape runs quickly, adding any steps that it needs."""
         if op is ops.power and self.constants.get(operands[1]) in _USUAL_EXPONENTS:
             return _power(self.constants[operands[1]]), operands[:1]
         if op is ops.dot and len(operands) == 1:
@@ -83,13 +87,14 @@ class Graph:
         return op, operands
 
     def _add(self, op: Op, operands: Sequence[int], node: int | None = None) -> int:
+        """Add a step, note its depth in the graph, and return its node."""
         node = self._program.new() if node is None else node
         self.steps[node] = Step(op, tuple(operands))
         self._levels[node] = 1 + max(map(self._levels.__getitem__, operands))
         return node
 
     def _terms(self, node: int, joined_by: Collection[Op]) -> list[int]:
-        """The operands of a run of one op, from left to right."""
+        """Return the operands of a whole chain of one op, such as a + b + c, from left to right."""
         terms, waiting = [], list(self._program.steps[node].operands[::-1])
         while waiting:
             step = self._private.get(x := waiting.pop())
@@ -100,7 +105,11 @@ class Graph:
         return terms
 
     def _sum(self, terms: Sequence[int]) -> Step:
-        """Products that are alike in how deep their factors lie are likely to be of two vectors."""
+        """Return a step that adds up `terms`, using dots where there are enough of them.
+
+        Products whose factors lie at the same depths share a dot, since they probably come from
+        the same two vectors.
+        """
         alike = defaultdict(list)
         for x in terms:
             step = self._private.get(x)
@@ -118,6 +127,7 @@ class Graph:
         return self._in_pairs(ops.add, parts) if len(parts) > 1 else self._alone(*parts)
 
     def _alone(self, node: int) -> Step:
+        """Return the step for a sum that has `node` as its only term."""
         step = self.steps.get(node)
         is_new_dot = step and step.op is ops.dot and node not in self._program.steps
         return step if step and is_new_dot else Step(ops.identity, (node,))
@@ -126,7 +136,7 @@ class Graph:
         return self._add(ops.dot, [*chain(*zip(*pairs)), self.zero])
 
     def _in_pairs(self, op: Op, terms: Sequence[int]) -> Step:
-        """The first half with the second, and so on, so that each round runs side by side."""
+        """Combine `terms` with `op` as a balanced tree, so that each level can run as a vector."""
         while len(terms) > 2:
             half = len(terms) // 2
             joined = [self._add(op, pair) for pair in zip(terms[:half], terms[half:])]
@@ -136,4 +146,5 @@ class Graph:
 
 @functools.cache
 def _power(n: float) -> Op:
+    """Return an op for xⁿ with the exponent built in."""
     return Op(f"x^{n}", lambda x: x**n, lambda y, x: ops.power.partials(y, x, n)[:1])

@@ -1,4 +1,4 @@
-"""What a tape is made of. An address is a place in the machine's one array of floats."""
+"""The instructions of a tape. An address is an index into the machine's one array of floats."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -15,9 +15,10 @@ SLACK = 32  # addresses past its own that an instruction may read, or write back
 
 
 class Map(NamedTuple):
-    """A formula, worked once for each column of `reads`, with its results going to `writes`.
+    """An instruction that applies a Formula to each column of addresses in `reads`.
 
-    Columns depend on each other only if it is `in_order`.
+    The results go to the same column of `writes`. A column may depend on earlier ones only if
+    `in_order` is true.
     """
 
     formula: Formula
@@ -27,12 +28,12 @@ class Map(NamedTuple):
     in_order: bool = False
 
     def addresses(self) -> list[Any]:
-        """Enough of those that it uses to show their range."""
+        """Return the addresses that this instruction reads and writes, for the bounds check."""
         return [self.reads, self.writes]
 
 
 class Matrix(NamedTuple):
-    """Entry (i, j) is at start + i × down + j × across."""
+    """A strided matrix in memory, whose entry (i, j) is at start + i × down + j × across."""
 
     start: int
     down: int
@@ -46,19 +47,22 @@ class Matrix(NamedTuple):
 
     @property
     def has_whole_rows(self) -> bool:
+        """Whether the entries of each row are next to each other in memory."""
         return self.across == 1 or self.columns == 1
 
     def entries(self) -> np.ndarray:
+        """Return the address of every entry."""
         downs, acrosses = self.down * np.arange(self.rows), self.across * np.arange(self.columns)
         return self.start + np.add.outer(downs, acrosses)
 
     def corners(self) -> list[int]:
+        """Return the addresses of the four corners, which bound all the others."""
         downs, acrosses = (0, (self.rows - 1) * self.down), (0, (self.columns - 1) * self.across)
         return [self.start + i + j for i in downs for j in acrosses]
 
 
 class Product(NamedTuple):
-    """C = AB, or C += AB."""
+    """An instruction for the matrix product C = AB, or with `adds` C += AB."""
 
     C: Matrix
     A: Matrix
@@ -70,10 +74,11 @@ class Product(NamedTuple):
 
 
 class Pick(NamedTuple):
-    """Copy to each `chosen` address the option that the number at `index` names.
+    """An instruction that looks up table entries by indices that are known only at run time.
 
-    Option k is at first + k × step. The index is held within 0 to `last`. If the instruction
-    `adds`, it goes the other way, and adds each chosen number to its option.
+    If the number at `index` is k, it copies the number at first + k × step to `chosen`. k is
+    clipped to between 0 and `last`. With `adds`, as in the backward pass, it goes the other way
+    and adds the number at `chosen` to the table's entry.
     """
 
     chosen: np.ndarray
@@ -91,7 +96,7 @@ Instruction = Map | Product | Pick
 
 
 class Section(NamedTuple):
-    """Instructions that run together. A row of numbers comes in before, and goes out after."""
+    """A list of instructions that run as a unit, with the addresses of its inputs and outputs."""
 
     instructions: Sequence[Instruction]
     inputs: range
@@ -104,7 +109,7 @@ def distinct_instructions(sections: Sequence[Section]) -> dict[int, Instruction]
 
 
 def require_within(sections: Sequence[Section], size: int) -> None:
-    """Native code trusts every address, so each is checked here first."""
+    """Check that every address lies within a memory of this size, since native code does not."""
     instructions = distinct_instructions(sections).values()
     used = [np.ravel(x) for instruction in instructions for x in instruction.addresses()]
     used += [np.array([x.start, x.stop]) for section in sections for x in section[1:]]
@@ -117,7 +122,10 @@ def require_within(sections: Sequence[Section], size: int) -> None:
 
 
 class Block(NamedTuple):
-    """Steps whose results stay in registers, but for those `kept`. Nodes from 0 are its inputs."""
+    """A short run of steps that is compiled as one formula. Its first nodes are its inputs.
+
+    Only the nodes in `kept` are written to memory. The others stay in registers.
+    """
 
     inputs: int
     steps: tuple[Step, ...]
@@ -126,12 +134,17 @@ class Block(NamedTuple):
 
 @functools.lru_cache(maxsize=1024)
 def forward_formula(block: Block) -> Formula:
+    """Return the Formula of a block's forward pass, from its inputs to its kept nodes."""
     return forward_only(block.inputs, {}, dict(enumerate(block.steps, block.inputs)), block.kept)
 
 
 @functools.lru_cache(maxsize=1024)
 def backward_formula(block: Block, active: tuple[int, ...]) -> Formula:
-    """It reads the inputs, the kept results and their gradients, and gives the active inputs'."""
+    """Return the Formula of a block's backward pass.
+
+    It reads the inputs, the kept nodes and their gradients, and gives the `active` inputs'
+    gradients.
+    """
     builder, steps = Builder(), dict(enumerate(block.steps, block.inputs))
     values: dict[int, Any] = {i: builder.unknown() for i in [*range(block.inputs), *block.kept]}
     grads: dict[int, Any] = {i: builder.unknown() for i in block.kept}
@@ -146,7 +159,7 @@ def backward_formula(block: Block, active: tuple[int, ...]) -> Formula:
 
 @functools.lru_cache(maxsize=64)
 def formula_of(function: Callable[..., Sequence[Number]], count: int) -> Formula:
-    """A function of `count` numbers, which returns a check and then its results."""
+    """Trace a function of `count` numbers into a Formula. It returns a check, then its results."""
     builder = Builder()
     reads = [builder.unknown() for _ in range(count)]
     with following(builder):
@@ -159,18 +172,21 @@ def _zero() -> Sequence[Number]:
 
 
 def starting_from_zero(instructions: Sequence[Instruction], sums: range) -> list[Instruction]:
-    """The same instructions, made to act as if the addresses in `sums` were 0 at first.
+    """Rewrite instructions so that they act as if the addresses in `sums` began at 0.
 
-    The first to add to an address sets it instead, if it can. Only the others need clearing.
+    Where it can, the first instruction that adds to an address overwrites it instead. Only the
+    remaining addresses are cleared beforehand.
     """
     is_new, to_clear = np.zeros((2, sums.stop), bool)
     is_new[sums.start :] = True
 
     def use(addresses: Any) -> None:
+        """Note that these addresses are read or added to, so any not yet set need clearing."""
         to_clear[addresses] |= is_new[addresses]
         is_new[addresses] = False
 
     def sets(addresses: np.ndarray, is_alone: bool = True) -> bool:
+        """Return whether a write to these addresses is the first, and so may overwrite them."""
         if can_set := is_alone and bool(is_new[addresses].all()):
             is_new[addresses] = False
         use(addresses)
@@ -196,5 +212,6 @@ def starting_from_zero(instructions: Sequence[Instruction], sums: range) -> list
 
 
 def clear(addresses: Any) -> Map:
+    """Return an instruction that sets these addresses to 0."""
     writes = np.reshape(addresses, (1, -1))
     return Map(formula_of(_zero, 0), writes[:0], writes)

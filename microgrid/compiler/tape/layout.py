@@ -1,7 +1,8 @@
-"""From a Graph to instructions: addresses for each node, the forward pass, and the backward one.
+"""Turning a Graph into instructions: addresses for each node, then both passes.
 
-A tape may work several samples side by side, each in a lane. A node that varies with the sample
-has an address for each lane, and any other has one. A node's gradient is at its address + `half`.
+A tape may compute several samples side by side, each in a *lane*. A node that varies with the
+sample has an address for each lane, and any other has one. A node's gradient is at its address +
+`half`.
 """
 
 from collections import Counter
@@ -32,10 +33,10 @@ MOST_UNREPEATED = 600  # steps in blocks that are used once, since each must be 
 
 
 class Layout:
-    """The instructions of one graph, in addresses from `start` to `end`.
+    """Assigns the addresses from `start` to `end` to a graph's nodes, and writes its instructions.
 
-    `placed` has the address of each constant and shared leaf. The others are `given`: each at its
-    address for lane 0, and `spacing` further on for each next lane.
+    `placed` has the address of each constant and shared leaf. `given` has the address of each of
+    a sample's numbers in lane 0. Each further lane is `spacing` addresses on.
     """
 
     def __init__(
@@ -72,6 +73,7 @@ class Layout:
         self._blocks(narrow)
 
     def backward(self, half: int) -> list[Instruction]:
+        """Return the instructions of the backward pass, with gradients `half` past their values."""
         return [make(half) for make in reversed(self._backward)]
 
     # Addresses
@@ -80,13 +82,13 @@ class Layout:
         return self.lanes if node in self.graph.varying else 1
 
     def at(self, nodes: Any, lanes: int) -> np.ndarray:
-        """The addresses of these nodes, with a last axis for the lanes."""
+        """Return the addresses of these nodes, as an array with a last axis for the lanes."""
         nodes = np.asarray(nodes)[..., np.newaxis]
         addresses: np.ndarray = self._address[nodes] + self._spacing[nodes] * np.arange(lanes)
         return addresses
 
     def place(self, nodes: Any, lanes: int) -> int:
-        """Give new addresses to these nodes, one after another, and return the first."""
+        """Give these nodes new consecutive addresses, and return the first."""
         start = self._reserve(np.size(nodes) * lanes)
         self._move(nodes, start, lanes)
         return start
@@ -101,7 +103,7 @@ class Layout:
         return start
 
     def copied(self, addresses: np.ndarray, is_active: bool) -> int:
-        """Copy the numbers at these addresses next to each other, and return where."""
+        """Emit a copy of the numbers at `addresses` to consecutive ones, and return the first."""
         key = addresses.tobytes(), is_active
         if key not in self._copies:
             self._copies[key] = start = self._reserve(addresses.size)
@@ -110,6 +112,7 @@ class Layout:
         return self._copies[key]
 
     def is_active(self, nodes: Any) -> bool:
+        """Return whether a gradient flows through any of these nodes."""
         return not self.graph.active.isdisjoint(np.ravel(nodes).tolist())
 
     def active_operands(self, nodes: Any, operands: Any) -> list[int]:
@@ -123,6 +126,7 @@ class Layout:
     def write(
         self, forward: Instruction, backward: Iterable[Callable[[int], Instruction]] = ()
     ) -> None:
+        """Append a forward instruction, and the functions that will make its backward ones."""
         self.forward.append(forward)
         self._backward += backward
 
@@ -134,7 +138,7 @@ class Layout:
         active: Sequence[int],
         adds: bool = False,
     ) -> None:
-        """One op on each column of `reads`, of whose rows the `active` ones get a gradient."""
+        """Emit both passes of an op on each column of `reads`. The `active` rows get gradients."""
         count = len(reads)
         block = Block(count, (Step(op, tuple(range(count))),), (count,))
         self._block(block, reads, writes.reshape(1, -1), tuple(active), adds)
@@ -148,6 +152,8 @@ class Layout:
         adds: bool = False,
         in_order: bool = False,
     ) -> None:
+        """Emit both passes of a Block on each column of `reads`."""
+
         def back(half: int) -> Map:
             order = slice(None, None, -1 if in_order else 1)
             known, grads = np.vstack([reads, writes, writes + half]), reads[[*active]] + half
@@ -158,6 +164,7 @@ class Layout:
         self.write(forward, [back] if active else [])
 
     def _side_by_side(self, group: Sequence[int], lanes: int) -> None:
+        """Emit a group of independent nodes of one op as a single Map."""
         op, operands = self.graph.steps[group[0]].op, self._operands(group).T
         active = self.active_operands(group[0], operands)
         self.place(group, lanes)
@@ -169,6 +176,7 @@ class Layout:
         return np.array([self.graph.steps[node].operands for node in group])
 
     def _picks(self, group: Sequence[int], lanes: int) -> None:
+        """Emit a group of `pick` nodes as a single Pick."""
         operands, is_active = self._operands(group), self.is_active(group[0])
         tables, which = np.unique(operands[:, 1:], axis=0, return_inverse=True)
         options = self.at(tables, lanes if self.graph.varying.intersection(tables.flat) else 1)
@@ -192,6 +200,7 @@ class Layout:
     # Narrow groups run one step after another, in blocks.
 
     def _blocks(self, nodes: Sequence[int]) -> None:
+        """Emit nodes that cannot run as vectors, cut into Blocks that run one after another."""
         stretches = list(_stretches(nodes, [self.graph.steps[x].op for x in nodes]))
         found = list(map(self._as_block, stretches))
         counts, runs = Counter(key for key, _, _ in found), list[Any]()
@@ -214,7 +223,7 @@ class Layout:
     def _as_block(
         self, nodes: Sequence[int]
     ) -> tuple[tuple[Block, tuple[int, ...]], list[int], list[int]]:
-        """The block of these nodes and its active inputs, and the nodes that it reads and keeps."""
+        """Turn nodes into a Block. Return (block, active inputs), nodes read and nodes kept."""
         graph, own = self.graph, set(nodes)
         uses = Counter(x for node in nodes for x in graph.steps[node].operands)
         inputs = [x for x in uses if x not in own]
@@ -231,7 +240,7 @@ class Layout:
 
 
 def _stretches(nodes: Sequence[int], kinds: Sequence[Op]) -> Iterator[Sequence[int]]:
-    """Cut where the ops begin to repeat, so that the turns of a loop give like stretches."""
+    """Cut `nodes` where their ops begin to repeat, so that a loop's turns give equal pieces."""
     start = 0
     while start < len(nodes):
         head = kinds[start : start + SHORTEST_BLOCK]

@@ -1,4 +1,4 @@
-"""`Machine`: the memory of some tapes, with their passes and an optimizer's step as sections."""
+"""`Machine`: the memory and the instructions of some tapes, and of an optimizer's step."""
 
 import functools
 import math
@@ -28,7 +28,7 @@ from microgrid.operation import where
 
 
 class TapeSource(NamedTuple):
-    """A Program, and where each of its leaves comes from."""
+    """A Program to put on a tape, and where the number of each of its leaves comes from."""
 
     program: Program
     shared: Mapping[int, int]  # a place among the numbers that all samples share
@@ -36,7 +36,11 @@ class TapeSource(NamedTuple):
 
 
 class Rule(NamedTuple):
-    """An optimizer's rule: from θ, g, `memory` running numbers and `constants` others."""
+    """An optimizer's update rule, for the compiler.
+
+    `function` takes θ, g, `memory` running numbers and `constants` others, and returns the new θ
+    and running numbers.
+    """
 
     function: Callable[..., Any]
     memory: int
@@ -49,11 +53,12 @@ class Rule(NamedTuple):
 
 @functools.cache
 def _unchecked(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Wrap a function so that it returns a check that always passes, and then its results."""
     return lambda *numbers: (0.0, *function(*numbers))
 
 
 class Machine:
-    """Tapes that share some numbers, of which the first `trained` are θ.
+    """Runs several tapes in one memory. They share `shared` numbers, the first `trained` being θ.
 
     Section 2i works both passes of tape i on a row of `lanes` samples, each of `width` numbers. It
     adds their weighted losses to `total` and their gradients to `gradient`, and leaves each
@@ -126,11 +131,13 @@ class Machine:
         self.runner = (native.load() if self.is_native else on_numpy).Runner(memory, sections)
 
     def _reserve(self, count: int) -> range:
+        """Allocate aligned addresses for at least `count` numbers, and return them."""
         start, self._end = self._end, self._end + -(-count // ALIGNMENT) * ALIGNMENT
         return range(start, self._end)
 
 
 def _update(rule: Rule, arrays: np.ndarray, half: int, total: int, row: range) -> Section:
+    """Return the section that checks the gradient and the loss, then takes one optimizer step."""
     theta, accepted, *running = arrays
     constants = np.broadcast_to(
         np.array(row[: rule.constants])[:, None], (rule.constants, len(theta))
@@ -160,12 +167,17 @@ def _is_within(total: Any, limit: Any) -> Sequence[Any]:
 
 @functools.cache
 def _step_formula(rule: Rule) -> Formula:
+    """Return the Formula of one step: it saves the old θ, clears g, and applies the rule."""
     formula = rule.formula
     return Formula(formula.reads, [formula.reads[0], 0.0, *formula.results])
 
 
 def on_point(program: Program, sources: Sequence[int]) -> Callable[..., Sequence[float]] | None:
-    """Native code from a Program's leaves to a check, its value and the sources' gradients."""
+    """Compile a Program to native code for one point, or return None if an op prevents that.
+
+    The code takes the inputs and captured numbers, and returns a check, the value and the
+    gradients of `sources`.
+    """
     leaves = [*range(program.inputs), *program.captured]
     shared = {node: i for i, node in enumerate(leaves)}
     order = [*sources, *sorted(set(leaves).difference(sources))]

@@ -20,11 +20,14 @@ from microgrid.compiler.tape.instructions import (
 )
 from microgrid.operation import checking_only
 
-Run = Callable[[], object]  # which gives something true if its check fails
+Run = Callable[[], object]  # executes an instruction; the result is true if its check fails
 
 
 class Runner:
-    """`done[0]` counts the sections that the latest call has finished."""
+    """Runs the sections of a tape with NumPy.
+
+    `done[0]` counts the sections that the latest call has finished.
+    """
 
     def __init__(self, memory: np.ndarray, sections: Sequence[Section]) -> None:
         self._memory, self._sections, self.done = memory, sections, np.zeros(1, np.int64)
@@ -32,7 +35,7 @@ class Runner:
         self._runs = [[runs[id(x)] for x in section.instructions] for section in sections]
 
     def bound(self, schedule: np.ndarray, rows: np.ndarray) -> Callable[[], None]:
-        """A call that runs these sections, each on its row, until a check fails."""
+        """Return a function that runs section `schedule[i]` on `rows[i]`, until a check fails."""
         return functools.partial(self._run, schedule, rows)
 
     def _run(self, schedule: np.ndarray, rows: np.ndarray) -> None:
@@ -47,6 +50,7 @@ class Runner:
                 self.done[0] += 1
 
     def _prepared(self, instruction: Instruction) -> Run:
+        """Return a function that executes one instruction, and is true if its check fails."""
         if isinstance(instruction, Product):
             return self._product(instruction)
         return self._pick(instruction) if isinstance(instruction, Pick) else self._map(instruction)
@@ -112,7 +116,7 @@ def _function(formula: Formula) -> Callable[..., Sequence[Any]]:
 
 
 def _index(addresses: np.ndarray, may_broadcast: bool) -> Any:
-    """The quickest index for these addresses: a slice where they are evenly spaced."""
+    """Return the quickest NumPy index for these addresses: a slice if they are evenly spaced."""
     first, steps = int(addresses[0]), np.diff(addresses)
     step = int(steps[0]) if len(steps) else 1
     if (steps != step).any() or step < 0 or (step == 0 and not may_broadcast):

@@ -1,4 +1,7 @@
-"""Dots on a tape. Vectors that all meet the same other vectors are the rows of a matrix."""
+"""Writing `dot` nodes on a tape, as matrix products wherever possible.
+
+Vectors that are all multiplied by the same other vectors form the rows of a matrix.
+"""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -12,11 +15,12 @@ from microgrid.compiler.tape.instructions import Matrix, Product, clear
 if TYPE_CHECKING:
     from microgrid.compiler.tape.layout import Layout
 
-FEWEST_DOTS = 4  # that are worth a product, counting each lane's
-MOST_PIECES = 4  # of a matrix that is left where it lies, however small they are
+FEWEST_DOTS = 4  # fewer, counting every lane, are not worth a matrix product
+MOST_PIECES = 4  # a matrix in this many pieces or fewer is never copied
 
 
 def write_dots(layout: "Layout", group: Sequence[int]) -> None:
+    """Emit a group of independent dots: as matrix products where they form one, else singly."""
     graph, lanes = layout.graph, layout.lanes_of(group[0])
     met = defaultdict(list)
     for node in group:
@@ -42,7 +46,7 @@ def write_dots(layout: "Layout", group: Sequence[int]) -> None:
 
 
 def _write_sums(layout: "Layout", nodes: Sequence[int], lanes: int) -> None:
-    """Each dot by itself, as a sum of products."""
+    """Emit dots that form no matrix product, each as a sum of products."""
     operands = np.array([layout.graph.steps[x].operands[:-1] for x in nodes])
     halves = np.split(operands, 2, axis=1)
     sides = [x for x in halves if (x != layout.graph.one).any()] or [operands]  # drop a side of 1s
@@ -58,7 +62,7 @@ def _write_sums(layout: "Layout", nodes: Sequence[int], lanes: int) -> None:
 def _write_products(
     layout: "Layout", nodes: np.ndarray, rows: np.ndarray, columns: np.ndarray, lanes: int
 ) -> None:
-    """nodes = rows × columnsᵀ, where only the columns may vary from lane to lane."""
+    """Emit the matrix product nodes = rows × columnsᵀ. Only the columns may differ by lane."""
     active = layout.active_operands(nodes, (rows, columns))
     row_pieces = _pieces(layout, rows, 1, 0 in active)
     column_pieces = _pieces(layout, columns, lanes, 1 in active)
@@ -75,6 +79,7 @@ def _write_products(
 def _write_product(
     layout: "Layout", C: Matrix, A: Matrix, B: Matrix, active: Sequence[int]
 ) -> None:
+    """Emit C = AB, and the backward products for whichever of A (0) and B (1) are `active`."""
     local_a, local_b = ops.inner_product.partials(None, A, B)
 
     def grad(matrix: Matrix, half: int) -> Matrix:
@@ -90,7 +95,10 @@ def _write_product(
 def _pieces(
     layout: "Layout", vectors: np.ndarray, lanes: int, is_active: bool
 ) -> list[tuple[slice, Matrix]]:
-    """Matrices with a row for each vector in each lane: where they lie, or else in a copy."""
+    """Return `vectors` as the rows of strided matrices, each with the slice of vectors it covers.
+
+    They are used where they lie if that takes few matrices, and are otherwise copied into one.
+    """
     addresses = layout.at(vectors, lanes).transpose(0, 2, 1)
     starts, pieces, first = addresses[:, 0, 0].tolist(), [], 0
     for stop in range(1, len(starts) + 1):
@@ -108,7 +116,7 @@ def _pieces(
 
 
 def _view(addresses: np.ndarray) -> Matrix | None:
-    """The matrix at these addresses, if they are evenly spaced and its rows or columns whole."""
+    """Return the Matrix at these addresses, or None unless its rows or columns are contiguous."""
     (rows, columns), start = addresses.shape, int(addresses[0, 0])
     down, across = (int(x[1]) - start if len(x) > 1 else 1 for x in (addresses[:, 0], addresses[0]))
     matrix = Matrix(start, down, across, rows, columns)
