@@ -80,11 +80,18 @@ class Operand:
 
 @dataclass(eq=False, slots=True)
 class Op:
-    """One operation: its value, its local gradients and how it is written.
+    """One operation, such as `exp` or `relu`: its value, its local gradients and its notation.
 
-    `partials(output, *operands)` gives one local gradient for each operand. Written in plain
-    arithmetic and other ops, that one rule gives numbers on floats, arrays on arrays, a graph on
-    Values and a formula on symbols.
+    Call it on Values to get a new node, on numbers to get a float, or on arrays to apply it to each
+    entry.
+
+    `partials(output, *operands)` gives one local gradient for each operand. It is written in
+    plain arithmetic and other ops, so that one rule gives numbers on floats, arrays on arrays, a
+    graph on Values and a formula on symbols.
+
+    >>> import microgrid as mg
+    >>> mg.relu(-2), mg.relu([-2, 3]), mg.relu(mg.Value(3.0)).local_grads
+    (0.0, array([0., 3.]), (1.0,))
     """
 
     name: str
@@ -160,6 +167,7 @@ class Op:
             return (self.array or self.value)(*arrays)
 
     def _with_defaults(self, operands: tuple[Any, ...], named: dict[str, Any]) -> tuple[Any, ...]:
+        """Return the operands, completed from keyword arguments and the op's defaults."""
         missing = list(self.defaults.items())[len(operands) - 1 :]
         operands += tuple(named.pop(name, default) for name, default in missing)
         if named:

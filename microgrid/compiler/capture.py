@@ -113,6 +113,7 @@ class Capturer:
         for obstacle, nodes in run.trace.demands.items():
             inputs = {places.get(x.serial, -1) for x in run.leaves_of(nodes)}
             is_data = inputs.isdisjoint([-1, *sources])
+            # A number that Python needed can key the cache if it is an int, a bool or checked.
             has_few_values = is_data and (
                 checks_itself or all(type(numbers[i]) is not float for i in inputs)
             )

@@ -33,7 +33,7 @@ CALLS_A_TRACE = 64  # about how many of the engine's calls take as long as one t
 MOST_ENGINE_CALLS = 4096  # in a row, before tracing is tried again
 
 _MUCH_DATA = Obstacle(
-    NOWHERE, f"reads more data than can be checked for changes in time. {OUTSIDE}"
+    NOWHERE, f"reads more data than can be checked for changes at each call. {OUTSIDE}"
 )
 
 
@@ -277,7 +277,7 @@ class Compiled:
     ) -> Iterator[tuple[Variant, np.ndarray]]:
         """Yield each Variant that a batch needs, with the rows it serves, or raise Obstacles."""
         if any(x.dtype.kind in "iu" and abs(x).max(initial=0) >= LARGEST_WHOLE for x in arrays):
-            raise Obstacles([Obstacle(NOWHERE, "is given whole numbers that no float holds")])
+            raise Obstacles([Obstacle(NOWHERE, "is given integers too large for a float")])
         every = range(len(arrays[0]))
         waiting: list[Any] = groups(labels, every) if labels else [every]
         pins = [

@@ -23,8 +23,8 @@ INDEX = (
     "array; for a one-hot row write np.arange(n) == y"
 )
 NUMBER = (
-    "needs a number that changes as a plain one (float, int, math, a dtype or a NumPy array's "
-    "entry). Use it as it is, with mg.exp and the like, and np.stack"
+    "converts a number that changes to a plain number (by float, int, math, a dtype, or storing it "
+    "in a NumPy array). Leave it unconverted, and use mg.exp and the like, and np.stack"
 )
 TEXT = (
     "makes text or a key of a number that changes, or uses text other than as a dict's key. "
@@ -32,11 +32,11 @@ TEXT = (
 )
 OUTSIDE = "Do that outside the function, and pass the numbers in"
 STATE = (
-    "uses what an earlier call, or training, changes. Pass it in the arguments, or change it in a "
-    "callback"
+    "uses state that an earlier call, or training, changes. Pass that in the arguments, or change "
+    "it in a callback"
 )
 RANDOM = "draws random numbers. Under train and fit, use nn.dropout and nn.normal"
-DIFFERS = "gives another result when it is traced. Look for a test of a number's type"
+DIFFERS = "gives another result when it is traced. Remove any test of a number's type"
 
 
 class Obstacle(NamedTuple):

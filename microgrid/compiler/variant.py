@@ -81,6 +81,7 @@ class Variant:
         # A dummy call supplies the engine's way of shaping a flat gradient like the arguments.
         self.arrange = Call(lambda *_, **__: 0.0, point.argnums, *point.tree).arrange
         self.layout = self.arrange(np.arange(len(point.sources)))
+        # If the gradient is one float for each source, in order, a call need not arrange it.
         parts = self.layout if isinstance(self.layout, tuple) else [self.layout]
         self.all_scalar = type(self.layout) is (int if isinstance(point.argnums, int) else tuple)
         self.all_scalar &= [x for x in parts if type(x) is int] == [*range(len(parts))]

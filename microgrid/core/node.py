@@ -94,6 +94,7 @@ class Node(Operand):
 
     @classmethod
     def apply(cls, op: Op, operands: Sequence[Any]) -> Self:
+        """Run `op` on Values and plain numbers, and return its output as a new node."""
         node: Self
         if len(operands) == 1 and isinstance(x := operands[0], Node):
             node = new_node(op, x, None, x._data, None)

@@ -2,12 +2,16 @@
 
 The text becomes `tokens`, the `grammar` makes a `tree` of them, and that becomes a `program` for
 `evaluation`, or a `reading` to show. The names that are given settle how a run of letters splits,
-so a formula keeps one program for each set of names that it is called with.
+so a formula keeps one program for each set of names that it is called with. Where inputs have no
+values yet, `shapes` finds theirs, and `subscripts` tells an entry such as z_y from a name.
 """
 
 import inspect
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from microgrid.formula.errors import FormulaError, did_you_mean, some
 from microgrid.formula.evaluation import evaluate
@@ -15,11 +19,18 @@ from microgrid.formula.names import key, parts
 from microgrid.formula.program import Program
 from microgrid.formula.reading import Reading
 from microgrid.formula.scope import CONSTANTS, KnownNames, Runs
+from microgrid.formula.shapes import solve
 from microgrid.formula.statements import joined_tokens
+from microgrid.formula.subscripts import sort_subscripts
 
 __all__ = ["Formula", "FormulaError", "Reading", "parse"]
 
 MOST_CHARACTERS = 1_000_000
+
+_D = r"(?:\\\w+ ?\{? ?)?d\}?"  # perhaps in a font
+_DERIVATIVE = re.compile(
+    rf"(?<![\w\\])(?:{_D})[^-+/=]{{0,20}}?(?:/|\}} ?\{{) ?\(?({_D} ?\\?[^\W\d_])"
+)
 
 
 def parse(text: str) -> "Formula":
@@ -51,7 +62,7 @@ class Formula:
             raise FormulaError(problem, text, MOST_CHARACTERS)
         self.text = text
         self._tokens = joined_tokens(text)
-        self._program = program = self._read((), "whole")
+        self._program = program = self._read((), "whole").check()
         self._calls: dict[tuple[int | str, ...], _Call] = {}
         self.variables = tuple(program.spellings[x] for x in program.needed)
 
@@ -64,8 +75,10 @@ class Formula:
     @property
     def __signature__(self) -> inspect.Signature:
         """The header f(w, x), by which `gradcheck` names positional inputs."""
-        count = 1 if len(self.variables) == 1 else len(self._program.parameters)
-        listed = [x if x.isidentifier() else f"_{i}" for i, x in enumerate(self.variables[:count])]
+        program = self._program
+        spelt = [program.spellings[x] for x in program.parameters] or self.variables[:1]
+        count = len(program.parameters) or len(self.variables) == 1
+        listed = [x if x.isidentifier() else f"_{i}" for i, x in enumerate(spelt[:count])]
         kind = inspect.Parameter.POSITIONAL_ONLY
         named = inspect.Parameter("_named", inspect.Parameter.VAR_KEYWORD)
         return inspect.Signature([*(inspect.Parameter(name, kind) for name in listed), named])
@@ -77,20 +90,38 @@ class Formula:
         program, keys = self._calls[form]
         return evaluate(program, dict(zip(keys, (*positional, *named.values()))))
 
-    def reading(self, names: Iterable[str] = (), arrays: Iterable[str] = ()) -> Reading:
+    def reading(self, names: Iterable[str] | Mapping[str, Any] = ()) -> Reading:
         """How the formula is read, and its inputs: these names, and each other letter.
 
-        Between two of the `arrays`, or what the formula says are arrays, * is written as ⊙.
+        A mapping also gives values, whose shapes the other inputs must fit. None is any shape.
 
-        >>> reading = parse("σ(wᵀx + b_1)").reading()
-        >>> reading.inputs
+        >>> parse("σ(wᵀx + b_1)").reading().inputs
         {'w': 1, 'x': 1, 'b_1': 0}
+        >>> parse("‖Wx − y‖").reading({"x": [1, 2]}).shapes
+        {'W': (3, 2), 'x': (2,), 'y': (3,)}
         """
-        given = list(map(key, names))
-        return Reading.of(self._read(given, "letters"), given, map(key, arrays))
+        values = names if isinstance(names, Mapping) else dict.fromkeys(names)
+        given = {key(name): np.shape(x) for name, x in values.items() if x is not None}
+        keys = list(map(key, values))
+        if "d" not in keys and (found := _DERIVATIVE.search(self.text)) and found[1] not in keys:
+            problem = "for a derivative, write the function itself, and microgrid finds it"
+            raise FormulaError(problem, self.text, *found.span())
+        program = self._read(keys, "letters")
+        arrays, own_names = sort_subscripts(program, keys, given)
+        if arrays:
+            program = self._read(keys + own_names, "letters", arrays)
+        return Reading.of(program.check(), keys, solve(program, given))
 
-    def _read(self, keys: Iterable[str], runs: Runs) -> Program:
-        return Program(self.text, self._tokens, KnownNames(keys, runs))
+    def indices(self, names: Iterable[str]) -> frozenset[str]:
+        """Of these inputs, those that count or pick entries, and so have no gradient.
+
+        >>> parse("-log p_y").indices(["p", "y"])
+        frozenset({'y'})
+        """
+        return self._read(map(key, names), "known").indices
+
+    def _read(self, keys: Iterable[str], runs: Runs, arrays: Iterable[str] = ()) -> Program:
+        return Program(self.text, self._tokens, KnownNames(keys, runs, arrays))
 
     def _settle(self, count: int, names: list[str]) -> _Call:
         keys = dict(zip(map(key, names), names))
@@ -103,7 +134,7 @@ class Formula:
         placed = self._places(program, count, keys)
         given = {*placed, *keys}
         if program.is_provisional or given != program.needed.keys() or given & CONSTANTS.keys():
-            program = self._read(given, "known")
+            program = self._read(given, "known").check()
         missing = [x for x in program.needed if x not in given]
         if missing or not given <= program.inputs.keys():
             raise TypeError(self._why_not(program, keys, given))
@@ -111,8 +142,8 @@ class Formula:
 
     def _places(self, program: Program, count: int, keys: dict[str, str]) -> list[str]:
         missing = [x for x in program.needed if x not in keys]
-        listed = [x for x in missing if x in program.parameters]
-        places = missing if len(missing) == 1 else listed
+        listed = [x for x in program.parameters if x not in keys]
+        places = listed or (missing if len(missing) == 1 else [])
         if count > len(places):
             raise TypeError(
                 f"cannot tell which variables {count} positional argument(s) stand for: "

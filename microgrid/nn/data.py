@@ -157,6 +157,7 @@ def by_name(table: Any, wanted: Sequence[Name] | None, name: str = "X") -> Any:
 
 
 def _is_row(series: Any, column: Name) -> bool:
+    """Return whether a pandas series is a row of a frame, and has an entry for `column`."""
     return isinstance(column, str) and hasattr(series, "iloc") and column in series.index
 
 

@@ -103,6 +103,7 @@ def cross_entropy(scores: Scalars, target: Target) -> Scalar:
 
 
 def _cross_entropy(scores: Scalars, target: Target) -> Scalar:
+    """Return the cross-entropy loss of one sample."""
     scores = _scores("cross_entropy", scores, target)
     if isinstance(target, Label):
         target = target.class_index

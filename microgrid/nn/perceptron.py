@@ -145,6 +145,7 @@ class Perceptron(Neuron):
 
 
 def _fires(w: Sequence[float], x: Sequence[float], b: float) -> bool:
+    """Return whether w·x + b > 0."""
     # The same sum as on Values: a matrix product may round a point on the line to the other side.
     return bool(ops.dot.value(*w, *x, b) > 0)
 

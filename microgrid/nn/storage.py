@@ -1,4 +1,4 @@
-"""Saving an MLP as a JSON model file, and loading one with checks on every field."""
+"""Saving and loading an MLP as JSON, in the format that docs/reference/model-file.md describes."""
 
 from __future__ import annotations
 

@@ -51,7 +51,8 @@ class SampleList:
 
     def refresh(self) -> None:
         """Read the user's lists of samples again, since a callback may have changed them."""
-        old, (samples, *more) = self._samples, map(_listed, self._given, ["samples", "validation"])
+        old = self._samples
+        samples, *more = map(_listed, self._given, ["samples", "validation"])
         if isinstance(self._given[0], list) and len(self._share):
             is_kept = (i < len(samples) and samples[i] is old[i] for i in self._share.tolist())
             if not all(is_kept):
@@ -112,7 +113,8 @@ class Rows:
         share: object,
         draws: np.random.Generator,
     ) -> None:
-        self.task, self.targets, self.usual_loss = task, targets, targets.mean_square() / 2
+        self.task, self.targets = task, targets
+        self.usual_loss = targets.mean_square() / 2  # the squared error of predicting 0
         self.truth = targets.truth
         first, last = parts[0], parts[-1]
         if first.shape != last.shape:

@@ -172,7 +172,7 @@ def _require_own_model_fits(model: Module, optimizer: Optimizer, X: Table) -> No
     notes += ["features"] if column_names(X) and not noted_names(model) else []
     if taken := [note for note in notes if getattr(model, note, None) is not None]:
         raise ValueError(
-            f"fit keeps a note of its own in model.{taken[0]}, and this model already uses that "
+            f"fit stores its own result in model.{taken[0]}, and this model already uses that "
             "name: rename its attribute"
         )
 

@@ -218,7 +218,8 @@ class Objective:
             or any(id(x) not in programs.capturer.reach.seen for x in flat.others)
         ):
             programs, self.tapes = Programs(self._loss, flat, run), None
-        self._programs, tape_of = programs, programs.assign(self.data, flat)
+        tape_of = programs.assign(self.data, flat)
+        self._programs = programs
         known = self.tapes.count if self.tapes else 0
         if self.tapes is None or len(programs.found) > known:
             for program in programs.found[known:]:

@@ -33,9 +33,12 @@ class Plan:
     """
 
     def __init__(self, machine: Machine, row: int, count: int, size: int, updates: bool) -> None:
-        firsts, rounds = np.arange(0, count, size)[:, np.newaxis], -(-size // machine.lanes)
-        within, counts = np.arange(rounds * machine.lanes), np.minimum(size, count - firsts)
-        self.places, self.weights = firsts + within * (within < counts), (within < counts) / counts
+        rounds = -(-size // machine.lanes)  # rounded up
+        firsts = np.arange(0, count, size)[:, np.newaxis]  # each batch's first sample
+        counts = np.minimum(size, count - firsts)
+        within = np.arange(rounds * machine.lanes)
+        is_used = within < counts
+        self.places, self.weights = firsts + within * is_used, is_used / counts
         self.counts, self.rounds = counts.ravel(), rounds
         self.schedule = np.full((len(firsts), rounds + updates), machine.update)
         self.rows = np.zeros((*self.schedule.shape, row))
@@ -50,9 +53,11 @@ class OnTapes:
 
     def __init__(self, programs: Programs, run: Run, batch_size: int, is_native: bool) -> None:
         optimizer, found = run.optimizer, programs.found
-        self.count, self._run, self._longest = len(found), run, max(programs.counts)
+        self.count, self._run = len(found), run
+        longest = max(programs.counts)
         self._noise = max(x.inputs - count - 1 for x, count in zip(found, programs.counts))
-        self._width, self._results = HEAD + self._longest + self._noise, len(found[0].results)
+        self._width = HEAD + longest + self._noise  # of one sample's row
+        self._results = len(found[0].results)
         if any(len(x.results) != self._results for x in found):
             raise ValueError("the model must give the same number of outputs for every sample")
         places: dict[Value, int] = {x: i for i, x in enumerate(optimizer.params)}
@@ -61,7 +66,7 @@ class OnTapes:
             shared = {
                 node: places.setdefault(x, len(places)) for node, x in program.captured.items()
             }
-            given = [*range(HEAD, HEAD + count), 1, *range(HEAD + self._longest, self._width)]
+            given = [*range(HEAD, HEAD + count), 1, *range(HEAD + longest, self._width)]
             tapes.append(TapeSource(program, shared, dict(zip(range(program.inputs), given))))
         trained = len(optimizer.params)
         self._frozen = list(places)[trained:]
@@ -76,7 +81,8 @@ class OnTapes:
 
     def load(self, flat: FlatSamples, tape_of: np.ndarray) -> None:
         """Load the samples and the frozen Values' numbers, at the start and after each callback."""
-        self.tape_of, self.has_gaps, self._starts = tape_of, bool((tape_of < 0).any()), flat.starts
+        self.tape_of, self._starts = tape_of, flat.starts
+        self.has_gaps = bool((tape_of < 0).any())
         padded = np.concatenate([np.zeros(HEAD), flat.numbers, np.zeros(self._width)])
         self._windows = sliding_window_view(padded, self._width)
         self._machine.frozen[:] = read_data(self._frozen)
@@ -117,7 +123,8 @@ class OnTapes:
         plan = self._plan(len(order), size, True)
         self._fill(plan, order, plan.weights, training=True)
         constants, updates = self._constants_for(len(plan.counts)), plan.rows[:, -1]
-        updates[:, : constants.shape[1]], updates[:, constants.shape[1]] = constants, limit
+        updates[:, : constants.shape[1]] = constants
+        updates[:, constants.shape[1]] = limit
         machine, state = self._start(theta), optimizer.state_as(theta.dtype)
         _copy(machine.running, state)
         machine.runner.done[0] = 0

@@ -69,6 +69,7 @@ class UserLoss(BatchLoss):
             loss.check_targets(y, outputs, name)
 
     def check_reach(self, low: float, high: float, output: Activation) -> None:
+        """Raise a ValueError if the loss is a distance, and the output cannot reach y."""
         below, at, above = self._along(high + np.array([-0.1, 0, 0.1]), 1 if self.classes else high)
         if at < below and at < above:  # the loss is least at the target, as a distance is
             BY_NAME["squared_error"].check_reach(low, high, output)
@@ -200,6 +201,7 @@ class UserLoss(BatchLoss):
 
 
 def _as_output(scores: Sequence[Value]) -> Value | losses.ByClass:
+    """Return the scores as a model gives them to a loss: one Value, or a list by class."""
     return scores[0] if len(scores) == 1 else losses.ByClass(scores)
 
 

@@ -62,6 +62,7 @@ def _exponential(x: Register) -> tuple[Register, Register]:
 
 
 def exp(x: Register) -> Register:
+    """Compute eˣ on a vector."""
     # 2ᵏ may not fit in a float, so near either end it is worked a long way further in.
     is_low, is_zero = x < 0.0, x < -746.0  # as for a masked score; an underflow would be slow
     scale, p = _exponential(is_zero.select(0.0, (x > 710.0).select(710.0, x)))
@@ -86,6 +87,7 @@ def tanh(x: Register) -> Register:
 
 
 def log(x: Register) -> Register:
+    """Compute the natural logarithm of a vector."""
     # x = 2ᵏ m with m near 1, and ln m = 2 atanh s.
     is_tiny = x < 2.0**-1000  # a subnormal x has no exponent to read
     bits = is_tiny.select(x * 2.0**64, x).to("i64")

@@ -49,7 +49,8 @@ class Runner:
         }
         kernels = (kernel for found in calls.values() for kernel, _ in found)
         self._compiled = library.host.compiled([MainLoop(), *kernels])
-        self._main, self._code, table = self._compiled[MainLoop()].as_function(), [], []
+        self._main = self._compiled[MainLoop()].as_function()
+        self._code, table = [], []
         for section, inputs, outputs in sections:
             found = [call for x in section for call in calls[id(x)]]
             parts: list[Any] = []
@@ -76,6 +77,7 @@ class Runner:
         given = np.array([*pointers, len(schedule), rows.shape[1], len(self._sections)])
         address, main, count = given.ctypes.data, self._main, self.done
 
+        # Native code has only the addresses, so the default argument keeps the arrays alive.
         def run(alive: object = (self, schedule, rows, given)) -> None:
             count[0] = 0
             main(memory, address)

@@ -108,7 +108,7 @@ class Layout:
         if key not in self._copies:
             self._copies[key] = start = self._reserve(addresses.size)
             copies = start + np.arange(addresses.size)
-            self.map(ops.identity, addresses.reshape(1, -1), copies, (0,) * is_active)
+            self.map(ops.identity, addresses.reshape(1, -1), copies, [0] if is_active else [])
         return self._copies[key]
 
     def is_active(self, nodes: Any) -> bool:
@@ -160,7 +160,7 @@ class Layout:
             formula, every = backward_formula(block, active), tuple(range(len(active)))
             return Map(formula, known[:, order], grads[:, order], every, in_order)
 
-        forward = Map(forward_formula(block), reads, writes, (0,) * adds, in_order)
+        forward = Map(forward_formula(block), reads, writes, (0,) if adds else (), in_order)
         self.write(forward, [back] if active else [])
 
     def _side_by_side(self, group: Sequence[int], lanes: int) -> None:

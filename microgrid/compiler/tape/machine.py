@@ -122,11 +122,13 @@ class Machine:
         unaligned = np.zeros(2 * half + ALIGNMENT)
         memory = unaligned[-unaligned.ctypes.data // 8 % ALIGNMENT :][: 2 * half]
         require_within(sections, len(memory))
-        memory[constants[: len(numbers)]], memory[half + total] = list(numbers.values()), 1.0
+        memory[constants[: len(numbers)]] = list(numbers.values())
+        memory[half + total] = 1.0  # ∂total/∂total, where the backward pass starts
         self.theta, self.accepted, *self.running = (
             memory[x.start :][:trained] for x in (theta, accepted, *running)
         )
-        self.frozen, self.total = memory[frozen.start :][: shared - trained], memory[total:][:1]
+        self.frozen = memory[frozen.start :][: shared - trained]
+        self.total = memory[total:][:1]
         self.gradient = memory[half:][:trained]
         self.runner = (native.load() if self.is_native else on_numpy).Runner(memory, sections)
 
@@ -158,10 +160,12 @@ def _update(rule: Rule, arrays: np.ndarray, half: int, total: int, row: range) -
 
 
 def _is_finite(gradient: Any) -> Sequence[Any]:
+    """Return a formula's outputs that only check that a gradient is finite."""
     return [gradient]
 
 
 def _is_within(total: Any, limit: Any) -> Sequence[Any]:
+    """Check that the total loss is within the limit. Return the check, the total and a new 0."""
     return where(abs(total) <= limit, total, math.nan), total, 0.0
 
 
@@ -193,7 +197,8 @@ def on_point(program: Program, sources: Sequence[int]) -> Callable[..., Sequence
     def on_numbers(*numbers: float) -> Sequence[float]:
         ordered = [numbers[i] for i in places]
         with lock:
-            theta[:], frozen[:], gradient[:], row[0, 0] = ordered[:count], ordered[count:], 0.0, 1.0
+            theta[:], frozen[:] = ordered[:count], ordered[count:]
+            gradient[:], row[0, 0] = 0.0, 1.0  # the row holds the sample's weight
             run()
             results = [row.item(), *gradient.tolist()]
             return [sum(results) if done.item() else math.nan, *results]

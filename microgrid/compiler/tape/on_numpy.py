@@ -56,6 +56,7 @@ class Runner:
         return self._pick(instruction) if isinstance(instruction, Pick) else self._map(instruction)
 
     def _map(self, instruction: Map) -> Run:
+        """Return a function that executes a Map, and returns True if its check fails."""
         formula, reads, writes, adds, in_order = instruction
         memory, function, needed = self._memory, _function(formula), set(formula.terms)
         has_check = not isinstance(formula.check, float)
@@ -89,6 +90,7 @@ class Runner:
 
     def _product(self, instruction: Product) -> Run:
         C, A, B = map(self._view, instruction[:3])
+        # A product has no check, and `is None` makes the result False.
         if instruction.adds:
             return lambda: np.add(C, A.dot(B), out=C) is None
         return lambda: np.matmul(A, B, out=C) is None
