@@ -16,7 +16,7 @@ from microgrid.compiler.passes import Routine
 from microgrid.compiler.python import batches, source
 from microgrid.compiler.tape import machine
 from microgrid.derivatives.call import Argnums, Call, resolve_argnums
-from microgrid.derivatives.plain import disagreement
+from microgrid.derivatives.float_check import disagreement
 from microgrid.operation import MATH_ERRORS
 
 WORTH_A_TAPE = 60  # steps; on one point of fewer, the call of native code costs more than it saves

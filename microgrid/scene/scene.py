@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, Protocol
+from typing import Any, Literal, Protocol
 
 import numpy as np
 
@@ -179,7 +179,7 @@ class Box:
     bias: Parameter | None = None  # of a neuron
     parameters: Sequence[Parameter] = ()  # others with no box or edge, such as PReLU's slope
     holds: Sequence[str] = ()  # lines that say what a layer or a fold holds
-    flag: Flag = ""
+    flag: str = ""  # a Flag, or one of the graph's marks
     unit_flags: Counter[Flag] = field(default_factory=Counter)  # of a layer's neurons
     tensors: Sequence[Tensor] = ()  # what a block gives out; among blocks, what any box does
     has_other_uses: bool = False  # of its tensors, by what the scene does not show
@@ -245,6 +245,7 @@ class Scene:
     notes: list[str] = field(default_factory=list)  # sentences that say what was folded
     trail: Sequence[str] = ()  # the boxes that this scene is the inside of, from the top down
     seeded: Callable[[Value], Scene] | None = None  # the same boxes, in forward mode
+    counterpart: Callable[[Any], Any] = lambda thing: thing  # as in a bridge's `Translation`
 
     @property
     def root(self) -> Box:
