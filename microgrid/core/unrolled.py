@@ -1,8 +1,8 @@
-"""The engine's sort and chain rule once more, unrolled by how a node is stored.
+"""Faster versions of the engine's topological sort and chain rule, which read nodes' slots.
 
-This is several times quicker, since it builds no tuples and no dict. It hands a gradient even to an
-input that is flat, where 0 × ∞ would be NaN, so whenever it meets a NaN it gives up and leaves the
-graph to the plain loop. A property test holds the two together.
+They are several times quicker, since they build no tuples and no dict. The pass sends a gradient
+even through a flat op, where 0 × ∞ would be NaN, so whenever it meets a NaN it gives up and
+leaves the graph to the plain loop in `engine`. A property test checks that the two agree.
 """
 
 import math
@@ -21,7 +21,7 @@ _one_pass_at_a_time = threading.RLock()  # a pass works in the nodes' own slots
 
 
 def backward(root: Node) -> bool:
-    """Do the work of `root.backward()`, or change no leaf's `grad` and return False."""
+    """Backpropagate from `root` and return True. At a NaN, change no leaf and return False."""
     refuse_under_trace("calls backward()")
     order = sort(root)
     with _one_pass_at_a_time:
@@ -34,7 +34,7 @@ def backward(root: Node) -> bool:
         root._grad = 1.0
         finished = False
         try:
-            if _hand_back(order):
+            if _backpropagate(order):
                 total = 0.0
                 for leaf, earlier in held:
                     total += leaf._grad
@@ -48,7 +48,7 @@ def backward(root: Node) -> bool:
 
 
 def store(order: Sequence[N], grads: Mapping[N, float]) -> None:
-    """Leave the plain loop's gradients in the nodes."""
+    """Write the gradients from the engine's plain loop into `grad`. Leaves add theirs."""
     with _one_pass_at_a_time:
         writes["grad"] += 1
         for node in order:
@@ -57,7 +57,10 @@ def store(order: Sequence[N], grads: Mapping[N, float]) -> None:
 
 
 def gradients(order: Sequence[N], since: int, wanted: Sequence[N]) -> list[float] | None:
-    """The gradients of `wanted`, with every `grad` left as it was. None if the pass gave up."""
+    """Return the gradient of the last node of `order` by each of `wanted`, or None at a NaN.
+
+    No `grad` is changed. Nodes with a serial number below `since` are treated as leaves.
+    """
     with _one_pass_at_a_time:
         held, new = [], []
         try:
@@ -67,7 +70,7 @@ def gradients(order: Sequence[N], since: int, wanted: Sequence[N]) -> list[float
                 if node.serial >= since:
                     new.append(node)
             order[-1]._grad = 1.0
-            if not _hand_back(new):
+            if not _backpropagate(new):
                 return None
             grads = [node._grad for node in wanted]
             return None if math.isnan(sum(grads)) else grads
@@ -77,7 +80,7 @@ def gradients(order: Sequence[N], since: int, wanted: Sequence[N]) -> list[float
 
 
 def sort(root: N, since: int = 0) -> list[N]:
-    """`topological_order`, which does not look behind a node that is older than `since`."""
+    """Return `topological_order(root)`, treating nodes with a serial below `since` as leaves."""
     found, vectors_seen = [root], set()
     with _one_pass_at_a_time:
         root._mark = seen = object()  # a set of a million nodes would miss the cache at each step
@@ -104,8 +107,8 @@ def sort(root: N, since: int = 0) -> list[N]:
     return found
 
 
-def _hand_back(order: Sequence[Node]) -> bool:
-    """From the output back, each node hands its gradient on. False if a slope was infinite."""
+def _backpropagate(order: Sequence[Node]) -> bool:
+    """Apply the chain rule to `order` in reverse, in place. Return False at an infinite slope."""
     product: list[Node] = []  # the entries of a matrix product, which wait to go together
     try:
         for node in reversed(order):
@@ -113,7 +116,7 @@ def _hand_back(order: Sequence[Node]) -> bool:
                 if node.block is product[0].block:
                     product.append(node)
                     continue
-                _hand_from_product(product)
+                _through_product(product)
             if (op := node.op) is None:
                 continue
             upstream, a, partials = node._grad, node._a, op.partials
@@ -121,7 +124,7 @@ def _hand_back(order: Sequence[Node]) -> bool:
                 if op is ops.dot and products.is_in_product(node):
                     product.append(node)
                 else:
-                    _hand_to_many(node)
+                    _through_many_operands(node)
             elif node._b_data is None:
                 a._grad += upstream * partials(node._output, node._a_data)[0]
             else:
@@ -130,20 +133,22 @@ def _hand_back(order: Sequence[Node]) -> bool:
                     a._grad += upstream * local_a
                 if (b := node._b) is not None:
                     b._grad += upstream * local_b
-        _hand_from_product(product)
+        _through_product(product)
     except MATH_ERRORS:
         return False
     return True
 
 
-def _hand_from_product(dots: list[Node]) -> None:
-    if not products.hand_back(dots):
+def _through_product(dots: list[Node]) -> None:
+    """Pass on the gradients of a matrix product's entries, and empty the list of them."""
+    if not products.backpropagate(dots):
         for node in dots:
-            _hand_to_many(node)
+            _through_many_operands(node)
     dots.clear()
 
 
-def _hand_to_many(node: Node) -> None:
+def _through_many_operands(node: Node) -> None:
+    """Pass a node's gradient to its inputs, for a sum, a dot or another op stored as a tuple."""
     assert node.op is not None
     upstream = node._grad
     if node._b is None:

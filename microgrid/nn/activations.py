@@ -1,4 +1,4 @@
-"""Activations: from a name, an op or a function to its forms on Values and on arrays."""
+"""Activation functions: reading the user's choice, and applying it to Values or to arrays."""
 
 import functools
 import math
@@ -23,12 +23,12 @@ INITIAL_SLOPE = 0.25  # of a PReLU
 
 
 def sign(z: Value | np.ndarray) -> Any:
-    """The perceptron's unit: 1 above 0, and −1 at 0 or below."""
+    """Return the perceptron's activation of z: 1 above 0, and −1 at 0 or below."""
     return ops.sign(ops.sign(z) - 0.5)
 
 
 def standard(activation: Activation | bool) -> Activation:
-    """What the user passed, checked, with each built-in activation as its name."""
+    """Check an activation that the user passed, and return any built-in one as its name."""
     if isinstance(activation, bool):  # micrograd's `nonlin`
         return "relu" if activation else None
     if isinstance(activation, str):
@@ -51,6 +51,7 @@ def standard(activation: Activation | bool) -> Activation:
 
 
 def name_of(activation: Activation) -> str:
+    """Return the name to show for an activation: "" for none, and "f" for a lambda."""
     if activation is None or isinstance(activation, str):
         return activation or ""
     name = activation.name if isinstance(activation, Op) else getattr(activation, "__name__", "f")
@@ -58,12 +59,12 @@ def name_of(activation: Activation) -> str:
 
 
 def initial_spread(activation: Activation, nin: int, nout: int) -> float:
-    """The standard deviation of new weights: He's for rectifiers, Xavier's for the rest."""
+    """Return the standard deviation of new weights: He's for rectifiers, otherwise Xavier's."""
     return math.sqrt(2 / nin if activation in RECTIFIERS else 2 / (nin + nout))
 
 
 def on_values(activation: Activation) -> Callable[..., Value]:
-    """A function from z (and a PReLU's slope) to a. Any but the identity makes a new node."""
+    """Return an activation as a function on Values, from z (and a PReLU's slope) to a."""
     if activation is None:
         return lambda z: z
     if activation == "sign":
@@ -75,6 +76,7 @@ def on_values(activation: Activation) -> Callable[..., Value]:
 
 
 def _new_node(function: Callable[[Value], Value | float], z: Value) -> Value:
+    """Apply a user's activation to z, and return its result as a new node."""
     call = Recording(functools.partial(function, z))
     a = call.result
     if isinstance(a, Value):
@@ -85,11 +87,12 @@ def _new_node(function: Callable[[Value], Value | float], z: Value) -> Value:
 
 
 def output_range(activation: Activation) -> tuple[float, float]:
+    """Return the bounds of an activation's output. They are infinite unless known."""
     return RANGES.get(str(activation), (-math.inf, math.inf))
 
 
 def squashes(activation: Activation) -> bool:
-    """Whether the activation keeps even a large z close to 0."""
+    """Return whether an activation is bounded, as sigmoid and tanh are. A user's is tested."""
     if activation is None or isinstance(activation, str):
         return activation in ("sigmoid", "tanh", "sign")
     try:
@@ -99,59 +102,52 @@ def squashes(activation: Activation) -> bool:
 
 
 def centre(activation: Activation) -> float:
-    """The output that divides low from high."""
+    """Return the output that separates low from high: f(0) for a bounded activation, else 0."""
     return on_values(activation)(Value(0.0)).data if squashes(activation) else 0.0
 
 
-class OnArrays:
-    """An activation for a whole layer, with a row for each neuron and a column for each sample.
-
-    `slopes` holds a PReLU's slopes, and is empty for any other activation.
-    """
-
-    def __init__(self, op: Op, function: Callable[..., Any], constants: Sequence[float]) -> None:
-        self.op, self.function, self.constants = op, function, constants
-
-    def output(self, z: np.ndarray, *slopes: np.ndarray) -> Any:
-        return self.function(z, *(slopes or self.constants))
-
-    def with_local_grads(
-        self, z: np.ndarray, *slopes: np.ndarray
-    ) -> tuple[np.ndarray, Sequence[Any]]:
-        operands = slopes or self.constants
-        a = self.function(z, *operands)
-        return a, self.op.partials(a, z, *operands)
+# An activation for a whole layer. It takes z, with a row for each neuron and a column for each
+# sample, a PReLU's slopes (or nothing), and whether local gradients are wanted. It returns a and
+# the local gradients.
+OnArrays = Callable[[np.ndarray, Sequence[np.ndarray], bool], tuple[np.ndarray, Sequence[Any]]]
 
 
-class UserActivation(OnArrays):
-    """The same for a function that the user wrote on Values."""
+def _op_on_arrays(op: Op, function: Callable[..., Any]) -> OnArrays:
+    """Return the whole-layer form of an op, whose value on arrays `function` computes."""
+    constants = tuple(op.defaults.values())
+
+    def apply(z: np.ndarray, slopes: Sequence[np.ndarray], for_backward: bool) -> Any:
+        operands = slopes or constants
+        a = function(z, *operands)
+        return a, op.partials(a, z, *operands) if for_backward else ()
+
+    return apply
+
+
+class UserActivation:
+    """An activation that the user wrote on Values, compiled to run on a whole layer."""
 
     def __init__(self, function: Callable[[Value], Value | float]) -> None:
         self.compiled = Compiled(function, volatile=())
 
-    def output(self, z: np.ndarray, *slopes: np.ndarray) -> Any:
-        return self.with_local_grads(z)[0]
-
-    def with_local_grads(
-        self, z: np.ndarray, *slopes: np.ndarray
-    ) -> tuple[np.ndarray, Sequence[Any]]:
+    def __call__(self, z: np.ndarray, *_: object) -> tuple[np.ndarray, Sequence[Any]]:
         try:
             a, local = self.compiled.batch(z.ravel())
-        except DomainError:
-            a, local = map(np.array, zip(*map(self.compiled.batch, z)))  # names the sample's row
+        except DomainError:  # repeat a neuron at a time, so that the error names the sample's row
+            a, local = map(np.array, zip(*map(self.compiled.batch, z)))
         return a.reshape(z.shape), (local.reshape(z.shape),)
 
 
 def on_arrays(activation: Activation) -> OnArrays | None:
+    """Return an activation as a function on a whole layer's array, or None for no activation."""
     if activation is None:
         return None
     if activation == "sign":
-        return OnArrays(ops.sign, sign, ())
+        return _op_on_arrays(ops.sign, sign)
     if isinstance(activation, str):
         op = ops.TABLE[activation.replace("prelu", "leaky_relu")]
-        return OnArrays(op, op.array or op.value, tuple(op.defaults.values()))
+        return _op_on_arrays(op, op.array or op.value)
     if isinstance(activation, Op):
         # The op itself checks its domain; transposed, its errors name (sample, neuron).
-        constants = tuple(activation.defaults.values())
-        return OnArrays(activation, lambda z, *rest: activation(z.T, *rest).T, constants)
+        return _op_on_arrays(activation, lambda z, *rest: activation(z.T, *rest).T)
     return UserActivation(activation)

@@ -1,4 +1,4 @@
-"""`Machine`: the memory of some tapes, with their passes and an optimizer's step as sections."""
+"""`Machine`: the memory and the instructions of some tapes, and of an optimizer's step."""
 
 import functools
 import math
@@ -10,14 +10,15 @@ import numpy as np
 
 from microgrid import ops
 from microgrid.compiler import native
+from microgrid.compiler.passes import Formula
 from microgrid.compiler.program import Program
-from microgrid.compiler.routine import Formula
 from microgrid.compiler.tape import on_numpy
 from microgrid.compiler.tape.graph import Graph
 from microgrid.compiler.tape.instructions import (
     SLACK,
     Map,
     Section,
+    distinct_instructions,
     formula_of,
     require_within,
     starting_from_zero,
@@ -26,8 +27,8 @@ from microgrid.compiler.tape.layout import ALIGNMENT, Layout
 from microgrid.operation import where
 
 
-class Recorded(NamedTuple):
-    """A Program, and where each of its leaves comes from."""
+class TapeSource(NamedTuple):
+    """A Program to put on a tape, and where the number of each of its leaves comes from."""
 
     program: Program
     shared: Mapping[int, int]  # a place among the numbers that all samples share
@@ -35,7 +36,11 @@ class Recorded(NamedTuple):
 
 
 class Rule(NamedTuple):
-    """An optimizer's rule: from θ, g, `memory` running numbers and `constants` others."""
+    """An optimizer's update rule, for the compiler.
+
+    `function` takes θ, g, `memory` running numbers and `constants` others, and returns the new θ
+    and running numbers.
+    """
 
     function: Callable[..., Any]
     memory: int
@@ -48,11 +53,12 @@ class Rule(NamedTuple):
 
 @functools.cache
 def _unchecked(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Wrap a function so that it returns a check that always passes, and then its results."""
     return lambda *numbers: (0.0, *function(*numbers))
 
 
 class Machine:
-    """Tapes that share some numbers, of which the first `trained` are θ.
+    """Runs several tapes in one memory. They share `shared` numbers, the first `trained` being θ.
 
     Section 2i works both passes of tape i on a row of `lanes` samples, each of `width` numbers. It
     adds their weighted losses to `total` and their gradients to `gradient`, and leaves each
@@ -64,7 +70,7 @@ class Machine:
 
     def __init__(
         self,
-        tapes: Sequence[Recorded],
+        tapes: Sequence[TapeSource],
         shared: int,
         trained: int,
         width: int,
@@ -79,13 +85,10 @@ class Machine:
         ]
         numbers = {repr(x): x for graph in graphs for x in graph.constants.values()}
         theta, frozen, constants = map(self._reserve, (trained, shared - trained, len(numbers)))
-        total, row = (
-            self._reserve(1)[0],
-            self._reserve(max(width * lanes, 1 + (rule.constants if rule else 0))),
-        )
-        accepted, *running = [
-            self._reserve(trained) for _ in range(1 + (rule.memory if rule else 0))
-        ]
+        total = self._reserve(1)[0]
+        row = self._reserve(max(width * lanes, 1 + (rule.constants if rule else 0)))
+        accepted = self._reserve(trained)
+        running = [self._reserve(trained) for _ in range(rule.memory if rule else 0)]
         places, constant_at = [*theta[:trained], *frozen], dict(zip(numbers, constants))
 
         layouts, outputs, start = [], [], self._end
@@ -101,7 +104,8 @@ class Machine:
             layout.map(ops.mul, weighted, np.full(lanes, total), [0], adds=True)
             self._end = max(self._end, layout.end)
 
-        half = self._reserve(SLACK).stop // 512 * 512 + 768  # no multiple of 4 kB from its value
+        # Gradients lie `half` beyond their values. A multiple of 4 kB would collide in the cache.
+        half = self._reserve(SLACK).stop // 512 * 512 + 768
         sections = []
         for layout, kept in zip(layouts, outputs):
             backward = starting_from_zero(layout.backward(half), range(half + start, 2 * half))
@@ -109,7 +113,7 @@ class Machine:
             sections += [Section(x, row[: width * lanes], kept) for x in (both, layout.forward)]
         if rule:
             sections.append(_update(rule, np.array([theta, accepted, *running]), half, total, row))
-        instructions = [x for section in sections for x in section.instructions]
+        instructions = distinct_instructions(sections).values()
         self.work = max(sum(np.size(x.addresses()[0]) for x in s.instructions) for s in sections)
         self.is_native = is_native and not any(
             isinstance(x, Map) and x.formula.opaque for x in instructions
@@ -118,20 +122,24 @@ class Machine:
         unaligned = np.zeros(2 * half + ALIGNMENT)
         memory = unaligned[-unaligned.ctypes.data // 8 % ALIGNMENT :][: 2 * half]
         require_within(sections, len(memory))
-        memory[constants[: len(numbers)]], memory[half + total] = list(numbers.values()), 1.0
+        memory[constants[: len(numbers)]] = list(numbers.values())
+        memory[half + total] = 1.0  # ∂total/∂total, where the backward pass starts
         self.theta, self.accepted, *self.running = (
             memory[x.start :][:trained] for x in (theta, accepted, *running)
         )
-        self.frozen, self.total = memory[frozen.start :][: shared - trained], memory[total:][:1]
+        self.frozen = memory[frozen.start :][: shared - trained]
+        self.total = memory[total:][:1]
         self.gradient = memory[half:][:trained]
         self.runner = (native.load() if self.is_native else on_numpy).Runner(memory, sections)
 
     def _reserve(self, count: int) -> range:
+        """Allocate aligned addresses for at least `count` numbers, and return them."""
         start, self._end = self._end, self._end + -(-count // ALIGNMENT) * ALIGNMENT
         return range(start, self._end)
 
 
 def _update(rule: Rule, arrays: np.ndarray, half: int, total: int, row: range) -> Section:
+    """Return the section that checks the gradient and the loss, then takes one optimizer step."""
     theta, accepted, *running = arrays
     constants = np.broadcast_to(
         np.array(row[: rule.constants])[:, None], (rule.constants, len(theta))
@@ -152,25 +160,32 @@ def _update(rule: Rule, arrays: np.ndarray, half: int, total: int, row: range) -
 
 
 def _is_finite(gradient: Any) -> Sequence[Any]:
+    """Return a formula's outputs that only check that a gradient is finite."""
     return [gradient]
 
 
 def _is_within(total: Any, limit: Any) -> Sequence[Any]:
+    """Check that the total loss is within the limit. Return the check, the total and a new 0."""
     return where(abs(total) <= limit, total, math.nan), total, 0.0
 
 
 @functools.cache
 def _step_formula(rule: Rule) -> Formula:
+    """Return the Formula of one step: it saves the old θ, clears g, and applies the rule."""
     formula = rule.formula
     return Formula(formula.reads, [formula.reads[0], 0.0, *formula.results])
 
 
 def on_point(program: Program, sources: Sequence[int]) -> Callable[..., Sequence[float]] | None:
-    """Native code from a Program's leaves to a check, its value and the sources' gradients."""
+    """Compile a Program to native code for one point, or return None if an op prevents that.
+
+    The code takes the inputs and captured numbers, and returns a check, the value and the
+    gradients of `sources`.
+    """
     leaves = [*range(program.inputs), *program.captured]
-    shared = dict(zip(leaves, range(len(leaves))))
+    shared = {node: i for i, node in enumerate(leaves)}
     order = [*sources, *sorted(set(leaves).difference(sources))]
-    tape = Recorded(program, {node: i for i, node in enumerate(order)}, {})
+    tape = TapeSource(program, {node: i for i, node in enumerate(order)}, {})
     machine = Machine([tape], len(leaves), len(sources), 1, 1, None, is_native=True)
     if not machine.is_native:
         return None
@@ -182,7 +197,8 @@ def on_point(program: Program, sources: Sequence[int]) -> Callable[..., Sequence
     def on_numbers(*numbers: float) -> Sequence[float]:
         ordered = [numbers[i] for i in places]
         with lock:
-            theta[:], frozen[:], gradient[:], row[0, 0] = ordered[:count], ordered[count:], 0.0, 1.0
+            theta[:], frozen[:] = ordered[:count], ordered[count:]
+            gradient[:], row[0, 0] = 0.0, 1.0  # the row holds the sample's weight
             run()
             results = [row.item(), *gradient.tolist()]
             return [sum(results) if done.item() else math.nan, *results]
