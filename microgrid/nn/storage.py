@@ -1,28 +1,34 @@
-"""The model file: JSON, as docs/reference/model-file.md describes."""
+"""Saving and loading an MLP as JSON, in the format that docs/reference/model-file.md describes."""
+
+from __future__ import annotations
 
 import json
 import math
 from collections import Counter
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
 from microgrid.engine import Value
 from microgrid.files import StrPath, write_whole
 from microgrid.nn import activations
-from microgrid.nn.structure import Layered, LayerParts, first_places, require_plain_layer, slots
+from microgrid.nn.structure import first_places, require_plain_layer, slots
 from microgrid.optim.parameters import read_data, write_data
 
-Model = TypeVar("Model", bound=Layered)
+if TYPE_CHECKING:
+    from microgrid.nn.network import MLP, Layer
+
+Model = TypeVar("Model", bound="MLP")
 
 FORMAT, VERSION = "microgrid-mlp", 1
 UNKNOWN = "unknown"  # a threshold of NaN, which JSON cannot hold
 LABEL_KINDS = (str, int, float, bool)
 
 
-def save(model: Layered, path: StrPath) -> Path:
+def save(model: MLP, path: StrPath) -> Path:
+    """Write a model to a JSON file, and return the file's path."""
     for part in model.layers:  # a subclass of MLP loads as itself, but a layer's would be lost
         require_plain_layer(part)
     values = slots(model)
@@ -45,6 +51,7 @@ def save(model: Layered, path: StrPath) -> Path:
 
 
 def _plain(label: object) -> object:
+    """Convert a label to a Python value that JSON can hold, or raise a TypeError."""
     plain = label.item() if isinstance(label, np.number | np.bool_ | np.str_) else label
     if type(plain) not in LABEL_KINDS:
         raise TypeError(
@@ -55,11 +62,13 @@ def _plain(label: object) -> object:
 
 
 def _ties(values: list[Value]) -> list[list[int]]:
+    """Return a pair [place, first place] for each repeat of a tied parameter."""
     firsts = first_places(values).tolist()
     return [[place, first] for place, first in enumerate(firsts) if place != first]
 
 
-def _layer_entry(layer: LayerParts, functions: dict[str, object]) -> dict[str, Any]:
+def _layer_entry(layer: Layer, functions: dict[str, object]) -> dict[str, Any]:
+    """Return a layer's entry in the file. `functions` collects the user's activations by name."""
     activation: object = layer.activation
     if callable(layer.activation):
         name = activations.name_of(layer.activation)
@@ -78,6 +87,7 @@ def _layer_entry(layer: LayerParts, functions: dict[str, object]) -> dict[str, A
 def load(
     kind: Callable[..., Model], path: StrPath, functions: Mapping[str, activations.Activation]
 ) -> Model:
+    """Read a model file as an instance of `kind`. `functions` has the user's own activations."""
     try:
         document = json.loads(Path(path).expanduser().read_bytes(), object_pairs_hook=_unique_keys)
     except json.JSONDecodeError as error:
@@ -116,7 +126,7 @@ def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _build(kind: Callable[..., Model], document: dict[str, Any]) -> tuple[Model, dict[int, str]]:
-    """The model, and the name of the user's own activation for each layer that has one."""
+    """Build a model from a parsed file. Also return the user's activations' names, by layer."""
     entries = document["layers"]
     _require(isinstance(entries, list) and entries, "it has no layers")
     sizes, blocks = [_numbers(entries[0], "weights", 2).shape[1]], []
@@ -149,13 +159,15 @@ def _build(kind: Callable[..., Model], document: dict[str, Any]) -> tuple[Model,
 
 
 def _numbers(entry: dict[str, Any], key: str, ndim: int) -> np.ndarray:
+    """Return `entry[key]` as a float array, checking that it is finite and has `ndim` axes."""
     array = np.array(entry[key])
     valid = array.dtype.kind in "if" and array.ndim == ndim and np.isfinite(array).all()
     _require(valid and array.size, f"the {key} of a layer are not a full set of finite numbers")
     return array.astype(float)
 
 
-def _tie(model: Layered, ties: Any, numbers: np.ndarray) -> None:
+def _tie(model: MLP, ties: Any, numbers: np.ndarray) -> None:
+    """Make each pair of tied places in the model hold one and the same Value."""
     values = slots(model)
     for place, first in sorted(ties):
         valid = place in range(len(values)) and first in range(int(place))
@@ -173,7 +185,8 @@ def _tie(model: Layered, ties: Any, numbers: np.ndarray) -> None:
             neuron.slope = None if neuron.slope is None else next(remaining)
 
 
-def _check_labels(model: Layered, document: dict[str, Any]) -> None:
+def _check_labels(model: MLP, document: dict[str, Any]) -> None:
+    """Check that a file's classes, threshold and column names fit the model."""
     nin, *_, nout = model.sizes
     classes, threshold, features = (document[key] for key in ("classes", "threshold", "features"))
     if threshold == UNKNOWN:
@@ -184,7 +197,8 @@ def _check_labels(model: Layered, document: dict[str, Any]) -> None:
     if classes is not None:
         _require(_is_list_of(classes, LABEL_KINDS), "the classes are not a list of labels")
         counts = (0, 2) if nout == 1 or threshold is not None else range(nout + 1)
-        _require(len(set(classes)) == len(classes) in counts, "the classes do not fit the outputs")
+        are_distinct = len(set(classes)) == len(classes)
+        _require(are_distinct and len(classes) in counts, "the classes do not fit the outputs")
     if features is not None:
         valid = _is_list_of(features, (str, int)) and len(features) == nin
         _require(valid, "the features do not fit the inputs")

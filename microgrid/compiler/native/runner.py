@@ -1,4 +1,4 @@
-"""Encode instructions as the records of kernels, and run them."""
+"""Running native code: encoding a tape's instructions as records for kernels, and calling them."""
 
 import functools
 import itertools
@@ -18,7 +18,7 @@ from microgrid.compiler.native.kernels import (
     PickKernel,
     TileKernel,
 )
-from microgrid.compiler.routine import Formula
+from microgrid.compiler.passes import Formula
 from microgrid.compiler.tape.instructions import (
     SLACK,
     Instruction,
@@ -26,6 +26,7 @@ from microgrid.compiler.tape.instructions import (
     Pick,
     Product,
     Section,
+    distinct_instructions,
 )
 
 ACCUMULATORS = 8  # vectors of a tile, which must all fit in registers
@@ -35,39 +36,38 @@ Calls = Iterator[tuple[Kernel, Any]]  # each with a table of its records
 
 
 class Runner:
-    """Like `on_numpy.Runner`. The sections' addresses must have been checked."""
+    """Runs the sections of a tape as native code. It has the interface of `on_numpy.Runner`.
+
+    Native code trusts its addresses, so `require_within` must have checked the sections first.
+    """
 
     def __init__(self, memory: np.ndarray, sections: Sequence[Section]) -> None:
         self._memory, self.done, width = memory, np.zeros(1, np.int64), library.host.width
-        instructions = {id(x): x for section in sections for x in section.instructions}
+        instructions = distinct_instructions(sections)
         calls = {
             key: list(_encoded(x, width, len(memory) - SLACK)) for key, x in instructions.items()
         }
         kernels = (kernel for found in calls.values() for kernel, _ in found)
         self._compiled = library.host.compiled([MainLoop(), *kernels])
-        self._main, self._code, table = self._compiled[MainLoop()].as_function(), [], []
+        self._main = self._compiled[MainLoop()].as_function()
+        self._code, table = [], []
         for section, inputs, outputs in sections:
             found = [call for x in section for call in calls[id(x)]]
             parts: list[Any] = []
             for kernel, records in found:
                 parts += [self._compiled[kernel].address, len(records)], np.ravel(records)
             self._code.append(code := np.concatenate(parts, dtype=np.int64))
-            table.append(
-                [
-                    code.ctypes.data,
-                    len(found),
-                    inputs.start,
-                    len(inputs),
-                    outputs.start,
-                    len(outputs),
-                ]
-            )
+            moves = inputs.start, len(inputs), outputs.start, len(outputs)
+            table.append([code.ctypes.data, len(found), *moves])
         self._sections = np.array(table, np.int64)
         self._widest = self._sections[:, [3, 5]].max()
         self._addresses = [x.ctypes.data for x in (memory, self._sections, self.done)]
 
     def bound(self, schedule: np.ndarray, rows: np.ndarray) -> Callable[[], None]:
-        """A call on these arrays, whose entries may change from one call to the next."""
+        """Return a function that runs section `schedule[i]` on `rows[i]`, until a check fails.
+
+        The entries of both arrays may be changed between its calls.
+        """
         are_whole = all(x.flags.c_contiguous and x.flags.aligned for x in (schedule, rows))
         fits = schedule.dtype == np.int64 and rows.dtype == float and rows.shape[1] >= self._widest
         if not (are_whole and fits and 0 < len(schedule) <= len(rows)):
@@ -77,6 +77,7 @@ class Runner:
         given = np.array([*pointers, len(schedule), rows.shape[1], len(self._sections)])
         address, main, count = given.ctypes.data, self._main, self.done
 
+        # Native code has only the addresses, so the default argument keeps the arrays alive.
         def run(alive: object = (self, schedule, rows, given)) -> None:
             count[0] = 0
             main(memory, address)
@@ -85,17 +86,20 @@ class Runner:
 
 
 def _encoded(instruction: Instruction, width: int, spare: int) -> Calls:
+    """Yield the kernels that execute an instruction, each with its table of records."""
     if isinstance(instruction, Pick):
-        return iter([(PickKernel(instruction.adds), np.transpose(instruction[:5]))])
-    return (
-        _tiles(instruction, width)
-        if isinstance(instruction, Product)
-        else _runs(instruction, width, spare)
-    )
+        yield PickKernel(instruction.adds), np.transpose(instruction[:5])
+    elif isinstance(instruction, Product):
+        yield from _tiles(instruction, width)
+    else:
+        yield from _runs(instruction, width, spare)
 
 
 def _runs(instruction: Map, width: int, spare: int) -> Calls:
-    """Cut the columns into vectors, and join those that follow on from each other into runs."""
+    """Yield the kernels and records that execute a Map.
+
+    Its columns are cut into vectors, and vectors at consecutive addresses are joined into runs.
+    """
     formula, reads, writes, adds, in_order = instruction
     needed = set(formula.terms)
     is_used = np.array([*(x in needed for x in formula.reads), *[True] * len(writes)])
@@ -120,7 +124,7 @@ def _runs(instruction: Map, width: int, spare: int) -> Calls:
 
 
 def _records(vectors: np.ndarray, accesses: np.ndarray) -> np.ndarray:
-    """A record for each run of these vectors."""
+    """Return a record (length, first addresses) for each run of consecutive vectors."""
     width = vectors.shape[2]
     counts = np.choose(accesses, [1, 1, width, 0])  # of the addresses that an operand needs
     fields = np.vstack([x.T[:count] for x, count in zip(vectors, counts)])
@@ -132,6 +136,7 @@ def _records(vectors: np.ndarray, accesses: np.ndarray) -> np.ndarray:
 
 
 def _tiles(instruction: Product, width: int) -> Calls:
+    """Cut a matrix product into tiles in the cheapest way, and return their kernels and records."""
     C, A, B, adds = instruction
     ways = [(*way, is_inner) for way in [(C, A, B), (C.T, B.T, A.T)] for is_inner in (False, True)]
     C, A, B, is_inner = min(ways, key=functools.partial(_cost, width=width))
@@ -145,23 +150,14 @@ def _tiles(instruction: Product, width: int) -> Calls:
             is_inner, height, -(-columns // width), adds, columns % width == 0, is_even, width
         )
         c, a, b = C.start + i * C.down + j, A.start + i * A.down, B.start + j * B.across
-        record = [
-            c,
-            C.down,
-            a,
-            A.down,
-            A.across,
-            b,
-            B.across if is_inner else B.down,
-            B.rows,
-            columns,
-        ]
+        b_step = B.across if is_inner else B.down
+        record = [c, C.down, a, A.down, A.across, b, b_step, B.rows, columns]
         found.setdefault(kernel, []).append(record)
     return iter(found.items())
 
 
 def _cost(way: Sequence[Any], width: int) -> float:
-    """About how many vector operations a way of working the product takes."""
+    """Estimate how many vector operations one way of computing a matrix product takes."""
     C, A, B, is_inner = way
     can = A.has_whole_rows and B.T.has_whole_rows if is_inner else B.has_whole_rows
     each = -(-B.rows // width) * width + 2 * width if is_inner else B.rows + 2
@@ -169,7 +165,7 @@ def _cost(way: Sequence[Any], width: int) -> float:
 
 
 class Loop:
-    """A formula over whole arrays. Its last `shared` reads are the same for every entry."""
+    """Native code that applies a Formula along arrays. Its last `shared` reads are scalars."""
 
     def __init__(self, formula: Formula, shared: int, dtype: DTypeLike = float) -> None:
         self._dtype = np.dtype(dtype)
@@ -186,7 +182,7 @@ class Loop:
     def __call__(
         self, reads: Sequence[np.ndarray], shared: Sequence[float], writes: Sequence[np.ndarray]
     ) -> bool:
-        """Whether every check held."""
+        """Run the formula from `reads` into `writes`, and return whether every check passed."""
         count, numbers = len(writes[0]), np.array(shared, float)
         addresses = np.array([x.ctypes.data for x in (*reads, *numbers[:, np.newaxis], *writes)])
         kinds = {(x.shape, x.dtype, x.flags.contiguous) for x in (*reads, *writes)}
