@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, get_args
 
+from microgrid.bridges import translate
 from microgrid.engine import Value
 from microgrid.scene.assembly import Assembly
 from microgrid.scene.cuts import SOFTMAXES, Cut, by_layers, by_neurons, by_ops, with_loss_folded
@@ -68,13 +69,16 @@ def build_scene(
     check_detail(detail)
     opened = _as_names(open, detail)
     wants_blocks = detail == "blocks" or bool(opened)
-    structure = Structure(Graph(outputs, stored, open_gates=wants_blocks), names, start)
-    if not wants_blocks and (scene := _scene_of_nodes(structure, detail, worked)):
-        return scene
-    structure = structure if wants_blocks else structure.with_open_gates()
-    scene = opened_scene(structure, opened, on_paper)
-    check_size(scene)
-    scene.notes += _remarks(scene)
+    translation = translate(outputs)
+    if isinstance(names, Mapping):
+        names = {name: translation.counterpart(thing) for name, thing in list(names.items())}
+    structure = Structure(Graph(translation.outputs, stored, open_gates=wants_blocks), names, start)
+    if wants_blocks or not (scene := _scene_of_nodes(structure, detail, worked)):
+        structure = structure if wants_blocks else structure.with_open_gates()
+        scene = opened_scene(structure, opened, on_paper)
+        check_size(scene)
+        scene.notes += _remarks(scene)
+    scene.counterpart = translation.counterpart
     return scene
 
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, Protocol
+from typing import Any, Literal, Protocol
 
 import numpy as np
 
@@ -245,6 +245,7 @@ class Scene:
     notes: list[str] = field(default_factory=list)  # sentences that say what was folded
     trail: Sequence[str] = ()  # the boxes that this scene is the inside of, from the top down
     seeded: Callable[[Value], Scene] | None = None  # the same boxes, in forward mode
+    counterpart: Callable[[Any], Any] = lambda thing: thing  # as in a bridge's `Translation`
 
     @property
     def root(self) -> Box:

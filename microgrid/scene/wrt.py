@@ -76,8 +76,9 @@ def cost_of_modes(graph: Graph) -> str:
 
 def chosen(scene: Scene, wrt: Any) -> list[Value]:
     """The nodes that `wrt` stands for, each once."""
+    wrt = scene.counterpart(wrt)
     is_single = isinstance(wrt, str | np.ndarray) or not isinstance(wrt, Iterable)
-    given = [wrt] if is_single else list(wrt)
+    given = [wrt] if is_single else list(map(scene.counterpart, wrt))
     if not given:
         raise ValueError("wrt lists 0 Values: give at least one, or leave it out")
     by_name = _by_name(scene) if any(isinstance(x, str) for x in given) else {}

@@ -1,0 +1,14 @@
+"""Bridges from other engines. Each makes that engine's graph again from Values, for the views."""
+
+from collections.abc import Callable
+from typing import Any
+
+from microgrid.bridges.translation import Translation
+
+# Each gives None for outputs that are not of its engine.
+BRIDGES: list[Callable[[Any], Translation | None]] = []
+
+
+def translate(outputs: Any) -> Translation:
+    """What a view was given, as Values. What no bridge knows is left as it is."""
+    return next(filter(None, (bridge(outputs) for bridge in BRIDGES)), Translation(outputs))
