@@ -3,10 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
+from microgrid.bridges.pytorch import translate_tensor
 from microgrid.bridges.translation import Translation
 
 # Each gives None for outputs that are not of its engine.
-BRIDGES: list[Callable[[Any], Translation | None]] = []
+BRIDGES: list[Callable[[Any], Translation | None]] = [translate_tensor]
 
 
 def translate(outputs: Any) -> Translation:

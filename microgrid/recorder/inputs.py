@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter, deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
@@ -12,6 +12,7 @@ import numpy as np
 
 from microgrid.core.blocks import Block, Entries, Source
 from microgrid.core.node import Node
+from microgrid.recorder import tensors
 from microgrid.recorder.variables import attributes_of, key_text, values_in
 
 Path = tuple[str, ...]  # a variable, then steps such as ".layers", "[0]" and "['wte']"
@@ -29,6 +30,7 @@ class VisibleValues:
     def __init__(self, root: Block, since: int) -> None:
         self._root, self._since = root, since
         self._found: dict[Path, Entries] = {}
+        self._tensors: dict[Path, Entries] = {}  # PyTorch's leaves
         self._seen: dict[int, object] = {}
 
     def add(self, variables: Mapping[str, Any]) -> None:
@@ -37,6 +39,24 @@ class VisibleValues:
             if all(x is None or x.serial < self._since for x in entries.nodes):
                 self._found.setdefault(path, entries)
         if len(self._found) > count:
+            self._publish()
+
+    def add_tensor(self, tensor: object, values: object, frames: Iterable[FrameType]) -> None:
+        """Name a leaf as its outermost module does, or else by the first variable that holds it."""
+
+        def holds(thing: object) -> bool:
+            return thing is tensor or bool(tensors.steps_to(tensor, thing))
+
+        holders = (x for frame in frames for x in _walk(variables_of(frame), {}, holds))
+        ways = [(path, tensors.steps_to(tensor, thing)) for path, thing, _ in holders]
+        if ways and (entries := values_in(values)):
+            start, steps = max(ways, key=lambda way: len(way[1]))
+            *path, last = *start, *steps
+            if path and last.startswith((".weight", ".bias")):  # these say little without the layer
+                last = path.pop() + last
+            while (*path, last) in self._tensors:  # the variable has been set again
+                last += "′"
+            self._tensors[*path, last] = entries
             self._publish()
 
     def drop_unused_results(self, frame: FrameType) -> None:
@@ -65,8 +85,9 @@ class VisibleValues:
         return reached
 
     def _publish(self) -> None:
-        self._root.inputs = list(self._found.values())
-        self._root.detail = Source("", inputs=_shortest_names(list(self._found)))
+        found = self._found | self._tensors
+        self._root.inputs = list(found.values())
+        self._root.detail = Source("", inputs=_shortest_names(list(found)))
 
 
 def variables_of(frame: FrameType) -> dict[str, Any]:
@@ -88,13 +109,25 @@ def _names_in(code: CodeType) -> Iterator[str]:
 def _search(
     variables: Mapping[str, Any], seen: dict[int, object]
 ) -> Iterator[tuple[Path, Entries]]:
-    """Breadth first, so that a thing gets its shortest path and the limits cut the deepest."""
+    room = _MOST_ENTRIES
+    for path, _, entries in _walk(variables, seen, values_in):
+        yield path, entries
+        if (room := room - len(entries.nodes)) <= 0:
+            return
+
+
+def _walk(
+    variables: Mapping[str, Any], seen: dict[int, object], read: Callable[[Any], Any]
+) -> Iterator[tuple[Path, Any, Any]]:
+    """Each thing in which `read` finds something, with its path and with what was found.
+
+    It goes breadth first, so that a thing gets its shortest path and the limits cut the deepest.
+    """
     waiting: deque[tuple[Path, Any]] = deque(
         ((name,), thing) for name, thing in variables.items() if not _is_history(name)
     )
-    room = _MOST_ENTRIES
     for _ in range(_MOST_VISITS):
-        if not waiting or room <= 0:
+        if not waiting:
             return
         path, thing = waiting.popleft()
         if id(thing) in seen:
@@ -102,9 +135,8 @@ def _search(
         seen[id(thing)] = thing  # so that its id is not used again
         if _is_plain_data(thing):
             continue
-        if entries := values_in(thing):
-            room -= len(entries.nodes)
-            yield path, entries
+        if found := read(thing):
+            yield path, thing, found
         elif len(path) < _LONGEST_PATH and len(waiting) < _MOST_VISITS:
             parts = itertools.islice(_parts_of(thing), _MOST_ITEMS)
             waiting += [((*path, step), part) for step, part in parts]

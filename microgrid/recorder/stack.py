@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import sys
 import threading
+from contextlib import ExitStack
 from contextvars import ContextVar
 from types import CodeType, FrameType
 
 from microgrid.core import node
 from microgrid.core.blocks import Block, Source
-from microgrid.recorder import sources
+from microgrid.recorder import sources, tensors
 from microgrid.recorder.frames import Follower, is_resumable, new_block
 from microgrid.recorder.inputs import VisibleValues, globals_used, variables_of
 
@@ -28,7 +29,8 @@ class record:
     >>> y.block
     <line 'y'>
 
-    It changes no number and no label. One inside another adds nothing to it.
+    It changes no number and no label. One inside another adds nothing to it. If PyTorch has been
+    imported, its calls are recorded too, and the views take the tensors that they return.
     """
 
     def __init__(self) -> None:
@@ -49,6 +51,7 @@ class record:
     def __exit__(self, *_: object) -> None:
         if (recorder := self._recorders.pop()) is None:
             return
+        recorder.pytorch.close()
         _active.set(None)
         with _lock:
             _running.remove(recorder)
@@ -95,6 +98,15 @@ class Recorder:
         self._home = next(x for x in self._starts if x.f_globals.get("__name__") != "contextlib")
         self._inputs = VisibleValues(self._root, node.next_serial())
         self._inputs.add(variables_of(self._home))
+        self.pytorch = ExitStack()
+        if sys.modules.get("torch"):
+            from microgrid.bridges.pytorch.mirror import Mirror
+
+            tensors.mirror.set(self.pytorch.enter_context(Mirror(self._name_tensor)))
+
+    def _name_tensor(self, tensor: object, values: object) -> None:
+        frames = [self._home, *(follower.frame for follower in self._followers)]
+        self._inputs.add_tensor(tensor, values, dict.fromkeys(frames))
 
     def catch_up(self, frame: FrameType | None, opened: Block | None) -> Block | None:
         """Finish the calls that have returned, and begin those that are new."""
@@ -186,6 +198,7 @@ class Recorder:
             self._inputs.drop_unused_results(self._home)
         finally:  # a task that was given a copy of the context may keep this object
             vars(self).clear()
+            tensors.mirror.set(None)
             self.is_deaf = True
 
 

@@ -15,6 +15,7 @@ import numpy as np
 
 from microgrid.core.blocks import Alias, Entries
 from microgrid.core.node import Node, snapshot
+from microgrid.recorder import tensors
 
 UNKNOWN: Any = object()
 MOST_ENTRIES = 100_000  # in one variable
@@ -135,6 +136,8 @@ def attributes_of(thing: object) -> dict[str, Any]:
 
 def values_in(thing: Any) -> Entries | None:
     """None for anything but a Value, or a full list or array with Values and only numbers else."""
+    if tensors.mirror.get():
+        thing = tensors.as_arrays(thing)
     if issubclass(type(thing), Node):
         return Entries(*snapshot([thing]), ())
     items = [thing]
@@ -166,6 +169,8 @@ def aliases_of(
     for variable in variables:
         name = variable.attr if isinstance(variable, ast.Attribute) else variable.id
         thing = place_of(variable, scope).read(scope)
+        if tensors.mirror.get():
+            thing = tensors.as_arrays(thing, _LARGEST_ALIAS)
         if type(thing) is list and thing and all(type(x) is int for x in thing):
             thing = np.array(thing)
         if issubclass(type(thing), float) and thing not in literals:

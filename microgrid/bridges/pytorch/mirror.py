@@ -1,0 +1,186 @@
+"""Repeat each of PyTorch's calls on Arrays, and hold the result to PyTorch's own.
+
+Recording must not break a program, so a refusal is kept until a view asks for the graph.
+"""
+
+import re
+import weakref
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import torch
+
+from microgrid import trees
+from microgrid.arrays import Array, array, as_array
+from microgrid.arrays.operations import entries, give, numbers
+from microgrid.arrays.values import as_result, map_nested
+from microgrid.bridges.pytorch import table
+from microgrid.bridges.pytorch.autograd import Edge, edge_of, is_tracked, pull_back
+from microgrid.core import node
+from microgrid.core.blocks import Block
+from microgrid.derivatives import Gate
+from microgrid.derivatives.recording import Recording
+from microgrid.engine import Value
+from microgrid.recorder import tensors
+
+MOST_VALUES = 100_000  # in one recording: the parameters, and all that is computed from them
+_TOO_LARGE = (
+    "it needs over 100,000 numbers. Record one forward pass, on one or two samples, with "
+    "narrower layers, a smaller image or a shorter sequence"
+)
+_IN_PLACE = re.compile("[^_]_$|setitem")
+_HOOKED = "a hook can change a gradient. Take it out, and use retain_grad to look at one"
+
+
+class Mirror(torch.overrides.TorchFunctionMode):
+    """The Arrays of one recording. A result's Array is kept in its `grad_fn`, and dies with it."""
+
+    def __init__(self, name_leaf: Callable[[Any, Any], None]) -> None:
+        self._name_leaf, self._refusal = name_leaf, ""
+        self._leaves: dict[torch.Tensor, Any] = {}
+        self._seen: list[Any] = []  # weak references to the tensors, which may yet get hooks
+        self._limit = node.next_serial() + MOST_VALUES
+        self._last: Any = (), None  # what the last call gave, and the block that it was made in
+
+    def __torch_function__(self, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs, name = kwargs or {}, func.__name__.strip("_")
+        if name in table.OPENED:
+            with self:
+                return torch.overrides.redispatch_function(func, _, args, kwargs)
+        self._catch_up()
+        block = node.current_block()  # this ends the line before, while its tensors are intact
+        if name == "register_hook":
+            self._refusal = _HOOKED
+        given = args, kwargs
+        if torch.is_grad_enabled() and (kwargs.get("inplace") or _IN_PLACE.search(func.__name__)):
+            if any(map(is_tracked, trees.leaves(given))):
+                given = self._attempt(name, map_nested, self._operand, given)
+        result = func(*args, **kwargs)
+        self._last = args[0] if name == "setitem" else result, block
+        self._attempt(name, self._follow, self._last[0], name, func, given)
+        return result
+
+    def __exit__(self, *error: Any) -> None:
+        super().__exit__(*error)
+        self._catch_up()
+
+    def _catch_up(self) -> None:
+        """An autograd.Function shows the calls inside it, and then gives a graph to the last."""
+        self._attempt("autograd.Function", self._follow, self._last[0])
+        self._last = (), None
+
+    def _attempt(self, name: str, work: Any, *arguments: Any) -> Any:
+        try:
+            with np.errstate(all="ignore"), torch.no_grad():
+                return work(*arguments)
+        except Exception as error:
+            self._refusal = self._refusal or f"record could not follow PyTorch's {name}: {error}"
+
+    def require_true_gradients(self) -> None:
+        if self._refusal or any(getattr(x(), "_backward_hooks", None) for x in self._seen):
+            raise ValueError(self._refusal or _HOOKED)
+
+    # From tensors to Arrays
+
+    def counterpart(self, thing: Any) -> Any:
+        """The Array or Value that a tensor already has. Anything else comes back as it is."""
+        if not is_tracked(thing):
+            return thing
+        found = self._array_at(edge_of(thing)) if thing.grad_fn else self._leaves.get(thing)
+        return thing if found is None else as_result(found)
+
+    def _array_at(self, edge: Edge) -> Any:
+        maker, place = edge
+        if hasattr(maker, "variable"):
+            return self._leaf(maker.variable)
+        return maker.metadata.get((self, place))
+
+    def _leaf(self, tensor: torch.Tensor) -> Any:
+        if tensor not in self._leaves:
+            self._admit(tensor)
+            self._leaves[tensor] = array(tensors.numbers_of(tensor))
+            self._name_leaf(tensor, as_result(self._leaves[tensor]))
+        return self._leaves[tensor]
+
+    def _admit(self, tensor: torch.Tensor) -> None:
+        if self._refusal or node.next_serial() + tensor.numel() > self._limit:
+            raise ValueError(_TOO_LARGE)
+        self._seen.append(weakref.ref(tensor))
+
+    def _operand(self, thing: Any) -> Any:
+        if not is_tracked(thing):
+            return tensors.numbers_of(thing) if torch.is_tensor(thing) else thing
+        if self._array_at(edge := edge_of(thing)) is None:  # made before `record`, or in place
+            self._follow(thing)
+        found = self._array_at(edge)
+        if not thing.grad_fn:
+            found.data = tensors.numbers_of(thing)  # an optimizer may have taken a step
+        elif not _agree(numbers(found), thing.numpy(force=True), thing):
+            raise ValueError("its input was changed under no_grad or through .data. Change a copy")
+        return as_result(found)
+
+    # Following a call
+
+    def _follow(self, result: Any, name: str = "", func: Any = None, given: Any = ()) -> None:
+        """By the call's row of the table if that gives what PyTorch does, or else as blocks."""
+        results = [x for x in trees.leaves(result) if is_tracked(x) and x.grad_fn]
+        for x in results:
+            x.grad_fn.metadata["microgrid"] = self
+        if all(self._array_at(edge_of(x)) is not None for x in results):
+            return
+        for x in results:
+            self._admit(x)
+        given = map_nested(self._operand, given)
+        with suppress(Exception):  # there is no row, or the row does not take these arguments
+            return self._keep(results, lambda: table.repeat(name, func, *given, results[0]))
+        for x in results:
+            self._keep([x], lambda x=x: self._block(name or x.grad_fn.name(), x))
+
+    def _block(self, name: str, result: torch.Tensor) -> Any:
+        """A node for each entry, whose local gradients are its row of PyTorch's Jacobian."""
+        outputs = []
+        with Block("array", name.removesuffix("Backward"), parent=self._last[1]) as block:
+            for i, number in enumerate(tensors.numbers_of(result).ravel().tolist()):
+                seed = torch.zeros(result.shape)
+                seed.view(-1)[i] = 1
+                arrays, flows = zip(*pull_back({edge_of(result): seed}, self._array_at))
+                row = _flat(flows)
+                used = np.flatnonzero(row) if row.any() else [i % row.size]
+                op = Gate(block.name, number, row[used].tolist())
+                outputs.append(Value.apply(op, _flat(arrays)[used]))
+        block.inputs = list(map(entries, arrays))
+        return give(block, outputs, tuple(result.shape))
+
+    def _keep(self, results: Any, compute: Any) -> None:
+        """Store these Arrays, if they have PyTorch's numbers and send a gradient back as it does.
+
+        The gradient is random, and large enough to show a backward pass that clips it.
+        """
+        run, draws = Recording(compute), np.random.default_rng(0)
+        arrays = [as_array(a).reshape(x.shape) for a, x in zip(trees.leaves(run.result), results)]
+        seeds = {edge_of(x): torch.tensor(draws.normal(0, 100, x.shape)) for x in results}
+        ours = run.gradients(_flat(arrays).view(Array) @ _flat(list(seeds.values())))
+        theirs = Counter[Value]()
+        for found, flow in pull_back(dict(seeds), self._array_at):
+            for x, share in zip(found.flat, flow.flat):
+                theirs[x] += share
+        inputs = [x for x in ours | theirs if x in theirs or not run.is_new(x)]
+        pairs = np.array([(ours.get(x, 0), theirs[x]) for x in inputs])
+        values = numbers(_flat(arrays)), _flat([x.numpy() for x in results])
+        if not (_agree(*values, results[0]) and _agree(*pairs.T, results[0]) and np.isfinite(pairs).all()):
+            raise ValueError("its backward pass is not finite here, or is not linear")
+        for (maker, place), found in zip(seeds, arrays):
+            maker.metadata[self, place] = found
+
+
+def _flat(arrays: Any) -> np.ndarray:
+    return np.concatenate(list(map(np.asarray, arrays)), axis=None)
+
+
+def _agree(ours: np.ndarray, theirs: np.ndarray, like: torch.Tensor) -> bool:
+    """Whether they are equal but for the rounding of this tensor's dtype."""
+    scale = 1 + np.abs(theirs).max(initial=0, where=np.isfinite(theirs))
+    return np.allclose(ours, theirs, 0, scale * torch.finfo(like.dtype).eps ** 0.6)

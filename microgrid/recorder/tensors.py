@@ -1,0 +1,47 @@
+"""How the recorder reads PyTorch's tensors. `bridges.pytorch` makes the Arrays that stand for them.
+
+Nothing here imports PyTorch, or runs until the user's program has.
+"""
+
+import sys
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+
+_LONGEST_LIST = 256  # of tensors
+
+mirror: ContextVar[Any] = ContextVar("mirror", default=None)  # while one is recording
+
+
+def is_tensor(thing: object) -> bool:
+    return issubclass(type(thing), getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
+def numbers_of(tensor: Any) -> np.ndarray:
+    """A copy, in which a float32 that was typed as 0.1 is 0.1 and not 0.10000000149."""
+    numbers: np.ndarray = tensor.numpy(force=True)
+    return numbers.astype(str).astype(float) if numbers.dtype == np.float32 else numbers.copy()
+
+
+def as_arrays(thing: Any, most_plain: int = 0) -> Any:
+    """A tensor, or those in a list, as their Arrays. Small ones with no gradient give numbers."""
+    if type(thing) in (list, tuple) and 0 < len(thing) <= _LONGEST_LIST and is_tensor(thing[0]):
+        return list(map(as_arrays, thing))
+    if not is_tensor(thing):
+        return thing
+    with sys.modules["torch"]._C.DisableTorchFunction():  # or these would be recorded too
+        try:
+            is_plain = not thing.requires_grad and thing.numel() <= most_plain
+            return numbers_of(thing)[()] if is_plain else mirror.get().counterpart(thing)
+        except (RuntimeError, TypeError):  # it is sparse, say, and NumPy cannot hold it
+            return thing
+
+
+def steps_to(parameter: object, module: Any) -> tuple[str, ...]:
+    """The way from a module to a parameter, as (".blocks", "[0]", ".W"). Empty if there is none."""
+    if issubclass(type(module), sys.modules["torch"].nn.Module):
+        for name, x in module.named_parameters():
+            if x is parameter:
+                return tuple(f"[{x}]" if x.isdigit() else f".{x}" for x in name.split("."))
+    return ()
