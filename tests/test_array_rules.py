@@ -120,6 +120,7 @@ def test_every_example_is_true_at_every_level(name, detail, mode):
 
 # For each row of the table: the shapes of its operands, and its `detail`.
 ROWS = {
+    "standardize": [(2, 3, 2), ((0, 2), 0.1)],
     "matmul": [(2, 3), (3, 2), None],
     "outer": [(2,), (3,), None],
     "diag": [(3,), None],

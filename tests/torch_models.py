@@ -175,7 +175,9 @@ def multi_head():
         loss = (out**2).mean()
         return loss
 
-    return run, {x.removeprefix("attn.") if "proj" in x else x: p for x, p in leaves(attn=attn).items()}
+    return run, {
+        x.removeprefix("attn.") if "proj" in x else x: p for x, p in leaves(attn=attn).items()
+    }
 
 
 class Transformer(nn.Module):
@@ -203,4 +205,6 @@ def transformer():
         loss = F.cross_entropy(logits[0], word[0, 1:])
         return loss
 
-    return run, {".".join(x.split(".")[-2:]).replace("self_attn.", ""): p for x, p in net.named_parameters()}
+    return run, {
+        ".".join(x.split(".")[-2:]).replace("self_attn.", ""): p for x, p in net.named_parameters()
+    }

@@ -13,6 +13,7 @@ from microgrid import ops
 from microgrid.arrays import operations
 from microgrid.arrays.operations import Axis, Lane
 from microgrid.arrays.values import as_array, as_result
+from microgrid.core.blocks import Block
 from microgrid.core.node import snapshot, weighted_sum
 from microgrid.engine import Value
 from microgrid.operation import Op
@@ -103,3 +104,11 @@ def _spread(name: str, finish: Callable[[Any], Any]) -> Callable[..., Any]:
 
 variance = _spread("var", lambda x: x)
 standard_deviation = _spread("std", ops.sqrt)
+
+
+def standardized(a: Any, axes: tuple[int, ...], eps: float) -> Any:
+    """Each lane with mean 0 and variance 1, as in layer and batch normalization."""
+    with Block("array", "standardize", [operations.entries(a)], (axes, eps)) as block:
+        result = (a - mean(a, axes, True)) / np.sqrt(variance(a, axes, keepdims=True) + eps)
+    block.give(operations.entries(result))
+    return result

@@ -22,6 +22,12 @@ _LIBRARIES = [
         *site.getsitepackages(),
     )
 ]
+# Modules and functions whose lines and variables give PyTorch's larger layers their structure.
+_LIKE_USERS_CODE = {
+    "microgrid.bridges.pytorch.layers",
+    "torch.nn.modules.transformer",
+    "multi_head_attention_forward",
+}
 _DEBUGGERS = ("bdb", "pdb", "pydevd", "_pydevd_bundle", "_pydevd_sys_monitoring")
 _EXPRESSIONS = ("<lambda>", "<genexpr>", "<listcomp>", "<setcomp>", "<dictcomp>")
 _VARIABLE_INSTRUCTIONS = {
@@ -61,6 +67,8 @@ def is_debugger(frame: FrameType) -> bool:
 
 def is_library(frame: FrameType) -> bool:
     filename = frame.f_code.co_filename
+    if {frame.f_globals.get("__name__"), frame.f_code.co_name} & _LIKE_USERS_CODE:
+        return False
     if filename.startswith("<"):
         return filename.startswith("<frozen ") or _package_of(frame) == "microgrid"
     return _is_installed(filename)

@@ -21,7 +21,10 @@ def is_tensor(thing: object) -> bool:
 def numbers_of(tensor: Any) -> np.ndarray:
     """A copy, in which a float32 that was typed as 0.1 is 0.1 and not 0.10000000149."""
     numbers: np.ndarray = tensor.numpy(force=True)
-    return numbers.astype(str).astype(float) if numbers.dtype == np.float32 else numbers.copy()
+    if numbers.dtype != np.float32:
+        return numbers.copy()
+    short = np.reshape([float(f"{x:.5g}") for x in numbers.ravel().tolist()], numbers.shape)
+    return np.where(short.astype(np.float32) == numbers, short, numbers)
 
 
 def as_arrays(thing: Any, most_plain: int = 0) -> Any:

@@ -52,13 +52,13 @@ class Tensor:
 
     @classmethod
     def joined(cls, tensors: Sequence[Tensor]) -> Tensor:
-        """Vectors end to end. A tensor that is alone stays itself."""
+        """Side by side, along the last axis. A tensor that is alone stays itself."""
         if len(tensors) == 1:
             return tensors[0]
         return cls(
             "",
-            np.concatenate([x.nodes for x in tensors]),
-            np.concatenate([x.values for x in tensors]),
+            np.concatenate([x.nodes for x in tensors], -1),
+            np.concatenate([x.values for x in tensors], -1),
         )
 
     @property

@@ -94,10 +94,10 @@ class Reduction(ArrayOp):
 
 
 class Symmetric(ArrayOp):
-    """`rule(y, v)` is the Jacobian times v."""
+    """`rule(y, x, v)` is the Jacobian times v."""
 
     def back(self, y: Term, xs: Sequence[Term], i: int, delta: Term) -> Term:
-        return with_numbers_outside(functools.partial(self.rule, y), delta)
+        return with_numbers_outside(functools.partial(self.rule, y, *xs), delta)
 
     ahead = back  # type: ignore[assignment]
 
@@ -315,6 +315,23 @@ def summed_to(shape: Shape, x: Term) -> Term:
     return summed(x, axes, shape) if axes else x
 
 
+def standardized(x: Term, axes: Axes, eps: float) -> Term:
+    """(x − mean)/√(var + ε), along these axes."""
+
+    def compute(x: np.ndarray) -> Any:
+        return (x - x.mean(axes, keepdims=True)) / ops.sqrt(x.var(axes, keepdims=True) + eps)
+
+    def rule(y: Term, x: Term, v: Term) -> Term:
+        spread = written(ops.sqrt, written(ops.add, reduced("var", x, axes), Term(eps)))
+        along_y = times(y, reduced("mean", times(y, v), axes))
+        return times(_minus(_deviation(v, axes), along_y), over=spread)
+
+    is_by_row = axes == (len(shape_of(x)) - 1,)
+    axis = [] if is_by_row else [f"axis={axes[0] if len(axes) == 1 else axes}"]
+    notation = _call("standardize", 1, *axis, *[f"ε={eps:g}"] * (eps != 1e-5))
+    return Symmetric("standardize", compute, rule, notation=notation).on(x)
+
+
 # Softmax and the losses
 
 
@@ -324,7 +341,7 @@ def _softmax(rank: int, axes: Axes) -> Symmetric:
         powers = ops.exp(s if s.dtype == object else s - s.max(axis=axes, keepdims=True))
         return powers / powers.sum(axis=axes, keepdims=True)
 
-    def rule(p: Term, v: Term) -> Term:
+    def rule(p: Term, _: Term, v: Term) -> Term:
         kept = _kept(shape_of(p), axes) if len(axes) < rank else ()
         return times(p, _minus(v, summed(times(p, v), axes, kept)))
 
@@ -563,6 +580,7 @@ RECORDED: dict[str, Reading] = {
     "correlate": _rows(correlate, _correlate_full),
     "convolve": _rows(convolve, _convolve_valid),
     "softmax": lambda axis, x: iter([softmax(x, tuple(np.ravel(axis).tolist()))]),
+    "standardize": lambda detail, x: iter([standardized(x, *detail)]),
     "conv2d": _with_bias,
     "max_pool2d": lambda detail, x: iter([max_pool(x, *detail)]),
 }

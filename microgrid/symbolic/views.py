@@ -23,6 +23,8 @@ NameOf = Callable[[np.ndarray], str]  # for an array of indices; empty if they a
 def view(x: Term, places: np.ndarray, start: int, name_of: NameOf) -> Term:
     """The plainest way to write these entries of x. Indices are written counting from `start`."""
     every = np.arange(np.size(x.number)).reshape(shape_of(x))
+    if every.ndim == 2 and every.size > 1 and np.array_equal(every.T, places):
+        return transposed(x)  # even of a single row, where a reshape would also do
     index = _box_around(places, every.shape)
     if every[index].size == places.size:
         found = _rearranged(part(x, index, start) if index else x, every[index], places)

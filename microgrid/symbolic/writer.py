@@ -293,6 +293,7 @@ def _is_letter(character: str) -> bool:
 @functools.lru_cache(maxsize=4096)
 def _binding_of_name(name: str) -> Binding:
     """A label such as "a + b" needs brackets beside any sign, and z¹ before a power."""
-    if not re.fullmatch(r"[\w\u0300-\u036f'′⁽⁾⁺⁻₊₋,‖]+(\([\w⁽⁾,]+\)|(\[[\d…, ]+\])*)", name):
+    last = re.sub(r"^(?:[^\W\d]\w*(?:\[\d+\])*\.(?=[^\W\d]))+", "", name)  # of net[0].fc.weight
+    if not re.fullmatch(r"[\w\u0300-\u036f'′⁽⁾⁺⁻₊₋,‖]+(\([\w⁽⁾,]+\)|(\[[\d…, ]+\])*)", last):
         return Binding.LOOSE
     return Binding.POWER if re.search("[⁰¹²³⁴⁵⁶⁷⁸⁹]", name) else Binding.ATOM

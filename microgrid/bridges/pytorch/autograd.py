@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 import torch
 
+_WITH_EFFECTS = ("Checkpoint", "Compiled", "BackwardHook")  # nodes that must run only once
+
 Edge = tuple[Any, int]  # a tensor, to autograd: the node that made it, and which output it is
 Flows = list[tuple[Any, Any]]  # Arrays, each with its gradient
 
@@ -32,7 +34,8 @@ def pull_back(waiting: dict[Edge, Any], array_at: Callable[[Edge], Any]) -> Flow
         if (array := array_at(edge)) is not None:
             reached.append((array, waiting.pop(edge).numpy()))
             continue
-        if node.name().startswith(("Checkpoint", "Compiled", "BackwardHook")):  # they have effects
+        may_recompute = torch._C._autograd._top_saved_tensors_default_hooks(True)
+        if may_recompute or node.name().startswith(_WITH_EFFECTS):
             raise ValueError("take out checkpointing, torch.compile and backward hooks")
         upstream = [
             waiting.pop((node, i), torch.zeros(())).to(x.dtype).expand(x.shape).contiguous()

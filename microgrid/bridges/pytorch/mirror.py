@@ -69,8 +69,9 @@ class Mirror(torch.overrides.TorchFunctionMode):
 
     def _catch_up(self) -> None:
         """An autograd.Function shows the calls inside it, and then gives a graph to the last."""
-        self._attempt("autograd.Function", self._follow, self._last[0])
-        self._last = (), None
+        (result, block), self._last = self._last, ((), None)
+        with Block("record", "", parent=block):  # the line that it was on
+            self._attempt("autograd.Function", self._follow, result)
 
     def _attempt(self, name: str, work: Any, *arguments: Any) -> Any:
         try:
@@ -118,7 +119,7 @@ class Mirror(torch.overrides.TorchFunctionMode):
         found = self._array_at(edge)
         if not thing.grad_fn:
             found.data = tensors.numbers_of(thing)  # an optimizer may have taken a step
-        elif not _agree(numbers(found), thing.numpy(force=True), thing):
+        elif not _agree(numbers(found), thing.numpy(force=True)):
             raise ValueError("its input was changed under no_grad or through .data. Change a copy")
         return as_result(found)
 
@@ -141,17 +142,20 @@ class Mirror(torch.overrides.TorchFunctionMode):
 
     def _block(self, name: str, result: torch.Tensor) -> Any:
         """A node for each entry, whose local gradients are its row of PyTorch's Jacobian."""
-        outputs = []
-        with Block("array", name.removesuffix("Backward"), parent=self._last[1]) as block:
-            for i, number in enumerate(tensors.numbers_of(result).ravel().tolist()):
-                seed = torch.zeros(result.shape)
-                seed.view(-1)[i] = 1
-                arrays, flows = zip(*pull_back({edge_of(result): seed}, self._array_at))
-                row = _flat(flows)
+
+        def flows(i: int) -> Any:
+            seed = torch.zeros(result.shape)
+            seed.view(-1)[i] = 1
+            return zip(*pull_back({edge_of(result): seed}, self._array_at))
+
+        arrays, _ = flows(0)
+        inputs, outputs = _flat(arrays), []
+        name = re.sub(".*:|Backward.*", "", name)
+        with Block("array", name, list(map(entries, arrays))) as block:
+            for i, number in enumerate(result.ravel().tolist()):
+                row = _flat([*flows(i)][1])
                 used = np.flatnonzero(row) if row.any() else [i % row.size]
-                op = Gate(block.name, number, row[used].tolist())
-                outputs.append(Value.apply(op, _flat(arrays)[used]))
-        block.inputs = list(map(entries, arrays))
+                outputs.append(Value.apply(Gate(name, number, row[used].tolist()), inputs[used]))
         return give(block, outputs, tuple(result.shape))
 
     def _keep(self, results: Any, compute: Any) -> None:
@@ -170,8 +174,8 @@ class Mirror(torch.overrides.TorchFunctionMode):
         inputs = [x for x in ours | theirs if x in theirs or not run.is_new(x)]
         pairs = np.array([(ours.get(x, 0), theirs[x]) for x in inputs])
         values = numbers(_flat(arrays)), _flat([x.numpy() for x in results])
-        if not (_agree(*values, results[0]) and _agree(*pairs.T, results[0]) and np.isfinite(pairs).all()):
-            raise ValueError("its backward pass is not finite here, or is not linear")
+        if not (_agree(*values) and _agree(*pairs.T) and np.isfinite(pairs).all()):
+            raise ValueError("its gradient is not finite here, not linear, or coarser than float32")
         for (maker, place), found in zip(seeds, arrays):
             maker.metadata[self, place] = found
 
@@ -180,7 +184,8 @@ def _flat(arrays: Any) -> np.ndarray:
     return np.concatenate(list(map(np.asarray, arrays)), axis=None)
 
 
-def _agree(ours: np.ndarray, theirs: np.ndarray, like: torch.Tensor) -> bool:
-    """Whether they are equal but for the rounding of this tensor's dtype."""
-    scale = 1 + np.abs(theirs).max(initial=0, where=np.isfinite(theirs))
-    return np.allclose(ours, theirs, 0, scale * torch.finfo(like.dtype).eps ** 0.6)
+def _agree(ours: np.ndarray, theirs: np.ndarray) -> bool:
+    """Whether they are equal, but for the rounding that float32 gathers on its way."""
+    return np.allclose(
+        ours, theirs, 0, 3e-5 * abs(theirs).max(initial=1, where=np.isfinite(theirs))
+    )

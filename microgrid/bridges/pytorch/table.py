@@ -5,7 +5,6 @@ PyTorch returned. It can overlook an unusual option: the mirror checks each row'
 gradients, and makes a block where they differ.
 """
 
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -15,14 +14,16 @@ import torch
 from microgrid import functions, nn, ops, trees
 from microgrid.arrays import as_array
 from microgrid.arrays.values import map_nested
-from microgrid.bridges.pytorch.autograd import dropout_mask
-from microgrid.core.blocks import Block, Source
+from microgrid.arrays.reductions import standardized
+from microgrid.bridges.pytorch import layers
 from microgrid.engine import Value
 
 Row = Callable[..., Any]
 
 # Written in Python, from functions that have rows. An older PyTorch cannot look inside them.
-OPENED = ["multi_head_attention_forward", "normalize"] * hasattr(torch.overrides, "redispatch_function")
+OPENED = ["multi_head_attention_forward", "normalize"] * hasattr(
+    torch.overrides, "redispatch_function"
+)
 # These only move entries about.
 MOVES = """getitem setitem get view view_as reshape reshape_as flatten unflatten squeeze unsqueeze
     t transpose swapaxes permute movedim expand expand_as repeat repeat_interleave tile cat concat
@@ -53,11 +54,9 @@ def _moved(func: Row, *arguments: Any) -> Any:
 
     args, kwargs = map_nested(places, arguments)
     moved = func(*args, **kwargs)
-    return [np.array(pool)[x.long().numpy()] for x in trees.leaves(args[0] if moved is None else moved)]
-
-
-def _linear(x: Any, W: Any, b: Any = None, **_: Any) -> Any:
-    return x @ W.T if b is None else x @ W.T + b
+    return [
+        np.array(pool)[x.long().numpy()] for x in trees.leaves(args[0] if moved is None else moved)
+    ]
 
 
 def _along(function: Row) -> Row:
@@ -78,38 +77,24 @@ def _loss(terms: Row) -> Row:
     return lambda x, y, reduction="", **_: getattr(np, reduction, as_array)(terms(x, y))
 
 
-def _standardized(x: Any, axes: Any, eps: float) -> Any:
-    return (x - x.mean(axes, keepdims=True)) / np.sqrt(x.var(axes, keepdims=True) + eps)
-
-
 def _layer_norm(x: Any, shape: Any, weight: Any, bias: Any, eps: float, **_: Any) -> Any:
-    return _scaled(_standardized(x, tuple(range(-len(shape), 0)), eps), weight, bias)
+    return _scaled(standardized(x, tuple(range(x.ndim)[-len(shape) :]), eps), weight, bias)
 
 
-def _batch_norm(x, mean, var, weight, bias, training, eps, **_) -> Any:
-    def by_channel(v: Any) -> Any:
-        return v if v is None else v.reshape(-1, *[1] * (x.ndim - 2))
-
-    if training:
-        x = _standardized(x, (0, *range(2, x.ndim)), eps)
-    else:
-        x = (x - by_channel(mean)) / np.sqrt(by_channel(var) + eps)
-    return _scaled(x, by_channel(weight), by_channel(bias))
+def _batch_norm(
+    x: Any, mean: Any, var: Any, weight: Any, bias: Any, training: bool, eps: float, **_: Any
+) -> Any:
+    image = range(2, x.ndim)
+    mean, var, weight, bias = (
+        v if v is None else np.expand_dims(v, (*range(2 - x.ndim, 0),))
+        for v in (mean, var, weight, bias)
+    )
+    x = standardized(x, (0, *image), eps) if training else (x - mean) / np.sqrt(var + eps)
+    return _scaled(x, weight, bias)
 
 
 def _scaled(x: Any, weight: Any, bias: Any) -> Any:
-    x = x if weight is None else x * weight
-    return x if bias is None else x + bias
-
-
-def _attention(Q, K, V, attn_mask=None, dropout_p=0, is_causal=False, *, out, scale=None, **_):
-    scores = Q @ K.mT / (1 / scale if scale else math.sqrt(Q.shape[-1]))
-    if is_causal:
-        attn_mask = np.tri(*scores.shape[-2:], dtype=bool)
-    if attn_mask is not None:
-        scores = scores + (np.where(attn_mask, 0, -np.inf) if attn_mask.dtype == bool else attn_mask)
-    weights = nn.softmax(scores)
-    return (weights * dropout_mask(out) if dropout_p else weights) @ V
+    return x if weight is None else x * weight + bias
 
 
 def _average_pool(x: Any, *_: Any, out: Any, **__: Any) -> Any:
@@ -117,63 +102,43 @@ def _average_pool(x: Any, *_: Any, out: Any, **__: Any) -> Any:
     return x.reshape(*leading, height, -1, width, x.shape[-1] // width).mean((-3, -1))
 
 
-# One step of a recurrent layer: from the input's part, the hidden state's part, and the states.
-
-
-def _lstm(from_x: Any, from_h: Any, h: Any, c: Any) -> Any:
-    i, f, g, o = np.split((from_x + from_h).named("z"), 4, -1)
-    c = (ops.sigmoid(f).named("f") * c + ops.sigmoid(i).named("i") * ops.tanh(g).named("g")).named("c")
-    return ops.sigmoid(o).named("o") * ops.tanh(c), c
-
-
-def _gru(from_x: Any, from_h: Any, h: Any) -> Any:
-    (xr, xz, xn), (hr, hz, hn) = np.split(from_x, 3, -1), np.split(from_h, 3, -1)
-    r, z = ops.sigmoid(xr + hr).named("r"), ops.sigmoid(xz + hz).named("z")
-    return [(1 - z) * ops.tanh(xn + r * hn).named("n") + z * h]
-
-
-def _cell(step: Row) -> Row:
-    return lambda x, state, W, U, b=None, d=None, **_: step(
-        _linear(x, W, b), _linear(trees.leaves(state)[0], U, d), *trees.leaves(state)
-    )
-
-
 def _recurrent(cell: Row) -> Row:
-    def run(xs, first, weights, biases, layers, dropout, training, both_ways, batch_first, **_):
-        ways, lasts = 1 + both_ways, []
-        xs = np.moveaxis(xs, +batch_first, 0)
-        starts = zip(np.array(weights + [None], object)[:-1].reshape(layers * ways, -1), *trees.leaves(first))
-        for _ in range(layers):
-            outputs = []
-            for way, (own, *state) in zip([1, -1][:ways], starts):
-                hs = {}
-                for t in range(len(xs))[::way]:
-                    with Block("turn", f"t = {t}", (), Source("")):
-                        state = cell(xs[t], state, *own)
-                    hs[t] = state[0].named("h")
-                outputs.append(np.stack([hs[t] for t in sorted(hs)]))
-                lasts.append(state)
-            xs = np.concatenate(outputs, -1)
+    """A whole layer from its step. Each way of each layer has its own weights and first state."""
+
+    def run(
+        xs: Any, first: Any, weights: Any, _: bool, depth: int, *options: Any, **__: Any
+    ) -> Any:
+        *_, both_ways, batch_first = options
+        xs, lasts = np.moveaxis(xs, +batch_first, 0), []
+        count = len(weights) // depth // (1 + both_ways)
+        for _ in range(depth):
+            ways = []
+            for way in [1, -1][: 1 + both_ways]:
+                state, hs = np.take(first, len(lasts), -3), []
+                for x in xs[::way]:
+                    state = cell(x, state, *weights[:count])
+                    hs.append(trees.leaves(state)[0])
+                ways.append(np.stack(hs)[::way])
+                lasts.append(trees.leaves(state))
+                weights = weights[count:]
+            xs = np.concatenate(ways, -1)
         return np.moveaxis(xs, 0, +batch_first), *map(np.stack, zip(*lasts))
 
     return run
 
 
-_STEPS: dict[str, Row] = {
-    "rnn_tanh": lambda from_x, from_h, h: [ops.tanh(from_x + from_h)],
-    "rnn_relu": lambda from_x, from_h, h: [ops.relu(from_x + from_h)],
-    "lstm": _lstm,
-    "gru": _gru,
-}
+_CELLS = {"rnn_tanh": layers.rnn, "gru": layers.gru, "lstm": layers.lstm}
 ROWS: dict[str, Row] = {
-    "linear": _linear,
+    "linear": layers.linear,
     **dict.fromkeys(["matmul", "mm", "bmm", "mv", "dot"], lambda a, b, **_: a @ b),
     "rsub": lambda a, b, **_: b - a,
     "rdiv": lambda a, b, **_: b / a,
     "rsqrt": lambda x, **_: 1 / ops.sqrt(x),
     "where": lambda *xs, **_: np.where(*xs),
     "masked_fill": lambda x, mask, value, **_: np.where(mask, value, x),
-    "clamp": lambda x, min=None, max=None, **_: np.clip(x, min, max),
+    **dict.fromkeys(
+        ["clamp", "clamp_min"], lambda x, min=None, max=None, **_: np.clip(x, min, max)
+    ),
     "leaky_relu": lambda x, negative_slope, **_: ops.leaky_relu(x, negative_slope),
     "silu": lambda x, **_: ops.swish(x),
     "softmax": lambda x, dim, **_: nn.softmax(x, dim),
@@ -188,16 +153,16 @@ ROWS: dict[str, Row] = {
     "mse_loss": _loss(lambda x, y: (x - y) ** 2),
     "l1_loss": _loss(lambda x, y: abs(x - y)),
     "binary_cross_entropy": _loss(lambda p, y: -(y * ops.log(p) + (1 - y) * ops.log(1 - p))),
-    "binary_cross_entropy_with_logits": _loss(lambda s, y: ops.softplus(s) - y * s),
+    "binary_cross_entropy_with_logits": lambda s, y, **_: nn.binary_cross_entropy(s, y) / y.size,
     "conv2d": lambda x, K, bias=None, stride=1, padding=0, *_, **__: nn.conv2d(
         x, K, bias, stride=stride, padding=padding
     ),
     "max_pool2d": lambda x, kernel_size, stride=None, **_: nn.max_pool2d(x, kernel_size, stride),
     **dict.fromkeys(["avg_pool2d", "adaptive_avg_pool2d"], _average_pool),
-    "dropout": lambda x, *_, out, **__: x * dropout_mask(out),
+    "dropout": layers.dropout,
     "layer_norm": _layer_norm,
     "batch_norm": _batch_norm,
-    "scaled_dot_product_attention": _attention,
-    **{name + "_cell": _cell(step) for name, step in _STEPS.items()},
-    **{name: _recurrent(_cell(step)) for name, step in _STEPS.items()},
+    "scaled_dot_product_attention": layers.attention,
+    **{name + "_cell": cell for name, cell in _CELLS.items()},
+    **{name: _recurrent(cell) for name, cell in _CELLS.items()},
 }

@@ -51,7 +51,7 @@ def annotate(assembly: Assembly, left_out: Container[Item]) -> None:
         box
         for item, box in assembly.boxes.items()
         if item not in left_out
-        and (len(box.tensors) == 1 or _are_vectors(box.tensors))
+        and (len(box.tensors) == 1 or _fit_side_by_side(box.tensors))
         and (box.kind == "block" or (among_blocks and box.kind == "op"))
     ]
     with following(Tidy()), checking_only(False), np.errstate(all="ignore"):
@@ -100,8 +100,8 @@ def _sum_of(shares: Sequence[Term | None]) -> Term | None:
     return collected(known) if known and len(known) == len(shares) else None
 
 
-def _are_vectors(tensors: Sequence[Tensor]) -> bool:
-    return bool(tensors) and all(len(x.shape) == 1 for x in tensors)
+def _fit_side_by_side(tensors: Sequence[Tensor]) -> bool:
+    return len({x.shape[:-1] for x in tensors}) == 1 and all(x.shape for x in tensors)
 
 
 def _marks(boxes: Sequence[Box]) -> dict[Box, str]:
@@ -369,7 +369,7 @@ class _View(Annotation):
 
 
 class _Split(Annotation):
-    """A box whose outputs are the pieces of one vector, as an LSTM's gates are of Wu + b."""
+    """A box whose outputs are the pieces of one array, as an LSTM's gates are of Wu + b."""
 
     _CALLS = (False,)  # the h and c that a cell returns were never one vector
 
@@ -385,7 +385,8 @@ class _Split(Annotation):
         self.formula.steps.append(Definition(z, self.formula.term))
         start = 0
         for tensor in self.box.tensors:
-            index = (slice(start, start := start + tensor.nodes.size),)
+            *rows, width = tensor.shape
+            index = (*map(slice, [0] * len(rows), rows), slice(start, start := start + width))
             self.formula.parts[tensor] = array_ops.part(z, index, self.names.start)
         return True
 
@@ -399,7 +400,7 @@ class _Split(Annotation):
 
     def _upstream(self) -> Term:
         grads = [self._grad(x, self.names.of_tensor(x)) for x in self.box.tensors]
-        return array_ops.joined(grads, 0, self.names.start)
+        return array_ops.joined(grads, len(self.tensor.shape) - 1, self.names.start)
 
     def _show_delta(self, delta: Term) -> None:
         self.box.numbers.append(self._number("delta", delta, "grad"))
