@@ -50,7 +50,7 @@ class Line:
 def read_outputs(places: list[Place], scope: Scope) -> Assigned | None:
     outputs = Assigned([], [], [])
     for place in places:
-        thing = place.read(scope)
+        thing = UNKNOWN if place.name == "_" else place.read(scope)
         if issubclass(type(thing), Node):
             outputs.variables.append((place.name, ()))
             outputs.serials.append(thing.serial)

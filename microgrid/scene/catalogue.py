@@ -86,7 +86,8 @@ class Catalogue:
                 yield self._tensor("γ" + above, [x.extras[0] for x in units], (len(units),))
         for units in network.layer_uses():
             above = superscript(units[0].layer) if units[0].layer else ""
-            if len(units) > 1:
+            is_in_matrix = len(getattr(units[0].a.block, "shape", ())) > 1  # that is the tensor
+            if len(units) > 1 and not is_in_matrix:
                 yield self._tensor("a" + above, [unit.a for unit in units], (len(units),))
 
     def _tensor(

@@ -64,7 +64,7 @@ class Outline:
         last = members_of(item)[-1]
         if isinstance(item, Part) and item.block:
             name = "" if _is_turn(item) else item.block.name
-            return item.kind, getattr(item.block.detail, "text", name)
+            return item.kind, getattr(item.block.detail, "text", "") or name
         return self.labels[last], self.graph.definition(last).op
 
     def _with_neurons(self, items: Sequence[Item]) -> list[Item]:

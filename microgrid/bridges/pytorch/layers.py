@@ -50,10 +50,10 @@ def rnn(x: Any, h: Any, W: Any, U: Any, b: Any = None, d: Any = None, **_: Any) 
 def gru(x: Any, h: Any, W: Any, U: Any, b: Any = None, d: Any = None, **_: Any) -> Any:
     from_x = linear(x, W, b)
     from_h = linear(h, U, d)
-    (xr, xz, xn), (hr, hz, hn) = [np.split(v, 3, -1) for v in (from_x, from_h)]
-    r = sigmoid(xr + hr)
-    z = sigmoid(xz + hz)
-    n = tanh(xn + r * hn)
+    xs, hs = np.split(from_x, 3, -1), np.split(from_h, 3, -1)
+    r = sigmoid(xs[0] + hs[0])
+    z = sigmoid(xs[1] + hs[1])
+    n = tanh(xs[2] + r * hs[2])
     h = (1 - z) * n + z * h
     return h
 

@@ -16,6 +16,7 @@ from microgrid.arrays import as_array
 from microgrid.arrays.values import map_nested
 from microgrid.arrays.reductions import standardized
 from microgrid.bridges.pytorch import layers
+from microgrid.core.blocks import Block, Source
 from microgrid.engine import Value
 
 Row = Callable[..., Any]
@@ -28,7 +29,7 @@ OPENED = ["multi_head_attention_forward", "normalize"] * hasattr(
 MOVES = """getitem setitem get view view_as reshape reshape_as flatten unflatten squeeze unsqueeze
     t transpose swapaxes permute movedim expand expand_as repeat repeat_interleave tile cat concat
     concatenate stack hstack vstack split chunk unbind select narrow index_select gather flip roll
-    pad tril triu diag diagonal contiguous clone copy to type_as float double embedding"""
+    pad tril triu diag diagonal contiguous clone copy to type_as float double"""
 
 
 def repeat(name: str, func: Row, args: Any, kwargs: Any, out: torch.Tensor) -> Any:
@@ -36,7 +37,8 @@ def repeat(name: str, func: Row, args: Any, kwargs: Any, out: torch.Tensor) -> A
     if name in MOVES.split():
         return _moved(func, args, kwargs)
     if name in ROWS:
-        return ROWS[name](*args, **kwargs | {"out": out})
+        with Block("line", "", (), Source(name)):  # one box, even inside a Sequential
+            return ROWS[name](*args, **kwargs | {"out": out})
     return ops.TABLE[name](*args)  # tanh, mul and the others that microgrid has by the same name
 
 
@@ -131,6 +133,9 @@ _CELLS = {"rnn_tanh": layers.rnn, "gru": layers.gru, "lstm": layers.lstm}
 ROWS: dict[str, Row] = {
     "linear": layers.linear,
     **dict.fromkeys(["matmul", "mm", "bmm", "mv", "dot"], lambda a, b, **_: a @ b),
+    "embedding": lambda ids, W, padding_idx, **_: (
+        W[ids] if padding_idx is None else W[ids] * (ids != padding_idx)[..., None]
+    ),
     "rsub": lambda a, b, **_: b - a,
     "rdiv": lambda a, b, **_: b / a,
     "rsqrt": lambda x, **_: 1 / ops.sqrt(x),
