@@ -33,7 +33,7 @@ site: docs ## Build the playground beside the manual, for a static host, in buil
 pictures: $(VENV)/.has-test $(VENV)/.has-dev $(VENV)/.has-torch ## Redraw the manual's pictures; needs Chromium
 	$(BIN)/python docs/redraw.py
 
-notebooks: $(VENV)/.has-notebooks ## Run the notebooks and store their outputs
+notebooks: $(VENV)/.has-notebooks $(VENV)/.has-torch ## Run the notebooks and store their outputs
 	$(BIN)/python notebooks/refresh.py
 
 $(BIN)/python:

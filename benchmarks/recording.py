@@ -1,6 +1,7 @@
 """What `record` adds to a forward pass."""
 
 import sys
+import time
 from pathlib import Path
 
 from harness import best_times, duration, heading, report
@@ -30,11 +31,33 @@ def row(work, forward, model):
     report(work, measured, "within 6×", ratio <= 6)
 
 
+def pytorch_row():
+    import torch
+    from torch_models import Transformer
+
+    torch.manual_seed(0)
+    model, word = Transformer(), torch.randint(27, (1, 8))
+
+    def picture():
+        with mg.record():
+            logits = model(word[:, :-1])
+            loss = torch.nn.functional.cross_entropy(logits[0], word[0, 1:])
+        return mg.draw(loss).svg
+
+    start = time.perf_counter()
+    picture()  # only the first is timed, since it also reads the source
+    seconds = time.perf_counter() - start
+    weights = sum(x.numel() for x in model.parameters())
+    work = f"PyTorch: a transformer of {weights:,} weights on 7 tokens, from `record` to a picture"
+    report(work, duration(seconds), "3 s", seconds <= 3)
+
+
 def main():
     heading("Recording")
     row("`record`: a GPT's loss on one word, op by op", gpt_loss, gpt_weights(mg.Value))
     row("`record`: a 3-4-4-1 network by hand, on 4 samples", mlp_loss, MLP(mg.Value))
     row("`record`: 1,000 turns of one op each", decay, mg.Value(1))
+    pytorch_row()  # last, so that the others run without PyTorch
 
 
 if __name__ == "__main__":

@@ -84,6 +84,8 @@ def check_and_spoil(exercise, **answers):
 @each_notebook
 def test_a_student_runs_a_notebook_solves_it_and_runs_each_cell_again(path):
     stored = nbformat.read(path, 4)
+    if any("import torch" in cell.source for cell in code_cells(stored)):
+        pytest.importorskip("torch", reason="PyTorch is not installed (the torch extra)")
     first = [v4.new_code_cell(cell.source) for cell in code_cells(stored)]
     spoiler = v4.new_code_cell(inspect.getsource(check_and_spoil))
     solved = [

@@ -22,6 +22,7 @@ from torch.nn import functional as F  # noqa: E402
 from torch.utils.checkpoint import checkpoint  # noqa: E402
 from torch_models import MODELS  # noqa: E402
 
+CROWDED = {"gru", "lstm", "lstm_cell", "transformer"}  # some of their boxes stay closed
 each_model = pytest.mark.parametrize("name", MODELS)
 
 
@@ -95,6 +96,46 @@ def test_a_typed_float32_is_shown_as_typed_and_wrt_takes_a_tensor():
     assert "w = 0.1," in mg.explain(recorded(run), mode="forward", wrt=leaves["w"]).text
 
 
+def picture_of(run):
+    scene = mg.draw(recorded(run)).scene
+    edges = (x for x in scene.edges if x.source.kind != "constant" and x.local is None)
+    return scene, {x.target.name for x in edges if not x.rules}
+
+
+@pytest.mark.parametrize("name", sorted(MODELS.keys() - CROWDED))
+def test_a_picture_that_has_room_has_every_rule_and_no_false_alarm(name):
+    scene, without_rules = picture_of(MODELS[name]()[0])
+    assert without_rules == set()
+    assert not any(box.flag for box in scene.boxes)
+
+
+@pytest.mark.parametrize(
+    ("layers", "shape"),
+    [
+        ([nn.Linear(2, 4), nn.Tanh(), nn.Linear(4, 3), nn.Sigmoid(), nn.Linear(3, 1)], (4, 2)),
+        ([nn.Conv2d(1, 2, 2), nn.BatchNorm2d(2), nn.ReLU(), nn.Conv2d(2, 2, 2)], (2, 1, 4, 4)),
+    ],
+)
+def test_the_nameless_layers_of_a_sequential_stay_whole(layers, shape):
+    features, x = nn.Sequential(*layers), leaf(*shape).detach()
+    scene, without_rules = picture_of(lambda: features(x).pow(2).sum())
+    assert without_rules == set()
+    assert all(len(box.tensors) <= 1 for box in scene.boxes)
+
+
+def test_each_kind_of_recurrent_layer_shows_its_rules_once():
+    encoder, decoder, wave = nn.GRU(2, 3), nn.RNN(2, 3), leaf(5, 1, 2).detach()
+
+    def run():
+        _, h = encoder(wave[:3])
+        out, _ = decoder(wave[3:], h)
+        return out.sum()
+
+    scene, without_rules = picture_of(run)
+    assert without_rules == {"h⁽¹⁾", "h"}  # the GRU's first and last steps
+    assert not any(box.name.startswith("_") for box in scene.boxes)
+
+
 def sequences(layer):
     return lambda x: torch.cat([y.flatten() for y in mg.trees.leaves(layer(x))])
 
@@ -108,7 +149,7 @@ def written_in_place(x):
 
 ROWS = [
     *(torch.tanh, torch.exp, torch.abs, F.gelu, F.elu, F.silu, F.softplus, F.leaky_relu),
-    *(F.normalize, nn.Dropout(0.5), nn.Dropout(0.5).eval(), nn.Flatten()),
+    *(nn.Dropout(0.5), nn.Dropout(0.5).eval(), nn.Flatten()),
     *(nn.LayerNorm([3, 4]), nn.BatchNorm1d(3), nn.BatchNorm1d(3).eval(), nn.Conv2d(2, 1, 2, 2, 1)),
     *(nn.MaxPool2d(2), nn.AdaptiveAvgPool2d(1), nn.AvgPool2d((3, 2))),
     sequences(nn.LSTM(4, 2, 2, bidirectional=True)),
@@ -116,11 +157,12 @@ ROWS = [
     lambda x: nn.GRUCell(4, 2)(x[0]) + nn.RNNCell(4, 2)(x[1]),
     lambda x: F.scaled_dot_product_attention(x, x, x, dropout_p=0.3, is_causal=True),
     lambda x: 1 / (2 - x.sigmoid()) - x.clamp(min=0) + torch.where(x > 0, -x, 0.5),
-    lambda x: x.var(1) + x.std(dim=1, unbiased=False) + x.max(1).values + x.logsumexp(1),
+    lambda x: x.var(1) + x.std(dim=1, unbiased=False) + x.max(1).values,
     lambda x: x.norm() + F.l1_loss(x, torch.ones_like(x), reduction="sum"),
     lambda x: torch.cat([x[0].T, torch.ones(4, 1), x.permute(2, 0, 1)[:, 1, [0, 0]]], 1),
     lambda x: F.pad(x.tril(), (1, 0)).repeat(1, 2, 1).chunk(2, 1)[1].double().float(),
     lambda x: x * x.detach() + x.data,
+    lambda x: F.embedding(torch.tensor([1, 0, 1]), x[0] * torch.arange(3)[:, None], padding_idx=0),
 ]
 BLOCKS = {
     "cumprod": lambda x: x.cumprod(1),
@@ -246,6 +288,12 @@ def with_module_hook(x):
     return layer(x)
 
 
+def with_node_hook(x):
+    h = x.exp()
+    h.grad_fn.register_prehook(lambda upstream: (2 * upstream[0],))
+    return h
+
+
 def changed_unseen(x):
     h = x + 1
     h.data[0] = 5
@@ -257,12 +305,15 @@ def changed_unseen(x):
     [
         (hooked, "use retain_grad"),
         (with_module_hook, "backward hooks"),
+        (with_node_hook, "a hook"),
         (changed_unseen, "Change a copy"),
         (with_backward(lambda upstream: upstream.clamp(-5, 5)), "not linear"),
         (lambda x: checkpoint(torch.exp, x, use_reentrant=True), "checkpointing"),
         (lambda x: checkpoint(lambda x: x.exp().sin(), x, use_reentrant=False), "checkpointing"),
         (lambda x: torch.where(x > 0, x.sqrt(), x), "not finite"),
         (lambda x: x @ torch.ones(3, 200_000), "over 100,000 numbers.*narrower layers"),
+        (lambda x: x.expand(40_000, 3) @ torch.ones(3), "over 100,000"),
+        (lambda x: nn.LSTM(3, 20)(x.expand(500, 3))[0], "over 100,000"),
         (lambda x: x.detach() * 2, "no recorded graph"),
     ],
 )

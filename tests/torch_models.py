@@ -158,7 +158,8 @@ def attention():
     def run():
         Q, K, V = q(x), k(x), v(x)
         scores = Q @ K.transpose(-2, -1) / math.sqrt(4)
-        weights = scores.masked_fill(future, -math.inf).softmax(-1)
+        masked = scores.masked_fill(future, -math.inf)
+        weights = masked.softmax(-1)
         out = weights @ V
         loss = (out**2).mean()
         return loss
@@ -181,7 +182,7 @@ def multi_head():
 
 
 class Transformer(nn.Module):
-    """One layer. By default it has 5,067 weights."""
+    """One layer. By default it has 5,091 weights."""
 
     def __init__(self, width=16, hidden=88, letters=27):
         super().__init__()

@@ -273,4 +273,6 @@ def _starts_a_sum(node: Value) -> bool:
 
 def _is_masked(node: Value) -> bool:
     """Whether the user put in a plain −∞, as attention does to hide a score."""
-    return any(isinstance(x, float) and x == -inf for x in node.operands)
+    is_from_where = node.op is None and node.block is not None and node.block.name == "where"
+    plain = [node.output] if is_from_where else node.operands
+    return any(isinstance(x, float) and x == -inf for x in plain)

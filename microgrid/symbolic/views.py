@@ -53,6 +53,8 @@ def _box_around(places: np.ndarray, shape: tuple[int, ...]) -> tuple[int | slice
 def _rearranged(x: Term, held: np.ndarray, wanted: np.ndarray) -> Iterator[Term]:
     """The ways to get one from the other by permuting, reshaping, and permuting again."""
     if max(held.ndim, wanted.ndim) > _MOST_PERMUTED:
+        if np.array_equal(held.ravel(), wanted.ravel()):
+            yield reshaped(x, wanted.shape)
         return
     orders = [list(itertools.permutations(range(y.ndim))) for y in (held, wanted)]
     pairs = sorted(

@@ -227,4 +227,25 @@ KEY = {
             "E, P and U double. The six matrices between them double in both directions.",
         )
     },
+    "20.1": {
+        "grad": number(
+            12,
+            "Each backward pass adds 2w to .grad.",
+            {6: "that is one pass. Nothing set .grad back to 0 before the second."},
+        )
+    },
+    "20.2": {
+        "grad": number(
+            9,
+            "Only the last factor passes a gradient back. The rest is a constant.",
+            {27: "that is the slope of w³. No gradient flows through detach."},
+        )
+    },
+    "20.3": {
+        "count": number(
+            4 * 2 + 4 + 3 * 4 + 3,
+            "A Linear layer has a weight for each input and output, and a bias for each output.",
+            {20: "those are the weights. Add the biases."},
+        )
+    },
 }

@@ -21,5 +21,5 @@ def translate_tensor(output: Any) -> Translation | None:
             "this tensor has no recorded graph. Import torch first, and compute it inside "
             "`with mg.record():`, from tensors with requires_grad=True and outside no_grad"
         )
-    mirror.require_true_gradients()
+    mirror.require_true_gradients(output)
     return Translation(mirror.counterpart(output), mirror.counterpart)

@@ -4,6 +4,7 @@
 derivatives where one input was made from another. So the graph's nodes are called here one by one.
 """
 
+import re
 from collections.abc import Callable
 from itertools import compress
 from typing import Any
@@ -11,37 +12,37 @@ from typing import Any
 import numpy as np
 import torch
 
-_WITH_EFFECTS = ("Checkpoint", "Compiled", "BackwardHook")  # nodes that must run only once
 
-Edge = tuple[Any, int]  # a tensor, to autograd: the node that made it, and which output it is
-Flows = list[tuple[Any, Any]]  # Arrays, each with its gradient
-
-
-def edge_of(tensor: torch.Tensor) -> Edge:
+def edge_of(tensor: torch.Tensor) -> Any:
+    """What a tensor is to autograd: the node that made it, and which of its outputs it is."""
     return torch.autograd.graph.get_gradient_edge(tensor)[:2]
 
 
-def is_tracked(thing: object) -> bool:
+def is_tracked(thing: Any) -> Any:
     """Whether it is a real tensor that a gradient flows back through."""
     return torch.is_tensor(thing) and thing.requires_grad and thing.is_floating_point()
 
 
-def pull_back(waiting: dict[Edge, Any], array_at: Callable[[Edge], Any]) -> Flows:
-    """Send these gradients back from their edges, as far as the first edges that have Arrays."""
-    reached = []
+def pull_back(waiting: dict[Any, Any], array_at: Callable[[Any], Any]) -> Any:
+    """Send these gradients back from their edges, as far as the first edges that have Arrays.
+
+    It gives those Arrays, and the gradients of all their entries, end to end.
+    """
+    arrays, gradients = [], []
     while waiting:
         edge = node, _ = max(waiting, key=lambda edge: edge[0]._sequence_nr())  # the youngest
         if (array := array_at(edge)) is not None:
-            reached.append((array, waiting.pop(edge).numpy()))
+            arrays.append(array)
+            gradients.append(waiting.pop(edge))
             continue
-        may_recompute = torch._C._autograd._top_saved_tensors_default_hooks(True)
-        if may_recompute or node.name().startswith(_WITH_EFFECTS):
+        has_effects = re.match("Checkpoint|Compiled|BackwardHook", node.name())
+        if has_effects or torch._C._autograd._top_saved_tensors_default_hooks(True):
             raise ValueError("take out checkpointing, torch.compile and backward hooks")
         upstream = [
             waiting.pop((node, i), torch.zeros(())).to(x.dtype).expand(x.shape).contiguous()
             for i, x in enumerate(node._input_metadata)
         ]
-        flows = getattr(node, "apply", node)(*upstream)
+        flows = (node.apply if hasattr(node, "apply") else node)(*upstream)
         flows = flows if isinstance(flows, tuple) else [flows]
         sources = [x for x, _ in node.next_functions]
         flows = compress(flows, getattr(node, "needs_input_grad", sources))
@@ -49,10 +50,22 @@ def pull_back(waiting: dict[Edge, Any], array_at: Callable[[Edge], Any]) -> Flow
             if flow is not None:
                 flow = flow.to_dense().sum_to_size(source._input_metadata[i].shape)
                 waiting[source, i] = waiting.get((source, i), 0) + flow
-    return reached
+    return arrays, np.concatenate(gradients, axis=None)
 
 
-def dropout_mask(result: torch.Tensor) -> np.ndarray:
+def has_hooked_node(node: Any) -> bool:
+    """Whether a hook is on this node or on one behind it. A node's hooks share one dict."""
+    nodes = [node]
+    for node in nodes:
+        for register in node.register_hook, node.register_prehook:
+            with register(id) as trial:
+                if len(trial.hooks_dict_ref()) > 1:
+                    return True
+        nodes += {x for x, _ in node.next_functions} - {None, *nodes}
+    return False
+
+
+def dropout_mask(result: torch.Tensor) -> Any:
     """The factors that dropout drew on the way to this result."""
     node = result.grad_fn
     while node.name() != "MulBackward0":

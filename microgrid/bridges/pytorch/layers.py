@@ -29,14 +29,15 @@ def attention(
     **_: Any,
 ) -> Any:
     scores = Q @ K.mT / math.sqrt(Q.shape[-1])
-    mask = np.tri(*scores.shape[-2:], dtype=bool) if is_causal else attn_mask
+    mask = np.tri(*scores.shape[-2:], dtype=np.bool) if is_causal else attn_mask
     if mask is not None and mask.dtype == bool:
         mask = np.where(mask, 0, -math.inf)
     weights = softmax(scores if mask is None else scores + mask)
     return (dropout(weights, out=out) if dropout_p else weights) @ V
 
 
-linear = lambda x, W, b=None, **_: x @ W.T if b is None else x @ W.T + b  # noqa: E731 (no box of its own)
+# As a lambda, it is part of the line that calls it.
+linear: Any = lambda x, W, b=None, **_: x @ W.T if b is None else x @ W.T + b  # noqa: E731
 
 
 # One step of each recurrent layer. W and b are for the input, and U and d for the hidden state.

@@ -14,11 +14,11 @@ import numpy as np
 import torch
 
 from microgrid import trees
-from microgrid.arrays import Array, array, as_array
+from microgrid.arrays import array, as_array
 from microgrid.arrays.operations import entries, give, numbers
 from microgrid.arrays.values import as_result, map_nested
 from microgrid.bridges.pytorch import table
-from microgrid.bridges.pytorch.autograd import Edge, edge_of, is_tracked, pull_back
+from microgrid.bridges.pytorch.autograd import edge_of, has_hooked_node, is_tracked, pull_back
 from microgrid.core import node
 from microgrid.core.blocks import Block
 from microgrid.derivatives import Gate
@@ -26,23 +26,21 @@ from microgrid.derivatives.recording import Recording
 from microgrid.engine import Value
 from microgrid.recorder import tensors
 
-MOST_VALUES = 100_000  # in one recording: the parameters, and all that is computed from them
 _TOO_LARGE = (
     "it needs over 100,000 numbers. Record one forward pass, on one or two samples, with "
     "narrower layers, a smaller image or a shorter sequence"
 )
-_IN_PLACE = re.compile("[^_]_$|setitem")
 _HOOKED = "a hook can change a gradient. Take it out, and use retain_grad to look at one"
 
 
-class Mirror(torch.overrides.TorchFunctionMode):
+class Mirror(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
     """The Arrays of one recording. A result's Array is kept in its `grad_fn`, and dies with it."""
 
     def __init__(self, name_leaf: Callable[[Any, Any], None]) -> None:
         self._name_leaf, self._refusal = name_leaf, ""
         self._leaves: dict[torch.Tensor, Any] = {}
         self._seen: list[Any] = []  # weak references to the tensors, which may yet get hooks
-        self._limit = node.next_serial() + MOST_VALUES
+        self._limit = node.next_serial() + 100_000  # the parameters, and all that they make
         self._last: Any = (), None  # what the last call gave, and the block that it was made in
 
     def __torch_function__(self, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -55,9 +53,9 @@ class Mirror(torch.overrides.TorchFunctionMode):
         if name == "register_hook":
             self._refusal = _HOOKED
         given = args, kwargs
-        if torch.is_grad_enabled() and (kwargs.get("inplace") or _IN_PLACE.search(func.__name__)):
-            if any(map(is_tracked, trees.leaves(given))):
-                given = self._attempt(name, map_nested, self._operand, given)
+        is_in_place = kwargs.get("inplace") or re.search("[^_]_$|setitem", func.__name__)
+        if is_in_place and torch.is_grad_enabled() and any(map(is_tracked, trees.leaves(given))):
+            given = self._attempt(name, map_nested, self._operand, given)
         result = func(*args, **kwargs)
         self._last = args[0] if name == "setitem" else result, block
         self._attempt(name, self._follow, self._last[0], name, func, given)
@@ -80,8 +78,9 @@ class Mirror(torch.overrides.TorchFunctionMode):
         except Exception as error:
             self._refusal = self._refusal or f"record could not follow PyTorch's {name}: {error}"
 
-    def require_true_gradients(self) -> None:
-        if self._refusal or any(getattr(x(), "_backward_hooks", None) for x in self._seen):
+    def require_true_gradients(self, output: torch.Tensor) -> None:
+        hooks = (getattr(x(), "_backward_hooks", None) for x in self._seen)
+        if self._refusal or any(hooks) or has_hooked_node(output.grad_fn):
             raise ValueError(self._refusal or _HOOKED)
 
     # From tensors to Arrays
@@ -93,33 +92,33 @@ class Mirror(torch.overrides.TorchFunctionMode):
         found = self._array_at(edge_of(thing)) if thing.grad_fn else self._leaves.get(thing)
         return thing if found is None else as_result(found)
 
-    def _array_at(self, edge: Edge) -> Any:
+    def _array_at(self, edge: Any) -> Any:
         maker, place = edge
-        if hasattr(maker, "variable"):
-            return self._leaf(maker.variable)
-        return maker.metadata.get((self, place))
+        if (leaf := getattr(maker, "variable", None)) is None:
+            return maker.metadata.get((self, place))
+        if leaf not in self._leaves:
+            self._admit(leaf)
+            self._leaves[leaf] = made = array(tensors.numbers_of(leaf))
+            self._name_leaf(leaf, as_result(made))
+        return self._leaves[leaf]
 
-    def _leaf(self, tensor: torch.Tensor) -> Any:
-        if tensor not in self._leaves:
-            self._admit(tensor)
-            self._leaves[tensor] = array(tensors.numbers_of(tensor))
-            self._name_leaf(tensor, as_result(self._leaves[tensor]))
-        return self._leaves[tensor]
-
-    def _admit(self, tensor: torch.Tensor) -> None:
-        if self._refusal or node.next_serial() + tensor.numel() > self._limit:
+    def _admit(self, tensor: torch.Tensor, cost: int = 1) -> None:
+        """Refuse a tensor that there is no room for, at `cost` Values for each entry."""
+        if self._refusal or node.next_serial() + cost * tensor.numel() > self._limit:
             raise ValueError(_TOO_LARGE)
         self._seen.append(weakref.ref(tensor))
 
     def _operand(self, thing: Any) -> Any:
+        if not torch.is_tensor(thing):
+            return thing
         if not is_tracked(thing):
-            return tensors.numbers_of(thing) if torch.is_tensor(thing) else thing
-        if self._array_at(edge := edge_of(thing)) is None:  # made before `record`, or in place
-            self._follow(thing)
-        found = self._array_at(edge)
+            self._admit(thing)
+            return tensors.numbers_of(thing)
+        self._follow(thing)  # it may be from before `record`, or changed through a view
+        found = self._array_at(edge_of(thing))
         if not thing.grad_fn:
             found.data = tensors.numbers_of(thing)  # an optimizer may have taken a step
-        elif not _agree(numbers(found), thing.numpy(force=True)):
+        elif not _agree(found, thing.numpy(force=True)):
             raise ValueError("its input was changed under no_grad or through .data. Change a copy")
         return as_result(found)
 
@@ -133,27 +132,24 @@ class Mirror(torch.overrides.TorchFunctionMode):
         if all(self._array_at(edge_of(x)) is not None for x in results):
             return
         for x in results:
-            self._admit(x)
+            self._admit(x, table.COSTS.get(name, 1))
         given = map_nested(self._operand, given)
         with suppress(Exception):  # there is no row, or the row does not take these arguments
-            return self._keep(results, lambda: table.repeat(name, func, *given, results[0]))
+            self._keep(results, lambda: table.repeat(name, func, results[0], *given))
+            return
         for x in results:
             self._keep([x], lambda x=x: self._block(name or x.grad_fn.name(), x))
 
     def _block(self, name: str, result: torch.Tensor) -> Any:
         """A node for each entry, whose local gradients are its row of PyTorch's Jacobian."""
-
-        def flows(i: int) -> Any:
-            seed = torch.zeros(result.shape)
-            seed.view(-1)[i] = 1
-            return zip(*pull_back({edge_of(result): seed}, self._array_at))
-
-        arrays, _ = flows(0)
+        arrays, _ = pull_back({edge_of(result): torch.zeros(result.shape)}, self._array_at)
         inputs, outputs = _flat(arrays), []
         name = re.sub(".*:|Backward.*", "", name)
         with Block("array", name, list(map(entries, arrays))) as block:
             for i, number in enumerate(result.ravel().tolist()):
-                row = _flat([*flows(i)][1])
+                seed = torch.zeros(result.shape)
+                seed.view(-1)[i] = 1
+                _, row = pull_back({edge_of(result): seed}, self._array_at)
                 used = np.flatnonzero(row) if row.any() else [i % row.size]
                 outputs.append(Value.apply(Gate(name, number, row[used].tolist()), inputs[used]))
         return give(block, outputs, tuple(result.shape))
@@ -166,26 +162,26 @@ class Mirror(torch.overrides.TorchFunctionMode):
         run, draws = Recording(compute), np.random.default_rng(0)
         arrays = [as_array(a).reshape(x.shape) for a, x in zip(trees.leaves(run.result), results)]
         seeds = {edge_of(x): torch.tensor(draws.normal(0, 100, x.shape)) for x in results}
-        ours = run.gradients(_flat(arrays).view(Array) @ _flat(list(seeds.values())))
+        ours = run.gradients(as_array(outputs := _flat(arrays)) @ _flat(seeds.values()))
+        reached, gradients = pull_back(dict(seeds), self._array_at)
         theirs = Counter[Value]()
-        for found, flow in pull_back(dict(seeds), self._array_at):
-            for x, share in zip(found.flat, flow.flat):
-                theirs[x] += share
-        inputs = [x for x in ours | theirs if x in theirs or not run.is_new(x)]
-        pairs = np.array([(ours.get(x, 0), theirs[x]) for x in inputs])
-        values = numbers(_flat(arrays)), _flat([x.numpy() for x in results])
-        if not (_agree(*values) and _agree(*pairs.T) and np.isfinite(pairs).all()):
+        for x, share in zip(_flat(reached), gradients):
+            theirs[x] += share
+        pairs = [
+            (ours.get(x, 0), theirs[x]) for x in ours | theirs if x in theirs or not run.is_new(x)
+        ]
+        is_same = _agree(outputs, _flat(results)) and _agree(*np.transpose(pairs))
+        if not (is_same and np.isfinite(pairs).all()):
             raise ValueError("its gradient is not finite here, not linear, or coarser than float32")
         for (maker, place), found in zip(seeds, arrays):
             maker.metadata[self, place] = found
 
 
-def _flat(arrays: Any) -> np.ndarray:
+def _flat(arrays: Any) -> Any:
     return np.concatenate(list(map(np.asarray, arrays)), axis=None)
 
 
 def _agree(ours: np.ndarray, theirs: np.ndarray) -> bool:
     """Whether they are equal, but for the rounding that float32 gathers on its way."""
-    return np.allclose(
-        ours, theirs, 0, 3e-5 * abs(theirs).max(initial=1, where=np.isfinite(theirs))
-    )
+    largest = abs(theirs).max(initial=1, where=np.isfinite(theirs))
+    return np.allclose(numbers(ours), theirs, 0, 3e-5 * largest)

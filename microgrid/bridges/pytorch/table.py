@@ -13,18 +13,14 @@ import torch
 
 from microgrid import functions, nn, ops, trees
 from microgrid.arrays import as_array
-from microgrid.arrays.values import map_nested
 from microgrid.arrays.reductions import standardized
+from microgrid.arrays.values import map_nested
 from microgrid.bridges.pytorch import layers
 from microgrid.core.blocks import Block, Source
 from microgrid.engine import Value
 
-Row = Callable[..., Any]
-
-# Written in Python, from functions that have rows. An older PyTorch cannot look inside them.
-OPENED = ["multi_head_attention_forward", "normalize"] * hasattr(
-    torch.overrides, "redispatch_function"
-)
+# It is written in Python, from functions that have rows. An older PyTorch cannot look inside it.
+OPENED = ["multi_head_attention_forward"] * hasattr(torch.overrides, "redispatch_function")
 # These only move entries about.
 MOVES = """getitem setitem get view view_as reshape reshape_as flatten unflatten squeeze unsqueeze
     t transpose swapaxes permute movedim expand expand_as repeat repeat_interleave tile cat concat
@@ -32,7 +28,7 @@ MOVES = """getitem setitem get view view_as reshape reshape_as flatten unflatten
     pad tril triu diag diagonal contiguous clone copy to type_as float double"""
 
 
-def repeat(name: str, func: Row, args: Any, kwargs: Any, out: torch.Tensor) -> Any:
+def repeat(name: str, func: Callable[..., Any], out: torch.Tensor, args: Any, kwargs: Any) -> Any:
     """One of PyTorch's calls, on Arrays."""
     if name in MOVES.split():
         return _moved(func, args, kwargs)
@@ -42,7 +38,7 @@ def repeat(name: str, func: Row, args: Any, kwargs: Any, out: torch.Tensor) -> A
     return ops.TABLE[name](*args)  # tanh, mul and the others that microgrid has by the same name
 
 
-def _moved(func: Row, *arguments: Any) -> Any:
+def _moved(func: Callable[..., Any], *arguments: Any) -> Any:
     """Run the function on the entries' places, to see where each one goes."""
     pool = [0.0]  # which is what padding takes
 
@@ -61,20 +57,20 @@ def _moved(func: Row, *arguments: Any) -> Any:
     ]
 
 
-def _along(function: Row) -> Row:
+def _along(function: Callable[..., Any]) -> Callable[..., Any]:
     """A reduction."""
-    return lambda x, dim=None, keepdim=False, axis=None, keepdims=False, **_: function(
-        x, axis if dim is None else dim, keepdims=keepdim or keepdims
+    return lambda x, dim=None, keepdim=False, keepdims=False, **_: function(
+        x, dim, keepdims=keepdim or keepdims
     )
 
 
-def _spread(function: Row) -> Row:
+def _spread(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda x, dim=None, unbiased=True, keepdim=False, correction=1, **_: function(
         x, dim, ddof=unbiased * correction, keepdims=keepdim
     )
 
 
-def _loss(terms: Row) -> Row:
+def _loss(terms: Callable[..., Any]) -> Callable[..., Any]:
     """A loss, from its term for each entry."""
     return lambda x, y, reduction="", **_: getattr(np, reduction, as_array)(terms(x, y))
 
@@ -86,10 +82,9 @@ def _layer_norm(x: Any, shape: Any, weight: Any, bias: Any, eps: float, **_: Any
 def _batch_norm(
     x: Any, mean: Any, var: Any, weight: Any, bias: Any, training: bool, eps: float, **_: Any
 ) -> Any:
-    image = range(2, x.ndim)
+    image = range(2, x.ndim)  # its axes, after those of the samples and the channels
     mean, var, weight, bias = (
-        v if v is None else np.expand_dims(v, (*range(2 - x.ndim, 0),))
-        for v in (mean, var, weight, bias)
+        v if v is None else v.reshape(-1, *[1] * len(image)) for v in (mean, var, weight, bias)
     )
     x = standardized(x, (0, *image), eps) if training else (x - mean) / np.sqrt(var + eps)
     return _scaled(x, weight, bias)
@@ -100,18 +95,17 @@ def _scaled(x: Any, weight: Any, bias: Any) -> Any:
 
 
 def _average_pool(x: Any, *_: Any, out: Any, **__: Any) -> Any:
-    *leading, height, width = out.shape
-    return x.reshape(*leading, height, -1, width, x.shape[-1] // width).mean((-3, -1))
+    *outer, width = out.shape
+    return x.reshape(*outer, -1, width, x.shape[-1] // width).mean((-3, -1))
 
 
-def _recurrent(cell: Row) -> Row:
+def _recurrent(cell: Callable[..., Any]) -> Callable[..., Any]:
     """A whole layer from its step. Each way of each layer has its own weights and first state."""
 
-    def run(
-        xs: Any, first: Any, weights: Any, _: bool, depth: int, *options: Any, **__: Any
-    ) -> Any:
+    def run(xs: Any, first: Any, weights: Any, _: Any, depth: int, *options: Any, **__: Any) -> Any:
         *_, both_ways, batch_first = options
-        xs, lasts = np.moveaxis(xs, +batch_first, 0), []
+        xs = np.moveaxis(xs, +batch_first, 0)
+        lasts: list[Any] = []
         count = len(weights) // depth // (1 + both_ways)
         for _ in range(depth):
             ways = []
@@ -129,8 +123,9 @@ def _recurrent(cell: Row) -> Row:
     return run
 
 
-_CELLS = {"rnn_tanh": layers.rnn, "gru": layers.gru, "lstm": layers.lstm}
-ROWS: dict[str, Row] = {
+# About how many Values these make on the way, for each entry of their result.
+COSTS = dict.fromkeys(["gru", "lstm", "scaled_dot_product_attention"], 25)
+ROWS: dict[str, Callable[..., Any]] = {
     "linear": layers.linear,
     **dict.fromkeys(["matmul", "mm", "bmm", "mv", "dot"], lambda a, b, **_: a @ b),
     "embedding": lambda ids, W, padding_idx, **_: (
@@ -138,21 +133,19 @@ ROWS: dict[str, Row] = {
     ),
     "rsub": lambda a, b, **_: b - a,
     "rdiv": lambda a, b, **_: b / a,
-    "rsqrt": lambda x, **_: 1 / ops.sqrt(x),
     "where": lambda *xs, **_: np.where(*xs),
     "masked_fill": lambda x, mask, value, **_: np.where(mask, value, x),
-    **dict.fromkeys(
-        ["clamp", "clamp_min"], lambda x, min=None, max=None, **_: np.clip(x, min, max)
-    ),
+    "clamp": lambda x, min=None, max=None, **_: np.clip(x, min, max),
     "leaky_relu": lambda x, negative_slope, **_: ops.leaky_relu(x, negative_slope),
     "silu": lambda x, **_: ops.swish(x),
     "softmax": lambda x, dim, **_: nn.softmax(x, dim),
     "log_softmax": lambda x, dim, **_: x - functions.logsumexp(x, dim, keepdims=True),
-    **{name: _along(getattr(np, name)) for name in ["sum", "mean", "prod", "max", "min", "amax"]},
+    "sum": _along(np.sum),
+    "mean": _along(np.mean),
+    "max": _along(np.max),
     "var": _spread(np.var),
     "std": _spread(np.std),
-    "norm": _along(lambda x, axis, keepdims: np.linalg.norm(x, None, axis, keepdims)),
-    "logsumexp": _along(functions.logsumexp),
+    "norm": lambda x, dim=None, keepdim=False, **_: np.linalg.norm(x, None, dim, keepdim),
     "cross_entropy": lambda x, y, **_: nn.cross_entropy(x, y),
     "nll_loss": _loss(lambda x, y: -x[range(len(y)), y]),
     "mse_loss": _loss(lambda x, y: (x - y) ** 2),
@@ -163,11 +156,16 @@ ROWS: dict[str, Row] = {
         x, K, bias, stride=stride, padding=padding
     ),
     "max_pool2d": lambda x, kernel_size, stride=None, **_: nn.max_pool2d(x, kernel_size, stride),
-    **dict.fromkeys(["avg_pool2d", "adaptive_avg_pool2d"], _average_pool),
+    "avg_pool2d": _average_pool,
+    "adaptive_avg_pool2d": _average_pool,
     "dropout": layers.dropout,
     "layer_norm": _layer_norm,
     "batch_norm": _batch_norm,
     "scaled_dot_product_attention": layers.attention,
-    **{name + "_cell": cell for name, cell in _CELLS.items()},
-    **{name: _recurrent(cell) for name, cell in _CELLS.items()},
+    "rnn_tanh_cell": layers.rnn,
+    "gru_cell": layers.gru,
+    "lstm_cell": layers.lstm,
+    "rnn_tanh": _recurrent(layers.rnn),
+    "gru": _recurrent(layers.gru),
+    "lstm": _recurrent(layers.lstm),
 }

@@ -34,6 +34,7 @@ from microgrid.symbolic.writer import Writer
 # In characters.
 LONGEST_TITLE = 44
 LONGEST_FORMULA = 100
+_LONGEST_NAME = 8  # the rest of a name such as encoder.weight_ih_l0 makes no formula harder
 LONGEST_LABEL = 28
 LONGEST_RULE = 80  # in terms
 
@@ -203,7 +204,9 @@ class Annotation:
         reader = BoxReader(self.assembly, self.box, self.inputs, calls)
         with suppress(NoFormulaError):
             text = Writer().maths(term := reader.term(self.tensor))
-            if len(text) <= LONGEST_FORMULA and self._gives_output(term):
+            names = [str(x.name) for x in _terms_within(term) if x.name and not x.op]
+            surplus = sum(len(name[_LONGEST_NAME:]) for name in names)
+            if len(text) - surplus <= LONGEST_FORMULA and self._gives_output(term):
                 return reader, term, text
         return None
 
