@@ -78,6 +78,15 @@ def test_a_formula_determines_its_number(function):
     check((function(E).named("y") ** 2).sum().named("L"))
 
 
+def test_the_pieces_of_one_matrix_have_rules():
+    X, W = mg.variables(X=[[1, 2], [3, 5]], W=[[1, 0, 2, -1], [0.5, 1, 0, 3]])
+    with mg.record():
+        Q, K = np.split(X @ W, 2, axis=1)
+        L = (Q @ K.T).sum()
+    assert "by backpropagation" not in "".join(lines(L))
+    check(L)
+
+
 def test_a_lookup_sends_its_gradient_to_its_row():
     (E,) = mg.variables(E=[[1, 2], [3, 5]])
     with mg.record():

@@ -158,7 +158,7 @@ ROWS = [
     lambda x: F.scaled_dot_product_attention(x, x, x, dropout_p=0.3, is_causal=True),
     lambda x: 1 / (2 - x.sigmoid()) - x.clamp(min=0) + torch.where(x > 0, -x, 0.5),
     lambda x: x.var(1) + x.std(dim=1, unbiased=False) + x.max(1).values,
-    lambda x: x.norm() + F.l1_loss(x, torch.ones_like(x), reduction="sum"),
+    lambda x: torch.cat([x[:0], x]).sum() + F.l1_loss(x, torch.ones_like(x), reduction="sum"),
     lambda x: torch.cat([x[0].T, torch.ones(4, 1), x.permute(2, 0, 1)[:, 1, [0, 0]]], 1),
     lambda x: F.pad(x.tril(), (1, 0)).repeat(1, 2, 1).chunk(2, 1)[1].double().float(),
     lambda x: x * x.detach() + x.data,
@@ -327,6 +327,12 @@ def test_the_program_runs_and_the_view_refuses(function, words):
         torch.testing.assert_close(x.grad, twin.grad, equal_nan=True)
     with pytest.raises(ValueError, match=words):
         mg.draw(loss)
+
+
+def test_a_compiled_function_still_runs():
+    x = leaf(3)
+    loss = recorded(through, torch.compile(lambda x: x.sin() * 2, backend="eager"), x)
+    assert blocks_without_a_row(loss, x)
 
 
 def test_a_hook_from_outside_the_recording_is_refused_too():

@@ -18,9 +18,9 @@ def edge_of(tensor: torch.Tensor) -> Any:
     return torch.autograd.graph.get_gradient_edge(tensor)[:2]
 
 
-def is_tracked(thing: Any) -> Any:
-    """Whether it is a real tensor that a gradient flows back through."""
-    return torch.is_tensor(thing) and thing.requires_grad and thing.is_floating_point()
+def is_tracked(x: Any) -> Any:
+    """Whether it is a tensor with real entries, which a gradient flows back through."""
+    return torch.is_tensor(x) and x.requires_grad and x.is_floating_point() and x.numel()
 
 
 def pull_back(waiting: dict[Any, Any], array_at: Callable[[Any], Any]) -> Any:

@@ -45,6 +45,8 @@ class Mirror(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
 
     def __torch_function__(self, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, name = kwargs or {}, func.__name__.strip("_")
+        if torch.compiler.is_compiling():  # or it would compile the mirror too
+            return func(*args, **kwargs)
         if name in table.OPENED:
             with self:
                 return torch.overrides.redispatch_function(func, _, args, kwargs)

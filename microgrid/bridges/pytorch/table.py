@@ -145,7 +145,6 @@ ROWS: dict[str, Callable[..., Any]] = {
     "max": _along(np.max),
     "var": _spread(np.var),
     "std": _spread(np.std),
-    "norm": lambda x, dim=None, keepdim=False, **_: np.linalg.norm(x, None, dim, keepdim),
     "cross_entropy": lambda x, y, **_: nn.cross_entropy(x, y),
     "nll_loss": _loss(lambda x, y: -x[range(len(y)), y]),
     "mse_loss": _loss(lambda x, y: (x - y) ** 2),
