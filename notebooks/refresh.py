@@ -22,8 +22,8 @@ from microgrid.files import write_whole
 FOLDER = Path(__file__).resolve().parent
 NOTEBOOKS = sorted(FOLDER.glob("*.ipynb"))
 
-LARGEST_SVG = 200_000  # characters. Heat maps pass it, and are stored as their PNG alone.
-WIDEST_PNG = 2 * 848  # twice a cell, for sharp screens
+LARGEST_SVG = 100_000  # characters. Heat maps pass it, and are stored as their PNG alone.
+WIDEST_PNG = 1272  # one and a half cells, for sharp screens
 
 SETTINGS = {
     "MPLBACKEND": "module://matplotlib_inline.backend_inline",
@@ -57,7 +57,7 @@ def shrink_pictures(notebook):
                 del data["text/html"]
             image.thumbnail((WIDEST_PNG, image.height))
             smaller = io.BytesIO()
-            image.quantize(method=Image.Quantize.FASTOCTREE).save(smaller, "png", optimize=True)
+            image.quantize(64, method=Image.Quantize.FASTOCTREE).save(smaller, "png", optimize=True)
             data["image/png"] = base64.b64encode(smaller.getvalue()).decode()
 
 

@@ -22,4 +22,4 @@ def translate_tensor(output: Any) -> Translation | None:
             "`with mg.record():`, from tensors with requires_grad=True and outside no_grad"
         )
     mirror.require_true_gradients(output)
-    return Translation(mirror.counterpart(output), mirror.counterpart)
+    return Translation(mirror.counterpart(output), mirror.counterpart, can_show_stored=False)
