@@ -346,7 +346,7 @@ def test_a_hook_from_outside_the_recording_is_refused_too():
 
 def test_stored_gradients_are_refused_since_they_would_all_be_zero():
     with pytest.raises(ValueError, match="stored"):
-        mg.draw(recorded(through, torch.exp, leaf(3)), stored=True)
+        mg.draw(recorded(through, torch.exp, leaf(3)), grads="stored")
 
 
 def test_the_arrays_die_with_the_loss():

@@ -16,6 +16,6 @@ class Translation:
     # comes back as it is.
     counterpart: Callable[[Any], Any] = lambda thing: thing
     has_own_gradients: bool = False  # in each `.grad`, for a picture to show
-    can_show_stored: bool = True  # False if the Values do not hold that engine's `.grad`
     # A node's flag, and a note on it in which {} is the node's name.
     marks: Mapping[Value, tuple[str, str]] = field(default_factory=dict)
+    can_show_stored: bool = True  # False if the Values do not hold that engine's `.grad`

@@ -74,7 +74,7 @@ def build_scene(
     if isinstance(names, Mapping):
         names = {name: translation.counterpart(thing) for name, thing in list(names.items())}
     if stored and not translation.can_show_stored:
-        raise ValueError("this engine's stored .grad cannot be shown: leave out stored=True")
+        raise ValueError('this engine keeps its .grad to itself: leave out grads="stored"')
     stored = translation.has_own_gradients if stored is None else stored
     graph = Graph(translation.outputs, stored, open_gates=wants_blocks)
     graph.marks = {node: flag for node, (flag, _) in translation.marks.items()}

@@ -37,14 +37,16 @@ class Mirror(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
     """The Arrays of one recording. A result's Array is kept in its `grad_fn`, and dies with it."""
 
     def __init__(self, name_leaf: Callable[[Any, Any], None]) -> None:
-        self._name_leaf, self._refusal = name_leaf, ""
+        self._name_leaf = name_leaf
+        self._refusal = ""
         self._leaves: dict[torch.Tensor, Any] = {}
         self._seen: list[Any] = []  # weak references to the tensors, which may yet get hooks
         self._limit = node.next_serial() + 100_000  # the parameters, and all that they make
         self._last: Any = (), None  # what the last call gave, and the block that it was made in
 
     def __torch_function__(self, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs, name = kwargs or {}, func.__name__.strip("_")
+        kwargs = kwargs or {}
+        name = func.__name__.strip("_")
         if torch.compiler.is_compiling():  # or it would compile the mirror too
             return func(*args, **kwargs)
         if name in table.OPENED:
@@ -69,7 +71,8 @@ class Mirror(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
 
     def _catch_up(self) -> None:
         """An autograd.Function shows the calls inside it, and then gives a graph to the last."""
-        (result, block), self._last = self._last, ((), None)
+        result, block = self._last
+        self._last = (), None
         with Block("record", "", parent=block):  # the line that it was on
             self._attempt("autograd.Function", self._follow, result)
 
@@ -145,7 +148,8 @@ class Mirror(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
     def _block(self, name: str, result: torch.Tensor) -> Any:
         """A node for each entry, whose local gradients are its row of PyTorch's Jacobian."""
         arrays, _ = pull_back({edge_of(result): torch.zeros(result.shape)}, self._array_at)
-        inputs, outputs = _flat(arrays), []
+        inputs = _flat(arrays)
+        outputs = []
         name = re.sub(".*:|Backward.*", "", name)
         with Block("array", name, list(map(entries, arrays))) as block:
             for i, number in enumerate(result.ravel().tolist()):
@@ -161,10 +165,12 @@ class Mirror(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
 
         The gradient is random, and large enough to show a backward pass that clips it.
         """
-        run, draws = Recording(compute), np.random.default_rng(0)
+        run = Recording(compute)
+        draws = np.random.default_rng(0)
         arrays = [as_array(a).reshape(x.shape) for a, x in zip(trees.leaves(run.result), results)]
         seeds = {edge_of(x): torch.tensor(draws.normal(0, 100, x.shape)) for x in results}
-        ours = run.gradients(as_array(outputs := _flat(arrays)) @ _flat(seeds.values()))
+        outputs = as_array(_flat(arrays))
+        ours = run.reached(run.order_of(outputs @ _flat(seeds.values())))
         reached, gradients = pull_back(dict(seeds), self._array_at)
         theirs = Counter[Value]()
         for x, share in zip(_flat(reached), gradients):
