@@ -84,7 +84,8 @@ class Catalogue:
                 if all(len(unit.extras) == 1 for unit in units):
                     yield self._tensor("γ" + above, [unit.extras[0] for unit in units])
         for units in network.layer_uses():
-            if len(units) > 1:
+            is_in_matrix = len(getattr(units[0].a.block, "shape", ())) > 1  # that is the tensor
+            if len(units) > 1 and not is_in_matrix:
                 yield self._tensor("a" + layer_mark(units[0].layer), [unit.a for unit in units])
 
     def _tensor(

@@ -64,7 +64,7 @@ class Outline:
         last = members_of(item)[-1]
         if block := block_of(item):
             name = "" if block.kind == "turn" else block.name
-            return block.kind, getattr(block.detail, "text", name)
+            return block.kind, getattr(block.detail, "text", "") or name
         return self.labels[last], self.graph.definition(last).op
 
     def _with_neurons(self, items: Sequence[Item]) -> list[Item]:

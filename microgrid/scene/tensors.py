@@ -70,13 +70,13 @@ class Tensor:
 
     @classmethod
     def joined(cls, tensors: Sequence[Tensor]) -> Tensor:
-        """Concatenate vectors. A single tensor is returned as it is."""
+        """Concatenate tensors along their last axis. A single tensor is returned as it is."""
         if len(tensors) == 1:
             return tensors[0]
         return cls(
             "",
-            np.concatenate([x.nodes for x in tensors]),
-            np.concatenate([x.values for x in tensors]),
+            np.concatenate([x.nodes for x in tensors], -1),
+            np.concatenate([x.values for x in tensors], -1),
         )
 
     @property

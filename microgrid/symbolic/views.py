@@ -26,6 +26,8 @@ def view(x: Term, places: np.ndarray, start: int, name_of: NameOf) -> Term:
     Indices are printed counting from `start`, and `name_of` may give a name to a list of them.
     """
     every = np.arange(np.size(x.number)).reshape(shape_of(x))
+    if every.ndim == 2 and every.size > 1 and np.array_equal(every.T, places):
+        return transposed(x)  # even of a single row, where a reshape would also do
     index = bounding_box(np.transpose(np.unravel_index(places.ravel(), every.shape)), every.shape)
     while index and every[index[:-1]].size == every[index].size:  # it leaves nothing out
         index = index[:-1]
@@ -59,6 +61,8 @@ def bounding_box(indices: np.ndarray, shape: tuple[int, ...]) -> tuple[int | sli
 def _rearranged(x: Term, held: np.ndarray, wanted: np.ndarray) -> Iterator[Term]:
     """Yield the ways to turn `held` into `wanted` by a permutation, a reshape and a permutation."""
     if max(held.ndim, wanted.ndim) > _MOST_PERMUTED:
+        if np.array_equal(held.ravel(), wanted.ravel()):
+            yield reshaped(x, wanted.shape)
         return
     orders = [list(itertools.permutations(range(y.ndim))) for y in (held, wanted)]
     pairs = sorted(

@@ -34,6 +34,7 @@ from microgrid.symbolic.writer import Writer
 # In characters.
 LONGEST_TITLE = 44
 LONGEST_FORMULA = 100
+_LONGEST_NAME = 8  # the rest of a name such as encoder.weight_ih_l0 makes no formula harder
 LONGEST_LABEL = 28
 LONGEST_RULE = 80  # in terms
 
@@ -50,7 +51,7 @@ def annotate(assembly: Assembly, left_out: Container[Item]) -> None:
         box
         for item, box in assembly.boxes.items()
         if item not in left_out
-        and (len(box.tensors) == 1 or _are_vectors(box.tensors))
+        and (len(box.tensors) == 1 or _fit_side_by_side(box.tensors))
         and (box.kind == "block" or (among_blocks and box.kind == "op"))
     ]
     with following(Tidy()), checking_only(False), np.errstate(all="ignore"):
@@ -95,8 +96,8 @@ def _short_text(rule: Term) -> str:
     return text if len(text) <= LONGEST_LABEL else ""
 
 
-def _are_vectors(tensors: Sequence[Tensor]) -> bool:
-    return bool(tensors) and all(len(x.shape) == 1 for x in tensors)
+def _fit_side_by_side(tensors: Sequence[Tensor]) -> bool:
+    return len({x.shape[:-1] for x in tensors}) == 1 and all(x.shape for x in tensors)
 
 
 def _marks(boxes: Sequence[Box]) -> dict[Box, str]:
@@ -204,7 +205,9 @@ class Annotation:
         reader = BoxReader(self.assembly, self.box, self.inputs, calls)
         with suppress(NoFormulaError):
             text = Writer().maths(term := reader.term(self.tensor))
-            if len(text) <= LONGEST_FORMULA and self._gives_output(term):
+            names = [str(x.name) for x in _terms_within(term) if x.name and not x.op]
+            surplus = sum(len(name[_LONGEST_NAME:]) for name in names)
+            if len(text) - surplus <= LONGEST_FORMULA and self._gives_output(term):
                 return reader, term, text
         return None
 
@@ -374,7 +377,7 @@ class _View(Annotation):
 
 
 class _Split(Annotation):
-    """The annotation of a box whose outputs are slices of one vector, as an LSTM's gates are."""
+    """The annotation of a box whose outputs are slices of one array, as an LSTM's gates are."""
 
     _CALLS = (False,)  # the h and c that a cell returns were never one vector
 
@@ -388,9 +391,9 @@ class _Split(Annotation):
             return False
         self.output = z = named(self.tensor, self.names.proposed("z"))
         self.formula.steps.append(Definition(z, self.formula.term))
-        ends = itertools.accumulate((x.nodes.size for x in self.box.tensors), initial=0)
+        ends = itertools.accumulate((x.shape[-1] for x in self.box.tensors), initial=0)
         for tensor, span in zip(self.box.tensors, itertools.pairwise(ends)):
-            index = (slice(*span),)
+            index = (*(slice(0, size) for size in tensor.shape[:-1]), slice(*span))
             self.formula.parts[tensor] = array_ops.part(z, index, self.names.start)
         return True
 
@@ -404,7 +407,7 @@ class _Split(Annotation):
 
     def _upstream(self) -> Term:
         grads = [self._grad(x, self.names.of_tensor(x)) for x in self.box.tensors]
-        return array_ops.joined(grads, 0, self.names.start)
+        return array_ops.joined(grads, len(self.tensor.shape) - 1, self.names.start)
 
     def _show_delta(self, delta: Term) -> None:
         self.box.numbers.append(self._number("delta", delta, "grad"))
