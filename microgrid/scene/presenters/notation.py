@@ -205,7 +205,7 @@ class Annotation:
         reader = BoxReader(self.assembly, self.box, self.inputs, calls)
         with suppress(NoFormulaError):
             text = Writer().maths(term := reader.term(self.tensor))
-            names = [str(x.name) for x in _terms_within(term) if x.name and not x.op]
+            names = [str(x.name) for x in term.walk() if x.name and not x.op]
             surplus = sum(len(name[_LONGEST_NAME:]) for name in names)
             if len(text) - surplus <= LONGEST_FORMULA and self._gives_output(term):
                 return reader, term, text
