@@ -36,11 +36,11 @@ class Room(NamedTuple):
     """The most that a scene may hold."""
 
     steps: int  # boxes other than inputs
-    boxes: int
+    arrows: int
 
 
-_IN_A_PICTURE = Room(steps=18, boxes=24)  # more cannot be read in a notebook's cell
-_ON_PAPER = Room(steps=80, boxes=120)
+_IN_A_PICTURE = Room(steps=18, arrows=40)  # more cannot be read in a notebook's cell
+_ON_PAPER = Room(steps=80, arrows=400)
 
 
 @dataclass(eq=False)
@@ -67,7 +67,7 @@ class Zoom:
     def fits(self, room: Room) -> bool:
         items = self._contents[0].inputs
         steps = sum(kind_of(x) not in ("input", "constant") for x in items)
-        return steps <= room.steps and len(items) <= room.boxes
+        return steps <= room.steps and sum(map(len, items.values())) <= room.arrows
 
     @functools.cached_property
     def closed(self) -> dict[Item, Box]:
@@ -139,7 +139,7 @@ class Zoom:
         return [
             x
             for x in code
-            if x in lone or (box := self.closed[x]) in bare or (box in wordy and _has_names(x))
+            if x in lone or (box := self.closed[x]) in bare or (box in wordy and _has_inner_lines(x))
         ]
 
     def opening(self, name: str, may_zoom: bool) -> "Zoom":
@@ -259,9 +259,9 @@ def _has_lines(item: Item) -> bool:
     return innermost.kind != "line"
 
 
-def _has_names(item: Item) -> bool:
-    """Check whether any line inside an item assigns to a variable."""
-    return any(x.kind == "line" and x.block and x.block.name for x in _inner_parts(item))
+def _has_inner_lines(item: Item) -> bool:
+    """Check whether an item would open into further lines of code."""
+    return any(x.kind == "line" for x in _inner_parts(item))
 
 
 def _is_long(rule: Term) -> bool:

@@ -156,7 +156,7 @@ class BoxReader:
         for axis, size in enumerate(x.shape):
             lanes = np.moveaxis(origins, axis, -1).reshape(-1, size)
             ends = [0, *(np.flatnonzero(np.diff(lanes[0])) + 1).tolist(), size]
-            if 2 < len(ends) <= size and (lanes == lanes[0]).all():
+            if 2 < len(ends) <= size + bool(axis) and (lanes == lanes[0]).all():
                 parts = (x.at((slice(None),) * axis + (slice(*span),)) for span in pairwise(ends))
                 return array_ops.joined(list(map(self.term, parts)), axis, self.names.start)
         raise NoFormulaError
