@@ -1,4 +1,8 @@
-"""The playground. `answer` does its mathematics, behind `microgrid play` and the static site."""
+"""The playground: a web page where one types a formula and watches its gradients.
+
+The page only displays results. `answer` computes them, both behind `microgrid play` and, on the
+static site, in the browser.
+"""
 
 import json
 import re
@@ -18,25 +22,27 @@ from microgrid.scene.graph import Mode
 
 @dataclass(frozen=True)
 class Request:
-    """What web/app.js sends. It holds all that the answer rests on, so any process can give it."""
+    """A request from web/app.js. It holds the page's whole state, so no session is needed."""
 
     formula: str
     values: Mapping[str, object] = field(default_factory=dict)
     names: Sequence[str] = ()  # the runs of letters that are one name
     ask: str = "view"  # or "step", "inside", "descent", or a document's name
-    hand: tuple[str, int] = ("", 0)  # the input to plot, and which of its entries
-    mode: Mode = "reverse"  # "forward" starts from the input in hand
-    span: float | None = None  # how far its slider reaches
-    layout: str | None = None  # of the drawing that the page has
-    step: int | None = None  # the one on show; None asks for the text of all
+    hand: tuple[str, int] = ("", 0)  # the selected input, and which of its entries
+    mode: Mode = "reverse"  # "forward" starts from the selected input
+    span: float | None = None  # the selected input's slider goes from −span to span
+    layout: str | None = None  # the fingerprint of the drawing that the page already has
+    step: int | None = None  # the step on display; None asks for the text of every step
     path: Sequence[str] = ()  # the ids of the boxes to look inside
     chosen: Sequence[str] = ()  # the inputs that descent moves
     lr: object = 0.1
-    count: int = 1  # of steps of descent
+    count: int = 1  # how many steps of descent to take
 
 
 def answer(text: str) -> str:
-    """JSON in and out. Beside an `error` stands whatever was found before it.
+    """Answer one request from the page. Both the request and the answer are JSON text.
+
+    If something fails, the answer has an `error`, along with whatever was computed before it.
 
     >>> request = {"formula": "wx", "values": {"w": 2, "x": "1/4"}, "ask": "descent"}
     >>> json.loads(answer(json.dumps(request | {"chosen": ["w"], "lr": "1", "count": 2})))["losses"]
@@ -48,36 +54,40 @@ def answer(text: str) -> str:
         given = json.loads(text)
         request = Request(**{x.name: given[x.name] for x in fields(Request) if x.name in given})
         problem = Problem(request.formula, request.values, request.names)
-        for part in _parts(request, problem):
+        for part in _answer_parts(request, problem):
             found |= part
     except (FormulaError, SeveralOutputsError) as error:
         offers = list(cures.for_shapes(problem, error)) if problem else []
         found["error"] = {"message": str(error)}
         if isinstance(error, FormulaError):
-            found["error"] = _at(error.problem, error.text, error.place, error.end)
+            found["error"] = _located_error(error.problem, error.text, error.place, error.end)
             offers += cures.for_text(error)
         found["cures"] = offers
     except DomainError as error:
         # The x of "it needs x > 0" is the op's own, and the formula may have another.
         message = re.sub(r"it needs .*\bx\b.*", r"\g<0>, where x is the operand", str(error))
-        found["error"] = _at(message, request.formula, *vars(error).get("span", (0, 0)))
+        found["error"] = _located_error(message, request.formula, *vars(error).get("span", (0, 0)))
     except (ValueError, TypeError, LookupError, ArithmeticError, RuntimeError) as error:
         found["error"] = {"message": str(error)}
     return json.dumps(found, separators=(",", ":"), allow_nan=False)
 
 
-def _at(message: str, text: str, start: int, end: int) -> Json:
-    """In three parts, since JavaScript counts characters in another way."""
+def _located_error(message: str, text: str, start: int, end: int) -> Json:
+    """Return an error as JSON, with the formula split around the part at fault.
+
+    Offsets would not do, because JavaScript and Python count characters differently.
+    """
     return {"message": message, "parts": [text[:start], text[start:end], text[end:]]}
 
 
-def _parts(request: Request, problem: Problem) -> Iterator[Json]:
+def _answer_parts(request: Request, problem: Problem) -> Iterator[Json]:
+    """Yield the answer a few keys at a time, so that an error keeps those already yielded."""
     if request.ask == "descent":
         yield curves.descent(problem, request.chosen, request.lr, request.count)
         return
     hand = problem.entry(*request.hand)
     if request.ask == "view":
-        yield from _beside_the_picture(problem, hand, request.span)
+        yield from _side_panel(problem, hand, request.span)
     shown = problem.one_pass(request.mode, hand)
     match request.ask:
         case "view" | "inside":
@@ -88,8 +98,12 @@ def _parts(request: Request, problem: Problem) -> Iterator[Json]:
             yield {"text": _document(name, shown)}
 
 
-def _beside_the_picture(problem: Problem, hand: Entry | None, span: float | None) -> Iterator[Json]:
-    """The inputs and the curve come first, since they help the reader back into the domain."""
+def _side_panel(problem: Problem, hand: Entry | None, span: float | None) -> Iterator[Json]:
+    """Yield what is shown beside the graph: the reading, inputs, curve, tangent and gradients.
+
+    The inputs and the curve come first. If a value is outside an op's domain, the reader needs them
+    to correct it.
+    """
     yield {"reading": problem.mathml, "inputs": problem.inputs_json()}
     yield {"offers": [cures.naming([run]) for run in dict.fromkeys(problem.reading.products)]}
     problem.check()
@@ -101,6 +115,7 @@ def _beside_the_picture(problem: Problem, hand: Entry | None, span: float | None
 
 
 def _document(name: str, shown: Pass) -> str:
+    """Return the text of the downloadable file with this name, such as "figure.svg"."""
     root, mode, wrt = shown
     match name:
         case "figure.svg":

@@ -24,7 +24,7 @@ _Frozen = tuple[tuple[str, tuple[int, ...], bytes], ...]  # each input's name, s
 
 
 def span_of(problem: Problem, hand: Entry, wanted: float | None) -> float:
-    """That of the page's slider, if the entry is within it."""
+    """Return how far the selected entry's slider reaches: `wanted`, if that covers the entry."""
     x = problem.values[hand.name].flat[hand.place]
     return (
         wanted if wanted and abs(x) <= wanted < math.inf else round_span(problem.values[hand.name])
@@ -32,15 +32,15 @@ def span_of(problem: Problem, hand: Entry, wanted: float | None) -> float:
 
 
 def curve(problem: Problem, hand: Entry, span: float) -> Json:
-    """The output as one entry goes from −span to span. It is None outside the domain."""
+    """Return the output as the selected entry goes from −span to span, with None where undefined."""
     x = float(problem.values[hand.name].flat[hand.place])
-    points = _points(problem.formula, _others(problem, hand), hand, span)
+    points = _points(problem.formula, _frozen_inputs(problem, hand), hand, span)
     return {"hand": hand, "name": problem.entry_name(hand), "x": x, "span": span, "points": points}
 
 
 def tangent(problem: Problem, hand: Entry, span: float) -> Json:
-    """The tangent that backpropagation gives, beside the slope that two nearby outputs give."""
-    output = _along(problem.formula, _others(problem, hand), hand)
+    """Return the tangent line from backpropagation, and a finite difference to compare with it."""
+    output = _output_function(problem.formula, _frozen_inputs(problem, hand), hand)
     x, y = float(problem.values[hand.name].flat[hand.place]), problem.root.data
     slope = float(problem.gradients[hand.name].flat[hand.place])
     near = Curve(output, lambda _: slope, x, y, 10 * ROUNDING * abs(y), 1e-4 * max(abs(x), 1))
@@ -61,7 +61,11 @@ def tangent(problem: Problem, hand: Entry, span: float) -> Json:
 
 
 def descent(problem: Problem, chosen: Sequence[str], rate: object, count: int) -> Json:
-    """The values and the loss before each step and after the last, or until it cannot go on."""
+    """Run `count` steps of gradient descent on the chosen inputs.
+
+    Return their values and the loss at each point of the path. If a step leaves the domain or
+    overflows, the path ends there and "stopped" says why.
+    """
     lr = read_value("rate", rate)
     if lr.ndim or lr <= 0:
         raise ValueError("The learning rate must be one number above 0, such as 0.1.")
@@ -90,7 +94,7 @@ def descent(problem: Problem, chosen: Sequence[str], rate: object, count: int) -
 
 
 def _remark(near: Curve, slope: float, left: float, right: float) -> str:
-    """Why the differences to the left and the right do not give the slope, if they do not."""
+    """Explain why the one-sided differences disagree with the gradient, or return ""."""
     if math.isnan(left + right):
         return "The output has no finite value on one side, so there is no difference to take."
     if all(math.isclose(side, slope, rel_tol=1e-3) for side in (left, right)):
@@ -104,8 +108,11 @@ def _remark(near: Curve, slope: float, left: float, right: float) -> str:
     return "A difference is only an estimate: here rounding, or a bend within h, outweighs it."
 
 
-def _others(problem: Problem, hand: Entry) -> _Frozen:
-    """All that the curve depends on. The entry in hand is left out, so a drag reuses the curve."""
+def _frozen_inputs(problem: Problem, hand: Entry) -> _Frozen:
+    """Return the inputs as a cache key for the curve.
+
+    The selected entry is set to 0, so that dragging its slider reuses the curve.
+    """
     values = problem.values | {hand.name: problem.values[hand.name].copy()}
     values[hand.name].flat[hand.place] = 0.0
     return tuple((name, x.shape, x.tobytes()) for name, x in values.items())
@@ -115,11 +122,13 @@ def _others(problem: Problem, hand: Entry) -> _Frozen:
 def _points(
     formula: Formula, others: _Frozen, hand: Entry, span: float
 ) -> list[tuple[float, float | None]]:
-    output = _along(formula, others, hand)
+    """Sample the output at evenly spaced values of the selected entry."""
+    output = _output_function(formula, others, hand)
     return [(x, _finite(or_nan(output, x))) for x in (np.linspace(-1, 1, POINTS) * span).tolist()]
 
 
-def _along(formula: Formula, others: _Frozen, hand: Entry) -> Callable[[float], float]:
+def _output_function(formula: Formula, others: _Frozen, hand: Entry) -> Callable[[float], float]:
+    """Return the formula as a function of the selected entry, with the other inputs fixed."""
     arrays = {name: np.frombuffer(data).reshape(shape).copy() for name, shape, data in others}
     held = arrays[hand.name]
     given = {name: x if x.ndim else float(x) for name, x in arrays.items()}
@@ -134,4 +143,5 @@ def _along(formula: Formula, others: _Frozen, hand: Entry) -> Callable[[float], 
 
 
 def _finite(number: float) -> float | None:
+    """Return the number, or None for inf and nan, which JSON cannot hold."""
     return number if math.isfinite(number) else None

@@ -1,4 +1,4 @@
-"""The files of the page, which are the same in both builds but for `python.js`."""
+"""The page's files. The local server and the static site share all but `python.js`."""
 
 import json
 from importlib import resources
@@ -11,7 +11,7 @@ _FOLDER = resources.files(__package__).joinpath("web")
 
 
 def files() -> dict[str, str]:
-    """By name."""
+    """Return the text of each file that the page needs, by file name."""
     found = {file.name: _read(file.name) for file in _FOLDER.iterdir()}
     return found | {
         "index.html": Template(found["index.html"]).substitute(player=assets.markup()),
@@ -21,6 +21,7 @@ def files() -> dict[str, str]:
 
 
 def gallery() -> list[Json]:
+    """Return the examples in the page's menu."""
     examples: list[Json] = json.loads(_read("gallery.json"))
     return examples
 

@@ -32,7 +32,7 @@ Values = Mapping[str, np.ndarray]  # a number has no axes
 
 
 class Entry(NamedTuple):
-    """One number of an input, counted row by row."""
+    """One number of an input: the input's name, and the number's index in the flattened array."""
 
     name: str
     place: int
@@ -51,8 +51,13 @@ class SeveralOutputsError(ValueError):
 
 
 class Problem:
+    """A formula at one point, with its graph and gradients computed on demand."""
+
     def __init__(self, text: str, given: Mapping[str, object], names: Sequence[str] = ()) -> None:
-        """`names` are whole names, as pred is. What is not `given` gets a value that fits."""
+        """Parse the text and read the given values. Other inputs get defaults of a fitting shape.
+
+        `names` lists the runs of letters, such as pred, to read as one name and not as a product.
+        """
         if len(text) > MOST_CHARACTERS:
             raise ValueError(f"A formula here can have {MOST_CHARACTERS:,} characters. Use Python.")
         self.formula, self.names = _parse(text), tuple(names)
@@ -75,6 +80,7 @@ class Problem:
         self.continuous = [x for x in self.values if key(x) not in self.reading.indices]
 
     def _start(self, name: str, place: int) -> np.ndarray:
+        """Return the default value of an input. `place` varies the numbers between inputs."""
         numbers = np.roll(_STARTS, -place)
         if self._is_size(name):
             numbers = np.array(float(USUAL_LENGTH))
@@ -83,7 +89,7 @@ class Problem:
         return np.resize(numbers, self.reading.shapes[name])
 
     def _is_size(self, name: str) -> bool:
-        """As m is in 1/(2m) and as a bound, but not in mx + b."""
+        """Whether an input is a count, as m is in 1/(2m) or as a sum's bound, but not in mx + b."""
         if not _SIZE.fullmatch(name):
             return False
         divides = re.search(rf"/[(√\d·]*{typeset(name)}\b", _spelt(self.formula, self.names))
@@ -91,27 +97,28 @@ class Problem:
 
     @property
     def mathml(self) -> str:
-        """How the formula was read."""
+        """The formula as it was understood, typeset in MathML."""
         return _typeset_reading(self.formula, self.names, self._shapes)
 
     def check(self) -> None:
-        """Refuse to go on with a stand-in for a value that could not be read."""
+        """Raise ValueError if any given value could not be read."""
         if self.faults:
             raise ValueError(next(iter(self.faults.values())))
 
     def entry(self, name: str, place: int) -> Entry | None:
-        """That entry, or the first one if the formula no longer has it."""
+        """Return the entry asked for or, if it no longer exists, the first trainable entry."""
         if name in self.continuous and place in range(self.values[name].size):
             return Entry(name, place)
         return next((Entry(first, 0) for first in self.trained), None)
 
     @cached_property
     def trained(self) -> list[str]:
-        """What descent moves unless it is told otherwise. In x² + y², that is x and y."""
+        """The inputs that descent moves by default: not sizes or data, unless nothing else is left."""
         others = [x for x in self.continuous if not self._is_size(x)] or self.continuous
         return [x for x in others if not _DATA.fullmatch(key(x))] or others
 
     def one_pass(self, mode: Mode, hand: Entry | None) -> Pass:
+        """Return the pass to display. Forward mode starts from the selected entry, `hand`."""
         if mode == "reverse":
             return Pass(self.root, mode, None)
         if hand is None:
@@ -124,6 +131,7 @@ class Problem:
         return Pass(self.root, mode, self._leaf(hand))
 
     def entry_name(self, entry: Entry) -> str:
+        """Return the typeset name of an entry, such as w₀."""
         return typeset(str(self._leaf(entry).label))
 
     def _leaf(self, entry: Entry) -> Value:
@@ -135,6 +143,7 @@ class Problem:
 
     @cached_property
     def root(self) -> Value:
+        """The output node of the formula's graph. It must be a single number."""
         self.check()
         result = self.formula(**self._leaves)
         if np.size(result) > 1:
@@ -147,6 +156,7 @@ class Problem:
 
     @cached_property
     def gradients(self) -> Values:
+        """The gradient of the output with respect to each input, by the input's name."""
         grads = backpropagate(topological_order(self.root))
         return {
             name: np.reshape([grads.get(x, 0.0) for x in _entries(node)], self.values[name].shape)
@@ -158,6 +168,7 @@ class Problem:
         return {name: leaf(name, x) for name, x in self.values.items()}
 
     def inputs_json(self, gradients: Values | None = None) -> list[Json]:
+        """Describe each input for its row on the page, with its gradient if those are given."""
         return [
             {
                 "name": name,
@@ -177,7 +188,7 @@ def _entries(x: Leaf) -> list[Value]:
 
 
 def round_span(numbers: np.ndarray) -> float:
-    """How far a slider reaches: the first of 2, 5, 10, 20, … that leaves room to move."""
+    """Return a slider's range: the first of 2, 5, 10, 20, … that leaves the numbers room to move."""
     largest = float(np.abs(numbers).max())
     spans = (digit * 10.0**power for power, digit in itertools.product(range(308), (2, 5, 10)))
     return next((span for span in spans if span >= 1.5 * largest), largest)
@@ -189,20 +200,24 @@ _parse = lru_cache(maxsize=8)(parse)
 
 @lru_cache(maxsize=32)
 def _read(formula: Formula, names: tuple[str, ...], shapes: _Shapes = ()) -> Reading:
+    """Return the formula's `Reading` for these whole names and input shapes."""
     return formula.reading(dict.fromkeys(names) | {name: np.empty(x) for name, x in shapes})
 
 
 @lru_cache(maxsize=8)
 def _typeset_reading(formula: Formula, names: tuple[str, ...], shapes: _Shapes) -> str:
+    """Return the formula as it was understood, in MathML."""
     equations = _read(formula, names, shapes).equations
     return " ".join(f"<span>{MathMLWriter().maths(x)}</span>" for x in equations)
 
 
 @lru_cache(maxsize=8)
 def _spelt(formula: Formula, names: tuple[str, ...]) -> str:
+    """Return the formula as it was understood, in plain text."""
     return str(_read(formula, names))
 
 
 @lru_cache(maxsize=MOST_ENTRIES)
 def _typeset(name: str) -> str:
+    """Return a name in MathML."""
     return MathMLWriter().line([Term(name=typeset(label(name)))])

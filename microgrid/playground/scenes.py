@@ -1,4 +1,4 @@
-"""A graph for the player. While its shape stays, the page keeps its layout."""
+"""The graph as JSON for the page's player. It is laid out again only when its shape changes."""
 
 import hashlib
 import math
@@ -20,46 +20,49 @@ from microgrid.scene.wrt import one_pass
 from microgrid.symbolic.mathml import MathMLWriter
 
 _STYLE = Style(all_names=True)
-_ROOM = "−0.888"  # a number is squeezed into this and its margins, so that a drag moves no box
+_PLACEHOLDER = "−0.888"  # each number is squeezed into this width, plus the margins
 _MARGINS = 5  # points
 _LONGEST_SQUEEZED = len("−8.88e−888")
-_MEASURED_STEPS = 3  # the player sizes its board by the longest
+_MEASURED_STEPS = 3  # the player sizes its board by this many of the longest steps
 _MORE_TO_COME = " + …"
 
 
 def scene_json(
     shown: Pass, path: Sequence[str] = (), layout: str | None = None, step: int | None = None
 ) -> Json:
-    """The scene inside the boxes of `path`, with a drawing unless the page's `layout` will serve.
+    """Return the graph, or the inside of the box that `path` leads to, as JSON for the player.
 
-    Text is most of the work, so given a `step`, the others go without.
+    The drawing is left out if `layout`, the fingerprint of the page's drawing, still matches.
+    Writing the steps' text is slow, so if `step` is given, most other steps get none.
     """
     scene, visits = _narrated(shown, path)
     flags = [_flag_note(box) for box in scene.boxes if box.flag]
-    for box in scene.boxes:  # they come and go with the numbers, so the page writes them beside it
+    for box in scene.boxes:  # flags vary with the numbers, so they are shown outside the drawing
         box.flag = ""
-    rooms, squeezed = _rooms(scene, visits)
-    fingerprint = _fingerprint(scene, rooms)
+    placeholders, squeezed = _placeholders(scene, visits)
+    fingerprint = _fingerprint(scene, placeholders)
     found: Json = {"flags": flags, "squeezed": squeezed, "layout": fingerprint}
     stops = played(visits)
-    told = range(len(stops)) if step is None else [min(step, len(stops) - 1)]
+    with_text = range(len(stops)) if step is None else [min(step, len(stops) - 1)]
     if layout == fingerprint:
-        return found | numbers_json(scene, visits, _STYLE, told)
+        return found | numbers_json(scene, visits, _STYLE, with_text)
     lines = [sum(len(move.lines) for move in visit.moves) for visit in stops]
     longest = sorted(range(len(stops)), key=lines.__getitem__)[-_MEASURED_STEPS:]
-    found |= numbers_json(scene, visits, _STYLE, {*told, *longest})
+    found |= numbers_json(scene, visits, _STYLE, {*with_text, *longest})
     return found | {
-        "drawing": to_svg(scene, _STYLE, Frame(texts=rooms)),
+        "drawing": to_svg(scene, _STYLE, Frame(texts=placeholders)),
         "opens": {x.id: {"name": x.name, "path": [*path, x.id]} for x in scene.boxes if x.inside},
     }
 
 
 def one_step(shown: Pass, index: int) -> Json:
+    """Return the text of one step, for when the player reaches a step that was sent without."""
     _, visits = _narrated(shown, ())
     return step_json(played(visits)[index], MathMLWriter(_STYLE.digits))
 
 
 def _narrated(shown: Pass, path: Sequence[str]) -> tuple[Scene, list[Visit]]:
+    """Build the scene that `path` leads to, and the steps that explain it."""
     scene = one_pass(build_scene(shown.root, worked=True), shown.mode, shown.wrt)
     for name in path:
         scene = {box.id: box.inside for box in scene.boxes if box.inside}[name]()
@@ -67,39 +70,44 @@ def _narrated(shown: Pass, path: Sequence[str]) -> tuple[Scene, list[Visit]]:
 
 
 def _flag_note(box: Box) -> str:
+    """Return a sentence that explains a box's warning flag."""
     meaning = FLAG_MEANINGS.get(box.flag)
     return f"{box.name} is {box.flag}: {meaning}." if meaning else f"{box.name}: {box.flag}."
 
 
-def _rooms(scene: Scene, visits: Sequence[Visit]) -> tuple[dict[str, str], dict[str, float]]:
-    """A stand-in to lay out each place by, and the width in points of each text that overflows."""
-    rooms, squeezed = dict[str, str](), {}
+def _placeholders(scene: Scene, visits: Sequence[Visit]) -> tuple[dict[str, str], dict[str, float]]:
+    """Return the texts to lay the drawing out with, and the widths to squeeze long numbers into.
+
+    Each number is laid out as a placeholder of fixed width, so that dragging a slider moves no box.
+    """
+    placeholders, squeezed = dict[str, str](), {}
     writes = [move.writes for visit in visits for move in visit.moves]
     for texts in (number_texts(scene, _STYLE), *writes):
         for name, text in texts.items():
-            room, width = _room_for(text)
-            rooms[name] = max(rooms.get(name, ""), room, key=len)
+            placeholder, width = _placeholder_for(text)
+            placeholders[name] = max(placeholders.get(name, ""), placeholder, key=len)
             if width:
                 squeezed[text] = width
-    return rooms, squeezed
+    return placeholders, squeezed
 
 
 @lru_cache(maxsize=4096)
-def _room_for(text: str) -> tuple[str, float | None]:
+def _placeholder_for(text: str) -> tuple[str, float | None]:
+    """Return a text's placeholder, and the width to squeeze the text into, or None if it fits."""
     number = text.removesuffix(_MORE_TO_COME)
     if len(number) > _LONGEST_SQUEEZED:
         return "8" * 10 * math.ceil(len(text) / 10), None
-    room = _ROOM + text.removeprefix(number)
-    width = round(text_width(room) + _MARGINS)
-    return room, width if text_width(text) > width else None
+    placeholder = _PLACEHOLDER + text.removeprefix(number)
+    width = round(text_width(placeholder) + _MARGINS)
+    return placeholder, width if text_width(text) > width else None
 
 
-def _fingerprint(scene: Scene, rooms: dict[str, str]) -> str:
-    """Of all that a drawing shows but its numbers."""
+def _fingerprint(scene: Scene, placeholders: dict[str, str]) -> str:
+    """Return a hash of everything that a drawing shows except its numbers."""
     boxes = [
         (x.kind, x.name, x.operation, x.holds, x.unit_flags, bool(x.inside)) for x in scene.boxes
     ]
     edges = [(x.source.id, x.target.id, x.rule, x.weight and x.weight.name) for x in scene.edges]
     numbers = [(x.id, x.shape, x.caption) for x in scene.numbers]
-    shape = repr((boxes, edges, numbers, scene.legend, scene.notes, rooms))
+    shape = repr((boxes, edges, numbers, scene.legend, scene.notes, placeholders))
     return hashlib.sha256(shape.encode()).hexdigest()[:16]

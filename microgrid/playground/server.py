@@ -1,4 +1,4 @@
-"""`microgrid play`: the page and its answers, for a browser on this machine and nobody else."""
+"""The web server of `microgrid play`. It serves only a browser on the same machine."""
 
 import contextlib
 import socket
@@ -29,7 +29,7 @@ _TYPES = {
 
 
 def serve(port: int, opens_browser: bool, formula: str | None, values: Mapping[str, str]) -> None:
-    """Until Ctrl+C. The page opens on the formula, if there is one."""
+    """Serve the playground until Ctrl+C. If a formula is given, the page opens on it."""
     try:
         server = Server(port)
     except OSError as error:
@@ -44,7 +44,10 @@ def serve(port: int, opens_browser: bool, formula: str | None, values: Mapping[s
 
 
 class Server(ThreadingTCPServer):
-    """Port 0 takes any that is free. An HTTPServer would look up its name, which can be slow."""
+    """The playground's server, on 127.0.0.1. Port 0 takes any free port.
+
+    It does not extend HTTPServer, which looks up the host's name and can be slow to start.
+    """
 
     daemon_threads = True
     allow_reuse_address = sys.platform != "win32"  # there, it would share a port that is in use
@@ -62,16 +65,20 @@ class Server(ThreadingTCPServer):
         super().server_close()
 
     def handle_error(self, request: Any, client_address: Any) -> None:
-        if not isinstance(sys.exception(), ConnectionError):  # which is only a tab that closed
+        """Report an error in a request, unless the browser merely closed the connection."""
+        if not isinstance(sys.exception(), ConnectionError):
             super().handle_error(request, client_address)
 
 
 class _Handler(BaseHTTPRequestHandler):
+    """Serves the page's files on GET, and answers on POST /answer."""
+
     server: Server
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True  # or each answer would wait 40 ms for an acknowledgement
 
     def handle_one_request(self) -> None:
+        """Handle a request, and hang up if it takes too long to arrive."""
         # A socket's own timeout starts afresh with each byte, so it bounds nothing.
         self._deadline = threading.Timer(self.server.seconds, self._hang_up)
         self._deadline.daemon = True
@@ -106,10 +113,13 @@ class _Handler(BaseHTTPRequestHandler):
             self._send(self.server.worker.answer(request), _TYPES[".json"])
 
     def log_message(self, format: str, *args: Any) -> None:
-        """A drag would fill the terminal."""
+        """Log nothing, since dragging a slider would fill the terminal with requests."""
 
     def _is_own_page(self, needs_origin: bool) -> bool:
-        """Host tells a site whose name was pointed at this machine, and Origin any other site."""
+        """Whether the request comes from the playground's own page.
+
+        The Host header guards against DNS rebinding, and Origin against requests from other sites.
+        """
         host, origin = self.headers.get("Host"), self.headers.get("Origin")
         if host not in self.server.hosts:
             return False

@@ -1,4 +1,4 @@
-"""The server's answers come from a process of their own: a thread cannot be stopped."""
+"""The process that computes the server's answers. Unlike a thread, it can be stopped when slow."""
 
 import contextlib
 import gc
@@ -14,11 +14,14 @@ from microgrid.playground import answer, page
 
 
 class Worker:
+    """A child process that answers one request at a time, within a time limit."""
+
     def __init__(self, seconds: float) -> None:
         self._seconds, self._turn = seconds, threading.Lock()
         self._start()
 
     def answer(self, request: str) -> str:
+        """Return the answer to a request. On a timeout, restart the process and return an error."""
         with self._turn:
             self._started.wait()  # the imports are no part of a request's time
             try:
@@ -39,7 +42,11 @@ class Worker:
 
 
 def _warm_up() -> None:
-    """This process is already apart and timed, so Graphviz need not start another for each edit."""
+    """Prepare the child process, and answer one example so that the first request is quick.
+
+    Graphviz is called directly here. This process is already isolated and timed, so there is no
+    need to start another for each drawing.
+    """
     with contextlib.suppress(ImportError):
         from pygraphviz import AGraph
 

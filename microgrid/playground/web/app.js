@@ -1,5 +1,5 @@
-// The page holds a lesson: a formula, its values and what is on show. After each change it asks
-// Python for the view, and paints the answer.
+// The playground's main script. The page's state is a lesson: a formula, its values and what is on
+// display. After each change, the page asks Python for the results and paints them.
 
 import { Descent } from "./descent.js";
 import { Inputs } from "./inputs.js";
@@ -8,19 +8,19 @@ import { Player } from "./player.js";
 import { plot, range } from "./plot.js";
 import { ask, firstAnswer, started } from "./python.js";
 
-const MILLISECONDS_TO_SETTLE = 250; // before the address changes: browsers limit how often it may
+const MILLISECONDS_TO_SETTLE = 250; // wait before updating the URL, since browsers limit how often it may change
 const MILLISECONDS_TO_READ = 5000;
 const AT_THE_END = { places: [{ step: Infinity }] };
 
 const element = (id) => document.getElementById(id);
 const gallery = await (await fetch("gallery.json")).json();
-let lesson; // as link.js has it
-let scene = null; // the last that had a drawing, with the newest numbers
-let changes = 0; // counts them, to tell an answer that is out of date
+let lesson; // its fields are listed in link.js; `hand` is the selected input and entry
+let scene = null; // the latest drawing, with the latest numbers
+let changes = 0; // how many changes were made, to recognize an answer that is out of date
 let asking = null;
-let untold = false; // whether the player came to a step without text while a request was out
+let needsStepText = false; // whether the player came to a step without text while a request was out
 let linkTimer;
-let shownValues = {}; // of every input, whether the lesson gives it or Python chose it
+let shownValues = {}; // the value of every input, whether the lesson gives it or Python chose it
 let lastPlace = null; // the player's state, but null while a scene is being loaded
 let isAllSelected = false; // whether what is being typed replaces the whole formula
 
@@ -32,8 +32,8 @@ const askAbout = (parts) => ask({ ...subject(), ...parts });
 
 const player = new Player(document.querySelector(".player"), {
   async describe(step) {
-    untold = Boolean(asking);
-    if (!untold) return (await askAbout({ ask: "step", step })).step;
+    needsStepText = Boolean(asking);
+    if (!needsStepText) return (await askAbout({ ask: "step", step })).step;
   },
   inside: async ({ path }) => (await askAbout({ ask: "inside", path })).scene,
   onChange(state) {
@@ -66,7 +66,7 @@ const descent = new Descent(element, {
 
 // Asking
 
-/** One request is out at a time, so a quick drag skips to where it has got. */
+/** Update the lesson and refresh the page. Only one request runs at a time, so a quick drag skips values. */
 function change(parts) {
   Object.assign(lesson, parts);
   changes++;
@@ -74,6 +74,7 @@ function change(parts) {
   return (asking ??= catchUp());
 }
 
+/** Refresh the page until no change is left unanswered. */
 async function catchUp() {
   document.body.ariaBusy = true;
   try {
@@ -82,8 +83,8 @@ async function catchUp() {
     asking = null;
     document.body.ariaBusy = false;
   }
-  if (untold) player.goTo(player.step);
-  untold = false;
+  if (needsStepText) player.goTo(player.step);
+  needsStepText = false;
   saveSoon();
 }
 
@@ -97,7 +98,10 @@ async function refresh(seen) {
   await paint(answer);
 }
 
-/** Python chooses what is in hand if the old one has gone. The values that it chooses stay its own, so their shapes follow the formula. */
+/**
+ * Copy the selected input, and the values as Python read them, into the lesson.
+ * Default values are not copied, so that their shapes can keep following the formula.
+ */
 function adopt({ inputs, curve }) {
   if (curve) lesson.hand = curve.hand;
   const read = (inputs ?? []).filter(({ name, value }) => name in lesson.values && value !== null);
@@ -108,7 +112,7 @@ function adopt({ inputs, curve }) {
 
 const markups = {};
 
-/** Mathematics is slow to lay out, so what has not changed is left alone. */
+/** Set an element's HTML, unless it is unchanged: MathML is slow to lay out. */
 function setMarkup(id, markup = "") {
   if (markups[id] !== markup) element(id).innerHTML = markups[id] = markup;
 }
@@ -164,7 +168,7 @@ async function paintScene(news) {
   if (news.drawing) {
     await load(place ?? { ...(isMidway && !practising ? { places: [places[0]] } : AT_THE_END), practising });
   } else if (before.point !== news.point) {
-    // With the same numbers, as when another input is taken in hand, practice goes on.
+    // With the same numbers, as when another input is selected, the player is left alone and practice goes on.
     if (places.length > 1) await load({ places, practising });
     else player.update(news);
   }
@@ -213,6 +217,7 @@ function open(next) {
   return change({});
 }
 
+/** Write the lesson and the player's position into the URL. */
 function save(state = lesson.place ?? player.state) {
   const isShown = (name) => name in shownValues;
   const values = Object.entries({ ...shownValues, ...lesson.values }).filter(([name]) => isShown(name) || !Object.keys(shownValues).length);
@@ -221,18 +226,20 @@ function save(state = lesson.place ?? player.state) {
   history.replaceState(state, "", link);
 }
 
-/** Leave the present place in the history, for Back to return to. */
+/** Start a new entry in the browser's history, so that Back returns to the current state. */
 function branch(state) {
   save(state);
   history.pushState(null, "");
 }
 
+/** Open the lesson that the URL describes, or else the first example. */
 function follow() {
   clearTimeout(linkTimer);
   const linked = fromLink(location.hash) ?? exampleLesson(gallery[0]);
-  return open(history.state ? { ...linked, place: history.state } : linked); // the state has what practice has come to
+  return open(history.state ? { ...linked, place: history.state } : linked); // history.state also keeps the progress of practice
 }
 
+/** Make the change that a button beside an error offers. */
 function apply({ formula = lesson.formula, names = [], forget = [] }) {
   branch();
   descent.forget();
@@ -241,7 +248,7 @@ function apply({ formula = lesson.formula, names = [], forget = [] }) {
   change({ formula, values, names: [...lesson.names, ...names] });
 }
 
-/** Whether most of the old text has gone, and so its values, ticks and rate should go too. */
+/** Whether an edit replaced most of the formula. If so, the values, ticks and learning rate are reset. */
 function isNewFormula(before, after) {
   const alike = (at) => {
     let count = 0;
@@ -307,6 +314,6 @@ addEventListener("popstate", follow);
 follow();
 element("status").textContent = "Starting Python…";
 started.then(() => element("status").replaceChildren());
-const isFirst = toLink(lesson, {}) === toLink(exampleLesson(gallery[0]), {}); // for a link, another would mislead
+const isFirst = toLink(lesson, {}) === toLink(exampleLesson(gallery[0]), {}); // the precomputed answer fits only the first example
 const first = isFirst && (await firstAnswer());
 if (first && changes === 1 && asking) await paint(first);

@@ -2,15 +2,15 @@
 
 import { brief, plot, range } from "./plot.js";
 
-const MILLISECONDS = 2500; // for a whole walk, where the machine keeps up
+const MILLISECONDS = 2500; // how long the whole animation takes, if the machine keeps up
 const MOST_MILLISECONDS_A_STEP = 300;
 
 export class Descent {
   #start = null; // the values before the first step
   #losses = [];
-  #walk = null; // stands for the one under way
+  #walk = null; // a token that identifies the running animation
 
-  /** `host.ask(count)` gives the path, and `host.move(values)` ends when they are on show. */
+  /** `host.ask(count)` returns the path, and `host.move(values)` resolves once the values are displayed. */
   constructor(element, host) {
     Object.assign(this, { element, host });
     element("descend").onclick = () => (this.#walk ? this.#stop() : this.#descend());
@@ -20,7 +20,7 @@ export class Descent {
     };
   }
 
-  /** The curve holds only while nothing else changes the problem. */
+  /** Stop, and clear the loss curve. Call this when anything else changes the problem. */
   forget() {
     if (!this.#start && !this.#walk && !this.element("descent-note").textContent) return;
     this.#stop();

@@ -6,7 +6,7 @@ import { brief } from "./plot.js";
 
 const entriesOf = (value) => [value].flat(Infinity);
 
-/** For a field. A number too long to have been typed, as after descent, keeps its first digits. */
+/** Shorten a value for its text field. Long numbers, such as descent produces, keep their first digits. */
 function shortened(value) {
   if (Array.isArray(value)) return value.map(shortened);
   return typeof value === "number" && Number(value.toPrecision(12)) !== value ? Number(value.toPrecision(4)) : value;
@@ -19,10 +19,10 @@ function withEntry(value, place, number) {
 }
 
 class Row {
-  place = 0; // of the entry that the slider moves
+  place = 0; // the index of the entry that the slider moves
   span = 0;
 
-  /** `host` hears of `onValue(name, value)`, `onHand(name, place)` and `onTick(name, ticked)`. */
+  /** The row reports changes through `host`, by `onValue(name, value)`, `onHand(name, place)` and `onTick(name, ticked)`. */
   constructor({ name, label }, host) {
     this.element = document.getElementById("input-row").content.firstElementChild.cloneNode(true);
     [this.tick, this.slider, this.field] = this.element.querySelectorAll("input");
@@ -46,7 +46,7 @@ class Row {
     this.entries.onclick = ({ target }) => target.value && host.onHand(name, Number(target.value));
   }
 
-  /** `held` is what the lesson holds now: text that is being typed, or numbers newer than these. */
+  /** Update the row. `held` is the lesson's value: text being typed, or numbers newer than `value`. */
   show({ value, span, grad, isIndex }, held, { ticked, place }) {
     this.tick.checked = ticked;
     this.tick.disabled = isIndex;
@@ -89,7 +89,7 @@ export class Inputs {
     return [...this.#rows.keys()];
   }
 
-  /** Those that descent moves. */
+  /** The names of the ticked inputs, which descent moves. */
   get ticked() {
     return this.names.filter((name) => this.#rows.get(name).tick.checked);
   }

@@ -1,15 +1,15 @@
-// A lesson as the part of a URL after #, which a browser sends to no host.
+// Converts a lesson to and from the part of a URL after #, which a browser never sends to a server.
 
 const DEFAULTS = { formula: "", values: {}, names: [], hand: ["", 0], fixed: [], trained: [], lr: "0.1", view: "steps", mode: "reverse" };
 
 export const lesson = (parts) => structuredClone({ ...DEFAULTS, ...parts });
 
-/** A name with a value is one name. But z_y with a value may come from a link that took it for no entry of z. */
+/** Whether a value in a link marks its name as one variable. Not so for z_y, which may be an entry of z. */
 const isNamedByValue = (name) => !/_\{?[a-z]/i.test(name);
 
 export const asText = (value) => (typeof value === "string" ? value : JSON.stringify(value).replaceAll(",", ", "));
 
-/** `places` are the player's: the top's step, then each box that is open. */
+/** Return a lesson's link. `places` holds the player's step in the whole graph, then in each open box. */
 export function toLink({ formula, values, names, hand, fixed, trained, lr, view, mode }, { places: [top, ...boxes] = [], practising }) {
   const link = new URLSearchParams({ f: formula });
   for (const [name, value] of Object.entries(values)) link.append(`.${name}`, asText(value).replaceAll(", ", ","));
@@ -26,7 +26,7 @@ export function toLink({ formula, values, names, hand, fixed, trained, lr, view,
   return `#${link}`;
 }
 
-/** Values stay text: Python reads them, as it reads what is typed. */
+/** Return the lesson in a link, or null. Values stay text, which Python reads like typed input. */
 export function fromLink(hash) {
   const link = new URLSearchParams(hash.slice(1));
   if (!link.has("f")) return null;

@@ -1,4 +1,4 @@
-// Points that Python worked out, as lines on a pair of axes.
+// Draws line plots in SVG, from points that Python computed.
 
 const [WIDTH, HEIGHT] = [340, 170];
 const [LEFT, RIGHT, TOP, BOTTOM] = [44, WIDTH - 10, 18, HEIGHT - 20];
@@ -20,7 +20,7 @@ function ticks([low, high]) {
   return Array.from({ length: 6 }, (_, i) => (first + i) * gap).filter((x) => x <= high);
 }
 
-/** The range of some heights, with a margin. A pole runs off the plot, or all else would lie flat. */
+/** Return the y-axis range for these heights. Spikes are cut off, or they would flatten the rest. */
 export function range(heights, kept = []) {
   const sorted = heights.filter((y) => y !== null).sort((a, b) => a - b);
   const at = (share) => sorted[Math.round(share * (sorted.length - 1))];
@@ -51,7 +51,7 @@ function drawAxes(svg, across, up, names, toX, toY) {
 
 const drawn = new WeakMap(); // by plot: what its axes show, and the layers that stand on them
 
-/** `lines` has a list of points for each class of line. A point whose height is null leaves a gap. */
+/** Draw a plot. `lines` has a list of points for each class of line. A point whose height is null leaves a gap. */
 export function plot(svg, { across, up, names, lines, dot }) {
   const scale = ([low, high], from, to) => (x) => from + ((x - low) / (high - low)) * (to - from);
   const [toX, toY] = [scale(across, LEFT, RIGHT), scale(up, BOTTOM, TOP)];

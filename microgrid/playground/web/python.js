@@ -1,8 +1,8 @@
-// The way to Python under `microgrid play`. The static site has another file of this name.
+// Sends requests to the server of `microgrid play`. The static site replaces this file with its own.
 
 export const started = Promise.resolve();
 
-/** An answer to show until Python has started. */
+/** A precomputed answer to show while Python starts. The server needs none. */
 export const firstAnswer = async () => null;
 
 export async function ask(request) {
