@@ -32,7 +32,7 @@ def span_of(problem: Problem, hand: Entry, wanted: float | None) -> float:
 
 
 def curve(problem: Problem, hand: Entry, span: float) -> Json:
-    """Return the output as the selected entry goes from −span to span, with None where undefined."""
+    """Return the output as the selected entry goes from −span to span; None where undefined."""
     x = float(problem.values[hand.name].flat[hand.place])
     points = _points(problem.formula, _frozen_inputs(problem, hand), hand, span)
     return {"hand": hand, "name": problem.entry_name(hand), "x": x, "span": span, "points": points}

@@ -113,7 +113,7 @@ class Problem:
 
     @cached_property
     def trained(self) -> list[str]:
-        """The inputs that descent moves by default: not sizes or data, unless nothing else is left."""
+        """The inputs that descent moves by default: those that are not sizes or data, if any."""
         others = [x for x in self.continuous if not self._is_size(x)] or self.continuous
         return [x for x in others if not _DATA.fullmatch(key(x))] or others
 
@@ -188,7 +188,7 @@ def _entries(x: Leaf) -> list[Value]:
 
 
 def round_span(numbers: np.ndarray) -> float:
-    """Return a slider's range: the first of 2, 5, 10, 20, … that leaves the numbers room to move."""
+    """Return a slider's range: the first of 2, 5, 10, 20, … that leaves room to move."""
     largest = float(np.abs(numbers).max())
     spans = (digit * 10.0**power for power, digit in itertools.product(range(308), (2, 5, 10)))
     return next((span for span in spans if span >= 1.5 * largest), largest)
