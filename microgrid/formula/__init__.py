@@ -1,9 +1,15 @@
-"""`parse`: typed mathematics as a function. Nothing in the text is ever executed.
+"""`parse`: turn typed mathematics into a function. Nothing in the text is ever executed.
 
-The text becomes `tokens`, the `grammar` makes a `tree` of them, and that becomes a `program` for
-`evaluation`, or a `reading` to show. The names that are given settle how a run of letters splits,
-so a formula keeps one program for each set of names that it is called with. Where inputs have no
-values yet, `shapes` finds theirs, and `subscripts` tells an entry such as z_y from a name.
+The text goes through these modules:
+
+- `tokens` splits it into tokens, after `latex` has turned commands into characters.
+- `statements`, `grammar`, `atoms` and `calls` parse the tokens into a syntax `tree`.
+- `program` flattens the trees into instructions.
+- `evaluation` runs the instructions, and `reading` shows how the text was understood.
+
+Whether wx is one name or a product depends on which names have values, so a formula keeps one
+program for each set of names that it is called with. For inputs that have no values yet, `shapes`
+infers their shapes, and `subscripts` tells an entry such as z_y from a name.
 """
 
 import inspect
@@ -15,6 +21,7 @@ import numpy as np
 
 from microgrid.formula.errors import FormulaError, did_you_mean, some
 from microgrid.formula.evaluation import evaluate
+from microgrid.formula.functions import functions as known_functions
 from microgrid.formula.names import key, parts
 from microgrid.formula.program import Program
 from microgrid.formula.reading import Reading
@@ -34,7 +41,11 @@ _DERIVATIVE = re.compile(
 
 
 def parse(text: str) -> "Formula":
-    """Read a formula, and return a function that takes its variables as keywords.
+    """Turn a formula into a function that takes the formula's variables as keywords.
+
+    The text may be written as in a textbook, in LaTeX or as for NumPy. Statements are separated by
+    `;` or new lines, and the last one gives the result. Text that is malformed, or that could be
+    read in two ways, raises `FormulaError`.
 
     >>> from microgrid import Value
     >>> f = parse("c = a + b; c(b + 1)")
@@ -47,12 +58,22 @@ def parse(text: str) -> "Formula":
 
 
 class _Call(NamedTuple):
+    """The program for one way of calling a formula, and the input that each argument goes to."""
+
     program: Program
     keys: tuple[str, ...]  # of the positional arguments, then of the keywords
 
 
 class Formula:
-    """A parsed formula. Like an op, it takes Values, numbers or arrays, and gives the same kind."""
+    """A formula that can be called like a function. `parse` makes one.
+
+    Like an op, it takes Values, numbers or arrays, and returns the same kind. `text` is the formula
+    as typed, and `variables` lists the names that need values.
+
+    >>> f = parse("f(w, x) = w x^2")
+    >>> f.variables, f(2, 3), f(x=3, w=2)
+    (('w', 'x'), 18.0, 18.0)
+    """
 
     def __init__(self, text: str) -> None:
         if not isinstance(text, str):
@@ -74,11 +95,12 @@ class Formula:
 
     @property
     def __signature__(self) -> inspect.Signature:
-        """The header f(w, x), by which `gradcheck` names positional inputs."""
+        """The signature given by a header such as f(w, x). `gradcheck` names inputs by it."""
         program = self._program
-        spelt = [program.spellings[x] for x in program.parameters] or self.variables[:1]
-        count = len(program.parameters) or len(self.variables) == 1
-        listed = [x if x.isidentifier() else f"_{i}" for i, x in enumerate(spelt[:count])]
+        spelt = [program.spellings[x] for x in program.parameters]
+        if not spelt and len(self.variables) == 1:
+            spelt = [*self.variables]
+        listed = [x if x.isidentifier() else f"_{i}" for i, x in enumerate(spelt)]
         kind = inspect.Parameter.POSITIONAL_ONLY
         named = inspect.Parameter("_named", inspect.Parameter.VAR_KEYWORD)
         return inspect.Signature([*(inspect.Parameter(name, kind) for name in listed), named])
@@ -86,14 +108,15 @@ class Formula:
     def __call__(self, /, *positional: Any, **named: Any) -> Any:
         form: tuple[int | str, ...] = (len(positional), *named)
         if form not in self._calls:
-            self._calls[form] = self._settle(len(positional), list(named))
+            self._calls[form] = self._bind(len(positional), list(named))
         program, keys = self._calls[form]
         return evaluate(program, dict(zip(keys, (*positional, *named.values()))))
 
     def reading(self, names: Iterable[str] | Mapping[str, Any] = ()) -> Reading:
-        """How the formula is read, and its inputs: these names, and each other letter.
+        """Return how the formula is understood, with its inputs and their shapes inferred.
 
-        A mapping also gives values, whose shapes the other inputs must fit. None is any shape.
+        Each of `names` is read as one variable, and so is every other letter. If `names` is a
+        mapping, its values fix those inputs' shapes; a value of None leaves a shape open.
 
         >>> parse("σ(wᵀx + b_1)").reading().inputs
         {'w': 1, 'x': 1, 'b_1': 0}
@@ -113,7 +136,7 @@ class Formula:
         return Reading.of(program.check(), keys, solve(program, given))
 
     def indices(self, names: Iterable[str]) -> frozenset[str]:
-        """Of these inputs, those that count or pick entries, and so have no gradient.
+        """Return those of `names` that are indices or bounds of sums, and so have no gradient.
 
         >>> parse("-log p_y").indices(["p", "y"])
         frozenset({'y'})
@@ -121,9 +144,11 @@ class Formula:
         return self._read(map(key, names), "known").indices
 
     def _read(self, keys: Iterable[str], runs: Runs, arrays: Iterable[str] = ()) -> Program:
+        """Parse the tokens into a program, given the keys of the names that have values."""
         return Program(self.text, self._tokens, KnownNames(keys, runs, arrays))
 
-    def _settle(self, count: int, names: list[str]) -> _Call:
+    def _bind(self, count: int, names: list[str]) -> _Call:
+        """Find the program for a call with `count` positional arguments and these keywords."""
         keys = dict(zip(map(key, names), names))
         if len(keys) < len(names):
             twice = next(x for x in names if keys[key(x)] != x)
@@ -135,12 +160,12 @@ class Formula:
         given = {*placed, *keys}
         if program.is_provisional or given != program.needed.keys() or given & CONSTANTS.keys():
             program = self._read(given, "known").check()
-        missing = [x for x in program.needed if x not in given]
-        if missing or not given <= program.inputs.keys():
-            raise TypeError(self._why_not(program, keys, given))
+        if not program.needed.keys() <= given <= program.inputs.keys():
+            raise TypeError(self._mismatch_message(program, keys, given))
         return _Call(program, (*placed, *keys))
 
     def _places(self, program: Program, count: int, keys: dict[str, str]) -> list[str]:
+        """Return the keys of the variables that `count` positional arguments stand for."""
         missing = [x for x in program.needed if x not in keys]
         listed = [x for x in program.parameters if x not in keys]
         places = listed or (missing if len(missing) == 1 else [])
@@ -151,26 +176,29 @@ class Formula:
             )
         return places[:count]
 
-    def _why_not(self, program: Program, keys: dict[str, str], given: set[str]) -> str:
-        """Why these names do not fit the formula."""
+    def _mismatch_message(self, program: Program, keys: dict[str, str], given: set[str]) -> str:
+        """Explain why the given names do not match the formula's variables."""
         variables = [program.spellings[x] for x in program.needed]
         absent = [program.spellings[x] for x in program.needed if x not in given]
-        functions = KnownNames((), "known").functions
-        for name in (name for x, name in keys.items() if x not in program.inputs):
+        known = known_functions()
+        for name in keys.values():
+            if key(name) in program.inputs:
+                continue
             if key(name) in program.assigned:
                 return f"{name} is computed by the formula, so it cannot be given a value"
             if runs := [x for x in absent if key(name) in key(x)]:
-                return _why_not_split(runs[0], name, given)
-            if name in functions and name in self.text:
+                return _unsplit_run_message(runs[0], name, given)
+            if name in known and name in self.text:
                 return f"{name}(…) is a function here: for a product, write {name}*(…)"
             listed = f"Its variables are {some(variables)}." if variables else "It has none."
             return f"the formula has no variable {name}. {did_you_mean(name, absent) or listed}"
-        if absent[0] in functions:
+        if absent[0] in known:
             return f"no value for {absent[0]}: give one, or write {absent[0]}(…) for the function"
         return f"no value for {some(absent)}: give one, as in {absent[0]}=1"
 
 
-def _why_not_split(run: str, name: str, given: set[str]) -> str:
+def _unsplit_run_message(run: str, name: str, given: set[str]) -> str:
+    """Explain why `run` has no value, although the given `name` is a part of it."""
     if run == f"d{name}":
         return f"no value for {run}: for a derivative, write the function, and microgrid finds it"
     index = parts(run).subscript or key(run).removeprefix(key(name))

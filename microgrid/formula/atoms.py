@@ -1,4 +1,4 @@
-"""The grammar's atoms: numbers, names, brackets, fractions, cases, matrices and sums."""
+"""The grammar of atoms: brackets, norms, fractions, roots, cases, matrices, sums and indices."""
 
 import itertools
 import re
@@ -7,7 +7,7 @@ from microgrid import ops
 from microgrid.formula.calls import Calls
 from microgrid.formula.cursor import CLOSERS
 from microgrid.formula.errors import FormulaError, two_ways
-from microgrid.formula.tokens import Token, number
+from microgrid.formula.tokens import Token
 from microgrid.formula.tree import Syntax, Walk
 
 MATRICES = {f"\\begin{{{kind}matrix}}" for kind in ("", "p", "b")}
@@ -15,18 +15,12 @@ CASES = {f"\\begin{{{kind}cases}}" for kind in ("", "d")}
 
 
 class Atoms(Calls):
-    def leaf(self) -> Syntax | None:
-        """A number or a name, if one comes next."""
-        token = self.settle()
-        if token.kind == "number":
-            return Syntax("number", number(self.take().text), (), token.start, token.end)
-        if token.kind != "name" or self.is_call():
-            return None
-        return self.name(self.take())
+    """The part of the parser that reads self-contained pieces, such as (…), |x| and ∑_i x_i."""
 
     def atom(self) -> Walk[Syntax]:
-        token = self.rest[-1]
-        if token.kind in ("∑", "∏") or (token.text == "Σ" and self.rest[-2].kind == "_"):
+        """Choose the parsing method for the atom that starts at the next token."""
+        token = self.next
+        if token.kind in ("∑", "∏") or (token.text == "Σ" and self.after_next.kind == "_"):
             return self._series()
         if token.kind in ("name", "library"):
             return self.call()
@@ -34,11 +28,15 @@ class Atoms(Calls):
             return self._bars()
         if token.kind in CLOSERS:
             return self._brackets()
-        if token.text in ("\\frac", "\\sqrt"):
-            return self._fraction() if token.text == "\\frac" else self._root()
-        if token.text in CASES or token.text in MATRICES:
-            return self._cases() if token.text in CASES else self._matrix()
-        if token.kind == "command" and not token.text.startswith("\\end"):
+        if token.text == "\\frac":
+            return self._fraction()
+        if token.text == "\\sqrt":
+            return self._root()
+        if token.text in CASES:
+            return self._cases()
+        if token.text in MATRICES:
+            return self._matrix()
+        if token.kind == "command" and not token.ends_environment:
             self.fail(f"the LaTeX command {token.text} is not supported", token)
         if token.kind in ("end", ";", "\n"):
             if self.open:
@@ -48,40 +46,42 @@ class Atoms(Calls):
         raise FormulaError(problem, self.text, token.start, token.end)
 
     def _brackets(self) -> Walk[Syntax]:
-        opener = self.enter()
+        """Parse a bracketed expression, a vector such as [1, 2], or an inner product ⟨w, x⟩."""
+        opener = self.open_bracket()
         entries: list[Syntax] = [(yield self.expression())]
-        while self.rest[-1].kind == ",":
+        while self.next.kind == ",":
             if opener.kind in ("(", "{") and len(entries) == 1 and self.rest[-3].kind != ",":
                 self.refuse_decimal_comma()
             self.take()
-            if self.rest[-1].kind in ("}", "]"):
+            if self.next.kind in ("}", "]"):
                 break
             if opener.kind == "{":
                 self.unexpected(self.last)
             entries.append((yield self.expression()))
         is_list = self.last.kind == "," or entries[0].kind == "vector"
-        self.takes(".")  # a sentence's end, inside Wikipedia's braces
-        closer = self.leave()
+        self.accept(".")  # a sentence's end, inside Wikipedia's braces
+        closer = self.close_bracket()
         if opener.kind == "⟨":
             if len(entries) != 2:
                 self.fail("an inner product takes two vectors, as in ⟨w, x⟩", opener, closer)
-            return self.tree("call", ("dot", {}), tuple(entries), opener.start)
+            return self.tree("call", ("dot", {}), *entries, first=opener)
         if len(entries) > 1 or (opener.kind == "[" and is_list):
-            return self.tree("vector", None, tuple(entries), opener.start)
+            return self.vector(entries, opener)
         entries[0].start, entries[0].end = opener.start, closer.end
         return entries[0]
 
     def _bars(self) -> Walk[Syntax]:
-        opener = self.enter()
-        is_double = self.rest[-1].kind == "|" and not self.rest[-1].spaced
+        """Parse an absolute value |x|, or a norm ‖x‖ with an optional subscript."""
+        opener = self.open_bracket()
+        is_double = self.next.kind == "|" and not self.next.spaced
         inside: Syntax = yield self.expression()
-        self.leave()
+        self.close_bracket()
         if opener.kind == "|":
             if not (is_double and inside.detail is ops.absolute):
-                return self.tree("op", ops.absolute, (inside,), opener.start)
+                return self.op(ops.absolute, inside, first=opener)
             inside = inside.parts[0]  # ||x||
         detail: tuple[str, dict[str, int]] = ("norm", {})
-        if self.takes("_"):
+        if self.accept("_"):
             order = yield self._script()
             if order.key == "F":
                 detail = ("frobenius", {})
@@ -89,94 +89,95 @@ class Atoms(Calls):
                 self.fail("a norm's subscript is a whole number or F", order)
             elif order.detail != 2:
                 detail = ("norm", {"ord": int(order.detail)})
-        return self.tree("call", detail, (inside,), opener.start)
+        return self.tree("call", detail, inside, first=opener)
 
     def _script(self) -> Walk[Syntax]:
-        """An argument as TeX takes it: a group, or else one character."""
-        if self.rest[-1].kind in ("number", "word") and not self.is_command(self.rest[-1]):
-            self.cut(2 if re.match(r"\d\.$|\w[\u0300-\u036f]", self.rest[-1].text) else 1)
-        token = self.settle()
-        tree: Syntax = (self.name(self.take()) if token.kind == "name" else self.leaf()) or (
-            yield self.atom()
-        )
-        return tree
+        """Parse an argument as TeX does: a group in braces, or else a single character."""
+        if self.next.kind in ("number", "word") and not self.is_command(self.next):
+            self.cut(2 if re.match(r"\d\.$|\w[\u0300-\u036f]", self.next.text) else 1)
+        return self.script_operand()
 
     def _fraction(self) -> Walk[Syntax]:
+        r"""Parse \frac{a}{b}. A mixed number such as 2\frac12 is refused as ambiguous."""
         before, command = self.last, self.take()
         above, below = (yield self._script()), (yield self._script())
         if before.kind == above.kind == below.kind == "number":
             whole, part = before.text, f"{above.detail:g}/{below.detail:g}"
             self.refuse_both((f"({whole} + {part})", f"{whole}*{part}"), before, self.last)
-        return self.tree("op", ops.div, (above, below), command.start)
+        return self.op(ops.div, above, below, first=command)
 
     def _root(self) -> Walk[Syntax]:
+        r"""Parse \sqrt{x} or \sqrt[n]{x}."""
         command = self.take()
-        degree = (yield self._brackets()) if self.rest[-1].kind == "[" else None
+        degree = (yield self._brackets()) if self.next.kind == "[" else None
         radicand = yield self._script()
         if degree is None:
-            return self.tree("op", ops.sqrt, (radicand,), command.start)
-        exponent = self.tree("op", ops.div, (self.constant(1.0), degree), command.start)
-        return self.tree("op", ops.power, (radicand, exponent), command.start)
+            return self.op(ops.sqrt, radicand, first=command)
+        exponent = self.op(ops.div, self.constant(1.0), degree, first=command)
+        return self.op(ops.power, radicand, exponent, first=command)
 
     def _cases(self) -> Walk[Syntax]:
-        opener = self.enter()
+        """Parse a LaTeX cases environment into nested if-else trees."""
+        opener = self.open_bracket()
         rows: list[tuple[Syntax, Syntax]] = []
         tail: tuple[Syntax, ...] = ()
-        while not (tail or (rows and self.rest[-1].text.startswith("\\end"))):
+        while not (tail or (rows and self.next.ends_environment)):
             value = yield self.expression()
-            while self.takes(",", "&", ":", "if", "for", "when"):
+            while self.accept(",", "&", ":", "if", "for", "when"):
                 pass
-            if self.takes("otherwise", "else"):
+            if self.accept("otherwise", "else"):
                 tail = (value,)
             else:
                 rows.append(((yield self.test()), value))
-            self.takes(",", ".", ";")
-            if not self.takes("\\\\"):
+            self.accept(",", ".", ";")
+            if not self.accept("\\\\"):
                 break
-        self.leave()
+        self.close_bracket()
         for row in reversed(rows):
-            tail = (self.tree("cases", None, row + tail, opener.start),)
+            tail = (self.tree("cases", None, *row, *tail, first=opener),)
         return tail[0]
 
     def _matrix(self) -> Walk[Syntax]:
-        opener = self.enter()
+        """Parse a LaTeX matrix. One column gives a vector, and one row a transposed vector."""
+        opener = self.open_bracket()
         rows = [[(yield self.expression())]]
-        while self.takes("&", "\\\\") and not self.rest[-1].text.startswith("\\end"):
+        while self.accept("&", "\\\\") and not self.next.ends_environment:
             if self.last.kind != "&":
                 rows.append([])
             rows[-1].append((yield self.expression()))
-        self.leave()
+        self.close_bracket()
         if all(len(row) == 1 for row in rows):
-            return self.tree("vector", None, tuple(row[0] for row in rows), opener.start)
-        vectors = tuple(self.tree("vector", None, tuple(row), opener.start) for row in rows)
+            return self.vector([row[0] for row in rows], opener)
+        vectors = [self.vector(row, opener) for row in rows]
         if len(vectors) == 1:
-            return self.tree("transpose", "ᵀ", vectors, opener.start)
-        return self.tree("vector", None, vectors, opener.start)
+            return self.tree("transpose", "ᵀ", *vectors)
+        return self.vector(vectors, opener)
 
     def _series(self) -> Walk[Syntax]:
+        """Parse a sum ∑ or a product ∏, with its counters, bounds and term."""
         sign = self.take()
         kind, counters, bounds = "prod" if sign.kind == "∏" else "sum", [], []
-        if sign.kind == "∑" and self.rest[-1].kind == "(" and not self.rest[-1].spaced:
+        if sign.kind == "∑" and self.next.kind == "(" and not self.next.spaced:
             self.rest.append(sign._replace(kind="name", text="sum"))
             if self.has_commas():
                 called: Syntax = yield self.call()
                 return called
             self.rest.pop()
         left_out = None
-        if self.takes("_"):
-            if self.rest[-1].kind == "{":
-                self.enter()
+        if self.accept("_"):
+            if self.next.kind == "{":
+                self.open_bracket()
                 counters.append(self._counter())
-                while self.takes(",") or self.rest[-1].kind == "word":
+                while self.accept(",") or self.next.kind == "word":
                     counters.append(self._counter())
-                if self.takes("="):
+                if self.accept("="):
                     bounds.append((yield self.sum()))
-                elif self.takes("≠"):
+                elif self.accept("≠"):
                     left_out = yield self.sum()
-                self.leave()
+                self.close_bracket()
             else:
                 counters.append(self._counter())
-            if self.takes("^"):
+            if self.accept("^"):
                 upper = yield self._script()
                 bounds = [*(bounds or [self.constant(1.0)]), upper]
             if len(bounds) == 1:
@@ -189,23 +190,24 @@ class Atoms(Calls):
             self.fail(two_ways(f"∏({above}/{below})", f"(∏{above})/{below}"), sign, term)
         if left_out:
             counter = Syntax("counter", counters[-1], (), sign.start, sign.end)
-            test = self.tree("condition", "≠", (counter, left_out), sign.start)
+            test = self.tree("condition", "≠", counter, left_out, first=sign)
             neutral = self.constant(float(kind == "prod"))
-            term = self.tree("cases", None, (test, term, neutral), sign.start)
+            term = self.tree("cases", None, test, term, neutral, first=sign)
         if not counters:
-            return self.tree("call", (kind, {}), (term,), sign.start)
+            return self.tree("call", (kind, {}), term, first=sign)
         for letter in reversed(counters):
-            term = self.tree("series", (kind, letter), (term, *bounds), sign.start)
+            term = self.tree("series", (kind, letter), term, *bounds, first=sign)
         return term
 
     def _counter(self) -> str:
-        if self.rest[-1].kind != "word":
-            self.fail("a sum counts with a letter, as in ∑_i or ∑_{i=1}^{n}", self.rest[-1])
+        """Take the letter that a sum counts with."""
+        if self.next.kind != "word":
+            self.fail("a sum counts with a letter, as in ∑_i or ∑_{i=1}^{n}", self.next)
         self.cut(1)
         return self.take().text
 
     def is_index(self, base: Syntax) -> bool:
-        """Whether the [ that comes next picks entries, as in x[0], or holds a factor."""
+        """Whether the next [ indexes `base`, as in x[0], or opens a factor, as in x[2y]."""
         if base.kind == "number" or self.last.kind == "}":
             return False
         inside = list(itertools.takewhile(lambda x: x.kind != "]", self.rest[-2:-40:-1]))
@@ -216,17 +218,18 @@ class Atoms(Calls):
         return bool(re.fullmatch("[-+:,x]*", kinds)) and "xx" not in kinds and not has_function
 
     def index(self, base: Syntax) -> Walk[Syntax]:
-        self.enter()
+        """Parse the indices and slices in brackets after `base`, as in W[0, 1:]."""
+        self.open_bracket()
         parts = [base]
-        while len(parts) == 1 or self.takes(","):
-            first: Token = self.rest[-1]
+        while len(parts) == 1 or self.accept(","):
+            first: Token = self.next
             ends: list[Syntax | None] = []
-            while not ends or (len(ends) < 3 and self.takes(":")):
-                is_left_out = self.rest[-1].kind == ":" or (ends and self.rest[-1].kind in ",]")
+            while not ends or (len(ends) < 3 and self.accept(":")):
+                is_left_out = self.next.kind == ":" or (ends and self.next.kind in ",]")
                 ends.append(None if is_left_out else (yield self.sum()))
             written = tuple(x for x in ends if x)
             if len(ends) > 1:
-                written = (self.tree("slice", [bool(x) for x in ends], written, first.start),)
+                written = (self.tree("slice", [bool(x) for x in ends], *written, first=first),)
             parts += written
-        self.leave()
-        return self.tree("index", None, tuple(parts), base.start)
+        self.close_bracket()
+        return self.tree("index", None, *parts, first=base)

@@ -8,17 +8,19 @@ from abc import ABC, abstractmethod
 from microgrid import ops
 from microgrid.custom_ops import operand_signature
 from microgrid.formula.cursor import TRUTHS, Cursor
-from microgrid.formula.errors import curable, two_ways
-from microgrid.formula.functions import COMPOSITES, Function, is_contested
+from microgrid.formula.errors import Span, curable, two_ways
+from microgrid.formula.functions import COMPOSITES, Function, is_shadowed
 from microgrid.formula.names import key, parts
 from microgrid.formula.scope import CONSTANTS
 from microgrid.formula.tokens import Token, number
-from microgrid.formula.tree import Syntax, Walk, finish
+from microgrid.formula.tree import Syntax, Walk, run_walk
 from microgrid.operation import Op
 
 OPENERS = ("(", "[", "{")
+# Ops that take any number of operands. Given one array, each becomes the reduction named here.
 FOLDS: dict[Function, str] = {ops.maximum: "max", ops.minimum: "min", ops.total: "sum"}
 FOLDS |= {ops.TABLE["logsumexp"]: "logsumexp"}
+# The keywords that array functions accept, from NumPy's or PyTorch's spelling to ours.
 OPTIONS = {"axis": "axis", "dim": "axis", "keepdims": "keepdims", "keepdim": "keepdims"}
 OPTIONS |= {"ord": "ord"}
 # A number in brackets that ends a line, or a bracket that a wide space sets apart.
@@ -30,6 +32,11 @@ FUNCTION_LETTERS = ("f", "g", "h", "l", "σ", "ζ", "Ω", "φ", "ψ", "Φ")
 
 
 class Calls(Cursor, ABC):
+    """The part of the parser that reads names and function calls.
+
+    The abstract methods are the grammar's other rules, which an argument may need.
+    """
+
     @abstractmethod
     def expression(self) -> Walk[Syntax]: ...
     @abstractmethod
@@ -44,40 +51,52 @@ class Calls(Cursor, ABC):
     def atom(self) -> Walk[Syntax]: ...
 
     def constant(self, number: float) -> Syntax:
+        """Return a tree for a number, placed at the token that was taken last."""
         return Syntax("number", number, (), self.last.start, self.last.end)
 
+    def vector(self, entries: list[Syntax], first: Span) -> Syntax:
+        return self.tree("vector", None, *entries, first=first)
+
+    def leaf(self) -> Syntax | None:
+        """Parse a number or a variable if one comes next. Otherwise return None."""
+        kind = self.split_next().kind
+        if kind == "number":
+            return self.constant(number(self.take().text))
+        return self.name(self.take()) if kind == "name" and not self.is_call() else None
+
     def name(self, token: Token) -> Syntax:
+        """Return the tree for a name: a sum's counter, an array's entry, or a variable."""
         scope, text = self.scope, token.text
         if text in scope.counters:
             return Syntax("counter", text, (), token.start, token.end)
         if entry := scope.entry(text):
-            array, indices = entry[0], [self._script_of(token, x) for x in entry[1]]
+            array, indices = entry[0], [self._subscript_tree(token, x) for x in entry[1]]
             if [x.kind for x in indices] == ["counter"] and (members := scope.members(array)):
                 named = (self._variable(x, token) for x in members)
-                return self.tree("member", key(array), (*indices, *named), token.start)
-            return self.tree("entry", None, (self._variable(array, token), *indices), token.start)
+                return self.tree("member", key(array), *indices, *named, first=token)
+            return self.tree("entry", None, self._variable(array, token), *indices, first=token)
         return self._variable(text, token)
 
-    def _script_of(self, word: Token, script: str) -> Syntax:
-        """Read a subscript, which came as a part of this word."""
+    def _subscript_tree(self, word: Token, script: str) -> Syntax:
+        """Parse `script`, a subscript that the tokenizer kept as part of `word`."""
         last = self.last
         self.rest += reversed(self._retokenized(word, f"{{{script}}}"))
-        tree, self.last = finish(self.atom()), last
+        tree, self.last = run_walk(self.atom()), last
         return tree
 
     def _variable(self, text: str, at: Token) -> Syntax:
         return Syntax("name", (self.scope.variable(text) or key(text), text), (), at.start, at.end)
 
     def is_call(self) -> bool:
-        """Whether the name that comes next is a function. A variable may have a function's name."""
-        text, following = self.rest[-1].text, self.rest[-2]
+        """Whether the next name is a function being called, and not a variable of that name."""
+        text, following = self.next.text, self.after_next
         if following.kind == "(" and text in self.headers:
-            self.fail(f"{text}(…) = only labels a result, and cannot be called", self.rest[-1])
+            self.fail(f"{text}(…) = only labels a result, and cannot be called", self.next)
         if not self.scope.function(text):
             if following.kind == "(" and self.has_commas() and not self.scope.variable(text):
-                self.unknown_function(self.rest[-1])
+                self.unknown_function(self.next)
             if self.scope.runs == "letters" and key(text) not in self.scope.valued:
-                self._check_factor(self.rest[-1])
+                self._check_factor(self.next)
             return False
         if following.kind == "(":
             return True
@@ -86,12 +105,15 @@ class Calls(Cursor, ABC):
         if key(text) == "σ":  # without brackets, it is a standard deviation
             if following.kind == "^":
                 return self.scope.runs != "whole" and self.rest[-4].kind == "("
-            return following.kind in OPENERS and not self.is_command(self.rest[-1])
-        is_command = self.is_command(self.rest[-1]) and following.kind in ("-", "|", "‖")
+            return following.kind in OPENERS and not self.is_command(self.next)
+        is_command = self.is_command(self.next) and following.kind in ("-", "|", "‖")
         return following.kind in ("^", "_") or is_command or self.starts_operand(2)
 
     def _check_factor(self, name: Token) -> None:
-        """a(x + 1) is a product, but a(x), φ(x + 1), E[x] and max_j x apply a function."""
+        """Refuse a name that looks like a call of an unknown function.
+
+        a(x + 1) is a product, but a(x), φ(x + 1), E[x] and max_j x probably apply a function.
+        """
         stem, kinds = key(parts(name.text).stem), [x.kind for x in self.rest[-2:-5:-1]]
         is_function = stem in FUNCTION_LETTERS or (
             len(stem) > 1 and stem.isascii() and stem.isalpha()
@@ -109,7 +131,7 @@ class Calls(Cursor, ABC):
             raise curable(problem, self.text, name, [name.text], rewrites=rewrites)
 
     def has_commas(self) -> bool:
-        """Whether the bracket after the next token holds a list."""
+        """Whether the brackets after the next token hold several items, separated by commas."""
         depth = 0
         for ahead in range(2, min(len(self.rest), 200)):
             kind = self.rest[-ahead].kind
@@ -119,77 +141,89 @@ class Calls(Cursor, ABC):
         return False
 
     def call(self) -> Walk[Syntax]:
+        """Parse a function call, with any exponent or base: sin(x), sin² x or log_2 x."""
         name = self.take()
         if name.kind == "library" and key(name.text) in CONSTANTS:
             return self.constant(CONSTANTS[key(name.text)])
         function = self.scope.function(name.text) or self.unknown_function(name)
-        if name.kind != "library" and is_contested(name.text):
+        if name.kind != "library" and is_shadowed(name.text):
             self.fail(
                 f"{name.text} is both built in and an op from define_op. Write mg.{name.text}(…) "
                 f"for the built-in one, or define yours under another name, such as my_{name.text}",
                 name,
             )
-        if self.rest[-1].kind == "_" or name.text in ("max_", "min_"):
-            self.fail(f"{name.text} takes no subscript here", self.rest[-1])
+        if self.next.kind == "_" or name.text in ("max_", "min_"):
+            self.fail(f"{name.text} takes no subscript here", self.next)
         exponent = None
-        if self.takes("^"):
+        if self.accept("^"):
             exponent = yield self._exponent_of_function()
             if not self.starts_operand():  # it was a variable
-                return self.tree("op", ops.power, (self.name(name), exponent), name.start)
+                return self.op(ops.power, self.name(name), exponent, first=name)
             if exponent.detail is ops.neg:
                 inverse = f"arc{name.text}"
                 other = f"{inverse}(…)" if self.scope.function(inverse) else "the inverse itself"
                 self.fail(two_ways(other, f"{name.text}(…)^{self.quote(exponent)}"), name, exponent)
-        first, second = self.rest[-1], self.rest[-2]
-        if (first.kind, second.kind) == ("number", "(") and not (first.spaced or second.spaced):
+        first, second = self.next, self.after_next
+        if first.kind == "number" and second.kind == "(" and not (first.spaced or second.spaced):
             readings = f"{name.text}^{first.text}(…)", f"{name.text}({first.text}(…))"
             self.fail(two_ways(*readings), name, first)
-        is_unseen = self.is_command(name) and first.kind == "{"  # TeX hides braces
-        is_coefficient = is_unseen and (second.kind, self.rest[-3].kind) == ("number", "}")
+        in_tex_braces = self.is_command(name) and first.kind == "{"  # which TeX does not print
+        is_coefficient = in_tex_braces and second.kind == "number" and self.rest[-3].kind == "}"
         if first.kind in OPENERS and not is_coefficient:
             tree: Syntax = yield self._arguments(name, function, [])
-            if is_unseen and self.text[self.last.start - 1] != ")":
-                if self.rest[-1].kind == "^":
+            if in_tex_braces and self.text[self.last.start - 1] != ")":
+                if self.next.kind == "^":
                     readings = f"{name.text}(x^n)", f"{name.text}(x)^n"
-                    self.fail(two_ways(*readings), name, self.rest[-1])
-                if self.starts_operand() and self.settle().kind == "name" and not self.is_call():
+                    self.fail(two_ways(*readings), name, self.next)
+                if (
+                    self.starts_operand()
+                    and self.split_next().kind == "name"
+                    and not self.is_call()
+                ):
                     yield self._refuse_argument(name, tree.parts[0], "*")
         else:
             tree = self._applied(name, function, [(yield self._bare_argument(name))], {})
         if base := self.scope.base_of_logarithm(name.text):
-            of = self._script_of(name, unicodedata.normalize("NFKC", base))
-            divisor = self.tree("op", ops.log, (of,), name.start)
-            tree = self.tree("op", ops.div, (tree, divisor), name.start)
-        return self.tree("op", ops.power, (tree, exponent), name.start) if exponent else tree
+            of = self._subscript_tree(name, unicodedata.normalize("NFKC", base))
+            divisor = self.op(ops.log, of, first=name)
+            tree = self.op(ops.div, tree, divisor, first=name)
+        return self.op(ops.power, tree, exponent, first=name) if exponent else tree
 
     def _exponent_of_function(self) -> Walk[Syntax]:
-        if self.takes("-"):
-            start = self.last.start
-            return self.tree("op", ops.neg, ((yield self._exponent_of_function()),), start)
-        token = self.settle()
-        if token.kind == "number":
-            self.take()
-            return self.constant(number(token.text))
-        tree: Syntax = self.name(self.take()) if token.kind == "name" else (yield self.atom())
+        """Parse the exponent between a function and its argument, as in sin^2 x."""
+        if self.accept("-"):
+            minus = self.last
+            return self.op(ops.neg, (yield self._exponent_of_function()), first=minus)
+        tree: Syntax = yield self.script_operand()
+        return tree
+
+    def script_operand(self) -> Walk[Syntax]:
+        """Parse one number, name or atom. A name here is never a function call."""
+        is_name = self.split_next().kind == "name"
+        tree: Syntax = self.name(self.take()) if is_name else self.leaf() or (yield self.atom())
         return tree
 
     def method(self, receiver: Syntax) -> Walk[Syntax]:
+        """Parse what follows a dot, as in x.T or x.sum(axis=0)."""
         dot, name = self.take(), self.take()
         if name.text == "T":
-            return self.tree("transpose", ".T", (receiver,), receiver.start)
+            return self.tree("transpose", ".T", receiver)
         function = self.scope.function(name.text)
-        if function is None or self.rest[-1].kind != "(":
+        if function is None or self.next.kind != "(":
             self.fail(f"cannot read .{name.text}: for a product, write * in place of the dot", dot)
         tree: Syntax = yield self._arguments(name._replace(kind="library"), function, [receiver])
         tree.start = receiver.start
         return tree
 
     def _bare_argument(self, name: Token) -> Walk[Syntax]:
-        """The 2x of sin 2x. It ends at an operator, or at the next function."""
+        """Parse an argument without brackets, such as the 2x of sin 2x.
+
+        It ends at an operator or at the next function.
+        """
         tree: Syntax = yield self.factor()
         is_coefficient = tree.kind == "number"  # so far, as in sin 2πt or sin ω t
-        while self.starts_operand() and self.settle() and not self.starts_function():
-            following = self.rest[-1]
+        while self.starts_operand() and self.split_next() and not self.starts_function():
+            following = self.next
             is_plain = following.kind == "name" and following.text != "e"
             is_greek = self.last.kind == "name" and "α" <= key(self.last.text) <= "ω"
             if tree.kind != "number" and not (
@@ -197,8 +231,8 @@ class Calls(Cursor, ABC):
             ):
                 yield self._refuse_argument(name, tree, "*")
             self.check_juxtaposition()
-            tree = self.tree("product", "", (tree, (yield self.factor())), tree.start)
-        sign, following = self.rest[-1], self.rest[-2]
+            tree = self.tree("product", "", tree, (yield self.factor()))
+        sign, following = self.next, self.after_next
         is_tight = not (sign.spaced or following.spaced) and not self.is_command(sign)
         is_scaled = sign.kind == "/" and following.kind == "number"
         if sign.kind in "*/·×" and (is_tight or is_scaled) and not self.starts_function(2):
@@ -206,13 +240,18 @@ class Calls(Cursor, ABC):
         return tree
 
     def _refuse_argument(self, name: Token, near: Syntax, sign: str) -> Walk[None]:
+        """Raise an error, since the next factor could be inside or outside the argument."""
         first, second = self.quote(near), self.quote((yield self.factor()))
         readings = f"{name.text}({first}{sign}{second})", f"{name.text}({first}){sign}{second}"
         self.refuse_both(readings, name, self.last)
 
     def check_juxtaposition(self) -> None:
-        """A number after a factor is as likely a fallen exponent, an index, or more digits."""
-        before, token = self.last, self.settle()
+        """Refuse a next factor that is probably not meant as a product with the last one.
+
+        For example, a number after a factor may be an exponent that pasting flattened, an
+        equation's number, or more digits.
+        """
+        before, token = self.last, self.split_next()
         if token.text.startswith("_") and not token.spaced:
             self.unexpected(token)
         if re.fullmatch(r".*_[i-n] [i-n]", f"{before.text} {token.text}") and not token.spaced:
@@ -222,16 +261,17 @@ class Calls(Cursor, ABC):
             raise curable(problem, self.text, token._replace(end=aside.end()), rewrites=[""])
         if token.kind != "number":
             return
-        if before.kind == "number" and self.open and self.open[-1].kind == "[":
-            self.fail("the entries of a vector are parted by commas, as in [1, 2]", token)
         if before.kind != "number":
             readings = (f"{self.quote(before)}{sign}{token.text}" for sign in "^*")
             self.fail(two_ways(*readings), token)
+        if self.is_inside("["):
+            self.fail("the entries of a vector are parted by commas, as in [1, 2]", token)
         joined = before.text + (token.text if token.text.isascii() else f" + {token.text}")
         self.fail(two_ways(joined, f"{before.text}*{token.text}"), token)
 
     def refuse_decimal_comma(self) -> None:
-        before, comma, after = self.last, self.rest[-1], self.rest[-2]
+        """Raise an error if the next comma stands between digits, as in 1,5 or 1,000."""
+        before, comma, after = self.last, self.next, self.after_next
         if (
             before.text.isdecimal()
             and after.text.isdecimal()
@@ -242,11 +282,12 @@ class Calls(Cursor, ABC):
             self.fail(f"for a decimal, write {before.text}.{after.text}; a list is [a, b]", comma)
 
     def _arguments(self, name: Token, function: Function, operands: list[Syntax]) -> Walk[Syntax]:
-        opener, is_spaced = self.enter(), False
+        """Parse a call's bracketed arguments, add them to `operands`, and return the call."""
+        opener, is_spaced = self.open_bracket(), False
         named: dict[str, Syntax] = {}
-        while not (operands and self.last is opener and self.rest[-1].kind == ")"):
-            keyword = self.rest[-1]
-            if keyword.kind == "word" and self.rest[-2].kind == "=":
+        while not (operands and self.last is opener and self.next.kind == ")"):
+            keyword = self.next
+            if keyword.kind == "word" and self.after_next.kind == "=":
                 if keyword.text in named:
                     self.fail(f"{name.text} cannot take {keyword.text}= twice", keyword)
                 self.take(), self.take()
@@ -256,52 +297,56 @@ class Calls(Cursor, ABC):
                 self.fail("an argument with no name cannot follow one with a name", keyword)
             else:
                 operands.append((yield self.expression()))
-            if self.rest[-1].kind != ",":
+            if self.next.kind != ",":
                 break
             if is_spaced:  # as in max(x, 0,5)
                 self.refuse_decimal_comma()
             self.take()
-            is_spaced = self.rest[-1].spaced
-        self.leave()
+            is_spaced = self.next.spaced
+        self.close_bracket()
         if opener.kind == "[" and len(operands) > 1 and function not in FOLDS:
-            operands = [self.tree("vector", None, tuple(operands), opener.start)]
+            operands = [self.vector(operands, opener)]
         return self._applied(name, function, operands, named)
 
     def _applied(
         self, name: Token, function: Function, operands: list[Syntax], named: dict[str, Syntax]
     ) -> Syntax:
+        """Return the tree that applies a function to these arguments, after checking them."""
         if function in FOLDS and len(operands) == 1:
             function = FOLDS[function]
         elif function in FOLDS and name.kind == "library" and name.text in FOLDS.values():
             self.fail(two_ways(f"{name.text}(a, b)", f"{name.text}(a, axis=b)"), name, self.last)
         elif function in (ops.maximum, ops.minimum):
             while len(operands) > 2:
-                operands[:2] = [self.tree("op", function, tuple(operands[:2]), name.start)]
+                operands[:2] = [self.op(function, *operands[:2], first=name)]
         if isinstance(function, Op):
-            return self._op(name, function, operands, named)
+            return self._applied_op(name, function, operands, named)
         if function in ("array", "tensor") and len(operands) == 1 and not named:
             return operands[0]
         if function == "where" and len(operands) == 3 and operands[0].kind == "condition":
-            return self.tree("cases", None, tuple(operands), name.start)
+            return self.tree("cases", None, *operands, first=name)
         if function not in COMPOSITES:
             example = "x > 0, x, 0" if function == "where" else "[1, 2]"
             self.fail(f"write {function} as in {function}({example})", name, self.last)
         parameters = inspect.signature(COMPOSITES[function]).parameters
         needed = [x for x in parameters if x not in OPTIONS]
         if len(operands) != len(needed):
-            if len(needed) > 1 or "axis" not in parameters or operands[-1:] == [] or named:
+            if len(needed) > 1 or "axis" not in parameters or not operands or named:
                 self._refuse_count(name, needed, operands)
             if operands[-1].kind == "number" and len(operands) == 2:
                 self.fail(two_ways(f"{name.text}([a, b])", f"{name.text}(a, axis=b)"), name)
-            operands = [self.tree("vector", None, tuple(operands), operands[0].start)]
+            operands = [self.vector(operands, operands[0])]
         options = {}
         for keyword, tree in named.items():
             if OPTIONS.get(keyword) not in parameters:
                 self.fail(f"{name.text} cannot take {keyword}= here", tree)
             options[OPTIONS[keyword]] = self._whole_number(tree)
-        return self.tree("call", (function, options), tuple(operands), name.start)
+        return self.tree("call", (function, options), *operands, first=name)
 
-    def _op(self, name: Token, op: Op, operands: list[Syntax], named: dict[str, Syntax]) -> Syntax:
+    def _applied_op(
+        self, name: Token, op: Op, operands: list[Syntax], named: dict[str, Syntax]
+    ) -> Syntax:
+        """Return the tree that applies a scalar op, with its default arguments filled in."""
         count = len(operands)
         optional = list(op.defaults.items())[count - 1 :] if count else []
         operands += [named.pop(x, self.constant(default)) for x, default in optional]
@@ -314,9 +359,10 @@ class Calls(Cursor, ABC):
                 signature.bind(*operands)
             except TypeError:
                 self._refuse_count(name, list(signature.parameters), operands[:count])
-        return self.tree("op", op, tuple(operands), name.start)
+        return self.op(op, *operands, first=name)
 
     def _refuse_count(self, name: Token, wanted: list[str], operands: list[Syntax]) -> None:
+        """Raise the error for a call with the wrong number of arguments."""
         hint = ""
         if decimal := re.search(r"\b(\d+),(\d+)", self.text[name.start : self.last.end]):
             hint = f": for a decimal, write {decimal[1]}.{decimal[2]}"
@@ -326,6 +372,7 @@ class Calls(Cursor, ABC):
         self.fail(problem + hint, name, self.last)
 
     def _whole_number(self, tree: Syntax) -> int:
+        """Return the integer written for an option, as in axis=-1 or keepdims=True."""
         sign, size = (-1, tree.parts[0]) if tree.detail is ops.neg else (1, tree)
         if size.kind == "name" and size.detail[1] in TRUTHS:
             return TRUTHS[size.detail[1]]

@@ -1,4 +1,4 @@
-"""A program run on numbers, Values or arrays of either."""
+"""Run a formula's program on numbers, Values, or arrays of either."""
 
 import functools
 import math
@@ -29,6 +29,7 @@ CONDITIONS: dict[str, Callable[[Any, Any], Any]] = {
     "and": operator.and_,
     "or": operator.or_,
 }
+# The missing "otherwise" branch of cases. Choosing it raises a DomainError.
 _uncovered = Op(
     "cases",
     lambda x: math.sqrt(-1.0),
@@ -39,17 +40,19 @@ _uncovered = Op(
 
 
 def evaluate(program: Program, given: Mapping[str, Any]) -> Any:
+    """Run a program on the given inputs, which are keyed by `names.key`, and return its result."""
     run = _Run(program)
     for key, argument in given.items():
         if isinstance(argument, list | tuple | np.ndarray):
             argument = _as_array(argument)
-        run.in_graph = run.in_graph or isinstance(argument, Value | Array)
+        run.in_graph |= isinstance(argument, Value | Array)
         run.slots[program.inputs[key]] = argument
     result = run.code(program.code)
     return float(result) if type(result) is np.float64 else result
 
 
 def _as_array(numbers: Any) -> Any:
+    """Convert to an Array if any entry is a Value, and otherwise to a NumPy array of floats."""
     if isinstance(numbers, Array):
         return numbers
     array = np.asarray(numbers)
@@ -59,6 +62,7 @@ def _as_array(numbers: Any) -> Any:
 
 
 def _whole(number: Any) -> int:
+    """Return an index or a bound as an int. Raise ValueError if it is not a whole number."""
     plain = number.data if isinstance(number, Value) else number
     if np.ndim(plain) or not float(plain).is_integer():
         raise ValueError("an index or a bound is one whole number")
@@ -66,20 +70,22 @@ def _whole(number: Any) -> int:
 
 
 def _ndim(x: Any) -> int:
+    """Return the number of axes of an array, or 0 for anything else. Faster than `np.ndim`."""
     return x.ndim if isinstance(x, np.ndarray) else 0
 
 
 class _Run:
-    """It has a method for each kind of tree but `op`."""
+    """One evaluation of a program. Each kind of tree but "op" is run by the method of that name."""
 
     def __init__(self, program: Program) -> None:
         self.program = program
         self.slots = program.slots.copy()
-        self.in_graph = False
-        self.rows: set[int] = set()  # the slots of vectors that lie on their side, as xᵀ does
+        self.in_graph = False  # whether any input is a Value
+        self.rows: set[int] = set()  # the slots that hold row vectors, such as xᵀ
         self.terms = 0
 
     def code(self, code: Code) -> Any:
+        """Run a list of instructions, and return the value of its output slot."""
         slots, has_rows = self.slots, self.program.has_rows
         for step in code.instructions:
             tree, operands = step.tree, [slots[i] for i in step.operands]
@@ -103,6 +109,7 @@ class _Run:
         return slots[code.output]
 
     def _gives_row(self, step: Instruction) -> bool:
+        """Whether the vector that an instruction produces is a row, and not a column."""
         is_row = [i in self.rows for i in step.operands]
         if step.tree.kind == "transpose":
             turns = bool(step.tree.detail != ".T")  # NumPy's .T leaves a vector as it is
@@ -112,10 +119,12 @@ class _Run:
         return any(is_row)
 
     def _quote(self, step: Instruction, part: int) -> str:
+        """Return the text of one of an instruction's operands, for a message."""
         tree = step.tree.parts[part]
         return brief(self.program.text[tree.start : tree.end].strip())
 
     def product(self, step: Instruction, a: Any, b: Any) -> Any:
+        """Multiply a and b: entry by entry, as matrices, or as a column times a row."""
         sign = step.tree.detail
         if sign in ("*", "⊙") or not (_ndim(a) and _ndim(b)):
             return ops.mul(a, b)
@@ -132,6 +141,7 @@ class _Run:
         return matrix_product(a, b)
 
     def transpose(self, step: Instruction, x: Any, *exponent: Any) -> Any:
+        """Transpose x. If a variable T was passed as `exponent`, raise a number to that power."""
         if exponent and _ndim(x):
             base = self._quote(step, 0)
             raise ValueError(two_ways(f"{base}^\\top for the transpose", f"({base}^T) for a power"))
@@ -143,6 +153,7 @@ class _Run:
         return transpose(x)
 
     def inverse(self, step: Instruction, x: Any, exponent: float) -> Any:
+        """Return x to the power −1. A square matrix is refused, as its inverse may be meant."""
         if _ndim(x) == 2 and x.shape[0] == x.shape[1]:
             raise ValueError(
                 "this could be a matrix's inverse, which is not supported. "
@@ -151,19 +162,23 @@ class _Run:
         return ops.power(x, exponent)
 
     def call(self, step: Instruction, *operands: Any) -> Any:
+        """Call one of the array functions in `COMPOSITES`."""
         name, options = step.tree.detail
         return COMPOSITES[name](*operands, **options)
 
     def vector(self, step: Instruction, *entries: Any) -> Any:
+        """Stack numbers into a vector, or vectors into a matrix."""
         if len(set(map(np.shape, entries))) > 1:
             raise ValueError("the rows of a matrix must be of one length")
         return _as_array([np.asarray(x) if _ndim(x) else x for x in entries])
 
     def slice(self, step: Instruction, *ends: Any) -> Any:
+        """Build a slice from whichever of start, stop and step were written."""
         written = map(_whole, ends)
         return slice(*(next(written) if is_written else None for is_written in step.tree.detail))
 
     def index(self, step: Instruction, array: Any, *indices: Any) -> Any:
+        """Index an array with square brackets, which count from 0."""
         name = self._quote(step, 0)
         if not _ndim(array):
             problem = f"{name} is one number, so it has no entries"
@@ -176,6 +191,7 @@ class _Run:
             raise ValueError(f"{name} has {shape} entries, which [ ] counts from 0") from None
 
     def entry(self, step: Instruction, array: Any, *indices: Any) -> Any:
+        """Index an array with subscripts, which count from 0 or 1 as the formula's sums do."""
         (base, *parts), places = step.tree.parts, []
         if len(parts) > _ndim(array):
             raise ValueError(
@@ -193,10 +209,12 @@ class _Run:
         return array[tuple(places)]
 
     def length(self, step: Instruction, array: Any) -> float:
+        """Return the upper bound of a sum that runs along the whole of an array's axis."""
         axis, first = step.tree.detail
         return float((*np.shape(array), 1, 1, 1)[axis] - 1 + first)
 
     def member(self, step: Instruction, counter: float, *members: Any) -> Any:
+        """Return the one of w1, w2, … that w_i stands for at this value of the counter."""
         wanted = f"{step.tree.detail}{int(counter)}"
         for tree, member in zip(step.tree.parts[1:], members):
             if tree.key == wanted:
@@ -207,6 +225,7 @@ class _Run:
         return CONDITIONS[step.tree.detail](a, b)
 
     def cases(self, step: Instruction, condition: Any) -> Any:
+        """Evaluate the branch that the condition chooses, or choose entry by entry for arrays."""
         branches = [functools.partial(self.code, code) for code in step.inner]
         if len(branches) == 1:
             nowhere = np.zeros(condition.shape) if _ndim(condition) else 0.0
@@ -217,6 +236,7 @@ class _Run:
         return ops.identity(result) if type(result) is int else result
 
     def series(self, step: Instruction, *bounds: Any) -> Any:
+        """Evaluate the term of a ∑ or ∏ for each value of its counter, and combine the results."""
         counter, uses, term = step.inner
         counts = self._range(step, uses, [_whole(x) for x in bounds])
         self.terms += max(counts.stop - counts.start, 0)
@@ -231,6 +251,7 @@ class _Run:
         return functools.reduce(ops.mul, terms) if len(terms) > 1 else ops.mul(1.0, *terms or [1.0])
 
     def _range(self, step: Instruction, uses: list[SummedAxis], bounds: list[int]) -> range:
+        """Return the values of a sum's counter, from its bounds or the arrays that it indexes."""
         letter = step.tree.detail[1]
         lengths = set()
         for array, axis, is_subscript in uses:
@@ -258,6 +279,7 @@ class _Run:
 
 
 def _named(result: Any, label: str) -> Any:
+    """Return a statement's result as a Value or an Array with this label."""
     if isinstance(result, float):
         return Value(result, label)
     if isinstance(result, np.ndarray):

@@ -1,4 +1,4 @@
-"""The functions that a formula can call: the rows of the table, and a few on whole arrays."""
+"""The functions that a formula can call: the scalar ops, and some functions of whole arrays."""
 
 import functools
 from collections.abc import Callable
@@ -31,30 +31,33 @@ ALIASES = {
 def _softmax(x: Any, axis: int = -1) -> Any:
     from microgrid.nn import softmax  # here, since most formulas can do without that import
 
-    scores = softmax(_several(x, "softmax"), axis)
-    return scores if isinstance(scores, np.ndarray) else np.array(scores)
+    return np.asanyarray(softmax(_require_array(x, "softmax"), axis))
 
 
 def _log_softmax(x: Any, axis: int = -1) -> Any:
-    return x - logsumexp(_several(x, "log_softmax"), axis, keepdims=True)
+    return x - logsumexp(_require_array(x, "log_softmax"), axis, keepdims=True)
 
 
-def _several(x: Any, function: str) -> Any:
+def _require_array(x: Any, function: str) -> Any:
+    """Return x, or raise ValueError if it is one number and `function` needs an array."""
     if not np.ndim(x):
         raise ValueError(f"{function} takes a vector or a matrix, and this is one number")
     return x
 
 
 def _reduction(function: Callable[..., Any], of_one: Op | None = None) -> Callable[..., Any]:
+    """Wrap a reduction such as `np.sum` for formulas. `of_one` handles a single number."""
+
     def reduce(x: Any, axis: int | None = None, keepdims: int = 0) -> Any:
         if of_one and not np.ndim(x):
             return of_one(x)
-        return function(_several(x, function.__name__), axis=axis, keepdims=bool(keepdims))
+        return function(_require_array(x, function.__name__), axis=axis, keepdims=bool(keepdims))
 
     return reduce
 
 
 def _norm(x: Any, ord: int = 2) -> Any:
+    """Return the norm of a vector, of order `ord`, or the absolute value of a number."""
     if not np.ndim(x):
         return ops.absolute(x)
     if np.ndim(x) > 1:
@@ -67,7 +70,7 @@ def _norm(x: Any, ord: int = 2) -> Any:
 
 
 def _squared_norm(x: Any) -> Any:
-    """With no root to undo, it has a gradient at 0 too."""
+    """Return ‖x‖² as a sum of squares. With no square root, it has a gradient at 0 too."""
     return _norm(x) if np.ndim(x) > 1 else _sum_of_squares(x)
 
 
@@ -80,6 +83,7 @@ def _frobenius(x: Any) -> Any:
 
 
 def matrix_product(a: Any, b: Any) -> Any:
+    """Return a @ b, or the plain product if either is a number."""
     if not (np.ndim(a) and np.ndim(b)):
         return ops.mul(a, b)
     if a.shape[-1] != b.shape[-2:][0]:
@@ -98,6 +102,7 @@ def outer_product(a: Any, b: Any) -> Any:
 
 
 def transpose(x: Any) -> Any:
+    """Swap the last two axes of x. A vector or a number is returned unchanged."""
     return x.swapaxes(-1, -2) if np.ndim(x) > 1 else x
 
 
@@ -120,24 +125,23 @@ COMPOSITES: dict[str, Callable[..., Any]] = REDUCTIONS | {
     "sec": lambda x: ops.div(1.0, ops.cos(x)),
     "csc": lambda x: ops.div(1.0, ops.sin(x)),
 }
-Function = Op | str  # a row, or the name of one of the COMPOSITES or of a form such as `where`
+Function = Op | str  # an op, a key of COMPOSITES, or a special form such as "where"
 
 
 def functions() -> dict[str, Function]:
-    """Each function by its names. Where a user's op has a built-in's name, see `is_contested`."""
+    """Return every function that a formula can call, under each of its names."""
     return _functions(tuple(ops.TABLE.values()), tuple(DEFINED.values()))
 
 
 @functools.lru_cache(maxsize=1)
 def _functions(table: tuple[Op, ...], defined: tuple[Op, ...]) -> dict[str, Function]:
+    """Build the table of functions. It is cached until an op is defined or replaced."""
     rows = {op.name: op for op in table if op not in (ops.dot, ops.chosen)}
     found: dict[str, Function] = {x: x for x in (*COMPOSITES, "where", "array", "tensor")}
     found |= {alias: rows[name] for alias, name in ALIASES.items() if name in rows}
     for name, op in rows.items():
         if name.startswith("arc"):
-            inverse_of = name.removeprefix("arc")
-            found |= {f"a{inverse_of}": op, f"ar{inverse_of}": op}
-    for op in rows.values():
+            found |= {name.replace("arc", prefix, 1): op for prefix in ("a", "ar")}
         if op.symbol.isidentifier():
             found |= {op.symbol: op}
             if op.symbol.isascii():
@@ -145,6 +149,6 @@ def _functions(table: tuple[Op, ...], defined: tuple[Op, ...]) -> dict[str, Func
     return {op.name: op for op in defined} | found | rows
 
 
-def is_contested(word: str) -> bool:
+def is_shadowed(word: str) -> bool:
     """Whether a user's op and a built-in function both have this name."""
     return word in DEFINED and functions()[word] is not DEFINED[word]

@@ -1,4 +1,4 @@
-"""From typed values to a formula's inputs, for the command, the playground and sheets alike."""
+"""Convert typed values to a formula's inputs, for the command, the playground and sheets."""
 
 import contextlib
 import re
@@ -15,7 +15,9 @@ Leaf = Value | Array
 
 
 def read_value(name: str, typed: object) -> np.ndarray:
-    """Finite numbers, from numbers or from text such as 1/3, pi/4 or [1, -2].
+    """Return an input's value as an array of finite floats, or raise ValueError.
+
+    `typed` may be numbers, or text such as 1/3, pi/4 or [1, -2].
 
     >>> read_value("x", "[1/2, 2^3]").tolist()
     [0.5, 8.0]
@@ -34,14 +36,15 @@ def read_value(name: str, typed: object) -> np.ndarray:
 
 
 def _evaluated(text: str) -> Any:
-    # A formula may have = and #. In MATLAB and in what NumPy prints, [1 -2] is no difference.
+    """Evaluate text as a formula with no variables. Return [] for text that is no plain value."""
+    # Refuse = and #, which a formula allows, and [1 -2], which MATLAB reads as two entries.
     if re.search(r"[=#]|\[.*[\w.)] +[-+−]?[\w.(]", text):
         return []
     return parse(re.sub(r"(?<!\w)\[([^\[\],]+)\]", r"[\1,]", text))()  # to `parse`, [2] is 2
 
 
 def leaf(name: str, numbers: Any) -> Leaf:
-    """An input of the graph, labelled as the formula's own names are.
+    """Return a Value or an Array to use as an input, labelled as formulas label that name.
 
     >>> leaf("w₀", 2)
     Value(data=2.0, grad=0.0, label='w0')

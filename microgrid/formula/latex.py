@@ -1,4 +1,4 @@
-r"""LaTeX's ways to spell a character: \alpha is α, \hat{y} is ŷ, and \left( is a bracket.
+r"""Replace LaTeX commands by Unicode characters: \alpha is α, \hat{y} is ŷ, and \left( is (.
 
 Commands that have a structure, such as \frac and \begin{cases}, are left for the grammar.
 """
@@ -8,12 +8,15 @@ from collections.abc import Sequence
 
 from microgrid.symbolic.text import GREEK
 
-BREAK = "\N{INVISIBLE SEPARATOR}"  # ends a name as a space would, but sets nothing apart
+BREAK = "\N{INVISIBLE SEPARATOR}"  # ends a name, but does not count as a space
 KEYWORDS = ("if", "else", "and", "or", "for", "when", "otherwise", "where", "with")
 
 
 def _table(rows: str) -> dict[str, str]:
-    """Each line has a spelling, with ␣ for a blank and ∅ for a BREAK, and then its commands."""
+    """Parse a table into a dict from each command to its replacement.
+
+    Each line has a replacement, with ␣ for a space and ∅ for a BREAK, and then its commands.
+    """
     lines = (row.split() for row in rows.strip().splitlines())
     return {x: first.replace("␣", " ").replace("∅", BREAK) for first, *rest in lines for x in rest}
 
@@ -85,7 +88,10 @@ _LONGEST_NAME = 60
 
 
 def unicode_for(text: str) -> tuple[str, Sequence[int]]:
-    """The text with characters for commands, and the place in `text` of each, and of the end."""
+    """Return the text with its LaTeX commands replaced, and a map back to the original.
+
+    The map has the position in `text` of each character of the result, and then the text's length.
+    """
     if "\\" not in text and "$" not in text:
         return text, range(len(text) + 1)
     written: list[tuple[str, int]] = []
@@ -126,4 +132,5 @@ def unicode_for(text: str) -> tuple[str, Sequence[int]]:
 
 
 def _is_argument(written: list[tuple[str, int]], brace: int) -> bool:
+    """Whether the brace at this position opens a subscript, an exponent or a second argument."""
     return brace > 0 and written[brace - 1][0] in "^_}"

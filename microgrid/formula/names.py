@@ -1,4 +1,4 @@
-"""Names: what their spellings share, and how a run of letters comes apart into them."""
+"""Variable names: normalizing their spellings, and splitting a run of letters into names."""
 
 import functools
 import re
@@ -24,7 +24,7 @@ _BLANKS = re.compile(rf"[\s{BREAK}]")
 
 
 class Name(NamedTuple):
-    """W^{[1]}_{ij} has the stem W, the subscript ij and the layer [1]."""
+    """The parts of a name. W^{[1]}_{ij} has the stem W, the subscript ij and the layer [1]."""
 
     stem: str
     subscript: str
@@ -42,6 +42,7 @@ def without_blanks(name: str) -> str:
 
 
 def parts(name: str) -> Name:
+    """Split a name, in any spelling, into its stem, subscript and layer."""
     text = _LOWERED.sub(r"_\g<0>", without_blanks(unicode_for(name)[0])).replace("⁽", "^⁽")
     text = unicodedata.normalize("NFKC", text.replace("′", "'")).replace("−", "-")
     layer = _LAYER.search(text)
@@ -54,7 +55,7 @@ def parts(name: str) -> Name:
 
 @functools.lru_cache(maxsize=4096)
 def key(name: str) -> str:
-    r"""What the spellings of one variable share. Names that are drawn alike are alike.
+    r"""Return the canonical form of a name, which all spellings of one variable share.
 
     >>> [key(x) for x in ("w_{0}", "w₀", "theta_1", "hₜ₋₁", r"\hat{y}", "W^{[2]}_{ij}")]
     ['w0', 'w0', 'θ1', 'h_{t-1}', 'ŷ', 'W_ij^[2]']
@@ -70,19 +71,19 @@ def key(name: str) -> str:
 
 @functools.lru_cache(maxsize=4096)
 def spelling(name: str) -> str:
-    """A name as it can be a Python keyword argument, if it can: w₀ is w0, and w_{0} is w_0."""
+    """Return a name as a Python identifier if possible: w₀ is w0, and w_{0} is w_0."""
     flat = re.sub("[{}]", "", unicodedata.normalize("NFKC", name))
     return flat if flat.isidentifier() else key(name)
 
 
 @functools.lru_cache(maxsize=4096)
 def label(name: str) -> str:
-    """A name for its node. It keeps a subscript apart from the stem: hₜ is h_t."""
+    """Return the label for a name's node. A subscript stays apart from its stem: hₜ is h_t."""
     return key(name) if _LOWERED.search(name) else spelling(name)
 
 
 def indices(script: str) -> list[str]:
-    """The indices that a subscript could stand for. A word such as "out" has none.
+    """Split a subscript into the indices that it could stand for. A word like "out" has none.
 
     >>> indices("ij"), indices("i,y_i"), indices("t-1"), indices("out")
     (['i', 'j'], ['i', 'y_i'], ['t-1'], [])
@@ -93,7 +94,7 @@ def indices(script: str) -> list[str]:
 
 
 def splits(run: str, fits: Callable[[str, int], bool]) -> list[list[str]]:
-    """Up to two ways to cut a run into pieces, for each of which `fits(piece, start)` holds."""
+    """Return up to two ways to cut a run into pieces that all satisfy `fits(piece, start)`."""
     if len(run) > LONGEST_RUN:
         return []
     ways: dict[int, list[list[str]]] = {0: [[]]}
@@ -107,18 +108,19 @@ def splits(run: str, fits: Callable[[str, int], bool]) -> list[list[str]]:
 
 
 def _can_cut(run: str, place: int) -> bool:
+    """Whether a run can be cut at this position without breaking a subscript or superscript."""
     before, after = run[:place], run[place:]
     is_inside = before.count("{") > before.count("}") or re.search("[_^⁽]$|\\^", before)
     return not after or (after[0].isalnum() and not is_inside and not _LOWERED.match(after))
 
 
 def _is_in_index(run: str, place: int) -> bool:
-    """Where h_{t-1} would come apart, if h_t were taken for the start of it."""
+    """Whether this position is inside a compound subscript, as after the t of h_{t-1}."""
     return run.count("{", 0, place) > run.count("}", 0, place) or run.startswith(("₊", "₋"), place)
 
 
 def letters(run: str, is_name: Callable[[str], bool]) -> Iterator[str]:
-    """Each letter with its index, but for the longer names that `is_name` knows.
+    """Split a run into letters with their subscripts, keeping whole what `is_name` accepts.
 
     >>> list(letters("w0x_0alpha_t", lambda name: name == "alpha"))
     ['w0', 'x_0', 'alpha_t']

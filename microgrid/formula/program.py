@@ -1,7 +1,8 @@
-"""From statements to flat lists of instructions, in the order in which they are to run."""
+"""Compile a formula's syntax trees into flat lists of instructions, in the order that they run."""
 
 from __future__ import annotations
 
+from itertools import pairwise
 from typing import Any, NamedTuple, NoReturn
 
 from microgrid import ops
@@ -10,12 +11,14 @@ from microgrid.formula.errors import FormulaError
 from microgrid.formula.scope import CONSTANTS, KnownNames
 from microgrid.formula.statements import statements
 from microgrid.formula.tokens import Token
-from microgrid.formula.tree import Assignment, Syntax, Walk, finish
+from microgrid.formula.tree import Assignment, Syntax, Walk, run_walk
 
 MOST_NESTING = 50  # of cases and sums, which run one inside another
 
 
 class Instruction(NamedTuple):
+    """One operation: it reads the `operands` slots and writes the `output` slot."""
+
     tree: Syntax
     operands: tuple[int, ...]  # slots
     output: int
@@ -24,6 +27,8 @@ class Instruction(NamedTuple):
 
 
 class Code(NamedTuple):
+    """A list of instructions, and the slot that holds their result."""
+
     instructions: list[Instruction]
     output: int
 
@@ -37,13 +42,18 @@ class SummedAxis(NamedTuple):
 
 
 class Series(NamedTuple):
+    """What a ∑ or ∏ needs to run: its counter, the axes that it runs along, and its term."""
+
     counter: int  # this slot holds i, and the next how many terms came before
     uses: list[SummedAxis]
     term: Code
 
 
 class Program:
-    """One reading of a formula. Each number, variable and result has a slot."""
+    """A formula compiled for one set of known names.
+
+    Each number, variable and result has a slot, which is an index into a list of values.
+    """
 
     def __init__(self, text: str, tokens: list[Token], scope: KnownNames) -> None:
         self.text = text
@@ -53,7 +63,7 @@ class Program:
         self.inputs: dict[str, int] = {}  # by key
         self.spellings: dict[str, str] = {}  # as each was first typed
         self.parameters: dict[str, None] = {}  # the keys that f(w, x) = … lists, in order
-        self.assigned: dict[str, int] = {}
+        self.assigned: dict[str, int] = {}  # the slot of each statement's name
         self.steps: list[Instruction] = []  # all of them, those inside sums and cases too
         self.first_uses: dict[str, Syntax] = {}  # of the inputs
         self.has_rows = False
@@ -76,13 +86,14 @@ class Program:
         }
 
     def check(self) -> Program:
-        """The program, unless a result is never used, or an index has strayed from its sum."""
+        """Return the program, after refusing unused results and counters outside their sums."""
         is_final = self._scope.runs != "whole"
-        for i in (i for i, output in enumerate(self._outputs[:-1]) if output not in self._used):
-            target = self.statements[i].target
-            if is_final or not (target and self._may_be_in_a_run(target.text)):
-                self._refuse_lost_result(self.statements[i], self.statements[i + 1])
-            self.is_provisional = True
+        for (statement, following), output in zip(pairwise(self.statements), self._outputs):
+            if output not in self._used:
+                target = statement.target
+                if is_final or not (target and self._may_be_in_a_run(target.text)):
+                    self._refuse_unused_result(statement, following)
+                self.is_provisional = True
         counters = {x.tree.detail[1] for x in self.steps if x.tree.kind == "series"}
         for key in (x for x in self.needed if is_final and x not in self._scope.valued):
             _, subscript, layer = names.parts(self.spellings[key])
@@ -96,33 +107,34 @@ class Program:
     @property
     def indices(self) -> frozenset[str]:
         """The keys of the names that are whole numbers, since they count or pick entries."""
-        trees = [part for x in self.steps for part in _counts(x.tree)]
+        trees = [part for x in self.steps for part in _integer_parts(x.tree)]
         for tree in trees:  # and so on into the parts that this adds
             trees += tree.parts
         return frozenset(x.key for x in trees if x.key)
 
     def origin(self, array: str, axis: int) -> int:
-        """The subscript of an axis's first entry: 1 if sums count this array from 1, or else 0."""
+        """Return the subscript of an axis's first entry: 1 if sums count from 1, otherwise 0."""
         origins = self._origins.get(array, {})
         return origins.get(axis, max(origins.values(), default=0))
 
     def _add_statement(self, statement: Assignment) -> int:
+        """Compile a statement, record the names that it assigns, and return its result's slot."""
         target, parameters, tree, aliases = statement
         for x in parameters:
-            if names.key(x.text) not in self.assigned:
-                self.slots[self._input(names.key(x.text), x.text)] = None  # even if it is e
-                self.parameters[names.key(x.text)] = None
-        output = finish(self._add(tree))
+            if (key := names.key(x.text)) not in self.assigned:
+                self.slots[self._input(key, x.text)] = None  # a parameter e is no constant
+                self.parameters[key] = None
+        output = run_walk(self._add(tree))
         if not (tree.parts if target is None else _makes_nodes(tree)):
             # y = x gets a node of its own, so that x keeps its label.
             output = self._emit(Syntax("op", ops.identity, (), tree.start, tree.end), (output,))
         if target is not None:
             self._instructions[-1] = self._instructions[-1]._replace(label=names.label(target.text))
-            self.assigned[names.key(target.text)] = output
-        self.assigned |= {names.key(x.text): output for x in aliases}
+        self.assigned |= {names.key(x.text): output for x in (target, *aliases) if x}
         return output
 
     def _add(self, tree: Syntax) -> Walk[int]:
+        """Compile a syntax tree, and return its result's slot."""
         kind, parts = tree.kind, tree.parts
         if kind == "number":
             return self._slot(tree.detail)
@@ -147,18 +159,25 @@ class Program:
             if part.kind == "condition" and tree.detail not in ("and", "or"):  # as in (x > 0)*x
                 operands[-1] = self._indicator(part, operands[-1])
         if kind in ("entry", "index") and parts[0].key:
-            self.slots[operands[0]] = None  # the π of π_k is no constant
-            for axis, part in enumerate(parts[1:]):
-                if part.kind == "counter":
-                    self._counter(part)[2].append(SummedAxis(operands[0], axis, kind == "entry"))
-                leading = (part, *part.parts[:1] * (part.kind == "op"))[-1]  # the i of i + 1
-                if leading.kind == "counter" and kind == "entry":
-                    bounds = [x.detail for x in self._counter(leading)[0].parts[1:2]]
-                    self._origins.setdefault(parts[0].key, {})[axis] = int(bounds == [1.0])
-        self.has_rows = self.has_rows or kind == "transpose"
+            self._note_indexing(tree, operands[0])
+        self.has_rows |= kind == "transpose"
         return self._emit(tree, tuple(operands))
 
+    def _note_indexing(self, tree: Syntax, array: int) -> None:
+        """Record which sums run along an indexed array, and whether they count from 0 or 1."""
+        base, *indices = tree.parts
+        is_subscript = tree.kind == "entry"
+        self.slots[array] = None  # the π of π_k is no constant
+        for axis, index in enumerate(indices):
+            if index.kind == "counter":
+                self._counter(index)[2].append(SummedAxis(array, axis, is_subscript))
+            leading = index.parts[0] if index.kind == "op" else index  # the i of i + 1
+            if leading.kind == "counter" and is_subscript:
+                lower_bound = [x.detail for x in self._counter(leading)[0].parts[1:2]]
+                self._origins.setdefault(base.key, {})[axis] = int(lower_bound == [1.0])
+
     def _add_series(self, tree: Syntax) -> Walk[int]:
+        """Compile a ∑ or ∏. An upper bound with no value is taken from an array's length."""
         term, *bounds = tree.parts
         counter, uses = self._slot(), list[SummedAxis]()
         self._slot()
@@ -181,6 +200,7 @@ class Program:
         return self._emit(tree, tuple(operands), Series(counter, uses, code))
 
     def _nested(self, tree: Syntax) -> Walk[Code]:
+        """Compile a branch or a sum's term as separate code, to be run only when needed."""
         if self._nesting == MOST_NESTING:
             self._fail(f"cases and sums can be {MOST_NESTING} deep: name a part, as in a = …", tree)
         outer, self._instructions = self._instructions, []
@@ -193,16 +213,20 @@ class Program:
         return code
 
     def _indicator(self, condition: Syntax, slot: int) -> int:
+        """Add an instruction that turns a condition into 1 or 0, and return its slot."""
         tree = Syntax("cases", None, (), condition.start, condition.end)
         return self._emit(tree, (slot,), [Code([], self._slot(x)) for x in (1.0, 0.0)])
 
     def _is_eulers(self, tree: Syntax) -> bool:
+        """Whether a tree is the constant e, and not a variable of that name."""
         return tree.key == "e" and "e" not in self._scope.known
 
     def _counter(self, tree: Syntax) -> tuple[Syntax, int, list[SummedAxis]]:
+        """Return the innermost sum with this counter, the counter's slot, and its summed axes."""
         return next(x for x in reversed(self._counters) if x[0].detail[1] == tree.detail)
 
     def _variable(self, name: Syntax) -> int:
+        """Return the slot of a name: an earlier statement's result, or else an input."""
         key, typed = name.detail
         if key in self.assigned:
             self._used.add(self.assigned[key])
@@ -211,22 +235,26 @@ class Program:
         return self._input(key, typed)
 
     def _input(self, key: str, typed: str) -> int:
+        """Return the slot of an input, creating it on first use. A constant starts filled in."""
         if key not in self.inputs:
             self.inputs[key] = self._slot(CONSTANTS.get(key))
             self.spellings[key] = names.spelling(typed)
         return self.inputs[key]
 
     def _slot(self, content: float | None = None) -> int:
+        """Create a slot and return its index."""
         self.slots.append(content)
         return len(self.slots) - 1
 
     def _emit(self, tree: Syntax, operands: tuple[int, ...], inner: Any = None) -> int:
+        """Append an instruction, and return its new output slot."""
         output = self._slot()
         self.steps.append(Instruction(tree, operands, output, None, inner))
         self._instructions.append(self.steps[-1])
         return output
 
     def _may_be_in_a_run(self, name: str) -> bool:
+        """Whether a name occurs inside another, as z does in wz, which may yet be split."""
         stem = names.parts(name).stem
         later = (x for x in self.spellings.values() if names.key(x) != names.key(name))
         return any(stem in x or names.key(stem) in x for x in later)
@@ -234,7 +262,8 @@ class Program:
     def _fail(self, problem: str, at: Syntax | Token) -> NoReturn:
         raise FormulaError(problem, self.text, at.start, at.end)
 
-    def _refuse_lost_result(self, statement: Assignment, following: Assignment) -> NoReturn:
+    def _refuse_unused_result(self, statement: Assignment, following: Assignment) -> NoReturn:
+        """Raise the error for a statement whose result no later statement uses."""
         tree, below = statement.tree, following.tree
         if statement.target is None:
             self._fail("only the last statement gives the result: name this one, as in a = …", tree)
@@ -250,15 +279,15 @@ class Program:
         )
 
 
-def _counts(tree: Syntax) -> tuple[Syntax, ...]:
-    """The parts that are whole numbers: indices, bounds, and what a counter is compared with."""
+def _integer_parts(tree: Syntax) -> tuple[Syntax, ...]:
+    """Return a tree's whole-number parts: indices, bounds, and what a counter is tested against."""
     if tree.kind == "condition" and tree.detail in "=≠":
         return tree.parts if any(x.kind == "counter" for x in tree.parts) else ()
     return tree.parts[1:] if tree.kind in ("index", "entry", "series") else ()
 
 
 def _makes_nodes(tree: Syntax) -> bool:
-    """Whether the result is new, and not entries picked from what was there."""
+    """Whether a tree computes new nodes, and does not just pick or rearrange existing ones."""
     if tree.kind == "call":
         return bool(tree.detail[0] != "transpose")
     return tree.kind in ("op", "product", "inverse", "cases", "series")

@@ -1,4 +1,4 @@
-"""How a formula was read, as terms for any writer, with every product and grouping written out."""
+"""Show how a formula was understood, with every product and grouping written out."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ _NORMS = {"norm": "‖{0}‖", "squared_norm": "‖{0}‖²"}
 
 @dataclass(frozen=True)
 class AsRead:
-    """One statement. `writer.maths(equation)` spells it."""
+    """One statement as symbolic terms. `writer.maths(statement)` writes it as text or markup."""
 
     left: Term | None
     right: Term
@@ -38,7 +38,15 @@ class AsRead:
 
 @dataclass(frozen=True)
 class Reading:
-    """A formula's statements as they were read, and what it needs to be given."""
+    """How a formula was understood, and which inputs it needs. `Formula.reading` makes one.
+
+    >>> from microgrid import parse
+    >>> reading = parse("y = wx + b").reading()
+    >>> print(reading)
+    y = w·x + b
+    >>> reading.shapes
+    {'w': (), 'x': (), 'b': ()}
+    """
 
     equations: list[AsRead]
     shapes: dict[str, Shape]  # of the inputs, by name
@@ -49,12 +57,13 @@ class Reading:
 
     @classmethod
     def of(cls, program: Program, given: Iterable[str], shapes: Mapping[int, Shape]) -> Reading:
+        """Build the reading of a program, given the shape of each slot."""
         for tree in (x.tree for x in program.statements if x.tree.depth > MOST_DEPTH):
             problem = "this is too long to typeset: split it, as in a = …; b = a + …"
             raise FormulaError(problem, program.text, tree.start, tree.end)
         inputs = [*program.needed, *(x for x in given if x in program.first_uses)]
         return cls(
-            list(map(_Spelling(program, shapes).equation, program.statements)),
+            list(map(_TermBuilder(program, shapes).equation, program.statements)),
             {program.spellings[x]: shapes[program.inputs[x]] for x in inputs},
             program.indices,
             any(x.tree.kind == "cases" for x in program.steps),
@@ -64,7 +73,7 @@ class Reading:
 
     @property
     def inputs(self) -> dict[str, int]:
-        """How many axes each input has: 1 for a vector, 2 for a matrix."""
+        """The number of axes of each input: 0 for a number, 1 for a vector, 2 for a matrix."""
         return {name: len(shape) for name, shape in self.shapes.items()}
 
     def __str__(self) -> str:
@@ -76,6 +85,7 @@ def _term(op: Op, *operands: Term) -> Term:
 
 
 def _written(template: str, *operands: Term) -> Term:
+    """Return a term that prints as `template`, with the operands in its {0}, {1}, … places."""
     return _term(arrays.Notation("written", template), *operands)
 
 
@@ -84,12 +94,14 @@ def _name(text: str) -> Term:
 
 
 def _grouped(term: Term) -> Term:
-    """In brackets if it is a product or looser, where the order of products matters."""
+    """Put a term in brackets if its outermost operation is an infix operator."""
     is_loose = term.op in Writer.operators or (term.op and " ⊙ " in term.op.notation)
     return _written("({0})", term) if is_loose else term
 
 
-class _Spelling:
+class _TermBuilder:
+    """Converts a program's syntax trees to symbolic terms, which the writers can print."""
+
     def __init__(self, program: Program, shapes: Mapping[int, Shape]) -> None:
         self.program = program
         self.of_arrays = {x.tree for x in program.steps if all(shapes[i] for i in x.operands)}
@@ -104,6 +116,7 @@ class _Spelling:
         return AsRead(left, self.term(tree))
 
     def term(self, tree: Syntax) -> Term:
+        """Convert a syntax tree to a symbolic term."""
         detail, parts = tree.detail, [self.term(x) for x in tree.parts]
         places = [f"{{{i}}}" for i in range(len(parts))]
         match tree.kind:
@@ -147,6 +160,7 @@ class _Spelling:
         return _term(arrays.function(typeset(f"{sign}_{detail[1]}")), *parts)
 
     def _product(self, tree: Syntax, left: Term, right: Term) -> Term:
+        """Return the term for a product, with ⊙ if it multiplies arrays entry by entry."""
         of_arrays = tree in self.of_arrays
         if tree.detail == "⊙" or (of_arrays and tree.detail in ("*", "×")):
             return _written("{0} ⊙ {1}", _grouped(left), _grouped(right))
@@ -154,6 +168,7 @@ class _Spelling:
 
 
 def _call(name: str, options: dict[str, Any], operands: list[Term]) -> Term:
+    """Return the term for a call of an array function. Norms are written with bars."""
     if name in _NORMS and not options:
         return _written(_NORMS[name], *operands)
     keywords = [_written(f"{keyword} = {{0}}", Term(float(x))) for keyword, x in options.items()]

@@ -1,4 +1,4 @@
-"""What a word stands for, which depends on the names that have values."""
+"""Decide what a word in a formula stands for, given the names that have values."""
 
 import math
 import re
@@ -13,12 +13,16 @@ from microgrid.symbolic.text import GREEK
 
 CONSTANTS = {"e": math.e, "π": math.pi}
 
-# For a run of letters that is no known name: it is one name, as before any value is given; a
-# product of known names; or failing that a product of its letters.
+# How to read a run of letters that is not a known name:
+#   whole:   as one name, which is the reading before any values are given
+#   known:   as a product of known names, if possible
+#   letters: as a product of known names, or failing that, of its letters
 Runs = Literal["whole", "known", "letters"]
 
 
 class KnownNames:
+    """The variables, counters and functions that the parser knows at its current position."""
+
     def __init__(self, given: Iterable[str], runs: Runs, arrays: Iterable[str] = ()) -> None:
         self.valued = set(given)  # keys: those given, and those listed or assigned so far
         self.known = set(self.valued)  # and those that any statement lists or assigns
@@ -31,12 +35,16 @@ class KnownNames:
         self.is_provisional = False  # whether the names, once given, may change the reading
 
     def variable(self, word: str) -> str | None:
-        """The key of a known name. Python itself turns the keyword xₜ into xt."""
+        """Return the key of a known variable, or None.
+
+        The flattened spelling also counts, because Python turns the keyword xₜ into xt.
+        """
         if (found := key(word)) in self.known:
             return found
         return flat if (flat := names.spelling(word)) in self.known else None
 
     def function(self, word: str) -> Function | None:
+        """Return the function that a word names, in any case or spelling, or None."""
         table = self.functions
         found = table.get(word) or table.get(word.lower() if word.isascii() else word)
         if not found and not (word.isascii() and word.isalpha()):
@@ -44,41 +52,44 @@ class KnownNames:
         return found or (ops.log if self.base_of_logarithm(word) else None)
 
     def base_of_logarithm(self, word: str) -> str:
+        """Return the base in a word such as log_3 or log_b, or "" if there is none."""
         base = re.fullmatch(r"log(?:_?(\d+|[₀-₉]+|\{.*\})|_([^\W\d]))", word)
         return (base[1] or base[2]) if base and key(word) not in self.functions else ""
 
     def entry(self, word: str) -> tuple[str, list[str]] | None:
-        """The array and the indices of z_y, W_{ij} or y^{(i)}, if it is an entry."""
+        """Split an entry such as z_y or y^{(i)} into its array and indices; None for a name."""
         if word.isascii() and word.isalnum():
             return None
         stem, subscript, layer = names.parts(word)
         found = names.indices(layer[1:-1])
-        found, layer = (found, "") if self._counts(found) else ([], layer)
+        found, layer = (found, "") if self._uses_counter(found) else ([], layer)
         lowered = names.indices(subscript)
         is_one_script = "_{" in word[: len(stem) + 3] or set(lowered[1:]) <= set(self.counters)
         is_of_array = key(str(Name(stem, "", layer))) in self.arrays and not self.variable(word)
-        if lowered and is_one_script and (is_of_array or self._counts(lowered)):
+        if lowered and is_one_script and (is_of_array or self._uses_counter(lowered)):
             found, subscript = found + lowered, ""
         if not found or (stem == "log" and not layer):
             return None
         return word if self.variable(word) else str(Name(stem, subscript, layer)), found
 
-    def _counts(self, indices: list[str]) -> bool:
+    def _uses_counter(self, indices: list[str]) -> bool:
+        """Whether any of these indices contains the counter of an open sum."""
         return not set(self.counters).isdisjoint("".join(indices))
 
     def members(self, stem: str) -> list[str]:
-        """w1, w2 and so on, if those have values and w has none."""
+        """Return the known names w1, w2, … for the stem w, unless w is itself a variable."""
         pattern = re.compile(re.escape(key(stem)) + r"\d+")
         return [] if self.variable(stem) else sorted(filter(pattern.fullmatch, self.known))
 
     def has_value(self, word: str) -> bool:
+        """Whether a word is a known variable, a constant, a counter, or an entry of a variable."""
         if self.variable(word) or key(word) in CONSTANTS or word in self.counters:
             return True
         entry = self.entry(word)
         return bool(entry and (self.variable(entry[0]) or self.members(entry[0])))
 
     def splits(self, run: str) -> list[list[str]]:
-        """The ways to read a run of letters as a product. Two stand for two or more."""
+        """Return the ways to read a run of letters as a product, stopping at two."""
 
         def fits(piece: str, start: int) -> bool:
             if piece.isdecimal():  # as in sin2x, but not x2, nor h2 where h is an op
@@ -92,13 +103,15 @@ class KnownNames:
         return ways
 
     def _is_called(self, piece: str) -> bool:
+        """Whether a piece of a run names a function, in lower case or in its exact spelling."""
         return (piece.islower() or piece in self.functions) and bool(self.function(piece))
 
     def _is_name(self, piece: str) -> bool:
+        """Whether a piece of a run stays whole: a Greek letter's name, a variable or a function."""
         return piece in GREEK or key(piece) in self.known or self._is_called(piece)
 
     def _apart(self, piece: str) -> list[str]:
-        """The 2 of sin2x is no index."""
+        """Split trailing digits off a function's name: the 2 of sin2x is a factor, not an index."""
         stem = piece.rstrip("0123456789")
         if stem != piece and len(stem) > 1 and self.function(stem) and not self.function(piece):
             return [stem, piece[len(stem) :]]

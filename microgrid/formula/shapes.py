@@ -1,10 +1,10 @@
-"""The shape of each input, from the constraints of the whole formula.
+"""Infer the shape of each input from the constraints of the whole formula.
 
 A signature lists the axes of an operation's operands and of its result, as `einsum` does: "ij,j,i"
 is a matrix times a vector. A number has no letters, and 'i is a row. First each slot is narrowed to
 one kind of array, and then axes that share a letter get one length.
 
-What an operation requires is applied first. Where that leaves a choice, the customs of notation
+What an operation requires is applied first. Where that leaves a choice, the usual conventions
 follow, strongest first, and one that contradicts what is settled is passed over. Shapes that cannot
 fit at all are left for the evaluation to report.
 """
@@ -49,7 +49,7 @@ _SETTINGS = re.compile("[ελητΔ]|eps|lr")  # each is one number, even beside
 
 
 def solve(program: Program, given: Mapping[str, Shape]) -> dict[int, Shape]:
-    """A shape for each slot of the program, with those of the `given` keys as they are."""
+    """Return a shape for each slot of the program. The inputs in `given` keep their shapes."""
     solver = _Solver(program)
     for key, slot in program.inputs.items():
         solver.narrow((slot,), " i ij ijk")  # only a transpose makes a row
@@ -60,15 +60,18 @@ def solve(program: Program, given: Mapping[str, Shape]) -> dict[int, Shape]:
         solver.narrow((slot,), "")
     for step in program.steps:
         solver.require(step)
-    solver.follow_customs()
+    solver.apply_conventions()
     return solver.shapes()
 
 
 def _kind(axes: str) -> str:
+    """Return the kind of array that a signature's axes describe, such as "ii" for any matrix."""
     return axes.replace("k", "i").replace("j", "i")
 
 
 class _Solver:
+    """A constraint solver that finds each slot's kind of array, and then its axes' lengths."""
+
     def __init__(self, program: Program) -> None:
         self.program = program
         self.kinds: dict[Hashable, set[str]] = defaultdict(lambda: set(_KINDS))
@@ -79,7 +82,10 @@ class _Solver:
         self.sums: list[Slots] = []
 
     def narrow(self, slots: Slots, signatures: str) -> None:
-        """Hold the slots to one of the signatures, unless that leaves some slot with no kind."""
+        """Add the constraint that the slots match one of the signatures, and propagate it.
+
+        A constraint that contradicts the earlier ones is dropped.
+        """
         rule = slots, [x.split(",") for x in signatures.split(" ")]
         for slot in slots:
             self.rules[slot].append(rule)
@@ -99,9 +105,11 @@ class _Solver:
                     unchecked += self.rules[slot]
 
     def _fitting(self, slots: Slots, signatures: list[list[str]]) -> list[list[str]]:
+        """Return the signatures that are still possible for these slots."""
         return [x for x in signatures if all(_kind(a) in self.kinds[s] for s, a in zip(slots, x))]
 
     def require(self, step: Instruction) -> None:
+        """Add the constraints that an instruction puts on its operands and its output."""
         tree, operands, output = step.tree, step.operands, step.output
         kind, detail, slots = tree.kind, tree.detail, (*operands, output)
         if kind in ("index", "entry"):
@@ -135,6 +143,7 @@ class _Solver:
             self.sums.append(slots)
 
     def _entrywise(self, operands: list[Hashable], output: int) -> None:
+        """Constrain the operands to broadcast together, to the shape of the output."""
         result = operands.pop()
         for i, operand in enumerate(operands):
             self.narrow((operand, result, (output, i)), _ENTRYWISE)
@@ -142,7 +151,10 @@ class _Solver:
         self.narrow((result, output), _SAME)
 
     def _index(self, step: Instruction) -> None:
-        """Each index takes the first axis off. A counter's second slot stands for that axis."""
+        """Constrain an indexed array: each index removes its first remaining axis.
+
+        A counter's second slot stands for that axis, so arrays that share a counter share a length.
+        """
         rest: Hashable = step.operands[0]
         parts = step.tree.parts[1:]
         for i, (part, slot) in enumerate(zip(parts, step.operands[1:])):
@@ -154,7 +166,7 @@ class _Solver:
             self.narrow((rest, step.output), _SAME)
 
     def _count(self, step: Instruction) -> None:
-        """Sums with the same bounds run along axes of one length."""
+        """Constrain a sum: its bounds are numbers, and equal bounds mean equal lengths."""
         if bounds := tuple(x.detail for x in step.tree.parts[1:]):
             self.narrow((step.inner.counter + 1, bounds), "i,i")
             if all(type(x) is float for x in bounds):
@@ -162,7 +174,8 @@ class _Solver:
         for slot in (step.inner.counter, *step.operands):
             self.narrow((slot,), "")
 
-    def follow_customs(self) -> None:
+    def apply_conventions(self) -> None:
+        """Settle the remaining choices by the conventions of notation, strongest first."""
         program = self.program
         for slot in self.arrays:
             self.narrow((slot,), _ARRAY)
@@ -204,6 +217,7 @@ class _Solver:
                     self.narrow((anything,), kind)
 
     def shapes(self) -> dict[int, Shape]:
+        """Join the axes that must have equal lengths, and return the shape of each slot."""
         for slot, rules in self.rules.items():
             for rule in (x for x in rules if len(x[0]) > 1):
                 for signature in self._fitting(*rule)[:1]:
@@ -216,11 +230,13 @@ class _Solver:
         return tuple(x if isinstance(x, int) else USUAL_LENGTH for x in roots)
 
     def _root(self, axis: Hashable) -> Hashable:
+        """Return an axis's length if known, or else the representative of its union-find set."""
         while axis in self.same:
             axis = self.same[axis]
         return axis
 
     def _join(self, *axes: Hashable) -> None:
+        """Record that two axes have the same length, unless both lengths are already fixed."""
         free, other = sorted(map(self._root, axes), key=lambda x: isinstance(x, int))
         if free != other and not isinstance(free, int):
             self.same[free] = other

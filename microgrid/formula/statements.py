@@ -1,4 +1,4 @@
-"""The grammar of a whole formula: statements, what parts them, and the names that they assign."""
+"""The grammar of a whole formula: statements, their separators, and the names that they assign."""
 
 import re
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ from microgrid.formula.latex import KEYWORDS
 from microgrid.formula.names import key
 from microgrid.formula.scope import KnownNames
 from microgrid.formula.tokens import Token, tokenize
-from microgrid.formula.tree import Assignment, finish
+from microgrid.formula.tree import Assignment, run_walk
 
 CONTINUING = ("+", "*", "/", "^", "·", "×", "⊙", "@")  # not the minus, which may start a formula
 UNFINISHED = (*CONTINUING, "-", "=", "√", "<", ">", "≤", "≥")
@@ -22,7 +22,7 @@ _HEAD = re.compile(
 
 
 class _Head(NamedTuple):
-    """The left of an =."""
+    """The left-hand side of an =, such as y or f(w, x)."""
 
     target: Token | None  # log p(y | x) names nothing
     parameters: list[Token]
@@ -31,16 +31,16 @@ class _Head(NamedTuple):
 
 
 def _with_depths(tokens: list[Token]) -> Iterator[tuple[Token, int]]:
-    """Each token, and how many brackets are around it."""
+    """Yield each token, with the number of brackets around it."""
     depth = 0
     for token in tokens:
-        depth -= token.kind in ")]}⟩" or token.text.startswith("\\end")
+        depth -= token.kind in ")]}⟩" or token.ends_environment
         yield token, depth
         depth += token.kind in "([{⟨" or token.text.startswith("\\begin")
 
 
 def joined_tokens(text: str) -> list[Token]:
-    """The tokens, without the line breaks that end no statement."""
+    """Tokenize a formula, and drop the line breaks that do not end a statement."""
     found, kept, bars = list(tokenize(text)), list[Token](), 0
     for i, (token, depth) in enumerate(_with_depths(found)):
         bars += token.kind in "|‖" and not depth
@@ -58,7 +58,10 @@ def joined_tokens(text: str) -> list[Token]:
 
 
 def _outline(tokens: list[Token]) -> str:
-    """A character for each token: w for a word, ; for a separator, and . or + inside brackets."""
+    """Summarize tokens as one character each, so that regular expressions can match them.
+
+    A word is w and a separator is ;. Inside brackets, a sign is + and anything else is a dot.
+    """
     marks = []
     for (token, depth), before in zip(_with_depths(tokens), tokens[:1] + tokens):
         if depth:
@@ -71,6 +74,7 @@ def _outline(tokens: list[Token]) -> str:
 
 
 def _heads(tokens: list[Token]) -> Iterator[tuple[Token, _Head]]:
+    """Yield the left-hand side of each =, along with its first token."""
     for head in _HEAD.finditer(_outline(tokens)):
         named = [x for x in tokens[slice(*head.span("name"))] if x.kind == "word"]
         listed = [x for x in tokens[slice(*head.span("list"))] if x.kind not in "(),;"]
@@ -80,24 +84,28 @@ def _heads(tokens: list[Token]) -> Iterator[tuple[Token, _Head]]:
 
 
 def statements(text: str, tokens: list[Token], scope: KnownNames) -> list[Assignment]:
-    """In the order in which they run: those after a `where` come before the one that it follows."""
+    """Parse a formula's statements, and return them in the order in which they run.
+
+    Statements after a `where` run before the statement that it follows.
+    """
     grammar = _Statements(text, tokens, scope)
     found: list[Assignment] = []
-    place = None
+    place = 0  # where the next statement goes
     for separator, statement in grammar.each():
         if separator in ("where", "with"):
             place = len(found) - 1
         elif separator not in (",", "and"):
-            place = None
-        found.insert(len(found) if place is None else place, statement)
-        if place is not None:
-            place += 1
+            place = len(found)
+        found.insert(place, statement)
+        place += 1
     if not found:
         raise FormulaError("the formula is empty: write one such as w*x + b", text, 0)
     return found
 
 
 class _Statements(Grammar):
+    """The complete parser, which adds statements to the grammar of expressions."""
+
     def __init__(self, text: str, tokens: list[Token], scope: KnownNames) -> None:
         super().__init__(text, tokens, scope)
         self.heads = dict(_heads(tokens))  # by the first token
@@ -106,27 +114,28 @@ class _Statements(Grammar):
             self.has_header = self.has_header or head.is_function
 
     def each(self) -> Iterator[tuple[str, Assignment]]:
-        """Each statement, after the separator that came before it."""
+        """Yield each statement, along with the separator that came before it."""
         separator = ""
         while True:
-            while self.takes(";", "\n", "\\\\", "&"):
+            while self.accept(";", "\n", "\\\\", "&"):
                 pass
-            if self.rest[-1].kind == "end":
+            if self.next.kind == "end":
                 return
             statement = self._statement()
             yield separator, statement
             separator = self._separator(statement)
 
     def _statement(self) -> Assignment:
+        """Parse one statement, and mark the names that it assigns as having values."""
         heads = []
-        while head := self.heads.get(self.rest[-1]):
+        while head := self.heads.get(self.next):
             heads.append(head)
             for _ in range(head.length):
                 self.take()
         first, *others = heads or [_Head(None, [], False, 0)]
         self.scope.valued.update(key(x.text) for x in first.parameters)
-        tree = finish(self.expression())
-        if self.rest[-1].kind == "=" and not heads:
+        tree = run_walk(self.expression())
+        if self.next.kind == "=" and not heads:
             self.fail("the left of = must be a name, as in y = … or f(w, x) = …", tree)
         if tree.kind == "condition":
             self.fail("comparisons choose between values, as in 1 if x > 0 else 0", tree)
@@ -137,12 +146,13 @@ class _Statements(Grammar):
         return Assignment(first.target, first.parameters, tree, aliases)
 
     def _separator(self, before: Assignment) -> str:
-        token = self.rest[-1]
+        """Check what follows a statement, and return the separator, such as ";" or "where"."""
+        token = self.next
         if token.kind == ",":
             self.refuse_decimal_comma()
-        is_punctuated = self.takes(",", ".")
-        following = self.rest[-1]
-        if following.text in ("where", "with", "and") and self.rest[-2] in self.heads:
+        is_punctuated = self.accept(",", ".")
+        following = self.next
+        if following.text in ("where", "with", "and") and self.after_next in self.heads:
             return self.take().text
         if following.kind in ("end", ";", "\n", "\\\\"):
             return following.kind

@@ -1,6 +1,6 @@
-"""Which subscripts pick entries, as in z_y, and which belong to names, as in W_h.
+"""Tell subscripts that pick entries, as in z_y, from those that belong to names, as in W_h.
 
-Only the formula's shapes tell that z is an array. So it is first read with z_y as a name.
+Only the formula's shapes show that z is an array, so it is first parsed with z_y as a name.
 """
 
 import re
@@ -16,7 +16,10 @@ from microgrid.formula.shapes import Shape, solve
 def sort_subscripts(
     program: Program, named: Collection[str], given: Mapping[str, Shape]
 ) -> tuple[list[str], list[str]]:
-    """The arrays that have entries among the inputs, and the subscripted inputs that are none."""
+    """Return the arrays whose subscripts are indices, and the subscripted names that are inputs.
+
+    Raise FormulaError for a name that could be either.
+    """
     shapes, arrays, own_names = solve(program, given), [], []
     terms = {slot for x in program.steps if x.tree.detail is ops.add for slot in x.operands}
     for name in (x for x in program.needed if x not in named):

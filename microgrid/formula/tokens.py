@@ -1,4 +1,4 @@
-"""Split typed mathematics into tokens that have one spelling each and know their place."""
+"""Split a formula into tokens, each with a normalized spelling and its position in the text."""
 
 import math
 import re
@@ -13,16 +13,16 @@ from microgrid.formula.names import SUBSCRIPTS, without_blanks
 SUPERSCRIPTS = "⁰¹²³⁴-⁹⁺⁻ⁱⁿʰ-ʸˡˢˣᵃ-ᵡᶜᶠᶻ"  # no brackets: x⁽²⁾ is an index, not a power
 FRACTIONS = "¼-¾⅐-⅞"
 
-# One character for one, so that places in the text stay as they were.
+# Look-alike characters. Each is replaced by exactly one, so positions in the text do not change.
 RESPELLED = {code + 0xFEE0: code for code in range(0x21, 0x7F)}  # the full-width forms
 RESPELLED |= str.maketrans(
     "−–—‐‑‒⋅∙•\N{INVISIBLE TIMES}÷∕⁄∘○◦′’✕∗ˆ∥∣≔⩽⩾∆\u200b\u200e\u200f\u2060\u2061\ufeff",
-    "------····///⊙⊙⊙''×*^‖|=≤≥Δ      ",  # the blanks are for what is unseen, but pasted along
+    "------····///⊙⊙⊙''×*^‖|=≤≥Δ      ",  # invisible characters become spaces
 )
 # What a textbook puts after a formula: the set that it lies in, and the equation's number.
 _SET = r"(?:\\mathbb\s*\{?R\}?|ℝ)(?:\^(?:\{[^{}]*\}|\w)|[ⁿᵈᵐ²³])?|[(\[]0,\ ?1[)\]]"
 _EQUATION_NUMBER = r"[(\[]\d+(?:\.\d+)*[a-z]?[)\]]"
-AFTERTHOUGHT = re.compile(
+TRAILING_REMARK = re.compile(
     rf"""(?: (?:,\ ?(?:\\q?quad\ ?)?\w\ ?)? (?:\\in\b|∈)\ ?(?:{_SET})
            | (?:\\q?quad|\\hfill|\\eqno)\ ? (?:{_EQUATION_NUMBER}|\\text\{{{_EQUATION_NUMBER}\}}) )
          (?=[ \t.,$}}]{{0,80}}(?:$|[\r\n;]|\\[\\\])]|\\end|\\q?quad|{_EQUATION_NUMBER}))""",
@@ -77,18 +77,26 @@ HINTS = {
 
 
 class Token(NamedTuple):
+    """A number, word or symbol, and the span of the formula's text that it came from."""
+
     kind: str  # number, word, library, command, transpose, dot or end; a symbol is its own kind
     text: str
     start: int
     end: int
     spaced: bool = False  # whether a blank comes before it
 
+    @property
+    def ends_environment(self) -> bool:
+        r"""Whether this is a LaTeX \end{…}."""
+        return self.text.startswith("\\end")
+
 
 def tokenize(text: str) -> Iterator[Token]:
+    """Yield the tokens of a formula. Small raised or lowered characters become ^{…} or _{…}."""
     if lost := LOST_BACKSLASH.search(text):
         problem = 'a backslash was lost here: in Python, put r before the quotes, as in r"\\frac12"'
         raise FormulaError(problem, text, *lost.span())
-    bare = AFTERTHOUGHT.sub(lambda found: " " * len(found[0]), text.translate(RESPELLED))
+    bare = TRAILING_REMARK.sub(lambda found: " " * len(found[0]), text.translate(RESPELLED))
     plain, places = unicode_for(bare)
     # To `re`, the hat of x̂ and the vowel signs of some scripts are not letters.
     marks = {ord(c): "a" for c in set(plain) if unicodedata.category(c) in ("Mn", "Mc")}
@@ -111,10 +119,8 @@ def tokenize(text: str) -> Iterator[Token]:
             place, end = late.end(), places[late.end()]
             own = late["own"] + "}" * (late.re is TURNED_LAYER)
             yield Token("word", without_blanks(found + own), start, end, spaced)
-            yield from _script("^", late["raised"].strip("{}").replace("⊤", "T"), text, start, end)
-            spaced = False
-            continue
-        if kind == "symbol":
+            kind, found = "raised late", late["raised"].strip("{}").replace("⊤", "T")
+        elif kind == "symbol":
             kind = found = SYMBOLS.get(found, found)
         elif kind in ("word", "command") and not found.isalpha():
             found = without_blanks(found)
@@ -127,23 +133,26 @@ def tokenize(text: str) -> Iterator[Token]:
         if kind == "raised" and RAISED_AGAIN.match(plain, place):
             problem = "this power could be read two ways: write (a^b)^c or a^(b^c)"
             raise FormulaError(problem, text, start, end)
-        if kind in ("raised", "lowered"):
-            yield from _script("^" if kind == "raised" else "_", found, text, start, end)
+        if kind in ("raised", "raised late", "lowered"):
+            yield from _script("_" if kind == "lowered" else "^", found, text, start, end)
         else:
             yield Token(str(kind), found, start, end, spaced)
         spaced = False
 
 
 def number(text: str) -> float:
+    """Return the value of a number token, which may be a fraction such as ½."""
     return unicodedata.numeric(text) if len(text) == 1 else float(text)
 
 
 def _not_in_names(word: str) -> str:
+    """Return the first character that a name cannot contain, such as ①, or "" if there is none."""
     odd = (c for c in word if unicodedata.category(c) == "No")
     return next((c for c in odd if not re.match(f"[{SUBSCRIPTS}{SUPERSCRIPTS}]", c)), "")
 
 
 def _script(mark: str, small: str, text: str, start: int, end: int) -> list[Token]:
+    """Return the tokens of ^{…} or _{…} for superscript or subscript characters."""
     try:
         inside = list(tokenize(f"{{{unicodedata.normalize('NFKC', small)}}}"))
     except FormulaError as error:

@@ -1,4 +1,4 @@
-"""A formula as the grammar understood it."""
+"""The syntax tree of a formula, and a way to recurse over it without Python's stack."""
 
 from __future__ import annotations
 
@@ -32,6 +32,8 @@ Kind = Literal[
 
 @dataclass(eq=False, slots=True)
 class Syntax:
+    """A node of the syntax tree. `Kind` lists what `detail` and `parts` hold for each kind."""
+
     kind: Kind
     detail: Any
     parts: tuple[Syntax, ...]
@@ -41,12 +43,12 @@ class Syntax:
 
     @property
     def key(self) -> str:
-        """That of a name. Any other tree has none."""
+        """The canonical name if this tree is a variable, and otherwise ""."""
         return self.detail[0] if self.kind == "name" else ""
 
 
 class Assignment(NamedTuple):
-    """`tree`, `target = tree`, `target(parameters) = tree` or `target = alias = tree`."""
+    """A statement: `tree`, `target = tree`, `target(parameters) = tree` or `a = alias = tree`."""
 
     target: Token | None
     parameters: list[Token]
@@ -54,12 +56,13 @@ class Assignment(NamedTuple):
     aliases: list[Token]
 
 
-# A walk that yields each walk that it would call, and is sent the result. `finish` keeps the stack,
-# so Python's own limit on recursion is never met.
+# A recursive function written as a generator: `result = yield f(x)` stands for `result = f(x)`.
+# `run_walk` keeps the stack in a list, so a long formula cannot exceed Python's recursion limit.
 Walk = Generator[Any, Any, T]
 
 
-def finish(walk: Walk[T]) -> T:
+def run_walk(walk: Walk[T]) -> T:
+    """Run a `Walk`, and every walk that it yields, and return its result."""
     stack: list[Walk[Any]] = [walk]
     result: Any = None
     while stack:
