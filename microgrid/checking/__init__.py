@@ -1,4 +1,8 @@
-"""`gradcheck`: test a function's gradients against finite differences, and name what is wrong."""
+"""`gradcheck`: test a function's gradients against finite differences, and name what is wrong.
+
+A function of Values is checked by `examination`, and a hand-written backward pass by `backward`.
+Both measure slopes with `differences`, and return a `report`.
+"""
 
 import copy
 from collections.abc import Callable, Iterable
@@ -60,6 +64,7 @@ def gradcheck(
 
 
 def _check_on_values(fn: Callable[..., Any], inputs: Any, wrt: Value | Iterable[Value]) -> Report:
+    """Check microgrid's own gradients of `fn`, and leave its inputs as they were."""
     try:
         function = Function(fn, inputs, wrt)
         with function.moved(dict.fromkeys(function.names, 0.0)):  # to restore them at the end
@@ -72,6 +77,7 @@ def _check_on_values(fn: Callable[..., Any], inputs: Any, wrt: Value | Iterable[
 
 
 def _returns_its_gradient(fn: Callable[..., Any], inputs: Any) -> bool:
+    """Whether `fn`, called on plain numbers, seems to return (loss, gradient)."""
     with suppress(Exception):
         arguments = copy.deepcopy(plain(named_inputs(fn, inputs)))
         return is_loss_and_gradient(call_as_given(fn, inputs, arguments), arguments.values())

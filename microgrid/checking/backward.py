@@ -26,19 +26,20 @@ SINGLE_DRIFT = 0.01  # how far a float32 result may be from the float64 one, rel
 
 
 class BackwardCheck:
-    """One check of a user's two passes, for one random upstream gradient."""
+    """A check of a user's backward pass against their forward pass, for one upstream gradient."""
 
     def __init__(self, passes: UserPasses) -> None:
         self.passes = passes
         self.notes: list[str] = []
         self.upstream = signed_draws(np.random.default_rng(0), passes.output.shape)
         if self.upstream.size == 1:
-            self.upstream[0] = 1.37  # not 1, which would hide it, nor like a sign or a count
+            self.upstream[0] = 1.37  # 1 would hide a failure to multiply by it
         self.gradients = passes.gradients(self.upstream, {})
         self.settings = passes.settings(self.gradients)
         self.point = self._inputs_to_check()
 
     def report(self) -> Report:
+        """Run the check: first that both passes are repeatable, and then each input's gradient."""
         passes = self.passes
         if not np.isfinite(passes.output).all():
             return self._given_up("not finite", "The function's output is not finite.")
@@ -64,6 +65,7 @@ class BackwardCheck:
         return Report(tuple(rows.values()), tuple(self.notes), changes=tuple(changes.values()))
 
     def _rows(self) -> dict[str, Row]:
+        """Measure each input's gradient, and return its row of the report, by name."""
         precision = precision_of(self.point, self.gradients, self.passes.outputs)
         objective = WeightedOutput(self.passes, self._in_float64(), self.upstream)
         surveys, failed = [], {}
@@ -76,9 +78,10 @@ class BackwardCheck:
         return {name_of(survey.path): self._row(survey, failed) for survey in surveys}
 
     def _row(self, survey: Survey, failed: Arrays) -> Row:
-        """The row for a whole array, which shows its worst entry. Adds a note if it fails."""
+        """Return an input's row, which shows its worst entry. Add a note if the input fails."""
         rows, gradient = _entry_rows(survey), failed.get(survey.path)
-        entries = sorted(r.entries[0] for r in rows if r.status is rows[0].status is not Status.OK)
+        worst = rows[0].status
+        entries = sorted(r.entries[0] for r in rows if r.status is worst and worst is not Status.OK)
         row = replace(rows[0], entries=tuple(entries))
         if gradient is None:
             if row.status is Status.UNSURE:
@@ -104,7 +107,7 @@ class BackwardCheck:
         return Row(row.name, status=Status.WRONG, remark=cause)
 
     def _inputs_to_check(self) -> dict[Path, np.ndarray]:
-        """The floats, and any whole numbers that backward treats as floats, as in [2, 3]."""
+        """Return the float inputs, and any integer inputs that backward gives a gradient for."""
         point = {}
         has_floats = any(map(is_float, self.passes.inputs.values()))
         for path, x in self.passes.inputs.items():
@@ -124,7 +127,10 @@ class BackwardCheck:
         return point
 
     def _in_float64(self) -> Arrays:
-        """The point in float64, where differences are far sharper, if fn gives the same there."""
+        """Return the inputs in float64, for sharper differences, if fn agrees with itself there.
+
+        The gradients are then recomputed in float64 too, if backward allows it.
+        """
         point = {path: x.astype(float) for path, x in self.point.items()}
         output = self.passes.output
         if precision_of(self.point) == DOUBLE or not _is_near(
@@ -140,15 +146,17 @@ class BackwardCheck:
         return point
 
     def _is_repeatable(self) -> bool:
+        """Whether two more calls of the forward pass give the same output as the first."""
         return all(np.array_equal(self.passes.forward({}), self.passes.output) for _ in range(2))
 
     def _given_up(self, cause: str, reason: str, status: Status = Status.UNSURE) -> Report:
+        """Return a report that gives every input the same status, since none could be checked."""
         rows = (Row(name_of(path), status=status, remark=cause) for path in self.point)
         return Report(tuple(rows), (reason,))
 
 
 def _entry_rows(survey: Survey) -> list[Row]:
-    """A row for each entry that was measured singly. The most wrong, or the largest, is first."""
+    """Return a row for each entry that was measured alone, with the worst or largest first."""
     upstream = survey.objective.upstream
     unit = upstream.item() if upstream.size == 1 else 1.0  # a loss shows its own gradient
     rows = []
@@ -171,7 +179,7 @@ def _entry_rows(survey: Survey) -> list[Row]:
 
 
 def _pattern(survey: Survey, row: Row) -> str:
-    """The array drawn with a # at each wrong entry, if that is known and fits on a screen."""
+    """Draw the array with a # at each wrong entry. Return "" if that would not help or fit."""
     marks = np.full(survey.x.shape, ".")
     for index in row.entries:
         marks[index] = "#"
@@ -180,7 +188,7 @@ def _pattern(survey: Survey, row: Row) -> str:
 
 
 def _where(survey: Survey, row: Row) -> str:
-    """A sentence that says which entries have the row's status."""
+    """Return a sentence that says which entries have the row's status."""
     fact, count, size = (
         f"The gradient for {row.name} is {row.status}",
         len(row.entries),
@@ -195,4 +203,5 @@ def _where(survey: Survey, row: Row) -> str:
 
 
 def _is_near(a: np.ndarray, b: np.ndarray, size: float) -> bool:
+    """Whether two arrays with entries of about `size` differ only by float32 rounding."""
     return bool((abs(a - b) <= SINGLE_DRIFT * size + 10 * SINGLE).all())

@@ -14,11 +14,19 @@ from typing import Any, NamedTuple
 ROUNDING = 2 * sys.float_info.epsilon  # the most that one op is taken to lose, relatively
 TOLERANCE = 1e-6  # slopes this close, relatively, are the same
 RESOLUTION = 1e-3  # an estimate with more relative error than this confirms nothing
-GROWTH = 4.1  # from one step to the next; not whole, so that steps do not keep time with a period
+GROWTH = 4.1  # the ratio of successive steps; a whole number could resonate with a period
 
 
 class Status(StrEnum):
-    """The result of checking one gradient. OK and KINK pass."""
+    """The result of checking one gradient. OK and KINK pass, while WRONG and UNSURE fail.
+
+    KINK means that the function's slopes to the left and the right differ. UNSURE means that finite
+    differences could not decide. Each status is also a string.
+
+    >>> from microgrid import gradcheck
+    >>> gradcheck(abs, [0]).rows[0].status
+    <Status.KINK: 'kink'>
+    """
 
     OK = "ok"
     KINK = "kink"
@@ -34,7 +42,7 @@ class Estimate(NamedTuple):
     step: float = 0.0
 
     def allows(self, slope: float, margin: float = 1.0) -> bool:
-        """Whether `slope` is within `margin` times the error."""
+        """Whether `slope` differs from the estimate by at most `margin` times its error."""
         return abs(slope - self.slope) <= margin * self.error + TOLERANCE * abs(self.slope)
 
 
@@ -47,7 +55,7 @@ class Verdict(NamedTuple):
 
 
 def central_difference(left: Any, right: Any, error: Any) -> tuple[Any, Any]:
-    """The mean of two one-sided differences, and whether it is good to six digits.
+    """Return the mean of two one-sided differences, and whether it is good to six digits.
 
     They may be floats, or arrays that hold many differences.
     """
@@ -89,7 +97,7 @@ class Curve:
         return verdict
 
     def judge_quickly(self, claimed: float) -> Verdict:
-        """OK or UNSURE, from two evaluations. Six digits do not agree by chance."""
+        """Check a slope with one central difference. The verdict is OK or UNSURE, never WRONG."""
         if claimed == 0 == self.y and self.is_flat():
             return Verdict(Status.OK, Estimate(0.0, 0.0))
         step = self.first_step(claimed)
@@ -99,6 +107,7 @@ class Curve:
         return Verdict(Status.OK if estimate.allows(claimed) else Status.UNSURE, estimate)
 
     def _judge_thoroughly(self, claimed: float) -> Verdict:
+        """Check a slope with a range of steps on each side, which also detects kinks and jumps."""
         start = self.shortest_useful_step()
         left, right = self._one_sided(self.left, start), self._one_sided(self.right, start)
         sides = left.slope, right.slope
@@ -147,35 +156,40 @@ class Curve:
     # Differences with one step
 
     def rise(self, step: float) -> float:
-        """The change in y. It is NaN outside the function's domain."""
+        """Return the change in y when x moves by `step`, or NaN outside the function's domain."""
         if step not in self.rises:
             self.rises[step] = or_nan(self.value, self.x + step) - self.y
         return self.rises[step]
 
     def right(self, step: float) -> float:
+        """Return the forward difference quotient for this step."""
         return self.rise(step) / ((self.x + step) - self.x)  # the step as it was rounded
 
     def left(self, step: float) -> float:
+        """Return the backward difference quotient for this step."""
         return self.right(-step)
 
     def central(self, step: float) -> float:
+        """Return the central difference quotient for this step."""
         return (self.left(step) + self.right(step)) / 2
 
     def is_flat(self) -> bool:
+        """Whether y stays exactly the same for the usual step to either side."""
         return self._is_within(0.0, self.usual_step)
 
     def _is_within(self, bound: float, step: float) -> bool:
+        """Whether y changes by at most `bound` for this step to either side."""
         return abs(self.rise(step)) <= bound and abs(self.rise(-step)) <= bound
 
     # Choosing the step
 
     def first_step(self, claimed: float) -> float:
-        """A step at which the claimed slope shows six digits above the noise, if there is one."""
+        """Return a step long enough to measure the claimed slope to six digits, if there is one."""
         step = self.noise / abs(claimed) / TOLERANCE if claimed else 0.0
         return step if self.usual_step < step <= self.reach else self.usual_step
 
     def shortest_useful_step(self) -> float:
-        """A step just short of those whose rise shows above the noise."""
+        """Return a step just shorter than those at which y changes by more than the noise."""
         start = self.least_step
         widest = min(self.usual_step, 1e-3)  # wider stairs are meant, as those of floor
         # A function that rounds inside (to float32, say) climbs in stairs, which are noise.
@@ -187,10 +201,11 @@ class Curve:
         return start
 
     def _climbs(self, step: float) -> bool:
+        """Whether y rises on one side of x and falls on the other, at this step."""
         return self.rise(step) * self.rise(-step) < 0
 
     def estimate(self, difference: Callable[[float], float], start: float) -> Estimate:
-        """Lengthen the step for as long as that sharpens the estimate without contradicting it."""
+        """Estimate the slope, lengthening the step from `start` while that reduces the error."""
         best, noise = Estimate(), self.noise
         for step, longer in itertools.pairwise(_steps(start, self.reach)):
             slope = difference(step)
@@ -207,7 +222,7 @@ class Curve:
         return best
 
     def _one_sided(self, difference: Callable[[float], float], start: float) -> Estimate:
-        """The slope on one side. It is infinite if it keeps growing as the step shrinks."""
+        """Estimate the slope on one side. It is infinite if it keeps growing as steps shrink."""
         first, second, third = (difference(start * GROWTH**k) for k in range(3))
         is_steep = abs(first) > 1.2 * abs(second) > 1.44 * abs(third)
         if is_steep and abs(first) * start > 1e4 * self.noise:
@@ -216,12 +231,12 @@ class Curve:
 
 
 def usual_step(x: float) -> float:
-    """About the cube root of a float's precision, where rounding and curvature cost the same."""
+    """Return the default step at x, which roughly balances rounding error and curvature."""
     return max(1e-5 * abs(x), sys.float_info.min) if x else 1e-5
 
 
 def or_nan(function: Callable[..., float], *numbers: float) -> float:
-    """The function's result, or NaN if it raises or has no finite one.
+    """Call a function, and return NaN if it raises or its result is not finite.
 
     gradcheck chose these numbers, so an error is not the user's fault.
     """
@@ -233,6 +248,7 @@ def or_nan(function: Callable[..., float], *numbers: float) -> float:
 
 
 def _steps(step: float, longest: float) -> Iterator[float]:
+    """Yield a geometric sequence of steps, from `step` up to `longest`."""
     while step <= longest:
         yield step
         step *= GROWTH

@@ -1,7 +1,7 @@
 """Check the gradients of a function of Values, by three kinds of evidence on each input.
 
 Each op is checked alone, the graph is searched for dropped gradient, and the whole function is
-differenced. Where rounding blinds the last, the other two still decide, by the chain rule.
+differenced. If rounding spoils that difference, the first two decide, by the chain rule.
 """
 
 import functools
@@ -23,7 +23,7 @@ NEAREST_BRANCH = 1e-10  # relative to the input: a branch this close is at the p
 
 
 def examine(function: Function) -> Report:
-    """Check each of a few outputs alone, or many as one weighted sum."""
+    """Check a function's gradients: each output separately, or many as one weighted sum."""
     result, outputs = Examination(function).report(), function.outputs
     if outputs.are_summed:
         note = f"The gradients are those of a weighted sum of the {len(outputs.names)} outputs."
@@ -43,7 +43,11 @@ def examine(function: Function) -> Report:
 
 
 class Examination:
-    """The check of one output. Each `behind_…` is the set of inputs that lead to such an op."""
+    """The gradient check of one output.
+
+    Each `behind_…` attribute is the set of nodes from which a path leads through such an op:
+    `behind_wrong` for an op with a wrong rule, `behind_kink` for an op at a kink, and so on.
+    """
 
     def __init__(self, function: Function) -> None:
         self.function = function
@@ -65,6 +69,7 @@ class Examination:
         self.behind_jump = graph.behind(jumps)  # or behind a vertical tangent
 
     def report(self) -> Report:
+        """Check every input, and return the rows along with notes on the ops at fault."""
         if not math.isfinite(self.graph.output):
             culprit = messages.describe_first_infinite(self.graph.nodes)
             return self._given_up(f"The function's value is {self.graph.output}. {culprit}")
@@ -86,6 +91,7 @@ class Examination:
         )
 
     def _row(self, x: Value) -> Row:
+        """Return an input's row. A wrong op on its path, or a NaN gradient, makes it WRONG."""
         row = self._row_by_chain_rule(x) or self._row_by_calls(x)
         if x in self.behind_wrong:
             remark = "a wrong op is hidden here" if row.status is Status.OK else ""
@@ -97,7 +103,7 @@ class Examination:
         return row
 
     def _row_by_chain_rule(self, x: Value) -> Row | None:
-        """An input's row from the graph alone, or None if the function must be called again."""
+        """Judge an input from the graph alone. Return None if the function must be called again."""
         if x in self.behind_jump or x in self.behind_unsure:
             return None
         if x in self.behind_kink and x not in self.behind_wrong:
@@ -116,7 +122,7 @@ class Examination:
         return None
 
     def _row_by_calls(self, x: Value) -> Row:
-        """An input's row from calls of the function with that input moved."""
+        """Judge an input by calling the function with that input moved."""
         analytic, curve = self.grads.get(x, 0.0), self._curve(x)
         if analytic == 0 and curve.is_flat():  # as behind a dead ReLU, or lost in rounding
             verdict = Verdict(Status.OK, Estimate(0.0))
@@ -159,7 +165,7 @@ class Examination:
         return row
 
     def _row_from_sides(self, x: Value, sides: kinks.Sides) -> Row:
-        """An input's row from the function's slopes to its left and right."""
+        """Judge an input from the function's slopes to its left and right."""
         left, right = sides.left.slope, sides.right.slope
         if sides.is_kink:
             return self._new_row(x, math.nan, Status.KINK, (left, right))
@@ -179,23 +185,25 @@ class Examination:
         return Row(name, x.data, analytic, numeric, status, sides=sides)
 
     def _op_by_op(self, row: Row) -> Row:
-        """Pass a row that differences cannot confirm, since each op on its way is right."""
+        """Pass a row that differences cannot confirm, because each op on its path is right."""
         self.notes.append(messages.OP_BY_OP)
         is_close = math.isclose(row.numeric, row.analytic, rel_tol=0.1)
         numeric = row.numeric if is_close else math.nan
         return replace(row, numeric=numeric, status=Status.OK, remark="op by op", sides=None)
 
     def _given_up(self, reason: str) -> Report:
+        """Return a report in which every input is UNSURE, for this reason."""
         rows = (self._new_row(x, math.nan, Status.UNSURE) for x in self.graph.inputs)
         return Report(tuple(rows), (reason.strip(),))
 
     # Evidence
 
     def _edges(self, status: Status) -> list[int]:
+        """Return the edges whose check of the local gradient had this status."""
         return [edge for edge, check in self.checks.items() if check.status is status]
 
     def _curve(self, x: Value) -> Curve:
-        """The output as a function of one input."""
+        """Return the output as a function of the one input x."""
         start = x.data
 
         def value(place: float) -> float:
@@ -213,10 +221,11 @@ class Examination:
         return Curve(value, claim, start, self.graph.output, self.graph.noise, reach)
 
     def _is_repeatable(self, calls: int) -> bool:
+        """Whether this many more calls all give the output of the first."""
         return all(self.function.call().data == self.graph.output for _ in range(calls))
 
     def _is_at_branch(self, x: Value, curve: Curve) -> bool:
-        """Whether the graph changes as soon as the input moves, short of leaving the domain."""
+        """Whether the function builds another graph as soon as x moves within its domain."""
         if x not in self._suspects:
             return False
         step = NEAREST_BRANCH * (abs(x.data) or 1.0)
@@ -226,17 +235,21 @@ class Examination:
 
     @functools.cached_property
     def _suspects(self) -> set[Value]:
+        """The inputs that may sit at a branch or drop gradient."""
         return leaks.suspect_inputs(self.function, self.graph)
 
     @functools.cached_property
     def _chained_slopes(self) -> list[float]:
+        """Each slot's gradient, by the chain rule on the ops' own finite differences."""
         return list(self.graph.chain_rule(self.slopes).tolist())
 
     @functools.cached_property
     def _sides_through_kinks(self) -> dict[Value, kinks.Sides]:
+        """The left and right slopes for each input that leads to an op at a kink."""
         inputs = [x for x in self.graph.inputs if x in self.behind_kink]
         return dict(kinks.sides_through_kinks(self.graph, self.kinks, inputs)) if inputs else {}
 
     @functools.cached_property
     def _first_infinite(self) -> str:
+        """A sentence on where the graph first has a NaN or an infinity."""
         return messages.describe_first_infinite(self.graph.nodes)

@@ -19,7 +19,7 @@ SUMS = {ops.add, ops.sub, ops.total, ops.identity, ops.chosen}
 
 
 class FlatGraph:
-    """Each input, and then each op's node, has a slot. Each operand of an op is an edge."""
+    """A graph as arrays. Each input and each op's node has a slot, and each operand is an edge."""
 
     def __init__(self, recording: Recording, inputs: Iterable[Value]) -> None:
         self.inputs = list(inputs)
@@ -41,12 +41,12 @@ class FlatGraph:
         self.local_grads = concatenate(node.partials for node in self.nodes)
 
     def locate(self, edge: int) -> tuple[Value, Op, int]:
-        """The node that an edge leads to, its op, and which of its operands the edge is."""
+        """Return the node that an edge leads to, its op, and which operand the edge is."""
         index = self.targets.item(edge) - len(self.inputs)
         return self.nodes[index], self.ops[index], edge - self.first_edges.item(index)
 
     def behind(self, edges: Sequence[int]) -> set[Value]:
-        """The nodes and inputs from which some path leads through one of `edges`."""
+        """Return the nodes and inputs from which some path leads through one of `edges`."""
         if not edges:
             return set()
         found = set(self.sources[edges].tolist())
@@ -56,7 +56,7 @@ class FlatGraph:
         return {self.values[slot] for slot in found if slot != CONSTANT}
 
     def chain_rule(self, local_grads: np.ndarray) -> np.ndarray:
-        """Backpropagate with these local gradients on the edges. Each slot gets its gradient."""
+        """Backpropagate with these local gradients, and return each slot's gradient."""
         edges = np.flatnonzero((self.sources != CONSTANT) & (local_grads != 0))[::-1]
         grads = [0.0] * len(self.values)
         grads[-1] = 1.0
@@ -68,29 +68,30 @@ class FlatGraph:
 
     @functools.cached_property
     def grads(self) -> np.ndarray:
+        """The gradient of the output with respect to each slot."""
         return self.chain_rule(self.local_grads)
 
     @functools.cached_property
     def uncancelled(self) -> np.ndarray:
-        """Each gradient if no paths cancelled. The rounding error is in proportion to this."""
+        """Each slot's gradient if no paths cancelled. Its rounding error scales with this."""
         return self.chain_rule(abs(self.local_grads))
 
     @functools.cached_property
     def rounding(self) -> np.ndarray:
-        """The error to expect at each slot: its own last digit, and that of each operand."""
+        """The rounding error to expect at each slot, from its last digit and its operands'."""
         shifts = abs(self.numbers * self.local_grads)
         shifts[~np.isfinite(shifts)] = 0.0
         return np.asarray(ROUNDING * (abs(self.outputs) + np.bincount(self.targets, shifts)))
 
     @functools.cached_property
     def noise(self) -> float:
-        """The rounding error in the output. Independent errors add in squares."""
+        """The rounding error to expect in the output. Independent errors add in squares."""
         shifts = (self.grads * self.rounding)[len(self.inputs) :]
         return math.hypot(*filter(math.isfinite, shifts.tolist()))
 
     @functools.cached_property
     def compensation(self) -> tuple[float, float]:
-        """How much of the output sums rounded away, as in 1e20 + x, and the noise left over."""
+        """The amount that additions rounded off the output, as in 1e20 + x, and the other noise."""
         lost, shifts = [], (self.grads * self.rounding).tolist()
         for slot, node in enumerate(self.nodes, len(self.inputs)):
             if node.op in SUMS and math.isfinite(shifts[slot]):
@@ -101,4 +102,5 @@ class FlatGraph:
 
 
 def concatenate(rows: Iterable[Iterable[float]]) -> np.ndarray:
+    """Join rows of floats into one flat array."""
     return np.fromiter(itertools.chain.from_iterable(rows), float)

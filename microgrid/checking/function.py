@@ -27,7 +27,7 @@ class Function:
     def __init__(self, fn: Callable[..., Any], inputs: Any, wrt: Value | Iterable[Value]) -> None:
         self.fn = fn
         self.names: dict[Value, str] = {}
-        self._stand_ins: list[Value] = []  # for the inputs that were given as plain numbers
+        self._wrapped_numbers: list[Value] = []  # Values made for inputs given as plain numbers
         adopted = {name: self._adopt(name, x) for name, x in named_inputs(fn, inputs).items()}
         self.arguments, self.inputs = adopted, inputs
         self.outputs = OutputChoice(adopted.values())
@@ -53,11 +53,13 @@ class Function:
                 raise ValueError(f"gradcheck needs finite inputs, and {name} is {leaf.data}")
 
     def _adopt(self, name: str, argument: Any) -> Any:
+        """Return an argument with each number as a leaf Value, and record those leaves' names."""
+
         # A leaf is used as it is, since `fn` may also reach it by another way, as a model's weight.
         def leaf(x: Any) -> Value:
             if not isinstance(x, Value):
-                self._stand_ins.append(Argument(x))
-                return self._stand_ins[-1]
+                self._wrapped_numbers.append(Argument(x))
+                return self._wrapped_numbers[-1]
             return x if x.op is None else x.detach()
 
         leaves = map_numbers(leaf, argument)
@@ -71,6 +73,7 @@ class Function:
             return +self._output(in_new_containers(self.arguments))
 
     def _output(self, arguments: dict[str, Any]) -> Value:
+        """Call `fn` with these arguments, and reduce its result to one Value."""
         return self.outputs.reduce(call_as_given(self.fn, self.inputs, arguments))
 
     def record(self) -> Recording:
@@ -78,19 +81,22 @@ class Function:
         return Recording(self.call)
 
     def record_first(self) -> Recording:
-        """Record the first call, and refuse a function that acts otherwise on plain numbers."""
+        """Record the first call. Refuse a function that gives another result on plain numbers."""
         recording = Recording(lambda: guarded(self.call))
-        for x in self._stand_ins:
+        for x in self._wrapped_numbers:
             x.__class__ = Value
         self._refuse_stale_nodes(recording)
-        if self._stand_ins and (problem := disagreement(recording, self._call_on_plain_numbers)):
+        if self._wrapped_numbers and (
+            problem := disagreement(recording, self._call_on_plain_numbers)
+        ):
             raise TypeError(problem)
         self.uses_wrt |= not set(self.wrt).isdisjoint(recording.order)
         self.names.update(parameter_names(recording.made, self._unnamed))
         return recording
 
     def _call_on_plain_numbers(self) -> Value:
-        numbers = {x: x.data for x in self._stand_ins}
+        """Call `fn` with floats again wherever the user gave floats."""
+        numbers = {x: x.data for x in self._wrapped_numbers}
 
         def plain(leaf: Any) -> Any:
             if isinstance(leaf, Value):
@@ -115,7 +121,7 @@ class Function:
 
     @contextmanager
     def moved(self, steps: Mapping[Value, float]) -> Iterator[None]:
-        """Add a step to each of some leaves, then put back their data and grad."""
+        """Add a step to each of some leaves, and restore their data and grad on exit."""
         held = [(leaf, leaf.data, leaf.grad) for leaf in steps]
         try:
             for leaf, step in steps.items():
@@ -137,7 +143,7 @@ def call_as_given(
 
 
 def named_inputs(fn: Callable[..., Any], inputs: Any) -> dict[str, Any]:
-    """Each argument, under the name that `fn` has for it."""
+    """Return the arguments in a dict, each under the name of its parameter in `fn`."""
     if not callable(fn):
         raise TypeError(
             f"gradcheck needs a function that it can call again, not a {type(fn).__name__}: "

@@ -32,19 +32,24 @@ class Sides(NamedTuple):
 
     @property
     def is_kink(self) -> bool:
+        """Whether the two slopes differ by more than their errors, or either is infinite."""
         left, right = self
         if math.isinf(left.slope) or math.isinf(right.slope):
             return True
         return not left.allows(right.slope) and not right.allows(left.slope, margin=2)
 
     def allows(self, slope: float) -> bool:
+        """Whether `slope` matches either side, within its error."""
         return self.left.allows(slope, margin=4) or self.right.allows(slope, margin=4)
 
 
 def sides_through_kinks(
     graph: FlatGraph, kinks: Mapping[int, float], inputs: Sequence[Value]
 ) -> Iterator[tuple[Value, Sides]]:
-    """Each input's slopes, given the edges that are at a kink and the steeper slope of each."""
+    """Yield each input with the function's left and right slopes in it.
+
+    `kinks` maps each edge that is at a kink to a bound on its slopes.
+    """
     edges = list(kinks)
     kinked = {graph.locate(edge)[0] for edge in edges}
     on_the_way = graph.behind(edges) | kinked
@@ -67,9 +72,10 @@ def sides_through_kinks(
 def _corrections(
     graph: FlatGraph, order: Sequence[Value], kinked: set[Value], inputs: Sequence[Value]
 ) -> tuple[list[float], list[float]]:
-    """The true one-sided derivative less the conventional one: as each input falls, then rises.
+    """Return the true one-sided derivatives minus the conventional ones, and their sizes.
 
-    The second list has the total size of those corrections for each input, to bound their error.
+    The first list has an entry for each input falling, and then for each input rising. The second
+    has the total size of each input's corrections, to bound their error.
     """
     corrections, sizes = np.zeros((2, 2 * len(inputs)))
 
@@ -95,7 +101,7 @@ def _corrections(
 
 
 def _directional(op: Op, numbers: Sequence[float], tangents: np.ndarray) -> np.ndarray:
-    """The op's one-sided derivative along each column of `tangents`."""
+    """Return the op's one-sided derivative along each column of `tangents`."""
     point = np.array(numbers)[:, None]
     scale = np.where(tangents != 0, abs(point), 0.0).max(axis=0)
     step = NUDGE * np.where(scale > 0, scale, 1.0) / abs(tangents).max(axis=0)
@@ -116,7 +122,7 @@ def _directional(op: Op, numbers: Sequence[float], tangents: np.ndarray) -> np.n
 
 
 def sides_across_branches(function: Function, graph: FlatGraph, x: Value) -> Sides | None:
-    """An input's slopes at a branch, from the graphs on each side of it. None if unsure."""
+    """Return the slopes on each side of a branch, from graphs built there; None if unsure."""
     gradient = float(graph.grads[graph.slots[x]])
     found = []
     for sides in map(Sides, _limits(function, graph, x, -1), _limits(function, graph, x, 1)):
@@ -132,7 +138,7 @@ def sides_across_branches(function: Function, graph: FlatGraph, x: Value) -> Sid
 
 
 class Neighbour(NamedTuple):
-    """The function one step from the point."""
+    """The function's change and gradient one step away from the point, with their errors."""
 
     step: float
     rise: float = math.nan
@@ -142,7 +148,7 @@ class Neighbour(NamedTuple):
 
 
 def _limits(function: Function, graph: FlatGraph, x: Value, direction: int) -> Iterator[Estimate]:
-    """The gradient just beside the point, from ever longer steps. It is infinite at a jump."""
+    """Yield estimates of the slope on one side, from ever longer steps; infinite at a jump."""
     steps = (direction * share * (abs(x.data) or 1.0) for share in STEPS)
     for near, far in itertools.pairwise(_probe(function, graph, x, step) for step in steps):
         drift = far.gradient - near.gradient
@@ -158,6 +164,7 @@ def _limits(function: Function, graph: FlatGraph, x: Value, direction: int) -> I
 
 
 def _probe(function: Function, graph: FlatGraph, x: Value, step: float) -> Neighbour:
+    """Build the graph with x moved by `step`, and measure its output and gradient there."""
     try:
         with function.moved({x: step}):
             beside = FlatGraph(function.record(), graph.inputs)

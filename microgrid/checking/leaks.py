@@ -37,7 +37,10 @@ class Leak(NamedTuple):
 
 
 def compare(function: Function, graph: FlatGraph, steps: Mapping[Value, float]) -> Change | None:
-    """Call the function with inputs moved. None means that it failed, or took another branch."""
+    """Call the function with inputs moved, and return how the graph's constants changed.
+
+    Return None if the call failed or took another branch.
+    """
     try:
         with function.moved(steps):
             nodes = function.record().made
@@ -62,7 +65,7 @@ def compare(function: Function, graph: FlatGraph, steps: Mapping[Value, float]) 
 
 
 def suspect_inputs(function: Function, graph: FlatGraph) -> set[Value]:
-    """The inputs that may sit at a branch or drop gradient, found by halving."""
+    """Return the inputs that may sit at a branch or drop gradient, found by bisection."""
 
     def search(inputs: list[Value]) -> list[Value]:
         if len(inputs) < FEWEST_TO_HALVE:
@@ -98,7 +101,7 @@ def _is_self_contained(function: Function, graph: FlatGraph, inputs: list[Value]
 
 
 def find_leak(function: Function, graph: FlatGraph, x: Value) -> Leak:
-    """The gradient that an input drops. It must be the same at two steps, or else it is a jump."""
+    """Measure the gradient that an input drops. It is 0 if two steps disagree, as at a jump."""
     leaks: list[Leak] = []
     for share in (1, -0.3, 0.3, -1):
         step = share * usual_step(x.data)
@@ -112,7 +115,10 @@ def find_leak(function: Function, graph: FlatGraph, x: Value) -> Leak:
 
 
 def _dropped(graph: FlatGraph, change: Change, tolerance: float) -> Leak:
-    """How far the changed constants move the output. They may cancel, as a softmax's shift does."""
+    """Return how far the changed constants move the output, or 0 if their effects cancel.
+
+    They cancel, for example, when a softmax subtracts its largest score.
+    """
     edges, shifts, _ = change
     targets, local_grads = graph.targets[edges], graph.local_grads[edges]
     parts = graph.grads[targets] * local_grads * shifts
@@ -123,4 +129,5 @@ def _dropped(graph: FlatGraph, change: Change, tolerance: float) -> Leak:
 
 
 def _evaluate(node: Value, operands: list[float]) -> float:
+    """Recompute a node's value from new operands."""
     return or_nan(node.op.evaluate, *operands) if node.op else node.data

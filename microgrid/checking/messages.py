@@ -49,7 +49,7 @@ SEVERAL_OUTPUTS = (
 
 
 def describe_rule(check: RuleCheck) -> str:
-    """One sentence on a local gradient that is wrong, unsure or at a kink."""
+    """Describe a local gradient that is wrong, unsure or at a kink, in one sentence."""
     call = _describe_call(check.op, check.operands)
     operand = f" for operand {check.position + 1}" if len(check.operands) > 1 else ""
     claim = f"rule gives {check.claimed:.8g}{operand}"
@@ -66,7 +66,7 @@ def describe_rule(check: RuleCheck) -> str:
 
 
 def describe_conventions(row: Row, kinks: Sequence[Value]) -> str:
-    """Why a gradient is wrong although every rule is right."""
+    """Explain why a gradient is wrong at a kink or a branch, although every rule is right."""
     fact = (
         f"The function is smooth in {row.name}, with slope {format_slope(row.numeric)}, but "
         f"backpropagation gives {format_slope(row.analytic)}"
@@ -84,7 +84,7 @@ def describe_conventions(row: Row, kinks: Sequence[Value]) -> str:
 
 
 def describe_leak(name: str, amount: float, node: Value, is_result: bool) -> str:
-    """Where an input's gradient is dropped, and how much of it."""
+    """Say where an input's gradient is dropped, and how much of it."""
     place = "The result" if is_result else f"A constant in {_describe_node(node)}"
     return (
         f"{place} changes with {name} but is not joined to it in the graph, which drops "
@@ -93,7 +93,7 @@ def describe_leak(name: str, amount: float, node: Value, is_result: bool) -> str
 
 
 def describe_branch(name: str) -> str:
-    """Why an input that cannot move has no slope to measure."""
+    """Explain that an input has no slope to measure, because moving it changes the branch."""
     return (
         f"The function takes another branch, or fails, as soon as {name} moves. If it is meant to "
         "stay fixed, as a class label is, leave it out of inputs."
@@ -101,7 +101,7 @@ def describe_branch(name: str) -> str:
 
 
 def describe_first_infinite(nodes: Sequence[Value]) -> str:
-    """Where a NaN or an infinity first appears in a graph, if one does."""
+    """Say where a NaN or an infinity first appears in a graph, or return "" if none does."""
     for node in nodes:
         if not all(map(math.isfinite, (node.output, *node.local_grads))):
             what = "local gradient" if math.isfinite(node.output) else "value"
@@ -114,6 +114,7 @@ def _describe_node(node: Value) -> str:
 
 
 def _describe_call(op: Op, operands: Sequence[float]) -> str:
+    """Write an op with its first few operands, such as "mul(3, 2)"."""
     shown = [f"{x:z.8g}" for x in operands[:5]]
     if len(operands) > 5:
         shown.append("…")
@@ -121,6 +122,7 @@ def _describe_call(op: Op, operands: Sequence[float]) -> str:
 
 
 def _likely_slip(claimed: float, slope: float) -> str:
+    """Return a hint that a rule has the wrong sign or is off by a factor, or ""."""
     ratio = claimed / slope if slope else 0.0
     if math.isclose(ratio, -1, rel_tol=1e-5):
         return ": the sign is flipped"

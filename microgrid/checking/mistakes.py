@@ -33,6 +33,7 @@ class Diagnosis:
 
     def __init__(self, survey: Survey, failed: Arrays) -> None:
         self.survey, self.failed, self.gradient = survey, failed, failed[survey.path]
+        self.x, self.fits = survey.x, survey.fits
         self.passes, self.upstream = survey.objective.passes, survey.objective.upstream
         self.name, self.wrong = name_of(survey.path), survey.found[Status.WRONG]
         self.entries = [probe.entry for probe in self.wrong]
@@ -40,8 +41,8 @@ class Diagnosis:
         self.numeric = np.array([probe.slope for probe in self.wrong])
 
     def cause(self) -> tuple[str, str]:
-        """The first cause that holds, and its explanation. Both are empty if none does."""
-        if self.gradient.shape == self.survey.x.shape:
+        """Return the first cause that holds and its explanation, or two empty strings."""
+        if self.gradient.shape == self.x.shape:
             candidates: Candidates = itertools.chain(
                 self._whole_gradient(),
                 self._upstream_ignored(),
@@ -57,6 +58,7 @@ class Diagnosis:
         return next(((cause, text) for holds, cause, text in candidates if holds), ("", ""))
 
     def _wrong_shape(self) -> Candidates:
+        """Test why a gradient has the wrong shape: a missing reshape, transpose or sum."""
         gradient = self.gradient
         yield not self.wrong, "shape", ""  # the true gradient is 0, which many sums would fit
         yield self._fits_reshaped(gradient), "shape", "Its numbers are right: reshape it."
@@ -72,6 +74,7 @@ class Diagnosis:
         yield True, "shape", ""
 
     def _whole_gradient(self) -> Candidates:
+        """Test for a gradient that is not finite, all zeros, at a kink, or of an unused input."""
         yield (
             not np.isfinite(self.gradient).all(),
             "not finite",
@@ -95,6 +98,7 @@ class Diagnosis:
         )
 
     def _upstream_ignored(self) -> Candidates:
+        """Test for terms that are not multiplied by the upstream gradient."""
         constant = self._rerun(0 * self.upstream)
         rest = self.gradient - constant
         yield (
@@ -104,24 +108,24 @@ class Diagnosis:
             "gradient, even where the output is a loss.",
         )
         yield (
-            self.upstream.size == 1 and self.survey.fits(rest + self.upstream[0] * constant),
+            self.upstream.size == 1 and self.fits(rest + self.upstream[0] * constant),
             "upstream ignored",
             "One of its terms is not multiplied by the upstream gradient.",
         )
         yield (
-            self.survey.fits(rest),
+            self.fits(rest),
             "extra term",
             "It is right but for a term that is there even when the upstream gradient is 0, as in "
             "a sum that does not start from zeros.",
         )
 
     def _rearranged(self) -> Candidates:
-        fits, gradient = self.survey.fits, self.gradient
+        """Test for right numbers in wrong places: swapped with another input's, or transposed."""
+        fits, gradient = self.fits, self.gradient
         for path, other in self.failed.items():
             yield fits(other), "order", f"The right one is returned in {name_of(path)}'s place."
-        for axes in (
-            itertools.permutations(range(gradient.ndim)) if gradient.ndim <= MOST_AXES else ()
-        ):
+        orders = itertools.permutations(range(gradient.ndim)) if gradient.ndim <= MOST_AXES else ()
+        for axes in orders:
             moved = gradient.transpose(axes)
             yield fits(moved), "transpose", f"With its axes in the order {axes} it is right."
             unmoved = np.transpose(gradient.reshape(moved.shape), np.argsort(axes))
@@ -136,7 +140,8 @@ class Diagnosis:
                 yield holds, "transpose", f"It is right if backward transposes {name_of(path)}."
 
     def _factor(self) -> Candidates:
-        fits, gradient, x, count = self.survey.fits, self.gradient, self.survey.x, len(self.wrong)
+        """Test for a flipped sign, a constant factor, or a missing L2 penalty."""
+        fits, gradient, x, count = self.fits, self.gradient, self.x, len(self.wrong)
         yield fits(-gradient), "sign", "Its sign is flipped."
         ratio = self._ratio()
         # Any one number is some factor from any other, so only a usual factor counts there.
@@ -163,12 +168,12 @@ class Diagnosis:
             )
 
     def _missing_path(self) -> Candidates:
-        """Test for the lack of a skip connection, a gate, or the path through one output."""
+        """Test for a missing path: a skip connection, a gate, or the path through one output."""
         advice = "was overwritten or left out. Add the paths up, with += and not =."
         gates = {f" × {name_of(path)}": x for path, x in self.passes.inputs.items()}
         for text, gate in ({"": np.ones_like(self.gradient)} | gates).items():
             if gate.shape == self.gradient.shape and gate.size == self.upstream.size > 1:
-                holds = self.survey.fits(self.gradient + gate * self.upstream.reshape(gate.shape))
+                holds = self.fits(self.gradient + gate * self.upstream.reshape(gate.shape))
                 yield holds, "overwritten", f"A path that adds upstream{text} {advice}"
         terms = np.array([probe.terms for probe in self.wrong])
         for path, output in self.passes.outputs.items():
@@ -179,7 +184,7 @@ class Diagnosis:
             yield holds, "overwritten", f"The path through {name_of(path)} {advice}"
 
     def _missing_contributions(self) -> Candidates:
-        """An entry that several outputs depend on should get a contribution from each."""
+        """Test whether an entry that several outputs use gets only some of their gradients."""
         if self.upstream.size == self.gradient.size and len(self.wrong) > 1:
             off_diagonal = [probe.slope - probe.terms[probe.entry] for probe in self.wrong]
             yield (
@@ -209,7 +214,7 @@ class Diagnosis:
         yield True, "missing terms", fact
 
     def _repeated_index(self) -> Candidates:
-        """A loss hides the separate contributions, but which rows are wrong can still tell."""
+        """Test whether only the rows that an index array picks more than once are wrong."""
         row_size = math.prod(self.gradient.shape[1:])
         wrong, right = (
             [probe.entry // row_size for probe in self.survey.found[status] if probe.slope]
@@ -226,6 +231,7 @@ class Diagnosis:
                 )
 
     def _some_entries(self) -> Candidates:
+        """Test for a mistake that the wrong entries share: a mask, zeros, a sign or a factor."""
         if len(self.wrong) > 2:
             claimed, ratio = self.claimed, self._ratio()
             yield not self.numeric.any(), "mask", "The output does not change with those entries."
@@ -243,16 +249,16 @@ class Diagnosis:
         return all(self.survey.agrees(probe, corrected) for probe in self.wrong)
 
     def _fits_reshaped(self, gradient: np.ndarray) -> bool:
-        x = self.survey.x
-        return gradient.size == x.size and self.survey.fits(gradient.reshape(x.shape))
+        """Whether a gradient is right once it is reshaped to the input's shape."""
+        return gradient.size == self.x.size and self.fits(gradient.reshape(self.x.shape))
 
     def _ratio(self) -> float:
-        """The factor from the true entries to the claimed ones that fits best. NaN if absurd."""
+        """Return the least-squares ratio of claimed to true entries, or NaN if it is extreme."""
         ratio = self.claimed @ self.numeric / (self.numeric @ self.numeric)
         return float(ratio) if NEGLIGIBLE < abs(ratio) < 1 / NEGLIGIBLE else math.nan
 
     def _describe_ratio(self, ratio: float) -> str:
-        """A ratio in words, as in "too small by a factor of 4, the length of axis 1 of x"."""
+        """Put a ratio in words, as in "too small by a factor of 4, the length of axis 1 of x"."""
         how, factor = ("large", ratio) if abs(ratio) > 1 else ("small", 1 / ratio)
         meaning = self._usual_factors.get(round(factor, 3), "")
         return f"too {how} by a factor of {factor:.6g}{meaning}."
@@ -272,7 +278,7 @@ class Diagnosis:
         return {2: ""} | meanings | {1: ""}
 
     def _contributions(self, probe: Probe) -> tuple[list[int], list[int]]:
-        """The outputs whose gradient reaches an entry, and those whose gradient should.
+        """Return the outputs whose gradient reaches an entry, and those whose gradient should.
 
         The first list is empty unless the entry's gradient is the sum over just those outputs.
         """
@@ -289,7 +295,7 @@ class Diagnosis:
 
     def _is_broadcast(self) -> bool:
         """Whether fn gives the same output when the input is repeated to the output's shape."""
-        x, (output, *_) = self.survey.x, self.passes.outputs.values()
+        x, (output, *_) = self.x, self.passes.outputs.values()
         try:
             copies = np.broadcast_to(x, output.shape).copy()
         except ValueError:
@@ -298,14 +304,14 @@ class Diagnosis:
         return copies.size > x.size and not rises.any()
 
     def _rerun(self, upstream: np.ndarray, moved: Arrays | None = None) -> np.ndarray:
-        """The gradient for other numbers, or NaN if the backward pass refuses them."""
+        """Run backward again with another upstream gradient or inputs. Return NaN if it raises."""
         try:
             point = {**self.survey.objective.point, **(moved or {})}
             return self.passes.gradients(upstream, point)[self.survey.path]
         except Exception:
-            return self.survey.x * math.nan
+            return self.x * math.nan
 
 
 def index_of(entry: int, array: np.ndarray) -> Any:
-    """The subscript of a flat index, which prints as "[2, 0]". A lone number has none."""
+    """Convert a flat index to a list that prints as "[2, 0]", or to "" for a single number."""
     return list(map(int, np.unravel_index(entry, array.shape))) or ""

@@ -9,7 +9,7 @@ from microgrid.engine import Value
 
 
 def parameter_names(nodes: Iterable[Value], unnamed: Collection[Value]) -> dict[Value, str]:
-    """Names such as "layer 1, neuron 0, w[2]". A parameter that is used again keeps its first."""
+    """Name each unnamed parameter by its first use, such as "layer 1, neuron 0, w[2]"."""
     places: dict[Any, tuple[Block, str]] = {}
     for node in nodes:
         if len(places) == len(unnamed):
@@ -28,7 +28,7 @@ def parameter_names(nodes: Iterable[Value], unnamed: Collection[Value]) -> dict[
 
 
 def _neuron_labels(neurons: Iterable[Block]) -> dict[Block, str]:
-    """Each neuron's place in its layer. Its network is numbered too, if there are several."""
+    """Label each neuron by its layer and position, and by its network if there are several."""
     networks: dict[Block | None, dict[Block, int]] = {}  # the number of each one's layers
     labels = {}
     for count, neuron in enumerate(neurons):

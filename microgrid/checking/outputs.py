@@ -14,7 +14,7 @@ MOST_CHECKED_APART = 8
 
 
 class OutputChoice:
-    """Makes one Value of what the function returns: the chosen output, or a weighted sum of all."""
+    """Reduces a function's result to one Value: the chosen output, or a weighted sum of all."""
 
     def __init__(self, arguments: Collection[Any]) -> None:
         self.arguments = arguments
@@ -23,9 +23,11 @@ class OutputChoice:
 
     @property
     def are_summed(self) -> bool:
+        """Whether there are too many outputs to check one at a time."""
         return len(self.names) > MOST_CHECKED_APART
 
     def reduce(self, result: Any) -> Value:
+        """Return the one Value to check for this result. The first call names the outputs."""
         if isinstance(result, Value):
             return result
         if not self.names and is_loss_and_gradient(result, self.arguments):

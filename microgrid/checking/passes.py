@@ -39,17 +39,18 @@ class UserPasses:
         self.output, self.outputs = _flat(outputs), arrays_in({"output": outputs})
 
     def forward(self, moved: Arrays) -> np.ndarray:
+        """Call fn, and return all of its outputs as one flat vector."""
         return _flat(self._without_cache(call_as_given(self.fn, self.given, self._copies(moved))))
 
     def forward_or_nan(self, moved: Arrays) -> np.ndarray:
-        """The output, or NaN if fn refuses these numbers. They are not the user's own."""
+        """Call fn like `forward`, but return NaN if it fails on these trial inputs."""
         try:
             return self.forward(moved).reshape(self.output.shape)
         except Exception:
             return np.full_like(self.output, math.nan)
 
     def gradients(self, upstream: np.ndarray, moved: Arrays) -> dict[Path, np.ndarray]:
-        """The gradients that backward returns. fn runs first, since it may fill a cache."""
+        """Return backward's gradient for each input. fn runs first, since it may fill a cache."""
         arguments = self._copies(moved)
         result = call_as_given(self.fn, self.given, arguments)
         self._note_changes(arguments, moved, "fn")
@@ -76,9 +77,10 @@ class UserPasses:
         return {path: _as_gradient(path, x) for path, x in found.items() if x is not None}
 
     def settings(self, gradients: Arrays) -> set[str]:
-        """The arguments that are dicts of settings, which need no gradient and may be written to.
+        """Return the names of the arguments that are dicts of settings, not of parameters.
 
-        Such a dict holds a string, or else it gets no gradient and is not just arrays.
+        Such a dict holds a string, or else it gets no gradient and is not just arrays. It needs no
+        gradient, and fn may write to it.
         """
         with_gradient = {path[0] for path in gradients}
         return {
@@ -92,7 +94,7 @@ class UserPasses:
         }
 
     def _by_name(self, returned: Any) -> Mapping[str, Any]:
-        """Match the gradients to the arguments, in order. Labels and settings may be left out."""
+        """Match backward's results to the arguments' names. Labels and settings may be absent."""
         if returned is None:
             raise TypeError("backward returned None. Does it lack a return?")
         floats = {path[0] for path, x in self.inputs.items() if is_float(x)}
@@ -124,6 +126,7 @@ class UserPasses:
         return dict(zip(filter(ranked[: len(returned)].count, self.arguments), returned))
 
     def _copies(self, moved: Arrays) -> dict[str, Any]:
+        """Return fresh copies of the arguments, with the `moved` inputs replaced."""
         paths = iter(self.paths)
 
         def fresh(given: Any) -> Any:
@@ -135,11 +138,13 @@ class UserPasses:
         return dict(map_leaves(fresh, self.arguments))
 
     def _note_changes(self, arguments: dict[str, Any], moved: Arrays, culprit: str) -> None:
+        """Record which inputs the pass named `culprit` has changed in place."""
         for path, x in {**self.inputs, **moved}.items():
             if not np.array_equal(_look_up(arguments, path), x):
                 self.changed.setdefault(path, culprit)
 
     def _without_cache(self, result: Any) -> Any:
+        """Return fn's outputs as plain numbers, without the cache if it returns one."""
         if self.takes_cache:
             if not isinstance(result, tuple) or len(result) < 2:
                 raise TypeError("backward takes a cache, so fn must return (output, cache)")
@@ -148,11 +153,12 @@ class UserPasses:
 
 
 def plain(tree: Tree) -> Tree:
-    """The tree with Values and tensors as their numbers, and each list of numbers as an array."""
+    """Convert the Values, tensors and lists of numbers in a tree to floats and NumPy arrays."""
     return map_leaves(_plain_leaf, tree, lambda branch: bool(shape_of(branch, (list,))))
 
 
 def _plain_leaf(thing: Any) -> Any:
+    """Convert one Value, tensor, NumPy scalar or list of numbers to a number or an array."""
     if isinstance(thing, list):
         return np.array(map_leaves(_plain_leaf, thing))
     if isinstance(thing, Value):
@@ -166,7 +172,7 @@ def _plain_leaf(thing: Any) -> Any:
 
 
 def arrays_in(tree: Any) -> dict[Path, np.ndarray]:
-    """Each number and array of numbers in a plain tree, by its path."""
+    """Return each number and numeric array in a tree as an array, keyed by its path."""
     return {
         path: np.asarray(x) for path, x in zip(leaf_paths(tree), leaves(tree)) if _is_numeric(x)
     }
@@ -177,11 +183,12 @@ def is_float(array: np.ndarray) -> bool:
 
 
 def name_of(path: Path) -> str:
-    """A path as Python writes it, such as params['W1']."""
+    """Write a path as Python would, such as params['W1']."""
     return str(path[0]) + "".join(f"[{key!r}]" for key in path[1:])
 
 
 def _is_numeric(thing: Any) -> bool:
+    """Whether this is a real number or an array of them. Complex numbers raise TypeError."""
     kind = np.asarray(thing).dtype.kind if isinstance(thing, np.ndarray | Number) else "O"
     if kind == "c":
         raise TypeError("gradcheck takes real numbers, not complex ones")
@@ -189,6 +196,7 @@ def _is_numeric(thing: Any) -> bool:
 
 
 def _flat(outputs: Any) -> np.ndarray:
+    """Join all the outputs into one vector of floats."""
     parts = leaves(outputs)
     if not parts or not all(map(_is_numeric, parts)):
         raise TypeError(
@@ -199,7 +207,7 @@ def _flat(outputs: Any) -> np.ndarray:
 
 
 def _shaped_like(outputs: Tree, flat: np.ndarray) -> Tree:
-    """Share out a flat vector among new arrays with the outputs' shapes and precision."""
+    """Split a flat vector into new arrays with the outputs' nesting, shapes and precision."""
     pieces = iter(np.split(flat, np.cumsum(list(map(np.size, leaves(outputs))))))
     return map_leaves(
         lambda x: next(pieces).reshape(np.shape(x)).astype(np.result_type(x, 1.0))[()], outputs
@@ -207,6 +215,7 @@ def _shaped_like(outputs: Tree, flat: np.ndarray) -> Tree:
 
 
 def _look_up(tree: Any, path: Path) -> Any:
+    """Return the item at a path in a tree, or None if there is none."""
     try:
         for key in path:
             tree = tree[key]
@@ -216,6 +225,7 @@ def _look_up(tree: Any, path: Path) -> Any:
 
 
 def _as_gradient(path: Path, returned: Any) -> np.ndarray:
+    """Copy a gradient that backward returned into a NumPy array, or raise TypeError."""
     array = np.array(plain(returned))  # a copy, since backward may use its buffer again
     if array.dtype.kind == "V":  # JAX's float0, for an integer input
         return np.zeros(array.shape)
@@ -225,7 +235,7 @@ def _as_gradient(path: Path, returned: Any) -> np.ndarray:
 
 
 def _last_parameter(function: Callable[..., Any]) -> str | None:
-    """The name of a function's last required parameter, or "cache" if that has a default."""
+    """Return the name of a function's last parameter that is required or is named "cache"."""
     try:
         parameters = inspect.signature(function).parameters.values()
     except ValueError:  # a built-in

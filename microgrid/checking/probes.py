@@ -22,7 +22,7 @@ MOST_FAILURES = 64  # entries, after which the search stops
 
 
 class WeightedOutput:
-    """Σ upstream × output around one point. Each output entry gives one term of the sum."""
+    """The scalar function Σ upstream × output near one point, with each term's rounding noise."""
 
     def __init__(self, passes: UserPasses, point: Arrays, upstream: np.ndarray) -> None:
         self.passes, self.point, self.upstream = passes, point, upstream
@@ -42,14 +42,14 @@ class WeightedOutput:
         self.noise = np.clip(typical / 1.5, self.precision * self.sizes, ceiling)
 
     def rises(self, moved: Arrays) -> np.ndarray:
-        """The change in each term when some inputs move."""
+        """Return the change in each term of the sum when some inputs move."""
         output = self.passes.forward_or_nan({**self.point, **moved})
         return np.asarray(self.upstream * (output - self.output))
 
     def _rounding(self) -> Iterator[np.ndarray]:
-        """Each term's rounding error along a random ray, then along its opposite.
+        """Yield each term's rounding error along a random direction, and then its opposite.
 
-        Over such short steps, a third difference leaves nothing else.
+        Over such short steps, a third difference cancels everything but rounding.
         """
         step = max(1e-5, 100 * self.precision)
         ray = {
@@ -74,6 +74,7 @@ class Probe(NamedTuple):
 
     @property
     def entry(self) -> int:
+        """The flat index of the first entry that the probe moves."""
         return int(self.entries[0])
 
 
@@ -113,7 +114,7 @@ class Survey:
         return None if probe.sides or math.isnan(probe.slope) else self.agrees(probe, self.gradient)
 
     def _search(self) -> bool:
-        """Pass whole groups of entries at once, and halve those that fail. False if it stops."""
+        """Test groups of entries, and bisect those that fail. Return whether it finished."""
         groups = [self.objective.random.permutation(self.x.size)]
         while groups and len(self.found[Status.WRONG] + self.found[Status.UNSURE]) < MOST_FAILURES:
             group = groups.pop()
@@ -130,6 +131,7 @@ class Survey:
         return not groups
 
     def _passes(self, group: np.ndarray, weights: np.ndarray | float) -> bool:
+        """Whether a group's gradient matches the slope along one random direction."""
         probe = self._measure(group, weights * signed_draws(self.objective.random, group.shape))
         if probe.sides or not probe.error <= self.resolution * (self.size or 1.0):
             return False  # a wrong entry could hide in the error
@@ -137,6 +139,7 @@ class Survey:
         return self.agrees(probe, self.gradient)
 
     def _check_entry(self, entry: int | np.integer) -> None:
+        """Measure the slope for one entry, and file the result in `found` under its status."""
         claimed, along = self.gradient.flat[entry], (np.array([entry]), np.ones(1))
         probe = self._measure(*along)
         size = max(self.size, *map(abs, probe.sides or [probe.slope]))
@@ -168,6 +171,7 @@ class Survey:
 
     @functools.cached_property
     def _passes_without_ties(self) -> bool:
+        """Whether the gradient is right at a nearby random point, where no entries are equal."""
         passes, upstream = self.objective.passes, self.objective.upstream
         x = self.x + self.objective.random.uniform(0, self.scale / 10, self.x.shape)
         point = {**self.objective.point, self.path: x}
@@ -188,7 +192,7 @@ class Survey:
     def _measure(
         self, entries: np.ndarray, direction: np.ndarray, is_thorough: bool = False
     ) -> Probe:
-        """Difference along a direction: with two steps to each side, or with as many as help."""
+        """Measure the slope along a direction, with two steps a side or, if thorough, many."""
         origin, shift = self.x.item(entries[0]), np.zeros(self.x.shape, self.x.dtype)
         shift.reshape(-1)[entries] = direction
 
@@ -219,13 +223,13 @@ class Survey:
 
 
 def signed_draws(random: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
-    """Random numbers of either sign and of size 0.5 to 1.5, so none hides what it multiplies."""
+    """Return random numbers of either sign and of size 0.5 to 1.5, so that none is near 0."""
     numbers = random.uniform(-1, 1, shape)
     return np.asarray(numbers + np.copysign(0.5, numbers))
 
 
 def precision_of(*groups: Arrays) -> float:
-    """The relative rounding error of the coarsest floats among some arrays."""
+    """Return the machine epsilon of the least precise float type among some arrays."""
     floats = (x for arrays in groups for x in arrays.values() if is_float(x))
     return max([DOUBLE, *(float(np.finfo(x.dtype).eps) for x in floats)])
 

@@ -22,10 +22,18 @@ Table = list[Sequence[str]]  # the headings, then the rows
 
 @dataclass(frozen=True)
 class Row:
-    """The gradient with respect to one input. The row of a whole array shows its worst entry.
+    """One line of a gradient check's table: the gradient with respect to one input.
 
-    Where an array's gradient is wrong and no cause is known, `comparison` has a row for each of
-    several entries, and `pattern` draws the array with a # at each wrong one.
+    `at` is the input's value, `analytic` the gradient being checked, and `numeric` the slope from
+    finite differences. `status` is the verdict, and `remark` names the cause if one is known.
+
+    The row of a whole array shows its worst entry. If no cause is known, `comparison` has a row for
+    each of several entries, and `pattern` draws the array with a # at each wrong one.
+
+    >>> from microgrid import gradcheck
+    >>> row = gradcheck(lambda x: x * x, [3]).rows[0]
+    >>> row.name, row.at, row.analytic, round(row.numeric, 6)
+    ('x', 3.0, 6.0, 6.0)
     """
 
     name: str
@@ -41,7 +49,7 @@ class Row:
     pattern: str = ""
 
     def cells(self) -> tuple[str, ...]:
-        """The row as text, with one string for each column."""
+        """Return the row as text, with one string for each column."""
         status = self.status.upper() if self.status in FAILING else self.status
         status += f" ({self.remark})" if self.remark else ""
         if math.isnan(self.at):  # no one entry is at fault
@@ -52,7 +60,16 @@ class Row:
 
 @dataclass(frozen=True, repr=False)
 class Report:
-    """The outcome of `gradcheck`. It is true when the check passed."""
+    """The outcome of `gradcheck`. It is true if the check passed, and prints as a table.
+
+    `rows` has a `Row` for each input, and `notes` explains the failures and kinks. `wrong_ops`
+    names the ops whose local gradient is wrong, and `changes` lists what a pass changed in place.
+
+    >>> from microgrid import gradcheck
+    >>> report = gradcheck(lambda x, y: abs(x) + y, [0, 2])
+    >>> report.passed, report.kinks, len(report.rows)
+    (True, ('x',), 2)
+    """
 
     rows: tuple[Row, ...]
     notes: tuple[str, ...] = ()
@@ -61,6 +78,7 @@ class Report:
 
     @property
     def passed(self) -> bool:
+        """Whether no row is WRONG or UNSURE."""
         return not any(row.status in FAILING for row in self.rows)
 
     @property
@@ -79,6 +97,7 @@ class Report:
         return f'<div class="tex2jax_ignore mathjax_ignore"><p><b>{headline}</b></p>{body}</div>'
 
     def _headline(self) -> str:
+        """Return the first line, which says whether the check passed and counts the failures."""
         statuses = [row.status for row in self.rows if row.remark != IN_PLACE]
         count = "1 gradient" if len(statuses) == 1 else f"{len(statuses)} gradients"
         faults = list(self.changes)
@@ -94,7 +113,7 @@ class Report:
         return f"gradcheck passed: {count}{kinks}"
 
     def _body(self) -> Iterator[str | Table]:
-        """The tables and paragraphs under the headline."""
+        """Yield the tables and paragraphs under the headline."""
         rows = self.rows
         if len(rows) > MOST_ROWS:
             rows = tuple(sorted(rows, key=lambda row: WORST_FIRST.index(row.status)))
@@ -112,7 +131,18 @@ class Report:
 
 
 class GradcheckError(AssertionError):
-    """A gradient check did not pass. The message is its table, and `report` holds the numbers."""
+    """The error that a failed gradient check raises. Its message is the report's table.
+
+    It is an AssertionError, so a bare call of `gradcheck` is a complete test. `report` holds the
+    `Report`.
+
+    >>> from microgrid import gradcheck
+    >>> try:
+    ...     gradcheck(lambda x: x * x.data, [3])
+    ... except GradcheckError as error:
+    ...     print(error.report.rows[0].status)
+    wrong
+    """
 
     def __init__(self, report: Report) -> None:
         super().__init__(report)
@@ -120,7 +150,7 @@ class GradcheckError(AssertionError):
 
 
 def joined(reports: Mapping[str, Report]) -> Report:
-    """One report from those of several outputs, which are its keys."""
+    """Merge the reports of several outputs, keyed by the outputs' names, into one."""
     rows = (
         replace(row, name=f"∂{output}/∂{row.name}")
         for output, report in reports.items()
@@ -136,11 +166,13 @@ def format_slope(x: float) -> str:
 
 
 def format_sides(sides: tuple[float, float]) -> str:
+    """Write the two slopes at a kink, such as "0 left, 1 right"."""
     left, right = ("undefined" if math.isnan(x) else f"{x:z.5g}" for x in sides)
     return f"{left} left, {right} right"
 
 
 def _cells_with_ratio(row: Row) -> Sequence[str]:
+    """Return a row's cells, with the ratio analytic / numeric before the status."""
     *cells, status = row.cells()
     return (
         *cells,
@@ -150,6 +182,7 @@ def _cells_with_ratio(row: Row) -> Sequence[str]:
 
 
 def _as_text(part: str | Table) -> str:
+    """Return a paragraph unchanged, or a table as aligned columns of text."""
     if isinstance(part, str):
         return part
     first, *widths = (max(map(len, column)) for column in zip(*part))
@@ -160,6 +193,7 @@ def _as_text(part: str | Table) -> str:
 
 
 def _as_html(part: str | Table) -> str:
+    """Render a paragraph or a table as HTML, with failing rows in bold."""
     if isinstance(part, str):
         return f"<pre>{html.escape(part)}</pre>" if "\n" in part else f"<p>{html.escape(part)}</p>"
     rows: list[str] = []

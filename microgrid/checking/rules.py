@@ -69,9 +69,10 @@ class RuleCheck:
 
 
 def check_rules(graph: FlatGraph) -> tuple[np.ndarray, dict[int, RuleCheck]]:
-    """Each edge's slope by finite differences, and the checks that were not simply ok, by edge.
+    """Check the local gradient on every edge against finite differences of its op.
 
-    Where differences find no slope, it counts as 0.
+    Return each edge's measured slope, which is 0 where none was found, and the checks that were not
+    simply OK, keyed by edge.
     """
     slopes = _slopes_on_arrays(graph)
     open_edges = np.flatnonzero(np.isnan(slopes))
@@ -96,6 +97,7 @@ def check_rules(graph: FlatGraph) -> tuple[np.ndarray, dict[int, RuleCheck]]:
 
 
 def _slopes_on_arrays(graph: FlatGraph) -> np.ndarray:
+    """Confirm the edges of common ops in bulk. Return each edge's slope, or NaN if unconfirmed."""
     groups: dict[tuple[Op, int], list[int]] = {}
     for index, kind in enumerate(zip(graph.ops, graph.arities)):
         groups.setdefault(kind, []).append(index)
@@ -109,9 +111,10 @@ def _slopes_on_arrays(graph: FlatGraph) -> np.ndarray:
 
 
 def _confirmed_slopes(graph: FlatGraph, op: Op, edges: np.ndarray) -> np.ndarray:
-    """`Curve.judge_quickly` for all of an op's nodes at once: each slope, or NaN if unconfirmed.
+    """Check all of one op's nodes at once, and return each slope, or NaN if unconfirmed.
 
-    `edges` has a row for each operand and a column for each node.
+    This is `Curve.judge_quickly` on arrays. `edges` has a row for each operand and a column for
+    each node.
     """
     numbers, claimed = graph.numbers[edges], graph.local_grads[edges]
     if op is ops.total:
@@ -142,7 +145,7 @@ def _confirmed_slopes(graph: FlatGraph, op: Op, edges: np.ndarray) -> np.ndarray
 
 
 def _check_thoroughly(op: Op, numbers: Numbers, position: int) -> RuleCheck:
-    """Check a rule here. Where that says little (a kink, a saturated op), check it nearby too."""
+    """Check a rule at these operands, and also nearby if the op is at a kink or saturated."""
     here = _check(op, numbers, position)
     x, is_kink = numbers[position], here.status is Status.KINK
     # A user's op that is flat to the last digit may still have a slope, as tanh has at 25.
@@ -165,6 +168,8 @@ def _check_thoroughly(op: Op, numbers: Numbers, position: int) -> RuleCheck:
 
 
 def _check(op: Op, numbers: Numbers, position: int) -> RuleCheck:
+    """Compare one local gradient of an op with finite differences, at these operands."""
+
     def value(x: float) -> float:
         return op.evaluate(*_replaced(numbers, position, x))
 
@@ -183,11 +188,12 @@ def _check(op: Op, numbers: Numbers, position: int) -> RuleCheck:
 
 
 def _replaced(operands: Any, position: Any, x: Any) -> Numbers:
+    """Return the operands with the one at `position` replaced by x."""
     return (*operands[:position], x, *operands[position + 1 :])
 
 
 def _unsaturated(numbers: Numbers, position: int) -> Iterator[Numbers]:
-    """Points ever closer to size 1, on the same side of 0: first one operand moves, then all."""
+    """Yield points ever closer to ±1, where ops do not saturate: one operand moves, then all."""
     shares = (0.9, 0.7, 0.5, 0.25, 0.1, 0.01, 0.0)
 
     def shrink(x: float, share: float) -> float:

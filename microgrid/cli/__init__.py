@@ -1,4 +1,4 @@
-"""The `microgrid` command: a formula and its values in; a picture, gradients or a check out."""
+"""The `microgrid` command, which draws, differentiates, explains or checks a typed formula."""
 
 import functools
 import io
@@ -31,6 +31,7 @@ FAILED, MISUSED, INTERRUPTED = 1, 2, 130
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    """Run the command and return its exit status. Errors are printed as one line each."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")  # for ∂ and σ
     try:
@@ -58,6 +59,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _complain(kind: str, message: object) -> None:
+    """Print an error or a warning to stderr, on one line."""
     print(f"microgrid: {kind}:", *str(message).split(), file=sys.stderr)
 
 
@@ -65,13 +67,17 @@ def _complain(kind: str, message: object) -> None:
 
 
 def _draw(options: Options) -> None:
+    """`microgrid draw`: save a picture of the formula's graph."""
     grads = {"yes": True, "no": False}.get(options.grads, options.grads)
-    drawing = mg.draw(_outputs(options), grads=grads, direction=options.direction, **_look(options))
+    drawing = mg.draw(
+        _outputs(options), grads=grads, direction=options.direction, **_view_options(options)
+    )
     _save(drawing, _picture_path(options, "graph", drawing.svg))
 
 
 def _steps(options: Options) -> None:
-    steps = mg.steps(_graph(options), direction=options.direction, **_look(options))
+    """`microgrid steps`: print or save both passes, node by node."""
+    steps = mg.steps(_graph(options), direction=options.direction, **_view_options(options))
     if options.output is None:
         print(*(step.text for step in steps), sep="\n\n")
     else:
@@ -79,6 +85,7 @@ def _steps(options: Options) -> None:
 
 
 def _explain(options: Options) -> None:
+    """`microgrid explain`: print or save the worked solution."""
     lr = None if options.lr is None else read_number("--lr", options.lr)
     if options.symbolic:
         unknowns.fill_in(options)
@@ -90,7 +97,7 @@ def _explain(options: Options) -> None:
     if options.symbolic:
         root = unknowns.with_every_case(options, root)
     forms = {x: getattr(options, x) for x in ("blank", "symbolic", "fractions")}
-    solution = mg.explain(root, lr=lr, **forms, **_look(options))
+    solution = mg.explain(root, lr=lr, **forms, **_view_options(options))
     if options.output is None:
         print(solution.text.rstrip())
     else:
@@ -98,12 +105,14 @@ def _explain(options: Options) -> None:
 
 
 def _grad(options: Options) -> None:
+    """`microgrid grad`: print the formula's value and its derivatives."""
     leaves = [_leaf(name, options) for name in listed_names(options.wrt)] if options.wrt else None
     root = _graph(options)
     print_derivatives(root, leaves or _continuous(options).values(), options.digits, options.mode)
 
 
 def _check(options: Options) -> int:
+    """`microgrid check`: compare the gradients with finite differences; fail if they differ."""
     options.formula(**options.leaves)  # names a missing variable, even when none was given
     if not (leaves := _continuous(options)):
         raise ValueError("there is nothing to check: the formula has no variables")
@@ -115,6 +124,7 @@ def _check(options: Options) -> int:
 
 
 def _demo(options: Options) -> None:
+    """`microgrid demo`: draw the sigmoid example and print its gradients."""
     root = mg.examples.sigmoid()
     drawing = mg.draw(root)
     path = drawing.save(_picture_path(options, "sigmoid", drawing.svg))
@@ -124,6 +134,7 @@ def _demo(options: Options) -> None:
 
 
 def _play(options: Options) -> None:
+    """`microgrid play`: serve the playground."""
     from microgrid.playground.server import serve  # the other commands need not load it
 
     texts = assignments(options.values)
@@ -149,7 +160,7 @@ def _save(view: Any, path: str | Path) -> None:
 
 
 def _picture_path(options: Options, stem: str, svg: str) -> str | Path:
-    """The path that the user named, or else one where nothing would be lost."""
+    """Return the path given with -o, or else a default that overwrites nothing different."""
     if options.output is not None:
         return str(options.output)
     same = svg.encode()
@@ -161,11 +172,13 @@ def _picture_path(options: Options, stem: str, svg: str) -> str | Path:
 
 
 def _outputs(options: Options) -> Leaf:
+    """Evaluate the formula, and return its result as a Value or an Array."""
     output = options.formula(**options.leaves)
     return mg.array(output) if np.ndim(output) else scalar_result(output)
 
 
 def _graph(options: Options) -> Leaf:
+    """Evaluate the formula for differentiating. Reverse mode requires a single number."""
     output = _outputs(options)
     if isinstance(output, Array) and options.mode == "reverse":
         raise ValueError(
@@ -176,19 +189,20 @@ def _graph(options: Options) -> Leaf:
 
 
 def _continuous(options: Options) -> dict[str, Leaf]:
-    """The inputs that have a gradient, as the y of z_y has not."""
+    """Return the inputs that have gradients: all but indices, such as the y of z_y."""
     indices = options.formula.indices(options.leaves)
     return {name: x for name, x in options.leaves.items() if key(name) not in indices}
 
 
-def _look(options: Options) -> dict[str, Any]:
+def _view_options(options: Options) -> dict[str, Any]:
+    """Return the keyword arguments that `draw`, `steps` and `explain` share."""
     look = {x: getattr(options, x) for x in ("detail", "digits", "start", "mode")}
     wrt = [_find(name, options) for name in listed_names(options.wrt)] if options.wrt else None
     return look | {"open": listed_names(options.open), "wrt": wrt}
 
 
 def _find(name: str, options: Options) -> Leaf | str:
-    """The variable or the entry of that name, however it is spelt. Else the name of a step."""
+    """Return the input or entry with this name, in any spelling, or else the name itself."""
     leaves: dict[str, Leaf] = {key(typed): leaf for typed, leaf in options.leaves.items()}
     if key(name) in leaves:
         return leaves[key(name)]
@@ -203,6 +217,7 @@ def _find(name: str, options: Options) -> Leaf | str:
 
 
 def _leaf(name: str, options: Options) -> Leaf:
+    """Return the input or entry that --wrt names, or raise ValueError."""
     if isinstance(leaf := _find(name, options), str):
         raise ValueError(f"--wrt has {name!r}: choose from {', '.join(options.leaves)}")
     return leaf

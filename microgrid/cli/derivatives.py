@@ -12,7 +12,7 @@ from microgrid.scene.graph import Graph, Mode
 def print_derivatives(
     root: Leaf, leaves: Collection[Leaf], digits: int, mode: Mode = "reverse"
 ) -> None:
-    """Of several outputs, it prints the Jacobian, with a row for each."""
+    """Print the result and its derivative by each leaf. Several outputs give a Jacobian."""
     graph, name = Graph(root), root.label or "out"
     tangents = cache(graph.tangents)
 
@@ -31,6 +31,7 @@ def print_derivatives(
 
 
 def _each(leaf: Leaf, written: Callable[[Value], str]) -> str:
+    """Format a Value with `written`, or an Array as nested lists of such texts."""
     if isinstance(leaf, Array):
         return f"[{', '.join(_each(row, written) for row in leaf)}]"
     return written(leaf)

@@ -32,11 +32,14 @@ Options = argparse.Namespace
 
 
 class _Parser(argparse.ArgumentParser):
+    """An argument parser that raises ValueError on a mistake, instead of exiting."""
+
     def error(self, message: str) -> NoReturn:
         raise ValueError(f"{message} (see {self.prog} --help)")
 
 
 def read_options(arguments: Sequence[str]) -> Options:
+    """Parse the command line, including its formula and its values."""
     if list(arguments[:1]) == ["sheet"]:
         return _read_problems(arguments[1:])
     options = _read(arguments)
@@ -46,7 +49,10 @@ def read_options(arguments: Sequence[str]) -> Options:
 
 
 def _read_problems(arguments: Sequence[str]) -> Options:
-    """Each problem is read by itself. The options of the whole sheet may stand with any of them."""
+    """Parse the arguments of `microgrid sheet`, where --and separates the problems.
+
+    Options for the whole sheet may stand with any problem.
+    """
     parts = itertools.groupby(arguments, lambda word: word == "--and")
     listed = [list(words) for is_break, words in parts if not is_break]
     problems = [_read(["sheet", *words]) for words in listed or [[]]]
@@ -54,6 +60,7 @@ def _read_problems(arguments: Sequence[str]) -> Options:
 
 
 def _read(arguments: Sequence[str]) -> Options:
+    """Parse one command's arguments. Values may come before or after the options."""
     parser = _parser()
     options, rest = parser.parse_known_args(list(_with_true_minus(arguments)) or ["--help"])
     unknown = [word for word in rest if word.startswith("-") or "values" not in options]
@@ -65,7 +72,7 @@ def _read(arguments: Sequence[str]) -> Options:
 
 
 def _with_true_minus(arguments: Sequence[str]) -> Iterator[str]:
-    """argparse would take the formula -x^2 for an option, and leaves a true minus sign alone."""
+    """Turn a formula's leading - into −, so that argparse does not take -x^2 for an option."""
     past_formula = False
     for last, word in zip([None, *arguments], arguments):
         is_option = past_formula and word[1:2].isalpha() and not str(last).endswith("=")
@@ -87,6 +94,7 @@ def _port(text: str) -> int:
 
 
 def _parser() -> argparse.ArgumentParser:
+    """Build the parser for every command and its options."""
     parser = _Parser(
         prog="microgrid",
         description="See backpropagation at work on a formula.",

@@ -18,6 +18,7 @@ _FORMS = "write a range of whole numbers as -2..2, a matrix of them as -2..2:3x2
 
 
 def write_sheet(options: Options) -> None:
+    """Build the problems on the command line, and save their exams and keys in a folder."""
     from microgrid.sheets import Problem  # the other commands need not load it
 
     problems = []
@@ -39,11 +40,13 @@ def write_sheet(options: Options) -> None:
 
 
 def _free_folder() -> Path:
+    """Return the first of sheet, sheet-2, sheet-3, … that does not exist."""
     folders = (Path(f"sheet-{n}" if n > 1 else "sheet") for n in itertools.count(1))
     return next(folder for folder in folders if not folder.exists())
 
 
 def _given(name: str, text: str) -> Any:
+    """Parse an input of a problem: a fixed value, a range such as -2..2:3x2, or `any`."""
     drawn = _DRAWN.fullmatch(text.replace("−", "-"))
     if drawn is None:
         if ".." in text or text.startswith("any"):

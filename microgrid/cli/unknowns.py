@@ -1,4 +1,4 @@
-"""A formula's graph for `--symbolic`, where a variable needs no value."""
+"""Build a formula's graph for `--symbolic`, where inputs need not have values."""
 
 import random
 
@@ -16,7 +16,10 @@ _RANGES = ((0.1, 0.9), (1, 3), (-3, 3), (0, 100), (-100, 100))
 
 
 def fill_in(options: Options) -> None:
-    """Give each input that has no value some inside the formula's domain. No answer shows them."""
+    """Give each input without a value random numbers that lie in the formula's domain.
+
+    The numbers serve only to build the graph. No symbolic answer shows them.
+    """
     reading, given = options.formula.reading(options.leaves), set(map(key, options.leaves))
     unknowns = {name: shape for name, shape in reading.shapes.items() if key(name) not in given}
     if indices := [name for name in unknowns if key(name) in reading.indices]:
@@ -45,7 +48,7 @@ def fill_in(options: Options) -> None:
 
 
 def with_every_case(options: Options, root: Leaf) -> Leaf:
-    """A formula's cases all in one graph, where `root` has only those that its numbers chose."""
+    """Return a graph with every branch of the formula's cases; `root` has only those taken."""
     if not options.formula.reading(options.leaves).has_cases:
         return root
     if not all(isinstance(x, Value) for x in options.leaves.values()):

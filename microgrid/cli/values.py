@@ -1,4 +1,4 @@
-"""From `w=2 x=[1,-1]` on the command line to labelled leaves."""
+"""Parse values on the command line, such as `w=2 x=[1,-1]`."""
 
 import re
 from collections.abc import Sequence
@@ -12,11 +12,12 @@ _NAME = re.compile(r"(?:^|[\s,;])((?:\{[^{}=]*\}|[^\s,;={])+(?:\})?)\s*=")
 
 
 def read_values(words: Sequence[str]) -> dict[str, Leaf]:
+    """Return a labelled Value or Array for each NAME=VALUE."""
     return {name: leaf(name, read_word(name, text)) for name, text in assignments(words).items()}
 
 
 def assignments(words: Sequence[str]) -> dict[str, str]:
-    """Read `w=2 x=-1`, however the shell split it: `w = 2, x = -1` is the same."""
+    """Return the text of each NAME=VALUE by name, however the shell split the words."""
     stray, *parts = _NAME.split(" ".join(words))
     if stray.strip():
         raise ValueError(f"expected NAME=VALUE, not {stray.strip()!r}. {WORD_ORDER}")
@@ -29,19 +30,19 @@ def assignments(words: Sequence[str]) -> dict[str, str]:
 
 
 def read_word(name: str, text: str) -> np.ndarray:
-    """A value. A word that follows it has strayed from another place in the command."""
+    """Parse one value. Extra words after it are refused, as a misplaced part of the command."""
     if len(words := text.split()) > 1 and "," not in text and not text.endswith("]"):
         raise ValueError(f"cannot use {words[1]!r} after {name}={words[0]}. {WORD_ORDER}")
     return read_value(name, text)
 
 
 def listed_names(words: Sequence[str]) -> list[str]:
-    """The names in `--wrt w,b --wrt W[0,1]`."""
+    """Return the names in a repeatable option, as in `--wrt w,b --wrt W[0,1]`."""
     return re.findall(r"(?:\[.*?\]|\{.*?\}|[^\s,])+", " ".join(words))
 
 
 def read_number(name: str, text: str) -> float:
-    """An option's value, such as 0.1 or 1/3."""
+    """Parse an option's value, such as 0.1 or 1/3, as one float."""
     if (number := read_word(name, text)).ndim:
         raise ValueError(f"{name} takes one number, not {text}")
     return float(number)

@@ -1,7 +1,7 @@
-"""`record`: blocks for the user's own lines, calls and loops.
+"""`record`: group a graph's nodes by the lines, calls and loop iterations that made them.
 
-There is no trace hook, which would fight with debuggers and coverage. Each time that a node is
-made, the stack is compared with what it was for the node before.
+It does not use a trace hook, which would conflict with debuggers and coverage tools. Instead, each
+time a node is made, the call stack is compared with the stack at the previous node.
 """
 
 from microgrid.recorder.stack import record

@@ -1,4 +1,7 @@
-"""Follow one frame from line to line and from turn to turn, and make the blocks for them."""
+"""Follow a stack frame through its lines and loop iterations, and make a block for each.
+
+An iteration of a loop is called a turn here, as it is in the pictures.
+"""
 
 from __future__ import annotations
 
@@ -22,21 +25,24 @@ RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENER
 
 
 def new_block(kind: CodeKind, name: str, text: str, parent: Block) -> Block:
+    """Create the block for a line, a call or a turn, with its source text."""
     return Block(kind, name, (), Source(text), parent)
 
 
 @dataclass(slots=True)
 class Turn:
-    """One turn of a loop or, outermost, the whole run of the frame."""
+    """One iteration of a loop. The outermost Turn stands for the whole run of the frame."""
 
     block: Block
-    counts: dict[SourceStatement, int] = field(
-        default_factory=dict
-    )  # turns so far of the loops in it
+    # How many turns each loop inside this one has made so far
+    counts: dict[SourceStatement, int] = field(default_factory=dict)
 
 
 class Follower:
-    """Where one frame had got to when it last made a node. It only ever sees those moments."""
+    """Tracks which statement and which loop iteration one stack frame is in.
+
+    It sees the frame only when a node is made, so it must infer what happened in between.
+    """
 
     def __init__(
         self, frame: FrameType, listing: Listing | None, block: Block, opened: Block | None
@@ -44,19 +50,19 @@ class Follower:
         self.frame = frame
         self.listing = listing
         self.opened = opened  # the innermost of microgrid's own blocks when the frame began
-        self.block = block  # for a node made now
+        self.block = block  # the block that a node made now belongs to
         self.call: Block | None = None
-        self.outer_loops = 0  # those around `with record()`, which have no turns
+        self.outer_loops = 0  # how many loops enclose `with record()`; they get no blocks
         self.is_resumable = False
         self.is_in_loop = False
-        self.offset = -1  # of the instruction
+        self.offset = -1  # of the bytecode instruction that was running
         self.callee: FrameType | None = None  # the frame that the instruction had called
         self.line: Line | None = None
         self._turns = [Turn(block)]
         self._hidden_line: Line | None = None
 
     def advance(self, callee: FrameType | None) -> bool:
-        """Catch up with the frame, and say whether it is in a new run of a statement."""
+        """Catch up with the frame. Return whether a new execution of a statement has begun."""
         if self.listing is None:
             return False
         offset, line = self.frame.f_lasti, self.line
@@ -81,19 +87,20 @@ class Follower:
     # Turns
 
     def _is_same_call(self, callee: FrameType | None) -> bool:
+        """Whether the frame is still inside the same call as when it was last seen."""
         return callee is not None and callee is self.callee and not is_resumable(callee)
 
     def _turns_kept(
         self, statement: SourceStatement, scope: Scope, callee: FrameType | None
     ) -> int:
-        """How many of `_turns` are still going on."""
+        """Return how many of the open turns, from the outermost, have not ended."""
         if (line := self.line) is None or not self.is_in_loop:
             return 1
         passage = line.statement.passage_to(statement)
-        witnesses = passage.witnesses[self.outer_loops :]
-        loops = statement.loops[self.outer_loops : len(passage.witnesses)]
+        indicators = passage.indicators[self.outer_loops :]
+        loops = statement.loops[self.outer_loops : len(passage.indicators)]
         turned = None
-        for depth, names in enumerate(witnesses):
+        for depth, names in enumerate(indicators):
             if _any_changed(names, line.variables, scope):
                 turned = depth
                 break
@@ -102,20 +109,24 @@ class Follower:
                 return 1 + len(loops)
             turned = len(loops) - 1
         # A loop whose counter has not gone up has begun afresh, in a new turn of one around it.
-        while turned > 0 and _has_not_risen(loops[turned], witnesses[turned], line, scope):
+        while turned > 0 and _has_not_risen(loops[turned], indicators[turned], line, scope):
             turned -= 1
         return 1 + turned
 
     def _ran_again(self, line: Line, scope: Scope, callee: FrameType | None) -> bool:
-        """The signs of a second run that are left when no variable has changed."""
+        """Whether the same statement has started again, although no loop variable has changed.
+
+        The signs are a jump backwards, a target that has been written, or a new call of one
+        function.
+        """
         assert self.listing is not None
         offset, statement = self.frame.f_lasti, line.statement
         if offset > self.offset or self.listing.statement_at(offset) is not statement:
             return False
         if offset < self.offset and not statement.hidden:
             return True
-        witnesses = statement.passage_to(statement).witnesses
-        if all(loop.counter in names for loop, names in zip(statement.loops, witnesses)):
+        indicators = statement.passage_to(statement).indicators
+        if all(loop.counter in names for loop, names in zip(statement.loops, indicators)):
             return False  # one of them would have shown it
         for place, before in zip(line.places, line.held):
             now = place.read(scope)
@@ -130,6 +141,7 @@ class Follower:
         )
 
     def _begin_turn(self, loop: SourceStatement, statement: SourceStatement, scope: Scope) -> None:
+        """Open the block for a loop's next turn, named by the loop's variable if possible."""
         around = self._turns[-1]
         count = around.counts[loop] = around.counts.get(loop, 0) + 1
         name = f"turn {count}"
@@ -142,6 +154,7 @@ class Follower:
     # Lines
 
     def _begin_line(self, statement: SourceStatement, scope: Scope) -> None:
+        """Open the block for a statement, and a turn for each loop that it has newly entered."""
         loops = statement.loops[self.outer_loops :]
         for loop in loops[len(self._turns) - 1 :]:
             self._begin_turn(loop, statement, scope)
@@ -158,6 +171,7 @@ class Follower:
         self.line = Line(statement, self.block, node.next_serial(), places, held, variables, [])
 
     def _finish_line(self, scope: Scope, now: SourceStatement) -> None:
+        """Record what the finished statement assigned. `now` is the statement running now."""
         if (waiting := self._hidden_line) is not None and self.line is not None:
             outputs = read_outputs(waiting.places, scope)
             if outputs and outputs.newest < self.line.since:
@@ -166,7 +180,7 @@ class Follower:
         if (line := self.line) is None:
             return
         if scope.hidden and any(place.name in scope.hidden for place in line.places):
-            self._hidden_line = line  # until the comprehension gives the name back
+            self._hidden_line = line  # read it later: a comprehension shadows the name for now
             return
         places = line.places
         if overwriters := line.statement.overwriters:
@@ -178,7 +192,7 @@ class Follower:
     # The end
 
     def finish(self, caller: Follower | None) -> None:
-        """The frame has returned, raised or yielded, or the record is over."""
+        """Close the frame's last line and record the call's result, when the frame is left."""
         if self.listing is None or (line := self.line) is None:
             return
         scope, last = Scope(self.frame), self.listing.statement_at(self.frame.f_lasti)
@@ -197,7 +211,7 @@ class Follower:
             caller.line.returners = returners
 
     def takes_result_of(self, callee: FrameType) -> bool:
-        """Whether the line's own result is just what `callee` returned."""
+        """Whether the current line's result is exactly what `callee` returned."""
         assert self.line is not None and self.listing is not None
         call = self.line.statement.final_call
         if call is None or callee is not self.callee:
@@ -209,21 +223,25 @@ class Follower:
 
 
 def is_resumable(frame: FrameType) -> bool:
+    """Whether a frame belongs to a generator or a coroutine."""
     return bool(frame.f_code.co_flags & RESUMABLE)
 
 
 def _any_changed(names: list[str], before: dict[str, Any], scope: Scope) -> bool:
+    """Whether any of these variables now refers to another object than it did before."""
     return any(scope.read(name) is not before[name] for name in names)
 
 
-def _has_not_risen(loop: SourceStatement, witnesses: list[str], line: Line, scope: Scope) -> bool:
-    if loop.counter is None or loop.counter not in witnesses:
+def _has_not_risen(loop: SourceStatement, indicators: list[str], line: Line, scope: Scope) -> bool:
+    """Whether a loop's counter has failed to go up, which shows that the loop restarted."""
+    if loop.counter is None or loop.counter not in indicators:
         return False
     before, now = line.variables[loop.counter], scope.read(loop.counter)
     return type(before) is int and type(now) is int and now <= before
 
 
 def _is_simple_number(thing: object) -> bool:
+    """Whether this is a number short enough to name a turn, as in "i = 3"."""
     kind = type(thing)
     if kind is bool or not issubclass(kind, int | float | np.integer | np.floating):
         return False

@@ -1,4 +1,4 @@
-"""The Values that the recorded code could see when it began, and their names."""
+"""Find and name the Values that the recorded code could reach when it began."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ _CLOSED = (type, ModuleType, FunctionType, str, bytes, int, float, np.ndarray, n
 
 
 class VisibleValues:
-    """Keeps the root block's `inputs` and their names up to date."""
+    """Collects the Values that existed before recording, as the root block's named inputs."""
 
     def __init__(self, root: Block, since: int) -> None:
         self._root, self._since = root, since
@@ -32,6 +32,7 @@ class VisibleValues:
         self._seen: dict[int, object] = {}
 
     def add(self, variables: Mapping[str, Any]) -> None:
+        """Search these variables for Values made before recording began, and add them."""
         count = len(self._found)
         for path, entries in _search(variables, self._seen):
             if all(x is None or x.serial < self._since for x in entries.nodes):
@@ -40,7 +41,11 @@ class VisibleValues:
             self._publish()
 
     def drop_unused_results(self, frame: FrameType) -> None:
-        """Else each step's graph would hold the last step's `loss`, and so every graph before."""
+        """Forget the results of earlier computations that the recorded code did not use.
+
+        Otherwise each training step's graph would keep the previous `loss`, and so every earlier
+        graph.
+        """
         results = {
             path
             for path, entries in self._found.items()
@@ -55,6 +60,7 @@ class VisibleValues:
             self._publish()
 
     def _reached_from(self, nodes: Iterable[Node]) -> set[int]:
+        """Return the ids of the recorded nodes that these depend on, and of their inputs."""
         waiting = [x for x in nodes if x.serial > self._since]
         reached = set()
         while waiting:
@@ -65,20 +71,24 @@ class VisibleValues:
         return reached
 
     def _publish(self) -> None:
+        """Store the Values found so far, and their names, on the root block."""
         self._root.inputs = list(self._found.values())
         self._root.detail = Source("", inputs=_shortest_names(list(self._found)))
 
 
 def variables_of(frame: FrameType) -> dict[str, Any]:
+    """Return a frame's local variables, and the global ones that its code mentions."""
     return globals_used(frame) | dict(frame.f_locals)
 
 
 def globals_used(frame: FrameType) -> dict[str, Any]:
+    """Return the global variables that a frame's code mentions."""
     known = frame.f_globals
     return {name: known[name] for name in _names_in(frame.f_code) if name in known}
 
 
 def _names_in(code: CodeType) -> Iterator[str]:
+    """Yield the global and attribute names in a code object, and in those nested inside it."""
     yield from code.co_names
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
@@ -88,7 +98,7 @@ def _names_in(code: CodeType) -> Iterator[str]:
 def _search(
     variables: Mapping[str, Any], seen: dict[int, object]
 ) -> Iterator[tuple[Path, Entries]]:
-    """Breadth first, so that a thing gets its shortest path and the limits cut the deepest."""
+    """Yield each Value or array of Values reachable from these variables, with its path."""
     waiting: deque[tuple[Path, Any]] = deque(
         ((name,), thing) for name, thing in variables.items() if not _is_history(name)
     )
@@ -111,12 +121,12 @@ def _search(
 
 
 def _is_history(name: object) -> bool:
-    """Whether it is Python's or IPython's own, as `_`, `_7` and `Out` are."""
+    """Whether a name is private, or is part of IPython's history, as `_7` and `Out` are."""
     return not isinstance(name, str) or name.startswith("_") or name in ("In", "Out")
 
 
 def _is_plain_data(thing: Any) -> bool:
-    """Whether a long list is of numbers or text, to judge by its first row."""
+    """Whether this is a long list of numbers or text, judging by its first row."""
     if type(thing) not in (list, tuple) or len(thing) <= _MOST_ITEMS:
         return False
     for _ in range(_LONGEST_PATH):
@@ -126,6 +136,7 @@ def _is_plain_data(thing: Any) -> bool:
 
 
 def _parts_of(thing: Any) -> Iterator[tuple[str, Any]]:
+    """Yield the items or attributes of an object, each with its step, such as "[0]" or ".w"."""
     kind = type(thing)
     if issubclass(kind, dict):
         items = list(itertools.islice(dict.items(thing), _MOST_ITEMS))
@@ -142,14 +153,14 @@ def _parts_of(thing: Any) -> Iterator[tuple[str, Any]]:
 
 
 def _shortest_names(paths: list[Path]) -> list[str]:
-    """For each path, the shortest end of it that no other path has."""
+    """Name each path by its shortest ending that no other path shares."""
     endings = [_endings(path) for path in paths]
     counts = Counter(name for names in endings for name in set(names))
     return [next((x for x in names if counts[x] == 1), names[-1]) for names in endings]
 
 
 def _endings(path: Path) -> list[str]:
-    """From the shortest: w, neurons[0].w, … An ending starts with a name, never with a number."""
+    """Return a path's endings that start with a name, shortest first: w, neurons[0].w, …"""
     return [
         path[start].removeprefix(".").removeprefix("['").removesuffix("']")
         + "".join(path[start + 1 :])

@@ -1,4 +1,4 @@
-"""One run of a statement, and what it assigned."""
+"""One execution of a statement, and the Values that it assigned."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from microgrid.recorder.variables import UNKNOWN, Place, Scope, values_in
 
 @dataclass(slots=True)
 class Assigned:
-    """The Values in some variables, end to end."""
+    """The Values that a statement assigned, flattened, with each variable's name and shape."""
 
     variables: list[tuple[str, Shape]]
     serials: list[int | None]  # None for a plain number
@@ -21,9 +21,11 @@ class Assigned:
 
     @property
     def newest(self) -> int:
+        """The serial number of the most recently made of these Values."""
         return max(filter(None, self.serials), default=0)
 
     def give_to(self, block: Block) -> None:
+        """Make these Values the outputs of a block."""
         block.outputs, block.numbers = self.serials, self.numbers
         block.shape = self.variables[0][1] if len(self.variables) == 1 else (len(self.serials),)
         block.detail = block.detail._replace(outputs=self.variables)
@@ -31,6 +33,8 @@ class Assigned:
 
 @dataclass(slots=True)
 class Line:
+    """One execution of a statement, with what is needed to read its result afterwards."""
+
     statement: SourceStatement
     block: Block
     since: int  # the serial number before its first node
@@ -40,7 +44,10 @@ class Line:
     returners: list[Block]  # the calls and `return` lines that give it its result
 
     def give(self, outputs: Assigned | None) -> None:
-        """If none is new, then the statement failed, or its variable has been set again since."""
+        """Make these Values the outputs of the line's block, if the line made any of them.
+
+        If it made none, the statement failed or its variable has been reassigned since.
+        """
         if outputs is not None and outputs.newest > self.since:
             outputs.give_to(self.block)
             for block in self.returners:
@@ -48,6 +55,7 @@ class Line:
 
 
 def read_outputs(places: list[Place], scope: Scope) -> Assigned | None:
+    """Return the Values that these places hold now, or None if they hold none."""
     outputs = Assigned([], [], [])
     for place in places:
         thing = place.read(scope)

@@ -1,4 +1,4 @@
-"""Whose code a frame runs, and which statement each of its instructions belongs to."""
+"""Find a frame's source code, and tell the user's code from that of libraries."""
 
 import ast
 import bisect
@@ -32,7 +32,7 @@ _VARIABLE_INSTRUCTIONS = {
 
 
 class Listing:
-    """The statements of one function, or of one module or cell."""
+    """Maps the bytecode of one function, module or cell to the statements of its source."""
 
     def __init__(self, code: CodeType, outline: FileStatements) -> None:
         self._positions = list(code.co_positions())
@@ -40,18 +40,20 @@ class Listing:
         self.statement_at = functools.cache(self._find_statement)
 
     def _find_statement(self, offset: int) -> SourceStatement:
+        """Return the statement that the instruction at this bytecode offset belongs to."""
         line, _, column, _ = self._positions[offset // 2]
         place = (line or 0, sys.maxsize if column is None else column)
         index = bisect.bisect_right(self._outline.starts, place)
         return self._outline.statements[max(index - 1, 0)]
 
     def end_at(self, offset: int) -> tuple[int | None, int | None]:
-        """The line and column at which an instruction's expression ends."""
+        """Return the line and column at which an instruction's expression ends."""
         _, line, _, column = self._positions[offset // 2]
         return line, column
 
 
 def is_expression(code: CodeType) -> bool:
+    """Whether this is the code of a lambda, a comprehension or a generator expression."""
     return code.co_name in _EXPRESSIONS
 
 
@@ -60,6 +62,7 @@ def is_debugger(frame: FrameType) -> bool:
 
 
 def is_library(frame: FrameType) -> bool:
+    """Whether a frame runs library code, whose lines get no blocks of their own."""
     filename = frame.f_code.co_filename
     if filename.startswith("<"):
         return filename.startswith("<frozen ") or _package_of(frame) == "microgrid"
@@ -72,16 +75,18 @@ def _package_of(frame: FrameType) -> str:
 
 @functools.lru_cache(1024)
 def _is_installed(filename: str) -> bool:
+    """Whether a file is part of microgrid, the standard library or an installed package."""
     path = Path(filename).resolve()
     return "site-packages" in path.parts or any(map(path.is_relative_to, _LIBRARIES))
 
 
 def listing_of(frame: FrameType) -> Listing | None:
-    """None if there is no source, or if it is not what the code was compiled from."""
+    """Return a frame's Listing, or None if its source is missing or has been edited."""
     return _listing(frame.f_code, _source_of(frame))
 
 
 def _source_of(frame: FrameType) -> str:
+    """Return the text of the file or cell that a frame runs, or "" if it cannot be found."""
     filename = frame.f_code.co_filename
     if filename.startswith("<timed "):
         return _timed_source(frame)
@@ -93,7 +98,7 @@ def _source_of(frame: FrameType) -> str:
 
 
 def _timed_source(frame: FrameType | None) -> str:
-    """IPython's `%%time` keeps its cell out of `linecache`, in a variable of its own."""
+    """Return the text of a `%%time` cell, which IPython keeps in a variable of its own."""
     while frame is not None:
         if frame.f_code.co_name == "time" and _package_of(frame) == "IPython":
             return str(frame.f_locals.get("expr", ""))
@@ -112,6 +117,7 @@ def _listing(code: CodeType, source: str) -> Listing | None:
 
 @functools.lru_cache(64)
 def _outline(source: str) -> FileStatements | None:
+    """Parse source text into statements, or return None if it does not parse."""
     try:
         with warnings.catch_warnings(action="ignore"):  # Python gave them when it compiled this
             return FileStatements(source)
@@ -120,7 +126,7 @@ def _outline(source: str) -> FileStatements | None:
 
 
 def _matches(code: CodeType, listing: Listing, outline: FileStatements) -> bool:
-    """Whether the code's variables and operators are where it says: a file can be edited."""
+    """Whether the source still matches the bytecode, judging by its variables and operators."""
     lines = outline.lines
     for instruction in dis.get_instructions(code):
         line, last_line, start, end = instruction.positions or (None,) * 4

@@ -1,4 +1,4 @@
-"""`record` itself, and the hook that reads the stack as each node is made."""
+"""`record`, and the hook that reads the call stack each time a node is made."""
 
 from __future__ import annotations
 
@@ -19,7 +19,10 @@ _lock = threading.Lock()
 
 
 class record:
-    """Give unchanged code its structure: pictures get a box for each line, call and turn of a loop.
+    """Record which line, call and loop iteration makes each node, so that pictures can show them.
+
+    Use it as a context manager around ordinary code. Pictures and worked solutions then group the
+    nodes into boxes, named after the code's own variables and functions.
 
     >>> from microgrid import Value
     >>> with record():
@@ -28,7 +31,7 @@ class record:
     >>> y.block
     <line 'y'>
 
-    It changes no number and no label. One inside another adds nothing to it.
+    It changes no number or label. A `record` inside another has no effect.
     """
 
     def __init__(self) -> None:
@@ -58,14 +61,18 @@ class record:
 
 
 def _current_block() -> Block | None:
-    """The block for a node made now. Most are made by the same instruction as the one before."""
+    """Return the block that a node made now belongs to.
+
+    This runs for every node. Most nodes come from the same frame as the previous one, and skip the
+    full walk of the stack.
+    """
     opened: Block | None = node.open_block.get()
     recorder = _active.get()
-    if recorder is None or recorder.is_deaf:
+    if recorder is None or recorder.is_finished:
         return opened
     frame: FrameType | None = sys._getframe(2)
     callee = None
-    while frame is not None and id(frame.f_code) in recorder.passed_over:
+    while frame is not None and id(frame.f_code) in recorder.skipped_code:
         callee, frame = frame, frame.f_back
     top = recorder.top
     if top is None or frame is not top.frame or top.is_resumable:
@@ -78,13 +85,13 @@ def _current_block() -> Block | None:
 
 
 class Recorder:
-    """The state of one `with record()`. It holds frames until that ends, to know them again."""
+    """The state of one `with record()`. It keeps frames alive until then, to recognize them."""
 
     def __init__(self, frame: FrameType) -> None:
         self.thread = threading.get_ident()
-        self.is_deaf = False
+        self.is_finished = False
         self.top: Follower | None = None
-        self.passed_over: dict[int, CodeType] = {}  # by id, since code is slow to hash
+        self.skipped_code: dict[int, CodeType] = {}  # by id, since code is slow to hash
         self._opened = node.open_block.get()
         self._root = Block("record", "record", (), Source(""))
         self._followers: list[Follower] = []
@@ -97,13 +104,13 @@ class Recorder:
         self._inputs.add(variables_of(self._home))
 
     def catch_up(self, frame: FrameType | None, opened: Block | None) -> Block | None:
-        """Finish the calls that have returned, and begin those that are new."""
+        """Walk the stack, close finished calls, open new ones, and return the current block."""
         if threading.get_ident() != self.thread:  # one that was given a copy of the context
             return opened
         path: list[tuple[FrameType, FrameType | None]] = []  # each with the frame that it called
         callee = None
         while frame is not None:
-            if id(frame.f_code) not in self.passed_over:
+            if id(frame.f_code) not in self.skipped_code:
                 if frame not in self._starts and sources.is_debugger(frame):
                     return opened  # typed at its prompt, so no part of the program
                 if self._is_followed(frame):
@@ -128,6 +135,7 @@ class Recorder:
     def _follow(
         self, depth: int, frame: FrameType, callee: FrameType | None, opened: Block | None
     ) -> None:
+        """Update the Follower at this depth, replacing it if another frame is there now."""
         if self._depths.get(frame) != depth:
             self._finish_from(depth)
             self._depths[frame] = depth
@@ -139,12 +147,13 @@ class Recorder:
             self._finish_from(depth + 1)
 
     def _is_followed(self, frame: FrameType) -> bool:
+        """Whether a frame's lines get blocks. On first sight, load its source and its inputs."""
         code = frame.f_code
         if id(code) in self._listings:
             return True
         is_home = code.co_filename == self._home.f_code.co_filename
         if sources.is_expression(code) or (sources.is_library(frame) and not is_home):
-            self.passed_over[id(code)] = code
+            self.skipped_code[id(code)] = code
             return False
         self._listings[id(code)] = code, sources.listing_of(frame)
         closure = {name: frame.f_locals.get(name) for name in code.co_freevars}
@@ -154,6 +163,7 @@ class Recorder:
         return True
 
     def _begin(self, frame: FrameType, opened: Block | None) -> Follower:
+        """Return a Follower for a new frame, with a block for the call if it needs one."""
         _, listing = self._listings[id(frame.f_code)]
         if frame in self._starts:
             follower = Follower(frame, listing, self._root, self._opened)
@@ -173,6 +183,7 @@ class Recorder:
         return follower
 
     def _finish_from(self, depth: int) -> None:
+        """Close the followed frames at this depth and deeper."""
         while len(self._followers) > depth:
             follower = self._followers.pop()
             del self._depths[follower.frame]
@@ -180,16 +191,18 @@ class Recorder:
             follower.finish(self.top)
 
     def finish(self) -> None:
-        self.is_deaf = True
+        """End the recording, and release every frame."""
+        self.is_finished = True
         try:
             self._finish_from(0)
             self._inputs.drop_unused_results(self._home)
         finally:  # a task that was given a copy of the context may keep this object
             vars(self).clear()
-            self.is_deaf = True
+            self.is_finished = True
 
 
 def _stack_from(frame: FrameType | None) -> list[FrameType]:
+    """Return a frame and all of its callers, innermost first."""
     frames = []
     while frame is not None:
         frames.append(frame)
@@ -198,6 +211,7 @@ def _stack_from(frame: FrameType | None) -> list[FrameType]:
 
 
 def _function_name(frame: FrameType) -> str:
+    """Return the name for a call's block. `__call__` and `forward` take their class's name."""
     code = frame.f_code
     if code.co_name not in ("__call__", "forward", "__init__"):
         return code.co_name

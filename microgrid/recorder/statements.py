@@ -1,4 +1,4 @@
-"""The statements of a source file, and what can happen between one and another."""
+"""Static analysis of a source file: its statements, their loops, and the variables they set."""
 
 from __future__ import annotations
 
@@ -20,10 +20,10 @@ _DEFERRED = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp, ast.Lamb
 
 
 class Passage(NamedTuple):
-    """What shows that a loop began a new turn between one statement and another."""
+    """The evidence that a loop began a new iteration between two statements."""
 
     # For each loop around both, outermost first: the variables that only a new turn can change.
-    witnesses: list[list[str]]
+    indicators: list[list[str]]
     needs_a_turn: bool  # the second is earlier, or in another branch of an `if`
 
 
@@ -48,6 +48,7 @@ class FileStatements:
         loops: tuple[SourceStatement, ...],
         branches: dict[ast.AST, bool],
     ) -> None:
+        """Add the statements nested in `parent`, recursively and in source order."""
         head = self.statements[-1] if isinstance(parent, _LOOPS) else None
         for field in ("body", "cases", "handlers", "orelse", "finalbody"):
             around = (*loops, head) if head and field == "body" else loops
@@ -68,7 +69,7 @@ class FileStatements:
                 statement.end = len(self.statements)
 
     def text_of(self, syntax: ast.stmt | ast.expr) -> str:
-        """As it was typed if it is on one line, and else as Python would write it on one."""
+        """Return a statement or expression on one line: as typed if it fits, or else unparsed."""
         if syntax.lineno == syntax.end_lineno:
             return self.lines[syntax.lineno - 1][syntax.col_offset : syntax.end_col_offset].decode()
         return ast.unparse(syntax)
@@ -96,6 +97,7 @@ class SourceStatement:
 
     @cached_property
     def text(self) -> str:
+        """The statement's source on one line. For a compound statement, only its head."""
         text_of = self.outline.text_of
         match self.syntax:
             case ast.For(target, items) | ast.AsyncFor(target, items):
@@ -124,11 +126,12 @@ class SourceStatement:
 
     @cached_property
     def literals(self) -> set[object]:
+        """The constants that are written in the statement."""
         return {x.value for x in _expressions(self.syntax) if isinstance(x, ast.Constant)}
 
     @cached_property
     def targets(self) -> list[ast.expr]:
-        """Where it puts its result. The call `xs.append(…)` stands for the new last item."""
+        """The expressions that the statement assigns to. `xs.append(…)` counts as a new item."""
         match self.syntax:
             case ast.Assign([target, *_]) | ast.AugAssign(target) | ast.AnnAssign(target):
                 return list(unpacked(target))
@@ -138,7 +141,7 @@ class SourceStatement:
 
     @cached_property
     def final_call(self) -> ast.Call | None:
-        """The call whose result it assigns, appends or returns as it is."""
+        """The call whose result the statement assigns, appends or returns unchanged, if any."""
         value = getattr(self.syntax, "value", None)
         if isinstance(value, ast.Call) and value in self.targets:
             value = value.args[0]
@@ -148,7 +151,7 @@ class SourceStatement:
 
     @cached_property
     def callees(self) -> set[str]:
-        """The names of the functions that each run of it calls at most once from one place."""
+        """The names of the functions that the statement calls directly, once per call site."""
         calls = [x for x in _expressions(self.syntax, _DEFERRED) if isinstance(x, ast.Call)]
         names = {called_name(call) for call in calls}
         if len(calls) == 1 and not self._hands_over_a_callable:
@@ -157,6 +160,7 @@ class SourceStatement:
 
     @property
     def _hands_over_a_callable(self) -> bool:
+        """Whether the statement has a lambda, comprehension or key= that may run many times."""
         return any(
             isinstance(x, _DEFERRED) or (isinstance(x, ast.keyword) and x.arg == "key")
             for x in _expressions(self.syntax)
@@ -164,7 +168,7 @@ class SourceStatement:
 
     @cached_property
     def hidden(self) -> set[str]:
-        """The names that its comprehensions take over in the frame while they run."""
+        """The variables that the statement's inlined comprehensions shadow while they run."""
         inlined = [x for x in _expressions(self.syntax) if isinstance(x, _INLINED)]
         return {
             name
@@ -175,26 +179,28 @@ class SourceStatement:
 
     @cached_property
     def stored(self) -> set[str]:
-        """The variables that it sets or deletes."""
+        """The variables that the statement sets or deletes."""
         return _stored(_expressions(self.syntax, _DEFERRED)) | self._stored_midway
 
     @cached_property
     def _stored_midway(self) -> set[str]:
+        """The variables that the statement sets with `:=`."""
         return {x.target.id for x in _expressions(self.syntax) if isinstance(x, ast.NamedExpr)}
 
     @cached_property
     def stored_within(self) -> set[str]:
-        """The variables that it and its body set, less any that another function could."""
+        """The variables set by the statement or its body, and by no other function."""
         names = self._stored_between(self.index, self.end)
         return {x for x in names if self.outline.sharers.get(x, set()) <= {self.scope}}
 
     def _stored_between(self, start: int, end: int) -> set[str]:
+        """Return the variables that this scope sets in statements `start` to `end`."""
         span = self.outline.statements[start:end]
         return {name for x in span if x.scope is self.scope for name in x.stored}
 
     @cached_property
     def counter(self) -> str | None:
-        """The variable of a loop that surely counts up, so that it falls only on a fresh start."""
+        """The variable of a `range` or `enumerate` loop, which falls only if the loop restarts."""
         match self.syntax:
             case ast.For(ast.Name(name), ast.Call(ast.Name("range"), [_] | [_, _])):
                 return name
@@ -204,12 +210,13 @@ class SourceStatement:
 
     @cached_property
     def variable(self) -> str | None:
-        """The variable that a loop's turns are named for."""
+        """The loop variable whose value names each iteration's block, if there is one."""
         target = getattr(self.syntax, "target", None)
         name = target.id if isinstance(target, ast.Name) else self.counter
         return None if name == "_" else name
 
     def passage_to(self, after: SourceStatement) -> Passage:
+        """Return the evidence that would show a new iteration between this and `after`."""
         if after not in self._passages:
             self._passages[after] = self._find_passage(after)
         return self._passages[after]
@@ -222,7 +229,7 @@ class SourceStatement:
         end = after.loops[len(shared)].end if len(after.loops) > len(shared) else after.index
         spans = [*((loop.index, loop.end) for loop in shared[1:]), (start, end)]
         unsure = self.hidden | after.hidden | self._stored_midway | after._stored_midway
-        witnesses = [
+        indicators = [
             sorted(loop.stored_within - self._stored_between(*span) - unsure)
             for loop, span in zip(shared, spans)
         ]
@@ -231,12 +238,12 @@ class SourceStatement:
         )
         is_back_to_head = after in self.loops
         return Passage(
-            witnesses, not is_back_to_head and (after.index < self.index or is_other_branch)
+            indicators, not is_back_to_head and (after.index < self.index or is_other_branch)
         )
 
     @cached_property
     def overwriters(self) -> dict[str, int]:
-        """For its variables, the index of any statement that sets them again, straight after."""
+        """The statement's variables that are reassigned right after it, with where that happens."""
         found: dict[str, int] = {}
         for later in self.outline.statements[self.end : self.end + _LOOKAHEAD]:
             is_simple = isinstance(later.syntax, ast.Assign | ast.AugAssign | ast.Expr)
@@ -247,17 +254,17 @@ class SourceStatement:
 
     @property
     def _suite(self) -> object:
-        """The same for neighbours of which the second runs whenever the first does."""
+        """A key that adjacent statements share if the second runs whenever the first does."""
         return self.scope, self.loops, self.branches, self.syntax.col_offset
 
     def is_stored_on_the_way(self, name: str, loop: SourceStatement) -> bool:
-        """Whether a loop's variable may have been set again by the time that this runs."""
+        """Whether a loop's variable may have been reassigned before this statement runs."""
         end = max([self.index, *(x.end for x in self.loops if x.index > loop.index)])
         return name in self._stored_between(loop.index + 1, end)
 
 
 def unpacked(target: ast.expr) -> Iterator[ast.expr]:
-    """The parts of `a, (b, *c)`."""
+    """Yield the single targets in an unpacking such as `a, (b, *c)`."""
     if isinstance(target, ast.Tuple | ast.List):
         for part in target.elts:
             yield from unpacked(part)
@@ -266,11 +273,12 @@ def unpacked(target: ast.expr) -> Iterator[ast.expr]:
 
 
 def called_name(call: ast.Call) -> str:
+    """Return the name of the function or method that a call calls, or "" if it has none."""
     return getattr(call.func, "id", "") or getattr(call.func, "attr", "")
 
 
 def _expressions(syntax: ast.AST, closed: tuple[type, ...] = ()) -> Iterator[ast.AST]:
-    """All that is in a statement, but for its body and the insides of the `closed` kinds."""
+    """Yield a statement's syntax nodes, except its body and the insides of `closed` kinds."""
     for child in ast.iter_child_nodes(syntax):
         if not isinstance(child, Syntax):
             yield child
@@ -279,6 +287,7 @@ def _expressions(syntax: ast.AST, closed: tuple[type, ...] = ()) -> Iterator[ast
 
 
 def _loaded(syntax: ast.AST) -> Iterator[ast.Name | ast.Attribute]:
+    """Yield the variables, and the attributes of variables, that some syntax reads."""
     for x in ast.walk(syntax):
         is_variable = isinstance(x, ast.Name) or isinstance(getattr(x, "value", None), ast.Name)
         if is_variable and isinstance(x, ast.Name | ast.Attribute) and type(x.ctx) is ast.Load:
@@ -286,4 +295,5 @@ def _loaded(syntax: ast.AST) -> Iterator[ast.Name | ast.Attribute]:
 
 
 def _stored(parts: Iterator[ast.AST]) -> set[str]:
+    """Return the names of the variables that these syntax nodes set or delete."""
     return {x.id for x in parts if isinstance(x, ast.Name) and not isinstance(x.ctx, ast.Load)}

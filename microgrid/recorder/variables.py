@@ -35,6 +35,7 @@ class Scope:
         self.hidden = hidden
 
     def read(self, name: str) -> Any:
+        """Return a variable's value, or UNKNOWN if it is unset or shadowed."""
         if name in self.hidden:
             return UNKNOWN
         found = self._locals.get(name, UNKNOWN)
@@ -42,7 +43,7 @@ class Scope:
 
 
 class Place(NamedTuple):
-    """A variable, an attribute or an item. It stays the same place when an index moves on."""
+    """A variable, attribute or item that can be assigned to. Its index is already evaluated."""
 
     name: str
     holder: Any = None  # None for a variable
@@ -50,6 +51,7 @@ class Place(NamedTuple):
     is_attribute: bool = False
 
     def read(self, scope: Scope) -> Any:
+        """Return what the place holds now, or UNKNOWN if that cannot be read safely."""
         if self.holder is None:
             return scope.read(self.name)
         if self.is_attribute:
@@ -66,6 +68,7 @@ class Place(NamedTuple):
 
 
 def place_of(target: ast.expr, scope: Scope) -> Place:
+    """Return the Place that an assignment's target refers to at this moment."""
     if type(target) is ast.Name:
         return _variable(target.id)
     match target:
@@ -89,6 +92,7 @@ _text_of = functools.lru_cache(256)(ast.unparse)
 
 
 def _key_of(index: ast.expr, scope: Scope) -> Any:
+    """Evaluate a subscript's index, or return UNKNOWN if that might run the user's code."""
     if (code := _compiled_index(index)) is None:
         return UNKNOWN
     given = {name: scope.read(name) for name in code.co_names if name != "[]"}
@@ -102,7 +106,7 @@ def _key_of(index: ast.expr, scope: Scope) -> Any:
 
 @functools.lru_cache(256)
 def _compiled_index(index: ast.expr) -> CodeType | None:
-    """None unless it is mere arithmetic, which does no harm when it is done twice."""
+    """Compile an index that is plain arithmetic, and so safe to evaluate again; else None."""
     if not all(isinstance(x, _PLAIN_INDEX) for x in ast.walk(index)):
         return None
     expression = ast.Expression(ast.Subscript(ast.Name("[]", ast.Load()), index, ast.Load()))
@@ -110,6 +114,7 @@ def _compiled_index(index: ast.expr) -> CodeType | None:
 
 
 def key_text(key: object) -> str:
+    """Write an index as it would appear between square brackets."""
     if isinstance(key, tuple):
         return ", ".join(map(key_text, key))
     if isinstance(key, slice):
@@ -119,7 +124,7 @@ def key_text(key: object) -> str:
 
 
 def attributes_of(thing: object) -> dict[str, Any]:
-    """Those that it stores itself."""
+    """Return the attributes in an object's `__dict__` and slots, without running properties."""
     found: dict[str, Any] = {}
     with contextlib.suppress(AttributeError):
         found = object.__getattribute__(thing, "__dict__")
@@ -134,7 +139,10 @@ def attributes_of(thing: object) -> dict[str, Any]:
 
 
 def values_in(thing: Any) -> Entries | None:
-    """None for anything but a Value, or a full list or array with Values and only numbers else."""
+    """Return the entries of a Value, or of a rectangular list or array that holds Values.
+
+    Plain numbers may be mixed in. For anything else, return None.
+    """
     if issubclass(type(thing), Node):
         return Entries(*snapshot([thing]), ())
     items = [thing]
@@ -158,9 +166,9 @@ def values_in(thing: Any) -> Entries | None:
 def aliases_of(
     variables: Iterable[ast.Name | ast.Attribute], literals: Container[object], scope: Scope
 ) -> list[Alias]:
-    """The arrays in these variables, their lists of indices, and their floats.
+    """Return a name for each array, list of indices and float that these variables hold.
 
-    A float is left out if it could be taken for another, or for one of the line's `literals`.
+    A float is left out if another variable, or one of the line's `literals`, has the same value.
     """
     found, floats = [], defaultdict[float, set[str]](set)
     for variable in variables:
@@ -182,6 +190,7 @@ def aliases_of(
 
 
 def _is_sequence(thing: Any) -> bool:
+    """Whether this is a list, tuple or object array, any of which could hold Values."""
     kind = type(thing)
     if issubclass(kind, np.ndarray):
         return bool(thing.dtype == object and thing.ndim)
