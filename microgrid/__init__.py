@@ -61,6 +61,7 @@ from microgrid.ops import (
 
 if TYPE_CHECKING:
     from microgrid import examples, nn, optim, plot
+    from microgrid.bridges.learners.diagnosis import check_engine
     from microgrid.checking import gradcheck
     from microgrid.compiler import compile
     from microgrid.formula import parse
@@ -70,7 +71,7 @@ if TYPE_CHECKING:
     from microgrid.recorder import record
     from microgrid.sheets import problem, sheet
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "Array",
@@ -85,6 +86,7 @@ __all__ = [
     "arctanh",
     "array",
     "ceil",
+    "check_engine",
     "compile",
     "cos",
     "cosh",
@@ -155,6 +157,7 @@ __all__ = [
 # The views load on first use, so that importing the engine stays quick.
 _HOMES = {
     "gradcheck": "checking",
+    "check_engine": "bridges.learners.diagnosis",
     "parse": "formula",
     "compile": "compiler",
     "record": "recorder",
@@ -167,6 +170,7 @@ _HOMES = {
 
 
 def _load(name: str) -> Any:
+    """Import a public name on its first use. This is the package's `__getattr__`."""
     if name not in __all__:
         raise AttributeError(f"module 'microgrid' has no attribute {name!r}")
     module = importlib.import_module(f"microgrid.{_HOMES.get(name, name)}")

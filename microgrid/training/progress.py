@@ -13,9 +13,13 @@ FORMAT = "{l_bar}{bar}| epoch {n:g}/{total} [{elapsed}<{remaining}{postfix}]"
 
 @contextlib.contextmanager
 def progress_bar(run: Run, share_of_epoch: Callable[[], float]) -> Iterator[None]:
-    """With `progress=None` it appears after a second, if someone can see it."""
+    """Show a progress bar while this block runs.
+
+    With `progress=None` the bar appears after a second, and only in a terminal or a notebook.
+    """
     in_notebook = "ipykernel" in sys.modules
-    if not (in_notebook or sys.stderr.isatty() if run.progress is None else run.progress):
+    is_shown = (in_notebook or sys.stderr.isatty()) if run.progress is None else run.progress
+    if not is_shown:
         yield
         return
     stream = sys.stdout if in_notebook else sys.stderr  # Jupyter paints stderr red

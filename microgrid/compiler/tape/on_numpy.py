@@ -7,25 +7,35 @@ from typing import Any
 
 import numpy as np
 
-from microgrid.compiler import source
-from microgrid.compiler.routine import Formula
-from microgrid.compiler.tape.instructions import Instruction, Map, Matrix, Pick, Product, Section
+from microgrid.compiler.passes import Formula
+from microgrid.compiler.python import source
+from microgrid.compiler.tape.instructions import (
+    Instruction,
+    Map,
+    Matrix,
+    Pick,
+    Product,
+    Section,
+    distinct_instructions,
+)
 from microgrid.operation import checking_only
 
-Run = Callable[[], object]  # which gives something true if its check fails
+Run = Callable[[], object]  # executes an instruction; the result is true if its check fails
 
 
 class Runner:
-    """`done[0]` counts the sections that the latest call has finished."""
+    """Runs the sections of a tape with NumPy.
+
+    `done[0]` counts the sections that the latest call has finished.
+    """
 
     def __init__(self, memory: np.ndarray, sections: Sequence[Section]) -> None:
         self._memory, self._sections, self.done = memory, sections, np.zeros(1, np.int64)
-        instructions = {id(x): x for section in sections for x in section.instructions}
-        runs = {key: self._prepared(x) for key, x in instructions.items()}
+        runs = {key: self._prepared(x) for key, x in distinct_instructions(sections).items()}
         self._runs = [[runs[id(x)] for x in section.instructions] for section in sections]
 
     def bound(self, schedule: np.ndarray, rows: np.ndarray) -> Callable[[], None]:
-        """A call that runs these sections, each on its row, until a check fails."""
+        """Return a function that runs section `schedule[i]` on `rows[i]`, until a check fails."""
         return functools.partial(self._run, schedule, rows)
 
     def _run(self, schedule: np.ndarray, rows: np.ndarray) -> None:
@@ -40,11 +50,13 @@ class Runner:
                 self.done[0] += 1
 
     def _prepared(self, instruction: Instruction) -> Run:
+        """Return a function that executes one instruction, and is true if its check fails."""
         if isinstance(instruction, Product):
             return self._product(instruction)
         return self._pick(instruction) if isinstance(instruction, Pick) else self._map(instruction)
 
     def _map(self, instruction: Map) -> Run:
+        """Return a function that executes a Map, and returns True if its check fails."""
         formula, reads, writes, adds, in_order = instruction
         memory, function, needed = self._memory, _function(formula), set(formula.terms)
         has_check = not isinstance(formula.check, float)
@@ -78,6 +90,7 @@ class Runner:
 
     def _product(self, instruction: Product) -> Run:
         C, A, B = map(self._view, instruction[:3])
+        # A product has no check, and `is None` makes the result False.
         if instruction.adds:
             return lambda: np.add(C, A.dot(B), out=C) is None
         return lambda: np.matmul(A, B, out=C) is None
@@ -105,7 +118,7 @@ def _function(formula: Formula) -> Callable[..., Sequence[Any]]:
 
 
 def _index(addresses: np.ndarray, may_broadcast: bool) -> Any:
-    """The quickest index for these addresses: a slice where they are evenly spaced."""
+    """Return the quickest NumPy index for these addresses: a slice if they are evenly spaced."""
     first, steps = int(addresses[0]), np.diff(addresses)
     step = int(steps[0]) if len(steps) else 1
     if (steps != step).any() or step < 0 or (step == 0 and not may_broadcast):
