@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, zip_longest
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -13,6 +12,7 @@ import numpy as np
 from microgrid import ops
 from microgrid.engine import Value
 from microgrid.lessons.quantities import Quantity, Use
+from microgrid.scene.grouping import grouped
 from microgrid.scene.rules import ChainRule, shares
 from microgrid.scene.scene import Unit
 from microgrid.scene.tensors import Tensor, same_nodes
@@ -28,11 +28,9 @@ if TYPE_CHECKING:
 Entry = Value | float
 
 
-def derive_layer(derivation: Derivation, stage: Stage) -> None:
-    _Layer(derivation, stage).derive()
+class LayerDerivation:
+    """The work of filling in a layer's stage with its W, b, x, z and a, and their uses."""
 
-
-class _Layer:
     def __init__(self, derivation: Derivation, stage: Stage) -> None:
         self.derivation, self.stage, self.graph = derivation, stage, derivation.graph
         self.names, self.samples = derivation.names, _by_sample(stage.box.units)
@@ -59,7 +57,7 @@ class _Layer:
         return self.derivation.array(tensor, self.names.unique(letter + self.mark))
 
     def _parameter(self, letter: str, tensor: Tensor) -> Quantity:
-        """The same quantity for every use of the layer."""
+        """Return the quantity for a layer's W, b or γ, which all uses of the layer share."""
         parameters = self.derivation.parameters
         known = next((x for x in parameters if _holds(x, tensor)), None)
         if known is None:
@@ -68,7 +66,7 @@ class _Layer:
         return known
 
     def _inputs(self) -> Quantity:
-        """The box before, if it gives out just these or holds them for no one else; or a new x."""
+        """Return the layer's input: the previous box's output if that fits, or a new x."""
         derivation = self.derivation
         tensor = self._rows([units[0].inputs for units in self.samples])
         before, *others = (derivation.stage_of[edge.source] for edge in self.stage.edges)
@@ -84,6 +82,7 @@ class _Layer:
         return x
 
     def _activate(self, z: Quantity, a: Quantity) -> None:
+        """Define a = f(z), and add the uses of z and of any learnt slopes γ."""
         units = list(chain(*self.samples))
         symbol, *others = {unit.activation for unit in units}
         symbol, slopes = "f" if others else symbol, np.reshape([x.slope for x in units], z.shape)
@@ -104,7 +103,7 @@ class _Layer:
             self.stage.uses.append(use)
 
     def _weigh(self, z: Quantity, W: Quantity, x: Quantity, b: Quantity) -> None:
-        """Unless the neurons turn out not to share their inputs."""
+        """Define z = Wx + b and add its uses, if all the neurons take the same inputs."""
         factors = (W.value, x.value)
         if len(x.shape) == 2:
             factors = (x.value, array_ops.transposed(W.value))
@@ -123,34 +122,32 @@ class _Layer:
                 self.stage.uses.append(Use(y, z, flow, rule=rule))
 
     def _tensor(self, entries: Iterable[Entry], shape: tuple[int, ...] = (-1,)) -> Tensor:
-        listed, values = list(entries), self.graph.values
-        nodes = np.fromiter((x if isinstance(x, Value) else None for x in listed), object)
-        numbers = np.array([values[x] if isinstance(x, Value) else x for x in listed], float)
-        return Tensor("", nodes.reshape(shape), numbers.reshape(shape))
+        return Tensor.of_operands("", list(entries), shape, self.graph.values)
 
     def _table(self, rows: Sequence[Sequence[Entry]]) -> Tensor:
-        """A matrix, or one long vector if the rows are of different lengths."""
+        """Make a matrix of these rows, or one long vector if their lengths differ."""
         is_matrix = len(set(map(len, rows))) == 1
         return self._tensor(chain(*rows), (len(rows), -1) if is_matrix else (-1,))
 
     def _rows(self, samples: Sequence[Sequence[Entry]]) -> Tensor:
+        """Make a matrix with a row for each sample, or a vector if there is only one sample."""
         return self._table(samples) if len(samples) > 1 else self._tensor(samples[0])
 
 
 def _by_sample(units: Sequence[Unit]) -> list[list[Unit]]:
-    rows, seen = defaultdict(list), Counter[object]()
-    for unit in units:
-        rows[seen[unit.neuron]].append(unit)
-        seen[unit.neuron] += 1
-    return list(rows.values())
+    """Arrange a layer's units with a row for each sample and a column for each neuron."""
+    uses = grouped(units, lambda unit: unit.neuron).values()
+    return [list(filter(None, sample)) for sample in zip_longest(*uses)]
 
 
 def _holds(x: Quantity, tensor: Tensor) -> bool:
+    """Check whether a quantity has the same nodes and numbers as this tensor."""
     is_alike = isinstance(x.of, Tensor) and same_nodes(x.of.nodes, tensor.nodes)
     return is_alike and np.array_equal(x.value.number, tensor.values, equal_nan=True)
 
 
 def _same(a: Sequence[Entry], b: Sequence[Entry]) -> bool:
+    """Check whether two lists have the same nodes and equal plain numbers."""
     pairs = zip(a, b)
     return len(a) == len(b) and all(
         x is y or (type(x) is type(y) is float and x == y) for x, y in pairs

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from functools import reduce
 
 from microgrid import ops
 from microgrid.lessons.derivation import Derivation
@@ -11,7 +10,7 @@ from microgrid.lessons.document import Paragraph, Passage, Table
 from microgrid.lessons.quantities import Quantity, Use
 from microgrid.lessons.writing import in_cells
 from microgrid.symbolic.term import Term
-from microgrid.symbolic.tidy import added, written
+from microgrid.symbolic.tidy import added, chained
 from microgrid.symbolic.writer import Line
 
 MOST_PATHS = 6  # of one input, for them to be listed one by one
@@ -21,6 +20,7 @@ LONGEST_PATH = 12
 def check_by_paths(
     derivation: Derivation, wrt: Sequence[Quantity], digits: int
 ) -> Iterator[Passage]:
+    """Write a table of each input's paths to the output, if they are all few and short."""
     paths = _paths(derivation)
     if all(x in paths for x in wrt) and any(len(paths[x][0]) > 1 for x in wrt):
         check = "As a check, multiply the local gradients along each path, and add the paths."
@@ -36,7 +36,7 @@ def _path_rows(
     for path in paths:
         stops = [part for use in path if use.target for part in (" → ", use.target.value)]
         factors = [use.local for use in path if use.local is not None]
-        product = reduce(lambda a, b: written(ops.mul, a, b), factors or [Term(1.0)])
+        product = chained(ops.mul, factors or [Term(1.0)])
         products.append(derivation.known(product.number, "grad"))
         yield [[x.value, *stops], *in_cells(product, products[-1], digits)]
     if len(paths) > 1:
@@ -44,7 +44,7 @@ def _path_rows(
 
 
 def _paths(derivation: Derivation) -> dict[Quantity, list[list[Use]]]:
-    """The paths from each variable to the root, for those that have few and short ones."""
+    """Return the paths to the root from each scalar quantity that has only a few short ones."""
     paths: dict[Quantity, list[list[Use]]] = {}
     for x in (x for stage in reversed(derivation.stages) for x in stage.quantities if not x.shape):
         if all(use.target in paths and not use.stopped for use in x.uses):

@@ -21,7 +21,7 @@ SEED, OUTSIDE = ", the seed", ", from outside"
 
 
 class Tangents:
-    """In a derivation of forward mode, each `grad` is a tangent."""
+    """The writer of one forward-mode pass. In its derivation, each `grad` is a tangent."""
 
     def __init__(self, derivation: Derivation) -> None:
         self.derivation, self.graph, node = derivation, derivation.graph, derivation.graph.source
@@ -30,21 +30,18 @@ class Tangents:
         # A seed that no stage holds is stated where it is first used.
         self._seed = next((x for x in derivation.parameters if node in x.places), self.source)
         is_held = any(node in x.places for stage in stages for x in stage.quantities)
-        users = (x for x in stages if not self.graph.reached.keys().isdisjoint(x.box.members))
+        users = (x for x in stages if self.graph.is_reached(x.box.members))
         self._first_use = None if is_held else next(users, None)
 
     def lines(self, stage: Stage) -> Iterator[Line]:
+        """Yield the lines that work out a stage's tangents."""
         if stage is self._first_use:
             yield [worked(self._seed.grad), SEED]
         if stage.box.formula and stage.box.formula.tangents:
             *steps, last = stage.box.formula.tangents
             yield from ([worked(step.symbol, step.formula)] for step in steps)
-            yield [
-                worked(
-                    last.symbol if stage.box.node is None else stage.quantities[0].grad,
-                    last.formula,
-                )
-            ]
+            tangent = last.symbol if stage.box.node is None else stage.quantities[0].grad
+            yield [worked(tangent, last.formula)]
             return
         for x in (x for x in stage.quantities if x.places):
             yield from self._of_quantity(x, stage)
@@ -52,7 +49,7 @@ class Tangents:
             yield [worked(x.grad), ", from ", stage.quantities[-1].grad]
 
     def results(self) -> Iterator[Line]:
-        """Each output's derivative by the source."""
+        """Yield a line for each output's derivative by the input that the pass starts from."""
         derivation, left, found = self.derivation, dict.fromkeys(self.graph.outputs), []
         for x in (x for stage in derivation.stages for x in stage.quantities if stage.box.tensors):
             if x.shape and x.places and x.places.keys() <= left.keys():
@@ -76,17 +73,20 @@ class Tangents:
         yield [worked(x.grad, formula), *since({Writer().maths(r): r for r in reasons}.values())]
 
     def _counts(self, use: Use) -> bool:
-        """A tangent of 0 is written out only among single ops, as in a textbook's table."""
+        """Check whether a use appears in a tangent's sum.
+
+        Zero tangents appear only among single ops.
+        """
         x = use.source
         if use.local is not None and not x.shape:
             is_stopped = use.flow.number == 0 and np.isnan(use.local.number * x.grad.number)
             if is_stopped:
                 return False
-        is_reached = not self.graph.reached.keys().isdisjoint(x.places)
+        is_reached = self.graph.is_reached(x.places)
         return is_reached or (self.derivation.scene.level == "ops" and x.box is not None)
 
     def _is_whole(self, x: Quantity, stage: Stage, formula: Term) -> bool:
-        """Whether its uses are all the ways by which the source reaches it."""
+        """Check whether a formula covers every path by which the pass reaches the quantity x."""
         if x.shape:
             return agree(formula.number, x.grad.number)
         members, reached = stage.box.members, self.graph.reached
@@ -96,7 +96,7 @@ class Tangents:
         return taken.difference(members) <= {use.source.of for use in stage.uses}
 
     def _origin(self, x: Quantity) -> str:
-        """Of a tangent that has no formula."""
+        """Return the remark that says where a tangent with no formula comes from."""
         reached = [node for node in x.places if node in self.graph.reached]
         if reached == [self.graph.source]:
             return SEED
@@ -109,7 +109,7 @@ class Tangents:
 
 
 def _product(use: Use) -> Term:
-    """Local gradient × tangent, tidied where that gives the same number."""
+    """Write local gradient × tangent for one use, simplified if that keeps the same number."""
     if use.rule is not None:
         return use.rule
     assert use.local is not None

@@ -1,12 +1,14 @@
 """One step of gradient descent, with the digits that it takes to see the change."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
 
 from microgrid import ops
-from microgrid.lessons.writing import Equation
+from microgrid.lessons.document import Equations, Paragraph, Passage
+from microgrid.lessons.writing import Equation, blanked, worked
 from microgrid.operation import NUMBER
 from microgrid.symbolic.term import Term
 from microgrid.symbolic.text import SURE_DIGITS, digits_to_keep
@@ -16,14 +18,26 @@ MOST_EXTRA_DIGITS = 3
 
 
 def check_rate(lr: object) -> None:
+    """Check that a learning rate is None, or a finite number that is not negative."""
     if lr is not None and not (isinstance(lr, NUMBER) and 0 <= float(lr) < math.inf):
         raise ValueError(
             f"lr must be a finite number that is not negative, such as 0.1, not {lr!r}"
         )
 
 
+def update_section(
+    gradients: Iterable[tuple[Term, Term]], rate: Term, digits: int, blank: bool
+) -> list[Passage]:
+    """Write a solution's section on gradient descent, with a line for each (value, gradient)."""
+    lines = [[update(value, grad, rate, digits)] for value, grad in gradients]
+    return [
+        Paragraph(["Take one step of gradient descent, with ", worked(rate), "."]),
+        Equations(list(map(blanked, lines)) if blank else lines),
+    ]
+
+
 def update(value: Term, grad: Term, rate: Term, digits: int) -> Equation:
-    """w ← w − η ∂L/∂w, for a number or an array."""
+    """Write the equation w ← w − η × ∂L/∂w, for a number or an array."""
     change = written(ops.mul, rate, grad)
     numbers = np.asarray(value.number)
     pairs = zip(numbers.ravel().tolist(), np.ravel(change.number).tolist())
@@ -34,7 +48,7 @@ def update(value: Term, grad: Term, rate: Term, digits: int) -> Equation:
 
 
 def _digits(value: float, change: float, usual: int) -> int:
-    """Enough for a small change not to be rounded away."""
+    """Return enough digits to print `value` so that a small `change` is not rounded away."""
     extra = 0
     if 0 < abs(change) < abs(value) < math.inf:
         extra = min(MOST_EXTRA_DIGITS, int(math.log10(abs(value)) - math.log10(abs(change))))

@@ -58,7 +58,7 @@ def read_outputs(places: list[Place], scope: Scope) -> Assigned | None:
     """Return the Values that these places hold now, or None if they hold none."""
     outputs = Assigned([], [], [])
     for place in places:
-        thing = place.read(scope)
+        thing = UNKNOWN if place.name == "_" else place.read(scope)
         if issubclass(type(thing), Node):
             outputs.variables.append((place.name, ()))
             outputs.serials.append(thing.serial)

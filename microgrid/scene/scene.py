@@ -8,16 +8,18 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
 from microgrid.core.blocks import Shape
 from microgrid.engine import Value
 from microgrid.scene.graph import Fault, Graph
-from microgrid.scene.labels import Labels
-from microgrid.scene.tensors import Index, Tensor
-from microgrid.symbolic.term import Partial, Term
+from microgrid.scene.tensors import Tensor
+from microgrid.symbolic.term import Term
+
+if TYPE_CHECKING:
+    from microgrid.scene.names import Names
 
 Level = Literal["ops", "blocks", "neurons", "layers"]
 Detail = Literal["auto", "ops", "blocks", "neurons", "layers"]
@@ -51,7 +53,7 @@ class Number:
 
     @property
     def id(self) -> str:
-        """Of its <text> in the SVG, as in "n3-grad" or "e0-local"."""
+        """The id of the number's text element in the SVG, such as "n3-grad" or "e0-local"."""
         return f"{self.owner}-{self.key}"
 
 
@@ -92,11 +94,12 @@ class Unit:
 
     @property
     def activation_members(self) -> list[Value]:
+        """The nodes that compute a from z."""
         return self.members[self.members.index(self.z) + 1 :]
 
     @property
     def neuron(self) -> tuple[int, int | None]:
-        """The same for every sample that one neuron sees."""
+        """The neuron's layer and index, which are the same on every sample."""
         return self.layer, self.index
 
 
@@ -123,7 +126,7 @@ class Link:
 
 @dataclass(frozen=True, eq=False)
 class Definition:
-    """A symbol that has no box. One with no formula is given."""
+    """A helper symbol that has no box, with its formula. One with no formula is given as data."""
 
     symbol: Term
     formula: Term | None = None
@@ -131,7 +134,7 @@ class Definition:
 
 @dataclass(eq=False)
 class BoxFormula:
-    """How a box's output comes from its inputs, and the symbols that its edges' rules use."""
+    """A box's output as a formula of its inputs, with the symbols that its edges' rules use."""
 
     term: Term
     steps: list[Definition] = field(default_factory=list)  # on the way to the output, such as z
@@ -144,7 +147,7 @@ class BoxFormula:
 
 @dataclass(eq=False)
 class Box:
-    """One node of the picture.
+    """One box of the picture: an input, an op, or a group of ops.
 
     | kind | stands for | keys of its numbers |
     |---|---|---|
@@ -214,33 +217,19 @@ class Edge:
     numbers: list[Number] = field(default_factory=list)
 
 
-class NameTable(Protocol):
-    """The scene's table of names, for what has no box."""
-
-    labels: Labels
-    start: int
-
-    def __getitem__(self, node: Value) -> str: ...
-    def is_real(self, node: Value) -> bool: ...
-    def of_derivative(self, name: str) -> str | Partial: ...
-    def of_tensor(self, tensor: Tensor) -> str: ...
-    def indexed(self, name: str, index: Index) -> str: ...
-    def unique(self, name: str) -> str: ...
-    def of_unit_vector(self, index: int) -> str: ...
-    def of_unit(self, unit: Unit) -> str: ...
-    def of_layer(self, box: Box) -> tuple[str, str]: ...
-    def layer_parameters(self) -> dict[str, list[Value]]: ...
-
-
 @dataclass(eq=False)
 class Scene:
-    """Boxes in topological order with the root last, and edges in the order of their targets."""
+    """What a view shows: boxes and edges, in no particular format.
+
+    The boxes are in topological order with the root last, and the edges in the order of their
+    targets.
+    """
 
     level: Level
     graph: Graph
     boxes: list[Box]
     edges: list[Edge]
-    names: NameTable
+    names: Names
     legend: dict[str, str]  # what each kind of number means here
     notes: list[str] = field(default_factory=list)  # sentences that say what was folded
     trail: Sequence[str] = ()  # the boxes that this scene is the inside of, from the top down
@@ -252,9 +241,13 @@ class Scene:
         return self.boxes[-1]
 
     @property
+    def elements(self) -> list[Box | Edge]:
+        """The boxes, and then the edges."""
+        return [*self.boxes, *self.edges]
+
+    @property
     def numbers(self) -> list[Number]:
-        owners: list[Box | Edge] = [*self.boxes, *self.edges]
-        return [number for owner in owners for number in owner.numbers]
+        return [number for owner in self.elements for number in owner.numbers]
 
 
 def add_number(
@@ -265,5 +258,6 @@ def add_number(
     caption: str = "",
     of_parameter: bool = False,
 ) -> None:
+    """Add a place for a number or a vector to a box or an edge, unless there are no entries."""
     if entries:
         owner.numbers.append(Number(owner.id, key, kind, entries, caption, of_parameter))

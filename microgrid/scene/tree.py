@@ -5,19 +5,18 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from operator import attrgetter
 from typing import Literal
 
 from microgrid.core.blocks import Block, BlockKind
 from microgrid.engine import Value
-from microgrid.scene.graph import Graph
+from microgrid.scene.graph import Graph, in_order
 from microgrid.scene.scene import BoxKind, Unit
 from microgrid.scene.tensors import Tensor
 
 
 @dataclass(eq=False)
 class Part:
-    """A block as it lies in this graph. One that was inferred, not recorded, has no `block`."""
+    """A group of nodes that can be one box: a recorded `block`, or an inferred group with none."""
 
     kind: BlockKind | BoxKind | Literal["statement", "run"]
     children: list[Item] = field(default_factory=list)
@@ -31,8 +30,7 @@ class Part:
     @cached_property
     def members(self) -> list[Value]:
         """The nodes inside, in topological order."""
-        nodes = [x for part in self.parts() for x in part.children if isinstance(x, Value)]
-        return sorted(nodes, key=attrgetter("serial"))
+        return in_order(x for part in self.parts() for x in part.children if isinstance(x, Value))
 
     def __post_init__(self) -> None:
         if self.unit:  # a large network has many, and a search of each would be slow
@@ -47,7 +45,7 @@ class Part:
         return [part.constant[1] for part in self.parts() if part.constant]
 
     def parts(self) -> Iterator[Part]:
-        """This one, and then all those inside it, depth first."""
+        """Yield this part, and then all the parts inside it, depth first."""
         waiting = [self]
         while waiting:
             yield (part := waiting.pop())
@@ -62,15 +60,31 @@ def members_of(item: Item) -> Sequence[Value]:
     return (item,) if isinstance(item, Value) else item.members
 
 
+def kind_of(item: Item) -> str:
+    """Return the kind of a part, or "op" for a single node."""
+    return "op" if isinstance(item, Value) else item.kind
+
+
+def block_of(item: Item) -> Block | None:
+    """Return the recorded block that an item stands for, or None for a node or an inferred part."""
+    return None if isinstance(item, Value) else item.block
+
+
+def unit_of(item: Item) -> Unit | None:
+    """Return the neuron that an item stands for, or None if it is not a neuron."""
+    return None if isinstance(item, Value) else item.unit
+
+
 def last_serial(item: Item) -> int:
+    """Return the serial number of an item's last node, by which items are put in order."""
     members = members_of(item)
     return members[-1].serial if members else -1
 
 
 class Tree:
-    """A part for each recorded block that the graph passes through.
+    """The recorded blocks that a graph passes through, as a tree of parts.
 
-    Leaves belong to none, but for the constants that an op on arrays gave out, as `where` does.
+    Leaves belong to no part, except for constants that an op on arrays gave out, as `where` does.
     """
 
     def __init__(self, graph: Graph) -> None:
@@ -88,5 +102,5 @@ class Tree:
         siblings.append(item)
 
     def of_kind(self, kind: BlockKind) -> list[Part]:
-        """In the order in which they began."""
+        """Return the parts of this kind, in the order in which they began."""
         return [part for part in self.parts.values() if part.kind == kind]

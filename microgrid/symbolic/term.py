@@ -1,4 +1,4 @@
-"""The one kind of expression, for generated code, worked solutions and pictures alike."""
+"""`Term`, the expression type that generated code, worked solutions and pictures all share."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ Role = Literal["value", "grad", "local"]
 
 
 class Partial(NamedTuple):
-    """The name ∂of/∂by. `which` tells it from another derivative that would be written alike."""
+    """The name of a derivative, ∂of/∂by. `which` tells apart two that would be written alike."""
 
     of: str
     by: str
@@ -24,7 +24,7 @@ class Partial(NamedTuple):
 
 @dataclass(eq=False, slots=True)
 class Term(Symbol):
-    """A name, a number, or an op on other terms.
+    """A symbolic expression: a name, a number, or an op on other terms.
 
     Arithmetic on terms makes new ones by the rules in force: see `following`.
     """
@@ -41,11 +41,28 @@ class Term(Symbol):
 
     @property
     def is_constant(self) -> bool:
+        """Whether the term is a literal number, as opposed to a quantity that has a value."""
         return self.op is None and self.number is not None and not (self.name or self.quantity)
 
     @property
     def has_letters(self) -> bool:
+        """Whether a name appears anywhere in the term."""
         return bool(self.name) or any(x.has_letters for x in self.operands)
+
+    @property
+    def op_name(self) -> str:
+        """The name of the term's op, or "" if it has none."""
+        return self.op.name if self.op else ""
+
+    def shows(self, *ops: Op) -> bool:
+        """Check whether the term is written as one of these ops, and not as a name."""
+        return self.op in ops and not self.name
+
+    def walk(self) -> Iterator[Term]:
+        """Yield the term and all the terms within it, even those that a name stands for."""
+        yield self
+        for x in self.operands:
+            yield from x.walk()
 
     @classmethod
     def apply(cls, op: Op, operands: Sequence[Any]) -> Any:
@@ -56,7 +73,7 @@ class Term(Symbol):
 
 
 class Rules(Protocol):
-    """What becomes of an op on terms and plain numbers, and of `where` on a term."""
+    """A way to build terms: what applying an op, and choosing with `where`, should give."""
 
     def apply(self, op: Op, operands: Sequence[Any]) -> Any: ...
 
@@ -68,7 +85,7 @@ _rules: ContextVar[Rules] = ContextVar("rules")
 
 @contextmanager
 def following(rules: Rules) -> Iterator[None]:
-    """Within this, arithmetic on terms goes by these rules."""
+    """Make arithmetic on terms use these rules, for the length of a `with` block."""
     token = _rules.set(rules)
     try:
         yield
@@ -76,12 +93,17 @@ def following(rules: Rules) -> Iterator[None]:
         _rules.reset(token)
 
 
+def term_of(op: Op, *operands: Term, number: Any = None) -> Term:
+    """Build the term for an op on these operands, without simplifying or evaluating it."""
+    return Term(number, op=op, operands=operands, size=1 + sum(x.size for x in operands))
+
+
 def as_term(x: Any) -> Term:
     return x if isinstance(x, Term) else Term(float(x))
 
 
 def is_exactly(x: Any, constant: float) -> bool:
-    """Whether a term or a plain number is this constant, and not a quantity that equals it now."""
+    """Check whether x is this literal constant, and not a quantity that happens to equal it."""
     if isinstance(x, Term):
         return isinstance(x.number, float) and x.number == constant and x.is_constant
     return isinstance(x, float) and x == constant

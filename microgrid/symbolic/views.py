@@ -21,14 +21,23 @@ NameOf = Callable[[np.ndarray], str]  # for an array of indices; empty if they a
 
 
 def view(x: Term, places: np.ndarray, start: int, name_of: NameOf) -> Term:
-    """The plainest way to write these entries of x. Indices are written counting from `start`."""
+    """Write the entries of x at these flat indices in the simplest way, such as x[1…3] or xᵀ.
+
+    Indices are printed counting from `start`, and `name_of` may give a name to a list of them.
+    """
     every = np.arange(np.size(x.number)).reshape(shape_of(x))
-    index = _box_around(places, every.shape)
+    if every.ndim == 2 and every.size > 1 and np.array_equal(every.T, places):
+        return transposed(x)  # even of a single row, where a reshape would also do
+    index = bounding_box(np.transpose(np.unravel_index(places.ravel(), every.shape)), every.shape)
+    while index and every[index[:-1]].size == every[index].size:  # it leaves nothing out
+        index = index[:-1]
     if every[index].size == places.size:
         found = _rearranged(part(x, index, start) if index else x, every[index], places)
         if (term := next(found, None)) is not None:
             return term
-    sides = [(x, every, False)] + [(transposed(x), every.T, True) for _ in range(every.ndim == 2)]
+    sides = [(x, every, False)]
+    if every.ndim == 2:  # whole columns are rows of the transpose
+        sides.append((transposed(x), every.T, True))
     for whole, table, is_turned in sides:
         wanted = places.T if is_turned else places
         if table.ndim > 1 and (rows := _rows(table, wanted)) is not None:
@@ -37,20 +46,23 @@ def view(x: Term, places: np.ndarray, start: int, name_of: NameOf) -> Term:
     return _looked_up(x, list(np.unravel_index(places, every.shape)), start, name_of)
 
 
-def _box_around(places: np.ndarray, shape: tuple[int, ...]) -> tuple[int | slice, ...]:
-    ends = ((int(x.min()), int(x.max())) for x in np.unravel_index(places.ravel(), shape))
+def bounding_box(indices: np.ndarray, shape: tuple[int, ...]) -> tuple[int | slice, ...]:
+    """Return the index of the smallest sub-array that holds these entries, given one to a row.
+
+    Trailing axes that are taken whole are left out of the index.
+    """
+    ends = zip(indices.min(axis=0).tolist(), indices.max(axis=0).tolist())
     index = [low if low == high else slice(low, high + 1) for low, high in ends]
-    while index and index[-1] in (
-        slice(0, shape[len(index) - 1]),
-        0 if shape[len(index) - 1] == 1 else None,
-    ):
+    while index and index[-1] == slice(0, shape[len(index) - 1]):
         index.pop()
     return tuple(index)
 
 
 def _rearranged(x: Term, held: np.ndarray, wanted: np.ndarray) -> Iterator[Term]:
-    """The ways to get one from the other by permuting, reshaping, and permuting again."""
+    """Yield the ways to turn `held` into `wanted` by a permutation, a reshape and a permutation."""
     if max(held.ndim, wanted.ndim) > _MOST_PERMUTED:
+        if np.array_equal(held.ravel(), wanted.ravel()):
+            yield reshaped(x, wanted.shape)
         return
     orders = [list(itertools.permutations(range(y.ndim))) for y in (held, wanted)]
     pairs = sorted(
@@ -63,7 +75,7 @@ def _rearranged(x: Term, held: np.ndarray, wanted: np.ndarray) -> Iterator[Term]
 
 
 def _rows(table: np.ndarray, wanted: np.ndarray) -> np.ndarray | None:
-    """Which rows of the table these are, if they are whole rows."""
+    """Return which of the table's rows `wanted` consists of, or None if not whole rows."""
     length = table[0].size
     if wanted.size % length or length == 1:
         return None
@@ -77,6 +89,8 @@ def _rows(table: np.ndarray, wanted: np.ndarray) -> np.ndarray | None:
 
 
 def _looked_up(x: Term, indices: list[np.ndarray], start: int, name_of: NameOf) -> Term:
+    """Write x indexed by arrays of integers, as in C[ids]."""
+
     def spelt(index: np.ndarray) -> str:
         return name_of(index) or str((index + start).tolist())
 

@@ -231,4 +231,25 @@ KEY = {
     "19.2": {"engine": engine("a ** 3", "a ** -2")},
     "19.3": {"engine": engine("-a", "a - b", "2 - a")},
     "19.4": {"engine": engine("a.relu()")},
+    "20.1": {
+        "grad": number(
+            12,
+            "Each backward pass adds 2w to .grad.",
+            {6: "that is one pass. Nothing set .grad back to 0 before the second."},
+        )
+    },
+    "20.2": {
+        "grad": number(
+            9,
+            "Only the last factor passes a gradient back. The rest is a constant.",
+            {27: "that is the slope of w³. No gradient flows through detach."},
+        )
+    },
+    "20.3": {
+        "count": number(
+            4 * 2 + 4 + 3 * 4 + 3,
+            "A Linear layer has a weight for each input and output, and a bias for each output.",
+            {20: "those are the weights. Add the biases."},
+        )
+    },
 }

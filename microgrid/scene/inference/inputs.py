@@ -1,4 +1,4 @@
-"""The boxes for what a level takes from outside: arrays whole, in rows or in part, and numbers."""
+"""Grouping the inputs of a scene of blocks into boxes: whole arrays, rows, parts, and numbers."""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence, Set
@@ -6,6 +6,8 @@ from itertools import groupby
 
 from microgrid.engine import Value
 from microgrid.scene.catalogue import Catalogue
+from microgrid.scene.graph import in_order
+from microgrid.scene.grouping import grouped
 from microgrid.scene.labels import Labels
 from microgrid.scene.tensors import Tensor
 from microgrid.scene.tree import Item, Part
@@ -19,11 +21,14 @@ Users = Mapping[Value, Set[Item]]
 def input_parts(
     users: Users, catalogue: Catalogue, labels: Labels, room: int, whole: bool
 ) -> list[Part]:
-    """Items for at most `room` boxes. With `whole`, an array shows its unused entries too."""
+    """Group input nodes into at most `room` boxes. `users` has the items that use each node.
+
+    With `whole`, an array shows its unused entries too.
+    """
     groups = defaultdict[Hashable, list[Value]](list)
-    for node in sorted(users, key=lambda node: node.serial):
-        if node in catalogue.tensor_of or node in labels.scalars:
-            groups[catalogue.tensor_of.get(node, node)].append(node)
+    for node in in_order(users):
+        if (owner := catalogue.owner_of(node)) is not None:
+            groups[owner].append(node)
         elif not _is_constant_of_its_user(node, users[node]):
             groups[frozenset(users[node])].append(node)
     found: list[list[Value]] = []
@@ -51,7 +56,10 @@ def input_parts(
 
 
 def _as_item(nodes: list[Value], catalogue: Catalogue, used: Collection[Value]) -> Part:
-    """An array shows whole if no other box has any of its entries that are `used`."""
+    """Make the input box for these nodes.
+
+    It shows an array whole if it has all its `used` entries.
+    """
     tensors, inside = catalogue.split(nodes), set(nodes)
     for i, tensor in enumerate(tensors if used else ()):
         if tensor.whole and all(x in inside or x not in used for x in tensor.whole.places):
@@ -60,7 +68,7 @@ def _as_item(nodes: list[Value], catalogue: Catalogue, used: Collection[Value]) 
 
 
 def _is_constant_of_its_user(leaf: Value, users: Set[Item]) -> bool:
-    """Whether this is something like the Value(1) inside a gate."""
+    """Check whether a leaf was made inside its only user, like a gate's Value(1)."""
     user, *others = users or [None]
     if leaf.op or others or leaf.block is None or not isinstance(user, Part):
         return False
@@ -68,7 +76,10 @@ def _is_constant_of_its_user(leaf: Value, users: Set[Item]) -> bool:
 
 
 def _rows(tensor: Tensor, users: Users) -> list[list[Value]]:
-    """A sequence that is taken a row at a time, as runs of rows that stand near their users."""
+    """Split a sequence into groups of rows by their users.
+
+    Return [] if it is not used row by row.
+    """
     if len(tensor.places) < tensor.nodes.size:
         return []
     rows = tensor.nodes.reshape(len(tensor.nodes), -1).tolist()
@@ -83,10 +94,8 @@ def _rows(tensor: Tensor, users: Users) -> list[list[Value]]:
 def _joined(
     groups: list[list[Value]], likeness: Callable[[list[Value]], Hashable], room: int
 ) -> list[list[Value]]:
-    """Join groups that are alike, the most numerous first, until they fit."""
-    alike = defaultdict[Hashable, list[list[Value]]](list)
-    for nodes in groups:
-        alike[likeness(nodes)].append(nodes)
+    """Join groups that are alike, the most numerous first, until there are at most `room`."""
+    alike = grouped(groups, likeness)
     surplus = len(groups) - room
     for family in sorted(alike.values(), key=len, reverse=True):
         if surplus > 0:
@@ -96,7 +105,7 @@ def _joined(
 
 
 def plain_operands(item: Item) -> Iterator[Part]:
-    """The arrays of plain numbers in an item's formula, such as the sample that a layer takes."""
+    """Yield the arrays of plain numbers in an item's formula, such as a layer's sample."""
     if not isinstance(item, Part):
         return
     if item.block and item.kind in ("array", "layer", "neuron"):
@@ -116,4 +125,4 @@ def plain_operands(item: Item) -> Iterator[Part]:
 
 
 def _constant(label: str, numbers: Sequence[float], shape: tuple[int, ...]) -> Part:
-    return Part("constant", tensors=[Tensor.of(label, [None] * len(numbers), shape, {}, numbers)])
+    return Part("constant", tensors=[Tensor.of_operands(label, numbers, shape, {})])

@@ -1,9 +1,10 @@
-"""Too many boxes in a row become a few runs, each of which opens in its turn."""
+"""Shortening a long row of boxes, by grouping neighbours into runs that can be opened later."""
 
 import math
-from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import Literal
 
+from microgrid.scene.grouping import grouped
 from microgrid.scene.inference.repeats import longest_repeat
 from microgrid.scene.tree import Item, Part, members_of
 
@@ -19,7 +20,10 @@ def shortened(
     keep_ends: bool,
     most: int = MOST_STEPS,
 ) -> list[Item]:
-    """At most `most` items. With `keep_ends`, a loop shows its first and last turns."""
+    """Group neighbouring items into runs until there are at most `most`.
+
+    With `keep_ends`, a loop still shows its first and last turns.
+    """
     runs = [[item] for item in items]
     if len(runs) > most:
         runs = _up_to_names(items, is_named)
@@ -32,29 +36,33 @@ def shortened(
         weights = [sum(len(members_of(item)) for item in run) for run in runs]
         lightest = min(range(len(runs) - 1), key=lambda i: weights[i] + weights[i + 1])
         runs[lightest : lightest + 2] = [_joined(runs[lightest : lightest + 2])]
-    return [run[0] if len(run) == 1 else Part("run", run) for run in runs]
+    return as_items("run", runs)
 
 
-def strands(inputs: Mapping[Item, Iterable[Item]]) -> list[Item]:
-    """A run for each set of items that has nothing to do with the rest, as a softmax's row has."""
-    strand_of: dict[Item, list[Item]] = {}
+def independent_runs(inputs: Mapping[Item, Iterable[Item]]) -> list[Item]:
+    """Group items into connected components, such as the rows of a softmax.
+
+    If all the items are connected, they are returned ungrouped.
+    """
+    component_of: dict[Item, list[Item]] = {}
     for item, sources in inputs.items():
-        strand = strand_of[item] = [item]
-        for other in (strand_of[x] for x in sources if x in strand_of):
-            if other is not strand:
-                shorter, strand = sorted((strand, other), key=len)
-                strand += shorter
-                strand_of |= dict.fromkeys(shorter, strand)
-    found = defaultdict[int, list[Item]](list)
-    for item in inputs:
-        found[id(strand_of[item])].append(item)
-    if len(found) == 1:
-        return list(inputs)
-    return [run[0] if len(run) == 1 else Part("run", run) for run in found.values()]
+        component = component_of[item] = [item]
+        for other in (component_of[x] for x in sources if x in component_of):
+            if other is not component:
+                shorter, component = sorted((component, other), key=len)
+                component += shorter
+                component_of |= dict.fromkeys(shorter, component)
+    found = grouped(inputs, lambda item: id(component_of[item]))
+    return list(inputs) if len(found) == 1 else as_items("run", found.values())
+
+
+def as_items(kind: Literal["run", "statement"], groups: Iterable[list[Item]]) -> list[Item]:
+    """Make each group of items one part of this kind. An item that is alone stays itself."""
+    return [group[0] if len(group) == 1 else Part(kind, group) for group in groups]
 
 
 def _up_to_names(items: Sequence[Item], is_named: Callable[[Item], bool]) -> list[list[Item]]:
-    """What has no name goes first: it joins the next item that has one."""
+    """Group each unnamed item with the next item that has a name."""
     named = list(map(is_named, items))
     if sum(named[:-1]) == 0:
         return [[item] for item in items]
@@ -67,6 +75,7 @@ def _up_to_names(items: Sequence[Item], is_named: Callable[[Item], bool]) -> lis
 
 
 def _without_middle_turns(runs: list[list[Item]], likenesses: list[Hashable]) -> list[list[Item]]:
+    """Join the middle turns of the longest loop into one run."""
     first, length, turn = longest_repeat(likenesses)
     start = first + max(turn, 2)
     hidden = ((first + length - start) // turn - 1) * turn if turn else 0

@@ -1,18 +1,18 @@
 """The boxes of detail="blocks": what a line, a layer or a loss gives out, and the inputs."""
 
-from collections import Counter
-
 from microgrid.core.blocks import Source
 from microgrid.scene.assembly import Assembly
 from microgrid.scene.presenters.folds import link_across
+from microgrid.scene.presenters.neurons import activations
 from microgrid.scene.scene import Box, Number, NumberKind
-from microgrid.scene.tree import Item, Part
+from microgrid.scene.tree import Item, Part, kind_of
 from microgrid.symbolic.text import counted, printable
 
-_RUN_NOUNS = {"turn": "turn", "line": "line", "layer": "layer", "neuron": "neuron"}
+_RUN_NOUNS = ("turn", "line", "layer", "neuron")
 
 
 def present_block(assembly: Assembly, box: Box, part: Part) -> None:
+    """Fill in the box of a line, a call or an array op, and link it to its inputs."""
     box.operation = part.operation or _operation(part)
     if part.block and isinstance(part.block.detail, Source):
         box.source = printable(part.block.detail.text)
@@ -21,26 +21,27 @@ def present_block(assembly: Assembly, box: Box, part: Part) -> None:
 
 
 def present_given(assembly: Assembly, box: Box, _: Item) -> None:
+    """Fill in the box of an input or a constant that holds tensors."""
     add_tensors(assembly, box)
 
 
 def _operation(part: Part) -> str:
-    """What a box says of itself where no formula is short enough."""
+    """Describe a part in a word or two, for a box whose formula is missing or too long."""
     if part.kind == "run":
-        ((kind, count),) = Counter(getattr(x, "kind", "op") for x in part.children).most_common(1)
-        is_uniform = count == len(part.children) and kind in _RUN_NOUNS
-        return counted(len(part.children), _RUN_NOUNS[kind] if is_uniform else "step")
+        kind, *others = set(map(kind_of, part.children))
+        return counted(len(part.children), kind if kind in _RUN_NOUNS and not others else "step")
     if part.kind in ("layer", "neuron"):
-        return ", ".join(dict.fromkeys(unit.activation or "linear" for unit in part.units))
+        return activations(part.units)
     if part.block and part.kind not in ("line", "turn"):
         return printable(part.block.name)
-    only, *others = part.children
-    if isinstance(only, Part) and not others:
+    only, *siblings = part.children
+    if isinstance(only, Part) and not siblings:
         return _operation(only)
     return counted(len(part.members), "op")
 
 
 def add_tensors(assembly: Assembly, box: Box) -> None:
+    """Add to a box the value and the gradient of each of its tensors."""
     for i, tensor in enumerate(box.tensors):
         name = assembly.names.of_tensor(tensor)
         tables: dict[NumberKind, list[float]] = {"value": tensor.values.ravel().tolist()}

@@ -1,11 +1,12 @@
 """The boxes of a network: a neuron, a plain number that it takes, and a layer."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 
 from microgrid import ops
 from microgrid.engine import Value
 from microgrid.scene.assembly import Assembly
+from microgrid.scene.grouping import grouped
 from microgrid.scene.presenters.folds import link_across
 from microgrid.scene.scene import Box, Edge, Link, Unit, add_number
 from microgrid.scene.tree import Part
@@ -18,6 +19,7 @@ def present_constant(_: Assembly, box: Box, part: Part) -> None:
 
 
 def present_neuron(assembly: Assembly, box: Box, part: Part) -> None:
+    """Fill in a neuron's box with its bias, z, a, slope and δ, and add its weighted edges."""
     (unit,), values, grads = box.units, assembly.graph.values, assembly.graph.grads
     box.operation, box.flag = unit.activation or "linear", unit.flag
     box.bias = bias = assembly.parameter(unit.bias)
@@ -45,10 +47,13 @@ def present_neuron(assembly: Assembly, box: Box, part: Part) -> None:
 
 
 def _weighted_edges(assembly: Assembly, box: Box, part: Part) -> dict[int, Edge]:
-    """The edge from each input that has a box of its own, by its position."""
+    """Add an edge with its weight from each input that has a box. Return them by position."""
     (unit,), edges = box.units, {}
-    sources = [x for x in assembly.cut.inputs[part] if isinstance(x, Part) and x.constant]
-    constants = {x.constant[0]: assembly.boxes[x] for x in sources if x.constant}
+    constants = {
+        x.constant[0]: assembly.boxes[x]
+        for x in assembly.cut.inputs[part]
+        if isinstance(x, Part) and x.constant
+    }
     for i, (w, x) in enumerate(zip(unit.weights, unit.inputs)):
         if source := assembly.giving.get(x) if isinstance(x, Value) else constants.get(i):
             weight = assembly.parameter(w, assembly.names.of_weight(unit, i))
@@ -56,10 +61,8 @@ def _weighted_edges(assembly: Assembly, box: Box, part: Part) -> dict[int, Edge]
             edge.position, edge.weight = i, weight
             add_number(edge, "weight", "parameter", [weight.value], of_parameter=True)
             if weight.shared and not assembly.graph.stored:
-                delta, x_data = (
-                    assembly.graph.reached.get(unit.z),
-                    unit.operand_data[len(unit.weights) + i],
-                )
+                delta = assembly.graph.reached.get(unit.z)
+                x_data = unit.operand_data[len(unit.weights) + i]
                 add_number(edge, "weight-share", "grad", [0.0 if delta is None else delta * x_data])
             if weight.grad is not None:
                 add_number(edge, "weight-grad", "grad", [weight.grad], of_parameter=True)
@@ -67,7 +70,7 @@ def _weighted_edges(assembly: Assembly, box: Box, part: Part) -> dict[int, Edge]
 
 
 def _link_activation(assembly: Assembly, box: Box, unit: Unit) -> None:
-    """From a to z, and to whatever else the activation takes."""
+    """Link a neuron's a back to its z, and to anything else that the activation takes."""
     members = unit.activation_members
     if not members:
         return
@@ -80,7 +83,7 @@ def _link_activation(assembly: Assembly, box: Box, unit: Unit) -> None:
 
 
 def _link_weighted_sum(assembly: Assembly, box: Box, unit: Unit, edges: dict[int, Edge]) -> None:
-    """From z to the parameters, and then to the inputs. Positions are those in a `dot`."""
+    """Link a neuron's z back to its weights, its bias and its inputs, in that order."""
     size = len(unit.weights)
     operands = [*unit.weights, *unit.inputs, unit.bias]
     local_grads = ops.dot.partials(None, *unit.operand_data)
@@ -91,10 +94,11 @@ def _link_weighted_sum(assembly: Assembly, box: Box, unit: Unit, edges: dict[int
 
 
 def present_layer(assembly: Assembly, box: Box, part: Part) -> None:
+    """Fill in a layer's box with its W, z, a and δ, and link it to its inputs."""
     units, graph = box.units, assembly.graph
-    neurons = by_neuron(units)
+    neurons = grouped(units, lambda unit: unit.neuron).values()
     samples = max(map(len, neurons))
-    box.operation = ", ".join(dict.fromkeys(unit.activation or "linear" for unit in units))
+    box.operation = activations(units)
     size = counted(len(neurons), "neuron")
     # A neuron counts as dead or saturated only if it is so on every sample.
     flags = [{unit.flag for unit in uses} for uses in neurons]
@@ -113,9 +117,6 @@ def present_layer(assembly: Assembly, box: Box, part: Part) -> None:
     link_across(assembly, box, part)
 
 
-def by_neuron(units: Sequence[Unit]) -> list[list[Unit]]:
-    """A layer's units, with a row for each neuron and a column for each sample."""
-    rows = defaultdict(list)
-    for unit in units:
-        rows[unit.neuron].append(unit)
-    return list(rows.values())
+def activations(units: Sequence[Unit]) -> str:
+    """List the distinct activations of these neurons, as the title of their box."""
+    return ", ".join(dict.fromkeys(unit.activation or "linear" for unit in units))

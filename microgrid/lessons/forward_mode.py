@@ -1,4 +1,4 @@
-"""The worked solution in forward mode: one pass for each input, and what they come to."""
+"""The worked solution in forward mode: one pass for each input, and then the derivatives."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -8,8 +8,8 @@ from microgrid.lessons.derivation import Derivation
 from microgrid.lessons.document import Equations, Heading, Paragraph, Passage, Table
 from microgrid.lessons.forward_pass import preamble
 from microgrid.lessons.tangents import OUTSIDE, SEED, Tangents
-from microgrid.lessons.update import update
-from microgrid.lessons.writing import Equation, blanked, given, worked
+from microgrid.lessons.update import update_section
+from microgrid.lessons.writing import Equation, blanked, given
 from microgrid.scene.levels import forward_scene
 from microgrid.scene.scene import Scene
 from microgrid.scene.wrt import cost_of_modes, listed
@@ -25,7 +25,9 @@ _METHOD = (
 _RULE = ": each tangent is local gradient × input's tangent, summed over the step's inputs."
 
 
-class Passes:
+class ForwardSolution:
+    """The writer of a solution in forward mode, with a pass for each input in `wrt`."""
+
     def __init__(
         self, scene: Scene, wrt: Sequence[Value], lr: float | None, blank: bool, digits: int
     ) -> None:
@@ -62,13 +64,18 @@ class Passes:
         else:
             sections[0][1].append(cost)
         if self.lr is not None:
-            sections.append((["Update"], list(self._update(self.lr))))
+            rate = given(self.lr, first.names.unique("η"))
+            gradients = (self._gradient(Tangents(x)) for x in self.derivations)
+            sections.append((["Update"], update_section(gradients, rate, self.digits, self.blank)))
         for number, (title, body) in enumerate(sections, 1):
             passages += [Heading([f"{number}. ", *title]), *body]
         return passages
 
     def _pass(self, tangents: Tangents) -> Iterator[Passage]:
-        """Single ops go side by side. Longer lines go one under another, the values just once."""
+        """Write one pass.
+
+        Single ops get a table of values beside tangents, and other boxes get lines.
+        """
         derivation = tangents.derivation
         pairs = [
             (stage.value_lines(), list(map(self._or_blank, tangents.lines(stage))))
@@ -87,26 +94,21 @@ class Passes:
             is_stated = box.kind in ("input", "constant")
             if derivation is self.derivations[0] and not is_stated:
                 lines += values
-            if not is_stated or not derivation.graph.reached.keys().isdisjoint(box.members):
+            if not is_stated or derivation.graph.is_reached(box.members):
                 lines += dots
         yield Equations(lines)
 
     def _or_blank(self, line: Line) -> Line:
-        """A worksheet gives the seed, and the local gradients that have no formula."""
+        """Blank a worksheet's line, unless it gives the seed or a formula-less local gradient."""
         left = line[0].left if isinstance(line[0], Equation) else None
         is_local = left is not None and left.quantity == "local"
         is_told = is_local or any(x in (SEED, OUTSIDE) for x in line if isinstance(x, str))
         return blanked(line) if self.blank and not is_told else line
 
-    def _update(self, lr: float) -> Iterator[Passage]:
-        rate, lines = given(lr, self.derivations[0].names.unique("η")), list[Line]()
-        yield Paragraph(["Take one step of gradient descent, with ", worked(rate), "."])
-        for derivation in self.derivations:
-            assert derivation.graph.source is not None
-            x, root = map(derivation.number, (derivation.graph.source, self.graph.root))
-            grad = replace(root.grad, name=Partial(root.name, x.name))
-            lines.append([update(x.value, grad, rate, self.digits)])
-        yield Equations(list(map(blanked, lines)) if self.blank else lines)
+    def _gradient(self, tangents: Tangents) -> tuple[Term, Term]:
+        """Return the input that a pass starts from, and the output's derivative by that input."""
+        x, root = tangents.source, tangents.derivation.number(self.graph.root)
+        return x.value, replace(root.grad, name=Partial(root.name, x.name))
 
 
 def _number_only(line: Line) -> Line:
