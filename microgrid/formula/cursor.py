@@ -51,9 +51,9 @@ class Cursor:
 
     def take(self) -> Token:
         """Consume the next token and return it. The end token is never used up."""
-        self.last = self.next
-        if self.last.kind != "end":
-            self.rest.pop()
+        self.last = self.rest.pop()
+        if self.last.kind == "end":
+            self.rest.append(self.last)
         return self.last
 
     def accept(self, *texts: str) -> bool:
@@ -108,7 +108,9 @@ class Cursor:
 
         The text starts at `first`, or by default at the first of `parts`.
         """
-        depth = 1 + max([x.depth for x in parts], default=0)
+        depth = 1
+        for part in parts:
+            depth = max(depth, part.depth + 1)
         tree = Syntax(kind, detail, parts, (first or parts[0]).start, self.last.end, depth)
         if depth > MOST_OPERATORS:
             self.fail("this is too long for one statement: split it, as in a = …; b = a + …", tree)
@@ -122,10 +124,9 @@ class Cursor:
 
     def split_next(self) -> Token:
         """Return the next token, after splitting it into names if it is a word."""
-        while self.next.kind == "word":
-            word = self.rest.pop()
-            self.rest += reversed(self._pieces(word))
-        return self.next
+        while (token := self.rest[-1]).kind == "word":
+            self.rest += reversed(self._pieces(self.rest.pop()))
+        return token
 
     def cut(self, length: int) -> None:
         """Split the next token in two, after its first `length` characters."""

@@ -52,7 +52,8 @@ def joined_tokens(text: str) -> list[Token]:
         if i and found[i - 1].kind == "\n":
             token = token._replace(spaced=True)
         kept.append(token)
-    if wrapped := re.match(r"\{[.+]*\}(?=;|$)", _outline(kept)):  # as Wikipedia's formulas are
+    # Wikipedia wraps each formula in braces.
+    if kept and kept[0].kind == "{" and (wrapped := re.match(r"\{[.+]*\}(?=;|$)", _outline(kept))):
         del kept[wrapped.end() - 1], kept[0]
     return kept
 
