@@ -13,7 +13,10 @@ from microgrid.foreign import backward_of, gradient, graph_of, is_node
 
 
 def check_other_engine(fn: Callable[..., Any], inputs: Any, wrt: Any) -> Report | None:
-    """None if no input is another engine's. Each `.data` and `.grad` is put back."""
+    """Check the gradients of another engine's Values, or return None if no input is one.
+
+    Each `.data` and `.grad` is restored afterwards.
+    """
     arguments = named_inputs(fn, inputs)
     named = (pair for item in (arguments | {"wrt": wrt}).items() for pair in _nodes(*item))
     leaves = dict({id(node): (name, node) for name, node in named}.values())
@@ -44,6 +47,7 @@ def check_other_engine(fn: Callable[..., Any], inputs: Any, wrt: Any) -> Report 
 
 
 def _nodes(name: str, thing: Any) -> Iterable[tuple[str, Any]]:
+    """Yield each of another engine's Values inside an argument, with a name such as w[0]."""
     if is_node(thing):
         yield name, thing
     elif isinstance(thing, list | tuple | dict) or (

@@ -1,6 +1,6 @@
-"""How the recorder reads PyTorch's tensors. `bridges.pytorch` makes the Arrays that stand for them.
+"""Read PyTorch's tensors for the recorder. `bridges.pytorch` makes the Arrays that mirror them.
 
-Nothing here imports PyTorch, or runs until the user's program has.
+Nothing here imports PyTorch, or runs unless the user's program has imported it.
 """
 
 import sys
@@ -19,7 +19,7 @@ def is_tensor(thing: object) -> bool:
 
 
 def numbers_of(tensor: Any) -> np.ndarray:
-    """A copy, in which a float32 that was typed as 0.1 is 0.1 and not 0.10000000149."""
+    """Copy a tensor to NumPy. A float32 that was typed as 0.1 becomes 0.1, not 0.10000000149."""
     numbers: np.ndarray = tensor.numpy(force=True)
     if numbers.dtype != np.float32:
         return numbers.copy()
@@ -28,7 +28,10 @@ def numbers_of(tensor: Any) -> np.ndarray:
 
 
 def as_arrays(thing: Any, most_plain: int = 0) -> Any:
-    """A tensor, or those in a list, as their Arrays. Small ones with no gradient give numbers."""
+    """Replace a tensor, or each tensor in a list, by the Array that mirrors it.
+
+    A tensor that needs no gradient and has at most `most_plain` entries becomes plain numbers.
+    """
     if type(thing) in (list, tuple) and 0 < len(thing) <= _LONGEST_LIST and is_tensor(thing[0]):
         return list(map(as_arrays, thing))
     if not is_tensor(thing):
@@ -42,7 +45,7 @@ def as_arrays(thing: Any, most_plain: int = 0) -> Any:
 
 
 def steps_to(parameter: object, module: Any) -> tuple[str, ...]:
-    """The way from a module to a parameter, as (".blocks", "[0]", ".W"). Empty if there is none."""
+    """Return the path from a module to a parameter, such as (".blocks", "[0]", ".W"), or ()."""
     if issubclass(type(module), sys.modules["torch"].nn.Module):
         for name, x in module.named_parameters():
             if x is parameter:
