@@ -11,7 +11,7 @@ from harness import best_times, duration, heading, report, report_race
 
 import microgrid as mg
 
-sys.path.append(str(Path(__file__).parent.parent / "tests"))
+sys.path.append(str(Path(__file__).parent.parent / "tests/support"))
 import numpy_layers
 
 SEEDS = range(100)

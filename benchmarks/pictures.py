@@ -12,7 +12,7 @@ import microgrid as mg
 from microgrid.pictures import picture, render
 from microgrid.pictures.style import Style
 
-sys.path.append(str(Path(__file__).parent.parent / "tests"))
+sys.path.append(str(Path(__file__).parent.parent / "tests/support"))
 import course_models
 import shapes
 import slide_models

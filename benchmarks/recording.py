@@ -8,7 +8,7 @@ from harness import best_times, duration, heading, report
 
 import microgrid as mg
 
-sys.path.append(str(Path(__file__).parent.parent / "tests"))
+sys.path.append(str(Path(__file__).parent.parent / "tests/support"))
 from course_models import MLP, gpt_loss, gpt_weights, mlp_loss
 
 

@@ -39,7 +39,8 @@ def to_dot(
 
     painter = Painter(scene, style, frame, fit)
     if painter.plan and not positions:
-        positions, _, fit = best_layout(painter, painter.plan)
+        layout = best_layout(painter, painter.plan)
+        positions, fit = layout.positions, layout.fit
         painter = painter.fitted(fit)
     placed, direction = positions or {}, style.direction or "LR"
     font = {"fontname": FONT, "fontsize": str(POINTS)}

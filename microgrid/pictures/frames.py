@@ -48,7 +48,7 @@ def render_frames(
 ) -> list[bytes]:
     """Render each frame as a "png" or a "pdf", all of one size. `dpi` applies to PNGs."""
     room = roomiest(scene, style, frames)
-    positions, (left, bottom, right, top), fit = lay_out(scene, style, room)
+    positions, (left, bottom, right, top), fit, _ = lay_out(scene, style, room)
     width, height = (float(positions["footer"][side]) * 72 for side in ("width", "height"))
     page = Span(left, right), Span(bottom + height, top)
     sources = []

@@ -153,7 +153,8 @@ class Network:
             return True
         inside = sum(len(unit.members) for unit in self.units)
         made = sum(node.op is not None for node in self.graph.order)
-        return 2 * inside >= made and len(self.uses) > 1 and not self.is_recurrent
+        has_sums = any(len(unit.weights) > 1 for unit in self.units)  # which a·b + c is not
+        return 2 * inside >= made and len(self.uses) > 1 and has_sums and not self.is_recurrent
 
     @cached_property
     def is_recurrent(self) -> bool:

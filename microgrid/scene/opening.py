@@ -118,8 +118,11 @@ class Zoom:
             repeats = [x for x in waiting if likeness(x) == likeness(waiting[0])]
             tried.update(repeats)
             middle = repeats[(len(repeats) - 1) // 2]
+            every = zoom.in_place(repeats)
             one = replace(zoom.in_place([middle]), repeats=zoom.repeats.union(repeats))
-            zoom = next((x for x in (zoom.in_place(repeats), one) if x.fits(room)), zoom)
+            # One open repeat explains the others too, so it is worth more arrows.
+            roomier = room._replace(arrows=room.arrows * (2 if repeats[1:] else 1))
+            zoom = every if every.fits(room) else one if one.fits(roomier) else zoom
         return zoom
 
     def _hiding_rules(self) -> list[Item]:
@@ -139,7 +142,9 @@ class Zoom:
         return [
             x
             for x in code
-            if x in lone or (box := self.closed[x]) in bare or (box in wordy and _has_inner_lines(x))
+            if x in lone
+            or (box := self.closed[x]) in bare
+            or (box in wordy and _has_inner_lines(x))
         ]
 
     def opening(self, name: str, may_zoom: bool) -> "Zoom":

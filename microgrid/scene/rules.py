@@ -52,7 +52,7 @@ class ChainRule:
         for i, x in enumerate(term.operands):
             if x.has_letters:
                 share = None
-                with suppress(TooLongError, NotImplementedError):
+                with suppress(TooLongError, NotImplementedError, ValueError):  # or a misfit shape
                     share = None if upstream is None else self.through(term, i, upstream, name)
                 yield from self.back(x, share, x)
 

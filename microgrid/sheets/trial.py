@@ -61,7 +61,10 @@ class Trial:
         on_the_way = [grads.get(x, 0.0) for x in order if x.op and x in needed]
         self.zeros = abs(self.gradients) < _NOISE
         self.numbers = np.array([*(x.data for x in order if x.op), *on_the_way, *self.gradients])
-        self._zeros_on_the_way = sum(abs(x) < _NOISE for x in on_the_way)
+        # A gradient that stops counts once, however many nodes lie behind that place.
+        live = {x for x in order if abs(grads.get(x, 0.0)) >= _NOISE}
+        stops = {x for node in live for x in node.inputs if x.op and x in needed} - live
+        self._zeros_on_the_way = len(stops)
         if not np.isfinite(self.numbers).all():
             raise DomainError(f"{problem.reading} has a value or a gradient that is not finite")
 

@@ -39,6 +39,7 @@ class Faults(NamedTuple):
     """The ways in which a layout fails to fit, the gravest first, so that less is better."""
 
     is_too_wide: bool  # for a cell, or too tall to scroll through
+    hidden_arrows: int
     is_too_tall: bool
     inputs_dominate: bool
     past_screen: float  # how many times too large it is, or 0 if it fits
@@ -46,7 +47,7 @@ class Faults(NamedTuple):
     is_awkward: bool
 
 
-_NO_FAULTS = Faults(False, False, False, 0, 0, False)
+_NO_FAULTS = Faults(False, 0, False, False, 0, 0, False)
 
 
 class Draft(NamedTuple):
@@ -104,6 +105,7 @@ def best_layout(painter: Painter, plan: Plan) -> Layout:
             if isinstance(found, Layout):
                 left, bottom, right, top = found.bounds
                 faults = _faults((right - left, top - bottom), best.fit, best.wrapping, best.sizes)
+                faults = faults._replace(hidden_arrows=found.hidden)
                 drafts.append(best._replace(faults=faults, layout=found))
             else:  # some labels found no room, so try again with those inside their boxes
                 crowded |= found
@@ -143,10 +145,10 @@ def _faults(size: Size, fit: Fit, wrapping: Wrapping, sizes: Sizes) -> Faults:
     (width, height), handicap = size, _GAIN_PER_LEVEL ** COMPACTNESSES.index(fit.compactness)
     ratios = max(width / _SCREEN[0], height / _SCREEN[1]), width / NOTEBOOK_WIDTH
     past_screen, past_cell = (ratio * handicap if ratio > 1 else 0 for ratio in ratios)
-    is_too_wide = width > NOTEBOOK_WIDTH or height > 2 * _TALLEST
+    is_too_wide = width > NOTEBOOK_WIDTH or height > 3 * _TALLEST
     is_too_tall = is_too_wide or height > _TALLEST
     return Faults(
-        is_too_wide, is_too_tall, inputs_dominate, past_screen, past_cell, wrapping.is_awkward
+        is_too_wide, 0, is_too_tall, inputs_dominate, past_screen, past_cell, wrapping.is_awkward
     )
 
 

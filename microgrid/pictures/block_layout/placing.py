@@ -22,6 +22,7 @@ class Layout(NamedTuple):
     positions: dict[str, Attributes]  # by id, with the clusters as "cluster0", …
     bounds: list[float]  # the left, bottom, right and top of all
     fit: Fit = FULL_DETAIL
+    hidden: int = 0  # arrows that found no way but behind a box
 
 
 class Sizes(NamedTuple):
@@ -79,7 +80,8 @@ def place(fit: Fit, wrapping: Wrapping, sizes: Sizes, widest: float) -> Layout |
     beneath = Rect.at(picture.x, picture.bottom + 4 + sizes.footer[1] / 2, sizes.footer)
     positions["footer"] = _node(beneath)
     whole = Rect.around([picture, beneath])
-    return Layout(positions, [whole.left, -whole.bottom, whole.right, -whole.top], fit)
+    hidden = sum(router.is_hidden(route, *ends[arrow]) for arrow, route in routes.items())
+    return Layout(positions, [whole.left, -whole.bottom, whole.right, -whole.top], fit, hidden)
 
 
 def _padded(size: Size) -> Size:

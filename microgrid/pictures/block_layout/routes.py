@@ -60,14 +60,14 @@ class Router:
                 obstacles.append((other, end == target))
 
         def cost(route: Route) -> float:
-            hidden = _HIDDEN * self._is_hidden(route, source, target)
+            hidden = _HIDDEN * self.is_hidden(route, source, target)
             return hidden + _MERGING * _grazes(route, source) + _cost(route, shareable, obstacles)
 
         least, best = min((cost(route), route) for route in _both_ways(_across, source, target))
         if least >= _MERGING + _length(best) or _grazes(best, source):
             detours = sorted(_both_ways(_by_level_lanes, source, target, *self._boxes), key=_length)
             for route in islice(
-                (x for x in detours if not self._is_hidden(x, source, target)), _MOST_TRIED
+                (x for x in detours if not self.is_hidden(x, source, target)), _MOST_TRIED
             ):
                 if _length(route) - _SHARING >= least:
                     break
@@ -103,7 +103,7 @@ class Router:
         points = (Rect.at(*point, (0, 0)) for route in self._routes for point in route)
         return Rect.around([*self._boxes, *points, *self._labels])
 
-    def _is_hidden(self, route: Route, source: Rect, target: Rect) -> bool:
+    def is_hidden(self, route: Route, source: Rect, target: Rect) -> bool:
         """Whether a route passes through or too near a box."""
         segments = list(pairwise(route))
         for box, wider in self._boxes.items():

@@ -34,7 +34,9 @@ def _operation(part: Part) -> str:
         return activations(part.units)
     if part.block and part.kind not in ("line", "turn"):
         return printable(part.block.name)
-    if part.kind == "line" and part.block and part.block.detail.text.isidentifier():  # a call that a bridge repeated
+    if (
+        part.kind == "line" and part.block and part.block.detail.text.isidentifier()
+    ):  # a call that a bridge repeated
         return str(part.block.detail.text)
     only, *siblings = part.children
     if isinstance(only, Part) and not siblings:

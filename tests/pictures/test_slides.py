@@ -105,6 +105,24 @@ def test_no_line_is_said_twice_or_cut_short(name):
         assert not said(drawing.svg, f"{box.id}-source")
 
 
+@every_slide
+@pytest.mark.parametrize("frame", [(), (Frame(),)], ids=["still", "stepped"])
+def test_no_arrow_passes_behind_a_box(name, frame):
+    scene = drawn(name, numbers=True).scene
+    found = groups(picture.to_svg(scene, Style(), *frame))
+    outlines = {box: points(found[box.id]) for box in scene.boxes}
+    for edge in scene.edges:
+        line = along(found[edge.id])
+        for box in outlines.keys() - {edge.source, edge.target}:
+            low, high = outlines[box].min(axis=0), outlines[box].max(axis=0)
+            assert not ((low < line) & (line < high)).all(axis=1).any(), (edge.id, box.name)
+
+
+def test_a_short_expression_is_not_taken_for_a_network():
+    a, b, half, three = mg.variables(a=0.8, b=-1.5, half=0.5, three=3)
+    assert mg.draw((a * b + half).tanh() * three + a).scene.level == "ops"
+
+
 def test_a_loop_says_its_line_once():
     h = mg.array([0.5, 0.2], "h")
     with mg.record():

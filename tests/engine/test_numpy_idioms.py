@@ -7,7 +7,7 @@ import pytest
 
 import microgrid as mg
 
-LINES = (Path(__file__).parent / "data" / "numpy_idioms.txt").read_text("utf-8").splitlines()
+LINES = (Path(__file__).parents[1] / "data" / "numpy_idioms.txt").read_text("utf-8").splitlines()
 IDIOMS = [line for line in LINES if line and not line.startswith("#")]
 
 DRAWS = np.random.default_rng(0)

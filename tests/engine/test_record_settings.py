@@ -40,7 +40,7 @@ CALLS_ALONE = "f() f() 7.0"
 
 def python(folder, *arguments, typed=""):
     (folder / "program.py").write_text(PROGRAM)
-    paths = [Path(__file__).parent, Path(mg.__file__).parent.parent]
+    paths = [Path(__file__).parents[1] / "support", Path(mg.__file__).parent.parent]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, paths))}
     command = [sys.executable, *arguments]
     return subprocess.run(

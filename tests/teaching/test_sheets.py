@@ -437,3 +437,11 @@ def test_a_key_does_not_call_the_one_hot_target_what_the_given_class_is_called()
     working = [x for x in exercise._working() if isinstance(x, Equations)]
     defined = {line[0].left.name for x in working for line in x.lines if hasattr(line[0], "left")}
     assert defined & {"t", "y"} == {"t"}
+
+
+def test_both_labels_of_a_range_are_set(tmp_path):
+    text = "p = σ(wx + b); L = -y log(p) - (1-y) log(1-p)"
+    problem = mg.problem(text, y=range(2), wrt=["w", "b"])
+    mg.sheet(problem, variants=12, seed=0).save(tmp_path)
+    rows = (tmp_path / "answers.csv").read_text("utf-8-sig").splitlines()
+    assert {row.rpartition(",")[2] for row in rows if ",y," in row} == {"0", "1"}

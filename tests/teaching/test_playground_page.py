@@ -32,7 +32,7 @@ def static_host(folder):
     """The site stands in a folder of the host's, as it does on GitHub Pages."""
     if shutil.which("npm") is None:
         pytest.skip("there is no npm on PATH")
-    build = Path(__file__).parent.parent / "site/build.py"
+    build = Path(__file__).parents[2] / "site/build.py"
     subprocess.run([sys.executable, build, folder / "course"], check=True)
     handler = functools.partial(LikeNginx, directory=folder)
     return ThreadingHTTPServer(("127.0.0.1", 0), handler)
@@ -287,7 +287,7 @@ def test_practice_starts_at_the_first_question(page, url):
 
 
 def test_links_from_0_2_0(page, url):
-    facts = json.loads((Path(__file__).parent / "data/0.2.0/facts.json").read_text("utf-8"))
+    facts = json.loads((Path(__file__).parents[1] / "data/0.2.0/facts.json").read_text("utf-8"))
     scalars, arrays, practice = facts["links"]
 
     def follow(link, formula):

@@ -19,7 +19,7 @@ from nbformat import v4
 
 import microgrid as mg
 
-FOLDER = Path(__file__).parent.parent / "notebooks"
+FOLDER = Path(__file__).parents[2] / "notebooks"
 refresh = runpy.run_path(str(FOLDER / "refresh.py"))
 each_notebook = pytest.mark.parametrize("path", refresh["NOTEBOOKS"], ids=lambda path: path.stem)
 

@@ -12,7 +12,7 @@ import microgrid as mg
 from microgrid import nn
 from microgrid.nn.activations import NAMES
 
-VERSION_1 = Path(__file__).parent / "data" / "model-version-1.json"
+VERSION_1 = Path(__file__).parents[1] / "data" / "model-version-1.json"
 
 
 def test_a_file_of_version_1_still_opens():

@@ -92,7 +92,16 @@ def wide_mlp(x=6, W1=(4, 6), b1=4, W2=(6, 4), b2=6, W3=(3, 6), b3=3):
     return loss
 
 
-MODELS = [lstm_steps, rnn_steps, lenet, deep_vae, two_heads, normalised_mlp, wide_mlp]
+def gru_step(Wz=(2, 2), Wr=(2, 2), Wh=(2, 2), Uz=(2, 2), Ur=(2, 2), Uh=(2, 2), x=2, h0=2):
+    z = mg.sigmoid(Wz @ x + Uz @ h0)
+    r = mg.sigmoid(Wr @ x + Ur @ h0)
+    n = np.tanh(Wh @ x + Uh @ (r * h0))
+    h = (1 - z) * h0 + z * n
+    loss = 0.5 * np.sum((h - 1) ** 2)
+    return loss
+
+
+MODELS = [gru_step, lstm_steps, rnn_steps, lenet, deep_vae, two_heads, normalised_mlp, wide_mlp]
 SLIDES = {model.__name__: (model, ()) for model in array_models.MODELS + MODELS}
 SLIDES |= {"every_cell_open": (lstm_steps, ["cell"]), "one_cell_open": (lstm_steps, ["h(2)"])}
 
