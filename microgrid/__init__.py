@@ -170,7 +170,7 @@ _HOMES = {
 
 
 def _load(name: str) -> Any:
-    """Import a public name on its first use. This is the package's `__getattr__`."""
+    """Import and return a public name on its first use. This is the package's `__getattr__`."""
     if name not in __all__:
         raise AttributeError(f"module 'microgrid' has no attribute {name!r}")
     module = importlib.import_module(f"microgrid.{_HOMES.get(name, name)}")

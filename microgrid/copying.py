@@ -56,7 +56,10 @@ def _class_of(node: Value) -> type[Value]:
 
 
 def _refuse_if_differentiated_by(node: Value) -> None:
-    """Raise a TypeError if a running `grad` is differentiating by this node."""
+    """Refuse to copy a node that a running `grad` differentiates by, with a TypeError.
+
+    Any copy also stops the compiler's trace, if one is active.
+    """
     refuse_under_trace("copies a Value")
     if node in sources_behind(node):
         raise TypeError(
@@ -105,7 +108,10 @@ def _restore_node(
     kind: type[Value] = Value,
     serial: int | None = None,
 ) -> Value:
-    """Rebuild a pickled node under a new serial number, which is noted in `serials`."""
+    """Return a node rebuilt from `fields`, the contents of its slots, with a new serial number.
+
+    If its old `serial` is given, `serials` maps that to the new one.
+    """
     node = object.__new__(kind)
     for slot, content in zip(_SLOTS, fields, strict=True):
         setattr(node, slot, content)
@@ -168,7 +174,10 @@ def _restore_block(serials: Serials, fields: dict[str, Any]) -> Block:
 
 
 def _reduce_op(op: Op) -> tuple[Any, ...]:
-    """Tell pickle to save an op by its name, since the lambdas in it cannot be pickled."""
+    """Tell pickle to save an op by its name, since the lambdas in it cannot be pickled.
+
+    A `Gate` is saved by its contents. An op that has since been redefined is a PicklingError.
+    """
     if isinstance(op, Gate):
         return Gate, (op.name, op.value(), op.partials(), op.flat, op.inside)
     if ops.TABLE.get(op.name) is op:

@@ -9,7 +9,7 @@ StrPath = str | os.PathLike[str]
 
 
 def write_whole(path: StrPath, content: bytes) -> Path:
-    """Write a file in one step, so that a failure leaves the old one whole."""
+    """Write a file in one step, so that a failure leaves the old one whole. Return its path."""
     target = Path(path).expanduser()
     real = target.resolve()  # write through a link, not over it
     draft = real.with_name(f".microgrid-{secrets.token_hex(8)}")

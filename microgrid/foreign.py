@@ -27,19 +27,20 @@ def is_number(thing: Any) -> bool:
 
 
 def gradient(node: Any) -> float:
-    """Some engines hold None until a gradient arrives."""
+    """Return a node's `grad` as a float, or 0 where its engine holds None for no gradient yet."""
     return float(node.grad or 0)
 
 
 def is_close(got: float, expected: float) -> bool:
-    """Loose enough for an engine that works in float32."""
+    """Return whether two numbers agree, within a tolerance that allows for float32."""
     return math.isclose(got, expected, rel_tol=1e-4, abs_tol=1e-5)
 
 
 def contents(thing: Any, depth: int = 3) -> Iterator[Any]:
-    """What a node holds of its making, in attributes, containers, closures and op objects.
+    """Yield what an object holds in attributes, containers and closures, `depth` levels down.
 
-    That is its inputs, numbers such as an exponent, and the names of functions and classes.
+    For a node, that is its inputs, numbers such as an exponent, and the names of functions and
+    classes. Other nodes are yielded but not searched.
     """
     parts: Iterable[Any]
     if isinstance(thing, list | tuple | set | frozenset):
@@ -59,7 +60,7 @@ def contents(thing: Any, depth: int = 3) -> Iterator[Any]:
 
 
 def graph_of(outputs: Iterable[Any]) -> list[tuple[Any, list[Any]]]:
-    """Each node that the outputs were made from, with its inputs, in topological order."""
+    """Return (node, its inputs) for the outputs and all their ancestors, in topological order."""
     nodes, inputs, waiting = {}, {}, list(outputs)  # by id, since `==` may compare the numbers
     for node in waiting:
         if id(node) not in nodes:
@@ -74,7 +75,7 @@ def graph_of(outputs: Iterable[Any]) -> list[tuple[Any, list[Any]]]:
 
 
 def functions_of(cls: type) -> dict[str, Callable[..., Any]]:
-    """The methods of a class, and the other functions of the file that defines it."""
+    """Return a dict, by name, of a class's methods and the other functions of its file."""
     methods: dict[str, Any] = dict(inspect.getmembers(cls, inspect.isfunction))
     files = (inspect.unwrap(method).__globals__ for method in methods.values())
     return {
@@ -86,7 +87,11 @@ def functions_of(cls: type) -> dict[str, Callable[..., Any]]:
 
 
 def backward_of(cls: type) -> Callable[[Any], Any]:
-    """The function that runs the whole backward pass. A `backward` may be only one node's step."""
+    """Return the method or function that runs the whole backward pass of a learner's class.
+
+    Candidates are found by name. Several are tried on a small graph, since a `backward` may be only
+    one node's step. If there is none, raise a TypeError.
+    """
     functions = functions_of(cls)
     likely = sorted(filter(_BACKWARD.match, functions), key=lambda x: not x.startswith("back"))
     for name in () if len(likely) == 1 else likely or vars(cls):

@@ -139,7 +139,10 @@ class Op:
             return self.evaluate(*operands)
 
     def evaluate(self, *numbers: float) -> float:
-        """Return the op's value on floats. Overflow gives ±inf, and a domain error is explained."""
+        """Return the op's value on floats. Overflow gives ±inf, and bad operands a DomainError.
+
+        Nothing is raised for an operand that is NaN, or while `checking_only` limits the checks.
+        """
         try:
             output: float = self.value(*numbers)
         except MATH_ERRORS as error:
@@ -227,9 +230,10 @@ class checking_only:
 
 
 def where(condition: Any, if_true: Any, if_false: Any) -> Any:
-    """Choose between two branches, on numbers, arrays or symbols. Rules use this in place of `if`.
+    """Return `if_true` where `condition` holds, else `if_false`. Rules use this in place of `if`.
 
-    A branch that is a function can raise a domain error only where it is chosen.
+    It works on numbers, arrays and symbols. A branch that is a function is called for its result,
+    and can raise a domain error only where it is chosen.
     """
     if condition is True:
         return if_true() if callable(if_true) else if_true
@@ -252,7 +256,7 @@ def where(condition: Any, if_true: Any, if_false: Any) -> Any:
 
 
 def branch_on_rows(branch: Callable[[], Any], chosen: np.ndarray) -> Any:
-    """Call a branch of `where` on arrays, raising domain errors only for the `chosen` rows."""
+    """Return the result of a `where` branch, raising domain errors only for the `chosen` rows."""
     counted = _checked.get() & chosen
     with checking_only(counted), np.errstate(all="ignore"):
         result = branch()

@@ -124,7 +124,7 @@ def _share(a: Any, b: Any) -> Any:
 
 
 def _even_shares(losers: Sequence[Any]) -> list[Any]:
-    """Split a gradient evenly among the operands that tie to win, given which ones lose."""
+    """Return each operand's share of a gradient: 0 if `losers` marks it, else an equal part."""
     wins = [where(loses, 0.0, 1.0) for loses in losers]
     share = 1 / total(*wins)
     return [win * share for win in wins]

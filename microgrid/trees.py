@@ -48,7 +48,7 @@ def _map_branches(function: Callable[[Tree], Tree], container: Tree) -> Tree:
 
 
 def map_numbers(function: Callable[[Any], Any], tree: Tree) -> Tree:
-    """Apply `function` to each number of a tree, in arrays too. Arrays become object arrays."""
+    """Return a tree with `function` applied to each number. Arrays become object arrays."""
     if isinstance(tree, (float, Value, int, str, bytes)):
         return function(tree)
     if isinstance(tree, (list, range)):
@@ -94,7 +94,10 @@ def subscripts(tree: Tree) -> list[str]:
 
 
 def in_new_containers(values: Tree) -> Tree:
-    """Copy the containers of a tree of Values, so that a function may edit them safely."""
+    """Return the same Values in new containers, so that a function may edit those safely.
+
+    Lists become `ValueList`s, and arrays become Arrays.
+    """
     if isinstance(values, Value):
         return values
     if isinstance(values, list):
@@ -134,7 +137,9 @@ def unflatten(
     sequences: Sequences = (list, tuple),
     finish: Callable[[np.ndarray], Any] = as_leaf,
 ) -> Tree:
-    """Split the last axis of `entries` into the shape of `tree`. A list of numbers gets an array.
+    """Return a tree shaped like `tree`, whose leaves are cut from the last axis of `entries`.
+
+    A list of numbers counts as one leaf, and gets an array. `finish` converts each piece.
 
     >>> unflatten({"w": [0, 0], "b": 0}, np.arange(3.0))
     {'w': array([0., 1.]), 'b': 2.0}

@@ -39,7 +39,7 @@ def by_name(
 def call_supported(
     name: str, implementation: Function, operands: Any, options: dict[str, Any]
 ) -> Any:
-    """Call an implementation with NumPy's keywords, and refuse any that it does not support.
+    """Return an implementation's result, or raise TypeError for a keyword that it lacks.
 
     `out` and `dtype` are handled here. An implementation that takes `**options` accepts every
     keyword, and must hand them all on to NumPy.
@@ -67,7 +67,7 @@ def require_storable(out: np.ndarray, result: Any) -> None:
 
 
 def store(result: Any, out: np.ndarray, where: Any = ...) -> np.ndarray:
-    """Write a result into `out`, or into the entries of it that a mask picks."""
+    """Write a result into `out`, or into the entries that the mask `where` picks. Return `out`."""
     require_storable(out, result)
     if where is ... and common_shape("out", [np.shape(result), out.shape]) != out.shape:
         raise ValueError(f"a result of shape {np.shape(result)} does not fit into {out.shape}")

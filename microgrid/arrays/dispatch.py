@@ -67,7 +67,7 @@ def _nan_to_num(
 
 
 def _rearranging(function: Function) -> Function:
-    """Implement `np.sort` or `np.partition`: each Value goes where NumPy puts its number."""
+    """Return a version of `np.sort` or `np.partition` that moves Values by their numbers."""
 
     def rearranged(a: Any, axis: int | None = -1, **options: Any) -> Any:
         numbers = np.asarray(as_array(a).data)
@@ -79,7 +79,7 @@ def _rearranging(function: Function) -> Function:
 
 
 def _quantile(function: Function) -> Function:
-    """Implement `np.quantile` or `np.percentile` by asking NumPy for an array of quantiles.
+    """Return a version of `np.quantile` or `np.percentile` that always asks NumPy for an array.
 
     On objects, NumPy's code needs an array to write into, and has none for a single quantile.
     """

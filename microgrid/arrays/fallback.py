@@ -24,7 +24,11 @@ ROUNDING = 1e-6  # as a share of the largest number that a call is given, or giv
 
 
 def run(name: str, function: Any, arguments: Any, options: Any, on_floats: Any = None) -> Any:
-    """Call `function` on Values as one block, and check it against `on_floats`, if given."""
+    """Call `function` on Values as one block, and return its result.
+
+    `on_floats`, if given, is first run on the plain numbers, except under a trace. If it gives only
+    integers or booleans, those are returned. Otherwise a mismatch is a TypeError.
+    """
     if on_floats is None or tracer.get():  # under a trace the numbers are not known yet
         return _as_block(name, function, arguments, options)
     given: list[Any] = []
@@ -66,7 +70,7 @@ def _agree(found: np.ndarray, wanted: Any, given: list[Any]) -> bool:
 
 
 def _as_block(name: str, function: Callable[..., Any], arguments: Any, options: Any) -> Any:
-    """Call a function on Values, and record the nodes that it makes as one block.
+    """Call a function on Values, record its new nodes as one block, and return its result.
 
     If the function only moves Values about, no node belongs to the block. The block's `detail`
     names any keywords, so that a formula never shows the call without them.
@@ -98,7 +102,10 @@ def _as_block(name: str, function: Callable[..., Any], arguments: Any, options: 
 
 
 def _all_new(result: np.ndarray, since: int) -> np.ndarray:
-    """Give a node of its own to each old entry among new results, such as cumsum's first."""
+    """Return `result` with each Value older than serial `since` wrapped in an identity node.
+
+    An example is cumsum's first entry. If no op made a new entry, `result` is returned as it is.
+    """
     is_new = [isinstance(x, Value) and x.serial > since for x in result.flat]
     if all(is_new) or not any(x.op for x in itertools.compress(result.flat, is_new)):
         return result

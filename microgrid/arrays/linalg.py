@@ -98,7 +98,10 @@ def _cholesky(A: np.ndarray) -> np.ndarray:
 
 
 def _on_each_matrix(function: Callable[..., np.ndarray], signature: str, *stacks: Any) -> Any:
-    """Apply a function to each square matrix of a stack, and fail with NumPy's `LinAlgError`."""
+    """Return an Array of `function` applied to each square matrix in `stacks`.
+
+    `signature` is as for `np.vectorize`. An unsuitable matrix raises NumPy's `LinAlgError`.
+    """
     arrays = [np.asarray(stack, object) for stack in stacks]
     shape = arrays[0].shape
     if len(shape) < 2 or shape[-1] != shape[-2]:

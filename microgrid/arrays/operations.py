@@ -60,7 +60,7 @@ def entrywise(op: Op, operands: Sequence[Any]) -> np.ndarray:
 
 
 def _nodes(op: Op, inputs: Sequence[Entries]) -> Iterable[Any]:
-    """Yield a node of `op` for each entry. One or two operands go straight to the node's slots."""
+    """Return an iterator that applies `op` to each entry of `inputs`, which have one shape."""
     all_on_nodes = any(type(None) not in map(type, x.nodes) for x in inputs)
     if len(inputs) > 2 or not all_on_nodes:
         return map(op, *map(_operands, inputs))

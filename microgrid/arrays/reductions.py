@@ -120,7 +120,7 @@ standard_deviation = _spread("std", ops.sqrt)
 
 
 def standardized(a: Any, axes: tuple[int, ...], eps: float) -> Any:
-    """Each lane with mean 0 and variance 1, as in layer and batch normalization."""
+    """Return (a − mean) / √(variance + eps) along `axes`, as in layer and batch normalization."""
     with Block("array", "standardize", [operations.entries(a)], (axes, eps)) as block:
         result = (a - mean(a, axes, True)) / np.sqrt(variance(a, axes, keepdims=True) + eps)
     block.give(operations.entries(result))

@@ -110,7 +110,10 @@ def apply(op: Op, operands: Sequence[Any]) -> Any:
 
 
 def _compare(op: Op, *operands: Any, dtype: Any = None) -> Any:
-    """Compare entry by entry. The result is booleans, or nodes while the compiler is tracing."""
+    """Compare entry by entry. The result is booleans, or nodes while the compiler is tracing.
+
+    With no Array among the operands, == between Values tests for the very same node.
+    """
     if dtype is not None:
         return _compare(op, *operands).astype(dtype)
     arrays = [np.asarray(x) for x in operands]

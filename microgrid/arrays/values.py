@@ -26,7 +26,7 @@ def _on_numbers(function: Any) -> Any:
 
 
 def _refusing_memory_order(method: Any) -> Any:
-    """Wrap a method that takes an `order`, so that it refuses those that follow the memory.
+    """Wrap a method so that order="K" or "A" raises a ValueError on two or more axes.
 
     An op on Values stores its result row by row, where the same op on floats may not.
     """
@@ -312,12 +312,15 @@ def map_nested(function: Callable[[Any], Any], given: Any) -> Any:
 
 
 def adopt(result: Any) -> Any:
-    """Convert each array of objects in a result of NumPy's own code to an Array."""
+    """Return a result of NumPy's own code, with each array of objects in it as an Array."""
     return map_nested(_adopted, result)
 
 
 def _adopted(x: Any) -> Any:
-    """Convert an array of objects to an Array, and any other array to a plain NumPy array."""
+    """Convert an array of objects to an Array, and any other array to a plain NumPy array.
+
+    Anything that is not an array is returned as it is.
+    """
     if not isinstance(x, np.ndarray):
         return x
     return as_array(x) if x.dtype == object else np.asarray(x)

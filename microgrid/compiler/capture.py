@@ -175,7 +175,11 @@ class Capturer:
             )
 
     def _checks(self, trace: Trace, needed: Sequence[Value]) -> list[Value]:
-        """Return the nodes that compiled code must evaluate as checks, used or not."""
+        """Return the nodes that compiled code must evaluate as checks, used or not.
+
+        They are the trace's requirements, any op with a domain if the function has a `try`, and a
+        test that each of `needed` still has the number that it had in the trace.
+        """
         catches = "try" in self.reach.features  # then an error decides what the function does next
         made = [x for x in trace.made if hasattr(x, "serial") and x.op]  # skip ops that raised
         checks = [x for x in made if x.op is required or (catches and x.op and x.op.domain)]
@@ -213,9 +217,9 @@ def require_agreement(found: Sequence[Any], expected: Sequence[Any]) -> None:
 
 
 def groups(columns: Iterable[np.ndarray], rows: Any) -> list[np.ndarray]:
-    """Split `rows` into groups whose entries are equal in every column.
+    """Split `rows` into a list of arrays, each of rows that agree in every one of `columns`.
 
-    The group that holds the first row comes first.
+    A column has an entry for each row. The group that holds the first row comes first.
     """
     group = np.zeros(len(rows), int)
     for column in columns:

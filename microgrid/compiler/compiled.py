@@ -111,7 +111,10 @@ class Compiled:
         return results[1], variant.arrange(np.array(results[2:], float))
 
     def _on_engine(self, arguments: Sequence[Any], named: dict[str, Any]) -> tuple[Any, Any]:
-        """Compute one call on the engine. The results are numbers unless a graph is needed."""
+        """Return (value, gradient) of one call, computed on the engine.
+
+        They are plain numbers, unless the arguments hold Values or an outer `grad` needs them.
+        """
         call = Call(self.__wrapped__, self._argnums, arguments, named)
         as_values = call.is_tied(call.order) and (
             is_differentiated(call.root) or _holds_values((arguments, named))
@@ -119,7 +122,11 @@ class Compiled:
         return call.value_and_grad(as_values)
 
     def _variant(self, point: Point, kinds: str) -> Variant:
-        """Return the cached code for a point, tracing the function if none is still valid."""
+        """Return the cached code for a point, tracing the function if none is still valid.
+
+        `kinds` are the dtype kinds of the numbers to trace. After many new traces in a row, the
+        next calls are left to the engine.
+        """
         if all(isinstance(x, float) for x in point.numbers):
             kinds = FLOATS  # so that a point and a batch share their code
         structure = kinds, point.structure
@@ -242,7 +249,10 @@ class Compiled:
         return table[0], asked_for if self._several else asked_for[0]
 
     def _row_on_engine(self, arrays: Sequence[np.ndarray], row: int, strict: bool) -> Any:
-        """Return the value and the gradients for one row of a batch, computed on the engine."""
+        """Return [value, *gradients] for one row of a batch, computed on the engine.
+
+        Unless `strict`, a math error or a value that is not finite gives a single NaN.
+        """
         try:
             with batches.naming_row(row):
                 call = Call(self.__wrapped__, self._argnums, batches.point(arrays, row), {})
@@ -254,7 +264,10 @@ class Compiled:
         return results if strict or math.isfinite(results[0]) else math.nan
 
     def _fill(self, table: np.ndarray, arrays: Sequence[np.ndarray]) -> np.ndarray:
-        """Fill `table` with a column for each point. Return the points for the engine to redo."""
+        """Write each point's value and gradients into a column of `table`, by compiled code.
+
+        Return the indices of the points whose check failed, which the engine must redo.
+        """
         columns, labels = batches.columns_of(arrays)
         doubtful = []
         for variant, rows in self._variants_for(arrays, columns, labels):

@@ -43,7 +43,11 @@ class DryRun:
         self.failure: Obstacle | None = None
 
     def _traced_or_pinned(self, example: Any, places: range) -> Any:
-        """Return what the function receives for one number or array: a traced copy, or itself."""
+        """Register a number or array as an input, and return its traced copy if it is traced.
+
+        If it is neither a source nor of the traced `kinds`, add its `places` to `pinned` and return
+        it unchanged. A Python bool is traced only as a source.
+        """
         traced = self.trace.new_input(example)
         # A Python bool may be tested with `is`, which would fail on a traced number.
         is_traced = np.asarray(example).dtype.kind in self.kinds and type(example) is not bool

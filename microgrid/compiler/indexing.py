@@ -17,7 +17,10 @@ from microgrid.symbolic import symbols
 
 
 def _picked(index: Any, *options: Any) -> Any:
-    """Return `options[index]`, for a float index or a symbolic one."""
+    """Return `options[index]`, for a float index or a symbolic one.
+
+    A float index that is out of range gives NaN.
+    """
     if isinstance(index, float):
         return options[int(index)] if 0 <= index < len(options) else math.nan
     chosen = options[0]

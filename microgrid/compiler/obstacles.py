@@ -68,7 +68,10 @@ class Obstacles(Exception):
 
 
 def _quoted(file: str, number: int) -> str:
-    """Return the start of an obstacle's sentence in a warning, which quotes the line if known."""
+    """Return the start of a warning's sentence: the place, the source line and then "This".
+
+    If the line is unknown, return just "It".
+    """
     if not number:
         return "It"
     is_cell = Path(file).stem.isdigit()  # Jupyter makes up such names

@@ -70,7 +70,10 @@ def backward(
 def forward_only(
     inputs: int, constants: Mapping[int, float], steps: Steps, outputs: Sequence[int]
 ) -> Formula:
-    """Return the Formula of a forward pass, from the first `inputs` nodes to the `outputs`."""
+    """Return the Formula of a forward pass, from the first `inputs` nodes to the `outputs`.
+
+    Its check is not finite wherever an op is outside its domain.
+    """
     builder = Builder()
     reads = [builder.unknown() for _ in range(inputs)]
     values: dict[int, Number] = {**dict(enumerate(reads)), **constants}

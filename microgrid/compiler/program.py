@@ -80,7 +80,11 @@ class Program:
         return self._known[key]
 
     def _lower(self, value: Value, branches: Sequence[Branch]) -> int:
-        """Return the node for a traced Value, folding constants and sharing equal steps."""
+        """Add a traced Value to the Program, and return its node's number.
+
+        Constants are folded and equal steps shared. An op that can fail gets safe operands wherever
+        one of its `where` `branches` is not taken.
+        """
         op: Op | None = value.op
         operands: tuple[int, ...]
         if op is None:

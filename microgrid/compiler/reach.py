@@ -41,7 +41,7 @@ class Usage(NamedTuple):
 
 @functools.lru_cache(maxsize=4096)
 def usage_of(code: CodeType, file: str) -> Usage:
-    """Scan a code object, and those nested in it, for the names and features that they use."""
+    """Return the `Usage` of a code object and those nested in it: names and features, by line."""
     usage, before = Usage({}, {}, {}, {}, set()), None
     lines = [NOWHERE]
     for step in dis.get_instructions(code):
@@ -112,13 +112,16 @@ class Reach(State):
             self._refuse(f"over {MOST_BYTES >> 30} GB of arrays")
 
     def _refuse(self, what: str) -> tuple[()]:
-        """Record an obstacle for something whose changes cannot be detected."""
+        """Record that `what` cannot be watched for changes. Return (), as nothing is to follow."""
         reason = f"uses {what}, which cannot be watched for changes. {obstacles.OUTSIDE}"
         self.obstacles.append(Obstacle(self._line, reason))
         return ()
 
     def _newly_named(self) -> Iterator[tuple[object, Line]]:
-        """Yield the waiting attributes whose names have now been seen in some code."""
+        """Yield (content, line) for each queued attribute whose name some code has now used.
+
+        Each leaves the queue, and is watched for changes if it belongs to the user.
+        """
         for members, variable, is_module in self._unnamed:
             takes_all = self._takes_any_attribute and not is_module
             for name in [*members] if takes_all else members.keys() & self._names.keys():
@@ -160,7 +163,10 @@ class Reach(State):
         return self._instance(thing)
 
     def _function(self, function: FunctionType) -> Iterator[object]:
-        """Watch a function's globals, closure and defaults, and yield their contents."""
+        """Watch a user's function's globals, closure and defaults, and yield their contents.
+
+        For a library's function, yield only its closure, and only if the library is pure.
+        """
         code, space = function.__code__, function.__globals__
         module = str(space.get("__name__"))
         cells = dict(zip(code.co_freevars, function.__closure__ or ()))
@@ -194,7 +200,7 @@ class Reach(State):
             yield from (sys.modules.get(name), sys.modules.get(name.partition(".")[0]))
 
     def _module(self, module: ModuleType) -> tuple[()]:
-        """Queue a module's attributes, to be followed if some code names them."""
+        """Queue a module's attributes, to be followed if some code names them. Return ()."""
         variable = functools.partial(Variable.item, vars(module))
         self._unnamed.append(
             (dict(vars(module)), variable if is_users(module.__name__) else None, True)
@@ -202,7 +208,10 @@ class Reach(State):
         return ()
 
     def _class(self, kind: type) -> Iterator[object]:
-        """Watch a class of the user's, and yield its special methods and its bases."""
+        """Watch a class of the user's, and yield its special methods and its bases.
+
+        A library's class yields nothing, but `np.datetime64` and `np.memmap` are obstacles.
+        """
         if kind in (np.datetime64, np.memmap):
             self._refuse(kind.__name__)
         if is_users(kind.__module__):

@@ -105,7 +105,10 @@ class Snapshot:
         return list(map(_position, self.state.generators)) != self._generators
 
     def written(self) -> list[Variable] | None:
-        """Return the variables and entries that were reassigned, or None if more has changed."""
+        """Return a Variable for each variable, dict entry or list item that has been set since.
+
+        Return None for any other change, as to an array, a set or a list's length.
+        """
         count = len(self._views)
         if self._read_contents()[count:] != self._contents[count:]:
             return None

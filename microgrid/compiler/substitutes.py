@@ -35,12 +35,15 @@ def _as_table(array: Any) -> Any:
 
 
 def _made(function: Any, *arguments: Any, **options: Any) -> Any:
-    """Substitute for `np.zeros` and the like: return an array that can hold traced numbers."""
+    """Substitute for `np.zeros` and the like: return the array, as a TracedArray if it is small."""
     return _as_table(function(*concrete(arguments, obstacles.NUMBER), **options))
 
 
 def _converted(function: Any, given: Any, *arguments: Any, **options: Any) -> Any:
-    """Substitute for `np.array` and `np.asarray`: keep traced entries traced."""
+    """Substitute for `np.array` and `np.asarray`: return a TracedArray of the given numbers.
+
+    Anything but an array of plain or traced numbers goes to the real `function`.
+    """
     nodes = np.array(given, object)
     if not all(isinstance(x, (TracedScalar, *NUMBER)) for x in nodes.flat):
         return function(given, *arguments, **options)
@@ -53,14 +56,20 @@ def _converted(function: Any, given: Any, *arguments: Any, **options: Any) -> An
 
 
 def _cast(kind: Any, *arguments: Any) -> Any:
-    """Substitute for `float` and `int`: convert a traced number, and keep it traced."""
+    """Substitute for `float` and `int`: convert a traced number, and keep it traced.
+
+    With anything but one traced number, return `kind(*arguments)`.
+    """
     if list(map(type, arguments)) != [TracedScalar]:
         return kind(*arguments)
     return typed(arguments[0], kind(arguments[0].example))
 
 
 def _chosen(function: Any, *arguments: Any, **options: Any) -> Any:
-    """Substitute for `max` and `min`: choose with `where`. The first of equal numbers wins."""
+    """Substitute for `max` and `min`: on Values, return the winner as chosen by `where`.
+
+    The first of equal numbers wins. With no Values, or with keywords, the real `function` runs.
+    """
     if options or not arguments:
         return function(*arguments, **options)
     items = list(arguments if len(arguments) > 1 else arguments[0])
@@ -71,9 +80,10 @@ def _chosen(function: Any, *arguments: Any, **options: Any) -> Any:
 
 
 def _on_bare_objects(function: Any, *arguments: Any, **options: Any) -> Any:
-    """Substitute for `np.max`, `np.clip` and the like: choose with `where`.
+    """Substitute for `np.max`, `np.clip` and the like: compute the result with `where`.
 
-    On a list or an object array of Values, NumPy's own would branch on their numbers.
+    That is for a list or a plain array of Values, where NumPy would branch on their numbers. Any
+    other argument goes to the real `function`.
     """
     first, *rest = arguments
     is_bare = type(first) in (list, np.ndarray) and np.asarray(first).dtype == object
@@ -88,14 +98,17 @@ def _on_bare_objects(function: Any, *arguments: Any, **options: Any) -> Any:
 
 
 def _plain(thing: Any) -> Any:
-    """Return a plain object of the type that a traced one replaces, for use in a type test."""
+    """Return a plain stand-in for traced numbers or text, for a type test, or else `thing`."""
     if type(thing) is TracedText:
         return ""
     return example_of(thing) if type(thing) in (TracedScalar, TracedArray) else thing
 
 
 def _type_of(_: object, thing: Any, *definition: Any) -> Any:
-    """Substitute for `type`: give a traced number the type of its example."""
+    """Substitute for `type`: return `thing`'s type, or its example's if it is traced.
+
+    With three arguments it makes a class, as `type` does.
+    """
     if definition:
         return type(thing, *definition)
     kind = type(_plain(thing))
@@ -104,7 +117,7 @@ def _type_of(_: object, thing: Any, *definition: Any) -> Any:
 
 
 def _from_math(function: Any, *arguments: Any) -> Any:
-    """Substitute for a function of `math`: apply the matching op to traced numbers."""
+    """Substitute for a `math` function: apply its op if a number is traced, else call it."""
     op, kinds = _OPS_OF_MATH[function], set(map(type, arguments))
     can_trace = len(arguments) == op.arity and all(
         issubclass(x, (TracedScalar, *NUMBER)) for x in kinds
@@ -115,7 +128,10 @@ def _from_math(function: Any, *arguments: Any) -> Any:
 
 
 def _substitute(real: Any, on_traced: Callable[..., Any]) -> Any:
-    """Wrap a function or a type, so that under a trace it calls `on_traced` instead."""
+    """Return a stand-in for the function or type `real`, which calls it unless a trace is active.
+
+    Under a trace it calls `on_traced(real, *arguments)`.
+    """
 
     def call(*arguments: Any, **options: Any) -> Any:
         if tracer.get():

@@ -139,9 +139,10 @@ class Builder:
         return self._constants[text]
 
     def _guarded(self, op: Op, x: Any) -> Any:
-        """Return an operand that turns into a safe number wherever its branch is not taken.
+        """Return the operand `x`, made to turn into a safe number where its branch is not taken.
 
-        Straight-line code computes both branches, and the unused one must not leave its domain.
+        Straight-line code computes both branches of a `where`, and the unused one must not leave
+        the domain of `op`.
         """
         safe = safe_operand(op)
         for condition, taken in self._within:
@@ -176,7 +177,10 @@ def _is_condition(x: Any) -> bool:
 
 
 def as_number(x: Any) -> Any:
-    """Convert a condition to 1.0 or 0.0, since NumPy and Python add bools differently."""
+    """Return a condition as a term for 1.0 or 0.0, another term as it is, or a number as a float.
+
+    NumPy and Python add bools differently, so generated code does no arithmetic on conditions.
+    """
     if isinstance(x, Term):
         return symbols.select(x, 1.0, 0.0) if _is_condition(x) else x
     return float(x)

@@ -108,7 +108,7 @@ class Trace:
         return typed(nodes, (relation_on_numbers or relation)(*examples))
 
     def choose(self, condition: Value, if_true: Any, if_false: Any) -> Any:
-        """Record a `where` as a `select` node, tracing both of its branches."""
+        """Trace both branches of a `where`, and return the `select` node that picks one."""
         if not isinstance(example_of(condition, of_values_too=True), bool | np.bool_):
             condition = self.compare(operator.ne, condition, 0.0)
         branches, results = [], []

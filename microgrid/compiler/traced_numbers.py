@@ -154,7 +154,10 @@ def traced_like(example: Any, make: Callable[..., Value], *nodes: Any) -> Any:
 
 
 def typed(result: Any, example: Any) -> Any:
-    """Wrap the nodes of an operation's `result` as traced numbers of the type of `example`."""
+    """Return the nodes in `result` as traced numbers with the type and shape of `example`.
+
+    Lists and tuples are done item by item. If `result` holds no nodes, return `example`.
+    """
     if type(result) in (list, tuple):
         return type(result)(map(typed, result, example))
     if not isinstance(result, Value) and getattr(result, "dtype", None) != np.dtype(object):
@@ -163,7 +166,10 @@ def typed(result: Any, example: Any) -> Any:
 
 
 def _cast(example: Any, node: Any) -> Value:
-    """Return a TracedScalar for `node`, rounded or truncated to the type of `example`."""
+    """Return a TracedScalar for `node`, rounded or truncated to the type of `example`.
+
+    A cast to a whole number adds a run-time check that it fits the type.
+    """
     while getattr(node, "op", None) is ops.identity and type(node) is not TracedScalar:
         node = node._a
     if type(node) is TracedScalar and type(node.example) is type(example):
@@ -205,7 +211,10 @@ def _rounding(dtype: np.dtype[Any]) -> Op:
 
 
 def with_weak_floats(operands: Sequence[Any], examples: Sequence[Any]) -> Sequence[Any]:
-    """Round the Python floats among the operands to float32 or float16 where NumPy would."""
+    """Return the operands, with Python floats rounded to float32 or float16 where NumPy would.
+
+    It would if all the NumPy values among `examples`, the operands' plain numbers, have that type.
+    """
     dtypes = {x.dtype for x in examples if isinstance(x, np.ndarray | np.generic)}
     if dtypes not in ({np.dtype("float32")}, {np.dtype("float16")}):
         return operands
@@ -216,10 +225,11 @@ def with_weak_floats(operands: Sequence[Any], examples: Sequence[Any]) -> Sequen
 def _apply_to_both(
     on_examples: Callable[..., Any], on_nodes: Any, *operands: Any, **options: Any
 ) -> Any:
-    """Apply an operation to the examples and to the nodes, and return the traced result.
+    """Call `on_examples` on the operands' plain numbers and `on_nodes` on their nodes.
 
-    If the nodes do not support it, the operands are made concrete and the plain result is
-    returned.
+    Return the nodes' result, traced with the type of the plain one. If an operand is a real Value,
+    just return `on_nodes`' result. If `on_nodes` raises a TypeError, return the plain result, and
+    tell the trace that Python needed those numbers.
     """
     try:
         examples, example_options = example_of((operands, options))

@@ -69,7 +69,10 @@ class Source(NamedTuple):
 
 
 def entries_of(thing: object) -> Entries | None:
-    """Return the Entries of a Value, a number or a rectangular array of them, or else None."""
+    """Return the Entries of a Value, a number or a rectangular array of them, or else None.
+
+    A very large array of plain numbers also gives None, so that no block keeps a copy of it.
+    """
     if isinstance(thing, (Node, *NUMBER)):
         return Entries(*snapshot([thing]), ())
     if not isinstance(thing, list | tuple | np.ndarray):

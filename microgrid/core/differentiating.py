@@ -31,9 +31,10 @@ class Differentiating:
 
 
 def is_differentiated(*nodes: Node) -> bool:
-    """Return whether these nodes are part of a call that is being differentiated.
+    """Return whether this code runs under `grad` or the like.
 
-    A worker thread does not inherit the context, so there the nodes' ancestors are searched.
+    A worker thread does not inherit the context, so it is also true if any of `nodes` was computed
+    from an argument that a running call differentiates by.
     """
     return nested.get() or (bool(_running) and any(map(sources_behind, nodes)))
 

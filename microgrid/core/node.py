@@ -40,7 +40,7 @@ _USE_DEFINE_OP = (
 
 
 def _renamed(name: str, advice: str) -> property:
-    """Return a property that refuses an attribute of micrograd's, which has no effect here."""
+    """Return a property for micrograd's attribute `name` that raises an error with `advice`."""
 
     def refuse(*_: object) -> NoReturn:
         raise AttributeError(f"micrograd's {name} has no effect here: {advice}")
@@ -219,7 +219,7 @@ class Node(Operand):
         return used
 
     def _flatten(self, a: Any, b: Any) -> tuple[Any, ...]:
-        """Convert the contents of the two slots to one tuple, in the order of the operands."""
+        """Return one tuple in operand order, given `_a` and `_b`, or else their numbers."""
         if type(a) is tuple:
             return a if b is None else ops.dot_operands(a, b)
         if self._b_data is not None:

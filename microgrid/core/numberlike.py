@@ -64,7 +64,7 @@ def _comparison(relation: Relation) -> Callable[[Any, Any], bool]:
 
 
 def _with_each_entry(relation: Relation, a: Node, entries: Sequence[Any]) -> Any:
-    """Compare a Value with each entry of a list, as a NumPy float would.
+    """Return an array of `relation(a, entry)` for each entry of a list, as a NumPy float would.
 
     == and != are refused unless the Value came from an array, since Python's floats would
     differ.

@@ -21,9 +21,9 @@ def is_in_product(dot: Node) -> bool:
 
 
 def backpropagate(dots: Sequence[Node]) -> bool:
-    """Pass the gradients of a matrix product's entries to its inputs, by two matrix products.
+    """Add the gradients of a matrix product's entries to its inputs' `grad`, and return True.
 
-    Return False, and do nothing, if one dot at a time would be quicker.
+    It takes two matrix products. Return False, and do nothing, if one dot at a time is quicker.
     """
     if not dots or len(dots) * len(dots[0]._a) < FEWEST_TERMS:
         return False

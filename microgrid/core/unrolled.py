@@ -108,7 +108,10 @@ def sort(root: N, since: int = 0) -> list[N]:
 
 
 def _backpropagate(order: Sequence[Node]) -> bool:
-    """Apply the chain rule to `order` in reverse, in place. Return False at an infinite slope."""
+    """Apply the chain rule to `order` in reverse, adding to each input's `grad`. Return True.
+
+    Stop and return False if a local gradient raises an error, as at an infinite slope.
+    """
     product: list[Node] = []  # the entries of a matrix product, which wait to go together
     try:
         for node in reversed(order):

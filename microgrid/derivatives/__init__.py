@@ -63,7 +63,7 @@ def _differentiated(fn: Function, argnums: Argnums, has_aux: bool, with_value: b
 
 
 def numeric_value_and_grad(fn: Function, argnums: Argnums = 0) -> Callable[..., tuple[Any, Any]]:
-    """Like `value_and_grad`, but return plain numbers even if `fn` uses Values from outside."""
+    """Make a function like `value_and_grad`'s, whose results are always plain numbers."""
     return lambda *arguments, **named: Call(fn, argnums, arguments, named).value_and_grad(False)
 
 
@@ -202,7 +202,7 @@ def _as_entries(results: list[Any], linear: Linearization, seeds: Iterable[Any] 
 
 
 def _in_blocks(call: Call, output: Tree, matrix: np.ndarray) -> Tree:
-    """Split a Jacobian matrix into the output's tree, with the arguments' tree at each leaf."""
+    """Return a Jacobian matrix as a tree like `output`, with the arguments' tree at each leaf."""
     # A list of outputs becomes an axis only where that leaves the order of the indices as it is.
     is_one_block = call.block_shape() is not None
     return trees.unflatten(
@@ -248,7 +248,10 @@ def gate(fn: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     name = getattr(fn, "__name__", "gate").replace("<lambda>", "gate")
 
     def fold(result: Value, arguments: Iterable[Entries | None], call: Recording) -> Value:
-        """Replace a result by one node, whose inputs are the outside nodes that it depends on."""
+        """Return one node for a result, whose inputs are the outside nodes that it depends on.
+
+        Under `grad` and its family, the result is returned as it is.
+        """
         order = call.order_of(result)
         # A leaf made inside is a constant, unless it was given a name.
         outside = [x for x in order if not call.is_new(x) or (x.op is None and x.label is not None)]

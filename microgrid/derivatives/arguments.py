@@ -66,7 +66,10 @@ _counting = threading.Lock()
 def guarded(
     function: Callable[..., Result], *arguments: object, new_node: Callable[[], Value] | None = None
 ) -> Result:
-    """Call a function so that its ops make `Intermediate` nodes, or the nodes of `new_node`."""
+    """Return `function(*arguments)`, during which ops make their nodes with `new_node`.
+
+    By default they make `Intermediate` nodes, or whatever an enclosing call has chosen.
+    """
     global _calls
     if new_node is None and _new_node.get() is not _new_value:
         return function(*arguments)

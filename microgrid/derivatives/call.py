@@ -74,7 +74,7 @@ class Call(Recording):
             self.result, self._aux = self.result
 
     def _run(self, fn: Callable[..., Any], arguments: list[Any], named: dict[str, Any]) -> Any:
-        """Call `fn`, with new Values in place of the arguments that are differentiated."""
+        """Return the result of `fn`, with new Values for the arguments that are differentiated."""
         for i in self._indices:
             if i in self.trees:
                 continue
@@ -101,7 +101,10 @@ class Call(Recording):
                 source._grad = 0.0  # even if the function ran backward() and the root omits it
 
     def _source(self, x: Any, is_pythons: bool = True) -> Value:
-        """Make the Value that stands for one number of an argument, and add it to `sources`."""
+        """Return a new Value for one number of an argument, and add it to `sources`.
+
+        `is_pythons` says that the number came from Python's floats or ints, and not from NumPy.
+        """
         if isinstance(x, Value):
             source = Value.__pos__(x)  # a node of its own, so that other uses of x do not count
             self._given_values = True
@@ -111,7 +114,11 @@ class Call(Recording):
         return source
 
     def is_tied(self, order: Sequence[Value]) -> bool:
-        """Whether the graph in `order` uses Values from outside, so that results must be Values."""
+        """Return whether results must stay Values, so that they can be differentiated again.
+
+        They must if `order` has nodes from before the call, an argument held Values, or the
+        compiler is tracing.
+        """
         uses_older = bool(order) and order[0].serial < self.since
         return uses_older or self._given_values or tracer.get() is not None
 
@@ -120,7 +127,10 @@ class Call(Recording):
         return self.order_of(Value.apply(total, outputs))[:-1]
 
     def linearize(self, outputs: Sequence[Value], as_values: bool | None = None) -> Linearization:
-        """Return the derivative of `outputs`. By default it is in Values if the graph `is_tied`."""
+        """Return the derivative of `outputs` by this call's sources, as a `Linearization`.
+
+        `as_values` keeps it in Values. The default is to do so if the graph uses outside Values.
+        """
         order = self._order_behind(outputs)
         as_values = self.is_tied(order) if as_values is None else as_values
         return Linearization(order, self.sources, outputs, as_values)
@@ -144,13 +154,16 @@ class Call(Recording):
         return value, self.by_argnums(dict(zip(self.trees, slopes)))
 
     def arrange(self, entries: np.ndarray) -> Tree:
-        """Reshape an array with an entry for each source on its last axis like the arguments."""
+        """Return `entries` in the form of the differentiated argument, or a tuple for several.
+
+        The last axis of `entries` has an entry for each source.
+        """
         if not self.is_several:
             return trees.unflatten(self.trees[self._indices[0]], entries)
         return self.by_argnums(trees.unflatten(self.trees, entries))
 
     def block_shape(self) -> Shape | None:
-        """Return the differentiated argument's shape, if it is a single number, vector or array."""
+        """Return the shape of the differentiated argument, or None for several or for a tree."""
         return None if self.is_several else trees.shape_of(self.trees[self._indices[0]])
 
     def by_argnums(self, parts: dict[int, Tree]) -> Tree:
@@ -160,7 +173,10 @@ class Call(Recording):
         return parts[self._indices[0]]
 
     def aux(self, as_values: bool) -> Tree:
-        """Return the function's auxiliary result, with Values as numbers unless they are needed."""
+        """Return the function's auxiliary result, with its Values converted to plain numbers.
+
+        They stay Values if `as_values` is true, or if they depend on Values from outside.
+        """
         self._aux = trees.map_leaves(lambda x: bool(x) if isinstance(x, Truth) else x, self._aux)
         held = [leaf for leaf in trees.leaves(self._aux) if _has_values(leaf)]
         values = [x for x in trees.numbers_in(held) if isinstance(x, Value)]

@@ -63,7 +63,7 @@ class Linearization:
     def _on_unit_vectors(
         self, linear_map: Callable[[Iterable[Any]], list[Any]], count: int, length: int
     ) -> np.ndarray:
-        """Apply a linear map to each of `count` unit vectors, and return the results as rows."""
+        """Return a (count, length) array whose row i is `linear_map` of the ith unit vector."""
         rows = np.full((count, length), np.nan, object if self.as_values else float)
         pending: Iterable[int] = range(count)
         if count >= FEWEST_DIRECTIONS and not self.as_values:

@@ -59,14 +59,17 @@ class Recording:
         return [node for node in self.order if node.op and node.serial > self.since]
 
     def gradients(self) -> dict[Value, float]:
-        """Return the root's gradient with respect to each node of `order`. No `grad` changes."""
+        """Return {node: the root's gradient by it} for each node of `order`. No `grad` changes."""
         order = self.order
         if (quick := unrolled.gradients(order, self.since, order)) is not None:
             return dict(zip(order, quick))
         return dict.fromkeys(order, 0.0) | self.reached(order)
 
     def reached(self, order: Sequence[Value]) -> dict[Value, float]:
-        """Backpropagate through `order`, and return the gradients of only the nodes reached."""
+        """Backpropagate from the last node of `order`, and return {node: gradient} where reached.
+
+        The pass does not go behind nodes that are older than this run.
+        """
         return backpropagate(order, lambda node: node.edges() if self.is_new(node) else ())
 
 

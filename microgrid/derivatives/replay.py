@@ -14,7 +14,7 @@ def replay(
     apply: Callable[[Value, list[Result | float]], Result],
     definition: Callable[[Value], Value] = lambda node: node,
 ) -> dict[Value, Result]:
-    """Recompute the nodes of `order` that depend on those in `given`, and return all results.
+    """Recompute the nodes of `order` that depend on those in `given`, and return {node: result}.
 
     `given` has a new result for some nodes, and `apply(node, operands)` computes each later one. An
     operand that does not depend on `given` is the number that it was when the op ran. `definition`

@@ -28,7 +28,10 @@ def sign(z: Value | np.ndarray) -> Any:
 
 
 def standard(activation: Activation | bool) -> Activation:
-    """Check an activation that the user passed, and return any built-in one as its name."""
+    """Check a user's activation. Return a built-in one's name, None for none, or the function.
+
+    True means "relu" and False means None, as with micrograd's `nonlin`.
+    """
     if isinstance(activation, bool):  # micrograd's `nonlin`
         return "relu" if activation else None
     if isinstance(activation, str):
@@ -113,7 +116,10 @@ OnArrays = Callable[[np.ndarray, Sequence[np.ndarray], bool], tuple[np.ndarray, 
 
 
 def _op_on_arrays(op: Op, function: Callable[..., Any]) -> OnArrays:
-    """Return the whole-layer form of an op, whose value on arrays `function` computes."""
+    """Return a function (z, slopes, for_backward) → (a, local gradients) for a whole layer.
+
+    `function` computes a, and `op` gives the local gradients, which are () unless `for_backward`.
+    """
     constants = tuple(op.defaults.values())
 
     def apply(z: np.ndarray, slopes: Sequence[np.ndarray], for_backward: bool) -> Any:

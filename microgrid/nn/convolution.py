@@ -66,6 +66,8 @@ def conv2d(x: Any, K: Any, b: Any = None, *, stride: Pair = 1, padding: Pair = 0
 def max_pool2d(x: Any, size: Pair, stride: Pair | None = None) -> Any:
     """Return the largest entry of each window on the last two axes of x.
 
+    The result is an Array, or a plain array if x holds no Values.
+
     `size` and `stride` are each a whole number or a pair (down, across). Windows lie side by
     side unless `stride` is given, and what is left at an edge is dropped. At a tie, the first
     entry takes the gradient.

@@ -72,7 +72,10 @@ def holds_numbers(array: np.ndarray) -> bool:
 def copy_numbers(
     table: np.ndarray, name: str, out: np.ndarray, columns: Sequence[Name] | None = None
 ) -> np.ndarray:
-    """Copy a table into `out`, or raise an error that names the first entry that is not finite."""
+    """Copy a table into `out` and return `out`, if every entry is a finite number.
+
+    Otherwise raise a ValueError that gives the table's `name`, and the first bad row and column.
+    """
     if holds_numbers(table):
         with np.errstate(over="ignore"):
             out[...] = table
@@ -117,7 +120,8 @@ def _names(index: Iterable[object]) -> tuple[Name, ...]:
 def noted_names(model: object, note: str = "features") -> Sequence[Name] | None:
     """Return the column names that `fit` stored in the model's attribute `note`, or None.
 
-    A user's model may have another use for that attribute, so its content is checked.
+    A user's model may have another use for that attribute, so anything but a list or tuple of names
+    gives None.
     """
     names = getattr(model, note, None)
     is_list = isinstance(names, tuple | list) and all(isinstance(x, Name) for x in names)
@@ -125,9 +129,10 @@ def noted_names(model: object, note: str = "features") -> Sequence[Name] | None:
 
 
 def by_name(table: Any, wanted: Sequence[Name] | None, name: str = "X") -> Any:
-    """Select the `wanted` columns of a data frame, or entries of one of its rows, in that order.
+    """Return the `wanted` columns of a data frame, or entries of one of its rows, in that order.
 
-    A table that has no names is returned unchanged.
+    If the table has no names, or none are wanted, it is returned unchanged. A missing or repeated
+    name is a ValueError.
     """
     if not wanted:
         return table
@@ -162,7 +167,7 @@ def _is_row(series: Any, column: Name) -> bool:
 
 
 def some(items: Sequence[object]) -> str:
-    """Format the first ten items for an error message."""
+    """Return the first ten items as comma-separated text, with "…" if there are more."""
     shown = ", ".join(map(repr, items[:10]))
     return shown if len(items) <= 10 else f"{shown}, …"
 
@@ -284,9 +289,10 @@ def label_array(classes: Sequence[Any]) -> np.ndarray:
 
 
 def choose_classes(labels: Sequence[Any], outputs: int) -> tuple[Any, ...]:
-    """Return the class of each output, given the sorted labels that occur in y.
+    """Return a tuple of the model's classes, given the sorted labels that occur in y.
 
-    Labels that are all valid indices keep their own outputs, even if some indices are absent.
+    Labels that are all valid indices give every index, even those absent from y. For one output,
+    labels within (0, 1) or (−1, 1) give that pair. Other labels are returned as they are.
     """
     kind = type(labels[0])
     if kind in (int, float) or (kind is bool and outputs <= 2):

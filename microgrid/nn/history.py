@@ -49,7 +49,7 @@ class History:
         return {name: getattr(self, name) for name in CURVES if getattr(self, name)}
 
     def latest(self) -> list[str]:
-        """Return the last entry of each curve as text, such as "loss=0.25"."""
+        """Return a list with each curve's last entry as text, such as "loss=0.25"."""
         return [f"{name}={curve[-1]:.4g}" for name, curve in self.curves.items()]
 
     def __repr__(self) -> str:

@@ -31,7 +31,7 @@ class LabelReading:
         self.is_numeric, self.is_text = kinds == {True}, kinds == {False}
 
     def ambiguity(self) -> str:
-        """Return the error message for a loss that could mean either reading."""
+        """Return the error message for a loss whose target could mean a label or a class index."""
         return (
             "this loss compares or indexes with its target, which could mean the label "
             f"({some(self.classes)}) or the index of its class ({some(range(len(self.classes)))}). "

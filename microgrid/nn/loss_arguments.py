@@ -54,7 +54,7 @@ def _as_entry(x: Any) -> Any:
 
 
 def paired(outputs: Any, target: Any) -> tuple[Any, Any]:
-    """Flatten a matrix of outputs and its targets into two vectors. Leave a vector as it is."""
+    """Return (outputs, target), both flattened if the outputs are a matrix, else unchanged."""
     if getattr(outputs, "ndim", 1) < 2:
         return outputs, target
     if np.shape(target) != outputs.shape:
@@ -65,7 +65,10 @@ def paired(outputs: Any, target: Any) -> tuple[Any, Any]:
 
 
 def as_targets(target: Any, outputs: int) -> list[Any]:
-    """Return a target for each output. A label gives 0 or 1 for one output, and else is one-hot."""
+    """Return a list with a target for each output, from numbers or from a `Label`.
+
+    A Label gives its class index, 0 or 1, for one output, and a one-hot row for several.
+    """
     if isinstance(target, Label):
         index = target.class_index
         target = index if outputs == 1 else one_hot(index, outputs)
@@ -81,7 +84,10 @@ def require(valid: Any, problem: Callable[[], str]) -> None:
 
 
 def as_distribution(given: Any, size: int | None = None) -> list[Any]:
-    """Check that the entries are at least 0 and sum to 1, and return them as a list."""
+    """Check that the entries are at least 0 and sum to 1, and return them as a list.
+
+    Plain numbers are divided by their sum, to remove rounding. Values are kept as they are.
+    """
     p = as_vector(given, size)
     numbers = [x.data if isinstance(x, Value) else x for x in p]
     is_plain = all(not isinstance(x, Value) or x.stands_for_number for x in p)

@@ -260,7 +260,10 @@ def _total(terms: Sequence[Scalar]) -> Scalar:
 
 
 def _scores(loss: str, scores: Scalars, target: object = None) -> list[Any]:
-    """Return the scores as a list, and note the call if `fit` is trying out a user's loss."""
+    """Return the scores as a list of Values and floats.
+
+    While `fit` is trying out a user's loss, also append (loss, scores, target) to `calls`.
+    """
     entries = as_vector(scores)
     if (noted := calls.get()) is not None:
         noted.append((loss, entries.copy(), target))

@@ -46,7 +46,7 @@ class MatrixLayer:
         self._with_ones = np.ones((len(block) + 1, 0), block.dtype)
 
     def forward(self, inputs: np.ndarray, for_backward: bool) -> None:
-        """Compute z and a from the inputs, and with `for_backward` the local gradients too."""
+        """Compute and store `z` and `a`, and with `for_backward` the local gradients too."""
         self.inputs = inputs
         self.a = self.z = self.Wb.dot(inputs)
         if self.f is not None:
@@ -60,7 +60,7 @@ class MatrixLayer:
         return self._with_ones
 
     def backward(self, upstream: np.ndarray) -> None:
-        """Compute δ and the parameters' gradients from ∂L/∂a, which is overwritten with δ."""
+        """Store δ and the parameters' gradients, given ∂L/∂a as `upstream`, which becomes δ."""
         if self.slopes:
             self.grads[:, -1] = np.add.reduce(upstream * self.local_grads[1], axis=1)
         if self.f is not None:

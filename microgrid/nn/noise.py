@@ -58,7 +58,10 @@ class Stream:
         _stream.reset(self._token)
 
     def draw(self, shape: tuple[int, ...]) -> Any:
-        """Return the stream's next random numbers, uniform between 0 and 1, in this shape."""
+        """Return the stream's next random numbers, uniform between 0 and 1, in this shape.
+
+        Under a trace they become new inputs of the program, or stop the trace if there is no key.
+        """
         trace, start = tracer.get(), self.used
         if self.key is None:
             if trace:

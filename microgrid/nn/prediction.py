@@ -59,7 +59,7 @@ def output_activation(model: Any) -> activations.Activation:
 
 
 def samples_for(model: Any, X: Table) -> Samples:
-    """Read X as samples for this model, checking its width and its column names."""
+    """Return X as `Samples` for this model, checking its width and its column names."""
     nin = model.sizes[0] if is_plain_mlp(model) else None
     return Samples(X, nin, noted_names(model))
 
@@ -92,7 +92,11 @@ def _outputs(model: Any, samples: Samples) -> Iterator[np.ndarray]:
 def decide(
     outputs: np.ndarray, classes: Sequence[Any] | None, threshold: float | None
 ) -> np.ndarray:
-    """Turn outputs into class indices: by the threshold if there is one, else by the largest."""
+    """Return class indices for `outputs`, which has a column for each sample.
+
+    With a threshold, each output gives 1 if it is above and else 0. Without one, the result is one
+    row: the index of each sample's largest output.
+    """
     if threshold is not None:
         return (outputs > threshold).astype(int)
     indices: np.ndarray = (outputs[: len(classes)] if classes else outputs).argmax(0, keepdims=True)
@@ -124,7 +128,10 @@ def collapse(model: "MLP") -> tuple[np.ndarray, np.ndarray]:
 
 
 def _by_sample(parts: list[np.ndarray], single: bool) -> np.ndarray:
-    """Join chunks of columns into a row for each sample. One output or sample has no axis."""
+    """Join chunks that have a column for each sample into one array with a row for each.
+
+    The axis of outputs is dropped if there is only one, and that of samples if `single`.
+    """
     columns = np.hstack(parts)
     rows: np.ndarray = columns[0] if len(columns) == 1 else np.ascontiguousarray(columns.T)
     return rows[0] if single else rows

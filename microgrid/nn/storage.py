@@ -68,7 +68,10 @@ def _ties(values: list[Value]) -> list[list[int]]:
 
 
 def _layer_entry(layer: Layer, functions: dict[str, object]) -> dict[str, Any]:
-    """Return a layer's entry in the file. `functions` collects the user's activations by name."""
+    """Return a layer's dict for the file: its activation, weights, biases and any slopes.
+
+    An activation that the user wrote is saved by name, and added to `functions` under that name.
+    """
     activation: object = layer.activation
     if callable(layer.activation):
         name = activations.name_of(layer.activation)
@@ -126,7 +129,7 @@ def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _build(kind: Callable[..., Model], document: dict[str, Any]) -> tuple[Model, dict[int, str]]:
-    """Build a model from a parsed file. Also return the user's activations' names, by layer."""
+    """Build a `kind` from a parsed file. Return it and {layer index: user's activation's name}."""
     entries = document["layers"]
     _require(isinstance(entries, list) and entries, "it has no layers")
     sizes, blocks = [_numbers(entries[0], "weights", 2).shape[1]], []
@@ -167,7 +170,10 @@ def _numbers(entry: dict[str, Any], key: str, ndim: int) -> np.ndarray:
 
 
 def _tie(model: MLP, ties: Any, numbers: np.ndarray) -> None:
-    """Make each pair of tied places in the model hold one and the same Value."""
+    """For each pair [place, first] in `ties`, make the model use one Value at both places.
+
+    Places index the parameters as `slots` lists them. The two must have equal `numbers`.
+    """
     values = slots(model)
     for place, first in sorted(ties):
         valid = place in range(len(values)) and first in range(int(place))

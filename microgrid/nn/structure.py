@@ -125,6 +125,6 @@ def indices_in(values: Sequence[Value], among: Sequence[Value]) -> np.ndarray:
 
 
 def first_places(values: Sequence[Value]) -> np.ndarray:
-    """Return, for each position, the first one that holds the same Value. Only ties differ."""
+    """Return an array that gives, for each of `values`, the index where it first occurs."""
     has_ties = len(set(values)) < len(values)
     return indices_in(values, values) if has_ties else np.arange(len(values))

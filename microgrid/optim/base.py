@@ -85,7 +85,10 @@ class Optimizer:
         return (self.lr,)
 
     def step(self) -> None:
-        """Update each parameter's `data` from its `grad`, by one step of the rule."""
+        """Update each parameter's `data` from its `grad`, by one step of the rule.
+
+        If a parameter would not be finite, change none and raise a `DivergenceError`.
+        """
         self.require_same_values()
         theta = read_data(self.params)
         with np.errstate(all="ignore"):
@@ -116,7 +119,10 @@ class Optimizer:
         self.state = [np.zeros(len(self.params)) for _ in range(self.memory)]
 
     def update(self, theta: np.ndarray, g: np.ndarray, jit: bool = False) -> None:
-        """Apply one step in place to the array `theta`, given its gradient, in `params` order."""
+        """Take one step of the rule on the array `theta`, in place, given its gradient `g`.
+
+        Both are in the order of `params`. With `jit`, a built-in rule runs as native code.
+        """
         self.steps += 1
         arrays, constants = (theta, g, *self.state_as(theta.dtype)), self.constants()
         if not is_built_in_rule(self.rule):  # it may need all of g at once, as for a norm
@@ -189,7 +195,7 @@ def is_built_in_rule(rule: Callable[..., Any]) -> bool:
 
 @functools.cache
 def _in_one_pass(rule: Rule, dtype: np.dtype[Any]) -> Any:
-    """Compile a rule to native code that updates all the parameters in one pass over memory."""
+    """Return a rule compiled to a native loop, which updates all the parameters in one pass."""
     return native.load().Loop(rule.formula, rule.constants, dtype)
 
 

@@ -28,7 +28,7 @@ class AccuracyCounter:
             self._waiting.append((outputs, batch))
 
     def take(self) -> list[float]:
-        """Return the accuracy since the last call as a list of one entry, or none if unknown."""
+        """Return [accuracy] since the last call, or [] if nothing was counted. Reset the count."""
         if not self._waiting:
             return []
         self._check_waiting()

@@ -56,7 +56,7 @@ class BatchLoss:
             )
 
     def _refuse_flat(self, y: np.ndarray, outputs: int, name: str) -> None:
-        """Raise a ValueError if y is a single column, which means it was not usable as labels."""
+        """Raise a ValueError if y is one column, since it holds fractions or too many classes."""
         if y.shape[1] == 1:
             self._require(y % 1 == 0, "class labels", y, name)
             raise ValueError(

@@ -69,7 +69,10 @@ class SampleList:
         return self._samples[index]
 
     def coded(self, index: int) -> Any:
-        """Return a sample with each string as a `Word`, so that different text shares a trace."""
+        """Return a sample with each string as a `Word`, so that different text shares a trace.
+
+        If the first sample has no text, every sample is returned as it is.
+        """
 
         def code(leaf: Any) -> Any:
             if type(leaf) is not str:
@@ -85,7 +88,7 @@ class SampleList:
         return f"validation sample {index - self._size}" if is_given_apart else f"sample {index}"
 
     def flat(self) -> FlatSamples:
-        """Flatten all the samples for the compiler, grouped by their structure."""
+        """Return all the samples as `FlatSamples`: one array of numbers, grouped by structure."""
         members, starts = defaultdict(list), [0]
         numbers: list[float] = []
         others: dict[int, object] = {}
@@ -150,7 +153,7 @@ class Rows:
         return f"row {index} of X" if is_in_x else f"row {index - self._size} of the validation X"
 
     def flat(self) -> FlatSamples:
-        """Flatten all the samples for the compiler. They have a single structure."""
+        """Return the rows and their targets as `FlatSamples`, all of a single structure."""
         table = np.hstack([self.rows[:, :-1], self._targets(slice(None))], dtype=float)
         starts = np.arange(len(table) + 1) * table.shape[1]
         return FlatSamples({None: np.arange(len(table))}, starts, table.ravel(), ())
@@ -160,7 +163,7 @@ Dataset = SampleList | Rows
 
 
 def hold_out(share: object, size: int, draws: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """Split `size` samples at random, and return the training and the validation indices."""
+    """Hold out a random `share` of `size` samples. Return (training, validation) indices."""
     if not (isinstance(share, float | np.floating) and 0 < share < 1):
         raise ValueError(
             f"validation must be held-out data or a share between 0 and 1, not {share!r:.60}"

@@ -129,7 +129,10 @@ def fit(
 
 
 def _loss_of_sample(model: Any, task: Task, l2: float) -> Callable[[Any], Sequence[Any]]:
-    """Return a function that maps a (row, target) pair to its loss, then the model's outputs."""
+    """Return a function from a (row, target) pair to the list [loss, *the model's outputs].
+
+    In training, the loss includes the L2 penalty of strength `l2`.
+    """
     loss: Any = (
         task.loss.of_sample if isinstance(task.loss, UserLoss) else getattr(losses, task.loss.name)
     )

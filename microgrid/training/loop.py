@@ -27,7 +27,11 @@ class Loop:
         self._share_done = 0.0  # of the present epoch
 
     def train(self) -> History:
-        """Run all the epochs, update the parameters' Values, and return the history."""
+        """Train until the epochs or the patience run out, and return the history.
+
+        The parameters' Values are left with the last numbers that worked, or with `patience` the
+        best.
+        """
         run, history = self.run, self.history
         try:
             with progress_bar(run, lambda: self._share_done), np.errstate(all="ignore"):
@@ -53,7 +57,7 @@ class Loop:
         return history
 
     def _epoch(self) -> None:
-        """Train on every training sample once, and add the epoch's loss to the history."""
+        """Train on every sample once, and add the epoch's loss and any accuracy to the history."""
         objective, history = self._objective, self.history
         order, epoch = objective.data.training, history.epochs
         size, start, total = len(order), 0, 0.0
@@ -80,7 +84,10 @@ class Loop:
         return len(batch), loss * len(batch)
 
     def _steps_on_tapes(self, order: np.ndarray, batch_size: int) -> tuple[int, float]:
-        """Take as many steps as the tapes can. Return their number of samples and total loss."""
+        """Take compiled steps on batches from `order`. Return (samples used, their total loss).
+
+        That is (0, 0.0) if there are no tapes, or before the run's first step.
+        """
         if self._limit is None or self._objective.tapes is None:  # the first step sets the limit
             return 0, 0.0
         before = self.optimizer.steps

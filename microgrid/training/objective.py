@@ -88,7 +88,11 @@ class Objective:
     def run_steps(
         self, order: np.ndarray, batch_size: int, limit: float, accepted: np.ndarray
     ) -> tuple[int, float]:
-        """Take whole training steps on the tapes. Return their number of samples and total loss."""
+        """Take training steps on the tapes. Return (samples used, total loss), or (0, 0.0).
+
+        Batches come from the start of `order`. The steps stop before a loss above `limit`, and
+        `accepted` gets the last θ whose loss was within it.
+        """
         steps = self._run.history.steps
         if steps >= self._next_comparison:  # at steps 1, 2, 4, 8 and so on
             self._next_comparison = 2 * steps
@@ -140,7 +144,10 @@ class Objective:
     # Choosing among tapes, matrices and the engine
 
     def _measure(self, batch: np.ndarray, training: bool) -> BatchResult:
-        """Compute a batch on the tapes, using the fallback for samples that they cannot do."""
+        """Return a batch's mean loss, gradient and outputs, computed on the tapes where possible.
+
+        Samples that the tapes cannot do run in matrix form or on the engine.
+        """
         tapes = self.tapes
         if tapes is None:
             return self._without_tapes(batch, training)
@@ -160,7 +167,10 @@ class Objective:
         return BatchResult(float(loss), gradient, outputs)
 
     def _without_tapes(self, batch: np.ndarray, training: bool) -> BatchResult:
-        """Compute a batch in matrix form or on the engine, warning once of any obstacles."""
+        """Return a batch's mean loss, gradient and outputs, from the matrix form or the engine.
+
+        On the engine, warn once of whatever kept the loss from being compiled.
+        """
         measured = self._fallback.measure(batch, self.theta, training)
         if self._run.history.backend != "engine" and np.isfinite(measured.loss):
             self._note_backend("native" if self._matrices and self.compiles_update else None)
@@ -171,7 +181,7 @@ class Objective:
         return measured
 
     def _note_backend(self, backend: Any) -> None:
-        """Record in the history that a back end was used."""
+        """Set the history's `backend`, unless it has a later one of numpy, native and engine."""
         history = self._run.history
         history.backend = max(history.backend, backend, key=_BACKENDS.index)
 

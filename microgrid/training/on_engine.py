@@ -35,7 +35,10 @@ class OnEngine:
         self._constants: set[Value] = set()  # results from outside that no parameter is behind
 
     def measure(self, batch: np.ndarray, theta: np.ndarray, training: bool) -> BatchResult:
-        """Compute a batch at the parameters `theta`, with its gradient if `training`."""
+        """Return a batch's mean loss, its gradient (0 unless `training`) and its outputs.
+
+        `theta` is first written into the parameters, and then takes any change that the loss makes.
+        """
         write_data(self._params, theta)
         total, gradient, outputs = 0.0, np.zeros(len(theta)), list[list[float]]()
         for index, key in zip(batch.tolist(), self._run.noise_keys(batch)[:, np.newaxis]):
@@ -50,7 +53,7 @@ class OnEngine:
         return BatchResult(total / len(batch), gradient / len(batch), np.transpose(outputs))
 
     def _call(self, index: int, outputs: list[list[float]]) -> Recording:
-        """Record the graph of one sample's loss, and append its other outputs to `outputs`."""
+        """Return a `Recording` of one sample's loss, and append its other outputs to `outputs`."""
 
         def run() -> Value:
             loss, *others = self._loss(self._data[index])

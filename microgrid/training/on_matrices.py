@@ -72,7 +72,7 @@ class OnMatrices:
             self.form.theta[:] = read_data(self.form.slots)
 
     def measure(self, batch: np.ndarray, theta: np.ndarray, training: bool) -> BatchResult:
-        """Compute a batch at the parameters `theta`, with its gradient if `training`."""
+        """Return a batch's mean loss, gradient (0 unless `training`) and outputs at `theta`."""
         form, data = self.form, self._data
         if theta is not form.theta:
             form.theta[self._trained] = theta[self._sources]

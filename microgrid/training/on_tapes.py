@@ -89,7 +89,10 @@ class OnTapes:
         self._planned = range(0)  # the counts of steps that `_constants` has a row for
 
     def measure(self, batch: np.ndarray, theta: np.ndarray, training: bool) -> BatchResult | None:
-        """Compute a batch at `theta`. Return None if a check fails or a result is not finite."""
+        """Return a batch's mean loss, gradient and outputs at the parameters `theta`.
+
+        Return None if one of the tapes' checks fails, or a result is not finite.
+        """
         machine, outputs = self._start(theta), []
         size = self._most_rows * machine.lanes
         for start in range(0, len(batch), size):
@@ -108,11 +111,11 @@ class OnTapes:
     def run_steps(
         self, order: np.ndarray, size: int, theta: np.ndarray, limit: float, accepted: np.ndarray
     ) -> tuple[int, float, np.ndarray] | None:
-        """Run as many training steps on the tapes as fit between two checks for Ctrl-C.
+        """Train `theta` in place on batches of `size` from `order`, for a fraction of a second.
 
-        Return the number of samples used, their total loss and their outputs. The run stops
-        before a batch that has no tape, fails a check, or has a loss above `limit`. Before each
-        step, θ is saved in `accepted`.
+        Return (samples used, their total loss, their outputs), or None if the first batch lacks a
+        tape or the optimizer is the user's. The run stops before a batch that lacks a tape, fails a
+        check, or has a loss above `limit`. Before each step, θ is saved in `accepted`.
         """
         optimizer = self._run.optimizer
         order = order[: self._most_rows // -(-size // self._machine.lanes) * size]

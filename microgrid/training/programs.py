@@ -44,10 +44,9 @@ class Case:
         self._own = self.outcomes(example[np.newaxis])
 
     def outcomes(self, table: np.ndarray) -> np.ndarray:
-        """Compute, for each sample in `table`, the numbers that the trace made concrete.
+        """Return, for each row of `table`, the numbers that the loss branched on or read in Python.
 
-        The result has a column for each sample, and holds the numbers' bits so that NaN equals
-        NaN.
+        The result has a column for each sample, and holds the numbers' bits so that NaN equals NaN.
         """
         columns = [*table.T[self.capture.pinned]]
         if self._needed:
@@ -83,7 +82,10 @@ class Programs:
         self._cases: dict[Hashable, list[Case]] = defaultdict(list)  # by structure
 
     def assign(self, data: Dataset, flat: FlatSamples) -> np.ndarray:
-        """Return each sample's index into `found`, or −1, capturing new Programs as needed."""
+        """Return an array of each sample's index into `found`, capturing new Programs as needed.
+
+        A sample gets −1 if a Program for it would pass the limits, or not repay making.
+        """
         places = np.full(len(flat.starts) - 1, -1)
         structures = sorted(flat.members.items(), key=lambda item: -len(item[1]))
         for done, (structure, members) in enumerate(structures, 1):
@@ -109,7 +111,7 @@ class Programs:
         return places
 
     def _new_case(self, sample: Any, numbers: np.ndarray) -> Case:
-        """Capture the loss on one sample, and add its Program to `found`."""
+        """Capture the loss on one sample, add its Program to `found`, and return its `Case`."""
         capture = self.capturer.capture(sample, numbers.tolist(), checks_itself=True)
         require_same_writes([capture, self._latest or capture])
         self._latest, self.written = capture, capture.written
@@ -126,7 +128,10 @@ class Programs:
 
 
 def _with_noise_and_text(loss: SampleLoss, words: Sequence[str], sample: Any) -> Sequence[Any]:
-    """Call the loss on a sample under a trace, with its text and its random numbers traced too."""
+    """Return `loss(sample)`, with each `Word` as text again and a stream of random numbers.
+
+    Under a trace, the text and the random numbers are traced too.
+    """
 
     def as_text(leaf: Any) -> Any:
         if not isinstance(leaf, Word):

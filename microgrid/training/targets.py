@@ -167,7 +167,11 @@ class Task:
         return self.loss.low, 1.0
 
     def _decision(self, y: np.ndarray) -> tuple[tuple[Any, ...] | None, float | None]:
-        """Return the `classes` and the `threshold` by which the trained model will classify."""
+        """Return the `classes` and the `threshold` by which the trained model will classify.
+
+        Classes of () mean regression. A threshold of None means that the largest output decides,
+        and NaN that the rule is unknown.
+        """
         if self.has_labels and self.outputs == 1:
             return self.labels, self.loss.threshold(*self._levels(), self.output)
         if self.has_labels:

@@ -138,7 +138,10 @@ class UserLoss(BatchLoss):
         return lambda index: Label(reading, index)
 
     def _choose_reading(self) -> LabelReading:
-        """Decide by trial whether the loss uses its target as the label or as the class's index."""
+        """Try the loss, and return a `LabelReading` of its target: as a label or a class index.
+
+        Raise a ValueError if it could mean either, and the two differ.
+        """
         indices = range(len(self.classes))
         by_label = LabelReading(self.classes, by_index=False, answers=[])
         by_index = LabelReading(self.classes, by_index=True, answers=[])
@@ -163,7 +166,7 @@ class UserLoss(BatchLoss):
         return LabelReading(self.classes)
 
     def _error(self, targets: Sequence[object]) -> Exception | None:
-        """Try the loss on each target, and return the first error that it raises, or None."""
+        """Try the loss on each target, and return the first `MISUSE` error raised, or None."""
         try:
             for target in targets:
                 self._call(target)
@@ -184,7 +187,10 @@ class UserLoss(BatchLoss):
             return np.full(len(scores), math.nan)
 
     def _call(self, target: object) -> None:
-        """Call the loss once on made-up outputs, and note which built-in losses it calls."""
+        """Call the loss once on made-up outputs, and note which built-in losses it calls.
+
+        Those given the outputs go in `wrapped`, and in `given_target` if they get the target too.
+        """
         outputs = list(map(Value, self.scores.tolist()))
         calls: list[losses.LossCall] = []
         token = losses.calls.set(calls)

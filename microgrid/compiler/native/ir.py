@@ -135,7 +135,10 @@ class Function:
         return register
 
     def call(self, kind: str, width: int, name: str, *operands: Register) -> Register:
-        """Emit a call of the function `name`, declaring it if it is external."""
+        """Emit a call of the function `name`, and return the register that holds its result.
+
+        The result has the type `kind` and this `width`. A name that starts with @ is also declared.
+        """
         if name.startswith("@"):
             types = ", ".join(_type(x.kind, x.width) for x in operands)
             self.declarations.add(f"declare {_type(kind, width)} {name}({types})")
@@ -157,7 +160,10 @@ class Function:
         return whole
 
     def widened(self, x: Any, kind: str, width: int) -> Register:
-        """Broadcast a Python number or a scalar register to a register of this width."""
+        """Return a register of this width that repeats `x`, a Python number or a scalar register.
+
+        A number takes the LLVM type `kind`. A register that has the width is returned as it is.
+        """
         if not isinstance(x, Register):
             text = f"0x{struct.pack('>d', x).hex()}" if kind == "double" else str(int(x))
             return self.vector(kind, [text] * width) if width > 1 else Register(self, kind, 1, text)

@@ -51,7 +51,10 @@ class Place(NamedTuple):
 def _over_records(
     function: Function, work: Callable[[Register, Iterator[Register]], None]
 ) -> Register:
-    """Emit a loop that calls `work(memory, fields)` on each record of a kernel."""
+    """Emit a loop that calls `work(memory, fields)` on each record of a kernel.
+
+    Return the register that points just past the last record.
+    """
     memory, code = function.arguments
 
     def body(_: Register, place: Register) -> list[Register]:

@@ -37,7 +37,7 @@ def multiply_add(a: Register, b: Any, c: Any) -> Register:
 
 
 def _polynomial(x: Register, coefficients: Sequence[Any]) -> Register:
-    """Evaluate a polynomial by Estrin's scheme, whose steps can run in parallel."""
+    """Emit a polynomial in x by Estrin's scheme, lowest coefficient first. Return its register."""
     pairs = [multiply_add(x, b, a) for a, b in zip(coefficients[::2], coefficients[1::2])]
     pairs += coefficients[2 * len(pairs) :]
     return _polynomial(x * x, pairs) if len(pairs) > 1 else pairs[0]
@@ -62,7 +62,7 @@ def _exponential(x: Register) -> tuple[Register, Register]:
 
 
 def exp(x: Register) -> Register:
-    """Compute eˣ on a vector."""
+    """Emit the instructions for eˣ on a vector, and return the result's register."""
     # 2ᵏ may not fit in a float, so near either end it is worked a long way further in.
     is_low, is_zero = x < 0.0, x < -746.0  # as for a masked score; an underflow would be slow
     scale, p = _exponential(is_zero.select(0.0, (x > 710.0).select(710.0, x)))
@@ -87,7 +87,7 @@ def tanh(x: Register) -> Register:
 
 
 def log(x: Register) -> Register:
-    """Compute the natural logarithm of a vector."""
+    """Emit the instructions for the natural logarithm of a vector. Return the result's register."""
     # x = 2ᵏ m with m near 1, and ln m = 2 atanh s.
     is_tiny = x < 2.0**-1000  # a subnormal x has no exponent to read
     bits = is_tiny.select(x * 2.0**64, x).to("i64")
@@ -122,14 +122,14 @@ def cos(x: Register) -> Register:
 
 
 def _from_c(name: str, *operands: Any) -> Register:
-    """Emit a call of the C library's function `name` for each entry of the operands."""
+    """Emit a call of the C function `name` for each entry, and return a vector of the results."""
     function = next(x for x in operands if isinstance(x, Register)).function
     entries = zip(*(x.entries() for x in function.alike(*operands)))
     return function.joined([function.call("double", 1, f"@{name}", *xs) for xs in entries])
 
 
 def _power(x: Any, n: Any) -> Any:
-    """Compute xⁿ, by products and a square root if n is a small constant multiple of ½."""
+    """Emit xⁿ: by products and √ if n is a small constant multiple of ½, else by C's `pow`."""
     if isinstance(n, Register) or not 0 < abs(n) <= 8 or n % 0.5:
         return _from_c("pow", x, n)
     if n < 0:

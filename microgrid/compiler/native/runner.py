@@ -86,7 +86,10 @@ class Runner:
 
 
 def _encoded(instruction: Instruction, width: int, spare: int) -> Calls:
-    """Yield the kernels that execute an instruction, each with its table of records."""
+    """Yield the kernels that execute an instruction, each with its table of records.
+
+    `width` is the number of floats in a vector, and `spare` an address for unwanted results.
+    """
     if isinstance(instruction, Pick):
         yield PickKernel(instruction.adds), np.transpose(instruction[:5])
     elif isinstance(instruction, Product):
@@ -124,7 +127,10 @@ def _runs(instruction: Map, width: int, spare: int) -> Calls:
 
 
 def _records(vectors: np.ndarray, accesses: np.ndarray) -> np.ndarray:
-    """Return a record (length, first addresses) for each run of consecutive vectors."""
+    """Return a table with a row (length, first addresses…) for each run of consecutive vectors.
+
+    `vectors` holds addresses, by operand, vector and entry. `accesses` has each operand's Access.
+    """
     width = vectors.shape[2]
     counts = np.choose(accesses, [1, 1, width, 0])  # of the addresses that an operand needs
     fields = np.vstack([x.T[:count] for x, count in zip(vectors, counts)])
@@ -136,7 +142,7 @@ def _records(vectors: np.ndarray, accesses: np.ndarray) -> np.ndarray:
 
 
 def _tiles(instruction: Product, width: int) -> Calls:
-    """Cut a matrix product into tiles in the cheapest way, and return their kernels and records."""
+    """Cut a matrix product into tiles in the cheapest way. Return (kernel, records) pairs."""
     C, A, B, adds = instruction
     ways = [(*way, is_inner) for way in [(C, A, B), (C.T, B.T, A.T)] for is_inner in (False, True)]
     C, A, B, is_inner = min(ways, key=functools.partial(_cost, width=width))
@@ -157,7 +163,10 @@ def _tiles(instruction: Product, width: int) -> Calls:
 
 
 def _cost(way: Sequence[Any], width: int) -> float:
-    """Estimate how many vector operations one way of computing a matrix product takes."""
+    """Estimate how many vector operations one way of computing a matrix product takes.
+
+    `way` is (C, A, B, is_inner). The cost is infinite if their layout in memory rules it out.
+    """
     C, A, B, is_inner = way
     can = A.has_whole_rows and B.T.has_whole_rows if is_inner else B.has_whole_rows
     each = -(-B.rows // width) * width + 2 * width if is_inner else B.rows + 2

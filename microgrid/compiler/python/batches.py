@@ -19,7 +19,11 @@ OnColumns = Callable[[Sequence[np.ndarray], Sequence[float], np.ndarray], np.nda
 
 
 def with_numpy(routine: Routine) -> OnColumns:
-    """Return a function that runs a routine on columns of points with NumPy, a chunk at a time."""
+    """Return a function that runs a routine on columns of points with NumPy, a chunk at a time.
+
+    It takes (columns, captured numbers, table), fills the table with a row for each result, and
+    returns the indices of the points whose check failed.
+    """
     run = source.as_function(routine, on_arrays=True)
     chunk = min(MOST_ROWS, max(1, MOST_NUMBERS // run.__code__.co_nlocals))
 

@@ -94,7 +94,10 @@ def listing(
 def _inputs(
     parameters: Sequence[tuple[str, Any]], pinned: Collection[int], calls: Mapping[str, Op]
 ) -> tuple[list[str], dict[int, str], list[str]]:
-    """Return the function's parameter names, a name for each input, and the lines that unpack."""
+    """Return the generated function's parameter names, {input: name}, and its unpacking lines.
+
+    `parameters` are (name, example) pairs. Inputs that are `pinned` are left out.
+    """
     heads, names, lines, place = [], {}, [], 0
     safe = _safe_names([name for name, _ in parameters], [*calls, *_HELPERS])
     for head, (_, argument) in zip(safe, parameters):
@@ -111,7 +114,10 @@ def _inputs(
 def _names(
     program: Program, routine: Routine, inputs: Mapping[int, str], prefix: str
 ) -> dict[Any, tuple[str, str]]:
-    """Return a variable name and a comment for each input, step (v1, …) and gradient (dv1, …)."""
+    """Return {term: (variable name, comment)} for inputs, steps (v1, …) and gradients (dv1, …).
+
+    Unused terms get no name, and in very long code only the inputs do.
+    """
     named: dict[Any, tuple[str, str]] = {routine.values[x]: (n, "") for x, n in inputs.items()}
     live = set(ancestry(routine.results)) if len(routine.terms) <= LONGEST_NAMED else set()
     for node, (op, _) in program.steps.items():
@@ -134,7 +140,7 @@ def _names(
 
 
 def _display(tree: trees.Tree, texts: Sequence[str]) -> str:
-    """Write a tree of indices as a Python literal, with `texts[i]` in place of each index i."""
+    """Return a tree of indices as Python source, with `texts[i]` in place of each index i."""
     if isinstance(tree, dict):
         return "{" + ", ".join(f"{k!r}: {_display(x, texts)}" for k, x in tree.items()) + "}"
     if isinstance(tree, list | tuple) or np.ndim(tree):

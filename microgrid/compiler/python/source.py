@@ -33,7 +33,7 @@ def functions(formula: Formula) -> dict[str, Op]:
 def assignments(
     writer: PythonWriter, results: Sequence[Number], named: Mapping[Term, tuple[str, str]]
 ) -> tuple[list[tuple[Term, str]], list[str]]:
-    """Return the assignments that compute `results`, and an expression for each result.
+    """Return the lines that compute `results`, as (term, line), and each result's expression.
 
     A term that is used once is written inline, unless `named` gives it a name and a comment.
     """

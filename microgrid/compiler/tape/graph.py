@@ -73,7 +73,10 @@ class Graph:
             self._add(*self._rewritten(*step), node)
 
     def _rewritten(self, op: Op, operands: Sequence[int]) -> tuple[Op, Sequence[int]]:
-        """Rewrite a step with ops that a tape runs quickly, adding any steps that it needs."""
+        """Return a step as (op, operands) that a tape runs quickly, adding any steps it needs.
+
+        Common powers, dots with a bias and logsumexp are rewritten. Other steps are unchanged.
+        """
         if op is ops.power and self.constants.get(operands[1]) in _USUAL_EXPONENTS:
             return _power(self.constants[operands[1]]), operands[:1]
         if op is ops.dot and len(operands) == 1:
@@ -127,7 +130,7 @@ class Graph:
         return self._in_pairs(ops.add, parts) if len(parts) > 1 else self._alone(*parts)
 
     def _alone(self, node: int) -> Step:
-        """Return the step for a sum that has `node` as its only term."""
+        """Return the Step that sums `node` alone: its own if it is a new dot, else an identity."""
         step = self.steps.get(node)
         is_new_dot = step and step.op is ops.dot and node not in self._program.steps
         return step if step and is_new_dot else Step(ops.identity, (node,))
@@ -136,7 +139,10 @@ class Graph:
         return self._add(ops.dot, [*chain(*zip(*pairs)), self.zero])
 
     def _in_pairs(self, op: Op, terms: Sequence[int]) -> Step:
-        """Combine `terms` with `op` as a balanced tree, so that each level can run as a vector."""
+        """Add steps that combine `terms` with `op` as a balanced tree. Return the top Step.
+
+        That last step is left for the caller to add.
+        """
         while len(terms) > 2:
             half = len(terms) // 2
             joined = [self._add(op, pair) for pair in zip(terms[:half], terms[half:])]

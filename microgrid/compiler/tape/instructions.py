@@ -159,7 +159,7 @@ def backward_formula(block: Block, active: tuple[int, ...]) -> Formula:
 
 @functools.lru_cache(maxsize=64)
 def formula_of(function: Callable[..., Sequence[Number]], count: int) -> Formula:
-    """Trace a function of `count` numbers into a Formula. It returns a check, then its results."""
+    """Return the Formula of `function`, which takes `count` numbers and gives (check, *results)."""
     builder = Builder()
     reads = [builder.unknown() for _ in range(count)]
     with following(builder):
@@ -186,7 +186,10 @@ def starting_from_zero(instructions: Sequence[Instruction], sums: range) -> list
         is_new[addresses] = False
 
     def sets(addresses: np.ndarray, is_alone: bool = True) -> bool:
-        """Return whether a write to these addresses is the first, and so may overwrite them."""
+        """Mark these addresses as written, and return whether the write may overwrite them.
+
+        It may if it is the first use of them all, and `is_alone` says that no other write competes.
+        """
         if can_set := is_alone and bool(is_new[addresses].all()):
             is_new[addresses] = False
         use(addresses)

@@ -103,7 +103,10 @@ class Layout:
         return start
 
     def copied(self, addresses: np.ndarray, is_active: bool) -> int:
-        """Emit a copy of the numbers at `addresses` to consecutive ones, and return the first."""
+        """Emit a copy of the numbers at `addresses` to consecutive ones. Return the first address.
+
+        An equal earlier copy is reused. With `is_active`, gradients flow back through the copy.
+        """
         key = addresses.tobytes(), is_active
         if key not in self._copies:
             self._copies[key] = start = self._reserve(addresses.size)
@@ -152,7 +155,10 @@ class Layout:
         adds: bool = False,
         in_order: bool = False,
     ) -> None:
-        """Emit both passes of a Block on each column of `reads`."""
+        """Emit a Block's forward pass on each column of addresses in `reads`, into `writes`.
+
+        Also emit its backward pass if any inputs are `active`, which means that they get gradients.
+        """
 
         def back(half: int) -> Map:
             order = slice(None, None, -1 if in_order else 1)

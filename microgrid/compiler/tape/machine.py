@@ -160,12 +160,12 @@ def _update(rule: Rule, arrays: np.ndarray, half: int, total: int, row: range) -
 
 
 def _is_finite(gradient: Any) -> Sequence[Any]:
-    """Return a formula's outputs that only check that a gradient is finite."""
+    """Return [gradient]: as a formula's check, with no results, it fails unless finite."""
     return [gradient]
 
 
 def _is_within(total: Any, limit: Any) -> Sequence[Any]:
-    """Check that the total loss is within the limit. Return the check, the total and a new 0."""
+    """Return (check, total, 0), where the check is NaN unless |total| ≤ `limit`."""
     return where(abs(total) <= limit, total, math.nan), total, 0.0
 
 

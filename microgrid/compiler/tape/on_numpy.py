@@ -118,7 +118,10 @@ def _function(formula: Formula) -> Callable[..., Sequence[Any]]:
 
 
 def _index(addresses: np.ndarray, may_broadcast: bool) -> Any:
-    """Return the quickest NumPy index for these addresses: a slice if they are evenly spaced."""
+    """Return an index for these addresses: a slice if they rise evenly, or else an array.
+
+    With `may_broadcast`, one repeated address gives a slice of one entry.
+    """
     first, steps = int(addresses[0]), np.diff(addresses)
     step = int(steps[0]) if len(steps) else 1
     if (steps != step).any() or step < 0 or (step == 0 and not may_broadcast):
