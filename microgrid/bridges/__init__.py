@@ -12,5 +12,8 @@ BRIDGES: list[Callable[[Any], Translation | None]] = [translate_tensor, from_lea
 
 
 def translate(outputs: Any) -> Translation:
-    """What a view was given, as Values. What no bridge knows is left as it is."""
+    """Return a `Translation` of a PyTorch tensor's or a learner's graph into Values.
+
+    Outputs of any other kind are wrapped in the `Translation` unchanged.
+    """
     return next(filter(None, (bridge(outputs) for bridge in BRIDGES)), Translation(outputs))

@@ -73,7 +73,7 @@ class ClosedForms:
         return [self._values[x] if isinstance(x, Value) else constant(x) for x in operands]
 
     def _forward(self, node: Value, is_named: bool) -> None:
-        """Work out a node's expression. A node that is named, or too long, becomes a symbol."""
+        """Store a node's SymPy expression. One that is named, or too long, gets a symbol."""
         defined = self.graph.definition(node)
         operands = self._operands(node)
         terms = [self._written[x] if isinstance(x, Value) else Term(x) for x in defined.operands]
@@ -166,7 +166,10 @@ class ClosedForms:
 def closed_forms(
     root: Value, names: Names, named: Collection[Value], wanted: Collection[Value]
 ) -> ClosedForms:
-    """Find the `ClosedForms` of a graph, and refuse one that is too large for SymPy."""
+    """Return formulas for the gradients of `root` by the `wanted` nodes, as `ClosedForms`.
+
+    Nodes in `named` appear as symbols. Raise ValueError if the graph is too large for SymPy.
+    """
     graph = Graph(root, open_gates=True)
     if graph.size > MOST_NODES:
         raise ValueError(
@@ -206,7 +209,7 @@ def _again(node: Value, operands: list[Value | float]) -> Value:
 
 
 def _random_number(draw: random.Random, kind: int, present: float) -> float:
-    """Draw a number of one of four kinds: signed, a probability, whole, or near `present`."""
+    """Draw a number by `kind`: 0 in [−2, 2], 1 in [0, 1), 2 an integer, 3 near `present`."""
     near = present * draw.uniform(0.9, 1.1)
     return [draw.uniform(-2, 2), draw.random(), draw.randint(-1, 2), near][kind]
 

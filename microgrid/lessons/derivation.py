@@ -76,7 +76,7 @@ class Stage:
         return lines
 
     def with_delta(self, lines: Sequence[Line], shown: Callable[[Line], Line] = list) -> list[Line]:
-        """Add the definition of the box's δ to the `lines` that work out its gradient.
+        """Return `lines`, which work out the box's gradient, with its δ defined if it has one.
 
         If δ is that very gradient, it joins the last line. Otherwise it gets a line of its own,
         which passes through `shown`.
@@ -211,7 +211,10 @@ class Derivation:
         return use
 
     def _partial(self, output: Quantity, x: Value, which: str = "") -> Partial:
-        """Name the local gradient ∂output/∂x, marked if it could pass for x's whole gradient."""
+        """Return the name ∂output/∂x for a local gradient, with `which`, such as "use 2", as a tag.
+
+        The default tag is "direct" where the name could pass for x's whole gradient.
+        """
         is_namesake = x is self.graph.source or (output.is_root and self.graph.uses[x] > 1)
         return Partial(output.name, self.number(x).name, which or "direct" * is_namesake)
 
@@ -296,9 +299,10 @@ class Derivation:
                 (use.rule,), use.origin = use.edge.rules.values(), ""
 
     def _uses_of_arrays(self, stage: Stage, singly: Sequence[Use]) -> Iterator[Use]:
-        """Yield a use for each array that a stage takes.
+        """Yield a `Use` for each input array of a stage, with the gradient sent back to it.
 
-        `singly` are its uses of single entries.
+        `singly` are the stage's uses of single numbers; each array's use lists those of its
+        entries.
         """
         target = stage.quantities[0] if len(stage.quantities) == 1 else None
         for edge in stage.edges:
@@ -310,9 +314,9 @@ class Derivation:
                 yield use
 
     def _by_jacobians(self, use: Use, stage: Stage) -> list[Use]:
-        """Replace a use that has no rule by one use for each output, with an explicit Jacobian.
+        """Split a use that has no rule into a list of uses, one an output, each with its Jacobian.
 
-        Return an empty list unless the input and the outputs are numbers or short vectors.
+        Return [] if it has a rule, or unless the input and outputs are numbers or short vectors.
         """
         x, outputs = use.source, stage.quantities
         sizes = [np.size(y.value.number) for y in outputs]
@@ -336,7 +340,10 @@ class Derivation:
 
 
 def _name_softmax_jacobian(use: Use) -> None:
-    """Give softmax's Jacobian, diag(p) − ppᵀ, a line of its own if the rule uses it."""
+    """If `use` is of a softmax's input, set its local gradient to the Jacobian diag(p) − ppᵀ.
+
+    The Jacobian then gets a line of its own. Any other use is left unchanged.
+    """
     y, rule = use.target, use.rule
     if y is None or y.definition is None or rule is None or rule.op is not array_ops.matmul:
         return
@@ -358,7 +365,7 @@ def _most_digits_typed(scene: Scene) -> int:
 
 
 def _marks(z: str, place: str) -> str:
-    """Return the index for a neuron's δ: the ₄ of the user's z₄, or else the neuron's `place`."""
+    """Return the index for a neuron's δ: the ₄ if its name `z` is like z₄, or else `place`."""
     return z[1:] if re.fullmatch(r"z[₀-₉⁰¹²³⁴-⁹⁽⁾,]+", z) else place
 
 

@@ -72,9 +72,10 @@ class ForwardSolution:
         return passages
 
     def _pass(self, tangents: Tangents) -> Iterator[Passage]:
-        """Write one pass.
+        """Yield the working of one forward-mode pass.
 
-        Single ops get a table of values beside tangents, and other boxes get lines.
+        At the level of ops it is a table of values beside tangents, and otherwise a list of
+        equations.
         """
         derivation = tangents.derivation
         pairs = [
@@ -99,7 +100,10 @@ class ForwardSolution:
         yield Equations(lines)
 
     def _or_blank(self, line: Line) -> Line:
-        """Blank a worksheet's line, unless it gives the seed or a formula-less local gradient."""
+        """Return the line, with its answer blanked if this is a worksheet.
+
+        Lines that give a starting tangent, or a local gradient with no formula, stay filled in.
+        """
         left = line[0].left if isinstance(line[0], Equation) else None
         is_local = left is not None and left.quantity == "local"
         is_told = is_local or any(x in (SEED, OUTSIDE) for x in line if isinstance(x, str))

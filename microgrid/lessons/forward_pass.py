@@ -61,7 +61,7 @@ def _row(x: Quantity, operation: str, digits: int) -> list[Line]:
 
 
 def stating(givens: Sequence[Maths], opening: str = "Given ") -> Iterator[Passage]:
-    """Yield one sentence that lists these equations, or nothing if there are none."""
+    """Yield a paragraph that lists `givens` after `opening`, or nothing if it is empty."""
     if givens:
         listed = [part for maths in givens for part in (", ", maths)]
         yield Paragraph([opening, *listed[1:], "."])

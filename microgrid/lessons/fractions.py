@@ -14,7 +14,7 @@ from microgrid.symbolic.writer import fraction_key
 def exact_fractions(
     graph: Graph, lr: float | None, sources: Sequence[Value]
 ) -> dict[str, Fraction]:
-    """Return the numbers of a solution that a writer may print as fractions.
+    """Return the solution's numbers that are exactly simple fractions, keyed by `fraction_key`.
 
     A fraction is left out if an inexact number of the solution has the same digits. `sources` are
     the inputs that forward-mode passes start from.

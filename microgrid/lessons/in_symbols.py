@@ -104,7 +104,10 @@ def _defined(stage: Stage) -> Iterator[Line]:
 
 
 def _among_scalars(solution: ReverseSolution, stages: Sequence[Stage]) -> dict[object, Term]:
-    """Find the closed forms that mention no entry of an array, such as ∂L/∂z after z = w·x."""
+    """Return {node: its gradient's formula} for the scalar steps of a problem with arrays.
+
+    Only formulas that mention no entry of an array are kept, such as ∂L/∂z after z = w·x.
+    """
     derivation, root = solution.derivation, solution.derivation.graph.root
     scalars = [x for stage in derivation.stages if stage.holds_numbers for x in stage.quantities]
     wanted = [y for x in stages if x.holds_numbers for y in x.box.outputs if y is not root]

@@ -57,7 +57,7 @@ class LayerDerivation:
         return self.derivation.array(tensor, self.names.unique(letter + self.mark))
 
     def _parameter(self, letter: str, tensor: Tensor) -> Quantity:
-        """Return the quantity for a layer's W, b or γ, which all uses of the layer share."""
+        """Return the quantity for a layer's W, b or γ, creating it under `letter` on first use."""
         parameters = self.derivation.parameters
         known = next((x for x in parameters if _holds(x, tensor)), None)
         if known is None:

@@ -17,17 +17,17 @@ from microgrid.symbolic.tidy import LONGEST_FORMULA, Tidy, TooLongError, written
 
 
 def definition(node: Value, term_of: Callable[[Value], Term]) -> Term:
-    """Write a node as its op on the terms for its inputs, with the numbers of its forward pass."""
+    """Return a node's formula: its op on `term_of(x)` for each input x, with its numbers."""
     assert node.op is not None
     terms = [term_of(x) if isinstance(x, Value) else Term(x) for x in node.operands]
     return applied(node.op, terms, node.operand_data, node.output)
 
 
 def applied(op: Op, terms: Sequence[Term], numbers: Sequence[float], output: float) -> Term:
-    """Build the term for an op as it ran on these `numbers`.
+    """Build the term op(*terms), for an op that ran on `numbers` and gave `output`.
 
-    If a leaf was updated between two uses, its name stands for another number, so the operand is
-    written as a number.
+    A term that no longer equals its number, such as a leaf updated between two uses, is replaced by
+    the plain number.
     """
     operands = [
         term if term.number == number or math.isnan(number) else Term(number)
@@ -71,9 +71,10 @@ def tidied(formula: Term) -> Term:
 def formulas_across(
     graph: Graph, members: Sequence[Value], term_of: Callable[[Value], Term]
 ) -> tuple[Term | None, dict[Value, Term]]:
-    """Return one formula for several ops, and that formula's derivative by each input.
+    """Return a formula for the last of `members`, and a dict of its derivative by each input.
 
-    A formula that would be too long is None, and derivatives that would be too long are left out.
+    `term_of` gives the term for each input node. A formula that would be too long is None, and the
+    dict is empty if the derivatives are too long or an op has no formula for them.
     """
     if len(members) > LONGEST_FORMULA:
         return None, {}

@@ -115,7 +115,7 @@ class _Narrator:
         return Visit("backward", stage, title, moves)
 
     def _gathered(self, x: Quantity) -> Line:
-        """State a quantity's complete gradient, as the backward pass arrives at it."""
+        """Return a line with x's complete gradient and its origin, such as a sum of paths."""
         if x.is_root:
             so = ", so each input gets just its local gradient" if x.inputs else ""
             return [worked(x.grad), f" starts the backward pass{so}."]

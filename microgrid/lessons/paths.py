@@ -20,7 +20,10 @@ LONGEST_PATH = 12
 def check_by_paths(
     derivation: Derivation, wrt: Sequence[Quantity], digits: int
 ) -> Iterator[Passage]:
-    """Write a table of each input's paths to the output, if they are all few and short."""
+    """Yield a table that checks each gradient in `wrt` as a sum of products along its paths.
+
+    Yield nothing if the paths are too many or too long, or the check would be trivial.
+    """
     paths = _paths(derivation)
     if all(x in paths for x in wrt) and any(len(paths[x][0]) > 1 for x in wrt):
         check = "As a check, multiply the local gradients along each path, and add the paths."
@@ -44,7 +47,10 @@ def _path_rows(
 
 
 def _paths(derivation: Derivation) -> dict[Quantity, list[list[Use]]]:
-    """Return the paths to the root from each scalar quantity that has only a few short ones."""
+    """Map each scalar quantity to its paths to the output, each a list of uses.
+
+    Quantities with too many paths, or too long a one, are left out.
+    """
     paths: dict[Quantity, list[list[Use]]] = {}
     for x in (x for stage in reversed(derivation.stages) for x in stage.quantities if not x.shape):
         if all(use.target in paths and not use.stopped for use in x.uses):

@@ -69,7 +69,7 @@ class Quantity:
 
     @cached_property
     def other_uses(self) -> Term | None:
-        """The part of the gradient that comes from uses that the scene does not show."""
+        """The part of the gradient from uses that the scene does not show, or else None."""
         if not self.uses:
             return None
         with np.errstate(all="ignore"):
@@ -89,7 +89,10 @@ class Quantity:
         return [worked(self.value, self.definition), self.remark]
 
     def by_chain_rule(self) -> Iterator[tuple[Line, bool]]:
-        """Yield the lines that work out the gradient, each with whether a learner could do it."""
+        """Yield (line, can_be_asked) for each line that works out the gradient from its uses.
+
+        The flag is False for a line that only states a number, because its use has no rule.
+        """
         uses, rest = self.uses_in_order, [] if self.other_uses is None else [self.other_uses]
         if len(uses) == 1 and not rest and not uses[0].has_rule:
             yield [worked(self.grad), *uses[0].inside], False
@@ -166,7 +169,11 @@ class Use:
         return self.product_by(self.local)
 
     def product_by(self, local: Term | None) -> Term:
-        """Write the flow as a formula, with `local` standing for the local gradient."""
+        """Return the gradient that this use sends back as a formula: upstream gradient × `local`.
+
+        A factor of 1 is dropped. An array's own `rule` comes first, and with neither it is a
+        number.
+        """
         if self.rule is not None:
             return self.rule
         if self.target is None or local is None or self.stopped:
@@ -178,7 +185,10 @@ class Use:
         return written(ops.mul, self.target.grad, local)
 
     def local_lines(self) -> list[Line]:
-        """Write the local gradient as a formula and with numbers, and why that applies."""
+        """Return a line that works out the local gradient, or says where its number comes from.
+
+        The list is empty if the local gradient gets no line of its own.
+        """
         if self.local is None or not self.origin:
             return []
         if self.formula is None:

@@ -144,7 +144,10 @@ class ReverseSolution:
                 yield Equation(box.formula.delta.symbol, Term(name=by_z))
 
     def _output_deltas(self) -> Iterator[Line]:
-        """Yield each output neuron's δ as one formula, such as the textbook's ŷ(1 − ŷ)(ŷ − y)."""
+        """Yield each output neuron's δ as one formula, such as the textbook's ŷ(1 − ŷ)(ŷ − y).
+
+        Yield nothing unless the loss is made of single ops that have formulas.
+        """
         derivation, stages = self.derivation, self.derivation.stages
         outputs = [
             s

@@ -73,9 +73,10 @@ class Tangents:
         yield [worked(x.grad, formula), *since({Writer().maths(r): r for r in reasons}.values())]
 
     def _counts(self, use: Use) -> bool:
-        """Check whether a use appears in a tangent's sum.
+        """Check whether a use is written as a term in the sum for a tangent.
 
-        Zero tangents appear only among single ops.
+        A use that the pass does not reach is written only at the level of ops, and a stopped 0 × ∞
+        never.
         """
         x = use.source
         if use.local is not None and not x.shape:

@@ -44,7 +44,10 @@ class Equation:
         return left + writer.sign(f" {self.sign} ") + self._right(writer, left)
 
     def _right(self, writer: Writer, left: str) -> str:
-        """Write what follows the first sign, given the text of the left side."""
+        """Write an equation's right side: formula = numbers = result, or a blank to fill in.
+
+        A step is left out if it repeats the next one or `left`, the text of the left side.
+        """
         if self.result is None:
             return writer.blank() if self.formula is None else writer.piece(self.formula).text
         if self.formula is None:
@@ -92,12 +95,18 @@ def given(number: Any, name: str) -> Term:
 
 
 def worked(left: Term, formula: Term | None = None) -> Equation:
-    """Build the equation that takes a quantity through its formula to its number."""
+    """Build the equation "name = formula = numbers = result" for the quantity `left`.
+
+    With no formula it is just "name = result".
+    """
     return Equation(left, formula, left)
 
 
 def blanked(line: Line) -> Line:
-    """Keep only the left side of a line's equation, and leave a blank for a learner to fill in."""
+    """Return the line as just its equation's left side, with a blank for a learner to fill in.
+
+    A line that does not start with an equation is returned unchanged.
+    """
     first = line[0]
     return [Equation(first.left, sign=first.sign)] if isinstance(first, Equation) else line
 

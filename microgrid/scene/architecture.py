@@ -56,7 +56,10 @@ def build_architecture(
 
 
 def _forget_the_pass(scene: Scene, stored: bool) -> None:
-    """Remove every number and flag that depends on the input, and keep the parameters."""
+    """Remove from the scene every number and flag that depends on the input.
+
+    The parameters stay, and with `stored` so do their gradients.
+    """
 
     def lasts(number: Number) -> bool:
         return number.kind == "parameter" or (stored and number.of_parameter)

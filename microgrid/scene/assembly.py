@@ -77,7 +77,10 @@ class Assembly:
         add_number(box, "grad", "grad", [self.graph.grads[node] for node in box.outputs])
 
     def parameter(self, x: Value | float, name: str = "") -> Parameter:
-        """Describe a weight or a bias for the scene. `name` is used only if x is a plain number."""
+        """Return a `Parameter` with the name, value and gradient of the weight or bias x.
+
+        A plain number has no gradient, and is called `name`.
+        """
         if not isinstance(x, Value):
             return Parameter(name, False, None, float(x), None, shared=False)
         graph, named = self.graph, bool(self.names.labels[x]) and not self.names.goes_by_place(x)

@@ -94,9 +94,10 @@ class Catalogue:
         return Tensor.of_operands(label, entries, shape, self._graph.values)
 
     def of_outputs(self, item: Item, outputs: Sequence[Value]) -> list[Tensor]:
-        """Return the tensors that an item outputs.
+        """Return the tensors that an item's `outputs` belong to.
 
-        An array that it made is whole, even if unused.
+        An array that the item made is returned whole, unused entries too; of any other, just the
+        part.
         """
         members = set(item.members if isinstance(item, Part) else ())
         wholes = [(tensor, tensor.whole or tensor) for tensor in self.split(outputs)]
@@ -107,7 +108,10 @@ class Catalogue:
         return self.tensor_of.get(node, node if node in self._labels.scalars else None)
 
     def split(self, nodes: Iterable[Value]) -> list[Tensor]:
-        """Group nodes into parts of known tensors, named numbers, and one vector of the rest."""
+        """Group nodes into a list of tensors, by the known array that each belongs to.
+
+        A named number is a tensor by itself, and all the remaining nodes make one more.
+        """
         known = grouped(nodes, self.owner_of)
         rest = known.pop(None, [])
         tensors = [

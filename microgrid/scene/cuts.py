@@ -69,9 +69,9 @@ def _is_in_order(inputs: Inputs) -> bool:
 
 
 def merged(inputs: Inputs, merges: Iterable[Merge]) -> Inputs:
-    """Merge groups of items, and return each new item's inputs.
+    """Merge groups of items, and return a dict of each new item's inputs.
 
-    `merges` is in topological order.
+    `merges` has (new item, the old items it replaces), in topological order.
     """
     owner: dict[Item, Item] = {}
     graph = {}
@@ -150,7 +150,10 @@ def by_layers(network: Network, neurons: Cut) -> Cut:
 
 
 def _split_off_loss(neurons: Cut) -> tuple[list[Item], list[Merge]]:
-    """Split a cut into the neurons with their ancestors, and the loss, folded unless short."""
+    """Split a cut into (the neurons and the items that feed them, the loss after them).
+
+    The loss is a list of merges: one fold of all its items, or each by itself if they are few.
+    """
     feeding: set[Item] = set()
     for item, inputs in reversed(list(neurons.inputs.items())):
         if item in feeding or unit_of(item):

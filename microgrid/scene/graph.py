@@ -146,7 +146,7 @@ class Graph:
         return _without_rounding_noise(self.order[::-1], uses.__getitem__, source)
 
     def across(self, members: Sequence[Value]) -> dict[Value, float]:
-        """Return ∂(last member)/∂x for each x, by paths through the members alone."""
+        """Return {x: ∂(last member)/∂x} for members and their inputs, through members only."""
         return backpropagate(members, self.edges)
 
     @cached_property
@@ -169,7 +169,10 @@ class Graph:
 
     @cached_property
     def faults(self) -> dict[Value, Fault]:
-        """The nodes at which a number that is not finite first appears."""
+        """The nodes at which a NaN or ±∞ first appears, each with the kind of fault.
+
+        Values are searched first. Gradients or tangents are searched only if the values have none.
+        """
         values, grads = self.values, self.grads
         if not all(map(isfinite, values.values())):
             firsts = self._first_not_finite(values)
@@ -200,7 +203,11 @@ class Graph:
         return not self.reached.keys().isdisjoint(nodes)
 
     def _open_gates(self) -> None:
-        """Make each gate's node replace the result inside it, or else copy that result."""
+        """Connect each gate's node to the ops inside the gate, in place.
+
+        The node takes over the inner result's op if nothing else uses that result, or else copies
+        it.
+        """
         insides = {node: x for node in self.order if (x := _inside(node)) is not None}
         self.inputs |= {node: (inside,) for node, inside in insides.items()}
         uses = Counter(chain(self.outputs, *self.inputs.values()))
@@ -257,7 +264,7 @@ def shares_through(
 def _without_rounding_noise(
     order: Sequence[Value], edges: Edges, seed: Value
 ) -> dict[Value, float]:
-    """Backpropagate from `seed`, so that terms that cancel give 0 and not 3e−17."""
+    """Return gradients by backpropagation from `seed`, with 0, not 3e−17, where terms cancel."""
     grads = backpropagate(order, edges, {seed: 1.0})
     if min(filter(None, map(abs, grads.values()))) > _SUSPECT:
         return grads

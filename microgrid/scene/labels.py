@@ -75,7 +75,7 @@ class Labels:
         return {x for block in blocks for x in block.lineage() if x.kind == "line"}
 
     def of_constant(self, numbers: np.ndarray, lines: Container[Block]) -> str:
-        """Return the variable from which one of these lines read these plain numbers, or ""."""
+        """Return the user's name for these plain numbers, from a label or one of `lines`, or ""."""
         names = self._constants.get((numbers.shape, *numbers.ravel().tolist()), {})
         return next((name for line, name in names.items() if line is None or line in lines), "")
 
@@ -115,7 +115,7 @@ class Labels:
         return name in self.namesakes or name in self.indices or name in self.aliases
 
     def _read_alias(self, alias: Alias, line: Block | None = None) -> None:
-        """Note the name of something that makes no nodes: a plain constant, or a view."""
+        """Record the user's name for a plain constant or an array's view, as read on `line`."""
         name, shape, entries, is_plain = alias
         if is_plain:
             key = (shape, *entries) if shape else (name,)  # a number is not known by its size

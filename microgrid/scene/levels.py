@@ -100,7 +100,10 @@ def forward_scene(scene: Scene, source: Value) -> Scene:
 
 
 def _scene_of_nodes(structure: Structure, detail: Detail, worked: bool) -> Scene | None:
-    """Build the scene by ops, neurons or layers. Return None if "auto" should use blocks."""
+    """Return the most detailed scene of ops, neurons or layers that `detail` allows and that fits.
+
+    Return None if `detail` is "auto" and the graph is better shown as blocks.
+    """
     graph = structure.graph
     if detail in ("neurons", "layers") and not structure.network.units:
         raise ValueError(

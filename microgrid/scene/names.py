@@ -68,7 +68,10 @@ class Names:
         self._of_boxes: dict[Item | Tensor, str] = dict(self._names)
 
     def _series(self, letters: str, arrays: Container[str], otherwise: str) -> Iterator[str]:
-        """Yield the free names among v₁, v₂, …, with the first letter that names no array."""
+        """Return an iterator of unused names such as v₁, v₂, ….
+
+        Their stem is the first of `letters` that is not in `arrays`, or else `otherwise`.
+        """
         letter = next((x for x in letters if x not in arrays), otherwise)
         return (name for i in count(1) if (name := letter + subscript(i)) not in self._taken)
 
@@ -112,13 +115,17 @@ class Names:
         return free
 
     def proposed(self, name: str) -> str:
-        """Reserve a conventional name such as p or y, or another if the user has that one."""
+        """Reserve and return a conventional name such as p or y, or another if the user has it."""
         name = _OTHER_TARGETS.get(name, name) if self.labels.uses(name) else name
         made_up = self._made_up_matrices if name[0].isupper() else self._made_up
         return self.unique(next(made_up) if self.labels.uses(name) else name)
 
     def of_plain(self, label: str, numbers: Any, is_users: bool) -> str:
-        """Name an array of plain numbers. The zeros that the user's h starts from are h⁽⁰⁾."""
+        """Return a unique name based on `label` for an array of plain numbers, the same each time.
+
+        `is_users` says that the label is the user's own. The zeros that a loop's h starts from are
+        h⁽⁰⁾.
+        """
         key = label, np.shape(numbers), np.asarray(numbers, float).tobytes()
         if key not in self._plain:
             starts_loop = label in self.labels.namesakes and numbered(label, 0) not in self._taken
@@ -182,7 +189,11 @@ class Names:
         return "w" + layer_mark(unit.layer) + self._below(unit.index, position)
 
     def of_layer(self, box: Box) -> tuple[str, str]:
-        """Return the index for a layer's W and b, and that for the z, a and δ of this use."""
+        """Return two suffixes for a layer's names: for its W and b, and for its z, a and δ.
+
+        Both are the layer's superscript. The second adds ⁽²⁾ and so on if the layer is used
+        repeatedly.
+        """
         if box not in self._layer_uses:
             index = layer_mark(box.units[0].layer or 1)
             return index, index
@@ -308,6 +319,6 @@ def _listed(names: Sequence[str]) -> str:
 
 
 def _uses_of_layers(boxes: list[Box]) -> dict[Box, int]:
-    """Number the boxes of each layer that is applied more than once."""
+    """Return {box: 1, 2, …} for the boxes of each layer that is applied more than once."""
     uses = grouped((box for box in boxes if box.kind == "layer"), lambda box: box.units[0].layer)
     return {box: i for alike in uses.values() if len(alike) > 1 for i, box in enumerate(alike, 1)}

@@ -18,7 +18,7 @@ _SATURATING = {ops.sigmoid, ops.tanh, ops.softplus, ops.elu}
 
 
 def flag_of(op: Op | None, slope: float) -> Flag:
-    """Return "off" or "saturated" if an activation with this slope passes no or little gradient."""
+    """Return "off" for a ReLU with slope 0, "saturated" for a nearly flat activation, or ""."""
     if op is ops.relu and slope == 0:
         return "off"
     return "saturated" if op in _SATURATING and abs(slope) < SATURATED else ""

@@ -108,7 +108,7 @@ class Zoom:
         return replace(self, opened=self.opened.union(items), outer=self.assembly.names)
 
     def with_rules(self, room: Room) -> "Zoom":
-        """Open the boxes of code that hide their rules, as far as there is room.
+        """Return a zoom with boxes of code opened where they hide gradient rules, within `room`.
 
         Of the boxes that a loop repeats, all open if they fit, and otherwise just the middle one.
         """
@@ -126,9 +126,10 @@ class Zoom:
         return zoom
 
     def _hiding_rules(self) -> list[Item]:
-        """Return the boxes of code that lack a rule, or hide names that would shorten one.
+        """Return the closed boxes of code that are worth opening to show their gradient rules.
 
-        A lone call such as `model(x)` counts too.
+        They lack a rule, or have a long one and lines inside, or are a lone call such as
+        `model(x)`.
         """
         code = [x for x in self.closed if _is_code(x)]
         if not code:
@@ -148,9 +149,10 @@ class Zoom:
         ]
 
     def opening(self, name: str, may_zoom: bool) -> "Zoom":
-        """Open the boxes of this name, and any boxes around them.
+        """Return a zoom with the boxes called `name` opened, and any boxes around them.
 
-        Raise LookupError if there are none.
+        With `may_zoom`, a box too large to open in place is shown alone. Raise LookupError if no
+        box has the name.
         """
         wanted, zoom = _normalized(name), self
         while not (found := zoom._called(wanted)):
@@ -166,9 +168,10 @@ class Zoom:
         return zoom._after(found, may_zoom)
 
     def _after(self, items: Sequence[Item], may_zoom: bool) -> "Zoom":
-        """Open these items in place, or if they do not fit and `may_zoom`, show the first alone.
+        """Return a zoom with these items opened in place, or with only the first one's inside.
 
-        A dot is shown alone too, since its products are not among the graph's own nodes.
+        The latter is for items that do not fit, if `may_zoom`, and for a dot product, whose terms
+        are not among the graph's own nodes.
         """
         if all(map(self._dot, items)) and (may_zoom or isinstance(items[0], Value)):
             return self.into(items[0])
@@ -203,9 +206,9 @@ class Zoom:
 
 
 def opened_scene(structure: Structure, names: Sequence[str], on_paper: bool) -> Scene:
-    """Build the scene of blocks with the named boxes opened, or say which name is unknown.
+    """Return the scene of blocks with the boxes in `names` opened; an unknown name is a ValueError.
 
-    Boxes that lie apart cannot each be shown alone, so they open in place whatever the size.
+    Boxes that hide their rules open too where there is room, and there is more `on_paper`.
     """
     failures = []
     top = Zoom(structure)

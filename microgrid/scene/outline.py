@@ -68,7 +68,7 @@ class Outline:
         return self.labels[last], self.graph.definition(last).op
 
     def _with_neurons(self, items: Sequence[Item]) -> list[Item]:
-        """Group the nodes of hand-written neurons and layers into parts, like those of `nn`."""
+        """Return the items with the nodes of hand-written neurons and layers grouped into parts."""
         loose, found = set(items), list[Item]()
         for units in self.network.layer_uses():
             if not units[0].recorded and all(loose.issuperset(unit.members) for unit in units):
@@ -102,7 +102,10 @@ class Outline:
         return Cut("blocks", cut)
 
     def _as_named(self, constant: Part, user: Item) -> Part:
-        """Replace a constant that NumPy derived, such as 1 − y, by the user's own named array."""
+        """Return a constant part under the name that the lines of item `user` have for it, if any.
+
+        One that NumPy derived, such as 1 − y, is replaced by the named array y itself.
+        """
         (tensor,) = constant.tensors
         name, base, _ = self.labels.origin_of(tensor.values, self.labels.lines_of(members_of(user)))
         label = name or tensor.label + "′" * (tensor.label in self.labels.constant_names)
@@ -117,7 +120,10 @@ class Outline:
 
 
 def _unwrapped(items: Sequence[Item]) -> list[Item]:
-    """Replace by their children the parts that would add a level and say nothing."""
+    """Return the items with each mere wrapper replaced by its children.
+
+    Wrappers are `record` blocks, whole networks, and the turns of a loop that has few lines.
+    """
     found: list[Item] = []
     lines = sum(len(x.children) if isinstance(x, Part) and x.kind == "turn" else 1 for x in items)
     skipped = {"record", "network"}
@@ -140,7 +146,7 @@ def _only_calls(part: Part) -> bool:
 
 
 def _shared(constants: dict[Item, list[Part]]) -> dict[Item, list[Part]]:
-    """Make the steps share one part for each set of equal plain arrays."""
+    """Return each step's constants, with equal arrays replaced by one part that the steps share."""
     known: dict[Hashable, Part] = {}
 
     def first(part: Part) -> Part:

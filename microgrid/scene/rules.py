@@ -42,9 +42,10 @@ class ChainRule:
         self._define, self._names = define, names
 
     def back(self, term: Term, upstream: Term | None, name: Term) -> Iterator[tuple[Term, Any]]:
-        """Yield each use of a name in `term`, with its share of the gradient or else None.
+        """Yield (name, share of the gradient) for each use of a name in the formula `term`.
 
-        `name` is how the rules are to write `term` itself.
+        `upstream` is the gradient of `term`, and `name` is how the rules write `term` itself. A
+        share is None where an op on the way has no rule.
         """
         if term.op is None:
             yield term, upstream

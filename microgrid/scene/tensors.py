@@ -148,7 +148,7 @@ class Tensor:
         return np.reshape(found, other.shape) if min(found) >= 0 else None
 
     def around(self, nodes: Iterable[Value]) -> Tensor:
-        """Return the smallest sub-array with these nodes, or the whole if it has no others."""
+        """Return the smallest sub-array with these nodes, or self if it has no other nodes."""
         nodes = set(nodes)
         return self if len(nodes) == len(self.places) > 1 else self.cut_to(nodes)
 

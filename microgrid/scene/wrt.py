@@ -23,7 +23,10 @@ def check_mode(mode: Mode) -> None:
 
 
 def one_pass(scene: Scene, mode: Mode, wrt: Wrt) -> Scene:
-    """Return the scene of one pass: as it is in reverse mode, or with the tangents from `wrt`."""
+    """Return the scene unchanged in reverse mode, or its forward-mode copy for the input `wrt`.
+
+    Raise ValueError if reverse mode is given `wrt`, or forward mode has several inputs.
+    """
     check_mode(mode)
     if mode == "reverse":
         if wrt is not None:
@@ -42,7 +45,10 @@ def one_pass(scene: Scene, mode: Mode, wrt: Wrt) -> Scene:
 
 
 def sources(scene: Scene, wrt: Wrt) -> list[Value]:
-    """Return where forward passes start: at `wrt`, or the parameters, or every input."""
+    """Return the inputs that forward-mode passes start from: those in `wrt`, if it is given.
+
+    The default is the parameters in a scene of neurons or layers, and otherwise every input.
+    """
     if wrt is not None:
         return chosen(scene, wrt)
     leaves = in_order(scene.graph.leaves)

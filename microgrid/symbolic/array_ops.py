@@ -323,7 +323,7 @@ def summed_to(shape: Shape, x: Term) -> Term:
 
 
 def standardized(x: Term, axes: Axes, eps: float) -> Term:
-    """(x − mean)/√(var + ε), along these axes."""
+    """Return the term for (x − mean)/√(var + ε), with the mean and variance along these axes."""
 
     def compute(x: np.ndarray) -> Any:
         return (x - x.mean(axes, keepdims=True)) / ops.sqrt(x.var(axes, keepdims=True) + eps)
@@ -383,9 +383,9 @@ binary_cross_entropy = Reduction(
 
 
 def _sliding(name: str, mode: str, rule: Callable[..., Term]) -> Linear:
-    """Build the op for `np.correlate` or `np.convolve`.
+    """Build the op for `np.correlate` or `np.convolve` in this mode, with `rule` as its adjoint.
 
-    Its name shows a mode that is not the default.
+    The mode is added to the op's name unless it is NumPy's default.
     """
     is_default = mode == ("valid" if name == "correlate" else "full")
     return Linear(
@@ -437,7 +437,7 @@ def added_at(places: np.ndarray, shape: Shape, numbers: Any) -> np.ndarray:
 
 
 def _setting(name: str, pair: Sequence[int], usual: Sequence[int]) -> list[str]:
-    """Write a pair such as a stride as a keyword, in a list that is empty for the `usual` pair."""
+    """Return ["name=value"] for a pair such as a stride, or [] if it equals the `usual` pair."""
     return (
         []
         if tuple(pair) == tuple(usual)
@@ -562,7 +562,10 @@ Reading = Callable[..., Iterator[Term]]  # from the block's `detail` and its ope
 
 
 def _every_reduction(name: str) -> Reading:
-    """Build the reading that tries a reduction with each setting that a block leaves open."""
+    """Return a function that yields the terms that a recorded reduction `name` might be.
+
+    It tries each setting that the block does not record, such as keepdims and ddof.
+    """
 
     def read(axis: Any, x: Term, *_: Term) -> Iterator[Term]:
         rank = len(shape_of(x))
@@ -578,7 +581,10 @@ def _every_reduction(name: str) -> Reading:
 
 
 def _with_bias(detail: Any, x: Term, K: Term, *bias: Term) -> Iterator[Term]:
-    """Read a conv2d block as a convolution, plus its bias if it has one."""
+    """Yield the term for a recorded conv2d: the convolution of x with K, plus any bias.
+
+    `detail` is (stride, padding).
+    """
     maps = convolution(x, K, *detail)
     for b in bias:
         is_one_a_map = len(shape_of(maps)) > 2 and np.size(b.number) > 1
@@ -587,7 +593,7 @@ def _with_bias(detail: Any, x: Term, K: Term, *bias: Term) -> Iterator[Term]:
 
 
 def _rows(*rows: ArrayOp, count: int = 2) -> Reading:
-    """Build the reading that tries each of these ops on a block's first `count` operands."""
+    """Return a function that yields each op in `rows` on a block's first `count` operands."""
     return lambda _, *xs: (row.on(*xs[:count]) for row in rows)
 
 

@@ -29,7 +29,7 @@ class Factors:
     below: list[Term] = field(default_factory=list)
 
     def take(self, x: Term, inverted: bool = False) -> Factors:
-        """Multiply the product by the factors of x, or if `inverted` divide it by them."""
+        """Multiply this product in place by x, or divide it by x if `inverted`, and return self."""
         if x.is_constant and not shape_of(x) and x.number and np.isfinite(x.number):
             if inverted and x.number.is_integer():
                 self.number *= np.sign(x.number)

@@ -121,7 +121,10 @@ def _common_factor(x: Expr) -> Expr:
 
 
 def _with_fewest_minuses(number: Expr, factors: Factors) -> tuple[Expr, Factors]:
-    """Negate some factors to avoid minus signs: (y − a)/(a − 1) becomes (a − y)/(1 − a)."""
+    """Negate some factors to avoid minus signs, and return the new (coefficient, factors).
+
+    For example, (y − a)/(a − 1) becomes (a − y)/(1 − a).
+    """
     sums = {i: x for i, (x, _) in enumerate(factors) if x.is_Add and any(map(_is_negative, x.args))}
     mixed = [i for i, x in sums.items() if not all(map(_is_negative, x.args))]
     turned = {i for i, x in sums.items() if i not in mixed or (len(mixed) > 1 and -1 in x.args)}

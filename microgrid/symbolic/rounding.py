@@ -50,7 +50,8 @@ def with_numbers(term: Term) -> Term:
 def calculation(formula: Term, result: Term, digits: int) -> Calculation:
     """Put the numbers into a formula, with enough digits for the printed result to follow.
 
-    Each number gets `digits` significant digits, and more only where the line needs them.
+    Each number gets `digits` significant digits, and more only where the line needs them. Return
+    the formula of numbers, the result, and whether any choice of digits made the line true.
     """
     numbers, result = with_numbers(formula), with_numbers(result)
     if numbers.op is None and numbers.number == result.number:  # there is nothing to work out
@@ -84,7 +85,10 @@ def calculation(formula: Term, result: Term, digits: int) -> Calculation:
 
 
 def entry_by_entry(formula: Term, result: Term, digits: int) -> Calculation:
-    """Do as `calculation` does for an elementwise op on arrays, choosing each entry's digits."""
+    """Put the numbers into one elementwise op on arrays, and return them as a `Calculation`.
+
+    Each entry gets at least `digits` digits, and enough for its printed result to follow.
+    """
     arrays = (*formula.operands, result)
     needed = [np.broadcast_to(x.digits, result.number.shape).copy() for x in arrays]
     holds = True
@@ -125,7 +129,10 @@ def each_rounded(numbers: Any, digits: int) -> np.ndarray:
 
 
 def slopes_by_hand(op: Op, output: float, operands: Sequence[float]) -> Sequence[float]:
-    """Return an op's local gradients as a reader finds them: σ′ and tanh′ from the output."""
+    """Return an op's local gradients, working out σ′ and tanh′ from `output` as a reader does.
+
+    Every other op uses its own rule.
+    """
     if op is ops.sigmoid:
         return [output * (1 - output)]
     return [1 - output * output] if op is ops.tanh else op.local_grads(output, *operands)
@@ -144,7 +151,7 @@ def _numbers_in(term: Term) -> Iterator[Term]:
 
 
 def _with_digits(term: Term, shown: Mapping[float, int]) -> Term:
-    """Copy a formula of numbers, giving each number the digits that `shown` has for its size."""
+    """Copy a formula of numbers, setting each number's digits to `shown[abs(number)]`."""
     if term.op is None:
         digits = shown.get(abs(term.number), 1)  # NaN is never found
         return Term(term.number, quantity=term.quantity, digits=digits)
@@ -153,7 +160,7 @@ def _with_digits(term: Term, shown: Mapping[float, int]) -> Term:
 
 
 def _worked_out(term: Term, shown: Mapping[float, int]) -> float:
-    """Evaluate a formula of numbers, each rounded to the digits that `shown` has for its size."""
+    """Evaluate a formula of numbers, each first rounded to `shown[abs(number)]` digits."""
     if term.op is None:
         return rounded(term.number, shown.get(abs(term.number), 1))
     if isinstance(term.op, Notation):  # such as tanh′(z), which has no rule to work it by

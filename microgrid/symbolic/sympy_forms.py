@@ -43,7 +43,10 @@ def _divisors(x: Expr) -> set[Expr]:
 
 
 def _variants(x: Expr, definitions: Mapping[Expr, Expr]) -> Iterator[Expr]:
-    """Yield x, then x with names replaced by their definitions, then the other way round."""
+    """Yield x, then x with names replaced by their definitions, then x rewritten to use names.
+
+    For the last, a definition such as f = 1/(1 + exp(−z)) is solved for the call exp(−z).
+    """
     yield x
     named = [name for name in reversed(definitions) if x.has(name)][:MOST_DEFINITIONS]
     opened = x

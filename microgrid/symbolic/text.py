@@ -176,7 +176,7 @@ def superscript(number: int) -> str:
 
 
 def layer_mark(layer: int) -> str:
-    """Write a layer's number as a superscript, as in W². Layer 0 stands alone, and has no mark."""
+    """Write a layer's number as a superscript, as in W². Return "" for 0, which is a lone layer."""
     return superscript(layer) if layer else ""
 
 

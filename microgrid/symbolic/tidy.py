@@ -127,14 +127,17 @@ def written_form(term: Term) -> object:
 
 
 def _because(term: Term, reasons: Iterable[Term]) -> Term:
-    """Attach to a term the comparisons that explain why its branch applies."""
+    """Return the term with `reasons` added: the comparisons that say why its branch applies."""
     # Comparing a with b says all there is to say of b and a.
     distinct = {frozenset(map(written_form, x.operands)): x for x in (*term.reasons, *reasons)}
     return replace(term, reasons=tuple(distinct.values())) if distinct else term
 
 
 def _facts(condition: Term) -> list[Term]:
-    """Return the relations (<, = or >) that hold between the things that a condition compares."""
+    """Return the comparisons that are true of a condition's operands, as terms.
+
+    For x ≤ 0 at x = −1, that is [x < 0]. Comparisons of two constants are left out.
+    """
     if condition.op in (symbols.both, symbols.either):
         return [fact for part in condition.operands for fact in _facts(part)]
     if condition.op not in symbols.CONDITIONS or all(x.is_constant for x in condition.operands):

@@ -141,7 +141,10 @@ def _unwrapped(x: _InRule | float) -> Expr:
 
 @functools.lru_cache(maxsize=256)
 def _rule(op: Op, count: int) -> tuple[list[Expr], list[Expr]]:
-    """Return placeholders for an op's output and operands, and its local gradients in them."""
+    """Return (placeholders, local gradients) in SymPy for an op with `count` operands.
+
+    The placeholders stand for the output and then each operand, and the gradients are in them.
+    """
     placeholders = [sympy.Dummy(real=True) for _ in range(count + 1)]
     partials = list(map(_unwrapped, op.partials(*map(_InRule, placeholders))))
     if op is ops.power:  # its branches only guard against 0⁰ and log 0, so take those of 1¹

@@ -21,7 +21,7 @@ NameOf = Callable[[np.ndarray], str]  # for an array of indices; empty if they a
 
 
 def view(x: Term, places: np.ndarray, start: int, name_of: NameOf) -> Term:
-    """Write the entries of x at these flat indices in the simplest way, such as x[1…3] or xᵀ.
+    """Return the simplest term for x's entries at the flat indices `places`, such as x[1…3] or xᵀ.
 
     Indices are printed counting from `start`, and `name_of` may give a name to a list of them.
     """
@@ -59,7 +59,10 @@ def bounding_box(indices: np.ndarray, shape: tuple[int, ...]) -> tuple[int | sli
 
 
 def _rearranged(x: Term, held: np.ndarray, wanted: np.ndarray) -> Iterator[Term]:
-    """Yield the ways to turn `held` into `wanted` by a permutation, a reshape and a permutation."""
+    """Yield x permuted, reshaped and permuted again, in each way that turns `held` into `wanted`.
+
+    Both are arrays of flat indices: `held` as x has its entries, and `wanted` as they should be.
+    """
     if max(held.ndim, wanted.ndim) > _MOST_PERMUTED:
         if np.array_equal(held.ravel(), wanted.ravel()):
             yield reshaped(x, wanted.shape)
@@ -75,7 +78,7 @@ def _rearranged(x: Term, held: np.ndarray, wanted: np.ndarray) -> Iterator[Term]
 
 
 def _rows(table: np.ndarray, wanted: np.ndarray) -> np.ndarray | None:
-    """Return which of the table's rows `wanted` consists of, or None if not whole rows."""
+    """Return which rows of `table` make up `wanted`, or None if it is not made of whole rows."""
     length = table[0].size
     if wanted.size % length or length == 1:
         return None

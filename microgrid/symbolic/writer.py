@@ -103,7 +103,7 @@ class Writer:
     # The grammar
 
     def piece(self, term: Term) -> Piece:
-        """Write a term, and report its precedence."""
+        """Write a term, and return a `Piece`: its text and the precedence of its outermost op."""
         if isinstance(term.name, Partial):
             return self.partial(term.name)
         if term.name:

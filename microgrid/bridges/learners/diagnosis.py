@@ -105,7 +105,10 @@ class _Diagnosis:
         )
 
     def _run_trials(self) -> None:
-        """They stop at a fault that would spoil every op."""
+        """Run the trials in order and record the failures.
+
+        Stop early at a fault that would spoil every op.
+        """
         if not self._passing(trials.NEW_VALUE, ["A new Value"]):
             return
         if not self.basic:
@@ -133,7 +136,10 @@ class _Diagnosis:
         self.working += ops
 
     def _passing(self, trial: Trial, ops: list[str]) -> list[str]:
-        """The ops that pass the trial. The failures of the others are kept, if they are new."""
+        """Run a trial on each op, and return the ops that pass.
+
+        Each failure is recorded under its cause, unless it calls a function already blamed.
+        """
         failures = {op: x for op in ops if (x := self._failure(trial, op))}
         for x in [x for x in failures.values() if self.blamed.isdisjoint(x.outcome.calls)]:
             cause = self._cause(trial, x, is_general=[*failures] == self.basic)
@@ -144,12 +150,15 @@ class _Diagnosis:
         return [op for op in ops if op not in failures]
 
     def _blame(self, op: str) -> None:
-        """Blame the op's own method, and each function it calls that no sound op does."""
+        """Mark as faulty the op's own method, and each function it calls that no good op calls."""
         sound = (self.calls[x] for x in (*self.working, *self.basic) if x != op)
         self.blamed |= {self.calls[op][0]} | set(self.calls[op]).difference(*sound)
 
     def _failure(self, trial: Trial, op: str) -> _Failure | None:
-        """The first program and point at which the engine's numbers are not the right ones."""
+        """Run a trial of one op on the learner's engine and on microgrid, and compare them.
+
+        Return the first crash or wrong number as a `_Failure`, or None if there is none.
+        """
         programs = trial.programs
         if "a * b" not in self.calls:
             programs = programs.replace("* c", "+ t")
@@ -174,7 +183,10 @@ class _Diagnosis:
         return None
 
     def _cause(self, trial: Trial, x: _Failure, is_general: bool) -> str:
-        """What this failure means. It is general if both + and * show it."""
+        """Return the likely cause of failure `x`, as a key of `trials.CAUSES`.
+
+        `is_general` says that both + and * fail this trial.
+        """
         if error := x.outcome.error:
             stop = "hang" if isinstance(error, HangError) else "crash"
             stop = "called" if "'NoneType' object is not callable" in str(error) else stop
@@ -220,7 +232,7 @@ class _Diagnosis:
         return Finding(cause, explanation, program, x.quantity, f"{x.expected:z.6g}", got)
 
     def _spelt(self, text: str) -> str:
-        """With a.tanh() for tanh(a), where the class has such a method."""
+        """Rewrite calls in the text as methods, tanh(a) as a.tanh(), where the class has them."""
         return re.sub(
             r"(\w+)\(([atu])\)",
             lambda x: f"{x[2]}.{x[1]}()" if hasattr(self.cls, x[1]) else x[0],

@@ -24,7 +24,11 @@ _WORDS = {"+": "add", "*": "mul", "-": "sub", "/": "div", "truediv": "div", "**"
 
 
 def from_learner(given: Any) -> Translation | None:
-    """The graph behind one or several outputs of a learner's class. They are only read."""
+    """Rebuild the graph behind a learner's output, or a list of outputs, from Values.
+
+    Return None if `given` is not a learner's nodes. The Values keep the learner's gradients, and
+    for a single output the first wrong one is marked.
+    """
     outputs = given if isinstance(given, list | tuple) else [given]
     if not (outputs and all(map(is_node, outputs))):
         return None
@@ -63,7 +67,10 @@ def _remade(node: Any, inputs: list[Value], functions: Iterable[Op]) -> Value:
     words = {_WORDS.get(x, x) for x in re.findall(r"[a-z]+|\*\*|\S", text)}
 
     def evidence(value: Any) -> tuple[bool, ...]:
-        """Its op's name, its constants or local gradients, and what the learner's pass sent on."""
+        """Score a candidate Value by how well it matches the learner's node.
+
+        The tests, in order: op name, constants, local gradients, and the gradients of the inputs.
+        """
         is_named, slopes = value.op.name in words, backpropagate([value])
         local = sorted(value.local_grads)
         return (
@@ -89,7 +96,11 @@ def _remade(node: Any, inputs: list[Value], functions: Iterable[Op]) -> Value:
 def _candidates(
     inputs: list[Value], functions: Iterable[Op], numbers: list[float]
 ) -> Iterator[Sequence[Any]]:
-    """Ops with operands, from the likeliest on. A set of inputs has no order and no repeats."""
+    """Yield each (op, *operands) that might have made a node from `inputs`, likeliest first.
+
+    Engines may keep inputs in a set, so both orders are tried, and a lone input is tried twice
+    over, in each of `functions`, and with each constant in `numbers`.
+    """
     a, b = inputs[0], inputs[-1]
     if len(inputs) > 2:
         yield ops.total, *inputs
@@ -107,7 +118,10 @@ def _candidates(
 
 
 def _first_wrong(order: list[Value]) -> dict[Value, tuple[str, str]]:
-    """The first node with a wrong gradient, from the output back. So its uses have right ones."""
+    """Find the first node, from the output back, whose `.grad` differs from the true gradient.
+
+    Return {node: (short flag, longer note)} for the picture, or {} if all are right.
+    """
     right = dict.fromkeys(order, 0.0) | backpropagate(order)
     only_leaves = not any(x.grad for x in order if x.op)  # as PyTorch keeps them
     for node in reversed(order):

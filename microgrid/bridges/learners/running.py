@@ -23,12 +23,18 @@ _STEP = 1e-5  # of a central difference
 
 
 class HangError(BaseException):
-    """Not an Exception, so that the learner's own `except` lets it through."""
+    """Raised when a learner's code runs for too many steps.
+
+    It is not an Exception, so that the learner's own `except` lets it through.
+    """
 
 
 @contextmanager
 def watched() -> Iterator[list[CodeType]]:
-    """List the functions that are called, and stop a hang. What the learner prints is dropped."""
+    """Trace the code in a `with` block, and yield a list that collects the functions it calls.
+
+    Raise HangError after `MOST_STEPS` steps. Printed output and NumPy's warnings are dropped.
+    """
     calls, steps, previous = [], count(), sys.gettrace()
 
     def trace(frame: FrameType, event: str, _: object) -> Any:
@@ -49,7 +55,10 @@ def watched() -> Iterator[list[CodeType]]:
 
 @lru_cache
 def _jumps_to_itself(code: CodeType) -> bool:
-    """As `while True: pass` does, which Python 3.11 does not count as a new line."""
+    """Check whether the code has an instruction that jumps to itself, as in `while True: pass`.
+
+    Python 3.11 reports no new line for such a loop, so it must be traced by opcode.
+    """
     return any("JUMP" in x.opname and x.argval == x.offset for x in dis.get_instructions(code))
 
 
@@ -63,7 +72,11 @@ class Outcome:
 
 
 def run(program: str, point: Sequence[float], names: Mapping[str, Any]) -> Outcome:
-    """Run the program and then the backward pass. `names` has Value, backward and the functions."""
+    """Run a program with a, b and c set to `point`, and then backpropagate from its `out`.
+
+    Return an `Outcome` with the values, the gradients and any error, which is caught. `names` is
+    the program's scope: the engine's Value, backward and functions.
+    """
     outcome, scope = Outcome(), dict(names)
     try:
         with watched() as calls:
@@ -84,7 +97,10 @@ def run(program: str, point: Sequence[float], names: Mapping[str, Any]) -> Outco
 
 
 def right_ops(cls: type) -> dict[str, Op]:
-    """For each function of one input that the engine has, the op that it should be."""
+    """Map the name of each one-input function of a learner's engine to the Op it should match.
+
+    Unknown names are left out. One with no standard definition is differentiated numerically.
+    """
     found = {}
     for name, function in functions_of(cls).items():
         op = ops.TABLE.get(ALIASES.get(name, name))
@@ -104,7 +120,11 @@ def _by_differences(name: str, cls: type, function: Callable[..., Any]) -> Op:
 
 
 def _takes_one_node(function: Callable[..., Any], cls: type) -> bool:
-    """It may be a helper for plain numbers, or need a slope too. Or it may just have a bug."""
+    """Check whether a function takes a single node of class `cls`, by calling it on one.
+
+    If that fails, it still counts as buggy, provided it has one required argument and fails on a
+    float too. That rules out helpers for plain numbers.
+    """
     with suppress(Exception, HangError), watched():
         if isinstance(function(cls(0.5)), cls):
             return True

@@ -12,7 +12,10 @@ from microgrid.recorder import tensors
 
 
 def translate_tensor(output: Any) -> Translation | None:
-    """The Values that `record` made for this tensor. None if it is no tensor."""
+    """Return a `Translation` of a tensor's recorded graph, or None if `output` is no tensor.
+
+    Raise ValueError if the tensor was not recorded, or its gradients could not be followed.
+    """
     if not tensors.is_tensor(output):
         return None
     mirror = getattr(output.grad_fn, "metadata", {}).get("microgrid")

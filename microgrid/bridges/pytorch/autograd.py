@@ -14,19 +14,20 @@ import torch
 
 
 def edge_of(tensor: torch.Tensor) -> Any:
-    """What a tensor is to autograd: the node that made it, and which of its outputs it is."""
+    """Return a tensor's edge in PyTorch's graph: (the node that made it, its output index)."""
     return torch.autograd.graph.get_gradient_edge(tensor)[:2]
 
 
 def is_tracked(x: Any) -> Any:
-    """Whether it is a tensor with real entries, which a gradient flows back through."""
+    """Check whether x is a non-empty floating-point tensor that requires a gradient."""
     return torch.is_tensor(x) and x.requires_grad and x.is_floating_point() and x.numel()
 
 
 def pull_back(waiting: dict[Any, Any], array_at: Callable[[Any], Any]) -> Any:
-    """Send these gradients back from their edges, as far as the first edges that have Arrays.
+    """Backpropagate through PyTorch's graph from `waiting`, {edge: gradient}, which is emptied.
 
-    It gives those Arrays, and the gradients of all their entries, end to end.
+    Stop at each edge for which `array_at` gives an Array. Return the list of those Arrays, and
+    their gradients joined into one flat NumPy array.
     """
     arrays, gradients = [], []
     while waiting:
@@ -54,7 +55,10 @@ def pull_back(waiting: dict[Any, Any], array_at: Callable[[Any], Any]) -> Any:
 
 
 def has_hooked_node(node: Any) -> bool:
-    """Whether a hook is on this node or on one behind it. A node's hooks share one dict."""
+    """Check whether this autograd node, or any that it was computed from, has a backward hook.
+
+    A node's hooks share one dict, so registering a temporary hook reveals the others.
+    """
     nodes = [node]
     for node in nodes:
         for register in node.register_hook, node.register_prehook:
@@ -66,7 +70,7 @@ def has_hooked_node(node: Any) -> bool:
 
 
 def dropout_mask(result: torch.Tensor) -> Any:
-    """The factors that dropout drew on the way to this result."""
+    """Return the scaled random mask that dropout multiplied by on the way to `result`, in NumPy."""
     node = result.grad_fn
     while node.name() != "MulBackward0":
         node = node.next_functions[0][0]

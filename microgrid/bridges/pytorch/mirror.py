@@ -70,7 +70,10 @@ class Mirror(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         self._catch_up()
 
     def _catch_up(self) -> None:
-        """An autograd.Function shows the calls inside it, and then gives a graph to the last."""
+        """Mirror the previous call's result if it has gained a `grad_fn` since that call returned.
+
+        This happens with a custom autograd.Function, whose graph is attached after its inner calls.
+        """
         result, block = self._last
         self._last = (), None
         with Block("record", "", parent=block):  # the line that it was on
@@ -91,7 +94,7 @@ class Mirror(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
     # From tensors to Arrays
 
     def counterpart(self, thing: Any) -> Any:
-        """The Array or Value that a tensor already has. Anything else comes back as it is."""
+        """Return the Array or Value recorded for a tensor, or `thing` itself if there is none."""
         if not is_tracked(thing):
             return thing
         found = self._array_at(edge_of(thing)) if thing.grad_fn else self._leaves.get(thing)
@@ -108,7 +111,10 @@ class Mirror(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         return self._leaves[leaf]
 
     def _admit(self, tensor: torch.Tensor, cost: int = 1) -> None:
-        """Refuse a tensor that there is no room for, at `cost` Values for each entry."""
+        """Remember a tensor, to check it for hooks later, or raise ValueError if it is too large.
+
+        It needs room for `cost` Values an entry. After any earlier refusal this raises too.
+        """
         if self._refusal or node.next_serial() + cost * tensor.numel() > self._limit:
             raise ValueError(_TOO_LARGE)
         self._seen.append(weakref.ref(tensor))
@@ -130,7 +136,11 @@ class Mirror(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
     # Following a call
 
     def _follow(self, result: Any, name: str = "", func: Any = None, given: Any = ()) -> None:
-        """By the call's row of the table if that gives what PyTorch does, or else as blocks."""
+        """Make and store an Array for each tracked tensor in a call's `result` that has none yet.
+
+        Repeat the call on Arrays by `table`. If that fails or disagrees with PyTorch, build an
+        opaque block from PyTorch's Jacobian. `given` is the call's (args, kwargs).
+        """
         results = [x for x in trees.leaves(result) if is_tracked(x) and x.grad_fn]
         for x in results:
             x.grad_fn.metadata["microgrid"] = self
@@ -146,7 +156,10 @@ class Mirror(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             self._keep([x], lambda x=x: self._block(name or x.grad_fn.name(), x))
 
     def _block(self, name: str, result: torch.Tensor) -> Any:
-        """A node for each entry, whose local gradients are its row of PyTorch's Jacobian."""
+        """Return an Array for `result`, made as one opaque block called `name`.
+
+        Each entry is a single node, whose local gradients are its row of PyTorch's Jacobian.
+        """
         arrays, _ = pull_back({edge_of(result): torch.zeros(result.shape)}, self._array_at)
         inputs = _flat(arrays)
         outputs = []
@@ -161,9 +174,10 @@ class Mirror(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         return give(block, outputs, tuple(result.shape))
 
     def _keep(self, results: Any, compute: Any) -> None:
-        """Store these Arrays, if they have PyTorch's numbers and send a gradient back as it does.
+        """Store the Arrays that `compute()` returns as the counterparts of the tensors `results`.
 
-        The gradient is random, and large enough to show a backward pass that clips it.
+        Raise ValueError unless their values and gradients match PyTorch's. The upstream gradient
+        for that check is random, and large enough to show a backward pass that clips it.
         """
         run = Recording(compute)
         draws = np.random.default_rng(0)
@@ -190,6 +204,6 @@ def _flat(arrays: Any) -> Any:
 
 
 def _agree(ours: np.ndarray, theirs: np.ndarray) -> bool:
-    """Whether they are equal, but for the rounding that float32 gathers on its way."""
+    """Check whether two arrays are equal, to within float32's accumulated rounding error."""
     largest = abs(theirs).max(initial=1, where=np.isfinite(theirs))
     return np.allclose(numbers(ours), theirs, 0, 3e-5 * largest)

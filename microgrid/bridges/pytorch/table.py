@@ -29,7 +29,11 @@ MOVES = """getitem setitem get view view_as reshape reshape_as flatten unflatten
 
 
 def repeat(name: str, func: Callable[..., Any], out: torch.Tensor, args: Any, kwargs: Any) -> Any:
-    """One of PyTorch's calls, on Arrays."""
+    """Redo the PyTorch call `name` on arguments that hold Arrays, and return its result.
+
+    `func` is PyTorch's own function and `out` the tensor it returned. An unknown name is a
+    KeyError.
+    """
     if name in MOVES.split():
         return _moved(func, args, kwargs)
     if name in ROWS:
@@ -39,7 +43,10 @@ def repeat(name: str, func: Callable[..., Any], out: torch.Tensor, args: Any, kw
 
 
 def _moved(func: Callable[..., Any], *arguments: Any) -> Any:
-    """Run the function on the entries' places, to see where each one goes."""
+    """Apply a PyTorch function that only rearranges entries, such as reshape, to Arrays.
+
+    Run it on tensors of indices to see where each entry goes, and return a list of the results.
+    """
     pool = [0.0]  # which is what padding takes
 
     def places(x: Any) -> Any:
@@ -58,7 +65,7 @@ def _moved(func: Callable[..., Any], *arguments: Any) -> Any:
 
 
 def _along(function: Callable[..., Any]) -> Callable[..., Any]:
-    """A reduction."""
+    """Wrap a NumPy reduction, such as np.sum, to take PyTorch's `dim` and `keepdim` arguments."""
     return lambda x, dim=None, keepdim=False, keepdims=False, **_: function(
         x, dim, keepdims=keepdim or keepdims
     )
@@ -71,7 +78,7 @@ def _spread(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _loss(terms: Callable[..., Any]) -> Callable[..., Any]:
-    """A loss, from its term for each entry."""
+    """Make a loss that applies PyTorch's `reduction` (mean, sum or none) to terms(x, y)."""
     return lambda x, y, reduction="", **_: getattr(np, reduction, as_array)(terms(x, y))
 
 
@@ -100,7 +107,11 @@ def _average_pool(x: Any, *_: Any, out: Any, **__: Any) -> Any:
 
 
 def _recurrent(cell: Callable[..., Any]) -> Callable[..., Any]:
-    """A whole layer from its step. Each way of each layer has its own weights and first state."""
+    """Make a function that runs a whole recurrent layer, from `cell`, which does one time step.
+
+    It takes PyTorch's arguments, for stacked and bidirectional layers too, and returns the outputs
+    and then the final states.
+    """
 
     def run(xs: Any, first: Any, weights: Any, _: Any, depth: int, *options: Any, **__: Any) -> Any:
         *_, both_ways, batch_first = options

@@ -25,7 +25,10 @@ def lone_dot(graph: Graph, item: Item) -> Value | None:
 
 
 def inside_dot(structure: Structure, dot: Value) -> tuple[Cut, Structure]:
-    """Return the cut that a dot opens into, and a structure that has the products' nodes."""
+    """Open a `dot` node, w·x + b, into boxes for its inputs, its products and their sum.
+
+    Return that cut, and a copy of the structure that has new nodes for the products.
+    """
     total, terms = _as_sum(structure.graph.definition(dot))
     structure = structure.on(structure.graph.with_terms(dot, total, terms))
     graph, catalogue = structure.graph, structure.catalogue

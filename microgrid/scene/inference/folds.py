@@ -52,7 +52,7 @@ class Folding:
         self.steps = [item for item in self.inputs if not _is_leaf(item)]
 
     def first_term(self, most: int) -> Cut | None:
-        """Fold all but the first sample of a long sum.
+        """Return a cut that shows the first sample of a long sum, and folds the other samples.
 
         Return None if there is no such sum, or if that sample has more than `most` items.
         """
@@ -75,9 +75,9 @@ class Folding:
         return self._fold(head, tail, _LEAVES) if 0 < len(head) <= most else None
 
     def _ancestors(self, last: Item, known: set[Item], most: int) -> set[Item]:
-        """Return an item and its ancestors that are not `known`.
+        """Return the item `last` and its ancestors that are not in `known`.
 
-        The search gives up past `most`.
+        The search stops early, with a partial set, once it has more than `most` items.
         """
         found, queue = {last}, [last]
         for item in queue:
@@ -131,7 +131,7 @@ class Folding:
         return tail
 
     def _tail_box(self, last: Item) -> _TailBox:
-        """Return an item's box: the whole run of + and − if the item ends a long sum."""
+        """Return the box that ends at `last`: a long sum's run of + and −, or just that item."""
         run = [last]
         while _adds(run[-1]):
             earlier = [x for x in self.inputs[run[-1]] if _adds(x) and self.uses[x] == 1]
@@ -146,7 +146,10 @@ class Folding:
         return _TailBox(run, terms)
 
     def _fold(self, head: set[Item], tail: list[_TailBox], leaves: int) -> Cut:
-        """Return a cut that shows the head, the tail and a few leaves, and folds the rest."""
+        """Return a cut that shows the `head` and `tail` of the graph, and folds what lies between.
+
+        About `leaves` more inputs, at most, stay in view.
+        """
         head = head | self._leaves_to_show(head, tail, leaves)
         shown = head.union(*(box.items for box in tail))
         middle = [item for item in self.inputs if item not in shown]
@@ -163,7 +166,11 @@ class Folding:
         return Cut(self.cut.level, merged(self.inputs, merges), notes)
 
     def _leaves_to_show(self, head: set[Item], tail: list[_TailBox], most: int) -> set[Item]:
-        """Choose the leaves to leave unfolded: all if few, or else the tail's, named or shared."""
+        """Return up to about `most` inputs, beyond those in `head`, to leave out of the folds.
+
+        That is all of them if they are few, or else those that the tail uses, or named or shared
+        ones.
+        """
         others = [leaf for leaf in self.leaves if leaf not in head]
         if len(others) <= most // 2:
             return set(others)
@@ -178,7 +185,10 @@ class Folding:
         return chosen if head or chosen else set((named or others)[:_LONG_SUM])
 
     def _split(self, middle: list[Item], tail: list[_TailBox]) -> list[list[Item]]:
-        """Group the middle items by the sums that they feed, such as a batch and a penalty."""
+        """Group the items to be folded by which long sums they feed, such as a batch and a penalty.
+
+        They stay one group if `tail` has fewer than two sums, or there would be too many groups.
+        """
         if not middle:
             return []
         if sum(bool(box.terms) for box in tail) < 2:

@@ -56,9 +56,9 @@ def input_parts(
 
 
 def _as_item(nodes: list[Value], catalogue: Catalogue, used: Collection[Value]) -> Part:
-    """Make the input box for these nodes.
+    """Return the input box for these nodes, as a `Part` with their tensors.
 
-    It shows an array whole if it has all its `used` entries.
+    An array is shown whole if the nodes include all of its entries that are in `used`.
     """
     tensors, inside = catalogue.split(nodes), set(nodes)
     for i, tensor in enumerate(tensors if used else ()):
@@ -76,9 +76,9 @@ def _is_constant_of_its_user(leaf: Value, users: Set[Item]) -> bool:
 
 
 def _rows(tensor: Tensor, users: Users) -> list[list[Value]]:
-    """Split a sequence into groups of rows by their users.
+    """Split a tensor into runs of rows that have the same users, and return each run's nodes.
 
-    Return [] if it is not used row by row.
+    Return [] unless every row is used, and no item uses more than one run.
     """
     if len(tensor.places) < tensor.nodes.size:
         return []
@@ -94,7 +94,10 @@ def _rows(tensor: Tensor, users: Users) -> list[list[Value]]:
 def _joined(
     groups: list[list[Value]], likeness: Callable[[list[Value]], Hashable], room: int
 ) -> list[list[Value]]:
-    """Join groups that are alike, the most numerous first, until there are at most `room`."""
+    """Return the groups with those of equal `likeness` joined, to bring their number to `room`.
+
+    The largest families are joined first. More than `room` may remain.
+    """
     alike = grouped(groups, likeness)
     surplus = len(groups) - room
     for family in sorted(alike.values(), key=len, reverse=True):
@@ -105,7 +108,7 @@ def _joined(
 
 
 def plain_operands(item: Item) -> Iterator[Part]:
-    """Yield the arrays of plain numbers in an item's formula, such as a layer's sample."""
+    """Yield a "constant" part for each array of plain numbers that an item takes as input."""
     if not isinstance(item, Part):
         return
     if item.block and item.kind in ("array", "layer", "neuron"):

@@ -20,7 +20,10 @@ Operand = tuple[Value | float, float]  # with the number that it had
 
 
 def unit_at(z: Value, dot: Value) -> Unit | None:
-    """Return the neuron whose z is this `dot`, or None if its parameters are not leaves."""
+    """Return a neuron with node `z` and the weights, inputs and bias of `dot`, z's definition.
+
+    Return None if a weight or the bias is computed, or if all of them are plain numbers.
+    """
     weights, inputs, bias = ops.split_dot(dot.operands)
     made_by = {x.op for x in (*weights, bias) if isinstance(x, Value)}
     if not weights or made_by != {None}:
@@ -29,7 +32,7 @@ def unit_at(z: Value, dot: Value) -> Unit | None:
 
 
 def written_neurons(graph: Graph, labels: Labels, recorded: Container[Value]) -> list[Unit]:
-    """Find the hand-written neurons among the nodes that are not `recorded`, in no order."""
+    """Return the hand-written neurons, f(w·x + b), among the nodes not in `recorded`, unsorted."""
     activations = {
         z: node
         for node, inputs in graph.inputs.items()

@@ -20,9 +20,10 @@ def shortened(
     keep_ends: bool,
     most: int = MOST_STEPS,
 ) -> list[Item]:
-    """Group neighbouring items into runs until there are at most `most`.
+    """Return at most `most` items, by grouping neighbours into "run" parts where needed.
 
-    With `keep_ends`, a loop still shows its first and last turns.
+    Runs end at named items if they can. With `keep_ends`, a loop, which is found by equal
+    `likeness`, still shows its first and last turns.
     """
     runs = [[item] for item in items]
     if len(runs) > most:
@@ -75,7 +76,10 @@ def _up_to_names(items: Sequence[Item], is_named: Callable[[Item], bool]) -> lis
 
 
 def _without_middle_turns(runs: list[list[Item]], likenesses: list[Hashable]) -> list[list[Item]]:
-    """Join the middle turns of the longest loop into one run."""
+    """Return `runs` with the middle turns of their longest loop, if any, joined into one run.
+
+    A loop is a repeating pattern in `likenesses`, which has a key for each run.
+    """
     first, length, turn = longest_repeat(likenesses)
     start = first + max(turn, 2)
     hidden = ((first + length - start) // turn - 1) * turn if turn else 0

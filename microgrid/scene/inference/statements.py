@@ -26,11 +26,14 @@ class Statements:
         self.graph, self.labels, self.catalogue = graph, labels, catalogue
 
     def of(self, items: Sequence[Item]) -> list[Item]:
-        """Group these items into statements."""
+        """Return the items grouped into statements: each a result with the unnamed ops it needs."""
         return self._absorbed(self._vectors(items))
 
     def within(self, items: Sequence[Item]) -> list[Item]:
-        """Split one statement into smaller ones: its entries, or the terms of its last ops."""
+        """Split the items of one statement into a list of smaller statements.
+
+        These are its separate entries, or else its last few ops and the terms that go into them.
+        """
         found = self._absorbed(items)
         last: list[Item] = []
         while len(found) == 1 and len(last) < _MOST_PEELED and len(items) > 1:
@@ -44,7 +47,7 @@ class Statements:
         return any(self.labels[node] for node in self.graph.leaving(members_of(item)))
 
     def _vectors(self, items: Sequence[Item]) -> list[Item]:
-        """Make one part of the single nodes that are independent entries of one vector."""
+        """Return the items, with nodes that are independent entries of a vector made one part."""
         tensor_of = self.catalogue.tensor_of
         singles = (x for x in items if isinstance(x, Value) and x in tensor_of)
         entries = grouped(singles, tensor_of.__getitem__)
@@ -66,7 +69,10 @@ class Statements:
         return seen.isdisjoint(entries)
 
     def _absorbed(self, items: Sequence[Item]) -> list[Item]:
-        """Merge each unnamed item into the one statement that uses it, if that has room."""
+        """Return the items as statements, each unnamed one merged into its only user.
+
+        A statement takes in only a few ops on arrays.
+        """
         inputs = among(self.graph, items)
         users = collated((x, item) for item, sources in inputs.items() for x in sources)
         leaving = set(self.graph.leaving([node for item in items for node in members_of(item)]))

@@ -27,7 +27,7 @@ PRESENTERS: dict[BoxKind, Callable[[Assembly, Box, Any], None]] = {
 
 
 def present(assembly: Assembly, without_rules: Container[Item] = ()) -> Scene:
-    """Finish a scene: fill in its boxes and edges with their numbers, formulas and rules.
+    """Return the finished `Scene`, with the numbers, formulas and rules of its boxes and edges.
 
     The items in `without_rules` get no formula.
     """
@@ -63,7 +63,10 @@ def present(assembly: Assembly, without_rules: Container[Item] = ()) -> Scene:
 
 
 def _marked(number: Number, owner: Box | Edge, mode: Mode) -> Number:
-    """Return a copy of a number that says whether it was given, and which entries are unknown."""
+    """Return the number with `given` set if it is a parameter or an input's value.
+
+    For a box's tensor, `unknown` is also set to the entries that have no number to show.
+    """
     if number.kind == "parameter":
         return replace(number, given=True)
     if isinstance(owner, Edge):
@@ -91,7 +94,7 @@ def _flag_faults(assembly: Assembly) -> None:
 
 
 def _legend(assembly: Assembly) -> dict[str, str]:
-    """Say what each kind of number means in this scene."""
+    """Return the legend's text for each kind of number: parameter, value, grad and local."""
     root = assembly.names[assembly.graph.root]
     gradient = f"gradient ∂{root if is_word(root) else 'out'}/∂node"
     if assembly.graph.source is not None:

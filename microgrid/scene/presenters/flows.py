@@ -44,7 +44,10 @@ def _linked_members(graph: Graph, box: Box) -> list[Value]:
 
 
 def share_out(graph: Graph, edges: Sequence[Edge], grads: Mapping[Value, float]) -> None:
-    """Fill in each edge's shares of the gradients of its source's tensors."""
+    """Set each edge's `shares`: the gradient that it sends back to each tensor of its source.
+
+    Also set `has_other_uses` on the boxes whose tensors have uses that no edge shows.
+    """
     shown = Counter[Value]()
     for target, into in groupby(edges, key=lambda edge: edge.target):
         if not (from_tensors := [edge for edge in into if edge.source.tensors]):

@@ -67,7 +67,7 @@ class BoxReader:
         return self.names.labels.lines_of(self.members)
 
     def term(self, x: Tensor) -> Term:
-        """Return the formula for x by the first reading that works, or raise NoFormulaError."""
+        """Return a formula for x in terms of the box's inputs, or raise NoFormulaError."""
         self._tried += 1
         if self._tried > _MOST_TRIED:
             raise NoFormulaError
@@ -89,7 +89,10 @@ class BoxReader:
         )
 
     def _with_its_name(self, term: Term, x: Tensor) -> Term:
-        """Replace a view's formula by the user's name for it, if any, and note the definition."""
+        """Return the user's symbol for x if x is a named view, and otherwise its formula `term`.
+
+        The symbol's definition is kept in `views`.
+        """
         view = self.names.labels.of_view(x)
         if view is None or term.op is None or self.members & x.places.keys():
             return term
@@ -98,7 +101,11 @@ class BoxReader:
         return self.views.setdefault(view, definition).symbol
 
     def _constant(self, values: np.ndarray, name: str, is_users: bool = True) -> Term:
-        """Return the term for plain numbers, under the user's name for them or else `name`."""
+        """Return the term for plain numbers, under the user's name for them or else `name`.
+
+        A single unnamed number is written as itself. Without `is_users`, an array's name is not
+        sought.
+        """
         if not values.shape and float(values) not in self._numbers:
             return _plain_number(float(values))
         label, base, derive = self.names.labels.origin_of(values, self._lines if is_users else ())
@@ -111,7 +118,10 @@ class BoxReader:
         return derive(term)
 
     def _as_input(self, x: Tensor, first: Value) -> Term:
-        """Read x as one of the box's inputs, or as some entries of one."""
+        """Return x's formula as one of the box's inputs or a part of one, or raise NoFormulaError.
+
+        `first` is x's first node.
+        """
         if first in self.members or first not in self._home:
             raise NoFormulaError
         home = self._home[first]
@@ -145,7 +155,7 @@ class BoxReader:
         return name
 
     def _as_joined(self, x: Tensor, first: Value) -> Term:
-        """Read x as a concatenation of arrays, as in an LSTM's concat(h, x)."""
+        """Return x's formula as a concatenation, such as concat(h, x), or raise NoFormulaError."""
 
         def origin(node: Value | None) -> int:
             if node is None or node not in self.members:
@@ -164,7 +174,10 @@ class BoxReader:
     # From recorded blocks
 
     def _as_result(self, x: Tensor, first: Value) -> Term:
-        """Read x as the result of a recorded block, or as some entries of that result."""
+        """Return x's formula as all or part of a recorded block's result, or raise NoFormulaError.
+
+        The blocks tried are those around `first`, which is x's first node.
+        """
         for block in reversed(list(self._blocks_around(first))):
             nodes = list(map(self.structure.labels.by_serial.get, block.outputs))
             if len(nodes) == math.prod(block.shape):
@@ -175,7 +188,10 @@ class BoxReader:
         raise NoFormulaError
 
     def _blocks_around(self, node: Value, *also: str) -> Iterator[Block]:
-        """Yield the blocks around a node that read as an op or a call, from the inside out."""
+        """Yield the array ops and losses within this box that contain a node, innermost first.
+
+        Blocks of the kinds in `also` count too, or gates and calls if the reader has `calls` set.
+        """
         kinds = ("array", "loss", "gate", "call") if self.calls else ("array", "loss", *also)
         innermost = self.graph.definition(node).block if node in self.members else None
         for block in innermost.lineage() if innermost else ():
@@ -235,7 +251,7 @@ class BoxReader:
     # From the nodes
 
     def _as_nodes(self, x: Tensor, first: Value) -> Term:
-        """Read x from its nodes, if the same op made all of its entries."""
+        """Return x's formula as the one op that made all its entries, or raise NoFormulaError."""
         op, operands = self._operands(x)
         if op is ops.dot:
             weights, inputs, bias = ops.split_dot(operands)
@@ -248,7 +264,10 @@ class BoxReader:
         return _signed(op, list(map(self._operand, operands)))
 
     def _by_analogy(self, x: Tensor, first: Value) -> Term:
-        """Read a vector with unused entries by the op of its other entries, if that fits."""
+        """Return a formula for an array x with unused entries, from the op of its other entries.
+
+        Raise NoFormulaError if it has no such entries, or that op does not give all its numbers.
+        """
         if not x.lost.any() or first not in self.members:
             raise NoFormulaError
         is_kept = ~x.lost
@@ -313,7 +332,10 @@ class BoxReader:
         return definition.op, *(self._home.get(v) for v in definition.inputs)
 
     def _run(self, addends: list[Tensor]) -> list[Term]:
-        """Write like terms as a product of arrays or the sum of a vector, or else one by one."""
+        """Return a list of terms that add up to the similar tensors `addends`.
+
+        It is one product of arrays or one vector's sum if possible, and otherwise a term for each.
+        """
         with suppress(NoFormulaError):
             steps = [self._operands(x) for x in addends]
             if len(steps) > 1 and all(op is ops.mul for op, _ in steps):

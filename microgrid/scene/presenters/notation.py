@@ -101,7 +101,10 @@ def _fit_side_by_side(tensors: Sequence[Tensor]) -> bool:
 
 
 def _marks(boxes: Sequence[Box]) -> dict[Box, str]:
-    """Choose an index for each box's δ: that of its own name, as in h₂, or else its position."""
+    """Return the index for each box's δ: that of the box's own name, as the ₂ of h₂.
+
+    If two would be the same, all the boxes are numbered by position.
+    """
     own = [found[0] if (found := _MARKS.search(box.name)) else "" for box in boxes]
     if len(set(own)) < len(own):
         own = [subscript(i) for i in range(1, len(own) + 1)]
@@ -201,7 +204,10 @@ class Annotation:
                 self.bypassed.append(other)
 
     def _reading(self, calls: bool) -> tuple[BoxReader, Term, str] | None:
-        """Return a reader, its formula for the box and that formula's text, or None if it fails."""
+        """Return (reader, formula, text) for the box, or None if it has no short, true formula.
+
+        With `calls`, a gate or a function is written as a call and not spelt out.
+        """
         reader = BoxReader(self.assembly, self.box, self.inputs, calls)
         with suppress(NoFormulaError):
             text = Writer().maths(term := reader.term(self.tensor))
@@ -267,9 +273,10 @@ class Annotation:
         return self.formula.term if self.formula.last is None else self.formula.last
 
     def add_tangents(self, mark: str, known: dict[Tensor, np.ndarray]) -> None:
-        """Add the box's rule for forward mode, and put each input's part of it on its edge.
+        """Store the box's forward-mode rule, and put each input's part of it on its edge.
 
-        `known` has the tangents that rules gave, even of entries that the graph does not reach.
+        Nothing is stored unless the rule agrees with the graph. `mark` is the index for z, and
+        `known` has the tangents found so far by tensor, to which this box's is added.
         """
         graph, term, name = self.assembly.graph, self.formula.term, self.output
         tangents = {
@@ -303,7 +310,10 @@ class Annotation:
         return Term(as_number(number), self.names.of_derivative(str(x.name)), "grad")
 
     def _label(self, edge: Edge, shares: Shares) -> None:
-        """Put on an edge its tensors' rules, if they are short and agree with the graph."""
+        """Put on an edge the gradient rule of each tensor that it carries, by summing its `shares`.
+
+        A rule that is too long, or disagrees with the graph's numbers, is left off.
+        """
         if self.has_views and edge.source.node is None:  # `has_true_rules` has checked these
             rules = ((x, _sum_of(shares[self.inputs[x]])) for x in edge.source.tensors if x.places)
             edge.shares = {x: np.asarray(rule.number) for x, rule in rules if rule is not None}
@@ -318,7 +328,7 @@ class Annotation:
             edge.rule = _short_text(*edge.rules.values())
 
     def _define(self, name: str, term: Term) -> Term:
-        """Return the symbol for an array that a rule needs, such as p, defining it on first use."""
+        """Return a symbol, such as p, for the array `term`, defining it as `name` on first use."""
         for step in self.formula.for_rules:
             if np.array_equal(step.symbol.number, term.number):
                 return step.symbol

@@ -22,10 +22,10 @@ class _TitleWriter(Writer):
 
 
 def write_op(node: Value, name: Callable[[Value], str], named: bool) -> tuple[str, bool]:
-    """Return the title for a node's op, and whether it is a formula as opposed to a bare symbol.
+    """Return (title, is_formula) for a node's op, such as ("a × b", True) or ("×", False).
 
-    The symbol is used where a formula would add nothing but unnamed inputs. A `named` box reads "y
-    = …".
+    `name(x)` gives an input's name, or "". The bare symbol is used where a formula would add only
+    unnamed inputs. `named` says that the title follows the box's name, as in "y = …".
     """
     op, operands = node.op, node.operands
     if op is None:

@@ -22,7 +22,11 @@ if TYPE_CHECKING:
 
 
 def box_views(assembly: Assembly, notes: Sequence[Annotation]) -> dict[Box, Tensor]:
-    """Add a box for each named view before its first use, and route the edges through it."""
+    """Add a box for each named view, route the edges through it, and return {box: view}.
+
+    `notes` are the other boxes' annotations. A view gets no box unless all its uses are among them,
+    with rules that agree with the graph.
+    """
     users = collated((view, note) for note in notes for view in note.views)
     return {
         _add_box(assembly, view, using): view
