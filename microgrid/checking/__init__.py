@@ -68,7 +68,7 @@ def gradcheck(
 
 
 def _check_on_values(fn: Callable[..., Any], inputs: Any, wrt: Value | Iterable[Value]) -> Report:
-    """Check microgrid's own gradients of `fn`, and leave its inputs as they were."""
+    """Return the report on microgrid's own gradients of `fn`, leaving its inputs unchanged."""
     try:
         function = Function(fn, inputs, wrt)
         with function.moved(dict.fromkeys(function.names, 0.0)):  # to restore them at the end

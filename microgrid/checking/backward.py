@@ -39,7 +39,10 @@ class BackwardCheck:
         self.point = self._inputs_to_check()
 
     def report(self) -> Report:
-        """Run the check: first that both passes are repeatable, and then each input's gradient."""
+        """Return a Report with a row for each input's gradient, and notes on what is wrong.
+
+        An input changed in place fails. All fail if the output is not finite or a pass is random.
+        """
         passes = self.passes
         if not np.isfinite(passes.output).all():
             return self._given_up("not finite", "The function's output is not finite.")
@@ -78,7 +81,10 @@ class BackwardCheck:
         return {name_of(survey.path): self._row(survey, failed) for survey in surveys}
 
     def _row(self, survey: Survey, failed: Arrays) -> Row:
-        """Return an input's row, which shows its worst entry. Add a note if the input fails."""
+        """Return an input's row, which shows its worst entry, and add a note if the input fails.
+
+        `survey` has its measurements, and `failed` the gradients that were found wrong, by path.
+        """
         rows, gradient = _entry_rows(survey), failed.get(survey.path)
         worst = rows[0].status
         entries = sorted(r.entries[0] for r in rows if r.status is worst and worst is not Status.OK)
@@ -127,9 +133,9 @@ class BackwardCheck:
         return point
 
     def _in_float64(self) -> Arrays:
-        """Return the inputs in float64, for sharper differences, if fn agrees with itself there.
+        """Return the inputs in float64, for sharper differences, and redo `gradients` in float64.
 
-        The gradients are then recomputed in float64 too, if backward allows it.
+        Return them unchanged if they are float64 already, or if fn's output would differ there.
         """
         point = {path: x.astype(float) for path, x in self.point.items()}
         output = self.passes.output

@@ -88,7 +88,7 @@ class Curve:
     # Judging a claimed slope
 
     def judge(self, claimed: float) -> Verdict:
-        """Check a slope with one step, and with a range of steps if that does not confirm it."""
+        """Return the verdict on a claimed slope, from one step or, failing that, from many."""
         verdict = self.judge_quickly(claimed)
         if verdict.status is not Status.OK:
             verdict = self._judge_thoroughly(claimed)
@@ -107,7 +107,7 @@ class Curve:
         return Verdict(Status.OK if estimate.allows(claimed) else Status.UNSURE, estimate)
 
     def _judge_thoroughly(self, claimed: float) -> Verdict:
-        """Check a slope with a range of steps on each side, which also detects kinks and jumps."""
+        """Return the verdict on a claimed slope from a range of steps, which detects kinks too."""
         start = self.shortest_useful_step()
         left, right = self._one_sided(self.left, start), self._one_sided(self.right, start)
         sides = left.slope, right.slope
@@ -184,7 +184,10 @@ class Curve:
     # Choosing the step
 
     def first_step(self, claimed: float) -> float:
-        """Return a step long enough to measure the claimed slope to six digits, if there is one."""
+        """Return a step long enough to measure the claimed slope to six digits.
+
+        Return the usual step if that is already long enough, or if the one needed is out of reach.
+        """
         step = self.noise / abs(claimed) / TOLERANCE if claimed else 0.0
         return step if self.usual_step < step <= self.reach else self.usual_step
 
@@ -205,7 +208,10 @@ class Curve:
         return self.rise(step) * self.rise(-step) < 0
 
     def estimate(self, difference: Callable[[float], float], start: float) -> Estimate:
-        """Estimate the slope, lengthening the step from `start` while that reduces the error."""
+        """Return the best slope, with its error and step, that `difference(step)` gives.
+
+        The step grows from `start` for as long as that reduces the error.
+        """
         best, noise = Estimate(), self.noise
         for step, longer in itertools.pairwise(_steps(start, self.reach)):
             slope = difference(step)

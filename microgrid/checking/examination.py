@@ -23,7 +23,11 @@ NEAREST_BRANCH = 1e-10  # relative to the input: a branch this close is at the p
 
 
 def examine(function: Function) -> Report:
-    """Check a function's gradients: each output separately, or many as one weighted sum."""
+    """Check a function's gradients, and return one report for all of its outputs.
+
+    A few outputs are checked separately, and many as one weighted sum. Raise ValueError if the
+    check passes but the function uses none of `wrt`.
+    """
     result, outputs = Examination(function).report(), function.outputs
     if outputs.are_summed:
         note = f"The gradients are those of a weighted sum of the {len(outputs.names)} outputs."
@@ -69,7 +73,10 @@ class Examination:
         self.behind_jump = graph.behind(jumps)  # or behind a vertical tangent
 
     def report(self) -> Report:
-        """Check every input, and return the rows along with notes on the ops at fault."""
+        """Check every input, and return a Report with a row for each and notes on faulty ops.
+
+        Every row is UNSURE if the function's value is not finite or changes between calls.
+        """
         if not math.isfinite(self.graph.output):
             culprit = messages.describe_first_infinite(self.graph.nodes)
             return self._given_up(f"The function's value is {self.graph.output}. {culprit}")
@@ -103,7 +110,7 @@ class Examination:
         return row
 
     def _row_by_chain_rule(self, x: Value) -> Row | None:
-        """Judge an input from the graph alone. Return None if the function must be called again."""
+        """Return x's report row from the recorded graph alone, or None if that cannot decide."""
         if x in self.behind_jump or x in self.behind_unsure:
             return None
         if x in self.behind_kink and x not in self.behind_wrong:
@@ -122,7 +129,10 @@ class Examination:
         return None
 
     def _row_by_calls(self, x: Value) -> Row:
-        """Judge an input by calling the function with that input moved."""
+        """Return x's report row, judged by calling the function again with x moved.
+
+        Add a note if gradient is dropped, or if x sits at a branch and cannot be judged.
+        """
         analytic, curve = self.grads.get(x, 0.0), self._curve(x)
         if analytic == 0 and curve.is_flat():  # as behind a dead ReLU, or lost in rounding
             verdict = Verdict(Status.OK, Estimate(0.0))
@@ -165,7 +175,11 @@ class Examination:
         return row
 
     def _row_from_sides(self, x: Value, sides: kinks.Sides) -> Row:
-        """Judge an input from the function's slopes to its left and right."""
+        """Return x's report row, given the function's slopes to its left and right.
+
+        It is KINK if they differ, OK if the gradient matches them, and otherwise WRONG, with a
+        note.
+        """
         left, right = sides.left.slope, sides.right.slope
         if sides.is_kink:
             return self._new_row(x, math.nan, Status.KINK, (left, right))
@@ -185,7 +199,10 @@ class Examination:
         return Row(name, x.data, analytic, numeric, status, sides=sides)
 
     def _op_by_op(self, row: Row) -> Row:
-        """Pass a row that differences cannot confirm, because each op on its path is right."""
+        """Return the row marked OK with the remark "op by op", and add a note that explains it.
+
+        This is for a gradient that differences cannot confirm, though each op on its path is right.
+        """
         self.notes.append(messages.OP_BY_OP)
         is_close = math.isclose(row.numeric, row.analytic, rel_tol=0.1)
         numeric = row.numeric if is_close else math.nan
@@ -225,7 +242,7 @@ class Examination:
         return all(self.function.call().data == self.graph.output for _ in range(calls))
 
     def _is_at_branch(self, x: Value, curve: Curve) -> bool:
-        """Whether the function builds another graph as soon as x moves within its domain."""
+        """Whether a tiny move of x changes the graph's ops or constants, or fails on both sides."""
         if x not in self._suspects:
             return False
         step = NEAREST_BRANCH * (abs(x.data) or 1.0)
@@ -240,7 +257,7 @@ class Examination:
 
     @functools.cached_property
     def _chained_slopes(self) -> list[float]:
-        """Each slot's gradient, by the chain rule on the ops' own finite differences."""
+        """Each input's and node's gradient, by the chain rule on each op's finite differences."""
         return list(self.graph.chain_rule(self.slopes).tolist())
 
     @functools.cached_property

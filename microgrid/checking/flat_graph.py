@@ -56,7 +56,7 @@ class FlatGraph:
         return {self.values[slot] for slot in found if slot != CONSTANT}
 
     def chain_rule(self, local_grads: np.ndarray) -> np.ndarray:
-        """Backpropagate with these local gradients, and return each slot's gradient."""
+        """Backpropagate with these local gradients; return each input's and node's gradient."""
         edges = np.flatnonzero((self.sources != CONSTANT) & (local_grads != 0))[::-1]
         grads = [0.0] * len(self.values)
         grads[-1] = 1.0
@@ -68,17 +68,20 @@ class FlatGraph:
 
     @functools.cached_property
     def grads(self) -> np.ndarray:
-        """The gradient of the output with respect to each slot."""
+        """The output's gradient with respect to each input and node, in the order of `values`."""
         return self.chain_rule(self.local_grads)
 
     @functools.cached_property
     def uncancelled(self) -> np.ndarray:
-        """Each slot's gradient if no paths cancelled. Its rounding error scales with this."""
+        """Each input's and node's gradient if every local gradient were made positive.
+
+        No paths then cancel, so the true gradient's rounding error scales with this.
+        """
         return self.chain_rule(abs(self.local_grads))
 
     @functools.cached_property
     def rounding(self) -> np.ndarray:
-        """The rounding error to expect at each slot, from its last digit and its operands'."""
+        """The rounding error to expect in each input and node, from its last digit and operands."""
         shifts = abs(self.numbers * self.local_grads)
         shifts[~np.isfinite(shifts)] = 0.0
         return np.asarray(ROUNDING * (abs(self.outputs) + np.bincount(self.targets, shifts)))
@@ -91,7 +94,7 @@ class FlatGraph:
 
     @functools.cached_property
     def compensation(self) -> tuple[float, float]:
-        """The amount that additions rounded off the output, as in 1e20 + x, and the other noise."""
+        """A pair: what additions rounded off the output, as in 1e20 + x, and its other error."""
         lost, shifts = [], (self.grads * self.rounding).tolist()
         for slot, node in enumerate(self.nodes, len(self.inputs)):
             if node.op in SUMS and math.isfinite(shifts[slot]):

@@ -68,7 +68,7 @@ class Function:
         return leaves
 
     def call(self) -> Value:
-        """Call the function. Its result gets a node of its own, so that a constant has an edge."""
+        """Call the function, and return the output to check, as a new node even if constant."""
         with Differentiating(self.names):
             return +self._output(in_new_containers(self.arguments))
 
@@ -77,11 +77,15 @@ class Function:
         return self.outputs.reduce(call_as_given(self.fn, self.inputs, arguments))
 
     def record(self) -> Recording:
-        """Call the function, and keep its graph."""
+        """Call the function, and return a Recording of the graph that it built."""
         return Recording(self.call)
 
     def record_first(self) -> Recording:
-        """Record the first call. Refuse a function that gives another result on plain numbers."""
+        """Make the first call, name any network parameters it uses, and return its Recording.
+
+        Raise an error if the function gives another result on plain numbers, or uses a Value that
+        was computed from an input before the call.
+        """
         recording = Recording(lambda: guarded(self.call))
         for x in self._wrapped_numbers:
             x.__class__ = Value
@@ -143,7 +147,10 @@ def call_as_given(
 
 
 def named_inputs(fn: Callable[..., Any], inputs: Any) -> dict[str, Any]:
-    """Return the arguments in a dict, each under the name of its parameter in `fn`."""
+    """Return `inputs` as a dict, each under the name of its parameter in `fn`.
+
+    A dict keeps its keys. Raise TypeError if `fn` is not callable or cannot take so many inputs.
+    """
     if not callable(fn):
         raise TypeError(
             f"gradcheck needs a function that it can call again, not a {type(fn).__name__}: "

@@ -46,7 +46,7 @@ class Sides(NamedTuple):
 def sides_through_kinks(
     graph: FlatGraph, kinks: Mapping[int, float], inputs: Sequence[Value]
 ) -> Iterator[tuple[Value, Sides]]:
-    """Yield each input with the function's left and right slopes in it.
+    """Yield (input, the function's left and right slopes) wherever those slopes are finite.
 
     `kinks` maps each edge that is at a kink to a bound on its slopes.
     """
@@ -164,7 +164,10 @@ def _limits(function: Function, graph: FlatGraph, x: Value, direction: int) -> I
 
 
 def _probe(function: Function, graph: FlatGraph, x: Value, step: float) -> Neighbour:
-    """Build the graph with x moved by `step`, and measure its output and gradient there."""
+    """Return the change in the output, the gradient and their errors with x moved by `step`.
+
+    They are all NaN if the function fails there.
+    """
     try:
         with function.moved({x: step}):
             beside = FlatGraph(function.record(), graph.inputs)

@@ -101,7 +101,10 @@ def _is_self_contained(function: Function, graph: FlatGraph, inputs: list[Value]
 
 
 def find_leak(function: Function, graph: FlatGraph, x: Value) -> Leak:
-    """Measure the gradient that an input drops. It is 0 if two steps disagree, as at a jump."""
+    """Return how much of x's gradient bypasses the graph, and the edge that drops the most.
+
+    The amount is 0 if none does, or if two step sizes disagree about it, as at a jump.
+    """
     leaks: list[Leak] = []
     for share in (1, -0.3, 0.3, -1):
         step = share * usual_step(x.data)
@@ -115,9 +118,9 @@ def find_leak(function: Function, graph: FlatGraph, x: Value) -> Leak:
 
 
 def _dropped(graph: FlatGraph, change: Change, tolerance: float) -> Leak:
-    """Return how far the changed constants move the output, or 0 if their effects cancel.
+    """Return how far the changed constants move the output, and the edge that moves it most.
 
-    They cancel, for example, when a softmax subtracts its largest score.
+    The amount is 0 if their effects cancel, as when a softmax subtracts its largest score.
     """
     edges, shifts, _ = change
     targets, local_grads = graph.targets[edges], graph.local_grads[edges]

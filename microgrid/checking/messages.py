@@ -84,7 +84,10 @@ def describe_conventions(row: Row, kinks: Sequence[Value]) -> str:
 
 
 def describe_leak(name: str, amount: float, node: Value, is_result: bool) -> str:
-    """Say where an input's gradient is dropped, and how much of it."""
+    """Return the note that `amount` of the input `name`'s gradient is dropped, and where.
+
+    The place is the function's result if `is_result`, and otherwise a constant operand of `node`.
+    """
     place = "The result" if is_result else f"A constant in {_describe_node(node)}"
     return (
         f"{place} changes with {name} but is not joined to it in the graph, which drops "

@@ -41,7 +41,7 @@ class Diagnosis:
         self.numeric = np.array([probe.slope for probe in self.wrong])
 
     def cause(self) -> tuple[str, str]:
-        """Return the first cause that holds and its explanation, or two empty strings."""
+        """Return the short name and explanation of the first mistake that fits, or ("", "")."""
         if self.gradient.shape == self.x.shape:
             candidates: Candidates = itertools.chain(
                 self._whole_gradient(),
@@ -58,7 +58,7 @@ class Diagnosis:
         return next(((cause, text) for holds, cause, text in candidates if holds), ("", ""))
 
     def _wrong_shape(self) -> Candidates:
-        """Test why a gradient has the wrong shape: a missing reshape, transpose or sum."""
+        """Yield (holds, cause, explanation) for a missing reshape, transpose or sum over axes."""
         gradient = self.gradient
         yield not self.wrong, "shape", ""  # the true gradient is 0, which many sums would fit
         yield self._fits_reshaped(gradient), "shape", "Its numbers are right: reshape it."
@@ -74,7 +74,7 @@ class Diagnosis:
         yield True, "shape", ""
 
     def _whole_gradient(self) -> Candidates:
-        """Test for a gradient that is not finite, all zeros, at a kink, or of an unused input."""
+        """Yield (holds, cause, explanation) for: not finite, all zeros, a kink, an unused input."""
         yield (
             not np.isfinite(self.gradient).all(),
             "not finite",
@@ -98,7 +98,7 @@ class Diagnosis:
         )
 
     def _upstream_ignored(self) -> Candidates:
-        """Test for terms that are not multiplied by the upstream gradient."""
+        """Yield (holds, cause, explanation) for terms not multiplied by the upstream gradient."""
         constant = self._rerun(0 * self.upstream)
         rest = self.gradient - constant
         yield (
@@ -120,7 +120,7 @@ class Diagnosis:
         )
 
     def _rearranged(self) -> Candidates:
-        """Test for right numbers in wrong places: swapped with another input's, or transposed."""
+        """Yield (holds, cause, explanation) for a gradient transposed, or swapped with another."""
         fits, gradient = self.fits, self.gradient
         for path, other in self.failed.items():
             yield fits(other), "order", f"The right one is returned in {name_of(path)}'s place."
@@ -140,7 +140,7 @@ class Diagnosis:
                 yield holds, "transpose", f"It is right if backward transposes {name_of(path)}."
 
     def _factor(self) -> Candidates:
-        """Test for a flipped sign, a constant factor, or a missing L2 penalty."""
+        """Yield (holds, cause, explanation) for a wrong sign or factor, or a missing L2 penalty."""
         fits, gradient, x, count = self.fits, self.gradient, self.x, len(self.wrong)
         yield fits(-gradient), "sign", "Its sign is flipped."
         ratio = self._ratio()
@@ -168,7 +168,7 @@ class Diagnosis:
             )
 
     def _missing_path(self) -> Candidates:
-        """Test for a missing path: a skip connection, a gate, or the path through one output."""
+        """Yield (holds, cause, explanation) for a lost path: a skip, a gate or one output's."""
         advice = "was overwritten or left out. Add the paths up, with += and not =."
         gates = {f" × {name_of(path)}": x for path, x in self.passes.inputs.items()}
         for text, gate in ({"": np.ones_like(self.gradient)} | gates).items():
@@ -184,7 +184,7 @@ class Diagnosis:
             yield holds, "overwritten", f"The path through {name_of(path)} {advice}"
 
     def _missing_contributions(self) -> Candidates:
-        """Test whether an entry that several outputs use gets only some of their gradients."""
+        """Yield (holds, cause, explanation) for an entry that gets only some outputs' gradients."""
         if self.upstream.size == self.gradient.size and len(self.wrong) > 1:
             off_diagonal = [probe.slope - probe.terms[probe.entry] for probe in self.wrong]
             yield (
@@ -214,7 +214,7 @@ class Diagnosis:
         yield True, "missing terms", fact
 
     def _repeated_index(self) -> Candidates:
-        """Test whether only the rows that an index array picks more than once are wrong."""
+        """Yield (holds, cause, explanation) for errors only in rows that an index picks twice."""
         row_size = math.prod(self.gradient.shape[1:])
         wrong, right = (
             [probe.entry // row_size for probe in self.survey.found[status] if probe.slope]
@@ -231,7 +231,7 @@ class Diagnosis:
                 )
 
     def _some_entries(self) -> Candidates:
-        """Test for a mistake that the wrong entries share: a mask, zeros, a sign or a factor."""
+        """Yield (holds, cause, explanation) for a mask, zeros, sign or factor at some entries."""
         if len(self.wrong) > 2:
             claimed, ratio = self.claimed, self._ratio()
             yield not self.numeric.any(), "mask", "The output does not change with those entries."
@@ -304,7 +304,10 @@ class Diagnosis:
         return copies.size > x.size and not rises.any()
 
     def _rerun(self, upstream: np.ndarray, moved: Arrays | None = None) -> np.ndarray:
-        """Run backward again with another upstream gradient or inputs. Return NaN if it raises."""
+        """Return this input's gradient from backward, run with `upstream` and any `moved` inputs.
+
+        It is all NaN if the run raises.
+        """
         try:
             point = {**self.survey.objective.point, **(moved or {})}
             return self.passes.gradients(upstream, point)[self.survey.path]

@@ -13,9 +13,9 @@ from microgrid.foreign import backward_of, gradient, graph_of, is_node
 
 
 def check_other_engine(fn: Callable[..., Any], inputs: Any, wrt: Any) -> Report | None:
-    """Check the gradients of another engine's Values, or return None if no input is one.
+    """Check the gradients that a user's own Value class gives, and return the report.
 
-    Each `.data` and `.grad` is restored afterwards.
+    Return None if no input is of such a class. Each `.data` and `.grad` is restored afterwards.
     """
     arguments = named_inputs(fn, inputs)
     named = (pair for item in (arguments | {"wrt": wrt}).items() for pair in _nodes(*item))

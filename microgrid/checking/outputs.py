@@ -27,7 +27,10 @@ class OutputChoice:
         return len(self.names) > MOST_CHECKED_APART
 
     def reduce(self, result: Any) -> Value:
-        """Return the one Value to check for this result. The first call names the outputs."""
+        """Return the Value to check in a function's result: its one output, or the chosen one.
+
+        If there are many outputs, return their weighted sum. The first call records their names.
+        """
         if isinstance(result, Value):
             return result
         if not self.names and is_loss_and_gradient(result, self.arguments):

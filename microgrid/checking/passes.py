@@ -94,7 +94,10 @@ class UserPasses:
         }
 
     def _by_name(self, returned: Any) -> Mapping[str, Any]:
-        """Match backward's results to the arguments' names. Labels and settings may be absent."""
+        """Return backward's result as a mapping from each argument's name to its gradient.
+
+        Labels and settings may be absent. Raise an error if the result does not fit the arguments.
+        """
         if returned is None:
             raise TypeError("backward returned None. Does it lack a return?")
         floats = {path[0] for path, x in self.inputs.items() if is_float(x)}
@@ -138,7 +141,7 @@ class UserPasses:
         return dict(map_leaves(fresh, self.arguments))
 
     def _note_changes(self, arguments: dict[str, Any], moved: Arrays, culprit: str) -> None:
-        """Record which inputs the pass named `culprit` has changed in place."""
+        """Record in `changed` each input that the pass named `culprit` altered in `arguments`."""
         for path, x in {**self.inputs, **moved}.items():
             if not np.array_equal(_look_up(arguments, path), x):
                 self.changed.setdefault(path, culprit)
@@ -158,7 +161,10 @@ def plain(tree: Tree) -> Tree:
 
 
 def _plain_leaf(thing: Any) -> Any:
-    """Convert one Value, tensor, NumPy scalar or list of numbers to a number or an array."""
+    """Convert a Value, tensor, NumPy scalar or list of numbers to a number or a NumPy array.
+
+    Anything else is returned unchanged.
+    """
     if isinstance(thing, list):
         return np.array(map_leaves(_plain_leaf, thing))
     if isinstance(thing, Value):

@@ -108,13 +108,16 @@ class Survey:
     def adds_up(self, entries: np.ndarray) -> bool | None:
         """Whether these entries' gradients add up to the slope when they all move together.
 
-        None if that has a kink too. Entries that tie for a maximum have none.
+        Return None if the function has a kink, or no measurable slope, in that direction.
         """
         probe = self._measure(entries, np.ones(len(entries)))
         return None if probe.sides or math.isnan(probe.slope) else self.agrees(probe, self.gradient)
 
     def _search(self) -> bool:
-        """Test groups of entries, and bisect those that fail. Return whether it finished."""
+        """Look for wrong entries by testing groups and halving those that fail, filling `found`.
+
+        Return False if it stopped early because there were too many failures.
+        """
         groups = [self.objective.random.permutation(self.x.size)]
         while groups and len(self.found[Status.WRONG] + self.found[Status.UNSURE]) < MOST_FAILURES:
             group = groups.pop()
@@ -192,7 +195,10 @@ class Survey:
     def _measure(
         self, entries: np.ndarray, direction: np.ndarray, is_thorough: bool = False
     ) -> Probe:
-        """Measure the slope along a direction, with two steps a side or, if thorough, many."""
+        """Return a Probe with the slope, error and any kink as `entries` move along `direction`.
+
+        It takes two steps on each side, or many if `is_thorough`.
+        """
         origin, shift = self.x.item(entries[0]), np.zeros(self.x.shape, self.x.dtype)
         shift.reshape(-1)[entries] = direction
 

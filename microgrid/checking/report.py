@@ -165,7 +165,7 @@ class GradcheckError(AssertionError):
 
 
 def joined(reports: Mapping[str, Report]) -> Report:
-    """Merge the reports of several outputs, keyed by the outputs' names, into one."""
+    """Merge the reports of several outputs into one, whose rows are named ∂output/∂input."""
     rows = (
         replace(row, name=f"∂{output}/∂{row.name}")
         for output, report in reports.items()

@@ -97,7 +97,10 @@ def check_rules(graph: FlatGraph) -> tuple[np.ndarray, dict[int, RuleCheck]]:
 
 
 def _slopes_on_arrays(graph: FlatGraph) -> np.ndarray:
-    """Confirm the edges of common ops in bulk. Return each edge's slope, or NaN if unconfirmed."""
+    """Return an array with each edge's measured slope, checking frequent ops in bulk.
+
+    An entry is NaN if its op was not checked here, or its local gradient was not confirmed.
+    """
     groups: dict[tuple[Op, int], list[int]] = {}
     for index, kind in enumerate(zip(graph.ops, graph.arities)):
         groups.setdefault(kind, []).append(index)
@@ -145,7 +148,11 @@ def _confirmed_slopes(graph: FlatGraph, op: Op, edges: np.ndarray) -> np.ndarray
 
 
 def _check_thoroughly(op: Op, numbers: Numbers, position: int) -> RuleCheck:
-    """Check a rule at these operands, and also nearby if the op is at a kink or saturated."""
+    """Check an op's local gradient for operand `position`, and return the most telling check.
+
+    At a kink, a flat spot or an unclear result, other points are tried, and the check that is
+    returned may be from one of them.
+    """
     here = _check(op, numbers, position)
     x, is_kink = numbers[position], here.status is Status.KINK
     # A user's op that is flat to the last digit may still have a slope, as tanh has at 25.
@@ -168,7 +175,7 @@ def _check_thoroughly(op: Op, numbers: Numbers, position: int) -> RuleCheck:
 
 
 def _check(op: Op, numbers: Numbers, position: int) -> RuleCheck:
-    """Compare one local gradient of an op with finite differences, at these operands."""
+    """Return the verdict of finite differences on an op's local gradient for operand `position`."""
 
     def value(x: float) -> float:
         return op.evaluate(*_replaced(numbers, position, x))
@@ -193,7 +200,10 @@ def _replaced(operands: Any, position: Any, x: Any) -> Numbers:
 
 
 def _unsaturated(numbers: Numbers, position: int) -> Iterator[Numbers]:
-    """Yield points ever closer to ±1, where ops do not saturate: one operand moves, then all."""
+    """Yield copies of `numbers` scaled ever closer to ±1, where ops do not saturate.
+
+    First only the operand at `position` is scaled, and then all of them.
+    """
     shares = (0.9, 0.7, 0.5, 0.25, 0.1, 0.01, 0.0)
 
     def shrink(x: float, share: float) -> float:

@@ -113,7 +113,7 @@ def _grad(options: Options) -> None:
 
 
 def _check(options: Options) -> int:
-    """`microgrid check`: compare the gradients with finite differences; fail if they differ."""
+    """`microgrid check`: print a gradient check, and return exit status 0, or 1 if it fails."""
     options.formula(**options.leaves)  # names a missing variable, even when none was given
     if not (leaves := _continuous(options)):
         raise ValueError("there is nothing to check: the formula has no variables")
@@ -162,7 +162,10 @@ def _save(view: Any, path: str | Path) -> None:
 
 
 def _picture_path(options: Options, stem: str, svg: str) -> str | Path:
-    """Return the path given with -o, or else a default that overwrites nothing different."""
+    """Return the path given with -o, or else one of stem.svg, stem-2.svg, …
+
+    It is the first that does not exist or already holds exactly `svg`.
+    """
     if options.output is not None:
         return str(options.output)
     same = svg.encode()
@@ -180,7 +183,10 @@ def _outputs(options: Options) -> Leaf:
 
 
 def _graph(options: Options) -> Leaf:
-    """Evaluate the formula for differentiating. Reverse mode requires a single number."""
+    """Evaluate the formula, and return its result as a Value or an Array.
+
+    Raise ValueError for an Array in reverse mode, which needs a single number.
+    """
     output = _outputs(options)
     if isinstance(output, Array) and options.mode == "reverse":
         raise ValueError(
@@ -204,7 +210,7 @@ def _view_options(options: Options) -> dict[str, Any]:
 
 
 def _find(name: str, options: Options) -> Leaf | str:
-    """Return the input or entry with this name, in any spelling, or else the name itself."""
+    """Return the input or array entry that `name` spells, or `name` itself if there is none."""
     leaves: dict[str, Leaf] = {key(typed): leaf for typed, leaf in options.leaves.items()}
     if key(name) in leaves:
         return leaves[key(name)]

@@ -13,7 +13,7 @@ _MODULE = "engine_under_test"  # not __main__, so that the file's own demo does 
 
 
 def check_file(options: Options) -> int:
-    """Run a Python file, check the Value class in it, and return the exit status."""
+    """Run a Python file, print a check of its Value class, and return 0, or 1 if that fails."""
     sys.path.insert(0, str(Path(options.file).parent))  # as for `python FILE.py`
     try:
         with contextlib.redirect_stdout(None):

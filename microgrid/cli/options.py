@@ -39,7 +39,10 @@ class _Parser(argparse.ArgumentParser):
 
 
 def read_options(arguments: Sequence[str]) -> Options:
-    """Parse the command line, including its formula and its values."""
+    """Parse the command line, and return its options.
+
+    Most commands get `formula` parsed, and its inputs as Values or Arrays in `leaves`.
+    """
     if list(arguments[:1]) == ["sheet"]:
         return _read_problems(arguments[1:])
     options = _read(arguments)
@@ -51,7 +54,7 @@ def read_options(arguments: Sequence[str]) -> Options:
 def _read_problems(arguments: Sequence[str]) -> Options:
     """Parse the arguments of `microgrid sheet`, where --and separates the problems.
 
-    Options for the whole sheet may stand with any problem.
+    Return the options of all of them merged, with each problem's own listed in `problems`.
     """
     parts = itertools.groupby(arguments, lambda word: word == "--and")
     listed = [list(words) for is_break, words in parts if not is_break]
@@ -72,7 +75,7 @@ def _read(arguments: Sequence[str]) -> Options:
 
 
 def _with_true_minus(arguments: Sequence[str]) -> Iterator[str]:
-    """Turn a formula's leading - into −, so that argparse does not take -x^2 for an option."""
+    """Yield the arguments with a formula's leading - as −, so that -x^2 is not an option."""
     past_formula = False
     for last, word in zip([None, *arguments], arguments):
         is_option = past_formula and word[1:2].isalpha() and not str(last).endswith("=")

@@ -46,7 +46,10 @@ def _free_folder() -> Path:
 
 
 def _given(name: str, text: str) -> Any:
-    """Parse an input of a problem: a fixed value, a range such as -2..2:3x2, or `any`."""
+    """Parse a problem's input, a fixed value, a range such as -2..2:3x2 or `any`, as an array.
+
+    Its entries are the numbers, a `range` to draw from, or `...` for any small number.
+    """
     drawn = _DRAWN.fullmatch(text.replace("−", "-"))
     if drawn is None:
         if ".." in text or text.startswith("any"):

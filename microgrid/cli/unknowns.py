@@ -16,7 +16,7 @@ _RANGES = ((0.1, 0.9), (1, 3), (-3, 3), (0, 100), (-100, 100))
 
 
 def fill_in(options: Options) -> None:
-    """Give each input without a value random numbers that lie in the formula's domain.
+    """Add to `options.leaves` random numbers in the formula's domain for each missing input.
 
     The numbers serve only to build the graph. No symbolic answer shows them.
     """
@@ -48,7 +48,10 @@ def fill_in(options: Options) -> None:
 
 
 def with_every_case(options: Options, root: Leaf) -> Leaf:
-    """Return a graph with every branch of the formula's cases; `root` has only those taken."""
+    """Return the formula's output traced with every branch of its cases, or `root` if none.
+
+    `root` has only the branches taken. Raise ValueError if there are both cases and arrays.
+    """
     if not options.formula.reading(options.leaves).has_cases:
         return root
     if not all(isinstance(x, Value) for x in options.leaves.values()):

@@ -12,7 +12,7 @@ _NAME = re.compile(r"(?:^|[\s,;])((?:\{[^{}=]*\}|[^\s,;={])+(?:\})?)\s*=")
 
 
 def read_values(words: Sequence[str]) -> dict[str, Leaf]:
-    """Return a labelled Value or Array for each NAME=VALUE."""
+    """Return a dict from each NAME in NAME=VALUE words to a labelled Value or Array."""
     return {name: leaf(name, read_word(name, text)) for name, text in assignments(words).items()}
 
 
@@ -30,7 +30,10 @@ def assignments(words: Sequence[str]) -> dict[str, str]:
 
 
 def read_word(name: str, text: str) -> np.ndarray:
-    """Parse one value. Extra words after it are refused, as a misplaced part of the command."""
+    """Parse the text of the input `name`'s value as an array of floats.
+
+    Raise ValueError if it is no value, or if stray words of the command follow it.
+    """
     if len(words := text.split()) > 1 and "," not in text and not text.endswith("]"):
         raise ValueError(f"cannot use {words[1]!r} after {name}={words[0]}. {WORD_ORDER}")
     return read_value(name, text)

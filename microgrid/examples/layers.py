@@ -123,6 +123,6 @@ def attention() -> Value:
 
 
 def _loss(loss: Value | float) -> Value:
-    """Name a loss "L"."""
+    """Return the loss, which must be a Value, labelled "L"."""
     assert isinstance(loss, Value)
     return loss.named("L")

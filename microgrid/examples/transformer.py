@@ -67,7 +67,7 @@ class GPT(Module):
 
     @staticmethod
     def tokens(word: str) -> list[int]:
-        """Encode a word, between two dots, as whole numbers.
+        """Return the index in `TOKENS` of each letter of a word, with a dot's at each end.
 
         Compiled code can be shared by all words of one length when they are passed in this form.
         """

@@ -95,7 +95,10 @@ class Formula:
 
     @property
     def __signature__(self) -> inspect.Signature:
-        """The signature given by a header such as f(w, x). `gradcheck` names inputs by it."""
+        """The signature, with a header's parameters as in f(w, x), or else a lone variable.
+
+        It also takes any keywords. `gradcheck` names inputs by it.
+        """
         program = self._program
         spelt = [program.spellings[x] for x in program.parameters]
         if not spelt and len(self.variables) == 1:
@@ -144,11 +147,18 @@ class Formula:
         return self._read(map(key, names), "known").indices
 
     def _read(self, keys: Iterable[str], runs: Runs, arrays: Iterable[str] = ()) -> Program:
-        """Parse the tokens into a program, given the keys of the names that have values."""
+        """Parse the tokens into a program, given the `keys` of the names that have values.
+
+        `runs` says how to split a word such as wx. A subscript on one of `arrays` is an index.
+        """
         return Program(self.text, self._tokens, KnownNames(keys, runs, arrays))
 
     def _bind(self, count: int, names: list[str]) -> _Call:
-        """Find the program for a call with `count` positional arguments and these keywords."""
+        """Return the program, and each argument's variable, for one way of calling the formula.
+
+        The call has `count` positional arguments and the keywords `names`. Raise TypeError if they
+        do not match the formula's variables.
+        """
         keys = dict(zip(map(key, names), names))
         if len(keys) < len(names):
             twice = next(x for x in names if keys[key(x)] != x)
@@ -198,7 +208,7 @@ class Formula:
 
 
 def _unsplit_run_message(run: str, name: str, given: set[str]) -> str:
-    """Explain why `run` has no value, although the given `name` is a part of it."""
+    """Return the error message for a word `run`, such as wx, where only its part `name` is set."""
     if run == f"d{name}":
         return f"no value for {run}: for a derivative, write the function, and microgrid finds it"
     index = parts(run).subscript or key(run).removeprefix(key(name))

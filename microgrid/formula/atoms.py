@@ -18,7 +18,10 @@ class Atoms(Calls):
     """The part of the parser that reads self-contained pieces, such as (…), |x| and ∑_i x_i."""
 
     def atom(self) -> Walk[Syntax]:
-        """Choose the parsing method for the atom that starts at the next token."""
+        """Parse the atom that starts at the next token, such as a bracket, call, fraction or sum.
+
+        Raise FormulaError if no atom starts there.
+        """
         token = self.next
         if token.kind in ("∑", "∏") or (token.text == "Σ" and self.after_next.kind == "_"):
             return self._series()
@@ -200,14 +203,14 @@ class Atoms(Calls):
         return term
 
     def _counter(self) -> str:
-        """Take the letter that a sum counts with."""
+        """Consume and return the letter that a sum counts with, such as the i of ∑_i."""
         if self.next.kind != "word":
             self.fail("a sum counts with a letter, as in ∑_i or ∑_{i=1}^{n}", self.next)
         self.cut(1)
         return self.take().text
 
     def is_index(self, base: Syntax) -> bool:
-        """Whether the next [ indexes `base`, as in x[0], or opens a factor, as in x[2y]."""
+        """Return True if the next [ indexes `base`, as in x[0]; False for a factor, as in x[2y]."""
         if base.kind == "number" or self.last.kind == "}":
             return False
         inside = list(itertools.takewhile(lambda x: x.kind != "]", self.rest[-2:-40:-1]))

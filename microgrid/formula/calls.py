@@ -240,7 +240,10 @@ class Calls(Cursor, ABC):
         return tree
 
     def _refuse_argument(self, name: Token, near: Syntax, sign: str) -> Walk[None]:
-        """Raise an error, since the next factor could be inside or outside the argument."""
+        """Raise FormulaError for text such as sin x/2, offering both sin(x/2) and sin(x)/2.
+
+        `near` is the argument so far, and `sign` the operator between it and the next factor.
+        """
         first, second = self.quote(near), self.quote((yield self.factor()))
         readings = f"{name.text}({first}{sign}{second})", f"{name.text}({first}){sign}{second}"
         self.refuse_both(readings, name, self.last)
@@ -311,7 +314,10 @@ class Calls(Cursor, ABC):
     def _applied(
         self, name: Token, function: Function, operands: list[Syntax], named: dict[str, Syntax]
     ) -> Syntax:
-        """Return the tree that applies a function to these arguments, after checking them."""
+        """Return the tree that calls `function` on positional `operands` and `named` keywords.
+
+        Raise FormulaError, pointing at the function's `name`, if the arguments do not suit it.
+        """
         if function in FOLDS and len(operands) == 1:
             function = FOLDS[function]
         elif function in FOLDS and name.kind == "library" and name.text in FOLDS.values():

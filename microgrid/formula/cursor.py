@@ -123,13 +123,16 @@ class Cursor:
     # Words
 
     def split_next(self) -> Token:
-        """Return the next token, after splitting it into names if it is a word."""
+        """Split the next token into names if it is a word, and return the first, unconsumed.
+
+        Any other token is returned as it is.
+        """
         while (token := self.rest[-1]).kind == "word":
             self.rest += reversed(self._pieces(self.rest.pop()))
         return token
 
     def cut(self, length: int) -> None:
-        """Split the next token in two, after its first `length` characters."""
+        """Split the next token in two after its first `length` characters, if it is longer."""
         token = self.next
         if token.text[length:].startswith("^"):
             self.fail(f"cannot read the index of {self.quote(token)} here: add braces", token)
@@ -175,7 +178,10 @@ class Cursor:
         return self._sliced(word, pieces, "name")
 
     def _check_letters(self, word: Token, pieces: list[str]) -> None:
-        """Refuse to split a word that may be one name: wx is a product, but bias is unclear."""
+        """Raise FormulaError if a word split into `pieces` may be one name, as bias may.
+
+        Otherwise, if it is all lower case like wx, record it as having been read as a product.
+        """
         if any(x.startswith("_") for x in pieces):
             self.fail(f"cannot read the subscript of {self.quote(word)}", word)
         letters = "".join(x[0] for x in pieces if not self._is_known(x) or len(x) == 1)
@@ -194,7 +200,10 @@ class Cursor:
         return all(map(self._is_known, pieces))
 
     def _may_split(self, ways: list[list[str]]) -> bool:
-        """Whether to split a word before any values are given. Only a header f(w, x) allows it."""
+        """Whether to split a word before any values are given, and mark the parse as provisional.
+
+        It is split only under a header such as f(w, x), and only if there is just one way.
+        """
         self.scope.is_provisional = True
         return len(ways) == 1 and self.has_header and "e" not in ways[0][:-1]
 

@@ -68,7 +68,11 @@ def two_ways(first: str, second: str) -> str:
 def curable(
     problem: str, text: str, at: Span, *namings: list[str], rewrites: Sequence[str] = ()
 ) -> FormulaError:
-    """Return a FormulaError with suggested fixes, which the playground offers as buttons."""
+    """Return a FormulaError that points at the span `at` of `text`, with suggested fixes.
+
+    Each of `namings` lists names that would fix it if given values, and each of `rewrites` is a
+    replacement for the span. The playground offers them as buttons.
+    """
     error = FormulaError(problem, text, at.start, at.end)
     error.namings, error.rewrites = namings, rewrites
     return error

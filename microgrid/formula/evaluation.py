@@ -52,7 +52,10 @@ def evaluate(program: Program, given: Mapping[str, Any]) -> Any:
 
 
 def _as_array(numbers: Any) -> Any:
-    """Convert to an Array if any entry is a Value, and otherwise to a NumPy array of floats."""
+    """Convert to an Array if any entry is a Value, and otherwise to a NumPy array.
+
+    Integers and booleans become floats.
+    """
     if isinstance(numbers, Array):
         return numbers
     array = np.asarray(numbers)
@@ -141,7 +144,10 @@ class _Run:
         return matrix_product(a, b)
 
     def transpose(self, step: Instruction, x: Any, *exponent: Any) -> Any:
-        """Transpose x. If a variable T was passed as `exponent`, raise a number to that power."""
+        """Return the transpose of x, or x to the power T if a variable T is passed as `exponent`.
+
+        Raise ValueError for x^T where an array has a T to go with it, or a number has none.
+        """
         if exponent and _ndim(x):
             base = self._quote(step, 0)
             raise ValueError(two_ways(f"{base}^\\top for the transpose", f"({base}^T) for a power"))
@@ -236,7 +242,7 @@ class _Run:
         return ops.identity(result) if type(result) is int else result
 
     def series(self, step: Instruction, *bounds: Any) -> Any:
-        """Evaluate the term of a ∑ or ∏ for each value of its counter, and combine the results."""
+        """Return the value of a ∑ or ∏: its term, added or multiplied over the counter's range."""
         counter, uses, term = step.inner
         counts = self._range(step, uses, [_whole(x) for x in bounds])
         self.terms += max(counts.stop - counts.start, 0)
@@ -279,7 +285,10 @@ class _Run:
 
 
 def _named(result: Any, label: str) -> Any:
-    """Return a statement's result as a Value or an Array with this label."""
+    """Return a statement's result as a Value or an Array with this label.
+
+    A result that is no float, array or Value is returned unchanged.
+    """
     if isinstance(result, float):
         return Value(result, label)
     if isinstance(result, np.ndarray):

@@ -46,7 +46,11 @@ def _require_array(x: Any, function: str) -> Any:
 
 
 def _reduction(function: Callable[..., Any], of_one: Op | None = None) -> Callable[..., Any]:
-    """Wrap a reduction such as `np.sum` for formulas. `of_one` handles a single number."""
+    """Return a version of a reduction such as `np.sum` that a formula can call.
+
+    Given one number instead of an array, it returns `of_one(x)`, or raises ValueError if there is
+    no `of_one`.
+    """
 
     def reduce(x: Any, axis: int | None = None, keepdims: int = 0) -> Any:
         if of_one and not np.ndim(x):
@@ -70,7 +74,10 @@ def _norm(x: Any, ord: int = 2) -> Any:
 
 
 def _squared_norm(x: Any) -> Any:
-    """Return ‖x‖² as a sum of squares. With no square root, it has a gradient at 0 too."""
+    """Return ‖x‖² for a number or a vector, and raise ValueError for a matrix.
+
+    It is a sum of squares with no square root, so it has a gradient at 0 too.
+    """
     return _norm(x) if np.ndim(x) > 1 else _sum_of_squares(x)
 
 
@@ -135,7 +142,10 @@ def functions() -> dict[str, Function]:
 
 @functools.lru_cache(maxsize=1)
 def _functions(table: tuple[Op, ...], defined: tuple[Op, ...]) -> dict[str, Function]:
-    """Build the table of functions. It is cached until an op is defined or replaced."""
+    """Return a dict from each function name and alias to its op, or to the name of a non-op.
+
+    `table` has the built-in ops and `defined` the user's. A built-in wins if both have a name.
+    """
     rows = {op.name: op for op in table if op not in (ops.dot, ops.chosen)}
     found: dict[str, Function] = {x: x for x in (*COMPOSITES, "where", "array", "tensor")}
     found |= {alias: rows[name] for alias, name in ALIASES.items() if name in rows}

@@ -70,7 +70,7 @@ class Grammar(Atoms):
         return self._joined("and", tests or [left])
 
     def _joined(self, word: str, tests: list[Syntax]) -> Syntax:
-        """Combine conditions with `word`, which is "and" or "or"."""
+        """Return one tree that joins the conditions with `word`, which is "and" or "or"."""
         tree = tests[0]
         for test in tests[1:]:
             tree = self.tree("condition", word, tree, test)
@@ -162,7 +162,10 @@ class Grammar(Atoms):
                 return tree
 
     def _accept_transpose(self) -> bool:
-        """Consume ^T and return True if it is a transpose, as it is unless T has a value."""
+        """If the next tokens are a ^T that means a transpose, consume them and return True.
+
+        Otherwise, as when T is a variable, consume nothing and return False.
+        """
         scope, is_braced = self.scope, self.after_next.kind == "{"
         word = self.rest[-3 if is_braced else -2]
         if word.kind != "word" or word.text[0] != "T" or scope.has_value(word.text):
@@ -185,7 +188,10 @@ class Grammar(Atoms):
         return True
 
     def _power(self, base: Syntax, first: Token) -> Walk[Syntax]:
-        """Parse the ^ and the exponent that follow `base`."""
+        """Parse the ^ and exponent after `base`, and return the power's tree, starting at `first`.
+
+        A power of −1, a squared norm and a possible transpose each get a tree of their own kind.
+        """
         self.take()
         opener = self.next
         exponent: Syntax = yield self.factor()
@@ -226,6 +232,9 @@ class Grammar(Atoms):
         return is_name or is_exponential or self.last.kind != "number"
 
     def _refuse_unclear_extent(self, sign: str, operand: Syntax, first: Token) -> Walk[NoReturn]:
-        """Raise an error, since the next factor could be inside or outside a root or exponent."""
+        """Raise FormulaError for text such as √2x, offering both √(2*x) and (√2)*x.
+
+        `sign` is the √, or a base with its ^. `operand` follows it, and `first` starts the text.
+        """
         near, far = self.quote(operand), self.quote((yield self.factor()))
         self.refuse_both((f"{sign}({near}*{far})", f"({sign}{near})*{far}"), first, self.last)

@@ -71,7 +71,7 @@ def key(name: str) -> str:
 
 @functools.lru_cache(maxsize=4096)
 def spelling(name: str) -> str:
-    """Return a name as a Python identifier if possible: w₀ is w0, and w_{0} is w_0."""
+    """Return a name as a Python identifier (w₀ is w0, w_{0} is w_0), or failing that its `key`."""
     flat = re.sub("[{}]", "", unicodedata.normalize("NFKC", name))
     return flat if flat.isidentifier() else key(name)
 

@@ -86,7 +86,10 @@ class Program:
         }
 
     def check(self) -> Program:
-        """Return the program, after refusing unused results and counters outside their sums."""
+        """Return this program, or raise FormulaError for an unused result or a stray counter.
+
+        A counter is stray if it is used outside its sum.
+        """
         is_final = self._scope.runs != "whole"
         for (statement, following), output in zip(pairwise(self.statements), self._outputs):
             if output not in self._used:
@@ -106,7 +109,7 @@ class Program:
 
     @property
     def indices(self) -> frozenset[str]:
-        """The keys of the names that are whole numbers, since they count or pick entries."""
+        """The keys of the variables that must be integers: those in indices or bounds of sums."""
         trees = [part for x in self.steps for part in _integer_parts(x.tree)]
         for tree in trees:  # and so on into the parts that this adds
             trees += tree.parts
@@ -134,7 +137,7 @@ class Program:
         return output
 
     def _add(self, tree: Syntax) -> Walk[int]:
-        """Compile a syntax tree, and return its result's slot."""
+        """Append the instructions that compute a syntax tree, and return its result's slot."""
         kind, parts = tree.kind, tree.parts
         if kind == "number":
             return self._slot(tree.detail)
@@ -177,7 +180,10 @@ class Program:
                 self._origins.setdefault(base.key, {})[axis] = int(lower_bound == [1.0])
 
     def _add_series(self, tree: Syntax) -> Walk[int]:
-        """Compile a ∑ or ∏. An upper bound with no value is taken from an array's length."""
+        """Compile a ∑ or ∏, and return the slot that will hold its result.
+
+        An upper bound with no value is taken from the length of the array that is summed.
+        """
         term, *bounds = tree.parts
         counter, uses = self._slot(), list[SummedAxis]()
         self._slot()
@@ -213,7 +219,7 @@ class Program:
         return code
 
     def _indicator(self, condition: Syntax, slot: int) -> int:
-        """Add an instruction that turns a condition into 1 or 0, and return its slot."""
+        """Add an instruction that turns the truth value in `slot` into 1 or 0; return its slot."""
         tree = Syntax("cases", None, (), condition.start, condition.end)
         return self._emit(tree, (slot,), [Code([], self._slot(x)) for x in (1.0, 0.0)])
 
@@ -242,7 +248,7 @@ class Program:
         return self.inputs[key]
 
     def _slot(self, content: float | None = None) -> int:
-        """Create a slot and return its index."""
+        """Append `content` to the program's list of values, and return its index: the new slot."""
         self.slots.append(content)
         return len(self.slots) - 1
 
@@ -254,7 +260,7 @@ class Program:
         return output
 
     def _may_be_in_a_run(self, name: str) -> bool:
-        """Whether a name occurs inside another, as z does in wz, which may yet be split."""
+        """Whether a name occurs inside an input's name, as z does in wz, which may be a product."""
         stem = names.parts(name).stem
         later = (x for x in self.spellings.values() if names.key(x) != names.key(name))
         return any(stem in x or names.key(stem) in x for x in later)

@@ -94,7 +94,7 @@ def _name(text: str) -> Term:
 
 
 def _grouped(term: Term) -> Term:
-    """Put a term in brackets if its outermost operation is an infix operator."""
+    """Return a term in brackets if its outermost operation is infix, and otherwise unchanged."""
     is_loose = term.op in Writer.operators or (term.op and " ⊙ " in term.op.notation)
     return _written("({0})", term) if is_loose else term
 

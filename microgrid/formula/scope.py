@@ -35,7 +35,7 @@ class KnownNames:
         self.is_provisional = False  # whether the names, once given, may change the reading
 
     def variable(self, word: str) -> str | None:
-        """Return the key of a known variable, or None.
+        """Return the canonical name of the known variable that `word` spells, or None.
 
         The flattened spelling also counts, because Python turns the keyword xₜ into xt.
         """
@@ -57,7 +57,11 @@ class KnownNames:
         return (base[1] or base[2]) if base and key(word) not in self.functions else ""
 
     def entry(self, word: str) -> tuple[str, list[str]] | None:
-        """Split an entry such as z_y or y^{(i)} into its array and indices; None for a name."""
+        """Split an array's entry, such as z_y or y^{(i)}, into the array's name and its indices.
+
+        Return None for an ordinary name: one with no index that uses a sum's counter or subscripts
+        a known array.
+        """
         if word.isascii() and word.isalnum():
             return None
         stem, subscript, layer = names.parts(word)
@@ -77,7 +81,7 @@ class KnownNames:
         return not set(self.counters).isdisjoint("".join(indices))
 
     def members(self, stem: str) -> list[str]:
-        """Return the known names w1, w2, … for the stem w, unless w is itself a variable."""
+        """Return the known names w1, w2, … for the stem w, or [] if w is itself a variable."""
         pattern = re.compile(re.escape(key(stem)) + r"\d+")
         return [] if self.variable(stem) else sorted(filter(pattern.fullmatch, self.known))
 
@@ -89,7 +93,10 @@ class KnownNames:
         return bool(entry and (self.variable(entry[0]) or self.members(entry[0])))
 
     def splits(self, run: str) -> list[list[str]]:
-        """Return the ways to read a run of letters as a product, stopping at two."""
+        """Return up to two ways to cut a run of letters into known variables and functions.
+
+        If there is none, return [], or in "letters" mode one cut with each unknown letter apart.
+        """
 
         def fits(piece: str, start: int) -> bool:
             if piece.isdecimal():  # as in sin2x, but not x2, nor h2 where h is an op
@@ -111,7 +118,7 @@ class KnownNames:
         return piece in GREEK or key(piece) in self.known or self._is_called(piece)
 
     def _apart(self, piece: str) -> list[str]:
-        """Split trailing digits off a function's name: the 2 of sin2x is a factor, not an index."""
+        """Return ["sin", "2"] for a function's name with digits after it, and otherwise [piece]."""
         stem = piece.rstrip("0123456789")
         if stem != piece and len(stem) > 1 and self.function(stem) and not self.function(piece):
             return [stem, piece[len(stem) :]]

@@ -49,7 +49,10 @@ _SETTINGS = re.compile("[ελητΔ]|eps|lr")  # each is one number, even beside
 
 
 def solve(program: Program, given: Mapping[str, Shape]) -> dict[int, Shape]:
-    """Return a shape for each slot of the program. The inputs in `given` keep their shapes."""
+    """Infer the shape of every input and intermediate result, and return them by slot number.
+
+    The inputs in `given` keep their shapes. An axis that nothing fixes has length 3.
+    """
     solver = _Solver(program)
     for key, slot in program.inputs.items():
         solver.narrow((slot,), " i ij ijk")  # only a transpose makes a row
@@ -151,7 +154,7 @@ class _Solver:
         self.narrow((result, output), _SAME)
 
     def _index(self, step: Instruction) -> None:
-        """Constrain an indexed array: each index removes its first remaining axis.
+        """Constrain the shapes in an indexing step: each index removes the array's first axis.
 
         A counter's second slot stands for that axis, so arrays that share a counter share a length.
         """

@@ -127,7 +127,7 @@ class _Statements(Grammar):
             separator = self._separator(statement)
 
     def _statement(self) -> Assignment:
-        """Parse one statement, and mark the names that it assigns as having values."""
+        """Parse and return one statement, and mark its targets and parameters as having values."""
         heads = []
         while head := self.heads.get(self.next):
             heads.append(head)

@@ -16,9 +16,10 @@ from microgrid.formula.shapes import Shape, solve
 def sort_subscripts(
     program: Program, named: Collection[str], given: Mapping[str, Shape]
 ) -> tuple[list[str], list[str]]:
-    """Return the arrays whose subscripts are indices, and the subscripted names that are inputs.
+    """Decide whether each subscripted input not in `named`, such as z_y, is an entry or a name.
 
-    Raise FormulaError for a name that could be either.
+    Return two lists: the arrays that are indexed (z), and the names in their own right (W_h). Raise
+    FormulaError for one that could be either. `given` has the shapes already known.
     """
     shapes, arrays, own_names = solve(program, given), [], []
     terms = {slot for x in program.steps if x.tree.detail is ops.add for slot in x.operands}

@@ -54,7 +54,10 @@ def pdf(scene: Scene, style: Style, frames: Sequence[Frame]) -> bytes:
 
 
 def write_folder(path: StrPath, scene: Scene, style: Style, frames: Sequence[Frame]) -> Path:
-    """Write frames as numbered PNGs. They replace an earlier set, and leave other files alone."""
+    """Write frames as numbered PNGs in the folder `path`, and return the folder.
+
+    They replace an earlier set, and other files are left alone.
+    """
     pngs = render_frames(scene, style, frames, "png")
     folder = Path(path).expanduser()
     folder.mkdir(exist_ok=True)
@@ -76,7 +79,7 @@ def check_length(steps: int) -> None:
 
 
 def fitted(caption: str) -> str:
-    """Fit a caption beneath a frame: break long lines at commas, and cut it if it is too long."""
+    """Return a caption to go beneath a frame: long lines broken at commas, and extra ones cut."""
     lines = [
         part
         for line in caption.splitlines()

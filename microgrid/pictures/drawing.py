@@ -48,7 +48,7 @@ class Drawing:
         return to_dot(self.scene, self.style)
 
     def save(self, path: StrPath) -> Path:
-        """Write the picture as .svg, .png, .pdf or .dot, by the suffix of `path`."""
+        """Write the picture as .svg, .png, .pdf or .dot, by `path`'s suffix; return the path."""
         suffix = Path(path).suffix.lower()
         if suffix == ".svg":
             return write_whole(path, self.svg.encode())

@@ -33,7 +33,10 @@ class Span:
         return (self.start + self.end) / 2
 
     def around(self, point: float, axis: int) -> "Span":
-        """Return the part of this span to show: all if it is short, else a window near `point`."""
+        """Return the part of this span to show, with margins: all, or a window near `point`.
+
+        The window is used if the span is too long for its `axis`, which is 0 across and 1 up.
+        """
         length = self.length if self.length <= LARGEST_WHOLE[axis] else WINDOW[axis]
         start = min(max(point - length / 2, self.start), self.end - length)
         return Span(start - _MARGIN[axis], start + length + _MARGIN[axis])
@@ -75,7 +78,10 @@ def render_frames(
 
 
 def _if_near(place: dict[str, str], across: Span, up: Span) -> dict[str, str]:
-    """Drop the label of a node or an edge that is out of view, since labels are slow to draw."""
+    """Return a node's or edge's DOT attributes, with the label blanked if it is out of view.
+
+    `across` and `up` are the view's extent. Labels are slow to draw.
+    """
     centre = place.get("pos" if "width" in place else "lp")
     if centre is None:
         return place

@@ -101,7 +101,10 @@ def box_cell(width: int, height: int, outline: str, fill: str) -> Cell:
 def table_cell(
     rows: Rows, spacing: int = 0, *, span: int = 1, side: str = "", outline: str = ""
 ) -> Cell:
-    """Make a cell that holds a table. It stretches to fit unless it has an outline or `side`."""
+    """Make a cell that holds a table of `rows`, and spans `span` columns.
+
+    It stretches to fit, unless it has an `outline` colour or a `side` to align to, such as "left".
+    """
     width, height = size_of(rows, spacing)
     look = ""
     if outline:

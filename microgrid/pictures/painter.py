@@ -74,14 +74,18 @@ class Painter:
         self._footnote_marks, self._footnotes = self._number_long_rules()
 
     def fitted(self, fit: Fit) -> "Painter":
-        """Return a painter of the same frame at another fit. The two share cached tables."""
+        """Return a copy of this painter at the level of detail `fit`, sharing its cached tables."""
         other = copy(self)
         other.fit = fit
         other._footnote_marks, other._footnotes = other._number_long_rules()
         return other
 
     def form(self, box: Box) -> Form:
-        """Choose how a box shows its numbers: as digits, as small heat maps, or only as shapes."""
+        """Return how a box shows its numbers: "numbers", "shares", "maps" or "shapes".
+
+        That is digits, digits with each use's share of a gradient, small heat maps, or shapes
+        alone.
+        """
         if not self.style.numbers:
             return "shapes"
         form = self.fit.compactness.form(box) if self.style.grads != "blank" else "numbers"
@@ -117,7 +121,10 @@ class Painter:
         return {"label": label(rows)} if rows else {}
 
     def edge_rows(self, edge: Edge) -> Rows:
-        """Build the rows of an edge's label. An edge from a cluster names its source box."""
+        """Return the rows of an edge's label, or [] if the label goes inside its source box.
+
+        An edge from a cluster names its source box.
+        """
         if self._is_boxed(edge):
             return []
         is_from_cluster = self.plan and len(self.plan.group_of[edge.source]) > 1
@@ -147,12 +154,15 @@ class Painter:
         return [[table_cell([row], side="center") if row[1:] else row[0]] for _, row in rows]
 
     def _number_long_rules(self) -> tuple[dict[str, str], list[str]]:
-        """Move long rules to footnotes. Return each one's mark, and the footnotes' lines."""
+        """Return a dict from each long gradient rule to its footnote mark, and the footnotes."""
         rules = (rule for edge in self.scene.edges for _, rule in self._shown_rules(edge))
         return wording.footnotes(rules, self.fit.compactness.longest_rule)
 
     def _shown_rules(self, edge: Edge) -> list[tuple[str, str]]:
-        """List the rules to show on an edge: none, if it shows a local gradient as a number."""
+        """List an edge's gradient rules as (array's name, formula) pairs.
+
+        There are none if gradients are hidden, or the edge shows its local gradient as a number.
+        """
         is_said = any(number.kind == "local" for number in self.tables.shown(edge.numbers))
         return [] if is_said else self._rules.get(edge, [])
 
@@ -161,7 +171,7 @@ class Painter:
         return {"label": "", "style": "rounded,filled", "fillcolor": CLUSTER_FILL, "color": RULE}
 
     def tag(self, edge: Edge) -> Attributes:
-        """Return the DOT attributes of the small node on an edge with a weight and its gradient."""
+        """Return the DOT attributes of the node that shows an edge's weight and its gradient."""
         row = []
         for number in self.tables.shown(edge.numbers):
             row += self.tables.texts(number, padding=3)
@@ -308,7 +318,7 @@ class Painter:
             yield f"first and last of {len(box.tensors):,}"
 
     def _flag(self, box: Box) -> str:
-        """Return a box's flag, such as "dead", unless it would give away a hidden gradient."""
+        """Return a box's flag, such as "dead", or "" if it would give away a hidden number."""
         numbers = self.tables.shown(box.numbers)
         if not self.style.numbers or any(number.id in self.frame.pending for number in numbers):
             return ""
@@ -329,7 +339,7 @@ class Painter:
         return weight.named or tied or self.style.all_names or not self.style.numbers
 
     def _name(self, box: Box) -> str:
-        """Return the name to show on a box. A generated name shows only where it is needed."""
+        """Return the name to show on a box, or "" for a generated name that is not needed there."""
         is_all_it_has = not box.operation and self.form(box) == "shapes"
         is_referred_to = self.style.all_names or box in self.far_sources
         return box.name if box.named or is_all_it_has or is_referred_to else ""

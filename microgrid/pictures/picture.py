@@ -48,7 +48,7 @@ def to_bytes(scene: Scene, style: Style, kind: str) -> bytes:
 
 
 def notebook_png(scene: Scene, style: Style) -> tuple[bytes, dict[str, int]]:
-    """Render a PNG, with the metadata that makes a notebook show it at the size of the SVG."""
+    """Return a scene's PNG, and the {"width": …} that shows it at its SVG's size in a notebook."""
     png = to_bytes(scene, style, "png")
     pixels_across = int.from_bytes(png[16:20])
     return png, {"width": pixels_across * _SCREEN_DPI // DPI}
@@ -77,5 +77,5 @@ def graph_and_engine(scene: Scene, style: Style, frame: Frame) -> tuple[graphviz
 
 
 def resolution(kind: str, dpi: int) -> dict[str, str]:
-    """Return the DOT attributes that set a PNG's resolution and limit its size."""
+    """Return the DOT attributes for a PNG's resolution and largest size; {} for other kinds."""
     return {"dpi": str(dpi), "size": f"{LONGEST_SIDE / dpi:g}"} if kind == "png" else {}

@@ -63,7 +63,10 @@ def _join_tags(graph: Element) -> None:
 
 
 def _unwrapped(element: Element) -> Element:
-    """Turn Graphviz's markup for a cell into a bare <text>, or a <path> if it has no text."""
+    """Return Graphviz's markup for a cell as a bare <text>, or a <path> if it has no text.
+
+    An element that is not a cell is returned unchanged.
+    """
     outline, run = element.find("a/polygon"), element.find("a/text")
     if outline is None:
         return element

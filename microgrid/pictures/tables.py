@@ -40,7 +40,10 @@ class Tables:
         self.style, self.frame = style, frame
 
     def shown(self, numbers: Iterable[Number]) -> list[Number]:
-        """Keep only the numbers that the style shows: no gradients if `grads` is off."""
+        """Return the numbers that the style shows: none if `numbers` is off.
+
+        If `grads` is off, only values and parameters are kept.
+        """
         if not self.style.numbers:
             return []
         return [n for n in numbers if self.style.grads or n.kind in ("parameter", "value")]
@@ -170,9 +173,10 @@ def shape_text(number: Number) -> str:
 
 
 def with_shares(box: Box, numbers: Sequence[Number], uses: Sequence[Edge]) -> list[Number]:
-    """Add each use's share of an input's gradient to its numbers, above their sum.
+    """Return an input's `numbers` with each use's share of its gradient added, above the sum.
 
-    When there are many uses, only their sum is shown.
+    No shares are added if there is only one, if there are too many to show, or if the box is not a
+    single array or number with a gradient.
     """
     if len(box.tensors) != 1 or not numbers or numbers[-1].kind != "grad":
         return list(numbers)

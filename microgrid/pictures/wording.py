@@ -37,7 +37,10 @@ def heading(box: Box, name: str, is_repeat: bool) -> tuple[str, str]:
 
 
 def shapes(values: Sequence[Number], title: str) -> list[str]:
-    """Write the names and shapes of a box's arrays, leaving out names that its title has."""
+    """Return lines with the names and shapes of a box's arrays, such as "W (2 × 3)".
+
+    If the names are just the box's `title`, only the shapes are given.
+    """
     runs = [(shape, [x.caption for x in run]) for shape, run in groupby(values, shape_text)]
     names = [_listed(captions) for _, captions in runs]
     if ", ".join(names) == title:
@@ -54,7 +57,10 @@ def _listed(names: Sequence[str]) -> str:
 
 
 def rules(scene: Scene, edge: Edge) -> list[tuple[str, str]]:
-    """List an edge's gradient rules, each with its array's name if the source has several."""
+    """List an edge's gradient rules as (name, formula) pairs of text.
+
+    The name is that of the source's array if the source has several, and otherwise "".
+    """
     if edge.rule:
         return [("", edge.rule)]
     several = len(edge.source.tensors) > 1
@@ -65,7 +71,7 @@ def rules(scene: Scene, edge: Edge) -> list[tuple[str, str]]:
 
 
 def footnotes(texts: Iterable[str], longest: int) -> tuple[dict[str, str], list[str]]:
-    """Turn rules of over `longest` characters into footnotes. Return their marks and lines.
+    """Return a dict from each rule over `longest` characters to its mark, and the footnotes.
 
     If the footnotes would be too long in all, the longest rules are marked "see inside" instead.
     """

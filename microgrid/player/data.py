@@ -14,7 +14,10 @@ from microgrid.symbolic.writer import Writer
 
 
 def step_json(visit: Visit, writer: Writer | None) -> Json:
-    """Convert one step to JSON. Without a writer its text, the slow part, is left out."""
+    """Return one step as JSON: its phase, box, active edges and moves.
+
+    With a `writer` it also has its title, lines and questions, which are slow to write.
+    """
     moves: list[Json] = []
     for move in visit.moves:
         data: Json = {"writes": move.writes, "asks": questions.asks(move)}
@@ -51,9 +54,10 @@ def played(visits: Sequence[Visit]) -> list[Visit]:
 def numbers_json(
     scene: Scene, visits: Sequence[Visit], style: Style, told: Container[int] | None = None
 ) -> Json:
-    """Return the JSON for all that depends on a scene's numbers: texts, colours and steps.
+    """Return a scene's numbers as JSON: "given" texts, heat maps' "fills", and "steps".
 
-    If `told` is given, only the steps at those indices get their text.
+    The given texts are those that no step writes. If `told` is passed, only the steps at those
+    indices get their text.
     """
     writer = MathMLWriter(style.digits)
     stops = played(visits)

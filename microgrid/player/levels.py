@@ -70,7 +70,11 @@ def packed(levels: Sequence[Level]) -> str:
 def _insides(
     scene: Scene, key: str, is_small: bool, is_on_path: bool
 ) -> Iterator[tuple[str, Scene]]:
-    """Yield the key and the scene of each inside that the page holds. Close the other boxes."""
+    """Yield (path of box ids, scene) for the inside of each box that will open, recursively.
+
+    All open if `is_small`. Otherwise the top levels do, with a few samples further down, and the
+    other boxes have their `inside` removed.
+    """
     steps = [box for box in scene.boxes if box.kind in ("block", "op")]
     for box in scene.boxes:
         leads_down = is_on_path and (box in steps[:1] or not key)
@@ -84,7 +88,7 @@ def _insides(
 
 
 def _as_json(level: Level) -> dict[str, object]:
-    """Return a level as the scene that player.js loads."""
+    """Return a level as JSON for player.js: its numbers, steps, SVG and boxes that open."""
     closed = (box for box in level.scene.boxes if box.inside)
     return numbers_json(level.scene, level.visits, level.style) | {
         "drawing": HEAT_MAP.sub(_as_grid, level.drawing),
@@ -93,7 +97,10 @@ def _as_json(level: Level) -> dict[str, object]:
 
 
 def _as_grid(heat_map: re.Match[str]) -> str:
-    """Compress a heat map's SVG patches to their grid lines. page.js restores the patches."""
+    """Return a heat map's matched SVG patches as one short <grid> tag, which page.js expands.
+
+    Patches that do not form a full grid are returned unchanged.
+    """
     patches = _RECTANGLE.findall(heat_map[0])
     xs, ys = (sorted({x for patch in patches for x in patch[i::2]}, key=float) for i in (0, 1))
     if (len(xs) - 1) * (len(ys) - 1) != len(patches):

@@ -52,7 +52,10 @@ class _Question:
 
 
 def asks(move: Move) -> bool:
-    """Whether a move makes a fair question, which can be worked out from what the page shows."""
+    """Whether a move computes a gradient or tangent that makes a fair practice question.
+
+    It must be finite, not obvious, and workable from the numbers that the page shows.
+    """
     if use := move.use:
         result, rule = _result(use), use.product
         is_evident = use.rule is None and (use.local is None or use.local.is_constant)
@@ -70,7 +73,10 @@ def asks(move: Move) -> bool:
 
 
 def question(move: Move, writer: Writer) -> Json:
-    """Write the question about a move as JSON for marking.js. Check first that it `asks`."""
+    """Return a move's practice question as JSON: prompt, givens, edge, answer, slips and hint.
+
+    Call it only for a move that `asks` accepts. Of a large matrix, only the first row is asked.
+    """
     with np.errstate(all="ignore"):
         found = _of_use(move.use, writer) if move.use else _of_tangent(writer, *_tangent(move))
     shape, digits = np.shape(found.ways[0]), writer.digits
@@ -122,7 +128,10 @@ def _of_use(use: Use, writer: Writer) -> _Question:
 
 
 def _result(use: Use) -> Any:
-    """Return the gradient after a use. After the last, it includes uses outside the scene."""
+    """Return an input's gradient once this use has added its share.
+
+    After the last use it is the whole gradient, including any uses outside the scene.
+    """
     return use.source.grad.number if use.is_last else use.after
 
 
@@ -179,7 +188,7 @@ def _local_name(local: Term) -> Line:
 
 
 def _given(use: Use) -> Iterator[Line]:
-    """Yield the numbers that a question needs, which may be out of sight in the picture."""
+    """Yield the lines of text that state the numbers needed for the question about a use."""
     x, y = use.source, use.target
     if use.rule is not None or _local_is_given(use):
         yield from use.local_lines()
@@ -208,7 +217,7 @@ def _recipe(use: Use) -> Line:
 
 
 def _tangent(move: Move) -> tuple[Term, ...]:
-    """Return the tangent that a move works out and its formula, or () if it works out none."""
+    """Return the pair (tangent, formula) that a move works out, or () if it works out none."""
     line = move.lines[0][0] if move.is_tangent else None
     if not isinstance(line, Equation) or line.formula is None or line.left is None:
         return ()

@@ -183,14 +183,14 @@ def _is_view(x: Quantity) -> bool:
 
 
 def _held(uses: Sequence[Use], after: bool) -> Iterator[tuple[Value, float]]:
-    """Yield each input of a box with its gradient, before or after the backward step there."""
+    """Yield (Value, gradient) for each input entry of these uses, before or `after` them."""
     for use in uses if after else reversed(uses):
         numbers = np.broadcast_to(use.after if after else use.before, use.source.shape)
         yield from ((x, numbers.item(at)) for x, at in use.source.places.items())
 
 
 def _flows(derivation: Derivation, visit: Visit) -> list[Flow]:
-    """List the uses of the chain rule that one visit makes."""
+    """List the uses of the chain rule in one step: none on the forward pass of reverse mode."""
     stage, graph, flows = visit.stage, derivation.graph, list[Flow]()
     if graph.mode == "forward":
         return [

@@ -23,20 +23,30 @@ _NOISE = 1e-14  # what floats leave of a number that is 0 on paper
 
 
 def targets(ways: Sequence[Any], digits: int, origin: Any = 0.0) -> list[Json]:
-    """Make a target for each entry of an answer. `ways` has it exactly, and then as rounded."""
+    """Return, for each entry of an answer, JSON with the numbers to accept and their margin.
+
+    `ways` has the exact answer, then versions from rounded numbers. `origin` is what an entry's
+    size is measured from, such as a weight before its update.
+    """
     entries = np.broadcast(origin, *ways)
     return [_target(list(map(float, found)), digits, float(start)) for start, *found in entries]
 
 
 def slips(ways: Mapping[str, Sequence[Any]], digits: int, origin: Any = 0.0) -> Iterator[Json]:
-    """Yield the JSON of each slip, from a map of its hint to the numbers that it leads to."""
+    """Yield {"answer", "hint"} for each likely mistake whose numbers are all finite.
+
+    `ways` maps each mistake's hint to the wrong answer that it gives, exact and then rounded.
+    """
     for hint, found in ways.items():
         if all(np.isfinite(x).all() for x in found):
             yield {"answer": targets(found, digits, origin), "hint": hint}
 
 
 def _target(ways: list[float], digits: int, origin: float) -> Json:
-    """Make the target for one entry, from its exact number and then its rounded versions."""
+    """Return the JSON for one entry: the numbers to accept, and the margin around them.
+
+    `ways` has the exact number, then rounded versions, of which those far from it are dropped.
+    """
     exact, *by_hand = ways
     size = abs(exact - origin)
     if size < _NOISE:

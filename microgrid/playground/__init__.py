@@ -73,7 +73,7 @@ def answer(text: str) -> str:
 
 
 def _located_error(message: str, text: str, start: int, end: int) -> Json:
-    """Return an error as JSON, with the formula split around the part at fault.
+    """Return {"message", "parts"}, where the parts are the text before, at and after a fault.
 
     Offsets would not do, because JavaScript and Python count characters differently.
     """
@@ -81,7 +81,10 @@ def _located_error(message: str, text: str, start: int, end: int) -> Json:
 
 
 def _answer_parts(request: Request, problem: Problem) -> Iterator[Json]:
-    """Yield the answer a few keys at a time, so that an error keeps those already yielded."""
+    """Yield the JSON answer to `request.ask`, a few keys at a time, so an error keeps some.
+
+    It has a descent's path, the side panel and scene, one step, or a document's text.
+    """
     if request.ask == "descent":
         yield curves.descent(problem, request.chosen, request.lr, request.count)
         return
@@ -99,10 +102,10 @@ def _answer_parts(request: Request, problem: Problem) -> Iterator[Json]:
 
 
 def _side_panel(problem: Problem, hand: Entry | None, span: float | None) -> Iterator[Json]:
-    """Yield what is shown beside the graph: the reading, inputs, curve, tangent and gradients.
+    """Yield JSON for the panel beside the graph: reading, inputs, curve, tangent, gradients.
 
-    The inputs and the curve come first. If a value is outside an op's domain, the reader needs them
-    to correct it.
+    `hand` is the selected input entry, without which there is no curve or tangent. Inputs and curve
+    come first, so that the reader can correct a value outside an op's domain.
     """
     yield {"reading": problem.mathml, "inputs": problem.inputs_json()}
     yield {"offers": [cures.naming([run]) for run in dict.fromkeys(problem.reading.products)]}

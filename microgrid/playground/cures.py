@@ -15,13 +15,16 @@ _MOST_TRIED = 12  # inputs whose shape may be at fault
 
 
 def naming(names: list[str]) -> Json:
-    """Return a button that makes the parser read each of these names as one variable."""
+    """Return the JSON of a button, its label and `names`, that reads each as one variable."""
     label = f"Treat {names[0]} as one name" if len(names) == 1 else f"Read as {'·'.join(names)}"
     return {"label": label, "names": names}
 
 
 def for_text(error: FormulaError) -> Iterator[Json]:
-    """Yield a button for each rewrite and each naming that a syntax error suggests."""
+    """Yield the JSON of a button for each fix that a syntax error suggests.
+
+    Each has a label, and either the rewritten formula or names to read as single variables.
+    """
     before, after = error.text[: error.place], error.text[error.end :]
     gap = " " if before[-1:].isalpha() else ""  # or it would lengthen a LaTeX command
     for rewrite in (x for x in error.rewrites if "…" not in x):
@@ -61,7 +64,7 @@ def for_shapes(problem: Problem, error: ValueError) -> Iterator[Json]:
 def _if_shapes_fit(
     text: str, given: Mapping[str, object], like: Problem, may_be_array: bool
 ) -> Problem | None:
-    """Return the problem for this text and these values, or None if its shapes do not fit.
+    """Return a Problem for this formula and values, with `like`'s names, or None if it fails.
 
     A value outside an op's domain is tolerated, and so is an array result if `may_be_array`.
     """

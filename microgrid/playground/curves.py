@@ -24,7 +24,10 @@ _Frozen = tuple[tuple[str, tuple[int, ...], bytes], ...]  # each input's name, s
 
 
 def span_of(problem: Problem, hand: Entry, wanted: float | None) -> float:
-    """Return how far the selected entry's slider reaches: `wanted`, if that covers the entry."""
+    """Return how far from 0 the slider of the selected entry, `hand`, reaches.
+
+    That is `wanted` if it covers the entry, and otherwise a round number that covers the input.
+    """
     x = problem.values[hand.name].flat[hand.place]
     return (
         wanted if wanted and abs(x) <= wanted < math.inf else round_span(problem.values[hand.name])
@@ -32,14 +35,21 @@ def span_of(problem: Problem, hand: Entry, wanted: float | None) -> float:
 
 
 def curve(problem: Problem, hand: Entry, span: float) -> Json:
-    """Return the output as the selected entry goes from −span to span; None where undefined."""
+    """Return JSON for a plot of the output as the input entry `hand` goes from −span to span.
+
+    It has the entry, its name, its value x, the span, and (x, y) points with None for no y.
+    """
     x = float(problem.values[hand.name].flat[hand.place])
     points = _points(problem.formula, _frozen_inputs(problem, hand), hand, span)
     return {"hand": hand, "name": problem.entry_name(hand), "x": x, "span": span, "points": points}
 
 
 def tangent(problem: Problem, hand: Entry, span: float) -> Json:
-    """Return the tangent line from backpropagation, and a finite difference to compare with it."""
+    """Return JSON for the output's tangent line at the input entry `hand`, from −span to span.
+
+    It has the output's name and value, the line's ends, the gradient, a finite difference with its
+    step h, and a remark if the two disagree.
+    """
     output = _output_function(problem.formula, _frozen_inputs(problem, hand), hand)
     x, y = float(problem.values[hand.name].flat[hand.place]), problem.root.data
     slope = float(problem.gradients[hand.name].flat[hand.place])
@@ -61,10 +71,10 @@ def tangent(problem: Problem, hand: Entry, span: float) -> Json:
 
 
 def descent(problem: Problem, chosen: Sequence[str], rate: object, count: int) -> Json:
-    """Run `count` steps of gradient descent on the chosen inputs.
+    """Run `count` steps of gradient descent on the chosen inputs, and return the run as JSON.
 
-    Return their values and the loss at each point of the path. If a step leaves the domain or
-    overflows, the path ends there and "stopped" says why.
+    "path" has their values at each point, and "losses" the loss. If a step leaves the domain or
+    overflows, the run ends there and "stopped" says why.
     """
     lr = read_value("rate", rate)
     if lr.ndim or lr <= 0:
@@ -109,9 +119,9 @@ def _remark(near: Curve, slope: float, left: float, right: float) -> str:
 
 
 def _frozen_inputs(problem: Problem, hand: Entry) -> _Frozen:
-    """Return the inputs as a cache key for the curve.
+    """Return each input's (name, shape, bytes), as a cache key for the curve.
 
-    The selected entry is set to 0, so that dragging its slider reuses the curve.
+    The selected entry, `hand`, is set to 0, so that dragging its slider reuses the curve.
     """
     values = problem.values | {hand.name: problem.values[hand.name].copy()}
     values[hand.name].flat[hand.place] = 0.0
@@ -122,13 +132,16 @@ def _frozen_inputs(problem: Problem, hand: Entry) -> _Frozen:
 def _points(
     formula: Formula, others: _Frozen, hand: Entry, span: float
 ) -> list[tuple[float, float | None]]:
-    """Sample the output at evenly spaced values of the selected entry."""
+    """Return (x, output) pairs as the entry `hand` goes evenly from −span to span.
+
+    The output is None where it is undefined. `others` has the values of all the inputs.
+    """
     output = _output_function(formula, others, hand)
     return [(x, _finite(or_nan(output, x))) for x in (np.linspace(-1, 1, POINTS) * span).tolist()]
 
 
 def _output_function(formula: Formula, others: _Frozen, hand: Entry) -> Callable[[float], float]:
-    """Return the formula as a function of the selected entry, with the other inputs fixed."""
+    """Return the formula as a function of the one entry `hand`, with the rest from `others`."""
     arrays = {name: np.frombuffer(data).reshape(shape).copy() for name, shape, data in others}
     held = arrays[hand.name]
     given = {name: x if x.ndim else float(x) for name, x in arrays.items()}

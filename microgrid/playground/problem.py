@@ -80,7 +80,10 @@ class Problem:
         self.continuous = [x for x in self.values if key(x) not in self.reading.indices]
 
     def _start(self, name: str, place: int) -> np.ndarray:
-        """Return the default value of an input. `place` varies the numbers between inputs."""
+        """Return an input's default value: 3 for a size, 1 for an index, or else some fractions.
+
+        `place`, the input's position, varies the fractions between inputs.
+        """
         numbers = np.roll(_STARTS, -place)
         if self._is_size(name):
             numbers = np.array(float(USUAL_LENGTH))
@@ -106,7 +109,10 @@ class Problem:
             raise ValueError(next(iter(self.faults.values())))
 
     def entry(self, name: str, place: int) -> Entry | None:
-        """Return the entry asked for or, if it no longer exists, the first trainable entry."""
+        """Return entry `place` of the input `name`, if it exists and is not an index.
+
+        Otherwise return the first entry of the first trainable input, or None if there is none.
+        """
         if name in self.continuous and place in range(self.values[name].size):
             return Entry(name, place)
         return next((Entry(first, 0) for first in self.trained), None)
@@ -118,7 +124,10 @@ class Problem:
         return [x for x in others if not _DATA.fullmatch(key(x))] or others
 
     def one_pass(self, mode: Mode, hand: Entry | None) -> Pass:
-        """Return the pass to display. Forward mode starts from the selected entry, `hand`."""
+        """Return the (root, mode, wrt) to display, where forward mode's `wrt` is the entry `hand`.
+
+        In forward mode, raise ValueError if there is no such entry or the output does not use it.
+        """
         if mode == "reverse":
             return Pass(self.root, mode, None)
         if hand is None:
@@ -168,7 +177,10 @@ class Problem:
         return {name: leaf(name, x) for name, x in self.values.items()}
 
     def inputs_json(self, gradients: Values | None = None) -> list[Json]:
-        """Describe each input for its row on the page, with its gradient if those are given."""
+        """Return a dict for each input's row: its name, label, value, slider range and flags.
+
+        If `gradients` are given, an input that is a single number also has its gradient as text.
+        """
         return [
             {
                 "name": name,
@@ -188,7 +200,7 @@ def _entries(x: Leaf) -> list[Value]:
 
 
 def round_span(numbers: np.ndarray) -> float:
-    """Return a slider's range: the first of 2, 5, 10, 20, … that leaves room to move."""
+    """Return the first of 2, 5, 10, 20, … that is 1.5 times the largest |number| or more."""
     largest = float(np.abs(numbers).max())
     spans = (digit * 10.0**power for power, digit in itertools.product(range(308), (2, 5, 10)))
     return next((span for span in spans if span >= 1.5 * largest), largest)
@@ -200,7 +212,7 @@ _parse = lru_cache(maxsize=8)(parse)
 
 @lru_cache(maxsize=32)
 def _read(formula: Formula, names: tuple[str, ...], shapes: _Shapes = ()) -> Reading:
-    """Return the formula's `Reading` for these whole names and input shapes."""
+    """Return how the formula is understood if each of `names` is one variable, given shapes."""
     return formula.reading(dict.fromkeys(names) | {name: np.empty(x) for name, x in shapes})
 
 

@@ -56,13 +56,16 @@ def scene_json(
 
 
 def one_step(shown: Pass, index: int) -> Json:
-    """Return the text of one step, for when the player reaches a step that was sent without."""
+    """Return the player's JSON, with its text, for the step at `index` of the pass `shown`."""
     _, visits = _narrated(shown, ())
     return step_json(played(visits)[index], MathMLWriter(_STYLE.digits))
 
 
 def _narrated(shown: Pass, path: Sequence[str]) -> tuple[Scene, list[Visit]]:
-    """Build the scene that `path` leads to, and the steps that explain it."""
+    """Return the scene of a pass, and the steps that explain it.
+
+    `path` has the ids of the nested boxes to look inside, and is empty for the whole graph.
+    """
     scene = one_pass(build_scene(shown.root, worked=True), shown.mode, shown.wrt)
     for name in path:
         scene = {box.id: box.inside for box in scene.boxes if box.inside}[name]()
@@ -76,7 +79,7 @@ def _flag_note(box: Box) -> str:
 
 
 def _placeholders(scene: Scene, visits: Sequence[Visit]) -> tuple[dict[str, str], dict[str, float]]:
-    """Return the texts to lay the drawing out with, and the widths to squeeze long numbers into.
+    """Return two dicts: each cell's placeholder by id, and a width for each too-wide text.
 
     Each number is laid out as a placeholder of fixed width, so that dragging a slider moves no box.
     """
@@ -93,7 +96,10 @@ def _placeholders(scene: Scene, visits: Sequence[Visit]) -> tuple[dict[str, str]
 
 @lru_cache(maxsize=4096)
 def _placeholder_for(text: str) -> tuple[str, float | None]:
-    """Return a text's placeholder, and the width to squeeze the text into, or None if it fits."""
+    """Return the stand-in to lay a number's text out with, and a width to squeeze it into.
+
+    The width is None if the text fits as it is.
+    """
     number = text.removesuffix(_MORE_TO_COME)
     if len(number) > _LONGEST_SQUEEZED:
         return "8" * 10 * math.ceil(len(text) / 10), None

@@ -100,7 +100,10 @@ def paths(
 
 
 def _points(route: Table, surface: Surface) -> np.ndarray:
-    """Convert a path to an array of rows (x, y), or raise ValueError if it is not one."""
+    """Return a path as an array of rows (x, y), or raise ValueError if it is not one.
+
+    A table whose columns have the surface's two names in reverse order has them swapped.
+    """
     if [typeset(str(name)) for name in column_names(route) or ()] == surface.names[::-1]:
         route = np.asarray(route)[:, ::-1]
     try:

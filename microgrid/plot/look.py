@@ -44,7 +44,10 @@ def tint(colour: ColorType, strength: Any) -> Any:
 
 
 def axes(ax: Axes | None, size: Range = (5.2, 3.6)) -> Axes:
-    """Style and return the user's Axes, or a new figure's. Check the plot's arguments first."""
+    """Return `ax`, or the Axes of a new figure of this size, with grey borders and ticks.
+
+    Call it after checking a plot's arguments, so that an error leaves no empty figure.
+    """
     if ax is None:
         from matplotlib import pyplot
 

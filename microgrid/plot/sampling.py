@@ -14,7 +14,7 @@ from microgrid.symbolic.text import typeset
 
 
 def or_nan(evaluate: Callable[..., tuple[Any, Any]], *point: float) -> tuple[float, ...]:
-    """Evaluate a function's value and gradient as one flat tuple, of NaN outside its domain."""
+    """Return (value, *gradients) from `evaluate(*point)`, or all NaN outside its domain."""
     try:
         value, gradients = evaluate(*point)
     except DomainError:
@@ -40,7 +40,7 @@ class Surface:
         self.compiled = compile(of_two, argnums=(0, 1))
 
     def at(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
-        """Evaluate at many points. Return the values, ∂/∂x and ∂/∂y, each in the shape of `x`."""
+        """Return the values, ∂/∂x and ∂/∂y at many points, stacked, with NaN where not finite."""
         values, gradients = self.compiled.batch(x.ravel(), y.ravel(), strict=False)
         table = np.array([values, *gradients])
         return np.where(np.isfinite(table), table, math.nan).reshape(3, *x.shape)

@@ -68,7 +68,7 @@ def gradient_field(
 
 
 def draw_map(surface: Surface, xlim: Range, ylim: Range, ax: Axes | None) -> Axes:
-    """Draw a surface's shaded contours, with hatching where it has no value."""
+    """Draw a surface's shaded contours, hatched where it has no value, and return the Axes."""
     xlim, ylim = look.checked_range("xlim", xlim), look.checked_range("ylim", ylim)
     x, y = grid(xlim, ylim, RESOLUTION, RESOLUTION)
     values = surface.at(x, y)[0]

@@ -62,7 +62,10 @@ class Follower:
         self._hidden_line: Line | None = None
 
     def advance(self, callee: FrameType | None) -> bool:
-        """Catch up with the frame. Return whether a new execution of a statement has begun."""
+        """Update the current line and loop blocks to where the frame is now, calling `callee`.
+
+        Return whether a new execution of a statement has begun.
+        """
         if self.listing is None:
             return False
         offset, line = self.frame.f_lasti, self.line
@@ -93,7 +96,10 @@ class Follower:
     def _turns_kept(
         self, statement: SourceStatement, scope: Scope, callee: FrameType | None
     ) -> int:
-        """Return how many of the open turns, from the outermost, have not ended."""
+        """Return how many open loop iterations are still running now that `statement` is reached.
+
+        They count from the outermost, and the frame's whole run counts as the first.
+        """
         if (line := self.line) is None or not self.is_in_loop:
             return 1
         passage = line.statement.passage_to(statement)
@@ -141,7 +147,7 @@ class Follower:
         )
 
     def _begin_turn(self, loop: SourceStatement, statement: SourceStatement, scope: Scope) -> None:
-        """Open the block for a loop's next turn, named by the loop's variable if possible."""
+        """Open the block for a loop's next iteration, named as in "i = 3", or else "turn 4"."""
         around = self._turns[-1]
         count = around.counts[loop] = around.counts.get(loop, 0) + 1
         name = f"turn {count}"
@@ -192,7 +198,10 @@ class Follower:
     # The end
 
     def finish(self, caller: Follower | None) -> None:
-        """Close the frame's last line and record the call's result, when the frame is left."""
+        """Close the last line of a frame that has ended, and give its call's block its outputs.
+
+        If the returned Values cannot be read here, the `caller`'s line supplies them later.
+        """
         if self.listing is None or (line := self.line) is None:
             return
         scope, last = Scope(self.frame), self.listing.statement_at(self.frame.f_lasti)

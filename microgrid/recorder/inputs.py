@@ -43,7 +43,10 @@ class VisibleValues:
             self._publish()
 
     def add_tensor(self, tensor: object, values: object, frames: Iterable[FrameType]) -> None:
-        """Add a PyTorch leaf, named by its path in a module or by a variable that holds it."""
+        """Add a PyTorch leaf's mirror, `values`, to the inputs if a variable in `frames` has it.
+
+        It is named by its path in a module, or else by that variable.
+        """
 
         def holds(thing: object) -> bool:
             return thing is tensor or bool(tensors.steps_to(tensor, thing))
@@ -80,7 +83,7 @@ class VisibleValues:
             self._publish()
 
     def _reached_from(self, nodes: Iterable[Node]) -> set[int]:
-        """Return the ids of the recorded nodes that these depend on, and of their inputs."""
+        """Return the ids of the recorded nodes among or behind `nodes`, and of their inputs."""
         waiting = [x for x in nodes if x.serial > self._since]
         reached = set()
         while waiting:
@@ -169,7 +172,10 @@ def _is_plain_data(thing: Any) -> bool:
 
 
 def _parts_of(thing: Any) -> Iterator[tuple[str, Any]]:
-    """Yield the items or attributes of an object, each with its step, such as "[0]" or ".w"."""
+    """Yield (step, part) for an object's items or public attributes, as in ("[0]", x).
+
+    Classes, modules, functions, arrays and microgrid's own objects yield nothing.
+    """
     kind = type(thing)
     if issubclass(kind, dict):
         items = list(itertools.islice(dict.items(thing), _MOST_ITEMS))

@@ -44,9 +44,9 @@ class Line:
     returners: list[Block]  # the calls and `return` lines that give it its result
 
     def give(self, outputs: Assigned | None) -> None:
-        """Make these Values the outputs of the line's block, if the line made any of them.
+        """Make these Values the outputs of the line's block and of the calls that returned them.
 
-        If it made none, the statement failed or its variable has been reassigned since.
+        Do nothing if the line made none of them: it failed, or its variable has been reassigned.
         """
         if outputs is not None and outputs.newest > self.since:
             outputs.give_to(self.block)
@@ -55,7 +55,7 @@ class Line:
 
 
 def read_outputs(places: list[Place], scope: Scope) -> Assigned | None:
-    """Return the Values that these places hold now, or None if they hold none."""
+    """Return the Values now held by these assignment targets, or None if they hold none."""
     outputs = Assigned([], [], [])
     for place in places:
         thing = UNKNOWN if place.name == "_" else place.read(scope)

@@ -89,7 +89,10 @@ def _is_installed(filename: str) -> bool:
 
 
 def listing_of(frame: FrameType) -> Listing | None:
-    """Return a frame's Listing, or None if its source is missing or has been edited."""
+    """Return the map from a frame's bytecode to its statements.
+
+    Return None if its source is missing or has been edited.
+    """
     return _listing(frame.f_code, _source_of(frame))
 
 

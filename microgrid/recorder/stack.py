@@ -112,12 +112,16 @@ class Recorder:
             tensors.mirror.set(self.pytorch.enter_context(Mirror(self._name_tensor)))
 
     def _name_tensor(self, tensor: object, values: object) -> None:
-        """Add a PyTorch leaf to the inputs, looking for its name in the followed frames."""
+        """Add a PyTorch leaf's mirror, `values`, to the inputs, named after the user's variable."""
         frames = [self._home, *(follower.frame for follower in self._followers)]
         self._inputs.add_tensor(tensor, values, dict.fromkeys(frames))
 
     def catch_up(self, frame: FrameType | None, opened: Block | None) -> Block | None:
-        """Walk the stack, close finished calls, open new ones, and return the current block."""
+        """Walk the stack up from `frame`, close finished calls, open new ones, and return a block.
+
+        That is the block for a node made now: the user's current line, or else `opened`, the
+        innermost of microgrid's own blocks, if it was opened inside that line.
+        """
         if threading.get_ident() != self.thread:  # one that was given a copy of the context
             return opened
         path: list[tuple[FrameType, FrameType | None]] = []  # each with the frame that it called
@@ -148,7 +152,10 @@ class Recorder:
     def _follow(
         self, depth: int, frame: FrameType, callee: FrameType | None, opened: Block | None
     ) -> None:
-        """Update the Follower at this depth, replacing it if another frame is there now."""
+        """Bring the Follower at this stack depth up to date with `frame`, which called `callee`.
+
+        Start a new one if the frame is new there, and close deeper frames that have ended.
+        """
         if self._depths.get(frame) != depth:
             self._finish_from(depth)
             self._depths[frame] = depth
@@ -160,7 +167,10 @@ class Recorder:
             self._finish_from(depth + 1)
 
     def _is_followed(self, frame: FrameType) -> bool:
-        """Whether a frame's lines get blocks. On first sight, load its source and its inputs."""
+        """Whether a frame runs the user's own code, and no library's, lambda or comprehension.
+
+        On first sight of that code, load its source and add the Values that it can see as inputs.
+        """
         code = frame.f_code
         if id(code) in self._listings:
             return True

@@ -151,7 +151,10 @@ class SourceStatement:
 
     @cached_property
     def callees(self) -> set[str]:
-        """The names of the functions that the statement calls directly, once per call site."""
+        """The names of the functions that the statement calls, outside lambdas and comprehensions.
+
+        "__call__" is included if there is just one call, which may be of an object.
+        """
         calls = [x for x in _expressions(self.syntax, _DEFERRED) if isinstance(x, ast.Call)]
         names = {called_name(call) for call in calls}
         if len(calls) == 1 and not self._hands_over_a_callable:
@@ -216,7 +219,10 @@ class SourceStatement:
         return None if name == "_" else name
 
     def passage_to(self, after: SourceStatement) -> Passage:
-        """Return the evidence that would show a new iteration between this and `after`."""
+        """Return how to tell whether a loop began a new iteration between this and `after`.
+
+        That is, the variables that only a new iteration changes, and whether the order implies one.
+        """
         if after not in self._passages:
             self._passages[after] = self._find_passage(after)
         return self._passages[after]
@@ -243,7 +249,7 @@ class SourceStatement:
 
     @cached_property
     def overwriters(self) -> dict[str, int]:
-        """The statement's variables that are reassigned right after it, with where that happens."""
+        """Map each variable set here and reassigned soon after to the later statement's index."""
         found: dict[str, int] = {}
         for later in self.outline.statements[self.end : self.end + _LOOKAHEAD]:
             is_simple = isinstance(later.syntax, ast.Assign | ast.AugAssign | ast.Expr)
@@ -258,7 +264,7 @@ class SourceStatement:
         return self.scope, self.loops, self.branches, self.syntax.col_offset
 
     def is_stored_on_the_way(self, name: str, loop: SourceStatement) -> bool:
-        """Whether a loop's variable may have been reassigned before this statement runs."""
+        """Whether the body of `loop` may have assigned to `name` before this statement runs."""
         end = max([self.index, *(x.end for x in self.loops if x.index > loop.index)])
         return name in self._stored_between(loop.index + 1, end)
 

@@ -28,9 +28,10 @@ def numbers_of(tensor: Any) -> np.ndarray:
 
 
 def as_arrays(thing: Any, most_plain: int = 0) -> Any:
-    """Replace a tensor, or each tensor in a list, by the Array that mirrors it.
+    """Return the Array that mirrors a tensor, or a list of them for a list of tensors.
 
     A tensor that needs no gradient and has at most `most_plain` entries becomes plain numbers.
+    Anything else is returned unchanged.
     """
     if type(thing) in (list, tuple) and 0 < len(thing) <= _LONGEST_LIST and is_tensor(thing[0]):
         return list(map(as_arrays, thing))

@@ -69,7 +69,10 @@ class Place(NamedTuple):
 
 
 def place_of(target: ast.expr, scope: Scope) -> Place:
-    """Return the Place that an assignment's target refers to at this moment."""
+    """Return the variable, attribute or item that an assignment's target refers to now.
+
+    For `xs.append(…)` it is the new item. A target that is unsafe to evaluate reads as UNKNOWN.
+    """
     if type(target) is ast.Name:
         return _variable(target.id)
     match target:
@@ -169,7 +172,7 @@ def values_in(thing: Any) -> Entries | None:
 def aliases_of(
     variables: Iterable[ast.Name | ast.Attribute], literals: Container[object], scope: Scope
 ) -> list[Alias]:
-    """Return a name for each array, list of indices and float that these variables hold.
+    """Return an Alias (name, shape, entries) for each small array, int list or float variable.
 
     A float is left out if another variable, or one of the line's `literals`, has the same value.
     """

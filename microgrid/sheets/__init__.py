@@ -43,7 +43,7 @@ class Sheet:
         self._variants = list(zip(*(self._exercises(i, variants) for i in range(len(problems)))))
 
     def _exercises(self, place: int, count: int) -> list[Exercise]:
-        """Draw numbers for the problem at index `place`, and make its exercise in each variant."""
+        """Return `count` exercises, one for each variant, for the problem at index `place`."""
         problem = self.problems[place]
         return [Exercise(problem, x) for x in draw_points(problem, count, f"{self.seed}/{place}")]
 
@@ -74,11 +74,11 @@ class Sheet:
         return write_folder(folder, files)
 
     def _variant(self, place: int) -> str:
-        """Return the words that name a variant in a heading, or "" if there is only one."""
+        """Return " (variant n)" for the variant at index `place`, or "" if there is only one."""
         return f" (variant {place + 1})" if len(self._variants) > 1 else ""
 
     def _paper(self, place: int, is_key: bool) -> documents.Paper:
-        """Build the sections of one variant's exam or key: a title, and then each problem."""
+        """Return the exam or key of the variant at index `place`: a title, then each problem."""
         variant = self._variant(place)
         sections: list[list[Passage]]
         if is_key:

@@ -100,7 +100,10 @@ class Exercise:
     # What is asked
 
     def _rows(self) -> Iterator[Row]:
-        """Yield the table's rows: the inputs whose gradients are asked for, and then each step."""
+        """Yield the table's rows: the inputs whose gradients are asked for, and then each step.
+
+        A formula with cases gets only its output as a step, so as not to give the case away.
+        """
         for leaf in self.asked:
             yield Row(given(leaf.data, _name(leaf)), None, nodes_of(leaf), True)
         if self.problem.reading.has_cases:  # the graph would tell which case holds
@@ -224,7 +227,7 @@ class Exercise:
         return Table(["Quantity", *(x.heading for x in self.columns)], rows, heights)
 
     def _working(self) -> Iterator[Passage]:
-        """Yield the worked solution of each pass that the problem asks for."""
+        """Yield the worked solution: the forward pass, then any other pass that is asked for."""
         used = [x for x in self.asked if not self.graph.grads.keys().isdisjoint(nodes_of(x).flat)]
         solution = explain(
             self.root, wrt=used or None, lr=self.problem.lr, detail=self.detail, names=self.indices
@@ -276,7 +279,7 @@ def _is_partly_unused(x: Row) -> bool:
 
 
 def _read(x: Row, numbers: dict[Value, float], name: Partial) -> Term:
-    """Collect a row's gradients or tangents from `numbers`, as a term called `name`."""
+    """Return a term called `name` with the entry of `numbers`, or 0, for each node of row x."""
     entries = [numbers.get(node, 0.0) for node in x.nodes.flat]
     return Term(as_number(np.reshape(entries, x.nodes.shape)), name, "grad")
 

@@ -107,7 +107,7 @@ class Problem:
         return {x.name: x.leaf([next(numbers) for _ in x.entries]) for x in self.inputs}
 
     def output(self, leaves: Mapping[str, Leaf]) -> Value:
-        """Evaluate the formula on these inputs, and check that it gives one number."""
+        """Return the formula's output Value for these inputs; raise TypeError for an array."""
         output = self.formula(**leaves)
         if np.ndim(output):
             raise TypeError(
@@ -126,7 +126,7 @@ class Problem:
             )
 
     def _left_out(self, tables: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-        """Return an array of `...`, which means any small number, for each input not given."""
+        """Return, by name, an array of `...` (any small number) for each input not in `tables`."""
         known = set(map(key, tables))
         shapes = self.reading.shapes
         return {name: np.full(shapes[name], ...) for name in shapes if key(name) not in known}
@@ -176,7 +176,10 @@ def problem(
 
 
 def _points(points: object) -> float | None:
-    """Check what a problem is worth, and return it as an int if it is whole."""
+    """Return a problem's points as an int if whole, else a float, or None if there are none.
+
+    Raise ValueError unless they are a finite number above 0.
+    """
     if points is None:
         return None
     if not isinstance(points, NUMBER) or not 0 < (number := float(points)) < math.inf:

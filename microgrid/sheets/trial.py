@@ -76,7 +76,7 @@ class Trial:
         return Awkwardness(bool(is_unwieldy), int(self.zeros.sum()) + self._zeros_on_the_way)
 
     def flaw(self) -> Flaw | None:
-        """Return the reason why these numbers are unfit to set, or None if they are fit.
+        """Return the reason why these numbers are unfit for an exam, or None if they are fit.
 
         The numbers are nudged both ways. That finds a tie between cases, and a kink that rounding
         misses, as in 0.1 × 3 − 0.3. It also tells a gradient that is 0 by accident from that of a

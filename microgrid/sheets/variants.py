@@ -62,7 +62,7 @@ class _Search:
         self.bar = self._least_awkwardness()
 
     def find(self, count: int) -> list[Point]:
-        """Return `count` different points that are fit to set, or raise ValueError."""
+        """Return `count` different choices of numbers fit for an exam, or raise ValueError."""
         flaws: dict[Point, Flaw | None] = {}
         found: list[Point] = []
         for pools in self.tiers:
@@ -90,7 +90,10 @@ class _Search:
         )
 
     def _least_awkwardness(self) -> Awkwardness:
-        """Estimate by sampling the least awkwardness that enough variants can reach."""
+        """Return the best Awkwardness that about 1 in 32 sampled choices of numbers reaches.
+
+        It becomes the limit on zero gradients and unwieldy sizes for every variant.
+        """
         least = []
         for pools in self.tiers:
             trials = sorted(self._survey(pools), key=lambda trial: trial.awkwardness)
@@ -101,7 +104,7 @@ class _Search:
         return min(least, default=_IDEAL)
 
     def _survey(self, pools: Pools) -> list[Trial]:
-        """Run the problem at a sample of points, and return the trials within its domain."""
+        """Run the problem on up to 200 draws from `pools`, and return the trials in its domain."""
         trials, errors = [], []
         for point in itertools.islice(_points(pools, self.random), _SURVEY):
             try:
@@ -115,7 +118,7 @@ class _Search:
         return trials
 
     def _flaw(self, point: Point) -> Flaw | None:
-        """Return the reason to reject a point, or None if it is fit to set."""
+        """Return the reason to reject a choice of numbers, or None if it is fit for an exam."""
         try:
             trial = Trial(self.problem, point)
         except (DomainError, FormulaError):  # an index past the end is outside a domain too
@@ -132,7 +135,10 @@ def _pools(problem: Problem, tier: int) -> Pools:
 
 
 def _pool(x: Input, entry: Entry, tier: int) -> Sequence[float]:
-    """Return the numbers that one entry of an input may take."""
+    """Return the numbers that an entry of input x may take: its range, or its fixed number.
+
+    For `...` they are indices if x is an index, and else small numbers, less simple by `tier`.
+    """
     if isinstance(entry, range):
         return entry
     if entry is not ...:
@@ -148,7 +154,7 @@ def _size(pools: Pools) -> int:
 
 
 def _points(pools: Pools, generator: random.Random) -> Iterator[Point]:
-    """Yield random points from the pools: each one once if they are few, or else without end."""
+    """Yield random tuples with one number from each pool: each once if few, or else endlessly."""
     if _size(pools) <= _MOST_LISTED:
         points = list(itertools.product(*pools))
         generator.shuffle(points)

@@ -55,7 +55,7 @@ def candidates(
 
 
 def straight(plan: Plan, direction: str) -> Wrapping:
-    """Return the wrapping with a single row that runs in a direction such as "LR"."""
+    """Return a Wrapping that puts all the plan's columns in one row, in a direction like "LR"."""
     places = [i for i, column in enumerate(plan.columns) if column.stack]
     return Wrapping(plan, [places], direction in ("TB", "BT"), direction in ("RL", "BT"))
 
@@ -63,7 +63,7 @@ def straight(plan: Plan, direction: str) -> Wrapping:
 def arrange(
     wrapping: Wrapping, sizes: Mapping[Box, Size], labels: Mapping[Arrow, Size]
 ) -> Arrangement:
-    """Compute where each box stands under one wrapping."""
+    """Return the rectangle of each box and group, with the columns in `wrapping`'s rows."""
     page = _Page(wrapping.plan, sizes, labels, wrapping.is_down)
     return page.arrangement(wrapping.rows, wrapping.is_reversed)
 
@@ -107,7 +107,10 @@ class _Page:
                 yield rows
 
     def _winding(self, rows: Sequence[Sequence[int]]) -> dict[Group, Rect]:
-        """Place the rows like a snake: each starts beneath the end of the last, and runs back."""
+        """Return each group's rectangle, with the rows of columns winding down like a snake.
+
+        Each row starts beneath the end of the one before, and runs the other way.
+        """
         placed: dict[Group, Rect] = {}
         for turn, row in enumerate(rows):
             rects, x, y = self._row(row, is_first=turn == 0), 0.0, 0.0
@@ -125,7 +128,7 @@ class _Page:
         return placed
 
     def arrangement(self, rows: Sequence[Sequence[int]], is_reversed: bool = False) -> Arrangement:
-        """Place every group and box in these rows, and turn the page to its final direction."""
+        """Return the rectangle of each box and group for these rows, in the page's direction."""
         groups = self._winding(rows)
         if is_reversed:
             groups = {group: rect.mirrored() for group, rect in groups.items()}
@@ -140,7 +143,7 @@ class _Page:
         return Arrangement(boxes, groups)
 
     def _row(self, row: Sequence[int], is_first: bool) -> dict[Group, Rect]:
-        """Place one row's columns side by side, with their shared weights above or below."""
+        """Return each group's rectangle in one row of columns, shared weights included."""
         rects, x, middles = dict[Group, Rect](), 0.0, {}
         for i in row:
             middles[i] = x + self.gaps[i] + self.widths[i] / 2
@@ -164,7 +167,10 @@ class _Page:
         return rects
 
     def _column(self, place: int, is_entered_from_above: bool = False) -> dict[Group, Rect]:
-        """Place one column's groups, around the point where the column crosses its row's axis."""
+        """Return each group's rectangle in column `place`, with (0, 0) on the row's axis.
+
+        If `is_entered_from_above`, the inputs above and below a lone step change sides.
+        """
         column = self.plan.columns[place]
         rects, top = dict[Group, Rect](), 0.0
         for group in column.stack:
@@ -182,7 +188,7 @@ class _Page:
         return rects | self._shelf(above, stack.top, -1) | self._shelf(below, stack.bottom, 1)
 
     def _shelf(self, shelf: Sequence[Group], edge: float, away: int) -> dict[Group, Rect]:
-        """Place groups side by side, above (`away` = −1) or below (1) the height `edge`."""
+        """Return rectangles for groups in a line, above (`away` = −1) or below (1) y = `edge`."""
         sizes, gap = list(map(self._size, shelf)), self._room(shelf)
         places = zip(shelf, sizes, _in_line([width for width, _ in sizes], _STACK_GAP))
         return {g: Rect.at(x, edge + away * (gap + size[1] / 2), size) for g, size, x in places}
@@ -210,7 +216,10 @@ class _Page:
         return Rect.around(self.contents[group].values()).grown(margin).size
 
     def _pack_cluster(self, group: Group) -> dict[Box, Rect]:
-        """Place a group's boxes around its centre: in rows for shared weights, else in columns."""
+        """Return a rectangle for each box of a group, around (0, 0).
+
+        Shared weights are packed in rows, and other boxes in columns.
+        """
         if group in self.plan.shared:
             return _packed({box: self.sizes[box] for box in group}, NOTEBOOK_WIDTH)
         turned = {box: (self.sizes[box][1], self.sizes[box][0]) for box in group}
@@ -220,7 +229,7 @@ class _Page:
 
 
 def _packed(sizes: Mapping[Box, Size], longest: float) -> dict[Box, Rect]:
-    """Place boxes in order around (0, 0), in as few rows of length `longest` as will do."""
+    """Return a rectangle for each box, packed in order around (0, 0) in rows about `longest`."""
     boxes = list(sizes)
     count = math.ceil(sum(width + _CLUSTER_GAP for width, _ in sizes.values()) / longest)
     each = math.ceil(len(boxes) / count)

@@ -20,7 +20,10 @@ class Compactness(NamedTuple):
     longest_rule: int = 56  # characters; a longer rule stands beneath the picture, by its number
 
     def form(self, box: Box) -> Form:
-        """Return the form in which a box shows its numbers. Single numbers always show."""
+        """Return "shares", "numbers", "maps" or "shapes": how a box shows at this level.
+
+        It depends on whether the box is an input and has a matrix. A scalar input keeps its digits.
+        """
         arrays = [number for number in box.numbers if number.shape]
         has_matrix = any(cells.is_heat_map(x) or cells.rows_and_columns(x)[0] > 1 for x in arrays)
         if not is_input(box):

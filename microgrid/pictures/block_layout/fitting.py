@@ -81,7 +81,10 @@ def best_layout(painter: Painter, plan: Plan) -> Layout:
     crowded = frozenset[Edge]()  # labels that had no room on one level will have none on the next
 
     def add_drafts(fit: Fit, only: Wrapping | None = None) -> None:
-        """Add the most promising drafts at this fit: of any wrapping, or of `only` that one."""
+        """Add to `drafts` the most promising layouts at the level of detail `fit`.
+
+        They may split the columns into rows in any way, unless `only` gives the one way to use.
+        """
         sizes = measure(painter.fitted(fit), plan)
         if only:
             tried = [(only, arrange(only, sizes.boxes, sizes.labels))]
@@ -122,7 +125,7 @@ def _price(compactness: Compactness) -> float:
 def _likeliest(
     tried: Iterable[tuple[Wrapping, Arrangement]], fit: Fit, sizes: Sizes
 ) -> list[Draft]:
-    """Make drafts of the few arrangements that have the least faults and clutter."""
+    """Return the best two of the `tried` arrangements, by faults and clutter, as Drafts."""
     found = []
     for wrapping, arrangement in tried:
         width, height = Rect.around(arrangement.groups.values()).size
@@ -138,7 +141,7 @@ def _likeliest(
 
 
 def _faults(size: Size, fit: Fit, wrapping: Wrapping, sizes: Sizes) -> Faults:
-    """Judge how badly a picture of this size fits a notebook's cell and a screen."""
+    """Return the ways in which a picture of this size fails to fit a notebook and a screen."""
     areas = {box: across * down for box, (across, down) in sizes.boxes.items()}
     inputs = sum(area for box, area in areas.items() if is_input(box))
     inputs_dominate = inputs > max(sum(areas.values()) - inputs, _MODEST_AREA)
@@ -153,7 +156,7 @@ def _faults(size: Size, fit: Fit, wrapping: Wrapping, sizes: Sizes) -> Faults:
 
 
 def _clutter(wrapping: Wrapping, arrangement: Arrangement) -> float:
-    """Score how hard a layout is to follow: its rows, and its blocked or crossing arrows."""
+    """Return a score that grows with a layout's rows, and its blocked or crossing arrows."""
     rects = arrangement.groups
     centres = {group: (rect.x, rect.y) for group, rect in rects.items()}
     lines = {arrow: (centres[arrow[0]], centres[arrow[1]]) for arrow in wrapping.plan.arrows}

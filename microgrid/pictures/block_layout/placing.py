@@ -35,7 +35,7 @@ class Sizes(NamedTuple):
 
 
 def measure(painter: Painter, plan: Plan) -> Sizes:
-    """Measure everything that a painter would draw."""
+    """Return the sizes of the boxes, arrow labels and footer that a painter would draw."""
     rows = {edge: found for edge in painter.scene.edges if (found := painter.edge_rows(edge))}
     stacks = {
         arrow: [row for x in edges for row in rows.get(x, ())]

@@ -39,7 +39,7 @@ class BoxColumn:
 
 
 def is_planned(scene: Scene) -> bool:
-    """Whether microgrid lays a scene out by itself. Otherwise Graphviz does."""
+    """Whether a scene is of blocks, and small enough for microgrid's layout, not Graphviz's."""
     return scene.level == "blocks" and len(scene.boxes) <= MOST_BOXES
 
 
@@ -68,12 +68,15 @@ class Plan:
         self._add_inputs([group for group in self.groups if group not in self.place])
 
     def is_beneath(self, weight: Group) -> bool:
-        """Whether a shared weight stands beneath the row, as most of its uses do."""
+        """Whether a shared weight goes beneath the row: if half or more of its uses are off it."""
         axis = {step for column in self.columns for step in column.middle}
         return 2 * len(axis.intersection(self.users[weight])) <= len(self.users[weight])
 
     def _columns(self, steps: Sequence[Group]) -> list[BoxColumn]:
-        """Assign steps to columns, with the longest paths on the axis and side branches beneath."""
+        """Return the columns of steps, with the longest paths on the axis and branches beneath.
+
+        Each step's column is also recorded in `place`. The first column is left for inputs.
+        """
         place, to_go = self.place, dict[Group, int]()
         place |= dict.fromkeys(steps, 1)
         for step in steps:
@@ -159,7 +162,10 @@ class Plan:
 
 
 def _groups(scene: Scene) -> list[Group]:
-    """Group boxes that have the same sources and users, where their edges would be a tangle."""
+    """Partition the boxes into groups. Most stand alone, as a group of one.
+
+    Boxes with the same sources and users share a group if their edges would otherwise be a tangle.
+    """
     sources, users = defaultdict[Box, set[Box]](set), defaultdict[Box, set[Box]](set)
     for edge in scene.edges:
         sources[edge.target].add(edge.source)

@@ -50,7 +50,7 @@ class Router:
         self._labels: list[Rect] = []
 
     def route(self, source: Rect, target: Rect) -> Route:
-        """Find the cheapest route from one box to another, and remember it for later arrows."""
+        """Return the points of the best route between two boxes, and remember it for later ones."""
         shareable, obstacles = list[Segment](), list[tuple[Segment, bool]]()
         for (other, start), end in self._drawn.items():
             # Arrows may share a lane if that shows no way that is not there.
@@ -77,7 +77,7 @@ class Router:
         return best
 
     def label(self, route: Route, size: Size, widest: float) -> Rect | None:
-        """Find a place for a label beside its route and clear of all else, or return None.
+        """Reserve and return a free rectangle of this size beside a route, or None if none is.
 
         The label may not widen the picture past `widest`. Route all the arrows first.
         """
@@ -131,14 +131,14 @@ def _cost(
 
 
 def _both_ways(find: Callable[..., Iterator[Route]], *boxes: Rect) -> Iterator[Route]:
-    """Yield the horizontal routes that `find` gives, and then the vertical ones, by transposing."""
+    """Yield the horizontal routes of `find(*boxes)`, then vertical ones, with x and y swapped."""
     yield from find(*boxes)
     for route in find(*map(Rect.transposed, boxes)):
         yield [(x, y) for y, x in route]
 
 
 def _across(source: Rect, target: Rect) -> Iterator[Route]:
-    """Yield the straight route between the left side of one box and the right of the other."""
+    """Yield the straight route between two boxes' facing sides, if one is left of the other."""
     start = clamped(target.y, source.top + _CORNER, source.bottom - _CORNER)
     end = clamped((start + target.y) / 2, target.top + _CORNER, target.bottom - _CORNER)
     if source.right < target.left:

@@ -37,7 +37,7 @@ Child = subprocess.CompletedProcess[bytes]
 
 
 def render(sources: Sequence[str], kind: str, engine: str) -> list[bytes]:
-    """Render DOT sources, sharing them out among a few child processes."""
+    """Return each DOT source rendered in the format `kind`, using a few child processes."""
     size = math.ceil(len(sources) / min(os.cpu_count() or 1, _MOST_CHILDREN))
     shares = [sources[start : start + size] for start in range(0, len(sources), size)]
     if len(shares) == 1:
@@ -85,7 +85,10 @@ def _system_dot(failed: Child) -> str:
 
 
 def _run(command: list[str], given: bytes, environment: dict[str, str], sources: int) -> Child:
-    """Run a command with a time limit that grows with the number of sources."""
+    """Run a command with `given` on stdin, and return the finished process and its output.
+
+    Raise RenderError after a time limit that grows with `sources`, the number of graphs.
+    """
     seconds = SECONDS + SECONDS_A_SOURCE * sources
     try:
         return subprocess.run(

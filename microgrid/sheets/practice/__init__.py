@@ -132,7 +132,7 @@ class _Table:
         return {"points": points, "steps": list(program.steps), "fields": fields}
 
     def _fields(self, cell: Cell, blank: Blank) -> Iterator[dict[str, object]]:
-        """Yield a cell's input fields: one for a number or vector, or for each matrix row."""
+        """Yield the JSON of a cell's input fields: one for a number or vector, or a matrix row."""
         columns = ["value", "local", *self.kinds[1:]] if self.uses else self.kinds
         question, noun = self._question(cell), _NOUNS[cell.kind]
         symbol, text = MathMLWriter(DIGITS).maths(blank.term), Writer().maths(blank.term)
@@ -153,7 +153,10 @@ class _Table:
             }
 
     def _question(self, cell: Cell) -> dict[str, Any]:
-        """Make the question for a cell, with the player's slips if the player asks the same."""
+        """Return a cell's question as JSON: the right "answer", likely "slips" and a "hint".
+
+        The slips are those of the step-by-step player, if it asks for the same quantity.
+        """
         exact, row = self.asked[cell].number, self.exercise.rows[cell.row]
         origin, wrong = 0.0, {SIGNS: [-exact]}
         if cell.kind == "step":
@@ -169,7 +172,7 @@ class _Table:
 
     @cached_property
     def _players(self) -> dict[tuple[Kind, object], Any]:
-        """The player's last question about each gradient and tangent, which asks for its total."""
+        """The player's question on each whole gradient and tangent, keyed by (kind, name)."""
         exercise, writer = self.exercise, MathMLWriter(DIGITS)
         found: dict[tuple[Kind, object], Any] = {}
         for visit in narrate(exercise.derivation, DIGITS) if "gradient" in self.kinds else ():

@@ -43,7 +43,10 @@ class Blank:
 
 
 def local_uses(exercise: Exercise) -> dict[int, list[Use]]:
-    """For each row, list the uses whose local gradients are asked. Rows of arrays have none."""
+    """Map each scalar row's index to its uses of inputs whose local gradients are asked.
+
+    It is empty if the formula has cases, or only the forward pass is asked for.
+    """
     if exercise.problem.reading.has_cases or exercise.problem.passes == {"forward"}:
         return {}
     needed = dependents(exercise.graph.order, (x for y in exercise.asked for x in nodes_of(y).flat))
@@ -108,7 +111,7 @@ class _Working:
         return members
 
     def _tangents(self) -> None:
-        """Add the formula for each row's tangent, from the first row to the last."""
+        """Give each row's tangent blank its formula in earlier answers, first row to last."""
         tangents: dict[Value, Formula] = {self.exercise.source: 1.0}
         for row, members in enumerate(self.members):
             edges = self._edges(row)
@@ -136,7 +139,7 @@ class _Working:
         return (x for x in self.rows[row].nodes.flat if isinstance(x, Value))
 
     def _operands(self, node: Value) -> list[Step]:
-        """Return a node's operands as steps, using the student's answers where there are any."""
+        """Return a node's operands as program steps, using any answers of the student's."""
         pairs = zip(node.operands, node.operand_data)
         found = (self.values.get(x, y) if isinstance(x, Value) else y for x, y in pairs)
         return list(map(self.program.step, found))
@@ -218,14 +221,20 @@ class _Working:
     # Blanks
 
     def _answer_nodes(self, cell: Cell, found: dict[Value, Formula], missing: Any = 0.0) -> None:
-        """Make a blank for a row's formulas in `found`, and replace them there by its answers."""
+        """Give a cell's blank the formulas that `found` has for its row's nodes, or else `missing`.
+
+        If the cell is asked, `found` is updated to hold the student's answers for those nodes.
+        """
         nodes = self.rows[cell.row].nodes
         defaults = np.resize(missing, nodes.size).tolist()
         answers = self._answer(cell, [found.get(x, y) for x, y in zip(nodes.flat, defaults)])
         found.update((x, y) for x, y in zip(nodes.flat, answers) if isinstance(x, Value))
 
     def _answer(self, cell: Cell, formulas: Sequence[Formula]) -> Sequence[Formula]:
-        """Add formulas to a cell's blank. Return its answers, or the formulas if it has none."""
+        """Record `formulas` as a way to work out a cell, and return the student's answers to it.
+
+        The answers are program steps. If the cell is not asked, return `formulas` unchanged.
+        """
         if cell not in self.asked:
             return formulas
         term = self.asked[cell]
@@ -240,7 +249,10 @@ class _Working:
         return answers
 
     def _add_way(self, cell: Cell, formulas: Sequence[Formula]) -> None:
-        """Add one way to work out a blank. The key's number replaces a formula that misses it."""
+        """Record `formulas`, one for each entry, as a way to work out a cell's blank.
+
+        A formula that does not give the key's number is replaced by that number.
+        """
         blank, way = self.blanks[cell], []
         for formula, answer in zip(map(self.program.step, formulas), blank.answers, strict=True):
             holds = math.isclose(formula.number, answer.number, rel_tol=1e-6, abs_tol=1e-12)
