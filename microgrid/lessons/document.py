@@ -46,7 +46,7 @@ class Table:
     heights: Sequence[int] = ()
 
     def cells(self, writer: Writer) -> list[list[str]]:
-        """Write every cell, row by row, starting with the header."""
+        """Return the table as rows of strings in the writer's notation, with the header first."""
         header = [[x] if isinstance(x, str) else x for x in self.header]
         return [list(map(writer.line, row)) for row in (header, *self.rows)]
 

@@ -203,7 +203,10 @@ def since(reasons: Any) -> Iterator[str | Maths]:
 
 
 def _skip_connection(uses: list[Use]) -> Line:
-    """Return a remark on the identity term of a residual connection, if these uses form one."""
+    """Return the clause ", as the addition hands δ on unchanged" for a residual connection.
+
+    That is an array with two uses, one of which passes its gradient straight back. Else it is [].
+    """
     rules = [use.rule for use in uses if use.rule is not None and use.rule.op is None]
     if len(uses) == 2 and len(rules) == 1 and shape_of(rules[0]) and rules[0].quantity == "grad":
         return [", as the addition hands ", rules[0], " on unchanged"]

@@ -257,7 +257,10 @@ def _require_same_index(of_samples: Any, of_y: Any, name: str) -> None:
 
 
 def distinct_labels(y: np.ndarray, name: str) -> tuple[list[Any], np.ndarray]:
-    """Return the distinct labels in y, sorted, and the index of each sample's label among them."""
+    """Return y's sorted distinct labels, and each sample's index among them.
+
+    A missing label raises ValueError, in whose message y is called `name`.
+    """
     if y.dtype != object:
         distinct, codes = np.unique(y, return_inverse=True)
         labels = distinct.tolist() if holds_numbers(y) else list(distinct)

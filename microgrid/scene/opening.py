@@ -28,7 +28,7 @@ from microgrid.symbolic.text import typeset
 from microgrid.symbolic.writer import Writer
 
 _MOST_SUGGESTED = 12
-_LONGEST_RULE = 36  # characters
+_LONGEST_RULE, _LONGEST_PRINTED = 36, 80  # characters
 _CODE = ("line", "call", "turn")
 
 
@@ -110,7 +110,8 @@ class Zoom:
     def with_rules(self, room: Room) -> "Zoom":
         """Return a zoom with boxes of code opened where they hide gradient rules, within `room`.
 
-        Of the boxes that a loop repeats, all open if they fit, and otherwise just the middle one.
+        Of the boxes that a loop repeats, all open if they fit. If not, and they lack rules, just
+        the middle one opens.
         """
         zoom, tried = self, set[Item]()
         while waiting := [x for x in zoom._hiding_rules() if x not in tried]:
@@ -122,8 +123,20 @@ class Zoom:
             one = replace(zoom.in_place([middle]), repeats=zoom.repeats.union(repeats))
             # One open repeat explains the others too, so it is worth more arrows.
             roomier = room._replace(arrows=room.arrows * (2 if repeats[1:] else 1))
-            zoom = every if every.fits(room) else one if one.fits(roomier) else zoom
+            if every.fits(room):
+                zoom = every
+            elif zoom._lacks_rules(repeats) and one.fits(roomier):
+                zoom = one
         return zoom
+
+    def _lacks_rules(self, items: Sequence[Item]) -> bool:
+        """Check whether an arrow into one of these boxes has no rule, or one too long to print."""
+        boxes = {self.closed[x] for x in items}
+        edges = (x for x in self.scene.edges if x.target in boxes and x.source.kind != "constant")
+        return any(
+            not x.rules or any(_is_long(rule, _LONGEST_PRINTED) for rule in x.rules.values())
+            for x in edges
+        )
 
     def _hiding_rules(self) -> list[Item]:
         """Return the closed boxes of code that are worth opening to show their gradient rules.
@@ -272,8 +285,8 @@ def _has_inner_lines(item: Item) -> bool:
     return any(x.kind == "line" for x in _inner_parts(item))
 
 
-def _is_long(rule: Term) -> bool:
-    return len(Writer().maths(rule)) > _LONGEST_RULE
+def _is_long(rule: Term, characters: int = _LONGEST_RULE) -> bool:
+    return len(Writer().maths(rule)) > characters
 
 
 def _calls(item: Item, name: str) -> bool:

@@ -146,7 +146,10 @@ def _fused(term: Term) -> Term:
 
 
 def local_gradient(term: Term, i: int, name: Term) -> Term:
-    """Return ∂term/∂(operand i) for an elementwise op. `name` is how to write `term` itself."""
+    """Return ∂term/∂(operand i) of an elementwise op, writing `term` itself as `name`.
+
+    An op whose rule is not spelt out gives f′(z). If that will not do, raise NotImplementedError.
+    """
     op, xs = term.op, term.operands
     assert op is not None
     if op is ops.power and i == 0 and xs[1].is_constant:

@@ -141,7 +141,10 @@ def _likeliest(
 
 
 def _faults(size: Size, fit: Fit, wrapping: Wrapping, sizes: Sizes) -> Faults:
-    """Return the ways in which a picture of this size fails to fit a notebook and a screen."""
+    """Return the `Faults` of a layout of this size, but for hidden arrows, which routing finds.
+
+    They say whether it is too wide or tall, mostly inputs, or wrapped in the middle of a loop.
+    """
     areas = {box: across * down for box, (across, down) in sizes.boxes.items()}
     inputs = sum(area for box, area in areas.items() if is_input(box))
     inputs_dominate = inputs > max(sum(areas.values()) - inputs, _MODEST_AREA)
