@@ -73,9 +73,10 @@ def shown_by(page):
 
 
 def made_for(picture):
-    """The file that the examples saved for this picture, or None."""
+    """The first file that the examples saved for this picture, or None."""
     names = picture, Path(picture).with_suffix(".html").name
-    return next((path for name in names for path in Path().rglob(name)), None)
+    paths = (path for name in names for path in Path().rglob(name))
+    return min(paths, key=lambda path: path.stat().st_mtime_ns, default=None)
 
 
 def screenshot(browser, address, picture, width=CELL, ready="body", steps=0):
