@@ -161,10 +161,12 @@ class Painter:
     def _shown_rules(self, edge: Edge) -> list[tuple[str, str]]:
         """List an edge's gradient rules as (array's name, formula) pairs.
 
-        There are none if gradients are hidden, or the edge shows its local gradient as a number.
+        There are none if gradients are hidden, or if the edge's local gradient says the same.
         """
         is_said = any(number.kind == "local" for number in self.tables.shown(edge.numbers))
-        return [] if is_said else self._rules.get(edge, [])
+        # A local gradient multiplies the box's own gradient, and not a δ inside its activation.
+        has_inner_delta = edge.target.formula is not None and edge.target.formula.last is not None
+        return [] if is_said and not has_inner_delta else self._rules.get(edge, [])
 
     def cluster(self) -> Attributes:
         """Return the DOT attributes of the outline around a cluster of boxes."""

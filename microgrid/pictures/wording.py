@@ -11,7 +11,7 @@ from microgrid.symbolic.text import printable, typeset
 from microgrid.symbolic.writer import Writer
 
 # Where a line may break: after a comma, and around an operator.
-_BREAKS = re.compile(r"(?<=[,;]) | [+−⊙@*/-] | into |(?<=\)[·/])|(?<=\w\()|(?<=\w)(?=\[)")
+_BREAKS = re.compile(r"(?<=[,;]) | [+−⊙@*/-] | into |(?<=\)[·/])|(?<=\w\()|(?<=[a-z]{4})(?=\[)")
 _MOST_LISTED = 4
 _FOOTNOTE_LINE = 110
 _LONGEST_FOOTNOTES = 800  # characters, in all

@@ -132,7 +132,7 @@ def test_each_kind_of_recurrent_layer_shows_its_rules_once():
         return out.sum()
 
     scene, without_rules = picture_of(run)
-    assert without_rules == {"h⁽¹⁾", "h"}  # the GRU's first and last steps
+    assert without_rules == {"h⁽¹⁾", "h", "out[1][0]"}  # all but one step of each layer
     assert not any(box.name.startswith("_") for box in scene.boxes)
 
 

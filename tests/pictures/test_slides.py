@@ -123,6 +123,16 @@ def test_a_short_expression_is_not_taken_for_a_network():
     assert mg.draw((a * b + half).tanh() * three + a).scene.level == "ops"
 
 
+def test_a_bias_inside_an_activation_has_its_rule_as_the_weights_do():
+    w, x, b = mg.variables(w=[1, 2], x=[0.5, -1], b=0.3)
+    with mg.record():
+        p = mg.sigmoid(w @ x + b)
+        loss = (p - 1) ** 2
+    drawing = mg.draw(loss)
+    (edge,) = (x for x in drawing.scene.edges if x.source.name == "b")
+    assert said(drawing.svg, f"{edge.id}-rule") == "δ"
+
+
 def test_a_loop_says_its_line_once():
     h = mg.array([0.5, 0.2], "h")
     with mg.record():
