@@ -68,13 +68,13 @@ def _run_script(code, scope, name):
 
 
 def shown_by(page):
-    """The names of the pictures on a page."""
+    """The paths, within `images`, of the pictures on a page."""
     return re.findall(r"\]\((?:\.\./|docs/)?images/([^)]+)\)", page.read_text("utf-8"))
 
 
 def made_for(picture):
     """The first file that the examples saved for this picture, or None."""
-    names = picture, Path(picture).with_suffix(".html").name
+    names = Path(picture).name, Path(picture).with_suffix(".html").name
     paths = (path for name in names for path in Path().rglob(name))
     return min(paths, key=lambda path: path.stat().st_mtime_ns, default=None)
 

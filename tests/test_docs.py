@@ -34,7 +34,8 @@ def test_examples_run_and_make_the_pictures_beside_them(page, tmp_path, monkeypa
 
 def test_every_picture_is_shown_and_small():
     shown = {name for page in PAGES for name in redraw["shown_by"](page)}
-    sizes = {path.name: path.stat().st_size for path in ROOT.glob("docs/images/*")}
+    images = ROOT / "docs/images"
+    sizes = {x.relative_to(images).as_posix(): x.stat().st_size for x in images.rglob("*.*")}
     assert sizes.keys() == shown
     assert max(sizes.values()) < 200_000
 
