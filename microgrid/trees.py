@@ -82,6 +82,14 @@ def numbers_in(tree: Tree) -> list[Any]:
     return found
 
 
+def values_in(tree: Tree) -> list[Value]:
+    """Return a list of the Values in a tree, including those in its arrays of objects."""
+    holders = [
+        leaf for leaf in leaves(tree) if getattr(leaf, "dtype", None) == "O"
+    ]  # as a Value's is
+    return [x for leaf in holders for x in np.asarray(leaf).flat if isinstance(x, Value)]
+
+
 def subscripts(tree: Tree) -> list[str]:
     """Return the Python subscript that reaches each number of a tree, in `numbers_in` order.
 
@@ -166,11 +174,11 @@ def flatten_like(tree: Tree, given: Tree, name: str) -> list[Any]:
         if entries.shape != shape:
             raise ValueError(f"{name} must have shape {shape}, not {entries.shape}")
         return list(entries.flat)
-    if isinstance(tree, dict):
-        if not isinstance(given, dict) or given.keys() != tree.keys():
-            raise ValueError(f"{name} must be a dict with the keys {list(tree)}")
-    elif not isinstance(given, (list, tuple, np.ndarray)) or len(given) != len(tree):
-        raise ValueError(f"{name} must be a tuple or a list of length {len(tree)}")
+    if not isinstance(given, dict | list | tuple | np.ndarray) or keys(given) != keys(tree):
+        what = (
+            "a dict with the keys" if isinstance(tree, dict) else "a tuple or list with the indices"
+        )
+        raise ValueError(f"{name} must be {what} {list(keys(tree))}")
     parts = (flatten_like(tree[key], given[key], f"{name}[{key!r}]") for key in keys(tree))
     return [x for part in parts for x in part]
 

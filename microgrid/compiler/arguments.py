@@ -5,7 +5,7 @@ Calls whose arguments have the same structure can share compiled code.
 
 import copy
 import dataclasses
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -75,17 +75,19 @@ def rebuilt(
     return copied(tree)
 
 
-def leaves(tree: Any, path: str = "") -> Iterator[tuple[str, Any]]:
-    """Yield each leaf of `tree` as a pair: the Python expression that reaches it, and the leaf.
+def paths_to_numbers(tree: Any, path: str) -> list[str]:
+    """Return the Python expression that reaches each number of `tree`, in `flatten`'s order.
 
-    >>> list(leaves({"w": np.ones(1), "b": 0}, "p"))
-    [("p['w'][0]", np.float64(1.0)), ("p['b']", 0)]
+    >>> paths_to_numbers({"w": np.ones(1), "name": "a", "b": 0}, "p")
+    ["p['w'][0]", "p['b']"]
     """
-    parts = tree if isinstance(tree, np.ndarray) and tree.ndim else _parts(tree)
-    if parts is None:
-        yield path, tree
-    for key in () if parts is None else trees.keys(parts):
-        yield from leaves(parts[key], f"{path}[{key!r}]" if parts is tree else f"{path}.{key}")
+    if is_numeric(tree):
+        return [path + subscript for subscript in trees.subscripts(tree)]
+    parts, found = _parts(tree) or (), []
+    for key in trees.keys(parts):
+        step = f"[{key!r}]" if parts is tree else f".{key}"
+        found += paths_to_numbers(parts[key], path + step)
+    return found
 
 
 def is_numeric(part: Any) -> bool:

@@ -5,11 +5,9 @@ never gave Python the concrete value of a number that may change (as an `if` doe
 a dry run: its changes are undone, and it stops before any effect that could not be undone.
 """
 
-import contextlib
 import functools
-import gc
-import threading
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,33 +15,18 @@ import numpy as np
 
 from microgrid.compiler import obstacles
 from microgrid.compiler.dry_run import DryRun, Function
-from microgrid.compiler.effects import trace_with_effects
+from microgrid.compiler.effects import trace_with_effects, undone
 from microgrid.compiler.obstacles import NOWHERE, Obstacle, Obstacles
 from microgrid.compiler.program import Program, traced_graph
 from microgrid.compiler.reach import Reach
 from microgrid.compiler.snapshot import Snapshot, Variable
-from microgrid.compiler.trace import Trace, required
+from microgrid.compiler.trace import Trace
 from microgrid.engine import Value
 from microgrid.operation import checking_only
 from microgrid.symbolic import symbols
 
 TOLERANCE = 1e-5  # between compiled code and the engine, which may sum float32 data in float32
 EVERY_KIND, FLOATS = "biuf", "f"  # the dtype kinds of the numbers to trace
-
-_one_dry_run_at_a_time = threading.RLock()
-
-
-@contextlib.contextmanager
-def _exclusive() -> Iterator[None]:
-    """Run a block while no other thread traces, and with the garbage collector off.
-
-    A finalizer that ran during a trace would look like a call by the user's code.
-    """
-    with _one_dry_run_at_a_time, contextlib.ExitStack() as stack:
-        if gc.isenabled():
-            stack.callback(gc.enable)
-            gc.disable()
-        yield
 
 
 @dataclass
@@ -100,18 +83,22 @@ class Capturer:
         needed, and their inputs are not pinned.
         """
         pins: list[Obstacle] = []
-        with _exclusive():
-            for traced in dict.fromkeys([kinds, FLOATS, ""]):
-                run, written = self._best_run((arguments, numbers, sources, traced))
-                if run.failure is None or run.trace.obstacles:
-                    break
-                pins = [*run.trace.demands, run.failure]
-        found = [*run.trace.obstacles, *filter(None, [run.failure]), *self._uses_of_is(run)]
-        places = {x.serial: i for i, x in enumerate(run.trace.inputs[: len(numbers)])}
+        new_run = functools.partial(DryRun, self.function, self.reach, arguments, numbers, sources)
+        for traced in dict.fromkeys([kinds, FLOATS, ""]):
+            run = self._best_run(functools.partial(new_run, traced))
+            if run.failure is None or run.obstacles:
+                break
+            pins = [*run.demands, run.failure]
+        found = [*run.obstacles, *filter(None, [run.failure]), *self._uses_of_is(run, arguments)]
+        places = {x.serial: i for i, x in enumerate(run.inputs[: len(numbers)])}
         needed: list[Value] = []
         asserted: list[Value] = []
-        for obstacle, nodes in run.trace.demands.items():
-            inputs = {places.get(x.serial, -1) for x in run.leaves_of(nodes)}
+        for obstacle, nodes in run.demands.items():
+            inputs = {  # −1 stands for an outside Value, or a random number
+                places.get(x.serial, -1)
+                for x in traced_graph(nodes, run.since)
+                if x.serial < run.since or (x.op is None and x.stands_for_number)
+            }
             is_data = inputs.isdisjoint([-1, *sources])
             # A number that Python needed can key the cache if it is an int, a bool or checked.
             has_few_values = is_data and (
@@ -128,47 +115,44 @@ class Capturer:
                 else:
                     run.pinned |= inputs
         if found:
-            used = traced_graph(run.results, run.trace.since) if run.results else self.reach.values
-            raise Obstacles(found, (x for x in used if x.serial < run.trace.since))
+            used = traced_graph(run.results, run.since) if run.results else self.reach.values
+            raise Obstacles(found, (x for x in used if x.serial < run.since))
         return Capture(
-            Program(run.trace, run.results, self._checks(run.trace, needed + asserted), run.pinned),
+            Program(run, run.results, self._checks(run, needed + asserted), run.pinned),
             sorted(run.pinned),
             pins,
-            frozenset(x.key for x in written),
-            Program(run.trace, needed, [], run.pinned) if needed else None,
+            frozenset(x.key for x in run.written),
+            Program(run, needed, [], run.pinned) if needed else None,
         )
 
-    def _best_run(
-        self, given: tuple[Any, Sequence[float], Collection[int], str]
-    ) -> tuple[DryRun, list[Variable]]:
-        """Trace the function, and return the dry run and the variables that it set.
+    def _best_run(self, new_run: Callable[[bool], DryRun]) -> DryRun:
+        """Trace the function by `new_run(substitutes_all)`, and return the dry run.
 
         If it fails or needs concrete numbers, it is traced again with substitutes for `float`,
         `max` and the like, and the better run is returned.
         """
-        snapshot = Snapshot(self.reach)
 
-        def attempt(of_all: bool) -> tuple[DryRun, list[Variable]]:
-            new_run = functools.partial(DryRun, self.function, *given, self.reach, of_all)
-            return trace_with_effects(new_run, snapshot, self._volatile)
+        def attempt(of_all: bool) -> DryRun:
+            return trace_with_effects(lambda: new_run(of_all), self.reach, self._volatile)
 
-        run, written = attempt(self._substitutes_all)
-        if not self._substitutes_all and (run.failure or run.trace.demands):
-            other, its_written = attempt(of_all=True)
-            before, after = run.trace.demands, other.trace.demands
-            has_helped = any(len(after.get(key, ())) < len(nodes) for key, nodes in before.items())
+        run = attempt(self._substitutes_all)
+        if not self._substitutes_all and (run.failure or run.demands):
+            other = attempt(of_all=True)
+            has_helped = any(
+                len(other.demands.get(line, ())) < len(nodes) for line, nodes in run.demands.items()
+            )
             if not other.failure and (run.failure or has_helped):
                 self._substitutes_all = True
-                return other, its_written
-        return run, written
+                return other
+        return run
 
-    def _uses_of_is(self, run: DryRun) -> Iterator[Obstacle]:
+    def _uses_of_is(self, run: DryRun, arguments: Any) -> Iterator[Obstacle]:
         """Yield an obstacle for each kind of `is` test that could go another way under a trace.
 
         A traced comparison is not `True` or `False`, and traced arguments are copies.
         """
         features = self.reach.features
-        can_differ = {"is bool": run.trace.compares, "is": id(run.arguments) in self.reach.seen}
+        can_differ = {"is bool": run.compares, "is": id(arguments) in self.reach.seen}
         for feature in filter(can_differ.get, features):
             yield Obstacle(
                 features[feature], "tests with `is`, which fails on traced numbers. Write =="
@@ -177,25 +161,20 @@ class Capturer:
     def _checks(self, trace: Trace, needed: Sequence[Value]) -> list[Value]:
         """Return the nodes that compiled code must evaluate as checks, used or not.
 
-        They are the trace's requirements, any op with a domain if the function has a `try`, and a
-        test that each of `needed` still has the number that it had in the trace.
+        They are the trace's requirements, a test that each of `needed` still has the number that it
+        had in the trace, and any op with a domain if the function has a `try`.
         """
-        catches = "try" in self.reach.features  # then an error decides what the function does next
-        made = [x for x in trace.made if hasattr(x, "serial") and x.op]  # skip ops that raised
-        checks = [x for x in made if x.op is required or (catches and x.op and x.op.domain)]
         with checking_only(False):
-            are_same = [Value.apply(symbols.equal, (x, x._data)) for x in needed]
-            return checks + [Value.apply(required, (x,)) for x in are_same]
+            for x in needed:
+                trace.require(Value.apply(symbols.equal, (x, x._data)))
+        made = (
+            trace.made if "try" in self.reach.features else []
+        )  # an error decides what comes next
+        return trace.checks + [x for x in made if hasattr(x, "serial") and x.op and x.op.domain]
 
-    @contextlib.contextmanager
-    def dry_run(self) -> Iterator[None]:
-        """Run a block that calls the function, and then undo its changes to reachable state."""
-        with _exclusive(), np.errstate(all="ignore"):
-            snapshot = Snapshot(self.reach)
-            try:
-                yield
-            finally:
-                snapshot.restore()
+    def dry_run(self) -> AbstractContextManager[Snapshot]:
+        """Return a context in which to call the function. It then undoes the call's changes."""
+        return undone(self.reach)
 
 
 def require_same_writes(captures: Iterable[Capture]) -> None:

@@ -25,12 +25,11 @@ from microgrid.compiler.variant import Point, Variant
 from microgrid.core.differentiating import is_differentiated, nested
 from microgrid.derivatives.call import Argnums, Call, resolve_argnums
 from microgrid.engine import Value
-from microgrid.operation import MATH_ERRORS
+from microgrid.operation import MATH_ERRORS, DomainError
 
 MOST_VARIANTS = 256  # traces kept at once; the oldest is dropped
 PATIENCE = 8  # calls in a row that need a new trace, before the engine takes over
 CALLS_A_TRACE = 64  # about how many of the engine's calls take as long as one trace
-MOST_ENGINE_CALLS = 4096  # in a row, before tracing is tried again
 
 _MUCH_DATA = Obstacle(
     NOWHERE, f"reads more data than can be checked for changes at each call. {OUTSIDE}"
@@ -61,32 +60,26 @@ class Compiled:
         self._several = not isinstance(argnums, int)
         self._variants: dict[Hashable, Variant] = {}
         self._pinned: dict[Hashable, list[int]] = {}  # the numbers that key a structure's variants
-        self._for_floats: dict[tuple[type, ...], Variant] = {}  # a quick lookup, by type
         self._latest: Variant | None = None
-        self._misses = 0
-        self._engine_calls_left: float = 0  # before looking for code again
+        self._misses = 0  # new traces in a row
+        self._engine_calls_left = 0  # before looking for code again
         self.obstacles: Obstacles | None = None  # if set, every call goes to the engine
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Compiled, (self.__wrapped__, self._argnums, self._jit)
 
     def __call__(self, *arguments: Any, **named: Any) -> tuple[Any, Any]:
-        if self._engine_calls_left or nested.get():
+        if self.obstacles or self._engine_calls_left or nested.get():
             self._engine_calls_left = max(self._engine_calls_left - 1, 0)
             return self._on_engine(arguments, named)
-        kinds = tuple(map(type, arguments))
-        variant = None if named else self._for_floats.get(kinds)
+        variant, types = self._latest, tuple(map(type, arguments))
         numbers: Sequence[float] = arguments
         try:
-            if variant is None or variant.changed():
-                if _holds_values((arguments, named)):
+            if named or not variant or variant.flat_types != types or variant.changed():
+                if trees.values_in((arguments, named)):
                     return self._on_engine(arguments, named)
-                point = Point(self.__wrapped__, self._argnums, arguments, named)
+                point = Point(self._argnums, arguments, named)
                 variant, numbers = self._variant(point, FLOATS), point.numbers
-                if not (named or variant.capture.pinned) and set(kinds) == {float}:
-                    self._for_floats[kinds] = variant
-            else:
-                self._latest, self._misses = variant, 0
             variant.calls += 1
             if variant.calls.bit_count() == 1:  # calls 1, 2, 4, 8 and so on
                 variant.compare(numbers)
@@ -117,7 +110,7 @@ class Compiled:
         """
         call = Call(self.__wrapped__, self._argnums, arguments, named)
         as_values = call.is_tied(call.order) and (
-            is_differentiated(call.root) or _holds_values((arguments, named))
+            is_differentiated(call.root) or bool(trees.values_in((arguments, named)))
         )
         return call.value_and_grad(as_values)
 
@@ -137,31 +130,27 @@ class Compiled:
             return structure, *pinned, repr([point.numbers[i] for i in pinned])
 
         variant = self._variants.get(key())
-        if variant is not None and (self.volatile is not None or not variant.changed()):
-            self._misses = 0
-        else:
-            variant = Variant(point, kinds, self._jit, self.volatile or ())
+        if variant is None or (self.volatile is None and variant.changed()):
+            variant = Variant(self.__wrapped__, point, kinds, self._jit, self.volatile or ())
             self._pinned[structure] = sorted(
                 {*self._pinned.get(structure, []), *variant.capture.pinned}
             )
             if self._latest:
                 require_same_writes([self._latest.capture, variant.capture])
+                self._misses = self._misses + 1 if self._latest.calls <= 1 else 0
             self._variants[key()] = variant
             for cache in (self._variants, self._pinned):
                 if len(cache) > MOST_VARIANTS:
                     del cache[next(iter(cache))]
-            self._misses += 1
-            if self._misses >= PATIENCE:  # while no trace is reused, make them ever more seldom
-                self._engine_calls_left = min(
-                    CALLS_A_TRACE * 2 ** min(self._misses - PATIENCE, 16), MOST_ENGINE_CALLS
-                )
+            # While no trace is reused, make them ever more seldom.
+            self._engine_calls_left = CALLS_A_TRACE * max(self._misses - PATIENCE, 0)
         self._latest = variant
         return variant
 
     def _give_up(self, obstacles: Obstacles) -> None:
         """Leave all later calls to the engine, and warn the user once."""
         if self.obstacles is None:
-            self.obstacles, self._engine_calls_left = obstacles, math.inf
+            self.obstacles = obstacles
             obstacles.warn("this function")
 
     def survey(self, *arguments: Any) -> set[Value]:
@@ -175,7 +164,7 @@ class Compiled:
             variants = self._variants_for(arrays, *batches.columns_of(arrays))
             return {value for variant, _ in variants for value in variant.captured}
         except Obstacles as obstacles:
-            self.obstacles, self._engine_calls_left = obstacles, math.inf
+            self.obstacles = obstacles
             return obstacles.captured
 
     def refresh(self) -> None:
@@ -195,7 +184,7 @@ class Compiled:
         if not (self._latest or obstacles):
             ones = [1.0] * (sum(p.default is p.empty for p in parameters) or 1)
             try:
-                self._variant(Point(self.__wrapped__, self._argnums, ones, {}), FLOATS)
+                self._variant(Point(self._argnums, ones, {}), FLOATS)
             except Obstacles as error:
                 obstacles = error
         if obstacles or not self._latest:
@@ -203,10 +192,11 @@ class Compiled:
                 "there is no source. If this function takes arrays, call it first, since the "
                 f"source depends on their shapes.{obstacles}"
             )
-        variant, point = self._latest, self._latest.point
-        names = [p.name for p in parameters] + [""] * len(point.arguments)
-        given = [*zip(names, point.arguments), *point.named.items()]
-        return listing(variant.capture, point.sources, given, variant.layout)
+        variant, (arguments, named) = self._latest, self._latest.point.tree
+        names = [p.name for p in parameters] + [""] * len(arguments)
+        given = [*zip(names, arguments), *named.items()]
+        layout = variant.arrange(np.arange(len(variant.sources)))
+        return listing(variant.capture, variant.sources, given, layout)
 
     def batch(self, *arguments: Any, strict: bool = True) -> tuple[np.ndarray, Any]:
         """Return the values and gradients at many points, as arrays with a row for each point.
@@ -254,13 +244,16 @@ class Compiled:
         Unless `strict`, a math error or a value that is not finite gives a single NaN.
         """
         try:
-            with batches.naming_row(row):
-                call = Call(self.__wrapped__, self._argnums, batches.point(arrays, row), {})
-                results = [call.root._data, *call.slopes(as_values=False)]
-        except MATH_ERRORS:
-            if strict:
-                raise
-            return math.nan
+            call = Call(self.__wrapped__, self._argnums, batches.point(arrays, row), {})
+            results = [call.root._data, *call.slopes(as_values=False)]
+        except MATH_ERRORS as error:
+            if not strict:
+                return math.nan
+            kind = type(error) if isinstance(error, DomainError) else DomainError
+            raise kind(f"row {row}: {error}") from None
+        except (TypeError, LookupError) as error:
+            error.add_note(f"in row {row} of the batch")
+            raise
         return results if strict or math.isfinite(results[0]) else math.nan
 
     def _fill(self, table: np.ndarray, arrays: Sequence[np.ndarray]) -> np.ndarray:
@@ -299,7 +292,7 @@ class Compiled:
         for rows in waiting:
             if len(waiting) > max(MOST_VARIANTS, len(every) / CALLS_A_TRACE):
                 raise Obstacles(pins)
-            point = Point(self.__wrapped__, self._argnums, batches.point(arrays, rows[0]), {})
+            point = Point(self._argnums, batches.point(arrays, rows[0]), {})
             variant = self._variant(point, EVERY_KIND)
             if self.volatile is None and len(every) < min(variant.fewest_rows, CALLS_A_TRACE):
                 raise Obstacles([_MUCH_DATA])
@@ -310,18 +303,6 @@ class Compiled:
                 waiting += others
                 pins += variant.capture.pins
             yield variant, rows
-
-
-def _holds_values(arguments: trees.Tree) -> bool:
-    """Return whether any of the arguments is a Value or contains one."""
-    return any(
-        isinstance(leaf, Value)
-        or (
-            getattr(leaf, "dtype", None) == "O"
-            and any(isinstance(x, Value) for x in np.ravel(leaf))
-        )
-        for leaf in trees.leaves(arguments)
-    )
 
 
 def positional_parameters(fn: Callable[..., Any]) -> list[inspect.Parameter]:

@@ -4,58 +4,72 @@ The only harmless effect is to set a variable or an entry whose old content the 
 To test that, the call is repeated with a sentinel in each such place.
 """
 
+import contextlib
+import gc
+import operator
+import threading
 from collections import Counter
-from collections.abc import Callable, Sequence
-from typing import NoReturn
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
 
 from microgrid.compiler import obstacles
 from microgrid.compiler.dry_run import DryRun
 from microgrid.compiler.obstacles import NOWHERE, Line, Obstacle
 from microgrid.compiler.purity import after_each_line
-from microgrid.compiler.snapshot import Snapshot, Variable
-from microgrid.compiler.trace import StopTrace
+from microgrid.compiler.snapshot import Snapshot, State, Variable
+from microgrid.core.tracing import tracer
 
-MOST_LINES = 8  # a warning lists at most this many lines that read state
 LOOKS_A_LINE = 4  # how often a line in a loop is checked; each check reads all the state
+
+_one_dry_run_at_a_time = threading.RLock()
+
+
+@contextlib.contextmanager
+def undone(state: State) -> Iterator[Snapshot]:
+    """Take a snapshot of `state`, run a block, and restore the snapshot.
+
+    Meanwhile no other thread traces, and the garbage collector is off, since a finalizer that ran
+    during a trace would look like a call by the user's code.
+    """
+    with _one_dry_run_at_a_time, np.errstate(all="ignore"), contextlib.ExitStack() as stack:
+        if gc.isenabled():
+            stack.callback(gc.enable)
+            gc.disable()
+        snapshot = Snapshot(state)
+        stack.callback(snapshot.restore)
+        yield snapshot
 
 
 def trace_with_effects(
-    new_run: Callable[[], DryRun], snapshot: Snapshot, volatile: Sequence[Variable]
-) -> tuple[DryRun, list[Variable]]:
-    """Trace a function, and return the dry run and the variables that it set.
+    new_run: Callable[[], DryRun], state: State, volatile: Sequence[Variable]
+) -> DryRun:
+    """Trace a function, undo its changes to `state`, and return the dry run.
 
-    Each harmful side effect, and each read of a `volatile` variable, is added to the trace's
-    obstacles. The state is restored to `snapshot` afterwards.
+    Each harmful side effect, and each read of a `volatile` variable, is added to its obstacles.
     """
-    try:
-        run = new_run().call()
-        written = snapshot.written()
-        is_harmful = written is None or snapshot.has_drawn() or not all(x.key for x in written)
-        snapshot.restore()
-        written = written or []
-        suspects = [*written, *volatile]
-        while suspects and not is_harmful and len(run.trace.obstacles) < MOST_LINES:
-            sentinels = list(map(_Sentinel, suspects))
-            again = new_run().call()
-            used = next((x for x in sentinels if x.line is not None), None)
-            # `is`, `in` and `hasattr` do not touch a sentinel, but the call then goes another way.
-            is_skipped = any(type(x.read()) is _Sentinel for x in written)
-            snapshot.restore()
-            if used is None:
-                first, second = (repr([x._data for x in each.results]) for each in (run, again))
-                is_same = first == second
-                is_harmful = not run.trace.obstacles and (is_skipped or not is_same)
-                break
-            run.trace.obstacles.append(Obstacle(used.line or NOWHERE, obstacles.STATE))
-            suspects.remove(used.variable)
-        if is_harmful:
-            run.trace.obstacles += _lines_with_effects(new_run(), snapshot)
-        return run, written
-    finally:
-        snapshot.restore()
+    with undone(state) as before:
+        run = new_run()
+        written = before.written()
+        is_harmful = written is None or before.has_drawn()
+    run.written = written or []
+    if not is_harmful and (suspects := [*run.written, *volatile]):
+        with undone(state):
+            for variable in suspects:
+                variable.write(_Sentinel(variable.read()))
+            again = new_run()
+            # `is` and `in` do not touch a sentinel, but the call then goes another way.
+            is_skipped = any(type(x.read()) is _Sentinel for x in run.written)
+        run.obstacles += again.obstacles
+        first, second = (repr([x._data for x in each.results]) for each in (run, again))
+        is_harmful = not run.obstacles and (is_skipped or first != second)
+    if is_harmful:
+        run.obstacles += _lines_with_effects(new_run, state)
+    return run
 
 
-def _lines_with_effects(run: DryRun, snapshot: Snapshot) -> list[Obstacle]:
+def _lines_with_effects(new_run: Callable[[], DryRun], state: State) -> list[Obstacle]:
     """Repeat a dry run line by line, and return an obstacle for each line with a side effect.
 
     Lines that merely set a variable are reported only if no line does anything worse.
@@ -74,28 +88,29 @@ def _lines_with_effects(run: DryRun, snapshot: Snapshot) -> list[Obstacle]:
             (setting if latest.written() else harmful).append(Obstacle(line, obstacles.STATE))
         elif latest:
             return
-        latest = Snapshot(snapshot.state)
+        latest = Snapshot(state)
 
-    with after_each_line(visit):
-        run.call()
+    with undone(state), after_each_line(visit):
+        new_run()
     return harmful or setting or [Obstacle(NOWHERE, obstacles.STATE)]
 
 
 class _Sentinel:
-    """A placeholder for a variable's content. Any use of it records the line and ends the trace."""
+    """A proxy for a variable's old content. Any use of it is an obstacle to the active trace."""
 
-    def __init__(self, variable: Variable) -> None:
-        self.variable = variable
-        self.line: Line | None = None
-        variable.write(self)
+    def __init__(self, content: object) -> None:
+        self.__content = content
 
-    def _note_use(self, *_: object, **__: object) -> NoReturn:
-        self.line = obstacles.users_line()
-        raise StopTrace
+    def __getattr__(self, name: str) -> Any:
+        if trace := tracer.get():
+            trace.note(obstacles.STATE)
+        return getattr(self.__content, name)
 
 
-_USES = """getattr getitem setitem call iter len contains bool int float index hash repr format
+# Python looks for a special method on the class, where `__getattr__` would not be asked.
+_USES = """getitem setitem call iter len contains bool int float index hash repr format
     round neg pos abs invert eq ne lt le gt ge array"""
 _OPERATORS = "add sub mul truediv floordiv mod pow matmul and or xor"
 for _name in [*_USES.split(), *(side + name for name in _OPERATORS.split() for side in ("", "r"))]:
-    setattr(_Sentinel, f"__{_name}__", _Sentinel._note_use)
+    _special = f"__{_name}__"
+    setattr(_Sentinel, _special, property(operator.methodcaller("__getattr__", _special)))

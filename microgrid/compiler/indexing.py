@@ -5,10 +5,12 @@ runs. One trace therefore serves every index.
 """
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from microgrid import trees
 from microgrid.arrays.values import as_result
 from microgrid.core.tracing import tracer
 from microgrid.engine import Value
@@ -37,15 +39,17 @@ pick = Op(
 )
 
 
-def look_up(array: np.ndarray, parts: list[Any]) -> Any:
-    """Return `array[*parts]` as `pick` nodes. Each traced part is an array of objects.
+def look_up(array: np.ndarray, index: Any) -> Any:
+    """Return `array[index]` as `pick` nodes, for an index that holds traced whole numbers.
 
     To find the layout of the result, each traced index is replaced by its position, and NumPy's
     own indexing is applied to that.
     """
+    parts = index if isinstance(index, tuple) else (index,)
     shape, places, indices = list(array.shape), list(parts), {}
     for position, part in enumerate(parts):
-        if isinstance(part, np.ndarray) and part.dtype == object:
+        if trees.values_in(part):
+            part = np.asarray(part, object)
             is_from_end = any(x is ... for x in parts[:position])
             axis = array.ndim - _axes(parts[position:]) if is_from_end else _axes(parts[:position])
             indices[axis] = [_from_front(x, shape[axis]) for x in part.flat]
@@ -54,27 +58,27 @@ def look_up(array: np.ndarray, parts: list[Any]) -> Any:
 
     def entry(*place: int) -> Value:
         first, *others = indices
-        index = indices[first][place[first]]
+        chosen = indices[first][place[first]]
         for axis in others:
-            index = index * array.shape[axis] + indices[axis][place[axis]]
+            chosen = chosen * array.shape[axis] + indices[axis][place[axis]]
         options = array[*[slice(None) if axis in indices else i for axis, i in enumerate(place)]]
-        return Value.apply(pick, (index, *options.ravel().tolist()))
+        return Value.apply(pick, (chosen, *options.ravel().tolist()))
 
     return as_result(np.asarray(np.frompyfunc(entry, array.ndim, 1)(*sources), object))
 
 
-def assign(array: np.ndarray, parts: list[Any], given: Any) -> None:
-    """Perform `array[*parts] = given` for traced indices, by a `select` at each candidate entry."""
-    picks = np.asarray(look_up(np.arange(array.size).reshape(array.shape), parts), object)
+def assign(array: np.ndarray, index: Any, given: Any) -> None:
+    """Perform `array[index] = given` for a traced index, by a `select` at each candidate entry."""
+    picks = np.asarray(look_up(np.arange(array.size).reshape(array.shape), index), object)
     for node, new in zip(picks.flat, np.broadcast_to(np.asarray(given, object), picks.shape).flat):
-        index, *places = node.operands
+        chosen, *places = node.operands
         for option, place in enumerate(map(int, places)):
             array.flat[place] = Value.apply(
-                symbols.select, (index == option, new, array.flat[place])
+                symbols.select, (chosen == option, new, array.flat[place])
             )
 
 
-def _axes(parts: list[Any]) -> int:
+def _axes(parts: Sequence[Any]) -> int:
     """Return how many of an array's axes these parts of an index consume."""
     return sum(np.ndim(x) if np.asarray(x).dtype == bool else x is not None for x in parts)
 

@@ -3,6 +3,7 @@
 import functools
 import linecache
 import sys
+import traceback
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
@@ -79,12 +80,15 @@ def _quoted(file: str, number: int) -> str:
     return f"{place} {number}: {linecache.getline(file, number).strip()}\n  This"
 
 
-def users_line(frame: FrameType | None = None) -> Line:
-    """Return the file and number of the innermost line of user code, from `frame` outward."""
-    frame = frame or sys._getframe()
-    while frame.f_back and not is_users_frame(frame):
-        frame = frame.f_back
-    return frame.f_code.co_filename, frame.f_lineno
+def users_line(stack: Iterable[tuple[FrameType, int]] = ()) -> Line:
+    """Return the file and number of the innermost line of user code, or NOWHERE.
+
+    `stack` gives frames with their line numbers, innermost first. The default is the present one.
+    """
+    for frame, number in stack or traceback.walk_stack(sys._getframe()):
+        if is_users_frame(frame):
+            return frame.f_code.co_filename, number
+    return NOWHERE
 
 
 def is_users_frame(frame: FrameType) -> bool:

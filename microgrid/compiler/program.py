@@ -44,7 +44,6 @@ class Program:
         self.captured: dict[int, Value] = {}  # read afresh whenever the code runs
         self.constants: dict[int, float] = {}
         self.steps: dict[int, Step] = {}
-        self.labels: dict[int, str] = {}
         self._known: dict[Any, int] = {}  # so that equal constants and equal steps are one node
         self._nodes = {x.serial: i for i, x in enumerate(trace.inputs) if i not in pinned}
         order = traced_graph([*results, *checks], trace.since)
@@ -54,9 +53,7 @@ class Program:
             if serial in self._nodes:
                 continue
             if serial > trace.since:
-                self._nodes[serial] = node = self._lower(value, branches.get(serial, ()))
-                if value.label is not None:
-                    self.labels[node] = str(value.label)
+                self._nodes[serial] = self._lower(value, branches.get(serial, ()))
             else:
                 self._nodes[serial] = node = self.new()
                 self.captured[node] = value

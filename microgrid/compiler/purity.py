@@ -6,6 +6,7 @@ to the user's own objects, or to a random generator, is found by `snapshot` inst
 
 import os
 import sys
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
@@ -45,9 +46,7 @@ def calls_watched(trace: Trace) -> Iterator[None]:
     def judge(module: str, name: str) -> None:
         if not (is_pure(module, name) or is_users(module)):
             action = f"calls {name}" if module == "builtins" else f"calls {module}'s {name}"
-            if module not in ("time", "datetime"):
-                trace.stop(action)
-            trace.note(f"{action}. {obstacles.OUTSIDE}")  # a clock is safe to read, so go on
+            trace.stop(action)
 
     users: dict[Any, bool] = {}  # a cache by code object, since this runs at every call
 
@@ -87,7 +86,9 @@ def after_each_line(visit: Callable[[obstacles.Line], None]) -> Iterator[None]:
         if not is_users_frame(frame):
             return None
         visit(running)
-        running = obstacles.users_line(frame.f_back if event == "return" else frame)
+        running = obstacles.users_line(
+            traceback.walk_stack(frame.f_back if event == "return" else frame)
+        )
         return on_event
 
     debugger = sys.gettrace()

@@ -18,15 +18,26 @@ from microgrid import ops
 from microgrid.compiler import obstacles
 from microgrid.compiler.obstacles import NOWHERE, Line, Obstacle, is_users
 from microgrid.compiler.purity import is_pure
-from microgrid.compiler.snapshot import State, Variable
+from microgrid.compiler.snapshot import MISSING, Variable
 from microgrid.engine import Value
 from microgrid.operation import Op
 
 MOST_BYTES = 2**30  # of arrays to keep a copy of
-_ATOMS = {type(None), bool, int, float, complex, str, bytes, range, *np.sctypeDict.values()}
+_ATOMS = {
+    type(None),
+    bool,
+    int,
+    float,
+    complex,
+    str,
+    bytes,
+    range,
+    CodeType,
+    *np.sctypeDict.values(),
+}
 _ANY_ATTRIBUTE = {"getattr", "vars", "__dict__", "attrgetter", "methodcaller", "format", "asdict"}
 _CONTAINERS = (list, dict, set, deque)
-_CACHE = type(functools.cache(len))
+_OPAQUE = (Iterator, bytearray, memoryview, type(functools.cache(len)))  # their changes are hidden
 
 
 class Usage(NamedTuple):
@@ -42,46 +53,52 @@ class Usage(NamedTuple):
 @functools.lru_cache(maxsize=4096)
 def usage_of(code: CodeType, file: str) -> Usage:
     """Return the `Usage` of a code object and those nested in it: names and features, by line."""
-    usage, before = Usage({}, {}, {}, {}, set()), None
-    lines = [NOWHERE]
-    for step in dis.get_instructions(code):
+    usage = Usage({}, {}, {}, {}, set())
+    lines, raising, before = [], set(), None
+    for step in _instructions(code):
         action, line = step.opname, (file, getattr(step.positions, "lineno", None) or 0)
-        lines += [line] if line != lines[-1] else []
+        lines.append(line)
         if action == "RAISE_VARARGS":
-            usage.assertions.update([line, *(a for a, b in itertools.pairwise(lines) if b == line)])
-        elif action.endswith(("_GLOBAL", "_DEREF", "_NAME")) and action != "IMPORT_NAME":
+            raising.add(line)
+        elif action == "IMPORT_NAME":
+            usage.modules[step.argval] = line
+        elif action.endswith(("_GLOBAL", "_DEREF", "_NAME")):
             usage.variables.setdefault(step.argval, line)
         elif step.opcode in dis.hasname:
-            (usage.modules if action == "IMPORT_NAME" else usage.attributes)[step.argval] = line
+            usage.attributes[step.argval] = line
         elif action == "PUSH_EXC_INFO":
             usage.features["try"] = line
         elif action == "IS_OP" and before is not None:
             usage.features["is bool" if isinstance(before, bool) else "is"] = line
         before = step.argval
-    for inner in code.co_consts:
-        if isinstance(inner, CodeType) and inner.co_name != "__annotate__":  # which never runs
-            parts: Any = zip(usage, usage_of(inner, file))
-            for found, more in parts:
-                found.update(more)
+    usage.assertions.update(line for line, after in itertools.pairwise(lines) if after in raising)
     return usage
 
 
-class Reach(State):
-    """All the mutable state that can be reached from `roots`, which are functions or objects.
+def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
+    """Yield the instructions of a code object, and then of those nested in it."""
+    yield from dis.get_instructions(code)
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType) and inner.co_name != "__annotate__":  # which never runs
+            yield from _instructions(inner)
 
-    `values` are the Values among it. `obstacles` names anything whose changes cannot be
-    detected.
+
+class Reach:
+    """All the mutable `State` that can be reached from `roots`, which are functions or objects.
+
+    `values` are the Values among it, and `bindings` the variables that the user's code names.
+    `obstacles` names anything whose changes cannot be detected.
     """
 
     def __init__(self, roots: Iterable[object]) -> None:
-        super().__init__()
-        self.roots = list(roots)
-        global_draws: list[Any] = [random.random, np.random.random]  # any library may call these
-        self.generators += [draw.__self__ for draw in global_draws]
+        self.variables: list[Variable] = []
+        self.containers: list[Any] = []
+        self.arrays: list[np.ndarray] = []
+        # Any library may draw from these two.
+        self.generators: list[Any] = [random.random.__self__, np.random.random.__self__]  # type: ignore[attr-defined]
         self.values: set[Value] = set()
-        self.bindings: dict[object, tuple[Variable, object]] = {}  # what the names in its code mean
+        self.bindings: list[Variable] = []
         self.assertions: set[Line] = set()
-        self._caches: set[Any] = set()
         self.obstacles: list[Obstacle] = []
         self.features: dict[str, Line] = {}
         self.seen: dict[int, object] = {}
@@ -89,7 +106,7 @@ class Reach(State):
         self._takes_any_attribute = False
         # Attributes wait here until some code names them.
         self._unnamed: list[tuple[dict[str, Any], Callable[[str], Variable] | None, bool]] = []
-        waiting = [(root, NOWHERE) for root in self.roots]
+        waiting = [(root, NOWHERE) for root in roots]
         while waiting:
             for thing, self._line in waiting:
                 if isinstance(thing, Value):
@@ -99,12 +116,7 @@ class Reach(State):
                     found = (x for x in self._visit(thing) if type(x) not in _ATOMS)
                     waiting += [(x, self._line) for x in found]
             waiting = list(self._newly_named())
-        # A trace must not fill a cache, so it is given the function behind it.
-        self.uncached = [
-            (x, x.read().__wrapped__) for x in self.variables if type(x.read()) is _CACHE
-        ]
-        if self._caches - {x.read() for x, _ in self.uncached}:
-            self._refuse("a cached function")
+        self.variables += self.bindings
         if "label" in self._names:
             self.variables += [Variable.attribute(value, "label") for value in self.values]
         if sum(array.nbytes for array in self.arrays) > MOST_BYTES:
@@ -126,8 +138,7 @@ class Reach(State):
             takes_all = self._takes_any_attribute and not is_module
             for name in [*members] if takes_all else members.keys() & self._names.keys():
                 if variable:
-                    self.variables.append(place := variable(name))
-                    self.bindings[place.key] = place, members[name]
+                    self.bindings.append(variable(name))
                 yield members.pop(name), self._names.get(name, NOWHERE)
 
     def _visit(self, thing: Any) -> Iterable[object]:
@@ -152,13 +163,10 @@ class Reach(State):
             return ()
         if kind.__name__.endswith("cython_function_or_method"):  # a profiler misses its calls
             return () if is_pure(str(thing.__module__)) else self._refuse(thing.__name__)
-        if kind is _CACHE:
-            self._caches.add(thing)
-            return [thing.__wrapped__]
         if kind.__module__.startswith(("microgrid.formula", "microgrid.compiler")):
             return [getattr(thing, "__wrapped__", None)]  # the rest of such an object is a cache
-        is_known = all(map(_is_known, kind.__mro__))
-        if isinstance(thing, Iterator | bytearray | memoryview) or not is_known:
+        modules = [base.__module__ for base in kind.__mro__]
+        if isinstance(thing, _OPAQUE) or not all(is_users(x) or is_pure(x) for x in modules):
             return self._refuse(f"an object of type {kind.__name__}")
         return self._instance(thing)
 
@@ -169,31 +177,28 @@ class Reach(State):
         """
         code, space = function.__code__, function.__globals__
         module = str(space.get("__name__"))
-        cells = dict(zip(code.co_freevars, function.__closure__ or ()))
-        contents = {name: x for name, cell in cells.items() for x in gc.get_referents(cell)}
+        closure = zip(code.co_freevars, function.__closure__ or ())
+        cells = {name: cell for name, cell in closure if gc.get_referents(cell)}  # the filled ones
         if not is_users(module, code.co_filename):
-            yield from contents.values() if is_pure(module.partition(".")[0]) else ()
+            yield from gc.get_referents(*cells.values()) if is_pure(module.split(".")[0]) else ()
             return
         usage = usage_of(code, code.co_filename)
         self._names |= usage.attributes
         self.features |= usage.features
         self.assertions |= usage.assertions
         self._takes_any_attribute |= not _ANY_ATTRIBUTE.isdisjoint([*usage.variables, *self._names])
-        self.variables.append(Variable.attribute(function, "__code__"))  # %autoreload swaps it
         self.variables.append(Variable.count_of_attributes(function))
-        for part in ("__defaults__", "__kwdefaults__", "__dict__"):
-            if getattr(function, part):
+        for part in ("__code__", "__defaults__", "__kwdefaults__", "__dict__"):  # see %autoreload
+            if content := getattr(function, part):
                 self.variables.append(Variable.attribute(function, part))
-                yield getattr(function, part)
+                yield content
         for name, self._line in (dict.fromkeys(cells, NOWHERE) | usage.variables).items():
-            if name in contents:
-                variable, content = Variable.attribute(cells[name], "cell_contents"), contents[name]
+            if name in cells:
+                variable = Variable.attribute(cells[name], "cell_contents")
             else:
-                variable = Variable.item(space, name)
-                content = space.get(name, vars(builtins).get(name))
-            self.variables.append(variable)
-            self.bindings[variable.key] = variable, content
-            yield content
+                variable = Variable.item(space, name, absent=getattr(builtins, name, MISSING))
+            self.bindings.append(variable)
+            yield variable.read()
         for name, self._line in usage.modules.items():
             if is_users(name):  # it may not be loaded yet, and is never unloaded
                 self.variables.append(Variable(functools.partial(sys.modules.get, name), id))
@@ -247,10 +252,6 @@ class Reach(State):
 
 def _is_users_class(kind: type) -> bool:
     return is_users(kind.__module__)
-
-
-def _is_known(kind: type) -> bool:
-    return is_users(kind.__module__) or is_pure(kind.__module__)
 
 
 def _has_attributes_that_we_read(kind: type) -> bool:

@@ -18,7 +18,6 @@ from microgrid import ops
 from microgrid.arrays import Array
 from microgrid.compiler import obstacles
 from microgrid.compiler.reach import Reach
-from microgrid.compiler.snapshot import MISSING
 from microgrid.compiler.traced_numbers import TracedArray, TracedScalar, concrete, example_of, typed
 from microgrid.compiler.traced_text import TextTable, TracedText
 from microgrid.core.tracing import tracer
@@ -45,14 +44,13 @@ def _converted(function: Any, given: Any, *arguments: Any, **options: Any) -> An
     Anything but an array of plain or traced numbers goes to the real `function`.
     """
     nodes = np.array(given, object)
-    if not all(isinstance(x, (TracedScalar, *NUMBER)) for x in nodes.flat):
-        return function(given, *arguments, **options)
-    example = function(before := example_of(given), *arguments, **options)
-    if example is before:  # it is the same array, and not a copy
-        return given
-    if example.dtype.kind not in "biuf" or not example.ndim:
-        return function(given, *arguments, **options)
-    return typed(nodes.reshape(example.shape), example)
+    if all(isinstance(x, (TracedScalar, *NUMBER)) for x in nodes.flat):
+        example = function(before := example_of(given), *arguments, **options)
+        if example is before:  # it is the same array, and not a copy
+            return given
+        if example.dtype.kind in "biuf" and example.ndim:
+            return typed(nodes.reshape(example.shape), example)
+    return function(given, *arguments, **options)
 
 
 def _cast(kind: Any, *arguments: Any) -> Any:
@@ -70,31 +68,23 @@ def _chosen(function: Any, *arguments: Any, **options: Any) -> Any:
 
     The first of equal numbers wins. With no Values, or with keywords, the real `function` runs.
     """
-    if options or not arguments:
-        return function(*arguments, **options)
-    items = list(arguments if len(arguments) > 1 else arguments[0])
+    items = list(arguments[0] if len(arguments) == 1 else arguments)
     are_numbers = all(isinstance(x, (Value, *NUMBER)) for x in items)
-    if not (are_numbers and any(isinstance(x, Value) for x in items)):
-        return function(items)
+    if options or not (are_numbers and any(isinstance(x, Value) for x in items)):
+        return function(items, **options)
     return functools.reduce(lambda a, b: where(b > a if function is max else b < a, b, a), items)
 
 
-def _on_bare_objects(function: Any, *arguments: Any, **options: Any) -> Any:
+def _on_bare_objects(function: Any, first: Any, *rest: Any, **options: Any) -> Any:
     """Substitute for `np.max`, `np.clip` and the like: compute the result with `where`.
 
     That is for a list or a plain array of Values, where NumPy would branch on their numbers. Any
     other argument goes to the real `function`.
     """
-    first, *rest = arguments
     is_bare = type(first) in (list, np.ndarray) and np.asarray(first).dtype == object
-    if not is_bare or any(isinstance(x, Array) for x in rest):
-        return function(*arguments, **options)
-    if function is np.clip:
-        return _SMALLER(_LARGER(first, rest[0]), rest[1], **options)
-    chooser = _LARGER if function in (np.max, np.maximum) else _SMALLER
-    if function in (np.maximum, np.minimum):
-        return chooser(*arguments, **options)
-    return chooser.reduce(first, *rest, **({} if rest else {"axis": None}) | options)
+    if is_bare and not any(isinstance(x, Array) for x in rest):
+        function = _WITH_WHERE[function]
+    return function(first, *rest, **options)
 
 
 def _plain(thing: Any) -> Any:
@@ -118,11 +108,8 @@ def _type_of(_: object, thing: Any, *definition: Any) -> Any:
 
 def _from_math(function: Any, *arguments: Any) -> Any:
     """Substitute for a `math` function: apply its op if a number is traced, else call it."""
-    op, kinds = _OPS_OF_MATH[function], set(map(type, arguments))
-    can_trace = len(arguments) == op.arity and all(
-        issubclass(x, (TracedScalar, *NUMBER)) for x in kinds
-    )
-    if not (can_trace and TracedScalar in kinds):
+    op = _OPS_OF_MATH[function]
+    if len(arguments) != op.arity or TracedScalar not in map(type, arguments):
         return function(*arguments)
     return op(*[_cast(float, x) for x in arguments])
 
@@ -161,6 +148,13 @@ class _Module:
 
 _LARGER = np.frompyfunc(lambda a, b: where(a >= b, a, b), 2, 1, identity=None)
 _SMALLER = np.frompyfunc(lambda a, b: where(a <= b, a, b), 2, 1, identity=None)
+_WITH_WHERE: dict[Any, Callable[..., Any]] = {
+    np.maximum: _LARGER,
+    np.minimum: _SMALLER,
+    np.max: lambda x, axis=None, **options: _LARGER.reduce(x, axis, **options),
+    np.min: lambda x, axis=None, **options: _SMALLER.reduce(x, axis, **options),
+    np.clip: lambda x, low, high: _SMALLER(_LARGER(x, low), high),
+}
 _OPS_OF_MATH = {op.value: op for op in ops.TABLE.values() if op.value in vars(math).values()}
 _OPS_OF_MATH |= {math.pow: ops.power, math.fabs: ops.absolute}
 _HANDLERS: dict[Callable[..., Any], Iterable[Any]] = {
@@ -169,12 +163,21 @@ _HANDLERS: dict[Callable[..., Any], Iterable[Any]] = {
     _cast: (float, int),
     _chosen: (max, min),
     _from_math: _OPS_OF_MATH,
-    _on_bare_objects: (np.max, np.min, np.maximum, np.minimum, np.clip),
+    _on_bare_objects: _WITH_WHERE,
     _type_of: (type,),
     lambda real, thing, kinds: real(_plain(thing), kinds): (isinstance,),
 }
 _SUBSTITUTES = {id(x): _substitute(x, handler) for handler, xs in _HANDLERS.items() for x in xs}
 _SUBSTITUTES |= {id(module): _Module(module) for module in (np, math)}
+
+
+def _stand_in(real: Any) -> Any:
+    """Return the substitute for a function, a module, a small array or a dict, or else `real`."""
+    if TextTable.can_copy(real):
+        return TextTable(real)
+    if (table := _as_table(real)) is not real:
+        table.flags.writeable = False  # since a write would not reach the real array
+    return _SUBSTITUTES.get(id(real), table)
 
 
 @contextlib.contextmanager
@@ -183,23 +186,16 @@ def substituted(reach: Reach, of_all: bool) -> Iterator[None]:
 
     `type` and `isinstance` are always replaced. The rest are replaced only if `of_all` is true.
     """
-    changes = list(reach.uncached)
-    for variable, real in reach.bindings.values():
-        if variable.read() is not real and variable.read() is not MISSING:  # it holds a sentinel
-            continue
-        if id(real) in _SUBSTITUTES and (of_all or real is type or real is isinstance):
-            changes.append((variable, _SUBSTITUTES[id(real)]))
-        elif of_all and TextTable.can_copy(real):
-            changes.append((variable, TextTable(real)))  # type: ignore[call-overload]
-        elif of_all and (table := _as_table(real)) is not real:
-            table.flags.writeable = False  # since a write would not reach the real array
-            changes.append((variable, table))
-    before = [variable.read() for variable, _ in changes]
+    changes = []
     try:
-        for variable, substitute in changes:
-            variable.write(substitute)
+        for variable in reach.bindings:
+            real = variable.read()
+            is_wanted = of_all or real is type or real is isinstance
+            if is_wanted and (substitute := _stand_in(real)) is not real:
+                changes.append((variable, real, substitute))
+                variable.write(substitute)
         yield
     finally:
-        for (variable, substitute), old in zip(changes, before):
+        for variable, real, substitute in changes:
             if variable.read() is substitute:  # or the function has set it, which must show
-                variable.write(old)
+                variable.write(real)

@@ -1,8 +1,9 @@
 """Building the symbolic terms of generated code, simplifying and sharing them on the way."""
 
+import contextlib
+import functools
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any
 
 from microgrid import ops
@@ -41,7 +42,6 @@ class Builder:
         self.fallible: list[Any] = []  # results that are not finite if the engine would raise
         self._known: dict[tuple[Any, ...], Term] = {}
         self._constants: dict[str, Term] = {}  # by their text, which tells −0 from 0
-        self._rules: dict[tuple[Op, int], Op] = {}
         self._within: list[Choice] = []  # the branches that the next op is inside
 
     def unknown(self) -> Term:
@@ -49,36 +49,32 @@ class Builder:
         self.count += 1
         return Term(index=self.count - 1)
 
-    @contextmanager
-    def _only_where(self, choices: Sequence[Choice]) -> Iterator[None]:
-        """Within this block, guard each op so that it can fail only where all `choices` hold."""
-        outer = self._within
-        self._within = [*outer, *choices]
-        try:
-            yield
-        finally:
-            self._within = outer
-
     def apply(self, op: Op, operands: Sequence[Any]) -> Any:
         """Return the term for an op, simplified and expanded into primitive ops."""
         operands = _with_right_types(op, operands)
         simpler = exact.simplified(op, operands)
         if simpler is not None:
             return simpler
-        if _is_primitive(op):
-            return self._primitive(op, operands)
-        try:
-            return op.value(*operands)
-        except FloatsOnlyError:
-            return self._primitive(op, operands)
+        if not _is_primitive(op):
+            with contextlib.suppress(FloatsOnlyError):
+                return op.value(*operands)
+        return self._primitive(op, operands)
 
     def choose(self, condition: Term, if_true: Any, if_false: Any) -> Any:
         """Return the term for `where`. A branch that is a function cannot fail unless chosen."""
-        branches = []
-        for branch, taken in ((if_true, True), (if_false, False)):
-            with self._only_where([(condition, taken)] if callable(branch) else []):
-                branches.append(branch() if callable(branch) else branch)
-        return symbols.select(condition, *branches)
+        return symbols.select(
+            condition,
+            self._branch(if_true, (condition, True)),
+            self._branch(if_false, (condition, False)),
+        )
+
+    def _branch(self, given: Any, choice: Choice) -> Any:
+        """Return one branch of a `where`. If it is a function, call it with its ops guarded."""
+        self._within.append(choice)
+        try:
+            return given() if callable(given) else given
+        finally:
+            self._within.pop()
 
     def evaluate(self, op: Op, operands: Sequence[Any]) -> Any:
         """Apply an op to terms or constants. A constant's domain error waits until run time."""
@@ -96,20 +92,8 @@ class Builder:
             with checking_only(False):
                 return op.local_grads(output, *operands)
         except FloatsOnlyError:
-            rules = [self._rule(op, i) for i in range(len(operands))]
+            rules = [_rule(op, i) for i in range(len(operands))]
             return [self._primitive(rule, [output, *operands]) for rule in rules]
-
-    def _rule(self, op: Op, position: int) -> Op:
-        """Return an op that computes one local gradient of a user's op that takes only floats."""
-        if (op, position) not in self._rules:
-            rule = Op(
-                f"local gradient {position} of {op.name}",
-                lambda *numbers: op.partials(*numbers)[position],
-                partials=tuple,  # never differentiated
-                domain=op.domain,
-            )
-            self._rules[op, position] = rule
-        return self._rules[op, position]
 
     def _primitive(self, op: Op, operands: Sequence[Any]) -> Term:
         """Return the term for a primitive op, reusing an equal term if there is one."""
@@ -133,10 +117,9 @@ class Builder:
         return term
 
     def _constant(self, number: float) -> Term:
-        text = repr(number)
-        if text not in self._constants:
-            self._constants[text] = Term(number, index=-1 - len(self._constants))
-        return self._constants[text]
+        return self._constants.setdefault(
+            repr(number), Term(number, index=-1 - len(self._constants))
+        )
 
     def _guarded(self, op: Op, x: Any) -> Any:
         """Return the operand `x`, made to turn into a safe number where its branch is not taken.
@@ -148,6 +131,17 @@ class Builder:
         for condition, taken in self._within:
             x = symbols.select(condition, *((x, safe) if taken else (safe, x)))
         return x
+
+
+@functools.lru_cache
+def _rule(op: Op, position: int) -> Op:
+    """Return an op that computes one local gradient of a user's op that takes only floats."""
+    return Op(
+        f"local gradient {position} of {op.name}",
+        lambda *numbers: op.partials(*numbers)[position],
+        partials=tuple,  # never differentiated
+        domain=op.domain,
+    )
 
 
 def can_fail(op: Op) -> bool:

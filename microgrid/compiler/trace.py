@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from microgrid import trees
 from microgrid.arrays import ufuncs
 from microgrid.compiler import indexing, obstacles, traced_numbers
 from microgrid.compiler.obstacles import Obstacle, users_line
@@ -47,6 +48,7 @@ class Trace:
         self.since = next_serial()
         self.inputs: list[Value] = []
         self.made: list[Value] = []  # every op's node, whether or not the result uses it
+        self.checks: list[Value] = []
         self.branches: list[Branch] = []
         self.demands: dict[Obstacle, list[Value]] = {}  # the nodes made concrete, by line
         self.obstacles: list[Obstacle] = []
@@ -90,7 +92,7 @@ class Trace:
 
     def require(self, condition: Any) -> None:
         """Add a run-time check. Where `condition` is false, the engine computes the point."""
-        Value.apply(required, (condition,))
+        self.checks.append(Value.apply(required, (condition,)))
 
     # What Values and Arrays ask of the trace
 
@@ -103,8 +105,8 @@ class Trace:
         ):
             operands = (*traced_numbers.with_weak_floats(operands, examples),)
         op = _RELATIONS[relation]
-        is_scalar = not any(map(np.ndim, examples))
-        nodes = Value.apply(op, _scalars(operands)) if is_scalar else ufuncs.apply(op, operands)
+        is_scalar = all(isinstance(x, (Value, *NUMBER)) for x in operands)
+        nodes = Value.apply(op, operands) if is_scalar else ufuncs.apply(op, operands)
         return typed(nodes, (relation_on_numbers or relation)(*examples))
 
     def choose(self, condition: Value, if_true: Any, if_false: Any) -> Any:
@@ -143,50 +145,31 @@ class Trace:
 
     def fixed_index(self, index: Any) -> Any:
         """Return an array index with each traced part made concrete."""
-        parts = index if isinstance(index, tuple) else (index,)
-        return tuple([traced_numbers.concrete(x, _use(x)) if _is_traced(x) else x for x in parts])
+        if not (kinds := _traced_kinds(index)):
+            return index
+        return traced_numbers.concrete(index, obstacles.BRANCH if "b" in kinds else obstacles.INDEX)
 
     def look_up(self, array: np.ndarray, index: Any) -> Any:
         """Return `array[index]`, where the index may have traced parts."""
-        if parts := _with_traced_wholes(index):
-            return indexing.look_up(np.asarray(array), parts)
+        if _traced_kinds(index) == {"i"}:
+            return indexing.look_up(np.asarray(array), index)
         return np.ndarray.__getitem__(array, self.fixed_index(index))
 
     def assign(self, array: np.ndarray, index: Any, given: Any) -> None:
         """Perform `array[index] = given`, where the index may have traced parts."""
-        if parts := _with_traced_wholes(index):
-            indexing.assign(array, parts, given)
+        if _traced_kinds(index) == {"i"}:
+            indexing.assign(array, index, given)
         else:
             array[self.fixed_index(index)] = given
 
 
-def _with_traced_wholes(index: Any) -> list[Any]:
-    """Return an index's parts if it has traced ones and all of those are integers, or else []."""
-    parts = list(index) if isinstance(index, tuple) else [index]
-    traced = list(filter(_is_traced, parts))
-    kinds = {np.asarray(example_of(x, of_values_too=True)).dtype.kind for x in traced}
-    if not traced or not kinds <= set("iu"):
-        return []
-    return [np.asarray(x, object) if _is_traced(x) else x for x in parts]
+def _traced_kinds(index: Any) -> set[str]:
+    """Return the dtype kinds of the Values in an index, with "i" for any whole number."""
+    values = [] if isinstance(index, int | slice) else trees.values_in(index)
+    return {np.dtype(type(getattr(x, "example", 0.0))).kind.replace("u", "i") for x in values}
 
 
 def _as_float(x: Any) -> Any:
     if type(x) is TracedScalar:
         return typed(x, float(x.example))
     return float(x) if isinstance(x, NUMBER) else x
-
-
-def _scalars(operands: Sequence[Any]) -> list[Any]:
-    return [np.asarray(x).item() if isinstance(x, np.ndarray) else x for x in operands]
-
-
-def _is_traced(part: object) -> bool:
-    if isinstance(part, int | slice):
-        return False
-    return any(isinstance(x, Value) for x in np.asarray(part, object).flat)
-
-
-def _use(part: Any) -> str:
-    """Return the warning's reason for making part of an index concrete: a mask, or an index."""
-    is_mask = np.asarray(example_of(part, of_values_too=True)).dtype == bool
-    return obstacles.BRANCH if is_mask else obstacles.INDEX

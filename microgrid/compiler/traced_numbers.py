@@ -37,15 +37,49 @@ def _as_seen_by_user(real: Callable[[Any], Any], of_example: Callable[[Any], Any
     """
 
     def get(traced: Any) -> Any:
-        frame: Any = sys._getframe(1)
-        frame = frame.f_back if frame.f_globals.get("__name__") == "abc" else frame
-        is_asked_by_user = obstacles.is_users_frame(frame)
+        is_asked_by_user = obstacles.is_users_frame(sys._getframe(1))
         return of_example(example_of(traced)) if is_asked_by_user else real(traced)
 
     return property(get)
 
 
-class TracedScalar(Value):
+def _conversion(convert: Callable[..., Any], reason: str) -> Any:
+    """Return a method that makes a traced number concrete, and then applies `convert`."""
+    return lambda traced, *options: convert(concrete(traced, reason), *options)
+
+
+def _array_method(name: str) -> Any:
+    """Return the method called `name`, which is NumPy's on examples and Array's on nodes."""
+    on_examples, on_nodes = getattr(np.ndarray, name), getattr(Array, name)
+    return lambda *operands, **options: _apply_to_both(on_examples, on_nodes, *operands, **options)
+
+
+class _Traced:
+    """What traced numbers and arrays share: NumPy's functions, and conversion to text."""
+
+    __slots__ = ()
+
+    __format__ = _conversion(format, obstacles.TEXT)
+    __repr__ = _conversion(repr, obstacles.TEXT)
+    __str__ = _conversion(str, obstacles.TEXT)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
+        on_nodes = functools.partial(ufuncs.call_ufunc, None, ufunc, method)
+        result = _apply_to_both(getattr(ufunc, method), on_nodes, *operands, **options)
+        if isinstance(target := options.get("out", [None])[0], TracedArray):
+            require_writeable(target)
+            np.asarray(target)[...] = typed(as_array(result), example_of(result))
+            return target
+        return result
+
+    def __array_function__(self, function: Any, types: Any, operands: Any, options: Any) -> Any:
+        def on_nodes(*operands: Any, **options: Any) -> Any:
+            return Array.__array_function__(None, function, types, operands, options)  # type: ignore[arg-type]
+
+        return _apply_to_both(function, on_nodes, *operands, **options)
+
+
+class TracedScalar(_Traced, Value):
     """A Value that replaces the plain number `example` during a trace.
 
     It is an input of the trace, or else takes its number from `node`.
@@ -61,6 +95,18 @@ class TracedScalar(Value):
             self.op, self._a, self._a_data = ops.identity, node, node._data
 
     __class__ = _as_seen_by_user(type, type)
+    __index__ = _conversion(operator.index, obstacles.INDEX)
+    __int__ = _conversion(int, obstacles.NUMBER)
+    __float__ = _conversion(float, obstacles.NUMBER)
+    __round__ = _conversion(round, obstacles.NUMBER)
+
+    def __bool__(self) -> bool:
+        return bool(concrete(self != 0, obstacles.BRANCH))
+
+    def __invert__(self) -> Any:
+        if type(self.example) is bool:
+            raise TypeError(NEGATION)
+        return self == 0 if type(self.example) is np.bool_ else ~concrete(self, obstacles.NUMBER)
 
     @classmethod
     def apply(cls, op: Op, operands: Sequence[Any]) -> Any:
@@ -79,11 +125,12 @@ class TracedScalar(Value):
         return TracedScalar(np.asarray(self.example).item(), self)
 
 
-class TracedArray(Array):
+class TracedArray(_Traced, Array):
     """An Array of TracedScalars, which replaces a plain NumPy array during a trace."""
 
     stands_for_numbers = True
     dtype = _as_seen_by_user(lambda _: np.dtype(object), lambda x: x.dtype)
+    argmax, argmin, argsort = map(_array_method, ["argmax", "argmin", "argsort"])
 
     def __getitem__(self, index: Any) -> Any:
         part = super().__getitem__(index)
@@ -139,8 +186,7 @@ def concrete(thing: Any, reason: str) -> Any:
 
     The trace is then valid only for these numbers. `reason` is what a warning would say.
     """
-    entries = [x for leaf in trees.leaves(thing) for x in getattr(leaf, "flat", [leaf])]
-    if (nodes := [x for x in entries if isinstance(x, Value)]) and (trace := tracer.get()):
+    if (nodes := trees.values_in(thing)) and (trace := tracer.get()):
         trace.demand(nodes, reason)
     return example_of(thing, of_values_too=True)
 
@@ -249,110 +295,43 @@ def _apply_to_both(
     return typed(result, math.nan if type(example) is complex else example)
 
 
-# Python's operators and conversions, and NumPy's functions and methods
+# Python's operators
 
 
-def _operator(name: str, on_nodes: Any, is_reflected: bool = False) -> Callable[..., Any]:
-    """Return the method of TracedScalar for the Python operator called `name`."""
+def _operator(function: Callable[..., Any], op: Op, is_reflected: bool = False) -> Any:
+    """Return the method of TracedScalar that is `function` on examples, and `op` on nodes."""
+
+    def on_nodes(*operands: Any) -> Any:
+        if op in symbols.CONDITIONS and np.result_type(*example_of(operands, True)).kind != "b":
+            raise TypeError("this works on the bits of whole numbers")
+        return Value.apply(op, operands)
 
     def method(*operands: Any) -> Any:
         if isinstance(operands[-1], list | tuple | str | np.ndarray):
             return NotImplemented
-        order = operands[::-1] if is_reflected else operands
-        if name == "__add__" and all(type(getattr(x, "example", x)) is bool for x in order):
-            tracer.get().require(~np.logical_and(*order))  # leave True + True to the engine
-        return _apply_to_both(getattr(operator, name), on_nodes, *order)
+        if op is ops.add and all(type(getattr(x, "example", x)) is bool for x in operands):
+            tracer.get().require(~np.logical_and(*operands))  # leave True + True to the engine
+        return _apply_to_both(function, on_nodes, *(operands[::-1] if is_reflected else operands))
 
     return method
 
 
-def _on_nodes(op: Op) -> Callable[..., Any]:
-    return lambda *operands: Value.apply(op, operands)
-
-
-def _on_bools(op: Op, *constants: float) -> Callable[..., Any]:
-    """Return a function that applies `op` to traced bools, and refuses whole numbers."""
-
-    def apply(*operands: Any) -> Any:
-        if any(np.asarray(x).dtype != bool for x in example_of(operands, of_values_too=True)):
-            raise TypeError("this works on the bits of whole numbers")
-        return Value.apply(op, (*operands, *constants))
-
-    return apply
-
-
-def _invert(truth: TracedScalar) -> Any:
-    if type(truth.example) is bool:
-        raise TypeError(NEGATION)
-    return _apply_to_both(operator.invert, _on_bools(symbols.equal, 0.0), truth)
-
-
-def _ufunc(_: object, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
-    """Trace a call of a NumPy ufunc. This is the traced classes' `__array_ufunc__`."""
-    on_nodes = functools.partial(ufuncs.call_ufunc, None, ufunc, method)
-    result = _apply_to_both(getattr(ufunc, method), on_nodes, *operands, **options)
-    if isinstance(target := options.get("out", [None])[0], TracedArray):
-        require_writeable(target)
-        np.asarray(target)[...] = typed(as_array(result), example_of(result))
-        return target
-    return result
-
-
-def _function(_: object, function: Any, types: Any, operands: Any, options: Any) -> Any:
-    """Trace a call of a NumPy function. This is the traced classes' `__array_function__`."""
-
-    def on_nodes(*operands: Any, **options: Any) -> Any:
-        return Array.__array_function__(None, function, types, operands, options)  # type: ignore[arg-type]
-
-    return _apply_to_both(function, on_nodes, *operands, **options)
-
-
-def _array_method(name: str) -> Callable[..., Any]:
-    """Return the traced version of the ndarray method called `name`."""
-
-    def on_nodes(array: Any, *operands: Any, **options: Any) -> Any:
-        return getattr(as_array(array), name)(*operands, **options)
-
-    on_examples = getattr(np.ndarray, name)
-    return lambda *operands, **options: _apply_to_both(on_examples, on_nodes, *operands, **options)
-
-
-def _conversion(convert: Callable[..., Any], reason: str) -> Callable[..., Any]:
-    """Return a method that makes a traced number concrete, and then applies `convert`."""
-    return lambda traced, *options: convert(concrete(traced, reason), *options)
-
-
+_UNARY = {operator.neg: ops.neg, abs: ops.absolute, math.floor: ops.floor, math.ceil: ops.ceil}
 _BINARY = {
-    **{"add": ops.add, "sub": ops.sub, "mul": ops.mul, "truediv": ops.div, "pow": ops.power},
-    **{"mod": ops.mod, "floordiv": ops.floor_divide},
+    "add": ops.add,
+    "sub": ops.sub,
+    "mul": ops.mul,
+    "truediv": ops.div,
+    "pow": ops.power,
+    "mod": ops.mod,
+    "floordiv": ops.floor_divide,
+    "and": symbols.both,
+    "or": symbols.either,
+    "xor": symbols.not_equal,
 }
-_BITWISE = {"and": symbols.both, "or": symbols.either, "xor": symbols.not_equal}
-_SHARED = {
-    "__array_ufunc__": _ufunc,
-    "__array_function__": _function,
-    "__format__": _conversion(format, obstacles.TEXT),
-    "__repr__": _conversion(repr, obstacles.TEXT),
-    "__str__": _conversion(str, obstacles.TEXT),
-}
-_OF_SCALARS = _SHARED | {
-    "__neg__": _operator("neg", _on_nodes(ops.neg)),
-    "__abs__": _operator("abs", _on_nodes(ops.absolute)),
-    "__invert__": _invert,
-    "__bool__": lambda x: bool(concrete(x != 0, obstacles.BRANCH)),
-    "__index__": _conversion(operator.index, obstacles.INDEX),
-    "__int__": _conversion(int, obstacles.NUMBER),
-    "__float__": _conversion(float, obstacles.NUMBER),
-    "__round__": _conversion(round, obstacles.NUMBER),
-    "__floor__": lambda x: _apply_to_both(math.floor, _on_nodes(ops.floor), x),
-    "__ceil__": lambda x: _apply_to_both(math.ceil, _on_nodes(ops.ceil), x),
-}
-for _name, _op in (_BINARY | _BITWISE).items():
-    _apply = _on_nodes(_op) if _name in _BINARY else _on_bools(_op)
-    _OF_SCALARS[f"__{_name}__"] = _operator(f"__{_name}__", _apply)
-    _OF_SCALARS[f"__r{_name}__"] = _operator(f"__{_name}__", _apply, is_reflected=True)
-_METHODS = "sum mean max min prod var std argmax argmin argsort"
-_OF_ARRAYS = _SHARED | {name: _array_method(name) for name in _METHODS.split()}
-
-for _kind, _methods in ((TracedScalar, _OF_SCALARS), (TracedArray, _OF_ARRAYS)):
-    for _name, _method in _methods.items():
-        setattr(_kind, _name, _method)
+for _function, _op in _UNARY.items():
+    setattr(TracedScalar, f"__{_function.__name__}__", _operator(_function, _op))
+for _name, _op in _BINARY.items():
+    _function = getattr(operator, f"__{_name}__")
+    setattr(TracedScalar, f"__{_name}__", _operator(_function, _op))
+    setattr(TracedScalar, f"__r{_name}__", _operator(_function, _op, is_reflected=True))

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -25,32 +24,21 @@ LONGEST_LOOP = 1000  # terms; LLVM would take seconds over a loop with more
 SAVED_A_CALL, SAVED_AN_OPERAND = 250, 6
 
 
-@dataclass
 class Point:
-    """One call's arguments, flattened into a `structure` and `numbers`.
+    """One call's arguments, as a `tree` of (positional, named), a `structure` and `numbers`.
 
-    `sources` are the positions of the numbers to differentiate by. Those are converted to
-    floats.
+    The positional arguments at `indices` are those to differentiate by, and are made floats.
     """
 
-    fn: Callable[..., Any]
-    argnums: Argnums
-    arguments: Sequence[Any]
-    named: dict[str, Any]
-
-    def __post_init__(self) -> None:
-        indices = resolve_argnums(self.argnums, len(self.arguments))
+    def __init__(self, argnums: Argnums, arguments: Sequence[Any], named: dict[str, Any]) -> None:
+        self.argnums, self.indices = argnums, resolve_argnums(argnums, len(arguments))
+        arguments = list(arguments)
+        for i in self.indices:
+            arguments[i] = trees.map_leaves(_as_floats, arguments[i])
+        self.tree = arguments, named
         self.numbers: list[float] = []
         self.others: dict[int, object] = {}
-        self.arguments, structure, places = list(self.arguments), [], []
-        for i, argument in enumerate([*self.arguments, self.named]):
-            if i in indices:
-                self.arguments[i] = argument = trees.map_leaves(_as_floats, argument)
-            start = len(self.numbers)
-            structure.append(flatten(argument, self.numbers, self.others))
-            places.append(range(start, len(self.numbers)))
-        self.structure, self.tree = tuple(structure), (self.arguments, self.named)
-        self.sources = [place for i in dict.fromkeys(indices) for place in places[i]]
+        self.structure = flatten(self.tree, self.numbers, self.others)
 
 
 def _as_floats(leaf: Any) -> Any:
@@ -62,48 +50,45 @@ def _as_floats(leaf: Any) -> Any:
 class Variant:
     """The compiled code for all points that have the structure of `point`.
 
-    The constructor traces the function, and raises Obstacles if it cannot be compiled.
+    The constructor traces the function, and raises Obstacles if it cannot be compiled. `sources`
+    are the positions of the numbers to differentiate by.
     """
 
-    def __init__(self, point: Point, kinds: str, jit: bool, volatile: Sequence[Any]) -> None:
-        self.point, self._jit = point, jit
-        fn, argnums = point.fn, point.argnums
+    def __init__(
+        self, fn: Callable[..., Any], point: Point, kinds: str, jit: bool, volatile: Sequence[Any]
+    ) -> None:
+        self.point, self._jit, self.calls = point, jit, 0
+        (arguments, named), indices = point.tree, dict.fromkeys(point.indices)
+        places, _ = rebuilt(point.tree, point.numbers, lambda _, places: places)
+        self.sources = trees.numbers_in([places[i] for i in indices])
+        self._record = record = functools.partial(Call, fn, point.argnums)
         self._capturer = capturer = Capturer(
-            lambda tree: [Call(fn, argnums, *tree).root], point.others.values(), volatile
+            lambda tree: [record(*tree).root], point.others.values(), volatile
         )
-        self.capture = capturer.capture(point.tree, point.numbers, kinds, set(point.sources))
+        self.capture = capturer.capture(point.tree, point.numbers, kinds, set(self.sources))
         self.program, self.changed = self.capture.program, capturer.snapshot.changed
         self.captured = list(self.program.captured.values())
         operands = sum(len(step.operands) for step in self.program.steps.values())
         saving = SAVED_A_CALL + SAVED_AN_OPERAND * operands
         self.fewest_rows = capturer.snapshot.cost / saving  # to repay checking the state
-        self.calls = 0
         # A dummy call supplies the engine's way of shaping a flat gradient like the arguments.
         self.arrange = Call(lambda *_, **__: 0.0, point.argnums, *point.tree).arrange
-        self.layout = self.arrange(np.arange(len(point.sources)))
-        # If the gradient is one float for each source, in order, a call need not arrange it.
-        parts = self.layout if isinstance(self.layout, tuple) else [self.layout]
-        self.all_scalar = type(self.layout) is (int if isinstance(point.argnums, int) else tuple)
-        self.all_scalar &= [x for x in parts if type(x) is int] == [*range(len(parts))]
-        self._require_same_on_floats()
-
-    def _on_engine(self, numbers: Sequence[float]) -> Call:
-        return Call(self.point.fn, self.point.argnums, *rebuilt(self.point.tree, numbers))
-
-    def _require_same_on_floats(self) -> None:
-        """Check that the function returns the same number on Values as on floats.
-
-        An `isinstance` test can make them differ.
-        """
-        point = self.point
+        # If the gradient is one float for each argument that is named, it needs no arranging.
+        self.all_scalar = sum(type(arguments[i]) is float for i in indices) == len(point.indices)
+        # A later call with arguments of these types needs no flattening: they are its numbers.
+        is_flat = set(map(type, arguments)) == {float} and not (named or self.capture.pinned)
+        self.flat_types = is_flat and tuple(map(type, arguments))
 
         def on_plain_numbers() -> Any:
             arguments, named = rebuilt(point.tree, point.numbers)
-            return point.fn(*arguments, **named)
+            return fn(*arguments, **named)
 
-        with self._capturer.dry_run(), contextlib.suppress(*MATH_ERRORS):
+        with capturer.dry_run(), contextlib.suppress(*MATH_ERRORS):
             if problem := disagreement(self._on_engine(point.numbers), on_plain_numbers):
-                raise TypeError(problem)
+                raise TypeError(problem)  # an `isinstance` test tells Values from floats
+
+    def _on_engine(self, numbers: Sequence[float]) -> Call:
+        return self._record(*rebuilt(self.point.tree, numbers))
 
     def compare(self, numbers: Sequence[float]) -> None:
         """Raise Obstacles if the code and the engine give different finite results at a point."""
@@ -116,13 +101,13 @@ class Variant:
 
     @functools.cached_property
     def _routine(self) -> Routine:
-        return Routine(self.program, self.point.sources)
+        return Routine(self.program, self.sources)
 
     @functools.cached_property
     def on_point(self) -> Callable[..., Sequence[float]]:
         """The code for one point: from its numbers to a check, the value and the gradients."""
         is_long = len(self.program.steps) > WORTH_A_TAPE
-        on_tape = self._jit and is_long and machine.on_point(self.program, self.point.sources)
+        on_tape = self._jit and is_long and machine.on_point(self.program, self.sources)
         return on_tape or source.as_function(self._routine, on_arrays=False)
 
     @functools.cached_property

@@ -431,7 +431,8 @@ def test_compile_keeps_a_growing_dict_and_leaves_a_cache_alone():
     with pytest.warns(UserWarning, match="earlier call"):
         assert [numbered(1.0, word)[0] for word in "abca"] == [0, 1, 2, 0]
     cached(0.0), cached(1.0)
-    assert mg.compile(lambda x, y: x * cached(y))(1.0, 2.0) == (4, 4)
+    with pytest.warns(UserWarning, match="cache"):
+        assert mg.compile(lambda x, y: x * cached(y))(1.0, 2.0) == (4, 4)
     assert type(cached(2.0)) is float
 
 

@@ -1,14 +1,13 @@
 """Running generated code on many points at once, for `Compiled.batch`."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from microgrid.compiler.passes import Routine
 from microgrid.compiler.python import source
-from microgrid.operation import MATH_ERRORS, DomainError, checking_only
+from microgrid.operation import checking_only
 
 MOST_ROWS = 4096  # in a chunk: few enough for a short routine's arrays to stay in cache
 MOST_NUMBERS = 2**24  # in all of a chunk's arrays together: 128 MB
@@ -86,18 +85,6 @@ def columns_of(arrays: Sequence[np.ndarray]) -> tuple[list[np.ndarray], list[np.
 
 def point(arrays: Sequence[np.ndarray], row: int) -> list[Any]:
     """Return the arguments of the call that one row of a batch stands for."""
-    entries = [array[row].copy() if array.ndim > 1 else array.item(row) for array in arrays]
-    return [x.tolist() if getattr(x, "dtype", np.dtype(float)).kind == "U" else x for x in entries]
-
-
-@contextmanager
-def naming_row(row: int) -> Iterator[None]:
-    """Add the row's number to any error that is raised inside the `with` block."""
-    try:
-        yield
-    except MATH_ERRORS as error:
-        kind = type(error) if isinstance(error, DomainError) else DomainError
-        raise kind(f"row {row}: {error}") from None
-    except (TypeError, LookupError) as error:
-        error.add_note(f"in row {row} of the batch")
-        raise
+    return [
+        x[row].copy() if x.ndim > 1 and x.dtype.kind != "U" else x[row].tolist() for x in arrays
+    ]

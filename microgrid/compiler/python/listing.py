@@ -1,7 +1,7 @@
 """Writing a Program as the readable Python module that `Compiled.source` shows.
 
-Only generated names, numbers and the function's own parameter names become code. A label or an
-op's name appears as a quoted string in a comment, if at all.
+Only generated names, numbers and the function's own parameter names become code. An op's name
+appears as a quoted string in a comment, if at all.
 """
 
 import keyword
@@ -13,17 +13,14 @@ from typing import Any
 import numpy as np
 
 from microgrid import ops, trees
-from microgrid.compiler.arguments import is_numeric, leaves
+from microgrid.compiler.arguments import paths_to_numbers
 from microgrid.compiler.capture import Capture
 from microgrid.compiler.passes import Routine, ancestry
-from microgrid.compiler.program import Program
 from microgrid.compiler.python import source
 from microgrid.operation import Op
-from microgrid.symbolic.python import OPERATORS, PythonWriter
+from microgrid.symbolic.python import PythonWriter
 from microgrid.symbolic.term import Term
 from microgrid.symbolic.writer import Piece
-
-LONGEST_NAMED = 1000  # terms; longer code is not read, so its steps get no names
 
 # Python raises at an infinite slope, which a flat op may be about to stop.
 _LENIENT = {ops.div: "divide", ops.power: "power"}
@@ -74,7 +71,7 @@ def listing(
     writer = _Writer(calls)
     if may_be_infinite:
         writer.lenient_from = routine.forward_length
-    named = _names(program, routine, inputs, prefix)
+    named = _names(routine, inputs, prefix)
     body, (value, *found) = source.assignments(writer, routine.results, named)
     returned = [prefix + inputs[x] for x in sources]
     lines += [
@@ -88,7 +85,7 @@ def listing(
         f"return {value}, {_display(gradient, returned)}",
     ]
     main = source.definition(f"value_and_grad({', '.join(heads)})", lines)
-    return "\n\n".join([*_preamble(routine, main), main])
+    return "\n\n".join([*_preamble(main, calls, routine.opaque), main])
 
 
 def _inputs(
@@ -101,7 +98,7 @@ def _inputs(
     heads, names, lines, place = [], {}, [], 0
     safe = _safe_names([name for name, _ in parameters], [*calls, *_HELPERS])
     for head, (_, argument) in zip(safe, parameters):
-        paths = [path for path, x in leaves(argument, head) if is_numeric(x)]
+        paths = paths_to_numbers(argument, head)
         for i, path in enumerate(paths):
             if place + i not in pinned:
                 names[place + i] = name = head if path == head else f"{head}_{i}"
@@ -111,31 +108,21 @@ def _inputs(
     return list(dict.fromkeys(heads)), names, lines
 
 
-def _names(
-    program: Program, routine: Routine, inputs: Mapping[int, str], prefix: str
-) -> dict[Any, tuple[str, str]]:
-    """Return {term: (variable name, comment)} for inputs, steps (v1, …) and gradients (dv1, …).
+def _names(routine: Routine, inputs: Mapping[int, str], prefix: str) -> dict[Any, str]:
+    """Return {term: variable name} for inputs, steps (v1, …) and gradients (dv1, …).
 
-    Unused terms get no name, and in very long code only the inputs do.
+    Unused terms get no name.
     """
-    named: dict[Any, tuple[str, str]] = {routine.values[x]: (n, "") for x, n in inputs.items()}
-    live = set(ancestry(routine.results)) if len(routine.terms) <= LONGEST_NAMED else set()
-    for node, (op, _) in program.steps.items():
-        term: Any = routine.values[node]
-        if term in live and term not in named:
-            is_expanded = op not in (term.op, *OPERATORS)
-            note = program.labels.get(node, op.name if is_expanded else None)
-            named[term] = (
-                f"v{len(named) - len(inputs) + 1}",
-                "" if note is None else f"  # {note!r}",
-            )
-    taken = set()
+    named: dict[Any, str] = {routine.values[node]: name for node, name in inputs.items()}
+    live = set(ancestry(routine.results))
+    for term in routine.values.values():
+        if term in live:
+            named.setdefault(term, f"v{len(named) - len(inputs) + 1}")
+    unclaimed = named.copy()  # two nodes may share a term, and only one can use its name
     for node, term in routine.grads.items():
-        name, _ = named.get(routine.values[node], ("", ""))
         is_new = term in live and term not in named and term.index >= routine.forward_length
-        if name and is_new and name not in taken:
-            named[term] = prefix + name, ""
-            taken.add(name)
+        if is_new and routine.values[node] in unclaimed:
+            named[term] = prefix + unclaimed.pop(routine.values[node])
     return named
 
 
@@ -149,16 +136,14 @@ def _display(tree: trees.Tree, texts: Sequence[str]) -> str:
     return "None" if tree is None else texts[int(tree)]
 
 
-def _preamble(routine: Routine, main: str) -> Iterator[str]:
+def _preamble(main: str, calls: Mapping[str, Op], opaque: Sequence[Op | None]) -> Iterator[str]:
     """Yield the imports and helper functions that the source text `main` needs."""
-    words = set(re.findall(r"\w+", re.sub(r"#.*", "", main)))
-    helpers = [text for name, text in _HELPERS.items() if name in words]
-    words.update(re.findall(r"\w+", "".join(helpers)))
-    called = {name: op for name, op in source.functions(routine).items() if name in words}
-    if imports := sorted(words & {"inf", "nan", *called} & set(vars(math))):
+    helpers = [text for name, text in _HELPERS.items() if f"{name}(" in main]
+    words = re.findall(r"\w+", "".join([*helpers, main]))
+    if imports := sorted({"inf", "nan", *calls}.intersection(words, vars(math))):
         yield f"from math import {', '.join(imports)}\n"
-    for name, op in called.items():
-        if op in routine.opaque:
+    for name, op in calls.items():
+        if op in opaque:
             yield f"# Define {name} before you run this. It takes only floats: {op.name!r}\n"
     yield from helpers
 

@@ -31,24 +31,24 @@ def functions(formula: Formula) -> dict[str, Op]:
 
 
 def assignments(
-    writer: PythonWriter, results: Sequence[Number], named: Mapping[Term, tuple[str, str]]
+    writer: PythonWriter, results: Sequence[Number], named: Mapping[Term, str]
 ) -> tuple[list[tuple[Term, str]], list[str]]:
     """Return the lines that compute `results`, as (term, line), and each result's expression.
 
-    A term that is used once is written inline, unless `named` gives it a name and a comment.
+    A term that is used once is written inline, unless `named` gives it a name.
     """
     terms, lines = ancestry(results), []
     uses = Counter(chain(*(term.operands for term in terms), results))
     temporaries = 0
     for term in terms:
         if term.op is None:
-            writer.known[term] = Piece(named[term][0])
+            writer.known[term] = Piece(named[term])
             continue
         piece = writer.piece(term)
         if term in named or uses[term] > 1 or len(piece.text) > LONGEST_EXPRESSION:
             temporaries += term not in named
-            name, comment = named.get(term, (f"t{temporaries}", ""))
-            lines.append((term, f"{name} = {piece.text}{comment}"))
+            name = named.get(term, f"t{temporaries}")
+            lines.append((term, f"{name} = {piece.text}"))
             writer.known[term] = Piece(name)
     return lines, [writer.maths(as_term(x)) for x in results]
 
@@ -61,16 +61,15 @@ def definition(head: str, lines: Sequence[str]) -> str:
 def as_function(formula: Formula, on_arrays: bool) -> Callable[..., Sequence[Any]]:
     """Compile a Formula into a Python function that takes its reads and gives (check, results…)."""
     calls, names = functions(formula), [f"x{i}" for i in range(len(formula.reads))]
-    named = {term: (name, "") for term, name in zip(formula.reads, names)}
+    named = dict(zip(formula.reads, names))
     lines, results = assignments(PythonWriter(calls), [formula.check, *formula.results], named)
     body = [*(line for _, line in lines), f"return {', '.join(results)},"]
     text = definition(f"run({', '.join(names)})", body)
-    scope: dict[str, Any] = {"inf": math.inf, "nan": math.nan}
-    if on_arrays:
-        scope |= {name: op.array or op.value for name, op in calls.items()}
-        scope |= {"pow": np.power, "where": np.where}
-    else:
-        scope |= {name: op.value for name, op in calls.items()} | {"pow": math.pow}
+    scope: dict[str, Any] = {
+        name: (on_arrays and op.array) or op.value for name, op in calls.items()
+    }
+    scope.update(
+        inf=math.inf, nan=math.nan, where=np.where, pow=np.power if on_arrays else math.pow
+    )
     exec(compile(text if on_arrays else WHERE + text, "<microgrid.compile>", "exec"), scope)
-    run: Callable[..., Sequence[Any]] = scope["run"]
-    return run
+    return scope["run"]  # type: ignore[no-any-return]
