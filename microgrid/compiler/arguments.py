@@ -62,8 +62,9 @@ def rebuilt(
             start, end = end, end + getattr(part, "size", 1)
             if isinstance(part, np.ndarray):
                 new = np.array(numbers[start:end], part.dtype).reshape(part.shape)
-                return replace(new, range(start, end))
-            return replace(type(part)(numbers[start]), range(start, end))
+            else:
+                new = type(part)(numbers[start])
+            return replace(new, range(start, end))
         if (parts := _parts(part)) is None:
             return part
         if not isinstance(parts, dict):

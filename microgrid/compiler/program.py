@@ -8,7 +8,6 @@ from microgrid import ops
 from microgrid.compiler.terms import can_fail, safe_operand
 from microgrid.compiler.trace import Branch, Trace
 from microgrid.core import unrolled
-from microgrid.core.node import Vector
 from microgrid.derivatives.recording import CONSTANT_OPS
 from microgrid.engine import Value
 from microgrid.operation import Op
@@ -50,13 +49,11 @@ class Program:
         branches = _branches(trace, order, results)
         for value in order:
             serial = value.serial
-            if serial in self._nodes:
-                continue
-            if serial > trace.since:
-                self._nodes[serial] = self._lower(value, branches.get(serial, ()))
-            else:
+            if serial < trace.since:
                 self._nodes[serial] = node = self.new()
                 self.captured[node] = value
+            elif serial not in self._nodes:
+                self._nodes[serial] = self._lower(value, branches.get(serial, ()))
         self.results = [self._nodes[x.serial] for x in results]
         checked = dict.fromkeys(self._nodes[x.serial] for x in checks)
         self.checks = [x for x in checked if x in self.steps]
@@ -82,18 +79,12 @@ class Program:
         Constants are folded and equal steps shared. An op that can fail gets safe operands wherever
         one of its `where` `branches` is not taken.
         """
-        op: Op | None = value.op
-        operands: tuple[int, ...]
+        op, nodes = value.op, self._nodes
         if op is None:
             return self.constant(value._data)
-        if op is ops.dot and value._b is not None:
-            weights, inputs = (value._a, value._a_data), (value._b, value._b_data)
-            operands = ops.dot_operands(self._vector(weights), self._vector(inputs))
-        else:
-            nodes = self._nodes
-            operands = tuple(
-                [self.constant(x) if type(x) is float else nodes[x.serial] for x in value.operands]  # type: ignore[union-attr]
-            )
+        operands = tuple(
+            [self.constant(x) if type(x) is float else nodes[x.serial] for x in value.operands]  # type: ignore[union-attr]
+        )
         if op is ops.identity or op is ops.chosen:
             return operands[0]
         if all(map(self.constants.__contains__, operands)):
@@ -104,16 +95,6 @@ class Program:
         for branch in branches if can_fail(op) else ():
             operands = self._guarded(op, operands, branch)
         return self._step(op, operands)
-
-    def _vector(self, vector: Vector) -> tuple[int, ...]:
-        """Return the nodes of one vector of a dot. They are cached, since many dots share it."""
-        values, numbers = vector
-        if id(values) not in self._known:
-            self._known[id(values)] = tuple(  # type: ignore[assignment]
-                self.constant(number) if x is None else self._nodes[x.serial]
-                for x, number in zip(values, numbers)
-            )
-        return self._known[id(values)]  # type: ignore[return-value]
 
     def _guarded(self, op: Op, operands: Sequence[int], branch: Branch) -> tuple[int, ...]:
         """Return operands that turn into safe numbers wherever `branch` is not taken.

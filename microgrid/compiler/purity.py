@@ -45,8 +45,7 @@ def calls_watched(trace: Trace) -> Iterator[None]:
 
     def judge(module: str, name: str) -> None:
         if not (is_pure(module, name) or is_users(module)):
-            action = f"calls {name}" if module == "builtins" else f"calls {module}'s {name}"
-            trace.stop(action)
+            trace.stop(f"calls {module}.{name}")
 
     users: dict[Any, bool] = {}  # a cache by code object, since this runs at every call
 

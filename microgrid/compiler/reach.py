@@ -23,18 +23,7 @@ from microgrid.engine import Value
 from microgrid.operation import Op
 
 MOST_BYTES = 2**30  # of arrays to keep a copy of
-_ATOMS = {
-    type(None),
-    bool,
-    int,
-    float,
-    complex,
-    str,
-    bytes,
-    range,
-    CodeType,
-    *np.sctypeDict.values(),
-}
+_ATOMS = {type(None), bool, int, float, complex, str, bytes, range, *np.sctypeDict.values()}
 _ANY_ATTRIBUTE = {"getattr", "vars", "__dict__", "attrgetter", "methodcaller", "format", "asdict"}
 _CONTAINERS = (list, dict, set, deque)
 _OPAQUE = (Iterator, bytearray, memoryview, type(functools.cache(len)))  # their changes are hidden
@@ -188,7 +177,8 @@ class Reach:
         self.assertions |= usage.assertions
         self._takes_any_attribute |= not _ANY_ATTRIBUTE.isdisjoint([*usage.variables, *self._names])
         self.variables.append(Variable.count_of_attributes(function))
-        for part in ("__code__", "__defaults__", "__kwdefaults__", "__dict__"):  # see %autoreload
+        # `__code__` is watched since %autoreload swaps it.
+        for part in ("__code__", "__defaults__", "__kwdefaults__", "__dict__"):
             if content := getattr(function, part):
                 self.variables.append(Variable.attribute(function, part))
                 yield content

@@ -15,7 +15,6 @@ from typing import Any
 import numpy as np
 
 from microgrid import ops
-from microgrid.arrays import Array
 from microgrid.compiler import obstacles
 from microgrid.compiler.reach import Reach
 from microgrid.compiler.traced_numbers import TracedArray, TracedScalar, concrete, example_of, typed
@@ -73,18 +72,6 @@ def _chosen(function: Any, *arguments: Any, **options: Any) -> Any:
     if options or not (are_numbers and any(isinstance(x, Value) for x in items)):
         return function(items, **options)
     return functools.reduce(lambda a, b: where(b > a if function is max else b < a, b, a), items)
-
-
-def _on_bare_objects(function: Any, first: Any, *rest: Any, **options: Any) -> Any:
-    """Substitute for `np.max`, `np.clip` and the like: compute the result with `where`.
-
-    That is for a list or a plain array of Values, where NumPy would branch on their numbers. Any
-    other argument goes to the real `function`.
-    """
-    is_bare = type(first) in (list, np.ndarray) and np.asarray(first).dtype == object
-    if is_bare and not any(isinstance(x, Array) for x in rest):
-        function = _WITH_WHERE[function]
-    return function(first, *rest, **options)
 
 
 def _plain(thing: Any) -> Any:
@@ -146,15 +133,6 @@ class _Module:
         return _SUBSTITUTES.get(id(real := getattr(self.__module, name)), real)
 
 
-_LARGER = np.frompyfunc(lambda a, b: where(a >= b, a, b), 2, 1, identity=None)
-_SMALLER = np.frompyfunc(lambda a, b: where(a <= b, a, b), 2, 1, identity=None)
-_WITH_WHERE: dict[Any, Callable[..., Any]] = {
-    np.maximum: _LARGER,
-    np.minimum: _SMALLER,
-    np.max: lambda x, axis=None, **options: _LARGER.reduce(x, axis, **options),
-    np.min: lambda x, axis=None, **options: _SMALLER.reduce(x, axis, **options),
-    np.clip: lambda x, low, high: _SMALLER(_LARGER(x, low), high),
-}
 _OPS_OF_MATH = {op.value: op for op in ops.TABLE.values() if op.value in vars(math).values()}
 _OPS_OF_MATH |= {math.pow: ops.power, math.fabs: ops.absolute}
 _HANDLERS: dict[Callable[..., Any], Iterable[Any]] = {
@@ -163,7 +141,6 @@ _HANDLERS: dict[Callable[..., Any], Iterable[Any]] = {
     _cast: (float, int),
     _chosen: (max, min),
     _from_math: _OPS_OF_MATH,
-    _on_bare_objects: _WITH_WHERE,
     _type_of: (type,),
     lambda real, thing, kinds: real(_plain(thing), kinds): (isinstance,),
 }

@@ -102,10 +102,7 @@ class Builder:
             exposed = (0,) if op in _CAN_OVERFLOW else risky
             operands = [self._guarded(op, x) if i in exposed else x for i, x in enumerate(operands)]
         terms = tuple([x if isinstance(x, Term) else self._constant(x) for x in operands])
-        indices = [x.index for x in terms]
-        if op is ops.add or op is ops.mul:
-            indices.sort()
-        key = (op, *indices)
+        key = (op, *[x.index for x in terms])
         term = self._known.get(key)
         if term is None:
             term = self._known[key] = Term(op=op, operands=terms, index=self.count)

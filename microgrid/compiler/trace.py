@@ -100,13 +100,9 @@ class Trace:
         """Record a comparison as a node, and return it as a traced bool or array of them."""
         self.compares = True
         examples = example_of(operands, of_values_too=True)
-        if all(
-            isinstance(x, np.ndarray | TracedScalar) or not isinstance(x, Value) for x in operands
-        ):
-            operands = (*traced_numbers.with_weak_floats(operands, examples),)
-        op = _RELATIONS[relation]
-        is_scalar = all(isinstance(x, (Value, *NUMBER)) for x in operands)
-        nodes = Value.apply(op, operands) if is_scalar else ufuncs.apply(op, operands)
+        op, given = _RELATIONS[relation], traced_numbers.with_weak_floats(operands, examples)
+        is_scalar = all(isinstance(x, (Value, *NUMBER)) for x in given)
+        nodes = Value.apply(op, given) if is_scalar else ufuncs.apply(op, given)
         return typed(nodes, (relation_on_numbers or relation)(*examples))
 
     def choose(self, condition: Value, if_true: Any, if_false: Any) -> Any:

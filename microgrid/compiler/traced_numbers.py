@@ -265,7 +265,10 @@ def with_weak_floats(operands: Sequence[Any], examples: Sequence[Any]) -> Sequen
     if dtypes not in ({np.dtype("float32")}, {np.dtype("float16")}):
         return operands
     kind = dtypes.pop().type
-    return [_cast(kind(e), x) if type(e) is float else x for x, e in zip(operands, examples)]
+    return [
+        _cast(kind(e), x) if type(getattr(x, "example", x)) is float else x
+        for x, e in zip(operands, examples)
+    ]
 
 
 def _apply_to_both(
@@ -316,7 +319,12 @@ def _operator(function: Callable[..., Any], op: Op, is_reflected: bool = False) 
     return method
 
 
-_UNARY = {operator.neg: ops.neg, abs: ops.absolute, math.floor: ops.floor, math.ceil: ops.ceil}
+_UNARY: dict[Any, Op] = {
+    operator.neg: ops.neg,
+    abs: ops.absolute,
+    math.floor: ops.floor,
+    math.ceil: ops.ceil,
+}
 _BINARY = {
     "add": ops.add,
     "sub": ops.sub,

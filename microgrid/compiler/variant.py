@@ -57,13 +57,13 @@ class Variant:
     def __init__(
         self, fn: Callable[..., Any], point: Point, kinds: str, jit: bool, volatile: Sequence[Any]
     ) -> None:
-        self.point, self._jit, self.calls = point, jit, 0
+        self._fn, self.point, self._jit = fn, point, jit
+        self.calls, argnums = 0, point.argnums
         (arguments, named), indices = point.tree, dict.fromkeys(point.indices)
         places, _ = rebuilt(point.tree, point.numbers, lambda _, places: places)
         self.sources = trees.numbers_in([places[i] for i in indices])
-        self._record = record = functools.partial(Call, fn, point.argnums)
         self._capturer = capturer = Capturer(
-            lambda tree: [record(*tree).root], point.others.values(), volatile
+            lambda tree: [Call(fn, argnums, *tree).root], point.others.values(), volatile
         )
         self.capture = capturer.capture(point.tree, point.numbers, kinds, set(self.sources))
         self.program, self.changed = self.capture.program, capturer.snapshot.changed
@@ -72,23 +72,31 @@ class Variant:
         saving = SAVED_A_CALL + SAVED_AN_OPERAND * operands
         self.fewest_rows = capturer.snapshot.cost / saving  # to repay checking the state
         # A dummy call supplies the engine's way of shaping a flat gradient like the arguments.
-        self.arrange = Call(lambda *_, **__: 0.0, point.argnums, *point.tree).arrange
+        self.arrange = Call(lambda *_, **__: 0.0, argnums, *point.tree).arrange
         # If the gradient is one float for each argument that is named, it needs no arranging.
         self.all_scalar = sum(type(arguments[i]) is float for i in indices) == len(point.indices)
         # A later call with arguments of these types needs no flattening: they are its numbers.
         is_flat = set(map(type, arguments)) == {float} and not (named or self.capture.pinned)
         self.flat_types = is_flat and tuple(map(type, arguments))
+        self._require_same_on_floats()
+
+    def _require_same_on_floats(self) -> None:
+        """Check that the function returns the same number on Values as on floats.
+
+        An `isinstance` test can make them differ.
+        """
+        point = self.point
 
         def on_plain_numbers() -> Any:
             arguments, named = rebuilt(point.tree, point.numbers)
-            return fn(*arguments, **named)
+            return self._fn(*arguments, **named)
 
-        with capturer.dry_run(), contextlib.suppress(*MATH_ERRORS):
+        with self._capturer.dry_run(), contextlib.suppress(*MATH_ERRORS):
             if problem := disagreement(self._on_engine(point.numbers), on_plain_numbers):
-                raise TypeError(problem)  # an `isinstance` test tells Values from floats
+                raise TypeError(problem)
 
     def _on_engine(self, numbers: Sequence[float]) -> Call:
-        return self._record(*rebuilt(self.point.tree, numbers))
+        return Call(self._fn, self.point.argnums, *rebuilt(self.point.tree, numbers))
 
     def compare(self, numbers: Sequence[float]) -> None:
         """Raise Obstacles if the code and the engine give different finite results at a point."""

@@ -363,6 +363,12 @@ def test_the_source_keeps_parameter_names_apart_from_gradients():
     assert run_alone(source, 2.0, 3.0) == (15, (12, 5))
 
 
+def test_the_source_takes_no_inputs_from_an_array_of_objects():
+    compiled = mg.compile(lambda table, x: table[0] * x * x, argnums=1)
+    assert compiled(np.array([2.0], object), 3.0) == (18, 12)
+    assert run_alone(compiled.source, 3.0) == (18, 12)
+
+
 def test_a_compiled_function_pickles():
     assert pickle.loads(pickle.dumps(mg.compile(mg.exp)))(0) == (1, 1)
 

@@ -413,6 +413,21 @@ def test_state_that_passes_between_calls_is_kept(function, samples):
         assert assert_agrees(build, samples, jit=False, batch_size=1) == "engine"
 
 
+def test_a_warning_lists_each_line_that_reads_what_a_call_sets():
+    box = types.SimpleNamespace(first=0, second=0)
+
+    def fn(x):
+        box.first += 1
+        box.second += 2
+        box.out = x
+        return x * 3
+
+    with pytest.warns(UserWarning, match=r"(?s)box\.first.*box\.second") as caught:
+        mg.compile(fn)(1.0)
+    assert "box.out" not in str(caught[0].message)
+    assert (box.first, box.second) == (1, 2)
+
+
 def test_a_record_for_each_sample_is_not_lost():
     w, last = mg.Value(0.0), [None] * 4
 
@@ -452,6 +467,10 @@ def catching(k, w):
         return w[0]
 
 
+def on_bare_arrays(n, w):
+    return np.max(np.array([*w]) * n) + np.maximum([w[0], w[1]], 0).sum() ** 2
+
+
 @pytest.mark.parametrize(
     "function",
     [
@@ -459,12 +478,13 @@ def catching(k, w):
         catching,
         lambda n, w: w[0] ** 2 * (2 if type(n) is int and n > 2 else 1),
         lambda n, w: w[0] ** 2 * (2 if not isinstance(n, mg.Value) and n > 2 else 1),
-        lambda n, w: np.max(np.array([*w]) * n) + np.maximum([w[0], w[1]], 0).sum() ** 2,
+        on_bare_arrays,
         lambda n, w: w[0] * (np.exp(np.array([-40 * n], np.float32))[0] > 0),
     ],
 )
 def test_loops_type_tests_and_bare_arrays_mean_the_same(function):
-    with warnings.catch_warnings(action="ignore" if function is catching else "error"):
+    may_warn = function in (catching, on_bare_arrays)
+    with warnings.catch_warnings(action="ignore" if may_warn else "error"):
         assert_agrees(lambda w, *_: lambda n: function(n, w), [3, 0, 1, 2, 3, 1], jit=False)
 
 

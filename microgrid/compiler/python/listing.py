@@ -120,7 +120,8 @@ def _names(routine: Routine, inputs: Mapping[int, str], prefix: str) -> dict[Any
             named.setdefault(term, f"v{len(named) - len(inputs) + 1}")
     unclaimed = named.copy()  # two nodes may share a term, and only one can use its name
     for node, term in routine.grads.items():
-        is_new = term in live and term not in named and term.index >= routine.forward_length
+        is_backward = isinstance(term, Term) and term.index >= routine.forward_length
+        is_new = is_backward and term in live and term not in named
         if is_new and routine.values[node] in unclaimed:
             named[term] = prefix + unclaimed.pop(routine.values[node])
     return named
