@@ -153,12 +153,6 @@ class TracedArray(_Traced, Array):
 
     __copy__ = copy
 
-    def any(self, *arguments: Any, **options: Any) -> Any:
-        return (self != 0).sum(*arguments, **options) > 0
-
-    def all(self, *arguments: Any, **options: Any) -> Any:
-        return (self == 0).sum(*arguments, **options) == 0
-
     def tolist(self) -> Any:
         return np.frompyfunc(TracedScalar.item, 1, 1)(np.asarray(self)).tolist()
 
