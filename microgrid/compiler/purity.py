@@ -45,7 +45,10 @@ def calls_watched(trace: Trace) -> Iterator[None]:
 
     def judge(module: str, name: str) -> None:
         if not (is_pure(module, name) or is_users(module)):
-            trace.stop(f"calls {module}.{name}")
+            action = f"calls {module}.{name}".replace("builtins.", "")
+            if module not in ("time", "datetime"):
+                trace.stop(action)
+            trace.note(f"{action}. {obstacles.OUTSIDE}")  # a clock is safe to read, so go on
 
     users: dict[Any, bool] = {}  # a cache by code object, since this runs at every call
 

@@ -26,7 +26,8 @@ MOST_BYTES = 2**30  # of arrays to keep a copy of
 _ATOMS = {type(None), bool, int, float, complex, str, bytes, range, *np.sctypeDict.values()}
 _ANY_ATTRIBUTE = {"getattr", "vars", "__dict__", "attrgetter", "methodcaller", "format", "asdict"}
 _CONTAINERS = (list, dict, set, deque)
-_OPAQUE = (Iterator, bytearray, memoryview, type(functools.cache(len)))  # their changes are hidden
+CACHED = type(functools.cache(len))
+_OPAQUE = (Iterator, bytearray, memoryview)  # their changes are hidden
 
 
 class Usage(NamedTuple):
@@ -106,6 +107,10 @@ class Reach:
                     waiting += [(x, self._line) for x in found]
             waiting = list(self._newly_named())
         self.variables += self.bindings
+        # A trace bypasses a cache by replacing the variable that holds it.
+        caches = {id(x) for x in self.seen.values() if type(x) is CACHED}
+        if caches - {id(x.read()) for x in self.bindings}:
+            self._refuse("a cached function")
         if "label" in self._names:
             self.variables += [Variable.attribute(value, "label") for value in self.values]
         if sum(array.nbytes for array in self.arrays) > MOST_BYTES:
@@ -152,6 +157,8 @@ class Reach:
             return ()
         if kind.__name__.endswith("cython_function_or_method"):  # a profiler misses its calls
             return () if is_pure(str(thing.__module__)) else self._refuse(thing.__name__)
+        if kind is CACHED:
+            return [thing.__wrapped__]
         if kind.__module__.startswith(("microgrid.formula", "microgrid.compiler")):
             return [getattr(thing, "__wrapped__", None)]  # the rest of such an object is a cache
         modules = [base.__module__ for base in kind.__mro__]

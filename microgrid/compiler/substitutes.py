@@ -15,8 +15,9 @@ from typing import Any
 import numpy as np
 
 from microgrid import ops
+from microgrid.arrays import Array
 from microgrid.compiler import obstacles
-from microgrid.compiler.reach import Reach
+from microgrid.compiler.reach import CACHED, Reach
 from microgrid.compiler.traced_numbers import TracedArray, TracedScalar, concrete, example_of, typed
 from microgrid.compiler.traced_text import TextTable, TracedText
 from microgrid.core.tracing import tracer
@@ -72,6 +73,18 @@ def _chosen(function: Any, *arguments: Any, **options: Any) -> Any:
     if options or not (are_numbers and any(isinstance(x, Value) for x in items)):
         return function(items, **options)
     return functools.reduce(lambda a, b: where(b > a if function is max else b < a, b, a), items)
+
+
+def _on_bare_objects(function: Any, first: Any, *rest: Any, **options: Any) -> Any:
+    """Substitute for `np.max`, `np.clip` and the like: compute the result with `where`.
+
+    That is for a list or a plain array of Values, where NumPy would branch on their numbers. Any
+    other argument goes to the real `function`.
+    """
+    is_bare = type(first) in (list, np.ndarray) and np.asarray(first).dtype == object
+    if is_bare and not any(isinstance(x, Array) for x in rest):
+        function = _WITH_WHERE[function]
+    return function(first, *rest, **options)
 
 
 def _plain(thing: Any) -> Any:
@@ -133,6 +146,15 @@ class _Module:
         return _SUBSTITUTES.get(id(real := getattr(self.__module, name)), real)
 
 
+_LARGER = np.frompyfunc(lambda a, b: where(a >= b, a, b), 2, 1, identity=None)
+_SMALLER = np.frompyfunc(lambda a, b: where(a <= b, a, b), 2, 1, identity=None)
+_WITH_WHERE: dict[Any, Callable[..., Any]] = {
+    np.maximum: _LARGER,
+    np.minimum: _SMALLER,
+    np.max: lambda x, axis=None, **options: _LARGER.reduce(x, axis, **options),
+    np.min: lambda x, axis=None, **options: _SMALLER.reduce(x, axis, **options),
+    np.clip: lambda x, low, high: _SMALLER(_LARGER(x, low), high),
+}
 _OPS_OF_MATH = {op.value: op for op in ops.TABLE.values() if op.value in vars(math).values()}
 _OPS_OF_MATH |= {math.pow: ops.power, math.fabs: ops.absolute}
 _HANDLERS: dict[Callable[..., Any], Iterable[Any]] = {
@@ -141,6 +163,7 @@ _HANDLERS: dict[Callable[..., Any], Iterable[Any]] = {
     _cast: (float, int),
     _chosen: (max, min),
     _from_math: _OPS_OF_MATH,
+    _on_bare_objects: _WITH_WHERE,
     _type_of: (type,),
     lambda real, thing, kinds: real(_plain(thing), kinds): (isinstance,),
 }
@@ -150,6 +173,8 @@ _SUBSTITUTES |= {id(module): _Module(module) for module in (np, math)}
 
 def _stand_in(real: Any) -> Any:
     """Return the substitute for a function, a module, a small array or a dict, or else `real`."""
+    if type(real) is CACHED:  # a trace must not fill a cache
+        return real.__wrapped__
     if TextTable.can_copy(real):
         return TextTable(real)
     if (table := _as_table(real)) is not real:
@@ -161,13 +186,13 @@ def _stand_in(real: Any) -> Any:
 def substituted(reach: Reach, of_all: bool) -> Iterator[None]:
     """Within this block, the traced function's variables hold substitutes for the real functions.
 
-    `type` and `isinstance` are always replaced. The rest are replaced only if `of_all` is true.
+    `type`, `isinstance` and cached functions are always replaced, and the rest if `of_all` is true.
     """
     changes = []
     try:
         for variable in reach.bindings:
             real = variable.read()
-            is_wanted = of_all or real is type or real is isinstance
+            is_wanted = of_all or real is type or real is isinstance or type(real) is CACHED
             if is_wanted and (substitute := _stand_in(real)) is not real:
                 changes.append((variable, real, substitute))
                 variable.write(substitute)

@@ -446,8 +446,7 @@ def test_compile_keeps_a_growing_dict_and_leaves_a_cache_alone():
     with pytest.warns(UserWarning, match="earlier call"):
         assert [numbered(1.0, word)[0] for word in "abca"] == [0, 1, 2, 0]
     cached(0.0), cached(1.0)
-    with pytest.warns(UserWarning, match="cache"):
-        assert mg.compile(lambda x, y: x * cached(y))(1.0, 2.0) == (4, 4)
+    assert mg.compile(lambda x, y: x * cached(y))(1.0, 2.0) == (4, 4)
     assert type(cached(2.0)) is float
 
 
@@ -483,8 +482,7 @@ def on_bare_arrays(n, w):
     ],
 )
 def test_loops_type_tests_and_bare_arrays_mean_the_same(function):
-    may_warn = function in (catching, on_bare_arrays)
-    with warnings.catch_warnings(action="ignore" if may_warn else "error"):
+    with warnings.catch_warnings(action="ignore" if function is catching else "error"):
         assert_agrees(lambda w, *_: lambda n: function(n, w), [3, 0, 1, 2, 3, 1], jit=False)
 
 
