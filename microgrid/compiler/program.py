@@ -43,6 +43,7 @@ class Program:
         self.captured: dict[int, Value] = {}  # read afresh whenever the code runs
         self.constants: dict[int, float] = {}
         self.steps: dict[int, Step] = {}
+        self.labels: dict[int, str] = {}
         self._known: dict[Any, int] = {}  # so that equal constants and equal steps are one node
         self._nodes = {x.serial: i for i, x in enumerate(trace.inputs) if i not in pinned}
         order = traced_graph([*results, *checks], trace.since)
@@ -53,7 +54,9 @@ class Program:
                 self._nodes[serial] = node = self.new()
                 self.captured[node] = value
             elif serial not in self._nodes:
-                self._nodes[serial] = self._lower(value, branches.get(serial, ()))
+                self._nodes[serial] = node = self._lower(value, branches.get(serial, ()))
+                if value.label is not None:
+                    self.labels[node] = str(value.label)
         self.results = [self._nodes[x.serial] for x in results]
         checked = dict.fromkeys(self._nodes[x.serial] for x in checks)
         self.checks = [x for x in checked if x in self.steps]

@@ -276,6 +276,11 @@ def test_the_source_folds_constants_shares_work_and_drops_dead_code():
     assert (source.count("exp("), "cos" in source, "5.0" in source) == (1, False, True)
 
 
+def test_the_source_shows_the_names_of_steps():
+    source = mg.compile(lambda w, x: (w * x).named("z").tanh()).source
+    assert "v1 = w * x  # 'z'\n" in source
+
+
 def test_labels_and_names_stay_text():
     text = "x\nraise SystemExit\r'''\"\"\" \\"
     shown = mg.define_op(text, lambda x: 2 * x, lambda y, x: 2)

@@ -1,7 +1,7 @@
 """Writing a Program as the readable Python module that `Compiled.source` shows.
 
-Only generated names, numbers and the function's own parameter names become code. An op's name
-appears as a quoted string in a comment, if at all.
+Only generated names, numbers and the function's own parameter names become code. A label or an
+op's name appears as a quoted string in a comment, if at all.
 """
 
 import keyword
@@ -73,14 +73,16 @@ def listing(
         writer.lenient_from = routine.forward_length
     named = _names(routine, inputs, prefix)
     body, (value, *found) = source.assignments(writer, routine.results, named)
+    comments = {routine.values[node]: f"  # {label!r}" for node, label in program.labels.items()}
+    forward = [(term, line) for term, line in body if term.index < routine.forward_length]
     returned = [prefix + inputs[x] for x in sources]
     lines += [
         *([""] if lines else []),
         "# Forward pass",
-        *(line for term, line in body if term.index < routine.forward_length),
+        *(line + comments.get(term, "") for term, line in forward),
         "",
         "# Backward pass",
-        *(line for term, line in body if term.index >= routine.forward_length),
+        *(line for _, line in body[len(forward) :]),
         *(f"{name} = {text}" for name, text in zip(returned, found) if name != text),
         f"return {value}, {_display(gradient, returned)}",
     ]
@@ -139,8 +141,9 @@ def _display(tree: trees.Tree, texts: Sequence[str]) -> str:
 
 def _preamble(main: str, calls: Mapping[str, Op], opaque: Sequence[Op | None]) -> Iterator[str]:
     """Yield the imports and helper functions that the source text `main` needs."""
-    helpers = [text for name, text in _HELPERS.items() if f"{name}(" in main]
-    words = re.findall(r"\w+", "".join([*helpers, main]))
+    code = re.sub("#.*", "", main)
+    helpers = [text for name, text in _HELPERS.items() if f"{name}(" in code]
+    words = re.findall(r"\w+", "".join([*helpers, code]))
     if imports := sorted({"inf", "nan", *calls}.intersection(words, vars(math))):
         yield f"from math import {', '.join(imports)}\n"
     for name, op in calls.items():
