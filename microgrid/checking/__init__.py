@@ -14,10 +14,15 @@ import numpy as np
 from microgrid.checking.backward import BackwardCheck
 from microgrid.checking.differences import Status
 from microgrid.checking.examination import examine
-from microgrid.checking.function import Function, call_as_given, named_inputs
+from microgrid.checking.function import (
+    Function,
+    call_as_given,
+    is_loss_and_gradient,
+    named_inputs,
+    restored,
+)
 from microgrid.checking.messages import LOSS_AND_GRADIENT
 from microgrid.checking.other_engine import check_other_engine
-from microgrid.checking.outputs import is_loss_and_gradient
 from microgrid.checking.passes import UserPasses, plain
 from microgrid.checking.report import GradcheckError, Report, Row
 from microgrid.engine import Value
@@ -71,7 +76,7 @@ def _check_on_values(fn: Callable[..., Any], inputs: Any, wrt: Value | Iterable[
     """Return the report on microgrid's own gradients of `fn`, leaving its inputs unchanged."""
     try:
         function = Function(fn, inputs, wrt)
-        with function.moved(dict.fromkeys(function.names, 0.0)):  # to restore them at the end
+        with restored(function.names):
             return examine(function)
     except Exception:
         # Code that works out its own gradient often cannot run on Values at all.

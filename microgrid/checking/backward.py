@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from microgrid.checking import messages
-from microgrid.checking.differences import Status
+from microgrid.checking.differences import WORST_FIRST, Status
 from microgrid.checking.mistakes import Diagnosis, index_of
 from microgrid.checking.passes import Arrays, Path, UserPasses, is_float, name_of
 from microgrid.checking.probes import (
@@ -17,7 +17,7 @@ from microgrid.checking.probes import (
     precision_of,
     signed_draws,
 )
-from microgrid.checking.report import IN_PLACE, WORST_FIRST, Report, Row
+from microgrid.checking.report import IN_PLACE, Report, Row
 
 MOST_ENTRIES_NAMED = 4
 MOST_ENTRIES_COMPARED = 16

@@ -11,6 +11,8 @@ from collections.abc import Callable, Iterator
 from enum import StrEnum
 from typing import Any, NamedTuple
 
+from microgrid.operation import where
+
 ROUNDING = 2 * sys.float_info.epsilon  # the most that one op is taken to lose, relatively
 TOLERANCE = 1e-6  # slopes this close, relatively, are the same
 RESOLUTION = 1e-3  # an estimate with more relative error than this confirms nothing
@@ -34,6 +36,10 @@ class Status(StrEnum):
     UNSURE = "unsure"
 
 
+FAILING = (Status.WRONG, Status.UNSURE)
+WORST_FIRST = (*FAILING, Status.KINK, Status.OK)
+
+
 class Estimate(NamedTuple):
     """A slope, a bound on its error, and the step that it was measured with."""
 
@@ -54,13 +60,29 @@ class Verdict(NamedTuple):
     sides: tuple[float, float] | None = None  # at a kink, the slopes to its left and right
 
 
-def central_difference(left: Any, right: Any, error: Any) -> tuple[Any, Any]:
-    """Return the mean of two one-sided differences, and whether it is good to six digits.
+def central_difference(left: Any, right: Any, error: Any) -> Estimate:
+    """Return the mean of two one-sided differences, whose slope is NaN unless good to six digits.
 
     They may be floats, or arrays that hold many differences.
     """
     slope = (left + right) / 2
-    return slope, (abs(right - left) < 0.01 * abs(slope)) & (error <= 2 * TOLERANCE * abs(slope))
+    is_sharp = (abs(right - left) < 0.01 * abs(slope)) & (error <= 2 * TOLERANCE * abs(slope))
+    return Estimate(where(is_sharp, slope, math.nan), error)
+
+
+def judge_by_sides(left: Estimate, right: Estimate, claimed: float) -> Verdict:
+    """Return the verdict on a claimed slope, which must lie between those to the left and right.
+
+    The verdict has `sides` only if those two differ.
+    """
+    sides = left.slope, right.slope
+    if any(map(math.isinf, sides)):  # a jump or a vertical tangent: any number is a convention
+        return Verdict(Status.WRONG if math.isnan(claimed) else Status.KINK, sides=sides)
+    slack = 4 * (left.error + right.error) + TOLERANCE * max(map(abs, sides))
+    fits = min(sides) - slack <= claimed <= max(sides) + slack
+    if abs(left.slope - right.slope) > slack:
+        return Verdict(Status.KINK if fits else Status.WRONG, sides=sides)
+    return Verdict(Status.OK if fits else Status.WRONG, Estimate(sum(sides) / 2))
 
 
 class Curve:
@@ -81,43 +103,34 @@ class Curve:
     ) -> None:
         self.value, self.claim, self.x, self.y, self.reach = value, claim, x, y, reach
         self.noise = noise + 4 * math.ulp(0.0)
-        self.usual_step = usual_step(x)
         self.least_step = max(16 * math.ulp(x), sys.float_info.min) if x else 1e-30
         self.rises: dict[float, float] = {}  # of y, for each step taken so far
 
     # Judging a claimed slope
 
+    def quick_estimate(self, claimed: float) -> Estimate:
+        """Return the slope from one central difference, with a step that suits the claim."""
+        step = self.first_step(claimed)
+        if claimed == 0 == self.y and not any(self._rises_around(step)):
+            return Estimate(0.0, 0.0)
+        return central_difference(self.quotient(-step), self.quotient(step), self.noise / step)
+
     def judge(self, claimed: float) -> Verdict:
         """Return the verdict on a claimed slope, from one step or, failing that, from many."""
-        verdict = self.judge_quickly(claimed)
-        if verdict.status is not Status.OK:
-            verdict = self._judge_thoroughly(claimed)
+        estimate = self.quick_estimate(claimed)
+        if estimate.allows(claimed):
+            return Verdict(Status.OK, estimate)
+        verdict = self._judge_thoroughly(claimed)
         if verdict.status is Status.WRONG and self._changes_between_floats():
             return Verdict(Status.UNSURE)
         return verdict
 
-    def judge_quickly(self, claimed: float) -> Verdict:
-        """Check a slope with one central difference. The verdict is OK or UNSURE, never WRONG."""
-        if claimed == 0 == self.y and self.is_flat():
-            return Verdict(Status.OK, Estimate(0.0, 0.0))
-        step = self.first_step(claimed)
-        error = self.noise / step
-        slope, is_sharp = central_difference(self.left(step), self.right(step), error)
-        estimate = Estimate(slope, error, step) if is_sharp else Estimate()
-        return Verdict(Status.OK if estimate.allows(claimed) else Status.UNSURE, estimate)
-
     def _judge_thoroughly(self, claimed: float) -> Verdict:
         """Return the verdict on a claimed slope from a range of steps, which detects kinks too."""
         start = self.shortest_useful_step()
-        left, right = self._one_sided(self.left, start), self._one_sided(self.right, start)
-        sides = left.slope, right.slope
-        if any(map(math.isinf, sides)):  # a jump or a vertical tangent: any number is a convention
-            return Verdict(Status.WRONG if math.isnan(claimed) else Status.KINK, sides=sides)
-        slack = left.error + right.error + TOLERANCE * max(map(abs, sides))
-        if abs(left.slope - right.slope) > 4 * slack:
-            between = min(sides) <= claimed <= max(sides)
-            fits = between or left.allows(claimed, 10) or right.allows(claimed, 10)
-            return Verdict(Status.KINK if fits else Status.WRONG, sides=sides)
+        left, right = self._one_sided(-1, start), self._one_sided(1, start)
+        if (verdict := judge_by_sides(left, right, claimed)).sides:
+            return verdict
 
         estimate, margin = self.estimate(self.central, start), 10
         if math.isnan(estimate.slope):  # the edge of the domain, where slopes settle slowly
@@ -131,9 +144,8 @@ class Curve:
 
     def _changes_between_floats(self) -> bool:
         """Whether the slope changes from one float to the next, as that of sin does at 1e17."""
-        a, b, c, d = (or_nan(self.claim, self.x + k * math.ulp(self.x)) for k in (-2, -1, 1, 2))
-        changes = abs(a - b) > RESOLUTION * abs(b) or abs(c - d) > RESOLUTION * abs(c)
-        return changes and abs(self.x) > 1
+        near, far = (self._claims_around(k * math.ulp(self.x)) for k in (1, 2))
+        return abs(self.x) > 1 and any(abs(a - b) > RESOLUTION * abs(a) for a, b in zip(near, far))
 
     def _step_may_mislead(self, estimate: Estimate, claimed: float) -> bool:
         """Whether the step, and not the claim, could be to blame for their disagreeing."""
@@ -141,8 +153,7 @@ class Curve:
 
         # Too long: the claimed slope itself changes within the step.
         steps = [self.least_step, *(estimate.step * k for k in (1.0, 0.61, 0.37, 0.23))]
-        pairs = [[or_nan(self.claim, self.x + s) for s in (step, -step)] for step in steps]
-        means = [a if math.isnan(b) else b if math.isnan(a) else (a + b) / 2 for a, b in pairs]
+        means = [sum(self._claims_around(step)) / 2 for step in steps]
         if max(means) - min(means) > gap / 4:
             return True
 
@@ -161,25 +172,21 @@ class Curve:
             self.rises[step] = or_nan(self.value, self.x + step) - self.y
         return self.rises[step]
 
-    def right(self, step: float) -> float:
-        """Return the forward difference quotient for this step."""
+    def quotient(self, step: float) -> float:
+        """Return the difference quotient for this step: forward, or backward if it is negative."""
         return self.rise(step) / ((self.x + step) - self.x)  # the step as it was rounded
-
-    def left(self, step: float) -> float:
-        """Return the backward difference quotient for this step."""
-        return self.right(-step)
 
     def central(self, step: float) -> float:
         """Return the central difference quotient for this step."""
-        return (self.left(step) + self.right(step)) / 2
+        return (self.quotient(-step) + self.quotient(step)) / 2
 
-    def is_flat(self) -> bool:
-        """Whether y stays exactly the same for the usual step to either side."""
-        return self._is_within(0.0, self.usual_step)
+    def _rises_around(self, step: float) -> tuple[float, float]:
+        """Return the changes in y for this step to the left and to the right."""
+        return self.rise(-step), self.rise(step)
 
-    def _is_within(self, bound: float, step: float) -> bool:
-        """Whether y changes by at most `bound` for this step to either side."""
-        return abs(self.rise(step)) <= bound and abs(self.rise(-step)) <= bound
+    def _claims_around(self, step: float) -> list[float]:
+        """Return the slopes that are claimed at this step to the left and to the right."""
+        return [or_nan(self.claim, self.x + shift) for shift in (-step, step)]
 
     # Choosing the step
 
@@ -189,23 +196,25 @@ class Curve:
         Return the usual step if that is already long enough, or if the one needed is out of reach.
         """
         step = self.noise / abs(claimed) / TOLERANCE if claimed else 0.0
-        return step if self.usual_step < step <= self.reach else self.usual_step
+        return max(usual_step(self.x), step if step <= self.reach else 0.0)
 
     def shortest_useful_step(self) -> float:
         """Return a step just shorter than those at which y changes by more than the noise."""
         start = self.least_step
-        widest = min(self.usual_step, 1e-3)  # wider stairs are meant, as those of floor
+        widest = min(usual_step(self.x), 1e-3)  # wider stairs are meant, as those of floor
         # A function that rounds inside (to float32, say) climbs in stairs, which are noise.
-        if not (self.rise(start) and self.rise(-start)) and self._climbs(widest):
+        if not all(self._rises_around(start)) and self._climbs(widest):
             for step in itertools.islice(filter(self._climbs, _steps(start, widest)), 1):
-                self.noise = max(self.noise, min(abs(self.rise(s)) for s in (step, -step)))
-        while 1e4 * start < self.reach and self._is_within(self.noise, 1e4 * start):
+                self.noise = max(self.noise, min(map(abs, self._rises_around(step))))
+        while 1e4 * start < self.reach and all(
+            abs(rise) <= self.noise for rise in self._rises_around(1e4 * start)
+        ):
             start *= 500  # short of the step just tried, which may be the last before a kink
         return start
 
     def _climbs(self, step: float) -> bool:
         """Whether y rises on one side of x and falls on the other, at this step."""
-        return self.rise(step) * self.rise(-step) < 0
+        return math.prod(self._rises_around(step)) < 0
 
     def estimate(self, difference: Callable[[float], float], start: float) -> Estimate:
         """Return the best slope, with its error and step, that `difference(step)` gives.
@@ -227,13 +236,16 @@ class Curve:
                 break
         return best
 
-    def _one_sided(self, difference: Callable[[float], float], start: float) -> Estimate:
-        """Estimate the slope on one side. It is infinite if it keeps growing as steps shrink."""
-        first, second, third = (difference(start * GROWTH**k) for k in range(3))
+    def _one_sided(self, side: int, start: float) -> Estimate:
+        """Estimate the slope on the left (`side` is −1) or on the right (1).
+
+        It is infinite if it keeps growing as the steps shrink.
+        """
+        first, second, third = (self.quotient(side * start * GROWTH**k) for k in range(3))
         is_steep = abs(first) > 1.2 * abs(second) > 1.44 * abs(third)
         if is_steep and abs(first) * start > 1e4 * self.noise:
             return Estimate(first * math.inf)
-        return self.estimate(difference, start)
+        return self.estimate(lambda step: self.quotient(side * step), start)
 
 
 def usual_step(x: float) -> float:

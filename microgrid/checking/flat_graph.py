@@ -49,17 +49,18 @@ class FlatGraph:
         """Return the nodes and inputs from which some path leads through one of `edges`."""
         if not edges:
             return set()
-        found = set(self.sources[edges].tolist())
-        for source, target in zip(self.sources[::-1].tolist(), self.targets[::-1].tolist()):
-            if target in found:
-                found.add(source)
-        return {self.values[slot] for slot in found if slot != CONSTANT}
+        grads = self.chain_rule(np.ones_like(self.numbers), self.sources[edges])
+        return set(itertools.compress(self.values, grads))
 
-    def chain_rule(self, local_grads: np.ndarray) -> np.ndarray:
-        """Backpropagate with these local gradients; return each input's and node's gradient."""
+    def chain_rule(self, local_grads: np.ndarray, seeds: Iterable[int] = (-1,)) -> np.ndarray:
+        """Backpropagate with these local gradients; return each input's and node's gradient.
+
+        The pass starts with a gradient of 1 in the slots `seeds`, by default the output's.
+        """
         edges = np.flatnonzero((self.sources != CONSTANT) & (local_grads != 0))[::-1]
         grads = [0.0] * len(self.values)
-        grads[-1] = 1.0
+        for slot in seeds:
+            grads[slot] = 1.0
         columns = (self.sources[edges], self.targets[edges], local_grads[edges])
         for source, target, local in zip(*(column.tolist() for column in columns)):
             if upstream := grads[target]:

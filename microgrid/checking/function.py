@@ -2,35 +2,45 @@
 
 import inspect
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
 
 from microgrid.arrays.values import adopt
+from microgrid.checking.messages import LOSS_AND_GRADIENT
 from microgrid.checking.neurons import parameter_names
-from microgrid.checking.outputs import OutputChoice
 from microgrid.core.differentiating import Differentiating
 from microgrid.custom_ops import operand_signature
 from microgrid.derivatives.arguments import Argument, guarded
 from microgrid.derivatives.float_check import disagreement
-from microgrid.derivatives.recording import Recording
+from microgrid.derivatives.recording import Recording, scalar_result
 from microgrid.engine import Value, topological_order
+from microgrid.functions import dot
 from microgrid.operation import Op
-from microgrid.trees import in_new_containers, map_leaves, map_numbers, numbers_in, subscripts
+from microgrid.trees import in_new_containers, keys, map_leaves, map_numbers, numbers_in, subscripts
+
+MOST_CHECKED_APART = 8  # outputs. More are checked as one weighted sum
+
+Places = Mapping[Value, float]  # the numbers that some leaves are moved to
 
 
 class Function:
-    """`fn` with its arguments, and the leaves whose gradients are to be checked."""
+    """`fn` with its arguments, and the leaves whose gradients are to be checked.
+
+    If `fn` has a few outputs, `chosen` is the one to check, and `row_prefixes` has the start of the
+    rows' names for each. If it has many, they are summed with `weights`.
+    """
 
     def __init__(self, fn: Callable[..., Any], inputs: Any, wrt: Value | Iterable[Value]) -> None:
-        self.fn = fn
+        self.fn, self.inputs, self.given = fn, inputs, named_inputs(fn, inputs)
+        self.arguments = map_numbers(_as_leaf, self.given)
         self.names: dict[Value, str] = {}
-        self._wrapped_numbers: list[Value] = []  # Values made for inputs given as plain numbers
-        adopted = {name: self._adopt(name, x) for name, x in named_inputs(fn, inputs).items()}
-        self.arguments, self.inputs = adopted, inputs
-        self.outputs = OutputChoice(adopted.values())
+        for name, x in named_numbers(self.arguments):
+            self.names.setdefault(x, x.label or name)
+        self.chosen, self.row_prefixes = 0, [""]
+        self.weights: list[float] = []
 
         listed = wrt if isinstance(wrt, Iterable) else [wrt]
         self.wrt = [x for part in listed for x in getattr(part, "flat", [part])]
@@ -52,33 +62,35 @@ class Function:
             if not math.isfinite(leaf.data):
                 raise ValueError(f"gradcheck needs finite inputs, and {name} is {leaf.data}")
 
-    def _adopt(self, name: str, argument: Any) -> Any:
-        """Return an argument with each number as a leaf Value, and record those leaves' names."""
+    def call(self, places: Places) -> Value:
+        """Call the function with some leaves moved, and return the output to check.
 
-        # A leaf is used as it is, since `fn` may also reach it by another way, as a model's weight.
-        def leaf(x: Any) -> Value:
-            if not isinstance(x, Value):
-                self._wrapped_numbers.append(Argument(x))
-                return self._wrapped_numbers[-1]
-            return x if x.op is None else x.detach()
-
-        leaves = map_numbers(leaf, argument)
-        for place, x in zip(subscripts(leaves), numbers_in(leaves)):
-            self.names.setdefault(x, x.label or name + place)
-        return leaves
-
-    def call(self) -> Value:
-        """Call the function, and return the output to check, as a new node even if constant."""
-        with Differentiating(self.names):
+        That is a new node, even if the output is constant.
+        """
+        with restored(places), Differentiating(self.names):
+            for leaf, place in places.items():
+                leaf.data = place
             return +self._output(in_new_containers(self.arguments))
 
     def _output(self, arguments: dict[str, Any]) -> Value:
-        """Call `fn` with these arguments, and reduce its result to one Value."""
-        return self.outputs.reduce(call_as_given(self.fn, self.inputs, arguments))
+        """Call `fn`, and return its one output, the chosen one or the weighted sum of them all."""
+        result = call_as_given(self.fn, self.inputs, arguments)
+        if isinstance(result, Value):
+            return result
+        if is_loss_and_gradient(result, self.arguments.values()):
+            raise TypeError(LOSS_AND_GRADIENT)
+        outputs = list(map(scalar_result, numbers_in(result) or [result]))
+        if len(outputs) > MOST_CHECKED_APART:
+            # No two weights are alike, so that no two mistakes cancel.
+            self.weights = [1 + math.sin(i) / 2 for i, _ in enumerate(outputs, 1)]
+            return scalar_result(dot(outputs, self.weights))
+        if len(outputs) > 1:
+            self.row_prefixes = [f"∂out{place}/∂" for place in subscripts(result)]
+        return outputs[self.chosen]
 
-    def record(self) -> Recording:
-        """Call the function, and return a Recording of the graph that it built."""
-        return Recording(self.call)
+    def record(self, places: Places) -> Recording:
+        """Call the function with some leaves moved, and return a Recording of its graph."""
+        return Recording(lambda: self.call(places))
 
     def record_first(self) -> Recording:
         """Make the first call, name any network parameters it uses, and return its Recording.
@@ -86,29 +98,25 @@ class Function:
         Raise an error if the function gives another result on plain numbers, or uses a Value that
         was computed from an input before the call.
         """
-        recording = Recording(lambda: guarded(self.call))
-        for x in self._wrapped_numbers:
+        recording = guarded(self.record, {})
+        wrapped_numbers = [x for x in self.names if type(x) is Argument]
+        for x in wrapped_numbers:
             x.__class__ = Value
         self._refuse_stale_nodes(recording)
-        if self._wrapped_numbers and (
-            problem := disagreement(recording, self._call_on_plain_numbers)
-        ):
+        if wrapped_numbers and (problem := disagreement(recording, self._call_on_plain_numbers)):
             raise TypeError(problem)
         self.uses_wrt |= not set(self.wrt).isdisjoint(recording.order)
         self.names.update(parameter_names(recording.made, self._unnamed))
         return recording
 
     def _call_on_plain_numbers(self) -> Value:
-        """Call `fn` with floats again wherever the user gave floats."""
-        numbers = {x: x.data for x in self._wrapped_numbers}
+        """Call `fn` with floats wherever the user gave plain numbers."""
 
-        def plain(leaf: Any) -> Any:
-            if isinstance(leaf, Value):
-                return numbers.get(leaf, leaf)
-            entries = np.array([numbers.get(x, x) for x in leaf.flat]).reshape(leaf.shape)
-            return adopt(entries)
+        def with_own_dtype(leaf: Any) -> Any:
+            return adopt(np.array(leaf.tolist())) if isinstance(leaf, np.ndarray) else leaf
 
-        return self._output(map_leaves(plain, self.arguments))
+        floats = map_numbers(lambda x: x if isinstance(x, Value) else float(x), self.given)
+        return self._output(map_leaves(with_own_dtype, floats))
 
     def _refuse_stale_nodes(self, recording: Recording) -> None:
         """Refuse a node that was made before the call: it would not follow a moving input."""
@@ -123,18 +131,50 @@ class Function:
                         "function"
                     )
 
-    @contextmanager
-    def moved(self, steps: Mapping[Value, float]) -> Iterator[None]:
-        """Add a step to each of some leaves, and restore their data and grad on exit."""
-        held = [(leaf, leaf.data, leaf.grad) for leaf in steps]
-        try:
-            for leaf, step in steps.items():
-                if step:
-                    leaf.data += step
-            yield
-        finally:
-            for leaf, data, grad in held:
-                leaf.data, leaf.grad = data, grad
+
+def _as_leaf(x: Any) -> Value:
+    """Return a leaf Value for one number of an argument."""
+    if not isinstance(x, Value):
+        return Argument(x)
+    # A leaf is used as it is, since `fn` may also reach it by another way, as a model's weight.
+    return x.detach() if x.op else x
+
+
+@contextmanager
+def restored(nodes: Iterable[Any]) -> Iterator[None]:
+    """Put back each node's `data` and `grad` at the end of a `with` block."""
+    held = [(x, x.data, x.grad) for x in nodes]
+    try:
+        yield
+    finally:
+        for x, data, grad in held:
+            x.data, x.grad = data, grad
+
+
+def named_numbers(arguments: Mapping[str, Any]) -> list[tuple[str, Any]]:
+    """Return each number in some arguments, after a name for it such as w[0]."""
+    return [
+        (name + place, x)
+        for name, argument in arguments.items()
+        for place, x in zip(subscripts(argument), numbers_in(argument))
+    ]
+
+
+def is_loss_and_gradient(result: Any, arguments: Collection[Any]) -> bool:
+    """Whether a result is a tuple of one number and then things shaped like the arguments."""
+    if not isinstance(result, tuple) or len(result) < 2 or subscripts(result[0]) != [""]:
+        return False
+    layouts = [set(subscripts(x)) for x in arguments]
+
+    def are_gradients(parts: Any) -> bool:
+        found = [set(subscripts(parts[key])) for key in keys(parts)]
+        return 0 < len(found) <= len(layouts) and all(map(layouts.count, found))
+
+    rest = result[1:]
+    if len(layouts) > 1 and all(subscripts(part) == [""] for part in rest):
+        return False  # a few numbers from a few inputs are plainly outputs
+    is_grouped = len(rest) == 1 and isinstance(rest[0], tuple | list | dict)
+    return are_gradients(rest) or (is_grouped and are_gradients(rest[0]))
 
 
 def call_as_given(

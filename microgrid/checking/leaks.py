@@ -12,13 +12,13 @@ from typing import NamedTuple
 import numpy as np
 
 from microgrid import ops
-from microgrid.checking.differences import ROUNDING, TOLERANCE, or_nan, usual_step
+from microgrid.checking.differences import ROUNDING, or_nan, usual_step
 from microgrid.checking.flat_graph import CONSTANT, FlatGraph, concatenate
 from microgrid.checking.function import Function
 from microgrid.derivatives.replay import replay
 from microgrid.engine import Value
 
-FEWEST_TO_HALVE = 8
+FEWEST_TO_HALVE = 16
 
 
 class Change(NamedTuple):
@@ -29,22 +29,13 @@ class Change(NamedTuple):
     output: float
 
 
-class Leak(NamedTuple):
-    """Gradient that bypasses the graph."""
-
-    amount: float  # the gradient that was dropped
-    edge: int = 0  # the constant that dropped the most
-
-
-def compare(function: Function, graph: FlatGraph, steps: Mapping[Value, float]) -> Change | None:
-    """Call the function with inputs moved, and return how the graph's constants changed.
+def compare(function: Function, graph: FlatGraph, places: Mapping[Value, float]) -> Change | None:
+    """Call the function with inputs moved to `places`, and return how the constants changed.
 
     Return None if the call failed or took another branch.
     """
     try:
-        with function.moved(steps):
-            nodes = function.record().made
-            outputs = np.array([x.output for x in graph.inputs + nodes])
+        nodes = function.record(places).made
     except Exception:  # the step left the domain
         return None
     operands = [node.operand_data for node in nodes]
@@ -57,6 +48,7 @@ def compare(function: Function, graph: FlatGraph, steps: Mapping[Value, float]) 
                 return None
 
     found = concatenate(operands)
+    outputs = np.array([places.get(x, x.output) for x in graph.inputs + nodes])
     expected = np.where(graph.sources == CONSTANT, graph.numbers, outputs[graph.sources])
     edges = np.flatnonzero((found != expected) & ~(np.isnan(found) & np.isnan(expected)))
     if (graph.sources[edges] != CONSTANT).any():
@@ -64,71 +56,64 @@ def compare(function: Function, graph: FlatGraph, steps: Mapping[Value, float]) 
     return Change(edges, found[edges] - expected[edges], nodes[-1].data)
 
 
-def suspect_inputs(function: Function, graph: FlatGraph) -> set[Value]:
-    """Return the inputs that may sit at a branch or drop gradient, found by bisection."""
-
-    def search(inputs: list[Value]) -> list[Value]:
-        if len(inputs) < FEWEST_TO_HALVE:
-            return inputs
-        halves = inputs[: len(inputs) // 2], inputs[len(inputs) // 2 :]
-        suspects = [half for half in halves if not _is_self_contained(function, graph, half)]
-        if len(suspects) != 1 and len(inputs) < 8 * FEWEST_TO_HALVE:
-            return inputs  # suspects are too common here for halving to pay
-        return [x for half in suspects for x in search(half)] if suspects else inputs
-
-    return set() if _is_self_contained(function, graph, graph.inputs) else set(search(graph.inputs))
+def suspects_among(inputs: list[Value], function: Function, graph: FlatGraph) -> list[Value]:
+    """Return those of `inputs` that may sit at a branch or drop gradient, found by bisection."""
+    if _is_self_contained(function, graph, inputs):
+        return []
+    middle = len(inputs) // 2
+    halves = (inputs[:middle], inputs[middle:]) if len(inputs) >= FEWEST_TO_HALVE else ()
+    return [x for half in halves for x in suspects_among(half, function, graph)] or inputs
 
 
 def _is_self_contained(function: Function, graph: FlatGraph, inputs: list[Value]) -> bool:
     """Whether these inputs can move without taking another branch or dropping gradient."""
     for direction in (1, -1):
-        steps = {
-            x: direction * usual_step(x.data) * (1.5 + math.sin(i) / 2)  # so that no two cancel
+        places = {
+            x: x.data + direction * usual_step(x.data) * (1.5 + math.sin(i) / 2)  # no two cancel
             for i, x in enumerate(inputs, 1)
         }
-        change = compare(function, graph, steps)
-        if change is None or _dropped(graph, change, tolerance=0.0).amount:
+        change = compare(function, graph, places)
+        if change is None:
             return False
         if change.edges.size:
-            places = {x: x.data + step for x, step in steps.items()}
-            output = replay(graph.nodes, places, _evaluate).get(graph.nodes[-1], graph.output)
             # Changes that cancel are harmless. One that a zero merely hides may mark a branch.
-            upstream = graph.grads[graph.targets[change.edges]]
-            is_hidden = not (upstream * graph.local_grads[change.edges]).all()
-            if is_hidden or not abs(output - change.output) <= graph.noise:
+            effects, dropped = _effects(graph, change)
+            if dropped or not effects.all():
+                return False
+            output = replay(graph.nodes, places, _evaluate).get(graph.nodes[-1], graph.output)
+            if not abs(output - change.output) <= graph.noise:
                 return False
     return True
 
 
-def find_leak(function: Function, graph: FlatGraph, x: Value) -> Leak:
+def find_leak(function: Function, graph: FlatGraph, x: Value) -> tuple[float, int]:
     """Return how much of x's gradient bypasses the graph, and the edge that drops the most.
 
     The amount is 0 if none does, or if two step sizes disagree about it, as at a jump.
     """
-    leaks: list[Leak] = []
+    amounts = []
     for share in (1, -0.3, 0.3, -1):
         step = share * usual_step(x.data)
-        if change := compare(function, graph, {x: step}):
-            amount, edge = _dropped(graph, change, TOLERANCE)
-            leaks.append(Leak(amount / step, edge))
-        if len(leaks) == 2:
-            is_steady = math.isclose(leaks[0].amount, leaks[1].amount, rel_tol=0.01)
-            return leaks[0] if is_steady else Leak(0.0)
-    return Leak(0.0)
+        if change := compare(function, graph, {x: x.data + step}):
+            effects, dropped = _effects(graph, change)
+            amounts.append(dropped / step)
+            if len(amounts) == 2:
+                if dropped and math.isclose(*amounts, rel_tol=0.01):
+                    return amounts[0], change.edges[abs(effects).argmax()]
+                break
+    return 0.0, 0
 
 
-def _dropped(graph: FlatGraph, change: Change, tolerance: float) -> Leak:
-    """Return how far the changed constants move the output, and the edge that moves it most.
+def _effects(graph: FlatGraph, change: Change) -> tuple[np.ndarray, float]:
+    """Return how far each changed constant moves the output, and their total.
 
-    The amount is 0 if their effects cancel, as when a softmax subtracts its largest score.
+    The total is 0 if they cancel but for rounding, as when a softmax subtracts its largest score.
     """
-    edges, shifts, _ = change
-    targets, local_grads = graph.targets[edges], graph.local_grads[edges]
-    parts = graph.grads[targets] * local_grads * shifts
-    rounding = 100 * ROUNDING * (graph.uncancelled[targets] @ abs(local_grads * shifts))
-    if not abs(parts.sum()) > tolerance * abs(parts).sum() + rounding:
-        return Leak(0.0)
-    return Leak(float(parts.sum()), int(edges[abs(parts).argmax()]))
+    targets = graph.targets[change.edges]
+    shifts = graph.local_grads[change.edges] * change.shifts
+    effects = graph.grads[targets] * shifts
+    rounding = 100 * ROUNDING * (graph.uncancelled[targets] @ abs(shifts))
+    return effects, effects.sum() if abs(effects.sum()) > rounding else 0.0
 
 
 def _evaluate(node: Value, operands: list[float]) -> float:

@@ -4,10 +4,12 @@ import math
 from collections.abc import Sequence
 
 from microgrid.checking.differences import Status
-from microgrid.checking.report import Row, format_sides, format_slope
+from microgrid.checking.report import format_sides, format_slope
 from microgrid.checking.rules import RuleCheck
 from microgrid.engine import Value
 from microgrid.operation import Op
+
+MOST_KINKS_NAMED = 4
 
 NOT_REPEATABLE = (
     "The function gave different values for the same inputs. Draw random numbers outside it, or "
@@ -24,6 +26,11 @@ TOO_COARSE = (
 OP_BY_OP = (
     "Op by op: finite differences of the whole function are too coarse here, but each op's rule "
     "is right and no gradient is dropped."
+)
+WEIGHTED_SUM = "The gradients are those of a weighted sum of the {} outputs."
+AT_A_BRANCH = (
+    "The function takes another branch, or fails, as soon as {} moves. If it is meant to stay "
+    "fixed, as a class label is, leave it out of inputs."
 )
 TIES = (
     "Its entries at kinks, moved together, have one slope, and their gradients do not add up to "
@@ -53,7 +60,7 @@ def describe_rule(check: RuleCheck) -> str:
     call = _describe_call(check.op, check.operands)
     operand = f" for operand {check.position + 1}" if len(check.operands) > 1 else ""
     claim = f"rule gives {check.claimed:.8g}{operand}"
-    slope, sides = check.verdict.estimate.slope, check.verdict.sides
+    slope, sides = check.estimate.slope, check.sides
     if check.status is Status.UNSURE:
         if math.isnan(check.claimed):
             return f"At {call} the {claim}, and differences find no slope there either."
@@ -65,18 +72,18 @@ def describe_rule(check: RuleCheck) -> str:
     return f"At {call} the {claim}, but the slope of its value is {format_slope(slope)}{hint}."
 
 
-def describe_conventions(row: Row, kinks: Sequence[Value]) -> str:
+def describe_conventions(name: str, slope: float, claimed: float, kinks: Sequence[Value]) -> str:
     """Explain why a gradient is wrong at a kink or a branch, although every rule is right."""
     fact = (
-        f"The function is smooth in {row.name}, with slope {format_slope(row.numeric)}, but "
-        f"backpropagation gives {format_slope(row.analytic)}"
+        f"The function is smooth in {name}, with slope {format_slope(slope)}, but "
+        f"backpropagation gives {format_slope(claimed)}"
     )
     if not kinks:
         return (
             f"{fact}: the branch taken at this very point has another slope than those beside it. "
             "Give that branch a formula with the right slope."
         )
-    calls = ", ".join(dict.fromkeys(map(_describe_node, kinks)))
+    calls = ", ".join(dict.fromkeys(map(_describe_node, kinks[:MOST_KINKS_NAMED])))
     return (
         f"{fact}: the conventions at the kinks inside it do not add up ({calls}). Write it without "
         "them, as mg.softplus does, or let one mg.where choose a whole formula for each side."
@@ -95,20 +102,12 @@ def describe_leak(name: str, amount: float, node: Value, is_result: bool) -> str
     )
 
 
-def describe_branch(name: str) -> str:
-    """Explain that an input has no slope to measure, because moving it changes the branch."""
-    return (
-        f"The function takes another branch, or fails, as soon as {name} moves. If it is meant to "
-        "stay fixed, as a class label is, leave it out of inputs."
-    )
-
-
 def describe_first_infinite(nodes: Sequence[Value]) -> str:
-    """Say where a NaN or an infinity first appears in a graph, or return "" if none does."""
+    """Return a sentence, after a space, on where a graph first has a NaN or an infinity; or ""."""
     for node in nodes:
         if not all(map(math.isfinite, (node.output, *node.local_grads))):
             what = "local gradient" if math.isfinite(node.output) else "value"
-            return f"The first number that is not finite is the {what} of {_describe_node(node)}."
+            return f" The first number that is not finite is the {what} of {_describe_node(node)}."
     return ""
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from microgrid.checking.backward import BackwardCheck
-from microgrid.checking.function import call_as_given, named_inputs
+from microgrid.checking.function import call_as_given, named_inputs, restored
 from microgrid.checking.passes import UserPasses
 from microgrid.checking.report import Report
 from microgrid.foreign import backward_of, gradient, graph_of, is_node
@@ -23,27 +23,21 @@ def check_other_engine(fn: Callable[..., Any], inputs: Any, wrt: Any) -> Report 
     if not leaves:
         return None
 
-    def passes(numbers: dict[str, float], backward: bool) -> Any:
-        held = [(x, x.data, x.grad) for x in leaves.values()]
-        try:
-            for name, x in leaves.items():
-                x.data, x.grad = numbers[name], 0.0
-            if not is_node(out := call_as_given(fn, inputs, arguments)):
-                raise TypeError(f"the function must return one of your Values, not {out!r:.60}")
-            if not backward:
-                return float(out.data)
-            held += [(x, x.data, x.grad) for x, _ in graph_of([out])]
-            backward_of(type(out))(out)
-            return {name: gradient(x) for name, x in leaves.items()}
-        finally:
-            for x, data, grad in reversed(held):
-                x.data, x.grad = data, grad
+    def forward(**numbers: float) -> tuple[float, Any]:
+        for name, x in leaves.items():
+            x.data, x.grad = numbers[name], 0.0
+        if not is_node(out := call_as_given(fn, inputs, arguments)):
+            raise TypeError(f"the function must return one of your Values, not {out!r:.60}")
+        return float(out.data), out
 
-    def gradients(upstream: float, /, **numbers: float) -> dict[str, float]:
-        return {name: upstream * grad for name, grad in passes(numbers, True).items()}
+    def backward(upstream: float, cache: Any) -> dict[str, float]:
+        with restored(x for x, _ in graph_of([cache])):
+            backward_of(type(cache))(cache)
+            return {name: upstream * gradient(x) for name, x in leaves.items()}
 
     at = {name: float(x.data) for name, x in leaves.items()}
-    return BackwardCheck(UserPasses(lambda **x: passes(x, False), gradients, at)).report()
+    with restored(leaves.values()):
+        return BackwardCheck(UserPasses(forward, backward, at)).report()
 
 
 def _nodes(name: str, thing: Any) -> Iterable[tuple[str, Any]]:

@@ -157,7 +157,7 @@ class Survey:
         elif is_sharp or (claimed and confirms(probe.slope)):
             status = Status.KINK if probe.sides else Status.OK
         else:  # a jump or a kink nearby spoils the differences on one side only
-            one_sided = list(map(probe.curve.right, probe.curve.rises))
+            one_sided = list(map(probe.curve.quotient, probe.curve.rises))
             is_seen = any(one_sided) and any(map(confirms, one_sided))
             status = Status.KINK if is_seen else Status.UNSURE
         self.found[status].append(probe)

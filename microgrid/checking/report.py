@@ -3,10 +3,10 @@
 import html
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
-from microgrid.checking.differences import Status
+from microgrid.checking.differences import FAILING, WORST_FIRST, Status
 
 MOST_ROWS = 20
 MOST_NOTES = 8
@@ -14,8 +14,6 @@ MOST_COMPARISONS = 2
 HEADINGS = ("input", "at", "analytic", "numeric", "status")
 COMPARISON_HEADINGS = ("entry", "at", "analytic", "numeric", "ratio", "status")
 CELL = 'style="text-align: right; padding: 0.2em 0.7em"'
-FAILING = (Status.WRONG, Status.UNSURE)
-WORST_FIRST = (*FAILING, Status.KINK, Status.OK)
 IN_PLACE = "in place"
 
 Table = list[Sequence[str]]  # the headings, then the rows
@@ -162,18 +160,6 @@ class GradcheckError(AssertionError):
     def __init__(self, report: Report) -> None:
         super().__init__(report)
         self.report = report
-
-
-def joined(reports: Mapping[str, Report]) -> Report:
-    """Merge the reports of several outputs into one, whose rows are named ∂output/∂input."""
-    rows = (
-        replace(row, name=f"∂{output}/∂{row.name}")
-        for output, report in reports.items()
-        for row in report.rows
-    )
-    notes = dict.fromkeys(note for report in reports.values() for note in report.notes)
-    wrong_ops = dict.fromkeys(op for report in reports.values() for op in report.wrong_ops)
-    return Report(tuple(rows), tuple(notes), tuple(wrong_ops))
 
 
 def format_slope(x: float) -> str:

@@ -9,19 +9,18 @@ import itertools
 import math
 import operator
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from microgrid import ops
 from microgrid.checking.differences import (
+    FAILING,
     ROUNDING,
     TOLERANCE,
     Curve,
     Estimate,
     Status,
-    Verdict,
     central_difference,
     or_nan,
 )
@@ -38,31 +37,23 @@ FAINT_RISE = 1e-6  # relative to the output, as in a float32 tanh at 10
 FEWEST_FOR_ARRAYS = 8  # nodes of one op
 
 
-@dataclass(frozen=True)
-class RuleCheck:
-    """One local gradient of one op, judged at one point."""
+class RuleCheck(NamedTuple):
+    """One local gradient of one op at one point, and then the fields of the `Verdict` on it."""
 
     op: Op
     operands: Numbers
     position: int
     claimed: float
-    verdict: Verdict
-
-    @property
-    def status(self) -> Status:
-        return self.verdict.status
-
-    @property
-    def steepness(self) -> float:
-        """A bound on the slopes at a kink. It is not finite at a jump or the domain's edge."""
-        return sum(map(abs, self.verdict.sides or ()))
+    status: Status = Status.UNSURE
+    estimate: Estimate = Estimate()
+    sides: tuple[float, float] | None = None
 
     @property
     def is_plainly_wrong(self) -> bool:
         """Whether the rule is wrong by more than rounding inside the op could explain."""
         if self.status is not Status.WRONG:
             return False
-        slope, _, step = self.verdict.estimate
+        slope, _, step = self.estimate
         rise = abs(self.claimed) * min(step, 1.0)
         flat = slope == 0 and rise < FAINT_RISE * abs(self.op(*self.operands))
         return not (flat or abs(self.claimed - slope) < FAINT_SLOPE)
@@ -71,25 +62,21 @@ class RuleCheck:
 def check_rules(graph: FlatGraph) -> tuple[np.ndarray, dict[int, RuleCheck]]:
     """Check the local gradient on every edge against finite differences of its op.
 
-    Return each edge's measured slope, which is 0 where none was found, and the checks that were not
-    simply OK, keyed by edge.
+    Return each edge's measured slope, and the checks that were not simply OK, keyed by edge. The
+    slope is 0 where the op could only be checked at another point.
     """
     slopes = _slopes_on_arrays(graph)
-    open_edges = np.flatnonzero(np.isnan(slopes))
-    slopes[open_edges] = 0.0
     checks, check_once = {}, functools.cache(_check_thoroughly)
-    for edge in open_edges[graph.sources[open_edges] != CONSTANT].tolist():
+    for edge in np.flatnonzero(np.isnan(slopes) & (graph.sources != CONSTANT)).tolist():
         node, op, position = graph.locate(edge)
-        numbers = node.operand_data
-        if not all(map(math.isfinite, (node.output, *numbers))):
-            continue
-        check = check_once(op, numbers, position)
-        is_here = check.operands == numbers
-        is_confirmed = check.status is Status.OK and check.claimed != 0
-        if is_here and (is_confirmed or check.status is Status.WRONG):
-            slopes[edge] = check.verdict.estimate.slope
-        if check.status is not Status.OK or not is_here:
-            checks[edge] = check
+        slopes[edge], numbers = 0.0, node.operand_data
+        if all(map(math.isfinite, (node.output, *numbers))):
+            check = check_once(op, numbers, position)
+            is_here, is_ok = check.operands == numbers, check.status is Status.OK
+            if is_here and (check.claimed or not is_ok):
+                slopes[edge] = check.estimate.slope
+            if not (is_here and is_ok):
+                checks[edge] = check
     live = dependents(graph.nodes if checks else [], graph.inputs)  # the rest get no gradient
     return slopes, {
         e: check for e, check in checks.items() if graph.values[graph.sources[e]] in live
@@ -116,7 +103,7 @@ def _slopes_on_arrays(graph: FlatGraph) -> np.ndarray:
 def _confirmed_slopes(graph: FlatGraph, op: Op, edges: np.ndarray) -> np.ndarray:
     """Check all of one op's nodes at once, and return each slope, or NaN if unconfirmed.
 
-    This is `Curve.judge_quickly` on arrays. `edges` has a row for each operand and a column for
+    This is `Curve.quick_estimate` on arrays. `edges` has a row for each operand and a column for
     each node.
     """
     numbers, claimed = graph.numbers[edges], graph.local_grads[edges]
@@ -140,10 +127,10 @@ def _confirmed_slopes(graph: FlatGraph, op: Op, edges: np.ndarray) -> np.ndarray
             (op.on_arrays(*_replaced(numbers, i, place)) - output) / (place - x)
             for place in (x - step, x + step)
         )
-        slope, is_sharp = central_difference(left, right, noise / step)
+        estimate = central_difference(left, right, noise / step)
         is_flat = may_be_flat & (claim == 0) & (left == 0) & (right == 0)
-        agrees = is_sharp & Estimate(slope, noise / step).allows(claim)
-        slopes[i] = np.where(agrees | is_flat, slope, math.nan)
+        slopes[i] = np.where(estimate.allows(claim), estimate.slope, math.nan)
+        slopes[i, is_flat] = 0.0
     return np.asarray(slopes)
 
 
@@ -159,19 +146,16 @@ def _check_thoroughly(op: Op, numbers: Numbers, position: int) -> RuleCheck:
     may_be_saturated = here.claimed == 0 and ops.TABLE.get(op.name) is not op
     if here.is_plainly_wrong or (here.status is Status.OK and not may_be_saturated):
         return here
-    further = (_check(op, point, position) for point in _unsaturated(numbers, position))
-    if here.status is Status.OK:
-        return next((there for there in further if there.is_plainly_wrong), here)
-
     places = (x + side * (abs(x) or 1.0) for side in (-0.01, 0.01))
     beside = [_check(op, _replaced(numbers, position, place), position) for place in places]
     beside.sort(key=lambda there: not there.is_plainly_wrong)
+    further = (_check(op, point, position) for point in _unsaturated(numbers, position))
     for there in itertools.chain(beside, further):
         if there.is_plainly_wrong:
             return here if here.status is Status.WRONG else there
         if there.status is Status.OK and (there.claimed or (is_kink and there in beside)):
-            return here if is_kink else there
-    return replace(here, verdict=Verdict(Status.UNSURE)) if is_kink else here
+            return there if here.status in FAILING else here
+    return here._replace(status=Status.UNSURE) if is_kink else here
 
 
 def _check(op: Op, numbers: Numbers, position: int) -> RuleCheck:
@@ -185,13 +169,13 @@ def _check(op: Op, numbers: Numbers, position: int) -> RuleCheck:
 
     x = numbers[position]
     if math.isnan(y := or_nan(value, x)):
-        return RuleCheck(op, numbers, position, y, Verdict(Status.UNSURE))
+        return RuleCheck(op, numbers, position, y)
     partials = op.local_grads(y, *numbers)
     # The output's last digit may be off, and so may that of each operand.
     shifts = map(abs, map(operator.mul, numbers, partials))
     noise = ROUNDING * sum(filter(math.isfinite, shifts), abs(y))
     curve = Curve(value, claim, x, y, noise, 1e12 * max(abs(x), 1.0))
-    return RuleCheck(op, numbers, position, partials[position], curve.judge(partials[position]))
+    return RuleCheck(op, numbers, position, partials[position], *curve.judge(partials[position]))
 
 
 def _replaced(operands: Any, position: Any, x: Any) -> Numbers:

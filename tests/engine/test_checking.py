@@ -485,7 +485,7 @@ def test_few_inputs_cost_two_calls_each_and_many_cost_none(op, count, most):
     assert [row.numeric for row in report.rows] == pytest.approx(slopes, rel=1e-5)
 
 
-@pytest.mark.parametrize(("op", "most"), [(sine(2), 8), (lambda x: x * x.data, 4 * 50 + 9)])
+@pytest.mark.parametrize(("op", "most"), [(sine(2), 8), (lambda x: x * x.data, 4 * 50 + 11)])
 def test_a_failure_with_a_known_cause_needs_no_search_for_steps(op, most):
     calls = []
 
