@@ -31,9 +31,8 @@ class BackwardCheck:
     def __init__(self, passes: UserPasses) -> None:
         self.passes = passes
         self.notes: list[str] = []
-        self.upstream = signed_draws(np.random.default_rng(0), passes.output.shape)
-        if self.upstream.size == 1:
-            self.upstream[0] = 1.37  # 1 would hide a failure to multiply by it
+        draws = signed_draws(np.random.default_rng(0), passes.output.shape)
+        self.upstream = draws if draws.size > 1 else np.ones(1)  # a loss shows its own gradient
         self.gradients = passes.gradients(self.upstream, {})
         self.settings = passes.settings(self.gradients)
         self.point = self._inputs_to_check()
@@ -46,71 +45,65 @@ class BackwardCheck:
         passes = self.passes
         if not np.isfinite(passes.output).all():
             return self._given_up("not finite", "The function's output is not finite.")
-        if not self._is_repeatable():
+        if any((passes.forward({}) != passes.output).any() for _ in range(4)):
             return self._given_up("random", messages.NOT_REPEATABLE)
         self.gradients, again = (passes.gradients(self.upstream, self.point) for _ in range(2))
         if any(x.tobytes() != again[path].tobytes() for path, x in self.gradients.items()):
             return self._given_up("not repeatable", messages.BACKWARD_NOT_REPEATABLE, Status.WRONG)
-        changes = {
-            name_of(path): f"{culprit} changes {name_of(path)} in place"
-            for path, culprit in passes.changed.items()
-            if path[0] not in self.settings
-        }
 
-        rows = self._rows()
-        if not self._is_repeatable():
-            return self._given_up("random", messages.NOT_REPEATABLE)
-        for name, change in changes.items():
-            self.notes.insert(0, f"{change}. Work on a copy of it.")
-            rows[name] = replace(rows.get(name, Row(name)), status=Status.WRONG, remark=IN_PLACE)
+        rows, changes = self._rows(), []
+        for path, culprit in passes.changed.items():
+            if path[0] not in self.settings:
+                name = name_of(path)
+                changes.append(f"{culprit} changes {name} in place")
+                self.notes.insert(0, f"{changes[-1]}. Work on a copy of it.")
+                row = rows.get(name, Row(name))
+                rows[name] = replace(row, status=Status.WRONG, remark=IN_PLACE)
         if fixed := [name_of(path) for path in passes.inputs if path not in self.point]:
             self.notes.append(f"Held fixed, and not checked: {', '.join(fixed)}.")
-        return Report(tuple(rows.values()), tuple(self.notes), changes=tuple(changes.values()))
+        return Report(tuple(rows.values()), tuple(self.notes), changes=tuple(changes))
 
     def _rows(self) -> dict[str, Row]:
         """Measure each input's gradient, and return its row of the report, by name."""
         precision = precision_of(self.point, self.gradients, self.passes.outputs)
         objective = WeightedOutput(self.passes, self._in_float64(), self.upstream)
-        surveys, failed = [], {}
-        for path, x in self.point.items():
-            gradient = self.gradients.get(path, 0 * x)
-            claimed = gradient if gradient.shape == x.shape else 0 * x
-            surveys.append(Survey(objective, path, claimed, max(precision, objective.precision)))
-            if surveys[-1].found[Status.WRONG] or claimed is not gradient:
-                failed[path] = gradient.astype(float)
-        return {name_of(survey.path): self._row(survey, failed) for survey in surveys}
+        surveys = [
+            Survey(objective, path, self.gradients.get(path, 0 * x), precision)
+            for path, x in self.point.items()
+        ]
+        failed = [survey for survey in surveys if survey.has_failed]
+        return {survey.name: self._row(survey, failed) for survey in surveys}
 
-    def _row(self, survey: Survey, failed: Arrays) -> Row:
+    def _row(self, survey: Survey, failed: list[Survey]) -> Row:
         """Return an input's row, which shows its worst entry, and add a note if the input fails.
 
-        `survey` has its measurements, and `failed` the gradients that were found wrong, by path.
+        `survey` has its measurements, and `failed` those of every input whose gradient is wrong.
         """
-        rows, gradient = _entry_rows(survey), failed.get(survey.path)
-        worst = rows[0].status
-        entries = sorted(r.entries[0] for r in rows if r.status is worst and worst is not Status.OK)
-        row = replace(rows[0], entries=tuple(entries))
-        if gradient is None:
-            if row.status is Status.UNSURE:
-                self.notes.append(f"{_where(survey, row)} {messages.TOO_COARSE}")
-            kinks = np.array([probe.entry for probe in survey.found[Status.KINK]])
-            if row.status is not Status.KINK or survey.adds_up(kinks) is not False:
-                return row
-            cause, explanation = "ties", messages.TIES
-        elif survey.path not in self.gradients:
-            cause, explanation = "missing", messages.MISSING
-        else:
+        rows = _entry_rows(survey)
+        if (row := rows[0]).status is Status.OK and not survey.has_failed:
+            return replace(row, entries=())
+        entries = sorted(entry.entries[0] for entry in rows if entry.status is row.status)
+        row, cause, explanation = replace(row, entries=tuple(entries)), "", messages.TOO_COARSE
+        if survey.has_failed:
             cause, explanation = Diagnosis(survey, failed).cause()
-            if gradient.shape == survey.x.shape:
-                self.notes.append(f"{_where(survey, row)} {explanation}".strip())
-                if cause or len(rows) == 1:
-                    return replace(row, remark=cause)
-                comparison = sorted(rows[:MOST_ENTRIES_COMPARED], key=lambda r: r.entries)
-                return replace(row, comparison=tuple(comparison), pattern=_pattern(survey, row))
-            explanation = (
-                f"It has shape {gradient.shape}, and the input {survey.x.shape}. {explanation}"
-            )
-        self.notes.append(f"The gradient for {row.name} is wrong. {explanation}".strip())
-        return Row(row.name, status=Status.WRONG, remark=cause)
+            if survey.path not in self.gradients:
+                cause, explanation = "missing", messages.MISSING
+            if (shape := survey.returned.shape) != survey.x.shape:
+                row = Row(row.name, status=Status.WRONG)
+                explanation = f"It has shape {shape}, and the input {survey.x.shape}. {explanation}"
+            if not cause and len(rows) > 1:
+                comparison = sorted(rows[:MOST_ENTRIES_COMPARED], key=lambda entry: entry.entries)
+                row = replace(row, comparison=tuple(comparison), pattern=_pattern(survey, row))
+        elif row.status is Status.KINK:
+            kinks = np.array([probe.entry for probe in survey.found[Status.KINK]])
+            if survey.adds_up(kinks) is not False:
+                return row
+            row, cause, explanation = replace(row, status=Status.WRONG), "ties", messages.TIES
+        where = _where(survey, row)
+        self.notes.append(
+            f"The gradient for {row.name} is {row.status}{where}. {explanation}".strip()
+        )
+        return replace(row, remark=cause)
 
     def _inputs_to_check(self) -> dict[Path, np.ndarray]:
         """Return the float inputs, and any integer inputs that backward gives a gradient for."""
@@ -151,10 +144,6 @@ class BackwardCheck:
                     self.gradients[path] = gradient
         return point
 
-    def _is_repeatable(self) -> bool:
-        """Whether two more calls of the forward pass give the same output as the first."""
-        return all(np.array_equal(self.passes.forward({}), self.passes.output) for _ in range(2))
-
     def _given_up(self, cause: str, reason: str, status: Status = Status.UNSURE) -> Report:
         """Return a report that gives every input the same status, since none could be checked."""
         rows = (Row(name_of(path), status=status, remark=cause) for path in self.point)
@@ -163,18 +152,16 @@ class BackwardCheck:
 
 def _entry_rows(survey: Survey) -> list[Row]:
     """Return a row for each entry that was measured alone, with the worst or largest first."""
-    upstream = survey.objective.upstream
-    unit = upstream.item() if upstream.size == 1 else 1.0  # a loss shows its own gradient
     rows = []
     for status in WORST_FIRST:
         found = [
             Row(
-                name_of(survey.path),
+                survey.name,
                 survey.x.item(probe.entry),
-                survey.gradient.item(probe.entry) / unit,
-                0.0 if abs(probe.slope) < probe.error else probe.slope / unit,
+                survey.gradient.item(probe.entry),
+                0.0 if abs(probe.slope) < probe.error else probe.slope,
                 status,
-                sides=probe.sides and (probe.sides[0] / unit, probe.sides[1] / unit),
+                sides=probe.sides,
                 index=str(index := index_of(probe.entry, survey.x)),
                 entries=(tuple(index),),
             )
@@ -194,18 +181,14 @@ def _pattern(survey: Survey, row: Row) -> str:
 
 
 def _where(survey: Survey, row: Row) -> str:
-    """Return a sentence that says which entries have the row's status."""
-    fact, count, size = (
-        f"The gradient for {row.name} is {row.status}",
-        len(row.entries),
-        survey.x.size,
-    )
-    if count == size:
-        return f"{fact} at all {size} entries." if size > 1 else f"{fact}."
+    """Return a phrase that says which entries have the row's status, or "" if none need saying."""
+    count, size = len(row.entries), survey.x.size
+    if count in (0, size):
+        return f" at all {size} entries" if count > 1 else ""
     named = ", ".join(str(list(index)) for index in row.entries[:MOST_ENTRIES_NAMED])
     others = ", and others" if count > MOST_ENTRIES_NAMED else ""
     more = "" if survey.is_complete else " or more"
-    return f"{fact} at {count}{more} of {size:,} entries: {named}{others}."
+    return f" at {count}{more} of {size:,} entries: {named}{others}"
 
 
 def _is_near(a: np.ndarray, b: np.ndarray, size: float) -> bool:

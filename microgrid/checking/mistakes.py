@@ -7,13 +7,13 @@ agrees with every difference that was taken. The others run the backward pass ag
 import functools
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from microgrid.checking.differences import Status
-from microgrid.checking.passes import Arrays, is_float, name_of
+from microgrid.checking.passes import LOSS_UPSTREAM, Arrays, is_float, name_of
 from microgrid.checking.probes import Probe, Survey
 
 ENTRIES_TAKEN_APART = 4
@@ -28,38 +28,38 @@ Candidates = Iterator[tuple[object, str, str]]
 class Diagnosis:
     """The search for why the gradient in `survey` is wrong.
 
-    `failed` has what backward returned for each input that failed. It may have the wrong shape.
+    `failed` has the survey of each input whose gradient is wrong.
     """
 
-    def __init__(self, survey: Survey, failed: Arrays) -> None:
-        self.survey, self.failed, self.gradient = survey, failed, failed[survey.path]
-        self.x, self.fits = survey.x, survey.fits
+    def __init__(self, survey: Survey, failed: Sequence[Survey]) -> None:
+        self.survey, self.failed, self.gradient = survey, failed, survey.returned
+        self.name, self.x, self.fits = survey.name, survey.x, survey.fits
         self.passes, self.upstream = survey.objective.passes, survey.objective.upstream
-        self.name, self.wrong = name_of(survey.path), survey.found[Status.WRONG]
+        self.wrong = survey.found[Status.WRONG]
         self.entries = [probe.entry for probe in self.wrong]
         self.claimed = survey.gradient.flat[self.entries]
         self.numeric = np.array([probe.slope for probe in self.wrong])
 
     def cause(self) -> tuple[str, str]:
         """Return the short name and explanation of the first mistake that fits, or ("", "")."""
-        if self.gradient.shape == self.x.shape:
-            candidates: Candidates = itertools.chain(
-                self._whole_gradient(),
-                self._upstream_ignored(),
-                self._rearranged(),
-                self._factor(),
-                self._missing_path(),
-                self._missing_contributions(),
-                self._repeated_index(),
-                self._some_entries(),
-            )
-        else:
-            candidates = self._wrong_shape()
+        candidates = itertools.chain(
+            self._wrong_shape(),
+            self._whole_gradient(),
+            self._upstream_ignored(),
+            self._rearranged(),
+            self._repeated_index(),
+            self._factor(),
+            self._missing_path(),
+            self._missing_contributions(),
+            self._some_entries(),
+        )
         return next(((cause, text) for holds, cause, text in candidates if holds), ("", ""))
 
     def _wrong_shape(self) -> Candidates:
         """Yield (holds, cause, explanation) for a missing reshape, transpose or sum over axes."""
         gradient = self.gradient
+        if gradient.shape == self.x.shape:
+            return
         yield not self.wrong, "shape", ""  # the true gradient is 0, which many sums would fit
         yield self._fits_reshaped(gradient), "shape", "Its numbers are right: reshape it."
         yield from self._rearranged()
@@ -99,7 +99,7 @@ class Diagnosis:
 
     def _upstream_ignored(self) -> Candidates:
         """Yield (holds, cause, explanation) for terms not multiplied by the upstream gradient."""
-        constant = self._rerun(0 * self.upstream)
+        constant = self._rerun(0 * self.upstream, {})
         rest = self.gradient - constant
         yield (
             not rest.any(),
@@ -108,7 +108,7 @@ class Diagnosis:
             "gradient, even where the output is a loss.",
         )
         yield (
-            self.upstream.size == 1 and self.fits(rest + self.upstream[0] * constant),
+            self.upstream.size == 1 and self.fits(rest + LOSS_UPSTREAM * constant),
             "upstream ignored",
             "One of its terms is not multiplied by the upstream gradient.",
         )
@@ -122,18 +122,13 @@ class Diagnosis:
     def _rearranged(self) -> Candidates:
         """Yield (holds, cause, explanation) for a gradient transposed, or swapped with another."""
         fits, gradient = self.fits, self.gradient
-        for path, other in self.failed.items():
-            yield fits(other), "order", f"The right one is returned in {name_of(path)}'s place."
+        for other in self.failed:
+            text = f"The right one is returned in {other.name}'s place."
+            yield fits(other.returned), "order", text
         orders = itertools.permutations(range(gradient.ndim)) if gradient.ndim <= MOST_AXES else ()
         for axes in orders:
-            moved = gradient.transpose(axes)
-            yield fits(moved), "transpose", f"With its axes in the order {axes} it is right."
-            unmoved = np.transpose(gradient.reshape(moved.shape), np.argsort(axes))
-            yield (
-                self._fits_reshaped(moved) or fits(unmoved),
-                "transpose",
-                "Its numbers are right, but a reshape has put them in the wrong places.",
-            )
+            text = f"With its axes in the order {axes} it is right."
+            yield fits(gradient.transpose(axes)), "transpose", text
         for path, x in self.survey.objective.point.items():
             if x.ndim == 2 and x.shape[0] == x.shape[1]:
                 holds = fits(self._rerun(self.upstream, {path: x.T}))
@@ -141,30 +136,31 @@ class Diagnosis:
 
     def _factor(self) -> Candidates:
         """Yield (holds, cause, explanation) for a wrong sign or factor, or a missing L2 penalty."""
-        fits, gradient, x, count = self.fits, self.gradient, self.x, len(self.wrong)
-        yield fits(-gradient), "sign", "Its sign is flipped."
-        ratio = self._ratio()
-        # Any one number is some factor from any other, so only a usual factor counts there.
-        is_evidence = count > 1 or round(max(ratio, 1 / ratio), 4) in self._usual_factors
-        yield (
-            is_evidence and fits(gradient / ratio),
-            "factor",
-            f"It is {self._describe_ratio(ratio)}",
-        )
+        gradient, x, count = self.gradient, self.x, len(self.wrong)
+        ratio = self.claimed @ self.numeric / (self.numeric @ self.numeric)  # by least squares
+        if NEGLIGIBLE < abs(ratio) < 1 / NEGLIGIBLE:
+            is_whole = self.fits(gradient / ratio)
+            # Any one number is some factor from any other, so only a usual factor counts there.
+            is_usual = round(max(abs(ratio), 1 / abs(ratio)), 4) in self._usual_factors
+            is_evidence = count > 2 or (is_whole and (count > 1 or is_usual))
+            holds = is_evidence and self._is_right(self.claimed / ratio)
+            there = "" if is_whole else " at those entries"
+            yield holds and round(ratio, 3) == -1, "sign", f"Its sign is flipped{there}."
+            yield holds, "factor", f"It is {self._describe_ratio(ratio)}{there}."
         if count > 2 and self.upstream.size == 1:
             columns = np.c_[self.claimed, x.flat[self.entries]]
             share, rate = np.linalg.lstsq(columns, self.numeric)[0]
             yield (
-                fits(gradient + rate * x),
+                self.fits(gradient + rate * x),
                 "penalty",
-                f"It lacks {rate / self.upstream[0]:.5g} × {self.name}, which is the form of an "
-                "L2 penalty's gradient.",
+                f"It lacks {rate:.5g} × {self.name}, which is the form of an L2 penalty's "
+                "gradient.",
             )
             yield (
-                count > 3 and share > NEGLIGIBLE and fits(share * gradient + rate * x),
+                count > 3 and share > NEGLIGIBLE and self.fits(share * gradient + rate * x),
                 "factor",
                 f"Apart from a multiple of {self.name}, as from an L2 penalty, it is "
-                + self._describe_ratio(1 / share),
+                f"{self._describe_ratio(1 / share)}.",
             )
 
     def _missing_path(self) -> Candidates:
@@ -215,7 +211,7 @@ class Diagnosis:
 
     def _repeated_index(self) -> Candidates:
         """Yield (holds, cause, explanation) for errors only in rows that an index picks twice."""
-        row_size = math.prod(self.gradient.shape[1:])
+        row_size = math.prod(self.x.shape[1:])
         wrong, right = (
             [probe.entry // row_size for probe in self.survey.found[status] if probe.slope]
             for status in (Status.WRONG, Status.OK)
@@ -231,14 +227,11 @@ class Diagnosis:
                 )
 
     def _some_entries(self) -> Candidates:
-        """Yield (holds, cause, explanation) for a mask, zeros, sign or factor at some entries."""
+        """Yield (holds, cause, explanation) for entries that should be 0, or should not."""
         if len(self.wrong) > 2:
-            claimed, ratio = self.claimed, self._ratio()
             yield not self.numeric.any(), "mask", "The output does not change with those entries."
-            yield not claimed.any(), "dropped", "Those get 0, but the output changes with them."
-            yield self._is_right(-claimed), "sign", "Its sign is flipped at those entries."
-            text = f"Those entries are {self._describe_ratio(ratio)}"
-            yield self._is_right(claimed / ratio), "factor", text
+            text = "Those get 0, but the output changes with them."
+            yield not self.claimed.any(), "dropped", text
 
     # Evidence
 
@@ -252,16 +245,11 @@ class Diagnosis:
         """Whether a gradient is right once it is reshaped to the input's shape."""
         return gradient.size == self.x.size and self.fits(gradient.reshape(self.x.shape))
 
-    def _ratio(self) -> float:
-        """Return the least-squares ratio of claimed to true entries, or NaN if it is extreme."""
-        ratio = self.claimed @ self.numeric / (self.numeric @ self.numeric)
-        return float(ratio) if NEGLIGIBLE < abs(ratio) < 1 / NEGLIGIBLE else math.nan
-
     def _describe_ratio(self, ratio: float) -> str:
         """Put a ratio in words, as in "too small by a factor of 4, the length of axis 1 of x"."""
         how, factor = ("large", ratio) if abs(ratio) > 1 else ("small", 1 / ratio)
         meaning = self._usual_factors.get(round(factor, 3), "")
-        return f"too {how} by a factor of {factor:.6g}{meaning}."
+        return f"too {how} by a factor of {factor:.6g}{meaning}"
 
     @functools.cached_property
     def _usual_factors(self) -> dict[float, str]:
@@ -283,13 +271,12 @@ class Diagnosis:
         The first list is empty unless the entry's gradient is the sum over just those outputs.
         """
         due = np.flatnonzero(abs(probe.terms) > probe.leeway).tolist()
-        kept = []
-        for output in due if len(due) <= MOST_TERMS else ():
-            alone = self._rerun(self.upstream * (np.arange(self.upstream.size) == output))
-            if alone.item(probe.entry):
-                if not self.survey.agrees(probe._replace(slope=probe.terms[output]), alone):
-                    return [], due
-                kept.append(output)
+        places = np.arange(self.upstream.size)
+        kept = [
+            output
+            for output in (due if len(due) <= MOST_TERMS else ())
+            if self._rerun(self.upstream * (places == output), {}).item(probe.entry)
+        ]
         partial = probe._replace(slope=probe.terms[kept].sum())
         return kept if kept != due and self.survey.agrees(partial, self.gradient) else [], due
 
@@ -303,13 +290,13 @@ class Diagnosis:
         rises = self.survey.objective.rises({self.survey.path: copies})
         return copies.size > x.size and not rises.any()
 
-    def _rerun(self, upstream: np.ndarray, moved: Arrays | None = None) -> np.ndarray:
+    def _rerun(self, upstream: np.ndarray, moved: Arrays) -> np.ndarray:
         """Return this input's gradient from backward, run with `upstream` and any `moved` inputs.
 
         It is all NaN if the run raises.
         """
         try:
-            point = {**self.survey.objective.point, **(moved or {})}
+            point = {**self.survey.objective.point, **moved}
             return self.passes.gradients(upstream, point)[self.survey.path]
         except Exception:
             return self.x * math.nan

@@ -1,15 +1,14 @@
 """Check the gradients that a learner's own Value class gives, and not microgrid's."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from microgrid.checking.backward import BackwardCheck
-from microgrid.checking.function import call_as_given, named_inputs, restored
+from microgrid.checking.function import call_as_given, named_inputs, named_numbers, restored
 from microgrid.checking.passes import UserPasses
 from microgrid.checking.report import Report
 from microgrid.foreign import backward_of, gradient, graph_of, is_node
+from microgrid.trees import numbers_in
 
 
 def check_other_engine(fn: Callable[..., Any], inputs: Any, wrt: Any) -> Report | None:
@@ -18,10 +17,11 @@ def check_other_engine(fn: Callable[..., Any], inputs: Any, wrt: Any) -> Report 
     Return None if no input is of such a class. Each `.data` and `.grad` is restored afterwards.
     """
     arguments = named_inputs(fn, inputs)
-    named = (pair for item in (arguments | {"wrt": wrt}).items() for pair in _nodes(*item))
-    leaves = dict({id(node): (name, node) for name, node in named}.values())
-    if not leaves:
+    given = arguments | {"wrt": wrt}
+    if not any(map(is_node, numbers_in(given))):
         return None
+    names = {id(x): name for name, x in named_numbers(given)}  # == may compare the numbers
+    leaves = {names[id(x)]: x for x in numbers_in(given) if is_node(x)}
 
     def forward(**numbers: float) -> tuple[float, Any]:
         for name, x in leaves.items():
@@ -38,14 +38,3 @@ def check_other_engine(fn: Callable[..., Any], inputs: Any, wrt: Any) -> Report 
     at = {name: float(x.data) for name, x in leaves.items()}
     with restored(leaves.values()):
         return BackwardCheck(UserPasses(forward, backward, at)).report()
-
-
-def _nodes(name: str, thing: Any) -> Iterable[tuple[str, Any]]:
-    """Yield each of another engine's Values inside an argument, with a name such as w[0]."""
-    if is_node(thing):
-        yield name, thing
-    elif isinstance(thing, list | tuple | dict) or (
-        type(thing) is np.ndarray and thing.dtype == object
-    ):
-        for key, part in thing.items() if isinstance(thing, dict) else enumerate(thing):
-            yield from _nodes(f"{name}[{key!r}]", part)

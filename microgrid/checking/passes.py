@@ -3,6 +3,7 @@
 import inspect
 import math
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from numbers import Number
 from typing import Any
 
@@ -12,6 +13,10 @@ from microgrid.checking import messages
 from microgrid.checking.function import call_as_given, named_inputs
 from microgrid.engine import Value
 from microgrid.trees import Tree, leaf_paths, leaves, map_leaves, shape_of
+
+# A loss's backward pass gets this multiple of the upstream gradient, and its result is divided by
+# it. The usual 1 would hide a failure to multiply by the upstream gradient.
+LOSS_UPSTREAM = 1.37
 
 Path = tuple[Any, ...]  # an argument's name, then the keys that lead to an array inside it
 Arrays = Mapping[Path, np.ndarray]
@@ -33,7 +38,10 @@ class UserPasses:
         self.fn, self.backward, self.given = fn, backward, inputs
         self.arguments = plain(named_inputs(fn, inputs))
         self.inputs, self.paths = arrays_in(self.arguments), leaf_paths(self.arguments)
-        self.takes_cache = _last_parameter(backward) == "cache" and "cache" not in self.arguments
+        self.takes_cache = False
+        with suppress(ValueError):  # a built-in has no signature
+            parameters = inspect.signature(backward).parameters
+            self.takes_cache = "cache" in parameters and "cache" not in self.arguments
         self.changed: dict[Path, str] = {}  # what was changed in place, and by which pass
         outputs = self._without_cache(call_as_given(fn, inputs, self._copies({})))
         self.output, self.outputs = _flat(outputs), arrays_in({"output": outputs})
@@ -54,12 +62,12 @@ class UserPasses:
         arguments = self._copies(moved)
         result = call_as_given(self.fn, self.given, arguments)
         self._note_changes(arguments, moved, "fn")
-        shaped = _shaped_like(self._without_cache(result), upstream)
+        scale = LOSS_UPSTREAM if upstream.size == 1 else 1.0
+        shaped = _shaped_like(self._without_cache(result), scale * upstream)
         before = _flat(shaped)
         if self.takes_cache:
-            returned = self.backward(
-                *(shaped if isinstance(shaped, tuple) else [shaped]), result[-1]
-            )
+            upstreams = shaped if isinstance(shaped, tuple) else [shaped]
+            returned = self.backward(*upstreams, cache=result[-1])
         else:
             arguments = self._copies(moved)
             try:
@@ -74,7 +82,7 @@ class UserPasses:
             self.changed["the upstream gradient",] = "backward"
         by_name = self._by_name(returned)
         found = {path: _look_up(by_name, path) for path in self.inputs}
-        return {path: _as_gradient(path, x) for path, x in found.items() if x is not None}
+        return {path: _as_gradient(path, x) / scale for path, x in found.items() if x is not None}
 
     def settings(self, gradients: Arrays) -> set[str]:
         """Return the names of the arguments that are dicts of settings, not of parameters.
@@ -231,20 +239,10 @@ def _look_up(tree: Any, path: Path) -> Any:
 
 
 def _as_gradient(path: Path, returned: Any) -> np.ndarray:
-    """Copy a gradient that backward returned into a NumPy array, or raise TypeError."""
-    array = np.array(plain(returned))  # a copy, since backward may use its buffer again
+    """Convert a gradient that backward returned to a NumPy array, or raise TypeError."""
+    array = np.asarray(plain(returned))
     if array.dtype.kind == "V":  # JAX's float0, for an integer input
         return np.zeros(array.shape)
     if not _is_numeric(array):
         raise TypeError(f"the gradient for {name_of(path)} is not numbers, but {returned!r:.60}")
     return array
-
-
-def _last_parameter(function: Callable[..., Any]) -> str | None:
-    """Return the name of a function's last parameter that is required or is named "cache"."""
-    try:
-        parameters = inspect.signature(function).parameters.values()
-    except ValueError:  # a built-in
-        return None
-    required = [p.name for p in parameters if p.default is p.empty or p.name == "cache"]
-    return required[-1] if required else None

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.linalg import norm
 
 from microgrid.checking.differences import GROWTH, RESOLUTION, TOLERANCE, Curve, Status
-from microgrid.checking.passes import Arrays, Path, UserPasses, is_float
+from microgrid.checking.passes import Arrays, Path, UserPasses, is_float, name_of
 
 DOUBLE, SINGLE = 2.0**-52, 2.0**-23  # the precision of float64 and of float32
 FEW_ENTRIES = 8  # a group this small is checked entry by entry
@@ -82,23 +82,26 @@ class Survey:
     """The measurements of one input's gradient. `precision` is that of the backward pass.
 
     `found` has the entries that were measured singly, by status. All the others are right, unless
-    the search stopped early.
+    the search stopped early. `gradient` is the one `returned`, or zeros if that has a wrong shape.
     """
 
     def __init__(
-        self, objective: WeightedOutput, path: Path, gradient: np.ndarray, precision: float
+        self, objective: WeightedOutput, path: Path, returned: np.ndarray, precision: float
     ) -> None:
         self.objective, self.path, self.x = objective, path, objective.point[path]
-        self.precision = precision
-        self.gradient = gradient.astype(float)
+        self.name, self.precision = name_of(path), max(precision, objective.precision)
+        self.returned = returned.astype(float)
+        is_misshapen = returned.shape != self.x.shape
+        self.gradient = np.zeros(self.x.shape) if is_misshapen else self.returned
         self.scale = _root_mean_square(self.x) or 1.0
-        self.size = _root_mean_square(np.where(np.isfinite(gradient), gradient, 0))
+        self.size = _root_mean_square(_finite(self.gradient))
         self.resolution = max(RESOLUTION, 2 * objective.precision ** (1 / 3))
         # Terms that cancel, as for a bias ahead of batch norm, leave their rounding in place of 0.
-        self.residue = 4 * precision * norm(objective.sizes) / max(self.scale, 1.0)
+        self.residue = 4 * self.precision * norm(objective.sizes) / max(self.scale, 1.0)
         self.trusted: list[Probe] = []  # what a corrected gradient must agree with
         self.found: dict[Status, list[Probe]] = {status: [] for status in Status}
         self.is_complete = self._search()
+        self.has_failed = is_misshapen or bool(self.found[Status.WRONG])
 
     def fits(self, gradient: np.ndarray) -> bool:
         """Whether another gradient agrees with everything that was measured."""
@@ -181,13 +184,13 @@ class Survey:
         with suppress(Exception):  # these numbers are not the user's
             gradient = passes.gradients(upstream, point)[self.path]
             objective = WeightedOutput(passes, point, upstream)
-            return not Survey(objective, self.path, gradient, self.precision).found[Status.WRONG]
+            return not Survey(objective, self.path, gradient, self.precision).has_failed
         return False
 
     def agrees(self, probe: Probe, gradient: np.ndarray) -> bool:
         """Whether a gradient gives the probe's slope, allowing for rounding in both passes."""
         parts = gradient.take(probe.entries) * probe.direction
-        largest = abs(gradient[np.isfinite(gradient)]).max(initial=0)
+        largest = abs(_finite(gradient)).max()
         share = self.precision**0.6
         slack = max(TOLERANCE, share) * norm(parts) + share / 8 * largest * norm(probe.direction)
         return bool(abs(parts.sum() - probe.slope) - slack <= probe.leeway)
@@ -238,6 +241,11 @@ def precision_of(*groups: Arrays) -> float:
     """Return the machine epsilon of the least precise float type among some arrays."""
     floats = (x for arrays in groups for x in arrays.values() if is_float(x))
     return max([DOUBLE, *(float(np.finfo(x.dtype).eps) for x in floats)])
+
+
+def _finite(array: np.ndarray) -> np.ndarray:
+    """Return the array with 0 in place of each NaN or infinity."""
+    return np.where(np.isfinite(array), array, 0)
 
 
 def _root_mean_square(array: np.ndarray) -> float:
