@@ -90,9 +90,6 @@ class Examination:
             for edge, check in self.checks.items()
             if check.status is Status.KINK
         }
-        self.behind_jump = graph.behind(
-            [edge for edge, bound in self.kinks.items() if not math.isfinite(bound)]
-        )
 
     def rows(self, prefix: str) -> list[Row]:
         """Check every input, and return a row for each, whose name starts with `prefix`.
@@ -132,7 +129,7 @@ class Examination:
         is_at_kink = x in self.behind_kink and x not in self.behind_wrong
         if not (self.has_many_inputs or is_at_kink):
             return None
-        if x in self.behind_jump or x in self.behind_unsure or x in self._suspects:
+        if x in self.behind_unsure or x in self._suspects:
             return None
         if is_at_kink:
             return self._verdict_by_sides(x, analytic, self._sides_through_kinks.get(x))
@@ -155,7 +152,7 @@ class Examination:
         if (analytic and estimate.allows(analytic)) or x in self.behind_wrong:
             return Verdict(Status.OK, estimate)
 
-        at_branch = x in self.behind_jump
+        at_branch = False
         if x in self._suspects:
             amount, edge = leaks.find_leak(function, graph, x)
             if abs(amount) > TOLERANCE * abs(analytic):
@@ -165,21 +162,21 @@ class Examination:
                     messages.describe_leak(function.names[x], amount, node, is_result)
                 )
                 return Verdict(Status.WRONG, estimate)
-            at_branch |= self._is_at_branch(x, curve)
+            at_branch = self._is_at_branch(x, curve)
         if x in self.behind_unsure:
             return Verdict(Status.UNSURE, estimate)
 
-        if at_branch:
+        is_smooth = not at_branch and x not in self.behind_kink
+        sides = None if at_branch else self._sides_through_kinks.get(x)
+        if not (is_smooth or sides):  # at a branch or a jump
             sides = kinks.sides_across_branches(function, graph, x)
-        else:
-            sides = self._sides_through_kinks.get(x)
         if verdict := self._verdict_by_sides(x, analytic, sides):
             return verdict
 
         verdict = curve.judge(analytic)
         if verdict.status is Status.OK:
             return verdict
-        if not at_branch and x not in self.behind_kink:  # so what looks like a kink is rounding
+        if is_smooth:  # so what looks like a kink is rounding
             is_coarse = verdict.sides or verdict.status is Status.UNSURE
             return OP_BY_OP if is_coarse or x in self.behind_saturated else verdict
         if verdict.status is Status.UNSURE:

@@ -199,7 +199,7 @@ def named_inputs(fn: Callable[..., Any], inputs: Any) -> dict[str, Any]:
     if isinstance(inputs, Mapping):
         return dict(inputs)
     given = list(inputs) if np.iterable(inputs) else [inputs]
-    names = [f"inputs[{i}]" for i in range(len(given))]
+    names = [f"inputs[{i}]" for i, _ in enumerate(given)]
     with suppress(ValueError):  # a built-in has no signature
         signature = operand_signature(fn) if isinstance(fn, Op) else inspect.signature(fn)
         parameters = signature.parameters.values()

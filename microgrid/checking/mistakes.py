@@ -35,7 +35,7 @@ class Diagnosis:
         self.survey, self.failed, self.gradient = survey, failed, survey.returned
         self.name, self.x, self.fits = survey.name, survey.x, survey.fits
         self.passes, self.upstream = survey.objective.passes, survey.objective.upstream
-        self.wrong = survey.found[Status.WRONG]
+        self.point, self.wrong = survey.objective.point, survey.found[Status.WRONG]
         self.entries = [probe.entry for probe in self.wrong]
         self.claimed = survey.gradient.flat[self.entries]
         self.numeric = np.array([probe.slope for probe in self.wrong])
@@ -129,7 +129,7 @@ class Diagnosis:
         for axes in orders:
             text = f"With its axes in the order {axes} it is right."
             yield fits(gradient.transpose(axes)), "transpose", text
-        for path, x in self.survey.objective.point.items():
+        for path, x in self.point.items():
             if x.ndim == 2 and x.shape[0] == x.shape[1]:
                 holds = fits(self._rerun(self.upstream, {path: x.T}))
                 yield holds, "transpose", f"It is right if backward transposes {name_of(path)}."
@@ -282,13 +282,13 @@ class Diagnosis:
 
     def _is_broadcast(self) -> bool:
         """Whether fn gives the same output when the input is repeated to the output's shape."""
-        x, (output, *_) = self.x, self.passes.outputs.values()
+        output, *_ = self.passes.outputs.values()
         try:
-            copies = np.broadcast_to(x, output.shape).copy()
+            copies = np.broadcast_to(self.x, output.shape)
         except ValueError:
             return False
         rises = self.survey.objective.rises({self.survey.path: copies})
-        return copies.size > x.size and not rises.any()
+        return copies.size > self.x.size and not rises.any()
 
     def _rerun(self, upstream: np.ndarray, moved: Arrays) -> np.ndarray:
         """Return this input's gradient from backward, run with `upstream` and any `moved` inputs.
@@ -296,8 +296,7 @@ class Diagnosis:
         It is all NaN if the run raises.
         """
         try:
-            point = {**self.survey.objective.point, **moved}
-            return self.passes.gradients(upstream, point)[self.survey.path]
+            return self.passes.gradients(upstream, self.point | moved)[self.survey.path]
         except Exception:
             return self.x * math.nan
 

@@ -4,6 +4,7 @@ import inspect
 import math
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import partial
 from numbers import Number
 from typing import Any
 
@@ -12,14 +13,14 @@ import numpy as np
 from microgrid.checking import messages
 from microgrid.checking.function import call_as_given, named_inputs
 from microgrid.engine import Value
-from microgrid.trees import Tree, leaf_paths, leaves, map_leaves, shape_of
+from microgrid.trees import Tree, leaf_paths, leaves, map_leaves, shape_of, unflatten
 
 # A loss's backward pass gets this multiple of the upstream gradient, and its result is divided by
 # it. The usual 1 would hide a failure to multiply by the upstream gradient.
 LOSS_UPSTREAM = 1.37
 
 Path = tuple[Any, ...]  # an argument's name, then the keys that lead to an array inside it
-Arrays = Mapping[Path, np.ndarray]
+Arrays = dict[Path, np.ndarray]
 
 
 class UserPasses:
@@ -35,7 +36,7 @@ class UserPasses:
                 f"backward is a function (upstream, *inputs), not a {type(backward).__name__}: "
                 "write backward=lambda upstream, x: upstream * 2 * x"
             )
-        self.fn, self.backward, self.given = fn, backward, inputs
+        self.fn, self.backward, self.given = partial(call_as_given, fn, inputs), backward, inputs
         self.arguments = plain(named_inputs(fn, inputs))
         self.inputs, self.paths = arrays_in(self.arguments), leaf_paths(self.arguments)
         self.takes_cache = False
@@ -43,12 +44,12 @@ class UserPasses:
             parameters = inspect.signature(backward).parameters
             self.takes_cache = "cache" in parameters and "cache" not in self.arguments
         self.changed: dict[Path, str] = {}  # what was changed in place, and by which pass
-        outputs = self._without_cache(call_as_given(fn, inputs, self._copies({})))
+        outputs = self._without_cache(self.fn(self._copies({})))
         self.output, self.outputs = _flat(outputs), arrays_in({"output": outputs})
 
     def forward(self, moved: Arrays) -> np.ndarray:
         """Call fn, and return all of its outputs as one flat vector."""
-        return _flat(self._without_cache(call_as_given(self.fn, self.given, self._copies(moved))))
+        return _flat(self._without_cache(self.fn(self._copies(moved))))
 
     def forward_or_nan(self, moved: Arrays) -> np.ndarray:
         """Call fn like `forward`, but return NaN if it fails on these trial inputs."""
@@ -60,7 +61,7 @@ class UserPasses:
     def gradients(self, upstream: np.ndarray, moved: Arrays) -> dict[Path, np.ndarray]:
         """Return backward's gradient for each input. fn runs first, since it may fill a cache."""
         arguments = self._copies(moved)
-        result = call_as_given(self.fn, self.given, arguments)
+        result = self.fn(arguments)
         self._note_changes(arguments, moved, "fn")
         scale = LOSS_UPSTREAM if upstream.size == 1 else 1.0
         shaped = _shaped_like(self._without_cache(result), scale * upstream)
@@ -136,7 +137,7 @@ class UserPasses:
             )
         return dict(zip(filter(ranked[: len(returned)].count, self.arguments), returned))
 
-    def _copies(self, moved: Arrays) -> dict[str, Any]:
+    def _copies(self, moved: Arrays) -> Tree:
         """Return fresh copies of the arguments, with the `moved` inputs replaced."""
         paths = iter(self.paths)
 
@@ -146,11 +147,11 @@ class UserPasses:
                 return np.array(x)
             return x if x is given else x.item()
 
-        return dict(map_leaves(fresh, self.arguments))
+        return map_leaves(fresh, self.arguments)
 
     def _note_changes(self, arguments: dict[str, Any], moved: Arrays, culprit: str) -> None:
         """Record in `changed` each input that the pass named `culprit` altered in `arguments`."""
-        for path, x in {**self.inputs, **moved}.items():
+        for path, x in (self.inputs | moved).items():
             if not np.array_equal(_look_up(arguments, path), x):
                 self.changed.setdefault(path, culprit)
 
@@ -173,16 +174,14 @@ def _plain_leaf(thing: Any) -> Any:
 
     Anything else is returned unchanged.
     """
-    if isinstance(thing, list):
-        return np.array(map_leaves(_plain_leaf, thing))
     if isinstance(thing, Value):
         return thing.data
     if isinstance(thing, np.generic) and not isinstance(thing, np.float32 | np.float16):
         return thing.item()
-    if not hasattr(thing, "__array__"):
+    if not (isinstance(thing, list) or hasattr(thing, "__array__")):
         return thing
     array = np.asarray(thing)
-    return np.array(plain(array.tolist())) if array.dtype == object else array
+    return np.array(map_leaves(_plain_leaf, array.tolist())) if array.dtype == object else array
 
 
 def arrays_in(tree: Any) -> dict[Path, np.ndarray]:
@@ -222,10 +221,8 @@ def _flat(outputs: Any) -> np.ndarray:
 
 def _shaped_like(outputs: Tree, flat: np.ndarray) -> Tree:
     """Split a flat vector into new arrays with the outputs' nesting, shapes and precision."""
-    pieces = iter(np.split(flat, np.cumsum(list(map(np.size, leaves(outputs))))))
-    return map_leaves(
-        lambda x: next(pieces).reshape(np.shape(x)).astype(np.result_type(x, 1.0))[()], outputs
-    )
+    precision = np.result_type(*leaves(outputs), 1.0)
+    return unflatten(outputs, flat.astype(precision), (), finish=lambda piece: piece[()])
 
 
 def _look_up(tree: Any, path: Path) -> Any:

@@ -8,7 +8,7 @@ import functools
 import math
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.linalg import norm
@@ -43,8 +43,7 @@ class WeightedOutput:
 
     def rises(self, moved: Arrays) -> np.ndarray:
         """Return the change in each term of the sum when some inputs move."""
-        output = self.passes.forward_or_nan({**self.point, **moved})
-        return np.asarray(self.upstream * (output - self.output))
+        return self.upstream * (self.passes.forward_or_nan(self.point | moved) - self.output)
 
     def _rounding(self) -> Iterator[np.ndarray]:
         """Yield each term's rounding error along a random direction, and then its opposite.
@@ -57,7 +56,7 @@ class WeightedOutput:
         }
         for h in (step, -step):
             points = ({p: x + k * h * ray[p] for p, x in self.point.items()} for k in (1, 2, 3))
-            yield abs(np.nan_to_num(np.dot([3, -3, 1], list(map(self.rises, points)))))
+            yield abs(_finite(np.dot([3, -3, 1], list(map(self.rises, points)))))
 
 
 class Probe(NamedTuple):
@@ -90,7 +89,7 @@ class Survey:
     ) -> None:
         self.objective, self.path, self.x = objective, path, objective.point[path]
         self.name, self.precision = name_of(path), max(precision, objective.precision)
-        self.returned = returned.astype(float)
+        self.returned = np.array(returned, float)
         is_misshapen = returned.shape != self.x.shape
         self.gradient = np.zeros(self.x.shape) if is_misshapen else self.returned
         self.scale = _root_mean_square(self.x) or 1.0
@@ -105,8 +104,8 @@ class Survey:
 
     def fits(self, gradient: np.ndarray) -> bool:
         """Whether another gradient agrees with everything that was measured."""
-        is_alike = gradient.shape == self.x.shape and np.isfinite(gradient).all()
-        return bool(is_alike) and all(self.agrees(probe, gradient) for probe in self.trusted)
+        is_alike = gradient.shape == self.x.shape
+        return is_alike and all(self.agrees(probe, gradient) for probe in self.trusted)
 
     def adds_up(self, entries: np.ndarray) -> bool | None:
         """Whether these entries' gradients add up to the slope when they all move together.
@@ -144,7 +143,7 @@ class Survey:
         self.trusted.append(probe)
         return self.agrees(probe, self.gradient)
 
-    def _check_entry(self, entry: int | np.integer) -> None:
+    def _check_entry(self, entry: Any) -> None:
         """Measure the slope for one entry, and file the result in `found` under its status."""
         claimed, along = self.gradient.flat[entry], (np.array([entry]), np.ones(1))
         probe = self._measure(*along)
@@ -167,7 +166,7 @@ class Survey:
         if status in (Status.OK, Status.WRONG):
             self.trusted.append(probe)
 
-    def _is_fair_tie(self, entry: int | np.integer) -> bool:
+    def _is_fair_tie(self, entry: Any) -> bool:
         """Whether an entry is in a tie, as in a sort, whose gradient is shared out rightly.
 
         The middle one of three equal entries has a slope that moving it alone cannot show.
@@ -180,7 +179,7 @@ class Survey:
         """Whether the gradient is right at a nearby random point, where no entries are equal."""
         passes, upstream = self.objective.passes, self.objective.upstream
         x = self.x + self.objective.random.uniform(0, self.scale / 10, self.x.shape)
-        point = {**self.objective.point, self.path: x}
+        point = self.objective.point | {self.path: x}
         with suppress(Exception):  # these numbers are not the user's
             gradient = passes.gradients(upstream, point)[self.path]
             objective = WeightedOutput(passes, point, upstream)
@@ -234,7 +233,7 @@ class Survey:
 def signed_draws(random: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
     """Return random numbers of either sign and of size 0.5 to 1.5, so that none is near 0."""
     numbers = random.uniform(-1, 1, shape)
-    return np.asarray(numbers + np.copysign(0.5, numbers))
+    return numbers + np.copysign(0.5, numbers)
 
 
 def precision_of(*groups: Arrays) -> float:

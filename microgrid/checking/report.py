@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from microgrid.checking.differences import FAILING, WORST_FIRST, Status
+from microgrid.symbolic.text import counted
 
 MOST_ROWS = 20
 MOST_NOTES = 8
@@ -112,7 +113,7 @@ class Report(Printed):
     def _headline(self) -> str:
         """Return the first line, which says whether the check passed and counts the failures."""
         statuses = [row.status for row in self.rows if row.remark != IN_PLACE]
-        count = "1 gradient" if len(statuses) == 1 else f"{len(statuses)} gradients"
+        count = counted(len(statuses), "gradient")
         faults = list(self.changes)
         if self.wrong_ops:
             faults.append(f"wrong local gradient in {', '.join(map(repr, self.wrong_ops))}")

@@ -118,7 +118,7 @@ def _confirmed_slopes(graph: FlatGraph, op: Op, edges: np.ndarray) -> np.ndarray
     output, noise = graph.outputs[nodes], graph.rounding[nodes]
     # A user's op that is flat at a height may only be saturated, which needs a closer look.
     may_be_flat = (output == 0) | (ops.TABLE.get(op.name) is op)
-    slopes = claimed.copy()
+    slopes: np.ndarray = claimed.copy()
     for i in np.flatnonzero((graph.sources[edges] != CONSTANT).any(axis=1)):
         x, claim = numbers[i], claimed[i]
         least = np.where(claim, noise / abs(claim) / TOLERANCE, 0.0)
@@ -131,7 +131,7 @@ def _confirmed_slopes(graph: FlatGraph, op: Op, edges: np.ndarray) -> np.ndarray
         is_flat = may_be_flat & (claim == 0) & (left == 0) & (right == 0)
         slopes[i] = np.where(estimate.allows(claim), estimate.slope, math.nan)
         slopes[i, is_flat] = 0.0
-    return np.asarray(slopes)
+    return slopes
 
 
 def _check_thoroughly(op: Op, numbers: Numbers, position: int) -> RuleCheck:
@@ -186,14 +186,9 @@ def _replaced(operands: Any, position: Any, x: Any) -> Numbers:
 def _unsaturated(numbers: Numbers, position: int) -> Iterator[Numbers]:
     """Yield copies of `numbers` scaled ever closer to ±1, where ops do not saturate.
 
-    First only the operand at `position` is scaled, and then all of them.
+    At each scale, first only the operand at `position` is changed, and then all of them.
     """
-    shares = (0.9, 0.7, 0.5, 0.25, 0.1, 0.01, 0.0)
-
-    def shrink(x: float, share: float) -> float:
-        return math.copysign(0.9 * abs(x) ** share, x)
-
-    for share in shares:
-        yield _replaced(numbers, position, shrink(numbers[position], share))
-    for share in shares:
-        yield tuple(shrink(x, share) * (1 + 0.1 / (i + 1)) for i, x in enumerate(numbers))
+    for share in (0.9, 0.7, 0.5, 0.25, 0.1, 0.01, 0.0):
+        shrunk = [math.copysign(0.9 * abs(x) ** share, x) for x in numbers]
+        yield _replaced(numbers, position, shrunk[position])
+        yield tuple(x * (1 + 0.1 / i) for i, x in enumerate(shrunk, 1))  # no two are equal
