@@ -7,23 +7,23 @@ Both measure slopes with `differences`, and return a `report`.
 import copy
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from microgrid.checking.backward import BackwardCheck
+from microgrid.checking.backward import check_backward
 from microgrid.checking.differences import Status
 from microgrid.checking.examination import examine
 from microgrid.checking.function import (
     Function,
     call_as_given,
-    is_loss_and_gradient,
     named_inputs,
+    refuse_loss_and_gradient,
     restored,
 )
-from microgrid.checking.messages import LOSS_AND_GRADIENT
-from microgrid.checking.other_engine import check_other_engine
-from microgrid.checking.passes import UserPasses, plain
+from microgrid.checking.other_engine import check_other_engine, foreign_leaves
+from microgrid.checking.passes import plain
 from microgrid.checking.report import GradcheckError, Report, Row
 from microgrid.engine import Value
 
@@ -58,36 +58,34 @@ def gradcheck(
     True
     """
     __tracebackhide__ = True  # pytest then shows the caller's line above the table, and not ours
-    inputs, wrt = (list(x) if isinstance(x, Iterator) else x for x in (inputs, wrt))
+    inputs = list(inputs) if isinstance(inputs, Iterator) else inputs
+    wrt = list(wrt) if isinstance(wrt, Iterable) else [wrt]
     with np.errstate(all="ignore"):
         if backward is None:
-            theirs = check_other_engine(fn, inputs, wrt)
-            report = _check_on_values(fn, inputs, wrt) if theirs is None else theirs
-        elif isinstance(wrt, Value) or list(wrt):
+            report = _check_on_values(fn, inputs, wrt)
+        elif wrt:
             raise TypeError("backward= works on plain numbers: pass those in inputs, not as wrt=")
         else:
-            report = BackwardCheck(UserPasses(fn, backward, inputs)).report()
+            report = check_backward(fn, backward, inputs)
     if raise_exception and not report:
         raise GradcheckError(report)
     return report
 
 
-def _check_on_values(fn: Callable[..., Any], inputs: Any, wrt: Value | Iterable[Value]) -> Report:
-    """Return the report on microgrid's own gradients of `fn`, leaving its inputs unchanged."""
+def _check_on_values(fn: Callable[..., Any], inputs: Any, wrt: list[Any]) -> Report:
+    """Return the report on the gradients that Values give: microgrid's, or a learner's own."""
+    arguments = named_inputs(fn, inputs)
+    call = partial(call_as_given, fn, inputs)
+    if theirs := foreign_leaves(arguments | {"wrt": wrt}):
+        return check_other_engine(lambda: call(arguments), theirs)
     try:
         function = Function(fn, inputs, wrt)
         with restored(function.names):
             return examine(function)
     except Exception:
         # Code that works out its own gradient often cannot run on Values at all.
-        if _returns_its_gradient(fn, inputs):
-            raise TypeError(LOSS_AND_GRADIENT) from None
+        result = None
+        with suppress(Exception):
+            result = call(copy.deepcopy(plain(arguments)))
+        refuse_loss_and_gradient(result, arguments)
         raise
-
-
-def _returns_its_gradient(fn: Callable[..., Any], inputs: Any) -> bool:
-    """Whether `fn`, called on plain numbers, seems to return (loss, gradient)."""
-    with suppress(Exception):
-        arguments = copy.deepcopy(plain(named_inputs(fn, inputs)))
-        return is_loss_and_gradient(call_as_given(fn, inputs, arguments), arguments.values())
-    return False

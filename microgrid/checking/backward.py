@@ -1,14 +1,16 @@
 """Check a backward pass that the user wrote: one row for each input, and why any is wrong."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from microgrid.checking import messages
-from microgrid.checking.differences import WORST_FIRST, Status
+from microgrid.checking.differences import FAILING, Status
 from microgrid.checking.mistakes import Diagnosis, index_of
-from microgrid.checking.passes import Arrays, Path, UserPasses, is_float, name_of
+from microgrid.checking.passes import Arrays, UserPasses, is_float, name_of
 from microgrid.checking.probes import (
     DOUBLE,
     SINGLE,
@@ -25,135 +27,126 @@ MOST_ENTRIES_MAPPED = 200
 SINGLE_DRIFT = 0.01  # how far a float32 result may be from the float64 one, relatively
 
 
-class BackwardCheck:
-    """A check of a user's backward pass against their forward pass, for one upstream gradient."""
+def check_backward(fn: Callable[..., Any], backward: Callable[..., Any], inputs: Any) -> Report:
+    """Return a Report with a row for each input's gradient, and notes on what is wrong.
 
-    def __init__(self, passes: UserPasses) -> None:
-        self.passes = passes
-        self.notes: list[str] = []
-        draws = signed_draws(np.random.default_rng(0), passes.output.shape)
-        self.upstream = draws if draws.size > 1 else np.ones(1)  # a loss shows its own gradient
-        self.gradients = passes.gradients(self.upstream, {})
-        self.settings = passes.settings(self.gradients)
-        self.point = self._inputs_to_check()
+    An input changed in place fails. All fail if the output is not finite or a pass is random.
+    """
+    passes = UserPasses(fn, backward, inputs)
+    draws = signed_draws(np.random.default_rng(0), passes.output.shape)
+    upstream = draws if draws.size > 1 else np.ones(1)  # a loss shows its own gradient
+    gradients = passes.gradients(upstream, {})
+    settings = passes.settings(gradients)
+    point = _inputs_to_check(passes, gradients, settings)
 
-    def report(self) -> Report:
-        """Return a Report with a row for each input's gradient, and notes on what is wrong.
-
-        An input changed in place fails. All fail if the output is not finite or a pass is random.
-        """
-        passes = self.passes
-        if not np.isfinite(passes.output).all():
-            return self._given_up("not finite", "The function's output is not finite.")
-        if any((passes.forward({}) != passes.output).any() for _ in range(4)):
-            return self._given_up("random", messages.NOT_REPEATABLE)
-        self.gradients, again = (passes.gradients(self.upstream, self.point) for _ in range(2))
-        if any(x.tobytes() != again[path].tobytes() for path, x in self.gradients.items()):
-            return self._given_up("not repeatable", messages.BACKWARD_NOT_REPEATABLE, Status.WRONG)
-
-        rows, changes = self._rows(), []
-        for path, culprit in passes.changed.items():
-            if path[0] not in self.settings:
-                name = name_of(path)
-                changes.append(f"{culprit} changes {name} in place")
-                self.notes.insert(0, f"{changes[-1]}. Work on a copy of it.")
-                row = rows.get(name, Row(name))
-                rows[name] = replace(row, status=Status.WRONG, remark=IN_PLACE)
-        if fixed := [name_of(path) for path in passes.inputs if path not in self.point]:
-            self.notes.append(f"Held fixed, and not checked: {', '.join(fixed)}.")
-        return Report(tuple(rows.values()), tuple(self.notes), changes=tuple(changes))
-
-    def _rows(self) -> dict[str, Row]:
-        """Measure each input's gradient, and return its row of the report, by name."""
-        precision = precision_of(self.point, self.gradients, self.passes.outputs)
-        objective = WeightedOutput(self.passes, self._in_float64(), self.upstream)
-        surveys = [
-            Survey(objective, path, self.gradients.get(path, 0 * x), precision)
-            for path, x in self.point.items()
-        ]
-        failed = [survey for survey in surveys if survey.has_failed]
-        return {survey.name: self._row(survey, failed) for survey in surveys}
-
-    def _row(self, survey: Survey, failed: list[Survey]) -> Row:
-        """Return an input's row, which shows its worst entry, and add a note if the input fails.
-
-        `survey` has its measurements, and `failed` those of every input whose gradient is wrong.
-        """
-        rows = _entry_rows(survey)
-        if (row := rows[0]).status is Status.OK and not survey.has_failed:
-            return replace(row, entries=())
-        entries = sorted(entry.entries[0] for entry in rows if entry.status is row.status)
-        row, cause, explanation = replace(row, entries=tuple(entries)), "", messages.TOO_COARSE
-        if survey.has_failed:
-            cause, explanation = Diagnosis(survey, failed).cause()
-            if survey.path not in self.gradients:
-                cause, explanation = "missing", messages.MISSING
-            if (shape := survey.returned.shape) != survey.x.shape:
-                row = Row(row.name, status=Status.WRONG)
-                explanation = f"It has shape {shape}, and the input {survey.x.shape}. {explanation}"
-            if not cause and len(rows) > 1:
-                comparison = sorted(rows[:MOST_ENTRIES_COMPARED], key=lambda entry: entry.entries)
-                row = replace(row, comparison=tuple(comparison), pattern=_pattern(survey, row))
-        elif row.status is Status.KINK:
-            kinks = np.array([probe.entry for probe in survey.found[Status.KINK]])
-            if survey.adds_up(kinks) is not False:
-                return row
-            row, cause, explanation = replace(row, status=Status.WRONG), "ties", messages.TIES
-        where = _where(survey, row)
-        self.notes.append(
-            f"The gradient for {row.name} is {row.status}{where}. {explanation}".strip()
-        )
-        return replace(row, remark=cause)
-
-    def _inputs_to_check(self) -> dict[Path, np.ndarray]:
-        """Return the float inputs, and any integer inputs that backward gives a gradient for."""
-        point = {}
-        has_floats = any(map(is_float, self.passes.inputs.values()))
-        for path, x in self.passes.inputs.items():
-            gradient = self.gradients.get(path)
-            if not x.size or (gradient is None and path[0] in self.settings):
-                continue
-            if not np.isfinite(x).all():
-                raise ValueError(f"gradcheck needs finite inputs, and {name_of(path)} is not")
-            if is_float(x):
-                point[path] = x
-            elif gradient is not None and (gradient.any() or not has_floats):
-                with suppress(Exception):  # an index cannot be a float
-                    self.passes.forward({path: x.astype(float)})
-                    point[path] = x.astype(float)
-        if not point:
-            raise ValueError("gradcheck has nothing to check: no input holds floats")
-        return point
-
-    def _in_float64(self) -> Arrays:
-        """Return the inputs in float64, for sharper differences, and redo `gradients` in float64.
-
-        Return them unchanged if they are float64 already, or if fn's output would differ there.
-        """
-        point = {path: x.astype(float) for path, x in self.point.items()}
-        output = self.passes.output
-        if precision_of(self.point) == DOUBLE or not _is_near(
-            self.passes.forward_or_nan(point), output, abs(output).max()
-        ):
-            return self.point
-        with suppress(Exception):  # backward may insist on float32
-            sharper = self.passes.gradients(self.upstream, point)
-            size = max(abs(x).max(initial=0) for x in sharper.values())
-            for path, gradient in sharper.items():
-                if _is_near(gradient, self.gradients[path], size):
-                    self.gradients[path] = gradient
-        return point
-
-    def _given_up(self, cause: str, reason: str, status: Status = Status.UNSURE) -> Report:
-        """Return a report that gives every input the same status, since none could be checked."""
-        rows = (Row(name_of(path), status=status, remark=cause) for path in self.point)
+    def given_up(cause: str, reason: str, status: Status = Status.UNSURE) -> Report:
+        rows = (Row(name_of(path), status=status, remark=cause) for path in point)
         return Report(tuple(rows), (reason,))
+
+    if not np.isfinite(passes.output).all():
+        return given_up("not finite", "The function's output is not finite.")
+    if not passes.is_repeatable():
+        return given_up("random", messages.NOT_REPEATABLE)
+    gradients, again = (passes.gradients(upstream, point) for _ in range(2))
+    if any(x.tobytes() != again[path].tobytes() for path, x in gradients.items()):
+        return given_up("not repeatable", messages.BACKWARD_NOT_REPEATABLE, Status.WRONG)
+    # Only those at the user's own numbers count, so they are listed before any others are tried.
+    changes = {
+        name_of(path): f"{culprit} changes {name_of(path)} in place"
+        for path, culprit in passes.changed.items()
+        if path[0] not in settings
+    }
+
+    precision = precision_of(point, gradients, passes.outputs)
+    objective = WeightedOutput(passes, _in_float64(passes, point, upstream, gradients), upstream)
+    surveys = [Survey(objective, path, gradients.get(path), precision) for path in point]
+    notes: list[str] = []
+    rows = {survey.name: _row(survey, surveys, notes) for survey in surveys}
+    if not passes.is_repeatable():
+        return given_up("random", messages.NOT_REPEATABLE)
+    for name, change in changes.items():
+        notes.insert(0, f"{change}. Work on a copy of it.")
+        rows[name] = replace(rows.get(name, Row(name)), status=Status.WRONG, remark=IN_PLACE)
+    if fixed := [name_of(path) for path in passes.inputs if path not in point]:
+        notes.append(f"Held fixed, and not checked: {', '.join(fixed)}.")
+    return Report(tuple(rows.values()), tuple(notes), changes=tuple(changes.values()))
+
+
+def _inputs_to_check(passes: UserPasses, gradients: Arrays, settings: set[str]) -> Arrays:
+    """Return the float inputs, and any integer inputs that backward gives a gradient for."""
+    point = {}
+    has_floats = any(map(is_float, passes.inputs.values()))
+    for path, x in passes.inputs.items():
+        gradient = gradients.get(path)
+        if not x.size or (gradient is None and path[0] in settings):
+            continue
+        if not np.isfinite(x).all():
+            raise ValueError(f"gradcheck needs finite inputs, and {name_of(path)} is not")
+        if is_float(x):
+            point[path] = x
+        elif gradient is not None and (gradient.any() or not has_floats):
+            with suppress(Exception):  # an index cannot be a float
+                passes.forward(as_float := {path: x.astype(float)})
+                point |= as_float
+    if not point:
+        raise ValueError("gradcheck has nothing to check: no input holds floats")
+    return point
+
+
+def _in_float64(
+    passes: UserPasses, point: Arrays, upstream: np.ndarray, gradients: Arrays
+) -> Arrays:
+    """Return the inputs in float64, for sharper differences, and redo `gradients` in float64.
+
+    Return them unchanged if they are float64 already, or if fn's output would differ there.
+    """
+    precise = {path: x.astype(float) for path, x in point.items()}
+    if precision_of(point) == DOUBLE or not _is_near(
+        passes.forward_or_nan(precise), passes.output, abs(passes.output).max()
+    ):
+        return point
+    with suppress(Exception):  # backward may insist on float32
+        sharper = passes.gradients(upstream, precise)
+        size = max(abs(x).max(initial=0) for x in sharper.values())
+        gradients |= {p: x for p, x in sharper.items() if _is_near(x, gradients[p], size)}
+    return precise
+
+
+def _row(survey: Survey, surveys: list[Survey], notes: list[str]) -> Row:
+    """Return an input's row, which shows its worst entry, and add to `notes` if the input fails.
+
+    `survey` has its measurements, and `surveys` those of every input.
+    """
+    rows = _entry_rows(survey)
+    row = rows[0]
+    entries = sorted(
+        r.entries[0] for r in rows if r.status is row.status and r.status is not Status.OK
+    )
+    row, cause, explanation = replace(row, entries=tuple(entries)), "", messages.TOO_COARSE
+    blank = Row(row.name, status=Status.WRONG)  # for a fault that no one entry shows
+    if not survey.has_failed:
+        if row.status is Status.KINK and survey.adds_up(survey.entries(Status.KINK)) is False:
+            row, cause, explanation = blank, "ties", messages.TIES
+    elif survey.is_missing:
+        row, cause, explanation = blank, "missing", messages.MISSING
+    else:
+        cause, explanation = Diagnosis(survey, surveys).cause()
+        if (shape := survey.returned.shape) != survey.x.shape:
+            row = blank
+            explanation = f"It has shape {shape}, and the input {survey.x.shape}. {explanation}"
+        elif not cause and len(rows) > 1:
+            comparison = sorted(rows[:MOST_ENTRIES_COMPARED], key=lambda r: r.entries)
+            row = replace(row, comparison=tuple(comparison), pattern=_pattern(survey, row))
+    if row.status in FAILING:
+        where = _where(survey, row)
+        notes.append(f"The gradient for {row.name} is {row.status}{where}. {explanation}".strip())
+    return replace(row, remark=cause)
 
 
 def _entry_rows(survey: Survey) -> list[Row]:
     """Return a row for each entry that was measured alone, with the worst or largest first."""
     rows = []
-    for status in WORST_FIRST:
+    for status, probes in survey.found.items():
         found = [
             Row(
                 survey.name,
@@ -165,7 +158,7 @@ def _entry_rows(survey: Survey) -> list[Row]:
                 index=str(index := index_of(probe.entry, survey.x)),
                 entries=(tuple(index),),
             )
-            for probe in survey.found[status]
+            for probe in probes
         ]
         rows += sorted(found, key=lambda r: -abs(r.numeric - r.analytic * (r.status == "wrong")))
     return rows

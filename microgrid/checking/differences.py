@@ -70,21 +70,6 @@ def central_difference(left: Any, right: Any, error: Any) -> Estimate:
     return Estimate(where(is_sharp, slope, math.nan), error)
 
 
-def judge_by_sides(left: Estimate, right: Estimate, claimed: float) -> Verdict:
-    """Return the verdict on a claimed slope, which must lie between those to the left and right.
-
-    The verdict has `sides` only if those two differ.
-    """
-    sides = left.slope, right.slope
-    if any(map(math.isinf, sides)):  # a jump or a vertical tangent: any number is a convention
-        return Verdict(Status.WRONG if math.isnan(claimed) else Status.KINK, sides=sides)
-    slack = 4 * (left.error + right.error) + TOLERANCE * max(map(abs, sides))
-    fits = min(sides) - slack <= claimed <= max(sides) + slack
-    if abs(left.slope - right.slope) > slack:
-        return Verdict(Status.KINK if fits else Status.WRONG, sides=sides)
-    return Verdict(Status.OK if fits else Status.WRONG, Estimate(sum(sides) / 2))
-
-
 class Curve:
     """A function of one number, to be differenced around the point (x, y).
 
@@ -129,8 +114,14 @@ class Curve:
         """Return the verdict on a claimed slope from a range of steps, which detects kinks too."""
         start = self.shortest_useful_step()
         left, right = self._one_sided(-1, start), self._one_sided(1, start)
-        if (verdict := judge_by_sides(left, right, claimed)).sides:
-            return verdict
+        sides = left.slope, right.slope
+        if any(map(math.isinf, sides)):  # a jump or a vertical tangent: any number is a convention
+            return Verdict(Status.WRONG if math.isnan(claimed) else Status.KINK, sides=sides)
+        slack = left.error + right.error + TOLERANCE * max(map(abs, sides))
+        if abs(left.slope - right.slope) > 4 * slack:
+            between = min(sides) <= claimed <= max(sides)
+            fits = between or left.allows(claimed, 10) or right.allows(claimed, 10)
+            return Verdict(Status.KINK if fits else Status.WRONG, sides=sides)
 
         estimate, margin = self.estimate(self.central, start), 10
         if math.isnan(estimate.slope):  # the edge of the domain, where slopes settle slowly
@@ -153,7 +144,8 @@ class Curve:
 
         # Too long: the claimed slope itself changes within the step.
         steps = [self.least_step, *(estimate.step * k for k in (1.0, 0.61, 0.37, 0.23))]
-        means = [sum(self._claims_around(step)) / 2 for step in steps]
+        pairs = map(self._claims_around, steps)  # one of a pair may be outside the domain
+        means = [a if math.isnan(b) else b if math.isnan(a) else (a + b) / 2 for a, b in pairs]
         if max(means) - min(means) > gap / 4:
             return True
 

@@ -10,15 +10,7 @@ import math
 import numpy as np
 
 from microgrid.checking import kinks, leaks, messages
-from microgrid.checking.differences import (
-    TOLERANCE,
-    WORST_FIRST,
-    Curve,
-    Estimate,
-    Status,
-    Verdict,
-    judge_by_sides,
-)
+from microgrid.checking.differences import TOLERANCE, WORST_FIRST, Curve, Estimate, Status, Verdict
 from microgrid.checking.flat_graph import FlatGraph
 from microgrid.checking.function import Function
 from microgrid.checking.report import Report, Row
@@ -28,7 +20,10 @@ from microgrid.engine import Value
 
 MANY_INPUTS = 24  # from here on, the ops' own differences stand in for two calls an input
 NEAREST_BRANCH = 1e-10  # relative to the input: a branch this close is at the point
-OP_BY_OP = Verdict(Status.OK)  # a pass with no slope to show
+
+
+class OpByOp(Verdict):
+    """A pass for a gradient that differences cannot confirm, but whose ops are all right."""
 
 
 def examine(function: Function) -> Report:
@@ -81,15 +76,16 @@ class Examination:
 
         self.slopes, self.checks = check_rules(graph)
         self.behind_wrong, self.behind_unsure, self.behind_kink, self.behind_saturated = (
-            graph.behind([edge for edge, check in self.checks.items() if check.status is status])
-            for status in WORST_FIRST
+            graph.behind(self._edges(status)) for status in WORST_FIRST
         )  # an op that is listed as ok was saturated here, and confirmed at another point
-        # A bound on the slopes at each kink. It is not finite at a jump or a vertical tangent.
-        self.kinks = {
-            edge: sum(map(abs, check.sides or ()))
-            for edge, check in self.checks.items()
-            if check.status is Status.KINK
-        }
+        self.kinks: dict[int, float] = {}  # a bound on the slopes at each
+        jumps = []  # and vertical tangents
+        for edge in self._edges(Status.KINK):
+            if math.isfinite(bound := sum(map(abs, self.checks[edge].sides or ()))):
+                self.kinks[edge] = bound
+            else:
+                jumps.append(edge)
+        self.behind_jump = graph.behind(jumps)
 
     def rows(self, prefix: str) -> list[Row]:
         """Check every input, and return a row for each, whose name starts with `prefix`.
@@ -113,23 +109,25 @@ class Examination:
         analytic, remark = self.grads.get(x, 0.0), ""
         verdict = self._verdict_by_graph(x, analytic) or self._verdict_by_calls(x, analytic)
         status, estimate, sides = verdict
-        if x in self.behind_wrong:
+        numeric = estimate.slope
+        if x in self.behind_wrong:  # then the verdict is good only for its estimate
             status = Status.WRONG
             remark = "a wrong op is hidden here" if estimate.allows(analytic) else ""
         elif not (math.isfinite(analytic) or (math.isinf(analytic) and status is Status.KINK)):
             status = Status.WRONG
             self.notes.append(f"A gradient is {analytic}.{self._first_infinite}")
-        elif verdict is OP_BY_OP:
+        elif isinstance(verdict, OpByOp):
             remark = "op by op"
+            numeric = numeric if math.isclose(numeric, analytic, rel_tol=0.1) else math.nan
             self.notes.append(messages.OP_BY_OP)
-        return Row(name, x.data, analytic, estimate.slope, status, remark, sides)
+        return Row(name, x.data, analytic, numeric, status, remark, sides)
 
     def _verdict_by_graph(self, x: Value, analytic: float) -> Verdict | None:
         """Judge x's gradient from the recorded graph alone, or return None if that cannot tell."""
         is_at_kink = x in self.behind_kink and x not in self.behind_wrong
         if not (self.has_many_inputs or is_at_kink):
             return None
-        if x in self.behind_unsure or x in self._suspects:
+        if x in self.behind_jump or x in self.behind_unsure or x in self._suspects:
             return None
         if is_at_kink:
             return self._verdict_by_sides(x, analytic, self._sides_through_kinks.get(x))
@@ -139,7 +137,7 @@ class Examination:
         if estimate.allows(analytic) or x in self.behind_wrong:
             return Verdict(Status.OK, estimate)
         if abs(self.graph.grads[slot] - analytic) <= TOLERANCE * self.graph.uncancelled[slot]:
-            return OP_BY_OP
+            return OpByOp(Status.OK, estimate)
         return None
 
     def _verdict_by_calls(self, x: Value, analytic: float) -> Verdict:
@@ -152,7 +150,7 @@ class Examination:
         if (analytic and estimate.allows(analytic)) or x in self.behind_wrong:
             return Verdict(Status.OK, estimate)
 
-        at_branch = False
+        at_branch = x in self.behind_jump
         if x in self._suspects:
             amount, edge = leaks.find_leak(function, graph, x)
             if abs(amount) > TOLERANCE * abs(analytic):
@@ -162,23 +160,24 @@ class Examination:
                     messages.describe_leak(function.names[x], amount, node, is_result)
                 )
                 return Verdict(Status.WRONG, estimate)
-            at_branch = self._is_at_branch(x, curve)
+            at_branch = at_branch or self._is_at_branch(x, curve)
         if x in self.behind_unsure:
             return Verdict(Status.UNSURE, estimate)
 
-        is_smooth = not at_branch and x not in self.behind_kink
-        sides = None if at_branch else self._sides_through_kinks.get(x)
-        if not (is_smooth or sides):  # at a branch or a jump
+        if at_branch:
             sides = kinks.sides_across_branches(function, graph, x)
+        else:
+            sides = self._sides_through_kinks.get(x)
         if verdict := self._verdict_by_sides(x, analytic, sides):
             return verdict
 
         verdict = curve.judge(analytic)
         if verdict.status is Status.OK:
             return verdict
-        if is_smooth:  # so what looks like a kink is rounding
-            is_coarse = verdict.sides or verdict.status is Status.UNSURE
-            return OP_BY_OP if is_coarse or x in self.behind_saturated else verdict
+        if not at_branch and x not in self.behind_kink:  # so what looks like a kink is rounding
+            if verdict.sides or verdict.status is Status.UNSURE or x in self.behind_saturated:
+                return OpByOp(Status.OK, verdict.estimate)
+            return verdict
         if verdict.status is Status.UNSURE:
             self.notes.append(messages.AT_A_BRANCH.format(function.names[x]))
         return verdict._replace(status=Status.KINK) if verdict.sides else verdict
@@ -192,18 +191,20 @@ class Examination:
         """
         if sides is None:
             return None
-        verdict = judge_by_sides(*sides, analytic)
-        if verdict.sides:
-            return Verdict(Status.KINK, sides=verdict.sides)
+        verdict = kinks.judge(sides, analytic)
         if verdict.status is Status.WRONG:
             after = dependents(self.graph.nodes, [x])
-            places = map(self.graph.locate, self.kinks)
+            places = map(self.graph.locate, self._edges(Status.KINK))
             kinked = [node for node, _, position in places if node.operands[position] in after]
             name, slope = self.function.names[x], verdict.estimate.slope
             self.notes.append(messages.describe_conventions(name, slope, analytic, kinked))
         return verdict
 
     # Evidence
+
+    def _edges(self, status: Status) -> list[int]:
+        """Return the edges whose check of the local gradient had this status."""
+        return [edge for edge, check in self.checks.items() if check.status is status]
 
     def _curve(self, x: Value) -> Curve:
         """Return the change in the output, as a function of the one input x."""
@@ -230,7 +231,7 @@ class Examination:
     @functools.cached_property
     def _suspects(self) -> set[Value]:
         """The inputs that may sit at a branch or drop gradient."""
-        return set(leaks.suspects_among(self.graph.inputs, self.function, self.graph))
+        return leaks.suspect_inputs(self.function, self.graph)
 
     @functools.cached_property
     def _chained_slopes(self) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 import inspect
 import math
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -33,17 +33,18 @@ class Function:
     rows' names for each. If it has many, they are summed with `weights`.
     """
 
-    def __init__(self, fn: Callable[..., Any], inputs: Any, wrt: Value | Iterable[Value]) -> None:
+    def __init__(self, fn: Callable[..., Any], inputs: Any, wrt: Sequence[Any]) -> None:
         self.fn, self.inputs, self.given = fn, inputs, named_inputs(fn, inputs)
-        self.arguments = map_numbers(_as_leaf, self.given)
+        self._wrapped_numbers: list[Value] = []  # Values made for inputs given as plain numbers
+        self.arguments = map_numbers(self._as_leaf, self.given)
         self.names: dict[Value, str] = {}
-        for name, x in named_numbers(self.arguments):
-            self.names.setdefault(x, x.label or name)
+        for name, argument in self.arguments.items():
+            for place, x in zip(subscripts(argument), numbers_in(argument)):
+                self.names.setdefault(x, x.label or name + place)
         self.chosen, self.row_prefixes = 0, [""]
         self.weights: list[float] = []
 
-        listed = wrt if isinstance(wrt, Iterable) else [wrt]
-        self.wrt = [x for part in listed for x in getattr(part, "flat", [part])]
+        self.wrt = [x for part in wrt for x in getattr(part, "flat", [part])]
         self._unnamed: set[Value] = set()
         self.uses_wrt = False
         for index, leaf in enumerate(self.wrt):
@@ -62,6 +63,14 @@ class Function:
             if not math.isfinite(leaf.data):
                 raise ValueError(f"gradcheck needs finite inputs, and {name} is {leaf.data}")
 
+    def _as_leaf(self, x: Any) -> Value:
+        """Return a leaf Value for one number of an argument."""
+        if not isinstance(x, Value):
+            self._wrapped_numbers.append(leaf := Argument(x))
+            return leaf
+        # A leaf is used as it is, since `fn` may also reach it by another way, as a model's weight.
+        return x.detach() if x.op else x
+
     def call(self, places: Places) -> Value:
         """Call the function with some leaves moved, and return the output to check.
 
@@ -77,8 +86,7 @@ class Function:
         result = call_as_given(self.fn, self.inputs, arguments)
         if isinstance(result, Value):
             return result
-        if is_loss_and_gradient(result, self.arguments.values()):
-            raise TypeError(LOSS_AND_GRADIENT)
+        refuse_loss_and_gradient(result, self.arguments)
         outputs = list(map(scalar_result, numbers_in(result) or [result]))
         if len(outputs) > MOST_CHECKED_APART:
             # No two weights are alike, so that no two mistakes cancel.
@@ -99,11 +107,12 @@ class Function:
         was computed from an input before the call.
         """
         recording = guarded(self.record, {})
-        wrapped_numbers = [x for x in self.names if type(x) is Argument]
-        for x in wrapped_numbers:
+        for x in self._wrapped_numbers:
             x.__class__ = Value
         self._refuse_stale_nodes(recording)
-        if wrapped_numbers and (problem := disagreement(recording, self._call_on_plain_numbers)):
+        if self._wrapped_numbers and (
+            problem := disagreement(recording, self._call_on_plain_numbers)
+        ):
             raise TypeError(problem)
         self.uses_wrt |= not set(self.wrt).isdisjoint(recording.order)
         self.names.update(parameter_names(recording.made, self._unnamed))
@@ -132,14 +141,6 @@ class Function:
                     )
 
 
-def _as_leaf(x: Any) -> Value:
-    """Return a leaf Value for one number of an argument."""
-    if not isinstance(x, Value):
-        return Argument(x)
-    # A leaf is used as it is, since `fn` may also reach it by another way, as a model's weight.
-    return x.detach() if x.op else x
-
-
 @contextmanager
 def restored(nodes: Iterable[Any]) -> Iterator[None]:
     """Put back each node's `data` and `grad` at the end of a `with` block."""
@@ -151,30 +152,23 @@ def restored(nodes: Iterable[Any]) -> Iterator[None]:
             x.data, x.grad = data, grad
 
 
-def named_numbers(arguments: Mapping[str, Any]) -> list[tuple[str, Any]]:
-    """Return each number in some arguments, after a name for it such as w[0]."""
-    return [
-        (name + place, x)
-        for name, argument in arguments.items()
-        for place, x in zip(subscripts(argument), numbers_in(argument))
-    ]
+def refuse_loss_and_gradient(result: Any, arguments: Mapping[str, Any]) -> None:
+    """Raise TypeError for a tuple of one number and then things shaped like the arguments."""
 
-
-def is_loss_and_gradient(result: Any, arguments: Collection[Any]) -> bool:
-    """Whether a result is a tuple of one number and then things shaped like the arguments."""
-    if not isinstance(result, tuple) or len(result) < 2 or subscripts(result[0]) != [""]:
-        return False
-    layouts = [set(subscripts(x)) for x in arguments]
+    def layouts(parts: Any) -> list[set[str]]:
+        return [set(subscripts(parts[key])) for key in keys(parts)]
 
     def are_gradients(parts: Any) -> bool:
-        found = [set(subscripts(parts[key])) for key in keys(parts)]
-        return 0 < len(found) <= len(layouts) and all(map(layouts.count, found))
+        found, given = layouts(parts), layouts(arguments)
+        return 0 < len(found) <= len(given) and all(map(given.count, found))
 
-    rest = result[1:]
-    if len(layouts) > 1 and all(subscripts(part) == [""] for part in rest):
-        return False  # a few numbers from a few inputs are plainly outputs
-    is_grouped = len(rest) == 1 and isinstance(rest[0], tuple | list | dict)
-    return are_gradients(rest) or (is_grouped and are_gradients(rest[0]))
+    match result:
+        case tuple((loss, first, *others)) if subscripts(loss) == [""]:
+            if len(arguments) > 1 and layouts(result).count({""}) == len(result):
+                return  # a few numbers from a few inputs are plainly outputs
+            is_grouped = not others and isinstance(first, tuple | list | dict)
+            if are_gradients(result[1:]) or (is_grouped and are_gradients(first)):
+                raise TypeError(LOSS_AND_GRADIENT) from None
 
 
 def call_as_given(

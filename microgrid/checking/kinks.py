@@ -12,7 +12,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from microgrid.checking.differences import RESOLUTION, ROUNDING, TOLERANCE, Estimate
+from microgrid.checking.differences import (
+    RESOLUTION,
+    ROUNDING,
+    TOLERANCE,
+    Estimate,
+    Status,
+    Verdict,
+)
 from microgrid.checking.flat_graph import FlatGraph
 from microgrid.checking.function import Function
 from microgrid.derivatives.replay import replay
@@ -23,8 +30,18 @@ INPUTS_AT_ONCE = 512
 NUDGE = 1e-9  # off a kink, relative to the operands
 STEPS = tuple(1e-9 * 9.7**k for k in range(7))  # onto a branch, relative to the input
 
-
 Sides = tuple[Estimate, Estimate]  # a function's slopes to the left and to the right of a point
+
+
+def judge(sides: Sides, claimed: float) -> Verdict:
+    """Return KINK if two slopes differ, and otherwise whether the claimed slope matches them."""
+    left, right = sides
+    slopes = left.slope, right.slope
+    are_alike = left.allows(right.slope) or right.allows(left.slope, margin=2)
+    if any(map(math.isinf, slopes)) or not are_alike:
+        return Verdict(Status.KINK, sides=slopes)
+    matches = any(side.allows(claimed, margin=4) for side in sides)
+    return Verdict(Status.OK if matches else Status.WRONG, Estimate(sum(slopes) / 2))
 
 
 def sides_through_kinks(graph: FlatGraph, kinks: Mapping[int, float]) -> dict[Value, Sides]:
@@ -86,14 +103,19 @@ def _directional(node: Any, tangents: np.ndarray) -> np.ndarray:
     point, speed = np.array(node.operand_data)[:, None], abs(tangents).max(axis=0)
     scale = np.where(tangents, abs(point), 0.0).max(axis=0)
     step = NUDGE * np.where(scale, scale, 1.0) / speed
-    operands = point + step * tangents
-    output = node.op.on_arrays(*operands)
-    with checking_only(False):
-        by_rule = sum(map(np.multiply, node.op.partials(output, *operands), tangents))
+
+    def nudged(distance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        operands = point + distance * tangents
+        output = node.op.on_arrays(*operands)
+        with checking_only(False):
+            return output, sum(map(np.multiply, node.op.partials(output, *operands), tangents))
+
+    output, near = nudged(step)
+    by_rule = 2 * near - nudged(2 * step)[1]  # extrapolated back to the kink
     # A nudge along the kink, as in max(x, x), stays on it, and there only the value can tell.
     by_value = (output - node.output) / step
     error = RESOLUTION * (speed + abs(by_rule)) + 10 * ROUNDING * abs(output) / step
-    return np.where(abs(by_rule - by_value) > error, by_value, by_rule)
+    return np.asarray(np.where(abs(by_rule - by_value) > error, by_value, by_rule))
 
 
 def sides_across_branches(function: Function, graph: FlatGraph, x: Value) -> Sides | None:

@@ -7,18 +7,18 @@ differs, the function took another branch.
 
 import math
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from microgrid import ops
-from microgrid.checking.differences import ROUNDING, or_nan, usual_step
+from microgrid.checking.differences import ROUNDING, TOLERANCE, or_nan, usual_step
 from microgrid.checking.flat_graph import CONSTANT, FlatGraph, concatenate
 from microgrid.checking.function import Function
 from microgrid.derivatives.replay import replay
 from microgrid.engine import Value
 
-FEWEST_TO_HALVE = 16
+FEWEST_TO_HALVE = 8
 
 
 class Change(NamedTuple):
@@ -56,13 +56,19 @@ def compare(function: Function, graph: FlatGraph, places: Mapping[Value, float])
     return Change(edges, found[edges] - expected[edges], nodes[-1].data)
 
 
-def suspects_among(inputs: list[Value], function: Function, graph: FlatGraph) -> list[Value]:
-    """Return those of `inputs` that may sit at a branch or drop gradient, found by bisection."""
-    if _is_self_contained(function, graph, inputs):
-        return []
-    middle = len(inputs) // 2
-    halves = (inputs[:middle], inputs[middle:]) if len(inputs) >= FEWEST_TO_HALVE else ()
-    return [x for half in halves for x in suspects_among(half, function, graph)] or inputs
+def suspect_inputs(function: Function, graph: FlatGraph) -> set[Value]:
+    """Return the inputs that may sit at a branch or drop gradient, found by bisection."""
+
+    def search(inputs: list[Value]) -> list[Value]:
+        if len(inputs) < FEWEST_TO_HALVE:
+            return inputs
+        halves = inputs[: len(inputs) // 2], inputs[len(inputs) // 2 :]
+        suspects = [half for half in halves if not _is_self_contained(function, graph, half)]
+        if len(suspects) != 1 and len(inputs) < 8 * FEWEST_TO_HALVE:
+            return inputs  # suspects are too common here for halving to pay
+        return [x for half in suspects for x in search(half)] if suspects else inputs
+
+    return set() if _is_self_contained(function, graph, graph.inputs) else set(search(graph.inputs))
 
 
 def _is_self_contained(function: Function, graph: FlatGraph, inputs: list[Value]) -> bool:
@@ -77,7 +83,7 @@ def _is_self_contained(function: Function, graph: FlatGraph, inputs: list[Value]
             return False
         if change.edges.size:
             # Changes that cancel are harmless. One that a zero merely hides may mark a branch.
-            effects, dropped = _effects(graph, change)
+            effects, dropped = _effects(graph, change, tolerance=0.0)
             if dropped or not effects.all():
                 return False
             output = replay(graph.nodes, places, _evaluate).get(graph.nodes[-1], graph.output)
@@ -95,7 +101,7 @@ def find_leak(function: Function, graph: FlatGraph, x: Value) -> tuple[float, in
     for share in (1, -0.3, 0.3, -1):
         step = share * usual_step(x.data)
         if change := compare(function, graph, {x: x.data + step}):
-            effects, dropped = _effects(graph, change)
+            effects, dropped = _effects(graph, change, TOLERANCE)
             amounts.append(dropped / step)
             if len(amounts) == 2:
                 if dropped and math.isclose(*amounts, rel_tol=0.01):
@@ -104,18 +110,20 @@ def find_leak(function: Function, graph: FlatGraph, x: Value) -> tuple[float, in
     return 0.0, 0
 
 
-def _effects(graph: FlatGraph, change: Change) -> tuple[np.ndarray, float]:
+def _effects(graph: FlatGraph, change: Change, tolerance: float) -> tuple[np.ndarray, float]:
     """Return how far each changed constant moves the output, and their total.
 
-    The total is 0 if they cancel but for rounding, as when a softmax subtracts its largest score.
+    The total is 0 if they cancel to within `tolerance` and rounding, as when a softmax subtracts
+    its largest score.
     """
     targets = graph.targets[change.edges]
     shifts = graph.local_grads[change.edges] * change.shifts
     effects = graph.grads[targets] * shifts
     rounding = 100 * ROUNDING * (graph.uncancelled[targets] @ abs(shifts))
-    return effects, effects.sum() if abs(effects.sum()) > rounding else 0.0
+    total = effects.sum()
+    return effects, total if abs(total) > tolerance * abs(effects).sum() + rounding else 0.0
 
 
-def _evaluate(node: Value, operands: list[float]) -> float:
+def _evaluate(node: Any, operands: list[float]) -> float:
     """Recompute a node's value from new operands."""
-    return or_nan(node.op.evaluate, *operands) if node.op else node.data
+    return or_nan(node.op.evaluate, *operands)

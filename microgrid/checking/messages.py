@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 from microgrid.checking.differences import Status
 from microgrid.checking.report import format_sides, format_slope
@@ -111,8 +112,8 @@ def describe_first_infinite(nodes: Sequence[Value]) -> str:
     return ""
 
 
-def _describe_node(node: Value) -> str:
-    return _describe_call(node.op, node.operand_data) if node.op else format_slope(node.data)
+def _describe_node(node: Any) -> str:
+    return _describe_call(node.op, node.operand_data)
 
 
 def _describe_call(op: Op, operands: Sequence[float]) -> str:

@@ -28,17 +28,20 @@ Candidates = Iterator[tuple[object, str, str]]
 class Diagnosis:
     """The search for why the gradient in `survey` is wrong.
 
-    `failed` has the survey of each input whose gradient is wrong.
+    `surveys` has those of all the inputs.
     """
 
-    def __init__(self, survey: Survey, failed: Sequence[Survey]) -> None:
-        self.survey, self.failed, self.gradient = survey, failed, survey.returned
+    def __init__(self, survey: Survey, surveys: Sequence[Survey]) -> None:
+        self.survey, self.surveys, self.gradient = survey, surveys, survey.returned
         self.name, self.x, self.fits = survey.name, survey.x, survey.fits
         self.passes, self.upstream = survey.objective.passes, survey.objective.upstream
         self.point, self.wrong = survey.objective.point, survey.found[Status.WRONG]
-        self.entries = [probe.entry for probe in self.wrong]
+        self.entries = survey.entries(Status.WRONG)
         self.claimed = survey.gradient.flat[self.entries]
         self.numeric = np.array([probe.slope for probe in self.wrong])
+        # The least-squares ratio of claimed to true entries, or NaN if it is extreme
+        ratio = self.claimed @ self.numeric / (self.numeric @ self.numeric)
+        self.ratio = ratio if NEGLIGIBLE < abs(ratio) < 1 / NEGLIGIBLE else math.nan
 
     def cause(self) -> tuple[str, str]:
         """Return the short name and explanation of the first mistake that fits, or ("", "")."""
@@ -47,10 +50,10 @@ class Diagnosis:
             self._whole_gradient(),
             self._upstream_ignored(),
             self._rearranged(),
-            self._repeated_index(),
             self._factor(),
             self._missing_path(),
             self._missing_contributions(),
+            self._repeated_index(),
             self._some_entries(),
         )
         return next(((cause, text) for holds, cause, text in candidates if holds), ("", ""))
@@ -122,13 +125,19 @@ class Diagnosis:
     def _rearranged(self) -> Candidates:
         """Yield (holds, cause, explanation) for a gradient transposed, or swapped with another."""
         fits, gradient = self.fits, self.gradient
-        for other in self.failed:
+        for other in self.surveys:
             text = f"The right one is returned in {other.name}'s place."
-            yield fits(other.returned), "order", text
+            yield other.has_failed and fits(other.returned), "order", text
         orders = itertools.permutations(range(gradient.ndim)) if gradient.ndim <= MOST_AXES else ()
         for axes in orders:
-            text = f"With its axes in the order {axes} it is right."
-            yield fits(gradient.transpose(axes)), "transpose", text
+            moved = gradient.transpose(axes)
+            yield fits(moved), "transpose", f"With its axes in the order {axes} it is right."
+            unmoved = np.transpose(gradient.reshape(moved.shape), np.argsort(axes))
+            yield (
+                self._fits_reshaped(moved) or fits(unmoved),
+                "transpose",
+                "Its numbers are right, but a reshape has put them in the wrong places.",
+            )
         for path, x in self.point.items():
             if x.ndim == 2 and x.shape[0] == x.shape[1]:
                 holds = fits(self._rerun(self.upstream, {path: x.T}))
@@ -136,17 +145,12 @@ class Diagnosis:
 
     def _factor(self) -> Candidates:
         """Yield (holds, cause, explanation) for a wrong sign or factor, or a missing L2 penalty."""
-        gradient, x, count = self.gradient, self.x, len(self.wrong)
-        ratio = self.claimed @ self.numeric / (self.numeric @ self.numeric)  # by least squares
-        if NEGLIGIBLE < abs(ratio) < 1 / NEGLIGIBLE:
-            is_whole = self.fits(gradient / ratio)
-            # Any one number is some factor from any other, so only a usual factor counts there.
-            is_usual = round(max(abs(ratio), 1 / abs(ratio)), 4) in self._usual_factors
-            is_evidence = count > 2 or (is_whole and (count > 1 or is_usual))
-            holds = is_evidence and self._is_right(self.claimed / ratio)
-            there = "" if is_whole else " at those entries"
-            yield holds and round(ratio, 3) == -1, "sign", f"Its sign is flipped{there}."
-            yield holds, "factor", f"It is {self._describe_ratio(ratio)}{there}."
+        gradient, x, count, ratio = self.gradient, self.x, len(self.wrong), self.ratio
+        yield self.fits(-gradient), "sign", "Its sign is flipped."
+        # Any one number is some factor from any other, so only a usual factor counts there.
+        is_evidence = count > 1 or round(max(ratio, 1 / ratio), 4) in self._usual_factors
+        text = f"It is {self._describe_ratio(ratio)}"
+        yield is_evidence and self.fits(gradient / ratio), "factor", text
         if count > 2 and self.upstream.size == 1:
             columns = np.c_[self.claimed, x.flat[self.entries]]
             share, rate = np.linalg.lstsq(columns, self.numeric)[0]
@@ -160,7 +164,7 @@ class Diagnosis:
                 count > 3 and share > NEGLIGIBLE and self.fits(share * gradient + rate * x),
                 "factor",
                 f"Apart from a multiple of {self.name}, as from an L2 penalty, it is "
-                f"{self._describe_ratio(1 / share)}.",
+                + self._describe_ratio(1 / share),
             )
 
     def _missing_path(self) -> Candidates:
@@ -227,11 +231,14 @@ class Diagnosis:
                 )
 
     def _some_entries(self) -> Candidates:
-        """Yield (holds, cause, explanation) for entries that should be 0, or should not."""
+        """Yield (holds, cause, explanation) for a mask, zeros, sign or factor at some entries."""
         if len(self.wrong) > 2:
+            claimed, ratio = self.claimed, self.ratio
             yield not self.numeric.any(), "mask", "The output does not change with those entries."
-            text = "Those get 0, but the output changes with them."
-            yield not self.claimed.any(), "dropped", text
+            yield not claimed.any(), "dropped", "Those get 0, but the output changes with them."
+            yield self._is_right(-claimed), "sign", "Its sign is flipped at those entries."
+            text = f"Those entries are {self._describe_ratio(ratio)}"
+            yield self._is_right(claimed / ratio), "factor", text
 
     # Evidence
 
@@ -249,7 +256,7 @@ class Diagnosis:
         """Put a ratio in words, as in "too small by a factor of 4, the length of axis 1 of x"."""
         how, factor = ("large", ratio) if abs(ratio) > 1 else ("small", 1 / ratio)
         meaning = self._usual_factors.get(round(factor, 3), "")
-        return f"too {how} by a factor of {factor:.6g}{meaning}"
+        return f"too {how} by a factor of {factor:.6g}{meaning}."
 
     @functools.cached_property
     def _usual_factors(self) -> dict[float, str]:
@@ -271,12 +278,13 @@ class Diagnosis:
         The first list is empty unless the entry's gradient is the sum over just those outputs.
         """
         due = np.flatnonzero(abs(probe.terms) > probe.leeway).tolist()
-        places = np.arange(self.upstream.size)
-        kept = [
-            output
-            for output in (due if len(due) <= MOST_TERMS else ())
-            if self._rerun(self.upstream * (places == output), {}).item(probe.entry)
-        ]
+        kept = []
+        for output in due if len(due) <= MOST_TERMS else ():
+            alone = self._rerun(self.upstream * (np.arange(self.upstream.size) == output), {})
+            if alone.item(probe.entry):
+                if not self.survey.agrees(probe._replace(slope=probe.terms[output]), alone):
+                    return [], due
+                kept.append(output)
         partial = probe._replace(slope=probe.terms[kept].sum())
         return kept if kept != due and self.survey.agrees(partial, self.gradient) else [], due
 

@@ -3,38 +3,42 @@
 from collections.abc import Callable
 from typing import Any
 
-from microgrid.checking.backward import BackwardCheck
-from microgrid.checking.function import call_as_given, named_inputs, named_numbers, restored
-from microgrid.checking.passes import UserPasses
+import numpy as np
+
+from microgrid.checking.backward import check_backward
+from microgrid.checking.function import restored
+from microgrid.checking.passes import leaves_by_path, name_of
 from microgrid.checking.report import Report
 from microgrid.foreign import backward_of, gradient, graph_of, is_node
-from microgrid.trees import numbers_in
+from microgrid.trees import map_leaves
 
 
-def check_other_engine(fn: Callable[..., Any], inputs: Any, wrt: Any) -> Report | None:
-    """Check the gradients that a user's own Value class gives, and return the report.
+def foreign_leaves(arguments: dict[str, Any]) -> dict[str, Any]:
+    """Return each of another engine's Values in some arguments, once, by a name such as w[0]."""
+    tree = map_leaves(lambda x: x.tolist() if type(x) is np.ndarray else x, arguments)
+    found = {id(x): (name_of(path), x) for path, x in leaves_by_path(tree) if is_node(x)}
+    return dict(found.values())
 
-    Return None if no input is of such a class. Each `.data` and `.grad` is restored afterwards.
+
+def check_other_engine(call: Callable[[], Any], leaves: dict[str, Any]) -> Report:
+    """Check the gradients that the result of `call()` gives to `leaves`, and return the report.
+
+    Each `.data` and `.grad` is restored afterwards.
     """
-    arguments = named_inputs(fn, inputs)
-    given = arguments | {"wrt": wrt}
-    if not any(map(is_node, numbers_in(given))):
-        return None
-    names = {id(x): name for name, x in named_numbers(given)}  # == may compare the numbers
-    leaves = {names[id(x)]: x for x in numbers_in(given) if is_node(x)}
 
-    def forward(**numbers: float) -> tuple[float, Any]:
+    def output(numbers: dict[str, float]) -> Any:
         for name, x in leaves.items():
             x.data, x.grad = numbers[name], 0.0
-        if not is_node(out := call_as_given(fn, inputs, arguments)):
+        if not is_node(out := call()):
             raise TypeError(f"the function must return one of your Values, not {out!r:.60}")
-        return float(out.data), out
+        return out
 
-    def backward(upstream: float, cache: Any) -> dict[str, float]:
-        with restored(x for x, _ in graph_of([cache])):
-            backward_of(type(cache))(cache)
+    def backward(upstream: float, /, **numbers: float) -> dict[str, float]:
+        out = output(numbers)
+        with restored(x for x, _ in graph_of([out])):
+            backward_of(type(out))(out)
             return {name: upstream * gradient(x) for name, x in leaves.items()}
 
     at = {name: float(x.data) for name, x in leaves.items()}
     with restored(leaves.values()):
-        return BackwardCheck(UserPasses(forward, backward, at)).report()
+        return check_backward(lambda **numbers: float(output(numbers).data), backward, at)

@@ -2,8 +2,7 @@
 
 import inspect
 import math
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from numbers import Number
 from typing import Any
@@ -13,7 +12,7 @@ import numpy as np
 from microgrid.checking import messages
 from microgrid.checking.function import call_as_given, named_inputs
 from microgrid.engine import Value
-from microgrid.trees import Tree, leaf_paths, leaves, map_leaves, shape_of, unflatten
+from microgrid.trees import Tree, leaf_paths, leaves, map_leaves, shape_of
 
 # A loss's backward pass gets this multiple of the upstream gradient, and its result is divided by
 # it. The usual 1 would hide a failure to multiply by the upstream gradient.
@@ -39,10 +38,7 @@ class UserPasses:
         self.fn, self.backward, self.given = partial(call_as_given, fn, inputs), backward, inputs
         self.arguments = plain(named_inputs(fn, inputs))
         self.inputs, self.paths = arrays_in(self.arguments), leaf_paths(self.arguments)
-        self.takes_cache = False
-        with suppress(ValueError):  # a built-in has no signature
-            parameters = inspect.signature(backward).parameters
-            self.takes_cache = "cache" in parameters and "cache" not in self.arguments
+        self.takes_cache = _last_parameter(backward) == "cache" and "cache" not in self.arguments
         self.changed: dict[Path, str] = {}  # what was changed in place, and by which pass
         outputs = self._without_cache(self.fn(self._copies({})))
         self.output, self.outputs = _flat(outputs), arrays_in({"output": outputs})
@@ -58,6 +54,10 @@ class UserPasses:
         except Exception:
             return np.full_like(self.output, math.nan)
 
+    def is_repeatable(self) -> bool:
+        """Whether two more calls of fn give the same output as the first."""
+        return all(np.array_equal(self.forward({}), self.output) for _ in range(2))
+
     def gradients(self, upstream: np.ndarray, moved: Arrays) -> dict[Path, np.ndarray]:
         """Return backward's gradient for each input. fn runs first, since it may fill a cache."""
         arguments = self._copies(moved)
@@ -68,7 +68,7 @@ class UserPasses:
         before = _flat(shaped)
         if self.takes_cache:
             upstreams = shaped if isinstance(shaped, tuple) else [shaped]
-            returned = self.backward(*upstreams, cache=result[-1])
+            returned = self.backward(*upstreams, result[-1])
         else:
             arguments = self._copies(moved)
             try:
@@ -186,9 +186,12 @@ def _plain_leaf(thing: Any) -> Any:
 
 def arrays_in(tree: Any) -> dict[Path, np.ndarray]:
     """Return each number and numeric array in a tree as an array, keyed by its path."""
-    return {
-        path: np.asarray(x) for path, x in zip(leaf_paths(tree), leaves(tree)) if _is_numeric(x)
-    }
+    return {path: np.asarray(x) for path, x in leaves_by_path(tree) if _is_numeric(x)}
+
+
+def leaves_by_path(tree: Tree) -> Iterator[tuple[Path, Any]]:
+    """Yield (path, leaf) for each leaf of a tree."""
+    return zip(leaf_paths(tree), leaves(tree))
 
 
 def is_float(array: np.ndarray) -> bool:
@@ -221,8 +224,10 @@ def _flat(outputs: Any) -> np.ndarray:
 
 def _shaped_like(outputs: Tree, flat: np.ndarray) -> Tree:
     """Split a flat vector into new arrays with the outputs' nesting, shapes and precision."""
-    precision = np.result_type(*leaves(outputs), 1.0)
-    return unflatten(outputs, flat.astype(precision), (), finish=lambda piece: piece[()])
+    pieces = iter(np.split(flat, np.cumsum(list(map(np.size, leaves(outputs))))))
+    return map_leaves(
+        lambda x: next(pieces).reshape(np.shape(x)).astype(np.result_type(x, 1.0))[()], outputs
+    )
 
 
 def _look_up(tree: Any, path: Path) -> Any:
@@ -243,3 +248,13 @@ def _as_gradient(path: Path, returned: Any) -> np.ndarray:
     if not _is_numeric(array):
         raise TypeError(f"the gradient for {name_of(path)} is not numbers, but {returned!r:.60}")
     return array
+
+
+def _last_parameter(function: Callable[..., Any]) -> str | None:
+    """Return the name of a function's last parameter that is required or is named "cache"."""
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except ValueError:  # a built-in
+        return None
+    required = [p.name for p in parameters if p.default is p.empty or p.name == "cache"]
+    return required[-1] if required else None

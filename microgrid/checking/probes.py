@@ -8,17 +8,19 @@ import functools
 import math
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.linalg import norm
 
-from microgrid.checking.differences import GROWTH, RESOLUTION, TOLERANCE, Curve, Status
+from microgrid.checking.differences import GROWTH, RESOLUTION, TOLERANCE, WORST_FIRST, Curve, Status
 from microgrid.checking.passes import Arrays, Path, UserPasses, is_float, name_of
 
 DOUBLE, SINGLE = 2.0**-52, 2.0**-23  # the precision of float64 and of float32
 FEW_ENTRIES = 8  # a group this small is checked entry by entry
 MOST_FAILURES = 64  # entries, after which the search stops
+
+Entries = list[int] | np.ndarray  # flat indices into one input
 
 
 class WeightedOutput:
@@ -43,7 +45,8 @@ class WeightedOutput:
 
     def rises(self, moved: Arrays) -> np.ndarray:
         """Return the change in each term of the sum when some inputs move."""
-        return self.upstream * (self.passes.forward_or_nan(self.point | moved) - self.output)
+        output = self.passes.forward_or_nan(self.point | moved)
+        return np.asarray(self.upstream * (output - self.output))
 
     def _rounding(self) -> Iterator[np.ndarray]:
         """Yield each term's rounding error along a random direction, and then its opposite.
@@ -56,13 +59,13 @@ class WeightedOutput:
         }
         for h in (step, -step):
             points = ({p: x + k * h * ray[p] for p, x in self.point.items()} for k in (1, 2, 3))
-            yield abs(_finite(np.dot([3, -3, 1], list(map(self.rises, points)))))
+            yield abs(np.nan_to_num(np.dot([3, -3, 1], list(map(self.rises, points)))))
 
 
 class Probe(NamedTuple):
     """The measured slope along one direction, which moves some entries of one input."""
 
-    entries: np.ndarray  # flat indices
+    entries: Entries
     direction: np.ndarray
     slope: float
     error: float
@@ -85,29 +88,34 @@ class Survey:
     """
 
     def __init__(
-        self, objective: WeightedOutput, path: Path, returned: np.ndarray, precision: float
+        self, objective: WeightedOutput, path: Path, returned: np.ndarray | None, precision: float
     ) -> None:
         self.objective, self.path, self.x = objective, path, objective.point[path]
         self.name, self.precision = name_of(path), max(precision, objective.precision)
-        self.returned = np.array(returned, float)
-        is_misshapen = returned.shape != self.x.shape
-        self.gradient = np.zeros(self.x.shape) if is_misshapen else self.returned
+        self.is_missing, zeros = returned is None, np.zeros(self.x.shape)
+        self.returned = zeros if self.is_missing else np.array(returned, float)
+        is_misshapen = self.returned.shape != zeros.shape
+        self.gradient = zeros if is_misshapen else self.returned
         self.scale = _root_mean_square(self.x) or 1.0
         self.size = _root_mean_square(_finite(self.gradient))
         self.resolution = max(RESOLUTION, 2 * objective.precision ** (1 / 3))
         # Terms that cancel, as for a bias ahead of batch norm, leave their rounding in place of 0.
         self.residue = 4 * self.precision * norm(objective.sizes) / max(self.scale, 1.0)
         self.trusted: list[Probe] = []  # what a corrected gradient must agree with
-        self.found: dict[Status, list[Probe]] = {status: [] for status in Status}
+        self.found: dict[Status, list[Probe]] = {status: [] for status in WORST_FIRST}
         self.is_complete = self._search()
         self.has_failed = is_misshapen or bool(self.found[Status.WRONG])
 
+    def entries(self, status: Status) -> list[int]:
+        """Return the flat index of each entry that was found to have this status."""
+        return [probe.entry for probe in self.found[status]]
+
     def fits(self, gradient: np.ndarray) -> bool:
         """Whether another gradient agrees with everything that was measured."""
-        is_alike = gradient.shape == self.x.shape
-        return is_alike and all(self.agrees(probe, gradient) for probe in self.trusted)
+        is_alike = gradient.shape == self.x.shape and np.isfinite(gradient).all()
+        return bool(is_alike) and all(self.agrees(probe, gradient) for probe in self.trusted)
 
-    def adds_up(self, entries: np.ndarray) -> bool | None:
+    def adds_up(self, entries: Entries) -> bool | None:
         """Whether these entries' gradients add up to the slope when they all move together.
 
         Return None if the function has a kink, or no measurable slope, in that direction.
@@ -132,7 +140,7 @@ class Survey:
             if not (self._passes(group, 1.0) and self._passes(group, weights / weights.max())):
                 groups += np.array_split(group, 2)
         if not any(self.found.values()):  # so that the report has an entry to show
-            self._check_entry(abs(self.gradient).argmax())
+            self._check_entry(int(abs(self.gradient).argmax()))
         return not groups
 
     def _passes(self, group: np.ndarray, weights: np.ndarray | float) -> bool:
@@ -143,9 +151,9 @@ class Survey:
         self.trusted.append(probe)
         return self.agrees(probe, self.gradient)
 
-    def _check_entry(self, entry: Any) -> None:
+    def _check_entry(self, entry: int) -> None:
         """Measure the slope for one entry, and file the result in `found` under its status."""
-        claimed, along = self.gradient.flat[entry], (np.array([entry]), np.ones(1))
+        claimed, along = self.gradient.flat[entry], ([entry], np.ones(1))
         probe = self._measure(*along)
         size = max(self.size, *map(abs, probe.sides or [probe.slope]))
         if not probe.error <= max(TOLERANCE, self.objective.precision**0.45) * size:
@@ -166,7 +174,7 @@ class Survey:
         if status in (Status.OK, Status.WRONG):
             self.trusted.append(probe)
 
-    def _is_fair_tie(self, entry: Any) -> bool:
+    def _is_fair_tie(self, entry: int) -> bool:
         """Whether an entry is in a tie, as in a sort, whose gradient is shared out rightly.
 
         The middle one of three equal entries has a slope that moving it alone cannot show.
@@ -194,15 +202,13 @@ class Survey:
         slack = max(TOLERANCE, share) * norm(parts) + share / 8 * largest * norm(probe.direction)
         return bool(abs(parts.sum() - probe.slope) - slack <= probe.leeway)
 
-    def _measure(
-        self, entries: np.ndarray, direction: np.ndarray, is_thorough: bool = False
-    ) -> Probe:
+    def _measure(self, entries: Entries, direction: np.ndarray, is_thorough: bool = False) -> Probe:
         """Return a Probe with the slope, error and any kink as `entries` move along `direction`.
 
         It takes two steps on each side, or many if `is_thorough`.
         """
         origin, shift = self.x.item(entries[0]), np.zeros(self.x.shape, self.x.dtype)
-        shift.reshape(-1)[entries] = direction
+        shift.flat[entries] = direction
 
         @functools.cache
         def rises(place: float) -> np.ndarray:

@@ -15,7 +15,6 @@ import numpy as np
 
 from microgrid import ops
 from microgrid.checking.differences import (
-    FAILING,
     ROUNDING,
     TOLERANCE,
     Curve,
@@ -62,8 +61,8 @@ class RuleCheck(NamedTuple):
 def check_rules(graph: FlatGraph) -> tuple[np.ndarray, dict[int, RuleCheck]]:
     """Check the local gradient on every edge against finite differences of its op.
 
-    Return each edge's measured slope, and the checks that were not simply OK, keyed by edge. The
-    slope is 0 where the op could only be checked at another point.
+    Return each edge's measured slope, which is 0 where none was found, and the checks that were not
+    simply OK, keyed by edge.
     """
     slopes = _slopes_on_arrays(graph)
     checks, check_once = {}, functools.cache(_check_thoroughly)
@@ -73,7 +72,7 @@ def check_rules(graph: FlatGraph) -> tuple[np.ndarray, dict[int, RuleCheck]]:
         if all(map(math.isfinite, (node.output, *numbers))):
             check = check_once(op, numbers, position)
             is_here, is_ok = check.operands == numbers, check.status is Status.OK
-            if is_here and (check.claimed or not is_ok):
+            if is_here and ((is_ok and check.claimed) or check.status is Status.WRONG):
                 slopes[edge] = check.estimate.slope
             if not (is_here and is_ok):
                 checks[edge] = check
@@ -146,15 +145,18 @@ def _check_thoroughly(op: Op, numbers: Numbers, position: int) -> RuleCheck:
     may_be_saturated = here.claimed == 0 and ops.TABLE.get(op.name) is not op
     if here.is_plainly_wrong or (here.status is Status.OK and not may_be_saturated):
         return here
+    further = (_check(op, point, position) for point in _unsaturated(numbers, position))
+    if here.status is Status.OK:
+        return next((there for there in further if there.is_plainly_wrong), here)
+
     places = (x + side * (abs(x) or 1.0) for side in (-0.01, 0.01))
     beside = [_check(op, _replaced(numbers, position, place), position) for place in places]
     beside.sort(key=lambda there: not there.is_plainly_wrong)
-    further = (_check(op, point, position) for point in _unsaturated(numbers, position))
     for there in itertools.chain(beside, further):
         if there.is_plainly_wrong:
             return here if here.status is Status.WRONG else there
         if there.status is Status.OK and (there.claimed or (is_kink and there in beside)):
-            return there if here.status in FAILING else here
+            return here if is_kink else there
     return here._replace(status=Status.UNSURE) if is_kink else here
 
 
@@ -186,9 +188,13 @@ def _replaced(operands: Any, position: Any, x: Any) -> Numbers:
 def _unsaturated(numbers: Numbers, position: int) -> Iterator[Numbers]:
     """Yield copies of `numbers` scaled ever closer to ±1, where ops do not saturate.
 
-    At each scale, first only the operand at `position` is changed, and then all of them.
+    First only the operand at `position` is scaled, and then all of them.
     """
-    for share in (0.9, 0.7, 0.5, 0.25, 0.1, 0.01, 0.0):
-        shrunk = [math.copysign(0.9 * abs(x) ** share, x) for x in numbers]
-        yield _replaced(numbers, position, shrunk[position])
-        yield tuple(x * (1 + 0.1 / i) for i, x in enumerate(shrunk, 1))  # no two are equal
+    points = [
+        [math.copysign(0.9 * abs(x) ** share, x) for x in numbers]
+        for share in (0.9, 0.7, 0.5, 0.25, 0.1, 0.01, 0.0)
+    ]
+    for point in points:
+        yield _replaced(numbers, position, point[position])
+    for point in points:
+        yield tuple(x * (1 + 0.1 / i) for i, x in enumerate(point, 1))  # no two are equal

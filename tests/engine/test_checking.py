@@ -137,6 +137,11 @@ def test_a_gradient_lost_in_rounding_says_how_it_was_confirmed():
     assert (row.status, row.remark) == ("ok", "op by op")
 
 
+def test_a_coarse_difference_is_shown_if_it_is_near():
+    (row,) = mg.gradcheck(lambda x: (x.sin() + 1e12) - 1e12, [1]).rows
+    assert (row.remark, row.numeric) == ("op by op", pytest.approx(math.cos(1), rel=0.1))
+
+
 # Kinks
 
 
@@ -148,6 +153,7 @@ def test_a_gradient_lost_in_rounding_says_how_it_was_confirmed():
         (lambda x: mg.maximum(x * x, 4), 2, (0, 4)),
         (lambda x: 1e-9 * mg.leaky_relu(x - 1e6), 1e6, (1e-10, 1e-9)),
         (lambda x: x if x > 1 else 3 * x - 2, 1, (3, 1)),
+        (own(lambda x: max(-x, x * x), lambda x: 2 * x if x > 0 else -1), 0, (-1, 0)),
         (mg.sign, 0, (math.inf, math.inf)),
         (lambda x: mg.where(x > 1, x + 1, x), 1, (1, math.inf)),
         (mg.sqrt, 0, (math.nan, math.inf)),
@@ -322,6 +328,7 @@ def test_a_wrong_op_cannot_hide(hide):
     [
         (math.tanh, lambda x: -(math.cosh(x) ** -2), 25),
         (math.tanh, lambda x: 0, 25),
+        (lambda x: min(x, 6), lambda x: 0 if x > 6 else 1 if x > 2 else 2, 9),
         (logistic, lambda x: logistic(x), -1),
         (lambda x: x * x, lambda x: 2 * x if x else 1, 0),
         (lambda x: x * x, lambda x: math.nan, 1),
@@ -485,7 +492,7 @@ def test_few_inputs_cost_two_calls_each_and_many_cost_none(op, count, most):
     assert [row.numeric for row in report.rows] == pytest.approx(slopes, rel=1e-5)
 
 
-@pytest.mark.parametrize(("op", "most"), [(sine(2), 8), (lambda x: x * x.data, 4 * 50 + 11)])
+@pytest.mark.parametrize(("op", "most"), [(sine(2), 8), (lambda x: x * x.data, 4 * 50 + 9)])
 def test_a_failure_with_a_known_cause_needs_no_search_for_steps(op, most):
     calls = []
 
@@ -579,6 +586,7 @@ def test_misuse_is_an_error_that_says_what_to_do():
         (TypeError, "real number", lambda x: x, ["3"], ()),
         (TypeError, "one Value", lambda x: None, [1], ()),
         (TypeError, "set or a dict", lambda x: 2 * x if x in {1, 2} else x, [1], ()),
+        (TypeError, "plain numbers", lambda x: [x, x + isinstance(x, float)], [1], ()),
         (mg.DomainError, "log", mg.log, [-1], ()),
     ]:
         with pytest.raises(error, match=message):

@@ -1,5 +1,7 @@
 """`gradcheck` on backward passes written in NumPy, on several outputs, and on a network's rows."""
 
+import itertools
+
 import numpy as np
 import numpy_layers as layers
 import pytest
@@ -164,10 +166,26 @@ def test_causes_that_the_eight_layers_do_not_show():
         ("overwritten", lambda table, ids: np.sin(table[ids]).sum(), [w, ids], scatter),
         ("penalty", lambda x: np.sum(np.sin(x) + x * x), [w], lambda up, x: up * np.cos(x)),
         ("unused", lambda x: w.sum(), [w], lambda up, x: up * np.ones_like(x)),
+        ("transpose", lambda x: x.T, [normal(2, 3)], lambda up, x: up.reshape(x.shape)),
         ("not finite", np.sin, [w], lambda up, x: up * np.nan),
         ("not repeatable", lambda x: x, [w], accumulate),
     ]:
         assert list(causes(check(fn, inputs, backward)).values()) == [cause]
+
+
+def test_a_function_that_changes_during_the_check_is_called_random():
+    calls = itertools.count()
+    (row,) = check(lambda x: x + (next(calls) > 20), [normal(3)], lambda up, x: up).rows
+    assert row.remark == "random"
+
+
+def test_a_change_in_place_counts_only_at_the_users_own_numbers():
+    def forward(x):
+        x = np.asarray(x, float)  # a copy, unless it is float64 already
+        x *= 2
+        return x
+
+    assert check(forward, [normal(3, dtype=np.float32)], lambda up, x: 2 * up)
 
 
 def test_what_differences_cannot_see_does_not_pass():
