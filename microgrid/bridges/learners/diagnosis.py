@@ -58,11 +58,8 @@ class _Failure(NamedTuple):
     point: Sequence[float]
     quantity: str  # the first that is wrong
     expected: float
+    got: float
     outcome: Outcome
-
-    @property
-    def got(self) -> float:
-        return self.outcome.numbers.get(self.quantity, math.nan)
 
 
 class _Diagnosis:
@@ -164,8 +161,12 @@ class _Diagnosis:
             programs = programs.replace("* c", "+ t")
         if "a + b" not in self.calls:
             programs = programs.replace("+", "*")
-        forms = {"on_t": (r"\ba\b", "t"), "on_u": (r"\bb\b", "u"), "twice": (r"\bb\b", "a")}
-        programs = programs.format(op=op, **{x: re.sub(*forms[x], op) for x in forms})
+        programs = programs.format(
+            op=op,
+            on_t=re.sub(r"\ba\b", "t", op),
+            on_u=re.sub(r"\bb\b", "u", op),
+            twice=re.sub(r"\bb\b", "a", op),
+        )
         points = trial.points[:1] if op == _PASS else trial.points
         for program, point in product(programs.split(" | "), points):
             if point[0] == 0 and re.search(r"\(|\*\* b", op):  # at a kink, any slope will do
@@ -175,11 +176,11 @@ class _Diagnosis:
                 continue
             outcome = run(program, point, self.theirs)
             for quantity, expected in right.numbers.items():
-                failure = _Failure(op, program, point, quantity, expected, outcome)
+                got = outcome.numbers.get(quantity, math.nan)
                 # Some engines clear the output's gradient, and BEHIND asks only if any arrives.
-                counts = quantity != "out.grad" and not (trial is BEHIND and failure.got)
-                if (counts or outcome.error) and not is_close(failure.got, expected):
-                    return failure
+                counts = quantity != "out.grad" and not (trial is BEHIND and got)
+                if (counts or outcome.error) and not is_close(got, expected):
+                    return _Failure(op, program, point, quantity, expected, got, outcome)
         return None
 
     def _cause(self, trial: Trial, x: _Failure, is_general: bool) -> str:
@@ -213,12 +214,13 @@ class _Diagnosis:
             is_widespread = "a * b" in ops and ("a + b" in ops or len(ops) >= _MANY)
             if is_widespread and "gradient" in cause:
                 cause = "every op"
-            is_one = is_widespread or cause in _HABITS
-            for group in [failures] if is_one else [[x] for x in failures]:
-                yield self._finding(cause, group)
+            if is_widespread or cause in _HABITS:
+                yield self._finding(cause, failures[0], ", ".join(ops))
+            else:
+                yield from (self._finding(cause, x, x.op) for x in failures)
 
-    def _finding(self, cause: str, failures: list[_Failure]) -> Finding:
-        x, ops = failures[0], ", ".join(x.op for x in failures)
+    def _finding(self, cause: str, x: _Failure, ops: str) -> Finding:
+        """Return the finding that blames `ops` for `cause`, with the failure `x` as its example."""
         error = x.outcome.error
         explanation = trials.CAUSES[cause].format(op=ops, error=f"{error!r:.200}")
         given = [
