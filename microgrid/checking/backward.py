@@ -1,14 +1,16 @@
 """Check a backward pass that the user wrote: one row for each input, and why any is wrong."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from microgrid.checking import messages
-from microgrid.checking.differences import Status
+from microgrid.checking.differences import FAILING, Status
 from microgrid.checking.mistakes import Diagnosis, index_of
-from microgrid.checking.passes import Arrays, Path, UserPasses, is_float, name_of
+from microgrid.checking.passes import Arrays, UserPasses, is_float, name_of
 from microgrid.checking.probes import (
     DOUBLE,
     SINGLE,
@@ -17,7 +19,7 @@ from microgrid.checking.probes import (
     precision_of,
     signed_draws,
 )
-from microgrid.checking.report import IN_PLACE, WORST_FIRST, Report, Row
+from microgrid.checking.report import IN_PLACE, Report, Row
 
 MOST_ENTRIES_NAMED = 4
 MOST_ENTRIES_COMPARED = 16
@@ -25,160 +27,138 @@ MOST_ENTRIES_MAPPED = 200
 SINGLE_DRIFT = 0.01  # how far a float32 result may be from the float64 one, relatively
 
 
-class BackwardCheck:
-    """A check of a user's backward pass against their forward pass, for one upstream gradient."""
+def check_backward(fn: Callable[..., Any], backward: Callable[..., Any], inputs: Any) -> Report:
+    """Return a Report with a row for each input's gradient, and notes on what is wrong.
 
-    def __init__(self, passes: UserPasses) -> None:
-        self.passes = passes
-        self.notes: list[str] = []
-        self.upstream = signed_draws(np.random.default_rng(0), passes.output.shape)
-        if self.upstream.size == 1:
-            self.upstream[0] = 1.37  # 1 would hide a failure to multiply by it
-        self.gradients = passes.gradients(self.upstream, {})
-        self.settings = passes.settings(self.gradients)
-        self.point = self._inputs_to_check()
+    An input changed in place fails. All fail if the output is not finite or a pass is random.
+    """
+    passes = UserPasses(fn, backward, inputs)
+    draws = signed_draws(np.random.default_rng(0), passes.output.shape)
+    upstream = draws if draws.size > 1 else np.ones(1)  # a loss shows its own gradient
+    gradients = passes.gradients(upstream, {})
+    settings = passes.settings(gradients)
+    point = _inputs_to_check(passes, gradients, settings)
 
-    def report(self) -> Report:
-        """Return a Report with a row for each input's gradient, and notes on what is wrong.
-
-        An input changed in place fails. All fail if the output is not finite or a pass is random.
-        """
-        passes = self.passes
-        if not np.isfinite(passes.output).all():
-            return self._given_up("not finite", "The function's output is not finite.")
-        if not self._is_repeatable():
-            return self._given_up("random", messages.NOT_REPEATABLE)
-        self.gradients, again = (passes.gradients(self.upstream, self.point) for _ in range(2))
-        if any(x.tobytes() != again[path].tobytes() for path, x in self.gradients.items()):
-            return self._given_up("not repeatable", messages.BACKWARD_NOT_REPEATABLE, Status.WRONG)
-        changes = {
-            name_of(path): f"{culprit} changes {name_of(path)} in place"
-            for path, culprit in passes.changed.items()
-            if path[0] not in self.settings
-        }
-
-        rows = self._rows()
-        if not self._is_repeatable():
-            return self._given_up("random", messages.NOT_REPEATABLE)
-        for name, change in changes.items():
-            self.notes.insert(0, f"{change}. Work on a copy of it.")
-            rows[name] = replace(rows.get(name, Row(name)), status=Status.WRONG, remark=IN_PLACE)
-        if fixed := [name_of(path) for path in passes.inputs if path not in self.point]:
-            self.notes.append(f"Held fixed, and not checked: {', '.join(fixed)}.")
-        return Report(tuple(rows.values()), tuple(self.notes), changes=tuple(changes.values()))
-
-    def _rows(self) -> dict[str, Row]:
-        """Measure each input's gradient, and return its row of the report, by name."""
-        precision = precision_of(self.point, self.gradients, self.passes.outputs)
-        objective = WeightedOutput(self.passes, self._in_float64(), self.upstream)
-        surveys, failed = [], {}
-        for path, x in self.point.items():
-            gradient = self.gradients.get(path, 0 * x)
-            claimed = gradient if gradient.shape == x.shape else 0 * x
-            surveys.append(Survey(objective, path, claimed, max(precision, objective.precision)))
-            if surveys[-1].found[Status.WRONG] or claimed is not gradient:
-                failed[path] = gradient.astype(float)
-        return {name_of(survey.path): self._row(survey, failed) for survey in surveys}
-
-    def _row(self, survey: Survey, failed: Arrays) -> Row:
-        """Return an input's row, which shows its worst entry, and add a note if the input fails.
-
-        `survey` has its measurements, and `failed` the gradients that were found wrong, by path.
-        """
-        rows, gradient = _entry_rows(survey), failed.get(survey.path)
-        worst = rows[0].status
-        entries = sorted(r.entries[0] for r in rows if r.status is worst and worst is not Status.OK)
-        row = replace(rows[0], entries=tuple(entries))
-        if gradient is None:
-            if row.status is Status.UNSURE:
-                self.notes.append(f"{_where(survey, row)} {messages.TOO_COARSE}")
-            kinks = np.array([probe.entry for probe in survey.found[Status.KINK]])
-            if row.status is not Status.KINK or survey.adds_up(kinks) is not False:
-                return row
-            cause, explanation = "ties", messages.TIES
-        elif survey.path not in self.gradients:
-            cause, explanation = "missing", messages.MISSING
-        else:
-            cause, explanation = Diagnosis(survey, failed).cause()
-            if gradient.shape == survey.x.shape:
-                self.notes.append(f"{_where(survey, row)} {explanation}".strip())
-                if cause or len(rows) == 1:
-                    return replace(row, remark=cause)
-                comparison = sorted(rows[:MOST_ENTRIES_COMPARED], key=lambda r: r.entries)
-                return replace(row, comparison=tuple(comparison), pattern=_pattern(survey, row))
-            explanation = (
-                f"It has shape {gradient.shape}, and the input {survey.x.shape}. {explanation}"
-            )
-        self.notes.append(f"The gradient for {row.name} is wrong. {explanation}".strip())
-        return Row(row.name, status=Status.WRONG, remark=cause)
-
-    def _inputs_to_check(self) -> dict[Path, np.ndarray]:
-        """Return the float inputs, and any integer inputs that backward gives a gradient for."""
-        point = {}
-        has_floats = any(map(is_float, self.passes.inputs.values()))
-        for path, x in self.passes.inputs.items():
-            gradient = self.gradients.get(path)
-            if not x.size or (gradient is None and path[0] in self.settings):
-                continue
-            if not np.isfinite(x).all():
-                raise ValueError(f"gradcheck needs finite inputs, and {name_of(path)} is not")
-            if is_float(x):
-                point[path] = x
-            elif gradient is not None and (gradient.any() or not has_floats):
-                with suppress(Exception):  # an index cannot be a float
-                    self.passes.forward({path: x.astype(float)})
-                    point[path] = x.astype(float)
-        if not point:
-            raise ValueError("gradcheck has nothing to check: no input holds floats")
-        return point
-
-    def _in_float64(self) -> Arrays:
-        """Return the inputs in float64, for sharper differences, and redo `gradients` in float64.
-
-        Return them unchanged if they are float64 already, or if fn's output would differ there.
-        """
-        point = {path: x.astype(float) for path, x in self.point.items()}
-        output = self.passes.output
-        if precision_of(self.point) == DOUBLE or not _is_near(
-            self.passes.forward_or_nan(point), output, abs(output).max()
-        ):
-            return self.point
-        with suppress(Exception):  # backward may insist on float32
-            sharper = self.passes.gradients(self.upstream, point)
-            size = max(abs(x).max(initial=0) for x in sharper.values())
-            for path, gradient in sharper.items():
-                if _is_near(gradient, self.gradients[path], size):
-                    self.gradients[path] = gradient
-        return point
-
-    def _is_repeatable(self) -> bool:
-        """Whether two more calls of the forward pass give the same output as the first."""
-        return all(np.array_equal(self.passes.forward({}), self.passes.output) for _ in range(2))
-
-    def _given_up(self, cause: str, reason: str, status: Status = Status.UNSURE) -> Report:
-        """Return a report that gives every input the same status, since none could be checked."""
-        rows = (Row(name_of(path), status=status, remark=cause) for path in self.point)
+    def given_up(cause: str, reason: str, status: Status = Status.UNSURE) -> Report:
+        rows = (Row(name_of(path), status=status, remark=cause) for path in point)
         return Report(tuple(rows), (reason,))
+
+    if not np.isfinite(passes.output).all():
+        return given_up("not finite", "The function's output is not finite.")
+    if not passes.is_repeatable():
+        return given_up("random", messages.NOT_REPEATABLE)
+    gradients, again = (passes.gradients(upstream, point) for _ in range(2))
+    if any(x.tobytes() != again[path].tobytes() for path, x in gradients.items()):
+        return given_up("not repeatable", messages.BACKWARD_NOT_REPEATABLE, Status.WRONG)
+    # Only those at the user's own numbers count, so they are listed before any others are tried.
+    changes = {
+        name_of(path): f"{culprit} changes {name_of(path)} in place"
+        for path, culprit in passes.changed.items()
+        if path[0] not in settings
+    }
+
+    precision = precision_of(point, gradients, passes.outputs)
+    objective = WeightedOutput(passes, _in_float64(passes, point, upstream, gradients), upstream)
+    surveys = [Survey(objective, path, gradients.get(path), precision) for path in point]
+    notes: list[str] = []
+    rows = {survey.name: _row(survey, surveys, notes) for survey in surveys}
+    if not passes.is_repeatable():
+        return given_up("random", messages.NOT_REPEATABLE)
+    for name, change in changes.items():
+        notes.insert(0, f"{change}. Work on a copy of it.")
+        rows[name] = replace(rows.get(name, Row(name)), status=Status.WRONG, remark=IN_PLACE)
+    if fixed := [name_of(path) for path in passes.inputs if path not in point]:
+        notes.append(f"Held fixed, and not checked: {', '.join(fixed)}.")
+    return Report(tuple(rows.values()), tuple(notes), changes=tuple(changes.values()))
+
+
+def _inputs_to_check(passes: UserPasses, gradients: Arrays, settings: set[str]) -> Arrays:
+    """Return the float inputs, and any integer inputs that backward gives a gradient for."""
+    point = {}
+    has_floats = any(map(is_float, passes.inputs.values()))
+    for path, x in passes.inputs.items():
+        gradient = gradients.get(path)
+        if not x.size or (gradient is None and path[0] in settings):
+            continue
+        if not np.isfinite(x).all():
+            raise ValueError(f"gradcheck needs finite inputs, and {name_of(path)} is not")
+        if is_float(x):
+            point[path] = x
+        elif gradient is not None and (gradient.any() or not has_floats):
+            with suppress(Exception):  # an index cannot be a float
+                passes.forward(as_float := {path: x.astype(float)})
+                point |= as_float
+    if not point:
+        raise ValueError("gradcheck has nothing to check: no input holds floats")
+    return point
+
+
+def _in_float64(
+    passes: UserPasses, point: Arrays, upstream: np.ndarray, gradients: Arrays
+) -> Arrays:
+    """Return the inputs in float64, for sharper differences, and redo `gradients` in float64.
+
+    Return them unchanged if they are float64 already, or if fn's output would differ there.
+    """
+    precise = {path: x.astype(float) for path, x in point.items()}
+    if precision_of(point) == DOUBLE or not _is_near(
+        passes.forward_or_nan(precise), passes.output, abs(passes.output).max()
+    ):
+        return point
+    with suppress(Exception):  # backward may insist on float32
+        sharper = passes.gradients(upstream, precise)
+        size = max(abs(x).max(initial=0) for x in sharper.values())
+        gradients |= {p: x for p, x in sharper.items() if _is_near(x, gradients[p], size)}
+    return precise
+
+
+def _row(survey: Survey, surveys: list[Survey], notes: list[str]) -> Row:
+    """Return an input's row, which shows its worst entry, and add to `notes` if the input fails.
+
+    `survey` has its measurements, and `surveys` those of every input.
+    """
+    rows = _entry_rows(survey)
+    row = rows[0]
+    entries = sorted(
+        r.entries[0] for r in rows if r.status is row.status and r.status is not Status.OK
+    )
+    row, cause, explanation = replace(row, entries=tuple(entries)), "", messages.TOO_COARSE
+    blank = Row(row.name, status=Status.WRONG)  # for a fault that no one entry shows
+    if not survey.has_failed:
+        if row.status is Status.KINK and survey.adds_up(survey.entries(Status.KINK)) is False:
+            row, cause, explanation = blank, "ties", messages.TIES
+    elif survey.is_missing:
+        row, cause, explanation = blank, "missing", messages.MISSING
+    else:
+        cause, explanation = Diagnosis(survey, surveys).cause()
+        if (shape := survey.returned.shape) != survey.x.shape:
+            row = blank
+            explanation = f"It has shape {shape}, and the input {survey.x.shape}. {explanation}"
+        elif not cause and len(rows) > 1:
+            comparison = sorted(rows[:MOST_ENTRIES_COMPARED], key=lambda r: r.entries)
+            row = replace(row, comparison=tuple(comparison), pattern=_pattern(survey, row))
+    if row.status in FAILING:
+        where = _where(survey, row)
+        notes.append(f"The gradient for {row.name} is {row.status}{where}. {explanation}".strip())
+    return replace(row, remark=cause)
 
 
 def _entry_rows(survey: Survey) -> list[Row]:
     """Return a row for each entry that was measured alone, with the worst or largest first."""
-    upstream = survey.objective.upstream
-    unit = upstream.item() if upstream.size == 1 else 1.0  # a loss shows its own gradient
     rows = []
-    for status in WORST_FIRST:
+    for status, probes in survey.found.items():
         found = [
             Row(
-                name_of(survey.path),
+                survey.name,
                 survey.x.item(probe.entry),
-                survey.gradient.item(probe.entry) / unit,
-                0.0 if abs(probe.slope) < probe.error else probe.slope / unit,
+                survey.gradient.item(probe.entry),
+                0.0 if abs(probe.slope) < probe.error else probe.slope,
                 status,
-                sides=probe.sides and (probe.sides[0] / unit, probe.sides[1] / unit),
+                sides=probe.sides,
                 index=str(index := index_of(probe.entry, survey.x)),
                 entries=(tuple(index),),
             )
-            for probe in survey.found[status]
+            for probe in probes
         ]
         rows += sorted(found, key=lambda r: -abs(r.numeric - r.analytic * (r.status == "wrong")))
     return rows
@@ -194,18 +174,14 @@ def _pattern(survey: Survey, row: Row) -> str:
 
 
 def _where(survey: Survey, row: Row) -> str:
-    """Return a sentence that says which entries have the row's status."""
-    fact, count, size = (
-        f"The gradient for {row.name} is {row.status}",
-        len(row.entries),
-        survey.x.size,
-    )
-    if count == size:
-        return f"{fact} at all {size} entries." if size > 1 else f"{fact}."
+    """Return a phrase that says which entries have the row's status, or "" if none need saying."""
+    count, size = len(row.entries), survey.x.size
+    if count in (0, size):
+        return f" at all {size} entries" if count > 1 else ""
     named = ", ".join(str(list(index)) for index in row.entries[:MOST_ENTRIES_NAMED])
     others = ", and others" if count > MOST_ENTRIES_NAMED else ""
     more = "" if survey.is_complete else " or more"
-    return f"{fact} at {count}{more} of {size:,} entries: {named}{others}."
+    return f" at {count}{more} of {size:,} entries: {named}{others}"
 
 
 def _is_near(a: np.ndarray, b: np.ndarray, size: float) -> bool:

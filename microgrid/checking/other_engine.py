@@ -1,57 +1,44 @@
 """Check the gradients that a learner's own Value class gives, and not microgrid's."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from microgrid.checking.backward import BackwardCheck
-from microgrid.checking.function import call_as_given, named_inputs
-from microgrid.checking.passes import UserPasses
+from microgrid.checking.backward import check_backward
+from microgrid.checking.function import restored
+from microgrid.checking.passes import leaves_by_path, name_of
 from microgrid.checking.report import Report
 from microgrid.foreign import backward_of, gradient, graph_of, is_node
+from microgrid.trees import map_leaves
 
 
-def check_other_engine(fn: Callable[..., Any], inputs: Any, wrt: Any) -> Report | None:
-    """Check the gradients that a user's own Value class gives, and return the report.
+def foreign_leaves(arguments: dict[str, Any]) -> dict[str, Any]:
+    """Return each of another engine's Values in some arguments, once, by a name such as w[0]."""
+    tree = map_leaves(lambda x: x.tolist() if type(x) is np.ndarray else x, arguments)
+    found = {id(x): (name_of(path), x) for path, x in leaves_by_path(tree) if is_node(x)}
+    return dict(found.values())
 
-    Return None if no input is of such a class. Each `.data` and `.grad` is restored afterwards.
+
+def check_other_engine(call: Callable[[], Any], leaves: dict[str, Any]) -> Report:
+    """Check the gradients that the result of `call()` gives to `leaves`, and return the report.
+
+    Each `.data` and `.grad` is restored afterwards.
     """
-    arguments = named_inputs(fn, inputs)
-    named = (pair for item in (arguments | {"wrt": wrt}).items() for pair in _nodes(*item))
-    leaves = dict({id(node): (name, node) for name, node in named}.values())
-    if not leaves:
-        return None
 
-    def passes(numbers: dict[str, float], backward: bool) -> Any:
-        held = [(x, x.data, x.grad) for x in leaves.values()]
-        try:
-            for name, x in leaves.items():
-                x.data, x.grad = numbers[name], 0.0
-            if not is_node(out := call_as_given(fn, inputs, arguments)):
-                raise TypeError(f"the function must return one of your Values, not {out!r:.60}")
-            if not backward:
-                return float(out.data)
-            held += [(x, x.data, x.grad) for x, _ in graph_of([out])]
+    def output(numbers: dict[str, float]) -> Any:
+        for name, x in leaves.items():
+            x.data, x.grad = numbers[name], 0.0
+        if not is_node(out := call()):
+            raise TypeError(f"the function must return one of your Values, not {out!r:.60}")
+        return out
+
+    def backward(upstream: float, /, **numbers: float) -> dict[str, float]:
+        out = output(numbers)
+        with restored(x for x, _ in graph_of([out])):
             backward_of(type(out))(out)
-            return {name: gradient(x) for name, x in leaves.items()}
-        finally:
-            for x, data, grad in reversed(held):
-                x.data, x.grad = data, grad
-
-    def gradients(upstream: float, /, **numbers: float) -> dict[str, float]:
-        return {name: upstream * grad for name, grad in passes(numbers, True).items()}
+            return {name: upstream * gradient(x) for name, x in leaves.items()}
 
     at = {name: float(x.data) for name, x in leaves.items()}
-    return BackwardCheck(UserPasses(lambda **x: passes(x, False), gradients, at)).report()
-
-
-def _nodes(name: str, thing: Any) -> Iterable[tuple[str, Any]]:
-    """Yield each of another engine's Values inside an argument, with a name such as w[0]."""
-    if is_node(thing):
-        yield name, thing
-    elif isinstance(thing, list | tuple | dict) or (
-        type(thing) is np.ndarray and thing.dtype == object
-    ):
-        for key, part in thing.items() if isinstance(thing, dict) else enumerate(thing):
-            yield from _nodes(f"{name}[{key!r}]", part)
+    with restored(leaves.values()):
+        return check_backward(lambda **numbers: float(output(numbers).data), backward, at)

@@ -2,7 +2,8 @@
 
 import inspect
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from numbers import Number
 from typing import Any
 
@@ -13,8 +14,12 @@ from microgrid.checking.function import call_as_given, named_inputs
 from microgrid.engine import Value
 from microgrid.trees import Tree, leaf_paths, leaves, map_leaves, shape_of
 
+# A loss's backward pass gets this multiple of the upstream gradient, and its result is divided by
+# it. The usual 1 would hide a failure to multiply by the upstream gradient.
+LOSS_UPSTREAM = 1.37
+
 Path = tuple[Any, ...]  # an argument's name, then the keys that lead to an array inside it
-Arrays = Mapping[Path, np.ndarray]
+Arrays = dict[Path, np.ndarray]
 
 
 class UserPasses:
@@ -30,17 +35,17 @@ class UserPasses:
                 f"backward is a function (upstream, *inputs), not a {type(backward).__name__}: "
                 "write backward=lambda upstream, x: upstream * 2 * x"
             )
-        self.fn, self.backward, self.given = fn, backward, inputs
+        self.fn, self.backward, self.given = partial(call_as_given, fn, inputs), backward, inputs
         self.arguments = plain(named_inputs(fn, inputs))
         self.inputs, self.paths = arrays_in(self.arguments), leaf_paths(self.arguments)
         self.takes_cache = _last_parameter(backward) == "cache" and "cache" not in self.arguments
         self.changed: dict[Path, str] = {}  # what was changed in place, and by which pass
-        outputs = self._without_cache(call_as_given(fn, inputs, self._copies({})))
+        outputs = self._without_cache(self.fn(self._copies({})))
         self.output, self.outputs = _flat(outputs), arrays_in({"output": outputs})
 
     def forward(self, moved: Arrays) -> np.ndarray:
         """Call fn, and return all of its outputs as one flat vector."""
-        return _flat(self._without_cache(call_as_given(self.fn, self.given, self._copies(moved))))
+        return _flat(self._without_cache(self.fn(self._copies(moved))))
 
     def forward_or_nan(self, moved: Arrays) -> np.ndarray:
         """Call fn like `forward`, but return NaN if it fails on these trial inputs."""
@@ -49,17 +54,21 @@ class UserPasses:
         except Exception:
             return np.full_like(self.output, math.nan)
 
+    def is_repeatable(self) -> bool:
+        """Whether two more calls of fn give the same output as the first."""
+        return all(np.array_equal(self.forward({}), self.output) for _ in range(2))
+
     def gradients(self, upstream: np.ndarray, moved: Arrays) -> dict[Path, np.ndarray]:
         """Return backward's gradient for each input. fn runs first, since it may fill a cache."""
         arguments = self._copies(moved)
-        result = call_as_given(self.fn, self.given, arguments)
+        result = self.fn(arguments)
         self._note_changes(arguments, moved, "fn")
-        shaped = _shaped_like(self._without_cache(result), upstream)
+        scale = LOSS_UPSTREAM if upstream.size == 1 else 1.0
+        shaped = _shaped_like(self._without_cache(result), scale * upstream)
         before = _flat(shaped)
         if self.takes_cache:
-            returned = self.backward(
-                *(shaped if isinstance(shaped, tuple) else [shaped]), result[-1]
-            )
+            upstreams = shaped if isinstance(shaped, tuple) else [shaped]
+            returned = self.backward(*upstreams, result[-1])
         else:
             arguments = self._copies(moved)
             try:
@@ -74,7 +83,7 @@ class UserPasses:
             self.changed["the upstream gradient",] = "backward"
         by_name = self._by_name(returned)
         found = {path: _look_up(by_name, path) for path in self.inputs}
-        return {path: _as_gradient(path, x) for path, x in found.items() if x is not None}
+        return {path: _as_gradient(path, x) / scale for path, x in found.items() if x is not None}
 
     def settings(self, gradients: Arrays) -> set[str]:
         """Return the names of the arguments that are dicts of settings, not of parameters.
@@ -128,7 +137,7 @@ class UserPasses:
             )
         return dict(zip(filter(ranked[: len(returned)].count, self.arguments), returned))
 
-    def _copies(self, moved: Arrays) -> dict[str, Any]:
+    def _copies(self, moved: Arrays) -> Tree:
         """Return fresh copies of the arguments, with the `moved` inputs replaced."""
         paths = iter(self.paths)
 
@@ -138,11 +147,11 @@ class UserPasses:
                 return np.array(x)
             return x if x is given else x.item()
 
-        return dict(map_leaves(fresh, self.arguments))
+        return map_leaves(fresh, self.arguments)
 
     def _note_changes(self, arguments: dict[str, Any], moved: Arrays, culprit: str) -> None:
         """Record in `changed` each input that the pass named `culprit` altered in `arguments`."""
-        for path, x in {**self.inputs, **moved}.items():
+        for path, x in (self.inputs | moved).items():
             if not np.array_equal(_look_up(arguments, path), x):
                 self.changed.setdefault(path, culprit)
 
@@ -165,23 +174,24 @@ def _plain_leaf(thing: Any) -> Any:
 
     Anything else is returned unchanged.
     """
-    if isinstance(thing, list):
-        return np.array(map_leaves(_plain_leaf, thing))
     if isinstance(thing, Value):
         return thing.data
     if isinstance(thing, np.generic) and not isinstance(thing, np.float32 | np.float16):
         return thing.item()
-    if not hasattr(thing, "__array__"):
+    if not (isinstance(thing, list) or hasattr(thing, "__array__")):
         return thing
     array = np.asarray(thing)
-    return np.array(plain(array.tolist())) if array.dtype == object else array
+    return np.array(map_leaves(_plain_leaf, array.tolist())) if array.dtype == object else array
 
 
 def arrays_in(tree: Any) -> dict[Path, np.ndarray]:
     """Return each number and numeric array in a tree as an array, keyed by its path."""
-    return {
-        path: np.asarray(x) for path, x in zip(leaf_paths(tree), leaves(tree)) if _is_numeric(x)
-    }
+    return {path: np.asarray(x) for path, x in leaves_by_path(tree) if _is_numeric(x)}
+
+
+def leaves_by_path(tree: Tree) -> Iterator[tuple[Path, Any]]:
+    """Yield (path, leaf) for each leaf of a tree."""
+    return zip(leaf_paths(tree), leaves(tree))
 
 
 def is_float(array: np.ndarray) -> bool:
@@ -231,8 +241,8 @@ def _look_up(tree: Any, path: Path) -> Any:
 
 
 def _as_gradient(path: Path, returned: Any) -> np.ndarray:
-    """Copy a gradient that backward returned into a NumPy array, or raise TypeError."""
-    array = np.array(plain(returned))  # a copy, since backward may use its buffer again
+    """Convert a gradient that backward returned to a NumPy array, or raise TypeError."""
+    array = np.asarray(plain(returned))
     if array.dtype.kind == "V":  # JAX's float0, for an integer input
         return np.zeros(array.shape)
     if not _is_numeric(array):

@@ -13,12 +13,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy.linalg import norm
 
-from microgrid.checking.differences import GROWTH, RESOLUTION, TOLERANCE, Curve, Status
-from microgrid.checking.passes import Arrays, Path, UserPasses, is_float
+from microgrid.checking.differences import GROWTH, RESOLUTION, TOLERANCE, WORST_FIRST, Curve, Status
+from microgrid.checking.passes import Arrays, Path, UserPasses, is_float, name_of
 
 DOUBLE, SINGLE = 2.0**-52, 2.0**-23  # the precision of float64 and of float32
 FEW_ENTRIES = 8  # a group this small is checked entry by entry
 MOST_FAILURES = 64  # entries, after which the search stops
+
+Entries = list[int] | np.ndarray  # flat indices into one input
 
 
 class WeightedOutput:
@@ -43,7 +45,7 @@ class WeightedOutput:
 
     def rises(self, moved: Arrays) -> np.ndarray:
         """Return the change in each term of the sum when some inputs move."""
-        output = self.passes.forward_or_nan({**self.point, **moved})
+        output = self.passes.forward_or_nan(self.point | moved)
         return np.asarray(self.upstream * (output - self.output))
 
     def _rounding(self) -> Iterator[np.ndarray]:
@@ -63,7 +65,7 @@ class WeightedOutput:
 class Probe(NamedTuple):
     """The measured slope along one direction, which moves some entries of one input."""
 
-    entries: np.ndarray  # flat indices
+    entries: Entries
     direction: np.ndarray
     slope: float
     error: float
@@ -82,30 +84,38 @@ class Survey:
     """The measurements of one input's gradient. `precision` is that of the backward pass.
 
     `found` has the entries that were measured singly, by status. All the others are right, unless
-    the search stopped early.
+    the search stopped early. `gradient` is the one `returned`, or zeros if that has a wrong shape.
     """
 
     def __init__(
-        self, objective: WeightedOutput, path: Path, gradient: np.ndarray, precision: float
+        self, objective: WeightedOutput, path: Path, returned: np.ndarray | None, precision: float
     ) -> None:
         self.objective, self.path, self.x = objective, path, objective.point[path]
-        self.precision = precision
-        self.gradient = gradient.astype(float)
+        self.name, self.precision = name_of(path), max(precision, objective.precision)
+        self.is_missing, zeros = returned is None, np.zeros(self.x.shape)
+        self.returned = zeros if self.is_missing else np.array(returned, float)
+        is_misshapen = self.returned.shape != zeros.shape
+        self.gradient = zeros if is_misshapen else self.returned
         self.scale = _root_mean_square(self.x) or 1.0
-        self.size = _root_mean_square(np.where(np.isfinite(gradient), gradient, 0))
+        self.size = _root_mean_square(_finite(self.gradient))
         self.resolution = max(RESOLUTION, 2 * objective.precision ** (1 / 3))
         # Terms that cancel, as for a bias ahead of batch norm, leave their rounding in place of 0.
-        self.residue = 4 * precision * norm(objective.sizes) / max(self.scale, 1.0)
+        self.residue = 4 * self.precision * norm(objective.sizes) / max(self.scale, 1.0)
         self.trusted: list[Probe] = []  # what a corrected gradient must agree with
-        self.found: dict[Status, list[Probe]] = {status: [] for status in Status}
+        self.found: dict[Status, list[Probe]] = {status: [] for status in WORST_FIRST}
         self.is_complete = self._search()
+        self.has_failed = is_misshapen or bool(self.found[Status.WRONG])
+
+    def entries(self, status: Status) -> list[int]:
+        """Return the flat index of each entry that was found to have this status."""
+        return [probe.entry for probe in self.found[status]]
 
     def fits(self, gradient: np.ndarray) -> bool:
         """Whether another gradient agrees with everything that was measured."""
         is_alike = gradient.shape == self.x.shape and np.isfinite(gradient).all()
         return bool(is_alike) and all(self.agrees(probe, gradient) for probe in self.trusted)
 
-    def adds_up(self, entries: np.ndarray) -> bool | None:
+    def adds_up(self, entries: Entries) -> bool | None:
         """Whether these entries' gradients add up to the slope when they all move together.
 
         Return None if the function has a kink, or no measurable slope, in that direction.
@@ -130,7 +140,7 @@ class Survey:
             if not (self._passes(group, 1.0) and self._passes(group, weights / weights.max())):
                 groups += np.array_split(group, 2)
         if not any(self.found.values()):  # so that the report has an entry to show
-            self._check_entry(abs(self.gradient).argmax())
+            self._check_entry(int(abs(self.gradient).argmax()))
         return not groups
 
     def _passes(self, group: np.ndarray, weights: np.ndarray | float) -> bool:
@@ -141,9 +151,9 @@ class Survey:
         self.trusted.append(probe)
         return self.agrees(probe, self.gradient)
 
-    def _check_entry(self, entry: int | np.integer) -> None:
+    def _check_entry(self, entry: int) -> None:
         """Measure the slope for one entry, and file the result in `found` under its status."""
-        claimed, along = self.gradient.flat[entry], (np.array([entry]), np.ones(1))
+        claimed, along = self.gradient.flat[entry], ([entry], np.ones(1))
         probe = self._measure(*along)
         size = max(self.size, *map(abs, probe.sides or [probe.slope]))
         if not probe.error <= max(TOLERANCE, self.objective.precision**0.45) * size:
@@ -157,14 +167,14 @@ class Survey:
         elif is_sharp or (claimed and confirms(probe.slope)):
             status = Status.KINK if probe.sides else Status.OK
         else:  # a jump or a kink nearby spoils the differences on one side only
-            one_sided = list(map(probe.curve.right, probe.curve.rises))
+            one_sided = list(map(probe.curve.quotient, probe.curve.rises))
             is_seen = any(one_sided) and any(map(confirms, one_sided))
             status = Status.KINK if is_seen else Status.UNSURE
         self.found[status].append(probe)
         if status in (Status.OK, Status.WRONG):
             self.trusted.append(probe)
 
-    def _is_fair_tie(self, entry: int | np.integer) -> bool:
+    def _is_fair_tie(self, entry: int) -> bool:
         """Whether an entry is in a tie, as in a sort, whose gradient is shared out rightly.
 
         The middle one of three equal entries has a slope that moving it alone cannot show.
@@ -177,30 +187,28 @@ class Survey:
         """Whether the gradient is right at a nearby random point, where no entries are equal."""
         passes, upstream = self.objective.passes, self.objective.upstream
         x = self.x + self.objective.random.uniform(0, self.scale / 10, self.x.shape)
-        point = {**self.objective.point, self.path: x}
+        point = self.objective.point | {self.path: x}
         with suppress(Exception):  # these numbers are not the user's
             gradient = passes.gradients(upstream, point)[self.path]
             objective = WeightedOutput(passes, point, upstream)
-            return not Survey(objective, self.path, gradient, self.precision).found[Status.WRONG]
+            return not Survey(objective, self.path, gradient, self.precision).has_failed
         return False
 
     def agrees(self, probe: Probe, gradient: np.ndarray) -> bool:
         """Whether a gradient gives the probe's slope, allowing for rounding in both passes."""
         parts = gradient.take(probe.entries) * probe.direction
-        largest = abs(gradient[np.isfinite(gradient)]).max(initial=0)
+        largest = abs(_finite(gradient)).max()
         share = self.precision**0.6
         slack = max(TOLERANCE, share) * norm(parts) + share / 8 * largest * norm(probe.direction)
         return bool(abs(parts.sum() - probe.slope) - slack <= probe.leeway)
 
-    def _measure(
-        self, entries: np.ndarray, direction: np.ndarray, is_thorough: bool = False
-    ) -> Probe:
+    def _measure(self, entries: Entries, direction: np.ndarray, is_thorough: bool = False) -> Probe:
         """Return a Probe with the slope, error and any kink as `entries` move along `direction`.
 
         It takes two steps on each side, or many if `is_thorough`.
         """
         origin, shift = self.x.item(entries[0]), np.zeros(self.x.shape, self.x.dtype)
-        shift.reshape(-1)[entries] = direction
+        shift.flat[entries] = direction
 
         @functools.cache
         def rises(place: float) -> np.ndarray:
@@ -231,13 +239,18 @@ class Survey:
 def signed_draws(random: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
     """Return random numbers of either sign and of size 0.5 to 1.5, so that none is near 0."""
     numbers = random.uniform(-1, 1, shape)
-    return np.asarray(numbers + np.copysign(0.5, numbers))
+    return numbers + np.copysign(0.5, numbers)
 
 
 def precision_of(*groups: Arrays) -> float:
     """Return the machine epsilon of the least precise float type among some arrays."""
     floats = (x for arrays in groups for x in arrays.values() if is_float(x))
     return max([DOUBLE, *(float(np.finfo(x.dtype).eps) for x in floats)])
+
+
+def _finite(array: np.ndarray) -> np.ndarray:
+    """Return the array with 0 in place of each NaN or infinity."""
+    return np.where(np.isfinite(array), array, 0)
 
 
 def _root_mean_square(array: np.ndarray) -> float:
