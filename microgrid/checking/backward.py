@@ -24,6 +24,7 @@ from microgrid.checking.report import IN_PLACE, Report, Row
 MOST_ENTRIES_NAMED = 4
 MOST_ENTRIES_COMPARED = 16
 MOST_ENTRIES_MAPPED = 200
+REORDERING = 100  # how many roundings a sum may move by, if its terms come in another order
 SINGLE_DRIFT = 0.01  # how far a float32 result may be from the float64 one, relatively
 
 
@@ -48,7 +49,8 @@ def check_backward(fn: Callable[..., Any], backward: Callable[..., Any], inputs:
     if not passes.is_repeatable():
         return given_up("random", messages.NOT_REPEATABLE)
     gradients, again = (passes.gradients(upstream, point) for _ in range(2))
-    if any(x.tobytes() != again[path].tobytes() for path, x in gradients.items()):
+    precision = precision_of(point, gradients, passes.outputs)
+    if not _is_repeated(gradients, again, precision):
         return given_up("not repeatable", messages.BACKWARD_NOT_REPEATABLE, Status.WRONG)
     # Only those at the user's own numbers count, so they are listed before any others are tried.
     changes = {
@@ -57,7 +59,6 @@ def check_backward(fn: Callable[..., Any], backward: Callable[..., Any], inputs:
         if path[0] not in settings
     }
 
-    precision = precision_of(point, gradients, passes.outputs)
     objective = WeightedOutput(passes, _in_float64(passes, point, upstream, gradients), upstream)
     surveys = [Survey(objective, path, gradients.get(path), precision) for path in point]
     notes: list[str] = []
@@ -182,6 +183,16 @@ def _where(survey: Survey, row: Row) -> str:
     others = ", and others" if count > MOST_ENTRIES_NAMED else ""
     more = "" if survey.is_complete else " or more"
     return f" at {count}{more} of {size:,} entries: {named}{others}"
+
+
+def _is_repeated(first: Arrays, second: Arrays, precision: float) -> bool:
+    """Whether two backward passes gave the same gradients, but for the order of their sums."""
+    size = max((np.max(abs(x), initial=0, where=np.isfinite(x)) for x in first.values()), default=0)
+    tolerance = REORDERING * precision * size
+    return all(
+        x.shape == second[path].shape and np.allclose(x, second[path], 0, tolerance, equal_nan=True)
+        for path, x in first.items()
+    )
 
 
 def _is_near(a: np.ndarray, b: np.ndarray, size: float) -> bool:

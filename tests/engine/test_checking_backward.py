@@ -173,6 +173,17 @@ def test_causes_that_the_eight_layers_do_not_show():
         assert list(causes(check(fn, inputs, backward)).values()) == [cause]
 
 
+def test_a_backward_pass_may_add_its_terms_in_any_order():
+    """An engine that keeps a node's inputs in a set does, and so may threads."""
+    weights, rng = normal(50, 3), np.random.default_rng(0)
+    report = check(
+        lambda x: (weights * x).sum(),
+        [normal(3)],
+        lambda up, x: up * rng.permutation(weights).sum(axis=0),
+    )
+    assert [row.status for row in report.rows] == ["ok"]
+
+
 def test_a_function_that_changes_during_the_check_is_called_random():
     calls = itertools.count()
     (row,) = check(lambda x: x + (next(calls) > 20), [normal(3)], lambda up, x: up).rows
