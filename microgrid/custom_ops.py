@@ -14,7 +14,7 @@ import numpy as np
 
 from microgrid.core.differentiating import Differentiating
 from microgrid.engine import Value
-from microgrid.operation import MATH_ERRORS, NUMBER, Op, Operand
+from microgrid.operation import MATH_ERRORS, Op, Operand, as_float
 from microgrid.symbolic.symbols import Symbol
 
 DEFINED: dict[str, Op] = {}  # the latest op of each name, for pickles and formulas to refer to
@@ -74,12 +74,11 @@ class OpFunction:
         self.title = f"the {'rule' if is_rule else 'value'} of op {op_name!r}"
 
     def __call__(self, *arguments: Any) -> list[Any]:
-        if all(type(x) is float for x in arguments):
-            with np.errstate(all="ignore"):
-                return self._on_floats(arguments)
-        if any(isinstance(x, Operand) for x in arguments):
-            return self._on_operands(arguments)
         with np.errstate(all="ignore"):
+            if all(type(x) is float for x in arguments):
+                return self._on_floats(arguments)
+            if any(isinstance(x, Operand) for x in arguments):
+                return self._on_operands(arguments)
             return self._on_arrays(np.broadcast_arrays(*arguments))
 
     def _results(self, arguments: Sequence[Any]) -> list[Any]:
@@ -167,14 +166,8 @@ class _Entry(Symbol):
 
 def _real(result: Any) -> float:
     """Convert what a user's function returned to a float, or raise if it is no real number."""
-    if type(result) is float:
-        return result
-    if isinstance(result, np.ndarray) and result.ndim == 0:
-        result = result.item()
     if isinstance(result, Value) and result.op is None:  # a constant from `where`
-        result = result._data
+        return result._data
     if isinstance(result, complex):
         raise ValueError("the result is complex")
-    if not isinstance(result, NUMBER):
-        raise TypeError(f"it gave {result!r:.60} where a number is needed")
-    return float(result)
+    return as_float(result)

@@ -9,7 +9,6 @@ import numpy as np
 
 from microgrid import operation, ops
 from microgrid.arrays import Array, array, as_array, operations
-from microgrid.arrays.values import as_result
 from microgrid.core.node import snapshot, weighted_sum
 from microgrid.engine import Value
 from microgrid.operation import NUMBER, Op
@@ -93,8 +92,7 @@ def logsumexp(
         return along(given * 1.0, axis, keepdims=keepdims)
     if axis is None and not keepdims and not isinstance(given, Array):
         return ops.logsumexp(*given.flat)
-    lanes = operations.reduce("logsumexp", lambda lane: ops.logsumexp(*lane), given, axis, keepdims)
-    return as_result(lanes)
+    return operations.reduce("logsumexp", lambda lane: ops.logsumexp(*lane), given, axis, keepdims)
 
 
 def where(condition: Any, if_true: Any, if_false: Any) -> Any:
@@ -127,14 +125,11 @@ def _where_by_entry(condition: Any, if_true: Any, if_false: Any) -> Any:
     if np.asarray(condition).dtype == object:  # it may hold the == of two Values
         by_number = [getattr(x, "by_number", x) for x in np.asarray(condition).flat]
         condition = np.reshape(by_number, np.shape(condition))
-    if callable(if_true):
-        if_true = operation.branch_on_rows(if_true, np.asarray(condition, bool))
-    if callable(if_false):
-        if_false = operation.branch_on_rows(if_false, ~np.asarray(condition, bool))
-    given = [np.asarray(x) for x in (condition, if_true, if_false)]
-    if any(isinstance(x, Value) for part in given if part.dtype == object for x in part.flat):
-        return as_array(operations.where(*given))
-    return np.where(condition, if_true, if_false)
+    operands = condition, *operation.branch_results(condition, if_true, if_false)
+    objects = (array for array in map(np.asarray, operands) if array.dtype == object)
+    if any(isinstance(x, Value) for array in objects for x in array.flat):
+        return as_array(operations.where(*operands))
+    return np.where(*operands)
 
 
 def _may_give_value(branch: Any) -> bool:

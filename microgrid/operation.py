@@ -179,9 +179,10 @@ class Op:
 
     def _on_anything(self, operands: Sequence[Any]) -> Any:
         """Apply the op to operands that are not all floats or Operands: ints, lists or arrays."""
-        if all(isinstance(x, (Operand, *NUMBER)) for x in operands):
-            return self(*(x if isinstance(x, Operand) else float(x) for x in operands))
-        arrays = [float(x) if isinstance(x, NUMBER) else self._as_array(x) for x in operands]
+        operands = [float(x) if isinstance(x, NUMBER) else x for x in operands]
+        if all(isinstance(x, (Operand, float)) for x in operands):
+            return self(*operands)
+        arrays = [x if isinstance(x, float) else self._as_array(x) for x in operands]
         if objects := [x for x in arrays if isinstance(x, np.ndarray) and x.dtype == object]:
             recorders = (x for array in objects for x in array.flat if isinstance(x, Operand))
             return next(recorders, Operand).apply_to_arrays(self, arrays)
@@ -246,16 +247,22 @@ def where(condition: Any, if_true: Any, if_false: Any) -> Any:
         raise TypeError(NEGATION)
     if np.ndim(condition) == 0:
         return where(bool(condition), if_true, if_false)
-    if callable(if_true):
-        if_true = branch_on_rows(if_true, np.asarray(condition, bool))
-    if callable(if_false):
-        return where(np.logical_not(condition), if_false, if_true)
+    if_true, if_false = branch_results(condition, if_true, if_false)
     if type(if_true) is type(if_false) is float and (if_true, if_false) == (1, 0):
         return np.asarray(condition, bool).astype(float)  # a ReLU's slope, several times quicker
     return np.where(condition, if_true, if_false)
 
 
-def branch_on_rows(branch: Callable[[], Any], chosen: np.ndarray) -> Any:
+def branch_results(condition: Any, if_true: Any, if_false: Any) -> tuple[Any, Any]:
+    """Return the two branches of a `where` on arrays, calling each one that is a function."""
+    if callable(if_true):
+        if_true = _branch_on_rows(if_true, np.asarray(condition, bool))
+    if callable(if_false):
+        if_false = _branch_on_rows(if_false, ~np.asarray(condition, bool))
+    return if_true, if_false
+
+
+def _branch_on_rows(branch: Callable[[], Any], chosen: np.ndarray) -> Any:
     """Return the result of a `where` branch, raising domain errors only for the `chosen` rows."""
     counted = _checked.get() & chosen
     with checking_only(counted), np.errstate(all="ignore"):

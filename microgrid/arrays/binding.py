@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from microgrid.arrays.operations import common_shape
 from microgrid.arrays.values import is_value_or_array, keeps_values, require_writeable
 from microgrid.core.numberlike import FLOAT_ARRAY_CURE
 
@@ -32,7 +31,7 @@ def by_name(
 ) -> dict[str, Any]:
     """Return a call's arguments by NumPy's names for them, omitting any left at its default."""
     known = _parameters(function, implementation)
-    given = dict(zip([*known][: len(arguments)], arguments, strict=True), **options)
+    given = dict(zip(known, arguments), **options)  # NumPy has refused any surplus
     return {key: x for key, x in given.items() if key not in known or x is not known[key].default}
 
 
@@ -69,7 +68,7 @@ def require_storable(out: np.ndarray, result: Any) -> None:
 def store(result: Any, out: np.ndarray, where: Any = ...) -> np.ndarray:
     """Write a result into `out`, or into the entries that the mask `where` picks. Return `out`."""
     require_storable(out, result)
-    if where is ... and common_shape("out", [np.shape(result), out.shape]) != out.shape:
+    if np.ndim(result) > out.ndim:  # assignment would let this pass, where a ufunc does not
         raise ValueError(f"a result of shape {np.shape(result)} does not fit into {out.shape}")
     np.asarray(out)[where] = np.asarray(result)
     return out

@@ -5,7 +5,9 @@ Values. Importing this module installs the hooks that NumPy looks for.
 """
 
 import math
+import sys
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -27,6 +29,8 @@ from microgrid.core.differentiating import nested
 from microgrid.engine import Value
 from microgrid.operation import require_ordinary
 
+_LARGEST = sys.float_info.max
+
 
 def _dot(a: Any, b: Any, out: None = None) -> Any:
     """Implement `np.dot`. `out` is unused: it supplies the signature that older NumPy lacks."""
@@ -34,7 +38,7 @@ def _dot(a: Any, b: Any, out: None = None) -> Any:
         return np.multiply(a, b)
     if np.ndim(b) > 2:  # every row meets every matrix
         return np.tensordot(a, b, (-1, -2))
-    return as_result(operations.matmul(a, b))
+    return operations.matmul(a, b)
 
 
 def _where(condition: Any, x: Any = None, y: Any = None) -> Any:
@@ -54,48 +58,35 @@ def _isclose(
 
 
 def _nan_to_num(
-    x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
+    x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = _LARGEST, neginf: Any = -_LARGEST
 ) -> Any:
     """Implement `np.nan_to_num`: replace NaN and infinities, and keep the other gradients."""
-    largest = np.finfo(float).max
     result = np.where(np.isnan(x), nan, x)
-    result = np.where(np.equal(x, math.inf), largest if posinf is None else posinf, result)
-    result = np.where(np.equal(x, -math.inf), -largest if neginf is None else neginf, result)
+    result = np.where(np.equal(x, math.inf), posinf, result)
+    result = np.where(np.equal(x, -math.inf), neginf, result)
     if not copy and isinstance(x, Array):
         x[...] = result
     return result
 
 
-def _rearranging(function: Function) -> Function:
-    """Return a version of `np.sort` or `np.partition` that moves Values by their numbers."""
-
-    def rearranged(a: Any, axis: int | None = -1, **options: Any) -> Any:
-        numbers = np.asarray(as_array(a).data)
-        ranks = function(numbers, axis=axis, **options).argsort(axis, "stable").argsort(axis)
-        in_order = np.take_along_axis(a, numbers.argsort(axis, "stable"), axis)
-        return np.take_along_axis(in_order, ranks, axis)
-
-    return rearranged
+def _rearranged(function: Function, a: Any, axis: int | None = -1, **options: Any) -> Any:
+    """Implement `function`, which is `np.sort` or `np.partition`: move Values by their numbers."""
+    numbers = np.asarray(as_array(a).data)
+    ranks = function(numbers, axis=axis, **options).argsort(axis, "stable").argsort(axis)
+    in_order = np.take_along_axis(a, numbers.argsort(axis, "stable"), axis)
+    return np.take_along_axis(in_order, ranks, axis)
 
 
-def _quantile(function: Function) -> Function:
-    """Return a version of `np.quantile` or `np.percentile` that always asks NumPy for an array.
+def _quantile(function: Function, a: Any, q: Any, **options: Any) -> Any:
+    """Implement `function`, which is `np.quantile` or `np.percentile`, by asking for an array.
 
     On objects, NumPy's code needs an array to write into, and has none for a single quantile.
     """
-
-    def quantile(a: Any, q: Any, **options: Any) -> Any:
-        return _call_numpy(function, as_array(a), np.expand_dims(q, 0), **options)[0]
-
-    return quantile
+    return _call_numpy(function, as_array(a), np.expand_dims(q, 0), **options)[0]
 
 
 FUNCTIONS: dict[Function, Function] = {
-    np.sum: reductions.total,
     np.mean: reductions.mean,
-    np.prod: reductions.product,
-    **dict.fromkeys([np.max, np.amax], reductions.largest),
-    **dict.fromkeys([np.min, np.amin], reductions.smallest),
     np.var: reductions.variance,
     np.std: reductions.standard_deviation,
     np.dot: _dot,
@@ -103,14 +94,16 @@ FUNCTIONS: dict[Function, Function] = {
     np.where: _where,
     np.isclose: _isclose,
     np.nan_to_num: _nan_to_num,
-    **{x: _rearranging(x) for x in (np.sort, np.partition)},
-    **{x: _quantile(x) for x in (np.quantile, np.percentile)},
+    **{x: partial(_rearranged, x) for x in (np.sort, np.partition)},
+    **{x: partial(_quantile, x) for x in (np.quantile, np.percentile)},
     np.copy: lambda a, order="K", subok=False: a.copy(order),
     **linalg.FUNCTIONS,
 }
 
-# These never look at a number, or must not run twice. So no run on floats checks them.
-_UNCHECKED = """shape ndim size result_type can_cast shares_memory may_share_memory
+# These only call a ufunc, or never look at a number, or must not run twice. So no run on floats
+# checks them.
+_UNCHECKED = """sum prod max amax min amin
+    shape ndim size result_type can_cast shares_memory may_share_memory
     empty_like zeros_like ones_like full_like reshape ravel transpose swapaxes moveaxis squeeze
     expand_dims broadcast_to atleast_1d atleast_2d concatenate stack vstack hstack split take
     take_along_axis copyto put putmask place put_along_axis fill_diagonal
@@ -132,7 +125,7 @@ def _call_function(_: object, function: Any, types: Any, arguments: Any, options
         )
 
     if function in linalg.FUNCTIONS:
-        return fallback.run(name, implemented, arguments, options)
+        return fallback.as_block(name, implemented, arguments, options)
     return implemented(*arguments, **options)
 
 
@@ -143,11 +136,8 @@ def _call_numpy(function: Function, *arguments: Any, **options: Any) -> Any:
     def on_values(*arguments: Any, **options: Any) -> Any:
         return _NUMPY_IMPLEMENTATION(function, (np.ndarray,), arguments, options)
 
-    def checked(*arguments: Any, **options: Any) -> Any:
-        return fallback.run(name, on_values, arguments, options, function)
-
     if name not in _UNCHECKED_NAMES:
-        return call_supported(name, checked, arguments, options)
+        return call_supported(name, fallback.run, (name, on_values, function, *arguments), options)
     if nested.get() and "dtype" in options and keeps_values(options["dtype"]):
         options["dtype"] = None  # there, Values stand for float64
     result = on_values(*arguments, **options)
@@ -159,10 +149,7 @@ def _call_numpy(function: Function, *arguments: Any, **options: Any) -> Any:
 def _operand(given: Any) -> Any:
     """Convert a `ValueList` to an Array, or to floats if it has no Values. Leave anything else."""
     require_ordinary(given)
-    if not isinstance(given, ValueList):
-        return given
-    entries = np.array(given)
-    return as_array(entries) if any(isinstance(x, Value) for x in entries.flat) else entries
+    return adopt(np.array(given)) if isinstance(given, ValueList) else given
 
 
 def _list_function(_: object, function: Any, types: Any, arguments: Any, options: Any) -> Any:
@@ -200,8 +187,11 @@ def _as_on_array(name: str) -> Callable[..., Any]:
 
 _LIST_OPERATORS = "add radd sub rsub truediv rtruediv pow rpow"  # * would repeat a list
 _SCALAR_METHODS = "astype clip copy dot flatten max mean min ravel reshape round squeeze sum"
-_ITSELF = property(lambda self: self)
-_HOOKS = {"__array_function__": _call_function, "__array_ufunc__": call_ufunc, "real": _ITSELF}
+_HOOKS = {
+    "__array_function__": _call_function,
+    "__array_ufunc__": call_ufunc,
+    "real": property(lambda self: self),
+}
 
 # The engine knows nothing of arrays, so a Value is told here how to pass for a NumPy scalar.
 _ATTRIBUTES: dict[type, dict[str, object]] = {
@@ -214,8 +204,6 @@ _ATTRIBUTES: dict[type, dict[str, object]] = {
     Value: {
         **_HOOKS,
         "apply_to_arrays": staticmethod(apply),
-        **{"shape": (), "ndim": 0, "size": 1, "dtype": np.dtype(object), "imag": 0.0},
-        "T": _ITSELF,
         **{name: _as_on_array(name) for name in _SCALAR_METHODS.split()},
     },
 }

@@ -5,8 +5,6 @@ for example. So the call is first made on the plain numbers. Indices and boolean
 that run, and any other result is checked against it.
 """
 
-import itertools
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -23,14 +21,14 @@ from microgrid.engine import Value
 ROUNDING = 1e-6  # as a share of the largest number that a call is given, or gives
 
 
-def run(name: str, function: Any, arguments: Any, options: Any, on_floats: Any = None) -> Any:
+def run(name: str, function: Any, on_floats: Any, /, *arguments: Any, **options: Any) -> Any:
     """Call `function` on Values as one block, and return its result.
 
     `on_floats`, if given, is first run on the plain numbers, except under a trace. If it gives only
     integers or booleans, those are returned. Otherwise a mismatch is a TypeError.
     """
     if on_floats is None or tracer.get():  # under a trace the numbers are not known yet
-        return _as_block(name, function, arguments, options)
+        return as_block(name, function, arguments, options)
     given: list[Any] = []
 
     def plain(x: Any) -> Any:
@@ -42,7 +40,7 @@ def run(name: str, function: Any, arguments: Any, options: Any, on_floats: Any =
         expected = on_floats(*map_nested(plain, arguments), **map_nested(plain, options))
     if all(np.asarray(x).dtype.kind in "biu" for x in _parts(expected)):
         return expected
-    result = _as_block(name, function, arguments, options)
+    result = as_block(name, function, arguments, options)
     if is_value_or_array(result) and result.shape == np.shape(expected):
         if numbers(result).tobytes() == expected.tobytes():
             return result
@@ -69,7 +67,7 @@ def _agree(found: np.ndarray, wanted: Any, given: list[Any]) -> bool:
     return is_alike and np.allclose(found, wanted, 0, ROUNDING * size, equal_nan=True)
 
 
-def _as_block(name: str, function: Callable[..., Any], arguments: Any, options: Any) -> Any:
+def as_block(name: str, function: Any, arguments: Any, options: Any) -> Any:
     """Call a function on Values, record its new nodes as one block, and return its result.
 
     If the function only moves Values about, no node belongs to the block. The block's `detail`
@@ -85,29 +83,15 @@ def _as_block(name: str, function: Callable[..., Any], arguments: Any, options: 
                 f"Note that {RESULTS_ARE_VALUES}"
             )
             raise
-        if isinstance(result, np.ndarray) and result.dtype == object:
-            result = _all_new(result, before)
-    made_nodes = next_serial() > before + 1
+        items = result.ravel().tolist() if isinstance(result, np.ndarray) else []
+        new = {id(x): x for x in items if isinstance(x, Value) and x.serial > before}
+        if any(x.op for x in new.values()):  # then all are the block's own, even cumsum's first
+            own = (x if id(x) in new else +x for x in items)
+            result = np.fromiter(own, object).reshape(result.shape)
+        else:  # any new leaves only stand for plain numbers that the function was given
+            for leaf in new.values():
+                leaf.block = block.parent
     result = adopt(result)
-    if not made_nodes:
-        return result
-    outputs = entries_of(result)
     block.inputs = list(map(entries_of, arguments))
-    block.give(outputs)
-    new = [x for x in outputs.nodes if x is not None and x.serial > before] if outputs else []
-    if not any(x.op for x in new):  # they only stand for plain numbers that it was given
-        for leaf in new:
-            leaf.block = block.parent
+    block.give(entries_of(result))
     return result
-
-
-def _all_new(result: np.ndarray, since: int) -> np.ndarray:
-    """Return `result` with each Value older than serial `since` wrapped in an identity node.
-
-    An example is cumsum's first entry. If no op made a new entry, `result` is returned as it is.
-    """
-    is_new = [isinstance(x, Value) and x.serial > since for x in result.flat]
-    if all(is_new) or not any(x.op for x in itertools.compress(result.flat, is_new)):
-        return result
-    entries = (+x if isinstance(x, Value) and x.serial < since else x for x in result.flat)
-    return np.fromiter(entries, object, result.size).reshape(result.shape)

@@ -1,7 +1,4 @@
-"""The operations on arrays of Values. Each makes scalar nodes, and records a block around them.
-
-They return NumPy's own arrays of objects, which `values` turns into Arrays.
-"""
+"""The operations on arrays of Values. Each makes scalar nodes, and records a block around them."""
 
 import functools
 import itertools
@@ -13,62 +10,61 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from microgrid import operation, ops
+from microgrid.arrays.values import as_result
 from microgrid.core.blocks import Block, Entries, Shape
-from microgrid.core.node import Vector, new_node, snapshot, weighted_sum
+from microgrid.core.blocks import entries as entries
+from microgrid.core.node import new_node, snapshot, weighted_sum
 from microgrid.engine import Value
 from microgrid.operation import DomainError, Op
 
 Axis = int | tuple[int, ...] | None
 Lane = list[Any]  # the entries along an axis
 
-
-def entries(operand: Any) -> Entries:
-    """Split an array into its nodes (None for a plain number), its numbers and its shape."""
-    array = np.asarray(operand)
-    if array.dtype.kind in "biuf":
-        return Entries((None,) * array.size, array.astype(float).ravel().tolist(), array.shape)
-    return Entries(*snapshot(array.ravel().tolist()), array.shape)
+_NOTHING: Any = itertools.repeat(None)
+_NO_OPERAND = Entries(_NOTHING, _NOTHING, ())  # what fills the second slot of a one-operand node
 
 
 def numbers(operand: Any) -> np.ndarray:
-    """The present numbers of an array of Values, plain numbers or both, as a new array."""
-    _, flat, shape = entries(operand)
-    return np.array(flat).reshape(shape)
+    """Return the present numbers of an array of Values, plain numbers or both, as a new array."""
+    return entries(operand).as_numbers()
 
 
 def give(block: Block, outputs: Sequence[Any], shape: Shape) -> np.ndarray:
-    """Record `outputs` as a block's result, and return them as an array of this shape."""
+    """Record `outputs` as a block's result, and return them as NumPy's own array of this shape."""
     block.give(Entries(*snapshot(outputs), shape))
-    return np.fromiter(outputs, object, len(outputs)).reshape(shape)
+    return np.fromiter(outputs, object).reshape(shape)
 
 
 # Entry by entry
 
 
-def entrywise(op: Op, operands: Sequence[Any]) -> np.ndarray:
-    """Apply a scalar op to each entry of the operands, with broadcasting."""
-    inputs = [entries(x) for x in operands]
-    shape = common_shape(op.name, [x.shape for x in inputs])
+def entrywise(op: Op, operands: Sequence[Any], on_entry: Any = None) -> np.ndarray:
+    """Apply a scalar op to each entry of the operands, with broadcasting. Return the nodes.
+
+    `on_entry`, if given, is the function that makes each node, in place of the op itself.
+    """
+    arrays = list(map(np.asarray, operands))
+    shape, inputs = common_shape(op.name, arrays), list(map(entries, arrays))
+    spread = [
+        given if given.shape == shape else entries(np.broadcast_to(array, shape))
+        for array, given in zip(arrays, inputs)
+    ]
     outputs: list[Value] = []
     with Block("array", op.name, inputs, op) as block:
         try:
-            outputs.extend(_nodes(op, [_broadcast(x, shape) for x in inputs]))
+            outputs.extend(_nodes(on_entry or op, spread))
         except DomainError as error:
-            place = [int(i) for i in np.unravel_index(len(outputs), shape)]
+            place = list(map(int, np.unravel_index(len(outputs), shape)))
             raise type(error)(f"entry {place}: {error}") from None
     return give(block, outputs, shape)
 
 
 def _nodes(op: Op, inputs: Sequence[Entries]) -> Iterable[Any]:
     """Return an iterator that applies `op` to each entry of `inputs`, which have one shape."""
-    all_on_nodes = any(type(None) not in map(type, x.nodes) for x in inputs)
-    if len(inputs) > 2 or not all_on_nodes:
+    if len(inputs) > 2 or all(type(None) in map(type, x.nodes) for x in inputs):
         return map(op, *map(_operands, inputs))
-    a, b = inputs[0], inputs[-1]
-    if len(inputs) == 2:
-        return map(new_node, itertools.repeat(op), a.nodes, b.nodes, a.numbers, b.numbers)
-    nothing = itertools.repeat(None)
-    return map(new_node, itertools.repeat(op), a.nodes, nothing, a.numbers, nothing)
+    a, b, *_ = *inputs, _NO_OPERAND  # each result is sure to be a node, so make it directly
+    return map(new_node, itertools.repeat(op), a.nodes, b.nodes, a.numbers, b.numbers)
 
 
 def _operands(given: Entries) -> list[Any]:
@@ -76,147 +72,115 @@ def _operands(given: Entries) -> list[Any]:
     return [number if x is None else x for x, number in zip(given.nodes, given.numbers)]
 
 
-def common_shape(name: str, shapes: Sequence[Shape]) -> Shape:
-    """Return the shape that `shapes` broadcast to, or raise an error that names the op."""
-    if len(set(shapes)) == 1:
-        return shapes[0]
+def common_shape(name: str, arrays: Sequence[np.ndarray]) -> Shape:
+    """Return the shape that `arrays` broadcast to, or raise an error that names the op."""
     try:
-        return np.broadcast_shapes(*shapes)
+        return np.broadcast(*arrays).shape
     except ValueError:
         raise ValueError(
-            f"{name} cannot broadcast shapes {' and '.join(map(str, shapes))}: counting from the "
-            "last axis, the sizes must be equal, or one of them 1"
+            f"{name} cannot broadcast shapes {' and '.join(str(x.shape) for x in arrays)}: "
+            "counting from the last axis, the sizes must be equal, or one of them 1"
         ) from None
 
 
-def _places(old: Shape, new: Shape) -> list[int]:
-    """For each entry of an array broadcast from shape `old` to `new`, give its old flat index."""
-    places = np.empty(new, int)
-    places[...] = np.arange(math.prod(old)).reshape(old)
-    return places.ravel().tolist()
-
-
-def _broadcast(given: Entries, shape: Shape) -> Entries:
-    """Repeat entries to fill a shape, by NumPy's rules of broadcasting."""
-    if given.shape == shape:
-        return given
-    places = _places(given.shape, shape)
-    return Entries([given.nodes[i] for i in places], [given.numbers[i] for i in places], shape)
-
-
-def where(condition: Any, if_true: Any, if_false: Any) -> np.ndarray:
+def where(*condition_and_branches: Any) -> np.ndarray:
     """Choose between two arrays, entry by entry. A result's one input is the entry that it took."""
-    inputs = [entries(x) for x in (condition, if_true, if_false)]
-    shape = common_shape("where", [x.shape for x in inputs])
-    with Block("array", "where", inputs, ops.chosen) as block:
-        taken = map(operation.where, *(_operands(_broadcast(x, shape)) for x in inputs))
-        outputs = [ops.chosen(x) if isinstance(x, Value) else Value(x) for x in taken]
-    return give(block, outputs, shape)
+    return entrywise(ops.chosen, condition_and_branches, _chosen)
+
+
+def _chosen(*condition_and_branches: Any) -> Any:
+    """Return the node for one entry of `where`."""
+    taken = operation.where(*condition_and_branches)
+    return ops.chosen(taken) if isinstance(taken, Value) else Value(taken)
 
 
 # Products
 
 
-def matmul(left: Any, right: Any) -> np.ndarray:
+def matmul(left: Any, right: Any) -> Any:
     """Multiply matrices, vectors or stacks of matrices, with one `dot` node for each entry.
 
     To save memory, the nodes of a row share one tuple of operands, as do those of a column.
     """
     a, b = entries(left), entries(right)
+    refusal = f"@ cannot multiply shapes {a.shape} and {b.shape}"
     if not a.shape or not b.shape:
-        raise ValueError(f"@ cannot take shapes {a.shape} and {b.shape}: to scale, use *")
-    length, other_length = a.shape[-1], b.shape[-2:][0]
-    if length != other_length:
+        raise ValueError(f"{refusal}: to scale, use *")
+    down = max(len(b.shape) - 2, 0)  # the axis of b's columns
+    if a.shape[-1] != b.shape[down]:
         raise ValueError(
-            f"@ cannot multiply shapes {a.shape} and {b.shape}: "
-            f"a row on the left has {length} entries, and a column on the right {other_length}"
+            f"{refusal}: a row on the left has {a.shape[-1]} entries, "
+            f"and a column on the right {b.shape[down]}"
         )
+    rows, columns = _vectors(a, -1, 0.0), _vectors(b, down, 1.0)  # a bias of 0, times 1
+    if rows.ndim and columns.ndim:  # every row of a matrix meets every column
+        rows, columns = rows[..., None], columns[..., None, :]
     try:
-        stack = common_shape("@", [a.shape[:-2], b.shape[:-2]])
+        pairs: Any = np.broadcast(rows, columns)
     except ValueError:
-        raise ValueError(f"@ cannot pair the matrices of shapes {a.shape} and {b.shape}") from None
-    height, width = a.shape[-2:-1], b.shape[1:][-1:]  # () for a vector
-    rows = _rows(a, math.prod(height), length)
-    columns = _columns(b, length, math.prod(width))
-    pairs = zip(_places(a.shape[:-2], stack), _places(b.shape[:-2], stack))
+        raise ValueError(f"{refusal}: their stacks of matrices do not pair up") from None
     with Block("array", "matmul", [a, b]) as block:
-        outputs = [weighted_sum(w, x) for i, j in pairs for w in rows[i] for x in columns[j]]
-    return give(block, outputs, stack + height + width)
+        outputs = list(itertools.starmap(weighted_sum, pairs))
+    return as_result(give(block, outputs, pairs.shape))
 
 
-def _rows(given: Entries, height: int, width: int) -> list[list[Vector]]:
-    """Return the rows of each matrix in a stack, as the weights of a `dot` with a bias of 0."""
-    return [
-        [_vector(given, slice(i * width, (i + 1) * width), 0.0) for i in range(top, top + height)]
-        for top in (k * height for k in range(math.prod(given.shape[:-2])))
-    ]
-
-
-def _columns(given: Entries, height: int, width: int) -> list[list[Vector]]:
-    """Return the columns of each matrix in a stack, as the inputs of a `dot`.
-
-    Each ends with the 1 that the bias multiplies.
-    """
-    size = height * width
-    return [
-        [_vector(given, slice(start + j, start + size, width), 1.0) for j in range(width)]
-        for start in (k * size for k in range(math.prod(given.shape[:-2])))
-    ]
-
-
-def _vector(given: Entries, part: slice, last: float) -> Vector:
-    """Return the nodes and the numbers of a slice of entries, followed by the constant `last`."""
-    return (*given.nodes[part], None), (*given.numbers[part], last)
+def _vectors(given: Entries, axis: int, last: float) -> np.ndarray:
+    """Return an array with a `Vector` for each lane along `axis`, ending in the constant `last`."""
+    nodes, numbers, shape = given
+    length, *later_axes = shape[axis:]
+    step = math.prod(later_axes)
+    size = length * step
+    starts = (i * size + j for i in range(math.prod(shape[:axis])) for j in range(step))
+    lanes = (slice(start, start + size, step) for start in starts)
+    vectors = (((*nodes[lane], None), (*numbers[lane], last)) for lane in lanes)
+    return np.fromiter(vectors, object).reshape((*shape[:axis], *later_axes))
 
 
 # Along an axis
 
 
 def reduce(
-    name: str, function: Callable[[Lane], Any], array: np.ndarray, axis: Axis, keepdims: bool
-) -> np.ndarray:
-    """Reduce an array along `axis`: `function` turns each lane of entries into one result."""
-    axes, moved, lanes = _lanes(name, array, axis)
-    shape = moved[: array.ndim - len(axes)]
-    if keepdims:
-        shape = tuple(1 if i in axes else size for i, size in enumerate(array.shape))
-    with Block("array", name, [entries(array)], _recorded_axis(axis, axes)) as block:
+    name: str, function: Callable[[Lane], Any], array: Any, axis: Axis, keepdims: bool
+) -> Any:
+    """Reduce each lane of entries along `axis` with `function`. Return an Array or one Value."""
+    block, axes, lanes = _lanes(name, array, axis)
+    with block:
         outputs = list(map(function, lanes))
-    return give(block, outputs, shape)
+    sizes = enumerate(array.shape)
+    shape = tuple(1 if i in axes else size for i, size in sizes if keepdims or i not in axes)
+    return as_result(give(block, outputs, shape))
 
 
 def map_lanes(
     name: str, function: Callable[[Lane], Lane], array: np.ndarray, axis: Axis
 ) -> np.ndarray:
     """Replace each lane of entries along `axis` by `function` of that lane, as softmax does."""
-    axes, moved, lanes = _lanes(name, array, axis)
-    with Block("array", name, [entries(array)], _recorded_axis(axis, axes)) as block:
-        outputs = np.fromiter(itertools.chain(*map(function, lanes)), object, array.size)
-    in_place = np.moveaxis(outputs.reshape(moved), range(-len(axes), 0), axes)
-    return give(block, in_place.ravel().tolist(), array.shape)
+    block, axes, lanes = _lanes(name, array, axis)
+    result = np.empty(array.shape, object)
+    with block:
+        outputs = np.fromiter(itertools.chain(*map(function, lanes)), object)
+    _moved_last(result, axes).flat = outputs
+    block.give(entries(result))
+    return result
 
 
-def _lanes(name: str, array: np.ndarray, axis: Axis) -> tuple[Sequence[int], Shape, list[Lane]]:
+def _lanes(name: str, array: Any, axis: Axis) -> tuple[Block, Shape, list[Lane]]:
     """Split an array into lanes, which are the lists of entries along `axis`.
 
-    Return the axes counted from the front, the shape with those axes moved last, and the lanes.
+    Return a block for the op, the axes counted from the front, and the lanes.
     """
-    every = range(array.ndim)
-    try:
-        axes = normalize_axis_tuple(tuple(every) if axis is None else axis, array.ndim)
-    except np.exceptions.AxisError:
-        raise np.exceptions.AxisError(f"{name}: shape {array.shape} has no axis {axis}") from None
-    others = [i for i in every if i not in axes]
-    moved = np.asarray(array).transpose(*others, *axes)
-    count, length = math.prod(moved.shape[: len(others)]), math.prod(moved.shape[len(others) :])
-    return axes, moved.shape, moved.reshape(count, length).tolist()
+    given = range(array.ndim) if axis is None else axis
+    axes = normalize_axis_tuple(given, array.ndim, f"{name} of shape {array.shape}")
+    if axis is not None:
+        axis = axes[0] if len(axes) == 1 else axes
+    moved, others = _moved_last(array, axes), array.ndim - len(axes)
+    lanes = moved.reshape(math.prod(moved.shape[:others]), math.prod(moved.shape[others:]))
+    return Block("array", name, [entries(array)], axis), axes, lanes.tolist()
 
 
-def _recorded_axis(axis: Axis, axes: Sequence[int]) -> Axis:
-    """Return `axis` as a block records it: None, or one or more axes counted from the front."""
-    if axis is None:
-        return None
-    return axes[0] if len(axes) == 1 else tuple(axes)
+def _moved_last(array: Any, axes: Shape) -> np.ndarray:
+    """Return a view of an array in which these axes come last."""
+    return np.asarray(array).transpose(*(i for i in range(array.ndim) if i not in axes), *axes)
 
 
 def fold(op: Op, lane: Lane) -> Any:

@@ -19,11 +19,10 @@ from microgrid.engine import Value
 from microgrid.operation import NUMBER, Op, require_ordinary
 from microgrid.symbolic import symbols
 
-_SCALARS = {Value, float, int, np.float64, np.int64}
-_ABOUT_STORAGE = ("casting", "order", "subok")  # these keywords change no number
+_SCALAR = (Value, *NUMBER)
 
 FORMULAS: dict[str, Function] = {
-    "matmul": lambda a, b: as_result(operations.matmul(a, b)),
+    "matmul": operations.matmul,
     "clip": lambda x, low, high: np.minimum(np.maximum(x, low), high),
     "trunc": lambda x: np.sign(x) * np.floor(np.abs(x)),
     "fmod": lambda a, b: np.where(np.less(a, 0), np.mod(a, -np.abs(b)), np.mod(a, np.abs(b))),
@@ -38,12 +37,6 @@ FORMULAS: dict[str, Function] = {
     "isinf": lambda x: ~(np.isfinite(x) | np.isnan(x)),
     "isfinite": lambda x: np.greater(x, -math.inf) & np.less(x, math.inf),
 }
-_REDUCTIONS: dict[np.ufunc, Function] = {
-    np.add: reductions.total,
-    np.multiply: reductions.product,
-    np.maximum: reductions.largest,
-    np.minimum: reductions.smallest,
-}
 
 
 def call_ufunc(_: object, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
@@ -51,10 +44,6 @@ def call_ufunc(_: object, ufunc: np.ufunc, method: str, *operands: Any, **option
 
     NumPy has bound the call already, so every argument but the operands comes by name.
     """
-    if method == "__call__" and not options and set(map(type, operands)) <= _SCALARS:
-        op = symbols.op_of_ufunc(ufunc)
-        if op is not None and op not in symbols.CONDITIONS:  # as in np.float64(2) * x, a hot path
-            return op(*[x if type(x) is Value else float(x) for x in operands])
     require_ordinary(*operands)
     if method == "at":
         require_storable(operands[0], operands[-1])
@@ -64,7 +53,8 @@ def call_ufunc(_: object, ufunc: np.ufunc, method: str, *operands: Any, **option
     out, *others = options.pop("out", [None])
     if others:
         raise TypeError(f"{ufunc.__name__} of Values takes no out: use what it returns")
-    options = {key: x for key, x in options.items() if key not in _ABOUT_STORAGE}
+    for about_storage in ("casting", "order", "subok"):  # these keywords change no number
+        options.pop(about_storage, None)
     if method != "__call__" or "where" not in options:
         return call_supported(ufunc.__name__, implementation, operands, options | {"out": out})
     # Only the chosen entries are worked out, since the others may be outside the op's domain.
@@ -87,8 +77,8 @@ def _implementation_of(ufunc: np.ufunc, method: str, moves_axes: bool) -> Functi
         return FORMULAS[name]
     if method == "outer":
         return lambda a, b: ufunc(np.reshape(a, np.shape(a) + (1,) * np.ndim(b)), b)
-    if method == "reduce" and ufunc in _REDUCTIONS:
-        return functools.partial(_REDUCTIONS[ufunc], axis=0)
+    if method == "reduce" and ufunc in reductions.BY_UFUNC:
+        return functools.partial(reductions.reduce, ufunc)
     # NumPy's loops for objects overlook a NaN, and lack some functions. So loop over the op.
     scalar = None if ufunc.signature else op or FORMULAS.get(ufunc.__name__)
     loop = np.frompyfunc(scalar, ufunc.nin, 1, identity=ufunc.identity) if scalar else ufunc
@@ -99,14 +89,15 @@ def _implementation_of(ufunc: np.ufunc, method: str, moves_axes: bool) -> Functi
 
     is_users = ufunc.ntypes == 1  # made by np.vectorize, of a function that must not run twice
     on_floats = None if is_users else getattr(ufunc, method)
-    return lambda *operands, **options: fallback.run(name, on_values, operands, options, on_floats)
+    return functools.partial(fallback.run, name, on_values, on_floats)
 
 
 def apply(op: Op, operands: Sequence[Any]) -> Any:
     """Apply an op to Values and numbers, or entry by entry if any operand is an array."""
-    if all(isinstance(x, (Value, *NUMBER)) for x in operands):
-        return op(*operands)
-    return as_result(operations.entrywise(op, operands))
+    for x in operands:
+        if not isinstance(x, _SCALAR):
+            return as_result(operations.entrywise(op, operands))
+    return op(*[x if isinstance(x, Value) else float(x) for x in operands])
 
 
 def _compare(op: Op, *operands: Any, dtype: Any = None) -> Any:
@@ -116,8 +107,8 @@ def _compare(op: Op, *operands: Any, dtype: Any = None) -> Any:
     """
     if dtype is not None:
         return _compare(op, *operands).astype(dtype)
-    arrays = [np.asarray(x) for x in operands]
-    operations.common_shape(op.symbol, [x.shape for x in arrays])
+    arrays = list(map(np.asarray, operands))
+    operations.common_shape(op.symbol, arrays)
     if trace := tracer.get():  # each entry is a node, for `where` to read when the code runs
         return trace.compare(op.value, *operands, relation_on_numbers=getattr(np, op.name))
     if not any(isinstance(x, Array) for x in operands):  # then == still finds the very node

@@ -9,9 +9,8 @@ from typing import Any, Self
 import numpy as np
 
 from microgrid import ops
-from microgrid.arrays import operations
 from microgrid.arrays.floats import Floats, write
-from microgrid.core.blocks import Alias, EntryLabel, NamedArray
+from microgrid.core.blocks import Alias, EntryLabel, NamedArray, entries
 from microgrid.core.differentiating import is_differentiated
 from microgrid.core.tracing import tracer
 from microgrid.engine import Value
@@ -33,7 +32,7 @@ def _refusing_memory_order(method: Any) -> Any:
 
     def checked(self: np.ndarray, *arguments: Any, **options: Any) -> Any:
         order = options.get("order", arguments[0] if arguments else None)
-        if isinstance(order, str) and order.upper() in "KA" and self.ndim > 1:
+        if self.ndim > 1 and isinstance(order, str) and order.upper() in "KA":
             raise ValueError(
                 f'an Array may lie in memory otherwise than floats would, so order="{order}" '
                 'could give other entries. Write order="C" or order="F"'
@@ -94,8 +93,8 @@ class Array(np.ndarray):
 
     def _is_whole(self, array: NamedArray, nodes: Sequence[Value]) -> bool:
         """Whether `nodes` are all the entries of a named array, in their order and shape."""
-        labels = [f"{array.name}{suffix}" for suffix in _subscripts(array.shape)]
-        return array.shape == self.shape and [x.label for x in nodes] == labels
+        labels = [x.label for x in nodes]
+        return array.shape == self.shape and labels == _entry_labels(array.name, self.shape)
 
     def named(self, label: str) -> Self:
         """Name the Array, label each entry after it, and return the Array.
@@ -105,7 +104,7 @@ class Array(np.ndarray):
         >>> array([[1, 2], [3, 4]]).named("W")[0, 1].label
         'W[0, 1]'
         """
-        nodes, numbers, shape = operations.entries(self._with_leaves())
+        nodes, numbers, shape = entries(self._with_leaves())
         held = [x.label for x in nodes if isinstance(x.label, EntryLabel)]
         if held and not self._is_whole(held[0].array, nodes):
             alias = Alias(label, shape, tuple(x.serial for x in nodes))
@@ -113,8 +112,8 @@ class Array(np.ndarray):
                 entry.aliases = (alias, *(x for x in entry.aliases if x.name != label))
             return self
         whole = NamedArray(label, shape, numbers)
-        for place, (node, suffix) in enumerate(zip(nodes, _subscripts(shape))):
-            node.label = entry = EntryLabel(f"{label}{suffix}")
+        for place, (node, text) in enumerate(zip(nodes, _entry_labels(label, shape))):
+            node.label = entry = EntryLabel(text)
             entry.array, entry.place = whole, place
         return self
 
@@ -139,8 +138,7 @@ class Array(np.ndarray):
         self.item().backward()
 
     # These methods take what NumPy's functions do, so they are those functions.
-    sum, mean, prod, var, std = np.sum, np.mean, np.prod, np.var, np.std  # type: ignore[assignment]
-    max, min, dot = np.max, np.min, np.dot
+    mean, var, std, dot = np.mean, np.var, np.std, np.dot  # type: ignore[assignment]
 
     argmax, argmin, argsort, argpartition, searchsorted = map(
         _on_numbers, [np.argmax, np.argmin, np.argsort, np.argpartition, np.searchsorted]
@@ -185,25 +183,16 @@ class Array(np.ndarray):
     def __getitem__(self, index: Any) -> Any:
         if trace := tracer.get():
             return trace.look_up(self, index)
-        try:
-            return super().__getitem__(index)
-        except IndexError as error:
-            raise IndexError(f"{error} (the Array has shape {self.shape})") from None
+        return super().__getitem__(index)
 
     def __setitem__(self, index: Any, given: Any) -> None:
         require_writeable(self)
         if trace := tracer.get():
             index = trace.fixed_index(index)
         require_ordinary(given)
-        objects, target = np.array(given, object), self[index]
-        if not isinstance(target, np.ndarray):
-            if objects.ndim:  # NumPy would store it whole
-                raise ValueError(f"one entry cannot be set from shape {objects.shape}")
-            super().__setitem__(index, _as_values(objects).item())
-            return
-        spread = np.empty(target.shape, object)
-        spread[...] = objects  # first, so that each plain number gets a leaf of its own
-        super().__setitem__(index, _as_values(spread))
+        spread = np.empty(np.shape(self[index]), object)
+        spread[...] = np.array(given, object)  # first, so that each number gets a leaf of its own
+        super().__setitem__(index, _as_values(spread)[()])
 
     def fill(self, number: Any) -> None:
         """Set every entry to a number or a Value."""
@@ -256,8 +245,8 @@ def _as_values(objects: np.ndarray) -> np.ndarray:
     items = objects.ravel().tolist()
     if all(map(_is_value_class, set(map(type, items)))):
         return objects
-    if rows := [x for x in items if isinstance(x, list | tuple | np.ndarray) and np.ndim(x)]:
-        shapes = dict.fromkeys(str(np.shape(x)) for x in (items[0], *rows, *items))
+    if any(isinstance(x, list | tuple | np.ndarray) and np.ndim(x) for x in items):
+        shapes = dict.fromkeys(str(np.shape(x)) for x in items)
         raise ValueError(f"an Array's rows must be of one shape, not {' and '.join(shapes)}")
     values = (x if _is_value_class(type(x)) else Value(x) for x in items)
     return np.fromiter(values, object, len(items)).reshape(objects.shape)
@@ -269,9 +258,9 @@ def _is_value_class(kind: type) -> bool:
 
 
 @functools.lru_cache(maxsize=32)
-def _subscripts(shape: tuple[int, ...]) -> list[str]:
-    """List the subscript of each entry of a shape, as in "[0, 1]"."""
-    return [str(list(index)) if index else "" for index in np.ndindex(shape)]
+def _entry_labels(name: str, shape: tuple[int, ...]) -> list[str]:
+    """List the label of each entry of a named array, as in "W[0, 1]"."""
+    return [f"{name}{list(index) or ''}" for index in np.ndindex(shape)]
 
 
 def require_writeable(target: np.ndarray) -> None:

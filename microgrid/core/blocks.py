@@ -33,6 +33,10 @@ class Entries(NamedTuple):
     numbers: Sequence[float]
     shape: Shape
 
+    def as_numbers(self) -> np.ndarray:
+        """Return the numbers as a new array of this shape."""
+        return np.array(self.numbers).reshape(self.shape)
+
 
 class NamedArray(NamedTuple):
     """The name, shape and numbers of a labelled array, which all its entries' labels share."""
@@ -68,6 +72,14 @@ class Source(NamedTuple):
     reads: Sequence[Alias] = ()  # the arrays in the variables that a line reads
 
 
+def entries(operand: Any) -> Entries:
+    """Split an array into its nodes (None for a plain number), its numbers and its shape."""
+    array = np.asarray(operand)
+    if array.dtype.kind in "biuf":
+        return Entries((None,) * array.size, array.astype(float).ravel().tolist(), array.shape)
+    return Entries(*snapshot(array.ravel().tolist()), array.shape)
+
+
 def entries_of(thing: object) -> Entries | None:
     """Return the Entries of a Value, a number or a rectangular array of them, or else None.
 
@@ -81,8 +93,7 @@ def entries_of(thing: object) -> Entries | None:
     if is_plain_data and np.size(thing) > _MOST_PLAIN_NUMBERS:
         return None
     try:
-        array = np.array(thing, object)
-        return Entries(*snapshot(array.ravel().tolist()), array.shape)
+        return entries(np.array(thing, object))
     except (TypeError, ValueError):
         return None
 

@@ -23,15 +23,6 @@ RESULTS_ARE_VALUES = (
     "a model's weights: take each result's .data, or use mg.compile in place of value_and_grad"
 )
 
-_UFUNCS: dict[Relation, np.ufunc] = {
-    operator.lt: np.less,
-    operator.le: np.less_equal,
-    operator.gt: np.greater,
-    operator.ge: np.greater_equal,
-    operator.eq: np.equal,
-    operator.ne: np.not_equal,
-}
-
 
 def _comparison(relation: Relation) -> Callable[[Any, Any], bool]:
     """Return the method of Value for one comparison operator, such as <.
@@ -75,7 +66,7 @@ def _with_each_entry(relation: Relation, a: Node, entries: Sequence[Any]) -> Any
             "== between a list and a Value could mean the list or each entry, as it does with "
             "Python's floats and with NumPy's. For each entry, write np.equal(v, x)"
         )
-    return _UFUNCS[relation](a, np.array(entries))
+    return relation(a, np.array(entries))
 
 
 @numbers.Number.register  # so that np.isscalar says what it would of a float
@@ -88,6 +79,10 @@ class NumberLike(Operand):
     _grad: float
     label: str | None
     is_pythons_float = False  # true where it is known to stand for one, and not for NumPy's
+
+    # What NumPy's code reads from one of its own scalars. `arrays` adds the methods.
+    shape, ndim, size, dtype, imag = (), 0, 1, np.dtype(object), 0.0
+    T = property(lambda self: self)
 
     __lt__, __le__ = _comparison(operator.lt), _comparison(operator.le)
     __gt__, __ge__ = _comparison(operator.gt), _comparison(operator.ge)
