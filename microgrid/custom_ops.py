@@ -14,7 +14,7 @@ import numpy as np
 
 from microgrid.core.differentiating import Differentiating
 from microgrid.engine import Value
-from microgrid.operation import MATH_ERRORS, Op, Operand, as_float
+from microgrid.operation import MATH_ERRORS, NUMBER, Op, Operand
 from microgrid.symbolic.symbols import Symbol
 
 DEFINED: dict[str, Op] = {}  # the latest op of each name, for pickles and formulas to refer to
@@ -166,8 +166,14 @@ class _Entry(Symbol):
 
 def _real(result: Any) -> float:
     """Convert what a user's function returned to a float, or raise if it is no real number."""
+    if type(result) is float:
+        return result
+    if isinstance(result, np.ndarray) and result.ndim == 0:
+        result = result.item()
     if isinstance(result, Value) and result.op is None:  # a constant from `where`
-        return result._data
+        result = result._data
     if isinstance(result, complex):
         raise ValueError("the result is complex")
-    return as_float(result)
+    if not isinstance(result, NUMBER):
+        raise TypeError(f"it gave {result!r:.60} where a number is needed")
+    return float(result)

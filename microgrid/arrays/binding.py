@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from microgrid.arrays.operations import common_shape
 from microgrid.arrays.values import is_value_or_array, keeps_values, require_writeable
 from microgrid.core.numberlike import FLOAT_ARRAY_CURE
 
@@ -68,7 +69,7 @@ def require_storable(out: np.ndarray, result: Any) -> None:
 def store(result: Any, out: np.ndarray, where: Any = ...) -> np.ndarray:
     """Write a result into `out`, or into the entries that the mask `where` picks. Return `out`."""
     require_storable(out, result)
-    if np.ndim(result) > out.ndim:  # assignment would let this pass, where a ufunc does not
+    if where is ... and common_shape("out", [np.asarray(result), out]) != out.shape:
         raise ValueError(f"a result of shape {np.shape(result)} does not fit into {out.shape}")
     np.asarray(out)[where] = np.asarray(result)
     return out

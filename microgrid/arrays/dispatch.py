@@ -86,6 +86,10 @@ def _quantile(function: Function, a: Any, q: Any, **options: Any) -> Any:
 
 
 FUNCTIONS: dict[Function, Function] = {
+    **{
+        getattr(np, name): partial(reductions.reduce, ufunc, axis=None)
+        for ufunc, (name, _) in reductions.BY_UFUNC.items()
+    },
     np.mean: reductions.mean,
     np.var: reductions.variance,
     np.std: reductions.standard_deviation,
@@ -102,8 +106,7 @@ FUNCTIONS: dict[Function, Function] = {
 
 # These only call a ufunc, or never look at a number, or must not run twice. So no run on floats
 # checks them.
-_UNCHECKED = """sum prod max amax min amin
-    shape ndim size result_type can_cast shares_memory may_share_memory
+_UNCHECKED = """amax amin shape ndim size result_type can_cast shares_memory may_share_memory
     empty_like zeros_like ones_like full_like reshape ravel transpose swapaxes moveaxis squeeze
     expand_dims broadcast_to atleast_1d atleast_2d concatenate stack vstack hstack split take
     take_along_axis copyto put putmask place put_along_axis fill_diagonal

@@ -32,7 +32,7 @@ def run(name: str, function: Any, on_floats: Any, /, *arguments: Any, **options:
     given: list[Any] = []
 
     def plain(x: Any) -> Any:
-        if isinstance(x, Value | np.ndarray) and x.dtype == object:  # type: ignore[union-attr]
+        if isinstance(x, Value | np.ndarray) and x.dtype == object:
             given.append(x := numbers(x))
         return x
 

@@ -107,7 +107,12 @@ def write(values: np.ndarray, field: Field, numbers: Any) -> None:
         raise TypeError(
             f".{field} takes plain numbers (of Values, their .data), not {numbers!r:.60}"
         )
-    spread = np.full(values.shape, given, float)
+    try:
+        spread = np.broadcast_to(given.astype(float), values.shape)
+    except ValueError:
+        raise ValueError(
+            f"cannot set .{field} of shape {values.shape} from shape {given.shape}"
+        ) from None
     slot = f"_{field}"
     writes[field] += 1
     for value, number in zip(values.ravel().tolist(), spread.ravel().tolist()):

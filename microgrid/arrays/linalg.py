@@ -14,7 +14,7 @@ from microgrid.arrays.operations import Axis
 from microgrid.arrays.values import as_array, as_result
 from microgrid.operation import DomainError, where
 
-_where_by_entry = np.frompyfunc(where, 3, 1)  # unlike np.where, it leaves no block
+Rows = list[list[Any]]
 
 
 class SignAndLog(NamedTuple):
@@ -27,7 +27,7 @@ class SignAndLog(NamedTuple):
 def norm(x: Any, ord: Any = None, axis: Axis = None, keepdims: bool = False) -> Any:
     """Implement `np.linalg.norm`: any vector norm, and the matrix norms "fro", ±1 and ±∞."""
     x = as_array(x)
-    axes: Any = range(x.ndim) if axis is None else np.ravel(axis)
+    axes = tuple(range(x.ndim)) if axis is None else axis if isinstance(axis, tuple) else (axis,)
     if ord is None or (ord, len(axes)) in [(2, 1), ("fro", 2)]:
         return np.sqrt((x * x).sum(axis, keepdims=keepdims))
     sizes = abs(x)
@@ -37,7 +37,7 @@ def norm(x: Any, ord: Any = None, axis: Axis = None, keepdims: bool = False) -> 
         raise TypeError(f"the norm of order {ord!r} over {len(axes)} axes has no derivative here")
     elif ord == 0:
         return 1.0 * (x != 0).sum(axis, keepdims=keepdims)
-    elif math.isfinite(ord):
+    elif abs(ord) != math.inf:
         return (sizes**ord).sum(axis, keepdims=keepdims) ** (1 / ord)
     return (np.max if ord > 0 else np.min)(sizes, axis, keepdims=keepdims)
 
@@ -53,36 +53,39 @@ def cov(
     return as_result(np.squeeze(deviations @ deviations.T / (rows.shape[1] - lost)))
 
 
-def _eliminate(A: np.ndarray) -> tuple[np.ndarray, Any]:
-    """Do Gaussian elimination with partial pivoting. Return U and the sign of the row swaps.
-
-    The entries below U's diagonal stand for zeros, and are not worked out.
-    """
-    U, sign = A.copy(), 1.0
-    for k in range(len(U)):
-        for i in range(k + 1, len(U)):  # the largest entry of the column becomes the pivot
-            swap = abs(U[i, k]) > abs(U[k, k])
-            U[[k, i]] = _where_by_entry([swap], U[[i, k]], U[[k, i]])
+def _eliminate(rows: Rows) -> Any:
+    """Do Gaussian elimination with partial pivoting, in place. Return the sign of the row swaps."""
+    sign: Any = 1.0
+    for k in range(len(rows)):
+        for i in range(k + 1, len(rows)):  # the largest entry of the column becomes the pivot
+            swap, pairs = abs(rows[i][k]) > abs(rows[k][k]), list(zip(rows[k], rows[i]))
+            rows[k] = [where(swap, b, a) for a, b in pairs]
+            rows[i] = [where(swap, a, b) for a, b in pairs]
             sign = where(swap, -sign, sign)
-        later = slice(k + 1, None)
-        U[later, later] -= U[later, [k]] / U[k, [k]] * U[k, later]
-    return U, sign
+        for row in rows[k + 1 :]:
+            factor = row[k] / rows[k][k]
+            row[k + 1 :] = [a - factor * b for a, b in zip(row[k + 1 :], rows[k][k + 1 :])]
+    return sign
 
 
 def _solve(A: np.ndarray, B: np.ndarray) -> np.ndarray:
     """Solve AX = B for one square matrix, by elimination and back substitution."""
-    U, _ = _eliminate(np.hstack([A, B]))
-    X = U[:, len(A) :]
-    for k in reversed(range(len(A))):
-        X[k] /= U[k, [k]]
-        X[:k] -= U[:k, [k]] * X[k]
+    n = len(A)
+    rows = np.hstack([A, B]).tolist()
+    _eliminate(rows)
+    X = np.empty(B.shape, object)
+    for i in reversed(range(n)):
+        for j in range(B.shape[1]):
+            known = ops.dot(*rows[i][i + 1 : n], *X[i + 1 :, j], 0.0)
+            X[i, j] = (rows[i][n + j] - known) / rows[i][i]
     return X
 
 
 def _pivots(A: np.ndarray) -> np.ndarray:
     """Return the sign of the row swaps and then the pivots, whose product is det A."""
-    U, sign = _eliminate(A)
-    return np.array([sign, *U.diagonal()], object)
+    rows = A.tolist()
+    sign = _eliminate(rows)
+    return np.array([sign, *(row[k] for k, row in enumerate(rows))], object)
 
 
 def _cholesky(A: np.ndarray) -> np.ndarray:

@@ -12,7 +12,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from microgrid import operation, ops
 from microgrid.arrays.values import as_result
 from microgrid.core.blocks import Block, Entries, Shape
-from microgrid.core.blocks import entries as entries
+from microgrid.core.blocks import entries as entries  # for those who write array ops
 from microgrid.core.node import new_node, snapshot, weighted_sum
 from microgrid.engine import Value
 from microgrid.operation import DomainError, Op
@@ -26,7 +26,8 @@ _NO_OPERAND = Entries(_NOTHING, _NOTHING, ())  # what fills the second slot of a
 
 def numbers(operand: Any) -> np.ndarray:
     """Return the present numbers of an array of Values, plain numbers or both, as a new array."""
-    return entries(operand).as_numbers()
+    _, flat, shape = entries(operand)
+    return np.array(flat).reshape(shape)
 
 
 def give(block: Block, outputs: Sequence[Any], shape: Shape) -> np.ndarray:
@@ -159,7 +160,7 @@ def map_lanes(
     result = np.empty(array.shape, object)
     with block:
         outputs = np.fromiter(itertools.chain(*map(function, lanes)), object)
-    _moved_last(result, axes).flat = outputs
+    _moved_last(result, axes).flat[:] = outputs
     block.give(entries(result))
     return result
 

@@ -50,7 +50,7 @@ def reduce(
     initial: Any = None,
     where: Any = True,
 ) -> Any:
-    """Implement a ufunc's `reduce`, which is what NumPy's sum, prod, max and min call."""
+    """Implement a ufunc's `reduce`, and so also `np.sum`, `np.prod`, `np.max` and `np.min`."""
     name, on_lane = BY_UFUNC[ufunc]
     neutral = initial if ufunc.identity is None else ufunc.identity
     if where is not True:

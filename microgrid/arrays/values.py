@@ -93,8 +93,8 @@ class Array(np.ndarray):
 
     def _is_whole(self, array: NamedArray, nodes: Sequence[Value]) -> bool:
         """Whether `nodes` are all the entries of a named array, in their order and shape."""
-        labels = [x.label for x in nodes]
-        return array.shape == self.shape and labels == _entry_labels(array.name, self.shape)
+        labels = [f"{array.name}{suffix}" for suffix in _subscripts(array.shape)]
+        return array.shape == self.shape and [x.label for x in nodes] == labels
 
     def named(self, label: str) -> Self:
         """Name the Array, label each entry after it, and return the Array.
@@ -112,8 +112,8 @@ class Array(np.ndarray):
                 entry.aliases = (alias, *(x for x in entry.aliases if x.name != label))
             return self
         whole = NamedArray(label, shape, numbers)
-        for place, (node, text) in enumerate(zip(nodes, _entry_labels(label, shape))):
-            node.label = entry = EntryLabel(text)
+        for place, (node, suffix) in enumerate(zip(nodes, _subscripts(shape))):
+            node.label = entry = EntryLabel(f"{label}{suffix}")
             entry.array, entry.place = whole, place
         return self
 
@@ -138,7 +138,8 @@ class Array(np.ndarray):
         self.item().backward()
 
     # These methods take what NumPy's functions do, so they are those functions.
-    mean, var, std, dot = np.mean, np.var, np.std, np.dot  # type: ignore[assignment]
+    sum, mean, prod, var, std = np.sum, np.mean, np.prod, np.var, np.std  # type: ignore[assignment]
+    max, min, dot = np.max, np.min, np.dot
 
     argmax, argmin, argsort, argpartition, searchsorted = map(
         _on_numbers, [np.argmax, np.argmin, np.argsort, np.argpartition, np.searchsorted]
@@ -183,16 +184,25 @@ class Array(np.ndarray):
     def __getitem__(self, index: Any) -> Any:
         if trace := tracer.get():
             return trace.look_up(self, index)
-        return super().__getitem__(index)
+        try:
+            return super().__getitem__(index)
+        except IndexError as error:
+            raise IndexError(f"{error} (the Array has shape {self.shape})") from None
 
     def __setitem__(self, index: Any, given: Any) -> None:
         require_writeable(self)
         if trace := tracer.get():
             index = trace.fixed_index(index)
         require_ordinary(given)
-        spread = np.empty(np.shape(self[index]), object)
-        spread[...] = np.array(given, object)  # first, so that each number gets a leaf of its own
-        super().__setitem__(index, _as_values(spread)[()])
+        objects, target = np.array(given, object), self[index]
+        if not isinstance(target, np.ndarray):
+            if objects.ndim:  # NumPy would store it whole
+                raise ValueError(f"one entry cannot be set from shape {objects.shape}")
+            super().__setitem__(index, _as_values(objects).item())
+            return
+        spread = np.empty(target.shape, object)
+        spread[...] = objects  # first, so that each plain number gets a leaf of its own
+        super().__setitem__(index, _as_values(spread))
 
     def fill(self, number: Any) -> None:
         """Set every entry to a number or a Value."""
@@ -258,9 +268,9 @@ def _is_value_class(kind: type) -> bool:
 
 
 @functools.lru_cache(maxsize=32)
-def _entry_labels(name: str, shape: tuple[int, ...]) -> list[str]:
-    """List the label of each entry of a named array, as in "W[0, 1]"."""
-    return [f"{name}{list(index) or ''}" for index in np.ndindex(shape)]
+def _subscripts(shape: tuple[int, ...]) -> list[str]:
+    """List the subscript of each entry of a shape, as in "[0, 1]"."""
+    return [str(list(index)) if index else "" for index in np.ndindex(shape)]
 
 
 def require_writeable(target: np.ndarray) -> None:

@@ -18,8 +18,10 @@ from microgrid.core.node import Node, snapshot
 from microgrid.operation import NUMBER
 
 Shape = tuple[int, ...]
-CodeKind = Literal["record", "line", "call", "turn"]  # the blocks of `record`
-BlockKind = Literal["gate", "neuron", "layer", "network", "loss", "array"] | CodeKind
+# The last four are the blocks of `record`.
+BlockKind = Literal[
+    "gate", "neuron", "layer", "network", "loss", "array", "record", "line", "call", "turn"
+]
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
@@ -32,10 +34,6 @@ class Entries(NamedTuple):
     nodes: Sequence[Any]  # None for a plain number
     numbers: Sequence[float]
     shape: Shape
-
-    def as_numbers(self) -> np.ndarray:
-        """Return the numbers as a new array of this shape."""
-        return np.array(self.numbers).reshape(self.shape)
 
 
 class NamedArray(NamedTuple):

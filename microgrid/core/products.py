@@ -4,13 +4,12 @@ With G the upstream gradients of C = AB, A gets GBᵀ and B gets AᵀG. Each ent
 its `grad` written once, and not once for each dot that it is in.
 """
 
-import itertools
 from collections.abc import Sequence
 
 import numpy as np
 
-from microgrid.core.blocks import Entries
-from microgrid.core.node import Node
+from microgrid import ops
+from microgrid.core.node import Node, Vector
 
 FEWEST_TERMS = 500  # in all the dots. On fewer, NumPy's overhead is more than it saves
 
@@ -24,22 +23,34 @@ def is_in_product(dot: Node) -> bool:
 def backpropagate(dots: Sequence[Node]) -> bool:
     """Add the gradients of a matrix product's entries to its inputs' `grad`, and return True.
 
-    Return False, and do nothing, unless the dots are all the entries of a large product of
-    matrices, or of stacks of them.
+    It takes two matrix products. Return False, and do nothing, if one dot at a time is quicker.
     """
     if not dots or len(dots) * len(dots[0]._a) < FEWEST_TERMS:
         return False
-    block, grads = dots[0].block, {x.serial: x._grad for x in dots}
-    is_thin = any(len(x.shape) < 2 or 1 in x.shape for x in block.inputs)
-    if is_thin or grads.keys() != set(block.outputs):
+    rows, row_of = _distinct([(x._a, x._a_data) for x in dots])
+    columns, column_of = _distinct([(x._b, x._b_data) for x in dots])
+    if min(len(rows), len(columns)) == 1 or len(rows) * len(columns) > 2 * len(dots):
         return False
-    A, B = map(Entries.as_numbers, block.inputs)
-    G = np.reshape([grads[serial] for serial in block.outputs], block.shape)
+    upstream = np.zeros((len(rows), len(columns)))
+    upstream[row_of, column_of] = [x._grad for x in dots]
+    A, B = (np.array([numbers for _, numbers in vectors]) for vectors in (rows, columns))
+    local_a, local_b = ops.inner_product.partials(None, A, B)
     with np.errstate(all="ignore"):
-        gradients = G @ B.mT, A.mT @ G
-    for operand, gradient in zip(block.inputs, gradients):
-        # A matrix that multiplies a whole stack has a gradient from each matrix in it.
-        for x, flow in zip(itertools.cycle(operand.nodes), gradient.ravel().tolist()):
+        _add(rows, upstream @ local_a)
+        _add(columns, upstream.T @ local_b)
+    return True
+
+
+def _distinct(vectors: Sequence[Vector]) -> tuple[list[Vector], list[int]]:
+    """Return the distinct vectors, by identity, and the index of each given vector among them."""
+    by_id = {id(vector[0]): vector for vector in vectors}
+    places = {key: place for place, key in enumerate(by_id)}
+    return list(by_id.values()), [places[id(nodes)] for nodes, _ in vectors]
+
+
+def _add(vectors: Sequence[Vector], gradients: np.ndarray) -> None:
+    """Add each row of `gradients` to the `grad` of the nodes of the matching vector."""
+    for (nodes, _), flows in zip(vectors, gradients.tolist()):
+        for x, flow in zip(nodes, flows):
             if x is not None:
                 x._grad += flow
-    return True

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import itertools
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
 
+from microgrid import ops
+from microgrid.core import unrolled
 from microgrid.core.blocks import Block, Entries, Source
-from microgrid.core.node import Node
+from microgrid.engine import Value
 from microgrid.recorder import tensors
 from microgrid.recorder.variables import attributes_of, key_text, values_in
 
@@ -75,23 +77,14 @@ class VisibleValues:
             if any(x is not None and (x.op or x.block) for x in entries.nodes)
         }
         if results:
-            visible = [x for _, held in _search(variables_of(frame), {}) for x in held.nodes]
-            used = self._reached_from(x for x in visible if x is not None)
+            visible = _search(variables_of(frame), {})
+            nodes = [x for _, entries in visible for x in entries.nodes if x is not None]
+            recorded = Value.apply(ops.total, [x for x in nodes if x.serial > self._since])
+            used = set(unrolled.sort(recorded, self._since))
             for path in results:
-                if used.isdisjoint(map(id, self._found[path].nodes)):
+                if used.isdisjoint(self._found[path].nodes):
                     del self._found[path]
             self._publish()
-
-    def _reached_from(self, nodes: Iterable[Node]) -> set[int]:
-        """Return the ids of the recorded nodes among or behind `nodes`, and of their inputs."""
-        waiting = [x for x in nodes if x.serial > self._since]
-        reached = set()
-        while waiting:
-            if id(node := waiting.pop()) not in reached:
-                reached.add(id(node))
-                if node.serial > self._since:
-                    waiting += node.inputs
-        return reached
 
     def _publish(self) -> None:
         """Store the Values found so far, and their names, on the root block."""
@@ -137,18 +130,13 @@ def _walk(
 
     The search is breadth first, so an object gets its shortest path and the limits cut the deepest.
     """
-    waiting: deque[tuple[Path, Any]] = deque(
+    waiting: list[tuple[Path, Any]] = [
         ((name,), thing) for name, thing in variables.items() if not _is_history(name)
-    )
-    for _ in range(_MOST_VISITS):
-        if not waiting:
-            return
-        path, thing = waiting.popleft()
-        if id(thing) in seen:
+    ]
+    for path, thing in itertools.islice(waiting, _MOST_VISITS):
+        if id(thing) in seen or _is_plain_data(thing):
             continue
         seen[id(thing)] = thing  # so that its id is not used again
-        if _is_plain_data(thing):
-            continue
         if found := read(thing):
             yield path, thing, found
         elif len(path) < _LONGEST_PATH and len(waiting) < _MOST_VISITS:

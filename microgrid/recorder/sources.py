@@ -1,16 +1,15 @@
 """Find a frame's source code, and tell the user's code from that of libraries."""
 
 import ast
-import bisect
 import dis
 import functools
 import linecache
 import site
-import sys
 import sysconfig
 import warnings
 from pathlib import Path
 from types import CodeType, FrameType
+from typing import Any, NamedTuple
 
 from microgrid.recorder.statements import FileStatements, SourceStatement
 
@@ -37,25 +36,11 @@ _VARIABLE_INSTRUCTIONS = {
 }
 
 
-class Listing:
-    """Maps the bytecode of one function, module or cell to the statements of its source."""
+class Listing(NamedTuple):
+    """The source of one function, module or cell, with an item for each two bytes of its code."""
 
-    def __init__(self, code: CodeType, outline: FileStatements) -> None:
-        self._positions = list(code.co_positions())
-        self._outline = outline
-        self.statement_at = functools.cache(self._find_statement)
-
-    def _find_statement(self, offset: int) -> SourceStatement:
-        """Return the statement that the instruction at this bytecode offset belongs to."""
-        line, _, column, _ = self._positions[offset // 2]
-        place = (line or 0, sys.maxsize if column is None else column)
-        index = bisect.bisect_right(self._outline.starts, place)
-        return self._outline.statements[max(index - 1, 0)]
-
-    def end_at(self, offset: int) -> tuple[int | None, int | None]:
-        """Return the line and column at which an instruction's expression ends."""
-        _, line, _, column = self._positions[offset // 2]
-        return line, column
+    statements: list[SourceStatement]
+    positions: list[Any]  # the first and last line, and the first and last column
 
 
 def is_expression(code: CodeType) -> bool:
@@ -117,37 +102,32 @@ def _timed_source(frame: FrameType | None) -> str:
     return ""
 
 
+_outline = functools.lru_cache(64)(FileStatements)
+
+
 @functools.lru_cache(512)
 def _listing(code: CodeType, source: str) -> Listing | None:
-    outline = _outline(source)
-    if outline is None or not outline.statements:
-        return None
-    listing = Listing(code, outline)
-    return listing if _matches(code, listing, outline) else None
-
-
-@functools.lru_cache(64)
-def _outline(source: str) -> FileStatements | None:
-    """Parse source text into statements, or return None if it does not parse."""
+    """Return the Listing of some code, or None if `source` is not what it was compiled from."""
+    positions = list(code.co_positions())
     try:
         with warnings.catch_warnings(action="ignore"):  # Python gave them when it compiled this
-            return FileStatements(source)
-    except (SyntaxError, ValueError, RecursionError):
+            outline = _outline(source)
+        statements = [outline.statement_at(line, column) for line, _, column, _ in positions]
+        return Listing(statements, positions) if _matches(code, statements, outline) else None
+    except (SyntaxError, ValueError, RecursionError, IndexError):  # the last, if it is too short
         return None
 
 
-def _matches(code: CodeType, listing: Listing, outline: FileStatements) -> bool:
+def _matches(code: CodeType, statements: list[SourceStatement], outline: FileStatements) -> bool:
     """Whether the source still matches the bytecode, judging by its variables and operators."""
-    lines = outline.lines
     for instruction in dis.get_instructions(code):
-        line, last_line, start, end = instruction.positions or (None,) * 4
-        if line and line > len(lines):
-            return False
-        if not line or line != last_line or start is None or end is None:
+        positions: Any = instruction.positions
+        line, last_line, start, end = positions
+        if not line or line != last_line or None in positions:
             continue
-        if isinstance(listing.statement_at(instruction.offset).syntax, ast.Assert):
+        if isinstance(statements[instruction.offset // 2].syntax, ast.Assert):
             continue  # pytest rewrites these
-        text = lines[line - 1][start:end].decode(errors="replace")
+        text = outline.lines[line - 1][start:end].decode(errors="replace")
         if instruction.opname == "BINARY_OP":
             if instruction.argrepr[0] not in text:
                 return False

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import sys
 import threading
+import traceback
 from contextlib import ExitStack
 from contextvars import ContextVar
 from types import CodeType, FrameType
+from typing import Any
 
 from microgrid.core import node
 from microgrid.core.blocks import Block, Source
 from microgrid.recorder import sources, tensors
-from microgrid.recorder.frames import Follower, is_resumable, new_block
+from microgrid.recorder.frames import Follower, is_resumable
 from microgrid.recorder.inputs import VisibleValues, globals_used, variables_of
 
-_active: ContextVar[Recorder | None] = ContextVar("recorder", default=None)
+_active: ContextVar[Any] = ContextVar("recorder", default=None)  # the latest, even if it has ended
 _running: set[Recorder] = set()  # in every thread
 _lock = threading.Lock()
 
@@ -41,7 +43,7 @@ class record:
 
     def __enter__(self) -> None:
         outer = _active.get()
-        if outer in _running and outer is not None and outer.thread == threading.get_ident():
+        if outer in _running and outer.thread == threading.get_ident():
             self._recorders.append(None)
             return
         recorder = Recorder(sys._getframe(1))
@@ -55,7 +57,6 @@ class record:
         if (recorder := self._recorders.pop()) is None:
             return
         recorder.pytorch.close()
-        _active.set(None)
         with _lock:
             _running.remove(recorder)
             if not _running:
@@ -70,8 +71,8 @@ def _current_block() -> Block | None:
     full walk of the stack.
     """
     opened: Block | None = node.open_block.get()
-    recorder = _active.get()
-    if recorder is None or recorder.is_finished:
+    recorder: Recorder = _active.get()
+    if recorder not in _running:
         return opened
     frame: FrameType | None = sys._getframe(2)
     callee = None
@@ -92,7 +93,6 @@ class Recorder:
 
     def __init__(self, frame: FrameType) -> None:
         self.thread = threading.get_ident()
-        self.is_finished = False
         self.top: Follower | None = None
         self.skipped_code: dict[int, CodeType] = {}  # by id, since code is slow to hash
         self._opened = node.open_block.get()
@@ -101,7 +101,7 @@ class Recorder:
         self._depths: dict[FrameType, int] = {}
         self._listings: dict[int, tuple[CodeType, sources.Listing | None]] = {}
         # A helper can enter `record` for its caller, so any of these may hold the `with`.
-        self._starts = {x: x.f_lasti for x in _stack_from(frame)}
+        self._starts = {x: x.f_lasti for x, _ in traceback.walk_stack(frame)}
         self._home = next(x for x in self._starts if x.f_globals.get("__name__") != "contextlib")
         self._inputs = VisibleValues(self._root, node.next_serial())
         self._inputs.add(variables_of(self._home))
@@ -189,10 +189,10 @@ class Recorder:
         """Return a Follower for a new frame, with a block for the call if it needs one."""
         _, listing = self._listings[id(frame.f_code)]
         if frame in self._starts:
-            follower = Follower(frame, listing, self._root, self._opened)
-            if listing is not None:
-                follower.outer_loops = len(listing.statement_at(self._starts[frame]).loops)
-            return follower
+            loops = listing.statements[self._starts[frame] // 2].loops if listing else ()
+            return Follower(
+                frame, listing, self._opened, self._root, [self._root], outer_loops=len(loops)
+            )
         caller = self._followers[-1] if self._followers else None
         parent, outer = (caller.block, caller.opened) if caller else (self._root, self._opened)
         name = _function_name(frame)
@@ -200,10 +200,9 @@ class Recorder:
         if opened is not outer and opened is not None:
             parent = opened
             needs_block = needs_block and name != opened.name  # a gate is already its call
-        call = new_block("call", name, "", parent) if needs_block else None
-        follower = Follower(frame, listing, call or parent, opened)
-        follower.call, follower.is_resumable = call, is_resumable(frame)
-        return follower
+        call = Block("call", name, (), Source(""), parent) if needs_block else None
+        block = call or parent
+        return Follower(frame, listing, opened, block, [block], call, is_resumable(frame))
 
     def _finish_from(self, depth: int) -> None:
         """Close the followed frames at this depth and deeper."""
@@ -215,23 +214,12 @@ class Recorder:
 
     def finish(self) -> None:
         """End the recording, and release every frame."""
-        self.is_finished = True
         try:
             self._finish_from(0)
             self._inputs.drop_unused_results(self._home)
-        finally:  # a task that was given a copy of the context may keep this object
+        finally:  # the context keeps this object
             vars(self).clear()
             tensors.mirror.set(None)
-            self.is_finished = True
-
-
-def _stack_from(frame: FrameType | None) -> list[FrameType]:
-    """Return a frame and all of its callers, innermost first."""
-    frames = []
-    while frame is not None:
-        frames.append(frame)
-        frame = frame.f_back
-    return frames
 
 
 def _function_name(frame: FrameType) -> str:

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import ast
+import bisect
 import sys
-from collections import defaultdict
-from collections.abc import Iterator
-from functools import cached_property
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple
 
-Syntax = ast.stmt | ast.ExceptHandler
-
+_STATEMENTS = (ast.stmt, ast.ExceptHandler, ast.match_case)
 _LOOKAHEAD = 50  # statements in a row that make no node
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _LOOPS = (ast.For, ast.AsyncFor, ast.While)
@@ -19,54 +19,44 @@ _INLINED = (ast.ListComp, ast.SetComp, ast.DictComp) if sys.version_info >= (3, 
 _DEFERRED = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp, ast.Lambda)
 
 
-class Passage(NamedTuple):
-    """The evidence that a loop began a new iteration between two statements."""
-
-    # For each loop around both, outermost first: the variables that only a new turn can change.
-    indicators: list[list[str]]
-    needs_a_turn: bool  # the second is earlier, or in another branch of an `if`
-
-
 class FileStatements:
-    """The statements of a file, in order."""
+    """The statements of a file, which can be looked up by their position."""
 
     def __init__(self, source: str) -> None:
         self.lines = source.encode().splitlines()  # Python counts columns in bytes
-        self.statements: list[SourceStatement] = []
-        self.sharers: dict[str, set[ast.AST]] = defaultdict(set)  # by `global` or `nonlocal`
         module = ast.parse(source)
         # Python stores these names in instructions that point at other text.
         binders = (x for x in ast.walk(module) if isinstance(x, ast.ExceptHandler | ast.MatchAs))
         self.bound_unseen = {x.name for x in binders}
-        self._add(module, module, (), {})
-        self.starts = [(x.syntax.lineno, x.syntax.col_offset) for x in self.statements]
+        self.sharers: list[SourceStatement] = []  # the `global` and `nonlocal` statements
+        self._statements: list[SourceStatement] = []
+        self._starts: list[tuple[int, int]] = []
+        self._add_body(module, None, [])
 
-    def _add(
-        self,
-        parent: ast.AST,
-        scope: ast.AST,
-        loops: tuple[SourceStatement, ...],
-        branches: dict[ast.AST, bool],
+    def _add_body(
+        self, parent: ast.AST, head: SourceStatement | None, scope: list[SourceStatement]
     ) -> None:
-        """Add the statements nested in `parent`, recursively and in source order."""
-        head = self.statements[-1] if isinstance(parent, _LOOPS) else None
+        """Add the statements nested in `parent`, in order. `head` is None if it begins a scope."""
         for field in ("body", "cases", "handlers", "orelse", "finalbody"):
-            around = (*loops, head) if head and field == "body" else loops
-            taken = {**branches, parent: field == "body"} if type(parent) is ast.If else branches
+            suites = {**head.suites, head: field} if head else {}
             for syntax in getattr(parent, field, ()):
-                if isinstance(syntax, ast.match_case):
-                    self._add(syntax, scope, around, taken)
-                    continue
-                statement = SourceStatement(self, syntax, scope, around, taken)
-                self.statements.append(statement)
+                statement = SourceStatement(self, syntax, suites, scope, len(scope))
+                start = getattr(syntax, "pattern", syntax)  # a `case` has no position of its own
+                scope.append(statement)
+                self._statements.append(statement)
+                self._starts.append((start.lineno, start.col_offset))
                 if isinstance(syntax, ast.Global | ast.Nonlocal):
-                    for name in syntax.names:
-                        self.sharers[name].add(scope)
+                    self.sharers.append(statement)
                 if isinstance(syntax, _SCOPES):
-                    self._add(syntax, syntax, (), {})
+                    self._add_body(syntax, None, [])
                 else:
-                    self._add(syntax, scope, around, taken)
-                statement.end = len(self.statements)
+                    self._add_body(syntax, statement, scope)
+                statement.end = len(scope)
+
+    def statement_at(self, line: int | None, column: int | None) -> SourceStatement:
+        """Return the last statement that starts at or before this position."""
+        place = (line or 0, sys.maxsize if column is None else column)
+        return self._statements[max(bisect.bisect_right(self._starts, place) - 1, 0)]
 
     def text_of(self, syntax: ast.stmt | ast.expr) -> str:
         """Return a statement or expression on one line: as typed if it fits, or else unparsed."""
@@ -75,25 +65,22 @@ class FileStatements:
         return ast.unparse(syntax)
 
 
+@dataclass(eq=False)
 class SourceStatement:
     """A simple statement, or the head of a compound one. A loop's head is outside the loop."""
 
-    def __init__(
-        self,
-        outline: FileStatements,
-        syntax: Syntax,
-        scope: ast.AST,
-        loops: tuple[SourceStatement, ...],
-        branches: dict[ast.AST, bool],
-    ) -> None:
-        self.outline = outline
-        self.syntax = syntax
-        self.scope = scope
-        self.loops = loops  # the heads of those around it, outermost first
-        self.branches = branches  # the side that it is on, of each `if` around it
-        self.index = len(outline.statements)
-        self.end = self.index + 1  # the index after its body
-        self._passages: dict[SourceStatement, Passage] = {}
+    outline: FileStatements
+    syntax: Any
+    suites: dict[SourceStatement, str]  # each head around it, and the part that it is in: "orelse"
+    scope: list[SourceStatement]  # all the statements of its function, class or module
+    index: int  # in `scope`
+    end: int = 0  # the index after its body
+
+    @cached_property
+    def loops(self) -> list[SourceStatement]:
+        """The heads of the loops around the statement, outermost first."""
+        bodies = (head for head, part in self.suites.items() if part == "body")
+        return [head for head in bodies if isinstance(head.syntax, _LOOPS)]
 
     @cached_property
     def text(self) -> str:
@@ -106,9 +93,17 @@ class SourceStatement:
                 return f"while {text_of(test)}"
             case ast.If(test):
                 return f"if {text_of(test)}"
-            case ast.stmt() if self.end == self.index + 1:
-                return text_of(self.syntax)
-        return ast.unparse(self.syntax).partition("\n")[0].removesuffix(":")
+        if self._has_body:
+            return ast.unparse(self.syntax).partition("\n")[0].removesuffix(":")
+        return text_of(self.syntax)
+
+    @property
+    def _has_body(self) -> bool:
+        return isinstance(self.syntax, _SCOPES) or self.end > self.index + 1
+
+    def _parts(self, kind: Any = ast.AST, closed: tuple[type, ...] = ()) -> list[Any]:
+        """List the statement's syntax nodes of one kind, except in its body or a `closed` kind."""
+        return [x for x in _expressions(self.syntax, closed) if isinstance(x, kind)]
 
     @cached_property
     def reads(self) -> list[ast.Name | ast.Attribute]:
@@ -116,18 +111,19 @@ class SourceStatement:
 
         A lookup such as `emb = C[ids]` makes no nodes, so `ids` counts as read where `emb` is.
         """
-        own = list(_loaded(self.syntax)) if self.end == self.index + 1 else []
-        names, indices = {x.id for x in own if isinstance(x, ast.Name)}, []
-        for earlier in self.outline.statements[max(self.index - _LOOKAHEAD, 0) : self.index]:
-            if earlier.scope is self.scope and not names.isdisjoint(earlier.stored):
-                lookups = (x for x in _expressions(earlier.syntax) if isinstance(x, ast.Subscript))
-                indices += [y for x in lookups for y in _loaded(x.slice)]
+        own = [] if self._has_body else _loaded(self.syntax)
+        indices = []
+        names = {x.id for x in own if isinstance(x, ast.Name)}
+        for earlier in self.scope[: self.index][-_LOOKAHEAD:]:
+            if names & earlier.stored:
+                for lookup in earlier._parts(ast.Subscript):
+                    indices += _loaded(lookup.slice)
         return own + indices
 
     @cached_property
     def literals(self) -> set[object]:
         """The constants that are written in the statement."""
-        return {x.value for x in _expressions(self.syntax) if isinstance(x, ast.Constant)}
+        return {x.value for x in self._parts(ast.Constant)}
 
     @cached_property
     def targets(self) -> list[ast.expr]:
@@ -155,51 +151,37 @@ class SourceStatement:
 
         "__call__" is included if there is just one call, which may be of an object.
         """
-        calls = [x for x in _expressions(self.syntax, _DEFERRED) if isinstance(x, ast.Call)]
-        names = {called_name(call) for call in calls}
-        if len(calls) == 1 and not self._hands_over_a_callable:
-            names.add("__call__")
-        return names
-
-    @property
-    def _hands_over_a_callable(self) -> bool:
-        """Whether the statement has a lambda, comprehension or key= that may run many times."""
-        return any(
-            isinstance(x, _DEFERRED) or (isinstance(x, ast.keyword) and x.arg == "key")
-            for x in _expressions(self.syntax)
-        )
+        calls = self._parts(ast.Call, _DEFERRED)
+        names = set(map(called_name, calls))
+        # A lambda, a comprehension or a key= may call an object many times.
+        repeats = self._parts(_DEFERRED) or any(x.arg == "key" for x in self._parts(ast.keyword))
+        return names | {"__call__"} if len(calls) == 1 and not repeats else names
 
     @cached_property
     def hidden(self) -> set[str]:
         """The variables that the statement's inlined comprehensions shadow while they run."""
-        inlined = [x for x in _expressions(self.syntax) if isinstance(x, _INLINED)]
-        return {
-            name
-            for comprehension in inlined
-            for clause in comprehension.generators
-            for name in _stored(ast.walk(clause.target))
-        }
+        clauses = (clause for x in self._parts(_INLINED) for clause in x.generators)
+        return _stored(x for clause in clauses for x in ast.walk(clause.target))
 
     @cached_property
     def stored(self) -> set[str]:
         """The variables that the statement sets or deletes."""
-        return _stored(_expressions(self.syntax, _DEFERRED)) | self._stored_midway
+        return _stored(self._parts(closed=_DEFERRED)) | self.stored_midway
 
     @cached_property
-    def _stored_midway(self) -> set[str]:
+    def stored_midway(self) -> set[str]:
         """The variables that the statement sets with `:=`."""
-        return {x.target.id for x in _expressions(self.syntax) if isinstance(x, ast.NamedExpr)}
+        return {x.target.id for x in self._parts(ast.NamedExpr)}
 
     @cached_property
     def stored_within(self) -> set[str]:
         """The variables set by the statement or its body, and by no other function."""
-        names = self._stored_between(self.index, self.end)
-        return {x for x in names if self.outline.sharers.get(x, set()) <= {self.scope}}
+        shared = (x.syntax.names for x in self.outline.sharers if x.scope is not self.scope)
+        return self.stored_between(self.index, self.end).difference(*shared)
 
-    def _stored_between(self, start: int, end: int) -> set[str]:
+    def stored_between(self, start: int, end: int) -> set[str]:
         """Return the variables that this scope sets in statements `start` to `end`."""
-        span = self.outline.statements[start:end]
-        return {name for x in span if x.scope is self.scope for name in x.stored}
+        return {name for x in self.scope[start:end] for name in x.stored}
 
     @cached_property
     def counter(self) -> str | None:
@@ -218,55 +200,55 @@ class SourceStatement:
         name = target.id if isinstance(target, ast.Name) else self.counter
         return None if name == "_" else name
 
-    def passage_to(self, after: SourceStatement) -> Passage:
-        """Return how to tell whether a loop began a new iteration between this and `after`.
+    def keeps_variable_until(self, inner: SourceStatement) -> bool:
+        """Whether this loop's body is sure not to have set its variable before `inner` runs."""
+        end = max([inner.index, *(x.end for x in inner.loops if x.index > self.index)])
+        return self.variable not in self.stored_between(self.index + 1, end)
 
-        That is, the variables that only a new iteration changes, and whether the order implies one.
-        """
-        if after not in self._passages:
-            self._passages[after] = self._find_passage(after)
-        return self._passages[after]
 
-    def _find_passage(self, after: SourceStatement) -> Passage:
-        shared = [a for a, b in zip(self.loops, after.loops) if a is b]
-        # Within one turn of a loop, only the next loop in can have run; within one turn of the
-        # innermost, only what lies between the two, with any loops that they are in alone.
-        start = (*self.loops[len(shared) :], self)[0].index
-        end = after.loops[len(shared)].end if len(after.loops) > len(shared) else after.index
-        spans = [*((loop.index, loop.end) for loop in shared[1:]), (start, end)]
-        unsure = self.hidden | after.hidden | self._stored_midway | after._stored_midway
-        indicators = [
-            sorted(loop.stored_within - self._stored_between(*span) - unsure)
-            for loop, span in zip(shared, spans)
-        ]
-        is_other_branch = any(
-            after.branches.get(x, side) != side for x, side in self.branches.items()
-        )
-        is_back_to_head = after in self.loops
-        return Passage(
-            indicators, not is_back_to_head and (after.index < self.index or is_other_branch)
-        )
+class Passage(NamedTuple):
+    """What can be told about a frame that was at one statement, and is next seen at another."""
 
-    @cached_property
-    def overwriters(self) -> dict[str, int]:
-        """Map each variable set here and reassigned soon after to the later statement's index."""
-        found: dict[str, int] = {}
-        for later in self.outline.statements[self.end : self.end + _LOOKAHEAD]:
-            is_simple = isinstance(later.syntax, ast.Assign | ast.AugAssign | ast.Expr)
-            if not is_simple or later._suite != self._suite:
-                break
-            found = dict.fromkeys(later.stored & self.stored, later.index) | found
-        return found
+    # For each loop around both, outermost first: the variables that only a new turn can change.
+    indicators: list[set[str]]
+    counters: list[Any]  # and its counter, if that is among them, or else None
+    needs_a_turn: bool  # the second is earlier, or in another branch of an `if`
+    overwritten: set[str]  # the variables that are sure to have been set again on the way
 
-    @property
-    def _suite(self) -> object:
-        """A key that adjacent statements share if the second runs whenever the first does."""
-        return self.scope, self.loops, self.branches, self.syntax.col_offset
 
-    def is_stored_on_the_way(self, name: str, loop: SourceStatement) -> bool:
-        """Whether the body of `loop` may have assigned to `name` before this statement runs."""
-        end = max([self.index, *(x.end for x in self.loops if x.index > loop.index)])
-        return name in self._stored_between(loop.index + 1, end)
+@lru_cache(4096)
+def passage_between(before: SourceStatement, after: SourceStatement) -> Passage:
+    """Return the Passage from one statement to another."""
+    shared = [loop for loop in before.loops if loop in after.loops]
+    # Within one turn of a loop, only the next loop in can have run; within one turn of the
+    # innermost, only what lies between the two, with any loops that they are in alone.
+    left, entered = before.loops[len(shared) :], after.loops[len(shared) :]
+    between = (left[0] if left else before).index, entered[0].end if entered else after.index
+    spans = [*((loop.index, loop.end) for loop in shared[1:]), between]
+    unsure = before.hidden | after.hidden | before.stored_midway | after.stored_midway
+    indicators = [
+        loop.stored_within - loop.stored_between(*span) - unsure
+        for loop, span in zip(shared, spans)
+    ]
+    counters = [x.counter if x.counter in names else None for x, names in zip(shared, indicators)]
+    is_other_branch = any(
+        type(head.syntax) is ast.If and after.suites.get(head, part) != part
+        for head, part in before.suites.items()
+    )
+    needs_a_turn = after not in before.loops and (after.index < before.index or is_other_branch)
+    return Passage(indicators, counters, needs_a_turn, _overwritten(before, after))
+
+
+def _overwritten(before: SourceStatement, after: SourceStatement) -> set[str]:
+    """Return the variables set by the statements that must have run between these two."""
+    names: set[str] = set()
+    for later in before.scope[before.end : before.end + _LOOKAHEAD]:
+        is_simple = isinstance(later.syntax, ast.Assign | ast.AugAssign | ast.Expr)
+        is_reached = before.index <= after.index <= later.index
+        if is_reached or not is_simple or later.suites is not before.suites:
+            break
+        names |= later.stored
+    return names
 
 
 def unpacked(target: ast.expr) -> Iterator[ast.expr]:
@@ -283,23 +265,25 @@ def called_name(call: ast.Call) -> str:
     return getattr(call.func, "id", "") or getattr(call.func, "attr", "")
 
 
-def _expressions(syntax: ast.AST, closed: tuple[type, ...] = ()) -> Iterator[ast.AST]:
+def _expressions(syntax: ast.AST, closed: tuple[type, ...]) -> Iterator[ast.AST]:
     """Yield a statement's syntax nodes, except its body and the insides of `closed` kinds."""
     for child in ast.iter_child_nodes(syntax):
-        if not isinstance(child, Syntax):
+        if not isinstance(child, _STATEMENTS):
             yield child
             if not isinstance(child, closed):
                 yield from _expressions(child, closed)
 
 
-def _loaded(syntax: ast.AST) -> Iterator[ast.Name | ast.Attribute]:
-    """Yield the variables, and the attributes of variables, that some syntax reads."""
+def _loaded(syntax: ast.AST) -> list[ast.Name | ast.Attribute]:
+    """List the syntax nodes that read a variable, or an attribute of a variable."""
+    found = []
     for x in ast.walk(syntax):
-        is_variable = isinstance(x, ast.Name) or isinstance(getattr(x, "value", None), ast.Name)
-        if is_variable and isinstance(x, ast.Name | ast.Attribute) and type(x.ctx) is ast.Load:
-            yield x
+        match x:
+            case ast.Name(ctx=ast.Load()) | ast.Attribute(ast.Name(), ctx=ast.Load()):
+                found.append(x)
+    return found
 
 
-def _stored(parts: Iterator[ast.AST]) -> set[str]:
+def _stored(parts: Iterable[ast.AST]) -> set[str]:
     """Return the names of the variables that these syntax nodes set or delete."""
     return {x.id for x in parts if isinstance(x, ast.Name) and not isinstance(x.ctx, ast.Load)}

@@ -31,8 +31,10 @@ def as_arrays(thing: Any, most_plain: int = 0) -> Any:
     """Return the Array that mirrors a tensor, or a list of them for a list of tensors.
 
     A tensor that needs no gradient and has at most `most_plain` entries becomes plain numbers.
-    Anything else is returned unchanged.
+    Anything else is returned unchanged, as is everything while no mirror is recording.
     """
+    if not mirror.get():
+        return thing
     if type(thing) in (list, tuple) and 0 < len(thing) <= _LONGEST_LIST and is_tensor(thing[0]):
         return list(map(as_arrays, thing))
     if not is_tensor(thing):

@@ -147,10 +147,9 @@ def values_in(thing: Any) -> Entries | None:
 
     Plain numbers may be mixed in. For anything else, return None.
     """
-    if tensors.mirror.get():
-        thing = tensors.as_arrays(thing)
+    thing = tensors.as_arrays(thing)
     if issubclass(type(thing), Node):
-        return Entries(*snapshot([thing]), ())
+        return Entries((thing,), (thing._data,), ())
     items = [thing]
     shape: list[int] = []
     while items and _is_sequence(items[0]) and len(shape) < _MOST_AXES:
@@ -176,12 +175,11 @@ def aliases_of(
 
     A float is left out if another variable, or one of the line's `literals`, has the same value.
     """
-    found, floats = [], defaultdict[float, set[str]](set)
+    found = []
+    floats: dict[float, set[str]] = defaultdict(set)
     for variable in variables:
-        name = variable.attr if isinstance(variable, ast.Attribute) else variable.id
-        thing = place_of(variable, scope).read(scope)
-        if tensors.mirror.get():
-            thing = tensors.as_arrays(thing, _LARGEST_ALIAS)
+        place = place_of(variable, scope)
+        name, thing = place.key or place.name, tensors.as_arrays(place.read(scope), _LARGEST_ALIAS)
         if type(thing) is list and thing and all(type(x) is int for x in thing):
             thing = np.array(thing)
         if issubclass(type(thing), float) and thing not in literals:
@@ -193,8 +191,10 @@ def aliases_of(
                 found.append(Alias(name, thing.shape, tuple(serials)))
             elif thing.dtype.kind in "biuf":
                 found.append(Alias(name, thing.shape, tuple(entries), is_plain=True))
-    alone = ((x, names.pop()) for x, names in floats.items() if len(names) == 1)
-    return found + [Alias(name, (), (x,), is_plain=True) for x, name in alone]
+    for number, (name, *namesakes) in floats.items():
+        if not namesakes:
+            found.append(Alias(name, (), (number,), is_plain=True))
+    return found
 
 
 def _is_sequence(thing: Any) -> bool:

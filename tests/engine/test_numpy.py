@@ -175,7 +175,7 @@ def test_a_masked_array_cannot_drop_a_values_gradient(call):
 
 def test_a_keyword_of_a_future_numpy_is_refused():
     a = mg.array([1, 2])
-    for function in (np.mean, np.linalg.norm):
+    for function in (np.sum, np.linalg.norm):
         with pytest.raises(TypeError, match="cannot follow this backwards"):
             a.__array_function__(function, (mg.Array,), (a,), {"backwards": True})
     with pytest.raises(TypeError, match="cannot follow this backwards"):

@@ -102,6 +102,8 @@ TREES = [
         "",
         "<turn 1>[x y] <turn 2>[x y]",
     ),
+    ("y = a\nfor t in (1, 2):\n  y = y * t\n  t += 5", "", "<t = 1>[y] <t = 2>[y]"),
+    ("y = a\nfor t in np.array([1, 2], 'm8[s]'):\n  y = y * 2", "", "<turn 1>[y] <turn 2>[y]"),
     ("y = a\nfor t in (1, 2):\n  t += 5\n  y = y * t", "", "<turn 1>[y] <turn 2>[y]"),
     ("y = a\nfor x in [a * 2, b * 2]:\n  y = y * x", "", "_ <turn 1>[y] <turn 2>[y]"),
     ("y = a\nfor x in (v * 2 for v in (a, b)):\n  y = y * x", "", "_ <turn 1>[y] _ <turn 2>[y]"),
@@ -133,6 +135,11 @@ TREES = [
         "class Net:\n  def forward(self, x):\n    return x * 2",
         "y[Net()[_]]",
     ),
+    (
+        "y = g()",
+        "def g():\n  global h, t\n  h = a\n  for t in range(2):\n    h = h * 2\n  return h",
+        "y[g()[<t = 0>[h] <t = 1>[h]]]",
+    ),
     ("x = a * 2\nwith mg.record():\n  y = x * 2\ny = y * 2", "", "x y y"),
 ]
 
@@ -154,6 +161,7 @@ OUTPUTS = [
     ("d = {}\nd[f'h{1}'] = a * 2\ny = d['h1']", "", [("d['h1']", ())], [3]),
     ("h = [[b]]\nh[0].append(a * 2)\nh[0].append(b)\ny = h[0][1]", "", [("h[0][1]", ())], [3]),
     ("x = a * 2\nu = x\ny = sum([x * 2 for x in (u, b)])\ny = y * 1", "", [("x", ())], [3]),
+    ("match 0:\n  case 0:\n    y = a * 2\n  case 1:\n    y = b", "", [("y", ())], [3]),
     ("y, u = a * 2, b * 2\ny, u = u, y", "", [], []),
     ("x = a * 2\ny = x\nif y.data:\n  x = b", "", [], []),
     ("x = [[a * 2], [a, b]]\ny = x[0][0]", "", [], []),

@@ -104,6 +104,14 @@ def test_a_helper_can_enter_it():
     assert (outline(y), outline(z)) == ("x y", "z")
 
 
+def test_one_record_can_be_entered_again():
+    recording = mg.record()
+    for _ in range(2):
+        with recording, recording:
+            y = Value(1)
+        assert outline(y) == "y"
+
+
 def test_an_error_ends_it():
     x = Value(-1)
     with pytest.raises(mg.DomainError), mg.record():
