@@ -75,8 +75,9 @@ def _operands(given: Entries) -> list[Any]:
 
 def common_shape(name: str, arrays: Sequence[np.ndarray]) -> Shape:
     """Return the shape that `arrays` broadcast to, or raise an error that names the op."""
+    by_shape = {x.shape: x for x in arrays}  # since np.broadcast takes at most 64 arrays
     try:
-        return np.broadcast(*arrays).shape
+        return np.broadcast(*by_shape.values()).shape
     except ValueError:
         raise ValueError(
             f"{name} cannot broadcast shapes {' and '.join(str(x.shape) for x in arrays)}: "

@@ -199,6 +199,11 @@ def test_a_log_of_numbers_keeps_no_graph_alive():
     assert log[1][:1].tolist() == [3]
 
 
+def test_a_sum_takes_any_number_of_arrays():
+    a = mg.array([1, 2])
+    assert mg.sum([a] * 100 + [1]).data.tolist() == [101, 201]
+
+
 def test_each_assigned_number_is_a_leaf_of_its_own():
     a = mg.array([1, 2, 3])
     a[:] = 0
