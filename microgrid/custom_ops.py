@@ -74,12 +74,11 @@ class OpFunction:
         self.title = f"the {'rule' if is_rule else 'value'} of op {op_name!r}"
 
     def __call__(self, *arguments: Any) -> list[Any]:
-        if all(type(x) is float for x in arguments):
-            with np.errstate(all="ignore"):
-                return self._on_floats(arguments)
-        if any(isinstance(x, Operand) for x in arguments):
-            return self._on_operands(arguments)
         with np.errstate(all="ignore"):
+            if all(type(x) is float for x in arguments):
+                return self._on_floats(arguments)
+            if any(isinstance(x, Operand) for x in arguments):
+                return self._on_operands(arguments)
             return self._on_arrays(np.broadcast_arrays(*arguments))
 
     def _results(self, arguments: Sequence[Any]) -> list[Any]:

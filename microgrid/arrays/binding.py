@@ -32,7 +32,7 @@ def by_name(
 ) -> dict[str, Any]:
     """Return a call's arguments by NumPy's names for them, omitting any left at its default."""
     known = _parameters(function, implementation)
-    given = dict(zip([*known][: len(arguments)], arguments, strict=True), **options)
+    given = dict(zip(known, arguments), **options)  # NumPy has refused any surplus
     return {key: x for key, x in given.items() if key not in known or x is not known[key].default}
 
 
@@ -69,7 +69,7 @@ def require_storable(out: np.ndarray, result: Any) -> None:
 def store(result: Any, out: np.ndarray, where: Any = ...) -> np.ndarray:
     """Write a result into `out`, or into the entries that the mask `where` picks. Return `out`."""
     require_storable(out, result)
-    if where is ... and common_shape("out", [np.shape(result), out.shape]) != out.shape:
+    if where is ... and common_shape("out", [np.asarray(result), out]) != out.shape:
         raise ValueError(f"a result of shape {np.shape(result)} does not fit into {out.shape}")
     np.asarray(out)[where] = np.asarray(result)
     return out

@@ -25,21 +25,21 @@ class SignAndLog(NamedTuple):
 
 
 def norm(x: Any, ord: Any = None, axis: Axis = None, keepdims: bool = False) -> Any:
-    """Implement `np.linalg.norm`: any vector norm, and the matrix norms "fro", 1 and ∞."""
+    """Implement `np.linalg.norm`: any vector norm, and the matrix norms "fro", ±1 and ±∞."""
     x = as_array(x)
     axes = tuple(range(x.ndim)) if axis is None else axis if isinstance(axis, tuple) else (axis,)
     if ord is None or (ord, len(axes)) in [(2, 1), ("fro", 2)]:
         return np.sqrt((x * x).sum(axis, keepdims=keepdims))
-    if len(axes) == 1 and abs(ord) == math.inf:
-        return (np.max if ord > 0 else np.min)(abs(x), axis, keepdims=keepdims)
-    if len(axes) == 1 and ord == 0:
+    sizes = abs(x)
+    if len(axes) == 2 and ord in (1, -1, math.inf, -math.inf):  # of the columns' or the rows' sums
+        sizes, axis = sizes.sum(axes[0 if abs(ord) == 1 else 1], keepdims=True), axes
+    elif len(axes) != 1:
+        raise TypeError(f"the norm of order {ord!r} over {len(axes)} axes has no derivative here")
+    elif ord == 0:
         return 1.0 * (x != 0).sum(axis, keepdims=keepdims)
-    if len(axes) == 1:
-        return (abs(x) ** ord).sum(axis, keepdims=keepdims) ** (1 / ord)
-    if len(axes) == 2 and ord in (1, math.inf):
-        sums = abs(x).sum(axes[0] if ord == 1 else axes[1], keepdims=True)
-        return sums.max(axes, keepdims=keepdims)
-    raise TypeError(f"the norm of order {ord!r} over {len(axes)} axes has no derivative here")
+    elif abs(ord) != math.inf:
+        return (sizes**ord).sum(axis, keepdims=keepdims) ** (1 / ord)
+    return (np.max if ord > 0 else np.min)(sizes, axis, keepdims=keepdims)
 
 
 def cov(

@@ -9,9 +9,8 @@ from typing import Any, Self
 import numpy as np
 
 from microgrid import ops
-from microgrid.arrays import operations
 from microgrid.arrays.floats import Floats, write
-from microgrid.core.blocks import Alias, EntryLabel, NamedArray
+from microgrid.core.blocks import Alias, EntryLabel, NamedArray, entries
 from microgrid.core.differentiating import is_differentiated
 from microgrid.core.tracing import tracer
 from microgrid.engine import Value
@@ -33,7 +32,7 @@ def _refusing_memory_order(method: Any) -> Any:
 
     def checked(self: np.ndarray, *arguments: Any, **options: Any) -> Any:
         order = options.get("order", arguments[0] if arguments else None)
-        if isinstance(order, str) and order.upper() in "KA" and self.ndim > 1:
+        if self.ndim > 1 and isinstance(order, str) and order.upper() in "KA":
             raise ValueError(
                 f'an Array may lie in memory otherwise than floats would, so order="{order}" '
                 'could give other entries. Write order="C" or order="F"'
@@ -105,7 +104,7 @@ class Array(np.ndarray):
         >>> array([[1, 2], [3, 4]]).named("W")[0, 1].label
         'W[0, 1]'
         """
-        nodes, numbers, shape = operations.entries(self._with_leaves())
+        nodes, numbers, shape = entries(self._with_leaves())
         held = [x.label for x in nodes if isinstance(x.label, EntryLabel)]
         if held and not self._is_whole(held[0].array, nodes):
             alias = Alias(label, shape, tuple(x.serial for x in nodes))
@@ -256,8 +255,8 @@ def _as_values(objects: np.ndarray) -> np.ndarray:
     items = objects.ravel().tolist()
     if all(map(_is_value_class, set(map(type, items)))):
         return objects
-    if rows := [x for x in items if isinstance(x, list | tuple | np.ndarray) and np.ndim(x)]:
-        shapes = dict.fromkeys(str(np.shape(x)) for x in (items[0], *rows, *items))
+    if any(isinstance(x, list | tuple | np.ndarray) and np.ndim(x) for x in items):
+        shapes = dict.fromkeys(str(np.shape(x)) for x in items)
         raise ValueError(f"an Array's rows must be of one shape, not {' and '.join(shapes)}")
     values = (x if _is_value_class(type(x)) else Value(x) for x in items)
     return np.fromiter(values, object, len(items)).reshape(objects.shape)

@@ -18,8 +18,10 @@ from microgrid.core.node import Node, snapshot
 from microgrid.operation import NUMBER
 
 Shape = tuple[int, ...]
-CodeKind = Literal["record", "line", "call", "turn"]  # the blocks of `record`
-BlockKind = Literal["gate", "neuron", "layer", "network", "loss", "array"] | CodeKind
+# The last four are the blocks of `record`.
+BlockKind = Literal[
+    "gate", "neuron", "layer", "network", "loss", "array", "record", "line", "call", "turn"
+]
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
@@ -68,6 +70,14 @@ class Source(NamedTuple):
     reads: Sequence[Alias] = ()  # the arrays in the variables that a line reads
 
 
+def entries(operand: Any) -> Entries:
+    """Split an array into its nodes (None for a plain number), its numbers and its shape."""
+    array = np.asarray(operand)
+    if array.dtype.kind in "biuf":
+        return Entries((None,) * array.size, array.astype(float).ravel().tolist(), array.shape)
+    return Entries(*snapshot(array.ravel().tolist()), array.shape)
+
+
 def entries_of(thing: object) -> Entries | None:
     """Return the Entries of a Value, a number or a rectangular array of them, or else None.
 
@@ -81,8 +91,7 @@ def entries_of(thing: object) -> Entries | None:
     if is_plain_data and np.size(thing) > _MOST_PLAIN_NUMBERS:
         return None
     try:
-        array = np.array(thing, object)
-        return Entries(*snapshot(array.ravel().tolist()), array.shape)
+        return entries(np.array(thing, object))
     except (TypeError, ValueError):
         return None
 

@@ -199,6 +199,11 @@ def test_a_log_of_numbers_keeps_no_graph_alive():
     assert log[1][:1].tolist() == [3]
 
 
+def test_a_sum_takes_any_number_of_arrays():
+    a = mg.array([1, 2])
+    assert mg.sum([a] * 100 + [1]).data.tolist() == [101, 201]
+
+
 def test_each_assigned_number_is_a_leaf_of_its_own():
     a = mg.array([1, 2, 3])
     a[:] = 0
@@ -213,12 +218,15 @@ def test_each_assigned_number_is_a_leaf_of_its_own():
         (lambda a: a + a.T, r"\(2, 3\) and \(3, 2\)"),
         (lambda a: a < a.T, r"\(2, 3\) and \(3, 2\)"),
         (lambda a: a @ 2, r"\(2, 3\) and \(\)"),
-        (lambda a: a.sum(2), r"\(2, 3\) has no axis 2"),
+        (lambda a: a.sum(2), r"sum of shape \(2, 3\): axis 2"),
         (lambda a: a[2], r"\(2, 3\)"),
         (lambda a: a.backward(), r"\(2, 3\)"),
         (lambda a: operator.iadd(a[0], a), r"\(2, 3\) does not fit into \(3,\)"),
         (lambda a: setattr(a, "data", [1, 2]), r"\(2, 3\) from shape \(2,\)"),
         (lambda a: operator.setitem(a, (0, 0), [1, 2]), r"shape \(2,\)"),
+        (lambda a: operator.setitem(a, (0, 0), [1]), r"shape \(1,\)"),
+        (lambda a: setattr(a[0], "data", [[7, 8, 9]]), r"\(3,\) from shape \(1, 3\)"),
+        (lambda a: a.sum(dtype=int), "sum of Values cannot follow this dtype"),
         (lambda a: mg.array([[1, 2], [3]]), r"\(2,\) and \(1,\)"),
         (lambda a: mg.variables(W=[[1, 2], [3]]), r"\(2,\) and \(1,\)"),
         (lambda a: mg.array(["1"]), "real number"),
