@@ -16,7 +16,7 @@ from numpy.typing import DTypeLike
 
 from microgrid.compiler import Compiled
 from microgrid.nn import activations
-from microgrid.nn.structure import first_places, slots
+from microgrid.nn.structure import indices_in, slots
 from microgrid.optim.parameters import read_data
 
 if TYPE_CHECKING:
@@ -85,22 +85,20 @@ class MatrixForm:
         self.theta = read_data(self.slots).astype(dtype, copy=False)
         self.grad = np.zeros_like(self.theta)
         self.layers: list[MatrixLayer] = []
-        start, is_weight = 0, np.zeros(len(self.slots), bool)
+        start = 0
         for nin, layer in zip(model.sizes, model.layers):
             shape = len(layer.neurons), nin + 1 + (layer.activation == "prelu")
             part = slice(start, start + shape[0] * shape[1])
             block, grads = self.theta[part].reshape(shape), self.grad[part].reshape(shape)
             self.layers.append(MatrixLayer(nin, layer.activation, block, grads))
-            is_weight[part].reshape(shape)[:, :nin] = True
             start = part.stop
         self._pairs = list(pairwise(self.layers))
         self.rows_at_a_time = max(64, NUMBERS_AT_A_TIME // max(model.sizes[1:]))
         self.decay = None
         if l2:
-            places = np.flatnonzero(is_weight)
-            _, once = np.unique(first_places(self.slots)[places], return_index=True)
-            is_weight[np.delete(places, once)] = False  # a tied weight is penalised once
-            self.decay = (l2 * is_weight).astype(dtype)
+            weights = [w for layer in model.layers for neuron in layer.neurons for w in neuron.w]
+            self.decay = np.zeros_like(self.theta)
+            self.decay[indices_in(weights, self.slots)] = l2  # a tied weight is penalised once
 
     def forward(self, rows: np.ndarray, for_backward: bool = False) -> np.ndarray:
         """Return the network's outputs for `Samples.rows`, with a column for each sample."""

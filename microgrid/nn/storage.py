@@ -14,7 +14,7 @@ import numpy as np
 from microgrid.engine import Value
 from microgrid.files import StrPath, write_whole
 from microgrid.nn import activations
-from microgrid.nn.structure import first_places, require_plain_layer, slots
+from microgrid.nn.structure import indices_in, require_plain_layer, slots
 from microgrid.optim.parameters import read_data, write_data
 
 if TYPE_CHECKING:
@@ -63,7 +63,7 @@ def _plain(label: object) -> object:
 
 def _ties(values: list[Value]) -> list[list[int]]:
     """Return a pair [place, first place] for each repeat of a tied parameter."""
-    firsts = first_places(values).tolist()
+    firsts = indices_in(values, values).tolist()
     return [[place, first] for place, first in enumerate(firsts) if place != first]
 
 

@@ -122,9 +122,3 @@ def indices_in(values: Sequence[Value], among: Sequence[Value]) -> np.ndarray:
     """Return the first index in `among` of each of `values`, or −1 where it is absent."""
     index_of = dict(zip(reversed(among), range(len(among) - 1, -1, -1)))
     return np.array([index_of.get(value, -1) for value in values])
-
-
-def first_places(values: Sequence[Value]) -> np.ndarray:
-    """Return an array that gives, for each of `values`, the index where it first occurs."""
-    has_ties = len(set(values)) < len(values)
-    return indices_in(values, values) if has_ties else np.arange(len(values))

@@ -149,6 +149,7 @@ class Adam(Optimizer):
     """
 
     memory = 2
+    _counts_steps = True
 
     def __init__(
         self,

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, TypeAlias
 import numpy as np
 
 from microgrid.compiler import native
+from microgrid.compiler.tape.instructions import formula_of
 from microgrid.compiler.tape.machine import Rule
 from microgrid.core.node import writes
 from microgrid.engine import Value
@@ -63,6 +64,7 @@ class Optimizer:
 
     rule: ClassVar[Callable[..., tuple[Numbers, ...] | Numbers]]
     memory = 0  # how many running numbers the rule keeps for each parameter
+    _counts_steps = False  # whether the last of a built-in rule's constants is `steps`
     _arrays: Sequence[tuple[np.ndarray, list[Value]]] = ()  # those given, each with its Values
 
     def __init__(self, params: Parameters, lr: float) -> None:
@@ -148,17 +150,8 @@ class Optimizer:
 
     def as_rule(self) -> Rule:
         """Return this built-in optimizer's rule in the form that the compiler takes."""
-        return Rule(self.rule, self.memory, len(self.constants()))
-
-    def schedule(self, count: int) -> np.ndarray:
-        """Return a built-in optimizer's `constants()` for the next `count` steps, as rows."""
-        ahead = object.__new__(type(self))
-        vars(ahead).update(vars(self), steps=np.arange(self.steps + 1, self.steps + 1 + count))
-        columns = ahead.constants()
-        table = np.empty((count, len(columns)))
-        for index, column in enumerate(columns):
-            table[:, index] = column
-        return table
+        count = len(self.constants())
+        return Rule(formula_of(self.rule, 2 + self.memory + count), count, self._counts_steps)
 
     def _store(self, returned: tuple[Numbers, ...] | Numbers, arrays: Sequence[np.ndarray]) -> None:
         """Copy what a rule returned into θ and the running arrays."""

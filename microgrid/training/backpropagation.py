@@ -9,10 +9,10 @@ import numpy as np
 from microgrid.nn.data import Samples, Table
 from microgrid.nn.matrix import MatrixForm, MatrixLayer
 from microgrid.nn.network import MLP
-from microgrid.nn.structure import first_places, require_plain_mlp
+from microgrid.nn.structure import indices_in, require_plain_mlp
 from microgrid.optim.base import setting
-from microgrid.training.on_matrices import UserFunctions
-from microgrid.training.targets import Loss, Task
+from microgrid.training.on_matrices import survey
+from microgrid.training.targets import Loss, Targets
 
 SHOWN = 10  # rows and columns of a table; the rest are left out
 
@@ -93,23 +93,24 @@ def backprop(
     """
     require_plain_mlp(model)
     samples = Samples(X, model.sizes[0], model.features)
-    column = samples.column(y, model.target_names)
-    task = Task(model, loss, column, model.sizes[-1])
-    if task.has_labels and not task.known and len(task.classes or ()) < task.outputs:
+    outputs = model.sizes[-1]
+    targets = Targets(model, loss, {"y": samples.column(y, model.target_names)}, outputs)
+    if not targets.known and 0 < len(targets.labels) < outputs:
         raise ValueError(
-            f"the labels {task.classes} do not say which of the {task.outputs} outputs each "
-            f"belongs to. Use indices from 0 to {task.outputs - 1}, or set model.classes"
+            f"the labels {targets.labels} do not say which of the {outputs} outputs each "
+            f"belongs to. Use indices from 0 to {outputs - 1}, or set model.classes"
         )
-    targets = task.targets({"y": column})
     form = MatrixForm(model, l2=setting("l2", l2))
-    if not UserFunctions(form, task).captured.isdisjoint(form.slots):
+    _, captured = survey(form, targets)
+    if not captured.isdisjoint(form.slots):
         raise ValueError(
             "the loss or an activation uses the model's parameters directly, and the matrix form "
             "would miss that part of their gradient. Use l2= for a penalty, or backward() on Values"
         )
     with np.errstate(all="ignore"):
-        value = form.backpropagate(samples.rows, targets.columns(slice(None)), task.loss)
-    first = first_places(form.slots)
+        columns = targets.columns(np.arange(len(samples.rows)))
+        value = form.backpropagate(samples.rows, columns, targets.loss)
+    first = indices_in(form.slots, form.slots)
     form.grad[:] = np.bincount(first, form.grad)[first]  # a tied weight's is the sum over its uses
     return BackpropResult(
         value, [_tables(number, layer) for number, layer in enumerate(form.layers, 1)]

@@ -6,10 +6,13 @@ ops, and only the chain rule is written out. Compiling `nn.losses` would take se
 operations for each class, where these take a few for the whole batch.
 """
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 
 from microgrid import ops
-from microgrid.nn import activations
+from microgrid.nn import activations, losses
 from microgrid.nn.activations import Activation
 from microgrid.nn.loss_arguments import SUM_TOLERANCE
 
@@ -17,19 +20,40 @@ from microgrid.nn.loss_arguments import SUM_TOLERANCE
 class BatchLoss:
     """The interface of a loss in `fit`. In its methods, `output` is the last layer's activation."""
 
-    name: str
     low = 0.0  # the target of the first of two classes on one output; the second's is 1
     is_binary = False  # whether it reads each output as a choice between two classes
+    squashes = False  # whether it takes raw scores, and turns them into probabilities
+    needs = ""  # the targets that it `accepts`, in words
+
+    def __init__(self, of_sample: Callable[[Any, Any], Any]) -> None:
+        self.of_sample, self.name = of_sample, of_sample.__name__  # the same loss on Values
 
     def __call__(self, s: np.ndarray, y: np.ndarray) -> tuple[float, np.ndarray]:
         """Return the loss summed over the samples, and its gradient with respect to s."""
         raise NotImplementedError
 
+    def accepts(self, y: np.ndarray) -> Any:
+        """Return, for each row of y, whether it is a valid target."""
+        return True
+
     def check_model(self, outputs: int, output: Activation) -> None:
         """Raise a ValueError if this loss cannot train a model with these outputs."""
+        if self.squashes and activations.squashes(output):
+            raise ValueError(
+                f"{self.name} squashes raw scores itself, and the model's output has already been "
+                f"through {activations.name_of(output)}. Build the model with output=None, "
+                'or use loss="squared_error"'
+            )
 
     def check_targets(self, y: np.ndarray, outputs: int, name: str) -> None:
         """Raise a ValueError unless each row of y is a valid target for this loss."""
+        if not np.all(valid := self.accepts(y)):
+            row = np.argmin(valid)
+            raise ValueError(
+                f"{self.name} needs {self.needs}, and row {row} of {name} is {y[row].squeeze()}. "
+                'For regression use loss="squared_error"; for several labels a sample, '
+                '"binary_cross_entropy"'
+            )
         if y.shape[1] != outputs:
             raise ValueError(
                 f"{name} has {y.shape[1]} number(s) for each sample and the model has "
@@ -47,38 +71,12 @@ class BatchLoss:
         """Return whether training makes the output of a sample's own class the largest."""
         return True
 
-    def _require_raw_scores(self, output: Activation) -> None:
-        if activations.squashes(output):
-            raise ValueError(
-                f"{self.name} squashes raw scores itself, and the model's output has already been "
-                f"through {activations.name_of(output)}. Build the model with output=None, "
-                'or use loss="squared_error"'
-            )
-
-    def _refuse_flat(self, y: np.ndarray, outputs: int, name: str) -> None:
-        """Raise a ValueError if y is one column, since it holds fractions or too many classes."""
-        if y.shape[1] == 1:
-            self._require(y % 1 == 0, "class labels", y, name)
-            raise ValueError(
-                f"{name} has {len(np.unique(y))} class(es) and the model has {outputs} output(s): "
-                "give it an output for each class, or set model.classes"
-            )
-
-    def _require(self, valid: np.ndarray, need: str, y: np.ndarray, name: str) -> None:
-        """Raise a ValueError that names the first row of y that is not `valid`, if there is one."""
-        if not valid.all():
-            row = np.argmin(valid.reshape(len(y), -1).all(axis=1))
-            raise ValueError(
-                f"{self.name} needs {need}, and row {row} of {name} is {y[row].squeeze()}. For "
-                'regression use loss="squared_error"; for several labels a sample, '
-                '"binary_cross_entropy"'
-            )
-
 
 class CrossEntropy(BatchLoss):
     """The softmax cross-entropy loss, log Σ exp(s) − y·s."""
 
-    name = "cross_entropy"
+    squashes = True
+    needs = "class labels, with an output for each class, or rows that are distributions"
 
     def __call__(self, s: np.ndarray, y: np.ndarray) -> tuple[float, np.ndarray]:
         shifted = s - np.maximum.reduce(s)
@@ -89,18 +87,19 @@ class CrossEntropy(BatchLoss):
         (through_log,) = ops.log.partials(log_total, total)
         return float(np.add.reduce(log_total) - np.vdot(y, shifted)), through_exp * through_log - y
 
+    def accepts(self, y: np.ndarray) -> Any:
+        return is_distribution(y)
+
     def check_model(self, outputs: int, output: Activation) -> None:
         if outputs == 1:
             raise ValueError(
                 "cross_entropy needs an output for each class, and the model has one. Use "
                 'loss="binary_cross_entropy" for two classes, or "squared_error" for regression'
             )
-        self._require_raw_scores(output)
+        super().check_model(outputs, output)
 
     def check_targets(self, y: np.ndarray, outputs: int, name: str) -> None:
-        self._refuse_flat(y, outputs, name)
         super().check_targets(y, outputs, name)
-        self._require(is_distribution(y), "labels or rows that are distributions", y, name)
         y /= y.sum(axis=1, keepdims=True)  # the gradient above takes the sum to be exactly 1
 
 
@@ -110,7 +109,7 @@ class Hinge(BatchLoss):
     On one score it is relu(1 − ys). On several it is Σ relu(s − y·s + 1) over the wrong classes.
     """
 
-    name, low = "hinge", -1.0
+    low, needs = -1.0, "class labels, with an output for each class, or one-hot rows"
 
     def __call__(self, s: np.ndarray, y: np.ndarray) -> tuple[float, np.ndarray]:
         single = len(s) == 1
@@ -120,17 +119,15 @@ class Hinge(BatchLoss):
         gradient = -y * active if single else active - y * np.add.reduce(active)
         return float(excess.sum()), gradient
 
-    def check_targets(self, y: np.ndarray, outputs: int, name: str) -> None:
-        self._refuse_flat(y, outputs, name)
-        super().check_targets(y, outputs, name)
-        one_hot = is_distribution(y) & (y % 1 == 0).all(axis=1)
-        self._require(one_hot, "labels or one-hot rows", y, name)
+    def accepts(self, y: np.ndarray) -> Any:
+        return is_distribution(y) & (y % 1 == 0).all(axis=1)
 
 
 class BinaryCrossEntropy(BatchLoss):
     """The logistic loss softplus(s) − ys, computed so that large scores do not cancel."""
 
-    name, is_binary = "binary_cross_entropy", True
+    is_binary = squashes = True
+    needs = "two labels or numbers from 0 to 1"
 
     def __call__(self, s: np.ndarray, y: np.ndarray) -> tuple[float, np.ndarray]:
         softplus = np.logaddexp(0, s)
@@ -138,18 +135,12 @@ class BinaryCrossEntropy(BatchLoss):
         loss = np.vdot(y, np.logaddexp(0, -s)) + np.vdot(1 - y, softplus)
         return float(loss), through_softplus - y
 
-    def check_model(self, outputs: int, output: Activation) -> None:
-        self._require_raw_scores(output)
-
-    def check_targets(self, y: np.ndarray, outputs: int, name: str) -> None:
-        super().check_targets(y, outputs, name)
-        self._require((y >= 0) & (y <= 1), "two labels or numbers from 0 to 1", y, name)
+    def accepts(self, y: np.ndarray) -> Any:
+        return ((y >= 0) & (y <= 1)).all(axis=1)
 
 
 class SquaredError(BatchLoss):
     """Half the squared error, ½ (s − y)·(s − y)."""
-
-    name = "squared_error"
 
     def __call__(self, s: np.ndarray, y: np.ndarray) -> tuple[float, np.ndarray]:
         error = s - y
@@ -170,9 +161,13 @@ class SquaredError(BatchLoss):
         return (low + high) / 2
 
 
-BY_NAME = {
-    loss.name: loss for loss in (CrossEntropy(), Hinge(), BinaryCrossEntropy(), SquaredError())
-}
+_BUILT_IN = (
+    CrossEntropy(losses.cross_entropy),
+    Hinge(losses.hinge),
+    BinaryCrossEntropy(losses.binary_cross_entropy),
+    SquaredError(losses.squared_error),
+)
+BY_NAME = {loss.name: loss for loss in _BUILT_IN}
 
 
 def is_distribution(y: np.ndarray) -> np.ndarray:

@@ -11,8 +11,8 @@ import numpy as np
 from microgrid import trees
 from microgrid.compiler.arguments import flatten
 from microgrid.nn.data import Samples
-from microgrid.training.targets import Targets, Task
-from microgrid.training.user_loss import UserLoss
+from microgrid.nn.prediction import decide
+from microgrid.training.targets import Targets
 
 
 @dataclass
@@ -37,7 +37,6 @@ class SampleList:
     """The dataset of `train`: a list of any samples. `training` and `held_out` index it."""
 
     usual_loss = 1.0  # the scale of the loss, for judging divergence
-    truth = None  # the samples have no classes, so there is no accuracy
 
     def __init__(self, samples: Any, validation: Any, draws: np.random.Generator) -> None:
         given = [samples, validation] if isinstance(validation, Iterable) else [samples]
@@ -67,6 +66,12 @@ class SampleList:
 
     def __getitem__(self, index: int) -> Any:
         return self._samples[index]
+
+    def note_outputs(self, batch: np.ndarray, outputs: np.ndarray) -> None:
+        """Do nothing: these samples have no classes."""
+
+    def accuracy(self, samples: np.ndarray) -> list[float]:
+        return []
 
     def coded(self, index: int) -> Any:
         """Return a sample with each string as a `Word`, so that different text shares a trace.
@@ -109,16 +114,10 @@ class Rows:
     """
 
     def __init__(
-        self,
-        parts: Sequence[Samples],
-        task: Task,
-        targets: Targets,
-        share: object,
-        draws: np.random.Generator,
+        self, parts: Sequence[Samples], targets: Targets, share: object, draws: np.random.Generator
     ) -> None:
-        self.task, self.targets = task, targets
-        self.usual_loss = targets.mean_square() / 2  # the squared error of predicting 0
-        self.truth = targets.truth
+        self.targets = targets
+        self.usual_loss = targets.mean_square / 2  # the squared error of predicting 0
         first, last = parts[0], parts[-1]
         if first.shape != last.shape:
             raise ValueError(
@@ -130,22 +129,29 @@ class Rows:
         self.training, self.held_out = np.split(np.arange(len(self.rows)), [self._size])
         if share is not None:
             self.training, self.held_out = hold_out(share, self._size, draws)
-        takes_class = isinstance(task.loss, UserLoss) or task.loss.name == "cross_entropy"
-        self._gives_class = task.has_labels and takes_class
+        self._decided = np.empty(len(self.rows), int)  # the class that each was last given
 
     def refresh(self) -> None:
         """Do nothing: X was copied, so a callback cannot have changed the samples."""
 
     def __getitem__(self, index: int) -> Any:
-        target = self._targets(slice(index, index + 1))[0].tolist()
-        is_lone = self._gives_class or (len(target) == 1 and not self.task.shape)
-        return self._samples.as_given(self.rows[index]), target[0] if is_lone else target
+        target = self.targets.table[:, index].reshape(self.targets.shape)
+        return self._samples.as_given(self.rows[index]), target.tolist()
 
     coded = __getitem__
 
-    def _targets(self, part: slice) -> np.ndarray:
-        targets = self.targets
-        return targets.codes[part, np.newaxis] if self._gives_class else targets.columns(part).T
+    def note_outputs(self, batch: np.ndarray, outputs: np.ndarray) -> None:
+        """Note the class that the model gave each sample. `outputs` has a column for each."""
+        if self.targets.truth is not None:
+            self._decided[batch] = decide(outputs, self.targets.classes, self.targets.threshold)[0]
+
+    def accuracy(self, samples: np.ndarray) -> list[float]:
+        """Return [the share of these samples last given the right class], or [] for no classes."""
+        if self.targets.truth is None:
+            return []
+        return [
+            int(np.count_nonzero((self._decided == self.targets.truth)[samples])) / len(samples)
+        ]
 
     def name(self, index: int) -> str:
         """Return what to call a sample in an error message."""
@@ -154,7 +160,7 @@ class Rows:
 
     def flat(self) -> FlatSamples:
         """Return the rows and their targets as `FlatSamples`, all of a single structure."""
-        table = np.hstack([self.rows[:, :-1], self._targets(slice(None))], dtype=float)
+        table = np.hstack([self.rows[:, :-1], self.targets.table.T], dtype=float)
         starts = np.arange(len(table) + 1) * table.shape[1]
         return FlatSamples({None: np.arange(len(table))}, starts, table.ravel(), ())
 

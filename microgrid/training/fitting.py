@@ -3,7 +3,8 @@
 Each reads its arguments into a `Run` and an `Objective`, and hands those to the one `Loop`.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -24,10 +25,10 @@ from microgrid.optim.parameters import flattened
 from microgrid.training.datasets import Rows, SampleList
 from microgrid.training.loop import Loop
 from microgrid.training.objective import Objective
-from microgrid.training.on_matrices import OnMatrices, UserFunctions
+from microgrid.training.on_matrices import on_matrices
 from microgrid.training.run import Run
-from microgrid.training.targets import Loss, Task
-from microgrid.training.user_loss import UserLoss
+from microgrid.training.targets import Loss, Targets
+from microgrid.training.user_loss import LossFunction
 
 
 def fit(
@@ -91,8 +92,8 @@ def fit(
     form = MatrixForm(network, dtype, l2) if is_plain_mlp(model) else None
     if optimizer is None:
         optimizer = Adam(form.slots if form else model.parameters())
-    run = Run(optimizer, generator(seed), epochs, batch_size, patience, jit, progress, callback)
-    run.require_validation(validation, "(X, y)")
+    draws = generator(seed)
+    run = Run(optimizer, draws, epochs, batch_size, validation, patience, jit, progress, callback)
     if form:
         _require_trainable(network, optimizer)
     else:
@@ -109,18 +110,19 @@ def fit(
     with noise.Stream(None, training=0.0):
         first = samples.as_given(samples.rows[0])
         outputs = network.sizes[-1] if form else len(outputs_of(model, first))
-    task = Task(model, loss, ys["y"], outputs)
-    data = Rows(parts, task, task.targets(ys, dtype), validation, run.draws)
-    task.check_reach(data.targets)
-    matrices = None
-    if form:
-        functions = UserFunctions(form, task, run.volatile)
-        if _matrices_can_follow(functions, form, run):
-            matrices = OnMatrices(form, functions, data, optimizer.params)
-    objective = Objective(_loss_of_sample(model, task, l2), data, run, matrices)
+    targets = Targets(model, loss, ys, outputs, dtype)
+    data = Rows(parts, targets, validation, draws)
+    targets.check_reach()
+    matrices = on_matrices(form, data, run) if form else None
+    objective = Objective(
+        partial(_loss_and_outputs, model, targets.on_values, l2), data, run, matrices
+    )
 
-    network.classes, network.threshold, network.history = task.classes, task.threshold, run.history
-    for note, columns in (("features", samples.features), ("target_names", task.shape and names)):
+    model.classes, model.threshold, model.history = targets.classes, targets.threshold, run.history
+    for note, columns in (
+        ("features", samples.features),
+        ("target_names", targets.shape and names),
+    ):
         if columns or noted_names(model, note):
             setattr(model, note, columns or None)
     if matrices:
@@ -128,40 +130,17 @@ def fit(
     return Loop(run, objective).train()
 
 
-def _loss_of_sample(model: Any, task: Task, l2: float) -> Callable[[Any], Sequence[Any]]:
-    """Return a function from a (row, target) pair to the list [loss, *the model's outputs].
+def _loss_and_outputs(model: Any, loss: LossFunction, l2: float, sample: Any) -> list[Any]:
+    """Return [loss, *the model's outputs] for a pair of a row and its target.
 
     In training, the loss includes the L2 penalty of strength `l2`.
     """
-    loss: Any = (
-        task.loss.of_sample if isinstance(task.loss, UserLoss) else getattr(losses, task.loss.name)
-    )
-
-    def of_sample(sample: Any) -> Sequence[Any]:
-        x, target = sample
-        scores = outputs_of(model, x.copy())  # a copy, since the model may change it
-        total = loss(list(scores), target)
-        if l2:
-            total = total + losses.l2(model, l2 * noise.current().training)
-        return [total, *scores]
-
-    return of_sample
-
-
-def _matrices_can_follow(functions: UserFunctions, form: MatrixForm, run: Run) -> bool:
-    """Return whether the matrix form can train with the user's loss and activations.
-
-    It cannot if they use Values from outside, or cannot be compiled. An outside Value that
-    neither the optimizer nor the model holds is an error.
-    """
-    captured = functions.captured
-    if captured and (untrained := captured.difference(run.optimizer.params, form.slots)):
-        raise ValueError(
-            f"the loss or an activation uses {min(untrained, key=lambda x: x.serial)!r} from "
-            "outside, and fit cannot train it unless the optimizer has it too, as in "
-            "optim.Adam([*model.parameters(), it]). If it is a constant, use a plain number"
-        )
-    return not captured and functions.are_compiled
+    x, target = sample
+    scores = outputs_of(model, x.copy())  # a copy, since the model may change it
+    total = loss(list(scores), target)
+    if l2:
+        total = total + losses.l2(model, l2 * noise.current().training)
+    return [total, *scores]
 
 
 def _require_own_model_fits(model: Module, optimizer: Optimizer, X: Table) -> None:
@@ -233,7 +212,7 @@ def train(
     """
     if not callable(loss):
         raise TypeError(f"loss must be a function of one sample, not {loss!r:.60}")
-    run = Run(optimizer, generator(seed), epochs, batch_size, patience, jit, progress, callback)
-    run.require_validation(validation, "samples")
-    data = SampleList(samples, validation, run.draws)
+    draws = generator(seed)
+    run = Run(optimizer, draws, epochs, batch_size, validation, patience, jit, progress, callback)
+    data = SampleList(samples, validation, draws)
     return Loop(run, Objective(lambda sample: [loss(sample)], data, run)).train()

@@ -21,9 +21,8 @@ class Loop:
     def __init__(self, run: Run, objective: Objective) -> None:
         self.run, self._objective = run, objective
         self.history, self.optimizer = run.history, run.optimizer
-        self._accepted, self._best = objective.theta.copy(), objective.theta.copy()
-        self._unwritten = False  # whether the parameters may differ from `_accepted`
-        self._limit: float | None = None
+        self._accepted = objective.theta.copy()  # the last θ that is known to work
+        self._limit: float | None = None  # of the loss; the first step sets it
         self._share_done = 0.0  # of the present epoch
 
     def train(self) -> History:
@@ -44,7 +43,7 @@ class Loop:
                 if run.callback is None:
                     self._check_last_step()
             if run.patience is not None and history.best_epoch is not None:
-                self._accepted[:], self._unwritten = self._best, True
+                self._accepted = self._best
             history.stopped = "finished" if history.epochs == run.epochs else "early"
         except BaseException as error:
             history.stopped = "diverged" if isinstance(error, DivergenceError) else "interrupted"
@@ -66,45 +65,36 @@ class Loop:
             order = order[self.run.draws.permutation(size)]
         objective.begin(epoch)
         while start < size:
-            done, loss = self._steps_on_tapes(order[start:], batch_size)
+            done = 0
+            if self._limit is not None:
+                done, loss = objective.run_steps(
+                    order[start:], batch_size, self._limit, self._accepted
+                )
             if not done:
                 done, loss = self._step(order[start : start + batch_size])
             start, total = start + done, total + loss
             self._share_done = start / size % 1
         self._last_batch = order[(size - 1) // batch_size * batch_size :]
         history.loss.append(total / size)
-        history.accuracy += objective.accuracy.take()
+        history.accuracy += objective.data.accuracy(order)
 
     def _step(self, batch: np.ndarray) -> tuple[int, float]:
         """Take one optimizer step on a batch. Return its number of samples and their total loss."""
-        loss, gradient = self._objective.loss_and_gradient(batch)
+        loss, gradient = self._objective.measure(batch, training=True)
         self._accept(loss, self.history.steps + 1)
         self.optimizer.update(self._objective.theta, gradient, self._objective.compiles_update)
         self.history.steps += 1
         return len(batch), loss * len(batch)
 
-    def _steps_on_tapes(self, order: np.ndarray, batch_size: int) -> tuple[int, float]:
-        """Take compiled steps on batches from `order`. Return (samples used, their total loss).
-
-        That is (0, 0.0) if there are no tapes, or before the run's first step.
-        """
-        if self._limit is None or self._objective.tapes is None:  # the first step sets the limit
-            return 0, 0.0
-        before = self.optimizer.steps
-        try:
-            return self._objective.run_steps(order, batch_size, self._limit, self._accepted)
-        finally:
-            self.history.steps += self.optimizer.steps - before
-            self._unwritten = True
-
     def _validate(self) -> None:
         """Add the validation loss to the history, and keep the parameters if they are the best."""
-        history, loss = self.history, self._objective.validation_loss()
+        history, data = self.history, self._objective.data
+        loss, _ = self._objective.measure(data.held_out, training=False)
         lowest = history.validation_loss[history.best_epoch - 1] if history.best_epoch else math.inf
         history.validation_loss.append(loss)
-        history.validation_accuracy += self._objective.accuracy.take()
+        history.validation_accuracy += data.accuracy(data.held_out)
         if loss < lowest:
-            history.best_epoch, self._best[:] = history.epochs, self._objective.theta
+            history.best_epoch, self._best = history.epochs, self._objective.theta.copy()
 
     def _out_of_patience(self) -> bool:
         waited = self.history.epochs - (self.history.best_epoch or 0)
@@ -115,8 +105,10 @@ class Loop:
         self._check_last_step()
         self._write_back()
         with self._objective.paused():
-            callback(self.history)
-            self._objective.theta[:] = self._accepted[:] = read_data(self.optimizer.params)
+            try:
+                callback(self.history)
+            finally:
+                self._objective.theta[:] = self._accepted[:] = read_data(self.optimizer.params)
 
     def _check_last_step(self) -> None:
         """Check that the latest step did not diverge, by computing its batch's loss again."""
@@ -131,10 +123,8 @@ class Loop:
         if not (math.isfinite(loss) and abs(loss) <= self._limit):
             raise self.optimizer.diverged(step, f"the loss reached {loss:.3g}")
         self._accepted[:] = self._objective.theta
-        self._unwritten = True
 
     def _write_back(self) -> None:
         """Copy the last numbers that were known to work into the parameters' Values."""
-        if self._unwritten and np.isfinite(self._accepted).all():
+        if self._limit is not None and np.isfinite(self._accepted).all():
             write_data(self.optimizer.params, self._accepted)
-        self._unwritten = False

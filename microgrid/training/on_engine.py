@@ -1,5 +1,6 @@
 """Computing a batch on the engine, a sample at a time. This is the reference for the tapes."""
 
+import sys
 from collections.abc import Callable, Iterable, Sequence
 from itertools import takewhile
 from typing import Any, NamedTuple
@@ -28,7 +29,7 @@ class BatchResult(NamedTuple):
 class OnEngine:
     """The back end that computes each sample's loss and gradient on Values."""
 
-    backend = "engine"
+    backend, samples_at_a_time = "engine", sys.maxsize
 
     def __init__(self, loss: SampleLoss, data: Dataset, run: Run) -> None:
         self._loss, self._data, self._run, self._params = loss, data, run, run.optimizer.params

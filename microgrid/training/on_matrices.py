@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from microgrid.compiler import Compiled
 from microgrid.engine import Value
 from microgrid.nn.matrix import MatrixForm
 from microgrid.nn.structure import indices_in
@@ -13,27 +14,41 @@ from microgrid.operation import DomainError
 from microgrid.optim.parameters import read_data
 from microgrid.training.datasets import Rows
 from microgrid.training.on_engine import BatchResult
-from microgrid.training.targets import Task
+from microgrid.training.run import Run
+from microgrid.training.targets import Targets
 from microgrid.training.user_loss import UserLoss
 
 
-class UserFunctions:
-    """The user's own activations and loss, compiled. `captured` holds outside Values they use."""
+def survey(
+    form: MatrixForm, targets: Targets, volatile: Sequence[tuple[Any, str]] = ()
+) -> tuple[list[Compiled], set[Value]]:
+    """Compile the user's own activations and loss. Return them, and the outside Values they use."""
+    trials: dict[Compiled, Sequence[Any]] = dict.fromkeys(form.user_activations(), ([0.5],))
+    if isinstance(targets.loss, UserLoss):
+        trials[targets.loss.compiled] = targets.loss.trial
+    captured = set[Value]()
+    for function, arguments in trials.items():
+        function.volatile = volatile
+        captured |= function.survey(*arguments)
+    return list(trials), captured
 
-    def __init__(
-        self, form: MatrixForm, task: Task, volatile: Sequence[tuple[Any, str]] = ()
-    ) -> None:
-        trials: dict[Any, Sequence[Any]] = dict.fromkeys(form.user_activations(), ([0.5],))
-        if isinstance(task.loss, UserLoss):
-            trials[task.loss.compiled] = task.loss.trial
-        self.compiled, self.captured = list(trials), set[Value]()
-        for function, arguments in trials.items():
-            function.volatile = volatile
-            self.captured |= function.survey(*arguments)
 
-    @property
-    def are_compiled(self) -> bool:
-        return not any(function.obstacles for function in self.compiled)
+def on_matrices(form: MatrixForm, data: Rows, run: Run) -> "OnMatrices | None":
+    """Return the matrix back end, or None if it cannot follow the user's loss and activations.
+
+    It cannot if they use Values from outside, or cannot be compiled. An outside Value that
+    neither the optimizer nor the model holds is an error.
+    """
+    functions, captured = survey(form, data.targets, run.volatile)
+    if captured and (untrained := captured.difference(run.optimizer.params, form.slots)):
+        raise ValueError(
+            f"the loss or an activation uses {min(untrained, key=lambda x: x.serial)!r} from "
+            "outside, and fit cannot train it unless the optimizer has it too, as in "
+            "optim.Adam([*model.parameters(), it]). If it is a constant, use a plain number"
+        )
+    if captured or any(function.obstacles for function in functions):
+        return None
+    return OnMatrices(form, functions, data, run.optimizer.params)
 
 
 class OnMatrices:
@@ -43,9 +58,10 @@ class OnMatrices:
     """
 
     def __init__(
-        self, form: MatrixForm, functions: UserFunctions, data: Rows, params: Sequence[Value]
+        self, form: MatrixForm, functions: Sequence[Compiled], data: Rows, params: Sequence[Value]
     ) -> None:
         self.form, self.theta, self._functions, self._data = form, form.theta, functions, data
+        self.samples_at_a_time = form.rows_at_a_time
         if not np.isfinite(form.theta).all():
             raise ValueError("the model has weights that are not finite: build or load it anew")
         # Without ties or frozen parameters, the optimizer's order is the form's.
@@ -62,11 +78,11 @@ class OnMatrices:
 
     @property
     def backend(self) -> str:
-        return "numpy" if self._functions.are_compiled else "engine"
+        return "engine" if any(function.obstacles for function in self._functions) else "numpy"
 
     def refresh(self) -> None:
         """Catch up with a callback's changes to the user's functions and to frozen weights."""
-        for function in self._functions.compiled:
+        for function in self._functions:
             function.refresh()
         if self.theta is not self.form.theta:
             self.form.theta[:] = read_data(self.form.slots)
@@ -81,8 +97,8 @@ class OnMatrices:
         try:
             if not training:
                 outputs = form.forward(rows)
-                return BatchResult(data.task.loss(outputs, y)[0] / len(batch), 0.0, outputs)
-            loss, gradient = form.backpropagate(rows, y, data.task.loss), form.grad
+                return BatchResult(data.targets.loss(outputs, y)[0] / len(batch), 0.0, outputs)
+            loss, gradient = form.backpropagate(rows, y, data.targets.loss), form.grad
         except DomainError as error:
             error.add_note(f"Rows here count within a batch, which is rows {batch} of X.")
             raise

@@ -7,8 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from microgrid.compiler.tape.machine import Machine, TapeSource
-from microgrid.engine import Value
+from microgrid.compiler.tape.machine import BACKWARD, FORWARD, UPDATE, Machine, TapeSource
 from microgrid.nn import noise
 from microgrid.optim.parameters import read_data
 from microgrid.training.datasets import FlatSamples
@@ -17,9 +16,8 @@ from microgrid.training.programs import Programs
 from microgrid.training.run import Run
 
 HEAD = 2  # numbers before a sample's own: its weight, and 1 if it is for training
-WORK_AT_A_TIME = 2**24  # about a twentieth of a second, which Ctrl-C must wait for
+WORK_AT_A_TIME = 2**25  # about a twentieth of a second, which Ctrl-C must wait for
 NUMBERS_AT_A_TIME = 2**17  # of samples, so that they stay in the cache
-STEPS_AHEAD = 1024  # for which an optimizer's constants are worked out together
 # The most nodes × lanes, and the most lanes. Native code is quickest within the cache.
 NATIVE_LANES, NUMPY_LANES = (2**16, 64), (2**20, 1024)
 VECTOR = 8  # floats in the widest native vector
@@ -28,21 +26,21 @@ VECTOR = 8  # floats in the widest native vector
 class Plan:
     """Reusable buffers for running `count` samples on a Machine, in batches of `size`.
 
-    A batch takes one row for each round of lanes, and with `updates` one more for the
-    optimizer's step. A spare lane repeats the batch's first sample, with the weight 0.
+    A batch takes one or more rounds of lanes, and its last round goes as far as `stage`. A spare
+    lane repeats the batch's first sample, with the weight 0.
     """
 
-    def __init__(self, machine: Machine, row: int, count: int, size: int, updates: bool) -> None:
+    def __init__(self, machine: Machine, count: int, size: int, stage: int) -> None:
         rounds = -(-size // machine.lanes)  # rounded up
         firsts = np.arange(0, count, size)[:, np.newaxis]  # each batch's first sample
-        counts = np.minimum(size, count - firsts)
-        within = np.arange(rounds * machine.lanes)
+        counts, within = np.minimum(size, count - firsts), np.arange(rounds * machine.lanes)
         is_used = within < counts
-        self.places, self.weights = firsts + within * is_used, is_used / counts
-        self.counts, self.rounds = counts.ravel(), rounds
-        self.schedule = np.full((len(firsts), rounds + updates), machine.update)
-        self.rows = np.zeros((*self.schedule.shape, row))
-        self.run = machine.runner.bound(self.schedule.ravel(), self.rows.reshape(-1, row))
+        self.places, self.used = np.ravel(firsts + within * is_used), np.flatnonzero(is_used)
+        self.stages = np.tile([min(stage, BACKWARD)] * (rounds - 1) + [stage], len(firsts))
+        self.schedule = self.stages.copy()
+        self.rows, self.results = (np.zeros((is_used.size, x)) for x in machine.widths)
+        self.rows[:, 0], self.rows[:, 1] = np.ravel(is_used / counts), stage != FORWARD
+        self.run = machine.runner.bound(self.schedule, self.rows, self.results)
 
 
 class OnTapes:
@@ -52,129 +50,92 @@ class OnTapes:
     """
 
     def __init__(self, programs: Programs, run: Run, batch_size: int, is_native: bool) -> None:
-        optimizer, found = run.optimizer, programs.found
-        self.count, self._run = len(found), run
-        longest = max(programs.counts)
-        self._noise = max(x.inputs - count - 1 for x, count in zip(found, programs.counts))
-        self._width = HEAD + longest + self._noise  # of one sample's row
-        self._results = len(found[0].results)
-        if any(len(x.results) != self._results for x in found):
+        self.programs, self._run = programs, run
+        optimizer, found, counts = run.optimizer, programs.found, programs.counts
+        if len({len(x.results) for x in found}) > 1:
             raise ValueError("the model must give the same number of outputs for every sample")
-        places: dict[Value, int] = {x: i for i, x in enumerate(optimizer.params)}
-        tapes = []
-        for program, count in zip(found, programs.counts):
+        self._longest = max(counts)
+        self._noise = max(x.inputs - count - 1 for x, count in zip(found, counts))
+        width = HEAD + self._longest + self._noise  # of one sample's row
+        places, tapes = {x: i for i, x in enumerate(optimizer.params)}, []
+        for program, count in zip(found, counts):
             shared = {
                 node: places.setdefault(x, len(places)) for node, x in program.captured.items()
             }
-            given = [*range(HEAD, HEAD + count), 1, *range(HEAD + longest, self._width)]
+            given = [*range(HEAD, HEAD + count), 1, *range(width - self._noise, width)]
             tapes.append(TapeSource(program, shared, dict(zip(range(program.inputs), given))))
         trained = len(optimizer.params)
         self._frozen = list(places)[trained:]
         lanes = _lanes(batch_size, len(found[0].steps), is_native) if len(found) == 1 else 1
         rule = optimizer.as_rule() if optimizer.is_built_in else None
-        self._machine = Machine(tapes, len(places), trained, self._width, lanes, rule, is_native)
-        self.backend = "native" if self._machine.is_native else "numpy"
-        self._row = max(lanes * max(self._width, self._results), rule.constants + 1 if rule else 0)
-        work = self._machine.work * (1 if self._machine.is_native else 8)
-        self._plan = functools.lru_cache(8)(functools.partial(Plan, self._machine, self._row))
-        self._most_rows = max(1, min(WORK_AT_A_TIME // work, NUMBERS_AT_A_TIME // self._row))
+        self._machine = machine = Machine(
+            tapes, len(places), trained, width, lanes, rule, is_native
+        )
+        self.backend = "native" if machine.is_native else "numpy"
+        self._plan = functools.lru_cache(8)(functools.partial(Plan, machine))
+        most = min(lanes * WORK_AT_A_TIME // machine.work, NUMBERS_AT_A_TIME // max(machine.widths))
+        self.samples_at_a_time = max(lanes, most)
 
     def load(self, flat: FlatSamples, tape_of: np.ndarray) -> None:
         """Load the samples and the frozen Values' numbers, at the start and after each callback."""
-        self.tape_of, self._starts = tape_of, flat.starts
-        self.has_gaps = bool((tape_of < 0).any())
-        padded = np.concatenate([np.zeros(HEAD), flat.numbers, np.zeros(self._width)])
-        self._windows = sliding_window_view(padded, self._width)
+        self.tape_of, self._starts, self._has_gaps = tape_of, flat.starts, tape_of.min() < 0
+        padded = np.append(flat.numbers, np.zeros(self._longest))
+        self._windows = sliding_window_view(padded, self._longest)
         self._machine.frozen[:] = read_data(self._frozen)
-        self._planned = range(0)  # the counts of steps that `_constants` has a row for
 
     def measure(self, batch: np.ndarray, theta: np.ndarray, training: bool) -> BatchResult | None:
         """Return a batch's mean loss, gradient and outputs at the parameters `theta`.
 
-        Return None if one of the tapes' checks fails, or a result is not finite.
+        Return None if a sample has no tape, one of the checks fails, or a result is not finite.
         """
-        machine, outputs = self._start(theta), []
-        size = self._most_rows * machine.lanes
-        for start in range(0, len(batch), size):
-            part = batch[start : start + size]
-            plan = self._plan(len(part), len(part), False)
-            self._fill(plan, part, plan.weights * (len(part) / len(batch)), training)
-            plan.run()
-            if machine.runner.done[0] < plan.rounds:
-                return None
-            outputs.append(self._outputs(plan, len(part)))
-        loss = machine.total.item()
-        if not math.isfinite(loss + machine.gradient.sum()):
+        if self.tape_of[batch].min() < 0:
             return None
-        return BatchResult(loss, machine.gradient.copy(), np.hstack(outputs))
+        plan = self._prepared(batch, len(batch), BACKWARD if training else FORWARD, theta)
+        has_passed, loss, gradient = plan.run(), self._machine.total.item(), self._machine.gradient
+        if not (has_passed and math.isfinite(loss + gradient.sum())):
+            return None
+        return BatchResult(loss, gradient.copy(), plan.results[: len(batch), 1:].T)
 
     def run_steps(
         self, order: np.ndarray, size: int, theta: np.ndarray, limit: float, accepted: np.ndarray
-    ) -> tuple[int, float, np.ndarray] | None:
+    ) -> np.ndarray:
         """Train `theta` in place on batches of `size` from `order`, for a fraction of a second.
 
-        Return (samples used, their total loss, their outputs), or None if the first batch lacks a
-        tape or the optimizer is the user's. The run stops before a batch that lacks a tape, fails a
-        check, or has a loss above `limit`. Before each step, θ is saved in `accepted`.
+        Return a table with a row for each sample that was used: its loss, and then its outputs. The
+        run stops before a batch that lacks a tape, fails a check, or has a loss above `limit`.
+        Before each step, θ is saved in `accepted`. A user's own optimizer takes no steps here.
         """
-        optimizer = self._run.optimizer
-        order = order[: self._most_rows // -(-size // self._machine.lanes) * size]
-        if self.has_gaps and len(gaps := np.flatnonzero(self.tape_of[order] < 0)):
+        machine, optimizer = self._machine, self._run.optimizer
+        order = order[: self.samples_at_a_time // size * size]
+        if self._has_gaps and len(gaps := np.flatnonzero(self.tape_of[order] < 0)):
             order = order[: gaps[0] // size * size]
         if not (len(order) and optimizer.is_built_in):
-            return None
-        plan = self._plan(len(order), size, True)
-        self._fill(plan, order, plan.weights, training=True)
-        constants, updates = self._constants_for(len(plan.counts)), plan.rows[:, -1]
-        updates[:, : constants.shape[1]] = constants
-        updates[:, constants.shape[1]] = limit
-        machine, state = self._start(theta), optimizer.state_as(theta.dtype)
+            return np.empty((0, machine.widths[1]))
+        plan, state = self._prepared(order, size, UPDATE, theta), optimizer.state_as(theta.dtype)
+        machine.settings[:] = optimizer.steps, limit, *optimizer.constants()
         _copy(machine.running, state)
-        machine.runner.done[0] = 0
         try:
             plan.run()
         finally:  # Ctrl-C arrives as native code returns
-            if steps := machine.runner.done.item() // (plan.rounds + 1):
-                _copy(
-                    [theta, accepted, *state], [machine.theta, machine.accepted, *machine.running]
-                )
+            if steps := int(machine.settings[0]) - optimizer.steps:
+                moved = machine.theta, machine.accepted, *machine.running
+                _copy([theta, accepted, *state], moved)
                 optimizer.steps += steps
-        count = min(steps * size, len(order))
-        total = float(updates[:steps, 0].dot(plan.counts[:steps]))
-        return count, total, self._outputs(plan, size)[:, :count]
+                self._run.history.steps += steps
+        return plan.results.take(plan.used[: steps * size], 0)
 
-    def _start(self, theta: np.ndarray) -> Machine:
-        """Load θ into the machine, clear its loss and gradient, and return the machine."""
-        machine = self._machine
+    def _prepared(self, order: np.ndarray, size: int, stage: int, theta: np.ndarray) -> Plan:
+        """Load θ into the machine, and return a Plan that is filled with the samples in `order`."""
+        machine, plan = self._machine, self._plan(len(order), size, stage)
         machine.theta[:], machine.gradient[:], machine.total[:] = theta, 0.0, 0.0
-        return machine
-
-    def _fill(self, plan: Plan, order: np.ndarray, weights: np.ndarray, training: bool) -> None:
-        """Write the samples in `order`, their weights and their random numbers into a plan."""
-        lanes, rounds, samples = self._machine.lanes, plan.rounds, order.take(plan.places)
-        table = self._windows[self._starts.take(samples)]
-        table[..., 0], table[..., 1] = weights, training
+        samples = order.take(plan.places)
+        plan.rows[:, HEAD : HEAD + self._longest] = self._windows[self._starts.take(samples)]
         if self._noise:
             keys = self._run.noise_keys(samples)
-            table[..., -self._noise :] = noise.uniform(keys, 0, self._noise)
-        plan.rows[:, :rounds, : lanes * self._width] = table.reshape(len(table), rounds, -1)
-        tapes = self.tape_of.take(samples) if self.count > 1 else 0  # several have one lane each
-        plan.schedule[:, :rounds] = 2 * tapes + (not training)
-
-    def _outputs(self, plan: Plan, size: int) -> np.ndarray:
-        """Return the model's outputs from a plan that has run, with a column for each sample."""
-        steps, lanes, width = len(plan.counts), self._machine.lanes, self._results - 1
-        results = plan.rows[:, : plan.rounds, lanes : lanes * self._results]
-        by_lane = results.reshape(steps, plan.rounds, width, lanes).transpose(2, 0, 1, 3).copy()
-        return by_lane.reshape(width, *plan.places.shape)[:, :, :size].reshape(width, steps * size)
-
-    def _constants_for(self, steps: int) -> np.ndarray:
-        """Return the optimizer's constants, with a row for each of the next `steps` steps."""
-        optimizer = self._run.optimizer
-        if optimizer.steps not in self._planned or optimizer.steps + steps > self._planned.stop:
-            self._planned = range(optimizer.steps, optimizer.steps + max(steps, STEPS_AHEAD))
-            self._constants = optimizer.schedule(len(self._planned))
-        return self._constants[optimizer.steps - self._planned.start :][:steps]
+            plan.rows[:, -self._noise :] = noise.uniform(keys, 0, self._noise)
+        if len(self.programs.found) > 1:  # then there is one lane
+            plan.schedule[:] = 3 * self.tape_of.take(samples) + plan.stages
+        return plan
 
 
 def _lanes(batch_size: int, nodes: int, is_native: bool) -> int:

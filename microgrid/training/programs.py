@@ -9,8 +9,8 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from microgrid import trees
-from microgrid.compiler.capture import Capture, Capturer, groups, require_same_writes
-from microgrid.compiler.obstacles import NOWHERE, Obstacle, Obstacles
+from microgrid.compiler.capture import Capture, Capturer, groups
+from microgrid.compiler.obstacles import NOWHERE, UNEVEN_WRITES, Obstacle, Obstacles
 from microgrid.compiler.passes import forward_only
 from microgrid.compiler.program import Program
 from microgrid.compiler.python import source
@@ -78,8 +78,12 @@ class Programs:
         self.gaps: set[Obstacle] = set()
         self.written = frozenset[object]()  # see `Capture`
         self.words, self._run, self._nodes = flat.words, run, 0
-        self._latest: Capture | None = None
         self._cases: dict[Hashable, list[Case]] = defaultdict(list)  # by structure
+
+    def knows_objects_of(self, flat: FlatSamples) -> bool:
+        """Return whether these samples have the same words as before, and no new objects."""
+        seen = self.capturer.reach.seen
+        return self.words == flat.words and all(id(x) in seen for x in flat.others)
 
     def assign(self, data: Dataset, flat: FlatSamples) -> np.ndarray:
         """Return an array of each sample's index into `found`, capturing new Programs as needed.
@@ -113,8 +117,9 @@ class Programs:
     def _new_case(self, sample: Any, numbers: np.ndarray) -> Case:
         """Capture the loss on one sample, add its Program to `found`, and return its `Case`."""
         capture = self.capturer.capture(sample, numbers.tolist(), checks_itself=True)
-        require_same_writes([capture, self._latest or capture])
-        self._latest, self.written = capture, capture.written
+        if self.found and capture.written != self.written:  # one might read what another sets
+            raise Obstacles([UNEVEN_WRITES])
+        self.written = capture.written
         self.found.append(capture.program)
         self.counts.append(len(numbers))
         self._nodes += capture.program.size

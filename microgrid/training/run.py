@@ -13,6 +13,8 @@ from microgrid.nn.data import count
 from microgrid.nn.history import History
 from microgrid.optim import Optimizer
 
+_BACKENDS = [None, "numpy", "native", "engine"]  # a run is known by the last of these that it used
+
 
 @dataclass
 class Run:
@@ -22,6 +24,7 @@ class Run:
     draws: np.random.Generator
     epochs: int
     batch_size: int | None
+    validation: Any
     patience: int | None
     jit: bool | None
     progress: bool | None
@@ -35,6 +38,10 @@ class Run:
             self.batch_size = count("batch_size", self.batch_size)
         if self.patience is not None:
             self.patience = count("patience", self.patience)
+            if self.validation is None:
+                raise ValueError(
+                    "patience watches the validation loss: pass validation=0.2, or held-out data"
+                )
         if self.callback is not None and not callable(self.callback):
             raise TypeError(
                 f"callback must be a function of the history, not {self.callback!r:.60}"
@@ -53,12 +60,9 @@ class Run:
         if self.jit:
             native.load()  # say now if llvmlite is missing
 
-    def require_validation(self, validation: object, form: str) -> None:
-        """Raise a ValueError if `patience` was given without any validation data."""
-        if self.patience is not None and validation is None:
-            raise ValueError(
-                f"patience watches the validation loss: pass validation=0.2, or {form}"
-            )
+    def note_backend(self, backend: Any) -> None:
+        """Set the history's `backend`, unless it has a later one of numpy, native and engine."""
+        self.history.backend = max(self.history.backend, backend, key=_BACKENDS.index)
 
     @property
     def volatile(self) -> list[tuple[Any, str]]:
@@ -71,10 +75,6 @@ class Run:
         """Return the batch size for a training set of `size` samples."""
         return min(self.batch_size or size, size)
 
-    def steps_for(self, size: int) -> int:
-        """Return the number of steps in the whole run, for a training set of `size` samples."""
-        return self.epochs * -(-size // self.batch_for(size))
-
     def is_native(self, repays_compiling: bool) -> bool:
         """Return whether to use native code: as `jit` says, or else if it pays and is installed."""
         return repays_compiling and native.is_available() if self.jit is None else bool(self.jit)
@@ -85,6 +85,5 @@ class Run:
 
     @functools.cached_property
     def _key(self) -> Any:
-        return self.draws.spawn(1)[0].integers(
-            2**64, size=1, dtype=np.uint64
-        )  # spares the shuffles
+        spare = self.draws.spawn(1)[0]  # so that the shuffles do not depend on it
+        return spare.integers(2**64, size=1, dtype=np.uint64)

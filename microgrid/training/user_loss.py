@@ -30,11 +30,16 @@ class UserLoss(BatchLoss):
     """A user's loss of one sample, compiled to run on a whole batch.
 
     If there are `classes`, y holds the index of each sample's class. Otherwise y holds numbers,
-    and `example` is one sample's target.
+    and `example` is one sample's target. A loss that does not fit the model is refused.
     """
 
     def __init__(
-        self, function: LossFunction, outputs: int, classes: Sequence[Any], example: np.ndarray
+        self,
+        function: Any,
+        outputs: int,
+        output: Activation,
+        classes: Sequence[Any],
+        example: np.ndarray,
     ) -> None:
         self.function, self.outputs, self.classes = function, outputs, classes
         self.shape = example.shape
@@ -42,27 +47,21 @@ class UserLoss(BatchLoss):
         self.given_target: set[BatchLoss] = set()  # those that get the target too, as it is
         self.scores = np.linspace(0.2, 0.7, outputs)  # valid as probabilities too
         target_of: Callable[[Any], object] = self._choose_targets() if classes else _as_numbers
-
-        def of_sample(scores: Sequence[Value], target: Any) -> Value | float:
-            return function(_as_output(scores), target_of(target))
-
-        self.of_sample, self.compiled = of_sample, Compiled(of_sample, volatile=())
+        self.of_sample = lambda scores, target: function(_as_output(scores), target_of(target))
+        self.compiled = Compiled(self.of_sample, volatile=())
         targets = np.arange(len(classes)) if classes else example[np.newaxis]
         self.trial = np.tile(self.scores, (len(targets), 1)), targets
         self._error([target_of(targets[0].tolist())])  # to note the built-in losses it calls
         self.is_binary = any(loss.is_binary for loss in self.given_target)
         self.compiled.survey(*self.trial)
-
-    def __call__(self, s: np.ndarray, y: np.ndarray) -> tuple[float, np.ndarray]:
-        targets = y[0] if len(y) == 1 else y.T
-        each, gradient = self.compiled.batch(s.T, targets.astype(int) if self.classes else targets)
-        return float(each.sum()), gradient.T
-
-    def check_model(self, outputs: int, output: Activation) -> None:
         for loss in self.wrapped:
             loss.check_model(outputs, output)
-        if outputs == 1 and self.classes:
+        if outputs == 1 and classes:
             self._require_two_sides()
+
+    def __call__(self, s: np.ndarray, y: np.ndarray) -> tuple[float, np.ndarray]:
+        each, gradient = self.compiled.batch(s.T, y.T if self.shape else y[0])
+        return float(each.sum()), gradient.T
 
     def check_targets(self, y: np.ndarray, outputs: int, name: str) -> None:
         for loss in self.given_target:

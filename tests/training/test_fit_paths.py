@@ -35,7 +35,7 @@ def on_tapes(monkeypatch):
     counts, run_steps = [], OnTapes.run_steps
 
     def counted(*arguments):
-        counts.append((result := run_steps(*arguments))[0])
+        counts.append(len(result := run_steps(*arguments)))
         return result
 
     monkeypatch.setattr(OnTapes, "run_steps", counted)

@@ -13,7 +13,7 @@ import microgrid as mg
 from microgrid import nn, optim
 from microgrid.compiler.native import library, maths, runner
 from microgrid.compiler.tape import instructions, layout
-from microgrid.compiler.tape.instructions import Section, formula_of
+from microgrid.compiler.tape.instructions import formula_of
 
 each_function = pytest.mark.parametrize("op", maths.ON_VECTORS, ids=repr)
 IS_X86 = llvm.get_process_triple().startswith("x86_64")
@@ -21,7 +21,7 @@ IS_X86 = llvm.get_process_triple().startswith("x86_64")
 
 def on_vectors(op, numbers):
     numbers = np.resize(numbers, -(-len(numbers) // 16) * 16)  # so that none is left over
-    runner.Loop(formula_of(lambda x: (0.0, op(x)), 1), 0)([numbers], [], [out := numbers.copy()])
+    runner.Loop(formula_of(lambda x: [op(x)], 1), 0)([numbers], [], [out := numbers.copy()])
     return numbers, out
 
 
@@ -116,14 +116,14 @@ def test_an_address_outside_the_memory_is_refused_before_anything_runs(shift, mo
 
 def test_rows_and_sections_that_do_not_fit_are_refused():
     memory = np.ones(100)
-    native = runner.Runner(memory, [Section([instructions.clear([50])], range(4), range(4))])
+    native = runner.Runner(memory, [[instructions.clear([50])]], range(4), range(4))
     with pytest.raises(IndexError):
-        native.bound(np.zeros(1, np.int64), np.zeros((1, 3)))
+        native.bound(np.zeros(1, np.int64), np.zeros(3), np.zeros(4))
     with pytest.raises(IndexError):
-        runner.Loop(formula_of(lambda x: (0.0, x), 1), 0)([memory], [], [memory[:5]])
-    for section, done in [(-1, 0), (1, 0), (0, 1)]:
-        native.bound(np.array([section]), np.zeros((1, 4)))()
-        assert (native.done[0], memory[50]) == (done, 1 - done)
+        runner.Loop(formula_of(lambda x: [x], 1), 0)([memory], [], [memory[:5]])
+    for section, done in [(-1, False), (1, False), (0, True)]:
+        has_run = native.bound(np.array([section]), np.zeros(4), np.zeros(4))()
+        assert (bool(has_run), memory[50]) == (done, 1 - done)
 
 
 def test_a_float32_update_in_one_pass():

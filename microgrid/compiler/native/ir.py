@@ -6,8 +6,6 @@ import struct
 from collections.abc import Callable, Sequence
 from typing import Any
 
-_SUFFIXES = {"double": "f64", "i64": "i64"}  # in the names of intrinsics
-
 
 def _operator(
     on_floats: str, on_wholes: str, is_reflected: bool = False
@@ -52,12 +50,14 @@ class Register:
 
     def to(self, kind: str, how: str = "bitcast") -> Register:
         """Convert this value to another type, with the LLVM cast instruction `how`."""
+        if kind == self.kind:
+            return self
         return self.function.emit(kind, self.width, f"{how} {self} to {_type(kind, self.width)}")
 
     def intrinsic(self, name: str, *others: Any) -> Register:
         """Call the LLVM intrinsic `name` on this value and any others."""
         first, *rest = self.function.alike(self, *others)
-        suffix = f"v{first.width}" * (first.width > 1) + _SUFFIXES[first.kind]
+        suffix = f"v{first.width}" * (first.width > 1) + first.kind.replace("double", "f64")
         return self.function.call(first.kind, first.width, f"@llvm.{name}.{suffix}", first, *rest)
 
     def select(self, if_true: Any, if_false: Any) -> Register:
@@ -82,33 +82,22 @@ class Register:
         half = self.width // 2
         return join(*(self.shuffled(self, range(i, i + half)) for i in (0, half))).folded(join)
 
-    # As a pointer to numbers of eight bytes
+    # As a pointer
 
-    def at(self, offset: Any, unit: str = "i64") -> Register:
-        """Return this pointer advanced by `offset` items of the type `unit`."""
+    def at(self, offset: Any, kind: str = "i64") -> Register:
+        """Return this pointer advanced by `offset` items of the type `kind`."""
         offset = self.function.widened(offset, "i64", 1)
-        return self.function.emit("ptr", 1, f"getelementptr {unit}, {self}, {offset}")
+        return self.function.emit("ptr", 1, f"getelementptr {kind}, {self}, {offset}")
 
     def load(self, offset: Any = 0, width: int = 1, kind: str = "double") -> Register:
-        """Load `width` consecutive numbers, starting `offset` items past this pointer."""
-        return self.function.emit(
-            kind, width, f"load {_type(kind, width)}, {self.at(offset)}, align 8"
-        )
-
-    def load_singles(self, offset: Any, width: int) -> Register:
-        """Load `width` float32 numbers from this pointer, and widen them to float64."""
-        text = f"load {_type('float', width)}, {self.at(offset, 'float')}, align 4"
-        return self.function.emit("float", width, text).to("double", "fpext")
-
-    def store_singles(self, offset: Any, x: Register) -> None:
-        """Round `x` to float32, and store it `offset` items past this pointer."""
-        text = f"store {x.to('float', 'fptrunc')}, {self.at(offset, 'float')}, align 4"
-        self.function.lines.append(text)
+        """Load `width` consecutive items, starting `offset` items past this pointer."""
+        text = f"load {_type(kind, width)}, {self.at(offset, kind)}, align 4"
+        return self.function.emit(kind, width, text)
 
     def store(self, offset: Any, x: Register, adds: bool = False) -> None:
         """Store `x` at `offset` items past this pointer, or with `adds` add it to what is there."""
         x = self.load(offset, x.width) + x if adds else x
-        self.function.lines.append(f"store {x}, {self.at(offset)}, align 8")
+        self.function.lines.append(f"store {x}, {self.at(offset, x.kind)}, align 4")
 
 
 def _type(kind: str, width: int) -> str:
@@ -169,8 +158,8 @@ class Function:
             return self.vector(kind, [text] * width) if width > 1 else Register(self, kind, 1, text)
         if x.width == width:
             return x
-        first = self.emit(x.kind, 2, f"insertelement <2 x {x.kind}> poison, {x}, i32 0")
-        return first.shuffled(first, [0] * width)
+        pair = self.joined([x, x])
+        return pair.shuffled(pair, [0] * width)
 
     def alike(self, *operands: Any, width: int = 1) -> list[Register]:
         """Convert numbers and registers to registers of one type and width."""

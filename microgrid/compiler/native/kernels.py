@@ -8,7 +8,7 @@ them.
 import enum
 import itertools
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from microgrid.compiler.native import maths
@@ -22,47 +22,6 @@ class Access(enum.IntEnum):
     ALONG = 0  # one after another, and so are the vectors of a run
     SAME = 1  # all at one address, for the whole run
     SCATTERED = 2  # each at an address of its own
-    UNUSED = 3
-    SINGLES = 4  # one after another, as float32
-
-
-class Place(NamedTuple):
-    """The location of one operand of a kernel: its kind of Access, and its pointers."""
-
-    access: int
-    pointers: list[Register]
-
-    def load(self, offset: Any, width: int) -> Register:
-        first = self.pointers[0]
-        if self.access == Access.SCATTERED:
-            return first.function.joined([x.load() for x in self.pointers])
-        return (first.load_singles if self.access == Access.SINGLES else first.load)(offset, width)
-
-    def store(self, offset: Any, x: Register, adds: bool) -> None:
-        if self.access == Access.SCATTERED:
-            for pointer, entry in zip(self.pointers, x.entries()):
-                pointer.store(0, entry, adds)
-        elif self.access == Access.SINGLES:
-            self.pointers[0].store_singles(offset, x)
-        else:
-            self.pointers[0].store(offset, x, adds)
-
-
-def _over_records(
-    function: Function, work: Callable[[Register, Iterator[Register]], None]
-) -> Register:
-    """Emit a loop that calls `work(memory, fields)` on each record of a kernel.
-
-    Return the register that points just past the last record.
-    """
-    memory, code = function.arguments
-
-    def body(_: Register, place: Register) -> list[Register]:
-        used = itertools.count()
-        work(memory, (place.load(i, kind="i64") for i in used))
-        return [place.at(next(used))]
-
-    return function.loop(code.load(kind="i64"), 1, body, code.at(1))[0]
 
 
 class MapKernel(NamedTuple):
@@ -75,42 +34,43 @@ class MapKernel(NamedTuple):
     accesses: tuple[int, ...]  # for each read, and then for each write
     adds: tuple[int, ...]
     width: int
+    kind: str = "double"  # or "float", if the operands that lie along are float32
 
-    def write(self, function: Function) -> Register:
-        return _over_records(function, self._run)
-
-    def _places(self, memory: Register, fields: Iterator[Register]) -> Iterator[Place]:
-        for access in self.accesses:
-            count = self.width if access == Access.SCATTERED else int(access != Access.UNUSED)
-            yield Place(access, [memory.at(next(fields)) for _ in range(count)])
-
-    def _run(self, memory: Register, fields: Iterator[Register]) -> None:
+    def write(self, memory: Register, fields: Iterator[Register]) -> None:
         """Emit the code for one record: load the reads, compute, store, and test the check."""
-        function, formula, width = memory.function, self.formula, self.width
-        length, places = next(fields), list(self._places(memory, fields))
-        reads, writes = dict(zip(formula.reads, places)), places[len(formula.reads) :]
+        function, formula, width, length = memory.function, self.formula, self.width, next(fields)
+        places = [
+            (x, [memory.at(next(fields)) for _ in range(width if x == Access.SCATTERED else 1)])
+            for x in self.accesses
+        ]
+        reads, writes = list(zip(formula.reads, places)), places[len(formula.reads) :]
         fixed: dict[Any, Any] = {
-            term: x.pointers[0].load() for term, x in reads.items() if x.access == Access.SAME
+            term: pointers[0].load() for term, (access, pointers) in reads if access == Access.SAME
         }
         maths.write(function, formula.terms, fixed)  # once for the whole run
-        summed = [x.pointers[0] for x in writes if x.access == Access.SAME]
+        summed = [pointers[0] for access, pointers in writes if access == Access.SAME]
 
         def body(i: Any, flags: Register, *sums: Register) -> list[Register]:
             known = dict(fixed)
-            for term, place in reads.items():
-                if place.access not in (Access.SAME, Access.UNUSED):
-                    known[term] = place.load(i, width)
+            for term, (access, pointers) in reads:
+                if access == Access.ALONG:
+                    known[term] = pointers[0].load(i, width, self.kind).to("double", "fpext")
+                elif access == Access.SCATTERED:
+                    known[term] = function.joined([x.load() for x in pointers])
             maths.write(function, formula.terms, known)
             check, *results = (
                 function.widened(known.get(x, x), "double", width)
                 for x in (formula.check, *formula.results)
             )
             terms = []
-            for row, (place, result) in enumerate(zip(writes, results)):
-                if place.access == Access.SAME:
-                    terms.append(result)
+            for row, ((access, pointers), result) in enumerate(zip(writes, results)):
+                if access == Access.ALONG:
+                    pointers[0].store(i, result.to(self.kind, "fptrunc"), row in self.adds)
+                elif access == Access.SCATTERED:
+                    for pointer, entry in zip(pointers, result.entries()):
+                        pointer.store(0, entry, row in self.adds)
                 else:
-                    place.store(i, result, row in self.adds)
+                    terms.append(result)
             is_faulty = (check - check).to("i64")  # x − x is 0 only if x is finite
             return [flags | is_faulty, *map(operator.add, sums, terms)]
 
@@ -139,10 +99,7 @@ class TileKernel(NamedTuple):
     is_even: bool  # whether an inner tile's length does
     width: int
 
-    def write(self, function: Function) -> Register:
-        return _over_records(function, self._tile)
-
-    def _tile(self, memory: Register, fields: Iterator[Register]) -> None:
+    def write(self, memory: Register, fields: Iterator[Register]) -> None:
         function, width = memory.function, self.width
         c, c_down, a, a_down, a_across, b, b_step, length, columns = itertools.islice(fields, 9)
         rows = [memory.at(a + a_down * i) for i in range(self.height)]
@@ -205,35 +162,34 @@ def _totals(vectors: Sequence[Register]) -> Register:
 class PickKernel(NamedTuple):
     """The kernel for a `Pick` instruction. Each record copies one entry, chosen by an index."""
 
-    adds: bool
+    is_backward: bool
 
-    def write(self, function: Function) -> Register:
-        return _over_records(function, self._pick)
-
-    def _pick(self, memory: Register, fields: Iterator[Register]) -> None:
+    def write(self, memory: Register, fields: Iterator[Register]) -> None:
         chosen, index, first, step, last = itertools.islice(fields, 5)
         number = memory.load(index)
         is_within = (number >= 0.0) & (number <= last.to("double", "sitofp"))
         option = first + step * is_within.select(number, 0.0).to("i64", "fptosi")
-        target, origin = (option, chosen) if self.adds else (chosen, option)
-        memory.store(target, memory.load(origin), self.adds)
+        target, origin = (option, chosen) if self.is_backward else (chosen, option)
+        memory.store(target, memory.load(origin), adds=self.is_backward)
 
 
 class MainLoop(NamedTuple):
     """The entry point of native code, which runs the scheduled sections one after another.
 
-    It is given the memory, and the table of pointers and sizes that `Runner.bound` makes.
+    Its one record is made by `Runner.bound`. A section's code holds a count, and then that many
+    kernels, each as its address followed by its own count and records.
     """
 
     name: str = "sections"
 
-    def write(self, function: Function) -> Register:
-        memory, given = function.arguments
-        sections, schedule, rows, done = (given.load(i, kind="ptr") for i in range(4))
-        count, width, known = (given.load(i, kind="i64") for i in range(4, 7))
+    def write(self, memory: Register, fields: Iterator[Register]) -> None:
+        function = memory.function
+        schedule, count, sections, known, given, inputs, taken, results, outputs, left = (
+            itertools.islice(fields, 10)
+        )
 
         def copy(target: Register, origin: Register, count: Register) -> None:
-            function.call("ptr", 1, "@memcpy", target, origin, count * 8)
+            function.call("ptr", 1, "@memcpy", memory.at(target), memory.at(origin), count * 8)
 
         def call_kernel(_: Register, code: Register) -> list[Register]:
             after = function.call("ptr", 1, code.load(kind="ptr").name, memory, code.at(1))
@@ -241,20 +197,29 @@ class MainLoop(NamedTuple):
             return [after]
 
         def run_section(i: Register) -> list[Register]:
-            index = schedule.load(i, kind="i64")
+            index = memory.load(schedule + i, kind="i64")
             function.require((index >= 0) & (index < known))
-            section, row = sections.at(index * 6), rows.at(i * width)
-            kernels, inputs, taken, outputs, left = (
-                section.load(k, kind="i64") for k in range(1, 6)
-            )
-            copy(memory.at(inputs), row, taken)
-            function.loop(kernels, 1, call_kernel, section.load(kind="ptr"))
-            copy(row, memory.at(outputs), left)
-            done.store(0, i + 1)
+            code = memory.load(sections + index, kind="ptr")
+            copy(inputs, given + i * taken, taken)
+            function.loop(code.load(kind="i64"), 1, call_kernel, code.at(1))
+            copy(results + i * left, outputs, left)
             return []
 
         function.loop(count, 1, run_section)
-        return given
 
 
 Kernel = MapKernel | TileKernel | PickKernel | MainLoop
+
+
+def as_function(kernel: Kernel, name: str) -> tuple[str, set[str]]:
+    """Return the source of the LLVM function that runs a kernel, and the declarations it needs."""
+    function = Function(name, 2)
+    memory, code = function.arguments
+
+    def run_record(_: Register, place: Register) -> list[Register]:
+        used = itertools.count()
+        kernel.write(memory, (place.load(i, kind="i64") for i in used))
+        return [place.at(next(used))]
+
+    (after,) = function.loop(code.load(kind="i64"), 1, run_record, code.at(1))
+    return function.text(after), function.declarations

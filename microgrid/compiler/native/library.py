@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm
 
-from microgrid.compiler.native.ir import Function
-from microgrid.compiler.native.kernels import Kernel
+from microgrid.compiler.native.kernels import Kernel, as_function
 
 MOST_KERNELS = 2048  # the cache is emptied when it holds more
 
@@ -58,12 +57,9 @@ class Library:
 
 def module_of(kernels: Iterable[Kernel]) -> Any:
     """Return a verified LLVM module that defines these kernels as k0, k1, and so on."""
-    texts, declarations = [], set()
-    for i, kernel in enumerate(kernels):
-        function = Function(f"k{i}", 2)
-        texts.append(function.text(kernel.write(function)))
-        declarations |= function.declarations
-    module = llvm.parse_assembly("\n".join([*declarations, *texts]), llvm.create_context())
+    texts, declarations = zip(*(as_function(kernel, f"k{i}") for i, kernel in enumerate(kernels)))
+    text = "\n".join([*set().union(*declarations), *texts])
+    module = llvm.parse_assembly(text, llvm.create_context())
     module.verify()  # this raises, whereas compiling bad code would end the process
     return module
 

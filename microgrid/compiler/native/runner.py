@@ -38,51 +38,53 @@ Calls = Iterator[tuple[Kernel, Any]]  # each with a table of its records
 class Runner:
     """Runs the sections of a tape as native code. It has the interface of `on_numpy.Runner`.
 
-    Native code trusts its addresses, so `require_within` must have checked the sections first.
+    Native code trusts its addresses, so the Machine must have checked the sections first.
     """
 
-    def __init__(self, memory: np.ndarray, sections: Sequence[Section]) -> None:
-        self._memory, self.done, width = memory, np.zeros(1, np.int64), library.host.width
-        instructions = distinct_instructions(sections)
+    def __init__(
+        self, memory: np.ndarray, sections: Sequence[Section], inputs: range, outputs: range
+    ) -> None:
+        self._memory, self._inputs, self._outputs = memory, inputs, outputs
         calls = {
-            key: list(_encoded(x, width, len(memory) - SLACK)) for key, x in instructions.items()
+            key: list(_encoded(x, library.host.width, len(memory) - SLACK))
+            for key, x in distinct_instructions(sections).items()
         }
         kernels = (kernel for found in calls.values() for kernel, _ in found)
         self._compiled = library.host.compiled([MainLoop(), *kernels])
-        self._main = self._compiled[MainLoop()].as_function()
-        self._code, table = [], []
-        for section, inputs, outputs in sections:
+        self._code = []
+        for section in sections:
             found = [call for x in section for call in calls[id(x)]]
-            parts: list[Any] = []
+            parts: list[Any] = [len(found)]
             for kernel, records in found:
-                parts += [self._compiled[kernel].address, len(records)], np.ravel(records)
-            self._code.append(code := np.concatenate(parts, dtype=np.int64))
-            moves = inputs.start, len(inputs), outputs.start, len(outputs)
-            table.append([code.ctypes.data, len(found), *moves])
-        self._sections = np.array(table, np.int64)
-        self._widest = self._sections[:, [3, 5]].max()
-        self._addresses = [x.ctypes.data for x in (memory, self._sections, self.done)]
+                parts += self._compiled[kernel].address, len(records), records
+            self._code.append(np.concatenate(parts, axis=None, dtype=np.int64))
+        self._sections = np.array([code.ctypes.data for code in self._code])
 
-    def bound(self, schedule: np.ndarray, rows: np.ndarray) -> Callable[[], None]:
-        """Return a function that runs section `schedule[i]` on `rows[i]`, until a check fails.
+    def bound(
+        self, schedule: np.ndarray, given: np.ndarray, results: np.ndarray
+    ) -> Callable[[], object]:
+        """Return a function that runs the sections in `schedule`, and is true if no check fails."""
+        count, start = schedule.size, self._memory.ctypes.data
 
-        The entries of both arrays may be changed between its calls.
-        """
-        are_whole = all(x.flags.c_contiguous and x.flags.aligned for x in (schedule, rows))
-        fits = schedule.dtype == np.int64 and rows.dtype == float and rows.shape[1] >= self._widest
-        if not (are_whole and fits and 0 < len(schedule) <= len(rows)):
-            raise IndexError("a tape was given rows that do not fit it")
-        memory, sections, done = self._addresses
-        pointers = [sections, schedule.ctypes.data, rows.ctypes.data, done]
-        given = np.array([*pointers, len(schedule), rows.shape[1], len(self._sections)])
-        address, main, count = given.ctypes.data, self._main, self.done
+        def place(array: np.ndarray, size: int, dtype: DTypeLike) -> int:
+            return _address(array, size, dtype) - start // 8
 
-        # Native code has only the addresses, so the default argument keeps the arrays alive.
-        def run(alive: object = (self, schedule, rows, given)) -> None:
-            count[0] = 0
-            main(memory, address)
-
+        record = [place(schedule, count, np.int64), count]
+        record += place(self._sections, len(self._code), np.int64), len(self._code)
+        for array, within in ((given, self._inputs), (results, self._outputs)):
+            record += place(array, count * len(within), float), within.start, len(within)
+        code = np.array([1, *record])
+        run = functools.partial(self._compiled[MainLoop()].as_function(), start, code.ctypes.data)
+        vars(run)["alive"] = self, schedule, given, results, code  # it has only their addresses
         return run
+
+
+def _address(array: np.ndarray, size: int, dtype: DTypeLike) -> int:
+    """Return where an array starts, in units of 8 bytes, if it is as native code expects."""
+    address, rest = divmod(array.ctypes.data, 8)
+    if rest or not (0 < size == array.size and array.dtype == dtype and array.flags.c_contiguous):
+        raise IndexError("native code was given an array that does not fit it")
+    return address
 
 
 def _encoded(instruction: Instruction, width: int, spare: int) -> Calls:
@@ -91,7 +93,7 @@ def _encoded(instruction: Instruction, width: int, spare: int) -> Calls:
     `width` is the number of floats in a vector, and `spare` an address for unwanted results.
     """
     if isinstance(instruction, Pick):
-        yield PickKernel(instruction.adds), np.transpose(instruction[:5])
+        yield PickKernel(instruction.is_backward), np.transpose(instruction[:5])
     elif isinstance(instruction, Product):
         yield from _tiles(instruction, width)
     else:
@@ -104,22 +106,15 @@ def _runs(instruction: Map, width: int, spare: int) -> Calls:
     Its columns are cut into vectors, and vectors at consecutive addresses are joined into runs.
     """
     formula, reads, writes, adds, in_order = instruction
-    needed = set(formula.terms)
-    is_used = np.array([*(x in needed for x in formula.reads), *[True] * len(writes)])
-    scattered = np.where(is_used, Access.SCATTERED, Access.UNUSED)
-    if in_order or reads.shape[1] == 1:
-        records = np.vstack([np.ones(reads.shape[1], int), np.vstack([reads, writes])[is_used]])
-        yield MapKernel(formula, tuple(scattered.tolist()), adds, 1), records.T
-        return
+    width = 1 if in_order or reads.shape[1] == 1 else width
     # The last vector is filled up with repeats, whose results go to a spare address.
     extra = -reads.shape[1] % width
     reads = np.hstack([reads, reads[:, -1:].repeat(extra, 1)])
     writes = np.hstack([writes, np.full((len(writes), extra), spare)])
-    vectors = np.vstack([reads, writes]).reshape(len(is_used), -1, width)  # by operand
+    vectors = np.vstack([reads, writes]).reshape(len(reads) + len(writes), -1, width)  # by operand
     steps = vectors - vectors[..., :1]
     access = np.where(steps.any(2), Access.SCATTERED, Access.SAME)
     access[(steps == np.arange(width)).all(2)] = Access.ALONG
-    access[~is_used] = Access.UNUSED
     for alike in groups(list(access), range(access.shape[1])):
         accesses = access[:, alike[0]]
         kernel = MapKernel(formula, tuple(accesses.tolist()), adds, width)
@@ -132,7 +127,9 @@ def _records(vectors: np.ndarray, accesses: np.ndarray) -> np.ndarray:
     `vectors` holds addresses, by operand, vector and entry. `accesses` has each operand's Access.
     """
     width = vectors.shape[2]
-    counts = np.choose(accesses, [1, 1, width, 0])  # of the addresses that an operand needs
+    counts = np.where(
+        accesses == Access.SCATTERED, width, 1
+    )  # of the addresses that an operand needs
     fields = np.vstack([x.T[:count] for x, count in zip(vectors, counts)])
     strides = np.repeat((accesses == Access.ALONG) * width, counts)
     follows = (strides == np.diff(fields).T).all(axis=1) & (Access.SCATTERED not in accesses)
@@ -153,7 +150,7 @@ def _tiles(instruction: Product, width: int) -> Calls:
         height, columns = min(A.rows - i, tallest), min(B.columns - j, widest)
         is_even = not is_inner or B.rows % width == 0
         kernel = TileKernel(
-            is_inner, height, -(-columns // width), adds, columns % width == 0, is_even, width
+            is_inner, height, -(-columns // width), bool(adds), columns % width == 0, is_even, width
         )
         c, a, b = C.start + i * C.down + j, A.start + i * A.down, B.start + j * B.across
         b_step = B.across if is_inner else B.down
@@ -178,30 +175,26 @@ class Loop:
 
     def __init__(self, formula: Formula, shared: int, dtype: DTypeLike = float) -> None:
         self._dtype = np.dtype(dtype)
-        along = {"float64": Access.ALONG, "float32": Access.SINGLES}[self._dtype.name]
-        accesses = [along] * (len(formula.reads) - shared) + [Access.SAME] * shared
-        accesses += [along] * len(formula.results)
-        self._strides = np.equal(accesses, along) * self._dtype.itemsize
+        accesses = [Access.ALONG] * (len(formula.reads) - shared) + [Access.SAME] * shared
+        accesses += [Access.ALONG] * len(formula.results)
+        self._strides = np.equal(accesses, Access.ALONG) * self._dtype.itemsize
+        kind = {"float64": "double", "float32": "float"}[self._dtype.name]
         # Two vectors at a time keep the processor busy. What is left over goes one by one.
-        self._widths = 2 * library.host.width, 1
-        kernels = [MapKernel(formula, tuple(accesses), (), width) for width in self._widths]
-        self._compiled = library.host.compiled(kernels)
-        self._functions = [code.as_function() for code in self._compiled.values()]
+        widths = 2 * library.host.width, 1
+        kernels = [MapKernel(formula, tuple(accesses), (), width, kind) for width in widths]
+        self._compiled = dict(zip(widths, library.host.compiled(kernels).values()))
 
     def __call__(
         self, reads: Sequence[np.ndarray], shared: Sequence[float], writes: Sequence[np.ndarray]
     ) -> bool:
         """Run the formula from `reads` into `writes`, and return whether every check passed."""
-        count, numbers = len(writes[0]), np.array(shared, float)
-        addresses = np.array([x.ctypes.data for x in (*reads, *numbers[:, np.newaxis], *writes)])
-        kinds = {(x.shape, x.dtype, x.flags.contiguous) for x in (*reads, *writes)}
-        if kinds != {((count,), self._dtype, True)} or (addresses % 8).any():
-            raise IndexError("native code was given arrays that do not fit it")
-        start = 0
-        for function, width in zip(self._functions, self._widths):
+        count, numbers, start = len(writes[0]), np.array(shared, float), 0
+        addresses = [_address(x, count, self._dtype) for x in (*reads, *writes)]
+        addresses[len(reads) : len(reads)] = numbers.ctypes.data // 8 + np.arange(len(numbers))
+        for width, kernel in self._compiled.items():
             while length := min(count - start, ROWS_AT_A_TIME) // width * width:
-                code = np.concatenate([[1, length], (addresses + start * self._strides) // 8])
-                if not function(None, code.ctypes.data):
+                code = np.concatenate([[1, length], addresses + start * self._strides // 8])
+                if not kernel.as_function()(None, code.ctypes.data):
                     return False
                 start += length
         return True

@@ -7,14 +7,13 @@ from collections.abc import Collection, Iterable, Sequence
 from itertools import chain
 
 from microgrid import ops
-from microgrid.compiler.program import Program, Step, active_nodes
+from microgrid.compiler.program import Program, Step, Steps, active_nodes
 from microgrid.operation import Op
 from microgrid.symbolic import symbols
 
-FEWEST_TERMS = 4  # a shorter sum is not worth turning into a dot
+FEWEST_TERMS = 4  # a shorter sum is left as it is
 
-_MAXIMA = (ops.maximum, ops.largest)
-_SUMS: tuple[Op, ...] = (ops.add, ops.total)
+_SUMS, _MAXIMA = (ops.add, ops.total), (ops.maximum, ops.largest)
 _USUAL_EXPONENTS = {-2.0, -1.0, -0.5, 0.5, 1.0, 2.0, 3.0, 4.0}  # these need no slow call of pow
 
 
@@ -53,23 +52,20 @@ class Graph:
         self.groups = [groups[key] for key in sorted(groups, key=lambda key: key[0])]
 
     def _regroup(self, active: Collection[int]) -> None:
-        """Copy the Program's steps, turning each chain of sums or maxima into a shallow tree."""
+        """Copy the steps, turning each long chain of sums or maxima into a shallow tree."""
         old = self._program.steps
         uses = Counter(chain(self.results, *(step.operands for step in old.values())))
-        self._private = {x: step for x, step in old.items() if uses[x] == 1}
+        self._factors = {x: old[x].operands for x in old if old[x].op is ops.mul and uses[x] == 1}
         # A maximum shares its gradient at ties by the order, so only an inactive one may move.
-        runs = {x: _SUMS for x, step in old.items() if step.op in _SUMS}
-        runs |= {x: _MAXIMA for x in old if old[x].op in _MAXIMA and x not in active}
+        links = {x: self._sum for x in old if old[x].op in _SUMS}
+        links |= {x: self._largest for x in old if old[x].op in _MAXIMA and x not in active}
         inner = {
-            x for y in runs for x in old[y].operands if uses[x] == 1 and runs.get(x) == runs[y]
+            x for y in links for x in old[y].operands if uses[x] == 1 and links.get(x) == links[y]
         }
         for node, step in old.items():
-            if node in runs and (node not in inner or step.op is ops.total):
-                terms = self._terms(node, runs[node])
-                if runs[node] != _SUMS:
-                    step = self._in_pairs(ops.maximum, terms)
-                elif len(terms) >= FEWEST_TERMS or step.op is ops.total:
-                    step = self._sum(terms)
+            if node in links and node not in inner:
+                terms = _terms(node, old, inner)
+                step = links[node](terms) if len(terms) >= FEWEST_TERMS else step
             self._add(*self._rewritten(*step), node)
 
     def _rewritten(self, op: Op, operands: Sequence[int]) -> tuple[Op, Sequence[int]]:
@@ -84,7 +80,7 @@ class Graph:
         if op is ops.dot and operands[-1] != self.zero:
             return ops.add, (self._add(op, (*operands[:-1], self.zero)), operands[-1])
         if op is ops.logsumexp:
-            top = self._add(symbols.detached, [self._add(*self._in_pairs(ops.maximum, operands))])
+            top = self._add(symbols.detached, [self._add(*self._largest(operands))])
             powers = [self._add(ops.exp, [self._add(ops.sub, (x, top))]) for x in operands]
             return ops.add, (top, self._add(ops.log, [self._add(*self._sum(powers))]))
         return op, operands
@@ -96,47 +92,30 @@ class Graph:
         self._levels[node] = 1 + max(map(self._levels.__getitem__, operands))
         return node
 
-    def _terms(self, node: int, joined_by: Collection[Op]) -> list[int]:
-        """Return the operands of a whole chain of one op, such as a + b + c, from left to right."""
-        terms, waiting = [], list(self._program.steps[node].operands[::-1])
-        while waiting:
-            step = self._private.get(x := waiting.pop())
-            if step and step.op in joined_by:
-                waiting += step.operands[::-1]
-            else:
-                terms.append(x)
-        return terms
-
     def _sum(self, terms: Sequence[int]) -> Step:
         """Return a step that adds up `terms`, using dots where there are enough of them.
 
         Products whose factors lie at the same depths share a dot, since they probably come from
         the same two vectors.
         """
-        alike = defaultdict(list)
+        by_depths = defaultdict(list)
         for x in terms:
-            step = self._private.get(x)
-            factors = step.operands if step and step.op is ops.mul else ()
-            alike[tuple(map(self._levels.__getitem__, factors))].append((x, factors))
+            by_depths[tuple(map(self._levels.__getitem__, self._factors.get(x, ())))].append(x)
         parts, loose = [], []
-        for levels, found in alike.items():
-            if levels and len(found) >= FEWEST_TERMS:
-                parts.append(self._dot(sorted(factors for _, factors in found)))
+        for depths, alike in by_depths.items():
+            if depths and len(alike) >= FEWEST_TERMS:
+                parts.append(self._dot(map(self._factors.__getitem__, alike)))
             else:
-                loose += [x for x, _ in found]
+                loose += alike
         if len(loose) >= FEWEST_TERMS:
-            loose = [self._dot([(x, self.one) for x in sorted(loose)])]
-        parts += loose
-        return self._in_pairs(ops.add, parts) if len(parts) > 1 else self._alone(*parts)
+            loose = [self._dot((x, self.one) for x in loose)]
+        return self._in_pairs(ops.add, parts + loose)
 
-    def _alone(self, node: int) -> Step:
-        """Return the Step that sums `node` alone: its own if it is a new dot, else an identity."""
-        step = self.steps.get(node)
-        is_new_dot = step and step.op is ops.dot and node not in self._program.steps
-        return step if step and is_new_dot else Step(ops.identity, (node,))
+    def _largest(self, terms: Sequence[int]) -> Step:
+        return self._in_pairs(ops.maximum, terms)
 
-    def _dot(self, pairs: Sequence[Sequence[int]]) -> int:
-        return self._add(ops.dot, [*chain(*zip(*pairs)), self.zero])
+    def _dot(self, pairs: Iterable[Sequence[int]]) -> int:
+        return self._add(ops.dot, [*chain(*zip(*sorted(pairs))), self.zero])
 
     def _in_pairs(self, op: Op, terms: Sequence[int]) -> Step:
         """Add steps that combine `terms` with `op` as a balanced tree. Return the top Step.
@@ -147,7 +126,21 @@ class Graph:
             half = len(terms) // 2
             joined = [self._add(op, pair) for pair in zip(terms[:half], terms[half:])]
             terms = [*joined, *terms[2 * half :]]
-        return Step(op, (terms[0], terms[-1]))
+        return Step(op if len(terms) == 2 else ops.identity, tuple(terms))
+
+
+def _terms(node: int, steps: Steps, inner: Collection[int]) -> list[int]:
+    """Return the operands of a whole chain, such as a + b + c, from left to right.
+
+    The chain ends at `node`, and its other links are among `inner`.
+    """
+    terms, waiting = [], [node]
+    while waiting:
+        if (x := waiting.pop()) == node or x in inner:
+            waiting += reversed(steps[x].operands)
+        else:
+            terms.append(x)
+    return terms
 
 
 @functools.cache

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from microgrid.compiler.passes import Formula, Number, backward, forward, forward_only
+from microgrid.compiler.passes import Formula, ancestry, backward, forward, forward_only
 from microgrid.compiler.program import Step, dependent_nodes
 from microgrid.compiler.terms import Builder
 from microgrid.symbolic.term import following
@@ -27,9 +27,9 @@ class Map(NamedTuple):
     adds: tuple[int, ...] = ()  # the rows of `writes` that add to what is there
     in_order: bool = False
 
-    def addresses(self) -> list[Any]:
-        """Return the addresses that this instruction reads and writes, for the bounds check."""
-        return [self.reads, self.writes]
+    def addresses(self) -> np.ndarray:
+        """Return the addresses that this instruction may read or write, once for each use."""
+        return np.append(self.reads, self.writes)
 
 
 class Matrix(NamedTuple):
@@ -55,11 +55,6 @@ class Matrix(NamedTuple):
         downs, acrosses = self.down * np.arange(self.rows), self.across * np.arange(self.columns)
         return self.start + np.add.outer(downs, acrosses)
 
-    def corners(self) -> list[int]:
-        """Return the addresses of the four corners, which bound all the others."""
-        downs, acrosses = (0, (self.rows - 1) * self.down), (0, (self.columns - 1) * self.across)
-        return [self.start + i + j for i in downs for j in acrosses]
-
 
 class Product(NamedTuple):
     """An instruction for the matrix product C = AB, or with `adds` C += AB."""
@@ -67,18 +62,22 @@ class Product(NamedTuple):
     C: Matrix
     A: Matrix
     B: Matrix
-    adds: bool = False
+    adds: tuple[int, ...] = ()  # as in a Map, all of C being the one row of `writes`
 
-    def addresses(self) -> list[Any]:
-        return [self.C.corners(), self.A.corners(), self.B.corners()]
+    @property
+    def writes(self) -> np.ndarray:
+        return self.C.entries().reshape(1, -1)
+
+    def addresses(self) -> np.ndarray:
+        return np.concatenate([x.entries() for x in self[:3]], axis=None)
 
 
 class Pick(NamedTuple):
     """An instruction that looks up table entries by indices that are known only at run time.
 
     If the number at `index` is k, it copies the number at first + k × step to `chosen`. k is
-    clipped to between 0 and `last`. With `adds`, as in the backward pass, it goes the other way
-    and adds the number at `chosen` to the table's entry.
+    clipped to between 0 and `last`. If it `is_backward`, it goes the other way and adds the number
+    at `chosen` to the table's entry.
     """
 
     chosen: np.ndarray
@@ -86,36 +85,21 @@ class Pick(NamedTuple):
     first: np.ndarray
     step: np.ndarray
     last: np.ndarray
-    adds: bool = False
+    is_backward: bool = False
 
-    def addresses(self) -> list[Any]:
-        return [self.chosen, self.index, self.first, self.first + self.step * self.last, self.last]
+    def addresses(self) -> np.ndarray:
+        ends = np.append(self.first, self.first + self.step * self.last)
+        return np.concatenate([self.chosen, self.index, np.arange(ends.min(), ends.max() + 1)])
 
 
 Instruction = Map | Product | Pick
 
-
-class Section(NamedTuple):
-    """A list of instructions that run as a unit, with the addresses of its inputs and outputs."""
-
-    instructions: Sequence[Instruction]
-    inputs: range
-    outputs: range
+Section = Sequence[Instruction]  # instructions that run as a unit
 
 
 def distinct_instructions(sections: Sequence[Section]) -> dict[int, Instruction]:
     """Return the sections' instructions by id. Sections that share one have it prepared once."""
-    return {id(x): x for section in sections for x in section.instructions}
-
-
-def require_within(sections: Sequence[Section], size: int) -> None:
-    """Check that every address lies within a memory of this size, since native code does not."""
-    instructions = distinct_instructions(sections).values()
-    used = [np.ravel(x) for instruction in instructions for x in instruction.addresses()]
-    used += [np.array([x.start, x.stop]) for section in sections for x in section[1:]]
-    addresses = np.concatenate(used)
-    if addresses.min() < 0 or addresses.max() + SLACK >= size:
-        raise IndexError("a tape has an address outside its memory")
+    return {id(x): x for section in sections for x in section}
 
 
 # The formulas of Maps. They are cached, so that each is compiled once.
@@ -139,11 +123,11 @@ def forward_formula(block: Block) -> Formula:
 
 
 @functools.lru_cache(maxsize=1024)
-def backward_formula(block: Block, active: tuple[int, ...]) -> Formula:
-    """Return the Formula of a block's backward pass.
+def backward_formula(block: Block, active: tuple[int, ...]) -> tuple[Formula, list[int]]:
+    """Return the Formula of a block's backward pass, which gives the `active` inputs' gradients.
 
-    It reads the inputs, the kept nodes and their gradients, and gives the `active` inputs'
-    gradients.
+    It reads some of the inputs, the kept nodes and their gradients. Their positions in that list
+    are returned too.
     """
     builder, steps = Builder(), dict(enumerate(block.steps, block.inputs))
     values: dict[int, Any] = {i: builder.unknown() for i in [*range(block.inputs), *block.kept]}
@@ -154,67 +138,49 @@ def backward_formula(block: Block, active: tuple[int, ...]) -> Formula:
         dependent = dependent_nodes(steps, active)
         grads = {i: grad for i, grad in grads.items() if i in dependent}
         backward(builder, steps, values, grads, dependent)
-        return Formula(reads, [grads.get(i, 0.0) for i in active])
+    results = [grads.get(i, 0.0) for i in active]
+    needed = set(ancestry(results))
+    used = [i for i, x in enumerate(reads) if x in needed]
+    return Formula([reads[i] for i in used], results), used
 
 
 @functools.lru_cache(maxsize=64)
-def formula_of(function: Callable[..., Sequence[Number]], count: int) -> Formula:
-    """Return the Formula of `function`, which takes `count` numbers and gives (check, *results)."""
+def formula_of(function: Callable[..., Any], count: int, has_check: bool = False) -> Formula:
+    """Return the Formula of `function`, which takes `count` numbers and gives a tuple of results.
+
+    With `has_check` it gives a pair instead: the results, and the Formula's check.
+    """
     builder = Builder()
     reads = [builder.unknown() for _ in range(count)]
     with following(builder):
-        check, *results = function(*reads)
-    return Formula(reads, results, check)
+        returned = function(*reads)
+    return Formula(reads, *returned) if has_check else Formula(reads, returned)
 
 
-def _zero() -> Sequence[Number]:
-    return 0.0, 0.0
-
-
-def starting_from_zero(instructions: Sequence[Instruction], sums: range) -> list[Instruction]:
-    """Rewrite instructions so that they act as if the addresses in `sums` began at 0.
-
-    Where it can, the first instruction that adds to an address overwrites it instead. Only the
-    remaining addresses are cleared beforehand.
-    """
-    is_new, to_clear = np.zeros((2, sums.stop), bool)
-    is_new[sums.start :] = True
-
-    def use(addresses: Any) -> None:
-        """Note that these addresses are read or added to, so any not yet set need clearing."""
-        to_clear[addresses] |= is_new[addresses]
-        is_new[addresses] = False
-
-    def sets(addresses: np.ndarray, is_alone: bool = True) -> bool:
-        """Mark these addresses as written, and return whether the write may overwrite them.
-
-        It may if it is the first use of them all, and `is_alone` says that no other write competes.
-        """
-        if can_set := is_alone and bool(is_new[addresses].all()):
-            is_new[addresses] = False
-        use(addresses)
-        return can_set
-
-    changed: list[Instruction] = []
-    for x in instructions:
-        if isinstance(x, Product):
-            use(x.A.entries())
-            use(x.B.entries())
-            x = x._replace(adds=not sets(x.C.entries()))
-        elif isinstance(x, Map):
-            use(x.reads)
-            _, kinds, counts = np.unique(x.writes, return_inverse=True, return_counts=True)
-            are_alone = (counts[kinds.reshape(x.writes.shape)] == 1).all(axis=1) & (not x.in_order)
-            x = x._replace(adds=tuple(i for i in x.adds if not sets(x.writes[i], are_alone[i])))
-        else:
-            use(x.chosen)
-            _, places = np.unique(x.first * (sums.stop + 1) + x.step, return_index=True)
-            use(x.first[places] + np.outer(np.arange(x.last[0] + 1), x.step[places]))
-        changed.append(x)
-    return [clear(np.flatnonzero(to_clear)), *changed] if to_clear.any() else changed
+_ZERO = Formula([], [0.0])
 
 
 def clear(addresses: Any) -> Map:
     """Return an instruction that sets these addresses to 0."""
     writes = np.reshape(addresses, (1, -1))
-    return Map(formula_of(_zero, 0), writes[:0], writes)
+    return Map(_ZERO, writes[:0], writes)
+
+
+def starting_from_zero(instructions: Sequence[Instruction], sums: range) -> list[Instruction]:
+    """Rewrite instructions so that they act as if the addresses in `sums` began at 0.
+
+    A write that is the only use of its addresses so far overwrites them, in place of adding. The
+    other addresses are cleared beforehand.
+    """
+    uses, is_set = np.zeros(sums.stop, int), np.zeros(sums.stop, bool)
+    uses[: sums.start] = is_set[: sums.start] = True
+    changed: list[Instruction] = []
+    for x in instructions:
+        np.add.at(uses, x.addresses(), 1)
+        if not isinstance(x, Pick):
+            is_first = (uses[x.writes] == 1).all(axis=1)
+            is_set[x.writes[is_first]] = True
+            x = x._replace(adds=tuple(i for i in x.adds if not is_first[i]))
+        changed.append(x)
+    to_clear = np.flatnonzero(uses * ~is_set)
+    return [clear(to_clear), *changed] if len(to_clear) else changed

@@ -6,7 +6,8 @@ sample has an address for each lane, and any other has one. A node's gradient is
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -29,7 +30,9 @@ from microgrid.operation import Op
 ALIGNMENT = 8  # floats in a line of the cache
 NARROW = 4  # a group with fewer nodes than this, in one lane, is no use as a vector
 SHORTEST_BLOCK, LONGEST_BLOCK = 24, 256  # steps
-MOST_UNREPEATED = 600  # steps in blocks that are used once, since each must be compiled
+MOST_IN_BLOCKS = 1200  # steps in all the distinct blocks, since each must be compiled
+
+Backward = Callable[[int], Sequence[Instruction]]  # from `half` to a part of the backward pass
 
 
 class Layout:
@@ -50,36 +53,41 @@ class Layout:
     ) -> None:
         self.graph, self.lanes, self.end = graph, lanes, start
         self.forward: list[Instruction] = []
-        self._backward: list[Callable[[int], Instruction]] = []  # each is given `half`
+        self._backward: list[Backward] = []
         self._address, self._spacing = np.zeros((2, graph.size), int)
         self._address[[*placed, *given]] = [*placed.values(), *given.values()]
         self._spacing[[*given]] = spacing
         self._copies: dict[tuple[bytes, bool], int] = {}
-        self._unrepeated = 0
+        self._known_blocks: set[Block] = set()
         if lanes > 1 and (used := [x for x in given if x in graph.uses]):
             self._move(used, self.copied(self.at(used, lanes), False), lanes)
         narrow: list[int] = []
         for group in graph.groups:
-            op, width = graph.steps[group[0]].op, self.lanes_of(group[0])
+            op, width = graph.steps[group[0]].op, lanes if group[0] in graph.varying else 1
             if width == 1 and len(group) < NARROW and op not in (ops.dot, pick):
                 narrow += group
                 continue
             self._blocks(narrow)
             narrow = []
             if op is ops.dot:
-                products.write_dots(self, group)
+                products.write_dots(self, group, width)
             else:
                 (self._picks if op is pick else self._side_by_side)(group, width)
         self._blocks(narrow)
 
     def backward(self, half: int) -> list[Instruction]:
         """Return the instructions of the backward pass, with gradients `half` past their values."""
-        return [make(half) for make in reversed(self._backward)]
+        return [x for make in reversed(self._backward) for x in make(half)]
 
     # Addresses
 
-    def lanes_of(self, node: int) -> int:
-        return self.lanes if node in self.graph.varying else 1
+    def lanes_of(self, nodes: Any) -> int:
+        """Return the number of lanes that these nodes need: 1 unless any of them varies."""
+        return 1 if self.graph.varying.isdisjoint(np.ravel(nodes).tolist()) else self.lanes
+
+    def operands(self, group: Sequence[int]) -> np.ndarray:
+        """Return a table of a group's operands, with a row for each of its nodes."""
+        return np.array([self.graph.steps[node].operands for node in group])
 
     def at(self, nodes: Any, lanes: int) -> np.ndarray:
         """Return the addresses of these nodes, as an array with a last axis for the lanes."""
@@ -111,25 +119,23 @@ class Layout:
         if key not in self._copies:
             self._copies[key] = start = self._reserve(addresses.size)
             copies = start + np.arange(addresses.size)
-            self.map(ops.identity, addresses.reshape(1, -1), copies, [0] if is_active else [])
+            self.map(ops.identity, addresses[np.newaxis], copies, (0,) if is_active else ())
         return self._copies[key]
 
     def is_active(self, nodes: Any) -> bool:
         """Return whether a gradient flows through any of these nodes."""
         return not self.graph.active.isdisjoint(np.ravel(nodes).tolist())
 
-    def active_operands(self, nodes: Any, operands: Any) -> list[int]:
+    def active_operands(self, nodes: Any, operands: Any) -> tuple[int, ...]:
         """Return the positions of the operands that receive a gradient from these nodes."""
         if not self.is_active(nodes):
-            return []
-        return [i for i, x in enumerate(operands) if self.is_active(x)]
+            return ()
+        return tuple(i for i, x in enumerate(operands) if self.is_active(x))
 
     # Instructions
 
-    def write(
-        self, forward: Instruction, backward: Iterable[Callable[[int], Instruction]] = ()
-    ) -> None:
-        """Append a forward instruction, and the functions that will make its backward ones."""
+    def write(self, forward: Instruction, *backward: Backward) -> None:
+        """Append a forward instruction, and any function that will make its backward ones."""
         self.forward.append(forward)
         self._backward += backward
 
@@ -138,54 +144,42 @@ class Layout:
         op: Op,
         reads: np.ndarray,
         writes: np.ndarray,
-        active: Sequence[int],
-        adds: bool = False,
+        active: tuple[int, ...],
+        adds: tuple[int, ...] = (),
     ) -> None:
-        """Emit both passes of an op on each column of `reads`. The `active` rows get gradients."""
+        """Emit both passes of an op, entry by entry. `reads` has each operand's addresses.
+
+        The `active` operands get gradients, and `adds` is as in a Map.
+        """
         count = len(reads)
         block = Block(count, (Step(op, tuple(range(count))),), (count,))
-        self._block(block, reads, writes.reshape(1, -1), tuple(active), adds)
+        forward = Map(forward_formula(block), reads.reshape(count, -1), writes.reshape(1, -1), adds)
+        self._both_passes(forward, block, active)
 
-    def _block(
-        self,
-        block: Block,
-        reads: np.ndarray,
-        writes: np.ndarray,
-        active: tuple[int, ...],
-        adds: bool = False,
-        in_order: bool = False,
-    ) -> None:
-        """Emit a Block's forward pass on each column of addresses in `reads`, into `writes`.
+    def _both_passes(self, forward: Map, block: Block, active: tuple[int, ...]) -> None:
+        """Emit the Map of a Block, and a backward pass to the inputs that are `active`, if any."""
+        _, reads, writes, _, in_order = forward
 
-        Also emit its backward pass if any inputs are `active`, which means that they get gradients.
-        """
-
-        def back(half: int) -> Map:
-            order = slice(None, None, -1 if in_order else 1)
+        def backward(half: int) -> list[Map]:
+            formula, used = backward_formula(block, active)
             known, grads = np.vstack([reads, writes, writes + half]), reads[[*active]] + half
-            formula, every = backward_formula(block, active), tuple(range(len(active)))
-            return Map(formula, known[:, order], grads[:, order], every, in_order)
+            order, every = slice(None, None, -1 if in_order else 1), tuple(range(len(active)))
+            return [Map(formula, known[used, order], grads[:, order], every, in_order)]
 
-        forward = Map(forward_formula(block), reads, writes, (0,) if adds else (), in_order)
-        self.write(forward, [back] if active else [])
+        self.write(forward, *[backward] if active else [])
 
     def _side_by_side(self, group: Sequence[int], lanes: int) -> None:
         """Emit a group of independent nodes of one op as a single Map."""
-        op, operands = self.graph.steps[group[0]].op, self._operands(group).T
+        op, operands = self.graph.steps[group[0]].op, self.operands(group).T
         active = self.active_operands(group[0], operands)
         self.place(group, lanes)
-        self.map(
-            op, self.at(operands, lanes).reshape(len(operands), -1), self.at(group, lanes), active
-        )
-
-    def _operands(self, group: Sequence[int]) -> np.ndarray:
-        return np.array([self.graph.steps[node].operands for node in group])
+        self.map(op, self.at(operands, lanes), self.at(group, lanes), active)
 
     def _picks(self, group: Sequence[int], lanes: int) -> None:
         """Emit a group of `pick` nodes as a single Pick."""
-        operands, is_active = self._operands(group), self.is_active(group[0])
+        operands, is_active = self.operands(group), self.is_active(group[0])
         tables, which = np.unique(operands[:, 1:], axis=0, return_inverse=True)
-        options = self.at(tables, lanes if self.graph.varying.intersection(tables.flat) else 1)
+        options = self.at(tables, self.lanes_of(tables))
         if np.diff(options, 2, axis=1).any():  # they are not evenly spaced
             start = self.copied(options, is_active)
             options = start + np.arange(options.size).reshape(options.shape)
@@ -193,38 +187,30 @@ class Layout:
         last = options.shape[1] - 1
         first, second = options[which.ravel(), 0], options[which.ravel(), min(last, 1)]
         fields = self.at(group, lanes), self.at(operands[:, 0], lanes), first, second - first, last
-        columns: Any = map(np.ravel, np.broadcast_arrays(*fields))
-        forward = Pick(*columns)
+        chosen, index, first, step, lasts = map(np.ravel, np.broadcast_arrays(*fields))
 
-        def back(half: int) -> Pick:
-            return forward._replace(
-                chosen=forward.chosen + half, first=forward.first + half, adds=True
-            )
+        def backward(half: int) -> list[Pick]:
+            return [Pick(chosen + half, index, first + half, step, lasts, True)] * is_active
 
-        self.write(forward, [back] if is_active else [])
+        self.write(Pick(chosen, index, first, step, lasts), backward)
 
     # Narrow groups run one step after another, in blocks.
 
     def _blocks(self, nodes: Sequence[int]) -> None:
-        """Emit nodes that cannot run as vectors, cut into Blocks that run one after another."""
-        stretches = list(_stretches(nodes, [self.graph.steps[x].op for x in nodes]))
-        found = list(map(self._as_block, stretches))
-        counts, runs = Counter(key for key, _, _ in found), list[Any]()
-        for stretch, block in zip(stretches, found):
-            is_rare = counts[block[0]] < 3
-            self._unrepeated += len(stretch) * is_rare
-            is_too_many = is_rare and self._unrepeated > MOST_UNREPEATED
-            for key, inputs, kept in (
-                [self._as_block([x]) for x in stretch] if is_too_many else [block]
-            ):
-                if not runs or runs[-1][0] != key:
-                    runs.append((key, [], []))
-                runs[-1][1].append(inputs)
-                runs[-1][2].append(kept)
-        for (block, active), inputs, kept in runs:
+        """Emit nodes that cannot run as vectors, cut into Blocks that run one after another.
+
+        If there are too many distinct Blocks to compile, each node becomes a Block of its own.
+        """
+        stretches = _stretches(nodes, [self.graph.steps[x].op for x in nodes])
+        pieces = list(map(self._as_block, stretches))
+        self._known_blocks.update(block for (block, _), _, _ in pieces)
+        if sum(len(block.steps) for block in self._known_blocks) > MOST_IN_BLOCKS:
+            pieces = [self._as_block([x]) for x in nodes]
+        for (block, active), alike in groupby(pieces, key=lambda piece: piece[0]):
+            _, inputs, kept = zip(*alike)
             self.place(kept, 1)
-            reads, writes = self.at(inputs, 1)[..., 0].T, self.at(kept, 1)[..., 0].T
-            self._block(block, reads, writes, active, in_order=True)
+            reads, writes = self._address.take(inputs).T, self._address.take(kept).T
+            self._both_passes(Map(forward_formula(block), reads, writes, (), True), block, active)
 
     def _as_block(
         self, nodes: Sequence[int]

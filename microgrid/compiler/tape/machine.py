@@ -4,6 +4,7 @@ import functools
 import math
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,15 +17,16 @@ from microgrid.compiler.tape import on_numpy
 from microgrid.compiler.tape.graph import Graph
 from microgrid.compiler.tape.instructions import (
     SLACK,
+    Instruction,
     Map,
-    Section,
     distinct_instructions,
     formula_of,
-    require_within,
     starting_from_zero,
 )
 from microgrid.compiler.tape.layout import ALIGNMENT, Layout
 from microgrid.operation import where
+
+FORWARD, BACKWARD, UPDATE = range(3)  # how far each of a tape's three sections goes
 
 
 class TapeSource(NamedTuple):
@@ -38,34 +40,26 @@ class TapeSource(NamedTuple):
 class Rule(NamedTuple):
     """An optimizer's update rule, for the compiler.
 
-    `function` takes θ, g, `memory` running numbers and `constants` others, and returns the new θ
-    and running numbers.
+    `formula` takes θ, g, the running numbers and `constants` others, and gives the new θ and
+    running numbers. If it `counts_steps`, the last constant is the number of the step.
     """
 
-    function: Callable[..., Any]
-    memory: int
+    formula: Formula
     constants: int
-
-    @property
-    def formula(self) -> Formula:
-        return formula_of(_unchecked(self.function), 2 + self.memory + self.constants)
-
-
-@functools.cache
-def _unchecked(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Wrap a function so that it returns a check that always passes, and then its results."""
-    return lambda *numbers: (0.0, *function(*numbers))
+    counts_steps: bool
 
 
 class Machine:
     """Runs several tapes in one memory. They share `shared` numbers, the first `trained` being θ.
 
-    Section 2i works both passes of tape i on a row of `lanes` samples, each of `width` numbers. It
-    adds their weighted losses to `total` and their gradients to `gradient`, and leaves each
-    result, lane by lane, in the row. Section 2i + 1 has no backward pass.
+    A section of a tape takes a row of `lanes` samples, each of `width` numbers, and gives each
+    sample's results. Tape i has three, each going further than the one before:
 
-    Section `update` is a step of the `rule`. Its row has the constants and then a limit for the
-    total, and is left with the total. It copies θ to `accepted`, moves θ, and clears the sums.
+    - Section 3i is the forward pass. It adds the samples' weighted losses to `total`.
+    - Section 3i + 1 also adds their gradients to `gradient`.
+    - Section 3i + 2 then takes a step of the `rule`, if there is one. It copies θ to `accepted`,
+      moves θ, and clears the sums. `settings` must hold the number of steps so far, a limit for
+      the total, and the rule's constants.
     """
 
     def __init__(
@@ -78,102 +72,102 @@ class Machine:
         rule: Rule | None,
         is_native: bool,
     ) -> None:
-        self._end, self.lanes, self.update = 0, lanes, 2 * len(tapes)
+        self._end, self.lanes = 0, lanes
+        self.widths = width, len(tapes[0].program.results)  # of a sample's numbers and results
         graphs = [
             Graph(x.program, [k for k, i in x.shared.items() if i < trained], x.given)
             for x in tapes
         ]
         numbers = {repr(x): x for graph in graphs for x in graph.constants.values()}
-        theta, frozen, constants = map(self._reserve, (trained, shared - trained, len(numbers)))
-        total = self._reserve(1)[0]
-        row = self._reserve(max(width * lanes, 1 + (rule.constants if rule else 0)))
-        accepted = self._reserve(trained)
-        running = [self._reserve(trained) for _ in range(rule.memory if rule else 0)]
-        places, constant_at = [*theta[:trained], *frozen], dict(zip(numbers, constants))
+        arrays = [
+            self._reserve(trained) for _ in range(1 + len(rule.formula.results) if rule else 2)
+        ]
+        frozen, constants, total = map(self._reserve, (shared - trained, len(numbers), 1))
+        row, outputs = (self._reserve(x * lanes) for x in self.widths)
+        settings = self._reserve(2 + rule.constants if rule else 0)
+        places, constant_at = [*arrays[0], *frozen], dict(zip(numbers, constants))
 
-        layouts, outputs, start = [], [], self._end
+        layouts, start = [], self._end
         for graph, tape in zip(graphs, tapes):
             placed = {node: places[i] for node, i in tape.shared.items()}
             placed |= {node: constant_at[repr(x)] for node, x in graph.constants.items()}
             given = {node: row[i] for node, i in tape.given.items()}
             layouts.append(layout := Layout(graph, placed, given, width, start, lanes))
             results = layout.at(graph.results, lanes)
-            first = layout.copied(results, is_active=False) if results.size > 1 else results.item()
-            outputs.append(range(first, first + results.size))
-            weighted = np.array([results[0], row.start + width * np.arange(lanes)])
-            layout.map(ops.mul, weighted, np.full(lanes, total), [0], adds=True)
+            layout.map(ops.identity, results.T[np.newaxis], np.array(outputs), ())
+            weighted = np.array([results[0], row[::width]])
+            layout.map(ops.mul, weighted, np.repeat(total, lanes), (0,), adds=(0,))
             self._end = max(self._end, layout.end)
 
         # Gradients lie `half` beyond their values. A multiple of 4 kB would collide in the cache.
-        half = self._reserve(SLACK).stop // 512 * 512 + 768
+        half = (self._end + SLACK) // 512 * 512 + 768
+        update = _update(rule, arrays, half, total.start, settings) if rule else []
         sections = []
-        for layout, kept in zip(layouts, outputs):
+        for layout in layouts:
             backward = starting_from_zero(layout.backward(half), range(half + start, 2 * half))
-            both = [*layout.forward, *backward]
-            sections += [Section(x, row[: width * lanes], kept) for x in (both, layout.forward)]
-        if rule:
-            sections.append(_update(rule, np.array([theta, accepted, *running]), half, total, row))
+            sections += accumulate([layout.forward, backward, update])
         instructions = distinct_instructions(sections).values()
-        self.work = max(sum(np.size(x.addresses()[0]) for x in s.instructions) for s in sections)
+        used = np.concatenate([x.addresses() for x in instructions])
+        if used.min() < 0 or used.max() + SLACK >= 2 * half:  # native code would not notice
+            raise IndexError("a tape has an address outside its memory")
+        self.work = len(used) // len(tapes)  # a rough measure of a section's time
         self.is_native = is_native and not any(
             isinstance(x, Map) and x.formula.opaque for x in instructions
         )
 
         unaligned = np.zeros(2 * half + ALIGNMENT)
         memory = unaligned[-unaligned.ctypes.data // 8 % ALIGNMENT :][: 2 * half]
-        require_within(sections, len(memory))
-        memory[constants[: len(numbers)]] = list(numbers.values())
-        memory[half + total] = 1.0  # ∂total/∂total, where the backward pass starts
-        self.theta, self.accepted, *self.running = (
-            memory[x.start :][:trained] for x in (theta, accepted, *running)
+        memory[constants] = list(numbers.values())
+        memory[half + total.start] = 1.0  # ∂total/∂total, where the backward pass starts
+        self.frozen, self.total, self.settings, self.theta, self.accepted, *self.running = (
+            memory[x.start : x.stop] for x in (frozen, total, settings, *arrays)
         )
-        self.frozen = memory[frozen.start :][: shared - trained]
-        self.total = memory[total:][:1]
         self.gradient = memory[half:][:trained]
-        self.runner = (native.load() if self.is_native else on_numpy).Runner(memory, sections)
+        runner = (native.load() if self.is_native else on_numpy).Runner
+        self.runner = runner(memory, sections, row, outputs)
 
     def _reserve(self, count: int) -> range:
-        """Allocate aligned addresses for at least `count` numbers, and return them."""
+        """Return `count` new addresses, from the start of a line of the cache."""
         start, self._end = self._end, self._end + -(-count // ALIGNMENT) * ALIGNMENT
-        return range(start, self._end)
+        return range(start, start + count)
 
 
-def _update(rule: Rule, arrays: np.ndarray, half: int, total: int, row: range) -> Section:
-    """Return the section that checks the gradient and the loss, then takes one optimizer step."""
-    theta, accepted, *running = arrays
-    constants = np.broadcast_to(
-        np.array(row[: rule.constants])[:, None], (rule.constants, len(theta))
-    )
-    limit, kept = row[rule.constants], row.start
-    reads = np.vstack([theta, theta + half, *running, constants])
-    instructions = [
-        Map(formula_of(_is_finite, 1), reads[1:2], reads[:0]),
-        Map(
-            formula_of(_is_within, 2),
-            np.array([[total], [limit]]),
-            np.array([[limit], [total]]),
-            in_order=True,
-        ),
-        Map(_step_formula(rule), reads, np.array([accepted, theta + half, theta, *running])),
+def _update(
+    rule: Rule, arrays: Sequence[range], half: int, total: int, settings: range
+) -> list[Instruction]:
+    """Return instructions that check the gradient and the loss, then take one optimizer step.
+
+    `arrays` are the addresses of θ, of its accepted copy and of the running numbers.
+    """
+    # The arrays lie one after another, and their padding is updated too, to fill whole vectors.
+    theta, accepted, *running = (x.start + np.arange(arrays[1].start) for x in arrays)
+    steps, limit, *constants = settings
+    if rule.counts_steps:
+        constants[-1] = steps
+    reads = np.array(np.broadcast_arrays(theta, theta + half, *running, *constants))
+    counters = np.array([[total], [steps], [limit]])
+    return [
+        Map(formula_of(_require_finite, 1, has_check=True), reads[1:2], reads[:0]),
+        Map(formula_of(_count_step, 3, has_check=True), counters, counters[:2], in_order=True),
+        Map(_step_formula(rule.formula), reads, np.array([accepted, reads[1], theta, *running])),
     ]
-    return Section(instructions, range(kept, limit + 1), range(limit, limit + 1))
 
 
-def _is_finite(gradient: Any) -> Sequence[Any]:
-    """Return [gradient]: as a formula's check, with no results, it fails unless finite."""
-    return [gradient]
+def _require_finite(gradient: Any) -> tuple[Sequence[Any], Any]:
+    """Return no results, and the gradient as a check, which fails unless it is finite."""
+    return [], gradient
 
 
-def _is_within(total: Any, limit: Any) -> Sequence[Any]:
-    """Return (check, total, 0), where the check is NaN unless |total| ≤ `limit`."""
-    return where(abs(total) <= limit, total, math.nan), total, 0.0
+def _count_step(total: Any, steps: Any, limit: Any) -> tuple[Sequence[Any], Any]:
+    """Return the new total and count of steps, and a check that |total| ≤ `limit`."""
+    is_within = abs(total) <= limit
+    return [0.0, steps + is_within], where(is_within, 0.0, math.nan)
 
 
 @functools.cache
-def _step_formula(rule: Rule) -> Formula:
+def _step_formula(rule: Formula) -> Formula:
     """Return the Formula of one step: it saves the old θ, clears g, and applies the rule."""
-    formula = rule.formula
-    return Formula(formula.reads, [formula.reads[0], 0.0, *formula.results])
+    return Formula(rule.reads, [rule.reads[0], 0.0, *rule.results])
 
 
 def on_point(program: Program, sources: Sequence[int]) -> Callable[..., Sequence[float]] | None:
@@ -183,24 +177,20 @@ def on_point(program: Program, sources: Sequence[int]) -> Callable[..., Sequence
     gradients of `sources`.
     """
     leaves = [*range(program.inputs), *program.captured]
-    shared = {node: i for i, node in enumerate(leaves)}
-    order = [*sources, *sorted(set(leaves).difference(sources))]
-    tape = TapeSource(program, {node: i for i, node in enumerate(order)}, {})
-    machine = Machine([tape], len(leaves), len(sources), 1, 1, None, is_native=True)
+    shared = {node: i for i, node in enumerate(sources)}
+    given = {node: i for i, node in enumerate(leaves, 1) if node not in shared}
+    tape, count = TapeSource(program, shared, given), len(sources)
+    machine = Machine([tape], count, count, 1 + len(leaves), 1, None, is_native=True)
     if not machine.is_native:
         return None
-    places, count = [shared[node] for node in order], len(sources)
-    row, lock = np.empty((1, 1)), threading.Lock()
-    run, done = machine.runner.bound(np.zeros(1, np.int64), row), machine.runner.done
-    theta, frozen, gradient = machine.theta, machine.frozen, machine.gradient
+    row, value, lock = np.ones(1 + len(leaves)), np.empty(1), threading.Lock()  # the weight is 1
+    run = machine.runner.bound(np.array([BACKWARD]), row, value)
 
     def on_numbers(*numbers: float) -> Sequence[float]:
-        ordered = [numbers[i] for i in places]
         with lock:
-            theta[:], frozen[:] = ordered[:count], ordered[count:]
-            gradient[:], row[0, 0] = 0.0, 1.0  # the row holds the sample's weight
-            run()
-            results = [row.item(), *gradient.tolist()]
-            return [sum(results) if done.item() else math.nan, *results]
+            row[1:], machine.theta[:] = numbers, [numbers[i] for i in sources]
+            machine.gradient[:] = 0.0
+            has_passed, results = run(), [value.item(), *machine.gradient.tolist()]
+        return [sum(results) if has_passed else math.nan, *results]
 
     return on_numbers

@@ -24,30 +24,36 @@ Run = Callable[[], object]  # executes an instruction; the result is true if its
 
 
 class Runner:
-    """Runs the sections of a tape with NumPy.
+    """Runs the sections of a tape with NumPy. Each takes `inputs` and gives `outputs`."""
 
-    `done[0]` counts the sections that the latest call has finished.
-    """
-
-    def __init__(self, memory: np.ndarray, sections: Sequence[Section]) -> None:
-        self._memory, self._sections, self.done = memory, sections, np.zeros(1, np.int64)
+    def __init__(
+        self, memory: np.ndarray, sections: Sequence[Section], inputs: range, outputs: range
+    ) -> None:
+        self._memory = memory
+        self._inputs, self._outputs = (memory[x.start : x.stop] for x in (inputs, outputs))
         runs = {key: self._prepared(x) for key, x in distinct_instructions(sections).items()}
-        self._runs = [[runs[id(x)] for x in section.instructions] for section in sections]
+        self._runs = [[runs[id(x)] for x in section] for section in sections]
 
-    def bound(self, schedule: np.ndarray, rows: np.ndarray) -> Callable[[], None]:
-        """Return a function that runs section `schedule[i]` on `rows[i]`, until a check fails."""
-        return functools.partial(self._run, schedule, rows)
+    def bound(
+        self, schedule: np.ndarray, given: np.ndarray, results: np.ndarray
+    ) -> Callable[[], bool]:
+        """Return a function that runs the sections in `schedule`, and is true if no check fails.
 
-    def _run(self, schedule: np.ndarray, rows: np.ndarray) -> None:
-        self.done[0], memory = 0, self._memory
+        Each section takes the next numbers of `given`, and fills the next of `results`. The
+        entries of all three arrays may be changed between calls.
+        """
+        return functools.partial(
+            self._run, *(x.reshape(schedule.size, -1) for x in (schedule, given, results))
+        )
+
+    def _run(self, schedule: np.ndarray, given: np.ndarray, results: np.ndarray) -> bool:
         with np.errstate(all="ignore"), checking_only(False):
-            for index, row in zip(schedule.tolist(), rows):
-                _, inputs, outputs = self._sections[index]
-                memory[inputs.start : inputs.stop] = row[: len(inputs)]
+            for index, inputs, outputs in zip(schedule.flat, given, results):
+                self._inputs[:] = inputs
                 if any(map(operator.call, self._runs[index])):
-                    return
-                row[: len(outputs)] = memory[outputs.start : outputs.stop]
-                self.done[0] += 1
+                    return False
+                outputs[:] = self._outputs
+        return True
 
     def _prepared(self, instruction: Instruction) -> Run:
         """Return a function that executes one instruction, and is true if its check fails."""
@@ -58,32 +64,26 @@ class Runner:
     def _map(self, instruction: Map) -> Run:
         """Return a function that executes a Map, and returns True if its check fails."""
         formula, reads, writes, adds, in_order = instruction
-        memory, function, needed = self._memory, _function(formula), set(formula.terms)
+        memory, function = self._memory, _function(formula)
         has_check = not isinstance(formula.check, float)
         if in_order:
             columns: Any = list(zip(reads.T.tolist(), writes.T.tolist()))
         else:
-            used = [
-                _index(x, True) if term in needed else 0 for x, term in zip(reads, formula.reads)
-            ]
-            columns = [(used, [_index(x, False) for x in writes])]
+            columns = [([_index(x, True) for x in reads], [_index(x, False) for x in writes])]
         adding = [i in adds for i in range(len(writes))]
-        repeats = [
-            x and not in_order and len(np.unique(row)) < len(row) for x, row in zip(adding, writes)
-        ]
 
         def run() -> bool:
             for sources, targets in columns:
                 check, *results = function(*[memory[x] for x in sources])
                 if (has_check or check) and not np.isfinite(check).all():
                     return True
-                for target, result, is_added, is_repeated in zip(targets, results, adding, repeats):
-                    if is_repeated:
-                        np.add.at(memory, target, result)
-                    elif is_added:
-                        memory[target] += result
-                    else:
+                for target, result, is_added in zip(targets, results, adding):
+                    if not is_added:
                         memory[target] = result
+                    elif isinstance(target, np.ndarray):  # which may repeat an address
+                        np.add.at(memory, target, result)
+                    else:
+                        memory[target] += result
             return False
 
         return run
@@ -100,11 +100,11 @@ class Runner:
         return np.ndarray(matrix[3:], float, self._memory, 8 * matrix.start, strides)
 
     def _pick(self, instruction: Pick) -> Run:
-        memory, (chosen, index, first, step, last, adds) = self._memory, instruction
+        memory, (chosen, index, first, step, last, is_backward) = self._memory, instruction
 
         def run() -> None:
             options = first + step * np.fmin(np.fmax(memory[index], 0), last).astype(int)
-            if adds:
+            if is_backward:
                 np.add.at(memory, options, memory[chosen])
             else:
                 memory[chosen] = memory[options]

@@ -16,13 +16,11 @@ if TYPE_CHECKING:
     from microgrid.compiler.tape.layout import Layout
 
 FEWEST_DOTS = 4  # fewer, counting every lane, are not worth a matrix product
-MOST_PIECES = 4  # a matrix in this many pieces or fewer is never copied
 
 
-def write_dots(layout: "Layout", group: Sequence[int]) -> None:
+def write_dots(layout: "Layout", group: Sequence[int], lanes: int) -> None:
     """Emit a group of independent dots: as matrix products where they form one, else singly."""
-    graph, lanes = layout.graph, layout.lanes_of(group[0])
-    met = defaultdict(list)
+    graph, met = layout.graph, defaultdict(list)
     for node in group:
         row, column, _ = ops.split_dot(graph.steps[node].operands)
         met[row].append((column, node))
@@ -33,12 +31,11 @@ def write_dots(layout: "Layout", group: Sequence[int]) -> None:
     lone: list[int] = []
     for columns, rows in matrices.items():
         C, A, B = np.array([*rows.values()]), np.array([*rows]), np.array(columns)
-        if lanes > 1 and graph.varying.intersection(A.ravel().tolist()):
+        if layout.lanes_of(A) > 1:
             C, A, B = C.T, B, A
-        is_shared = lanes == 1 or graph.varying.isdisjoint(A.ravel().tolist())
         is_sum = any((side == graph.one).all() for side in (A, B))
-        if is_shared and not is_sum and C.size * lanes >= FEWEST_DOTS:
-            _write_products(layout, C, A, B, lanes)
+        if layout.lanes_of(A) == 1 and not is_sum and C.size * lanes >= FEWEST_DOTS:
+            _write_product(layout, C, A, B, lanes)
         else:
             lone += C.ravel().tolist()
     if lone:
@@ -47,79 +44,47 @@ def write_dots(layout: "Layout", group: Sequence[int]) -> None:
 
 def _write_sums(layout: "Layout", nodes: Sequence[int], lanes: int) -> None:
     """Emit dots that form no matrix product, each as a sum of products."""
-    operands = np.array([layout.graph.steps[x].operands[:-1] for x in nodes])
-    halves = np.split(operands, 2, axis=1)
-    sides = [x for x in halves if (x != layout.graph.one).any()] or [operands]  # drop a side of 1s
+    halves = np.split(layout.operands(nodes)[:, :-1], 2, axis=1)
+    sides = [x for x in halves if (x != layout.graph.one).any()] or halves  # drop a side of 1s
     layout.place(nodes, lanes)
-    reads = np.array([layout.at(side[:, : operands.shape[1] // 2], lanes) for side in sides])
-    writes = np.broadcast_to(layout.at(nodes, lanes)[:, np.newaxis], reads.shape[1:])
-    active = layout.active_operands(nodes, sides)
+    reads, sums = layout.at(sides, lanes), layout.at(nodes, lanes)
+    writes = np.broadcast_to(sums[:, np.newaxis], reads.shape[1:])
     op = ops.mul if len(sides) == 2 else ops.identity
-    layout.write(clear(layout.at(nodes, lanes)))
-    layout.map(op, reads.reshape(len(sides), -1), writes, active, adds=True)
-
-
-def _write_products(
-    layout: "Layout", nodes: np.ndarray, rows: np.ndarray, columns: np.ndarray, lanes: int
-) -> None:
-    """Emit the matrix product nodes = rows × columnsᵀ. Only the columns may differ by lane."""
-    active = layout.active_operands(nodes, (rows, columns))
-    row_pieces = _pieces(layout, rows, 1, 0 in active)
-    column_pieces = _pieces(layout, columns, lanes, 1 in active)
-    for down, A in row_pieces:
-        for across, B in column_pieces:
-            part, B = nodes[down, across], B.T
-            if lanes == 1 and not (A.has_whole_rows or B.has_whole_rows):
-                C = Matrix(layout.place(part.T, 1), 1, A.rows, A.rows, B.columns)
-            else:
-                C = Matrix(layout.place(part, lanes), B.columns, 1, A.rows, B.columns)
-            _write_product(layout, C, A, B, active)
+    layout.write(clear(sums))
+    layout.map(op, reads, writes, layout.active_operands(nodes, sides), adds=(0,))
 
 
 def _write_product(
-    layout: "Layout", C: Matrix, A: Matrix, B: Matrix, active: Sequence[int]
+    layout: "Layout", nodes: np.ndarray, rows: np.ndarray, columns: np.ndarray, lanes: int
 ) -> None:
-    """Emit C = AB, and the backward products for whichever of A (0) and B (1) are `active`."""
-    local_a, local_b = ops.inner_product.partials(None, A, B)
-
-    def grad(matrix: Matrix, half: int) -> Matrix:
-        return matrix._replace(start=matrix.start + half)
-
-    backward = (
-        lambda half: Product(grad(A, half), grad(C, half), local_a.T, adds=True),
-        lambda half: Product(grad(B, half), local_b.T, grad(C, half), adds=True),
-    )
-    layout.write(Product(C, A, B), [backward[i] for i in active])
-
-
-def _pieces(
-    layout: "Layout", vectors: np.ndarray, lanes: int, is_active: bool
-) -> list[tuple[slice, Matrix]]:
-    """Return `vectors` as the rows of strided matrices, each with the slice of vectors it covers.
-
-    They are used where they lie if that takes few matrices, and are otherwise copied into one.
-    """
-    addresses = layout.at(vectors, lanes).transpose(0, 2, 1)
-    starts, pieces, first = addresses[:, 0, 0].tolist(), [], 0
-    for stop in range(1, len(starts) + 1):
-        step = lanes if lanes > 1 else starts[min(first + 1, len(starts) - 1)] - starts[first]
-        if stop == len(starts) or starts[stop] - starts[stop - 1] != step:
-            pieces.append((slice(first, stop), _view(np.vstack([*addresses[first:stop]]))))
-            first = stop
-            if not pieces[-1][1] or len(pieces) > max(MOST_PIECES, len(starts) * lanes / 4):
-                break
+    """Emit both passes of nodes = rows × columnsᵀ. Only the columns may differ by lane."""
+    active = layout.active_operands(nodes, (rows, columns))
+    A, B = _matrix(layout, rows, 1, 0 in active), _matrix(layout, columns, lanes, 1 in active).T
+    if lanes == 1 and not (A.has_whole_rows or B.has_whole_rows):
+        C = Matrix(layout.place(nodes.T, 1), 1, A.rows, A.rows, B.columns)
     else:
-        return pieces  # type: ignore[return-value]
-    rows, columns = len(starts) * lanes, vectors.shape[1]
-    start = layout.copied(addresses.transpose(2, 0, 1), is_active)
-    return [(slice(None), Matrix(start, 1, rows, rows, columns))]
+        C = Matrix(layout.place(nodes, lanes), B.columns, 1, A.rows, B.columns)
+
+    def backward(half: int) -> list[Product]:
+        local_a, local_b = ops.inner_product.partials(None, A, B)
+        dC, dA, dB = (x._replace(start=x.start + half) for x in (C, A, B))
+        both = Product(dA, dC, local_a.T, adds=(0,)), Product(dB, local_b.T, dC, adds=(0,))
+        return [both[i] for i in reversed(active)]
+
+    layout.write(Product(C, A, B), backward)
 
 
-def _view(addresses: np.ndarray) -> Matrix | None:
-    """Return the Matrix at these addresses, or None unless its rows or columns are contiguous."""
-    (rows, columns), start = addresses.shape, int(addresses[0, 0])
-    down, across = (int(x[1]) - start if len(x) > 1 else 1 for x in (addresses[:, 0], addresses[0]))
+def _matrix(layout: "Layout", vectors: np.ndarray, lanes: int, is_active: bool) -> Matrix:
+    """Return a Matrix with a row for each lane of each of `vectors`.
+
+    They are used where they lie if those addresses form a matrix with contiguous rows or columns,
+    and are otherwise copied into one.
+    """
+    addresses = layout.at(vectors, lanes).transpose(0, 2, 1).reshape(-1, vectors.shape[1])
+    (rows, columns), start = addresses.shape, addresses.item(0)
+    down, across = (x[:2].item(-1) - start or 1 for x in (addresses[:, 0], addresses[0]))
     matrix = Matrix(start, down, across, rows, columns)
-    is_distinct = abs(down) >= columns if across == 1 else down == 1 and abs(across) >= rows
-    is_whole = is_distinct or (min(rows, columns) == 1 and down * across != 0)
-    return matrix if is_whole and (matrix.entries() == addresses).all() else None
+    is_matrix = 1 in (down, across) and (matrix.entries() == addresses).all()
+    if is_matrix and len(np.unique(addresses)) == addresses.size:
+        return matrix
+    return Matrix(layout.copied(addresses.T, is_active), 1, rows, rows, columns)
