@@ -40,7 +40,8 @@ def as_table(data: Any, name: str) -> np.ndarray:
     """Convert lists, an array or a data frame to an array, without turning numbers into text."""
     if isinstance(data, Iterator):
         data = list(data)
-    if _is_polars_frame(data) and not all(kind.is_numeric() for kind in data.dtypes):
+    is_polars_frame = hasattr(data, "rows") and hasattr(data, "dtypes")
+    if is_polars_frame and not all(kind.is_numeric() for kind in data.dtypes):
         data = np.array(data.rows(), object)  # as one array, its dates would become numbers
     try:
         array = np.asarray(data)
@@ -56,10 +57,6 @@ def as_table(data: Any, name: str) -> np.ndarray:
     if isinstance(data, np.ma.MaskedArray) and np.ma.is_masked(data):
         return np.where(data.mask, None, array)  # type: ignore[call-overload,no-any-return]
     return np.array(data, object) if array.dtype.kind in "US" else array
-
-
-def _is_polars_frame(data: object) -> bool:
-    return hasattr(data, "rows") and hasattr(data, "dtypes")
 
 
 def holds_numbers(array: np.ndarray) -> bool:
@@ -134,36 +131,29 @@ def by_name(table: Any, wanted: Sequence[Name] | None, name: str = "X") -> Any:
     If the table has no names, or none are wanted, it is returned unchanged. A missing or repeated
     name is a ValueError.
     """
-    if not wanted:
-        return table
-    names = column_names(table)
-    if names is None and hasattr(table, "iloc"):
-        names = _names(table.index)
-    if names is None and len(wanted) > 1:
-        return table
-    if len(wanted) == 1 and not hasattr(table, "columns") and not _is_row(table, wanted[0]):
-        title = getattr(table, "name", None)  # a column, whose index is of samples
-        names = (title,) if isinstance(title, str) and title else None
-    if names is None or names == tuple(wanted):
+    if not wanted or not (names := _names_in(table, wanted)) or names == tuple(wanted):
         return table
     if names == tuple(range(len(names))) and all(isinstance(each, str) for each in wanted):
         return table  # made from an array, so it has no names but pandas' numbering
-    counts = Counter(names)
-    if missing := [each for each in wanted if not counts[each]]:
+    counts, place_of = Counter(names), {each: place for place, each in enumerate(names)}
+    if unclear := [each for each in wanted if counts[each] != 1]:
         raise ValueError(
-            f"{name} lacks the column(s) {some(missing)} that the model was trained on. Name its "
-            f"columns {some(wanted)}, or pass an array in that order"
+            f"{name} lacks the column(s) {some(unclear)} that the model was trained on, or has "
+            f"them twice. Name its columns {some(wanted)}, or pass an array in that order"
         )
-    if repeated := [each for each in wanted if counts[each] > 1]:
-        raise ValueError(f"{name} has several columns named {repeated[0]!r}: rename or drop some")
-    place_of = {each: place for place, each in enumerate(names)}
     places = [place_of[each] for each in wanted]
     return table.take(places, axis=table.ndim - 1) if hasattr(table, "iloc") else table[:, places]
 
 
-def _is_row(series: Any, column: Name) -> bool:
-    """Return whether a pandas series is a row of a frame, and has an entry for `column`."""
-    return isinstance(column, str) and hasattr(series, "iloc") and column in series.index
+def _names_in(table: Any, wanted: Sequence[Name]) -> Sequence[Name] | None:
+    """Return the names of a data frame's columns, a row's entries or a lone column, or None."""
+    if hasattr(table, "columns"):
+        return column_names(table)
+    index, first = _index(table), wanted[0]
+    if index is not None and (len(wanted) > 1 or (isinstance(first, str) and first in index)):
+        return _names(index)
+    title = getattr(table, "name", None)
+    return (title,) if len(wanted) == 1 and isinstance(title, str) and title else None
 
 
 def some(items: Sequence[object]) -> str:
@@ -232,8 +222,12 @@ class Samples:
                 f"there are {len(self.rows)} sample(s) and {name} has {len(array)} row(s): "
                 "give one target for each sample"
             )
-        if self._index is not None and _index(y) is not None and not self.single:
-            _require_same_index(self._index, _index(y), name)
+        are_indexed = self._index is not None and _index(y) is not None and not self.single
+        if are_indexed and not (self._index.equals(_index(y)) or [*self._index] == [*_index(y)]):
+            raise ValueError(
+                f"{name} has another index than the samples, or theirs in another order. To pair "
+                "them by index, pass y.loc[X.index]; by position, y.to_numpy()"
+            )
         if array.ndim > 2:
             raise ValueError(f"{name} must be a column or a table, not of shape {array.shape}")
         return array[:, 0] if array.shape[1:] == (1,) else array
@@ -244,16 +238,9 @@ def _index(table: Any) -> Any:
     return table.index if hasattr(table, "iloc") else None
 
 
-def _require_same_index(of_samples: Any, of_y: Any, name: str) -> None:
-    """Raise a ValueError if X and y have different pandas indexes."""
-    if of_samples.equals(of_y) or list(of_samples) == list(of_y):
-        return
-    fault = "another index than the samples"
-    if set(of_samples) == set(of_y):
-        fault = "the index of the samples, but in another order"
-    raise ValueError(
-        f"{name} has {fault}. To pair them by index, pass y.loc[X.index]; by position, y.to_numpy()"
-    )
+def plain_label(label: Any) -> Any:
+    """Return one of NumPy's numbers, bools or strings as Python's, and any other label as it is."""
+    return label.item() if isinstance(label, np.number | np.bool_ | np.str_) else label
 
 
 def distinct_labels(y: np.ndarray, name: str) -> tuple[list[Any], np.ndarray]:
@@ -261,23 +248,17 @@ def distinct_labels(y: np.ndarray, name: str) -> tuple[list[Any], np.ndarray]:
 
     A missing label raises ValueError, in whose message y is called `name`.
     """
-    if y.dtype != object:
-        distinct, codes = np.unique(y, return_inverse=True)
-        labels = distinct.tolist() if holds_numbers(y) else list(distinct)
-    else:
-        entries = [x.item() if isinstance(x, np.generic) else x for x in y]
-        labels = list(dict.fromkeys(entries))
-        try:
-            labels.sort()
-        except TypeError:
-            labels.sort(key=repr)
-        places = {label: place for place, label in enumerate(labels)}
-        codes = np.array([places[entry] for entry in entries])
-    for place, label in enumerate(labels):
-        if _is_missing(label):
-            row = np.argmax(codes == place)
-            raise ValueError(f"{name} has {label!r} in row {row}: give it a label or drop the row")
-    return labels, codes
+    entries = y.tolist() if y.dtype.kind in "biuf" else list(map(plain_label, y))
+    labels = list(dict.fromkeys(entries))
+    for label in filter(_is_missing, labels):
+        row = [entry is label for entry in entries].index(True)
+        raise ValueError(f"{name} has {label!r} in row {row}: give it a label or drop the row")
+    try:
+        labels.sort()
+    except TypeError:
+        labels.sort(key=repr)
+    place_of = {label: place for place, label in enumerate(labels)}
+    return labels, np.array([place_of[entry] for entry in entries])
 
 
 def _is_missing(label: Any) -> bool:

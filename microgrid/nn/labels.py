@@ -45,6 +45,11 @@ class LabelReading:
         return answer
 
 
+def _on_label(operation: Callable[..., Any]) -> Callable[..., Any]:
+    """Return a method of Label that applies `operation` to the label itself."""
+    return lambda label, *others: operation(label.label, *others)
+
+
 def _on_number(operation: Callable[..., Any]) -> Callable[..., Any]:
     """Return a method of Label that applies `operation` to the label's number."""
     return lambda label, *others: operation(label.number, *others)
@@ -124,21 +129,8 @@ class Label:
         same = self == other
         return not same if isinstance(same, bool) else np.logical_not(same)
 
-    def __getitem__(self, part: int | slice) -> Any:
-        return self.label[part]
-
-    def __contains__(self, part: str) -> bool:
-        return part in self.label
-
-    def __format__(self, spec: str) -> str:
-        return format(self.label, spec)
-
-    def __str__(self) -> str:
-        return str(self.label)
-
-    def __repr__(self) -> str:
-        return repr(self.label)
-
+    __getitem__, __contains__ = _on_label(operator.getitem), _on_label(operator.contains)
+    __format__, __str__, __repr__ = _on_label(format), _on_label(str), _on_label(repr)
     __array_ufunc__ = None  # so that an array leaves its operators to those below
     __add__, __radd__ = _binary(operator.add)
     __sub__, __rsub__ = _binary(operator.sub)
@@ -150,5 +142,5 @@ class Label:
     __lt__, __le__, __gt__, __ge__ = map(
         _ordering, (operator.lt, operator.le, operator.gt, operator.ge)
     )
-    __neg__, __abs__, __round__ = _on_number(operator.neg), _on_number(abs), _on_number(round)
-    __bool__, __int__, __float__ = _on_number(bool), _on_number(int), _on_number(float)
+    __neg__, __abs__, __round__ = map(_on_number, (operator.neg, abs, round))
+    __bool__, __int__, __float__ = map(_on_number, (bool, int, float))

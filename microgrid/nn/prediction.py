@@ -1,6 +1,5 @@
 """Running a model on many samples at once."""
 
-import itertools
 import math
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
@@ -21,35 +20,31 @@ if TYPE_CHECKING:
 def predict(model: Any, X: Table) -> np.ndarray:
     """Return a model's outputs for each row of X. See `Module.predict`."""
     samples = samples_for(model, X)
-    return _by_sample(list(_outputs(model, samples)), samples.single)
+    return _by_sample([outputs for _, outputs in _outputs(model, samples)], samples.single)
 
 
 def classify(model: Any, X: Table) -> np.ndarray:
     """Return a model's predicted label for each row of X. See `Module.classify`."""
     classes: Sequence[Any] | None = None if model.classes is None else tuple(model.classes)
     samples, threshold, output = samples_for(model, X), model.threshold, output_activation(model)
-    parts = _outputs(model, samples)
-    width = len(first := next(parts))
     if classes == ():
         raise ValueError("this model was trained for regression and has no classes: use predict")
-    if threshold is not None and math.isnan(threshold):
-        advice = "the output above which a sample is of the second class"
-        if width > 1:
-            advice = f"None if the largest output decides, or else to {advice}"
+    if math.isnan(threshold or 0):
         raise ValueError(
             "fit could not tell from your loss how the outputs choose a class. Use predict, or set "
-            f"model.threshold to {advice}"
+            "model.threshold to the output above which a sample is of the second class. If the "
+            "largest of several outputs decides, set it to None"
         )
-    if width == 1 and threshold is None:
-        threshold = activations.centre(output)
+    decided = []
+    for start, outputs in _outputs(model, samples):
+        if (is_nan := np.isnan(outputs).any(axis=0)).any():
+            row = start + is_nan.argmax()
+            raise ValueError(f"the model's output for row {row} is NaN: check its weights")
+        if (width := len(outputs)) == 1 and threshold is None:
+            threshold = activations.centre(output)
+        decided.append(decide(outputs, classes, threshold))
     if classes is None:
         classes = (-1, 1) if width == 1 and output in ("sign", "tanh") else range(max(2, width))
-    decided: list[np.ndarray] = []
-    for outputs in itertools.chain([first], parts):
-        if np.isnan(outputs).any():
-            row = len(decided) * first.shape[1] + np.isnan(outputs).any(axis=0).argmax()
-            raise ValueError(f"the model's output for row {row} is NaN: check its weights")
-        decided.append(decide(outputs, classes, threshold))
     return label_array(classes).take(_by_sample(decided, samples.single))
 
 
@@ -69,8 +64,11 @@ def outputs_of(model: Any, sample: Any) -> list[Any]:
     return list(np.asarray(model(sample), object).flat)
 
 
-def _outputs(model: Any, samples: Samples) -> Iterator[np.ndarray]:
-    """Yield a model's outputs, a column for each sample, in chunks that bound the memory used."""
+def _outputs(model: Any, samples: Samples) -> Iterator[tuple[int, np.ndarray]]:
+    """Yield a model's outputs in chunks that bound the memory used, each after its first row.
+
+    A chunk has a column for each sample.
+    """
     form = MatrixForm(model) if is_plain_mlp(model) else None
     size = form.rows_at_a_time if form else 1
     for start in range(0, len(samples.rows), size):
@@ -86,7 +84,7 @@ def _outputs(model: Any, samples: Samples) -> Iterator[np.ndarray]:
             if start:
                 error.add_note(f"Rows here count from row {start} of X.")
             raise
-        yield outputs
+        yield start, outputs
 
 
 def decide(

@@ -6,7 +6,7 @@ Users reach it through `nn`. The modules are::
     loop          epochs, validation, callbacks and divergence
     objective     a batch's loss and gradient, from the quickest back end that can give them:
                   `on_matrices`, `on_tapes` or `on_engine`
-    targets       turns y into the targets of a loss
+    targets       reads y as the targets of a loss, and the classes of a model
     batch_losses  the built-in losses on whole batches; `user_loss` wraps the user's own
 """
 

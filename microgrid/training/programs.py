@@ -1,7 +1,6 @@
 """Capturing a loss as Programs: one for each structure of sample and each way that it branches."""
 
 import functools
-from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -33,7 +32,7 @@ _TOO_MANY = Obstacle(NOWHERE, "is given samples of too many shapes")
 
 
 class Case:
-    """One Program of a loss, with a test for which samples branch as its example did."""
+    """One Program of a loss. It is valid for samples with its example's outcomes, `own`."""
 
     def __init__(self, capture: Capture, place: int, example: np.ndarray) -> None:
         self.capture, self.place = capture, place
@@ -41,7 +40,7 @@ class Case:
         if needed := capture.needed:
             formula = forward_only(needed.inputs, needed.constants, needed.steps, needed.results)
             self._needed = source.as_function(formula, on_arrays=True)
-        self._own = self.outcomes(example[np.newaxis])
+        self.own = self.outcomes(example[np.newaxis]).tobytes()
 
     def outcomes(self, table: np.ndarray) -> np.ndarray:
         """Return, for each row of `table`, the numbers that the loss branched on or read in Python.
@@ -55,10 +54,6 @@ class Case:
                 _check, *needed = self._needed(*table.T, *unused)
             columns += [np.broadcast_to(x, len(table)) for x in needed]
         return np.array(columns, float).reshape(len(columns), len(table)).view(np.int64)
-
-    def serves(self, table: np.ndarray) -> Any:
-        """Return, for each sample in `table`, whether this Program is valid for it."""
-        return (self.outcomes(table) == self._own).all(axis=0)
 
 
 class Programs:
@@ -78,7 +73,7 @@ class Programs:
         self.gaps: set[Obstacle] = set()
         self.written = frozenset[object]()  # see `Capture`
         self.words, self._run, self._nodes = flat.words, run, 0
-        self._cases: dict[Hashable, list[Case]] = defaultdict(list)  # by structure
+        self._cases: dict[Hashable, Case] = {}
 
     def knows_objects_of(self, flat: FlatSamples) -> bool:
         """Return whether these samples have the same words as before, and no new objects."""
@@ -88,28 +83,29 @@ class Programs:
     def assign(self, data: Dataset, flat: FlatSamples) -> np.ndarray:
         """Return an array of each sample's index into `found`, capturing new Programs as needed.
 
-        A sample gets −1 if a Program for it would pass the limits, or not repay making.
+        The Cases form a tree. Samples start at the Case of their structure, and those that it
+        does not serve go on to the Case for their outcomes there. A sample gets −1 if a Program for
+        it would pass the limits, or not repay making.
         """
         places = np.full(len(flat.starts) - 1, -1)
-        structures = sorted(flat.members.items(), key=lambda item: -len(item[1]))
-        for done, (structure, members) in enumerate(structures, 1):
+        waiting = [(structure, members, [_TOO_MANY]) for structure, members in flat.members.items()]
+        waiting.sort(key=lambda group: len(group[1]))  # so that the most common get Programs
+        while waiting:
+            key, members, reasons = waiting.pop()
             start, stop = flat.starts[members[0] : members[0] + 2]
             table = sliding_window_view(flat.numbers, stop - start)[flat.starts[members]]
-            cases, to_come = self._cases[structure], len(structures) - done
-            for case in cases:
-                places[members[case.serves(table)]] = case.place
-            rest = np.flatnonzero(places[members] < 0)
-            waiting = (
-                groups(cases[-1].outcomes(table[rest]), rest) if cases and len(rest) else [rest]
-            )
-            while waiting and len(rows := waiting.pop()):
-                if not self._has_room(len(rows), to_come + len(waiting)):
-                    self.gaps.update((cases and cases[-1].capture.pins) or [_TOO_MANY])
+            if key not in self._cases:
+                if not self._has_room(len(members), len(waiting)):
+                    self.gaps.update(reasons)
                     continue
-                cases.append(case := self._new_case(data.coded(members[rows[0]]), table[rows[0]]))
-                served, *others = groups(case.outcomes(table[rows]), rows)
-                places[members[served]] = case.place
-                waiting += sorted(others, key=len)
+                self._cases[key] = self._new_case(data.coded(members[0]), table[0])
+            case = self._cases[key]
+            outcomes = case.outcomes(table)
+            for rows in sorted(groups(outcomes, range(len(members))), key=len):
+                if (outcome := outcomes[:, rows[0]].tobytes()) == case.own:
+                    places[members[rows]] = case.place
+                else:
+                    waiting.append(((key, outcome), members[rows], case.capture.pins or reasons))
         if not self.found or (self.gaps and self.written):
             raise Obstacles(self.gaps)
         return places

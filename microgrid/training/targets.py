@@ -76,7 +76,7 @@ class Targets:
         if math.isnan(self.threshold or 0):
             self.truth = None
 
-    def columns(self, samples: np.ndarray) -> np.ndarray:
+    def columns(self, samples: np.ndarray) -> Any:
         """Return the targets of these samples for the `BatchLoss`, with a column for each."""
         columns = self.table.take(samples, 1)
         if self._each_class is None:

@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 
 import microgrid as mg
 from microgrid import nn, ops, optim
-from microgrid.training import programs
+from microgrid.training import on_tapes, programs
 from microgrid.training.on_engine import OnEngine
 
 each_path = pytest.mark.parametrize("jit", [False, True])
@@ -225,6 +225,23 @@ def test_the_number_of_tapes_is_bounded(monkeypatch, on_engine):
     with pytest.warns(UserWarning, match="too many shapes"):
         assert_trains_alike(with_weights(lambda x, w: (w[0] - sum(x)) ** 2, 1), samples, epochs=120)
     assert on_engine.count(4) >= 120 and len(on_engine) < 135
+
+
+@each_path
+def test_a_batch_may_mix_tapes_and_the_engine(monkeypatch, on_engine, jit):
+    monkeypatch.setattr(programs, "MOST_PROGRAMS", 2)
+    samples = [NUMBERS[i : i + n] for i, n in enumerate([1, 1, 1, 2, 2, 2, 3])]
+    build = with_weights(lambda x, w: (w[0] - sum(x)) ** 2, 1)
+    assert assert_trains_alike(build, samples, epochs=20, batch_size=4, jit=jit) == "engine"
+    assert on_engine.count(6) >= 20 and len(on_engine) < 35
+
+
+@each_path
+def test_a_batch_may_be_too_large_to_run_at_once(monkeypatch, jit):
+    monkeypatch.setattr(on_tapes, "NUMBERS_AT_A_TIME", 1)
+    rows = list(np.random.default_rng(0).normal(size=(2500, 3)))
+    build = with_weights(lambda x, w: (w @ x - 1) ** 2, 3)
+    assert assert_trains_alike(build, rows, batch_size=1100, jit=jit) == BACKENDS[jit]
 
 
 @pytest.mark.parametrize(

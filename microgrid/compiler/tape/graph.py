@@ -114,7 +114,7 @@ class Graph:
     def _largest(self, terms: Sequence[int]) -> Step:
         return self._in_pairs(ops.maximum, terms)
 
-    def _dot(self, pairs: Iterable[Sequence[int]]) -> int:
+    def _dot(self, pairs: Iterable[tuple[int, ...]]) -> int:
         return self._add(ops.dot, [*chain(*zip(*sorted(pairs))), self.zero])
 
     def _in_pairs(self, op: Op, terms: Sequence[int]) -> Step:

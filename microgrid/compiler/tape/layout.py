@@ -35,8 +35,20 @@ MOST_IN_BLOCKS = 1200  # steps in all the distinct blocks, since each must be co
 Backward = Callable[[int], Sequence[Instruction]]  # from `half` to a part of the backward pass
 
 
-class Layout:
-    """Assigns the addresses from `start` to `end` to a graph's nodes, and writes its instructions.
+class Space:
+    """Hands out addresses in order. Those from `end` on are free."""
+
+    def __init__(self, end: int = 0) -> None:
+        self.end = end
+
+    def reserve(self, count: int) -> range:
+        """Return `count` new addresses, from the start of a line of the cache."""
+        start, self.end = self.end, self.end + -(-count // ALIGNMENT) * ALIGNMENT
+        return range(start, start + count)
+
+
+class Layout(Space):
+    """Assigns addresses from `start` on to a graph's nodes, and writes its instructions.
 
     `placed` has the address of each constant and shared leaf. `given` has the address of each of
     a sample's numbers in lane 0. Each further lane is `spacing` addresses on.
@@ -57,10 +69,10 @@ class Layout:
         self._address, self._spacing = np.zeros((2, graph.size), int)
         self._address[[*placed, *given]] = [*placed.values(), *given.values()]
         self._spacing[[*given]] = spacing
-        self._copies: dict[tuple[bytes, bool], int] = {}
+        self._copies: dict[tuple[bytes, bool], np.ndarray] = {}
         self._known_blocks: set[Block] = set()
         if lanes > 1 and (used := [x for x in given if x in graph.uses]):
-            self._move(used, self.copied(self.at(used, lanes), False), lanes)
+            self._move(used, self.copied(self.at(used, lanes), False).item(0), lanes)
         narrow: list[int] = []
         for group in graph.groups:
             op, width = graph.steps[group[0]].op, lanes if group[0] in graph.varying else 1
@@ -97,7 +109,7 @@ class Layout:
 
     def place(self, nodes: Any, lanes: int) -> int:
         """Give these nodes new consecutive addresses, and return the first."""
-        start = self._reserve(np.size(nodes) * lanes)
+        start = self.reserve(np.size(nodes) * lanes).start
         self._move(nodes, start, lanes)
         return start
 
@@ -105,22 +117,17 @@ class Layout:
         self._address[np.ravel(nodes)] = start + lanes * np.arange(np.size(nodes))
         self._spacing[np.ravel(nodes)] = lanes > 1
 
-    def _reserve(self, count: int) -> int:
-        start = -(-self.end // ALIGNMENT) * ALIGNMENT
-        self.end = start + count
-        return start
-
-    def copied(self, addresses: np.ndarray, is_active: bool) -> int:
-        """Emit a copy of the numbers at `addresses` to consecutive ones. Return the first address.
+    def copied(self, addresses: np.ndarray, is_active: bool) -> np.ndarray:
+        """Emit a copy of the numbers at `addresses` to consecutive ones, and return those.
 
         An equal earlier copy is reused. With `is_active`, gradients flow back through the copy.
         """
         key = addresses.tobytes(), is_active
         if key not in self._copies:
-            self._copies[key] = start = self._reserve(addresses.size)
-            copies = start + np.arange(addresses.size)
-            self.map(ops.identity, addresses[np.newaxis], copies, (0,) if is_active else ())
-        return self._copies[key]
+            self._copies[key] = self.reserve(addresses.size).start + np.arange(addresses.size)
+            active = (0,) if is_active else ()
+            self.map(ops.identity, addresses[np.newaxis], self._copies[key], active)
+        return self._copies[key].reshape(addresses.shape)
 
     def is_active(self, nodes: Any) -> bool:
         """Return whether a gradient flows through any of these nodes."""
@@ -181,8 +188,7 @@ class Layout:
         tables, which = np.unique(operands[:, 1:], axis=0, return_inverse=True)
         options = self.at(tables, self.lanes_of(tables))
         if np.diff(options, 2, axis=1).any():  # they are not evenly spaced
-            start = self.copied(options, is_active)
-            options = start + np.arange(options.size).reshape(options.shape)
+            options = self.copied(options, is_active)
         self.place(group, lanes)
         last = options.shape[1] - 1
         first, second = options[which.ravel(), 0], options[which.ravel(), min(last, 1)]

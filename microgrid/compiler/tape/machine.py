@@ -19,11 +19,12 @@ from microgrid.compiler.tape.instructions import (
     SLACK,
     Instruction,
     Map,
+    Section,
     distinct_instructions,
     formula_of,
     starting_from_zero,
 )
-from microgrid.compiler.tape.layout import ALIGNMENT, Layout
+from microgrid.compiler.tape.layout import ALIGNMENT, Layout, Space
 from microgrid.operation import where
 
 FORWARD, BACKWARD, UPDATE = range(3)  # how far each of a tape's three sections goes
@@ -72,7 +73,7 @@ class Machine:
         rule: Rule | None,
         is_native: bool,
     ) -> None:
-        self._end, self.lanes = 0, lanes
+        self.lanes, space = lanes, Space()
         self.widths = width, len(tapes[0].program.results)  # of a sample's numbers and results
         graphs = [
             Graph(x.program, [k for k, i in x.shared.items() if i < trained], x.given)
@@ -80,31 +81,30 @@ class Machine:
         ]
         numbers = {repr(x): x for graph in graphs for x in graph.constants.values()}
         arrays = [
-            self._reserve(trained) for _ in range(1 + len(rule.formula.results) if rule else 2)
+            space.reserve(trained) for _ in range(1 + len(rule.formula.results) if rule else 2)
         ]
-        frozen, constants, total = map(self._reserve, (shared - trained, len(numbers), 1))
-        row, outputs = (self._reserve(x * lanes) for x in self.widths)
-        settings = self._reserve(2 + rule.constants if rule else 0)
+        frozen, constants, total = map(space.reserve, (shared - trained, len(numbers), 1))
+        row, outputs = (space.reserve(x * lanes) for x in self.widths)
+        settings = space.reserve(2 + rule.constants if rule else 0)
         places, constant_at = [*arrays[0], *frozen], dict(zip(numbers, constants))
 
-        layouts, start = [], self._end
+        layouts = []
         for graph, tape in zip(graphs, tapes):
             placed = {node: places[i] for node, i in tape.shared.items()}
             placed |= {node: constant_at[repr(x)] for node, x in graph.constants.items()}
             given = {node: row[i] for node, i in tape.given.items()}
-            layouts.append(layout := Layout(graph, placed, given, width, start, lanes))
+            layouts.append(layout := Layout(graph, placed, given, width, space.end, lanes))
             results = layout.at(graph.results, lanes)
             layout.map(ops.identity, results.T[np.newaxis], np.array(outputs), ())
             weighted = np.array([results[0], row[::width]])
             layout.map(ops.mul, weighted, np.repeat(total, lanes), (0,), adds=(0,))
-            self._end = max(self._end, layout.end)
 
         # Gradients lie `half` beyond their values. A multiple of 4 kB would collide in the cache.
-        half = (self._end + SLACK) // 512 * 512 + 768
+        half = (max(layout.end for layout in layouts) + SLACK) // 512 * 512 + 768
         update = _update(rule, arrays, half, total.start, settings) if rule else []
-        sections = []
+        sections: list[Section] = []
         for layout in layouts:
-            backward = starting_from_zero(layout.backward(half), range(half + start, 2 * half))
+            backward = starting_from_zero(layout.backward(half), range(half + space.end, 2 * half))
             sections += accumulate([layout.forward, backward, update])
         instructions = distinct_instructions(sections).values()
         used = np.concatenate([x.addresses() for x in instructions])
@@ -125,11 +125,6 @@ class Machine:
         self.gradient = memory[half:][:trained]
         runner = (native.load() if self.is_native else on_numpy).Runner
         self.runner = runner(memory, sections, row, outputs)
-
-    def _reserve(self, count: int) -> range:
-        """Return `count` new addresses, from the start of a line of the cache."""
-        start, self._end = self._end, self._end + -(-count // ALIGNMENT) * ALIGNMENT
-        return range(start, start + count)
 
 
 def _update(

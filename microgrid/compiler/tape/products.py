@@ -87,4 +87,4 @@ def _matrix(layout: "Layout", vectors: np.ndarray, lanes: int, is_active: bool) 
     is_matrix = 1 in (down, across) and (matrix.entries() == addresses).all()
     if is_matrix and len(np.unique(addresses)) == addresses.size:
         return matrix
-    return Matrix(layout.copied(addresses.T, is_active), 1, rows, rows, columns)
+    return Matrix(layout.copied(addresses.T, is_active).item(0), 1, rows, rows, columns)
