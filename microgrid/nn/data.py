@@ -136,11 +136,13 @@ def by_name(table: Any, wanted: Sequence[Name] | None, name: str = "X") -> Any:
     if names == tuple(range(len(names))) and all(isinstance(each, str) for each in wanted):
         return table  # made from an array, so it has no names but pandas' numbering
     counts, place_of = Counter(names), {each: place for place, each in enumerate(names)}
-    if unclear := [each for each in wanted if counts[each] != 1]:
+    if missing := [each for each in wanted if not counts[each]]:
         raise ValueError(
-            f"{name} lacks the column(s) {some(unclear)} that the model was trained on, or has "
-            f"them twice. Name its columns {some(wanted)}, or pass an array in that order"
+            f"{name} lacks the column(s) {some(missing)} that the model was trained on. Name its "
+            f"columns {some(wanted)}, or pass an array in that order"
         )
+    if repeated := [each for each in wanted if counts[each] > 1]:
+        raise ValueError(f"{name} has several columns named {repeated[0]!r}: rename or drop some")
     places = [place_of[each] for each in wanted]
     return table.take(places, axis=table.ndim - 1) if hasattr(table, "iloc") else table[:, places]
 
@@ -224,9 +226,12 @@ class Samples:
             )
         are_indexed = self._index is not None and _index(y) is not None and not self.single
         if are_indexed and not (self._index.equals(_index(y)) or [*self._index] == [*_index(y)]):
+            fault = "another index than the samples"
+            if set(self._index) == set(_index(y)):
+                fault = "the index of the samples, but in another order"
             raise ValueError(
-                f"{name} has another index than the samples, or theirs in another order. To pair "
-                "them by index, pass y.loc[X.index]; by position, y.to_numpy()"
+                f"{name} has {fault}. To pair them by index, pass y.loc[X.index]; by position, "
+                "y.to_numpy()"
             )
         if array.ndim > 2:
             raise ValueError(f"{name} must be a column or a table, not of shape {array.shape}")
@@ -238,27 +243,28 @@ def _index(table: Any) -> Any:
     return table.index if hasattr(table, "iloc") else None
 
 
-def plain_label(label: Any) -> Any:
-    """Return one of NumPy's numbers, bools or strings as Python's, and any other label as it is."""
-    return label.item() if isinstance(label, np.number | np.bool_ | np.str_) else label
-
-
 def distinct_labels(y: np.ndarray, name: str) -> tuple[list[Any], np.ndarray]:
     """Return y's sorted distinct labels, and each sample's index among them.
 
     A missing label raises ValueError, in whose message y is called `name`.
     """
-    entries = y.tolist() if y.dtype.kind in "biuf" else list(map(plain_label, y))
-    labels = list(dict.fromkeys(entries))
-    for label in filter(_is_missing, labels):
-        row = [entry is label for entry in entries].index(True)
-        raise ValueError(f"{name} has {label!r} in row {row}: give it a label or drop the row")
-    try:
-        labels.sort()
-    except TypeError:
-        labels.sort(key=repr)
-    place_of = {label: place for place, label in enumerate(labels)}
-    return labels, np.array([place_of[entry] for entry in entries])
+    if y.dtype != object:
+        distinct, codes = np.unique(y, return_inverse=True)
+        labels = distinct.tolist() if holds_numbers(y) else list(distinct)
+    else:
+        entries = [x.item() if isinstance(x, np.generic) else x for x in y]
+        labels = list(dict.fromkeys(entries))
+        try:
+            labels.sort()
+        except TypeError:
+            labels.sort(key=repr)
+        places = {label: place for place, label in enumerate(labels)}
+        codes = np.array([places[entry] for entry in entries])
+    for place, label in enumerate(labels):
+        if _is_missing(label):
+            row = np.argmax(codes == place)
+            raise ValueError(f"{name} has {label!r} in row {row}: give it a label or drop the row")
+    return labels, codes
 
 
 def _is_missing(label: Any) -> bool:

@@ -142,5 +142,5 @@ class Label:
     __lt__, __le__, __gt__, __ge__ = map(
         _ordering, (operator.lt, operator.le, operator.gt, operator.ge)
     )
-    __neg__, __abs__, __round__ = map(_on_number, (operator.neg, abs, round))
-    __bool__, __int__, __float__ = map(_on_number, (bool, int, float))
+    __neg__, __abs__, __round__ = _on_number(operator.neg), _on_number(abs), _on_number(round)
+    __bool__, __int__, __float__ = _on_number(bool), _on_number(int), _on_number(float)

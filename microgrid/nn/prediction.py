@@ -29,18 +29,21 @@ def classify(model: Any, X: Table) -> np.ndarray:
     samples, threshold, output = samples_for(model, X), model.threshold, output_activation(model)
     if classes == ():
         raise ValueError("this model was trained for regression and has no classes: use predict")
-    if math.isnan(threshold or 0):
-        raise ValueError(
-            "fit could not tell from your loss how the outputs choose a class. Use predict, or set "
-            "model.threshold to the output above which a sample is of the second class. If the "
-            "largest of several outputs decides, set it to None"
-        )
     decided = []
     for start, outputs in _outputs(model, samples):
+        width = len(outputs)
+        if math.isnan(threshold or 0):
+            advice = "the output above which a sample is of the second class"
+            if width > 1:
+                advice = f"None if the largest output decides, or else to {advice}"
+            raise ValueError(
+                "fit could not tell from your loss how the outputs choose a class. Use predict, "
+                f"or set model.threshold to {advice}"
+            )
         if (is_nan := np.isnan(outputs).any(axis=0)).any():
             row = start + is_nan.argmax()
             raise ValueError(f"the model's output for row {row} is NaN: check its weights")
-        if (width := len(outputs)) == 1 and threshold is None:
+        if width == 1 and threshold is None:
             threshold = activations.centre(output)
         decided.append(decide(outputs, classes, threshold))
     if classes is None:

@@ -5,17 +5,15 @@ from __future__ import annotations
 import json
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from microgrid.arrays import Array, as_array
 from microgrid.files import StrPath, write_whole
 from microgrid.nn import activations
-from microgrid.nn.data import plain_label
 from microgrid.nn.structure import indices_in, require_plain_layer, slots
 from microgrid.optim.parameters import read_data, write_data
 
@@ -27,7 +25,11 @@ Model = TypeVar("Model", bound="MLP")
 FORMAT, VERSION = "microgrid-mlp", 1
 UNKNOWN = "unknown"  # a threshold of NaN, which JSON cannot hold
 LABEL_KINDS = (str, int, float, bool)
-LISTS = {"classes": LABEL_KINDS, "features": (str, int), "target_names": (str, int)}  # of kinds
+LISTS = {  # each list in a file: what its items are called, and their kinds
+    "classes": ("labels", LABEL_KINDS),
+    "features": ("names", (str, int)),
+    "target_names": ("names", (str, int)),
+}
 
 
 def save(model: MLP, path: StrPath) -> Path:
@@ -42,37 +44,27 @@ def save(model: MLP, path: StrPath) -> Path:
     document = {
         "format": FORMAT,
         "version": VERSION,
-        "classes": _plain(model.classes),
+        "classes": None if model.classes is None else [_plain(x) for x in model.classes],
         "threshold": UNKNOWN if math.isnan(model.threshold or 0) else model.threshold,
-        "features": _plain(model.features),
+        "features": None if model.features is None else list(model.features),
         "ties": [[place, first] for place, first in enumerate(firsts) if place != first],
         "layers": [_layer_entry(layer, functions) for layer in model.layers],
     }
     if model.target_names is not None:
-        document["target_names"] = _plain(model.target_names)
+        document["target_names"] = list(model.target_names)
     _check_labels(model, document)  # never write what load would refuse
     return write_whole(path, (json.dumps(document, allow_nan=False) + "\n").encode())
 
 
-def _plain(labels: Sequence[Any] | None) -> list[Any] | None:
-    """Convert labels to a list that JSON can hold, or raise a TypeError. None stays None."""
-    if labels is None:
-        return None
-    plain = list(map(plain_label, labels))
-    if odd := [label for label in plain if type(label) not in LABEL_KINDS]:
+def _plain(label: object) -> object:
+    """Convert a label to a Python value that JSON can hold, or raise a TypeError."""
+    plain = label.item() if isinstance(label, np.number | np.bool_ | np.str_) else label
+    if type(plain) not in LABEL_KINDS:
         raise TypeError(
-            f"a model file holds labels that are text, numbers or booleans, not {odd[0]!r}. "
+            f"a model file holds labels that are text, numbers or booleans, not {label!r}. "
             "Set model.classes to such labels, in the same order"
         )
     return plain
-
-
-def _parameters(layer: Layer) -> dict[str, Array]:
-    """Return a layer's weights, biases and any slopes, by their keys in the file."""
-    arrays = {"weights": layer.W, "biases": layer.b}
-    if layer.activation == "prelu":
-        arrays["slopes"] = as_array([neuron.slope for neuron in layer.neurons])
-    return arrays
 
 
 def _layer_entry(layer: Layer, functions: dict[str, object]) -> dict[str, Any]:
@@ -86,29 +78,40 @@ def _layer_entry(layer: Layer, functions: dict[str, object]) -> dict[str, Any]:
         while functions.setdefault(name, activation) != activation:  # two functions of one name
             name += "_"
         activation = {"own": name}
-    numbers = {key: array.data.tolist() for key, array in _parameters(layer).items()}
-    return {"activation": activation, **numbers}
+    entry = {
+        "activation": activation,
+        "weights": [read_data(neuron.w).tolist() for neuron in layer.neurons],
+        "biases": [neuron.b.data for neuron in layer.neurons],
+    }
+    slopes = [neuron.slope.data for neuron in layer.neurons if neuron.slope is not None]
+    return {**entry, "slopes": slopes} if slopes else entry
 
 
 def load(
     kind: Callable[..., Model], path: StrPath, functions: Mapping[str, activations.Activation]
 ) -> Model:
     """Read a model file as an instance of `kind`. `functions` has the user's own activations."""
-    content = Path(path).expanduser().read_bytes()
     try:
-        document = json.loads(content, object_pairs_hook=_unique_keys)
-        is_ours = isinstance(document, dict) and document.get("format") == FORMAT
-        _require(is_ours, "load what model.save wrote")
+        document = json.loads(Path(path).expanduser().read_bytes(), object_pairs_hook=_unique_keys)
+    except json.JSONDecodeError as error:
+        raise ValueError(
+            f"{path} is not a microgrid model file, or its JSON has a fault at "
+            f"line {error.lineno}, column {error.colno}: {error.msg}"
+        ) from None
     except (ValueError, RecursionError) as error:
         raise ValueError(f"{path} is not a microgrid model file: {error}") from None
-    if (version := document.get("version")) != VERSION:
+    if not isinstance(document, dict) or document.get("format") != FORMAT:
+        raise ValueError(f"{path} is not a microgrid model file: load what model.save wrote")
+    if not isinstance(document.get("version"), int | float):
+        raise ValueError(f"{path} is damaged: its version is not a number")
+    if document["version"] != VERSION:
         raise ValueError(
-            f"{path} is a model file of version {version!r}, and this microgrid reads version "
-            f"{VERSION}: mend the file, or upgrade microgrid"
+            f"{path} is a model file of version {document.get('version')!r}, and this microgrid "
+            f"reads version {VERSION}: upgrade microgrid"
         )
     try:
         model, wanted = _build(kind, document)
-    except (LookupError, TypeError, ValueError, OverflowError) as error:
+    except (KeyError, TypeError, ValueError, OverflowError) as error:
         reason = f"{error} is missing" if isinstance(error, KeyError) else error
         raise ValueError(f"{path} is damaged: {reason}. Mend it, or save the model again") from None
     if missing := [f"{name!r}: ..." for name in wanted if name not in functions]:
@@ -130,30 +133,39 @@ def _build(
     kind: Callable[..., Model], document: dict[str, Any]
 ) -> tuple[Model, dict[str, list[Layer]]]:
     """Build a `kind` from a parsed file. Return it, and the layers of each own activation."""
-    entries, wanted = document["layers"], defaultdict(list)
-    _require(entries, "it has no layers")
-    shapes = [np.shape(entry["weights"]) for entry in entries]
-    nin, widths = shapes[0][1], [rows for rows, _ in shapes]
-    _require(shapes == [*zip(widths, [nin, *widths])], "the sizes of its layers do not fit")
-    model = kind(nin, widths, activation=None, seed=0)
-    for number, (layer, entry) in enumerate(zip(model.layers, entries), 1):
+    entries = document["layers"]
+    _require(isinstance(entries, list) and entries, "it has no layers")
+    sizes, blocks = [_numbers(entries[0], "weights", 2).shape[1]], []
+    for number, entry in enumerate(entries, 1):
+        weights = _numbers(entry, "weights", 2)
+        names = ["biases", "slopes"] if entry["activation"] == "prelu" else ["biases"]
+        columns = [_numbers(entry, name, 1) for name in names]
+        fits = all(weights.shape == (len(column), sizes[-1]) for column in columns)
+        _require(fits, f"the sizes in layer {number} do not fit")
+        sizes.append(len(weights))
+        blocks.append(np.column_stack([weights, *columns]).ravel())
+    model, wanted = kind(sizes[0], sizes[1:], activation=None, seed=0), defaultdict(list)
+    for layer, entry in zip(model.layers, entries):
         if isinstance(activation := entry["activation"], dict):
-            wanted[activation["own"]].append(layer)
+            wanted[str(activation["own"])].append(layer)
         else:
             _require(not isinstance(activation, bool), f"{activation} is no activation")
             layer.activation = activation
-        for key, array in _parameters(layer).items():
-            numbers = np.array(entry[key])
-            _require(numbers.shape == array.shape, f"the sizes in layer {number} do not fit")
-            is_finite = numbers.dtype.kind in "if" and np.isfinite(numbers).all()
-            _require(is_finite, f"the {key} of layer {number} are not all finite numbers")
-            write_data(array.ravel().tolist(), numbers.astype(float).ravel())
+    write_data(slots(model), np.concatenate(blocks))
     _tie(model, document["ties"])
     _check_labels(model, document)
     model.threshold = math.nan if document["threshold"] == UNKNOWN else document["threshold"]
     for key in LISTS:
         setattr(model, key, None if document.get(key) is None else tuple(document[key]))
     return model, wanted
+
+
+def _numbers(entry: dict[str, Any], key: str, ndim: int) -> np.ndarray:
+    """Return `entry[key]` as a float array, checking that it is finite and has `ndim` axes."""
+    array = np.array(entry[key])
+    valid = array.dtype.kind in "if" and array.ndim == ndim and np.isfinite(array).all()
+    _require(valid and array.size, f"the {key} of a layer are not a full set of finite numbers")
+    return array.astype(float)
 
 
 def _tie(model: MLP, ties: Any) -> None:
@@ -163,7 +175,9 @@ def _tie(model: MLP, ties: Any) -> None:
     """
     values = slots(model)
     for place, first in sorted(ties):
-        is_valid = 0 <= first < place < len(values) and values[place].data == values[first].data
+        is_valid = place in range(len(values)) and first in range(int(place))
+        place, first = int(place), int(first)
+        is_valid = is_valid and values[place].data == values[first].data
         _require(is_valid, f"the tie {[place, first]} does not join two equal numbers")
         values[place] = values[first]
     remaining = iter(values)
@@ -175,16 +189,12 @@ def _tie(model: MLP, ties: Any) -> None:
 
 def _check_labels(model: MLP, document: dict[str, Any]) -> None:
     """Check that a file's classes, threshold and column names fit the model."""
-    for key, kinds in LISTS.items():
+    for key, (noun, kinds) in LISTS.items():
         if (items := document.get(key)) is not None:
             is_valid = isinstance(items, list) and all(isinstance(x, kinds) for x in items)
-            _require(is_valid, f"the {key} are not a list of labels")
+            _require(is_valid, f"the {key} are not a list of {noun}")
     nin, *_, nout = model.sizes
-    classes, threshold, features = (
-        document["classes"] or [],
-        document["threshold"],
-        document["features"],
-    )
+    classes, threshold = document["classes"] or [], document["threshold"]
     has_threshold = threshold not in (None, UNKNOWN)
     if has_threshold:
         is_finite = isinstance(threshold, int | float) and math.isfinite(threshold)
@@ -192,6 +202,7 @@ def _check_labels(model: MLP, document: dict[str, Any]) -> None:
     counts = (0, 2) if nout == 1 or has_threshold else range(nout + 1)
     are_distinct = len(set(classes)) == len(classes)
     _require(are_distinct and len(classes) in counts, "the classes do not fit the outputs")
+    features = document["features"]
     _require(features is None or len(features) == nin, "the features do not fit the inputs")
 
 

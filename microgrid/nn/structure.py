@@ -37,10 +37,15 @@ def _is_ours(part: object) -> bool:
 
 def require_plain_mlp(model: Any) -> None:
     """Raise an error that says why, unless a model can run in matrix form."""
-    if not (_is_ours(model) and hasattr(model, "layers")):
+    if not hasattr(model, "sizes"):
         raise TypeError(
-            f"the model must be an MLP with no __call__ of its own, not a {type(model).__name__}. "
-            "One neuron is MLP(nin, [1]), and one layer is MLP(nin, [nout])"
+            f"the model must be an MLP, not a {type(model).__name__}. One neuron is "
+            "MLP(nin, [1]), and one layer is MLP(nin, [nout])"
+        )
+    if not _is_ours(model):
+        raise TypeError(
+            f"{type(model).__name__} has a __call__ of its own, which the matrix form cannot "
+            "follow: call it on each row"
         )
     for layer in model.layers:
         require_plain_layer(layer)

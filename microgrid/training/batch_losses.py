@@ -23,6 +23,7 @@ class BatchLoss:
     low = 0.0  # the target of the first of two classes on one output; the second's is 1
     is_binary = False  # whether it reads each output as a choice between two classes
     squashes = False  # whether it takes raw scores, and turns them into probabilities
+    takes_classes = False  # whether a y of one column must hold class labels
     needs = ""  # the targets that it `accepts`, in words
 
     def __init__(self, of_sample: Callable[[Any, Any], Any]) -> None:
@@ -47,18 +48,18 @@ class BatchLoss:
 
     def check_targets(self, y: np.ndarray, outputs: int, name: str) -> None:
         """Raise a ValueError unless each row of y is a valid target for this loss."""
-        if not np.all(valid := self.accepts(y)):
-            row = np.argmin(valid)
+        if self.takes_classes and y.shape[1] == 1:  # it holds fractions, or too many classes
+            self._require(y[:, 0] % 1 == 0, "class labels", y, name)
             raise ValueError(
-                f"{self.name} needs {self.needs}, and row {row} of {name} is {y[row].squeeze()}. "
-                'For regression use loss="squared_error"; for several labels a sample, '
-                '"binary_cross_entropy"'
+                f"{name} has {len(np.unique(y))} class(es) and the model has {outputs} output(s): "
+                "give it an output for each class, or set model.classes"
             )
         if y.shape[1] != outputs:
             raise ValueError(
                 f"{name} has {y.shape[1]} number(s) for each sample and the model has "
                 f"{outputs} output(s): give it {y.shape[1]}"
             )
+        self._require(self.accepts(y), self.needs, y, name)
 
     def check_reach(self, low: float, high: float, output: Activation) -> None:
         """Raise a ValueError if the output cannot come near targets from `low` to `high`."""
@@ -71,12 +72,22 @@ class BatchLoss:
         """Return whether training makes the output of a sample's own class the largest."""
         return True
 
+    def _require(self, valid: Any, need: str, y: np.ndarray, name: str) -> None:
+        """Raise a ValueError that names the first row of y that is not `valid`, if there is one."""
+        if not np.all(valid):
+            row = np.argmin(valid)
+            raise ValueError(
+                f"{self.name} needs {need}, and row {row} of {name} is {y[row].squeeze()}. For "
+                'regression use loss="squared_error"; for several labels a sample, '
+                '"binary_cross_entropy"'
+            )
+
 
 class CrossEntropy(BatchLoss):
     """The softmax cross-entropy loss, log Σ exp(s) − y·s."""
 
-    squashes = True
-    needs = "class labels, with an output for each class, or rows that are distributions"
+    squashes = takes_classes = True
+    needs = "labels or rows that are distributions"
 
     def __call__(self, s: np.ndarray, y: np.ndarray) -> tuple[float, np.ndarray]:
         shifted = s - np.maximum.reduce(s)
@@ -109,7 +120,8 @@ class Hinge(BatchLoss):
     On one score it is relu(1 − ys). On several it is Σ relu(s − y·s + 1) over the wrong classes.
     """
 
-    low, needs = -1.0, "class labels, with an output for each class, or one-hot rows"
+    low, takes_classes = -1.0, True
+    needs = "labels or one-hot rows"
 
     def __call__(self, s: np.ndarray, y: np.ndarray) -> tuple[float, np.ndarray]:
         single = len(s) == 1

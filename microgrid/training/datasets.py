@@ -11,7 +11,6 @@ import numpy as np
 from microgrid import trees
 from microgrid.compiler.arguments import flatten
 from microgrid.nn.data import Samples
-from microgrid.nn.prediction import decide
 from microgrid.training.targets import Targets
 
 
@@ -37,6 +36,7 @@ class SampleList:
     """The dataset of `train`: a list of any samples. `training` and `held_out` index it."""
 
     usual_loss = 1.0  # the scale of the loss, for judging divergence
+    targets = None  # the samples have no classes, so there is no accuracy
 
     def __init__(self, samples: Any, validation: Any, draws: np.random.Generator) -> None:
         given = [samples, validation] if isinstance(validation, Iterable) else [samples]
@@ -66,12 +66,6 @@ class SampleList:
 
     def __getitem__(self, index: int) -> Any:
         return self._samples[index]
-
-    def note_outputs(self, batch: np.ndarray, outputs: np.ndarray) -> None:
-        """Do nothing: these samples have no classes."""
-
-    def accuracy(self, samples: np.ndarray) -> list[float]:
-        return []
 
     def coded(self, index: int) -> Any:
         """Return a sample with each string as a `Word`, so that different text shares a trace.
@@ -129,7 +123,6 @@ class Rows:
         self.training, self.held_out = np.split(np.arange(len(self.rows)), [self._size])
         if share is not None:
             self.training, self.held_out = hold_out(share, self._size, draws)
-        self._decided = np.empty(len(self.rows), int)  # the class that each was last given
 
     def refresh(self) -> None:
         """Do nothing: X was copied, so a callback cannot have changed the samples."""
@@ -139,19 +132,6 @@ class Rows:
         return self._samples.as_given(self.rows[index]), target.tolist()
 
     coded = __getitem__
-
-    def note_outputs(self, batch: np.ndarray, outputs: np.ndarray) -> None:
-        """Note the class that the model gave each sample. `outputs` has a column for each."""
-        if self.targets.truth is not None:
-            self._decided[batch] = decide(outputs, self.targets.classes, self.targets.threshold)[0]
-
-    def accuracy(self, samples: np.ndarray) -> list[float]:
-        """Return [the share of these samples last given the right class], or [] for no classes."""
-        if self.targets.truth is None:
-            return []
-        return [
-            int(np.count_nonzero((self._decided == self.targets.truth)[samples])) / len(samples)
-        ]
 
     def name(self, index: int) -> str:
         """Return what to call a sample in an error message."""

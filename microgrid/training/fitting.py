@@ -114,15 +114,12 @@ def fit(
     data = Rows(parts, targets, validation, draws)
     targets.check_reach()
     matrices = on_matrices(form, data, run) if form else None
-    objective = Objective(
-        partial(_loss_and_outputs, model, targets.on_values, l2), data, run, matrices
-    )
+    of_sample = partial(_loss_and_outputs, model, targets.on_values, l2)
+    objective = Objective(of_sample, data, run, matrices)
 
     model.classes, model.threshold, model.history = targets.classes, targets.threshold, run.history
-    for note, columns in (
-        ("features", samples.features),
-        ("target_names", targets.shape and names),
-    ):
+    notes = {"features": samples.features, "target_names": targets.shape and names}
+    for note, columns in notes.items():
         if columns or noted_names(model, note):
             setattr(model, note, columns or None)
     if matrices:

@@ -22,6 +22,7 @@ class Loop:
         self.run, self._objective = run, objective
         self.history, self.optimizer = run.history, run.optimizer
         self._accepted = objective.theta.copy()  # the last θ that is known to work
+        self._unwritten = False  # whether the parameters may differ from `_accepted`
         self._limit: float | None = None  # of the loss; the first step sets it
         self._share_done = 0.0  # of the present epoch
 
@@ -43,7 +44,7 @@ class Loop:
                 if run.callback is None:
                     self._check_last_step()
             if run.patience is not None and history.best_epoch is not None:
-                self._accepted = self._best
+                self._accepted, self._unwritten = self._best, True
             history.stopped = "finished" if history.epochs == run.epochs else "early"
         except BaseException as error:
             history.stopped = "diverged" if isinstance(error, DivergenceError) else "interrupted"
@@ -67,6 +68,7 @@ class Loop:
         while start < size:
             done = 0
             if self._limit is not None:
+                self._unwritten = True
                 done, loss = objective.run_steps(
                     order[start:], batch_size, self._limit, self._accepted
                 )
@@ -76,7 +78,7 @@ class Loop:
             self._share_done = start / size % 1
         self._last_batch = order[(size - 1) // batch_size * batch_size :]
         history.loss.append(total / size)
-        history.accuracy += objective.data.accuracy(order)
+        history.accuracy += objective.accuracy.take()
 
     def _step(self, batch: np.ndarray) -> tuple[int, float]:
         """Take one optimizer step on a batch. Return its number of samples and their total loss."""
@@ -88,13 +90,13 @@ class Loop:
 
     def _validate(self) -> None:
         """Add the validation loss to the history, and keep the parameters if they are the best."""
-        history, data = self.history, self._objective.data
-        loss, _ = self._objective.measure(data.held_out, training=False)
+        history, objective = self.history, self._objective
+        loss, _ = objective.measure(objective.data.held_out, training=False)
         lowest = history.validation_loss[history.best_epoch - 1] if history.best_epoch else math.inf
         history.validation_loss.append(loss)
-        history.validation_accuracy += data.accuracy(data.held_out)
+        history.validation_accuracy += objective.accuracy.take()
         if loss < lowest:
-            history.best_epoch, self._best = history.epochs, self._objective.theta.copy()
+            history.best_epoch, self._best = history.epochs, objective.theta.copy()
 
     def _out_of_patience(self) -> bool:
         waited = self.history.epochs - (self.history.best_epoch or 0)
@@ -105,10 +107,8 @@ class Loop:
         self._check_last_step()
         self._write_back()
         with self._objective.paused():
-            try:
-                callback(self.history)
-            finally:
-                self._objective.theta[:] = self._accepted[:] = read_data(self.optimizer.params)
+            callback(self.history)
+            self._objective.theta[:] = self._accepted[:] = read_data(self.optimizer.params)
 
     def _check_last_step(self) -> None:
         """Check that the latest step did not diverge, by computing its batch's loss again."""
@@ -122,9 +122,10 @@ class Loop:
             self._limit = BLOW_UP * (max(abs(loss), self._objective.data.usual_loss) or 1)
         if not (math.isfinite(loss) and abs(loss) <= self._limit):
             raise self.optimizer.diverged(step, f"the loss reached {loss:.3g}")
-        self._accepted[:] = self._objective.theta
+        self._accepted[:], self._unwritten = self._objective.theta, True
 
     def _write_back(self) -> None:
         """Copy the last numbers that were known to work into the parameters' Values."""
-        if self._limit is not None and np.isfinite(self._accepted).all():
+        if self._unwritten and np.isfinite(self._accepted).all():
             write_data(self.optimizer.params, self._accepted)
+        self._unwritten = False

@@ -15,6 +15,7 @@ from microgrid.compiler.capture import require_agreement
 from microgrid.compiler.obstacles import NOWHERE, STATE, UNEVEN_WRITES, Obstacle, Obstacles
 from microgrid.compiler.snapshot import Snapshot
 from microgrid.optim.parameters import read_data, write_data
+from microgrid.training.accuracy import AccuracyCounter
 from microgrid.training.datasets import Dataset
 from microgrid.training.on_engine import BatchResult, OnEngine, SampleLoss
 from microgrid.training.on_matrices import OnMatrices
@@ -52,13 +53,12 @@ class Objective:
         self._steps = run.epochs * math.ceil(len(data.training) / self._batch_size)
         is_long = self._steps * len(self.theta) >= UPDATES_WORTH_COMPILING
         self.compiles_update = run.optimizer.is_built_in and run.is_native(is_long)
-        if matrices and self.compiles_update:
-            run.note_backend("native")
         self._tapes: OnTapes | None = None
         self._obstacles: Obstacles | None = None  # to warn of, once the engine has not raised
         self._must_compile = matrices is None or self._repays_a_tape(matrices)
         self._must_warn = matrices is None
         self._next_comparison, self._fallbacks = 1, 0
+        self.accuracy = AccuracyCounter(data)
 
     def _repays_a_tape(self, matrices: OnMatrices) -> bool:
         """Return whether a network is small enough, and the run long enough, for native tapes."""
@@ -78,12 +78,13 @@ class Objective:
                 self._compile()
 
     def measure(self, batch: np.ndarray, training: bool) -> tuple[float, Any]:
-        """Return a batch's mean loss and, in `training`, its gradient. Its outputs go to the data.
+        """Return a batch's mean loss and, in `training`, its gradient. Count its accuracy too.
 
         Samples that the tapes cannot do run in matrix form or on the engine.
         """
         tapes = self._tapes
-        if len(batch) > (size := (tapes or self._fallback).samples_at_a_time):
+        size = (tapes or self._fallback).samples_at_a_time
+        if len(batch) > size and (tapes or not training):  # BLAS is quickest on a whole batch
             return self._in_parts(np.split(batch, range(size, len(batch), size)), training)
         if tapes is None:
             found = self._without_tapes(batch, training)
@@ -92,7 +93,7 @@ class Objective:
         else:
             taped = tapes.measure(batch, self.theta, training)
             found = taped or self._beside_tapes(tapes.programs, batch, training)
-        self.data.note_outputs(batch, found.outputs)
+        self.accuracy.add(found.outputs, batch)
         return found[:2]
 
     def run_steps(
@@ -112,7 +113,7 @@ class Objective:
             return 0, 0.0
         order = order[: (self._next_comparison - steps) * batch_size]
         results = self._tapes.run_steps(order, batch_size, self.theta, limit, accepted)
-        self.data.note_outputs(order[: len(results)], results[:, 1:].T)
+        self.accuracy.add(results[:, 1:].T, order[: len(results)])
         return len(results), float(results[:, 0].sum())
 
     def loss_again(self, batch: np.ndarray) -> float:
@@ -122,6 +123,7 @@ class Objective:
         that they hold real Values.
         """
         loss, _ = self.measure(batch, training=True)
+        self.accuracy.take()  # this batch has been counted already
         if self._tapes and self._tapes.programs.written and math.isfinite(loss):
             self._engine.measure(batch[-1:], self.theta, training=True)
         return loss
@@ -157,6 +159,7 @@ class Objective:
         """
         found = self._fallback.measure(batch, self.theta, training)
         if math.isfinite(found.loss):
+            self._run.note_backend("native" if self._matrices and self.compiles_update else None)
             self._run.note_backend(self._fallback.backend)
         if self._obstacles and self._must_warn:
             self._must_warn = False

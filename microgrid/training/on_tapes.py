@@ -94,7 +94,7 @@ class OnTapes:
         has_passed, loss, gradient = plan.run(), self._machine.total.item(), self._machine.gradient
         if not (has_passed and math.isfinite(loss + gradient.sum())):
             return None
-        return BatchResult(loss, gradient.copy(), plan.results[: len(batch), 1:].T)
+        return BatchResult(loss, gradient.copy(), plan.results[: len(batch), 1:].T.copy())
 
     def run_steps(
         self, order: np.ndarray, size: int, theta: np.ndarray, limit: float, accepted: np.ndarray
@@ -113,13 +113,14 @@ class OnTapes:
             return np.empty((0, machine.widths[1]))
         plan, state = self._prepared(order, size, UPDATE, theta), optimizer.state_as(theta.dtype)
         machine.settings[:] = optimizer.steps, limit, *optimizer.constants()
-        _copy(machine.running, state)
+        # `accepted` goes in too, since Ctrl-C may stop NumPy before a counted step has saved θ.
+        ours, theirs = [accepted, *state], [machine.accepted, *machine.running]
+        _copy(theirs, ours)
         try:
             plan.run()
         finally:  # Ctrl-C arrives as native code returns
             if steps := int(machine.settings[0]) - optimizer.steps:
-                moved = machine.theta, machine.accepted, *machine.running
-                _copy([theta, accepted, *state], moved)
+                _copy([theta, *ours], [machine.theta, *theirs])
                 optimizer.steps += steps
                 self._run.history.steps += steps
         return plan.results.take(plan.used[: steps * size], 0)

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from microgrid import trees
-from microgrid.compiler.capture import Capture, Capturer, groups
-from microgrid.compiler.obstacles import NOWHERE, UNEVEN_WRITES, Obstacle, Obstacles
+from microgrid.compiler.capture import Capture, Capturer, groups, require_same_writes
+from microgrid.compiler.obstacles import NOWHERE, Obstacle, Obstacles
 from microgrid.compiler.passes import forward_only
 from microgrid.compiler.program import Program
 from microgrid.compiler.python import source
@@ -32,15 +32,18 @@ _TOO_MANY = Obstacle(NOWHERE, "is given samples of too many shapes")
 
 
 class Case:
-    """One Program of a loss. It is valid for samples with its example's outcomes, `own`."""
+    """One Program of a loss. It is valid for samples with the outcomes `own`.
 
-    def __init__(self, capture: Capture, place: int, example: np.ndarray) -> None:
+    Those are the outcomes of its example, the first sample in `table`.
+    """
+
+    def __init__(self, capture: Capture, place: int, table: np.ndarray) -> None:
         self.capture, self.place = capture, place
         self._needed = None
         if needed := capture.needed:
             formula = forward_only(needed.inputs, needed.constants, needed.steps, needed.results)
             self._needed = source.as_function(formula, on_arrays=True)
-        self.own = self.outcomes(example[np.newaxis]).tobytes()
+        self.own = self.outcomes(table)[:, 0].tobytes()
 
     def outcomes(self, table: np.ndarray) -> np.ndarray:
         """Return, for each row of `table`, the numbers that the loss branched on or read in Python.
@@ -98,7 +101,7 @@ class Programs:
                 if not self._has_room(len(members), len(waiting)):
                     self.gaps.update(reasons)
                     continue
-                self._cases[key] = self._new_case(data.coded(members[0]), table[0])
+                self._cases[key] = self._new_case(data.coded(members[0]), table)
             case = self._cases[key]
             outcomes = case.outcomes(table)
             for rows in sorted(groups(outcomes, range(len(members))), key=len):
@@ -110,16 +113,15 @@ class Programs:
             raise Obstacles(self.gaps)
         return places
 
-    def _new_case(self, sample: Any, numbers: np.ndarray) -> Case:
-        """Capture the loss on one sample, add its Program to `found`, and return its `Case`."""
-        capture = self.capturer.capture(sample, numbers.tolist(), checks_itself=True)
-        if self.found and capture.written != self.written:  # one might read what another sets
-            raise Obstacles([UNEVEN_WRITES])
+    def _new_case(self, sample: Any, table: np.ndarray) -> Case:
+        """Capture the loss on `sample`, the first of `table`. Add its Program, return its Case."""
+        capture = self.capturer.capture(sample, table[0].tolist(), checks_itself=True)
+        require_same_writes([capture, *(case.capture for case in self._cases.values())])
         self.written = capture.written
         self.found.append(capture.program)
-        self.counts.append(len(numbers))
+        self.counts.append(table.shape[1])
         self._nodes += capture.program.size
-        return Case(capture, len(self.found) - 1, numbers)
+        return Case(capture, len(self.found) - 1, table)
 
     def _has_room(self, size: int, to_come: int) -> bool:
         """Return whether a new Program for `size` samples is within the limits and worth making."""

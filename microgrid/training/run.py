@@ -40,7 +40,8 @@ class Run:
             self.patience = count("patience", self.patience)
             if self.validation is None:
                 raise ValueError(
-                    "patience watches the validation loss: pass validation=0.2, or held-out data"
+                    "patience watches the validation loss: pass validation=0.2, or held-out data, "
+                    "which is (X, y) for fit and samples for train"
                 )
         if self.callback is not None and not callable(self.callback):
             raise TypeError(

@@ -65,7 +65,9 @@ class Targets:
         self.shape = y.shape[1:]
         for name, other in ys.items():
             if other.shape[1:] != self.shape:
-                raise ValueError(f"{name} has shape {other.shape}: give it the training y's form")
+                raise ValueError(
+                    f"{name} has shape {other.shape}: give it the form of the training y"
+                )
         if built_in:
             built_in.check_model(outputs, self._output)
         if y.ndim == 1 and self._reads_as_labels(y, built_in):
@@ -125,10 +127,12 @@ class Targets:
         if len(set(classes)) < len(classes):
             raise ValueError(f"model.classes has a label twice: list each once, not {classes}")
         if len(classes) > max(self.outputs, 2):
+            advice = f'give it {len(classes)}, with loss="cross_entropy"'
+            if all(isinstance(label, NUMBER) for label in classes):
+                advice += '; for regression give it one, with loss="squared_error"'
             raise ValueError(
                 f"y has {len(classes)} classes ({some(classes)}) and the model has {self.outputs} "
-                "output(s). Correct any stray label, or give it an output for each class, with "
-                'loss="cross_entropy". For regression give it one, with loss="squared_error"'
+                f"output(s). Correct any stray label, or {advice}"
             )
         return classes
 

@@ -129,6 +129,8 @@ def test_a_frames_columns_go_by_name():
     assert [s.data for s in model(row)] == [s.data for s in model(X[3])]
     with pytest.raises(ValueError, match=r"lacks the column\(s\) 'b'"):
         model.predict(frame.rename(columns={"b": "c"}))
+    with pytest.raises(ValueError, match="several columns named 'a'"):
+        model.predict(frame[["a", "a", "b"]])
 
 
 def test_a_column_may_hold_a_row_in_each_cell():
@@ -430,6 +432,8 @@ def test_a_shuffled_frame_with_unshuffled_labels_is_refused():
     X, model = frame[["x"]].iloc[::-1], nn.MLP(1, [2], seed=0)
     with pytest.raises(ValueError, match="another order"):
         nn.fit(model, X, frame["y"])
+    with pytest.raises(ValueError, match=r"another index than the samples\. To pair"):
+        nn.fit(model, X, frame["y"].set_axis([5, 6, 7]))
     assert nn.fit(model, X, frame["y"].loc[X.index], epochs=1).epochs == 1
 
 
@@ -481,3 +485,17 @@ def test_dropout_draws_for_each_sample():
     with pytest.warns(UserWarning, match="runs on the engine"):
         history = nn.fit(model, [1] * 400, [0] * 400, loss="squared_error", **options)
     assert history.loss == pytest.approx([1], abs=0.2)  # 0 or 2 each, so the mean has σ = 0.05
+
+
+def test_float32_leaves_the_weights_as_the_last_callback_set_them():
+    model = nn.MLP(1, [2], seed=0)
+    first = model.parameters()[0]
+    nn.fit(
+        model,
+        [-1, 1],
+        [0, 1],
+        epochs=2,
+        dtype="float32",
+        callback=lambda _: setattr(first, "data", 0.1),
+    )
+    assert first.data == 0.1

@@ -51,6 +51,13 @@ def test_a_trained_model_classifies_as_before(tmp_path):
     assert twin.predict(X).tolist() == model.predict(X).tolist()
 
 
+def test_whole_numbers_may_be_written_as_floats(tmp_path):
+    (path := tmp_path / "model.json").write_text(
+        json.dumps(json.loads(VERSION_1.read_bytes(), parse_int=float))
+    )
+    assert len(nn.MLP.load(path).parameters()) == len(nn.MLP.load(VERSION_1).parameters())
+
+
 def test_own_activations_are_asked_for_by_name(tmp_path):
     def relu(z):  # not the built-in one
         return z * z
@@ -77,6 +84,8 @@ def test_foreign_and_truncated_files(tmp_path, content):
     ("change", "message"),
     [
         (lambda d: d.update(version=2), "version 2"),
+        (lambda d: d.update(version="1"), "version is not a number"),
+        (lambda d: d["layers"][0].update(weights=[1, 2]), "weights of a layer"),
         (lambda d: d.pop("ties"), "'ties' is missing"),
         (lambda d: d.update(layers=[]), "no layers"),
         (lambda d: d.update(ties=[[99, 0]]), "tie"),
@@ -114,7 +123,7 @@ def test_a_refused_save_leaves_the_old_file(tmp_path, spoil, message):
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [('{\n"ties": [1,,]}', "line 2 column 12"), ('{"ties": [], "ties": []}', "'ties' 2 times")],
+    [('{\n"ties": [1,,]}', "line 2, column 12"), ('{"ties": [], "ties": []}', "'ties' 2 times")],
 )
 def test_a_slip_in_editing_is_pointed_at(tmp_path, text, message):
     (path := tmp_path / "model.json").write_text(text)

@@ -17,6 +17,7 @@ from hypothesis import strategies as st
 
 import microgrid as mg
 from microgrid import nn, ops, optim
+from microgrid.compiler.tape import on_numpy
 from microgrid.training import on_tapes, programs
 from microgrid.training.on_engine import OnEngine
 
@@ -351,6 +352,43 @@ def test_ctrl_c_leaves_a_run_that_can_go_on(jit):
         nn.train(lambda x: -w * x, [1.0] * 10_000, optimizer, epochs=10**6, jit=jit)
     assert len(caught.traceback) <= 3 and caught.value.__suppress_context__
     assert w.data == pytest.approx(optimizer.steps * 1e-9, abs=2.1e-9)
+
+
+def test_ctrl_c_in_the_middle_of_an_update_keeps_the_weights(monkeypatch):
+    function_of = on_numpy._function
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    def interrupting_updates(formula):
+        is_update = len(formula.results) == 4  # the old θ, g, the new θ and the momentum
+        return interrupt if is_update else function_of(formula)
+
+    monkeypatch.setattr(on_numpy, "_function", interrupting_updates)
+    w = mg.Value(5.0)
+    with pytest.raises(KeyboardInterrupt):
+        nn.train(lambda x: w * x, [1.0] * 3, optim.SGD([w], lr=0.001), jit=False)
+    assert w.data == pytest.approx(5, abs=0.0011)
+
+
+@pytest.mark.parametrize("prelude", [0, 1500])
+def test_the_turns_of_a_loop_share_an_instruction_whatever_comes_first(prelude, monkeypatch):
+    seen, prepared = [], on_numpy.Runner._prepared
+    monkeypatch.setattr(
+        on_numpy.Runner, "_prepared", lambda it, x: seen.append(x) or prepared(it, x)
+    )
+    w, functions = mg.Value(0.5), random.Random(0).choices([mg.sin, mg.cos, mg.tanh], k=prelude)
+
+    def loss(x):
+        x = x * w
+        for function in functions:
+            x = function(x)
+        for _ in range(2000):
+            x = mg.sin(x) + w
+        return x
+
+    nn.train(loss, [1.0], optim.SGD([w]), jit=False)
+    assert max(x.reads.shape[1] for x in seen if x.in_order) > 100
 
 
 def test_bad_input():

@@ -127,9 +127,7 @@ def _records(vectors: np.ndarray, accesses: np.ndarray) -> np.ndarray:
     `vectors` holds addresses, by operand, vector and entry. `accesses` has each operand's Access.
     """
     width = vectors.shape[2]
-    counts = np.where(
-        accesses == Access.SCATTERED, width, 1
-    )  # of the addresses that an operand needs
+    counts = np.where(accesses == Access.SCATTERED, width, 1)  # of each operand's addresses
     fields = np.vstack([x.T[:count] for x, count in zip(vectors, counts)])
     strides = np.repeat((accesses == Access.ALONG) * width, counts)
     follows = (strides == np.diff(fields).T).all(axis=1) & (Access.SCATTERED not in accesses)

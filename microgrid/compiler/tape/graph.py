@@ -109,7 +109,9 @@ class Graph:
                 loose += alike
         if len(loose) >= FEWEST_TERMS:
             loose = [self._dot((x, self.one) for x in loose)]
-        return self._in_pairs(ops.add, parts + loose)
+        parts += loose
+        is_one_dot = len(parts) == 1 and len(terms) > 1
+        return self.steps[parts[0]] if is_one_dot else self._in_pairs(ops.add, parts)
 
     def _largest(self, terms: Sequence[int]) -> Step:
         return self._in_pairs(ops.maximum, terms)

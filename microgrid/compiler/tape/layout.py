@@ -30,7 +30,7 @@ from microgrid.operation import Op
 ALIGNMENT = 8  # floats in a line of the cache
 NARROW = 4  # a group with fewer nodes than this, in one lane, is no use as a vector
 SHORTEST_BLOCK, LONGEST_BLOCK = 24, 256  # steps
-MOST_IN_BLOCKS = 1200  # steps in all the distinct blocks, since each must be compiled
+MOST_UNREPEATED = 600  # steps in blocks that are used once, since each must be compiled
 
 Backward = Callable[[int], Sequence[Instruction]]  # from `half` to a part of the backward pass
 
@@ -70,7 +70,7 @@ class Layout(Space):
         self._address[[*placed, *given]] = [*placed.values(), *given.values()]
         self._spacing[[*given]] = spacing
         self._copies: dict[tuple[bytes, bool], np.ndarray] = {}
-        self._known_blocks: set[Block] = set()
+        self._unrepeated = 0
         if lanes > 1 and (used := [x for x in given if x in graph.uses]):
             self._move(used, self.copied(self.at(used, lanes), False).item(0), lanes)
         narrow: list[int] = []
@@ -141,10 +141,11 @@ class Layout(Space):
 
     # Instructions
 
-    def write(self, forward: Instruction, *backward: Backward) -> None:
+    def write(self, forward: Instruction, backward: Backward | None = None) -> None:
         """Append a forward instruction, and any function that will make its backward ones."""
         self.forward.append(forward)
-        self._backward += backward
+        if backward:
+            self._backward.append(backward)
 
     def map(
         self,
@@ -173,7 +174,7 @@ class Layout(Space):
             order, every = slice(None, None, -1 if in_order else 1), tuple(range(len(active)))
             return [Map(formula, known[used, order], grads[:, order], every, in_order)]
 
-        self.write(forward, *[backward] if active else [])
+        self.write(forward, backward if active else None)
 
     def _side_by_side(self, group: Sequence[int], lanes: int) -> None:
         """Emit a group of independent nodes of one op as a single Map."""
@@ -196,22 +197,25 @@ class Layout(Space):
         chosen, index, first, step, lasts = map(np.ravel, np.broadcast_arrays(*fields))
 
         def backward(half: int) -> list[Pick]:
-            return [Pick(chosen + half, index, first + half, step, lasts, True)] * is_active
+            return [Pick(chosen + half, index, first + half, step, lasts, is_backward=True)]
 
-        self.write(Pick(chosen, index, first, step, lasts), backward)
+        self.write(Pick(chosen, index, first, step, lasts), backward if is_active else None)
 
     # Narrow groups run one step after another, in blocks.
 
     def _blocks(self, nodes: Sequence[int]) -> None:
         """Emit nodes that cannot run as vectors, cut into Blocks that run one after another.
 
-        If there are too many distinct Blocks to compile, each node becomes a Block of its own.
+        Once there are too many unrepeated Blocks to compile, each of their nodes becomes its own.
         """
-        stretches = _stretches(nodes, [self.graph.steps[x].op for x in nodes])
-        pieces = list(map(self._as_block, stretches))
-        self._known_blocks.update(block for (block, _), _, _ in pieces)
-        if sum(len(block.steps) for block in self._known_blocks) > MOST_IN_BLOCKS:
-            pieces = [self._as_block([x]) for x in nodes]
+        stretches = list(_stretches(nodes, [self.graph.steps[x].op for x in nodes]))
+        found, pieces = list(map(self._as_block, stretches)), []
+        counts = Counter(key for key, _, _ in found)
+        for stretch, piece in zip(stretches, found):
+            is_rare = counts[piece[0]] < 3
+            self._unrepeated += len(stretch) * is_rare
+            is_too_many = is_rare and self._unrepeated > MOST_UNREPEATED
+            pieces += [self._as_block([x]) for x in stretch] if is_too_many else [piece]
         for (block, active), alike in groupby(pieces, key=lambda piece: piece[0]):
             _, inputs, kept = zip(*alike)
             self.place(kept, 1)

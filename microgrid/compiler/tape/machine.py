@@ -106,13 +106,15 @@ class Machine:
         for layout in layouts:
             backward = starting_from_zero(layout.backward(half), range(half + space.end, 2 * half))
             sections += accumulate([layout.forward, backward, update])
-        instructions = distinct_instructions(sections).values()
-        used = np.concatenate([x.addresses() for x in instructions])
+        instructions = distinct_instructions(sections)
+        addresses = {key: x.addresses() for key, x in instructions.items()}
+        used = np.concatenate([row, outputs, *addresses.values()])
         if used.min() < 0 or used.max() + SLACK >= 2 * half:  # native code would not notice
             raise IndexError("a tape has an address outside its memory")
-        self.work = len(used) // len(tapes)  # a rough measure of a section's time
+        # This is a rough measure of the time that the longest section takes.
+        self.work = max(sum(addresses[id(x)].size for x in section) for section in sections)
         self.is_native = is_native and not any(
-            isinstance(x, Map) and x.formula.opaque for x in instructions
+            isinstance(x, Map) and x.formula.opaque for x in instructions.values()
         )
 
         unaligned = np.zeros(2 * half + ALIGNMENT)
@@ -173,18 +175,19 @@ def on_point(program: Program, sources: Sequence[int]) -> Callable[..., Sequence
     """
     leaves = [*range(program.inputs), *program.captured]
     shared = {node: i for i, node in enumerate(sources)}
-    given = {node: i for i, node in enumerate(leaves, 1) if node not in shared}
-    tape, count = TapeSource(program, shared, given), len(sources)
+    given = {node: i for i, node in enumerate(leaves, 1)}  # after the sample's weight, which is 1
+    places, count = np.array([given.pop(node) for node in sources], int), len(sources)
+    tape = TapeSource(program, shared, given)
     machine = Machine([tape], count, count, 1 + len(leaves), 1, None, is_native=True)
     if not machine.is_native:
         return None
-    row, value, lock = np.ones(1 + len(leaves)), np.empty(1), threading.Lock()  # the weight is 1
+    row, value, lock = np.ones(1 + len(leaves)), np.empty(1), threading.Lock()
     run = machine.runner.bound(np.array([BACKWARD]), row, value)
 
     def on_numbers(*numbers: float) -> Sequence[float]:
         with lock:
-            row[1:], machine.theta[:] = numbers, [numbers[i] for i in sources]
-            machine.gradient[:] = 0.0
+            row[1:] = numbers
+            machine.theta[:], machine.gradient[:] = row.take(places), 0.0
             has_passed, results = run(), [value.item(), *machine.gradient.tolist()]
         return [sum(results) if has_passed else math.nan, *results]
 

@@ -71,19 +71,22 @@ class Runner:
         else:
             columns = [([_index(x, True) for x in reads], [_index(x, False) for x in writes])]
         adding = [i in adds for i in range(len(writes))]
+        repeats = [
+            x and not in_order and len(np.unique(row)) < len(row) for x, row in zip(adding, writes)
+        ]
 
         def run() -> bool:
             for sources, targets in columns:
                 check, *results = function(*[memory[x] for x in sources])
                 if (has_check or check) and not np.isfinite(check).all():
                     return True
-                for target, result, is_added in zip(targets, results, adding):
-                    if not is_added:
-                        memory[target] = result
-                    elif isinstance(target, np.ndarray):  # which may repeat an address
+                for target, result, is_added, is_repeated in zip(targets, results, adding, repeats):
+                    if is_repeated:
                         np.add.at(memory, target, result)
-                    else:
+                    elif is_added:
                         memory[target] += result
+                    else:
+                        memory[target] = result
             return False
 
         return run

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from microgrid.compiler.tape.layout import Layout
 
 FEWEST_DOTS = 4  # fewer, counting every lane, are not worth a matrix product
+MOST_PIECES = 4  # a matrix in this many pieces or fewer is never copied
 
 
 def write_dots(layout: "Layout", group: Sequence[int], lanes: int) -> None:
@@ -35,7 +36,7 @@ def write_dots(layout: "Layout", group: Sequence[int], lanes: int) -> None:
             C, A, B = C.T, B, A
         is_sum = any((side == graph.one).all() for side in (A, B))
         if layout.lanes_of(A) == 1 and not is_sum and C.size * lanes >= FEWEST_DOTS:
-            _write_product(layout, C, A, B, lanes)
+            _write_products(layout, C, A, B, lanes)
         else:
             lone += C.ravel().tolist()
     if lone:
@@ -54,16 +55,27 @@ def _write_sums(layout: "Layout", nodes: Sequence[int], lanes: int) -> None:
     layout.map(op, reads, writes, layout.active_operands(nodes, sides), adds=(0,))
 
 
-def _write_product(
+def _write_products(
     layout: "Layout", nodes: np.ndarray, rows: np.ndarray, columns: np.ndarray, lanes: int
 ) -> None:
-    """Emit both passes of nodes = rows × columnsᵀ. Only the columns may differ by lane."""
+    """Emit the matrix product nodes = rows × columnsᵀ. Only the columns may differ by lane."""
     active = layout.active_operands(nodes, (rows, columns))
-    A, B = _matrix(layout, rows, 1, 0 in active), _matrix(layout, columns, lanes, 1 in active).T
-    if lanes == 1 and not (A.has_whole_rows or B.has_whole_rows):
-        C = Matrix(layout.place(nodes.T, 1), 1, A.rows, A.rows, B.columns)
-    else:
-        C = Matrix(layout.place(nodes, lanes), B.columns, 1, A.rows, B.columns)
+    row_pieces = _pieces(layout, rows, 1, 0 in active)
+    column_pieces = _pieces(layout, columns, lanes, 1 in active)
+    for down, A in row_pieces:
+        for across, B in column_pieces:
+            part, B = nodes[down, across], B.T
+            if lanes == 1 and not (A.has_whole_rows or B.has_whole_rows):
+                C = Matrix(layout.place(part.T, 1), 1, A.rows, A.rows, B.columns)
+            else:
+                C = Matrix(layout.place(part, lanes), B.columns, 1, A.rows, B.columns)
+            _write_product(layout, C, A, B, active)
+
+
+def _write_product(
+    layout: "Layout", C: Matrix, A: Matrix, B: Matrix, active: Sequence[int]
+) -> None:
+    """Emit C = AB, and the backward products for whichever of A (0) and B (1) are `active`."""
 
     def backward(half: int) -> list[Product]:
         local_a, local_b = ops.inner_product.partials(None, A, B)
@@ -74,17 +86,32 @@ def _write_product(
     layout.write(Product(C, A, B), backward)
 
 
-def _matrix(layout: "Layout", vectors: np.ndarray, lanes: int, is_active: bool) -> Matrix:
-    """Return a Matrix with a row for each lane of each of `vectors`.
+def _pieces(
+    layout: "Layout", vectors: np.ndarray, lanes: int, is_active: bool
+) -> list[tuple[slice, Matrix]]:
+    """Return `vectors` as the rows of strided matrices, each with the slice of vectors it covers.
 
-    They are used where they lie if those addresses form a matrix with contiguous rows or columns,
-    and are otherwise copied into one.
+    They are used where they lie if that takes few matrices, and are otherwise copied into one.
     """
-    addresses = layout.at(vectors, lanes).transpose(0, 2, 1).reshape(-1, vectors.shape[1])
-    (rows, columns), start = addresses.shape, addresses.item(0)
-    down, across = (x[:2].item(-1) - start or 1 for x in (addresses[:, 0], addresses[0]))
+    addresses = layout.at(vectors, lanes).transpose(0, 2, 1)  # by vector, lane and entry
+    steps, pieces, first = np.diff(addresses[:, 0, 0]).tolist(), list[tuple[slice, Matrix]](), 0
+    rows, columns = len(vectors) * lanes, vectors.shape[1]
+    for last, step in enumerate([*steps, None]):
+        if step is None or step != (lanes if lanes > 1 else steps[first]):
+            part, first = slice(first, last + 1), last + 1
+            matrix = _view(addresses[part].reshape(-1, columns))
+            if not matrix or len(pieces) >= max(MOST_PIECES, rows // 4):
+                start = layout.copied(addresses.transpose(2, 0, 1), is_active).item(0)
+                return [(slice(None), Matrix(start, 1, rows, rows, columns))]
+            pieces.append((part, matrix))
+    return pieces
+
+
+def _view(addresses: np.ndarray) -> Matrix | None:
+    """Return the Matrix at these addresses, or None unless its rows or columns are contiguous."""
+    (rows, columns), start = addresses.shape, int(addresses[0, 0])
+    down, across = (int(x[1]) - start if len(x) > 1 else 1 for x in (addresses[:, 0], addresses[0]))
     matrix = Matrix(start, down, across, rows, columns)
-    is_matrix = 1 in (down, across) and (matrix.entries() == addresses).all()
-    if is_matrix and len(np.unique(addresses)) == addresses.size:
-        return matrix
-    return Matrix(layout.copied(addresses.T, is_active).item(0), 1, rows, rows, columns)
+    is_distinct = abs(down) >= columns if across == 1 else down == 1 and abs(across) >= rows
+    is_whole = is_distinct or (min(rows, columns) == 1 and down * across != 0)
+    return matrix if is_whole and (matrix.entries() == addresses).all() else None
