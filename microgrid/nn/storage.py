@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import json
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from microgrid.engine import Value
 from microgrid.files import StrPath, write_whole
 from microgrid.nn import activations
-from microgrid.nn.structure import first_places, require_plain_layer, slots
+from microgrid.nn.structure import indices_in, require_plain_layer, slots
 from microgrid.optim.parameters import read_data, write_data
 
 if TYPE_CHECKING:
@@ -25,6 +25,11 @@ Model = TypeVar("Model", bound="MLP")
 FORMAT, VERSION = "microgrid-mlp", 1
 UNKNOWN = "unknown"  # a threshold of NaN, which JSON cannot hold
 LABEL_KINDS = (str, int, float, bool)
+LISTS = {  # each list in a file: what its items are called, and their kinds
+    "classes": ("labels", LABEL_KINDS),
+    "features": ("names", (str, int)),
+    "target_names": ("names", (str, int)),
+}
 
 
 def save(model: MLP, path: StrPath) -> Path:
@@ -35,13 +40,14 @@ def save(model: MLP, path: StrPath) -> Path:
     if not np.isfinite(read_data(values)).all():
         raise ValueError("the model has weights that are not finite, so it was not saved")
     functions: dict[str, object] = {}
+    firsts = indices_in(values, values).tolist()
     document = {
         "format": FORMAT,
         "version": VERSION,
         "classes": None if model.classes is None else [_plain(x) for x in model.classes],
         "threshold": UNKNOWN if math.isnan(model.threshold or 0) else model.threshold,
         "features": None if model.features is None else list(model.features),
-        "ties": _ties(values),
+        "ties": [[place, first] for place, first in enumerate(firsts) if place != first],
         "layers": [_layer_entry(layer, functions) for layer in model.layers],
     }
     if model.target_names is not None:
@@ -61,20 +67,14 @@ def _plain(label: object) -> object:
     return plain
 
 
-def _ties(values: list[Value]) -> list[list[int]]:
-    """Return a pair [place, first place] for each repeat of a tied parameter."""
-    firsts = first_places(values).tolist()
-    return [[place, first] for place, first in enumerate(firsts) if place != first]
-
-
 def _layer_entry(layer: Layer, functions: dict[str, object]) -> dict[str, Any]:
-    """Return a layer's dict for the file: its activation, weights, biases and any slopes.
+    """Return a layer's dict for the file: its activation and its parameters.
 
     An activation that the user wrote is saved by name, and added to `functions` under that name.
     """
-    activation: object = layer.activation
-    if callable(layer.activation):
-        name = activations.name_of(layer.activation)
+    activation: Any = layer.activation
+    if callable(activation):
+        name = activations.name_of(activation)
         while functions.setdefault(name, activation) != activation:  # two functions of one name
             name += "_"
         activation = {"own": name}
@@ -114,11 +114,12 @@ def load(
     except (KeyError, TypeError, ValueError, OverflowError) as error:
         reason = f"{error} is missing" if isinstance(error, KeyError) else error
         raise ValueError(f"{path} is damaged: {reason}. Mend it, or save the model again") from None
-    if missing := [name for name in dict.fromkeys(wanted.values()) if name not in functions]:
-        example = ", ".join(f"{name!r}: ..." for name in missing)
+    if missing := [f"{name!r}: ..." for name in wanted if name not in functions]:
+        example = ", ".join(missing)
         raise ValueError(f"{path} uses activations of your own: pass activations={{{example}}}")
-    for index, name in wanted.items():
-        model.layers[index].activation = functions[name]
+    for name, layers in wanted.items():
+        for layer in layers:
+            layer.activation = functions[name]
     return model
 
 
@@ -128,8 +129,10 @@ def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return dict(pairs)
 
 
-def _build(kind: Callable[..., Model], document: dict[str, Any]) -> tuple[Model, dict[int, str]]:
-    """Build a `kind` from a parsed file. Return it and {layer index: user's activation's name}."""
+def _build(
+    kind: Callable[..., Model], document: dict[str, Any]
+) -> tuple[Model, dict[str, list[Layer]]]:
+    """Build a `kind` from a parsed file. Return it, and the layers of each own activation."""
     entries = document["layers"]
     _require(isinstance(entries, list) and entries, "it has no layers")
     sizes, blocks = [_numbers(entries[0], "weights", 2).shape[1]], []
@@ -141,23 +144,19 @@ def _build(kind: Callable[..., Model], document: dict[str, Any]) -> tuple[Model,
         _require(fits, f"the sizes in layer {number} do not fit")
         sizes.append(len(weights))
         blocks.append(np.column_stack([weights, *columns]).ravel())
-    model, wanted = kind(sizes[0], sizes[1:], activation=None, seed=0), {}
-    for index, entry in enumerate(entries):
-        activation = entry["activation"]
-        if isinstance(activation, dict):
-            wanted[index] = str(activation["own"])
+    model, wanted = kind(sizes[0], sizes[1:], activation=None, seed=0), defaultdict(list)
+    for layer, entry in zip(model.layers, entries):
+        if isinstance(activation := entry["activation"], dict):
+            wanted[str(activation["own"])].append(layer)
         else:
             _require(not isinstance(activation, bool), f"{activation} is no activation")
-            model.layers[index].activation = activation
-    numbers = np.concatenate(blocks)
-    write_data(slots(model), numbers)
-    _tie(model, document["ties"], numbers)
+            layer.activation = activation
+    write_data(slots(model), np.concatenate(blocks))
+    _tie(model, document["ties"])
     _check_labels(model, document)
     model.threshold = math.nan if document["threshold"] == UNKNOWN else document["threshold"]
-    model.classes, model.features, model.target_names = (
-        None if document.get(key) is None else tuple(document[key])
-        for key in ("classes", "features", "target_names")
-    )
+    for key in LISTS:
+        setattr(model, key, None if document.get(key) is None else tuple(document[key]))
     return model, wanted
 
 
@@ -169,51 +168,42 @@ def _numbers(entry: dict[str, Any], key: str, ndim: int) -> np.ndarray:
     return array.astype(float)
 
 
-def _tie(model: MLP, ties: Any, numbers: np.ndarray) -> None:
+def _tie(model: MLP, ties: Any) -> None:
     """For each pair [place, first] in `ties`, make the model use one Value at both places.
 
-    Places index the parameters as `slots` lists them. The two must have equal `numbers`.
+    Places index the parameters as `slots` lists them. The two must have equal numbers.
     """
     values = slots(model)
     for place, first in sorted(ties):
-        valid = place in range(len(values)) and first in range(int(place))
+        is_valid = place in range(len(values)) and first in range(int(place))
         place, first = int(place), int(first)
-        _require(
-            valid and numbers[place] == numbers[first],
-            f"the tie {[place, first]} does not join two equal numbers",
-        )
+        is_valid = is_valid and values[place].data == values[first].data
+        _require(is_valid, f"the tie {[place, first]} does not join two equal numbers")
         values[place] = values[first]
     remaining = iter(values)
     for layer in model.layers:
         for neuron in layer.neurons:
-            neuron.w = [next(remaining) for _ in neuron.w]
-            neuron.b = next(remaining)
+            *neuron.w, neuron.b = islice(remaining, len(neuron.w) + 1)
             neuron.slope = None if neuron.slope is None else next(remaining)
 
 
 def _check_labels(model: MLP, document: dict[str, Any]) -> None:
     """Check that a file's classes, threshold and column names fit the model."""
+    for key, (noun, kinds) in LISTS.items():
+        if (items := document.get(key)) is not None:
+            is_valid = isinstance(items, list) and all(isinstance(x, kinds) for x in items)
+            _require(is_valid, f"the {key} are not a list of {noun}")
     nin, *_, nout = model.sizes
-    classes, threshold, features = (document[key] for key in ("classes", "threshold", "features"))
-    if threshold == UNKNOWN:
-        threshold = None
-    if threshold is not None:
-        valid = isinstance(threshold, int | float) and math.isfinite(threshold)
-        _require(valid, "the threshold is not a finite number")
-    if classes is not None:
-        _require(_is_list_of(classes, LABEL_KINDS), "the classes are not a list of labels")
-        counts = (0, 2) if nout == 1 or threshold is not None else range(nout + 1)
-        are_distinct = len(set(classes)) == len(classes)
-        _require(are_distinct and len(classes) in counts, "the classes do not fit the outputs")
-    if features is not None:
-        valid = _is_list_of(features, (str, int)) and len(features) == nin
-        _require(valid, "the features do not fit the inputs")
-    if (names := document.get("target_names")) is not None:
-        _require(_is_list_of(names, (str, int)), "the target_names are not a list of names")
-
-
-def _is_list_of(items: object, kinds: tuple[type, ...]) -> bool:
-    return isinstance(items, list) and all(isinstance(item, kinds) for item in items)
+    classes, threshold = document["classes"] or [], document["threshold"]
+    has_threshold = threshold not in (None, UNKNOWN)
+    if has_threshold:
+        is_finite = isinstance(threshold, int | float) and math.isfinite(threshold)
+        _require(is_finite, "the threshold is not a finite number")
+    counts = (0, 2) if nout == 1 or has_threshold else range(nout + 1)
+    are_distinct = len(set(classes)) == len(classes)
+    _require(are_distinct and len(classes) in counts, "the classes do not fit the outputs")
+    features = document["features"]
+    _require(features is None or len(features) == nin, "the features do not fit the inputs")
 
 
 def _require(condition: object, fault: str) -> None:

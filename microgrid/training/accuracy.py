@@ -16,13 +16,13 @@ class AccuracyCounter:
     """
 
     def __init__(self, data: Dataset) -> None:
-        self._data: Any = data
+        self._targets: Any = data.targets
         self._waiting: list[tuple[np.ndarray, np.ndarray]] = []
         self._correct = self._count = 0
 
     def add(self, outputs: np.ndarray, batch: np.ndarray) -> None:
         """Record the model's outputs, a column for each of the samples that `batch` indexes."""
-        if self._data.truth is not None:
+        if self._targets and self._targets.truth is not None:
             if len(self._waiting) * outputs.size > NUMBERS_AT_A_TIME:
                 self._check_waiting()
             self._waiting.append((outputs, batch))
@@ -38,7 +38,7 @@ class AccuracyCounter:
 
     def _check_waiting(self) -> None:
         outputs, samples = (np.concatenate(x, -1) for x in zip(*self._waiting))
-        decided = decide(outputs, self._data.task.classes, self._data.task.threshold)[0]
-        self._correct += int(np.count_nonzero(decided == self._data.truth[samples]))
+        decided = decide(outputs, self._targets.classes, self._targets.threshold)[0]
+        self._correct += int(np.count_nonzero(decided == self._targets.truth[samples]))
         self._count += len(samples)
         self._waiting = []

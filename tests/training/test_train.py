@@ -17,7 +17,8 @@ from hypothesis import strategies as st
 
 import microgrid as mg
 from microgrid import nn, ops, optim
-from microgrid.training import programs
+from microgrid.compiler.tape import on_numpy
+from microgrid.training import on_tapes, programs
 from microgrid.training.on_engine import OnEngine
 
 each_path = pytest.mark.parametrize("jit", [False, True])
@@ -227,6 +228,23 @@ def test_the_number_of_tapes_is_bounded(monkeypatch, on_engine):
     assert on_engine.count(4) >= 120 and len(on_engine) < 135
 
 
+@each_path
+def test_a_batch_may_mix_tapes_and_the_engine(monkeypatch, on_engine, jit):
+    monkeypatch.setattr(programs, "MOST_PROGRAMS", 2)
+    samples = [NUMBERS[i : i + n] for i, n in enumerate([1, 1, 1, 2, 2, 2, 3])]
+    build = with_weights(lambda x, w: (w[0] - sum(x)) ** 2, 1)
+    assert assert_trains_alike(build, samples, epochs=20, batch_size=4, jit=jit) == "engine"
+    assert on_engine.count(6) >= 20 and len(on_engine) < 35
+
+
+@each_path
+def test_a_batch_may_be_too_large_to_run_at_once(monkeypatch, jit):
+    monkeypatch.setattr(on_tapes, "NUMBERS_AT_A_TIME", 1)
+    rows = list(np.random.default_rng(0).normal(size=(2500, 3)))
+    build = with_weights(lambda x, w: (w @ x - 1) ** 2, 3)
+    assert assert_trains_alike(build, rows, batch_size=1100, jit=jit) == BACKENDS[jit]
+
+
 @pytest.mark.parametrize(
     ("function", "reason"),
     [
@@ -334,6 +352,43 @@ def test_ctrl_c_leaves_a_run_that_can_go_on(jit):
         nn.train(lambda x: -w * x, [1.0] * 10_000, optimizer, epochs=10**6, jit=jit)
     assert len(caught.traceback) <= 3 and caught.value.__suppress_context__
     assert w.data == pytest.approx(optimizer.steps * 1e-9, abs=2.1e-9)
+
+
+def test_ctrl_c_in_the_middle_of_an_update_keeps_the_weights(monkeypatch):
+    function_of = on_numpy._function
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    def interrupting_updates(formula):
+        is_update = len(formula.results) == 4  # the old θ, g, the new θ and the momentum
+        return interrupt if is_update else function_of(formula)
+
+    monkeypatch.setattr(on_numpy, "_function", interrupting_updates)
+    w = mg.Value(5.0)
+    with pytest.raises(KeyboardInterrupt):
+        nn.train(lambda x: w * x, [1.0] * 3, optim.SGD([w], lr=0.001), jit=False)
+    assert w.data == pytest.approx(5, abs=0.0011)
+
+
+@pytest.mark.parametrize("prelude", [0, 1500])
+def test_the_turns_of_a_loop_share_an_instruction_whatever_comes_first(prelude, monkeypatch):
+    seen, prepared = [], on_numpy.Runner._prepared
+    monkeypatch.setattr(
+        on_numpy.Runner, "_prepared", lambda it, x: seen.append(x) or prepared(it, x)
+    )
+    w, functions = mg.Value(0.5), random.Random(0).choices([mg.sin, mg.cos, mg.tanh], k=prelude)
+
+    def loss(x):
+        x = x * w
+        for function in functions:
+            x = function(x)
+        for _ in range(2000):
+            x = mg.sin(x) + w
+        return x
+
+    nn.train(loss, [1.0], optim.SGD([w]), jit=False)
+    assert max(x.reads.shape[1] for x in seen if x.in_order) > 100
 
 
 def test_bad_input():
