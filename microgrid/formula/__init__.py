@@ -4,8 +4,8 @@ The text goes through these modules:
 
 - `tokens` splits it into tokens, after `latex` has turned commands into characters.
 - `statements`, `grammar`, `atoms` and `calls` parse the tokens into a syntax `tree`.
-- `program` flattens the trees into instructions.
-- `evaluation` runs the instructions, and `reading` shows how the text was understood.
+- `program` finds what each name stands for, and the order in which the trees are computed.
+- `evaluation` computes them, and `reading` shows how the text was understood.
 
 Whether wx is one name or a product depends on which names have values, so a formula keeps one
 program for each set of names that it is called with. For inputs that have no values yet, `shapes`
@@ -15,17 +15,16 @@ infers their shapes, and `subscripts` tells an entry such as z_y from a name.
 import inspect
 import re
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from microgrid.formula.errors import FormulaError, did_you_mean, some
 from microgrid.formula.evaluation import evaluate
-from microgrid.formula.functions import functions as known_functions
 from microgrid.formula.names import key, parts
 from microgrid.formula.program import Program
-from microgrid.formula.reading import Reading
-from microgrid.formula.scope import CONSTANTS, KnownNames, Runs
+from microgrid.formula.reading import Reading, reading_of
+from microgrid.formula.scope import KnownNames, Runs
 from microgrid.formula.shapes import solve
 from microgrid.formula.statements import joined_tokens
 from microgrid.formula.subscripts import sort_subscripts
@@ -57,13 +56,6 @@ def parse(text: str) -> "Formula":
     return Formula(text)
 
 
-class _Call(NamedTuple):
-    """The program for one way of calling a formula, and the input that each argument goes to."""
-
-    program: Program
-    keys: tuple[str, ...]  # of the positional arguments, then of the keywords
-
-
 class Formula:
     """A formula that can be called like a function. `parse` makes one.
 
@@ -80,12 +72,11 @@ class Formula:
             raise TypeError(f'parse takes text, such as "w*x + b", not {type(text).__name__}')
         if len(text) > MOST_CHARACTERS:
             problem = f"a formula can have {MOST_CHARACTERS:,} characters: write this one in Python"
-            raise FormulaError(problem, text, MOST_CHARACTERS)
-        self.text = text
-        self._tokens = joined_tokens(text)
-        self._program = program = self._read((), "whole").check()
-        self._calls: dict[tuple[int | str, ...], _Call] = {}
-        self.variables = tuple(program.spellings[x] for x in program.needed)
+            raise FormulaError(problem, text, MOST_CHARACTERS, len(text))
+        self.text, self._tokens = text, joined_tokens(text)
+        self._program = self._read((), "whole").check()
+        self._calls: dict[tuple[int | str, ...], tuple[Program, list[str]]] = {}
+        self.variables = tuple(self._program.needed.values())
 
     def __repr__(self) -> str:
         return f"parse({self.text!r})"
@@ -99,8 +90,7 @@ class Formula:
 
         It also takes any keywords. `gradcheck` names inputs by it.
         """
-        program = self._program
-        spelt = [program.spellings[x] for x in program.parameters]
+        spelt = [*self._program.parameters.values()]
         if not spelt and len(self.variables) == 1:
             spelt = [*self.variables]
         listed = [x if x.isidentifier() else f"_{i}" for i, x in enumerate(spelt)]
@@ -111,7 +101,7 @@ class Formula:
     def __call__(self, /, *positional: Any, **named: Any) -> Any:
         form: tuple[int | str, ...] = (len(positional), *named)
         if form not in self._calls:
-            self._calls[form] = self._bind(len(positional), list(named))
+            self._calls[form] = self._bind(len(positional), named)
         program, keys = self._calls[form]
         return evaluate(program, dict(zip(keys, (*positional, *named.values()))))
 
@@ -136,7 +126,7 @@ class Formula:
         arrays, own_names = sort_subscripts(program, keys, given)
         if arrays:
             program = self._read(keys + own_names, "letters", arrays)
-        return Reading.of(program.check(), keys, solve(program, given))
+        return reading_of(program.check(), keys, solve(program, given))
 
     def indices(self, names: Iterable[str]) -> frozenset[str]:
         """Return those of `names` that are indices or bounds of sums, and so have no gradient.
@@ -151,31 +141,39 @@ class Formula:
 
         `runs` says how to split a word such as wx. A subscript on one of `arrays` is an index.
         """
-        return Program(self.text, self._tokens, KnownNames(keys, runs, arrays))
+        return Program(self._tokens, KnownNames(keys, runs, arrays))
 
-    def _bind(self, count: int, names: list[str]) -> _Call:
-        """Return the program, and each argument's variable, for one way of calling the formula.
+    def _bind(self, count: int, names: Iterable[str]) -> tuple[Program, list[str]]:
+        """Return the program, and each argument's key, for one way of calling the formula.
 
         The call has `count` positional arguments and the keywords `names`. Raise TypeError if they
         do not match the formula's variables.
         """
-        keys = dict(zip(map(key, names), names))
-        if len(keys) < len(names):
-            twice = next(x for x in names if keys[key(x)] != x)
-            raise TypeError(f"{twice} is given twice, in two spellings: leave one out")
+        keys: dict[str, str] = {}
+        for name in names:
+            if keys.setdefault(key(name), name) != name:
+                raise TypeError(f"{name} is given twice, in two spellings: leave one out")
+        given = [*self._places(count, keys), *keys]
         program = self._program
-        if count and not program.parameters and not keys.keys() <= program.inputs.keys():
-            program = self._read(keys, "letters")
-        placed = self._places(program, count, keys)
-        given = {*placed, *keys}
-        if program.is_provisional or given != program.needed.keys() or given & CONSTANTS.keys():
+        if program.scope.is_provisional or "e" in given or program.needed.keys() != set(given):
             program = self._read(given, "known").check()
-        if not program.needed.keys() <= given <= program.inputs.keys():
-            raise TypeError(self._mismatch_message(program, keys, given))
-        return _Call(program, (*placed, *keys))
+        absent = [typed for x, typed in program.needed.items() if x not in given]
+        for x in given:
+            if x not in program.spellings:
+                raise TypeError(self._not_a_variable(keys.get(x, x), program, absent))
+        if absent:
+            if (name := absent[0]) in program.scope.functions:
+                raise TypeError(
+                    f"no value for {name}: give one, or write {name}(…) for the function"
+                )
+            raise TypeError(f"no value for {some(absent)}: give one, as in {name}=1")
+        return program, given
 
-    def _places(self, program: Program, count: int, keys: dict[str, str]) -> list[str]:
+    def _places(self, count: int, keys: dict[str, str]) -> list[str]:
         """Return the keys of the variables that `count` positional arguments stand for."""
+        program = self._program
+        if count and not program.parameters and keys.keys() - program.spellings:
+            program = self._read(keys, "letters")
         missing = [x for x in program.needed if x not in keys]
         listed = [x for x in program.parameters if x not in keys]
         places = listed or (missing if len(missing) == 1 else [])
@@ -186,36 +184,31 @@ class Formula:
             )
         return places[:count]
 
-    def _mismatch_message(self, program: Program, keys: dict[str, str], given: set[str]) -> str:
-        """Explain why the given names do not match the formula's variables."""
-        variables = [program.spellings[x] for x in program.needed]
-        absent = [program.spellings[x] for x in program.needed if x not in given]
-        known = known_functions()
-        for name in keys.values():
-            if key(name) in program.inputs:
-                continue
-            if key(name) in program.assigned:
-                return f"{name} is computed by the formula, so it cannot be given a value"
-            if runs := [x for x in absent if key(name) in key(x)]:
-                return _unsplit_run_message(runs[0], name, given)
-            if name in known and name in self.text:
-                return f"{name}(…) is a function here: for a product, write {name}*(…)"
-            listed = f"Its variables are {some(variables)}." if variables else "It has none."
-            return f"the formula has no variable {name}. {did_you_mean(name, absent) or listed}"
-        if absent[0] in known:
-            return f"no value for {absent[0]}: give one, or write {absent[0]}(…) for the function"
-        return f"no value for {some(absent)}: give one, as in {absent[0]}=1"
+    def _not_a_variable(self, name: str, program: Program, absent: list[str]) -> str:
+        """Explain why `name` cannot be given a value. The variables in `absent` have none."""
+        if key(name) in program.assigned:
+            return f"{name} is computed by the formula, so it cannot be given a value"
+        for run in absent:
+            if key(name) in key(run):
+                return (
+                    f"no value for {run}: give one, or {_other_reading(run, name, program.scope)}"
+                )
+        if name in program.scope.functions and name in self.text:
+            return f"{name}(…) is a function here: for a product, write {name}*(…)"
+        variables = some(program.needed.values())
+        listed = f"Its variables are {variables}." if variables else "It has none."
+        return f"the formula has no variable {name}. {did_you_mean(name, absent) or listed}"
 
 
-def _unsplit_run_message(run: str, name: str, given: set[str]) -> str:
-    """Return the error message for a word `run`, such as wx, where only its part `name` is set."""
+def _other_reading(run: str, name: str, scope: KnownNames) -> str:
+    """Say what else a word `run`, such as wx, may mean if only its part `name` has a value."""
     if run == f"d{name}":
-        return f"no value for {run}: for a derivative, write the function, and microgrid finds it"
+        return "for a derivative write the function itself, and microgrid finds it"
     index = parts(run).subscript or key(run).removeprefix(key(name))
     if key(run).startswith(key(name)) and (index.isdecimal() or key(parts(run).stem) == key(name)):
         power = f"{name}^{index} for a power, or " if run == name + index else ""
-        return f"no value for {run}: give one, or write {power}{name}[0] for a vector's first entry"
-    others = [x for x in KnownNames(given, "letters").splits(run)[0] if key(x) not in given]
-    if others in ([], [run]):
-        return f"no value for {run}: give one, or write * between the names of a product"
-    return f"no value for {run}: give one, or for a product give {some(others)} too"
+        return f"write {power}{name}[0] for a vector's first entry"
+    others = [x for x in scope.letters(run) if not (scope.variable(x) or scope.function(x))]
+    if others not in ([], [run]):
+        return f"for a product give {some(others)} too"
+    return "write * between the names of a product"

@@ -5,207 +5,170 @@ import re
 
 from microgrid import ops
 from microgrid.formula.calls import Calls
-from microgrid.formula.cursor import CLOSERS
-from microgrid.formula.errors import FormulaError, two_ways
-from microgrid.formula.tokens import Token
-from microgrid.formula.tree import Syntax, Walk
-
-MATRICES = {f"\\begin{{{kind}matrix}}" for kind in ("", "p", "b")}
-CASES = {f"\\begin{{{kind}cases}}" for kind in ("", "d")}
+from microgrid.formula.cursor import CLOSERS, unexpected
+from microgrid.formula.errors import two_ways
+from microgrid.formula.tree import Series, Syntax, Walk
 
 
 class Atoms(Calls):
     """The part of the parser that reads self-contained pieces, such as (…), |x| and ∑_i x_i."""
 
-    def atom(self) -> Walk[Syntax]:
+    def atom(self) -> Walk:
         """Parse the atom that starts at the next token, such as a bracket, call, fraction or sum.
 
-        Raise FormulaError if no atom starts there.
+        The tree's span takes in the whole atom, with its brackets. Raise FormulaError if no atom
+        starts there.
         """
         token = self.next
-        if token.kind in ("∑", "∏") or (token.text == "Σ" and self.after_next.kind == "_"):
-            return self._series()
-        if token.kind in ("name", "library"):
-            return self.call()
-        if token.kind in ("|", "‖"):
-            return self._bars()
-        if token.kind in CLOSERS:
-            return self._brackets()
-        if token.text == "\\frac":
-            return self._fraction()
-        if token.text == "\\sqrt":
-            return self._root()
-        if token.text in CASES:
-            return self._cases()
-        if token.text in MATRICES:
-            return self._matrix()
-        if token.kind == "command" and not token.ends_environment:
-            self.fail(f"the LaTeX command {token.text} is not supported", token)
-        if token.kind in ("end", ";", "\n"):
-            if self.open:
-                self.fail(f"this {self.open[-1].text} is never closed", self.open[-1])
-            self.fail(f"a number or a name is missing after {self.last.text}", token)
-        problem = f"a number or a name is missing before {token.text}"
-        raise FormulaError(problem, self.text, token.start, token.end)
+        if rule := _RULES.get(token.kind) or _RULES.get(token.text):
+            tree = yield rule(self)
+            tree.start, tree.end = token.start, self.last.end
+            return tree
+        if token.kind == "command":
+            raise token.error(f"the LaTeX command {token.text} is not supported")
+        place = f"after {self.last}" if token.kind in ("end", ";", "\n") else f"before {token}"
+        raise token.error(f"a number or a name is missing {place}")
 
-    def _brackets(self) -> Walk[Syntax]:
+    def _brackets(self) -> Walk:
         """Parse a bracketed expression, a vector such as [1, 2], or an inner product ⟨w, x⟩."""
         opener = self.open_bracket()
-        entries: list[Syntax] = [(yield self.expression())]
+        entries = [(yield self.expression())]
         while self.next.kind == ",":
-            if opener.kind in ("(", "{") and len(entries) == 1 and self.rest[-3].kind != ",":
+            if opener.kind in "({" and len(entries) == 1 and self.rest[-3].kind != ",":
                 self.refuse_decimal_comma()
             self.take()
-            if self.next.kind in ("}", "]"):
+            if self.next.kind in "}]":
                 break
             if opener.kind == "{":
-                self.unexpected(self.last)
+                raise unexpected(self.last)
             entries.append((yield self.expression()))
         is_list = self.last.kind == "," or entries[0].kind == "vector"
         self.accept(".")  # a sentence's end, inside Wikipedia's braces
-        closer = self.close_bracket()
+        self.close_bracket()
         if opener.kind == "⟨":
             if len(entries) != 2:
-                self.fail("an inner product takes two vectors, as in ⟨w, x⟩", opener, closer)
-            return self.tree("call", ("dot", {}), *entries, first=opener)
+                raise opener.to(self.last).error("an inner product takes two vectors, as in ⟨w, x⟩")
+            return self.tree("call", ("dot", {}), *entries)
         if len(entries) > 1 or (opener.kind == "[" and is_list):
-            return self.vector(entries, opener)
-        entries[0].start, entries[0].end = opener.start, closer.end
+            return self.vector(entries)
         return entries[0]
 
-    def _bars(self) -> Walk[Syntax]:
+    def _bars(self) -> Walk:
         """Parse an absolute value |x|, or a norm ‖x‖ with an optional subscript."""
         opener = self.open_bracket()
         is_double = self.next.kind == "|" and not self.next.spaced
-        inside: Syntax = yield self.expression()
+        inside = yield self.expression()
         self.close_bracket()
         if opener.kind == "|":
             if not (is_double and inside.detail is ops.absolute):
-                return self.op(ops.absolute, inside, first=opener)
+                return self.op(ops.absolute, inside)
             inside = inside.parts[0]  # ||x||
-        detail: tuple[str, dict[str, int]] = ("norm", {})
-        if self.accept("_"):
-            order = yield self._script()
-            if order.key == "F":
-                detail = ("frobenius", {})
-            elif order.kind != "number" or not order.detail.is_integer():
-                self.fail("a norm's subscript is a whole number or F", order)
-            elif order.detail != 2:
-                detail = ("norm", {"ord": int(order.detail)})
-        return self.tree("call", detail, inside, first=opener)
+        order = (yield self._script()) if self.accept("_") else self.constant(2.0)
+        if order.key == "F":
+            return self.tree("call", ("frobenius", {}), inside)
+        if order.kind != "number" or not order.detail.is_integer():
+            raise order.error("a norm's subscript is a whole number or F")
+        options = {} if order.detail == 2 else {"ord": int(order.detail)}
+        return self.tree("call", ("norm", options), inside)
 
-    def _script(self) -> Walk[Syntax]:
+    def _script(self) -> Walk:
         """Parse an argument as TeX does: a group in braces, or else a single character."""
-        if self.next.kind in ("number", "word") and not self.is_command(self.next):
-            self.cut(2 if re.match(r"\d\.$|\w[\u0300-\u036f]", self.next.text) else 1)
+        token = self.next
+        if token.kind in ("number", "word") and not token.is_command:
+            self.cut(2 if re.match(r"\d\.$|\w[\u0300-\u036f]", token.text) else 1)
         return self.script_operand()
 
-    def _fraction(self) -> Walk[Syntax]:
+    def _fraction(self) -> Walk:
         r"""Parse \frac{a}{b}. A mixed number such as 2\frac12 is refused as ambiguous."""
-        before, command = self.last, self.take()
+        before, _ = self.last, self.take()
         above, below = (yield self._script()), (yield self._script())
         if before.kind == above.kind == below.kind == "number":
-            whole, part = before.text, f"{above.detail:g}/{below.detail:g}"
-            self.refuse_both((f"({whole} + {part})", f"{whole}*{part}"), before, self.last)
-        return self.op(ops.div, above, below, first=command)
+            part = f"{above.detail:g}/{below.detail:g}"
+            raise before.to(self.last).ambiguous(f"({before} + {part})", f"{before}*{part}")
+        return self.op(ops.div, above, below)
 
-    def _root(self) -> Walk[Syntax]:
+    def _root(self) -> Walk:
         r"""Parse \sqrt{x} or \sqrt[n]{x}."""
-        command = self.take()
-        degree = (yield self._brackets()) if self.next.kind == "[" else None
-        radicand = yield self._script()
-        if degree is None:
-            return self.op(ops.sqrt, radicand, first=command)
-        exponent = self.op(ops.div, self.constant(1.0), degree, first=command)
-        return self.op(ops.power, radicand, exponent, first=command)
+        self.take()
+        if self.next.kind != "[":
+            return self.op(ops.sqrt, (yield self._script()))
+        exponent = self.op(ops.div, self.constant(1.0), (yield self.atom()))
+        return self.op(ops.power, (yield self._script()), exponent)
 
-    def _cases(self) -> Walk[Syntax]:
+    def _cases(self) -> Walk:
         """Parse a LaTeX cases environment into nested if-else trees."""
-        opener = self.open_bracket()
-        rows: list[tuple[Syntax, Syntax]] = []
-        tail: tuple[Syntax, ...] = ()
-        while not (tail or (rows and self.next.ends_environment)):
-            value = yield self.expression()
-            while self.accept(",", "&", ":", "if", "for", "when"):
-                pass
-            if self.accept("otherwise", "else"):
-                tail = (value,)
-            else:
-                rows.append(((yield self.test()), value))
-            self.accept(",", ".", ";")
-            if not self.accept("\\\\"):
-                break
+        self.open_bracket()
+        tree = yield self._rows_of_cases()
         self.close_bracket()
-        for row in reversed(rows):
-            tail = (self.tree("cases", None, *row, *tail, first=opener),)
-        return tail[0]
+        return tree
 
-    def _matrix(self) -> Walk[Syntax]:
+    def _rows_of_cases(self) -> Walk:
+        """Parse one row of cases, and the rows below it as what holds otherwise."""
+        value = yield self.expression()
+        while self.accept(",", "&", ":", "if", "for", "when"):
+            pass
+        condition = None if self.accept("otherwise", "else") else (yield self.test())
+        self.accept(",", ".", ";")
+        has_more = self.accept("\\\\") and self.next.kind != "ending"
+        if condition and has_more:
+            return self.cases(condition, value, (yield self._rows_of_cases()))
+        return self.cases(condition, value) if condition else value
+
+    def _matrix(self) -> Walk:
         """Parse a LaTeX matrix. One column gives a vector, and one row a transposed vector."""
-        opener = self.open_bracket()
+        self.open_bracket()
         rows = [[(yield self.expression())]]
-        while self.accept("&", "\\\\") and not self.next.ends_environment:
+        while self.accept("&", "\\\\") and self.next.kind != "ending":
             if self.last.kind != "&":
                 rows.append([])
             rows[-1].append((yield self.expression()))
         self.close_bracket()
         if all(len(row) == 1 for row in rows):
-            return self.vector([row[0] for row in rows], opener)
-        vectors = [self.vector(row, opener) for row in rows]
-        if len(vectors) == 1:
-            return self.tree("transpose", "ᵀ", *vectors)
-        return self.vector(vectors, opener)
+            return self.vector([row[0] for row in rows])
+        vectors = list(map(self.vector, rows))
+        return self.vector(vectors) if rows[1:] else self.tree("transpose", "ᵀ", *vectors)
 
-    def _series(self) -> Walk[Syntax]:
+    def _series(self) -> Walk:
         """Parse a sum ∑ or a product ∏, with its counters, bounds and term."""
-        sign = self.take()
-        kind, counters, bounds = "prod" if sign.kind == "∏" else "sum", [], []
-        if sign.kind == "∑" and self.next.kind == "(" and not self.next.spaced:
-            self.rest.append(sign._replace(kind="name", text="sum"))
-            if self.has_commas():
-                called: Syntax = yield self.call()
-                return called
-            self.rest.pop()
-        left_out = None
+        following, is_product = self.after_next, self.next.kind == "∏"
+        if following.kind == "(" and not (following.spaced or is_product) and self.has_commas():
+            return (yield self.arguments(self.take(), ops.total, []))
+        sign, letters, bounds, left_out = self.take(), [], [], None
         if self.accept("_"):
-            if self.next.kind == "{":
-                self.open_bracket()
-                counters.append(self._counter())
+            is_braced = self.next.kind == "{" and self.open_bracket()
+            letters.append(self._counter())
+            if is_braced:
                 while self.accept(",") or self.next.kind == "word":
-                    counters.append(self._counter())
+                    letters.append(self._counter())
                 if self.accept("="):
                     bounds.append((yield self.sum()))
                 elif self.accept("≠"):
                     left_out = yield self.sum()
                 self.close_bracket()
-            else:
-                counters.append(self._counter())
             if self.accept("^"):
-                upper = yield self._script()
-                bounds = [*(bounds or [self.constant(1.0)]), upper]
+                bounds = [*(bounds or [self.constant(1.0)]), (yield self._script())]
             if len(bounds) == 1:
-                self.fail("write a sum as ∑_i or as ∑_{i=1}^{n}", sign, self.last)
-        self.scope.counters += counters
-        term: Syntax = yield self.product()
-        del self.scope.counters[len(self.scope.counters) - len(counters) :]
-        if kind == "prod" and term.detail is ops.div and self.text[term.start] not in "\\({":
-            above, below = map(self.quote, term.parts)
-            self.fail(two_ways(f"∏({above}/{below})", f"(∏{above})/{below}"), sign, term)
+                raise sign.to(self.last).error("write a sum as ∑_i or as ∑_{i=1}^{n}")
+        origin = int(bool(bounds) and bounds[0].detail == 1)
+        sums, outer = [Series(is_product, x, origin, []) for x in letters], self.scope.counters
+        self.scope.counters = outer | dict(zip(letters, sums))
+        term = yield self.product()
+        self.scope.counters = outer
+        if is_product and term.detail is ops.div and self.text[term.start] not in "\\({":
+            above, below = term.parts
+            raise sign.to(term).error(two_ways(f"∏({above}/{below})", f"(∏{above})/{below}"))
         if left_out:
-            counter = Syntax("counter", counters[-1], (), sign.start, sign.end)
-            test = self.tree("condition", "≠", counter, left_out, first=sign)
-            neutral = self.constant(float(kind == "prod"))
-            term = self.tree("cases", None, test, term, neutral, first=sign)
-        if not counters:
-            return self.tree("call", (kind, {}), term, first=sign)
-        for letter in reversed(counters):
-            term = self.tree("series", (kind, letter), term, *bounds, first=sign)
-        return term
+            counter = self.tree("counter", sums[-1], first=sign)
+            test = self.tree("indicator", "≠", counter, left_out)
+            term = self.cases(test, term, self.constant(float(is_product)))
+        for series in reversed(sums):
+            term = self.tree("series", series, inner=(term, *bounds), first=sign)
+        return term if sums else self.tree("call", ("prod" if is_product else "sum", {}), term)
 
     def _counter(self) -> str:
         """Consume and return the letter that a sum counts with, such as the i of ∑_i."""
         if self.next.kind != "word":
-            self.fail("a sum counts with a letter, as in ∑_i or ∑_{i=1}^{n}", self.next)
+            raise self.next.error("a sum counts with a letter, as in ∑_i or ∑_{i=1}^{n}")
         self.cut(1)
         return self.take().text
 
@@ -218,21 +181,36 @@ class Atoms(Calls):
             return True
         kinds = "".join("x" if x.kind in ("number", "word") else x.kind for x in inside)
         has_function = any(self.starts_function(i + 2) for i in range(len(inside)))
-        return bool(re.fullmatch("[-+:,x]*", kinds)) and "xx" not in kinds and not has_function
+        return not (has_function or re.search("xx|[^-+:,x]", kinds))
 
-    def index(self, base: Syntax) -> Walk[Syntax]:
+    def index(self, base: Syntax) -> Walk:
         """Parse the indices and slices in brackets after `base`, as in W[0, 1:]."""
-        self.open_bracket()
-        parts = [base]
+        opener, parts = self.open_bracket(), [base]
         while len(parts) == 1 or self.accept(","):
-            first: Token = self.next
-            ends: list[Syntax | None] = []
-            while not ends or (len(ends) < 3 and self.accept(":")):
-                is_left_out = self.next.kind == ":" or (ends and self.next.kind in ",]")
-                ends.append(None if is_left_out else (yield self.sum()))
-            written = tuple(x for x in ends if x)
+            ends = [None if self.next.kind == ":" else (yield self.sum())]
+            while len(ends) < 3 and self.accept(":"):
+                ends.append(None if self.next.kind in ":,]" else (yield self.sum()))
+            written = list(filter(None, ends))
             if len(ends) > 1:
-                written = (self.tree("slice", [bool(x) for x in ends], *written, first=first),)
+                written = [self.tree("slice", list(map(bool, ends)), *written, first=opener)]
             parts += written
         self.close_bracket()
-        return self.tree("index", None, *parts, first=base)
+        return self.tree("index", None, *parts)
+
+
+# The rule for each atom, by the kind or the text of its first token.
+_RULES = dict.fromkeys(CLOSERS, Atoms._brackets) | {
+    "|": Atoms._bars,
+    "‖": Atoms._bars,
+    "name": Atoms.call,
+    "library": Atoms.call,
+    "∑": Atoms._series,
+    "∏": Atoms._series,
+    r"\frac": Atoms._fraction,
+    r"\sqrt": Atoms._root,
+    r"\begin{cases}": Atoms._cases,
+    r"\begin{dcases}": Atoms._cases,
+    r"\begin{matrix}": Atoms._matrix,
+    r"\begin{pmatrix}": Atoms._matrix,
+    r"\begin{bmatrix}": Atoms._matrix,
+}

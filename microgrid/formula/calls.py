@@ -1,113 +1,128 @@
 """The grammar of names and calls: sin(x), sin 2x, sin² x, log_2 x, np.exp(x) and x.sum()."""
 
-import inspect
+import math
 import re
 import unicodedata
-from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import replace
 
 from microgrid import ops
-from microgrid.custom_ops import operand_signature
-from microgrid.formula.cursor import TRUTHS, Cursor
-from microgrid.formula.errors import Span, curable, two_ways
-from microgrid.formula.functions import COMPOSITES, Function, is_shadowed
+from microgrid.formula.cursor import TRUTHS, Cursor, unexpected
+from microgrid.formula.errors import Span, two_ways
+from microgrid.formula.functions import Function, is_shadowed, signature
 from microgrid.formula.names import key, parts
 from microgrid.formula.scope import CONSTANTS
-from microgrid.formula.tokens import Token, number
+from microgrid.formula.tokens import Token, tokens_at
 from microgrid.formula.tree import Syntax, Walk, run_walk
 from microgrid.operation import Op
 
 OPENERS = ("(", "[", "{")
 # Ops that take any number of operands. Given one array, each becomes the reduction named here.
-FOLDS: dict[Function, str] = {ops.maximum: "max", ops.minimum: "min", ops.total: "sum"}
-FOLDS |= {ops.TABLE["logsumexp"]: "logsumexp"}
+FOLDS: dict[Function, str] = {
+    ops.maximum: "max",
+    ops.minimum: "min",
+    ops.total: "sum",
+    ops.TABLE["logsumexp"]: "logsumexp",
+}
 # The keywords that array functions accept, from NumPy's or PyTorch's spelling to ours.
-OPTIONS = {"axis": "axis", "dim": "axis", "keepdims": "keepdims", "keepdim": "keepdims"}
-OPTIONS |= {"ord": "ord"}
+OPTIONS = {
+    "axis": "axis",
+    "dim": "axis",
+    "keepdims": "keepdims",
+    "keepdim": "keepdims",
+    "ord": "ord",
+}
+# What to add to the error for a call with the wrong number of arguments.
+_USAGES: dict[Function, str] = {
+    ops.log: ": for a base, write log_2(x)",
+    "where": ": write it as in where(x > 0, x, 0)",
+    "array": ": write it as in array([1, 2])",
+    "tensor": ": write it as in tensor([1, 2])",
+}
 # A number in brackets that ends a line, or a bracket that a wide space sets apart.
 _ASIDE = re.compile(
     r"\([\d.]+\)(?=[ .,$]*(?:$|[\r\n;]|\\[\\\]]|\\end))"
     r"|(?:(?<=quad)|(?<=quad ))\([^()]*\)"
 )
-FUNCTION_LETTERS = ("f", "g", "h", "l", "σ", "ζ", "Ω", "φ", "ψ", "Φ")
+_FUNCTION_NAME = re.compile("[fghlσζΩφψΦ]|[a-zA-Z]{2,}")  # by custom
 
 
-class Calls(Cursor, ABC):
-    """The part of the parser that reads names and function calls.
+class Calls(Cursor):
+    """The part of the parser that reads names and function calls."""
 
-    The abstract methods are the grammar's other rules, which an argument may need.
-    """
-
-    @abstractmethod
-    def expression(self) -> Walk[Syntax]: ...
-    @abstractmethod
-    def test(self) -> Walk[Syntax]: ...
-    @abstractmethod
-    def sum(self) -> Walk[Syntax]: ...
-    @abstractmethod
-    def product(self) -> Walk[Syntax]: ...
-    @abstractmethod
-    def factor(self) -> Walk[Syntax]: ...
-    @abstractmethod
-    def atom(self) -> Walk[Syntax]: ...
+    # The grammar's other rules, which an argument may need. Subclasses define them.
+    expression: Callable[..., Walk]
+    test: Callable[..., Walk]
+    sum: Callable[..., Walk]
+    product: Callable[..., Walk]
+    factor: Callable[..., Walk]
+    atom: Callable[..., Walk]
 
     def constant(self, number: float) -> Syntax:
         """Return a tree for a number, placed at the token that was taken last."""
-        return Syntax("number", number, (), self.last.start, self.last.end)
+        return self.tree("number", number, first=self.last)
 
-    def vector(self, entries: list[Syntax], first: Span) -> Syntax:
-        return self.tree("vector", None, *entries, first=first)
+    def vector(self, entries: list[Syntax]) -> Syntax:
+        return self.tree("vector", None, *entries)
+
+    def cases(self, condition: Syntax, *branches: Syntax) -> Syntax:
+        """Return a tree that gives the first of `branches` if `condition` holds, or the second."""
+        return self.tree("cases", None, as_condition(condition), inner=branches)
 
     def leaf(self) -> Syntax | None:
         """Parse a number or a variable if one comes next. Otherwise return None."""
         kind = self.split_next().kind
-        if kind == "number":
-            return self.constant(number(self.take().text))
-        return self.name(self.take()) if kind == "name" and not self.is_call() else None
+        if kind != "number":
+            return self.name(self.take()) if kind == "name" and not self.is_call() else None
+        text = self.take().text
+        number = unicodedata.numeric(text) if len(text) == 1 else float(text)  # it may be ½
+        if math.isinf(number):
+            raise self.last.error("this number is too large: the limit is 1.8e308")
+        return self.constant(number)
 
     def name(self, token: Token) -> Syntax:
         """Return the tree for a name: a sum's counter, an array's entry, or a variable."""
         scope, text = self.scope, token.text
         if text in scope.counters:
-            return Syntax("counter", text, (), token.start, token.end)
+            return self.tree("counter", scope.counters[text], first=token)
         if entry := scope.entry(text):
             array, indices = entry[0], [self._subscript_tree(token, x) for x in entry[1]]
             if [x.kind for x in indices] == ["counter"] and (members := scope.members(array)):
                 named = (self._variable(x, token) for x in members)
-                return self.tree("member", key(array), *indices, *named, first=token)
-            return self.tree("entry", None, self._variable(array, token), *indices, first=token)
+                return self.tree("member", key(array), *indices, *named)
+            return self.tree("entry", None, self._variable(array, token), *indices)
         return self._variable(text, token)
 
     def _subscript_tree(self, word: Token, script: str) -> Syntax:
         """Parse `script`, a subscript that the tokenizer kept as part of `word`."""
         last = self.last
-        self.rest += reversed(self._retokenized(word, f"{{{script}}}"))
-        tree, self.last = run_walk(self.atom()), last
+        self.rest += reversed(tokens_at(word, f"{{{script}}}"))
+        tree: Syntax = run_walk(self.atom())
+        self.last = last
         return tree
 
     def _variable(self, text: str, at: Token) -> Syntax:
-        return Syntax("name", (self.scope.variable(text) or key(text), text), (), at.start, at.end)
+        canonical = self.scope.variable(text) or key(text)
+        return Syntax(self.text, at.start, at.end, "name", text, key=canonical)
 
     def is_call(self) -> bool:
         """Whether the next name is a function being called, and not a variable of that name."""
-        text, following = self.next.text, self.after_next
-        if following.kind == "(" and text in self.headers:
-            self.fail(f"{text}(…) = only labels a result, and cannot be called", self.next)
-        if not self.scope.function(text):
-            if following.kind == "(" and self.has_commas() and not self.scope.variable(text):
-                self.unknown_function(self.next)
-            if self.scope.runs == "letters" and key(text) not in self.scope.valued:
-                self._check_factor(self.next)
+        scope, name, following = self.scope, self.next, self.after_next.kind
+        if following == "(" and name.text in self.headers:
+            raise name.error(f"{name}(…) = only labels a result, and cannot be called")
+        if not self.starts_function():
+            if following == "(" and self.has_commas() and not scope.variable(name.text):
+                raise self.unknown_function(name)
+            if scope.runs == "letters" and key(name.text) not in scope.valued:
+                self._check_factor(name)
             return False
-        if following.kind == "(":
-            return True
-        if self.scope.variable(text):
-            return False
-        if key(text) == "σ":  # without brackets, it is a standard deviation
-            if following.kind == "^":
-                return self.scope.runs != "whole" and self.rest[-4].kind == "("
-            return following.kind in OPENERS and not self.is_command(self.next)
-        is_command = self.is_command(self.next) and following.kind in ("-", "|", "‖")
-        return following.kind in ("^", "_") or is_command or self.starts_operand(2)
+        if key(name.text) == "σ" and following != "(":  # it may be a standard deviation
+            if following == "^":
+                return scope.runs != "whole" and self.rest[-4].kind == "("
+            return following in OPENERS and not name.is_command
+        return (
+            following in "^_" or (name.is_command and following in "-|‖") or self.starts_operand(2)
+        )
 
     def _check_factor(self, name: Token) -> None:
         """Refuse a name that looks like a call of an unknown function.
@@ -115,138 +130,128 @@ class Calls(Cursor, ABC):
         a(x + 1) is a product, but a(x), φ(x + 1), E[x] and max_j x probably apply a function.
         """
         stem, kinds = key(parts(name.text).stem), [x.kind for x in self.rest[-2:-5:-1]]
-        is_function = stem in FUNCTION_LETTERS or (
-            len(stem) > 1 and stem.isascii() and stem.isalpha()
-        )
+        is_called = kinds[0] == "(" and _FUNCTION_NAME.fullmatch(stem)
         if (
-            kinds == ["(", "word", ")"]
-            or (kinds[0] == "(" and is_function)
+            is_called
+            or kinds == ["(", "word", ")"]
             or (stem == "E" and kinds[0] == "[")
             or (len(stem) > 1 and self.scope.function(stem) and self.starts_operand(2))
             or re.search(r"[\\<>≤≥≠∈]", name.text)
         ):
-            problem = f"{name.text} is not a known function: write one such as tanh in its "
-            problem += "place, or * after it for a product"
-            rewrites = ["tanh", "relu"] if is_function and kinds[0] == "(" else []
-            raise curable(problem, self.text, name, [name.text], rewrites=rewrites)
+            raise name.error(
+                f"{name.text} is not a known function: write one such as tanh in its place, "
+                "or * after it for a product",
+                [name.text],
+                rewrites=["tanh", "relu"] if is_called else [],
+            )
 
     def has_commas(self) -> bool:
         """Whether the brackets after the next token hold several items, separated by commas."""
         depth = 0
-        for ahead in range(2, min(len(self.rest), 200)):
-            kind = self.rest[-ahead].kind
-            depth += (kind in (*OPENERS, "⟨")) - (kind in (")", "]", "}", "⟩"))
-            if depth == 0 or (depth == 1 and kind == ","):
+        for token in self.rest[-2:-200:-1]:
+            depth += (token.kind in "([{⟨") - (token.kind in ")]}⟩")
+            if depth == 0 or (depth == 1 and token.kind == ","):
                 return depth == 1
         return False
 
-    def call(self) -> Walk[Syntax]:
+    def call(self) -> Walk:
         """Parse a function call, with any exponent or base: sin(x), sin² x or log_2 x."""
         name = self.take()
-        if name.kind == "library" and key(name.text) in CONSTANTS:
-            return self.constant(CONSTANTS[key(name.text)])
-        function = self.scope.function(name.text) or self.unknown_function(name)
-        if name.kind != "library" and is_shadowed(name.text):
-            self.fail(
-                f"{name.text} is both built in and an op from define_op. Write mg.{name.text}(…) "
-                f"for the built-in one, or define yours under another name, such as my_{name.text}",
-                name,
+        text = name.text
+        if name.kind == "library" and key(text) in CONSTANTS:
+            return self.constant(CONSTANTS[key(text)])
+        if not (function := self.scope.function(text)):
+            raise self.unknown_function(name)
+        if name.kind != "library" and is_shadowed(text):
+            raise name.error(
+                f"{text} is both built in and an op from define_op. Write mg.{text}(…) "
+                f"for the built-in one, or define yours under another name, such as my_{text}"
             )
-        if self.next.kind == "_" or name.text in ("max_", "min_"):
-            self.fail(f"{name.text} takes no subscript here", self.next)
+        if self.next.kind == "_":
+            raise self.next.error(f"{text} takes no subscript here")
         exponent = None
         if self.accept("^"):
-            exponent = yield self._exponent_of_function()
+            exponent = yield self.factor() if self.next.kind == "-" else self.script_operand()
             if not self.starts_operand():  # it was a variable
-                return self.op(ops.power, self.name(name), exponent, first=name)
+                return self.op(ops.power, self.name(name), exponent)
             if exponent.detail is ops.neg:
-                inverse = f"arc{name.text}"
-                other = f"{inverse}(…)" if self.scope.function(inverse) else "the inverse itself"
-                self.fail(two_ways(other, f"{name.text}(…)^{self.quote(exponent)}"), name, exponent)
+                inverse = (
+                    f"arc{text}(…)" if self.scope.function(f"arc{text}") else "the inverse itself"
+                )
+                raise name.to(exponent).error(two_ways(inverse, f"{text}(…)^{exponent}"))
+        tree = yield self._argument_of(name, function)
+        if base := self.scope.base_of_logarithm(text):
+            of = self._subscript_tree(name, unicodedata.normalize("NFKC", base))
+            tree = self.op(ops.div, tree, self.op(ops.log, of))
+        return self.op(ops.power, tree, exponent) if exponent else tree
+
+    def _argument_of(self, name: Token, function: Function) -> Walk:
+        """Parse what a function applies to, with or without brackets, and return the call."""
         first, second = self.next, self.after_next
         if first.kind == "number" and second.kind == "(" and not (first.spaced or second.spaced):
-            readings = f"{name.text}^{first.text}(…)", f"{name.text}({first.text}(…))"
-            self.fail(two_ways(*readings), name, first)
-        in_tex_braces = self.is_command(name) and first.kind == "{"  # which TeX does not print
+            raise name.to(first).error(two_ways(f"{name}^{first}(…)", f"{name}({first}(…))"))
+        in_tex_braces = name.is_command and first.kind == "{"  # which TeX does not print
         is_coefficient = in_tex_braces and second.kind == "number" and self.rest[-3].kind == "}"
-        if first.kind in OPENERS and not is_coefficient:
-            tree: Syntax = yield self._arguments(name, function, [])
-            if in_tex_braces and self.text[self.last.start - 1] != ")":
-                if self.next.kind == "^":
-                    readings = f"{name.text}(x^n)", f"{name.text}(x)^n"
-                    self.fail(two_ways(*readings), name, self.next)
-                if (
-                    self.starts_operand()
-                    and self.split_next().kind == "name"
-                    and not self.is_call()
-                ):
-                    yield self._refuse_argument(name, tree.parts[0], "*")
-        else:
-            tree = self._applied(name, function, [(yield self._bare_argument(name))], {})
-        if base := self.scope.base_of_logarithm(name.text):
-            of = self._subscript_tree(name, unicodedata.normalize("NFKC", base))
-            divisor = self.op(ops.log, of, first=name)
-            tree = self.op(ops.div, tree, divisor, first=name)
-        return self.op(ops.power, tree, exponent, first=name) if exponent else tree
-
-    def _exponent_of_function(self) -> Walk[Syntax]:
-        """Parse the exponent between a function and its argument, as in sin^2 x."""
-        if self.accept("-"):
-            minus = self.last
-            return self.op(ops.neg, (yield self._exponent_of_function()), first=minus)
-        tree: Syntax = yield self.script_operand()
+        if first.kind not in OPENERS or is_coefficient:
+            return self._applied(name, function, [(yield self._bare_argument(name))], {})
+        tree = yield self.arguments(name, function, [])
+        if in_tex_braces and self.text[self.last.start - 1] != ")":
+            if self.next.kind == "^":
+                raise name.to(self.next).error(two_ways(f"{name.text}(x^n)", f"{name.text}(x)^n"))
+            if self.starts_operand() and self.split_next().kind == "name" and not self.is_call():
+                yield self.refuse_extent(name, name.text, tree.parts[0])
         return tree
 
-    def script_operand(self) -> Walk[Syntax]:
+    def script_operand(self) -> Walk:
         """Parse one number, name or atom. A name here is never a function call."""
         is_name = self.split_next().kind == "name"
-        tree: Syntax = self.name(self.take()) if is_name else self.leaf() or (yield self.atom())
-        return tree
+        return self.name(self.take()) if is_name else self.leaf() or (yield self.atom())
 
-    def method(self, receiver: Syntax) -> Walk[Syntax]:
+    def method(self, receiver: Syntax) -> Walk:
         """Parse what follows a dot, as in x.T or x.sum(axis=0)."""
         dot, name = self.take(), self.take()
         if name.text == "T":
             return self.tree("transpose", ".T", receiver)
         function = self.scope.function(name.text)
         if function is None or self.next.kind != "(":
-            self.fail(f"cannot read .{name.text}: for a product, write * in place of the dot", dot)
-        tree: Syntax = yield self._arguments(name._replace(kind="library"), function, [receiver])
-        tree.start = receiver.start
-        return tree
+            raise dot.error(f"cannot read .{name}: for a product, write * in place of the dot")
+        called = replace(name, kind="library", start=receiver.start)
+        return (yield self.arguments(called, function, [receiver]))
 
-    def _bare_argument(self, name: Token) -> Walk[Syntax]:
+    def _bare_argument(self, name: Token) -> Walk:
         """Parse an argument without brackets, such as the 2x of sin 2x.
 
         It ends at an operator or at the next function.
         """
-        tree: Syntax = yield self.factor()
+        tree = yield self.factor()
         is_coefficient = tree.kind == "number"  # so far, as in sin 2πt or sin ω t
         while self.starts_operand() and self.split_next() and not self.starts_function():
             following = self.next
             is_plain = following.kind == "name" and following.text != "e"
-            is_greek = self.last.kind == "name" and "α" <= key(self.last.text) <= "ω"
+            is_greek = "α" <= key(self.last.text) <= "ω"
             if tree.kind != "number" and not (
                 is_plain and (is_coefficient or is_greek or not following.spaced)
             ):
-                yield self._refuse_argument(name, tree, "*")
+                yield self.refuse_extent(name, name.text, tree)
             self.check_juxtaposition()
             tree = self.tree("product", "", tree, (yield self.factor()))
         sign, following = self.next, self.after_next
-        is_tight = not (sign.spaced or following.spaced) and not self.is_command(sign)
+        is_tight = not (sign.spaced or following.spaced or sign.is_command)
         is_scaled = sign.kind == "/" and following.kind == "number"
         if sign.kind in "*/·×" and (is_tight or is_scaled) and not self.starts_function(2):
-            yield self._refuse_argument(name, tree, self.take().text)
+            yield self.refuse_extent(name, name.text, tree)
         return tree
 
-    def _refuse_argument(self, name: Token, near: Syntax, sign: str) -> Walk[None]:
-        """Raise FormulaError for text such as sin x/2, offering both sin(x/2) and sin(x)/2.
+    def refuse_extent(self, first: Span, head: str, near: Syntax) -> Walk:
+        """Raise FormulaError where the next factor may or may not belong to the operand `near`.
 
-        `near` is the argument so far, and `sign` the operator between it and the next factor.
+        `head` is what takes that operand, such as sin, √ or e^, and its text starts at `first`.
+        For √2x, the error offers both √(2*x) and (√2)*x.
         """
-        first, second = self.quote(near), self.quote((yield self.factor()))
-        readings = f"{name.text}({first}{sign}{second})", f"{name.text}({first}){sign}{second}"
-        self.refuse_both(readings, name, self.last)
+        sign = self.take().text if self.next.kind in "*/·×" else "*"
+        far = yield self.factor()
+        closed = f"({head}{near})" if head[-1] in "√^" else f"{head}({near})"
+        raise first.to(far).ambiguous(f"{head}({near}{sign}{far})", f"{closed}{sign}{far}")
 
     def check_juxtaposition(self) -> None:
         """Refuse a next factor that is probably not meant as a product with the last one.
@@ -255,49 +260,50 @@ class Calls(Cursor, ABC):
         equation's number, or more digits.
         """
         before, token = self.last, self.split_next()
-        if token.text.startswith("_") and not token.spaced:
-            self.unexpected(token)
-        if re.fullmatch(r".*_[i-n] [i-n]", f"{before.text} {token.text}") and not token.spaced:
-            self.fail("a subscript of two letters takes braces, as in y_{ij}", before, token)
-        if token.spaced and (aside := _ASIDE.match(self.text, token.start)):
+        if not token.spaced:
+            if token.text.startswith("_"):
+                raise unexpected(token)
+            if re.fullmatch(r".*_[i-n] [i-n]", f"{before.text} {token.text}"):
+                raise before.to(token).error(
+                    "a subscript of two letters takes braces, as in y_{ij}"
+                )
+        elif aside := _ASIDE.match(self.text, token.start):
             problem = "this looks like a remark or an equation's number: delete it, or write *"
-            raise curable(problem, self.text, token._replace(end=aside.end()), rewrites=[""])
-        if token.kind != "number":
-            return
-        if before.kind != "number":
-            readings = (f"{self.quote(before)}{sign}{token.text}" for sign in "^*")
-            self.fail(two_ways(*readings), token)
-        if self.is_inside("["):
-            self.fail("the entries of a vector are parted by commas, as in [1, 2]", token)
-        joined = before.text + (token.text if token.text.isascii() else f" + {token.text}")
-        self.fail(two_ways(joined, f"{before.text}*{token.text}"), token)
+            raise Span(self.text, *aside.span()).error(problem, rewrites=[""])
+        if token.kind == "number":
+            sign = "^"
+            if before.kind == "number":  # the start of 1 000, 2½ or [1 2]
+                sign = ", " if self.is_inside("[") else "" if token.text.isascii() else " + "
+            raise token.error(two_ways(f"{before}{sign}{token}", f"{before}*{token}"))
+
+    def is_between_digits(self) -> bool:
+        """Whether the next token may be a decimal mark, as in 1,5 or 0·5."""
+        mark, after = self.next, self.after_next
+        is_tight = not (mark.spaced or after.spaced)
+        return is_tight and self.last.text.isdecimal() and after.text.isdecimal()
 
     def refuse_decimal_comma(self) -> None:
         """Raise an error if the next comma stands between digits, as in 1,5 or 1,000."""
-        before, comma, after = self.last, self.next, self.after_next
-        if (
-            before.text.isdecimal()
-            and after.text.isdecimal()
-            and not (comma.spaced or after.spaced)
-        ):
+        before, after = self.last, self.after_next
+        if self.is_between_digits():
             if len(after.text) == 3:
-                self.fail(two_ways(*(before.text + x + after.text for x in (".", ""))), comma)
-            self.fail(f"for a decimal, write {before.text}.{after.text}; a list is [a, b]", comma)
+                raise self.next.error(two_ways(f"{before}.{after}", f"{before}{after}"))
+            raise self.next.error(f"for a decimal, write {before}.{after}; a list is [a, b]")
 
-    def _arguments(self, name: Token, function: Function, operands: list[Syntax]) -> Walk[Syntax]:
+    def arguments(self, name: Token, function: Function, operands: list[Syntax]) -> Walk:
         """Parse a call's bracketed arguments, add them to `operands`, and return the call."""
         opener, is_spaced = self.open_bracket(), False
         named: dict[str, Syntax] = {}
         while not (operands and self.last is opener and self.next.kind == ")"):
-            keyword = self.next
-            if keyword.kind == "word" and self.after_next.kind == "=":
-                if keyword.text in named:
-                    self.fail(f"{name.text} cannot take {keyword.text}= twice", keyword)
+            word = self.next
+            if word.kind == "word" and self.after_next.kind == "=":
+                if word.text in named:
+                    raise word.error(f"{name.text} cannot take {word}= twice")
                 self.take(), self.take()
-                named[keyword.text] = yield self.expression()
-                named[keyword.text].start = keyword.start
+                named[word.text] = tree = yield self.expression()
+                tree.start = word.start
             elif named:
-                self.fail("an argument with no name cannot follow one with a name", keyword)
+                raise word.error("an argument with no name cannot follow one with a name")
             else:
                 operands.append((yield self.expression()))
             if self.next.kind != ",":
@@ -308,7 +314,7 @@ class Calls(Cursor, ABC):
             is_spaced = self.next.spaced
         self.close_bracket()
         if opener.kind == "[" and len(operands) > 1 and function not in FOLDS:
-            operands = [self.vector(operands, opener)]
+            operands = [self.vector(operands)]
         return self._applied(name, function, operands, named)
 
     def _applied(
@@ -316,72 +322,59 @@ class Calls(Cursor, ABC):
     ) -> Syntax:
         """Return the tree that calls `function` on positional `operands` and `named` keywords.
 
-        Raise FormulaError, pointing at the function's `name`, if the arguments do not suit it.
+        Raise FormulaError, pointing at the call, if the arguments do not suit the function.
         """
-        if function in FOLDS and len(operands) == 1:
-            function = FOLDS[function]
-        elif function in FOLDS and name.kind == "library" and name.text in FOLDS.values():
-            self.fail(two_ways(f"{name.text}(a, b)", f"{name.text}(a, axis=b)"), name, self.last)
-        elif function in (ops.maximum, ops.minimum):
-            while len(operands) > 2:
-                operands[:2] = [self.op(function, *operands[:2], first=name)]
+        text, call, count = name.text, name.to(self.last), len(operands)
+        if count == 1:
+            function = FOLDS.get(function, function)
+        elif name.kind == "library" and text in FOLDS.values():
+            raise call.error(two_ways(f"{text}(a, b)", f"{text}(a, axis=b)"))
+        wanted = signature(function)
         if isinstance(function, Op):
-            return self._applied_op(name, function, operands, named)
-        if function in ("array", "tensor") and len(operands) == 1 and not named:
-            return operands[0]
-        if function == "where" and len(operands) == 3 and operands[0].kind == "condition":
-            return self.tree("cases", None, *operands, first=name)
-        if function not in COMPOSITES:
-            example = "x > 0, x, 0" if function == "where" else "[1, 2]"
-            self.fail(f"write {function} as in {function}({example})", name, self.last)
-        parameters = inspect.signature(COMPOSITES[function]).parameters
-        needed = [x for x in parameters if x not in OPTIONS]
-        if len(operands) != len(needed):
-            if len(needed) > 1 or "axis" not in parameters or not operands or named:
-                self._refuse_count(name, needed, operands)
-            if operands[-1].kind == "number" and len(operands) == 2:
-                self.fail(two_ways(f"{name.text}([a, b])", f"{name.text}(a, axis=b)"), name)
-            operands = [self.vector(operands, operands[0])]
+            while function in (ops.maximum, ops.minimum) and len(operands) > 2:
+                operands[:2] = [self.op(function, *operands[:2], first=name)]
+            for keyword, default in list(function.defaults.items())[count - 1 :] if count else ():
+                operands.append(named.pop(keyword, self.constant(default)))
+        elif count > 1 and "axis" in wanted.parameters and not named:  # as in mean(a, b)
+            if count == 2 and operands[1].kind == "number":
+                raise name.error(two_ways(f"{text}([a, b])", f"{text}(a, axis=b)"))
+            operands = [self.vector(operands)]
         options = {}
-        for keyword, tree in named.items():
-            if OPTIONS.get(keyword) not in parameters:
-                self.fail(f"{name.text} cannot take {keyword}= here", tree)
-            options[OPTIONS[keyword]] = self._whole_number(tree)
+        for keyword, tree in named.items() if count else ():
+            if isinstance(function, Op) or OPTIONS.get(keyword) not in wanted.parameters:
+                raise tree.error(f"{text} cannot take {keyword}= here")
+            options[OPTIONS[keyword]] = _whole_number(tree)
+        try:
+            wanted.bind(*operands)
+        except TypeError:
+            listed = ", ".join(x for x in wanted.parameters if x not in OPTIONS)
+            hint = _USAGES.get(function, "")
+            if decimal := re.search(r"\b(\d+),(\d+)", self.text[call.start : call.end]):
+                hint = decimal.expand(r": for a decimal, write \1.\2")
+            raise call.error(f"{text}({listed}) cannot take {count} argument(s){hint}") from None
+        if isinstance(function, Op):
+            return self.op(function, *operands, first=name)
+        if function == "where":
+            return self.cases(*operands)
+        if function in ("array", "tensor"):
+            return operands[0]
         return self.tree("call", (function, options), *operands, first=name)
 
-    def _applied_op(
-        self, name: Token, op: Op, operands: list[Syntax], named: dict[str, Syntax]
-    ) -> Syntax:
-        """Return the tree that applies a scalar op, with its default arguments filled in."""
-        count = len(operands)
-        optional = list(op.defaults.items())[count - 1 :] if count else []
-        operands += [named.pop(x, self.constant(default)) for x, default in optional]
-        if named and count:
-            keyword, tree = next(iter(named.items()))
-            self.fail(f"{name.text} cannot take {keyword}= here", tree)
-        if not count or len(operands) != op.arity:
-            signature = operand_signature(op)
-            try:
-                signature.bind(*operands)
-            except TypeError:
-                self._refuse_count(name, list(signature.parameters), operands[:count])
-        return self.op(op, *operands, first=name)
 
-    def _refuse_count(self, name: Token, wanted: list[str], operands: list[Syntax]) -> None:
-        """Raise the error for a call with the wrong number of arguments."""
-        hint = ""
-        if decimal := re.search(r"\b(\d+),(\d+)", self.text[name.start : self.last.end]):
-            hint = f": for a decimal, write {decimal[1]}.{decimal[2]}"
-        elif name.text == "log" and len(operands) == 2:
-            hint = ": for a base, write log_2(x)"
-        problem = f"{name.text}({', '.join(wanted)}) cannot take {len(operands)} argument(s)"
-        self.fail(problem + hint, name, self.last)
+def _whole_number(tree: Syntax) -> int:
+    """Return the integer written for an option, as in axis=-1 or keepdims=True."""
+    if tree.detail is ops.neg and tree.parts[0].kind == "number":
+        return -_whole_number(*tree.parts)
+    if tree.key in TRUTHS:
+        return TRUTHS[tree.key]
+    if tree.kind != "number" or tree.detail % 1:
+        raise tree.error("this takes a whole number")
+    return int(tree.detail)
 
-    def _whole_number(self, tree: Syntax) -> int:
-        """Return the integer written for an option, as in axis=-1 or keepdims=True."""
-        sign, size = (-1, tree.parts[0]) if tree.detail is ops.neg else (1, tree)
-        if size.kind == "name" and size.detail[1] in TRUTHS:
-            return TRUTHS[size.detail[1]]
-        if size.kind != "number" or not size.detail.is_integer():
-            self.fail("this takes a whole number", tree)
-        return sign * int(size.detail)
+
+def as_condition(tree: Syntax) -> Syntax:
+    """Mark a comparison as giving true or false, not 1 or 0, and return it. Refuse other trees."""
+    if tree.kind != "indicator":
+        raise tree.error("a condition compares two things, as in x > 0")
+    tree.kind = "condition"
+    return tree

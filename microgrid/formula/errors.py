@@ -1,18 +1,11 @@
-"""The error that a malformed formula raises, and helpers for its messages."""
+"""The error that a malformed formula raises, and the spans of text that it points at."""
+
+from __future__ import annotations
 
 import difflib
 import unicodedata
 from collections.abc import Iterable, Sequence
-from typing import Protocol
-
-
-class Span(Protocol):
-    """Anything with a position in the formula's text: a token or a syntax tree."""
-
-    @property
-    def start(self) -> int: ...
-    @property
-    def end(self) -> int: ...
+from dataclasses import dataclass
 
 
 class FormulaError(ValueError):
@@ -33,17 +26,15 @@ class FormulaError(ValueError):
     rewrites: Sequence[str] = ()
     namings: Sequence[list[str]] = ()
 
-    def __init__(self, problem: str, text: str, place: int, end: int | None = None) -> None:
+    def __init__(self, problem: str, text: str, place: int, end: int) -> None:
         super().__init__(problem, text, place, end)
-        self.problem, self.text, self.place = problem, text, place
-        self.end = min(place + 1 if end is None else end, len(text))
+        self.problem, self.text, self.place, self.end = problem, text, place, end
 
     def __str__(self) -> str:
         before = self.text[: self.place].split("\n")[-1][-40:]
         after = self.text[self.place :].split("\n")[0][:40]
         excerpt = "".join(c if c.isprintable() else " " for c in before + after)
-        indent = sum(map(_width, before))
-        return f"{self.where}: {self.problem}\n  {excerpt}\n  {' ' * indent}^"
+        return f"{self.where}: {self.problem}\n  {excerpt}\n  {''.join(map(_blank, before))}^"
 
     @property
     def where(self) -> str:
@@ -53,29 +44,48 @@ class FormulaError(ValueError):
         return f"{line}column {len(earlier[-1]) + 1}"
 
 
-def _width(character: str) -> int:
-    """Return how many columns a character takes up in a terminal."""
+def _blank(character: str) -> str:
+    """Return as many spaces as a character takes up in a terminal."""
     if unicodedata.combining(character):
-        return 0
-    return 2 if unicodedata.east_asian_width(character) in ("W", "F") else 1
+        return ""
+    return "  " if unicodedata.east_asian_width(character) in ("W", "F") else " "
+
+
+@dataclass(eq=False, slots=True)
+class Span:
+    """A stretch of a formula's text, such as a token or a syntax tree. It prints as typed."""
+
+    source: str  # the whole formula
+    start: int
+    end: int
+
+    def __str__(self) -> str:
+        return brief(self.source[self.start : self.end].strip())
+
+    def to(self, last: Span) -> Span:
+        """Return the span from the start of this one to the end of `last`."""
+        return Span(self.source, self.start, last.end)
+
+    def error(
+        self, problem: str, *namings: list[str], rewrites: Sequence[str] = ()
+    ) -> FormulaError:
+        """Return a FormulaError that points at this span, with any suggested fixes.
+
+        Each of `namings` lists names that would fix it if given values, and each of `rewrites` is a
+        replacement for the span. The playground offers them as buttons.
+        """
+        error = FormulaError(problem, self.source, self.start, self.end)
+        error.namings, error.rewrites = namings, rewrites
+        return error
+
+    def ambiguous(self, *readings: str) -> FormulaError:
+        """Return the error for a span that has two readings, each offered as its replacement."""
+        return self.error(two_ways(*readings), rewrites=list(readings))
 
 
 def two_ways(first: str, second: str) -> str:
     """Return the message for ambiguous text, with its two readings."""
     return f"this could be read two ways: write {first} or {second}"
-
-
-def curable(
-    problem: str, text: str, at: Span, *namings: list[str], rewrites: Sequence[str] = ()
-) -> FormulaError:
-    """Return a FormulaError that points at the span `at` of `text`, with suggested fixes.
-
-    Each of `namings` lists names that would fix it if given values, and each of `rewrites` is a
-    replacement for the span. The playground offers them as buttons.
-    """
-    error = FormulaError(problem, text, at.start, at.end)
-    error.namings, error.rewrites = namings, rewrites
-    return error
 
 
 def brief(text: str) -> str:
@@ -86,12 +96,12 @@ def brief(text: str) -> str:
 def some(names: Iterable[str]) -> str:
     """Join names with commas for a message, leaving out the end of a long list."""
     shown = list(map(brief, names))
-    return ", ".join(shown if len(shown) <= 12 else [*shown[:12], "…"])
+    return ", ".join(shown[:12]) + (", …" if shown[12:] else "")
 
 
 def did_you_mean(name: str, known: Iterable[str], likeness: float = 0.6) -> str:
     """Return a sentence that suggests the known name closest to `name`, or "" if none is close."""
-    by_lower = {other.lower(): other for other in known}
-    close = [x for x in by_lower if sorted(x) == sorted(name.lower())]  # as tahn for tanh
-    close += difflib.get_close_matches(name.lower()[:100], by_lower, n=1, cutoff=likeness)
+    by_lower, name = {other.lower(): other for other in known}, name.lower()[:100]
+    close = [x for x in by_lower if sorted(x) == sorted(name)]  # as tahn for tanh
+    close += difflib.get_close_matches(name, by_lower, cutoff=likeness)
     return f"Did you mean {by_lower[close[0]]}?" if close else ""

@@ -1,14 +1,15 @@
 """The functions that a formula can call: the scalar ops, and some functions of whole arrays."""
 
 import functools
+import inspect
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from microgrid import ops
-from microgrid.custom_ops import DEFINED
-from microgrid.functions import logsumexp
+from microgrid.custom_ops import DEFINED, operand_signature
+from microgrid.functions import logsumexp, where
 from microgrid.operation import Op
 
 ALIASES = {
@@ -28,13 +29,13 @@ ALIASES = {
 }
 
 
-def _softmax(x: Any, axis: int = -1) -> Any:
+def _softmax(x: Any, *, axis: int = -1) -> Any:
     from microgrid.nn import softmax  # here, since most formulas can do without that import
 
     return np.asanyarray(softmax(_require_array(x, "softmax"), axis))
 
 
-def _log_softmax(x: Any, axis: int = -1) -> Any:
+def _log_softmax(x: Any, *, axis: int = -1) -> Any:
     return x - logsumexp(_require_array(x, "log_softmax"), axis, keepdims=True)
 
 
@@ -52,7 +53,7 @@ def _reduction(function: Callable[..., Any], of_one: Op | None = None) -> Callab
     no `of_one`.
     """
 
-    def reduce(x: Any, axis: int | None = None, keepdims: int = 0) -> Any:
+    def reduce(x: Any, *, axis: int | None = None, keepdims: int = 0) -> Any:
         if of_one and not np.ndim(x):
             return of_one(x)
         return function(_require_array(x, function.__name__), axis=axis, keepdims=bool(keepdims))
@@ -60,7 +61,7 @@ def _reduction(function: Callable[..., Any], of_one: Op | None = None) -> Callab
     return reduce
 
 
-def _norm(x: Any, ord: int = 2) -> Any:
+def _norm(x: Any, *, ord: int = 2) -> Any:
     """Return the norm of a vector, of order `ord`, or the absolute value of a number."""
     if not np.ndim(x):
         return ops.absolute(x)
@@ -89,15 +90,19 @@ def _frobenius(x: Any) -> Any:
     return ops.sqrt(_sum_of_squares(x))
 
 
+def shape_text(shape: tuple[int, ...]) -> str:
+    """Return a shape as a textbook writes it, such as 3 × 2."""
+    return " × ".join(map(str, shape))
+
+
 def matrix_product(a: Any, b: Any) -> Any:
     """Return a @ b, or the plain product if either is a number."""
     if not (np.ndim(a) and np.ndim(b)):
         return ops.mul(a, b)
-    if a.shape[-1] != b.shape[-2:][0]:
-        left, right = (" × ".join(map(str, x.shape)) for x in (a, b))
+    if (row := a.shape[-1]) != (column := b.shape[-2:][0]):
         raise ValueError(
-            f"shapes {left} and {right} have no matrix product: a row on the left has "
-            f"{a.shape[-1]} entries, and a column on the right {b.shape[-2:][0]}"
+            f"shapes {shape_text(a.shape)} and {shape_text(b.shape)} have no matrix product: "
+            f"a row on the left has {row} entries, and a column on the right {column}"
         )
     return a @ b
 
@@ -127,12 +132,15 @@ COMPOSITES: dict[str, Callable[..., Any]] = REDUCTIONS | {
     "matmul": matrix_product,
     "outer": outer_product,
     "transpose": transpose,
+    "array": lambda x: x,
+    "tensor": lambda x: x,
+    "where": where,
     "clip": lambda x, low, high: ops.minimum(ops.maximum(x, low), high),
     "cot": lambda x: ops.cos(x) / ops.sin(x),
     "sec": lambda x: ops.div(1.0, ops.cos(x)),
     "csc": lambda x: ops.div(1.0, ops.sin(x)),
 }
-Function = Op | str  # an op, a key of COMPOSITES, or a special form such as "where"
+Function = Op | str  # an op, or a key of COMPOSITES
 
 
 def functions() -> dict[str, Function]:
@@ -147,7 +155,7 @@ def _functions(table: tuple[Op, ...], defined: tuple[Op, ...]) -> dict[str, Func
     `table` has the built-in ops and `defined` the user's. A built-in wins if both have a name.
     """
     rows = {op.name: op for op in table if op not in (ops.dot, ops.chosen)}
-    found: dict[str, Function] = {x: x for x in (*COMPOSITES, "where", "array", "tensor")}
+    found: dict[str, Function] = {x: x for x in COMPOSITES}
     found |= {alias: rows[name] for alias, name in ALIASES.items() if name in rows}
     for name, op in rows.items():
         if name.startswith("arc"):
@@ -157,6 +165,14 @@ def _functions(table: tuple[Op, ...], defined: tuple[Op, ...]) -> dict[str, Func
             if op.symbol.isascii():
                 found.setdefault(op.symbol.lower(), op)
     return {op.name: op for op in defined} | found | rows
+
+
+@functools.lru_cache
+def signature(function: Function) -> inspect.Signature:
+    """Return the signature of an op's operands, or of a function of arrays."""
+    if isinstance(function, Op):
+        return operand_signature(function)
+    return inspect.signature(COMPOSITES[function])
 
 
 def is_shadowed(word: str) -> bool:

@@ -76,11 +76,12 @@ _STYLES = _table("""
 _LAYOUT = r"\\(?:begin|end)\{(?:equation|align|aligned|gather|gathered|split|displaymath)\*?\}"
 _PIECE = re.compile(
     rf"(?P<layout>{_LAYOUT}|\\(?:label|tag|hspace)\{{[^{{}}]*\}}|[$~]|&(?=\s*=))"
-    r"|(?P<cases>\\left\\\{\s*\\begin\{array\}\{\w+\}|\\end\{array\}\s*\\right\.)"
+    r"|(?P<opening>\\left\\\{\s*\\begin\{array\}\{\w+\})|(?P<closing>\\end\{array\}\s*\\right\.)"
     r"|(?P<row>\\\\)(?:\[[\d.]+(?:pt|ex|em|mm)\])?"
     r"|\\(?P<command>[a-zA-Z]+|.)|#.*?(?=\n|$)|.",
     re.DOTALL,
 )
+_BY_KIND = {"layout": " ", "opening": r"\begin{cases}", "closing": r"\end{cases}", "row": "\\\\"}
 _NAME = re.compile(rf"[\s{BREAK}]*[^\W\d][\w\s\u0300-\u036f{BREAK}]*")
 _SUBSCRIPT = re.compile(r"\s*(_|\^\s*\{?[(\[])")
 _KEYWORD = re.compile(rf"[\s{BREAK}]*({'|'.join(KEYWORDS)})\b")
@@ -98,12 +99,13 @@ def unicode_for(text: str) -> tuple[str, Sequence[int]]:
     groups: list[tuple[int, bool]] = []  # where each open brace is, and whether a style opened it
     accent, is_styled = "", False
     for piece in _PIECE.finditer(text):
-        command, spelling = piece["command"], piece["row"] or piece[0]
+        command, place = piece["command"], piece.start()
+        spelling = _SPELLINGS.get(command) or _BY_KIND.get(str(piece.lastgroup), piece[0])
         if command in _STYLES or command in _ACCENTS:
             accent, is_styled = _ACCENTS.get(command, accent), True
-            written.append((BREAK, piece.start()))
+            written.append((BREAK, place))
             continue
-        if is_styled and spelling.isspace():
+        if is_styled and piece[0].isspace():
             continue
         if spelling == "{":
             groups.append((len(written), is_styled))
@@ -114,20 +116,14 @@ def unicode_for(text: str) -> tuple[str, Sequence[int]]:
             is_name = len(written) - start < _LONGEST_NAME and _NAME.fullmatch(inside)
             if _KEYWORD.match(inside) or (is_name and (was_styled or is_base)):
                 written[start], spelling = (BREAK, written[start][1]), BREAK
-        elif command:
-            spelling = _SPELLINGS.get(command, spelling)
-        elif piece["cases"]:
-            spelling = "\\begin{cases}" if "begin" in spelling else "\\end{cases}"
-        elif piece["layout"]:
-            spelling = " "
         is_styled = False
         for character in spelling:
-            written.append((character, piece.start()))
+            written.append((character, place))
             if accent and character.isalpha():
-                written.append((accent, piece.start()))
+                written.append((accent, place))
                 accent = ""
-        if spelling.endswith(BREAK):  # so that a name which ends here takes in the whole command
-            written[-1] = (BREAK, piece.start() if spelling == BREAK else piece.end())
+        if spelling[1:].endswith(BREAK):  # so that a name which ends here takes in the command
+            written[-1] = (BREAK, piece.end())
     return "".join(c for c, _ in written), [*(place for _, place in written), len(text)]
 
 

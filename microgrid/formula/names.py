@@ -97,20 +97,17 @@ def splits(run: str, fits: Callable[[str, int], bool]) -> list[list[str]]:
     """Return up to two ways to cut a run into pieces that all satisfy `fits(piece, start)`."""
     if len(run) > LONGEST_RUN:
         return []
-    ways: dict[int, list[list[str]]] = {0: [[]]}
-    ends = [end for end in range(1, len(run) + 1) if _can_cut(run, end)]
-    for start in range(len(run)):
-        for end in ends if start in ways else ():
-            if start < end and fits(run[start:end], start):
-                longer = [[*way, run[start:end]] for way in ways[start]]
-                ways[end] = (ways.get(end, []) + longer)[:2]
-    return ways.get(len(run), [])
+    ways: dict[int, list[list[str]]] = {0: [[]]}  # to cut the run up to each position
+    for end in (x for x in range(1, len(run) + 1) if _can_cut(run, x)):
+        starts = [x for x in ways if ways[x] and fits(run[x:end], x)]
+        ways[end] = [[*way, run[start:end]] for start in starts for way in ways[start]][:2]
+    return ways[len(run)]
 
 
 def _can_cut(run: str, place: int) -> bool:
     """Whether a run can be cut at this position without breaking a subscript or superscript."""
-    before, after = run[:place], run[place:]
-    is_inside = before.count("{") > before.count("}") or re.search("[_^⁽]$|\\^", before)
+    is_inside = _is_in_index(run, place) or re.search(r"[_⁽]$|\^", run[:place])
+    after = run[place:]
     return not after or (after[0].isalnum() and not is_inside and not _LOWERED.match(after))
 
 

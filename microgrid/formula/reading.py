@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
 
 from microgrid import ops
-from microgrid.formula.errors import FormulaError
 from microgrid.formula.names import label
 from microgrid.formula.program import Program
-from microgrid.formula.shapes import Shape
-from microgrid.formula.tree import Assignment, Syntax
-from microgrid.operation import Op
+from microgrid.formula.shapes import Shape, ShapeOf
+from microgrid.formula.tree import Statement, Syntax
 from microgrid.symbolic import array_ops, arrays, symbols
-from microgrid.symbolic.term import Term
+from microgrid.symbolic.term import Term, term_of
 from microgrid.symbolic.text import typeset
 from microgrid.symbolic.writer import Writer
 
@@ -36,7 +33,7 @@ class AsRead:
         return writer.sign(" = ").join(sides)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Reading:
     """How a formula was understood, and which inputs it needs. `Formula.reading` makes one.
 
@@ -55,22 +52,6 @@ class Reading:
     products: list[str]  # the runs of letters, such as lr, that were read as products
     result: str  # the last statement's name, if it has one
 
-    @classmethod
-    def of(cls, program: Program, given: Iterable[str], shapes: Mapping[int, Shape]) -> Reading:
-        """Build the reading of a program, given the shape of each slot."""
-        for tree in (x.tree for x in program.statements if x.tree.depth > MOST_DEPTH):
-            problem = "this is too long to typeset: split it, as in a = …; b = a + …"
-            raise FormulaError(problem, program.text, tree.start, tree.end)
-        inputs = [*program.needed, *(x for x in given if x in program.first_uses)]
-        return cls(
-            list(map(_TermBuilder(program, shapes).equation, program.statements)),
-            {program.spellings[x]: shapes[program.inputs[x]] for x in inputs},
-            program.indices,
-            any(x.tree.kind == "cases" for x in program.steps),
-            program.products,
-            target.text if (target := program.statements[-1].target) else "",
-        )
-
     @property
     def inputs(self) -> dict[str, int]:
         """The number of axes of each input: 0 for a number, 1 for a vector, 2 for a matrix."""
@@ -80,13 +61,88 @@ class Reading:
         return "; ".join(map(Writer().maths, self.equations))
 
 
-def _term(op: Op, *operands: Term) -> Term:
-    return Term(op=op, operands=operands)
+def reading_of(program: Program, given: Iterable[str], shape_of: ShapeOf) -> Reading:
+    """Return the reading of a program, given the keys of the names with values, and the shapes."""
+    inputs = [*program.needed, *(x for x in given if x in program.inputs)]
+    return Reading(
+        [_equation(x, shape_of) for x in program.statements],
+        {program.spellings[x]: shape_of(x) for x in inputs},
+        program.indices,
+        any(x.kind in ("cases", "indicator") for x in program.trees),
+        program.scope.products,
+        target.text if (target := program.statements[-1].target) else "",
+    )
+
+
+def _equation(statement: Statement, shape_of: ShapeOf) -> AsRead:
+    target, parameters, tree, _ = statement
+    if tree.depth > MOST_DEPTH:
+        raise tree.error("this is too long to typeset: split it, as in a = …; b = a + …")
+    left = _name(target.text) if target else None
+    if left is not None and parameters:
+        left = _call(str(left.name), *(_name(x.text) for x in parameters))
+    return AsRead(left, _term(tree, shape_of))
+
+
+def _term(tree: Syntax, shape_of: ShapeOf) -> Term:
+    """Convert a syntax tree to a symbolic term, which the writers can print."""
+    detail, parts = tree.detail, [_term(x, shape_of) for x in tree.parts + tree.inner]
+    places = [f"{{{i}}}" for i in range(len(parts))]
+    match tree.kind:
+        case "number":
+            return Term(detail)
+        case "name":
+            return _name(detail)
+        case "counter":
+            return _name(detail.letter)
+        case "op":
+            return term_of(detail, *parts)
+        case "product":
+            left, right = parts
+            of_arrays = all(map(shape_of, tree.operands))
+            if detail == "⊙" or (of_arrays and detail in ("*", "×")):
+                return _written("{0} ⊙ {1}", _grouped(left), _grouped(right))
+            return term_of(ops.mul, left, _grouped(right) if of_arrays else right)
+        case "transpose" | "inverse" | "exponential":
+            return term_of(ops.power if len(parts) > 1 else array_ops.transpose, *parts)
+        case "call":
+            name, options = detail
+            if name in _NORMS and not options:
+                return _written(_NORMS[name], *parts)
+            keywords = [_written(f"{word} = {{0}}", Term(float(x))) for word, x in options.items()]
+            return _call(name, *parts, *keywords)
+        case "entry" if tree.parts[0].key and all(x.kind == "counter" for x in tree.parts[1:]):
+            return _name(f"{tree.parts[0].detail}_{''.join(str(x.name) for x in parts[1:])}")
+        case "index" | "entry":  # written as [ ] counts, and as the pictures do: from 0
+            for place, origin in enumerate(detail or (), 1):
+                if origin:
+                    parts[place] = term_of(ops.sub, parts[place], Term(1.0))
+            return _written(f"{{0}}[{','.join(places[1:])}]", _grouped(parts[0]), *parts[1:])
+        case "slice":
+            return _written(":".join(places.pop(0) if x else "" for x in detail), *parts)
+        case "member":
+            return _name(f"{detail}_{parts[0].name}")
+        case "vector":
+            return _call("stack", *parts)
+        case "condition" | "indicator":
+            if detail in ("and", "or"):
+                return _written(f"{{0}} {detail} {{1}}", *parts)
+            return term_of(_CONDITIONS[detail], *parts)
+        case "cases":
+            return _written("({1} if {0}, else {2})" if parts[2:] else "({1} if {0})", *parts)
+    sign = "Π" if detail.is_product else "Σ"
+    if len(parts) > 1:
+        return _written(f"{sign}({{0}} for {detail.letter} = {{1}} … {{2}})", *parts)
+    return _call(typeset(f"{sign}_{detail.letter}"), *parts)
 
 
 def _written(template: str, *operands: Term) -> Term:
     """Return a term that prints as `template`, with the operands in its {0}, {1}, … places."""
-    return _term(arrays.Notation("written", template), *operands)
+    return term_of(arrays.Notation("written", template), *operands)
+
+
+def _call(function: str, *operands: Term) -> Term:
+    return term_of(arrays.function(function), *operands)
 
 
 def _name(text: str) -> Term:
@@ -97,79 +153,3 @@ def _grouped(term: Term) -> Term:
     """Return a term in brackets if its outermost operation is infix, and otherwise unchanged."""
     is_loose = term.op in Writer.operators or (term.op and " ⊙ " in term.op.notation)
     return _written("({0})", term) if is_loose else term
-
-
-class _TermBuilder:
-    """Converts a program's syntax trees to symbolic terms, which the writers can print."""
-
-    def __init__(self, program: Program, shapes: Mapping[int, Shape]) -> None:
-        self.program = program
-        self.of_arrays = {x.tree for x in program.steps if all(shapes[i] for i in x.operands)}
-
-    def equation(self, statement: Assignment) -> AsRead:
-        target, parameters, tree, _ = statement
-        if target is None:
-            return AsRead(None, self.term(tree))
-        left = _name(target.text)
-        if parameters:
-            left = _term(arrays.function(str(left.name)), *(_name(x.text) for x in parameters))
-        return AsRead(left, self.term(tree))
-
-    def term(self, tree: Syntax) -> Term:
-        """Convert a syntax tree to a symbolic term."""
-        detail, parts = tree.detail, [self.term(x) for x in tree.parts]
-        places = [f"{{{i}}}" for i in range(len(parts))]
-        match tree.kind:
-            case "number":
-                return Term(detail)
-            case "name" | "counter":
-                return _name(detail if tree.kind == "counter" else detail[1])
-            case "op":
-                return _term(detail, *parts)
-            case "product":
-                return self._product(tree, *parts)
-            case "transpose":
-                return _term(ops.power if len(parts) > 1 else array_ops.transpose, *parts)
-            case "inverse":
-                return _term(ops.power, *parts)
-            case "call":
-                return _call(detail[0], detail[1], parts)
-            case "entry" if tree.parts[0].key and all(x.kind == "counter" for x in tree.parts[1:]):
-                counters = "".join(x.detail for x in tree.parts[1:])
-                return _name(f"{tree.parts[0].detail[1]}_{counters}")
-            case "index" | "entry":  # written as [ ] counts, and as the pictures do: from 0
-                for axis, index in enumerate(parts[1:]):
-                    if tree.kind == "entry" and self.program.origin(tree.parts[0].key, axis):
-                        parts[axis + 1] = _term(ops.sub, index, Term(1.0))
-                return _written(f"{{0}}[{','.join(places[1:])}]", _grouped(parts[0]), *parts[1:])
-            case "slice":
-                return _written(":".join(places.pop(0) if x else "" for x in detail), *parts)
-            case "member":
-                return _name(f"{detail}_{tree.parts[0].detail}")
-            case "vector":
-                return _term(arrays.function("stack"), *parts)
-            case "condition" if detail in ("and", "or"):
-                return _written(f"{{0}} {detail} {{1}}", *parts)
-            case "condition":
-                return _term(_CONDITIONS[detail], *parts)
-            case "cases":
-                return _written("({1} if {0}, else {2})" if parts[2:] else "({1} if {0})", *parts)
-        sign = "Σ" if detail[0] == "sum" else "Π"
-        if len(parts) > 1:
-            return _written(f"{sign}({{0}} for {detail[1]} = {{1}} … {{2}})", *parts)
-        return _term(arrays.function(typeset(f"{sign}_{detail[1]}")), *parts)
-
-    def _product(self, tree: Syntax, left: Term, right: Term) -> Term:
-        """Return the term for a product, with ⊙ if it multiplies arrays entry by entry."""
-        of_arrays = tree in self.of_arrays
-        if tree.detail == "⊙" or (of_arrays and tree.detail in ("*", "×")):
-            return _written("{0} ⊙ {1}", _grouped(left), _grouped(right))
-        return _term(ops.mul, left, _grouped(right) if of_arrays else right)
-
-
-def _call(name: str, options: dict[str, Any], operands: list[Term]) -> Term:
-    """Return the term for a call of an array function. Norms are written with bars."""
-    if name in _NORMS and not options:
-        return _written(_NORMS[name], *operands)
-    keywords = [_written(f"{keyword} = {{0}}", Term(float(x))) for keyword, x in options.items()]
-    return _term(arrays.function(name), *operands, *keywords)

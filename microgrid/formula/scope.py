@@ -9,6 +9,7 @@ from microgrid import ops
 from microgrid.formula import names
 from microgrid.formula.functions import Function, functions
 from microgrid.formula.names import Name, key
+from microgrid.formula.tree import Series
 from microgrid.symbolic.text import GREEK
 
 CONSTANTS = {"e": math.e, "π": math.pi}
@@ -30,8 +31,9 @@ class KnownNames:
         self.arrays = self.valued if runs == "known" else set(arrays)
         self.products: list[str] = []  # the runs that were taken for products of their letters
         self.runs = runs
-        self.counters: list[str] = []  # of the sums that are open
+        self.counters: dict[str, Series] = {}  # the sums that are open, by their letters
         self.functions = functions()
+        self.has_header = False  # such as f(w, x) =
         self.is_provisional = False  # whether the names, once given, may change the reading
 
     def variable(self, word: str) -> str | None:
@@ -47,8 +49,7 @@ class KnownNames:
         """Return the function that a word names, in any case or spelling, or None."""
         table = self.functions
         found = table.get(word) or table.get(word.lower() if word.isascii() else word)
-        if not found and not (word.isascii() and word.isalpha()):
-            found = table.get(key(word))  # as log₂ is log2
+        found = found or table.get(key(word))  # as log₂ is log2
         return found or (ops.log if self.base_of_logarithm(word) else None)
 
     def base_of_logarithm(self, word: str) -> str:
@@ -78,7 +79,7 @@ class KnownNames:
 
     def _uses_counter(self, indices: list[str]) -> bool:
         """Whether any of these indices contains the counter of an open sum."""
-        return not set(self.counters).isdisjoint("".join(indices))
+        return any(x in self.counters for x in "".join(indices))
 
     def members(self, stem: str) -> list[str]:
         """Return the known names w1, w2, … for the stem w, or [] if w is itself a variable."""
@@ -92,10 +93,14 @@ class KnownNames:
         entry = self.entry(word)
         return bool(entry and (self.variable(entry[0]) or self.members(entry[0])))
 
+    def is_known(self, word: str) -> bool:
+        """Whether a word has a value or names a function."""
+        return self.has_value(word) or bool(self.function(word))
+
     def splits(self, run: str) -> list[list[str]]:
         """Return up to two ways to cut a run of letters into known variables and functions.
 
-        If there is none, return [], or in "letters" mode one cut with each unknown letter apart.
+        Before any values are given, a run is cut only under a header, and only if the cut is clear.
         """
 
         def fits(piece: str, start: int) -> bool:
@@ -104,10 +109,14 @@ class KnownNames:
                 return is_whole and any(self.function(run[i:start]) for i in range(start - 1))
             return self.has_value(piece) or self._is_called(piece)
 
-        ways = names.splits(run, fits)
-        if not ways and self.runs == "letters":
-            return [[x for piece in names.letters(run, self._is_name) for x in self._apart(piece)]]
-        return ways
+        if self.runs != "whole":
+            return names.splits(run, fits)
+        ways = names.splits(run, fits) if self.has_header else []
+        return ways if len(ways) == 1 and "e" not in ways[0][:-1] else []
+
+    def letters(self, run: str) -> list[str]:
+        """Cut a run into the names and functions that it holds, and its other letters."""
+        return [x for piece in names.letters(run, self._is_name) for x in self._apart(piece)]
 
     def _is_called(self, piece: str) -> bool:
         """Whether a piece of a run names a function, in lower case or in its exact spelling."""

@@ -11,16 +11,19 @@ fit at all are left for the evaluation to report.
 
 import re
 from collections import defaultdict
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any
 
 from microgrid import ops
 from microgrid.formula.functions import REDUCTIONS
-from microgrid.formula.program import Instruction, Program
+from microgrid.formula.program import Program
+from microgrid.formula.tree import Syntax
 
 USUAL_LENGTH = 3  # of an axis that nothing fixes
 
 Shape = tuple[int, ...]
-Slots = tuple[Hashable, ...]
+Slots = Sequence[Hashable]
+ShapeOf = Callable[[Hashable], Shape]  # gives a slot's shape
 
 _KINDS = ("", "i", "'i", "ii", "iii")  # fewest axes first
 _ARRAY = "i 'i ij ijk"
@@ -48,23 +51,24 @@ _CALLS = {
 _SETTINGS = re.compile("[ελητΔ]|eps|lr")  # each is one number, even beside an array
 
 
-def solve(program: Program, given: Mapping[str, Shape]) -> dict[int, Shape]:
-    """Infer the shape of every input and intermediate result, and return them by slot number.
+def solve(program: Program, given: Mapping[str, Shape]) -> ShapeOf:
+    """Infer the shape of every input and intermediate result, and return a look-up by slot.
 
     The inputs in `given` keep their shapes. An axis that nothing fixes has length 3.
     """
-    solver = _Solver(program)
-    for key, slot in program.inputs.items():
-        solver.narrow((slot,), " i ij ijk")  # only a transpose makes a row
+    solver = _Solver()
+    for key in program.spellings:
+        solver.settle(key, " i ij ijk")  # only a transpose makes a row
         if key in given:
-            solver.narrow((slot,), "ijk"[: len(given[key])])
-            solver.same |= {(slot, axis): length for axis, length in enumerate(given[key])}
-    for slot in (i for i, constant in enumerate(program.slots) if constant is not None):
-        solver.narrow((slot,), "")
-    for step in program.steps:
-        solver.require(step)
-    solver.apply_conventions()
-    return solver.shapes()
+            solver.settle(key, "ijk"[: len(given[key])])
+            solver.same |= {(key, axis): length for axis, length in enumerate(given[key])}
+    for slot in program.constants:
+        solver.settle(slot, "")
+    for tree in program.trees:
+        solver.require(tree)
+    solver.apply_conventions(program)
+    solver.join_axes()
+    return solver.shape
 
 
 def _kind(axes: str) -> str:
@@ -75,13 +79,12 @@ def _kind(axes: str) -> str:
 class _Solver:
     """A constraint solver that finds each slot's kind of array, and then its axes' lengths."""
 
-    def __init__(self, program: Program) -> None:
-        self.program = program
+    def __init__(self) -> None:
         self.kinds: dict[Hashable, set[str]] = defaultdict(lambda: set(_KINDS))
         self.rules: dict[Hashable, list[tuple[Slots, list[list[str]]]]] = defaultdict(list)
         self.same: dict[Hashable, Hashable] = {}  # from an axis to one as long, or to its length
-        self.arrays: list[int] = []  # the slots that the notation treats as arrays
-        self.products: list[Instruction] = []
+        self.arrays: list[Hashable] = []  # the slots that the notation treats as arrays
+        self.products: list[Syntax] = []
         self.sums: list[Slots] = []
 
     def narrow(self, slots: Slots, signatures: str) -> None:
@@ -107,128 +110,131 @@ class _Solver:
                     self.kinds[slot] = left
                     unchecked += self.rules[slot]
 
+    def settle(self, slot: Hashable, kinds: str) -> None:
+        """Narrow one slot to these kinds of array, unless that contradicts what is known."""
+        self.narrow([slot], kinds)
+
     def _fitting(self, slots: Slots, signatures: list[list[str]]) -> list[list[str]]:
         """Return the signatures that are still possible for these slots."""
         return [x for x in signatures if all(_kind(a) in self.kinds[s] for s, a in zip(slots, x))]
 
-    def require(self, step: Instruction) -> None:
-        """Add the constraints that an instruction puts on its operands and its output."""
-        tree, operands, output = step.tree, step.operands, step.output
-        kind, detail, slots = tree.kind, tree.detail, (*operands, output)
+    def require(self, tree: Syntax) -> None:
+        """Add the constraints that a tree puts on its operands and on its own value."""
+        kind, detail, operands = tree.kind, tree.detail, tree.operands
+        slots = [*operands, tree]
         if kind in ("index", "entry"):
-            self._index(step)
+            self._index(tree)
         elif kind == "vector":
-            self.same[output, 0] = len(operands)
+            self.same[tree, 0] = len(operands)
             for entry in operands:
-                self.narrow((entry, output), ",i j,ij 'j,ij")
+                self.narrow((entry, tree), ",i j,ij 'j,ij")
         elif kind == "series":
-            self.narrow((step.inner.term.output, output), _SAME)
-            self._count(step)
+            self._series(tree)
         elif kind == "transpose":
             self.arrays.append(operands[0])
-            self.narrow((operands[0], output), _CALLS[kind] if detail == ".T" else _TRANSPOSE)
+            self.narrow((operands[0], tree), _CALLS[kind] if detail == ".T" else _TRANSPOSE)
         elif kind == "call" and detail[0] in (*_CALLS, *REDUCTIONS):
-            if detail[0] == "sum" and self.products and self.products[-1].output in operands:
-                operands = self.products[-1].operands  # ∑ y log p is a dot product
-            self.arrays += operands
-            along = _ALONG.get(detail[1].get("axis"), "ijk,ij")
-            self.narrow(slots, _CALLS.get(detail[0], _SAME if detail[1].get("keepdims") else along))
-        elif kind == "product" and detail in ("", "·", "@"):
+            name, options = detail
+            is_dot = name == "sum" and self.products[-1:] == operands  # as ∑ y log p is
+            self.arrays += self.products[-1].operands if is_dot else operands
+            along = _ALONG.get(options.get("axis"), "ijk,ij")
+            self.narrow(slots, _CALLS.get(name, _SAME if options.get("keepdims") else along))
+        elif kind == "product" and detail in "·@":  # or no sign
             self.narrow(slots, f"{_NUMBER_FIRST} {_NUMBER_LAST} {_MATRIX_PRODUCT}")
-            self.products.append(step)
-        elif kind == "cases":
-            self._entrywise([*operands, *(x.output for x in step.inner)], output)
+            self.products.append(tree)
         elif operands:
-            self._entrywise(list(operands), output)
+            self._entrywise(tree)
         if detail in ("@", "⊙"):
             self.arrays += operands
         if detail in (ops.add, ops.sub, "*"):
             self.sums.append(slots)
 
-    def _entrywise(self, operands: list[Hashable], output: int) -> None:
-        """Constrain the operands to broadcast together, to the shape of the output."""
-        result = operands.pop()
+    def _entrywise(self, tree: Syntax) -> None:
+        """Constrain a tree's parts and inner trees to broadcast together, to the tree's shape."""
+        *operands, result = (x.slot for x in tree.parts + tree.inner)
         for i, operand in enumerate(operands):
-            self.narrow((operand, result, (output, i)), _ENTRYWISE)
-            result = output, i
-        self.narrow((result, output), _SAME)
+            self.narrow((operand, result, (tree, i)), _ENTRYWISE)
+            result = tree, i
+        self.narrow((result, tree), _SAME)
 
-    def _index(self, step: Instruction) -> None:
-        """Constrain the shapes in an indexing step: each index removes the array's first axis.
+    def _index(self, tree: Syntax) -> None:
+        """Constrain the shapes in indexing: each index removes the array's first axis.
 
-        A counter's second slot stands for that axis, so arrays that share a counter share a length.
+        An imaginary vector stands for each counter's range, so arrays that share a counter share a
+        length.
         """
-        rest: Hashable = step.operands[0]
-        parts = step.tree.parts[1:]
-        for i, (part, slot) in enumerate(zip(parts, step.operands[1:])):
-            axis = slot + 1 if part.kind == "counter" else object()
-            self.narrow((slot,), "")
-            self.narrow((rest, axis, (step.output, i)), "i,i, 'i,i, ij,i,j ijk,i,jk")
-            rest = step.output, i
-        if all(x.kind != "slice" for x in parts):
-            self.narrow((rest, step.output), _SAME)
+        base, *indices = tree.parts
+        rest = base.slot
+        for i, index in enumerate(indices):
+            axis = (index.slot, "range") if index.kind == "counter" else object()
+            self.settle(index.slot, "")
+            self.narrow((rest, axis, (tree, i)), "i,i, 'i,i, ij,i,j ijk,i,jk")
+            rest = tree, i
+        if all(x.kind != "slice" for x in indices):
+            self.narrow((rest, tree), _SAME)
 
-    def _count(self, step: Instruction) -> None:
-        """Constrain a sum: its bounds are numbers, and equal bounds mean equal lengths."""
-        if bounds := tuple(x.detail for x in step.tree.parts[1:]):
-            self.narrow((step.inner.counter + 1, bounds), "i,i")
-            if all(type(x) is float for x in bounds):
-                self.same[bounds, 0] = int(bounds[1] - bounds[0]) + 1
-        for slot in (step.inner.counter, *step.operands):
-            self.narrow((slot,), "")
+    def _series(self, tree: Syntax) -> None:
+        """Constrain a sum: it is like its term, and equal bounds mean equal lengths."""
+        term, *bounds = tree.inner
+        self.narrow((term.slot, tree), _SAME)
+        ends: tuple[Any, ...] = tuple(x.key or x.detail for x in bounds)
+        if ends:
+            self.narrow(((tree.detail, "range"), ends), "i,i")
+            if all(x.kind == "number" for x in bounds):
+                self.same[ends, 0] = int(ends[1] - ends[0]) + 1
+        for slot in (tree.detail, *(x.slot for x in bounds)):
+            self.settle(slot, "")
 
-    def apply_conventions(self) -> None:
+    def apply_conventions(self, program: Program) -> None:
         """Settle the remaining choices by the conventions of notation, strongest first."""
-        program = self.program
         for slot in self.arrays:
-            self.narrow((slot,), _ARRAY)
-        for step in self.products:  # a number stands before a row or a matrix, not after it
-            after_column = "" if step.tree.detail else " i,,i"
-            signatures = f"{_NUMBER_FIRST} {_MATRIX_PRODUCT}{after_column}"
-            self.narrow((*step.operands, step.output), signatures)
-        inputs, steps = program.inputs.items(), program.steps
-        turned = {x.output: x.operands[0] for x in steps if x.tree.kind == "transpose"}
-        capitals = {slot for key, slot in inputs if key[:1].isupper()}
+            self.settle(slot, _ARRAY)
+        for tree in self.products:  # a number stands before a row or a matrix, not after it
+            after_column = "" if tree.detail else " i,,i"
+            self.narrow([*tree.operands, tree], f"{_NUMBER_FIRST} {_MATRIX_PRODUCT}{after_column}")
+        inputs, trees = program.spellings, program.trees
+        turned: dict[Hashable, Hashable] = {
+            x: x.operands[0] for x in trees if x.kind == "transpose"
+        }
+        capitals: set[Hashable] = {key for key in inputs if key[:1].isupper()}
         for operands in (x.operands for x in self.products if turned.keys() & x.operands):
             if capitals.issuperset(turned.get(x, x) for x in operands):  # as in QKᵀ
                 self.narrow(operands, "ij,jk")
-        for signatures in ("", "i ij"):  # a loss is a number, and a layer gives no row
-            self.narrow((program.code.output,), signatures)
+        for kinds in ("", "i ij"):  # a loss is a number, and a layer gives no row
+            self.settle(program.statements[-1].tree, kinds)
         has_arrays = any("" not in kinds for kinds in self.kinds.values())
-        if has_arrays:  # or σ(Wx + b) is of numbers
-            for slot in (turned.get(x, x) for step in self.products for x in step.operands):
-                if slot in capitals:
-                    self.narrow((slot,), "ij")
-        has_series = any(x.tree.kind == "series" for x in steps)  # as ∑ w_j x^j has, of one x
-        whole = {slot for x in steps for slot in x.operands[x.tree.kind in ("index", "entry") :]}
-        for key, slot in inputs:
+        for slot in (turned.get(x, x) for tree in self.products for x in tree.operands):
+            if has_arrays and slot in capitals:  # or σ(Wx + b) is of numbers
+                self.settle(slot, "ij")
+        has_series = any(x.kind == "series" for x in trees)  # as ∑ w_j x^j has, of one x
+        whole = {slot for x in trees for slot in x.operands[x.kind in ("index", "entry") :]}
+        for key in inputs:
             if _SETTINGS.fullmatch(key):
-                self.narrow((slot,), "")
-            elif slot in whole and slot not in capitals:
-                self.narrow((slot,), " i")
+                self.settle(key, "")
+            elif key in whole and key not in capitals:
+                self.settle(key, " i")
                 if key == "x" and has_arrays and not has_series:
-                    self.narrow((slot,), "i")
-        for slots in self.sums:  # what is added to an array is an array, if it can be
-            if {""} not in (self.kinds[slots[0]], self.kinds[slots[1]]):
-                self.narrow(slots, _ALIKE)
-            if self.kinds[slots[2]] == {"ii"}:
-                for slot in capitals.intersection(slots):
-                    self.narrow((slot,), "ij")
-        for anything in (*program.inputs.values(), *self.kinds):
+                    self.settle(key, "i")
+        for left, right, total in self.sums:  # what is added to an array is an array, if it can be
+            if {""} not in (self.kinds[left], self.kinds[right]):
+                self.narrow((left, right, total), _ALIKE)
+            for slot in (left, right):
+                if slot in capitals and self.kinds[total] == {"ii"}:
+                    self.settle(slot, "ij")
+        for slot in (*inputs, *self.kinds):
             for kind in _KINDS:
-                if len(self.kinds[anything]) > 1:
-                    self.narrow((anything,), kind)
+                if len(self.kinds[slot]) > 1:
+                    self.settle(slot, kind)
 
-    def shapes(self) -> dict[int, Shape]:
-        """Join the axes that must have equal lengths, and return the shape of each slot."""
+    def join_axes(self) -> None:
+        """Join the axes that must have equal lengths."""
         for slot, rules in self.rules.items():
             for rule in (x for x in rules if len(x[0]) > 1):
                 for signature in self._fitting(*rule)[:1]:
                     for axis, letter in enumerate(signature[rule[0].index(slot)].strip("'")):
                         self._join((slot, axis), (id(rule), letter))
-        return {slot: self._shape(slot) for slot in range(len(self.program.slots))}
 
-    def _shape(self, slot: int) -> Shape:
+    def shape(self, slot: Hashable) -> Shape:
         roots = (self._root((slot, axis)) for axis in range(min(self.kinds[slot]).count("i")))
         return tuple(x if isinstance(x, int) else USUAL_LENGTH for x in roots)
 

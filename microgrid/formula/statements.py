@@ -4,16 +4,17 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from microgrid.formula.errors import FormulaError
+from microgrid import ops
+from microgrid.formula.cursor import unexpected
 from microgrid.formula.grammar import Grammar
 from microgrid.formula.latex import KEYWORDS
 from microgrid.formula.names import key
 from microgrid.formula.scope import KnownNames
 from microgrid.formula.tokens import Token, tokenize
-from microgrid.formula.tree import Assignment, run_walk
+from microgrid.formula.tree import Statement, Syntax, run_walk
 
-CONTINUING = ("+", "*", "/", "^", "·", "×", "⊙", "@")  # not the minus, which may start a formula
-UNFINISHED = (*CONTINUING, "-", "=", "√", "<", ">", "≤", "≥")
+CONTINUING = "+*/^·×⊙@="  # not the minus, which may start a formula
+UNFINISHED = CONTINUING + "-√<>≤≥"
 SEPARATORS = (";", "\n", "\\\\", ",", "&", "where", "with", "and")
 # What can stand before an =, in the characters of `_outline`: y, f(w, x), log p(y | x), σ(z)_i
 _HEAD = re.compile(
@@ -34,28 +35,27 @@ def _with_depths(tokens: list[Token]) -> Iterator[tuple[Token, int]]:
     """Yield each token, with the number of brackets around it."""
     depth = 0
     for token in tokens:
-        depth -= token.kind in ")]}⟩" or token.ends_environment
+        depth -= token.kind in ")]}⟩" or token.kind == "ending"
         yield token, depth
         depth += token.kind in "([{⟨" or token.text.startswith("\\begin")
 
 
 def joined_tokens(text: str) -> list[Token]:
-    """Tokenize a formula, and drop the line breaks that do not end a statement."""
-    found, kept, bars = list(tokenize(text)), list[Token](), 0
-    for i, (token, depth) in enumerate(_with_depths(found)):
+    """Return a formula's tokens and an end token, without the line breaks inside statements."""
+    length = len(text.rstrip())
+    found, kept, bars = [*tokenize(text), Token(text, length, length, "end", "")], list[Token](), 0
+    for (token, depth), following in zip(_with_depths(found), found[1:]):
         bars += token.kind in "|‖" and not depth
         if token.kind == "\n":
-            following = found[min(i + 1, len(found) - 1)]
-            goes_on = following.kind in (*CONTINUING, "\n", "=") or following.text == "else"
+            following.spaced = True
+            goes_on = following.kind in CONTINUING or following.text in ("\n", "else")
             if depth > 0 or bars % 2 or goes_on or not kept or kept[-1].kind in UNFINISHED:
                 continue
-        if i and found[i - 1].kind == "\n":
-            token = token._replace(spaced=True)
         kept.append(token)
     # Wikipedia wraps each formula in braces.
     if kept and kept[0].kind == "{" and (wrapped := re.match(r"\{[.+]*\}(?=;|$)", _outline(kept))):
         del kept[wrapped.end() - 1], kept[0]
-    return kept
+    return [*kept, found[-1]]
 
 
 def _outline(tokens: list[Token]) -> str:
@@ -84,79 +84,72 @@ def _heads(tokens: list[Token]) -> Iterator[tuple[Token, _Head]]:
         yield tokens[head.start()], _Head(target, parameters, bool(head["list"]), len(head[0]))
 
 
-def statements(text: str, tokens: list[Token], scope: KnownNames) -> list[Assignment]:
-    """Parse a formula's statements, and return them in the order in which they run.
-
-    Statements after a `where` run before the statement that it follows.
-    """
-    grammar = _Statements(text, tokens, scope)
-    found: list[Assignment] = []
-    place = 0  # where the next statement goes
-    for separator, statement in grammar.each():
-        if separator in ("where", "with"):
-            place = len(found) - 1
-        elif separator not in (",", "and"):
-            place = len(found)
-        found.insert(place, statement)
-        place += 1
-    if not found:
-        raise FormulaError("the formula is empty: write one such as w*x + b", text, 0)
-    return found
-
-
-class _Statements(Grammar):
+class Parser(Grammar):
     """The complete parser, which adds statements to the grammar of expressions."""
 
-    def __init__(self, text: str, tokens: list[Token], scope: KnownNames) -> None:
-        super().__init__(text, tokens, scope)
+    def __init__(self, tokens: list[Token], scope: KnownNames) -> None:
+        super().__init__(tokens, scope)
         self.heads = dict(_heads(tokens))  # by the first token
         for head in self.heads.values():
             scope.known.update(key(x.text) for x in (head.target, *head.parameters) if x)
-            self.has_header = self.has_header or head.is_function
+            scope.has_header |= head.is_function
 
-    def each(self) -> Iterator[tuple[str, Assignment]]:
-        """Yield each statement, along with the separator that came before it."""
-        separator = ""
-        while True:
-            while self.accept(";", "\n", "\\\\", "&"):
-                pass
-            if self.next.kind == "end":
-                return
-            statement = self._statement()
-            yield separator, statement
-            separator = self._separator(statement)
+    def statements(self) -> list[Statement]:
+        """Parse the formula's statements, and return them in the order in which they run.
 
-    def _statement(self) -> Assignment:
+        Statements after a `where` run before the statement that it follows.
+        """
+        found: list[Statement] = []
+        place = 0  # where the next statement goes
+        while self._has_statement():
+            found.insert(place, statement := self._statement())
+            place += 1
+            token = self.next
+            if token.kind == ",":
+                self.refuse_decimal_comma()
+            is_punctuated = self.accept(",", ".")
+            if self.after_next in self.heads and self.accept("where", "with", "and"):
+                place = place if self.last.text == "and" else len(found) - 1
+            elif self.next.kind in ("end", ";", "\n", "\\\\"):
+                place = len(found)
+            elif not (is_punctuated and statement.target):
+                raise unexpected(token)
+        if not found:
+            raise self.next.error("the formula is empty: write one such as w*x + b")
+        return found
+
+    def _has_statement(self) -> bool:
+        """Skip any separators, and return whether a statement follows them."""
+        while self.accept(";", "\n", "\\\\", "&"):
+            pass
+        return self.next.kind != "end"
+
+    def _statement(self) -> Statement:
         """Parse and return one statement, and mark its targets and parameters as having values."""
         heads = []
         while head := self.heads.get(self.next):
             heads.append(head)
             for _ in range(head.length):
                 self.take()
-        first, *others = heads or [_Head(None, [], False, 0)]
-        self.scope.valued.update(key(x.text) for x in first.parameters)
+        (target, parameters, is_function, _), *others = heads or [_Head(None, [], False, 0)]
+        self.scope.valued.update(key(x.text) for x in parameters)
         tree = run_walk(self.expression())
         if self.next.kind == "=" and not heads:
-            self.fail("the left of = must be a name, as in y = … or f(w, x) = …", tree)
-        if tree.kind == "condition":
-            self.fail("comparisons choose between values, as in 1 if x > 0 else 0", tree)
-        aliases = [x.target for x in others if x.target and not x.is_function]
-        self.scope.valued.update(key(x.text) for x in (first.target, *aliases) if x)
-        if first.target and first.is_function:
-            self.headers.add(first.target.text)
-        return Assignment(first.target, first.parameters, tree, aliases)
+            raise tree.error("the left of = must be a name, as in y = … or f(w, x) = …")
+        if tree.kind == "indicator":
+            raise tree.error("comparisons choose between values, as in 1 if x > 0 else 0")
+        if not (_makes_nodes(tree) if target else tree.depth):
+            tree = self.op(ops.identity, tree)  # y = x gets a node, so that x keeps its label
+        aliases = [x.target for x in others if not x.is_function]
+        assigns = {key(x.text) for x in (target, *aliases) if x}
+        self.scope.valued |= assigns
+        if target and is_function:
+            self.headers.add(target.text)
+        return Statement(target, parameters, tree, assigns)
 
-    def _separator(self, before: Assignment) -> str:
-        """Check what follows a statement, and return the separator, such as ";" or "where"."""
-        token = self.next
-        if token.kind == ",":
-            self.refuse_decimal_comma()
-        is_punctuated = self.accept(",", ".")
-        following = self.next
-        if following.text in ("where", "with", "and") and self.after_next in self.heads:
-            return self.take().text
-        if following.kind in ("end", ";", "\n", "\\\\"):
-            return following.kind
-        if not (is_punctuated and before.target):
-            self.unexpected(token)
-        return ","
+
+def _makes_nodes(tree: Syntax) -> bool:
+    """Whether a tree computes new nodes, and does not just pick or rearrange existing ones."""
+    if tree.kind == "call":
+        return bool(tree.detail[0] != "transpose")
+    return tree.kind in ("op", "product", "inverse", "exponential", "cases", "series")

@@ -7,7 +7,6 @@ import re
 from collections.abc import Collection, Mapping
 
 from microgrid import ops
-from microgrid.formula.errors import curable
 from microgrid.formula.names import Name, indices, key, parts
 from microgrid.formula.program import Program
 from microgrid.formula.shapes import Shape, solve
@@ -21,29 +20,33 @@ def sort_subscripts(
     Return two lists: the arrays that are indexed (z), and the names in their own right (W_h). Raise
     FormulaError for one that could be either. `given` has the shapes already known.
     """
-    shapes, arrays, own_names = solve(program, given), [], []
-    terms = {slot for x in program.steps if x.tree.detail is ops.add for slot in x.operands}
+    shape_of, arrays, own_names = solve(program, given), [], []
+    terms = {slot for x in program.trees if x.detail is ops.add for slot in x.operands}
     for name in (x for x in program.needed if x not in named):
-        use, slot = program.first_uses[name], program.inputs[name]
-        stem, subscript, layer = parts(re.sub(r"(?<=^\D)(?=\d)", "_", use.detail[1]))
+        use = program.inputs[name]
+        stem, subscript, layer = parts(re.sub(r"(?<=^\D)(?=\d)", "_", use.detail))
         if not (places := indices(subscript)):
             continue
         array = key(str(Name(stem, "", layer)))
-        is_computed = program.assigned.get(array, slot) < slot
-        whole = program.assigned[array] if is_computed else program.inputs.get(array)
-        axes = len(given.get(array, ()) if whole is None else shapes[whole])
+        is_computed = array in program.assigned and program.is_before(program.assigned[array], use)
+        axes = len(
+            shape_of(program.assigned[array] if is_computed else array) or given.get(array, ())
+        )
         is_zeroth = places[-1] == "0"
         if not axes or (is_zeroth and program.origin(array, len(places) - 1)):
             own_names.append(name)
             continue
-        may_be_power = not parts(use.detail[1]).subscript  # x2, as a pasted x² comes out
-        may_be_bias = is_zeroth and slot in terms and (is_computed or array in program.first_uses)
+        may_be_power = not parts(use.detail).subscript  # x2, as a pasted x² comes out
+        may_be_bias = is_zeroth and name in terms and (is_computed or array in program.inputs)
         # The x_0 of x − x_0 may be another point, but by custom the y of s − s_y is a label.
-        may_be_array = len(shapes[slot]) + len(places) > axes and places[0][0] != "y"
+        may_be_array = len(shape_of(name)) + len(places) > axes and places[0][0] != "y"
         if may_be_power or may_be_bias or may_be_array:
             typed, entry = program.spellings[name], f"{array}[{', '.join(places)}]"
-            problem = f"{typed} could be an entry of {array}, or an input of its own: "
-            problem += f"write {entry}, or give it a value"
-            raise curable(problem, program.text, use, [typed], rewrites=[entry])
+            raise use.error(
+                f"{typed} could be an entry of {array}, or an input of its own: "
+                f"write {entry}, or give it a value",
+                [typed],
+                rewrites=[entry],
+            )
         arrays.append(array)
     return arrays, own_names

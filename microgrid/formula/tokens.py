@@ -1,12 +1,11 @@
 """Split a formula into tokens, each with a normalized spelling and its position in the text."""
 
-import math
 import re
 import unicodedata
 from collections.abc import Iterator
-from typing import NamedTuple
+from dataclasses import dataclass
 
-from microgrid.formula.errors import FormulaError
+from microgrid.formula.errors import FormulaError, Span
 from microgrid.formula.latex import BREAK, unicode_for
 from microgrid.formula.names import SUBSCRIPTS, without_blanks
 
@@ -33,7 +32,8 @@ LOST_BACKSLASH = re.compile(
     r"[\a\b\f\v][a-zA-Z]|\r(?:ight|ho|angle|[vV]ert|m\b)|\n(?:abla|eq\b)|(?<=[ ({])\nu\b(?! *=)"
     r"|\t(?:anh?\b|heta|imes|op\b|ext|au\b|ilde|frac|ag\b|riangle)"
 )
-SYMBOLS = {"**": "^", "<=": "≤", ">=": "≥", "!=": "≠", ":=": "=", "\\\\": "\\\\"}
+SYMBOLS = {"**": "^", "<=": "≤", ">=": "≥", "!=": "≠", ":=": "=", "Σ": "∑"}
+MARKS = {"raised": "^", "lowered": "_"}
 
 _LETTER = rf"(?:[^\W\d_{SUBSCRIPTS}{SUPERSCRIPTS}{FRACTIONS}ᵀ]|∇)"
 _GAP = rf"[ {BREAK}]{{0,9}}"
@@ -43,22 +43,24 @@ _SUBSCRIPT = rf"{_GAP}_{_GAP}{_BRACED}|{_GAP}_{BREAK}+\w+|[ {BREAK}]{{1,9}}_\w|{
 _COUNT = rf"{_GAP}(?:\d+|{_LETTER}{_GAP}(?:[-+]{_GAP}\d+)?){_GAP}"
 _TAG = rf"(?:\({_COUNT}\)|\[{_COUNT}\])"
 _LAYER = rf"{_GAP}\^{_GAP}(?:\{{{_GAP}{_TAG}{_GAP}\}}|{_TAG})|⁽[{SUPERSCRIPTS}ᴸ]+⁾"
+_SERIES = rf"{_GAP}_(?:{_GAP}\{{[^}}]{{1,60}}=|\ \w)"  # what makes a Σ a sum's sign, and no name
 _LIBRARY = r"(?:np|numpy|jnp|math|torch|mg|tf|F|scipy)\.(?:(?:linalg|nn|functional|special)\.)*"
 TOKEN = re.compile(
     rf"""(?P<blank>[^\S\n]+|\#.*)
        | (?P<transpose>ᵀ|\^{_GAP}(?:⊤|\{{{_GAP}⊤{_GAP}\}}))
        | (?P<symbol>\*\*|[<>!:=]=|\\\\|[-+*/^√()\[\]{{}}|,=;\n·×⊙@‖<>≤≥≠&:∑∏⟨⟩]|_(?=\{{)
-                    |(?<=[|‖∑∏)\]}}{BREAK}])_|(?<=[‖∑∏]\ )_)
+                    |(?<=[|‖∑∏)\]}}{BREAK}])_|(?<=[‖∑∏]\ )_|Σ(?={_SERIES}))
        | (?P<number>(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?|[{FRACTIONS}])
        | {_LIBRARY}(?!T\b)(?P<library>[a-zA-Z]\w*)
-       | (?P<word>Σ(?={_GAP}_{_GAP}\{{[^}}]{{1,9}}=)
-                  |(?:{_LETTER}|_)(?:{_LETTER}|\d|_(?!{_GAP}\{{|{BREAK}))*(?:{BREAK}*'+)?
+       | (?P<word>(?:{_LETTER}|_)(?:{_LETTER}|\d|_(?!{_GAP}\{{|{BREAK}))*(?:{BREAK}*'+)?
                    (?:{_SUBSCRIPT})?'*(?:(?:{_LAYER})(?:{_SUBSCRIPT}|_\d+|_\w)?)?)
        | (?P<raised>[{SUPERSCRIPTS}]+)
        | (?P<lowered>{_LOWERED})
-       | (?P<command>\\(?:begin|end)\ ?\{{\w+\}}|\\[a-zA-Z]+)
+       | (?P<ending>\\end\ ?\{{\w+\}})
+       | (?P<command>\\begin\ ?\{{\w+\}}|\\[a-zA-Z]+)
        | (?P<dot>\.)
-       | (?P<unseen>{BREAK}+)""",
+       | (?P<unseen>{BREAK}+)
+       | (?P<unknown>.)""",
     re.VERBOSE,
 )
 # What belongs to a name though a power or a transpose comes between, as in x^2_i and W^{[2]T}.
@@ -76,19 +78,20 @@ HINTS = {
 }
 
 
-class Token(NamedTuple):
+@dataclass(eq=False, slots=True)
+class Token(Span):
     """A number, word or symbol, and the span of the formula's text that it came from."""
 
-    kind: str  # number, word, library, command, transpose, dot or end; a symbol is its own kind
+    # number, word, library, command, ending (of an environment), transpose, dot or end. A symbol is
+    # its own kind.
+    kind: str
     text: str
-    start: int
-    end: int
     spaced: bool = False  # whether a blank comes before it
 
     @property
-    def ends_environment(self) -> bool:
-        r"""Whether this is a LaTeX \end{…}."""
-        return self.text.startswith("\\end")
+    def is_command(self) -> bool:
+        """Whether the token was typed as a LaTeX command."""
+        return self.source.startswith("\\", self.start)
 
 
 def tokenize(text: str) -> Iterator[Token]:
@@ -98,63 +101,54 @@ def tokenize(text: str) -> Iterator[Token]:
         raise FormulaError(problem, text, *lost.span())
     bare = TRAILING_REMARK.sub(lambda found: " " * len(found[0]), text.translate(RESPELLED))
     plain, places = unicode_for(bare)
-    # To `re`, the hat of x̂ and the vowel signs of some scripts are not letters.
-    marks = {ord(c): "a" for c in set(plain) if unicodedata.category(c) in ("Mn", "Mc")}
-    lettered, place, spaced = plain.translate(marks), 0, False
-    while place < len(plain):
-        match = TOKEN.match(lettered, place)
-        start = places[place]
-        if match is None:
-            hint = HINTS.get(plain[place], "it is no number, name, bracket or operator")
-            raise FormulaError(f"cannot read {plain[place]!r}: {hint}", text, start)
-        kind, found, place = match.lastgroup, plain[place : match.end()], match.end()
-        end = max(places[place], start + 1)
+    lettered = plain.translate({ord(c): _stand_in(c) for c in set(plain)})
+    place, spaced = 0, False
+    while match := TOKEN.match(lettered, place):
+        kind, start, place = str(match.lastgroup), places[place], match.end()
         if kind in ("blank", "unseen"):
-            spaced = spaced or kind == "blank"
+            spaced |= kind == "blank"
             continue
+        found = plain[match.start(kind) : place]
         late = kind == "word" and (
             LATE_SUBSCRIPT.match(plain, place) or TURNED_LAYER.match(plain, place)
         )
         if late:
-            place, end = late.end(), places[late.end()]
-            own = late["own"] + "}" * (late.re is TURNED_LAYER)
-            yield Token("word", without_blanks(found + own), start, end, spaced)
-            kind, found = "raised late", late["raised"].strip("{}").replace("⊤", "T")
-        elif kind == "symbol":
+            found, place = found + late["own"] + "}" * (late.re is TURNED_LAYER), late.end()
+        if kind == "symbol":
             kind = found = SYMBOLS.get(found, found)
-        elif kind in ("word", "command") and not found.isalpha():
+        elif not found.isalpha():
             found = without_blanks(found)
-        elif kind == "library":
-            found = match["library"]
-        elif kind == "number" and math.isinf(number(found)):
-            raise FormulaError("this number is too large: the limit is 1.8e308", text, start, end)
-        if kind == "word" and not found.isascii() and (odd := _not_in_names(found)):
-            raise FormulaError(f"cannot read {odd!r} as part of a name", text, start, end)
+        token = Token(text, start, max(places[place], start + 1), kind, found, spaced)
+        if kind == "unknown":
+            hint = HINTS.get(found, "it is no number, name, bracket or operator")
+            raise token.error(f"cannot read {found!r}: {hint}")
         if kind == "raised" and RAISED_AGAIN.match(plain, place):
-            problem = "this power could be read two ways: write (a^b)^c or a^(b^c)"
-            raise FormulaError(problem, text, start, end)
-        if kind in ("raised", "raised late", "lowered"):
-            yield from _script("_" if kind == "lowered" else "^", found, text, start, end)
+            raise token.error("this power could be read two ways: write (a^b)^c or a^(b^c)")
+        if kind in MARKS:
+            yield from tokens_at(token, f"{MARKS[kind]}{{{unicodedata.normalize('NFKC', found)}}}")
         else:
-            yield Token(str(kind), found, start, end, spaced)
+            yield token
+        if late:
+            yield from tokens_at(token, f"^{{{late['raised'].strip('{}')}}}")
         spaced = False
 
 
-def number(text: str) -> float:
-    """Return the value of a number token, which may be a fraction such as ½."""
-    return unicodedata.numeric(text) if len(text) == 1 else float(text)
-
-
-def _not_in_names(word: str) -> str:
-    """Return the first character that a name cannot contain, such as ①, or "" if there is none."""
-    odd = (c for c in word if unicodedata.category(c) == "No")
-    return next((c for c in odd if not re.match(f"[{SUBSCRIPTS}{SUPERSCRIPTS}]", c)), "")
-
-
-def _script(mark: str, small: str, text: str, start: int, end: int) -> list[Token]:
-    """Return the tokens of ^{…} or _{…} for superscript or subscript characters."""
+def tokens_at(at: Span, text: str) -> list[Token]:
+    """Return the tokens of `text`, which stands for the span `at`, each placed at that span."""
     try:
-        inside = list(tokenize(f"{{{unicodedata.normalize('NFKC', small)}}}"))
+        return [
+            Token(at.source, at.start, at.end, x.kind, x.text, x.spaced) for x in tokenize(text)
+        ]
     except FormulaError as error:
-        raise FormulaError(error.problem, text, start, end) from None
-    return [Token(mark, mark, start, end), *(x._replace(start=start, end=end) for x in inside)]
+        raise at.error(error.problem) from None
+
+
+def _stand_in(character: str) -> str:
+    """Return the character that `TOKEN` should see in place of this one.
+
+    To `re`, the hat of x̂ and the vowel signs of some scripts are not letters, and ① is one.
+    """
+    category = unicodedata.category(character)
+    if category == "No" and not re.match(f"[{SUBSCRIPTS}{SUPERSCRIPTS}{FRACTIONS}]", character):
+        return "?"
+    return "a" if category in ("Mn", "Mc") else character

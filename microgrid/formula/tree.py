@@ -1,69 +1,104 @@
-"""The syntax tree of a formula, and a way to recurse over it without Python's stack."""
+"""The syntax tree of a formula, and ways to build and visit it without Python's stack."""
 
 from __future__ import annotations
 
-from collections.abc import Generator
+from collections.abc import Generator, Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple
 
+from microgrid.formula.errors import Span
 from microgrid.formula.tokens import Token
 
-T = TypeVar("T")
 Kind = Literal[
     "number",  # detail: the float
-    "name",  # detail: its key and how it was typed
-    "counter",  # the i of a sum; detail: its letter
+    "name",  # detail: how it was typed
+    "counter",  # the i of a sum; detail: its Series
     "op",  # detail: the Op
     "product",  # of two factors that may be arrays; detail: the sign, or "" for none
     "transpose",  # detail: the sign
     "inverse",  # a power of −1: the base and the exponent
+    "exponential",  # a power of the constant e: the base and the exponent
     "call",  # of a function on arrays; detail: its name and its keywords
     "index",  # x[0, 1:]: x, then each index
     "slice",  # detail: which of start, stop and step its parts are
-    "entry",  # z_y, or w_i in a sum: the array, then each index
-    "length",  # the n of ∑_{i=1}^n, from an array; detail: its axis, and the sum's first count
+    "entry",  # z_y, or w_i in a sum: the array, then each index; detail: what each counts from
     "member",  # w_i in a sum over w1, w2 and so on: the counter, then those; detail: their stem
     "vector",
-    "condition",  # detail: a comparison's sign, "and" or "or"
-    "cases",  # a condition, the value if it holds, and perhaps the value if not
-    "series",  # ∑ or ∏: the term, then perhaps both bounds; detail: the sign and the counter
+    "condition",  # true or false; detail: a comparison's sign, "and" or "or"
+    "indicator",  # a condition that is used as a number, 1 or 0
+    "cases",  # a condition; inner: the value if it holds, and perhaps the value if not
+    "series",  # ∑ or ∏; inner: the term, then both bounds or none; detail: the Series
 ]
 
 
 @dataclass(eq=False, slots=True)
-class Syntax:
-    """A node of the syntax tree. `Kind` lists what `detail` and `parts` hold for each kind."""
+class Syntax(Span):
+    """A node of the syntax tree. `Kind` lists what `detail`, `parts` and `inner` hold.
+
+    Its `parts` are computed before it. Its `inner` trees are computed only as it needs them.
+    """
 
     kind: Kind
     detail: Any
-    parts: tuple[Syntax, ...]
-    start: int
-    end: int
+    parts: tuple[Syntax, ...] = ()
+    inner: tuple[Syntax, ...] = ()
     depth: int = 0
+    key: str = ""  # the canonical name, if this tree is a variable
+
+    # `Program` fills these in.
+    slot: Hashable = None  # what the tree's value is kept under
+    steps: Sequence[Syntax] = ()  # what to compute, in order, for a statement or an inner tree
 
     @property
-    def key(self) -> str:
-        """The canonical name if this tree is a variable, and otherwise ""."""
-        return self.detail[0] if self.kind == "name" else ""
+    def operands(self) -> list[Hashable]:
+        """The slots of the tree's parts."""
+        return [x.slot for x in self.parts]
 
 
-class Assignment(NamedTuple):
-    """A statement: `tree`, `target = tree`, `target(parameters) = tree` or `a = alias = tree`."""
+class SummedAxis(NamedTuple):
+    """An axis of an array that a sum's counter runs along."""
+
+    array: Hashable  # its slot
+    axis: int
+    is_subscript: bool  # w_i counts as the sum does, and w[i] from 0
+
+
+@dataclass(eq=False)
+class Series:
+    """One ∑ or ∏. It is also the slot that holds its counter's value."""
+
+    is_product: bool
+    letter: str  # of the counter
+    origin: int  # 1 if its lower bound is written as 1, and otherwise 0
+    axes: list[SummedAxis]  # `Program` fills these in
+
+
+class Statement(NamedTuple):
+    """A statement: `tree`, `target = tree`, `target(parameters) = tree` or `a = b = tree`."""
 
     target: Token | None
     parameters: list[Token]
     tree: Syntax
-    aliases: list[Token]
+    assigns: set[str]  # the keys of the target, and of other names in a chain such as a = b = …
 
 
-# A recursive function written as a generator: `result = yield f(x)` stands for `result = f(x)`.
+def in_order(root: Syntax) -> list[Syntax]:
+    """Return a tree's nodes from left to right, each after its parts. Inner trees are left out."""
+    found, waiting = [], [root]
+    while waiting:
+        found.append(tree := waiting.pop())
+        waiting += tree.parts
+    return found[::-1]
+
+
+# A rule of the grammar, written as a generator: `tree = yield rule()` stands for `tree = rule()`.
 # `run_walk` keeps the stack in a list, so a long formula cannot exceed Python's recursion limit.
-Walk = Generator[Any, Any, T]
+Walk = Generator[Any, Syntax, Syntax]
 
 
-def run_walk(walk: Walk[T]) -> T:
-    """Run a `Walk`, and every walk that it yields, and return its result."""
-    stack: list[Walk[Any]] = [walk]
+def run_walk(walk: Walk) -> Any:
+    """Run a `Walk`, and every walk that it yields, and return its tree."""
+    stack = [walk]
     result: Any = None
     while stack:
         try:
@@ -72,5 +107,4 @@ def run_walk(walk: Walk[T]) -> T:
         except StopIteration as stop:
             stack.pop()
             result = stop.value
-    final: T = result
-    return final
+    return result

@@ -74,6 +74,7 @@ def test_formulas_mean_what_a_reader_of_mathematics_takes_them_to(text, expected
         ("x²^3", 2, "two ways"),
         ("σ(z) = 2*z; σ(x)", 13, "cannot be called"),
         ("L = (a - y)^2; a = w*x", 1, "nothing after this uses L"),
+        ("L = (a - y)^2; a = w1*x1", 1, "nothing after this uses L"),
         ("cbrt(x)", 1, "Write it with exp"),
         ("elu(x, gamma=1, gamma=2)", 17, "gamma="),
         ("elu(gamma=1)", 1, "elu(x, gamma)"),
@@ -81,6 +82,9 @@ def test_formulas_mean_what_a_reader_of_mathematics_takes_them_to(text, expected
         ("(1,5)*x", 3, "1.5"),
         ("max(x, 0,5)", 9, "0.5"),
         ("log(x, 2)", 1, "log(x)"),
+        ("tanh(0,5)", 1, "for a decimal, write 0.5"),
+        ("array(1, 2)", 1, "array([1, 2])"),
+        ("sum(axis=0, W)", 13, "cannot follow"),
         ("elu(x, slope=1)", 8, "slope="),
         ("elu(x, 1, gamma=1)", 11, "gamma="),
         ('__import__("os")', 12, "cannot read"),
@@ -217,3 +221,41 @@ def test_formulas_past_the_limits_are_refused_briefly(text):
     with pytest.raises(FormulaError) as caught:
         mg.parse(text)
     assert len(str(caught.value)) < 300
+
+
+@pytest.mark.parametrize(
+    ("text", "rewrites"),
+    [
+        ("0·5x", ["0.5", "0*5"]),
+        ("1/2x y", ["(1/2)*x y", "1/(2*x y)"]),
+        ("√2x", ["√(2*x)", "(√2)*x"]),
+        ("sin x/2", ["sin(x/2)", "sin(x)/2"]),
+    ],
+)
+def test_both_readings_are_offered_as_rewrites(text, rewrites):
+    with pytest.raises(FormulaError) as caught:
+        mg.parse(text)
+    assert list(caught.value.rewrites) == rewrites
+
+
+@pytest.mark.parametrize(("text", "indent"), [("y\u0302 + )", 4), ("中 + )", 5)])
+def test_the_pointer_allows_for_the_widths_of_characters(text, indent):
+    with pytest.raises(FormulaError) as caught:
+        mg.parse(text)
+    assert str(caught.value).endswith(f"\n  {' ' * indent}^")
+
+
+def test_a_name_can_be_a_function_and_a_variable():
+    assert mg.parse("sin x + sin")(x=2, sin=3) == math.sin(2) + 3
+
+
+def test_a_sums_term_is_read_before_its_bounds():
+    assert mg.parse(r"\sum_{i=1}^n x^i").variables == ("x", "n")
+
+
+def test_subscripts_count_from_a_lower_bound_that_is_given():
+    assert mg.parse(r"\sum_{i=k}^3 i x_i")(k=1, x=[1, 10, 100]) == 321
+
+
+def test_a_row_stays_a_row_through_cases():
+    assert mg.parse("x (x^T if a > 0 else -x^T)")(x=[1, 2], a=1).tolist() == [[1, 2], [2, 4]]
