@@ -2,33 +2,44 @@
 
 import functools
 import io
-import itertools
 import os
 import re
 import sys
 import unicodedata
 import warnings
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import microgrid as mg
 from microgrid.arrays import Array
-from microgrid.cli import unknowns
 from microgrid.cli.derivatives import print_derivatives
 from microgrid.cli.engine_file import check_file
-from microgrid.cli.options import Options, read_options
+from microgrid.cli.options import Options, free_path, read_options
 from microgrid.cli.sheet import write_sheet
-from microgrid.cli.values import assignments, listed_names, read_number, read_word
+from microgrid.cli.unknowns import symbolic_output
+from microgrid.cli.values import assignments, read_number, read_word
 from microgrid.derivatives.recording import scalar_result
-from microgrid.engine import Value, topological_order
+from microgrid.engine import topological_order
+from microgrid.files import StrPath
 from microgrid.formula import FormulaError
 from microgrid.formula.inputs import Leaf
 from microgrid.formula.names import key
 
 FAILED, MISUSED, INTERRUPTED = 1, 2, 130
+# The options that `draw`, `steps` or `explain` takes just as they were read.
+_PASSED_ON = (
+    "detail",
+    "digits",
+    "start",
+    "mode",
+    "open",
+    "direction",
+    "blank",
+    "symbolic",
+    "fractions",
+)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -70,46 +81,41 @@ def _complain(kind: str, message: object) -> None:
 def _draw(options: Options) -> None:
     """`microgrid draw`: save a picture of the formula's graph."""
     grads = {"yes": True, "no": False}.get(options.grads, options.grads)
-    drawing = mg.draw(
-        _outputs(options), grads=grads, direction=options.direction, **_view_options(options)
-    )
-    _save(drawing, _picture_path(options, "graph", drawing.svg))
+    drawing = mg.draw(_outputs(options), grads=grads, **_view_options(options))
+    _save(drawing, options.output or free_path("graph", ".svg", drawing.svg))
 
 
 def _steps(options: Options) -> None:
     """`microgrid steps`: print or save both passes, node by node."""
-    steps = mg.steps(_graph(options), direction=options.direction, **_view_options(options))
-    if options.output is None:
-        print(*(step.text for step in steps), sep="\n\n")
-    else:
+    steps = mg.steps(_graph(options), **_view_options(options))
+    if options.output:
         _save(steps, options.output)
+    else:
+        print(*(step.text for step in steps), sep="\n\n")
 
 
 def _explain(options: Options) -> None:
     """`microgrid explain`: print or save the worked solution."""
-    lr = None if options.lr is None else read_number("--lr", options.lr)
-    if options.symbolic:
-        unknowns.fill_in(options)
+    lr = read_number("--lr", options.lr)
     try:
         root = _graph(options)
     except TypeError as error:
         hint = ". Or add --symbolic, which needs no values" if "no value" in str(error) else ""
         raise TypeError(f"{error}{hint}") from None
-    if options.symbolic:
-        root = unknowns.with_every_case(options, root)
-    forms = {x: getattr(options, x) for x in ("blank", "symbolic", "fractions")}
-    solution = mg.explain(root, lr=lr, **forms, **_view_options(options))
-    if options.output is None:
-        print(solution.text.rstrip())
-    else:
+    solution = mg.explain(root, lr=lr, **_view_options(options))
+    if options.output:
         _save(solution, options.output)
+    else:
+        print(solution.text.rstrip())
 
 
 def _grad(options: Options) -> None:
     """`microgrid grad`: print the formula's value and its derivatives."""
-    leaves = [_leaf(name, options) for name in listed_names(options.wrt)] if options.wrt else None
-    root = _graph(options)
-    print_derivatives(root, leaves or _continuous(options).values(), options.digits, options.mode)
+    root, leaves = _graph(options), _wrt(options) or _continuous(options).values()
+    for name in leaves:
+        if isinstance(name, str):
+            raise ValueError(f"--wrt has {name!r}: choose from {', '.join(options.leaves)}")
+    print_derivatives(root, leaves, options.digits, options.mode)
 
 
 def _check(options: Options) -> int:
@@ -118,8 +124,9 @@ def _check(options: Options) -> int:
     if not (leaves := _continuous(options)):
         raise ValueError("there is nothing to check: the formula has no variables")
     indices = {name: x.data for name, x in options.leaves.items() if name not in leaves}
-    formula = functools.partial(options.formula, **indices) if indices else options.formula
-    report = mg.gradcheck(formula, leaves, raise_exception=False)
+    report = mg.gradcheck(
+        functools.partial(options.formula, **indices), leaves, raise_exception=False
+    )
     print(report)
     return 0 if report else FAILED
 
@@ -128,7 +135,7 @@ def _demo(options: Options) -> None:
     """`microgrid demo`: draw the sigmoid example and print its gradients."""
     root = mg.examples.sigmoid()
     drawing = mg.draw(root)
-    path = drawing.save(_picture_path(options, "sigmoid", drawing.svg))
+    path = drawing.save(options.output or free_path("sigmoid", ".svg", drawing.svg))
     print("f(w, x) = 1 / (1 + e^−(w₀x₀ + w₁x₁ + w₂))\n")
     print_derivatives(root, [node for node in topological_order(root) if node.op is None], digits=4)
     print(f"\nThe picture is in {path.resolve()}")
@@ -157,20 +164,8 @@ COMMANDS: dict[str, Callable[[Options], int | None]] = {
 }
 
 
-def _save(view: Any, path: str | Path) -> None:
+def _save(view: Any, path: StrPath) -> None:
     print(f"Saved {view.save(path)}")
-
-
-def _picture_path(options: Options, stem: str, svg: str) -> str | Path:
-    """Return the path given with -o, or else one of stem.svg, stem-2.svg, …
-
-    It is the first that does not exist or already holds exactly `svg`.
-    """
-    if options.output is not None:
-        return str(options.output)
-    same = svg.encode()
-    paths = (Path(f"{stem}-{n}.svg" if n > 1 else f"{stem}.svg") for n in itertools.count(1))
-    return next(p for p in paths if not p.exists() or (p.is_file() and p.read_bytes() == same))
 
 
 # From what was typed to a graph
@@ -178,7 +173,8 @@ def _picture_path(options: Options, stem: str, svg: str) -> str | Path:
 
 def _outputs(options: Options) -> Leaf:
     """Evaluate the formula, and return its result as a Value or an Array."""
-    output = options.formula(**options.leaves)
+    is_symbolic = getattr(options, "symbolic", False)
+    output = symbolic_output(options) if is_symbolic else options.formula(**options.leaves)
     return mg.array(output) if np.ndim(output) else scalar_result(output)
 
 
@@ -203,29 +199,23 @@ def _continuous(options: Options) -> dict[str, Leaf]:
 
 
 def _view_options(options: Options) -> dict[str, Any]:
-    """Return the keyword arguments that `draw`, `steps` and `explain` share."""
-    look = {x: getattr(options, x) for x in ("detail", "digits", "start", "mode")}
-    wrt = [_find(name, options) for name in listed_names(options.wrt)] if options.wrt else None
-    return look | {"open": listed_names(options.open), "wrt": wrt}
+    """Return the keyword arguments for `draw`, `steps` or `explain`."""
+    passed_on = {x: getattr(options, x) for x in _PASSED_ON if x in options}
+    return passed_on | {"wrt": _wrt(options)}
 
 
-def _find(name: str, options: Options) -> Leaf | str:
+def _wrt(options: Options) -> Any:
+    """Return a list of what --wrt names, or None if that option was not given."""
+    return options.wrt and [_find(name, options) for name in options.wrt]
+
+
+def _find(name: str, options: Options) -> Any:
     """Return the input or array entry that `name` spells, or `name` itself if there is none."""
-    leaves: dict[str, Leaf] = {key(typed): leaf for typed, leaf in options.leaves.items()}
-    if key(name) in leaves:
-        return leaves[key(name)]
+    leaves = {key(typed): leaf for typed, leaf in options.leaves.items()}
     entry = re.fullmatch(r"(.+?)(?:_?(\d+)|\[([\d,\[\] ]+)\])", unicodedata.normalize("NFKC", name))
-    if entry and isinstance(array := leaves.get(key(entry[1])), Array):
+    if key(name) not in leaves and entry and isinstance(array := leaves.get(key(entry[1])), Array):
         digits = r"\d" if entry[2] and array.ndim > 1 else r"\d+"
         place = tuple(int(i) - options.start for i in re.findall(digits, entry[2] or entry[3]))
         if place in np.ndindex(array.shape):
-            found: Value = array[place]
-            return found
-    return name
-
-
-def _leaf(name: str, options: Options) -> Leaf:
-    """Return the input or entry that --wrt names, or raise ValueError."""
-    if isinstance(leaf := _find(name, options), str):
-        raise ValueError(f"--wrt has {name!r}: choose from {', '.join(options.leaves)}")
-    return leaf
+            return array[place]
+    return leaves.get(key(name), name)

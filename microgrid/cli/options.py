@@ -4,11 +4,13 @@ import argparse
 import itertools
 import re
 from collections.abc import Iterator, Sequence
-from typing import NoReturn
+from pathlib import Path
+from typing import Any, NoReturn
 
 import microgrid as mg
-from microgrid.cli.values import read_values
+from microgrid.cli.values import assignments, listed_names, read_word
 from microgrid.formula import parse
+from microgrid.formula.inputs import leaf
 
 EXAMPLES = """examples:
   microgrid demo
@@ -28,6 +30,7 @@ x=1..5 draws a whole number from 1 to 5, and :3x2 makes it a matrix of such numb
 An input that is left out, or is `any`, is drawn from small numbers."""
 
 LEADING_MINUS = re.compile(r"^-(?!-|[oh]$|o.*\.[a-zA-Z]+$)")  # not --name, -o, -h or -of.svg
+_NAMES: dict[str, Any] = {"action": "extend", "type": listed_names, "metavar": "NAMES"}
 Options = argparse.Namespace
 
 
@@ -47,7 +50,8 @@ def read_options(arguments: Sequence[str]) -> Options:
         return _read_problems(arguments[1:])
     options = _read(arguments)
     if options.command not in ("demo", "play", "check-engine"):
-        options.formula, options.leaves = parse(options.formula), read_values(options.values)
+        options.formula, texts = parse(options.formula), assignments(options.values)
+        options.leaves = {name: leaf(name, read_word(name, x)) for name, x in texts.items()}
     return options
 
 
@@ -66,11 +70,10 @@ def _read(arguments: Sequence[str]) -> Options:
     """Parse one command's arguments. Values may come before or after the options."""
     parser = _parser()
     options, rest = parser.parse_known_args(list(_with_true_minus(arguments)) or ["--help"])
-    unknown = [word for word in rest if word.startswith("-") or "values" not in options]
-    if unknown:
-        parser.error(f"cannot use {unknown[0]} with {options.command}")
-    if "values" in options:  # the rest are values that came after an option
-        options.values = options.values + rest
+    for word in rest:  # a value that came after an option
+        if word.startswith("-") or "values" not in options:
+            parser.error(f"cannot use {word} with {options.command}")
+        options.values.append(word)
     return options
 
 
@@ -82,6 +85,17 @@ def _with_true_minus(arguments: Sequence[str]) -> Iterator[str]:
         as_typed = is_option or last in (None, "-o", "--output")
         yield word if as_typed else LEADING_MINUS.sub("−", word)
         past_formula |= "=" in word and not word.startswith("-")
+
+
+def free_path(stem: str, suffix: str = "", content: str = "") -> Path:
+    """Return the first of stem, stem-2, … that is free, or that already holds exactly `content`."""
+    path, count = Path(stem + suffix), 1
+    while path.exists():
+        if content and path.is_file() and path.read_bytes() == content.encode():
+            break
+        count += 1
+        path = Path(f"{stem}-{count}{suffix}")
+    return path
 
 
 def _path(text: str) -> str:
@@ -149,7 +163,7 @@ def _parser() -> argparse.ArgumentParser:
             "--detail", choices=("auto", "ops", "blocks"), default="auto", help=summary
         )
         summary = "show the insides of these blocks, as in z,softmax"
-        sub.add_argument("--open", action="append", default=[], metavar="NAMES", help=summary)
+        sub.add_argument("--open", default=[], help=summary, **_NAMES)
         summary = "where indices begin (default: 0)"
         sub.add_argument("--start", type=int, choices=(0, 1), default=0, help=summary)
     for sub in (draw, steps):
@@ -162,7 +176,7 @@ def _parser() -> argparse.ArgumentParser:
         summary = "gradients from the output back (the default), or tangents from an input on"
         sub.add_argument("--mode", choices=("reverse", "forward"), default="reverse", help=summary)
         summary = "only these, as in w,b" if sub in (explain, grad) else "forward mode's input"
-        sub.add_argument("--wrt", action="append", metavar="NAMES", help=summary)
+        sub.add_argument("--wrt", help=summary, **_NAMES)
     explain.add_argument("--lr", metavar="RATE", help="add one step of gradient descent")
     explain.add_argument("--blank", action="store_true", help="leave the gradients to fill in")
     explain.add_argument("--symbolic", action="store_true", help="closed forms; needs no values")
@@ -174,9 +188,9 @@ def _parser() -> argparse.ArgumentParser:
 def _add_sheet_options(sheet: argparse.ArgumentParser) -> None:
     sheet.epilog, sheet.formatter_class = SHEET_EXAMPLE, argparse.RawDescriptionHelpFormatter
     one = sheet.add_argument_group("for one problem")
-    one.add_argument("--wrt", action="append", metavar="NAMES", help="only these, as in w,b")
+    one.add_argument("--wrt", help="only these, as in w,b", **_NAMES)
     summary = "of forward, backward and forward-mode (default: forward,backward)"
-    one.add_argument("--passes", action="append", metavar="NAMES", help=summary)
+    one.add_argument("--passes", help=summary, **_NAMES)
     one.add_argument("--lr", metavar="RATE", help="add one step of gradient descent")
     summary = "blocks asks only for the named parts"
     one.add_argument("--detail", choices=("auto", "blocks"), default="auto", help=summary)

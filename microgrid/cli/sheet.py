@@ -1,20 +1,17 @@
 """`microgrid sheet`: from problems on the command line to a folder of exams and keys."""
 
-import itertools
 import re
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import microgrid as mg
-from microgrid.cli.options import Options
-from microgrid.cli.values import assignments, listed_names, read_number, read_word
+from microgrid.cli.options import Options, free_path
+from microgrid.cli.values import assignments, read_number, read_word
 
 _DRAWN = re.compile(
     r"(?:any|(?P<first>[-+]?\d+)\.\.(?P<last>[-+]?\d+))(?::(?P<shape>\d(?:[x×]\d){0,2}))?"
 )
-_FORMS = "write a range of whole numbers as -2..2, a matrix of them as -2..2:3x2 or any:3x2"
 
 
 def write_sheet(options: Options) -> None:
@@ -27,22 +24,14 @@ def write_sheet(options: Options) -> None:
             given = {name: _given(name, text) for name, text in assignments(x.values).items()}
         except ValueError as error:
             raise ValueError(f"{error}. Between two problems, write --and") from None
-        wrt = listed_names(x.wrt) if x.wrt else None
-        passes: Any = listed_names(x.passes or ["forward,backward"])
-        lr = None if x.lr is None else read_number("--lr", x.lr)
-        points = None if x.points is None else read_number("--points", x.points)
-        problems.append(Problem(x.formula, given, wrt, passes, lr, x.detail, x.text, points))
+        passes: Any = ("forward", "backward") if x.passes is None else x.passes
+        lr, points = read_number("--lr", x.lr), read_number("--points", x.points)
+        problems.append(Problem(x.formula, given, x.wrt, passes, lr, x.detail, x.text, points))
     settings = {x: getattr(options, x) for x in ("title", "variants", "seed") if x in options}
     sheet = mg.sheet(problems, **settings)
-    path = options.output if "output" in options else _free_folder()
+    path = options.output if "output" in options else free_path("sheet")
     folder = sheet.save(path, practice="practice" in options)
     print(f"Saved the exams, the keys and answers.csv in {folder}, from seed {sheet.seed}")
-
-
-def _free_folder() -> Path:
-    """Return the first of sheet, sheet-2, sheet-3, … that does not exist."""
-    folders = (Path(f"sheet-{n}" if n > 1 else "sheet") for n in itertools.count(1))
-    return next(folder for folder in folders if not folder.exists())
 
 
 def _given(name: str, text: str) -> Any:
@@ -53,7 +42,10 @@ def _given(name: str, text: str) -> Any:
     drawn = _DRAWN.fullmatch(text.replace("−", "-"))
     if drawn is None:
         if ".." in text or text.startswith("any"):
-            raise ValueError(f"cannot draw {name} from {text}: {_FORMS}")
+            raise ValueError(
+                f"cannot draw {name} from {text}: write a range of whole numbers as -2..2, "
+                "a matrix of them as -2..2:3x2 or any:3x2"
+            )
         return read_word(name, text)
     table = np.empty(tuple(map(int, re.findall(r"\d", drawn["shape"] or ""))), object)
     if drawn["first"] is None:

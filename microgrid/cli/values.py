@@ -5,15 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from microgrid.formula.inputs import Leaf, leaf, read_value
+from microgrid.formula.inputs import read_value
 
 WORD_ORDER = "Write the formula first, in quotes, then values without spaces, and -o before a file"
 _NAME = re.compile(r"(?:^|[\s,;])((?:\{[^{}=]*\}|[^\s,;={])+(?:\})?)\s*=")
-
-
-def read_values(words: Sequence[str]) -> dict[str, Leaf]:
-    """Return a dict from each NAME in NAME=VALUE words to a labelled Value or Array."""
-    return {name: leaf(name, read_word(name, text)) for name, text in assignments(words).items()}
 
 
 def assignments(words: Sequence[str]) -> dict[str, str]:
@@ -39,13 +34,15 @@ def read_word(name: str, text: str) -> np.ndarray:
     return read_value(name, text)
 
 
-def listed_names(words: Sequence[str]) -> list[str]:
-    """Return the names in a repeatable option, as in `--wrt w,b --wrt W[0,1]`."""
-    return re.findall(r"(?:\[.*?\]|\{.*?\}|[^\s,])+", " ".join(words))
+def listed_names(text: str) -> list[str]:
+    """Return the names in an option's value, as in `--wrt w,b,W[0,1]`."""
+    return re.findall(r"(?:\[.*?\]|\{.*?\}|[^\s,])+", text)
 
 
-def read_number(name: str, text: str) -> float:
-    """Parse an option's value, such as 0.1 or 1/3, as one float."""
+def read_number(name: str, text: str | None) -> float | None:
+    """Parse an option's value, such as 0.1 or 1/3, as one float, if the option was given."""
+    if text is None:
+        return None
     if (number := read_word(name, text)).ndim:
         raise ValueError(f"{name} takes one number, not {text}")
     return float(number)

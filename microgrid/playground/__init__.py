@@ -6,8 +6,10 @@ static site, in the browser.
 
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields
+from functools import partial
+from typing import Any
 
 from microgrid.formula import FormulaError
 from microgrid.lessons.solution import explain
@@ -16,8 +18,18 @@ from microgrid.pictures.drawing import draw
 from microgrid.player.stepping import steps
 from microgrid.player.targets import Json
 from microgrid.playground import cures, curves, scenes
-from microgrid.playground.problem import Entry, Pass, Problem, SeveralOutputsError
+from microgrid.playground.problem import Entry, Problem, SeveralOutputsError, mathml
 from microgrid.scene.graph import Mode
+
+# The files to download: the view that makes each, and the view's attribute that has its text.
+_DOCUMENTS: dict[str, tuple[Callable[..., Any], str]] = {
+    "figure.svg": (draw, "svg"),
+    "worksheet.svg": (partial(draw, grads="blank"), "svg"),
+    "solution.html": (explain, "html"),
+    "solution.md": (explain, "markdown"),
+    "solution.tex": (explain, "latex"),
+    "steps.html": (steps, "html"),
+}
 
 
 @dataclass(frozen=True)
@@ -56,13 +68,13 @@ def answer(text: str) -> str:
         problem = Problem(request.formula, request.values, request.names)
         for part in _answer_parts(request, problem):
             found |= part
-    except (FormulaError, SeveralOutputsError) as error:
-        offers = list(cures.for_shapes(problem, error)) if problem else []
+    except FormulaError as error:
+        found["error"] = _located_error(error.problem, error.text, error.place, error.end)
+        for_shapes = cures.for_shapes(problem, may_be_array=True) if problem else ()
+        found["cures"] = [*for_shapes, *cures.for_text(error)]
+    except SeveralOutputsError as error:
         found["error"] = {"message": str(error)}
-        if isinstance(error, FormulaError):
-            found["error"] = _located_error(error.problem, error.text, error.place, error.end)
-            offers += cures.for_text(error)
-        found["cures"] = offers
+        found["cures"] = problem and [*cures.for_shapes(problem), *cures.for_array(problem)]
     except DomainError as error:
         # The x of "it needs x > 0" is the op's own, and the formula may have another.
         message = re.sub(r"it needs .*\bx\b.*", r"\g<0>, where x is the operand", str(error))
@@ -92,13 +104,15 @@ def _answer_parts(request: Request, problem: Problem) -> Iterator[Json]:
     if request.ask == "view":
         yield from _side_panel(problem, hand, request.span)
     shown = problem.one_pass(request.mode, hand)
-    match request.ask:
-        case "view" | "inside":
-            yield {"scene": scenes.scene_json(shown, request.path, request.layout, request.step)}
-        case "step":
-            yield {"step": scenes.one_step(shown, request.step or 0)}
-        case name:
-            yield {"text": _document(name, shown)}
+    if request.ask in _DOCUMENTS:
+        view, form = _DOCUMENTS[request.ask]
+        yield {"text": getattr(view(shown.root, mode=shown.mode, wrt=shown.wrt), form)}
+    elif request.ask == "step":
+        yield {"step": scenes.one_step(shown, request.step or 0)}
+    elif request.ask in ("view", "inside"):
+        yield {"scene": scenes.scene_json(shown, request.path, request.layout, request.step)}
+    else:
+        raise ValueError(f"There is no {request.ask} to give.")
 
 
 def _side_panel(problem: Problem, hand: Entry | None, span: float | None) -> Iterator[Json]:
@@ -107,30 +121,9 @@ def _side_panel(problem: Problem, hand: Entry | None, span: float | None) -> Ite
     `hand` is the selected input entry, without which there is no curve or tangent. Inputs and curve
     come first, so that the reader can correct a value outside an op's domain.
     """
-    yield {"reading": problem.mathml, "inputs": problem.inputs_json()}
-    yield {"offers": [cures.naming([run]) for run in dict.fromkeys(problem.reading.products)]}
+    offers = [cures.naming([run]) for run in dict.fromkeys(problem.reading.products)]
+    yield {"reading": mathml(problem.reading), "inputs": problem.inputs_json(), "offers": offers}
     problem.check()
     if hand:
-        span = curves.span_of(problem, hand, span)
-        yield {"curve": curves.curve(problem, hand, span)}
-        yield {"tangent": curves.tangent(problem, hand, span)}
+        yield from curves.plot(problem, hand, span)
     yield {"inputs": problem.inputs_json(problem.gradients)}
-
-
-def _document(name: str, shown: Pass) -> str:
-    """Return the text of the downloadable file with this name, such as "figure.svg"."""
-    root, mode, wrt = shown
-    match name:
-        case "figure.svg":
-            return draw(root, mode=mode, wrt=wrt).svg
-        case "worksheet.svg":
-            return draw(root, mode=mode, wrt=wrt, grads="blank").svg
-        case "solution.html":
-            return explain(root, mode=mode, wrt=wrt).html
-        case "solution.md":
-            return explain(root, mode=mode, wrt=wrt).markdown
-        case "solution.tex":
-            return explain(root, mode=mode, wrt=wrt).latex
-        case "steps.html":
-            return steps(root, mode=mode, wrt=wrt).html
-    raise ValueError(f"There is no {name} to give.")

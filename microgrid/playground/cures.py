@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Mapping
 
 from microgrid.formula import FormulaError
+from microgrid.formula.functions import shape_text
 from microgrid.formula.names import key
 from microgrid.formula.shapes import Shape
 from microgrid.operation import DomainError
@@ -14,9 +15,9 @@ from microgrid.playground.problem import Problem, SeveralOutputsError
 _MOST_TRIED = 12  # inputs whose shape may be at fault
 
 
-def naming(names: list[str]) -> Json:
+def naming(names: list[str], role: str = "one name") -> Json:
     """Return the JSON of a button, its label and `names`, that reads each as one variable."""
-    label = f"Treat {names[0]} as one name" if len(names) == 1 else f"Read as {'·'.join(names)}"
+    label = f"Treat {names[0]} as {role}" if len(names) == 1 else f"Read as {'·'.join(names)}"
     return {"label": label, "names": names}
 
 
@@ -30,35 +31,37 @@ def for_text(error: FormulaError) -> Iterator[Json]:
     for rewrite in (x for x in error.rewrites if "…" not in x):
         label = f"Write {rewrite}" if rewrite else "Delete it"
         yield {"label": label, "formula": before + gap + rewrite + after}
-    if "not a known function" in error.problem:
-        yield from ({"label": f"Treat {x[0]} as a factor", "names": x} for x in error.namings)
-    else:
-        yield from map(naming, error.namings)
+    for names in error.namings:
+        is_factor = "not a known function" in error.problem
+        yield naming(names, "a factor" if is_factor else "one name")
 
 
-def for_shapes(problem: Problem, error: ValueError) -> Iterator[Json]:
-    """Yield buttons that cure a mismatch of shapes, or a result that is not one number.
+def for_shapes(problem: Problem, may_be_array: bool = False) -> Iterator[Json]:
+    """Yield buttons that reset some inputs to shapes that fit. Each is tried before it is offered.
 
-    A button either resets some inputs to shapes that fit, or ends the formula with a sum. Each is
-    tried before it is offered.
+    Unless `may_be_array`, the result must then be one number.
     """
-    text, given = problem.formula.text, problem.given
+    text, values = problem.formula.text, problem.values
     inferred = Problem(text, {}, problem.names).values
-    misfits = [x for x in inferred if key(x) in given and given[key(x)].ndim != inferred[x].ndim]
-    suspects = [[x] for x in problem.values if key(x) in given and [x] != misfits]
-    for names in filter(None, [misfits, *suspects[:_MOST_TRIED]]):
-        kept = {name: x for name, x in given.items() if name not in map(key, names)}
-        if cured := _if_shapes_fit(text, kept, problem, isinstance(error, FormulaError)):
+    typed = [x for x in values if key(x) in problem.given]
+    misfits = [x for x in typed if values[x].ndim != inferred.get(x, values[x]).ndim]
+    suspects = [[x] for x in typed[:_MOST_TRIED] if [x] != misfits]
+    for names in filter(None, [misfits, *suspects]):
+        kept = {x: values[x] for x in typed if x not in names}
+        cured = _if_shapes_fit(text, kept, problem, may_be_array)
+        if cured and cured.reading.shapes != problem.reading.shapes:
             changes = (f"{x} {_described(cured.values[x].shape)}" for x in names)
-            if any(cured.values[x].shape != problem.values[x].shape for x in names):
-                yield {"label": f"Make {', and '.join(changes)}", "forget": names}
-    if isinstance(error, SeveralOutputsError):
-        result = problem.reading.result
-        named = text if result else re.sub(r"[^;\n]+[;\s]*$", r"out = \g<0>", text, count=1)
-        for label, power in (("the sum of squares", "^2"), ("the sum", "")):
-            formula = f"{named}\nL = sum({result or 'out'}{power})"
-            if _if_shapes_fit(formula, given, problem, False):
-                yield {"label": f"End with {label}", "formula": formula}
+            yield {"label": f"Make {', and '.join(changes)}", "forget": names}
+
+
+def for_array(problem: Problem) -> Iterator[Json]:
+    """Yield buttons that end a formula with a sum, so that its result is one number."""
+    text, result = problem.formula.text, problem.reading.result
+    named = text if result else re.sub(r"[^;\n]+[;\s]*$", r"out = \g<0>", text, count=1)
+    for label, power in (("the sum of squares", "^2"), ("the sum", "")):
+        formula = f"{named}\nL = sum({result or 'out'}{power})"
+        if _if_shapes_fit(formula, problem.given, problem, False):
+            yield {"label": f"End with {label}", "formula": formula}
 
 
 def _if_shapes_fit(
@@ -81,4 +84,4 @@ def _described(shape: Shape) -> str:
     """Describe a shape in words, such as "a vector of 3"."""
     if len(shape) < 2:
         return f"a vector of {shape[0]}" if shape else "one number"
-    return f"a {' × '.join(map(str, shape))} matrix"
+    return f"a {shape_text(shape)} matrix"

@@ -1,8 +1,9 @@
 """What the page plots: the output against one input, its tangent, and the loss in descent."""
 
 import math
-from collections.abc import Callable, Sequence
-from functools import lru_cache
+import pickle
+from collections.abc import Iterator, Sequence
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from microgrid.formula import Formula
 from microgrid.formula.inputs import read_value
 from microgrid.operation import DomainError
 from microgrid.player.targets import Json
-from microgrid.playground.problem import Entry, Problem, round_span
+from microgrid.playground.problem import Entry, Problem, Values, round_span
 from microgrid.symbolic.mathml import MathMLWriter
 from microgrid.symbolic.term import Partial, Term
 from microgrid.symbolic.text import format_number
@@ -20,39 +21,29 @@ POINTS = 81
 MOST_STEPS = 1_000
 _DIGITS = 6
 
-_Frozen = tuple[tuple[str, tuple[int, ...], bytes], ...]  # each input's name, shape and numbers
 
+def plot(problem: Problem, hand: Entry, wanted: float | None) -> Iterator[Json]:
+    """Yield JSON for the output's "curve" against the input entry `hand`, and then its "tangent".
 
-def span_of(problem: Problem, hand: Entry, wanted: float | None) -> float:
-    """Return how far from 0 the slider of the selected entry, `hand`, reaches.
-
-    That is `wanted` if it covers the entry, and otherwise a round number that covers the input.
+    Both go from −span to span. That is `wanted` if it covers the entry, and otherwise a round
+    number that covers the input. The curve has (x, y) points, with None for no y.
     """
-    x = problem.values[hand.name].flat[hand.place]
-    return (
-        wanted if wanted and abs(x) <= wanted < math.inf else round_span(problem.values[hand.name])
-    )
+    numbers, name = problem.values[hand.name], problem.entry_name(hand)
+    x = numbers.item(hand.place)
+    span = wanted if wanted and abs(x) <= wanted < math.inf else round_span(numbers)
+    points = _points(problem.formula, pickle.dumps(_moved(problem.values, hand, 0)), hand, span)
+    yield {"curve": {"hand": hand, "name": name, "x": x, "span": span, "points": points}}
+    yield {"tangent": _tangent(problem, hand, x, span)}
 
 
-def curve(problem: Problem, hand: Entry, span: float) -> Json:
-    """Return JSON for a plot of the output as the input entry `hand` goes from −span to span.
-
-    It has the entry, its name, its value x, the span, and (x, y) points with None for no y.
-    """
-    x = float(problem.values[hand.name].flat[hand.place])
-    points = _points(problem.formula, _frozen_inputs(problem, hand), hand, span)
-    return {"hand": hand, "name": problem.entry_name(hand), "x": x, "span": span, "points": points}
-
-
-def tangent(problem: Problem, hand: Entry, span: float) -> Json:
-    """Return JSON for the output's tangent line at the input entry `hand`, from −span to span.
+def _tangent(problem: Problem, hand: Entry, x: float, span: float) -> Json:
+    """Return JSON for the output's tangent line where the input entry `hand` is x.
 
     It has the output's name and value, the line's ends, the gradient, a finite difference with its
     step h, and a remark if the two disagree.
     """
-    output = _output_function(problem.formula, _frozen_inputs(problem, hand), hand)
-    x, y = float(problem.values[hand.name].flat[hand.place]), problem.root.data
-    slope = float(problem.gradients[hand.name].flat[hand.place])
+    output = partial(_output, problem.formula, problem.values, hand)
+    y, slope = problem.root.data, problem.gradients[hand.name].item(hand.place)
     near = Curve(output, lambda _: slope, x, y, 10 * ROUNDING * abs(y), 1e-4 * max(abs(x), 1))
     h = near.first_step(slope)
     left, right = near.rise(-h) / -h, near.rise(h) / h
@@ -118,41 +109,32 @@ def _remark(near: Curve, slope: float, left: float, right: float) -> str:
     return "A difference is only an estimate: here rounding, or a bend within h, outweighs it."
 
 
-def _frozen_inputs(problem: Problem, hand: Entry) -> _Frozen:
-    """Return each input's (name, shape, bytes), as a cache key for the curve.
-
-    The selected entry, `hand`, is set to 0, so that dragging its slider reuses the curve.
-    """
-    values = problem.values | {hand.name: problem.values[hand.name].copy()}
-    values[hand.name].flat[hand.place] = 0.0
-    return tuple((name, x.shape, x.tobytes()) for name, x in values.items())
-
-
 @lru_cache(maxsize=1)
 def _points(
-    formula: Formula, others: _Frozen, hand: Entry, span: float
+    formula: Formula, pickled: bytes, hand: Entry, span: float
 ) -> list[tuple[float, float | None]]:
     """Return (x, output) pairs as the entry `hand` goes evenly from −span to span.
 
-    The output is None where it is undefined. `others` has the values of all the inputs.
+    The inputs' values are `pickled`, to be the cache's key. They have 0 for that entry, so that
+    dragging its slider reuses the curve.
     """
-    output = _output_function(formula, others, hand)
+    output = partial(_output, formula, pickle.loads(pickled), hand)
     return [(x, _finite(or_nan(output, x))) for x in (np.linspace(-1, 1, POINTS) * span).tolist()]
 
 
-def _output_function(formula: Formula, others: _Frozen, hand: Entry) -> Callable[[float], float]:
-    """Return the formula as a function of the one entry `hand`, with the rest from `others`."""
-    arrays = {name: np.frombuffer(data).reshape(shape).copy() for name, shape, data in others}
-    held = arrays[hand.name]
-    given = {name: x if x.ndim else float(x) for name, x in arrays.items()}
+def _output(formula: Formula, values: Values, hand: Entry, x: float) -> float:
+    """Return the formula's output when the entry `hand` is x."""
+    moved = _moved(values, hand, x)
+    given = {name: array if array.ndim else array.item() for name, array in moved.items()}
+    with np.errstate(all="ignore"):
+        return float(np.asarray(formula(**given)).item())
 
-    def output(x: float) -> float:
-        held.flat[hand.place] = x
-        with np.errstate(all="ignore"):
-            result = formula(**given | {hand.name: held if held.ndim else x})
-        return float(np.asarray(result).item())
 
-    return output
+def _moved(values: Values, hand: Entry, x: float) -> Values:
+    """Return a copy of the inputs' values in which the entry `hand` is x."""
+    moved = values[hand.name].copy()
+    moved.flat[hand.place] = x
+    return {**values, hand.name: moved}
 
 
 def _finite(number: float) -> float | None:

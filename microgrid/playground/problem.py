@@ -4,14 +4,14 @@ import itertools
 import re
 from collections.abc import Mapping, Sequence
 from functools import cached_property, lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from microgrid.arrays import Array
-from microgrid.engine import Value, backpropagate, topological_order
+from microgrid.derivatives.recording import scalar_result
+from microgrid.engine import Value, topological_order
 from microgrid.formula import Formula, Reading, parse
-from microgrid.formula.inputs import Leaf, leaf, read_value
+from microgrid.formula.inputs import leaf, read_value
 from microgrid.formula.names import key, label
 from microgrid.formula.shapes import USUAL_LENGTH, Shape
 from microgrid.player.targets import Json
@@ -69,8 +69,8 @@ class Problem:
                 self.given[key(name)] = read_value(name, given[name])
             except ValueError as error:
                 self.faults[key(name)] = str(error)
-        self._shapes = tuple((name, x.shape) for name, x in self.given.items())
-        self.reading = _read(self.formula, self.names, self._shapes)
+        shapes = ((name, x.shape) for name, x in self.given.items())
+        self.reading = _read(self.formula, self.names, *shapes)
         if sum(map(np.prod, self.reading.shapes.values())) > MOST_ENTRIES:
             raise ValueError(f"The inputs here can have {MOST_ENTRIES:,} entries. Use Python.")
         self.values: dict[str, np.ndarray] = {
@@ -84,29 +84,24 @@ class Problem:
 
         `place`, the input's position, varies the fractions between inputs.
         """
-        numbers = np.roll(_STARTS, -place)
+        numbers: Any = np.roll(_STARTS, -place)
         if self._is_size(name):
-            numbers = np.array(float(USUAL_LENGTH))
+            numbers = float(USUAL_LENGTH)
         elif key(name) in self.reading.indices:
-            numbers = np.array(1.0)  # an entry, whether they count from 0 or from 1
+            numbers = 1.0  # an entry, whether they count from 0 or from 1
         return np.resize(numbers, self.reading.shapes[name])
 
     def _is_size(self, name: str) -> bool:
         """Whether an input is a count, as m is in 1/(2m) or as a sum's bound, but not in mx + b."""
         if not _SIZE.fullmatch(name):
             return False
-        divides = re.search(rf"/[(√\d·]*{typeset(name)}\b", _spelt(self.formula, self.names))
+        divides = re.search(rf"/[(√\d·]*{typeset(name)}\b", str(self.reading))
         return bool(divides) or key(name) in self.reading.indices
-
-    @property
-    def mathml(self) -> str:
-        """The formula as it was understood, typeset in MathML."""
-        return _typeset_reading(self.formula, self.names, self._shapes)
 
     def check(self) -> None:
         """Raise ValueError if any given value could not be read."""
-        if self.faults:
-            raise ValueError(next(iter(self.faults.values())))
+        for fault in self.faults.values():
+            raise ValueError(fault)
 
     def entry(self, name: str, place: int) -> Entry | None:
         """Return entry `place` of the input `name`, if it exists and is not an index.
@@ -144,7 +139,8 @@ class Problem:
         return typeset(str(self._leaf(entry).label))
 
     def _leaf(self, entry: Entry) -> Value:
-        return _entries(self._leaves[entry.name])[entry.place]
+        node: Value = np.ravel(self._leaves[entry.name])[entry.place]
+        return node
 
     @property
     def output_name(self) -> str:
@@ -160,20 +156,16 @@ class Problem:
                 f"The result has {np.size(result)} entries, and a gradient is of one number. "
                 "Put it in sum(…) or mean(…), or pick an entry, as in y[0]."
             )
-        result = np.ravel(result)[0]
-        return result if isinstance(result, Value) else Value(result)
+        return scalar_result(result)
 
     @cached_property
     def gradients(self) -> Values:
         """The gradient of the output with respect to each input, by the input's name."""
-        grads = backpropagate(topological_order(self.root))
-        return {
-            name: np.reshape([grads.get(x, 0.0) for x in _entries(node)], self.values[name].shape)
-            for name, node in self._leaves.items()
-        }
+        self.root.backward()
+        return {name: np.asarray(x.grad) for name, x in self._leaves.items()}
 
     @cached_property
-    def _leaves(self) -> dict[str, Leaf]:
+    def _leaves(self) -> dict[str, Any]:
         return {name: leaf(name, x) for name, x in self.values.items()}
 
     def inputs_json(self, gradients: Values | None = None) -> list[Json]:
@@ -195,10 +187,6 @@ class Problem:
         ]
 
 
-def _entries(x: Leaf) -> list[Value]:
-    return list(x.flat) if isinstance(x, Array) else [x]
-
-
 def round_span(numbers: np.ndarray) -> float:
     """Return the first of 2, 5, 10, 20, … that is 1.5 times the largest |number| or more."""
     largest = float(np.abs(numbers).max())
@@ -206,27 +194,19 @@ def round_span(numbers: np.ndarray) -> float:
     return next((span for span in spans if span >= 1.5 * largest), largest)
 
 
-_Shapes = tuple[tuple[str, Shape], ...]
 _parse = lru_cache(maxsize=8)(parse)
 
 
 @lru_cache(maxsize=32)
-def _read(formula: Formula, names: tuple[str, ...], shapes: _Shapes = ()) -> Reading:
+def _read(formula: Formula, names: tuple[str, ...], *shapes: tuple[str, Shape]) -> Reading:
     """Return how the formula is understood if each of `names` is one variable, given shapes."""
     return formula.reading(dict.fromkeys(names) | {name: np.empty(x) for name, x in shapes})
 
 
 @lru_cache(maxsize=8)
-def _typeset_reading(formula: Formula, names: tuple[str, ...], shapes: _Shapes) -> str:
+def mathml(reading: Reading) -> str:
     """Return the formula as it was understood, in MathML."""
-    equations = _read(formula, names, shapes).equations
-    return " ".join(f"<span>{MathMLWriter().maths(x)}</span>" for x in equations)
-
-
-@lru_cache(maxsize=8)
-def _spelt(formula: Formula, names: tuple[str, ...]) -> str:
-    """Return the formula as it was understood, in plain text."""
-    return str(_read(formula, names))
+    return " ".join(f"<span>{MathMLWriter().maths(x)}</span>" for x in reading.equations)
 
 
 @lru_cache(maxsize=MOST_ENTRIES)

@@ -95,6 +95,11 @@ def test_an_index_has_no_gradient_to_print_or_check(run):
     assert "passed" in run(f"check {words}")
 
 
+@pytest.mark.parametrize("entry", ["w_1[1]", "w₁[1]", "w_1_1"])
+def test_wrt_takes_an_entry_of_an_array_with_a_subscript(run, entry):
+    assert run(f"grad ‖w_1‖² w_1=[1,2] --wrt {entry}").endswith("∂out/∂w_1[1] = 4\n")
+
+
 def test_grad_prints_full_precision(run):
     out = run("grad 'y = a^b' a=2 b=3")
     assert printed_gradients(out) == pytest.approx({"a": 12, "b": 5.545177444479562}, rel=1e-14)
@@ -195,6 +200,7 @@ def test_a_mistake_gets_one_line_and_writes_nothing(run, tmp_path, command, argu
         ("draw x x=1 -o f.jpg", ".svg, .png"),
         ("explain x x=1 --wrt q", "'q'"),
         ("explain x x=1 --lr -1", "not negative"),
+        ("explain x x=1 --lr 0,5", "1.5 for 1,5"),
         ("check 1+1", "nothing to check"),
     ],
 )

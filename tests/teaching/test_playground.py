@@ -55,6 +55,10 @@ def test_an_index_is_no_argument_to_an_op_of_one_letter():
     assert grads == {"w": "7", "h0": "2"}
 
 
+def test_a_statement_is_typeset_as_one_formula():
+    assert ask("y = 2x")["reading"].count("<math>") == 1
+
+
 def test_a_slider_has_a_finite_span():
     assert ask("x", {"x": 1}, span=math.inf)["curve"]["span"] == 2
 
