@@ -11,8 +11,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from microgrid import operation, ops
 from microgrid.arrays.values import as_result
-from microgrid.core.blocks import Block, Entries, Shape
-from microgrid.core.blocks import entries as entries  # for those who write array ops
+from microgrid.core.blocks import Block, Entries, Shape, entries
 from microgrid.core.node import new_node, snapshot, weighted_sum
 from microgrid.engine import Value
 from microgrid.operation import DomainError, Op

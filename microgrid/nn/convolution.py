@@ -9,7 +9,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from microgrid import ops
 from microgrid.arrays import as_array, operations
-from microgrid.core.blocks import Block, Entries
+from microgrid.core.blocks import Block, Entries, entries
 from microgrid.core.node import snapshot, weighted_sum
 
 Pair: TypeAlias = int | tuple[int, int]  # down and across
@@ -46,7 +46,7 @@ def conv2d(x: Any, K: Any, b: Any = None, *, stride: Pair = 1, padding: Pair = 0
     if len(biases) != count:
         raise ValueError(f"conv2d needs a bias for each of {count} kernel(s), not {len(biases)}")
     stride, padding = _pair("stride", stride, 1), _pair("padding", padding, 0)
-    inputs = [operations.entries(each) for each in (image, kernels, b) if each is not None]
+    inputs = [entries(each) for each in (image, kernels, b) if each is not None]
 
     samples = image.reshape(-1, *(1,) * is_matrix, *image.shape[-3:])
     margins = [(0, 0), (0, 0), *zip(padding, padding)]
@@ -79,7 +79,7 @@ def max_pool2d(x: Any, size: Pair, stride: Pair | None = None) -> Any:
     if image.ndim < 2:
         raise ValueError(f"max_pool2d needs a height and a width, and x has shape {image.shape}")
     stride = size if stride is None else _pair("stride", stride, 1)
-    inputs = [operations.entries(image)]
+    inputs = [entries(image)]
     windows = _windows(np.asarray(as_array(image)), size, stride)
     with Block("array", "max_pool2d", inputs, (size, stride)) as block:
         lanes = windows.reshape(-1, size[0] * size[1]).tolist()

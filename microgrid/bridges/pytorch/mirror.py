@@ -15,12 +15,12 @@ import torch
 
 from microgrid import trees
 from microgrid.arrays import array, as_array
-from microgrid.arrays.operations import entries, give, numbers
+from microgrid.arrays.operations import give, numbers
 from microgrid.arrays.values import as_result, map_nested
 from microgrid.bridges.pytorch import table
 from microgrid.bridges.pytorch.autograd import edge_of, has_hooked_node, is_tracked, pull_back
 from microgrid.core import node
-from microgrid.core.blocks import Block
+from microgrid.core.blocks import Block, entries
 from microgrid.derivatives import Gate
 from microgrid.derivatives.recording import Recording
 from microgrid.engine import Value
