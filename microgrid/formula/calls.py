@@ -190,16 +190,17 @@ class Calls(Cursor):
         first, second = self.next, self.after_next
         if first.kind == "number" and second.kind == "(" and not (first.spaced or second.spaced):
             raise name.to(first).error(two_ways(f"{name}^{first}(…)", f"{name}({first}(…))"))
+        head = name.text + self.text[name.end : self.last.end]  # with any exponent
         in_tex_braces = name.is_command and first.kind == "{"  # which TeX does not print
         is_coefficient = in_tex_braces and second.kind == "number" and self.rest[-3].kind == "}"
         if first.kind not in OPENERS or is_coefficient:
-            return self._applied(name, function, [(yield self._bare_argument(name))], {})
+            return self._applied(name, function, [(yield self._bare_argument(name, head))], {})
         tree = yield self.arguments(name, function, [])
         if in_tex_braces and self.text[self.last.start - 1] != ")":
             if self.next.kind == "^":
                 raise name.to(self.next).error(two_ways(f"{name.text}(x^n)", f"{name.text}(x)^n"))
             if self.starts_operand() and self.split_next().kind == "name" and not self.is_call():
-                yield self.refuse_extent(name, name.text, tree.parts[0])
+                yield self.refuse_extent(name, head, tree.parts[0])
         return tree
 
     def script_operand(self) -> Walk:
@@ -218,7 +219,7 @@ class Calls(Cursor):
         called = replace(name, kind="library", start=receiver.start)
         return (yield self.arguments(called, function, [receiver]))
 
-    def _bare_argument(self, name: Token) -> Walk:
+    def _bare_argument(self, name: Token, head: str) -> Walk:
         """Parse an argument without brackets, such as the 2x of sin 2x.
 
         It ends at an operator or at the next function.
@@ -232,14 +233,14 @@ class Calls(Cursor):
             if tree.kind != "number" and not (
                 is_plain and (is_coefficient or is_greek or not following.spaced)
             ):
-                yield self.refuse_extent(name, name.text, tree)
+                yield self.refuse_extent(name, head, tree)
             self.check_juxtaposition()
             tree = self.tree("product", "", tree, (yield self.factor()))
         sign, following = self.next, self.after_next
         is_tight = not (sign.spaced or following.spaced or sign.is_command)
         is_scaled = sign.kind == "/" and following.kind == "number"
         if sign.kind in "*/·×" and (is_tight or is_scaled) and not self.starts_function(2):
-            yield self.refuse_extent(name, name.text, tree)
+            yield self.refuse_extent(name, head, tree)
         return tree
 
     def refuse_extent(self, first: Span, head: str, near: Syntax) -> Walk:
@@ -251,7 +252,8 @@ class Calls(Cursor):
         sign = self.take().text if self.next.kind in "*/·×" else "*"
         far = yield self.factor()
         closed = f"({head}{near})" if head[-1] in "√^" else f"{head}({near})"
-        raise first.to(far).ambiguous(f"{head}({near}{sign}{far})", f"{closed}{sign}{far}")
+        factor = f"({near})" if near.detail in (ops.add, ops.sub) else near
+        raise first.to(far).ambiguous(f"{head}({factor}{sign}{far})", f"{closed}{sign}{far}")
 
     def check_juxtaposition(self) -> None:
         """Refuse a next factor that is probably not meant as a product with the last one.

@@ -283,6 +283,11 @@ class _Run:
                 f"{letter} goes from {first} to {last}, and there are {sizes} entries. "
                 f"To take only some, write x[{letter}], which counts from 0"
             )
+        if series.is_subscript and first > 1:
+            raise ValueError(
+                f"{letter} starts at {first}, which does not say whether entries count from 0 "
+                f"or 1. Write x[{letter}], which counts from 0"
+            )
         return first, last + 1
 
 

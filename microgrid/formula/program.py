@@ -44,8 +44,11 @@ class Program:
             self._link(tree)
             self.assigned |= dict.fromkeys(assigns, tree)
         for tree in (x for x in self.trees if x.kind == "entry"):
+            arrays = _variables_in(tree.parts[0])  # softmax(z)_y counts as z_y does
             tree.detail = [
-                x.detail.origin if x.kind == "counter" else self.origin(tree.parts[0].key, axis)
+                x.detail.origin
+                if x.kind == "counter"
+                else max(self.origin(key, axis) for key in arrays)
                 for axis, x in enumerate(tree.parts[1:])
             ]
         wanted = self.inputs.keys() - self.constants - self.lengths.keys()
@@ -111,7 +114,7 @@ class Program:
                 self._link(inner, nesting + 1)
             if tree.kind == "series":
                 self._note_series(tree)
-            elif tree.kind in ("entry", "index") and tree.parts[0].key:
+            elif tree.kind in ("entry", "index"):
                 self._note_indexing(tree)
             self.trees.append(tree)
 
@@ -126,11 +129,13 @@ class Program:
         (base, *indices), is_subscript = tree.parts, tree.kind == "entry"
         self.constants.pop(base.slot, None)  # the π of π_k is no constant
         for axis, index in enumerate(indices):
-            if index.kind == "counter":
+            if index.kind == "counter" and base.key:
                 index.detail.axes.append(SummedAxis(base.slot, axis, is_subscript))
             leading = index.parts[0] if index.kind == "op" else index  # the i of i + 1
             if leading.kind == "counter" and is_subscript:
-                self._origins[base.key][axis] = leading.detail.origin
+                leading.detail.is_subscript = True
+                for key in _variables_in(base):
+                    self._origins[key][axis] = leading.detail.origin
 
     def _note_series(self, tree: Syntax) -> None:
         """Check a ∑ or ∏, and take an upper bound with no value from the array that is summed."""
@@ -166,6 +171,11 @@ def _unused_result(statement: Statement, following: Statement) -> FormulaError:
         f"nothing after this uses {target.text}. The last statement gives the result, "
         "so put each part before its use"
     )
+
+
+def _variables_in(tree: Syntax) -> list[str]:
+    """Return the keys of the variables that a tree is computed from, or [""] if there are none."""
+    return [x.key for x in in_order(tree) if x.key] or [""]
 
 
 def _integer_parts(tree: Syntax) -> tuple[Syntax, ...]:

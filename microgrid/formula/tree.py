@@ -70,7 +70,10 @@ class Series:
     is_product: bool
     letter: str  # of the counter
     origin: int  # 1 if its lower bound is written as 1, and otherwise 0
-    axes: list[SummedAxis]  # `Program` fills these in
+
+    # `Program` fills these in.
+    axes: list[SummedAxis]
+    is_subscript: bool = False  # whether a subscript starts with the counter, as in x_{i-1}
 
 
 class Statement(NamedTuple):

@@ -230,6 +230,8 @@ def test_formulas_past_the_limits_are_refused_briefly(text):
         ("1/2x y", ["(1/2)*x y", "1/(2*x y)"]),
         ("√2x", ["√(2*x)", "(√2)*x"]),
         ("sin x/2", ["sin(x/2)", "sin(x)/2"]),
+        ("sin^2 x/2", ["sin^2(x/2)", "sin^2(x)/2"]),
+        (r"\sin{x+1}y", ["sin((x+1)*y)", "sin(x+1)*y"]),
     ],
 )
 def test_both_readings_are_offered_as_rewrites(text, rewrites):
