@@ -1,18 +1,16 @@
 """The scene of a model by itself: its shape and its parameters."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from microgrid.nn import MLP, Layer, Module, Neuron
 from microgrid.operation import checking_only
-from microgrid.scene.assembly import Assembly
 from microgrid.scene.cuts import Cut, by_layers, by_neurons
-from microgrid.scene.extent import readable
 from microgrid.scene.graph import Graph
 from microgrid.scene.inference.folds import Folding
-from microgrid.scene.levels import MOST_ON_A_SCREEN, check_cut, check_detail
+from microgrid.scene.levels import check_detail, first_that_fits
 from microgrid.scene.presenters import present
-from microgrid.scene.scene import Detail, Number, Scene
+from microgrid.scene.scene import Detail, Scene
 from microgrid.scene.structure import Structure
 from microgrid.symbolic.text import counted
 
@@ -35,38 +33,32 @@ def build_architecture(
     with checking_only(False):  # zero may be outside the domain of a user's activation
         outputs = model([0.0] * len(neuron.w))
     structure = Structure(Graph(outputs, stored=True), names, start)
-    network = structure.network
 
-    def assemble(cut: Cut) -> Scene:
-        scene = present(Assembly(cut, structure, worked=False))
-        _forget_the_pass(scene, stored)
-        scene.notes = [f"{counted(len(model.parameters()), 'parameter')}.", *cut.notes]
-        return scene
+    def cuts() -> Iterator[tuple[Cut, bool]]:
+        neurons = by_neurons(structure.network)
+        if detail != "layers":
+            yield neurons, detail == "neurons"
+        yield (layers := by_layers(structure.network, neurons)), False
+        yield next(Folding(layers, structure.labels).ends()), True
 
-    neurons = by_neurons(network)
-    if detail == "neurons":
-        check_cut(neurons)
-        return assemble(neurons)
-    small = detail == "auto" and len(neurons.inputs) <= MOST_ON_A_SCREEN
-    if small and readable(scene := assemble(neurons)):
-        return scene
-    layers = by_layers(network, neurons)
-    scene = assemble(layers)
-    return scene if readable(scene) else assemble(next(Folding(layers, structure.labels).ends()))
+    chosen = first_that_fits(cuts(), structure, False, lambda x: _without_pass(present(x), stored))
+    assert chosen is not None
+    cut, scene = chosen
+    scene.notes = [f"{counted(len(model.parameters()), 'parameter')}.", *cut.notes]
+    return scene
 
 
-def _forget_the_pass(scene: Scene, stored: bool) -> None:
-    """Remove from the scene every number and flag that depends on the input.
+def _without_pass(scene: Scene, stored: bool) -> Scene:
+    """Remove from the scene every number and flag that depends on the input, and return it.
 
     The parameters stay, and with `stored` so do their gradients.
     """
-
-    def lasts(number: Number) -> bool:
-        return number.kind == "parameter" or (stored and number.of_parameter)
-
     for owner in scene.elements:
-        owner.numbers = list(filter(lasts, owner.numbers))
+        owner.numbers = [
+            x for x in owner.numbers if x.kind == "parameter" or (stored and x.of_parameter)
+        ]
     for box in scene.boxes:
         box.flag = ""
         box.unit_flags.clear()
     scene.legend = {kind: scene.legend[kind] for kind in ("parameter", "grad")}
+    return scene

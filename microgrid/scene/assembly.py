@@ -1,11 +1,13 @@
 """A scene under construction: what the presenters work with."""
 
+from collections.abc import Iterable, Sequence
 from functools import cached_property
+from itertools import count
 
 from microgrid.engine import Value
 from microgrid.scene.cuts import Cut
 from microgrid.scene.names import Names
-from microgrid.scene.scene import Box, BoxKind, Edge, Parameter, add_number
+from microgrid.scene.scene import Box, BoxKind, Edge, Link, Parameter, add_number
 from microgrid.scene.structure import Structure
 from microgrid.scene.tree import Item, Part, members_of
 
@@ -26,19 +28,23 @@ class Assembly:
         self.worked = worked or cut.level == "blocks"
         self.boxes = {item: self._bare_box(i, item) for i, item in enumerate(cut.inputs)}
         self.owner = {node: box for box in self.boxes.values() for node in box.members}
+        self.order = list(self.boxes.values())  # which the boxes of views join later
         self.edges: list[Edge] = []
+        self._edge_numbers = count()
         self.names = Names(structure, self.boxes, cut.level, outer)
 
     def _bare_box(self, place: int, item: Item) -> Box:
         box = Box(f"n{place}", self._kind(item), members=members_of(item))
-        if isinstance(item, Value) or item.kind == "input":
-            box.outputs = box.members
-        else:
-            box.outputs, box.units = self.graph.leaving(box.members), item.units
-        if isinstance(item, Part) and item.tensors:
-            box.tensors = item.tensors
-        elif box.kind == "block" or self.cut.level == "blocks":
-            box.tensors = self.structure.catalogue.of_outputs(item, box.outputs)
+        box.outputs = self.graph.leaving(box.members) if box.kind != "input" else box.members
+        if isinstance(item, Part):
+            box.units, box.tensors = item.units, item.tensors
+        if not box.tensors and (box.kind == "block" or self.cut.level == "blocks"):
+            # An array that the item made shows whole, with its unused entries.
+            made = set(box.members if isinstance(item, Part) else ())
+            box.tensors = [
+                x.whole if x.whole and made.issuperset(x.whole.places) else x
+                for x in self.structure.split(box.outputs)
+            ]
         gives_one = len(box.outputs) == 1 and not any(x.shape for x in box.tensors)
         if gives_one and not (isinstance(item, Part) and item.constants):
             (box.node,) = box.outputs
@@ -50,27 +56,38 @@ class Assembly:
             return "op" if item.op else "input"
         if self.cut.level == "blocks":
             return "input" if item.kind == "input" else "constant" if item.tensors else "block"
-        return next((kind for kind in _BOXES_OF_THEIR_OWN if kind == item.kind), "block")
+        return item.kind if item.kind in _BOXES_OF_THEIR_OWN else "block"
 
     @cached_property
     def giving(self) -> dict[Value, Box]:
         """The boxes whose output is a single number, by the node of that number."""
-        return {box.node: box for box in self.boxes.values() if box.node is not None}
+        return {box.node: box for box in self.order if box.node is not None}
 
     def sources(self, item: Item) -> list[Box]:
         """Return the boxes that an item takes its inputs from, each once."""
         return [self.boxes[x] for x in dict.fromkeys(self.cut.inputs[item])]
 
+    def edges_into(self, box: Box) -> list[Edge]:
+        return [edge for edge in self.edges if edge.target is box]
+
     def edge(self, source: Box, target: Box, local: float | None = None) -> Edge:
         """Add an edge to the scene, and return it."""
-        self.edges.append(Edge(f"e{len(self.edges)}", source, target, local))
+        self.edges.append(Edge(f"e{next(self._edge_numbers)}", source, target, local))
         return self.edges[-1]
 
-    def labelled_edge(self, source: Box, target: Box, local: float) -> Edge:
-        """Add an edge that shows its local gradient, and return it."""
-        edge = self.edge(source, target, local)
-        add_number(edge, "local", "local", [local])
-        return edge
+    def link(self, box: Box, link: Link) -> None:
+        """Add a link to a box, and if its source has a box, an edge with its local gradient."""
+        if source := self.giving.get(link.source):
+            link.edge = self.edge(source, box, link.local)
+            if link.local is not None:
+                add_number(link.edge, "local", "local", [link.local])
+        box.links.append(link)
+
+    def link_across(self, box: Box, members: Sequence[Value], inputs: Iterable[Value]) -> None:
+        """Link a box's output to each of these inputs, by the local gradient across `members`."""
+        local_grads = self.graph.across(members)
+        for x in inputs:
+            self.link(box, Link(x, box.node, local_grads.get(x, 0.0), flat=x not in local_grads))
 
     def add_value_and_grad(self, box: Box) -> None:
         add_number(box, "value", "value", [self.graph.values[node] for node in box.outputs])

@@ -3,22 +3,25 @@
 from __future__ import annotations
 
 import graphlib
-from collections import defaultdict
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
 
 from microgrid.engine import Value
 from microgrid.scene.graph import Graph
+from microgrid.scene.grouping import grouped
 from microgrid.scene.neurons import Network
 from microgrid.scene.scene import Level
-from microgrid.scene.tree import Item, Part, Tree, members_of, unit_of
+from microgrid.scene.tree import Item, Part, Tree, members_of, neuron_part, unit_of
 from microgrid.symbolic.text import counted
 
 SOFTMAXES = ("cross_entropy", "softmax")  # the blocks whose ops say less than their one rule does
 _SHORT_LOSS = 6  # ops; a loss no longer than this stays open beside the layers
 
+LIMITS = {"boxes": 2_000, "edges": 4_000, "weights": 1_000}  # Graphviz would take too long
+
 Inputs = Mapping[Item, Sequence[Item]]  # of each item, in topological order
-Merge = tuple[Item, list[Item]]  # a new item, and the old ones that it stands for
 
 
 @dataclass
@@ -32,31 +35,41 @@ class Cut:
     inputs: Inputs
     notes: list[str] = field(default_factory=list)
 
+    def check_size(self, asked: str) -> None:
+        """Refuse a cut that is too large to draw. `asked` is the argument that led to it."""
+        units = filter(None, map(unit_of, self.inputs if self.level == "neurons" else ()))
+        edges, weights = sum(map(len, self.inputs.values())), sum(len(x.weights) for x in units)
+        for size, (what, limit) in zip((len(self.inputs), edges, weights), LIMITS.items()):
+            if size > limit:
+                raise ValueError(
+                    f"{asked} would show {size:,} {what}, and the limit is {limit:,}. "
+                    'Use detail="auto" by itself to fold the graph'
+                )
 
-def contracted(
-    nodes: Mapping[Value, Sequence[Value]], parts: Sequence[Part], hidden: Container[Value] = ()
-) -> Inputs:
+
+def contracted(inputs: Mapping[Any, Sequence[Item]], parts: Iterable[Item]) -> Inputs:
     """Contract each part to one item, and return each item's inputs in topological order.
 
-    `nodes` maps each node to its inputs. The `hidden` nodes are left out, and a part that would
-    make a cycle stays open.
+    `inputs` maps nodes, or the items of a finer cut, to their inputs. An input that is not among
+    its keys is left out, and a part that would make a cycle stays open.
     """
-    owner: dict[Value, Item] = {node: part for part in parts for node in part.members}
-    inputs: dict[Item, list[Item]] = {}
-    for node, sources in nodes.items():
-        if node not in hidden:
-            item = owner.get(node, node)
-            found = inputs[item] = inputs.pop(item, [])  # a part stands where it ends
-            found += [owner.get(x, x) for x in sources if x not in hidden]
-    for part in parts:
-        inputs[part] = [x for x in dict.fromkeys(inputs[part]) if x is not part]
-    if _is_in_order(inputs):
-        return inputs
+    closed = [part for part in parts if isinstance(part, Part)]
+    owner = {x: part for part in closed for x in (*part.members, *part.children)}
+    found: dict[Item, list[Item]] = {}
+    for item, sources in inputs.items():
+        box = owner.get(item, item)
+        gathered = found[box] = found.pop(box, [])  # a part stands where it ends
+        gathered += sources
+    for box, sources in found.items():
+        found[box] = [x for x in map(owner.get, sources, sources) if x in found and x is not box]
+    for part in closed:
+        found[part] = list(dict.fromkeys(found[part]))
+    if _is_in_order(found):
+        return found
     try:
-        return {item: inputs[item] for item in graphlib.TopologicalSorter(inputs).static_order()}
+        return {item: found[item] for item in graphlib.TopologicalSorter(found).static_order()}
     except graphlib.CycleError as error:  # some of a block's work was done in another thread
-        torn = set(error.args[1])
-        return contracted(nodes, [part for part in parts if part not in torn], hidden)
+        return contracted(inputs, set(closed).difference(error.args[1]))
 
 
 def _is_in_order(inputs: Inputs) -> bool:
@@ -68,18 +81,27 @@ def _is_in_order(inputs: Inputs) -> bool:
     return True
 
 
-def merged(inputs: Inputs, merges: Iterable[Merge]) -> Inputs:
-    """Merge groups of items, and return a dict of each new item's inputs.
+def starting_with(first: Iterable[Item], inputs: Mapping[Any, Sequence[Item]]) -> Inputs:
+    """Return `inputs` with these items first. One that was not among its keys has no inputs."""
+    return {**dict.fromkeys(first, ()), **inputs}
 
-    `merges` has (new item, the old items it replaces), in topological order.
-    """
-    owner: dict[Item, Item] = {}
-    graph = {}
-    for new, olds in merges:
-        owner.update(dict.fromkeys(olds, new))
-        sources = {owner[x]: None for old in olds for x in inputs[old]}
-        graph[new] = [x for x in sources if x is not new]
-    return graph
+
+def after_inputs(
+    given: Sequence[Part], steps: Mapping[Value, Sequence[Value]], parts: Sequence[Item] = ()
+) -> Inputs:
+    """Contract the nodes of `steps` to `parts`, and put the `given` input boxes before them."""
+    outside = (node for part in given for node in part.members)
+    return contracted(starting_with(outside, steps), [*given, *parts])
+
+
+def with_constants(inputs: Inputs, constants_of: Callable[[Item], Sequence[Item]]) -> Inputs:
+    """Return `inputs` with the boxes of plain numbers, each placed before its first user."""
+    found: dict[Item, Sequence[Item]] = {}
+    for item, sources in inputs.items():
+        constants = constants_of(item)
+        found |= dict.fromkeys(constants, ())
+        found[item] = [*sources, *constants]
+    return found
 
 
 def by_ops(graph: Graph, tree: Tree) -> Cut:
@@ -95,74 +117,59 @@ def _wide_gates(tree: Tree) -> list[Part]:
 
 def by_neurons(network: Network) -> Cut:
     """Cut a graph into neurons, their plain inputs, softmaxes, and the remaining single nodes."""
-    parts = [Part("neuron", list(unit.members), unit=unit) for unit in network.units]
+    parts = list(map(neuron_part, network.units))
     inside = {node for unit in network.units for node in unit.members}
     softmaxes = [x for x in network.tree.parts.values() if x.block and x.block.name in SOFTMAXES]
     for part in (*softmaxes, *_wide_gates(network.tree)):
         if inside.isdisjoint(part.members):
             parts.append(part)
             inside.update(part.members)
-    inputs: dict[Item, Sequence[Item]] = {}
-    constants: dict[tuple[Value | float, ...], list[Item]] = {}  # a layer's neurons share them
-    for item, sources in contracted(network.graph.inputs, parts, network.parameters).items():
-        if unit := unit_of(item):
-            sample = tuple(unit.inputs)
-            if sample not in constants:
-                constants[sample] = _constants(sample)
-                inputs |= dict.fromkeys(constants[sample], ())
-            sources = [*constants[sample], *sources]
-        inputs[item] = sources
-    return Cut("neurons", inputs)
+    nodes = {x: inputs for x, inputs in network.graph.inputs.items() if x not in network.parameters}
+    constants = cache(_constants)  # a layer's neurons share them
+
+    def constants_of(item: Item) -> list[Item]:
+        return constants(*unit.inputs) if (unit := unit_of(item)) else []
+
+    return Cut("neurons", with_constants(contracted(nodes, parts), constants_of))
 
 
-def _constants(sample: Sequence[Value | float]) -> list[Item]:
+def _constants(*sample: Value | float) -> list[Item]:
     return [Part("constant", constant=(i, x)) for i, x in enumerate(sample) if isinstance(x, float)]
 
 
 def with_loss_folded(neurons: Cut) -> Cut:
     """Keep every neuron of a cut, and fold the ops that follow them into one box."""
-    before, loss = _split_off_loss(neurons)
-    folds = [item for item, _ in loss if isinstance(item, Part) and item.kind == "fold"]
+    before, folds = _split_off_loss(neurons)
     notes = [f"Folded: {fold.operation} of the loss." for fold in folds]
-    merges: list[Merge] = [(item, [item]) for item in before]
-    return Cut("neurons", merged(neurons.inputs, merges + loss), notes)
+    return Cut("neurons", contracted(starting_with(before, neurons.inputs), folds), notes)
 
 
 def by_layers(network: Network, neurons: Cut) -> Cut:
     """Merge a cut by neurons into the inputs, the layers, any ops between layers, and the loss."""
-    before, loss = _split_off_loss(neurons)
-    inputs: list[Item] = []
-    stages = defaultdict[tuple[float, int | None], list[Item]](list)  # by depth and by layer
-    for item in before:
+
+    def stage(item: Item) -> tuple[float, int, str]:
+        """Return an item's depth, its layer, and the noun for it."""
         if unit := unit_of(item):
-            stages[unit.depth, unit.layer].append(item)
-        elif neurons.inputs[item] or (isinstance(item, Value) and item.op):
-            stages[network.depths[members_of(item)[-1]] + 0.5, None].append(item)
-        else:
-            inputs.append(item)
-    merges: list[Merge] = [(Part("fold", inputs, operation=counted(len(inputs), "input")), inputs)]
-    for (_, layer), items in sorted(stages.items()):
-        if layer is None:
-            merges.append((Part("fold", items, operation=counted(len(items), "op")), items))
-        else:
-            merges.append((Part("layer", items), items))
-    return Cut("layers", merged(neurons.inputs, [x for x in merges + loss if x[1]]))
+            return unit.depth, unit.layer, "layer"
+        made = [node for node in members_of(item) if node.op]
+        return (network.depths[made[-1]] + 0.5, 0, "op") if made else (0, 0, "input")
+
+    before, folds = _split_off_loss(neurons)
+    stages = [
+        Part("layer" if noun == "layer" else "fold", items, operation=counted(len(items), noun))
+        for (*_, noun), items in sorted(grouped(before, stage).items())
+    ]
+    order = (item for part in stages for item in part.children)
+    return Cut("layers", contracted(starting_with(order, neurons.inputs), stages + folds))
 
 
-def _split_off_loss(neurons: Cut) -> tuple[list[Item], list[Merge]]:
-    """Split a cut into (the neurons and the items that feed them, the loss after them).
-
-    The loss is a list of merges: one fold of all its items, or each by itself if they are few.
-    """
+def _split_off_loss(neurons: Cut) -> tuple[list[Item], list[Part]]:
+    """Return the neurons with the items that feed them, and a fold of the rest if that is long."""
     feeding: set[Item] = set()
     for item, inputs in reversed(list(neurons.inputs.items())):
         if item in feeding or unit_of(item):
-            feeding.add(item)
-            feeding.update(inputs)
-    before = [item for item in neurons.inputs if item in feeding]
-    loss = [item for item in neurons.inputs if item not in feeding]
-    if len(loss) <= _SHORT_LOSS:
-        return before, [(item, [item]) for item in loss]
-    fold = Part("fold", loss)
-    fold.operation = counted(sum(node.op is not None for node in fold.members), "op")
-    return before, [(fold, loss)]
+            feeding.update([item, *inputs])
+    sides = grouped(neurons.inputs, feeding.__contains__)
+    loss = Part("fold", sides[False])
+    loss.operation = counted(sum(node.op is not None for node in loss.members), "op")
+    return sides[True], [loss] if len(loss.children) > _SHORT_LOSS else []

@@ -13,8 +13,8 @@ import numpy as np
 
 from microgrid import ops
 from microgrid.core import node as storage
-from microgrid.derivatives import Gate
-from microgrid.engine import Value, backpropagate, topological_order
+from microgrid.core.blocks import Block
+from microgrid.engine import Value, backpropagate
 from microgrid.scene.grouping import collated
 
 Fault = Literal["not finite", "not finite going back", "not finite tangent"]
@@ -42,16 +42,16 @@ class Graph:
         self.stored = stored  # whether the gradients are those in `.grad`
         self.source: Value | None = None
         self.marks: dict[Value, str] = {}  # flags from a bridge, such as a wrong gradient
-        self.order = _ancestors(self.outputs, open_gates)
-        self.size = len(self.order)
-        self.inputs = {node: node.inputs for node in self.order}
-        self.replaced_by: dict[
-            Value, Value
-        ] = {}  # for a node that is left out, the one that is kept
+        self.inputs = _ancestors(self.outputs, open_gates)
+        self.size = len(self.inputs)
+        # How many times each node is an input of another. To be an output is a use too.
+        self.uses = Counter(chain(self.outputs, *self.inputs.values()))
+        # For a node that is left out, the one that is kept.
+        self.replaced_by: dict[Value, Value] = {}
         self._definitions: dict[Value, Value] = {}
         self._edges: dict[Value, list[tuple[Value, float]]] = {}  # several passes ask for them
-        if open_gates:
-            self._open_gates()
+        for node in list(filter(_inside, self.inputs)) if open_gates else ():
+            self._open_gate(node)
         self._drop_zeros()
         self.order = list(self.inputs)
 
@@ -73,16 +73,18 @@ class Graph:
         graph._edges = {}
         # The rest of the graph has the same numbers, so neither pass is run again.
         graph.values = self.values | {x: x.output for x in terms}
-        graph.uses, graph.faults = self.uses.copy(), self.faults
+        graph.uses = self.uses.copy()
         graph.uses.update(terms)
         if self.source is None:
-            reached = dict.fromkeys(terms, self.grads[node]) if node in self.reached else {}
+            reached = {term: self.grads[node] for term in terms if node in self.reached}
         else:
-            flows = {
-                term: [local * self.reached[x] for x, local in term.edges() if x in self.reached]
+            flows = collated(
+                (term, local * self.reached[x])
                 for term in terms
-            }
-            reached = {term: sum(parts) for term, parts in flows.items() if parts}
+                for x, local in term.edges()
+                if x in self.reached
+            )
+            reached = {term: sum(parts) for term, parts in flows.items()}
         graph.reached = self.reached | reached
         graph.grads = self.grads | dict.fromkeys(terms, 0.0) | reached
         return graph
@@ -98,6 +100,11 @@ class Graph:
     def definition(self, node: Value) -> Value:
         """Return a node with the op, operands and block that `node` has in this graph."""
         return self._definitions.get(node, node)
+
+    def blocks_around(self, *nodes: Value) -> list[Block]:
+        """Return the blocks that were open when these nodes were made, innermost first."""
+        innermost = filter(None, {self.definition(node).block: None for node in nodes})
+        return list({x: None for block in innermost for x in block.lineage()})
 
     def edges(self, node: Value) -> list[tuple[Value, float]]:
         """Return each input of a node with its local gradient."""
@@ -149,23 +156,19 @@ class Graph:
         """Return {x: ∂(last member)/∂x} for members and their inputs, through members only."""
         return backpropagate(members, self.edges)
 
-    @cached_property
-    def uses(self) -> Counter[Value]:
-        """How many times each node is an input of another."""
-        return Counter(chain.from_iterable(self.inputs.values()))
+    @property
+    def derivatives(self) -> dict[Value, float]:
+        """The gradients or tangents that nodes hand on. A node that is absent hands on nothing."""
+        return self.grads if self.stored else self.reached
+
+    def sent_back(self, nodes: Iterable[Value]) -> dict[Value, float]:
+        """Return the part of each input's gradient that comes back from these nodes."""
+        return _shares_through(nodes, self.edges, self.derivatives)
 
     def leaving(self, members: Sequence[Value]) -> list[Value]:
         """Return the members that are used outside the group, or are outputs of the whole graph."""
-        if 2 * len(members) > len(self.order):  # then the others are fewer to go through
-            others = self.inputs.keys() - members
-            used = self._output_set.union(*map(self.inputs.__getitem__, others))
-            return [x for x in members if x in used]
         inner_uses = Counter(chain.from_iterable(map(self.inputs.__getitem__, members)))
-        return [x for x in members if self.uses[x] > inner_uses[x] or x in self._output_set]
-
-    @cached_property
-    def _output_set(self) -> set[Value]:
-        return set(self.outputs)
+        return [x for x in members if self.uses[x] > inner_uses.get(x, 0)]
 
     @cached_property
     def faults(self) -> dict[Value, Fault]:
@@ -173,17 +176,15 @@ class Graph:
 
         Values are searched first. Gradients or tangents are searched only if the values have none.
         """
-        values, grads = self.values, self.grads
-        if not all(map(isfinite, values.values())):
-            firsts = self._first_not_finite(values)
-            if all(isfinite(values[x]) for x in self.outputs):
-                firsts = [node for node in firsts if not _is_masked(self.definition(node))]
-            if firsts:
-                return dict.fromkeys(firsts, "not finite")
-        if all(map(isfinite, grads.values())):
-            return {}
+        firsts = self._first_not_finite(self.values)
+        if all(isfinite(self.values[x]) for x in self.outputs):
+            firsts = [x for x in firsts if not _is_masked(self.definition(x))]
+        if firsts:
+            return dict.fromkeys(firsts, "not finite")
         if self.mode == "forward":
-            return dict.fromkeys(self._first_not_finite(grads), "not finite tangent")
+            return dict.fromkeys(self._first_not_finite(self.grads), "not finite tangent")
+        if all(map(isfinite, self.grads.values())):
+            return {}
         return {
             node: "not finite going back"
             for node, grad in self.reached.items()
@@ -192,52 +193,41 @@ class Graph:
 
     def _first_not_finite(self, numbers: dict[Value, float]) -> list[Value]:
         """Return the nodes whose number is NaN or ±∞ although their inputs' numbers are finite."""
-        return [
-            node
-            for node, inputs in self.inputs.items()
-            if not isfinite(numbers[node]) and all(isfinite(numbers[x]) for x in inputs)
-        ]
+        faulty = {node for node, number in numbers.items() if not isfinite(number)}
+        return [node for node in in_order(faulty) if faulty.isdisjoint(self.inputs[node])]
 
     def is_reached(self, nodes: Iterable[Value]) -> bool:
         """Check whether the pass carries a gradient or a tangent to any of these nodes."""
         return not self.reached.keys().isdisjoint(nodes)
 
-    def _open_gates(self) -> None:
-        """Connect each gate's node to the ops inside the gate, in place.
+    def _open_gate(self, node: Value) -> None:
+        """Define a gate's node by the result inside the gate.
 
-        The node takes over the inner result's op if nothing else uses that result, or else copies
-        it.
+        The node takes over that result's op if nothing else uses the result, or else copies it.
         """
-        insides = {node: x for node in self.order if (x := _inside(node)) is not None}
-        self.inputs |= {node: (inside,) for node, inside in insides.items()}
-        uses = Counter(chain(self.outputs, *self.inputs.values()))
-        for node, inside in insides.items():
-            is_its_own = inside.block is not None and node.block in inside.block.lineage()
-            if uses[inside] == 1 and inside.op and is_its_own:
-                self._definitions[node] = self.definition(inside)
-                self.inputs[node] = self.inputs.pop(inside)
-                self.replaced_by[inside] = node
-            else:
-                self._definitions[node] = +inside
-                self._definitions[node].block = node.block
+        (inside,) = self.inputs[node]
+        is_its_own = inside.op and inside.block and node.block in inside.block.lineage()
+        if is_its_own and self.uses[inside] == 1:
+            self._definitions[node] = self.definition(inside)
+            self.inputs[node] = self.inputs.pop(inside)
+            self.replaced_by[inside] = node
+        else:
+            self._definitions[node] = +inside
+            self._definitions[node].block = node.block
 
     def _drop_zeros(self) -> None:
         """Leave out each 0 + x with which Python's `sum` begins."""
         zeros = {
-            x
-            for x in self.inputs
-            if x.op is ops.add and len(self.inputs[x]) == 1 and _starts_a_sum(x)
+            node
+            for node, inputs in self.inputs.items()
+            if node.op is ops.add and len(inputs) == 1 and _starts_a_sum(node)
         }
-        if not zeros:
-            return
-        uses = Counter(chain(self.outputs, *self.inputs.values()))
-        for node, inputs in list(self.inputs.items()):
-            if inputs and inputs[0] in zeros and uses[zero := inputs[0]] == 1:
-                definition = self.definition(node)
-                if definition._a is zero and definition.block is zero.block:
-                    twin = self._definitions[node] = copy.copy(definition)
-                    twin._a, twin.block = self.inputs.pop(zero)[0], definition.block
-                    self.inputs[node] = twin.inputs
+        for node in [x for x, inputs in self.inputs.items() if inputs and inputs[0] in zeros]:
+            definition, zero = self.definition(node), self.inputs[node][0]
+            if definition._a is zero and definition.block is zero.block and self.uses[zero] == 1:
+                twin = self._definitions[node] = copy.copy(definition)
+                twin._a, twin.block = self.inputs.pop(zero)[0], definition.block
+                self.inputs[node] = twin.inputs
 
 
 def in_order(nodes: Iterable[Value]) -> list[Value]:
@@ -245,7 +235,7 @@ def in_order(nodes: Iterable[Value]) -> list[Value]:
     return sorted(nodes, key=attrgetter("serial"))
 
 
-def shares_through(
+def _shares_through(
     nodes: Iterable[Value], edges: Edges, grads: Mapping[Value, float]
 ) -> dict[Value, float]:
     """Return the part of each input's gradient that comes back from these nodes.
@@ -268,7 +258,7 @@ def _without_rounding_noise(
     grads = backpropagate(order, edges, {seed: 1.0})
     if min(filter(None, map(abs, grads.values()))) > _SUSPECT:
         return grads
-    shares = shares_through(grads, edges, grads)
+    shares = _shares_through(grads, edges, grads)
     noise = {x for x, share in shares.items() if share == 0 and grads[x] != 0}
 
     def quiet(node: Value) -> list[tuple[Value, float]]:
@@ -288,23 +278,24 @@ def _as_outputs(given: Outputs) -> list[Value]:
     return in_order(set(outputs))
 
 
-def _ancestors(outputs: Sequence[Value], open_gates: bool) -> list[Value]:
-    """Return the outputs and all the nodes that they come from, in topological order."""
-    if len(outputs) == 1 and not open_gates:
-        return topological_order(outputs[0])
-    found, waiting = dict[Value, None](), list(outputs)
+def _ancestors(outputs: Sequence[Value], open_gates: bool) -> dict[Value, tuple[Value, ...]]:
+    """Return the outputs and all that they come from, in topological order, each with its inputs.
+
+    With `open_gates`, a gate's one input is the result inside it.
+    """
+    found: dict[Value, tuple[Value, ...]] = {}
+    waiting = list(outputs)
     while waiting:
-        new = topological_order(waiting.pop(), stop=found.__contains__ if found else None)
-        new = [node for node in new if node not in found]
-        found |= dict.fromkeys(new)
-        if open_gates:
-            waiting += [inside for inside in map(_inside, new) if inside is not None]
-    return in_order(found)
+        if (node := waiting.pop()) not in found:
+            found[node] = inputs = (open_gates and _inside(node)) or node.inputs
+            waiting += inputs
+    return {node: found[node] for node in in_order(found)}
 
 
-def _inside(node: Value) -> Value | None:
-    """Return the result inside a gate's node, or None if the node is not a gate."""
-    return node.op.inside if isinstance(node.op, Gate) else None
+def _inside(node: Value) -> tuple[Value, ...]:
+    """Return the one result inside a gate's node, or nothing if the node is not a gate."""
+    inside = getattr(node.op, "inside", None)
+    return () if inside is None else (inside,)
 
 
 def _starts_a_sum(node: Value) -> bool:

@@ -4,6 +4,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
+from microgrid.symbolic.text import numbered
+
 T = TypeVar("T")
 Key = TypeVar("Key")
 
@@ -23,3 +25,12 @@ def collated(pairs: Iterable[tuple[Key, T]]) -> dict[Key, list[T]]:
     for key, value in pairs:
         groups[key].append(value)
     return groups
+
+
+def turn_marks(things: Iterable[T], key: Callable[[T], object]) -> dict[T, str]:
+    """Return ⁽¹⁾, ⁽²⁾ and so on for things that share a key, and "" for a thing that is alone."""
+    return {
+        thing: numbered("", turn) if alike[1:] else ""
+        for alike in grouped(things, key).values()
+        for turn, thing in enumerate(alike, 1)
+    }

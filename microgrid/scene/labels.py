@@ -3,23 +3,23 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from functools import cached_property
-from itertools import count, islice
+from itertools import count
 from operator import is_not
 from typing import Any
 
 import numpy as np
 
 from microgrid import ops
-from microgrid.core.blocks import Alias, Block, Entries, EntryLabel, NamedArray, Shape, Source
+from microgrid.core.blocks import Alias, Block, BlockKind, Entries, EntryLabel, NamedArray, Source
 from microgrid.engine import Value
 from microgrid.scene.graph import Graph, in_order
-from microgrid.scene.grouping import grouped
+from microgrid.scene.grouping import turn_marks
 from microgrid.scene.tensors import Tensor
 from microgrid.symbolic import array_ops
 from microgrid.symbolic.term import Term
-from microgrid.symbolic.text import numbered, typeset
+from microgrid.symbolic.text import typeset
 from microgrid.symbolic.tidy import written
 
 _MOST_AXES = 4
@@ -53,6 +53,7 @@ class Labels:
         self._constants = defaultdict[tuple[Any, ...], dict[Block | None, str]](dict)
         self._views: dict[tuple[Any, ...], Tensor] = {}
         self.readers = defaultdict[Tensor, list[Block]](list)  # the lines that read each view
+        self._blocks = graph.blocks_around(*graph.order)
         self._read_labels()
         for name, thing in list((names or {}).items()):
             if isinstance(name, str) and not name.startswith("_"):  # IPython's _, __ and _7
@@ -61,7 +62,10 @@ class Labels:
         self._read_recorded_lines()
         self.constant_names = {x for names in self._constants.values() for x in names.values()}
         self.aliases = self.constant_names | {x.label for x in self._views.values()}
-        self._number_views()
+        # Views get unique names: z⁽¹⁾ and z⁽²⁾ in a loop, and x′ if x is taken.
+        for view, mark in turn_marks(self._views.values(), lambda view: view.label).items():
+            is_taken = view.label in self.namesakes or view.label in self.constant_names
+            view.label += "′" * is_taken + mark
 
     def __getitem__(self, node: Value) -> str:
         """Return the name of the node or of its array, or "" if the user gave none."""
@@ -69,20 +73,15 @@ class Labels:
             return self.scalars[node]
         return self.tensors[node].label if node in self.tensors else ""
 
-    def lines_of(self, nodes: Iterable[Value]) -> set[Block]:
-        """Return the recorded lines that were running when these nodes were made."""
-        blocks = {self._graph.definition(node).block for node in nodes} - {None}
-        return {x for block in blocks for x in block.lineage() if x.kind == "line"}
-
     def of_constant(self, numbers: np.ndarray, lines: Container[Block]) -> str:
         """Return the user's name for these plain numbers, from a label or one of `lines`, or ""."""
-        names = self._constants.get((numbers.shape, *numbers.ravel().tolist()), {})
+        names = self._constants.get(_key(numbers), {})
         return next((name for line, name in names.items() if line is None or line in lines), "")
 
     def of_leaves(self, x: Tensor) -> str:
         """Return the name of the plain array that was turned into the leaves of x, or ""."""
-        are_leaves = not any(node.op for node in x.places)
-        return self.of_constant(x.values, self.lines_of(x.places)) if are_leaves else ""
+        lines = self._graph.blocks_around(*x.places)
+        return self.of_constant(x.values, lines) if _is_given(x) else ""
 
     def origin_of(
         self, numbers: np.ndarray, lines: Container[Block]
@@ -97,14 +96,12 @@ class Labels:
                 return name, base, derive
         return "", numbers, _DERIVED[0][1]
 
-    def views_around(self, x: Tensor, whole: Tensor) -> Iterator[Tensor]:
-        """Yield the named views of part of `whole` that hold x's entries, rearranged."""
+    def view_around(self, x: Tensor, whole: Tensor) -> Tensor | None:
+        """Return the named view of part of `whole` that holds x's entries rearranged, or None."""
         if self.of_view(x) or x.nodes.size == whole.nodes.size:
-            return
-        entries = sorted(map(id, x.nodes.flat))
-        for view in self._views.values():
-            if view.nodes.size == len(entries) and sorted(map(id, view.nodes.flat)) == entries:
-                yield view
+            return None
+        alike = (view for view in self._views.values() if view.nodes.size == x.nodes.size)
+        return next((view for view in alike if view.places.keys() == x.places.keys()), None)
 
     def of_view(self, x: Tensor) -> Tensor | None:
         """Return the user's named view that has exactly the entries of x, or None."""
@@ -128,13 +125,6 @@ class Labels:
             if key not in self._views:
                 self._views[key] = Tensor.of(typeset(name), nodes, shape, self._graph.values)
             self.readers[self._views[key]] += filter(None, [line])
-
-    def _number_views(self) -> None:
-        """Make the names of views unique: z⁽¹⁾ and z⁽²⁾ in a loop, and x′ if x is taken."""
-        for label, views in grouped(self._views.values(), lambda view: view.label).items():
-            name = label + "′" * (label in self.namesakes or label in self.constant_names)
-            for turn, view in enumerate(views, 1):
-                view.label = numbered(name, turn) if len(views) > 1 else name
 
     @cached_property
     def namesakes(self) -> dict[str, list[Value | Tensor]]:
@@ -168,135 +158,97 @@ class Labels:
             nodes[inside.serial] = nodes[node.serial]
         return nodes
 
-    def tensor(
-        self, label: str, nodes: Sequence[Value | None], shape: Shape, numbers: Sequence[float]
-    ) -> Tensor:
+    def outputs_of(self, block: Block) -> Entries:
+        """Return a block's outputs, with None for the nodes that this graph lacks."""
+        return Entries(list(map(self.by_serial.get, block.outputs)), block.numbers, block.shape)
+
+    def tensor(self, label: str, entries: Entries) -> Tensor:
         """Build a tensor from a block's or the user's nodes, as this graph knows them."""
+        nodes, numbers, shape = entries
         if self._graph.replaced_by:
             nodes = [None if x is None else self.by_serial.get(x.serial) for x in nodes]
         return Tensor.of(label, nodes, shape, self._graph.values, numbers)
 
-    def _name(
-        self, name: str, nodes: Sequence[Value | None], shape: Shape, numbers: Sequence[float]
-    ) -> None:
+    def _name(self, name: str, entries: Entries) -> None:
         """Give a name to a number or an array, except for the entries that already have one."""
-        unnamed = [x for x in nodes if x in self._graph.inputs and x not in self.tensors]
-        if not unnamed:
-            return
-        if shape:
-            self.tensors |= dict.fromkeys(
-                unnamed, self.tensor(typeset(name), nodes, shape, numbers)
-            )
-        else:
+        unnamed = [x for x in entries.nodes if x in self._graph.inputs and x not in self.tensors]
+        if unnamed and entries.shape:
+            self.tensors |= dict.fromkeys(unnamed, self.tensor(typeset(name), entries))
+        elif unnamed:
             self.scalars.setdefault(unnamed[0], typeset(name))
 
     def _read_labels(self) -> None:
-        arrays = defaultdict[int, list[tuple[Value, EntryLabel]]](list)
+        arrays = defaultdict[int, dict[int, Value]](dict)  # the nodes of each, by their places
+        aliases: dict[int, Alias] = {}
         for node in self._graph.order:
-            label = node.label
-            if isinstance(label, EntryLabel):
-                arrays[id(label.array)].append((node, label))
-            elif label is not None and str(label).strip() and not self._is_passed_on(node):
+            if isinstance(label := node.label, EntryLabel):
+                arrays[id(label.array)][label.place] = node
+                aliases |= {id(alias): alias for alias in label.aliases}
+            elif label is not None and str(label).strip():
                 self.scalars[node] = typeset(label)
+                inside: Any = getattr(node.op, "inside", None)
+                if inside in self._graph.inputs[node] and inside.label == label:
+                    self.scalars.pop(inside, None)  # the open gate around it has that name
         for entries in arrays.values():
-            array = entries[0][1].array
-            nodes: list[Value | None] = [None] * len(array.numbers)
-            for node, label in entries:
-                nodes[label.place] = node
-            # A leaf's number may have changed since it was named.
-            is_whole = len(entries) == len(nodes)
-            numbers = array.numbers if node.op or is_whole else self._numbers_as_taken(array)
-            self._name(array.name, nodes, array.shape, numbers)
-        labels = (label for entries in arrays.values() for _, label in entries)
-        for alias in {id(x): x for label in labels for x in label.aliases}.values():
+            first: Any = next(iter(entries.values()))
+            name, shape, numbers = array = first.label.array
+            if len(entries) < len(numbers) and not first.op:  # leaves may have changed since
+                numbers = self._numbers_as_taken(array)
+            self._name(name, Entries(list(map(entries.get, range(len(numbers)))), numbers, shape))
+        for alias in aliases.values():
             self._read_alias(alias)
+
+    def _inputs_of(self, *kinds: BlockKind) -> list[Entries]:
+        """Return the inputs of the graph's blocks of these kinds."""
+        return [x for block in self._blocks if block.kind in kinds for x in block.inputs if x]
 
     def _numbers_as_taken(self, array: NamedArray) -> list[float]:
         """Return an array's numbers as the recorded blocks saw them, unused entries included."""
         numbers = [math.nan] * len(array.numbers)
-        blocks = (x for x in self._blocks if x.kind in ("array", "record"))
-        for entries in (x for block in blocks for x in block.inputs if x):
+        for entries in self._inputs_of("array", "record"):
             for node, number in zip(entries.nodes, entries.numbers):
                 label = getattr(node, "label", None)
                 if isinstance(label, EntryLabel) and label.array is array:
                     numbers[label.place] = number
         return numbers
 
-    def _is_passed_on(self, node: Value) -> bool:
-        """Check whether a node is the result inside an open gate that has the same label."""
-        return node.label == self._passed_on.get(node)
-
-    @cached_property
-    def _passed_on(self) -> dict[Value, str | None]:
-        graph = self._graph
-        return {
-            graph.inputs[x][0]: x.label
-            for x in graph.order
-            if getattr(x.op, "inside", None) in graph.inputs
-        }
-
     def _read_variable(self, name: str, thing: Any) -> None:
         if isinstance(thing, int | np.integer):
             self.indices.add(name)
-        elif entries := dict(_values_in(thing)):
-            if len(set(map(len, entries))) > 1:  # a Value beside a list of them
-                return
+        entries = dict(_values_in(thing))
+        if len(set(map(len, entries))) == 1:  # and not a Value beside a list of them
             shape = tuple(max(axis) + 1 for axis in zip(*entries))
-            nodes = [entries.get(place) for place in np.ndindex(shape)]
-            self._name(name, nodes, shape, [math.nan if x is None else x.output for x in nodes])
-
-    @cached_property
-    def _blocks(self) -> dict[Block, int]:
-        """The recorded blocks that the graph passes through, each with its depth of nesting."""
-        blocks: dict[Block, int] = {}
-        for block in {self._graph.definition(node).block for node in self._graph.order} - {None}:
-            lineage = list(block.lineage())
-            blocks.update(zip(lineage, range(len(lineage), 0, -1)))
-        return blocks
+            nodes = list(map(entries.get, np.ndindex(shape)))
+            numbers = [math.nan if x is None else x.output for x in nodes]
+            self._name(name, Entries(nodes, numbers, shape))
 
     def _read_recorded_lines(self) -> None:
         """Take names from the variables that each recorded line reads and assigns."""
-        blocks = self._blocks
-        lines = [block for block in blocks if isinstance(block.detail, Source)]
-        lines.sort(key=lambda block: (blocks[block], _first_output(block)))
+        lines = [block for block in self._blocks if isinstance(block.detail, Source)]
+        lines.sort(key=lambda block: len(list(block.lineage())))
         # A label wins over a list that merely holds it, and is never computed with as a whole.
-        held = set(self.scalars).difference(
-            node
-            for block in blocks
-            if block.kind in ("array", "loss", "layer")
-            for entries in block.inputs
-            if entries is not None and entries.shape
-            for node in entries.nodes
-        )
+        whole = (x.nodes for x in self._inputs_of("array", "loss", "layer") if x.shape)
+        held = set(self.scalars).difference(*whole)
         for block in lines:
-            self.indices.update(_INDEX.findall(block.detail.text))
-            for name, entries in _matrices_first(block.detail.inputs, block.inputs):
+            source = block.detail
+            self.indices.update(_INDEX.findall(source.text))
+            for name, entries in _matrices_first(source.inputs, block.inputs):
                 if held.isdisjoint(entries.nodes):
-                    self._name(name, entries.nodes, entries.shape, entries.numbers)
-            serials, numbers = iter(block.outputs), iter(block.numbers)
-            for name, shape in block.detail.outputs:
-                nodes = [self.by_serial.get(x) for x in islice(serials, math.prod(shape))]
-                known = list(islice(numbers, len(nodes)))
-                if name and all(self._was_made_in(block, x) for x in nodes if x is not None):
-                    self._name(name, nodes, shape, known)
-        for block in lines:
-            for alias in block.detail.reads:
-                self._read_alias(alias, block)
-        for block in lines:
-            for alias in block.detail.reads:
-                is_indexed = f"{alias.name}[" in block.detail.text
-                if alias.is_plain and len(alias.shape) > 1 and is_indexed:
-                    self._read_rows(alias, block)
-
-    def _read_rows(self, table: Alias, line: Block) -> None:
-        """Name the rows of a constant, such as the xs[t] of a sequence."""
-        for i, row in enumerate(np.reshape(table.entries, table.shape), self._start):
-            key = row.shape, *row.ravel().tolist()
-            self._constants[key].setdefault(line, f"{typeset(table.name)}[{i}]")
-
-    def _was_made_in(self, block: Block, node: Value) -> bool:
-        innermost = self._graph.definition(node).block
-        return innermost is not None and block in innermost.lineage()
+                    self._name(name, entries)
+            nodes, numbers, _ = self.outputs_of(block)
+            for name, shape in source.outputs:
+                size = math.prod(shape)
+                present = (x for x in nodes[:size] if x is not None)
+                if name and all(block in self._graph.blocks_around(x) for x in present):
+                    self._name(name, Entries(nodes[:size], numbers[:size], shape))
+                nodes, numbers = nodes[size:], numbers[size:]
+        reads = [(alias, block) for block in lines for alias in block.detail.reads]
+        for alias, block in reads:
+            self._read_alias(alias, block)
+        for (name, shape, entries, is_plain), block in reads:
+            if is_plain and shape[1:] and f"{name}[" in block.detail.text:  # such as xs[t]
+                for i, row in enumerate(np.reshape(entries, shape), self._start):
+                    self._constants[_key(row)].setdefault(block, f"{typeset(name)}[{i}]")
 
 
 def _matrices_first(
@@ -308,12 +260,13 @@ def _matrices_first(
     return sorted(found, key=lambda x: len(x[1].shape) == 1 and not inside.isdisjoint(x[1].nodes))
 
 
+def _key(numbers: np.ndarray) -> tuple[Any, ...]:
+    """Return the key by which an array of plain numbers is known."""
+    return numbers.shape, *numbers.ravel().tolist()
+
+
 def _is_given(thing: Value | Tensor) -> bool:
     return not any(x.op for x in ([thing] if isinstance(thing, Value) else thing.places))
-
-
-def _first_output(block: Block) -> int:
-    return next(filter(None, block.outputs), 0)
 
 
 def _values_in(thing: Any, axes: int = _MOST_AXES) -> Iterator[tuple[tuple[int, ...], Value]]:

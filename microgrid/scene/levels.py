@@ -1,15 +1,22 @@
 """`build_scene`: choosing how much of a graph to show."""
 
 import gc
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any, get_args
 
 from microgrid.bridges import translate
 from microgrid.engine import Value
 from microgrid.scene.assembly import Assembly
-from microgrid.scene.cuts import SOFTMAXES, Cut, by_layers, by_neurons, by_ops, with_loss_folded
+from microgrid.scene.cuts import (
+    LIMITS,
+    SOFTMAXES,
+    Cut,
+    by_layers,
+    by_neurons,
+    by_ops,
+    with_loss_folded,
+)
 from microgrid.scene.extent import readable
 from microgrid.scene.graph import Graph, Outputs
 from microgrid.scene.inference.folds import Folding
@@ -17,13 +24,9 @@ from microgrid.scene.opening import opened_scene
 from microgrid.scene.presenters import present
 from microgrid.scene.scene import Detail, Scene
 from microgrid.scene.structure import Structure
-from microgrid.scene.tree import unit_of
 from microgrid.symbolic.text import counted
 
-MOST_BOXES = 2_000  # at a level that was asked for by name
-MOST_EDGES = 4_000
-MOST_WEIGHTS = 1_000
-MOST_ON_A_SCREEN = 200  # boxes; not worth building a larger scene to find that it does not fit
+_MOST_ON_A_SCREEN = 200  # boxes; not worth building a larger scene to find that it does not fit
 _MOST_BESIDE_NAMES = 25  # boxes; among more, the few that the user named are hard to find
 _LONGEST_TERM = 60  # boxes
 _MOST_WORKED = 300  # nodes left unfolded: a player scrolls and a page turns
@@ -84,8 +87,6 @@ def build_scene(
     if wants_blocks or not (scene := _scene_of_nodes(structure, detail, worked)):
         structure = structure if wants_blocks else structure.with_open_gates()
         scene = opened_scene(structure, opened, on_paper)
-        check_size(scene)
-        scene.notes += _remarks(scene)
     scene.notes += [note.format(scene.names[x]) for x, (_, note) in translation.marks.items()]
     scene.counterpart = translation.counterpart
     return scene
@@ -94,9 +95,7 @@ def build_scene(
 def forward_scene(scene: Scene, source: Value) -> Scene:
     """Return a scene from `build_scene` in forward mode, with the tangents from `source`."""
     assert scene.seeded is not None
-    forward = scene.seeded(source)
-    forward.notes += _remarks(forward)
-    return forward
+    return scene.seeded(source)
 
 
 def _scene_of_nodes(structure: Structure, detail: Detail, worked: bool) -> Scene | None:
@@ -104,7 +103,6 @@ def _scene_of_nodes(structure: Structure, detail: Detail, worked: bool) -> Scene
 
     Return None if `detail` is "auto" and the graph is better shown as blocks.
     """
-    graph = structure.graph
     if detail in ("neurons", "layers") and not structure.network.units:
         raise ValueError(
             f'detail="{detail}" needs neurons, and this graph has none. Build them with mg.nn, '
@@ -112,29 +110,40 @@ def _scene_of_nodes(structure: Structure, detail: Detail, worked: bool) -> Scene
         )
     if detail == "auto" and _is_written_in_blocks(structure):
         return None
-    for cut, last_resort in _cuts(structure, detail, worked):
-        if last_resort:
-            check_cut(cut)
-        if last_resort or len(cut.inputs) <= MOST_ON_A_SCREEN:
-            # Judged without made-up names, so that a figure and its key come to the same level.
-            scene = present(Assembly(cut, structure, worked and last_resort))
-            if last_resort or readable(scene):
-                break
-    else:
+    chosen = first_that_fits(_cuts(structure, detail, worked), structure, worked)
+    if chosen is None:
         return None
-    if worked and not last_resort:
-        scene = present(Assembly(cut, structure, worked))
+    cut, scene = chosen
     sentences = cut.notes
-    if detail == "auto" and not worked and (scene.level != "ops" or sentences):
-        level = "" if scene.level == "ops" else f", shown as {scene.level}"
-        sentences = [f"{counted(graph.size, 'node')}{level}.", *sentences]
-    notes = [" ".join(sentences)] if sentences else []
+    if detail == "auto" and not worked and (cut.level != "ops" or sentences):
+        level = "" if cut.level == "ops" else f", shown as {cut.level}"
+        sentences = [f"{counted(structure.graph.size, 'node')}{level}.", *sentences]
 
-    def seeded(source: Value) -> Scene:
-        forward = present(Assembly(cut, structure.seeded(source), worked))
-        return replace(forward, notes=list(notes))
+    def finished(scene: Scene) -> Scene:
+        if sentences:
+            scene.notes.insert(0, " ".join(sentences))
+        scene.seeded = lambda x: finished(present(Assembly(cut, structure.seeded(x), worked)))
+        return scene
 
-    return replace(scene, notes=[*notes, *_remarks(scene)], seeded=seeded)
+    return finished(scene)
+
+
+def first_that_fits(
+    cuts: Iterable[tuple[Cut, bool]],
+    structure: Structure,
+    worked: bool,
+    show: Callable[[Assembly], Scene] = present,
+) -> tuple[Cut, Scene] | None:
+    """Return the first cut that is readable or is a last resort, with its scene, or else None."""
+    for cut, last_resort in cuts:
+        if last_resort:
+            cut.check_size(f'detail="{cut.level}"')
+            return cut, show(Assembly(cut, structure, worked))
+        # Judged without made-up names, so that a figure and its key come to the same level.
+        is_small = len(cut.inputs) <= _MOST_ON_A_SCREEN
+        if is_small and readable(scene := show(Assembly(cut, structure, worked=False))):
+            return cut, show(Assembly(cut, structure, worked)) if worked else scene
+    return None
 
 
 def _is_written_in_blocks(structure: Structure) -> bool:
@@ -159,7 +168,7 @@ def _cuts(structure: Structure, detail: Detail, worked: bool) -> Iterator[tuple[
     """
     graph, network, labels = structure.graph, structure.network, structure.labels
     units = network.units if detail != "auto" or network.is_deliberate else []
-    cut = ops = by_ops(graph, structure.tree)
+    cut = by_ops(graph, structure.tree)
     has_names = any(x.op and x is not graph.root for x in (*labels.scalars, *labels.tensors))
     prefers_blocks = detail == "auto" and (has_names or len(graph.outputs) > 1)
     never_folds = worked and not units and len(graph.order) <= _MOST_WORKED
@@ -174,42 +183,22 @@ def _cuts(structure: Structure, detail: Detail, worked: bool) -> Iterator[tuple[
         is_chain = depth > _DEEP and len(units) <= 2 * depth
         if detail != "layers":
             yield cut, False
-            most = MOST_BOXES if detail == "neurons" else _LONGEST_TERM
-            if network.repeats and (sample := Folding(cut, labels).first_term(most)):
+            most = LIMITS["boxes"] if detail == "neurons" else _LONGEST_TERM
+            repeats = len(network.uses) < len(units)
+            if repeats and (sample := Folding(cut, labels).first_term(most)):
                 yield sample, detail == "neurons"
-            if not is_chain and (detail == "neurons" or len(units) <= MOST_ON_A_SCREEN):
+            if not is_chain and (detail == "neurons" or len(units) <= _MOST_ON_A_SCREEN):
                 yield with_loss_folded(cut), detail == "neurons"
         if detail == "layers" or not is_chain:
             cut = by_layers(network, cut)
             yield cut, False
     if prefers_blocks:
         return
-    if never_folds:
-        yield ops, True
     folding = Folding(cut, labels)
     if not units and (term := folding.first_term(_LONGEST_TERM)):
         yield term, False
     yield from ((ends, False) for ends in folding.ends())
     yield folding.least(), True
-
-
-def _remarks(scene: Scene) -> list[str]:
-    """Return the notes that pictures and solutions share, such as that on softmax's shift."""
-    remarks = []
-    shown = [box.node for box in scene.boxes if box.kind == "op" and box.node is not None]
-    blocks = {scene.graph.definition(node).block for node in shown}
-    if any(block and block.name in SOFTMAXES for block in blocks):
-        remarks += [
-            "Softmax subtracts the largest score from each, so that exp cannot overflow.",
-            "Any shift gives the same result, so it counts as a constant.",
-        ]
-    if scene.graph.mode == "forward":
-        return remarks
-    if not scene.graph.has_gradient:
-        remarks.append("With several outputs there is no one gradient, so none is shown.")
-    elif any(edge.weight and edge.weight.shared for edge in scene.edges):
-        remarks.append("A shared parameter's gradient is the sum over all its uses.")
-    return remarks
 
 
 def _as_names(open: Open, detail: Detail) -> list[str]:
@@ -227,26 +216,3 @@ def check_detail(detail: Detail) -> None:
         raise ValueError(
             f'detail must be "auto", "ops", "blocks", "neurons" or "layers", not {detail!r}'
         )
-
-
-def check_cut(cut: Cut) -> None:
-    """Refuse a cut that has too many boxes, edges or weights to draw."""
-    units = filter(None, map(unit_of, cut.inputs))
-    edges, weights = sum(map(len, cut.inputs.values())), sum(len(unit.weights) for unit in units)
-    _refuse_if_slow(f'detail="{cut.level}"', len(cut.inputs), edges, weights)
-
-
-def check_size(scene: Scene) -> None:
-    """Refuse a scene in which `open` has made too many boxes or edges to draw."""
-    _refuse_if_slow("open", len(scene.boxes), len(scene.edges), weights=0)
-
-
-def _refuse_if_slow(asked: str, boxes: int, edges: int, weights: int) -> None:
-    """Raise a ValueError if a picture is so large that Graphviz would take too long."""
-    limits = {"boxes": MOST_BOXES, "edges": MOST_EDGES, "weights": MOST_WEIGHTS}
-    for size, (what, limit) in zip((boxes, edges, weights), limits.items()):
-        if size > limit:
-            raise ValueError(
-                f"{asked} would show {size:,} {what}, and the limit is {limit:,}. "
-                'Use detail="auto" by itself to fold the graph'
-            )

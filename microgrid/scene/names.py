@@ -5,8 +5,7 @@ Namesakes are numbered over the whole graph, as h⁽¹⁾ and h⁽²⁾, unless 
 When a box opens, all that had a name keeps it, and what comes into view gets a new one.
 """
 
-import unicodedata
-from collections import ChainMap, Counter, defaultdict
+from collections import Counter
 from collections.abc import Container, Hashable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import count
@@ -15,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from microgrid.engine import Value
-from microgrid.scene.grouping import grouped
+from microgrid.scene.grouping import grouped, turn_marks
 from microgrid.scene.scene import Box, Level, Unit
 from microgrid.scene.structure import Structure
 from microgrid.scene.tensors import Index, Tensor
@@ -53,17 +52,19 @@ class Names:
         arrays = {tensor.label for tensor in self.labels.tensors.values()} | self.labels.aliases
         self._made_up = self._series(_SPARE_LETTERS, arrays, "node")
         self._made_up_matrices = self._series(_MATRIX_LETTERS, arrays, "matrix")
-        self._shown = {x.node for x in boxes.values() if x.node is not None and x.kind != "layer"}
+        nodes = [x.node for x in boxes.values() if x.node is not None and x.kind != "layer"]
         tensors = [x.whole or x for box in boxes.values() for x in box.tensors]
         self._tensors = list(dict.fromkeys(x for x in tensors if x.shape))
-        self._tensor_of = ChainMap({node: x for x in self._tensors for node in x.places})
+        self._shown: set[Any] = {*nodes, *map(self.labels.tensors.get, nodes), *self._tensors}
+        self._tensor_of = {node: x for x in self._tensors for node in x.places}
         self._entries: dict[Value, str] = {}  # of folds
-        self._layer_uses = _uses_of_layers(list(boxes.values()))
+        layers = (box for box in boxes.values() if box.kind == "layer")
+        self._layer_turns = turn_marks(layers, lambda box: box.units[0].layer)
         if outer:
             self._inherit(outer)
         self._number_namesakes(boxes)
-        for place, (item, box) in enumerate(boxes.items()):
-            self._name_box(box, item, is_first=place == 0)
+        for item, box in boxes.items():
+            self._name_box(box, item)
         # Symbols that formulas add later, such as δ, belong to this scene alone.
         self._of_boxes: dict[Item | Tensor, str] = dict(self._names)
 
@@ -83,9 +84,8 @@ class Names:
         self._names = kept | {tensor: name for tensor, name in same if name}
         self._plain = dict(outer._plain)
         self._taken.update(kept.values(), self._plain.values())
-        self._tensor_of.maps += outer._tensor_of.maps
+        self._tensor_of = outer._tensor_of | self._tensor_of
         self._shown |= outer._shown
-        self._tensors += outer._tensors
 
     def __getitem__(self, node: Value) -> str:
         if node not in self._names:
@@ -139,23 +139,17 @@ class Names:
 
     def of_unit_vector(self, index: int) -> str:
         """Name the unit vector for this index: e₂, or onehot₂ if the user has an e."""
-        name = "e" + self._below(index)
-        is_free = self.labels.namesakes.keys().isdisjoint(["e", name])
-        return name if is_free else "onehot" + self._below(index)
+        below = self._below(index)
+        is_taken = self.labels.uses("e") or self.labels.uses("e" + below)
+        return ("onehot" if is_taken else "e") + below
 
     def of_derivative(self, name: str) -> str | Partial:
         """Name a derivative: ∂out/∂x in reverse mode, and ẋ or ∂x/∂source in forward mode."""
         if self._graph.source is None:
             return Partial(self[self._graph.root], name)
-        tangent = dotted(name)
-        if tangent and not any(x.startswith(tangent[0]) for x in self._accented):
-            return tangent
-        return Partial(name, self[self._graph.source])
-
-    @cached_property
-    def _accented(self) -> set[str]:
-        """The user's own dotted names, such as ẋ, which tangents must avoid."""
-        return {x for x in self.labels.namesakes if "\u0307" in unicodedata.normalize("NFD", x)}
+        tangent, stem = dotted(name), dotted(name[0])
+        is_free = tangent and not any(x.startswith(stem) for x in self.labels.namesakes)
+        return tangent if is_free else Partial(name, self[self._graph.source])
 
     def of_tensor(self, tensor: Tensor) -> str:
         """Name a number, an array, or a part of an array."""
@@ -183,10 +177,11 @@ class Names:
         """Return the indices that follow z, a and δ in a neuron's names, as in z¹₀."""
         index = layer_mark(unit.layer) + self._below(unit.index)
         uses, shown = self._network.uses[unit.neuron], self._shown_uses[unit.neuron]
-        return index if len(uses) == 1 or shown == [unit] else numbered(index, uses[unit])
+        return index if len(uses) == 1 or shown == [unit] else numbered(index, uses.index(unit) + 1)
 
-    def of_weight(self, unit: Unit, position: int) -> str:
-        return "w" + layer_mark(unit.layer) + self._below(unit.index, position)
+    def of_parameter(self, letter: str, unit: Unit, position: int | None) -> str:
+        """Name a neuron's parameter, as in w¹₀₂ or b¹₀."""
+        return letter + layer_mark(unit.layer) + self._below(unit.index, position)
 
     def of_layer(self, box: Box) -> tuple[str, str]:
         """Return two suffixes for a layer's names: for its W and b, and for its z, a and δ.
@@ -194,31 +189,24 @@ class Names:
         Both are the layer's superscript. The second adds ⁽²⁾ and so on if the layer is used
         repeatedly.
         """
-        if box not in self._layer_uses:
-            index = layer_mark(box.units[0].layer or 1)
-            return index, index
-        index = layer_mark(box.units[0].layer)
-        return index, numbered(index, self._layer_uses[box])
+        turn = self._layer_turns[box]
+        index = layer_mark(box.units[0].layer or (0 if turn else 1))
+        return index, index + turn
 
     def layer_parameters(self) -> dict[str, list[Value]]:
-        """Return the nodes of each layer's W¹, b¹ and γ¹, row by row, by those names."""
-        found = defaultdict[str, list[Value]](list)
-        for unit in {unit.neuron: unit for unit in self._network.units}.values():
-            for letter, row in {"W": unit.weights, "b": [unit.bias], "γ": unit.extras}.items():
-                for index in {
-                    layer_mark(unit.layer),
-                    layer_mark(unit.layer or 1),
-                }:  # one alone is W or W¹
-                    found[letter + index] += [x for x in row if isinstance(x, Value)]
-        return dict(found)
+        """Return the nodes of each layer's W¹, b¹ and γ¹, row by row. One alone is W or W¹."""
+        return {
+            letter + layer_mark(layer): [x for row in rows for x in row if isinstance(x, Value)]
+            for letter, (unit, *_), rows in self._network.parameter_tables()
+            for layer in (unit.layer, unit.layer or 1)
+        }
 
     def _below(self, *indices: int | None) -> str:
         return subscript(*(i + self.start for i in indices if i is not None))
 
     def _given(self, thing: Value | Tensor, label: str) -> str:
         """Return the user's name for a thing, numbered if others of that name are shown."""
-        namesakes = self.labels.namesakes[label]
-        if len(namesakes) == 1 or self._shown_namesakes[label] == {thing}:
+        if len(self.labels.namesakes[label]) == 1 or self._shown_namesakes[label] == {thing}:
             return label
         return self.unique(numbered(label, self.labels.turns[thing]))
 
@@ -228,9 +216,9 @@ class Names:
         if node.op and (unit := network.unit_of.get(node)):
             is_z = node is unit.z and (bool(unit.activation) or self._level == "ops")
             name = ("z" if is_z else "a") + self.of_unit(unit)
-        elif node in network.parameters:
-            letter, unit, position = network.places[node]
-            name = letter + layer_mark(unit.layer) + self._below(unit.index, position)
+        elif node in network.places:
+            _, unit, _ = place = network.places[node]
+            name = self.of_parameter(*place)
         else:
             return ""
         return name if unit.recorded or self._level != "ops" else ""
@@ -255,53 +243,45 @@ class Names:
         entry = self.of_tensor(tensor) + self._below(*tensor.places[node])
         return name.lower() != entry.lower()  # W¹ holds w¹₀₂
 
-    def _name_box(self, box: Box, item: Item, is_first: bool) -> None:
+    def _name_box(self, box: Box, item: Item) -> None:
         if isinstance(item, Part) and item.block and item.kind == "turn":
             box.name = self._names[item] = self._names.get(item) or self.unique(item.block.name)
         elif box.tensors:
             box.name = _listed(list(map(self.of_tensor, box.tensors)))
         elif box.kind == "layer":
-            name = f"layer {box.units[0].layer or 1}"
-            box.name = numbered(name, self._layer_uses[box]) if box in self._layer_uses else name
+            box.name = f"layer {box.units[0].layer or 1}{self._layer_turns[box]}"
         elif box.node is not None:
-            box.name, box.named = self[box.node], self.has_own_name(box.node)
-        elif not box.name:
-            takes_samples = is_first and self._level == "layers"
+            box.name = self[box.node]
+            box.named = self.has_own_name(box.node) or box.node is self._graph.source
+        elif box.kind == "constant":
+            box.name = self._names[item]
+        else:
+            takes_samples = self._level == "layers" and not any(node.op for node in box.members)
             box.name, box.named = self.unique("x" if takes_samples else next(self._made_up)), False
             for i, node in enumerate(box.outputs, self.start):
                 self._entries[node] = f"{box.name}[{i}]"
 
     def _number_namesakes(self, boxes: Mapping[Item, Box]) -> None:
         """Number the things that share a conventional name, such as each sample's x₀."""
-        namesakes = defaultdict[str, list[Box | Tensor]](list)
-        for item, box in boxes.items():
-            if isinstance(item, Part) and item.constant:
-                namesakes["x" + self._below(item.constant[0])].append(box)
+        labels: dict[Item | Tensor, str] = {
+            item: "x" + self._below(item.constant[0])
+            for item in boxes
+            if isinstance(item, Part) and item.constant
+        }
         for tensor in self._tensors:
             if not tensor.label or tensor in self.labels.turns or tensor in self._names:
                 continue
             if not tensor.places and tensor.label in self.labels.constant_names:
                 self._names[tensor] = self.of_plain(tensor.label, tensor.values, is_users=True)
             else:
-                namesakes[tensor.label].append(tensor)
-        for label, things in namesakes.items():
-            is_users = label in self.labels.namesakes
-            for turn, thing in enumerate(things, 1):
-                is_numbered = len(things) > 1 and not is_users
-                name = self.proposed(numbered(label, turn) if is_numbered else label)
-                if isinstance(thing, Box):
-                    thing.name = name
-                else:
-                    self._names[thing] = name
+                labels[tensor] = tensor.label
+        for thing, mark in turn_marks(labels, labels.get).items():
+            is_users = labels[thing] in self.labels.namesakes
+            self._names[thing] = self.proposed(labels[thing] + ("" if is_users else mark))
 
     @cached_property
     def _shown_namesakes(self) -> dict[str, set[Value | Tensor]]:
-        shown = defaultdict[str, set[Value | Tensor]](set)
-        for node in self._shown:
-            shown[self.labels.scalars.get(node, "")].add(node)
-        for tensor in (*self._tensors, *filter(None, map(self.labels.tensors.get, self._shown))):
-            shown[tensor.label].add(tensor)
-        return shown
+        return {name: self._shown.intersection(x) for name, x in self.labels.namesakes.items()}
 
     @cached_property
     def _shown_uses(self) -> dict[tuple[int, int | None], list[Unit]]:
@@ -316,9 +296,3 @@ def _entries(tensor: Tensor) -> Hashable:
 
 def _listed(names: Sequence[str]) -> str:
     return ", ".join(names) if len(names) <= _MOST_LISTED else f"{names[0]} … {names[-1]}"
-
-
-def _uses_of_layers(boxes: list[Box]) -> dict[Box, int]:
-    """Return {box: 1, 2, …} for the boxes of each layer that is applied more than once."""
-    uses = grouped((box for box in boxes if box.kind == "layer"), lambda box: box.units[0].layer)
-    return {box: i for alike in uses.values() if len(alike) > 1 for i, box in enumerate(alike, 1)}

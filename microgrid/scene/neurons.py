@@ -1,13 +1,14 @@
 """The neurons of a graph, recorded or inferred: their numbers, their parameters and their flags."""
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from functools import cached_property
 
 from microgrid import ops
 from microgrid.engine import Value
 from microgrid.operation import Op
 from microgrid.scene.graph import Graph
+from microgrid.scene.grouping import grouped
 from microgrid.scene.inference.neurons import unit_at, written_neurons
 from microgrid.scene.labels import Labels
 from microgrid.scene.scene import SATURATED, Flag, Unit
@@ -24,6 +25,12 @@ def flag_of(op: Op | None, slope: float) -> Flag:
     return "saturated" if op in _SATURATING and abs(slope) < SATURATED else ""
 
 
+def _activation(name: str) -> str:
+    """Return the symbol for the activation that a neuron's block is named after."""
+    symbol = ops.TABLE[name].symbol if name in ops.TABLE else name
+    return printable("PReLU" if name == "prelu" else symbol)
+
+
 class Network:
     """The neurons of a graph, with their layers and parameters.
 
@@ -31,7 +38,7 @@ class Network:
     """
 
     def __init__(self, graph: Graph, tree: Tree, labels: Labels) -> None:
-        self.graph, self.tree, self._labels = graph, tree, labels
+        self.graph, self.tree, self.labels = graph, tree, labels
         self.units = self._find_units()
         self.parameters = self._find_parameters()
         # Where a weight is also an input, there is no telling which factor is which.
@@ -41,50 +48,32 @@ class Network:
             self.parameters = self._find_parameters()
         self.depths = self._measure_depths()
         self._number()
-        self._flag()
-        self.repeats = len(self.uses) < len(self.units)
+        self.uses = grouped(self.units, lambda unit: unit.neuron)  # the units of each neuron
+        for units in self.uses.values():
+            if units[1:] and all(unit.flag == "off" for unit in units):
+                for unit in units:
+                    unit.flag = "dead"
 
     def _find_units(self) -> list[Unit]:
-        units, recorded = [], set[Value]()
+        """Return the recorded and the hand-written units, in order, with their slopes and flags."""
+        graph, units, recorded = self.graph, [], set[Value]()
         for part in self.tree.of_kind("neuron"):
-            members = [node for child in part.children for node in members_of(child)]
+            z, *activation = members = [x for child in part.children for x in members_of(child)]
             recorded.update(members)
-            if unit := self._recorded_unit(part, members):
+            if part.block and (unit := unit_at(z, z)):
+                part.unit, unit.recorded = unit, True
                 units.append(unit)
-        units += written_neurons(self.graph, self._labels, recorded)
+                is_one_op = len(activation) == 1 and graph.uses[z] == 1  # the usual, quick case
+                if is_one_op or (activation and len(graph.leaving(members)) == 1):
+                    unit.members, unit.activation = members, _activation(part.block.name)
+        units += written_neurons(graph, self.labels, recorded)
         for unit in units:
-            self._find_slope(unit)
+            if activation := unit.activation_members:
+                leaves = {x: None for node in activation for x in graph.inputs[node] if not x.op}
+                unit.extras = list(leaves)
+                unit.slope = graph.across(activation).get(unit.z, 0.0)
+                unit.flag = flag_of(graph.definition(unit.a).op, unit.slope)
         return sorted(units, key=lambda unit: unit.z.serial)
-
-    def _recorded_unit(self, part: Part, members: list[Value]) -> Unit | None:
-        assert part.block is not None
-        z, name = members[0], part.block.name
-        unit = part.unit = unit_at(z, z) if z.op is ops.dot else None
-        if unit is None:
-            return None
-        unit.recorded = True
-        if len(members) > 1 and self._keeps_to_itself(members):
-            unit.members = members
-            symbol = ops.TABLE[name].symbol if name in ops.TABLE else name
-            unit.activation = printable("PReLU" if name == "prelu" else symbol)
-        return unit
-
-    def _keeps_to_itself(self, members: list[Value]) -> bool:
-        """Check that nothing outside a neuron uses its z or its other intermediate results."""
-        inputs, uses = self.graph.inputs, self.graph.uses
-        if len(members) == 2 and uses[members[0]] == 1:
-            return True
-        inner_uses = Counter(x for node in members for x in inputs[node])
-        return all(uses[node] == inner_uses[node] for node in members[:-1])
-
-    def _find_slope(self, unit: Unit) -> None:
-        inputs = self.graph.inputs[unit.a]
-        if len(inputs) == 1 and inputs[0] is unit.z:  # the usual one op, which is worth a short cut
-            unit.slope = dict(self.graph.edges(unit.a)).get(unit.z, 0.0)
-        elif activation := unit.activation_members:
-            leaves = (x for node in activation for x in self.graph.inputs[node] if x.op is None)
-            unit.extras = list(dict.fromkeys(leaves))
-            unit.slope = self.graph.across(activation).get(unit.z, 0.0)
 
     def _find_parameters(self) -> set[Value]:
         found = set[Value | float]()
@@ -137,15 +126,6 @@ class Network:
                     (output,) = part.block.outputs
                     yield part.unit, (layer, indices.get(output))
 
-    def _flag(self) -> None:
-        """Flag units as off or saturated, and as dead if they are off on every sample."""
-        for unit in self.units:
-            unit.flag = flag_of(self.graph.definition(unit.a).op, unit.slope)
-        for units in self.uses.values():
-            if len(units) > 1 and all(unit.flag == "off" for unit in units):
-                for unit in units:
-                    unit.flag = "dead"
-
     @cached_property
     def is_deliberate(self) -> bool:
         """Whether the user meant to write a network, and did not just happen on tanh(w·x + b)."""
@@ -160,15 +140,6 @@ class Network:
     def is_recurrent(self) -> bool:
         """Whether some neuron has an input that depends on that neuron's own earlier output."""
         return len({(x.neuron, x.depth) for x in self.units}) > len(self.uses)
-
-    @cached_property
-    def uses(self) -> dict[object, dict[Unit, int]]:
-        """Each neuron's units, numbered from 1."""
-        uses = defaultdict[object, dict[Unit, int]](dict)
-        for unit in self.units:
-            same = uses[unit.neuron]
-            same[unit] = len(same) + 1
-        return uses
 
     def layer_uses(self) -> list[list[Unit]]:
         """Group the units by layer and sample: one list for each time that a layer is applied."""
@@ -185,12 +156,20 @@ class Network:
         """The unit that each z node and each a node belongs to."""
         return {node: unit for unit in self.units for node in (unit.z, unit.a)}
 
+    def parameter_tables(self) -> Iterator[tuple[str, list[Unit], list[Sequence[Value | float]]]]:
+        """Yield each layer's W, b and γ: the letter, a unit for each neuron, and a row for each."""
+        neurons = (first for first, *_ in self.uses.values())
+        for units in grouped(neurons, lambda unit: unit.layer).values():
+            yield "W", units, [unit.weights for unit in units]
+            yield "b", units, [[unit.bias] for unit in units]
+            yield "γ", units, [unit.extras for unit in units]
+
     @cached_property
-    def places(self) -> dict[Value, tuple[str, Unit, int | None]]:
+    def places(self) -> dict[Value | float, tuple[str, Unit, int | None]]:
         """Each parameter's letter, the first unit that takes it, and for a weight its position."""
         places: dict[Value | float, tuple[str, Unit, int | None]] = {}
-        for unit in {unit.neuron: unit for unit in reversed(self.units)}.values():
-            places |= dict.fromkeys(unit.extras, ("γ", unit, None))
-            places[unit.bias] = "b", unit, None
-            places |= {w: ("w", unit, i) for i, w in reversed(list(enumerate(unit.weights)))}
-        return {x: place for x, place in places.items() if isinstance(x, Value)}
+        for letter, units, rows in self.parameter_tables():
+            for unit, row in zip(units, rows):
+                for i, x in enumerate(row):
+                    places.setdefault(x, (letter.lower(), unit, i if letter == "W" else None))
+        return places

@@ -13,17 +13,16 @@ from dataclasses import dataclass, replace
 from itertools import product
 from typing import NamedTuple
 
-from microgrid.core.blocks import Source
 from microgrid.engine import Value
 from microgrid.scene.assembly import Assembly
 from microgrid.scene.cuts import Cut
 from microgrid.scene.inference.dots import inside_dot, lone_dot
 from microgrid.scene.names import Names
+from microgrid.scene.outline import Outline
 from microgrid.scene.presenters import present
-from microgrid.scene.scene import Box, Scene
+from microgrid.scene.scene import Box, Edge, Scene
 from microgrid.scene.structure import Structure
-from microgrid.scene.tree import Item, Part, block_of, kind_of, members_of
-from microgrid.symbolic.term import Term
+from microgrid.scene.tree import Item, Part, block_of, kind_of
 from microgrid.symbolic.text import typeset
 from microgrid.symbolic.writer import Writer
 
@@ -43,11 +42,20 @@ _IN_A_PICTURE = Room(steps=18, arrows=40)  # more cannot be read in a notebook's
 _ON_PAPER = Room(steps=80, arrows=400)
 
 
+class _Lead(NamedTuple):
+    """Some names by which `open=` reaches an item."""
+
+    item: Item
+    names: Iterable[str]
+    is_within: bool = False  # whether they name what is inside it, which must then open too
+
+
 @dataclass(eq=False)
 class Zoom:
     """One scene of blocks: the inside of `focus` or the whole graph, with some parts opened."""
 
-    structure: Structure
+    outline: Outline
+    structure: Structure  # the outline's own, or its copy in forward mode
     focus: Item | None = None  # a Value here is a dot
     opened: frozenset[Item] = frozenset()
     trail: tuple[str, ...] = ()
@@ -58,7 +66,7 @@ class Zoom:
     def _contents(self) -> tuple[Cut, Structure]:
         if isinstance(self.focus, Value):
             return inside_dot(self.structure, self.focus)
-        return self.structure.outline.cut(self.focus, self.opened), self.structure
+        return self.outline.cut(self.focus, self.opened), self.structure
 
     @functools.cached_property
     def assembly(self) -> Assembly:
@@ -85,23 +93,19 @@ class Zoom:
     @functools.cached_property
     def scene(self) -> Scene:
         scene = present(self.assembly, without_rules=self.repeats)
-        scene.trail, scene.seeded = self.trail, self._seeded
+        scene.trail = self.trail
+        scene.seeded = lambda source: replace(self, structure=self.structure.seeded(source)).scene
         for item, box in self.closed.items():
-            box.inside = functools.partial(self._scene_inside, item)
+            box.inside = functools.partial(lambda x: self.into(x).scene, item)
         if self.trail:
-            scene.notes = [f"Inside {' › '.join(self.trail)}."]
+            scene.notes.insert(0, f"Inside {' › '.join(self.trail)}.")
         return scene
-
-    def _seeded(self, source: Value) -> Scene:
-        return replace(self, structure=self.structure.seeded(source)).scene
-
-    def _scene_inside(self, item: Item) -> Scene:
-        return self.into(item).scene
 
     def into(self, item: Item) -> "Zoom":
         """Return the zoom that shows only the inside of this item."""
         trail = (*self.trail, self.closed[item].name)
-        return Zoom(self.structure, self._dot(item) or item, trail=trail, outer=self.assembly.names)
+        focus, outer = self._dot(item) or item, self.assembly.names
+        return Zoom(self.outline, self.structure, focus, trail=trail, outer=outer)
 
     def in_place(self, items: Iterable[Item]) -> "Zoom":
         """Return this zoom with these items opened where they stand."""
@@ -115,7 +119,7 @@ class Zoom:
         """
         zoom, tried = self, set[Item]()
         while waiting := [x for x in zoom._hiding_rules() if x not in tried]:
-            likeness = self.structure.outline.likeness
+            likeness = self.outline.likeness
             repeats = [x for x in waiting if likeness(x) == likeness(waiting[0])]
             tried.update(repeats)
             middle = repeats[(len(repeats) - 1) // 2]
@@ -125,18 +129,18 @@ class Zoom:
             roomier = room._replace(arrows=room.arrows * (2 if repeats[1:] else 1))
             if every.fits(room):
                 zoom = every
-            elif zoom._lacks_rules(repeats) and one.fits(roomier):
+            elif any(map(zoom._lacks_rules, repeats)) and one.fits(roomier):
                 zoom = one
         return zoom
 
-    def _lacks_rules(self, items: Sequence[Item]) -> bool:
-        """Check whether an arrow into one of these boxes has no rule, or one too long to print."""
-        boxes = {self.closed[x] for x in items}
-        edges = (x for x in self.scene.edges if x.target in boxes and x.source.kind != "constant")
-        return any(
-            not x.rules or any(_is_long(rule, _LONGEST_PRINTED) for rule in x.rules.values())
-            for x in edges
-        )
+    def _lacks_rules(self, item: Item) -> bool:
+        """Check whether an arrow into this box has no rule, or one too long to print."""
+        edges = self._arrows_into(item)
+        return not all(x.rules for x in edges) or _longest_rule(edges) > _LONGEST_PRINTED
+
+    def _arrows_into(self, item: Item) -> list[Edge]:
+        box = self.closed[item]
+        return [x for x in self.scene.edges if x.target is box and x.source.kind != "constant"]
 
     def _hiding_rules(self) -> list[Item]:
         """Return the closed boxes of code that are worth opening to show their gradient rules.
@@ -145,21 +149,19 @@ class Zoom:
         `model(x)`.
         """
         code = [x for x in self.closed if _is_code(x)]
-        if not code:
-            return []
         calls = [x for x in code if any(y.kind == "call" for y in _parts(x))]
-        lone = [x for x in calls if len(calls) == 1 and _has_lines(x)]
-        edges = [x for x in self.scene.edges if x.source.kind != "constant" and x.local is None]
         has_gradient = self.structure.graph.has_gradient
-        bare = {x.target for x in edges if not (x.rules if has_gradient else x.target.formula)}
-        wordy = {x.target for x in edges if any(map(_is_long, x.rules.values()))}
-        return [
-            x
-            for x in code
-            if x in lone
-            or (box := self.closed[x]) in bare
-            or (box in wordy and _has_inner_lines(x))
-        ]
+
+        def hides_rules(item: Item) -> bool:
+            edges = [edge for edge in self._arrows_into(item) if edge.local is None]
+            has_inner_lines = any(x.kind == "line" for x in _parts(item)[1:])
+            return (
+                (calls == [item] and _wrappers(item)[-1].kind != "line")
+                or not all(x.rules if has_gradient else x.target.formula for x in edges)
+                or (has_inner_lines and _longest_rule(edges) > _LONGEST_RULE)
+            )
+
+        return list(filter(hides_rules, code))
 
     def opening(self, name: str, may_zoom: bool) -> "Zoom":
         """Return a zoom with the boxes called `name` opened, and any boxes around them.
@@ -167,18 +169,24 @@ class Zoom:
         With `may_zoom`, a box too large to open in place is shown alone. Raise LookupError if no
         box has the name.
         """
-        wanted, zoom = _normalized(name), self
-        while not (found := zoom._called(wanted)):
-            around = [part for part in zoom.closed if zoom._hides(part, wanted)]
-            if not around and (lines := [x for x in zoom.closed if _calls(x, name)]):
-                return zoom._after(lines, may_zoom)
-            around = around or [
-                x for x in zoom.closed if any(_calls(y, name) for y in _inner_parts(x))
-            ]
-            if not around:
-                raise LookupError(name)
-            zoom = zoom._after(around, may_zoom)
-        return zoom._after(found, may_zoom)
+        wanted = _normalized(name)
+        for leads in zip(*map(self._leads, self.closed)):
+            if found := [x.item for x in leads if wanted in map(_normalized, x.names)]:
+                zoom = self._after(found, may_zoom)
+                return zoom.opening(name, may_zoom) if leads[0].is_within else zoom
+        raise LookupError(name)
+
+    def _leads(self, item: Item) -> Iterator[_Lead]:
+        """Yield the groups of names that lead to an item, from the most to the least direct."""
+        box, names, inner = self.closed[item], self.assembly.names, _parts(item)[1:]
+        label = names.labels.__getitem__
+        yield _Lead(item, [box.name])
+        yield _Lead(item, _block_names(_wrappers(item)))
+        of_tensors = (name for x in box.tensors for name in (names.of_tensor(x), x.label))
+        yield _Lead(item, [*of_tensors, *map(label, box.outputs)])
+        yield _Lead(item, {*map(label, box.members), *_block_names(inner)}, is_within=True)
+        yield _Lead(item, _called([item]))
+        yield _Lead(item, _called(inner), is_within=True)
 
     def _after(self, items: Sequence[Item], may_zoom: bool) -> "Zoom":
         """Return a zoom with these items opened in place, or with only the first one's inside.
@@ -191,32 +199,6 @@ class Zoom:
         wider = self.in_place(items)
         return wider if wider.fits(_IN_A_PICTURE) or not may_zoom else self.into(items[0])
 
-    def _called(self, wanted: str) -> list[Item]:
-        """Return the closed items whose title, block or output has the `wanted` name."""
-        names = self.assembly.names
-        closed = self.closed.items()
-        by_title = [part for part, box in closed if _normalized(box.name) == wanted]
-        by_output = [
-            part
-            for part, box in closed
-            if any(
-                wanted in (_normalized(names.of_tensor(x)), _normalized(x.label))
-                for x in box.tensors
-            )
-            or (box.node is not None and _normalized(names.labels[box.node]) == wanted)
-        ]
-        by_block = [part for part in self.closed if _has_block(_wrappers(part), wanted)]
-        return by_title or by_block or by_output
-
-    def _hides(self, item: Item, wanted: str) -> bool:
-        """Check whether a block or a node with the `wanted` name lies inside this item."""
-        labels = self.structure.labels
-        if _has_block(_inner_parts(item), wanted):
-            return True
-        return not self._dot(item) and wanted in map(
-            _normalized, {labels[x] for x in members_of(item)}
-        )
-
 
 def opened_scene(structure: Structure, names: Sequence[str], on_paper: bool) -> Scene:
     """Return the scene of blocks with the boxes in `names` opened; an unknown name is a ValueError.
@@ -224,7 +206,7 @@ def opened_scene(structure: Structure, names: Sequence[str], on_paper: bool) -> 
     Boxes that hide their rules open too where there is room, and there is more `on_paper`.
     """
     failures = []
-    top = Zoom(structure)
+    top = Zoom(Outline(structure), structure)
     # A name is that of a box in the picture, or else of one that opened by itself.
     pictured = top if on_paper and not names else top.with_rules(_IN_A_PICTURE)
     for zoom, may_zoom in product([pictured, top], [True, False]):
@@ -234,66 +216,49 @@ def opened_scene(structure: Structure, names: Sequence[str], on_paper: bool) -> 
         except LookupError as error:
             failures.append((error.args[0], zoom))
         else:
+            zoom.assembly.cut.check_size("open")
             return (zoom.with_rules(_ON_PAPER) if on_paper else zoom).scene
     missing, stuck = failures[0]
     known = [box.name for box in stuck.closed.values()]
-    known.sort(
-        key=lambda x: -difflib.SequenceMatcher(None, _normalized(x), _normalized(missing)).ratio()
-    )
-    listed = ", ".join(map(repr, known[:_MOST_SUGGESTED]))
-    advice = f"These do: {listed}" if known else ""
-    raise ValueError(f"open has {missing!r}, and no box of that name opens. {advice}".strip())
+    wanted = _normalized(missing)
+    known.sort(key=lambda x: -difflib.SequenceMatcher(None, _normalized(x), wanted).ratio())
+    advice = f" These do: {', '.join(map(repr, known[:_MOST_SUGGESTED]))}" if known else ""
+    raise ValueError(f"open has {missing!r}, and no box of that name opens.{advice}")
 
 
-def _parts(item: Item) -> Iterator[Part]:
-    return item.parts() if isinstance(item, Part) else iter(())
+def _parts(item: Item) -> list[Part]:
+    """Return a part and all the parts inside it, or [] for a node."""
+    return list(item.parts()) if isinstance(item, Part) else []
 
 
-def _wrappers(item: Item) -> Iterator[Part]:
-    """Yield a part and its chain of only children, such as a line and its one call."""
-    while isinstance(item, Part):
-        yield item
-        item, *others = item.children
-        if others:
-            return
+def _wrappers(item: Item) -> list[Part]:
+    """Return a part and its chain of only children, such as a line and its one call."""
+    if not isinstance(item, Part):
+        return []
+    return [item] if item.children[1:] else [item, *_wrappers(item.children[0])]
 
 
-def _inner_parts(item: Item) -> list[Part]:
-    return list(_parts(item))[1:]
-
-
-def _has_block(parts: Iterable[Part], wanted: str) -> bool:
-    """Check whether any of these parts is a recorded block with the `wanted` name."""
-    return any(x.block and _normalized(x.block.name) == wanted for x in parts)
+def _block_names(parts: Iterable[Part]) -> list[str]:
+    return [x.block.name for x in parts if x.block]
 
 
 def _is_code(item: Item) -> bool:
     """Check whether an item is a line, call or turn with blocks inside. A gate does not count."""
-    wrappers = list(_wrappers(item))
+    wrappers = _wrappers(item)
     is_recorded = bool(wrappers) and all(x.kind in _CODE for x in wrappers)
     return is_recorded and any(isinstance(x, Part) for x in wrappers[-1].children)
 
 
-def _has_lines(item: Item) -> bool:
-    """Check whether an item is, or merely wraps, a call or a turn as opposed to a single line."""
-    *_, innermost = _wrappers(item)
-    return innermost.kind != "line"
+def _longest_rule(edges: Iterable[Edge]) -> int:
+    """Return the number of characters in the longest rule on these edges."""
+    return max((len(Writer().maths(rule)) for x in edges for rule in x.rules.values()), default=0)
 
 
-def _has_inner_lines(item: Item) -> bool:
-    """Check whether an item would open into further lines of code."""
-    return any(x.kind == "line" for x in _inner_parts(item))
-
-
-def _is_long(rule: Term, characters: int = _LONGEST_RULE) -> bool:
-    return len(Writer().maths(rule)) > characters
-
-
-def _calls(item: Item, name: str) -> bool:
-    """Check whether an item is a line whose text calls `name`, such as a lambda or `model.step`."""
-    line = getattr(block_of(item), "detail", None)
-    call = rf"(?<!\w){re.escape(name)}\("
-    return isinstance(line, Source) and bool(name and re.search(call, line.text))
+def _called(items: Sequence[Item]) -> Iterator[str]:
+    """Yield the names that the lines among these items call, such as `model.step` and `step`."""
+    for item in items:
+        text = getattr(getattr(block_of(item), "detail", None), "text", "")
+        yield from re.findall(r"(?<!\w)(?=(\w[\w.\[\]]*)\()", text)
 
 
 def _normalized(name: str) -> str:

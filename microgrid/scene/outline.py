@@ -7,16 +7,14 @@ from functools import cache, cached_property
 import numpy as np
 
 from microgrid.engine import Value
-from microgrid.scene.catalogue import Catalogue
-from microgrid.scene.cuts import Cut, contracted
+from microgrid.scene.cuts import Cut, after_inputs, with_constants
 from microgrid.scene.graph import in_order
 from microgrid.scene.inference.inputs import input_parts, plain_operands
 from microgrid.scene.inference.runs import MOST_STEPS, independent_runs, shortened
 from microgrid.scene.inference.statements import Statements, among
-from microgrid.scene.labels import Labels
-from microgrid.scene.neurons import Network
+from microgrid.scene.structure import Structure
 from microgrid.scene.tensors import Tensor
-from microgrid.scene.tree import Item, Part, block_of, kind_of, members_of
+from microgrid.scene.tree import Item, Part, block_of, kind_of, members_of, neuron_part, replaced
 
 MOST_BOXES = 25  # at one level
 _MOST_SIDE_BY_SIDE = 12  # steps, of which none uses another
@@ -27,18 +25,18 @@ _FEW_LINES = 8  # a loop with no more in all shows them, and not its turns
 class Outline:
     """The hierarchy of boxes for `detail="blocks"`: the `top` level, and each box's `inside`."""
 
-    def __init__(self, network: Network, labels: Labels, catalogue: Catalogue) -> None:
-        self.graph, self.network, self.labels = network.graph, network, labels
-        self.catalogue, self._statements = catalogue, Statements(self.graph, labels, catalogue)
+    def __init__(self, structure: Structure) -> None:
+        self.structure, self.graph, self.labels = structure, structure.graph, structure.labels
+        self._statements = Statements(structure)
         self.inside = cache(self._inside)  # so that a box always opens into the same parts
 
     @cached_property
     def top(self) -> list[Item]:
         """The items that show before any box is opened, apart from the inputs."""
-        items = _unwrapped([x for x in self.network.tree.top if isinstance(x, Part) or x.op])
+        items = _unwrapped([x for x in self.structure.tree.top if isinstance(x, Part) or x.op])
         while len(items) == 1 and isinstance(items[0], Part) and _only_calls(items[0]):
             items = _unwrapped(items[0].children)
-        return self._shortened(self._statements.of(self._with_neurons(items)), keep_ends=True)
+        return self._shortened(self._as_statements(items), keep_ends=True)
 
     def _inside(self, part: Part) -> list[Item]:
         """Return the items that a part opens into."""
@@ -46,7 +44,7 @@ class Outline:
         while len(items) == 1 and isinstance(items[0], Part):
             part, items = items[0], _unwrapped(items[0].children)
         is_code = part.kind in ("call", "turn", "gate")
-        if is_code and len(lines := self._statements.of(self._with_neurons(items))) > 1:
+        if is_code and len(lines := self._as_statements(items)) > 1:
             items = lines
         elif len(items) > _FEW_OPS and part.kind != "run":
             items = self._statements.within(items)
@@ -67,49 +65,49 @@ class Outline:
             return block.kind, getattr(block.detail, "text", "") or name
         return self.labels[last], self.graph.definition(last).op
 
-    def _with_neurons(self, items: Sequence[Item]) -> list[Item]:
-        """Return the items with the nodes of hand-written neurons and layers grouped into parts."""
-        loose, found = set(items), list[Item]()
-        for units in self.network.layer_uses():
+    def _as_statements(self, items: Sequence[Item]) -> list[Item]:
+        """Return the items grouped into hand-written neurons and layers, and into statements."""
+        loose, found = set(items), []
+        for units in self.structure.network.layer_uses():
             if not units[0].recorded and all(loose.issuperset(unit.members) for unit in units):
-                neurons: list[Item] = [Part("neuron", list(x.members), unit=x) for x in units]
-                found.append(Part("layer", neurons) if len(neurons) > 1 else neurons[0])
-                loose.difference_update(*(unit.members for unit in units))
-        return [item for item in items if item in loose] + found
+                neurons = list(map(neuron_part, units))
+                found.append(Part("layer", list(neurons)) if neurons[1:] else neurons[0])
+        return self._statements.of(replaced(items, found))
 
     def cut(self, focus: Part | None = None, opened: Collection[Item] = ()) -> Cut:
         """Return the cut of the whole graph or of `focus`'s inside, with these parts opened."""
         level = self.top if focus is None else self.inside(focus)
         steps = list(self._opened(level, opened))
-        inputs = {node: self.graph.inputs[node] for step in steps for node in members_of(step)}
+        nodes = in_order(node for step in steps for node in members_of(step))
+        inputs = {node: self.graph.inputs[node] for node in nodes}
         users = defaultdict[Value, set[Item]](set)  # of each node from outside
         for step in steps:
             for x in {x for node in members_of(step) for x in inputs[node]}.difference(inputs):
                 users[x].add(step)
         if focus is None:
             users |= {x: users[x] for x in self.graph.outputs if x.op is None}
-        constants = {x: [self._as_named(y, x) for y in plain_operands(x)] for x in steps}
-        constants = _shared(constants) if len(level) <= MOST_STEPS else {}
-        room = MOST_BOXES - len(level) - len({x for found in constants.values() for x in found})
-        given = input_parts(users, self.catalogue, self.labels, room, whole=focus is None)
-        outside = {x: () for item in given for x in members_of(item)}
-        nodes = outside | {node: inputs[node] for node in in_order(inputs)}
-        parts = [item for item in (*given, *steps) if isinstance(item, Part)]
-        cut: dict[Item, Sequence[Item]] = {}
-        for item, sources in contracted(nodes, parts, users.keys() - outside.keys()).items():
-            cut |= {constant: () for constant in constants.get(item, ()) if constant not in cut}
-            cut[item] = [*sources, *constants.get(item, ())]
-        return Cut("blocks", cut)
+        shared: dict[Hashable, Part] = {}
+        with_room = steps if len(level) <= MOST_STEPS else ()
+        constants = {step: self._constants(step, shared) for step in with_room}
+        room = MOST_BOXES - len(level) - len(shared)
+        given = input_parts(users, self.structure, room, whole=focus is None)
+        items = after_inputs(given, inputs, steps)
+        return Cut("blocks", with_constants(items, lambda item: constants.get(item, ())))
 
-    def _as_named(self, constant: Part, user: Item) -> Part:
-        """Return a constant part under the name that the lines of item `user` have for it, if any.
+    def _constants(self, step: Item, shared: dict[Hashable, Part]) -> list[Part]:
+        """Return a part for each array of plain numbers that a step takes, named as its lines do.
 
-        One that NumPy derived, such as 1 − y, is replaced by the named array y itself.
+        One that NumPy derived, such as 1 − y, is replaced by the named array y itself. Equal arrays
+        are one part, which is kept in `shared`.
         """
-        (tensor,) = constant.tensors
-        name, base, _ = self.labels.origin_of(tensor.values, self.labels.lines_of(members_of(user)))
-        label = name or tensor.label + "′" * (tensor.label in self.labels.constant_names)
-        return Part("constant", tensors=[Tensor(label, np.full(base.shape, None), base)])
+        found = []
+        for usual, numbers in plain_operands(step):
+            lines = self.graph.blocks_around(*members_of(step))
+            name, base, _ = self.labels.origin_of(numbers, lines)
+            label = name or usual + "′" * (usual in self.labels.constant_names)
+            part = Part("constant", tensors=[Tensor(label, np.full(base.shape, None), base)])
+            found.append(shared.setdefault((base.shape, base.tobytes()), part))
+        return list(dict.fromkeys(found))
 
     def _opened(self, items: Sequence[Item], opened: Collection[Item]) -> Iterator[Item]:
         for item in items:
@@ -143,14 +141,3 @@ def _only_calls(part: Part) -> bool:
     if part.kind != "line" or set(kinds) <= {"op", "array"}:
         return part.kind in ("call", "turn")
     return len(kinds) > 1 or kinds[0] in ("call", "network")
-
-
-def _shared(constants: dict[Item, list[Part]]) -> dict[Item, list[Part]]:
-    """Return each step's constants, with equal arrays replaced by one part that the steps share."""
-    known: dict[Hashable, Part] = {}
-
-    def first(part: Part) -> Part:
-        (tensor,) = part.tensors
-        return known.setdefault((tensor.shape, tensor.values.tobytes()), part)
-
-    return {step: list(dict.fromkeys(map(first, parts))) for step, parts in constants.items()}

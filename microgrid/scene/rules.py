@@ -165,8 +165,3 @@ def local_gradient(term: Term, i: int, name: Term) -> Term:
     numbers = np.broadcast(term.number, *(x.number for x in xs))
     slopes = [float(op.local_grads(*map(float, entry))[0]) for entry in numbers]
     return function(printable(op.symbol) + "′").of(np.reshape(slopes, numbers.shape), *xs)
-
-
-def with_operand(term: Term, operand: Term) -> Term:
-    """Return a copy of the term with its first operand replaced."""
-    return replace(term, operands=(operand, *term.operands[1:]), size=len(term.operands) + 1)

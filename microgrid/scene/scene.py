@@ -256,8 +256,10 @@ def add_number(
     kind: NumberKind,
     entries: Sequence[float],
     caption: str = "",
-    of_parameter: bool = False,
+    **details: Any,
 ) -> None:
     """Add a place for a number or a vector to a box or an edge, unless there are no entries."""
+    is_of_leaves = kind == "value" and not any(x.op for x in getattr(owner, "members", ()))
     if entries:
-        owner.numbers.append(Number(owner.id, key, kind, entries, caption, of_parameter))
+        given = kind == "parameter" or is_of_leaves
+        owner.numbers.append(Number(owner.id, key, kind, entries, caption, given=given, **details))

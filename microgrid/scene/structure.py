@@ -1,16 +1,17 @@
 """All that is known of one graph, from which any number of scenes are cut."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import Any
 
 from microgrid.engine import Value
-from microgrid.scene.catalogue import Catalogue
+from microgrid.scene.catalogue import known_tensors
 from microgrid.scene.graph import Graph
+from microgrid.scene.grouping import grouped
 from microgrid.scene.labels import Labels
 from microgrid.scene.neurons import Network
-from microgrid.scene.outline import Outline
+from microgrid.scene.tensors import Tensor
 from microgrid.scene.tree import Tree
 
 
@@ -25,24 +26,19 @@ class Structure:
         self.network = Network(graph, self.tree, self.labels)
 
     @cached_property
-    def catalogue(self) -> Catalogue:
-        return Catalogue(self.labels, self.network)
+    def tensor_of(self) -> dict[Value, Tensor]:
+        """The vector or matrix that each node is known to be an entry of."""
+        return known_tensors(self.network)
 
-    @cached_property
-    def outline(self) -> Outline:
-        return Outline(self.network, self.labels, self.catalogue)
+    def on(self, graph: Graph) -> "Structure":
+        """Return a copy for the same graph in forward mode, or with some extra nodes."""
+        structure = copy.copy(self)
+        structure.graph = graph
+        return structure
 
     def seeded(self, source: Value) -> "Structure":
         """Return a copy in forward mode, for the pass that starts from `source`."""
-        structure = copy.copy(self)
-        structure.graph = self.graph.seeded(source)
-        return structure
-
-    def on(self, graph: Graph) -> "Structure":
-        """Return a copy for a graph that has some extra nodes."""
-        structure = copy.copy(self)
-        structure.graph, structure.catalogue = graph, self.catalogue.on(graph)
-        return structure
+        return self.on(self.graph.seeded(source))
 
     def with_open_gates(self) -> "Structure":
         """Return the structure of the same outputs with the insides of their gates included."""
@@ -50,3 +46,20 @@ class Structure:
             return self
         graph = Graph(self.graph.outputs, self.graph.stored, open_gates=True)
         return Structure(graph, self._names, self.start)
+
+    def owner_of(self, node: Value) -> Tensor | Value | None:
+        """Return the known tensor that holds a node, else the node if it has a name, else None."""
+        return self.tensor_of.get(node, node if node in self.labels.scalars else None)
+
+    def split(self, nodes: Iterable[Value]) -> list[Tensor]:
+        """Group nodes into a list of tensors, by the known array that each belongs to.
+
+        A named number is a tensor by itself, and all the remaining nodes make one more.
+        """
+        groups = grouped(nodes, self.owner_of)
+        return [
+            owner.around(found)
+            if isinstance(owner, Tensor)
+            else Tensor.of("", found, (-1,) if found[1:] else (), self.graph.values)
+            for owner, found in sorted(groups.items(), key=lambda group: group[0] is None)
+        ]

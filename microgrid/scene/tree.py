@@ -56,6 +56,11 @@ class Part:
 Item = Value | Part  # anything that can have a box
 
 
+def neuron_part(unit: Unit) -> Part:
+    """Return a part for a neuron, whose children are its nodes."""
+    return Part("neuron", list(unit.members), unit=unit)
+
+
 def members_of(item: Item) -> Sequence[Value]:
     return (item,) if isinstance(item, Value) else item.members
 
@@ -79,6 +84,12 @@ def last_serial(item: Item) -> int:
     """Return the serial number of an item's last node, by which items are put in order."""
     members = members_of(item)
     return members[-1].serial if members else -1
+
+
+def replaced(items: Sequence[Item], parts: Sequence[Part]) -> list[Item]:
+    """Return the items with these parts, at the end, in place of the nodes that they hold."""
+    inside = {node for part in parts for node in part.members}
+    return [*(item for item in items if item not in inside), *parts]
 
 
 class Tree:

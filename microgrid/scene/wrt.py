@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from itertools import chain
 from typing import Any, get_args
 
 import numpy as np
@@ -10,7 +11,7 @@ from microgrid.engine import Value
 from microgrid.scene.graph import Graph, Mode, in_order
 from microgrid.scene.levels import forward_scene
 from microgrid.scene.scene import Scene
-from microgrid.symbolic.text import counted, typeset
+from microgrid.symbolic.text import counted, index_text, typeset
 
 _MOST_SUGGESTED = 12
 
@@ -93,7 +94,10 @@ def chosen(scene: Scene, wrt: Any) -> list[Value]:
     by_name = _by_name(scene) if any(isinstance(x, str) for x in given) else {}
     nodes: list[Value] = []
     for x in given:
-        entries = by_name.get(_spelt(x, scene), []) if isinstance(x, str) else _entries(x)
+        if isinstance(x, str):
+            entries = by_name.get(typeset(x)) or by_name.get(_spelt(x), [])
+        else:
+            entries = _entries(x)
         used = [node for node in entries if node in scene.graph.inputs]
         if not used:
             raise ValueError(
@@ -105,44 +109,33 @@ def chosen(scene: Scene, wrt: Any) -> list[Value]:
 
 
 def _entries(x: Any) -> list[Value]:
-    entries = x.ravel().tolist() if isinstance(x, np.ndarray) else [x]
+    entries: list[Any] = x.ravel().tolist() if isinstance(x, np.ndarray) else [x]
     if not all(isinstance(entry, Value) for entry in entries):
         raise TypeError(
             f"wrt takes Values, Arrays or their names, such as model.parameters(), not {x!r:.60}"
         )
-    return list(entries)
+    return entries
 
 
-def _spelt(name: str, scene: Scene) -> str:
-    """Spell a name as the scene does: w₀ for w0, and W₀₁ for W[0, 1] or W[0][1]."""
+def _spelt(name: str) -> str:
+    """Spell the name of an entry as `_by_name` does: α[0][1] for alpha[0, 1]."""
     array, bracket, index = name.partition("[")
-    entry = re.fullmatch(r"\d+((, ?|\]\[)\d+)*\]", index)
-    if not (bracket and entry and typeset(array) in _arrays(scene)):
-        return typeset(name)
-    place = tuple(int(i) - scene.names.start for i in re.findall(r"\d+", index))
-    return scene.names.indexed(typeset(array), place)
-
-
-def _arrays(scene: Scene) -> set[str]:
-    return set(map(scene.names.of_tensor, set(scene.names.labels.tensors.values())))
+    return typeset(array) + bracket + re.sub(", ?", "][", index)
 
 
 def _by_name(scene: Scene) -> dict[str, list[Value]]:
     """Return the nodes behind each name that `wrt` may use."""
     names, labels = scene.names, scene.names.labels
     nodes = [
-        *(labels.explicit & labels.scalars.keys()),
+        *labels.explicit,
         *filter(names.has_own_name, scene.graph.leaves),
+        *(box.node for box in scene.boxes if box.node is not None),
+        *(box.units[0].z for box in scene.boxes if box.kind == "neuron"),
     ]
-    for box in scene.boxes:
-        if box.node is not None:
-            nodes.append(box.node)
-        if box.kind == "neuron":
-            nodes.append(box.units[0].z)
     found = {} if scene.level == "ops" else names.layer_parameters()
     found |= {names[node]: [node] for node in nodes}
-    for tensor in dict.fromkeys(labels.tensors.values()):
-        found[names.of_tensor(tensor)] = list(tensor.places)
-        found |= {names[node]: [node] for node in tensor.places}
-    shown = (tensor for box in scene.boxes for tensor in box.tensors)
-    return found | {names.of_tensor(tensor): list(tensor.places) for tensor in shown}
+    for tensor in dict.fromkeys(chain(labels.tensors.values(), *(x.tensors for x in scene.boxes))):
+        found[name := names.of_tensor(tensor)] = list(tensor.places)
+        for node, place in tensor.places.items() if tensor.whole is None else ():
+            found[names[node]] = found[name + index_text(place, names.start)] = [node]
+    return found

@@ -13,7 +13,7 @@ from random_graphs import points, programs
 
 import microgrid as mg
 from microgrid import Value, nn
-from microgrid.scene.presenters import flows
+from microgrid.scene.levels import forward_scene
 
 
 def lineage(node):
@@ -90,8 +90,7 @@ def test_flows_in_either_direction_give_the_same_derivative(program, point):
     back = [sum(link.flow for link in links if link.source is x) for x in leaves]
     ahead = []
     for x in leaves:
-        flows.send(graph, boxes, graph.tangents(x), "forward")
-        ahead.append(sum(link.flow for link in boxes[-1].links))
+        ahead.append(sum(link.flow for link in forward_scene(scene, x).root.links))
     graph.root.backward()
     assert back == pytest.approx([x.grad for x in leaves], abs=1e-12)
     assert ahead == pytest.approx(back, abs=1e-12)

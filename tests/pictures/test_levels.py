@@ -277,3 +277,20 @@ def test_models_of_any_size_and_kind_draw():
         assert texts(svg)["note0"].startswith(f"{len(model.parameters())} parameters")
     with pytest.raises(ValueError, match="call the model"):
         mg.draw(deep, detail="ops")
+
+
+def test_rows_of_unequal_length_keep_their_name():
+    a = [[mg.Value(1.0), mg.Value(2.0)], [mg.Value(3.0)]]
+    scene = mg.draw(a[0][0] * a[0][1] + a[1][0], names={"a": a}).scene
+    assert [box.name for box in scene.boxes[:3]] == ["a₀₀", "a₀₁", "a₁₀"]
+
+
+def test_an_overflow_to_minus_infinity_is_flagged_though_the_output_is_finite():
+    x = mg.Value(1e200, "x")
+    assert [box.operation for box in scene_of((-x * x).exp()).boxes if box.flag] == ["×"]
+
+
+def test_an_output_is_not_hidden_inside_a_neuron():
+    a = mg.nn.Neuron(2, "tanh", seed=0)([1.0, 2.0])
+    (z,) = a.inputs
+    assert {z, a} <= {box.node for box in scene_of([z, a], "neurons").boxes}

@@ -158,3 +158,43 @@ def test_a_dot_opens_in_the_playground():
 )
 def test_the_longest_repeat(steps, repeat):
     assert longest_repeat(steps) == repeat
+
+
+def test_repeats_that_have_their_rules_all_keep_them():
+    W, U, h, xs = arrays(W=(2, 2), U=(2, 2), h=2, xs=(12, 2))
+
+    def step(h, x):
+        a = W @ h + U @ x
+        g = np.tanh(a)
+        return g * h
+
+    with mg.record():
+        for x in xs:
+            h = step(h, x)
+        loss = np.sum(h**2)
+    assert all(edge.rules for edge in mg.draw(loss).scene.edges)
+
+
+def test_a_gate_and_the_result_inside_it_are_not_namesakes():
+    @mg.gate
+    def pair(a, b):
+        r = (a * b).named("r")
+        return r, r + a
+
+    r, s = pair(*mg.variables(a=2, b=3))
+    assert steps_of(mg.draw(r * s).scene)[0] == "r, v₁"
+
+
+def test_a_named_partial_sum_shows_in_an_opened_gate():
+    @mg.gate
+    def long_sum(a, b):
+        s = (a * b + a * a).named("s")
+        return s + b * b + a.exp() * b + b.exp() * a + a.sin() * b
+
+    inside = mg.draw(long_sum(*mg.variables(a=1, b=2)) * 2, open="long_sum").scene
+    assert "s" in steps_of(inside)
+
+
+def test_wrt_takes_an_index_into_an_array_before_a_name_that_looks_like_it():
+    h, h0 = arrays(h=2, h0=2)
+    assert mg.draw(h @ h0, mode="forward", wrt="h[0]").scene.graph.source is h[0]

@@ -7,7 +7,7 @@ to its own copy of the graph.
 from microgrid import ops
 from microgrid.core.node import new_node, weighted_sum
 from microgrid.engine import Value
-from microgrid.scene.cuts import Cut, contracted
+from microgrid.scene.cuts import Cut, after_inputs
 from microgrid.scene.graph import Graph
 from microgrid.scene.inference.inputs import input_parts
 from microgrid.scene.structure import Structure
@@ -31,17 +31,15 @@ def inside_dot(structure: Structure, dot: Value) -> tuple[Cut, Structure]:
     """
     total, terms = _as_sum(structure.graph.definition(dot))
     structure = structure.on(structure.graph.with_terms(dot, total, terms))
-    graph, catalogue = structure.graph, structure.catalogue
-    steps = {x: graph.inputs[x] for x in (*terms, dot)}
+    steps = {x: structure.graph.inputs[x] for x in (*terms, dot)}
     factors = (x for step in steps if step.op is not ops.dot or step is dot for x in steps[step])
     singles = dict.fromkeys(x for x in factors if x not in steps)
     others = {x: {terms[-1]} for x in terms[-1].inputs if x not in singles}
     given = [
-        *(Part("input", [x], tensors=catalogue.split([x])) for x in singles),
-        *input_parts(others, catalogue, structure.labels, _MOST_VECTORS, whole=False),
+        *(Part("input", [x], tensors=structure.split([x])) for x in singles),
+        *input_parts(others, structure, _MOST_VECTORS, whole=False),
     ]
-    outside = {x: () for part in given for x in part.members}
-    return Cut("blocks", contracted(outside | steps, given)), structure
+    return Cut("blocks", after_inputs(given, steps)), structure
 
 
 def _as_sum(dot: Value) -> tuple[Value, list[Value]]:

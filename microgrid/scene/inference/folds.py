@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from microgrid import ops
 from microgrid.engine import Value
-from microgrid.scene.cuts import Cut, Merge, merged
+from microgrid.scene.cuts import Cut, contracted, starting_with
 from microgrid.scene.grouping import grouped
 from microgrid.scene.inference.repeats import longest_repeat
 from microgrid.scene.labels import Labels
@@ -31,19 +31,11 @@ class _TailBox(NamedTuple):
     """One box of the tail: a single item, or the additions of a long sum with its `terms`."""
 
     items: list[Item]
-    terms: list[Item]
-
-    def as_item(self) -> Item:
-        if len(self.items) == 1:
-            return self.items[0]
-        return Part("sum", self.items, operation="Σ")
+    terms: set[Item]
 
 
 class Folding:
-    """The ways to fold one cut.
-
-    From most shown to least, they are `first_term`, `ends` and `least`.
-    """
+    """The ways to fold one cut. From most shown to least: `first_term`, `ends` and `least`."""
 
     def __init__(self, cut: Cut, labels: Labels) -> None:
         self.cut, self.inputs, self.labels = cut, cut.inputs, labels
@@ -58,20 +50,16 @@ class Folding:
         """
         tail = self._tail(_TAIL)
         terms = sorted((x for box in tail for x in box.terms if not _is_leaf(x)), key=last_serial)
-        if not terms:
-            return None
-        if self.cut.level == "ops":
-            head = self._ancestors(terms[0], set(), most)
-        else:
-            # A sample with several outputs has a term for each. It ends where a neuron repeats.
-            head, seen = set(), set[object]()
-            for term in terms:
-                more = self._ancestors(term, head, most)
-                neurons = {unit.neuron for x in more if (unit := unit_of(x))}
-                if len(more) > most or not neurons or not seen.isdisjoint(neurons):
-                    break
-                head |= more
-                seen |= neurons
+        head, seen = set[Item](), set[object]()
+        # A sample with several outputs has a term for each. It ends where a neuron repeats.
+        for term in terms[: 1 if self.cut.level == "ops" else None]:
+            more = self._ancestors(term, head, most)
+            neurons = {unit.neuron for unit in filter(None, map(unit_of, more))}
+            is_of_sample = self.cut.level == "ops" or (neurons and seen.isdisjoint(neurons))
+            if len(more) > most or not is_of_sample:
+                break
+            head |= more
+            seen |= neurons
         return self._fold(head, tail, _LEAVES) if 0 < len(head) <= most else None
 
     def _ancestors(self, last: Item, known: set[Item], most: int) -> set[Item]:
@@ -80,10 +68,8 @@ class Folding:
         The search stops early, with a partial set, once it has more than `most` items.
         """
         found, queue = {last}, [last]
-        for item in queue:
-            if len(found) > most:
-                break
-            new = set(self.inputs[item]) - found - known
+        while queue and len(found) <= most:
+            new = set(self.inputs[queue.pop()]) - found - known
             found |= new
             queue += new
         return found
@@ -133,17 +119,16 @@ class Folding:
     def _tail_box(self, last: Item) -> _TailBox:
         """Return the box that ends at `last`: a long sum's run of + and −, or just that item."""
         run = [last]
-        while _adds(run[-1]):
-            earlier = [x for x in self.inputs[run[-1]] if _adds(x) and self.uses[x] == 1]
-            if not earlier:
-                break
+        while _adds(run[-1]) and (earlier := self._partial_sums(run[-1])):
             run.append(earlier[0])
-        inside = set(run)
-        run.reverse()
-        terms = list({x: None for item in run for x in self.inputs[item] if x not in inside})
+        terms = {x for item in run for x in self.inputs[item]}.difference(run)
         if len(terms) < _LONG_SUM or not isinstance(last, Value):
-            return _TailBox([last], [])
-        return _TailBox(run, terms)
+            return _TailBox([last], set())
+        return _TailBox(run[::-1], terms)
+
+    def _partial_sums(self, addition: Item) -> list[Item]:
+        """Return the inputs of an addition that are additions too, and have no other use."""
+        return [x for x in self.inputs[addition] if _adds(x) and self.uses[x] == 1]
 
     def _fold(self, head: set[Item], tail: list[_TailBox], leaves: int) -> Cut:
         """Return a cut that shows the `head` and `tail` of the graph, and folds what lies between.
@@ -153,17 +138,13 @@ class Folding:
         head = head | self._leaves_to_show(head, tail, leaves)
         shown = head.union(*(box.items for box in tail))
         middle = [item for item in self.inputs if item not in shown]
-        merges: list[Merge] = [(p, [p]) for p in self.inputs if p in head]
-        folded = []
-        for items in self._split(middle, tail):
-            if len(items) == 1:
-                merges.append((items[0], items))
-            else:
-                merges.append((group := _describe(items, tail), items))
-                folded.append(group.operation)
-        merges += [(box.as_item(), box.items) for box in reversed(tail)]
-        notes = [f"Folded: {'; '.join(folded)}."] if folded else []
-        return Cut(self.cut.level, merged(self.inputs, merges), notes)
+        groups = self._split(middle, tail)
+        folds = [_describe(items, tail) for items in groups if len(items) > 1]
+        sums = [Part("sum", box.items, operation="Σ") for box in tail if len(box.items) > 1]
+        order = chain(filter(head.__contains__, self.inputs), *groups)
+        notes = [f"Folded: {'; '.join(x.operation for x in folds)}."] if folds else []
+        inputs = contracted(starting_with(order, self.inputs), folds + sums)
+        return Cut(self.cut.level, inputs, notes)
 
     def _leaves_to_show(self, head: set[Item], tail: list[_TailBox], most: int) -> set[Item]:
         """Return up to about `most` inputs, beyond those in `head`, to leave out of the folds.
@@ -189,8 +170,6 @@ class Folding:
 
         They stay one group if `tail` has fewer than two sums, or there would be too many groups.
         """
-        if not middle:
-            return []
         if sum(bool(box.terms) for box in tail) < 2:
             return [middle]
         feeds: dict[Item, int] = defaultdict(int)  # a bit for each long sum, and one for the rest
@@ -208,7 +187,6 @@ class Folding:
 
 def _describe(items: list[Item], tail: list[_TailBox]) -> Part:
     """Make a fold of these items, with a caption such as "98 more terms"."""
-    group = Part("fold", items)
     steps = [item for item in items if not _is_leaf(item)]
     symbols = list(map(_symbol, steps))
     kinds = Counter(map(kind_of, steps))
@@ -216,18 +194,16 @@ def _describe(items: list[Item], tail: list[_TailBox]) -> Part:
     kinds["input"] = len(items) - len(symbols)
     holds = [counted(count, kind) for kind, count in kinds.items() if count]
     inside = set(items)
-    terms = max((box.terms for box in tail), key=lambda terms: len(inside.intersection(terms)))
-    count = len(inside.intersection(terms))
+    terms = max((box.terms for box in tail), key=lambda terms: len(inside & terms))
+    count = len(inside & terms)
     if symbols and count >= max(2, len(terms) / 2):
         holds.insert(0, counted(count, "more term" if count < len(terms) else "term"))
     elif (turn := _period(symbols)) and (turn > 1 or kinds["op"]):
-        turns = counted(len(symbols) // turn, "turn")
-        if len(symbols) % turn:
-            turns = f"about {turns}"
+        about = "about " if len(symbols) % turn else ""
+        turns = about + counted(len(symbols) // turn, "turn")
         spelt = printable(" ".join(symbols[:turn]))
         holds.insert(1, f"{turns} of {spelt if len(spelt) <= 16 else counted(turn, 'op')}")
-    group.operation, *group.holds = holds
-    return group
+    return Part("fold", items, operation=holds[0], holds=holds[1:])
 
 
 def _period(symbols: Sequence[str]) -> int:
@@ -241,7 +217,7 @@ def _is_leaf(item: Item) -> bool:
 
 
 def _adds(item: Item) -> bool:
-    return isinstance(item, Value) and (item.op is ops.add or item.op is ops.sub)
+    return isinstance(item, Value) and item.op in (ops.add, ops.sub)
 
 
 def _symbol(item: Item) -> str:

@@ -1,8 +1,9 @@
 """Neurons that the user wrote by hand: with `mg.dot`, or with * and +."""
 
 from collections import defaultdict
-from collections.abc import Container, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from itertools import permutations
+from typing import Any, NamedTuple
 
 from microgrid import ops
 from microgrid.engine import Value
@@ -17,13 +18,16 @@ ACTIVATIONS = {
 _ADDITIONS = {ops.add, ops.total}
 
 Operand = tuple[Value | float, float]  # with the number that it had
+IsPrivate = Callable[[Value], bool]
 
 
 def unit_at(z: Value, dot: Value) -> Unit | None:
     """Return a neuron with node `z` and the weights, inputs and bias of `dot`, z's definition.
 
-    Return None if a weight or the bias is computed, or if all of them are plain numbers.
+    Return None if that is no dot, if a weight or the bias is computed, or if all are plain numbers.
     """
+    if dot.op is not ops.dot:
+        return None
     weights, inputs, bias = ops.split_dot(dot.operands)
     made_by = {x.op for x in (*weights, bias) if isinstance(x, Value)}
     if not weights or made_by != {None}:
@@ -33,133 +37,116 @@ def unit_at(z: Value, dot: Value) -> Unit | None:
 
 def written_neurons(graph: Graph, labels: Labels, recorded: Container[Value]) -> list[Unit]:
     """Return the hand-written neurons, f(w·x + b), among the nodes not in `recorded`, unsorted."""
+    nodes = {
+        node: graph.definition(node) for node in graph.order if node.op and node not in recorded
+    }
     activations = {
         z: node
-        for node, inputs in graph.inputs.items()
-        if inputs and node not in recorded and graph.definition(node).op in ACTIVATIONS
-        if (z := inputs[0]) is graph.definition(node).operands[0] and graph.uses[z] == 1
+        for node, f in nodes.items()
+        if f.op in ACTIVATIONS and isinstance(z := f.operands[0], Value) and graph.uses[z] == 1
     }
-    sums = _WeightedSums(graph, labels, activations)
-    units = [unit for unit in sums.units() if unit.z not in recorded]
-    for z in (node for node in graph.order if node not in recorded):
-        dot = graph.definition(z)
-        if dot.op is ops.dot and z not in sums.inside:
-            unit = unit_at(z, dot)
+
+    def is_private(x: Value) -> bool:
+        """Check whether a neuron's box may hide this node: it has one use and no label."""
+        return graph.uses[x] == 1 and x in nodes and x not in labels.explicit
+
+    sums = list(_weighted_sums(nodes, activations, is_private)) if activations else []
+    units = list(_with_weights_chosen(sums, labels))
+    inside = {node for unit in units for node in unit.members}
+    for z, dot in nodes.items():
+        if dot.op is ops.dot and z not in inside and (unit := unit_at(z, dot)):
             # A bare w·x may be any weighted sum, and w·w is a penalty.
-            is_bare = unit and z not in activations and not isinstance(unit.bias, Value)
-            if unit and not is_bare and _nodes([*unit.weights, unit.bias]).isdisjoint(unit.inputs):
+            is_bare = z not in activations and not isinstance(unit.bias, Value)
+            if not is_bare and not any(map(_is_leaf, set(unit.weights).intersection(unit.inputs))):
                 units.append(unit)
     for unit in units:
         if unit.z in activations:
             unit.members.append(activations[unit.z])
-            unit.activation = _symbol(graph.definition(unit.a))
+            unit.activation = _symbol(nodes[unit.a])
     return units
 
 
-@dataclass
-class _Sum:
+class _Sum(NamedTuple):
     """A weighted sum that was written as additions of products and at most one bias."""
 
-    z: Value
-    members: list[Value] = field(default_factory=list)
-    products: list[tuple[Operand, Operand]] = field(default_factory=list)
+    members: list[Value]  # its result first
+    products: list[Sequence[Operand]]
     bias: Operand = (0.0, 0.0)
 
 
-class _WeightedSums:
-    """A finder of neurons written with products and additions.
+def _weighted_sums(
+    nodes: Mapping[Value, Value], activations: Mapping[Value, Value], is_private: IsPrivate
+) -> Iterator[_Sum]:
+    """Yield each Σ wx + b that an activation follows, or whose inputs are all neurons.
 
-    Σ wx + b counts as a neuron if an activation follows it, or if all its inputs are neurons.
+    `nodes` has the definition of each node to look at.
     """
+    additions = {node: x for node, x in nodes.items() if x.op in _ADDITIONS}
+    continued = {x for node in additions.values() for x in node.inputs if is_private(x)}
+    outputs = set[Value]()
+    for z in additions:
+        is_candidate = z not in continued and (z in activations or outputs)
+        if is_candidate and (found := _sum_at(z, nodes, is_private)):
+            after_neurons = all(a in outputs or b in outputs for (a, _), (b, _) in found.products)
+            if z in activations or (after_neurons and _is_leaf(found.bias[0])):
+                outputs.add(activations.get(z, z))
+                yield found
 
-    def __init__(self, graph: Graph, labels: Labels, activations: dict[Value, Value]) -> None:
-        self.graph, self.labels = graph, labels
-        self.sums: list[_Sum] = []
-        outputs: set[Value] = set()
-        for z in self._ends_of_runs() if activations else ():
-            if (z in activations or outputs) and (found := self._sum_at(z)):
-                has_bias = isinstance(found.bias[0], Value)
-                after_neurons = all(
-                    a in outputs or b in outputs for (a, _), (b, _) in found.products
-                )
-                if z in activations or (has_bias and after_neurons):
-                    self.sums.append(found)
-                    outputs.add(activations.get(z, z))
-        self._biases = defaultdict[object, set[object]](set)  # that each factor is found with
-        self._weights = set[object]()  # the leaves that somewhere multiply what is no leaf
-        for found in self.sums:
-            for (a, _), (b, _) in found.products:
-                self._biases[a].add(found.bias[0])
-                self._biases[b].add(found.bias[0])
-                if _is_leaf(a) != _is_leaf(b):
-                    self._weights.add(a if _is_leaf(a) else b)
-        self.inside: set[Value] = set()
 
-    def units(self) -> Iterator[Unit]:
-        for found in self.sums:
-            pairs = [sorted(product, key=self._rank_as_weight) for product in found.products]
-            weights, inputs = zip(*pairs)
-            # A weight keeps to its own bias: in tanh(w·h + x), x is none.
-            if all(_is_leaf(w) and len(self._biases[w]) == 1 for w, _ in weights):
-                nodes, numbers = zip(*weights, *inputs, found.bias)
-                self.inside.update(found.members)
-                yield Unit(in_order(found.members), found.z, *ops.split_dot(nodes), numbers)
+def _sum_at(z: Value, nodes: Mapping[Value, Value], is_private: IsPrivate) -> _Sum | None:
+    """Read z as a sum of products with at most one bias, or return None if it is not one."""
+    members, products, biases = [], list[Sequence[Operand]](), []
+    waiting: list[Operand] = [(z, 0.0)]
+    while waiting:
+        x, number = waiting.pop()
+        if not isinstance(x, Value) or x.op is None:
+            if _is_leaf(x) or x != 0:
+                biases.append((x, number))
+            continue
+        if x is not z and not is_private(x):
+            return None
+        members.append(x)
+        node = nodes[x]
+        operands = list(zip(node.operands, node.operand_data))
+        if node.op in _ADDITIONS:
+            waiting += reversed(operands)
+        elif node.op is ops.mul:
+            products.append(operands)
+        elif node.op is ops.dot:
+            weights, inputs, bias = ops.split_dot(operands)
+            products += zip(weights, inputs)
+            waiting.append(bias)
+        else:
+            return None
+    return _Sum(members, products, *biases) if products and len(biases) <= 1 else None
 
-    def _rank_as_weight(self, factor: Operand) -> tuple[bool, bool, int, bool]:
-        """Return a sort key that puts first the factor of a product that is its weight.
 
-        The neurons of a layer share their inputs, but not their weights.
-        """
-        x = factor[0]
-        is_called_x = isinstance(x, Value) and self.labels[x].startswith("x")
-        return not _is_leaf(x), x not in self._weights, len(self._biases[x]), is_called_x
+def _with_weights_chosen(sums: Sequence[_Sum], labels: Labels) -> Iterator[Unit]:
+    """Yield a neuron for each sum in which one factor of every product is plainly a weight."""
+    biases = defaultdict[object, set[object]](set)  # that each factor is found with
+    partners = set[object]()  # the factors that somewhere multiply what is no leaf
+    for found in sums:
+        for product in found.products:
+            for (x, _), (other, _) in permutations(product):
+                biases[x].add(found.bias[0])
+                if not _is_leaf(other):
+                    partners.add(x)
 
-    def _ends_of_runs(self) -> list[Value]:
-        """Return the additions that no further addition continues."""
-        graph = self.graph
-        additions = [node for node in graph.order if graph.definition(node).op in _ADDITIONS]
-        continued = {x for node in additions for x in graph.inputs[node] if self._is_private(x)}
-        return [node for node in additions if node not in continued]
+    def rank_as_weight(factor: Operand) -> tuple[bool, bool, int, bool]:
+        # The neurons of a layer share their inputs, but not their weights.
+        x: Any = factor[0]
+        return not _is_leaf(x), x not in partners, len(biases[x]), labels[x].startswith("x")
 
-    def _is_private(self, x: Value) -> bool:
-        """Check whether a neuron's box may hide this node: it has one use and no label."""
-        return self.graph.uses[x] == 1 and x not in self.labels.explicit
-
-    def _sum_at(self, z: Value) -> _Sum | None:
-        """Read z as a sum of products with at most one bias, or return None if it is not one."""
-        found, waiting = _Sum(z), list[Operand]([(z, 0.0)])
-        while waiting:
-            x, number = waiting.pop()
-            if not isinstance(x, Value) or x.op is None:
-                if isinstance(x, Value) or x != 0:
-                    if isinstance(found.bias[0], Value) or found.bias[0] != 0:
-                        return None
-                    found.bias = x, number
-                continue
-            node = self.graph.definition(x)
-            operands = list(zip(node.operands, node.operand_data))
-            if x is not z and not self._is_private(x):
-                return None
-            found.members.append(x)
-            if node.op in _ADDITIONS:
-                waiting += reversed(operands)
-            elif node.op is ops.mul:
-                found.products.append((operands[0], operands[1]))
-            elif node.op is ops.dot:
-                weights, inputs, bias = ops.split_dot(operands)
-                found.products += zip(weights, inputs)
-                waiting.append(bias)
-            else:
-                return None
-        return found if found.products else None
+    for members, products, bias in sums:
+        weights, inputs = zip(*(sorted(product, key=rank_as_weight) for product in products))
+        # A weight keeps to its own bias: in tanh(w·h + x), x is none.
+        if all(_is_leaf(w) and len(biases[w]) == 1 for w, _ in weights):
+            operands, numbers = zip(*weights, *inputs, bias)
+            yield Unit(in_order(members), members[0], *ops.split_dot(operands), numbers)
 
 
 def _is_leaf(x: object) -> bool:
     return isinstance(x, Value) and x.op is None
-
-
-def _nodes(operands: Sequence[Value | float]) -> set[Value]:
-    return {x for x in operands if isinstance(x, Value)}
 
 
 def _symbol(a: Value) -> str:

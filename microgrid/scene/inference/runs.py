@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from itertools import pairwise
 from typing import Literal
 
 from microgrid.scene.grouping import grouped
@@ -18,7 +19,7 @@ def shortened(
     is_named: Callable[[Item], bool],
     likeness: Callable[[Item], Hashable],
     keep_ends: bool,
-    most: int = MOST_STEPS,
+    most: int,
 ) -> list[Item]:
     """Return at most `most` items, by grouping neighbours into "run" parts where needed.
 
@@ -30,13 +31,13 @@ def shortened(
         runs = _up_to_names(items, is_named)
     if len(runs) > most and keep_ends:
         runs = _without_middle_turns(runs, [likeness(run[-1]) for run in runs])
-    if len(runs) > 2 * most or (len(runs) > most and not keep_ends):
+    if len(runs) > (2 * most if keep_ends else most):
         size = max(_SHORTEST_RUN, math.ceil(len(runs) / _RUNS))
         runs = [_joined(runs[start : start + size]) for start in range(0, len(runs), size)]
-    while len(runs) > most:
-        weights = [sum(len(members_of(item)) for item in run) for run in runs]
-        lightest = min(range(len(runs) - 1), key=lambda i: weights[i] + weights[i + 1])
-        runs[lightest : lightest + 2] = [_joined(runs[lightest : lightest + 2])]
+    while len(runs) > most:  # join the two neighbours that have the fewest nodes
+        weights = [sum(len(members_of(x)) for x in a + b) for a, b in pairwise(runs)]
+        lightest = weights.index(min(weights))
+        runs[lightest] += runs.pop(lightest + 1)
     return as_items("run", runs)
 
 
@@ -48,7 +49,7 @@ def independent_runs(inputs: Mapping[Item, Iterable[Item]]) -> list[Item]:
     component_of: dict[Item, list[Item]] = {}
     for item, sources in inputs.items():
         component = component_of[item] = [item]
-        for other in (component_of[x] for x in sources if x in component_of):
+        for other in map(component_of.__getitem__, sources):
             if other is not component:
                 shorter, component = sorted((component, other), key=len)
                 component += shorter
@@ -63,16 +64,10 @@ def as_items(kind: Literal["run", "statement"], groups: Iterable[list[Item]]) ->
 
 
 def _up_to_names(items: Sequence[Item], is_named: Callable[[Item], bool]) -> list[list[Item]]:
-    """Group each unnamed item with the next item that has a name."""
-    named = list(map(is_named, items))
-    if sum(named[:-1]) == 0:
-        return [[item] for item in items]
-    runs: list[list[Item]] = [[]]
-    for item, ends_run in zip(items, named):
-        runs[-1].append(item)
-        if ends_run:
-            runs.append([])
-    return [run for run in runs if run]
+    """Group each unnamed item with the next item that has a name, if any before the last has."""
+    ends = [end for end, item in enumerate(items[:-1], 1) if is_named(item)]
+    spans = pairwise([0, *(ends or range(1, len(items))), None])
+    return [list(items[start:end]) for start, end in spans]
 
 
 def _without_middle_turns(runs: list[list[Item]], likenesses: list[Hashable]) -> list[list[Item]]:

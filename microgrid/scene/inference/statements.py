@@ -1,29 +1,29 @@
 """Inferring a user's statements: each is a quantity with the unnamed ops that serve only it."""
 
 from collections import Counter
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
 from microgrid import ops
 from microgrid.engine import Value
-from microgrid.scene.catalogue import Catalogue
 from microgrid.scene.cuts import Inputs, contracted
 from microgrid.scene.graph import Graph, in_order
 from microgrid.scene.grouping import collated, grouped
 from microgrid.scene.inference.neurons import ACTIVATIONS
 from microgrid.scene.inference.runs import as_items
-from microgrid.scene.labels import Labels
-from microgrid.scene.tree import Item, Part, block_of, kind_of, members_of
+from microgrid.scene.structure import Structure
+from microgrid.scene.tree import Item, Part, block_of, kind_of, members_of, replaced
 
 # Ops on arrays in one statement. Without a name to go by, that is about a layer's f(Wx + b).
 _MOST_NAMED, _MOST_UNNAMED = 8, 3
 _MOST_PEELED = 3
+_EXPRESSIONS = {"op", "array", "statement"}
 
 
 class Statements:
     """A grouper of nodes and array ops into statements, each of which becomes one box."""
 
-    def __init__(self, graph: Graph, labels: Labels, catalogue: Catalogue) -> None:
-        self.graph, self.labels, self.catalogue = graph, labels, catalogue
+    def __init__(self, structure: Structure) -> None:
+        self.graph, self.structure = structure.graph, structure
 
     def of(self, items: Sequence[Item]) -> list[Item]:
         """Return the items grouped into statements: each a result with the unnamed ops it needs."""
@@ -44,19 +44,19 @@ class Statements:
 
     def is_named(self, item: Item) -> bool:
         """Check whether the user named any output of an item."""
-        return any(self.labels[node] for node in self.graph.leaving(members_of(item)))
+        return any(self.structure.labels[node] for node in self.graph.leaving(members_of(item)))
 
     def _vectors(self, items: Sequence[Item]) -> list[Item]:
         """Return the items, with nodes that are independent entries of a vector made one part."""
-        tensor_of = self.catalogue.tensor_of
+        tensor_of = self.structure.tensor_of
         singles = (x for x in items if isinstance(x, Value) and x in tensor_of)
         entries = grouped(singles, tensor_of.__getitem__)
         vectors = [
-            nodes for nodes in entries.values() if len(nodes) > 1 and self._independent(nodes)
+            Part("statement", list(nodes))
+            for nodes in entries.values()
+            if nodes[1:] and self._independent(nodes)
         ]
-        inside = {node for nodes in vectors for node in nodes}
-        kept = [item for item in items if item not in inside]
-        return kept + [Part("statement", list(nodes)) for nodes in vectors]
+        return replaced(items, vectors)
 
     def _independent(self, entries: list[Value]) -> bool:
         """Check that none of these nodes is computed from another of them."""
@@ -81,10 +81,16 @@ class Statements:
         for item in reversed(list(inputs)):
             head, *others = {head_of[user] for user in users[item]} or [item]
             is_array_op = isinstance(item, Part)
-            fits = head is not item and not others and room[head] >= is_array_op
-            if fits and not self.is_named(head) and _ends_a_layer(item, users[item]):
-                fits = False
-            if not (fits and _is_expression(head) and self._only_serves(item, leaving)):
+            joins = (
+                head is not item
+                and not others
+                and room[head] >= is_array_op
+                and {kind_of(head), kind_of(item)} <= _EXPRESSIONS
+                and not self.is_named(item)
+                and leaving.isdisjoint(members_of(item))
+                and (not _ends_a_layer(item, users[item]) or self.is_named(head))
+            )
+            if not joins:
                 head = item
                 room[head] = _MOST_NAMED if self.is_named(item) else _MOST_UNNAMED
             head_of[item] = head
@@ -92,45 +98,27 @@ class Statements:
         groups = grouped(inputs, head_of.__getitem__)
         return as_items("statement", (groups[item] for item in inputs if item in groups))
 
-    def _only_serves(self, item: Item, leaving: Container[Value]) -> bool:
-        """Check whether an item is an unnamed expression with no output among those `leaving`."""
-        if not _is_expression(item) or self.is_named(item):
-            return False
-        return not any(node in leaving for node in members_of(item))
-
     def _with_final_sum(self, items: Sequence[Item]) -> list[Item]:
         """Put items in topological order, with the final run of additions as one part."""
-        ordered, graph = list(among(self.graph, items)), self.graph
-        inside, run = set(ordered), ordered[-1:]
+        inputs, graph = among(self.graph, items), self.graph
+        run = list(inputs)[-1:]
         while isinstance(node := run[-1], Value) and graph.definition(node).op is ops.add:
             earlier = graph.inputs[node][0]
-            adds = graph.definition(earlier).op is ops.add and not self.labels[earlier]
-            if not (adds and earlier in inside and graph.uses[earlier] == 1):
+            adds = graph.definition(earlier).op is ops.add and not self.structure.labels[earlier]
+            if not (adds and earlier in inputs and graph.uses[earlier] == 1):
                 break
             run.append(earlier)
-        if len(run) in (1, len(ordered)):
-            return ordered
-        taken = set(run)
-        return [
-            *(x for x in ordered if x not in taken),
-            Part("statement", run[::-1], operation="Σ"),
-        ]
+        sums = [Part("statement", run[::-1], operation="Σ")] if 1 < len(run) < len(items) else []
+        return replaced(list(inputs), sums)
 
 
 def among(graph: Graph, items: Sequence[Item]) -> Inputs:
     """Return the inputs that each of these items has among the others, in topological order."""
-    inside = {node for item in items for node in members_of(item)}
-    inputs = {node: [x for x in graph.inputs[node] if x in inside] for node in in_order(inside)}
-    return contracted(inputs, [item for item in items if isinstance(item, Part)])
+    nodes = in_order(node for item in items for node in members_of(item))
+    return contracted({node: graph.inputs[node] for node in nodes}, items)
 
 
 def _ends_a_layer(item: Item, users: Iterable[Item]) -> bool:
     """Check whether an item is an activation whose result goes into a product of matrices."""
-    block, *later = map(block_of, (item, *users))
-    if block is None or block.kind != "array" or block.detail not in (*ACTIVATIONS, ops.maximum):
-        return False
-    return any(x is not None and x.name == "matmul" for x in later)
-
-
-def _is_expression(item: Item) -> bool:
-    return kind_of(item) in ("op", "array", "statement")
+    is_activation = getattr(block_of(item), "detail", None) in (*ACTIVATIONS, ops.maximum)
+    return is_activation and any(x.name == "matmul" for x in filter(None, map(block_of, users)))

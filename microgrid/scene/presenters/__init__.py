@@ -1,16 +1,13 @@
 """From a cut to a scene. Each kind of box has one presenter, which fills it in and wires it up."""
 
 from collections.abc import Callable, Container
-from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from microgrid.scene.assembly import Assembly
-from microgrid.scene.graph import Mode
-from microgrid.scene.presenters import blocks, flows, folds, neurons, notation, ops, tangents
+from microgrid.scene.cuts import SOFTMAXES
+from microgrid.scene.presenters import blocks, flows, folds, neurons, notation, ops
 from microgrid.scene.presenters.titles import is_word
-from microgrid.scene.scene import Box, BoxKind, Edge, Number, Scene, add_number
+from microgrid.scene.scene import Box, BoxKind, Scene, add_number
 from microgrid.scene.tree import Item
 
 PRESENTERS: dict[BoxKind, Callable[[Assembly, Box, Any], None]] = {
@@ -31,54 +28,32 @@ def present(assembly: Assembly, without_rules: Container[Item] = ()) -> Scene:
 
     The items in `without_rules` get no formula.
     """
-    graph, boxes = assembly.graph, list(assembly.boxes.values())
+    graph = assembly.graph
     for item, box in assembly.boxes.items():
         first = len(assembly.edges)
-        is_given_tensor = box.kind in ("input", "constant") and box.tensors
-        presenter = blocks.present_given if is_given_tensor else PRESENTERS[box.kind]
-        presenter(assembly, box, item)
+        if box.kind in ("input", "constant") and box.tensors:
+            blocks.add_tensors(assembly, box)
+        else:
+            PRESENTERS[box.kind](assembly, box, item)
         joined = {edge.source for edge in assembly.edges[first:]}
         for source in assembly.sources(item):
             if source not in joined:  # it gives out a vector, which has no one local gradient
                 assembly.edge(source, box)
-    grads = graph.grads if graph.stored else graph.reached
-    flows.send(graph, boxes, grads, graph.mode)
-    if graph.source is not None:
-        tangents.relabel(assembly, graph.source)
-    else:
-        flows.share_out(graph, assembly.edges, grads)
+    flows.send(graph, assembly.order)
+    if graph.mode == "reverse":
+        flows.share_out(graph, assembly.edges)
         for edge in assembly.edges:
             if edge.local is None and edge.flow is not None and not graph.stored:
                 add_number(edge, "flow", "grad", [edge.flow])
     notation.annotate(assembly, without_rules)
-    boxes = list(assembly.boxes.values())  # now with the views
     _flag_faults(assembly)
     level, names = assembly.cut.level, assembly.names
-    scene = Scene(level, graph, boxes, assembly.edges, names, _legend(assembly))
-    for owner in scene.elements:
-        owner.numbers = [_marked(number, owner, graph.mode) for number in owner.numbers]
-        if not graph.has_gradient:
+    scene = Scene(level, graph, assembly.order, assembly.edges, names, _legend(assembly))
+    if not graph.has_gradient:
+        for owner in scene.elements:
             owner.numbers = [number for number in owner.numbers if number.kind != "grad"]
+    scene.notes = _remarks(scene)
     return scene
-
-
-def _marked(number: Number, owner: Box | Edge, mode: Mode) -> Number:
-    """Return the number with `given` set if it is a parameter or an input's value.
-
-    For a box's tensor, `unknown` is also set to the entries that have no number to show.
-    """
-    if number.kind == "parameter":
-        return replace(number, given=True)
-    if isinstance(owner, Edge):
-        return number
-    if number.kind == "value" and not any(node.op for node in owner.members):
-        number = replace(number, given=True)
-    for i, tensor in enumerate(owner.tensors):
-        if number.key == f"{number.kind}{i or ''}" and number.shape == tensor.shape:
-            is_tangent = number.kind == "grad" and mode == "forward"
-            lost = np.flatnonzero(tensor.lost).tolist() if is_tangent else ()
-            return replace(number, unknown=tensor.unknown.union(lost))
-    return number
 
 
 def _flag_faults(assembly: Assembly) -> None:
@@ -95,17 +70,34 @@ def _flag_faults(assembly: Assembly) -> None:
 
 def _legend(assembly: Assembly) -> dict[str, str]:
     """Return the legend's text for each kind of number: parameter, value, grad and local."""
-    root = assembly.names[assembly.graph.root]
+    graph, names, level = assembly.graph, assembly.names, assembly.cut.level
+    root = names[graph.root]
     gradient = f"gradient ∂{root if is_word(root) else 'out'}/∂node"
-    if assembly.graph.source is not None:
-        source = assembly.names[assembly.graph.source]
+    if graph.source is not None:
+        source = names[graph.source]
         gradient = f"tangent ∂node/∂{source}" if " " not in source else f"tangent by {source}"
     local = "local gradient ∂output/∂input"
-    if assembly.cut.level in ("neurons", "layers"):
+    if level in ("neurons", "layers"):
         local = f"slope f′(z), {local}"
     return {
-        "parameter": "constant" if assembly.cut.level == "blocks" else "weight, bias",
+        "parameter": "constant" if level == "blocks" else "weight, bias",
         "value": "value",
-        "grad": "stored .grad" if assembly.graph.stored else gradient,
+        "grad": "stored .grad" if graph.stored else gradient,
         "local": local,
     }
+
+
+def _remarks(scene: Scene) -> list[str]:
+    """Return the notes that pictures and solutions share, such as that on softmax's shift."""
+    remarks = []
+    shown = (scene.graph.definition(box.members[0]) for box in scene.boxes if box.kind == "op")
+    if any(node.block and node.block.name in SOFTMAXES for node in shown):
+        remarks += [
+            "Softmax subtracts the largest score from each, so that exp cannot overflow.",
+            "Any shift gives the same result, so it counts as a constant.",
+        ]
+    if not scene.graph.has_gradient:
+        remarks.append("With several outputs there is no one gradient, so none is shown.")
+    elif scene.graph.mode == "reverse" and any(x.weight and x.weight.shared for x in scene.edges):
+        remarks.append("A shared parameter's gradient is the sum over all its uses.")
+    return remarks

@@ -1,11 +1,15 @@
 """The boxes of detail="blocks": what a line, a layer or a loss gives out, and the inputs."""
 
+from functools import partial
+
+import numpy as np
+
 from microgrid.core.blocks import Source
 from microgrid.scene.assembly import Assembly
 from microgrid.scene.presenters.folds import link_across
 from microgrid.scene.presenters.neurons import activations
-from microgrid.scene.scene import Box, Number, NumberKind
-from microgrid.scene.tree import Item, Part, kind_of
+from microgrid.scene.scene import Box, add_number
+from microgrid.scene.tree import Part, kind_of
 from microgrid.symbolic.text import counted, printable
 
 _RUN_NOUNS = ("turn", "line", "layer", "neuron")
@@ -20,11 +24,6 @@ def present_block(assembly: Assembly, box: Box, part: Part) -> None:
     link_across(assembly, box, part)
 
 
-def present_given(assembly: Assembly, box: Box, _: Item) -> None:
-    """Fill in the box of an input or a constant that holds tensors."""
-    add_tensors(assembly, box)
-
-
 def _operation(part: Part) -> str:
     """Describe a part in a word or two, for a box whose formula is missing or too long."""
     if part.kind == "run":
@@ -32,12 +31,11 @@ def _operation(part: Part) -> str:
         return counted(len(part.children), kind if kind in _RUN_NOUNS and not others else "step")
     if part.kind in ("layer", "neuron"):
         return activations(part.units)
-    if part.block and part.kind not in ("line", "turn"):
-        return printable(part.block.name)
-    if (
-        part.kind == "line" and part.block and part.block.detail.text.isidentifier()
-    ):  # a call that a bridge repeated
-        return str(part.block.detail.text)
+    if block := part.block:
+        if part.kind not in ("line", "turn"):
+            return printable(block.name)
+        if block.detail.text.isidentifier():  # a call that a bridge repeated
+            return str(block.detail.text)
     only, *siblings = part.children
     if isinstance(only, Part) and not siblings:
         return _operation(only)
@@ -46,12 +44,13 @@ def _operation(part: Part) -> str:
 
 def add_tensors(assembly: Assembly, box: Box) -> None:
     """Add to a box the value and the gradient of each of its tensors."""
+    graph = assembly.graph
     for i, tensor in enumerate(box.tensors):
-        name = assembly.names.of_tensor(tensor)
-        tables: dict[NumberKind, list[float]] = {"value": tensor.values.ravel().tolist()}
+        name, suffix = assembly.names.of_tensor(tensor), str(i or "")
+        add = partial(add_number, box, shape=tensor.shape, unknown=tensor.unknown)
+        caption = "" if name == box.name else name
+        add("value" + suffix, "value", tensor.values.ravel().tolist(), caption)
         if box.kind != "constant":
-            tables["grad"] = tensor.read(assembly.graph.grads).ravel().tolist()
-        for kind, entries in tables.items():
-            caption = name if name != box.name and kind == "value" else ""
-            key = f"{kind}{i or ''}"
-            box.numbers.append(Number(box.id, key, kind, entries, caption, shape=tensor.shape))
+            lost = np.flatnonzero(tensor.lost).tolist() if graph.mode == "forward" else ()
+            grads = tensor.read(graph.grads).ravel().tolist()
+            add("grad" + suffix, "grad", grads, unknown=tensor.unknown.union(lost))

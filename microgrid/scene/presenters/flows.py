@@ -1,65 +1,46 @@
 """The gradient or tangent that a pass sends along each link and edge of a scene."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import groupby
 
 from microgrid.engine import Value
-from microgrid.scene.graph import Graph, Mode, shares_through
+from microgrid.scene.graph import Graph
 from microgrid.scene.scene import Box, Edge
 
 
-def send(
-    graph: Graph, boxes: Sequence[Box], derivatives: Mapping[Value, float], mode: Mode = "reverse"
-) -> None:
+def send(graph: Graph, boxes: Sequence[Box]) -> None:
     """Fill in each link's flow, and what its receiver held before it.
 
-    In reverse, `derivatives` are the gradients of the nodes that the pass reaches, and each flows
-    from a link's target to its source. Forward they are the tangents, and flow the other way.
+    A gradient flows from a link's target to its source, and a tangent the other way.
     """
-    links = [(box, link) for box in reversed(boxes) for link in box.links]
-    held = defaultdict[Value | None, float](float)
-    shares: dict[Box, dict[Value, float]] = {}
-    for box, link in links if mode == "reverse" else reversed(links):
-        ends = link.target, link.source
-        sender, receiver = ends if mode == "reverse" else ends[::-1]
-        if link.local is None and mode == "reverse":
-            if box not in shares:
-                shares[box] = shares_through(_linked_members(graph, box), graph.edges, derivatives)
-            link.flow = shares[box].get(link.source, 0.0)
-        elif link.flat or link.local is None or sender is None or sender not in derivatives:
-            link.flow = 0.0
-        else:
-            link.flow = derivatives[sender] * link.local
+    links = [link for box in reversed(boxes) for link in box.links]
+    is_reverse, held = graph.mode == "reverse", defaultdict[Value | None, float](float)
+    for link in links if is_reverse else reversed(links):
+        sender, receiver = (link.target, link.source) if is_reverse else (link.source, link.target)
+        if link.local is not None and not link.flat and sender in graph.derivatives:
+            link.flow = graph.derivatives[sender] * link.local
         link.before = held[receiver]
         held[receiver] = link.after
         if link.edge and link.edge.source.node is link.source:
             link.edge.flow = link.flow
 
 
-def _linked_members(graph: Graph, box: Box) -> list[Value]:
-    """Return the box's nodes that directly use a link's source. In a large fold they are few."""
-    sources = {link.source for link in box.links}
-    return [node for node in box.members if not sources.isdisjoint(graph.inputs[node])]
-
-
-def share_out(graph: Graph, edges: Sequence[Edge], grads: Mapping[Value, float]) -> None:
+def share_out(graph: Graph, edges: Sequence[Edge]) -> None:
     """Set each edge's `shares`: the gradient that it sends back to each tensor of its source.
 
     Also set `has_other_uses` on the boxes whose tensors have uses that no edge shows.
     """
     shown = Counter[Value]()
-    for target, into in groupby(edges, key=lambda edge: edge.target):
-        if not (from_tensors := [edge for edge in into if edge.source.tensors]):
-            continue
-        shares = shares_through(target.members, graph.edges, grads)
+    from_tensors = (edge for edge in edges if edge.source.tensors)
+    for target, into in groupby(from_tensors, key=lambda edge: edge.target):
+        shares = graph.sent_back(target.members)
         used = Counter(x for node in target.members for x in graph.inputs[node])
         shown.update(used)
-        for edge in from_tensors:
+        for edge in into:
             taken = used.keys() & edge.source.outputs
-            flows = {x: shares.get(x, 0.0) for x in taken}
-            if edge.flow is not None:  # one of an op's two uses of a number
-                flows = dict.fromkeys(taken, edge.flow)
+            # An edge that has a flow may be one of an op's two uses of a number.
+            flows = {x: shares.get(x, 0.0) if edge.flow is None else edge.flow for x in taken}
             tensors = (x for x in edge.source.tensors if not taken.isdisjoint(x.places))
             edge.shares = {tensor: tensor.read(flows) for tensor in tensors}
     for box in {edge.source for edge in edges}:

@@ -10,9 +10,8 @@ def present(assembly: Assembly, box: Box, part: Part) -> None:
     """Fill in a box of several ops, and link it to its inputs."""
     box.operation = printable(part.block.name) if part.block else part.operation
     box.holds = part.holds
-    if box.outputs:
-        assembly.add_value_and_grad(box)
-    else:
+    assembly.add_value_and_grad(box)
+    if not box.outputs:
         add_number(box, "value", "value", part.constants)
     link_across(assembly, box, part)
 
@@ -23,12 +22,13 @@ def link_across(assembly: Assembly, box: Box, part: Part) -> None:
     If the box's output is a single number too, the edge shows the local gradient across all the
     ops.
     """
-    sources = {source.node: source for source in assembly.sources(part) if source.node is not None}
-    local_grads = assembly.graph.across(box.members) if sources and box.node is not None else {}
-    for x, source in sources.items():
-        if box.node is None:
-            box.links.append(Link(x, None, None, edge=assembly.edge(source, box)))
-        else:
-            local = local_grads.get(x, 0.0)
-            edge = assembly.labelled_edge(source, box, local)
-            box.links.append(Link(x, box.node, local, edge=edge, flat=x not in local_grads))
+    graph = assembly.graph
+    inputs = [source.node for source in assembly.sources(part) if source.node is not None]
+    if inputs and box.node is not None:
+        assembly.link_across(box, box.members, inputs)
+    elif inputs:
+        taken = set(inputs)
+        users = (node for node in box.members if not taken.isdisjoint(graph.inputs[node]))
+        flows = graph.sent_back(users) if graph.mode == "reverse" else {}
+        for x in inputs:
+            assembly.link(box, Link(x, None, None, flow=flows.get(x, 0.0)))

@@ -9,17 +9,18 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
-from itertools import groupby, pairwise
+from itertools import chain, groupby, pairwise
+from typing import NamedTuple
 
 import numpy as np
 
 from microgrid import ops
-from microgrid.core.blocks import Block, Entries
+from microgrid.core.blocks import Block
 from microgrid.derivatives import Gate
 from microgrid.engine import Value
 from microgrid.operation import Op
 from microgrid.scene.assembly import Assembly
-from microgrid.scene.scene import Box, Definition
+from microgrid.scene.scene import Box
 from microgrid.scene.tensors import Tensor, same_nodes
 from microgrid.symbolic import array_ops, arrays, views
 from microgrid.symbolic.arrays import agree, as_number, function, shape_of
@@ -39,6 +40,13 @@ class NoFormulaError(Exception):
     """Raised when some nodes cannot be written as one formula."""
 
 
+class View(NamedTuple):
+    """The user's name for some entries of other arrays, and its formula in terms of those."""
+
+    symbol: Term
+    formula: Term
+
+
 class BoxReader:
     """A reader of one box's formula. With `calls`, a gate or a function is written as a call.
 
@@ -49,22 +57,22 @@ class BoxReader:
     def __init__(
         self, assembly: Assembly, box: Box, inputs: dict[Tensor, Term], calls: bool
     ) -> None:
-        self.graph, self.names, self.structure = assembly.graph, assembly.names, assembly.structure
+        self.graph, self.names, self.labels = assembly.graph, assembly.names, assembly.names.labels
+        self._parts = assembly.structure.tree.parts
         self.inputs, self.calls, self.members = inputs, calls, set(box.members)
         self.plain: dict[Term, bool] = {}  # with whether its name is the user's
-        self.views: dict[Tensor, Definition] = {}
+        self.views: dict[Tensor, View] = {}
         self.indices: list[Term] = []  # that a lookup goes by
         self._home = {node: tensor for tensor in inputs for node in tensor.places}
         self._tried = 0
         # Numbers are alike by chance, so one has a name only on a line that reads it.
-        last = self.graph.definition(box.members[-1]).block if box.members else None
-        lines = [x.detail for x in last.lineage() if x.kind == "line"] if last else []
-        reads = lines[0].reads if lines else ()
+        around = self.graph.blocks_around(box.members[-1])
+        reads = next((x.detail.reads for x in around if x.kind == "line"), ())
         self._numbers = {x.entries[0]: typeset(x.name) for x in reads if not x.shape}
 
     @cached_property
-    def _lines(self) -> set[Block]:
-        return self.names.labels.lines_of(self.members)
+    def _lines(self) -> list[Block]:
+        return self.graph.blocks_around(*self.members)
 
     def term(self, x: Tensor) -> Term:
         """Return a formula for x in terms of the box's inputs, or raise NoFormulaError."""
@@ -79,9 +87,7 @@ class BoxReader:
             with suppress(NoFormulaError):
                 if shape_of(term := read(x, first)) == x.shape:
                     return self._with_its_name(term, x)
-        is_one_result = len(x.shape) == 1 and all(
-            any(self._blocks_around(y, "gate")) for y in x.places
-        )
+        is_one_result = len(x.shape) == 1 and all(self._blocks_around(y, "gate") for y in x.places)
         if not x.shape or len(x.nodes) > views.MOST_LISTED or is_one_result:
             raise NoFormulaError
         return array_ops.stacked(
@@ -93,12 +99,12 @@ class BoxReader:
 
         The symbol's definition is kept in `views`.
         """
-        view = self.names.labels.of_view(x)
+        view = self.labels.of_view(x)
         if view is None or term.op is None or self.members & x.places.keys():
             return term
         symbol = replace(term, name=self.names.of_tensor(view), quantity="value", size=1)
-        definition = Definition(symbol, replace(term, name="", quantity=None))
-        return self.views.setdefault(view, definition).symbol
+        formula = replace(term, name="", quantity=None)
+        return self.views.setdefault(view, View(symbol, formula)).symbol
 
     def _constant(self, values: np.ndarray, name: str, is_users: bool = True) -> Term:
         """Return the term for plain numbers, under the user's name for them or else `name`.
@@ -108,7 +114,7 @@ class BoxReader:
         """
         if not values.shape and float(values) not in self._numbers:
             return _plain_number(float(values))
-        label, base, derive = self.names.labels.origin_of(values, self._lines if is_users else ())
+        label, base, derive = self.labels.origin_of(values, self._lines if is_users else ())
         label = label if base.shape else self._numbers[float(base)]
         boxed = (term for tensor, term in self.inputs.items() if not tensor.places)
         known = (*boxed, *self.plain) if is_users else self.plain
@@ -141,13 +147,13 @@ class BoxReader:
             raise NoFormulaError
         if not whole.shape:
             return array_ops.reshaped(term, x.shape)
-        for other in self.names.labels.views_around(x, whole):  # as in emb.reshape(…)
+        if other := self.labels.view_around(x, whole):  # as in emb.reshape(…)
             return self._view(self.term(other), other, x)
         return views.view(term, places, self.names.start, self._name_of_indices)
 
     def _name_of_indices(self, indices: np.ndarray) -> str:
         """Name an array of indices: by the user's name, as i if it is long, or "" to list it."""
-        name = self.names.labels.of_constant(indices, self._lines)
+        name = self.labels.of_constant(indices, self._lines)
         if not name and indices.size <= views.MOST_LISTED:
             return ""
         name = self.names.of_plain(name or "i", indices, is_users=bool(name))
@@ -178,32 +184,29 @@ class BoxReader:
 
         The blocks tried are those around `first`, which is x's first node.
         """
-        for block in reversed(list(self._blocks_around(first))):
-            nodes = list(map(self.structure.labels.by_serial.get, block.outputs))
-            if len(nodes) == math.prod(block.shape):
-                result = Tensor.of("", nodes, block.shape, self.graph.values, block.numbers)
+        for block in reversed(self._blocks_around(first)):
+            if len((outputs := self.labels.outputs_of(block)).nodes) == math.prod(block.shape):
+                result = self.labels.tensor("", outputs)
                 if x.places.keys() <= result.places.keys():
                     with suppress(NoFormulaError):
                         return self._view(self._of_block(block, result), result, x)
         raise NoFormulaError
 
-    def _blocks_around(self, node: Value, *also: str) -> Iterator[Block]:
-        """Yield the array ops and losses within this box that contain a node, innermost first.
+    def _blocks_around(self, node: Value, *also: str) -> list[Block]:
+        """Return the array ops and losses within this box that contain a node, innermost first.
 
         Blocks of the kinds in `also` count too, or gates and calls if the reader has `calls` set.
         """
         kinds = ("array", "loss", "gate", "call") if self.calls else ("array", "loss", *also)
-        innermost = self.graph.definition(node).block if node in self.members else None
-        for block in innermost.lineage() if innermost else ():
-            part = self.structure.tree.parts.get(block)
-            if part is None or not self.members.issuperset(part.members):
-                return
-            if block.kind in kinds:
-                yield block
+        return [
+            block
+            for block in (self.graph.blocks_around(node) if node in self.members else ())
+            if block.kind in kinds and self.members.issuperset(self._parts[block].members)
+        ]
 
     def _of_block(self, block: Block, result: Tensor) -> Term:
         """Write a recorded block as an array op that gives its `result`, or else as a call."""
-        given = [self._tensor(x) for x in block.inputs if x is not None]
+        given = [self.labels.tensor("", x) for x in block.inputs if x is not None]
         if not given:
             raise NoFormulaError
         if block.kind in ("array", "loss"):
@@ -230,9 +233,6 @@ class BoxReader:
             yield _entry_by_entry(block.detail, list(map(self.term, given)))
         elif block.name in array_ops.RECORDED:
             yield from array_ops.RECORDED[block.name](block.detail, *map(self.term, given))
-
-    def _tensor(self, entries: Entries) -> Tensor:
-        return self.structure.labels.tensor("", entries.nodes, entries.shape, entries.numbers)
 
     def _loss(self, name: str, scores: Tensor, target: Tensor) -> Iterator[Term]:
         letter = "y" if len(scores.shape) < 2 else "Y"
@@ -294,13 +294,7 @@ class BoxReader:
         is_uniform = all(node.op is op for node in nodes) and len(set(map(len, rows))) == 1
         if op is None or isinstance(op, Gate) or not is_uniform or not rows[0]:
             raise NoFormulaError
-        entries = (v if isinstance(v, Value) else None for row in rows for v in row)
-        shape = (*x.shape, len(rows[0]))
-        table = Tensor(
-            "",
-            np.fromiter(entries, object).reshape(shape),
-            np.reshape([node.operand_data for node in nodes], shape),
-        )
+        table = Tensor.of_operands("", list(chain(*rows)), (*x.shape, -1), self.graph.values)
         return op, [table.at((..., i)) for i in range(len(rows[0]))]
 
     def _operand(self, x: Tensor) -> Term:

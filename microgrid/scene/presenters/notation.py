@@ -16,17 +16,17 @@ import numpy as np
 from microgrid import ops
 from microgrid.operation import checking_only
 from microgrid.scene.assembly import Assembly
-from microgrid.scene.grouping import collated, grouped
+from microgrid.scene.grouping import collated
 from microgrid.scene.presenters.formulas import BoxReader, NoFormulaError, named
 from microgrid.scene.presenters.views import box_views
-from microgrid.scene.rules import SPELT_OUT, ChainRule, shares, with_operand
-from microgrid.scene.scene import Box, BoxFormula, Definition, Edge, Number, NumberKind
+from microgrid.scene.rules import SPELT_OUT, ChainRule, shares
+from microgrid.scene.scene import Box, BoxFormula, Definition, Edge, NumberKind, add_number
 from microgrid.scene.tensors import Tensor
 from microgrid.scene.tree import Item
 from microgrid.symbolic import array_ops, arrays
 from microgrid.symbolic.arrays import agree, as_number, gives, has_arrays, shape_of, subterms
 from microgrid.symbolic.factors import collected, signed_sum
-from microgrid.symbolic.term import Partial, Term, following
+from microgrid.symbolic.term import Term, following
 from microgrid.symbolic.text import subscript
 from microgrid.symbolic.tidy import Tidy, TooLongError
 from microgrid.symbolic.writer import Writer
@@ -38,34 +38,26 @@ _LONGEST_NAME = 8  # the rest of a name such as encoder.weight_ih_l0 makes no fo
 LONGEST_LABEL = 28
 LONGEST_RULE = 80  # in terms
 
-_MARKS = re.compile("(?<=.)[⁰¹²³⁴⁵⁶⁷⁸⁹₀₁₂₃₄₅₆₇₈₉⁽⁾]*$")
+_MARKS = re.compile("(?<=.)[⁰¹²³⁴⁵⁶⁷⁸⁹₀₁₂₃₄₅₆₇₈₉⁽⁾]+$")
 
 Shares = Mapping[Term, list[Term | None]]  # of each name's gradient; None where there is no rule
 
 
 def annotate(assembly: Assembly, left_out: Container[Item]) -> None:
     """Give each box of arrays its formula and each edge its rule, except those `left_out`."""
-    edges = grouped(assembly.edges, lambda edge: edge.target)
     among_blocks = assembly.cut.level == "blocks"
-    boxes = [
-        box
-        for item, box in assembly.boxes.items()
-        if item not in left_out
-        and (len(box.tensors) == 1 or _fit_side_by_side(box.tensors))
-        and (box.kind == "block" or (among_blocks and box.kind == "op"))
-    ]
     with following(Tidy()), checking_only(False), np.errstate(all="ignore"):
-        annotations = [
-            (Annotation if len(box.tensors) == 1 else _Split)(assembly, box, edges[box])
-            for box in boxes
-        ]
-        annotations = [annotation for annotation in annotations if annotation.read()]
-        views = box_views(assembly, annotations)
-        for box, view in views.items():
-            edges[box] = [edge for edge in assembly.edges if edge.target is box]
-            user = next(annotation for annotation in annotations if view in annotation.views)
-            annotations.append(_View(assembly, box, edges[box], user))
-        places = {box: i for i, box in enumerate(assembly.boxes.values())}
+        candidates = (
+            (Annotation if len(box.tensors) == 1 else _Split)(assembly, box)
+            for item, box in assembly.boxes.items()
+            if item not in left_out
+            and (len(box.tensors) == 1 or _fit_side_by_side(box.tensors))
+            and (box.kind == "block" or (among_blocks and box.kind == "op"))
+        )
+        annotations = [annotation for annotation in candidates if annotation.read()]
+        annotations += [_View(assembly, *found) for found in box_views(assembly, annotations)]
+        places = {box: i for i, box in enumerate(assembly.order)}
+        assembly.edges.sort(key=lambda edge: places[edge.target])
         in_order = sorted(annotations, key=lambda x: places[x.box])
         for annotation in in_order:
             annotation.write()
@@ -77,11 +69,8 @@ def annotate(assembly: Assembly, left_out: Container[Item]) -> None:
                 annotation.add_tangents(marks.get(annotation.box, ""), tangents)
         else:
             # Views come last, since their gradients are sums over their uses.
-            for annotation in sorted(ruled, key=lambda x: isinstance(x, _View)):
+            for annotation in filter(ruled.__contains__, annotations):
                 annotation.add_rules(marks.get(annotation.box, ""))
-    bypassed = {edge for annotation in ruled for edge in annotation.bypassed}
-    kept = (edge for edge in assembly.edges if edge not in bypassed)
-    assembly.edges = sorted(kept, key=lambda edge: places[edge.target])
 
 
 def _sum_of(shares: Sequence[Term | None]) -> Term | None:
@@ -105,7 +94,7 @@ def _marks(boxes: Sequence[Box]) -> dict[Box, str]:
 
     If two would be the same, all the boxes are numbered by position.
     """
-    own = [found[0] if (found := _MARKS.search(box.name)) else "" for box in boxes]
+    own = ["".join(_MARKS.findall(box.name)) for box in boxes]
     if len(set(own)) < len(own):
         own = [subscript(i) for i in range(1, len(own) + 1)]
     return dict(zip(boxes, own))
@@ -119,21 +108,21 @@ class Annotation:
 
     _CALLS: tuple[bool, ...] = (False, True)  # spelt out if that is short, or else as a call
 
-    def __init__(self, assembly: Assembly, box: Box, edges: Sequence[Edge]) -> None:
-        self.assembly, self.names, self.box = assembly, assembly.names, box
-        self.edges, self.bypassed = list(edges), list[Edge]()
+    def __init__(self, assembly: Assembly, box: Box) -> None:
+        self.assembly, self.graph, self.names = assembly, assembly.graph, assembly.names
+        self.box, self.edges = box, assembly.edges_into(box)
         self.has_views = False  # that have boxes
         self.tensor = Tensor.joined(box.tensors)
         self.output = named(self.tensor, box.name)
-        self.is_root = box.node is assembly.graph.root and not assembly.graph.stored
-        self.inputs: dict[Tensor, Term] = {}
-        for source in dict.fromkeys(edge.source for edge in edges):
-            for tensor in source.tensors or self._as_tensor(source):
-                self.inputs[tensor] = named(tensor, self.names.of_tensor(tensor))
+        self.is_root = box.node is self.graph.root and not self.graph.stored
+        self.inputs = {
+            tensor: named(tensor, self.names.of_tensor(tensor))
+            for source in (edge.source for edge in self.edges)
+            for tensor in source.tensors or self._as_tensor(source)
+        }
 
     def _as_tensor(self, box: Box) -> list[Tensor]:
-        values = self.assembly.graph.values
-        return [] if box.node is None else [Tensor.of("", [box.node], (), values)]
+        return [] if box.node is None else [Tensor.of("", [box.node], (), self.graph.values)]
 
     def read(self) -> bool:
         """Find the box's formula, and return whether it has one."""
@@ -161,13 +150,11 @@ class Annotation:
                 defined.add(str(x.name))
                 self.formula.steps.insert(0, Definition(x))
                 self._add_row(x, "parameter")
-        for view, definition in self.views.items():
-            if view not in self.inputs and definition.symbol.name not in defined:
-                assert definition.formula is not None
-                defined.add(str(definition.symbol.name))
-                self.formula.steps.append(definition)
-                line = f"{definition.symbol.name} = {Writer().maths(definition.formula)}"
-                self.box.holds = [*self.box.holds, line]
+        for view, (symbol, formula) in self.views.items():
+            if view not in self.inputs and symbol.name not in defined:
+                defined.add(str(symbol.name))
+                self.formula.steps.append(Definition(symbol, formula))
+                self.box.holds = [*self.box.holds, f"{symbol.name} = {Writer().maths(formula)}"]
         if self.title is not None and (self.box.kind != "op" or has_arrays(self.formula.term)):
             self.box.operation, self.box.spelt_out = Writer().maths(self.title), True
 
@@ -183,7 +170,7 @@ class Annotation:
     @cached_property
     def has_true_rules(self) -> bool:
         """Whether every input has a rule that agrees with the scalar graph's gradient."""
-        if self.assembly.graph.mode == "forward" or not self.assembly.graph.has_gradient:
+        if self.graph.mode == "forward" or not self.graph.has_gradient:
             return True
         chain = ChainRule(lambda name, x: Term(x.number, name, "value"), self.names)
         found = collated(chain.back(self.formula.term, self._upstream(), self.output))
@@ -191,17 +178,17 @@ class Annotation:
         rules = ((_sum_of(found[self.inputs[x]]), exact) for x, exact in shares)
         return all(rule is not None and gives(rule, exact) for rule, exact in rules)
 
-    def take_as_input(self, view: Tensor, edge: Edge) -> None:
-        """Make a view an input that arrives by this edge, and drop the edges it replaces."""
+    def take_as_input(self, view: Tensor, source: Box) -> None:
+        """Make a view an input that comes from its own box, and drop the edges that it replaces."""
         symbol = self.inputs[view] = self.views[view].symbol
         symbol.op, symbol.operands = None, ()
         used, self.has_views = set(self.formula.term.walk()), True
-        self.edges.append(edge)
-        for other in list(self.edges):
-            taken = [self.inputs[x] for x in other.source.tensors if x.shape and x.places]
+        for edge in self.edges:
+            taken = [self.inputs[x] for x in edge.source.tensors if x.shape and x.places]
             if taken and used.isdisjoint(taken):
-                self.edges.remove(other)
-                self.bypassed.append(other)
+                self.assembly.edges.remove(edge)
+        self.assembly.edge(source, self.box)
+        self.edges = self.assembly.edges_into(self.box)
 
     def _reading(self, calls: bool) -> tuple[BoxReader, Term, str] | None:
         """Return (reader, formula, text) for the box, or None if it has no short, true formula.
@@ -237,40 +224,46 @@ class Annotation:
         """Define the box's δ, with `mark` as its index, and put each input's rule on its edge."""
         formula = self.formula
         chain = ChainRule(self._define, self.names)
-        term, name, upstream = formula.term, self.output, Term(1.0)
-        if not self.is_root:
-            upstream = self._upstream()
-        if self._ends_in_activation:
-            name, term = self._name_z(mark), term.operands[0]
-            upstream = chain.through(self._last, 0, upstream, self.output)
+        term, name = self._up_to_activation(mark)
+        upstream = Term(1.0) if self.is_root else self._upstream()
+        if formula.last is not None:
+            upstream = chain.through(formula.last, 0, upstream, self.output)
+        delta = upstream
         if self.needs_delta:
             delta = Term(upstream.number, self.names.unique("δ" + mark), "grad")
-            formula.delta, upstream = Definition(delta, upstream), delta
-        found = collated(chain.back(term, upstream, name))
+        found = collated(chain.back(term, delta, name))
         for edge in self.edges:
             self._label(edge, found)
-        self._keep_only_what_is_used()
+        used = {x.name for y in self.edges for rule in y.rules.values() for x in subterms(rule)}
+        if self.needs_delta and delta.name in used:
+            formula.delta = Definition(delta, upstream)
+            self._show_delta(delta)
+        formula.for_rules = [
+            x for x in formula.for_rules if x.formula is not None or x.symbol.name in used
+        ]
+        for step in formula.for_rules:
+            self._add_row(step.symbol, "parameter" if step.formula is None else "value")
 
     def _upstream(self) -> Term:
         return self._grad(self.tensor, self.box.name)
 
     def _grad(self, tensor: Tensor, name: str) -> Term:
-        graph = self.assembly.graph
-        return Term(
-            as_number(tensor.read(graph.grads)), Partial(self.names[graph.root], name), "grad"
-        )
+        grads = as_number(tensor.read(self.graph.grads))
+        return Term(grads, self.names.of_derivative(name), "grad")
 
-    def _name_z(self, mark: str) -> Term:
-        """Name the argument of the box's final activation, usually z, and return that symbol."""
-        formula, inside = self.formula, self.formula.term.operands[0]
+    def _up_to_activation(self, mark: str) -> tuple[Term, Term]:
+        """Return the formula that the rules go through, and the symbol for its result.
+
+        That is the box's own, or else the argument of its final activation, which is named z here.
+        """
+        formula = self.formula
+        if not self._ends_in_activation:
+            return formula.term, self.output
+        inside, *settings = formula.term.operands
         z = Term(inside.number, self.names.unique(self.names.spare("zuas") + mark), "value")
         formula.steps.append(Definition(z, inside))
-        formula.last = with_operand(formula.term, z)
-        return z
-
-    @property
-    def _last(self) -> Term:
-        return self.formula.term if self.formula.last is None else self.formula.last
+        formula.last = replace(formula.term, operands=(z, *settings), size=len(settings) + 2)
+        return inside, z
 
     def add_tangents(self, mark: str, known: dict[Tensor, np.ndarray]) -> None:
         """Store the box's forward-mode rule, and put each input's part of it on its edge.
@@ -278,22 +271,19 @@ class Annotation:
         Nothing is stored unless the rule agrees with the graph. `mark` is the index for z, and
         `known` has the tangents found so far by tensor, to which this box's is added.
         """
-        graph, term, name = self.assembly.graph, self.formula.term, self.output
+        graph, tensor, (term, name) = self.graph, self.tensor, self._up_to_activation(mark)
         tangents = {
             x: self._tangent(x, known.get(y, np.where(y.lost, np.nan, y.read(graph.grads))))
             for y, x in self.inputs.items()
             if graph.is_reached(y.places)
         }
-        if self._ends_in_activation:
-            name, term = self._name_z(mark), term.operands[0]
         with suppress(NotImplementedError, TooLongError):
             if not (parts := shares(term, tangents, name)) or graph.source in self.box.members:
                 return
             rule, steps = signed_sum(parts), []
-            if name is not self.output:
+            if (last := self.formula.last) is not None:
                 steps.append(Definition(self._tangent(name, rule.number), rule))
-                rule = signed_sum(shares(self._last, {name: steps[0].symbol}, self.output))
-            tensor = self.tensor
+                rule = signed_sum(shares(last, {name: steps[0].symbol}, self.output))
             if np.shape(rule.number) != tensor.shape:
                 return
             number = np.where(tensor.lost, rule.number, tensor.read(graph.grads))
@@ -336,46 +326,32 @@ class Annotation:
         self.formula.for_rules.append(Definition(symbol, term if term.op else None))
         return symbol
 
-    def _keep_only_what_is_used(self) -> None:
-        """Show δ and the helper symbols in the box, dropping those that no rule needs."""
-        rules = [rule for edge in self.edges for rule in edge.rules.values()]
-        used = {x.name for rule in rules for x in subterms(rule)}
-        if (delta := self.formula.delta) and delta.symbol.name in used:
-            self._show_delta(delta.symbol)
-        else:
-            self.formula.delta = None
-        steps = self.formula.for_rules
-        steps[:] = [x for x in steps if x.formula is not None or x.symbol.name in used]
-        for step in steps:
-            self._add_row(step.symbol, "parameter" if step.formula is None else "value")
-
     def _show_delta(self, delta: Term) -> None:
-        if self.formula.last is None:
-            for i, number in enumerate(self.box.numbers):
-                if number.key == "grad":
-                    self.box.numbers[i] = self._number("grad", delta, "grad")
+        """Show δ in the box: in place of the gradient if it is that, and otherwise in a new row."""
+        if self.formula.last is None and not self.formula.parts:
+            self.box.numbers = [number for number in self.box.numbers if number.key != "grad"]
+            self._add_number("grad", delta, "grad")
         else:
-            self.box.numbers.append(self._number("delta", delta, "grad"))
+            self._add_number("delta", delta, "grad")
 
     def _add_row(self, symbol: Term, kind: NumberKind) -> None:
         """Add a row for a symbol at the top of the box, above the box's own numbers."""
-        count = len(self.box.numbers)
-        self.box.numbers.insert(0, self._number(f"row{count}", symbol, kind))
+        numbers = self.box.numbers
+        self._add_number(f"row{len(numbers)}", symbol, kind)
+        numbers.insert(0, numbers.pop())
 
-    def _number(self, key: str, symbol: Term, kind: NumberKind) -> Number:
-        entries = np.ravel(symbol.number).tolist()
-        return Number(self.box.id, key, kind, entries, str(symbol.name), shape=shape_of(symbol))
+    def _add_number(self, key: str, symbol: Term, kind: NumberKind) -> None:
+        entries, name = np.ravel(symbol.number).tolist(), str(symbol.name)
+        unknown = self.tensor.unknown if key == "grad" else frozenset()
+        add_number(self.box, key, kind, entries, name, shape=shape_of(symbol), unknown=unknown)
 
 
 class _View(Annotation):
     """The annotation of a view's box, with the formula that its first `user` found for it."""
 
-    def __init__(
-        self, assembly: Assembly, box: Box, edges: Sequence[Edge], user: Annotation
-    ) -> None:
-        super().__init__(assembly, box, edges)
+    def __init__(self, assembly: Assembly, box: Box, user: Annotation) -> None:
+        super().__init__(assembly, box)
         self.title = term = user.views[self.tensor].formula
-        assert term is not None
         self.inputs, self.views, self.has_views = user.inputs, {}, True
         self.constants = [x for x in user.constants if str(x.name) in Writer().maths(term)]
         box.formula = self.formula = BoxFormula(term)
@@ -395,7 +371,7 @@ class _Split(Annotation):
         return term.op_name != "concat" and super()._gives_output(term)
 
     def read(self) -> bool:
-        makers = {self.assembly.graph.definition(node).block for node in self.tensor.places}
+        makers = {self.graph.definition(node).block for node in self.tensor.places}
         are_apart = sum(getattr(block, "kind", "") == "array" for block in makers) > 1
         if are_apart or not super().read():
             return False
@@ -409,7 +385,7 @@ class _Split(Annotation):
 
     @property
     def is_of_arrays(self) -> bool:
-        return self.assembly.graph.mode == "reverse"
+        return self.graph.mode == "reverse"
 
     @property
     def _ends_in_activation(self) -> bool:
@@ -418,6 +394,3 @@ class _Split(Annotation):
     def _upstream(self) -> Term:
         grads = [self._grad(x, self.names.of_tensor(x)) for x in self.box.tensors]
         return array_ops.joined(grads, len(self.tensor.shape) - 1, self.names.start)
-
-    def _show_delta(self, delta: Term) -> None:
-        self.box.numbers.append(self._number("delta", delta, "grad"))

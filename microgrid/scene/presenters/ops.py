@@ -28,7 +28,11 @@ def present(assembly: Assembly, box: Box, output: Value) -> None:
     if node.operands and isinstance(node.operands[0], Value):
         box.flag = flag_of(node.op, node.partials[0])
     assembly.add_value_and_grad(box)
-    _link(assembly, box, node)
+    links_all = sum(x not in assembly.giving for x in node.inputs) <= MOST_LOOSE_INPUTS
+    for position, (x, local) in enumerate(zip(node.operands, node.partials)):
+        if isinstance(x, Value) and (links_all or x in assembly.giving):
+            flat = local == 0 and node.zero_is_flat
+            assembly.link(box, Link(x, box.node, local, position, flat=flat))
 
 
 def _plain_vectors(dot: Value) -> list[str]:
@@ -40,15 +44,3 @@ def _plain_vectors(dot: Value) -> list[str]:
             digits = max(3, *map(digits_to_keep, numbers))
             lines.append(f"{letter} = {format_entries(numbers, digits)}")
     return lines
-
-
-def _link(assembly: Assembly, box: Box, node: Value) -> None:
-    links_all = sum(x not in assembly.giving for x in node.inputs) <= MOST_LOOSE_INPUTS
-    for position, (x, local) in enumerate(zip(node.operands, node.partials)):
-        if not isinstance(x, Value):
-            continue
-        link = Link(x, box.node, local, position, flat=local == 0 and node.zero_is_flat)
-        if x in assembly.giving:
-            link.edge = assembly.labelled_edge(assembly.giving[x], box, local)
-        if link.edge or links_all:
-            box.links.append(link)
