@@ -245,7 +245,8 @@ def gate(fn: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     >>> square(Value(3.0)).local_grads
     (6.0,)
     """
-    name = getattr(fn, "__name__", "gate").replace("<lambda>", "gate")
+    name = fn.name if isinstance(fn, Op) else getattr(fn, "__name__", "gate")
+    name = name.replace("<lambda>", "gate")
 
     def fold(result: Value, arguments: Iterable[Entries | None], call: Recording) -> Value:
         """Return one node for a result, whose inputs are the outside nodes that it depends on.

@@ -3,24 +3,26 @@
 import itertools
 import math
 import random
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
+from typing import Any
 
-from sympy import Dummy, Expr, S
+from sympy import Expr, S
 
 from microgrid import ops
 from microgrid.derivatives import Gate
 from microgrid.derivatives.replay import replay
-from microgrid.engine import Value, backpropagate
-from microgrid.operation import MATH_ERRORS, Op, checking_only
+from microgrid.engine import Value, backpropagate, topological_order
+from microgrid.operation import Op, checking_only
 from microgrid.scene.cuts import SOFTMAXES
 from microgrid.scene.graph import Graph
 from microgrid.scene.names import Names
 from microgrid.symbolic import symbols
+from microgrid.symbolic.array_ops import INDICATOR
 from microgrid.symbolic.arrays import Notation
-from microgrid.symbolic.from_sympy import TermBuilder, indicator
+from microgrid.symbolic.from_sympy import TermBuilder
 from microgrid.symbolic.sympy_forms import forms
 from microgrid.symbolic.term import Partial, Term, term_of
-from microgrid.symbolic.tidy import TooLongError
 from microgrid.symbolic.to_sympy import constant, local_gradients, value
 
 MOST_NODES = 400
@@ -38,35 +40,35 @@ Point = dict[str | Partial, float]  # each value and gradient, by its name
 class ClosedForms:
     """Formulas for the gradients of `wanted`, and of the named quantities on the way to them.
 
-    `gradients` maps each node to a term, or else to words that say why there is none to show.
+    `graph` has its gates open, and nodes in `named` appear as symbols. `gradients` maps each node
+    to a term, or else to words that say why there is none to show.
     """
 
     def __init__(
         self, graph: Graph, names: Names, named: Collection[Value], wanted: Collection[Value]
     ) -> None:
-        self.graph, self._names = graph, names
-        self._terms: dict[Expr, Term] = {}
-        self._builder = TermBuilder(self._terms)
+        if graph.size > MOST_NODES:
+            raise ValueError(
+                f"answers in symbols take up to {MOST_NODES} nodes, and this graph has "
+                f"{graph.size:,}: use smaller sizes, or write it with arrays"
+            )
+        self.graph, self._names, self._builder = graph, names, TermBuilder()
         self._symbols: dict[Value, Expr] = {}
         self._definitions: dict[Expr, Expr] = {}
         self._values: dict[Value, Expr] = {}
         self._written: dict[Value, Term] = {}
         self.definitions: dict[Value, Term] = {}  # of the named steps, as the user wrote them
-        self._needed = set(
-            replay(graph.order, dict.fromkeys(wanted), lambda *_: None, graph.definition)
-        )
+        self._needed = set(wanted)
         for node in graph.order:
             self._forward(node, node in named or node in wanted or node is graph.root)
-        found = dict(self._backward())
-        points = list(itertools.islice(self._points(), POINTS))
-        self.gradients = {x: self._checked(x, term, points) for x, term in found.items()}
+            if not self._needed.isdisjoint(graph.inputs[node]):
+                self._needed.add(node)
+        with checking_only(False):  # a case that does not apply may be outside its domain
+            points = list(itertools.islice(self._points(), POINTS))
+            self.gradients = {x: self._checked(x, term, points) for x, term in self._backward()}
 
     def partial(self, node: Value) -> Partial:
         return Partial(self._names[self.graph.root], self._names[node])
-
-    def _symbol(self, name: str | Partial) -> Expr:
-        self._terms[symbol := Dummy()] = Term(name=name)
-        return symbol
 
     def _operands(self, node: Value) -> list[Expr]:
         operands = self.graph.definition(node).operands
@@ -85,19 +87,21 @@ class ClosedForms:
             formula = value(defined.op, operands)
             written = term_of(_IN_WORDS.get(defined.op, defined.op), *terms)
         if is_named or written.size > LONGEST_UNNAMED:
-            self._symbols[node] = symbol = self._symbol(self._names[node])
+            self._symbols[node] = symbol = self._builder.symbol(self._names[node])
             if defined.op is None:
                 self._builder.inputs.add(symbol)
             else:
                 self._definitions[symbol], self.definitions[node] = formula, written
-            formula, written = symbol, self._terms[symbol]
+            formula, written = symbol, self._builder.names[symbol]
         self._values[node], self._written[node] = formula, written
 
     def _edges(self, node: Value) -> list[tuple[Value, Expr]]:
+        """Pair each needed input of a node with its local gradient, or NaN if it has no rule."""
         defined = self.graph.definition(node)
-        if defined.op is None or self._needed.isdisjoint(defined.inputs):
-            return []
-        partials = _partials(defined.op, self._values[node], self._operands(node))
+        partials: Iterable[Expr] = itertools.repeat(S.NaN)
+        if defined.op and not isinstance(defined.op, Gate):
+            with suppress(TypeError):  # the rule takes only floats
+                partials = local_gradients(defined.op, self._values[node], self._operands(node))
         pairs = zip(defined.operands, partials)
         return [(x, local) for x, local in pairs if isinstance(x, Value) and x in self._needed]
 
@@ -111,7 +115,7 @@ class ClosedForms:
                     grads[node] = self._shortest(grads[node])
                 yield node, (term := self._builder.term(grads[node]))
                 if term.size > LONGEST_UNNAMED:
-                    grads[node] = self._symbol(self.partial(node))
+                    grads[node] = self._builder.symbol(self.partial(node))
             grads = backpropagate([node], self._edges, grads)
 
     def _shortest(self, x: Expr) -> Expr:
@@ -131,22 +135,23 @@ class ClosedForms:
     def _points(self) -> Iterator[Point]:
         """Yield the engine's values and gradients at random points inside the domain.
 
-        Some of the points are whole numbers, so that kinks are checked too.
+        Some of the points are whole numbers, so that kinks are checked too, and some are near the
+        given one, in case the domain is narrow.
         """
         graph, draw = self.graph, random.Random(0)
-        inputs = [x for x in self._symbols if x.op is None]
-        for kind in itertools.islice(itertools.cycle(range(4)), MOST_TRIES):
-            given = {x: Value(_random_number(draw, kind, graph.values[x])) for x in inputs}
-            with checking_only(False):  # a case that does not apply may be outside its domain
-                nodes = replay(graph.order, given, _again, graph.definition)
-            output = nodes.get(graph.root, graph.root)
-            if not math.isfinite(output.data):
-                continue
-            grads = backpropagate(list(nodes.values()), seeds={output: 1.0})
+        for attempt in range(MOST_TRIES):
+            given = {}
+            for x in (x for x in self._symbols if x.op is None):
+                near = graph.values[x] * draw.uniform(0.9, 1.1)
+                kinds = [draw.uniform(-2, 2), draw.random(), draw.randint(-1, 2), near]
+                given[x] = Value(kinds[attempt % len(kinds)])
+            again = replay(graph.order, given, _applied, graph.definition)
+            output = again.get(graph.root, graph.root)
+            grads = backpropagate(topological_order(output)) if math.isfinite(output.data) else {}
             point: Point = {}
             for x in self._symbols:
-                point[self._names[x]] = nodes.get(x, x).data
-                point[self.partial(x)] = grads.get(nodes.get(x, x), 0.0)
+                point[self._names[x]] = again.get(x, x).data
+                point[self.partial(x)] = grads.get(again.get(x, x), 0.0)
             if all(map(math.isfinite, point.values())):
                 yield point
 
@@ -163,35 +168,6 @@ class ClosedForms:
         return term
 
 
-def closed_forms(
-    root: Value, names: Names, named: Collection[Value], wanted: Collection[Value]
-) -> ClosedForms:
-    """Return formulas for the gradients of `root` by the `wanted` nodes, as `ClosedForms`.
-
-    Nodes in `named` appear as symbols. Raise ValueError if the graph is too large for SymPy.
-    """
-    graph = Graph(root, open_gates=True)
-    if graph.size > MOST_NODES:
-        raise ValueError(
-            f"answers in symbols take up to {MOST_NODES} nodes, and this graph has {graph.size:,}: "
-            "use smaller sizes, or write it with arrays"
-        )
-    try:
-        return ClosedForms(graph, names, named, wanted)
-    except TooLongError:
-        raise ValueError("a power here is too large to work out in symbols") from None
-
-
-def _partials(op: Op, output: Expr, operands: Sequence[Expr]) -> Sequence[Expr]:
-    """Return an op's local gradients as expressions, or NaNs if its rule cannot run on symbols."""
-    try:
-        if not isinstance(op, Gate):
-            return local_gradients(op, output, operands)
-    except TypeError:
-        pass
-    return [S.NaN] * len(operands)
-
-
 def _is_shift(node: Value) -> bool:
     """Check whether a node is softmax's subtraction of the largest score, which formulas omit."""
     is_inside = node.block is not None and node.block.name in SOFTMAXES
@@ -201,29 +177,21 @@ def _is_shift(node: Value) -> bool:
     return not isinstance(shift, Value) or shift.op is symbols.detached
 
 
-def _again(node: Value, operands: list[Value | float]) -> Value:
+def _applied(node: Value, operands: list[Value | float]) -> Any:
     """Apply a node's op to new operands."""
     assert node.op is not None
-    result: Value = node.op(*operands)
-    return result
+    return node.op(*operands)
 
 
-def _random_number(draw: random.Random, kind: int, present: float) -> float:
-    """Draw a number by `kind`: 0 in [−2, 2], 1 in [0, 1), 2 an integer, 3 near `present`."""
-    near = present * draw.uniform(0.9, 1.1)
-    return [draw.uniform(-2, 2), draw.random(), draw.randint(-1, 2), near][kind]
-
-
-def _number(term: Term, point: Mapping[str | Partial, float]) -> float:
+def _number(term: Term, point: Point) -> float:
     """Evaluate a formula at a point, as a reader would. The result is NaN outside the domain."""
     if term.op is None:
-        return float(point[term.name] if term.number is None else term.number)
+        return float(point.get(term.name, term.number))
     numbers = [_number(x, point) for x in term.operands]
+    if term.op is INDICATOR:
+        return numbers[0]
     if term.op is ops.mul and any(
-        x.op is indicator and not n for x, n in zip(term.operands, numbers)
+        x.op is INDICATOR and not n for x, n in zip(term.operands, numbers)
     ):
         return 0.0
-    try:
-        return float(term.op(*numbers))
-    except MATH_ERRORS:
-        return math.nan
+    return float(term.op(*numbers))

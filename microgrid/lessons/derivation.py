@@ -9,12 +9,13 @@ from __future__ import annotations
 import math
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from microgrid import ops
+from microgrid.core.blocks import Source
 from microgrid.derivatives import Gate
 from microgrid.engine import Value, backpropagate
 from microgrid.lessons.layers import LayerDerivation
@@ -24,18 +25,17 @@ from microgrid.lessons.local_gradients import (
     formulas_across,
     if_it_equals,
     local_formulas,
-    tidied,
 )
 from microgrid.lessons.quantities import Quantity, Use
-from microgrid.lessons.writing import LONGEST_ROW, Equation, given, worked
+from microgrid.lessons.writing import LONGEST_ROW, asked, given, worked
 from microgrid.scene.grouping import grouped
-from microgrid.scene.scene import Box, Edge, Link, Scene, Unit
+from microgrid.scene.scene import Box, Edge, Link, Scene
 from microgrid.scene.tensors import Tensor
 from microgrid.symbolic import array_ops, symbols
+from microgrid.symbolic.array_ops import flat_indices
 from microgrid.symbolic.arrays import agree, as_number, has_arrays
-from microgrid.symbolic.term import Partial, Role, Term
+from microgrid.symbolic.term import Partial, Role, Term, term_of, written
 from microgrid.symbolic.text import digits_to_keep, is_typed, printable, significant_digits
-from microgrid.symbolic.tidy import written
 from microgrid.symbolic.writer import Line
 
 
@@ -50,8 +50,13 @@ class Stage:
     entries: list[Quantity] = field(default_factory=list)  # of its output, that have own names
 
     @property
+    def is_stated(self) -> bool:
+        """Whether the box is an input or a constant, which a solution states at its start."""
+        return self.box.kind in ("input", "constant")
+
+    @property
     def is_given(self) -> bool:
-        """Whether the box is an input or a constant, and so computes nothing."""
+        """Whether the box computes nothing: it is an input, a constant, or a fold of those."""
         box = self.box
         return box.kind == "input" or not (self.edges or any(node.op for node in box.members))
 
@@ -75,21 +80,19 @@ class Stage:
             lines.append([worked(x.value), ", from ", self.quantities[-1].value])
         return lines
 
-    def with_delta(self, lines: Sequence[Line], shown: Callable[[Line], Line] = list) -> list[Line]:
+    def with_delta(self, lines: list[Line]) -> list[Line]:
         """Return `lines`, which work out the box's gradient, with its δ defined if it has one.
 
-        If δ is that very gradient, it joins the last line. Otherwise it gets a line of its own,
-        which passes through `shown`.
+        If δ is that very gradient, it joins the last line. Otherwise it gets a line of its own.
         """
-        delta = self.box.formula.delta if self.box.formula else None
-        if delta is None or delta.formula is None:
-            return list(lines)
-        if delta.formula.name and lines:
-            equation, *rest = lines[-1]
-            assert isinstance(equation, Equation)
-            both = Term(op=symbols.equal, operands=(delta.symbol, delta.formula))
-            return [*lines[:-1], [replace(equation, left=both), *rest]]
-        return [*lines, shown([worked(delta.symbol, delta.formula)])]
+        delta = self.box.formula and self.box.formula.delta
+        if not delta or delta.formula is None:
+            return lines
+        if not (delta.formula.name and lines):
+            return [*lines, [asked(delta.symbol, delta.formula)]]
+        equation, *rest = lines[-1]
+        both = term_of(symbols.equal, delta.symbol, delta.formula)
+        return [*lines[:-1], [replace(equation, left=both), *rest]]  # type: ignore[type-var]
 
 
 class Derivation:
@@ -129,8 +132,9 @@ class Derivation:
         if box and box.view_grad is not None:
             grads = box.view_grad
         if tensor.shape and tensor.unknown:
-            unknown = np.isin(range(values.size), list(tensor.unknown)).reshape(tensor.shape)
-            values = np.ma.masked_where(unknown, values)
+            values = np.ma.masked_where(
+                np.isin(flat_indices(tensor.shape), list(tensor.unknown)), values
+            )
         if self.graph.mode == "forward" and tensor.lost.any():
             grads = np.ma.masked_where(tensor.lost, grads)
         grad = Term(grads, self.names.of_derivative(name), "grad")
@@ -138,6 +142,14 @@ class Derivation:
         if x.is_leaf:
             x.value = given(values, name)
         return x
+
+    def holding(self, nodes: Sequence[Value]) -> list[Quantity]:
+        """Return quantities for these nodes: the arrays that they fill, and the rest one by one."""
+        chosen, stages = set(nodes), (x for x in self.stages if x.box.tensors and x.box.members)
+        boxed = (x for stage in stages for x in stage.quantities if x.shape)
+        arrays = [x for x in (*boxed, *self.parameters) if x.places and chosen.issuperset(x.places)]
+        chosen.difference_update(*(x.places for x in arrays))
+        return arrays + [self.number(x) for x in nodes if x in chosen]
 
     def known(self, number: float, role: Role, name: str | Partial = "") -> Term:
         """Build the term for a computed number, with as many digits as the user's own numbers have.
@@ -155,7 +167,8 @@ class Derivation:
         grad = self.known(self.graph.grads[node], "grad", self.names.of_derivative(name))
         return Quantity(node, value, grad)
 
-    def _term(self, node: Value) -> Term:
+    def term(self, node: Value) -> Term:
+        """Return the term for a node's value."""
         return self.number(node).value
 
     def _send_back(self) -> None:
@@ -173,27 +186,31 @@ class Derivation:
         box = stage.box
         if box.kind == "layer":
             LayerDerivation(self, stage).derive()
-        elif box.node is not None:
+        elif box.node is None:
+            stage.quantities = self._arrays_of(box)
+            stage.uses = [self._use(link, None) for link in box.links]
+        else:
             stage.quantities = [self.number(box.node)]
             stage.quantities[0].box = box
             derive = {"op": self._derive_op, "neuron": self._derive_neuron}
             if box.kind != "input":
                 derive.get(box.kind, self._derive_fold)(stage)
-        elif box.tensors:
-            stage.quantities = [self.array(x, self.names.of_tensor(x), box) for x in box.tensors]
-        elif box.outputs or box.value is not None:  # a fold's numbers, or one plain number
-            shape = (len(box.outputs),) if box.outputs else ()
-            plain = [] if box.value is None else [box.value]
-            tensor = Tensor.of("", box.outputs or [None], shape, self.graph.values, plain)
-            stage.quantities = [self.array(tensor, box.name, box)]
-        if box.node is None and not stage.uses:
-            stage.uses = [self._use(link, None) for link in box.links]
+            if stage.quantities[-1].definition is not None:
+                stage.quantities[-1].remark = _branch_taken(box.members)
         self._take_formula(stage)
         if self.scene.level == "blocks":  # an array's entries get their gradients together
             singly, stage.uses = stage.uses, [use for use in stage.uses if use.edge]
             if self.graph.mode == "reverse":
                 uses = [*stage.uses, *self._uses_of_arrays(stage, singly)]
                 stage.uses = [y for x in uses for y in self._by_jacobians(x, stage) or [x]]
+
+    def _arrays_of(self, box: Box) -> list[Quantity]:
+        """Return the quantities of a box that gives out arrays, a fold's numbers or a constant."""
+        if box.tensors or not (box.outputs or box.value is not None):
+            return [self.array(x, self.names.of_tensor(x), box) for x in box.tensors]
+        shape = (-1,) if box.outputs else ()
+        tensor = Tensor.of_operands("", box.outputs or [box.value], shape, self.graph.values)  # type: ignore[list-item]
+        return [self.array(tensor, box.name, box)]
 
     # Single numbers
 
@@ -202,86 +219,90 @@ class Derivation:
         return Use(x, target, flow, link.edge, position=link.position, flat=link.flat)
 
     def _with_local(
-        self, link: Link, target: Quantity, name: str | Partial, formula: Term | None, origin: str
+        self, link: Link, target: Quantity, formula: Term | None, origin: str, which: str = ""
     ) -> Use:
+        """Return a use whose local gradient has a name, and its `formula` if that is true.
+
+        The name is ∂target/∂source, with `which`, such as "use 2", or else "direct" as a tag.
+        """
         assert link.local is not None
         use = self._use(link, target)
-        use.local, use.origin = self.known(link.local, "local", name), origin
-        use.formula = if_it_equals(link.local, formula)
+        if not which and self._is_ambiguous(target, link.source):
+            which = "direct"
+        use.local = self.known(link.local, "local", Partial(target.name, use.source.name, which))
+        use.formula, use.origin = if_it_equals(link.local, formula), origin
         return use
 
-    def _partial(self, output: Quantity, x: Value, which: str = "") -> Partial:
-        """Return the name ∂output/∂x for a local gradient, with `which`, such as "use 2", as a tag.
+    def _is_ambiguous(self, y: Quantity, x: Value) -> bool:
+        """Check whether the local gradient ∂y/∂x could pass for another number of that name.
 
-        The default tag is "direct" where the name could pass for x's whole gradient.
+        That is the derivative along all paths, if x has others, or the tangent of y.
         """
-        is_namesake = x is self.graph.source or (output.is_root and self.graph.uses[x] > 1)
-        return Partial(output.name, self.number(x).name, which or "direct" * is_namesake)
+        assert y.box is not None
+        graph = self.graph
+        if x is graph.source and isinstance(y.grad.name, Partial):
+            return True
+        is_wanted = y.is_root or x is graph.source
+        return is_wanted and graph.uses[x] > 1 and x in graph.leaving([x, *y.box.members])
 
     def _derive_op(self, stage: Stage) -> None:
         (output,), links = stage.quantities, stage.box.links
-        node, formulas = self.graph.definition(stage.box.members[0]), None
+        node, formulas = self.graph.definition(stage.box.members[0]), []
         if len(links) == len(node.inputs):  # or it has too many to write out
-            output.definition = definition(node, self._term)
+            output.definition = definition(node, self.term)
             formulas = local_formulas(output.definition)
-        if node.op is ops.chosen:
-            output.remark = ", the branch that where chose"
         times, seen = Counter(node.inputs), Counter[Value]()
         for link in links:
             seen[x := link.source] += 1
-            name = self._partial(output, x, f"use {seen[x]}" if times[x] > 1 else "")
-            formula = None if formulas is None else formulas[link.position]
-            stage.uses.append(self._with_local(link, output, name, formula, _origin(node)))
+            which = f"use {seen[x]}" if times[x] > 1 else ""
+            formula = formulas[link.position] if formulas else None
+            stage.uses.append(self._with_local(link, output, formula, _origin(node), which))
 
     def _derive_fold(self, stage: Stage) -> None:
-        (output,), box = stage.quantities, stage.box
-        formulas: dict[Value, Term] = {}
+        box = stage.box
         is_of_arrays = box.formula is not None and has_arrays(box.formula.term)
-        if len(box.links) == len(stage.edges) and not is_of_arrays:  # each input has a name
-            output.definition, formulas = formulas_across(self.graph, box.members, self._term)
-        for link in box.links:
-            x = link.source
-            name, formula = self._partial(output, x), tidied(formulas[x]) if x in formulas else None
-            stage.uses.append(
-                self._with_local(link, output, name, formula, "through the folded ops")
-            )
+        has_formula = len(box.links) == len(stage.edges) and not is_of_arrays  # all inputs named
+        self._derive_across(stage, box.members if has_formula else (), "through the folded ops")
+
+    def _derive_across(self, stage: Stage, members: Sequence[Value], origin: str) -> None:
+        """Define a stage's output by the ops `members`, and add its uses of their inputs."""
+        output = stage.quantities[-1]
+        output.definition, formulas = formulas_across(self.graph, members, self.term)
+        for link in (link for link in stage.box.links if link.target is output.of):
+            formula = formulas.get(link.source)
+            stage.uses.append(self._with_local(link, output, formula, origin))
 
     def _derive_neuron(self, stage: Stage) -> None:
-        (unit,), (a,), links = stage.box.units, stage.quantities, stage.box.links
+        (unit,), (a,) = stage.box.units, stage.quantities
+        place = self.names.of_unit(unit)
         if unit.activation:
             z = self.number(unit.z)
-            self._derive_activation(stage, unit, z, a)
+            self._derive_across(stage, unit.activation_members, f"by the rule of {unit.activation}")
+            for use in stage.uses:
+                if use.source is z and use.local is not None:
+                    use.local.name = f"{unit.activation}′({z.name})"
         else:  # z and a are one node
-            z = self._number(unit.z, self.names.unique("z" + self.names.of_unit(unit)))
+            z = self._number(unit.z, self.names.unique("z" + place))
             a.definition = z.value
             stage.uses.append(Use(z, a, replace(a.grad, name=""), local=Term(1.0)))
         if self.graph.mode == "reverse":
-            z.grad = replace(
-                z.grad, name=self.names.unique("δ" + _marks(z.name, self.names.of_unit(unit)))
-            )
+            is_indexed = re.fullmatch(r"z[₀-₉⁰¹²³⁴-⁹⁽⁾,]+", z.name)  # then z₄ has δ₄
+            z.grad.name = self.names.unique("δ" + (z.name[1:] if is_indexed else place))
         stage.quantities = [z, a]
 
         operands = [*unit.weights, *unit.inputs, unit.bias]
-        terms = [self._term(x) if isinstance(x, Value) else Term(x) for x in operands]
+        terms = [self.term(x) if isinstance(x, Value) else Term(x) for x in operands]
         for edge in stage.edges:  # plain numbers as inputs have boxes, and so names
             if edge.source.kind == "constant" and edge.position is not None:
-                place = len(unit.weights) + edge.position
-                terms[place] = given(terms[place].number, edge.source.name)
+                i = len(unit.weights) + edge.position
+                terms[i] = given(terms[i].number, edge.source.name)
         z.definition = applied(ops.dot, terms, unit.operand_data, z.value.number)
-        formulas = local_formulas(z.definition) or ()
-        for link in (link for link in links if link.target is unit.z):
+        formulas = local_formulas(z.definition)
+        for link in (link for link in stage.box.links if link.target is unit.z):
             stage.uses.append(use := self._use(link, z))
             use.local = formulas[link.position]
             if link.position < len(operands) - 1:  # the bias's is a plain 1
                 use.local = replace(use.local, quantity="local")
-
-    def _derive_activation(self, stage: Stage, unit: Unit, z: Quantity, a: Quantity) -> None:
-        a.definition, formulas = formulas_across(self.graph, unit.activation_members, self._term)
-        origin = f"by the rule of {unit.activation}"
-        for link in (link for link in stage.box.links if link.target is unit.a):
-            x = link.source
-            name = f"{unit.activation}′({z.name})" if x is unit.z else self._partial(a, x)
-            stage.uses.append(self._with_local(link, a, name, formulas.get(x), origin))
 
     # Blocks
 
@@ -319,8 +340,7 @@ class Derivation:
         Return [] if it has a rule, or unless the input and outputs are numbers or short vectors.
         """
         x, outputs = use.source, stage.quantities
-        sizes = [np.size(y.value.number) for y in outputs]
-        is_small = max(sum(sizes), np.size(x.value.number)) <= LONGEST_ROW
+        is_small = max(len(stage.box.outputs), len(x.places)) <= LONGEST_ROW
         has_matrix_or_root = any(len(y.shape) > 1 or y.is_root for y in (x, *outputs))
         if use.has_rule or not is_small or has_matrix_or_root:
             return []
@@ -344,13 +364,13 @@ def _name_softmax_jacobian(use: Use) -> None:
 
     The Jacobian then gets a line of its own. Any other use is left unchanged.
     """
-    y, rule = use.target, use.rule
-    if y is None or y.definition is None or rule is None or rule.op is not array_ops.matmul:
-        return
-    is_softmax = y.definition.op_name == "softmax"
-    if is_softmax and y.definition.operands[0].name == use.source.name:
-        use.formula, use.origin = rule.operands[0], "by the rule of softmax"
-        use.local = Term(use.formula.number, Partial(y.name, use.source.name), "local")
+    match use.target, use.rule:
+        case (
+            Quantity(name=name, definition=Term(op_name="softmax", operands=[scores])),
+            Term(op=array_ops.matmul, operands=[jacobian, _]),
+        ) if scores.name == use.source.name:
+            use.formula, use.origin = jacobian, "by the rule of softmax"
+            use.local = Term(jacobian.number, Partial(name, scores.name), "local")
 
 
 def _most_digits_typed(scene: Scene) -> int:
@@ -364,13 +384,24 @@ def _most_digits_typed(scene: Scene) -> int:
     return max(map(significant_digits, filter(is_typed, numbers)), default=0)
 
 
-def _marks(z: str, place: str) -> str:
-    """Return the index for a neuron's δ: the ₄ if its name `z` is like z₄, or else `place`."""
-    return z[1:] if re.fullmatch(r"z[₀-₉⁰¹²³⁴-⁹⁽⁾,]+", z) else place
-
-
 def _origin(node: Value) -> str:
     """Say where a node's local gradients come from, as in "by the rule of tanh"."""
     assert node.op is not None
-    way = "by backpropagation inside the gate" if isinstance(node.op, Gate) else "by the rule of"
-    return f"{way} {printable(node.op.symbol)}"
+    name = printable(node.op.symbol)
+    if not isinstance(node.op, Gate):
+        return f"by the rule of {name}"
+    return "by backpropagation inside the gate" + ("" if name == "gate" else f" {name}")
+
+
+def _branch_taken(nodes: Sequence[Value]) -> str:
+    """Return the remark for a formula that holds on one branch of a `where`, or else "".
+
+    The graph keeps no condition, so the remark quotes the line that has it, if that was recorded.
+    """
+    for node in (node for node in nodes if node.op is ops.chosen):
+        block = node.block
+        while block and block.kind != "line":
+            block = block.parent
+        line = block.detail.text if block and isinstance(block.detail, Source) else ""
+        return ", the branch that where chose" + (line and f" in {printable(line)}")
+    return ""

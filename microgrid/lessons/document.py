@@ -5,7 +5,7 @@ ruled table are in sheets/sheet.tex, since only a sheet has those.
 """
 
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from importlib import resources
 from itertools import repeat
@@ -65,6 +65,14 @@ class Image:
 
 
 Passage = Heading | Paragraph | Equations | Table | Image
+
+
+def numbered(sections: Iterable[tuple[Line, Iterable[Passage]]]) -> Iterator[Passage]:
+    """Yield each (title, body) section under a numbered heading. Empty ones are left out."""
+    filled = [(title, body) for title, parts in sections if (body := list(parts))]
+    for number, ((words, *rest), body) in enumerate(filled, 1):
+        yield Heading([f"{number}. {words}", *rest])
+        yield from body
 
 
 def as_text(passages: Sequence[Passage], digits: int, fractions: Fractions | None = None) -> str:

@@ -25,8 +25,7 @@ def preamble(derivation: Derivation) -> list[Passage]:
 
 def _givens(derivation: Derivation) -> list[Quantity]:
     """List the given quantities: those with boxes, then other leaves, then layers' parameters."""
-    stages = (x for x in derivation.stages if x.box.kind in ("input", "constant"))
-    boxed = [x for stage in stages for x in stage.quantities]
+    boxed = [x for stage in derivation.stages if stage.is_stated for x in stage.quantities]
     if derivation.scene.level == "blocks":
         return boxed
     inside = {node for x in derivation.parameters for node in x.places}
@@ -38,7 +37,7 @@ def _givens(derivation: Derivation) -> list[Quantity]:
 
 def forward_pass(derivation: Derivation, digits: int) -> Iterator[Passage]:
     """Write the forward pass, with single numbers in tables and a line for each array."""
-    stages = [x for x in derivation.stages if x.box.kind not in ("input", "constant")]
+    stages = [x for x in derivation.stages if not x.is_stated]
     if any(x.box.kind == "layer" and len(x.quantities[-1].shape) > 1 for x in stages):
         yield Paragraph(["x, z, a and δ have a row for each sample."])
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain, zip_longest
 from typing import TYPE_CHECKING
@@ -19,8 +19,8 @@ from microgrid.scene.tensors import Tensor, same_nodes
 from microgrid.symbolic import array_ops
 from microgrid.symbolic.arrays import agree, function
 from microgrid.symbolic.factors import signed_sum
-from microgrid.symbolic.term import Partial, Term, following
-from microgrid.symbolic.tidy import Tidy, written
+from microgrid.symbolic.term import Partial, Term, following, written
+from microgrid.symbolic.tidy import Tidy
 
 if TYPE_CHECKING:
     from microgrid.lessons.derivation import Derivation, Stage
@@ -38,12 +38,13 @@ class LayerDerivation:
 
     def derive(self) -> None:
         stage, neurons = self.stage, self.samples[0]
-        z, a = self._output("z", lambda unit: unit.z), self._output("a", lambda unit: unit.a)
+        z = self._named("z", self._table([[x.z for x in units] for units in self.samples]))
+        a = self._named("a", self._table([[x.a for x in units] for units in self.samples]))
         a.box = stage.box
         if self.graph.mode == "reverse":
-            z.grad = replace(z.grad, name=self.names.unique("δ" + self.mark))
-        W = self._parameter("W", self._table([unit.weights for unit in neurons]))
-        b = self._parameter("b", self._tensor([unit.bias for unit in neurons]))
+            z.grad.name = self.names.unique("δ" + self.mark)
+        W = self._parameter("W", self._table([unit.weights for unit in neurons], fewest_rows=1))
+        b = self._parameter("b", self._table([[unit.bias for unit in neurons]]))
         x = self._inputs()
         stage.quantities += [z, a]
         self._activate(z, a)
@@ -52,8 +53,8 @@ class LayerDerivation:
         if z.definition is None:
             z.remark = ", from each neuron's own inputs and weights"
 
-    def _output(self, letter: str, node: Callable[[Unit], Value]) -> Quantity:
-        tensor = self._rows([list(map(node, units)) for units in self.samples])
+    def _named(self, letter: str, tensor: Tensor) -> Quantity:
+        """Create the quantity for this use of the layer's x, z or a."""
         return self.derivation.array(tensor, self.names.unique(letter + self.mark))
 
     def _parameter(self, letter: str, tensor: Tensor) -> Quantity:
@@ -68,7 +69,7 @@ class LayerDerivation:
     def _inputs(self) -> Quantity:
         """Return the layer's input: the previous box's output if that fits, or a new x."""
         derivation = self.derivation
-        tensor = self._rows([units[0].inputs for units in self.samples])
+        tensor = self._table([units[0].inputs for units in self.samples])
         before, *others = (derivation.stage_of[edge.source] for edge in self.stage.edges)
         if before.quantities and _holds(before.quantities[-1], tensor):
             return before.quantities[-1]
@@ -76,7 +77,7 @@ class LayerDerivation:
         if before.box.kind == "fold" and before.is_given and users == 1 and not others:
             before.quantities = [derivation.array(tensor, before.box.name, before.box)]
             return before.quantities[0]
-        x = derivation.array(tensor, self.names.unique("x" + self.mark))
+        x = self._named("x", tensor)
         x.remark = f", the inputs of {self.stage.box.name}"
         self.stage.quantities.append(x)
         return x
@@ -92,15 +93,14 @@ class LayerDerivation:
         extras = [x for unit in self.samples[0] for x in unit.extras]
         if not extras:
             return
-        gamma = self._parameter("γ", self._tensor(extras))
+        gamma = self._parameter("γ", self._table([extras]))
         if gamma.shape == a.shape[-1:] == (len(gamma.places),):
             across = (self.graph.across(x.activation_members).get(x.extras[0], 0.0) for x in units)
             local = Term(np.reshape(list(across), a.shape), Partial(a.name, gamma.name), "local")
             rule = array_ops.summed_to(gamma.shape, written(ops.mul, a.grad, local))
-            use = Use(gamma, a, Term(rule.number, quantity="grad"), local=local)
-            use.origin = f"by the rule of {symbol}"
-            use.rule = rule if self.graph.mode == "reverse" else None
-            self.stage.uses.append(use)
+            flow, origin = Term(rule.number, quantity="grad"), f"by the rule of {symbol}"
+            back = rule if self.graph.mode == "reverse" else None
+            self.stage.uses.append(Use(gamma, a, flow, local=local, origin=origin, rule=back))
 
     def _weigh(self, z: Quantity, W: Quantity, x: Quantity, b: Quantity) -> None:
         """Define z = Wx + b and add its uses, if all the neurons take the same inputs."""
@@ -108,7 +108,7 @@ class LayerDerivation:
         if len(x.shape) == 2:
             factors = (x.value, array_ops.transposed(W.value))
         term = written(ops.add, array_ops.product(*factors), b.value)
-        shared = all(_same(y.inputs, units[0].inputs) for units in self.samples for y in units)
+        shared = all(len({tuple(y.inputs) for y in units}) == 1 for units in self.samples)
         if not (shared and agree(term.number, z.value.number)):
             return
         z.definition = term
@@ -119,19 +119,16 @@ class LayerDerivation:
                 flow = Term(rule.number, quantity="grad")
                 if self.graph.mode == "forward":
                     rule = signed_sum(shares(term, {y.value: y.grad}, z.value))
+                elif y is x:  # the graph has no gradient for plain numbers among the inputs
+                    plain = [i for i, node in enumerate(x.of.nodes.flat) if node is None]  # type: ignore[union-attr]
+                    x.grad.number.flat[plain] += flow.number.flat[plain]
                 self.stage.uses.append(Use(y, z, flow, rule=rule))
 
-    def _tensor(self, entries: Iterable[Entry], shape: tuple[int, ...] = (-1,)) -> Tensor:
-        return Tensor.of_operands("", list(entries), shape, self.graph.values)
-
-    def _table(self, rows: Sequence[Sequence[Entry]]) -> Tensor:
-        """Make a matrix of these rows, or one long vector if their lengths differ."""
-        is_matrix = len(set(map(len, rows))) == 1
-        return self._tensor(chain(*rows), (len(rows), -1) if is_matrix else (-1,))
-
-    def _rows(self, samples: Sequence[Sequence[Entry]]) -> Tensor:
-        """Make a matrix with a row for each sample, or a vector if there is only one sample."""
-        return self._table(samples) if len(samples) > 1 else self._tensor(samples[0])
+    def _table(self, rows: Sequence[Sequence[Entry]], fewest_rows: int = 2) -> Tensor:
+        """Make a matrix of these rows, or one vector if they are too few or differ in length."""
+        is_matrix = len(rows) >= fewest_rows and len(set(map(len, rows))) == 1
+        shape = (len(rows), -1) if is_matrix else (-1,)
+        return Tensor.of_operands("", list(chain(*rows)), shape, self.graph.values)
 
 
 def _by_sample(units: Sequence[Unit]) -> list[list[Unit]]:
@@ -144,11 +141,3 @@ def _holds(x: Quantity, tensor: Tensor) -> bool:
     """Check whether a quantity has the same nodes and numbers as this tensor."""
     is_alike = isinstance(x.of, Tensor) and same_nodes(x.of.nodes, tensor.nodes)
     return is_alike and np.array_equal(x.value.number, tensor.values, equal_nan=True)
-
-
-def _same(a: Sequence[Entry], b: Sequence[Entry]) -> bool:
-    """Check whether two lists have the same nodes and equal plain numbers."""
-    pairs = zip(a, b)
-    return len(a) == len(b) and all(
-        x is y or (type(x) is type(y) is float and x == y) for x, y in pairs
-    )

@@ -2,18 +2,17 @@
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from microgrid import ops
 from microgrid.custom_ops import FloatsOnlyError
 from microgrid.derivatives import Gate
-from microgrid.derivatives.replay import replay
 from microgrid.engine import Value, backpropagate
 from microgrid.operation import MATH_ERRORS, Op, checking_only
 from microgrid.scene.graph import Graph
-from microgrid.symbolic.factors import times
-from microgrid.symbolic.term import Term, as_term, following
-from microgrid.symbolic.tidy import LONGEST_FORMULA, Tidy, TooLongError, written
+from microgrid.symbolic.term import Term, as_term, following, written
+from microgrid.symbolic.tidy import LONGEST_FORMULA, Tidy, TooLongError
 
 
 def definition(node: Value, term_of: Callable[[Value], Term]) -> Term:
@@ -36,36 +35,23 @@ def applied(op: Op, terms: Sequence[Term], numbers: Sequence[float], output: flo
     return written(op, *operands, number=output)
 
 
-def local_formulas(output: Term) -> Sequence[Term] | None:
-    """Return the formula of ∂output/∂operand for each operand, or None if the op has none."""
+def local_formulas(output: Term) -> list[Term]:
+    """Return the formula of ∂output/∂operand for each operand, or [] if the op has none."""
     op = output.op
     if op is None or isinstance(op, Gate):
-        return None
+        return []
     try:
         with following(Tidy()), checking_only(False):
             results = op.partials(replace(output, quantity="value"), *output.operands)
     except (FloatsOnlyError, TooLongError, *MATH_ERRORS):
-        return None
-    formulas = [as_term(x) for x in results]
-    if op is ops.power:  # its branches only guard against 0⁰ and log 0, which teaches nothing
-        return list(map(_without_reasons, formulas))
-    return formulas
+        return []
+    # A power's branches only guard against 0⁰ and log 0, which teaches nothing.
+    return [_without_reasons(x) if op is ops.power else x for x in map(as_term, results)]
 
 
 def _without_reasons(term: Term) -> Term:
     operands = term.operands if term.name else tuple(map(_without_reasons, term.operands))
     return replace(term, reasons=(), operands=operands)
-
-
-def tidied(formula: Term) -> Term:
-    """Cancel the factors that the chain rule left in a formula: 2·(h − y)/2 becomes h − y."""
-    if formula.name:
-        return formula
-    if formula.op in (ops.add, ops.sub):
-        shorter = written(formula.op, *map(tidied, formula.operands))
-    else:
-        shorter = times(formula)
-    return replace(shorter, reasons=formula.reasons) if shorter.size < formula.size else formula
 
 
 def formulas_across(
@@ -76,33 +62,23 @@ def formulas_across(
     `term_of` gives the term for each input node. A formula that would be too long is None, and the
     dict is empty if the derivatives are too long or an op has no formula for them.
     """
-    if len(members) > LONGEST_FORMULA:
+    if not 0 < len(members) <= LONGEST_FORMULA:
         return None, {}
-    made = dict.fromkeys(node for node in members if node.op is not None)
-    given = {x: term_of(x) for node in made for x in graph.inputs[node] if x not in made}
-
-    def apply(node: Value, operands: list[Term | float]) -> Term:
-        assert node.op is not None
-        return applied(node.op, list(map(as_term, operands)), node.operand_data, node.output)
-
-    terms = {
-        node: term
-        for node, term in replay(made, given, apply, graph.definition).items()
-        if node not in given
-    }
+    terms: dict[Value, Term] = {}
+    for node in (node for node in members if node.op):
+        terms[node] = definition(
+            graph.definition(node), lambda x: terms[x] if x in terms else term_of(x)
+        )
     whole = terms.get(members[-1])
     if whole is None or whole.size > LONGEST_FORMULA:
         return None, {}
     formulas = {node: local_formulas(term) for node, term in terms.items()}
-    if any(x is None for x in formulas.values()):
-        return whole, {}
-    try:
-        with following(Tidy()):
+    if all(formulas.values()):
+        with suppress(TooLongError), following(Tidy()):
             return whole, backpropagate(
-                members, lambda x: graph.definition(x).edges(formulas.get(x) or ())
+                members, lambda x: graph.definition(x).edges(formulas.get(x))
             )
-    except TooLongError:
-        return whole, {}
+    return whole, {}
 
 
 def if_it_equals(number: float, formula: Term | None) -> Term | None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
@@ -16,9 +16,8 @@ from microgrid.lessons.writing import Equation, is_large, worked
 from microgrid.pictures.cells import cell_texts
 from microgrid.scene.scene import Box, Edge, Number
 from microgrid.scene.wrt import cost_of_modes
-from microgrid.symbolic.term import Term
+from microgrid.symbolic.term import Term, added
 from microgrid.symbolic.text import counted, format_number
-from microgrid.symbolic.tidy import added
 from microgrid.symbolic.writer import Line, Maths
 
 Phase = Literal["forward", "backward"]
@@ -63,7 +62,6 @@ def narrate(derivation: Derivation, digits: int) -> list[Visit]:
 class _Narrator:
     def __init__(self, derivation: Derivation, digits: int) -> None:
         self.derivation, self.digits = derivation, digits
-        self.paths = Counter[Quantity]()  # how many of each gradient's paths have been added
         self.places = defaultdict[object, list[Number]](list)  # of each gradient in the picture
         for edge in derivation.scene.edges:
             if edge.weight:
@@ -76,7 +74,7 @@ class _Narrator:
 
     def forward(self, stage: Stage) -> Visit:
         box = stage.box
-        title = ["Take " if stage.is_given else "Compute ", *_subject(box)]
+        title = ["Take " if stage.is_given else "Compute ", *_subject(stage)]
         writes = self._final([n for n in box.numbers if n.kind == "value"])
         return Visit("forward", stage, title, [Move(stage.value_lines(), writes)])
 
@@ -111,7 +109,7 @@ class _Narrator:
         moves[-1].writes |= {
             k: text for k, text in self._derivatives(stage).items() if k not in told
         }
-        title = ["Arrive at " if stage.is_given else "Back through ", *_subject(box)]
+        title = ["Arrive at " if stage.is_given else "Back through ", *_subject(stage)]
         return Visit("backward", stage, title, moves)
 
     def _gathered(self, x: Quantity) -> Line:
@@ -121,17 +119,16 @@ class _Narrator:
             return [worked(x.grad), f" starts the backward pass{so}."]
         if len(x.uses) > 1 and x.other_uses is None:
             flows = added([use.flow for use in x.uses])
-            total = Equation(x.grad, flows, x.grad, numbers=flows)
+            total = Equation(x.grad, flows, x.grad, numbers=flows if x.shape else None)
             return [total, f", the sum of {counted(len(x.uses), 'path')}."]
         if x.box is None or self.derivation.stage_of[x.box].is_given:
             return [worked(x.grad), ", complete."]
-        is_outside = not x.uses and bool(self.derivation.scene.trail)
+        is_outside = not x.uses and self.derivation.scene.trail
         return [worked(x.grad), ", from outside." if is_outside else ", the upstream gradient."]
 
     def _send(self, stage: Stage, use: Use) -> Move:
         """Narrate how one use sends its share of the gradient back to its source."""
         x, lines = use.source, use.local_lines()
-        self.paths[x] += 1
         if use.entries and (is_large(use.flow) or not use.has_rule):
             for entry in use.entries:
                 sent = Equation(entry.source.grad, entry.product, entry.flow, sign="+=")
@@ -139,7 +136,7 @@ class _Narrator:
         elif len(x.uses) > 1:
             lines.append(list(self._addition(use)))
         elif x.other_uses is not None or use.product.name != x.grad.name:  # or it is said above
-            lines += [line for line, _ in x.by_chain_rule()]
+            lines += x.by_chain_rule()
         writes = self._final(_places(use.edge, "local", "flow"))
         if x in stage.quantities:  # the z of a neuron or a layer
             writes |= self._final(_places(stage.box, "slope", "delta"))
@@ -167,7 +164,7 @@ class _Narrator:
             running = added([known(use.before, "grad"), use.flow])
             yield Equation(None, running, known(running.number, "grad"))
         if x.other_uses is None:
-            yield f" (path {self.paths[x]} of {len(x.uses)})"
+            yield f" (path {x.uses.index(use) + 1} of {len(x.uses)})"
         elif use.is_last:
             yield from (". With its other uses, ", worked(x.grad))
 
@@ -181,10 +178,10 @@ class _Narrator:
         return {name: text for cells in texts for name, text in cells.items()}
 
 
-def _subject(box: Box) -> Line:
+def _subject(stage: Stage) -> Line:
     """Name a box for the title of a step."""
-    name = Term(name=box.name)
-    if box.kind in ("input", "constant"):
+    box, name = stage.box, Term(name=stage.box.name)
+    if stage.is_stated:
         return ["the input ", name]
     if box.kind == "neuron":
         return ["neuron ", name]

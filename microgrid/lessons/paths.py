@@ -9,8 +9,7 @@ from microgrid.lessons.derivation import Derivation
 from microgrid.lessons.document import Paragraph, Passage, Table
 from microgrid.lessons.quantities import Quantity, Use
 from microgrid.lessons.writing import in_cells
-from microgrid.symbolic.term import Term
-from microgrid.symbolic.tidy import added, chained
+from microgrid.symbolic.term import Term, added, chained
 from microgrid.symbolic.writer import Line
 
 MOST_PATHS = 6  # of one input, for them to be listed one by one

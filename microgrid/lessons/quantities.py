@@ -15,13 +15,12 @@ import numpy as np
 
 from microgrid import ops
 from microgrid.engine import Value
-from microgrid.lessons.writing import Equation, worked
+from microgrid.lessons.writing import Equation, asked, worked
 from microgrid.scene.scene import Box, Edge
 from microgrid.scene.tensors import Tensor
 from microgrid.symbolic.arrays import shape_of
 from microgrid.symbolic.factors import signed_sum
-from microgrid.symbolic.term import Partial, Term
-from microgrid.symbolic.tidy import added, written
+from microgrid.symbolic.term import Partial, Term, added, written
 from microgrid.symbolic.writer import Line, Maths
 
 
@@ -88,28 +87,28 @@ class Quantity:
     def value_line(self) -> Line:
         return [worked(self.value, self.definition), self.remark]
 
-    def by_chain_rule(self) -> Iterator[tuple[Line, bool]]:
-        """Yield (line, can_be_asked) for each line that works out the gradient from its uses.
+    def by_chain_rule(self) -> Iterator[Line]:
+        """Yield the lines that work out the gradient from its uses.
 
-        The flag is False for a line that only states a number, because its use has no rule.
+        A use with no rule first gets a line that states its share.
         """
         uses, rest = self.uses_in_order, [] if self.other_uses is None else [self.other_uses]
         if len(uses) == 1 and not rest and not uses[0].has_rule:
-            yield [worked(self.grad), *uses[0].inside], False
+            yield uses[0].stated_as(self.grad)
             return
-        terms = []
-        for i, use in enumerate(uses, 1):
-            terms.append(use.product)
+        terms = [use.product for use in uses]
+        for i, use in enumerate(uses):
             if not use.has_rule:
                 assert isinstance(self.grad.name, Partial)
-                terms[-1] = replace(use.flow, name=self.grad.name._replace(which=f"use {i}"))
-                yield [worked(terms[-1]), *use.inside], False
+                terms[i] = replace(use.flow, name=self.grad.name._replace(which=f"use {i + 1}"))
+                yield use.stated_as(terms[i])
         formula, flows = signed_sum(terms + rest), [use.flow for use in uses] + rest
-        numbers = added(flows) if self.shape and len(flows) > 1 else None
-        is_local = formula.name == self.grad.name
-        remarks = [", its local gradient" * is_local, self.why_stopped, *_skip_connection(uses)]
-        equation = Equation(self.grad, None if is_local else formula, self.grad, numbers=numbers)
-        yield [equation, *remarks], True
+        if formula.name == self.grad.name:
+            yield [asked(self.grad), ", its local gradient"]
+        else:
+            numbers = added(flows) if self.shape and len(flows) > 1 else None
+            equation = Equation(self.grad, formula, self.grad, numbers=numbers, is_asked=True)
+            yield [equation, self.why_stopped, *_skip_connection(uses)]
 
 
 @dataclass(eq=False)
@@ -146,11 +145,10 @@ class Use:
     def has_rule(self) -> bool:
         return self.rule is not None or self.local is not None
 
-    @property
-    def inside(self) -> Line:
-        """The remark for a flow that has no rule: that it came by backpropagation inside a box."""
+    def stated_as(self, share: Term) -> Line:
+        """Return a line that states the share of a use with no rule, and where it comes from."""
         assert self.edge is not None
-        return [", by backpropagation inside ", Term(name=self.edge.target.name)]
+        return [worked(share), ", by backpropagation inside ", Term(name=self.edge.target.name)]
 
     @property
     def stopped(self) -> str:
@@ -191,9 +189,9 @@ class Use:
         """
         if self.local is None or not self.origin:
             return []
-        if self.formula is None:
+        if self.formula is None:  # a learner could not find it, so even a worksheet gives it
             return [[worked(self.local), f", {self.origin}"]]
-        return [[worked(self.local, self.formula), *since(self.formula.reasons)]]
+        return [[asked(self.local, self.formula), *since(self.formula.reasons)]]
 
 
 def since(reasons: Any) -> Iterator[str | Maths]:

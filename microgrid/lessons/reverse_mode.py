@@ -2,24 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from microgrid import ops
 from microgrid.derivatives.recording import dependents
 from microgrid.engine import Value
 from microgrid.lessons.derivation import Derivation
-from microgrid.lessons.document import Equations, Heading, Paragraph, Passage
+from microgrid.lessons.document import Equations, Heading, Paragraph, Passage, numbered
 from microgrid.lessons.forward_pass import forward_pass, preamble, stating
 from microgrid.lessons.local_gradients import formulas_across, if_it_equals
 from microgrid.lessons.paths import check_by_paths
 from microgrid.lessons.quantities import Quantity, Use
 from microgrid.lessons.update import update_section
-from microgrid.lessons.writing import Equation, blanked, given, worked
+from microgrid.lessons.writing import Equation, asked, worked
 from microgrid.scene.scene import Box
 from microgrid.symbolic.factors import signed_sum
-from microgrid.symbolic.term import Partial, Term, is_exactly
-from microgrid.symbolic.tidy import chained
+from microgrid.symbolic.term import Partial, Term, chained, is_exactly
 from microgrid.symbolic.writer import Line
+
+MOST_INPUTS = 5_000  # single numbers, in `wrt`
 
 _CHAIN_RULE = (
     " Each gradient is upstream gradient × local gradient, "
@@ -41,21 +42,14 @@ class ReverseSolution:
         self.derivation, self.lr, self.blank, self.digits = derivation, lr, blank, digits
         self.root = derivation.number(derivation.graph.root)
         self.has_neurons = any(x.box.kind in ("neuron", "layer") for x in derivation.stages)
-        nodes = self._default_wrt() if wrt is None else wrt
-        chosen, order = set(nodes), derivation.graph.order
-        boxed = (
-            x
-            for stage in derivation.stages
-            if stage.box.tensors and stage.box.members
-            for x in stage.quantities
-        )
-        arrays = (x for x in (*boxed, *derivation.parameters) if not isinstance(x.of, Value))
-        self.wrt = [x for x in arrays if x.places and chosen.issuperset(x.places)]
-        chosen.difference_update(*(x.places for x in self.wrt))
-        self.wrt += [derivation.number(x) for x in nodes if x in chosen]
-        self.needed = dependents(order, nodes)
+        nodes = wrt or self._default_wrt()
+        self.wrt, self.needed = derivation.holding(nodes), dependents(derivation.graph.order, nodes)
+        if wrt and sum(not x.shape for x in self.wrt) > MOST_INPUTS:
+            raise ValueError(
+                f"wrt lists {len(wrt):,} Values: give from 1 to {MOST_INPUTS:,}, or leave it out"
+            )
         # A network's inputs are data, unless they were asked for.
-        self.data = {x for x in self.wrt if x.box and self.has_neurons and wrt is None}
+        self.data = {x for x in self.wrt if x.box and self.has_neurons and not wrt}
 
     def _default_wrt(self) -> list[Value]:
         """Choose what to solve for: a network's parameters, or each input with a box or name."""
@@ -74,28 +68,33 @@ class ReverseSolution:
 
     def passages(self) -> list[Passage]:
         kind = "Worksheet" if self.blank else "Worked solution"
+        sections = [
+            (["Forward pass"], forward_pass(self.derivation, self.digits)),
+            (["Local gradients"], self._local_gradients()),
+            (["Backward pass"], self._backward()),
+            (["Gradients"], self._gradients()),
+            (["Update"], self._update()),
+        ]
         title = Heading([f"{kind}: the gradient of ", self.root.value], 1)
-        passages = [title, *preamble(self.derivation)]
-        sections = {
-            "Forward pass": forward_pass(self.derivation, self.digits),
-            "Local gradients": self._local_gradients(),
-            "Backward pass": self._backward(),
-            "Gradients": self._gradients(),
-            "Update": self._update(),
-        }
-        filled = [(title, body) for title, parts in sections.items() if (body := list(parts))]
-        for number, (heading, body) in enumerate(filled, 1):
-            passages += [Heading([f"{number}. {heading}"]), *body]
-        return passages
+        return [title, *preamble(self.derivation), *numbered(sections)]
 
     def is_needed(self, x: Quantity) -> bool:
         """Check whether a quantity lies on a path from one of `wrt` to the output."""
         return not self.needed.isdisjoint(x.places)
 
+    def lines_back(self, lines_of: Callable[[Quantity], list[Line]]) -> list[Line]:
+        """List `lines_of(x)` for each needed x, from the output back, with each box's δ."""
+        lines: list[Line] = []
+        for stage in reversed(self.derivation.stages):
+            quantities = stage.quantities if stage.box.tensors else reversed(stage.quantities)
+            if needed := list(filter(self.is_needed, quantities)):
+                found = [line for x in needed if x is not self.root for line in lines_of(x)]
+                lines += stage.with_delta(found)
+        return lines
+
     def _local_gradients(self) -> Iterator[Passage]:
-        # A learner cannot find a local gradient that has no formula, so even a worksheet gives it.
         lines = [
-            line if use.formula is None else self._or_blank(line)
+            line
             for stage in self.derivation.stages
             for use in stage.uses
             if self.is_needed(use.source) and not self._is_said_later(use)
@@ -109,8 +108,9 @@ class ReverseSolution:
 
     def _is_said_later(self, use: Use) -> bool:
         """Check whether a local gradient is a constant that the backward pass will state anyway."""
-        is_constant = use.formula is not None and use.formula.is_constant
-        is_whole = use.local is not None and use.local.name == use.source.grad.name
+        formula = use.formula
+        is_constant = formula is not None and formula.is_constant and not formula.reasons
+        is_whole = use.product.name == use.source.grad.name
         return self.derivation.scene.level == "blocks" and is_constant and is_whole
 
     def _backward(self) -> Iterator[Passage]:
@@ -121,17 +121,10 @@ class ReverseSolution:
         if self.blank:
             yield from stating(list(self._meanings_of_deltas()), "Write ")
         last = {x for x in self.wrt if not _has_delta(x.box)}
-        lines: list[Line] = []
-        for stage in reversed(self.derivation.stages):
-            found: list[Line] = []
-            for x in stage.quantities if stage.box.tensors else reversed(stage.quantities):
-                if x is self.root:
-                    found.append([worked(x.grad)])
-                elif self.is_needed(x) and x not in last and not _is_hidden_activation(x):
-                    found += self._chain_rule(x)
-            is_needed = any(map(self.is_needed, stage.quantities))
-            lines += stage.with_delta(found, self._or_blank) if is_needed else found
-        yield Equations(lines)
+        lines = self.lines_back(
+            lambda x: [] if x in last or _is_hidden_activation(x) else self._chain_rule(x)
+        )
+        yield Equations([[worked(self.root.grad)], *lines] if self.root.box else lines)
         if not self.blank and (deltas := list(self._output_deltas())):
             yield Paragraph(["Put together, the steps down to an output's δ are one formula."])
             yield Equations(deltas)
@@ -156,11 +149,10 @@ class ReverseSolution:
         ]
         after = dependents(derivation.graph.order, (s.box.units[0].a for s in outputs))
         loss = [s.box for s in stages if s.box.node in after and s not in outputs]
-        if not loss or any(box.kind != "op" for box in loss):
+        if any(box.kind != "op" for box in loss):
             return
-        members = [node for box in loss for node in box.members]
         _, formulas = formulas_across(
-            derivation.graph, members, lambda node: derivation.number(node).value
+            derivation.graph, [x.members[0] for x in loss], derivation.term
         )
         for stage in outputs:
             z, a = stage.quantities
@@ -179,8 +171,7 @@ class ReverseSolution:
             yield Paragraph([rule])
         lines: list[Line] = []
         for x in self.wrt:
-            is_known = _has_delta(x.box)
-            lines += [self._or_blank([worked(x.grad)])] if is_known else self._chain_rule(x)
+            lines += [[asked(x.grad)]] if _has_delta(x.box) else self._chain_rule(x)
         yield Equations(lines)
         if not self.blank and self.derivation.scene.level == "ops":
             yield from check_by_paths(self.derivation, self.wrt, self.digits)
@@ -190,27 +181,20 @@ class ReverseSolution:
         trained = [x for x in self.wrt if x.is_leaf or not (x.shape or is_inside)]
         trained = [x for x in trained if x not in self.data]
         if self.lr is not None and trained:
-            rate = given(self.lr, self.derivation.names.unique("η"))
             gradients = ((x.value, x.grad) for x in trained)
-            yield from update_section(gradients, rate, self.digits, self.blank)
+            yield from update_section(gradients, self.lr, self.derivation.names, self.digits)
 
     def _chain_rule(self, x: Quantity) -> list[Line]:
         """Write the lines that work out one quantity's gradient."""
         if not x.uses:
             is_outside = x.box and self.derivation.scene.trail
-            line: Line = [worked(x.grad), ", from outside" if is_outside else ""]
-            return [line if is_outside else self._or_blank(line)]
+            return [[worked(x.grad), ", from outside"] if is_outside else [asked(x.grad)]]
         a, slope = x.uses[0].target, x.uses[0].local
-        if (
-            a and _is_hidden_activation(a) and slope is not None
-        ):  # then δ = f′(z) × Σ δw, with no stop at a
-            paths = [use.product for use in a.uses_in_order]
-            upstream = signed_sum(paths if a.other_uses is None else [*paths, a.other_uses])
-            return [self._or_blank([worked(x.grad, _times_slope(slope, upstream))])]
-        return [self._or_blank(line) if follows else line for line, follows in x.by_chain_rule()]
-
-    def _or_blank(self, line: Line) -> Line:
-        return blanked(line) if self.blank else line
+        if not (a and _is_hidden_activation(a)) or slope is None:
+            return list(x.by_chain_rule())
+        paths = [use.product for use in a.uses_in_order]  # δ = f′(z) × Σ δw, with no stop at a
+        upstream = signed_sum(paths if a.other_uses is None else [*paths, a.other_uses])
+        return [[asked(x.grad, _times_slope(slope, upstream))]]
 
 
 def _has_delta(box: Box | None) -> bool:

@@ -7,14 +7,14 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from microgrid.engine import Value
 from microgrid.files import StrPath, write_whole
 from microgrid.lessons import document
 from microgrid.lessons.derivation import Derivation
-from microgrid.lessons.forward_mode import ForwardSolution
+from microgrid.lessons.forward_mode import forward_solution
 from microgrid.lessons.fractions import exact_fractions
 from microgrid.lessons.reverse_mode import ReverseSolution
 from microgrid.lessons.update import check_rate
+from microgrid.lessons.writing import blanked
 from microgrid.pictures.style import Style
 from microgrid.scene.graph import Mode, Outputs
 from microgrid.scene.levels import Open, build_scene
@@ -22,8 +22,6 @@ from microgrid.scene.scene import Detail
 from microgrid.scene.wrt import Wrt, check_mode, chosen, sources
 from microgrid.symbolic.latex import without_escapes
 from microgrid.symbolic.writer import Fractions
-
-MOST_INPUTS = 5_000  # in `wrt`
 
 
 class Solution:
@@ -134,16 +132,23 @@ def explain(
     rate = None if lr is None else float(lr)
     inputs = sources(scene, wrt) if mode == "forward" else []
     if mode == "forward":
-        passages = ForwardSolution(scene, inputs, rate, blank, style.digits).passages()
+        passages = forward_solution(scene, inputs, rate, blank, style.digits)
     else:
-        derivation = Derivation(scene)
-        nodes = None if wrt is None else _chosen(wrt, derivation)
-        reverse = ReverseSolution(derivation, nodes, rate, blank, style.digits)
-        if symbolic:
-            return Solution(_in_symbols(reverse), style.digits)
-        passages = reverse.passages()
-    exact = exact_fractions(scene.graph, rate, inputs) if fractions else None
-    return Solution(passages, style.digits, exact)
+        nodes = None if wrt is None else chosen(scene, wrt)
+        reverse = ReverseSolution(Derivation(scene), nodes, rate, blank, style.digits)
+        passages = _in_symbols(reverse) if symbolic else reverse.passages()
+    exact = exact_fractions(scene.graph, rate, inputs) if fractions and not symbolic else None
+    return Solution(list(map(_with_blanks, passages)) if blank else passages, style.digits, exact)
+
+
+def _with_blanks(passage: document.Passage) -> document.Passage:
+    """Return a passage as a worksheet has it, with a blank in each line that is asked."""
+    match passage:
+        case document.Equations(lines):
+            return document.Equations(list(map(blanked, lines)))
+        case document.Table(header, rows):
+            return document.Table(header, [list(map(blanked, row)) for row in rows])
+    return passage
 
 
 def _in_symbols(reverse: ReverseSolution) -> list[document.Passage]:
@@ -155,14 +160,3 @@ def _in_symbols(reverse: ReverseSolution) -> list[document.Passage]:
     from microgrid.lessons.in_symbols import in_symbols  # here, since SymPy is an extra
 
     return in_symbols(reverse)
-
-
-def _chosen(wrt: Wrt, derivation: Derivation) -> list[Value]:
-    """Return the nodes that `wrt` stands for, and refuse more than a solution can list."""
-    nodes = chosen(derivation.scene, wrt)
-    in_arrays = {node for x in derivation.quantities.values() if x.shape for node in x.places}
-    if len(set(nodes) - in_arrays) > MOST_INPUTS:
-        raise ValueError(
-            f"wrt lists {len(nodes):,} Values: give from 1 to {MOST_INPUTS:,}, or leave it out"
-        )
-    return nodes

@@ -1,7 +1,6 @@
 """The lines of forward mode: how each stage's tangents come from those of its inputs."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -9,68 +8,63 @@ import numpy as np
 from microgrid import ops
 from microgrid.lessons.derivation import Derivation, Stage
 from microgrid.lessons.quantities import Quantity, Use, since
-from microgrid.lessons.writing import worked
-from microgrid.operation import checking_only
+from microgrid.lessons.writing import asked, worked
 from microgrid.symbolic.arrays import agree
 from microgrid.symbolic.factors import signed_sum, times
-from microgrid.symbolic.term import Partial, Term, following
-from microgrid.symbolic.tidy import Tidy, TooLongError, written
-from microgrid.symbolic.writer import Line, Writer
-
-SEED, OUTSIDE = ", the seed", ", from outside"
+from microgrid.symbolic.term import Partial, Term, written, written_form
+from microgrid.symbolic.writer import Line
 
 
 class Tangents:
     """The writer of one forward-mode pass. In its derivation, each `grad` is a tangent."""
 
     def __init__(self, derivation: Derivation) -> None:
-        self.derivation, self.graph, node = derivation, derivation.graph, derivation.graph.source
-        assert node is not None
-        self.source, stages = derivation.number(node), derivation.stages
-        # A seed that no stage holds is stated where it is first used.
-        self._seed = next((x for x in derivation.parameters if node in x.places), self.source)
-        is_held = any(node in x.places for stage in stages for x in stage.quantities)
-        users = (x for x in stages if self.graph.is_reached(x.box.members))
-        self._first_use = None if is_held else next(users, None)
+        self.derivation, self.graph = derivation, derivation.graph
+        assert self.graph.source is not None
+        self.source = derivation.number(self.graph.source)
+        reached = (x for x in derivation.stages if self.graph.is_reached(x.box.members))
+        self._first = next(reached, None)
 
     def lines(self, stage: Stage) -> Iterator[Line]:
         """Yield the lines that work out a stage's tangents."""
-        if stage is self._first_use:
-            yield [worked(self._seed.grad), SEED]
+        node = self.graph.source
+        if stage is self._first and all(node not in x.places for x in stage.quantities):
+            seed = next((x for x in self.derivation.parameters if node in x.places), self.source)
+            yield [worked(seed.grad), ", the seed"]  # it has no box, so this is its first use
         if stage.box.formula and stage.box.formula.tangents:
             *steps, last = stage.box.formula.tangents
-            yield from ([worked(step.symbol, step.formula)] for step in steps)
+            yield from ([asked(step.symbol, step.formula)] for step in steps)
             tangent = last.symbol if stage.box.node is None else stage.quantities[0].grad
-            yield [worked(tangent, last.formula)]
+            yield [asked(tangent, last.formula)]
             return
         for x in (x for x in stage.quantities if x.places):
             yield from self._of_quantity(x, stage)
         for x in (x for x in stage.entries if x is not self.source):
-            yield [worked(x.grad), ", from ", stage.quantities[-1].grad]
+            yield [asked(x.grad), ", from ", stage.quantities[-1].grad]
 
     def results(self) -> Iterator[Line]:
         """Yield a line for each output's derivative by the input that the pass starts from."""
-        derivation, left, found = self.derivation, dict.fromkeys(self.graph.outputs), []
-        for x in (x for stage in derivation.stages for x in stage.quantities if stage.box.tensors):
-            if x.shape and x.places and x.places.keys() <= left.keys():
-                found.append(x)
-                left = {node: None for node in left if node not in x.places}
-        for y in (*found, *map(derivation.number, left)):
-            derivative = replace(y.grad, name=Partial(y.name, self.source.name))
+        for y in self.derivation.holding(self.graph.outputs):
+            derivative = self.derivative(y)
             is_step = y.box is not None and y.box.kind != "input"
             is_defined = is_step and y.grad.name != derivative.name
-            yield [worked(derivative, y.grad if is_defined else None)]
+            yield [asked(derivative, y.grad if is_defined else None)]
+
+    def derivative(self, y: Quantity) -> Term:
+        """Return y's tangent under the name ∂y/∂source."""
+        return replace(y.grad, name=Partial(y.name, self.source.name))
 
     def _of_quantity(self, x: Quantity, stage: Stage) -> Iterator[Line]:
+        """Yield the lines for one tangent: Σ local gradient × tangent, if each term is known."""
         uses = sorted(filter(self._counts, x.inputs), key=lambda use: use.position)
         with np.errstate(all="ignore"):
             formula = signed_sum(list(map(_product, uses))) if uses else None
         if x is self.source or formula is None or not self._is_whole(x, stage, formula):
-            yield [worked(x.grad), self._origin(x)]
+            yield self._without_formula(x)
             return
         yield from (line for use in uses if use.formula is None for line in use.local_lines())
         reasons = [r for use in uses if use.formula is not None for r in use.formula.reasons]
-        yield [worked(x.grad, formula), *since({Writer().maths(r): r for r in reasons}.values())]
+        yield [asked(x.grad, formula), *since({written_form(r): r for r in reasons}.values())]
 
     def _counts(self, use: Use) -> bool:
         """Check whether a use is written as a term in the sum for a tangent.
@@ -96,17 +90,17 @@ class Tangents:
         taken = {y for node in members for y in self.graph.inputs[node] if y in reached}
         return taken.difference(members) <= {use.source.of for use in stage.uses}
 
-    def _origin(self, x: Quantity) -> str:
-        """Return the remark that says where a tangent with no formula comes from."""
+    def _without_formula(self, x: Quantity) -> Line:
+        """Return the line for a tangent with no formula, which says where it comes from."""
         reached = [node for node in x.places if node in self.graph.reached]
         if reached == [self.graph.source]:
-            return SEED
+            return [worked(x.grad), ", the seed"]
         if not reached:
-            return "" if x.is_leaf else ", as no tangent reaches it"
+            return [asked(x.grad), "" if x.is_leaf else ", as no tangent reaches it"]
         if x.box is not None and x.box.kind == "input":
-            return OUTSIDE
-        is_gathered = x.box is None and x.definition is None and x.remark.startswith(", the")
-        return x.remark if is_gathered else ", by forward mode through its ops"
+            return [worked(x.grad), ", from outside"]
+        is_gathered = x.box is None and x.definition is None  # as a layer's inputs may be
+        return [asked(x.grad), x.remark if is_gathered else ", by forward mode through its ops"]
 
 
 def _product(use: Use) -> Term:
@@ -114,10 +108,6 @@ def _product(use: Use) -> Term:
     if use.rule is not None:
         return use.rule
     assert use.local is not None
-    local, tangent = use.local if use.formula is None else use.formula, use.source.grad
-    plain = written(ops.mul, local, tangent)
-    with suppress(TooLongError), following(Tidy()), checking_only(False):
-        tidy = times(local, tangent)
-        if tidy.has_letters and agree(tidy.number, plain.number):
-            return tidy
-    return plain
+    factors = use.local if use.formula is None else use.formula, use.source.grad
+    plain, tidy = written(ops.mul, *factors), times(*factors)
+    return tidy if agree(tidy.number, plain.number) else plain

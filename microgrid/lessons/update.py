@@ -3,16 +3,16 @@
 import math
 from collections.abc import Iterable
 from dataclasses import replace
-
-import numpy as np
+from functools import partial
 
 from microgrid import ops
 from microgrid.lessons.document import Equations, Paragraph, Passage
-from microgrid.lessons.writing import Equation, blanked, worked
+from microgrid.lessons.writing import Equation, given, worked
 from microgrid.operation import NUMBER
-from microgrid.symbolic.term import Term
+from microgrid.scene.names import Names
+from microgrid.symbolic.arrays import entrywise
+from microgrid.symbolic.term import Term, written
 from microgrid.symbolic.text import SURE_DIGITS, digits_to_keep
-from microgrid.symbolic.tidy import written
 
 MOST_EXTRA_DIGITS = 3
 
@@ -26,25 +26,23 @@ def check_rate(lr: object) -> None:
 
 
 def update_section(
-    gradients: Iterable[tuple[Term, Term]], rate: Term, digits: int, blank: bool
+    gradients: Iterable[tuple[Term, Term]], lr: float, names: Names, digits: int
 ) -> list[Passage]:
     """Write a solution's section on gradient descent, with a line for each (value, gradient)."""
-    lines = [[update(value, grad, rate, digits)] for value, grad in gradients]
+    rate = given(lr, names.unique("η"))
     return [
         Paragraph(["Take one step of gradient descent, with ", worked(rate), "."]),
-        Equations(list(map(blanked, lines)) if blank else lines),
+        Equations([[update(value, grad, rate, digits)] for value, grad in gradients]),
     ]
 
 
 def update(value: Term, grad: Term, rate: Term, digits: int) -> Equation:
     """Write the equation w ← w − η × ∂L/∂w, for a number or an array."""
     change = written(ops.mul, rate, grad)
-    numbers = np.asarray(value.number)
-    pairs = zip(numbers.ravel().tolist(), np.ravel(change.number).tolist())
-    needed = [_digits(number, by, digits) for number, by in pairs]
-    old = replace(value, digits=np.reshape(needed, numbers.shape) if numbers.shape else needed[0])
+    needed = entrywise(partial(_digits, usual=digits), value.number, change.number)
+    old = replace(value, digits=needed)
     new = written(ops.sub, old, change, number=value.number - change.number)
-    return Equation(old, new, Term(new.number, quantity="value", digits=old.digits), "←")
+    return Equation(old, new, Term(new.number, quantity="value", digits=needed), "←", is_asked=True)
 
 
 def _digits(value: float, change: float, usual: int) -> int:

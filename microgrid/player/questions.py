@@ -25,8 +25,8 @@ from microgrid.player.targets import MISSING_PATH, SIGNS, Json, slips, targets
 from microgrid.scene.scene import Edge
 from microgrid.symbolic.arrays import has_arrays, subterms
 from microgrid.symbolic.rounding import by_hand, each_rounded, slopes_by_hand
-from microgrid.symbolic.term import Term
-from microgrid.symbolic.tidy import LONGEST_FORMULA, written
+from microgrid.symbolic.term import Term, written
+from microgrid.symbolic.tidy import LONGEST_FORMULA
 from microgrid.symbolic.writer import Line, Writer
 
 _MOST_TYPED = 6  # entries; of a larger matrix, the first row is asked

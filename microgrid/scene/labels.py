@@ -18,9 +18,8 @@ from microgrid.scene.graph import Graph, in_order
 from microgrid.scene.grouping import turn_marks
 from microgrid.scene.tensors import Tensor
 from microgrid.symbolic import array_ops
-from microgrid.symbolic.term import Term
+from microgrid.symbolic.term import Term, written
 from microgrid.symbolic.text import typeset
-from microgrid.symbolic.tidy import written
 
 _MOST_AXES = 4
 _INDEX = re.compile(r"\[\s*(\w+)\s*]")

@@ -50,7 +50,7 @@ class Names:
         self._plain: dict[object, str] = {}
         self._clashes = Counter[str]()
         arrays = {tensor.label for tensor in self.labels.tensors.values()} | self.labels.aliases
-        self._made_up = self._series(_SPARE_LETTERS, arrays, "node")
+        self._made_up = self._series(_SPARE_LETTERS, arrays | self._taken, "node")
         self._made_up_matrices = self._series(_MATRIX_LETTERS, arrays, "matrix")
         nodes = [x.node for x in boxes.values() if x.node is not None and x.kind != "layer"]
         tensors = [x.whole or x for box in boxes.values() for x in box.tensors]

@@ -18,9 +18,9 @@ from microgrid.symbolic import array_ops, arrays, symbols
 from microgrid.symbolic.array_ops import ArrayOp, Joining, indicator, summed_to
 from microgrid.symbolic.arrays import function, ones, shape_of, zeros_like
 from microgrid.symbolic.factors import signed_sum, times
-from microgrid.symbolic.term import Term, as_term
+from microgrid.symbolic.term import Term, as_term, written
 from microgrid.symbolic.text import printable
-from microgrid.symbolic.tidy import TooLongError, written
+from microgrid.symbolic.tidy import TooLongError
 
 # The table's rules for these read well on arrays. Any other is written f′(z).
 SPELT_OUT = frozenset(

@@ -21,11 +21,10 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from microgrid import ops
 from microgrid.symbolic import symbols
-from microgrid.symbolic.arrays import Notation, Shape, ones, shape_of, zeros_like
+from microgrid.symbolic.arrays import Notation, Shape, ones, shape_of
 from microgrid.symbolic.factors import times, with_numbers_outside
-from microgrid.symbolic.term import Term
+from microgrid.symbolic.term import Term, written
 from microgrid.symbolic.text import index_text
-from microgrid.symbolic.tidy import written
 
 Axes = tuple[int, ...]
 
@@ -33,11 +32,16 @@ Axes = tuple[int, ...]
 class ArrayOp(Notation):
     """An op on arrays, with its notation, a function for its value, and a rule for its derivative.
 
-    In `vjp` and `jvp`, `y` is the term that stands for the output, and `xs` are the operands.
+    In `vjp` and `jvp`, `y` is the term that stands for the output, and `xs` are the operands. An
+    op that appears only in the rules of others needs no rule of its own.
     """
 
     def __init__(
-        self, name: str, compute: Callable[..., Any], rule: Callable[..., Any], **spelling: str
+        self,
+        name: str,
+        compute: Callable[..., Any],
+        rule: Callable[..., Any] = NotImplemented,
+        **spelling: str,
     ) -> None:
         super().__init__(name, **spelling)
         self.compute, self.rule = compute, rule
@@ -66,10 +70,10 @@ class Linear(ArrayOp):
 
 
 class Joining(Linear):
-    """An op that is linear in all its operands taken together, as a concatenation is."""
+    """An op that is linear in all its operands taken together, as a concatenation is.
 
-    def jvp(self, y: Term, xs: Sequence[Term], i: int, tangent: Term) -> Term:
-        return self.on(*(tangent if j == i else zeros_like(x) for j, x in enumerate(xs)))
+    Its tangent is the op itself on all their tangents, and so is no sum of `jvp`s.
+    """
 
 
 class Reduction(ArrayOp):
@@ -159,11 +163,12 @@ def _through_product(i: int, delta: Term, a: Term, b: Term) -> Term:
     return summed_to(shape_of((a, b)[i]), share)
 
 
-def _swapped(x: np.ndarray) -> np.ndarray:
-    return np.swapaxes(x, -1, -2)
-
-
-transpose = Linear("transpose", _swapped, lambda _, delta, x: transposed(delta), postfix="ᵀ")
+transpose = Linear(
+    "transpose",
+    lambda x: np.swapaxes(x, -1, -2),
+    lambda _, delta, x: transposed(delta),
+    postfix="ᵀ",
+)
 as_row = Linear(
     "as_row", np.atleast_2d, lambda _, delta, x: reshaped(delta, shape_of(x)), postfix="ᵀ"
 )
@@ -176,19 +181,6 @@ diag: Linear = Linear("diag", np.diag, lambda _, delta, x: diag.on(delta))
 trace = Reduction("trace", np.trace, lambda y, x: Term(np.eye(len(x.number), len(x.number.T)), "I"))
 
 
-@functools.cache
-def _reshape(shape: Shape) -> Linear:
-    notation = (
-        _call("reshape", 1, "×".join(map(str, shape))) if len(shape) > 1 else _call("flatten", 1)
-    )
-    return Linear(
-        "reshape",
-        lambda x: np.reshape(x, shape),
-        lambda _, delta, x: reshaped(delta, shape_of(x)),
-        notation=notation if shape else "{0}",
-    )
-
-
 def reshaped(x: Term, shape: Shape) -> Term:
     """Return x in this shape, with a reshape written only where one is needed."""
     if x.op_name == "reshape" and not x.name:
@@ -196,7 +188,15 @@ def reshaped(x: Term, shape: Shape) -> Term:
     if isinstance(x.op, Reduction) and x.op.name == "sum" and not x.name:
         without_keepdims = reduced("sum", x.operands[0], x.op.axes, keeps=False)
         x = without_keepdims if shape_of(without_keepdims) == shape else x
-    return x if shape_of(x) == shape else _reshape(shape).on(x)
+    if shape_of(x) == shape:
+        return x
+    notation = "flatten({0})" if shape else "{0}"
+    return Linear(
+        "reshape",
+        lambda x: np.reshape(x, shape),
+        lambda _, delta, x: reshaped(delta, shape_of(x)),
+        notation=_call("reshape", 1, "×".join(map(str, shape))) if shape[1:] else notation,
+    ).on(x)
 
 
 def permuted(x: Term, order: Axes) -> Term:
@@ -204,17 +204,14 @@ def permuted(x: Term, order: Axes) -> Term:
     every = tuple(range(len(order)))
     if order == every:
         return x
-    return transposed(x) if order == (*every[:-2], *every[:-3:-1]) else _permute(order).on(x)
-
-
-@functools.cache
-def _permute(order: Axes) -> Linear:
+    if order == (*every[:-2], *every[:-3:-1]):
+        return transposed(x)
     return Linear(
         "permute",
         lambda x: np.transpose(x, order),
         lambda _, delta, x: permuted(delta, tuple(np.argsort(order).tolist())),
         notation=_call("permute", 1, *map(str, order)),
-    )
+    ).on(x)
 
 
 # Reductions
@@ -235,6 +232,11 @@ def _axis_keyword(axes: Axes) -> str:
     return f"axis={axes[0] if len(axes) == 1 else axes}"
 
 
+def _unless_last(axes: Axes, x: Term) -> list[str]:
+    """Return the keyword that names these axes, or none for just the last axis of x."""
+    return [] if axes == (len(shape_of(x)) - 1,) else [_axis_keyword(axes)]
+
+
 def reduced(
     name: str, x: Term, axes: Axes | None = None, keeps: bool = True, **options: int
 ) -> Term:
@@ -244,22 +246,17 @@ def reduced(
     """
     rank = len(shape_of(x))
     axes = tuple(range(rank)) if axes is None else axes
-    return _reduction(name, rank, axes, keeps and len(axes) < rank, **options).on(x)
-
-
-@functools.cache
-def _reduction(name: str, rank: int, axes: Axes, keeps: bool, **options: int) -> Reduction:
     compute, rule = _REDUCTIONS[name]
-
-    def local(y: Term, x: Term) -> Term:
-        count = math.prod(shape_of(x)[i] for i in axes) - options.get("ddof", 0)
-        return rule(y, x, float(count), axes)  # type: ignore[no-any-return]
-
-    notation = _along(name, rank, axes, keeps, *(f"{key}={x}" for key, x in options.items()))
-    compute = functools.partial(compute, axis=axes, keepdims=keeps, **options)
-    op = Reduction(name, compute, local, notation="‖{0}‖" if notation == "norm({0})" else notation)
+    count = float(math.prod(shape_of(x)[i] for i in axes) - options.get("ddof", 0))
+    notation = _along(name, rank, axes, keeps, *(f"{key}={n}" for key, n in options.items()))
+    op = Reduction(
+        name,
+        functools.partial(compute, axis=axes, keepdims=keeps and len(axes) < rank, **options),
+        lambda y, x: rule(y, x, count, axes),
+        notation="‖{0}‖" if notation == "norm({0})" else notation,
+    )
     op.axes = axes
-    return op
+    return op.on(x)
 
 
 def _deviation(x: Term, axes: Axes) -> Term:
@@ -289,12 +286,12 @@ _REDUCTIONS: dict[str, tuple[Callable[..., Any], Callable[..., Any]]] = {
 half_square = Reduction(
     "half_square", lambda x: np.sum(x * x) / 2, lambda y, x: x, notation="½‖{0}‖²"
 )
-_INDICATOR = Notation("indicator", "𝟙[{0}]")
+INDICATOR = Notation("indicator", "𝟙[{0}]")
 
 
 def indicator(condition: Term) -> Term:
     """Return the term 𝟙[condition], which is 1 where the condition holds and 0 elsewhere."""
-    return _INDICATOR.of(1.0 * np.asarray(condition.number), condition)
+    return INDICATOR.of(1.0 * np.asarray(condition.number), condition)
 
 
 def summed(x: Term, axes: Axes | None, shape: Shape) -> Term:
@@ -333,33 +330,26 @@ def standardized(x: Term, axes: Axes, eps: float) -> Term:
         along_y = times(y, reduced("mean", times(y, v), axes))
         return times(_minus(_deviation(v, axes), along_y), over=spread)
 
-    is_by_row = axes == (len(shape_of(x)) - 1,)
-    axis = [] if is_by_row else [f"axis={axes[0] if len(axes) == 1 else axes}"]
-    notation = _call("standardize", 1, *axis, *[f"ε={eps:g}"] * (eps != 1e-5))
+    notation = _call("standardize", 1, *_unless_last(axes, x), *[f"ε={eps:g}"] * (eps != 1e-5))
     return Symmetric("standardize", compute, rule, notation=notation).on(x)
 
 
 # Softmax and the losses
 
 
-@functools.cache
-def _softmax(rank: int, axes: Axes) -> Symmetric:
+def softmax(scores: Term, axes: Axes) -> Term:
+    """Return the softmax of the scores along `axes`."""
+
     def compute(s: np.ndarray) -> Any:
         powers = ops.exp(s if s.dtype == object else s - s.max(axis=axes, keepdims=True))
         return powers / powers.sum(axis=axes, keepdims=True)
 
     def rule(p: Term, _: Term, v: Term) -> Term:
-        kept = _kept(shape_of(p), axes) if len(axes) < rank else ()
+        kept = _kept(shape_of(p), axes) if len(axes) < len(shape_of(p)) else ()
         return times(p, _minus(v, summed(times(p, v), axes, kept)))
 
-    axis = [] if axes == (rank - 1,) else [_axis_keyword(axes)]
-    return Symmetric("softmax", compute, rule, notation=_call("softmax", 1, *axis))
-
-
-def softmax(scores: Term, axes: Axes | None = None) -> Term:
-    """Return the softmax of the scores along `axes`: by default, of a vector or of each row."""
-    rank = len(shape_of(scores))
-    return _softmax(rank, (rank - 1,) if axes is None else axes).on(scores)
+    notation = _call("softmax", 1, *_unless_last(axes, scores))
+    return Symmetric("softmax", compute, rule, notation=notation).on(scores)
 
 
 def _cross_entropy(s: np.ndarray, y: np.ndarray) -> Any:
@@ -370,7 +360,9 @@ def _cross_entropy(s: np.ndarray, y: np.ndarray) -> Any:
 cross_entropy = Reduction(
     "cross-entropy",
     _cross_entropy,
-    lambda loss, s, y: times(_minus(softmax(s), y), over=float(math.prod(shape_of(s)[:-1]))),
+    lambda loss, s, y: times(
+        _minus(softmax(s, (s.number.ndim - 1,)), y), over=s.number[..., 0].size
+    ),
 )
 binary_cross_entropy = Reduction(
     "binary-cross-entropy",
@@ -382,38 +374,26 @@ binary_cross_entropy = Reduction(
 # Sliding and running sums
 
 
-def _sliding(name: str, mode: str, rule: Callable[..., Term]) -> Linear:
-    """Build the op for `np.correlate` or `np.convolve` in this mode, with `rule` as its adjoint.
-
-    The mode is added to the op's name unless it is NumPy's default.
-    """
-    is_default = mode == ("valid" if name == "correlate" else "full")
-    return Linear(
-        name if is_default else f"{name}-{mode}",
-        functools.partial(getattr(np, name), mode=mode),
-        rule,
-    )
-
-
-correlate: Linear = _sliding(
+# A mode is added to an op's name unless it is NumPy's default.
+correlate: Linear = Linear(
     "correlate",
-    "valid",
+    np.correlate,
     lambda i, delta, x, k: correlate.on(x, delta) if i else convolve.on(delta, k),
 )
-convolve: Linear = _sliding(
-    "convolve", "full", lambda i, delta, *xs: correlate.on(delta, xs[1 - i])
+convolve: Linear = Linear(
+    "convolve", np.convolve, lambda i, delta, *xs: correlate.on(delta, xs[1 - i])
 )
-_correlate_full: Linear = _sliding(
-    "correlate",
-    "full",
+_correlate_full: Linear = Linear(
+    "correlate-full",
+    functools.partial(np.correlate, mode="full"),
     lambda i, delta, x, k: _flip.on(correlate.on(delta, x)) if i else _convolve_valid.on(delta, k),
 )
-_convolve_valid: Linear = _sliding(
-    "convolve",
-    "valid",
+_convolve_valid: Linear = Linear(
+    "convolve-valid",
+    functools.partial(np.convolve, mode="valid"),
     lambda i, delta, x, k: _flip.on(correlate.on(x, delta)) if i else _correlate_full.on(delta, k),
 )
-_flip: Linear = Linear("flip", np.flip, lambda _, delta, x: _flip.on(delta))
+_flip: Linear = Linear("flip", np.flip)
 _cumsum: Linear = Linear(
     "cumsum", np.cumsum, lambda _, delta, x: _flip.on(_cumsum.on(_flip.on(delta)))
 )
@@ -424,7 +404,7 @@ def _windows(
 ) -> np.ndarray:
     """Return the flat index in an image of each entry of each window, with −1 in the padding."""
     margins = [(0, 0)] * (len(shape) - 2) + list(zip(padding, padding))
-    places = np.pad(np.arange(math.prod(shape)).reshape(shape), margins, constant_values=-1)
+    places = np.pad(flat_indices(shape), margins, constant_values=-1)
     windows: np.ndarray = sliding_window_view(places, tuple(size), (-2, -1))
     return windows[..., :: stride[0], :: stride[1], :, :]
 
@@ -458,28 +438,24 @@ def convolution(x: Term, K: Term, stride: Sequence[int], padding: Sequence[int])
         ("ijab", "ab", "ij") if len(shape) == 2 else (f"{n}cijab", "fcab", f"{n}fij")
     )
 
-    def windows(image: np.ndarray) -> Any:
-        return np.append(image, 0)[places]
+    def forward(image: np.ndarray, K: np.ndarray) -> Any:
+        return np.einsum(f"{patch},{kernel}->{out}", np.append(image, 0)[places], K)
 
-    def row(name: str, compute: Callable[..., Any], rule: Callable[..., Term]) -> Linear:
-        return Linear(name, compute, rule, notation=_call(name, 2, *settings))
+    def to_kernels(image: np.ndarray, delta: np.ndarray) -> Any:
+        return np.einsum(f"{patch},{out}->{kernel}", np.append(image, 0)[places], delta)
 
-    forward = row(
-        "conv2d",
-        lambda x, K: np.einsum(f"{patch},{kernel}->{out}", windows(x), K),
-        lambda i, delta, x, K: to_kernels.on(x, delta) if i else to_image.on(delta, K),
-    )
-    to_kernels: Linear = row(
-        "correlate",
-        lambda x, delta: np.einsum(f"{patch},{out}->{kernel}", windows(x), delta),
-        lambda i, K, x, delta: forward.on(x, K) if i else to_image.on(delta, K),
-    )
-    to_image: Linear = row(
-        "full-convolve",
-        lambda delta, K: added_at(places, shape, np.einsum(f"{out},{kernel}->{patch}", delta, K)),
-        lambda i, x, delta, K: to_kernels.on(x, delta) if i else forward.on(x, K),
-    )
-    return forward.on(x, K)
+    def to_image(delta: np.ndarray, K: np.ndarray) -> Any:
+        return added_at(places, shape, np.einsum(f"{out},{kernel}->{patch}", delta, K))
+
+    def rule(i: int, delta: Term, x: Term, K: Term) -> Term:
+        if i:
+            return row("correlate", to_kernels).on(x, delta)
+        return row("full-convolve", to_image).on(delta, K)
+
+    def row(name: str, *functions: Callable[..., Any]) -> Linear:
+        return Linear(name, *functions, notation=_call(name, 2, *settings))
+
+    return row("conv2d", forward, rule).on(x, K)
 
 
 def gather(places: np.ndarray, shape: Shape, into: str, **spelling: str) -> Linear:
@@ -487,16 +463,15 @@ def gather(places: np.ndarray, shape: Shape, into: str, **spelling: str) -> Line
 
     Its adjoint adds the gradient back at the same indices, and is written "δ into …" with `into`.
     """
-    taken = Linear(
+    put = Linear("scatter", functools.partial(added_at, places, shape), postfix=f" into {into}")
+    return Linear(
         "gather", lambda x: np.ravel(x)[places], lambda _, delta, x: put.on(delta), **spelling
     )
-    put: Linear = Linear(
-        "scatter",
-        functools.partial(added_at, places, shape),
-        lambda _, x, delta: taken.on(x),
-        postfix=f" into {into}",
-    )
-    return taken
+
+
+def flat_indices(shape: Shape) -> np.ndarray:
+    """Return an array of this shape in which each entry is its own index, counting row by row."""
+    return np.arange(math.prod(shape)).reshape(shape)
 
 
 class _Pool(Linear):
@@ -506,7 +481,7 @@ class _Pool(Linear):
     """
 
     def jvp(self, y: Term, xs: Sequence[Term], i: int, tangent: Term) -> Term:
-        return Linear("gather", self.compute, self.rule, postfix=" at the maxima").on(tangent)
+        return Linear("gather", self.compute, postfix=" at the maxima").on(tangent)
 
 
 def max_pool(x: Term, size: Sequence[int], stride: Sequence[int]) -> Term:
@@ -530,7 +505,7 @@ def part(x: Term, index: tuple[Any, ...], start: int = 0) -> Term:
     """
     shape, text = shape_of(x), index_text(index, start)
     is_row = len(shape) == 2 and len(index) == 1 and isinstance(index[0], int)
-    places = np.arange(math.prod(shape)).reshape(shape)[index]
+    places = flat_indices(shape)[index]
     return gather(places, shape, f"row {text[1:-1]}" if is_row else text, postfix=text).on(x)
 
 

@@ -4,7 +4,7 @@ A vector is a column. An op of the table acts entry by entry, and broadcasts as 
 """
 
 import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -44,6 +44,14 @@ def as_number(number: Any) -> Any:
     return np.asarray(number, float) if np.ndim(number) else float(number)
 
 
+def entrywise(function: Callable[..., Any], *numbers: Any) -> Any:
+    """Apply a function of floats to single numbers, or to each entry of arrays of one shape."""
+    if not isinstance(numbers[0], np.ndarray):
+        return function(*numbers)
+    entries = (np.ravel(np.ma.filled(x, 0.0)).tolist() for x in numbers)
+    return np.reshape(list(map(function, *entries)), numbers[0].shape)
+
+
 def shape_of(term: Term) -> Shape:
     return term.number.shape if isinstance(term.number, np.ndarray) else ()
 
@@ -62,6 +70,8 @@ def has_arrays(term: Term) -> bool:
 
 def agree(a: Any, b: Any, parts: Iterable[Any] = ()) -> bool:
     """Check that two arrays are equal but for rounding, at the scale of b or its `parts`."""
+    if type(a) is type(b) is float and a == b:
+        return True
     if np.shape(a) != np.shape(b):
         return False
     scale = max(np.abs(np.extract(np.isfinite(x), x)).max(initial=0.0) for x in (b, *parts))

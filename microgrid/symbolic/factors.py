@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
 
@@ -12,76 +12,72 @@ import numpy as np
 
 from microgrid import ops
 from microgrid.symbolic.arrays import ONES, ones, shape_of
-from microgrid.symbolic.term import Term, as_term
-from microgrid.symbolic.tidy import chained, written, written_form
+from microgrid.symbolic.term import Term, as_term, chained, is_exactly, written, written_form
 
-_LARGEST_DENOMINATOR = 10_000
+_LARGEST = 1e15  # of a number that is multiplied into the coefficient, which must not overflow
+_SMALL_POWERS = range(2, 10)  # these join other factors of their base, so that x²·x is x³
 _MOST_SIGNED = 16  # terms; a longer sum stays flat, so that writing it takes no deep recursion
 
 
 @dataclass
 class Factors:
-    """A product taken apart as number × Π above / (count × Π below), with a whole `count`."""
+    """A product taken apart: number/divisor, times the other `factors`.
+
+    Each of those has its exponent, which is negative if it is below the bar.
+    """
 
     number: float = 1.0
-    count: int = 1
-    above: list[Term] = field(default_factory=list)
-    below: list[Term] = field(default_factory=list)
+    divisor: float = 1.0
+    factors: list[tuple[Term, int]] = field(default_factory=list)
 
-    def take(self, x: Term, inverted: bool = False) -> Factors:
-        """Multiply this product in place by x, or divide it by x if `inverted`, and return self."""
-        if x.is_constant and not shape_of(x) and x.number and np.isfinite(x.number):
-            if inverted and x.number.is_integer():
-                self.number *= np.sign(x.number)
-                self.count *= int(abs(x.number))
-            else:
-                self.number *= 1 / x.number if inverted else x.number
-        elif x.shows(ops.neg):
+    def take(self, x: Term, side: int = 1) -> Factors:
+        """Multiply this product in place by x, or with side −1 divide it by x, and return self."""
+        if x.shows(ops.neg):
             self.number = -self.number
-            self.take(x.operands[0], inverted)
+            self.take(x.operands[0], side)
         elif x.shows(ops.mul, ops.div):
-            self.take(x.operands[0], inverted).take(x.operands[1], inverted != (x.op is ops.div))
+            self.take(x.operands[0], side).take(x.operands[1], -side if x.op is ops.div else side)
+        elif x.shows(ops.power) and any(is_exactly(x.operands[1], n) for n in _SMALL_POWERS):
+            self.factors.append((x.operands[0], side * int(x.operands[1].number)))
+        elif not x.is_constant or shape_of(x) or not 1 / _LARGEST < abs(x.number) < _LARGEST:
+            self.factors.append((x, side))
+        elif side > 0:
+            self.number *= x.number
         else:
-            (self.below if inverted else self.above).append(x)
+            self.divisor *= x.number
         return self
 
     def term(self) -> Term:
-        """Put the product together again, cancelling the factors that are both above and below."""
-        above, below, shape = list(self.above), [], _shape([*self.above, *self.below])
-        for x in self.below:
-            same = next(
-                (i for i, y in enumerate(above) if written_form(y) == written_form(x)), None
-            )
-            if same is None:
-                below.append(x)
-            else:
-                above[same] = ones(shape_of(x))
-        letters = [x for x in above if x.name != ONES]
-        above = letters if _shape([*letters, *below]) == shape else [*letters, ones(shape)]
-        top, bottom = self._ratio()
-        above.sort(key=lambda x: (bool(shape_of(x)), x.name == ONES))
+        """Put the product together again. Factors that are alike cancel, or become a power."""
+        first, powers = dict[object, Term](), Counter[Term]()
+        for x, exponent in self.factors:
+            powers[first.setdefault(written_form(x), x)] += 0 if x.name == ONES else exponent
+        above, below = ([_raised(x, n) for x, n in side.items()] for side in (+powers, -powers))
+        above.sort(key=lambda x: bool(shape_of(x)))
+        if _shape([*above, *below]) != _shape(powers):
+            above.append(ones(_shape(powers)))
+        top, bottom = abs(self.number), abs(self.divisor)
+        if bottom != 1 and top % 0.5 == bottom % 1 == 0:  # 0.5 × 2/3 is written 1/3
+            top, bottom = (Fraction(top) / Fraction(bottom)).as_integer_ratio()
+        elif top != 1 and bottom % 1:
+            top, bottom = top / bottom, 1
         if top != 1 or not above:
-            above.insert(0, Term(top))
+            above.insert(0, as_term(top))
         if bottom != 1:
-            below.insert(0, Term(bottom))
+            below.insert(0, as_term(bottom))
         result = chained(ops.mul, above)
         if below:
             result = written(ops.div, result, chained(ops.mul, below))
-        return result if self.number > 0 else _negated(result)
-
-    def _ratio(self) -> tuple[float, float]:
-        """Return the numerator and denominator of the coefficient: 0.5 × 2 / 3 gives 1 and 3."""
-        size = abs(self.number)
-        ratio = Fraction(size).limit_denominator(_LARGEST_DENOMINATOR)
-        is_whole, is_half = ratio.denominator == 1, ratio.denominator == 2
-        if not (float(ratio) == size and (is_whole or (is_half and self.count > 1))):
-            return float(size), float(self.count)
-        ratio /= self.count
-        return float(ratio.numerator), float(ratio.denominator)
+        return _negated(result) if self.number * self.divisor < 0 else result
 
 
-def _shape(factors: Sequence[Term]) -> tuple[int, ...]:
-    return np.broadcast_shapes(*map(shape_of, factors))
+def _raised(x: Term, power: int) -> Term:
+    return x if power == 1 else written(ops.power, x, as_term(power))
+
+
+def _shape(factors: Iterable[Term]) -> tuple[int, ...]:
+    shapes = list(filter(None, map(shape_of, factors)))
+    return np.broadcast_shapes(*shapes) if shapes else ()  # NumPy is slow on single numbers
 
 
 def _negated(x: Term) -> Term:
@@ -96,19 +92,17 @@ def times(*factors: Term | float, over: Term | float = 1.0) -> Term:
     'δ·μ'
     """
     found = functools.reduce(Factors.take, map(as_term, factors), Factors())
-    return found.take(as_term(over), inverted=True).term()
+    return found.take(as_term(over), -1).term()
 
 
 def with_numbers_outside(linear: Callable[[Term], Term], x: Term) -> Term:
     """Return `linear(x)` with the scalar factors of x moved out: Wᵀδ/2, not Wᵀ(δ/2)."""
     outside = Factors().take(x)
-    arrays = [[y for y in side if shape_of(y)] for side in (outside.above, outside.below)]
-    if not arrays[0]:
+    arrays = [(y, n) for y, n in outside.factors if shape_of(y)]
+    if all(n < 0 for _, n in arrays):
         return linear(x)
-    outside.above, outside.below = (
-        [y for y in side if not shape_of(y)] for side in (outside.above, outside.below)
-    )
-    return outside.take(linear(Factors(1.0, 1, *arrays).term())).term()
+    outside.factors = [(y, n) for y, n in outside.factors if not shape_of(y)]
+    return outside.take(linear(Factors(factors=arrays).term())).term()
 
 
 def collected(terms: Sequence[Term]) -> Term:

@@ -10,12 +10,14 @@ from typing import Any
 from microgrid import ops
 from microgrid.operation import MATH_ERRORS, Op
 from microgrid.symbolic import symbols
+from microgrid.symbolic.python import OPERATORS
 from microgrid.symbolic.text import is_typed
 
 LARGEST_DENOMINATOR = 10_000  # of a fraction that is worth reading
 MOST_BITS = 500
 
-_RATIONAL = {ops.add, ops.sub, ops.mul, ops.div, ops.neg, ops.absolute, *symbols.CONDITIONS}
+# Python's own operators, which work on fractions as they stand.
+_RATIONAL = {*OPERATORS, ops.absolute}
 
 
 def as_fraction(number: float) -> Fraction | None:
@@ -63,20 +65,18 @@ class Exact(symbols.Symbol):
 
 def _value(op: Op, operands: Sequence[Fraction]) -> Fraction | None:
     """Evaluate an op exactly, or return None if the result is not known to be a fraction."""
-    x = operands[0]
+    if op in (ops.power, ops.sqrt):
+        return _power(*operands)
     if op in _RATIONAL:
         return Fraction(op.value(*operands))
-    if op in (ops.power, ops.sqrt):
-        return _power(x, operands[1] if op is ops.power else Fraction(1, 2))
+    x = operands[0]
     if op.arity == 1 and x in (0, 1) and op in ops.TABLE.values() and op(float(x)).is_integer():
         return Fraction(op(float(x)))  # exp 0, log 1 and their like
-    if op not in ops.TABLE.values() and not isinstance(op.value(*map(Exact, operands)), Exact):
-        return None
-    return Exact.of(op.value(*map(Exact, operands))).fraction
+    return getattr(op.value(*map(Exact, operands)), "fraction", None)
 
 
-def _power(base: Fraction, exponent: Fraction) -> Fraction | None:
-    """Raise a fraction to a power exactly, or return None if the result is irrational or huge."""
+def _power(base: Fraction, exponent: Fraction = Fraction(1, 2)) -> Fraction | None:
+    """Return a power of a fraction, by default its root, or None if that is irrational or huge."""
     if _bits(base) * max(abs(exponent.numerator), exponent.denominator) > MOST_BITS:
         return None
     if exponent.denominator == 1:

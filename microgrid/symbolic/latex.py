@@ -2,14 +2,12 @@
 
 import functools
 import re
-import unicodedata
 from collections.abc import Sequence
 
-from microgrid import ops
-from microgrid.operation import Op
-from microgrid.symbolic.term import Partial, Role, Term
-from microgrid.symbolic.text import GREEK, LOWERED, RAISED
-from microgrid.symbolic.writer import Binding, Maths, Piece, Writer
+from microgrid.symbolic.term import Role, Term
+from microgrid.symbolic.text import GREEK
+from microgrid.symbolic.typesetting import SCRIPTS, Typesetter, symbols_in, with_accent_apart
+from microgrid.symbolic.writer import Maths
 
 # Text that means something to TeX, or to the Markdown around it, never stands as itself.
 # fmt: off
@@ -21,17 +19,13 @@ _COMMANDS = {letter: f"\\{name} " for name, letter in GREEK.items() if name != "
     "∞": r"\infty ", "≤": r"\le ", "≥": r"\ge ", "≠": r"\ne ", "←": r"\leftarrow ",
     "→": r"\to ", "…": r"\dots ", "√": r"\surd ", "∇": r"\nabla ", "∈": r"\in ",
     "≈": r"\approx ", "½": r"\tfrac{1}{2}", "‖": r"\Vert ", "𝟙": r"\mathbf{1}",
+    "": "{}",  # to carry a script that follows no symbol
 }
 # fmt: on
 _SIGNS = {" < ": " < ", " > ": " > ", " += ": r" \mathrel{+}= ", "·": r" \cdot "}
 _ACCENTS = {"\u0302": "hat", "\u0303": "tilde", "\u0304": "bar", "\u0307": "dot"}
-_RAISED, _LOWERED = "".join(RAISED.values()) + "⁽⁾ᵀ′", "".join(LOWERED.values())
-_SPECIAL = re.escape("".join(_COMMANDS) + _RAISED + _LOWERED)
-_TOKEN = re.compile(
-    rf"(?P<raised>[{_RAISED}]+)|(?P<lowered>[{_LOWERED}]+(?:,[{_LOWERED}]+)*)"
-    rf"|[A-Za-zΑ-Ωα-ω][{''.join(_ACCENTS)}]|(?P<word>[^\W{_SPECIAL}]+)|.",
-    re.DOTALL,
-)
+_SPECIAL = re.escape("".join(_COMMANDS) + SCRIPTS + "′")
+_SYMBOL = rf"[A-Za-zΑ-Ωα-ω][\u0302-\u0304\u0307]|[^\W{_SPECIAL}]+"  # an accented letter, or a word
 
 
 @functools.lru_cache(maxsize=4096)  # names and signs recur on every line
@@ -41,48 +35,34 @@ def as_maths(text: str) -> str:
     >>> print(as_maths("δ¹₀"), as_maths("ŷ"), as_maths("loss_50%"))
     \delta ^{1}_{0} \hat{y} \text{loss}\_50\%
     """
-    parts: list[str] = []
-    scripts = {"^", "_"}  # those that the last symbol cannot take; TeX allows it one of each
-    for token in _TOKEN.finditer(text):
-        if token.lastgroup in ("raised", "lowered"):
-            mark = "^" if token.lastgroup == "raised" else "_"
-            if mark in scripts:
-                parts.append("{}")
-                scripts = set()
-            scripts.add(mark)
-            flat = unicodedata.normalize("NFKC", token[0]).replace("−", "-")
-            parts.append(mark + "{" + flat.replace("′", r"\prime ") + "}")
-        else:
-            parts.append(_symbol(token[0]))
-            scripts = set()
+    parts = []
+    for symbol, above, below in symbols_in(text, _SYMBOL, marks="′"):
+        scripts = (above and f"^{{{above}}}") + (below and f"_{{{below}}}")
+        parts.append(_symbol(symbol) + scripts.replace("−", "-").replace("′", r"\prime "))
     return "".join(parts)
 
 
 def _symbol(token: str) -> str:
-    letter, *marks = list(unicodedata.normalize("NFD", token))
     if token in _COMMANDS:
         return _COMMANDS[token]
-    if len(marks) == 1 and marks[0] in _ACCENTS and (letter.isascii() or letter in _COMMANDS):
-        return f"\\{_ACCENTS[marks[0]]}{{{_COMMANDS.get(letter, letter)}}}"
-    bare = token.isascii() and (token.isdigit() or (token.isalpha() and not marks))
-    return token if bare or token in "()+=," else f"\\text{{{token}}}"
+    letter, accent = with_accent_apart(token)
+    if accent in _ACCENTS:
+        return f"\\{_ACCENTS[accent]}{{{_symbol(letter)}}}"
+    return token if re.fullmatch("[0-9]+|[A-Za-z()+=,]", token) else f"\\text{{{token}}}"
 
 
-class LatexWriter(Writer):
+class LatexWriter(Typesetter):
     """A writer of LaTeX, with the mathematics between dollar signs."""
+
+    fraction = r"\frac{{{}}}{{{}}}"
+    root = r"\sqrt{{{}}}"
+    raised = "{{{}}}^{{{}}}"
+    transposed = r"{{{}}}^{{\top}}"
+    tagged = r"{}_{{\text{{{}}}}}"
 
     def maths(self, part: Maths) -> str:
         style = "" if isinstance(part, Term) else r"\displaystyle "
         return f"${style}{super().maths(part).strip()}$"
-
-    def applied(self, op: Op, operands: Sequence[Term]) -> Piece:
-        # A fraction's bar and a root's sign do the work of brackets.
-        if op is ops.div:
-            above, below = (self.piece(x).text for x in operands)
-            return Piece(rf"\frac{{{above}}}{{{below}}}", Binding.PRODUCT)
-        if op is ops.sqrt:
-            return Piece(rf"\sqrt{{{self.piece(operands[0]).text}}}")
-        return super().applied(op, operands)
 
     def prose(self, text: str) -> str:
         return re.sub(f"[{_SPECIAL}]+", lambda run: f"${as_maths(run[0]).strip()}$", text)
@@ -111,25 +91,8 @@ class LatexWriter(Writer):
         return rf"\left({text}\right)" if r"\frac" in text else f"({text})"
 
     def matrix(self, rows: Sequence[Sequence[str]]) -> str:
-        if len(rows) == 1 or len(rows[0]) == 1:
-            return super().matrix(rows)
         body = r" \cr ".join(map(" & ".join, rows))  # Markdown may take \\ for one backslash
         return rf"\begin{{pmatrix}}{body}\end{{pmatrix}}"
-
-    def partial(self, name: Partial) -> Piece:
-        of, by = self.after_partial(name.of), self.after_partial(name.by)
-        fraction = rf"\frac{{\partial {of}}}{{\partial {by}}}"
-        return Piece(
-            f"{self.brackets(fraction)}_{{\\text{{{name.which}}}}}" if name.which else fraction
-        )
-
-    def postfix(self, operand: Term, mark: str) -> Piece:
-        written = r"^{\top}" if mark == "ᵀ" else as_maths(mark)
-        return Piece(f"{{{self.within(operand, Binding.ATOM)}}}{written}", Binding.POWER)
-
-    def power(self, base: Term, exponent: Term) -> Piece:
-        raised = self.piece(exponent).text
-        return Piece(f"{{{self.within(base, Binding.ATOM)}}}^{{{raised}}}", Binding.POWER)
 
 
 class MarkdownWriter(LatexWriter):

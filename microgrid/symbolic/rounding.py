@@ -4,8 +4,9 @@ The test is a reader's: work the line from the numbers as printed, and get the p
 """
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,14 +14,18 @@ import numpy as np
 from microgrid import ops
 from microgrid.operation import Op
 from microgrid.symbolic.array_ops import ArrayOp
-from microgrid.symbolic.arrays import Notation, as_number, has_arrays
-from microgrid.symbolic.term import Term
+from microgrid.symbolic.arrays import Notation, as_number, entrywise, has_arrays, shape_of
+from microgrid.symbolic.term import Term, written
 from microgrid.symbolic.text import SURE_DIGITS, digits_to_keep, rounded
-from microgrid.symbolic.tidy import on_paper, written
+from microgrid.symbolic.tidy import on_paper
 
 _MOST_CHECKED_DIGITS = 12  # past these, the order of the operations decides a digit
 _MOST_TRIED_SINGLY = 16  # numbers in a line; in a longer one they all get the same digits
 _LEAST_COMPLEMENT = 1e-4  # below this, 1 − σ would be written 1 − 0.99999…
+
+
+# By a number's size, so that one quantity looks the same all along a line.
+Digits = dict[float, int]
 
 
 class Calculation(NamedTuple):
@@ -32,18 +37,16 @@ class Calculation(NamedTuple):
 
 
 def with_numbers(term: Term) -> Term:
-    """Return the formula with each named quantity replaced by its number."""
+    """Return a copy of the formula with each named quantity replaced by its number."""
     if term.is_constant:
         return Term(term.number, digits=max(1, term.digits, digits_to_keep(term.number)))
     if term.quantity is not None or term.op is None:
         return Term(term.number, quantity=term.quantity, digits=term.digits)
-    if isinstance(term.op, Notation):  # such as tanh′(z), which no calculator has
-        return Term(term.number, quantity="value")
-    if term.op is ops.one_minus_sigmoid:
-        if term.number < _LEAST_COMPLEMENT:
-            return Term(term.number, quantity="value")
+    if term.op is ops.one_minus_sigmoid and term.number >= _LEAST_COMPLEMENT:
         sigmoid = Term(ops.sigmoid(term.operands[0].number), quantity="value")
         return written(ops.sub, Term(1.0), sigmoid)
+    if term.op is ops.one_minus_sigmoid or isinstance(term.op, Notation):
+        return Term(term.number, quantity="value")  # such as tanh′(z), which no calculator has
     return Term(term.number, op=term.op, operands=tuple(map(with_numbers, term.operands)))
 
 
@@ -54,34 +57,29 @@ def calculation(formula: Term, result: Term, digits: int) -> Calculation:
     the formula of numbers, the result, and whether any choice of digits made the line true.
     """
     numbers, result = with_numbers(formula), with_numbers(result)
-    if numbers.op is None and numbers.number == result.number:  # there is nothing to work out
-        numbers.digits = result.digits = max(digits, numbers.digits, result.digits)
-        return Calculation(numbers, result, holds=True)
-    least: dict[float, int] = {}  # by size, so that one quantity looks the same all along the line
-    for x in (*_numbers_in(numbers), result):
+    leaves = [x for x in numbers.walk() if x.op is None]
+    least: Digits = {}
+    for x in (*leaves, result):
         least[abs(x.number)] = max(least.get(abs(x.number), digits), x.digits)
-    result = _with_digits(result, least)
+    result.digits = least.get(abs(result.number), digits)  # NaN is never found
     printed = rounded(result.number, result.digits)
     margin = half_unit(result.number, min(result.digits, _MOST_CHECKED_DIGITS))
     margin *= 1.001  # an exact half may round either way
 
-    def holds(shown: Mapping[float, int]) -> bool:
+    def holds(shown: Digits) -> bool:
         found = _worked_out(numbers, shown)
-        if not math.isfinite(printed):
-            return str(found) == str(printed)
-        return abs(found - printed) <= margin
+        return abs(found - printed) <= margin or str(found) == str(printed)
 
-    for count in range(digits, max(digits, SURE_DIGITS) + 1):
-        shown = {size: max(count, needed) for size, needed in least.items()}
-        if holds(shown):
-            break
-    else:
-        return Calculation(_with_digits(numbers, least), result, holds=False)
-    if count > digits and len(least) <= _MOST_TRIED_SINGLY:
-        for size in least:
-            fewer = (n for n in range(least[size], shown[size]) if holds(shown | {size: n}))
-            shown[size] = next(fewer, shown[size])
-    return Calculation(_with_digits(numbers, shown), result, holds=True)
+    counts = range(digits, max(digits, SURE_DIGITS) + 1)
+    tries = ({size: max(count, needed) for size, needed in least.items()} for count in counts)
+    enough = next(filter(holds, tries), None)
+    shown = enough or least
+    for size in least if len(least) <= _MOST_TRIED_SINGLY else ():
+        fewer = (n for n in range(least[size], shown[size]) if holds(shown | {size: n}))
+        shown[size] = next(fewer, shown[size])
+    for x in leaves:
+        x.digits = shown.get(abs(x.number), digits)
+    return Calculation(numbers, result, holds=bool(enough))
 
 
 def entry_by_entry(formula: Term, result: Term, digits: int) -> Calculation:
@@ -89,27 +87,24 @@ def entry_by_entry(formula: Term, result: Term, digits: int) -> Calculation:
 
     Each entry gets at least `digits` digits, and enough for its printed result to follow.
     """
-    arrays = (*formula.operands, result)
-    needed = [np.broadcast_to(x.digits, result.number.shape).copy() for x in arrays]
+    arrays = [
+        replace(x, name="", digits=np.zeros(shape_of(x), int)) for x in (result, *formula.operands)
+    ]
     holds = True
-    for place in np.ndindex(result.number.shape):
-        *operands, entry = (
-            Term(float(x.number[place]), quantity="value", digits=int(least[place]))
-            for x, least in zip(arrays, needed)
-        )
+    for place in np.ndindex(shape_of(result)):
+        entry, *operands = (Term(float(x.number[place]), quantity="value") for x in arrays)
         found = calculation(replace(formula, operands=tuple(operands)), entry, digits)
         holds &= found.holds
-        for least, x in zip(needed, (*found.numbers.operands, found.result)):
-            least[place] = x.digits
-    *shown, result = (replace(x, name="", digits=least) for x, least in zip(arrays, needed))
-    return Calculation(replace(formula, operands=tuple(shown)), result, holds)
+        for x, shown in zip(arrays, (found.result, *found.numbers.operands)):
+            x.digits[place] = shown.digits
+    return Calculation(replace(formula, operands=tuple(arrays[1:])), arrays[0], holds)
 
 
 def by_hand(term: Term, digits: int) -> Any:
     """Evaluate a term as a reader would, from its numbers rounded to `digits` digits."""
     if not has_arrays(term):
         numbers = with_numbers(term)
-        shown = {abs(x.number): max(digits, x.digits) for x in _numbers_in(numbers)}
+        shown = {abs(x.number): max(digits, x.digits) for x in numbers.walk() if x.op is None}
         return _worked_out(numbers, shown)
     if term.is_constant:
         return term.number
@@ -122,10 +117,9 @@ def by_hand(term: Term, digits: int) -> Any:
     return np.where(np.isfinite(number), number, term.number)
 
 
-def each_rounded(numbers: Any, digits: int) -> np.ndarray:
-    """Round every entry of an array to `digits` significant digits. Masked entries become 0."""
-    entries = np.ravel(np.ma.filled(numbers, 0.0)).tolist()
-    return np.reshape([rounded(x, digits) for x in entries], np.shape(numbers))
+def each_rounded(numbers: Any, digits: int) -> Any:
+    """Round a number, or each entry of an array, to `digits` digits. Masked entries become 0."""
+    return entrywise(partial(rounded, digits=digits), numbers)
 
 
 def slopes_by_hand(op: Op, output: float, operands: Sequence[float]) -> Sequence[float]:
@@ -146,23 +140,8 @@ def half_unit(number: float, digits: int) -> float:
     return 0.5 * (min(unit, 1.0) if abs(number) < 1e6 else unit)
 
 
-def _numbers_in(term: Term) -> Iterator[Term]:
-    return (x for x in term.walk() if x.op is None)
-
-
-def _with_digits(term: Term, shown: Mapping[float, int]) -> Term:
-    """Copy a formula of numbers, setting each number's digits to `shown[abs(number)]`."""
-    if term.op is None:
-        digits = shown.get(abs(term.number), 1)  # NaN is never found
-        return Term(term.number, quantity=term.quantity, digits=digits)
-    operands = tuple([_with_digits(x, shown) for x in term.operands])
-    return Term(term.number, op=term.op, operands=operands)
-
-
-def _worked_out(term: Term, shown: Mapping[float, int]) -> float:
+def _worked_out(term: Term, shown: Digits) -> float:
     """Evaluate a formula of numbers, each first rounded to `shown[abs(number)]` digits."""
     if term.op is None:
         return rounded(term.number, shown.get(abs(term.number), 1))
-    if isinstance(term.op, Notation):  # such as tanh′(z), which has no rule to work it by
-        return float(term.number)
     return on_paper(term.op, [_worked_out(x, shown) for x in term.operands])

@@ -10,9 +10,7 @@ from collections.abc import Iterator, Mapping
 import sympy
 from sympy import Expr
 
-from microgrid.symbolic.to_sympy import size
-
-LARGEST = 150  # in SymPy's nodes
+LARGEST = 75  # operations
 MOST_MONOMIALS = 60  # of a polynomial to factor
 MOST_VARIABLES = 14
 HIGHEST_POWER = 6
@@ -25,11 +23,9 @@ def forms(x: Expr, definitions: Mapping[Expr, Expr]) -> Iterator[Expr]:
     `definitions` maps each named quantity to its formula, in the order of the forward pass.
     """
     yield x
-    if x.is_Atom or size(x) > LARGEST:
-        return
     allowed = set().union(*map(_divisors, [x, x.xreplace(definitions), *definitions.values()]))
     for variant in dict.fromkeys(_variants(x, definitions)):
-        if size(variant) <= LARGEST:
+        if variant.count_ops() <= LARGEST:
             masked, calls = _masked(variant)
             found = (form.xreplace(calls) for form in _rearranged(masked))
             # A new divisor might be 0 where the gradient exists.

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import functools
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Protocol
 
-from microgrid.operation import Op
+import numpy as np
+
+from microgrid import ops
+from microgrid.operation import DomainError, Op, checking_only
 from microgrid.symbolic.symbols import Symbol
 
 Role = Literal["value", "grad", "local"]
@@ -107,3 +111,37 @@ def is_exactly(x: Any, constant: float) -> bool:
     if isinstance(x, Term):
         return isinstance(x.number, float) and x.number == constant and x.is_constant
     return isinstance(x, float) and x == constant
+
+
+def written(op: Op, *operands: Term, number: Any = None) -> Term:
+    """Build the term for `op` on these terms, unsimplified. Its number is computed unless given."""
+    if number is None:
+        number = unchecked(op, [x.number for x in operands])
+    return term_of(op, *operands, number=number)
+
+
+def chained(op: Op, terms: Iterable[Term]) -> Term:
+    """Join terms with a binary op from left to right, as in (a·b)·c."""
+    return functools.reduce(functools.partial(written, op), terms)
+
+
+def added(terms: Sequence[Term]) -> Term:
+    """Build the plain sum of these terms. A single term stays itself."""
+    return terms[0] if len(terms) == 1 else written(ops.total, *terms)
+
+
+def written_form(term: Term) -> object:
+    """Return a hashable key that is equal for terms that are written alike."""
+    if term.op is not None and not (term.name and isinstance(term.number, np.ndarray)):
+        spelling = term.op.name, term.op.notation, getattr(term.op, "postfix", "")
+        return spelling, *map(written_form, term.operands)
+    return term.name or (id(term) if isinstance(term.number, np.ndarray) else term.number)
+
+
+def unchecked(op: Op, numbers: Sequence[Any]) -> Any:
+    """Evaluate an op, giving NaN or ±∞ outside its domain in place of an error."""
+    try:
+        return op(*numbers)
+    except DomainError:
+        with checking_only(False):
+            return op(*numbers)

@@ -22,15 +22,15 @@ GREEK = _SMALL_GREEK | {
     if letter in "γδθλξπσφψω"  # the other capitals look like Latin ones
 }
 
-_SUBSCRIPTS = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
-_SUPERSCRIPTS = str.maketrans("0123456789-", "⁰¹²³⁴⁵⁶⁷⁸⁹⁻")
+SUBSCRIPTS, SUPERSCRIPTS = "₀₁₂₃₄₅₆₇₈₉₊₋ₐₑₕᵢⱼₖₗₘₙₒₚᵣₛₜᵤᵥₓ", "⁰¹²³⁴⁵⁶⁷⁸⁹⁺⁻ⁱʲᵏˡᵐⁿᵗᴸ"
+_LOWERED = str.maketrans("0123456789+-aehijklmnoprstuvx", SUBSCRIPTS, "_{}")
+_RAISED = str.maketrans("0123456789+-ijklmntL([)]", SUPERSCRIPTS + "⁽⁽⁾⁾", "^")
+# A letter or its name, then an index as in w0, x_t or h_{t-1}, and then a layer as in ^(l-1).
 _SCRIPTED = re.compile(
-    r"(?P<stem>[^\W\d_]+[\u0300-\u036f]?)"
-    r"(?:_?(?P<number>\d+)|_(?P<letters>[a-z]{1,2})|_\{(?P<sum>[a-z][-+]\d+)\})?"
-    r"(?:\^[(\[](?P<layer>\d+|[a-zL](?:[-+]\d+)?)[)\]])?"
+    r"([^\W\d_]+[\u0300-\u036f]?)"
+    r"(_?[0-9]+|_[aeh-pr-vx]{1,2}|_\{[aeh-pr-vx][-+][0-9]+\}|)"
+    r"(\^[(\[](?:[0-9]+|[i-ntL](?:[-+][0-9]+)?)[)\]]|)"
 )
-LOWERED = dict(zip("0123456789+-aehijklmnoprstuvx", "₀₁₂₃₄₅₆₇₈₉₊₋ₐₑₕᵢⱼₖₗₘₙₒₚᵣₛₜᵤᵥₓ", strict=True))
-RAISED = dict(zip("0123456789+-ijklmntL", "⁰¹²³⁴⁵⁶⁷⁸⁹⁺⁻ⁱʲᵏˡᵐⁿᵗᴸ", strict=True))
 _LONGEST_VECTOR = 4
 
 SURE_DIGITS = 15  # any decimal of this many significant digits comes back from a float as it was
@@ -54,8 +54,7 @@ def format_number(number: float, digits: int = 3) -> str:
     return mantissa.replace("-", "−").replace("inf", "∞")
 
 
-_INDICES = "".join([*LOWERED.values(), *RAISED.values()])
-_LETTER_WITH_INDICES = rf"[A-Za-hk-zΑ-Ωα-ω](?:[{_INDICES}⁽⁾]|,(?! )|\[[\d…, ]+\])*"
+_LETTER_WITH_INDICES = rf"[A-Za-hk-zΑ-Ωα-ω](?:[{SUBSCRIPTS}{SUPERSCRIPTS}⁽⁾]|,(?! )|\[[\d…, ]+\])*"
 
 
 def rounded(number: float, digits: int) -> float:
@@ -142,12 +141,10 @@ def typeset(label: object) -> str:
     """
     text = str(label)
     if name := _SCRIPTED.fullmatch(text):
-        letter = GREEK.get(name["stem"], name["stem"])
-        index, layer = name["number"] or name["letters"] or name["sum"] or "", name["layer"] or ""
-        has_characters = set(index) <= set(LOWERED) and set(layer) <= set(RAISED)
-        if has_characters and sum(map(str.isalpha, letter)) == 1:
-            raised = "".join(RAISED[x] for x in layer)
-            return letter + "".join(LOWERED[x] for x in index) + (raised and f"⁽{raised}⁾")
+        stem, index, layer = name.groups()
+        letter = GREEK.get(stem, stem)
+        if sum(map(str.isalpha, letter)) == 1:
+            return letter + index.translate(_LOWERED) + layer.translate(_RAISED)
     return printable(text)
 
 
@@ -168,11 +165,11 @@ def subscript(*indices: int) -> str:
     ('₀₁', '₁,₁₂')
     """
     separator = "," if any(index > 9 for index in indices) else ""
-    return separator.join(map(str, indices)).translate(_SUBSCRIPTS)
+    return separator.join(map(str, indices)).translate(_LOWERED)
 
 
 def superscript(number: int) -> str:
-    return str(number).translate(_SUPERSCRIPTS)
+    return str(number).translate(_RAISED)
 
 
 def layer_mark(layer: int) -> str:

@@ -6,16 +6,16 @@ by row. Each is a gather, whose adjoint adds the gradient back where the entries
 
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from microgrid.symbolic.array_ops import gather, part, permuted, reshaped, transposed
+from microgrid.symbolic.array_ops import flat_indices, gather, part, permuted, reshaped, transposed
 from microgrid.symbolic.arrays import shape_of
 from microgrid.symbolic.term import Term
 
 MOST_LISTED = 8  # indices, in a formula
-_MOST_PERMUTED = 4  # axes
+_MOST_ORDERS = 24  # of an array's axes, which is all of them for up to four
 
 NameOf = Callable[[np.ndarray], str]  # for an array of indices; empty if they are to be listed
 
@@ -25,25 +25,22 @@ def view(x: Term, places: np.ndarray, start: int, name_of: NameOf) -> Term:
 
     Indices are printed counting from `start`, and `name_of` may give a name to a list of them.
     """
-    every = np.arange(np.size(x.number)).reshape(shape_of(x))
+    every = flat_indices(shape_of(x))
     if every.ndim == 2 and every.size > 1 and np.array_equal(every.T, places):
         return transposed(x)  # even of a single row, where a reshape would also do
     index = bounding_box(np.transpose(np.unravel_index(places.ravel(), every.shape)), every.shape)
     while index and every[index[:-1]].size == every[index].size:  # it leaves nothing out
         index = index[:-1]
     if every[index].size == places.size:
-        found = _rearranged(part(x, index, start) if index else x, every[index], places)
-        if (term := next(found, None)) is not None:
+        for term in _rearranged(part(x, index, start) if index else x, every[index], places):
             return term
-    sides = [(x, every, False)]
-    if every.ndim == 2:  # whole columns are rows of the transpose
-        sides.append((transposed(x), every.T, True))
-    for whole, table, is_turned in sides:
-        wanted = places.T if is_turned else places
-        if table.ndim > 1 and (rows := _rows(table, wanted)) is not None:
-            term = reshaped(_looked_up(whole, [rows], start, name_of), wanted.shape)
-            return transposed(term) if is_turned and places.ndim > 1 else term
-    return _looked_up(x, list(np.unravel_index(places, every.shape)), start, name_of)
+    indices = np.unravel_index(places, every.shape)
+    if (rows := _rows(every, places, indices[0])) is not None:
+        return reshaped(_looked_up(x, [rows], start, name_of), places.shape)
+    if every.ndim == 2 and (columns := _rows(every.T, places.T, indices[1].T)) is not None:
+        turned = reshaped(_looked_up(transposed(x), [columns], start, name_of), places.T.shape)
+        return transposed(turned) if places.ndim > 1 else turned
+    return _looked_up(x, indices, start, name_of)
 
 
 def bounding_box(indices: np.ndarray, shape: tuple[int, ...]) -> tuple[int | slice, ...]:
@@ -63,11 +60,10 @@ def _rearranged(x: Term, held: np.ndarray, wanted: np.ndarray) -> Iterator[Term]
 
     Both are arrays of flat indices: `held` as x has its entries, and `wanted` as they should be.
     """
-    if max(held.ndim, wanted.ndim) > _MOST_PERMUTED:
-        if np.array_equal(held.ravel(), wanted.ravel()):
-            yield reshaped(x, wanted.shape)
-        return
-    orders = [list(itertools.permutations(range(y.ndim))) for y in (held, wanted)]
+    orders = (
+        itertools.islice(itertools.permutations(range(y.ndim)), _MOST_ORDERS)
+        for y in (held, wanted)
+    )
     pairs = sorted(
         itertools.product(*orders), key=lambda pair: sum(x != tuple(sorted(x)) for x in pair)
     )
@@ -77,27 +73,25 @@ def _rearranged(x: Term, held: np.ndarray, wanted: np.ndarray) -> Iterator[Term]
             yield permuted(reshaped(permuted(x, first), middle.shape), last)
 
 
-def _rows(table: np.ndarray, wanted: np.ndarray) -> np.ndarray | None:
-    """Return which rows of `table` make up `wanted`, or None if it is not made of whole rows."""
-    length = table[0].size
-    if wanted.size % length or length == 1:
-        return None
-    runs = wanted.reshape(-1, length)
-    row_of = dict(zip(table.reshape(-1, length)[:, 0].tolist(), itertools.count()))
-    rows = np.array([row_of.get(x, 0) for x in runs[:, 0].tolist()])
-    if not np.array_equal(table[rows].ravel(), runs.ravel()):
+def _rows(table: np.ndarray, wanted: np.ndarray, row_of: np.ndarray) -> np.ndarray | None:
+    """Return which rows of `table` make up `wanted`, or None if it is not made of whole rows.
+
+    `row_of` has the row that each entry of `wanted` is from.
+    """
+    rows = row_of.ravel()[:: table[0].size]
+    if table[0].size == 1 or not np.array_equal(table[rows].ravel(), wanted.ravel()):
         return None
     outer = wanted.shape[: wanted.ndim - table.ndim + 1]
     return rows.reshape(outer) if outer and math.prod(outer) == len(rows) else rows
 
 
-def _looked_up(x: Term, indices: list[np.ndarray], start: int, name_of: NameOf) -> Term:
+def _looked_up(x: Term, indices: Sequence[np.ndarray], start: int, name_of: NameOf) -> Term:
     """Write x indexed by arrays of integers, as in C[ids]."""
 
     def spelt(index: np.ndarray) -> str:
         return name_of(index) or str((index + start).tolist())
 
     shape, text = shape_of(x), ", ".join(map(spelt, indices))
-    places = np.arange(math.prod(shape)).reshape(shape)[*indices]
+    places = flat_indices(shape)[*indices]
     into = f"rows {text}" if len(indices) < len(shape) else f"[{text}]"
     return gather(places, shape, into, postfix=f"[{text}]").on(x)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum, auto
 from fractions import Fraction
@@ -19,7 +19,7 @@ import numpy as np
 from microgrid import ops
 from microgrid.operation import Op
 from microgrid.symbolic import array_ops, arrays, symbols
-from microgrid.symbolic.term import Partial, Role, Term, is_exactly
+from microgrid.symbolic.term import Partial, Role, Term, as_term, is_exactly, term_of
 from microgrid.symbolic.text import NOT_YET, format_constant, format_number, printable, superscript
 
 
@@ -84,10 +84,12 @@ class Writer:
         ops.div: Operator("/", Binding.QUOTIENT, Binding.PRODUCT, Binding.POWER),
         ops.neg: Operator("−", Binding.SIGNED, Binding.QUOTIENT),
         ops.sqrt: Operator("√", Binding.POWER, Binding.ATOM),
+        array_ops.inner: Operator("·", Binding.QUOTIENT, Binding.POWER, Binding.POWER),
     } | {
         op: Operator(f" {op.symbol} ", Binding.LOOSE, Binding.SUM, Binding.SUM)
         for op in symbols.CONDITIONS
     }
+    comma: ClassVar = ", "
 
     def __init__(self, digits: int = 3, fractions: Fractions | None = None) -> None:
         self.digits, self.fractions = digits, fractions
@@ -119,59 +121,45 @@ class Writer:
 
     def joined(self, operator: Operator, operands: Sequence[Term]) -> Piece:
         """Write an operator between its operands, or before a lone operand."""
-        sign, text = self.sign(operator.sign), self.within(operands[0], operator.first)
-        if len(operands) == 1:
-            return Piece(sign + text, operator.binding)
-        for x in operands[1:]:
-            text += sign + self.within(x, operator.rest)
-        return Piece(text, operator.binding)
+        sign, first = self.sign(operator.sign), self.within(operands[0], operator.first)
+        rest = [self.within(x, operator.rest) for x in operands[1:]]
+        return Piece(sign.join([first, *rest]) if rest else sign + first, operator.binding)
 
     def applied(self, op: Op, operands: Sequence[Term]) -> Piece:
         """Write an op on its operands: with an operator, in the op's own notation, or as a call."""
-        if isinstance(op, arrays.Notation) and (piece := self._of_arrays(op, operands)):
-            return piece
         if op is ops.dot:
             weights, inputs, bias = ops.split_dot(operands)
-            products = [Term(op=ops.mul, operands=pair) for pair in zip(weights, inputs)]
+            products = [term_of(ops.mul, *pair) for pair in zip(weights, inputs)]
             return self.applied(ops.total, products if is_exactly(bias, 0) else [*products, bias])
         if op in (ops.identity, ops.chosen, ops.total) and len(operands) <= 1:
             return self.piece(operands[0] if operands else Term(0.0))
-        if op is ops.total:
-            return self.joined(self.operators[ops.add], operands)
-        if op is ops.mul:
-            return self.joined(self.operators[op]._replace(sign=self.times(operands)), operands)
         if op is ops.power:
             return self.power(*operands)
-        if op is ops.div and isinstance(operands[0].name, Partial):
-            return self.joined(self.operators[op]._replace(first=Binding.ATOM), operands)
-        if op in self.operators:
-            return self.joined(self.operators[op], operands)
+        if op is array_ops.outer:
+            row = term_of(array_ops.transpose, operands[1])
+            return self.applied(array_ops.matmul, [operands[0], row])
+        if operator := self._operator(op, operands):
+            return self.joined(operator, operands)
+        mark = getattr(op, "postfix", "")
+        if mark.startswith(" "):  # it is words, as in "δ into row 2"
+            return Piece(self.within(operands[0], Binding.FACTOR) + self.name(mark), Binding.LOOSE)
+        if mark:
+            return Piece(self.postfix(self.within(operands[0], Binding.ATOM), mark), Binding.POWER)
         if op.notation:
             return self._from_notation(op.notation, operands)
-        return self.call(printable(op.symbol), operands)
+        return self.call("" if op.name == "stack" else printable(op.symbol), operands)
 
-    def _of_arrays(self, op: arrays.Notation, operands: Sequence[Term]) -> Piece | None:
-        """Write an array op that has a layout of its own, such as Wx. Return None for any other."""
-        if op.postfix.startswith(" "):
-            return Piece(
-                self.within(operands[0], Binding.FACTOR) + self.name(op.postfix), Binding.LOOSE
-            )
-        if op.postfix:
-            return self.postfix(operands[0], op.postfix)
-        if op.name == "stack":
-            return Piece(self.matrix([[self.piece(x).text for x in operands]]))
-        if op is array_ops.outer:
-            row = Term(op=array_ops.transpose, operands=(operands[1],))
-            return self._of_arrays(array_ops.matmul, [operands[0], row])
-        if op is array_ops.inner:
-            return self.joined(
-                Operator("·", Binding.QUOTIENT, Binding.POWER, Binding.POWER), operands
-            )
+    def _operator(self, op: Op, operands: Sequence[Term]) -> Operator | None:
+        """Return the operator that an op has between these operands, or None if it has none."""
         if op is array_ops.matmul:
             sign = "" if all(map(_stands_apart, operands)) else "·"
             first = Binding.FACTOR if operands[0].op is op else Binding.POWER
-            return self.joined(Operator(sign, Binding.FACTOR, first, Binding.POWER), operands)
-        return None
+            return Operator(sign, Binding.FACTOR, first, Binding.POWER)
+        if op is ops.mul:
+            return self.operators[op]._replace(sign=self.times(operands))
+        if op is ops.div and isinstance(operands[0].name, Partial):
+            return self.operators[op]._replace(first=Binding.ATOM)
+        return self.operators.get(ops.add if op is ops.total else op)
 
     def entries(self, array: Term) -> Piece:
         """Write the numbers of a vector, a matrix or a list of matrices.
@@ -180,8 +168,9 @@ class Writer:
         """
         shape, digits = array.number.shape, np.broadcast_to(array.digits, array.number.shape)
         numbers = zip(array.number.ravel().tolist(), digits.ravel().tolist())
+        unknown = self.notation(NOT_YET)
         texts = [
-            NOT_YET if x is None else self.numeral(replace(array, number=x, digits=least)).text
+            unknown if x is None else self.numeral(replace(array, number=x, digits=least)).text
             for x, least in numbers
         ]
         return Piece(self._nested(np.array(texts, object).reshape(shape)))
@@ -189,8 +178,14 @@ class Writer:
     def _nested(self, texts: np.ndarray) -> str:
         if texts.ndim == 2 and min(texts.shape) > 1:
             return self.matrix(texts.tolist())
-        parts = texts.tolist() if texts.ndim == 1 else list(map(self._nested, texts))
-        return self.matrix([parts]) if len(parts) > 1 else self.brackets(parts[0])
+        return self.listed(texts if texts.ndim == 1 else map(self._nested, texts))
+
+    def listed(self, texts: Iterable[str]) -> str:
+        """Write some texts in brackets, with commas between them."""
+        return self.brackets(self.comma.join(texts))
+
+    def call(self, function: str, operands: Sequence[Term]) -> Piece:
+        return Piece(self.name(function) + self.listed([self.piece(x).text for x in operands]))
 
     def after_partial(self, name: str) -> str:
         """Write a name as it follows ∂, in brackets unless it is a single symbol."""
@@ -209,8 +204,7 @@ class Writer:
     def numeral(self, term: Term) -> Piece:
         """Write a term's number, with the digits that it needs or as a fraction."""
         if self.fractions and (fraction := self.fractions.get(fraction_key(term.number))):
-            parts = tuple(Term(float(x)) for x in fraction.as_integer_ratio())
-            quotient = Term(op=ops.div, operands=parts)
+            quotient = term_of(ops.div, *map(as_term, fraction.as_integer_ratio()))
             return self.applied(ops.neg, [quotient]) if term.number < 0 else self.piece(quotient)
         if term.is_constant and not term.digits:
             text = format_constant(term.number, self.digits)
@@ -249,10 +243,7 @@ class Writer:
         return f"({text})"
 
     def matrix(self, rows: Sequence[Sequence[str]]) -> str:
-        def listed(entries: Sequence[str]) -> str:
-            return self.brackets(", ".join(entries)) if len(entries) > 1 else entries[0]
-
-        return listed(list(map(listed, rows)))
+        return self.listed(map(self.listed, rows))
 
     def times(self, factors: Sequence[Term]) -> str:
         """Choose a product's sign: ⊙ for arrays, · for letters, × for numbers and derivatives."""
@@ -274,12 +265,8 @@ class Writer:
             raised = "^" + self.within(exponent, Binding.ATOM)
         return Piece(self.within(base, Binding.ATOM) + raised, Binding.POWER)
 
-    def postfix(self, operand: Term, mark: str) -> Piece:
-        return Piece(self.within(operand, Binding.ATOM) + self.sign(mark), Binding.POWER)
-
-    def call(self, function: str, operands: Sequence[Term]) -> Piece:
-        arguments = ", ".join([self.piece(x).text for x in operands])
-        return Piece(f"{self.name(function)}({arguments})")
+    def postfix(self, base: str, mark: str) -> str:
+        return base + mark
 
 
 def fraction_key(number: float) -> str:

@@ -47,6 +47,8 @@ def awkward_graph():
         (mg.elu, -1, "exp(x) = exp(−1) = 0.368, since x < 0"),
         (lambda x: mg.maximum(x, 2), 2, "0.5, since x = 2"),
         (mg.gate(abs), -3, "−1, by backpropagation inside the gate abs"),
+        (mg.gate(mg.tanh), 0, "1, by backpropagation inside the gate tanh"),
+        (mg.gate(lambda x: x * x), 3, "6, by backpropagation inside the gate"),
         (
             mg.define_op("own", lambda x: x**4, lambda y, x: 4 * y / x),
             2,
@@ -79,6 +81,61 @@ def test_no_two_derivatives_are_written_alike():
     solution = lines(((x * x).named("h") * x).named("h"))
     assert "(∂h⁽¹⁾/∂x, use 2) = x = 3" in solution
     assert "(∂h⁽²⁾/∂x, direct) = h⁽¹⁾ = 9" in solution
+
+
+def test_a_box_that_has_every_use_of_an_input_is_not_called_its_direct_path():
+    (p,) = mg.variables(p=0.3)
+    with mg.record():
+        L = p * mg.log(p)
+    assert "direct" not in mg.explain(L, detail="blocks").text
+
+
+def test_a_seed_with_one_path_has_no_direct_one():
+    (x,) = mg.variables(x=2)
+    f = (3 * mg.gate(abs)(x).named("g")).named("f")
+    assert "direct" not in mg.explain(f, mode="forward").text
+
+
+@pytest.mark.parametrize("detail", ["ops", "blocks"])
+def test_a_branch_is_shown_with_the_line_that_has_its_condition(detail):
+    (x,) = mg.variables(x=2)
+    with mg.record():
+        y = mg.where(x > 0, x * x, -x)
+    text = mg.explain(y, detail=detail).text
+    assert "the branch that where chose in y = mg.where(x > 0, x * x, -x)" in text
+
+
+def test_made_up_names_avoid_the_letter_of_a_users_number():
+    (v,) = mg.variables(v=2)
+    text = mg.explain(mg.tanh(3 * v)).text
+    assert "u₁" in text
+    assert "v₁" not in text
+
+
+@pytest.mark.parametrize(
+    ("function", "line"),
+    [
+        (lambda x: x / 2.5, "∂y/∂x = 1/2.5 = 0.4"),
+        (lambda x: 1 / x / x, "∂y/∂x = −1/x³ − 1/x³ = −1/2³ − 1/2³ = −0.25"),
+    ],
+)
+def test_a_product_keeps_its_divisor_and_joins_its_powers(function, line):
+    (x,) = mg.variables(x=2)
+    with mg.record():
+        y = function(x)
+        L = y * 3
+    assert line in lines(L, detail="blocks")
+
+
+def test_huge_constants_do_not_overflow_a_coefficient():
+    (x,) = mg.variables(x=2)
+    with mg.record():
+        y = x / 1e200 / 1e200
+    assert mg.steps(y, mode="forward", detail="blocks").text
+
+
+def test_a_skip_connection_is_pointed_out():
+    assert "as the addition hands δ₃ on unchanged" in mg.explain(examples.residual_block()).text
 
 
 def test_a_network_is_worked_in_delta_notation():

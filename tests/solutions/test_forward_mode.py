@@ -208,6 +208,7 @@ def test_a_layer_that_is_applied_three_times_states_no_unused_inputs():
         text = mg.explain(mg.sum(h), mode=mode, detail="layers").text
         assert "x⁽¹⁾ = (1, 0, 0)" in text
         assert " x = " not in text
+        assert "other uses" not in text
 
 
 @pytest.mark.parametrize(

@@ -12,9 +12,9 @@ from microgrid import ops
 from microgrid.compiler.terms import Builder
 from microgrid.symbolic.latex import LatexWriter, MarkdownWriter
 from microgrid.symbolic.python import PythonWriter
-from microgrid.symbolic.term import Term, following
+from microgrid.symbolic.term import Term, following, written
 from microgrid.symbolic.text import format_number, rounded
-from microgrid.symbolic.tidy import Tidy, written
+from microgrid.symbolic.tidy import Tidy
 from microgrid.symbolic.writer import Piece, Writer
 
 POINT = {"x": 1.25, "y": -0.75}

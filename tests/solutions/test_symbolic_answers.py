@@ -88,10 +88,11 @@ def test_a_rule_for_floats_alone_has_no_form():
     assert "∂out/∂x has no formula" in mg.explain(wave(mg.Value(1, "x")), symbolic=True).text
 
 
-def test_one_branch_is_not_passed_off_as_the_whole():
-    x = mg.Value(1, "x")
+@pytest.mark.parametrize("wrap", [lambda f: f, mg.gate])
+def test_one_branch_is_not_passed_off_as_the_whole(wrap):
+    cases = wrap(lambda x: mg.where(x > 0, x * x, -x))
     with pytest.raises(ValueError, match="only the branch"):
-        mg.explain(mg.where(x > 0, x * x, -x), symbolic=True)
+        mg.explain(2 * cases(mg.Value(1, "x")), symbolic=True)
 
 
 def test_names_stay_text():
@@ -133,3 +134,9 @@ def test_fractions_in_every_form_and_in_forward_mode():
 def test_fractions_in_arrays_and_through_a_power():
     x = mg.array([1 / 2, 1 / 3], "x")
     assert "(1, 2/3)" in mg.explain(mg.sum(x**2), fractions=True).text
+
+
+@pytest.mark.parametrize("op", ops.TABLE.values(), ids=ops.TABLE)
+def test_fractions_through_every_op(op):
+    inputs = mg.variables(a=3 / 2 if op is ops.arccosh else 2 / 3, b=0.25, c=2)[: op.arity or 3]
+    assert "1/7" in mg.explain(op(*inputs) / 7, fractions=True, lr=0.5).text

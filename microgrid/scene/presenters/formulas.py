@@ -24,9 +24,8 @@ from microgrid.scene.scene import Box
 from microgrid.scene.tensors import Tensor, same_nodes
 from microgrid.symbolic import array_ops, arrays, views
 from microgrid.symbolic.arrays import agree, as_number, function, shape_of
-from microgrid.symbolic.term import Term, is_exactly
+from microgrid.symbolic.term import Term, chained, is_exactly, written
 from microgrid.symbolic.text import printable, typeset
-from microgrid.symbolic.tidy import chained, written
 
 _MOST_TRIED = 120  # arrays that are looked into, for one formula
 _LARGEST_RADICAND = 4096
