@@ -88,8 +88,18 @@ def boundary(
     named = samples.features and tuple(samples.features) != (0, 1)
     first, second = map(look.plain, samples.features or ()) if named else ("x₀", "x₁")
     ax.set(xlim=xlim, ylim=ylim, xlabel=first, ylabel=second)
-    look.legend(ax, loc="upper left", bbox_to_anchor=(1, 1))  # inside, it would pass for samples
+    _legend_beside(ax)  # inside, it would pass for samples
     return ax
+
+
+def _legend_beside(ax: Axes) -> None:
+    """Put the legend to the right of an Axes, and make room for it if no layout engine will."""
+    has_room = ax.get_legend() or ax.figure.get_layout_engine()
+    look.legend(ax, loc="upper left", bbox_to_anchor=(1, 1))
+    if not has_room and (legend := ax.get_legend()):
+        share = (legend.get_window_extent().x1 - ax.bbox.x1) / ax.bbox.width
+        ax.set_position(ax.get_position().shrunk(max(1 - share, 0.5), 1))
+        ax.set_in_layout(True)  # set_position took it out, but tight_layout may yet be called
 
 
 def _classes(

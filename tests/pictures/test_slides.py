@@ -57,6 +57,14 @@ def test_text_keeps_11_px_in_a_cell(name, numbers):
 
 
 @every_slide
+def test_no_text_is_off_the_page(name):
+    page = ElementTree.fromstring(drawn(name, numbers=True).svg)
+    shift = re.search(r"translate\((\S+) (\S+)\)", page[0].get("transform")).groups()
+    found = np.array([corners(x) for x in page.findall(".//{*}text")]) + np.array(shift, float)
+    assert (found > 0).all() and (found < np.array(page.get("viewBox").split()[2:], float)).all()
+
+
+@every_slide
 def test_inputs_do_not_crowd_out_the_steps(name):
     drawing = drawn(name, numbers=True)
     found = groups(drawing.svg)

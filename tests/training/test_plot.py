@@ -163,6 +163,15 @@ def test_a_fitted_model_keeps_its_order_of_classes(y, ax):
     assert_samples_lie_on_their_own_colour(plot.boundary(model, CORNERS, y, ax=ax))
 
 
+@pytest.mark.parametrize("layout", [None, "constrained", "tight"])
+def test_a_boundarys_legend_keeps_off_the_next_axes(layout):
+    left, right = Figure(figsize=(8, 3), layout=layout).subplots(1, 2)
+    plot.boundary(nn.MLP(2, [2], seed=0), CORNERS, ["negative", "positive"] * 2, ax=left)
+    left.figure.savefig(io.BytesIO())
+    legend = left.get_legend().get_window_extent()
+    assert left.bbox.x1 < legend.x0 and legend.x1 < right.get_tightbbox().x0
+
+
 def test_a_frame_names_the_axes_and_its_text_stays_text(ax):
     frame = pd.DataFrame({"$a$": [0, 0, 1, 1], "b": [0, 5, 0, 5]})
     y = ["$5-$10", "$5-$10", "_x", "_x"]
