@@ -2,10 +2,8 @@
 
 import json
 from collections.abc import Sequence
-from itertools import chain
 
 from microgrid.pictures.block_layout.fitting import best_layout
-from microgrid.pictures.block_layout.geometry import Point, Rect
 from microgrid.pictures.block_layout.placing import Layout
 from microgrid.pictures.digraph import to_dot
 from microgrid.pictures.labels import text_width
@@ -25,17 +23,19 @@ def lay_out(scene: Scene, style: Style, frame: Frame) -> Layout:
     layout = json.loads(answer, strict=False)
     footer = {"pos": layout["lp"], "width": layout["lwidth"], "height": layout["lheight"]}
     positions = {"footer": footer}
-    for part in [*layout["objects"], *layout.get("edges", ())]:
-        place = {name: part[name] for name in ("pos", "lp", "width", "height") if name in part}
-        positions[part.get("id", "")] = place
+    for node in layout["objects"][layout["_subgraph_cnt"] :]:
+        positions[node["id"]] = {name: node[name] for name in ("pos", "width", "height")}
+    for position in positions.values():
+        position["fixedsize"] = "shape"
+    for edge in layout.get("edges", ()):
+        positions[edge.get("id", "")] = {name: edge[name] for name in ("pos", "lp") if name in edge}
     # Graphviz curves every edge or none. A skip must curve, but the lines to weights would tangle.
     curved = skips(scene)
     for edge in scene.edges:
         if edge.weight and edge not in curved:
             first, *_, last = positions[f"{edge.id}-lead"]["pos"].split()
             positions[f"{edge.id}-lead"]["pos"] = f"{first} {first} {last} {last}"
-    *_, width, height = map(float, layout["bb"].split(","))
-    return Layout(positions, Rect(0, -height, width, 0))
+    return Layout(positions, coordinates(layout["bb"]))
 
 
 def roomiest(scene: Scene, style: Style, frames: Sequence[Frame]) -> Frame:
@@ -45,12 +45,12 @@ def roomiest(scene: Scene, style: Style, frames: Sequence[Frame]) -> Frame:
         for name, text in frame.texts.items():
             texts[name] = max(texts.get(name, ""), text, key=text_width)
     captions = [caption_lines(frame.caption) for frame in frames]
-    widest = max(chain(*captions), key=text_width, default="")
+    lines = dict.fromkeys(line for caption in captions for line in caption)
+    widest = max(lines, key=text_width, default="")
     height = max(map(len, captions), default=0)
     return Frame(texts=texts, caption="\n".join([widest] * height))
 
 
-def coordinates(text: str) -> Point:
-    """Read a point such as "12,34.5" from Graphviz, whose y grows upward."""
-    x, y = map(float, text.split(","))
-    return x, -y
+def coordinates(text: str) -> list[float]:
+    """Parse Graphviz's comma-separated numbers, such as "12,34.5"."""
+    return list(map(float, text.split(",")))

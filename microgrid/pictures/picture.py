@@ -71,7 +71,8 @@ def graph_and_engine(scene: Scene, style: Style, frame: Frame) -> tuple[graphviz
     That is "nop2" if the positions are fixed already, and "dot" if Graphviz is to choose them.
     """
     if any(edge.weight for edge in scene.edges) and skips(scene):
-        return to_dot(scene, style, frame, lay_out(scene, style, frame)), "nop2"
+        positions = lay_out(scene, style, frame).positions
+        return to_dot(scene, style, frame, positions), "nop2"
     return to_dot(scene, style, frame), "nop2" if is_planned(scene) else "dot"
 
 

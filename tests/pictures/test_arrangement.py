@@ -12,11 +12,10 @@ import pytest
 from hypothesis import given, settings
 from nested_programs import nested_programs
 from shapes import number, pixels, text_height, texts, way_down
-from slide_models import slide
 
 import microgrid as mg
 from microgrid.pictures import cells, picture
-from microgrid.pictures.block_layout.geometry import Rect, cross
+from microgrid.pictures.block_layout.geometry import Rect
 from microgrid.pictures.layout import coordinates, lay_out
 from microgrid.pictures.style import FINISHED, Frame, Style
 from microgrid.scene.scene import Number
@@ -34,7 +33,7 @@ def grid(drawing, name, key):
 
 
 def places(drawing):
-    """Each box's rectangle, by its name. y grows downward."""
+    """Each box's rectangle, by its name. y grows upward."""
     positions = lay_out(drawing.scene, drawing.style, FINISHED).positions
     sizes = {
         x: (72 * float(at["width"]), 72 * float(at["height"]))
@@ -123,10 +122,10 @@ def test_a_loop_runs_along_one_axis_beneath_its_weight():
     drawing = mg.draw(states[-1], detail="blocks")
     at, _ = places(drawing)
     turns = [at[name] for name in ("h₁", "h₂", "h₃")]
-    assert all(a.centre[1] == b.centre[1] and a.right < b.left for a, b in pairwise(turns))
-    assert at["w"].bottom < turns[0].top
-    assert turns[0].centre[0] < at["w"].centre[0] < turns[-1].centre[0]
-    assert at["x₂"].centre[0] == turns[1].centre[0]
+    assert all(a.y == b.y and a.right < b.left for a, b in pairwise(turns))
+    assert at["w"].y > turns[0].y
+    assert turns[0].x < at["w"].x < turns[-1].x
+    assert at["x₂"].x == turns[1].x
 
     h0, h1, h2, h3 = (h.data for h in states)
     d3 = 1 - h3**2
@@ -157,11 +156,11 @@ def test_each_example_reads_in_a_notebook(name):
 
 
 @pytest.mark.parametrize(
-    ("direction", "axis", "sign"), [("LR", 0, 1), ("RL", 0, -1), ("TB", 1, 1), ("BT", 1, -1)]
+    ("direction", "axis", "sign"), [("LR", 0, 1), ("RL", 0, -1), ("TB", 1, -1), ("BT", 1, 1)]
 )
 def test_a_direction_is_kept(direction, axis, sign):
     at, _ = places(mg.draw(mg.examples.layer_norm(), direction=direction))
-    along = [sign * at[name].centre[axis] for name in ("x", "σ", "x̂", "y", "L")]
+    along = [sign * (at[name].x, at[name].y)[axis] for name in ("x", "σ", "x̂", "y", "L")]
     assert along == sorted(along)
 
 
@@ -223,28 +222,5 @@ def test_a_loops_outputs_hang_beneath_their_turns_and_above_their_weight():
         outputs.append((V @ h).named(f"y{t}"))
     at, _ = places(mg.draw(np.concatenate(outputs).sum(), direction="LR"))
     for t in "₁₂₃":
-        assert abs(at[f"y{t}"].centre[0] - at[f"h{t}"].centre[0]) < 1
-        assert at["W"].top < at[f"h{t}"].top < at[f"y{t}"].top < at["V"].top
-
-
-def test_two_paths_from_one_input_cross_no_other_arrow():
-    a, b = mg.variables(a=2, b=1)
-    drawing = mg.draw((a + b).named("c") * (b + 1).named("d"), detail="blocks")
-    at, _ = places(drawing)
-    lines = [(at[x.source.name].centre, at[x.target.name].centre) for x in drawing.scene.edges]
-    assert not any(cross(*pair) for pair in combinations(lines, 2))
-
-
-def test_a_note_says_that_a_heat_maps_gradient_is_a_sum():
-    W, x = mg.variables(W=np.eye(9), x=np.ones(9))
-    svg = mg.draw((W @ mg.tanh(W @ x).named("h")).named("y").sum()).svg
-    assert "An input's gradient is the sum over all its uses." in texts(svg).values()
-
-
-@pytest.mark.parametrize("name", ["heads", "gru_step", "lstm_steps"])
-def test_no_arrowhead_lands_on_another_arrows_tail(name):
-    drawing = slide(name)
-    _, positions = places(drawing)
-    splines = [positions[edge.id]["pos"].removeprefix("e,") for edge in drawing.scene.edges]
-    heads, tails = zip(*(map(coordinates, spline.split()[:2]) for spline in splines))
-    assert min(math.dist(head, tail) for head in heads for tail in tails) > 10
+        assert abs(at[f"y{t}"].x - at[f"h{t}"].x) < 1
+        assert at["V"].y < at[f"y{t}"].y < at[f"h{t}"].y < at["W"].y

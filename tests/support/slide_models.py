@@ -101,7 +101,22 @@ def gru_step(Wz=(2, 2), Wr=(2, 2), Wh=(2, 2), Uz=(2, 2), Ur=(2, 2), Uh=(2, 2), x
     return loss
 
 
+def unit_rows(v):
+    return v / np.linalg.norm(v, axis=1)[:, None]
+
+
+def contrastive(pictures=(3, 6), W_img=(6, 2), E=(5, 2), log_scale=1):
+    img = unit_rows(pictures @ W_img)
+    txt = unit_rows(np.stack([E[words].mean(axis=0) for words in ([0, 2], [1, 3, 4], [4, 0])]))
+    S = np.exp(log_scale) * img @ txt.T
+    img_to_txt = np.mean(np.log(np.exp(S).sum(axis=1)) - np.diag(S))
+    txt_to_img = np.mean(np.log(np.exp(S).sum(axis=0))) - np.trace(S) / 3
+    loss = (img_to_txt + txt_to_img) / 2
+    return loss
+
+
 MODELS = [gru_step, lstm_steps, rnn_steps, lenet, deep_vae, two_heads, normalised_mlp, wide_mlp]
+MODELS += [contrastive]
 SLIDES = {model.__name__: (model, ()) for model in array_models.MODELS + MODELS}
 SLIDES |= {"every_cell_open": (lstm_steps, ["cell"]), "one_cell_open": (lstm_steps, ["h(2)"])}
 

@@ -1,156 +1,262 @@
-"""Coordinates for a plan's boxes: across or down, in one row or winding through several.
+"""Coordinates for a plan's boxes: across or down, in one row or winding through several."""
 
-All of it comes from one move, `Page.line`, which sets parts one after another, as close as their
-arrows allow. Groups make a shelf, shelves make a column, columns a row, and rows the picture.
-"""
+from __future__ import annotations
 
 import math
-from collections.abc import Iterable
-from itertools import pairwise, product
-from statistics import fmean
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import accumulate, pairwise, product
 from typing import NamedTuple
 
-from microgrid.pictures.block_layout.geometry import Rect, Size
-from microgrid.pictures.block_layout.plan import Arrow, Group, Plan, Shelf
+from microgrid.pictures.block_layout.geometry import Rect, Size, clamped
+from microgrid.pictures.block_layout.plan import Arrow, Group, Plan
 from microgrid.scene.scene import Box
 
-Part = dict[Group, Rect]  # with a cluster come its boxes, each as a group of one
-Rows = list[int]  # the index of the column that starts each row
-
-_CLUSTER = (860, 620)  # the longest that a line of boxes in a cluster grows: across, and down
+NOTEBOOK_WIDTH = 905  # points across: text of 16 px keeps 11 in a notebook's cell of 848
+_CLUSTER = (620, 860)  # the longest that a cluster in a column grows: down, and across
+_FULL_SHELF = NOTEBOOK_WIDTH - 60  # of shared weights; more go on the row's other side
 _ROW_LENGTHS = range(500, 1700, 50)
-_GAP, _CLUSTER_MARGIN = 12, 8
-_ARROW = 28  # the shortest
-_ROOM = 36  # between rows, and beside a part that slides past another
-_FAN = 4  # an arrow needs one more point of length for this many that it goes sideways
-_MOST_FAN = 44  # the most length that it gains in that way
+
+_STACK_GAP, _ARROW, _ROW_GAP, _CLUSTER_GAP = 12, 28, 44, 8
 
 
-class Sizes(NamedTuple):
-    """The measured size of each box, each arrow's label and the footer, in points."""
+class Wrapping(NamedTuple):
+    """How a plan's columns are split into rows, and which way the rows run."""
 
-    boxes: dict[Box, Size]
-    labels: dict[Arrow, Size]  # (0, 0) for an arrow with no label
-    footer: Size
+    plan: Plan
+    rows: Sequence[Sequence[int]]  # of the plan's columns
+    is_down: bool
+    is_reversed: bool = False
+
+    @property
+    def is_awkward(self) -> bool:
+        """Whether a row ends in the middle of a loop."""
+        spans = self.plan.shared.values()
+        return any(row[0] in span[1:] for row in self.rows for span in spans)
 
 
-class Page:
-    """Arranges a plan's boxes, at given sizes, in rows that start in a direction such as "LR"."""
+class Arrangement(NamedTuple):
+    """The rectangle of each box, and of each group of boxes."""
 
-    def __init__(self, plan: Plan, sizes: Sizes, direction: str) -> None:
-        self.plan, self.sizes, self.direction = plan, sizes, direction
-        self.along, self.across = (1, 0) if direction in ("TB", "BT") else (0, 1)
-        self._labels = {ends[::way]: x for ends, x in sizes.labels.items() for way in (1, -1)}
-        self._columns = list(map(self._column, plan.columns))
+    boxes: dict[Box, Rect]
+    groups: dict[Group, Rect]  # a group of one has the rectangle of its box
 
-    def wrappings(self) -> list[Rows]:
-        """List the different ways to split the columns into rows, starting with a single row."""
-        found, straight = [[0]], self.arrange([0])
-        bounds = [_bounds(straight, column) for column in self._columns]
-        for length in _ROW_LENGTHS:
-            rows = [0]
-            for i in range(1, len(bounds)):
-                if bounds[i][self.along + 2] - bounds[rows[-1]][self.along] > length:
-                    rows.append(i)
-            if rows not in found:
-                found.append(rows)
-        return found
 
-    def arrange(self, rows: Rows) -> Part:
-        """Return every rectangle, with the rows winding like a snake.
+def candidates(
+    plans: Sequence[Plan], sizes: Mapping[Box, Size], labels: Mapping[Arrow, Size]
+) -> Iterator[tuple[Wrapping, Arrangement]]:
+    """Yield each wrapping of the plans that is worth trying, with its arrangement.
 
-        Each row starts beside the end of the one before, and runs the other way.
-        """
-        parts, turn, way = [], 0.0, -1 if self.direction in ("RL", "BT") else 1
-        for start, end in pairwise([*rows, None]):
-            columns = self._columns[start:end]
-            row = self.line(columns[::way], self.along, _ARROW, columns[0], turn)
-            parts.append(self._with_weights(row))
-            turn, way = _bounds(row, columns[-1]).centre[self.along], -way
-        return self.line(parts, self.across, _ROOM)
+    `sizes` has the size of each box, and `labels` that of each arrow's label.
+    """
+    for is_down, plan in product((False, True), plans):
+        page = _Page(plan, sizes, labels, is_down)
+        for rows in page.row_splits():
+            yield Wrapping(plan, rows, is_down), page.arrangement(rows)
 
-    def line(
+
+def straight(plan: Plan, direction: str) -> Wrapping:
+    """Return a Wrapping that puts all the plan's columns in one row, in a direction like "LR"."""
+    places = [i for i, column in enumerate(plan.columns) if column.stack]
+    return Wrapping(plan, [places], direction in ("TB", "BT"), direction in ("RL", "BT"))
+
+
+def arrange(
+    wrapping: Wrapping, sizes: Mapping[Box, Size], labels: Mapping[Arrow, Size]
+) -> Arrangement:
+    """Return the rectangle of each box and group, with the columns in `wrapping`'s rows."""
+    page = _Page(wrapping.plan, sizes, labels, wrapping.is_down)
+    return page.arrangement(wrapping.rows, wrapping.is_reversed)
+
+
+class _Page:
+    """The arithmetic of arranging one plan.
+
+    Everything here runs left to right. For a page that runs down, sizes are transposed on the way
+    in, and rectangles on the way out.
+    """
+
+    def __init__(
         self,
-        parts: Iterable[Part],
-        axis: int,
-        gap: float = _GAP,
-        anchors: Iterable[Group] = (),
-        at: float = 0,
-    ) -> Part:
-        """Join parts one after another along an axis, with at least `gap` between them.
+        plan: Plan,
+        sizes: Mapping[Box, Size],
+        labels: Mapping[Arrow, Size],
+        is_down: bool,
+    ) -> None:
+        self.plan, self.is_down = plan, is_down
+        self.sizes = {box: (h, w) if is_down else (w, h) for box, (w, h) in sizes.items()}
+        self.labels = {arrow: (h, w) if is_down else (w, h) for arrow, (w, h) in labels.items()}
+        self.places = [i for i, column in enumerate(plan.columns) if column.stack]
+        self.contents = {group: self._pack_cluster(group) for group in plan.groups}
+        self.widths = {i: _bounds(self._column(i)).size[0] for i in self.places}
+        self.gaps = {i: self._gap_before(i) for i in self.places}
 
-        Each part slides up to the line, until its boxes or its arrows need more room. The middle
-        of the `anchors`, or else of the whole line, comes to `at`.
+    def row_splits(self) -> Iterator[list[list[int]]]:
+        """Yield the different ways to split the columns into rows, starting with a single row."""
+        seen = [[self.places]]
+        yield seen[0]
+        for length in _ROW_LENGTHS:
+            rows, used = [list[int]()], 0.0
+            for i in self.places:
+                used += self.gaps[i] + self.widths[i]
+                if used > length and rows[-1]:
+                    rows.append([])
+                    used = self.widths[i]
+                rows[-1].append(i)
+            if rows not in seen:
+                seen.append(rows)
+                yield rows
+
+    def _winding(self, rows: Sequence[Sequence[int]]) -> dict[Group, Rect]:
+        """Return each group's rectangle, with the rows of columns winding down like a snake.
+
+        Each row starts beneath the end of the one before, and runs the other way.
         """
-        line, last = Part(), Part()
-        for part in filter(None, parts):
-            overlaps = (
-                line[a][axis + 2] - part[b][axis]
-                for a, b in product(line, part)
-                if (a, b) in self._labels or line[a].distance(part[b], 1 - axis) < _ROOM
-            )
-            lengths = (
-                _arrow_length(last[a], part[b], self._labels[a, b], axis)
-                for a, b in self._labels.keys() & product(last, part)
-            )
-            line |= _moved(part, axis, max(overlaps, default=0) + max([gap, *lengths]))
-            last = part
-        return _moved(line, axis, at - _bounds(line, anchors or line).centre[axis])
+        placed: dict[Group, Rect] = {}
+        for turn, row in enumerate(rows):
+            rects, x, y = self._row(row, is_first=turn == 0), 0.0, 0.0
+            if turn % 2:
+                rects = {group: rect.mirrored() for group, rect in rects.items()}
+            if placed:
+                end, start = (self.plan.columns[i].stack[0] for i in (rows[turn - 1][-1], row[0]))
+                x = placed[end].x - rects[start].x
+                pairs = product(placed.values(), (rect.moved(x, 0) for rect in rects.values()))
+                y = max(
+                    upper.bottom - lower.top for upper, lower in pairs if _is_over(upper, lower)
+                )
+                y += max(_ROW_GAP, self._room(self.plan.columns[row[0] - 1].stack))
+            placed |= {group: rect.moved(x, y) for group, rect in rects.items()}
+        return placed
 
-    def _with_weights(self, row: Part) -> Part:
-        """Return a row with the shared weights that it is first to use.
+    def arrangement(self, rows: Sequence[Sequence[int]], is_reversed: bool = False) -> Arrangement:
+        """Return the rectangle of each box and group for these rows, in the page's direction."""
+        groups = self._winding(rows)
+        if is_reversed:
+            groups = {group: rect.mirrored() for group, rect in groups.items()}
+        boxes = {
+            box: rect.moved(cluster.x, cluster.y)
+            for group, cluster in groups.items()
+            for box, rect in self.contents[group].items()
+        }
+        if self.is_down:
+            boxes = {box: rect.transposed() for box, rect in boxes.items()}
+            groups = {group: rect.transposed() for group, rect in groups.items()}
+        return Arrangement(boxes, groups)
 
-        They stand above it, or beneath it if their uses are beneath its axis.
+    def _row(self, row: Sequence[int], is_first: bool) -> dict[Group, Rect]:
+        """Return each group's rectangle in one row of columns, shared weights included."""
+        rects, x, middles = dict[Group, Rect](), 0.0, {}
+        for i in row:
+            middles[i] = x + self.gaps[i] + self.widths[i] / 2
+            x = middles[i] + self.widths[i] / 2
+            column = self._column(i, is_entered_from_above=i == row[0] and not is_first)
+            rects |= {group: rect.moved(middles[i], 0) for group, rect in column.items()}
+        spans = {group: span for group, span in self.plan.shared.items() if span[0] in row}
+        reaches = {g: (middles[s[0]], middles[min(s[-1], row[-1])]) for g, s in spans.items()}
+        # `taken` has how far the shared weights reach so far, above (−1) and below (1) the row.
+        bounds, taken = _bounds(rects), {-1: -math.inf, 1: -math.inf}
+        for group in sorted(reaches, key=lambda group: sum(reaches[group])):
+            (start, end), (width, height) = reaches[group], self._size(group)
+            away = 1 if self.plan.is_beneath(group) else -1
+            if taken[away] + width - bounds.left > _FULL_SHELF and taken[-away] < taken[away]:
+                away = -away
+            edge = bounds.bottom if away == 1 else bounds.top
+            x = max((start + end) / 2, taken[away] + _STACK_GAP + width / 2)
+            gap = self._room([group]) + _fan(end - start - width)
+            rects[group] = Rect.at(x, edge + away * (gap + height / 2), (width, height))
+            taken[away] = rects[group].right
+        return rects
+
+    def _column(self, place: int, is_entered_from_above: bool = False) -> dict[Group, Rect]:
+        """Return each group's rectangle in column `place`, with (0, 0) on the row's axis.
+
+        If `is_entered_from_above`, the inputs above and below a lone step change sides.
         """
-        users = self.plan.users
-        uses = {x: row.keys() & users[x] for x in self.plan.shared if users[x][0] in row}
-        middles = {x: _bounds(row, uses[x]).centre for x in uses}
-        sides: list[Shelf] = [[], []]
-        for weight in sorted(uses, key=lambda x: middles[x][self.along]):
-            sides[middles[weight][self.across] > _GAP].append(weight)
-        above, beneath = (
-            self._shelf(side, fmean(middles[x][self.along] for x in side)) if side else {}
-            for side in sides
-        )
-        return self.line([above, row, beneath], self.across)
+        column = self.plan.columns[place]
+        rects, top = dict[Group, Rect](), 0.0
+        for group in column.stack:
+            if shelf := column.inner.get(group):
+                top += self._room(shelf) + max(self._size(x)[1] for x in shelf)
+                rects |= self._shelf(shelf, top, -1)
+            size = self._size(group)
+            rects[group] = Rect.at(0, top + size[1] / 2, size)
+            top = rects[group].bottom + _STACK_GAP
+        axis = Rect.around(rects[group] for group in column.middle or column.stack).y
+        rects = {group: rect.moved(0, -axis) for group, rect in rects.items()}
+        stack, above, below = _bounds(rects), column.above, column.below
+        if is_entered_from_above and len(column.stack) == 1:
+            above, below = below, above
+        return rects | self._shelf(above, stack.top, -1) | self._shelf(below, stack.bottom, 1)
 
-    def _column(self, stack: list[Group]) -> Part:
-        """Return a stack of groups with their shelves, centred on the row's axis."""
-        plan = self.plan
-        shelves = [shelf for x in stack for shelf in (plan.above[x], [x], plan.below[x]) if shelf]
-        anchors = plan.axis.intersection(stack)
-        return self.line(map(self._shelf, shelves), self.across, anchors=anchors)
+    def _shelf(self, shelf: Sequence[Group], edge: float, away: int) -> dict[Group, Rect]:
+        """Return rectangles for groups in a line, above (`away` = −1) or below (1) y = `edge`."""
+        sizes, gap = list(map(self._size, shelf)), self._room(shelf)
+        places = zip(shelf, sizes, _in_line([width for width, _ in sizes], _STACK_GAP))
+        return {g: Rect.at(x, edge + away * (gap + size[1] / 2), size) for g, size, x in places}
 
-    def _shelf(self, shelf: Shelf, at: float = 0) -> Part:
-        """Return groups side by side, with their middle at `at`."""
-        return self.line(map(self._group, shelf), self.along, at=at)
+    def _gap_before(self, place: int) -> float:
+        """Return the width that arrows and their labels need before a column."""
+        stacks = [column.stack for column in self.plan.columns[max(place - 1, 0) : place + 1]]
+        if place == self.places[0]:
+            return 0
+        near = [
+            size[0] for (g, box), size in self.labels.items() if g in stacks[0] and box in stacks[1]
+        ]
+        spread = max(sum(self._size(group)[1] for group in stack[1:]) for stack in stacks)
+        return max(_ARROW, max(near, default=0) + _ARROW / 2) + _fan(spread)
 
-    def _group(self, group: Group) -> Part:
-        """Return a group around (0, 0). A cluster stands across its row, unless it is shared."""
-        sizes = self.sizes.boxes
-        boxes: list[Part] = [{(box,): Rect.at(0, 0, sizes[box])} for box in group]
-        if len(boxes) == 1:
-            return boxes[0]
-        axis = self.along if group in self.plan.shared else self.across
-        count = math.ceil(sum(sizes[box][axis] + _GAP for box in group) / _CLUSTER[axis])
-        each = math.ceil(len(group) / count)
-        lines = (self.line(boxes[i : i + each], axis) for i in range(0, len(group), each))
-        inside = self.line(lines, 1 - axis)
-        return inside | {group: _bounds(inside, inside).grown(_CLUSTER_MARGIN)}
+    def _room(self, groups: Sequence[Group]) -> float:
+        """Return the height that these groups' arrows and labels need, above or below them."""
+        arrows = self.labels.items()
+        sizes = [size[1] for ends, size in arrows if any(end in groups for end in ends)]
+        return max(_ARROW, max(sizes, default=0) + _ARROW / 2)
+
+    def _size(self, group: Group) -> Size:
+        """Return a group's size, with a margin if it is a cluster of several boxes."""
+        margin = _CLUSTER_GAP if len(group) > 1 else 0
+        return Rect.around(self.contents[group].values()).grown(margin).size
+
+    def _pack_cluster(self, group: Group) -> dict[Box, Rect]:
+        """Return a rectangle for each box of a group, around (0, 0).
+
+        Shared weights are packed in rows, and other boxes in columns.
+        """
+        if group in self.plan.shared:
+            return _packed({box: self.sizes[box] for box in group}, NOTEBOOK_WIDTH)
+        turned = {box: (self.sizes[box][1], self.sizes[box][0]) for box in group}
+        return {
+            box: rect.transposed() for box, rect in _packed(turned, _CLUSTER[self.is_down]).items()
+        }
 
 
-def _arrow_length(first: Rect, second: Rect, label: Size, axis: int) -> float:
-    """Return the length along an axis that an arrow needs, for its label and for its slant."""
-    sideways = abs(first.centre[1 - axis] - second.centre[1 - axis])
-    return max(_ARROW, label[axis] + _ARROW / 2) + min(sideways / _FAN, _MOST_FAN)
+def _packed(sizes: Mapping[Box, Size], longest: float) -> dict[Box, Rect]:
+    """Return a rectangle for each box, packed in order around (0, 0) in rows about `longest`."""
+    boxes = list(sizes)
+    count = math.ceil(sum(width + _CLUSTER_GAP for width, _ in sizes.values()) / longest)
+    each = math.ceil(len(boxes) / count)
+    rows = [boxes[start : start + each] for start in range(0, len(boxes), each)]
+    heights = [max(sizes[box][1] for box in row) for row in rows]
+    return {
+        box: Rect.at(x, y, sizes[box])
+        for row, y in zip(rows, _in_line(heights, _CLUSTER_GAP))
+        for box, x in zip(row, _in_line([sizes[box][0] for box in row], _CLUSTER_GAP))
+    }
 
 
-def _moved(part: Part, axis: int, distance: float) -> Part:
-    """Return a part that is moved by `distance` along an axis."""
-    shift = (0, distance) if axis else (distance, 0)
-    return {group: rect.moved(*shift) for group, rect in part.items()}
+def _in_line(lengths: Sequence[float], gap: float) -> list[float]:
+    """Return the centres of things of these lengths, when they stand in a line around 0."""
+    ends = [0, *accumulate(length + gap for length in lengths)]
+    return [(start + end - ends[-1]) / 2 for start, end in pairwise(ends)]
 
 
-def _bounds(part: Part, groups: Iterable[Group]) -> Rect:
-    """Return the rectangle around some of a part's groups."""
-    return Rect.around(map(part.__getitem__, groups))
+def _fan(spread: float) -> float:
+    """Return the extra gap that arrows need to fan out over the distance `spread`."""
+    return clamped(spread / 7, 0, 2 * _ARROW)
+
+
+def _is_over(upper: Rect, lower: Rect) -> bool:
+    """Whether two rectangles overlap or nearly overlap, seen from above."""
+    return upper.left < lower.right + _ROW_GAP and lower.left < upper.right + _ROW_GAP
+
+
+def _bounds(rects: Mapping[Group, Rect]) -> Rect:
+    return Rect.around(rects.values())

@@ -28,7 +28,7 @@ class Compactness(NamedTuple):
         has_matrix = any(cells.is_heat_map(x) or cells.rows_and_columns(x)[0] > 1 for x in arrays)
         if not is_input(box):
             return self.step_matrices if has_matrix else self.step_vectors
-        if arrays and cells.shown_numbers(box) != box.numbers:
+        if arrays and len(cells.shown_numbers(box)) < len(box.numbers):
             return "shapes"  # all the names say more than the numbers of the first and the last
         form = self.input_matrices if has_matrix else self.input_vectors
         return form if arrays or form == "shares" else "numbers"
@@ -51,7 +51,7 @@ COMPACTNESSES = (  # from the most detail to the least
 class Fit(NamedTuple):
     """What a picture gives up to fit its page: detail in boxes, and labels on arrows."""
 
-    level: int = 0  # in COMPACTNESSES
+    compactness: Compactness = COMPACTNESSES[0]
     boxed: frozenset[Edge] = frozenset()  # edges whose labels stand in their sources' boxes
 
 

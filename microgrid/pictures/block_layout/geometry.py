@@ -1,4 +1,4 @@
-"""Rectangles and lines on a page, in points. Axis 0 runs across, and axis 1 runs down."""
+"""Rectangles and lines on a page, in points. y grows downward."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ Segment = tuple[Point, Point]
 
 
 class Rect(NamedTuple):
-    """An upright rectangle. Along an axis, it runs from `rect[axis]` to `rect[axis + 2]`."""
+    """An upright rectangle on the page."""
 
     left: float
     top: float
@@ -21,8 +21,7 @@ class Rect(NamedTuple):
     @classmethod
     def at(cls, x: float, y: float, size: Size) -> Rect:
         """Make a rectangle of this size with its centre at (x, y)."""
-        across, down = size[0] / 2, size[1] / 2
-        return cls(x - across, y - down, x + across, y + down)
+        return cls(x - size[0] / 2, y - size[1] / 2, x + size[0] / 2, y + size[1] / 2)
 
     @classmethod
     def around(cls, rects: Iterable[Rect]) -> Rect:
@@ -31,8 +30,12 @@ class Rect(NamedTuple):
         return cls(min(lefts), min(tops), max(rights), max(bottoms))
 
     @property
-    def centre(self) -> Point:
-        return (self.left + self.right) / 2, (self.top + self.bottom) / 2
+    def x(self) -> float:
+        return (self.left + self.right) / 2
+
+    @property
+    def y(self) -> float:
+        return (self.top + self.bottom) / 2
 
     @property
     def size(self) -> Size:
@@ -46,20 +49,17 @@ class Rect(NamedTuple):
             self.left - margin, self.top - margin, self.right + margin, self.bottom + margin
         )
 
+    def mirrored(self) -> Rect:
+        """Return the rectangle reflected in the line x = 0."""
+        return Rect(-self.right, self.top, -self.left, self.bottom)
+
     def transposed(self) -> Rect:
         """Return the rectangle with x and y swapped."""
         return Rect(self.top, self.left, self.bottom, self.right)
 
-    def distance(self, other: Rect, axis: int) -> float:
-        """Return the gap between two rectangles along an axis, or less than 0 if there is none."""
-        return max(self[axis] - other[axis + 2], other[axis] - self[axis + 2])
-
-    def nearest(self, point: Point) -> Point:
-        """Return the point of the rectangle that is nearest to `point`."""
-        return clamped(point[0], self.left, self.right), clamped(point[1], self.top, self.bottom)
-
     def overlaps(self, other: Rect) -> bool:
-        return self.distance(other, 0) < 0 and self.distance(other, 1) < 0
+        beside = self.right <= other.left or other.right <= self.left
+        return not (beside or self.bottom <= other.top or other.bottom <= self.top)
 
     def is_cut_by(self, segment: Segment) -> bool:
         """Whether a line segment passes through the inside of the rectangle."""
@@ -75,8 +75,10 @@ class Rect(NamedTuple):
 
 def cross(first: Segment, second: Segment) -> bool:
     """Whether two line segments cross, and do not merely touch."""
-    (a, b), (c, d) = first, second
-    return _side(first, c) * _side(first, d) < 0 and _side(second, a) * _side(second, b) < 0
+    return (
+        _side(first, second[0]) * _side(first, second[1]) < 0
+        and _side(second, first[0]) * _side(second, first[1]) < 0
+    )
 
 
 def run_together(first: Segment, second: Segment, within: float) -> bool:
@@ -84,16 +86,15 @@ def run_together(first: Segment, second: Segment, within: float) -> bool:
     (a, b), (c, d) = first, second
     for along, across in ((0, 1), (1, 0)):
         if a[across] == b[across] and c[across] == d[across]:
-            ours, theirs = (a[along], b[along]), (c[along], d[along])
-            overlap = min(ours) < max(theirs) and min(theirs) < max(ours)
-            return overlap and abs(a[across] - c[across]) < within
+            start = max(min(a[along], b[along]), min(c[along], d[along]))
+            end = min(max(a[along], b[along]), max(c[along], d[along]))
+            return abs(a[across] - c[across]) < within and start < end
     return False
 
 
 def between(start: Point, end: Point, share: float) -> Point:
     """Return the point that lies the fraction `share` of the way from `start` to `end`."""
-    (x0, y0), (x1, y1) = start, end
-    return x0 + (x1 - x0) * share, y0 + (y1 - y0) * share
+    return start[0] + (end[0] - start[0]) * share, start[1] + (end[1] - start[1]) * share
 
 
 def clamped(number: float, low: float, high: float) -> float:
