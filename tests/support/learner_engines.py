@@ -225,6 +225,8 @@ SLIPS = [
     (OP_OBJECTS, "return 1, -1", "return 1, 1", "local gradient", "a - b"),
     (BY_PATHS, "local * upstream", "local * self.grad", "revisited", "once"),
     (OP_OBJECTS, "-a / b**2", "a / b**2", "local gradient", "a / b"),
+    (OP_OBJECTS, "return a * b\n    def slopes(self, a, b): return b, a", "Mul.saved = b, a; return a * b\n    def slopes(self, a, b): return self.saved", "shared state", "a * b"),
+    (CLOSURES, "def step(): self.grad += (self.data > 0)", "Value.mask = self.data > 0\n        def step(): self.grad += Value.mask", "shared state", "relu"),
     (OP_OBJECTS, "Sub(other, self)", "Sub(self, other)", "swapped", "2 - a"),
     (OP_OBJECTS, "(x.grad or 0) + ", "", "overwritten", "+="),
 ]  # fmt: skip

@@ -165,6 +165,7 @@ class _Diagnosis:
             op=op,
             on_t=re.sub(r"\ba\b", "t", op),
             on_u=re.sub(r"\bb\b", "u", op),
+            on_b=re.sub(r"\ba\b", "b", re.sub(r"\bb\b", "c", op)),
             twice=re.sub(r"\bb\b", "a", op),
         )
         points = trial.points[:1] if op == _PASS else trial.points
@@ -236,7 +237,7 @@ class _Diagnosis:
     def _spelt(self, text: str) -> str:
         """Rewrite calls in the text as methods, tanh(a) as a.tanh(), where the class has them."""
         return re.sub(
-            r"(\w+)\(([atu])\)",
+            r"(\w+)\(([abtu])\)",
             lambda x: f"{x[2]}.{x[1]}()" if hasattr(self.cls, x[1]) else x[0],
             text.replace("__abs__", "abs"),
         )

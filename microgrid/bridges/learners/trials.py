@@ -52,6 +52,8 @@ CAUSES = {
     "twice gets the sum of the gradients from both uses.",
     "same input": "An input that one op uses twice counts only once, in {op}. A set or a dict of "
     "inputs drops the repeat, and its share of the gradient.",
+    "shared state": "A later call of {op} changes the gradient of an earlier one. Keep what the "
+    "backward step needs with each output, and not in the class or in a global.",
     "upstream": "The upstream gradient is left out or misused, in {op}. By the chain rule, "
     "multiply the local gradient by the output's .grad.",
     "order": "The backward pass takes the nodes in a wrong order, or misses some. A node may hand "
@@ -92,6 +94,7 @@ OP_TRIALS = (
     BEHIND,
     Trial("overwritten", "t = {op}; out = t + a | t = {op}; out = t + b"),
     TWICE,
+    Trial("shared state", "t = {op}; u = {on_b}; out = t + u"),
     Trial("upstream", "t = {op}; out = t * c"),
 )
 PASS_TRIALS = (
