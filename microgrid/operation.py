@@ -273,10 +273,14 @@ def _branch_on_rows(branch: Callable[[], Any], chosen: np.ndarray) -> Any:
     return branch() if faulty else result
 
 
+# An Array ranks just above a plain array, at 0. A kind with its own arithmetic ranks higher.
+ARRAY_PRIORITY = 1e-9
+
+
 def require_ordinary(*operands: Any) -> None:
     """Raise a TypeError for a masked array, a matrix or any other array with its own arithmetic."""
     for x in operands:
-        if isinstance(x, np.ndarray) and x.__array_priority__ > 0:  # how such a kind says so
+        if isinstance(x, np.ndarray) and x.__array_priority__ > ARRAY_PRIORITY:
             raise TypeError(
                 f"a {type(x).__name__} has an arithmetic of its own, which Values do not follow. "
                 "Use an ordinary array: np.asarray(a) of a matrix, and np.where for a mask"

@@ -71,10 +71,11 @@ def as_block(name: str, function: Any, arguments: Any, options: Any) -> Any:
     """Call a function on Values, record its new nodes as one block, and return its result.
 
     If the function only moves Values about, no node belongs to the block. The block's `detail`
-    names any keywords, so that a formula never shows the call without them.
+    lists any text arguments and keywords, so that a formula never shows the call without them.
     """
     before = next_serial()
-    with Block("array", name, detail=", ".join(options) or None) as block, Differentiating():
+    detail = "; ".join([*(x for x in arguments if isinstance(x, str)), *options])
+    with Block("array", name, detail=detail or None) as block, Differentiating():
         try:  # under Differentiating, == compares numbers, as code for floats means it to
             result = function(*arguments, **options)
         except (TypeError, AttributeError) as error:

@@ -14,7 +14,7 @@ from microgrid.core.blocks import Alias, EntryLabel, NamedArray, entries
 from microgrid.core.differentiating import is_differentiated
 from microgrid.core.tracing import tracer
 from microgrid.engine import Value
-from microgrid.operation import require_ordinary
+from microgrid.operation import ARRAY_PRIORITY, require_ordinary
 
 
 def _on_numbers(function: Any) -> Any:
@@ -55,6 +55,7 @@ class Array(np.ndarray):
     """
 
     stands_for_numbers = False
+    __array_priority__ = ARRAY_PRIORITY  # `floats.dot(W)` calls no hook, and picks a class by this
 
     def __new__(cls, numbers: Any, label: str | None = None) -> Self:
         require_ordinary(numbers)

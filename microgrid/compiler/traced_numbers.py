@@ -129,6 +129,7 @@ class TracedArray(_Traced, Array):
     """An Array of TracedScalars, which replaces a plain NumPy array during a trace."""
 
     stands_for_numbers = True
+    __array_priority__ = 0.0  # a result that NumPy makes unasked may hold real Values
     dtype = _as_seen_by_user(lambda _: np.dtype(object), lambda x: x.dtype)
     argmax, argmin, argsort = map(_array_method, ["argmax", "argmin", "argsort"])
 

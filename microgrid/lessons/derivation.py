@@ -352,8 +352,7 @@ class Derivation:
                 return []
             jacobian = as_number(np.reshape(rows, y.shape + x.shape))
             local = Term(jacobian, Partial(y.name, x.name), "local")
-            factors = (array_ops.transposed(local), y.grad) if x.shape else (y.grad, local)
-            rule = array_ops.product(*factors) if y.shape else written(ops.mul, y.grad, local)
+            rule = array_ops.product(y.grad, local) if y.shape else written(ops.mul, y.grad, local)
             flow, origin = Term(rule.number, quantity="grad"), "by backpropagation inside it"
             found.append(Use(x, y, flow, use.edge, local, origin=origin, rule=rule))
         return found if agree(sum(y.flow.number for y in found), use.flow.number) else []

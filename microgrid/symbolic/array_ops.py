@@ -181,6 +181,18 @@ diag: Linear = Linear("diag", np.diag, lambda _, delta, x: diag.on(delta))
 trace = Reduction("trace", np.trace, lambda y, x: Term(np.eye(len(x.number), len(x.number.T)), "I"))
 
 
+def einsum(inputs: Sequence[str], output: str) -> Linear:
+    """Build `np.einsum` for these subscripts. An operand's adjoint swaps it with the output."""
+
+    def rule(i: int, delta: Term, *xs: Term) -> Term:
+        swapped = einsum([*inputs[:i], output, *inputs[i + 1 :]], inputs[i])
+        return swapped.on(*xs[:i], delta, *xs[i + 1 :])
+
+    subscripts = f"{','.join(inputs)}->{output}"
+    notation = _call("einsum", len(inputs), subscripts.replace("->", "→"))
+    return Linear("einsum", functools.partial(np.einsum, subscripts), rule, notation=notation)
+
+
 def reshaped(x: Term, shape: Shape) -> Term:
     """Return x in this shape, with a reshape written only where one is needed."""
     if x.op_name == "reshape" and not x.name:
@@ -567,6 +579,13 @@ def _with_bias(detail: Any, x: Term, K: Term, *bias: Term) -> Iterator[Term]:
     yield maps
 
 
+def _by_subscripts(detail: str | None, *xs: Term) -> Iterator[Term]:
+    """Yield the term for a recorded einsum, if the subscripts in `detail` spell out its output."""
+    inputs, arrow, output = str(detail).split(";")[0].replace(" ", "").partition("->")
+    if arrow:
+        yield einsum(inputs.split(","), output).on(*xs)
+
+
 def _rows(*rows: ArrayOp, count: int = 2) -> Reading:
     """Return a function that yields each op in `rows` on a block's first `count` operands."""
     return lambda _, *xs: (row.on(*xs[:count]) for row in rows)
@@ -577,6 +596,7 @@ RECORDED: dict[str, Reading] = {
     "add.reduce": _every_reduction("sum"),
     "maximum.reduce": _every_reduction("max"),
     "matmul": lambda _, a, b: iter([product(a, b)]),
+    "einsum": _by_subscripts,
     "outer": _rows(outer),
     "diag": _rows(diag, count=1),
     "trace": _rows(trace, count=1),

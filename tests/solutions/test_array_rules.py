@@ -131,6 +131,7 @@ def test_every_example_is_true_at_every_level(name, detail, mode):
 ROWS = {
     "standardize": [(2, 3, 2), ((0, 2), 0.1)],
     "matmul": [(2, 3), (3, 2), None],
+    "einsum": [(2, 3, 3), (2, 3, 4), "hts,hsd->thd"],
     "outer": [(2,), (3,), None],
     "diag": [(3,), None],
     "trace": [(3, 3), None],
@@ -213,6 +214,34 @@ def test_a_named_view_has_a_box_and_the_gradient_of_its_own_uses():
     has(L, "δ = ∂L/∂z = Wᵀ𝟙 = (1, 2, 3)")
     has(L, "∂L/∂x = δ[0…1] + 2·x = (1, 2) + (2, −2) = (3, 0)")
     check(L)
+
+
+def test_an_einsum_sends_each_operand_an_einsum():
+    A, v = mg.variables(A=[[1, 2], [3, 4]], v=[1, -1])
+    with mg.record():
+        z = np.einsum("ij, j -> i", A, v)
+        L = np.sum(z**2)
+    has(L, "∂L/∂A = einsum(δ, v, i,j→ij) = ((−2, 2), (−2, 2))")
+    has(L, "∂L/∂v = einsum(A, δ, ij,i→j) = (−8, −12)")
+
+
+@pytest.mark.parametrize("subscripts", ["ii,j->j", "ij,k->i", "ij,j", "...j,j->..."])
+def test_an_einsum_with_no_such_adjoint_still_has_its_gradient(subscripts):
+    A, v = mg.variables(A=[[1, 2], [3, 4]], v=[1, 2])
+    with mg.record():
+        z = np.einsum(subscripts, A, v)
+        L = np.sum(z**2)
+    L.backward()
+    rows = ", ".join(f"({a:g}, {b:g})" for a, b in A.grad)
+    assert any(x.startswith("∂L/∂A") and f"({rows})" in x for x in lines(L))
+
+
+def test_a_number_with_no_rule_takes_a_vector_by_its_jacobian():
+    (x,) = mg.variables(x=[1, 2, 4])
+    with mg.record():
+        middle = np.average(x, weights=[1, 1, 2]) + np.ptp(x) + np.linalg.det(np.diag(x))
+        L = middle**2
+    assert check(L).symbols["∂L/∂x"].printed == pytest.approx(27.5 * np.array([7.25, 4.25, 3.5]))
 
 
 def test_a_bias_that_a_convolution_shares_is_one_number():

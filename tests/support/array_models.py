@@ -139,5 +139,13 @@ def without_keepdims(S=(2, 2)):
     return L
 
 
+def by_the_dot_method(W=(3, 2)):
+    X = np.array([[1.0, 0.5, 0.0], [-1.0, 2.0, 1.0], [0.0, 1.0, 3.0]])
+    A = X.dot(W)
+    spread = A.var(axis=0)
+    L = np.sum(spread**2)
+    return L
+
+
 MODELS = [lstm, gru, cnn, plain_convolution, embedding, one_row, batch_norm, layer_norm, heads, vae]
-MODELS += [policy_gradient, skip_gram, masks, without_keepdims]
+MODELS += [policy_gradient, skip_gram, masks, without_keepdims, by_the_dot_method]

@@ -319,6 +319,14 @@ def test_an_assertion_still_fails_when_it_should():
         nn.train(lambda x: asserting(x, w), [*ROWS, np.full(3, -500.0), *ROWS], optim.SGD([w]))
 
 
+def test_the_dot_method_of_plain_arrays_is_traced():
+    X = np.array([[1.0, 2.0], [3.0, 4.0]])
+    compiled = mg.compile(lambda w, x: X.dot(w).dot(X.dot(x)))
+    for x in np.eye(2):
+        assert compiled(np.ones(2), x)[1].tolist() == (X.T @ X @ x).tolist()
+    assert compiled.source
+
+
 def test_a_whole_number_to_a_negative_power_is_a_fraction():
     build = lambda w, *_: lambda n: w[0] ** 2 * 2**n  # noqa: E731
     assert_agrees(build, [1, -1, 2, 3], jit=False)
