@@ -8,7 +8,7 @@ demo: $(VENV)/.has-core ## Draw the sigmoid figure
 	$(BIN)/microgrid demo
 
 test: $(VENV)/.has-test
-	$(BIN)/pytest -n auto
+	$(BIN)/pytest -n auto --dist worksteal
 
 lab: $(VENV)/.has-notebooks ## Open the course in JupyterLab
 	$(BIN)/jupyter lab --allow-root --config=notebooks/lab/config.py
