@@ -39,7 +39,10 @@ def lay_out(scene: Scene, style: Style, frame: Frame) -> Layout:
 
 
 def roomiest(scene: Scene, style: Style, frames: Sequence[Frame]) -> Frame:
-    """Make a frame with the widest text that each cell ever holds, so one layout fits all."""
+    """Make a frame with room for the text of any of `frames`, so that one layout fits them all.
+
+    Each cell gets its widest text, and the caption is as wide and as tall as any caption.
+    """
     texts = number_texts(scene, style)
     for frame in frames:
         for name, text in frame.texts.items():

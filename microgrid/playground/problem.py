@@ -114,7 +114,10 @@ class Problem:
 
     @cached_property
     def trained(self) -> list[str]:
-        """The inputs that descent moves by default: those that are not sizes or data, if any."""
+        """The names of the inputs that descent moves by default. An index is never among them.
+
+        Sizes are left out, and then names that look like data, unless that would leave nothing.
+        """
         others = [x for x in self.continuous if not self._is_size(x)] or self.continuous
         return [x for x in others if not _DATA.fullmatch(key(x))] or others
 

@@ -253,7 +253,10 @@ class Labels:
 def _matrices_first(
     names: Sequence[str], inputs: Sequence[Entries | None]
 ) -> list[tuple[str, Entries]]:
-    """Pair a line's inputs with their names, putting last any flat list of matrix entries."""
+    """Return (name, input) for each of a line's inputs that is not None, in the order to name them.
+
+    A vector that shares a node with one of the matrices goes last, so the matrix keeps its name.
+    """
     found = [(name, x) for name, x in zip(names, inputs) if x is not None]
     inside = {node for _, x in found if len(x.shape) > 1 for node in x.nodes} - {None}
     return sorted(found, key=lambda x: len(x[1].shape) == 1 and not inside.isdisjoint(x[1].nodes))

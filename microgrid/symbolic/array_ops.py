@@ -535,7 +535,10 @@ def joined(parts: Sequence[Term], axis: int, start: int = 0) -> Term:
 
 
 def stacked(parts: Sequence[Term], start: int = 0) -> Term:
-    """Stack numbers into a vector, or vectors into the rows of a matrix."""
+    """Return the term that stacks numbers into a vector, or vectors into the rows of a matrix.
+
+    Part i's gradient is δ[i], with the index printed counting from `start`.
+    """
     return Joining(
         "stack", lambda *xs: np.array(xs), lambda i, delta, *_: part(delta, (i,), start)
     ).on(*parts)

@@ -65,7 +65,11 @@ class BatchLoss:
         """Raise a ValueError if the output cannot come near targets from `low` to `high`."""
 
     def threshold(self, low: float, high: float, output: Activation) -> float:
-        """Return the output that separates the targets `low` and `high`, or NaN if unknown."""
+        """Return the output that divides predictions of the target `low` from those of `high`.
+
+        By default it is the centre of the `output` activation. A subclass may use the targets, or
+        return NaN if it cannot tell.
+        """
         return activations.centre(output)
 
     def favours_largest(self) -> bool:

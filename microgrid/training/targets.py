@@ -137,7 +137,10 @@ class Targets:
         return classes
 
     def _read_labels(self, ys: Mapping[str, np.ndarray]) -> None:
-        """Set the attributes from labels. A built-in loss gets them one-hot, or as two levels."""
+        """Turn labels into class indices, and set `classes`, `table` and `threshold`.
+
+        `table` holds the indices, or for a built-in loss on one output that loss's two levels.
+        """
         self.classes, is_own = self.labels, isinstance(self.loss, UserLoss)
         self.truth = np.concatenate([class_indices(y, self.labels, name) for name, y in ys.items()])
         self.table, self.mean_square = self.truth[np.newaxis], 1 / self.outputs

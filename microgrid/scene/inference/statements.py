@@ -30,9 +30,10 @@ class Statements:
         return self._absorbed(self._vectors(items))
 
     def within(self, items: Sequence[Item]) -> list[Item]:
-        """Split the items of one statement into a list of smaller statements.
+        """Split one statement's items into smaller statements, each a result and the ops it needs.
 
-        These are its separate entries, or else its last few ops and the terms that go into them.
+        While they form only one, its final op or sum is set apart, to be listed last. If the rest
+        still do not split after a few tries, they are returned ungrouped.
         """
         found = self._absorbed(items)
         last: list[Item] = []

@@ -348,7 +348,10 @@ class BoxReader:
         return [written(ops.mul, *pair) for pair in pairs]
 
     def _product(self, a: Tensor, b: Tensor) -> Term:
-        """Write the sum of a ⊙ b along the last axis as a dot product or a product of matrices."""
+        """Write the sum of a ⊙ b along the last axis as a·b, Wx or XWᵀ, or raise NoFormulaError.
+
+        A matrix product is recognised by the axes along which `a` and `b` repeat.
+        """
         if len(a.shape) == 1:
             factors = self.term(a), self.term(b)
             if all(map(_is_whole_vector, factors)):
