@@ -273,7 +273,7 @@ def _branch_on_rows(branch: Callable[[], Any], chosen: np.ndarray) -> Any:
     return branch() if faulty else result
 
 
-# An Array ranks just above a plain array, at 0. A kind with its own arithmetic ranks higher.
+# Just above a plain array's 0. A kind of array with its own arithmetic ranks higher still.
 ARRAY_PRIORITY = 1e-9
 
 

@@ -34,17 +34,18 @@ def cell_texts(number: Number, digits: int = 3) -> dict[str, str]:
     >>> cell_texts(Number("n0", "value", "value", [0.5, -1 / 3], shape=(2,)))
     {'n0-value-0': '0.5', 'n0-value-1': '−0.333'}
     """
-    if not number.shape and len(number.entries) == 1 and not number.unknown:
-        return {number.id: _entry(number.entries[0], digits, number.given)}
-    known = {i: x for i, x in enumerate(number.entries) if i not in number.unknown}
-    if is_heat_map(number):
-        return {number.id: format_range(list(known.values()), digits)}
     if not number.shape and len(number.entries) > 1:
         return {number.id: format_entries(number.entries, digits)}
-    texts = {i: _entry(x, digits, number.given) for i, x in known.items()}
-    if not number.shape:
-        return {number.id: texts.get(0, "")}
-    return {f"{number.id}-{i}": texts.get(i, "") for i in range(len(number.entries))}
+    if number.shape and is_heat_map(number):
+        known = [x for i, x in enumerate(number.entries) if i not in number.unknown]
+        return {number.id: format_range(known, digits)}
+    texts = {}
+    for i, x in enumerate(number.entries):
+        # A number that the user typed keeps all its digits.
+        shown = max(digits, significant_digits(x)) if number.given and is_typed(x) else digits
+        name = f"{number.id}-{i}" if number.shape else number.id
+        texts[name] = "" if i in number.unknown else format_number(x, shown)
+    return texts
 
 
 def cell_fills(number: Number) -> dict[str, str]:
@@ -53,8 +54,7 @@ def cell_fills(number: Number) -> dict[str, str]:
     A patch that covers several entries shows the one that is furthest from zero.
     """
     entries = np.array(number.entries, dtype=float)
-    finite = entries[np.isfinite(entries)]
-    scale = float(np.abs(finite).max(initial=0)) or 1.0
+    scale = np.abs(entries).max(initial=0, where=np.isfinite(entries)) or 1
     entries = np.nan_to_num(np.clip(entries, -scale, scale) / scale, nan=math.inf)
     entries[list(number.unknown)] = math.nan
     table = entries.reshape(rows_and_columns(number))
@@ -63,8 +63,7 @@ def cell_fills(number: Number) -> dict[str, str]:
         low, high = np.fmin.reduceat(table, starts, axis), np.fmax.reduceat(table, starts, axis)
         table = np.where(high >= -low, high, low)
     hues = _GRAD_HUES if number.kind == "grad" else _VALUE_HUES
-    shades = (_shade(x, hues) for x in table.ravel().tolist())
-    return {f"{number.id}-patch{i}": shade for i, shade in enumerate(shades)}
+    return {f"{number.id}-patch{i}": _shade(x, hues) for i, x in enumerate(table.ravel().tolist())}
 
 
 def is_heat_map(number: Number) -> bool:
@@ -79,10 +78,9 @@ def rows_and_columns(number: Number) -> tuple[int, int]:
     return math.prod(others), last
 
 
-def patches(number: Number) -> tuple[int, int]:
+def patches(number: Number) -> list[int]:
     """Return how many patches an array's heat map has, down and across."""
-    down, across = map(min, rows_and_columns(number), _MOST_PATCHES)
-    return down, across
+    return list(map(min, rows_and_columns(number), _MOST_PATCHES))
 
 
 def shown_numbers(box: Box) -> list[Number]:
@@ -91,13 +89,6 @@ def shown_numbers(box: Box) -> list[Number]:
         return box.numbers
     hidden = {f"{kind}{i}" for kind in ("value", "grad") for i in range(1, len(box.tensors) - 1)}
     return [number for number in box.numbers if number.key not in hidden]
-
-
-def _entry(x: float, digits: int, given: bool) -> str:
-    """Format one entry. A number that the user typed keeps all its digits."""
-    if given and is_typed(x):
-        digits = max(digits, significant_digits(x))
-    return format_number(x, digits)
 
 
 def _shade(share: float, hues: tuple[int, int]) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from microgrid.pictures.block_layout.geometry import clamped
 from microgrid.pictures.digraph import to_dot
 from microgrid.pictures.layout import coordinates, lay_out, roomiest
 from microgrid.pictures.picture import DPI, resolution
@@ -38,7 +39,7 @@ class Span:
         The window is used if the span is too long for its `axis`, which is 0 across and 1 up.
         """
         length = self.length if self.length <= LARGEST_WHOLE[axis] else WINDOW[axis]
-        start = min(max(point - length / 2, self.start), self.end - length)
+        start = clamped(point - length / 2, self.start, self.end - length)
         return Span(start - _MARGIN[axis], start + length + _MARGIN[axis])
 
     def is_near(self, point: float) -> bool:

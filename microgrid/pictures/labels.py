@@ -7,7 +7,7 @@ cells take their size from a table of DejaVu Sans, so every machine gives the sa
 import html
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
 from importlib import resources
 from typing import Literal, NamedTuple
@@ -74,28 +74,21 @@ def text_cell(
     return Cell(markup, width, height, span)
 
 
-def empty_cell(width: int, height: int) -> Cell:
-    """Make an invisible cell that takes up room."""
-    return Cell(f'<td width="{width}" height="{height}"></td>', width, height)
+def empty_cell(width: int = 0, height: int = 0, span: int = 1, **look: str) -> Cell:
+    """Make a cell with no text, of at least this size. `look` has attributes such as `bgcolor`."""
+    attributes = "".join(f' {name}="{value}"' for name, value in look.items())
+    markup = f'<td colspan="{span}" width="{width}" height="{height}"{attributes}></td>'
+    return Cell(markup, width, height, span)
 
 
-def patch_cell(name: str, width: int, height: int, fill: str) -> Cell:
-    """Make a cell of one colour, for a heat map. `name` is its id in an SVG."""
-    size = f'width="{width}" height="{height}"'
-    return Cell(f'<td href="#" id="{name}" bgcolor="{fill}" {size}></td>', width, height)
+def text_lines(name: str, texts: Iterable[str], colour: str) -> list[Cell]:
+    """Make a cell for each line of text. Their ids are `name` and a number, from 0."""
+    return [text_cell(f"{name}{i}", text, colour) for i, text in enumerate(texts)]
 
 
-def rule_cell(colour: str, span: int) -> Cell:
-    """Make a horizontal line across `span` columns."""
-    markup = f'<td colspan="{span}" height="1" bgcolor="{colour}"></td>'
-    return Cell(markup, 0, 1, span)
-
-
-def box_cell(width: int, height: int, outline: str, fill: str) -> Cell:
-    """Make an empty outlined rectangle of at least this size, with a gap around it."""
-    look = f'border="1" color="{outline}" bgcolor="{fill}"'
-    rectangle = Cell(f'<td {look} width="{width}" height="{height}"></td>', width, height)
-    return table_cell([[rectangle]], spacing=2)
+def centred(row: Sequence[Cell], spacing: int = 0) -> Cell:
+    """Join cells side by side into one, which keeps its size in the middle of a wider column."""
+    return table_cell([row], spacing, side="center") if len(row) > 1 else row[0]
 
 
 def table_cell(
@@ -103,15 +96,14 @@ def table_cell(
 ) -> Cell:
     """Make a cell that holds a table of `rows`, and spans `span` columns.
 
-    It stretches to fit, unless it has an `outline` colour or a `side` to align to, such as "left".
+    It stretches to fit, unless it has a `side` to align to, such as "left". `outline` is a colour.
     """
-    width, height = size_of(rows, spacing)
-    look = ""
-    if outline:
-        width, height, look = width + 2, height + 2, f' cellborder="0" color="{outline}"'
-    if outline or side:
-        look += f' fixedsize="true" width="{width}" height="{height}" align="{side or "center"}"'
-    table = _table(rows, spacing, border=1 if outline else 0, look=look)
+    border = 1 if outline else 0
+    width, height = (length + 2 * border for length in size_of(rows, spacing))
+    look = f' cellborder="0" color="{outline}"' if outline else ""
+    if side:
+        look += f' fixedsize="true" width="{width}" height="{height}" align="{side}"'
+    table = _table(rows, spacing, border, look)
     return Cell(f'<td colspan="{span}">{table}</td>', width, height, span)
 
 

@@ -8,7 +8,16 @@ from functools import cached_property
 from microgrid.pictures import cells, wording
 from microgrid.pictures.block_layout.compactness import FULL_DETAIL, Fit, Form
 from microgrid.pictures.block_layout.plan import Plan, is_planned
-from microgrid.pictures.labels import Cell, Rows, empty_cell, label, table_cell, text_cell
+from microgrid.pictures.labels import (
+    Cell,
+    Rows,
+    centred,
+    empty_cell,
+    label,
+    table_cell,
+    text_cell,
+    text_lines,
+)
 from microgrid.pictures.style import (
     ACTIVE,
     ACTIVE_FILL,
@@ -151,7 +160,7 @@ class Painter:
         for i, (name, row) in enumerate(rows):
             if said := one_line(f"{name} {'' if i else caption}".strip(), _LONGEST_NAME):
                 row.insert(0, text_cell(f"{edge.id}-from{i or ''}", f"{said}:", MUTED, margin=4))
-        return [[table_cell([row], side="center") if row[1:] else row[0]] for _, row in rows]
+        return [[centred(row)] for _, row in rows]
 
     def _number_long_rules(self) -> tuple[dict[str, str], list[str]]:
         """Return a dict from each long gradient rule to its footnote mark, and the footnotes."""
@@ -192,13 +201,12 @@ class Painter:
     def footer(self) -> Rows:
         """Build the rows beneath the picture: footnotes, the legend, notes and the caption."""
         lines = [empty_cell(self.frame.width, 6)]
-        lines += [text_cell(f"rule{i}", x, COLOURS["local"]) for i, x in enumerate(self._footnotes)]
+        lines += text_lines("rule", self._footnotes, COLOURS["local"])
         if legend := self._legend():
             lines.append(table_cell([legend], spacing=1, side="center"))
         notes = [line for note in self._notes() for line in wrap(note)]
-        lines += [text_cell(f"note{i}", line, MUTED) for i, line in enumerate(notes)]
-        captions = caption_lines(self.frame.caption)
-        lines += [text_cell(f"caption{i}", line, INK) for i, line in enumerate(captions)]
+        lines += text_lines("note", notes, MUTED)
+        lines += text_lines("caption", caption_lines(self.frame.caption), INK)
         return [[line] for line in lines]
 
     def _legend(self) -> list[Cell]:
@@ -266,11 +274,9 @@ class Painter:
         yield from first
         marks = self._marks(box)
         if title or marks:
-            yield table_cell([[last, *marks]], side="center") if marks else last
-        for i, line in enumerate(wording.formula_lines(code, width)):
-            yield text_cell(f"{box.id}-source{i}", line, MUTED)
-        for i, line in enumerate(self._remarks(box)):
-            yield text_cell(f"{box.id}-holds{i}", line, MUTED)
+            yield centred([last, *marks])
+        yield from text_lines(f"{box.id}-source", wording.formula_lines(code, width), MUTED)
+        yield from text_lines(f"{box.id}-holds", self._remarks(box), MUTED)
         if self._numbers(box):
             yield self._table(box)
         for edge in filter(self._is_boxed, self._uses[box]):

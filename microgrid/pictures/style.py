@@ -6,9 +6,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from microgrid.pictures import cells
-from microgrid.pictures.labels import (
-    Face,
-)
+from microgrid.pictures.labels import Face
 from microgrid.scene.scene import Scene
 from microgrid.symbolic.text import printable
 
@@ -62,7 +60,6 @@ class Frame:
     active: Collection[str] = frozenset()  # ids of the boxes and edges that stand out
     caption: str = ""  # below the picture; it may have several lines
     width: int = 0  # in points, the least for the legend and the caption
-    fills: Mapping[str, str] = field(default_factory=dict)  # by id, in place of a patch's colour
 
 
 FINISHED = Frame()

@@ -1,21 +1,13 @@
 """Setting out a box's numbers as rows, grids and heat maps."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import groupby
 
 import numpy as np
 
 from microgrid.pictures import cells
-from microgrid.pictures.labels import (
-    Cell,
-    box_cell,
-    empty_cell,
-    patch_cell,
-    rule_cell,
-    table_cell,
-    text_cell,
-)
+from microgrid.pictures.labels import Cell, empty_cell, table_cell, text_cell
 from microgrid.pictures.style import COLOURS, MUTED, RULE, Frame, Style, face_of, one_line
 from microgrid.scene.scene import Box, Edge, Number
 from microgrid.symbolic.text import NOT_YET
@@ -49,105 +41,95 @@ class Tables:
         return [n for n in numbers if self.style.grads or n.kind in ("parameter", "value")]
 
     def texts(self, number: Number, padding: int = 1, margin: int = 0) -> Row:
-        """Build a cell for each entry of a number, or for the range of a heat map."""
-        texts = cells.cell_texts(number, self.style.digits)
-        return [self._text(number, name, text, padding, margin) for name, text in texts.items()]
+        """Build a cell for each entry of a number, or for the range of a heat map.
+
+        Each has its digits, a blank to fill in, or "?" if it is yet to come.
+        """
+        frame, row = self.frame, []
+        for name, text in cells.cell_texts(number, self.style.digits).items():
+            colour, face = COLOURS[number.kind], face_of(number.kind)
+            if text and self._is_blank(number):
+                blank = empty_cell(*_BLANK, border="1", color=colour, bgcolor="white")
+                row.append(table_cell([[blank]], spacing=2))
+                continue
+            if text and number.id in frame.pending and name not in frame.texts:
+                text, colour, face = NOT_YET, MUTED, "regular"
+            text = text and (frame.texts.get(name) or text)
+            row.append(text_cell(name, text, colour, face, padding=padding, margin=margin))
+        return row
 
     def table(self, numbers: Sequence[Number]) -> Cell:
         """Build a table of numbers, one beneath another. Grids of one width share their columns."""
-        grids = [number for number in numbers if not cells.is_heat_map(number)]
-        across = max((cells.rows_and_columns(number)[1] for number in grids), default=1)
-        beside = [number for number in numbers if number.caption and not _is_headed(number)]
-        captioned, maps_captioned = bool(beside), any(map(cells.is_heat_map, beside))
-        rows: list[Row] = []
-        for before, number in zip([None, *numbers], numbers):
+        widths = [cells.rows_and_columns(x)[1] for x in numbers if not cells.is_heat_map(x)]
+        across = max(widths, default=1)
+        has_captions = any(x.caption and not _is_headed(x) for x in numbers)
+        span, rows = across + has_captions, list[Row]()
+        for i, number in enumerate(numbers):
             caption = one_line(number.caption, _LONGEST_CAPTION)
             if _is_headed(number):
                 heading, caption = f"{caption} ({shape_text(number)})", ""
-                rows.append(
-                    [text_cell(f"{number.id}-caption", heading, MUTED, span=across + captioned)]
-                )
-            elif before is not None and _is_set_apart(number, before):
-                rows.append([rule_cell(RULE, across + captioned)])
-            if cells.is_heat_map(number) and not maps_captioned:
-                rows += self._heat_map(number, across + captioned)
-                continue
-            draw = self._heat_map if cells.is_heat_map(number) else self._grid
-            for row in draw(number, across):
-                if captioned and caption:
-                    row.insert(0, text_cell(f"{number.id}-caption", f"{caption} ", MUTED))
-                    caption = ""
-                elif captioned:
-                    row.insert(0, empty_cell(0, 0))
+                rows.append([text_cell(f"{number.id}-caption", heading, MUTED, span=span)])
+            elif i and _is_set_apart(number, numbers[i - 1]):
+                rows.append([empty_cell(0, 1, span, bgcolor=RULE)])
+            for row in self._rows(number, across):
+                if has_captions:
+                    row.insert(0, _caption(number, f"{caption} ") if caption else empty_cell())
                 rows.append(row)
-        if grids:
-            return table_cell(rows)
-        margin = empty_cell(0, 0)  # these take up the room beneath a long title
-        return table_cell([[margin, table_cell(rows), margin]])
+                caption = ""
+        table = table_cell(rows)
+        # Empty cells keep heat maps in the middle, beneath a long title.
+        return table if widths else table_cell([[empty_cell(), table, empty_cell()]])
 
     def small_maps(self, numbers: Sequence[Number]) -> Cell:
         """Build a compact table, with each array as a small heat map beside its gradient's."""
-        lines: list[Cell] = []
-        for are_arrays, run in groupby(numbers, lambda number: bool(number.shape)):
-            if not are_arrays:
-                lines.append(self.table(list(run)))
-                continue
-            rows: list[Row] = []
-            for number in run:
-                if number.kind != "grad" or not rows:
-                    rows.append([])
-                if caption := one_line(number.caption, _LONGEST_CAPTION):
-                    rows[-1].append(
-                        text_cell(f"{number.id}-caption", f"\u00a0\u00a0{caption}", MUTED)
-                    )
-                rows[-1].append(self._patches(number, _SMALL_MAP))
-            lines += [table_cell([row], spacing=3, side="center") for row in rows]
-        return table_cell([[line] for line in lines])
+        rows: list[Row] = []
+        for number in (x for x in numbers if x.shape):
+            if number.kind != "grad" or not rows:
+                rows.append([])
+            if caption := one_line(number.caption, _LONGEST_CAPTION):
+                rows[-1].append(_caption(number, f"\u00a0\u00a0{caption}"))
+            rows[-1].append(self._patches(number, _SMALL_MAP))
+        lines = [[table_cell([row], spacing=3, side="center")] for row in rows]
+        if scalars := [x for x in numbers if not x.shape]:
+            lines.append([self.table(scalars)])
+        return table_cell(lines)
 
-    def _grid(self, number: Number, across: int) -> Iterator[Row]:
-        """Yield the rows of an array's digits, for a table that is `across` columns wide."""
-        columns = cells.rows_and_columns(number)[1]
+    def _rows(self, number: Number, across: int) -> Iterator[Row]:
+        """Yield the rows of a number's digits or heat map, for a table of `across` columns."""
+        if cells.is_heat_map(number):
+            picture = self._patches(number, _MAP)
+            row = [picture, empty_cell(4, picture.height + 3), *self.texts(number)]
+            yield [table_cell([row], span=across, side="left")]
+            return
+        shape = number.shape or (1,)
+        columns = shape[-1]
         texts = self.texts(number, margin=_COLUMN_GAP if columns > 1 else 0)
-        matrix = int(np.prod((number.shape or ())[-2:]))
         for start in range(0, len(texts), columns):
-            if start and start % matrix == 0:
+            if start and start % math.prod(shape[-2:]) == 0:  # the next matrix of a stack
                 yield [empty_cell(0, 6)]
             row = texts[start : start + columns]
             yield row if columns == across else [table_cell([row], span=across)]
 
-    def _heat_map(self, number: Number, span: int) -> Iterator[Row]:
-        """Yield the one row that holds an array's heat map and its range."""
-        picture = self._patches(number, _MAP)
-        row = [picture, empty_cell(4, picture.height + 3), *self.texts(number)]
-        yield [table_cell([row], span=span, side="left")]
-
     def _patches(self, number: Number, size: tuple[int, int]) -> Cell:
         """Build a heat map of about this size, which is grey while its numbers are hidden."""
-        fills = cells.cell_fills(number)
-        if number.id in self.frame.pending or self._is_blank(number):
-            fills = dict.fromkeys(fills, cells.NO_FILL)
+        is_hidden = number.id in self.frame.pending or self._is_blank(number)
         down, across = cells.patches(number)
         width, height = (int(np.clip(room // n, *_PATCH)) for room, n in zip(size, (across, down)))
-        patches = [patch_cell(x, width, height, self.frame.fills.get(x, fills[x])) for x in fills]
+        patches = [
+            empty_cell(width, height, href="#", id=x, bgcolor=cells.NO_FILL if is_hidden else fill)
+            for x, fill in cells.cell_fills(number).items()
+        ]
         grid = [patches[start : start + across] for start in range(0, len(patches), across)]
-        return table_cell(grid, outline=RULE)
+        return table_cell(grid, side="center", outline=RULE)
 
     def _is_blank(self, number: Number) -> bool:
         """Whether a number is left for the student to fill in, on a worksheet."""
         return self.style.grads == "blank" and number.kind in ("grad", "local")
 
-    def _text(self, number: Number, name: str, text: str, padding: int, margin: int) -> Cell:
-        """Build the cell of one entry: its digits, a blank to fill in, or "?" if it is to come."""
-        colour = COLOURS[number.kind]
-        if not text:
-            return text_cell(name, "", colour, padding=padding, margin=margin)
-        if self._is_blank(number):
-            return box_cell(*_BLANK, outline=colour, fill="white")
-        is_rewritten = name != number.id and name in self.frame.texts
-        if name in self.frame.pending or (number.id in self.frame.pending and not is_rewritten):
-            return text_cell(name, NOT_YET, MUTED, padding=padding, margin=margin)
-        text = self.frame.texts.get(name) or text
-        return text_cell(name, text, colour, face_of(number.kind), padding=padding, margin=margin)
+
+def _caption(number: Number, text: str) -> Cell:
+    """Build the cell of a number's caption."""
+    return text_cell(f"{number.id}-caption", text, MUTED)
 
 
 def hides_shape(number: Number) -> bool:
@@ -172,33 +154,32 @@ def shape_text(number: Number) -> str:
     return " × ".join(map(str, number.shape or ()))
 
 
-def with_shares(box: Box, numbers: Sequence[Number], uses: Sequence[Edge]) -> list[Number]:
+def with_shares(box: Box, numbers: list[Number], uses: Sequence[Edge]) -> list[Number]:
     """Return an input's `numbers` with each use's share of its gradient added, above the sum.
 
     No shares are added if there is only one, if there are too many to show, or if the box is not a
     single array or number with a gradient.
     """
-    if len(box.tensors) != 1 or not numbers or numbers[-1].kind != "grad":
-        return list(numbers)
-    (tensor,), (*others, total) = box.tensors, numbers
-    shares = {edge.id: edge.shares[tensor].ravel() for edge in uses if tensor in edge.shares}
-    captions = {edge.id: f"via {edge.target.name}" for edge in uses}
-    with np.errstate(all="ignore"):
-        rest = np.array(total.entries) - sum(shares.values())
-        noise = 1e-9 * sum(map(np.abs, shares.values()))
-    if box.has_other_uses and np.any(np.abs(rest) > noise):  # the scene is the inside of one use
-        shares["rest"], captions["rest"] = rest, "elsewhere"
-    if len(shares) < 2:
-        return list(numbers)
-    rows = cells.rows_and_columns(total)[0]
-    if cells.is_heat_map(total):
-        rows = _MOST_SHARE_ROWS if "rest" in shares else _MAP_ROWS
-    if len(shares) > _MOST_SHARES or rows * len(shares) > _MOST_SHARE_ROWS:
-        return (
-            list(numbers) if cells.is_heat_map(total) else [*others, replace(total, caption=_SUM)]
-        )
-    parts = [
-        replace(total, key=f"share-{name}", entries=share.tolist(), caption=captions[name])
-        for name, share in shares.items()
+    *others, total = numbers
+    if len(box.tensors) != 1 or total.kind != "grad":
+        return numbers
+
+    def share(key: str, entries: np.ndarray, caption: str) -> Number:
+        return replace(total, key=f"share-{key}", entries=entries.ravel().tolist(), caption=caption)
+
+    (tensor,) = box.tensors
+    shares = [
+        share(x.id, x.shares[tensor], f"via {x.target.name}") for x in uses if tensor in x.shares
     ]
-    return [*others, *parts, replace(total, caption=_SUM)]
+    rows = _MAP_ROWS if cells.is_heat_map(total) else cells.rows_and_columns(total)[0]
+    with np.errstate(all="ignore"):
+        known = np.array([x.entries for x in shares])
+        rest = np.array(total.entries) - known.sum(0)
+        # The scene may be the inside of one use.
+        if box.has_other_uses and np.any(np.abs(rest) > 1e-9 * np.abs(known).sum(0)):
+            shares.append(share("rest", rest, "elsewhere"))
+            rows = _MOST_SHARE_ROWS if cells.is_heat_map(total) else rows
+    if len(shares) < 2:
+        return numbers
+    fits = len(shares) <= _MOST_SHARES and rows * len(shares) <= _MOST_SHARE_ROWS
+    return [*others, *(shares if fits else ()), replace(total, caption=_SUM)]
