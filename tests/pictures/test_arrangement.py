@@ -12,10 +12,11 @@ import pytest
 from hypothesis import given, settings
 from nested_programs import nested_programs
 from shapes import number, pixels, text_height, texts, way_down
+from slide_models import slide
 
 import microgrid as mg
 from microgrid.pictures import cells, picture
-from microgrid.pictures.block_layout.geometry import Rect
+from microgrid.pictures.block_layout.geometry import Rect, cross
 from microgrid.pictures.layout import coordinates, lay_out
 from microgrid.pictures.style import FINISHED, Frame, Style
 from microgrid.scene.scene import Number
@@ -224,3 +225,27 @@ def test_a_loops_outputs_hang_beneath_their_turns_and_above_their_weight():
     for t in "₁₂₃":
         assert abs(at[f"y{t}"].x - at[f"h{t}"].x) < 1
         assert at["V"].y < at[f"y{t}"].y < at[f"h{t}"].y < at["W"].y
+
+
+def test_two_paths_from_one_input_cross_no_other_arrow():
+    a, b = mg.variables(a=2, b=1)
+    drawing = mg.draw((a + b).named("c") * (b + 1).named("d"), detail="blocks")
+    at, _ = places(drawing)
+    centres = {name: (rect.x, rect.y) for name, rect in at.items()}
+    lines = [(centres[x.source.name], centres[x.target.name]) for x in drawing.scene.edges]
+    assert not any(cross(*pair) for pair in combinations(lines, 2))
+
+
+def test_a_note_says_that_a_heat_maps_gradient_is_a_sum():
+    W, x = mg.variables(W=np.eye(9), x=np.ones(9))
+    svg = mg.draw((W @ mg.tanh(W @ x).named("h")).named("y").sum()).svg
+    assert "An input's gradient is the sum over all its uses." in texts(svg).values()
+
+
+@pytest.mark.parametrize("name", ["heads", "gru_step", "lstm_steps"])
+def test_no_arrowhead_lands_on_another_arrows_tail(name):
+    drawing = slide(name)
+    _, positions = places(drawing)
+    splines = [positions[edge.id]["pos"].removeprefix("e,") for edge in drawing.scene.edges]
+    heads, tails = zip(*(map(coordinates, spline.split()[:2]) for spline in splines))
+    assert min(math.dist(head, tail) for head in heads for tail in tails) > 10

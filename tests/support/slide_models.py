@@ -105,7 +105,9 @@ def unit_rows(v):
     return v / np.linalg.norm(v, axis=1)[:, None]
 
 
-def contrastive(pictures=(3, 6), W_img=(6, 2), E=(5, 2), log_scale=1):
+def contrastive(W_img=(6, 2), E=(5, 2)):
+    pictures = np.random.default_rng(1).normal(size=(3, 6))
+    log_scale = mg.Value(0.5).named("log_scale")
     img = unit_rows(pictures @ W_img)
     txt = unit_rows(np.stack([E[words].mean(axis=0) for words in ([0, 2], [1, 3, 4], [4, 0])]))
     S = np.exp(log_scale) * img @ txt.T

@@ -61,7 +61,8 @@ class Router:
 
         def cost(route: Route) -> float:
             hidden = _HIDDEN * self.is_hidden(route, source, target)
-            return hidden + _MERGING * _grazes(route, source) + _cost(route, shareable, obstacles)
+            misleading = _grazes(route, source) + sum(_head_to_tail(route, x) for x in self._routes)
+            return hidden + _MERGING * misleading + _cost(route, shareable, obstacles)
 
         least, best = min((cost(route), route) for route in _both_ways(_across, source, target))
         if least >= _MERGING + _length(best) or _grazes(best, source):
@@ -154,6 +155,11 @@ def _grazes(route: Route, source: Rect) -> bool:
     if y0 in (source.top, source.bottom):
         forward, sideways = sideways, forward
     return sideways > 4 * forward
+
+
+def _head_to_tail(first: Route, second: Route) -> bool:
+    """Whether one arrow's head lands on the other's tail, so that it seems to point both ways."""
+    return min(math.dist(first[-1], second[0]), math.dist(first[0], second[-1])) < _BESIDE
 
 
 def _by_level_lanes(source: Rect, target: Rect, *boxes: Rect) -> Iterator[Route]:
