@@ -7,8 +7,10 @@ BIN = $(VENV)/bin
 demo: $(VENV)/.has-core ## Draw the sigmoid figure
 	$(BIN)/microgrid demo
 
+# Many tests start Python, which is slow without bytecode. Each core has a worker, so needs no more threads.
 test: $(VENV)/.has-test
-	$(BIN)/pytest -n auto --dist worksteal
+	$(BIN)/python -m compileall -q microgrid
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --dist worksteal
 
 lab: $(VENV)/.has-notebooks ## Open the course in JupyterLab
 	$(BIN)/jupyter lab --allow-root --config=notebooks/lab/config.py

@@ -1,3 +1,4 @@
+import gc
 import shutil
 import signal
 import sys
@@ -19,6 +20,11 @@ settings.load_profile("seeded")
 
 # A shell's background jobs ignore Ctrl-C, and the tests that send it would wait for ever.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_collection_finish():
+    """Spare the garbage collector from searching all the imported libraries again and again."""
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

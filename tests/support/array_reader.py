@@ -188,13 +188,19 @@ class Formula:
             return False
         if np.squeeze(found).shape != np.squeeze(result.printed).shape:
             return False
+
+        def is_within(margin):
+            low, high = np.reshape([found - margin, found + margin], (2, *result.printed.shape))
+            is_lost = np.isnan(low) & np.isfinite(result.printed)
+            return not np.any(is_lost) and result.meets(Entries(found, low, high))
+
         margin = 1e-13 * max(1, np.abs(found).max())
-        if self.has_symbols or not exact:
-            moves = [np.abs(self.value(shaken=True) - found) for _ in range(TRIES)]
-            margin += 4 * np.max(moves, axis=0)
-        low, high = (np.reshape(x, result.printed.shape) for x in (found - margin, found + margin))
-        is_lost = np.isnan(low) & np.isfinite(result.printed)
-        return not np.any(is_lost) and result.meets(Entries(found, low, high))
+        if is_within(margin):
+            return True
+        if exact and not self.has_symbols:
+            return False
+        moves = [np.abs(self.value(shaken=True) - found) for _ in range(TRIES)]
+        return is_within(margin + 4 * np.max(moves, axis=0))
 
     def value(self, shaken):
         self.rest, self.shaken, self.shapes = self.text, shaken, iter(self.unsaid)

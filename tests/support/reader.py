@@ -10,10 +10,11 @@ Sides with vectors or matrices in them go to `array_reader`.
 """
 
 import itertools
-import math
 import re
 import sys
 import unicodedata
+from decimal import Decimal
+from functools import cache
 from typing import NamedTuple
 
 import array_reader
@@ -113,6 +114,7 @@ def applied(function, *arguments):
     return Reading(printed, min(map(mp.re, results)), max(map(mp.re, results)))
 
 
+@cache
 def read_number(text, digits):
     """Trailing zeros are not printed, so a number is good to `digits` at the least."""
     plain = text.replace("−", "-").replace("…", "").replace("∞", "inf").replace("NaN", "nan")
@@ -120,7 +122,7 @@ def read_number(text, digits):
     if number == 0 or not mp.isfinite(number):
         return Reading(number, number, number)
     shown = len(re.sub(r"e.*|\D", "", plain).lstrip("0"))
-    place = math.floor(mp.log10(abs(number)) + 1e-20) + 1 - max(digits, shown)
+    place = Decimal(plain).adjusted() + 1 - max(digits, shown)
     half = mp.mpf(10) ** place * 0.501
     return Reading(number, number - half, number + half)
 
