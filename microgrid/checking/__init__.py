@@ -5,9 +5,8 @@ Both measure slopes with `differences`, and return a `report`.
 """
 
 import copy
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,7 +16,7 @@ from microgrid.checking.differences import Status
 from microgrid.checking.examination import examine
 from microgrid.checking.function import (
     Function,
-    call_as_given,
+    by_keyword,
     named_inputs,
     refuse_loss_and_gradient,
     restored,
@@ -58,34 +57,37 @@ def gradcheck(
     True
     """
     __tracebackhide__ = True  # pytest then shows the caller's line above the table, and not ours
-    inputs = list(inputs) if isinstance(inputs, Iterator) else inputs
+    arguments, fn = named_inputs(fn, inputs), by_keyword(fn, inputs)
     wrt = list(wrt) if isinstance(wrt, Iterable) else [wrt]
     with np.errstate(all="ignore"):
         if backward is None:
-            report = _check_on_values(fn, inputs, wrt)
+            report = _check_on_values(fn, arguments, wrt)
         elif wrt:
             raise TypeError("backward= works on plain numbers: pass those in inputs, not as wrt=")
+        elif callable(backward):
+            report = check_backward(fn, by_keyword(backward, inputs), arguments)
         else:
-            report = check_backward(fn, backward, inputs)
+            raise TypeError(
+                f"backward is a function (upstream, *inputs), not a {type(backward).__name__}: "
+                "write backward=lambda upstream, x: upstream * 2 * x"
+            )
     if raise_exception and not report:
         raise GradcheckError(report)
     return report
 
 
-def _check_on_values(fn: Callable[..., Any], inputs: Any, wrt: list[Any]) -> Report:
+def _check_on_values(fn: Callable[..., Any], arguments: dict[str, Any], wrt: list[Any]) -> Report:
     """Return the report on the gradients that Values give: microgrid's, or a learner's own."""
-    arguments = named_inputs(fn, inputs)
-    call = partial(call_as_given, fn, inputs)
     if theirs := foreign_leaves(arguments | {"wrt": wrt}):
-        return check_other_engine(lambda: call(arguments), theirs)
+        return check_other_engine(lambda: fn(**arguments), theirs)
     try:
-        function = Function(fn, inputs, wrt)
+        function = Function(fn, arguments, wrt)
         with restored(function.names):
             return examine(function)
     except Exception:
         # Code that works out its own gradient often cannot run on Values at all.
         result = None
         with suppress(Exception):
-            result = call(copy.deepcopy(plain(arguments)))
+            result = fn(**copy.deepcopy(plain(arguments)))
         refuse_loss_and_gradient(result, arguments)
         raise

@@ -28,12 +28,14 @@ REORDERING = 100  # how many roundings a sum may move by, if its terms come in a
 SINGLE_DRIFT = 0.01  # how far a float32 result may be from the float64 one, relatively
 
 
-def check_backward(fn: Callable[..., Any], backward: Callable[..., Any], inputs: Any) -> Report:
+def check_backward(
+    fn: Callable[..., Any], backward: Callable[..., Any], arguments: dict[str, Any]
+) -> Report:
     """Return a Report with a row for each input's gradient, and notes on what is wrong.
 
     An input changed in place fails. All fail if the output is not finite or a pass is random.
     """
-    passes = UserPasses(fn, backward, inputs)
+    passes = UserPasses(fn, backward, arguments)
     draws = signed_draws(np.random.default_rng(0), passes.output.shape)
     upstream = draws if draws.size > 1 else np.ones(1)  # a loss shows its own gradient
     gradients = passes.gradients(upstream, {})

@@ -51,7 +51,7 @@ def examine(function: Function) -> Report:
         notes.append(messages.WEIGHTED_SUM.format(len(function.weights)))
     wrong_ops = dict.fromkeys(check.op.name for check in wrong)
     report = Report(tuple(rows), tuple(dict.fromkeys(notes)), tuple(wrong_ops))
-    if report and function.wrt and not function.uses_wrt:
+    if report and function.ignores_wrt:
         raise ValueError(
             "gradcheck has nothing to check in wrt: the function uses none of those Values. "
             "Are they the parameters of another model?"

@@ -1,5 +1,6 @@
 """The function that is checked on Values: name its inputs, and call it with some of them moved."""
 
+import functools
 import inspect
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -19,6 +20,7 @@ from microgrid.derivatives.recording import Recording, scalar_result
 from microgrid.engine import Value, topological_order
 from microgrid.functions import dot
 from microgrid.operation import Op
+from microgrid.ops import total
 from microgrid.trees import in_new_containers, keys, map_leaves, map_numbers, numbers_in, subscripts
 
 MOST_CHECKED_APART = 8  # outputs. More are checked as one weighted sum
@@ -27,16 +29,16 @@ Places = Mapping[Value, float]  # the numbers that some leaves are moved to
 
 
 class Function:
-    """`fn` with its arguments, and the leaves whose gradients are to be checked.
+    """`fn` with its keyword arguments, and the leaves whose gradients are to be checked.
 
     If `fn` has a few outputs, `chosen` is the one to check, and `row_prefixes` has the start of the
     rows' names for each. If it has many, they are summed with `weights`.
     """
 
-    def __init__(self, fn: Callable[..., Any], inputs: Any, wrt: Sequence[Any]) -> None:
-        self.fn, self.inputs, self.given = fn, inputs, named_inputs(fn, inputs)
+    def __init__(self, fn: Callable[..., Any], given: dict[str, Any], wrt: Sequence[Any]) -> None:
+        self.fn, self.given = fn, given
         self._wrapped_numbers: list[Value] = []  # Values made for inputs given as plain numbers
-        self.arguments = map_numbers(self._as_leaf, self.given)
+        self.arguments = map_numbers(self._as_leaf, given)
         self.names: dict[Value, str] = {}
         for name, argument in self.arguments.items():
             for place, x in zip(subscripts(argument), numbers_in(argument)):
@@ -46,7 +48,7 @@ class Function:
 
         self.wrt = [x for part in wrt for x in getattr(part, "flat", [part])]
         self._unnamed: set[Value] = set()
-        self.uses_wrt = False
+        self.ignores_wrt = bool(self.wrt)  # until a call uses one of them
         for index, leaf in enumerate(self.wrt):
             if not isinstance(leaf, Value) or leaf.op is not None:
                 raise TypeError(
@@ -83,7 +85,7 @@ class Function:
 
     def _output(self, arguments: dict[str, Any]) -> Value:
         """Call `fn`, and return its one output, the chosen one or the weighted sum of them all."""
-        result = call_as_given(self.fn, self.inputs, arguments)
+        result = self.fn(**arguments)
         if isinstance(result, Value):
             return result
         refuse_loss_and_gradient(result, self.arguments)
@@ -114,7 +116,7 @@ class Function:
             problem := disagreement(recording, self._call_on_plain_numbers)
         ):
             raise TypeError(problem)
-        self.uses_wrt |= not set(self.wrt).isdisjoint(recording.order)
+        self.ignores_wrt &= set(self.wrt).isdisjoint(recording.order)
         self.names.update(parameter_names(recording.made, self._unnamed))
         return recording
 
@@ -129,16 +131,13 @@ class Function:
 
     def _refuse_stale_nodes(self, recording: Recording) -> None:
         """Refuse a node that was made before the call: it would not follow a moving input."""
-        if not any(node.op and not recording.is_new(node) for node in recording.order):
-            return
-        for node in topological_order(recording.root):
-            for x in node.inputs:
-                if x in self.names and not recording.is_new(node):
-                    raise ValueError(
-                        f"the function uses a Value that was computed from {self.names[x]} before "
-                        "the call, so it cannot follow when that moves: compute it inside the "
-                        "function"
-                    )
+        stale = [node for node in recording.order if node.op and not recording.is_new(node)]
+        for x in topological_order(Value.apply(total, stale)):
+            if x in self.names:
+                raise ValueError(
+                    f"the function uses a Value that was computed from {self.names[x]} before the "
+                    "call, so it cannot follow when that moves: compute it inside the function"
+                )
 
 
 @contextmanager
@@ -171,13 +170,11 @@ def refuse_loss_and_gradient(result: Any, arguments: Mapping[str, Any]) -> None:
                 raise TypeError(LOSS_AND_GRADIENT) from None
 
 
-def call_as_given(
-    fn: Callable[..., Any], inputs: Any, arguments: Mapping[str, Any], *first: Any
-) -> Any:
-    """Call `fn` by keyword if the user's `inputs` were a dict, and by position otherwise."""
+def by_keyword(fn: Callable[..., Any], inputs: Any) -> Callable[..., Any]:
+    """Wrap `fn` to take `named_inputs` as keywords, if the user gave them by position."""
     if isinstance(inputs, Mapping):
-        return fn(*first, **arguments)
-    return fn(*first, *arguments.values())
+        return fn
+    return functools.wraps(fn)(lambda *first, **named: fn(*first, *named.values()))
 
 
 def named_inputs(fn: Callable[..., Any], inputs: Any) -> dict[str, Any]:

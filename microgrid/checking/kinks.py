@@ -22,7 +22,6 @@ from microgrid.checking.differences import (
 )
 from microgrid.checking.flat_graph import FlatGraph
 from microgrid.checking.function import Function
-from microgrid.derivatives.replay import replay
 from microgrid.engine import Value
 from microgrid.operation import checking_only
 
@@ -60,9 +59,10 @@ def sides_through_kinks(graph: FlatGraph, kinks: Mapping[int, float]) -> dict[Va
     found = {}
     for start in range(0, len(inputs), INPUTS_AT_ONCE):
         batch = inputs[start : start + INPUTS_AT_ONCE]
-        for x, falling, rising, size in zip(batch, *_corrections(graph, order, kinked, batch)):
+        for x, falling, rising in zip(batch, *_corrections(graph, order, kinked, batch)):
             slot = graph.slots[x]
-            gradient, error = graph.grads.item(slot), rounding.item(slot) + 100 * NUDGE * size
+            gradient = graph.grads.item(slot)
+            error = rounding.item(slot) + 100 * NUDGE * math.hypot(falling, rising)
             if math.isfinite(gradient + error):
                 found[x] = Estimate(gradient - falling, error), Estimate(gradient + rising, error)
     return found
@@ -73,29 +73,23 @@ def _corrections(
 ) -> Any:
     """Return the true one-sided derivatives minus the conventional ones, by forward mode.
 
-    The result is three lists, with an entry for each input: the correction as it falls, that as it
-    rises, and the total size of their terms, to bound their error.
+    The result is two lists, with an entry for each input: as it falls, and as it rises.
     """
-    corrections, sizes = np.zeros((2, 2, len(inputs)))
-
-    def tangent(node: Value, operands: list[np.ndarray | float]) -> Any:
-        moving = {i: x for i, x in enumerate(operands) if isinstance(x, np.ndarray)}
-        local_grads = node.partials
-        by_convention = sum(local_grads[i] * x for i, x in moving.items())
-        if node not in kinked:
-            return by_convention
-        tangents = np.zeros((len(operands), *sizes.shape))
-        tangents[list(moving)] = list(moving.values())
-        true, is_moved = np.zeros_like(sizes), tangents.any(axis=0)
-        true[is_moved] = _directional(node, tangents[:, is_moved])
-        missed = graph.grads[graph.slots[node]] * (true - by_convention)
-        corrections[:] += missed
-        sizes[:] += abs(missed)
-        return true
-
     identity = np.eye(len(inputs))
-    replay(order, dict(zip(inputs, np.stack([-identity, identity], axis=1))), tangent)
-    return np.vstack([corrections, sizes.sum(axis=0)]).tolist()
+    tangents: dict[Any, np.ndarray] = dict(zip(inputs, np.stack([-identity, identity], axis=1)))
+    corrections, still = np.zeros((2, 2, len(inputs)))
+    for node in order:
+        if tangents.keys().isdisjoint(node.inputs):
+            continue
+        flows = (local * tangents[x] for x, local in node.edges() if x in tangents)
+        tangents[node] = by_convention = sum(flows, still)
+        if node in kinked:
+            moves = np.array([tangents.get(x, still) for x in node.operands])
+            tangents[node] = true = still.copy()
+            is_moved = moves.any(axis=0)
+            true[is_moved] = _directional(node, moves[:, is_moved])
+            corrections += graph.grads[graph.slots[node]] * (true - by_convention)
+    return corrections.tolist()
 
 
 def _directional(node: Any, tangents: np.ndarray) -> np.ndarray:
@@ -115,7 +109,7 @@ def _directional(node: Any, tangents: np.ndarray) -> np.ndarray:
     # A nudge along the kink, as in max(x, x), stays on it, and there only the value can tell.
     by_value = (output - node.output) / step
     error = RESOLUTION * (speed + abs(by_rule)) + 10 * ROUNDING * abs(output) / step
-    return np.asarray(np.where(abs(by_rule - by_value) > error, by_value, by_rule))
+    return np.where(abs(by_rule - by_value) > error, by_value, by_rule)
 
 
 def sides_across_branches(function: Function, graph: FlatGraph, x: Value) -> Sides | None:

@@ -16,10 +16,8 @@ def parameter_names(nodes: Iterable[Value], unnamed: Collection[Value]) -> dict[
             break
         if node.block and node.block.kind == "neuron":
             *factors, last = node.operands
-            roles = {last: "slope"}  # of a PReLU
-            if node.op is ops.dot:
-                weights = factors[: len(factors) // 2]
-                roles = {x: f"w[{i}]" for i, x in enumerate(weights)} | {last: "b"}
+            roles = {x: f"w[{i}]" for i, x in enumerate(factors[: len(factors) // 2])}
+            roles[last] = "b" if node.op is ops.dot else "slope"  # of a PReLU
             for x, role in roles.items():
                 if x in unnamed:
                     places.setdefault(x, (node.block, role))

@@ -3,14 +3,12 @@
 import inspect
 import math
 from collections.abc import Callable, Iterator, Mapping
-from functools import partial
 from numbers import Number
 from typing import Any
 
 import numpy as np
 
 from microgrid.checking import messages
-from microgrid.checking.function import call_as_given, named_inputs
 from microgrid.engine import Value
 from microgrid.trees import Tree, leaf_paths, leaves, map_leaves, shape_of
 
@@ -23,29 +21,25 @@ Arrays = dict[Path, np.ndarray]
 
 
 class UserPasses:
-    """`fn` and `backward`, with their inputs. Each call gets new copies of those.
+    """`fn` and `backward`, with their keyword arguments. Each call gets new copies of those.
 
     The methods take `moved`, the inputs that are to have other numbers. They treat all the outputs
     as one flat vector, and the upstream gradient likewise.
     """
 
-    def __init__(self, fn: Callable[..., Any], backward: Callable[..., Any], inputs: Any) -> None:
-        if not callable(backward):
-            raise TypeError(
-                f"backward is a function (upstream, *inputs), not a {type(backward).__name__}: "
-                "write backward=lambda upstream, x: upstream * 2 * x"
-            )
-        self.fn, self.backward, self.given = partial(call_as_given, fn, inputs), backward, inputs
-        self.arguments = plain(named_inputs(fn, inputs))
+    def __init__(
+        self, fn: Callable[..., Any], backward: Callable[..., Any], arguments: dict[str, Any]
+    ) -> None:
+        self.fn, self.backward, self.arguments = fn, backward, plain(arguments)
         self.inputs, self.paths = arrays_in(self.arguments), leaf_paths(self.arguments)
         self.takes_cache = _last_parameter(backward) == "cache" and "cache" not in self.arguments
         self.changed: dict[Path, str] = {}  # what was changed in place, and by which pass
-        outputs = self._without_cache(self.fn(self._copies({})))
+        outputs = self._without_cache(self.fn(**self._copies({})))
         self.output, self.outputs = _flat(outputs), arrays_in({"output": outputs})
 
     def forward(self, moved: Arrays) -> np.ndarray:
         """Call fn, and return all of its outputs as one flat vector."""
-        return _flat(self._without_cache(self.fn(self._copies(moved))))
+        return _flat(self._without_cache(self.fn(**self._copies(moved))))
 
     def forward_or_nan(self, moved: Arrays) -> np.ndarray:
         """Call fn like `forward`, but return NaN if it fails on these trial inputs."""
@@ -61,7 +55,7 @@ class UserPasses:
     def gradients(self, upstream: np.ndarray, moved: Arrays) -> dict[Path, np.ndarray]:
         """Return backward's gradient for each input. fn runs first, since it may fill a cache."""
         arguments = self._copies(moved)
-        result = self.fn(arguments)
+        result = self.fn(**arguments)
         self._note_changes(arguments, moved, "fn")
         scale = LOSS_UPSTREAM if upstream.size == 1 else 1.0
         shaped = _shaped_like(self._without_cache(result), scale * upstream)
@@ -72,7 +66,7 @@ class UserPasses:
         else:
             arguments = self._copies(moved)
             try:
-                returned = call_as_given(self.backward, self.given, arguments, shaped)
+                returned = self.backward(shaped, **arguments)
             except Exception as error:
                 error.add_note(f"It was called as backward(upstream, {', '.join(arguments)})")
                 if isinstance(result, tuple):

@@ -9,14 +9,12 @@ import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ParamSpec, TypeVar
 
-import numpy as np
-
 from microgrid import trees
 from microgrid.core.blocks import Block, Entries, entries_of
 from microgrid.core.differentiating import is_differentiated
 from microgrid.derivatives.call import Argnums, Call
-from microgrid.derivatives.linear import Linearization, as_seeds
-from microgrid.derivatives.recording import Recording, scalar_result
+from microgrid.derivatives.linear import Linearization
+from microgrid.derivatives.recording import Recording
 from microgrid.engine import Value
 from microgrid.operation import Op
 from microgrid.trees import Tree
@@ -24,8 +22,6 @@ from microgrid.trees import Tree
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 Function = Callable[..., Any]
-
-_VECTORS = (list,)  # among outputs. A tuple there is several outputs
 
 
 def value_and_grad(
@@ -109,11 +105,8 @@ def jvp(
             "as in jvp(f, (x,), (1.0,))"
         )
     call = Call(fn, range(len(primals)), primals, {}, has_aux)
-    seeds = as_seeds(trees.flatten_like(call.trees, dict(enumerate(tangents)), "tangents"))
-    output, linear = _linearize(call)
-    moved = _as_entries(linear.push_forward(seeds), linear, seeds)
-    results = _output_of(output, linear), trees.unflatten(output, moved, _VECTORS)
-    return (*results, call.aux(linear.as_values)) if has_aux else results
+    linear = Linearization(call, call.result)
+    return _with_aux(linear, linear.value(), linear.jvp(tangents))
 
 
 def vjp(fn: Function, *primals: Tree, has_aux: bool = False) -> tuple[Any, ...]:
@@ -128,14 +121,13 @@ def vjp(fn: Function, *primals: Tree, has_aux: bool = False) -> tuple[Any, ...]:
     (6.0, (30.0, 20.0))
     """
     call = Call(fn, range(len(primals)), primals, {}, has_aux)
-    output, linear = _linearize(call)
+    linear = Linearization(call, call.result)
+    return _with_aux(linear, linear.value(), linear.vjp)
 
-    def backward(upstream: Tree) -> Tree:
-        seeds = as_seeds(trees.flatten_like(output, upstream, "upstream"))
-        return call.arrange(_as_entries(linear.pull_back(seeds), linear, seeds))
 
-    results = _output_of(output, linear), backward
-    return (*results, call.aux(linear.as_values)) if has_aux else results
+def _with_aux(linear: Linearization, *results: Any) -> tuple[Any, ...]:
+    """Return the results, followed by the function's auxiliary result if it has one."""
+    return (*results, linear.call.aux(linear.as_values)) if linear.call.has_aux else results
 
 
 def jacobian(fn: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
@@ -147,14 +139,7 @@ def jacobian(fn: Function, argnums: Argnums = 0, has_aux: bool = False) -> Funct
     >>> jacobian(lambda p: [p[0] * p[1], p[0] + p[1]])([2, 3]).tolist()
     [[3.0, 2.0], [1.0, 1.0]]
     """
-
-    def evaluate(*arguments: Any, **named: Any) -> Any:
-        call = Call(fn, argnums, arguments, named, has_aux)
-        output, linear = _linearize(call)
-        blocks = _in_blocks(call, output, linear.matrix())
-        return (blocks, call.aux(linear.as_values)) if has_aux else blocks
-
-    return evaluate
+    return _jacobian_of(fn, argnums, has_aux, lambda call: Linearization(call, call.result))
 
 
 def hessian(fn: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
@@ -166,51 +151,28 @@ def hessian(fn: Function, argnums: Argnums = 0, has_aux: bool = False) -> Functi
     >>> hessian(lambda p: p[0] ** 2 * p[1])([3, 5]).tolist()
     [[10.0, 6.0], [6.0, 0.0]]
     """
+    return _jacobian_of(fn, argnums, has_aux, _linearize_derivative)
+
+
+def _linearize_derivative(call: Call) -> Linearization:
+    """Return the derivative of a call's gradient, or of its Jacobian if it has several outputs."""
+    if len(trees.numbers_in(call.result)) > 1:
+        first = Linearization(call, call.result, as_values=True)
+        return Linearization(call, first.jacobian(), first.is_tied)
+    _, gradient = call.value_and_grad(as_values=True)
+    return Linearization(call, gradient, call.is_tied(call.order))
+
+
+def _jacobian_of(
+    fn: Function, argnums: Argnums, has_aux: bool, linearize: Callable[[Call], Linearization]
+) -> Function:
+    """Make a function that calls `fn`, and returns the Jacobian that `linearize` gives."""
 
     def evaluate(*arguments: Any, **named: Any) -> Any:
-        call = Call(fn, argnums, arguments, named, has_aux)
-        if len(trees.numbers_in(call.result)) > 1:  # the Jacobian of the Jacobian
-            output, linear = _linearize(call)
-            as_values = linear.as_values
-            first = _in_blocks(call, output, call.linearize(linear.outputs, True).matrix())
-        else:
-            as_values = call.is_tied(call.order)
-            first = call.arrange(np.array(call.slopes(as_values=True), object))
-        slopes = list(map(scalar_result, trees.numbers_in(first)))
-        blocks = _in_blocks(call, first, call.linearize(slopes, as_values).matrix())
-        return (blocks, call.aux(as_values)) if has_aux else blocks
+        linear = linearize(Call(fn, argnums, arguments, named, has_aux))
+        return _with_aux(linear, linear.jacobian()) if has_aux else linear.jacobian()
 
     return evaluate
-
-
-def _linearize(call: Call) -> tuple[Tree, Linearization]:
-    """Return a call's output, with each number as a Value, and the output's derivative."""
-    output = trees.map_numbers(lambda x: x if isinstance(x, Value) else Value(x), call.result)
-    return output, call.linearize(trees.numbers_in(output))
-
-
-def _output_of(output: Tree, linear: Linearization) -> Tree:
-    """Return a function's output as the user gets it: in floats, unless it must stay in Values."""
-    entries = [x if linear.as_values else x.data for x in linear.outputs]
-    return trees.unflatten(output, _as_entries(entries, linear), _VECTORS)
-
-
-def _as_entries(results: list[Any], linear: Linearization, seeds: Iterable[Any] = ()) -> np.ndarray:
-    """Gather results in a flat array: of Values if the derivative or a seed is, else of floats."""
-    as_values = linear.as_values or any(isinstance(seed, Value) for seed in seeds)
-    return np.fromiter(results, object if as_values else float, len(results))
-
-
-def _in_blocks(call: Call, output: Tree, matrix: np.ndarray) -> Tree:
-    """Return a Jacobian matrix as a tree like `output`, with the arguments' tree at each leaf."""
-    # A list of outputs becomes an axis only where that leaves the order of the indices as it is.
-    is_one_block = call.block_shape() is not None
-    return trees.unflatten(
-        output,
-        matrix.T,
-        _VECTORS if is_one_block else (),
-        finish=lambda columns: call.arrange(columns.transpose(*range(1, columns.ndim), 0)),
-    )
 
 
 class Gate(Op):
@@ -248,35 +210,37 @@ def gate(fn: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     name = fn.name if isinstance(fn, Op) else getattr(fn, "__name__", "gate")
     name = name.replace("<lambda>", "gate")
 
-    def fold(result: Value, arguments: Iterable[Entries | None], call: Recording) -> Value:
-        """Return one node for a result, whose inputs are the outside nodes that it depends on.
-
-        Under `grad` and its family, the result is returned as it is.
-        """
-        order = call.order_of(result)
-        # A leaf made inside is a constant, unless it was given a name.
-        outside = [x for x in order if not call.is_new(x) or (x.op is None and x.label is not None)]
-        if is_differentiated(*outside):  # a higher derivative needs the inside
-            return result
-        used = set(order)
-        given = [x for argument in arguments if argument for x in argument.nodes if x in used]
-        inputs = list(dict.fromkeys(given + outside))
-        grads = call.reached(order)
-        local_grads = [grads.get(x, 0.0) for x in inputs]
-        flat = all(grads[x] != 0 for x in inputs if x in grads)
-        node = Value.apply(Gate(name, result.data, local_grads, flat, result), inputs)
-        node.label = result.label if call.is_new(result) else None
-        return node
-
     @functools.wraps(fn)
     def folded(*arguments: Arguments.args, **named: Arguments.kwargs) -> Any:
         given = list(map(entries_of, (*arguments, *named.values())))
         with Block("gate", name, given) as block:
             call = Recording(lambda: fn(*arguments, **named))
             result = trees.map_leaves(  # an array stays as it is
-                lambda x: fold(x, given, call) if isinstance(x, Value) else x, call.result
+                lambda x: _fold(x, name, given, call) if isinstance(x, Value) else x, call.result
             )
         block.give(entries_of(result))
         return result
 
     return folded
+
+
+def _fold(result: Value, name: str, arguments: Iterable[Entries | None], call: Recording) -> Value:
+    """Return one node for a gate's result, whose inputs are the outside nodes that it depends on.
+
+    Under `grad` and its family, the result is returned as it is.
+    """
+    order = call.order_of(result)
+    # A leaf made inside is a constant, unless it was given a name.
+    outside = [x for x in order if not call.is_new(x) or (x.op is None and x.label is not None)]
+    if is_differentiated(*outside):  # a higher derivative needs the inside
+        return result
+    used = set(order)
+    given = [x for argument in arguments if argument for x in argument.nodes if x in used]
+    inputs = list(dict.fromkeys(given + outside))
+    grads = call.reached(order)
+    local_grads = [grads.get(x, 0.0) for x in inputs]
+    flat = all(grads.get(x) != 0 for x in inputs)
+    node = Value.apply(Gate(name, result.data, local_grads, flat, result), inputs)
+    if call.is_new(result):
+        node.label = result.label
+    return node

@@ -26,7 +26,7 @@ class Intermediate(Value):
 
     def __hash__(self) -> int:
         by_user = not sys._getframe(1).f_globals.get("__name__", "").startswith("microgrid.")
-        if by_user and self._stands_for_a_number():
+        if by_user and any(isinstance(x, Argument) for x in sources_behind(self)):
             raise TypeError(
                 "an argument that is differentiated, or a Value made from it, cannot be looked up "
                 "in a set or a dict. Compare it with ==, as `x in (0, 1)` does, or key a cache "
@@ -34,17 +34,11 @@ class Intermediate(Value):
             )
         return object.__hash__(self)
 
-    def _stands_for_a_number(self) -> bool:
-        return any(isinstance(x, Argument) for x in sources_behind(self))
-
 
 class Argument(Intermediate):
     """The leaf that stands for a plain number by which a function is being differentiated."""
 
     __slots__ = ()
-
-    def _stands_for_a_number(self) -> bool:
-        return True
 
 
 class PythonArgument(Argument):

@@ -9,13 +9,12 @@ import numpy as np
 from microgrid import trees
 from microgrid.arrays import as_array
 from microgrid.core import unrolled
-from microgrid.core.blocks import Shape
 from microgrid.core.conditions import Truth
 from microgrid.core.differentiating import Differentiating
 from microgrid.core.node import next_serial, writes
 from microgrid.core.tracing import tracer
 from microgrid.derivatives.arguments import Argument, PythonArgument, guarded
-from microgrid.derivatives.linear import Linearization
+from microgrid.derivatives.edges import chain_rule, edges_behind
 from microgrid.derivatives.recording import Recording, scalar_result
 from microgrid.engine import Value
 from microgrid.ops import total
@@ -52,7 +51,7 @@ class Call(Recording):
     """
 
     _given_values = False
-    _all_scalar = True  # of the differentiated arguments
+    _all_scalar = True  # whether each differentiated argument is one number, and is named once
 
     def __init__(
         self,
@@ -63,6 +62,7 @@ class Call(Recording):
         has_aux: bool = False,
     ) -> None:
         self.is_several = not isinstance(argnums, int)
+        self.has_aux = has_aux
         self._indices = resolve_argnums(argnums, len(arguments))
         self.sources: list[Value] = []
         self.trees: dict[int, Tree] = {}  # the sources again, in the form of each argument
@@ -77,8 +77,8 @@ class Call(Recording):
         """Return the result of `fn`, with new Values for the arguments that are differentiated."""
         for i in self._indices:
             if i in self.trees:
-                continue
-            if isinstance(given := arguments[i], (float, Value, int)):
+                self._all_scalar = False
+            elif isinstance(given := arguments[i], (float, Value, int)):
                 self.trees[i] = arguments[i] = self._source(given)
             else:
                 self._all_scalar = False
@@ -122,36 +122,25 @@ class Call(Recording):
         uses_older = bool(order) and order[0].serial < self.since
         return uses_older or self._given_values or tracer.get() is not None
 
-    def _order_behind(self, outputs: Sequence[Value]) -> list[Value]:
+    def order_behind(self, outputs: Sequence[Value]) -> list[Value]:
         """List the nodes that several outputs depend on, in topological order."""
         return self.order_of(Value.apply(total, outputs))[:-1]
-
-    def linearize(self, outputs: Sequence[Value], as_values: bool | None = None) -> Linearization:
-        """Return the derivative of `outputs` by this call's sources, as a `Linearization`.
-
-        `as_values` keeps it in Values. The default is to do so if the graph uses outside Values.
-        """
-        order = self._order_behind(outputs)
-        as_values = self.is_tied(order) if as_values is None else as_values
-        return Linearization(order, self.sources, outputs, as_values)
 
     def slopes(self, as_values: bool) -> list[Any]:
         """Backpropagate from the function's result, and return the gradient of each source."""
         order, sources = self.order, self.sources
         if not as_values and (quick := unrolled.gradients(order, self.since, sources)) is not None:
             return quick
-        slopes = Linearization(order, sources, [self.root], as_values).pull_back([1.0])
+        slopes = chain_rule(edges_behind(order, sources, as_values), [self.root], [1.0], sources)
         return list(map(scalar_result, slopes)) if as_values else slopes
 
     def value_and_grad(self, as_values: bool) -> tuple[Any, Tree]:
         """Return the function's value and gradient, as Values or as plain numbers."""
         slopes, root = self.slopes(as_values), self.root
         value = root if as_values else root._data
-        if not self._all_scalar:
-            return value, self.arrange(np.array(slopes, object if as_values else float))
-        if len(slopes) == len(self._indices):  # no argument is named twice
+        if self._all_scalar:
             return value, tuple(slopes) if self.is_several else slopes[0]
-        return value, self.by_argnums(dict(zip(self.trees, slopes)))
+        return value, self.arrange(np.array(slopes, object if as_values else float))
 
     def arrange(self, entries: np.ndarray) -> Tree:
         """Return `entries` in the form of the differentiated argument, or a tuple for several.
@@ -160,38 +149,21 @@ class Call(Recording):
         """
         if not self.is_several:
             return trees.unflatten(self.trees[self._indices[0]], entries)
-        return self.by_argnums(trees.unflatten(self.trees, entries))
-
-    def block_shape(self) -> Shape | None:
-        """Return the shape of the differentiated argument, or None for several or for a tree."""
-        return None if self.is_several else trees.shape_of(self.trees[self._indices[0]])
-
-    def by_argnums(self, parts: dict[int, Tree]) -> Tree:
-        """Pick the result for the differentiated argument, or a tuple of results for several."""
-        if self.is_several:
-            return tuple([parts[i] for i in self._indices])
-        return parts[self._indices[0]]
+        parts = trees.unflatten(self.trees, entries)
+        return tuple([parts[i] for i in self._indices])
 
     def aux(self, as_values: bool) -> Tree:
         """Return the function's auxiliary result, with its Values converted to plain numbers.
 
         They stay Values if `as_values` is true, or if they depend on Values from outside.
         """
-        self._aux = trees.map_leaves(lambda x: bool(x) if isinstance(x, Truth) else x, self._aux)
-        held = [leaf for leaf in trees.leaves(self._aux) if _has_values(leaf)]
-        values = [x for x in trees.numbers_in(held) if isinstance(x, Value)]
-        if self.is_tied(self._order_behind(values)) or as_values:
-            return self._aux
-        return trees.map_leaves(lambda x: _numbers(x) if _has_values(x) else x, self._aux)
+        stays = self.is_tied(self.order_behind(trees.values_in(self._aux))) or as_values
 
+        def converted(leaf: Any) -> Any:
+            if isinstance(leaf, Truth):
+                return bool(leaf)
+            if isinstance(leaf, Value):
+                return leaf if stays else leaf.data
+            return leaf if stays or not trees.values_in(leaf) else np.array(as_array(leaf).data)
 
-def _has_values(leaf: Any) -> bool:
-    """Whether a leaf of a tree is a Value, or an array that holds one."""
-    if isinstance(leaf, np.ndarray) and leaf.dtype == object:
-        return any(isinstance(x, Value) for x in leaf.flat)
-    return isinstance(leaf, Value)
-
-
-def _numbers(leaf: Value | np.ndarray) -> float | np.ndarray:
-    """Return the `data` of a Value or of an array of Values."""
-    return leaf.data if isinstance(leaf, Value) else np.array(as_array(leaf).data)
+        return trees.map_leaves(converted, self._aux)
