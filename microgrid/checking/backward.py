@@ -9,7 +9,7 @@ import numpy as np
 
 from microgrid.checking import messages
 from microgrid.checking.differences import FAILING, Status
-from microgrid.checking.mistakes import Diagnosis, index_of
+from microgrid.checking.mistakes import diagnose, index_of
 from microgrid.checking.passes import Arrays, UserPasses, is_float, name_of
 from microgrid.checking.probes import (
     DOUBLE,
@@ -17,7 +17,6 @@ from microgrid.checking.probes import (
     Survey,
     WeightedOutput,
     precision_of,
-    signed_draws,
 )
 from microgrid.checking.report import IN_PLACE, Report, Row
 
@@ -36,9 +35,7 @@ def check_backward(
     An input changed in place fails. All fail if the output is not finite or a pass is random.
     """
     passes = UserPasses(fn, backward, arguments)
-    draws = signed_draws(np.random.default_rng(0), passes.output.shape)
-    upstream = draws if draws.size > 1 else np.ones(1)  # a loss shows its own gradient
-    gradients = passes.gradients(upstream, {})
+    gradients = passes.gradients({})
     settings = passes.settings(gradients)
     point = _inputs_to_check(passes, gradients, settings)
 
@@ -50,7 +47,7 @@ def check_backward(
         return given_up("not finite", "The function's output is not finite.")
     if not passes.is_repeatable():
         return given_up("random", messages.NOT_REPEATABLE)
-    gradients, again = (passes.gradients(upstream, point) for _ in range(2))
+    gradients, again = passes.gradients(point), passes.gradients(point)
     precision = precision_of(point, gradients, passes.outputs)
     if not _is_repeated(gradients, again, precision):
         return given_up("not repeatable", messages.BACKWARD_NOT_REPEATABLE, Status.WRONG)
@@ -61,7 +58,7 @@ def check_backward(
         if path[0] not in settings
     }
 
-    objective = WeightedOutput(passes, _in_float64(passes, point, upstream, gradients), upstream)
+    objective = WeightedOutput(passes, _in_float64(passes, point, gradients))
     surveys = [Survey(objective, path, gradients.get(path), precision) for path in point]
     notes: list[str] = []
     rows = {survey.name: _row(survey, surveys, notes) for survey in surveys}
@@ -96,9 +93,7 @@ def _inputs_to_check(passes: UserPasses, gradients: Arrays, settings: set[str]) 
     return point
 
 
-def _in_float64(
-    passes: UserPasses, point: Arrays, upstream: np.ndarray, gradients: Arrays
-) -> Arrays:
+def _in_float64(passes: UserPasses, point: Arrays, gradients: Arrays) -> Arrays:
     """Return the inputs in float64, for sharper differences, and redo `gradients` in float64.
 
     Return them unchanged if they are float64 already, or if fn's output would differ there.
@@ -109,7 +104,7 @@ def _in_float64(
     ):
         return point
     with suppress(Exception):  # backward may insist on float32
-        sharper = passes.gradients(upstream, precise)
+        sharper = passes.gradients(precise)
         size = max(abs(x).max(initial=0) for x in sharper.values())
         gradients |= {p: x for p, x in sharper.items() if _is_near(x, gradients[p], size)}
     return precise
@@ -133,13 +128,13 @@ def _row(survey: Survey, surveys: list[Survey], notes: list[str]) -> Row:
     elif survey.is_missing:
         row, cause, explanation = blank, "missing", messages.MISSING
     else:
-        cause, explanation = Diagnosis(survey, surveys).cause()
+        cause, explanation = diagnose(survey, surveys)
         if (shape := survey.returned.shape) != survey.x.shape:
             row = blank
             explanation = f"It has shape {shape}, and the input {survey.x.shape}. {explanation}"
         elif not cause and len(rows) > 1:
             comparison = sorted(rows[:MOST_ENTRIES_COMPARED], key=lambda r: r.entries)
-            row = replace(row, comparison=tuple(comparison), pattern=_pattern(survey, row))
+            row = replace(row, comparison=tuple(comparison), pattern=_pattern(survey))
     if row.status in FAILING:
         where = _where(survey, row)
         notes.append(f"The gradient for {row.name} is {row.status}{where}. {explanation}".strip())
@@ -167,12 +162,11 @@ def _entry_rows(survey: Survey) -> list[Row]:
     return rows
 
 
-def _pattern(survey: Survey, row: Row) -> str:
+def _pattern(survey: Survey) -> str:
     """Draw the array with a # at each wrong entry. Return "" if that would not help or fit."""
     marks = np.full(survey.x.shape, ".")
-    for index in row.entries:
-        marks[index] = "#"
-    is_useful = survey.is_complete and len(row.entries) < marks.size <= MOST_ENTRIES_MAPPED
+    marks.put(survey.entries(Status.WRONG), "#")
+    is_useful = survey.is_complete and len(survey.wrong) < marks.size <= MOST_ENTRIES_MAPPED
     return str(marks).replace("'", "") if is_useful else ""
 
 

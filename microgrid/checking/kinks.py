@@ -59,10 +59,10 @@ def sides_through_kinks(graph: FlatGraph, kinks: Mapping[int, float]) -> dict[Va
     found = {}
     for start in range(0, len(inputs), INPUTS_AT_ONCE):
         batch = inputs[start : start + INPUTS_AT_ONCE]
-        for x, falling, rising in zip(batch, *_corrections(graph, order, kinked, batch)):
+        for x, falling, rising, size in zip(batch, *_corrections(graph, order, kinked, batch)):
             slot = graph.slots[x]
             gradient = graph.grads.item(slot)
-            error = rounding.item(slot) + 100 * NUDGE * math.hypot(falling, rising)
+            error = rounding.item(slot) + 100 * NUDGE * size
             if math.isfinite(gradient + error):
                 found[x] = Estimate(gradient - falling, error), Estimate(gradient + rising, error)
     return found
@@ -73,11 +73,12 @@ def _corrections(
 ) -> Any:
     """Return the true one-sided derivatives minus the conventional ones, by forward mode.
 
-    The result is two lists, with an entry for each input: as it falls, and as it rises.
+    The result is three lists, with an entry for each input: the correction as it falls, that as it
+    rises, and the total size of their terms, to bound their error.
     """
     identity = np.eye(len(inputs))
     tangents: dict[Any, np.ndarray] = dict(zip(inputs, np.stack([-identity, identity], axis=1)))
-    corrections, still = np.zeros((2, 2, len(inputs)))
+    corrections, sizes, still = np.zeros((3, 2, len(inputs)))
     for node in order:
         if tangents.keys().isdisjoint(node.inputs):
             continue
@@ -88,11 +89,13 @@ def _corrections(
             tangents[node] = true = still.copy()
             is_moved = moves.any(axis=0)
             true[is_moved] = _directional(node, moves[:, is_moved])
-            corrections += graph.grads[graph.slots[node]] * (true - by_convention)
-    return corrections.tolist()
+            missed = graph.grads[graph.slots[node]] * (true - by_convention)
+            corrections += missed
+            sizes += abs(missed)
+    return *corrections.tolist(), sizes.sum(axis=0).tolist()
 
 
-def _directional(node: Any, tangents: np.ndarray) -> np.ndarray:
+def _directional(node: Any, tangents: np.ndarray) -> Any:
     """Return the one-sided derivative of a node's op along each column of `tangents`."""
     point, speed = np.array(node.operand_data)[:, None], abs(tangents).max(axis=0)
     scale = np.where(tangents, abs(point), 0.0).max(axis=0)

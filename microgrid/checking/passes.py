@@ -24,7 +24,7 @@ class UserPasses:
     """`fn` and `backward`, with their keyword arguments. Each call gets new copies of those.
 
     The methods take `moved`, the inputs that are to have other numbers. They treat all the outputs
-    as one flat vector, and the upstream gradient likewise.
+    as one flat vector, and `upstream` is a fixed random gradient for it.
     """
 
     def __init__(
@@ -32,10 +32,13 @@ class UserPasses:
     ) -> None:
         self.fn, self.backward, self.arguments = fn, backward, plain(arguments)
         self.inputs, self.paths = arrays_in(self.arguments), leaf_paths(self.arguments)
-        self.takes_cache = _last_parameter(backward) == "cache" and "cache" not in self.arguments
+        self.takes_cache = _ends_with_cache(backward) and "cache" not in self.arguments
         self.changed: dict[Path, str] = {}  # what was changed in place, and by which pass
         outputs = self._without_cache(self.fn(**self._copies({})))
         self.output, self.outputs = _flat(outputs), arrays_in({"output": outputs})
+        self.is_loss = self.output.size <= 1  # whose report shows its own gradient
+        draws = signed_draws(np.random.default_rng(0), self.output.shape)
+        self.upstream = np.ones(1) if self.is_loss else draws
 
     def forward(self, moved: Arrays) -> np.ndarray:
         """Call fn, and return all of its outputs as one flat vector."""
@@ -52,13 +55,16 @@ class UserPasses:
         """Whether two more calls of fn give the same output as the first."""
         return all(np.array_equal(self.forward({}), self.output) for _ in range(2))
 
-    def gradients(self, upstream: np.ndarray, moved: Arrays) -> dict[Path, np.ndarray]:
-        """Return backward's gradient for each input. fn runs first, since it may fill a cache."""
+    def gradients(self, moved: Arrays, mask: Any = 1) -> Arrays:
+        """Return backward's gradient for each input, under the upstream gradient times `mask`.
+
+        fn runs first, since it may fill a cache.
+        """
         arguments = self._copies(moved)
         result = self.fn(**arguments)
         self._note_changes(arguments, moved, "fn")
-        scale = LOSS_UPSTREAM if upstream.size == 1 else 1.0
-        shaped = _shaped_like(self._without_cache(result), scale * upstream)
+        scale = LOSS_UPSTREAM if self.is_loss else 1.0
+        shaped = _shaped_like(self._without_cache(result), scale * mask * self.upstream)
         before = _flat(shaped)
         if self.takes_cache:
             upstreams = shaped if isinstance(shaped, tuple) else [shaped]
@@ -197,6 +203,12 @@ def name_of(path: Path) -> str:
     return str(path[0]) + "".join(f"[{key!r}]" for key in path[1:])
 
 
+def signed_draws(random: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+    """Return random numbers of either sign and of size 0.5 to 1.5, so that none is near 0."""
+    numbers = random.uniform(-1, 1, shape)
+    return numbers + np.copysign(0.5, numbers)
+
+
 def _is_numeric(thing: Any) -> bool:
     """Whether this is a real number or an array of them. Complex numbers raise TypeError."""
     kind = np.asarray(thing).dtype.kind if isinstance(thing, np.ndarray | Number) else "O"
@@ -244,11 +256,11 @@ def _as_gradient(path: Path, returned: Any) -> np.ndarray:
     return array
 
 
-def _last_parameter(function: Callable[..., Any]) -> str | None:
-    """Return the name of a function's last parameter that is required or is named "cache"."""
+def _ends_with_cache(function: Callable[..., Any]) -> bool:
+    """Whether a function has a parameter named "cache", and no required one after that."""
     try:
         parameters = inspect.signature(function).parameters.values()
     except ValueError:  # a built-in
-        return None
+        return False
     required = [p.name for p in parameters if p.default is p.empty or p.name == "cache"]
-    return required[-1] if required else None
+    return required[-1:] == ["cache"]

@@ -7,14 +7,13 @@ should return.
 import functools
 import math
 from collections.abc import Iterator
-from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.linalg import norm
 
 from microgrid.checking.differences import GROWTH, RESOLUTION, TOLERANCE, WORST_FIRST, Curve, Status
-from microgrid.checking.passes import Arrays, Path, UserPasses, is_float, name_of
+from microgrid.checking.passes import Arrays, Path, UserPasses, is_float, name_of, signed_draws
 
 DOUBLE, SINGLE = 2.0**-52, 2.0**-23  # the precision of float64 and of float32
 FEW_ENTRIES = 8  # a group this small is checked entry by entry
@@ -26,8 +25,8 @@ Entries = list[int] | np.ndarray  # flat indices into one input
 class WeightedOutput:
     """The scalar function Σ upstream × output near one point, with each term's rounding noise."""
 
-    def __init__(self, passes: UserPasses, point: Arrays, upstream: np.ndarray) -> None:
-        self.passes, self.point, self.upstream = passes, point, upstream
+    def __init__(self, passes: UserPasses, point: Arrays) -> None:
+        self.passes, self.point = passes, point
         self.random = np.random.default_rng(1)
         self.output = passes.forward(point)
 
@@ -39,14 +38,13 @@ class WeightedOutput:
         # A kink nearby spoils a ray or its opposite, but not both, so take the lesser sample.
         typical = np.maximum(*(np.minimum(*self._rounding()) for _ in range(2)))
         # Anything far above float32's rounding is the function's own shape, as in sin(1e6 x).
-        self.sizes = abs(upstream * self.output)
+        self.sizes = abs(passes.upstream * self.output)
         ceiling = 10 * max(SINGLE, self.precision) * self.sizes.max()
         self.noise = np.clip(typical / 1.5, self.precision * self.sizes, ceiling)
 
-    def rises(self, moved: Arrays) -> np.ndarray:
+    def rises(self, moved: Arrays) -> Any:
         """Return the change in each term of the sum when some inputs move."""
-        output = self.passes.forward_or_nan(self.point | moved)
-        return np.asarray(self.upstream * (output - self.output))
+        return self.passes.upstream * (self.passes.forward_or_nan(self.point | moved) - self.output)
 
     def _rounding(self) -> Iterator[np.ndarray]:
         """Yield each term's rounding error along a random direction, and then its opposite.
@@ -85,13 +83,16 @@ class Survey:
 
     `found` has the entries that were measured singly, by status. All the others are right, unless
     the search stopped early. `gradient` is the one `returned`, or zeros if that has a wrong shape.
+    For each of the `wrong` entries, `claimed` has the gradient and `numeric` the measured slope.
     """
 
     def __init__(
         self, objective: WeightedOutput, path: Path, returned: np.ndarray | None, precision: float
     ) -> None:
         self.objective, self.path, self.x = objective, path, objective.point[path]
-        self.name, self.precision = name_of(path), max(precision, objective.precision)
+        self.passes = objective.passes
+        self.name = name_of(path)
+        self.precision = max(precision, objective.precision)
         self.is_missing, zeros = returned is None, np.zeros(self.x.shape)
         self.returned = zeros if self.is_missing else np.array(returned, float)
         is_misshapen = self.returned.shape != zeros.shape
@@ -103,8 +104,11 @@ class Survey:
         self.residue = 4 * self.precision * norm(objective.sizes) / max(self.scale, 1.0)
         self.trusted: list[Probe] = []  # what a corrected gradient must agree with
         self.found: dict[Status, list[Probe]] = {status: [] for status in WORST_FIRST}
+        self.wrong = self.found[Status.WRONG]
         self.is_complete = self._search()
-        self.has_failed = is_misshapen or bool(self.found[Status.WRONG])
+        self.has_failed = is_misshapen or bool(self.wrong)
+        self.claimed = self.gradient.flat[self.entries(Status.WRONG)]
+        self.numeric = np.array([probe.slope for probe in self.wrong])
 
     def entries(self, status: Status) -> list[int]:
         """Return the flat index of each entry that was found to have this status."""
@@ -123,13 +127,20 @@ class Survey:
         probe = self._measure(entries, np.ones(len(entries)))
         return None if probe.sides or math.isnan(probe.slope) else self.agrees(probe, self.gradient)
 
+    def rerun(self, moved: Arrays, mask: Any = 1) -> np.ndarray:
+        """Return this input's gradient from `UserPasses.gradients`, or all NaN if that raises."""
+        try:
+            return self.passes.gradients(self.objective.point | moved, mask)[self.path]
+        except Exception:  # these numbers are not the user's
+            return self.x * math.nan
+
     def _search(self) -> bool:
         """Look for wrong entries by testing groups and halving those that fail, filling `found`.
 
         Return False if it stopped early because there were too many failures.
         """
         groups = [self.objective.random.permutation(self.x.size)]
-        while groups and len(self.found[Status.WRONG] + self.found[Status.UNSURE]) < MOST_FAILURES:
+        while groups and len(self.wrong + self.found[Status.UNSURE]) < MOST_FAILURES:
             group = groups.pop()
             if len(group) <= FEW_ENTRIES:
                 for entry in group:
@@ -185,14 +196,13 @@ class Survey:
     @functools.cached_property
     def _passes_without_ties(self) -> bool:
         """Whether the gradient is right at a nearby random point, where no entries are equal."""
-        passes, upstream = self.objective.passes, self.objective.upstream
-        x = self.x + self.objective.random.uniform(0, self.scale / 10, self.x.shape)
-        point = self.objective.point | {self.path: x}
-        with suppress(Exception):  # these numbers are not the user's
-            gradient = passes.gradients(upstream, point)[self.path]
-            objective = WeightedOutput(passes, point, upstream)
-            return not Survey(objective, self.path, gradient, self.precision).has_failed
-        return False
+        moved = {
+            self.path: self.x + self.objective.random.uniform(0, self.scale / 10, self.x.shape)
+        }
+        if np.isnan(gradient := self.rerun(moved)).any():
+            return False
+        nearby = WeightedOutput(self.passes, self.objective.point | moved)
+        return not Survey(nearby, self.path, gradient, self.precision).has_failed
 
     def agrees(self, probe: Probe, gradient: np.ndarray) -> bool:
         """Whether a gradient gives the probe's slope, allowing for rounding in both passes."""
@@ -211,7 +221,7 @@ class Survey:
         shift.flat[entries] = direction
 
         @functools.cache
-        def rises(place: float) -> np.ndarray:
+        def rises(place: float) -> Any:
             return self.objective.rises({self.path: self.x + (place - origin) * shift})
 
         step = self.objective.precision ** (1 / 3) * max(self.scale, abs(origin)) / 2
@@ -234,12 +244,6 @@ class Survey:
             leeway += self.residue * norm(direction)
         sides = (slope - bend, slope + bend) if is_kink else None
         return Probe(entries, direction, slope, error, leeway, sides, curve, (ahead - back) / 2)
-
-
-def signed_draws(random: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
-    """Return random numbers of either sign and of size 0.5 to 1.5, so that none is near 0."""
-    numbers = random.uniform(-1, 1, shape)
-    return numbers + np.copysign(0.5, numbers)
 
 
 def precision_of(*groups: Arrays) -> float:

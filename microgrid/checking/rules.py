@@ -34,6 +34,7 @@ FAINT_SLOPE = 1e-12  # as in log(1 + exp(x)) at −40
 FAINT_RISE = 1e-6  # relative to the output, as in a float32 tanh at 10
 
 FEWEST_FOR_ARRAYS = 8  # nodes of one op
+LINEAR = ops.dot, ops.total  # in each operand, of which they may have thousands
 
 
 class RuleCheck(NamedTuple):
@@ -93,7 +94,7 @@ def _slopes_on_arrays(graph: FlatGraph) -> np.ndarray:
     slopes = np.full(len(graph.sources), math.nan)
     slopes[-1] = 1.0  # the edge to the root is ours, not the function's
     for (op, arity), members in groups.items():
-        if len(members) >= FEWEST_FOR_ARRAYS or op in (ops.dot, ops.total):
+        if len(members) >= FEWEST_FOR_ARRAYS or op in LINEAR:
             edges = graph.first_edges[members] + np.arange(arity)[:, None]
             slopes[edges] = _confirmed_slopes(graph, op, edges)
     return slopes
@@ -106,12 +107,11 @@ def _confirmed_slopes(graph: FlatGraph, op: Op, edges: np.ndarray) -> np.ndarray
     each node.
     """
     numbers, claimed = graph.numbers[edges], graph.local_grads[edges]
-    if op is ops.total:
-        return np.where(claimed == 1, 1.0, math.nan)
-    if op is ops.dot:  # it is linear in each operand, so a difference is exactly its partner
-        half = len(numbers) // 2
-        partners = np.vstack([numbers[half:-1], numbers[:half], np.ones_like(numbers[:1])])
-        return np.where(claimed == partners, partners, math.nan)
+    if op in LINEAR:  # a difference is exactly 1, or in a dot the operand's partner
+        exact = np.ones_like(numbers)
+        if op is ops.dot:
+            exact[:-1] = np.roll(numbers[:-1], len(numbers) // 2, axis=0)
+        return np.where(claimed == exact, exact, math.nan)
 
     nodes = graph.targets[edges[0]]
     output, noise = graph.outputs[nodes], graph.rounding[nodes]

@@ -161,13 +161,8 @@ class _Diagnosis:
             programs = programs.replace("* c", "+ t")
         if "a + b" not in self.calls:
             programs = programs.replace("+", "*")
-        programs = programs.format(
-            op=op,
-            on_t=re.sub(r"\ba\b", "t", op),
-            on_u=re.sub(r"\bb\b", "u", op),
-            on_b=re.sub(r"\ba\b", "b", re.sub(r"\bb\b", "c", op)),
-            twice=re.sub(r"\bb\b", "a", op),
-        )
+        template = re.sub(r"\ba\b", r"\\1", re.sub(r"\bb\b", r"\\2", op))  # a + b as \1 + \2
+        programs = re.sub(r"op\((.), (.)\)", template, programs)
         points = trial.points[:1] if op == _PASS else trial.points
         for program, point in product(programs.split(" | "), points):
             if point[0] == 0 and re.search(r"\(|\*\* b", op):  # at a kink, any slope will do
@@ -231,8 +226,14 @@ class _Diagnosis:
         ]
         program = f"{'; '.join(given)}\n{x.program}"
         got = type(error).__name__ if error else f"{x.got:z.6g}"
-        explanation, program = self._spelt(explanation), self._spelt(program)
-        return Finding(cause, explanation, program, x.quantity, f"{x.expected:z.6g}", got)
+        return Finding(
+            cause,
+            self._spelt(explanation),
+            self._spelt(program),
+            x.quantity,
+            f"{x.expected:z.6g}",
+            got,
+        )
 
     def _spelt(self, text: str) -> str:
         """Rewrite calls in the text as methods, tanh(a) as a.tanh(), where the class has them."""

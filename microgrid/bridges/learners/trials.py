@@ -24,7 +24,7 @@ SELF_DEFINED = "leaky_relu leakyrelu lrelu elu selu gelu swish silu mish softsig
 
 
 class Trial(NamedTuple):
-    """Programs that fail for one cause. {op} is the op on trial, and {on_t} the same on t."""
+    """Programs that fail for one cause. In them, op(x, y) is the op on trial, done on x and y."""
 
     cause: str
     programs: str  # from small to large, with a | between them
@@ -82,20 +82,20 @@ CAUSES = {
 
 # A trial relies on what those before it have shown to work.
 NEW_VALUE = Trial("start", "out = a")
-ALONE = Trial("local gradient", "out = {op}", POINTS)
+ALONE = Trial("local gradient", "out = op(a, b)", POINTS)
 BEHIND = Trial(
     "unlinked",
-    "t = {op}; out = {on_t} | u = {op}; out = {on_u}"
-    " | t = a\nfor _ in range(4): t = {on_t}\nout = t",
+    "t = op(a, b); out = op(t, b) | u = op(a, b); out = op(a, u)"
+    " | t = a\nfor _ in range(4): t = op(t, b)\nout = t",
 )
-TWICE = Trial("same input", "out = {twice}")
+TWICE = Trial("same input", "out = op(a, a)")
 OP_TRIALS = (
     ALONE,
     BEHIND,
-    Trial("overwritten", "t = {op}; out = t + a | t = {op}; out = t + b"),
+    Trial("overwritten", "t = op(a, b); out = t + a | t = op(a, b); out = t + b"),
     TWICE,
-    Trial("shared state", "t = {op}; u = {on_b}; out = t + u"),
-    Trial("upstream", "t = {op}; out = t * c"),
+    Trial("shared state", "t = op(a, b); u = op(b, c); out = t + u"),
+    Trial("upstream", "t = op(a, b); out = t * c"),
 )
 PASS_TRIALS = (
     Trial(
@@ -114,7 +114,7 @@ PASS_TRIALS = (
     ),
     Trial("stale", "t = a + b; backward(t); a.grad = b.grad = 0.0; out = a + b"),
 )
-OVERFLOW = Trial("overflow", "out = {op}", ((800.0,), (-800.0,)))
+OVERFLOW = Trial("overflow", "out = op(a, b)", ((800.0,), (-800.0,)))
 STRAINS = (
     Trial(
         "reused",
