@@ -1,5 +1,6 @@
 """`check_engine` finds each slip with its cause, and lets right engines of any style pass."""
 
+import gc
 import re
 import sys
 
@@ -44,6 +45,19 @@ def test_the_smallest_program_is_shown_and_gives_what_the_report_says():
 def test_separate_slips_are_all_reported():
     source = changed(changed(CLOSURES, *SLIPS[0][1:3]), "other + (-self)", "self + (-other)")
     assert {fault.cause for fault in report_on(source).faults} == {"local gradient", "swapped"}
+
+
+def test_code_that_the_garbage_collector_runs_is_not_taken_for_the_learners():
+    thresholds = gc.get_threshold()
+    gc.callbacks.append(lambda *_: None)
+    gc.set_threshold(1, 10**6)
+    try:
+        faults = report_on(changed(CLOSURES, "+= n *", "+= abs(n) *")).faults
+    finally:
+        gc.set_threshold(*thresholds)
+        gc.callbacks.pop()
+    assert [fault.cause for fault in faults] == ["local gradient"]
+    assert gc.isenabled()
 
 
 def test_what_is_missing_or_fragile_is_no_fault():

@@ -1,6 +1,7 @@
 """Run a program on a class of Values, and survive a crash or a hang in it."""
 
 import dis
+import gc
 import io
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -46,11 +47,15 @@ def watched() -> Iterator[list[CodeType]]:
         return trace
 
     with redirect_stdout(io.StringIO()), np.errstate(all="ignore"):
+        was_collecting = gc.isenabled()
+        gc.disable()  # or the finalizers and callbacks that it runs would count as the learner's
         sys.settrace(trace)
         try:
             yield calls
         finally:
             sys.settrace(previous)
+            if was_collecting:
+                gc.enable()
 
 
 @lru_cache
