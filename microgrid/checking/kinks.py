@@ -22,7 +22,6 @@ from microgrid.checking.differences import (
 )
 from microgrid.checking.flat_graph import FlatGraph
 from microgrid.checking.function import Function
-from microgrid.derivatives.replay import replay
 from microgrid.engine import Value
 from microgrid.operation import checking_only
 
@@ -62,7 +61,8 @@ def sides_through_kinks(graph: FlatGraph, kinks: Mapping[int, float]) -> dict[Va
         batch = inputs[start : start + INPUTS_AT_ONCE]
         for x, falling, rising, size in zip(batch, *_corrections(graph, order, kinked, batch)):
             slot = graph.slots[x]
-            gradient, error = graph.grads.item(slot), rounding.item(slot) + 100 * NUDGE * size
+            gradient = graph.grads.item(slot)
+            error = rounding.item(slot) + 100 * NUDGE * size
             if math.isfinite(gradient + error):
                 found[x] = Estimate(gradient - falling, error), Estimate(gradient + rising, error)
     return found
@@ -76,29 +76,26 @@ def _corrections(
     The result is three lists, with an entry for each input: the correction as it falls, that as it
     rises, and the total size of their terms, to bound their error.
     """
-    corrections, sizes = np.zeros((2, 2, len(inputs)))
-
-    def tangent(node: Value, operands: list[np.ndarray | float]) -> Any:
-        moving = {i: x for i, x in enumerate(operands) if isinstance(x, np.ndarray)}
-        local_grads = node.partials
-        by_convention = sum(local_grads[i] * x for i, x in moving.items())
-        if node not in kinked:
-            return by_convention
-        tangents = np.zeros((len(operands), *sizes.shape))
-        tangents[list(moving)] = list(moving.values())
-        true, is_moved = np.zeros_like(sizes), tangents.any(axis=0)
-        true[is_moved] = _directional(node, tangents[:, is_moved])
-        missed = graph.grads[graph.slots[node]] * (true - by_convention)
-        corrections[:] += missed
-        sizes[:] += abs(missed)
-        return true
-
     identity = np.eye(len(inputs))
-    replay(order, dict(zip(inputs, np.stack([-identity, identity], axis=1))), tangent)
-    return np.vstack([corrections, sizes.sum(axis=0)]).tolist()
+    tangents: dict[Any, np.ndarray] = dict(zip(inputs, np.stack([-identity, identity], axis=1)))
+    corrections, sizes, still = np.zeros((3, 2, len(inputs)))
+    for node in order:
+        if tangents.keys().isdisjoint(node.inputs):
+            continue
+        flows = (local * tangents[x] for x, local in node.edges() if x in tangents)
+        tangents[node] = by_convention = sum(flows, still)
+        if node in kinked:
+            moves = np.array([tangents.get(x, still) for x in node.operands])
+            tangents[node] = true = still.copy()
+            is_moved = moves.any(axis=0)
+            true[is_moved] = _directional(node, moves[:, is_moved])
+            missed = graph.grads[graph.slots[node]] * (true - by_convention)
+            corrections += missed
+            sizes += abs(missed)
+    return *corrections.tolist(), sizes.sum(axis=0).tolist()
 
 
-def _directional(node: Any, tangents: np.ndarray) -> np.ndarray:
+def _directional(node: Any, tangents: np.ndarray) -> Any:
     """Return the one-sided derivative of a node's op along each column of `tangents`."""
     point, speed = np.array(node.operand_data)[:, None], abs(tangents).max(axis=0)
     scale = np.where(tangents, abs(point), 0.0).max(axis=0)
@@ -115,7 +112,7 @@ def _directional(node: Any, tangents: np.ndarray) -> np.ndarray:
     # A nudge along the kink, as in max(x, x), stays on it, and there only the value can tell.
     by_value = (output - node.output) / step
     error = RESOLUTION * (speed + abs(by_rule)) + 10 * ROUNDING * abs(output) / step
-    return np.asarray(np.where(abs(by_rule - by_value) > error, by_value, by_rule))
+    return np.where(abs(by_rule - by_value) > error, by_value, by_rule)
 
 
 def sides_across_branches(function: Function, graph: FlatGraph, x: Value) -> Sides | None:
