@@ -26,7 +26,7 @@ def print_derivatives(
     print(f"{name} = {_each(root, lambda entry: f'{entry.data:z.{digits}g}')}")
     points = [f"{x.label} = {_each(x, lambda entry: f'{entry.data:.15g}')}" for x in leaves]
     width = max(map(len, points), default=0)
-    for point, leaf in zip(points, leaves, strict=True):
+    for point, leaf in zip(points, leaves):
         print(f"{point:{width}}   ∂{name}/∂{leaf.label} = {_each(root, partial(row, leaf))}")
 
 

@@ -6,31 +6,33 @@ from typing import Any
 import numpy as np
 
 import microgrid as mg
-from microgrid.cli.options import Options, free_path
-from microgrid.cli.values import assignments, read_number, read_word
+from microgrid.cli.options import free_path
+from microgrid.cli.values import assignments, read_word
 
+_FOR_THE_SHEET = ("output", "practice", "title", "variants", "seed")
 _DRAWN = re.compile(
     r"(?:any|(?P<first>[-+]?\d+)\.\.(?P<last>[-+]?\d+))(?::(?P<shape>\d(?:[x×]\d){0,2}))?"
 )
 
 
-def write_sheet(options: Options) -> None:
-    """Build the problems on the command line, and save their exams and keys in a folder."""
+def write_sheet(problems: list[dict[str, Any]]) -> None:
+    """Build problems from their options, and save their exams and keys in a folder.
+
+    An option for the whole sheet may stand among those of any problem.
+    """
     from microgrid.sheets import Problem  # the other commands need not load it
 
-    problems = []
-    for x in options.problems:
+    built, whole = [], {}
+    for options in problems:
         try:
-            given = {name: _given(name, text) for name, text in assignments(x.values).items()}
+            given = {x: _given(x, text) for x, text in assignments(options.pop("values")).items()}
         except ValueError as error:
             raise ValueError(f"{error}. Between two problems, write --and") from None
-        passes: Any = ("forward", "backward") if x.passes is None else x.passes
-        lr, points = read_number("--lr", x.lr), read_number("--points", x.points)
-        problems.append(Problem(x.formula, given, x.wrt, passes, lr, x.detail, x.text, points))
-    settings = {x: getattr(options, x) for x in ("title", "variants", "seed") if x in options}
-    sheet = mg.sheet(problems, **settings)
-    path = options.output if "output" in options else free_path("sheet")
-    folder = sheet.save(path, practice="practice" in options)
+        whole |= {x: options.pop(x) for x in _FOR_THE_SHEET if x in options}
+        built.append(Problem(given=given, **options))
+    path, practice = whole.pop("output", free_path("sheet")), whole.pop("practice", False)
+    sheet = mg.sheet(built, **whole)
+    folder = sheet.save(path, practice=practice)
     print(f"Saved the exams, the keys and answers.csv in {folder}, from seed {sheet.seed}")
 
 
@@ -48,9 +50,6 @@ def _given(name: str, text: str) -> Any:
             )
         return read_word(name, text)
     table = np.empty(tuple(map(int, re.findall(r"\d", drawn["shape"] or ""))), object)
-    if drawn["first"] is None:
-        table.fill(...)
-    else:
-        first, last = sorted(map(int, drawn.group("first", "last")))
-        table.fill(range(first, last + 1))
+    ends = sorted(int(x) for x in drawn.group("first", "last") if x)
+    table.fill(range(ends[0], ends[1] + 1) if ends else ...)
     return table

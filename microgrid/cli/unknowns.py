@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from microgrid.cli.options import Options
 from microgrid.derivatives.recording import scalar_result
+from microgrid.formula import Formula
 from microgrid.formula.errors import some
-from microgrid.formula.inputs import leaf
+from microgrid.formula.inputs import Leaf, leaf
 from microgrid.formula.names import key
 from microgrid.operation import MATH_ERRORS
 
@@ -15,13 +15,12 @@ TRIES_PER_RANGE = 60
 _RANGES = ((0.1, 0.9), (1, 3), (-3, 3), (0, 100), (-100, 100))
 
 
-def symbolic_output(options: Options) -> Any:
+def symbolic_output(formula: Formula, leaves: dict[str, Leaf]) -> Any:
     """Return the formula's output, with every branch of its cases, at a point in its domain.
 
-    Each missing input is added to `options.leaves`, with random numbers. They serve only to build
+    Each missing input is added to `leaves`, with random numbers. They serve only to build
     the graph, and no symbolic answer shows them.
     """
-    formula, leaves = options.formula, options.leaves
     reading, given = formula.reading(leaves), set(map(key, leaves))
     unknowns = {name: shape for name, shape in reading.shapes.items() if key(name) not in given}
     for name in unknowns:

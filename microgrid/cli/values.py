@@ -1,7 +1,7 @@
 """Parse values on the command line, such as `w=2 x=[1,-1]`."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -11,13 +11,13 @@ WORD_ORDER = "Write the formula first, in quotes, then values without spaces, an
 _NAME = re.compile(r"(?:^|[\s,;])((?:\{[^{}=]*\}|[^\s,;={])+(?:\})?)\s*=")
 
 
-def assignments(words: Sequence[str]) -> dict[str, str]:
+def assignments(words: Iterable[str]) -> dict[str, str]:
     """Return the text of each NAME=VALUE by name, however the shell split the words."""
     stray, *parts = _NAME.split(" ".join(words))
     if stray.strip():
         raise ValueError(f"expected NAME=VALUE, not {stray.strip()!r}. {WORD_ORDER}")
     texts: dict[str, str] = {}
-    for name, typed in zip(parts[::2], parts[1::2], strict=True):
+    for name, typed in zip(parts[::2], parts[1::2]):
         if name in texts:
             raise ValueError(f"{name} is given twice")
         texts[name] = typed.strip(" ,;")
@@ -39,10 +39,8 @@ def listed_names(text: str) -> list[str]:
     return re.findall(r"(?:\[.*?\]|\{.*?\}|[^\s,])+", text)
 
 
-def read_number(name: str, text: str | None) -> float | None:
-    """Parse an option's value, such as 0.1 or 1/3, as one float, if the option was given."""
-    if text is None:
-        return None
+def read_number(name: str, text: str) -> float:
+    """Parse an option's value, such as 0.1 or 1/3, as one float."""
     if (number := read_word(name, text)).ndim:
         raise ValueError(f"{name} takes one number, not {text}")
     return float(number)

@@ -12,16 +12,16 @@ program for each set of names that it is called with. For inputs that have no va
 infers their shapes, and `subscripts` tells an entry such as z_y from a name.
 """
 
-import inspect
 import re
 from collections.abc import Iterable, Mapping
+from inspect import Parameter, Signature
 from typing import Any
 
 import numpy as np
 
 from microgrid.formula.errors import FormulaError, did_you_mean, some
 from microgrid.formula.evaluation import evaluate
-from microgrid.formula.names import key, parts
+from microgrid.formula.names import key
 from microgrid.formula.program import Program
 from microgrid.formula.reading import Reading, reading_of
 from microgrid.formula.scope import KnownNames, Runs
@@ -85,18 +85,16 @@ class Formula:
         return parse, (self.text,)
 
     @property
-    def __signature__(self) -> inspect.Signature:
+    def __signature__(self) -> Signature:
         """The signature, with a header's parameters as in f(w, x), or else a lone variable.
 
         It also takes any keywords. `gradcheck` names inputs by it.
         """
-        spelt = [*self._program.parameters.values()]
-        if not spelt and len(self.variables) == 1:
-            spelt = [*self.variables]
+        lone = self.variables if len(self.variables) == 1 else ()
+        spelt = self._program.parameters.values() or lone
         listed = [x if x.isidentifier() else f"_{i}" for i, x in enumerate(spelt)]
-        kind = inspect.Parameter.POSITIONAL_ONLY
-        named = inspect.Parameter("_named", inspect.Parameter.VAR_KEYWORD)
-        return inspect.Signature([*(inspect.Parameter(name, kind) for name in listed), named])
+        named = Parameter("_named", Parameter.VAR_KEYWORD)
+        return Signature([*(Parameter(name, Parameter.POSITIONAL_ONLY) for name in listed), named])
 
     def __call__(self, /, *positional: Any, **named: Any) -> Any:
         form: tuple[int | str, ...] = (len(positional), *named)
@@ -204,11 +202,9 @@ def _other_reading(run: str, name: str, scope: KnownNames) -> str:
     """Say what else a word `run`, such as wx, may mean if only its part `name` has a value."""
     if run == f"d{name}":
         return "for a derivative write the function itself, and microgrid finds it"
-    index = parts(run).subscript or key(run).removeprefix(key(name))
-    if key(run).startswith(key(name)) and (index.isdecimal() or key(parts(run).stem) == key(name)):
-        power = f"{name}^{index} for a power, or " if run == name + index else ""
-        return f"write {power}{name}[0] for a vector's first entry"
-    others = [x for x in scope.letters(run) if not (scope.variable(x) or scope.function(x))]
+    if (index := key(run).removeprefix(key(name))).isdecimal():
+        return f"write {name}^{index} for a power, or {name}[0] for a vector's first entry"
+    others = [x for x in scope.letters(run) if not scope.is_known(x)]
     if others not in ([], [run]):
         return f"for a product give {some(others)} too"
     return "write * between the names of a product"

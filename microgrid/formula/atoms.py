@@ -117,8 +117,8 @@ class Atoms(Calls):
     def _matrix(self) -> Walk:
         """Parse a LaTeX matrix. One column gives a vector, and one row a transposed vector."""
         self.open_bracket()
-        rows = [[(yield self.expression())]]
-        while self.accept("&", "\\\\") and self.next.kind != "ending":
+        rows: list[list[Syntax]] = []
+        while not rows or (self.accept("&", "\\\\") and self.next.kind != "ending"):
             if self.last.kind != "&":
                 rows.append([])
             rows[-1].append((yield self.expression()))

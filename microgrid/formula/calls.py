@@ -12,7 +12,7 @@ from microgrid.formula.errors import Span, two_ways
 from microgrid.formula.functions import Function, is_shadowed, signature
 from microgrid.formula.names import key, parts
 from microgrid.formula.scope import CONSTANTS
-from microgrid.formula.tokens import Token, tokens_at
+from microgrid.formula.tokens import Token, tokens_at, with_depths
 from microgrid.formula.tree import Syntax, Walk, run_walk
 from microgrid.operation import Op
 
@@ -37,7 +37,6 @@ _USAGES: dict[Function, str] = {
     ops.log: ": for a base, write log_2(x)",
     "where": ": write it as in where(x > 0, x, 0)",
     "array": ": write it as in array([1, 2])",
-    "tensor": ": write it as in tensor([1, 2])",
 }
 # A number in brackets that ends a line, or a bracket that a wide space sets apart.
 _ASIDE = re.compile(
@@ -147,11 +146,9 @@ class Calls(Cursor):
 
     def has_commas(self) -> bool:
         """Whether the brackets after the next token hold several items, separated by commas."""
-        depth = 0
-        for token in self.rest[-2:-200:-1]:
-            depth += (token.kind in "([{⟨") - (token.kind in ")]}⟩")
-            if depth == 0 or (depth == 1 and token.kind == ","):
-                return depth == 1
+        for token, depth in with_depths(self.rest[-3:-200:-1]):
+            if depth < 0 or (depth == 0 and token.kind == ","):
+                return depth == 0
         return False
 
     def call(self) -> Walk:
@@ -335,17 +332,12 @@ class Calls(Cursor):
         if isinstance(function, Op):
             while function in (ops.maximum, ops.minimum) and len(operands) > 2:
                 operands[:2] = [self.op(function, *operands[:2], first=name)]
-            for keyword, default in list(function.defaults.items())[count - 1 :] if count else ():
+            for keyword, default in list(function.defaults.items())[count - 1 :]:
                 operands.append(named.pop(keyword, self.constant(default)))
         elif count > 1 and "axis" in wanted.parameters and not named:  # as in mean(a, b)
             if count == 2 and operands[1].kind == "number":
                 raise name.error(two_ways(f"{text}([a, b])", f"{text}(a, axis=b)"))
             operands = [self.vector(operands)]
-        options = {}
-        for keyword, tree in named.items() if count else ():
-            if isinstance(function, Op) or OPTIONS.get(keyword) not in wanted.parameters:
-                raise tree.error(f"{text} cannot take {keyword}= here")
-            options[OPTIONS[keyword]] = _whole_number(tree)
         try:
             wanted.bind(*operands)
         except TypeError:
@@ -354,11 +346,16 @@ class Calls(Cursor):
             if decimal := re.search(r"\b(\d+),(\d+)", self.text[call.start : call.end]):
                 hint = decimal.expand(r": for a decimal, write \1.\2")
             raise call.error(f"{text}({listed}) cannot take {count} argument(s){hint}") from None
+        options = {}
+        for keyword, tree in named.items():
+            if isinstance(function, Op) or OPTIONS.get(keyword) not in wanted.parameters:
+                raise tree.error(f"{text} cannot take {keyword}= here")
+            options[OPTIONS[keyword]] = _whole_number(tree)
         if isinstance(function, Op):
             return self.op(function, *operands, first=name)
         if function == "where":
             return self.cases(*operands)
-        if function in ("array", "tensor"):
+        if function == "array":
             return operands[0]
         return self.tree("call", (function, options), *operands, first=name)
 

@@ -146,8 +146,6 @@ class Cursor:
         whole = [Token(self.text, word.start, word.end, "name", text, word.spaced)]
         if (len(text) == 1 and text not in _PREFIXES) or text in TRUTHS or scope.is_known(text):
             return whole
-        if text[1:] == "_" and following.kind == "(":
-            raise word.to(following).error("a long subscript takes braces, as in h_{t-1}")
         if text in _PREFIXES and scope.variable(text + following.text):
             return [replace(word, text=text + following.text, end=self.rest.pop().end)]
         if (series := _SERIES.fullmatch(text)) and self.starts_operand():

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 
+@dataclass(eq=False, repr=False)
 class FormulaError(ValueError):
     """The error for a formula that cannot be read. Its message points at the fault.
 
@@ -23,12 +24,12 @@ class FormulaError(ValueError):
     column 1 ['(1/2)*x', '1/(2*x)']
     """
 
-    rewrites: Sequence[str] = ()
+    problem: str
+    text: str
+    place: int
+    end: int
     namings: Sequence[list[str]] = ()
-
-    def __init__(self, problem: str, text: str, place: int, end: int) -> None:
-        super().__init__(problem, text, place, end)
-        self.problem, self.text, self.place, self.end = problem, text, place, end
+    rewrites: Sequence[str] = ()
 
     def __str__(self) -> str:
         before = self.text[: self.place].split("\n")[-1][-40:]
@@ -74,9 +75,7 @@ class Span:
         Each of `namings` lists names that would fix it if given values, and each of `rewrites` is a
         replacement for the span. The playground offers them as buttons.
         """
-        error = FormulaError(problem, self.source, self.start, self.end)
-        error.namings, error.rewrites = namings, rewrites
-        return error
+        return FormulaError(problem, self.source, self.start, self.end, namings, rewrites)
 
     def ambiguous(self, *readings: str) -> FormulaError:
         """Return the error for a span that has two readings, each offered as its replacement."""

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -26,7 +27,13 @@ ALIASES = {
     "subtract": "sub",
     "divide": "div",
     "negative": "neg",
+    "leakyrelu": "leaky_relu",
 }
+
+
+def ndim(x: Any) -> int:
+    """Return the number of axes of an array, or 0 for anything else. Faster than `np.ndim`."""
+    return x.ndim if isinstance(x, np.ndarray) else 0
 
 
 def _softmax(x: Any, *, axis: int = -1) -> Any:
@@ -41,7 +48,7 @@ def _log_softmax(x: Any, *, axis: int = -1) -> Any:
 
 def _require_array(x: Any, function: str) -> Any:
     """Return x, or raise ValueError if it is one number and `function` needs an array."""
-    if not np.ndim(x):
+    if not ndim(x):
         raise ValueError(f"{function} takes a vector or a matrix, and this is one number")
     return x
 
@@ -54,7 +61,7 @@ def _reduction(function: Callable[..., Any], of_one: Op | None = None) -> Callab
     """
 
     def reduce(x: Any, *, axis: int | None = None, keepdims: int = 0) -> Any:
-        if of_one and not np.ndim(x):
+        if of_one and not ndim(x):
             return of_one(x)
         return function(_require_array(x, function.__name__), axis=axis, keepdims=bool(keepdims))
 
@@ -63,15 +70,16 @@ def _reduction(function: Callable[..., Any], of_one: Op | None = None) -> Callab
 
 def _norm(x: Any, *, ord: int = 2) -> Any:
     """Return the norm of a vector, of order `ord`, or the absolute value of a number."""
-    if not np.ndim(x):
+    if not ndim(x):
         return ops.absolute(x)
-    if np.ndim(x) > 1:
+    if ndim(x) > 1:
         raise ValueError("a matrix has several norms: for the root of its squares, write ‖W‖_F")
     if ord < 1:
         raise ValueError("a norm's order is at least 1")
     if ord == 2:
         return _frobenius(x)
-    return np.sum(ops.absolute(x)) if ord == 1 else np.sum(ops.absolute(x) ** ord) ** (1 / ord)
+    sizes = ops.absolute(x)
+    return np.sum(sizes) if ord == 1 else np.sum(sizes**ord) ** (1 / ord)
 
 
 def _squared_norm(x: Any) -> Any:
@@ -79,11 +87,12 @@ def _squared_norm(x: Any) -> Any:
 
     It is a sum of squares with no square root, so it has a gradient at 0 too.
     """
-    return _norm(x) if np.ndim(x) > 1 else _sum_of_squares(x)
+    return _norm(x) if ndim(x) > 1 else _sum_of_squares(x)
 
 
 def _sum_of_squares(x: Any) -> Any:
-    return np.sum(ops.power(x, 2.0)) if np.ndim(x) else ops.power(x, 2.0)
+    squares = ops.power(x, 2.0)
+    return np.sum(squares) if ndim(x) else squares
 
 
 def _frobenius(x: Any) -> Any:
@@ -97,7 +106,7 @@ def shape_text(shape: tuple[int, ...]) -> str:
 
 def matrix_product(a: Any, b: Any) -> Any:
     """Return a @ b, or the plain product if either is a number."""
-    if not (np.ndim(a) and np.ndim(b)):
+    if not (ndim(a) and ndim(b)):
         return ops.mul(a, b)
     if (row := a.shape[-1]) != (column := b.shape[-2:][0]):
         raise ValueError(
@@ -108,14 +117,14 @@ def matrix_product(a: Any, b: Any) -> Any:
 
 
 def outer_product(a: Any, b: Any) -> Any:
-    if np.ndim(a) != 1 or np.ndim(b) != 1:
+    if ndim(a) != 1 or ndim(b) != 1:
         raise ValueError("an outer product takes two vectors")
     return ops.mul(a[:, None], b[None, :])
 
 
 def transpose(x: Any) -> Any:
     """Swap the last two axes of x. A vector or a number is returned unchanged."""
-    return x.swapaxes(-1, -2) if np.ndim(x) > 1 else x
+    return x.swapaxes(-1, -2) if ndim(x) > 1 else x
 
 
 REDUCTIONS = {
@@ -133,7 +142,6 @@ COMPOSITES: dict[str, Callable[..., Any]] = REDUCTIONS | {
     "outer": outer_product,
     "transpose": transpose,
     "array": lambda x: x,
-    "tensor": lambda x: x,
     "where": where,
     "clip": lambda x, low, high: ops.minimum(ops.maximum(x, low), high),
     "cot": lambda x: ops.cos(x) / ops.sin(x),
@@ -155,15 +163,12 @@ def _functions(table: tuple[Op, ...], defined: tuple[Op, ...]) -> dict[str, Func
     `table` has the built-in ops and `defined` the user's. A built-in wins if both have a name.
     """
     rows = {op.name: op for op in table if op not in (ops.dot, ops.chosen)}
-    found: dict[str, Function] = {x: x for x in COMPOSITES}
-    found |= {alias: rows[name] for alias, name in ALIASES.items() if name in rows}
+    found: dict[str, Function] = {x: x for x in COMPOSITES} | {"tensor": "array"}
+    found |= {alias: rows[name] for alias, name in ALIASES.items()}
     for name, op in rows.items():
-        if name.startswith("arc"):
-            found |= {name.replace("arc", prefix, 1): op for prefix in ("a", "ar")}
+        found |= {re.sub("^arc", prefix, name): op for prefix in ("a", "ar")}  # asin and arsinh
         if op.symbol.isidentifier():
-            found |= {op.symbol: op}
-            if op.symbol.isascii():
-                found.setdefault(op.symbol.lower(), op)
+            found[op.symbol] = op
     return {op.name: op for op in defined} | found | rows
 
 

@@ -7,11 +7,16 @@ from typing import Any
 import numpy as np
 
 from microgrid.arrays import Array
+from microgrid.derivatives.recording import scalar_result
 from microgrid.engine import Value
 from microgrid.formula import parse
 from microgrid.formula.names import label
 
 Leaf = Value | Array
+
+
+class SeveralOutputsError(ValueError):
+    """The formula gives an array, and so has no gradient."""
 
 
 def read_value(name: str, typed: object) -> np.ndarray:
@@ -50,3 +55,13 @@ def leaf(name: str, numbers: Any) -> Leaf:
     Value(data=2.0, grad=0.0, label='w0')
     """
     return Array(numbers, label(name)) if np.ndim(numbers) else Value(float(numbers), label(name))
+
+
+def one_output(result: Any) -> Value:
+    """Return a formula's result as a Value, or raise SeveralOutputsError if it is several."""
+    if np.size(result) > 1:
+        raise SeveralOutputsError(
+            f"the formula gives {np.size(result)} numbers, and a gradient needs one: "
+            "end with a loss, such as sum(y) or ‖y‖², or pick an entry, such as y[0]"
+        )
+    return scalar_result(result)

@@ -69,23 +69,37 @@ _SPELLINGS = (
 _ACCENTS = _table(
     "\u0302 hat widehat \n \u0303 tilde widetilde \n \u0304 bar overline \n \u0307 dot"
 )
-_STYLES = _table("""
-    ∅ mathbf mathrm mathit mathsf mathtt mathcal mathscr mathbb mathbbm boldsymbol bm pmb vec
-    ∅ mathop operatorname text textrm textbf textit textsf mbox
-""")
-_LAYOUT = r"\\(?:begin|end)\{(?:equation|align|aligned|gather|gathered|split|displaymath)\*?\}"
 _PIECE = re.compile(
-    rf"(?P<layout>{_LAYOUT}|\\(?:label|tag|hspace)\{{[^{{}}]*\}}|[$~]|&(?=\s*=))"
-    r"|(?P<opening>\\left\\\{\s*\\begin\{array\}\{\w+\})|(?P<closing>\\end\{array\}\s*\\right\.)"
-    r"|(?P<row>\\\\)(?:\[[\d.]+(?:pt|ex|em|mm)\])?"
-    r"|\\(?P<command>[a-zA-Z]+|.)|#.*?(?=\n|$)|.",
-    re.DOTALL,
+    rf"""(?P<layout>\\(?:begin|end)\{{(?:equation|align(?:ed)?|gather(?:ed)?|split|displaymath)\*?\}}
+                  | \\(?:label|tag|hspace)\{{[^{{}}]*\}} | [$~] | &(?=\s*=))
+       | (?P<opening>\\left\\\{{\s*\\begin\{{array\}}\{{\w+\}})
+       | (?P<closing>\\end\{{array\}}\s*\\right\.)
+       | (?P<row>\\\\)(?:\[[\d.]+(?:pt|ex|em|mm)\])?
+       | \\(?P<style>math(?:bf|rm|it|sf|tt|cal|scr|bbm?|op) | text(?:rm|bf|it|sf)? | boldsymbol | bm
+                   | pmb | vec | operatorname | mbox | {"|".join(_ACCENTS)})(?![a-zA-Z])\s*
+       | \\(?P<command>[a-zA-Z]+|.)
+       | \#[^\n]* | .""",
+    re.DOTALL | re.VERBOSE,
 )
-_BY_KIND = {"layout": " ", "opening": r"\begin{cases}", "closing": r"\end{cases}", "row": "\\\\"}
-_NAME = re.compile(rf"[\s{BREAK}]*[^\W\d][\w\s\u0300-\u036f{BREAK}]*")
-_SUBSCRIPT = re.compile(r"\s*(_|\^\s*\{?[(\[])")
-_KEYWORD = re.compile(rf"[\s{BREAK}]*({'|'.join(KEYWORDS)})\b")
-_LONGEST_NAME = 60
+_STYLED = "\ufdd0"  # no character: it marks where a font or an accent was, until its braces go
+_BY_KIND = {
+    "layout": " ",
+    "opening": r"\begin{cases}",
+    "closing": r"\end{cases}",
+    "row": "\\\\",
+    "style": _STYLED,
+}
+_UNSEEN = rf"\s{BREAK}{_STYLED}"
+_NAME = rf"[{_UNSEEN}]*[^\W\d][\w\u0300-\u036f{_UNSEEN}]{{0,60}}"
+# Braces that group nothing, and would keep a name from its subscript or hide a keyword.
+_IDLE_BRACES = re.compile(
+    rf"""(?: (?<={_STYLED}) \{{ (?={_NAME}\}})                         # \mathbf{{x}}
+           | (?<![\^_}}]) \{{ (?={_NAME}\}}\s*(?:_|\^\s*\{{?[(\[]))    # {{x}}_1, but not a^{{x}}_1
+           | \{{ (?=[{_UNSEEN}]*(?:{"|".join(KEYWORDS)})\b) )          # \text{{if x > 0}}
+         ( (?:[^{{}}] | \{{ (?:[^{{}}] | \{{[^{{}}]*\}})* \}})* ) \}}""",
+    re.VERBOSE,
+)
+_MOST_STYLES = 6  # on one name, as \hat{\mathbf{y}} has two
 
 
 def unicode_for(text: str) -> tuple[str, Sequence[int]]:
@@ -95,38 +109,16 @@ def unicode_for(text: str) -> tuple[str, Sequence[int]]:
     """
     if "\\" not in text and "$" not in text:
         return text, range(len(text) + 1)
-    written: list[tuple[str, int]] = []
-    groups: list[tuple[int, bool]] = []  # where each open brace is, and whether a style opened it
-    accent, is_styled = "", False
+    plain, places, accent = "", [], ""
     for piece in _PIECE.finditer(text):
-        command, place = piece["command"], piece.start()
-        spelling = _SPELLINGS.get(command) or _BY_KIND.get(str(piece.lastgroup), piece[0])
-        if command in _STYLES or command in _ACCENTS:
-            accent, is_styled = _ACCENTS.get(command, accent), True
-            written.append((BREAK, place))
-            continue
-        if is_styled and piece[0].isspace():
-            continue
-        if spelling == "{":
-            groups.append((len(written), is_styled))
-        elif spelling == "}" and groups:
-            start, was_styled = groups.pop()
-            inside = "".join(c for c, _ in written[start + 1 : start + _LONGEST_NAME])
-            is_base = _SUBSCRIPT.match(text, piece.end()) and not _is_argument(written, start)
-            is_name = len(written) - start < _LONGEST_NAME and _NAME.fullmatch(inside)
-            if _KEYWORD.match(inside) or (is_name and (was_styled or is_base)):
-                written[start], spelling = (BREAK, written[start][1]), BREAK
-        is_styled = False
-        for character in spelling:
-            written.append((character, place))
-            if accent and character.isalpha():
-                written.append((accent, place))
-                accent = ""
+        spelling = _SPELLINGS.get(piece["command"]) or _BY_KIND.get(str(piece.lastgroup), piece[0])
+        if accent and (letter := spelling.strip(BREAK)).isalpha():
+            spelling, accent = spelling.replace(letter, letter + accent), ""
+        accent = _ACCENTS.get(piece["style"], accent)
+        plain += spelling
+        places += [piece.start()] * len(spelling)
         if spelling[1:].endswith(BREAK):  # so that a name which ends here takes in the command
-            written[-1] = (BREAK, piece.end())
-    return "".join(c for c, _ in written), [*(place for _, place in written), len(text)]
-
-
-def _is_argument(written: list[tuple[str, int]], brace: int) -> bool:
-    """Whether the brace at this position opens a subscript, an exponent or a second argument."""
-    return brace > 0 and written[brace - 1][0] in "^_}"
+            places[-1] = piece.end()
+    for _ in range(_MOST_STYLES):
+        plain = _IDLE_BRACES.sub(rf"{BREAK}\1{BREAK}", plain)
+    return plain.replace(_STYLED, BREAK), [*places, len(text)]

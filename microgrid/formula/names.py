@@ -14,12 +14,17 @@ LONGEST_RUN = 60  # a longer one is one name
 
 _LOWERED = re.compile(rf"[{SUBSCRIPTS}][{SUBSCRIPTS}₊₋]*")
 _LAYER = re.compile(r"\^(\{)?([(\[][^()\[\]]*[)\]])(?(1)\})(?![^{]*\})")  # not in a subscript
-_INDEX = (
-    r"(?:_\{(?:[^{}]|\{[^{}]*\})*\}|_\d+|_[^\W_]+(?=$|[\^⁽'])|_[^\W_]|[0-9]+|"
-    + _LOWERED.pattern
-    + ")"
+_BRACED = r"\{(?:[^{}]|\{[^{}]*\})*\}"
+_LETTER = re.compile(
+    rf""". [\u0300-\u036f]* '*
+         (?:_{_BRACED} | _\d+ | _[^\W_]+(?=$|[\^⁽']) | _[^\W_] | [0-9]+ | {_LOWERED.pattern})?
+         '* (?:[\^⁽].*)?""",
+    re.VERBOSE,
 )
-_LETTER = re.compile(rf".[\u0300-\u036f]*'*{_INDEX}?'*(?:[\^⁽].*)?")
+# The least that a run is cut into: a number or a letter, with the marks and scripts that follow it.
+_UNIT = re.compile(rf"(?:\d+|.)(?:\^.*|_?{_BRACED}|[_⁽]+.|[₊₋].|[{SUBSCRIPTS}]|[\W_])*")
+# What remains of a compound subscript, as after the t of h_{t-1}.
+_REST_OF_INDEX = re.compile(rf"(?:[^{{}}]|{_BRACED})*\}}|[₊₋]")
 _BLANKS = re.compile(rf"[\s{BREAK}]")
 
 
@@ -30,11 +35,11 @@ class Name(NamedTuple):
     subscript: str
     layer: str
 
-    def __str__(self) -> str:
-        lowered = self.subscript
-        if lowered and not re.fullmatch(r"\w+", lowered):
-            lowered = f"{{{lowered}}}"
-        return self.stem + (lowered and f"_{lowered}") + (self.layer and f"^{self.layer}")
+
+def joined(stem: str, subscript: str, layer: str) -> str:
+    """Write a name from its parts."""
+    lowered = re.sub(r".*\W.*", r"{\g<0>}", subscript)
+    return stem + (lowered and f"_{lowered}") + (layer and f"^{layer}")
 
 
 def without_blanks(name: str) -> str:
@@ -63,10 +68,9 @@ def key(name: str) -> str:
     if name.isascii() and name.isalpha():
         return GREEK.get(name, name)
     stem, subscript, layer = parts(name)
-    whole = str(Name(stem, GREEK.get(subscript, subscript), ""))
-    whole = re.sub(r"(?<=[^\W\d_])_(?=\d+$)", "", whole)
-    whole = re.sub("^[A-Za-z]+(?=$|[\\d_'])", lambda word: GREEK.get(word[0], word[0]), whole)
-    return whole + (layer and f"^{layer}")
+    whole = joined(stem, GREEK.get(subscript, subscript), layer)
+    whole = re.sub(r"(?<=[^\W\d_])_(?=\d+(?:$|\^))", "", whole)
+    return re.sub(r"^[A-Za-z]+(?=$|[\d_'^])", lambda word: GREEK.get(word[0], word[0]), whole)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -98,22 +102,11 @@ def splits(run: str, fits: Callable[[str, int], bool]) -> list[list[str]]:
     if len(run) > LONGEST_RUN:
         return []
     ways: dict[int, list[list[str]]] = {0: [[]]}  # to cut the run up to each position
-    for end in (x for x in range(1, len(run) + 1) if _can_cut(run, x)):
+    for unit in _UNIT.finditer(run):
+        end = unit.end()
         starts = [x for x in ways if ways[x] and fits(run[x:end], x)]
         ways[end] = [[*way, run[start:end]] for start in starts for way in ways[start]][:2]
     return ways[len(run)]
-
-
-def _can_cut(run: str, place: int) -> bool:
-    """Whether a run can be cut at this position without breaking a subscript or superscript."""
-    is_inside = _is_in_index(run, place) or re.search(r"[_⁽]$|\^", run[:place])
-    after = run[place:]
-    return not after or (after[0].isalnum() and not is_inside and not _LOWERED.match(after))
-
-
-def _is_in_index(run: str, place: int) -> bool:
-    """Whether this position is inside a compound subscript, as after the t of h_{t-1}."""
-    return run.count("{", 0, place) > run.count("}", 0, place) or run.startswith(("₊", "₋"), place)
 
 
 def letters(run: str, is_name: Callable[[str], bool]) -> Iterator[str]:
@@ -123,9 +116,10 @@ def letters(run: str, is_name: Callable[[str], bool]) -> Iterator[str]:
     ['w0', 'x_0', 'alpha_t']
     """
     while run:
-        lengths = (n for n in range(min(len(run), LONGEST_RUN), 1, -1) if not _is_in_index(run, n))
-        last = next((n - 1 for n in lengths if is_name(run[:n])), 0)
-        letter = _LETTER.match(run, last)
-        end = letter.end() if letter else len(run)
+        lengths = range(len(run[:LONGEST_RUN]), 1, -1)
+        last = next(
+            (n - 1 for n in lengths if is_name(run[:n]) and not _REST_OF_INDEX.match(run, n)), 0
+        )
+        end = next(_LETTER.finditer(run, last)).end()
         yield run[:end]
         run = run[end:]

@@ -12,7 +12,7 @@ from microgrid.formula.errors import FormulaError
 from microgrid.formula.scope import CONSTANTS, KnownNames
 from microgrid.formula.statements import Parser
 from microgrid.formula.tokens import Token
-from microgrid.formula.tree import Statement, SummedAxis, Syntax, in_order
+from microgrid.formula.tree import Statement, Syntax, in_order
 
 MOST_NESTING = 50  # of cases and sums, which run one inside another
 
@@ -44,12 +44,12 @@ class Program:
             self._link(tree)
             self.assigned |= dict.fromkeys(assigns, tree)
         for tree in (x for x in self.trees if x.kind == "entry"):
-            arrays = _variables_in(tree.parts[0])  # softmax(z)_y counts as z_y does
+            base, *indices = tree.parts  # softmax(z)_y counts as z_y does
             tree.detail = [
                 x.detail.origin
                 if x.kind == "counter"
-                else max(self.origin(key, axis) for key in arrays)
-                for axis, x in enumerate(tree.parts[1:])
+                else max(self.origin(part.key, axis) for part in in_order(base))
+                for axis, x in enumerate(indices)
             ]
         wanted = self.inputs.keys() - self.constants - self.lengths.keys()
         self.needed = {key: typed for key, typed in self.spellings.items() if key in wanted}
@@ -127,20 +127,20 @@ class Program:
     def _note_indexing(self, tree: Syntax) -> None:
         """Record which sums run along an indexed array, and whether they count from 0 or 1."""
         (base, *indices), is_subscript = tree.parts, tree.kind == "entry"
-        self.constants.pop(base.slot, None)  # the π of π_k is no constant
+        self.constants.pop(base.key, None)  # the π of π_k is no constant
         for axis, index in enumerate(indices):
             if index.kind == "counter" and base.key:
-                index.detail.axes.append(SummedAxis(base.slot, axis, is_subscript))
+                index.detail.axes.append((base.slot, axis, is_subscript))
             leading = index.parts[0] if index.kind == "op" else index  # the i of i + 1
             if leading.kind == "counter" and is_subscript:
                 leading.detail.is_subscript = True
-                for key in _variables_in(base):
-                    self._origins[key][axis] = leading.detail.origin
+                for part in (x for x in in_order(base) if x.key):
+                    self._origins[part.key][axis] = leading.detail.origin
 
     def _note_series(self, tree: Syntax) -> None:
         """Check a ∑ or ∏, and take an upper bound with no value from the array that is summed."""
         axes, (term, *bounds) = tree.detail.axes, tree.inner
-        arrays = {x.array for x in axes if self.scope.runs == "letters"}
+        arrays = {array for array, _, _ in axes if self.scope.runs == "letters"}
         # In a kernel, x_i is a sample and x another point.
         for step in term.steps:
             is_arithmetic = step.kind in ("op", "product", "transpose", "exponential")
@@ -171,11 +171,6 @@ def _unused_result(statement: Statement, following: Statement) -> FormulaError:
         f"nothing after this uses {target.text}. The last statement gives the result, "
         "so put each part before its use"
     )
-
-
-def _variables_in(tree: Syntax) -> list[str]:
-    """Return the keys of the variables that a tree is computed from, or [""] if there are none."""
-    return [x.key for x in in_order(tree) if x.key] or [""]
 
 
 def _integer_parts(tree: Syntax) -> tuple[Syntax, ...]:

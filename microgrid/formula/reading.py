@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from microgrid import ops
 from microgrid.formula.names import label
 from microgrid.formula.program import Program
-from microgrid.formula.shapes import Shape, ShapeOf
+from microgrid.formula.shapes import ShapeOf
+from microgrid.formula.solver import Shape
 from microgrid.formula.tree import Statement, Syntax
 from microgrid.symbolic import array_ops, arrays, symbols
 from microgrid.symbolic.term import Term, term_of
@@ -125,9 +126,10 @@ def _term(tree: Syntax, shape_of: ShapeOf) -> Term:
         case "vector":
             return _call("stack", *parts)
         case "condition" | "indicator":
-            if detail in ("and", "or"):
-                return _written(f"{{0}} {detail} {{1}}", *parts)
-            return term_of(_CONDITIONS[detail], *parts)
+            if detail not in ("and", "or"):
+                return term_of(_CONDITIONS[detail], *parts)
+            sides = (f"({x})" if part.detail == "or" else x for x, part in zip(places, tree.parts))
+            return _written(f" {detail} ".join(sides), *parts)
         case "cases":
             return _written("({1} if {0}, else {2})" if parts[2:] else "({1} if {0})", *parts)
     sign = "Π" if detail.is_product else "Σ"

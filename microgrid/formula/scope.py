@@ -8,7 +8,7 @@ from typing import Literal
 from microgrid import ops
 from microgrid.formula import names
 from microgrid.formula.functions import Function, functions
-from microgrid.formula.names import Name, key
+from microgrid.formula.names import joined, key
 from microgrid.formula.tree import Series
 from microgrid.symbolic.text import GREEK
 
@@ -54,8 +54,8 @@ class KnownNames:
 
     def base_of_logarithm(self, word: str) -> str:
         """Return the base in a word such as log_3 or log_b, or "" if there is none."""
-        base = re.fullmatch(r"log(?:_?(\d+|[₀-₉]+|\{.*\})|_([^\W\d]))", word)
-        return (base[1] or base[2]) if base and key(word) not in self.functions else ""
+        base = re.fullmatch(r"log_?(\d+|[₀-₉]+|\{.*\}|(?<=_)[^\W\d])", word)
+        return base[1] if base and key(word) not in self.functions else ""
 
     def entry(self, word: str) -> tuple[str, list[str]] | None:
         """Split an array's entry, such as z_y or y^{(i)}, into the array's name and its indices.
@@ -66,20 +66,20 @@ class KnownNames:
         if word.isascii() and word.isalnum():
             return None
         stem, subscript, layer = names.parts(word)
-        found = names.indices(layer[1:-1])
-        found, layer = (found, "") if self._uses_counter(found) else ([], layer)
-        lowered = names.indices(subscript)
+        found, raised, lowered = [], names.indices(layer[1:-1]), names.indices(subscript)
+        if self._uses_counter(raised):
+            found, layer = raised, ""
         is_one_script = "_{" in word[: len(stem) + 3] or set(lowered[1:]) <= set(self.counters)
-        is_of_array = key(str(Name(stem, "", layer))) in self.arrays and not self.variable(word)
+        is_of_array = key(joined(stem, "", layer)) in self.arrays and not self.variable(word)
         if lowered and is_one_script and (is_of_array or self._uses_counter(lowered)):
             found, subscript = found + lowered, ""
         if not found or (stem == "log" and not layer):
             return None
-        return word if self.variable(word) else str(Name(stem, subscript, layer)), found
+        return word if self.variable(word) else joined(stem, subscript, layer), found
 
     def _uses_counter(self, indices: list[str]) -> bool:
         """Whether any of these indices contains the counter of an open sum."""
-        return any(x in self.counters for x in "".join(indices))
+        return not self.counters.keys().isdisjoint("".join(indices))
 
     def members(self, stem: str) -> list[str]:
         """Return the known names w1, w2, … for the stem w, or [] if w is itself a variable."""
@@ -105,8 +105,7 @@ class KnownNames:
 
         def fits(piece: str, start: int) -> bool:
             if piece.isdecimal():  # as in sin2x, but not x2, nor h2 where h is an op
-                is_whole = not run[start + len(piece) :][:1].isdecimal()
-                return is_whole and any(self.function(run[i:start]) for i in range(start - 1))
+                return any(self.function(run[i:start]) for i in range(start - 1))
             return self.has_value(piece) or self._is_called(piece)
 
         if self.runs != "whole":
@@ -116,7 +115,12 @@ class KnownNames:
 
     def letters(self, run: str) -> list[str]:
         """Cut a run into the names and functions that it holds, and its other letters."""
-        return [x for piece in names.letters(run, self._is_name) for x in self._apart(piece)]
+        pieces = []
+        for piece in names.letters(run, self._is_name):
+            stem = piece.rstrip("0123456789")
+            has_argument = stem[1:] and self.function(stem) and not self.function(piece)  # sin2
+            pieces += [stem, piece[len(stem) :]] if has_argument else [piece]
+        return pieces
 
     def _is_called(self, piece: str) -> bool:
         """Whether a piece of a run names a function, in lower case or in its exact spelling."""
@@ -125,10 +129,3 @@ class KnownNames:
     def _is_name(self, piece: str) -> bool:
         """Whether a piece of a run stays whole: a Greek letter's name, a variable or a function."""
         return piece in GREEK or key(piece) in self.known or self._is_called(piece)
-
-    def _apart(self, piece: str) -> list[str]:
-        """Return ["sin", "2"] for a function's name with digits after it, and otherwise [piece]."""
-        stem = piece.rstrip("0123456789")
-        if stem != piece and len(stem) > 1 and self.function(stem) and not self.function(piece):
-            return [stem, piece[len(stem) :]]
-        return [piece]

@@ -10,7 +10,7 @@ from microgrid.formula.grammar import Grammar
 from microgrid.formula.latex import KEYWORDS
 from microgrid.formula.names import key
 from microgrid.formula.scope import KnownNames
-from microgrid.formula.tokens import Token, tokenize
+from microgrid.formula.tokens import Token, tokenize, with_depths
 from microgrid.formula.tree import Statement, Syntax, run_walk
 
 CONTINUING = "+*/^·×⊙@="  # not the minus, which may start a formula
@@ -31,20 +31,11 @@ class _Head(NamedTuple):
     length: int  # in tokens, with the =
 
 
-def _with_depths(tokens: list[Token]) -> Iterator[tuple[Token, int]]:
-    """Yield each token, with the number of brackets around it."""
-    depth = 0
-    for token in tokens:
-        depth -= token.kind in ")]}⟩" or token.kind == "ending"
-        yield token, depth
-        depth += token.kind in "([{⟨" or token.text.startswith("\\begin")
-
-
 def joined_tokens(text: str) -> list[Token]:
     """Return a formula's tokens and an end token, without the line breaks inside statements."""
     length = len(text.rstrip())
     found, kept, bars = [*tokenize(text), Token(text, length, length, "end", "")], list[Token](), 0
-    for (token, depth), following in zip(_with_depths(found), found[1:]):
+    for (token, depth), following in zip(with_depths(found), found[1:]):
         bars += token.kind in "|‖" and not depth
         if token.kind == "\n":
             following.spaced = True
@@ -64,7 +55,7 @@ def _outline(tokens: list[Token]) -> str:
     A word is w and a separator is ;. Inside brackets, a sign is + and anything else is a dot.
     """
     marks = []
-    for (token, depth), before in zip(_with_depths(tokens), tokens[:1] + tokens):
+    for (token, depth), before in zip(with_depths(tokens), tokens[:1] + tokens):
         if depth:
             marks.append("+" if token.kind in "+-" and before.kind != "=" else ".")
         elif token.text in SEPARATORS:
@@ -77,10 +68,9 @@ def _outline(tokens: list[Token]) -> str:
 def _heads(tokens: list[Token]) -> Iterator[tuple[Token, _Head]]:
     """Yield the left-hand side of each =, along with its first token."""
     for head in _HEAD.finditer(_outline(tokens)):
-        named = [x for x in tokens[slice(*head.span("name"))] if x.kind == "word"]
+        target = next((x for x in tokens[slice(*head.span("name"))] if x.kind == "word"), None)
         listed = [x for x in tokens[slice(*head.span("list"))] if x.kind not in "(),;"]
         parameters = listed if all(x.kind == "word" for x in listed) else []
-        target = named[0] if named else None
         yield tokens[head.start()], _Head(target, parameters, bool(head["list"]), len(head[0]))
 
 
@@ -101,7 +91,9 @@ class Parser(Grammar):
         """
         found: list[Statement] = []
         place = 0  # where the next statement goes
-        while self._has_statement():
+        while self.next.kind != "end":
+            if self.accept(";", "\n", "\\\\", "&"):
+                continue
             found.insert(place, statement := self._statement())
             place += 1
             token = self.next
@@ -118,19 +110,12 @@ class Parser(Grammar):
             raise self.next.error("the formula is empty: write one such as w*x + b")
         return found
 
-    def _has_statement(self) -> bool:
-        """Skip any separators, and return whether a statement follows them."""
-        while self.accept(";", "\n", "\\\\", "&"):
-            pass
-        return self.next.kind != "end"
-
     def _statement(self) -> Statement:
         """Parse and return one statement, and mark its targets and parameters as having values."""
         heads = []
         while head := self.heads.get(self.next):
             heads.append(head)
-            for _ in range(head.length):
-                self.take()
+            del self.rest[-head.length :]
         (target, parameters, is_function, _), *others = heads or [_Head(None, [], False, 0)]
         self.scope.valued.update(key(x.text) for x in parameters)
         tree = run_walk(self.expression())

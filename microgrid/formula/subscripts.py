@@ -7,9 +7,10 @@ import re
 from collections.abc import Collection, Mapping
 
 from microgrid import ops
-from microgrid.formula.names import Name, indices, key, parts
+from microgrid.formula.names import indices, joined, key, parts
 from microgrid.formula.program import Program
-from microgrid.formula.shapes import Shape, solve
+from microgrid.formula.shapes import solve
+from microgrid.formula.solver import Shape
 
 
 def sort_subscripts(
@@ -27,7 +28,7 @@ def sort_subscripts(
         stem, subscript, layer = parts(re.sub(r"(?<=^\D)(?=\d)", "_", use.detail))
         if not (places := indices(subscript)):
             continue
-        array = key(str(Name(stem, "", layer)))
+        array = key(joined(stem, "", layer))
         is_computed = array in program.assigned and program.is_before(program.assigned[array], use)
         axes = len(
             shape_of(program.assigned[array] if is_computed else array) or given.get(array, ())

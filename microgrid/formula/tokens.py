@@ -52,8 +52,10 @@ TOKEN = re.compile(
                     |(?<=[|‖∑∏)\]}}{BREAK}])_|(?<=[‖∑∏]\ )_|Σ(?={_SERIES}))
        | (?P<number>(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?|[{FRACTIONS}])
        | {_LIBRARY}(?!T\b)(?P<library>[a-zA-Z]\w*)
+       | (?P<long_subscript>{_LETTER}_\()
        | (?P<word>(?:{_LETTER}|_)(?:{_LETTER}|\d|_(?!{_GAP}\{{|{BREAK}))*(?:{BREAK}*'+)?
                    (?:{_SUBSCRIPT})?'*(?:(?:{_LAYER})(?:{_SUBSCRIPT}|_\d+|_\w)?)?)
+       | (?P<raised_twice>[{SUPERSCRIPTS}]+(?=\s*(?:\^|\*\*)))
        | (?P<raised>[{SUPERSCRIPTS}]+)
        | (?P<lowered>{_LOWERED})
        | (?P<ending>\\end\ ?\{{\w+\}})
@@ -66,7 +68,11 @@ TOKEN = re.compile(
 # What belongs to a name though a power or a transpose comes between, as in x^2_i and W^{[2]T}.
 LATE_SUBSCRIPT = re.compile(rf"{_GAP}\^(?P<raised>[\dT]|{_BRACED})(?P<own>{_SUBSCRIPT}|_\w)")
 TURNED_LAYER = re.compile(rf"{_GAP}(?P<own>\^\{{{_TAG}){_GAP}(?P<raised>[T⊤]){_GAP}\}}")
-RAISED_AGAIN = re.compile(r"\s*(\^|\*\*)")  # x²^3 looks like (x²)³, and ^ groups the other way
+MISTAKES = {
+    "long_subscript": "a long subscript takes braces, as in h_{t-1}",
+    # x²^3 looks like (x²)³, and ^ groups the other way.
+    "raised_twice": "this power could be read two ways: write (a^b)^c or a^(b^c)",
+}
 _NO_DERIVATIVES = "write the function itself, and microgrid finds its derivatives"
 HINTS = {
     "∂": _NO_DERIVATIVES,
@@ -122,8 +128,8 @@ def tokenize(text: str) -> Iterator[Token]:
         if kind == "unknown":
             hint = HINTS.get(found, "it is no number, name, bracket or operator")
             raise token.error(f"cannot read {found!r}: {hint}")
-        if kind == "raised" and RAISED_AGAIN.match(plain, place):
-            raise token.error("this power could be read two ways: write (a^b)^c or a^(b^c)")
+        if kind in MISTAKES:
+            raise token.error(MISTAKES[kind])
         if kind in MARKS:
             yield from tokens_at(token, f"{MARKS[kind]}{{{unicodedata.normalize('NFKC', found)}}}")
         else:
@@ -141,6 +147,15 @@ def tokens_at(at: Span, text: str) -> list[Token]:
         ]
     except FormulaError as error:
         raise at.error(error.problem) from None
+
+
+def with_depths(tokens: list[Token]) -> Iterator[tuple[Token, int]]:
+    """Yield each token, with the number of brackets around it."""
+    depth = 0
+    for token in tokens:
+        depth -= token.kind in ")]}⟩" or token.kind == "ending"
+        yield token, depth
+        depth += token.kind in "([{⟨" or token.text.startswith("\\begin")
 
 
 def _stand_in(character: str) -> str:

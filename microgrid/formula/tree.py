@@ -55,14 +55,6 @@ class Syntax(Span):
         return [x.slot for x in self.parts]
 
 
-class SummedAxis(NamedTuple):
-    """An axis of an array that a sum's counter runs along."""
-
-    array: Hashable  # its slot
-    axis: int
-    is_subscript: bool  # w_i counts as the sum does, and w[i] from 0
-
-
 @dataclass(eq=False)
 class Series:
     """One ∑ or ∏. It is also the slot that holds its counter's value."""
@@ -72,7 +64,9 @@ class Series:
     origin: int  # 1 if its lower bound is written as 1, and otherwise 0
 
     # `Program` fills these in.
-    axes: list[SummedAxis]
+    # What the counter runs along: an array's slot, its axis, and whether by a subscript. w_i counts
+    # as the sum does, and w[i] from 0.
+    axes: list[tuple[Hashable, int, bool]]
     is_subscript: bool = False  # whether a subscript starts with the counter, as in x_{i-1}
 
 

@@ -7,12 +7,12 @@ from string import Template
 from microgrid.player import assets
 from microgrid.player.targets import Json
 
-_FOLDER = resources.files(__package__).joinpath("web")
+_FOLDER = resources.files(__package__) / "web"
 
 
 def files() -> dict[str, str]:
     """Return the text of each file that the page needs, by file name."""
-    found = {file.name: _read(file.name) for file in _FOLDER.iterdir()}
+    found = {file.name: file.read_text("utf-8") for file in _FOLDER.iterdir()}
     return found | {
         "index.html": Template(found["index.html"]).substitute(player=assets.markup()),
         "player.js": assets.script("") + "export { Player };\n",
@@ -22,9 +22,5 @@ def files() -> dict[str, str]:
 
 def gallery() -> list[Json]:
     """Return the examples in the page's menu."""
-    examples: list[Json] = json.loads(_read("gallery.json"))
+    examples: list[Json] = json.loads((_FOLDER / "gallery.json").read_bytes())
     return examples
-
-
-def _read(name: str) -> str:
-    return _FOLDER.joinpath(name).read_text(encoding="utf-8")

@@ -1,6 +1,5 @@
 """A formula with a value for each of its inputs, as the page sends them."""
 
-import itertools
 import re
 from collections.abc import Mapping, Sequence
 from functools import cached_property, lru_cache
@@ -8,12 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from microgrid.derivatives.recording import scalar_result
 from microgrid.engine import Value, topological_order
 from microgrid.formula import Formula, Reading, parse
-from microgrid.formula.inputs import leaf, read_value
+from microgrid.formula.inputs import leaf, one_output, read_value
 from microgrid.formula.names import key, label
-from microgrid.formula.shapes import USUAL_LENGTH, Shape
+from microgrid.formula.solver import USUAL_LENGTH, Shape
 from microgrid.player.targets import Json
 from microgrid.scene.graph import Mode
 from microgrid.symbolic.mathml import MathMLWriter
@@ -46,10 +44,6 @@ class Pass(NamedTuple):
     wrt: Value | None
 
 
-class SeveralOutputsError(ValueError):
-    """The formula gives an array, and so has no gradient."""
-
-
 class Problem:
     """A formula at one point, with its graph and gradients computed on demand."""
 
@@ -61,23 +55,25 @@ class Problem:
         if len(text) > MOST_CHARACTERS:
             raise ValueError(f"A formula here can have {MOST_CHARACTERS:,} characters. Use Python.")
         self.formula, self.names = _parse(text), tuple(names)
-        wanted = set(map(key, (*_read(self.formula, self.names).shapes, *names)))
-        self.faults: dict[str, str] = {}  # why a value cannot be read, by its input's key
-        self.given: dict[str, np.ndarray] = {}  # by key
-        for name in (name for name in given if key(name) in wanted):
-            try:
-                self.given[key(name)] = read_value(name, given[name])
-            except ValueError as error:
-                self.faults[key(name)] = str(error)
+        typed = {key(name): x for name, x in given.items()}
+        self.faults: dict[str, str] = {}  # why an input's value cannot be read
+        self.given: dict[str, np.ndarray] = {}
+        for name in _read(self.formula, self.names).shapes:
+            if key(name) in typed:
+                try:
+                    self.given[name] = read_value(name, typed[key(name)])
+                except ValueError as error:
+                    self.faults[name] = str(error)
         shapes = ((name, x.shape) for name, x in self.given.items())
         self.reading = _read(self.formula, self.names, *shapes)
         if sum(map(np.prod, self.reading.shapes.values())) > MOST_ENTRIES:
             raise ValueError(f"The inputs here can have {MOST_ENTRIES:,} entries. Use Python.")
+        self.continuous = [x for x in self.reading.shapes if key(x) not in self.reading.indices]
         self.values: dict[str, np.ndarray] = {
-            name: self.given[key(name)] if key(name) in self.given else self._start(name, i)
+            name: self.given[name] if name in self.given else self._start(name, i)
             for i, name in enumerate(self.reading.shapes)
         }
-        self.continuous = [x for x in self.values if key(x) not in self.reading.indices]
+        self.leaves = {name: leaf(name, x) for name, x in self.values.items()}
 
     def _start(self, name: str, place: int) -> np.ndarray:
         """Return an input's default value: 3 for a size, 1 for an index, or else some fractions.
@@ -87,7 +83,7 @@ class Problem:
         numbers: Any = np.roll(_STARTS, -place)
         if self._is_size(name):
             numbers = float(USUAL_LENGTH)
-        elif key(name) in self.reading.indices:
+        elif name not in self.continuous:
             numbers = 1.0  # an entry, whether they count from 0 or from 1
         return np.resize(numbers, self.reading.shapes[name])
 
@@ -96,7 +92,7 @@ class Problem:
         if not _SIZE.fullmatch(name):
             return False
         divides = re.search(rf"/[(√\d·]*{typeset(name)}\b", str(self.reading))
-        return bool(divides) or key(name) in self.reading.indices
+        return bool(divides) or name not in self.continuous
 
     def check(self) -> None:
         """Raise ValueError if any given value could not be read."""
@@ -130,19 +126,19 @@ class Problem:
             return Pass(self.root, mode, None)
         if hand is None:
             raise ValueError("Forward mode starts from an input, and the formula has none.")
-        if self._leaf(hand) not in set(topological_order(self.root)):
+        if (source := self._leaf(hand)) not in set(topological_order(self.root)):
             raise ValueError(
                 f"At these values {self.output_name} does not use {self.entry_name(hand)}, so "
                 "there is no tangent to follow. Touch another input to start from that."
             )
-        return Pass(self.root, mode, self._leaf(hand))
+        return Pass(self.root, mode, source)
 
     def entry_name(self, entry: Entry) -> str:
         """Return the typeset name of an entry, such as w₀."""
         return typeset(str(self._leaf(entry).label))
 
     def _leaf(self, entry: Entry) -> Value:
-        node: Value = np.ravel(self._leaves[entry.name])[entry.place]
+        node: Value = np.ravel(self.leaves[entry.name])[entry.place]
         return node
 
     @property
@@ -153,23 +149,13 @@ class Problem:
     def root(self) -> Value:
         """The output node of the formula's graph. It must be a single number."""
         self.check()
-        result = self.formula(**self._leaves)
-        if np.size(result) > 1:
-            raise SeveralOutputsError(
-                f"The result has {np.size(result)} entries, and a gradient is of one number. "
-                "Put it in sum(…) or mean(…), or pick an entry, as in y[0]."
-            )
-        return scalar_result(result)
+        return one_output(self.formula(**self.leaves))
 
     @cached_property
     def gradients(self) -> Values:
         """The gradient of the output with respect to each input, by the input's name."""
         self.root.backward()
-        return {name: np.asarray(x.grad) for name, x in self._leaves.items()}
-
-    @cached_property
-    def _leaves(self) -> dict[str, Any]:
-        return {name: leaf(name, x) for name, x in self.values.items()}
+        return {name: np.asarray(x.grad) for name, x in self.leaves.items()}
 
     def inputs_json(self, gradients: Values | None = None) -> list[Json]:
         """Return a dict for each input's row: its name, label, value, slider range and flags.
@@ -180,7 +166,7 @@ class Problem:
             {
                 "name": name,
                 "label": _typeset(name),
-                "value": None if key(name) in self.faults else x.tolist(),
+                "value": None if name in self.faults else x.tolist(),
                 "span": round_span(x),
                 "grad": format_number(float(gradients[name])) if gradients and not x.ndim else "",
                 "isIndex": name not in self.continuous,
@@ -193,7 +179,7 @@ class Problem:
 def round_span(numbers: np.ndarray) -> float:
     """Return the first of 2, 5, 10, 20, … that is 1.5 times the largest |number| or more."""
     largest = float(np.abs(numbers).max())
-    spans = (digit * 10.0**power for power, digit in itertools.product(range(308), (2, 5, 10)))
+    spans = (digit * 10.0**power for power in range(308) for digit in (2, 5, 10))
     return next((span for span in spans if span >= 1.5 * largest), largest)
 
 

@@ -43,16 +43,15 @@ def scene_json(
     fingerprint = _fingerprint(scene, placeholders)
     found: Json = {"flags": flags, "squeezed": squeezed, "layout": fingerprint}
     stops = played(visits)
-    with_text = range(len(stops)) if step is None else [min(step, len(stops) - 1)]
-    if layout == fingerprint:
-        return found | numbers_json(scene, visits, _STYLE, with_text)
-    lines = [sum(len(move.lines) for move in visit.moves) for visit in stops]
-    longest = sorted(range(len(stops)), key=lines.__getitem__)[-_MEASURED_STEPS:]
-    found |= numbers_json(scene, visits, _STYLE, {*with_text, *longest})
-    return found | {
-        "drawing": to_svg(scene, _STYLE, Frame(texts=placeholders)),
-        "opens": {x.id: {"name": x.name, "path": [*path, x.id]} for x in scene.boxes if x.inside},
-    }
+    with_text = [min(step or 0, len(stops) - 1)]
+    if layout != fingerprint:
+        lines = [sum(len(move.lines) for move in visit.moves) for visit in stops]
+        with_text += sorted(range(len(stops)), key=lines.__getitem__)[-_MEASURED_STEPS:]
+        found["drawing"] = to_svg(scene, _STYLE, Frame(texts=placeholders))
+        found["opens"] = {
+            x.id: {"name": x.name, "path": [*path, x.id]} for x in scene.boxes if x.inside
+        }
+    return found | numbers_json(scene, visits, _STYLE, None if step is None else with_text)
 
 
 def one_step(shown: Pass, index: int) -> Json:

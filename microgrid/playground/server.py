@@ -24,21 +24,22 @@ _TYPES = {
     ".css": "text/css",
     ".js": "text/javascript",
     ".json": "application/json",
-    ".txt": "text/plain",
 }
 
 
-def serve(port: int, opens_browser: bool, formula: str | None, values: Mapping[str, str]) -> None:
+def serve(
+    values: Mapping[str, str], formula: str = "", port: int = 0, no_browser: bool = False
+) -> None:
     """Serve the playground until Ctrl+C. If a formula is given, the page opens on it."""
     try:
         server = Server(port)
-    except OSError as error:
-        raise RuntimeError(f"cannot listen on port {port}: {error.strerror}") from None
+    except (OSError, OverflowError) as error:
+        raise RuntimeError(f"cannot listen on port {port}: {error}") from None
     with server:
         lesson = {"f": formula} | {f".{name}": text for name, text in values.items()}
-        url = server.url if formula is None else f"{server.url}#{urlencode(lesson)}"
+        url = f"{server.url}#{urlencode(lesson)}" if formula else server.url
         print(f"The playground is at {url}  (Ctrl+C stops it)", flush=True)
-        if opens_browser:  # which waits, for some browsers, until they close
+        if not no_browser:  # which waits, for some browsers, until they close
             threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
         server.serve_forever()
 
@@ -90,7 +91,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self) -> None:
         name = self.path.partition("?")[0].removeprefix("/") or "index.html"
-        if not self._is_own_page(needs_origin=False):
+        if not self._is_own_page():
             self.send_error(HTTPStatus.FORBIDDEN, explain=f"Open {self.server.url}")
         elif name not in self.server.files:
             self.send_error(HTTPStatus.NOT_FOUND)
@@ -99,7 +100,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self) -> None:
         length = self.headers.get("Content-Length", "")
-        if not self._is_own_page(needs_origin=True):
+        if not self._is_own_page():
             self.send_error(HTTPStatus.FORBIDDEN)
         elif self.path != "/answer":
             self.send_error(HTTPStatus.NOT_FOUND)
@@ -115,15 +116,14 @@ class _Handler(BaseHTTPRequestHandler):
     def log_message(self, format: str, *args: Any) -> None:
         """Log nothing, since dragging a slider would fill the terminal with requests."""
 
-    def _is_own_page(self, needs_origin: bool) -> bool:
+    def _is_own_page(self) -> bool:
         """Whether the request comes from the playground's own page.
 
         The Host header guards against DNS rebinding, and Origin against requests from other sites.
         """
         host, origin = self.headers.get("Host"), self.headers.get("Origin")
-        if host not in self.server.hosts:
-            return False
-        return origin == f"http://{host}" or (origin is None and not needs_origin)
+        is_own_origin = origin == f"http://{host}" or (origin is None and self.command == "GET")
+        return is_own_origin and host in self.server.hosts
 
     def _hang_up(self) -> None:
         with contextlib.suppress(OSError):
