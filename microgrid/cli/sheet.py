@@ -22,7 +22,8 @@ def write_sheet(problems: list[dict[str, Any]]) -> None:
     """
     from microgrid.sheets import Problem  # the other commands need not load it
 
-    built, whole = [], {}
+    built = []
+    whole: dict[str, Any] = {}
     for options in problems:
         try:
             given = {x: _given(x, text) for x, text in assignments(options.pop("values")).items()}

@@ -9,7 +9,7 @@ The text goes through these modules:
 
 Whether wx is one name or a product depends on which names have values, so a formula keeps one
 program for each set of names that it is called with. For inputs that have no values yet, `shapes`
-infers their shapes, and `subscripts` tells an entry such as z_y from a name.
+and `solver` infer their shapes, and `subscripts` tells an entry such as z_y from a name.
 """
 
 import re

@@ -3,9 +3,14 @@
 from __future__ import annotations
 
 import difflib
+import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+
+from microgrid.formula.latex import STYLES
+
+_STYLES_AT_END = re.compile(rf"(?:\\(?:{STYLES})\b ?\{{?)+$")
 
 
 @dataclass(eq=False, repr=False)
@@ -61,7 +66,16 @@ class Span:
     end: int
 
     def __str__(self) -> str:
-        return brief(self.source[self.start : self.end].strip())
+        return brief(self.source[slice(*self._with_styles())].strip())
+
+    def _with_styles(self) -> tuple[int, int]:
+        r"""Return the start and end, widened to take in the \hat{…} or \mathbf{…} around a name."""
+        source, start, end = self.source, self.start, self.end
+        if styles := _STYLES_AT_END.search(source, start - 60, start):
+            start = styles.start()
+        unclosed = source.count("{", start, end) - source.count("}", start, end)
+        after = source[end : end + unclosed]
+        return start, end + len(after) - len(after.lstrip("}"))
 
     def to(self, last: Span) -> Span:
         """Return the span from the start of this one to the end of `last`."""
@@ -75,7 +89,7 @@ class Span:
         Each of `namings` lists names that would fix it if given values, and each of `rewrites` is a
         replacement for the span. The playground offers them as buttons.
         """
-        return FormulaError(problem, self.source, self.start, self.end, namings, rewrites)
+        return FormulaError(problem, self.source, *self._with_styles(), namings, rewrites)
 
     def ambiguous(self, *readings: str) -> FormulaError:
         """Return the error for a span that has two readings, each offered as its replacement."""

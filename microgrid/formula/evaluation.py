@@ -15,7 +15,6 @@ from microgrid.formula.errors import FormulaError, two_ways
 from microgrid.formula.functions import (
     COMPOSITES,
     matrix_product,
-    ndim,
     outer_product,
     shape_text,
     transpose,
@@ -80,9 +79,14 @@ def _as_array(numbers: Any) -> Any:
 def _whole(number: Any) -> int:
     """Return an index or a bound as an int. Raise ValueError if it is not a whole number."""
     plain = number.data if isinstance(number, Value) else number
-    if ndim(plain) or not float(plain).is_integer():
+    if np.ndim(plain) or not float(plain).is_integer():
         raise ValueError("an index or a bound is one whole number")
     return int(plain)
+
+
+def _ndim(x: Any) -> int:
+    """Return the number of axes of an array, or 0 for anything else. Faster than `np.ndim`."""
+    return x.ndim if isinstance(x, np.ndarray) else 0
 
 
 class _Run:
@@ -106,11 +110,10 @@ class _Run:
         for tree in root.steps:
             operands = [slots[x.slot] for x in tree.parts]
             try:
-                slots[tree] = result = (
-                    tree.detail(*operands)
-                    if tree.kind == "op"
-                    else getattr(self, tree.kind)(tree, *operands)
-                )
+                if tree.kind == "op":
+                    slots[tree] = result = tree.detail(*operands)
+                else:
+                    slots[tree] = result = getattr(self, tree.kind)(tree, *operands)
             except FormulaError:
                 raise
             except DomainError as error:
@@ -127,12 +130,12 @@ class _Run:
         has_row = any(x.slot in self.rows for x in tree.parts + tree.inner)
         if tree.kind == "transpose" and tree.detail != ".T":  # which leaves a vector as it is
             return not has_row
-        return has_row and not (tree.kind == "product" and ndim(self.slots[tree.operands[0]]) > 1)
+        return has_row and not (tree.kind == "product" and _ndim(self.slots[tree.operands[0]]) > 1)
 
     def product(self, tree: Syntax, a: Any, b: Any) -> Any:
         """Multiply a and b: entry by entry, as matrices, or as a column times a row."""
         sign = tree.detail
-        if sign in ("*", "⊙") or not (ndim(a) and ndim(b)):
+        if sign in ("*", "⊙") or not (_ndim(a) and _ndim(b)):
             return ops.mul(a, b)
         (left, right), of_vectors = tree.parts, a.ndim == b.ndim == 1
         if sign == "×":
@@ -151,9 +154,9 @@ class _Run:
         Raise ValueError for x^T where an array has a T to go with it, or a number has none.
         """
         base = tree.parts[0]
-        if exponent and ndim(x):
+        if exponent and _ndim(x):
             raise ValueError(two_ways(f"{base}^\\top for the transpose", f"({base}^T) for a power"))
-        if tree.detail == "^T" and not ndim(x):
+        if tree.detail == "^T" and not _ndim(x):
             raise ValueError(
                 f"{base} is one number, so it has no transpose: for a power, give T a value"
             )
@@ -161,7 +164,7 @@ class _Run:
 
     def inverse(self, tree: Syntax, x: Any, exponent: float) -> Any:
         """Return x to the power −1. A square matrix is refused, as its inverse may be meant."""
-        if ndim(x) == 2 and x.shape[0] == x.shape[1]:
+        if _ndim(x) == 2 and x.shape[0] == x.shape[1]:
             raise ValueError(
                 "this could be a matrix's inverse, which is not supported. "
                 f"For each entry's reciprocal, write 1/{tree.parts[0]}"
@@ -180,7 +183,7 @@ class _Run:
         """Stack numbers into a vector, or vectors into a matrix."""
         if len(set(map(np.shape, entries))) > 1:
             raise ValueError("the rows of a matrix must be of one length")
-        return _as_array([np.asarray(x) if ndim(x) else x for x in entries])
+        return _as_array([np.asarray(x) if _ndim(x) else x for x in entries])
 
     def slice(self, tree: Syntax, *ends: Any) -> Any:
         """Build a slice from whichever of start, stop and step were written."""
@@ -190,7 +193,7 @@ class _Run:
     def index(self, tree: Syntax, array: Any, *indices: Any) -> Any:
         """Index an array with square brackets, which count from 0."""
         name = tree.parts[0]
-        if not ndim(array):
+        if not _ndim(array):
             raise ValueError(
                 f"{name} is one number, so it has no entries: give it a vector, "
                 f"or write {name}*[…] for a product"
@@ -203,13 +206,13 @@ class _Run:
 
     def entry(self, tree: Syntax, array: Any, *indices: Any) -> Any:
         """Index an array with subscripts, which count from 0 or 1 as the formula's sums do."""
-        if len(indices) > ndim(array):
+        if len(indices) > _ndim(array):
             raise ValueError(
                 "this has more subscripts than its array has axes: give a vector for one subscript "
                 "and a matrix for two, or give the whole name a value"
             )
-        origins: Iterable[Any] = map(self.origins.get, tree.operands[1:], tree.detail)
         places = []
+        origins: Iterable[Any] = map(self.origins.get, tree.operands[1:], tree.detail)
         for index, first, count in zip(map(_whole, indices), origins, array.shape):
             if not first <= index < first + count:
                 raise ValueError(
@@ -237,7 +240,7 @@ class _Run:
         """Evaluate the branch that the condition chooses, or choose entry by entry for arrays."""
         branches = [functools.partial(self.value, x) for x in tree.inner]
         if len(branches) == 1:
-            nowhere = np.zeros(condition.shape) if ndim(condition) else 0.0
+            nowhere = np.zeros(condition.shape) if _ndim(condition) else 0.0
             branches.append(functools.partial(_uncovered, nowhere))
         return self._where(condition, *branches)
 
@@ -265,7 +268,7 @@ class _Run:
         """Return the start and stop of a sum's counter, from its bounds or its arrays' lengths."""
         letter, lengths = series.letter, set()
         for slot, axis, is_subscript in series.axes:
-            if axis >= ndim(array := self.slots[slot]):
+            if axis >= _ndim(array := self.slots[slot]):
                 kind = "matrix" if axis else "vector"
                 raise ValueError(f"what {letter} is an index of must be a {kind}")
             if is_subscript or not bounds:
@@ -296,6 +299,6 @@ def _named(result: Any, label: str) -> Any:
     """
     if isinstance(result, float):
         return Value(result, label)
-    if ndim(result):
-        result = as_array(result)
-    return result.named(label) if isinstance(result, (Value, Array)) else result
+    if isinstance(result, np.ndarray):
+        return as_array(result).named(label)
+    return result.named(label) if isinstance(result, Value) else result

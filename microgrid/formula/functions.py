@@ -28,12 +28,8 @@ ALIASES = {
     "divide": "div",
     "negative": "neg",
     "leakyrelu": "leaky_relu",
+    "tensor": "array",
 }
-
-
-def ndim(x: Any) -> int:
-    """Return the number of axes of an array, or 0 for anything else. Faster than `np.ndim`."""
-    return x.ndim if isinstance(x, np.ndarray) else 0
 
 
 def _softmax(x: Any, *, axis: int = -1) -> Any:
@@ -48,7 +44,7 @@ def _log_softmax(x: Any, *, axis: int = -1) -> Any:
 
 def _require_array(x: Any, function: str) -> Any:
     """Return x, or raise ValueError if it is one number and `function` needs an array."""
-    if not ndim(x):
+    if not np.ndim(x):
         raise ValueError(f"{function} takes a vector or a matrix, and this is one number")
     return x
 
@@ -61,7 +57,7 @@ def _reduction(function: Callable[..., Any], of_one: Op | None = None) -> Callab
     """
 
     def reduce(x: Any, *, axis: int | None = None, keepdims: int = 0) -> Any:
-        if of_one and not ndim(x):
+        if of_one and not np.ndim(x):
             return of_one(x)
         return function(_require_array(x, function.__name__), axis=axis, keepdims=bool(keepdims))
 
@@ -70,9 +66,9 @@ def _reduction(function: Callable[..., Any], of_one: Op | None = None) -> Callab
 
 def _norm(x: Any, *, ord: int = 2) -> Any:
     """Return the norm of a vector, of order `ord`, or the absolute value of a number."""
-    if not ndim(x):
+    if not np.ndim(x):
         return ops.absolute(x)
-    if ndim(x) > 1:
+    if np.ndim(x) > 1:
         raise ValueError("a matrix has several norms: for the root of its squares, write ‖W‖_F")
     if ord < 1:
         raise ValueError("a norm's order is at least 1")
@@ -87,12 +83,12 @@ def _squared_norm(x: Any) -> Any:
 
     It is a sum of squares with no square root, so it has a gradient at 0 too.
     """
-    return _norm(x) if ndim(x) > 1 else _sum_of_squares(x)
+    return _norm(x) if np.ndim(x) > 1 else _sum_of_squares(x)
 
 
 def _sum_of_squares(x: Any) -> Any:
     squares = ops.power(x, 2.0)
-    return np.sum(squares) if ndim(x) else squares
+    return np.sum(squares) if np.ndim(x) else squares
 
 
 def _frobenius(x: Any) -> Any:
@@ -106,7 +102,7 @@ def shape_text(shape: tuple[int, ...]) -> str:
 
 def matrix_product(a: Any, b: Any) -> Any:
     """Return a @ b, or the plain product if either is a number."""
-    if not (ndim(a) and ndim(b)):
+    if not (np.ndim(a) and np.ndim(b)):
         return ops.mul(a, b)
     if (row := a.shape[-1]) != (column := b.shape[-2:][0]):
         raise ValueError(
@@ -117,14 +113,14 @@ def matrix_product(a: Any, b: Any) -> Any:
 
 
 def outer_product(a: Any, b: Any) -> Any:
-    if ndim(a) != 1 or ndim(b) != 1:
+    if np.ndim(a) != 1 or np.ndim(b) != 1:
         raise ValueError("an outer product takes two vectors")
     return ops.mul(a[:, None], b[None, :])
 
 
 def transpose(x: Any) -> Any:
     """Swap the last two axes of x. A vector or a number is returned unchanged."""
-    return x.swapaxes(-1, -2) if ndim(x) > 1 else x
+    return x.swapaxes(-1, -2) if np.ndim(x) > 1 else x
 
 
 REDUCTIONS = {
@@ -163,8 +159,8 @@ def _functions(table: tuple[Op, ...], defined: tuple[Op, ...]) -> dict[str, Func
     `table` has the built-in ops and `defined` the user's. A built-in wins if both have a name.
     """
     rows = {op.name: op for op in table if op not in (ops.dot, ops.chosen)}
-    found: dict[str, Function] = {x: x for x in COMPOSITES} | {"tensor": "array"}
-    found |= {alias: rows[name] for alias, name in ALIASES.items()}
+    found: dict[str, Function] = {x: x for x in COMPOSITES}
+    found |= {alias: rows.get(name, name) for alias, name in ALIASES.items()}
     for name, op in rows.items():
         found |= {re.sub("^arc", prefix, name): op for prefix in ("a", "ar")}  # asin and arsinh
         if op.symbol.isidentifier():

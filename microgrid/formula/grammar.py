@@ -189,7 +189,7 @@ class Grammar(Atoms):
 
     def _check_exponent(self, base: Syntax, exponent: Syntax) -> None:
         """Refuse an ambiguous exponent: in a^l, l may be a layer; in x^n_j, j may be x's or n's."""
-        above = str(exponent)
+        above = self.text[exponent.start : exponent.end].strip()
         may_be_layer = re.fullmatch(r"\{?(l|L|\\ell)([-+_ ].*|\})?", above)
         if may_be_layer and self.scope.valued.isdisjoint("lL"):
             problem = f"a layer's index takes brackets, as in {base}^{{(l)}}; a power needs a value"

@@ -69,14 +69,17 @@ _SPELLINGS = (
 _ACCENTS = _table(
     "\u0302 hat widehat \n \u0303 tilde widetilde \n \u0304 bar overline \n \u0307 dot"
 )
+STYLES = (  # the commands for fonts and accents
+    "math(?:bf|rm|it|sf|tt|cal|scr|bbm?|op)|text(?:rm|bf|it|sf)?|boldsymbol|bm|pmb|vec|operatorname"
+    f"|mbox|{'|'.join(_ACCENTS)}"
+)
 _PIECE = re.compile(
     rf"""(?P<layout>\\(?:begin|end)\{{(?:equation|align(?:ed)?|gather(?:ed)?|split|displaymath)\*?\}}
                   | \\(?:label|tag|hspace)\{{[^{{}}]*\}} | [$~] | &(?=\s*=))
        | (?P<opening>\\left\\\{{\s*\\begin\{{array\}}\{{\w+\}})
        | (?P<closing>\\end\{{array\}}\s*\\right\.)
        | (?P<row>\\\\)(?:\[[\d.]+(?:pt|ex|em|mm)\])?
-       | \\(?P<style>math(?:bf|rm|it|sf|tt|cal|scr|bbm?|op) | text(?:rm|bf|it|sf)? | boldsymbol | bm
-                   | pmb | vec | operatorname | mbox | {"|".join(_ACCENTS)})(?![a-zA-Z])\s*
+       | \\(?P<style>{STYLES})(?![a-zA-Z])\s*
        | \\(?P<command>[a-zA-Z]+|.)
        | \#[^\n]* | .""",
     re.DOTALL | re.VERBOSE,
@@ -120,5 +123,7 @@ def unicode_for(text: str) -> tuple[str, Sequence[int]]:
         if spelling[1:].endswith(BREAK):  # so that a name which ends here takes in the command
             places[-1] = piece.end()
     for _ in range(_MOST_STYLES):
+        if not _IDLE_BRACES.search(plain):
+            break
         plain = _IDLE_BRACES.sub(rf"{BREAK}\1{BREAK}", plain)
     return plain.replace(_STYLED, BREAK), [*places, len(text)]

@@ -38,7 +38,7 @@ class Name(NamedTuple):
 
 def joined(stem: str, subscript: str, layer: str) -> str:
     """Write a name from its parts."""
-    lowered = re.sub(r".*\W.*", r"{\g<0>}", subscript)
+    lowered = re.sub(r"^\w*\W.*", r"{\g<0>}", subscript)
     return stem + (lowered and f"_{lowered}") + (layer and f"^{layer}")
 
 

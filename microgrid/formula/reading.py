@@ -128,8 +128,9 @@ def _term(tree: Syntax, shape_of: ShapeOf) -> Term:
         case "condition" | "indicator":
             if detail not in ("and", "or"):
                 return term_of(_CONDITIONS[detail], *parts)
-            sides = (f"({x})" if part.detail == "or" else x for x, part in zip(places, tree.parts))
-            return _written(f" {detail} ".join(sides), *parts)
+            if detail == "and":
+                places = [f"({x})" if y.detail == "or" else x for x, y in zip(places, tree.parts)]
+            return _written(f" {detail} ".join(places), *parts)
         case "cases":
             return _written("({1} if {0}, else {2})" if parts[2:] else "({1} if {0})", *parts)
     sign = "Π" if detail.is_product else "Σ"

@@ -68,19 +68,21 @@ class Solver:
         for axis in known:  # and so on into the axes that this adds
             for rule in self.rules[axis[0]]:
                 letters = self._letters(*rule)
-                for other, letter in letters.items():
-                    if letter == letters.get(axis) and other not in self.lengths:
+                for other, letter in letters:
+                    if (axis, letter) in letters and other not in self.lengths:
                         self.lengths[other] = self.lengths[axis]
                         known.append(other)
 
-    def _letters(self, slots: Sequence[Hashable], signatures: list[list[str]]) -> dict[Axis, str]:
-        """Return the letter that a rule has for each axis of its slots, whose kinds are settled."""
-        return {
-            (slot, axis): letter
+    def _letters(
+        self, slots: Sequence[Hashable], signatures: list[list[str]]
+    ) -> list[tuple[Axis, str]]:
+        """Return each axis of a rule's slots, whose kinds are settled, with its letter."""
+        return [
+            ((slot, axis), letter)
             for signature in self._fitting(slots, signatures)[:1]
             for slot, letters in zip(slots, signature)
             for axis, letter in enumerate(letters.strip("'"))
-        }
+        ]
 
     def shape(self, slot: Hashable) -> Shape:
         axes = range(len(min(self.kinds[slot]).strip("'")))

@@ -115,7 +115,8 @@ class Parser(Grammar):
         heads = []
         while head := self.heads.get(self.next):
             heads.append(head)
-            del self.rest[-head.length :]
+            for _ in range(head.length):
+                self.take()
         (target, parameters, is_function, _), *others = heads or [_Head(None, [], False, 0)]
         self.scope.valued.update(key(x.text) for x in parameters)
         tree = run_walk(self.expression())

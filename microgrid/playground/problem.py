@@ -73,7 +73,7 @@ class Problem:
             name: self.given[name] if name in self.given else self._start(name, i)
             for i, name in enumerate(self.reading.shapes)
         }
-        self.leaves = {name: leaf(name, x) for name, x in self.values.items()}
+        self.leaves: dict[str, Any] = {name: leaf(name, x) for name, x in self.values.items()}
 
     def _start(self, name: str, place: int) -> np.ndarray:
         """Return an input's default value: 3 for a size, 1 for an index, or else some fractions.

@@ -85,6 +85,7 @@ def test_formulas_mean_what_a_reader_of_mathematics_takes_them_to(text, expected
         ("tanh(0,5)", 1, "for a decimal, write 0.5"),
         ("array(1, 2)", 1, "array([1, 2])"),
         ("sum(axis=0, W)", 13, "cannot follow"),
+        ("x + sum(axis=0)", 9, "axis="),
         ("elu(x, slope=1)", 8, "slope="),
         ("elu(x, 1, gamma=1)", 11, "gamma="),
         ('__import__("os")', 12, "cannot read"),
@@ -232,6 +233,8 @@ def test_formulas_past_the_limits_are_refused_briefly(text):
         ("sin x/2", ["sin(x/2)", "sin(x)/2"]),
         ("sin^2 x/2", ["sin^2(x/2)", "sin^2(x)/2"]),
         (r"\sin{x+1}y", ["sin((x+1)*y)", "sin(x+1)*y"]),
+        (r"1/2\hat y", [r"(1/2)*\hat y", r"1/(2*\hat y)"]),
+        (r"\vec{a}/2\bar{\bm{x}}", [r"(\vec{a}/2)*\bar{\bm{x}}", r"\vec{a}/(2*\bar{\bm{x}})"]),
     ],
 )
 def test_both_readings_are_offered_as_rewrites(text, rewrites):
@@ -261,3 +264,17 @@ def test_subscripts_count_from_a_lower_bound_that_is_given():
 
 def test_a_row_stays_a_row_through_cases():
     assert mg.parse("x (x^T if a > 0 else -x^T)")(x=[1, 2], a=1).tolist() == [[1, 2], [2, 4]]
+
+
+def test_a_subscript_on_a_number_is_refused():
+    with pytest.raises(FormulaError, match="more subscripts"):
+        mg.parse("(2)_1")()
+
+
+def test_the_reading_keeps_the_brackets_of_an_or_inside_an_and():
+    reading = mg.parse("x if (x > 1 or y > 1) and x < 5 else 0").reading()
+    assert str(reading) == "(x if (x > 1 or y > 1) and x < 5, else 0)"
+
+
+def test_an_input_that_is_both_operands_passes_on_both_lengths():
+    assert mg.parse("‖outer(x, x) - B‖_F").reading({"x": [1, 2]}).shapes["B"] == (2, 2)
