@@ -117,7 +117,7 @@ class _Run:
             except FormulaError:
                 raise
             except DomainError as error:
-                vars(error).setdefault("span", (tree.start, tree.end))
+                vars(error).setdefault("span", (tree.source, tree.start, tree.end))
                 raise
             except (ValueError, IndexError) as error:
                 raise tree.error(str(error)) from None
@@ -223,10 +223,11 @@ class _Run:
 
     def member(self, tree: Syntax, counter: float, *members: Any) -> Any:
         """Return the one of w1, w2, … that w_i stands for at this value of the counter."""
-        wanted, keys = f"{tree.detail}{int(counter)}", [x.key for x in tree.parts[1:]]
-        if wanted not in keys:
-            raise ValueError(f"the sum reaches {wanted}, which has no value")
-        return members[keys.index(wanted)]
+        wanted = f"{tree.detail}{int(counter)}"
+        for name, value in zip(tree.parts[1:], members):
+            if name.key == wanted:
+                return value
+        raise ValueError(f"the sum reaches {wanted}, which has no value")
 
     def condition(self, tree: Syntax, a: Any, b: Any) -> Any:
         return CONDITIONS[tree.detail](a, b)

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -26,6 +27,8 @@ ALIASES = {
     "subtract": "sub",
     "divide": "div",
     "negative": "neg",
+    "leakyrelu": "leaky_relu",
+    "tensor": "array",
 }
 
 
@@ -71,7 +74,8 @@ def _norm(x: Any, *, ord: int = 2) -> Any:
         raise ValueError("a norm's order is at least 1")
     if ord == 2:
         return _frobenius(x)
-    return np.sum(ops.absolute(x)) if ord == 1 else np.sum(ops.absolute(x) ** ord) ** (1 / ord)
+    sizes = ops.absolute(x)
+    return np.sum(sizes) if ord == 1 else np.sum(sizes**ord) ** (1 / ord)
 
 
 def _squared_norm(x: Any) -> Any:
@@ -83,7 +87,8 @@ def _squared_norm(x: Any) -> Any:
 
 
 def _sum_of_squares(x: Any) -> Any:
-    return np.sum(ops.power(x, 2.0)) if np.ndim(x) else ops.power(x, 2.0)
+    squares = ops.power(x, 2.0)
+    return np.sum(squares) if np.ndim(x) else squares
 
 
 def _frobenius(x: Any) -> Any:
@@ -133,7 +138,6 @@ COMPOSITES: dict[str, Callable[..., Any]] = REDUCTIONS | {
     "outer": outer_product,
     "transpose": transpose,
     "array": lambda x: x,
-    "tensor": lambda x: x,
     "where": where,
     "clip": lambda x, low, high: ops.minimum(ops.maximum(x, low), high),
     "cot": lambda x: ops.cos(x) / ops.sin(x),
@@ -156,14 +160,11 @@ def _functions(table: tuple[Op, ...], defined: tuple[Op, ...]) -> dict[str, Func
     """
     rows = {op.name: op for op in table if op not in (ops.dot, ops.chosen)}
     found: dict[str, Function] = {x: x for x in COMPOSITES}
-    found |= {alias: rows[name] for alias, name in ALIASES.items() if name in rows}
+    found |= {alias: rows.get(name, name) for alias, name in ALIASES.items()}
     for name, op in rows.items():
-        if name.startswith("arc"):
-            found |= {name.replace("arc", prefix, 1): op for prefix in ("a", "ar")}
+        found |= {re.sub("^arc", prefix, name): op for prefix in ("a", "ar")}  # asin and arsinh
         if op.symbol.isidentifier():
-            found |= {op.symbol: op}
-            if op.symbol.isascii():
-                found.setdefault(op.symbol.lower(), op)
+            found[op.symbol] = op
     return {op.name: op for op in defined} | found | rows
 
 
