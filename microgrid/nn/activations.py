@@ -2,6 +2,7 @@
 
 import functools
 import math
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,7 +11,6 @@ import numpy as np
 from microgrid import ops
 from microgrid.compiler import Compiled
 from microgrid.derivatives import gate
-from microgrid.derivatives.recording import Recording
 from microgrid.engine import Value
 from microgrid.operation import NUMBER, DomainError, Op
 
@@ -35,7 +35,7 @@ def standard(activation: Activation | bool) -> Activation:
     if isinstance(activation, bool):  # micrograd's `nonlin`
         return "relu" if activation else None
     if isinstance(activation, str):
-        key = activation.lower().replace("_", "").replace("-", "").replace(" ", "")
+        key = re.sub("[-_ ]", "", activation.lower())
         spellings: dict[str, str | None] = {name.replace("_", ""): name for name in NAMES}
         spellings |= {"logistic": "sigmoid", "linear": None, "identity": None, "none": None}
         if key in spellings:
@@ -55,7 +55,7 @@ def standard(activation: Activation | bool) -> Activation:
 
 def name_of(activation: Activation) -> str:
     """Return the name to show for an activation: "" for none, and "f" for a lambda."""
-    if activation is None or isinstance(activation, str):
+    if not callable(activation):
         return activation or ""
     name = activation.name if isinstance(activation, Op) else getattr(activation, "__name__", "f")
     return name.replace("<lambda>", "f")
@@ -80,12 +80,11 @@ def on_values(activation: Activation) -> Callable[..., Value]:
 
 def _new_node(function: Callable[[Value], Value | float], z: Value) -> Value:
     """Apply a user's activation to z, and return its result as a new node."""
-    call = Recording(functools.partial(function, z))
-    a = call.result
+    a = function(z)
     if isinstance(a, Value):
-        return a if call.is_new(a) else +a  # z itself, say, is no output of its own
+        return a if a.serial > z.serial else +a  # z itself, say, is no output of its own
     if isinstance(a, NUMBER):
-        return Value(float(a))
+        return Value(a)
     raise TypeError(f"the activation {name_of(function)} must return one Value, not {a!r:.60}")
 
 
@@ -95,11 +94,9 @@ def output_range(activation: Activation) -> tuple[float, float]:
 
 
 def squashes(activation: Activation) -> bool:
-    """Return whether an activation is bounded, as sigmoid and tanh are. A user's is tested."""
-    if activation is None or isinstance(activation, str):
-        return activation in ("sigmoid", "tanh", "sign")
+    """Test whether an activation is bounded, as sigmoid and tanh are."""
     try:
-        return not any(abs(_new_node(activation, Value(z)).data) > 2 for z in (-1e9, -50, 50, 1e9))
+        return not any(abs(on_values(activation)(Value(z)).data) > 2 for z in (-1e9, -50, 50, 1e9))
     except ArithmeticError:
         return False
 
@@ -133,6 +130,8 @@ def _op_on_arrays(op: Op, function: Callable[..., Any]) -> OnArrays:
 class UserActivation:
     """An activation that the user wrote on Values, compiled to run on a whole layer."""
 
+    trial = ([0.5],)  # a batch to trace it on
+
     def __init__(self, function: Callable[[Value], Value | float]) -> None:
         self.compiled = Compiled(function, volatile=())
 
@@ -148,11 +147,9 @@ def on_arrays(activation: Activation) -> OnArrays | None:
     """Return an activation as a function on a whole layer's array, or None for no activation."""
     if activation is None:
         return None
-    if activation == "sign":
-        return _op_on_arrays(ops.sign, sign)
     if isinstance(activation, str):
         op = ops.TABLE[activation.replace("prelu", "leaky_relu")]
-        return _op_on_arrays(op, op.array or op.value)
+        return _op_on_arrays(op, sign if op is ops.sign else op.array or op.value)
     if isinstance(activation, Op):
         # The op itself checks its domain; transposed, its errors name (sample, neuron).
         return _op_on_arrays(activation, lambda z, *rest: activation(z.T, *rest).T)

@@ -47,8 +47,9 @@ def layer_call(call: Method) -> Callable[[Any, Inputs], Any]:
     @functools.wraps(call)
     def recorded(layer: Any, x: Any) -> Any:
         if is_array_of_values(x):
-            rows = [recorded(layer, row) for row in x] if x.ndim > 1 else None
-            return as_array(rows or recorded(layer, x.tolist()))
+            return as_array(
+                [recorded(layer, row) for row in x] if x.ndim > 1 else recorded(layer, x.tolist())
+            )
         x = _shared(x)
         with Block("layer", "layer", x.entries) as block:
             outputs = call(layer, x)

@@ -1,5 +1,6 @@
 """Convolution and pooling on images, with PyTorch's shapes and numbers."""
 
+import math
 from collections.abc import Sequence
 from numbers import Integral
 from typing import Any, TypeAlias
@@ -9,7 +10,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from microgrid import ops
 from microgrid.arrays import as_array, operations
-from microgrid.core.blocks import Block, Entries, entries
+from microgrid.core.blocks import Block, Shape, entries
 from microgrid.core.node import snapshot, weighted_sum
 
 Pair: TypeAlias = int | tuple[int, int]  # down and across
@@ -33,22 +34,21 @@ def conv2d(x: Any, K: Any, b: Any = None, *, stride: Pair = 1, padding: Pair = 0
     [[6.0, 8.0]]
     """
     image, kernels = np.asarray(x, object), np.asarray(K, object)
-    is_matrix = image.ndim == kernels.ndim == 2
-    is_stack = image.ndim in (3, 4) and kernels.ndim == 4 and image.shape[-3] == kernels.shape[1]
-    if not (is_matrix or is_stack):
+    has_right_axes = (image.ndim, kernels.ndim) in [(2, 2), (3, 4), (4, 4)]
+    if not has_right_axes or image.shape[-3:-2] != kernels.shape[-3:-2]:  # the channels
         raise ValueError(
             f"conv2d cannot slide kernels of shape {kernels.shape} over an image of shape "
             f"{image.shape}. Give x the axes (channels, height, width), and K the axes (kernels, "
             "channels, height, width); or give two plain matrices"
         )
-    count = 1 if is_matrix else len(kernels)
+    count = math.prod(kernels.shape[:-3])
     biases = np.zeros(count, object) if b is None else np.asarray(b, object).ravel()
     if len(biases) != count:
         raise ValueError(f"conv2d needs a bias for each of {count} kernel(s), not {len(biases)}")
-    stride, padding = _pair("stride", stride, 1), _pair("padding", padding, 0)
+    stride, padding = _pair("stride", stride), _pair("padding", padding, 0)
     inputs = [entries(each) for each in (image, kernels, b) if each is not None]
 
-    samples = image.reshape(-1, *(1,) * is_matrix, *image.shape[-3:])
+    samples = np.array(image, ndmin=4)
     margins = [(0, 0), (0, 0), *zip(padding, padding)]
     padded = np.pad(samples, margins, constant_values=np.zeros((), object))
     windows = np.moveaxis(_windows(padded, kernels.shape[-2:], stride), 1, 3)
@@ -59,8 +59,7 @@ def conv2d(x: Any, K: Any, b: Any = None, *, stride: Pair = 1, padding: Pair = 0
         outputs = [
             weighted_sum(w, patch) for sample in patches for w in weights for patch in sample
         ]
-    leading = () if is_matrix else (*image.shape[:-3], count)
-    return _result(operations.give(block, outputs, leading + windows.shape[1:3]), inputs)
+    return _result(block, outputs, image.shape[:-3] + kernels.shape[:-3] + windows.shape[1:3])
 
 
 def max_pool2d(x: Any, size: Pair, stride: Pair | None = None) -> Any:
@@ -75,31 +74,27 @@ def max_pool2d(x: Any, size: Pair, stride: Pair | None = None) -> Any:
     >>> max_pool2d([[1, 2, 5, 0], [4, 3, 1, 1]], 2).tolist()
     [[4.0, 5.0]]
     """
-    image, size = np.asarray(x, object), _pair("size", size, 1)
+    image, size = np.asarray(x, object), _pair("size", size)
     if image.ndim < 2:
         raise ValueError(f"max_pool2d needs a height and a width, and x has shape {image.shape}")
-    stride = size if stride is None else _pair("stride", stride, 1)
-    inputs = [entries(image)]
+    stride = size if stride is None else _pair("stride", stride)
     windows = _windows(np.asarray(as_array(image)), size, stride)
-    with Block("array", "max_pool2d", inputs, (size, stride)) as block:
-        lanes = windows.reshape(-1, size[0] * size[1]).tolist()
+    with Block("array", "max_pool2d", [entries(image)], (size, stride)) as block:
+        lanes = windows.reshape(-1, math.prod(size)).tolist()
         outputs = [operations.fold(ops.first_maximum, lane) for lane in lanes]
-    return _result(operations.give(block, outputs, windows.shape[:-2]), inputs)
+    return _result(block, outputs, windows.shape[:-2])
 
 
-def _windows(image: np.ndarray, size: Sequence[int], stride: Sequence[int]) -> np.ndarray:
+def _windows(image: np.ndarray, size: Shape, stride: Shape) -> np.ndarray:
     """Return a view of an image's sliding windows, as (…, down, across, height, width)."""
     if any(np.greater(size, image.shape[-2:])):
-        raise ValueError(
-            f"a window of {tuple(size)} does not fit in an image of {image.shape[-2:]}"
-        )
-    windows: np.ndarray = sliding_window_view(image, tuple(size), (-2, -1))
-    return windows[..., :: stride[0], :: stride[1], :, :]
+        raise ValueError(f"a window of {size} does not fit in an image of {image.shape[-2:]}")
+    return sliding_window_view(image, size, (-2, -1))[..., :: stride[0], :: stride[1], :, :]
 
 
-def _pair(name: str, given: Any, least: int) -> tuple[int, int]:
+def _pair(name: str, given: Any, least: int = 1) -> tuple[int, int]:
     """Check a size that is one whole number or two, and return it as (down, across)."""
-    pair = tuple(given) if isinstance(given, tuple | list) else (given, given)
+    pair = given if isinstance(given, tuple | list) else (given, given)
     if len(pair) != 2 or not all(isinstance(x, Integral) and int(x) >= least for x in pair):
         raise ValueError(
             f"{name} must be a whole number from {least} up, or two, not {given!r:.60}"
@@ -107,7 +102,8 @@ def _pair(name: str, given: Any, least: int) -> tuple[int, int]:
     return int(pair[0]), int(pair[1])
 
 
-def _result(outputs: np.ndarray, inputs: Sequence[Entries]) -> Any:
-    """Return the outputs as an Array, or as plain numbers if no input was a Value."""
-    has_values = any(x is not None for given in inputs for x in given.nodes)
-    return as_array(outputs) if has_values else np.array(as_array(outputs).data)
+def _result(block: Block, outputs: Sequence[Any], shape: Shape) -> Any:
+    """Record a block's outputs. Return them as an Array, or as floats if no input was a Value."""
+    result = as_array(operations.give(block, outputs, shape))
+    has_values = any(x is not None for given in block.inputs if given for x in given.nodes)
+    return result if has_values else np.array(result.data)

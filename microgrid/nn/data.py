@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import random
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from decimal import Decimal
 from numbers import Integral
 from typing import Any, TypeAlias
@@ -40,22 +40,22 @@ def as_table(data: Any, name: str) -> np.ndarray:
     """Convert lists, an array or a data frame to an array, without turning numbers into text."""
     if isinstance(data, Iterator):
         data = list(data)
-    is_polars_frame = hasattr(data, "rows") and hasattr(data, "dtypes")
-    if is_polars_frame and not all(kind.is_numeric() for kind in data.dtypes):
-        data = np.array(data.rows(), object)  # as one array, its dates would become numbers
+    elif np.ma.is_masked(data):
+        data = data.tolist()  # with None for each masked entry
+    elif hasattr(type(data), "rows") and not all(kind.is_numeric() for kind in data.dtypes):
+        data = data.rows()  # in one array, a polars frame's dates would become numbers
     try:
         array = np.asarray(data)
     except ValueError:
         lengths = [len(row) if hasattr(row, "__len__") else 1 for row in data]
-        odd = next((i for i, length in enumerate(lengths) if length != lengths[0]), None)
-        detail = f"row 0 has {lengths[0]} entries and row {odd} has {lengths[odd]}" if odd else ""
-        raise ValueError(f"{name} is not a table: {detail or 'it has lists in cells'}") from None
+        fault = "it has lists in cells"
+        if odd := np.not_equal(lengths, lengths[0]).argmax():
+            fault = f"row 0 has {lengths[0]} entries and row {odd} has {lengths[odd]}"
+        raise ValueError(f"{name} is not a table: {fault}") from None
     if array.size == 0:
         raise ValueError(f"{name} is empty: pass at least one sample")
-    if array.ndim == 1 and array.dtype == object and isinstance(array[0], list | np.ndarray):
+    if array.ndim == 1 and isinstance(array[0], list | np.ndarray):
         return as_table(array.tolist(), name)  # a frame's column with a whole row in each cell
-    if isinstance(data, np.ma.MaskedArray) and np.ma.is_masked(data):
-        return np.where(data.mask, None, array)  # type: ignore[call-overload,no-any-return]
     return np.array(data, object) if array.dtype.kind in "US" else array
 
 
@@ -76,17 +76,14 @@ def copy_numbers(
     if holds_numbers(table):
         with np.errstate(over="ignore"):
             out[...] = table
-        valid = np.isfinite(out)
-    elif table.dtype == object:
-        # One "?" in a CSV file turns its whole column into text. The "?" is what to point at.
-        valid = np.vectorize(reads_as_number, [bool])(table)
-        if valid.all():
-            valid = np.vectorize(lambda entry: isinstance(entry, REAL), [bool])(table)
+        if (is_finite := np.isfinite(out)).all():
+            return out
+        worst = int(is_finite.argmin())
     else:
-        valid = np.zeros(table.shape, bool)
-    if valid.all():
-        return out
-    row, column = np.argwhere(~valid)[0].tolist()
+        # One "?" in a CSV file turns its whole column into text. The "?" is what to point at.
+        grades = [(reads_as_number(x), isinstance(x, REAL)) for x in table.flat]
+        worst = grades.index(min(grades))
+    row, column = divmod(worst, table.shape[1])
     entry = table[row, column] if table.dtype.kind in "mM" else table.item(row, column)
     place = f"row {row}"
     if table.shape[1] > 1:
@@ -101,7 +98,7 @@ def reads_as_number(entry: object) -> bool:
     """Return whether `entry` is a finite number, or text that spells one."""
     try:
         return isinstance(entry, (str, *REAL)) and math.isfinite(float(entry))
-    except ValueError:
+    except (TypeError, ValueError):
         return False
 
 
@@ -121,8 +118,12 @@ def noted_names(model: object, note: str = "features") -> Sequence[Name] | None:
     gives None.
     """
     names = getattr(model, note, None)
-    is_list = isinstance(names, tuple | list) and all(isinstance(x, Name) for x in names)
-    return names if is_list else None
+    return names if is_list_of(names, Name) else None
+
+
+def is_list_of(items: object, kinds: Any) -> bool:
+    """Return whether `items` is a list or tuple, and holds only things of these kinds."""
+    return isinstance(items, tuple | list) and all(isinstance(x, kinds) for x in items)
 
 
 def by_name(table: Any, wanted: Sequence[Name] | None, name: str = "X") -> Any:
@@ -135,7 +136,7 @@ def by_name(table: Any, wanted: Sequence[Name] | None, name: str = "X") -> Any:
         return table
     if names == tuple(range(len(names))) and all(isinstance(each, str) for each in wanted):
         return table  # made from an array, so it has no names but pandas' numbering
-    counts, place_of = Counter(names), {each: place for place, each in enumerate(names)}
+    counts = Counter(names)
     if missing := [each for each in wanted if not counts[each]]:
         raise ValueError(
             f"{name} lacks the column(s) {some(missing)} that the model was trained on. Name its "
@@ -143,7 +144,7 @@ def by_name(table: Any, wanted: Sequence[Name] | None, name: str = "X") -> Any:
         )
     if repeated := [each for each in wanted if counts[each] > 1]:
         raise ValueError(f"{name} has several columns named {repeated[0]!r}: rename or drop some")
-    places = [place_of[each] for each in wanted]
+    places = indices_in(wanted, names)
     return table.take(places, axis=table.ndim - 1) if hasattr(table, "iloc") else table[:, places]
 
 
@@ -160,8 +161,7 @@ def _names_in(table: Any, wanted: Sequence[Name]) -> Sequence[Name] | None:
 
 def some(items: Sequence[object]) -> str:
     """Return the first ten items as comma-separated text, with "…" if there are more."""
-    shown = ", ".join(map(repr, items[:10]))
-    return shown if len(items) <= 10 else f"{shown}, …"
+    return ", ".join(map(repr, items[:10])) + (", …" if len(items) > 10 else "")
 
 
 class Samples:
@@ -199,10 +199,9 @@ class Samples:
                 f"the model takes {nin} input(s), so {name} needs a row of {nin} number(s) for "
                 f"each sample, and it has {got}"
             )
-        table = table.reshape(-1, nin)
-        self.rows = np.empty((len(table), nin + 1), dtype)
+        self.rows = np.empty((table.size // nin, nin + 1), dtype)
         self.rows[:, nin] = 1
-        copy_numbers(table, name, self.rows[:, :nin], columns)
+        copy_numbers(table.reshape(-1, nin), name, self.rows[:, :nin], columns)
 
     def as_given(self, row: np.ndarray) -> Any:
         """Convert one of `rows` to a model's argument: a list, or an array for several axes."""
@@ -224,10 +223,11 @@ class Samples:
                 f"there are {len(self.rows)} sample(s) and {name} has {len(array)} row(s): "
                 "give one target for each sample"
             )
-        are_indexed = self._index is not None and _index(y) is not None and not self.single
-        if are_indexed and not (self._index.equals(_index(y)) or [*self._index] == [*_index(y)]):
+        ours, its = self._index, _index(y)
+        are_indexed = not (self.single or ours is None or its is None)
+        if are_indexed and not (ours.equals(its) or [*ours] == [*its]):
             fault = "another index than the samples"
-            if set(self._index) == set(_index(y)):
+            if set(ours) == set(its):
                 fault = "the index of the samples, but in another order"
             raise ValueError(
                 f"{name} has {fault}. To pair them by index, pass y.loc[X.index]; by position, "
@@ -258,18 +258,13 @@ def distinct_labels(y: np.ndarray, name: str) -> tuple[list[Any], np.ndarray]:
             labels.sort()
         except TypeError:
             labels.sort(key=repr)
-        places = {label: place for place, label in enumerate(labels)}
-        codes = np.array([places[entry] for entry in entries])
+        codes = indices_in(entries, labels)
     for place, label in enumerate(labels):
-        if _is_missing(label):
+        same = label == label  # NaN is not itself, and pandas' NA will not even say so
+        if label is None or not isinstance(same, bool | np.bool_) or not same:
             row = np.argmax(codes == place)
             raise ValueError(f"{name} has {label!r} in row {row}: give it a label or drop the row")
     return labels, codes
-
-
-def _is_missing(label: Any) -> bool:
-    same = label == label  # NaN is not itself, and pandas' NA will not even say so
-    return label is None or not isinstance(same, bool | np.bool_) or not same
 
 
 def label_array(classes: Sequence[Any]) -> np.ndarray:
@@ -295,11 +290,16 @@ def choose_classes(labels: Sequence[Any], outputs: int) -> tuple[Any, ...]:
 def class_indices(y: np.ndarray, classes: Sequence[Any], name: str = "y") -> np.ndarray:
     """Return the index in `classes` of each sample's label, or raise for an unknown label."""
     labels, codes = distinct_labels(y, name)
-    index_of = {label: index for index, label in enumerate(classes)}
-    for code, label in enumerate(labels):
-        if label not in index_of:
-            raise ValueError(
-                f"{name} has the unseen label {label!r} in row {np.argmax(codes == code)}; the "
-                f"model's classes are {some(list(classes))}. Correct it, or set model.classes"
-            )
-    return np.array([index_of[label] for label in labels]).take(codes)
+    indices = indices_in(labels, classes).take(codes)
+    if indices[row := indices.argmin()] < 0:
+        raise ValueError(
+            f"{name} has the unseen label {labels[codes[row]]!r} in row {row}; the model's classes "
+            f"are {some(list(classes))}. Correct it, or set model.classes"
+        )
+    return indices
+
+
+def indices_in(items: Iterable[Hashable], among: Sequence[Hashable]) -> np.ndarray:
+    """Return the first index in `among` of each of `items`, or −1 where it is absent."""
+    index_of = dict(zip(reversed(among), range(len(among) - 1, -1, -1)))
+    return np.array([index_of.get(item, -1) for item in items])

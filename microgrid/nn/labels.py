@@ -1,14 +1,13 @@
 """`Label`: the target that a user's loss receives, which is a label that also knows its class."""
 
 import operator
-from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from microgrid.engine import Value
-from microgrid.nn.data import some
 from microgrid.operation import NUMBER
 
 
@@ -16,33 +15,24 @@ from microgrid.operation import NUMBER
 class LabelReading:
     """The choice of whether `weights[target]` and `target == 1` mean the label or its class index.
 
-    While a loss is being tried, the result of each such use is added to `answers`, so that the
-    two readings can be compared.
+    While a loss is being tried, `notes` collects each kind of use in which that choice makes a
+    difference: "index", "key" or "comparison". It also gets "found" if a target is found in a dict
+    or a set.
     """
 
     classes: Sequence[Any]
     by_index: bool = False
-    answers: list[int] | None = field(default=None, repr=False)
-    found_key: bool = False  # whether the trial found a target in a dict or a set
-    compared: bool = False  # or compared one with a number that could be an index
+    notes: Any = None
 
     def __post_init__(self) -> None:
         kinds = {isinstance(label, NUMBER) for label in self.classes}
         self.is_numeric, self.is_text = kinds == {True}, kinds == {False}
 
-    def ambiguity(self) -> str:
-        """Return the error message for a loss whose target could mean a label or a class index."""
-        return (
-            "this loss compares or indexes with its target, which could mean the label "
-            f"({some(self.classes)}) or the index of its class ({some(range(len(self.classes)))}). "
-            "Say which: write target.label or target.class_index there"
-        )
-
-    def answer(self, answer: int) -> int:
-        """Return `answer`, and record it if the loss is being tried."""
-        if self.answers is not None:
-            self.answers.append(answer)
-        return answer
+    def choose(self, use: str, by_label: Any, by_index: Any) -> Any:
+        """Return one of the two results of a use of the target, and note the use if they differ."""
+        if self.notes is not None and by_label != by_index:
+            self.notes.add(use)
+        return by_index if self.by_index else by_label
 
 
 def _on_label(operation: Callable[..., Any]) -> Callable[..., Any]:
@@ -98,32 +88,30 @@ class Label:
     def __getattr__(self, name: str) -> Any:
         return getattr(self.label, name)
 
-    def _key(self) -> Hashable:
-        key: Hashable = self.label
-        return operator.index(self.class_index) if self._reading.by_index else key
+    def _key(self) -> Any:
+        return self._reading.choose("key", self.label, operator.index(self.class_index))
 
     def __hash__(self) -> int:
         self._is_key = True
-        return self._reading.answer(hash(self._key()))
+        return hash(self._key())
 
-    def __index__(self) -> int:
-        if self._reading.is_numeric and self.label % 1 == 0 and not self._reading.by_index:
-            return self._reading.answer(int(self.label))
-        return self._reading.answer(operator.index(self.class_index))
+    def __index__(self) -> Any:
+        index = operator.index(self.class_index)
+        is_whole = self._reading.is_numeric and self.label % 1 == 0
+        return self._reading.choose("index", int(self.label), index) if is_whole else index
 
     def __eq__(self, other: object) -> Any:
         if isinstance(other, np.ndarray):
             return np.vectorize(self.__eq__, [bool])(other)
-        reading = self._reading
-        if self._is_key and reading.answers is not None and self._key() == other:
-            reading.found_key = True
+        reading, by_label = self._reading, self.label == other
+        if reading.notes is not None and self._is_key and self._key() == other:
+            reading.notes.add("found")
         if not (isinstance(other, NUMBER) and other in range(len(reading.classes))):
-            return self.label == other
+            return by_label
+        by_index = operator.index(self.class_index) == other
         if reading.is_text:  # so the number can only be an index
-            return operator.index(self.class_index) == other
-        if reading.answers is not None and not self._is_key:
-            reading.compared = True
-        return bool(reading.answer(self._key() == other))
+            return by_index
+        return bool(reading.choose("key" if self._is_key else "comparison", by_label, by_index))
 
     def __ne__(self, other: object) -> Any:
         same = self == other

@@ -1,7 +1,7 @@
-"""Reading and checking the arguments of a loss: numbers, Values, labels or traced numbers."""
+"""Reading and checking the arguments of a loss: numbers, Values or traced numbers."""
 
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,6 @@ from microgrid import functions, ops
 from microgrid.compiler.indexing import pick
 from microgrid.core.tracing import tracer
 from microgrid.engine import Value
-from microgrid.nn.labels import Label
 from microgrid.operation import NUMBER, as_float, where
 
 SUM_TOLERANCE = 1e-5  # how far from 1 a distribution's sum may be: float32 rounds this much
@@ -53,34 +52,15 @@ def _as_entry(x: Any) -> Any:
     return x.item() * 1.0 if x.stands_for_number else x
 
 
-def paired(outputs: Any, target: Any) -> tuple[Any, Any]:
-    """Return (outputs, target), both flattened if the outputs are a matrix, else unchanged."""
-    if getattr(outputs, "ndim", 1) < 2:
-        return outputs, target
-    if np.shape(target) != outputs.shape:
-        raise ValueError(
-            f"outputs of shape {outputs.shape} need targets of that shape, not {np.shape(target)}"
-        )
-    return outputs.ravel(), np.ravel(target)
+def require(valid: Any, message: str, *details: object) -> None:
+    """Raise a ValueError unless `valid`. Under a trace, add a run-time check instead.
 
-
-def as_targets(target: Any, outputs: int) -> list[Any]:
-    """Return a list with a target for each output, from numbers or from a `Label`.
-
-    A Label gives its class index, 0 or 1, for one output, and a one-hot row for several.
+    The `details` fill the braces of `message`, and are formatted only if there is an error.
     """
-    if isinstance(target, Label):
-        index = target.class_index
-        target = index if outputs == 1 else one_hot(index, outputs)
-    return as_vector(target, outputs)
-
-
-def require(valid: Any, problem: Callable[[], str]) -> None:
-    """Raise `ValueError(problem())` unless `valid`. Under a trace, add a run-time check instead."""
     if is_traced(valid):
         tracer.get().require(valid)
     elif not valid:
-        raise ValueError(problem())
+        raise ValueError(message.format(*details))
 
 
 def as_distribution(given: Any, size: int | None = None) -> list[Any]:
@@ -95,10 +75,9 @@ def as_distribution(given: Any, size: int | None = None) -> list[Any]:
     tolerance = SUM_TOLERANCE if is_plain else _SUM_TOLERANCE_OF_VALUES
     require(
         (least >= 0) & (abs(total - 1) <= tolerance),
-        lambda: (
-            f"{np.array(numbers)} is not a distribution: the entries must be at least 0 and "
-            "sum to 1. Turn scores into one with softmax"
-        ),
+        "{!r:.200} is not a distribution: the entries must be at least 0 and sum to 1. Turn scores "
+        "into one with softmax",
+        numbers,
     )
     return [x / total for x in p] if is_plain else p
 
@@ -110,10 +89,10 @@ def as_class_index(target: Any, classes: int) -> Any:
     index = index.data if isinstance(index, Value) else index
     require(
         is_number and (index >= 0) & (index < classes) & (index == index // 1),
-        lambda: (
-            f"with {classes} scores the class must be a whole number from 0 to {classes - 1}, "
-            f"not {target!r:.60}"
-        ),
+        "with {} scores the class must be a whole number from 0 to {}, not {!r:.60}",
+        classes,
+        classes - 1,
+        target,
     )
     return index if is_traced(index) else int(index)
 

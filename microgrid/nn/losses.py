@@ -5,7 +5,7 @@ Plain numbers work too. Logarithms are natural.
 
 import functools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
 from typing import Any, TypeAlias
 
@@ -14,7 +14,7 @@ import numpy as np
 from microgrid import functions, ops
 from microgrid.arrays import as_array, operations
 from microgrid.arrays.values import ValueList, is_array_of_values
-from microgrid.core.blocks import recorded
+from microgrid.core.blocks import Arguments, recorded
 from microgrid.core.node import snapshot
 from microgrid.core.tracing import tracer
 from microgrid.engine import Value
@@ -23,14 +23,12 @@ from microgrid.nn.labels import Label
 from microgrid.nn.loss_arguments import (
     as_class_index,
     as_distribution,
-    as_targets,
     as_vector,
     is_single,
     is_traced,
     listed,
     of_class,
     one_hot,
-    paired,
     require,
 )
 from microgrid.nn.structure import weights_of
@@ -41,9 +39,9 @@ Scalar: TypeAlias = Value | float
 Scalars: TypeAlias = Iterable[Scalar] | Scalar  # one for each output
 Target: TypeAlias = Scalars | Label
 
-# While `fit` tries out a user's loss, each built-in one notes here its name, scores and target.
-LossCall: TypeAlias = tuple[str, list[Any], object]
-calls: ContextVar[list[LossCall] | None] = ContextVar("calls", default=None)
+# While `fit` tries out a user's loss, each built-in one tells this its name, scores and target.
+Listener: TypeAlias = Callable[[str, list[Any], object], None]
+listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
 
 
 class ByClass(ValueList):
@@ -55,6 +53,21 @@ class ByClass(ValueList):
         if isinstance(index, Value | float):
             return of_class(list(self), index)
         return super().__getitem__(index)
+
+
+def _takes_labels(loss: Callable[Arguments, Scalar]) -> Callable[Arguments, Scalar]:
+    """Decorate a loss to record each call as a block, unless its target is a `Label`.
+
+    A block would read the label itself, and `fit` would then need a trace for each class.
+    """
+    with_block = recorded("loss")(loss)
+
+    @functools.wraps(loss)
+    def run(*given: Arguments.args, **named: Arguments.kwargs) -> Scalar:
+        has_label = Label in map(type, (*given, *named.values()))
+        return (loss if has_label else with_block)(*given, **named)
+
+    return run
 
 
 def softmax(scores: Iterable[Scalar], axis: int = -1) -> Any:
@@ -79,7 +92,7 @@ def _probabilities(scores: list[Scalar]) -> list[Scalar]:
     return [power / total for power in powers]
 
 
-@recorded("loss")
+@_takes_labels
 def cross_entropy(scores: Scalars, target: Target) -> Scalar:
     """Return the softmax cross-entropy loss, −Σ pⱼ log softmax(s)ⱼ.
 
@@ -121,7 +134,7 @@ def _cross_entropy(scores: Scalars, target: Target) -> Scalar:
     return _total([share * (log_total - s) for share, s in kept])
 
 
-@recorded("loss")
+@_takes_labels
 def hinge(scores: Scalars, target: Target) -> Scalar:
     """Return the hinge loss of a support vector machine, Σⱼ≠ᵧ max(0, sⱼ − sᵧ + 1).
 
@@ -136,14 +149,13 @@ def hinge(scores: Scalars, target: Target) -> Scalar:
         target = target.class_index if len(scores) > 1 else 2 * target.class_index - 1
     if len(scores) == 1:
         (y,) = as_vector(target, 1)
-        require(abs(y) == 1, lambda: f"hinge on one score needs a target of −1 or 1, not {y!r}")
+        require(abs(y) == 1, "hinge on one score needs a target of −1 or 1, not {!r}", y)
         margin: Scalar = 1 - y * scores[0]
         return ops.relu(margin)
     if is_traced(target) or not is_single(target):
         p = one_hot(target, len(scores)) if is_single(target) else as_vector(target, len(scores))
-        are_whole = functions.sum(abs(y * (1 - y)) for y in p) == 0
-        is_one_hot = are_whole & (functions.sum(p) == 1)
-        require(is_one_hot, lambda: f"hinge needs a row of 0s and 1s with a single 1, not {p}")
+        is_one_hot = (functions.sum(abs(y * (1 - y)) for y in p) == 0) & (functions.sum(p) == 1)
+        require(is_one_hot, "hinge needs a row of 0s and 1s with a single 1, not {}", p)
         right = dot(p, scores)
         return _total([(1 - share) * ops.relu(s - right + 1) for share, s in zip(p, scores)])
     right = scores.pop(as_class_index(target, len(scores)))
@@ -151,7 +163,7 @@ def hinge(scores: Scalars, target: Target) -> Scalar:
     return total
 
 
-@recorded("loss")
+@_takes_labels
 def binary_cross_entropy(score: Scalars, target: Target) -> Scalar:
     """Return the logistic loss, −y log σ(s) − (1 − y) log(1 − σ(s)).
 
@@ -161,11 +173,9 @@ def binary_cross_entropy(score: Scalars, target: Target) -> Scalar:
     >>> binary_cross_entropy(-1000, 1)
     1000.0
     """
-    score, target = paired(score, target)
-    scores, terms = _scores("binary_cross_entropy", score, target), []
-    for s, y in zip(scores, as_targets(target, len(scores))):
-        problem = "binary_cross_entropy needs a target from 0 to 1, not {!r}".format
-        require((y >= 0) & (y <= 1), functools.partial(problem, y))
+    terms = []
+    for s, y in _pairs("binary_cross_entropy", score, target):
+        require((y >= 0) & (y <= 1), "binary_cross_entropy needs a target from 0 to 1, not {!r}", y)
         if isinstance(y, Value) or 0 < y < 1:
             terms.append(y * ops.softplus(-s) + (1 - y) * ops.softplus(s))
         else:
@@ -173,7 +183,7 @@ def binary_cross_entropy(score: Scalars, target: Target) -> Scalar:
     return _total(terms)
 
 
-@recorded("loss")
+@_takes_labels
 def squared_error(prediction: Scalars, target: Target) -> Scalar:
     """Return half the squared error, ½ Σ (ŷ − y)², whose gradient is ŷ − y.
 
@@ -182,11 +192,7 @@ def squared_error(prediction: Scalars, target: Target) -> Scalar:
     >>> squared_error([1, 2], [0, 5])
     5.0
     """
-    prediction, target = paired(prediction, target)
-    outputs = _scores("squared_error", prediction, target)
-    if isinstance(target, Label) and len(outputs) == 1:
-        target = target.number
-    pairs = zip(outputs, as_targets(target, len(outputs)))
+    pairs = _pairs("squared_error", prediction, target)
     return 0.5 * _total([ops.power(output - y, 2.0) for output, y in pairs])
 
 
@@ -260,11 +266,26 @@ def _total(terms: Sequence[Scalar]) -> Scalar:
 
 
 def _scores(loss: str, scores: Scalars, target: object = None) -> list[Any]:
-    """Return the scores as a list of Values and floats.
-
-    While `fit` is trying out a user's loss, also append (loss, scores, target) to `calls`.
-    """
+    """Return the scores as a list of Values and floats, and tell any `listener` of the call."""
     entries = as_vector(scores)
-    if (noted := calls.get()) is not None:
-        noted.append((loss, entries.copy(), target))
+    if tell := listener.get():
+        tell(loss, entries, target)
     return entries
+
+
+def _pairs(loss: str, outputs: Any, target: Any) -> Iterable[tuple[Any, Any]]:
+    """Return each output with its target, for a loss that is a sum over the outputs."""
+    if getattr(outputs, "ndim", 1) > 1:
+        if np.shape(target) != outputs.shape:
+            raise ValueError(
+                f"outputs of shape {outputs.shape} need targets of that shape, "
+                f"not {np.shape(target)}"
+            )
+        outputs, target = outputs.ravel(), np.ravel(target)
+    outputs = _scores(loss, outputs, target)
+    if isinstance(target, Label):
+        if len(outputs) > 1:
+            target = one_hot(target.class_index, len(outputs))
+        else:
+            target = target.number if loss == "squared_error" else target.class_index
+    return zip(outputs, as_vector(target, len(outputs)))

@@ -7,16 +7,16 @@ Each sample is a column. b is kept as one more column of W, and a as having one 
 ones, so that a single product serves for both weights and biases.
 """
 
+import math
 from collections.abc import Callable
-from itertools import pairwise
 from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from microgrid.compiler import Compiled
 from microgrid.nn import activations
-from microgrid.nn.structure import indices_in, slots
+from microgrid.nn.data import indices_in
+from microgrid.nn.structure import slots
 from microgrid.optim.parameters import read_data
 
 if TYPE_CHECKING:
@@ -39,24 +39,24 @@ class MatrixLayer:
         self, nin: int, activation: activations.Activation, block: np.ndarray, grads: np.ndarray
     ):
         self.f = activations.on_arrays(activation)
-        self.block, self.grads = block, grads  # a row for each neuron: w, b and any slope
-        self.W, self.b, self.Wb = block[:, :nin], block[:, nin], block[:, : nin + 1]
-        self.dW, self.db, self.dWb = grads[:, :nin], grads[:, nin], grads[:, : nin + 1]
+        self.grads = grads  # like `block`, it has a row for each neuron: w, b and any slope
+        self.Wb, self.dWb = block[:, : nin + 1], grads[:, : nin + 1]
         self.slopes = (block[:, -1:],) if activation == "prelu" else ()
-        self._with_ones = np.ones((len(block) + 1, 0), block.dtype)
+        self._with_ones = np.empty((0, 0))
 
-    def forward(self, inputs: np.ndarray, for_backward: bool) -> None:
-        """Compute and store `z` and `a`, and with `for_backward` the local gradients too."""
+    def forward(self, inputs: np.ndarray, for_backward: bool) -> np.ndarray:
+        """Return `a`. Store it and `z`, and with `for_backward` the local gradients too."""
         self.inputs = inputs
         self.a = self.z = self.Wb.dot(inputs)
         if self.f is not None:
             self.a, self.local_grads = self.f(self.z, self.slopes, for_backward)
+        return self.a
 
-    def a_with_ones(self) -> np.ndarray:
+    def with_ones(self, a: np.ndarray) -> np.ndarray:
         """Return a with an extra row of ones, which the next layer's biases multiply."""
-        if self._with_ones.shape[1] != self.a.shape[1]:
-            self._with_ones = np.ones((len(self.a) + 1, self.a.shape[1]), self.block.dtype)
-        self._with_ones[:-1] = self.a
+        if self._with_ones.shape[1] != a.shape[1]:
+            self._with_ones = np.ones((len(a) + 1, a.shape[1]), self.Wb.dtype)
+        self._with_ones[:-1] = a
         return self._with_ones
 
     def backward(self, upstream: np.ndarray) -> None:
@@ -71,11 +71,6 @@ class MatrixLayer:
         else:  # dot is the quicker, but needs an output without gaps
             upstream.dot(self.inputs.T, out=self.dWb)
 
-    def input_gradient(self) -> np.ndarray:
-        """Return Wᵀδ, the upstream gradient for the layer below."""
-        with_bias: np.ndarray = self.Wb.T.dot(self.delta)
-        return with_bias[:-1]
-
 
 class MatrixForm:
     """A network in matrix form. `theta` is a flat copy of its numbers, in the order of `slots`."""
@@ -88,11 +83,10 @@ class MatrixForm:
         start = 0
         for nin, layer in zip(model.sizes, model.layers):
             shape = len(layer.neurons), nin + 1 + (layer.activation == "prelu")
-            part = slice(start, start + shape[0] * shape[1])
+            part = slice(start, start + math.prod(shape))
             block, grads = self.theta[part].reshape(shape), self.grad[part].reshape(shape)
             self.layers.append(MatrixLayer(nin, layer.activation, block, grads))
             start = part.stop
-        self._pairs = list(pairwise(self.layers))
         self.rows_at_a_time = max(64, NUMBERS_AT_A_TIME // max(model.sizes[1:]))
         self.decay = None
         if l2:
@@ -102,25 +96,22 @@ class MatrixForm:
 
     def forward(self, rows: np.ndarray, for_backward: bool = False) -> np.ndarray:
         """Return the network's outputs for `Samples.rows`, with a column for each sample."""
-        self.layers[0].forward(rows.T, for_backward)
-        for below, layer in self._pairs:
-            layer.forward(below.a_with_ones(), for_backward)
-        return self.layers[-1].a
+        inputs = rows.T
+        for layer in self.layers[:-1]:
+            inputs = layer.with_ones(layer.forward(inputs, for_backward))
+        return self.layers[-1].forward(inputs, for_backward)
 
     def backpropagate(self, rows: np.ndarray, y: np.ndarray, loss: Loss) -> float:
         """Run both passes. Return the mean loss with its penalty; leave its gradient in `grad`."""
         total, upstream = loss(self.forward(rows, for_backward=True), y)
         upstream = upstream.astype(self.theta.dtype, copy=False) * (1 / len(rows))
-        self.layers[-1].backward(upstream)
-        for layer, above in reversed(self._pairs):
-            layer.backward(above.input_gradient())
-        if self.decay is None:
-            return total / len(rows)
-        penalty_gradient = self.decay * self.theta
-        self.grad += penalty_gradient
-        return total / len(rows) + 0.5 * float(penalty_gradient @ self.theta)
-
-    def user_activations(self) -> list[Compiled]:
-        """Return the compiled form of each activation that the user wrote."""
-        functions = (layer.f for layer in self.layers)
-        return [f.compiled for f in functions if isinstance(f, activations.UserActivation)]
+        for layer in reversed(self.layers[1:]):
+            layer.backward(upstream)
+            upstream = layer.Wb.T.dot(layer.delta)[:-1]  # Wᵀδ, without the row of ones
+        self.layers[0].backward(upstream)
+        mean = total / len(rows)
+        if self.decay is not None:
+            penalty_gradient = self.decay * self.theta
+            self.grad += penalty_gradient
+            mean += 0.5 * float(penalty_gradient @ self.theta)
+        return mean

@@ -96,8 +96,7 @@ class Neuron(Module):
         return {**vars(self), "_f": None, "_dot": None}  # both are made anew
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        outdated = ("_place", "_z_role", "_a_role", "_latest", "_is_one_op")
-        vars(self).update({k: x for k, x in state.items() if k not in outdated}, _dot=CachedDot())
+        vars(self).update(state, _dot=CachedDot())
         self.activation = self._activation
 
     def __repr__(self) -> str:
@@ -236,5 +235,3 @@ _Latest = CachedDot
 
 class Role:
     """The marker that version 0.1.0 put on a neuron's nodes. It exists so that old pickles load."""
-
-    pass

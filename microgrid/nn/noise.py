@@ -6,6 +6,7 @@ k. So a tape can be handed the very numbers that the engine would draw.
 
 import math
 from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -19,8 +20,6 @@ from microgrid.operation import NUMBER
 
 # The constants of SplitMix64 (Steele, Lea and Flood, 2014).
 _STEP, _FACTORS = 0x9E3779B97F4A7C15, (0xBF58476D1CE4E5B9, 0x94D049BB133111EB)
-_ONLY_IN_TRAINING = "draws random numbers, which only train and fit can compile"
-_IN_A_BRANCH = "draws random numbers in a branch of where. Draw them before it"
 
 
 def hashed(keys: np.ndarray, counts: np.ndarray) -> np.ndarray:
@@ -40,6 +39,7 @@ def uniform(keys: np.ndarray, start: int, stop: int) -> np.ndarray:
     return numbers
 
 
+@dataclass
 class Stream:
     """A context that supplies the random numbers of `dropout` and `normal`.
 
@@ -47,8 +47,9 @@ class Stream:
     dropout is on and otherwise 0. While a loss is traced, it is a traced number.
     """
 
-    def __init__(self, key: np.ndarray | None, training: Any) -> None:
-        self.key, self.training, self.used = key, training, 0
+    key: np.ndarray | None
+    training: Any
+    used: int = 0  # how many numbers have been drawn
 
     def __enter__(self) -> Self:
         self._token = _stream.set(self)
@@ -65,12 +66,12 @@ class Stream:
         trace, start = tracer.get(), self.used
         if self.key is None:
             if trace:
-                trace.stop(_ONLY_IN_TRAINING)
+                trace.stop("draws random numbers, which only train and fit can compile")
             return 1 - generator(None).random(shape)
         self.used += math.prod(shape)
         numbers = uniform(self.key, start, self.used).reshape(shape)
         if trace and any(not branch.stop for branch in trace.branches):
-            trace.note(_IN_A_BRANCH)
+            trace.note("draws random numbers in a branch of where. Draw them before it")
         return trace.new_input(numbers) if trace else numbers
 
 

@@ -14,6 +14,7 @@ from microgrid.nn.data import (
     Table,
     by_name,
     choose_classes,
+    class_indices,
     count,
     distinct_labels,
     label_array,
@@ -101,53 +102,51 @@ class Perceptron(Neuron):
         lr, epochs = setting("lr", lr), count("epochs", epochs)
         samples = Samples(X, len(self.w), self.features)
         self.classes, signs = self._signs(samples.column(y))
-        self.features, rows = samples.features, samples.rows[:, :-1].tolist()
-        *w, b = self._line()
-        history = PerceptronHistory((*w, b), [], [])
+        self.features, rows, line = samples.features, samples.rows.tolist(), self._line()
+        history = PerceptronHistory(line, [], [])
         try:
             for epoch in range(1, epochs + 1):
                 before = len(history.updates)
                 for row, (x, sign) in enumerate(zip(rows, signs)):
-                    if _fires(w, x, b) != (sign > 0):
-                        w, b = [wi + lr * sign * xi for wi, xi in zip(w, x)], b + lr * sign
-                        history.updates.append(Update(epoch, row, tuple(w), b))
+                    if _fires(line, x) != (sign > 0):
+                        line = tuple([w + lr * sign * xi for w, xi in zip(line, x)])
+                        history.updates.append(Update(epoch, row, line[:-1], line[-1]))
                 history.mistakes.append(len(history.updates) - before)
                 if history.converged:
                     break
         finally:
-            write_data([*self.w, self.b], np.array([*w, b]))
+            write_data(self.slots(), np.array(line))
         return history
 
     def classify(self, X: Table) -> np.ndarray:
         """Return the label for each row of X: of the kind that `fit` was given, or else ±1."""
-        samples, (*w, b) = Samples(X, len(self.w), self.features), self._line()
-        high = [int(_fires(w, x, b)) for x in samples.rows[:, :-1].tolist()]
-        return label_array(self.classes or (-1, 1))[high[0] if samples.single else high]
+        samples, line = Samples(X, len(self.w), self.features), self._line()
+        high = [_fires(line, x) for x in samples.rows.tolist()]
+        return label_array(self.classes or (-1, 1)).take(high[0] if samples.single else high)
 
-    def _line(self) -> list[float]:
-        require_leaves([*self.w, self.b])
-        line: list[float] = read_data([*self.w, self.b]).tolist()
-        return line
+    def _line(self) -> tuple[float, ...]:
+        """Return the weights and then the bias, which multiplies the 1 at the end of a row."""
+        require_leaves(self.slots())
+        return tuple(read_data(self.slots()).tolist())
 
     def _signs(self, y: np.ndarray) -> tuple[Sequence[Any], list[int]]:
         """Return the two classes, and −1 or 1 for each sample's label."""
         if y.ndim > 1:
             raise ValueError(f"a perceptron needs one label a sample, and y has shape {y.shape}")
-        labels, codes = distinct_labels(y, "y")
-        known = self.classes or ()
+        labels, known = distinct_labels(y, "y")[0], self.classes or ()
         classes = known if set(labels) <= set(known) else choose_classes(labels, 1)
         if len(classes) != 2:
             raise ValueError(f"a perceptron tells two classes apart, and y has {len(classes)}")
-        return classes, [1 if labels[code] == classes[1] else -1 for code in codes]
+        return classes, (2 * class_indices(y, classes) - 1).tolist()
 
     def __repr__(self) -> str:
         return f"Perceptron({len(self.w)})"
 
 
-def _fires(w: Sequence[float], x: Sequence[float], b: float) -> bool:
-    """Return whether w·x + b > 0."""
+def _fires(line: Sequence[float], row: Sequence[float]) -> Any:
+    """Return whether w·x + b > 0, for a `line` of w and b, and a `row` of x and 1."""
     # The same sum as on Values: a matrix product may round a point on the line to the other side.
-    return bool(ops.dot.value(*w, *x, b) > 0)
+    return ops.inner_product.value(line, row) > 0
 
 
 def separating_lines(model: Neuron | Layer | MLP) -> np.ndarray:

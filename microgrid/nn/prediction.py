@@ -122,10 +122,11 @@ def collapse(model: "MLP") -> tuple[np.ndarray, np.ndarray]:
                 "the network is not one Wx + b. Build it with activation=None"
             )
     first, *rest = MatrixForm(model).layers
-    W, b = first.W.copy(), first.b.copy()
+    Wb = first.Wb  # with b as its last column
     for above in rest:
-        W, b = above.W @ W, above.W @ b + above.b
-    return W, b
+        Wb = above.Wb[:, :-1] @ Wb
+        Wb[:, -1] += above.Wb[:, -1]
+    return Wb[:, :-1].copy(), Wb[:, -1].copy()
 
 
 def _by_sample(parts: list[np.ndarray], single: bool) -> np.ndarray:

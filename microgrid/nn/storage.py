@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import math
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Mapping
 from itertools import islice
 from pathlib import Path
@@ -14,7 +14,8 @@ import numpy as np
 
 from microgrid.files import StrPath, write_whole
 from microgrid.nn import activations
-from microgrid.nn.structure import indices_in, require_plain_layer, slots
+from microgrid.nn.data import indices_in, is_list_of
+from microgrid.nn.structure import require_plain_layer, slots
 from microgrid.optim.parameters import read_data, write_data
 
 if TYPE_CHECKING:
@@ -44,7 +45,7 @@ def save(model: MLP, path: StrPath) -> Path:
     document = {
         "format": FORMAT,
         "version": VERSION,
-        "classes": None if model.classes is None else [_plain(x) for x in model.classes],
+        "classes": None if model.classes is None else list(map(_plain, model.classes)),
         "threshold": UNKNOWN if math.isnan(model.threshold or 0) else model.threshold,
         "features": None if model.features is None else list(model.features),
         "ties": [[place, first] for place, first in enumerate(firsts) if place != first],
@@ -93,33 +94,29 @@ def load(
     """Read a model file as an instance of `kind`. `functions` has the user's own activations."""
     try:
         document = json.loads(Path(path).expanduser().read_bytes(), object_pairs_hook=_unique_keys)
-    except json.JSONDecodeError as error:
-        raise ValueError(
-            f"{path} is not a microgrid model file, or its JSON has a fault at "
-            f"line {error.lineno}, column {error.colno}: {error.msg}"
-        ) from None
     except (ValueError, RecursionError) as error:
-        raise ValueError(f"{path} is not a microgrid model file: {error}") from None
+        raise ValueError(
+            f"{path} is not a microgrid model file, or its JSON has a fault: {error}"
+        ) from None
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise ValueError(f"{path} is not a microgrid model file: load what model.save wrote")
-    if not isinstance(document.get("version"), int | float):
+    if not isinstance(version := document.get("version"), int | float):
         raise ValueError(f"{path} is damaged: its version is not a number")
-    if document["version"] != VERSION:
+    if version != VERSION:
         raise ValueError(
-            f"{path} is a model file of version {document.get('version')!r}, and this microgrid "
+            f"{path} is a model file of version {version}, and this microgrid "
             f"reads version {VERSION}: upgrade microgrid"
         )
     try:
-        model, wanted = _build(kind, document)
+        model, own = _build(kind, document)
     except (KeyError, TypeError, ValueError, OverflowError) as error:
         reason = f"{error} is missing" if isinstance(error, KeyError) else error
         raise ValueError(f"{path} is damaged: {reason}. Mend it, or save the model again") from None
-    if missing := [f"{name!r}: ..." for name in wanted if name not in functions]:
+    if missing := dict.fromkeys(f"{name!r}: ..." for name in own.values() if name not in functions):
         example = ", ".join(missing)
         raise ValueError(f"{path} uses activations of your own: pass activations={{{example}}}")
-    for name, layers in wanted.items():
-        for layer in layers:
-            layer.activation = functions[name]
+    for layer, name in own.items():
+        layer.activation = functions[name]
     return model
 
 
@@ -129,10 +126,8 @@ def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return dict(pairs)
 
 
-def _build(
-    kind: Callable[..., Model], document: dict[str, Any]
-) -> tuple[Model, dict[str, list[Layer]]]:
-    """Build a `kind` from a parsed file. Return it, and the layers of each own activation."""
+def _build(kind: Callable[..., Model], document: dict[str, Any]) -> tuple[Model, dict[Layer, str]]:
+    """Build a `kind` from a parsed file. Return it, and {layer: name} for own activations."""
     entries = document["layers"]
     _require(isinstance(entries, list) and entries, "it has no layers")
     sizes, blocks = [_numbers(entries[0], "weights", 2).shape[1]], []
@@ -143,43 +138,39 @@ def _build(
         fits = all(weights.shape == (len(column), sizes[-1]) for column in columns)
         _require(fits, f"the sizes in layer {number} do not fit")
         sizes.append(len(weights))
-        blocks.append(np.column_stack([weights, *columns]).ravel())
-    model, wanted = kind(sizes[0], sizes[1:], activation=None, seed=0), defaultdict(list)
+        blocks.append(np.column_stack([weights, *columns]))
+    model, own = kind(sizes[0], sizes[1:], activation=None, seed=0), {}
     for layer, entry in zip(model.layers, entries):
         if isinstance(activation := entry["activation"], dict):
-            wanted[str(activation["own"])].append(layer)
+            own[layer] = str(activation["own"])
         else:
             _require(not isinstance(activation, bool), f"{activation} is no activation")
             layer.activation = activation
-    write_data(slots(model), np.concatenate(blocks))
-    _tie(model, document["ties"])
+    _fill(model, np.concatenate(blocks, None, dtype=float), document["ties"])
     _check_labels(model, document)
     model.threshold = math.nan if document["threshold"] == UNKNOWN else document["threshold"]
     for key in LISTS:
         setattr(model, key, None if document.get(key) is None else tuple(document[key]))
-    return model, wanted
+    return model, own
 
 
 def _numbers(entry: dict[str, Any], key: str, ndim: int) -> np.ndarray:
-    """Return `entry[key]` as a float array, checking that it is finite and has `ndim` axes."""
+    """Return `entry[key]` as an array, checking that it is finite and has `ndim` axes."""
     array = np.array(entry[key])
     valid = array.dtype.kind in "if" and array.ndim == ndim and np.isfinite(array).all()
     _require(valid and array.size, f"the {key} of a layer are not a full set of finite numbers")
-    return array.astype(float)
+    return array
 
 
-def _tie(model: MLP, ties: Any) -> None:
-    """For each pair [place, first] in `ties`, make the model use one Value at both places.
-
-    Places index the parameters as `slots` lists them. The two must have equal numbers.
-    """
+def _fill(model: MLP, numbers: np.ndarray, ties: Any) -> None:
+    """Give the model's `slots` their numbers, and one Value for each pair of places in `ties`."""
     values = slots(model)
+    write_data(values, numbers)
     for place, first in sorted(ties):
-        is_valid = place in range(len(values)) and first in range(int(place))
-        place, first = int(place), int(first)
-        is_valid = is_valid and values[place].data == values[first].data
-        _require(is_valid, f"the tie {[place, first]} does not join two equal numbers")
-        values[place] = values[first]
+        fault = f"the tie {[place, first]} does not join two equal numbers"
+        _require(place in range(len(values)) and first in range(int(place)), fault)
+        _require(numbers[int(place)] == numbers[int(first)], fault)
+        values[int(place)] = values[int(first)]
     remaining = iter(values)
     for layer in model.layers:
         for neuron in layer.neurons:
@@ -190,9 +181,8 @@ def _tie(model: MLP, ties: Any) -> None:
 def _check_labels(model: MLP, document: dict[str, Any]) -> None:
     """Check that a file's classes, threshold and column names fit the model."""
     for key, (noun, kinds) in LISTS.items():
-        if (items := document.get(key)) is not None:
-            is_valid = isinstance(items, list) and all(isinstance(x, kinds) for x in items)
-            _require(is_valid, f"the {key} are not a list of {noun}")
+        items = document.get(key)
+        _require(items is None or is_list_of(items, kinds), f"the {key} are not a list of {noun}")
     nin, *_, nout = model.sizes
     classes, threshold = document["classes"] or [], document["threshold"]
     has_threshold = threshold not in (None, UNKNOWN)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -88,19 +87,23 @@ def of_each_neuron(attribute: str, name: str) -> Any:
         return array
 
     def write(layer: Layer, given: Any) -> None:
-        old, new = read(layer), as_array(given)
-        if new.shape != old.shape:
-            raise ValueError(f"this layer's {name} has shape {old.shape}, not {new.shape}")
-        # Plain numbers go into the old Values, which an optimizer may hold.
-        is_value = np.vectorize(isinstance, excluded=[1])(np.asarray(given, object), Value)
-        if not is_value.all():
-            old[~is_value].data = new[~is_value].data
-        rows = np.where(is_value, np.asarray(new), np.asarray(old)).tolist()
+        old, shape = read(layer), as_array(given).shape
+        if shape != old.shape:
+            raise ValueError(f"this layer's {name} has shape {old.shape}, not {shape}")
+        rows = np.frompyfunc(_assigned, 2, 1)(np.asarray(old), np.asarray(given, object)).tolist()
         for neuron, row in zip(layer.neurons, rows):
             setattr(neuron, attribute, row)
 
     doc = f"The layer's {name} as an Array. Assign numbers to copy them in, or Values to use those."
     return property(read, write, doc=doc)
+
+
+def _assigned(old: Value, new: Value | float) -> Value:
+    """Return `new` if it is a Value. A number goes into `old`, which an optimizer may hold."""
+    if isinstance(new, Value):
+        return new
+    old.data = new
+    return old
 
 
 def slots(model: MLP) -> list[Value]:
@@ -116,9 +119,3 @@ def slots(model: MLP) -> list[Value]:
             found += neuron.slots()
     require_leaves(found)
     return found
-
-
-def indices_in(values: Sequence[Value], among: Sequence[Value]) -> np.ndarray:
-    """Return the first index in `among` of each of `values`, or −1 where it is absent."""
-    index_of = dict(zip(reversed(among), range(len(among) - 1, -1, -1)))
-    return np.array([index_of.get(value, -1) for value in values])

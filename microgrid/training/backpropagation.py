@@ -1,18 +1,20 @@
 """`backprop`: one forward and backward pass in matrix form, with its tables kept for display."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from importlib import resources
 from string import Template
 
 import numpy as np
 
-from microgrid.nn.data import Samples, Table
+from microgrid.nn.data import Table, indices_in
 from microgrid.nn.matrix import MatrixForm, MatrixLayer
 from microgrid.nn.network import MLP
-from microgrid.nn.structure import indices_in, require_plain_mlp
+from microgrid.nn.structure import require_plain_mlp
 from microgrid.optim.base import setting
+from microgrid.training.datasets import Rows
 from microgrid.training.on_matrices import survey
-from microgrid.training.targets import Loss, Targets
+from microgrid.training.targets import Loss
 
 SHOWN = 10  # rows and columns of a table; the rest are left out
 
@@ -29,22 +31,29 @@ class LayerTables:
     db: np.ndarray
     dslope: np.ndarray | None  # of a PReLU
 
-    def _tables(self) -> dict[str, np.ndarray]:
-        tables = {"z": self.z, "a": self.a, "δ": self.delta, "dW": self.dW, "db": self.db[:, None]}
-        return tables if self.dslope is None else {**tables, "dslope": self.dslope[:, None]}
+    def _tables(self) -> Iterator[tuple[str, str, list[list[str]]]]:
+        """Yield each table's name, its shape in words, and its cells."""
+        samples, (out, nin) = len(self.z), self.dW.shape
+        by_sample = f"{samples} {'sample' if samples == 1 else 'samples'} × {out} out"
+        for name, table in {"z": self.z, "a": self.a, "δ": self.delta}.items():
+            yield name, by_sample, _cells(table)
+        yield "dW", f"{out} out × {nin} in", _cells(self.dW)
+        for name, column in {"db": self.db, "dslope": self.dslope}.items():
+            if column is not None:
+                yield name, f"{out} out", _cells(column[:, None])
 
     def __repr__(self) -> str:
         lines = [f"Layer {self.number}"]
-        for name, table in self._tables().items():
-            lines.append(f"  {name} ({_shape(name, table)})")
-            lines += ["".join(f"{cell:>11}" for cell in row) for row in _cells(table)]
+        for name, shape, cells in self._tables():
+            lines.append(f"  {name} ({shape})")
+            lines += ["".join(f"{cell:>11}" for cell in row) for row in cells]
         return "\n".join(lines)
 
     def _repr_html_(self) -> str:
         tables = []
-        for name, table in self._tables().items():
-            rows = "".join(f"<tr><td>{'</td><td>'.join(row)}</td></tr>" for row in _cells(table))
-            title = f"<b>{name}</b><sup>{self.number}</sup><br>{_shape(name, table)}"
+        for name, shape, cells in self._tables():
+            rows = "".join(f"<tr><td>{'</td><td>'.join(row)}</td></tr>" for row in cells)
+            title = f"<b>{name}</b><sup>{self.number}</sup><br>{shape}"
             tables.append(f"<div>{title}<table>{rows}</table></div>")
         page = resources.files(__package__).joinpath("layer.html").read_text(encoding="utf-8")
         return Template(page).substitute(
@@ -92,9 +101,8 @@ def backprop(
     (0.5, [[3.0]])
     """
     require_plain_mlp(model)
-    samples = Samples(X, model.sizes[0], model.features)
-    outputs = model.sizes[-1]
-    targets = Targets(model, loss, {"y": samples.column(y, model.target_names)}, outputs)
+    data = Rows(model, model.sizes, X, y, loss)
+    targets, outputs = data.targets, model.sizes[-1]
     if not targets.known and 0 < len(targets.labels) < outputs:
         raise ValueError(
             f"the labels {targets.labels} do not say which of the {outputs} outputs each "
@@ -108,8 +116,7 @@ def backprop(
             "would miss that part of their gradient. Use l2= for a penalty, or backward() on Values"
         )
     with np.errstate(all="ignore"):
-        columns = targets.columns(np.arange(len(samples.rows)))
-        value = form.backpropagate(samples.rows, columns, targets.loss)
+        value = form.backpropagate(data.rows, targets.columns(data.training), targets.loss)
     first = indices_in(form.slots, form.slots)
     form.grad[:] = np.bincount(first, form.grad)[first]  # a tied weight's is the sum over its uses
     return BackpropResult(
@@ -118,19 +125,9 @@ def backprop(
 
 
 def _tables(number: int, layer: MatrixLayer) -> LayerTables:
-    arrays = layer.z.T, layer.a.T, layer.delta.T, layer.dW, layer.db
+    arrays = layer.z.T, layer.a.T, layer.delta.T, layer.dWb[:, :-1], layer.dWb[:, -1]
     z, a, delta, dW, db = (array + 0.0 for array in arrays)  # a copy, with no −0.0
     return LayerTables(number, z, a, delta, dW, db, layer.grads[:, -1] if layer.slopes else None)
-
-
-def _shape(name: str, table: np.ndarray) -> str:
-    """Describe a table's shape in words, such as "3 out × 2 in"."""
-    rows, columns = table.shape
-    if name == "dW":
-        return f"{rows} out × {columns} in"
-    if name in ("db", "dslope"):
-        return f"{rows} out"
-    return f"{rows} {'sample' if rows == 1 else 'samples'} × {columns} out"
 
 
 def _cells(table: np.ndarray) -> list[list[str]]:

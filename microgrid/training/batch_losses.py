@@ -72,9 +72,11 @@ class BatchLoss:
         """
         return activations.centre(output)
 
-    def favours_largest(self) -> bool:
-        """Return whether training makes the output of a sample's own class the largest."""
-        return True
+    def threshold_of_several(self) -> float | None:
+        """Return the threshold of a model with an output for each class.
+
+        It is None if training makes the right class's output the largest, and NaN if it may not.
+        """
 
     def _require(self, valid: Any, need: str, y: np.ndarray, name: str) -> None:
         """Raise a ValueError that names the first row of y that is not `valid`, if there is one."""
@@ -186,7 +188,6 @@ _BUILT_IN = (
 BY_NAME = {loss.name: loss for loss in _BUILT_IN}
 
 
-def is_distribution(y: np.ndarray) -> np.ndarray:
+def is_distribution(y: np.ndarray) -> Any:
     """Return, for each row of y, whether its entries are at least 0 and sum to 1."""
-    valid: np.ndarray = (y >= 0).all(axis=1) & (abs(y.sum(axis=1) - 1) <= SUM_TOLERANCE)
-    return valid
+    return (y >= 0).all(axis=1) & (abs(y.sum(axis=1) - 1) <= SUM_TOLERANCE)

@@ -7,11 +7,14 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from microgrid import trees
 from microgrid.compiler.arguments import flatten
-from microgrid.nn.data import Samples
-from microgrid.training.targets import Targets
+from microgrid.nn import noise
+from microgrid.nn.data import Samples, Table, column_names, noted_names
+from microgrid.nn.prediction import outputs_of
+from microgrid.training.targets import Loss, Targets
 
 
 @dataclass
@@ -41,28 +44,25 @@ class SampleList:
     def __init__(self, samples: Any, validation: Any, draws: np.random.Generator) -> None:
         given = [samples, validation] if isinstance(validation, Iterable) else [samples]
         self._given = [list(x) if isinstance(x, Iterator) else x for x in given]
-        self._share, self._samples = np.arange(0), list[Any]()
-        self._words: dict[str, int] = {}
+        self._share: dict[int, Any] = {}  # the samples that are held out at random, by index
         self.refresh()
         if validation is not None and len(given) == 1:
-            self.training, self._share = hold_out(validation, self._size, draws)
-            self.held_out = self._share
+            self.training, self.held_out = hold_out(validation, self._size, draws)
+            self._share = {index: self[index] for index in self.held_out.tolist()}
 
     def refresh(self) -> None:
         """Read the user's lists of samples again, since a callback may have changed them."""
-        old = self._samples
         samples, *more = map(_listed, self._given, ["samples", "validation"])
-        if isinstance(self._given[0], list) and len(self._share):
-            is_kept = (i < len(samples) and samples[i] is old[i] for i in self._share.tolist())
-            if not all(is_kept):
-                raise ValueError(
-                    "the callback moved or replaced samples that were held out for validation. "
-                    "Pass the validation samples as a list of their own"
-                )
+        are_kept = (i < len(samples) and samples[i] is old for i, old in self._share.items())
+        if isinstance(self._given[0], list) and not all(are_kept):
+            raise ValueError(
+                "the callback moved or replaced samples that were held out for validation. "
+                "Pass the validation samples as a list of their own"
+            )
         self._size, self._samples = len(samples), [*itertools.chain(samples, *more)]
-        self._has_text = any(type(leaf) is str for leaf in trees.leaves(samples[0]))
-        self.training = np.delete(np.arange(self._size), self._share)
-        self.held_out = np.arange(self._size, len(self._samples)) if more else self._share
+        self._has_text = str in map(type, trees.leaves(samples[0]))
+        self.training = np.delete(np.arange(self._size), [*self._share])
+        self.held_out = np.array([*self._share, *range(self._size, len(self._samples))])
 
     def __getitem__(self, index: int) -> Any:
         return self._samples[index]
@@ -91,7 +91,7 @@ class SampleList:
         members, starts = defaultdict(list), [0]
         numbers: list[float] = []
         others: dict[int, object] = {}
-        self._words = {}
+        self._words: dict[str, int] = {}
         for index in range(len(self._samples)):
             members[flatten(self.coded(index), numbers, others)].append(index)
             starts.append(len(numbers))
@@ -104,32 +104,49 @@ class SampleList:
 class Rows:
     """The dataset of `fit`: the rows of X, followed by those of any validation X.
 
-    A sample is a pair of a row and its target. `training` and `held_out` index the rows.
+    A sample is a pair of a row and its target. `training` and `held_out` index the rows. `sizes`
+    are those of a plain MLP, or None for any other model.
     """
 
     def __init__(
-        self, parts: Sequence[Samples], targets: Targets, share: object, draws: np.random.Generator
+        self,
+        model: Any,
+        sizes: Sequence[int] | None,
+        X: Table,
+        y: Table,
+        loss: Loss,
+        dtype: DTypeLike = float,
+        validation: Any = None,
+        draws: Any = None,
     ) -> None:
-        self.targets = targets
-        self.usual_loss = targets.mean_square / 2  # the squared error of predicting 0
-        first, last = parts[0], parts[-1]
-        if first.shape != last.shape:
-            raise ValueError(
-                f"a sample of X has shape {first.shape}, and one of the validation X {last.shape}"
-            )
-        self._size, self._samples = len(first.rows), first
-        first.kind = last.kind if first.kind is int else float
-        self.rows = first.rows if first is last else np.vstack([first.rows, last.rows])
-        self.training, self.held_out = np.split(np.arange(len(self.rows)), [self._size])
-        if share is not None:
-            self.training, self.held_out = hold_out(share, self._size, draws)
+        nin, dtype = (sizes[0], dtype) if sizes else (None, float)
+        self.samples = samples = Samples(X, nin, noted_names(model), dtype)
+        self.target_names = names = noted_names(model, "target_names") or column_names(y)
+        self.rows, self._size, ys = samples.rows, len(samples.rows), {"y": samples.column(y, names)}
+        if isinstance(validation, tuple | list) and len(validation) == 2:
+            more = Samples(validation[0], nin, samples.features, dtype, "the validation X")
+            ys["the validation y"] = more.column(validation[1], names, "the validation y")
+            if more.shape != samples.shape:
+                raise ValueError(
+                    f"a sample of X has shape {samples.shape}, and one of the validation X "
+                    f"{more.shape}"
+                )
+            samples.kind = more.kind if samples.kind is int else float
+            self.rows, validation = np.vstack([self.rows, more.rows]), None
+        self.training, self.held_out = np.arange(self._size), np.arange(self._size, len(self.rows))
+        if validation is not None:
+            self.training, self.held_out = hold_out(validation, self._size, draws)
+        with noise.Stream(None, training=0.0):
+            outputs = sizes[-1] if sizes else len(outputs_of(model, samples.as_given(self.rows[0])))
+        self.targets = Targets(model, loss, ys, outputs, dtype)
+        self.usual_loss = self.targets.mean_square / 2  # the squared error of predicting 0
 
     def refresh(self) -> None:
         """Do nothing: X was copied, so a callback cannot have changed the samples."""
 
     def __getitem__(self, index: int) -> Any:
         target = self.targets.table[:, index].reshape(self.targets.shape)
-        return self._samples.as_given(self.rows[index]), target.tolist()
+        return self.samples.as_given(self.rows[index]), target.tolist()
 
     coded = __getitem__
 

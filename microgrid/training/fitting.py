@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 
 from microgrid.engine import Value
 from microgrid.nn import losses, noise
-from microgrid.nn.data import Samples, Seed, Table, column_names, generator, noted_names
+from microgrid.nn.data import Seed, Table, column_names, generator, noted_names
 from microgrid.nn.history import History
 from microgrid.nn.matrix import MatrixForm
 from microgrid.nn.module import Module
@@ -27,7 +27,7 @@ from microgrid.training.loop import Loop
 from microgrid.training.objective import Objective
 from microgrid.training.on_matrices import on_matrices
 from microgrid.training.run import Run
-from microgrid.training.targets import Loss, Targets
+from microgrid.training.targets import Loss
 from microgrid.training.user_loss import LossFunction
 
 
@@ -99,29 +99,18 @@ def fit(
     else:
         _require_own_model_fits(model, optimizer, X)
 
-    nin, dtype = (network.sizes[0], dtype) if form else (None, float)
-    samples = Samples(X, nin, noted_names(model), dtype)
-    names = noted_names(model, "target_names") or column_names(y)
-    parts, ys = [samples], {"y": samples.column(y, names)}
-    if isinstance(validation, tuple | list) and len(validation) == 2:
-        parts.append(Samples(validation[0], nin, samples.features, dtype, "the validation X"))
-        ys["the validation y"] = parts[1].column(validation[1], names, "the validation y")
-        validation = None
-    with noise.Stream(None, training=0.0):
-        first = samples.as_given(samples.rows[0])
-        outputs = network.sizes[-1] if form else len(outputs_of(model, first))
-    targets = Targets(model, loss, ys, outputs, dtype)
-    data = Rows(parts, targets, validation, draws)
+    data = Rows(model, network.sizes if form else None, X, y, loss, dtype, validation, draws)
+    targets = data.targets
     targets.check_reach()
     matrices = on_matrices(form, data, run) if form else None
     of_sample = partial(_loss_and_outputs, model, targets.on_values, l2)
     objective = Objective(of_sample, data, run, matrices)
 
     model.classes, model.threshold, model.history = targets.classes, targets.threshold, run.history
-    notes = {"features": samples.features, "target_names": targets.shape and names}
-    for note, columns in notes.items():
-        if columns or noted_names(model, note):
-            setattr(model, note, columns or None)
+    if data.samples.features:
+        model.features = data.samples.features
+    if data.target_names and (targets.shape or noted_names(model, "target_names")):
+        model.target_names = data.target_names if targets.shape else None
     if matrices:
         matrices.refresh()  # a loss may read the attributes that were just set
     return Loop(run, objective).train()

@@ -78,7 +78,7 @@ class Loop:
             self._share_done = start / size % 1
         self._last_batch = order[(size - 1) // batch_size * batch_size :]
         history.loss.append(total / size)
-        history.accuracy += objective.accuracy.take()
+        history.accuracy += objective.accuracy(order)
 
     def _step(self, batch: np.ndarray) -> tuple[int, float]:
         """Take one optimizer step on a batch. Return its number of samples and their total loss."""
@@ -94,7 +94,7 @@ class Loop:
         loss, _ = objective.measure(objective.data.held_out, training=False)
         lowest = history.validation_loss[history.best_epoch - 1] if history.best_epoch else math.inf
         history.validation_loss.append(loss)
-        history.validation_accuracy += objective.accuracy.take()
+        history.validation_accuracy += objective.accuracy(objective.data.held_out)
         if loss < lowest:
             history.best_epoch, self._best = history.epochs, objective.theta.copy()
 

@@ -14,8 +14,8 @@ import numpy as np
 from microgrid.compiler.capture import require_agreement
 from microgrid.compiler.obstacles import NOWHERE, STATE, UNEVEN_WRITES, Obstacle, Obstacles
 from microgrid.compiler.snapshot import Snapshot
+from microgrid.nn.prediction import decide
 from microgrid.optim.parameters import read_data, write_data
-from microgrid.training.accuracy import AccuracyCounter
 from microgrid.training.datasets import Dataset
 from microgrid.training.on_engine import BatchResult, OnEngine, SampleLoss
 from microgrid.training.on_matrices import OnMatrices
@@ -53,12 +53,15 @@ class Objective:
         self._steps = run.epochs * math.ceil(len(data.training) / self._batch_size)
         is_long = self._steps * len(self.theta) >= UPDATES_WORTH_COMPILING
         self.compiles_update = run.optimizer.is_built_in and run.is_native(is_long)
+        if matrices and self.compiles_update:
+            run.note_backend("native")
         self._tapes: OnTapes | None = None
         self._obstacles: Obstacles | None = None  # to warn of, once the engine has not raised
         self._must_compile = matrices is None or self._repays_a_tape(matrices)
         self._must_warn = matrices is None
         self._next_comparison, self._fallbacks = 1, 0
-        self.accuracy = AccuracyCounter(data)
+        self._truth = data.targets and data.targets.truth  # each sample's class, or None
+        self._chosen = np.zeros_like(self._truth)  # the class that the model last gave it
 
     def _repays_a_tape(self, matrices: OnMatrices) -> bool:
         """Return whether a network is small enough, and the run long enough, for native tapes."""
@@ -78,7 +81,7 @@ class Objective:
                 self._compile()
 
     def measure(self, batch: np.ndarray, training: bool) -> tuple[float, Any]:
-        """Return a batch's mean loss and, in `training`, its gradient. Count its accuracy too.
+        """Return a batch's mean loss and, in `training`, its gradient. Note the classes chosen.
 
         Samples that the tapes cannot do run in matrix form or on the engine.
         """
@@ -93,7 +96,7 @@ class Objective:
         else:
             taped = tapes.measure(batch, self.theta, training)
             found = taped or self._beside_tapes(tapes.programs, batch, training)
-        self.accuracy.add(found.outputs, batch)
+        self._classify(found.outputs, batch)
         return found[:2]
 
     def run_steps(
@@ -113,8 +116,20 @@ class Objective:
             return 0, 0.0
         order = order[: (self._next_comparison - steps) * batch_size]
         results = self._tapes.run_steps(order, batch_size, self.theta, limit, accepted)
-        self.accuracy.add(results[:, 1:].T, order[: len(results)])
+        self._classify(results[:, 1:].T, order[: len(results)])
         return len(results), float(results[:, 0].sum())
+
+    def accuracy(self, samples: np.ndarray) -> list[float]:
+        """Return [the share of these samples last classified correctly], or [] without classes."""
+        if self._truth is None:
+            return []
+        return [int(np.count_nonzero((self._chosen == self._truth)[samples])) / len(samples)]
+
+    def _classify(self, outputs: np.ndarray, samples: np.ndarray) -> None:
+        """Note the class that the model gives these samples. `outputs` has a column for each."""
+        if self._truth is not None:
+            targets: Any = self.data.targets
+            self._chosen[samples] = decide(outputs, targets.classes, targets.threshold)[0]
 
     def loss_again(self, batch: np.ndarray) -> float:
         """Return the loss of a batch that has just been trained on, with the updated parameters.
@@ -123,7 +138,6 @@ class Objective:
         that they hold real Values.
         """
         loss, _ = self.measure(batch, training=True)
-        self.accuracy.take()  # this batch has been counted already
         if self._tapes and self._tapes.programs.written and math.isfinite(loss):
             self._engine.measure(batch[-1:], self.theta, training=True)
         return loss
@@ -159,7 +173,6 @@ class Objective:
         """
         found = self._fallback.measure(batch, self.theta, training)
         if math.isfinite(found.loss):
-            self._run.note_backend("native" if self._matrices and self.compiles_update else None)
             self._run.note_backend(self._fallback.backend)
         if self._obstacles and self._must_warn:
             self._must_warn = False

@@ -8,8 +8,9 @@ import numpy as np
 
 from microgrid.compiler import Compiled
 from microgrid.engine import Value
+from microgrid.nn.activations import UserActivation
+from microgrid.nn.data import indices_in
 from microgrid.nn.matrix import MatrixForm
-from microgrid.nn.structure import indices_in
 from microgrid.operation import DomainError
 from microgrid.optim.parameters import read_data
 from microgrid.training.datasets import Rows
@@ -23,14 +24,13 @@ def survey(
     form: MatrixForm, targets: Targets, volatile: Sequence[tuple[Any, str]] = ()
 ) -> tuple[list[Compiled], set[Value]]:
     """Compile the user's own activations and loss. Return them, and the outside Values they use."""
-    trials: dict[Compiled, Sequence[Any]] = dict.fromkeys(form.user_activations(), ([0.5],))
-    if isinstance(targets.loss, UserLoss):
-        trials[targets.loss.compiled] = targets.loss.trial
-    captured = set[Value]()
-    for function, arguments in trials.items():
-        function.volatile = volatile
-        captured |= function.survey(*arguments)
-    return list(trials), captured
+    functions, captured = [], set[Value]()
+    for part in [*(layer.f for layer in form.layers), targets.loss]:
+        if isinstance(part, UserActivation | UserLoss):
+            functions.append(part.compiled)
+            part.compiled.volatile = volatile
+            captured |= part.compiled.survey(*part.trial)
+    return functions, captured
 
 
 def on_matrices(form: MatrixForm, data: Rows, run: Run) -> "OnMatrices | None":

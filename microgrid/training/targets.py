@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
@@ -18,7 +19,7 @@ from microgrid.nn.data import (
     reads_as_number,
     some,
 )
-from microgrid.nn.loss_arguments import one_hot
+from microgrid.nn.labels import Label, LabelReading
 from microgrid.nn.prediction import output_activation
 from microgrid.operation import NUMBER
 from microgrid.training.batch_losses import BY_NAME, BatchLoss, is_distribution
@@ -72,8 +73,8 @@ class Targets:
             built_in.check_model(outputs, self._output)
         if y.ndim == 1 and self._reads_as_labels(y, built_in):
             self.labels = self._labels(y)
-        example = np.zeros(()) if self.labels else _numbers(y, "y")[0].reshape(self.shape)
-        self.loss = built_in or UserLoss(loss, outputs, self._output, self.labels, example)
+        examples = np.arange(len(self.labels)) if self.labels else _numbers(y, "y")[:1]
+        self.loss = built_in or UserLoss(loss, outputs, self._output, self.labels, examples)
         (self._read_labels if self.labels else self._read_numbers)(ys)
         if math.isnan(self.threshold or 0):
             self.truth = None
@@ -88,10 +89,10 @@ class Targets:
     @property
     def on_values(self) -> LossFunction:
         """The loss of one sample, as a function of its outputs and its entry of `table`."""
-        loss = self.loss.of_sample
-        if self._each_class is None or self.loss is BY_NAME["cross_entropy"]:
+        loss, reading = self.loss.of_sample, LabelReading(self.labels)
+        if self._each_class is None:
             return loss
-        return lambda scores, index: loss(scores, one_hot(index, len(scores)))
+        return lambda scores, index: loss(scores, Label(reading, index))
 
     def check_reach(self) -> None:
         """Raise a ValueError if the model's output activation cannot come near the targets."""
@@ -108,7 +109,7 @@ class Targets:
             return bool(self.known) or not (has_many_numbers or has_fractions)
         if self.outputs == 1 and built_in is BY_NAME["squared_error"]:
             return False
-        levels = set(_numbers(y, "y").ravel().tolist())
+        levels = set(_numbers(y, "y").tolist())
         if levels <= set(self.known):
             return True
         if any(level % 1 for level in levels):
@@ -145,7 +146,7 @@ class Targets:
         self.truth = np.concatenate([class_indices(y, self.labels, name) for name, y in ys.items()])
         self.table, self.mean_square = self.truth[np.newaxis], 1 / self.outputs
         if self.outputs > 1:
-            self._span, self.threshold = (0.0, 1.0), self._by_largest()
+            self._span, self.threshold = (0.0, 1.0), self.loss.threshold_of_several()
             self._each_class = None if is_own else np.arange(self.outputs)[:, np.newaxis]
             return
         self._span = self.loss.low, 1.0
@@ -155,32 +156,27 @@ class Targets:
             self._span = float(self.labels[0]), float(self.labels[1])
         self.threshold = self.loss.threshold(*self._span, self._output)
 
-    def _by_largest(self) -> float | None:
-        """Return the threshold for an output a class: None, or NaN if the largest may not win."""
-        return None if self.loss.favours_largest() else math.nan
-
     # Numbers
 
     def _read_numbers(self, ys: Mapping[str, np.ndarray]) -> None:
         """Set the attributes from numbers. If they stand for classes, the model can classify."""
-        parts = {name: _numbers(y, name, self._dtype) for name, y in ys.items()}
-        for name, part in parts.items():
+        parts = [_numbers(y, name, self._dtype).reshape(len(y), -1) for name, y in ys.items()]
+        for name, part in zip(ys, parts):
             self.loss.check_targets(part, self.outputs, name)
-        self.table = table = np.ascontiguousarray(np.vstack([*parts.values()]).T)
+        self.table = table = np.ascontiguousarray(np.vstack(parts).T)
         self._span = table.min(), table.max()
         self.mean_square = float(np.einsum("ij,ij->", table, table, dtype=float)) / table.size
         if len(table) != self.outputs:
             return
-        numbers, levels = parts["y"], []
-        if len(np.unique(numbers)) <= 2:
-            levels = distinct_labels(ys["y"].ravel(), "y")[0]
-        if self.outputs == 1 and levels and set(levels) < set(self.known):
+        numbers = parts[0]
+        levels = np.unique(ys["y"])[:3].tolist()  # enough to tell whether there are just two
+        if self.outputs == 1 and set(levels) < set(self.known):
             levels = sorted(self.known) if holds_numbers(np.array(self.known)) else []
         is_one_hot = len(levels) == 2 and ((numbers == numbers.max()).sum(axis=1) == 1).all()
         if self.loss.is_binary:
             self.classes, self.threshold = (0, 1), 0.0
         elif self.outputs > 1 and (is_one_hot or is_distribution(numbers).all()):
-            self.classes, self.threshold = self.known or None, self._by_largest()
+            self.classes, self.threshold = self.known or None, self.loss.threshold_of_several()
             self.truth = table.argmax(axis=0)
         elif len(levels) == 2:
             self.classes = tuple(levels)
@@ -193,7 +189,7 @@ def _built_in(loss: Loss) -> BatchLoss | None:
     """Return the built-in loss that the user named or passed, or None for a loss of their own."""
     if callable(loss):
         return next((x for x in BY_NAME.values() if loss is x.of_sample), None)
-    name = str(loss).lower().replace("-", "_").replace(" ", "_")
+    name = re.sub("[- ]", "_", str(loss).lower())
     if name not in BY_NAME:
         raise ValueError(
             f"there is no loss {loss!r}. Use one of {', '.join(BY_NAME)}, "
@@ -203,6 +199,6 @@ def _built_in(loss: Loss) -> BatchLoss | None:
 
 
 def _numbers(y: np.ndarray, name: str, dtype: DTypeLike = float) -> np.ndarray:
-    """Return y as a table of finite floats with a row for each sample, or raise a ValueError."""
+    """Return a copy of y as finite floats, or raise a ValueError."""
     table = y.reshape(len(y), -1)
-    return copy_numbers(table, name, np.empty(table.shape, dtype))
+    return copy_numbers(table, name, np.empty(table.shape, dtype)).reshape(y.shape)

@@ -5,7 +5,7 @@ The loss is tried on made-up outputs, to learn what targets it expects and how t
 
 import contextlib
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -23,14 +23,15 @@ LossFunction: TypeAlias = Callable[[Any, Any], Value | float]
 
 MISUSE = (TypeError, ValueError, LookupError, AttributeError)  # from a target of the wrong kind
 FEW_CLASSES = 10  # enough for a trial; trying all would cost the square of their number
-OFFSETS = np.array([0.1, 0.25, 0.45, 1.5, 4])  # from a threshold, where the loss is tried
+# How far from a threshold the loss is tried: above it, and then below.
+OFFSETS = np.outer([1, -1], [0.1, 0.25, 0.45, 1.5, 4]).ravel()
 
 
 class UserLoss(BatchLoss):
     """A user's loss of one sample, compiled to run on a whole batch.
 
-    If there are `classes`, y holds the index of each sample's class. Otherwise y holds numbers,
-    and `example` is one sample's target. A loss that does not fit the model is refused.
+    If there are `classes`, y holds the index of each sample's class, and otherwise numbers.
+    `examples` are entries of y to trace the loss on. A loss that does not fit the model is refused.
     """
 
     def __init__(
@@ -39,19 +40,18 @@ class UserLoss(BatchLoss):
         outputs: int,
         output: Activation,
         classes: Sequence[Any],
-        example: np.ndarray,
+        examples: np.ndarray,
     ) -> None:
         self.function, self.outputs, self.classes = function, outputs, classes
-        self.shape = example.shape
+        self.shape = examples.shape[1:]
         self.wrapped: set[BatchLoss] = set()  # the built-in losses that it hands the outputs to
         self.given_target: set[BatchLoss] = set()  # those that get the target too, as it is
         self.scores = np.linspace(0.2, 0.7, outputs)  # valid as probabilities too
         target_of: Callable[[Any], object] = self._choose_targets() if classes else _as_numbers
         self.of_sample = lambda scores, target: function(_as_output(scores), target_of(target))
         self.compiled = Compiled(self.of_sample, volatile=())
-        targets = np.arange(len(classes)) if classes else example[np.newaxis]
-        self.trial = np.tile(self.scores, (len(targets), 1)), targets
-        self._error([target_of(targets[0].tolist())])  # to note the built-in losses it calls
+        self.trial = np.tile(self.scores, (len(examples), 1)), examples
+        self._error([target_of(examples[0].tolist())])  # to note the built-in losses it calls
         self.is_binary = any(loss.is_binary for loss in self.given_target)
         self.compiled.survey(*self.trial)
         for loss in self.wrapped:
@@ -76,35 +76,33 @@ class UserLoss(BatchLoss):
     def threshold(self, low: float, high: float, output: Activation) -> float:
         """Find the output about which the two classes' losses mirror each other, or return NaN."""
         first, second = (0, 1) if self.classes else (low, high)
-        offsets = np.concatenate([OFFSETS, -OFFSETS])
-        exact, weighted = [], []
         floor, ceiling = activations.output_range(output)
+        exact, weighted = set(), set()
         candidates = {activations.centre(output), (low + high) / 2, 0.5}
         for point in (point for point in candidates if floor < point < ceiling):
-            of_low = self._along(point - offsets, first)
-            of_high = self._along(point + offsets, second)
+            of_low = self._along(point - OFFSETS, first)
+            of_high = self._along(point + OFFSETS, second)
             right_side, wrong_side = np.split(of_high, 2)
             if (right_side < wrong_side).any() and not (right_side > wrong_side).any():
                 defined = np.isfinite(of_low + of_high)
                 of_low, of_high = of_low[defined], of_high[defined]
                 if np.allclose(of_low, of_high, atol=0):
-                    exact.append(point)
+                    exact.add(point)
                 elif of_low.any() and np.allclose(_unit(of_low), _unit(of_high), atol=0):
-                    weighted.append(point)
+                    weighted.add(point)
         of_built_ins = {loss.threshold(low, high, output) for loss in self.given_target}
-        found = exact or weighted or list(of_built_ins)
-        return found[0] if len(found) == 1 else math.nan
+        found = exact or weighted or of_built_ins
+        return found.pop() if len(found) == 1 else math.nan
 
-    def favours_largest(self) -> bool:
-        """Return whether the loss is lowest when the right class has the largest output."""
+    def threshold_of_several(self) -> float | None:
+        """Return None if the loss is lowest when the right class has the largest output, or NaN."""
         if self.given_target:
-            return True
-        classes = np.arange(min(len(self.classes) or self.outputs, FEW_CLASSES))
-        one_hot = (classes[:, np.newaxis] == np.arange(self.outputs)) * 1.0
-        scores, targets = 0.1 + 0.8 * one_hot, classes if self.classes else one_hot
+            return None
+        one_hot = np.eye(min(len(self.classes) or self.outputs, FEW_CLASSES), self.outputs)
+        scores, targets = 0.1 + 0.8 * one_hot, one_hot.argmax(1) if self.classes else one_hot
         right, *wrong = (self._at(np.roll(scores, shift, 1), targets) for shift in (0, 1, -1))
         gains = np.array(wrong) - right
-        return bool((gains >= 0).all() and gains.any())
+        return None if gains.min() >= 0 and gains.any() else math.nan
 
     def _require_two_sides(self) -> None:
         """Raise a ValueError unless the loss pulls the two labels towards different outputs.
@@ -115,9 +113,9 @@ class UserLoss(BatchLoss):
         scores, slopes = np.concatenate([-sizes[::-1], sizes]), []
         for index in (0, 1):
             curve = self._along(scores, index)
-            slopes.append(set(np.sign(np.diff(curve[np.isfinite(curve)])).tolist()))
-        one_way = slopes[0] | slopes[1] in ({-1}, {1}, {-1, 0}, {0, 1})
-        if one_way or {0} in slopes:
+            slopes.append(set(np.sign(np.diff(curve[np.isfinite(curve)]))))
+        is_one_way = (slopes[0] | slopes[1]) - {0} in ({-1}, {1})
+        if is_one_way or {0} in slopes:
             raise ValueError(
                 f"this loss does not draw the labels {some(self.classes)} to different outputs, so "
                 "it cannot tell them apart. It gets them as they are in y: give y the labels that "
@@ -130,47 +128,65 @@ class UserLoss(BatchLoss):
         reading = LabelReading(classes)
         if reading.is_numeric and (self.outputs == 1 or tuple(classes) == tuple(indices)):
             plain = _plain_numbers(classes)
-            if not self._error(list(map(plain, indices[:FEW_CLASSES]))):
+            if not self._error(map(plain, indices[:FEW_CLASSES])):
                 return plain
         if self._error([Label(reading, Value(0))]):  # it does more than find the label's class
-            reading = self._choose_reading()
+            reading.by_index = self._means_index()
         return lambda index: Label(reading, index)
 
-    def _choose_reading(self) -> LabelReading:
-        """Try the loss, and return a `LabelReading` of its target: as a label or a class index.
+    def _means_index(self) -> bool:
+        """Try the loss, and return whether its target means the class index, and not the label.
 
         Raise a ValueError if it could mean either, and the two differ.
         """
         indices = range(len(self.classes))
-        by_label = LabelReading(self.classes, by_index=False, answers=[])
-        by_index = LabelReading(self.classes, by_index=True, answers=[])
+        by_label, by_index = (LabelReading(self.classes, way, set()) for way in (False, True))
         error = self._error([Label(by_label, index) for index in indices])
-        if not by_label.answers:  # so the two readings are one
+        if not by_label.notes:  # so the two readings are one
             if error:
                 raise error
-            return LabelReading(self.classes)
+            return False
         index_error = self._error([Label(by_index, index) for index in indices])
+        ambiguity = (
+            "this loss compares or indexes with its target, which could mean the label "
+            f"({some(self.classes)}) or the index of its class ({some(indices)}). "
+            "Say which: write target.label or target.class_index there"
+        )
         if error and index_error:
-            raise ValueError(f"{by_label.ambiguity()}. As the label, it gave {error!r}") from error
-        if error and by_index.compared:  # one use needs the index, but a comparison may not
-            raise ValueError(by_label.ambiguity())
-        if error or index_error:
-            return LabelReading(self.classes, by_index=index_error is None)
-        if by_label.is_text:
-            return LabelReading(
-                self.classes, by_index=by_index.found_key and not by_label.found_key
-            )
-        if self.outputs > 1 and by_label.answers != by_index.answers:
-            raise ValueError(by_label.ambiguity())
-        return LabelReading(self.classes)
+            raise ValueError(f"{ambiguity}. As the label, it gave {error!r}") from error
+        if index_error:
+            return False
+        if error and "comparison" not in by_index.notes:  # a comparison might mean the label
+            return True
+        if not error and by_label.is_text:
+            return "found" in by_index.notes - by_label.notes
+        if error or self.outputs > 1:
+            raise ValueError(ambiguity)
+        return False
 
-    def _error(self, targets: Sequence[object]) -> Exception | None:
-        """Try the loss on each target, and return the first `MISUSE` error raised, or None."""
+    def _error(self, targets: Iterable[object]) -> Exception | None:
+        """Try the loss on made-up outputs and each target. Return the first `MISUSE`, or None.
+
+        The built-in losses that it gives those outputs go in `wrapped`, and in `given_target` if
+        they get the target too.
+        """
+        outputs = list(map(Value, self.scores.tolist()))
+
+        def note_call(name: str, its_scores: list[Any], its_target: object) -> None:
+            if set(its_scores) <= set(outputs):
+                self.wrapped.add(BY_NAME[name])
+                if its_target is target and len(its_scores) == len(outputs):
+                    self.given_target.add(BY_NAME[name])
+
+        token = losses.listener.set(note_call)
         try:
             for target in targets:
-                self._call(target)
+                with np.errstate(all="ignore"), contextlib.suppress(ArithmeticError):
+                    scalar_result(self.function(_as_output(outputs), target))
         except MISUSE as error:
             return error
+        finally:
+            losses.listener.reset(token)
         return None
 
     def _along(self, scores: np.ndarray, y: float) -> np.ndarray:
@@ -184,25 +200,6 @@ class UserLoss(BatchLoss):
             return self.compiled.batch(scores, targets, strict=False)[0]
         except MISUSE:
             return np.full(len(scores), math.nan)
-
-    def _call(self, target: object) -> None:
-        """Call the loss once on made-up outputs, and note which built-in losses it calls.
-
-        Those given the outputs go in `wrapped`, and in `given_target` if they get the target too.
-        """
-        outputs = list(map(Value, self.scores.tolist()))
-        calls: list[losses.LossCall] = []
-        token = losses.calls.set(calls)
-        try:
-            with np.errstate(all="ignore"), contextlib.suppress(ArithmeticError):
-                scalar_result(self.function(_as_output(outputs), target))
-        finally:
-            losses.calls.reset(token)
-            for name, its_scores, its_target in calls:
-                if set(its_scores) <= set(outputs):
-                    self.wrapped.add(BY_NAME[name])
-                    if its_target is target and len(its_scores) == len(outputs):
-                        self.given_target.add(BY_NAME[name])
 
 
 def _as_output(scores: Sequence[Value]) -> Value | losses.ByClass:
@@ -227,5 +224,5 @@ def _plain_numbers(classes: Sequence[Any]) -> Callable[[Any], Any]:
     return lambda index: first * (1 - index) + last * index
 
 
-def _unit(vector: np.ndarray) -> np.ndarray:
-    return np.array(vector / np.linalg.norm(vector))
+def _unit(vector: np.ndarray) -> Any:
+    return vector / np.linalg.norm(vector)

@@ -133,6 +133,11 @@ def test_a_frames_columns_go_by_name():
         model.predict(frame[["a", "a", "b"]])
 
 
+def test_a_pandas_column_may_be_named_rows():
+    frame = pd.DataFrame(X, columns=["rows", "seats"])
+    assert numbers(train(2, frame, SIDE)) == numbers(train(2, X, SIDE))
+
+
 def test_a_column_may_hold_a_row_in_each_cell():
     y = np.eye(2)[SIDE]
     frame = pytest.importorskip("pandas").DataFrame({"X": list(X), "y": y.tolist()})
@@ -349,6 +354,20 @@ def test_a_loss_that_indexes_by_class_is_not_traced_for_each(monkeypatch):
 
     y = np.arange(60) % 20
     assert numbers(train(20, X, y, loss=loss)) == pytest.approx(numbers(train(20, X, y)), abs=1e-7)
+    assert len(traces) <= 2
+
+
+@pytest.mark.parametrize("name", ["cross_entropy", "hinge", "binary_cross_entropy"])
+@pytest.mark.parametrize("labels", [np.arange(1, 21), np.array(list("abcdefghijklmnopqrst"))])
+def test_a_wrapped_loss_is_not_traced_for_each_label(labels, name, monkeypatch):
+    traces, loss, y = [], getattr(nn, name), np.tile(labels, 3)
+    monkeypatch.setattr(
+        "microgrid.compiler.compiled.Variant", lambda *given: traces.append(1) or Variant(*given)
+    )
+    wrapped = train(20, X, y, loss=lambda s, t: loss(s, t), epochs=2)
+    assert numbers(wrapped) == pytest.approx(
+        numbers(train(20, X, y, loss=name, epochs=2)), abs=1e-6
+    )
     assert len(traces) <= 2
 
 

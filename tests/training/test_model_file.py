@@ -123,7 +123,7 @@ def test_a_refused_save_leaves_the_old_file(tmp_path, spoil, message):
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [('{\n"ties": [1,,]}', "line 2, column 12"), ('{"ties": [], "ties": []}', "'ties' 2 times")],
+    [('{\n"ties": [1,,]}', "line 2 column 12"), ('{"ties": [], "ties": []}', "'ties' 2 times")],
 )
 def test_a_slip_in_editing_is_pointed_at(tmp_path, text, message):
     (path := tmp_path / "model.json").write_text(text)

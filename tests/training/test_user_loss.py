@@ -72,6 +72,7 @@ def cross_entropies(model, indices):
         (SIDE + 1, lambda t: 10 if t == 2 else 1, [1, 10]),
         (SIDE + 1, lambda t: 10 if t.label == 1 else 1, [10, 1]),
         (SIDE + 1, lambda t: 10 if t.class_index == 1 else 1, [1, 10]),
+        (2 * SIDE, lambda t: [1, 10][t] * (2 if t == 0 else 1), [2, 10]),
         (RATINGS, lambda t: t, [1, 2, 3, 4, 5]),
         (RATINGS, lambda t: mg.sqrt(t * t) + mg.log(t) * 0, [1, 2, 3, 4, 5]),
         (RATINGS, lambda t: 10 if t > 3 else 1, [1, 1, 1, 10, 10]),
