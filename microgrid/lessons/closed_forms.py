@@ -11,6 +11,7 @@ from sympy import Expr, S
 
 from microgrid import ops
 from microgrid.derivatives import Gate
+from microgrid.derivatives.recording import dependents
 from microgrid.derivatives.replay import replay
 from microgrid.engine import Value, backpropagate, topological_order
 from microgrid.operation import Op, checking_only
@@ -58,11 +59,9 @@ class ClosedForms:
         self._values: dict[Value, Expr] = {}
         self._written: dict[Value, Term] = {}
         self.definitions: dict[Value, Term] = {}  # of the named steps, as the user wrote them
-        self._needed = set(wanted)
+        self._needed = dependents(graph.order, wanted)
         for node in graph.order:
             self._forward(node, node in named or node in wanted or node is graph.root)
-            if not self._needed.isdisjoint(graph.inputs[node]):
-                self._needed.add(node)
         with checking_only(False):  # a case that does not apply may be outside its domain
             points = list(itertools.islice(self._points(), POINTS))
             self.gradients = {x: self._checked(x, term, points) for x, term in self._backward()}
@@ -102,8 +101,7 @@ class ClosedForms:
         if defined.op and not isinstance(defined.op, Gate):
             with suppress(TypeError):  # the rule takes only floats
                 partials = local_gradients(defined.op, self._values[node], self._operands(node))
-        pairs = zip(defined.operands, partials)
-        return [(x, local) for x, local in pairs if isinstance(x, Value) and x in self._needed]
+        return [(x, local) for x, local in defined.edges(partials) if x in self._needed]
 
     def _backward(self) -> Iterator[tuple[Value, Term]]:
         """Backpropagate on expressions, and yield each named node with its gradient's formula."""
@@ -146,12 +144,13 @@ class ClosedForms:
                 kinds = [draw.uniform(-2, 2), draw.random(), draw.randint(-1, 2), near]
                 given[x] = Value(kinds[attempt % len(kinds)])
             again = replay(graph.order, given, _applied, graph.definition)
-            output = again.get(graph.root, graph.root)
-            grads = backpropagate(topological_order(output)) if math.isfinite(output.data) else {}
+            nodes = {x: again.get(x, x) for x in self._symbols}
+            if not math.isfinite(nodes[graph.root].data):
+                continue
+            grads = backpropagate(topological_order(nodes[graph.root]))
             point: Point = {}
-            for x in self._symbols:
-                point[self._names[x]] = again.get(x, x).data
-                point[self.partial(x)] = grads.get(again.get(x, x), 0.0)
+            for x, node in nodes.items():
+                point[self._names[x]], point[self.partial(x)] = node.data, grads.get(node, 0.0)
             if all(map(math.isfinite, point.values())):
                 yield point
 
@@ -170,7 +169,7 @@ class ClosedForms:
 
 def _is_shift(node: Value) -> bool:
     """Check whether a node is softmax's subtraction of the largest score, which formulas omit."""
-    is_inside = node.block is not None and node.block.name in SOFTMAXES
+    is_inside = node.block and node.block.name in SOFTMAXES
     if not is_inside or node.op is not ops.sub:
         return False
     shift = node.operands[1]
@@ -179,7 +178,7 @@ def _is_shift(node: Value) -> bool:
 
 def _applied(node: Value, operands: list[Value | float]) -> Any:
     """Apply a node's op to new operands."""
-    assert node.op is not None
+    assert node.op
     return node.op(*operands)
 
 

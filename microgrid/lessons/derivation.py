@@ -15,7 +15,6 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from microgrid import ops
-from microgrid.core.blocks import Source
 from microgrid.derivatives import Gate
 from microgrid.engine import Value, backpropagate
 from microgrid.lessons.layers import LayerDerivation
@@ -27,7 +26,7 @@ from microgrid.lessons.local_gradients import (
     local_formulas,
 )
 from microgrid.lessons.quantities import Quantity, Use
-from microgrid.lessons.writing import LONGEST_ROW, asked, given, worked
+from microgrid.lessons.writing import LONGEST_ROW, Equation, asked, given, worked
 from microgrid.scene.grouping import grouped
 from microgrid.scene.scene import Box, Edge, Link, Scene
 from microgrid.scene.tensors import Tensor
@@ -65,19 +64,18 @@ class Stage:
         """Whether the box's output is one single number, as opposed to an array."""
         return self.box.node is not None and self.box.kind != "layer"
 
-    def symbol_lines(self) -> Iterator[Line]:
-        """Yield the lines that define the box's helper symbols, such as z, p and y."""
+    def symbol_equations(self) -> Iterator[Equation]:
+        """Yield the equations that define the box's helper symbols, such as z, p and y."""
         formula = self.box.formula
-        for x in (*formula.steps, *formula.for_rules) if formula else ():
-            is_given = x.formula is None
-            symbol = given(x.symbol.number, str(x.symbol.name)) if is_given else x.symbol
-            yield [worked(symbol, x.formula)]
+        for x in formula.steps + formula.for_rules if formula else ():
+            symbol = given(x.symbol.number, x.symbol.name) if x.formula is None else x.symbol
+            yield worked(symbol, x.formula)
 
     def value_lines(self) -> list[Line]:
         """Return the box's lines in the forward pass."""
-        lines = [*self.symbol_lines(), *(x.value_line for x in self.quantities)]
-        for x in self.entries:
-            lines.append([worked(x.value), ", from ", self.quantities[-1].value])
+        lines: list[Line] = [[x] for x in self.symbol_equations()]
+        lines += [x.value_line for x in self.quantities]
+        lines += [[worked(x.value), ", from ", self.quantities[-1].value] for x in self.entries]
         return lines
 
     def with_delta(self, lines: list[Line]) -> list[Line]:
@@ -105,6 +103,7 @@ class Derivation:
             )
         self.scene, self.graph = scene, scene.graph
         self.names, self.root_name = scene.names, scene.names[scene.graph.root]
+        self.level, self.is_inside = scene.level, bool(scene.trail)  # of a box that was opened
         self._typed_digits = _most_digits_typed(scene)
         self.quantities: dict[Value | Tensor, Quantity] = {}
         self.parameters: list[Quantity] = []  # the W, b and γ of layers
@@ -114,11 +113,11 @@ class Derivation:
         with np.errstate(all="ignore"):
             for stage in self.stages:
                 self._derive(stage)
-            self._send_back()
-        for stage in (x for x in self.stages if not x.holds_numbers and scene.level != "blocks"):
-            named = filter(None, map(self.quantities.get, stage.box.outputs))
-            used = (x for x in named if x.of is self.graph.root or any(u.target for u in x.uses))
-            stage.entries = [x for x in used if not x.is_leaf]
+            self._list_uses()
+        for stage in self.stages:
+            if not stage.holds_numbers and scene.level != "blocks":
+                named = map(self.quantities.get, stage.box.outputs)
+                stage.entries = [x for x in named if x and not x.is_leaf]
 
     def number(self, node: Value) -> Quantity:
         """Return the quantity for a single node, creating it on first use."""
@@ -171,15 +170,16 @@ class Derivation:
         """Return the term for a node's value."""
         return self.number(node).value
 
-    def _send_back(self) -> None:
-        """List each use under its source and its target, in the order of the backward pass."""
-        for place, stage in reversed(list(enumerate(self.stages))):
-            for use in stage.uses:
-                earlier = use.source.uses
-                use.stage, use.before = place, earlier[-1].after if earlier else 0.0
-                earlier.append(use)
-                if use.target:
-                    use.target.inputs.append(use)
+    def _list_uses(self) -> None:
+        """List each use under its source and its target, with what its source held before it."""
+        for use in (use for stage in self.stages for use in stage.uses):
+            use.source.uses_in_order.append(use)
+            if use.target:
+                use.target.inputs.append(use)
+        for use in (use for stage in reversed(self.stages) for use in stage.uses):
+            if earlier := use.source.uses:
+                use.before = earlier[-1].after
+            earlier.append(use)
 
     def _derive(self, stage: Stage) -> None:
         """Fill in a stage's quantities and uses, according to the kind of its box."""
@@ -190,15 +190,15 @@ class Derivation:
             stage.quantities = self._arrays_of(box)
             stage.uses = [self._use(link, None) for link in box.links]
         else:
-            stage.quantities = [self.number(box.node)]
-            stage.quantities[0].box = box
+            output = self.number(box.node)
+            stage.quantities, output.box = [output], box
             derive = {"op": self._derive_op, "neuron": self._derive_neuron}
             if box.kind != "input":
                 derive.get(box.kind, self._derive_fold)(stage)
-            if stage.quantities[-1].definition is not None:
-                stage.quantities[-1].remark = _branch_taken(box.members)
-        self._take_formula(stage)
-        if self.scene.level == "blocks":  # an array's entries get their gradients together
+            if output.definition is not None:
+                output.remark = _branch_taken(box.members)
+        _take_formula(stage)
+        if self.level == "blocks":  # an array's entries get their gradients together
             singly, stage.uses = stage.uses, [use for use in stage.uses if use.edge]
             if self.graph.mode == "reverse":
                 uses = [*stage.uses, *self._uses_of_arrays(stage, singly)]
@@ -218,32 +218,31 @@ class Derivation:
         flow, x = self.known(link.flow, "grad"), self.number(link.source)
         return Use(x, target, flow, link.edge, position=link.position, flat=link.flat)
 
-    def _with_local(
-        self, link: Link, target: Quantity, formula: Term | None, origin: str, which: str = ""
-    ) -> Use:
-        """Return a use whose local gradient has a name, and its `formula` if that is true.
+    def _add_use(
+        self, stage: Stage, link: Link, formula: Term | None, origin: str, which: str = ""
+    ) -> None:
+        """Add a use by a stage's output, with its `formula` if true.
 
-        The name is ∂target/∂source, with `which`, such as "use 2", or else "direct" as a tag.
+        The local gradient is ∂output/∂source, tagged with `which`, such as "use 2", or "direct".
         """
         assert link.local is not None
-        use = self._use(link, target)
-        if not which and self._is_ambiguous(target, link.source):
+        y = stage.quantities[-1]
+        stage.uses.append(use := self._use(link, y))
+        if not which and self._is_ambiguous(y, link.source, stage.box.members):
             which = "direct"
-        use.local = self.known(link.local, "local", Partial(target.name, use.source.name, which))
         use.formula, use.origin = if_it_equals(link.local, formula), origin
-        return use
+        use.local = self.known(link.local, "local", Partial(y.name, use.source.name, which))
 
-    def _is_ambiguous(self, y: Quantity, x: Value) -> bool:
+    def _is_ambiguous(self, y: Quantity, x: Value, members: Sequence[Value]) -> bool:
         """Check whether the local gradient ∂y/∂x could pass for another number of that name.
 
-        That is the derivative along all paths, if x has others, or the tangent of y.
+        That is the tangent of y, or the derivative along all paths if some avoid y's `members`.
         """
-        assert y.box is not None
         graph = self.graph
         if x is graph.source and isinstance(y.grad.name, Partial):
             return True
         is_wanted = y.is_root or x is graph.source
-        return is_wanted and graph.uses[x] > 1 and x in graph.leaving([x, *y.box.members])
+        return is_wanted and graph.uses[x] > 1 and x in graph.leaving([x, *members])
 
     def _derive_op(self, stage: Stage) -> None:
         (output,), links = stage.quantities, stage.box.links
@@ -256,7 +255,7 @@ class Derivation:
             seen[x := link.source] += 1
             which = f"use {seen[x]}" if times[x] > 1 else ""
             formula = formulas[link.position] if formulas else None
-            stage.uses.append(self._with_local(link, output, formula, _origin(node), which))
+            self._add_use(stage, link, formula, _origin(node), which)
 
     def _derive_fold(self, stage: Stage) -> None:
         box = stage.box
@@ -268,9 +267,9 @@ class Derivation:
         """Define a stage's output by the ops `members`, and add its uses of their inputs."""
         output = stage.quantities[-1]
         output.definition, formulas = formulas_across(self.graph, members, self.term)
-        for link in (link for link in stage.box.links if link.target is output.of):
-            formula = formulas.get(link.source)
-            stage.uses.append(self._with_local(link, output, formula, origin))
+        for link in stage.box.links:
+            if link.target is output.of:
+                self._add_use(stage, link, formulas.get(link.source), origin)
 
     def _derive_neuron(self, stage: Stage) -> None:
         (unit,), (a,) = stage.box.units, stage.quantities
@@ -278,9 +277,7 @@ class Derivation:
         if unit.activation:
             z = self.number(unit.z)
             self._derive_across(stage, unit.activation_members, f"by the rule of {unit.activation}")
-            for use in stage.uses:
-                if use.source is z and use.local is not None:
-                    use.local.name = f"{unit.activation}′({z.name})"
+            stage.uses[0].local.name = f"{unit.activation}′({z.name})"  # type: ignore[union-attr]
         else:  # z and a are one node
             z = self._number(unit.z, self.names.unique("z" + place))
             a.definition = z.value
@@ -298,26 +295,13 @@ class Derivation:
                 terms[i] = given(terms[i].number, edge.source.name)
         z.definition = applied(ops.dot, terms, unit.operand_data, z.value.number)
         formulas = local_formulas(z.definition)
-        for link in (link for link in stage.box.links if link.target is unit.z):
-            stage.uses.append(use := self._use(link, z))
-            use.local = formulas[link.position]
-            if link.position < len(operands) - 1:  # the bias's is a plain 1
-                use.local = replace(use.local, quantity="local")
+        for link in stage.box.links:
+            if link.target is unit.z:
+                stage.uses.append(use := self._use(link, z))
+                local = formulas[link.position]  # the last is the bias's, a plain 1
+                use.local = local if local is formulas[-1] else replace(local, quantity="local")
 
     # Blocks
-
-    def _take_formula(self, stage: Stage) -> None:
-        """Give a stage the formula of its box, and the rules on its edges."""
-        box, formula = stage.box, stage.box.formula
-        for x in stage.quantities:
-            if formula and (x.definition is None or has_arrays(formula.term) or formula.steps):
-                whole = formula.term if formula.last is None else formula.last
-                x.definition = formula.parts.get(x.of, whole)  # type: ignore[arg-type]
-            elif x.definition is None and box.kind == "block":
-                x.remark = f", by {box.source or box.operation}"
-        for use in stage.uses:
-            if use.edge and use.edge.rules and use.formula is None:
-                (use.rule,), use.origin = use.edge.rules.values(), ""
 
     def _uses_of_arrays(self, stage: Stage, singly: Sequence[Use]) -> Iterator[Use]:
         """Yield a `Use` for each input array of a stage, with the gradient sent back to it.
@@ -358,6 +342,20 @@ class Derivation:
         return found if agree(sum(y.flow.number for y in found), use.flow.number) else []
 
 
+def _take_formula(stage: Stage) -> None:
+    """Give a stage the formula of its box, and the rules on its edges."""
+    box, formula = stage.box, stage.box.formula
+    for x in stage.quantities:
+        if formula and (x.definition is None or has_arrays(formula.term) or formula.steps):
+            whole = formula.term if formula.last is None else formula.last
+            x.definition = formula.parts.get(x.of, whole)  # type: ignore[arg-type]
+        elif x.definition is None and box.kind == "block":
+            x.remark = f", by {box.source or box.operation}"
+    for use in stage.uses:
+        if use.edge and use.edge.rules and use.formula is None:
+            (use.rule,), use.origin = use.edge.rules.values(), ""
+
+
 def _name_softmax_jacobian(use: Use) -> None:
     """If `use` is of a softmax's input, set its local gradient to the Jacobian diag(p) − ppᵀ.
 
@@ -385,7 +383,7 @@ def _most_digits_typed(scene: Scene) -> int:
 
 def _origin(node: Value) -> str:
     """Say where a node's local gradients come from, as in "by the rule of tanh"."""
-    assert node.op is not None
+    assert node.op
     name = printable(node.op.symbol)
     if not isinstance(node.op, Gate):
         return f"by the rule of {name}"
@@ -397,10 +395,9 @@ def _branch_taken(nodes: Sequence[Value]) -> str:
 
     The graph keeps no condition, so the remark quotes the line that has it, if that was recorded.
     """
-    for node in (node for node in nodes if node.op is ops.chosen):
-        block = node.block
-        while block and block.kind != "line":
-            block = block.parent
-        line = block.detail.text if block and isinstance(block.detail, Source) else ""
-        return ", the branch that where chose" + (line and f" in {printable(line)}")
+    for node in nodes:
+        if node.op is ops.chosen:
+            blocks = node.block.lineage() if node.block else ()
+            line = next((f" in {printable(x.detail.text)}" for x in blocks if x.kind == "line"), "")
+            return f", the branch that where chose{line}"
     return ""

@@ -5,10 +5,10 @@ ruled table are in sheets/sheet.tex, since only a sheet has those.
 """
 
 import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from importlib import resources
 from itertools import repeat
+from typing import NamedTuple
 
 from microgrid.symbolic.latex import LatexWriter, MarkdownWriter
 from microgrid.symbolic.mathml import MathMLWriter
@@ -18,122 +18,107 @@ _LINE = 80  # characters that fit across the page
 _NARROW_LINE = 66  # in a document that includes this one, with the margins that LaTeX gives it
 
 
-@dataclass(frozen=True)
-class Heading:
+class Heading(NamedTuple):
     line: Line
     level: int = 2
 
 
-@dataclass(frozen=True)
-class Paragraph:
+class Paragraph(NamedTuple):
     line: Line
 
 
-@dataclass(frozen=True)
-class Equations:
+class Equations(NamedTuple):
     lines: Sequence[Line]
 
 
-@dataclass(frozen=True)
-class Table:
+class Table(NamedTuple):
     """A table.
 
     With `heights` it is a grid to write in, with that many lines of room in each row.
     """
 
-    header: Sequence[str | Line]
+    header: Sequence[Line]
     rows: Sequence[Sequence[Line]]
     heights: Sequence[int] = ()
 
     def cells(self, writer: Writer) -> list[list[str]]:
         """Return the table as rows of strings in the writer's notation, with the header first."""
-        header = [[x] if isinstance(x, str) else x for x in self.header]
-        return [list(map(writer.line, row)) for row in (header, *self.rows)]
+        return [list(map(writer.line, row)) for row in (self.header, *self.rows)]
 
-    def widths(self, writer: Writer) -> list[int]:
-        """Return the width of each column as plain text."""
+    def widths(self, writer: Writer, most: int) -> list[int]:
+        """Return the width of each column as plain text, up to `most`."""
         cells = self.cells(Writer(writer.digits, writer.fractions))
-        return [max(map(_width, column)) for column in zip(*cells)]
+        return [min(most, max(map(_width, column))) for column in zip(*cells)]
 
 
-@dataclass(frozen=True)
-class Image:
-    """A figure, which plain text leaves out."""
+class Image(NamedTuple):
+    """A figure, for LaTeX and for the formats that can hold HTML."""
 
     filename: str  # of the PDF that LaTeX includes
     html: str
 
 
 Passage = Heading | Paragraph | Equations | Table | Image
+Section = tuple[Line, list[Passage]]  # its title and its body
 
 
-def numbered(sections: Iterable[tuple[Line, Iterable[Passage]]]) -> Iterator[Passage]:
-    """Yield each (title, body) section under a numbered heading. Empty ones are left out."""
-    filled = [(title, body) for title, parts in sections if (body := list(parts))]
-    for number, ((words, *rest), body) in enumerate(filled, 1):
-        yield Heading([f"{number}. {words}", *rest])
-        yield from body
+def numbered(sections: Iterable[Section]) -> Iterator[Passage]:
+    """Yield each section's body under a numbered heading."""
+    for number, ((words, *rest), body) in enumerate(sections, 1):
+        yield from (Heading([f"{number}. {words}", *rest]), *body)
 
 
-def as_text(passages: Sequence[Passage], digits: int, fractions: Fractions | None = None) -> str:
-    """Write a document as plain text."""
-    writer, parts = Writer(digits, fractions), []
-    for passage in passages:
+class Format(NamedTuple):
+    """How one format sets each kind of passage. In a template, `{}` stands for the content."""
+
+    writer: type[Writer]
+    heading: Callable[[str, int], str]  # from its title and its level
+    table: Callable[[Table, Writer], str]
+    equation: str
+    between_equations: str = "\n"
+    equations: str = "{}"
+    paragraph: str = "{}"
+    image: str = "{html}"
+
+    def write(
+        self, passages: Iterable[Passage], digits: int, fractions: Fractions | None = None
+    ) -> str:
+        """Write a document in this format, with no preamble."""
+        writer = self.writer(digits, fractions)
+        return "\n\n".join(self._passage(x, writer) for x in passages) + "\n"
+
+    def _passage(self, passage: Passage, writer: Writer) -> str:
         match passage:
             case Heading(line, level):
-                title = writer.line(line)
-                parts.append(f"{title}\n{'=-'[level - 1] * len(title)}")
+                return self.heading(writer.line(line), level)
             case Paragraph(line):
-                parts.append(writer.line(line))
-            case Equations():
-                parts.append("\n".join(f"  {writer.line(line)}" for line in passage.lines))
+                return self.paragraph.format(writer.line(line))
+            case Equations(lines):
+                listed = (self.equation.format(writer.line(x)) for x in lines)
+                return self.equations.format(self.between_equations.join(listed))
             case Table():
-                widths = [min(width, _LINE) for width in passage.widths(writer)]
-                rows = ("   ".join(map(_padded, row, widths)) for row in passage.cells(writer))
-                parts.append("\n".join(f"  {row}".rstrip() for row in rows))
-    return "\n\n".join(parts) + "\n"
+                return self.table(passage, writer)
+        return self.image.format_map(passage._asdict())
 
 
-def as_markdown(
-    passages: Sequence[Passage], digits: int, fractions: Fractions | None = None
-) -> str:
-    """Write a document as Markdown, with LaTeX for its mathematics."""
-    writer, parts = MarkdownWriter(digits, fractions), []
-    for passage in passages:
-        match passage:
-            case Heading(line, level):
-                parts.append(f"{'#' * (level + 1)} {writer.line(line)}")
-            case Paragraph(line):
-                parts.append(writer.line(line))
-            case Equations():
-                parts += [f"- {writer.line(line)}" for line in passage.lines]
-            case Table():
-                header, *rows = passage.cells(writer)
-                ruled = [header, [":--"] * len(header), *rows]
-                parts.append("\n".join(f"| {' | '.join(row)} |" for row in ruled))
-            case Image():
-                parts.append(passage.html)
-    return "\n\n".join(parts) + "\n"
+def _text_table(table: Table, writer: Writer) -> str:
+    widths = table.widths(writer, _LINE)
+    rows = ("   ".join(map(_padded, row, widths)) for row in table.cells(writer))
+    return "\n".join(f"  {row}".rstrip() for row in rows)
 
 
-def as_html(
-    passages: Sequence[Passage], digits: int, fractions: Fractions | None = None, top: int = 2
-) -> str:
-    """Write a document as a fragment of HTML, whose title is a heading of level `top`."""
-    writer, parts = MathMLWriter(digits, fractions), []
-    for passage in passages:
-        match passage:
-            case Heading(line, level):
-                parts.append(_tagged(f"h{top + level - 1}", writer.line(line)))
-            case Paragraph(line):
-                parts.append(_tagged("p", writer.line(line)))
-            case Equations():
-                parts.append(_tagged("ul", _tagged("li", *map(writer.line, passage.lines))))
-            case Table():
-                parts.append(_html_table(passage, writer))
-            case Image():
-                parts.append(_tagged("figure", passage.html))
-    return "\n".join(parts) + "\n"
+def _width(text: str) -> int:
+    """Count the columns that a text takes. A combining mark, such as the dot of v̇, takes none."""
+    return sum(not unicodedata.combining(character) for character in text)
+
+
+def _padded(text: str, width: int) -> str:
+    return text + " " * (width - _width(text))
+
+
+def _markdown_table(table: Table, writer: Writer) -> str:
+    header, *rows = table.cells(writer)
+    return "\n".join(f"| {' | '.join(row)} |" for row in (header, [":--"] * len(header), *rows))
 
 
 def _html_table(table: Table, writer: Writer) -> str:
@@ -150,40 +135,17 @@ def _tagged(tag: str, *contents: str) -> str:
     return "".join(f"<{tag}>{content}</{tag}>" for content in contents)
 
 
-def latex_body(passages: Sequence[Passage], digits: int, fractions: Fractions | None = None) -> str:
-    """Write a document as LaTeX, without a preamble."""
-    writer, parts = LatexWriter(digits, fractions), []
-    for passage in passages:
-        match passage:
-            case Heading(line, level):
-                parts.append(f"\\{'sub' * (level - 1)}section*{{\\boldmath {writer.line(line)}}}")
-            case Paragraph(line):
-                parts.append(writer.line(line))
-            case Equations():
-                lines = map(writer.line, passage.lines)
-                parts.append("\n".join(f"\\working{{{line}}}" for line in lines))
-            case Table():
-                parts.append((_latex_grid if passage.heights else _latex_table)(passage, writer))
-            case Image():
-                parts.append(rf"\sheetfigure{{{passage.filename}}}")
-    return "\n\n".join(parts)
-
-
-def latex_document(body: str) -> str:
-    """Wrap a LaTeX body in a whole document, with a fallback for each non-ASCII character."""
-    foreign = sorted(c for c in set(body) if not c.isascii())
-    standins = "\n".join(f"\\standin{{{c}}}{{{ord(c):04X}}}" for c in foreign)
-    template = resources.files(__package__).joinpath("solution.tex").read_text(encoding="utf-8")
-    return template.replace("@standins", standins).replace("@body", body)
-
-
-def _width(text: str) -> int:
-    """Count the columns that a text takes. A combining mark, such as the dot of v̇, takes none."""
-    return sum(not unicodedata.combining(character) for character in text)
-
-
-def _padded(text: str, width: int) -> str:
-    return text + " " * (width - _width(text))
+def _latex_table(table: Table, writer: Writer) -> str:
+    if table.heights:
+        return _latex_grid(table, writer)
+    widths = [width + 4 for width in table.widths(writer, _LINE // 2)]
+    columns = "l" * len(widths)
+    if sum(widths) > _NARROW_LINE:  # then the cells must be able to wrap
+        widths = [width + 4 for width in widths]  # a short column's one word cannot
+        columns = "".join(f"P{{{0.99 * width / sum(widths):.3f}}}" for width in widths)
+    header, *rows = (" & ".join(row) + r" \\" for row in table.cells(writer))
+    lines = [rf"\begin{{longtable}}{{{columns}}}", r"\toprule", header, r"\midrule", *rows]
+    return "\n".join([*lines, r"\bottomrule", r"\end{longtable}"])
 
 
 def _latex_grid(table: Table, writer: Writer) -> str:
@@ -195,12 +157,33 @@ def _latex_grid(table: Table, writer: Writer) -> str:
     return "\n".join([start, header + r"\endhead", *rows, r"\end{sheetgrid}"])
 
 
-def _latex_table(table: Table, writer: Writer) -> str:
-    widths = [min(width, _LINE // 2) + 4 for width in table.widths(writer)]
-    columns = "l" * len(widths)
-    if sum(widths) > _NARROW_LINE:  # then the cells must be able to wrap
-        widths = [width + 4 for width in widths]  # a short column's one word cannot
-        columns = "".join(f"P{{{0.99 * width / sum(widths):.3f}}}" for width in widths)
-    header, *rows = (" & ".join(row) + r" \\" for row in table.cells(writer))
-    lines = [rf"\begin{{longtable}}{{{columns}}}", r"\toprule", header, r"\midrule", *rows]
-    return "\n".join([*lines, r"\bottomrule", r"\end{longtable}"])
+def latex_document(body: str) -> str:
+    """Wrap a LaTeX body in a whole document, with a fallback for each non-ASCII character."""
+    foreign = (c for c in sorted(set(body)) if not c.isascii())
+    standins = "\n".join(f"\\standin{{{c}}}{{{ord(c):04X}}}" for c in foreign)
+    template = resources.files(__package__).joinpath("solution.tex").read_text("utf-8")
+    return template.replace("@standins", standins).replace("@body\n", body)
+
+
+TEXT = Format(
+    Writer, lambda title, level: f"{title}\n{'=-'[level - 1] * len(title)}", _text_table, "  {}"
+)
+MARKDOWN = Format(
+    MarkdownWriter, lambda title, level: f"#{'#' * level} {title}", _markdown_table, "- {}", "\n\n"
+)
+HTML = Format(
+    MathMLWriter,
+    lambda title, level: _tagged(f"h{level + 1}", title),
+    _html_table,
+    equation="<li>{}</li>",
+    equations="<ul>{}</ul>",
+    paragraph="<p>{}</p>",
+    image="<figure>{html}</figure>",
+)
+LATEX = Format(
+    LatexWriter,
+    lambda title, level: rf"\{'sub' * (level - 1)}section*{{\boldmath {title}}}",
+    _latex_table,
+    equation=r"\working{{{}}}",
+    image=r"\sheetfigure{{{filename}}}",
+)

@@ -5,7 +5,15 @@ from itertools import zip_longest
 
 from microgrid.engine import Value
 from microgrid.lessons.derivation import Derivation
-from microgrid.lessons.document import Equations, Heading, Paragraph, Passage, Table, numbered
+from microgrid.lessons.document import (
+    Equations,
+    Heading,
+    Paragraph,
+    Passage,
+    Section,
+    Table,
+    numbered,
+)
 from microgrid.lessons.forward_pass import preamble
 from microgrid.lessons.tangents import Tangents
 from microgrid.lessons.update import update_section
@@ -41,15 +49,14 @@ def forward_solution(
     first = derivations[0]
     givens = preamble(first)  # before a pass adds its seed to the quantities
     passes = list(map(Tangents, derivations))
-    sections: list[tuple[Line, list[Passage]]] = [
-        (["Pass for ", x.source.value], [_pass(x, x is passes[0]), Equations(list(x.results()))])
-        for x in passes
+    sections: list[Section] = [
+        (["Pass for ", x.source.value], pass_of(x, x is passes[0])) for x in passes
     ]
     if len(passes) > 1:
-        outputs = ((x, y) for x in passes for y in x.derivation.holding(graph.outputs))
-        sections.append(
-            (["Derivatives"], [Equations([[asked(x.derivative(y))] for x, y in outputs])])
-        )
+        lines = [
+            [asked(x.derivative(y))] for x in passes for y in x.derivation.holding(graph.outputs)
+        ]
+        sections.append((["Derivatives"], [Equations(lines)]))
     sections[-1][1].append(Paragraph([cost_of_modes(graph)]))
     if lr is not None:
         gradients = (
@@ -66,23 +73,23 @@ def forward_solution(
     ]
 
 
-def _pass(tangents: Tangents, is_first: bool) -> Passage:
-    """Write the working of one pass.
+def pass_of(tangents: Tangents, is_first: bool) -> list[Passage]:
+    """Write the working of one pass, and its results.
 
     At the level of ops it is a table of values beside tangents. Otherwise it is a list of
     equations, and only the first pass has the values.
     """
-    stages = tangents.derivation.stages
-    if tangents.derivation.scene.level == "ops":
+    stages, results = tangents.derivation.stages, Equations(list(tangents.results()))
+    if tangents.derivation.level == "ops":
         rows: list[Sequence[Line]] = []
         for stage in stages:  # a value stands beside its tangent, after any local gradients
             values, dots = stage.value_lines(), list(tangents.lines(stage))
             rows += zip_longest([()] * (len(dots) - len(values)) + values, dots, fillvalue=())
-        return Table(["Value", "Tangent"], rows)
+        return [Table([["Value"], ["Tangent"]], rows), results]
     lines: list[Line] = []
     for stage in stages:
         if is_first and not stage.is_stated:
             lines += stage.value_lines()
         if not stage.is_stated or tangents.graph.is_reached(stage.box.members):
             lines += tangents.lines(stage)
-    return Equations(lines)
+    return [Equations(lines), results]

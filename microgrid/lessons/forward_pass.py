@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from itertools import groupby
 
-from microgrid.engine import Value
 from microgrid.lessons.derivation import Derivation, Stage
 from microgrid.lessons.document import Equations, Paragraph, Passage, Table
 from microgrid.lessons.quantities import Quantity
-from microgrid.lessons.writing import in_cells, worked
-from microgrid.scene.graph import in_order
+from microgrid.lessons.writing import in_cells, listed, worked
 from microgrid.symbolic.rounding import with_numbers
 from microgrid.symbolic.writer import Line, Maths
 
@@ -19,18 +17,17 @@ _ROUNDING = "Numbers are rounded only for printing, with more digits where a lin
 
 def preamble(derivation: Derivation) -> list[Passage]:
     """Write the opening of a solution: what is given, and the notes on folding and rounding."""
-    givens = stating([worked(x.value) for x in _givens(derivation)])
+    givens = stating("Given ", (worked(x.value) for x in _givens(derivation)))
     return [*givens, Paragraph([" ".join([*derivation.scene.notes, _ROUNDING])])]
 
 
 def _givens(derivation: Derivation) -> list[Quantity]:
     """List the given quantities: those with boxes, then other leaves, then layers' parameters."""
     boxed = [x for stage in derivation.stages if stage.is_stated for x in stage.quantities]
-    if derivation.scene.level == "blocks":
+    if derivation.level == "blocks":
         return boxed
     inside = {node for x in derivation.parameters for node in x.places}
-    leaves = [x for x in derivation.quantities if isinstance(x, Value) and x.op is None]
-    loose = in_order(set(leaves) - inside)
+    loose = [x for x in derivation.graph.leaves if x in derivation.quantities and x not in inside]
     plain = [x for x in boxed if not x.places]
     return [*plain, *map(derivation.number, loose), *derivation.parameters]
 
@@ -41,14 +38,13 @@ def forward_pass(derivation: Derivation, digits: int) -> Iterator[Passage]:
     if any(x.box.kind == "layer" and len(x.quantities[-1].shape) > 1 for x in stages):
         yield Paragraph(["x, z, a and δ have a row for each sample."])
 
-    def has_lines(stage: Stage) -> bool:
-        is_plain = stage.holds_numbers and stage.box.formula is None
-        return derivation.scene.level == "blocks" or not is_plain
+    def is_row(stage: Stage) -> bool:
+        return derivation.level != "blocks" and stage.holds_numbers and not stage.box.formula
 
-    for are_lines, run in groupby(stages, has_lines):
-        if not are_lines:
+    for are_rows, run in groupby(stages, is_row):
+        if are_rows:
             rows = [_row(x, stage.box.operation, digits) for stage in run for x in stage.quantities]
-            yield Table(["Node", "Formula", "With numbers", "Value"], rows)
+            yield Table([["Node"], ["Formula"], ["With numbers"], ["Value"]], rows)
         elif lines := [line for stage in run for line in stage.value_lines()]:
             yield Equations(lines)
 
@@ -59,8 +55,7 @@ def _row(x: Quantity, operation: str, digits: int) -> list[Line]:
     return [[x.value], [x.definition, x.remark], *in_cells(x.definition, x.value, digits)]
 
 
-def stating(givens: Sequence[Maths], opening: str = "Given ") -> Iterator[Passage]:
-    """Yield a paragraph that lists `givens` after `opening`, or nothing if it is empty."""
-    if givens:
-        listed = [part for maths in givens for part in (", ", maths)]
-        yield Paragraph([opening, *listed[1:], "."])
+def stating(opening: str, parts: Iterable[Maths]) -> list[Passage]:
+    """Write a paragraph that lists `parts` after `opening`, or nothing if there are none."""
+    line = listed(opening, parts)
+    return [Paragraph([*line, "."])] if line else []

@@ -32,10 +32,10 @@ def in_symbols(solution: ReverseSolution) -> list[Passage]:
         )
     has_arrays = any(x.shape for x in solution.wrt)
     forward, backward = (_by_rules if has_arrays else _by_scalars)(solution, graph)
-    title = "Worksheet" if solution.blank else "In symbols"
-    passages: list[Passage] = [Heading([f"{title}: the gradient of ", solution.root.value], 1)]
-    for heading, lines in {"Definitions": forward, "Gradients": backward}.items():
-        passages += [Heading([heading]), Equations(lines)] if lines else []
+    passages: list[Passage] = [solution.title("In symbols")]
+    for heading, lines in ("Definitions", forward), ("Gradients", backward):
+        if lines:
+            passages += Heading([heading]), Equations(lines)
     if not solution.blank and any("𝟙[" in Writer().line(line) for line in backward):
         example = term_of(INDICATOR, Term(name="…"))
         passages.append(Paragraph([example, " is 1 where its condition holds, else 0."]))
@@ -80,18 +80,16 @@ def _by_rules(solution: ReverseSolution, graph: Graph) -> tuple[list[Line], list
 
 
 def _defined(stage: Stage) -> Iterator[Line]:
-    """Yield the lines that define a stage's quantities, without their numbers."""
-    box = stage.box
-    for line in stage.symbol_lines():
-        is_given = isinstance(line[0], Equation) and line[0].formula is None
-        yield line if is_given else _without_numbers(line)  # such as a one-hot y
+    """Yield the lines that define a stage's quantities. Only constants keep their numbers."""
+    for equation in stage.symbol_equations():  # one with no formula is given, as a one-hot y is
+        yield [equation if equation.formula is None else replace(equation, result=None)]
     for x in stage.quantities:
-        if box.kind == "constant":
+        if stage.box.kind == "constant":
             yield x.value_line
         elif x.definition is not None:
             yield [Equation(x.value, x.definition)]
         elif not stage.is_given:
-            yield [x.value, x.remark or f", by {box.operation}"]
+            yield [x.value, x.remark or f", by {stage.box.operation}"]
 
 
 def _among_scalars(solution: ReverseSolution, graph: Graph) -> dict[object, Term]:
@@ -119,7 +117,7 @@ def _by_uses(x: Quantity) -> Term | None:
     uses = x.uses_in_order
     if not uses or x.other_uses is not None or not all(map(_holds_everywhere, uses)):
         return None
-    return signed_sum([use.product_by(use.formula if use.origin else use.local) for use in uses])
+    return signed_sum([use.product_by(use.local_formula) for use in uses])
 
 
 def _holds_everywhere(use: Use) -> bool:

@@ -48,7 +48,7 @@ class LayerDerivation:
         x = self._inputs()
         stage.quantities += [z, a]
         self._activate(z, a)
-        if len(W.shape) == 2 and x.shape == (*z.shape[:-1], W.shape[1]) and b.shape == z.shape[-1:]:
+        if all(len({tuple(y.inputs) for y in units}) == 1 for units in self.samples):
             self._weigh(z, W, x, b)
         if z.definition is None:
             z.remark = ", from each neuron's own inputs and weights"
@@ -59,12 +59,12 @@ class LayerDerivation:
 
     def _parameter(self, letter: str, tensor: Tensor) -> Quantity:
         """Return the quantity for a layer's W, b or γ, creating it under `letter` on first use."""
-        parameters = self.derivation.parameters
-        known = next((x for x in parameters if _holds(x, tensor)), None)
-        if known is None:
-            known = self.derivation.array(tensor, self.names.unique(letter + self.own_mark))
-            parameters.append(known)
-        return known
+        for x in self.derivation.parameters:
+            if _holds(x, tensor):
+                return x
+        x = self.derivation.array(tensor, self.names.unique(letter + self.own_mark))
+        self.derivation.parameters.append(x)
+        return x
 
     def _inputs(self) -> Quantity:
         """Return the layer's input: the previous box's output if that fits, or a new x."""
@@ -103,13 +103,12 @@ class LayerDerivation:
             self.stage.uses.append(Use(gamma, a, flow, local=local, origin=origin, rule=back))
 
     def _weigh(self, z: Quantity, W: Quantity, x: Quantity, b: Quantity) -> None:
-        """Define z = Wx + b and add its uses, if all the neurons take the same inputs."""
+        """Define z = Wx + b, for neurons that take the same inputs, and add its uses."""
         factors = (W.value, x.value)
         if len(x.shape) == 2:
             factors = (x.value, array_ops.transposed(W.value))
         term = written(ops.add, array_ops.product(*factors), b.value)
-        shared = all(len({tuple(y.inputs) for y in units}) == 1 for units in self.samples)
-        if not (shared and agree(term.number, z.value.number)):
+        if not agree(term.number, z.value.number):
             return
         z.definition = term
         with following(Tidy()):

@@ -17,7 +17,7 @@ from microgrid.symbolic.tidy import LONGEST_FORMULA, Tidy, TooLongError
 
 def definition(node: Value, term_of: Callable[[Value], Term]) -> Term:
     """Return a node's formula: its op on `term_of(x)` for each input x, with its numbers."""
-    assert node.op is not None
+    assert node.op
     terms = [term_of(x) if isinstance(x, Value) else Term(x) for x in node.operands]
     return applied(node.op, terms, node.operand_data, node.output)
 
@@ -65,10 +65,11 @@ def formulas_across(
     if not 0 < len(members) <= LONGEST_FORMULA:
         return None, {}
     terms: dict[Value, Term] = {}
-    for node in (node for node in members if node.op):
-        terms[node] = definition(
-            graph.definition(node), lambda x: terms[x] if x in terms else term_of(x)
-        )
+    for node in members:
+        if node.op:
+            terms[node] = definition(
+                graph.definition(node), lambda x: terms[x] if x in terms else term_of(x)
+            )
     whole = terms.get(members[-1])
     if whole is None or whole.size > LONGEST_FORMULA:
         return None, {}
@@ -86,7 +87,6 @@ def if_it_equals(number: float, formula: Term | None) -> Term | None:
 
     A user's rule may act differently on terms than on floats, and then its formula would mislead.
     """
-    agrees = formula is not None and math.isclose(
-        formula.number, number, rel_tol=1e-6, abs_tol=1e-300
-    )
-    return formula if agrees else None
+    if formula is not None and math.isclose(formula.number, number, rel_tol=1e-6, abs_tol=1e-300):
+        return formula
+    return None

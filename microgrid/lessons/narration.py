@@ -87,14 +87,14 @@ class _Narrator:
             visit.seeds = tangents.graph.source in stage.box.members
             visit.moves += [Move([x], is_tangent=True) for x in tangents.lines(stage)]
             visit.moves[-1].writes |= self._derivatives(stage)
-        if not self.derivation.scene.trail:
+        if not self.derivation.is_inside:
             visits[-1].moves.append(Move([*tangents.results(), [cost_of_modes(tangents.graph)]]))
         return visits
 
     def backward(self, stage: Stage) -> Visit:
         box = stage.box
         outputs = [x for x in stage.quantities if x.box and x.places]
-        lines = list(map(self._gathered, outputs))
+        lines = [self._gathered(stage, x) for x in outputs]
         opening = Move(
             stage.with_delta(lines) or [["Plain numbers are data, and need no gradient."]]
         )
@@ -112,7 +112,7 @@ class _Narrator:
         title = ["Arrive at " if stage.is_given else "Back through ", *_subject(stage)]
         return Visit("backward", stage, title, moves)
 
-    def _gathered(self, x: Quantity) -> Line:
+    def _gathered(self, stage: Stage, x: Quantity) -> Line:
         """Return a line with x's complete gradient and its origin, such as a sum of paths."""
         if x.is_root:
             so = ", so each input gets just its local gradient" if x.inputs else ""
@@ -121,9 +121,9 @@ class _Narrator:
             flows = added([use.flow for use in x.uses])
             total = Equation(x.grad, flows, x.grad, numbers=flows if x.shape else None)
             return [total, f", the sum of {counted(len(x.uses), 'path')}."]
-        if x.box is None or self.derivation.stage_of[x.box].is_given:
+        if stage.is_given:
             return [worked(x.grad), ", complete."]
-        is_outside = not x.uses and self.derivation.scene.trail
+        is_outside = not x.uses and self.derivation.is_inside
         return [worked(x.grad), ", from outside." if is_outside else ", the upstream gradient."]
 
     def _send(self, stage: Stage, use: Use) -> Move:

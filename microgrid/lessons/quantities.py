@@ -6,7 +6,6 @@ Reverse mode groups the uses by their source, and forward mode by their target.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -15,13 +14,13 @@ import numpy as np
 
 from microgrid import ops
 from microgrid.engine import Value
-from microgrid.lessons.writing import Equation, asked, worked
+from microgrid.lessons.writing import Equation, asked, since, worked
 from microgrid.scene.scene import Box, Edge
 from microgrid.scene.tensors import Tensor
 from microgrid.symbolic.arrays import shape_of
 from microgrid.symbolic.factors import signed_sum
 from microgrid.symbolic.term import Partial, Term, added, written
-from microgrid.symbolic.writer import Line, Maths
+from microgrid.symbolic.writer import Line
 
 
 @dataclass(eq=False)
@@ -36,6 +35,7 @@ class Quantity:
     remark: str = ""  # words that follow the definition, or take its place
     inputs: list[Use] = field(default_factory=list)
     uses: list[Use] = field(default_factory=list)  # in the order of the backward pass
+    uses_in_order: list[Use] = field(default_factory=list)  # of the forward pass
 
     @property
     def name(self) -> str:
@@ -61,16 +61,12 @@ class Quantity:
     def is_root(self) -> bool:
         return self.grad.name == Partial(self.name, self.name)
 
-    @property
-    def uses_in_order(self) -> list[Use]:
-        """The quantity's uses, in the order of the forward pass."""
-        return sorted(self.uses, key=lambda use: use.stage)
-
     @cached_property
     def other_uses(self) -> Term | None:
-        """The part of the gradient from uses that the scene does not show, or else None."""
-        if not self.uses:
-            return None
+        """The part of the gradient from uses that the scene does not show, or else None.
+
+        The quantity must have a use that it does show.
+        """
         with np.errstate(all="ignore"):
             rest = self.grad.number - self.uses[-1].after
             size = np.max(sum(abs(use.flow.number) for use in self.uses))
@@ -80,35 +76,38 @@ class Quantity:
     @property
     def why_stopped(self) -> str:
         """A clause that says why the gradient leaves out a path, or "" if it leaves out none."""
-        reasons = dict.fromkeys(use.stopped for use in self.uses_in_order if use.stopped)
-        return f", as {' and '.join(reasons)}" if reasons else ""
+        reasons = " and ".join({use.stopped: None for use in self.uses_in_order if use.stopped})
+        return reasons and f", as {reasons}"
 
     @property
     def value_line(self) -> Line:
         return [worked(self.value, self.definition), self.remark]
 
-    def by_chain_rule(self) -> Iterator[Line]:
-        """Yield the lines that work out the gradient from its uses.
+    @property
+    def shares(self) -> list[Term]:
+        """The formulas that add up to the gradient: one for each use, and any other uses."""
+        terms = [use.product for use in self.uses_in_order]
+        return terms if self.other_uses is None else [*terms, self.other_uses]
+
+    def by_chain_rule(self) -> list[Line]:
+        """Return the lines that work out the gradient from its uses.
 
         A use with no rule first gets a line that states its share.
         """
-        uses, rest = self.uses_in_order, [] if self.other_uses is None else [self.other_uses]
-        if len(uses) == 1 and not rest and not uses[0].has_rule:
-            yield uses[0].stated_as(self.grad)
-            return
-        terms = [use.product for use in uses]
+        uses, terms, lines = self.uses_in_order, self.shares, []
         for i, use in enumerate(uses):
             if not use.has_rule:
-                assert isinstance(self.grad.name, Partial)
-                terms[i] = replace(use.flow, name=self.grad.name._replace(which=f"use {i + 1}"))
-                yield use.stated_as(terms[i])
-        formula, flows = signed_sum(terms + rest), [use.flow for use in uses] + rest
+                if len(terms) == 1:
+                    return [use.stated_as(self.grad)]
+                name = self.grad.name._replace(which=f"use {i + 1}")  # type: ignore[union-attr]
+                terms[i] = replace(use.flow, name=name)
+                lines.append(use.stated_as(terms[i]))
+        formula, flows = signed_sum(terms), [use.flow for use in uses] + terms[len(uses) :]
         if formula.name == self.grad.name:
-            yield [asked(self.grad), ", its local gradient"]
-        else:
-            numbers = added(flows) if self.shape and len(flows) > 1 else None
-            equation = Equation(self.grad, formula, self.grad, numbers=numbers, is_asked=True)
-            yield [equation, self.why_stopped, *_skip_connection(uses)]
+            return [[asked(self.grad), ", its local gradient"]]
+        numbers = added(flows) if self.shape and len(flows) > 1 else None
+        equation = Equation(self.grad, formula, self.grad, numbers=numbers, is_asked=True)
+        return [*lines, [equation, self.why_stopped, *_skip_connection(uses)]]
 
 
 @dataclass(eq=False)
@@ -129,7 +128,6 @@ class Use:
     position: int = 0  # of the source, among the operands of one op
     flat: bool = False  # whether it lets no gradient through, not even an infinite one
     entries: list[Use] = field(default_factory=list)  # the uses of an array's single entries
-    stage: int = 0
     before: Any = 0.0  # what the source's gradient held until then
 
     @property
@@ -147,19 +145,29 @@ class Use:
 
     def stated_as(self, share: Term) -> Line:
         """Return a line that states the share of a use with no rule, and where it comes from."""
-        assert self.edge is not None
+        assert self.edge
         return [worked(share), ", by backpropagation inside ", Term(name=self.edge.target.name)]
 
     @property
     def stopped(self) -> str:
         """The reason why the flow is 0 although upstream × local gradient is NaN, or else ""."""
-        if self.target is None or self.local is None or self.rule is not None or self.source.shape:
-            return ""
-        if self.flow.number != 0 or not math.isnan(self.target.grad.number * self.local.number):
+        y = self.target
+        if not (y and self.rule is None and self.cancels(y.grad)):
             return ""
         if self.flat:
-            return f"{self.target.name} is flat here and passes no gradient"
-        return f"no gradient reaches {self.target.name}"
+            return f"{y.name} is flat here and passes no gradient"
+        return f"no gradient reaches {y.name}"
+
+    def cancels(self, derivative: Term) -> bool:
+        """Check whether the flow is 0 although the local gradient × `derivative` is NaN."""
+        if self.local is None or self.source.shape:
+            return False
+        return self.flow.number == 0 and math.isnan(derivative.number * self.local.number)
+
+    @property
+    def local_formula(self) -> Term | None:
+        """The local gradient in terms of values, such as 2·x, or None if it has no such formula."""
+        return self.formula if self.origin else self.local
 
     @property
     def product(self) -> Term:
@@ -174,7 +182,7 @@ class Use:
         """
         if self.rule is not None:
             return self.rule
-        if self.target is None or local is None or self.stopped:
+        if not self.target or local is None or self.stopped:
             return self.flow
         if self.local is not None and self.local.is_constant:
             return self.target.grad
@@ -192,12 +200,6 @@ class Use:
         if self.formula is None:  # a learner could not find it, so even a worksheet gives it
             return [[worked(self.local), f", {self.origin}"]]
         return [[asked(self.local, self.formula), *since(self.formula.reasons)]]
-
-
-def since(reasons: Any) -> Iterator[str | Maths]:
-    """Write a clause such as ", since x > 0 and y < 1" for these comparisons."""
-    for i, reason in enumerate(reasons):
-        yield from (" and " if i else ", since ", reason)
 
 
 def _skip_connection(uses: list[Use]) -> Line:

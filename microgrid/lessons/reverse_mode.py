@@ -8,7 +8,7 @@ from microgrid import ops
 from microgrid.derivatives.recording import dependents
 from microgrid.engine import Value
 from microgrid.lessons.derivation import Derivation
-from microgrid.lessons.document import Equations, Heading, Paragraph, Passage, numbered
+from microgrid.lessons.document import Equations, Heading, Paragraph, Passage, Section, numbered
 from microgrid.lessons.forward_pass import forward_pass, preamble, stating
 from microgrid.lessons.local_gradients import formulas_across, if_it_equals
 from microgrid.lessons.paths import check_by_paths
@@ -49,7 +49,7 @@ class ReverseSolution:
                 f"wrt lists {len(wrt):,} Values: give from 1 to {MOST_INPUTS:,}, or leave it out"
             )
         # A network's inputs are data, unless they were asked for.
-        self.data = {x for x in self.wrt if x.box and self.has_neurons and not wrt}
+        self._boxes_are_data = self.has_neurons and not wrt
 
     def _default_wrt(self) -> list[Value]:
         """Choose what to solve for: a network's parameters, or each input with a box or name."""
@@ -57,7 +57,7 @@ class ReverseSolution:
         boxes = derivation.scene.boxes
         if derivation.parameters:
             return [node for x in derivation.parameters for node in x.places]
-        if derivation.scene.level == "blocks":
+        if derivation.level == "blocks":
             return [node for box in boxes if box.kind == "input" for node in box.members]
         leaves, known = derivation.graph.leaves, derivation.quantities
         if self.has_neurons:
@@ -66,17 +66,25 @@ class ReverseSolution:
             return [x for x in leaves if x in known and x not in data]
         return [x for x in leaves if x in known or labels[x]]
 
+    def title(self, kind: str) -> Heading:
+        """Write the title of this kind of solution, or else of its worksheet."""
+        kind = "Worksheet" if self.blank else kind
+        return Heading([f"{kind}: the gradient of ", self.root.value], 1)
+
     def passages(self) -> list[Passage]:
-        kind = "Worksheet" if self.blank else "Worked solution"
-        sections = [
-            (["Forward pass"], forward_pass(self.derivation, self.digits)),
-            (["Local gradients"], self._local_gradients()),
-            (["Backward pass"], self._backward()),
-            (["Gradients"], self._gradients()),
-            (["Update"], self._update()),
-        ]
-        title = Heading([f"{kind}: the gradient of ", self.root.value], 1)
-        return [title, *preamble(self.derivation), *numbered(sections)]
+        title = self.title("Worked solution")
+        return [title, *preamble(self.derivation), *numbered(self.sections())]
+
+    def sections(self) -> list[Section]:
+        """Write the sections that have something to say, starting with the forward pass."""
+        sections = {
+            "Forward pass": forward_pass(self.derivation, self.digits),
+            "Local gradients": self._local_gradients(),
+            "Backward pass": self._backward(),
+            "Gradients": self._gradients(),
+            "Update": self._update(),
+        }
+        return [([title], body) for title, parts in sections.items() if (body := list(parts))]
 
     def is_needed(self, x: Quantity) -> bool:
         """Check whether a quantity lies on a path from one of `wrt` to the output."""
@@ -111,7 +119,7 @@ class ReverseSolution:
         formula = use.formula
         is_constant = formula is not None and formula.is_constant and not formula.reasons
         is_whole = use.product.name == use.source.grad.name
-        return self.derivation.scene.level == "blocks" and is_constant and is_whole
+        return self.derivation.level == "blocks" and is_constant and is_whole
 
     def _backward(self) -> Iterator[Passage]:
         yield Paragraph(["Work from the output back.", "" if self.blank else _CHAIN_RULE])
@@ -119,7 +127,7 @@ class ReverseSolution:
             by_z = Term(name=Partial(self.root.name, "z"))
             yield Paragraph(["For a neuron, ", Equation(Term(name="δ"), by_z), "."])
         if self.blank:
-            yield from stating(list(self._meanings_of_deltas()), "Write ")
+            yield from stating("Write ", self._meanings_of_deltas())
         last = {x for x in self.wrt if not _has_delta(x.box)}
         lines = self.lines_back(
             lambda x: [] if x in last or _is_hidden_activation(x) else self._chain_rule(x)
@@ -132,35 +140,32 @@ class ReverseSolution:
     def _meanings_of_deltas(self) -> Iterator[Equation]:
         """Yield δ = ∂L/∂z for each box that ends in an activation, as a worksheet needs."""
         for box in self.derivation.scene.boxes:
-            if box.formula and box.formula.delta and box.formula.last is not None:
-                by_z = Partial(self.root.name, str(box.formula.steps[-1].symbol.name))
-                yield Equation(box.formula.delta.symbol, Term(name=by_z))
+            if (formula := box.formula) and formula.delta and formula.last is not None:
+                by_z = Partial(self.root.name, str(formula.steps[-1].symbol.name))
+                yield Equation(formula.delta.symbol, Term(name=by_z))
 
     def _output_deltas(self) -> Iterator[Line]:
         """Yield each output neuron's δ as one formula, such as the textbook's ŷ(1 − ŷ)(ŷ − y).
 
         Yield nothing unless the loss is made of single ops that have formulas.
         """
-        derivation, stages = self.derivation, self.derivation.stages
-        outputs = [
-            s
-            for s in stages
-            if s.box.kind == "neuron" and not _is_hidden_activation(s.quantities[1])
-        ]
-        after = dependents(derivation.graph.order, (s.box.units[0].a for s in outputs))
-        loss = [s.box for s in stages if s.box.node in after and s not in outputs]
+        derivation, graph = self.derivation, self.derivation.graph
+        neurons = (x.quantities for x in derivation.stages if x.box.kind == "neuron")
+        outputs = {a.of: (z, a) for z, a in neurons if not _is_hidden_activation(a)}
+        after = dependents(graph.order, outputs) - outputs.keys()  # type: ignore[arg-type]
+        loss = [box for box in derivation.scene.boxes if box.node in after]
         if any(box.kind != "op" for box in loss):
             return
-        _, formulas = formulas_across(
-            derivation.graph, [x.members[0] for x in loss], derivation.term
-        )
-        for stage in outputs:
-            z, a = stage.quantities
-            slope = z.uses[0].formula if z.uses[0].origin else z.uses[0].local
-            upstream = if_it_equals(a.grad.number, formulas.get(stage.box.units[0].a))
-            if slope is None or upstream is None:
-                continue
-            if self.is_needed(z) and not z.why_stopped:
+        _, formulas = formulas_across(graph, [x.members[0] for x in loss], derivation.term)
+        for z, a in outputs.values():
+            slope = z.uses[0].local_formula
+            upstream = if_it_equals(a.grad.number, formulas.get(a.of))  # type: ignore[arg-type]
+            if (
+                slope is not None
+                and upstream is not None
+                and self.is_needed(z)
+                and not z.why_stopped
+            ):
                 yield [worked(z.grad, _times_slope(slope, upstream))]
 
     def _gradients(self) -> Iterator[Passage]:
@@ -173,28 +178,25 @@ class ReverseSolution:
         for x in self.wrt:
             lines += [[asked(x.grad)]] if _has_delta(x.box) else self._chain_rule(x)
         yield Equations(lines)
-        if not self.blank and self.derivation.scene.level == "ops":
+        if not self.blank and self.derivation.level == "ops":
             yield from check_by_paths(self.derivation, self.wrt, self.digits)
 
     def _update(self) -> Iterator[Passage]:
-        is_inside = bool(self.derivation.scene.trail)
-        trained = [x for x in self.wrt if x.is_leaf or not (x.shape or is_inside)]
-        trained = [x for x in trained if x not in self.data]
-        if self.lr is not None and trained:
-            gradients = ((x.value, x.grad) for x in trained)
+        trained = (x for x in self.wrt if x.is_leaf or not (x.shape or self.derivation.is_inside))
+        gradients = [(x.value, x.grad) for x in trained if not (x.box and self._boxes_are_data)]
+        if self.lr is not None and gradients:
             yield from update_section(gradients, self.lr, self.derivation.names, self.digits)
 
     def _chain_rule(self, x: Quantity) -> list[Line]:
         """Write the lines that work out one quantity's gradient."""
         if not x.uses:
-            is_outside = x.box and self.derivation.scene.trail
+            is_outside = x.box and self.derivation.is_inside
             return [[worked(x.grad), ", from outside"] if is_outside else [asked(x.grad)]]
         a, slope = x.uses[0].target, x.uses[0].local
-        if not (a and _is_hidden_activation(a)) or slope is None:
-            return list(x.by_chain_rule())
-        paths = [use.product for use in a.uses_in_order]  # δ = f′(z) × Σ δw, with no stop at a
-        upstream = signed_sum(paths if a.other_uses is None else [*paths, a.other_uses])
-        return [[asked(x.grad, _times_slope(slope, upstream))]]
+        if a and _is_hidden_activation(a) and slope is not None:
+            # δ = f′(z) × Σ δw, with no stop at a
+            return [[asked(x.grad, _times_slope(slope, signed_sum(a.shares)))]]
+        return x.by_chain_rule()
 
 
 def _has_delta(box: Box | None) -> bool:
@@ -212,7 +214,7 @@ def _is_hidden_activation(x: Quantity) -> bool:
 
     A solution then goes straight to their δ. Neurons with a learnt slope do not count.
     """
-    is_output = x.box is not None and x.box.kind in ("neuron", "layer") and len(x.inputs) == 1
-    if not is_output or any(use.stopped for use in (*x.inputs, *x.uses)):
+    is_output = x.box and x.box.kind in ("neuron", "layer") and len(x.inputs) == 1
+    if not is_output or any(use.stopped for use in x.inputs + x.uses):
         return False
     return bool(x.uses) and all(use.has_rule and not use.origin for use in x.uses)

@@ -8,8 +8,18 @@ from pathlib import Path
 from typing import Any
 
 from microgrid.files import StrPath, write_whole
-from microgrid.lessons import document
 from microgrid.lessons.derivation import Derivation
+from microgrid.lessons.document import (
+    HTML,
+    LATEX,
+    MARKDOWN,
+    TEXT,
+    Equations,
+    Format,
+    Passage,
+    Table,
+    latex_document,
+)
 from microgrid.lessons.forward_mode import forward_solution
 from microgrid.lessons.fractions import exact_fractions
 from microgrid.lessons.reverse_mode import ReverseSolution
@@ -38,14 +48,14 @@ class Solution:
     """
 
     def __init__(
-        self, passages: Sequence[document.Passage], digits: int, fractions: Fractions | None = None
+        self, passages: Sequence[Passage], digits: int, fractions: Fractions | None = None
     ) -> None:
         self.passages, self._digits, self._fractions = passages, digits, fractions
 
     @property
     def text(self) -> str:
         """The solution as plain text."""
-        return document.as_text(self.passages, self._digits, self._fractions)
+        return self._as(TEXT)
 
     @property
     def markdown(self) -> str:
@@ -55,13 +65,12 @@ class Solution:
     @property
     def html(self) -> str:
         """The solution as a fragment of HTML, with its mathematics in MathML."""
-        return document.as_html(self.passages, self._digits, self._fractions)
+        return self._as(HTML)
 
     @property
     def latex(self) -> str:
         """The solution as a whole LaTeX document, ready for pdflatex or xelatex."""
-        body = document.latex_body(self.passages, self._digits, self._fractions)
-        return document.latex_document(body)
+        return latex_document(self._as(LATEX))
 
     def save(self, path: StrPath) -> Path:
         """Write the solution to a .txt, .md or .tex file, by the suffix of `path`.
@@ -73,8 +82,11 @@ class Solution:
             raise ValueError(f"cannot save {str(path)!r}: end the name in .txt, .md or .tex")
         return write_whole(path, getattr(self, form).encode())
 
+    def _as(self, form: Format) -> str:
+        return form.write(self.passages, self._digits, self._fractions)
+
     def _repr_markdown_(self) -> str:
-        return document.as_markdown(self.passages, self._digits, self._fractions)
+        return self._as(MARKDOWN)
 
     def __repr__(self) -> str:
         return self.text
@@ -123,7 +135,7 @@ def explain(
     >>> print(explain((w * x).named("f"), wrt=w, lr=0.1).text.splitlines()[-1])
       w ← w − η × ∂f/∂w = 2 − 0.1 × 3 = 1.7
     """
-    style = Style(digits=digits)
+    digits = Style(digits=digits).digits
     check_rate(lr)
     check_mode(mode)
     if symbolic and (lr is not None or mode == "forward"):
@@ -132,26 +144,26 @@ def explain(
     rate = None if lr is None else float(lr)
     inputs = sources(scene, wrt) if mode == "forward" else []
     if mode == "forward":
-        passages = forward_solution(scene, inputs, rate, blank, style.digits)
+        passages = forward_solution(scene, inputs, rate, blank, digits)
     else:
         nodes = None if wrt is None else chosen(scene, wrt)
-        reverse = ReverseSolution(Derivation(scene), nodes, rate, blank, style.digits)
+        reverse = ReverseSolution(Derivation(scene), nodes, rate, blank, digits)
         passages = _in_symbols(reverse) if symbolic else reverse.passages()
     exact = exact_fractions(scene.graph, rate, inputs) if fractions and not symbolic else None
-    return Solution(list(map(_with_blanks, passages)) if blank else passages, style.digits, exact)
+    return Solution(list(map(_with_blanks, passages)) if blank else passages, digits, exact)
 
 
-def _with_blanks(passage: document.Passage) -> document.Passage:
+def _with_blanks(passage: Passage) -> Passage:
     """Return a passage as a worksheet has it, with a blank in each line that is asked."""
     match passage:
-        case document.Equations(lines):
-            return document.Equations(list(map(blanked, lines)))
-        case document.Table(header, rows):
-            return document.Table(header, [list(map(blanked, row)) for row in rows])
+        case Equations(lines):
+            return Equations(list(map(blanked, lines)))
+        case Table(header, rows):
+            return Table(header, [list(map(blanked, row)) for row in rows])
     return passage
 
 
-def _in_symbols(reverse: ReverseSolution) -> list[document.Passage]:
+def _in_symbols(reverse: ReverseSolution) -> list[Passage]:
     if find_spec("sympy") is None:
         raise ImportError(
             'answers in symbols need SymPy: run pip install ".[symbolic]" in your clone, '

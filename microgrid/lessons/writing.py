@@ -1,5 +1,6 @@
 """Equations between numbers, vectors or matrices, with the digits that make them true."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -8,9 +9,9 @@ import numpy as np
 
 from microgrid.symbolic.arrays import entrywise, has_arrays, shape_of
 from microgrid.symbolic.rounding import calculation, entry_by_entry, with_numbers
-from microgrid.symbolic.term import Term
+from microgrid.symbolic.term import Partial, Term
 from microgrid.symbolic.text import digits_to_keep
-from microgrid.symbolic.writer import Line, Writer
+from microgrid.symbolic.writer import Line, Maths, Writer
 
 LONGEST_ROW = 6  # of a longer vector, only the range is given
 INEXACT = " (in floating point)"  # follows a result that differs on paper
@@ -34,38 +35,34 @@ class Equation:
     is_asked: bool = False  # whether a worksheet leaves it for the learner
 
     def written_by(self, writer: Writer) -> str:
-        left = "" if self.left is None else writer.piece(self.left).text
+        def text(term: Term) -> str:
+            return writer.piece(term).text
+
+        formula, result = self.formula, self.result
+        left = "" if self.left is None else text(self.left)
         opening = left and left + writer.sign(f" {self.sign} ")
-        if self.result is None:
-            right = writer.blank() if self.formula is None else writer.piece(self.formula).text
-            return opening + right
-        if is_large(self.result):
-            if self.formula is not None and self.formula.has_letters:
-                left = opening + writer.piece(self.formula).text
-            return left + writer.sign(" ∈ ") + _range(writer, self.result)
-        terms, holds = self._sides(self.result, writer.digits)
-        sides = [writer.piece(term).text for term in terms]
+        if result is None:
+            return opening + (writer.blank() if formula is None else text(formula))
+        sides = [text(formula)] if formula is not None and formula.has_letters else []
+        if is_large(result):
+            ends = result.number.min(), result.number.max()
+            texts = (text(Term(float(x), quantity=result.quantity)) for x in ends)
+            interval = writer.notation("[") + writer.comma.join(texts) + writer.notation("]")
+            return (opening + sides[0] if sides else left) + writer.sign(" ∈ ") + interval
+        if self.numbers is not None:
+            *terms, holds = entry_by_entry(self.numbers, result, writer.digits)
+        elif formula is None or has_arrays(formula):
+            terms, holds = [with_numbers(result)], True
+        else:
+            *terms, holds = calculation(formula, result, writer.digits)
+        sides += map(text, terms)
         steps = [
             x for x, later in pairwise(sides) if writer.bare(x) not in (left, writer.bare(later))
         ]
+        equals = writer.sign(" = ")
         if holds or not steps:
-            return opening + writer.sign(" = ").join([*steps, sides[-1]])
-        ending = writer.sign(" ≈ ") + sides[-1] + writer.name(INEXACT)
-        return opening + writer.sign(" = ").join(steps) + ending
-
-    def _sides(self, result: Term, digits: int) -> tuple[list[Term], bool]:
-        """Return the sides after the left one, and whether the result follows from the numbers."""
-        formula = self.formula
-        if formula is None:
-            return [with_numbers(result)], True
-        in_letters = [formula] if formula.has_letters else []
-        if self.numbers is not None:
-            found = entry_by_entry(self.numbers, result, digits)
-        elif has_arrays(formula) or shape_of(result):
-            return [*in_letters, with_numbers(result)], True
-        else:
-            found = calculation(formula, result, digits)
-        return [*in_letters, found.numbers, found.result], found.holds
+            return opening + equals.join([*steps, sides[-1]])
+        return opening + equals.join(steps) + writer.sign(" ≈ ") + sides[-1] + writer.name(INEXACT)
 
 
 def is_large(term: Term) -> bool:
@@ -73,14 +70,7 @@ def is_large(term: Term) -> bool:
     return max(shape_of(term), default=0) > LONGEST_ROW or np.size(term.number) > LONGEST_ROW**2
 
 
-def _range(writer: Writer, array: Term) -> str:
-    """Write the interval from the least to the greatest entry of an array, as in [−0.5, 2]."""
-    ends = array.number.min(), array.number.max()
-    texts = (writer.piece(Term(float(x), quantity=array.quantity)).text for x in ends)
-    return writer.notation("[") + writer.comma.join(texts) + writer.notation("]")
-
-
-def given(number: Any, name: str) -> Term:
+def given(number: Any, name: str | Partial) -> Term:
     """Build the term for a number or an array that the problem states, with its typed digits."""
     term = Term(number, name, "value")
     if not is_large(term):
@@ -99,6 +89,16 @@ def worked(left: Term, formula: Term | None = None) -> Equation:
 def asked(left: Term, formula: Term | None = None) -> Equation:
     """Build the same equation as `worked` does, as one that a worksheet leaves blank."""
     return Equation(left, formula, left, is_asked=True)
+
+
+def listed(opening: str, parts: Iterable[Maths], separator: str = ", ") -> Line:
+    """Write "Given x = 1, y = 2" and the like: an opening, then the parts. With none, it is []."""
+    return [x for i, part in enumerate(parts) for x in (separator if i else opening, part)]
+
+
+def since(reasons: Iterable[Term]) -> Line:
+    """Write a clause such as ", since x > 0 and y < 1" for these comparisons."""
+    return listed(", since ", reasons, " and ")
 
 
 def blanked(line: Line) -> Line:

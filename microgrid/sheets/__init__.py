@@ -7,20 +7,22 @@ and HTML, and `folder` saves the files.
 
 import numbers
 import secrets
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable
+from itertools import chain
 from pathlib import Path
 
 from microgrid.files import StrPath
-from microgrid.lessons.document import Heading, Paragraph, Passage, as_markdown
+from microgrid.lessons.document import MARKDOWN, Heading, Paragraph, Passage
 from microgrid.lessons.writing import Equation
 from microgrid.sheets import documents
 from microgrid.sheets.exercise import Exercise
 from microgrid.sheets.figures import Figures
 from microgrid.sheets.folder import write_folder
-from microgrid.sheets.practice import practice_page
+from microgrid.sheets.practice import INTRODUCTION, practice_grid, practice_page
 from microgrid.sheets.problems import DIGITS, Problem, problem
 from microgrid.sheets.variants import draw_points
 from microgrid.symbolic.text import counted, printable
+from microgrid.symbolic.writer import Line
 
 __all__ = ["Problem", "Sheet", "problem", "sheet"]
 
@@ -39,7 +41,7 @@ class Sheet:
 
     def __init__(self, problems: list[Problem], title: str, variants: int, seed: int) -> None:
         self.problems, self.title, self.seed = problems, title, seed
-        self._figures = Figures()
+        self._figures: Figures = {}
         self._variants = list(zip(*(self._exercises(i, variants) for i in range(len(problems)))))
 
     def _exercises(self, place: int, count: int) -> list[Exercise]:
@@ -54,55 +56,38 @@ class Sheet:
         `practice`, each paper is also written as a page that marks itself, and so holds its
         answers. It returns the folder's path.
         """
-        files = {"answers.csv": documents.csv_bytes(self._answers())}
+        files = {"answers.csv": documents.answers_csv(self._variants)}
+        places = range(len(self._variants))
         for kind in ("exam", "key"):
-            papers = [self._paper(i, kind == "key") for i in range(len(self._variants))]
-            latex, html = (
-                list(map(documents.latex_body, papers)),
-                list(map(documents.html_body, papers)),
-            )
-            spans = {f"{kind}-{i + 1:03}": slice(i, i + 1) for i in range(len(papers))}
-            if len(papers) > 1:  # to print for the whole class at once
-                spans[f"all-{kind}s"] = slice(None)
-            for name, span in spans.items():
-                files[f"{name}.tex"] = documents.latex_document(latex[span]).encode()
-                files[f"{name}.html"] = documents.html_document(self.title, html[span]).encode()
-        for i, exercises in enumerate(self._variants if practice else ()):
-            page = practice_page(self.title, self._variant(i), exercises, self._figures)
+            papers = [self._paper(i, kind) for i in places]
+            for name, text in documents.paper_files(kind, self.title, papers):
+                files[name] = text.encode()
+        for i in places if practice else ():
+            page = practice_page(self.title, self._paper(i, "practice"), self._variants[i])
             files[f"practice-{i + 1:03}.html"] = page.encode()
-        files |= {x.filename: x.pdf for x in self._figures.drawn.values()}
+        files |= {x.image.filename: x.pdf for x in self._figures.values()}
         return write_folder(folder, files)
 
-    def _variant(self, place: int) -> str:
-        """Return " (variant n)" for the variant at index `place`, or "" if there is only one."""
-        return f" (variant {place + 1})" if len(self._variants) > 1 else ""
-
-    def _paper(self, place: int, is_key: bool) -> documents.Paper:
-        """Return the exam or key of the variant at index `place`: a title, then each problem."""
-        variant = self._variant(place)
-        sections: list[list[Passage]]
-        if is_key:
-            seed = f"Seed {self.seed}. " if any(x.is_drawn for x in self.problems) else ""
-            rounding = "Numbers are rounded only for printing."
-            sections = [[Heading([f"{self.title}: key"], 1), Paragraph([seed + rounding])]]
-        else:
-            line = Equation(None)
-            sections = [[Heading([self.title], 1), Paragraph(["Name: ", line, line])]]
+    def _paper(self, place: int, kind: str) -> documents.Paper:
+        """Write the "exam", "key" or "practice" paper of the variant at index `place`."""
+        seed = f"Seed {self.seed}. " if any(x.is_drawn for x in self.problems) else ""
+        blank = Equation(None)
+        forms: dict[str, tuple[str, Line, Callable[[Exercise], list[Passage]]]] = {
+            "exam": ("", ["Name: ", blank, blank], Exercise.exam),
+            "key": (": key", [seed, "Numbers are rounded only for printing."], Exercise.key),
+            "practice": (": practice", [INTRODUCTION], practice_grid),
+        }
+        subtitle, opening, work = forms[kind]
+        sections: list[list[Passage]] = [[Heading([self.title + subtitle], 1), Paragraph(opening)]]
+        variant = f" (variant {place + 1})" if len(self._variants) > 1 else ""
         for number, exercise in enumerate(self._variants[place], 1):
             heading = Heading([exercise.problem.heading(number, variant)])  # pages come loose
-            write = exercise.key if is_key else exercise.exam
-            sections.append([heading, *write(self._figures)])
+            sections.append([heading, *exercise.statement(self._figures), *work(exercise)])
         return sections
-
-    def _answers(self) -> Iterator[tuple[int, int, str, float]]:
-        """Yield the rows of answers.csv: the variant, the problem, a quantity and its value."""
-        for variant, exercises in enumerate(self._variants, 1):
-            for number, exercise in enumerate(exercises, 1):
-                yield from ((variant, number, name, x) for name, x in exercise.answers())
 
     def _repr_markdown_(self) -> str:
         """Show the first exam as Markdown, since an untrusted notebook strips MathML from HTML."""
-        return "\n".join(as_markdown(x, DIGITS) for x in self._paper(0, is_key=False))
+        return MARKDOWN.write(chain(*self._paper(0, "exam")), DIGITS)
 
     def __repr__(self) -> str:
         problems = counted(len(self.problems), "problem")

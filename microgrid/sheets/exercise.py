@@ -4,153 +4,155 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from functools import cached_property
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Literal
 
 import numpy as np
 
 from microgrid.derivatives.recording import dependents
 from microgrid.engine import Value, topological_order
 from microgrid.lessons.derivation import Derivation, Stage
-from microgrid.lessons.document import Equations, Heading, Image, Paragraph, Passage, Table
-from microgrid.lessons.solution import Solution, explain
+from microgrid.lessons.document import Equations, Heading, Paragraph, Passage, Table
+from microgrid.lessons.forward_mode import pass_of
+from microgrid.lessons.quantities import Use
+from microgrid.lessons.reverse_mode import ReverseSolution
+from microgrid.lessons.tangents import Tangents
 from microgrid.lessons.update import update
-from microgrid.lessons.writing import Equation, given, worked
-from microgrid.scene.levels import build_scene
+from microgrid.lessons.writing import Equation, given, listed, worked
+from microgrid.scene.levels import build_scene, forward_scene
 from microgrid.scene.scene import Detail
-from microgrid.sheets.figures import Figures
+from microgrid.scene.tensors import Tensor
+from microgrid.scene.wrt import cost_of_modes
+from microgrid.sheets.figures import Figures, figure_of
 from microgrid.sheets.problems import DIGITS, Leaf, Point, Problem, nodes_of
-from microgrid.symbolic.arrays import as_number, shape_of
+from microgrid.symbolic.arrays import as_number
 from microgrid.symbolic.rounding import with_numbers
 from microgrid.symbolic.term import Partial, Term
 from microgrid.symbolic.text import printable, typeset
 from microgrid.symbolic.writer import Line
 
+Kind = Literal["value", "local gradient", "tangent", "gradient", "update"]  # of an answer
+
 MOST_ROWS = 60
 
 _CONVENTIONS = {  # by what the statement holds
-    r"\blog\(": "Logarithms are natural.",
-    r"(sin|cos|tan|cot|sec|csc)\(": "Angles are in radians.",
-    r"\[": "Entries are counted from 0.",
+    r"\blog\(": "Logarithms are natural. ",
+    r"(sin|cos|tan|cot|sec|csc)\(": "Angles are in radians. ",
+    r"\[": "Entries are counted from 0. ",
 }
 
 
-class Row(NamedTuple):
-    """One quantity in an exercise's table: its value, its formula and its nodes."""
+@dataclass(eq=False)
+class Row:
+    """One quantity in an exercise's table."""
 
     value: Term
-    formula: Term | None
-    nodes: np.ndarray  # of its shape
-    is_given: bool
+    tensor: Tensor
+    is_given: bool = True
+    formula: Term | None = None
+    inputs: Sequence[Use] = ()
 
+    @property
+    def name(self) -> str:
+        return str(self.value.name)
 
-class Column(NamedTuple):
-    """One column of an exercise's table, such as the gradients, with its answers."""
-
-    heading: Line
-    answers: Sequence[Term | None]  # for each row, if it has one
-    is_asked: bool = True
+    def read(self, derivatives: Mapping[Value, float], name: Partial) -> Term:
+        """Return a term called `name`, with the derivative of each entry, or else 0."""
+        return Term(as_number(self.tensor.read(derivatives)), name, "grad")
 
 
 class Exercise:
     """A problem with particular numbers, from which an exam, a key and answers are written."""
 
     def __init__(self, problem: Problem, point: Point) -> None:
-        self.problem, self.leaves = problem, problem.leaves(point)
-        self.root = problem.output(self.leaves)
-        order = topological_order(self.root)
+        self.problem, leaves = problem, problem.leaves(point)
+        inputs = {
+            name: Row(given(x.data, typeset(x.label)), _tensor(x)) for name, x in leaves.items()
+        }
+        self.givens, self.asked = list(inputs.values()), [inputs[name] for name in problem.wrt]
+        root = problem.output(leaves)
+        order = topological_order(root)
         if problem.reading.equations[-1].left is None:
-            taken = {typeset(x.label) for x in order} | set(map(_name, self.leaves.values()))
-            self.root.label = next((x for x in ("f", "L", "g") if x not in taken), "out")
+            root = root if root.op else +root  # an input keeps its own name
+            taken = {typeset(x.label) for x in [*order, *leaves.values()]}
+            root.label = next((x for x in ("f", "L", "g") if x not in taken), "out")
         # "auto" goes by how wide the numbers print, and all variants must ask the same.
-        by_blocks = problem.detail == "blocks" or any(x.block for x in order)
-        self.detail: Detail = "blocks" if by_blocks else "ops"
-        indices = (self.leaves[x.name] for x in problem.inputs if x.is_index)
-        self.indices = {_name(x): int(x.data) for x in indices if isinstance(x, Value)}
-        self.derivation = Derivation(build_scene(self.root, self.detail, self.indices, worked=True))
+        detail: Detail = (
+            "blocks" if problem.detail == "blocks" or any(x.block for x in order) else "ops"
+        )
+        indices = (inputs[name] for name in problem.indices)
+        names = {x.name: int(x.value.number) for x in indices if not x.tensor.shape}
+        self._scene = partial(build_scene, root, detail, names, worked=True)
+        self.derivation = Derivation(self._scene())
         self.graph, self.name = self.derivation.graph, self.derivation.root_name
-        self.asked = [self.leaves[name] for name in problem.wrt]
-        self.source: Value = nodes_of(self.asked[0]).flat[0]  # of the tangents
-        self.givens = [given(x.data, _name(x)) for x in self.leaves.values()]
-        self.rows = list(self._rows())
+        self.wrt = [node for x in self.asked for node in x.tensor.places]
+        self.source, self.needed = self.wrt[0], dependents(self.graph.order, self.wrt)
+        self.rows = [*self.asked, *self._steps()]
         if len(self.rows) > MOST_ROWS:
             raise ValueError(
                 f"{len(self.rows):,} quantities are too many for one problem, where the limit is "
                 f'{MOST_ROWS}. Name its parts, and ask for just those with detail="blocks"'
             )
 
-    def exam(self, figures: Figures) -> list[Passage]:
-        """Write the exercise for the exam: its statement, and a table to fill in."""
-        return [*self.statement(figures), self.grid(filled=False)]
+    def exam(self) -> list[Passage]:
+        """Write what follows the statement in the exam: a table to fill in."""
+        return [self.grid(filled=False)]
 
-    def key(self, figures: Figures) -> list[Passage]:
-        """Write the exercise for the key: its statement, the filled table, and the working."""
-        return [*self.statement(figures), self.grid(filled=True), *self._working()]
+    def key(self) -> list[Passage]:
+        """Write what follows the statement in the key: the filled table, and the working."""
+        return [self.grid(filled=True), *self._working()]
 
     def answers(self) -> Iterator[tuple[str, float]]:
         """Yield the name and the number of each entry of each given and each answer."""
-        terms = [*self.givens, *(x for column in self.columns for x in column.answers)]
-        for name, number in {_text(x.name): x.number for x in terms if x is not None}.items():
+        terms = [x.value for x in self.givens]
+        terms += (x for column in self.columns.values() for x in column.values())
+        for name, number in {x.name: x.number for x in terms}.items():
+            text = name if isinstance(name, str) else f"∂{name.of}/∂{name.by}"
             for place, entry in np.ndenumerate(number):
-                index = f"[{', '.join(map(str, place))}]" if place else ""
-                yield name + index, float(entry)
+                yield f"{text}{list(place) or ''}", entry
 
     # What is asked
 
-    def _rows(self) -> Iterator[Row]:
-        """Yield the table's rows: the inputs whose gradients are asked for, and then each step.
+    def _steps(self) -> Iterator[Row]:
+        """Yield the rows that follow those of the asked inputs.
 
-        A formula with cases gets only its output as a step, so as not to give the case away.
+        A formula with cases gets only its output, as its steps would tell which case holds.
         """
-        for leaf in self.asked:
-            yield Row(given(leaf.data, _name(leaf)), None, nodes_of(leaf), True)
-        if self.problem.reading.has_cases:  # the graph would tell which case holds
-            yield Row(self.derivation.number(self.root).value, None, nodes_of(self.root), False)
+        if self.problem.reading.has_cases:
+            yield Row(self.derivation.term(self.graph.root), _tensor(self.graph.root), False)
             return
         stated = {x.name for x in self.givens}
-        for stage in (x for x in self.derivation.stages if x.box.kind != "view"):
-            for x in _quantities(stage):  # the W of weights that were given one by one needs a row
-                if stage.box.kind != "input" or (x.nodes.shape and x.value.name not in stated):
+        for stage in self.derivation.stages:
+            for x in _rows_of(stage):  # the W of weights that were given one by one needs a row
+                if stage.box.kind != "input" or (x.tensor.shape and x.name not in stated):
                     yield x
 
     @cached_property
-    def columns(self) -> list[Column]:
-        """The table's columns: values, and any tangents, gradients and updates that are asked."""
-        passes, rows = self.problem.passes, self.rows
-        columns = [Column(["Value"], [x.value for x in rows], "forward" in passes)]
-        if "forward-mode" in passes:
-            tangents, by = self.graph.tangents(self.source), self._source_name
-            names = (Partial(str(x.value.name), by) for x in rows)
-            found = [
-                None if _is_partly_unused(x) else _read(x, tangents, name)
-                for x, name in zip(rows, names)
-            ]
-            columns.append(Column(["Tangent ", Term(name=Partial("·", by))], found))
-        if "backward" in passes:
-            asked = (node for leaf in self.asked for node in nodes_of(leaf).flat)
-            needed = dependents(self.graph.order, asked) | {self.root}
-            grads = [
-                _read(x, self.graph.grads, Partial(self.name, str(x.value.name)))
-                if i < len(self.asked) or not needed.isdisjoint(x.nodes.flat)
-                else None
-                for i, x in enumerate(rows)
-            ]
-            columns.append(Column(["Gradient ", Term(name=Partial(self.name, "·"))], grads))
-            if self.problem.lr is not None:
-                columns.append(Column(["After the step"], self._updated(grads)))
+    def columns(self) -> dict[Kind, dict[Row, Term]]:
+        """The answers for the rows that have one: values, and any tangents, gradients, updates."""
+        problem, graph, rows = self.problem, self.graph, self.rows
+        columns: dict[Kind, dict[Row, Term]] = {"value": {x: x.value for x in rows}}
+        if "forward-mode" in problem.passes:
+            tangents, by = graph.tangents(self.source), self._source_name
+            whole = (x for x in rows if not x.tensor.lost.any())  # an unused entry has no tangent
+            columns["tangent"] = {x: x.read(tangents, Partial(x.name, by)) for x in whole}
+        if "backward" in problem.passes:
+            needed = self.needed | {graph.root}
+            columns["gradient"] = grads = {
+                x: x.read(graph.grads, Partial(self.name, x.name))
+                for x in rows
+                if not needed.isdisjoint(x.tensor.places)
+            }
+        if problem.lr is not None:
+            results = {x: update(x.value, grads[x], self._rate, DIGITS).result for x in self.asked}
+            columns["update"] = {x: replace(y, name=f"new {x.name}") for x, y in results.items()}  # type: ignore[type-var, misc]
         return columns
 
-    def _updated(self, grads: Sequence[Term | None]) -> list[Term | None]:
-        """Return each asked input after one step of gradient descent, and None for other rows."""
-        updated: list[Term | None] = [None] * len(self.rows)
-        for i, (row, grad) in enumerate(zip(self.rows[: len(self.asked)], grads)):
-            assert grad is not None
-            new = update(row.value, grad, self._rate, DIGITS).result
-            assert new is not None
-            updated[i] = replace(new, name=f"new {row.value.name}")
-        return updated
+    def is_told(self, kind: Kind, row: Row) -> bool:
+        """Check whether the exam gives this answer, and does not ask for it."""
+        return kind == "value" and (row.is_given or "forward" not in self.problem.passes)
 
     @property
     def _rate(self) -> Term:
@@ -173,122 +175,89 @@ class Exercise:
         if last.left is None:
             last = replace(last, left=Term(name=self.name))
         yield Equations([[x] for x in (*parts, last)])
-        listed = [part for x in self.givens for part in (", ", worked(x))]
-        yield Equations([["Given ", *listed[1:], "."]])
-        yield Paragraph([*self._tasks(), *self._conventions()])
+        yield Equations([[*listed("Given ", (worked(x.value) for x in self.givens)), "."]])
+        yield Paragraph(list(self._tasks()))
         if not self.problem.reading.has_cases:
-            figure = figures.of(self.derivation.scene)
-            yield Image(figure.filename, figure.html)
+            yield figure_of(self.derivation.scene, figures)
 
     def _tasks(self) -> Iterator[str | Term]:
-        """Yield the sentences that tell the student which passes to work."""
-        passes = self.problem.passes
-        if self.problem.reading.has_cases:
+        """Yield the sentences that say which passes to work, by what conventions, how to round."""
+        problem = self.problem
+        if problem.reading.has_cases:
             yield "Draw the graph of the case that holds. "
-        if "forward" in passes:
+        if "forward" in problem.passes:
             yield "Work the forward pass. "
-        if "forward-mode" in passes:
-            yield from ("Find each tangent with respect to ", Term(name=self._source_name))
-            yield ", in forward mode. "
-        if "backward" in passes:
+        if "forward-mode" in problem.passes:
+            source = Term(name=self._source_name)
+            yield from ("Find each tangent with respect to ", source, ", in forward mode. ")
+        if "backward" in problem.passes:
             yield from ("Find each gradient of ", Term(name=self.name), " by backpropagation. ")
-        if self.problem.lr is not None:
+        if problem.lr is not None:
             yield from (
                 "Take one step of gradient descent, at the learning rate ",
                 self._rate,
                 ". ",
             )
-
-    def _conventions(self) -> Iterator[str]:
-        """Yield the sentences on conventions that the formula needs, and on how to round."""
-        statement = str(self.problem.reading)
         for pattern, sentence in _CONVENTIONS.items():
-            if re.search(pattern, statement):
-                yield sentence + " "
-        step = ", and enough to show the step" if self.problem.lr else ""
+            if re.search(pattern, str(problem.reading)):
+                yield sentence
+        step = ", and enough to show the step" if problem.lr else ""
         yield f"Give at least {DIGITS} significant digits{step}."
 
     def grid(self, filled: bool) -> Table:
         """Build the exercise's table, with the answers if `filled`, or else with blanks."""
-        rows = []
-        for i, x in enumerate(self.rows):
-            cells: list[Line] = [
-                [Equation(x.value, x.formula) if x.formula is not None else x.value]
-            ]
-            for column in self.columns:
-                answer = column.answers[i]
-                is_told = not column.is_asked or (x.is_given and answer is x.value)
-                if answer is None:
-                    cells.append(["–"])
+        headings: dict[Kind, Line] = {
+            "value": ["Value"],
+            "tangent": ["Tangent ", Term(name=Partial("·", self._source_name))],
+            "gradient": ["Gradient ", Term(name=Partial(self.name, "·"))],
+            "update": ["After the step"],
+        }
+
+        def cells(x: Row) -> Iterator[Line]:
+            yield [x.value if x.formula is None else Equation(x.value, x.formula)]
+            for kind, column in self.columns.items():
+                if x not in column:
+                    yield ["–"]
                 else:
-                    cells.append([with_numbers(answer)] if filled or is_told else [])
-            rows.append(cells)
-        heights = [1 if filled else math.prod(shape_of(x.value)[:-1]) for x in self.rows]
-        return Table(["Quantity", *(x.heading for x in self.columns)], rows, heights)
+                    yield [with_numbers(column[x])] if filled or self.is_told(kind, x) else []
+
+        header = [["Quantity"], *(headings[kind] for kind in self.columns)]
+        heights = [1 if filled else math.prod(x.tensor.shape[:-1]) for x in self.rows]
+        return Table(header, [list(cells(x)) for x in self.rows], heights)
 
     def _working(self) -> Iterator[Passage]:
         """Yield the worked solution: the forward pass, then any other pass that is asked for."""
-        used = [x for x in self.asked if not self.graph.grads.keys().isdisjoint(nodes_of(x).flat)]
-        solution = explain(
-            self.root, wrt=used or None, lr=self.problem.lr, detail=self.detail, names=self.indices
-        )
-        forward, *backward = _sections(solution)
-        yield from forward
-        if "forward-mode" in self.problem.passes and self.source in self.graph.grads:
-            tangents = explain(
-                self.root, mode="forward", wrt=self.source, detail=self.detail, names=self.indices
-            )
-            yield Heading(["Forward mode"], 3)
-            yield from _sections(tangents)[0][1:]
-        for section in backward if "backward" in self.problem.passes else ():
-            yield from section
+        scene, passes = self._scene(on_paper=True), self.problem.passes
+        used = [x for x in self.wrt if x in self.graph.grads]
+        solution = ReverseSolution(Derivation(scene), used, self.problem.lr, False, DIGITS)
+        forward, *backward = solution.sections()
+        sections = [forward]
+        if "forward-mode" in passes and self.source in used:
+            working = pass_of(Tangents(Derivation(forward_scene(scene, self.source))), True)
+            sections.append((["Forward mode"], [*working, Paragraph([cost_of_modes(self.graph)])]))
+        for title, body in sections + backward if "backward" in passes else sections:
+            yield from (Heading(title, 3), *body)
 
 
-def _sections(solution: Solution) -> list[list[Passage]]:
-    """Split a worked solution into its sections, with their headings unnumbered and demoted."""
-    sections: list[list[Passage]] = []
-    for passage in solution.passages:
-        if isinstance(passage, Heading) and passage.level == 2:
-            title, *rest = passage.line
-            sections.append([Heading([str(title).lstrip("0123456789. "), *rest], 3)])
-        elif sections:
-            sections[-1].append(passage)
-    return sections
+def _tensor(x: Leaf) -> Tensor:
+    """Return a Value or an Array as a tensor with all its nodes, even those that go unused."""
+    return Tensor("", nodes_of(x), np.asarray(x.data))
 
 
-def _quantities(stage: Stage) -> Iterator[Row]:
+def _rows_of(stage: Stage) -> Iterator[Row]:
     """Yield a row for each result of one stage, and for each array of constants that it uses."""
-    box = stage.box
-    for step in box.formula.steps if box.formula else ():
+    box, formula = stage.box, stage.box.formula
+    if box.kind == "view":
+        return
+    for step in formula.steps if formula else ():
         if step.formula is None:  # an array of constants, which has a letter
-            constants = given(step.symbol.number, str(step.symbol.name))
-            yield Row(constants, None, np.full(shape_of(constants), None), True)
-    formula = box.formula.term if box.formula else None
+            constants = np.asarray(step.symbol.number)
+            nodes = np.full(constants.shape, None)
+            yield Row(given(step.symbol.number, step.symbol.name), Tensor("", nodes, constants))
     for x in stage.quantities:
         # Spelt out from its ops, a block could print a computed number, such as softmax's shift.
-        is_whole = formula is not None and not (box.formula and box.formula.parts)
-        shown = formula if is_whole else x.definition if box.formula or box.kind == "op" else None
-        nodes = nodes_of(x.of) if isinstance(x.of, Value) else x.of.nodes
-        yield Row(x.value, shown, nodes, box.kind in ("input", "constant"))
-
-
-def _is_partly_unused(x: Row) -> bool:
-    """Whether a row has entries that the output does not use, which have no tangents."""
-    nodes = [node for node in x.nodes.flat if node is not None]
-    return len(nodes) < x.nodes.size and any(node.op for node in nodes)
-
-
-def _read(x: Row, numbers: dict[Value, float], name: Partial) -> Term:
-    """Return a term called `name` with the entry of `numbers`, or 0, for each node of row x."""
-    entries = [numbers.get(node, 0.0) for node in x.nodes.flat]
-    return Term(as_number(np.reshape(entries, x.nodes.shape)), name, "grad")
-
-
-def _name(leaf: Leaf) -> str:
-    """Return an input's name as it is printed, as in w₁."""
-    return typeset(leaf.label)
-
-
-def _text(name: str | Partial) -> str:
-    """Write a quantity's name as plain text, as in ∂L/∂w."""
-    return name if isinstance(name, str) else f"∂{name.of}/∂{name.by}"
+        shown = x.definition if formula or box.kind == "op" else None
+        if formula and not formula.parts:
+            shown = formula.term
+        tensor = x.of if isinstance(x.of, Tensor) else _tensor(x.of)
+        yield Row(x.value, tensor, stage.is_stated, shown, x.inputs)

@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import cached_property
 from xml.etree import ElementTree
 
+from microgrid.lessons.document import Image
 from microgrid.pictures import picture
 from microgrid.pictures.drawing import Drawing
 from microgrid.pictures.style import Style
@@ -18,16 +19,15 @@ class Figure:
     """A graph's diagram as HTML and as PDF, running across or down as best fits a page."""
 
     def __init__(self, filename: str, scene: Scene) -> None:
-        self.filename, self._scene = filename, scene
         drawing = Drawing(scene, _STYLE)
         if _scale(drawing) < _LEAST_SCALE:
             drawing = max(drawing, Drawing(scene, replace(_STYLE, direction="TB")), key=_scale)
-        self._drawing = drawing
-        self.html = picture.notebook_html(drawing.svg, picture.describe(scene))
+        self._scene, self._style = scene, drawing.style
+        self.image = Image(filename, picture.notebook_html(drawing.svg, picture.describe(scene)))
 
     @cached_property
     def pdf(self) -> bytes:
-        return picture.to_bytes(self._scene, self._drawing.style, "pdf")
+        return picture.to_bytes(self._scene, self._style, "pdf")
 
 
 def _scale(drawing: Drawing) -> float:
@@ -36,19 +36,16 @@ def _scale(drawing: Drawing) -> float:
     return _ROOM / max(float(width), float(height))
 
 
-class Figures:
-    """The distinct figures of one sheet, each drawn once.
+Figures = dict[object, Figure]  # the distinct figures of one sheet, by the outlines of their graphs
 
-    A problem has several only if an index, as in p[y], differs between variants.
+
+def figure_of(scene: Scene, drawn: Figures) -> Image:
+    """Return a scene's figure, and add it to `drawn` if no scene of that structure is there yet.
+
+    A problem has several figures only if an index, as in p[y], differs between variants.
     """
-
-    def __init__(self) -> None:
-        self.drawn: dict[object, Figure] = {}
-
-    def of(self, scene: Scene) -> Figure:
-        """Return a scene's figure, and draw it if no scene of that structure has been drawn."""
-        titles = tuple((box.name, box.operation) for box in scene.boxes)
-        outline = titles, tuple((edge.source.id, edge.target.id) for edge in scene.edges)
-        if outline not in self.drawn:
-            self.drawn[outline] = Figure(f"figure-{len(self.drawn) + 1}.pdf", scene)
-        return self.drawn[outline]
+    titles = ((box.name, box.operation) for box in scene.boxes)
+    outline = *titles, *((edge.source.id, edge.target.id) for edge in scene.edges)
+    if outline not in drawn:
+        drawn[outline] = Figure(f"figure-{len(drawn) + 1}.pdf", scene)
+    return drawn[outline].image

@@ -21,9 +21,9 @@ def write_folder(path: StrPath, files: Mapping[str, bytes]) -> Path:
     record = folder / RECORD
     earlier = set(record.read_text("utf-8").splitlines()) if record.exists() else set()
     lines = {_line(name, content) for name, content in files.items()}
-    names = {line.partition("  ")[2] for line in earlier | lines}
-    present = sorted(file for file in folder.iterdir() if file.name in names)
     ours = earlier | lines
+    names = {line.partition("  ")[2] for line in ours}
+    present = sorted(file for file in folder.iterdir() if file.name in names)
     if others := [x.name for x in present if _line(x.name, x.read_bytes()) not in ours]:
         raise FileExistsError(
             f"nothing was saved, since {folder} holds {some(others)}, which you wrote or edited: "

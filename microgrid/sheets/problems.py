@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from types import EllipsisType
 from typing import Literal, get_args
 
@@ -36,20 +35,6 @@ def nodes_of(leaf: Leaf) -> np.ndarray:
     return np.asarray(leaf, object)
 
 
-@dataclass(frozen=True)
-class Input:
-    """One input of a problem: its name, its shape, and how each entry is chosen."""
-
-    name: str
-    shape: tuple[int, ...]
-    entries: tuple[Entry, ...]
-    is_index: bool  # as the y of p[y] is, which has no gradient
-
-    def leaf(self, numbers: Sequence[float]) -> Leaf:
-        """Make this input's Value or Array from a number for each entry."""
-        return leaf(self.name, np.reshape(numbers, self.shape))
-
-
 class Problem:
     """One problem for a `sheet`: a formula, its inputs and what is asked. `problem` makes it.
 
@@ -79,13 +64,10 @@ class Problem:
             raise ValueError('a step at the rate lr needs gradients: add "backward" to passes')
         tables = {name: _table(name, x) for name, x in given.items()}
         self.reading = self.formula.reading(tables)
-        self._check_used(tables)
-        tables |= self._left_out(tables)
-        places = {key(name): i for i, name in enumerate(self.reading.inputs)}
-        self.inputs = [
-            Input(name, x.shape, tuple(x.flat), key(name) in self.reading.indices)
-            for name, x in sorted(tables.items(), key=lambda item: places.get(key(item[0]), 0))
-        ]
+        self.inputs = self._inputs(tables)
+        # An index, such as the y of p[y], has no gradient.
+        self.indices = [name for name in self.inputs if key(name) in self.reading.indices]
+        self.entries = [(name, entry) for name, x in self.inputs.items() for entry in x.flat]
         self.wrt = self._wrt(wrt)
 
     def __repr__(self) -> str:
@@ -94,7 +76,7 @@ class Problem:
     @property
     def is_drawn(self) -> bool:
         """Whether any of the problem's numbers is drawn at random."""
-        return any(not isinstance(entry, float) for x in self.inputs for entry in x.entries)
+        return not all(isinstance(entry, float) for _, entry in self.entries)
 
     def heading(self, number: int, variant: str) -> str:
         """Return the problem's heading, as in "Problem 2 (variant 1), 5 points"."""
@@ -104,7 +86,10 @@ class Problem:
     def leaves(self, point: Point) -> dict[str, Leaf]:
         """Make a Value or an Array for each input, by name, from one choice of numbers."""
         numbers = iter(point)
-        return {x.name: x.leaf([next(numbers) for _ in x.entries]) for x in self.inputs}
+        return {
+            name: leaf(name, np.fromiter(numbers, float, x.size).reshape(x.shape))
+            for name, x in self.inputs.items()
+        }
 
     def output(self, leaves: Mapping[str, Leaf]) -> Value:
         """Return the formula's output Value for these inputs; raise TypeError for an array."""
@@ -116,24 +101,24 @@ class Problem:
             )
         return output if isinstance(output, Value) else Value(output)
 
-    def _check_used(self, given: Iterable[str]) -> None:
-        """Raise ValueError if an input was given that the formula does not use."""
-        used = set(map(key, self.reading.inputs))
-        if unused := [name for name in given if key(name) not in used]:
+    def _inputs(self, tables: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """Return each input's array of entries, by name, in the formula's order.
+
+        An input that `tables` lacks is filled with `...`. One that the formula lacks is refused.
+        """
+        shapes = self.reading.shapes
+        used, given = list(map(key, shapes)), set(map(key, tables))
+        if unused := [name for name in tables if key(name) not in used]:
             raise ValueError(
                 f"{self.reading} does not use {some(unused)}: "
-                f"its inputs are {some(list(self.reading.inputs)) or 'none'}"
+                f"its inputs are {some(list(shapes)) or 'none'}"
             )
-
-    def _left_out(self, tables: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-        """Return, by name, an array of `...` (any small number) for each input not in `tables`."""
-        known = set(map(key, tables))
-        shapes = self.reading.shapes
-        return {name: np.full(shapes[name], ...) for name in shapes if key(name) not in known}
+        tables |= {name: np.full(shapes[name], ...) for name in shapes if key(name) not in given}
+        return dict(sorted(tables.items(), key=lambda item: used.index(key(item[0]))))
 
     def _wrt(self, wrt: str | Iterable[str] | None) -> list[str]:
         """Check the names of the inputs to differentiate by, and list them. None means all."""
-        names = {key(x.name): x.name for x in self.inputs if not x.is_index}
+        names = {key(name): name for name in self.inputs if name not in self.indices}
         if not names:
             raise ValueError(f"{self.reading} has no variable to differentiate by")
         asked = list(names.values() if wrt is None else [wrt] if isinstance(wrt, str) else wrt)
@@ -207,9 +192,7 @@ def _table(name: str, given: object) -> np.ndarray:
     if isinstance(given, np.ndarray):
         given = given.tolist()
     if not isinstance(given, list | tuple):
-        table = np.empty((), object)
-        table[()] = _entry(name, given)
-        return table
+        return np.fromiter([_entry(name, given)], object).reshape(())
     rows = [_table(name, row) for row in given[: LONGEST_ROW + 1]]
     if len({row.shape for row in rows}) != 1:
         raise ValueError(f"{name} must have entries, and its rows must be of one length")

@@ -1,7 +1,8 @@
 """Checking whether a choice of numbers makes a problem fit to be worked by hand."""
 
+import math
 from collections import defaultdict
-from enum import Enum
+from enum import StrEnum
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,15 +16,15 @@ from microgrid.sheets.problems import DIGITS, Point, Problem, nodes_of
 from microgrid.symbolic.rounding import slopes_by_hand
 from microgrid.symbolic.text import rounded
 
-BY_HAND = (1e-3, 1e4)  # the sizes of the values and gradients that are pleasant to work with
 MOST_NODES = 2_000
 
+_LEAST, _MOST = 1e-3, 1e4  # the sizes of the values and gradients that are pleasant to work with
 _DRIFT = 0.05  # the share of an answer that rounding may cost, as in follow.js
 _NUDGE = 1e-7
 _NOISE = 1e-12  # what rounding leaves of a number that is 0 on paper
 
 
-class Flaw(Enum):
+class Flaw(StrEnum):
     """A reason to reject a choice of numbers. Its value is the wording for an error message."""
 
     DOMAIN = "are outside a domain"
@@ -51,29 +52,22 @@ class Trial:
 
     def __init__(self, problem: Problem, point: Point) -> None:
         self.problem, self.point, self.leaves = problem, point, problem.leaves(point)
-        order = topological_order(problem.output(self.leaves))
+        self.order = order = topological_order(problem.output(self.leaves))
         if len(order) > MOST_NODES:
             raise ValueError(f"{len(order):,} nodes are too many to work by hand")
-        asked = [x for name in problem.wrt for x in nodes_of(self.leaves[name]).flat]
-        grads, needed = backpropagate(order), dependents(order, asked)
-        self.order, self.needed, self.asked = order, needed, asked
-        self.gradients = np.array([grads.get(x, 0.0) for x in asked])
-        on_the_way = [grads.get(x, 0.0) for x in order if x.op and x in needed]
+        self.asked = [x for name in problem.wrt for x in nodes_of(self.leaves[name]).flat]
+        grads, self.needed = defaultdict(float, backpropagate(order)), dependents(order, self.asked)
+        on_the_way = [x for x in order if x.op and x in self.needed]
+        self.gradients = np.array([grads[x] for x in self.asked])
         self.zeros = abs(self.gradients) < _NOISE
-        self.numbers = np.array([*(x.data for x in order if x.op), *on_the_way, *self.gradients])
-        # A gradient that stops counts once, however many nodes lie behind that place.
-        live = {x for x in order if abs(grads.get(x, 0.0)) >= _NOISE}
-        stops = {x for node in live for x in node.inputs if x.op and x in needed} - live
-        self._zeros_on_the_way = len(stops)
-        if not np.isfinite(self.numbers).all():
+        self.numbers = [x.data for x in order if x.op] + [grads[x] for x in on_the_way + self.asked]
+        if not all(map(math.isfinite, self.numbers)):
             raise DomainError(f"{problem.reading} has a value or a gradient that is not finite")
-
-    @property
-    def awkwardness(self) -> Awkwardness:
-        """Whether any number is too large or small to work with, and how many gradients are 0."""
-        sizes = abs(self.numbers[self.numbers != 0])
-        is_unwieldy = ((sizes < BY_HAND[0]) | (sizes > BY_HAND[1])).any()
-        return Awkwardness(bool(is_unwieldy), int(self.zeros.sum()) + self._zeros_on_the_way)
+        # A gradient that stops counts once, however many nodes lie behind that place.
+        live = {x for x in order if abs(grads[x]) >= _NOISE}
+        stops = {x for node in live for x in node.inputs}.intersection(on_the_way) - live
+        is_unwieldy = any(x and not _LEAST <= abs(x) <= _MOST for x in self.numbers)
+        self.awkwardness = Awkwardness(is_unwieldy, self.zeros.sum() + len(stops))
 
     def flaw(self) -> Flaw | None:
         """Return the reason why these numbers are unfit for an exam, or None if they are fit.
@@ -98,21 +92,17 @@ class Trial:
 
     def _survives_rounding(self) -> bool:
         """Whether someone who writes each number to three digits ends near the key."""
-        values = {node: node.data for node in self.order}
-        slopes = defaultdict[Value, list[tuple[Value, float]]](list)
+        values, slopes = {node: node.data for node in self.order}, {}
         with checking_only(False):
             for node in self.order:
-                if node.op is None:
-                    continue
-                xs = [values[x] if isinstance(x, Value) else x for x in node.operands]
-                values[node] = y = rounded(node.op(*xs), DIGITS)
-                for x, slope in zip(node.operands, slopes_by_hand(node.op, y, xs)):
-                    if isinstance(x, Value):
-                        slopes[node].append((x, rounded(slope, DIGITS)))
-        grads = backpropagate(self.order, slopes.__getitem__)
-        found = np.array([values[self.order[-1]], *(grads.get(x, 0.0) for x in self.asked)])
-        key = np.array([self.order[-1].data, *self.gradients])
-        return bool(((abs(found - key) <= _DRIFT * abs(key)) | (abs(key) < _NOISE)).all())
+                if node.op:
+                    xs = [values[x] if isinstance(x, Value) else x for x in node.operands]
+                    values[node] = y = rounded(node.op(*xs), DIGITS)
+                    slopes[node] = [rounded(x, DIGITS) for x in slopes_by_hand(node.op, y, xs)]
+        grads, root = backpropagate(self.order, lambda x: x.edges(slopes.get(x))), self.order[-1]
+        found = [values[root], *(grads.get(x, 0.0) for x in self.asked)]
+        pairs = zip(found, [root.data, *self.gradients])
+        return all(abs(x - key) <= _DRIFT * abs(key) or abs(key) < _NOISE for x, key in pairs)
 
     def has_op_at_kink(self) -> bool:
         """Whether an asked gradient passes through a kink of an op, such as ReLU's at 0."""
@@ -126,8 +116,8 @@ class Trial:
 
     def _moved(self, step: float) -> Point:
         """Return the point with each randomly drawn number moved by about `step`."""
-        inputs = self.problem.inputs
-        moves = [not x.is_index and not isinstance(e, float) for x in inputs for e in x.entries]
+        entries, indices = self.problem.entries, self.problem.indices
+        moves = [not (name in indices or isinstance(x, float)) for name, x in entries]
         # No small whole numbers combine these to 0, so the move does not run along a kink.
         direction = np.sin(np.arange(1, len(moves) + 1))
         return tuple((self.point + step * direction * moves).tolist())
@@ -136,10 +126,10 @@ class Trial:
         """Whether another trial has the same ops, and nearly the same values and gradients."""
         if [x.op for x in self.order] != [x.op for x in other.order]:
             return False
-        here, there = ([*trial.numbers, *trial._local_gradients()] for trial in (self, other))
+        here, there = self._with_local_gradients(), other._with_local_gradients()
         return len(here) == len(there) and np.allclose(here, there, rtol=1e-3, atol=1e-3)
 
-    def _local_gradients(self) -> list[float]:
-        """List the local gradients on the paths to the inputs that are asked about."""
+    def _with_local_gradients(self) -> list[float]:
+        """List the trial's numbers, and the local gradients on the paths to the asked inputs."""
         pairs = (pair for node in self.order for pair in zip(node.inputs, node.local_grads))
-        return [local for x, local in pairs if x in self.needed]
+        return self.numbers + [local for x, local in pairs if x in self.needed]

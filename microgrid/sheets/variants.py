@@ -13,7 +13,7 @@ from collections.abc import Iterator, Sequence
 from microgrid.formula import FormulaError
 from microgrid.lessons.writing import LONGEST_ROW
 from microgrid.operation import DomainError
-from microgrid.sheets.problems import Entry, Input, Point, Problem
+from microgrid.sheets.problems import Point, Problem
 from microgrid.sheets.trial import Awkwardness, Flaw, Trial
 
 Pools = list[Sequence[float]]  # what each entry of a point is drawn from
@@ -44,7 +44,7 @@ def draw_points(problem: Problem, count: int, seed: str) -> list[Point]:
     """
     if problem.is_drawn:
         return _Search(problem, seed).find(count)
-    (point,) = _points(_pools(problem, 0), random.Random(seed))
+    point = tuple(entry for _, entry in problem.entries)
     if Trial(problem, point).has_op_at_kink():
         warnings.warn(
             f"{problem.reading} is at a kink, where the key follows a convention", stacklevel=6
@@ -81,7 +81,7 @@ class _Search:
                     return found
                 if misses > patience:
                     break
-        reasons = Counter(flaw.value for flaw in flaws.values() if flaw).most_common()
+        reasons = Counter(filter(None, flaws.values())).most_common()
         outcomes = ", ".join([f"{len(found):,} are fit", *(f"{n:,} {x}" for x, n in reasons)])
         raise ValueError(
             f"the ranges of {self.problem.reading} cannot give {count:,} different variants. "
@@ -130,22 +130,19 @@ class _Search:
 
 
 def _pools(problem: Problem, tier: int) -> Pools:
-    """List the numbers that each entry may take. A higher `tier` allows less friendly ones."""
-    return [_pool(x, entry, tier) for x in problem.inputs for entry in x.entries]
+    """List the numbers that each entry may take: its range, or its fixed number.
 
-
-def _pool(x: Input, entry: Entry, tier: int) -> Sequence[float]:
-    """Return the numbers that an entry of input x may take: its range, or its fixed number.
-
-    For `...` they are indices if x is an index, and else small numbers, less simple by `tier`.
+    For `...` they are indices for an index, and else small numbers, less friendly by `tier`.
     """
-    if isinstance(entry, range):
-        return entry
-    if entry is not ...:
-        return [entry]
-    if x.is_index:
-        return range(LONGEST_ROW)
-    return (_FOR_ARRAYS if x.shape else _FOR_NUMBERS)[tier]
+    pools: Pools = []
+    for name, entry in problem.entries:
+        if entry is not ...:
+            pools.append(entry if isinstance(entry, range) else [entry])
+        elif name in problem.indices:
+            pools.append(range(LONGEST_ROW))
+        else:
+            pools.append((_FOR_ARRAYS if problem.inputs[name].shape else _FOR_NUMBERS)[tier])
+    return pools
 
 
 def _size(pools: Pools) -> int:

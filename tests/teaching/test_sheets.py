@@ -107,6 +107,13 @@ def test_a_network_that_is_written_weight_by_weight_has_a_key(tmp_path):
     assert by_blocks["W¹[0, 0]"] == by_blocks["a"]
 
 
+def test_an_input_that_is_also_the_output_keeps_its_name(tmp_path):
+    problems = [mg.problem("[x, 2x][i]", x=3, i=0), mg.problem("x[1]", x=[4, 5])]
+    picked, entry = answers(mg.sheet(problems).save(tmp_path)).values()
+    assert picked == {"x": 3, "i": 0, "f": 3, "∂f/∂x": 1, "∂f/∂f": 1}
+    assert {"x[0]": 4, "f": 5, "∂f/∂x[0]": 0, "∂f/∂x[1]": 1}.items() <= entry.items()
+
+
 def test_names_stay_text_in_a_spreadsheet(tmp_path):
     mg.sheet(mg.problem("true * mar1 * w", true=2, mar1=-3, w=1)).save(tmp_path)
     raw = (tmp_path / "answers.csv").read_bytes()
@@ -216,6 +223,7 @@ def test_a_seed_repeats_a_sheet(tmp_path):
         (lambda: mg.problem("wx", lr=1, passes="forward"), "needs gradients"),
         (lambda: mg.problem("1 + 2"), "no variable"),
         (lambda: mg.problem("wx", q=1), "does not use q: its inputs are w, x"),
+        (lambda: mg.sheet(mg.problem("w1 x", w1=1, w_1=2)), "two spellings"),
         (lambda: mg.problem("wx", points=0), "above 0"),
         (lambda: mg.problem("wx", text=1), "wording"),
         (lambda: mg.sheet(mg.problem("2x", x=[..., ...])), "gives 2 numbers"),

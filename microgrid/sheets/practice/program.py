@@ -43,7 +43,6 @@ class Program:
 
     def __init__(self) -> None:
         self.steps: dict[tuple[str | int, ...], Step] = {}
-        self.overrides: dict[Op, Step] = {}  # while one is here, it is taken for that op's value
 
     def step(self, x: Step | float) -> Step:
         """Return the step for a constant, or `x` itself if it is a step already."""
@@ -57,8 +56,6 @@ class Program:
 
     def apply(self, op: Op, operands: Sequence[Step | float]) -> Step:
         """Return the step for an op, spelt out in simpler ops if follow.js does not know it."""
-        if op in self.overrides:
-            return self.overrides[op]
         steps = list(map(self.step, operands))
         number = op(*(x.number for x in steps))
         if op in _BUILT_IN:
