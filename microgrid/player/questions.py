@@ -23,7 +23,7 @@ from microgrid.lessons.quantities import Use
 from microgrid.lessons.writing import Equation, is_large, worked
 from microgrid.player.targets import MISSING_PATH, SIGNS, Json, slips, targets
 from microgrid.scene.scene import Edge
-from microgrid.symbolic.arrays import has_arrays, subterms
+from microgrid.symbolic.arrays import Notation, has_arrays, subterms
 from microgrid.symbolic.rounding import by_hand, each_rounded, slopes_by_hand
 from microgrid.symbolic.term import Term, written
 from microgrid.symbolic.tidy import LONGEST_FORMULA
@@ -260,6 +260,6 @@ def _without_tangents(term: Term) -> Term:
     """Return a formula with each tangent replaced by 1, as if a student had left them out."""
     if term.quantity == "grad":
         return replace(term, number=1.0)
-    if term.op is None or term.quantity:
+    if term.op is None or term.quantity or isinstance(term.op, Notation):  # such as σ′(z)
         return term
     return written(term.op, *map(_without_tangents, term.operands))

@@ -283,6 +283,14 @@ def test_practice_asks_for_each_tangent_and_knows_slips():
     assert [entry["ways"][0] for entry in first["answer"]] == [1, 3]
 
 
+def test_practice_asks_for_the_tangent_of_one_neuron_on_vectors():
+    w, x, b = mg.variables(w=[1, 2], x=[0.1, 0.2], b=1)
+    with mg.record():
+        a = mg.sigmoid(w @ x + b)
+    last = questions(mg.steps(a, mode="forward", wrt=w[0], detail="blocks"))[-1]
+    assert last["answer"][0]["ways"][0] == pytest.approx(a.data * (1 - a.data) * 0.1)
+
+
 def test_the_commands(capsys, tmp_path):
     problem = ["y = ln x1 + x1 x2 - sin x2", "x1=2", "x2=5", "--mode", "forward"]
     for command in ("grad", "steps", "explain"):
