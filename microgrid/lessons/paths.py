@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from microgrid import ops
 from microgrid.lessons.derivation import Derivation
@@ -16,7 +16,12 @@ from microgrid.symbolic.writer import Line
 MOST_PATHS = 6  # of one input, for them to be listed one by one
 LONGEST_PATH = 12
 
-Path = tuple[Line, list[Term]]  # its stops, as in "w → v → L", and the local gradients on the way
+
+class Path(NamedTuple):
+    """One way from a quantity to the output."""
+
+    stops: Line  # as in "w → v → L"
+    factors: list[Any]  # the local gradient of each step
 
 
 def check_by_paths(
@@ -27,7 +32,7 @@ def check_by_paths(
     Yield nothing if the paths are too many or too long, or the check would be trivial.
     """
     paths = _paths(derivation)
-    if not (all(x in paths for x in wrt) and any(len(paths[x][0][1]) > 1 for x in wrt)):
+    if not (all(x in paths for x in wrt) and any(len(paths[x][0].factors) > 1 for x in wrt)):
         return
     yield Paragraph(
         ["As a check, multiply the local gradients along each path, and add the paths."]
@@ -53,11 +58,11 @@ def _paths(derivation: Derivation) -> dict[Quantity | None, list[Path]]:
     for stage in reversed(derivation.stages):
         for x in stage.quantities:
             if not x.shape and all(use.target in paths and not use.stopped for use in x.uses):
-                found: list[Any] = [
-                    ([x.value, " → ", *stops], [use.local, *factors])
+                found = [
+                    Path([x.value, " → ", *stops], [use.local, *factors])
                     for use in x.uses_in_order
                     for stops, factors in paths[use.target]
                 ]
-                if len(found) <= MOST_PATHS and all(len(y) <= LONGEST_PATH for _, y in found):
-                    paths[x] = found or [([x.value], [])]
+                if len(found) <= MOST_PATHS and all(len(y.factors) <= LONGEST_PATH for y in found):
+                    paths[x] = found or [Path([x.value], [])]
     return paths

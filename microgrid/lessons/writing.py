@@ -49,12 +49,7 @@ class Equation:
             texts = (text(Term(float(x), quantity=result.quantity)) for x in ends)
             interval = writer.notation("[") + writer.comma.join(texts) + writer.notation("]")
             return (opening + sides[0] if sides else left) + writer.sign(" ∈ ") + interval
-        if self.numbers is not None:
-            *terms, holds = entry_by_entry(self.numbers, result, writer.digits)
-        elif formula is None or has_arrays(formula):
-            terms, holds = [with_numbers(result)], True
-        else:
-            *terms, holds = calculation(formula, result, writer.digits)
+        *terms, holds = self._in_numbers(result, writer.digits)
         sides += map(text, terms)
         steps = [
             x for x, later in pairwise(sides) if writer.bare(x) not in (left, writer.bare(later))
@@ -63,6 +58,14 @@ class Equation:
         if holds or not steps:
             return opening + equals.join([*steps, sides[-1]])
         return opening + equals.join(steps) + writer.sign(" ≈ ") + sides[-1] + writer.name(INEXACT)
+
+    def _in_numbers(self, result: Term, digits: int) -> tuple[*tuple[Term, ...], bool]:
+        """Return the sides that are in numbers, and then whether the result follows from them."""
+        if self.numbers is not None:
+            return entry_by_entry(self.numbers, result, digits)
+        if self.formula is None or has_arrays(self.formula):
+            return with_numbers(result), True
+        return calculation(self.formula, result, digits)
 
 
 def is_large(term: Term) -> bool:

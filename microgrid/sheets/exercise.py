@@ -22,7 +22,6 @@ from microgrid.lessons.tangents import Tangents
 from microgrid.lessons.update import update
 from microgrid.lessons.writing import Equation, given, listed, worked
 from microgrid.scene.levels import build_scene, forward_scene
-from microgrid.scene.scene import Detail
 from microgrid.scene.tensors import Tensor
 from microgrid.scene.wrt import cost_of_modes
 from microgrid.sheets.figures import Figures, figure_of
@@ -72,19 +71,14 @@ class Exercise:
             name: Row(given(x.data, typeset(x.label)), _tensor(x)) for name, x in leaves.items()
         }
         self.givens, self.asked = list(inputs.values()), [inputs[name] for name in problem.wrt]
-        root = problem.output(leaves)
-        order = topological_order(root)
-        if problem.reading.equations[-1].left is None:
-            root = root if root.op else +root  # an input keeps its own name
-            taken = {typeset(x.label) for x in [*order, *leaves.values()]}
-            root.label = next((x for x in ("f", "L", "g") if x not in taken), "out")
+        root = _output(problem, leaves)
         # "auto" goes by how wide the numbers print, and all variants must ask the same.
-        detail: Detail = (
-            "blocks" if problem.detail == "blocks" or any(x.block for x in order) else "ops"
-        )
+        by_blocks = problem.detail == "blocks" or any(x.block for x in topological_order(root))
         indices = (inputs[name] for name in problem.indices)
         names = {x.name: int(x.value.number) for x in indices if not x.tensor.shape}
-        self._scene = partial(build_scene, root, detail, names, worked=True)
+        self._scene = partial(
+            build_scene, root, "blocks" if by_blocks else "ops", names, worked=True
+        )
         self.derivation = Derivation(self._scene())
         self.graph, self.name = self.derivation.graph, self.derivation.root_name
         self.wrt = [node for x in self.asked for node in x.tensor.places]
@@ -237,6 +231,16 @@ class Exercise:
             sections.append((["Forward mode"], [*working, Paragraph([cost_of_modes(self.graph)])]))
         for title, body in sections + backward if "backward" in passes else sections:
             yield from (Heading(title, 3), *body)
+
+
+def _output(problem: Problem, leaves: Mapping[str, Leaf]) -> Value:
+    """Return a problem's output. If the formula does not name it, it is called f or the like."""
+    root = problem.output(leaves)
+    if problem.reading.equations[-1].left is not None:
+        return root
+    taken = {typeset(x.label) for x in [*topological_order(root), *leaves.values()]}
+    root = root if root.op else +root  # an input keeps its own name
+    return root.named(next((x for x in ("f", "L", "g") if x not in taken), "out"))
 
 
 def _tensor(x: Leaf) -> Tensor:
