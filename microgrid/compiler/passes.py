@@ -1,13 +1,13 @@
 """Writing the forward and backward passes of a Program as symbolic terms."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from microgrid import ops
 from microgrid.compiler.program import Program, Steps, active_nodes
-from microgrid.compiler.terms import Builder, as_number, is_opaque
+from microgrid.compiler.terms import Builder, as_number, is_primitive
 from microgrid.operation import where
 from microgrid.symbolic.term import Term, following, is_exactly
 
@@ -28,14 +28,22 @@ class Formula:
 
     def __post_init__(self) -> None:
         self.terms = ancestry([*self.results, self.check])
-        self.opaque = list(dict.fromkeys(x.op for x in self.terms if is_opaque(x)))
+        # These are the user's ops that take only floats, and so could not be expanded.
+        self.opaque = [
+            op for op in dict.fromkeys(x.op for x in self.terms) if op and not is_primitive(op)
+        ]
 
 
-def forward(builder: Builder, steps: Steps, values: dict[int, Number]) -> None:
-    """Run the forward pass symbolically: add to `values` a term for each step that lacks one."""
+def forward(
+    builder: Builder, steps: Steps, given: Iterable[int], constants: Mapping[int, float]
+) -> dict[int, Number]:
+    """Run the forward pass symbolically, and return {node: term}. Those `given` are unknowns."""
+    values: dict[int, Any] = {x: builder.unknown() for x in given}
+    values |= constants
     for node, (op, operands) in steps.items():
         if node not in values:
             values[node] = builder.evaluate(op, [values[x] for x in operands])
+    return values
 
 
 def backward(
@@ -52,10 +60,9 @@ def backward(
     check catches. With `stops_at_flat_ops` such an op passes nothing, as on the engine.
     """
     reached: dict[int, Any] = dict.fromkeys(grads, True)
-    for node in reversed(list(steps)):
+    for node, (op, operands) in reversed(steps.items()):
         if node not in grads:
             continue
-        op, operands = steps[node]
         local_grads = builder.local_grads(op, values[node], [values[x] for x in operands])
         is_flat = op.flat or (op is ops.mul and not all(x in active for x in operands))
         for x, local in zip(operands, map(as_number, local_grads)):
@@ -74,13 +81,10 @@ def forward_only(
 
     Its check is not finite wherever an op is outside its domain.
     """
-    builder = Builder()
-    reads = [builder.unknown() for _ in range(inputs)]
-    values: dict[int, Number] = {**dict(enumerate(reads)), **constants}
-    with following(builder):
-        forward(builder, steps, values)
+    with following(builder := Builder()):
+        values = forward(builder, steps, range(inputs), constants)
         results = [as_number(values[x]) for x in outputs]
-        return Formula(reads, results, sum(map(_domain_check, builder.fallible), 0.0))
+        return Formula(builder.unknowns, results, sum(map(_domain_check, builder.fallible), 0.0))
 
 
 def _domain_check(term: Any) -> Any:
@@ -99,31 +103,27 @@ class Routine(Formula):
     def __init__(
         self, program: Program, sources: Sequence[int], stops_at_flat_ops: bool = False
     ) -> None:
-        builder, output = Builder(), program.results[0]
-        leaves = {x: builder.unknown() for x in [*range(program.inputs), *program.captured]}
-        self.values: dict[int, Number] = {**leaves, **program.constants}
+        steps, output = program.steps, program.results[0]
         self.grads: dict[int, Number] = {output: 1.0}
-        with following(builder):
-            forward(builder, program.steps, self.values)
-            value, fallible = as_number(self.values[output]), builder.fallible.copy()
+        with following(builder := Builder()):
+            self.values = values = forward(builder, steps, program.leaves, program.constants)
+            value, fallible = as_number(values[output]), builder.fallible.copy()
             self.forward_length = builder.count
-            active = active_nodes(program.steps, sources, output)
-            backward(builder, program.steps, self.values, self.grads, active, stops_at_flat_ops)
+            active = active_nodes(steps, sources, output)
+            backward(builder, steps, values, self.grads, active, stops_at_flat_ops)
             results = [value, *(self.grads.get(x, 0.0) for x in sources)]
-            needed = set(ancestry([*results, *(self.values[x] for x in program.checks)]))
+            needed = set(ancestry([*results, *map(values.__getitem__, program.checks)]))
             suspects = [x for x in [*fallible, *results] if x in needed or _is_faulty_constant(x)]
-            super().__init__([*leaves.values()], results, sum(dict.fromkeys(suspects), 0.0))
+            super().__init__(builder.unknowns, results, sum(dict.fromkeys(suspects), 0.0))
 
 
 def ancestry(results: Sequence[Number]) -> list[Term]:
     """Return the terms that are needed to compute `results`, in the order they were made."""
-    found = list(dict.fromkeys(x for x in results if isinstance(x, Term)))
-    seen = set(found)
-    for term in found:
-        for x in term.operands:
-            if x not in seen and x.number is None:  # a constant needs no computing
-                seen.add(x)
-                found.append(x)
+    found, waiting = set[Term](), list(results)
+    for x in waiting:
+        if isinstance(x, Term) and x.number is None and x not in found:  # a constant is known
+            found.add(x)
+            waiting += x.operands
     return sorted(found, key=lambda term: term.index)
 
 

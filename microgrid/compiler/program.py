@@ -1,6 +1,6 @@
 """`Program`: a trace as numbered steps, which every back end reads."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from math import isfinite
 from typing import Any, NamedTuple
 
@@ -21,7 +21,7 @@ class Step(NamedTuple):
     operands: tuple[int, ...]
 
 
-Steps = Mapping[int, Step]  # by node, each after its operands
+Steps = dict[int, Step]  # by node, each after its operands
 
 
 class Program:
@@ -39,42 +39,42 @@ class Program:
         checks: Sequence[Value],
         pinned: Collection[int],
     ) -> None:
-        self.inputs = self.size = len(trace.inputs)
+        self.inputs = len(trace.inputs)
         self.captured: dict[int, Value] = {}  # read afresh whenever the code runs
         self.constants: dict[int, float] = {}
         self.steps: dict[int, Step] = {}
         self.labels: dict[int, str] = {}
         self._known: dict[Any, int] = {}  # so that equal constants and equal steps are one node
-        self._nodes = {x.serial: i for i, x in enumerate(trace.inputs) if i not in pinned}
+        self._nodes = nodes = {x.serial: i for i, x in enumerate(trace.inputs) if i not in pinned}
         order = traced_graph([*results, *checks], trace.since)
         branches = _branches(trace, order, results)
         for value in order:
             serial = value.serial
             if serial < trace.since:
-                self._nodes[serial] = node = self.new()
-                self.captured[node] = value
-            elif serial not in self._nodes:
-                self._nodes[serial] = node = self._lower(value, branches.get(serial, ()))
+                nodes[serial] = self._node(self.captured, value, serial)
+            elif serial not in nodes:
+                nodes[serial] = node = self._lower(value, branches.get(serial, ()))
                 if value.label is not None:
                     self.labels[node] = str(value.label)
-        self.results = [self._nodes[x.serial] for x in results]
-        checked = dict.fromkeys(self._nodes[x.serial] for x in checks)
-        self.checks = [x for x in checked if x in self.steps]
-        self._known.clear()
-        del self._nodes
+        self.results = [nodes[x.serial] for x in results]
+        self.checks = self.steps.keys() & [nodes[x.serial] for x in checks]
+        self.leaves = [*range(self.inputs), *self.captured]  # whose numbers the code is given
+        self.size = self.inputs + len(self._known)
+        del self._known, self._nodes
 
-    def new(self) -> int:
-        """Return the number of a new node."""
-        self.size += 1
-        return self.size - 1
+    def _node(self, table: dict[int, Any], content: Any, key: object) -> int:
+        """Enter `content` in `table`, and return its node, which is new unless the key is known."""
+        node = self._known.setdefault(key, self.inputs + len(self._known))
+        table[node] = content
+        return node
 
-    def constant(self, number: float) -> int:
-        """Return the node that holds a constant, adding it if it is new."""
-        key = repr(float(number))  # unlike ==, repr tells −0 from 0
-        if key not in self._known:
-            self._known[key] = node = self.new()
-            self.constants[node] = float(number)
-        return self._known[key]
+    def _constant(self, number: float) -> int:
+        number = float(number)
+        return self._node(self.constants, number, repr(number))  # unlike ==, repr tells −0 from 0
+
+    def _step(self, op: Op, operands: tuple[int, ...]) -> int:
+        step = Step(op, operands)
+        return self._node(self.steps, step, step)
 
     def _lower(self, value: Value, branches: Sequence[Branch]) -> int:
         """Add a traced Value to the Program, and return its node's number.
@@ -84,15 +84,15 @@ class Program:
         """
         op, nodes = value.op, self._nodes
         if op is None:
-            return self.constant(value._data)
+            return self._constant(value._data)
         operands = tuple(
-            [self.constant(x) if type(x) is float else nodes[x.serial] for x in value.operands]  # type: ignore[union-attr]
+            [self._constant(x) if type(x) is float else nodes[x.serial] for x in value.operands]  # type: ignore[union-attr]
         )
         if op is ops.identity or op is ops.chosen:
             return operands[0]
         if all(map(self.constants.__contains__, operands)):
             if isfinite(value._data) or not op.domain:
-                return self.constant(value._data)
+                return self._constant(value._data)
         elif op is ops.mul and 1.0 in map(self.constants.get, operands):
             return operands[self.constants.get(operands[0]) == 1.0]
         for branch in branches if can_fail(op) else ():
@@ -104,7 +104,7 @@ class Program:
 
         Straight-line code computes both branches, and the unused one must not leave its domain.
         """
-        condition, safe = self._nodes[branch.condition.serial], self.constant(safe_operand(op))
+        condition, safe = self._nodes[branch.condition.serial], self._constant(safe_operand(op))
         is_mixed = not all(map(self.constants.__contains__, operands))
         return tuple(
             x
@@ -114,13 +114,6 @@ class Program:
             )
             for x in operands
         )
-
-    def _step(self, op: Op, operands: tuple[int, ...]) -> int:
-        step = Step(op, operands)
-        node = self._known.setdefault(step, self.size)
-        if node == self.size:
-            self.steps[self.new()] = step
-        return node
 
 
 def traced_graph(outputs: Sequence[Value], since: int) -> list[Value]:
@@ -149,19 +142,13 @@ def _branches(
     return within
 
 
-def dependent_nodes(steps: Steps, sources: Iterable[int]) -> set[int]:
-    """Return the nodes that depend differentiably on any of `sources`, including the sources."""
-    dependent = set(sources)
+def active_nodes(steps: Steps, sources: Iterable[int], output: int) -> set[int]:
+    """Return the nodes through which a gradient flows from `output` to one of `sources`."""
+    dependent, reached = set(sources), {output}
     for node, (op, operands) in steps.items():
         if op not in CONSTANT_OPS and not dependent.isdisjoint(operands):
             dependent.add(node)
-    return dependent
-
-
-def active_nodes(steps: Steps, sources: Iterable[int], output: int) -> set[int]:
-    """Return the nodes through which a gradient flows from `output` to one of `sources`."""
-    dependent, reached = dependent_nodes(steps, sources), {output}
-    for node in reversed(list(steps)):
+    for node, (_, operands) in reversed(steps.items()):
         if node in reached and node in dependent:
-            reached.update(steps[node].operands)
+            reached.update(operands)
     return dependent & reached

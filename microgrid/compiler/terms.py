@@ -24,14 +24,9 @@ def is_library_function(op: Op) -> bool:
     return op.array is not None and getattr(op.value, "__module__", "") in ("math", "builtins")
 
 
-def _is_primitive(op: Op) -> bool:
+def is_primitive(op: Op) -> bool:
     """Return whether generated code can write an op directly, as an operator or a library call."""
     return op in OPERATORS or op is symbols.select or is_library_function(op)
-
-
-def is_opaque(term: Term) -> bool:
-    """Return whether a term calls a user's op that takes only floats, and so cannot be expanded."""
-    return term.op is not None and not _is_primitive(term.op)
 
 
 class Builder:
@@ -39,6 +34,7 @@ class Builder:
 
     def __init__(self) -> None:
         self.count = 0  # of the terms so far
+        self.unknowns: list[Term] = []
         self.fallible: list[Any] = []  # results that are not finite if the engine would raise
         self._known: dict[tuple[Any, ...], Term] = {}
         self._constants: dict[str, Term] = {}  # by their text, which tells −0 from 0
@@ -46,8 +42,9 @@ class Builder:
 
     def unknown(self) -> Term:
         """Return a new term for an input, whose number the code is given when it runs."""
+        self.unknowns.append(term := Term(index=self.count))
         self.count += 1
-        return Term(index=self.count - 1)
+        return term
 
     def apply(self, op: Op, operands: Sequence[Any]) -> Any:
         """Return the term for an op, simplified and expanded into primitive ops."""
@@ -55,7 +52,7 @@ class Builder:
         simpler = exact.simplified(op, operands)
         if simpler is not None:
             return simpler
-        if not _is_primitive(op):
+        if not is_primitive(op):
             with contextlib.suppress(FloatsOnlyError):
                 return op.value(*operands)
         return self._primitive(op, operands)

@@ -5,23 +5,33 @@ then that many records of whole numbers. It executes each record, and returns th
 them.
 """
 
-import enum
-import itertools
+import functools
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import count, islice, product
 from typing import Any, NamedTuple
 
 from microgrid.compiler.native import maths
-from microgrid.compiler.native.ir import Function, Register
+from microgrid.compiler.native.ir import (
+    CODE,
+    MEMORY,
+    Register,
+    call,
+    definition,
+    intrinsic,
+    joined,
+    loop,
+    require,
+    select,
+    vector,
+    widened,
+)
 from microgrid.compiler.passes import Formula
 
-
-class Access(enum.IntEnum):
-    """How the entries of an operand's vectors are laid out in memory."""
-
-    ALONG = 0  # one after another, and so are the vectors of a run
-    SAME = 1  # all at one address, for the whole run
-    SCATTERED = 2  # each at an address of its own
+# An operand's *access* says how the entries of its vectors are laid out in memory.
+ALONG = 0  # one after another, and so are the vectors of a run
+SAME = 1  # all at one address, for the whole run
+SCATTERED = 2  # each at an address of its own
 
 
 class MapKernel(NamedTuple):
@@ -36,52 +46,49 @@ class MapKernel(NamedTuple):
     width: int
     kind: str = "double"  # or "float", if the operands that lie along are float32
 
-    def write(self, memory: Register, fields: Iterator[Register]) -> None:
+    def write(self, fields: Iterator[Register]) -> None:
         """Emit the code for one record: load the reads, compute, store, and test the check."""
-        function, formula, width, length = memory.function, self.formula, self.width, next(fields)
+        formula, accesses, adds, width, kind = self
+        length = next(fields)
         places = [
-            (x, [memory.at(next(fields)) for _ in range(width if x == Access.SCATTERED else 1)])
-            for x in self.accesses
+            (x, [*map(MEMORY.at, islice(fields, width if x == SCATTERED else 1))]) for x in accesses
         ]
         reads, writes = list(zip(formula.reads, places)), places[len(formula.reads) :]
-        fixed: dict[Any, Any] = {
-            term: pointers[0].load() for term, (access, pointers) in reads if access == Access.SAME
-        }
-        maths.write(function, formula.terms, fixed)  # once for the whole run
-        summed = [pointers[0] for access, pointers in writes if access == Access.SAME]
+        known = {term: pointers[0].load() for term, (access, pointers) in reads if access == SAME}
+        maths.write(formula.terms, known)  # once for the whole run
+        summed = [pointers[0] for access, pointers in writes if access == SAME]
 
         def body(i: Any, flags: Register, *sums: Register) -> list[Register]:
-            known = dict(fixed)
             for term, (access, pointers) in reads:
-                if access == Access.ALONG:
-                    known[term] = pointers[0].load(i, width, self.kind).to("double", "fpext")
-                elif access == Access.SCATTERED:
-                    known[term] = function.joined([x.load() for x in pointers])
-            maths.write(function, formula.terms, known)
+                if access == ALONG:
+                    known[term] = pointers[0].load(i, width, kind).to("double", "fpext")
+                elif access == SCATTERED:
+                    known[term] = joined([x.load() for x in pointers])
+            maths.write(formula.terms, known)
             check, *results = (
-                function.widened(known.get(x, x), "double", width)
+                widened(known.get(x, x), width)  # type: ignore[arg-type]
                 for x in (formula.check, *formula.results)
             )
             terms = []
             for row, ((access, pointers), result) in enumerate(zip(writes, results)):
-                if access == Access.ALONG:
-                    pointers[0].store(i, result.to(self.kind, "fptrunc"), row in self.adds)
-                elif access == Access.SCATTERED:
+                if access == ALONG:
+                    pointers[0].store(i, result.to(kind, "fptrunc"), row in adds)
+                elif access == SCATTERED:
                     for pointer, entry in zip(pointers, result.entries()):
-                        pointer.store(0, entry, row in self.adds)
+                        pointer.store(0, entry, row in adds)
                 else:
                     terms.append(result)
             is_faulty = (check - check).to("i64")  # x − x is 0 only if x is finite
             return [flags | is_faulty, *map(operator.add, sums, terms)]
 
-        zeros = [function.widened(0, kind, width) for kind in ["i64", *["double"] * len(summed)]]
-        if Access.SCATTERED in self.accesses:  # then a run is one vector
-            flags, *sums = body(0, *zeros)
-        else:
-            flags, *sums = function.loop(length, width, body, *zeros)
+        zeros = widened(0, width, "i64"), *[widened(0, width)] * len(summed)
+        # With a scattered operand, a run is one vector.
+        flags, *sums = (
+            body(0, *zeros) if SCATTERED in accesses else loop(length, width, body, *zeros)
+        )
         for pointer, total in zip(summed, sums):
-            pointer.store(0, total.folded(operator.add), adds=True)
-        function.require(flags.folded(operator.or_) == 0)
+            pointer.store(0, functools.reduce(operator.add, total.entries()), adds=True)
+        require(functools.reduce(operator.or_, flags.entries()) == 0)
 
 
 class TileKernel(NamedTuple):
@@ -99,51 +106,50 @@ class TileKernel(NamedTuple):
     is_even: bool  # whether an inner tile's length does
     width: int
 
-    def write(self, memory: Register, fields: Iterator[Register]) -> None:
-        function, width = memory.function, self.width
-        c, c_down, a, a_down, a_across, b, b_step, length, columns = itertools.islice(fields, 9)
-        rows = [memory.at(a + a_down * i) for i in range(self.height)]
-        zero = function.widened(0.0, "double", width)
-        counting = function.vector("i64", range(width))
+    def write(self, fields: Iterator[Register]) -> None:
+        is_inner, height, vectors, adds, is_whole, is_even, width = self
+        c, c_down, a, a_down, a_across, b, b_step, length, columns = islice(fields, 9)
+        rows = [MEMORY.at(a + a_down * i) for i in range(height)]
+        offsets, counting = range(0, vectors * width, width), vector("i64", range(width))
 
-        def masked(x: Register, k: Register) -> Register:
-            return x if self.is_even else (counting < length - k).select(x, 0.0)
+        def summed(step: int, size: int, factors: Callable[..., Any]) -> Sequence[Register]:
+            """Return `size` sums over k, one for each product of the two lists of `factors(k)`."""
 
-        def add(
-            xs: Sequence[Register], ys: Sequence[Register], sums: Sequence[Register]
-        ) -> list[Register]:
-            return [
-                maths.multiply_add(x, y, total)
-                for (x, y), total in zip(itertools.product(xs, ys), sums)
+            def add(k: Register, *sums: Register) -> list[Register]:
+                return [maths.multiply_add(*xs, x) for xs, x in zip(product(*factors(k)), sums)]
+
+            return loop(length, step, add, *[widened(0, width)] * size)
+
+        def down_b(k: Register) -> tuple[list[Register], list[Register]]:
+            row, step = MEMORY.at(b + b_step * k), a_across * k
+            return [widened(x.load(step), width) for x in rows], [
+                row.load(j, width) for j in offsets
             ]
 
-        if self.is_inner:
+        def along(pointer: Register, k: Register) -> Register:
+            x = pointer.load(k, width)
+            return x if is_even else select(counting < length - k, x, 0.0)
+
+        if is_inner:
             others = [
-                memory.at(b + b_step * (j if self.is_whole else (columns - 1).intrinsic("smin", j)))
+                MEMORY.at(b + b_step * (j if is_whole else intrinsic("smin", columns - 1, j)))
                 for j in range(width)
             ]
-
-            def along_rows(k: Register, *sums: Register) -> list[Register]:
-                xs, ys = ([masked(x.load(k, width), k) for x in side] for side in (rows, others))
-                return add(xs, ys, sums)
-
-            parts = function.loop(length, width, along_rows, *[zero] * (self.height * width))
+            parts = summed(
+                width,
+                height * width,
+                lambda k: [[along(x, k) for x in xs] for xs in (rows, others)],
+            )
             sums: Sequence[Register] = [
                 _totals(parts[i : i + width]) for i in range(0, len(parts), width)
             ]
         else:
-
-            def down_b(k: Register, *sums: Register) -> list[Register]:
-                row, step = memory.at(b + b_step * k), a_across * k
-                column = [function.widened(x.load(step), "double", width) for x in rows]
-                return add(column, [row.load(j * width, width) for j in range(self.vectors)], sums)
-
-            sums = function.loop(length, 1, down_b, *[zero] * (self.height * self.vectors))
-        for (i, j), x in zip(itertools.product(range(self.height), range(self.vectors)), sums):
-            old = memory.load(place := c + c_down * i + j * width, width)
-            x = old + x if self.adds else x
-            is_cut = not self.is_whole and j == self.vectors - 1
-            memory.store(place, (counting < columns - j * width).select(x, old) if is_cut else x)
+            sums = summed(1, height * vectors, down_b)
+        for (i, j), x in zip(product(range(height), offsets), sums):
+            old = MEMORY.load(place := c + c_down * i + j, width)
+            x = old + x if adds else x
+            is_cut = not is_whole and j == offsets[-1]
+            MEMORY.store(place, select(counting < columns - j, x, old) if is_cut else x)
 
 
 def _totals(vectors: Sequence[Register]) -> Register:
@@ -164,13 +170,13 @@ class PickKernel(NamedTuple):
 
     is_backward: bool
 
-    def write(self, memory: Register, fields: Iterator[Register]) -> None:
-        chosen, index, first, step, last = itertools.islice(fields, 5)
-        number = memory.load(index)
+    def write(self, fields: Iterator[Register]) -> None:
+        chosen, index, first, step, last = islice(fields, 5)
+        number = MEMORY.load(index)
         is_within = (number >= 0.0) & (number <= last.to("double", "sitofp"))
-        option = first + step * is_within.select(number, 0.0).to("i64", "fptosi")
+        option = first + step * select(is_within, number, 0.0).to("i64", "fptosi")
         target, origin = (option, chosen) if self.is_backward else (chosen, option)
-        memory.store(target, memory.load(origin), adds=self.is_backward)
+        MEMORY.store(target, MEMORY.load(origin), adds=self.is_backward)
 
 
 class MainLoop(NamedTuple):
@@ -180,46 +186,47 @@ class MainLoop(NamedTuple):
     kernels, each as its address followed by its own count and records.
     """
 
-    name: str = "sections"
-
-    def write(self, memory: Register, fields: Iterator[Register]) -> None:
-        function = memory.function
-        schedule, count, sections, known, given, inputs, taken, results, outputs, left = (
-            itertools.islice(fields, 10)
+    def write(self, fields: Iterator[Register]) -> None:
+        schedule, length, sections, known, given, inputs, taken, results, outputs, left = islice(
+            fields, 10
         )
 
-        def copy(target: Register, origin: Register, count: Register) -> None:
-            function.call("ptr", 1, "@memcpy", memory.at(target), memory.at(origin), count * 8)
+        def copy(target: Register, origin: Register, size: Register) -> None:
+            call("@memcpy", MEMORY.at(target), MEMORY.at(origin), size * 8)
 
-        def call_kernel(_: Register, code: Register) -> list[Register]:
-            after = function.call("ptr", 1, code.load(kind="ptr").name, memory, code.at(1))
-            function.require(after.to("i64", "ptrtoint") != 0)
-            return [after]
+        def call_kernel(code: Register) -> Register:
+            after = call(code.load(kind="ptr").name, MEMORY, code.at(1))
+            require(after.to("i64", "ptrtoint") != 0)
+            return after
 
         def run_section(i: Register) -> list[Register]:
-            index = memory.load(schedule + i, kind="i64")
-            function.require((index >= 0) & (index < known))
-            code = memory.load(sections + index, kind="ptr")
+            index = MEMORY.load(schedule + i, kind="i64")
+            require((index >= 0) & (index < known))
             copy(inputs, given + i * taken, taken)
-            function.loop(code.load(kind="i64"), 1, call_kernel, code.at(1))
+            _for_each(MEMORY.load(sections + index, kind="ptr"), call_kernel)
             copy(results + i * left, outputs, left)
             return []
 
-        function.loop(count, 1, run_section)
+        loop(length, 1, run_section)
 
 
 Kernel = MapKernel | TileKernel | PickKernel | MainLoop
 
 
-def as_function(kernel: Kernel, name: str) -> tuple[str, set[str]]:
-    """Return the source of the LLVM function that runs a kernel, and the declarations it needs."""
-    function = Function(name, 2)
-    memory, code = function.arguments
+def _for_each(code: Register, run: Callable[[Register], Register]) -> Register:
+    """Emit a loop over a list that starts with its length, and return the pointer past the list.
 
-    def run_record(_: Register, place: Register) -> list[Register]:
-        used = itertools.count()
-        kernel.write(memory, (place.load(i, kind="i64") for i in used))
-        return [place.at(next(used))]
+    `run(pointer)` emits the code for one item, and returns the pointer past that.
+    """
+    return loop(code.load(kind="i64"), 1, lambda _, place: [run(place)], code.at(1))[0]
 
-    (after,) = function.loop(code.load(kind="i64"), 1, run_record, code.at(1))
-    return function.text(after), function.declarations
+
+def as_function(kernel: Kernel, name: str) -> str:
+    """Return the source of the LLVM function that runs a kernel."""
+
+    def run_record(place: Register) -> Register:
+        used = count()
+        kernel.write(place.load(i, kind="i64") for i in used)
+        return place.at(next(used))
+
+    return definition(name, lambda: _for_each(CODE, run_record))

@@ -11,7 +11,9 @@ from numpy.typing import DTypeLike
 from microgrid.compiler.capture import groups
 from microgrid.compiler.native import library
 from microgrid.compiler.native.kernels import (
-    Access,
+    ALONG,
+    SAME,
+    SCATTERED,
     Kernel,
     MainLoop,
     MapKernel,
@@ -74,7 +76,7 @@ class Runner:
         for array, within in ((given, self._inputs), (results, self._outputs)):
             record += place(array, count * len(within), float), within.start, len(within)
         code = np.array([1, *record])
-        run = functools.partial(self._compiled[MainLoop()].as_function(), start, code.ctypes.data)
+        run = functools.partial(self._compiled[MainLoop()], start, code.ctypes.data)
         vars(run)["alive"] = self, schedule, given, results, code  # it has only their addresses
         return run
 
@@ -113,8 +115,8 @@ def _runs(instruction: Map, width: int, spare: int) -> Calls:
     writes = np.hstack([writes, np.full((len(writes), extra), spare)])
     vectors = np.vstack([reads, writes]).reshape(len(reads) + len(writes), -1, width)  # by operand
     steps = vectors - vectors[..., :1]
-    access = np.where(steps.any(2), Access.SCATTERED, Access.SAME)
-    access[(steps == np.arange(width)).all(2)] = Access.ALONG
+    access = np.where(steps.any(2), SCATTERED, SAME)
+    access[(steps == np.arange(width)).all(2)] = ALONG
     for alike in groups(list(access), range(access.shape[1])):
         accesses = access[:, alike[0]]
         kernel = MapKernel(formula, tuple(accesses.tolist()), adds, width)
@@ -124,13 +126,13 @@ def _runs(instruction: Map, width: int, spare: int) -> Calls:
 def _records(vectors: np.ndarray, accesses: np.ndarray) -> np.ndarray:
     """Return a table with a row (length, first addresses…) for each run of consecutive vectors.
 
-    `vectors` holds addresses, by operand, vector and entry. `accesses` has each operand's Access.
+    `vectors` holds addresses, by operand, vector and entry. `accesses` has each operand's access.
     """
     width = vectors.shape[2]
-    counts = np.where(accesses == Access.SCATTERED, width, 1)  # of each operand's addresses
+    counts = np.where(accesses == SCATTERED, width, 1)  # of each operand's addresses
     fields = np.vstack([x.T[:count] for x, count in zip(vectors, counts)])
-    strides = np.repeat((accesses == Access.ALONG) * width, counts)
-    follows = (strides == np.diff(fields).T).all(axis=1) & (Access.SCATTERED not in accesses)
+    strides = np.repeat((accesses == ALONG) * width, counts)
+    follows = (strides == np.diff(fields).T).all(axis=1) & (SCATTERED not in accesses)
     starts = np.flatnonzero(np.append(True, ~follows))
     lengths = np.diff(starts, append=fields.shape[1]) * width
     return np.vstack([lengths, fields[:, starts]]).T
@@ -173,9 +175,9 @@ class Loop:
 
     def __init__(self, formula: Formula, shared: int, dtype: DTypeLike = float) -> None:
         self._dtype = np.dtype(dtype)
-        accesses = [Access.ALONG] * (len(formula.reads) - shared) + [Access.SAME] * shared
-        accesses += [Access.ALONG] * len(formula.results)
-        self._strides = np.equal(accesses, Access.ALONG) * self._dtype.itemsize
+        accesses = [ALONG] * (len(formula.reads) - shared) + [SAME] * shared
+        accesses += [ALONG] * len(formula.results)
+        self._strides = np.equal(accesses, ALONG) * self._dtype.itemsize
         kind = {"float64": "double", "float32": "float"}[self._dtype.name]
         # Two vectors at a time keep the processor busy. What is left over goes one by one.
         widths = 2 * library.host.width, 1
@@ -192,7 +194,7 @@ class Loop:
         for width, kernel in self._compiled.items():
             while length := min(count - start, ROWS_AT_A_TIME) // width * width:
                 code = np.concatenate([[1, length], addresses + start * self._strides // 8])
-                if not kernel.as_function()(None, code.ctypes.data):
+                if not kernel(None, code.ctypes.data):
                     return False
                 start += length
         return True

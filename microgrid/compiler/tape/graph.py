@@ -1,6 +1,5 @@
 """A Program's steps, regrouped for speed and sorted into groups that can run together."""
 
-import copy
 import functools
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
@@ -24,17 +23,14 @@ class Graph:
 
     A node is `active` if a gradient flows through it to one of `sources`, and `varying` if it
     differs from sample to sample. Each of `groups` holds independent nodes of one op, and comes
-    after the groups that it depends on.
+    after the groups that it depends on. A dot is an `inner_product` of its operands' two halves.
     """
 
     def __init__(self, program: Program, sources: Collection[int], varying: Iterable[int]) -> None:
-        self._program = program = copy.copy(program)
-        self.constants = program.constants = program.constants.copy()
-        self.results, self.steps = program.results, dict[int, Step]()
-        self.zero, self.one = program.constant(0.0), program.constant(1.0)
+        self.constants, self.results, self.size = program.constants, program.results, program.size
+        self.steps: dict[int, Step] = {}
         self._levels: dict[int, int] = defaultdict(int)
-        self._regroup(active_nodes(program.steps, sources, self.results[0]))
-        self.size = program.size
+        self._regroup(program.steps, active_nodes(program.steps, sources, self.results[0]))
 
         self.uses = Counter([*self.results, *program.checks])
         for node, step in reversed(list(self.steps.items())):
@@ -47,88 +43,68 @@ class Graph:
         for node, (op, operands) in self.steps.items():
             if not self.varying.isdisjoint(operands):
                 self.varying.add(node)
-            kind = op, len(operands), node in self.active, node in self.varying
-            groups[self._levels[node], kind].append(node)
-        self.groups = [groups[key] for key in sorted(groups, key=lambda key: key[0])]
+            kind = self._levels[node], op, len(operands), node in self.active, node in self.varying
+            groups[kind].append(node)
+        self.groups = sorted(groups.values(), key=lambda group: self._levels[group[0]])
 
-    def _regroup(self, active: Collection[int]) -> None:
-        """Copy the steps, turning each long chain of sums or maxima into a shallow tree."""
-        old = self._program.steps
+    def _regroup(self, old: Steps, active: Collection[int]) -> None:
+        """Copy the `old` steps, turning each long chain of sums or maxima into a shallow tree."""
         uses = Counter(chain(self.results, *(step.operands for step in old.values())))
-        self._factors = {x: old[x].operands for x in old if old[x].op is ops.mul and uses[x] == 1}
+        self._factors = {x: xs for x, (op, xs) in old.items() if op is ops.mul and uses[x] == 1}
         # A maximum shares its gradient at ties by the order, so only an inactive one may move.
-        links = {x: self._sum for x in old if old[x].op in _SUMS}
-        links |= {x: self._largest for x in old if old[x].op in _MAXIMA and x not in active}
+        links = {x: ops.add for x in old if old[x].op in _SUMS}
+        links |= {x: ops.maximum for x in old if old[x].op in _MAXIMA and x not in active}
         inner = {
-            x for y in links for x in old[y].operands if uses[x] == 1 and links.get(x) == links[y]
+            x for y in links for x in old[y].operands if uses[x] == 1 and links.get(x) is links[y]
         }
         for node, step in old.items():
             if node in links and node not in inner:
                 terms = _terms(node, old, inner)
-                step = links[node](terms) if len(terms) >= FEWEST_TERMS else step
+                step = self._tree(links[node], terms) if len(terms) >= FEWEST_TERMS else step
             self._add(*self._rewritten(*step), node)
 
     def _rewritten(self, op: Op, operands: Sequence[int]) -> tuple[Op, Sequence[int]]:
         """Return a step as (op, operands) that a tape runs quickly, adding any steps it needs.
 
-        Common powers, dots with a bias and logsumexp are rewritten. Other steps are unchanged.
+        Common powers, dots and logsumexp are rewritten. Other steps are unchanged.
         """
-        if op is ops.power and self.constants.get(operands[1]) in _USUAL_EXPONENTS:
-            return _power(self.constants[operands[1]]), operands[:1]
-        if op is ops.dot and len(operands) == 1:
-            return ops.identity, operands
-        if op is ops.dot and operands[-1] != self.zero:
-            return ops.add, (self._add(op, (*operands[:-1], self.zero)), operands[-1])
-        if op is ops.logsumexp:
-            top = self._add(symbols.detached, [self._add(*self._largest(operands))])
+        if op is ops.power and (n := self.constants.get(operands[1])) in _USUAL_EXPONENTS:
+            return _power(n), operands[:1]
+        if op is ops.dot and len(operands) > 1:
+            product, bias = (ops.inner_product, operands[:-1]), operands[-1]
+            return (
+                product if self.constants.get(bias) == 0 else (ops.add, (self._add(*product), bias))
+            )
+        if op is ops.logsumexp and len(operands) > 1:
+            top = self._add(symbols.detached, [self._add(*self._tree(ops.maximum, operands))])
             powers = [self._add(ops.exp, [self._add(ops.sub, (x, top))]) for x in operands]
-            return ops.add, (top, self._add(ops.log, [self._add(*self._sum(powers))]))
+            return ops.add, (top, self._add(ops.log, [self._add(*self._tree(ops.add, powers))]))
         return op, operands
 
     def _add(self, op: Op, operands: Sequence[int], node: int | None = None) -> int:
-        """Add a step, note its depth in the graph, and return its node."""
-        node = self._program.new() if node is None else node
+        """Add a step, note its depth in the graph, and return its node, which is new by default."""
+        if node is None:
+            node, self.size = self.size, self.size + 1
         self.steps[node] = Step(op, tuple(operands))
         self._levels[node] = 1 + max(map(self._levels.__getitem__, operands))
         return node
 
-    def _sum(self, terms: Sequence[int]) -> Step:
-        """Return a step that adds up `terms`, using dots where there are enough of them.
+    def _tree(self, op: Op, terms: Sequence[int]) -> Step:
+        """Add steps that combine two or more `terms` with `op`, as a balanced tree.
 
-        Products whose factors lie at the same depths share a dot, since they probably come from
-        the same two vectors.
+        The top Step is returned for the caller to add. In a sum, the products become one dot.
         """
-        by_depths = defaultdict(list)
-        for x in terms:
-            by_depths[tuple(map(self._levels.__getitem__, self._factors.get(x, ())))].append(x)
-        parts, loose = [], []
-        for depths, alike in by_depths.items():
-            if depths and len(alike) >= FEWEST_TERMS:
-                parts.append(self._dot(map(self._factors.__getitem__, alike)))
-            else:
-                loose += alike
-        if len(loose) >= FEWEST_TERMS:
-            loose = [self._dot((x, self.one) for x in loose)]
-        parts += loose
-        is_one_dot = len(parts) == 1 and len(terms) > 1
-        return self.steps[parts[0]] if is_one_dot else self._in_pairs(ops.add, parts)
-
-    def _largest(self, terms: Sequence[int]) -> Step:
-        return self._in_pairs(ops.maximum, terms)
-
-    def _dot(self, pairs: Iterable[tuple[int, ...]]) -> int:
-        return self._add(ops.dot, [*chain(*zip(*sorted(pairs))), self.zero])
-
-    def _in_pairs(self, op: Op, terms: Sequence[int]) -> Step:
-        """Add steps that combine `terms` with `op` as a balanced tree. Return the top Step.
-
-        That last step is left for the caller to add.
-        """
+        products = sorted(self._factors[x] for x in terms if x in self._factors)
+        if op is ops.add and len(products) >= FEWEST_TERMS:
+            dot = Step(ops.inner_product, tuple(chain(*zip(*products))))
+            if len(products) == len(terms):
+                return dot
+            terms = [self._add(*dot), *(x for x in terms if x not in self._factors)]
         while len(terms) > 2:
             half = len(terms) // 2
             joined = [self._add(op, pair) for pair in zip(terms[:half], terms[half:])]
             terms = [*joined, *terms[2 * half :]]
-        return Step(op if len(terms) == 2 else ops.identity, tuple(terms))
+        return Step(op, tuple(terms))
 
 
 def _terms(node: int, steps: Steps, inner: Collection[int]) -> list[int]:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from microgrid.compiler.passes import Formula, ancestry, backward, forward, forward_only
-from microgrid.compiler.program import Step, dependent_nodes
+from microgrid.compiler.program import Step
 from microgrid.compiler.terms import Builder
 from microgrid.symbolic.term import following
 
@@ -129,19 +129,15 @@ def backward_formula(block: Block, active: tuple[int, ...]) -> tuple[Formula, li
     It reads some of the inputs, the kept nodes and their gradients. Their positions in that list
     are returned too.
     """
-    builder, steps = Builder(), dict(enumerate(block.steps, block.inputs))
-    values: dict[int, Any] = {i: builder.unknown() for i in [*range(block.inputs), *block.kept]}
-    grads: dict[int, Any] = {i: builder.unknown() for i in block.kept}
-    reads = [*values.values(), *grads.values()]
-    with following(builder):
-        forward(builder, steps, values)
-        dependent = dependent_nodes(steps, active)
-        grads = {i: grad for i, grad in grads.items() if i in dependent}
-        backward(builder, steps, values, grads, dependent)
+    steps = dict(enumerate(block.steps, block.inputs))
+    with following(builder := Builder()):
+        values = forward(builder, steps, [*range(block.inputs), *block.kept], {})
+        grads: dict[int, Any] = {i: builder.unknown() for i in block.kept}
+        backward(builder, steps, values, grads, active=values)
     results = [grads.get(i, 0.0) for i in active]
     needed = set(ancestry(results))
-    used = [i for i, x in enumerate(reads) if x in needed]
-    return Formula([reads[i] for i in used], results), used
+    used = {i: x for i, x in enumerate(builder.unknowns) if x in needed}
+    return Formula([*used.values()], results), [*used]
 
 
 @functools.lru_cache(maxsize=64)
@@ -150,9 +146,8 @@ def formula_of(function: Callable[..., Any], count: int, has_check: bool = False
 
     With `has_check` it gives a pair instead: the results, and the Formula's check.
     """
-    builder = Builder()
-    reads = [builder.unknown() for _ in range(count)]
-    with following(builder):
+    with following(builder := Builder()):
+        reads = [builder.unknown() for _ in range(count)]
         returned = function(*reads)
     return Formula(reads, *returned) if has_check else Formula(reads, returned)
 

@@ -76,12 +76,12 @@ class Layout(Space):
         narrow: list[int] = []
         for group in graph.groups:
             op, width = graph.steps[group[0]].op, lanes if group[0] in graph.varying else 1
-            if width == 1 and len(group) < NARROW and op not in (ops.dot, pick):
+            if width == 1 and len(group) < NARROW and op not in (ops.inner_product, pick):
                 narrow += group
                 continue
             self._blocks(narrow)
             narrow = []
-            if op is ops.dot:
+            if op is ops.inner_product:
                 products.write_dots(self, group, width)
             else:
                 (self._picks if op is pick else self._side_by_side)(group, width)

@@ -75,24 +75,21 @@ class Machine:
     ) -> None:
         self.lanes, space = lanes, Space()
         self.widths = width, len(tapes[0].program.results)  # of a sample's numbers and results
-        graphs = [
-            Graph(x.program, [k for k, i in x.shared.items() if i < trained], x.given)
-            for x in tapes
-        ]
-        numbers = {repr(x): x for graph in graphs for x in graph.constants.values()}
+        numbers = [x for tape in tapes for x in tape.program.constants.values()]
         arrays = [
             space.reserve(trained) for _ in range(1 + len(rule.formula.results) if rule else 2)
         ]
         frozen, constants, total = map(space.reserve, (shared - trained, len(numbers), 1))
         row, outputs = (space.reserve(x * lanes) for x in self.widths)
         settings = space.reserve(2 + rule.constants if rule else 0)
-        places, constant_at = [*arrays[0], *frozen], dict(zip(numbers, constants))
+        places, for_constants = [*arrays[0], *frozen], iter(constants)
 
         layouts = []
-        for graph, tape in zip(graphs, tapes):
-            placed = {node: places[i] for node, i in tape.shared.items()}
-            placed |= {node: constant_at[repr(x)] for node, x in graph.constants.items()}
-            given = {node: row[i] for node, i in tape.given.items()}
+        for program, in_shared, in_row in tapes:
+            graph = Graph(program, [node for node, i in in_shared.items() if i < trained], in_row)
+            placed = {node: places[i] for node, i in in_shared.items()}
+            placed.update(zip(program.constants, for_constants))
+            given = {node: row[i] for node, i in in_row.items()}
             layouts.append(layout := Layout(graph, placed, given, width, space.end, lanes))
             results = layout.at(graph.results, lanes)
             layout.map(ops.identity, results.T[np.newaxis], np.array(outputs), ())
@@ -119,7 +116,7 @@ class Machine:
 
         unaligned = np.zeros(2 * half + ALIGNMENT)
         memory = unaligned[-unaligned.ctypes.data // 8 % ALIGNMENT :][: 2 * half]
-        memory[constants] = list(numbers.values())
+        memory[constants] = numbers
         memory[half + total.start] = 1.0  # ∂total/∂total, where the backward pass starts
         self.frozen, self.total, self.settings, self.theta, self.accepted, *self.running = (
             memory[x.start : x.stop] for x in (frozen, total, settings, *arrays)
@@ -173,15 +170,14 @@ def on_point(program: Program, sources: Sequence[int]) -> Callable[..., Sequence
     The code takes the inputs and captured numbers, and returns a check, the value and the
     gradients of `sources`.
     """
-    leaves = [*range(program.inputs), *program.captured]
+    row, value, lock = np.ones(1 + len(program.leaves)), np.empty(1), threading.Lock()
     shared = {node: i for i, node in enumerate(sources)}
-    given = {node: i for i, node in enumerate(leaves, 1)}  # after the sample's weight, which is 1
+    given = {node: i for i, node in enumerate(program.leaves, 1)}  # after the weight, which is 1
     places, count = np.array([given.pop(node) for node in sources], int), len(sources)
     tape = TapeSource(program, shared, given)
-    machine = Machine([tape], count, count, 1 + len(leaves), 1, None, is_native=True)
+    machine = Machine([tape], count, count, len(row), 1, None, is_native=True)
     if not machine.is_native:
         return None
-    row, value, lock = np.ones(1 + len(leaves)), np.empty(1), threading.Lock()
     run = machine.runner.bound(np.array([BACKWARD]), row, value)
 
     def on_numbers(*numbers: float) -> Sequence[float]:

@@ -19,6 +19,7 @@ from microgrid.compiler.tape.instructions import (
     distinct_instructions,
 )
 from microgrid.operation import checking_only
+from microgrid.symbolic.term import is_exactly
 
 Run = Callable[[], object]  # executes an instruction; the result is true if its check fails
 
@@ -42,18 +43,18 @@ class Runner:
         Each section takes the next numbers of `given`, and fills the next of `results`. The
         entries of all three arrays may be changed between calls.
         """
-        return functools.partial(
-            self._run, *(x.reshape(schedule.size, -1) for x in (schedule, given, results))
-        )
+        rows = [x.reshape(schedule.size, -1) for x in (given, results)]
 
-    def _run(self, schedule: np.ndarray, given: np.ndarray, results: np.ndarray) -> bool:
-        with np.errstate(all="ignore"), checking_only(False):
-            for index, inputs, outputs in zip(schedule.flat, given, results):
-                self._inputs[:] = inputs
-                if any(map(operator.call, self._runs[index])):
-                    return False
-                outputs[:] = self._outputs
-        return True
+        def run() -> bool:
+            with np.errstate(all="ignore"), checking_only(False):
+                for index, inputs, outputs in zip(schedule.flat, *rows):
+                    self._inputs[:] = inputs
+                    if any(map(operator.call, self._runs[index])):
+                        return False
+                    outputs[:] = self._outputs
+            return True
+
+        return run
 
     def _prepared(self, instruction: Instruction) -> Run:
         """Return a function that executes one instruction, and is true if its check fails."""
@@ -65,28 +66,25 @@ class Runner:
         """Return a function that executes a Map, and returns True if its check fails."""
         formula, reads, writes, adds, in_order = instruction
         memory, function = self._memory, _function(formula)
-        has_check = not isinstance(formula.check, float)
+        has_check = not is_exactly(formula.check, 0)
         if in_order:
             columns: Any = list(zip(reads.T.tolist(), writes.T.tolist()))
         else:
             columns = [([_index(x, True) for x in reads], [_index(x, False) for x in writes])]
         adding = [i in adds for i in range(len(writes))]
-        repeats = [
-            x and not in_order and len(np.unique(row)) < len(row) for x, row in zip(adding, writes)
-        ]
 
         def run() -> bool:
             for sources, targets in columns:
                 check, *results = function(*[memory[x] for x in sources])
-                if (has_check or check) and not np.isfinite(check).all():
+                if has_check and not np.isfinite(check).all():
                     return True
-                for target, result, is_added, is_repeated in zip(targets, results, adding, repeats):
-                    if is_repeated:
-                        np.add.at(memory, target, result)
-                    elif is_added:
-                        memory[target] += result
-                    else:
+                for target, result, is_added in zip(targets, results, adding):
+                    if not is_added:
                         memory[target] = result
+                    elif type(target) is np.ndarray:  # it may hold an address more than once
+                        np.add.at(memory, target, result)
+                    else:
+                        memory[target] += result
             return False
 
         return run

@@ -21,21 +21,21 @@ MOST_PIECES = 4  # a matrix in this many pieces or fewer is never copied
 
 def write_dots(layout: "Layout", group: Sequence[int], lanes: int) -> None:
     """Emit a group of independent dots: as matrix products where they form one, else singly."""
-    graph, met = layout.graph, defaultdict(list)
+    half = len(layout.graph.steps[group[0]].operands) // 2
+    met = defaultdict(list)
     for node in group:
-        row, column, _ = ops.split_dot(graph.steps[node].operands)
-        met[row].append((column, node))
+        operands = layout.graph.steps[node].operands
+        met[operands[:half]].append((operands[half:], node))
     matrices: dict[Any, dict[Any, Any]] = defaultdict(dict)  # columns → row → their dots
     for row, meetings in met.items():
         columns, nodes = zip(*meetings)
         matrices[columns][row] = nodes
     lone: list[int] = []
     for columns, rows in matrices.items():
-        C, A, B = np.array([*rows.values()]), np.array([*rows]), np.array(columns)
+        C, A, B = map(np.array, ([*rows.values()], [*rows], columns))
         if layout.lanes_of(A) > 1:
             C, A, B = C.T, B, A
-        is_sum = any((side == graph.one).all() for side in (A, B))
-        if layout.lanes_of(A) == 1 and not is_sum and C.size * lanes >= FEWEST_DOTS:
+        if layout.lanes_of(A) == 1 and C.size * lanes >= FEWEST_DOTS:
             _write_products(layout, C, A, B, lanes)
         else:
             lone += C.ravel().tolist()
@@ -45,14 +45,13 @@ def write_dots(layout: "Layout", group: Sequence[int], lanes: int) -> None:
 
 def _write_sums(layout: "Layout", nodes: Sequence[int], lanes: int) -> None:
     """Emit dots that form no matrix product, each as a sum of products."""
-    halves = np.split(layout.operands(nodes)[:, :-1], 2, axis=1)
-    sides = [x for x in halves if (x != layout.graph.one).any()] or halves  # drop a side of 1s
+    sides = np.hsplit(layout.operands(nodes), 2)
     layout.place(nodes, lanes)
-    reads, sums = layout.at(sides, lanes), layout.at(nodes, lanes)
-    writes = np.broadcast_to(sums[:, np.newaxis], reads.shape[1:])
-    op = ops.mul if len(sides) == 2 else ops.identity
+    sums = layout.at(nodes, lanes)
     layout.write(clear(sums))
-    layout.map(op, reads, writes, layout.active_operands(nodes, sides), adds=(0,))
+    writes = sums.repeat(sides[0].shape[1], axis=0)
+    active = layout.active_operands(nodes, sides)
+    layout.map(ops.mul, layout.at(sides, lanes), writes, active, adds=(0,))
 
 
 def _write_products(
@@ -64,7 +63,7 @@ def _write_products(
     column_pieces = _pieces(layout, columns, lanes, 1 in active)
     for down, A in row_pieces:
         for across, B in column_pieces:
-            part, B = nodes[down, across], B.T
+            part, B = nodes[down][:, across], B.T
             if lanes == 1 and not (A.has_whole_rows or B.has_whole_rows):
                 C = Matrix(layout.place(part.T, 1), 1, A.rows, A.rows, B.columns)
             else:
@@ -88,23 +87,21 @@ def _write_product(
 
 def _pieces(
     layout: "Layout", vectors: np.ndarray, lanes: int, is_active: bool
-) -> list[tuple[slice, Matrix]]:
-    """Return `vectors` as the rows of strided matrices, each with the slice of vectors it covers.
+) -> list[tuple[Any, Any]]:
+    """Return `vectors` as the rows of strided matrices, each after the index of its vectors.
 
     They are used where they lie if that takes few matrices, and are otherwise copied into one.
     """
     addresses = layout.at(vectors, lanes).transpose(0, 2, 1)  # by vector, lane and entry
-    steps, pieces, first = np.diff(addresses[:, 0, 0]).tolist(), list[tuple[slice, Matrix]](), 0
     rows, columns = len(vectors) * lanes, vectors.shape[1]
-    for last, step in enumerate([*steps, None]):
-        if step is None or step != (lanes if lanes > 1 else steps[first]):
-            part, first = slice(first, last + 1), last + 1
-            matrix = _view(addresses[part].reshape(-1, columns))
-            if not matrix or len(pieces) >= max(MOST_PIECES, rows // 4):
-                start = layout.copied(addresses.transpose(2, 0, 1), is_active).item(0)
-                return [(slice(None), Matrix(start, 1, rows, rows, columns))]
-            pieces.append((part, matrix))
-    return pieces
+    steps = np.diff(addresses[:, 0, 0])
+    parts = np.split(np.arange(len(vectors)), np.flatnonzero(steps != steps[:1]) + 1)
+    if len(parts) <= max(MOST_PIECES, rows // 4):
+        views = [_view(addresses[part].reshape(-1, columns)) for part in parts]
+        if all(views):
+            return list(zip(parts, views))
+    start = layout.copied(addresses.transpose(2, 0, 1), is_active).item(0)
+    return [(slice(None), Matrix(start, 1, rows, rows, columns))]
 
 
 def _view(addresses: np.ndarray) -> Matrix | None:
