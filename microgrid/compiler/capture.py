@@ -6,7 +6,7 @@ a dry run: its changes are undone, and it stops before any effect that could not
 """
 
 import functools
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
@@ -89,7 +89,14 @@ class Capturer:
             if run.failure is None or run.obstacles:
                 break
             pins = [*run.demands, run.failure]
-        found = [*run.obstacles, *filter(None, [run.failure]), *self._uses_of_is(run, arguments)]
+        found = [*run.obstacles, *filter(None, [run.failure])]
+        # A traced comparison is not `True` or `False`, and traced arguments are copies.
+        can_differ = {"is bool": run.compares, "is": id(arguments) in self.reach.seen}
+        found += [
+            Obstacle(x, obstacles.IS)
+            for use, x in self.reach.features.items()
+            if can_differ.get(use)
+        ]
         places = {x.serial: i for i, x in enumerate(run.inputs[: len(numbers)])}
         needed: list[Value] = []
         asserted: list[Value] = []
@@ -145,18 +152,6 @@ class Capturer:
                 self._substitutes_all = True
                 return other
         return run
-
-    def _uses_of_is(self, run: DryRun, arguments: Any) -> Iterator[Obstacle]:
-        """Yield an obstacle for each kind of `is` test that could go another way under a trace.
-
-        A traced comparison is not `True` or `False`, and traced arguments are copies.
-        """
-        features = self.reach.features
-        can_differ = {"is bool": run.compares, "is": id(arguments) in self.reach.seen}
-        for feature in filter(can_differ.get, features):
-            yield Obstacle(
-                features[feature], "tests with `is`, which fails on traced numbers. Write =="
-            )
 
     def _checks(self, trace: Trace, needed: Sequence[Value]) -> list[Value]:
         """Return the nodes that compiled code must evaluate as checks, used or not.

@@ -59,7 +59,6 @@ class Compiled:
         self.__wrapped__, self._argnums, self._jit, self.volatile = fn, argnums, jit, volatile
         self._several = not isinstance(argnums, int)
         self._variants: dict[Hashable, Variant] = {}
-        self._pinned: dict[Hashable, list[int]] = {}  # the numbers that key a structure's variants
         self._latest: Variant | None = None
         self._misses = 0  # new traces in a row
         self._engine_calls_left = 0  # before looking for code again
@@ -122,26 +121,18 @@ class Compiled:
         """
         if all(isinstance(x, float) for x in point.numbers):
             kinds = FLOATS  # so that a point and a batch share their code
-        structure = kinds, point.structure
-
-        def key() -> Hashable:
-            """Return the cache key: the structure, and the numbers that the code has built in."""
-            pinned = self._pinned.get(structure, [])
-            return structure, *pinned, repr([point.numbers[i] for i in pinned])
-
-        variant = self._variants.get(key())
+        # A variant that has other numbers built in leads on to a longer key.
+        key: Hashable = kinds, point.structure
+        while (variant := self._variants.get(key)) and (pins := variant.pins(point)) != variant.own:
+            key = key, pins
         if variant is None or (self.volatile is None and variant.changed()):
             variant = Variant(self.__wrapped__, point, kinds, self._jit, self.volatile or ())
-            self._pinned[structure] = sorted(
-                {*self._pinned.get(structure, []), *variant.capture.pinned}
-            )
             if self._latest:
                 require_same_writes([self._latest.capture, variant.capture])
                 self._misses = self._misses + 1 if self._latest.calls <= 1 else 0
-            self._variants[key()] = variant
-            for cache in (self._variants, self._pinned):
-                if len(cache) > MOST_VARIANTS:
-                    del cache[next(iter(cache))]
+            self._variants[key] = variant
+            if len(self._variants) > MOST_VARIANTS:
+                del self._variants[next(iter(self._variants))]
             # While no trace is reused, make them ever more seldom.
             self._engine_calls_left = CALLS_A_TRACE * max(self._misses - PATIENCE, 0)
         self._latest = variant
@@ -180,23 +171,18 @@ class Compiled:
         >>> print(compile(lambda x: 3 * x).source.splitlines()[0])
         def value_and_grad(x):
         """
-        parameters, obstacles = positional_parameters(self.__wrapped__), self.obstacles
-        if not (self._latest or obstacles):
-            ones = [1.0] * (sum(p.default is p.empty for p in parameters) or 1)
-            try:
-                self._variant(Point(self._argnums, ones, {}), FLOATS)
-            except Obstacles as error:
-                obstacles = error
-        if obstacles or not self._latest:
+        parameters = positional_parameters(self.__wrapped__)
+        ones = [1.0] * (sum(p.default is p.empty for p in parameters) or 1)
+        try:
+            if self.obstacles:
+                raise self.obstacles
+            variant = self._latest or self._variant(Point(self._argnums, ones, {}), FLOATS)
+        except Obstacles as obstacles:
             raise TypeError(
                 "there is no source. If this function takes arrays, call it first, since the "
                 f"source depends on their shapes.{obstacles}"
-            )
-        variant, (arguments, named) = self._latest, self._latest.point.tree
-        names = [p.name for p in parameters] + [""] * len(arguments)
-        given = [*zip(names, arguments), *named.items()]
-        layout = variant.arrange(np.arange(len(variant.sources)))
-        return listing(variant.capture, variant.sources, given, layout)
+            ) from None
+        return listing(variant, [p.name for p in parameters])
 
     def batch(self, *arguments: Any, strict: bool = True) -> tuple[np.ndarray, Any]:
         """Return the values and gradients at many points, as arrays with a row for each point.
@@ -214,10 +200,9 @@ class Compiled:
             )
         indices = resolve_argnums(self._argnums, len(arguments))
         arrays = batches.as_arrays(arguments, indices)
-        shapes = {i: arrays[i].shape for i in indices}
-        widths = [math.prod(shape[1:]) for shape in shapes.values()]
-        table, obstacles = np.empty((1 + sum(widths), len(arrays[0]))), None
         rows: Any = range(len(arrays[0]))
+        one_point = {i: np.empty(arrays[i].shape[1:]) for i in indices}
+        table, obstacles = np.empty((1 + sum(x.size for x in one_point.values()), len(rows))), None
         try:
             rows = self._fill(table, arrays) if rows and self.obstacles is None else rows
             # Without a check of the function's own, the engine could mend only a gradient.
@@ -232,9 +217,7 @@ class Compiled:
             table[:, row] = self._row_on_engine(arrays, row, strict)
         if obstacles:
             self._give_up(obstacles)
-        gradients, end = {}, 1
-        for (i, shape), width in zip(shapes.items(), widths):
-            gradients[i], end = table[end : end + width].T.reshape(shape), end + width
+        gradients = trees.unflatten(one_point, table[1:].T, finish=np.asarray)
         asked_for = tuple(map(gradients.get, indices))
         return table[0], asked_for if self._several else asked_for[0]
 

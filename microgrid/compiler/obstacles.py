@@ -37,6 +37,7 @@ STATE = (
     "it in a callback"
 )
 RANDOM = "draws random numbers. Under train and fit, use nn.dropout and nn.normal"
+IS = "tests with `is`, which fails on traced numbers. Write =="
 DIFFERS = "gives another result when it is traced. Remove any test of a number's type"
 
 

@@ -67,7 +67,7 @@ class Variant:
         )
         self.capture = capturer.capture(point.tree, point.numbers, kinds, set(self.sources))
         self.program, self.changed = self.capture.program, capturer.snapshot.changed
-        self.captured = list(self.program.captured.values())
+        self.captured, self.own = list(self.program.captured.values()), self.pins(point)
         operands = sum(len(step.operands) for step in self.program.steps.values())
         saving = SAVED_A_CALL + SAVED_AN_OPERAND * operands
         self.fewest_rows = capturer.snapshot.cost / saving  # to repay checking the state
@@ -79,6 +79,10 @@ class Variant:
         is_flat = set(map(type, arguments)) == {float} and not (named or self.capture.pinned)
         self.flat_types = is_flat and tuple(map(type, arguments))
         self._require_same_on_floats()
+
+    def pins(self, point: Point) -> str:
+        """Return a point's numbers at the positions where the code has its `own` built in."""
+        return repr([point.numbers[i] for i in self.capture.pinned])
 
     def _require_same_on_floats(self) -> None:
         """Check that the function returns the same number on Values as on floats.

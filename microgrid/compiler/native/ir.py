@@ -5,6 +5,7 @@ Each operation appends an instruction to the function that `definition` is writi
 
 from __future__ import annotations
 
+import functools
 import struct
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
@@ -71,6 +72,13 @@ class Register:
         if self.width == 1:
             return [self]
         return [emit(self.kind, 1, f"extractelement {self}, i32 {i}") for i in range(self.width)]
+
+    def folded(self, join: Callable[[Any, Any], Register]) -> Register:
+        """Reduce this vector to one scalar, by repeatedly combining its halves with `join`."""
+        if self.width <= 2:
+            return functools.reduce(join, self.entries())
+        half = self.width // 2
+        return join(*(self.shuffled(self, range(i, i + half)) for i in (0, half))).folded(join)
 
     # As a pointer
 

@@ -5,7 +5,6 @@ then that many records of whole numbers. It executes each record, and returns th
 them.
 """
 
-import functools
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from itertools import count, islice, product
@@ -87,8 +86,8 @@ class MapKernel(NamedTuple):
             body(0, *zeros) if SCATTERED in accesses else loop(length, width, body, *zeros)
         )
         for pointer, total in zip(summed, sums):
-            pointer.store(0, functools.reduce(operator.add, total.entries()), adds=True)
-        require(functools.reduce(operator.or_, flags.entries()) == 0)
+            pointer.store(0, total.folded(operator.add), adds=True)
+        require(flags.folded(operator.or_) == 0)
 
 
 class TileKernel(NamedTuple):

@@ -4,6 +4,7 @@ Only generated names, numbers and the function's own parameter names become code
 op's name appears as a quoted string in a comment, if at all.
 """
 
+import itertools
 import keyword
 import math
 import re
@@ -14,9 +15,9 @@ import numpy as np
 
 from microgrid import ops, trees
 from microgrid.compiler.arguments import paths_to_numbers
-from microgrid.compiler.capture import Capture
 from microgrid.compiler.passes import Routine, ancestry
 from microgrid.compiler.python import source
+from microgrid.compiler.variant import Variant
 from microgrid.operation import Op
 from microgrid.symbolic.python import PythonWriter
 from microgrid.symbolic.term import Term
@@ -42,25 +43,18 @@ class _Writer(PythonWriter):
         return super().piece(term)
 
 
-def listing(
-    capture: Capture,
-    sources: Sequence[int],
-    parameters: Sequence[tuple[str, Any]],
-    gradient: trees.Tree,
-) -> str:
-    """Return the source of a module whose `value_and_grad` runs the captured Program.
+def listing(variant: Variant, names: Sequence[str]) -> str:
+    """Return the source of a module whose `value_and_grad` does what a Variant's code does.
 
-    `sources` are the inputs to differentiate by, and `parameters` the arguments as (name,
-    example). `gradient` has the shape of the returned gradient, with an index into `sources` at
-    each leaf.
+    `names` are those of the function's positional parameters.
     """
-    program = capture.program
+    program, sources = variant.program, variant.sources
     used = {step.op for step in program.steps.values()}
     is_masked = any(op.flat for op in used) or 0.0 in program.constants.values()
     may_be_infinite = is_masked and any(op.domain for op in used)
     routine = Routine(program, sources, stops_at_flat_ops=may_be_infinite)
     calls = source.functions(routine)
-    heads, inputs, lines = _inputs(parameters, set(capture.pinned), calls)
+    heads, inputs, lines = _inputs(variant, names, calls)
     if program.captured:
         captured = {node: f"c{i}" for i, node in enumerate(program.captured)}
         heads.append(f"captured={[value.data for value in program.captured.values()]!r}")
@@ -84,30 +78,30 @@ def listing(
         "# Backward pass",
         *(line for _, line in body[len(forward) :]),
         *(f"{name} = {text}" for name, text in zip(returned, found) if name != text),
-        f"return {value}, {_display(gradient, returned)}",
+        f"return {value}, {_display(variant.arrange(np.arange(len(sources))), returned)}",
     ]
     main = source.definition(f"value_and_grad({', '.join(heads)})", lines)
     return "\n\n".join([*_preamble(main, calls, routine.opaque), main])
 
 
 def _inputs(
-    parameters: Sequence[tuple[str, Any]], pinned: Collection[int], calls: Mapping[str, Op]
+    variant: Variant, names: Sequence[str], calls: Collection[str]
 ) -> tuple[list[str], dict[int, str], list[str]]:
     """Return the generated function's parameter names, {input: name}, and its unpacking lines.
 
-    `parameters` are (name, example) pairs. Inputs that are `pinned` are left out.
+    Inputs that the code has built in are left out.
     """
-    heads, names, lines, place = [], {}, [], 0
-    safe = _safe_names([name for name, _ in parameters], [*calls, *_HELPERS])
-    for head, (_, argument) in zip(safe, parameters):
-        paths = paths_to_numbers(argument, head)
-        for i, path in enumerate(paths):
-            if place + i not in pinned:
-                names[place + i] = name = head if path == head else f"{head}_{i}"
+    (arguments, named), pinned = variant.point.tree, set(variant.capture.pinned)
+    names = [*names, *[""] * len(arguments)][: len(arguments)]
+    safe = _safe_names([*names, *named], [*calls, *_HELPERS])
+    heads, inputs, lines, places = [], {}, [], itertools.count()
+    for head, argument in zip(safe, [*arguments, *named.values()]):
+        for i, path in enumerate(paths_to_numbers(argument, head)):
+            if (place := next(places)) not in pinned:
+                inputs[place] = name = head if path == head else f"{head}_{i}"
                 lines += [] if path == head else [f"{name} = {path}"]
                 heads.append(head)
-        place += len(paths)
-    return list(dict.fromkeys(heads)), names, lines
+    return list(dict.fromkeys(heads)), inputs, lines
 
 
 def _names(routine: Routine, inputs: Mapping[int, str], prefix: str) -> dict[Any, str]:
