@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -34,7 +34,7 @@ from microgrid.compiler.tape.instructions import (
 ACCUMULATORS = 8  # vectors of a tile, which must all fit in registers
 ROWS_AT_A_TIME = 2**20  # of a Loop, which Ctrl-C must wait for
 
-Calls = Iterator[tuple[Kernel, Any]]  # each with a table of its records
+Calls = Iterable[tuple[Kernel, Any]]  # each with a table of its records
 
 
 class Runner:
@@ -90,16 +90,15 @@ def _address(array: np.ndarray, size: int, dtype: DTypeLike) -> int:
 
 
 def _encoded(instruction: Instruction, width: int, spare: int) -> Calls:
-    """Yield the kernels that execute an instruction, each with its table of records.
+    """Return the kernels that execute an instruction, each with its table of records.
 
     `width` is the number of floats in a vector, and `spare` an address for unwanted results.
     """
     if isinstance(instruction, Pick):
-        yield PickKernel(instruction.is_backward), np.transpose(instruction[:5])
-    elif isinstance(instruction, Product):
-        yield from _tiles(instruction, width)
-    else:
-        yield from _runs(instruction, width, spare)
+        return [(PickKernel(instruction.is_backward), np.transpose(instruction[:5]))]
+    if isinstance(instruction, Product):
+        return _tiles(instruction, width)
+    return _runs(instruction, width, spare)
 
 
 def _runs(instruction: Map, width: int, spare: int) -> Calls:
@@ -108,16 +107,16 @@ def _runs(instruction: Map, width: int, spare: int) -> Calls:
     Its columns are cut into vectors, and vectors at consecutive addresses are joined into runs.
     """
     formula, reads, writes, adds, in_order = instruction
-    width = 1 if in_order or reads.shape[1] == 1 else width
+    count = reads.shape[1]
+    width = 1 if in_order or count == 1 else width
+    columns = np.arange(0, count, width)[:, np.newaxis] + np.arange(width)
     # The last vector is filled up with repeats, whose results go to a spare address.
-    extra = -reads.shape[1] % width
-    reads = np.hstack([reads, reads[:, -1:].repeat(extra, 1)])
-    writes = np.hstack([writes, np.full((len(writes), extra), spare)])
-    vectors = np.vstack([reads, writes]).reshape(len(reads) + len(writes), -1, width)  # by operand
+    vectors = np.vstack([reads, writes]).take(columns, 1, mode="clip")
+    vectors[len(reads) :, columns >= count] = spare
     steps = vectors - vectors[..., :1]
     access = np.where(steps.any(2), SCATTERED, SAME)
     access[(steps == np.arange(width)).all(2)] = ALONG
-    for alike in groups(list(access), range(access.shape[1])):
+    for alike in groups(list(access), range(len(columns))):
         accesses = access[:, alike[0]]
         kernel = MapKernel(formula, tuple(accesses.tolist()), adds, width)
         yield kernel, _records(vectors[:, alike], accesses)
@@ -156,7 +155,7 @@ def _tiles(instruction: Product, width: int) -> Calls:
         b_step = B.across if is_inner else B.down
         record = [c, C.down, a, A.down, A.across, b, b_step, B.rows, columns]
         found.setdefault(kernel, []).append(record)
-    return iter(found.items())
+    return found.items()
 
 
 def _cost(way: Sequence[Any], width: int) -> float:

@@ -6,7 +6,7 @@ sample has an address for each lane, and any other has one. A node's gradient is
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import Any
 
@@ -50,15 +50,15 @@ class Space:
 class Layout(Space):
     """Assigns addresses from `start` on to a graph's nodes, and writes its instructions.
 
-    `placed` has the address of each constant and shared leaf. `given` has the address of each of
-    a sample's numbers in lane 0. Each further lane is `spacing` addresses on.
+    `placed` has the address of each constant and leaf. The leaves in `given` are a sample's
+    numbers: that address is for lane 0, and each further lane is `spacing` addresses on.
     """
 
     def __init__(
         self,
         graph: Graph,
         placed: Mapping[int, int],
-        given: Mapping[int, int],
+        given: Iterable[int],
         spacing: int,
         start: int,
         lanes: int,
@@ -66,13 +66,15 @@ class Layout(Space):
         self.graph, self.lanes, self.end = graph, lanes, start
         self.forward: list[Instruction] = []
         self._backward: list[Backward] = []
-        self._address, self._spacing = np.zeros((2, graph.size), int)
-        self._address[[*placed, *given]] = [*placed.values(), *given.values()]
-        self._spacing[[*given]] = spacing
+        self._address, self._is_varying = np.zeros((2, graph.size), int)
+        self._address[[*placed]], self._is_varying[[*graph.varying]] = [*placed.values()], True
         self._copies: dict[tuple[bytes, bool], np.ndarray] = {}
         self._unrepeated = 0
-        if lanes > 1 and (used := [x for x in given if x in graph.uses]):
-            self._move(used, self.copied(self.at(used, lanes), False).item(0), lanes)
+        if lanes > 1 and (
+            used := [x for x in given if x in graph.uses]
+        ):  # put their lanes together
+            apart = self.at(used, 1) + spacing * np.arange(lanes)
+            self._address[used] = self.copied(apart, False)[:, 0]
         narrow: list[int] = []
         for group in graph.groups:
             op, width = graph.steps[group[0]].op, lanes if group[0] in graph.varying else 1
@@ -104,18 +106,13 @@ class Layout(Space):
     def at(self, nodes: Any, lanes: int) -> np.ndarray:
         """Return the addresses of these nodes, as an array with a last axis for the lanes."""
         nodes = np.asarray(nodes)[..., np.newaxis]
-        addresses: np.ndarray = self._address[nodes] + self._spacing[nodes] * np.arange(lanes)
+        addresses: np.ndarray = self._address[nodes] + self._is_varying[nodes] * np.arange(lanes)
         return addresses
 
-    def place(self, nodes: Any, lanes: int) -> int:
-        """Give these nodes new consecutive addresses, and return the first."""
-        start = self.reserve(np.size(nodes) * lanes).start
-        self._move(nodes, start, lanes)
-        return start
-
-    def _move(self, nodes: Any, start: int, lanes: int) -> None:
-        self._address[np.ravel(nodes)] = start + lanes * np.arange(np.size(nodes))
-        self._spacing[np.ravel(nodes)] = lanes > 1
+    def place(self, nodes: Any, lanes: int) -> np.ndarray:
+        """Give these nodes new consecutive addresses, and return them as `at` does."""
+        self._address.put(nodes, self.reserve(np.size(nodes) * lanes)[::lanes])
+        return self.at(nodes, lanes)
 
     def copied(self, addresses: np.ndarray, is_active: bool) -> np.ndarray:
         """Emit a copy of the numbers at `addresses` to consecutive ones, and return those.
@@ -180,8 +177,7 @@ class Layout(Space):
         """Emit a group of independent nodes of one op as a single Map."""
         op, operands = self.graph.steps[group[0]].op, self.operands(group).T
         active = self.active_operands(group[0], operands)
-        self.place(group, lanes)
-        self.map(op, self.at(operands, lanes), self.at(group, lanes), active)
+        self.map(op, self.at(operands, lanes), self.place(group, lanes), active)
 
     def _picks(self, group: Sequence[int], lanes: int) -> None:
         """Emit a group of `pick` nodes as a single Pick."""
@@ -190,10 +186,15 @@ class Layout(Space):
         options = self.at(tables, self.lanes_of(tables))
         if np.diff(options, 2, axis=1).any():  # they are not evenly spaced
             options = self.copied(options, is_active)
-        self.place(group, lanes)
         last = options.shape[1] - 1
         first, second = options[which.ravel(), 0], options[which.ravel(), min(last, 1)]
-        fields = self.at(group, lanes), self.at(operands[:, 0], lanes), first, second - first, last
+        fields = (
+            self.place(group, lanes),
+            self.at(operands[:, 0], lanes),
+            first,
+            second - first,
+            last,
+        )
         chosen, index, first, step, lasts = map(np.ravel, np.broadcast_arrays(*fields))
 
         def backward(half: int) -> list[Pick]:
@@ -235,8 +236,7 @@ class Layout(Space):
             Step(op, tuple(map(number, operands)))
             for op, operands in map(graph.steps.__getitem__, nodes)
         )
-        has_gradient = not graph.active.isdisjoint(own)
-        active = tuple(number(x) for x in inputs if has_gradient and x in graph.active)
+        active = self.active_operands(nodes, inputs)
         block = Block(len(inputs), tuple(steps), tuple(map(number, kept)))
         return (block, active), inputs, kept
 

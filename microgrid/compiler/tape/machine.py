@@ -20,7 +20,6 @@ from microgrid.compiler.tape.instructions import (
     Instruction,
     Map,
     Section,
-    distinct_instructions,
     formula_of,
     starting_from_zero,
 )
@@ -89,8 +88,8 @@ class Machine:
             graph = Graph(program, [node for node, i in in_shared.items() if i < trained], in_row)
             placed = {node: places[i] for node, i in in_shared.items()}
             placed.update(zip(program.constants, for_constants))
-            given = {node: row[i] for node, i in in_row.items()}
-            layouts.append(layout := Layout(graph, placed, given, width, space.end, lanes))
+            placed |= {node: row[i] for node, i in in_row.items()}
+            layouts.append(layout := Layout(graph, placed, in_row, width, space.end, lanes))
             results = layout.at(graph.results, lanes)
             layout.map(ops.identity, results.T[np.newaxis], np.array(outputs), ())
             weighted = np.array([results[0], row[::width]])
@@ -100,19 +99,18 @@ class Machine:
         half = (max(layout.end for layout in layouts) + SLACK) // 512 * 512 + 768
         update = _update(rule, arrays, half, total.start, settings) if rule else []
         sections: list[Section] = []
+        self.work, self.is_native = (
+            0,
+            is_native,
+        )  # `work` roughly measures the longest section's time
         for layout in layouts:
             backward = starting_from_zero(layout.backward(half), range(half + space.end, 2 * half))
             sections += accumulate([layout.forward, backward, update])
-        instructions = distinct_instructions(sections)
-        addresses = {key: x.addresses() for key, x in instructions.items()}
-        used = np.concatenate([row, outputs, *addresses.values()])
-        if used.min() < 0 or used.max() + SLACK >= 2 * half:  # native code would not notice
-            raise IndexError("a tape has an address outside its memory")
-        # This is a rough measure of the time that the longest section takes.
-        self.work = max(sum(addresses[id(x)].size for x in section) for section in sections)
-        self.is_native = is_native and not any(
-            isinstance(x, Map) and x.formula.opaque for x in instructions.values()
-        )
+            used = np.concatenate([row, outputs, *(x.addresses() for x in sections[-1])])
+            if used.min() < 0 or used.max() + SLACK >= 2 * half:  # native code would not notice
+                raise IndexError("a tape has an address outside its memory")
+            self.work = max(self.work, used.size)
+            self.is_native &= not any(isinstance(x, Map) and x.formula.opaque for x in sections[-1])
 
         unaligned = np.zeros(2 * half + ALIGNMENT)
         memory = unaligned[-unaligned.ctypes.data // 8 % ALIGNMENT :][: 2 * half]

@@ -46,8 +46,7 @@ def write_dots(layout: "Layout", group: Sequence[int], lanes: int) -> None:
 def _write_sums(layout: "Layout", nodes: Sequence[int], lanes: int) -> None:
     """Emit dots that form no matrix product, each as a sum of products."""
     sides = np.hsplit(layout.operands(nodes), 2)
-    layout.place(nodes, lanes)
-    sums = layout.at(nodes, lanes)
+    sums = layout.place(nodes, lanes)
     layout.write(clear(sums))
     writes = sums.repeat(sides[0].shape[1], axis=0)
     active = layout.active_operands(nodes, sides)
@@ -65,9 +64,9 @@ def _write_products(
         for across, B in column_pieces:
             part, B = nodes[down][:, across], B.T
             if lanes == 1 and not (A.has_whole_rows or B.has_whole_rows):
-                C = Matrix(layout.place(part.T, 1), 1, A.rows, A.rows, B.columns)
+                C = Matrix(layout.place(part.T, 1).item(0), 1, A.rows, A.rows, B.columns)
             else:
-                C = Matrix(layout.place(part, lanes), B.columns, 1, A.rows, B.columns)
+                C = Matrix(layout.place(part, lanes).item(0), B.columns, 1, A.rows, B.columns)
             _write_product(layout, C, A, B, active)
 
 
