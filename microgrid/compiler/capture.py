@@ -6,7 +6,7 @@ a dry run: its changes are undone, and it stops before any effect that could not
 """
 
 import functools
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
@@ -83,9 +83,8 @@ class Capturer:
         needed, and their inputs are not pinned.
         """
         pins: list[Obstacle] = []
-        new_run = functools.partial(DryRun, self.function, self.reach, arguments, numbers, sources)
         for traced in dict.fromkeys([kinds, FLOATS, ""]):
-            run = self._best_run(functools.partial(new_run, traced))
+            run = self._best_run(arguments, numbers, sources, traced)
             if run.failure is None or run.obstacles:
                 break
             pins = [*run.demands, run.failure]
@@ -132,15 +131,16 @@ class Capturer:
             Program(run, needed, [], run.pinned) if needed else None,
         )
 
-    def _best_run(self, new_run: Callable[[bool], DryRun]) -> DryRun:
-        """Trace the function by `new_run(substitutes_all)`, and return the dry run.
+    def _best_run(self, *example: Any) -> DryRun:
+        """Trace the function, and return the dry run. `example` is what a `DryRun` takes.
 
         If it fails or needs concrete numbers, it is traced again with substitutes for `float`,
         `max` and the like, and the better run is returned.
         """
 
         def attempt(of_all: bool) -> DryRun:
-            return trace_with_effects(lambda: new_run(of_all), self.reach, self._volatile)
+            new_run = functools.partial(DryRun, self.function, self.reach, of_all, *example)
+            return trace_with_effects(new_run, self.reach, self._volatile)
 
         run = attempt(self._substitutes_all)
         if not self._substitutes_all and (run.failure or run.demands):
@@ -162,9 +162,8 @@ class Capturer:
         with checking_only(False):
             for x in needed:
                 trace.require(Value.apply(symbols.equal, (x, x._data)))
-        made = (
-            trace.made if "try" in self.reach.features else []
-        )  # an error decides what comes next
+        # In a `try`, an error decides what comes next.
+        made = trace.made if "try" in self.reach.features else []
         return trace.checks + [x for x in made if hasattr(x, "serial") and x.op and x.op.domain]
 
     def dry_run(self) -> AbstractContextManager[Snapshot]:

@@ -33,11 +33,11 @@ class DryRun(Trace):
         self,
         function: Function,
         reach: Reach,
+        substitutes_all: bool,
         arguments: Any,
         numbers: Sequence[float],
         sources: Collection[int],
         kinds: str,
-        substitutes_all: bool,
     ) -> None:
         super().__init__()
         self.pinned: set[int] = set()

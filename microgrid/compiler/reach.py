@@ -36,7 +36,7 @@ class Usage(NamedTuple):
     variables: dict[str, Line]
     attributes: dict[str, Line]
     modules: dict[str, Line]
-    features: dict[str, Line]  # "try", "is", and "is bool" for `is True` or `is False`
+    features: dict[str, Line]  # "try", "any attribute", "is", and "is bool" for `is True` and so on
     assertions: set[Line]  # lines that raise, or that lead straight to a `raise`
 
 
@@ -61,6 +61,8 @@ def usage_of(code: CodeType, file: str) -> Usage:
         elif action == "IS_OP" and before is not None:
             usage.features["is bool" if isinstance(before, bool) else "is"] = line
         before = step.argval
+    if not _ANY_ATTRIBUTE.isdisjoint(usage.variables | usage.attributes):
+        usage.features["any attribute"] = NOWHERE
     usage.assertions.update(line for line, after in itertools.pairwise(lines) if after in raising)
     return usage
 
@@ -93,7 +95,6 @@ class Reach:
         self.features: dict[str, Line] = {}
         self.seen: dict[int, object] = {}
         self._names = {"parameters": NOWHERE}  # microgrid calls this on the user's models
-        self._takes_any_attribute = False
         # Attributes wait here until some code names them.
         self._unnamed: list[tuple[dict[str, Any], Callable[[str], Variable] | None, bool]] = []
         waiting = [(root, NOWHERE) for root in roots]
@@ -129,7 +130,7 @@ class Reach:
         Each leaves the queue, and is watched for changes if it belongs to the user.
         """
         for members, variable, is_module in self._unnamed:
-            takes_all = self._takes_any_attribute and not is_module
+            takes_all = "any attribute" in self.features and not is_module
             for name in [*members] if takes_all else members.keys() & self._names.keys():
                 if variable:
                     self.bindings.append(variable(name))
@@ -157,9 +158,9 @@ class Reach:
             return ()
         if kind.__name__.endswith("cython_function_or_method"):  # a profiler misses its calls
             return () if is_pure(str(thing.__module__)) else self._refuse(thing.__name__)
-        if kind is CACHED:
-            return [thing.__wrapped__]
-        if kind.__module__.startswith(("microgrid.formula", "microgrid.compiler")):
+        if kind is CACHED or kind.__module__.startswith(
+            ("microgrid.formula", "microgrid.compiler")
+        ):
             return [getattr(thing, "__wrapped__", None)]  # the rest of such an object is a cache
         modules = [base.__module__ for base in kind.__mro__]
         if isinstance(thing, _OPAQUE) or not all(is_users(x) or is_pure(x) for x in modules):
@@ -182,7 +183,6 @@ class Reach:
         self._names |= usage.attributes
         self.features |= usage.features
         self.assertions |= usage.assertions
-        self._takes_any_attribute |= not _ANY_ATTRIBUTE.isdisjoint([*usage.variables, *self._names])
         self.variables.append(Variable.count_of_attributes(function))
         # `__code__` is watched since %autoreload swaps it.
         for part in ("__code__", "__defaults__", "__kwdefaults__", "__dict__"):

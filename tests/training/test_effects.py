@@ -355,6 +355,20 @@ def test_a_tape_that_parts_from_the_engine_later_is_dropped():
         assert outcome(build, [None] * 4, jit=False, batch_size=1)[1] == "engine"
 
 
+@each_back_end
+def test_old_tapes_stay_right_when_a_callback_adds_a_new_shape(jit):
+    def build(w, *_):
+        def loss(x):
+            v = np.append(w, w[0])
+            h = mg.tanh(v * sum(x))
+            return (h.sum() * (h @ v)) ** 2
+
+        return loss
+
+    samples, options = [[1.0, 2.0], [0.5, 1.0]], {"callback": lambda _, xs: xs.append([1.0])}
+    assert assert_agrees(build, samples, jit, **options) == ("native" if jit else "numpy")
+
+
 def test_a_callback_cannot_leak_held_out_samples_into_training():
     w, samples = mg.Value(0.0), [[float(i)] for i in range(10)]
     options = {"validation": 0.5, "epochs": 2, "callback": lambda _: samples.reverse()}

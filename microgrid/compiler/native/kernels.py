@@ -17,7 +17,6 @@ from microgrid.compiler.native.ir import (
     Register,
     call,
     definition,
-    intrinsic,
     joined,
     loop,
     require,
@@ -25,6 +24,7 @@ from microgrid.compiler.native.ir import (
     vector,
     widened,
 )
+from microgrid.compiler.native.maths import multiply_add
 from microgrid.compiler.passes import Formula
 
 # An operand's *access* says how the entries of its vectors are laid out in memory.
@@ -93,67 +93,48 @@ class MapKernel(NamedTuple):
 class TileKernel(NamedTuple):
     """The kernel for one tile of a matrix product C = AB, which it sums in registers.
 
-    A tile has `height` rows of `vectors` vectors. The vectors run along the rows of B, or with
-    `is_inner` along the columns of B and the rows of A.
+    A tile has `height` rows and `columns` columns. Its vectors run along the rows of B. An *inner*
+    tile's, of `width` entries, run along the columns of B and the rows of A.
     """
 
     is_inner: bool
     height: int
-    vectors: int
+    columns: int
     adds: bool
-    is_whole: bool  # whether the columns fill the last vector
-    is_even: bool  # whether an inner tile's length does
+    is_even: bool  # whether an inner tile's length fills its last vector
     width: int
 
     def write(self, fields: Iterator[Register]) -> None:
-        is_inner, height, vectors, adds, is_whole, is_even, width = self
-        c, c_down, a, a_down, a_across, b, b_step, length, columns = islice(fields, 9)
+        is_inner, height, columns, adds, is_even, width = self
+        c, c_down, a, a_down, a_across, b, b_step, length = islice(fields, 8)
         rows = [MEMORY.at(a + a_down * i) for i in range(height)]
-        offsets, counting = range(0, vectors * width, width), vector("i64", range(width))
 
-        def summed(step: int, size: int, factors: Callable[..., Any]) -> Sequence[Register]:
-            """Return `size` sums over k, one for each product of the two lists of `factors(k)`."""
+        def down_b(k: Register, *sums: Register) -> list[Register]:
+            of_b, step = MEMORY.load(b + b_step * k, columns), a_across * k
+            return [multiply_add(row.load(step), of_b, x) for row, x in zip(rows, sums)]
 
-            def add(k: Register, *sums: Register) -> list[Register]:
-                return [maths.multiply_add(*xs, x) for xs, x in zip(product(*factors(k)), sums)]
-
-            return loop(length, step, add, *[widened(0, width)] * size)
-
-        def down_b(k: Register) -> tuple[list[Register], list[Register]]:
-            row, step = MEMORY.at(b + b_step * k), a_across * k
-            return [widened(x.load(step), width) for x in rows], [
-                row.load(j, width) for j in offsets
-            ]
-
-        def along(pointer: Register, k: Register) -> Register:
-            x = pointer.load(k, width)
-            return x if is_even else select(counting < length - k, x, 0.0)
+        def along_rows(k: Register, *sums: Register) -> list[Register]:
+            xs = [pointer.load(k, width) for pointer in [*rows, *others]]
+            if not is_even:
+                is_within = vector("i64", range(width)) < length - k
+                xs = [select(is_within, x, 0.0) for x in xs]
+            pairs = product(xs[:height], xs[height:])
+            return [multiply_add(*pair, x) for pair, x in zip(pairs, sums)]
 
         if is_inner:
-            others = [
-                MEMORY.at(b + b_step * (j if is_whole else intrinsic("smin", columns - 1, j)))
-                for j in range(width)
-            ]
-            parts = summed(
-                width,
-                height * width,
-                lambda k: [[along(x, k) for x in xs] for xs in (rows, others)],
-            )
-            sums: Sequence[Register] = [
-                _totals(parts[i : i + width]) for i in range(0, len(parts), width)
-            ]
+            others = [MEMORY.at(b + b_step * j) for j in range(columns)]
+            parts = loop(length, width, along_rows, *[widened(0, width)] * (height * columns))
+            sums: Any = [_totals(parts[i : i + columns]) for i in range(0, len(parts), columns)]
         else:
-            sums = summed(1, height * vectors, down_b)
-        for (i, j), x in zip(product(range(height), offsets), sums):
-            old = MEMORY.load(place := c + c_down * i + j, width)
-            x = old + x if adds else x
-            is_cut = not is_whole and j == offsets[-1]
-            MEMORY.store(place, select(counting < columns - j, x, old) if is_cut else x)
+            sums = loop(length, 1, down_b, *[widened(0, columns)] * height)
+        for i, x in enumerate(sums):
+            MEMORY.store(c + c_down * i, x, adds)
 
 
 def _totals(vectors: Sequence[Register]) -> Register:
     """Return one vector whose i-th entry is the sum of the entries of `vectors[i]`."""
-    width, span = len(vectors), 1
+    count, width, span = len(vectors), vectors[0].width, 1
+    vectors = [*vectors, *[vectors[0]] * (width - count)]
     while len(vectors) > 1:  # entries that are `span` apart are added, two vectors at a time
         lows = [i - span + width if i & span else i for i in range(width)]
         highs = [i + span for i in lows]
@@ -161,7 +142,7 @@ def _totals(vectors: Sequence[Register]) -> Register:
             a.shuffled(b, lows) + a.shuffled(b, highs) for a, b in zip(vectors[::2], vectors[1::2])
         ]
         span *= 2
-    return vectors[0]
+    return joined(vectors[0].entries()[:count])
 
 
 class PickKernel(NamedTuple):

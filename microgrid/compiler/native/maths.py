@@ -139,7 +139,7 @@ def _power(x: Register, n: Any) -> Register:
 def _mod(a: Register, b: Any) -> Register:
     """Compute Python's `a % b`, whose result has the sign of the divisor."""
     rest = _from_c("fmod", a, b)
-    return select((rest != 0.0) & ((rest < 0.0) != (b < 0.0)), rest + b, rest)  # type: ignore[arg-type]
+    return select((rest != 0.0) & ((rest < 0.0) != (b < 0.0)), rest + b, rest)
 
 
 def _floor_divide(a: Register, b: Any) -> Register:

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -144,17 +145,13 @@ def _tiles(instruction: Product, width: int) -> Calls:
     C, A, B, is_inner = min(ways, key=functools.partial(_cost, width=width))
     tallest = min(A.rows, 2 if is_inner else 4)
     widest = width if is_inner else width * min(ACCUMULATORS // tallest, 4)
-    found: dict[Kernel, list[list[int]]] = {}
+    b_step, is_even = (B.across, B.rows % width == 0) if is_inner else (B.down, True)
+    found: dict[Kernel, list[list[int]]] = defaultdict(list)
     for j, i in itertools.product(range(0, B.columns, widest), range(0, A.rows, tallest)):
         height, columns = min(A.rows - i, tallest), min(B.columns - j, widest)
-        is_even = not is_inner or B.rows % width == 0
-        kernel = TileKernel(
-            is_inner, height, -(-columns // width), bool(adds), columns % width == 0, is_even, width
-        )
+        kernel = TileKernel(is_inner, height, columns, bool(adds), is_even, width)
         c, a, b = C.start + i * C.down + j, A.start + i * A.down, B.start + j * B.across
-        b_step = B.across if is_inner else B.down
-        record = [c, C.down, a, A.down, A.across, b, b_step, B.rows, columns]
-        found.setdefault(kernel, []).append(record)
+        found[kernel].append([c, C.down, a, A.down, A.across, b, b_step, B.rows])
     return found.items()
 
 

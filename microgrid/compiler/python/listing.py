@@ -92,8 +92,8 @@ def _inputs(
     Inputs that the code has built in are left out.
     """
     (arguments, named), pinned = variant.point.tree, set(variant.capture.pinned)
-    names = [*names, *[""] * len(arguments)][: len(arguments)]
-    safe = _safe_names([*names, *named], [*calls, *_HELPERS])
+    nameless = [""] * (len(arguments) - len(names))  # those that *args takes
+    safe = _safe_names([*names[: len(arguments)], *nameless, *named], [*calls, *_HELPERS])
     heads, inputs, lines, places = [], {}, [], itertools.count()
     for head, argument in zip(safe, [*arguments, *named.values()]):
         for i, path in enumerate(paths_to_numbers(argument, head)):

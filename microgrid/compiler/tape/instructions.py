@@ -11,7 +11,7 @@ from microgrid.compiler.program import Step
 from microgrid.compiler.terms import Builder
 from microgrid.symbolic.term import following
 
-SLACK = 32  # addresses past its own that an instruction may read, or write back unchanged
+SLACK = 32  # addresses past its own that an instruction may read
 
 
 class Map(NamedTuple):
