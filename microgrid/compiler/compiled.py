@@ -121,7 +121,7 @@ class Compiled:
         """
         if all(isinstance(x, float) for x in point.numbers):
             kinds = FLOATS  # so that a point and a batch share their code
-        # A variant that has other numbers built in leads on to a longer key.
+        # If the variant at a key has other numbers built in, the point's own extend the key.
         key: Hashable = kinds, point.structure
         while (variant := self._variants.get(key)) and (pins := variant.pins(point)) != variant.own:
             key = key, pins
@@ -201,8 +201,8 @@ class Compiled:
         indices = resolve_argnums(self._argnums, len(arguments))
         arrays = batches.as_arrays(arguments, indices)
         rows: Any = range(len(arrays[0]))
-        one_point = {i: np.empty(arrays[i].shape[1:]) for i in indices}
-        table, obstacles = np.empty((1 + sum(x.size for x in one_point.values()), len(rows))), None
+        widths = {i: math.prod(arrays[i].shape[1:]) for i in indices}
+        table, obstacles = np.empty((1 + sum(widths.values()), len(rows))), None
         try:
             rows = self._fill(table, arrays) if rows and self.obstacles is None else rows
             # Without a check of the function's own, the engine could mend only a gradient.
@@ -217,7 +217,9 @@ class Compiled:
             table[:, row] = self._row_on_engine(arrays, row, strict)
         if obstacles:
             self._give_up(obstacles)
-        gradients = trees.unflatten(one_point, table[1:].T, finish=np.asarray)
+        gradients, rest = {}, table[1:]
+        for i, width in widths.items():
+            gradients[i], rest = rest[:width].T.reshape(arrays[i].shape), rest[width:]
         asked_for = tuple(map(gradients.get, indices))
         return table[0], asked_for if self._several else asked_for[0]
 

@@ -27,6 +27,7 @@ _ATOMS = {type(None), bool, int, float, complex, str, bytes, range, *np.sctypeDi
 _ANY_ATTRIBUTE = {"getattr", "vars", "__dict__", "attrgetter", "methodcaller", "format", "asdict"}
 _CONTAINERS = (list, dict, set, deque)
 CACHED = type(functools.cache(len))
+_WRAPPERS = ("microgrid.formula", "microgrid.compiler")  # whose objects only keep a cache
 _OPAQUE = (Iterator, bytearray, memoryview)  # their changes are hidden
 
 
@@ -158,9 +159,7 @@ class Reach:
             return ()
         if kind.__name__.endswith("cython_function_or_method"):  # a profiler misses its calls
             return () if is_pure(str(thing.__module__)) else self._refuse(thing.__name__)
-        if kind is CACHED or kind.__module__.startswith(
-            ("microgrid.formula", "microgrid.compiler")
-        ):
+        if kind is CACHED or kind.__module__.startswith(_WRAPPERS):
             return [getattr(thing, "__wrapped__", None)]  # the rest of such an object is a cache
         modules = [base.__module__ for base in kind.__mro__]
         if isinstance(thing, _OPAQUE) or not all(is_users(x) or is_pure(x) for x in modules):

@@ -148,10 +148,13 @@ def widened(x: Any, width: int, kind: str = "double") -> Register:
 
     A number takes the LLVM type `kind`. A register that has the width is returned as it is.
     """
-    if isinstance(x, Register):
-        return x if x.width == width else joined([x] * width)
-    text = f"0x{struct.pack('>d', x).hex()}" if kind == "double" else str(int(x))
-    return vector(kind, [text] * width) if width > 1 else Register(kind, 1, text)
+    if not isinstance(x, Register):
+        text = f"0x{struct.pack('>d', x).hex()}" if kind == "double" else str(int(x))
+        return Register(kind, width, f"splat ({kind} {text})" if width > 1 else text)
+    if x.width == width:
+        return x
+    pair = joined([x, x])
+    return pair.shuffled(pair, [0] * width)
 
 
 def alike(*operands: Any, width: int = 1) -> list[Register]:

@@ -10,7 +10,9 @@ from microgrid.compiler.program import Program, Step, Steps, active_nodes
 from microgrid.operation import Op
 from microgrid.symbolic import symbols
 
-AT_A_TIME = 4  # terms that one step of a tree combines. A shorter chain is left as it is
+FEWEST_TERMS = 4  # a shorter sum is left as it is
+
+long_sum = Op("long sum", ops.total.value, ops.total.partials)  # which a tape adds up in a loop
 
 _SUMS, _MAXIMA = (ops.add, ops.total), (ops.maximum, ops.largest)
 _USUAL_EXPONENTS = {-2.0, -1.0, -0.5, 0.5, 1.0, 2.0, 3.0, 4.0}  # these need no slow call of pow
@@ -52,15 +54,15 @@ class Graph:
         uses = Counter(chain(self.results, *(step.operands for step in old.values())))
         self._factors = {x: xs for x, (op, xs) in old.items() if op is ops.mul and uses[x] == 1}
         # A maximum shares its gradient at ties by the order, so only an inactive one may move.
-        links = {x: ops.total for x in old if old[x].op in _SUMS}
-        links |= {x: ops.largest for x in old if old[x].op in _MAXIMA and x not in active}
+        links = {x: ops.add for x in old if old[x].op in _SUMS}
+        links |= {x: ops.maximum for x in old if old[x].op in _MAXIMA and x not in active}
         inner = {
             x for y in links for x in old[y].operands if uses[x] == 1 and links.get(x) is links[y]
         }
         for node, step in old.items():
             if node in links and node not in inner:
                 terms = _terms(node, old, inner)
-                step = self._tree(links[node], terms) if len(terms) >= AT_A_TIME else step
+                step = self._tree(links[node], terms) if len(terms) >= FEWEST_TERMS else step
             self._add(*self._rewritten(*step), node)
 
     def _rewritten(self, op: Op, operands: Sequence[int]) -> tuple[Op, Sequence[int]]:
@@ -73,9 +75,9 @@ class Graph:
         if op is ops.dot and len(operands) > 1:
             return ops.add, (self._add(ops.inner_product, operands[:-1]), operands[-1])
         if op is ops.logsumexp and len(operands) > 1:
-            top = self._add(symbols.detached, [self._add(*self._tree(ops.largest, operands))])
+            top = self._add(symbols.detached, [self._add(*self._tree(ops.maximum, operands))])
             powers = [self._add(ops.exp, [self._add(ops.sub, (x, top))]) for x in operands]
-            return ops.add, (top, self._add(ops.log, [self._add(*self._tree(ops.total, powers))]))
+            return ops.add, (top, self._add(ops.log, [self._add(*self._tree(ops.add, powers))]))
         return op, operands
 
     def _add(self, op: Op, operands: Sequence[int], node: int | None = None) -> int:
@@ -91,28 +93,29 @@ class Graph:
 
         The top Step is returned for the caller to add.
         """
-        terms = self._with_dots(terms) if op is ops.total else terms
-        while len(terms) > AT_A_TIME:
-            count = len(terms) // AT_A_TIME
-            used, rest = terms[: count * AT_A_TIME], terms[count * AT_A_TIME :]
-            terms = [*(self._add(op, used[i::count]) for i in range(count)), *rest]
-        return Step(op, tuple(terms)) if len(terms) > 1 else self.steps[terms[0]]
+        terms = self._gathered(terms) if op is ops.add else terms
+        while len(terms) > 2:
+            half = len(terms) // 2
+            joined = [self._add(op, pair) for pair in zip(terms[:half], terms[half:])]
+            terms = [*joined, *terms[2 * half :]]
+        return Step(op, tuple(terms)) if len(terms) == 2 else self.steps[terms[0]]
 
-    def _with_dots(self, terms: Sequence[int]) -> list[int]:
-        """Return the terms of a sum, with dots in place of its products where there are enough.
+    def _gathered(self, terms: Sequence[int]) -> list[int]:
+        """Return fewer terms with the same sum: dots for the products, a `long_sum` for the rest.
 
         Products whose factors lie at the same depths share a dot, since they probably come from
         the same two vectors.
         """
-        by_depths, found = defaultdict(list), []
+        by_depths, dots, rest = defaultdict(list), [], []
         for x in terms:
             by_depths[tuple(map(self._levels.__getitem__, self._factors.get(x, ())))].append(x)
         for depths, alike in by_depths.items():
-            if depths and len(alike) >= AT_A_TIME:
+            if depths and len(alike) >= FEWEST_TERMS:
                 left, right = zip(*sorted(map(self._factors.__getitem__, alike)))
-                alike = [self._add(ops.inner_product, left + right)]
-            found += alike
-        return found
+                dots.append(self._add(ops.inner_product, left + right))
+            else:
+                rest += alike
+        return dots + ([self._add(long_sum, sorted(rest))] if len(rest) >= FEWEST_TERMS else rest)
 
 
 def _terms(node: int, steps: Steps, inner: Collection[int]) -> list[int]:

@@ -16,7 +16,7 @@ from microgrid import ops
 from microgrid.compiler.indexing import pick
 from microgrid.compiler.program import Step
 from microgrid.compiler.tape import products
-from microgrid.compiler.tape.graph import Graph
+from microgrid.compiler.tape.graph import Graph, long_sum
 from microgrid.compiler.tape.instructions import (
     Block,
     Instruction,
@@ -70,23 +70,19 @@ class Layout(Space):
         self._address[[*placed]], self._is_varying[[*graph.varying]] = [*placed.values()], True
         self._copies: dict[tuple[bytes, bool], np.ndarray] = {}
         self._unrepeated = 0
-        if lanes > 1 and (
-            used := [x for x in given if x in graph.uses]
-        ):  # put their lanes together
+        # A copy puts the lanes of each of a sample's numbers next to each other.
+        if lanes > 1 and (used := [x for x in given if x in graph.uses]):
             apart = self.at(used, 1) + spacing * np.arange(lanes)
             self._address[used] = self.copied(apart, False)[:, 0]
         narrow: list[int] = []
         for group in graph.groups:
             op, width = graph.steps[group[0]].op, lanes if group[0] in graph.varying else 1
-            if width == 1 and len(group) < NARROW and op not in (ops.inner_product, pick):
+            if width == 1 and len(group) < NARROW and op not in _WRITERS:
                 narrow += group
                 continue
             self._blocks(narrow)
             narrow = []
-            if op is ops.inner_product:
-                products.write_dots(self, group, width)
-            else:
-                (self._picks if op is pick else self._side_by_side)(group, width)
+            _WRITERS.get(op, Layout._side_by_side)(self, group, width)
         self._blocks(narrow)
 
     def backward(self, half: int) -> list[Instruction]:
@@ -188,13 +184,8 @@ class Layout(Space):
             options = self.copied(options, is_active)
         last = options.shape[1] - 1
         first, second = options[which.ravel(), 0], options[which.ravel(), min(last, 1)]
-        fields = (
-            self.place(group, lanes),
-            self.at(operands[:, 0], lanes),
-            first,
-            second - first,
-            last,
-        )
+        chosen = self.place(group, lanes)
+        fields = chosen, self.at(operands[:, 0], lanes), first, second - first, last
         chosen, index, first, step, lasts = map(np.ravel, np.broadcast_arrays(*fields))
 
         def backward(half: int) -> list[Pick]:
@@ -239,6 +230,14 @@ class Layout(Space):
         active = self.active_operands(nodes, inputs)
         block = Block(len(inputs), tuple(steps), tuple(map(number, kept)))
         return (block, active), inputs, kept
+
+
+# These ops have instructions of their own, however few their nodes.
+_WRITERS: dict[Op, Callable[[Layout, Sequence[int], int], None]] = {
+    ops.inner_product: products.write_dots,
+    long_sum: products.write_sums,
+    pick: Layout._picks,
+}
 
 
 def _stretches(nodes: Sequence[int], kinds: Sequence[Op]) -> Iterator[Sequence[int]]:

@@ -99,10 +99,8 @@ class Machine:
         half = (max(layout.end for layout in layouts) + SLACK) // 512 * 512 + 768
         update = _update(rule, arrays, half, total.start, settings) if rule else []
         sections: list[Section] = []
-        self.work, self.is_native = (
-            0,
-            is_native,
-        )  # `work` roughly measures the longest section's time
+        self.work = 0  # a rough measure of the time that the longest section takes
+        self.is_native = is_native
         for layout in layouts:
             backward = starting_from_zero(layout.backward(half), range(half + space.end, 2 * half))
             sections += accumulate([layout.forward, backward, update])

@@ -1,4 +1,4 @@
-"""Writing `dot` nodes on a tape, as matrix products wherever possible.
+"""Writing long sums and dots on a tape, the dots as matrix products wherever possible.
 
 Vectors that are all multiplied by the same other vectors form the rows of a matrix.
 """
@@ -11,6 +11,7 @@ import numpy as np
 
 from microgrid import ops
 from microgrid.compiler.tape.instructions import Matrix, Product, clear
+from microgrid.operation import Op
 
 if TYPE_CHECKING:
     from microgrid.compiler.tape.layout import Layout
@@ -40,17 +41,16 @@ def write_dots(layout: "Layout", group: Sequence[int], lanes: int) -> None:
         else:
             lone += C.ravel().tolist()
     if lone:
-        _write_sums(layout, sorted(lone), lanes)
+        write_sums(layout, sorted(lone), lanes, ops.mul)
 
 
-def _write_sums(layout: "Layout", nodes: Sequence[int], lanes: int) -> None:
-    """Emit dots that form no matrix product, each as a sum of products."""
-    sides = np.hsplit(layout.operands(nodes), 2)
+def write_sums(layout: "Layout", nodes: Sequence[int], lanes: int, op: Op = ops.identity) -> None:
+    """Emit sums of many terms. Each term is `op` of one operand from each equal part of a step."""
+    sides = np.hsplit(layout.operands(nodes), op.arity)
     sums = layout.place(nodes, lanes)
     layout.write(clear(sums))
     writes = sums.repeat(sides[0].shape[1], axis=0)
-    active = layout.active_operands(nodes, sides)
-    layout.map(ops.mul, layout.at(sides, lanes), writes, active, adds=(0,))
+    layout.map(op, layout.at(sides, lanes), writes, layout.active_operands(nodes, sides), adds=(0,))
 
 
 def _write_products(
