@@ -2,7 +2,8 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,9 @@ from numpy.typing import DTypeLike
 from microgrid.compiler.capture import groups
 from microgrid.compiler.native import library
 from microgrid.compiler.native.kernels import (
-    Access,
+    ALONG,
+    SAME,
+    SCATTERED,
     Kernel,
     MainLoop,
     MapKernel,
@@ -32,7 +35,7 @@ from microgrid.compiler.tape.instructions import (
 ACCUMULATORS = 8  # vectors of a tile, which must all fit in registers
 ROWS_AT_A_TIME = 2**20  # of a Loop, which Ctrl-C must wait for
 
-Calls = Iterator[tuple[Kernel, Any]]  # each with a table of its records
+Calls = Iterable[tuple[Kernel, Any]]  # each with a table of its records
 
 
 class Runner:
@@ -74,7 +77,7 @@ class Runner:
         for array, within in ((given, self._inputs), (results, self._outputs)):
             record += place(array, count * len(within), float), within.start, len(within)
         code = np.array([1, *record])
-        run = functools.partial(self._compiled[MainLoop()].as_function(), start, code.ctypes.data)
+        run = functools.partial(self._compiled[MainLoop()], start, code.ctypes.data)
         vars(run)["alive"] = self, schedule, given, results, code  # it has only their addresses
         return run
 
@@ -88,16 +91,15 @@ def _address(array: np.ndarray, size: int, dtype: DTypeLike) -> int:
 
 
 def _encoded(instruction: Instruction, width: int, spare: int) -> Calls:
-    """Yield the kernels that execute an instruction, each with its table of records.
+    """Return the kernels that execute an instruction, each with its table of records.
 
     `width` is the number of floats in a vector, and `spare` an address for unwanted results.
     """
     if isinstance(instruction, Pick):
-        yield PickKernel(instruction.is_backward), np.transpose(instruction[:5])
-    elif isinstance(instruction, Product):
-        yield from _tiles(instruction, width)
-    else:
-        yield from _runs(instruction, width, spare)
+        return [(PickKernel(instruction.is_backward), np.transpose(instruction[:5]))]
+    if isinstance(instruction, Product):
+        return _tiles(instruction, width)
+    return _runs(instruction, width, spare)
 
 
 def _runs(instruction: Map, width: int, spare: int) -> Calls:
@@ -106,16 +108,16 @@ def _runs(instruction: Map, width: int, spare: int) -> Calls:
     Its columns are cut into vectors, and vectors at consecutive addresses are joined into runs.
     """
     formula, reads, writes, adds, in_order = instruction
-    width = 1 if in_order or reads.shape[1] == 1 else width
+    count = reads.shape[1]
+    width = 1 if in_order or count == 1 else width
+    columns = np.arange(0, count, width)[:, np.newaxis] + np.arange(width)
     # The last vector is filled up with repeats, whose results go to a spare address.
-    extra = -reads.shape[1] % width
-    reads = np.hstack([reads, reads[:, -1:].repeat(extra, 1)])
-    writes = np.hstack([writes, np.full((len(writes), extra), spare)])
-    vectors = np.vstack([reads, writes]).reshape(len(reads) + len(writes), -1, width)  # by operand
+    vectors = np.vstack([reads, writes]).take(columns, 1, mode="clip")
+    vectors[len(reads) :, columns >= count] = spare
     steps = vectors - vectors[..., :1]
-    access = np.where(steps.any(2), Access.SCATTERED, Access.SAME)
-    access[(steps == np.arange(width)).all(2)] = Access.ALONG
-    for alike in groups(list(access), range(access.shape[1])):
+    access = np.where(steps.any(2), SCATTERED, SAME)
+    access[(steps == np.arange(width)).all(2)] = ALONG
+    for alike in groups(list(access), range(len(columns))):
         accesses = access[:, alike[0]]
         kernel = MapKernel(formula, tuple(accesses.tolist()), adds, width)
         yield kernel, _records(vectors[:, alike], accesses)
@@ -124,13 +126,13 @@ def _runs(instruction: Map, width: int, spare: int) -> Calls:
 def _records(vectors: np.ndarray, accesses: np.ndarray) -> np.ndarray:
     """Return a table with a row (length, first addresses…) for each run of consecutive vectors.
 
-    `vectors` holds addresses, by operand, vector and entry. `accesses` has each operand's Access.
+    `vectors` holds addresses, by operand, vector and entry. `accesses` has each operand's access.
     """
     width = vectors.shape[2]
-    counts = np.where(accesses == Access.SCATTERED, width, 1)  # of each operand's addresses
+    counts = np.where(accesses == SCATTERED, width, 1)  # of each operand's addresses
     fields = np.vstack([x.T[:count] for x, count in zip(vectors, counts)])
-    strides = np.repeat((accesses == Access.ALONG) * width, counts)
-    follows = (strides == np.diff(fields).T).all(axis=1) & (Access.SCATTERED not in accesses)
+    strides = np.repeat((accesses == ALONG) * width, counts)
+    follows = (strides == np.diff(fields).T).all(axis=1) & (SCATTERED not in accesses)
     starts = np.flatnonzero(np.append(True, ~follows))
     lengths = np.diff(starts, append=fields.shape[1]) * width
     return np.vstack([lengths, fields[:, starts]]).T
@@ -143,18 +145,14 @@ def _tiles(instruction: Product, width: int) -> Calls:
     C, A, B, is_inner = min(ways, key=functools.partial(_cost, width=width))
     tallest = min(A.rows, 2 if is_inner else 4)
     widest = width if is_inner else width * min(ACCUMULATORS // tallest, 4)
-    found: dict[Kernel, list[list[int]]] = {}
+    b_step, is_even = (B.across, B.rows % width == 0) if is_inner else (B.down, True)
+    found: dict[Kernel, list[list[int]]] = defaultdict(list)
     for j, i in itertools.product(range(0, B.columns, widest), range(0, A.rows, tallest)):
         height, columns = min(A.rows - i, tallest), min(B.columns - j, widest)
-        is_even = not is_inner or B.rows % width == 0
-        kernel = TileKernel(
-            is_inner, height, -(-columns // width), bool(adds), columns % width == 0, is_even, width
-        )
+        kernel = TileKernel(is_inner, height, columns, bool(adds), is_even, width)
         c, a, b = C.start + i * C.down + j, A.start + i * A.down, B.start + j * B.across
-        b_step = B.across if is_inner else B.down
-        record = [c, C.down, a, A.down, A.across, b, b_step, B.rows, columns]
-        found.setdefault(kernel, []).append(record)
-    return iter(found.items())
+        found[kernel].append([c, C.down, a, A.down, A.across, b, b_step, B.rows])
+    return found.items()
 
 
 def _cost(way: Sequence[Any], width: int) -> float:
@@ -173,9 +171,9 @@ class Loop:
 
     def __init__(self, formula: Formula, shared: int, dtype: DTypeLike = float) -> None:
         self._dtype = np.dtype(dtype)
-        accesses = [Access.ALONG] * (len(formula.reads) - shared) + [Access.SAME] * shared
-        accesses += [Access.ALONG] * len(formula.results)
-        self._strides = np.equal(accesses, Access.ALONG) * self._dtype.itemsize
+        accesses = [ALONG] * (len(formula.reads) - shared) + [SAME] * shared
+        accesses += [ALONG] * len(formula.results)
+        self._strides = np.equal(accesses, ALONG) * self._dtype.itemsize
         kind = {"float64": "double", "float32": "float"}[self._dtype.name]
         # Two vectors at a time keep the processor busy. What is left over goes one by one.
         widths = 2 * library.host.width, 1
@@ -192,7 +190,7 @@ class Loop:
         for width, kernel in self._compiled.items():
             while length := min(count - start, ROWS_AT_A_TIME) // width * width:
                 code = np.concatenate([[1, length], addresses + start * self._strides // 8])
-                if not kernel.as_function()(None, code.ctypes.data):
+                if not kernel(None, code.ctypes.data):
                     return False
                 start += length
         return True

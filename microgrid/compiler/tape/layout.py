@@ -6,7 +6,7 @@ sample has an address for each lane, and any other has one. A node's gradient is
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import Any
 
@@ -16,7 +16,7 @@ from microgrid import ops
 from microgrid.compiler.indexing import pick
 from microgrid.compiler.program import Step
 from microgrid.compiler.tape import products
-from microgrid.compiler.tape.graph import Graph
+from microgrid.compiler.tape.graph import Graph, long_sum
 from microgrid.compiler.tape.instructions import (
     Block,
     Instruction,
@@ -50,15 +50,15 @@ class Space:
 class Layout(Space):
     """Assigns addresses from `start` on to a graph's nodes, and writes its instructions.
 
-    `placed` has the address of each constant and shared leaf. `given` has the address of each of
-    a sample's numbers in lane 0. Each further lane is `spacing` addresses on.
+    `placed` has the address of each constant and leaf. The leaves in `given` are a sample's
+    numbers: that address is for lane 0, and each further lane is `spacing` addresses on.
     """
 
     def __init__(
         self,
         graph: Graph,
         placed: Mapping[int, int],
-        given: Mapping[int, int],
+        given: Iterable[int],
         spacing: int,
         start: int,
         lanes: int,
@@ -66,25 +66,23 @@ class Layout(Space):
         self.graph, self.lanes, self.end = graph, lanes, start
         self.forward: list[Instruction] = []
         self._backward: list[Backward] = []
-        self._address, self._spacing = np.zeros((2, graph.size), int)
-        self._address[[*placed, *given]] = [*placed.values(), *given.values()]
-        self._spacing[[*given]] = spacing
+        self._address, self._is_varying = np.zeros((2, graph.size), int)
+        self._address[[*placed]], self._is_varying[[*graph.varying]] = [*placed.values()], True
         self._copies: dict[tuple[bytes, bool], np.ndarray] = {}
         self._unrepeated = 0
+        # A copy puts the lanes of each of a sample's numbers next to each other.
         if lanes > 1 and (used := [x for x in given if x in graph.uses]):
-            self._move(used, self.copied(self.at(used, lanes), False).item(0), lanes)
+            apart = self.at(used, 1) + spacing * np.arange(lanes)
+            self._address[used] = self.copied(apart, False)[:, 0]
         narrow: list[int] = []
         for group in graph.groups:
             op, width = graph.steps[group[0]].op, lanes if group[0] in graph.varying else 1
-            if width == 1 and len(group) < NARROW and op not in (ops.dot, pick):
+            if width == 1 and len(group) < NARROW and op not in _WRITERS:
                 narrow += group
                 continue
             self._blocks(narrow)
             narrow = []
-            if op is ops.dot:
-                products.write_dots(self, group, width)
-            else:
-                (self._picks if op is pick else self._side_by_side)(group, width)
+            _WRITERS.get(op, Layout._side_by_side)(self, group, width)
         self._blocks(narrow)
 
     def backward(self, half: int) -> list[Instruction]:
@@ -104,18 +102,13 @@ class Layout(Space):
     def at(self, nodes: Any, lanes: int) -> np.ndarray:
         """Return the addresses of these nodes, as an array with a last axis for the lanes."""
         nodes = np.asarray(nodes)[..., np.newaxis]
-        addresses: np.ndarray = self._address[nodes] + self._spacing[nodes] * np.arange(lanes)
+        addresses: np.ndarray = self._address[nodes] + self._is_varying[nodes] * np.arange(lanes)
         return addresses
 
-    def place(self, nodes: Any, lanes: int) -> int:
-        """Give these nodes new consecutive addresses, and return the first."""
-        start = self.reserve(np.size(nodes) * lanes).start
-        self._move(nodes, start, lanes)
-        return start
-
-    def _move(self, nodes: Any, start: int, lanes: int) -> None:
-        self._address[np.ravel(nodes)] = start + lanes * np.arange(np.size(nodes))
-        self._spacing[np.ravel(nodes)] = lanes > 1
+    def place(self, nodes: Any, lanes: int) -> np.ndarray:
+        """Give these nodes new consecutive addresses, and return them as `at` does."""
+        self._address.put(nodes, self.reserve(np.size(nodes) * lanes)[::lanes])
+        return self.at(nodes, lanes)
 
     def copied(self, addresses: np.ndarray, is_active: bool) -> np.ndarray:
         """Emit a copy of the numbers at `addresses` to consecutive ones, and return those.
@@ -180,8 +173,7 @@ class Layout(Space):
         """Emit a group of independent nodes of one op as a single Map."""
         op, operands = self.graph.steps[group[0]].op, self.operands(group).T
         active = self.active_operands(group[0], operands)
-        self.place(group, lanes)
-        self.map(op, self.at(operands, lanes), self.at(group, lanes), active)
+        self.map(op, self.at(operands, lanes), self.place(group, lanes), active)
 
     def _picks(self, group: Sequence[int], lanes: int) -> None:
         """Emit a group of `pick` nodes as a single Pick."""
@@ -190,10 +182,10 @@ class Layout(Space):
         options = self.at(tables, self.lanes_of(tables))
         if np.diff(options, 2, axis=1).any():  # they are not evenly spaced
             options = self.copied(options, is_active)
-        self.place(group, lanes)
         last = options.shape[1] - 1
         first, second = options[which.ravel(), 0], options[which.ravel(), min(last, 1)]
-        fields = self.at(group, lanes), self.at(operands[:, 0], lanes), first, second - first, last
+        chosen = self.place(group, lanes)
+        fields = chosen, self.at(operands[:, 0], lanes), first, second - first, last
         chosen, index, first, step, lasts = map(np.ravel, np.broadcast_arrays(*fields))
 
         def backward(half: int) -> list[Pick]:
@@ -235,10 +227,17 @@ class Layout(Space):
             Step(op, tuple(map(number, operands)))
             for op, operands in map(graph.steps.__getitem__, nodes)
         )
-        has_gradient = not graph.active.isdisjoint(own)
-        active = tuple(number(x) for x in inputs if has_gradient and x in graph.active)
+        active = self.active_operands(nodes, inputs)
         block = Block(len(inputs), tuple(steps), tuple(map(number, kept)))
         return (block, active), inputs, kept
+
+
+# These ops have instructions of their own, however few their nodes.
+_WRITERS: dict[Op, Callable[[Layout, Sequence[int], int], None]] = {
+    ops.inner_product: products.write_dots,
+    long_sum: products.write_sums,
+    pick: Layout._picks,
+}
 
 
 def _stretches(nodes: Sequence[int], kinds: Sequence[Op]) -> Iterator[Sequence[int]]:

@@ -20,7 +20,6 @@ from microgrid.compiler.tape.instructions import (
     Instruction,
     Map,
     Section,
-    distinct_instructions,
     formula_of,
     starting_from_zero,
 )
@@ -75,25 +74,22 @@ class Machine:
     ) -> None:
         self.lanes, space = lanes, Space()
         self.widths = width, len(tapes[0].program.results)  # of a sample's numbers and results
-        graphs = [
-            Graph(x.program, [k for k, i in x.shared.items() if i < trained], x.given)
-            for x in tapes
-        ]
-        numbers = {repr(x): x for graph in graphs for x in graph.constants.values()}
+        numbers = [x for tape in tapes for x in tape.program.constants.values()]
         arrays = [
             space.reserve(trained) for _ in range(1 + len(rule.formula.results) if rule else 2)
         ]
         frozen, constants, total = map(space.reserve, (shared - trained, len(numbers), 1))
         row, outputs = (space.reserve(x * lanes) for x in self.widths)
         settings = space.reserve(2 + rule.constants if rule else 0)
-        places, constant_at = [*arrays[0], *frozen], dict(zip(numbers, constants))
+        places, for_constants = [*arrays[0], *frozen], iter(constants)
 
         layouts = []
-        for graph, tape in zip(graphs, tapes):
-            placed = {node: places[i] for node, i in tape.shared.items()}
-            placed |= {node: constant_at[repr(x)] for node, x in graph.constants.items()}
-            given = {node: row[i] for node, i in tape.given.items()}
-            layouts.append(layout := Layout(graph, placed, given, width, space.end, lanes))
+        for program, in_shared, in_row in tapes:
+            graph = Graph(program, [node for node, i in in_shared.items() if i < trained], in_row)
+            placed = {node: places[i] for node, i in in_shared.items()}
+            placed.update(zip(program.constants, for_constants))
+            placed |= {node: row[i] for node, i in in_row.items()}
+            layouts.append(layout := Layout(graph, placed, in_row, width, space.end, lanes))
             results = layout.at(graph.results, lanes)
             layout.map(ops.identity, results.T[np.newaxis], np.array(outputs), ())
             weighted = np.array([results[0], row[::width]])
@@ -103,23 +99,20 @@ class Machine:
         half = (max(layout.end for layout in layouts) + SLACK) // 512 * 512 + 768
         update = _update(rule, arrays, half, total.start, settings) if rule else []
         sections: list[Section] = []
+        self.work = 0  # a rough measure of the time that the longest section takes
+        self.is_native = is_native
         for layout in layouts:
             backward = starting_from_zero(layout.backward(half), range(half + space.end, 2 * half))
             sections += accumulate([layout.forward, backward, update])
-        instructions = distinct_instructions(sections)
-        addresses = {key: x.addresses() for key, x in instructions.items()}
-        used = np.concatenate([row, outputs, *addresses.values()])
-        if used.min() < 0 or used.max() + SLACK >= 2 * half:  # native code would not notice
-            raise IndexError("a tape has an address outside its memory")
-        # This is a rough measure of the time that the longest section takes.
-        self.work = max(sum(addresses[id(x)].size for x in section) for section in sections)
-        self.is_native = is_native and not any(
-            isinstance(x, Map) and x.formula.opaque for x in instructions.values()
-        )
+            used = np.concatenate([row, outputs, *(x.addresses() for x in sections[-1])])
+            if used.min() < 0 or used.max() + SLACK >= 2 * half:  # native code would not notice
+                raise IndexError("a tape has an address outside its memory")
+            self.work = max(self.work, used.size)
+            self.is_native &= not any(isinstance(x, Map) and x.formula.opaque for x in sections[-1])
 
         unaligned = np.zeros(2 * half + ALIGNMENT)
         memory = unaligned[-unaligned.ctypes.data // 8 % ALIGNMENT :][: 2 * half]
-        memory[constants] = list(numbers.values())
+        memory[constants] = numbers
         memory[half + total.start] = 1.0  # ∂total/∂total, where the backward pass starts
         self.frozen, self.total, self.settings, self.theta, self.accepted, *self.running = (
             memory[x.start : x.stop] for x in (frozen, total, settings, *arrays)
@@ -173,15 +166,14 @@ def on_point(program: Program, sources: Sequence[int]) -> Callable[..., Sequence
     The code takes the inputs and captured numbers, and returns a check, the value and the
     gradients of `sources`.
     """
-    leaves = [*range(program.inputs), *program.captured]
+    row, value, lock = np.ones(1 + len(program.leaves)), np.empty(1), threading.Lock()
     shared = {node: i for i, node in enumerate(sources)}
-    given = {node: i for i, node in enumerate(leaves, 1)}  # after the sample's weight, which is 1
+    given = {node: i for i, node in enumerate(program.leaves, 1)}  # after the weight, which is 1
     places, count = np.array([given.pop(node) for node in sources], int), len(sources)
     tape = TapeSource(program, shared, given)
-    machine = Machine([tape], count, count, 1 + len(leaves), 1, None, is_native=True)
+    machine = Machine([tape], count, count, len(row), 1, None, is_native=True)
     if not machine.is_native:
         return None
-    row, value, lock = np.ones(1 + len(leaves)), np.empty(1), threading.Lock()
     run = machine.runner.bound(np.array([BACKWARD]), row, value)
 
     def on_numbers(*numbers: float) -> Sequence[float]:
