@@ -13,7 +13,7 @@ says which rows a recorded block may stand for. `views` says how entries were re
 import functools
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -32,31 +32,29 @@ Axes = tuple[int, ...]
 class ArrayOp(Notation):
     """An op on arrays, with its notation, a function for its value, and a rule for its derivative.
 
-    In `vjp` and `jvp`, `y` is the term that stands for the output, and `xs` are the operands. An
-    op that appears only in the rules of others needs no rule of its own.
+    Each kind of row has two methods, in which `y` stands for the output and `xs` are the operands.
+    `vjp(y, xs, i, δ)` is operand i's share of the output's gradient δ, and `jvp(y, xs, i, tangent)`
+    is what operand i's tangent adds to the output's. An op that appears only in the rules of others
+    needs no rule of its own.
     """
+
+    vjp: Callable[..., Term]
+    jvp: Callable[..., Term]
 
     def __init__(
         self,
         name: str,
         compute: Callable[..., Any],
         rule: Callable[..., Any] = NotImplemented,
-        **spelling: str,
+        notation: str = "",
     ) -> None:
-        super().__init__(name, **spelling)
-        self.compute, self.rule = compute, rule
+        super().__init__(name, notation)
+        self.compute = compute
+        self.rule = rule
 
     def on(self, *xs: Term) -> Term:
         """Apply the op to these terms, and compute the result's number."""
         return self.of(self.compute(*(x.number for x in xs)), *xs)
-
-    def vjp(self, y: Term, xs: Sequence[Term], i: int, delta: Term) -> Term:
-        """Return the vector-Jacobian product: operand i's share of the output's gradient δ."""
-        raise NotImplementedError
-
-    def jvp(self, y: Term, xs: Sequence[Term], i: int, tangent: Term) -> Term:
-        """Return the Jacobian-vector product: what operand i's tangent adds to the output's."""
-        raise NotImplementedError
 
 
 class Linear(ArrayOp):
@@ -85,22 +83,26 @@ class Reduction(ArrayOp):
     axes: Axes | None = None
 
     def vjp(self, y: Term, xs: Sequence[Term], i: int, delta: Term) -> Term:
-        shape = shape_of(xs[0])
-        local, kept = self._local(y, xs, i), _kept(shape, self.axes)
-        if _lines_up(shape_of(delta), kept):
-            return times(local, delta)
-        if len(shape) == 2:  # a vector is a column
-            return times(local, with_numbers_outside(lambda x: outer.on(x, ones(shape[1:])), delta))
-        return times(local, reshaped(delta, kept))
+        return times(self._local(y, xs, i), self._spread(delta, shape_of(xs[0])))
 
     def jvp(self, y: Term, xs: Sequence[Term], i: int, tangent: Term) -> Term:
         return summed(times(self._local(y, xs, i), tangent), self.axes, shape_of(y))
 
     def _local(self, y: Term, xs: Sequence[Term], i: int) -> Term:
-        kept = _kept(shape_of(xs[0]), self.axes)
         if i:
             raise NotImplementedError
-        return times(self.rule(y if _lines_up(shape_of(y), kept) else reshaped(y, kept), *xs))
+        return times(self.rule(self._spread(y, shape_of(xs[0])), *xs))
+
+    def _spread(self, v: Term, shape: Shape) -> Term:
+        """Write v, which has the output's shape, so that it broadcasts over an input of `shape`."""
+        kept = tuple(
+            1 if self.axes is None or i in self.axes else size for i, size in enumerate(shape)
+        )
+        if (1,) * (len(shape) - len(shape_of(v))) + shape_of(v) == kept:
+            return v
+        if len(shape) == 2:  # a vector is a column
+            return with_numbers_outside(lambda v: outer.on(v, ones(shape[1:])), v)
+        return reshaped(v, kept)
 
 
 class Symmetric(ArrayOp):
@@ -112,19 +114,18 @@ class Symmetric(ArrayOp):
     jvp = vjp  # type: ignore[assignment]
 
 
-def _kept(shape: Shape, axes: Axes | None) -> Shape:
-    """Return the shape that a reduction along these axes has with `keepdims=True`."""
-    return tuple(1 if axes is None or i in axes else size for i, size in enumerate(shape))
+def _call(name: str, count: int, *settings: object) -> str:
+    """Build the notation of a call with `count` operands, such as "sum({0}, axis=1)".
+
+    Settings that are "" are left out.
+    """
+    arguments = [*(f"{{{i}}}" for i in range(count)), *map(str, settings)]
+    return f"{name}({', '.join(filter(None, arguments))})"
 
 
-def _lines_up(shape: Shape, kept: Shape) -> bool:
-    """Check whether broadcasting treats an array of `shape` as one of the shape `kept`."""
-    return (1,) * (len(kept) - len(shape)) + shape == kept
-
-
-def _call(name: str, count: int, *settings: str) -> str:
-    """Build the notation of a call with `count` operands, such as "sum({0}, axis=1)"."""
-    return f"{name}({', '.join([*(f'{{{i}}}' for i in range(count)), *settings])})"
+def _keyword(name: str, value: tuple[float, ...], *usual: float) -> str:
+    """Write a setting, such as axis=1 or stride=(2, 1). Return "" if it is the `usual` one."""
+    return "" if value == usual else f"{name}={value[0] if len(set(value)) == 1 else value}"
 
 
 def _minus(a: Term, b: Term) -> Term:
@@ -147,38 +148,36 @@ def transposed(x: Term) -> Term:
 
 def product(a: Term, b: Term) -> Term:
     """Return the term for a @ b. Vectors are columns, so vector @ matrix is written Bᵀa."""
-    if len(shape_of(a)) == 1 and len(shape_of(b)) > 1:
-        return product(transposed(b), a)
-    return (inner if len(shape_of(a)) == 1 else matmul).on(a, b)
+    if len(shape_of(a)) != 1:
+        return matmul.on(a, b)
+    return matmul.on(transposed(b), a) if len(shape_of(b)) > 1 else inner.on(a, b)
 
 
 def _through_product(i: int, delta: Term, a: Term, b: Term) -> Term:
     """Return the gradient of operand i of a @ b, given the product's gradient δ."""
-    if len(shape_of(b)) > 1:
-        share = product(transposed(a), delta) if i else product(delta, transposed(b))
-    elif len(shape_of(a)) == 2:
-        share = product(transposed(a), delta) if i else outer.on(delta, b)
+    if b.number.ndim == 1 and a.number.ndim > 2:  # a stack of matrices times one vector
+        share = times(reshaped(delta, (*shape_of(delta), 1)), a if i else b)
+    elif i:
+        share = product(transposed(a), delta)
     else:
-        share = times(reshaped(delta, (*shape_of(delta), 1)), (a, b)[1 - i])
-    return summed_to(shape_of((a, b)[i]), share)
+        share = product(delta, transposed(b)) if b.number.ndim > 1 else outer.on(delta, b)
+    return summed_to(shape_of(b if i else a), share)
 
 
 transpose = Linear(
     "transpose",
-    lambda x: np.swapaxes(x, -1, -2),
+    np.matrix_transpose,
     lambda _, delta, x: transposed(delta),
-    postfix="ᵀ",
+    "{0}ᵀ",
 )
-as_row = Linear(
-    "as_row", np.atleast_2d, lambda _, delta, x: reshaped(delta, shape_of(x)), postfix="ᵀ"
-)
+as_row = Linear("as_row", np.atleast_2d, lambda _, delta, x: reshaped(delta, shape_of(x)), "{0}ᵀ")
 matmul = Linear("matmul", np.matmul, _through_product)
 inner = Linear("inner", np.dot, lambda i, delta, *xs: times(xs[1 - i], delta))
 outer = Linear(
     "outer", np.outer, lambda i, delta, *xs: product(transposed(delta) if i else delta, xs[1 - i])
 )
 diag: Linear = Linear("diag", np.diag, lambda _, delta, x: diag.on(delta))
-trace = Reduction("trace", np.trace, lambda y, x: Term(np.eye(len(x.number), len(x.number.T)), "I"))
+trace = Reduction("trace", np.trace, lambda y, x: Term(np.eye(*shape_of(x)[:2]), "I"))
 
 
 def einsum(inputs: Sequence[str], output: str) -> Linear:
@@ -190,7 +189,7 @@ def einsum(inputs: Sequence[str], output: str) -> Linear:
 
     subscripts = f"{','.join(inputs)}->{output}"
     notation = _call("einsum", len(inputs), subscripts.replace("->", "→"))
-    return Linear("einsum", functools.partial(np.einsum, subscripts), rule, notation=notation)
+    return Linear("einsum", functools.partial(np.einsum, subscripts), rule, notation)
 
 
 def reshaped(x: Term, shape: Shape) -> Term:
@@ -207,7 +206,7 @@ def reshaped(x: Term, shape: Shape) -> Term:
         "reshape",
         lambda x: np.reshape(x, shape),
         lambda _, delta, x: reshaped(delta, shape_of(x)),
-        notation=_call("reshape", 1, "×".join(map(str, shape))) if shape[1:] else notation,
+        _call("reshape", 1, "×".join(map(str, shape))) if shape[1:] else notation,
     ).on(x)
 
 
@@ -222,31 +221,11 @@ def permuted(x: Term, order: Axes) -> Term:
         "permute",
         lambda x: np.transpose(x, order),
         lambda _, delta, x: permuted(delta, tuple(np.argsort(order).tolist())),
-        notation=_call("permute", 1, *map(str, order)),
+        _call("permute", 1, *order),
     ).on(x)
 
 
 # Reductions
-
-
-def _along(name: str, rank: int, axes: Axes, keeps: bool, *settings: str) -> str:
-    """Build a reduction's notation: sum(x), rowsum(X), colsum(X), or else with NumPy's keywords."""
-    if len(axes) == rank:
-        return _call(name, 1, *settings)
-    if axes == (rank - 1,) and (keeps or rank == 2):
-        return _call("row" + name, 1, *settings)
-    if axes == (0,) and rank == 2:
-        return _call("col" + name, 1, *settings)
-    return _call(name, 1, _axis_keyword(axes), *["keepdims"] * keeps, *settings)
-
-
-def _axis_keyword(axes: Axes) -> str:
-    return f"axis={axes[0] if len(axes) == 1 else axes}"
-
-
-def _unless_last(axes: Axes, x: Term) -> list[str]:
-    """Return the keyword that names these axes, or none for just the last axis of x."""
-    return [] if axes == (len(shape_of(x)) - 1,) else [_axis_keyword(axes)]
 
 
 def reduced(
@@ -255,17 +234,23 @@ def reduced(
     """Apply the reduction of this name, such as "sum", along `axes` or else all the axes of x.
 
     `keeps` is NumPy's `keepdims`, except that reducing every axis always gives a single number.
+    It is written sum(x), rowsum(X) or colsum(X) if it can be, and else with NumPy's keywords.
     """
-    rank = len(shape_of(x))
+    rank, settings = len(shape_of(x)), [f"{key}={n}" for key, n in options.items()]
     axes = tuple(range(rank)) if axes is None else axes
+    if len(axes) == rank:
+        keeps, notation = False, "‖{0}‖" if name == "norm" else _call(name, 1, *settings)
+    elif (rank == 2 and axes) or (keeps and axes == (rank - 1,)):
+        notation = _call(("col" if axes == (0,) else "row") + name, 1, *settings)
+    else:
+        notation = _call(name, 1, _keyword("axis", axes), "keepdims" * keeps, *settings)
     compute, rule = _REDUCTIONS[name]
-    count = float(math.prod(shape_of(x)[i] for i in axes) - options.get("ddof", 0))
-    notation = _along(name, rank, axes, keeps, *(f"{key}={n}" for key, n in options.items()))
+    count = math.prod(shape_of(x)[i] for i in axes) - options.get("ddof", 0)
     op = Reduction(
         name,
-        functools.partial(compute, axis=axes, keepdims=keeps and len(axes) < rank, **options),
+        functools.partial(compute, axis=axes, keepdims=keeps, **options),
         lambda y, x: rule(y, x, count, axes),
-        notation="‖{0}‖" if notation == "norm({0})" else notation,
+        notation,
     )
     op.axes = axes
     return op.on(x)
@@ -279,10 +264,6 @@ def _where_equal(y: Term, x: Term, *_: object) -> Term:
     return indicator(written(symbols.equal, x, y))
 
 
-def _norm(x: np.ndarray, **along: Any) -> Any:
-    return np.sqrt(np.sum(x * x, **along))
-
-
 # Each reduction's function, and its rule for ∂y/∂x. n entries of x go into each entry of y.
 _REDUCTIONS: dict[str, tuple[Callable[..., Any], Callable[..., Any]]] = {
     "sum": (np.sum, lambda y, x, n, axes: ones(shape_of(x))),
@@ -292,12 +273,10 @@ _REDUCTIONS: dict[str, tuple[Callable[..., Any], Callable[..., Any]]] = {
     "max": (np.max, _where_equal),
     "min": (np.min, _where_equal),
     "prod": (np.prod, lambda y, x, n, axes: times(y, over=x)),
-    "norm": (_norm, lambda y, x, n, axes: times(x, over=y)),
+    "norm": (np.linalg.vector_norm, lambda y, x, n, axes: times(x, over=y)),
     "logsumexp": (np.logaddexp.reduce, lambda y, x, n, axes: softmax(x, axes)),
 }
-half_square = Reduction(
-    "half_square", lambda x: np.sum(x * x) / 2, lambda y, x: x, notation="½‖{0}‖²"
-)
+half_square = Reduction("half_square", lambda x: np.sum(x * x) / 2, lambda y, x: x, "½‖{0}‖²")
 INDICATOR = Notation("indicator", "𝟙[{0}]")
 
 
@@ -313,9 +292,7 @@ def summed(x: Term, axes: Axes | None, shape: Shape) -> Term:
     """
 
     def total(x: Term) -> Term:
-        shapes = set(map(shape_of, x.operands))
-        is_dot = x.shows(ops.mul) and not shape and shapes == {(np.size(x.number),)}
-        if is_dot:
+        if x.shows(ops.mul) and not shape and set(map(shape_of, x.operands)) == {(x.number.size,)}:
             return product(*x.operands)
         return reshaped(reduced("sum", x, axes, len(shape) == len(shape_of(x))), shape)
 
@@ -324,10 +301,8 @@ def summed(x: Term, axes: Axes | None, shape: Shape) -> Term:
 
 def summed_to(shape: Shape, x: Term) -> Term:
     """Sum the gradient x down to the `shape` of an operand that was broadcast."""
-    padded = (1,) * (len(shape_of(x)) - len(shape)) + shape
-    axes = tuple(
-        i for i, size in enumerate(shape_of(x)) if size != padded[i] or i < len(padded) - len(shape)
-    )
+    extra = len(shape_of(x)) - len(shape)
+    axes = tuple(i for i, size in enumerate(shape_of(x)) if i < extra or size != shape[i - extra])
     return summed(x, axes, shape) if axes else x
 
 
@@ -342,8 +317,8 @@ def standardized(x: Term, axes: Axes, eps: float) -> Term:
         along_y = times(y, reduced("mean", times(y, v), axes))
         return times(_minus(_deviation(v, axes), along_y), over=spread)
 
-    notation = _call("standardize", 1, *_unless_last(axes, x), *[f"ε={eps:g}"] * (eps != 1e-5))
-    return Symmetric("standardize", compute, rule, notation=notation).on(x)
+    settings = _keyword("axis", axes, x.number.ndim - 1), _keyword("ε", (eps,), 1e-5)
+    return Symmetric("standardize", compute, rule, _call("standardize", 1, *settings)).on(x)
 
 
 # Softmax and the losses
@@ -353,15 +328,15 @@ def softmax(scores: Term, axes: Axes) -> Term:
     """Return the softmax of the scores along `axes`."""
 
     def compute(s: np.ndarray) -> Any:
-        powers = ops.exp(s if s.dtype == object else s - s.max(axis=axes, keepdims=True))
-        return powers / powers.sum(axis=axes, keepdims=True)
+        powers = ops.exp(s if s.dtype == object else s - s.max(axes, keepdims=True))
+        return powers / powers.sum(axes, keepdims=True)
 
     def rule(p: Term, _: Term, v: Term) -> Term:
-        kept = _kept(shape_of(p), axes) if len(axes) < len(shape_of(p)) else ()
-        return times(p, _minus(v, summed(times(p, v), axes, kept)))
+        along_p = product(p, v) if p.number.ndim == 1 else reduced("sum", times(p, v), axes)
+        return times(p, _minus(v, along_p))
 
-    notation = _call("softmax", 1, *_unless_last(axes, scores))
-    return Symmetric("softmax", compute, rule, notation=notation).on(scores)
+    notation = _call("softmax", 1, _keyword("axis", axes, np.ndim(scores.number) - 1))
+    return Symmetric("softmax", compute, rule, notation).on(scores)
 
 
 def _cross_entropy(s: np.ndarray, y: np.ndarray) -> Any:
@@ -411,73 +386,59 @@ _cumsum: Linear = Linear(
 )
 
 
-def _windows(
-    shape: Shape, size: Sequence[int], stride: Sequence[int], padding: Sequence[int]
-) -> np.ndarray:
+def _windows(shape: Shape, size: Shape, stride: Shape, padding: Shape) -> Any:
     """Return the flat index in an image of each entry of each window, with −1 in the padding."""
     margins = [(0, 0)] * (len(shape) - 2) + list(zip(padding, padding))
     places = np.pad(flat_indices(shape), margins, constant_values=-1)
-    windows: np.ndarray = sliding_window_view(places, tuple(size), (-2, -1))
-    return windows[..., :: stride[0], :: stride[1], :, :]
+    return sliding_window_view(places, size, (-2, -1))[..., :: stride[0], :: stride[1], :, :]
 
 
 def added_at(places: np.ndarray, shape: Shape, numbers: Any) -> np.ndarray:
     """Add each number at its flat index into zeros of this shape. An index of −1 is ignored."""
-    sums = np.zeros(math.prod(shape) + 1, np.result_type(np.asarray(numbers)))
+    sums = np.zeros_like(numbers, shape=math.prod(shape) + 1)
     np.add.at(sums, places, numbers)
     return sums[:-1].reshape(shape)
 
 
-def _setting(name: str, pair: Sequence[int], usual: Sequence[int]) -> list[str]:
-    """Return ["name=value"] for a pair such as a stride, or [] if it equals the `usual` pair."""
-    return (
-        []
-        if tuple(pair) == tuple(usual)
-        else [f"{name}={pair[0] if pair[0] == pair[1] else tuple(pair)}"]
-    )
-
-
-def convolution(x: Term, K: Term, stride: Sequence[int], padding: Sequence[int]) -> Term:
+def convolution(x: Term, K: Term, stride: Shape, padding: Shape) -> Term:
     """Return the term for `nn.conv2d` of the image x with the kernels K.
 
     The kernels' gradient is a correlation, and the image's gradient is a full convolution.
     """
     shape, places = shape_of(x), _windows(shape_of(x), shape_of(K)[-2:], stride, padding)
-    settings = _setting("stride", stride, (1, 1)) + _setting("padding", padding, (0, 0))
+    settings = _keyword("stride", stride, 1, 1), _keyword("padding", padding, 0, 0)
     # The axes of the windows, the kernels and the output, for einsum.
     n = "n" * (len(shape) == 4)
     patch, kernel, out = (
-        ("ijab", "ab", "ij") if len(shape) == 2 else (f"{n}cijab", "fcab", f"{n}fij")
+        ("ijab", "ab", "ij") if len(shape) == 2 else (n + "cijab", "fcab", n + "fij")
     )
 
-    def forward(image: np.ndarray, K: np.ndarray) -> Any:
-        return np.einsum(f"{patch},{kernel}->{out}", np.append(image, 0)[places], K)
-
-    def to_kernels(image: np.ndarray, delta: np.ndarray) -> Any:
-        return np.einsum(f"{patch},{out}->{kernel}", np.append(image, 0)[places], delta)
+    def over_windows(subscripts: str) -> Callable[..., Any]:
+        return lambda image, other: np.einsum(subscripts, np.append(image, 0)[places], other)
 
     def to_image(delta: np.ndarray, K: np.ndarray) -> Any:
         return added_at(places, shape, np.einsum(f"{out},{kernel}->{patch}", delta, K))
 
     def rule(i: int, delta: Term, x: Term, K: Term) -> Term:
         if i:
-            return row("correlate", to_kernels).on(x, delta)
+            return row("correlate", over_windows(f"{patch},{out}->{kernel}")).on(x, delta)
         return row("full-convolve", to_image).on(delta, K)
 
     def row(name: str, *functions: Callable[..., Any]) -> Linear:
         return Linear(name, *functions, notation=_call(name, 2, *settings))
 
-    return row("conv2d", forward, rule).on(x, K)
+    return row("conv2d", over_windows(f"{patch},{kernel}->{out}"), rule).on(x, K)
 
 
-def gather(places: np.ndarray, shape: Shape, into: str, **spelling: str) -> Linear:
+def gather(places: np.ndarray, shape: Shape, into: str, mark: str = "") -> Linear:
     """Build the op that takes the entries at these flat indices from an array of this shape.
 
-    Its adjoint adds the gradient back at the same indices, and is written "δ into …" with `into`.
+    It is written with `mark` after its operand. Its adjoint adds the gradient back at the same
+    indices, and is written "δ into …" with `into`.
     """
-    put = Linear("scatter", functools.partial(added_at, places, shape), postfix=f" into {into}")
+    put = Linear("scatter", functools.partial(added_at, places, shape), notation="{0} into " + into)
     return Linear(
-        "gather", lambda x: np.ravel(x)[places], lambda _, delta, x: put.on(delta), **spelling
+        "gather", lambda x: np.take(x, places), lambda _, delta, x: put.on(delta), "{0}" + mark
     )
 
 
@@ -493,17 +454,17 @@ class _Pool(Linear):
     """
 
     def jvp(self, y: Term, xs: Sequence[Term], i: int, tangent: Term) -> Term:
-        return Linear("gather", self.compute, postfix=" at the maxima").on(tangent)
+        return Linear("gather", self.compute, notation="{0} at the maxima").on(tangent)
 
 
-def max_pool(x: Term, size: Sequence[int], stride: Sequence[int]) -> Term:
+def max_pool(x: Term, size: Shape, stride: Shape) -> Term:
     """Return the term for `nn.max_pool2d` of x."""
     windows = _windows(shape_of(x), size, stride, (0, 0))
     windows = windows.reshape(*windows.shape[:-2], -1)
     winners = np.take_along_axis(windows, x.number.ravel()[windows].argmax(-1, keepdims=True), -1)
     taken = gather(winners[..., 0], shape_of(x), "the maxima")
-    settings = _setting("size", size, ()) + _setting("stride", stride, size)
-    pool = _Pool("maxpool", taken.compute, taken.rule, notation=_call("maxpool", 1, *settings))
+    settings = _keyword("size", size), _keyword("stride", stride, *size)
+    pool = _Pool("maxpool", taken.compute, taken.rule, _call("maxpool", 1, *settings))
     return pool.on(x)
 
 
@@ -518,19 +479,24 @@ def part(x: Term, index: tuple[Any, ...], start: int = 0) -> Term:
     shape, text = shape_of(x), index_text(index, start)
     is_row = len(shape) == 2 and len(index) == 1 and isinstance(index[0], int)
     places = flat_indices(shape)[index]
-    return gather(places, shape, f"row {text[1:-1]}" if is_row else text, postfix=text).on(x)
+    return gather(places, shape, f"row {text[1:-1]}" if is_row else text, text).on(x)
+
+
+def piece(x: Term, shapes: Sequence[Shape], i: int, axis: int, start: int) -> Term:
+    """Return the term for piece i of x, if x is split along an axis into pieces of these shapes."""
+    first = sum(shape[axis] for shape in shapes[:i])
+    before = (slice(0, size) for size in shapes[i][:axis])
+    return part(x, (*before, slice(first, first + shapes[i][axis])), start)
 
 
 def joined(parts: Sequence[Term], axis: int, start: int = 0) -> Term:
     """Concatenate terms along an axis. Each part's gradient is its own slice of δ."""
-    ends = np.cumsum([0, *(shape_of(x)[axis] for x in parts)]).tolist()
 
     def rule(i: int, delta: Term, *_: Term) -> Term:
-        before = (slice(0, size) for size in shape_of(delta)[:axis])
-        return part(delta, (*before, slice(ends[i], ends[i + 1])), start)
+        return piece(delta, list(map(shape_of, parts)), i, axis, start)
 
-    notation = _call("concat", len(parts), *[f"axis={axis}"] * bool(axis))
-    concat = Joining("concat", lambda *xs: np.concatenate(xs, axis), rule, notation=notation)
+    notation = _call("concat", len(parts), _keyword("axis", (axis,), 0))
+    concat = Joining("concat", lambda *xs: np.concatenate(xs, axis), rule, notation)
     return concat.on(*parts)
 
 
@@ -548,7 +514,7 @@ def stacked(parts: Sequence[Term], start: int = 0) -> Term:
 # caller takes the first that gives the block's numbers. So a block with a keyword that no reading
 # knows gets no formula, and never a wrong one.
 
-Reading = Callable[..., Iterator[Term]]  # from the block's `detail` and its operands
+Reading = Callable[..., Iterable[Term]]  # from the block's `detail` and its operands
 
 
 def _every_reduction(name: str) -> Reading:
@@ -577,8 +543,8 @@ def _with_bias(detail: Any, x: Term, K: Term, *bias: Term) -> Iterator[Term]:
     """
     maps = convolution(x, K, *detail)
     for b in bias:
-        is_one_a_map = len(shape_of(maps)) > 2 and np.size(b.number) > 1
-        maps = written(ops.add, maps, reshaped(b, (len(K.number), 1, 1)) if is_one_a_map else b)
+        count = np.size(b.number)  # one for each kernel
+        maps = written(ops.add, maps, reshaped(b, (count, 1, 1)) if count > 1 else b)
     yield maps
 
 
@@ -596,9 +562,7 @@ def _rows(*rows: ArrayOp, count: int = 2) -> Reading:
 
 RECORDED: dict[str, Reading] = {
     **{name: _every_reduction(name) for name in _REDUCTIONS},
-    "add.reduce": _every_reduction("sum"),
-    "maximum.reduce": _every_reduction("max"),
-    "matmul": lambda _, a, b: iter([product(a, b)]),
+    "matmul": lambda _, a, b: [product(a, b)],
     "einsum": _by_subscripts,
     "outer": _rows(outer),
     "diag": _rows(diag, count=1),
@@ -606,8 +570,8 @@ RECORDED: dict[str, Reading] = {
     "cumsum": _rows(_cumsum, count=1),
     "correlate": _rows(correlate, _correlate_full),
     "convolve": _rows(convolve, _convolve_valid),
-    "softmax": lambda axis, x: iter([softmax(x, tuple(np.ravel(axis).tolist()))]),
-    "standardize": lambda detail, x: iter([standardized(x, *detail)]),
+    "softmax": lambda axis, x: [softmax(x, tuple(np.ravel(axis).tolist()))],
+    "standardize": lambda detail, x: [standardized(x, *detail)],
     "conv2d": _with_bias,
-    "max_pool2d": lambda detail, x: iter([max_pool(x, *detail)]),
+    "max_pool2d": lambda detail, x: [max_pool(x, *detail)],
 }

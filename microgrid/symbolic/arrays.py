@@ -20,13 +20,11 @@ ONES = "𝟙"
 class Notation(Op):
     """An op that exists only to be written in formulas of arrays. It has no scalar rule.
 
-    It is written by its `notation`, or with a `postfix` as in Wᵀ, or else as a call. A postfix that
-    starts with a space is words, as in "δ into row 1".
+    It is written by its `notation`, such as "‖{0}‖" or "{0}ᵀ", or else as a call.
     """
 
-    def __init__(self, name: str, notation: str = "", postfix: str = "") -> None:
+    def __init__(self, name: str, notation: str = "") -> None:
         super().__init__(name, NotImplemented, NotImplemented, notation=notation)
-        self.postfix = postfix
 
     def of(self, number: Any, *operands: Term) -> Term:
         """Build the term for this op on these operands, whose value is known to be `number`."""
@@ -74,18 +72,18 @@ def agree(a: Any, b: Any, parts: Iterable[Any] = ()) -> bool:
         return True
     if np.shape(a) != np.shape(b):
         return False
-    scale = max(np.abs(np.extract(np.isfinite(x), x)).max(initial=0.0) for x in (b, *parts))
+    scale = max(np.abs(x).max(initial=0.0, where=np.isfinite(x)) for x in (b, *parts))
     return bool(np.allclose(a, b, rtol=1e-7, atol=1e-12 * scale, equal_nan=True))
 
 
 def gives(rule: Term, gradient: Any) -> bool:
     """Check that a rule evaluates to this gradient, allowing for terms that cancel to 0."""
     upstream = (x.number for x in subterms(rule) if x.quantity == "grad")
-    return agree(rule.number, gradient) or agree(rule.number, gradient, upstream)
+    return agree(rule.number, gradient, upstream)
 
 
 def zeros_like(term: Term) -> Term:
-    return Term(as_number(np.zeros(shape_of(term))))
+    return Term(as_number(np.zeros_like(term.number)))
 
 
 def ones(shape: Shape) -> Term:

@@ -8,7 +8,7 @@ from fractions import Fraction
 from typing import Any
 
 from microgrid import ops
-from microgrid.operation import MATH_ERRORS, Op
+from microgrid.operation import MATH_ERRORS, Op, where
 from microgrid.symbolic import symbols
 from microgrid.symbolic.python import OPERATORS
 from microgrid.symbolic.text import is_typed
@@ -16,17 +16,14 @@ from microgrid.symbolic.text import is_typed
 LARGEST_DENOMINATOR = 10_000  # of a fraction that is worth reading
 MOST_BITS = 500
 
-# Python's own operators, which work on fractions as they stand.
-_RATIONAL = {*OPERATORS, ops.absolute}
-
 
 def as_fraction(number: float) -> Fraction | None:
     """Return the fraction that a typed float stands for, such as 1/10 or 1/3, or else None."""
     if not math.isfinite(number):
         return None
-    simple = Fraction(number).limit_denominator(LARGEST_DENOMINATOR)
     if is_typed(number):
-        return Fraction(repr(float(number)))
+        return Fraction(str(number))
+    simple = Fraction(number).limit_denominator(LARGEST_DENOMINATOR)
     return simple if float(simple) == number and abs(number) < LARGEST_DENOMINATOR else None
 
 
@@ -47,11 +44,10 @@ class Exact(symbols.Symbol):
     @classmethod
     def apply(cls, op: Op, operands: Sequence[Any]) -> Exact:
         fractions = [cls.of(x).fraction for x in operands]
-        known = [x for x in fractions if x is not None]
-        if op in (ops.mul, symbols.both) and 0 in known:
+        if op in (ops.mul, symbols.both) and 0 in fractions:
             return cls(Fraction(0))
         try:
-            result = _value(op, known) if len(known) == len(fractions) else None
+            result = None if None in fractions else _value(op, fractions)
         except (TypeError, *MATH_ERRORS):  # as from math.exp, which takes only floats
             result = None
         return cls(None if result is None or _bits(result) > MOST_BITS else result)
@@ -59,15 +55,14 @@ class Exact(symbols.Symbol):
     def choose(self, if_true: Any, if_false: Any) -> Exact:
         if self.fraction is None:
             return self
-        branch = if_true if self.fraction else if_false
-        return self.of(branch() if callable(branch) else branch)
+        return self.of(where(bool(self.fraction), if_true, if_false))
 
 
-def _value(op: Op, operands: Sequence[Fraction]) -> Fraction | None:
+def _value(op: Op, operands: Sequence[Any]) -> Fraction | None:
     """Evaluate an op exactly, or return None if the result is not known to be a fraction."""
     if op in (ops.power, ops.sqrt):
         return _power(*operands)
-    if op in _RATIONAL:
+    if op in OPERATORS or op is ops.absolute:  # these work on fractions as they stand
         return Fraction(op.value(*operands))
     x = operands[0]
     if op.arity == 1 and x in (0, 1) and op in ops.TABLE.values() and op(float(x)).is_integer():
@@ -86,4 +81,4 @@ def _power(base: Fraction, exponent: Fraction = Fraction(1, 2)) -> Fraction | No
 
 
 def _bits(x: Fraction) -> int:
-    return max(x.numerator.bit_length(), x.denominator.bit_length())
+    return max(map(int.bit_length, x.as_integer_ratio()))

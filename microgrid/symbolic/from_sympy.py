@@ -15,13 +15,6 @@ from microgrid.symbolic.to_sympy import OPS, OpaqueCall
 
 LARGEST_DENOMINATOR = 9  # past this, 0.1·x reads better than x/10
 
-_MIRRORED = {
-    symbols.less: symbols.greater,
-    symbols.less_equal: symbols.greater_equal,
-    symbols.greater: symbols.less,
-    symbols.greater_equal: symbols.less_equal,
-}
-
 
 class TermBuilder:
     """A translator from SymPy to terms. Sums start with a plus, and quotients have one bar."""
@@ -54,11 +47,8 @@ class TermBuilder:
         operands = list(map(self.term, x.args))
         if op is None:  # it is not finite, or SymPy brought in a function of its own
             return Term(math.nan)
-        if op not in symbols.CONDITIONS:
-            return written(op, *operands, number=math.nan)
-        if x.args[0].is_number:
-            op, operands = _MIRRORED.get(op, op), operands[::-1]
-        return indicator(written(op, *operands))
+        term = written(op, *operands, number=math.nan)
+        return indicator(term) if op in symbols.CONDITIONS else term
 
     def _signed(self, part: Expr) -> Term:
         return written(ops.neg, self.term(-part)) if _is_negative(part) else self.term(part)

@@ -66,8 +66,6 @@ class MathMLWriter(Typesetter):
         bare = sign.strip()
         if not bare:
             return ""
-        if bare.isalpha():
-            return _text(sign)
         if sign == "−":
             return '<mo form="prefix">−</mo>'
         return f"{'<mo>' if bare in '×·' else _INFIX}{self.prose(bare)}</mo>"

@@ -8,33 +8,28 @@ from microgrid.symbolic import symbols
 from microgrid.symbolic.term import Term
 from microgrid.symbolic.writer import Binding, Operator, Piece, Writer, is_whole
 
-
-def _left_to_right(binding: Binding, signs: Mapping[Op, str]) -> dict[Op, Operator]:
-    """Make the operators of one level of precedence, which all associate to the left."""
-    tighter = Binding(binding + 1)
-    return {op: Operator(f" {sign} ", binding, binding, tighter) for op, sign in signs.items()}
-
-
-_COMPARISONS = {
-    symbols.less: "<",
-    symbols.less_equal: "<=",
-    symbols.greater: ">",
-    symbols.greater_equal: ">=",
-    symbols.equal: "==",
-    symbols.not_equal: "!=",
+_LEFT_TO_RIGHT = {
+    Binding.PRODUCT: {ops.mul: "*", ops.div: "/", ops.mod: "%", ops.floor_divide: "//"},
+    Binding.SUM: {ops.add: "+", ops.sub: "-"},
+    Binding.BOTH: {symbols.both: "&"},
+    Binding.EITHER: {symbols.either: "|"},
+    Binding.LOOSE: {
+        symbols.less: "<",
+        symbols.less_equal: "<=",
+        symbols.greater: ">",
+        symbols.greater_equal: ">=",
+        symbols.equal: "==",
+        symbols.not_equal: "!=",
+    },
 }
-_PRODUCTS = {ops.mul: "*", ops.div: "/", ops.mod: "%", ops.floor_divide: "//"}
-
-
 # Any other op of the table is either a function of `math` or is written in terms of the rest.
 OPERATORS = {
-    **_left_to_right(Binding.SUM, {ops.add: "+", ops.sub: "-"}),
-    **_left_to_right(Binding.PRODUCT, _PRODUCTS),
+    op: Operator(f" {sign} ", binding, binding, Binding(binding + 1))
+    for binding, signs in _LEFT_TO_RIGHT.items()
+    for op, sign in signs.items()
+} | {
     ops.power: Operator(" ** ", Binding.POWER, Binding.ATOM),
     ops.neg: Operator("-", Binding.FACTOR, Binding.FACTOR),
-    **_left_to_right(Binding.LOOSE, _COMPARISONS),
-    **_left_to_right(Binding.BOTH, {symbols.both: "&"}),
-    **_left_to_right(Binding.EITHER, {symbols.either: "|"}),
 }
 
 
@@ -44,8 +39,6 @@ class PythonWriter(Writer):
     `functions` gives the names of the ops that are written as calls. `known` holds the text of each
     term that was written before; put a variable there to have it used in the term's place.
     """
-
-    operators = OPERATORS
 
     def __init__(self, functions: Mapping[str, Op]) -> None:
         super().__init__()

@@ -4,7 +4,7 @@ The test is a reader's: work the line from the numbers as printed, and get the p
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -67,7 +67,7 @@ def calculation(formula: Term, result: Term, digits: int) -> Calculation:
     margin *= 1.001  # an exact half may round either way
 
     def holds(shown: Digits) -> bool:
-        found = _worked_out(numbers, shown)
+        found = _worked_out(numbers, lambda x: shown.get(abs(x.number), 1))
         return abs(found - printed) <= margin or str(found) == str(printed)
 
     counts = range(digits, max(digits, SURE_DIGITS) + 1)
@@ -103,11 +103,7 @@ def entry_by_entry(formula: Term, result: Term, digits: int) -> Calculation:
 def by_hand(term: Term, digits: int) -> Any:
     """Evaluate a term as a reader would, from its numbers rounded to `digits` digits."""
     if not has_arrays(term):
-        numbers = with_numbers(term)
-        shown = {abs(x.number): max(digits, x.digits) for x in numbers.walk() if x.op is None}
-        return _worked_out(numbers, shown)
-    if term.is_constant:
-        return term.number
+        return _worked_out(with_numbers(term), lambda x: max(digits, x.digits))
     if term.name or term.op is None or type(term.op) is Notation:
         return each_rounded(term.number, digits)
     operands = [by_hand(x, digits) for x in term.operands]
@@ -140,8 +136,8 @@ def half_unit(number: float, digits: int) -> float:
     return 0.5 * (min(unit, 1.0) if abs(number) < 1e6 else unit)
 
 
-def _worked_out(term: Term, shown: Digits) -> float:
-    """Evaluate a formula of numbers, each first rounded to `shown[abs(number)]` digits."""
+def _worked_out(term: Term, digits_of: Callable[[Term], int]) -> float:
+    """Evaluate a formula of numbers, each first rounded to its own count of digits."""
     if term.op is None:
-        return rounded(term.number, shown.get(abs(term.number), 1))
-    return on_paper(term.op, [_worked_out(x, shown) for x in term.operands])
+        return rounded(term.number, digits_of(term))
+    return on_paper(term.op, [_worked_out(x, digits_of) for x in term.operands])

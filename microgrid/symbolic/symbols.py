@@ -62,11 +62,13 @@ def op_of_ufunc(ufunc: np.ufunc) -> Op | None:
     return _BY_NUMPY_NAME.get(ufunc.__name__) or ops.TABLE.get(ufunc.__name__)
 
 
-def _method(op: Op, reflected: bool = False) -> Callable[..., Any]:
-    def method(*operands: Any) -> Any:
-        return op(*reversed(operands)) if reflected else op(*operands)
+def _method(op: Op) -> Callable[..., Any]:
+    return lambda *operands: op(*operands)
 
-    return method
+
+def _both_ways(op: Op) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    """Return an operator's method, and the reflected one for a plain number on the left."""
+    return _method(op), lambda b, a: op(a, b)
 
 
 class Symbol(Operand):
@@ -77,14 +79,13 @@ class Symbol(Operand):
 
     __slots__ = ()
 
-    __add__, __radd__ = _method(ops.add), _method(ops.add, reflected=True)
-    __sub__, __rsub__ = _method(ops.sub), _method(ops.sub, reflected=True)
-    __mul__, __rmul__ = _method(ops.mul), _method(ops.mul, reflected=True)
-    __truediv__, __rtruediv__ = _method(ops.div), _method(ops.div, reflected=True)
-    __pow__, __rpow__ = _method(ops.power), _method(ops.power, reflected=True)
-    __mod__, __rmod__ = _method(ops.mod), _method(ops.mod, reflected=True)
-    __floordiv__ = _method(ops.floor_divide)
-    __rfloordiv__ = _method(ops.floor_divide, reflected=True)
+    __add__, __radd__ = _both_ways(ops.add)
+    __sub__, __rsub__ = _both_ways(ops.sub)
+    __mul__, __rmul__ = _both_ways(ops.mul)
+    __truediv__, __rtruediv__ = _both_ways(ops.div)
+    __pow__, __rpow__ = _both_ways(ops.power)
+    __mod__, __rmod__ = _both_ways(ops.mod)
+    __floordiv__, __rfloordiv__ = _both_ways(ops.floor_divide)
     __neg__, __abs__ = _method(ops.neg), _method(ops.absolute)
     __lt__, __le__ = _method(less), _method(less_equal)
     __gt__, __ge__ = _method(greater), _method(greater_equal)

@@ -12,7 +12,7 @@ from typing import Any, Literal, NamedTuple, Protocol
 import numpy as np
 
 from microgrid import ops
-from microgrid.operation import DomainError, Op, checking_only
+from microgrid.operation import Op, checking_only
 from microgrid.symbolic.symbols import Symbol
 
 Role = Literal["value", "grad", "local"]
@@ -133,15 +133,11 @@ def added(terms: Sequence[Term]) -> Term:
 def written_form(term: Term) -> object:
     """Return a hashable key that is equal for terms that are written alike."""
     if term.op is not None and not (term.name and isinstance(term.number, np.ndarray)):
-        spelling = term.op.name, term.op.notation, getattr(term.op, "postfix", "")
-        return spelling, *map(written_form, term.operands)
+        return term.op.name, term.op.notation, *map(written_form, term.operands)
     return term.name or (id(term) if isinstance(term.number, np.ndarray) else term.number)
 
 
 def unchecked(op: Op, numbers: Sequence[Any]) -> Any:
     """Evaluate an op, giving NaN or ±∞ outside its domain in place of an error."""
-    try:
+    with checking_only(False):
         return op(*numbers)
-    except DomainError:
-        with checking_only(False):
-            return op(*numbers)

@@ -31,6 +31,9 @@ _SCRIPTED = re.compile(
     r"(_?[0-9]+|_[aeh-pr-vx]{1,2}|_\{[aeh-pr-vx][-+][0-9]+\}|)"
     r"(\^[(\[](?:[0-9]+|[i-ntL](?:[-+][0-9]+)?)[)\]]|)"
 )
+_LETTER_WITH_INDICES = rf"[A-Za-hk-zΑ-Ωα-ω](?:[{SUBSCRIPTS}{SUPERSCRIPTS}⁽⁾]|,(?! )|\[[\d…, ]+\])*"
+# Control characters, lone surrogates, and the two that XML forbids.
+_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 _LONGEST_VECTOR = 4
 
 SURE_DIGITS = 15  # any decimal of this many significant digits comes back from a float as it was
@@ -44,23 +47,18 @@ def format_number(number: float, digits: int = 3) -> str:
     >>> [format_number(x) for x in (-0.19661, 1234.0, 1e-5, 1e300, -0.0, -math.inf, math.nan)]
     ['−0.197', '1234', '1e−5', '1e300', '0', '−∞', 'NaN']
     """
-    if math.isnan(number):
-        return "NaN"
-    mantissa, _, exponent = f"{number + 0.0:.{digits}g}".partition("e")
-    if exponent and 1 <= abs(number) < 1e6:
-        mantissa = f"{number:.0f}"
-    elif exponent:
-        mantissa += f"e{int(exponent)}"
-    return mantissa.replace("-", "−").replace("inf", "∞")
-
-
-_LETTER_WITH_INDICES = rf"[A-Za-hk-zΑ-Ωα-ω](?:[{SUBSCRIPTS}{SUPERSCRIPTS}⁽⁾]|,(?! )|\[[\d…, ]+\])*"
+    text = re.sub(r"e\+?(-?)0*", r"e\1", _decimal(number + 0.0, digits))
+    return text.replace("-", "−").replace("inf", "∞").replace("nan", "NaN")
 
 
 def rounded(number: float, digits: int) -> float:
     """Round a number just as `format_number` does when it prints it."""
-    nearest = float(f"{number:.{digits}g}")
-    return round(number, 0) if 10**digits <= abs(nearest) and abs(number) < 1e6 else nearest
+    return float(_decimal(number, digits))
+
+
+def _decimal(number: float, digits: int) -> str:
+    text = f"{number:.{digits}g}"
+    return f"{number:.0f}" if "e" in text and 1 <= abs(number) < 1e6 else text
 
 
 @functools.lru_cache(maxsize=4096)
@@ -105,8 +103,7 @@ def format_constant(number: float, digits: int = 3) -> str:
     text = format_number(number, digits)
     if is_typed(number) or rounded(number, digits) == number:
         return text
-    mantissa, e, exponent = text.partition("e")
-    return f"{mantissa}…{e}{exponent}"
+    return re.sub("^[^e]+", r"\g<0>…", text)  # before any exponent
 
 
 def format_entries(entries: Sequence[float], digits: int = 3) -> str:
@@ -150,12 +147,7 @@ def typeset(label: object) -> str:
 
 def printable(text: str) -> str:
     r"""Spell out the characters that no format can show, as Python does: a tab becomes \t."""
-    if text.isprintable():
-        return text
-    return "".join(
-        ascii(c)[1:-1] if unicodedata.category(c) in ("Cc", "Cs") or c in "\ufffe\uffff" else c
-        for c in text
-    )
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def subscript(*indices: int) -> str:
@@ -208,7 +200,10 @@ def index_text(index: Sequence[int | slice], start: int = 0) -> str:
     >>> index_text((1, 2)), index_text((0, slice(1, 4)), start=1)
     ('[1][2]', '[1, 2…4]')
     """
-    spans = ((i, i) if isinstance(i, int) else (i.start, i.stop - 1) for i in index)
-    ends = (dict.fromkeys(str(end + start) for end in span) for span in spans)
+
+    def spelt(i: int | slice) -> str:
+        ends = [i] if isinstance(i, int) else sorted({i.start, i.stop - 1})
+        return "…".join(str(end + start) for end in ends)
+
     sign = "][" if all(isinstance(i, int) for i in index) else ", "
-    return f"[{sign.join(map('…'.join, ends))}]"
+    return f"[{sign.join(map(spelt, index))}]"

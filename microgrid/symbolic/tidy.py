@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from microgrid import ops
-from microgrid.operation import Op
+from microgrid.operation import Op, where
 from microgrid.symbolic import exact, symbols
 from microgrid.symbolic.factors import times
 from microgrid.symbolic.term import Term, as_term, is_exactly, unchecked, written, written_form
@@ -45,8 +45,8 @@ class Tidy:
         return _because(result, (reason for term in terms for reason in term.reasons))
 
     def choose(self, condition: Term, if_true: Any, if_false: Any) -> Term:
-        branch = if_true if np.all(condition.number) else if_false
-        return _because(as_term(branch() if callable(branch) else branch), _facts(condition))
+        branch = where(np.all(condition.number), if_true, if_false)
+        return _because(as_term(branch), _facts(condition))
 
 
 def on_paper(op: Op, numbers: Sequence[float]) -> float:

@@ -4,9 +4,9 @@ Such steps make no nodes, so they are read from `places`: where each entry came 
 by row. Each is a gather, whose adjoint adds the gradient back where the entries were.
 """
 
-import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
+from itertools import islice, permutations, product
 
 import numpy as np
 
@@ -28,13 +28,13 @@ def view(x: Term, places: np.ndarray, start: int, name_of: NameOf) -> Term:
     every = flat_indices(shape_of(x))
     if every.ndim == 2 and every.size > 1 and np.array_equal(every.T, places):
         return transposed(x)  # even of a single row, where a reshape would also do
-    index = bounding_box(np.transpose(np.unravel_index(places.ravel(), every.shape)), every.shape)
+    indices = np.unravel_index(places, every.shape)
+    index = bounding_box(np.reshape(indices, (every.ndim, -1)).T, every.shape)
     while index and every[index[:-1]].size == every[index].size:  # it leaves nothing out
         index = index[:-1]
     if every[index].size == places.size:
         for term in _rearranged(part(x, index, start) if index else x, every[index], places):
             return term
-    indices = np.unravel_index(places, every.shape)
     if (rows := _rows(every, places, indices[0])) is not None:
         return reshaped(_looked_up(x, [rows], start, name_of), places.shape)
     if every.ndim == 2 and (columns := _rows(every.T, places.T, indices[1].T)) is not None:
@@ -60,15 +60,10 @@ def _rearranged(x: Term, held: np.ndarray, wanted: np.ndarray) -> Iterator[Term]
 
     Both are arrays of flat indices: `held` as x has its entries, and `wanted` as they should be.
     """
-    orders = (
-        itertools.islice(itertools.permutations(range(y.ndim)), _MOST_ORDERS)
-        for y in (held, wanted)
-    )
-    pairs = sorted(
-        itertools.product(*orders), key=lambda pair: sum(x != tuple(sorted(x)) for x in pair)
-    )
+    orders = (islice(permutations(range(y.ndim)), _MOST_ORDERS) for y in (held, wanted))
+    pairs = sorted(product(*orders), key=lambda pair: sum(x != tuple(sorted(x)) for x in pair))
     for first, last in pairs:
-        middle = wanted.transpose(np.argsort(last).astype(int))
+        middle = wanted.transpose(np.argsort(last))
         if np.array_equal(held.transpose(first).ravel(), middle.ravel()):
             yield permuted(reshaped(permuted(x, first), middle.shape), last)
 
@@ -94,4 +89,4 @@ def _looked_up(x: Term, indices: Sequence[np.ndarray], start: int, name_of: Name
     shape, text = shape_of(x), ", ".join(map(spelt, indices))
     places = flat_indices(shape)[*indices]
     into = f"rows {text}" if len(indices) < len(shape) else f"[{text}]"
-    return gather(places, shape, into, postfix=f"[{text}]").on(x)
+    return gather(places, shape, into, f"[{text}]").on(x)

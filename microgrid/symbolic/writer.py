@@ -109,7 +109,7 @@ class Writer:
         if isinstance(term.name, Partial):
             return self.partial(term.name)
         if term.name:
-            return Piece(self.name(term.name), _binding_of_name(term.name))
+            return Piece(self.name(term.name), binding_of_name(term.name))
         if term.op is not None:
             return self.applied(term.op, term.operands)
         return self.entries(term) if arrays.shape_of(term) else self.numeral(term)
@@ -131,7 +131,7 @@ class Writer:
             weights, inputs, bias = ops.split_dot(operands)
             products = [term_of(ops.mul, *pair) for pair in zip(weights, inputs)]
             return self.applied(ops.total, products if is_exactly(bias, 0) else [*products, bias])
-        if op in (ops.identity, ops.chosen, ops.total) and len(operands) <= 1:
+        if op.notation == "{0}" or (op is ops.total and len(operands) <= 1):
             return self.piece(operands[0] if operands else Term(0.0))
         if op is ops.power:
             return self.power(*operands)
@@ -140,10 +140,11 @@ class Writer:
             return self.applied(array_ops.matmul, [operands[0], row])
         if operator := self._operator(op, operands):
             return self.joined(operator, operands)
-        mark = getattr(op, "postfix", "")
-        if mark.startswith(" "):  # it is words, as in "δ into row 2"
-            return Piece(self.within(operands[0], Binding.FACTOR) + self.name(mark), Binding.LOOSE)
-        if mark:
+        if op.notation.startswith("{0}") and len(operands) == 1:
+            mark = op.notation.removeprefix("{0}")
+            if mark.startswith(" "):  # it is words, as in "δ into row 2"
+                text = self.within(operands[0], Binding.FACTOR) + self.name(mark)
+                return Piece(text, Binding.LOOSE)
             return Piece(self.postfix(self.within(operands[0], Binding.ATOM), mark), Binding.POWER)
         if op.notation:
             return self._from_notation(op.notation, operands)
@@ -166,14 +167,14 @@ class Writer:
 
         A masked entry shows as "?".
         """
-        shape, digits = array.number.shape, np.broadcast_to(array.digits, array.number.shape)
-        numbers = zip(array.number.ravel().tolist(), digits.ravel().tolist())
-        unknown = self.notation(NOT_YET)
+        numbers = np.broadcast(np.array(array.number.tolist(), object), array.digits)
         texts = [
-            unknown if x is None else self.numeral(replace(array, number=x, digits=least)).text
+            self.notation(NOT_YET)
+            if x is None
+            else self.numeral(replace(array, number=x, digits=least)).text
             for x, least in numbers
         ]
-        return Piece(self._nested(np.array(texts, object).reshape(shape)))
+        return Piece(self._nested(np.reshape(texts, numbers.shape)))
 
     def _nested(self, texts: np.ndarray) -> str:
         if texts.ndim == 2 and min(texts.shape) > 1:
@@ -189,13 +190,12 @@ class Writer:
 
     def after_partial(self, name: str) -> str:
         """Write a name as it follows ∂, in brackets unless it is a single symbol."""
-        text = self.name(name)
-        return text if _binding_of_name(name) >= Binding.POWER else self.brackets(text)
+        return self.within(Term(name=name), Binding.POWER)
 
     def _from_notation(self, notation: str, operands: Sequence[Term]) -> Piece:
         parts = re.split(r"\{(\d+)\}", notation)  # text, operand, text, …
         spelt = [
-            self.notation(part) if i % 2 == 0 else self.piece(operands[int(part)]).text
+            self.piece(operands[int(part)]).text if i % 2 else self.notation(part)
             for i, part in enumerate(parts)
         ]
         is_sum = " " in re.sub(r"[(\[].*[)\]]", "", notation)
@@ -205,7 +205,7 @@ class Writer:
         """Write a term's number, with the digits that it needs or as a fraction."""
         if self.fractions and (fraction := self.fractions.get(fraction_key(term.number))):
             quotient = term_of(ops.div, *map(as_term, fraction.as_integer_ratio()))
-            return self.applied(ops.neg, [quotient]) if term.number < 0 else self.piece(quotient)
+            return self.piece(term_of(ops.neg, quotient) if term.number < 0 else quotient)
         if term.is_constant and not term.digits:
             text = format_constant(term.number, self.digits)
         else:
@@ -219,14 +219,7 @@ class Writer:
     def prose(self, text: str) -> str:
         return text
 
-    def name(self, name: str) -> str:
-        return self.prose(name)
-
-    def notation(self, text: str) -> str:
-        return self.prose(text)
-
-    def sign(self, sign: str) -> str:
-        return self.prose(sign)
+    name = notation = sign = prose  # a symbol, the text of a template, and an operator
 
     def number(self, text: str, quantity: Role | None) -> str:
         return text
@@ -282,18 +275,14 @@ def is_whole(term: Term) -> bool:
 def _stands_apart(factor: Term) -> bool:
     """Check whether a factor can touch another, as in Wx, without reading as one word."""
     if factor.name:
-        return isinstance(factor.name, str) and sum(map(_is_letter, factor.name)) <= 1
+        return sum(x.isalpha() or x.isdecimal() for x in str(factor.name)) <= 1
     if factor.op in (array_ops.transpose, array_ops.matmul, array_ops.outer):
         return all(map(_stands_apart, factor.operands))
     return factor.op in Writer.operators
 
 
-def _is_letter(character: str) -> bool:
-    return character.isalpha() or (character.isascii() and character.isdigit())
-
-
 @functools.lru_cache(maxsize=4096)
-def _binding_of_name(name: str) -> Binding:
+def binding_of_name(name: str) -> Binding:
     """Return a name's precedence. A label such as "a + b" needs brackets beside any sign."""
     last = re.sub(r"^(?:[^\W\d]\w*(?:\[\d+\])*\.(?=[^\W\d]))+", "", name)  # of net[0].fc.weight
     if not re.fullmatch(r"[\w\u0300-\u036f'′⁽⁾⁺⁻₊₋,‖]+(\([\w⁽⁾,]+\)|(\[[\d…, ]+\])*)", last):

@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from itertools import chain, groupby, pairwise
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from microgrid.derivatives import Gate
 from microgrid.engine import Value
 from microgrid.operation import Op
 from microgrid.scene.assembly import Assembly
-from microgrid.scene.scene import Box
+from microgrid.scene.scene import Box, Definition
 from microgrid.scene.tensors import Tensor, same_nodes
 from microgrid.symbolic import array_ops, arrays, views
 from microgrid.symbolic.arrays import agree, as_number, function, shape_of
@@ -39,13 +39,6 @@ class NoFormulaError(Exception):
     """Raised when some nodes cannot be written as one formula."""
 
 
-class View(NamedTuple):
-    """The user's name for some entries of other arrays, and its formula in terms of those."""
-
-    symbol: Term
-    formula: Term
-
-
 class BoxReader:
     """A reader of one box's formula. With `calls`, a gate or a function is written as a call.
 
@@ -60,7 +53,7 @@ class BoxReader:
         self._parts = assembly.structure.tree.parts
         self.inputs, self.calls, self.members = inputs, calls, set(box.members)
         self.plain: dict[Term, bool] = {}  # with whether its name is the user's
-        self.views: dict[Tensor, View] = {}
+        self.views: dict[Tensor, Definition] = {}
         self.indices: list[Term] = []  # that a lookup goes by
         self._home = {node: tensor for tensor in inputs for node in tensor.places}
         self._tried = 0
@@ -103,7 +96,7 @@ class BoxReader:
             return term
         symbol = replace(term, name=self.names.of_tensor(view), quantity="value", size=1)
         formula = replace(term, name="", quantity=None)
-        return self.views.setdefault(view, View(symbol, formula)).symbol
+        return self.views.setdefault(view, Definition(symbol, formula)).symbol
 
     def _constant(self, values: np.ndarray, name: str, is_users: bool = True) -> Term:
         """Return the term for plain numbers, under the user's name for them or else `name`.
@@ -162,10 +155,9 @@ class BoxReader:
     def _as_joined(self, x: Tensor, first: Value) -> Term:
         """Return x's formula as a concatenation, such as concat(h, x), or raise NoFormulaError."""
 
-        def origin(node: Value | None) -> int:
-            if node is None or node not in self.members:
-                return id(node if node is None else self._home.get(node))
-            return id(self.graph.definition(node).block)
+        def origin(node: Any) -> int:
+            is_made = node in self.members
+            return id(self.graph.definition(node).block if is_made else self._home.get(node))
 
         origins = np.reshape(list(map(origin, x.nodes.flat)), x.shape)
         for axis, size in enumerate(x.shape):
@@ -254,8 +246,12 @@ class BoxReader:
         op, operands = self._operands(x)
         if op is ops.dot:
             weights, inputs, bias = ops.split_dot(operands)
-            terms = self._products(weights, inputs)
-            return _sum([*terms, self._operand(bias)])
+            return _sum(
+                [
+                    *self._products(Tensor.stacked(weights), Tensor.stacked(inputs)),
+                    self._operand(bias),
+                ]
+            )
         if op in (ops.add, ops.total):
             return self._addition(op, operands)
         if op is ops.identity:
@@ -306,15 +302,11 @@ class BoxReader:
 
     def _addition(self, op: Op, addends: list[Tensor]) -> Term:
         """Write a chain of additions as one sum, with like terms as a product or a Σ."""
-        later: list[Tensor] = []
         with suppress(NoFormulaError):
             while op is ops.add and (inside := self._operands(addends[0]))[0] is ops.add:
-                later.append(addends[1])
-                addends = inside[1]
-        terms: list[Term] = []
-        for _, alike in groupby([*addends, *reversed(later)], key=self._likeness):
-            terms += self._run(list(alike))
-        return _sum(terms)
+                addends[:1] = inside[1]
+        runs = groupby(addends, self._likeness)
+        return _sum([term for _, alike in runs for term in self._run(list(alike))])
 
     def _likeness(self, x: Tensor) -> object:
         """Return a key that is equal for terms that apply one op to entries of the same arrays."""
@@ -329,23 +321,25 @@ class BoxReader:
 
         It is one product of arrays or one vector's sum if possible, and otherwise a term for each.
         """
-        with suppress(NoFormulaError):
-            steps = [self._operands(x) for x in addends]
-            if len(steps) > 1 and all(op is ops.mul for op, _ in steps):
-                return self._products([x[0] for _, x in steps], [x[1] for _, x in steps])
-        with suppress(NoFormulaError):
-            if len(addends) > 1 and not addends[0].shape:
-                entries = self.term(Tensor.stacked(addends))
-                if _is_whole_vector(entries):
+        if len(addends) > 1:
+            together = Tensor.stacked(addends)
+            with suppress(NoFormulaError):
+                op, factors = self._operands(together)
+                if op is ops.mul:
+                    return self._products(*factors)
+            with suppress(NoFormulaError):
+                if not addends[0].shape and _is_whole_vector(entries := self.term(together)):
                     return [array_ops.reduced("sum", entries)]
         return list(map(self._operand, addends))
 
-    def _products(self, left: Sequence[Tensor], right: Sequence[Tensor]) -> list[Term]:
-        """Write Σⱼ leftⱼ × rightⱼ as one product of arrays if it is one, or else term by term."""
+    def _products(self, a: Tensor, b: Tensor) -> list[Term]:
+        """Write the sum of a ⊙ b along the last axis as a product of arrays, or term by term."""
         with suppress(NoFormulaError):
-            return [self._product(Tensor.stacked(left), Tensor.stacked(right))]
-        pairs = zip(map(self._operand, left), map(self._operand, right))
-        return [written(ops.mul, *pair) for pair in pairs]
+            return [self._product(a, b)]
+        return [
+            written(ops.mul, *(self._operand(x.at((..., j))) for x in (a, b)))
+            for j in range(a.shape[-1])
+        ]
 
     def _product(self, a: Tensor, b: Tensor) -> Term:
         """Write the sum of a ⊙ b along the last axis as a·b, Wx or XWᵀ, or raise NoFormulaError.

@@ -6,10 +6,11 @@ activation, that of the z which goes into it.
 
 import itertools
 import re
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -40,8 +41,6 @@ LONGEST_RULE = 80  # in terms
 
 _MARKS = re.compile("(?<=.)[⁰¹²³⁴⁵⁶⁷⁸⁹₀₁₂₃₄₅₆₇₈₉⁽⁾]+$")
 
-Shares = Mapping[Term, list[Term | None]]  # of each name's gradient; None where there is no rule
-
 
 def annotate(assembly: Assembly, left_out: Container[Item]) -> None:
     """Give each box of arrays its formula and each edge its rule, except those `left_out`."""
@@ -62,21 +61,15 @@ def annotate(assembly: Assembly, left_out: Container[Item]) -> None:
         for annotation in in_order:
             annotation.write()
         ruled = [x for x in in_order if x.is_of_arrays and assembly.graph.has_gradient]
-        marks = _marks([x.box for x in ruled if x.needs_delta])
+        _mark_deltas([x for x in ruled if x.needs_delta])
         if assembly.graph.mode == "forward":
             tangents: dict[Tensor, np.ndarray] = {}
             for annotation in ruled:
-                annotation.add_tangents(marks.get(annotation.box, ""), tangents)
+                annotation.add_tangents(tangents)
         else:
             # Views come last, since their gradients are sums over their uses.
             for annotation in filter(ruled.__contains__, annotations):
-                annotation.add_rules(marks.get(annotation.box, ""))
-
-
-def _sum_of(shares: Sequence[Term | None]) -> Term | None:
-    """Add up the shares of a gradient, or return None if one of them has no rule."""
-    known = [share for share in shares if share is not None]
-    return collected(known) if known and len(known) == len(shares) else None
+                annotation.add_rules()
 
 
 def _short_text(rule: Term) -> str:
@@ -89,15 +82,14 @@ def _fit_side_by_side(tensors: Sequence[Tensor]) -> bool:
     return len({x.shape[:-1] for x in tensors}) == 1 and all(x.shape for x in tensors)
 
 
-def _marks(boxes: Sequence[Box]) -> dict[Box, str]:
-    """Return the index for each box's δ: that of the box's own name, as the ₂ of h₂.
+def _mark_deltas(annotations: Sequence["Annotation"]) -> None:
+    """Give each box's δ an index: that of the box's own name, as the ₂ of h₂.
 
     If two would be the same, all the boxes are numbered by position.
     """
-    own = ["".join(_MARKS.findall(box.name)) for box in boxes]
-    if len(set(own)) < len(own):
-        own = [subscript(i) for i in range(1, len(own) + 1)]
-    return dict(zip(boxes, own))
+    own = ["".join(_MARKS.findall(x.box.name)) for x in annotations]
+    for i, annotation in enumerate(annotations):
+        annotation.mark = own[i] if len(set(own)) == len(own) else subscript(i + 1)
 
 
 class Annotation:
@@ -107,11 +99,12 @@ class Annotation:
     """
 
     _CALLS: tuple[bool, ...] = (False, True)  # spelt out if that is short, or else as a call
+    mark = ""  # the index of its δ and z
+    has_views = False  # that have boxes
 
     def __init__(self, assembly: Assembly, box: Box) -> None:
         self.assembly, self.graph, self.names = assembly, assembly.graph, assembly.names
         self.box, self.edges = box, assembly.edges_into(box)
-        self.has_views = False  # that have boxes
         self.tensor = Tensor.joined(box.tensors)
         self.output = named(self.tensor, box.name)
         self.is_root = box.node is self.graph.root and not self.graph.stored
@@ -150,11 +143,11 @@ class Annotation:
                 defined.add(str(x.name))
                 self.formula.steps.insert(0, Definition(x))
                 self._add_row(x, "parameter")
-        for view, (symbol, formula) in self.views.items():
-            if view not in self.inputs and symbol.name not in defined:
-                defined.add(str(symbol.name))
-                self.formula.steps.append(Definition(symbol, formula))
-                self.box.holds = [*self.box.holds, f"{symbol.name} = {Writer().maths(formula)}"]
+        for view, step in self.views.items():
+            if view not in self.inputs and (name := str(step.symbol.name)) not in defined:
+                defined.add(name)
+                self.formula.steps.append(step)
+                self.box.holds = [*self.box.holds, f"{name} = {Writer().maths(step.formula)}"]
         if self.title is not None and (self.box.kind != "op" or has_arrays(self.formula.term)):
             self.box.operation, self.box.spelt_out = Writer().maths(self.title), True
 
@@ -173,10 +166,18 @@ class Annotation:
         if self.graph.mode == "forward" or not self.graph.has_gradient:
             return True
         chain = ChainRule(lambda name, x: Term(x.number, name, "value"), self.names)
-        found = collated(chain.back(self.formula.term, self._upstream(), self.output))
+        rules = self._rules(chain.back(self.formula.term, self._upstream(), self.output))
         shares = (pair for edge in self.edges for pair in edge.shares.items())
-        rules = ((_sum_of(found[self.inputs[x]]), exact) for x, exact in shares)
-        return all(rule is not None and gives(rule, exact) for rule, exact in rules)
+        return all(x in rules and gives(rules[x], exact) for x, exact in shares)
+
+    def _rules(self, shares: Iterable[tuple[Term, Any]]) -> dict[Tensor, Term]:
+        """Add up each input's shares of the gradient. An input is left out if one has no rule."""
+        found = collated(shares)
+        return {
+            tensor: collected(found[x])
+            for tensor, x in self.inputs.items()
+            if x in found and all(share is not None for share in found[x])
+        }
 
     def take_as_input(self, view: Tensor, source: Box) -> None:
         """Make a view an input that comes from its own box, and drop the edges that it replaces."""
@@ -220,20 +221,20 @@ class Annotation:
         z, *settings = term.operands
         return z.op is not None and not z.name and not any(x.has_letters for x in settings)
 
-    def add_rules(self, mark: str) -> None:
-        """Define the box's δ, with `mark` as its index, and put each input's rule on its edge."""
+    def add_rules(self) -> None:
+        """Define the box's δ, and put each input's rule on its edge."""
         formula = self.formula
         chain = ChainRule(self._define, self.names)
-        term, name = self._up_to_activation(mark)
+        term, name = self._up_to_activation()
         upstream = Term(1.0) if self.is_root else self._upstream()
         if formula.last is not None:
             upstream = chain.through(formula.last, 0, upstream, self.output)
         delta = upstream
         if self.needs_delta:
-            delta = Term(upstream.number, self.names.unique("δ" + mark), "grad")
-        found = collated(chain.back(term, delta, name))
+            delta = Term(upstream.number, self.names.unique("δ" + self.mark), "grad")
+        rules = self._rules(chain.back(term, delta, name))
         for edge in self.edges:
-            self._label(edge, found)
+            self._label(edge, rules)
         used = {x.name for y in self.edges for rule in y.rules.values() for x in subterms(rule)}
         if self.needs_delta and delta.name in used:
             formula.delta = Definition(delta, upstream)
@@ -251,7 +252,7 @@ class Annotation:
         grads = as_number(tensor.read(self.graph.grads))
         return Term(grads, self.names.of_derivative(name), "grad")
 
-    def _up_to_activation(self, mark: str) -> tuple[Term, Term]:
+    def _up_to_activation(self) -> tuple[Term, Term]:
         """Return the formula that the rules go through, and the symbol for its result.
 
         That is the box's own, or else the argument of its final activation, which is named z here.
@@ -260,18 +261,18 @@ class Annotation:
         if not self._ends_in_activation:
             return formula.term, self.output
         inside, *settings = formula.term.operands
-        z = Term(inside.number, self.names.unique(self.names.spare("zuas") + mark), "value")
+        z = Term(inside.number, self.names.unique(self.names.spare("zuas") + self.mark), "value")
         formula.steps.append(Definition(z, inside))
         formula.last = replace(formula.term, operands=(z, *settings), size=len(settings) + 2)
         return inside, z
 
-    def add_tangents(self, mark: str, known: dict[Tensor, np.ndarray]) -> None:
+    def add_tangents(self, known: dict[Tensor, np.ndarray]) -> None:
         """Store the box's forward-mode rule, and put each input's part of it on its edge.
 
-        Nothing is stored unless the rule agrees with the graph. `mark` is the index for z, and
-        `known` has the tangents found so far by tensor, to which this box's is added.
+        Nothing is stored unless the rule agrees with the graph. `known` has the tangents found so
+        far by tensor, to which this box's is added.
         """
-        graph, tensor, (term, name) = self.graph, self.tensor, self._up_to_activation(mark)
+        graph, tensor, (term, name) = self.graph, self.tensor, self._up_to_activation()
         tangents = {
             x: self._tangent(x, known.get(y, np.where(y.lost, np.nan, y.read(graph.grads))))
             for y, x in self.inputs.items()
@@ -299,23 +300,21 @@ class Annotation:
     def _tangent(self, x: Term, number: np.ndarray) -> Term:
         return Term(as_number(number), self.names.of_derivative(str(x.name)), "grad")
 
-    def _label(self, edge: Edge, shares: Shares) -> None:
-        """Put on an edge the gradient rule of each tensor that it carries, by summing its `shares`.
+    def _label(self, edge: Edge, rules: Mapping[Tensor, Term]) -> None:
+        """Put on an edge the gradient rule of each tensor that it carries.
 
         A rule that is too long, or disagrees with the graph's numbers, is left off.
         """
         if self.has_views and edge.source.node is None:  # `has_true_rules` has checked these
-            rules = ((x, _sum_of(shares[self.inputs[x]])) for x in edge.source.tensors if x.places)
-            edge.shares = {x: np.asarray(rule.number) for x, rule in rules if rule is not None}
-        for tensor, x in self.inputs.items():
+            edge.shares = {
+                x: rules[x].number for x in edge.source.tensors if x.places and x in rules
+            }
+        for tensor, rule in rules.items():
             is_its_number = not tensor.shape and edge.source.node in tensor.places
             exact = edge.shares.get(tensor, edge.flow if is_its_number else None)
-            rule = None if exact is None else _sum_of(shares[x])
-            if rule is not None and rule.size <= LONGEST_RULE and gives(rule, exact):
+            if exact is not None and rule.size <= LONGEST_RULE and gives(rule, exact):
                 edge.rules[tensor] = rule
-        carries_one_tensor = len(edge.shares) <= 1
-        if carries_one_tensor and len(edge.rules) == 1:
-            edge.rule = _short_text(*edge.rules.values())
+                edge.rule = _short_text(rule) if len(edge.shares) <= 1 else ""
 
     def _define(self, name: str, term: Term) -> Term:
         """Return a symbol, such as p, for the array `term`, defining it as `name` on first use."""
@@ -328,11 +327,9 @@ class Annotation:
 
     def _show_delta(self, delta: Term) -> None:
         """Show δ in the box: in place of the gradient if it is that, and otherwise in a new row."""
-        if self.formula.last is None and not self.formula.parts:
-            self.box.numbers = [number for number in self.box.numbers if number.key != "grad"]
-            self._add_number("grad", delta, "grad")
-        else:
-            self._add_number("delta", delta, "grad")
+        key = "grad" if self.formula.last is None and not self.formula.parts else "delta"
+        self.box.numbers = [number for number in self.box.numbers if number.key != key]
+        self._add_number(key, delta, "grad")
 
     def _add_row(self, symbol: Term, kind: NumberKind) -> None:
         """Add a row for a symbol at the top of the box, above the box's own numbers."""
@@ -377,10 +374,9 @@ class _Split(Annotation):
             return False
         self.output = z = named(self.tensor, self.names.proposed("z"))
         self.formula.steps.append(Definition(z, self.formula.term))
-        ends = itertools.accumulate((x.shape[-1] for x in self.box.tensors), initial=0)
-        for tensor, span in zip(self.box.tensors, itertools.pairwise(ends)):
-            index = (*(slice(0, size) for size in tensor.shape[:-1]), slice(*span))
-            self.formula.parts[tensor] = array_ops.part(z, index, self.names.start)
+        shapes = [x.shape for x in self.box.tensors]
+        for i, tensor in enumerate(self.box.tensors):
+            self.formula.parts[tensor] = array_ops.piece(z, shapes, i, -1, self.names.start)
         return True
 
     @property

@@ -7,11 +7,10 @@ from microgrid.engine import Value
 from microgrid.ops import split_dot
 from microgrid.symbolic.term import Term
 from microgrid.symbolic.text import printable
-from microgrid.symbolic.writer import Binding, Writer
+from microgrid.symbolic.writer import Binding, Writer, binding_of_name
 
 HOLE = "·"  # an input with no name. A letter could be taken for one of the user's variables.
 
-_WORD_MARKS = str.maketrans("", "", "_,[]⁽⁾‖")
 _MOST_OPERANDS = 3
 _LONGEST_OPERAND = 16
 
@@ -69,4 +68,4 @@ def _operand(operand: Value | float, name: Callable[[Value], str]) -> Term:
 
 def is_word(name: str) -> bool:
     """Check whether a name can stand in a formula without being read as several things."""
-    return name.translate(_WORD_MARKS).isalnum()
+    return binding_of_name(name) >= Binding.POWER
