@@ -14,6 +14,7 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -36,6 +37,8 @@ class ArrayOp(Notation):
     `vjp(y, xs, i, δ)` is operand i's share of the output's gradient δ, and `jvp(y, xs, i, tangent)`
     is what operand i's tangent adds to the output's. An op that appears only in the rules of others
     needs no rule of its own.
+
+    A notation that starts with its operand is a mark or words after it: "{0}ᵀ", "{0} into row 1".
     """
 
     vjp: Callable[..., Term]
@@ -83,25 +86,23 @@ class Reduction(ArrayOp):
     axes: Axes | None = None
 
     def vjp(self, y: Term, xs: Sequence[Term], i: int, delta: Term) -> Term:
-        return times(self._local(y, xs, i), self._spread(delta, shape_of(xs[0])))
+        return times(self._local(y, xs, i), self._spread(delta, xs[0]))
 
     def jvp(self, y: Term, xs: Sequence[Term], i: int, tangent: Term) -> Term:
-        return summed(times(self._local(y, xs, i), tangent), self.axes, shape_of(y))
+        return summed(times(self._local(y, xs, i), tangent), self.axes, y.shape)
 
     def _local(self, y: Term, xs: Sequence[Term], i: int) -> Term:
         if i:
             raise NotImplementedError
-        return times(self.rule(self._spread(y, shape_of(xs[0])), *xs))
+        return times(self.rule(self._spread(y, xs[0]), *xs))
 
-    def _spread(self, v: Term, shape: Shape) -> Term:
-        """Write v, which has the output's shape, so that it broadcasts over an input of `shape`."""
-        kept = tuple(
-            1 if self.axes is None or i in self.axes else size for i, size in enumerate(shape)
-        )
-        if (1,) * (len(shape) - len(shape_of(v))) + shape_of(v) == kept:
+    def _spread(self, v: Term, x: Term) -> Term:
+        """Write v, which has the output's shape, so that it broadcasts over the operand x."""
+        kept = np.shape(np.sum(x.number, self.axes, keepdims=True))
+        if (1,) * (x.ndim - v.ndim) + v.shape == kept:
             return v
-        if len(shape) == 2:  # a vector is a column
-            return with_numbers_outside(lambda v: outer.on(v, ones(shape[1:])), v)
+        if x.ndim == 2:  # a vector is a column
+            return with_numbers_outside(lambda v: outer.on(v, ones(x.shape[1:])), v)
         return reshaped(v, kept)
 
 
@@ -111,7 +112,7 @@ class Symmetric(ArrayOp):
     def vjp(self, y: Term, xs: Sequence[Term], i: int, delta: Term) -> Term:
         return with_numbers_outside(functools.partial(self.rule, y, *xs), delta)
 
-    jvp = vjp  # type: ignore[assignment]
+    jvp = vjp
 
 
 def _call(name: str, count: int, *settings: object) -> str:
@@ -141,43 +142,38 @@ def transposed(x: Term) -> Term:
         return x.operands[0]
     if x.shows(outer):
         return outer.on(*reversed(x.operands))
-    if x.shows(matmul) and all(len(shape_of(v)) == 2 for v in x.operands):
+    if x.shows(matmul) and all(v.ndim == 2 for v in x.operands):
         return product(*map(transposed, reversed(x.operands)))
     return transpose.on(x)
 
 
 def product(a: Term, b: Term) -> Term:
     """Return the term for a @ b. Vectors are columns, so vector @ matrix is written Bᵀa."""
-    if len(shape_of(a)) != 1:
+    if a.ndim != 1:
         return matmul.on(a, b)
-    return matmul.on(transposed(b), a) if len(shape_of(b)) > 1 else inner.on(a, b)
+    return matmul.on(transposed(b), a) if b.ndim > 1 else inner.on(a, b)
 
 
 def _through_product(i: int, delta: Term, a: Term, b: Term) -> Term:
     """Return the gradient of operand i of a @ b, given the product's gradient δ."""
-    if b.number.ndim == 1 and a.number.ndim > 2:  # a stack of matrices times one vector
-        share = times(reshaped(delta, (*shape_of(delta), 1)), a if i else b)
+    if b.ndim == 1 and a.ndim > 2:  # a stack of matrices times one vector
+        share = times(reshaped(delta, (*delta.shape, 1)), a if i else b)
     elif i:
         share = product(transposed(a), delta)
     else:
-        share = product(delta, transposed(b)) if b.number.ndim > 1 else outer.on(delta, b)
+        share = product(delta, transposed(b)) if b.ndim > 1 else outer.on(delta, b)
     return summed_to(shape_of(b if i else a), share)
 
 
-transpose = Linear(
-    "transpose",
-    np.matrix_transpose,
-    lambda _, delta, x: transposed(delta),
-    "{0}ᵀ",
-)
-as_row = Linear("as_row", np.atleast_2d, lambda _, delta, x: reshaped(delta, shape_of(x)), "{0}ᵀ")
+transpose = Linear("transpose", np.matrix_transpose, lambda _, delta, x: transposed(delta), "{0}ᵀ")
+as_row = Linear("as_row", np.atleast_2d, lambda _, delta, x: reshaped(delta, x.shape), "{0}ᵀ")
 matmul = Linear("matmul", np.matmul, _through_product)
 inner = Linear("inner", np.dot, lambda i, delta, *xs: times(xs[1 - i], delta))
 outer = Linear(
     "outer", np.outer, lambda i, delta, *xs: product(transposed(delta) if i else delta, xs[1 - i])
 )
 diag: Linear = Linear("diag", np.diag, lambda _, delta, x: diag.on(delta))
-trace = Reduction("trace", np.trace, lambda y, x: Term(np.eye(*shape_of(x)[:2]), "I"))
+trace = Reduction("trace", np.trace, lambda y, x: Term(np.eye(*x.shape[:2]), "I"))
 
 
 def einsum(inputs: Sequence[str], output: str) -> Linear:
@@ -198,21 +194,21 @@ def reshaped(x: Term, shape: Shape) -> Term:
         x = x.operands[0]
     if isinstance(x.op, Reduction) and x.op.name == "sum" and not x.name:
         without_keepdims = reduced("sum", x.operands[0], x.op.axes, keeps=False)
-        x = without_keepdims if shape_of(without_keepdims) == shape else x
-    if shape_of(x) == shape:
+        x = without_keepdims if without_keepdims.shape == shape else x
+    if x.shape == shape:
         return x
     notation = "flatten({0})" if shape else "{0}"
     return Linear(
         "reshape",
         lambda x: np.reshape(x, shape),
-        lambda _, delta, x: reshaped(delta, shape_of(x)),
+        lambda _, delta, x: reshaped(delta, x.shape),
         _call("reshape", 1, "×".join(map(str, shape))) if shape[1:] else notation,
     ).on(x)
 
 
 def permuted(x: Term, order: Axes) -> Term:
     """Return x with its axes in this order, written as a transpose where it is one."""
-    every = tuple(range(len(order)))
+    every = tuple(range(x.ndim))
     if order == every:
         return x
     if order == (*every[:-2], *every[:-3:-1]):
@@ -236,7 +232,7 @@ def reduced(
     `keeps` is NumPy's `keepdims`, except that reducing every axis always gives a single number.
     It is written sum(x), rowsum(X) or colsum(X) if it can be, and else with NumPy's keywords.
     """
-    rank, settings = len(shape_of(x)), [f"{key}={n}" for key, n in options.items()]
+    rank, settings = x.ndim, [f"{key}={n}" for key, n in options.items()]
     axes = tuple(range(rank)) if axes is None else axes
     if len(axes) == rank:
         keeps, notation = False, "‖{0}‖" if name == "norm" else _call(name, 1, *settings)
@@ -245,7 +241,7 @@ def reduced(
     else:
         notation = _call(name, 1, _keyword("axis", axes), "keepdims" * keeps, *settings)
     compute, rule = _REDUCTIONS[name]
-    count = math.prod(shape_of(x)[i] for i in axes) - options.get("ddof", 0)
+    count = math.prod(x.shape[i] for i in axes) - options.get("ddof", 0)
     op = Reduction(
         name,
         functools.partial(compute, axis=axes, keepdims=keeps, **options),
@@ -266,8 +262,8 @@ def _where_equal(y: Term, x: Term, *_: object) -> Term:
 
 # Each reduction's function, and its rule for ∂y/∂x. n entries of x go into each entry of y.
 _REDUCTIONS: dict[str, tuple[Callable[..., Any], Callable[..., Any]]] = {
-    "sum": (np.sum, lambda y, x, n, axes: ones(shape_of(x))),
-    "mean": (np.mean, lambda y, x, n, axes: times(ones(shape_of(x)), over=n)),
+    "sum": (np.sum, lambda y, x, n, axes: ones(x.shape)),
+    "mean": (np.mean, lambda y, x, n, axes: times(ones(x.shape), over=n)),
     "var": (np.var, lambda y, x, n, axes: times(2.0, _deviation(x, axes), over=n)),
     "std": (np.std, lambda y, x, n, axes: times(_deviation(x, axes), over=times(n, y))),
     "max": (np.max, _where_equal),
@@ -282,7 +278,7 @@ INDICATOR = Notation("indicator", "𝟙[{0}]")
 
 def indicator(condition: Term) -> Term:
     """Return the term 𝟙[condition], which is 1 where the condition holds and 0 elsewhere."""
-    return INDICATOR.of(1.0 * np.asarray(condition.number), condition)
+    return INDICATOR.of(condition.number, condition)
 
 
 def summed(x: Term, axes: Axes | None, shape: Shape) -> Term:
@@ -294,15 +290,15 @@ def summed(x: Term, axes: Axes | None, shape: Shape) -> Term:
     def total(x: Term) -> Term:
         if x.shows(ops.mul) and not shape and set(map(shape_of, x.operands)) == {(x.number.size,)}:
             return product(*x.operands)
-        return reshaped(reduced("sum", x, axes, len(shape) == len(shape_of(x))), shape)
+        return reshaped(reduced("sum", x, axes, len(shape) == x.ndim), shape)
 
-    return with_numbers_outside(total, x) if shape_of(x) else x
+    return with_numbers_outside(total, x) if x.shape else x
 
 
 def summed_to(shape: Shape, x: Term) -> Term:
     """Sum the gradient x down to the `shape` of an operand that was broadcast."""
-    extra = len(shape_of(x)) - len(shape)
-    axes = tuple(i for i, size in enumerate(shape_of(x)) if i < extra or size != shape[i - extra])
+    extra = x.ndim - len(shape)
+    axes = tuple(i for i, size in enumerate(x.shape) if i < extra or size != shape[i - extra])
     return summed(x, axes, shape) if axes else x
 
 
@@ -317,7 +313,7 @@ def standardized(x: Term, axes: Axes, eps: float) -> Term:
         along_y = times(y, reduced("mean", times(y, v), axes))
         return times(_minus(_deviation(v, axes), along_y), over=spread)
 
-    settings = _keyword("axis", axes, x.number.ndim - 1), _keyword("ε", (eps,), 1e-5)
+    settings = _keyword("axis", axes, x.ndim - 1), _keyword("ε", (eps,), 1e-5)
     return Symmetric("standardize", compute, rule, _call("standardize", 1, *settings)).on(x)
 
 
@@ -332,24 +328,22 @@ def softmax(scores: Term, axes: Axes) -> Term:
         return powers / powers.sum(axes, keepdims=True)
 
     def rule(p: Term, _: Term, v: Term) -> Term:
-        along_p = product(p, v) if p.number.ndim == 1 else reduced("sum", times(p, v), axes)
+        along_p = product(p, v) if p.ndim == 1 else reduced("sum", times(p, v), axes)
         return times(p, _minus(v, along_p))
 
-    notation = _call("softmax", 1, _keyword("axis", axes, np.ndim(scores.number) - 1))
+    notation = _call("softmax", 1, _keyword("axis", axes, scores.ndim - 1))
     return Symmetric("softmax", compute, rule, notation).on(scores)
 
 
 def _cross_entropy(s: np.ndarray, y: np.ndarray) -> Any:
     logs = s - np.logaddexp.reduce(s, axis=-1, keepdims=True)
-    return -np.mean(np.sum(y * np.where(y != 0, logs, 0.0), axis=-1))
+    return -np.mean(np.sum(y * np.where(y, logs, 0.0), axis=-1))
 
 
 cross_entropy = Reduction(
     "cross-entropy",
     _cross_entropy,
-    lambda loss, s, y: times(
-        _minus(softmax(s, (s.number.ndim - 1,)), y), over=s.number[..., 0].size
-    ),
+    lambda loss, s, y: times(_minus(softmax(s, (s.ndim - 1,)), y), over=s.number[..., 0].size),
 )
 binary_cross_entropy = Reduction(
     "binary-cross-entropy",
@@ -405,41 +399,38 @@ def convolution(x: Term, K: Term, stride: Shape, padding: Shape) -> Term:
 
     The kernels' gradient is a correlation, and the image's gradient is a full convolution.
     """
-    shape, places = shape_of(x), _windows(shape_of(x), shape_of(K)[-2:], stride, padding)
+    places = _windows(x.shape, K.shape[-2:], stride, padding)
     settings = _keyword("stride", stride, 1, 1), _keyword("padding", padding, 0, 0)
     # The axes of the windows, the kernels and the output, for einsum.
-    n = "n" * (len(shape) == 4)
-    patch, kernel, out = (
-        ("ijab", "ab", "ij") if len(shape) == 2 else (n + "cijab", "fcab", n + "fij")
-    )
+    n = "n" * (x.ndim == 4)
+    patch, kernel, out = ("ijab", "ab", "ij") if x.ndim == 2 else (n + "cijab", "fcab", n + "fij")
 
     def over_windows(subscripts: str) -> Callable[..., Any]:
         return lambda image, other: np.einsum(subscripts, np.append(image, 0)[places], other)
 
     def to_image(delta: np.ndarray, K: np.ndarray) -> Any:
-        return added_at(places, shape, np.einsum(f"{out},{kernel}->{patch}", delta, K))
+        return added_at(places, x.shape, np.einsum(f"{out},{kernel}->{patch}", delta, K))
 
     def rule(i: int, delta: Term, x: Term, K: Term) -> Term:
         if i:
             return row("correlate", over_windows(f"{patch},{out}->{kernel}")).on(x, delta)
         return row("full-convolve", to_image).on(delta, K)
 
-    def row(name: str, *functions: Callable[..., Any]) -> Linear:
-        return Linear(name, *functions, notation=_call(name, 2, *settings))
+    def row(name: str, compute: Callable[..., Any], rule: Any = NotImplemented) -> Linear:
+        return Linear(name, compute, rule, _call(name, 2, *settings))
 
     return row("conv2d", over_windows(f"{patch},{kernel}->{out}"), rule).on(x, K)
 
 
-def gather(places: np.ndarray, shape: Shape, into: str, mark: str = "") -> Linear:
-    """Build the op that takes the entries at these flat indices from an array of this shape.
+def gather(x: Term, index: tuple[Any, ...], into: str, mark: str = "") -> Linear:
+    """Build the op that takes the entries at this NumPy index from an array shaped like x.
 
     It is written with `mark` after its operand. Its adjoint adds the gradient back at the same
-    indices, and is written "δ into …" with `into`.
+    places, and is written "δ into …" with `into`.
     """
-    put = Linear("scatter", functools.partial(added_at, places, shape), notation="{0} into " + into)
-    return Linear(
-        "gather", lambda x: np.take(x, places), lambda _, delta, x: put.on(delta), "{0}" + mark
-    )
+    put_back = functools.partial(added_at, flat_indices(x.shape)[index], x.shape)
+    put = Linear("scatter", put_back, notation="{0} into " + into)
+    return Linear("gather", itemgetter(index), lambda _, delta, x: put.on(delta), "{0}" + mark)
 
 
 def flat_indices(shape: Shape) -> np.ndarray:
@@ -459,10 +450,10 @@ class _Pool(Linear):
 
 def max_pool(x: Term, size: Shape, stride: Shape) -> Term:
     """Return the term for `nn.max_pool2d` of x."""
-    windows = _windows(shape_of(x), size, stride, (0, 0))
+    windows = _windows(x.shape, size, stride, (0, 0))
     windows = windows.reshape(*windows.shape[:-2], -1)
     winners = np.take_along_axis(windows, x.number.ravel()[windows].argmax(-1, keepdims=True), -1)
-    taken = gather(winners[..., 0], shape_of(x), "the maxima")
+    taken = gather(x, np.unravel_index(winners[..., 0], x.shape), "the maxima")
     settings = _keyword("size", size), _keyword("stride", stride, *size)
     pool = _Pool("maxpool", taken.compute, taken.rule, _call("maxpool", 1, *settings))
     return pool.on(x)
@@ -476,10 +467,9 @@ def part(x: Term, index: tuple[Any, ...], start: int = 0) -> Term:
 
     Indices are printed counting from `start`.
     """
-    shape, text = shape_of(x), index_text(index, start)
-    is_row = len(shape) == 2 and len(index) == 1 and isinstance(index[0], int)
-    places = flat_indices(shape)[index]
-    return gather(places, shape, f"row {text[1:-1]}" if is_row else text, text).on(x)
+    text = index_text(index, start)
+    is_row = x.ndim == 2 and text[1:-1].isdigit()
+    return gather(x, index, "row " + text[1:-1] if is_row else text, text).on(x)
 
 
 def piece(x: Term, shapes: Sequence[Shape], i: int, axis: int, start: int) -> Term:
@@ -524,14 +514,13 @@ def _every_reduction(name: str) -> Reading:
     """
 
     def read(axis: Any, x: Term, *_: Term) -> Iterator[Term]:
-        rank = len(shape_of(x))
-        tried = [None, *range(rank)] if name == "norm" else [axis]
+        tried = [None, *range(x.ndim)] if name == "norm" else [axis]
         options: list[Any] = [{}, {"ddof": 1}] if name in ("var", "std") else [{}]
         for axes, keeps, more in itertools.product(tried, (False, True), options):
             along = None if axes is None else tuple(sorted(np.ravel(axes).tolist()))
             yield (term := reduced(name, x, along, keeps, **more))
-            if not shape_of(term):
-                yield reshaped(term, (1,) * rank)
+            if not term.shape:
+                yield reshaped(term, (1,) * x.ndim)
 
     return read
 

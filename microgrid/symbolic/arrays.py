@@ -51,7 +51,7 @@ def entrywise(function: Callable[..., Any], *numbers: Any) -> Any:
 
 
 def shape_of(term: Term) -> Shape:
-    return term.number.shape if isinstance(term.number, np.ndarray) else ()
+    return term.shape
 
 
 def subterms(term: Term) -> Iterator[Term]:

@@ -24,10 +24,22 @@ def _is_negated(x: Any) -> bool:
     return isinstance(x, Term) and x.op is ops.neg
 
 
-_COMMUTATIVE = {ops.add, ops.mul, symbols.both, symbols.either}
+def _sum(a: Any, b: Any) -> Any:
+    if _is_negated(b):
+        return a - b.operands[0]
+    return a if is_exactly(b, 0) else None
+
+
+def _product(a: Any, b: Any) -> Any:
+    if is_exactly(b, -1):
+        return -a
+    return a if is_exactly(b, 1) else None
+
+
+_COMMUTATIVE = {ops.add, ops.mul, symbols.both, symbols.either}  # their rules are tried both ways
 _RULES: dict[Op, Callable[..., Any]] = {
-    ops.add: lambda a, b: a if is_exactly(b, 0) else a - b.operands[0] if _is_negated(b) else None,
-    ops.mul: lambda a, b: a if is_exactly(b, 1) else -a if is_exactly(b, -1) else None,
+    ops.add: _sum,
+    ops.mul: _product,
     ops.sub: lambda a, b: a if is_exactly(b, 0) else None,
     ops.div: lambda a, b: a if is_exactly(b, 1) else None,
     ops.power: lambda x, n: x if is_exactly(n, 1) else None,

@@ -39,7 +39,7 @@ class Factors:
             self.take(x.operands[0], side).take(x.operands[1], -side if x.op is ops.div else side)
         elif x.shows(ops.power) and any(is_exactly(x.operands[1], n) for n in _SMALL_POWERS):
             self.factors.append((x.operands[0], side * int(x.operands[1].number)))
-        elif not x.is_constant or shape_of(x) or not 1 / _LARGEST < abs(x.number) < _LARGEST:
+        elif not x.is_constant or x.shape or not 1 / _LARGEST < abs(x.number) < _LARGEST:
             self.factors.append((x, side))
         elif side > 0:
             self.number *= x.number
@@ -53,7 +53,7 @@ class Factors:
         for x, exponent in self.factors:
             powers[first.setdefault(written_form(x), x)] += 0 if x.name == ONES else exponent
         above, below = ([_raised(x, n) for x, n in side.items()] for side in (+powers, -powers))
-        above.sort(key=lambda x: bool(shape_of(x)))
+        above.sort(key=lambda x: bool(x.shape))
         if _shape([*above, *below]) != _shape(powers):
             above.append(ones(_shape(powers)))
         top, bottom = abs(self.number), abs(self.divisor)
@@ -98,10 +98,10 @@ def times(*factors: Term | float, over: Term | float = 1.0) -> Term:
 def with_numbers_outside(linear: Callable[[Term], Term], x: Term) -> Term:
     """Return `linear(x)` with the scalar factors of x moved out: Wᵀδ/2, not Wᵀ(δ/2)."""
     outside = Factors().take(x)
-    arrays = [(y, n) for y, n in outside.factors if shape_of(y)]
+    arrays = [(y, n) for y, n in outside.factors if y.shape]
     if all(n < 0 for _, n in arrays):
         return linear(x)
-    outside.factors = [(y, n) for y, n in outside.factors if not shape_of(y)]
+    outside.factors = [(y, n) for y, n in outside.factors if not y.shape]
     return outside.take(linear(Factors(factors=arrays).term())).term()
 
 
@@ -119,7 +119,7 @@ def signed_sum(terms: Sequence[Term]) -> Term:
     def plus(total: Term, x: Term) -> Term:
         if x.shows(ops.neg):
             return written(ops.sub, total, x.operands[0])
-        if x.op and x.shows(ops.add, ops.sub) and shape_of(x.operands[0]) == shape_of(x):
+        if x.op and x.shows(ops.add, ops.sub) and x.operands[0].shape == x.shape:
             return written(x.op, plus(total, x.operands[0]), x.operands[1])
         return written(ops.add, total, x)
 

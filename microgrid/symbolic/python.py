@@ -41,7 +41,6 @@ class PythonWriter(Writer):
     """
 
     def __init__(self, functions: Mapping[str, Op]) -> None:
-        super().__init__()
         self._calls = {op: name for name, op in functions.items()}
         self.known: dict[Term, Piece] = {}
 

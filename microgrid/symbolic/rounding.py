@@ -14,7 +14,7 @@ import numpy as np
 from microgrid import ops
 from microgrid.operation import Op
 from microgrid.symbolic.array_ops import ArrayOp
-from microgrid.symbolic.arrays import Notation, as_number, entrywise, has_arrays, shape_of
+from microgrid.symbolic.arrays import Notation, as_number, entrywise, has_arrays
 from microgrid.symbolic.term import Term, written
 from microgrid.symbolic.text import SURE_DIGITS, digits_to_keep, rounded
 from microgrid.symbolic.tidy import on_paper
@@ -88,10 +88,10 @@ def entry_by_entry(formula: Term, result: Term, digits: int) -> Calculation:
     Each entry gets at least `digits` digits, and enough for its printed result to follow.
     """
     arrays = [
-        replace(x, name="", digits=np.zeros(shape_of(x), int)) for x in (result, *formula.operands)
+        replace(x, name="", digits=np.zeros(x.shape, int)) for x in (result, *formula.operands)
     ]
     holds = True
-    for place in np.ndindex(shape_of(result)):
+    for place in np.ndindex(result.shape):
         entry, *operands = (Term(float(x.number[place]), quantity="value") for x in arrays)
         found = calculation(replace(formula, operands=tuple(operands)), entry, digits)
         holds &= found.holds

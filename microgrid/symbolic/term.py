@@ -12,7 +12,7 @@ from typing import Any, Literal, NamedTuple, Protocol
 import numpy as np
 
 from microgrid import ops
-from microgrid.operation import Op, checking_only
+from microgrid.operation import DomainError, Op, checking_only
 from microgrid.symbolic.symbols import Symbol
 
 Role = Literal["value", "grad", "local"]
@@ -42,6 +42,15 @@ class Term(Symbol):
     size: int = 1  # how many terms it takes to write out, for a reader
     reasons: tuple[Term, ...] = ()  # the comparisons that chose this branch
     digits: Any = 0  # to print, where the usual would be too few; an array may have one each
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of the term's number, which is () unless that is an array."""
+        return self.number.shape if isinstance(self.number, np.ndarray) else ()
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
 
     @property
     def is_constant(self) -> bool:
@@ -132,12 +141,15 @@ def added(terms: Sequence[Term]) -> Term:
 
 def written_form(term: Term) -> object:
     """Return a hashable key that is equal for terms that are written alike."""
-    if term.op is not None and not (term.name and isinstance(term.number, np.ndarray)):
+    if term.op is not None and not (term.name and term.shape):
         return term.op.name, term.op.notation, *map(written_form, term.operands)
-    return term.name or (id(term) if isinstance(term.number, np.ndarray) else term.number)
+    return term.name or (id(term) if term.shape else term.number)
 
 
 def unchecked(op: Op, numbers: Sequence[Any]) -> Any:
     """Evaluate an op, giving NaN or ±∞ outside its domain in place of an error."""
-    with checking_only(False):
+    try:
         return op(*numbers)
+    except DomainError:
+        with checking_only(False):
+            return op(*numbers)

@@ -47,7 +47,8 @@ def format_number(number: float, digits: int = 3) -> str:
     >>> [format_number(x) for x in (-0.19661, 1234.0, 1e-5, 1e300, -0.0, -math.inf, math.nan)]
     ['−0.197', '1234', '1e−5', '1e300', '0', '−∞', 'NaN']
     """
-    text = re.sub(r"e\+?(-?)0*", r"e\1", _decimal(number + 0.0, digits))
+    mantissa, _, exponent = _decimal(number + 0.0, digits).partition("e")
+    text = f"{mantissa}e{int(exponent)}" if exponent else mantissa
     return text.replace("-", "−").replace("inf", "∞").replace("nan", "NaN")
 
 

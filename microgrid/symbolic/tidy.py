@@ -45,7 +45,7 @@ class Tidy:
         return _because(result, (reason for term in terms for reason in term.reasons))
 
     def choose(self, condition: Term, if_true: Any, if_false: Any) -> Term:
-        branch = where(np.all(condition.number), if_true, if_false)
+        branch = where(bool(np.all(condition.number)), if_true, if_false)
         return _because(as_term(branch), _facts(condition))
 
 

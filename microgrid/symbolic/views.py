@@ -11,7 +11,6 @@ from itertools import islice, permutations, product
 import numpy as np
 
 from microgrid.symbolic.array_ops import flat_indices, gather, part, permuted, reshaped, transposed
-from microgrid.symbolic.arrays import shape_of
 from microgrid.symbolic.term import Term
 
 MOST_LISTED = 8  # indices, in a formula
@@ -25,11 +24,11 @@ def view(x: Term, places: np.ndarray, start: int, name_of: NameOf) -> Term:
 
     Indices are printed counting from `start`, and `name_of` may give a name to a list of them.
     """
-    every = flat_indices(shape_of(x))
-    if every.ndim == 2 and every.size > 1 and np.array_equal(every.T, places):
+    every = flat_indices(x.shape)
+    if x.ndim == 2 and every.size > 1 and np.array_equal(every.T, places):
         return transposed(x)  # even of a single row, where a reshape would also do
-    indices = np.unravel_index(places, every.shape)
-    index = bounding_box(np.reshape(indices, (every.ndim, -1)).T, every.shape)
+    indices = np.unravel_index(places, x.shape)
+    index = bounding_box(np.reshape(indices, (x.ndim, -1)).T, x.shape)
     while index and every[index[:-1]].size == every[index].size:  # it leaves nothing out
         index = index[:-1]
     if every[index].size == places.size:
@@ -37,7 +36,7 @@ def view(x: Term, places: np.ndarray, start: int, name_of: NameOf) -> Term:
             return term
     if (rows := _rows(every, places, indices[0])) is not None:
         return reshaped(_looked_up(x, [rows], start, name_of), places.shape)
-    if every.ndim == 2 and (columns := _rows(every.T, places.T, indices[1].T)) is not None:
+    if x.ndim == 2 and (columns := _rows(every.T, places.T, indices[1].T)) is not None:
         turned = reshaped(_looked_up(transposed(x), [columns], start, name_of), places.T.shape)
         return transposed(turned) if places.ndim > 1 else turned
     return _looked_up(x, indices, start, name_of)
@@ -86,7 +85,6 @@ def _looked_up(x: Term, indices: Sequence[np.ndarray], start: int, name_of: Name
     def spelt(index: np.ndarray) -> str:
         return name_of(index) or str((index + start).tolist())
 
-    shape, text = shape_of(x), ", ".join(map(spelt, indices))
-    places = flat_indices(shape)[*indices]
-    into = f"rows {text}" if len(indices) < len(shape) else f"[{text}]"
-    return gather(places, shape, into, f"[{text}]").on(x)
+    text = ", ".join(map(spelt, indices))
+    into = f"rows {text}" if len(indices) < x.ndim else f"[{text}]"
+    return gather(x, tuple(indices), into, f"[{text}]").on(x)

@@ -66,6 +66,7 @@ Maths = Term | Composite
 Line = Sequence[str | Maths]  # prose, with mathematics in it
 
 
+@dataclass(eq=False)
 class Writer:
     """A writer of terms as plain text, and the base of the writers for other formats.
 
@@ -91,8 +92,8 @@ class Writer:
     }
     comma: ClassVar = ", "
 
-    def __init__(self, digits: int = 3, fractions: Fractions | None = None) -> None:
-        self.digits, self.fractions = digits, fractions
+    digits: int = 3
+    fractions: Fractions | None = None
 
     def line(self, line: Line) -> str:
         """Write a line of prose and mathematics."""
@@ -112,7 +113,7 @@ class Writer:
             return Piece(self.name(term.name), binding_of_name(term.name))
         if term.op is not None:
             return self.applied(term.op, term.operands)
-        return self.entries(term) if arrays.shape_of(term) else self.numeral(term)
+        return self.entries(term) if term.shape else self.numeral(term)
 
     def within(self, term: Term, binding: Binding) -> str:
         """Write a term, in brackets if its precedence is lower than `binding`."""
@@ -140,7 +141,7 @@ class Writer:
             return self.applied(array_ops.matmul, [operands[0], row])
         if operator := self._operator(op, operands):
             return self.joined(operator, operands)
-        if op.notation.startswith("{0}") and len(operands) == 1:
+        if isinstance(op, array_ops.ArrayOp) and op.notation.startswith("{0}"):
             mark = op.notation.removeprefix("{0}")
             if mark.startswith(" "):  # it is words, as in "δ into row 2"
                 text = self.within(operands[0], Binding.FACTOR) + self.name(mark)
@@ -190,7 +191,8 @@ class Writer:
 
     def after_partial(self, name: str) -> str:
         """Write a name as it follows ∂, in brackets unless it is a single symbol."""
-        return self.within(Term(name=name), Binding.POWER)
+        text = self.name(name)
+        return text if binding_of_name(name) >= Binding.POWER else self.brackets(text)
 
     def _from_notation(self, notation: str, operands: Sequence[Term]) -> Piece:
         parts = re.split(r"\{(\d+)\}", notation)  # text, operand, text, …

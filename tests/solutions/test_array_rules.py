@@ -87,6 +87,13 @@ def test_the_pieces_of_one_matrix_have_rules():
     check(L)
 
 
+def test_a_sum_that_is_reshaped_to_one_number_keeps_its_brackets():
+    a, b, k = mg.variables(a=[1], b=[2], k=3)
+    with mg.record():
+        L = (a + b).reshape(()) * k
+    has(L, "L = (a + b)·k = 9")
+
+
 def test_a_lookup_sends_its_gradient_to_its_row():
     (E,) = mg.variables(E=[[1, 2], [3, 5]])
     with mg.record():

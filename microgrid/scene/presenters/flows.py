@@ -44,5 +44,4 @@ def share_out(graph: Graph, edges: Sequence[Edge]) -> None:
             tensors = (x for x in edge.source.tensors if not taken.isdisjoint(x.places))
             edge.shares = {tensor: tensor.read(flows) for tensor in tensors}
     for box in {edge.source for edge in edges}:
-        nodes = (x for tensor in box.tensors for x in tensor.places)
-        box.has_other_uses = any(graph.uses[x] > shown[x] for x in nodes)
+        box.has_other_uses = any(graph.uses[x] > shown[x] for y in box.tensors for x in y.places)

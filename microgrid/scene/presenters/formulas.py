@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from itertools import chain, groupby, pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,15 +20,15 @@ from microgrid.derivatives import Gate
 from microgrid.engine import Value
 from microgrid.operation import Op
 from microgrid.scene.assembly import Assembly
-from microgrid.scene.scene import Box, Definition
+from microgrid.scene.scene import Box
 from microgrid.scene.tensors import Tensor, same_nodes
 from microgrid.symbolic import array_ops, arrays, views
-from microgrid.symbolic.arrays import agree, as_number, function, shape_of
+from microgrid.symbolic.arrays import agree, as_number, function
 from microgrid.symbolic.term import Term, chained, is_exactly, written
 from microgrid.symbolic.text import printable, typeset
 
 _MOST_TRIED = 120  # arrays that are looked into, for one formula
-_LARGEST_RADICAND = 4096
+_LARGEST_ROOT = 64
 _CLASSIFYING = {
     "cross_entropy": array_ops.cross_entropy,
     "binary_cross_entropy": array_ops.binary_cross_entropy,
@@ -37,6 +37,13 @@ _CLASSIFYING = {
 
 class NoFormulaError(Exception):
     """Raised when some nodes cannot be written as one formula."""
+
+
+class View(NamedTuple):
+    """The user's name for some entries of other arrays, and its formula in terms of those."""
+
+    symbol: Term
+    formula: Term
 
 
 class BoxReader:
@@ -53,7 +60,7 @@ class BoxReader:
         self._parts = assembly.structure.tree.parts
         self.inputs, self.calls, self.members = inputs, calls, set(box.members)
         self.plain: dict[Term, bool] = {}  # with whether its name is the user's
-        self.views: dict[Tensor, Definition] = {}
+        self.views: dict[Tensor, View] = {}
         self.indices: list[Term] = []  # that a lookup goes by
         self._home = {node: tensor for tensor in inputs for node in tensor.places}
         self._tried = 0
@@ -77,7 +84,7 @@ class BoxReader:
         readers = self._as_input, self._as_result, self._as_nodes, self._by_analogy, self._as_joined
         for read in readers:
             with suppress(NoFormulaError):
-                if shape_of(term := read(x, first)) == x.shape:
+                if (term := read(x, first)).shape == x.shape:
                     return self._with_its_name(term, x)
         is_one_result = len(x.shape) == 1 and all(self._blocks_around(y, "gate") for y in x.places)
         if not x.shape or len(x.nodes) > views.MOST_LISTED or is_one_result:
@@ -96,7 +103,7 @@ class BoxReader:
             return term
         symbol = replace(term, name=self.names.of_tensor(view), quantity="value", size=1)
         formula = replace(term, name="", quantity=None)
-        return self.views.setdefault(view, Definition(symbol, formula)).symbol
+        return self.views.setdefault(view, View(symbol, formula)).symbol
 
     def _constant(self, values: np.ndarray, name: str, is_users: bool = True) -> Term:
         """Return the term for plain numbers, under the user's name for them or else `name`.
@@ -246,12 +253,8 @@ class BoxReader:
         op, operands = self._operands(x)
         if op is ops.dot:
             weights, inputs, bias = ops.split_dot(operands)
-            return _sum(
-                [
-                    *self._products(Tensor.stacked(weights), Tensor.stacked(inputs)),
-                    self._operand(bias),
-                ]
-            )
+            terms = self._products(Tensor.stacked(weights), Tensor.stacked(inputs))
+            return _sum([*terms, self._operand(bias)])
         if op in (ops.add, ops.total):
             return self._addition(op, operands)
         if op is ops.identity:
@@ -368,10 +371,10 @@ def _entry_by_entry(op: Op, terms: Sequence[Term]) -> Term:
     """Write an elementwise op on arrays, with max(x, 0) as relu(x)."""
     if op is ops.identity:  # a copy
         return terms[0]
-    others = [x for x in terms if shape_of(x) or not is_exactly(x, 0)]
+    others = [x for x in terms if not is_exactly(x, 0)]
     if op is ops.maximum and len(others) == 1:
         return written(ops.relu, *others)
-    if any(len(shape_of(x)) > 1 for x in terms):
+    if any(x.ndim > 1 for x in terms):
         terms = [array_ops.as_row.on(x) if _reads_as_column(x) else x for x in terms]
     return _signed(op, terms)
 
@@ -387,12 +390,12 @@ def _signed(op: Op, terms: Sequence[Term]) -> Term:
 def _reads_as_column(x: Term) -> bool:
     """Check whether a vector like rowsum(X) reads as a column, though NumPy makes it a row."""
     by_rows = (y for y in arrays.subterms(x) if getattr(y.op, "notation", "").startswith("row"))
-    return len(shape_of(x)) == 1 and any(shape_of(y) == shape_of(x) for y in by_rows)
+    return x.ndim == 1 and any(y.shape == x.shape for y in by_rows)
 
 
 def _plain_number(number: float) -> Term:
     """Return the term for a constant, written as a root if it is one: √2, not 1.41…."""
-    square = round(number * number) if 1 < number < math.sqrt(_LARGEST_RADICAND) else 0
+    square = round(number * number) if 1 < number < _LARGEST_ROOT else 0
     if math.sqrt(square) == number and not number.is_integer():
         return written(ops.sqrt, Term(float(square)))
     return Term(number)
@@ -404,4 +407,4 @@ def _sum(terms: Sequence[Term]) -> Term:
 
 def _is_whole_vector(term: Term) -> bool:
     """Check whether a term is an array that is not written out entry by entry."""
-    return all(x.op_name != "stack" for x in arrays.subterms(term)) and bool(shape_of(term))
+    return all(x.op_name != "stack" for x in arrays.subterms(term)) and bool(term.shape)

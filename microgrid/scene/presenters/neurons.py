@@ -70,7 +70,10 @@ def _add_grads(
 
 
 def _weighted_edges(assembly: Assembly, box: Box, part: Part) -> dict[int, Edge]:
-    """Add an edge with its weight from each input that has a box. Return them by position."""
+    """Add an edge with its weight from each input that has a box.
+
+    Return the edges by the positions of their weights and inputs among the operands of the `dot`.
+    """
     (unit,), graph, edges = box.units, assembly.graph, {}
     w_data, x_data, _ = ops.split_dot(unit.operand_data)
     constants = {
@@ -81,7 +84,8 @@ def _weighted_edges(assembly: Assembly, box: Box, part: Part) -> dict[int, Edge]
     for i, (w, x) in enumerate(zip(unit.weights, unit.inputs)):
         if source := assembly.giving.get(x) if isinstance(x, Value) else constants.get(i):
             weight = assembly.parameter(w, assembly.names.of_parameter("w", unit, i))
-            edge = edges[i] = assembly.edge(source, box, unit.slope * w_data[i])
+            edge = assembly.edge(source, box, unit.slope * w_data[i])
+            edges[i] = edges[len(w_data) + i] = edge
             edge.position, edge.weight = i, weight
             add_number(edge, "weight", "parameter", [weight.value], of_parameter=True)
             if weight.shared and graph.mode == "reverse" and not graph.stored:
@@ -98,8 +102,7 @@ def _link_weighted_sum(box: Box, unit: Unit, edges: dict[int, Edge]) -> None:
     local_grads = ops.dot.partials(None, *unit.operand_data)
     for i in [*range(size), 2 * size, *range(size, 2 * size)]:
         if isinstance(x := operands[i], Value):
-            edge = edges.get(i % size) if i < 2 * size else None
-            box.links.append(Link(x, unit.z, local_grads[i], i, edge))
+            box.links.append(Link(x, unit.z, local_grads[i], i, edges.get(i)))
 
 
 def present_layer(assembly: Assembly, box: Box, part: Part) -> None:

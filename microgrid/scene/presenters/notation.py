@@ -25,7 +25,7 @@ from microgrid.scene.scene import Box, BoxFormula, Definition, Edge, NumberKind,
 from microgrid.scene.tensors import Tensor
 from microgrid.scene.tree import Item
 from microgrid.symbolic import array_ops, arrays
-from microgrid.symbolic.arrays import agree, as_number, gives, has_arrays, shape_of, subterms
+from microgrid.symbolic.arrays import agree, as_number, gives, has_arrays, subterms
 from microgrid.symbolic.factors import collected, signed_sum
 from microgrid.symbolic.term import Term, following
 from microgrid.symbolic.text import subscript
@@ -44,14 +44,13 @@ _MARKS = re.compile("(?<=.)[⁰¹²³⁴⁵⁶⁷⁸⁹₀₁₂₃₄₅₆₇�
 
 def annotate(assembly: Assembly, left_out: Container[Item]) -> None:
     """Give each box of arrays its formula and each edge its rule, except those `left_out`."""
-    among_blocks = assembly.cut.level == "blocks"
     with following(Tidy()), checking_only(False), np.errstate(all="ignore"):
         candidates = (
             (Annotation if len(box.tensors) == 1 else _Split)(assembly, box)
             for item, box in assembly.boxes.items()
             if item not in left_out
             and (len(box.tensors) == 1 or _fit_side_by_side(box.tensors))
-            and (box.kind == "block" or (among_blocks and box.kind == "op"))
+            and box.kind in ("block", "op")
         )
         annotations = [annotation for annotation in candidates if annotation.read()]
         annotations += [_View(assembly, *found) for found in box_views(assembly, annotations)]
@@ -88,8 +87,9 @@ def _mark_deltas(annotations: Sequence["Annotation"]) -> None:
     If two would be the same, all the boxes are numbered by position.
     """
     own = ["".join(_MARKS.findall(x.box.name)) for x in annotations]
+    are_distinct = len(set(own)) == len(own)
     for i, annotation in enumerate(annotations):
-        annotation.mark = own[i] if len(set(own)) == len(own) else subscript(i + 1)
+        annotation.mark = own[i] if are_distinct else subscript(i + 1)
 
 
 class Annotation:
@@ -110,8 +110,8 @@ class Annotation:
         self.is_root = box.node is self.graph.root and not self.graph.stored
         self.inputs = {
             tensor: named(tensor, self.names.of_tensor(tensor))
-            for source in (edge.source for edge in self.edges)
-            for tensor in source.tensors or self._as_tensor(source)
+            for edge in self.edges
+            for tensor in edge.source.tensors or self._as_tensor(edge.source)
         }
 
     def _as_tensor(self, box: Box) -> list[Tensor]:
@@ -143,11 +143,11 @@ class Annotation:
                 defined.add(str(x.name))
                 self.formula.steps.insert(0, Definition(x))
                 self._add_row(x, "parameter")
-        for view, step in self.views.items():
-            if view not in self.inputs and (name := str(step.symbol.name)) not in defined:
-                defined.add(name)
-                self.formula.steps.append(step)
-                self.box.holds = [*self.box.holds, f"{name} = {Writer().maths(step.formula)}"]
+        for view, (symbol, formula) in self.views.items():
+            if view not in self.inputs and symbol.name not in defined:
+                defined.add(str(symbol.name))
+                self.formula.steps.append(Definition(symbol, formula))
+                self.box.holds = [*self.box.holds, f"{symbol.name} = {Writer().maths(formula)}"]
         if self.title is not None and (self.box.kind != "op" or has_arrays(self.formula.term)):
             self.box.operation, self.box.spelt_out = Writer().maths(self.title), True
 
@@ -199,8 +199,7 @@ class Annotation:
         reader = BoxReader(self.assembly, self.box, self.inputs, calls)
         with suppress(NoFormulaError):
             text = Writer().maths(term := reader.term(self.tensor))
-            names = [str(x.name) for x in term.walk() if x.name and not x.op]
-            surplus = sum(len(name[_LONGEST_NAME:]) for name in names)
+            surplus = sum(len(x.name[_LONGEST_NAME:]) for x in term.walk() if not x.op)
             if len(text) - surplus <= LONGEST_FORMULA and self._gives_output(term):
                 return reader, term, text
         return None
@@ -239,18 +238,15 @@ class Annotation:
         if self.needs_delta and delta.name in used:
             formula.delta = Definition(delta, upstream)
             self._show_delta(delta)
-        formula.for_rules = [
-            x for x in formula.for_rules if x.formula is not None or x.symbol.name in used
-        ]
         for step in formula.for_rules:
             self._add_row(step.symbol, "parameter" if step.formula is None else "value")
 
     def _upstream(self) -> Term:
-        return self._grad(self.tensor, self.box.name)
+        return self._derivative(self.box.name, self.tensor.read(self.graph.grads))
 
-    def _grad(self, tensor: Tensor, name: str) -> Term:
-        grads = as_number(tensor.read(self.graph.grads))
-        return Term(grads, self.names.of_derivative(name), "grad")
+    def _derivative(self, name: object, number: Any) -> Term:
+        """Return the symbol for the gradient of what has this name, or for its tangent."""
+        return Term(as_number(number), self.names.of_derivative(str(name)), "grad")
 
     def _up_to_activation(self) -> tuple[Term, Term]:
         """Return the formula that the rules go through, and the symbol for its result.
@@ -274,7 +270,7 @@ class Annotation:
         """
         graph, tensor, (term, name) = self.graph, self.tensor, self._up_to_activation()
         tangents = {
-            x: self._tangent(x, known.get(y, np.where(y.lost, np.nan, y.read(graph.grads))))
+            x: self._derivative(x.name, known.get(y, np.where(y.lost, np.nan, y.read(graph.grads))))
             for y, x in self.inputs.items()
             if graph.is_reached(y.places)
         }
@@ -283,22 +279,19 @@ class Annotation:
                 return
             rule, steps = signed_sum(parts), []
             if (last := self.formula.last) is not None:
-                steps.append(Definition(self._tangent(name, rule.number), rule))
+                steps.append(Definition(self._derivative(name.name, rule.number), rule))
                 rule = signed_sum(shares(last, {name: steps[0].symbol}, self.output))
-            if np.shape(rule.number) != tensor.shape:
+            if rule.shape != tensor.shape:
                 return
             number = np.where(tensor.lost, rule.number, tensor.read(graph.grads))
             if not agree(rule.number, number) or np.isnan(number[tensor.lost]).any():
                 return
-            known[tensor], output = number, self._tangent(self.output, number)
+            known[tensor], output = number, self._derivative(self.box.name, number)
             self.formula.tangents = [*steps, Definition(output, rule)]
             for edge in self.edges:
                 taken = [self.inputs[x] for x in edge.source.tensors]
                 parts = shares(term, {x: tangents[x] for x in taken if x in tangents}, name)
                 edge.rule = _short_text(signed_sum(parts)) if parts else ""
-
-    def _tangent(self, x: Term, number: np.ndarray) -> Term:
-        return Term(as_number(number), self.names.of_derivative(str(x.name)), "grad")
 
     def _label(self, edge: Edge, rules: Mapping[Tensor, Term]) -> None:
         """Put on an edge the gradient rule of each tensor that it carries.
@@ -340,7 +333,7 @@ class Annotation:
     def _add_number(self, key: str, symbol: Term, kind: NumberKind) -> None:
         entries, name = np.ravel(symbol.number).tolist(), str(symbol.name)
         unknown = self.tensor.unknown if key == "grad" else frozenset()
-        add_number(self.box, key, kind, entries, name, shape=shape_of(symbol), unknown=unknown)
+        add_number(self.box, key, kind, entries, name, shape=symbol.shape, unknown=unknown)
 
 
 class _View(Annotation):
@@ -355,8 +348,8 @@ class _View(Annotation):
 
     def _upstream(self) -> Term:
         uses = (edge for edge in self.assembly.edges if edge.source is self.box)
-        total = self.box.view_grad = np.sum([edge.shares[self.tensor] for edge in uses], axis=0)
-        return replace(super()._upstream(), number=total)
+        self.box.view_grad = np.sum([edge.shares[self.tensor] for edge in uses], axis=0)
+        return self._derivative(self.box.name, self.box.view_grad)
 
 
 class _Split(Annotation):
@@ -388,5 +381,8 @@ class _Split(Annotation):
         return False
 
     def _upstream(self) -> Term:
-        grads = [self._grad(x, self.names.of_tensor(x)) for x in self.box.tensors]
+        grads = [
+            self._derivative(self.names.of_tensor(x), x.read(self.graph.grads))
+            for x in self.box.tensors
+        ]
         return array_ops.joined(grads, len(self.tensor.shape) - 1, self.names.start)

@@ -1,5 +1,8 @@
 """The box of one node: an input, or an op."""
 
+from collections.abc import Iterator, Sequence
+from typing import Any
+
 from microgrid import ops
 from microgrid.engine import Value
 from microgrid.scene.assembly import Assembly
@@ -35,12 +38,9 @@ def present(assembly: Assembly, box: Box, output: Value) -> None:
             assembly.link(box, Link(x, box.node, local, position, flat=flat))
 
 
-def _plain_vectors(dot: Value) -> list[str]:
-    """Write a line for a dot's weights or inputs where they are all plain numbers."""
-    lines = []
-    for letter, vector in zip("wx", ops.split_dot(dot.operands)[:2]):
-        numbers = [x for x in vector if not isinstance(x, Value)]
-        if numbers and len(numbers) == len(vector):
-            digits = max(3, *map(digits_to_keep, numbers))
-            lines.append(f"{letter} = {format_entries(numbers, digits)}")
-    return lines
+def _plain_vectors(dot: Value) -> Iterator[str]:
+    """Yield a line for a dot's weights or inputs where they are all plain numbers."""
+    operands: Sequence[Any] = dot.operands
+    for letter, vector in zip("wx", ops.split_dot(operands)):
+        if vector and not any(isinstance(x, Value) for x in vector):
+            yield f"{letter} = {format_entries(vector, max(3, *map(digits_to_keep, vector)))}"

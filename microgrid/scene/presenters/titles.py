@@ -36,14 +36,14 @@ def write_op(node: Value, name: Callable[[Value], str], named: bool) -> tuple[st
         return symbol, False
     terms = tuple(_operand(x, name) for x in operands)
     holes = sum(x.name == HOLE for x in terms)
-    if op is ops.total:
-        worth_spelling = not holes
-    else:
-        order_shows = op in (ops.sub, ops.div, ops.power) and holes < len(terms)
-        says_more = order_shows or not holes or any(x.is_constant for x in terms)
-        completes_name = named and (holes < 2 or holes < len(terms))
-        worth_spelling = completes_name or says_more or op in (ops.neg, ops.identity)
-    if not worth_spelling:
+    has_known = holes < len(terms)
+    says_more = (
+        any(x.is_constant for x in terms)
+        or op in (ops.neg, ops.identity)
+        or (has_known and op in (ops.sub, ops.div, ops.power))  # the order shows
+        or (named and (has_known or holes == 1))
+    )
+    if holes and (op is ops.total or not says_more):
         return symbol, False
     if op is ops.chosen:
         return _TitleWriter().call(symbol, terms).text, True
