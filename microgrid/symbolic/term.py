@@ -44,6 +44,15 @@ class Term(Symbol):
     digits: Any = 0  # to print, where the usual would be too few; an array may have one each
 
     @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of the term's number, which is () unless that is an array."""
+        return self.number.shape if isinstance(self.number, np.ndarray) else ()
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
     def is_constant(self) -> bool:
         """Whether the term is a literal number, as opposed to a quantity that has a value."""
         return self.op is None and self.number is not None and not (self.name or self.quantity)
@@ -132,10 +141,9 @@ def added(terms: Sequence[Term]) -> Term:
 
 def written_form(term: Term) -> object:
     """Return a hashable key that is equal for terms that are written alike."""
-    if term.op is not None and not (term.name and isinstance(term.number, np.ndarray)):
-        spelling = term.op.name, term.op.notation, getattr(term.op, "postfix", "")
-        return spelling, *map(written_form, term.operands)
-    return term.name or (id(term) if isinstance(term.number, np.ndarray) else term.number)
+    if term.op is not None and not (term.name and term.shape):
+        return term.op.name, term.op.notation, *map(written_form, term.operands)
+    return term.name or (id(term) if term.shape else term.number)
 
 
 def unchecked(op: Op, numbers: Sequence[Any]) -> Any:

@@ -4,14 +4,13 @@ Such steps make no nodes, so they are read from `places`: where each entry came 
 by row. Each is a gather, whose adjoint adds the gradient back where the entries were.
 """
 
-import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
+from itertools import islice, permutations, product
 
 import numpy as np
 
 from microgrid.symbolic.array_ops import flat_indices, gather, part, permuted, reshaped, transposed
-from microgrid.symbolic.arrays import shape_of
 from microgrid.symbolic.term import Term
 
 MOST_LISTED = 8  # indices, in a formula
@@ -25,19 +24,19 @@ def view(x: Term, places: np.ndarray, start: int, name_of: NameOf) -> Term:
 
     Indices are printed counting from `start`, and `name_of` may give a name to a list of them.
     """
-    every = flat_indices(shape_of(x))
-    if every.ndim == 2 and every.size > 1 and np.array_equal(every.T, places):
+    every = flat_indices(x.shape)
+    if x.ndim == 2 and every.size > 1 and np.array_equal(every.T, places):
         return transposed(x)  # even of a single row, where a reshape would also do
-    index = bounding_box(np.transpose(np.unravel_index(places.ravel(), every.shape)), every.shape)
+    indices = np.unravel_index(places, x.shape)
+    index = bounding_box(np.reshape(indices, (x.ndim, -1)).T, x.shape)
     while index and every[index[:-1]].size == every[index].size:  # it leaves nothing out
         index = index[:-1]
     if every[index].size == places.size:
         for term in _rearranged(part(x, index, start) if index else x, every[index], places):
             return term
-    indices = np.unravel_index(places, every.shape)
     if (rows := _rows(every, places, indices[0])) is not None:
         return reshaped(_looked_up(x, [rows], start, name_of), places.shape)
-    if every.ndim == 2 and (columns := _rows(every.T, places.T, indices[1].T)) is not None:
+    if x.ndim == 2 and (columns := _rows(every.T, places.T, indices[1].T)) is not None:
         turned = reshaped(_looked_up(transposed(x), [columns], start, name_of), places.T.shape)
         return transposed(turned) if places.ndim > 1 else turned
     return _looked_up(x, indices, start, name_of)
@@ -60,15 +59,10 @@ def _rearranged(x: Term, held: np.ndarray, wanted: np.ndarray) -> Iterator[Term]
 
     Both are arrays of flat indices: `held` as x has its entries, and `wanted` as they should be.
     """
-    orders = (
-        itertools.islice(itertools.permutations(range(y.ndim)), _MOST_ORDERS)
-        for y in (held, wanted)
-    )
-    pairs = sorted(
-        itertools.product(*orders), key=lambda pair: sum(x != tuple(sorted(x)) for x in pair)
-    )
+    orders = (islice(permutations(range(y.ndim)), _MOST_ORDERS) for y in (held, wanted))
+    pairs = sorted(product(*orders), key=lambda pair: sum(x != tuple(sorted(x)) for x in pair))
     for first, last in pairs:
-        middle = wanted.transpose(np.argsort(last).astype(int))
+        middle = wanted.transpose(np.argsort(last))
         if np.array_equal(held.transpose(first).ravel(), middle.ravel()):
             yield permuted(reshaped(permuted(x, first), middle.shape), last)
 
@@ -91,7 +85,6 @@ def _looked_up(x: Term, indices: Sequence[np.ndarray], start: int, name_of: Name
     def spelt(index: np.ndarray) -> str:
         return name_of(index) or str((index + start).tolist())
 
-    shape, text = shape_of(x), ", ".join(map(spelt, indices))
-    places = flat_indices(shape)[*indices]
-    into = f"rows {text}" if len(indices) < len(shape) else f"[{text}]"
-    return gather(places, shape, into, postfix=f"[{text}]").on(x)
+    text = ", ".join(map(spelt, indices))
+    into = f"rows {text}" if len(indices) < x.ndim else f"[{text}]"
+    return gather(x, tuple(indices), into, f"[{text}]").on(x)

@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from itertools import chain, groupby, pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,12 +23,12 @@ from microgrid.scene.assembly import Assembly
 from microgrid.scene.scene import Box
 from microgrid.scene.tensors import Tensor, same_nodes
 from microgrid.symbolic import array_ops, arrays, views
-from microgrid.symbolic.arrays import agree, as_number, function, shape_of
+from microgrid.symbolic.arrays import agree, as_number, function
 from microgrid.symbolic.term import Term, chained, is_exactly, written
 from microgrid.symbolic.text import printable, typeset
 
 _MOST_TRIED = 120  # arrays that are looked into, for one formula
-_LARGEST_RADICAND = 4096
+_LARGEST_ROOT = 64
 _CLASSIFYING = {
     "cross_entropy": array_ops.cross_entropy,
     "binary_cross_entropy": array_ops.binary_cross_entropy,
@@ -84,7 +84,7 @@ class BoxReader:
         readers = self._as_input, self._as_result, self._as_nodes, self._by_analogy, self._as_joined
         for read in readers:
             with suppress(NoFormulaError):
-                if shape_of(term := read(x, first)) == x.shape:
+                if (term := read(x, first)).shape == x.shape:
                     return self._with_its_name(term, x)
         is_one_result = len(x.shape) == 1 and all(self._blocks_around(y, "gate") for y in x.places)
         if not x.shape or len(x.nodes) > views.MOST_LISTED or is_one_result:
@@ -162,10 +162,9 @@ class BoxReader:
     def _as_joined(self, x: Tensor, first: Value) -> Term:
         """Return x's formula as a concatenation, such as concat(h, x), or raise NoFormulaError."""
 
-        def origin(node: Value | None) -> int:
-            if node is None or node not in self.members:
-                return id(node if node is None else self._home.get(node))
-            return id(self.graph.definition(node).block)
+        def origin(node: Any) -> int:
+            is_made = node in self.members
+            return id(self.graph.definition(node).block if is_made else self._home.get(node))
 
         origins = np.reshape(list(map(origin, x.nodes.flat)), x.shape)
         for axis, size in enumerate(x.shape):
@@ -254,7 +253,7 @@ class BoxReader:
         op, operands = self._operands(x)
         if op is ops.dot:
             weights, inputs, bias = ops.split_dot(operands)
-            terms = self._products(weights, inputs)
+            terms = self._products(Tensor.stacked(weights), Tensor.stacked(inputs))
             return _sum([*terms, self._operand(bias)])
         if op in (ops.add, ops.total):
             return self._addition(op, operands)
@@ -306,15 +305,11 @@ class BoxReader:
 
     def _addition(self, op: Op, addends: list[Tensor]) -> Term:
         """Write a chain of additions as one sum, with like terms as a product or a Σ."""
-        later: list[Tensor] = []
         with suppress(NoFormulaError):
             while op is ops.add and (inside := self._operands(addends[0]))[0] is ops.add:
-                later.append(addends[1])
-                addends = inside[1]
-        terms: list[Term] = []
-        for _, alike in groupby([*addends, *reversed(later)], key=self._likeness):
-            terms += self._run(list(alike))
-        return _sum(terms)
+                addends[:1] = inside[1]
+        runs = groupby(addends, self._likeness)
+        return _sum([term for _, alike in runs for term in self._run(list(alike))])
 
     def _likeness(self, x: Tensor) -> object:
         """Return a key that is equal for terms that apply one op to entries of the same arrays."""
@@ -329,23 +324,25 @@ class BoxReader:
 
         It is one product of arrays or one vector's sum if possible, and otherwise a term for each.
         """
-        with suppress(NoFormulaError):
-            steps = [self._operands(x) for x in addends]
-            if len(steps) > 1 and all(op is ops.mul for op, _ in steps):
-                return self._products([x[0] for _, x in steps], [x[1] for _, x in steps])
-        with suppress(NoFormulaError):
-            if len(addends) > 1 and not addends[0].shape:
-                entries = self.term(Tensor.stacked(addends))
-                if _is_whole_vector(entries):
+        if len(addends) > 1:
+            together = Tensor.stacked(addends)
+            with suppress(NoFormulaError):
+                op, factors = self._operands(together)
+                if op is ops.mul:
+                    return self._products(*factors)
+            with suppress(NoFormulaError):
+                if not addends[0].shape and _is_whole_vector(entries := self.term(together)):
                     return [array_ops.reduced("sum", entries)]
         return list(map(self._operand, addends))
 
-    def _products(self, left: Sequence[Tensor], right: Sequence[Tensor]) -> list[Term]:
-        """Write Σⱼ leftⱼ × rightⱼ as one product of arrays if it is one, or else term by term."""
+    def _products(self, a: Tensor, b: Tensor) -> list[Term]:
+        """Write the sum of a ⊙ b along the last axis as a product of arrays, or term by term."""
         with suppress(NoFormulaError):
-            return [self._product(Tensor.stacked(left), Tensor.stacked(right))]
-        pairs = zip(map(self._operand, left), map(self._operand, right))
-        return [written(ops.mul, *pair) for pair in pairs]
+            return [self._product(a, b)]
+        return [
+            written(ops.mul, *(self._operand(x.at((..., j))) for x in (a, b)))
+            for j in range(a.shape[-1])
+        ]
 
     def _product(self, a: Tensor, b: Tensor) -> Term:
         """Write the sum of a ⊙ b along the last axis as a·b, Wx or XWᵀ, or raise NoFormulaError.
@@ -374,10 +371,10 @@ def _entry_by_entry(op: Op, terms: Sequence[Term]) -> Term:
     """Write an elementwise op on arrays, with max(x, 0) as relu(x)."""
     if op is ops.identity:  # a copy
         return terms[0]
-    others = [x for x in terms if shape_of(x) or not is_exactly(x, 0)]
+    others = [x for x in terms if not is_exactly(x, 0)]
     if op is ops.maximum and len(others) == 1:
         return written(ops.relu, *others)
-    if any(len(shape_of(x)) > 1 for x in terms):
+    if any(x.ndim > 1 for x in terms):
         terms = [array_ops.as_row.on(x) if _reads_as_column(x) else x for x in terms]
     return _signed(op, terms)
 
@@ -393,12 +390,12 @@ def _signed(op: Op, terms: Sequence[Term]) -> Term:
 def _reads_as_column(x: Term) -> bool:
     """Check whether a vector like rowsum(X) reads as a column, though NumPy makes it a row."""
     by_rows = (y for y in arrays.subterms(x) if getattr(y.op, "notation", "").startswith("row"))
-    return len(shape_of(x)) == 1 and any(shape_of(y) == shape_of(x) for y in by_rows)
+    return x.ndim == 1 and any(y.shape == x.shape for y in by_rows)
 
 
 def _plain_number(number: float) -> Term:
     """Return the term for a constant, written as a root if it is one: √2, not 1.41…."""
-    square = round(number * number) if 1 < number < math.sqrt(_LARGEST_RADICAND) else 0
+    square = round(number * number) if 1 < number < _LARGEST_ROOT else 0
     if math.sqrt(square) == number and not number.is_integer():
         return written(ops.sqrt, Term(float(square)))
     return Term(number)
@@ -410,4 +407,4 @@ def _sum(terms: Sequence[Term]) -> Term:
 
 def _is_whole_vector(term: Term) -> bool:
     """Check whether a term is an array that is not written out entry by entry."""
-    return all(x.op_name != "stack" for x in arrays.subterms(term)) and bool(shape_of(term))
+    return all(x.op_name != "stack" for x in arrays.subterms(term)) and bool(term.shape)

@@ -7,11 +7,10 @@ from microgrid.engine import Value
 from microgrid.ops import split_dot
 from microgrid.symbolic.term import Term
 from microgrid.symbolic.text import printable
-from microgrid.symbolic.writer import Binding, Writer
+from microgrid.symbolic.writer import Binding, Writer, binding_of_name
 
 HOLE = "·"  # an input with no name. A letter could be taken for one of the user's variables.
 
-_WORD_MARKS = str.maketrans("", "", "_,[]⁽⁾‖")
 _MOST_OPERANDS = 3
 _LONGEST_OPERAND = 16
 
@@ -37,14 +36,14 @@ def write_op(node: Value, name: Callable[[Value], str], named: bool) -> tuple[st
         return symbol, False
     terms = tuple(_operand(x, name) for x in operands)
     holes = sum(x.name == HOLE for x in terms)
-    if op is ops.total:
-        worth_spelling = not holes
-    else:
-        order_shows = op in (ops.sub, ops.div, ops.power) and holes < len(terms)
-        says_more = order_shows or not holes or any(x.is_constant for x in terms)
-        completes_name = named and (holes < 2 or holes < len(terms))
-        worth_spelling = completes_name or says_more or op in (ops.neg, ops.identity)
-    if not worth_spelling:
+    has_known = holes < len(terms)
+    says_more = (
+        any(x.is_constant for x in terms)
+        or op in (ops.neg, ops.identity)
+        or (has_known and op in (ops.sub, ops.div, ops.power))  # the order shows
+        or (named and (has_known or holes == 1))
+    )
+    if holes and (op is ops.total or not says_more):
         return symbol, False
     if op is ops.chosen:
         return _TitleWriter().call(symbol, terms).text, True
@@ -69,4 +68,4 @@ def _operand(operand: Value | float, name: Callable[[Value], str]) -> Term:
 
 def is_word(name: str) -> bool:
     """Check whether a name can stand in a formula without being read as several things."""
-    return name.translate(_WORD_MARKS).isalnum()
+    return binding_of_name(name) >= Binding.POWER
