@@ -8,11 +8,12 @@ import html
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from importlib import resources
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeVar
 
 Face = Literal["regular", "bold", "oblique"]
+T = TypeVar("T")
 
 # DejaVu Sans is wide, so text still fits its box where a viewer puts another font in its place.
 FONT = "DejaVu Sans,Verdana,sans-serif"
@@ -35,6 +36,7 @@ class Cell(NamedTuple):
 Rows = Sequence[Sequence[Cell]]
 
 
+@lru_cache(maxsize=4096)
 def text_width(text: str, face: Face = "regular") -> float:
     """Measure a line of text in the pictures' font, in points.
 
@@ -99,7 +101,7 @@ def table_cell(
     It stretches to fit, unless it has a `side` to align to, such as "left". `outline` is a colour.
     """
     border = 1 if outline else 0
-    width, height = (length + 2 * border for length in size_of(rows, spacing))
+    width, height = (length + 2 * border for length in _size_of(rows, spacing))
     look = f' cellborder="0" color="{outline}"' if outline else ""
     if side:
         look += f' fixedsize="true" width="{width}" height="{height}" align="{side}"'
@@ -107,12 +109,17 @@ def table_cell(
     return Cell(f'<td colspan="{span}">{table}</td>', width, height, span)
 
 
-def label(rows: Rows) -> str:
-    """Write rows of cells as the value of a DOT `label` attribute."""
-    return f"<{_table(rows, spacing=0)}>"
+def label(lines: Sequence[Cell]) -> str:
+    """Write cells, one beneath another, as the value of a DOT `label` attribute."""
+    return f"<{_table([[line] for line in lines], spacing=0)}>"
 
 
-def size_of(rows: Rows, spacing: int = 0) -> tuple[int, int]:
+def in_rows(items: list[T], length: int) -> list[list[T]]:
+    """Split a list into rows of this length. The last may be shorter."""
+    return [items[start : start + length] for start in range(0, len(items), length)]
+
+
+def _size_of(rows: Rows, spacing: int) -> tuple[int, int]:
     """Compute the width and the height of a table of cells, in points."""
     columns, widest = Counter[int](), 0
     for row in rows:

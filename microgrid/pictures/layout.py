@@ -1,15 +1,16 @@
 """Computing a scene's layout once, so that many frames can share it."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping
 
 from microgrid.pictures.block_layout.fitting import best_layout
+from microgrid.pictures.block_layout.geometry import Point, Rect
 from microgrid.pictures.block_layout.placing import Layout
 from microgrid.pictures.digraph import to_dot
 from microgrid.pictures.labels import text_width
 from microgrid.pictures.painter import Painter
 from microgrid.pictures.render import render
-from microgrid.pictures.style import Frame, Style, caption_lines, number_texts
+from microgrid.pictures.style import Frame, Style, number_texts
 from microgrid.scene.extent import skips
 from microgrid.scene.scene import Scene
 
@@ -23,37 +24,32 @@ def lay_out(scene: Scene, style: Style, frame: Frame) -> Layout:
     layout = json.loads(answer, strict=False)
     footer = {"pos": layout["lp"], "width": layout["lwidth"], "height": layout["lheight"]}
     positions = {"footer": footer}
-    for node in layout["objects"][layout["_subgraph_cnt"] :]:
-        positions[node["id"]] = {name: node[name] for name in ("pos", "width", "height")}
-    for position in positions.values():
-        position["fixedsize"] = "shape"
-    for edge in layout.get("edges", ()):
-        positions[edge.get("id", "")] = {name: edge[name] for name in ("pos", "lp") if name in edge}
+    for part in [*layout["objects"], *layout.get("edges", ())]:
+        place = {name: part[name] for name in ("pos", "lp", "width", "height") if name in part}
+        positions[part.get("id", "")] = place
     # Graphviz curves every edge or none. A skip must curve, but the lines to weights would tangle.
     curved = skips(scene)
     for edge in scene.edges:
         if edge.weight and edge not in curved:
             first, *_, last = positions[f"{edge.id}-lead"]["pos"].split()
             positions[f"{edge.id}-lead"]["pos"] = f"{first} {first} {last} {last}"
-    return Layout(positions, coordinates(layout["bb"]))
+    *_, width, height = map(float, layout["bb"].split(","))
+    return Layout(positions, Rect(0, -height, width, 0))
 
 
-def roomiest(scene: Scene, style: Style, frames: Sequence[Frame]) -> Frame:
-    """Make a frame with room for the text of any of `frames`, so that one layout fits them all.
+def roomiest(scene: Scene, style: Style, writes: Iterable[Mapping[str, str]]) -> dict[str, str]:
+    """Return the widest text that each cell ever holds, by its id, so one layout fits all.
 
-    Each cell gets its widest text, and the caption is as wide and as tall as any caption.
+    Each of the `writes` has the texts of some cells at one step, by their ids.
     """
     texts = number_texts(scene, style)
-    for frame in frames:
-        for name, text in frame.texts.items():
+    for written in writes:
+        for name, text in written.items():
             texts[name] = max(texts.get(name, ""), text, key=text_width)
-    captions = [caption_lines(frame.caption) for frame in frames]
-    lines = dict.fromkeys(line for caption in captions for line in caption)
-    widest = max(lines, key=text_width, default="")
-    height = max(map(len, captions), default=0)
-    return Frame(texts=texts, caption="\n".join([widest] * height))
+    return texts
 
 
-def coordinates(text: str) -> list[float]:
-    """Parse Graphviz's comma-separated numbers, such as "12,34.5"."""
-    return list(map(float, text.split(",")))
+def coordinates(text: str) -> Point:
+    """Read a point such as "12,34.5" from Graphviz, whose y grows upward."""
+    x, y = map(float, text.split(","))
+    return x, -y

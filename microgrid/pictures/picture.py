@@ -14,10 +14,10 @@ from __future__ import annotations
 
 import base64
 import html
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from microgrid.pictures import svg
-from microgrid.pictures.block_layout.plan import is_planned
 from microgrid.pictures.digraph import to_dot
 from microgrid.pictures.layout import lay_out
 from microgrid.pictures.render import render
@@ -35,16 +35,20 @@ LONGEST_SIDE = 16_000  # pixels; Cairo stops at 32,767
 
 def to_svg(scene: Scene, style: Style, frame: Frame = FINISHED) -> str:
     """Render one frame of a scene as an <svg> element."""
-    graph, engine = graph_and_engine(scene, style, frame)
-    (raw,) = render([svg.prepare(graph.source)], "svg", engine)
-    return svg.tidy(raw, describe(scene))
+    return to_svgs([(scene, style, frame)])[0]
+
+
+def to_svgs(pictures: Sequence[tuple[Scene, Style, Frame]]) -> list[str]:
+    """Render several pictures as <svg> elements, with one call of Graphviz."""
+    results = render([svg.prepare(_graph(*picture).source) for picture in pictures], "svg")
+    return [svg.tidy(raw, describe(scene)) for raw, (scene, _, _) in zip(results, pictures)]
 
 
 def to_bytes(scene: Scene, style: Style, kind: str) -> bytes:
     """Render the finished picture of a scene as a "png" or a "pdf"."""
-    graph, engine = graph_and_engine(scene, style, FINISHED)
+    graph = _graph(scene, style, FINISHED)
     graph.attr(**resolution(kind, DPI))
-    return render([graph.source], kind, engine)[0]
+    return render([graph.source], kind)[0]
 
 
 def notebook_png(scene: Scene, style: Style) -> tuple[bytes, dict[str, int]]:
@@ -65,15 +69,10 @@ def describe(scene: Scene) -> str:
     return f"Computation graph of {scene.root.name}"
 
 
-def graph_and_engine(scene: Scene, style: Style, frame: Frame) -> tuple[graphviz.Digraph, str]:
-    """Build a frame's DOT graph, and name the Graphviz engine that should render it.
-
-    That is "nop2" if the positions are fixed already, and "dot" if Graphviz is to choose them.
-    """
-    if any(edge.weight for edge in scene.edges) and skips(scene):
-        positions = lay_out(scene, style, frame).positions
-        return to_dot(scene, style, frame, positions), "nop2"
-    return to_dot(scene, style, frame), "nop2" if is_planned(scene) else "dot"
+def _graph(scene: Scene, style: Style, frame: Frame) -> graphviz.Digraph:
+    """Build a frame's DOT graph. One with weights and skips is laid out first, to straighten it."""
+    has_both = any(edge.weight for edge in scene.edges) and skips(scene)
+    return to_dot(scene, style, frame, lay_out(scene, style, frame) if has_both else None)
 
 
 def resolution(kind: str, dpi: int) -> dict[str, str]:

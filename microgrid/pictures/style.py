@@ -59,7 +59,7 @@ class Frame:
     texts: Mapping[str, str] = field(default_factory=dict)  # by id, in place of a number or a flag
     active: Collection[str] = frozenset()  # ids of the boxes and edges that stand out
     caption: str = ""  # below the picture; it may have several lines
-    width: int = 0  # in points, the least for the legend and the caption
+    plain_maps: bool = False  # draw each heat map as one patch, which is far quicker
 
 
 FINISHED = Frame()
@@ -67,8 +67,7 @@ FINISHED = Frame()
 
 def number_texts(scene: Scene, style: Style) -> dict[str, str]:
     """Return the text of every number in the finished picture, by its id."""
-    texts = (cells.cell_texts(number, style.digits) for number in scene.numbers)
-    return {name: text for found in texts for name, text in found.items()}
+    return dict(pair for x in scene.numbers for pair in cells.cell_texts(x, style.digits).items())
 
 
 def caption_lines(caption: str) -> list[str]:

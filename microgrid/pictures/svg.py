@@ -8,7 +8,6 @@ from xml.etree.ElementTree import Element
 
 from microgrid.pictures.labels import BASELINE, FONT, POINTS
 
-_NAMESPACE = "http://www.w3.org/2000/svg"
 _TEXT = re.compile(r'(<text id="([^"]+)"[^>]*>)[^<]*')
 
 
@@ -23,14 +22,14 @@ def tidy(raw: bytes, description: str) -> str:
     Text is moved to the middle of its cell, since where Graphviz put it depends on the font that
     Graphviz found.
     """
-    svg = ElementTree.fromstring(raw)
-    for element in svg.iter():
-        element.tag = element.tag.removeprefix(f"{{{_NAMESPACE}}}")
+    svg = ElementTree.fromstring(
+        raw.replace(b" xmlns=", b" namespace=", 1)
+    )  # so that tags stay bare
     for group in list(svg.iter("g")):
         group[:] = [_unwrapped(child) for child in group if child.tag != "title"]
     _join_tags(svg[0])
     svg.attrib |= {
-        "xmlns": _NAMESPACE,
+        "xmlns": svg.attrib.pop("namespace"),
         "role": "img",
         "aria-label": description,
         "font-family": FONT,
@@ -67,17 +66,16 @@ def _unwrapped(element: Element) -> Element:
 
     An element that is not a cell is returned unchanged.
     """
-    outline, run = element.find("a/polygon"), element.find("a/text")
-    if outline is None:
+    if (link := element.find("a")) is None:
         return element
-    xs, ys = zip(*(map(float, point.split(",")) for point in outline.attrib["points"].split()))
+    outline, run = link[0], link.find("text")
+    left, bottom, _, _, right, top, *_ = map(float, re.split("[, ]", outline.attrib["points"]))
     name = element.attrib["id"].removeprefix("a_")
     if run is None:
-        corners = f"M{min(xs):g} {min(ys):g}H{max(xs):g}V{max(ys):g}H{min(xs):g}z"
+        corners = f"M{left:g} {top:g}H{right:g}V{bottom:g}H{left:g}z"
         return Element("path", id=name, fill=outline.attrib["fill"], d=corners)
-    text = Element("text", id=name)
-    text.set("x", f"{(min(xs) + max(xs)) / 2:.1f}")
-    text.set("y", f"{(min(ys) + max(ys)) / 2 + BASELINE:.1f}")
+    x, y = (left + right) / 2, (top + bottom) / 2 + BASELINE
+    text = Element("text", id=name, x=f"{x:.1f}", y=f"{y:.1f}")
     if run.attrib["font-family"].endswith("Italic"):
         text.set("font-style", "italic")
     text.attrib |= {key: run.attrib[key] for key in ("fill", "font-weight") if key in run.attrib}

@@ -1,13 +1,13 @@
 """Setting out a box's numbers as rows, grids and heat maps."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from microgrid.pictures import cells
-from microgrid.pictures.labels import Cell, empty_cell, table_cell, text_cell
+from microgrid.pictures.labels import Cell, empty_cell, in_rows, table_cell, text_cell
 from microgrid.pictures.style import COLOURS, MUTED, RULE, Frame, Style, face_of, one_line
 from microgrid.scene.scene import Box, Edge, Number
 from microgrid.symbolic.text import NOT_YET
@@ -31,30 +31,22 @@ class Tables:
     def __init__(self, style: Style, frame: Frame) -> None:
         self.style, self.frame = style, frame
 
-    def shown(self, numbers: Iterable[Number]) -> list[Number]:
-        """Return the numbers that the style shows: none if `numbers` is off.
-
-        If `grads` is off, only values and parameters are kept.
-        """
-        if not self.style.numbers:
-            return []
-        return [n for n in numbers if self.style.grads or n.kind in ("parameter", "value")]
-
     def texts(self, number: Number, padding: int = 1, margin: int = 0) -> Row:
         """Build a cell for each entry of a number, or for the range of a heat map.
 
         Each has its digits, a blank to fill in, or "?" if it is yet to come.
         """
-        frame, row = self.frame, []
+        row = []
         for name, text in cells.cell_texts(number, self.style.digits).items():
             colour, face = COLOURS[number.kind], face_of(number.kind)
             if text and self._is_blank(number):
                 blank = empty_cell(*_BLANK, border="1", color=colour, bgcolor="white")
                 row.append(table_cell([[blank]], spacing=2))
                 continue
-            if text and number.id in frame.pending and name not in frame.texts:
+            if text and name in self.frame.texts:
+                text = self.frame.texts[name]
+            elif text and number.id in self.frame.pending:
                 text, colour, face = NOT_YET, MUTED, "regular"
-            text = text and (frame.texts.get(name) or text)
             row.append(text_cell(name, text, colour, face, padding=padding, margin=margin))
         return row
 
@@ -104,23 +96,24 @@ class Tables:
         shape = number.shape or (1,)
         columns = shape[-1]
         texts = self.texts(number, margin=_COLUMN_GAP if columns > 1 else 0)
-        for start in range(0, len(texts), columns):
-            if start and start % math.prod(shape[-2:]) == 0:  # the next matrix of a stack
+        for i, matrix in enumerate(in_rows(texts, math.prod(shape[-2:]))):
+            if i:  # the next of a stack
                 yield [empty_cell(0, 6)]
-            row = texts[start : start + columns]
-            yield row if columns == across else [table_cell([row], span=across)]
+            for row in in_rows(matrix, columns):
+                yield row if columns == across else [table_cell([row], span=across)]
 
     def _patches(self, number: Number, size: tuple[int, int]) -> Cell:
         """Build a heat map of about this size, which is grey while its numbers are hidden."""
-        is_hidden = number.id in self.frame.pending or self._is_blank(number)
         down, across = cells.patches(number)
-        width, height = (int(np.clip(room // n, *_PATCH)) for room, n in zip(size, (across, down)))
-        patches = [
-            empty_cell(width, height, href="#", id=x, bgcolor=cells.NO_FILL if is_hidden else fill)
-            for x, fill in cells.cell_fills(number).items()
-        ]
-        grid = [patches[start : start + across] for start in range(0, len(patches), across)]
-        return table_cell(grid, side="center", outline=RULE)
+        width, height = np.clip(np.floor_divide(size, (across, down)), *_PATCH).tolist()
+        if self.frame.plain_maps:
+            width, height, fills = width * across, height * down, {f"{number.id}-patch0": "white"}
+        else:
+            fills = cells.cell_fills(number)
+        if number.id in self.frame.pending or self._is_blank(number):
+            fills = dict.fromkeys(fills, cells.NO_FILL)
+        patches = [empty_cell(width, height, href="#", id=x, bgcolor=fills[x]) for x in fills]
+        return table_cell(in_rows(patches, across), side="center", outline=RULE)
 
     def _is_blank(self, number: Number) -> bool:
         """Whether a number is left for the student to fill in, on a worksheet."""

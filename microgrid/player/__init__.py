@@ -15,7 +15,6 @@ from functools import cached_property
 from microgrid.lessons.derivation import Derivation
 from microgrid.lessons.narration import Visit
 from microgrid.pictures.block_layout.geometry import clamped
-from microgrid.pictures.picture import notebook_png
 from microgrid.pictures.style import Style, number_texts
 from microgrid.pictures.svg import with_texts
 from microgrid.player import assets
@@ -41,31 +40,27 @@ class Player:
     """Builds the HTML that plays a graph's steps, as a whole page or for a notebook."""
 
     def __init__(self, derivation: Derivation, visits: Sequence[Visit], style: Style) -> None:
-        self.scene, self.visits = derivation.scene, visits
-        graph = derivation.graph
+        scene, graph = derivation.scene, derivation.graph
         method = "Backpropagation" if graph.mode == "reverse" else "Forward mode"
         self.title = html.escape(f"{method} through {derivation.root_name}")
-        self._top = self._still = Level(self.scene, visits, style)
+        self.top = self.still = Level(scene, visits, style)
         # What shows without scripts cannot scroll, so a large graph shows folded.
-        if len(self.scene.boxes) > _MOST_IN_A_STILL and self.scene.level == "ops":
+        if len(scene.boxes) > _MOST_IN_A_STILL and scene.level == "ops":
             folded = one_pass(build_scene(graph.outputs), graph.mode, graph.source)
-            self._still = Level(folded, (), replace(style, all_names=False))
+            self.still = Level(folded, (), replace(style, all_names=False))
 
     @cached_property
-    def _contents(self) -> tuple[str, str]:
-        """The packed scenes for the script, and the SVG that shows where no script runs."""
-        levels, still = with_insides(self._top), self._still
-        draw_all(levels if still is self._top else [*levels, still])
-        svg = with_texts(still.drawing, number_texts(still.scene, still.style))
-        return packed(levels), HEAT_MAP.sub("", svg) if len(svg) > _LARGE else svg
-
-    def still_png(self) -> tuple[bytes, dict[str, int]]:
-        """Render the finished picture as a PNG, for a notebook that is exported to PDF."""
-        return notebook_png(self._still.scene, self._still.style)
+    def _contents(self) -> tuple[str, str, int]:
+        """The packed scenes, the SVG that shows where no script runs, and the player's height."""
+        levels, still = with_insides(self.top), self.still
+        drawings = draw_all(levels if still is self.top else [*levels, still])
+        svg = with_texts(drawings[still.scene], number_texts(still.scene, still.style))
+        svg = HEAT_MAP.sub("", svg) if len(svg) > _LARGE else svg
+        return packed(levels, drawings), svg, _height(self.top, drawings[self.top.scene])
 
     def page(self, with_still: bool = True) -> str:
         """Return the player as a whole HTML page. A still picture shows until its script runs."""
-        scenes, still = self._contents
+        scenes, still, _ = self._contents
         return assets.filled(
             "page.html",
             title=self.title,
@@ -81,21 +76,22 @@ class Player:
 
         The iframe keeps two players' ids apart, and keeps the arrow keys from the notebook.
         """
+        _, still, height = self._contents
         return assets.filled(
             "notebook.html",
             title=self.title,
-            still=base64.b64encode(self._contents[1].encode()).decode(),
+            still=base64.b64encode(still.encode()).decode(),
             script=assets.read("notebook.js"),
-            height=self._height(),
+            height=height,
             page=self.page(with_still=False).replace("&", "&amp;").replace("'", "&#39;"),
         )
 
-    def _height(self) -> int:
-        """Estimate the height in pixels that the picture, the controls and the working need."""
-        points = re.findall(r'"([\d.]+)pt"', self._top.drawing)
-        width, height = (float(x) * 4 / 3 for x in points[:2])
-        picture = clamped(height * clamped(_CELL_WIDTH / width, *_ZOOMS), *_PICTURE_HEIGHTS)
-        lines = max(sum(len(move.lines) for move in visit.moves) for visit in self.visits)
-        if any(box.inside for box in self.scene.boxes):  # an inside may be the taller
-            picture = max(picture, _LEAST_THAT_OPENS) + _TRAIL_HEIGHT
-        return round(picture + _CONTROLS_HEIGHT + _LINE_HEIGHT * clamped(lines + 2, *_BOARD_LINES))
+
+def _height(top: Level, drawing: str) -> int:
+    """Estimate the height in pixels that the picture, the controls and the working need."""
+    width, height = (float(x) * 4 / 3 for x in re.findall(r'"([\d.]+)pt"', drawing)[:2])
+    picture = clamped(height * clamped(_CELL_WIDTH / width, *_ZOOMS), *_PICTURE_HEIGHTS)
+    lines = max(sum(len(move.lines) for move in visit.moves) for visit in top.visits)
+    if any(box.inside for box in top.scene.boxes):  # an inside may be the taller
+        picture = max(picture, _LEAST_THAT_OPENS) + _TRAIL_HEIGHT
+    return round(picture + _CONTROLS_HEIGHT + _LINE_HEIGHT * clamped(lines + 2, *_BOARD_LINES))

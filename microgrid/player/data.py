@@ -4,8 +4,7 @@ from collections.abc import Container, Sequence
 
 from microgrid.lessons.narration import Visit
 from microgrid.pictures.cells import cell_fills, is_heat_map
-from microgrid.pictures.layout import roomiest
-from microgrid.pictures.style import Frame, Style, number_texts
+from microgrid.pictures.style import Style, number_texts
 from microgrid.player import questions
 from microgrid.player.targets import Json
 from microgrid.scene.scene import Scene
@@ -43,7 +42,7 @@ def played(visits: Sequence[Visit]) -> list[Visit]:
     texts: dict[str, str] = {}
     kept = []
     for visit in visits:
-        writes = _writes(visit)
+        writes = writes_of(visit)
         is_news = visit.phase == "backward" and not writes.items() <= texts.items()
         if is_news or visit.seeds or not visit.stage.is_given:
             kept.append(visit)
@@ -64,18 +63,12 @@ def numbers_json(
     steps = [
         step_json(x, writer if told is None or i in told else None) for i, x in enumerate(stops)
     ]
-    found = {name for visit in stops for name in _writes(visit)}
+    found = {name for visit in stops for name in writes_of(visit)}
     given = {name: x for name, x in number_texts(scene, style).items() if name not in found}
     fills = {x.id: list(cell_fills(x).values()) for x in scene.numbers if is_heat_map(x)}
     return {"given": given, "fills": fills, "steps": steps}
 
 
-def roomiest_frame(scene: Scene, visits: Sequence[Visit], style: Style) -> Frame:
-    """Make a frame with the longest text that each cell holds at any step, to lay out by."""
-    frames = [Frame(texts=move.writes) for visit in visits for move in visit.moves]
-    return roomiest(scene, style, frames)
-
-
-def _writes(visit: Visit) -> dict[str, str]:
+def writes_of(visit: Visit) -> dict[str, str]:
     """Return the texts that a visit writes into the picture, by their ids."""
     return {name: text for move in visit.moves for name, text in move.writes.items()}

@@ -9,46 +9,46 @@ import base64
 import gzip
 import json
 import re
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from microgrid.lessons.derivation import Derivation
 from microgrid.lessons.narration import Visit, narrate
-from microgrid.pictures import picture, svg
-from microgrid.pictures.render import render
-from microgrid.pictures.style import Style
-from microgrid.player.data import numbers_json, roomiest_frame
+from microgrid.pictures.cells import is_heat_map, patches
+from microgrid.pictures.layout import roomiest
+from microgrid.pictures.picture import to_svgs
+from microgrid.pictures.style import Frame, Style
+from microgrid.player.data import numbers_json
 from microgrid.scene.scene import Scene
 
-HEAT_MAP = re.compile(r'<path id="([^"]*-patch)0"[^>]*>(?:\s*<path id="\1\d+"[^>]*>)*')
-_RECTANGLE = re.compile(r'd="M(\S+) (\S+)H(\S+)V(\S+)H')
+# All the patches of a heat map: its number's id, and the outlines of the first and the last.
+HEAT_MAP = re.compile(
+    r'<path id="([^"]*)-patch0"[^>]* d="([^"]*)"[^>]*>'
+    r'(?:\s*<path id="\1-patch\d+"[^>]* d="([^"]*)"[^>]*>)*'
+)
+_GRID = r"<grid \1 \2 \3>"  # page.js expands it again
 _SMALL = 100  # ops
 _FULL_LEVELS = 2
 
 
-@dataclass
-class Level:
-    """One scene of a player, with its steps and its SVG: the top scene, or a box's inside."""
+class Level(NamedTuple):
+    """One scene of a player, with its steps: the top scene, or a box's inside."""
 
     scene: Scene
     visits: Sequence[Visit]
     style: Style
     key: str = ""  # the ids of the boxes that lead to it, as in "/n3/n0"
-    drawing: str = ""
 
 
-def draw_all(levels: Sequence[Level]) -> None:
-    """Render each level's SVG into its `drawing`, with one call of Graphviz for each engine."""
-    sources: dict[str, list[tuple[Level, str]]] = defaultdict(list)
-    for level in levels:
-        frame = roomiest_frame(level.scene, level.visits, level.style)
-        graph, engine = picture.graph_and_engine(level.scene, level.style, frame)
-        sources[engine].append((level, svg.prepare(graph.source)))
-    for engine, jobs in sources.items():
-        drawings = render([source for _, source in jobs], "svg", engine)
-        for (level, _), raw in zip(jobs, drawings, strict=True):
-            level.drawing = svg.tidy(raw, picture.describe(level.scene))
+def draw_all(levels: Sequence[Level]) -> dict[Scene, str]:
+    """Render each level's scene as an SVG whose cells have room for their texts at any step."""
+    pictures = []
+    for scene, visits, style, key in levels:
+        writes = (move.writes for visit in visits for move in visit.moves)
+        # page.js draws the patches of heat maps. Only the top scene ever shows without it.
+        frame = Frame(texts=roomiest(scene, style, writes), plain_maps=bool(key))
+        pictures.append((scene, style, frame))
+    return dict(zip((level.scene for level in levels), to_svgs(pictures)))
 
 
 def with_insides(top: Level) -> list[Level]:
@@ -60,9 +60,9 @@ def with_insides(top: Level) -> list[Level]:
     ]
 
 
-def packed(levels: Sequence[Level]) -> str:
+def packed(levels: Sequence[Level], drawings: Mapping[Scene, str]) -> str:
     """Pack the levels as gzipped JSON in base64, in which no label can end a <script>."""
-    scenes = {level.key: _as_json(level) for level in levels}
+    scenes = {level.key: _as_json(level, drawings[level.scene]) for level in levels}
     text = json.dumps(scenes, ensure_ascii=False, separators=(",", ":"), allow_nan=False)
     return base64.b64encode(gzip.compress(text.encode(), 6, mtime=0)).decode()
 
@@ -87,22 +87,12 @@ def _insides(
             yield from _insides(inner, inner_key, is_small, leads_down)
 
 
-def _as_json(level: Level) -> dict[str, object]:
-    """Return a level as JSON for player.js: its numbers, steps, SVG and boxes that open."""
-    closed = (box for box in level.scene.boxes if box.inside)
-    return numbers_json(level.scene, level.visits, level.style) | {
-        "drawing": HEAT_MAP.sub(_as_grid, level.drawing),
-        "opens": {box.id: {"name": box.name, "key": f"{level.key}/{box.id}"} for box in closed},
+def _as_json(level: Level, drawing: str) -> dict[str, object]:
+    """Return a level as JSON: numbers, steps, SVG, boxes that open, heat maps' sizes."""
+    scene, visits, style, key = level
+    opens = {x.id: {"name": x.name, "key": f"{key}/{x.id}"} for x in scene.boxes if x.inside}
+    return numbers_json(scene, visits, style) | {
+        "drawing": HEAT_MAP.sub(_GRID, drawing),
+        "opens": opens,
+        "grids": {x.id: patches(x) for x in scene.numbers if is_heat_map(x)},
     }
-
-
-def _as_grid(heat_map: re.Match[str]) -> str:
-    """Return a heat map's matched SVG patches as one short <grid> tag, which page.js expands.
-
-    Patches that do not form a full grid are returned unchanged.
-    """
-    patches = _RECTANGLE.findall(heat_map[0])
-    xs, ys = (sorted({x for patch in patches for x in patch[i::2]}, key=float) for i in (0, 1))
-    if (len(xs) - 1) * (len(ys) - 1) != len(patches):
-        return heat_map[0]
-    return f"<grid {heat_map[1]} {','.join(xs)} {','.join(ys)}>"

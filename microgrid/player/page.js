@@ -11,15 +11,17 @@ function unpack(packed) {
   return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
 }
 
-/** Expand a scene's heat maps, which levels.py packs as grid lines, into a path for each patch. */
+/** Expand a scene's heat maps, of which levels.py keeps only the corners, into a path for each patch. */
 function withPatches(scene) {
-  const spans = (lines) => lines.split(",").map((to, i, all) => [all[i - 1], to]).slice(1);
-  const patches = (_, id, xs, ys) =>
-    spans(ys)
-      .flatMap(([top, bottom]) => spans(xs).map(([left, right]) => `M${left} ${top}H${right}V${bottom}H${left}z`))
-      .map((outline, i) => `<path id="${id}${i}" d="${outline}"/>`)
-      .join("");
-  return { ...scene, drawing: scene.drawing.replace(/<grid (\S+) (\S+) (\S+?)>/g, patches) };
+  const patches = (_, id, outlines) => {
+    const numbers = outlines.match(/-?[\d.]+/g).map(Number);
+    const [[left, top], [right, bottom], [down, across]] = [numbers, numbers.slice(-3), scene.grids[id]];
+    const [width, height] = [(right - left) / across, (bottom - top) / down];
+    const corner = (i) => `${left + (i % across) * width} ${top + Math.floor(i / across) * height}`;
+    const patch = (_, i) => `<path id="${id}-patch${i}" d="M${corner(i)}h${width}v${height}h${-width}z"/>`;
+    return Array.from({ length: down * across }, patch).join("");
+  };
+  return { ...scene, drawing: scene.drawing.replace(/<grid (\S+) (.+?)>/g, patches) };
 }
 
 /** Return the session's storage, or null in a sandboxed iframe, where notebook.js stores the state. */

@@ -11,9 +11,9 @@ A question is JSON for marking.js:
 A hint names quantities, and never holds a number or a formula, which might be the answer.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,7 +22,6 @@ from microgrid.lessons.narration import Move
 from microgrid.lessons.quantities import Use
 from microgrid.lessons.writing import Equation, is_large, worked
 from microgrid.player.targets import MISSING_PATH, SIGNS, Json, slips, targets
-from microgrid.scene.scene import Edge
 from microgrid.symbolic.arrays import has_arrays, subterms
 from microgrid.symbolic.rounding import by_hand, each_rounded, slopes_by_hand
 from microgrid.symbolic.term import Term, written
@@ -38,17 +37,14 @@ _FROM_OUTPUT = {"σ": ops.sigmoid, "tanh": ops.tanh}
 Ways = list[Any]  # an exact number or array, then what the page's rounded numbers lead to
 
 
-@dataclass
-class _Question:
+class _Question(NamedTuple):
     """A question before it is written as JSON: its answer, its givens and its likely slips."""
 
     asked: Term
     ways: Ways
-    given: Sequence[Line]
+    given: Iterable[Line]
     hint: Line
     slips: Mapping[str, Ways]  # by their hints
-    opening: str = ""
-    edge: Edge | None = None
 
 
 def asks(move: Move) -> bool:
@@ -66,10 +62,12 @@ def asks(move: Move) -> bool:
         result, rule = equation[0].number, equation[1]
     else:
         return False
-    if not has_arrays(rule) and not np.ndim(result):
-        return bool(np.isfinite(result)) and (bool(use) or len(_named(rule)) <= _MOST_GIVEN)
-    is_in_sight = not any(map(is_large, [Term(result), *subterms(rule)]))
-    return is_in_sight and len(_named(rule)) <= _MOST_GIVEN and bool(np.isfinite(result).all())
+    is_of_arrays = has_arrays(rule) or np.ndim(result)
+    if is_of_arrays and any(map(is_large, [Term(result), *subterms(rule)])):
+        return False
+    if (is_of_arrays or not use) and len(_named(rule)) > _MOST_GIVEN:
+        return False
+    return bool(np.isfinite(result).all())
 
 
 def question(move: Move, writer: Writer) -> Json:
@@ -77,23 +75,25 @@ def question(move: Move, writer: Writer) -> Json:
 
     Call it only for a move that `asks` accepts. Of a large matrix, only the first row is asked.
     """
+    use, digits = move.use, writer.digits
     with np.errstate(all="ignore"):
-        found = _of_use(move.use, writer) if move.use else _of_tangent(writer, *_tangent(move))
-    shape, digits = np.shape(found.ways[0]), writer.digits
-    prompt: Line = [found.asked, ", row by row, =" if len(shape) > 1 else " ="]
+        found = _of_use(use, writer) if use else _of_tangent(digits, *_tangent(move))
+    asked, ways, given, hint, wrong = found
+    prompt: Line = [asked, ", row by row, =" if np.ndim(ways[0]) > 1 else " ="]
     part = slice(None)
-    if np.size(found.ways[0]) > _MOST_TYPED:
-        prompt, part = ["the first row of ", found.asked, " ="], slice(shape[-1])
+    if np.size(ways[0]) > _MOST_TYPED:
+        prompt, part = ["the first row of ", asked, " ="], slice(np.shape(ways[0])[-1])
+    opening = "With this path, so far " if use and not use.is_last else ""
     return {
-        "prompt": writer.line([found.opening, *prompt]),
-        "given": list(map(writer.line, found.given)),
-        "edge": found.edge and found.edge.id,
-        "answer": targets(found.ways, digits)[part],
+        "prompt": writer.line([opening, *prompt]),
+        "given": list(map(writer.line, given)),
+        "edge": use and use.edge and use.edge.id,
+        "answer": targets(ways, digits)[part],
         "slips": [
             x | {"answer": x["answer"][part], "excused": x["hint"] == _TOO_SOON}
-            for x in slips(found.slips, digits)
+            for x in slips(wrong, digits)
         ],
-        "hint": writer.line(found.hint),
+        "hint": writer.line(hint),
     }
 
 
@@ -116,15 +116,15 @@ def _of_use(use: Use, writer: Writer) -> _Question:
     if len(x.shape) == 2 and x.shape[0] == x.shape[1]:
         along["That is the transpose."] = [np.transpose(flow) for flow in flows]
     wrong = {hint: [held + y for y in found] for hint, found in along.items()}
+    hint = [*_recipe(use)]
     if np.any(held):
+        hint.append(" Then add what the other paths brought.")
         wrong[MISSING_PATH] = flows
         wrong["A path is missing: add what this one brings."] = [held, shown]
         wrong["Paths add up; they do not multiply."] = [held * flow for flow in flows]
     if not use.is_last:
         wrong[_TOO_SOON] = [x.grad.number]
-    hint = [*_recipe(use), " Then add what the other paths brought." * bool(np.any(held))]
-    opening = "" if use.is_last else "With this path, so far "
-    return _Question(x.grad, ways, list(_given(use)), hint, wrong, opening, use.edge)
+    return _Question(x.grad, ways, _given(use), hint, wrong)
 
 
 def _result(use: Use) -> Any:
@@ -147,8 +147,7 @@ def _flows_by_hand(use: Use, digits: int) -> Iterator[Any]:
         return
     if use.formula is not None:
         yield by_hand(use.product_by(use.formula), digits)
-    op = None if y.definition is None else y.definition.op
-    if op is not None and op.symbol in _FROM_OUTPUT:
+    if y.definition is not None and (op := y.definition.op) and op.symbol in _FROM_OUTPUT:
         (slope,) = slopes_by_hand(_FROM_OUTPUT[op.symbol], by_hand(y.value, digits), ())
         yield by_hand(y.grad, digits) * slope
 
@@ -224,12 +223,12 @@ def _tangent(move: Move) -> tuple[Term, ...]:
     return (line.left, line.formula) if line.left.quantity == "grad" else ()
 
 
-def _of_tangent(writer: Writer, tangent: Term, rule: Term) -> _Question:
+def _of_tangent(digits: int, tangent: Term, rule: Term) -> _Question:
     """Make the question about a tangent in forward mode, which `rule` computes."""
 
     def ways(term: Term) -> Ways:
-        products = [by_hand(x, writer.digits) for x in _summands(term)]
-        return [term.number, sum(products), sum(each_rounded(x, writer.digits) for x in products)]
+        products = [by_hand(x, digits) for x in _summands(term)]
+        return [term.number, sum(products), sum(each_rounded(x, digits) for x in products)]
 
     given = [[part for x in _named(rule) for part in (", ", worked(x))][1:]]
     right = [tangent.number, *ways(rule)[1:]]
@@ -241,7 +240,7 @@ def _of_tangent(writer: Writer, tangent: Term, rule: Term) -> _Question:
         wrong["A term is missing: add what the second input brings."] = ways(terms[0])
         wrong["A term is missing: add what the first input brings."] = ways(terms[1])
     bare = sum(x.number for x in _named(rule) if x.quantity == "grad")
-    wrong[_NO_LOCAL] = [bare, each_rounded(bare, writer.digits)]
+    wrong[_NO_LOCAL] = [bare, each_rounded(bare, digits)]
     hint = "Multiply each input's tangent by its local gradient, and add the products."
     return _Question(tangent, right, given, [hint], wrong)
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple, overload
@@ -16,9 +16,11 @@ from microgrid.lessons.derivation import Derivation
 from microgrid.lessons.narration import Phase, Visit, narrate
 from microgrid.lessons.quantities import Quantity, Use
 from microgrid.pictures import animation
+from microgrid.pictures.picture import notebook_png
 from microgrid.pictures.style import Frame, Style
 from microgrid.player import Player
-from microgrid.scene.graph import Mode, Outputs
+from microgrid.player.data import writes_of
+from microgrid.scene.graph import Graph, Mode, Outputs
 from microgrid.scene.levels import Open, build_scene
 from microgrid.scene.scene import Detail
 from microgrid.scene.wrt import Wrt, one_pass
@@ -86,22 +88,24 @@ class Steps(Sequence[Step]):
     def __init__(self, derivation: Derivation, style: Style) -> None:
         self._derivation, self._scene, self._style = derivation, derivation.scene, style
         self._visits = narrate(derivation, style.digits)
-        self._steps: list[Step] = []
-        writer, history = Writer(style.digits), list[tuple[Value, float]]()
+
+    @cached_property
+    def _steps(self) -> list[Step]:
+        """The steps, which are written only when they are asked for. The player needs none."""
+        graph, writer = self._derivation.graph, Writer(self._style.digits)
+        found, history = list[Step](), list[tuple[Value, float]]()
         for visit in self._visits:
-            flows = partial(_flows, derivation, visit)
+            stage = visit.stage
             if visit.phase == "backward":
-                history += _held([x for x in visit.stage.uses if not _is_view(x.source)], True)
-            if visit.phase == "backward" or derivation.graph.mode == "forward":
-                history += [
-                    (node, derivation.graph.grads[node]) for node in visit.stage.box.members
-                ]
+                history += _held((x, x.after) for x in stage.uses if not _is_view(x.source))
+            if visit.phase == "backward" or graph.mode == "forward":
+                history += [(node, graph.grads[node]) for node in stage.box.members]
+            if visit is self._visits[-1]:  # by the end, what was folded is complete too
+                history += graph.grads.items()
             lines = [visit.title, *(line for move in visit.moves for line in move.lines)]
-            text = "\n".join(map(writer.line, lines))
-            step = Step(visit.phase, visit.stage.box.node, text, flows, history, len(history))
-            self._steps.append(step)
-        history += derivation.graph.grads.items()  # by the end, what was folded is complete too
-        self._steps[-1] = replace(self._steps[-1], _reached=len(history))
+            text, flows = "\n".join(map(writer.line, lines)), partial(_flows, graph, visit)
+            found.append(Step(visit.phase, stage.box.node, text, flows, history, len(history)))
+        return found
 
     @overload
     def __getitem__(self, index: int) -> Step: ...
@@ -111,7 +115,7 @@ class Steps(Sequence[Step]):
         return self._steps[index]
 
     def __len__(self) -> int:
-        return len(self._steps)
+        return len(self._visits)
 
     @property
     def text(self) -> str:
@@ -153,7 +157,7 @@ class Steps(Sequence[Step]):
         pending = {number.id for number in self._scene.numbers if number.kind != "parameter"}
         frames = []
         for i, visit in enumerate(self._visits):
-            texts = texts | {k: v for move in visit.moves for k, v in move.writes.items()}
+            texts = texts | writes_of(visit)
             active = {visit.stage.box.id, *(edge.id for edge in visit.active_edges)}
             frames.append(
                 Frame(pending - texts.keys(), texts, active, animation.fitted(self._caption(i)))
@@ -168,7 +172,8 @@ class Steps(Sequence[Step]):
         return self._player.embedded()
 
     def _repr_png_(self) -> tuple[bytes, dict[str, int]]:
-        return self._player.still_png()
+        still = self._player.still
+        return notebook_png(still.scene, still.style)
 
     def __str__(self) -> str:
         return self.text
@@ -182,16 +187,16 @@ def _is_view(x: Quantity) -> bool:
     return x.box is not None and x.box.kind == "view"
 
 
-def _held(uses: Sequence[Use], after: bool) -> Iterator[tuple[Value, float]]:
-    """Yield (Value, gradient) for each input entry of these uses, before or `after` them."""
-    for use in uses if after else reversed(uses):
-        numbers = np.broadcast_to(use.after if after else use.before, use.source.shape)
+def _held(totals: Iterable[tuple[Use, Any]]) -> Iterator[tuple[Value, float]]:
+    """Yield (Value, gradient) for each entry of some uses' sources, given each source's total."""
+    for use, total in totals:
+        numbers = np.broadcast_to(total, use.source.shape)
         yield from ((x, numbers.item(at)) for x, at in use.source.places.items())
 
 
-def _flows(derivation: Derivation, visit: Visit) -> list[Flow]:
+def _flows(graph: Graph, visit: Visit) -> list[Flow]:
     """List the uses of the chain rule in one step: none on the forward pass of reverse mode."""
-    stage, graph, flows = visit.stage, derivation.graph, list[Flow]()
+    stage, flows = visit.stage, list[Flow]()
     if graph.mode == "forward":
         return [
             Flow(link.source, graph.grads[link.source], link.local, link.before, link.after)
@@ -206,7 +211,7 @@ def _flows(derivation: Derivation, visit: Visit) -> list[Flow]:
                 (x,), upstream = use.source.places, use.target.grad.number
                 flows.append(Flow(x, upstream, use.local.number, use.before, use.after))
         return flows
-    held = dict(_held(stage.uses, after=False))
+    held = dict(_held((use, use.before) for use in reversed(stage.uses)))
     for node in filter(graph.reached.__contains__, reversed(stage.box.members)):
         for x, local in graph.edges(node):
             if x in held:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 RESOLUTION = 300  # points along each side
+_DARKEST = 0.9  # of a dashed line
 
 
 def boundary(
@@ -54,9 +56,8 @@ def boundary(
         raise ValueError(f"a boundary needs a model with 2 inputs, and this one has {nin}")
     samples = Samples(X, 2, model.features)
     points = samples.rows[:, :2]
-    xlim = look.around(points[:, 0], 0.15) if xlim is None else look.checked_range("xlim", xlim)
-    ylim = look.around(points[:, 1], 0.15) if ylim is None else look.checked_range("ylim", ylim)
-    across, up = grid(xlim, ylim, RESOLUTION, RESOLUTION)
+    xlim, ylim = look.framing(points, xlim, ylim, 0.15)
+    across, up = grid(xlim, ylim, RESOLUTION)
     predicted = model.classify(np.column_stack([across.ravel(), up.ravel()]))
     if predicted.ndim > 1:
         raise ValueError("a boundary shows one class at each point, and this model gives several")
@@ -68,16 +69,15 @@ def boundary(
     regions = np.maximum(predicted, 0).reshape(across.shape)  # an unfitted −1 is class 0
 
     ax = look.axes(ax, (5.2, 3.9))
-    for index in np.unique(regions).tolist():
+    for index in np.unique(regions):
         inside, colour = regions == index, look.series(index)["color"]
         ax.contourf(across, up, inside, [0.5, 1.5], colors=[look.tint(colour, 0.2)])
         if not inside.all():
             ax.contour(across, up, inside, [0.5], colors=INK, linewidths=0.9)
     if isinstance(lines, PerceptronHistory):
-        _draw_lines(ax, lines.lines, np.linspace(0.15, 0.9, len(lines.lines)))
+        _draw_lines(ax, lines.lines, faintest=0.15)
     elif lines:
-        rows = separating_lines(model)
-        _draw_lines(ax, rows, np.full(len(rows), 0.9))
+        _draw_lines(ax, separating_lines(model), faintest=_DARKEST)
     size = np.clip(220 / np.sqrt(len(points)), 4, 70)
     for index in np.unique(truth).tolist():
         x0, x1 = points[truth == index].T
@@ -122,18 +122,21 @@ def _classes(
     return classes, class_indices(y, classes)
 
 
-def _draw_lines(ax: Axes, rows: np.ndarray, strengths: np.ndarray) -> None:
-    """Draw each row (w₀, w₁, b) as the dashed line w·x + b = 0, skipping rows with w = 0."""
+def _draw_lines(ax: Axes, rows: np.ndarray, faintest: float) -> None:
+    """Draw each row (w₀, w₁, b) as the dashed line w·x + b = 0, skipping rows with w = 0.
+
+    The first has the strength `faintest`, and later ones grow darker.
+    """
     from matplotlib.collections import LineCollection
 
-    corners = np.array([ax.get_xlim(), ax.get_ylim()]).T
-    centre, reach = corners.mean(axis=0), np.hypot(*(corners[1] - corners[0]))
-    norms = np.hypot(rows[:, 0], rows[:, 1])
-    real = norms > 0
-    normal, b = np.hsplit(rows[real] / norms[real, None], [2])
-    nearest = centre - (normal @ centre[:, None] + b) * normal
-    along = reach * normal[:, ::-1] * [1, -1]
-    segments = list(np.stack([nearest - along, nearest + along], axis=1))
-    colours = look.tint(look.LOCAL, strengths[real])
+    corners = ax.viewLim.get_points()
+    centre, reach = corners.mean(axis=0), math.dist(*corners)
+    segments = []
+    for row in rows:
+        if norm := math.hypot(*row[:2]):
+            w0, w1, b = row / norm
+            nearest = centre - (centre @ [w0, w1] + b) * np.array([w0, w1])
+            segments.append(nearest + np.outer([-reach, reach], [w1, -w0]))
+    colours = look.tint(look.LOCAL, np.linspace(_DARKEST, faintest, len(segments))[::-1])
     dashes = LineCollection(segments, colors=colours, linewidths=1, linestyles="dashed")
     ax.add_collection(dashes, autolim=False)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -69,7 +70,7 @@ def learning_curves(
     curves = (
         history.curves
         if isinstance(history, History)
-        else {"mistakes": list(map(float, history.mistakes))}
+        else {"mistakes": list[float](history.mistakes)}
     )
     metrics = [name for name in curves if not name.startswith("validation")]
     if not metrics:
@@ -81,7 +82,7 @@ def learning_curves(
 
     ax = look.chart(ax)
     style = look.next_series(ax)
-    style.update(markersize=4, markevery=-(-len(training) // 12))
+    style.update(markersize=4, markevery=math.ceil(len(training) / 12))
     prefix = f"{label}, " if label else ""
     ax.plot(*_by_epoch(training), label=f"{prefix}training" if validation else label, **style)
     if validation:
@@ -90,9 +91,7 @@ def learning_curves(
     if validation and isinstance(history, History) and (best := history.best_epoch):
         ax.scatter(best, validation[best - 1], s=130, facecolor="none", edgecolor=style["color"])
     ax.set(xlabel="epoch", ylabel=metric)
-    _count_along_x(ax)
-    look.legend(ax)
-    return ax
+    return _finished(ax)
 
 
 def gradient_sizes(result: BackpropResult, *, label: str = "", ax: Axes | None = None) -> Axes:
@@ -119,9 +118,7 @@ def gradient_sizes(result: BackpropResult, *, label: str = "", ax: Axes | None =
         foot = ax.get_xaxis_transform()
         ax.text(number, 0.02, f"{size:g}", transform=foot, ha="center", color=style["color"])
     ax.set_xlim(0.5, max(len(sizes) + 0.5, ax.dataLim.x1 + 0.5))
-    _count_along_x(ax)
-    look.legend(ax)
-    return ax
+    return _finished(ax)
 
 
 def _by_epoch(curve: list[float]) -> tuple[range, list[float]]:
@@ -129,6 +126,8 @@ def _by_epoch(curve: list[float]) -> tuple[range, list[float]]:
     return range(1, len(curve) + 1), curve
 
 
-def _count_along_x(ax: Axes) -> None:
-    """Put the ticks of the x axis at whole numbers only."""
+def _finished(ax: Axes) -> Axes:
+    """Give an Axes its legend, and ticks across at whole numbers only. Return the Axes."""
     ax.locator_params(axis="x", integer=True, min_n_ticks=1)
+    look.legend(ax)
+    return ax

@@ -85,9 +85,8 @@ def paths(
     tables = {str(name): _points(route, surface) for name, route in named.items()}
     if not tables:
         raise ValueError('there is no path to draw: pass {"SGD": descend(fn, start, lr=0.1)}')
-    x, y = np.concatenate([_before_runaway(surface, points) for points in tables.values()]).T
-    framed = look.around(x) if xlim is None else xlim, look.around(y) if ylim is None else ylim
-    ax = draw_map(surface, *framed, ax)
+    calm = np.concatenate([_before_runaway(surface, points) for points in tables.values()])
+    ax = draw_map(surface, *look.framing(calm, xlim, ylim, 0.2), ax)
     for name, points in tables.items():
         finite = points[np.isfinite(points).all(axis=1)]
         if len(finite) < len(points):
@@ -124,5 +123,4 @@ def _before_runaway(surface: Surface, points: np.ndarray) -> np.ndarray:
     heights = surface.at(*points.T)[0]
     strides = np.hypot(*np.diff(points, axis=0).T)
     wild = ~(heights[1:] <= heights[0]) & (strides / RUNAWAY > strides[:1])
-    end = int(wild.argmax()) + 1 if wild.any() else len(points)
-    return np.array(points[:end])
+    return points[: int(wild.argmax()) + 1] if wild.any() else points

@@ -88,8 +88,15 @@ def checked_range(name: str, ends: Any) -> Range:
     return low, high
 
 
-def around(numbers: np.ndarray, margin: float = 0.2) -> Range:
-    """Return a range that holds the numbers, with a share `margin` to spare at each end."""
-    low, high = float(np.min(numbers)), float(np.max(numbers))
-    room = margin * (high - low) or max(1.0, margin * abs(low))
-    return low - room, high + room
+def framing(points: np.ndarray, xlim: Any, ylim: Any, margin: float) -> tuple[Range, Range]:
+    """Return the ranges across and up, checked. One that is None is chosen to hold the points.
+
+    A chosen range has the share `margin` to spare at each end.
+    """
+
+    def chosen(name: str, ends: Any, numbers: np.ndarray) -> Range:
+        low, high = numbers.min().item(), numbers.max().item()
+        room = margin * (high - low) or max(1.0, margin * abs(low))
+        return checked_range(name, (low - room, high + room) if ends is None else ends)
+
+    return chosen("xlim", xlim, points[:, 0]), chosen("ylim", ylim, points[:, 1])

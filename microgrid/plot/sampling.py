@@ -1,7 +1,7 @@
 """A function's values and gradients at many points, with NaN where it is not defined."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -46,6 +46,6 @@ class Surface:
         return np.where(np.isfinite(table), table, math.nan).reshape(3, *x.shape)
 
 
-def grid(xlim: Range, ylim: Range, columns: int, rows: int) -> tuple[np.ndarray, ...]:
-    """Return the x and y coordinates of an even grid of points over two ranges."""
-    return tuple(np.meshgrid(np.linspace(*xlim, columns), np.linspace(*ylim, rows)))
+def grid(xlim: Range, ylim: Range, count: int) -> Sequence[np.ndarray]:
+    """Return the x and y coordinates of a grid over two ranges, with `count` points a side."""
+    return np.meshgrid(np.linspace(*xlim, count), np.linspace(*ylim, count))

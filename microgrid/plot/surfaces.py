@@ -47,12 +47,11 @@ def gradient_field(
     """
     surface = Surface(fn)
     ax = draw_map(surface, xlim, ylim, ax)
-    limits = np.array([ax.get_xlim(), ax.get_ylim()])
-    sides = limits[:, 1] - limits[:, 0]
+    sides = ax.viewLim.max - ax.viewLim.min
     counts = np.rint(ARROWS * sides / sides.max() if _to_scale(*sides) else [ARROWS] * 2)
     cell = sides / counts
-    (left, bottom), (right, top) = limits[:, 0] + cell / 2, limits[:, 1] - cell / 2
-    x, y = grid((left, right), (bottom, top), *counts.astype(int))
+    middles = (ax.viewLim.min[i] + cell[i] * np.arange(0.5, counts[i]) for i in (0, 1))
+    x, y = np.meshgrid(*middles)
     values, dx, dy = surface.at(x, y)
     cells = np.hypot(dx / cell[0], dy / cell[1])  # each arrow's length, before scaling
     shown = np.isfinite(values + cells) & (cells > 0)
@@ -70,7 +69,7 @@ def gradient_field(
 def draw_map(surface: Surface, xlim: Range, ylim: Range, ax: Axes | None) -> Axes:
     """Draw a surface's shaded contours, hatched where it has no value, and return the Axes."""
     xlim, ylim = look.checked_range("xlim", xlim), look.checked_range("ylim", ylim)
-    x, y = grid(xlim, ylim, RESOLUTION, RESOLUTION)
+    x, y = grid(xlim, ylim, RESOLUTION)
     values = surface.at(x, y)[0]
     undefined = np.isnan(values)
     if undefined.all():

@@ -17,7 +17,7 @@ from slide_models import slide
 import microgrid as mg
 from microgrid.pictures import cells, picture
 from microgrid.pictures.block_layout.geometry import Rect, cross
-from microgrid.pictures.layout import coordinates, lay_out
+from microgrid.pictures.layout import lay_out
 from microgrid.pictures.style import FINISHED, Frame, Style
 from microgrid.scene.scene import Number
 
@@ -33,6 +33,10 @@ def grid(drawing, name, key):
     return [text for place, text in found.items() if re.fullmatch(start + r"\d+", place)]
 
 
+def point(text):
+    return tuple(map(float, text.split(",")))
+
+
 def places(drawing):
     """Each box's rectangle, by its name. y grows upward."""
     positions = lay_out(drawing.scene, drawing.style, FINISHED).positions
@@ -42,9 +46,7 @@ def places(drawing):
         if "width" in at
     }
     boxes = drawing.scene.boxes
-    return {
-        x.name: Rect.at(*coordinates(positions[x.id]["pos"]), sizes[x.id]) for x in boxes
-    }, positions
+    return {x.name: Rect.at(*point(positions[x.id]["pos"]), sizes[x.id]) for x in boxes}, positions
 
 
 def test_a_matrix_is_a_grid_above_its_gradient():
@@ -209,7 +211,7 @@ def test_no_box_hides_another_or_an_arrow(program):
     at, positions = places(drawing)
     assert not any(a.overlaps(b) for a, b in combinations(at.values(), 2))
     for edge in drawing.scene.edges:
-        points = [tuple(coordinates(x)) for x in positions[edge.id]["pos"].split()[1:]]
+        points = [point(x) for x in positions[edge.id]["pos"].split()[1:]]
         assert not any(
             x.grown(-2).is_cut_by(line) for x in at.values() for line in pairwise(points)
         )
@@ -247,5 +249,5 @@ def test_no_arrowhead_lands_on_another_arrows_tail(name):
     drawing = slide(name)
     _, positions = places(drawing)
     splines = [positions[edge.id]["pos"].removeprefix("e,") for edge in drawing.scene.edges]
-    heads, tails = zip(*(map(coordinates, spline.split()[:2]) for spline in splines))
+    heads, tails = zip(*(map(point, spline.split()[:2]) for spline in splines))
     assert min(math.dist(head, tail) for head in heads for tail in tails) > 10

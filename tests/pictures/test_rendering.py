@@ -187,6 +187,18 @@ def test_frames_share_one_layout(detail):
     assert outputs[0].any()
 
 
+def test_every_line_of_a_caption_is_in_its_frame():
+    scene = scene_of(mg.examples.shared_input(), "ops")
+    frames = [Frame(caption="\n".join(["x"] * count)) for count in (1, 6)]
+    bands = []
+    for png in render_frames(scene, Style(), frames, "png", 96):
+        has_ink = (np.array(Image.open(io.BytesIO(png)).convert("L")) < 128).any(axis=1)
+        bands.append(np.flatnonzero(np.diff(has_ink)).tolist())
+    short, long = bands
+    assert long[: len(short)] == short
+    assert len(long) - len(short) == 2 * 5
+
+
 def test_frames_of_a_large_picture_follow_the_active_box():
     y = mg.Value(1, "start")
     for i in range(60):

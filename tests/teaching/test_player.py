@@ -370,6 +370,19 @@ def test_a_heat_map_is_unpacked_as_it_was_drawn(page, show):
     assert len(played) == 7 * 9
 
 
+def test_a_heat_map_inside_a_box_has_every_patch(page, show):
+    W, x = mg.variables(W=[[i - j / 3 for j in range(9)] for i in range(7)], x=[0.1] * 9)
+    root = mg.gate(lambda W, x: (W @ x).named("z").tanh().named("h"))(W, x).named("y").sum()
+    patches = """all => all.map(x => [x.getBBox(), all[0].getBBox()]).map(([box, first]) =>
+        [box.x - first.x, box.y - first.y, box.width, box.height].map(Math.round))"""
+    show(root)
+    at_the_top = page.locator("[id^=n0-value-patch]").evaluate_all(patches)
+    page.click("#into")
+    expect(page.locator("#trail button")).to_have_count(2)
+    assert page.locator("[id^=n0-value-patch]").evaluate_all(patches) == at_the_top
+    assert len(at_the_top) == 7 * 9
+
+
 def test_the_gpt_fits_a_notebooks_window_and_opens_to_one_product(page):
     page.set_viewport_size({"width": 848, "height": 720})
     page.set_content(mg.steps(examples.gpt())._repr_html_())

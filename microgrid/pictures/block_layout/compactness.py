@@ -51,7 +51,7 @@ COMPACTNESSES = (  # from the most detail to the least
 class Fit(NamedTuple):
     """What a picture gives up to fit its page: detail in boxes, and labels on arrows."""
 
-    compactness: Compactness = COMPACTNESSES[0]
+    level: int = 0  # in COMPACTNESSES
     boxed: frozenset[Edge] = frozenset()  # edges whose labels stand in their sources' boxes
 
 

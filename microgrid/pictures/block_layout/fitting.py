@@ -5,22 +5,16 @@ a screen, and its inputs take no more room than its steps.
 """
 
 import math
-from collections.abc import Iterable
-from itertools import combinations
+from heapq import nsmallest
+from itertools import combinations, starmap
+from operator import attrgetter
 from typing import NamedTuple
 
-from microgrid.pictures.block_layout.arrangement import (
-    NOTEBOOK_WIDTH,
-    Arrangement,
-    Wrapping,
-    arrange,
-    candidates,
-    straight,
-)
-from microgrid.pictures.block_layout.compactness import COMPACTNESSES, Compactness, Fit, is_input
+from microgrid.pictures.block_layout.arrangement import NOTEBOOK_WIDTH, Page, Rows, Sizes
+from microgrid.pictures.block_layout.compactness import COMPACTNESSES, Fit, is_input
 from microgrid.pictures.block_layout.geometry import Rect, Size, cross
-from microgrid.pictures.block_layout.placing import Layout, Sizes, measure, place
-from microgrid.pictures.block_layout.plan import Plan
+from microgrid.pictures.block_layout.placing import Layout, measure, place
+from microgrid.pictures.block_layout.plan import Group, Plan
 from microgrid.pictures.painter import Painter
 from microgrid.scene.scene import Edge
 
@@ -44,7 +38,7 @@ class Faults(NamedTuple):
     inputs_dominate: bool
     past_screen: float  # how many times too large it is, or 0 if it fits
     past_cell: float
-    is_awkward: bool
+    splits_a_loop: bool  # over two rows
 
 
 _NO_FAULTS = Faults(False, 0, False, False, 0, 0, False)
@@ -53,17 +47,16 @@ _NO_FAULTS = Faults(False, 0, False, False, 0, 0, False)
 class Draft(NamedTuple):
     """One candidate for the layout. Until its arrows are routed, its faults are an estimate."""
 
-    faults: Faults
-    clutter: float
     fit: Fit
-    wrapping: Wrapping
-    sizes: Sizes
+    page: Page
+    rows: Rows
+    rects: dict[Group, Rect]
+    faults: Faults
+    cost: float = 0  # of its clutter, and of the detail that it gives up
     layout: Layout | None = None
 
-    @property
-    def rank(self) -> tuple[Faults, float]:
-        """The key by which drafts are compared: faults first, then lost detail and clutter."""
-        return self.faults, _price(self.fit.compactness) + self.clutter
+
+_rank = attrgetter("faults", "cost")  # by which drafts are compared
 
 
 def best_layout(painter: Painter, plan: Plan) -> Layout:
@@ -73,104 +66,92 @@ def best_layout(painter: Painter, plan: Plan) -> Layout:
     a routed draft beats every estimate.
     """
     direction, plans = painter.style.direction, [plan, Plan(painter.scene, narrow=True)]
+    untried = list(range(1, len(COMPACTNESSES)))
     # A worksheet needs all its blanks, and a direction says that the user sees to the size.
-    untried = list(
-        COMPACTNESSES[:1] if direction or painter.style.grads == "blank" else COMPACTNESSES
-    )
+    if direction or painter.style.grads == "blank":
+        untried = []
     drafts, routed = list[Draft](), 0
     crowded = frozenset[Edge]()  # labels that had no room on one level will have none on the next
 
-    def add_drafts(fit: Fit, only: Wrapping | None = None) -> None:
-        """Add to `drafts` the most promising layouts at the level of detail `fit`.
+    def measured(fit: Fit) -> Sizes:
+        painter.fit_to(fit)
+        return measure(painter, plan)
 
-        They may split the columns into rows in any way, unless `only` gives the one way to use.
-        """
-        sizes = measure(painter.fitted(fit), plan)
-        if only:
-            tried = [(only, arrange(only, sizes.boxes, sizes.labels))]
-            drafts.extend(_likeliest(tried, fit, sizes))
-        elif all(draft.sizes != sizes for draft in drafts):
-            drafts.extend(_likeliest(candidates(plans, sizes.boxes, sizes.labels), fit, sizes))
+    def add_drafts(fit: Fit) -> None:
+        """Add the most promising layouts at the level of detail `fit`, if it changes any size."""
+        sizes = measured(fit)
+        if direction:
+            drafts.append(_costed(_draft(fit, Page(plan, direction, sizes), [plan.places])))
+        elif all(draft.page.sizes != sizes for draft in drafts):
+            pages = [Page(x, way, sizes) for way in ("LR", "TB") for x in plans]
+            found = [_draft(fit, page, rows) for page in pages for rows in page.row_splits()]
+            limit = nsmallest(_DRAFTS_PER_FIT, (draft.faults for draft in found))[-1]
+            likely = (_costed(draft) for draft in found if draft.faults <= limit)
+            drafts.extend(nsmallest(_DRAFTS_PER_FIT, likely, key=_rank))
 
-    add_drafts(Fit(untried.pop(0)), straight(plan, direction) if direction else None)
+    add_drafts(Fit())
     while True:
-        best = min(drafts, key=lambda draft: draft.rank)
-        if untried and best.rank > (_NO_FAULTS, _price(untried[0]) + _TIDY):  # less detail may win
-            add_drafts(Fit(untried.pop(0), crowded))
-        elif best.layout:
-            return best.layout
-        else:
-            drafts.remove(best)
-            routed += len(plan.arrows)
-            found = place(
-                best.fit, best.wrapping, best.sizes, math.inf if direction else NOTEBOOK_WIDTH
+        best = min(drafts, key=_rank)
+        if untried and _rank(best) > (_NO_FAULTS, _CLUTTER_PER_LEVEL * untried[0] + _TIDY):
+            add_drafts(Fit(untried.pop(0), crowded))  # less detail may win
+            continue
+        fit, page, rows, rects, _, _, layout = best
+        if layout:
+            return layout
+        drafts.remove(best)
+        routed += len(plan.arrows)
+        found = place(fit, page, rects, math.inf if direction else NOTEBOOK_WIDTH)
+        if isinstance(found, Layout):
+            faults = _faults(found.bounds.size, fit, page, rows, found.hidden)
+            drafts.append(best._replace(faults=faults, layout=found))
+        else:  # some labels found no room, so try again with those inside their boxes
+            crowded |= found
+            fit = Fit(fit.level, fit.boxed | found)
+            drafts.append(
+                _costed(_draft(fit, Page(page.plan, page.direction, measured(fit)), rows))
             )
-            if isinstance(found, Layout):
-                left, bottom, right, top = found.bounds
-                faults = _faults((right - left, top - bottom), best.fit, best.wrapping, best.sizes)
-                faults = faults._replace(hidden_arrows=found.hidden)
-                drafts.append(best._replace(faults=faults, layout=found))
-            else:  # some labels found no room, so try again with those inside their boxes
-                crowded |= found
-                add_drafts(best.fit._replace(boxed=best.fit.boxed | found), best.wrapping)
-            if routed > _MOST_ROUTED and any(draft.layout for draft in drafts):
-                routed, untried, drafts = 0, untried[-1:], [x for x in drafts if x.layout]
+        if routed > _MOST_ROUTED and any(draft.layout for draft in drafts):
+            routed, untried, drafts = 0, untried[-1:], [x for x in drafts if x.layout]
 
 
-def _price(compactness: Compactness) -> float:
-    """Return the cost of the detail that a compactness gives up, in units of clutter."""
-    return _CLUTTER_PER_LEVEL * COMPACTNESSES.index(compactness)
+def _draft(fit: Fit, page: Page, rows: Rows) -> Draft:
+    """Arrange a page's columns in these rows, and estimate the faults of the result."""
+    rects = page.arrange(rows)
+    width, height = Rect.around(rects.values()).size
+    size = width + _LANES, height + page.sizes.footer[1]
+    return Draft(fit, page, rows, rects, _faults(size, fit, page, rows))
 
 
-def _likeliest(
-    tried: Iterable[tuple[Wrapping, Arrangement]], fit: Fit, sizes: Sizes
-) -> list[Draft]:
-    """Return the best two of the `tried` arrangements, by faults and clutter, as Drafts."""
-    found = []
-    for wrapping, arrangement in tried:
-        width, height = Rect.around(arrangement.groups.values()).size
-        size = width + _LANES, height + sizes.footer[1]
-        found.append((_faults(size, fit, wrapping, sizes), wrapping, arrangement))
-    limit = sorted(faults for faults, _, _ in found)[:_DRAFTS_PER_FIT][-1]
-    drafts = (
-        Draft(faults, _clutter(wrapping, arrangement) + len(fit.boxed), fit, wrapping, sizes)
-        for faults, wrapping, arrangement in found
-        if faults <= limit
-    )
-    return sorted(drafts, key=lambda draft: draft.rank)[:_DRAFTS_PER_FIT]
-
-
-def _faults(size: Size, fit: Fit, wrapping: Wrapping, sizes: Sizes) -> Faults:
-    """Return the `Faults` of a layout of this size, but for hidden arrows, which routing finds.
-
-    They say whether it is too wide or tall, mostly inputs, or wrapped in the middle of a loop.
-    """
-    areas = {box: across * down for box, (across, down) in sizes.boxes.items()}
-    inputs = sum(area for box, area in areas.items() if is_input(box))
+def _faults(size: Size, fit: Fit, page: Page, rows: Rows, hidden_arrows: int = 0) -> Faults:
+    """Return the `Faults` of a layout of this size."""
+    areas = {box: math.prod(sides) for box, sides in page.sizes.boxes.items()}
+    inputs = sum(areas[box] for box in filter(is_input, areas))
     inputs_dominate = inputs > max(sum(areas.values()) - inputs, _MODEST_AREA)
-    (width, height), handicap = size, _GAIN_PER_LEVEL ** COMPACTNESSES.index(fit.compactness)
+    (width, height), handicap = size, _GAIN_PER_LEVEL**fit.level
     ratios = max(width / _SCREEN[0], height / _SCREEN[1]), width / NOTEBOOK_WIDTH
     past_screen, past_cell = (ratio * handicap if ratio > 1 else 0 for ratio in ratios)
     is_too_wide = width > NOTEBOOK_WIDTH or height > 3 * _TALLEST
     is_too_tall = is_too_wide or height > _TALLEST
+    splits_a_loop = any(row[0] in span[1:] for row in rows for span in page.plan.shared.values())
     return Faults(
-        is_too_wide, 0, is_too_tall, inputs_dominate, past_screen, past_cell, wrapping.is_awkward
+        is_too_wide,
+        hidden_arrows,
+        is_too_tall,
+        inputs_dominate,
+        past_screen,
+        past_cell,
+        splits_a_loop,
     )
 
 
-def _clutter(wrapping: Wrapping, arrangement: Arrangement) -> float:
-    """Return a score that grows with a layout's rows, and its blocked or crossing arrows."""
-    rects = arrangement.groups
-    centres = {group: (rect.x, rect.y) for group, rect in rects.items()}
-    lines = {arrow: (centres[arrow[0]], centres[arrow[1]]) for arrow in wrapping.plan.arrows}
+def _costed(draft: Draft) -> Draft:
+    """Return a draft with its cost: lost detail, rows, and arrows that are blocked or cross."""
+    fit, page, rows, rects, *_ = draft
+    lines = {(x, y): (rects[x].centre, rects[y].centre) for x, y in page.plan.arrows}
     blocked = sum(
         any(rect.is_cut_by(line) for group, rect in rects.items() if group not in arrow)
         for arrow, line in lines.items()
     )
-    crossings = sum(cross(*pair) for pair in combinations(lines.values(), 2))
-    return (
-        len(wrapping.rows)
-        + 1.5 * wrapping.is_down
-        + blocked
-        + (wrapping.plan.is_narrow + crossings) / 2
-    )
+    crossings = sum(starmap(cross, combinations(lines.values(), 2)))
+    clutter = len(rows) + 1.5 * page.is_down + blocked + (page.plan.is_narrow + crossings) / 2
+    return draft._replace(cost=clutter + len(fit.boxed) + _CLUTTER_PER_LEVEL * fit.level)

@@ -38,6 +38,10 @@ class Rect(NamedTuple):
         return (self.top + self.bottom) / 2
 
     @property
+    def centre(self) -> Point:
+        return self.x, self.y
+
+    @property
     def size(self) -> Size:
         return self.right - self.left, self.bottom - self.top
 
@@ -58,8 +62,8 @@ class Rect(NamedTuple):
         return Rect(self.top, self.left, self.bottom, self.right)
 
     def overlaps(self, other: Rect) -> bool:
-        beside = self.right <= other.left or other.right <= self.left
-        return not (beside or self.bottom <= other.top or other.bottom <= self.top)
+        is_level = self.top < other.bottom and other.top < self.bottom
+        return is_level and self.left < other.right and other.left < self.right
 
     def is_cut_by(self, segment: Segment) -> bool:
         """Whether a line segment passes through the inside of the rectangle."""
@@ -79,17 +83,6 @@ def cross(first: Segment, second: Segment) -> bool:
         _side(first, second[0]) * _side(first, second[1]) < 0
         and _side(second, first[0]) * _side(second, first[1]) < 0
     )
-
-
-def run_together(first: Segment, second: Segment, within: float) -> bool:
-    """Whether two horizontal or two vertical segments run side by side, nearer than `within`."""
-    (a, b), (c, d) = first, second
-    for along, across in ((0, 1), (1, 0)):
-        if a[across] == b[across] and c[across] == d[across]:
-            start = max(min(a[along], b[along]), min(c[along], d[along]))
-            end = min(max(a[along], b[along]), max(c[along], d[along]))
-            return abs(a[across] - c[across]) < within and start < end
-    return False
 
 
 def between(start: Point, end: Point, share: float) -> Point:

@@ -9,28 +9,27 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 
 from microgrid.scene.scene import Box, Edge, Scene
 
 MOST_BOXES = 40  # Graphviz lays out a larger scene
 _TANGLE = 8  # edges, from which steps form a cluster
-_MOST_IN_LINE = 5  # boxes in a column, if the page has no room for more
+_MOST_RULES = 3  # on one arrow
 _MOST_LOOSE = 4  # inputs of one step, before they form a cluster
 
 Group = tuple[Box, ...]  # one box, or those of a cluster
 Arrow = tuple[Group, Group]  # it stands for every edge from the first to the second
 
 
-@dataclass
 class BoxColumn:
     """The groups of boxes in one column of a plan, by where they stand in it."""
 
-    middle: list[Group] = field(default_factory=list)  # stacked around the axis
-    lower: list[Group] = field(default_factory=list)  # stacked beneath those
-    above: list[Group] = field(default_factory=list)  # side by side
-    below: list[Group] = field(default_factory=list)
-    inner: dict[Group, list[Group]] = field(default_factory=dict)  # just above a step in the stack
+    def __init__(self) -> None:
+        self.middle: list[Group] = []  # stacked around the axis
+        self.lower: list[Group] = []  # stacked beneath those
+        self.above: list[Group] = []  # side by side
+        self.below: list[Group] = []
+        self.inner = defaultdict[Group, list[Group]](list)  # just above a step in the stack
 
     @property
     def stack(self) -> list[Group]:
@@ -51,21 +50,23 @@ class Plan:
 
     def __init__(self, scene: Scene, narrow: bool = False) -> None:
         self.is_narrow = narrow
-        self.group_of = group_of = {box: group for group in _groups(scene) for box in group}
-        self.groups = list(dict.fromkeys(group_of[box] for box in scene.boxes))
+        self.group_of = _groups(scene)
+        self.groups = list(dict.fromkeys(self.group_of[box] for box in scene.boxes))
         self.arrows = defaultdict[Arrow, list[Edge]](list)
-        self.users: dict[Group, dict[Group, None]] = {group: {} for group in self.groups}
+        self.unlabelled: set[Edge] = set()  # whose arrows stand for too many edges to have labels
         for edge in scene.edges:
-            source, target = group_of[edge.source], group_of[edge.target]
+            source, target = self.group_of[edge.source], self.group_of[edge.target]
             self.arrows[source, target].append(edge)
-            self.users[source][target] = None
-        fed = {target for _, target in self.arrows}
-        steps = [group for group in self.groups if group in fed or not self.users[group]]
+            if len(source) > _MOST_RULES or len(target) > 1:
+                self.unlabelled.add(edge)
+        self.users = {x: [end for start, end in self.arrows if start == x] for x in self.groups}
+        self.sources = {x: [start for start, end in self.arrows if end == x] for x in self.groups}
+        steps = [group for group in self.groups if self.sources[group] or not self.users[group]]
         self.place: dict[Group, int] = {}  # each step's column; the first is kept for inputs
-        self.branches: set[Group] = set()  # steps that stand beneath their one source
         self.columns = self._columns(steps)
         self.shared: dict[Group, range] = {}  # weights, with the columns of their uses
         self._add_inputs([group for group in self.groups if group not in self.place])
+        self.places = [i for i, column in enumerate(self.columns) if column.stack]  # that are used
 
     def is_beneath(self, weight: Group) -> bool:
         """Whether a shared weight goes beneath the row: if half or more of its uses are off it."""
@@ -78,25 +79,20 @@ class Plan:
         Each step's column is also recorded in `place`. The first column is left for inputs.
         """
         place, to_go = self.place, dict[Group, int]()
-        place |= dict.fromkeys(steps, 1)
         for step in steps:
-            for user in self.users[step]:
-                place[user] = max(place[user], place[step] + 1)
+            place[step] = max((place.get(x, 0) for x in self.sources[step]), default=0) + 1
         for step in reversed(steps):
             to_go[step] = max((to_go[user] + 1 for user in self.users[step]), default=0)
         last = max(place.values())
         columns = [BoxColumn() for _ in range(last + 1)]
         axis = {step for step in steps if place[step] + to_go[step] == last}
         for step in steps:
-            source, *others = [x for x in steps if step in self.users[x]] or [step]
-            has_own_input = any(
-                list(self.users[x]) == [step] for x in self.groups if x not in place
-            )
-            is_branch = step not in axis and to_go[step] <= 1 and not others and not has_own_input
-            if is_branch and columns[place[source]].middle == [source]:  # as yₜ is from hₜ
-                place[step] = place[source]
+            # An input that other steps use too has no say in where this one stands.
+            sources = [x for x in self.sources[step] if x in place or self.users[x] == [step]]
+            is_branch = step not in axis and to_go[step] <= 1 and len(sources) == 1
+            if is_branch and columns[place[step] - 1].middle == sources:
+                place[step] -= 1  # as yₜ stands beneath hₜ
                 columns[place[step]].below.append(step)
-                self.branches.add(step)
                 continue
             if place[step] == 1:  # it waits for nothing, so it can stand by its use
                 place[step] = min((place[user] for user in self.users[step]), default=2) - 1
@@ -106,9 +102,9 @@ class Plan:
 
     def _add_inputs(self, groups: Sequence[Group]) -> None:
         """Assign each input to the first column, to its one use, or to the shared weights."""
-        first, singles = self.columns[0].middle, dict[Group, Group]()
+        (first, second, *_), singles = self.columns, dict[Group, Group]()
         for group in groups:
-            users = list(self.users[group])
+            users = self.users[group]
             places = [self.place[user] for user in users]
             start, end = min(places), max(places)
             if len(users) == 1:
@@ -118,17 +114,15 @@ class Plan:
             else:
                 self._put_before(start, group)
         # The first steps' own inputs go in the column before them, unless they fit better beside.
-        opening = [group for group, user in singles.items() if user in self.columns[1].stack]
-        if self.is_narrow and len(self.columns[1].stack) <= _MOST_IN_LINE:
-            opening = []
-        elif len(self.columns[1].stack) > 2:  # each stands before its use, in their order
+        opening = [x for x, user in singles.items() if user in second.stack and not self.is_narrow]
+        if len(second.stack) > 2:  # each stands before its use, in their order
             if opening:
-                self.columns[0] = BoxColumn(lower=first)
-        elif first:
+                first.middle, first.lower = [], first.middle
+        elif first.middle:
             opening = []
         elif self.shared:  # a loop starts from its state, as h₁ does from h₀
             opening = [x for x in opening if x[0].name[0] == singles[x][0].name[0]]
-        self.columns[0].middle += opening
+        first.middle += opening
         for group, user in singles.items():
             if group not in opening:
                 self._put_beside(user, group)
@@ -136,22 +130,16 @@ class Plan:
     def _put_beside(self, user: Group, group: Group) -> None:
         """Put an input above or below the one step that uses it, or failing that before it."""
         place = self.place[user]
-        column, shelves = self.columns[place], []
-        spans = (span for weight, span in self.shared.items() if not self.is_beneath(weight))
-        is_covered = any(place in span for span in spans)
-        if column.stack[0] == user and not is_covered:
-            shelves.append(column.above)
-        if column.stack[-1] == user:
-            shelves.append(column.below)
-        if user in self.branches:
+        column = self.columns[place]
+        is_covered = any(place in self.shared[x] and not self.is_beneath(x) for x in self.shared)
+        is_top = column.stack[0] == user
+        has_room_above = is_top and not is_covered and len(column.above) <= len(column.below)
+        if column.stack[-1] == user and not has_room_above:
             column.below.append(group)
-        elif shelves:
-            shelf = min(shelves, key=len)
-            shelf.insert(len([x for x in shelf if x not in self.branches]), group)
-        elif column.stack[0] == user:
+        elif is_top:
             column.above.append(group)
-        elif self.is_narrow and len(column.stack) <= _MOST_IN_LINE:
-            column.inner.setdefault(user, []).append(group)
+        elif self.is_narrow:
+            column.inner[user].append(group)
         else:
             self._put_before(place, group)
 
@@ -161,27 +149,25 @@ class Plan:
         (column.middle if place == 1 else column.lower).append(group)
 
 
-def _groups(scene: Scene) -> list[Group]:
-    """Partition the boxes into groups. Most stand alone, as a group of one.
+def _groups(scene: Scene) -> dict[Box, Group]:
+    """Return each box's group. Most stand alone, as a group of one.
 
     Boxes with the same sources and users share a group if their edges would otherwise be a tangle.
     """
-    sources, users = defaultdict[Box, set[Box]](set), defaultdict[Box, set[Box]](set)
-    for edge in scene.edges:
-        sources[edge.target].add(edge.source)
-        users[edge.source].add(edge.target)
     numbered = {box for edge in scene.edges if edge.numbers for box in (edge.source, edge.target)}
     alike = defaultdict[tuple[frozenset[Box], frozenset[Box]], list[Box]](list)
     for box in scene.boxes:
-        alike[frozenset(sources[box]), frozenset(users[box])].append(box)
-    groups: list[Group] = []
+        before = frozenset(edge.source for edge in scene.edges if edge.target is box)
+        after = frozenset(edge.target for edge in scene.edges if edge.source is box)
+        alike[before, after].append(box)
+    groups: dict[Box, Group] = {}
     for (before, after), boxes in alike.items():
-        has_numbers = not numbered.isdisjoint(boxes)
+        is_plain = numbered.isdisjoint(boxes)
         if before:
-            is_tangle = len(boxes) > 1 and len(before) * len(boxes) >= _TANGLE and not has_numbers
+            is_tangle = is_plain and len(before) * len(boxes) >= _TANGLE
         else:
-            is_tangle = len(after) > 1 or (len(boxes) > _MOST_LOOSE and not has_numbers)
-        groups += [tuple(boxes)] if is_tangle else [(box,) for box in boxes]
+            is_tangle = len(after) > 1 or (is_plain and len(boxes) > _MOST_LOOSE)
+        groups |= {box: tuple(boxes) if is_tangle else (box,) for box in boxes}
     return groups
 
 

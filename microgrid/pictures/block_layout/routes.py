@@ -5,7 +5,7 @@ An arrow is straight where it can be, and otherwise keeps to a lane between the 
 
 import math
 from collections.abc import Callable, Collection, Iterator, Sequence
-from itertools import combinations_with_replacement, islice, pairwise, product
+from itertools import combinations_with_replacement, filterfalse, islice, pairwise, product, starmap
 
 from microgrid.pictures.block_layout.geometry import (
     Point,
@@ -15,19 +15,18 @@ from microgrid.pictures.block_layout.geometry import (
     between,
     clamped,
     cross,
-    run_together,
 )
 
 Route = list[Point]
 
 _CORNER = 13  # of a box, where no arrow starts or ends
-_CLEARANCE, _LANE, _LANES = 4, 6, 7
+_CLEARANCE, _LANE = 4, 6
 _LABEL_CLEARANCES = (14, 6)  # from other arrows: what is best, and what will do
 _BESIDE = 11  # from a box to the nearest lane
+_LANE_OFFSETS = range(_BESIDE, 50, _LANE)
 
 # What each fault costs, as the points of a detour that would be as bad.
 _BEND, _CROSSING, _MERGING, _HIDDEN = 40, 25, 600, 5000
-_SHARING = 70  # and what it is worth to use a lane that is there already
 _MOST_TRIED = 60
 
 
@@ -45,36 +44,46 @@ class Router:
             *plain,
             *((late, early) for early, late in combinations_with_replacement(boxes, 2)),
         }
-        self._drawn: dict[tuple[Segment, Rect], Rect] = {}  # by source; the target
-        self._routes: list[Route] = []
+        self._routes: dict[tuple[Rect, Rect], Route] = {}  # by their source and target
         self._labels: list[Rect] = []
+        self.hidden = 0  # arrows that found no way but behind a box
 
     def route(self, source: Rect, target: Rect) -> Route:
         """Return the points of the best route between two boxes, and remember it for later ones."""
-        shareable, obstacles = list[Segment](), list[tuple[Segment, bool]]()
-        for (other, start), end in self._drawn.items():
-            # Arrows may share a lane if that shows no way that is not there.
-            if start == source or self._plain.issuperset(product((start, source), (end, target))):
-                shareable.append(other)
-            else:
-                obstacles.append((other, end == target))
+        # Arrows may share a lane if that shows no way that is not there.
+        obstacles = [
+            segment
+            for (start, end), route in self._routes.items()
+            if start != source
+            and not self._plain.issuperset(product((start, source), (end, target)))
+            for segment in pairwise(route)
+        ]
+        solid = (self._boxes | {source: source.grown(-1), target: target.grown(-1)}).values()
+
+        def is_hidden(route: Route) -> bool:
+            """Whether a route passes through or too near a box."""
+            return any(starmap(Rect.is_cut_by, product(solid, pairwise(route))))
 
         def cost(route: Route) -> float:
-            hidden = _HIDDEN * self.is_hidden(route, source, target)
-            misleading = _grazes(route, source) + sum(_head_to_tail(route, x) for x in self._routes)
-            return hidden + _MERGING * misleading + _cost(route, shareable, obstacles)
+            """Score a route by its length, and by how it crosses or may be confused with others."""
+            pairs = list(product(pairwise(route), obstacles))
+            misleading = (
+                _grazes(route, source)
+                + sum(_head_to_tail(route, other) for other in self._routes.values())
+                + sum(starmap(_run_together, pairs))
+            )
+            return _length(route) + _CROSSING * sum(starmap(cross, pairs)) + _MERGING * misleading
 
-        least, best = min((cost(route), route) for route in _both_ways(_across, source, target))
+        direct = _both_ways(_across, source, target)
+        least, best = min((cost(route) + _HIDDEN * is_hidden(route), route) for route in direct)
         if least >= _MERGING + _length(best) or _grazes(best, source):
             detours = sorted(_both_ways(_by_level_lanes, source, target, *self._boxes), key=_length)
-            for route in islice(
-                (x for x in detours if not self.is_hidden(x, source, target)), _MOST_TRIED
-            ):
-                if _length(route) - _SHARING >= least:
+            for route in islice(filterfalse(is_hidden, detours), _MOST_TRIED):
+                if _length(route) >= least:
                     break
                 least, best = min((least, best), (cost(route), route))
-        self._drawn |= {(segment, source): target for segment in pairwise(best)}
-        self._routes.append(best)
+        self._routes[source, target] = best
+        self.hidden += is_hidden(best)
         return best
 
     def label(self, route: Route, size: Size, widest: float) -> Rect | None:
@@ -82,7 +91,9 @@ class Router:
 
         The label may not widen the picture past `widest`. Route all the arrows first.
         """
-        others = [x for other in self._routes if other is not route for x in pairwise(other)]
+        others = [
+            x for other in self._routes.values() if other is not route for x in pairwise(other)
+        ]
         taken = [*(box.grown(2) for box in self._boxes), *(x.grown(_LANE) for x in self._labels)]
         extent = self.extent
         free = [
@@ -101,34 +112,20 @@ class Router:
     @property
     def extent(self) -> Rect:
         """The rectangle around every box, route and label so far."""
-        points = (Rect.at(*point, (0, 0)) for route in self._routes for point in route)
+        points = (Rect.at(*point, (0, 0)) for route in self._routes.values() for point in route)
         return Rect.around([*self._boxes, *points, *self._labels])
 
-    def is_hidden(self, route: Route, source: Rect, target: Rect) -> bool:
-        """Whether a route passes through or too near a box."""
-        segments = list(pairwise(route))
-        for box, wider in self._boxes.items():
-            obstacle = box.grown(-1) if box in (source, target) else wider
-            if any(map(obstacle.is_cut_by, segments)):
-                return True
-        return False
 
-
-def _cost(
-    route: Route, shareable: Sequence[Segment], obstacles: Sequence[tuple[Segment, bool]]
-) -> float:
-    """Score a route by its length, its bends, and how it crosses or merges with other arrows.
-
-    Sharing a lane with a `shareable` segment lowers the cost. Each of the `obstacles` says whether
-    it goes to the same target, in which case the two may end together.
-    """
-    cost, segments = _length(route), list(pairwise(route))
-    for segment in segments:
-        for other, has_same_target in obstacles:
-            if not (has_same_target and segment[1] == other[1] == route[-1]):
-                cost += _CROSSING * cross(segment, other)
-                cost += _MERGING * run_together(segment, other, _LANE - 1)
-    return cost - _SHARING * any(run_together(*x, 0.1) for x in product(segments[1:-1], shareable))
+def _run_together(first: Segment, second: Segment) -> bool:
+    """Whether two horizontal or two vertical segments run side by side in one lane."""
+    (a, b), (c, d) = first, second
+    for along, across in ((0, 1), (1, 0)):
+        if a[across] == b[across] and c[across] == d[across]:
+            ends = a[along], b[along]
+            others = c[along], d[along]
+            is_near = abs(a[across] - c[across]) < _LANE - 1
+            return is_near and min(ends) < max(others) and min(others) < max(ends)
+    return False
 
 
 def _both_ways(find: Callable[..., Iterator[Route]], *boxes: Rect) -> Iterator[Route]:
@@ -164,9 +161,8 @@ def _head_to_tail(first: Route, second: Route) -> bool:
 
 def _by_level_lanes(source: Rect, target: Rect, *boxes: Rect) -> Iterator[Route]:
     """Yield routes that follow a horizontal lane, reached from each box by a short ramp."""
-    way = math.copysign(1, target.x - source.x)
-    offsets = [_BESIDE + _LANE * lane for lane in range(_LANES)]
-    lanes = {y for box in boxes for d in offsets for y in (box.top - d, box.bottom + d)}
+    way = -1 if target.x < source.x else 1
+    lanes = {y for box in boxes for d in _LANE_OFFSETS for y in (box.top - d, box.bottom + d)}
     lanes = {round(y / _LANE) * _LANE for y in lanes} | {source.y, target.y}
     for y in sorted(lanes):
         blocks = [box for box in boxes if box.top < y < box.bottom and box not in (source, target)]
@@ -187,7 +183,8 @@ def _ramps(box: Rect, y: float, way: float) -> Iterator[Route]:
         x, near = box.x + way * box.size[0] / 4, box.top if y < box.y else box.bottom
         yield [(x, near), (x, y)]
         level = near + math.copysign(_CORNER, box.y - near)
-        for x in (side + way * _BESIDE, side + way * (_BESIDE + _LANE)):
+        for offset in _LANE_OFFSETS[:2]:
+            x = side + way * offset
             yield [(side, level), (x, level), (x, y)]
 
 
@@ -203,6 +200,7 @@ def _beside(route: Route, size: Size) -> Iterator[Rect]:
         (x, y), length = between(start, end, share), math.dist(start, end) or 1
         across, down = (end[1] - start[1]) / length, (start[0] - end[0]) / length
         reach = (abs(across) * size[0] + abs(down) * size[1]) / 2 + 1
-        first = -1 if down > 0 or (down == 0 and across < 0) else 1  # above, or to the right
-        for side in (first, -first):
-            yield Rect.at(x + side * across * reach, y + side * down * reach, size)
+        if (down, -across) > (0, 0):  # first above, or to the right
+            reach = -reach
+        for away in (reach, -reach):
+            yield Rect.at(x + away * across, y + away * down, size)

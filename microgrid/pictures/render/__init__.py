@@ -15,7 +15,7 @@ class Renderer(Protocol):
         """Run Graphviz on each DOT source, as `dot -T<kind> -K<engine>` does, or raise RenderError.
 
         SVG pictures and the player ask only for the kinds "svg" and "json0"; files also take "png"
-        and "pdf". The engine is "dot", or "nop2" to keep the positions that a source gives.
+        and "pdf". A source that gives its own positions overrides the engine, by `layout=nop2`.
         A warning about fonts or the size of a cell is no failure: `labels` sets every size.
         """
 
@@ -29,12 +29,12 @@ def use(renderer: Renderer | None) -> None:
     _renderer = renderer
 
 
-def render(sources: Sequence[str], kind: str, engine: str = "dot") -> list[bytes]:
+def render(sources: Sequence[str], kind: str) -> list[bytes]:
     """Run Graphviz on each DOT source, and return the results in the format `kind`."""
     if _renderer is not None:
-        return _renderer(sources, kind, engine)
+        return _renderer(sources, kind, "dot")
     from microgrid.pictures.render import (
         native,  # it needs processes and threads, which a browser lacks
     )
 
-    return native.render(sources, kind, engine)
+    return native.render(sources, kind, "dot")

@@ -4,7 +4,6 @@ Graphviz runs in a child process. There it can be interrupted and timed out, it 
 caller, and its warnings can be read.
 """
 
-import importlib.util
 import math
 import os
 import pickle
@@ -17,6 +16,7 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import chain, repeat
 from pathlib import Path
 
+from microgrid.pictures.labels import in_rows
 from microgrid.pictures.render import RenderError, fonts, native_child
 
 SECONDS = 30.0  # for one child
@@ -39,7 +39,7 @@ Child = subprocess.CompletedProcess[bytes]
 def render(sources: Sequence[str], kind: str, engine: str) -> list[bytes]:
     """Return each DOT source rendered in the format `kind`, using a few child processes."""
     size = math.ceil(len(sources) / min(os.cpu_count() or 1, _MOST_CHILDREN))
-    shares = [sources[start : start + size] for start in range(0, len(sources), size)]
+    shares = in_rows(list(sources), size)
     if len(shares) == 1:
         return _render_share(sources, kind, engine)  # in this thread, so that Ctrl-C stops it
     with ThreadPoolExecutor() as pool:
@@ -53,7 +53,7 @@ def _render_share(sources: Sequence[str], kind: str, engine: str) -> list[bytes]
         environment = os.environ | fonts.environment(Path(folder))
         results_file = Path(folder, "results")  # not stdout, where a start-up hook may print
         command = [sys.executable, "-P", "-W", "ignore", native_child.__file__]
-        job = pickle.dumps((_pygraphviz_folder(), list(sources), kind, engine, str(results_file)))
+        job = pickle.dumps((sys.path, sources, kind, engine, str(results_file)))
         child = _run(command, job, environment, len(sources))
         if child.returncode != native_child.NO_GRAPHVIZ:
             _check(child)
@@ -61,14 +61,6 @@ def _render_share(sources: Sequence[str], kind: str, engine: str) -> list[bytes]
             return results
         command = [_system_dot(child), f"-K{engine}", f"-T{kind}"]
         return [_check(_run(command, x.encode(), environment, 1)).stdout for x in sources]
-
-
-def _pygraphviz_folder() -> str | None:
-    """Return the folder that holds pygraphviz, since a child does not inherit `sys.path`."""
-    spec = importlib.util.find_spec("pygraphviz")
-    if spec is None or spec.origin is None:
-        return None
-    return str(Path(spec.origin).parent.parent)
 
 
 def _system_dot(failed: Child) -> str:

@@ -10,9 +10,8 @@ NO_GRAPHVIZ = 3  # the exit status when pygraphviz does not import
 
 
 def main() -> None:
-    pygraphviz_folder, sources, kind, engine, results_file = pickle.load(sys.stdin.buffer)
-    if pygraphviz_folder and pygraphviz_folder not in sys.path:
-        sys.path.insert(0, pygraphviz_folder)
+    # The parent's `sys.path` comes with the job, since a child does not inherit it.
+    sys.path, sources, kind, engine, results_file = pickle.load(sys.stdin.buffer)
     try:
         from pygraphviz import AGraph
     except ImportError as error:
