@@ -131,12 +131,11 @@ def _draw_lines(ax: Axes, rows: np.ndarray, faintest: float) -> None:
 
     corners = ax.viewLim.get_points()
     centre, reach = corners.mean(axis=0), math.dist(*corners)
-    segments = []
-    for row in rows:
-        if norm := math.hypot(*row[:2]):
-            w0, w1, b = row / norm
-            nearest = centre - (centre @ [w0, w1] + b) * np.array([w0, w1])
-            segments.append(nearest + np.outer([-reach, reach], [w1, -w0]))
+    norms = np.hypot(rows[:, 0], rows[:, 1])
+    normal, b = np.hsplit(rows[norms > 0] / norms[norms > 0, None], [2])
+    nearest = centre - (normal @ centre[:, None] + b) * normal
+    along = normal[:, ::-1] * [reach, -reach]
+    segments = list(np.stack([nearest - along, nearest + along], axis=1))
     colours = look.tint(look.LOCAL, np.linspace(_DARKEST, faintest, len(segments))[::-1])
     dashes = LineCollection(segments, colors=colours, linewidths=1, linestyles="dashed")
     ax.add_collection(dashes, autolim=False)

@@ -123,4 +123,4 @@ def _before_runaway(surface: Surface, points: np.ndarray) -> np.ndarray:
     heights = surface.at(*points.T)[0]
     strides = np.hypot(*np.diff(points, axis=0).T)
     wild = ~(heights[1:] <= heights[0]) & (strides / RUNAWAY > strides[:1])
-    return points[: int(wild.argmax()) + 1] if wild.any() else points
+    return np.array(points[: wild.argmax() + 1] if wild.any() else points)

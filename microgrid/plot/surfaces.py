@@ -47,7 +47,7 @@ def gradient_field(
     """
     surface = Surface(fn)
     ax = draw_map(surface, xlim, ylim, ax)
-    sides = ax.viewLim.max - ax.viewLim.min
+    sides = np.array(ax.viewLim.size)
     counts = np.rint(ARROWS * sides / sides.max() if _to_scale(*sides) else [ARROWS] * 2)
     cell = sides / counts
     middles = (ax.viewLim.min[i] + cell[i] * np.arange(0.5, counts[i]) for i in (0, 1))

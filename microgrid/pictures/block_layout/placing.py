@@ -51,13 +51,13 @@ def place(fit: Fit, page: Page, rects: dict[Group, Rect], widest: float) -> Layo
             positions[f"cluster-{group[0].id}"] = fixed_node(rect)
     ends = {arrow: (rects[arrow[0]], rects[arrow[1]]) for arrow in arrows}
     plain = {ends[arrow] for arrow in arrows if arrow not in labels}
-    router = Router([rects[group] for group in page.plan.groups], plain)
+    router = Router([rects[group] for group in page.plan.groups], plain, widest)
     by_length = sorted(arrows, key=lambda x: math.dist(*(end.centre for end in ends[x])))
     routes = {arrow: router.route(*ends[arrow]) for arrow in by_length}
     for arrow, route in routes.items():
         place = {"pos": _spline(route)}
         if arrow in labels:
-            if label := router.label(route, labels[arrow], widest):
+            if label := router.label(route, labels[arrow]):
                 place["lp"] = dot_point(label.centre)
             else:
                 unplaced.update(arrows[arrow])

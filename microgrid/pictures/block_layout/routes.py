@@ -34,9 +34,13 @@ class Router:
     """Routes a picture's arrows one at a time, each around the boxes and the earlier arrows.
 
     `boxes` are in topological order. `plain` has the ends of the arrows that have no label.
+    Labels may not widen the picture past `widest` points, and arrows avoid doing so.
     """
 
-    def __init__(self, boxes: Sequence[Rect], plain: Collection[tuple[Rect, Rect]]) -> None:
+    def __init__(
+        self, boxes: Sequence[Rect], plain: Collection[tuple[Rect, Rect]], widest: float
+    ) -> None:
+        self.extent, self._widest = Rect.around(boxes), widest  # of all that is placed so far
         self._boxes = {box: box.grown(_CLEARANCE) for box in boxes}
         # Pairs of boxes that a shared lane may seem to join without misleading anyone: those of an
         # arrow with no label, and those that no arrow could join, as it would point backward.
@@ -72,7 +76,8 @@ class Router:
                 + sum(_head_to_tail(route, other) for other in self._routes.values())
                 + sum(starmap(_run_together, pairs))
             )
-            return _length(route) + _CROSSING * sum(starmap(cross, pairs)) + _MERGING * misleading
+            faults = misleading + self._is_too_wide(_around(route))
+            return _length(route) + _CROSSING * sum(starmap(cross, pairs)) + _MERGING * faults
 
         direct = _both_ways(_across, source, target)
         least, best = min((cost(route) + _HIDDEN * is_hidden(route), route) for route in direct)
@@ -83,37 +88,41 @@ class Router:
                     break
                 least, best = min((least, best), (cost(route), route))
         self._routes[source, target] = best
+        self.extent = Rect.around([self.extent, _around(best)])
         self.hidden += is_hidden(best)
         return best
 
-    def label(self, route: Route, size: Size, widest: float) -> Rect | None:
+    def label(self, route: Route, size: Size) -> Rect | None:
         """Reserve and return a free rectangle of this size beside a route, or None if none is.
 
-        The label may not widen the picture past `widest`. Route all the arrows first.
+        Route all the arrows first.
         """
         others = [
             x for other in self._routes.values() if other is not route for x in pairwise(other)
         ]
         taken = [*(box.grown(2) for box in self._boxes), *(x.grown(_LANE) for x in self._labels)]
-        extent = self.extent
         free = [
             rect
             for rect in _beside(route, size)
-            if Rect.around([extent, rect]).size[0] <= max(widest, extent.size[0])
+            if not self._is_too_wide(rect)
             and not any(map(rect.overlaps, taken))
             and not any(map(rect.is_cut_by, pairwise(route)))
         ]
         for clearance, rect in product(_LABEL_CLEARANCES, free):
             if not any(map(rect.grown(clearance).is_cut_by, others)):
                 self._labels.append(rect)
+                self.extent = Rect.around([self.extent, rect])
                 return rect
         return None
 
-    @property
-    def extent(self) -> Rect:
-        """The rectangle around every box, route and label so far."""
-        points = (Rect.at(*point, (0, 0)) for route in self._routes.values() for point in route)
-        return Rect.around([*self._boxes, *points, *self._labels])
+    def _is_too_wide(self, rect: Rect) -> bool:
+        """Whether adding a rectangle would widen the picture past its limit."""
+        return Rect.around([self.extent, rect]).size[0] > max(self._widest, self.extent.size[0])
+
+
+def _around(route: Route) -> Rect:
+    """Return the smallest rectangle that holds a route."""
+    return Rect.around(Rect(*point, *point) for point in route)
 
 
 def _run_together(first: Segment, second: Segment) -> bool:
