@@ -39,7 +39,7 @@ def build_architecture(
         if detail != "layers":
             yield neurons, detail == "neurons"
         yield (layers := by_layers(structure.network, neurons)), False
-        yield next(Folding(layers, structure.labels).ends()), True
+        yield next(Folding(layers, structure).ends()), True
 
     chosen = first_that_fits(cuts(), structure, False, lambda x: _without_pass(present(x), stored))
     assert chosen is not None

@@ -11,6 +11,7 @@ from microgrid.scene.scene import Box, BoxKind, Edge, Link, Parameter, add_numbe
 from microgrid.scene.structure import Structure
 from microgrid.scene.tree import Item, Part, members_of
 
+_GIVEN: tuple[BoxKind, ...] = ("input", "constant")
 _BOXES_OF_THEIR_OWN: tuple[BoxKind, ...] = ("constant", "neuron", "layer", "sum", "gate", "fold")
 
 
@@ -25,7 +26,7 @@ class Assembly:
         self, cut: Cut, structure: Structure, worked: bool, outer: Names | None = None
     ) -> None:
         self.cut, self.structure, self.graph = cut, structure, structure.graph
-        self.worked = worked or cut.level == "blocks"
+        self.worked = worked
         self.boxes = {item: self._bare_box(i, item) for i, item in enumerate(cut.inputs)}
         self.owner = {node: box for box in self.boxes.values() for node in box.members}
         self.order = list(self.boxes.values())  # which the boxes of views join later
@@ -40,11 +41,8 @@ class Assembly:
             box.units, box.tensors = item.units, item.tensors
         if not box.tensors and (box.kind == "block" or self.cut.level == "blocks"):
             # An array that the item made shows whole, with its unused entries.
-            made = set(box.members if isinstance(item, Part) else ())
-            box.tensors = [
-                x.whole if x.whole and made.issuperset(x.whole.places) else x
-                for x in self.structure.split(box.outputs)
-            ]
+            made = box.members if isinstance(item, Part) else ()
+            box.tensors = self.structure.split(box.outputs, made)
         gives_one = len(box.outputs) == 1 and not any(x.shape for x in box.tensors)
         if gives_one and not (isinstance(item, Part) and item.constants):
             (box.node,) = box.outputs
@@ -54,9 +52,8 @@ class Assembly:
     def _kind(self, item: Item) -> BoxKind:
         if isinstance(item, Value):
             return "op" if item.op else "input"
-        if self.cut.level == "blocks":
-            return "input" if item.kind == "input" else "constant" if item.tensors else "block"
-        return item.kind if item.kind in _BOXES_OF_THEIR_OWN else "block"
+        own = _GIVEN if self.cut.level == "blocks" else _BOXES_OF_THEIR_OWN
+        return item.kind if item.kind in own else "block"
 
     @cached_property
     def giving(self) -> dict[Value, Box]:

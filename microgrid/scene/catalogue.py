@@ -34,17 +34,14 @@ def _of_layers(network: Network) -> Iterator[Tensor]:
     """Yield each layer's W, b and γ, and its output a on each sample."""
     values = network.graph.values
     for letter, units, rows in network.parameter_tables():
-        label, shape = letter + layer_mark(units[0].layer), (len(rows), -1)
         entries = [x for row in rows for x in row]
-        if letter != "W":
-            if len(entries) == len(rows):
-                yield Tensor.of_operands(label, entries, (-1,), values)
-        elif units[0].index is None:
+        if units[0].index is None:
             # The w and u of tanh(w·h + u·x) are two named numbers, and no vector.
             if network.labels.scalars.keys().isdisjoint(entries):
-                yield Tensor.of_operands("w", entries, (-1,), values)
+                yield Tensor.of(letter.lower(), entries, (-1,), values)
         elif len(set(map(len, rows))) == 1:
-            yield Tensor.of_operands(label, entries, shape, values)
+            shape = (len(rows), -1) if letter == "W" else (-1,)
+            yield Tensor.of(letter + layer_mark(units[0].layer), entries, shape, values)
     for units in network.layer_uses():
         is_in_matrix = len(getattr(units[0].a.block, "shape", ())) > 1  # that is the tensor
         if units[1:] and not is_in_matrix:

@@ -9,9 +9,9 @@ from functools import cache
 from typing import Any
 
 from microgrid.engine import Value
-from microgrid.scene.graph import Graph
+from microgrid.scene.graph import Graph, ancestors
 from microgrid.scene.grouping import grouped
-from microgrid.scene.neurons import Network
+from microgrid.scene.neurons import Network, parameters_of
 from microgrid.scene.scene import Level
 from microgrid.scene.tree import Item, Part, Tree, members_of, neuron_part, unit_of
 from microgrid.symbolic.text import counted
@@ -21,7 +21,7 @@ _SHORT_LOSS = 6  # ops; a loss no longer than this stays open beside the layers
 
 LIMITS = {"boxes": 2_000, "edges": 4_000, "weights": 1_000}  # Graphviz would take too long
 
-Inputs = Mapping[Item, Sequence[Item]]  # of each item, in topological order
+Inputs = Mapping[Any, Sequence[Item]]  # of each item, in topological order
 
 
 @dataclass
@@ -47,15 +47,17 @@ class Cut:
                 )
 
 
-def contracted(inputs: Mapping[Any, Sequence[Item]], parts: Iterable[Item]) -> Inputs:
+def contracted(inputs: Inputs, parts: Iterable[Item], first: Iterable[Item] = ()) -> Inputs:
     """Contract each part to one item, and return each item's inputs in topological order.
 
-    `inputs` maps nodes, or the items of a finer cut, to their inputs. An input that is not among
-    its keys is left out, and a part that would make a cycle stays open.
+    `inputs` maps nodes, or the items of a finer cut, to their inputs. An input that is neither
+    among its keys nor in a part is left out, and a part that would make a cycle stays open. The
+    order starts with the parts that hold none of the keys, and then the items in `first`.
     """
     closed = [part for part in parts if isinstance(part, Part)]
     owner = {x: part for part in closed for x in (*part.members, *part.children)}
-    found: dict[Item, list[Item]] = {}
+    found: dict[Item, list[Item]] = {part: [] for part in closed}
+    inputs = {**dict.fromkeys(first, ()), **inputs}
     for item, sources in inputs.items():
         box = owner.get(item, item)
         gathered = found[box] = found.pop(box, [])  # a part stands where it ends
@@ -69,7 +71,7 @@ def contracted(inputs: Mapping[Any, Sequence[Item]], parts: Iterable[Item]) -> I
     try:
         return {item: found[item] for item in graphlib.TopologicalSorter(found).static_order()}
     except graphlib.CycleError as error:  # some of a block's work was done in another thread
-        return contracted(inputs, set(closed).difference(error.args[1]))
+        return contracted(inputs, [part for part in closed if part not in error.args[1]])
 
 
 def _is_in_order(inputs: Inputs) -> bool:
@@ -79,19 +81,6 @@ def _is_in_order(inputs: Inputs) -> bool:
             return False
         seen.add(item)
     return True
-
-
-def starting_with(first: Iterable[Item], inputs: Mapping[Any, Sequence[Item]]) -> Inputs:
-    """Return `inputs` with these items first. One that was not among its keys has no inputs."""
-    return {**dict.fromkeys(first, ()), **inputs}
-
-
-def after_inputs(
-    given: Sequence[Part], steps: Mapping[Value, Sequence[Value]], parts: Sequence[Item] = ()
-) -> Inputs:
-    """Contract the nodes of `steps` to `parts`, and put the `given` input boxes before them."""
-    outside = (node for part in given for node in part.members)
-    return contracted(starting_with(outside, steps), [*given, *parts])
 
 
 def with_constants(inputs: Inputs, constants_of: Callable[[Item], Sequence[Item]]) -> Inputs:
@@ -107,7 +96,7 @@ def with_constants(inputs: Inputs, constants_of: Callable[[Item], Sequence[Item]
 def by_ops(graph: Graph, tree: Tree) -> Cut:
     """Cut a graph into one item for each node, or for each gate with several outputs."""
     gates = _wide_gates(tree)
-    return Cut("ops", contracted(graph.inputs, gates) if gates else dict(graph.inputs.items()))
+    return Cut("ops", contracted(graph.inputs, gates) if gates else graph.inputs)
 
 
 def _wide_gates(tree: Tree) -> list[Part]:
@@ -119,12 +108,13 @@ def by_neurons(network: Network) -> Cut:
     """Cut a graph into neurons, their plain inputs, softmaxes, and the remaining single nodes."""
     parts = list(map(neuron_part, network.units))
     inside = {node for unit in network.units for node in unit.members}
-    softmaxes = [x for x in network.tree.parts.values() if x.block and x.block.name in SOFTMAXES]
+    softmaxes = [part for block, part in network.tree.parts.items() if block.name in SOFTMAXES]
     for part in (*softmaxes, *_wide_gates(network.tree)):
         if inside.isdisjoint(part.members):
             parts.append(part)
             inside.update(part.members)
-    nodes = {x: inputs for x, inputs in network.graph.inputs.items() if x not in network.parameters}
+    parameters = parameters_of(network.units)
+    nodes = {x: inputs for x, inputs in network.graph.inputs.items() if x not in parameters}
     constants = cache(_constants)  # a layer's neurons share them
 
     def constants_of(item: Item) -> list[Item]:
@@ -141,7 +131,7 @@ def with_loss_folded(neurons: Cut) -> Cut:
     """Keep every neuron of a cut, and fold the ops that follow them into one box."""
     before, folds = _split_off_loss(neurons)
     notes = [f"Folded: {fold.operation} of the loss." for fold in folds]
-    return Cut("neurons", contracted(starting_with(before, neurons.inputs), folds), notes)
+    return Cut("neurons", contracted(neurons.inputs, folds, before), notes)
 
 
 def by_layers(network: Network, neurons: Cut) -> Cut:
@@ -160,15 +150,12 @@ def by_layers(network: Network, neurons: Cut) -> Cut:
         for (*_, noun), items in sorted(grouped(before, stage).items())
     ]
     order = (item for part in stages for item in part.children)
-    return Cut("layers", contracted(starting_with(order, neurons.inputs), stages + folds))
+    return Cut("layers", contracted(neurons.inputs, stages + folds, order))
 
 
 def _split_off_loss(neurons: Cut) -> tuple[list[Item], list[Part]]:
     """Return the neurons with the items that feed them, and a fold of the rest if that is long."""
-    feeding: set[Item] = set()
-    for item, inputs in reversed(list(neurons.inputs.items())):
-        if item in feeding or unit_of(item):
-            feeding.update([item, *inputs])
+    feeding = ancestors(filter(unit_of, neurons.inputs), neurons.inputs.__getitem__)
     sides = grouped(neurons.inputs, feeding.__contains__)
     loss = Part("fold", sides[False])
     loss.operation = counted(sum(node.op is not None for node in loss.members), "op")

@@ -7,7 +7,7 @@ from functools import cached_property
 from itertools import chain
 from math import inf, isfinite
 from operator import attrgetter
-from typing import Any, Literal
+from typing import Literal, TypeVar
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from microgrid.core.blocks import Block
 from microgrid.engine import Value, backpropagate
 from microgrid.scene.grouping import collated
 
+T = TypeVar("T")
 Fault = Literal["not finite", "not finite going back", "not finite tangent"]
 Mode = Literal["reverse", "forward"]
 Outputs = Value | Sequence[Value] | np.ndarray
@@ -40,9 +41,11 @@ class Graph:
         storage.current_block()  # within `record`, this finishes the line before
         self.root = self.outputs[-1]
         self.stored = stored  # whether the gradients are those in `.grad`
+        self.mode: Mode = "reverse"
         self.source: Value | None = None
         self.marks: dict[Value, str] = {}  # flags from a bridge, such as a wrong gradient
-        self.inputs = _ancestors(self.outputs, open_gates)
+        found = ancestors(self.outputs, _through_gate if open_gates else attrgetter("inputs"))
+        self.inputs = {node: found[node] for node in in_order(found)}
         self.size = len(self.inputs)
         # How many times each node is an input of another. To be an output is a use too.
         self.uses = Counter(chain(self.outputs, *self.inputs.values()))
@@ -58,7 +61,7 @@ class Graph:
     def seeded(self, source: Value) -> "Graph":
         """Return a copy in forward mode, whose `grads` are the derivatives by `source`."""
         graph = copy.copy(self)
-        graph.source, graph.marks = source, {}
+        graph.mode, graph.source, graph.marks = "forward", source, {}
         for name in ("reached", "grads", "faults"):
             vars(graph).pop(name, None)
         return graph
@@ -68,30 +71,19 @@ class Graph:
         graph = copy.copy(self)
         place = self.order.index(node)
         graph.order = [*self.order[:place], *terms, *self.order[place:]]
-        graph.inputs = self.inputs | {x: x.inputs for x in terms} | {node: total.inputs}
-        graph._definitions = self._definitions | {node: total}
-        graph._edges = {}
+        graph.inputs = self.inputs | {node: total.inputs}
+        graph._definitions, graph._edges = self._definitions | {node: total}, {}
         # The rest of the graph has the same numbers, so neither pass is run again.
-        graph.values = self.values | {x: x.output for x in terms}
-        graph.uses = self.uses.copy()
-        graph.uses.update(terms)
-        if self.source is None:
-            reached = {term: self.grads[node] for term in terms if node in self.reached}
-        else:
-            flows = collated(
-                (term, local * self.reached[x])
-                for term in terms
-                for x, local in term.edges()
-                if x in self.reached
-            )
-            reached = {term: sum(parts) for term, parts in flows.items()}
-        graph.reached = self.reached | reached
-        graph.grads = self.grads | dict.fromkeys(terms, 0.0) | reached
+        graph.values, graph.uses = self.values.copy(), self.uses.copy()
+        graph.reached, graph.grads = self.reached.copy(), self.grads.copy()
+        for term in terms:
+            graph.inputs[term], graph.values[term], graph.uses[term] = term.inputs, term.output, 1
+            senders = [(node, 1.0)] if self.source is None else term.edges()
+            flows = [local * self.grads[x] for x, local in senders if x in self.reached]
+            graph.grads[term] = sum(flows, 0.0)
+            if flows:
+                graph.reached[term] = graph.grads[term]
         return graph
-
-    @property
-    def mode(self) -> Mode:
-        return "reverse" if self.source is None else "forward"
 
     @cached_property
     def leaves(self) -> list[Value]:
@@ -206,8 +198,7 @@ class Graph:
         The node takes over that result's op if nothing else uses the result, or else copies it.
         """
         (inside,) = self.inputs[node]
-        is_its_own = inside.op and inside.block and node.block in inside.block.lineage()
-        if is_its_own and self.uses[inside] == 1:
+        if inside.op and node.block in self.blocks_around(inside) and self.uses[inside] == 1:
             self._definitions[node] = self.definition(inside)
             self.inputs[node] = self.inputs.pop(inside)
             self.replaced_by[inside] = node
@@ -217,11 +208,8 @@ class Graph:
 
     def _drop_zeros(self) -> None:
         """Leave out each 0 + x with which Python's `sum` begins."""
-        zeros = {
-            node
-            for node, inputs in self.inputs.items()
-            if node.op is ops.add and len(inputs) == 1 and _starts_a_sum(node)
-        }
+        additions = (x for x in self.inputs if x.op is ops.add and x.label is None)
+        zeros = {x for x in additions if x._a is None and x._a_data == 0}
         for node in [x for x, inputs in self.inputs.items() if inputs and inputs[0] in zeros]:
             definition, zero = self.definition(node), self.inputs[node][0]
             if definition._a is zero and definition.block is zero.block and self.uses[zero] == 1:
@@ -233,6 +221,17 @@ class Graph:
 def in_order(nodes: Iterable[Value]) -> list[Value]:
     """Sort nodes in the order in which they were made, which is a topological order."""
     return sorted(nodes, key=attrgetter("serial"))
+
+
+def ancestors(starts: Iterable[T], inputs_of: Callable[[T], Sequence[T]]) -> dict[T, Sequence[T]]:
+    """Return `starts` and all that they come from, in no order, each with its inputs."""
+    found: dict[T, Sequence[T]] = {}
+    waiting = list(starts)
+    while waiting:
+        if (item := waiting.pop()) not in found:
+            found[item] = inputs = inputs_of(item)
+            waiting += inputs
+    return found
 
 
 def _shares_through(
@@ -268,8 +267,7 @@ def _without_rounding_noise(
 
 
 def _as_outputs(given: Outputs) -> list[Value]:
-    several = isinstance(given, list | tuple | np.ndarray)
-    outputs: list[Any] = np.array(given, object).ravel().tolist() if several else [given]
+    outputs = np.array(given, object).ravel().tolist()
     if not outputs or not all(isinstance(x, Value) for x in outputs):
         raise TypeError(
             f"expected the output: one Value or a list of them, not {type(given).__name__} "
@@ -278,33 +276,19 @@ def _as_outputs(given: Outputs) -> list[Value]:
     return in_order(set(outputs))
 
 
-def _ancestors(outputs: Sequence[Value], open_gates: bool) -> dict[Value, tuple[Value, ...]]:
-    """Return the outputs and all that they come from, in topological order, each with its inputs.
-
-    With `open_gates`, a gate's one input is the result inside it.
-    """
-    found: dict[Value, tuple[Value, ...]] = {}
-    waiting = list(outputs)
-    while waiting:
-        if (node := waiting.pop()) not in found:
-            found[node] = inputs = (open_gates and _inside(node)) or node.inputs
-            waiting += inputs
-    return {node: found[node] for node in in_order(found)}
-
-
 def _inside(node: Value) -> tuple[Value, ...]:
     """Return the one result inside a gate's node, or nothing if the node is not a gate."""
     inside = getattr(node.op, "inside", None)
     return () if inside is None else (inside,)
 
 
-def _starts_a_sum(node: Value) -> bool:
-    first = node.operands[0]
-    return type(first) is float and first == 0 and node.label is None
+def _through_gate(node: Value) -> tuple[Value, ...]:
+    """Return a node's inputs. A gate's one input is the result inside it."""
+    return _inside(node) or node.inputs
 
 
 def _is_masked(node: Value) -> bool:
     """Check whether a node takes a plain −∞, as attention does to hide a score."""
-    is_from_where = node.op is None and node.block is not None and node.block.name == "where"
+    is_from_where = node.op is None and node.block and node.block.name == "where"
     plain = [node.output] if is_from_where else node.operands
     return any(isinstance(x, float) and x == -inf for x in plain)

@@ -3,7 +3,7 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping
 from functools import cached_property
 from itertools import count
 from operator import is_not
@@ -126,15 +126,15 @@ class Labels:
             self.readers[self._views[key]] += filter(None, [line])
 
     @cached_property
-    def namesakes(self) -> dict[str, list[Value | Tensor]]:
-        """The things that go by each name, in topological order."""
+    def namesakes(self) -> dict[str, dict[Value | Tensor, None]]:
+        """The things that go by each name, as the keys of a dict, in topological order."""
         found = defaultdict[str, dict[Value | Tensor, None]](dict)
         for node in in_order({*self.scalars, *self.tensors}):
             if node in self.scalars:
                 found[self.scalars[node]][node] = None
             if node in self.tensors:
                 found[self.tensors[node].label][self.tensors[node]] = None
-        return {name: list(things) for name, things in found.items()}
+        return dict(found)
 
     @cached_property
     def turns(self) -> dict[Value | Tensor, int]:
@@ -231,7 +231,9 @@ class Labels:
         for block in lines:
             source = block.detail
             self.indices.update(_INDEX.findall(source.text))
-            for name, entries in _matrices_first(source.inputs, block.inputs):
+            given = ((name, x) for name, x in zip(source.inputs, block.inputs) if x)
+            # Matrices go first, so that a row which has a variable too leaves its matrix whole.
+            for name, entries in sorted(given, key=lambda pair: not pair[1].shape[1:]):
                 if held.isdisjoint(entries.nodes):
                     self._name(name, entries)
             nodes, numbers, _ = self.outputs_of(block)
@@ -250,18 +252,6 @@ class Labels:
                     self._constants[_key(row)].setdefault(block, f"{typeset(name)}[{i}]")
 
 
-def _matrices_first(
-    names: Sequence[str], inputs: Sequence[Entries | None]
-) -> list[tuple[str, Entries]]:
-    """Return (name, input) for each of a line's inputs that is not None, in the order to name them.
-
-    A vector that shares a node with one of the matrices goes last, so the matrix keeps its name.
-    """
-    found = [(name, x) for name, x in zip(names, inputs) if x is not None]
-    inside = {node for _, x in found if len(x.shape) > 1 for node in x.nodes} - {None}
-    return sorted(found, key=lambda x: len(x[1].shape) == 1 and not inside.isdisjoint(x[1].nodes))
-
-
 def _key(numbers: np.ndarray) -> tuple[Any, ...]:
     """Return the key by which an array of plain numbers is known."""
     return numbers.shape, *numbers.ravel().tolist()
@@ -275,15 +265,9 @@ def _values_in(thing: Any, axes: int = _MOST_AXES) -> Iterator[tuple[tuple[int, 
     """Yield each Value in a Value, a nested list or an array, with its indices."""
     if isinstance(thing, Value):
         yield (), thing
-    elif axes and _may_hold_values(thing):
+    elif axes and isinstance(thing, list | tuple | np.ndarray) and getattr(thing, "ndim", 1):
         for i, entry in enumerate(thing):
             found = list(_values_in(entry, axes - 1))
             if not found:
                 return  # some other data, which may be huge
             yield from (((i, *indices), node) for indices, node in found)
-
-
-def _may_hold_values(thing: Any) -> bool:
-    if isinstance(thing, np.ndarray):
-        return thing.dtype == object and thing.ndim > 0
-    return isinstance(thing, list | tuple)

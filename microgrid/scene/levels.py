@@ -80,12 +80,17 @@ def build_scene(
         names = {name: translation.counterpart(thing) for name, thing in list(names.items())}
     if stored and not translation.can_show_stored:
         raise ValueError('this engine keeps its .grad to itself: leave out grads="stored"')
-    stored = translation.has_own_gradients if stored is None else stored
-    graph = Graph(translation.outputs, stored, open_gates=wants_blocks)
-    graph.marks = {node: flag for node, (flag, _) in translation.marks.items()}
-    structure = Structure(graph, names, start)
+    shows_stored = translation.has_own_gradients if stored is None else stored
+
+    def structure_with(open_gates: bool) -> Structure:
+        graph = Graph(translation.outputs, shows_stored, open_gates)
+        graph.marks = {node: flag for node, (flag, _) in translation.marks.items()}
+        return Structure(graph, names, start)
+
+    structure = structure_with(open_gates=wants_blocks)
     if wants_blocks or not (scene := _scene_of_nodes(structure, detail, worked)):
-        structure = structure if wants_blocks else structure.with_open_gates()
+        if not wants_blocks and structure.tree.of_kind("gate"):
+            structure = structure_with(open_gates=True)
         scene = opened_scene(structure, opened, on_paper)
     scene.notes += [note.format(scene.names[x]) for x, (_, note) in translation.marks.items()]
     scene.counterpart = translation.counterpart
@@ -148,8 +153,7 @@ def first_that_fits(
 
 def _is_written_in_blocks(structure: Structure) -> bool:
     """Check whether the user wrote in arrays or recorded lines, not in ops or neurons."""
-    network, parts = structure.network, structure.tree.parts.values()
-    names = {(part.kind, part.block.name) for part in parts if part.block}
+    network, names = structure.network, {(x.kind, x.name) for x in structure.tree.parts}
     if any(kind == "array" and name != "softmax" for kind, name in names):
         return True
     if any(len(structure.graph.leaving(x.members)) > 1 for x in structure.tree.of_kind("gate")):
@@ -185,7 +189,7 @@ def _cuts(structure: Structure, detail: Detail, worked: bool) -> Iterator[tuple[
             yield cut, False
             most = LIMITS["boxes"] if detail == "neurons" else _LONGEST_TERM
             repeats = len(network.uses) < len(units)
-            if repeats and (sample := Folding(cut, labels).first_term(most)):
+            if repeats and (sample := Folding(cut, structure).first_term(most)):
                 yield sample, detail == "neurons"
             if not is_chain and (detail == "neurons" or len(units) <= _MOST_ON_A_SCREEN):
                 yield with_loss_folded(cut), detail == "neurons"
@@ -194,7 +198,7 @@ def _cuts(structure: Structure, detail: Detail, worked: bool) -> Iterator[tuple[
             yield cut, False
     if prefers_blocks:
         return
-    folding = Folding(cut, labels)
+    folding = Folding(cut, structure)
     if not units and (term := folding.first_term(_LONGEST_TERM)):
         yield term, False
     yield from ((ends, False) for ends in folding.ends())

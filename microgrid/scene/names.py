@@ -6,7 +6,7 @@ When a box opens, all that had a name keeps it, and what comes into view gets a 
 """
 
 from collections import Counter
-from collections.abc import Container, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import count
 from typing import Any
@@ -23,8 +23,8 @@ from microgrid.symbolic.term import Partial
 from microgrid.symbolic.text import dotted, index_text, layer_mark, numbered, subscript
 
 _MOST_LISTED = 4  # tensors in the name of a box
-_SPARE_LETTERS = "vuqrs"  # for made-up names, which must not pass for the entries of an array
-_MATRIX_LETTERS = "MABC"
+# For made-up names, which must not pass for the entries of an array.
+_SPARE_STEMS, _MATRIX_STEMS = (*"vuqrs", "node"), (*"MABC", "matrix")
 _OTHER_TARGETS = {"y": "t", "Y": "T"}
 
 
@@ -49,9 +49,7 @@ class Names:
         self.defined: set[str] = set()  # the symbols without a box that some formula has defined
         self._plain: dict[object, str] = {}
         self._clashes = Counter[str]()
-        arrays = {tensor.label for tensor in self.labels.tensors.values()} | self.labels.aliases
-        self._made_up = self._series(_SPARE_LETTERS, arrays | self._taken, "node")
-        self._made_up_matrices = self._series(_MATRIX_LETTERS, arrays, "matrix")
+        self._made_up, self._made_up_matrices = map(self._series, (_SPARE_STEMS, _MATRIX_STEMS))
         nodes = [x.node for x in boxes.values() if x.node is not None and x.kind != "layer"]
         tensors = [x.whole or x for box in boxes.values() for x in box.tensors]
         self._tensors = list(dict.fromkeys(x for x in tensors if x.shape))
@@ -68,13 +66,10 @@ class Names:
         # Symbols that formulas add later, such as δ, belong to this scene alone.
         self._of_boxes: dict[Item | Tensor, str] = dict(self._names)
 
-    def _series(self, letters: str, arrays: Container[str], otherwise: str) -> Iterator[str]:
-        """Return an iterator of unused names such as v₁, v₂, ….
-
-        Their stem is the first of `letters` that is not in `arrays`, or else `otherwise`.
-        """
-        letter = next((x for x in letters if x not in arrays), otherwise)
-        return (name for i in count(1) if (name := letter + subscript(i)) not in self._taken)
+    def _series(self, stems: Sequence[str]) -> Iterator[str]:
+        """Return an iterator of unused names such as v₁, v₂, …, on the first spare stem."""
+        stem = self.spare(stems)
+        return (name for i in count(1) if (name := stem + subscript(i)) not in self._taken)
 
     def _inherit(self, outer: "Names") -> None:
         """Keep the names that the outer scene gave to its boxes."""
@@ -133,7 +128,7 @@ class Names:
             self._plain[key] = self.unique(own) if is_users else self.proposed(label)
         return self._plain[key]
 
-    def spare(self, letters: str) -> str:
+    def spare(self, letters: Sequence[str]) -> str:
         """Return the first of these letters that the user has not used as a name."""
         return next((x for x in letters if not self.labels.uses(x)), letters[0])
 
@@ -206,7 +201,8 @@ class Names:
 
     def _given(self, thing: Value | Tensor, label: str) -> str:
         """Return the user's name for a thing, numbered if others of that name are shown."""
-        if len(self.labels.namesakes[label]) == 1 or self._shown_namesakes[label] == {thing}:
+        namesakes = self.labels.namesakes[label].keys()
+        if len(namesakes) == 1 or namesakes & self._shown == {thing}:
             return label
         return self.unique(numbered(label, self.labels.turns[thing]))
 
@@ -278,10 +274,6 @@ class Names:
         for thing, mark in turn_marks(labels, labels.get).items():
             is_users = labels[thing] in self.labels.namesakes
             self._names[thing] = self.proposed(labels[thing] + ("" if is_users else mark))
-
-    @cached_property
-    def _shown_namesakes(self) -> dict[str, set[Value | Tensor]]:
-        return {name: self._shown.intersection(x) for name, x in self.labels.namesakes.items()}
 
     @cached_property
     def _shown_uses(self) -> dict[tuple[int, int | None], list[Unit]]:

@@ -31,6 +31,14 @@ def _activation(name: str) -> str:
     return printable("PReLU" if name == "prelu" else symbol)
 
 
+def parameters_of(units: Sequence[Unit]) -> set[Value]:
+    """Return the nodes that are weights, biases or learnt slopes of these units."""
+    found = set[Value | float]()
+    for unit in units:
+        found.update(unit.weights, unit.extras, [unit.bias])
+    return {x for x in found if isinstance(x, Value)}
+
+
 class Network:
     """The neurons of a graph, with their layers and parameters.
 
@@ -39,13 +47,10 @@ class Network:
 
     def __init__(self, graph: Graph, tree: Tree, labels: Labels) -> None:
         self.graph, self.tree, self.labels = graph, tree, labels
-        self.units = self._find_units()
-        self.parameters = self._find_parameters()
+        found = self._find_units()
         # Where a weight is also an input, there is no telling which factor is which.
-        clear = [unit for unit in self.units if self.parameters.isdisjoint(unit.inputs)]
-        if len(clear) < len(self.units):
-            self.units = clear
-            self.parameters = self._find_parameters()
+        parameters = parameters_of(found)
+        self.units = [unit for unit in found if parameters.isdisjoint(unit.inputs)]
         self.depths = self._measure_depths()
         self._number()
         self.uses = grouped(self.units, lambda unit: unit.neuron)  # the units of each neuron
@@ -74,12 +79,6 @@ class Network:
                 unit.slope = graph.across(activation).get(unit.z, 0.0)
                 unit.flag = flag_of(graph.definition(unit.a).op, unit.slope)
         return sorted(units, key=lambda unit: unit.z.serial)
-
-    def _find_parameters(self) -> set[Value]:
-        found = set[Value | float]()
-        for unit in self.units:
-            found.update(unit.weights, unit.extras, [unit.bias])
-        return {x for x in found if isinstance(x, Value)}
 
     def _measure_depths(self) -> dict[Value, int]:
         """Return, for each node, the most neurons on any path from an input to it."""

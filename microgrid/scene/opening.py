@@ -8,7 +8,8 @@ import difflib
 import functools
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import product
 from typing import NamedTuple
@@ -20,14 +21,15 @@ from microgrid.scene.inference.dots import inside_dot, lone_dot
 from microgrid.scene.names import Names
 from microgrid.scene.outline import Outline
 from microgrid.scene.presenters import present
-from microgrid.scene.scene import Box, Edge, Scene
+from microgrid.scene.scene import Box, Scene
 from microgrid.scene.structure import Structure
-from microgrid.scene.tree import Item, Part, block_of, kind_of
+from microgrid.scene.tree import Item, Part, block_of, kind_of, members_of
 from microgrid.symbolic.text import typeset
 from microgrid.symbolic.writer import Writer
 
 _MOST_SUGGESTED = 12
 _LONGEST_RULE, _LONGEST_PRINTED = 36, 80  # characters
+_CALLED = re.compile(r"(?<!\w)(?=(\w[\w.\[\]]*)\()")  # both `model.step` and `step`
 _CODE = ("line", "call", "turn")
 
 
@@ -40,14 +42,6 @@ class Room(NamedTuple):
 
 _IN_A_PICTURE = Room(steps=18, arrows=40)  # more cannot be read in a notebook's cell
 _ON_PAPER = Room(steps=80, arrows=400)
-
-
-class _Lead(NamedTuple):
-    """Some names by which `open=` reaches an item."""
-
-    item: Item
-    names: Iterable[str]
-    is_within: bool = False  # whether they name what is inside it, which must then open too
 
 
 @dataclass(eq=False)
@@ -129,39 +123,33 @@ class Zoom:
             roomier = room._replace(arrows=room.arrows * (2 if repeats[1:] else 1))
             if every.fits(room):
                 zoom = every
-            elif any(map(zoom._lacks_rules, repeats)) and one.fits(roomier):
+            elif any(zoom._lacks_rules(x, _LONGEST_PRINTED) for x in repeats) and one.fits(roomier):
                 zoom = one
         return zoom
 
-    def _lacks_rules(self, item: Item) -> bool:
-        """Check whether an arrow into this box has no rule, or one too long to print."""
-        edges = self._arrows_into(item)
-        return not all(x.rules for x in edges) or _longest_rule(edges) > _LONGEST_PRINTED
+    def _lacks_rules(self, item: Item, longest: int) -> bool:
+        """Check whether an arrow into this box has neither a local gradient nor a rule.
 
-    def _arrows_into(self, item: Item) -> list[Edge]:
+        A rule of over `longest` characters counts as none, if the box has lines to shorten it.
+        """
         box = self.closed[item]
-        return [x for x in self.scene.edges if x.target is box and x.source.kind != "constant"]
+        into = (x for x in self.scene.edges if x.target is box and x.source.kind != "constant")
+        edges, has_gradient = [x for x in into if x.local is None], self.scene.graph.has_gradient
+        if not all(x.rules if has_gradient else box.formula for x in edges):
+            return True
+        is_long = (len(Writer().maths(rule)) > longest for x in edges for rule in x.rules.values())
+        return any(x.kind == "line" for x in _parts(item)[1:]) and any(is_long)
 
     def _hiding_rules(self) -> list[Item]:
-        """Return the closed boxes of code that are worth opening to show their gradient rules.
-
-        They lack a rule, or have a long one and lines inside, or are a lone call such as
-        `model(x)`.
-        """
-        code = [x for x in self.closed if _is_code(x)]
+        """Return the closed boxes of code that lack rules, or are a lone call, as `model(x)` is."""
+        code = list(filter(_is_code, self.closed))
         calls = [x for x in code if any(y.kind == "call" for y in _parts(x))]
-        has_gradient = self.structure.graph.has_gradient
-
-        def hides_rules(item: Item) -> bool:
-            edges = [edge for edge in self._arrows_into(item) if edge.local is None]
-            has_inner_lines = any(x.kind == "line" for x in _parts(item)[1:])
-            return (
-                (calls == [item] and _wrappers(item)[-1].kind != "line")
-                or not all(x.rules if has_gradient else x.target.formula for x in edges)
-                or (has_inner_lines and _longest_rule(edges) > _LONGEST_RULE)
-            )
-
-        return list(filter(hides_rules, code))
+        return [
+            x
+            for x in code
+            if (calls == [x] and _wrappers(x)[-1].kind != "line")
+            or self._lacks_rules(x, _LONGEST_RULE)
+        ]
 
     def opening(self, name: str, may_zoom: bool) -> "Zoom":
         """Return a zoom with the boxes called `name` opened, and any boxes around them.
@@ -169,24 +157,35 @@ class Zoom:
         With `may_zoom`, a box too large to open in place is shown alone. Raise LookupError if no
         box has the name.
         """
-        wanted = _normalized(name)
-        for leads in zip(*map(self._leads, self.closed)):
-            if found := [x.item for x in leads if wanted in map(_normalized, x.names)]:
-                zoom = self._after(found, may_zoom)
-                return zoom.opening(name, may_zoom) if leads[0].is_within else zoom
-        raise LookupError(name)
 
-    def _leads(self, item: Item) -> Iterator[_Lead]:
-        """Yield the groups of names that lead to an item, from the most to the least direct."""
-        box, names, inner = self.closed[item], self.assembly.names, _parts(item)[1:]
-        label = names.labels.__getitem__
-        yield _Lead(item, [box.name])
-        yield _Lead(item, _block_names(_wrappers(item)))
-        of_tensors = (name for x in box.tensors for name in (names.of_tensor(x), x.label))
-        yield _Lead(item, [*of_tensors, *map(label, box.outputs)])
-        yield _Lead(item, {*map(label, box.members), *_block_names(inner)}, is_within=True)
-        yield _Lead(item, _called([item]))
-        yield _Lead(item, _called(inner), is_within=True)
+        def having(names_of: Callable[[Item], set[str]]) -> list[Item]:
+            return [x for x in self.closed if _normalized(name) in map(_normalized, names_of(x))]
+
+        if found := having(self._own_names):
+            return self._after(found, may_zoom)
+        if not (found := having(self._inner_names)):
+            raise LookupError(name)
+        zoom = self._after(found, may_zoom)
+        with suppress(LookupError):  # a call's inside may be in view already
+            zoom = zoom.opening(name, may_zoom)
+        return zoom
+
+    def _own_names(self, item: Item) -> set[str]:
+        """Return the names of a box, of its blocks, and of what it gives out."""
+        box, names = self.closed[item], self.assembly.names
+        return {
+            box.name,
+            *(x.block.name for x in _wrappers(item) if x.block),
+            *(name for x in box.tensors for name in (names.of_tensor(x), x.label)),
+            *map(names.labels.__getitem__, box.outputs),
+        }
+
+    def _inner_names(self, item: Item) -> set[str]:
+        """Return the names of all that a box holds, and of what its lines call, as `model.step`."""
+        found = set(map(self.structure.labels.__getitem__, members_of(item)))
+        for block in filter(None, map(block_of, _parts(item))):
+            found.update([block.name], _CALLED.findall(getattr(block.detail, "text", "")))
+        return found
 
     def _after(self, items: Sequence[Item], may_zoom: bool) -> "Zoom":
         """Return a zoom with these items opened in place, or with only the first one's inside.
@@ -220,9 +219,8 @@ def opened_scene(structure: Structure, names: Sequence[str], on_paper: bool) -> 
             return (zoom.with_rules(_ON_PAPER) if on_paper else zoom).scene
     missing, stuck = failures[0]
     known = [box.name for box in stuck.closed.values()]
-    wanted = _normalized(missing)
-    known.sort(key=lambda x: -difflib.SequenceMatcher(None, _normalized(x), wanted).ratio())
-    advice = f" These do: {', '.join(map(repr, known[:_MOST_SUGGESTED]))}" if known else ""
+    nearest = difflib.get_close_matches(typeset(missing), known, _MOST_SUGGESTED, cutoff=0)
+    advice = f" These do: {', '.join(map(repr, nearest))}" if known else ""
     raise ValueError(f"open has {missing!r}, and no box of that name opens.{advice}")
 
 
@@ -238,27 +236,11 @@ def _wrappers(item: Item) -> list[Part]:
     return [item] if item.children[1:] else [item, *_wrappers(item.children[0])]
 
 
-def _block_names(parts: Iterable[Part]) -> list[str]:
-    return [x.block.name for x in parts if x.block]
-
-
 def _is_code(item: Item) -> bool:
     """Check whether an item is a line, call or turn with blocks inside. A gate does not count."""
     wrappers = _wrappers(item)
     is_recorded = bool(wrappers) and all(x.kind in _CODE for x in wrappers)
     return is_recorded and any(isinstance(x, Part) for x in wrappers[-1].children)
-
-
-def _longest_rule(edges: Iterable[Edge]) -> int:
-    """Return the number of characters in the longest rule on these edges."""
-    return max((len(Writer().maths(rule)) for x in edges for rule in x.rules.values()), default=0)
-
-
-def _called(items: Sequence[Item]) -> Iterator[str]:
-    """Yield the names that the lines among these items call, such as `model.step` and `step`."""
-    for item in items:
-        text = getattr(getattr(block_of(item), "detail", None), "text", "")
-        yield from re.findall(r"(?<!\w)(?=(\w[\w.\[\]]*)\()", text)
 
 
 def _normalized(name: str) -> str:

@@ -1,14 +1,12 @@
 """The tree as detail="blocks" walks it: what shows at the top, and what each box opens into."""
 
-from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterator, Sequence
 from functools import cache, cached_property
 
 import numpy as np
 
-from microgrid.engine import Value
-from microgrid.scene.cuts import Cut, after_inputs, with_constants
-from microgrid.scene.graph import in_order
+from microgrid.scene.cuts import Cut, with_constants
+from microgrid.scene.grouping import collated
 from microgrid.scene.inference.inputs import input_parts, plain_operands
 from microgrid.scene.inference.runs import MOST_STEPS, independent_runs, shortened
 from microgrid.scene.inference.statements import Statements, among
@@ -78,20 +76,19 @@ class Outline:
         """Return the cut of the whole graph or of `focus`'s inside, with these parts opened."""
         level = self.top if focus is None else self.inside(focus)
         steps = list(self._opened(level, opened))
-        nodes = in_order(node for step in steps for node in members_of(step))
-        inputs = {node: self.graph.inputs[node] for node in nodes}
-        users = defaultdict[Value, set[Item]](set)  # of each node from outside
-        for step in steps:
-            for x in {x for node in members_of(step) for x in inputs[node]}.difference(inputs):
-                users[x].add(step)
+        inside, inputs = {node for step in steps for node in members_of(step)}, self.graph.inputs
+        users = collated(
+            (x, step)
+            for step in steps
+            for x in {x for node in members_of(step) for x in inputs[node]} - inside
+        )
         if focus is None:
             users |= {x: users[x] for x in self.graph.outputs if x.op is None}
         shared: dict[Hashable, Part] = {}
-        with_room = steps if len(level) <= MOST_STEPS else ()
-        constants = {step: self._constants(step, shared) for step in with_room}
+        constants = {step: self._constants(step, shared) for step in steps}
         room = MOST_BOXES - len(level) - len(shared)
         given = input_parts(users, self.structure, room, whole=focus is None)
-        items = after_inputs(given, inputs, steps)
+        items = among(self.graph, steps, given)
         return Cut("blocks", with_constants(items, lambda item: constants.get(item, ())))
 
     def _constants(self, step: Item, shared: dict[Hashable, Part]) -> list[Part]:
@@ -137,7 +134,5 @@ def _unwrapped(items: Sequence[Item]) -> list[Item]:
 
 def _only_calls(part: Part) -> bool:
     """Check whether a part merely wraps the user's structure, as a call of the whole model does."""
-    kinds = list(map(kind_of, part.children))
-    if part.kind != "line" or set(kinds) <= {"op", "array"}:
-        return part.kind in ("call", "turn")
-    return len(kinds) > 1 or kinds[0] in ("call", "network")
+    is_arithmetic = set(map(kind_of, part.children)) <= {"op", "array"}
+    return part.kind in ("call", "turn") or (part.kind == "line" and not is_arithmetic)

@@ -65,7 +65,8 @@ class ChainRule:
         if op.name == "softmax" and (short := self._through_softmax(name, upstream)) is not None:
             return short
         if op.name == "gather" and len(shape_of(x)) == 1 and not shape_of(term):
-            return times(self._unit_vector(op.vjp(name, [x], 0, Term(1.0)).number), upstream)
+            unit = op.vjp(name, [x], 0, Term(1.0)).number
+            return times(Term(unit, self._names.of_unit_vector(unit.argmax()), "value"), upstream)
         if op.name == "stack" and not shape_of(x):
             if any(y.operands and not y.name for y in term.operands):
                 raise NotImplementedError  # its Jacobian says more than a rule for each entry would
@@ -95,9 +96,6 @@ class ChainRule:
             return None
         jacobian = written(ops.sub, array_ops.diag.on(p), array_ops.outer.on(p, p))
         return array_ops.product(jacobian, upstream)
-
-    def _unit_vector(self, entries: np.ndarray) -> Term:
-        return Term(entries, self._names.of_unit_vector(int(entries.argmax())), "value")
 
     def _entry(self, vector: Term, i: int) -> Term:
         """Write entry i of a formula for a vector."""

@@ -21,7 +21,7 @@ class Structure:
     def __init__(self, graph: Graph, names: Mapping[str, Any] | None, start: int = 0) -> None:
         if start not in (0, 1) or not isinstance(start, int):
             raise ValueError(f"start is where indices begin, 0 or 1, not {start!r}")
-        self.graph, self._names, self.start = graph, names, start
+        self.graph, self.start = graph, start
         self.tree, self.labels = Tree(graph), Labels(graph, names, start)
         self.network = Network(graph, self.tree, self.labels)
 
@@ -40,25 +40,19 @@ class Structure:
         """Return a copy in forward mode, for the pass that starts from `source`."""
         return self.on(self.graph.seeded(source))
 
-    def with_open_gates(self) -> "Structure":
-        """Return the structure of the same outputs with the insides of their gates included."""
-        if not self.tree.of_kind("gate"):
-            return self
-        graph = Graph(self.graph.outputs, self.graph.stored, open_gates=True)
-        return Structure(graph, self._names, self.start)
-
     def owner_of(self, node: Value) -> Tensor | Value | None:
         """Return the known tensor that holds a node, else the node if it has a name, else None."""
         return self.tensor_of.get(node, node if node in self.labels.scalars else None)
 
-    def split(self, nodes: Iterable[Value]) -> list[Tensor]:
+    def split(self, nodes: Iterable[Value], whole: Iterable[Value] = ()) -> list[Tensor]:
         """Group nodes into a list of tensors, by the known array that each belongs to.
 
-        A named number is a tensor by itself, and all the remaining nodes make one more.
+        An array whose nodes are all in `whole` keeps its unused entries. A named number is a tensor
+        by itself, and all the remaining nodes make one more.
         """
-        groups = grouped(nodes, self.owner_of)
+        groups, covers = grouped(nodes, self.owner_of), set(whole).issuperset
         return [
-            owner.around(found)
+            (owner if covers(owner.places) else owner.cut_to(found))
             if isinstance(owner, Tensor)
             else Tensor.of("", found, (-1,) if found[1:] else (), self.graph.values)
             for owner, found in sorted(groups.items(), key=lambda group: group[0] is None)

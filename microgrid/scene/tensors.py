@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -35,32 +34,21 @@ class Tensor:
     def of(
         cls,
         label: str,
-        nodes: Sequence[Value | None],
+        entries: Sequence[Any],
         shape: Shape,
         values: Mapping[Value, float],
         numbers: Sequence[float] = (),
     ) -> Tensor:
-        """Build a tensor from nodes listed row by row.
+        """Build a tensor from entries listed row by row: nodes, plain numbers, or None if unknown.
 
-        `values` are the graph's. An entry that is not in the graph takes its number from `numbers`.
+        `values` are the graph's. An entry that is not in the graph takes its number from `numbers`,
+        if those are given.
         """
-        kept = [x if x in values else None for x in nodes]
-        known = numbers or [math.nan] * len(kept)
-        floats = [number if x is None else values[x] for x, number in zip(kept, known)]
-        return cls(label, np.fromiter(kept, object).reshape(shape), np.reshape(floats, shape))
+        nodes = np.fromiter((x if x in values else None for x in entries), object)
+        floats = np.array(list(map(values.get, entries, numbers or entries)), float)
+        return cls(label, nodes.reshape(shape), floats.reshape(shape))
 
-    @classmethod
-    def of_operands(
-        cls,
-        label: str,
-        entries: Sequence[Value | float],
-        shape: Shape,
-        values: Mapping[Value, float],
-    ) -> Tensor:
-        """Build a tensor from a mixture of nodes and plain numbers, listed row by row."""
-        nodes = [x if isinstance(x, Value) else None for x in entries]
-        numbers = [0.0 if isinstance(x, Value) else x for x in entries]
-        return cls.of(label, nodes, shape, values, numbers)
+    of_operands = of
 
     @classmethod
     def stacked(cls, tensors: Sequence[Tensor]) -> Tensor:
@@ -134,23 +122,15 @@ class Tensor:
         if not other.places.keys() <= self.places.keys():
             return None
         every = np.arange(self.nodes.size).reshape(self.shape)
-        if self.nodes.size == other.nodes.size and same_nodes(
-            self.nodes.ravel(), other.nodes.ravel()
-        ):
-            return every.reshape(other.shape)
-        if self.shape and same_nodes((box := self.cut_to(other.places)).nodes, other.nodes):
-            return np.asarray(every[box.index if box is not self else ()])
+        for box in (self, self.cut_to(other.places)) if self.shape else [self]:
+            if same_nodes(box.nodes.ravel(), other.nodes.ravel()):
+                return np.reshape(every if box is self else every[box.index], other.shape)
         lost = {float(self.values.flat[i]): i for i, x in enumerate(self.nodes.flat) if x is None}
         entries = zip(other.nodes.flat, other.values.ravel().tolist())
         found = [
             lost.get(number, -1) if x is None else every[self.places[x]] for x, number in entries
         ]
         return np.reshape(found, other.shape) if min(found) >= 0 else None
-
-    def around(self, nodes: Iterable[Value]) -> Tensor:
-        """Return the smallest sub-array with these nodes, or self if it has no other nodes."""
-        nodes = set(nodes)
-        return self if len(nodes) == len(self.places) > 1 else self.cut_to(nodes)
 
     def cut_to(self, nodes: Iterable[Value]) -> Tensor:
         """Return the smallest sub-array with these nodes, cutting off unused entries too."""

@@ -80,12 +80,6 @@ def unit_of(item: Item) -> Unit | None:
     return None if isinstance(item, Value) else item.unit
 
 
-def last_serial(item: Item) -> int:
-    """Return the serial number of an item's last node, by which items are put in order."""
-    members = members_of(item)
-    return members[-1].serial if members else -1
-
-
 def replaced(items: Sequence[Item], parts: Sequence[Part]) -> list[Item]:
     """Return the items with these parts, at the end, in place of the nodes that they hold."""
     inside = {node for part in parts for node in part.members}

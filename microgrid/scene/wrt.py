@@ -8,7 +8,7 @@ from typing import Any, get_args
 import numpy as np
 
 from microgrid.engine import Value
-from microgrid.scene.graph import Graph, Mode, in_order
+from microgrid.scene.graph import Graph, Mode
 from microgrid.scene.levels import forward_scene
 from microgrid.scene.scene import Scene
 from microgrid.symbolic.text import counted, index_text, typeset
@@ -52,7 +52,7 @@ def sources(scene: Scene, wrt: Wrt) -> list[Value]:
     """
     if wrt is not None:
         return chosen(scene, wrt)
-    leaves = in_order(scene.graph.leaves)
+    leaves = scene.graph.leaves
     if scene.level not in ("neurons", "layers"):
         return leaves
     data = {node for box in scene.boxes if box.kind != "layer" for node in box.outputs}

@@ -120,6 +120,13 @@ def test_a_batch_shows_one_sample_neuron_by_neuron():
     assert all(weight.shared for weight in weights)
 
 
+def test_a_fold_counts_each_samples_loss_as_an_op():
+    model = mg.nn.MLP(2, [2, 2], "tanh", seed=0)
+    scene = scene_of(mg.sum(mg.nn.cross_entropy(model([i, 1]), 0) for i in range(8)))
+    (fold,) = (box for box in scene.boxes if box.kind == "fold")
+    assert (fold.operation, fold.holds) == ("7 more terms", ["28 neurons", "7 ops", "14 inputs"])
+
+
 def test_a_batch_and_a_penalty_fold_apart():
     weights = [mg.Value(i / 50) for i in range(50)]
     mean = sum((weights[i % 50] * i - 1) ** 2 for i in range(80)) / 80

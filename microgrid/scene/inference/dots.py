@@ -4,12 +4,17 @@ The engine makes w·x + b as one node, a `dot`. A view of its inside adds a node
 to its own copy of the graph.
 """
 
+from collections.abc import Sequence
+
 from microgrid import ops
-from microgrid.core.node import new_node, weighted_sum
+from microgrid.core.node import new_node
 from microgrid.engine import Value
-from microgrid.scene.cuts import Cut, after_inputs
+from microgrid.operation import Op
+from microgrid.scene.cuts import Cut
 from microgrid.scene.graph import Graph
 from microgrid.scene.inference.inputs import input_parts
+from microgrid.scene.inference.neurons import Operand
+from microgrid.scene.inference.statements import among
 from microgrid.scene.structure import Structure
 from microgrid.scene.tree import Item, Part, members_of
 
@@ -31,31 +36,33 @@ def inside_dot(structure: Structure, dot: Value) -> tuple[Cut, Structure]:
     """
     total, terms = _as_sum(structure.graph.definition(dot))
     structure = structure.on(structure.graph.with_terms(dot, total, terms))
-    steps = {x: structure.graph.inputs[x] for x in (*terms, dot)}
-    factors = (x for step in steps if step.op is not ops.dot or step is dot for x in steps[step])
-    singles = dict.fromkeys(x for x in factors if x not in steps)
-    others = {x: {terms[-1]} for x in terms[-1].inputs if x not in singles}
+    products = (x for term in terms if term.op is ops.mul for x in term.inputs)
+    singles = dict.fromkeys(x for x in (*products, *total.inputs) if x not in terms)
+    others = {x: terms[-1:] for x in terms[-1].inputs if x not in singles}
     given = [
         *(Part("input", [x], tensors=structure.split([x])) for x in singles),
         *input_parts(others, structure, _MOST_VECTORS, whole=False),
     ]
-    return Cut("blocks", after_inputs(given, steps)), structure
+    return Cut("blocks", among(structure.graph, [*terms, dot], given)), structure
 
 
 def _as_sum(dot: Value) -> tuple[Value, list[Value]]:
     """Rebuild a dot from new nodes, with the numbers that it took. Return the sum and its terms."""
-    nodes = [x if isinstance(x, Value) else None for x in dot.operands]
-    (w, x, b), (w_data, x_data, b_data) = ops.split_dot(nodes), ops.split_dot(dot.operand_data)
+    w, x, bias = ops.split_dot(list(zip(dot.operands, dot.operand_data)))
     shown = len(w) if len(w) <= _MOST_PRODUCTS else _MOST_PRODUCTS - 1
-    terms = [new_node(ops.mul, w[i], x[i], w_data[i], x_data[i]) for i in range(shown)]
-    if shown < len(w):
-        weights = (*w[shown:], None), (*w_data[shown:], 0.0)
-        terms.append(weighted_sum(weights, ((*x[shown:], None), (*x_data[shown:], 1.0))))
-    addends = [(term, term.output) for term in terms]
-    if b is not None or b_data:
-        addends.append((b, b_data))
-    operands, numbers = zip(*addends)
-    total = new_node(ops.total, operands, None, numbers, None)
-    for node in (*terms, total):
-        node.block = None  # even if the view is made under `record`
-    return total, terms
+    terms = [_node(ops.mul, factors) for factors in zip(w[:shown], x)]
+    if w[shown:]:
+        terms.append(_node(ops.dot, [*w[shown:], *x[shown:], (0.0, 0.0)]))
+    addends: list[Operand] = [(term, term.output) for term in terms]
+    if isinstance(bias[0], Value) or bias[0]:
+        addends.append(bias)
+    return _node(ops.total, addends), terms
+
+
+def _node(op: Op, operands: Sequence[Operand]) -> Value:
+    """Make a node from operands with the numbers that they had, which may have changed since."""
+    given, numbers = zip(*operands)
+    nodes = tuple(x if isinstance(x, Value) else None for x in given)
+    node: Value = new_node(op, nodes, None, numbers, None)
+    node.block = None  # even if the view is made under `record`
+    return node

@@ -1,7 +1,6 @@
 """Grouping the inputs of a scene of blocks into boxes: whole arrays, rows, parts, and numbers."""
 
-from collections import defaultdict
-from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Set
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from itertools import chain, groupby
 
 import numpy as np
@@ -16,65 +15,51 @@ from microgrid.scene.tree import Item, Part, block_of
 _MOST_INPUTS = 14  # boxes, where there is room for more
 _FEW_UNNAMED = 2
 
-Users = Mapping[Value, Set[Item]]
+Users = Mapping[Value, Sequence[Item]]
 
 
 def input_parts(users: Users, structure: Structure, room: int, whole: bool) -> list[Part]:
     """Group input nodes into at most `room` boxes. `users` has the items that use each node.
 
-    With `whole`, an array shows its unused entries too.
+    With `whole`, an array shows its unused entries too, or else its rows apart.
     """
-    room = max(min(room, _MOST_INPUTS), 1)
-    groups = defaultdict[Hashable, list[Value]](list)
-    for node in in_order(users):
-        if (owner := structure.owner_of(node)) is not None:
-            groups[owner].append(node)
-        elif not _is_constant_of_its_user(node, users[node]):
-            groups[frozenset(users[node])].append(node)
-    found: list[list[Value]] = []
-    spare = room - len(groups)
-    for key, nodes in groups.items():
-        pieces = []
-        if whole and isinstance(key, Tensor) and len(nodes) == key.nodes.size:
-            pieces = _rows(key, users)
-        elif isinstance(key, frozenset) and len(nodes) <= _FEW_UNNAMED:
-            pieces = [[node] for node in nodes]
-        if not 1 < len(pieces) <= spare + 1:
-            pieces = [nodes]
-        found += pieces
-        spare -= len(pieces) - 1
+
+    def owner(node: Value) -> Hashable:
+        """Return a node's array, or itself if it has a name, or else its users."""
+        found = structure.owner_of(node)
+        return tuple(users[node]) if found is None else found
+
+    def by_variable(nodes: list[Value]) -> Hashable:
+        first = nodes[0]
+        return structure.labels[first].partition("[")[0] or owner(first)  # keys[0] with keys[1]
 
     def by_users(nodes: list[Value]) -> Hashable:
         return frozenset(user for node in nodes for user in users[node])
 
-    def by_variable(nodes: list[Value]) -> Hashable:
-        return structure.labels[nodes[0]].partition("[")[0] or id(nodes)  # keys[0] with keys[1]
-
-    for likeness in (by_variable, by_users):
-        found = _joined(found, likeness, room)
+    found: list[list[Value]] = []
+    for key, nodes in grouped(in_order(users), owner).items():
+        if isinstance(key, tuple):
+            loose = [x for x in nodes if not _is_constant_of_its_user(x, key)]
+            found += [loose] if len(loose) > _FEW_UNNAMED else [[x] for x in loose]
+        elif whole and isinstance(key, Tensor) and len(nodes) == key.nodes.size:
+            found += _rows(key, users) or [nodes]
+        else:
+            found.append(nodes)
+    room = max(min(room, _MOST_INPUTS), 1)
+    found = _joined(_joined(found, by_variable, room), by_users, room)
     if len(found) > room:
         found[room - 1 :] = [list(chain(*found[room - 1 :]))]
-    return [_as_item(nodes, structure, users if whole else ()) for nodes in found]
+    return [
+        Part("input", [*nodes], tensors=structure.split(nodes, nodes if whole or nodes[1:] else ()))
+        for nodes in found
+    ]
 
 
-def _as_item(nodes: list[Value], structure: Structure, used: Collection[Value]) -> Part:
-    """Return the input box for these nodes, as a `Part` with their tensors.
-
-    An array is shown whole if the nodes include all of its entries that are in `used`.
-    """
-    tensors, inside = structure.split(nodes), set(nodes)
-    for i, tensor in enumerate(tensors if used else ()):
-        if tensor.whole and all(x in inside or x not in used for x in tensor.whole.places):
-            tensors[i] = tensor.whole
-    return Part("input", list(nodes), tensors=tensors)
-
-
-def _is_constant_of_its_user(leaf: Value, users: Set[Item]) -> bool:
+def _is_constant_of_its_user(leaf: Value, users: Sequence[Item]) -> bool:
     """Check whether a leaf was made inside its only user, like a gate's Value(1)."""
-    user, *others = users or [None]
-    if leaf.op or others or leaf.block is None or not isinstance(user, Part):
+    if leaf.op or not leaf.block or len(users) != 1:
         return False
-    return user.block in leaf.block.lineage()
+    return block_of(users[0]) in leaf.block.lineage()
 
 
 def _rows(tensor: Tensor, users: Users) -> list[list[Value]]:
@@ -94,11 +79,12 @@ def _joined(
 ) -> list[list[Value]]:
     """Return the groups with those of equal `likeness` joined, to bring their number to `room`.
 
-    The largest families are joined first. More than `room` may remain.
+    The largest families are joined first, and the later of two as large. More than `room` may
+    remain.
     """
     alike = grouped(groups, likeness)
     surplus = len(groups) - room
-    for family in sorted(alike.values(), key=len, reverse=True):
+    for family in sorted(alike.values(), key=len)[::-1]:
         if surplus > 0:
             surplus -= len(family) - 1
             family[:] = [list(chain(*family))]

@@ -22,8 +22,7 @@ class Repeat(NamedTuple):
 
 def longest_repeat(steps: Sequence[Hashable]) -> Repeat:
     """Find the longest periodic stretch in a sequence of steps, with its shortest period."""
-    codes = {step: code for code, step in enumerate(set(steps))}
-    row, best = np.fromiter(map(codes.__getitem__, steps), int), Repeat()
+    row, best = np.fromiter(map(hash, steps), np.int64), Repeat()
     for turn in range(1, min(_LONGEST_TURN, len(row) // _FEWEST_TURNS) + 1):
         breaks = np.r_[-1, np.flatnonzero(row[turn:] != row[:-turn]), len(row) - turn]
         longest = np.diff(breaks).argmax()

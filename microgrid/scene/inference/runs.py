@@ -2,10 +2,13 @@
 
 import math
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from itertools import pairwise
+from itertools import chain, islice, pairwise
 from typing import Literal
 
-from microgrid.scene.grouping import grouped
+from microgrid import ops
+from microgrid.engine import Value
+from microgrid.scene.graph import Graph, ancestors
+from microgrid.scene.grouping import collated, grouped
 from microgrid.scene.inference.repeats import longest_repeat
 from microgrid.scene.tree import Item, Part, members_of
 
@@ -30,10 +33,10 @@ def shortened(
     if len(runs) > most:
         runs = _up_to_names(items, is_named)
     if len(runs) > most and keep_ends:
-        runs = _without_middle_turns(runs, [likeness(run[-1]) for run in runs])
+        _join_middle_turns(runs, [likeness(run[-1]) for run in runs])
     if len(runs) > (2 * most if keep_ends else most):
         size = max(_SHORTEST_RUN, math.ceil(len(runs) / _RUNS))
-        runs = [_joined(runs[start : start + size]) for start in range(0, len(runs), size)]
+        runs = [list(chain(*runs[start : start + size])) for start in range(0, len(runs), size)]
     while len(runs) > most:  # join the two neighbours that have the fewest nodes
         weights = [sum(len(members_of(x)) for x in a + b) for a, b in pairwise(runs)]
         lightest = weights.index(min(weights))
@@ -46,16 +49,30 @@ def independent_runs(inputs: Mapping[Item, Iterable[Item]]) -> list[Item]:
 
     If all the items are connected, they are returned ungrouped.
     """
-    component_of: dict[Item, list[Item]] = {}
-    for item, sources in inputs.items():
-        component = component_of[item] = [item]
-        for other in map(component_of.__getitem__, sources):
-            if other is not component:
-                shorter, component = sorted((component, other), key=len)
-                component += shorter
-                component_of |= dict.fromkeys(shorter, component)
-    found = grouped(inputs, lambda item: id(component_of[item]))
+    users = collated((x, item) for item, sources in inputs.items() for x in sources)
+    first_of: dict[Item, Item] = {}  # the first item of each item's component
+    for item in inputs:
+        if item not in first_of:
+            first_of |= dict.fromkeys(ancestors([item], lambda x: [*inputs[x], *users[x]]), item)
+    found = grouped(inputs, first_of.get)
     return list(inputs) if len(found) == 1 else as_items("run", found.values())
+
+
+def additions(graph: Graph, last: Item, may_join: Callable[[Value], bool]) -> list[Item]:
+    """Return the run of + and − that ends at `last`, in order, or else just `last`.
+
+    An earlier addition is in the run if it has no other use, and `may_join` accepts it.
+    """
+
+    def adds(node: Value) -> bool:
+        return graph.definition(node).op in (ops.add, ops.sub)
+
+    run = [last]
+    for item in run:
+        if isinstance(item, Value) and adds(item):
+            earlier = (x for x in graph.inputs[item] if adds(x) and graph.uses[x] == 1)
+            run += islice(filter(may_join, earlier), 1)
+    return run[::-1]
 
 
 def as_items(kind: Literal["run", "statement"], groups: Iterable[list[Item]]) -> list[Item]:
@@ -70,18 +87,13 @@ def _up_to_names(items: Sequence[Item], is_named: Callable[[Item], bool]) -> lis
     return [list(items[start:end]) for start, end in spans]
 
 
-def _without_middle_turns(runs: list[list[Item]], likenesses: list[Hashable]) -> list[list[Item]]:
-    """Return `runs` with the middle turns of their longest loop, if any, joined into one run.
+def _join_middle_turns(runs: list[list[Item]], likenesses: list[Hashable]) -> None:
+    """Join the middle turns of the longest loop among `runs`, if there is one, into one run.
 
     A loop is a repeating pattern in `likenesses`, which has a key for each run.
     """
     first, length, turn = longest_repeat(likenesses)
     start = first + max(turn, 2)
     hidden = ((first + length - start) // turn - 1) * turn if turn else 0
-    if hidden < 2:
-        return runs
-    return [*runs[:start], _joined(runs[start : start + hidden]), *runs[start + hidden :]]
-
-
-def _joined(runs: Sequence[list[Item]]) -> list[Item]:
-    return [item for run in runs for item in run]
+    if hidden > 1:
+        runs[start : start + hidden] = [list(chain(*runs[start : start + hidden]))]

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Sequence
 from microgrid import ops
 from microgrid.engine import Value
 from microgrid.scene.cuts import Inputs, contracted
-from microgrid.scene.graph import Graph, in_order
+from microgrid.scene.graph import Graph, ancestors, in_order
 from microgrid.scene.grouping import collated, grouped
 from microgrid.scene.inference.neurons import ACTIVATIONS
-from microgrid.scene.inference.runs import as_items
+from microgrid.scene.inference.runs import additions, as_items
 from microgrid.scene.structure import Structure
 from microgrid.scene.tree import Item, Part, block_of, kind_of, members_of, replaced
 
@@ -35,13 +35,13 @@ class Statements:
         While they form only one, its final op or sum is set apart, to be listed last. If the rest
         still do not split after a few tries, they are returned ungrouped.
         """
-        found = self._absorbed(items)
         last: list[Item] = []
-        while len(found) == 1 and len(last) < _MOST_PEELED and len(items) > 1:
+        for _ in range(_MOST_PEELED + 1):
+            if (found := self._absorbed(items))[1:] or found == items:
+                return found + last
             *items, final = self._with_final_sum(items)
             last.insert(0, final)
-            found = self._absorbed(items)
-        return found + last if len(found) > 1 else [*items, *last]
+        return [*items, *last]
 
     def is_named(self, item: Item) -> bool:
         """Check whether the user named any output of an item."""
@@ -61,13 +61,10 @@ class Statements:
 
     def _independent(self, entries: list[Value]) -> bool:
         """Check that none of these nodes is computed from another of them."""
-        first, seen = min(node.serial for node in entries), set[Value]()
-        waiting = [x for node in entries for x in self.graph.inputs[node]]
-        while waiting:
-            if (node := waiting.pop()).serial >= first and node not in seen:
-                seen.add(node)
-                waiting += self.graph.inputs[node]
-        return seen.isdisjoint(entries)
+        first, inputs = min(node.serial for node in entries), self.graph.inputs
+        sources = (x for node in entries for x in inputs[node])
+        behind = ancestors(sources, lambda x: inputs[x] if x.serial > first else ())
+        return behind.keys().isdisjoint(entries)
 
     def _absorbed(self, items: Sequence[Item]) -> list[Item]:
         """Return the items as statements, each unnamed one merged into its only user.
@@ -101,22 +98,19 @@ class Statements:
 
     def _with_final_sum(self, items: Sequence[Item]) -> list[Item]:
         """Put items in topological order, with the final run of additions as one part."""
-        inputs, graph = among(self.graph, items), self.graph
-        run = list(inputs)[-1:]
-        while isinstance(node := run[-1], Value) and graph.definition(node).op is ops.add:
-            earlier = graph.inputs[node][0]
-            adds = graph.definition(earlier).op is ops.add and not self.structure.labels[earlier]
-            if not (adds and earlier in inputs and graph.uses[earlier] == 1):
-                break
-            run.append(earlier)
-        sums = [Part("statement", run[::-1], operation="Σ")] if 1 < len(run) < len(items) else []
+        inputs, labels = among(self.graph, items), self.structure.labels
+        run = additions(self.graph, list(inputs)[-1], lambda x: x in inputs and not labels[x])
+        sums = [Part("statement", run, operation="Σ")] if 1 < len(run) < len(items) else []
         return replaced(list(inputs), sums)
 
 
-def among(graph: Graph, items: Sequence[Item]) -> Inputs:
-    """Return the inputs that each of these items has among the others, in topological order."""
+def among(graph: Graph, items: Sequence[Item], given: Sequence[Part] = ()) -> Inputs:
+    """Return the inputs that each of these items has among the others, in topological order.
+
+    The `given` parts come first, and have no inputs.
+    """
     nodes = in_order(node for item in items for node in members_of(item))
-    return contracted({node: graph.inputs[node] for node in nodes}, items)
+    return contracted({node: graph.inputs[node] for node in nodes}, [*given, *items])
 
 
 def _ends_a_layer(item: Item, users: Iterable[Item]) -> bool:
