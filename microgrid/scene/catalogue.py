@@ -50,14 +50,9 @@ def _of_layers(network: Network) -> Iterator[Tensor]:
 
 def _of_blocks(network: Network) -> Iterator[tuple[str, Entries]]:
     """Yield the outputs of the recorded blocks and then their inputs, each with its usual name."""
-    parts = network.tree.parts
-    blocks = sorted(parts, key=lambda block: len(list(block.lineage())))
+    blocks = sorted(network.tree.parts, key=lambda block: len(list(block.lineage())))
     for block in blocks:
         yield "p" if block.name == "softmax" else "", network.labels.outputs_of(block)
-    for block in blocks:
-        is_unnoted = block.kind in ("call", "gate") and not any(block.outputs)
-        if is_unnoted and len(nodes := network.graph.leaving(parts[block].members)) > 1:
-            yield "", Entries(nodes, (), (len(nodes),))
     for block in blocks:
         for entries in filter(None, block.inputs if block.kind != "neuron" else ()):
             yield "x" if block.kind == "layer" else "", entries

@@ -31,7 +31,7 @@ class Outline:
     @cached_property
     def top(self) -> list[Item]:
         """The items that show before any box is opened, apart from the inputs."""
-        items = _unwrapped([x for x in self.structure.tree.top if isinstance(x, Part) or x.op])
+        items = _unwrapped(self.structure.tree.top)
         while len(items) == 1 and isinstance(items[0], Part) and _only_calls(items[0]):
             items = _unwrapped(items[0].children)
         return self._shortened(self._as_statements(items), keep_ends=True)

@@ -48,7 +48,7 @@ class Tensor:
         floats = np.array(list(map(values.get, entries, numbers or entries)), float)
         return cls(label, nodes.reshape(shape), floats.reshape(shape))
 
-    of_operands = of
+    of_operands = of  # where the entries are an op's nodes and plain numbers
 
     @classmethod
     def stacked(cls, tensors: Sequence[Tensor]) -> Tensor:

@@ -89,7 +89,7 @@ def replaced(items: Sequence[Item], parts: Sequence[Part]) -> list[Item]:
 class Tree:
     """The recorded blocks that a graph passes through, as a tree of parts.
 
-    Leaves belong to no part, except for constants that an op on arrays gave out, as `where` does.
+    Leaves are left out, except for constants that an op on arrays gave out, as `where` does.
     """
 
     def __init__(self, graph: Graph) -> None:
@@ -97,7 +97,8 @@ class Tree:
         self.parts: dict[Block, Part] = {}
         for node in graph.order:
             block = graph.definition(node).block
-            self._place(node, block if node.op or (block and block.kind == "array") else None)
+            if node.op or (block and block.kind == "array"):
+                self._place(node, block)
 
     def _place(self, item: Item, block: Block | None) -> None:
         while block is not None and block not in self.parts:

@@ -143,7 +143,8 @@ def _describe(items: list[Item], tail: list[_TailBox]) -> Part:
     kinds = Counter(x if x in ("neuron", "layer") else "op" for x in map(kind_of, steps))
     kinds["input"] = len(items) - len(steps)
     holds = [counted(count, kind) for kind, count in kinds.items() if count]
-    count, terms = max((len(box.terms.intersection(items)), len(box.terms)) for box in tail)
+    inside = set(items)
+    count, terms = max((len(box.terms & inside), len(box.terms)) for box in tail)
     symbols = list(map(_symbol, steps))
     if steps and count >= max(2, terms / 2):
         holds.insert(0, counted(count, "more term" if count < terms else "term"))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from itertools import chain, islice, pairwise
+from itertools import chain, pairwise
 from typing import Literal
 
 from microgrid import ops
@@ -70,8 +70,8 @@ def additions(graph: Graph, last: Item, may_join: Callable[[Value], bool]) -> li
     run = [last]
     for item in run:
         if isinstance(item, Value) and adds(item):
-            earlier = (x for x in graph.inputs[item] if adds(x) and graph.uses[x] == 1)
-            run += islice(filter(may_join, earlier), 1)
+            sums = filter(adds, graph.inputs[item])
+            run += [x for x in sums if graph.uses[x] == 1 and may_join(x)][:1]
     return run[::-1]
 
 

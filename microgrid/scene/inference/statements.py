@@ -37,7 +37,8 @@ class Statements:
         """
         last: list[Item] = []
         for _ in range(_MOST_PEELED + 1):
-            if (found := self._absorbed(items))[1:] or found == items:
+            found = self._absorbed(items)
+            if len(found) > 1 or len(items) == 1:
                 return found + last
             *items, final = self._with_final_sum(items)
             last.insert(0, final)
