@@ -8,9 +8,9 @@ from microgrid.pictures.render import RenderError, use
 from microgrid.playground import answer
 
 
-def start(graphviz: Callable[[str, str, str], str]) -> Callable[[str], str]:
-    def renderer(sources: Sequence[str], kind: str, engine: str) -> list[bytes]:
-        results = [json.loads(graphviz(source, kind, engine)) for source in sources]
+def start(graphviz: Callable[[str, str], str]) -> Callable[[str], str]:
+    def renderer(sources: Sequence[str], kind: str) -> list[bytes]:
+        results = [json.loads(graphviz(source, kind)) for source in sources]
         for result in results:
             if result["status"] != "success":
                 raise RenderError(" ".join(error["message"] for error in result["errors"]))

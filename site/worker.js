@@ -10,7 +10,7 @@ async function start() {
   const packages = fetch("packages.zip").then((response) => response.arrayBuffer());
   const [pyodide, viz, archive] = await Promise.all([loadPyodide({ createPyodideModule }), instance(), packages]);
   pyodide.unpackArchive(archive, "zip", { extractDir: pyodide.runPython("import site; site.getsitepackages()[0]") });
-  const graphviz = (source, format, engine) => JSON.stringify(viz.render(source, { format, engine }));
+  const graphviz = (source, format) => JSON.stringify(viz.render(source, { format }));
   return pyodide.pyimport("in_browser").start(graphviz);
 }
 

@@ -209,7 +209,7 @@ class Derivation:
         if box.tensors or not (box.outputs or box.value is not None):
             return [self.array(x, self.names.of_tensor(x), box) for x in box.tensors]
         shape = (-1,) if box.outputs else ()
-        tensor = Tensor.of_operands("", box.outputs or [box.value], shape, self.graph.values)
+        tensor = Tensor.of("", box.outputs or [box.value], shape, self.graph.values)
         return [self.array(tensor, box.name, box)]
 
     # Single numbers

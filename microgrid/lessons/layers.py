@@ -127,7 +127,7 @@ class LayerDerivation:
         """Make a matrix of these rows, or one vector if they are too few or differ in length."""
         is_matrix = len(rows) >= fewest_rows and len(set(map(len, rows))) == 1
         shape = (len(rows), -1) if is_matrix else (-1,)
-        return Tensor.of_operands("", list(chain(*rows)), shape, self.graph.values)
+        return Tensor.of("", list(chain(*rows)), shape, self.graph.values)
 
 
 def _by_sample(units: Sequence[Unit]) -> list[list[Unit]]:

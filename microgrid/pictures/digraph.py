@@ -30,7 +30,7 @@ def to_dot(
     """Build the DOT graph of one frame. Each box, edge and number has its id from the scene.
 
     An earlier `layout` can be given, so that nothing moves between frames. A graph whose
-    places are fixed says so by `layout=nop2`, which Graphviz obeys whatever engine it is asked for.
+    places are fixed says so by `layout=nop2`.
     """
     import graphviz
 

@@ -38,9 +38,14 @@ class Drawing:
         self.style = style
 
     @cached_property
+    def _graph(self) -> graphviz.Digraph:
+        """The DOT graph that every format is rendered from. Finding its layout is the slow part."""
+        return picture.to_graph(self.scene, self.style)
+
+    @cached_property
     def svg(self) -> str:
         """The picture as the text of an SVG element."""
-        return picture.to_svg(self.scene, self.style)
+        return picture.to_svgs({self.scene: self._graph})[self.scene]
 
     @property
     def dot(self) -> graphviz.Digraph:
@@ -56,15 +61,15 @@ class Drawing:
             return write_whole(path, self.dot.source.encode())
         if suffix not in (".png", ".pdf"):
             raise ValueError(f"cannot save {str(path)!r}: end the name in .svg, .png, .pdf or .dot")
-        fonts.warn_of_missing(self.dot.source)
-        return write_whole(path, picture.to_bytes(self.scene, self.style, suffix[1:]))
+        fonts.warn_of_missing(self._graph.source)
+        return write_whole(path, picture.to_bytes(self._graph, suffix[1:]))
 
     # A bare SVG would overflow its cell in JupyterLab, and need Inkscape in nbconvert.
     def _repr_html_(self) -> str:
         return picture.notebook_html(self.svg, picture.describe(self.scene))
 
     def _repr_png_(self) -> tuple[bytes, dict[str, int]]:
-        return picture.notebook_png(self.scene, self.style)
+        return picture.notebook_png(self._graph)
 
     def __repr__(self) -> str:
         scene = self.scene

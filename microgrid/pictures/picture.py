@@ -14,7 +14,7 @@ from __future__ import annotations
 
 import base64
 import html
-from collections.abc import Sequence
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from microgrid.pictures import svg
@@ -35,25 +35,25 @@ LONGEST_SIDE = 16_000  # pixels; Cairo stops at 32,767
 
 def to_svg(scene: Scene, style: Style, frame: Frame = FINISHED) -> str:
     """Render one frame of a scene as an <svg> element."""
-    return to_svgs([(scene, style, frame)])[0]
+    return to_svgs({scene: to_graph(scene, style, frame)})[scene]
 
 
-def to_svgs(pictures: Sequence[tuple[Scene, Style, Frame]]) -> list[str]:
-    """Render several pictures as <svg> elements, with one call of Graphviz."""
-    results = render([svg.prepare(_graph(*picture).source) for picture in pictures], "svg")
-    return [svg.tidy(raw, describe(scene)) for raw, (scene, _, _) in zip(results, pictures)]
+def to_svgs(graphs: Mapping[Scene, graphviz.Digraph]) -> dict[Scene, str]:
+    """Render each scene's DOT graph as an <svg> element, with one call of Graphviz."""
+    results = render([svg.prepare(graph.source) for graph in graphs.values()], "svg")
+    return {scene: svg.tidy(raw, describe(scene)) for scene, raw in zip(graphs, results)}
 
 
-def to_bytes(scene: Scene, style: Style, kind: str) -> bytes:
-    """Render the finished picture of a scene as a "png" or a "pdf"."""
-    graph = _graph(scene, style, FINISHED)
+def to_bytes(graph: graphviz.Digraph, kind: str) -> bytes:
+    """Render a DOT graph as a "png" or a "pdf"."""
+    graph = graph.copy()
     graph.attr(**resolution(kind, DPI))
     return render([graph.source], kind)[0]
 
 
-def notebook_png(scene: Scene, style: Style) -> tuple[bytes, dict[str, int]]:
-    """Return a scene's PNG, and the {"width": …} that shows it at its SVG's size in a notebook."""
-    png = to_bytes(scene, style, "png")
+def notebook_png(graph: graphviz.Digraph) -> tuple[bytes, dict[str, int]]:
+    """Return a graph's PNG, and the {"width": …} that shows it at its SVG's size in a notebook."""
+    png = to_bytes(graph, "png")
     pixels_across = int.from_bytes(png[16:20])
     return png, {"width": pixels_across * _SCREEN_DPI // DPI}
 
@@ -69,7 +69,7 @@ def describe(scene: Scene) -> str:
     return f"Computation graph of {scene.root.name}"
 
 
-def _graph(scene: Scene, style: Style, frame: Frame) -> graphviz.Digraph:
+def to_graph(scene: Scene, style: Style, frame: Frame = FINISHED) -> graphviz.Digraph:
     """Build a frame's DOT graph. One with weights and skips is laid out first, to straighten it."""
     has_both = any(edge.weight for edge in scene.edges) and skips(scene)
     return to_dot(scene, style, frame, lay_out(scene, style, frame) if has_both else None)

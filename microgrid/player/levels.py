@@ -16,7 +16,7 @@ from microgrid.lessons.derivation import Derivation
 from microgrid.lessons.narration import Visit, narrate
 from microgrid.pictures.cells import is_heat_map, patches
 from microgrid.pictures.layout import roomiest
-from microgrid.pictures.picture import to_svgs
+from microgrid.pictures.picture import to_graph, to_svgs
 from microgrid.pictures.style import Frame, Style
 from microgrid.player.data import numbers_json
 from microgrid.scene.scene import Scene
@@ -42,13 +42,13 @@ class Level(NamedTuple):
 
 def draw_all(levels: Sequence[Level]) -> dict[Scene, str]:
     """Render each level's scene as an SVG whose cells have room for their texts at any step."""
-    pictures = []
+    graphs = {}
     for scene, visits, style, key in levels:
         writes = (move.writes for visit in visits for move in visit.moves)
         # page.js draws the patches of heat maps. Only the top scene ever shows without it.
         frame = Frame(texts=roomiest(scene, style, writes), plain_maps=bool(key))
-        pictures.append((scene, style, frame))
-    return dict(zip((level.scene for level in levels), to_svgs(pictures)))
+        graphs[scene] = to_graph(scene, style, frame)
+    return to_svgs(graphs)
 
 
 def with_insides(top: Level) -> list[Level]:

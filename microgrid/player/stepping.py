@@ -16,7 +16,7 @@ from microgrid.lessons.derivation import Derivation
 from microgrid.lessons.narration import Phase, Visit, narrate
 from microgrid.lessons.quantities import Quantity, Use
 from microgrid.pictures import animation
-from microgrid.pictures.picture import notebook_png
+from microgrid.pictures.picture import notebook_png, to_graph
 from microgrid.pictures.style import Frame, Style
 from microgrid.player import Player
 from microgrid.player.data import writes_of
@@ -173,7 +173,7 @@ class Steps(Sequence[Step]):
 
     def _repr_png_(self) -> tuple[bytes, dict[str, int]]:
         still = self._player.still
-        return notebook_png(still.scene, still.style)
+        return notebook_png(to_graph(still.scene, still.style))
 
     def __str__(self) -> str:
         return self.text

@@ -50,8 +50,8 @@ def _warm_up() -> None:
     with contextlib.suppress(ImportError):
         from pygraphviz import AGraph
 
-        def renderer(sources: Sequence[str], kind: str, engine: str) -> list[bytes]:
-            return [AGraph(string=source).draw(format=kind, prog=engine) for source in sources]
+        def renderer(sources: Sequence[str], kind: str) -> list[bytes]:
+            return [AGraph(string=source).draw(format=kind, prog="dot") for source in sources]
 
         render.use(renderer)
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # Graphviz remarks on every cell's size there

@@ -48,8 +48,6 @@ class Tensor:
         floats = np.array(list(map(values.get, entries, numbers or entries)), float)
         return cls(label, nodes.reshape(shape), floats.reshape(shape))
 
-    of_operands = of  # where the entries are an op's nodes and plain numbers
-
     @classmethod
     def stacked(cls, tensors: Sequence[Tensor]) -> Tensor:
         """Stack tensors of one shape along a new last axis."""

@@ -27,7 +27,7 @@ class Figure:
 
     @cached_property
     def pdf(self) -> bytes:
-        return picture.to_bytes(self._scene, self._style, "pdf")
+        return picture.to_bytes(picture.to_graph(self._scene, self._style), "pdf")
 
 
 def _scale(drawing: Drawing) -> float:

@@ -89,23 +89,23 @@ sys.modules.update(dict.fromkeys(["pygraphviz", "matplotlib", "PIL", "concurrent
 import microgrid as mg, subprocess, threading
 from microgrid.pictures import render
 subprocess.Popen = threading.Thread = None
-render.use(lambda sources, kind, engine: [answers[kind, engine]])
+render.use(lambda sources, kind: [answers[kind]])
 loss = mg.nn.cross_entropy(mg.nn.MLP(2, [3, 3], seed=0)([1, 2]), 1)
 assert "<script" in mg.steps(loss).html
 sys.stdout.buffer.write(mg.draw(loss).svg.encode())
 """
     answers = {}
 
-    def recording(sources, kind, engine):
-        (answers[kind, engine],) = native.render(sources, kind, engine)
-        return [answers[kind, engine]]
+    def recording(sources, kind):
+        (answers[kind],) = native.render(sources, kind)
+        return [answers[kind]]
 
     render.use(recording)
     try:
         expected = mg.draw(mg.nn.cross_entropy(mg.nn.MLP(2, [3, 3], seed=0)([1, 2]), 1)).svg
     finally:
         render.use(None)
-    assert {kind for kind, _ in answers} <= {"svg", "json0"}
+    assert answers.keys() <= {"svg", "json0"}
     drawn = subprocess.check_output([sys.executable, "-c", code], input=pickle.dumps(answers))
     assert drawn.decode() == expected
 
@@ -113,10 +113,10 @@ sys.stdout.buffer.write(mg.draw(loss).svg.encode())
 @pytest.mark.parametrize("points", [4, 30])
 @pytest.mark.parametrize("detail", ["ops", "neurons", "layers"])
 def test_the_svg_does_not_depend_on_how_graphviz_measures_text(monkeypatch, detail, points):
-    def in_another_font(sources, kind, engine):
+    def in_another_font(sources, kind):
         changed = [x.replace("<font ", f'<font point-size="{points}" ') for x in sources]
         assert changed != sources
-        return native.render(changed, kind, engine)
+        return native.render(changed, kind)
 
     expected = mg.draw(mg.examples.network(), detail=detail).svg
     monkeypatch.setattr(render, "_renderer", in_another_font)

@@ -36,30 +36,30 @@ _HARMLESS = (
 Child = subprocess.CompletedProcess[bytes]
 
 
-def render(sources: Sequence[str], kind: str, engine: str) -> list[bytes]:
+def render(sources: Sequence[str], kind: str) -> list[bytes]:
     """Return each DOT source rendered in the format `kind`, using a few child processes."""
     size = math.ceil(len(sources) / min(os.cpu_count() or 1, _MOST_CHILDREN))
     shares = in_rows(list(sources), size)
     if len(shares) == 1:
-        return _render_share(sources, kind, engine)  # in this thread, so that Ctrl-C stops it
+        return _render_share(sources, kind)  # in this thread, so that Ctrl-C stops it
     with ThreadPoolExecutor() as pool:
-        results = pool.map(_render_share, shares, repeat(kind), repeat(engine))
+        results = pool.map(_render_share, shares, repeat(kind))
         return list(chain.from_iterable(results))
 
 
-def _render_share(sources: Sequence[str], kind: str, engine: str) -> list[bytes]:
+def _render_share(sources: Sequence[str], kind: str) -> list[bytes]:
     """Render DOT sources in one child process, or with the system's `dot` as a fallback."""
     with tempfile.TemporaryDirectory() as folder:
         environment = os.environ | fonts.environment(Path(folder))
         results_file = Path(folder, "results")  # not stdout, where a start-up hook may print
         command = [sys.executable, "-P", "-W", "ignore", native_child.__file__]
-        job = pickle.dumps((sys.path, sources, kind, engine, str(results_file)))
+        job = pickle.dumps((sys.path, sources, kind, str(results_file)))
         child = _run(command, job, environment, len(sources))
         if child.returncode != native_child.NO_GRAPHVIZ:
             _check(child)
             results: list[bytes] = pickle.loads(results_file.read_bytes())
             return results
-        command = [_system_dot(child), f"-K{engine}", f"-T{kind}"]
+        command = [_system_dot(child), f"-T{kind}"]
         return [_check(_run(command, x.encode(), environment, 1)).stdout for x in sources]
 
 

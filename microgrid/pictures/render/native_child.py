@@ -10,14 +10,14 @@ NO_GRAPHVIZ = 3  # the exit status when pygraphviz does not import
 
 
 def main() -> None:
-    # The parent's `sys.path` comes with the job, since a child does not inherit it.
-    sys.path, sources, kind, engine, results_file = pickle.load(sys.stdin.buffer)
+    parents_path, sources, kind, results_file = pickle.load(sys.stdin.buffer)
+    sys.path += parents_path  # last, so that no file of the user's hides a library
     try:
         from pygraphviz import AGraph
     except ImportError as error:
         print(repr(error), file=sys.stderr)
         sys.exit(NO_GRAPHVIZ)
-    results = [AGraph(string=source).draw(format=kind, prog=engine) for source in sources]
+    results = [AGraph(string=source).draw(format=kind, prog="dot") for source in sources]
     with open(results_file, "wb") as file:  # noqa: PTH123 (pathlib is slow to import)
         pickle.dump(results, file)
 

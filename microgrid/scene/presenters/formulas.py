@@ -292,7 +292,7 @@ class BoxReader:
         is_uniform = all(node.op is op for node in nodes) and len(set(map(len, rows))) == 1
         if op is None or isinstance(op, Gate) or not is_uniform or not rows[0]:
             raise NoFormulaError
-        table = Tensor.of_operands("", list(chain(*rows)), (*x.shape, -1), self.graph.values)
+        table = Tensor.of("", list(chain(*rows)), (*x.shape, -1), self.graph.values)
         return op, [table.at((..., i)) for i in range(len(rows[0]))]
 
     def _operand(self, x: Tensor) -> Term:
