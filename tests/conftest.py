@@ -22,6 +22,11 @@ settings.load_profile("seeded")
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+def pytest_collection_modifyitems(items):
+    """Run the browser's tests first, so that one worker takes them all and builds the site once."""
+    items.sort(key=lambda item: "browser" not in item.fixturenames)
+
+
 def pytest_collection_finish():
     """Spare the garbage collector from searching all the imported libraries again and again."""
     gc.freeze()

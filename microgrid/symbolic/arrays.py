@@ -72,7 +72,8 @@ def agree(a: Any, b: Any, parts: Iterable[Any] = ()) -> bool:
         return True
     if np.shape(a) != np.shape(b):
         return False
-    scale = max(np.abs(x).max(initial=0.0, where=np.isfinite(x)) for x in (b, *parts))
+    unmasked = map(np.asarray, (b, *parts))
+    scale = max(np.abs(x).max(initial=0.0, where=np.isfinite(x)) for x in unmasked)
     return bool(np.allclose(a, b, rtol=1e-7, atol=1e-12 * scale, equal_nan=True))
 
 
@@ -83,7 +84,7 @@ def gives(rule: Term, gradient: Any) -> bool:
 
 
 def zeros_like(term: Term) -> Term:
-    return Term(as_number(np.zeros_like(term.number)))
+    return Term(as_number(np.zeros(term.shape)))
 
 
 def ones(shape: Shape) -> Term:

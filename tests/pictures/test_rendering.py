@@ -54,7 +54,7 @@ def test_without_graphviz_the_error_says_what_to_install(no_pygraphviz):
 def test_dot_on_the_path_serves_when_pygraphviz_does_not_import(no_pygraphviz, tmp_path):
     (tmp_path / "dot").write_text('#!/bin/sh\nread -r source\necho "$@" "$source"')
     (tmp_path / "dot").chmod(0o755)
-    assert render.render(["digraph {}\n"], "png") == [b"-Kdot -Tpng digraph {}\n"]
+    assert render.render(["digraph {}\n"], "png") == [b"-Tpng digraph {}\n"]
 
 
 DRAW = "import microgrid as mg; assert '0.731' in mg.draw(mg.examples.sigmoid()).svg"

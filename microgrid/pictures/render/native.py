@@ -4,6 +4,7 @@ Graphviz runs in a child process. There it can be interrupted and timed out, it 
 caller, and its warnings can be read.
 """
 
+import importlib.util
 import math
 import os
 import pickle
@@ -53,7 +54,7 @@ def _render_share(sources: Sequence[str], kind: str) -> list[bytes]:
         environment = os.environ | fonts.environment(Path(folder))
         results_file = Path(folder, "results")  # not stdout, where a start-up hook may print
         command = [sys.executable, "-P", "-W", "ignore", native_child.__file__]
-        job = pickle.dumps((sys.path, sources, kind, str(results_file)))
+        job = pickle.dumps((_pygraphviz_folder(), sources, kind, str(results_file)))
         child = _run(command, job, environment, len(sources))
         if child.returncode != native_child.NO_GRAPHVIZ:
             _check(child)
@@ -61,6 +62,12 @@ def _render_share(sources: Sequence[str], kind: str) -> list[bytes]:
             return results
         command = [_system_dot(child), f"-T{kind}"]
         return [_check(_run(command, x.encode(), environment, 1)).stdout for x in sources]
+
+
+def _pygraphviz_folder() -> str | None:
+    """Return the folder that holds pygraphviz, since a child does not inherit `sys.path`."""
+    spec = importlib.util.find_spec("pygraphviz")
+    return str(Path(spec.origin).parent.parent) if spec and spec.origin else None
 
 
 def _system_dot(failed: Child) -> str:

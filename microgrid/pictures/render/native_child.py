@@ -10,8 +10,9 @@ NO_GRAPHVIZ = 3  # the exit status when pygraphviz does not import
 
 
 def main() -> None:
-    parents_path, sources, kind, results_file = pickle.load(sys.stdin.buffer)
-    sys.path += parents_path  # last, so that no file of the user's hides a library
+    pygraphviz_folder, sources, kind, results_file = pickle.load(sys.stdin.buffer)
+    if pygraphviz_folder and pygraphviz_folder not in sys.path:
+        sys.path.insert(0, pygraphviz_folder)
     try:
         from pygraphviz import AGraph
     except ImportError as error:
