@@ -130,7 +130,10 @@ class Function:
         return self._output(map_leaves(with_own_dtype, floats))
 
     def _refuse_stale_nodes(self, recording: Recording) -> None:
-        """Refuse a node that was made before the call: it would not follow a moving input."""
+        """Raise ValueError if the function uses a Value computed from an input before the call.
+
+        Such a Value would keep its old number when the check changes that input.
+        """
         stale = [node for node in recording.order if node.op and not recording.is_new(node)]
         for x in topological_order(Value.apply(total, stale)):
             if x in self.names:

@@ -149,7 +149,11 @@ def by_name(table: Any, wanted: Sequence[Name] | None, name: str = "X") -> Any:
 
 
 def _names_in(table: Any, wanted: Sequence[Name]) -> Sequence[Name] | None:
-    """Return the names of a data frame's columns, a row's entries or a lone column, or None."""
+    """Return the column names that a data frame or a Series has, or None if it has none.
+
+    A Series is one row if several names are `wanted`, or if its index has the one that is.
+    Otherwise it is one column.
+    """
     if hasattr(table, "columns"):
         return column_names(table)
     index, first = _index(table), wanted[0]

@@ -262,7 +262,10 @@ def _is_given(thing: Value | Tensor) -> bool:
 
 
 def _values_in(thing: Any, axes: int = _MOST_AXES) -> Iterator[tuple[tuple[int, ...], Value]]:
-    """Yield each Value in a Value, a nested list or an array, with its indices."""
+    """Yield (indices, Value) for the Values in a Value, a nested list or an array.
+
+    A list or an array is read only as far as its first entry that holds no Value.
+    """
     if isinstance(thing, Value):
         yield (), thing
     elif axes and isinstance(thing, list | tuple | np.ndarray) and getattr(thing, "ndim", 1):

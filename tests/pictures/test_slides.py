@@ -114,10 +114,11 @@ def test_no_line_is_said_twice_or_cut_short(name):
 
 
 @every_slide
-@pytest.mark.parametrize("frame", [(), (Frame(),)], ids=["still", "stepped"])
-def test_no_arrow_passes_behind_a_box(name, frame):
-    scene = drawn(name, numbers=True).scene
-    found = groups(picture.to_svg(scene, Style(), *frame))
+@pytest.mark.parametrize("stepped", [False, True], ids=["still", "stepped"])
+def test_no_arrow_passes_behind_a_box(name, stepped):
+    drawing = drawn(name, numbers=True)
+    scene = drawing.scene
+    found = groups(picture.to_svg(scene, Style(), Frame()) if stepped else drawing.svg)
     outlines = {box: points(found[box.id]) for box in scene.boxes}
     for edge in scene.edges:
         line = along(found[edge.id])

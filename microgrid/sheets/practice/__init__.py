@@ -89,7 +89,11 @@ def practice_page(title: str, sections: documents.Paper, exercises: Sequence[Exe
 
 
 def _as_json(exercise: Exercise) -> Json:
-    """Return what page.js needs to mark an exercise: its points, formulas and fields."""
+    """Return the dict from which page.js marks an exercise.
+
+    It has what the exercise is worth, the steps of its calculation, and each box for an answer,
+    with the right answer and the likely wrong ones.
+    """
     working, moves, kinds = Working(exercise), _moves(exercise), _kinds(exercise)
     fields = []
     for term, blank in working.blanks.items():
