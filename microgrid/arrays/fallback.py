@@ -5,12 +5,16 @@ for example. So the call is first made on the plain numbers. Indices and boolean
 that run, and any other result is checked against it.
 """
 
+from collections import Counter
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
+from microgrid import ops
 from microgrid.arrays.operations import numbers
 from microgrid.arrays.values import adopt, is_value_or_array, map_nested
+from microgrid.core import unrolled
 from microgrid.core.blocks import Block, entries_of
 from microgrid.core.differentiating import Differentiating
 from microgrid.core.node import next_serial
@@ -85,14 +89,25 @@ def as_block(name: str, function: Any, arguments: Any, options: Any) -> Any:
             )
             raise
         items = result.ravel().tolist() if isinstance(result, np.ndarray) else []
-        new = {id(x): x for x in items if isinstance(x, Value) and x.serial > before}
-        if any(x.op for x in new.values()):  # then all are the block's own, even cumsum's first
-            own = (x if id(x) in new else +x for x in items)
-            result = np.fromiter(own, object).reshape(result.shape)
+        new = [x for x in items if isinstance(x, Value) and x.serial > before]
+        if any(x.op for x in new):
+            result = np.fromiter(_kept_apart(items, new, before), object).reshape(result.shape)
         else:  # any new leaves only stand for plain numbers that the function was given
-            for leaf in new.values():
+            for leaf in new:
                 leaf.block = block.parent
     result = adopt(result)
     block.inputs = list(map(entries_of, arguments))
     block.give(entries_of(result))
     return result
+
+
+def _kept_apart(entries: list[Any], new: list[Value], since: int) -> Iterator[Any]:
+    """Yield a result's entries, each as a new node that no other entry holds or is computed from.
+
+    In a running sum each entry feeds the next, so its gradient would include theirs. Such an entry
+    is copied. `new` has the entries that were made after the serial number `since`.
+    """
+    inputs = Value.apply(ops.total, [x for entry in new for x in entry.inputs])
+    feeding, places = set(map(id, unrolled.sort(inputs, since))), Counter(map(id, new))
+    for x in entries:
+        yield x if places[id(x)] == 1 and id(x) not in feeding else +x

@@ -557,6 +557,7 @@ RECORDED: dict[str, Reading] = {
     "diag": _rows(diag, count=1),
     "trace": _rows(trace, count=1),
     "cumsum": _rows(_cumsum, count=1),
+    "add.accumulate": _rows(_cumsum, count=1),  # which the method `a.cumsum()` calls
     "correlate": _rows(correlate, _correlate_full),
     "convolve": _rows(convolve, _convolve_valid),
     "softmax": lambda axis, x: [softmax(x, tuple(np.ravel(axis).tolist()))],

@@ -395,3 +395,26 @@ def test_no_gradient_passes_a_dead_relu_from_an_infinite_product():
     A.data[0, 0] = -np.inf
     mg.relu(A @ B).sum().backward()
     assert_array_equal(B.grad, np.full((9, 9), 8))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        np.cumsum,
+        lambda a: a.cumprod(),
+        lambda a: np.linalg.solve([[2, 1, 0], [1, 3, 1], [0, 1, 4]], a),
+        lambda a: np.linalg.cholesky(np.outer(a, a) + np.eye(3)),
+        lambda a: np.pad(a, 2, mode="mean"),
+    ],
+    ids=["cumsum", "cumprod", "solve", "cholesky", "pad"],
+)
+def test_a_results_gradient_counts_only_its_uses_after_the_call(function):
+    y = function(mg.array([1, 2, 4]))
+    (y**2).sum().backward()
+    np.testing.assert_allclose(y.grad, 2 * y.data)
+
+
+@pytest.mark.parametrize("cumsum", [np.cumsum, lambda a: a.cumsum()], ids=["function", "method"])
+def test_a_named_running_sum_has_its_rule(cumsum):
+    y = cumsum(mg.array([1, 2, 4], "a")).named("y")
+    assert "flip(cumsum(flip(δ))) = (22, 20, 14)" in mg.explain((y**2).sum()).text

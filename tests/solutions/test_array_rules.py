@@ -143,6 +143,7 @@ ROWS = {
     "diag": [(3,), None],
     "trace": [(3, 3), None],
     "cumsum": [(3,), None],
+    "add.accumulate": [(3,), None],
     "correlate": [(5,), (2,), None],
     "convolve": [(5,), (2,), None],
     "softmax": [(2, 3), 0],
