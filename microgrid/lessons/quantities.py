@@ -17,7 +17,6 @@ from microgrid.engine import Value
 from microgrid.lessons.writing import Equation, asked, since, worked
 from microgrid.scene.scene import Box, Edge
 from microgrid.scene.tensors import Tensor
-from microgrid.symbolic.arrays import shape_of
 from microgrid.symbolic.factors import signed_sum
 from microgrid.symbolic.term import Partial, Term, added, written
 from microgrid.symbolic.writer import Line
@@ -43,7 +42,7 @@ class Quantity:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return shape_of(self.value)
+        return self.value.shape
 
     @property
     def places(self) -> dict[Value, tuple[int, ...]]:
@@ -208,6 +207,6 @@ def _skip_connection(uses: list[Use]) -> Line:
     That is an array with two uses, one of which passes its gradient straight back. Else it is [].
     """
     rules = [use.rule for use in uses if use.rule is not None and use.rule.op is None]
-    if len(uses) == 2 and len(rules) == 1 and shape_of(rules[0]) and rules[0].quantity == "grad":
+    if len(uses) == 2 and len(rules) == 1 and rules[0].shape and rules[0].quantity == "grad":
         return [", as the addition hands ", rules[0], " on unchanged"]
     return []

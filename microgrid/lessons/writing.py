@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from microgrid.symbolic.arrays import entrywise, has_arrays, shape_of
+from microgrid.symbolic.arrays import entrywise, has_arrays
 from microgrid.symbolic.rounding import calculation, entry_by_entry, with_numbers
 from microgrid.symbolic.term import Partial, Term
 from microgrid.symbolic.text import digits_to_keep
@@ -70,7 +70,7 @@ class Equation:
 
 def is_large(term: Term) -> bool:
     """Check whether an array is too large to write out, so that only its range is given."""
-    return max(shape_of(term), default=0) > LONGEST_ROW or np.size(term.number) > LONGEST_ROW**2
+    return max(term.shape, default=0) > LONGEST_ROW or np.size(term.number) > LONGEST_ROW**2
 
 
 def given(number: Any, name: str | Partial) -> Term:

@@ -16,7 +16,7 @@ from microgrid.operation import Op
 from microgrid.scene.names import Names
 from microgrid.symbolic import array_ops, arrays, symbols
 from microgrid.symbolic.array_ops import ArrayOp, Joining, indicator, summed_to
-from microgrid.symbolic.arrays import function, ones, shape_of, zeros_like
+from microgrid.symbolic.arrays import function, ones, zeros_like
 from microgrid.symbolic.factors import signed_sum, times
 from microgrid.symbolic.term import Term, as_term, written
 from microgrid.symbolic.text import printable
@@ -61,13 +61,13 @@ class ChainRule:
         """Return the gradient of operand i of `term`, given the `upstream` gradient of `term`."""
         op, x = term.op, term.operands[i]
         if not isinstance(op, ArrayOp):
-            return summed_to(shape_of(x), times(local_gradient(term, i, name), upstream))
+            return summed_to(x.shape, times(local_gradient(term, i, name), upstream))
         if op.name == "softmax" and (short := self._through_softmax(name, upstream)) is not None:
             return short
-        if op.name == "gather" and len(shape_of(x)) == 1 and not shape_of(term):
+        if op.name == "gather" and x.ndim == 1 and not term.shape:
             unit = op.vjp(name, [x], 0, Term(1.0)).number
             return times(Term(unit, self._names.of_unit_vector(unit.argmax()), "value"), upstream)
-        if op.name == "stack" and not shape_of(x):
+        if op.name == "stack" and not x.shape:
             if any(y.operands and not y.name for y in term.operands):
                 raise NotImplementedError  # its Jacobian says more than a rule for each entry would
             return self._entry(upstream, i)
@@ -77,7 +77,7 @@ class ChainRule:
     def _with_p(self, rule: Term) -> Term:
         """Replace softmax(…) in a rule by the symbol p, or by P for a batch."""
         if rule.op_name == "softmax":
-            return self._define("p" if len(shape_of(rule)) == 1 else "P", rule)
+            return self._define("p" if rule.ndim == 1 else "P", rule)
         return rule if rule.name else replace(rule, operands=(*map(self._with_p, rule.operands),))
 
     def _through_softmax(self, p: Term, upstream: Term) -> Term | None:
@@ -92,14 +92,14 @@ class ChainRule:
             if arrays.agree(picked * share, y) and (y.sum(-1) == 1).all() and y.min() == 0:
                 target = self._define("y" if y.ndim == 1 else "Y", Term(y + 0.0))
                 return times(written(ops.sub, p, target), over=share)
-        if len(shape_of(p)) > 1:
+        if p.ndim > 1:
             return None
         jacobian = written(ops.sub, array_ops.diag.on(p), array_ops.outer.on(p, p))
         return array_ops.product(jacobian, upstream)
 
     def _entry(self, vector: Term, i: int) -> Term:
         """Write entry i of a formula for a vector."""
-        if not shape_of(vector):
+        if not vector.shape:
             return vector
         if vector.quantity == "value":
             name = self._names.indexed(str(vector.name), (i,))
@@ -129,8 +129,8 @@ def shares(term: Term, tangents: Mapping[Term, Term], name: Term) -> list[Term]:
             found.append(op.jvp(name, xs, i, signed_sum(parts)))
         elif parts:
             found.append(times(local_gradient(term, i, name), signed_sum(parts)))
-    if found and np.broadcast_shapes(*map(shape_of, found)) != shape_of(term):
-        return [times(signed_sum(found), ones(shape_of(term)))]
+    if found and np.broadcast_shapes(*(x.shape for x in found)) != term.shape:
+        return [times(signed_sum(found), ones(term.shape))]
     return found
 
 

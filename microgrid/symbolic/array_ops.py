@@ -22,7 +22,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from microgrid import ops
 from microgrid.symbolic import symbols
-from microgrid.symbolic.arrays import Notation, Shape, ones, shape_of
+from microgrid.symbolic.arrays import Notation, Shape, ones
 from microgrid.symbolic.factors import times, with_numbers_outside
 from microgrid.symbolic.term import Term, written
 from microgrid.symbolic.text import index_text
@@ -162,7 +162,7 @@ def _through_product(i: int, delta: Term, a: Term, b: Term) -> Term:
         share = product(transposed(a), delta)
     else:
         share = product(delta, transposed(b)) if b.ndim > 1 else outer.on(delta, b)
-    return summed_to(shape_of(b if i else a), share)
+    return summed_to(b.shape if i else a.shape, share)
 
 
 transpose = Linear("transpose", np.matrix_transpose, lambda _, delta, x: transposed(delta), "{0}ᵀ")
@@ -288,7 +288,7 @@ def summed(x: Term, axes: Axes | None, shape: Shape) -> Term:
     """
 
     def total(x: Term) -> Term:
-        if x.shows(ops.mul) and not shape and set(map(shape_of, x.operands)) == {(x.number.size,)}:
+        if x.shows(ops.mul) and not shape and {v.shape for v in x.operands} == {(x.number.size,)}:
             return product(*x.operands)
         return reshaped(reduced("sum", x, axes, len(shape) == x.ndim), shape)
 
@@ -483,7 +483,7 @@ def joined(parts: Sequence[Term], axis: int, start: int = 0) -> Term:
     """Concatenate terms along an axis. Each part's gradient is its own slice of δ."""
 
     def rule(i: int, delta: Term, *_: Term) -> Term:
-        return piece(delta, list(map(shape_of, parts)), i, axis, start)
+        return piece(delta, [x.shape for x in parts], i, axis, start)
 
     notation = _call("concat", len(parts), _keyword("axis", (axis,), 0))
     concat = Joining("concat", lambda *xs: np.concatenate(xs, axis), rule, notation)

@@ -50,10 +50,6 @@ def entrywise(function: Callable[..., Any], *numbers: Any) -> Any:
     return np.reshape(list(map(function, *entries)), numbers[0].shape)
 
 
-def shape_of(term: Term) -> Shape:
-    return term.shape
-
-
 def subterms(term: Term) -> Iterator[Term]:
     """Yield a term and the terms that are written out within it. A name is not looked into."""
     yield term
@@ -63,7 +59,7 @@ def subterms(term: Term) -> Iterator[Term]:
 
 def has_arrays(term: Term) -> bool:
     """Check whether a term, or any term written within it, is a vector or a matrix."""
-    return any(map(shape_of, subterms(term)))
+    return any(x.shape for x in subterms(term))
 
 
 def agree(a: Any, b: Any, parts: Iterable[Any] = ()) -> bool:

@@ -11,7 +11,7 @@ from fractions import Fraction
 import numpy as np
 
 from microgrid import ops
-from microgrid.symbolic.arrays import ONES, ones, shape_of
+from microgrid.symbolic.arrays import ONES, ones
 from microgrid.symbolic.term import Term, as_term, chained, is_exactly, written, written_form
 
 _LARGEST = 1e15  # of a number that is multiplied into the coefficient, which must not overflow
@@ -76,7 +76,7 @@ def _raised(x: Term, power: int) -> Term:
 
 
 def _shape(factors: Iterable[Term]) -> tuple[int, ...]:
-    shapes = list(filter(None, map(shape_of, factors)))
+    shapes = [x.shape for x in factors if x.shape]
     return np.broadcast_shapes(*shapes) if shapes else ()  # NumPy is slow on single numbers
 
 

@@ -18,7 +18,7 @@ import numpy as np
 
 from microgrid import ops
 from microgrid.operation import Op
-from microgrid.symbolic import array_ops, arrays, symbols
+from microgrid.symbolic import array_ops, symbols
 from microgrid.symbolic.term import Partial, Role, Term, as_term, is_exactly, term_of
 from microgrid.symbolic.text import NOT_YET, format_constant, format_number, printable, superscript
 
@@ -242,7 +242,7 @@ class Writer:
 
     def times(self, factors: Sequence[Term]) -> str:
         """Choose a product's sign: ⊙ for arrays, · for letters, × for numbers and derivatives."""
-        if all(map(arrays.shape_of, factors)):
+        if all(x.shape for x in factors):
             return " ⊙ "
         of_derivatives = any(isinstance(x.name, Partial) for x in factors)
         return "·" if not of_derivatives and any(x.has_letters for x in factors) else " × "

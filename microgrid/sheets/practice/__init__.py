@@ -27,7 +27,6 @@ from microgrid.sheets import documents
 from microgrid.sheets.exercise import Exercise, Kind
 from microgrid.sheets.practice.blanks import Blank, Working, local_uses
 from microgrid.sheets.problems import DIGITS
-from microgrid.symbolic.arrays import shape_of
 from microgrid.symbolic.mathml import MathMLWriter
 from microgrid.symbolic.term import Term
 from microgrid.symbolic.writer import Writer
@@ -132,7 +131,7 @@ def _targets(term: Term, blank: Blank, rate: float | None) -> tuple[list[Json], 
 
 def _fields(term: Term, blank: Blank, answer: list[Json], wrong: list[Json]) -> Iterator[Json]:
     """Yield the JSON of a blank's input fields: one for a number or a vector, or a matrix's row."""
-    kind, symbol, length = blank.kind, MathMLWriter().maths(term), (1, *shape_of(term))[-1]
+    kind, symbol, length = blank.kind, MathMLWriter().maths(term), (1, *term.shape)[-1]
     for i, start in enumerate(range(0, len(answer), length)):
         span = slice(start, start + length)
         what = f"the {kind}" if length == len(answer) else f"row {i} of the {kind}"
