@@ -161,7 +161,7 @@ class Zoom:
         def having(names_of: Callable[[Item], set[str]]) -> list[Item]:
             return [x for x in self.closed if _normalized(name) in map(_normalized, names_of(x))]
 
-        if found := having(self._own_names):
+        if found := having(lambda x: {self.closed[x].name}) or having(self._other_names):
             return self._after(found, may_zoom)
         if not (found := having(self._inner_names)):
             raise LookupError(name)
@@ -170,11 +170,10 @@ class Zoom:
             zoom = zoom.opening(name, may_zoom)
         return zoom
 
-    def _own_names(self, item: Item) -> set[str]:
-        """Return the names of a box, of its blocks, and of what it gives out."""
+    def _other_names(self, item: Item) -> set[str]:
+        """Return the other names that a box goes by: those of its blocks and of its outputs."""
         box, names = self.closed[item], self.assembly.names
         return {
-            box.name,
             *(x.block.name for x in _wrappers(item) if x.block),
             *(name for x in box.tensors for name in (names.of_tensor(x), x.label)),
             *map(names.labels.__getitem__, box.outputs),

@@ -124,7 +124,7 @@ def _call(name: str, count: int, *settings: object) -> str:
     return f"{name}({', '.join(filter(None, arguments))})"
 
 
-def _keyword(name: str, value: tuple[float, ...], *usual: float) -> str:
+def _keyword(name: str, value: tuple[float, ...], usual: object = None) -> str:
     """Write a setting, such as axis=1 or stride=(2, 1). Return "" if it is the `usual` one."""
     return "" if value == usual else f"{name}={value[0] if len(set(value)) == 1 else value}"
 
@@ -313,7 +313,7 @@ def standardized(x: Term, axes: Axes, eps: float) -> Term:
         along_y = times(y, reduced("mean", times(y, v), axes))
         return times(_minus(_deviation(v, axes), along_y), over=spread)
 
-    settings = _keyword("axis", axes, x.ndim - 1), _keyword("ε", (eps,), 1e-5)
+    settings = _keyword("axis", axes, (x.ndim - 1,)), _keyword("ε", (eps,), (1e-5,))
     return Symmetric("standardize", compute, rule, _call("standardize", 1, *settings)).on(x)
 
 
@@ -331,7 +331,7 @@ def softmax(scores: Term, axes: Axes) -> Term:
         along_p = product(p, v) if p.ndim == 1 else reduced("sum", times(p, v), axes)
         return times(p, _minus(v, along_p))
 
-    notation = _call("softmax", 1, _keyword("axis", axes, scores.ndim - 1))
+    notation = _call("softmax", 1, _keyword("axis", axes, (scores.ndim - 1,)))
     return Symmetric("softmax", compute, rule, notation).on(scores)
 
 
@@ -400,7 +400,7 @@ def convolution(x: Term, K: Term, stride: Shape, padding: Shape) -> Term:
     The kernels' gradient is a correlation, and the image's gradient is a full convolution.
     """
     places = _windows(x.shape, K.shape[-2:], stride, padding)
-    settings = _keyword("stride", stride, 1, 1), _keyword("padding", padding, 0, 0)
+    settings = _keyword("stride", stride, (1, 1)), _keyword("padding", padding, (0, 0))
     # The axes of the windows, the kernels and the output, for einsum.
     n = "n" * (x.ndim == 4)
     patch, kernel, out = ("ijab", "ab", "ij") if x.ndim == 2 else (n + "cijab", "fcab", n + "fij")
@@ -454,7 +454,7 @@ def max_pool(x: Term, size: Shape, stride: Shape) -> Term:
     windows = windows.reshape(*windows.shape[:-2], -1)
     winners = np.take_along_axis(windows, x.number.ravel()[windows].argmax(-1, keepdims=True), -1)
     taken = gather(x, np.unravel_index(winners[..., 0], x.shape), "the maxima")
-    settings = _keyword("size", size), _keyword("stride", stride, *size)
+    settings = _keyword("size", size), _keyword("stride", stride, size)
     pool = _Pool("maxpool", taken.compute, taken.rule, _call("maxpool", 1, *settings))
     return pool.on(x)
 
@@ -485,7 +485,7 @@ def joined(parts: Sequence[Term], axis: int, start: int = 0) -> Term:
     def rule(i: int, delta: Term, *_: Term) -> Term:
         return piece(delta, [x.shape for x in parts], i, axis, start)
 
-    notation = _call("concat", len(parts), _keyword("axis", (axis,), 0))
+    notation = _call("concat", len(parts), _keyword("axis", (axis,), (0,)))
     concat = Joining("concat", lambda *xs: np.concatenate(xs, axis), rule, notation)
     return concat.on(*parts)
 

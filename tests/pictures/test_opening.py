@@ -74,6 +74,26 @@ def test_open_takes_the_name_of_each_box_with_the_sign(make):
         assert set(box.members) not in [set(x.members) for x in opened.boxes if x.inside]
 
 
+def test_the_name_of_a_box_opens_it_and_not_the_others_of_its_variable():
+    W, x = arrays(W=(2, 2), x=2)
+
+    def step(h):
+        g = np.tanh(W @ h)
+        return g * h
+
+    def model(x):
+        h = step(x)
+        h = step(h)
+        return W @ h
+
+    with mg.record():
+        s = model(x)
+        h = step(s)
+        L = nn.cross_entropy(h, 0)
+    assert {"h⁽¹⁾", "h⁽²⁾", "h"} <= set(steps_of(mg.draw(L).scene))
+    assert {"h⁽¹⁾", "h⁽²⁾", "h₀", "h₁"} <= set(steps_of(mg.draw(L, open="h").scene))
+
+
 def product(width):
     """z = w·x + b, and L = z² + w₀, so that ∂L/∂z = 2z and w₀ has another use."""
     w, x, b = mg.variables(w=[2, 3, 5, 7, 11][:width], x=[1, -2, 4, 1, -1][:width], b=0.5)

@@ -78,6 +78,12 @@ def test_a_formula_determines_its_number(function):
     check((function(E).named("y") ** 2).sum().named("L"))
 
 
+def test_a_sum_along_no_axes_is_not_written_as_the_sum_of_all():
+    (E,) = mg.variables(E=[[1, 2], [3, 5]])
+    loss = (E.sum(axis=()).named("y") ** 2).sum()
+    assert "y = sum(E, axis=()) = ((1, 2), (3, 5))" in "".join(lines(loss))
+
+
 def test_the_pieces_of_one_matrix_have_rules():
     X, W = mg.variables(X=[[1, 2], [3, 5]], W=[[1, 0, 2, -1], [0.5, 1, 0, 3]])
     with mg.record():

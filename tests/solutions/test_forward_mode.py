@@ -249,6 +249,12 @@ def test_the_examples_and_folded_graphs_from_any_node(graph):
         read(root, source)
 
 
+def test_an_op_whose_rule_does_not_fit_its_shape_still_has_a_tangent():
+    (T,) = mg.variables(T=np.arange(12).reshape(2, 2, 3))
+    loss = (np.trace(T) ** 2).sum()  # its first term is (T₀₀₀ + T₁₁₀)² = 9²
+    assert mg.draw(loss, mode="forward", wrt=T[0, 0, 0]).scene.root.grad == 2 * 9
+
+
 def test_a_flat_op_passes_no_tangent():
     (x,) = mg.variables(x=-4)
     root = mg.sqrt(mg.relu(x)) + x

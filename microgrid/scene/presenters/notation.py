@@ -274,7 +274,7 @@ class Annotation:
             for y, x in self.inputs.items()
             if graph.is_reached(y.places)
         }
-        with suppress(NotImplementedError, TooLongError):
+        with suppress(NotImplementedError, TooLongError, ValueError):  # or a misfit shape
             if not (parts := shares(term, tangents, name)) or graph.source in self.box.members:
                 return
             rule, steps = signed_sum(parts), []
