@@ -78,6 +78,7 @@ class Graph:
         graph.reached, graph.grads = self.reached.copy(), self.grads.copy()
         for term in terms:
             graph.inputs[term], graph.values[term], graph.uses[term] = term.inputs, term.output, 1
+            # A term gets the sum's gradient, or in forward mode its own inputs' tangents.
             senders = [(node, 1.0)] if self.source is None else term.edges()
             flows = [local * self.grads[x] for x, local in senders if x in self.reached]
             graph.grads[term] = sum(flows, 0.0)
@@ -209,7 +210,7 @@ class Graph:
     def _drop_zeros(self) -> None:
         """Leave out each 0 + x with which Python's `sum` begins."""
         additions = (x for x in self.inputs if x.op is ops.add and x.label is None)
-        zeros = {x for x in additions if x._a is None and x._a_data == 0}
+        zeros = {x for x in additions if x._a is None and x._a_data == 0}  # a plain 0 is first
         for node in [x for x, inputs in self.inputs.items() if inputs and inputs[0] in zeros]:
             definition, zero = self.definition(node), self.inputs[node][0]
             if definition._a is zero and definition.block is zero.block and self.uses[zero] == 1:

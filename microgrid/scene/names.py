@@ -128,9 +128,9 @@ class Names:
             self._plain[key] = self.unique(own) if is_users else self.proposed(label)
         return self._plain[key]
 
-    def spare(self, letters: Sequence[str]) -> str:
-        """Return the first of these letters that the user has not used as a name."""
-        return next((x for x in letters if not self.labels.uses(x)), letters[0])
+    def spare(self, names: Sequence[str]) -> str:
+        """Return the first of these names that the user has not used, or else the very first."""
+        return next((x for x in names if not self.labels.uses(x)), names[0])
 
     def of_unit_vector(self, index: int) -> str:
         """Name the unit vector for this index: e₂, or onehot₂ if the user has an e."""

@@ -58,6 +58,7 @@ def rounded(number: float, digits: int) -> float:
 
 
 def _decimal(number: float, digits: int) -> str:
+    """Write a number as Python does to `digits` digits, but keep whole digits below a million."""
     text = f"{number:.{digits}g}"
     return f"{number:.0f}" if "e" in text and 1 <= abs(number) < 1e6 else text
 

@@ -168,7 +168,8 @@ class Writer:
 
         A masked entry shows as "?".
         """
-        numbers = np.broadcast(np.array(array.number.tolist(), object), array.digits)
+        entries = np.array(array.number.tolist(), object)  # with None for a masked one
+        numbers = np.broadcast(entries, array.digits)
         texts = [
             self.notation(NOT_YET)
             if x is None
@@ -221,7 +222,7 @@ class Writer:
     def prose(self, text: str) -> str:
         return text
 
-    name = notation = sign = prose  # a symbol, the text of a template, and an operator
+    name = notation = sign = prose  # plain text spells them all as they are
 
     def number(self, text: str, quantity: Role | None) -> str:
         return text

@@ -47,7 +47,7 @@ class Folding:
 
     def _from_the_end(self) -> Iterator[_TailBox]:
         """Yield the boxes that may be in a tail. An op joins only after all its users have."""
-        waiting = self.uses.copy()
+        waiting = self.uses.copy()  # for each item, its uses that are not yet in the tail
         for last in filterfalse(waiting.get, reversed(self.steps)):
             run = additions(self.structure.graph, last, self.inputs.__contains__)
             terms = {x for item in run for x in self.inputs[item]}.difference(run)
@@ -68,7 +68,8 @@ class Folding:
         for term in filter(terms.__contains__, self.steps + self.leaves):
             more = self._behind([term], head)
             neurons = {unit.neuron for unit in filter(None, map(unit_of, more))}
-            if not (seen.isdisjoint(neurons) if neurons else self.level == "ops" and not head):
+            is_of_sample = not head if self.level == "ops" else neurons and seen.isdisjoint(neurons)
+            if not is_of_sample:
                 break
             head |= more
             seen |= neurons
@@ -123,7 +124,8 @@ class Folding:
     def _leaves_to_show(self, head: set[Item], tail: list[_TailBox], most: int) -> set[Item]:
         """Return up to `most` inputs, beyond those in `head`, to leave out of the folds.
 
-        They are those that the tail uses, the named ones and the shared ones, each if they all fit.
+        Those that the tail uses come first, then the named ones, then the shared ones. Each kind
+        is shown in full or not at all.
         """
         others = set(self.leaves) - head
         near = {x for box in tail if not box.terms for x in self.inputs[box.items[0]]} & others

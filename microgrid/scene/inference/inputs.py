@@ -21,7 +21,8 @@ Users = Mapping[Value, Sequence[Item]]
 def input_parts(users: Users, structure: Structure, room: int, whole: bool) -> list[Part]:
     """Group input nodes into at most `room` boxes. `users` has the items that use each node.
 
-    With `whole`, an array shows its unused entries too, or else its rows apart.
+    `whole` is for the scene of the whole graph, where an array's rows get boxes of their own if
+    different items use them. Without it, a lone entry is shown apart from its array.
     """
 
     def owner(node: Value) -> Hashable:

@@ -68,7 +68,7 @@ def additions(graph: Graph, last: Item, may_join: Callable[[Value], bool]) -> li
         return graph.definition(node).op in (ops.add, ops.sub)
 
     run = [last]
-    for item in run:
+    for item in run:  # which grows as it is read
         if isinstance(item, Value) and adds(item):
             sums = filter(adds, graph.inputs[item])
             run += [x for x in sums if graph.uses[x] == 1 and may_join(x)][:1]

@@ -100,7 +100,7 @@ class Annotation:
 
     _CALLS: tuple[bool, ...] = (False, True)  # spelt out if that is short, or else as a call
     mark = ""  # the index of its δ and z
-    has_views = False  # that have boxes
+    has_views = False  # whether it is a view's box, or takes an input from one
 
     def __init__(self, assembly: Assembly, box: Box) -> None:
         self.assembly, self.graph, self.names = assembly, assembly.graph, assembly.names
