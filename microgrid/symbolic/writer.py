@@ -18,7 +18,7 @@ import numpy as np
 
 from microgrid import ops
 from microgrid.operation import Op
-from microgrid.symbolic import array_ops, arrays, symbols
+from microgrid.symbolic import array_ops, symbols
 from microgrid.symbolic.term import Partial, Role, Term, as_term, is_exactly, term_of
 from microgrid.symbolic.text import NOT_YET, format_constant, format_number, printable, superscript
 
@@ -168,7 +168,8 @@ class Writer:
 
         A masked entry shows as "?".
         """
-        numbers = np.broadcast(np.array(array.number.tolist(), object), array.digits)
+        entries = np.array(array.number.tolist(), object)  # with None for a masked one
+        numbers = np.broadcast(entries, array.digits)
         texts = [
             self.notation(NOT_YET)
             if x is None
@@ -221,7 +222,7 @@ class Writer:
     def prose(self, text: str) -> str:
         return text
 
-    name = notation = sign = prose  # a symbol, the text of a template, and an operator
+    name = notation = sign = prose  # plain text spells them all as they are
 
     def number(self, text: str, quantity: Role | None) -> str:
         return text
@@ -242,7 +243,7 @@ class Writer:
 
     def times(self, factors: Sequence[Term]) -> str:
         """Choose a product's sign: ⊙ for arrays, · for letters, × for numbers and derivatives."""
-        if all(map(arrays.shape_of, factors)):
+        if all(x.shape for x in factors):
             return " ⊙ "
         of_derivatives = any(isinstance(x.name, Partial) for x in factors)
         return "·" if not of_derivatives and any(x.has_letters for x in factors) else " × "

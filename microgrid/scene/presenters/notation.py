@@ -100,7 +100,7 @@ class Annotation:
 
     _CALLS: tuple[bool, ...] = (False, True)  # spelt out if that is short, or else as a call
     mark = ""  # the index of its δ and z
-    has_views = False  # that have boxes
+    has_views = False  # whether it is a view's box, or takes an input from one
 
     def __init__(self, assembly: Assembly, box: Box) -> None:
         self.assembly, self.graph, self.names = assembly, assembly.graph, assembly.names
@@ -274,7 +274,7 @@ class Annotation:
             for y, x in self.inputs.items()
             if graph.is_reached(y.places)
         }
-        with suppress(NotImplementedError, TooLongError):
+        with suppress(NotImplementedError, TooLongError, ValueError):  # or a misfit shape
             if not (parts := shares(term, tangents, name)) or graph.source in self.box.members:
                 return
             rule, steps = signed_sum(parts), []
