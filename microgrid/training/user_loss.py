@@ -142,7 +142,7 @@ class UserLoss(BatchLoss):
         indices = range(len(self.classes))
         by_label, by_index = (LabelReading(self.classes, way, set()) for way in (False, True))
         error = self._error([Label(by_label, index) for index in indices])
-        if not by_label.notes:  # so the two readings are one
+        if by_label.notes <= {"found"}:  # no use told the two readings apart
             if error:
                 raise error
             return False

@@ -86,6 +86,15 @@ def test_weighting_by_label(y, weight, expected):
         assert found == pytest.approx(mean)
 
 
+def test_labels_that_are_their_own_indices_may_be_keys():
+    model, weights = nn.MLP(2, [2], seed=0), {0: 1, 1: 10}
+    mean = np.mean((1 + 9 * SIDE) * cross_entropies(model, SIDE))
+    found = nn.backprop(
+        model, X, SIDE, lambda s, t: weights[t] * nn.cross_entropy(s, t.class_index)
+    )
+    assert found.loss == pytest.approx(mean)
+
+
 @pytest.mark.parametrize(
     ("y", "weight"),
     [
