@@ -142,12 +142,18 @@ def _branches(
     return within
 
 
-def active_nodes(steps: Steps, sources: Iterable[int], output: int) -> set[int]:
-    """Return the nodes through which a gradient flows from `output` to one of `sources`."""
-    dependent, reached = set(sources), {output}
+def dependent_nodes(steps: Steps, sources: Iterable[int]) -> set[int]:
+    """Return the nodes that depend differentiably on any of `sources`, including the sources."""
+    dependent = set(sources)
     for node, (op, operands) in steps.items():
         if op not in CONSTANT_OPS and not dependent.isdisjoint(operands):
             dependent.add(node)
+    return dependent
+
+
+def active_nodes(steps: Steps, sources: Iterable[int], output: int) -> set[int]:
+    """Return the nodes through which a gradient flows from `output` to one of `sources`."""
+    dependent, reached = dependent_nodes(steps, sources), {output}
     for node, (_, operands) in reversed(steps.items()):
         if node in reached and node in dependent:
             reached.update(operands)

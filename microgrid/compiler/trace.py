@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from microgrid import ops, trees
+from microgrid import trees
 from microgrid.arrays import ufuncs
 from microgrid.compiler import indexing, obstacles, traced_numbers
 from microgrid.compiler.obstacles import Obstacle, users_line
@@ -23,9 +23,7 @@ from microgrid.symbolic import symbols
 _RELATIONS = {op.value: op for op in symbols.CONDITIONS}
 
 # A run-time check: this op is undefined where its condition fails, so the engine takes that point.
-required = Op(
-    "require", lambda valid: 1 / where(valid != 0, 1.0, 0.0), ops.floor.partials, domain="it failed"
-)
+required = Op("require", lambda valid: 1 / where(valid != 0, 1.0, 0.0), tuple, domain="it failed")
 
 
 class StopTrace(BaseException):

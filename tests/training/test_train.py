@@ -402,3 +402,19 @@ def test_bad_input():
         nn.train(lambda x: w, "text", optimizer)
     with pytest.raises(TypeError, match="must return one Value"):
         nn.train(lambda x: [w, w], [1.0], optimizer)
+
+
+@each_path
+@pytest.mark.parametrize("batch_size", [1, 2])
+def test_an_op_on_data_alone_is_not_differentiated(jit, batch_size):
+    def refuse(y, x):
+        raise NotImplementedError
+
+    rescale = ops.Op("rescale", lambda x: 2 * x + 1, refuse)
+
+    def build():
+        w = mg.Value(0.5)
+        return lambda s: (w * rescale(s[0]) - s[1]) ** 2, [w]
+
+    samples = [(1.0, 2.0), (2.0, 3.0), (3.0, 1.0)]
+    assert assert_trains_alike(build, samples, batch_size=batch_size, jit=jit) == BACKENDS[jit]

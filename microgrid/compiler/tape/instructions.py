@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from microgrid.compiler.passes import Formula, ancestry, backward, forward, forward_only
-from microgrid.compiler.program import Step
+from microgrid.compiler.program import Step, dependent_nodes
 from microgrid.compiler.terms import Builder
 from microgrid.symbolic.term import following
 
@@ -132,8 +132,10 @@ def backward_formula(block: Block, active: tuple[int, ...]) -> tuple[Formula, li
     steps = dict(enumerate(block.steps, block.inputs))
     with following(builder := Builder()):
         values = forward(builder, steps, [*range(block.inputs), *block.kept], {})
-        grads: dict[int, Any] = {i: builder.unknown() for i in block.kept}
-        backward(builder, steps, values, grads, active=values)
+        unknowns = {i: builder.unknown() for i in block.kept}
+        dependent = dependent_nodes(steps, active)  # an op on data alone may have no gradient
+        grads: dict[int, Any] = {i: grad for i, grad in unknowns.items() if i in dependent}
+        backward(builder, steps, values, grads, dependent)
     results = [grads.get(i, 0.0) for i in active]
     needed = set(ancestry(results))
     used = {i: x for i, x in enumerate(builder.unknowns) if x in needed}
