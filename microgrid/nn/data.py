@@ -38,12 +38,13 @@ def count(name: str, number: object) -> int:
 
 def as_table(data: Any, name: str) -> np.ndarray:
     """Convert lists, an array or a data frame to an array, without turning numbers into text."""
+    is_polars_frame = hasattr(type(data), "rows") and hasattr(data, "dtypes")
     if isinstance(data, Iterator):
         data = list(data)
-    elif np.ma.is_masked(data):
+    elif isinstance(data, np.ma.MaskedArray) and np.ma.is_masked(data):
         data = data.tolist()  # with None for each masked entry
-    elif hasattr(type(data), "rows") and not all(kind.is_numeric() for kind in data.dtypes):
-        data = data.rows()  # in one array, a polars frame's dates would become numbers
+    elif is_polars_frame and not all(kind.is_numeric() for kind in data.dtypes):
+        data = data.rows()  # in one array, its dates would become numbers
     try:
         array = np.asarray(data)
     except ValueError:

@@ -138,6 +138,17 @@ def test_a_pandas_column_may_be_named_rows():
     assert numbers(train(2, frame, SIDE)) == numbers(train(2, X, SIDE))
 
 
+def test_a_table_is_not_mistaken_for_a_polars_frame_or_a_masked_array():
+    class Sheet(list):
+        def rows(self):
+            return len(self)
+
+    model = nn.MLP(2, [1], seed=0)
+    expected = [model(row).data for row in X.tolist()]
+    for table in (Sheet(X.tolist()), pd.DataFrame(X, columns=["_mask", "size"])):
+        assert model.predict(table) == pytest.approx(expected)
+
+
 def test_a_column_may_hold_a_row_in_each_cell():
     y = np.eye(2)[SIDE]
     frame = pytest.importorskip("pandas").DataFrame({"X": list(X), "y": y.tolist()})
