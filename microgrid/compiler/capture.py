@@ -132,7 +132,7 @@ class Capturer:
         )
 
     def _best_run(self, *example: Any) -> DryRun:
-        """Trace the function, and return the dry run. `example` ends a `DryRun`'s arguments.
+        """Return a dry run of the function on `example`: arguments, numbers, sources and kinds.
 
         If it fails or needs concrete numbers, it is traced again with substitutes for `float`,
         `max` and the like, and the better run is returned.

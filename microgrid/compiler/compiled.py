@@ -121,10 +121,11 @@ class Compiled:
         """
         if all(isinstance(x, float) for x in point.numbers):
             kinds = FLOATS  # so that a point and a batch share their code
-        # If the variant at a key has other numbers built in, the point's own extend the key.
+        # A variant serves only points that have the numbers it built in. For any other point, look
+        # further, under a key that includes that point's numbers.
         key: Hashable = kinds, point.structure
-        while (variant := self._variants.get(key)) and (pins := variant.pins(point)) != variant.own:
-            key = key, pins
+        while (variant := self._variants.get(key)) and variant.pins(point) != variant.built_in:
+            key = key, variant.pins(point)
         if variant is None or (self.volatile is None and variant.changed()):
             variant = Variant(self.__wrapped__, point, kinds, self._jit, self.volatile or ())
             if self._latest:

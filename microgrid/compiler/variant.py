@@ -67,7 +67,7 @@ class Variant:
         )
         self.capture = capturer.capture(point.tree, point.numbers, kinds, set(self.sources))
         self.program, self.changed = self.capture.program, capturer.snapshot.changed
-        self.captured, self.own = list(self.program.captured.values()), self.pins(point)
+        self.captured, self.built_in = list(self.program.captured.values()), self.pins(point)
         operands = sum(len(step.operands) for step in self.program.steps.values())
         saving = SAVED_A_CALL + SAVED_AN_OPERAND * operands
         self.fewest_rows = capturer.snapshot.cost / saving  # to repay checking the state
@@ -81,7 +81,7 @@ class Variant:
         self._require_same_on_floats()
 
     def pins(self, point: Point) -> str:
-        """Return a point's numbers at the positions where the code has its `own` built in."""
+        """Return, as text, a point's numbers at the positions that this code has pinned."""
         return repr([point.numbers[i] for i in self.capture.pinned])
 
     def _require_same_on_floats(self) -> None:

@@ -82,6 +82,7 @@ def copy_numbers(
         worst = int(is_finite.argmin())
     else:
         # One "?" in a CSV file turns its whole column into text. The "?" is what to point at.
+        # So look first for an entry that spells no number, and then for one that is only text.
         grades = [(reads_as_number(x), isinstance(x, REAL)) for x in table.flat]
         worst = grades.index(min(grades))
     row, column = divmod(worst, table.shape[1])

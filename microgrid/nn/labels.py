@@ -15,9 +15,9 @@ from microgrid.operation import NUMBER
 class LabelReading:
     """The choice of whether `weights[target]` and `target == 1` mean the label or its class index.
 
-    While a loss is being tried, `notes` collects each kind of use in which that choice makes a
-    difference: "index", "key" or "comparison". It also gets "found" if a target is found in a dict
-    or a set.
+    While a loss is being tried, `notes` is a set. It collects each kind of use in which that choice
+    makes a difference: "index", "key" or "comparison". It also gets "found" if a target is found in
+    a dict or a set, whether or not the choice matters there.
     """
 
     classes: Sequence[Any]

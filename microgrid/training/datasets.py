@@ -62,7 +62,7 @@ class SampleList:
         self._size, self._samples = len(samples), [*itertools.chain(samples, *more)]
         self._has_text = str in map(type, trees.leaves(samples[0]))
         self.training = np.delete(np.arange(self._size), [*self._share])
-        self.held_out = np.array([*self._share, *range(self._size, len(self._samples))])
+        self.held_out = np.array([*self._share, *range(self._size, len(self._samples))], int)
 
     def __getitem__(self, index: int) -> Any:
         return self._samples[index]
@@ -105,7 +105,7 @@ class Rows:
     """The dataset of `fit`: the rows of X, followed by those of any validation X.
 
     A sample is a pair of a row and its target. `training` and `held_out` index the rows. `sizes`
-    are those of a plain MLP, or None for any other model.
+    lists a plain MLP's numbers of inputs and neurons, and is None for any other model.
     """
 
     def __init__(

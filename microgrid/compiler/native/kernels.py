@@ -93,8 +93,9 @@ class MapKernel(NamedTuple):
 class TileKernel(NamedTuple):
     """The kernel for one tile of a matrix product C = AB, which it sums in registers.
 
-    A tile has `height` rows and `columns` columns. Its vectors run along the rows of B. An *inner*
-    tile's, of `width` entries, run along the columns of B and the rows of A.
+    A tile has `height` rows and `columns` columns. Usually each of its rows is one vector, to which
+    multiples of B's rows are added. With `is_inner`, each entry is instead the dot of a row of A
+    and a column of B, taken `width` numbers at a time.
     """
 
     is_inner: bool

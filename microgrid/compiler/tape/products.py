@@ -45,7 +45,7 @@ def write_dots(layout: "Layout", group: Sequence[int], lanes: int) -> None:
 
 
 def write_sums(layout: "Layout", nodes: Sequence[int], lanes: int, op: Op = ops.identity) -> None:
-    """Emit sums of many terms. Each term is `op` of one operand from each equal part of a step."""
+    """Emit each node as a sum: of its operands, or with `ops.mul` of its two halves' products."""
     sides = np.hsplit(layout.operands(nodes), op.arity)
     sums = layout.place(nodes, lanes)
     layout.write(clear(sums))
@@ -87,7 +87,7 @@ def _write_product(
 def _pieces(
     layout: "Layout", vectors: np.ndarray, lanes: int, is_active: bool
 ) -> list[tuple[Any, Any]]:
-    """Return `vectors` as the rows of strided matrices, each after the index of its vectors.
+    """Return `vectors` as the rows of strided matrices, in pairs of (which vectors, matrix).
 
     They are used where they lie if that takes few matrices, and are otherwise copied into one.
     """
