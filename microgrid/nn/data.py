@@ -38,12 +38,13 @@ def count(name: str, number: object) -> int:
 
 def as_table(data: Any, name: str) -> np.ndarray:
     """Convert lists, an array or a data frame to an array, without turning numbers into text."""
+    is_polars_frame = hasattr(type(data), "rows") and hasattr(data, "dtypes")
     if isinstance(data, Iterator):
         data = list(data)
-    elif np.ma.is_masked(data):
+    elif isinstance(data, np.ma.MaskedArray) and np.ma.is_masked(data):
         data = data.tolist()  # with None for each masked entry
-    elif hasattr(type(data), "rows") and not all(kind.is_numeric() for kind in data.dtypes):
-        data = data.rows()  # in one array, a polars frame's dates would become numbers
+    elif is_polars_frame and not all(kind.is_numeric() for kind in data.dtypes):
+        data = data.rows()  # in one array, its dates would become numbers
     try:
         array = np.asarray(data)
     except ValueError:
@@ -81,6 +82,7 @@ def copy_numbers(
         worst = int(is_finite.argmin())
     else:
         # One "?" in a CSV file turns its whole column into text. The "?" is what to point at.
+        # So look first for an entry that spells no number, and then for one that is only text.
         grades = [(reads_as_number(x), isinstance(x, REAL)) for x in table.flat]
         worst = grades.index(min(grades))
     row, column = divmod(worst, table.shape[1])
