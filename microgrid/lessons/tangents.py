@@ -8,7 +8,7 @@ import numpy as np
 from microgrid.lessons.derivation import Derivation, Stage
 from microgrid.lessons.quantities import Quantity, Use
 from microgrid.lessons.writing import asked, since, worked
-from microgrid.symbolic.arrays import gives
+from microgrid.symbolic.arrays import agree
 from microgrid.symbolic.factors import signed_sum, times
 from microgrid.symbolic.term import Partial, Term, written_form
 from microgrid.symbolic.writer import Line
@@ -38,7 +38,7 @@ class Tangents:
             return
         for x in stage.quantities:
             if x.places:
-                yield from self._of_quantity(x)
+                yield from self._of_quantity(x, stage)
         for x in stage.entries:
             if x is not self.source:
                 yield [asked(x.grad), ", from ", stage.quantities[-1].grad]
@@ -54,12 +54,12 @@ class Tangents:
         """Return y's tangent under the name ∂y/∂source."""
         return replace(y.grad, name=Partial(y.name, self.source.name))
 
-    def _of_quantity(self, x: Quantity) -> Iterator[Line]:
-        """Yield the lines for one tangent: Σ local gradient × tangent, if that gives its number."""
+    def _of_quantity(self, x: Quantity, stage: Stage) -> Iterator[Line]:
+        """Yield the lines for one tangent: Σ local gradient × tangent, if that is true of it."""
         uses = sorted(filter(self._counts, x.inputs), key=lambda use: use.position)
-        with np.errstate(all="ignore"):
-            formula = signed_sum(list(map(_product, uses))) if uses else None
-        if x is self.source or formula is None or not gives(formula, x.grad.number):
+        is_whole = uses and x is not self.source and (x.shape or self._has_every_path(stage))
+        formula = _sum_for(x, uses) if is_whole else None
+        if formula is None:
             yield self._without_formula(x)
             return
         reasons: dict[object, Term] = {}
@@ -80,6 +80,17 @@ class Tangents:
         is_written = self.graph.is_reached(x.places) or self.derivation.level == "ops"
         return is_written and not use.cancels(x.grad)
 
+    def _has_every_path(self, stage: Stage) -> bool:
+        """Check that each path from the seed into a stage comes through one of its uses.
+
+        A sum that leaves out a path is a false rule, even where that path happens to bring 0.
+        """
+        graph, members = self.graph, stage.box.members
+        if graph.source in members and self.source not in stage.quantities:
+            return False
+        reached = {x for node in members for x in graph.inputs[node] if x in graph.reached}
+        return reached.difference(members) <= {use.source.of for use in stage.uses}
+
     def _without_formula(self, x: Quantity) -> Line:
         """Return the line for a tangent with no formula, which says where it comes from."""
         reached = [node for node in x.places if node in self.graph.reached]
@@ -91,6 +102,15 @@ class Tangents:
             return [worked(x.grad), ", from outside"]
         is_gathered = not x.box and x.definition is None  # as a layer's inputs may be
         return [asked(x.grad), x.remark if is_gathered else ", by forward mode through its ops"]
+
+
+def _sum_for(x: Quantity, uses: list[Use]) -> Term | None:
+    """Write Σ local gradient × tangent over some uses, or None if that is not x's tangent."""
+    with np.errstate(all="ignore"):
+        products = list(map(_product, uses))
+        formula = signed_sum(products)
+    sizes = (product.number for product in products)  # they may cancel, and leave only rounding
+    return formula if agree(formula.number, x.grad.number, sizes) else None
 
 
 def _product(use: Use) -> Term:

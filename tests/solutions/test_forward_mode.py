@@ -258,6 +258,22 @@ def test_a_flat_op_passes_no_tangent():
     assert flags[-1] == "not finite tangent"
 
 
+@pytest.mark.parametrize("v1", [0, 5])
+def test_no_rule_leaves_out_a_path_even_where_that_path_brings_zero(v1):
+    x, v = mg.variables(x=2, v=[1, v1])
+    a, h = (x * x).named("a"), (v * x).named("h")
+    y = (3 * a + np.prod(h)).named("y")  # (3 + v₁)·x²
+    (line,) = (x for x in lines(y, wrt=x, detail="blocks") if x.startswith("ẏ ="))
+    assert re.search(rf"= {4 * (3 + v1)}(,|$)", line)
+    assert ("ȧ" in line) == ("ḣ" in line)
+
+
+@pytest.mark.parametrize("point", [3e-7, 1.7e-6, 7e-5])
+def test_the_quotient_rule_is_written_where_its_terms_cancel(point):
+    (x,) = mg.variables(x=point)
+    assert "ẏ = v̇₁/v₂ − v₁·v̇₂/v₂² =" in " ".join(lines((7 * x / (3 * x)).named("y")))
+
+
 def test_a_name_that_takes_no_dot_gets_a_derivative():
     price, x, speed = mg.variables(price=2, x=3, ẋ=4)
     symbols = read((price * x * speed).named("cost"), x).symbols
