@@ -103,7 +103,8 @@ class Derivation:
             )
         self.scene, self.graph = scene, scene.graph
         self.names, self.root_name = scene.names, scene.names[scene.graph.root]
-        self.level, self.is_inside = scene.level, bool(scene.trail)  # of a box that was opened
+        self.level = scene.level
+        self.is_inside = bool(scene.trail)  # whether the scene is the inside of an opened box
         self._typed_digits = _most_digits_typed(scene)
         self.quantities: dict[Value | Tensor, Quantity] = {}
         self.parameters: list[Quantity] = []  # the W, b and γ of layers
@@ -221,9 +222,9 @@ class Derivation:
     def _add_use(
         self, stage: Stage, link: Link, formula: Term | None, origin: str, which: str = ""
     ) -> None:
-        """Add a use by a stage's output, with its `formula` if true.
+        """Add a stage's use of one input, with the local gradient's `formula` if that is right.
 
-        The local gradient is ∂output/∂source, tagged with `which`, such as "use 2", or "direct".
+        The local gradient is ∂output/∂input, tagged with `which`, such as "use 2", or "direct".
         """
         assert link.local is not None
         y = stage.quantities[-1]
@@ -277,7 +278,9 @@ class Derivation:
         if unit.activation:
             z = self.number(unit.z)
             self._derive_across(stage, unit.activation_members, f"by the rule of {unit.activation}")
-            stage.uses[0].local.name = f"{unit.activation}′({z.name})"  # type: ignore[union-attr]
+            slope = stage.uses[0].local  # the use of z comes before that of any parameter
+            assert slope is not None
+            slope.name = f"{unit.activation}′({z.name})"
         else:  # z and a are one node
             z = self._number(unit.z, self.names.unique("z" + place))
             a.definition = z.value

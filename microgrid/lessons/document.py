@@ -166,10 +166,17 @@ def latex_document(body: str) -> str:
 
 
 TEXT = Format(
-    Writer, lambda title, level: f"{title}\n{'=-'[level - 1] * len(title)}", _text_table, "  {}"
+    Writer,
+    lambda title, level: f"{title}\n{'=-'[level - 1] * len(title)}",
+    _text_table,
+    equation="  {}",
 )
 MARKDOWN = Format(
-    MarkdownWriter, lambda title, level: f"#{'#' * level} {title}", _markdown_table, "- {}", "\n\n"
+    MarkdownWriter,
+    lambda title, level: f"#{'#' * level} {title}",
+    _markdown_table,
+    equation="- {}",
+    between_equations="\n\n",
 )
 HTML = Format(
     MathMLWriter,

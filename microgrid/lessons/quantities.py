@@ -76,8 +76,8 @@ class Quantity:
     @property
     def why_stopped(self) -> str:
         """A clause that says why the gradient leaves out a path, or "" if it leaves out none."""
-        reasons = " and ".join({use.stopped: None for use in self.uses_in_order if use.stopped})
-        return reasons and f", as {reasons}"
+        reasons = dict.fromkeys(use.stopped for use in self.uses_in_order if use.stopped)
+        return f", as {' and '.join(reasons)}" if reasons else ""
 
     @property
     def value_line(self) -> Line:

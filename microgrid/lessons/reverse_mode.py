@@ -160,12 +160,9 @@ class ReverseSolution:
         for z, a in outputs.values():
             slope = z.uses[0].local_formula
             upstream = if_it_equals(a.grad.number, formulas.get(a.of))  # type: ignore[arg-type]
-            if (
-                slope is not None
-                and upstream is not None
-                and self.is_needed(z)
-                and not z.why_stopped
-            ):
+            if slope is None or upstream is None:
+                continue
+            if self.is_needed(z) and not z.why_stopped:
                 yield [worked(z.grad, _times_slope(slope, upstream))]
 
     def _gradients(self) -> Iterator[Passage]:

@@ -49,7 +49,7 @@ class Equation:
             texts = (text(Term(float(x), quantity=result.quantity)) for x in ends)
             interval = writer.notation("[") + writer.comma.join(texts) + writer.notation("]")
             return (opening + sides[0] if sides else left) + writer.sign(" ∈ ") + interval
-        *terms, holds = self._in_numbers(result, writer.digits)
+        terms, holds = self._in_numbers(result, writer.digits)
         sides += map(text, terms)
         steps = [
             x for x, later in pairwise(sides) if writer.bare(x) not in (left, writer.bare(later))
@@ -59,13 +59,15 @@ class Equation:
             return opening + equals.join([*steps, sides[-1]])
         return opening + equals.join(steps) + writer.sign(" ≈ ") + sides[-1] + writer.name(INEXACT)
 
-    def _in_numbers(self, result: Term, digits: int) -> tuple[*tuple[Term, ...], bool]:
-        """Return the sides that are in numbers, and then whether the result follows from them."""
+    def _in_numbers(self, result: Term, digits: int) -> tuple[list[Term], bool]:
+        """Return the sides that are in numbers, and whether the result follows from them."""
         if self.numbers is not None:
-            return entry_by_entry(self.numbers, result, digits)
-        if self.formula is None or has_arrays(self.formula):
-            return with_numbers(result), True
-        return calculation(self.formula, result, digits)
+            found = entry_by_entry(self.numbers, result, digits)
+        elif self.formula is None or has_arrays(self.formula):
+            return [with_numbers(result)], True
+        else:
+            found = calculation(self.formula, result, digits)
+        return [found.numbers, found.result], found.holds
 
 
 def is_large(term: Term) -> bool:

@@ -22,9 +22,8 @@ def tidy(raw: bytes, description: str) -> str:
     Text is moved to the middle of its cell, since where Graphviz put it depends on the font that
     Graphviz found.
     """
-    svg = ElementTree.fromstring(
-        raw.replace(b" xmlns=", b" namespace=", 1)
-    )  # so that tags stay bare
+    # The namespace is set aside while parsing, or ElementTree would put it before every tag.
+    svg = ElementTree.fromstring(raw.replace(b" xmlns=", b" namespace=", 1))
     for group in list(svg.iter("g")):
         group[:] = [_unwrapped(child) for child in group if child.tag != "title"]
     _join_tags(svg[0])

@@ -88,7 +88,7 @@ def _insides(
 
 
 def _as_json(level: Level, drawing: str) -> dict[str, object]:
-    """Return a level as JSON: numbers, steps, SVG, boxes that open, heat maps' sizes."""
+    """Return a level as JSON: its numbers, steps, SVG, boxes that open and heat maps' sizes."""
     scene, visits, style, key = level
     opens = {x.id: {"name": x.name, "key": f"{key}/{x.id}"} for x in scene.boxes if x.inside}
     return numbers_json(scene, visits, style) | {

@@ -140,9 +140,14 @@ class Exercise:
                 if not needed.isdisjoint(x.tensor.places)
             }
         if problem.lr is not None:
-            results = {x: update(x.value, grads[x], self._rate, DIGITS).result for x in self.asked}
-            columns["update"] = {x: replace(y, name=f"new {x.name}") for x, y in results.items()}  # type: ignore[type-var, misc]
+            columns["update"] = {x: self._updated(x, grads[x]) for x in self.asked}
         return columns
+
+    def _updated(self, row: Row, grad: Term) -> Term:
+        """Return an input after one step of gradient descent."""
+        new = update(row.value, grad, self._rate, DIGITS).result
+        assert new is not None
+        return replace(new, name=f"new {row.name}")
 
     def is_told(self, kind: Kind, row: Row) -> bool:
         """Check whether the exam gives this answer, and does not ask for it."""
