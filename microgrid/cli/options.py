@@ -61,23 +61,24 @@ def read_options(arguments: Sequence[str]) -> tuple[str, dict[str, Any]]:
 
     For `microgrid sheet`, where --and separates the problems, `problems` has the options of each.
     """
-    command, *words = arguments or ["--help"]
-    if command != "sheet":
-        return command, _read(command, *words)
+    first, *words = arguments or ["--help"]
+    if first != "sheet":
+        return _read(first, *words)
     parts = itertools.groupby(words, lambda word: word == "--and")
-    problems = [_read(command, *part) for is_break, part in parts if not is_break]
-    return command, {"problems": problems or [_read(command)]}
+    listed = [list(part) for is_break, part in parts if not is_break]
+    return first, {"problems": [_read(first, *part)[1] for part in listed or [[]]]}
 
 
-def _read(*arguments: str) -> dict[str, Any]:
-    """Parse one command's arguments. Values may come before or after the options."""
+def _read(*arguments: str) -> tuple[str, dict[str, Any]]:
+    """Return one command's name and options. Values may come before or after the options."""
     parser = _parser()
     known, rest = parser.parse_known_args(list(_with_true_minus(arguments)))
+    command = vars(known).pop("command")
     for word in rest:  # a value that came after an option
         if word.startswith("-") or "values" not in known:
-            parser.error(f"cannot use {word} with {arguments[0]}")
+            parser.error(f"cannot use {word} with {command}")
         known.values.append(word)
-    return {
+    return command, {
         name: read_number(f"--{name}", x) if name in ("lr", "points") else x
         for name, x in vars(known).items()
     }
@@ -111,7 +112,7 @@ def _path(text: str) -> str:
 
 
 def _parser() -> argparse.ArgumentParser:
-    """Build the parser for every command. Options have no defaults here, but in the commands."""
+    """Build the parser for every command. The defaults are in the commands' own functions."""
     parser = _Parser(
         prog="microgrid",
         description="See backpropagation at work on a formula.",
@@ -119,7 +120,7 @@ def _parser() -> argparse.ArgumentParser:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("--version", action="version", version=f"microgrid {mg.__version__}")
-    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     groups: dict[str, Any] = {
         name: commands.add_parser(name, help=x, description=x, argument_default=argparse.SUPPRESS)
         for name, x in SUMMARIES.items()

@@ -58,8 +58,8 @@ def leaf(name: str, numbers: Any) -> Leaf:
 
 
 def one_output(result: Any) -> Value:
-    """Return a formula's result as a Value, or raise SeveralOutputsError if it is several."""
-    if np.size(result) > 1:
+    """Return a formula's result as a Value, or raise SeveralOutputsError unless it is one."""
+    if np.size(result) != 1:
         raise SeveralOutputsError(
             f"the formula gives {np.size(result)} numbers, and a gradient needs one: "
             "end with a loss, such as sum(y) or ‖y‖², or pick an entry, such as y[0]"

@@ -196,6 +196,8 @@ def test_a_mistake_gets_one_line_and_writes_nothing(run, tmp_path, command, argu
     [
         ("drw x", "invalid choice"),
         ("demo x=1", "cannot use x=1"),
+        ("--colour demo", "cannot use --colour with demo"),
+        ("grad x[2:1] x=[1,2]", "gives 0 numbers"),
         ("demo -o missing/f.svg", "cannot write missing/f.svg"),
         ("draw x x=1 -o f.jpg", ".svg, .png"),
         ("explain x x=1 --wrt q", "'q'"),
