@@ -132,7 +132,7 @@ class Function:
     def _refuse_stale_nodes(self, recording: Recording) -> None:
         """Refuse a node that was made before the call: it would not follow a moving input."""
         stale = [node for node in recording.order if node.op and not recording.is_new(node)]
-        for x in topological_order(Value.apply(total, stale)):
+        for x in topological_order(Value.apply(total, stale)):  # all that they were made from
             if x in self.names:
                 raise ValueError(
                     f"the function uses a Value that was computed from {self.names[x]} before the "

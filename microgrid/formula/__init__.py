@@ -21,7 +21,7 @@ import numpy as np
 
 from microgrid.formula.errors import FormulaError, did_you_mean, some
 from microgrid.formula.evaluation import evaluate
-from microgrid.formula.names import key
+from microgrid.formula.names import key, parts
 from microgrid.formula.program import Program
 from microgrid.formula.reading import Reading, reading_of
 from microgrid.formula.scope import KnownNames, Runs
@@ -204,6 +204,8 @@ def _other_reading(run: str, name: str, scope: KnownNames) -> str:
         return "for a derivative write the function itself, and microgrid finds it"
     if (index := key(run).removeprefix(key(name))).isdecimal():
         return f"write {name}^{index} for a power, or {name}[0] for a vector's first entry"
+    if key(parts(run).stem) == key(name):
+        return f"write {name}[0] for a vector's first entry"
     others = [x for x in scope.letters(run) if not scope.is_known(x)]
     if others not in ([], [run]):
         return f"for a product give {some(others)} too"

@@ -84,7 +84,7 @@ _PIECE = re.compile(
        | \#[^\n]* | .""",
     re.DOTALL | re.VERBOSE,
 )
-_STYLED = "\ufdd0"  # no character: it marks where a font or an accent was, until its braces go
+_STYLED = "\ufdd0"  # in no real text: it marks where a font or an accent was
 _BY_KIND = {
     "layout": " ",
     "opening": r"\begin{cases}",
@@ -92,17 +92,11 @@ _BY_KIND = {
     "row": "\\\\",
     "style": _STYLED,
 }
-_UNSEEN = rf"\s{BREAK}{_STYLED}"
-_NAME = rf"[{_UNSEEN}]*[^\W\d][\w\u0300-\u036f{_UNSEEN}]{{0,60}}"
-# Braces that group nothing, and would keep a name from its subscript or hide a keyword.
-_IDLE_BRACES = re.compile(
-    rf"""(?: (?<={_STYLED}) \{{ (?={_NAME}\}})                         # \mathbf{{x}}
-           | (?<![\^_}}]) \{{ (?={_NAME}\}}\s*(?:_|\^\s*\{{?[(\[]))    # {{x}}_1, but not a^{{x}}_1
-           | \{{ (?=[{_UNSEEN}]*(?:{"|".join(KEYWORDS)})\b) )          # \text{{if x > 0}}
-         ( (?:[^{{}}] | \{{ (?:[^{{}}] | \{{[^{{}}]*\}})* \}})* ) \}}""",
-    re.VERBOSE,
-)
-_MOST_STYLES = 6  # on one name, as \hat{\mathbf{y}} has two
+_GAP = rf"[\s{BREAK}{_STYLED}]"
+_NAME = re.compile(rf"{_GAP}*[^\W\d](?:[\w\u0300-\u036f]|{_GAP})*")
+_KEYWORD = re.compile(rf"{_GAP}*(?:{'|'.join(KEYWORDS)})\b")
+_SCRIPT = re.compile(r"\s*(?:_|\^\s*\{?[(\[])")  # a subscript, or a layer's index
+_LONGEST_NAME = 60
 
 
 def unicode_for(text: str) -> tuple[str, Sequence[int]]:
@@ -115,15 +109,31 @@ def unicode_for(text: str) -> tuple[str, Sequence[int]]:
     plain, places, accent = "", [], ""
     for piece in _PIECE.finditer(text):
         spelling = _SPELLINGS.get(piece["command"]) or _BY_KIND.get(str(piece.lastgroup), piece[0])
-        if accent and (letter := spelling.strip(BREAK)).isalpha():
-            spelling, accent = spelling.replace(letter, letter + accent), ""
+        if accent and (letter := re.search(r"[^\W\d_]", spelling)):
+            spelling, accent = spelling.replace(letter[0], letter[0] + accent, 1), ""
         accent = _ACCENTS.get(piece["style"], accent)
         plain += spelling
         places += [piece.start()] * len(spelling)
         if spelling[1:].endswith(BREAK):  # so that a name which ends here takes in the command
             places[-1] = piece.end()
-    for _ in range(_MOST_STYLES):
-        if not _IDLE_BRACES.search(plain):
-            break
-        plain = _IDLE_BRACES.sub(rf"{BREAK}\1{BREAK}", plain)
-    return plain.replace(_STYLED, BREAK), [*places, len(text)]
+    return _without_idle_braces(plain).replace(_STYLED, BREAK), [*places, len(text)]
+
+
+def _without_idle_braces(text: str) -> str:
+    r"""Put a BREAK for each brace that would keep a name from its subscript, or hide a keyword.
+
+    Those of \mathbf{x}, {x}_1 and \text{if x > 0} go, but those of a^{x}_1 stay.
+    """
+    kept, opened = list(text), []
+    for place, character in enumerate(text):
+        if character == "{":
+            opened.append(place)
+        elif character == "}" and opened:
+            start = opened.pop()
+            before = kept[start - 1] if start else " "
+            inside = "".join(kept[start + 1 : min(place, start + _LONGEST_NAME)])
+            is_name = place - start < _LONGEST_NAME and _NAME.fullmatch(inside)
+            is_base = before not in "^_}" and _SCRIPT.match(text, place + 1)
+            if _KEYWORD.match(inside) or (is_name and (before == _STYLED or is_base)):
+                kept[start] = kept[place] = BREAK
+    return "".join(kept)

@@ -21,7 +21,7 @@ _LETTER = re.compile(
          '* (?:[\^⁽].*)?""",
     re.VERBOSE,
 )
-# The least that a run is cut into: a number or a letter, with the marks and scripts that follow it.
+# A run is cut only between these: a number or a letter, with the marks and scripts that follow it.
 _UNIT = re.compile(rf"(?:\d+|.)(?:\^.*|_?{_BRACED}|[_⁽]+.|[₊₋].|[{SUBSCRIPTS}]|[\W_])*")
 # What remains of a compound subscript, as after the t of h_{t-1}.
 _REST_OF_INDEX = re.compile(rf"(?:[^{{}}]|{_BRACED})*\}}|[₊₋]")
@@ -37,8 +37,8 @@ class Name(NamedTuple):
 
 
 def joined(stem: str, subscript: str, layer: str) -> str:
-    """Write a name from its parts."""
-    lowered = re.sub(r"^\w*\W.*", r"{\g<0>}", subscript)
+    """Write a name from its parts, with braces around a compound subscript, as in h_{t-1}."""
+    lowered = f"{{{subscript}}}" if re.search(r"\W", subscript) else subscript
     return stem + (lowered and f"_{lowered}") + (layer and f"^{layer}")
 
 
@@ -116,10 +116,9 @@ def letters(run: str, is_name: Callable[[str], bool]) -> Iterator[str]:
     ['w0', 'x_0', 'alpha_t']
     """
     while run:
-        lengths = range(len(run[:LONGEST_RUN]), 1, -1)
-        last = next(
-            (n - 1 for n in lengths if is_name(run[:n]) and not _REST_OF_INDEX.match(run, n)), 0
-        )
+        lengths = range(min(len(run), LONGEST_RUN), 1, -1)
+        named = (n for n in lengths if is_name(run[:n]) and not _REST_OF_INDEX.match(run, n))
+        last = next(named, 1) - 1  # where the last letter of the longest name is
         end = next(_LETTER.finditer(run, last)).end()
         yield run[:end]
         run = run[end:]

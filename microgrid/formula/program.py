@@ -127,7 +127,8 @@ class Program:
     def _note_indexing(self, tree: Syntax) -> None:
         """Record which sums run along an indexed array, and whether they count from 0 or 1."""
         (base, *indices), is_subscript = tree.parts, tree.kind == "entry"
-        self.constants.pop(base.key, None)  # the π of π_k is no constant
+        if base.key:
+            self.constants.pop(base.slot, None)  # the π of π_k is no constant
         for axis, index in enumerate(indices):
             if index.kind == "counter" and base.key:
                 index.detail.axes.append((base.slot, axis, is_subscript))

@@ -53,7 +53,10 @@ def solve(program: Program, given: Mapping[str, Shape]) -> ShapeOf:
     for slot in program.constants:
         solver.narrow("", slot)
     products: list[Syntax] = []
-    arrays = [x for tree in program.trees if tree.depth for x in _require(solver, tree, products)]
+    arrays: list[Hashable] = []
+    for tree in program.trees:
+        if tree.depth:  # a name or a number requires nothing
+            arrays += _require(solver, tree, products)
     for slot in arrays:
         solver.narrow("i 'i ij ijk", slot)
     _apply_conventions(solver, program, products)
@@ -121,7 +124,8 @@ def _apply_conventions(solver: Solver, program: Program, products: list[Syntax])
     capitals: set[Hashable] = {key for key in inputs if key[0].isupper()}
     factors = []
     for tree in products:
-        factors += (pair := [turned.get(x, x) for x in tree.operands])
+        pair = [turned.get(x, x) for x in tree.operands]  # without their transposes
+        factors += pair
         if pair != tree.operands and capitals.issuperset(pair):  # as in QKᵀ
             narrow("ij,jk", *tree.operands)
     for result in ("", "i ij"):  # a loss is a number, and a layer gives no row

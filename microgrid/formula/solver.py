@@ -85,5 +85,6 @@ class Solver:
         ]
 
     def shape(self, slot: Hashable) -> Shape:
+        """Return a slot's shape, once `finish` has settled it."""
         axes = range(len(min(self.kinds[slot]).strip("'")))
         return tuple(self.lengths.get((slot, axis), USUAL_LENGTH) for axis in axes)

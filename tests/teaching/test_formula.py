@@ -233,6 +233,7 @@ def test_formulas_past_the_limits_are_refused_briefly(text):
         ("sin x/2", ["sin(x/2)", "sin(x)/2"]),
         ("sin^2 x/2", ["sin^2(x/2)", "sin^2(x)/2"]),
         (r"\sin{x+1}y", ["sin((x+1)*y)", "sin(x+1)*y"]),
+        (r"\mathbf{w/2x + b}", ["(w/2)*x", "w/(2*x)"]),
         (r"1/2\hat y", [r"(1/2)*\hat y", r"1/(2*\hat y)"]),
         (r"\vec{a}/2\bar{\bm{x}}", [r"(\vec{a}/2)*\bar{\bm{x}}", r"\vec{a}/(2*\bar{\bm{x}})"]),
     ],
@@ -278,3 +279,24 @@ def test_the_reading_keeps_the_brackets_of_an_or_inside_an_and():
 
 def test_an_input_that_is_both_operands_passes_on_both_lengths():
     assert mg.parse("‖outer(x, x) - B‖_F").reading({"x": [1, 2]}).shapes["B"] == (2, 2)
+
+
+def test_a_condition_inside_text_can_have_braces_of_any_depth():
+    row = r"x^2 & \text{if $\frac{1}{1 + e^{-x_{1}}} > 0.5$}"
+    formula = mg.parse(rf"\begin{{cases}} {row} \\ 0 & \text{{otherwise}} \end{{cases}}")
+    assert (formula(x=3, x1=1), formula(x=3, x1=-1)) == (9, 0)
+
+
+@pytest.mark.parametrize("text", [r"\overline{\sqrt{x}}", r"\hat{\frac{a}{b}}"])
+def test_an_accent_over_a_root_or_a_fraction_is_not_moved_to_a_name_inside(text):
+    with pytest.raises(FormulaError, match="not supported"):
+        mg.parse(text)
+
+
+def test_e_is_the_constant_until_it_is_assigned_a_vector():
+    assert mg.parse("p = e^x; e = p - y; e[0]")(x=1, y=[1, 2]) == pytest.approx(math.e - 1)
+
+
+def test_a_subscript_that_is_no_index_is_not_taken_for_a_product():
+    with pytest.raises(TypeError, match=r"no value for w_out: .* w\[0\]"):
+        mg.parse("w_out * x")(w=[1, 2], x=1)
