@@ -135,7 +135,7 @@ class Function:
         Such a Value would keep its old number when the check changes that input.
         """
         stale = [node for node in recording.order if node.op and not recording.is_new(node)]
-        for x in topological_order(Value.apply(total, stale)):
+        for x in topological_order(Value.apply(total, stale)):  # all that they were made from
             if x in self.names:
                 raise ValueError(
                     f"the function uses a Value that was computed from {self.names[x]} before the "
