@@ -134,5 +134,6 @@ def _unwrapped(items: Sequence[Item]) -> list[Item]:
 
 def _only_calls(part: Part) -> bool:
     """Check whether a part merely wraps the user's structure, as a call of the whole model does."""
-    is_arithmetic = set(map(kind_of, part.children)) <= {"op", "array"}
-    return part.kind in ("call", "turn") or (part.kind == "line" and not is_arithmetic)
+    kinds = list(map(kind_of, part.children))
+    is_one_step = set(kinds) <= {"op", "array"} or kinds in (["neuron"], ["layer"], ["gate"])
+    return part.kind in ("call", "turn") or (part.kind == "line" and not is_one_step)

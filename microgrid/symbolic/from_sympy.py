@@ -15,6 +15,9 @@ from microgrid.symbolic.to_sympy import OPS, OpaqueCall
 
 LARGEST_DENOMINATOR = 9  # past this, 0.1·x reads better than x/10
 
+_MIRRORED = {symbols.less: symbols.greater, symbols.less_equal: symbols.greater_equal}
+_MIRRORED |= {mirrored: op for op, mirrored in _MIRRORED.items()}
+
 
 class TermBuilder:
     """A translator from SymPy to terms. Sums start with a plus, and quotients have one bar."""
@@ -47,6 +50,8 @@ class TermBuilder:
         operands = list(map(self.term, x.args))
         if op is None:  # it is not finite, or SymPy brought in a function of its own
             return Term(math.nan)
+        if op in symbols.CONDITIONS and x.args[0].is_number:  # x < 1 reads better than 1 > x
+            op, operands = _MIRRORED.get(op, op), operands[::-1]
         term = written(op, *operands, number=math.nan)
         return indicator(term) if op in symbols.CONDITIONS else term
 

@@ -136,6 +136,14 @@ def test_a_batch_and_a_penalty_fold_apart():
     assert {"79 more terms", "50 terms"} <= {box.operation for box in scene.boxes}
 
 
+def test_three_long_sums_that_overlap_make_one_fold():
+    weights = [mg.Value(i / 50) for i in range(70)]
+    a, b, c = (mg.sum(w * w for i, w in enumerate(weights) if i % n) for n in (2, 3, 5))
+    scene = scene_of(root := a * b * c)
+    check(scene, root)
+    assert [box.kind for box in scene.boxes].count("fold") == 1
+
+
 def test_a_sample_with_several_terms_stays_whole():
     model = mg.nn.MLP(2, [2, 3], "tanh", seed=0)
     root = sum(y**2 for i in range(20) for y in model([i, 1]))

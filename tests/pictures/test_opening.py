@@ -218,3 +218,19 @@ def test_a_named_partial_sum_shows_in_an_opened_gate():
 def test_wrt_takes_an_index_into_an_array_before_a_name_that_looks_like_it():
     h, h0 = arrays(h=2, h0=2)
     assert mg.draw(h @ h0, mode="forward", wrt="h[0]").scene.graph.source is h[0]
+
+
+@pytest.mark.parametrize("name", ["layer", "y"])
+def test_a_lone_line_that_calls_a_layer_opens_by_either_name(name):
+    layer, (x,) = nn.Layer(2, 2, "tanh", seed=0), arrays(x=2)
+    with mg.record():
+        y = layer(x)
+    assert steps_of(mg.draw(y, open=name).scene) == ["y₀", "y₁"]
+
+
+def test_the_earlier_of_two_stacks_gets_the_room_to_show_its_rows():
+    Ws, bs, h = arrays(Ws=(7, 2, 2), bs=(7, 2), x=2)
+    for W, b in zip(Ws, bs):
+        h = np.tanh(W @ h + b).named("h")
+    inputs = {box.name for box in mg.draw(h.sum()).scene.boxes if box.kind == "input"}
+    assert inputs == {"x", "bs", *(f"Ws[{i}]" for i in range(7))}

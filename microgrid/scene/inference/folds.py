@@ -25,6 +25,7 @@ _LONG_SUM = 3  # terms
 _TAIL = 5  # ops
 _ENDS = (16, 10, 6)  # ops to try to show at each end
 _LEAVES = 8  # shown beside those of the head
+_MOST_FOLDS = 4
 _WORTH_RETRYING = 1_000  # ops; each try at a fold takes a pass over them all
 
 
@@ -114,7 +115,9 @@ class Folding:
         if len(long_sums := [box.terms for box in tail if box.terms]) > 1:
             # A batch and a penalty fold apart, and what feeds them both makes a third fold.
             behind = list(map(self._behind, long_sums))
-            groups = list(grouped(groups[0], lambda x: tuple(x in y for y in behind)).values())
+            apart = grouped(groups[0], lambda x: tuple(x in y for y in behind))
+            if len(apart) <= _MOST_FOLDS:
+                groups = list(apart.values())
         folds = [_describe(items, tail) for items in groups if len(items) > 1]
         sums = [Part("sum", box.items, operation="Σ") for box in tail if len(box.items) > 1]
         order = chain(filter(head.__contains__, self.inputs), *groups)

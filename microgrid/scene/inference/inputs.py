@@ -80,11 +80,12 @@ def _joined(
 ) -> list[list[Value]]:
     """Return the groups with those of equal `likeness` joined, to bring their number to `room`.
 
-    The largest families are joined first. More than `room` may remain.
+    The largest families are joined first, and of two that tie, the later. More than `room` groups
+    may remain.
     """
     alike = grouped(groups, likeness)
     surplus = len(groups) - room
-    for family in sorted(alike.values(), key=len, reverse=True):
+    for family in sorted(alike.values(), key=len)[::-1]:
         if surplus > 0:
             surplus -= len(family) - 1
             family[:] = [list(chain(*family))]
