@@ -544,6 +544,11 @@ def _by_subscripts(detail: str | None, *xs: Term) -> Iterator[Term]:
         yield einsum(inputs.split(","), output).on(*xs)
 
 
+def _flattened_outer(_: Any, a: Term, b: Term, *out: Term) -> Iterator[Term]:
+    """Yield the term for `np.outer`, which flattens an operand that is not a vector."""
+    yield outer.on(*(reshaped(x, (np.size(x.number),)) for x in (a, b)))
+
+
 def _rows(*rows: ArrayOp, count: int = 2) -> Reading:
     """Return a function that yields each op in `rows` on a block's first `count` operands."""
     return lambda _, *xs: (row.on(*xs[:count]) for row in rows)
@@ -553,7 +558,7 @@ RECORDED: dict[str, Reading] = {
     **{name: _every_reduction(name) for name in _REDUCTIONS},
     "matmul": lambda _, a, b: [product(a, b)],
     "einsum": _by_subscripts,
-    "outer": _rows(outer),
+    "outer": _flattened_outer,
     "diag": _rows(diag, count=1),
     "trace": _rows(trace, count=1),
     "cumsum": _rows(_cumsum, count=1),

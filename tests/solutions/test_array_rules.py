@@ -283,3 +283,19 @@ def test_a_line_of_single_numbers_has_a_tidy_rule():
         likelihood = np.log(mg.sigmoid(h * y))
     assert "∂half/∂h = h − y = 0.3 − 1 = −0.7" in lines(half, detail="blocks")
     has(likelihood, "∂likelihood/∂h = (1 − σ(h·y))·y", detail="blocks")
+
+
+def test_a_target_that_no_rule_uses_is_not_shown():
+    k = mg.Value(0.7, "k")
+    with mg.record():
+        L = -np.log(nn.softmax(mg.array([k * k, k + 1, np.sin(k)]))[0])
+    assert [number.key for number in mg.draw(L).scene.root.numbers] == ["value", "grad"]
+
+
+def test_an_outer_product_says_that_it_flattens_a_matrix():
+    W, x = mg.variables(W=[[1, 2], [3, 4]], x=[1, -1])
+    with mg.record():
+        M = np.outer(W, x)
+        L = np.sum(M**2)
+    has(L, "M = flatten(W)")
+    check(L)

@@ -238,6 +238,10 @@ class Annotation:
         if self.needs_delta and delta.name in used:
             formula.delta = Definition(delta, upstream)
             self._show_delta(delta)
+        # Data such as a one-hot y shows only if a rule on some edge uses it.
+        formula.for_rules = [
+            x for x in formula.for_rules if x.formula is not None or x.symbol.name in used
+        ]
         for step in formula.for_rules:
             self._add_row(step.symbol, "parameter" if step.formula is None else "value")
 
