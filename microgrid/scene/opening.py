@@ -218,8 +218,9 @@ def opened_scene(structure: Structure, names: Sequence[str], on_paper: bool) -> 
             return (zoom.with_rules(_ON_PAPER) if on_paper else zoom).scene
     missing, stuck = failures[0]
     known = [box.name for box in stuck.closed.values()]
-    nearest = difflib.get_close_matches(typeset(missing), known, _MOST_SUGGESTED, cutoff=0)
-    advice = f" These do: {', '.join(map(repr, nearest))}" if known else ""
+    # The nearest names come first, and those that tie keep the picture's order.
+    known.sort(key=lambda x: -difflib.SequenceMatcher(None, x, typeset(missing)).ratio())
+    advice = f" These do: {', '.join(map(repr, known[:_MOST_SUGGESTED]))}" if known else ""
     raise ValueError(f"open has {missing!r}, and no box of that name opens.{advice}")
 
 

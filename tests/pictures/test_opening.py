@@ -234,3 +234,11 @@ def test_the_earlier_of_two_stacks_gets_the_room_to_show_its_rows():
         h = np.tanh(W @ h + b).named("h")
     inputs = {box.name for box in mg.draw(h.sum()).scene.boxes if box.kind == "input"}
     assert inputs == {"x", "bs", *(f"Ws[{i}]" for i in range(7))}
+
+
+def test_suggestions_that_tie_are_in_the_pictures_order():
+    W, h = arrays(W=(2, 2), h=2)
+    for name in "bca":
+        h = np.tanh(W @ h).named(name)
+    with pytest.raises(ValueError, match="These do: 'b', 'c', 'a'"):
+        mg.draw(h.sum(), open="z")
