@@ -148,6 +148,18 @@ def close_to(data):
     return pytest.approx(data, rel=1e-12, abs=1e-14) if isinstance(data, float) else data
 
 
+def test_blocks_stand_where_microgrid_puts_them(page):
+    """Graphviz must obey `layout=nop2`. Its own layout would put V and Y to the left of L."""
+    page.select_option("#gallery", "Attention")
+    boxes = settled(page).locator("#picture .node")
+    V, L, Y = (
+        boxes.filter(has=page.get_by_text(title, exact=True)).bounding_box()
+        for title in ("V", "L = sum((AV − Y)²)", "Y")
+    )
+    assert V["y"] < L["y"] < Y["y"]
+    assert L["x"] < V["x"] < L["x"] + L["width"]
+
+
 def test_an_error_takes_the_picture_s_place(page):
     enter(page, "2 + sqrt(x)", x=-1)
     assert page.inner_text("#error mark") == "sqrt(x)"
