@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from microgrid.formula import FormulaError
 from microgrid.formula.functions import shape_text
 from microgrid.formula.inputs import SeveralOutputsError
+from microgrid.formula.names import key
 from microgrid.formula.solver import Shape
 from microgrid.operation import DomainError
 from microgrid.player.targets import Json
@@ -43,7 +44,7 @@ def for_shapes(problem: Problem, may_be_array: bool = False) -> Iterator[Json]:
     """
     text, values = problem.formula.text, problem.values
     inferred = Problem(text, {}, problem.names).values
-    typed = [x for x in values if x in problem.given]
+    typed = [x for x in values if key(x) in problem.given]
     misfits = [x for x in typed if values[x].ndim != inferred.get(x, values[x]).ndim]
     suspects = [[x] for x in typed[:_MOST_TRIED] if [x] != misfits]
     for names in filter(None, [misfits, *suspects]):

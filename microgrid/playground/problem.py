@@ -55,22 +55,22 @@ class Problem:
         if len(text) > MOST_CHARACTERS:
             raise ValueError(f"A formula here can have {MOST_CHARACTERS:,} characters. Use Python.")
         self.formula, self.names = _parse(text), tuple(names)
-        typed = {key(name): x for name, x in given.items()}
-        self.faults: dict[str, str] = {}  # why an input's value cannot be read
-        self.given: dict[str, np.ndarray] = {}
-        for name in _read(self.formula, self.names).shapes:
-            if key(name) in typed:
-                try:
-                    self.given[name] = read_value(name, typed[key(name)])
-                except ValueError as error:
-                    self.faults[name] = str(error)
+        # The p of p_y is among `names`, but is no input until its value shows it to be an array.
+        wanted = set(map(key, (*_read(self.formula, self.names).shapes, *names)))
+        self.faults: dict[str, str] = {}  # why a value cannot be read, by its input's key
+        self.given: dict[str, np.ndarray] = {}  # by key
+        for name in (name for name in given if key(name) in wanted):
+            try:
+                self.given[key(name)] = read_value(name, given[name])
+            except ValueError as error:
+                self.faults[key(name)] = str(error)
         shapes = ((name, x.shape) for name, x in self.given.items())
         self.reading = _read(self.formula, self.names, *shapes)
         if sum(map(np.prod, self.reading.shapes.values())) > MOST_ENTRIES:
             raise ValueError(f"The inputs here can have {MOST_ENTRIES:,} entries. Use Python.")
         self.continuous = [x for x in self.reading.shapes if key(x) not in self.reading.indices]
         self.values: dict[str, np.ndarray] = {
-            name: self.given[name] if name in self.given else self._start(name, i)
+            name: self.given[key(name)] if key(name) in self.given else self._start(name, i)
             for i, name in enumerate(self.reading.shapes)
         }
         self.leaves: dict[str, Any] = {name: leaf(name, x) for name, x in self.values.items()}
@@ -166,7 +166,7 @@ class Problem:
             {
                 "name": name,
                 "label": _typeset(name),
-                "value": None if name in self.faults else x.tolist(),
+                "value": None if key(name) in self.faults else x.tolist(),
                 "span": round_span(x),
                 "grad": format_number(float(gradients[name])) if gradients and not x.ndim else "",
                 "isIndex": name not in self.continuous,

@@ -49,6 +49,13 @@ def test_a_recurrence_has_its_last_state_for_an_input(formula):
     assert grads == {"w": "3", "h_{t-1}": "2"}
 
 
+@pytest.mark.parametrize(("formula", "array"), [("-log p_y", "p"), (r"-\log \theta_y", "theta")])
+def test_a_links_vector_makes_a_subscript_an_index(formula, array):
+    view = ask(formula, {array: "[0.2,0.8]", "y": "1"}, names=[array, "y"])
+    assert [x["value"] for x in view["inputs"]] == [[0.2, 0.8], 1]
+    assert "error" not in view
+
+
 def test_an_index_is_no_argument_to_an_op_of_one_letter():
     mg.define_op("h", lambda x: x * x, lambda y, x: (2 * x,))
     grads = {x["name"]: x["grad"] for x in ask("w h0 + h(w)", {"w": 2, "h0": 3})["inputs"]}
