@@ -75,7 +75,8 @@ class Atoms(Calls):
         """Parse an argument as TeX does: a group in braces, or else a single character."""
         token = self.next
         if token.kind in ("number", "word") and not token.is_command:
-            self.cut(2 if re.match(r"\d\.$|\w[\u0300-\u036f]", token.text) else 1)
+            first, *_ = re.findall(r"^\d\.$|.[\u0300-\u036f]*", token.text)  # with its accents
+            self.cut(len(first))
         return self.script_operand()
 
     def _fraction(self) -> Walk:

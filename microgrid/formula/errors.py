@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from microgrid.formula.latex import STYLES
 
 _STYLES_AT_END = re.compile(rf"(?:\\(?:{STYLES})\b ?\{{?)+$")
-_REST_OF_NAME = re.compile(r"[\\\w ]+\}")
+_REST_OF_NAME = re.compile(r"[\\\w ]+?(?= *\})")
 
 
 @dataclass(eq=False, repr=False)
@@ -73,7 +73,8 @@ class Span:
         r"""Return the start and end, widened to take in the \hat{…} or \mathbf{…} around a name."""
         source, start, end = self.source, self.start, self.end
         styles = _STYLES_AT_END.search(source, start - 60, start)
-        if styles and ("{" not in styles[0] or _REST_OF_NAME.match(source, start)):
+        name = _REST_OF_NAME.match(source, start)
+        if styles and ("{" not in styles[0] or (name and name.end() <= end)):
             start = styles.start()
         unclosed = source.count("{", start, end) - source.count("}", start, end)
         after = source[end : end + unclosed]

@@ -111,7 +111,7 @@ def unicode_for(text: str) -> tuple[str, Sequence[int]]:
         spelling = _SPELLINGS.get(piece["command"]) or _BY_KIND.get(str(piece.lastgroup), piece[0])
         if accent and (letter := re.search(r"[^\W\d_]", spelling)):
             spelling, accent = spelling.replace(letter[0], letter[0] + accent, 1), ""
-        accent = _ACCENTS.get(piece["style"], accent)
+        accent = _ACCENTS.get(piece["style"], "") + accent  # the innermost comes first
         plain += spelling
         places += [piece.start()] * len(spelling)
         if spelling[1:].endswith(BREAK):  # so that a name which ends here takes in the command

@@ -15,10 +15,11 @@ LONGEST_RUN = 60  # a longer one is one name
 _LOWERED = re.compile(rf"[{SUBSCRIPTS}][{SUBSCRIPTS}₊₋]*")
 _LAYER = re.compile(r"\^(\{)?([(\[][^()\[\]]*[)\]])(?(1)\})(?![^{]*\})")  # not in a subscript
 _BRACED = r"\{(?:[^{}]|\{[^{}]*\})*\}"
+_MARKS = r"[\u0300-\u036f]*'*"  # accents and primes
 _LETTER = re.compile(
-    rf""". [\u0300-\u036f]* '*
+    rf""". {_MARKS}
          (?:_{_BRACED} | _\d+ | _[^\W_]+(?=$|[\^⁽']) | _[^\W_] | [0-9]+ | {_LOWERED.pattern})?
-         '* (?:[\^⁽].*)?""",
+         {_MARKS} (?:[\^⁽].*)?""",
     re.VERBOSE,
 )
 # A run is cut only between these: a number or a letter, with the marks and scripts that follow it.

@@ -66,7 +66,7 @@ TOKEN = re.compile(
     re.VERBOSE,
 )
 # What belongs to a name though a power or a transpose comes between, as in x^2_i and W^{[2]T}.
-LATE_SUBSCRIPT = re.compile(rf"{_GAP}\^(?P<raised>[\dT]|{_BRACED})(?P<own>{_SUBSCRIPT}|_\w)")
+LATE_SUBSCRIPT = re.compile(rf"{_GAP}\^{_GAP}(?P<raised>[\dT⊤]|{_BRACED})(?P<own>{_SUBSCRIPT}|_\w)")
 TURNED_LAYER = re.compile(rf"{_GAP}(?P<own>\^\{{{_TAG}){_GAP}(?P<raised>[T⊤]){_GAP}\}}")
 MISTAKES = {
     "long_subscript": "a long subscript takes braces, as in h_{t-1}",

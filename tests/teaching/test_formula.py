@@ -300,3 +300,27 @@ def test_e_is_the_constant_until_it_is_assigned_a_vector():
 def test_a_subscript_that_is_no_index_is_not_taken_for_a_product():
     with pytest.raises(TypeError, match=r"no value for w_out: .* w\[0\]"):
         mg.parse("w_out * x")(w=[1, 2], x=1)
+
+
+@pytest.mark.parametrize("raised", [r"\top", r"\mathrm{T}", r"\mathsf T"])
+def test_a_subscript_after_a_transpose_belongs_to_the_name(raised):
+    formula = mg.parse(rf"\mathbf{{w}}^{raised}_k \mathbf{{x}}")
+    assert formula.reading().inputs == {"w_k": 1, "x": 1}
+    assert formula(w_k=[1, 2], x=[3, 4]) == 11
+
+
+def test_a_name_with_two_accents_is_not_the_name_with_one():
+    values = {r"\dot{\hat{x}}": 5, r"\hat{x}": 2}
+    assert mg.parse(r"\dot{\hat{x}} - \hat{x}")(**values) == 3
+    assert mg.parse(r"\frac\dot{\hat{x}}\hat{x}")(**values) == 2.5
+
+
+def test_an_accent_in_a_subscript_is_not_a_factor():
+    assert list(mg.parse(r"\sigma_\bar{x}^2 w").reading().inputs) == ["σ_x̄", "w"]
+
+
+def test_rewrites_that_part_two_letters_leave_out_their_font():
+    with pytest.raises(FormulaError) as caught:
+        mg.parse(r"1/\mathbf{ab}").reading()
+    assert caught.value.rewrites == ["(1/a)*b", "1/(a*b)"]
+    assert caught.value.end == len(r"1/\mathbf{ab}")
