@@ -7,6 +7,7 @@ from microgrid import ops
 from microgrid.formula.calls import Calls
 from microgrid.formula.cursor import CLOSERS, unexpected
 from microgrid.formula.errors import two_ways
+from microgrid.formula.latex import accent_before
 from microgrid.formula.tree import Series, Syntax, Walk
 
 
@@ -51,7 +52,19 @@ class Atoms(Calls):
             return self.tree("call", ("dot", {}), *entries)
         if len(entries) > 1 or (opener.kind == "[" and is_list):
             return self.vector(entries)
+        if opener.kind == "{" and (accent := accent_before(opener.source, opener.start)):
+            self._refuse_accent_over(entries[0], accent)
         return entries[0]
+
+    def _refuse_accent_over(self, tree: Syntax, accent: str) -> None:
+        r"""Refuse an accent over more than a name, as in \overline{x^2}, which is no power of x̄."""
+        if accent.endswith("hat") and tree.detail is ops.power:  # an estimate, as in \hat{\sigma^2}
+            tree = tree.parts[0]
+        if tree.kind not in ("name", "entry", "member", "index"):
+            raise tree.error(
+                f"\\{accent} is read only over a name. For a mean write mean(…), or else give "
+                "this part a name of its own"
+            )
 
     def _bars(self) -> Walk:
         """Parse an absolute value |x|, or a norm ‖x‖ with an optional subscript."""

@@ -136,6 +136,9 @@ class Grammar(Atoms):
                 tree = yield self.method(tree)
             elif kind == "[" and not self.next.spaced and self.is_index(tree):
                 tree = yield self.index(tree)
+            elif kind == "[" and tree.key and self.rest[-3].kind == "]":  # as in x\left[n\right]
+                inside = self.after_next
+                raise tree.to(self.rest[-3]).ambiguous(f"{tree}[{inside}]", f"{tree}*{inside}")
             elif kind == "_" and self.last.kind in ")]" and self.take():
                 tree = self.tree("entry", None, tree, (yield self._script()))
             elif not self.accept("^"):

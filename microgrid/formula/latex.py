@@ -96,6 +96,8 @@ _GAP = rf"[\s{BREAK}{_STYLED}]"
 _NAME = re.compile(rf"{_GAP}*[^\W\d](?:[\w\u0300-\u036f]|{_GAP})*")
 _KEYWORD = re.compile(rf"{_GAP}*(?:{'|'.join(KEYWORDS)})\b")
 _SCRIPT = re.compile(r"\s*(?:_|\^\s*\{?[(\[])")  # a subscript, or a layer's index
+_UNDER_ONE_BAR = re.compile(rf"\u0304{_GAP}*[^\W\d_]")  # as in \overline{xy}, which is no x̄y
+_LAST_ACCENT = re.compile(rf"\\({'|'.join(_ACCENTS)})\s*$")
 _LONGEST_NAME = 60
 
 
@@ -119,6 +121,12 @@ def unicode_for(text: str) -> tuple[str, Sequence[int]]:
     return _without_idle_braces(plain).replace(_STYLED, BREAK), [*places, len(text)]
 
 
+def accent_before(text: str, place: int) -> str:
+    """Return the accent's command that comes just before this place, such as "hat", or else ""."""
+    found = _LAST_ACCENT.search(text, max(place - _LONGEST_NAME, 0), place)
+    return found[1] if found else ""
+
+
 def _without_idle_braces(text: str) -> str:
     r"""Put a BREAK for each brace that would keep a name from its subscript, or hide a keyword.
 
@@ -132,7 +140,8 @@ def _without_idle_braces(text: str) -> str:
             start = opened.pop()
             before = kept[start - 1] if start else " "
             inside = "".join(kept[start + 1 : min(place, start + _LONGEST_NAME)])
-            is_name = place - start < _LONGEST_NAME and _NAME.fullmatch(inside)
+            is_short = place - start < _LONGEST_NAME
+            is_name = is_short and _NAME.fullmatch(inside) and not _UNDER_ONE_BAR.search(inside)
             is_base = before not in "^_}" and _SCRIPT.match(text, place + 1)
             if _KEYWORD.match(inside) or (is_name and (before == _STYLED or is_base)):
                 kept[start] = kept[place] = BREAK

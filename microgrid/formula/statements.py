@@ -7,7 +7,7 @@ from typing import NamedTuple
 from microgrid import ops
 from microgrid.formula.cursor import unexpected
 from microgrid.formula.grammar import Grammar
-from microgrid.formula.latex import KEYWORDS
+from microgrid.formula.latex import KEYWORDS, accent_before
 from microgrid.formula.names import key
 from microgrid.formula.scope import KnownNames
 from microgrid.formula.tokens import Token, tokenize, with_depths
@@ -44,7 +44,8 @@ def joined_tokens(text: str) -> list[Token]:
                 continue
         kept.append(token)
     # Wikipedia wraps each formula in braces.
-    if kept and kept[0].kind == "{" and (wrapped := re.match(r"\{[.+]*\}(?=;|$)", _outline(kept))):
+    is_braced = kept and kept[0].kind == "{" and not accent_before(text, kept[0].start)
+    if is_braced and (wrapped := re.match(r"\{[.+]*\}(?=;|$)", _outline(kept))):
         del kept[wrapped.end() - 1], kept[0]
     return [*kept, found[-1]]
 

@@ -293,6 +293,33 @@ def test_an_accent_over_a_root_or_a_fraction_is_not_moved_to_a_name_inside(text)
         mg.parse(text)
 
 
+@pytest.mark.parametrize(
+    "text", [r"\overline{x^2}", r"\overline{xy}", r"\bar{x + y}", r"\dot{x^2}", r"\hat {2x}"]
+)
+def test_an_accent_over_an_expression_is_not_moved_to_its_first_letter(text):
+    with pytest.raises(FormulaError, match="only over a name"):
+        mg.parse(text)(**{"x̄": 3, "y": 2})
+
+
+@pytest.mark.parametrize(
+    ("text", "given", "expected"),
+    [
+        (r"\hat{\sigma^2}", {"σ̂": 3}, 9),
+        (r"\bar{x_{1}} + \bar{x}y", {"x̄_1": 1, "x̄": 2, "y": 3}, 7),
+        (r"\sum_i \hat{y_{i}}", {"ŷ": [1, 2]}, 3),
+        (r"\widehat{MSE} = \overline{\mathbf{x}}^2", {"x̄": 3}, 9),
+    ],
+)
+def test_an_accent_over_a_name_is_read(text, given, expected):
+    assert mg.parse(text)(**given) == expected
+
+
+@pytest.mark.parametrize("text", [r"x\left[n\right]", "x [1]"])
+def test_a_lone_symbol_in_brackets_may_be_an_index_or_a_factor(text):
+    with pytest.raises(FormulaError, match=r"x\[.\].*x\*"):
+        mg.parse(text)(x=[2, 3], **{"n": 1} if "n" in text else {})
+
+
 def test_e_is_the_constant_until_it_is_assigned_a_vector():
     assert mg.parse("p = e^x; e = p - y; e[0]")(x=1, y=[1, 2]) == pytest.approx(math.e - 1)
 
