@@ -162,8 +162,8 @@ class Call(Recording):
         def converted(leaf: Any) -> Any:
             if isinstance(leaf, Truth):
                 return bool(leaf)
-            if isinstance(leaf, Value):
-                return leaf if stays else leaf.data
-            return leaf if stays or not trees.values_in(leaf) else np.array(as_array(leaf).data)
+            if stays or not (isinstance(leaf, Value | np.ndarray) and trees.values_in(leaf)):
+                return leaf
+            return leaf.data if isinstance(leaf, Value) else np.array(as_array(leaf).data)
 
         return trees.map_leaves(converted, self._aux)

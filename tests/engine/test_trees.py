@@ -5,6 +5,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from random_graphs import SMOOTH, points, programs
@@ -109,6 +110,15 @@ def test_aux_comes_back_as_numbers_unless_it_is_tied():
     aux.backward()
     assert (type(slope), w.grad) == (float, 2)
     assert mg.grad(lambda x: mg.grad(lambda t: (t, t**3), has_aux=True)(x)[1])(2.0) == 12
+
+
+@pytest.mark.parametrize("note", [0.5, "text"])
+def test_a_series_in_aux_keeps_its_index(note):
+    def f(x):
+        return x * x, pd.Series({"double": 2 * x, "note": note})
+
+    slope, aux = mg.grad(f, has_aux=True)(4.0)
+    assert (slope, aux["double"].data, aux["note"]) == (8, 8, note)
 
 
 def test_the_example_of_baydin_et_al():
