@@ -44,7 +44,7 @@ def as_table(data: Any, name: str) -> np.ndarray:
     elif isinstance(data, np.ma.MaskedArray) and np.ma.is_masked(data):
         data = data.tolist()  # with None for each masked entry
     elif is_polars_frame and not all(kind.is_numeric() for kind in data.dtypes):
-        data = data.rows()  # in one array, its dates would become numbers
+        data = np.array(data.rows(), object)  # NumPy alone would turn its dates into numbers
     try:
         array = np.asarray(data)
     except ValueError:

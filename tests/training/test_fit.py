@@ -8,6 +8,7 @@ import tracemalloc
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 
 import microgrid as mg
@@ -153,6 +154,12 @@ def test_a_column_may_hold_a_row_in_each_cell():
     y = np.eye(2)[SIDE]
     frame = pytest.importorskip("pandas").DataFrame({"X": list(X), "y": y.tolist()})
     assert numbers(train(2, frame["X"], frame["y"])) == numbers(train(2, X, y))
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
+def test_a_list_in_a_frames_cell_is_named_where_it_is(frame):
+    with pytest.raises(ValueError, match=r"\[3.0\] in row 0, column 'b'"):
+        train(2, frame({"a": [1.0, 2.0], "b": [[3.0], [4.0, 5.0]]}), [0, 1])
 
 
 def test_faults_in_a_csv_file_are_named_where_they_are():
