@@ -89,9 +89,11 @@ class Targets:
     @property
     def on_values(self) -> LossFunction:
         """The loss of one sample, as a function of its outputs and its entry of `table`."""
-        loss, reading = self.loss.of_sample, LabelReading(self.labels)
+        loss = self.loss.of_sample
         if self._each_class is None:
             return loss
+        # A built-in loss needs only the index, and labels such as dates would stop it compiling.
+        reading = LabelReading(range(self.outputs))
         return lambda scores, index: loss(scores, Label(reading, index))
 
     def check_reach(self) -> None:

@@ -1,5 +1,7 @@
 """`fit` gives one result on the matrix form, on a tape and on the engine."""
 
+from datetime import date
+
 import numpy as np
 import pytest
 
@@ -69,6 +71,24 @@ def test_a_tape_follows_the_matrix_form(task, options, on_tapes):
 def test_a_model_with_its_own_call_trains_on_values(task, jit, on_tapes):
     assert_same(fitted(task, Wrapped, jit=jit, batch_size=10), fitted(task, batch_size=10))
     assert sum(on_tapes) == 3 * 36 - 10
+
+
+@pytest.mark.parametrize("loss", ["cross_entropy", "hinge"])
+def test_dates_as_labels_do_not_stop_a_module_from_compiling(loss):
+    class Own(nn.Module):
+        def __init__(self):
+            self.layer = nn.Layer(3, 3, None, seed=0)
+
+        def __call__(self, x):
+            return self.layer(x)
+
+        def parameters(self):
+            return self.layer.parameters()
+
+    dates = [date(2020, 1, 1 + k) for k in X.argmax(axis=1)]
+    found, expected = (nn.fit(Own(), X, y, loss=loss, epochs=2, seed=0) for y in (dates, NAMES))
+    assert found.backend == "numpy"
+    assert_same(found.curves, expected.curves)
 
 
 def test_by_default_only_a_long_run_is_compiled(on_tapes, monkeypatch):
