@@ -28,8 +28,9 @@ def pytest_collection_modifyitems(items):
 
 
 def pytest_collection_finish():
-    """Spare the garbage collector from searching all the imported libraries again and again."""
+    """Spare the garbage collector from searching the libraries and large graphs again and again."""
     gc.freeze()
+    gc.set_threshold(50_000)
 
 
 @pytest.fixture(autouse=True)
