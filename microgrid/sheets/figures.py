@@ -6,7 +6,6 @@ from xml.etree import ElementTree
 
 from microgrid.lessons.document import Image
 from microgrid.pictures import picture
-from microgrid.pictures.drawing import Drawing
 from microgrid.pictures.style import Style
 from microgrid.scene.scene import Scene
 
@@ -19,20 +18,25 @@ class Figure:
     """A graph's diagram as HTML and as PDF, running across or down as best fits a page."""
 
     def __init__(self, filename: str, scene: Scene) -> None:
-        drawing = Drawing(scene, _STYLE)
-        if _scale(drawing) < _LEAST_SCALE:
-            drawing = max(drawing, Drawing(scene, replace(_STYLE, direction="TB")), key=_scale)
-        self._scene, self._style = scene, drawing.style
-        self.image = Image(filename, picture.notebook_html(drawing.svg, picture.describe(scene)))
+        graphs = {}  # by their SVGs
+        for style in (_STYLE, replace(_STYLE, direction="TB")):
+            graph = picture.to_graph(scene, style)
+            svg = picture.to_svgs({scene: graph})[scene]
+            graphs[svg] = graph
+            if _scale(svg) >= _LEAST_SCALE:
+                break
+        best = max(graphs, key=_scale)
+        self._graph = graphs[best]
+        self.image = Image(filename, picture.notebook_html(best, picture.describe(scene)))
 
     @cached_property
     def pdf(self) -> bytes:
-        return picture.to_bytes(picture.to_graph(self._scene, self._style), "pdf")
+        return picture.to_bytes(self._graph, "pdf")
 
 
-def _scale(drawing: Drawing) -> float:
-    """Return the factor by which a drawing must be scaled to fit a page."""
-    *_, width, height = ElementTree.fromstring(drawing.svg).attrib["viewBox"].split()
+def _scale(svg: str) -> float:
+    """Return the factor by which an SVG must be scaled to fit a page."""
+    *_, width, height = ElementTree.fromstring(svg).attrib["viewBox"].split()
     return _ROOM / max(float(width), float(height))
 
 
