@@ -5,7 +5,6 @@ To test that, the call is repeated with a sentinel in each such place.
 """
 
 import contextlib
-import gc
 import operator
 import threading
 from collections import Counter
@@ -19,6 +18,7 @@ from microgrid.compiler.dry_run import DryRun
 from microgrid.compiler.obstacles import NOWHERE, Line, Obstacle
 from microgrid.compiler.purity import after_each_line
 from microgrid.compiler.snapshot import Snapshot, State, Variable
+from microgrid.core.collection import without_collection
 from microgrid.core.tracing import tracer
 
 LOOKS_A_LINE = 4  # how often a line in a loop is checked; each check reads all the state
@@ -33,13 +33,12 @@ def undone(state: State) -> Iterator[Snapshot]:
     Meanwhile no other thread traces, and the garbage collector is off, since a finalizer that ran
     during a trace would look like a call by the user's code.
     """
-    with _one_dry_run_at_a_time, np.errstate(all="ignore"), contextlib.ExitStack() as stack:
-        if gc.isenabled():
-            stack.callback(gc.enable)
-            gc.disable()
+    with _one_dry_run_at_a_time, np.errstate(all="ignore"), without_collection():
         snapshot = Snapshot(state)
-        stack.callback(snapshot.restore)
-        yield snapshot
+        try:
+            yield snapshot
+        finally:
+            snapshot.restore()
 
 
 def trace_with_effects(

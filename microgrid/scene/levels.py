@@ -1,11 +1,10 @@
 """`build_scene`: choosing how much of a graph to show."""
 
-import gc
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
 from typing import Any, get_args
 
 from microgrid.bridges import translate
+from microgrid.core.collection import without_collection
 from microgrid.engine import Value
 from microgrid.scene.assembly import Assembly
 from microgrid.scene.cuts import (
@@ -35,19 +34,7 @@ _DEEP = 10  # neurons; a deeper network with only one or two in a layer is drawn
 Open = str | Iterable[str]
 
 
-@contextmanager
-def _without_collection() -> Iterator[None]:
-    """Pause the garbage collector, which would search a large graph often and in vain."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
-@_without_collection()
+@without_collection()  # the collector would search a large graph often and in vain
 def build_scene(
     outputs: Outputs,
     detail: Detail = "auto",

@@ -1,7 +1,6 @@
 """Run a program on a class of Values, and survive a crash or a hang in it."""
 
 import dis
-import gc
 import io
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -16,6 +15,7 @@ import numpy as np
 
 from microgrid import ops
 from microgrid.bridges.learners.trials import ALIASES, SELF_DEFINED
+from microgrid.core.collection import without_collection
 from microgrid.foreign import functions_of, gradient
 from microgrid.operation import Op
 
@@ -46,16 +46,13 @@ def watched() -> Iterator[list[CodeType]]:
             raise HangError("The code does not finish")
         return trace
 
-    with redirect_stdout(io.StringIO()), np.errstate(all="ignore"):
-        was_collecting = gc.isenabled()
-        gc.disable()  # or the finalizers and callbacks that it runs would count as the learner's
+    # The finalizers and callbacks that the garbage collector runs would count as the learner's.
+    with redirect_stdout(io.StringIO()), np.errstate(all="ignore"), without_collection():
         sys.settrace(trace)
         try:
             yield calls
         finally:
             sys.settrace(previous)
-            if was_collecting:
-                gc.enable()
 
 
 @lru_cache
